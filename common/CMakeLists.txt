@@ -1,0 +1,11 @@
+buildml_library(common_base base
+  absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::status absl::statusor
+  absl::str_format absl::strings absl::time OpenSSL::Crypto Threads::Threads)
+target_link_libraries(common_base PRIVATE spdlog::spdlog)
+target_compile_definitions(common_base PRIVATE BUILDML_VERSION="${PROJECT_VERSION}")
+
+buildml_library(common_config config common_base yaml-cpp)
+buildml_library(common_git git common_base)
+buildml_library(common_pipeline pipeline common_base yaml-cpp)
+buildml_library(common_api api common_base proto_messages)
+buildml_library(common_rpc rpc common_api proto_services)

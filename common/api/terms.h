@@ -1,0 +1,45 @@
+// What the API's values mean, for all three programs.
+
+#ifndef COMMON_API_TERMS_H_
+#define COMMON_API_TERMS_H_
+
+#include <google/protobuf/descriptor.h>
+
+#include <string>
+
+#include "buildml/v1/runs.pb.h"
+#include "buildml/v1/work.pb.h"
+
+namespace buildml {
+
+// The version of AgentService that these programs speak.
+inline constexpr int kProtocolVersion = 1;
+
+// The scope that every run may read.
+inline constexpr char kProtectedScope[] = "protected";
+
+bool HasEnded(v1::RunState state);
+bool HasEnded(v1::JobState state);
+
+inline bool Succeeded(const v1::Outcome& outcome) {
+  return outcome.failure() == v1::FAILURE_KIND_UNSPECIFIED;
+}
+
+v1::Outcome Failure(v1::FailureKind kind, const std::string& message);
+
+// The commit that a checkout's files come from.
+inline const std::string& FilesCommit(const v1::Checkout& checkout) {
+  return checkout.snapshot().empty() ? checkout.commit() : checkout.snapshot();
+}
+
+// "out_of_memory" for FAILURE_KIND_OUT_OF_MEMORY. Empty for the zero value and unknown ones.
+std::string EnumWord(const google::protobuf::EnumDescriptor& type, int number);
+
+template <typename Enum>
+std::string EnumWord(Enum value) {
+  return EnumWord(*google::protobuf::GetEnumDescriptor<Enum>(), value);
+}
+
+}  // namespace buildml
+
+#endif  // COMMON_API_TERMS_H_

@@ -1,0 +1,58 @@
+// Sizes, durations, CPU counts and architectures, as people type and read them.
+
+#ifndef COMMON_BASE_UNITS_H_
+#define COMMON_BASE_UNITS_H_
+
+#include <compare>
+#include <cstdint>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "absl/time/time.h"
+
+namespace buildml {
+
+class Bytes {
+ public:
+  constexpr Bytes() = default;
+  constexpr explicit Bytes(int64_t count) : count_(count) {}
+  constexpr int64_t count() const { return count_; }
+
+  constexpr auto operator<=>(const Bytes&) const = default;
+  constexpr Bytes operator+(Bytes other) const { return Bytes(count_ + other.count_); }
+  constexpr Bytes operator-(Bytes other) const { return Bytes(count_ - other.count_); }
+  constexpr Bytes& operator+=(Bytes other) { return *this = *this + other; }
+  constexpr Bytes& operator-=(Bytes other) { return *this = *this - other; }
+
+ private:
+  int64_t count_ = 0;
+};
+
+constexpr Bytes KiB(int64_t n) { return Bytes(n << 10); }
+constexpr Bytes MiB(int64_t n) { return Bytes(n << 20); }
+constexpr Bytes GiB(int64_t n) { return Bytes(n << 30); }
+
+// "64G", "64GB", "64Gi" and "64 GiB" are all 64 × 2^30 bytes, as they are to Docker. A number
+// other than 0 needs a unit, because "64" never means 64 bytes.
+absl::StatusOr<Bytes> ParseBytes(absl::string_view text);
+// "1.5 GiB".
+std::string FormatBytes(Bytes size);
+
+// "90m", "1h30m", "1.5h", "2 hours", "30d", "250ms". A number other than 0 needs a unit.
+absl::StatusOr<absl::Duration> ParseDuration(absl::string_view text);
+// "1h30m", "12s", "250ms": the two largest units.
+std::string FormatDuration(absl::Duration duration);
+
+// "16" or "0.5" CPUs, in thousandths.
+absl::StatusOr<int64_t> ParseMillicpus(absl::string_view text);
+std::string FormatMillicpus(int64_t millicpus);
+
+// "x86_64" for amd64 and x64, "aarch64" for arm64.
+absl::StatusOr<std::string> ParseArch(absl::string_view text);
+// The architecture this program was built for.
+std::string NativeArch();
+
+}  // namespace buildml
+
+#endif  // COMMON_BASE_UNITS_H_

@@ -1,0 +1,156 @@
+#include "common/config/config_file.h"
+
+#include <yaml-cpp/yaml.h>
+
+#include <algorithm>
+#include <optional>
+#include <set>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+
+namespace buildml {
+
+struct ConfigMap::State {
+  std::string file;
+  std::vector<std::string>* faults;
+  YAML::Node node;
+  std::vector<std::string> asked;
+
+  void Fault(const YAML::Mark& mark, absl::string_view message) const {
+    faults->push_back(absl::StrCat(file, ":", std::max(mark.line, 0) + 1, ":",
+                                   std::max(mark.column, 0) + 1, ": ", Printable(message)));
+  }
+
+  // The value under `key`, if it is there and of the type wanted.
+  std::optional<YAML::Node> Take(const std::string& key, YAML::NodeType::value type,
+                                 absl::string_view expected) {
+    asked.push_back(key);
+    for (const auto& entry : node) {
+      if (entry.first.Scalar() != key) continue;
+      if (entry.second.Type() == type) return entry.second;
+      Fault(entry.first.Mark(), absl::StrCat(key, ": expected ", expected));
+    }
+    return std::nullopt;
+  }
+};
+
+absl::Status ConfigMap::ReadFile(const Path& path, const Reader& reader) {
+  const absl::StatusOr<std::string> text = buildml::ReadFile(path, MiB(1));
+  if (!text.ok()) return absl::InvalidArgumentError(text.status().message());
+  std::vector<std::string> faults;
+  State top = {.file = path.string(), .faults = &faults};
+  try {
+    const std::vector<YAML::Node> documents = YAML::LoadAll(*text);
+    for (const YAML::Node& document : documents) {
+      if (document.IsNull()) continue;
+      if (!top.node.IsNull()) top.Fault(document.Mark(), "a settings file holds one YAML document");
+      top.node.reset(document);
+    }
+    if (faults.empty() && !top.node.IsNull()) Visit(top, reader);
+  } catch (const YAML::Exception& error) {
+    top.Fault(error.mark, error.msg);
+  }
+  return faults.empty() ? absl::OkStatus()
+                        : absl::InvalidArgumentError(absl::StrJoin(faults, "\n"));
+}
+
+void ConfigMap::Visit(State state, const Reader& reader) {
+  if (!state.node.IsMap()) return state.Fault(state.node.Mark(), "expected \"key: value\" lines");
+  ConfigMap map(state);
+  reader(map);
+  std::set<std::string> seen;
+  for (const auto& entry : state.node) {
+    const std::string& key = entry.first.Scalar();
+    if (!seen.insert(key).second) {
+      state.Fault(entry.first.Mark(), absl::StrCat("duplicate key \"", key, "\""));
+    } else if (std::find(state.asked.begin(), state.asked.end(), key) == state.asked.end()) {
+      state.Fault(entry.first.Mark(),
+                  absl::StrCat("unknown key \"", key, "\"", DidYouMean(key, state.asked)));
+    }
+  }
+}
+
+bool ConfigMap::Has(const std::string& key) const {
+  return std::as_const(state_.node)[key].IsDefined();
+}
+
+void ConfigMap::Parse(const std::string& key,
+                      const std::function<absl::Status(const std::string&)>& parse) {
+  const auto value = state_.Take(key, YAML::NodeType::Scalar, "one value");
+  if (!value) return;
+  const absl::Status status = Annotate(parse(value->Scalar()), key);
+  if (!status.ok()) state_.Fault(value->Mark(), status.message());
+}
+
+void ConfigMap::Read(const std::string& key, std::string& target) {
+  Parse(key, [&target](const std::string& text) {
+    target = text;
+    return absl::OkStatus();
+  });
+}
+
+void ConfigMap::Read(const std::string& key, bool& target) {
+  Parse(key, [&target](const std::string& text) {
+    if (YAML::convert<bool>::decode(YAML::Node(text), target)) return absl::OkStatus();
+    return absl::InvalidArgumentError("expected true or false");
+  });
+}
+
+void ConfigMap::Read(const std::string& key, int& target) {
+  Parse(key, [&target](const std::string& text) {
+    if (absl::SimpleAtoi(text, &target) && target >= 0) return absl::OkStatus();
+    return absl::InvalidArgumentError("expected a whole number, 0 or more");
+  });
+}
+
+void ConfigMap::Read(const std::string& key, Bytes& target) {
+  Parse(key, [&target](const std::string& text) -> absl::Status {
+    ASSIGN_OR_RETURN(target, ParseBytes(text));
+    return absl::OkStatus();
+  });
+}
+
+void ConfigMap::Read(const std::string& key, absl::Duration& target) {
+  Parse(key, [&target](const std::string& text) -> absl::Status {
+    ASSIGN_OR_RETURN(target, ParseDuration(text));
+    return absl::OkStatus();
+  });
+}
+
+void ConfigMap::Read(const std::string& key, std::vector<std::string>& target) {
+  const auto list = state_.Take(key, YAML::NodeType::Sequence, "a list");
+  if (!list) return;
+  target.clear();
+  for (const YAML::Node& item : *list) {
+    if (!item.IsScalar()) state_.Fault(item.Mark(), absl::StrCat(key, ": expected one value"));
+    target.push_back(item.Scalar());
+  }
+}
+
+void ConfigMap::Read(const std::string& key, std::map<std::string, std::string>& target) {
+  ReadMap(key, [&target](ConfigMap& map) {
+    for (const auto& entry : map.state_.node) {
+      map.Read(entry.first.Scalar(), target[entry.first.Scalar()]);
+    }
+  });
+}
+
+void ConfigMap::ReadMap(const std::string& key, const Reader& reader) {
+  if (const auto map = state_.Take(key, YAML::NodeType::Map, "\"key: value\" lines")) {
+    Visit({state_.file, state_.faults, *map}, reader);
+  }
+}
+
+void ConfigMap::ReadMaps(const std::string& key, const Reader& reader) {
+  if (const auto list = state_.Take(key, YAML::NodeType::Sequence, "a list")) {
+    for (const YAML::Node& item : *list) Visit({state_.file, state_.faults, item}, reader);
+  }
+}
+
+void ConfigMap::Fail(const std::string& message) { state_.Fault(state_.node.Mark(), message); }
+
+}  // namespace buildml

@@ -1,0 +1,56 @@
+// Settings files of the server and the agent.
+
+#ifndef COMMON_CONFIG_CONFIG_FILE_H_
+#define COMMON_CONFIG_CONFIG_FILE_H_
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "common/base/file.h"
+#include "common/base/units.h"
+
+namespace buildml {
+
+// A YAML map being read. Each Read sets its target if the key is there, and otherwise leaves it.
+// Faults are collected, and a key that nothing asked for is one.
+class ConfigMap {
+ public:
+  using Reader = std::function<void(ConfigMap&)>;
+
+  // Calls `reader` on the file's top map. Every fault is a "file:line:column: …" line of the
+  // kInvalidArgument that comes back.
+  static absl::Status ReadFile(const Path& path, const Reader& reader);
+
+  bool Has(const std::string& key) const;
+  void Read(const std::string& key, std::string& target);
+  void Read(const std::string& key, bool& target);
+  void Read(const std::string& key, int& target);  // Not negative.
+  void Read(const std::string& key, Bytes& target);
+  void Read(const std::string& key, absl::Duration& target);
+  void Read(const std::string& key, std::vector<std::string>& target);
+  void Read(const std::string& key, std::map<std::string, std::string>& target);
+  // Hands the value's text to `parse`, whose error becomes a fault at the value.
+  void Parse(const std::string& key, const std::function<absl::Status(const std::string&)>& parse);
+  // Calls `reader` on the map under `key`, or on each map in the list under it.
+  void ReadMap(const std::string& key, const Reader& reader);
+  void ReadMaps(const std::string& key, const Reader& reader);
+  // Records a fault at this map.
+  void Fail(const std::string& message);
+
+  struct State;
+
+ private:
+  explicit ConfigMap(State& state) : state_(state) {}
+  static void Visit(State state, const Reader& reader);
+
+  State& state_;
+};
+
+}  // namespace buildml
+
+#endif  // COMMON_CONFIG_CONFIG_FILE_H_

@@ -1,0 +1,86 @@
+// Reading a git repository and moving its objects, through the git program.
+
+#ifndef COMMON_GIT_REPOSITORY_H_
+#define COMMON_GIT_REPOSITORY_H_
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/base/file.h"
+#include "common/base/subprocess.h"
+
+namespace buildml::git {
+
+// A file, symlink or submodule in a tree.
+struct TreeEntry {
+  std::string mode;
+  std::string id;
+  std::string path;
+
+  bool is_submodule() const { return mode == "160000"; }
+  bool operator==(const TreeEntry&) const = default;
+};
+
+// What the receiver of a pack already has.
+struct Holdings {
+  std::vector<std::string> commits;
+  // Commits whose parents it lacks.
+  std::vector<std::string> shallow;
+};
+
+bool IsObjectId(absl::string_view text);
+
+// A handle on a repository; cheap to copy. Calls may run at once, except that the caller keeps
+// two calls of Import on one repository apart.
+class Repository {
+ public:
+  // `env` is set for every git call.
+  explicit Repository(Path git_dir, std::map<std::string, std::string> env = {});
+  // Opens the bare repository at `git_dir`, making it if it is not there.
+  static absl::StatusOr<Repository> OpenMirror(const Path& git_dir);
+
+  const Path& git_dir() const { return git_dir_; }
+
+  // "git ARGS" on this repository, with no prompts, hooks or replacement objects.
+  Command GitCommand(const std::vector<std::string>& args) const;
+  absl::StatusOr<std::string> Git(const std::vector<std::string>& args,
+                                  const RunOptions& options = {}) const;
+  // The lines that Git prints.
+  absl::StatusOr<std::vector<std::string>> GitLines(const std::vector<std::string>& args,
+                                                    const RunOptions& options = {}) const;
+
+  // Those of `ids` that name an object here.
+  absl::StatusOr<std::vector<std::string>> Present(const std::vector<std::string>& ids) const;
+  // Everything under a commit, in git's order.
+  absl::StatusOr<std::vector<TreeEntry>> ListTree(const std::string& commit) const;
+  // kNotFound if `commit` has no such file; kOutOfRange if it is larger than `limit`.
+  absl::StatusOr<std::string> ReadFile(const std::string& commit, const std::string& path,
+                                       Bytes limit) const;
+
+  // The newest tips, for a sender to leave out.
+  absl::StatusOr<Holdings> ListHoldings() const;
+  absl::StatusOr<std::vector<std::string>> Shallow() const;
+  // Streams a thin pack of `wants` and their history, less what `receiver` has.
+  absl::Status WritePack(const std::vector<std::string>& wants, const Holdings& receiver,
+                         const ByteSink& sink) const;
+  // Takes in the pack in the file `pack_fd`, checks that it completes `tips`, and keeps them.
+  // `shallow` is the sender's.
+  absl::Status Import(int pack_fd, const std::vector<std::string>& tips,
+                      const std::vector<std::string>& shallow) const;
+  // Protects `ids` and their history from git's garbage collection.
+  absl::Status Keep(const std::vector<std::string>& ids) const;
+  // Whether every one of `ids` was kept, and so is here with its history.
+  absl::StatusOr<bool> Keeps(const std::vector<std::string>& ids) const;
+
+ private:
+  absl::Status UpdateShallow(const std::vector<std::string>& added) const;
+
+  Path git_dir_;
+  std::map<std::string, std::string> env_;
+};
+
+}  // namespace buildml::git
+
+#endif  // COMMON_GIT_REPOSITORY_H_

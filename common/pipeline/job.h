@@ -1,0 +1,99 @@
+// One job of a pipeline, with every expression evaluated.
+
+#ifndef COMMON_PIPELINE_JOB_H_
+#define COMMON_PIPELINE_JOB_H_
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "common/base/units.h"
+
+namespace buildml::pipeline {
+
+struct Accelerator {
+  std::string kind;  // "cuda", "rocm" or "tpu".
+  int count = 1;
+  // Any of these; spelled as agents report them ("sm_90", "gfx942", "v5e").
+  std::vector<std::string> archs;
+  Bytes min_memory;
+};
+
+struct RunsOn {
+  std::string arch;  // Empty: the server's default.
+  int64_t millicpus = 1000;
+  Bytes memory;  // Zero: no limit.
+  Bytes disk;
+  std::map<std::string, std::string> labels;
+  std::optional<Accelerator> accelerator;
+};
+
+struct Container {
+  std::string user;
+  std::string workdir;
+  bool privileged = false;
+  std::string network;
+  Bytes shm_size;
+  std::vector<std::string> devices;
+  std::vector<std::string> groups;
+};
+
+// Extra attempts, by the kind of failure.
+struct Retry {
+  int script = 0;
+  int out_of_memory = 2;
+  int agent_lost = 2;
+  int host_fault = 2;
+  int time_limit = 0;
+};
+
+// Another repository to lay out in the workspace.
+struct ExtraCheckout {
+  std::string name;
+  std::string repo;  // A registered repository's name, or a URL.
+  std::string ref;   // Empty: its default branch.
+  std::string path;  // Clean, relative and not empty.
+};
+
+// The files that a job takes from one upstream cell.
+struct Input {
+  int cell = 0;
+  // The folder under $BUILDML_INPUTS.
+  std::string folder;
+  // Patterns over the upstream's paths. Absent: all of its files.
+  std::optional<std::vector<std::string>> files;
+};
+
+struct Job {
+  std::string script;
+  std::string finally_script;
+  std::optional<std::string> image;  // Absent: the job runs on the host.
+  Container container;
+  RunsOn runs_on;
+  // The pipeline's variables with the job's own over them.
+  std::map<std::string, std::string> env;
+  std::set<std::string> unkeyed;
+  absl::Duration timeout = absl::Hours(12);
+  int priority = 0;
+  Retry retry;
+  // Absent: the whole repository, as a git checkout.
+  std::optional<std::vector<std::string>> sources;
+  // "file:line:column" of each of `sources`, for errors about them.
+  std::vector<std::string> source_locations;
+  bool submodules = false;
+  // Only those whose `if` holds.
+  std::vector<ExtraCheckout> checkouts;
+  // The `cache` key, or its default: true in a container, false on the host.
+  bool cache = false;
+  std::map<std::string, std::string> caches;
+  std::vector<Input> inputs;
+  std::vector<std::string> outputs;
+  Bytes memory_per_job;  // Zero without `parallelism`.
+};
+
+}  // namespace buildml::pipeline
+
+#endif  // COMMON_PIPELINE_JOB_H_

@@ -1,0 +1,116 @@
+// From pipeline files to a checked graph of jobs. Nothing here does I/O.
+//
+// An error in a file is kInvalidArgument, with one "file:line:column: what is wrong" line for
+// each fault found.
+
+#ifndef COMMON_PIPELINE_PIPELINE_H_
+#define COMMON_PIPELINE_PIPELINE_H_
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "common/base/units.h"
+#include "common/pipeline/job.h"
+
+namespace buildml::pipeline {
+
+struct Limits {
+  Bytes file_size = MiB(1);  // With aliases expanded.
+  int jobs = 10000;
+};
+
+// Gives the text of a file, by its clean path in the repository.
+using FileReader = std::function<absl::StatusOr<std::string>(const std::string& path)>;
+
+// The `git` context. An empty text is null in expressions.
+struct GitFacts {
+  std::string commit;
+  absl::Time commit_time;
+  std::string ref;
+  std::string branch;
+  std::string tag;
+  std::string parent;
+  std::string merge_base;
+};
+
+// What is known of a run when it is submitted.
+struct Submission {
+  std::map<std::string, std::string> params;  // As typed.
+  GitFacts git;
+  absl::Time date;
+  std::string event = "manual";
+};
+
+// One matrix cell. The jobs of a pipeline called with `uses` are cells too, named "caller/job".
+struct Cell {
+  std::string name;  // "build[python=3.10,target=cu128]"
+  // Equal for the cells that `fail_fast` stops together.
+  int group = 0;
+  // Indices of the cells it waits for, each lower than its own.
+  std::vector<int> needs;
+  bool fail_fast = false;
+  bool allow_failure = false;
+};
+
+struct Concurrency {
+  std::string group;
+  bool cancel_in_progress = false;
+};
+
+// What an upstream cell came to.
+struct Upstream {
+  std::string result;  // "success", or "failure" under `allow_failure`.
+  std::map<std::string, std::string> values;
+};
+
+// What a job's expressions can see once the jobs it needs have ended. An error from a callback
+// comes back from Bind with its code unchanged.
+struct Bindings {
+  int64_t run_id = 0;
+  int64_t run_number = 0;
+  int run_attempt = 1;
+  // Called only for cells whose results an expression reads.
+  std::function<absl::StatusOr<Upstream>(int cell)> upstream;
+  // A digest of the repository's files that the patterns select.
+  std::function<absl::StatusOr<std::string>(const std::vector<std::string>& patterns)> hash_files;
+};
+
+// A pipeline expanded for one run. Immutable, thread-safe and cheap to copy. The same files and
+// submission always give the same cells in the same order.
+class Graph {
+ public:
+  // Reads `path` and the files it uses, checks them, and expands their matrices.
+  static absl::StatusOr<Graph> Load(const std::string& path, const FileReader& read,
+                                    const Submission& submission, const Limits& limits = {});
+
+  const std::string& name() const;
+  // Every parameter as text, defaults included.
+  const std::map<std::string, std::string>& params() const;
+  const std::optional<Concurrency>& concurrency() const;
+  const std::vector<Cell>& cells() const;
+
+  // Evaluates a cell. Nothing: its `if` is false.
+  absl::StatusOr<std::optional<Job>> Bind(int cell, const Bindings& bindings) const;
+
+  struct Impl;
+
+ private:
+  explicit Graph(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
+  std::shared_ptr<const Impl> impl_;
+};
+
+// Checks a pipeline without a commit, and returns the names of its cells. A parameter that has no
+// default need not be in `params`.
+absl::StatusOr<std::vector<std::string>> Validate(const std::string& path, const FileReader& read,
+                                                  const std::map<std::string, std::string>& params,
+                                                  const Limits& limits = {});
+
+}  // namespace buildml::pipeline
+
+#endif  // COMMON_PIPELINE_PIPELINE_H_

@@ -1,0 +1,1 @@
+buildml_test(common_base_test base common_config common_git)
