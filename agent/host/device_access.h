@@ -1,0 +1,40 @@
+// Giving a job its own devices and no others.
+
+#ifndef AGENT_HOST_DEVICE_ACCESS_H_
+#define AGENT_HOST_DEVICE_ACCESS_H_
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "buildml/v1/host.pb.h"
+#include "common/base/file.h"
+
+namespace buildml::agent {
+
+struct DeviceAccess {
+  // For "ENGINE run".
+  std::vector<std::string> flags;
+  // For the job, over its own variables.
+  std::map<std::string, std::string> env;
+};
+
+struct DeviceUse {
+  // "podman" or "docker"; empty for a job on the host.
+  std::string engine;
+  bool rootless = false;
+  // A privileged container has every device file, so variables alone hide the others.
+  bool privileged = false;
+  Path system_root = "/";
+};
+
+// How a job gets the devices of `host` that `device_ids` names, which may be none. An error
+// means that the host cannot give them.
+absl::StatusOr<DeviceAccess> AccessDevices(const v1::Host& host,
+                                           const std::vector<std::string>& device_ids,
+                                           const DeviceUse& use);
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_HOST_DEVICE_ACCESS_H_

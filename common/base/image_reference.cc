@@ -1,0 +1,76 @@
+#include "common/base/image_reference.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "common/base/digest.h"
+#include "common/base/text.h"
+
+namespace buildml {
+namespace {
+
+bool IsWord(absl::string_view text, absl::string_view punctuation) {
+  return !text.empty() && std::all_of(text.begin(), text.end(), [punctuation](char c) {
+    return absl::ascii_isalnum(c) || absl::StrContains(punctuation, c);
+  });
+}
+
+bool IsNamePart(absl::string_view part) {
+  return IsWord(part, "._-") && absl::ascii_isalnum(part.front()) &&
+         absl::ascii_isalnum(part.back()) && absl::AsciiStrToLower(part) == part;
+}
+
+}  // namespace
+
+absl::StatusOr<ImageReference> ImageReference::Parse(absl::string_view text) {
+  const auto refuse = [text](absl::string_view why) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("\"", Printable(text), "\" is not an image name: ", why));
+  };
+  ImageReference image;
+  if (const size_t at = text.find('@'); at != absl::string_view::npos) {
+    image.digest = std::string(text.substr(at + 1));
+    if (!absl::StartsWith(image.digest, "sha256:") || !IsSha256(image.digest.substr(7))) {
+      return refuse("a digest is \"sha256:\" and 64 hex digits");
+    }
+    text = text.substr(0, at);
+  }
+  if (const size_t slash = text.find('/'); slash != absl::string_view::npos) {
+    const absl::string_view first = text.substr(0, slash);
+    if (first == "localhost" || first.find_first_of(".:") != absl::string_view::npos) {
+      if (!IsWord(first, ".-:[]") || first[0] == '-') return refuse("its host is malformed");
+      image.host = absl::AsciiStrToLower(first);
+      text.remove_prefix(slash + 1);
+    }
+  }
+  if (const size_t colon = text.find(':'); colon != absl::string_view::npos) {
+    image.tag = std::string(text.substr(colon + 1));
+    if (!IsPlainName(image.tag, 128)) {
+      return refuse("a tag is up to 128 letters, digits, \".\", \"_\" or \"-\"");
+    }
+    text = text.substr(0, colon);
+  }
+  const std::vector<absl::string_view> parts = absl::StrSplit(text, '/');
+  if (!std::all_of(parts.begin(), parts.end(), IsNamePart) || text.size() > 255) {
+    return refuse("a name is lower-case letters and digits, joined by \".\", \"_\", \"-\" or \"/\"");
+  }
+  image.name = std::string(text);
+  if (image.tag.empty() && image.digest.empty()) image.tag = "latest";
+  return image;
+}
+
+std::string ImageReference::Repository() const {
+  if (!host.empty() && host != "docker.io") return absl::StrCat(host, "/", name);
+  return absl::StrCat("docker.io/", absl::StrContains(name, '/') ? "" : "library/", name);
+}
+
+bool ImageReference::Names(const ImageReference& other) const {
+  const bool built_locally = host.empty() && other.host == "localhost" && name == other.name;
+  if (!built_locally && Repository() != other.Repository()) return false;
+  return digest.empty() ? tag == other.tag : digest == other.digest;
+}
+
+}  // namespace buildml
