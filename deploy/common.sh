@@ -1,0 +1,57 @@
+# shellcheck shell=bash
+# What the project's scripts share. Source it; do not run it.
+
+repo_root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+# Downloaded tools and lint results stay outside the checkout, so a new clone reuses them.
+cache_dir=${XDG_CACHE_HOME:-$HOME/.cache}/buildml
+export repo_root cache_dir
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+die() {
+  printf '%s: %s\n' "${0##*/}" "$*" >&2
+  exit 1
+}
+
+# Prints the comment at the top of the running script.
+usage() { sed -n '2,/^[^#]/s/^# \?//p' "$0"; }
+
+bad_usage() {
+  printf '%s: %s\n\n' "${0##*/}" "$*" >&2
+  usage >&2
+  exit 2
+}
+
+have() { command -v "$1" >/dev/null; }
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  elif have sudo; then
+    sudo "$@"
+  else
+    die "'$*' needs root, and sudo is not installed"
+  fi
+}
+
+# Makes other scripts that ask for the same name wait until this one exits.
+lock() {
+  local descriptor
+  mkdir -p "$cache_dir"
+  exec {descriptor}>"$cache_dir/$1.lock"
+  flock "$descriptor"
+}
+
+# Prints "URI SUITE" for each source in this machine's apt lists that carries the label $1.
+apt_sources() {
+  # shellcheck disable=SC2016 # apt expands these fields.
+  apt-get indextargets --format '$(REPO_URI) $(CODENAME)' "Label: $1" | sort -u
+}
+
+# Prints the URI of the Debian mirror that this machine uses.
+debian_mirror() {
+  local uri
+  read -r uri _ < <(apt_sources Debian) ||
+    die "apt knows no Debian mirror; run 'apt-get update' as root"
+  echo "$uri"
+}
