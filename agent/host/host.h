@@ -5,6 +5,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -50,8 +51,16 @@ class HostMonitor {
   void Released(const std::vector<std::string>& device_ids);
 
  private:
+  void InspectDisk(v1::Host& host);
+  std::vector<v1::Device> ListDevices() const;
+  void MarkBusyDevices(v1::Host& host);
+
   HostSettings settings_;
   Path state_dir_;
+  Bytes reported_disk_;
+  // Devices not seen free since their last job, and those of them that the state folder lists.
+  std::set<std::string> released_;
+  std::set<std::string> stored_released_;
 };
 
 }  // namespace buildml::agent

@@ -1,0 +1,39 @@
+// Telling whether a device is still in use.
+
+#ifndef AGENT_HOST_BUSY_CHECK_H_
+#define AGENT_HOST_BUSY_CHECK_H_
+
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "agent/host/accelerators.h"
+#include "agent/host/host.h"
+
+namespace buildml::agent {
+
+// One look at the processes of a host. Each source is asked at most once, and only if a device
+// needs it. The arguments must outlive it. Not thread-safe.
+class BusyCheck {
+ public:
+  BusyCheck(const v1::Host& host, const HostSettings& settings)
+      : host_(host), settings_(settings) {}
+
+  // Why `device` cannot go to the next job. Empty if it can.
+  std::string Problem(const v1::Device& device);
+
+ private:
+  std::string NvidiaProblem(const v1::Device& device);
+  const Holders& NodeHolders(const v1::Device& device);
+  bool IsOwnNode(const std::string& node) const;
+
+  const v1::Host& host_;
+  const HostSettings& settings_;
+  std::optional<absl::StatusOr<Holders>> nvidia_;
+  std::optional<absl::StatusOr<Holders>> amd_;
+  std::optional<Holders> open_nodes_;
+};
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_HOST_BUSY_CHECK_H_

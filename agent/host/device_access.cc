@@ -1,0 +1,162 @@
+#include "agent/host/device_access.h"
+
+#include <sys/stat.h>
+
+#include <set>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "agent/host/accelerators.h"
+#include "agent/host/system_files.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+
+namespace buildml::agent {
+namespace {
+
+using Devices = std::vector<const v1::Device*>;
+
+// libtpu's own port, from which jobs that share a host count up.
+constexpr int kFirstTpuPort = 8476;
+
+// Whether the job can open every device file, so that only variables keep it to its own.
+bool SeesAllNodes(const DeviceUse& use) { return use.engine.empty() || use.privileged; }
+
+int64_t CountKind(const v1::Host& host, const std::string& kind) {
+  return absl::c_count_if(host.devices(),
+                          [&kind](const v1::Device& device) { return device.kind() == kind; });
+}
+
+std::string Selectors(const Devices& devices) {
+  return absl::StrJoin(devices, ",", [](std::string* out, const v1::Device* device) {
+    out->append(device->selector());
+  });
+}
+
+// "0,1,2" for three: what a runtime calls devices when it sees no others.
+std::string Renumbered(const Devices& devices) {
+  std::vector<size_t> numbers(devices.size());
+  absl::c_iota(numbers, 0);
+  return absl::StrJoin(numbers, ",");
+}
+
+// In the host's order.
+absl::StatusOr<Devices> FindDevices(const v1::Host& host, const std::vector<std::string>& ids) {
+  std::set<std::string> wanted(ids.begin(), ids.end());
+  Devices devices;
+  for (const v1::Device& device : host.devices()) {
+    if (wanted.erase(device.id()) == 0) continue;
+    if (!device.problem().empty()) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("device ", device.id(), " is out of service: ", device.problem()));
+    }
+    devices.push_back(&device);
+  }
+  if (wanted.empty()) return devices;
+  return absl::NotFoundError(absl::StrCat("the host has no device ", Printable(*wanted.begin())));
+}
+
+absl::Status PassNodes(const Devices& devices, const DeviceUse& use, DeviceAccess& access) {
+  std::set<std::string> nodes;
+  for (const v1::Device* device : devices) {
+    if (device->nodes().empty() && device->kind() != kCuda && !use.privileged) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("device ", device->id(),
+                       " has no nodes in the agent's settings, so a container cannot use it"));
+    }
+    nodes.insert(device->nodes().begin(), device->nodes().end());
+  }
+  std::set<gid_t> groups;
+  for (const std::string& node : nodes) {
+    const std::string source = Under(use.system_root, node);
+    struct stat info = {};
+    if (stat(source.c_str(), &info) != 0) return ErrnoError(absl::StrCat("cannot use ", source));
+    access.flags.push_back(absl::StrCat("--device=", source, ":", node));
+    if (info.st_gid != 0 && (info.st_mode & S_IWOTH) == 0) groups.insert(info.st_gid);
+  }
+  if (!use.rootless) {
+    for (const gid_t group : groups) access.flags.push_back(absl::StrCat("--group-add=", group));
+  } else if (use.engine == "podman" && !groups.empty()) {
+    // The host's group numbers mean nothing in a user namespace.
+    access.flags.emplace_back("--group-add=keep-groups");
+  }
+  // VFIO pins the memory that a chip reads. This lifts the limit on that, and unlike a ulimit it
+  // cannot stop a container from starting on a host whose own limit is low.
+  if (nodes.contains("/dev/vfio/vfio")) access.flags.emplace_back("--cap-add=IPC_LOCK");
+  return absl::OkStatus();
+}
+
+void UseCuda(const Devices& gpus, const DeviceUse& use, DeviceAccess& access) {
+  if (SeesAllNodes(use)) {
+    access.env["CUDA_VISIBLE_DEVICES"] = Selectors(gpus);
+    // So that a number means the same GPU as it does to nvidia-smi.
+    if (!gpus.empty()) access.env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID";
+  }
+  // CUDA images set this to "all", which NVIDIA's container runtime obeys.
+  access.env["NVIDIA_VISIBLE_DEVICES"] = "void";
+  // A GPU declared with nodes gets those, and does not need NVIDIA's container toolkit.
+  Devices by_toolkit = gpus;
+  std::erase_if(by_toolkit, [](const v1::Device* gpu) { return !gpu->nodes().empty(); });
+  if (by_toolkit.empty()) return;
+  if (use.engine == "podman") {
+    for (const v1::Device* gpu : by_toolkit) {
+      access.flags.push_back(absl::StrCat("--device=nvidia.com/gpu=", gpu->selector()));
+    }
+    access.flags.emplace_back("--security-opt=label=disable");
+    return;
+  }
+  access.env["NVIDIA_VISIBLE_DEVICES"] = Selectors(by_toolkit);
+  if (use.engine == "docker") {
+    // Docker reads the value as CSV, so the quotes are part of it.
+    access.flags.push_back(absl::StrCat("--gpus=\"device=", Selectors(by_toolkit), "\""));
+  }
+}
+
+void UseRocm(const Devices& gpus, const v1::Host& host, const DeviceUse& use,
+             DeviceAccess& access) {
+  if (!SeesAllNodes(use)) return;
+  access.env["ROCR_VISIBLE_DEVICES"] = Selectors(gpus);
+  if (gpus.empty()) return;
+  // HIP picks among the GPUs that the variable above leaves, and obeys CUDA's variable too.
+  access.env["HIP_VISIBLE_DEVICES"] = Renumbered(gpus);
+  if (CountKind(host, kCuda) == 0) access.env["CUDA_VISIBLE_DEVICES"] = Renumbered(gpus);
+}
+
+std::string TpuBounds(size_t chips) {
+  if (chips == 4) return "2,2,1";
+  if (chips == 8) return "2,4,1";
+  return absl::StrCat("1,", chips, ",1");
+}
+
+void UseTpu(const Devices& chips, const v1::Host& host, const DeviceUse& use,
+            DeviceAccess& access) {
+  if (chips.empty() && !SeesAllNodes(use)) return;
+  access.env["TPU_VISIBLE_CHIPS"] = SeesAllNodes(use) ? Selectors(chips) : Renumbered(chips);
+  if (chips.empty() || std::ssize(chips) == CountKind(host, kTpu)) return;
+  // Older versions of libtpu say "host" where newer ones say "process".
+  access.env["TPU_PROCESS_BOUNDS"] = access.env["TPU_HOST_BOUNDS"] = "1,1,1";
+  access.env["TPU_CHIPS_PER_PROCESS_BOUNDS"] = access.env["TPU_CHIPS_PER_HOST_BOUNDS"] =
+      TpuBounds(chips.size());
+  access.env["TPU_PROCESS_PORT"] =
+      absl::StrCat(kFirstTpuPort + LeadingNumber(chips[0]->selector()));
+  access.env["ALLOW_MULTIPLE_LIBTPU_LOAD"] = "1";
+}
+
+}  // namespace
+
+absl::StatusOr<DeviceAccess> AccessDevices(const v1::Host& host,
+                                           const std::vector<std::string>& device_ids,
+                                           const DeviceUse& use) {
+  ASSIGN_OR_RETURN(const Devices devices, FindDevices(host, device_ids));
+  DeviceAccess access;
+  if (!use.engine.empty()) RETURN_IF_ERROR(PassNodes(devices, use, access));
+  std::map<std::string, Devices> by_kind;
+  for (const v1::Device* device : devices) by_kind[device->kind()].push_back(device);
+  UseCuda(by_kind[kCuda], use, access);
+  UseRocm(by_kind[kRocm], host, use, access);
+  UseTpu(by_kind[kTpu], host, use, access);
+  return access;
+}
+
+}  // namespace buildml::agent

@@ -1,0 +1,107 @@
+#include "agent/host/host.h"
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "agent/host/accelerators.h"
+#include "agent/host/busy_check.h"
+#include "agent/host/capacity.h"
+#include "agent/host/known_devices.h"
+#include "agent/host/system_files.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+
+namespace buildml::agent {
+namespace {
+
+constexpr char kKnownDevicesFolder[] = "devices";
+constexpr char kBusyDevicesFile[] = "busy-devices";
+
+void CheckNodes(const Path& root, v1::Device& device) {
+  for (const std::string& node : device.nodes()) {
+    if (device.problem().empty() && !Exists(Under(root, node))) {
+      device.set_problem(absl::StrCat("missing: ", node, " does not exist"));
+    }
+  }
+}
+
+}  // namespace
+
+HostMonitor::HostMonitor(HostSettings settings, Path state_dir)
+    : settings_(std::move(settings)),
+      state_dir_(std::move(state_dir)),
+      released_(absl::StrSplit(SystemText(state_dir_ / kBusyDevicesFile), '\n', absl::SkipEmpty())),
+      stored_released_(released_) {}
+
+v1::Host HostMonitor::Inspect() {
+  const Path& root = settings_.system_root;
+  v1::Host host;
+  host.set_arch(settings_.arch.value_or(NativeArch()));
+  host.set_millicpus(settings_.millicpus ? *settings_.millicpus : UsableMillicpus(root));
+  host.set_memory_bytes((settings_.memory ? *settings_.memory : UsableMemory(root)).count());
+  host.mutable_labels()->insert(settings_.labels.begin(), settings_.labels.end());
+  InspectDisk(host);
+  for (v1::Device& device : ListDevices()) {
+    CheckNodes(root, device);
+    *host.add_devices() = std::move(device);
+  }
+  MarkBusyDevices(host);
+  return host;
+}
+
+void HostMonitor::Released(const std::vector<std::string>& device_ids) {
+  released_.insert(device_ids.begin(), device_ids.end());
+}
+
+void HostMonitor::InspectDisk(v1::Host& host) {
+  const absl::StatusOr<Bytes> free = FreeDisk(state_dir_);
+  if (!free.ok()) {
+    host.set_problem(Printable(free.status().message()));
+  } else if (*free < settings_.min_free_disk) {
+    // Without the amount, so that the report does not change with every write.
+    host.set_problem(absl::StrCat("low disk: less than ", FormatBytes(settings_.min_free_disk),
+                                  " is free in ", Printable(state_dir_.string())));
+  } else {
+    reported_disk_ = SteadyFigure(reported_disk_, *free - settings_.min_free_disk);
+  }
+  host.set_disk_bytes(settings_.disk.value_or(reported_disk_).count());
+}
+
+std::vector<v1::Device> HostMonitor::ListDevices() const {
+  if (settings_.devices) return *settings_.devices;
+  std::vector<v1::Device> devices;
+  const auto add = [&](const char* kind, const Scan& scan) {
+    for (v1::Device& device : WithMissingDevices(scan, kind, state_dir_ / kKnownDevicesFolder)) {
+      devices.push_back(std::move(device));
+    }
+  };
+  add(kCuda, ScanNvidia(settings_.tool_timeout));
+  add(kRocm, ScanAmd(settings_.system_root));
+  add(kTpu, ScanTpu(settings_.system_root));
+  return devices;
+}
+
+void HostMonitor::MarkBusyDevices(v1::Host& host) {
+  if (released_.empty()) return;
+  const v1::Host found = host;
+  BusyCheck check(found, settings_);
+  std::set<std::string> held;
+  for (v1::Device& device : *host.mutable_devices()) {
+    if (!released_.contains(device.id())) continue;
+    // A device with another problem is checked when that has passed.
+    if (device.problem().empty()) device.set_problem(check.Problem(device));
+    if (!device.problem().empty()) held.insert(device.id());
+  }
+  released_ = std::move(held);
+  if (released_ == stored_released_) return;
+  // A crash of the host frees every device, so the file need not survive one.
+  const absl::Status stored =
+      WriteFile(state_dir_ / kBusyDevicesFile, absl::StrJoin(released_, "\n"));
+  if (stored.ok()) {
+    stored_released_ = released_;
+  } else {
+    LogWarning("cannot record which devices are busy: ", stored.message());
+  }
+}
+
+}  // namespace buildml::agent

@@ -1,0 +1,23 @@
+// Remembering devices, so that one that vanishes is missed.
+
+#ifndef AGENT_HOST_KNOWN_DEVICES_H_
+#define AGENT_HOST_KNOWN_DEVICES_H_
+
+#include <string>
+#include <vector>
+
+#include "agent/host/accelerators.h"
+#include "common/base/file.h"
+
+namespace buildml::agent {
+
+// The devices of `scan`, which found those of `kind`, and then those that `folder` remembers and
+// the scan lacks, as missing. A card that is now divided differently misses nothing.
+//
+// The folder has a file for each device, and is read on each call: removing one forgets it.
+std::vector<v1::Device> WithMissingDevices(const Scan& scan, const std::string& kind,
+                                           const Path& folder);
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_HOST_KNOWN_DEVICES_H_

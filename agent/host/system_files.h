@@ -1,0 +1,35 @@
+// Reading /proc, /sys and /dev, where any file may be absent or vanish at any time.
+
+#ifndef AGENT_HOST_SYSTEM_FILES_H_
+#define AGENT_HOST_SYSTEM_FILES_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/strings/string_view.h"
+#include "common/base/file.h"
+
+namespace buildml::agent {
+
+// Where the absolute `path` is when `root` stands for "/".
+Path Under(const Path& root, const Path& path);
+
+// The file without the white space around it. Empty if it cannot be read.
+std::string SystemText(const Path& path);
+
+// The names in a folder, with numbers in numeric order. Empty if it cannot be read.
+std::vector<std::string> SystemNames(const Path& folder);
+
+// Where a symlink points. Empty if it is not one.
+Path LinkTarget(const Path& link);
+
+// What follows `key` and white space on a line of `text`. Empty if no line starts so.
+std::string FieldOf(absl::string_view text, absl::string_view key);
+
+// The decimal number that `text` starts with. Zero for "max", "-1", "[N/A]" and the like.
+uint64_t LeadingNumber(absl::string_view text);
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_HOST_SYSTEM_FILES_H_
