@@ -55,7 +55,8 @@ absl::StatusOr<ImageReference> ImageReference::Parse(absl::string_view text) {
   }
   const std::vector<absl::string_view> parts = absl::StrSplit(text, '/');
   if (!std::all_of(parts.begin(), parts.end(), IsNamePart) || text.size() > 255) {
-    return refuse("a name is lower-case letters and digits, joined by \".\", \"_\", \"-\" or \"/\"");
+    return refuse(
+        "a name is lower-case letters and digits, joined by \".\", \"_\", \"-\" or \"/\"");
   }
   image.name = std::string(text);
   if (image.tag.empty() && image.digest.empty()) image.tag = "latest";

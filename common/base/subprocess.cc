@@ -184,8 +184,8 @@ absl::StatusOr<Output> Run(const Command& command, const RunOptions& options) {
   while (true) {
     absl::Duration wait = deadline - absl::Now();
     if (wait <= absl::ZeroDuration()) {
-      return absl::DeadlineExceededError(absl::StrCat(command.argv[0], " did not finish within ",
-                                                      FormatDuration(options.timeout)));
+      return absl::DeadlineExceededError(
+          absl::StrCat(command.argv[0], " did not finish within ", HumanDuration(options.timeout)));
     }
     if (options.cancelled) {
       if (options.cancelled()) return absl::CancelledError("cancelled");

@@ -99,7 +99,7 @@ absl::StatusOr<absl::Duration> ParseDuration(absl::string_view text) {
   return total;
 }
 
-std::string FormatDuration(absl::Duration duration) {
+std::string HumanDuration(absl::Duration duration) {
   duration = std::max(duration, absl::ZeroDuration());
   if (duration < absl::Seconds(1)) return absl::StrCat(absl::ToInt64Milliseconds(duration), "ms");
   const auto pair = [](int64_t small, int64_t per_large, const char* large_unit,

@@ -42,7 +42,7 @@ std::string FormatBytes(Bytes size);
 // "90m", "1h30m", "1.5h", "2 hours", "30d", "250ms". A number other than 0 needs a unit.
 absl::StatusOr<absl::Duration> ParseDuration(absl::string_view text);
 // "1h30m", "12s", "250ms": the two largest units.
-std::string FormatDuration(absl::Duration duration);
+std::string HumanDuration(absl::Duration duration);
 
 // "16" or "0.5" CPUs, in thousandths.
 absl::StatusOr<int64_t> ParseMillicpus(absl::string_view text);

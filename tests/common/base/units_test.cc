@@ -31,8 +31,8 @@ TEST_CASE("durations add up their parts") {
   for (const char* text : {"", "90", "1h30", "-5m", "soon"}) {
     CHECK_THAT(ErrorOf(ParseDuration(text)), Has("is not a duration"));
   }
-  CHECK(FormatDuration(absl::Seconds(5401)) == "1h30m");
-  CHECK(FormatDuration(absl::Milliseconds(250)) == "250ms");
+  CHECK(HumanDuration(absl::Seconds(5401)) == "1h30m");
+  CHECK(HumanDuration(absl::Milliseconds(250)) == "250ms");
 }
 
 TEST_CASE("CPUs may be fractions, and architectures have aliases") {
