@@ -1,0 +1,35 @@
+# 'deploy/make-image rocm' makes the image. With '-p gpu=true' a third job runs the kernel.
+version: 1
+name: rocm-wheel
+params:
+  gpu: {type: boolean, default: false}
+
+jobs:
+  build:
+    image: localhost/buildml-rocm:latest
+    runs_on: {cpus: 1, memory: 1Gi}
+    sources: [csrc/, src/, setup.py, pyproject.toml]
+    env: {GPU_ARCHS: "gfx90a;gfx1030"}
+    run: python3 -m pip wheel --no-index --no-build-isolation --wheel-dir dist .
+    outputs: ["dist/*.whl"]
+    timeout: 15m
+
+  test:
+    needs: [build]
+    image: localhost/buildml-rocm:latest
+    sources: []
+    run: |
+      python3 -m pip install --no-index --target site "$BUILDML_INPUTS"/build/dist/*.whl
+      PYTHONPATH=site python3 -m hip_saxpy
+    timeout: 5m
+
+  kernel:
+    if: params.gpu
+    needs: [build]
+    image: localhost/buildml-rocm:latest
+    runs_on: {accelerator: {kind: rocm}}
+    sources: []
+    run: |
+      python3 -m pip install --no-index --target site "$BUILDML_INPUTS"/build/dist/*.whl
+      PYTHONPATH=site python3 -m hip_saxpy --require-gpu
+    timeout: 5m

@@ -1,0 +1,1 @@
+"""Real servers, agents, engines and repositories for the end-to-end tests."""

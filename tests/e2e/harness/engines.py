@@ -1,0 +1,141 @@
+"""Podman, a private Docker daemon, and an image registry on loopback."""
+
+import json
+import os
+import re
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from harness.process import Process
+from harness.tools import CACHE, ROOT, Argument, Output, execute, tool, unavailable
+
+# Every Engine holds this image. It has sh but no bash.
+BUSYBOX = "localhost/buildml-busybox:latest"
+
+
+class Engine:
+    """A container engine, which others may be using too. An agent reaches it through `env`."""
+
+    def __init__(self, name: str, env: Mapping[str, str]) -> None:
+        self.name = name
+        self.env = dict(env)
+
+    def __call__(self, *arguments: Argument, status: int | None = 0) -> Output:
+        return execute([self.name, *arguments], env=self.env, status=status)
+
+    def make_image(self, recipe: str) -> str:
+        """Runs deploy/make-image, which is quick when the image is there already."""
+        command: list[Argument] = [ROOT / "deploy/make-image", "--engine", self.name, recipe]
+        return execute(command, env=self.env, timeout=1800).text.strip()
+
+    def containers(self, label: str) -> list[str]:
+        """The ids of those with the label NAME=VALUE, running or not."""
+        return self("ps", "--all", "--quiet", "--filter", f"label={label}").text.split()
+
+
+class Images:
+    """Images that one test makes in an engine. `close` removes them, however they were renamed."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self._owner = f"buildml.test={uuid.uuid4().hex}"
+
+    def make(self, flavour: str, reference: str | None = None) -> str:
+        """Makes BUSYBOX with $FLAVOUR set, and returns its reference, a new one by default."""
+        reference = reference or f"localhost/buildml-test-{uuid.uuid4().hex[:12]}:1"
+        container = self.engine("create", BUSYBOX).text.strip()
+        try:
+            changes = [f"--change=ENV FLAVOUR={flavour}", f"--change=LABEL {self._owner}"]
+            self.engine("commit", *changes, container, reference)
+        finally:
+            self.engine("rm", container)
+        return reference
+
+    def close(self) -> None:
+        listed = self.engine("images", "--quiet", "--filter", f"label={self._owner}")
+        if ids := set(listed.text.split()):
+            self.engine("rmi", "--force", "--no-prune", *ids)
+
+
+def podman(folder: Path) -> Engine:
+    """The machine's Podman, told that registries on loopback speak plain HTTP."""
+    tool("podman")
+    registries = folder / "registries.conf"
+    registries.write_text('[[registry]]\nlocation = "127.0.0.1"\ninsecure = true\n')
+    engine = Engine("podman", {"CONTAINERS_REGISTRIES_CONF": str(registries)})
+    engine.make_image("busybox")
+    return engine
+
+
+def docker_at(folder: Path) -> Engine:
+    """Docker's client, for the daemon that tests/e2e/private-dockerd runs in `folder`."""
+    if not (CACHE / "docker").is_dir():
+        unavailable("Docker, from 'deploy/install-deps test'")
+    env = {
+        "DOCKER_HOST": f"unix://{folder}/docker.sock",
+        "DOCKER_CONFIG": str(folder / "client"),
+        "PATH": f"{CACHE}/docker/usr/bin:{os.environ['PATH']}",
+    }
+    return Engine("docker", env)
+
+
+@contextmanager
+def private_docker() -> Iterator[Engine]:
+    if os.geteuid() != 0:
+        unavailable("root, to start Docker")
+    # pytest's folders are too long for the daemon's socket names.
+    folder = Path(tempfile.mkdtemp(prefix="dockerd-", dir="/tmp"))
+    try:
+        engine = docker_at(folder)
+        daemon = Process([ROOT / "tests/e2e/private-dockerd", folder], folder / "dockerd")
+        try:
+            daemon.wait_for(lambda: engine("info", status=None).status == 0, "Docker to start")
+            engine.make_image("busybox")
+            yield engine
+        finally:
+            daemon.stop()
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+class Registry:
+    """Debian's docker-registry on a free loopback port, which it keeps when started again."""
+
+    def __init__(self, folder: Path, images: Images) -> None:
+        """`images` must be Podman's."""
+        folder.mkdir(parents=True)
+        self._folder = folder
+        self._images = images
+        self._starts = 0
+        self.address = "127.0.0.1:0"
+        self.start()
+
+    def start(self) -> None:
+        settings = {
+            "version": "0.1",
+            "http": {"addr": self.address},
+            "storage": {"filesystem": {"rootdirectory": str(self._folder / "data")}},
+        }
+        file = self._folder / "config.yml"
+        file.write_text(json.dumps(settings))
+        self._starts += 1
+        log = self._folder / f"registry-{self._starts}"
+        self._process = Process([tool("docker-registry"), "serve", file], log)
+        self.address = self._process.wait_for(
+            lambda: re.search(r"listening on (127\.0\.0\.1:\d+)", self._process.error),
+            "the registry to listen",
+        )[1]
+
+    def stop(self) -> None:
+        self._process.stop()
+
+    def push(self, name: str, flavour: str) -> str:
+        """Puts BUSYBOX with $FLAVOUR set at NAME:TAG, in no engine, and returns its reference."""
+        reference = self._images.make(flavour, f"{self.address}/{name}")
+        self._images.engine("push", reference)
+        self._images.engine("rmi", "--no-prune", reference)
+        return reference
