@@ -18,6 +18,20 @@ bool IsWord(absl::string_view text, absl::string_view punctuation) {
   });
 }
 
+// A name or a bracketed IPv6 address, and perhaps a port.
+bool IsHost(absl::string_view text) {
+  if (const size_t colon = text.rfind(':');
+      colon != absl::string_view::npos && text.back() != ']') {
+    const absl::string_view port = text.substr(colon + 1);
+    if (port.empty() || !std::all_of(port.begin(), port.end(), absl::ascii_isdigit)) return false;
+    text = text.substr(0, colon);
+  }
+  if (absl::StartsWith(text, "[") && absl::EndsWith(text, "]")) {
+    return IsWord(text.substr(1, text.size() - 2), ".:");
+  }
+  return IsWord(text, ".-") && absl::ascii_isalnum(text.front());
+}
+
 bool IsNamePart(absl::string_view part) {
   return IsWord(part, "._-") && absl::ascii_isalnum(part.front()) &&
          absl::ascii_isalnum(part.back()) && absl::AsciiStrToLower(part) == part;
@@ -41,7 +55,7 @@ absl::StatusOr<ImageReference> ImageReference::Parse(absl::string_view text) {
   if (const size_t slash = text.find('/'); slash != absl::string_view::npos) {
     const absl::string_view first = text.substr(0, slash);
     if (first == "localhost" || first.find_first_of(".:") != absl::string_view::npos) {
-      if (!IsWord(first, ".-:[]") || first[0] == '-') return refuse("its host is malformed");
+      if (!IsHost(first)) return refuse("its host is malformed");
       image.host = absl::AsciiStrToLower(first);
       text.remove_prefix(slash + 1);
     }

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -61,6 +62,14 @@ absl::Status ReadOnce(Fd& pipe, std::string& buffer, const ByteSink& sink) {
   return absl::OkStatus();
 }
 
+// Passes on exactly what `pipe` holds now.
+absl::Status ReadHeld(Fd& pipe, const ByteSink& sink) {
+  int held = 0;
+  if (ioctl(pipe.get(), FIONREAD, &held) != 0 || held == 0) return absl::OkStatus();
+  std::string buffer(held, '\0');
+  return ReadOnce(pipe, buffer, sink);
+}
+
 }  // namespace
 
 int PollTimeout(absl::Duration timeout) {
@@ -96,6 +105,11 @@ absl::StatusOr<Process> Process::Start(const Command& command, const Stdio& stdi
   // Libraries open descriptors without O_CLOEXEC, and a job must not inherit the agent's.
   posix_spawn_file_actions_addclosefrom_np(&actions, target);
   if (!command.directory.empty()) {
+    // posix_spawnp would report it as a missing program.
+    if (!Exists(command.directory)) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          "cannot run ", command.argv.at(0), ": there is no folder ", command.directory.string()));
+    }
     posix_spawn_file_actions_addchdir_np(&actions, command.directory.c_str());
   }
   sigset_t signals;
@@ -179,6 +193,7 @@ absl::StatusOr<Output> Run(const Command& command, const RunOptions& options) {
       output.err.erase(0, output.err.size() - kKeptErrorBytes);
     return absl::OkStatus();
   };
+  const ByteSink& take_out = options.on_output ? options.on_output : keep_out;
   const absl::Time deadline = absl::Now() + options.timeout;
   std::string buffer(size_t{64} << 10, '\0');
   while (true) {
@@ -194,14 +209,15 @@ absl::StatusOr<Output> Run(const Command& command, const RunOptions& options) {
     std::array<pollfd, 3> fds = {
         {{out.read.get(), POLLIN, 0}, {err.read.get(), POLLIN, 0}, {process.exit_fd(), POLLIN, 0}}};
     if (poll(fds.data(), fds.size(), PollTimeout(wait)) <= 0) continue;
-    if (fds[0].revents != 0) {
-      RETURN_IF_ERROR(ReadOnce(out.read, buffer, options.on_output ? options.on_output : keep_out));
+    if (fds[2].revents == 0) {
+      if (fds[0].revents != 0) RETURN_IF_ERROR(ReadOnce(out.read, buffer, take_out));
+      if (fds[1].revents != 0) RETURN_IF_ERROR(ReadOnce(err.read, buffer, keep_err));
+      continue;
     }
-    if (fds[1].revents != 0) RETURN_IF_ERROR(ReadOnce(err.read, buffer, keep_err));
-    if (fds[0].revents != 0 || fds[1].revents != 0) continue;
-    // The program has ended. It may have written since its pipes were looked at, and a daemon it
-    // left behind may hold them open for ever, so take what is there and no more.
-    if (poll(fds.data(), 2, 0) > 0) continue;
+    // The program has ended. A daemon it left behind may hold its pipes open and write to them for
+    // ever, so take what is there and no more.
+    RETURN_IF_ERROR(ReadHeld(out.read, take_out));
+    RETURN_IF_ERROR(ReadHeld(err.read, keep_err));
     output.exit_code = process.Wait().value_or(-1);
     return output;
   }

@@ -32,6 +32,15 @@ absl::Status CheckIds(const std::vector<std::string>& ids) {
   return absl::InvalidArgumentError(absl::StrCat("\"", Printable(*bad), "\" is not a git id"));
 }
 
+std::vector<std::string> Parents(absl::string_view commit) {
+  std::vector<std::string> parents;
+  for (absl::string_view line : absl::StrSplit(commit, '\n')) {
+    if (line.empty()) break;
+    if (absl::ConsumePrefix(&line, "parent ")) parents.emplace_back(line);
+  }
+  return parents;
+}
+
 }  // namespace
 
 bool IsObjectId(absl::string_view text) { return IsHex(text, 40); }
@@ -105,6 +114,7 @@ absl::StatusOr<std::string> Repository::ReadFile(const std::string& commit, cons
   const ByteSink keep = [&](absl::string_view bytes) {
     absl::StrAppend(&out, bytes);
     if (std::ssize(out) <= limit.count() + std::ssize("blob\n")) return absl::OkStatus();
+    if (!absl::StartsWith(out, "blob\n")) return absl::Status(missing);
     return absl::OutOfRangeError(
         absl::StrCat(Printable(path), " is larger than the limit of ", FormatBytes(limit)));
   };
@@ -189,22 +199,35 @@ absl::StatusOr<bool> Repository::Keeps(const std::vector<std::string>& ids) cons
   return std::all_of(lines.begin(), lines.end(), IsObjectId);
 }
 
-// Lists as shallow exactly those candidates that are here without one of their parents.
+// Lists as shallow exactly those candidates that are here without the history of a parent.
 absl::Status Repository::UpdateShallow(const std::vector<std::string>& added) const {
-  ASSIGN_OR_RETURN(std::vector<std::string> candidates, Shallow());
+  ASSIGN_OR_RETURN(const std::vector<std::string> before, Shallow());
+  std::vector<std::string> candidates = before;
   candidates.insert(candidates.end(), added.begin(), added.end());
   if (candidates.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(candidates, Present(candidates));
   std::set<std::string> shallow;
-  for (const std::string& id : candidates) {
+  std::map<std::string, std::vector<std::string>> with_parents;
+  for (const std::string& id : std::set<std::string>(candidates.begin(), candidates.end())) {
     ASSIGN_OR_RETURN(const std::string commit, Git({"cat-file", "commit", id}));
-    std::vector<std::string> parents;
-    for (absl::string_view line : absl::StrSplit(commit, '\n')) {
-      if (line.empty()) break;
-      if (absl::ConsumePrefix(&line, "parent ")) parents.emplace_back(line);
-    }
+    const std::vector<std::string> parents = Parents(commit);
     ASSIGN_OR_RETURN(const std::vector<std::string> present, Present(parents));
-    if (present.size() < parents.size()) shallow.insert(id);
+    if (present.size() < parents.size()) {
+      shallow.insert(id);
+    } else {
+      with_parents[id] = parents;
+    }
+  }
+  // A parent that is here may be the remains of a refused pack, so walk it before relying on it.
+  ASSIGN_OR_RETURN(const TempDir scratch, TempDir::Create(git_dir_));
+  const Path cuts = scratch.path() / "shallow";
+  RETURN_IF_ERROR(WriteFile(cuts, Lines(before) + Lines(shallow)));
+  for (const auto& [id, parents] : with_parents) {
+    ASSIGN_OR_RETURN(const Output walk,
+                     Run(GitCommand({"--shallow-file", cuts, "rev-list", "--objects", "--quiet",
+                                     "--stdin", "--not", "--all"}),
+                         {.input = Lines(parents), .timeout = kTransferTimeout}));
+    if (walk.exit_code != 0) shallow.insert(id);
   }
   if (shallow.empty()) return RemoveTree(git_dir_ / "shallow");
   return WriteFileDurably(git_dir_ / "shallow", Lines(shallow));
