@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <memory>
 
 #include "absl/strings/ascii.h"
@@ -124,6 +125,9 @@ absl::StatusOr<Exchange> Send(const HttpRequest& request, const Origin& origin,
   curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS,
                    std::max<int64_t>(absl::ToInt64Milliseconds(deadline - absl::Now()), 1));
   if (IsLoopbackHost(origin.host)) curl_easy_setopt(curl, CURLOPT_PROXY, "");
+  if (const char* authorities = std::getenv("SSL_CERT_FILE"); authorities != nullptr) {
+    curl_easy_setopt(curl, CURLOPT_CAINFO, authorities);
+  }
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail.data());
   curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, TakeHeader);
   curl_easy_setopt(curl, CURLOPT_HEADERDATA, &exchange);

@@ -39,7 +39,8 @@ struct HttpReply {
 };
 
 // The reply, whatever its status. Follows a few redirects, never from HTTPS to HTTP, and uses the
-// environment's proxy for all hosts but loopback ones. Thread-safe.
+// environment's proxy for all hosts but loopback ones. SSL_CERT_FILE may name the authorities to
+// trust. Thread-safe.
 //   kUnavailable: no whole reply came.
 //   kFailedPrecondition: a bad URL or certificate, or a reply that is too large or not HTTP.
 absl::StatusOr<HttpReply> Fetch(const HttpRequest& request);

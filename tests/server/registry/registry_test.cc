@@ -1,0 +1,166 @@
+#include "server/registry/registry.h"
+
+#include <cstdlib>
+
+#include "common/base/digest.h"
+#include "server/registry/http_client.h"
+#include "tests/server/registry/stand_in.h"
+#include "tests/support/testing.h"
+
+namespace buildml::server {
+namespace {
+
+using testing::ErrorOf;
+using testing::Has;
+using testing::Ok;
+using Code = absl::StatusCode;
+using Urls = std::vector<std::string>;
+
+constexpr char kManifest[] = R"({"schemaVersion": 2, "layers": []})";
+
+std::string Digest() { return "sha256:" + Sha256Hex(kManifest); }
+std::string Found() { return Reply(200, "docker-content-DIGEST: " + Digest()); }
+
+absl::StatusOr<std::string> Ask(const std::string& host, const RegistryOptions& options = {}) {
+  return LookUpDigest(Ok(ImageReference::Parse(host + "/team/app:1.2")), options);
+}
+
+// A registry that sends `granted` to those who bring the token "t0k" from `tokens`.
+StandIn Guarded(const StandIn& tokens, const std::string& granted = Found()) {
+  const std::string challenge = absl::StrCat(
+      R"(WWW-Authenticate: Basic realm="other", bearer realm="http://)", tokens.host(),
+      R"(/token?v=1", service=reg,scope="repository:team/app:pull,push",note="a \"b\", realm=c")");
+  return StandIn([=](const std::string& request) {
+    return absl::StrContains(request, "Authorization: Bearer t0k\r\n") ? granted
+                                                                       : Reply(401, challenge);
+  });
+}
+
+TEST_CASE("names map to registries, and only loopback and listed hosts get plain HTTP") {
+  const auto urls = [](const std::string& image) {
+    return ManifestUrls(Ok(ImageReference::Parse(image)), {.insecure_hosts = {"Lab.example:80"}});
+  };
+  CHECK(urls("gcc") == Urls{"https://registry-1.docker.io/v2/library/gcc/manifests/latest"});
+  CHECK(urls("docker.io/a/b:1") == Urls{"https://registry-1.docker.io/v2/a/b/manifests/1"});
+  CHECK(urls("lab.example/a:1@" + Digest()) ==
+        Urls{"https://lab.example/v2/a/manifests/" + Digest()});
+  for (const std::string host : {"lab.example:80", "localhost", "127.1.2.3:9", "[::1]:9"}) {
+    CHECK(urls(host + "/a:1") ==
+          Urls{"http://" + host + "/v2/a/manifests/1", "https://" + host + "/v2/a/manifests/1"});
+  }
+  for (const char* host : {"127.0.0.1.example", "localhost.example", "128.0.0.1", "[::2]"}) {
+    CHECK_FALSE(IsLoopbackHost(host));
+  }
+}
+
+TEST_CASE("one HEAD that accepts every manifest type gives the digest") {
+  const StandIn registry(Found());
+  CHECK(Ok(Ask(registry.host())) == Digest());
+  REQUIRE(registry.requests().size() == 1);
+  for (const char* part :
+       {"HEAD /v2/team/app/manifests/1.2 ", "oci.image.index.v1+json", "oci.image.manifest.v1+json",
+        "distribution.manifest.list.v2+json", "distribution.manifest.v2+json"}) {
+    CHECK_THAT(registry.requests()[0], Has(part));
+  }
+}
+
+TEST_CASE("without the header, the manifest is fetched and hashed") {
+  const int head_status = GENERATE(200, 405);
+  const StandIn registry([head_status](const std::string& request) {
+    return absl::StartsWith(request, "HEAD") ? Reply(head_status) : Reply(200, "", kManifest);
+  });
+  CHECK(Ok(Ask(registry.host())) == Digest());
+}
+
+TEST_CASE("a Bearer challenge is met with an anonymous token") {
+  const StandIn tokens(
+      Reply(200, "", GENERATE(R"({"token": "t0k"})", R"({"token": "", "access_token": "t0k"})")));
+  CHECK(Ok(Ask(Guarded(tokens).host())) == Digest());
+  CHECK_THAT(tokens.requests().at(0),
+             Has("GET /token?v=1&scope=repository%3Ateam%2Fapp%3Apull%2Cpush&service=reg "));
+}
+
+TEST_CASE("a token service that does not help is named") {
+  const auto [reply, code, cause] = GENERATE(table<std::string, Code, std::string>({
+      {Reply(200, "", R"({"token": "weak"})"), Code::kPermissionDenied, "wants credentials"},
+      {Reply(200, "", R"({"token": "a\r\nX: y"})"), Code::kFailedPrecondition, "no usable token"},
+      {Reply(200, "", R"({"token": 7})"), Code::kFailedPrecondition, "no usable token"},
+      {Reply(404, "", "<html>"), Code::kFailedPrecondition, "no usable token"},
+      {Reply(503), Code::kUnavailable, "/token?v=1: it is failing"},
+  }));
+  const StandIn tokens(reply);
+  const absl::Status status = Ask(Guarded(tokens).host()).status();
+  CHECK(status.code() == code);
+  CHECK_THAT(ErrorOf(status), Has(cause));
+}
+
+TEST_CASE("a token follows a redirect only within its host") {
+  const StandIn tokens(Reply(200, "", R"({"token": "t0k"})"));
+  const StandIn storage(Found());
+  const StandIn registry = Guarded(tokens, Reply(307, "Location: http://" + storage.host() + "/m"));
+  CHECK(Ok(Ask(registry.host())) == Digest());
+  CHECK_THAT(storage.requests().at(0), !Has("t0k"));
+
+  const StandIn moved([](const std::string& request) {
+    return absl::StartsWith(request, "GET /old") ? Reply(301, "Location: /new") : Reply(200);
+  });
+  Ok(Fetch({.url = "http://" + moved.host() + "/old", .bearer_token = "t0k"}));
+  CHECK_THAT(moved.requests().at(1), Has("GET /new") && Has("Bearer t0k"));
+}
+
+TEST_CASE("each failure has its code, and names the registry and the cause") {
+  const Code odd = Code::kFailedPrecondition;
+  const std::vector<std::tuple<std::string, Code, std::string>> cases = {
+      {Reply(404), Code::kNotFound, "no such image"},
+      {Reply(401, "WWW-Authenticate: Basic realm=\"r\""), Code::kPermissionDenied, "credentials"},
+      {Reply(403), Code::kPermissionDenied, "HTTP 403"},
+      {Reply(429), Code::kUnavailable, "rate limit"},
+      {Reply(502), Code::kUnavailable, "HTTP 502"},
+      {Reply(400), odd, "HTTP 400"},
+      {Reply(200, "Docker-Content-Digest: sha256:12"), odd, "malformed digest \"sha256:12\""},
+      {Reply(200, "", "<html>"), odd, "not an image manifest"},
+      {Reply(200, "", std::string(MiB(5).count(), ' ')), odd, "limit of 4 MiB"},
+      {Reply(200, "X: " + std::string(70000, 'x')), odd, "limit of 64 KiB"},
+      {Reply(302, "Location: /again"), odd, "redirects more than"},
+      {Reply(401, "WWW-Authenticate: Bearer realm=\"file:///nothing\""), odd, "not an HTTP"},
+  };
+  for (const auto& [reply, code, cause] : cases) {
+    const StandIn registry(reply);
+    const absl::Status status = Ask(registry.host()).status();
+    CHECK_THAT(ErrorOf(status), Has(registry.host()) && Has("team/app:1.2") && Has(cause));
+    CHECK(status.code() == code);
+  }
+}
+
+TEST_CASE("an image asked for by digest must have that digest") {
+  const StandIn registry(Found());
+  const auto ask = [&registry](const std::string& digest) {
+    return LookUpDigest(Ok(ImageReference::Parse(registry.host() + "/a@" + digest)), {});
+  };
+  CHECK(Ok(ask(Digest())) == Digest());
+  CHECK_THAT(ErrorOf(ask("sha256:" + Sha256Hex("other"))), Has("answered with " + Digest()));
+}
+
+TEST_CASE("a registry that is down or silent is unavailable") {
+  const LoopbackSocket socket;
+  CHECK(Ask(socket.host).status().code() == Code::kUnavailable);
+  socket.Listen();
+  const absl::Status silent = Ask(socket.host, {.timeout = absl::Milliseconds(50)}).status();
+  CHECK(silent.code() == Code::kUnavailable);
+  CHECK_THAT(ErrorOf(silent), Has("timed out") || Has("timeout"));
+}
+
+TEST_CASE("loopback is reached without the proxy") {
+  const StandIn proxy(Reply(502));
+  const StandIn registry(Found());
+  setenv("http_proxy", proxy.host().c_str(), 1);
+  setenv("no_proxy", "other.example", 1);
+  const absl::StatusOr<std::string> digest = Ask(registry.host());
+  unsetenv("http_proxy");
+  unsetenv("no_proxy");
+  CHECK(Ok(digest) == Digest());
+  CHECK(proxy.requests().empty());
+}
+
+}  // namespace
+}  // namespace buildml::server
