@@ -26,8 +26,8 @@ def pytest_runtest_makereport(item):
 
 
 @pytest.fixture(scope="session")
-def podman(tmp_path_factory):
-    return engines.podman(tmp_path_factory.mktemp("podman"))
+def podman():
+    return engines.podman()
 
 
 @pytest.fixture(scope="session")

@@ -11,16 +11,6 @@ import pytest
 from harness.process import processes_naming
 from harness.tools import execute, program
 
-TWO_JOBS = """
-    name: demo
-    jobs:
-      compile:
-        run: head -c 50000000 /dev/zero > big
-        outputs: [big]
-      check:
-        needs: [compile]
-        run: "true"
-    """
 ONE_JOB = "jobs: {build: {run: 'true'}}"
 
 
@@ -32,26 +22,39 @@ def test_version_help_and_bad_usage(name):
 
 
 def test_a_pipe_gets_plain_lines(agent, ctl, project):
-    printed = ctl("run", project.pipeline(TWO_JOBS)).text
+    file = project.pipeline("jobs: {compile: {run: pwd}, check: {run: pwd, needs: [compile]}}")
+    printed = ctl("run", file).text
     assert not re.search(r"[\x1b\r]", printed)
     assert re.search(r"^compile: succeeded.*^check: succeeded", printed, re.M | re.S)
     assert re.fullmatch(r"run 1 succeeded in .*: 2 jobs, 2 succeeded", printed.splitlines()[-1])
 
 
-def test_a_terminal_gets_a_live_table_and_progress_bars(agent, ctl, project, tmp_path):
-    shown = ctl.in_terminal("run", project.pipeline(TWO_JOBS), "-o", tmp_path / "out")
+def test_a_terminal_gets_a_live_table_and_progress_bars(agent, ctl, project, gate, tmp_path):
+    # The file is large enough for its download to outlast a frame.
+    file = project.pipeline(f"""
+        jobs:
+          compile:
+            run: {gate.wait}; truncate --size 256M big
+            outputs: [big]
+          check:
+            needs: [compile]
+            run: "true"
+        """)
+    terminal = ctl.in_terminal("run", file, "-o", tmp_path / "out")
+    terminal.wait_for(r"compile +running.*\n.*check +waiting")
+    gate.open()
+    terminal.wait_for(r"check +succeeded")
+    terminal.wait_for(r"big +\[[#-]+\] +\d+%")
+    shown = terminal.wait()
     assert shown.status == 0
-    assert re.search(r"\x1b\[\d*[AF]", shown.text), "the table is never redrawn"
-    plain = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", shown.text)
-    assert re.search(r"check +waiting.*check +succeeded", plain, re.S)
-    assert re.search(r"\d+%", plain)
-    assert (tmp_path / "out/big").stat().st_size == 50_000_000
+    assert re.search(r"\x1b\[\d*[AF]", shown.text), "the table is never redrawn in place"
+    assert (tmp_path / "out/big").stat().st_size == 256 << 20
 
 
 def test_a_log_cannot_drive_the_terminal(agent, ctl, project):
     script = r"printf '\033]0;title\007\033[2J\033[31mred\033[0m\n'"
     run = ctl.run(project.pipeline(f"jobs:\n  paint:\n    run: {script}\n"))
-    shown = ctl.in_terminal("logs", run.id).text
+    shown = ctl.in_terminal("logs", run.id).wait().text
     assert "\x1b[31mred" in shown
     assert "\x1b]" not in shown
     assert "\x1b[2J" not in shown

@@ -26,7 +26,8 @@ def test_a_failed_run_ends_with_the_tail_of_the_failing_log(agent, ctl, project)
     assert "error: no such kernel" in printed
     assert "line 400." not in printed
     assert "unrelated chatter" not in printed
-    assert printed.splitlines()[-1].startswith("run 1 failed")
+    assert printed.index("docs: succeeded") < printed.index("line 500.")
+    assert printed.index("line 500.") < printed.index("run 1 failed")
 
     run = ctl.show(1)
     assert run.states == {"compile": "failed", "package": "skipped", "docs": "succeeded"}

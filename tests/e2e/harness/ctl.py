@@ -1,11 +1,12 @@
 """buildctl-ml, as a user runs it."""
 
+import contextlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from harness.process import Process, run_in_terminal
+from harness.process import Process, Terminal
 from harness.tools import Argument, Output, execute, program
 from harness.waiting import wait_until
 
@@ -41,7 +42,8 @@ class Ctl:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._spawned: list[Process] = []
+        self._spawned = 0
+        self._children = contextlib.ExitStack()
         self.env = {
             "XDG_CONFIG_HOME": str(folder / "config"),
             "XDG_STATE_HOME": str(folder / "state"),
@@ -63,16 +65,20 @@ class Ctl:
 
     def spawn(self, *arguments: Argument) -> Process:
         """Starts a command that `close` stops if it still runs."""
-        log = self._folder / f"ctl-{len(self._spawned) + 1}"
-        self._spawned.append(Process([program("buildctl-ml"), *arguments], log, self.env))
-        return self._spawned[-1]
+        self._spawned += 1
+        log = self._folder / f"ctl-{self._spawned}"
+        process = Process([program("buildctl-ml"), *arguments], log, self.env)
+        self._children.callback(process.stop)
+        return process
 
-    def in_terminal(self, *arguments: Argument) -> Output:
-        return run_in_terminal([program("buildctl-ml"), *arguments], self.env)
+    def in_terminal(self, *arguments: Argument) -> Terminal:
+        """Like `spawn`, on a pseudo-terminal."""
+        terminal = Terminal([program("buildctl-ml"), *arguments], self.env)
+        self._children.callback(terminal.close)
+        return terminal
 
     def close(self) -> None:
-        for process in self._spawned:
-            process.stop()
+        self._children.close()
 
     def run(self, *arguments: Argument, status: int = 0) -> Run:
         """Runs a pipeline to its end."""

@@ -61,12 +61,10 @@ class Images:
             self.engine("rmi", "--force", "--no-prune", *ids)
 
 
-def podman(folder: Path) -> Engine:
-    """The machine's Podman, told that registries on loopback speak plain HTTP."""
+def podman() -> Engine:
+    """The machine's own."""
     tool("podman")
-    registries = folder / "registries.conf"
-    registries.write_text('[[registry]]\nlocation = "127.0.0.1"\ninsecure = true\n')
-    engine = Engine("podman", {"CONTAINERS_REGISTRIES_CONF": str(registries)})
+    engine = Engine("podman", {})
     engine.make_image("busybox")
     return engine
 
@@ -136,6 +134,6 @@ class Registry:
     def push(self, name: str, flavour: str) -> str:
         """Puts BUSYBOX with $FLAVOUR set at NAME:TAG, in no engine, and returns its reference."""
         reference = self._images.make(flavour, f"{self.address}/{name}")
-        self._images.engine("push", reference)
+        self._images.engine("push", "--tls-verify=false", reference)
         self._images.engine("rmi", "--no-prune", reference)
         return reference

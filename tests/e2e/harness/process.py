@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import pty
+import re
 import select
 import signal
 import struct
@@ -74,32 +75,54 @@ class Process:
             self._child.kill()
 
 
-def run_in_terminal(
-    command: Sequence[Argument], env: Mapping[str, str], rows: int = 24, columns: int = 100
-) -> Output:
-    """Runs `command` on a pseudo-terminal. Both of its streams come back as `data`."""
-    screen, terminal = pty.openpty()
-    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
-    child = subprocess.Popen(
-        [str(word) for word in command],
-        stdin=terminal,
-        stdout=terminal,
-        stderr=terminal,
-        env=environment({"TERM": "xterm-256color", "LANG": "C.UTF-8", **env}),
-        start_new_session=True,
-    )
-    os.close(terminal)
-    data = b""
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    try:
-        # Reading fails with EIO once the other side is closed.
-        with contextlib.suppress(OSError):
-            while select.select([screen], [], [], max(0, deadline - time.monotonic()))[0]:
-                data += os.read(screen, 65536)
-        return Output(child.wait(timeout=5), data, "")
-    finally:
-        child.kill()
-        os.close(screen)
+class Terminal:
+    """A child on a pseudo-terminal of 24 rows and 100 columns, with both streams in `data`."""
+
+    def __init__(self, command: Sequence[Argument], env: Mapping[str, str]) -> None:
+        self.data = b""
+        self._screen, terminal = pty.openpty()
+        fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("HHHH", 24, 100, 0, 0))
+        self._child = subprocess.Popen(
+            [str(word) for word in command],
+            stdin=terminal,
+            stdout=terminal,
+            stderr=terminal,
+            env=environment({"TERM": "xterm-256color", "LANG": "C.UTF-8", **env}),
+            start_new_session=True,
+        )
+        os.close(terminal)
+
+    @property
+    def plain(self) -> str:
+        """All that was read so far, without colours and cursor movements."""
+        return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", self.data.decode(errors="replace"))
+
+    def wait_for(self, pattern: str) -> None:
+        """Reads until `plain` has a match."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not re.search(pattern, self.plain):
+            assert self._read(deadline), f"never showed {pattern!r}:\n{self.plain[-4000:]}"
+
+    def wait(self) -> Output:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while self._read(deadline):
+            pass
+        return Output(self._child.wait(timeout=5), self.data, "")
+
+    def close(self) -> None:
+        self._child.kill()
+        self._child.wait()
+        os.close(self._screen)
+
+    def _read(self, deadline: float) -> bool:
+        left = deadline - time.monotonic()
+        if left <= 0 or not select.select([self._screen], [], [], left)[0]:
+            return False
+        try:
+            self.data += os.read(self._screen, 65536)
+        except OSError:  # EIO: the other side is closed.
+            return False
+        return True
 
 
 def is_alive(pid: int) -> bool:
