@@ -1,0 +1,1 @@
+buildml_test(client_test . client_commands)

@@ -1,0 +1,105 @@
+// The commands of buildctl-ml. docs/cli.md says what each one does.
+
+#ifndef CLIENT_COMMANDS_COMMANDS_H_
+#define CLIENT_COMMANDS_COMMANDS_H_
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "client/terminal/console.h"
+#include "common/base/file.h"
+#include "common/pipeline/pipeline.h"
+
+namespace buildml::client {
+
+// The command line. Each command reads the fields that it has flags for.
+struct Options {
+  std::string server;
+  std::string token_file;
+  std::optional<absl::Duration> reconnect_timeout;
+  bool json = false;
+
+  // What to run.
+  std::string file;
+  std::vector<std::string> files;
+  std::map<std::string, std::string> params;
+  std::vector<std::string> only;
+  bool no_cache = false;
+  std::string repository;
+  std::string ref;
+  std::string idempotency_key;
+  pipeline::Limits limits;
+
+  // What to look at, and how.
+  int64_t run_id = 0;
+  std::string job;
+  std::string output;
+  bool detach = false;
+  absl::Duration timeout = absl::InfiniteDuration();
+  std::optional<int> limit;
+  std::string state;
+  bool follow = false;
+  int attempt = 0;
+  std::optional<int> tail;
+
+  // Agents, repositories and results.
+  std::string name;
+  std::string reason;
+  std::string url;
+  std::vector<std::string> protect;
+  bool replace = false;
+  std::string key;
+  std::string scope;
+  bool all = false;
+
+  // dev
+  std::string data_dir;
+  std::string listen;
+  std::string http_listen;
+  std::string engine;
+};
+
+enum class Exit { kSuccess = 0, kRunFailed = 1, kBadInput = 2, kNoServer = 3 };
+
+// An error is for the caller to print, and to turn into an exit status with ExitFor.
+using CommandFunction = absl::StatusOr<Exit>(const Options&, Console&);
+
+Exit ExitFor(const absl::Status& error);
+
+CommandFunction DevCommand;
+CommandFunction LoginCommand;
+CommandFunction LogoutCommand;
+
+CommandFunction ValidateCommand;
+CommandFunction PlanCommand;
+CommandFunction RunCommand;
+
+CommandFunction ListCommand;
+CommandFunction ShowCommand;
+CommandFunction WatchCommand;
+CommandFunction WaitCommand;
+CommandFunction WhyCommand;
+CommandFunction CancelCommand;
+CommandFunction RetryCommand;
+CommandFunction LogsCommand;
+CommandFunction GetCommand;
+
+CommandFunction AgentsListCommand;
+CommandFunction AgentsDrainCommand;
+CommandFunction AgentsResumeCommand;
+CommandFunction AgentsRemoveCommand;
+CommandFunction RepoAddCommand;
+CommandFunction RepoListCommand;
+CommandFunction RepoRemoveCommand;
+CommandFunction CacheListCommand;
+CommandFunction CacheShowCommand;
+CommandFunction CacheEvictCommand;
+CommandFunction CachePruneCommand;
+
+}  // namespace buildml::client
+
+#endif  // CLIENT_COMMANDS_COMMANDS_H_

@@ -1,0 +1,162 @@
+// A server and an agent on this machine, for as long as the command runs.
+
+#include <algorithm>
+#include <csignal>
+#include <optional>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "client/commands/commands.h"
+#include "client/commands/login.h"
+#include "client/report/json.h"
+#include "client/report/phrases.h"
+#include "client/terminal/interrupt.h"
+#include "common/base/status.h"
+#include "common/base/subprocess.h"
+#include "common/base/text.h"
+
+namespace buildml::client {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr char kAgentName[] = "local";
+constexpr absl::Duration kStartPoll = absl::Milliseconds(20);
+constexpr absl::Duration kStopGrace = absl::Seconds(20);
+
+// A program from this one's folder. It is asked to stop, and then killed, on destruction.
+class Sibling {
+ public:
+  explicit Sibling(std::string name) : name_(std::move(name)) {}
+  Sibling(const Sibling&) = delete;
+  Sibling& operator=(const Sibling&) = delete;
+  ~Sibling() {
+    if (!process_) return;
+    process_->SignalGroup(SIGTERM);
+    process_->Wait(kStopGrace);
+  }
+
+  absl::Status Start(std::vector<std::string> args) {
+    std::error_code error;
+    args.insert(args.begin(), fs::read_symlink("/proc/self/exe", error).replace_filename(name_));
+    // Standard output is kept for the lines that scripts wait for.
+    ASSIGN_OR_RETURN(process_,
+                     Process::Start({.argv = args}, {.out = STDERR_FILENO, .err = STDERR_FILENO}));
+    return absl::OkStatus();
+  }
+
+  int exit_fd() const { return process_ ? process_->exit_fd() : -1; }
+
+  absl::Status CheckAlive() {
+    const std::optional<int> code = process_ ? process_->Wait(absl::ZeroDuration()) : std::nullopt;
+    if (!code) return absl::OkStatus();
+    return absl::UnavailableError(absl::StrCat(name_, " exited with status ", *code));
+  }
+
+ private:
+  const std::string name_;
+  std::optional<Process> process_;
+};
+
+struct Programs {
+  // Waits, and gives an error as soon as either program ends or an interrupt comes.
+  absl::Status Supervise(absl::Duration duration) {
+    RETURN_IF_ERROR(AwaitInput({server.exit_fd(), agent.exit_fd()}, duration));
+    RETURN_IF_ERROR(server.CheckAlive());
+    return agent.CheckAlive();
+  }
+
+  Sibling server{"buildd-ml"};
+  Sibling agent{"buildagent-ml"};  // Last, so that it stops first.
+};
+
+void AddFlag(std::vector<std::string>& args, const std::string& flag, const std::string& value) {
+  if (!value.empty()) args.insert(args.end(), {flag, value});
+}
+
+// Gives what the server wrote to endpoints.json.
+absl::StatusOr<Json> StartServer(const Options& options, const Path& folder, Programs& programs) {
+  // A file that is there already is a crashed server's, or that of one which still has the folder.
+  const Path file = folder / "endpoints.json";
+  std::error_code error;
+  const fs::file_time_type earlier = fs::last_write_time(file, error);
+
+  std::vector<std::string> args = {"--data-dir", folder};
+  AddFlag(args, "--listen", options.listen);
+  AddFlag(args, "--http-listen", options.http_listen);
+  RETURN_IF_ERROR(programs.server.Start(args));
+  while (true) {
+    RETURN_IF_ERROR(programs.Supervise(kStartPoll));
+    if (fs::last_write_time(file, error) == earlier) continue;
+    Json endpoints = Json::Parse(ReadFile(file).value_or(""));
+    if (!endpoints.Text("grpc").empty()) return endpoints;
+  }
+}
+
+absl::Status StartAgent(const Options& options, const Path& folder, const Login& login,
+                        Programs& programs) {
+  std::vector<std::string> args = {
+      "--server",       login.server, "--token-file", folder / "agent.token", "--state-dir",
+      folder / "agent", "--name",     kAgentName,     "--allow-host-jobs"};
+  AddFlag(args, "--engine", options.engine);
+  RETURN_IF_ERROR(programs.agent.Start(args));
+  ASSIGN_OR_RETURN(const Server server, Server::Connect(login.server, login.token));
+  const auto is_attached = [](const v1::Agent& agent) {
+    return agent.name() == kAgentName && agent.state() != v1::AGENT_STATE_OFFLINE;
+  };
+  while (true) {
+    RETURN_IF_ERROR(programs.Supervise(kStartPoll));
+    ASSIGN_OR_RETURN(const std::vector<v1::Agent> agents, server.ListAgents());
+    if (std::any_of(agents.begin(), agents.end(), is_attached)) return absl::OkStatus();
+  }
+}
+
+std::string Welcome(const Path& folder, const Json& endpoints, const Login& login, bool saved) {
+  std::string text = absl::StrCat("buildml is ready at ", login.server, "\n",  //
+                                  "  data     ", folder.string(), "\n",        //
+                                  "  metrics  http://", endpoints.Text("http"), "/metrics\n");
+  const Login other = ReadLogin(LoginFile()).value_or(login);
+  if (!saved || other != login) {
+    absl::StrAppend(&text, saved ? "You are logged in to " + other.server + ". " : "",
+                    "To use this server in another terminal:\n",
+                    "  export BUILDML_SERVER=", ShellWord(login.server), " BUILDML_TOKEN=\"$(cat ",
+                    ShellWord((folder / "admin.token").string()), ")\"\n");
+  }
+  absl::StrAppend(&text, "Start a build from another terminal with `buildctl-ml run FILE`. ",
+                  "Ctrl-C here stops the server.\n");
+  return PrintableLines(text);
+}
+
+// Ends only with an error, which may be the interrupt.
+absl::Status Serve(const Options& options, const Path& folder, Console& console) {
+  Programs programs;
+  ASSIGN_OR_RETURN(const Json endpoints, StartServer(options, folder, programs));
+  Login login = {.server = endpoints.Text("grpc")};
+  ASSIGN_OR_RETURN(login.token, rpc::ReadTokenFile(folder / "admin.token"));
+  RETURN_IF_ERROR(StartAgent(options, folder, login, programs));
+
+  const absl::Status saved = WriteLogin(DevLoginFile(), login);
+  if (!saved.ok()) console.Note(absl::StrCat("warning: ", saved.message()));
+  const absl::Cleanup forget = [&login] {
+    // A later `dev` may have put its own there.
+    if (ReadLogin(DevLoginFile()).value_or(Login()) == login) unlink(DevLoginFile().c_str());
+  };
+  console.Print(Welcome(folder, endpoints, login, saved.ok()));
+  while (true) RETURN_IF_ERROR(programs.Supervise(absl::InfiniteDuration()));
+}
+
+}  // namespace
+
+absl::StatusOr<Exit> DevCommand(const Options& options, Console& console) {
+  std::signal(SIGPIPE, SIG_IGN);  // Dying of it would leave the two programs running.
+  std::error_code error;
+  const Path folder = options.data_dir.empty()
+                          ? UserFolder("XDG_STATE_HOME", ".local/state") / "dev"
+                          : fs::absolute(options.data_dir, error);
+  RETURN_IF_ERROR(MakeDirectories(folder, 0700));
+  absl::Status status = Serve(options, folder, console);
+  if (Interrupted()) return Exit::kSuccess;
+  return status;
+}
+
+}  // namespace buildml::client

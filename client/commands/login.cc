@@ -1,0 +1,166 @@
+#include "client/commands/login.h"
+
+#include <pwd.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "client/report/json.h"
+#include "client/terminal/interrupt.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+
+namespace buildml::client {
+namespace {
+
+std::string Variable(const char* name) {
+  return std::string(absl::NullSafeStringView(std::getenv(name)));
+}
+
+// What the flags and the environment say; either part may be empty.
+absl::StatusOr<Login> GivenLogin(const Options& options) {
+  Login login = {.server = options.server.empty() ? Variable("BUILDML_SERVER") : options.server,
+                 .token = Variable("BUILDML_TOKEN")};
+  absl::StripAsciiWhitespace(&login.token);
+  if (!options.token_file.empty()) {
+    ASSIGN_OR_RETURN(login.token, rpc::ReadTokenFile(options.token_file));
+    if (login.token.empty()) return absl::InvalidArgumentError(options.token_file + " is empty");
+  }
+  return login;
+}
+
+absl::StatusOr<absl::Duration> Patience(const Options& options) {
+  if (options.reconnect_timeout) return *options.reconnect_timeout;
+  constexpr char kName[] = "BUILDML_RECONNECT_TIMEOUT";
+  if (Variable(kName).empty()) return absl::Hours(1);
+  absl::StatusOr<absl::Duration> patience = ParseDuration(Variable(kName));
+  if (!patience.ok()) return Annotate(patience.status(), kName);
+  return patience;
+}
+
+absl::StatusOr<std::vector<Login>> SavedLogins() {
+  std::vector<Login> logins;
+  for (const Path& file : {LoginFile(), DevLoginFile()}) {
+    const absl::StatusOr<Login> login = ReadLogin(file);
+    if (absl::IsNotFound(login.status())) continue;
+    RETURN_IF_ERROR(login.status());
+    logins.push_back(*login);
+  }
+  return logins;
+}
+
+// The first line of standard input, which a terminal does not echo.
+absl::StatusOr<std::string> AskForToken(const std::string& server, Console& console) {
+  termios original = {};
+  const bool terminal = tcgetattr(STDIN_FILENO, &original) == 0;
+  if (terminal) {
+    termios quiet = original;
+    quiet.c_lflag = (quiet.c_lflag & ~tcflag_t{ECHO}) | ECHONL;
+    tcsetattr(STDIN_FILENO, TCSANOW, &quiet);
+    console.Print(absl::StrCat("Token for ", Printable(server), ": "), Console::Stream::kErr);
+  }
+  const absl::Cleanup restore = [&] {
+    if (terminal) tcsetattr(STDIN_FILENO, TCSANOW, &original);
+  };
+  std::string line;
+  for (char next = 0; next != '\n' && line.size() < 4096; line += next) {
+    RETURN_IF_ERROR(AwaitInput({STDIN_FILENO}));
+    if (read(STDIN_FILENO, &next, 1) != 1) break;
+  }
+  absl::StripAsciiWhitespace(&line);
+  if (!line.empty()) return line;
+  return absl::InvalidArgumentError(
+      "no token was given; pass --token-file, set BUILDML_TOKEN or write it to standard input");
+}
+
+}  // namespace
+
+absl::StatusOr<Login> ChooseLogin(Login given, const std::vector<Login>& saved) {
+  if (given.server.empty()) given.server = saved.empty() ? kDefaultServer : saved.front().server;
+  for (const Login& login : saved) {
+    if (given.token.empty() && login.server == given.server) given.token = login.token;
+  }
+  if (!given.token.empty()) return given;
+  return absl::UnauthenticatedError(
+      absl::StrCat("there is no token for the server at ", given.server,
+                   "; run `buildctl-ml login`, set BUILDML_TOKEN, or start a server on this "
+                   "machine with `buildctl-ml dev`"));
+}
+
+Path HomeFolder() {
+  if (const std::string home = Variable("HOME"); !home.empty()) return home;
+  const passwd* account = getpwuid(getuid());
+  return account == nullptr ? "" : account->pw_dir;
+}
+
+Path UserFolder(const char* variable, const Path& fallback) {
+  const Path base = Variable(variable);
+  return (base.is_absolute() ? base : HomeFolder() / fallback) / "buildml";
+}
+
+Path LoginFile() { return UserFolder("XDG_CONFIG_HOME", ".config") / "login.json"; }
+Path DevLoginFile() { return LoginFile().replace_filename("dev.json"); }
+
+absl::StatusOr<Login> ReadLogin(const Path& file) {
+  if (!Exists(file)) return absl::NotFoundError(absl::StrCat("there is no ", file.string()));
+  ASSIGN_OR_RETURN(const std::string text, ReadFile(file, KiB(16)));
+  const Json json = Json::Parse(text);
+  Login login = {.server = json.Text("server"), .token = json.Text("token")};
+  if (!login.server.empty() && !login.token.empty()) return login;
+  return absl::InvalidArgumentError(
+      absl::StrCat(file.string(), " is damaged; remove it and log in again"));
+}
+
+absl::Status WriteLogin(const Path& file, const Login& login) {
+  RETURN_IF_ERROR(MakeDirectories(file.parent_path(), 0700));
+  const Json json = Json().With("server", Json(login.server)).With("token", Json(login.token));
+  return WriteFileDurably(file, json.Document(), 0600);
+}
+
+absl::StatusOr<Server> Connect(const Options& options) {
+  ASSIGN_OR_RETURN(Login login, GivenLogin(options));
+  if (login.server.empty() || login.token.empty()) {
+    ASSIGN_OR_RETURN(const std::vector<Login> saved, SavedLogins());
+    ASSIGN_OR_RETURN(login, ChooseLogin(login, saved));
+  }
+  return Server::Connect(login.server, login.token);
+}
+
+absl::StatusOr<Server> ConnectPatiently(const Options& options, Console& console) {
+  ASSIGN_OR_RETURN(const absl::Duration patience, Patience(options));
+  ASSIGN_OR_RETURN(Server server, Connect(options));
+  server.SetPatience(patience, [&console](const std::string& news) { console.Note(news); });
+  return server;
+}
+
+absl::StatusOr<Exit> LoginCommand(const Options& options, Console& console) {
+  ASSIGN_OR_RETURN(Login login, GivenLogin(options));
+  if (login.server.empty()) {
+    login.server = ReadLogin(LoginFile()).value_or(Login{.server = kDefaultServer}).server;
+  }
+  if (login.token.empty()) {
+    ASSIGN_OR_RETURN(login.token, AskForToken(login.server, console));
+  }
+  ASSIGN_OR_RETURN(const Server server, Server::Connect(login.server, login.token));
+  RETURN_IF_ERROR(server.ListRuns({}, 1).status());
+  const std::string file = LoginFile();
+  RETURN_IF_ERROR(WriteLogin(file, login));
+  console.Print(options.json
+                    ? Json().With("server", Json(login.server)).With("file", Json(file)).Document()
+                    : Printable(absl::StrCat("logged in to ", login.server, "; saved in ", file)) +
+                          "\n");
+  return Exit::kSuccess;
+}
+
+absl::StatusOr<Exit> LogoutCommand(const Options& /*options*/, Console& console) {
+  const bool saved = Exists(LoginFile());
+  RETURN_IF_ERROR(RemoveTree(LoginFile()));
+  console.Note(saved ? "logged out" : "no login was saved");
+  return Exit::kSuccess;
+}
+
+}  // namespace buildml::client

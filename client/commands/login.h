@@ -1,0 +1,48 @@
+// Which server to talk to, and with what token.
+
+#ifndef CLIENT_COMMANDS_LOGIN_H_
+#define CLIENT_COMMANDS_LOGIN_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/commands/commands.h"
+#include "client/remote/server.h"
+#include "common/base/file.h"
+
+namespace buildml::client {
+
+inline constexpr char kDefaultServer[] = "127.0.0.1:7420";
+
+struct Login {
+  std::string server;
+  std::string token;
+
+  bool operator==(const Login&) const = default;
+};
+
+// Fills in what `given` lacks from the first of `saved` that suits. A saved token goes only to the
+// server it was saved with.
+absl::StatusOr<Login> ChooseLogin(Login given, const std::vector<Login>& saved);
+
+// The user's home folder. Empty if there is none.
+Path HomeFolder();
+// buildml's folder under the one that an XDG `variable` names, or under `fallback` in the home.
+Path UserFolder(const char* variable, const Path& fallback);
+
+// The files that `login` and a running `dev` write.
+Path LoginFile();
+Path DevLoginFile();
+// kNotFound if there is no such file.
+absl::StatusOr<Login> ReadLogin(const Path& file);
+absl::Status WriteLogin(const Path& file, const Login& login);
+
+// Connects to the server that the flags, the environment or the files name.
+absl::StatusOr<Server> Connect(const Options& options);
+// As Connect, for a command that outlasts a restart. `console` must outlive the server.
+absl::StatusOr<Server> ConnectPatiently(const Options& options, Console& console);
+
+}  // namespace buildml::client
+
+#endif  // CLIENT_COMMANDS_LOGIN_H_

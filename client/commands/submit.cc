@@ -1,0 +1,189 @@
+// From a pipeline file to a run: validate, plan and run.
+
+#include <pwd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <optional>
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "client/commands/commands.h"
+#include "client/commands/follow.h"
+#include "client/commands/login.h"
+#include "client/commands/outputs.h"
+#include "client/report/json.h"
+#include "client/report/runs.h"
+#include "client/terminal/interrupt.h"
+#include "client/terminal/progress.h"
+#include "client/tree/pipeline_file.h"
+#include "client/tree/snapshot.h"
+#include "common/base/digest.h"
+#include "common/base/paths.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+
+namespace buildml::client {
+namespace {
+
+// The check before an upload must not refuse what the server's own settings would allow.
+constexpr pipeline::Limits kGenerousLimits = {.file_size = MiB(16), .jobs = 200000};
+
+absl::StatusOr<PipelineFile> Locate(const std::string& typed) {
+  std::error_code error;
+  const Path current = std::filesystem::current_path(error);
+  if (error) return absl::NotFoundError("cannot find the current folder: " + error.message());
+  return PipelineFile::Locate(typed, current);
+}
+
+std::string UserName() {
+  const passwd* account = getpwuid(getuid());
+  return account == nullptr ? absl::StrCat("uid", getuid()) : Printable(account->pw_name);
+}
+
+absl::Status Upload(const Server& server, const Snapshot& snapshot,
+                    const v1::IdentifyTreeResponse& identity, Console& console) {
+  const v1::GitHoldings& held = identity.holdings();
+  const git::Holdings holdings = {{held.commits().begin(), held.commits().end()},
+                                  {held.shallow().begin(), held.shallow().end()}};
+  const std::set<std::string> present(held.commits().begin(), held.commits().end());
+  const std::vector<std::string> tips = snapshot.Tips();
+  if (std::includes(present.begin(), present.end(), tips.begin(), tips.end())) {
+    return absl::OkStatus();
+  }
+  v1::UploadTreeRequest header;
+  header.set_repository(identity.repository());
+  header.mutable_tips()->Add(tips.begin(), tips.end());
+  ASSIGN_OR_RETURN(const std::vector<std::string> shallow, snapshot.objects.Shallow());
+  header.mutable_shallow()->Add(shallow.begin(), shallow.end());
+
+  ProgressBar bar(console, "sending the working tree", std::nullopt);
+  return server.UploadTree(header, [&](const ByteSink& sink) {
+    Bytes sent;
+    return snapshot.objects.WritePack(tips, holdings, [&](absl::string_view bytes) {
+      bar.Set(sent += Bytes(std::ssize(bytes)));
+      return sink(bytes);
+    });
+  });
+}
+
+absl::StatusOr<v1::WorkingTree> SendTree(const Server& server, const PipelineFile& file,
+                                         Console& console) {
+  ASSIGN_OR_RETURN(Snapshot snapshot, Snapshot::Take(file, HomeFolder()));
+  for (const std::string& warning : snapshot.warnings) console.Note("warning: " + warning);
+  v1::IdentifyTreeRequest question;
+  question.set_directory(Printable(file.top.string()));
+  question.mutable_remote_urls()->Add(snapshot.remote_urls.begin(), snapshot.remote_urls.end());
+  ASSIGN_OR_RETURN(const v1::IdentifyTreeResponse identity, server.IdentifyTree(question));
+  RETURN_IF_ERROR(Upload(server, snapshot, identity, console));
+  snapshot.tree.set_repository(identity.repository());
+  snapshot.tree.set_user(UserName());
+  return std::move(snapshot.tree);
+}
+
+// What `run` and `plan` are asked about: a registered repository, or a tree on this machine.
+class Source {
+ public:
+  // Finds what can be found wrong without a server.
+  static absl::StatusOr<Source> Check(const Options& options) {
+    Source source;
+    if (!options.repository.empty()) {
+      ASSIGN_OR_RETURN(*source.request_.mutable_pipeline(), CleanRelativePath(options.file));
+      source.request_.mutable_repo_ref()->set_repository(options.repository);
+      source.request_.mutable_repo_ref()->set_ref(options.ref);
+    } else {
+      ASSIGN_OR_RETURN(source.file_, Locate(options.file));
+      RETURN_IF_ERROR(source.file_->Validate(options.params, kGenerousLimits).status());
+      source.request_.set_pipeline(source.file_->path);
+    }
+    if (!IsUtf8(source.request_.pipeline())) {
+      return absl::InvalidArgumentError("the pipeline's path is not UTF-8");
+    }
+    source.request_.mutable_params()->insert(options.params.begin(), options.params.end());
+    source.request_.mutable_only()->Add(options.only.begin(), options.only.end());
+    source.request_.set_no_cache(options.no_cache);
+    return source;
+  }
+
+  // Gives the server what it lacks, and gives back the request to make of it.
+  absl::StatusOr<v1::RunRequest> Send(const Server& server, Console& console) const {
+    v1::RunRequest request = request_;
+    if (file_) {
+      ASSIGN_OR_RETURN(*request.mutable_working_tree(), SendTree(server, *file_, console));
+    }
+    return request;
+  }
+
+  absl::Status WithUserPaths(const absl::Status& error) const {
+    return file_ ? file_->WithUserPaths(error) : error;
+  }
+
+ private:
+  v1::RunRequest request_;
+  std::optional<PipelineFile> file_;
+};
+
+absl::StatusOr<std::vector<std::string>> ValidateFile(const std::string& typed,
+                                                      const Options& options) {
+  ASSIGN_OR_RETURN(const PipelineFile file, Locate(typed));
+  return file.Validate(options.params, options.limits);
+}
+
+}  // namespace
+
+absl::StatusOr<Exit> ValidateCommand(const Options& options, Console& console) {
+  Exit exit = Exit::kSuccess;
+  std::vector<Json> verdicts;
+  for (const std::string& file : options.files) {
+    if (Interrupted()) return InterruptedError();
+    const absl::StatusOr<std::vector<std::string>> jobs = ValidateFile(file, options);
+    if (!jobs.ok()) exit = Exit::kBadInput;
+    if (options.json) {
+      const std::vector<std::string> errors =
+          absl::StrSplit(jobs.status().message(), '\n', absl::SkipEmpty());
+      verdicts.push_back(Json()
+                             .With("file", Json(file))
+                             .With("valid", Json(jobs.ok()))
+                             .With("jobs", Json::Array(jobs.value_or(std::vector<std::string>())))
+                             .With("errors", Json::Array(errors)));
+    } else if (jobs.ok()) {
+      console.Print(absl::StrCat(Printable(file), ": ok, ", Count(std::ssize(*jobs), "job"), "\n"));
+    } else {
+      console.Note(jobs.status().message());
+    }
+  }
+  if (options.json) console.Print(Json(verdicts).Document());
+  return exit;
+}
+
+absl::StatusOr<Exit> PlanCommand(const Options& options, Console& console) {
+  ASSIGN_OR_RETURN(const Source source, Source::Check(options));
+  ASSIGN_OR_RETURN(const Server server, Connect(options));
+  ASSIGN_OR_RETURN(const v1::RunRequest request, source.Send(server, console));
+  const absl::StatusOr<v1::PlanRunResponse> plan = server.PlanRun(request);
+  if (!plan.ok()) return source.WithUserPaths(plan.status());
+  console.Print(options.json ? Json(*plan).Document() : PlanText(*plan, console.GetCanvas()));
+  return Exit::kSuccess;
+}
+
+absl::StatusOr<Exit> RunCommand(const Options& options, Console& console) {
+  ASSIGN_OR_RETURN(const Source source, Source::Check(options));
+  ASSIGN_OR_RETURN(const Server server, ConnectPatiently(options, console));
+  if (!options.output.empty()) RETURN_IF_ERROR(PrepareOutputFolder(options.output));
+  v1::SubmitRunRequest request;
+  ASSIGN_OR_RETURN(*request.mutable_request(), source.Send(server, console));
+  request.set_idempotency_key(options.idempotency_key.empty() ? RandomHex(16)
+                                                              : options.idempotency_key);
+  const absl::StatusOr<v1::SubmitRunResponse> reply = server.SubmitRun(request);
+  if (!reply.ok() && Interrupted()) {
+    console.Note("\nThe run may have started even so; see: buildctl-ml ls");
+  }
+  if (!reply.ok()) return source.WithUserPaths(reply.status());
+  if (reply->duplicate() && !options.idempotency_key.empty()) {
+    console.Note(absl::StrCat("this idempotency key already started run ", reply->run().id()));
+  }
+  return FollowOrDetach(server, reply->run(), options, console);
+}
+
+}  // namespace buildml::client

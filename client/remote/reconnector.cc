@@ -1,0 +1,46 @@
+#include "client/remote/reconnector.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "common/base/status.h"
+#include "common/base/units.h"
+
+namespace buildml::client {
+namespace {
+
+constexpr absl::Duration kFirstPause = absl::Milliseconds(100);
+constexpr absl::Duration kLongestPause = absl::Seconds(2);
+// A call that lasted this long was being served, so its failure begins a new absence. Shorter
+// ones do not, or a server that accepts connections and refuses calls would be waited on for ever.
+constexpr absl::Duration kSteady = absl::Seconds(5);
+
+}  // namespace
+
+absl::Status Reconnector::Persist(const std::function<absl::Status()>& call,
+                                  absl::Time deadline) const {
+  absl::Time give_up = absl::InfinitePast();
+  absl::Duration delay;
+  while (true) {
+    const absl::Time start = now();
+    absl::Status status = call();
+    if (!absl::IsUnavailable(status) || patience == absl::ZeroDuration()) return status;
+    if (give_up == absl::InfinitePast() || now() - start >= kSteady) {
+      give_up = now() + patience;
+      delay = kFirstPause;
+    }
+    notify(absl::StrCat(status.message(), "; reconnecting"));
+    do {
+      if (now() >= deadline) return absl::DeadlineExceededError(status.message());
+      if (now() >= give_up) {
+        return absl::UnavailableError(
+            absl::StrCat(status.message(), "; gave up after ", HumanDuration(patience)));
+      }
+      RETURN_IF_ERROR(pause(std::min(delay, std::min(deadline, give_up) - now())));
+      delay = std::min(delay * 2, kLongestPause);
+    } while (!reachable());
+    notify("reconnected");
+  }
+}
+
+}  // namespace buildml::client

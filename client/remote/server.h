@@ -1,0 +1,85 @@
+// The server's API as plain calls. The .proto files say what each one does.
+
+#ifndef CLIENT_REMOTE_SERVER_H_
+#define CLIENT_REMOTE_SERVER_H_
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "buildml/v1/cache.pb.h"
+#include "buildml/v1/fleet.pb.h"
+#include "buildml/v1/repos.pb.h"
+#include "buildml/v1/runs.pb.h"
+#include "client/remote/reconnector.h"
+#include "common/base/file.h"
+#include "common/rpc/connection.h"
+#include "common/rpc/transfer.h"
+
+namespace buildml::client {
+
+// Lists follow page tokens, up to `limit` items where that is above zero. An interrupt ends any
+// call with kCancelled. A lost connection is kUnavailable and a fault of the server's is kAborted;
+// both name the address. Cheap to copy; not thread-safe.
+class Server {
+ public:
+  // Feeds a sink with bytes. It may be asked to again, from the start.
+  using ByteSource = std::function<absl::Status(const ByteSink&)>;
+
+  // Fails within seconds if nothing answers at `address`.
+  static absl::StatusOr<Server> Connect(const std::string& address, const std::string& token);
+
+  // From now on the calls that are safe to repeat wait out an absence of up to `patience`, and
+  // streams go on from where they broke.
+  void SetPatience(absl::Duration patience, std::function<void(const std::string&)> notify);
+
+  absl::StatusOr<v1::SubmitRunResponse> SubmitRun(const v1::SubmitRunRequest& request) const;
+  absl::StatusOr<v1::PlanRunResponse> PlanRun(const v1::RunRequest& run) const;
+  absl::StatusOr<v1::Run> GetRun(int64_t run_id) const;
+  absl::StatusOr<std::vector<v1::Run>> ListRuns(v1::ListRunsRequest request, int limit) const;
+  absl::StatusOr<std::vector<v1::Job>> ListJobs(int64_t run_id, const std::string& job = "") const;
+  absl::StatusOr<v1::Run> CancelRun(int64_t run_id, const std::string& job) const;
+  absl::StatusOr<v1::Run> RetryRun(int64_t run_id, const std::string& job) const;
+  absl::StatusOr<v1::ExplainJobResponse> ExplainJob(int64_t run_id, const std::string& job) const;
+  // Reports whole changes, each with the run, until the run ends. After a reconnection the first
+  // has every job again. kDeadlineExceeded at `deadline`.
+  absl::Status WatchRun(const v1::WatchRunRequest& request, absl::Time deadline,
+                        const std::function<void(const v1::WatchRunResponse&)>& on_change) const;
+  // An error from `on_piece` ends the stream.
+  absl::Status ReadLog(
+      v1::ReadLogRequest request,
+      const std::function<absl::Status(const v1::ReadLogResponse&)>& on_piece) const;
+  absl::Status Download(const v1::File& file, const Path& destination,
+                        const rpc::Progress& progress) const;
+
+  absl::StatusOr<v1::Repo> AddRepo(const v1::AddRepoRequest& request) const;
+  absl::StatusOr<std::vector<v1::Repo>> ListRepos() const;
+  absl::Status RemoveRepo(const std::string& name) const;
+  absl::StatusOr<v1::IdentifyTreeResponse> IdentifyTree(
+      const v1::IdentifyTreeRequest& request) const;
+  absl::Status UploadTree(const v1::UploadTreeRequest& header, const ByteSource& pack) const;
+
+  absl::StatusOr<std::vector<v1::Agent>> ListAgents() const;
+  absl::StatusOr<v1::Agent> DrainAgent(const std::string& name, const std::string& reason) const;
+  absl::StatusOr<v1::Agent> ResumeAgent(const std::string& name) const;
+  absl::Status RemoveAgent(const std::string& name) const;
+
+  absl::StatusOr<std::vector<v1::Result>> ListResults(const v1::ResultFilter& filter,
+                                                      int limit) const;
+  absl::StatusOr<std::vector<v1::Result>> GetResults(const std::string& key) const;
+  absl::StatusOr<v1::EvictResultsResponse> EvictResults(const v1::ResultFilter& filter,
+                                                        bool all) const;
+  absl::StatusOr<v1::PruneStorageResponse> PruneStorage() const;
+
+ private:
+  explicit Server(const rpc::Connection& connection);
+
+  rpc::Connection connection_;
+  Reconnector reconnector_;
+};
+
+}  // namespace buildml::client
+
+#endif  // CLIENT_REMOTE_SERVER_H_

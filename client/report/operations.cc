@@ -1,0 +1,128 @@
+#include "client/report/operations.h"
+
+#include <map>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "client/report/phrases.h"
+#include "common/api/terms.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+
+namespace buildml::client {
+namespace {
+
+Style AgentStyle(v1::AgentState state) {
+  if (state == v1::AGENT_STATE_READY) return Style::kGreen;
+  return state == v1::AGENT_STATE_DRAINING ? Style::kYellow : Style::kRed;
+}
+
+// "1/8 cuda sm_90": how many are in use, of how many, of which sort.
+std::string DevicesPhrase(const v1::Agent& agent) {
+  if (agent.host().devices().empty()) return "-";
+  std::map<std::string, int> sorts;
+  for (const v1::Device& device : agent.host().devices()) {
+    ++sorts[absl::StrCat(device.kind(), device.arch().empty() ? "" : " ", device.arch())];
+  }
+  const auto name = [](std::string* out, const auto& sort) { *out += sort.first; };
+  return absl::StrCat(agent.allocated().device_ids_size(), "/", agent.host().devices_size(), " ",
+                      absl::StrJoin(sorts, ", ", name));
+}
+
+std::string RunnersPhrase(const v1::Host& host) {
+  if (!host.allows_host_jobs()) return host.engine().empty() ? "-" : host.engine();
+  return host.engine().empty() ? "host" : host.engine() + ",host";
+}
+
+std::string AgentDetail(const v1::Agent& agent) {
+  std::vector<std::string> parts;
+  if (!agent.reason().empty()) parts.push_back(agent.reason());
+  if (!agent.jobs().empty()) {
+    parts.push_back("running " + ListSome({agent.jobs().begin(), agent.jobs().end()}, 2));
+  }
+  const auto& labels = agent.host().labels();
+  if (!labels.empty()) {
+    const std::map<std::string, std::string> sorted(labels.begin(), labels.end());
+    parts.push_back(absl::StrJoin(sorted, " ", absl::PairFormatter("=")));
+  }
+  return absl::StrJoin(parts, "; ");
+}
+
+}  // namespace
+
+std::string AgentsText(const std::vector<v1::Agent>& agents, const Canvas& canvas) {
+  Table table({"AGENT", "STATE", "ARCH", "CPUS", "MEMORY", "DEVICES", "RUNS", "DETAIL"});
+  for (const v1::Agent& agent : agents) {
+    const v1::Host& host = agent.host();
+    const v1::Grant& used = agent.allocated();
+    table.Add({{agent.name()},
+               {EnumWord(agent.state()), AgentStyle(agent.state())},
+               {host.arch()},
+               {FormatMillicpus(used.millicpus()) + "/" + FormatMillicpus(host.millicpus())},
+               {(used.memory_bytes() == 0 ? "0" : FormatBytes(Bytes(used.memory_bytes()))) + "/" +
+                FormatBytes(Bytes(host.memory_bytes()))},
+               {DevicesPhrase(agent)},
+               {RunnersPhrase(host)},
+               {AgentDetail(agent)}});
+  }
+  return table.Text(canvas);
+}
+
+std::string ReposText(const std::vector<v1::Repo>& repos, const Canvas& canvas) {
+  Table table({"REPOSITORY", "URL", "DEFAULT", "PROTECTED"});
+  for (const v1::Repo& repo : repos) {
+    table.Add({{repo.name()},
+               {repo.url()},
+               {repo.default_branch()},
+               {absl::StrJoin(repo.protected_refs(), " ")}});
+  }
+  return table.Text(canvas);
+}
+
+std::string ResultsText(const std::vector<v1::Result>& results, absl::Time now,
+                        const Canvas& canvas) {
+  Table table({"KEY", "JOB", "REPOSITORY", "SCOPE", "SIZE", "HITS", "USED"});
+  for (const v1::Result& result : results) {
+    table.Add({{result.key().substr(0, 12)},
+               {result.job()},
+               {result.repository()},
+               {result.scope()},
+               {FormatBytes(Bytes(result.size_bytes()))},
+               {absl::StrCat(result.hits())},
+               {Relative(result.last_use_time(), now)}});
+  }
+  return table.Text(canvas);
+}
+
+std::string ResultText(const v1::Result& result, absl::Time now, const Canvas& canvas) {
+  Table facts;
+  const auto fact = [&facts](const std::string& name, const std::string& value) {
+    facts.Add({{name, Style::kDim}, {value}});
+  };
+  fact("key", result.key());
+  fact("repository", result.repository());
+  fact("scope", result.scope());
+  fact("made", absl::StrCat(Relative(result.create_time(), now), " for ", result.job(), " of run ",
+                            result.run_id()));
+  fact("used",
+       absl::StrCat(Relative(result.last_use_time(), now), "; ", Count(result.hits(), "hit")));
+  fact("size", FormatBytes(Bytes(result.size_bytes())));
+  const auto& values = result.outcome().values();
+  for (const auto& [name, value] :
+       std::map<std::string, std::string>(values.begin(), values.end())) {
+    fact("value", absl::StrCat(name, "=", value));
+  }
+
+  Table parts({"PART OF THE KEY", "VALUE"});
+  for (const v1::KeyPart& part : result.parts()) parts.Add({{part.name()}, {part.value()}});
+  std::string text = absl::StrCat(facts.Text(canvas), "\n", parts.Text(canvas));
+  if (result.outcome().outputs().empty()) return text;
+
+  Table files({"OUTPUT", "SIZE", "SHA-256"});
+  for (const v1::File& file : result.outcome().outputs()) {
+    files.Add({{file.path()}, {FormatBytes(Bytes(file.size()))}, {file.sha256()}});
+  }
+  return absl::StrCat(text, "\n", files.Text(canvas));
+}
+
+}  // namespace buildml::client

@@ -1,0 +1,46 @@
+// Short phrases that several reports share. They are not yet printable unless they say so.
+
+#ifndef CLIENT_REPORT_PHRASES_H_
+#define CLIENT_REPORT_PHRASES_H_
+
+#include <string>
+
+#include "absl/strings/string_view.h"
+#include "absl/time/time.h"
+#include "buildml/v1/runs.pb.h"
+#include "client/terminal/table.h"
+
+namespace buildml::client {
+
+// An enum's word with spaces for its underscores.
+std::string Spaced(std::string word);
+
+// "running", or "cached" for a job that succeeded with a stored result.
+Table::Cell StateCell(const v1::Job& job);
+Table::Cell StateCell(const v1::Run& run);
+
+// How long it has been running, or ran. Empty if it never did.
+std::string Elapsed(const v1::Job& job, absl::Time now);
+std::string Elapsed(const v1::Run& run, absl::Time now);
+
+// One line on where a job runs, or why it is in its state.
+std::string Detail(const v1::Job& job);
+
+// "5 jobs, 2 succeeded, 3 cached".
+std::string CountsPhrase(const v1::JobCounts& counts);
+
+// "4m ago" or "in 2h".
+std::string Relative(const google::protobuf::Timestamp& time, absl::Time now);
+
+// "8 CPUs, 16 GiB of memory, MAX_JOBS 4".
+std::string GrantPhrase(const v1::Grant& grant);
+
+// Printable lines of `text`, each after `indent` spaces and ending in a line feed.
+std::string Indented(absl::string_view text, size_t indent);
+
+// `word` as one argument for a shell, for the commands that users are told to run.
+std::string ShellWord(absl::string_view word);
+
+}  // namespace buildml::client
+
+#endif  // CLIENT_REPORT_PHRASES_H_

@@ -1,0 +1,227 @@
+#include "client/report/runs.h"
+
+#include <google/protobuf/util/message_differencer.h>
+
+#include <algorithm>
+#include <map>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
+#include "client/report/phrases.h"
+#include "common/api/terms.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+
+namespace buildml::client {
+namespace {
+
+using google::protobuf::util::MessageDifferencer;
+
+// Lower is more in need of a row.
+int Rank(const v1::Job& job) {
+  switch (job.state()) {
+    case v1::JOB_STATE_FAILED:
+      return 0;
+    case v1::JOB_STATE_RUNNING:
+      return 1;
+    case v1::JOB_STATE_QUEUED:
+    case v1::JOB_STATE_PREPARING:
+      return 2;
+    case v1::JOB_STATE_WAITING:
+      return 3;
+    default:
+      return 4;
+  }
+}
+
+// The `most` jobs that most need a row, in pipeline order.
+std::vector<const v1::Job*> Foremost(const std::vector<v1::Job>& jobs, size_t most) {
+  std::vector<const v1::Job*> chosen;
+  chosen.reserve(jobs.size());
+  for (const v1::Job& job : jobs) chosen.push_back(&job);
+  std::stable_sort(chosen.begin(), chosen.end(),
+                   [](const v1::Job* a, const v1::Job* b) { return Rank(*a) < Rank(*b); });
+  chosen.resize(std::min(most, chosen.size()));
+  std::sort(chosen.begin(), chosen.end());
+  return chosen;
+}
+
+Table::Cell PhaseCell(const v1::Job& job) {
+  Table::Cell cell = StateCell(job);
+  if (job.state() != v1::JOB_STATE_RUNNING || job.attempts().empty()) return cell;
+  const v1::AttemptPhase phase = job.attempts().rbegin()->phase();
+  if (phase == v1::ATTEMPT_PHASE_ASSIGNED || phase == v1::ATTEMPT_PHASE_SETUP) cell.text = "setup";
+  if (phase == v1::ATTEMPT_PHASE_UPLOADING) cell.text = "uploading";
+  return cell;
+}
+
+std::string JobLine(const v1::Job& job) {
+  std::string line = absl::StrCat(job.name(), ": ", StateCell(job).text);
+  if (job.has_end_time() && !Elapsed(job, {}).empty()) {
+    absl::StrAppend(&line, " in ", Elapsed(job, {}));
+  }
+  if (const std::string detail = Detail(job); !detail.empty()) {
+    const bool is_place = job.state() == v1::JOB_STATE_RUNNING && !job.attempts().empty();
+    absl::StrAppend(&line, is_place ? " " : ": ", detail);
+  }
+  return Printable(line) + "\n";
+}
+
+std::string SourcePhrase(const v1::Run& run) {
+  absl::string_view ref = run.ref();
+  if (!absl::ConsumePrefix(&ref, "refs/heads/")) absl::ConsumePrefix(&ref, "refs/tags/");
+  const bool both = !ref.empty() && !run.commit().empty();
+  return absl::StrCat(ref, both ? "@" : "", run.commit().substr(0, 8),
+                      run.dirty() ? "+changes" : "");
+}
+
+std::string OutputsText(const std::vector<v1::Job>& jobs, const Canvas& canvas) {
+  constexpr int kMostListed = 20;
+  Table table({"OUTPUT", "SIZE", "JOB"});
+  int count = 0;
+  for (const v1::Job& job : jobs) {
+    for (const v1::File& file : job.outputs()) {
+      if (++count > kMostListed) continue;
+      const std::string size = job.expired() ? "expired" : FormatBytes(Bytes(file.size()));
+      table.Add({{file.path()}, {size}, {job.name()}});
+    }
+  }
+  if (count == 0) return "";
+  const std::string more = absl::StrCat("and ", count - kMostListed, " more; --json lists all\n");
+  return absl::StrCat("\n", table.Text(canvas), count > kMostListed ? more : "");
+}
+
+Style VerdictStyle(v1::Verdict verdict) {
+  switch (verdict) {
+    case v1::VERDICT_CACHED:
+      return Style::kGreen;
+    case v1::VERDICT_RUN:
+      return Style::kCyan;
+    case v1::VERDICT_NO_AGENT:
+    case v1::VERDICT_ERROR:
+      return Style::kRed;
+    default:
+      return Style::kDim;
+  }
+}
+
+}  // namespace
+
+v1::WatchRunResponse RunView::Apply(const v1::WatchRunResponse& change) {
+  v1::WatchRunResponse news;
+  if (!MessageDifferencer::Equals(run, change.run())) *news.mutable_run() = run = change.run();
+  for (const v1::Job& job : change.jobs()) {
+    if (job.index() < 0) continue;
+    if (job.index() >= std::ssize(jobs)) jobs.resize(job.index() + 1);
+    v1::Job& known = jobs[job.index()];
+    if (!MessageDifferencer::Equals(known, job)) *news.add_jobs() = known = job;
+  }
+  if (!news.jobs().empty()) *news.mutable_run() = run;
+  return news;
+}
+
+std::string RunSummary(const v1::Run& run, absl::Time now, const Canvas& canvas) {
+  const Table::Cell state = StateCell(run);
+  return absl::StrCat("run ", run.id(), " ", canvas.Paint(state.style, state.text),
+                      HasEnded(run.state()) ? " in " : " for ", Elapsed(run, now), ": ",
+                      CountsPhrase(run.counts()), "\n", Indented(run.reason(), 2));
+}
+
+std::string ChangeLines(const RunView& before, const v1::WatchRunResponse& change) {
+  std::string lines;
+  const v1::Run& run = change.run();
+  if (!HasEnded(run.state()) &&
+      (run.state() != before.run.state() || run.reason() != before.run.reason())) {
+    absl::StrAppend(&lines, "run ", run.id(), ": ", EnumWord(run.state()),
+                    run.reason().empty() ? "" : ": ", Printable(run.reason()), "\n");
+  }
+  for (const v1::Job& job : change.jobs()) {
+    const std::string line = JobLine(job);
+    const bool known = job.index() >= 0 && job.index() < std::ssize(before.jobs);
+    if (!known || line != JobLine(before.jobs[job.index()])) lines += line;
+  }
+  return lines;
+}
+
+std::vector<std::string> JobsFrame(const RunView& view, absl::Time now, const Canvas& canvas) {
+  // The title, the headings and the counts take a row each.
+  const size_t room = canvas.rows - std::min<size_t>(canvas.rows, 3);
+  const std::vector<const v1::Job*> shown = Foremost(view.jobs, room);
+  Table table({"JOB", "STATE", "TIME", "DETAIL"});
+  for (const v1::Job* job : shown) {
+    table.Add({{job->name()}, PhaseCell(*job), {Elapsed(*job, now)}, {Detail(*job)}});
+  }
+  std::vector<std::string> lines = table.Lines(canvas);
+
+  const v1::Run& run = view.run;
+  const std::string title =
+      absl::StrCat("run ", run.id(), "  ", run.name(), "  ", EnumWord(run.state()), "  ",
+                   Elapsed(run, now), run.reason().empty() ? "" : "  ", run.reason());
+  lines.insert(lines.begin(), canvas.Paint(Style::kBold, CutEnd(Printable(title), canvas.columns)));
+  std::string counts = CountsPhrase(run.counts());
+  if (shown.size() < view.jobs.size()) {
+    absl::StrAppend(&counts, " (", view.jobs.size() - shown.size(), " not shown)");
+  }
+  lines.push_back(CutEnd(counts, canvas.columns));
+  return lines;
+}
+
+std::string ShowText(const RunView& view, absl::Time now, const Canvas& canvas) {
+  const v1::Run& run = view.run;
+  Table facts;
+  const auto fact = [&facts](const std::string& name, const std::string& value) {
+    if (!value.empty()) facts.Add({{name, Style::kDim}, {value}});
+  };
+  fact("pipeline", absl::StrCat(run.name(), " #", run.number(), " (", run.pipeline(), ")"));
+  fact("source", absl::StrCat(run.repository(), " ", SourcePhrase(run)));
+  fact("scope", run.scope());
+  const std::map<std::string, std::string> params(run.params().begin(), run.params().end());
+  fact("params", absl::StrJoin(params, " ", absl::PairFormatter("=")));
+  fact("group", run.concurrency_group());
+  fact("attempt", run.attempt() > 1 ? absl::StrCat(run.attempt()) : "");
+  fact("started", Relative(run.create_time(), now));
+
+  Table jobs({"JOB", "STATE", "TIME", "DETAIL"});
+  for (const v1::Job& job : view.jobs) {
+    jobs.Add({{job.name()}, StateCell(job), {Elapsed(job, now)}, {Detail(job)}});
+  }
+  return absl::StrCat(RunSummary(run, now, canvas), facts.Text(canvas), "\n", jobs.Text(canvas),
+                      OutputsText(view.jobs, canvas));
+}
+
+std::string RunsText(const std::vector<v1::Run>& runs, absl::Time now, const Canvas& canvas) {
+  Table table({"RUN", "STATE", "PIPELINE", "REPOSITORY", "SOURCE", "JOBS", "TIME", "STARTED"});
+  for (const v1::Run& run : runs) {
+    table.Add({{absl::StrCat(run.id())},
+               StateCell(run),
+               {run.name()},
+               {run.repository()},
+               {SourcePhrase(run)},
+               {absl::StrCat(run.counts().succeeded(), "/", run.counts().total())},
+               {Elapsed(run, now)},
+               {Relative(run.create_time(), now)}});
+  }
+  return table.Text(canvas);
+}
+
+std::string PlanText(const v1::PlanRunResponse& plan, const Canvas& canvas) {
+  Table table({"JOB", "PLAN", "REASON"});
+  std::map<v1::Verdict, int> counts;
+  for (const v1::PlannedJob& job : plan.jobs()) {
+    table.Add({{job.name()},
+               {Spaced(EnumWord(job.verdict())), VerdictStyle(job.verdict())},
+               {job.reason()}});
+    ++counts[job.verdict()];
+  }
+  std::string summary = absl::StrCat(Count(plan.jobs_size(), "job"), " in scope ", plan.scope());
+  for (const auto& [verdict, count] : counts) {
+    const std::string word = verdict == v1::VERDICT_RUN        ? "to run"
+                             : verdict == v1::VERDICT_NO_AGENT ? "with no agent"
+                                                               : EnumWord(verdict);
+    absl::StrAppend(&summary, ", ", count, " ", word);
+  }
+  return absl::StrCat(table.Text(canvas), Printable(summary), "\n");
+}
+
+}  // namespace buildml::client

@@ -1,0 +1,39 @@
+// Runs and their jobs, for people. Every text that comes back is printable.
+
+#ifndef CLIENT_REPORT_RUNS_H_
+#define CLIENT_REPORT_RUNS_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "buildml/v1/runs.pb.h"
+#include "client/terminal/table.h"
+
+namespace buildml::client {
+
+// What is known of a run.
+struct RunView {
+  // Takes in a change, and gives back the part of it that is news.
+  v1::WatchRunResponse Apply(const v1::WatchRunResponse& change);
+
+  v1::Run run;
+  std::vector<v1::Job> jobs;  // By index.
+};
+
+// "run 12 failed in 4m: 3 jobs, 2 succeeded, 1 failed", and its reason.
+std::string RunSummary(const v1::Run& run, absl::Time now, const Canvas& canvas);
+
+// The lines that a pipe gets for `change`: one for each state or reason that differs from `before`.
+std::string ChangeLines(const RunView& before, const v1::WatchRunResponse& change);
+
+// A table that fits the canvas. If not all jobs do, those that most need watching are kept.
+std::vector<std::string> JobsFrame(const RunView& view, absl::Time now, const Canvas& canvas);
+
+std::string ShowText(const RunView& view, absl::Time now, const Canvas& canvas);
+std::string RunsText(const std::vector<v1::Run>& runs, absl::Time now, const Canvas& canvas);
+std::string PlanText(const v1::PlanRunResponse& plan, const Canvas& canvas);
+
+}  // namespace buildml::client
+
+#endif  // CLIENT_REPORT_RUNS_H_

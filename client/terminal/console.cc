@@ -1,0 +1,101 @@
+#include "client/terminal/console.h"
+
+#include <sys/ioctl.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdlib>
+
+#include "absl/strings/str_cat.h"
+#include "common/base/file.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+
+namespace buildml::client {
+namespace {
+
+absl::string_view Variable(const char* name) { return absl::NullSafeStringView(std::getenv(name)); }
+
+// Takes the cursor from the line below `lines` lines to the start of the first.
+std::string Rewind(size_t lines) { return lines == 0 ? "" : absl::StrCat("\r\x1b[", lines, "A"); }
+
+// Wrapping is off while drawing, so a line with wide characters still takes one row. Each line
+// overwrites the old one, since clearing the whole area first would flicker.
+std::string Drawing(const std::vector<std::string>& lines) {
+  std::string bytes = "\x1b[?7l";
+  for (const std::string& line : lines) absl::StrAppend(&bytes, "\x1b[2K", line, "\n");
+  return bytes + "\x1b[?7h\x1b[J";
+}
+
+}  // namespace
+
+Console::Console(int out_fd, int err_fd) : out_fd_(out_fd), err_fd_(err_fd) {}
+
+bool Console::IsTerminal(Stream stream) const { return isatty(FdOf(stream)) == 1; }
+
+bool Console::CanRedraw(Stream stream) const {
+  return IsTerminal(stream) && Variable("TERM") != "dumb";
+}
+
+Canvas Console::GetCanvas(Stream stream) const {
+  if (!CanRedraw(stream)) return {};
+  winsize size = {};
+  ioctl(FdOf(stream), TIOCGWINSZ, &size);
+  return {.columns = size.ws_col == 0 ? size_t{80} : size.ws_col,
+          .rows = size.ws_row == 0 ? size_t{24} : size.ws_row,
+          .color = Variable("NO_COLOR").empty()};
+}
+
+void Console::Print(absl::string_view bytes, Stream stream) {
+  const std::lock_guard lock(mutex_);
+  if (!drawn_.empty()) {
+    WriteAll(FdOf(drawn_on_), Rewind(drawn_.size()) + Drawing({})).IgnoreError();
+    drawn_.clear();  // The next frame brings the lines back.
+  }
+  const absl::Status written = WriteAll(FdOf(stream), bytes);
+  if (stream == Stream::kOut) status_.Update(Annotate(written, "standard output"));
+}
+
+void Console::Note(absl::string_view text) { Print(PrintableLines(text) + "\n", Stream::kErr); }
+
+absl::Status Console::status() const {
+  const std::lock_guard lock(mutex_);
+  return status_;
+}
+
+void Console::Redraw(Stream stream, const std::vector<std::string>& lines) {
+  const std::lock_guard lock(mutex_);
+  if (lines == drawn_) return;
+  WriteAll(FdOf(stream), Rewind(drawn_.size()) + Drawing(lines)).IgnoreError();
+  drawn_on_ = stream;
+  drawn_ = lines;
+}
+
+LiveArea::LiveArea(Console& console, Console::Stream stream, Painter painter)
+    : console_(console), stream_(stream), painter_(std::move(painter)) {
+  if (console_.CanRedraw(stream_)) thread_ = std::thread([this] { Animate(); });
+}
+
+LiveArea::~LiveArea() {
+  if (!thread_.joinable()) return;
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  wake_.notify_one();
+  thread_.join();
+  console_.Redraw(stream_, {});
+}
+
+void LiveArea::Animate() {
+  std::unique_lock lock(mutex_);
+  while (!wake_.wait_for(lock, std::chrono::milliseconds(100), [this] { return stopping_; })) {
+    Canvas canvas = console_.GetCanvas(stream_);
+    --canvas.rows;  // The cursor rests on a row of its own.
+    std::vector<std::string> lines = painter_(canvas);
+    lines.resize(std::min(lines.size(), canvas.rows));
+    console_.Redraw(stream_, lines);
+  }
+}
+
+}  // namespace buildml::client

@@ -1,0 +1,41 @@
+// A working tree, as git objects that can be sent to the server.
+
+#ifndef CLIENT_TREE_SNAPSHOT_H_
+#define CLIENT_TREE_SNAPSHOT_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "buildml/v1/runs.pb.h"
+#include "client/tree/pipeline_file.h"
+#include "common/base/file.h"
+#include "common/git/repository.h"
+
+namespace buildml::client {
+
+// The objects it makes live in a temporary folder that it owns; the user's repository is only read.
+struct Snapshot {
+  // Records the tree around `file` as it is now. Equal trees on equal commits give equal ids.
+  // `home` is refused as a tree outside git, as "/" is.
+  static absl::StatusOr<Snapshot> Take(const PipelineFile& file, const Path& home);
+
+  // The objects that the server must hold with their history, sorted.
+  std::vector<std::string> Tips() const;
+
+  TempDir scratch;
+  // Sees the user's objects and the new ones.
+  git::Repository objects;
+  // Without `repository` and `user`, which the tree does not know.
+  v1::WorkingTree tree;
+  std::vector<std::string> remote_urls;
+  // For people: what was left out.
+  std::vector<std::string> warnings;
+};
+
+// `url` without a password, a token in place of a user name, or a query.
+std::string WithoutCredentials(const std::string& url);
+
+}  // namespace buildml::client
+
+#endif  // CLIENT_TREE_SNAPSHOT_H_
