@@ -1,0 +1,1 @@
+buildml_test(server_registry_test registry server_registry)

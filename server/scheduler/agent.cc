@@ -1,0 +1,117 @@
+#include "server/scheduler/agent.h"
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+
+namespace buildml::server {
+namespace {
+
+// Why the whole host is out of service.
+std::string Outage(const Agent& agent) {
+  const records::AgentRecord& record = agent.record;
+  if (!agent.online) return "it is offline";
+  if (record.draining()) {
+    return absl::StrCat("it is draining", record.drain_reason().empty() ? "" : ": ",
+                        record.drain_reason());
+  }
+  if (!record.suspension().empty()) return record.suspension();
+  return record.host().problem();
+}
+
+std::string EngineProblem(const v1::Host& host) {
+  return absl::StrCat("its container engine (", host.engine(),
+                      ") does not work: ", host.engine_problem());
+}
+
+std::string DeviceProblem(const v1::Device& device) {
+  return absl::StrCat("device ", device.id(), " is out of service: ", device.problem());
+}
+
+}  // namespace
+
+std::string CacheName(const std::string& repository, const std::string& scope,
+                      const std::string& name) {
+  return absl::StrCat(repository, "\n", scope, "\n", name);
+}
+
+void Holdings::SetImages(const google::protobuf::RepeatedPtrField<v1::HostImage>& list) {
+  images.clear();
+  for (const v1::HostImage& image : list) {
+    images.insert(image.id());
+    for (const std::string& reference : image.references()) {
+      if (const size_t at = reference.find('@'); at != std::string::npos) {
+        images.insert(reference.substr(at + 1));
+      }
+    }
+  }
+}
+
+void Holdings::SetRest(const v1::Inventory& inventory) {
+  caches.clear();
+  for (const v1::HostCache& cache : inventory.caches()) {
+    ++caches[CacheName(cache.repository(), cache.scope(), cache.name())];
+  }
+  mirrors = {inventory.mirrors().begin(), inventory.mirrors().end()};
+  blobs = {inventory.blobs().begin(), inventory.blobs().end()};
+}
+
+bool Agent::InService() const {
+  return online && !record.draining() && record.suspension().empty() && host().problem().empty();
+}
+
+bool Agent::HasWorkingDevices() const {
+  return absl::c_any_of(host().devices(), [](const v1::Device& d) { return d.problem().empty(); });
+}
+
+std::string Agent::Obstacle(const Need& need) const {
+  if (!InService()) return Outage(*this);
+  if (need.container && !host().engine_problem().empty()) return EngineProblem(host());
+  if (!need.local_image.empty() && !holdings.images.contains(need.local_image)) {
+    return absl::StrCat("it does not have the image, whose id is ", need.local_image.substr(0, 19));
+  }
+  if (!need.wants_devices()) return "";
+  int working = 0;
+  const v1::Device* broken = nullptr;
+  for (const v1::Device& device : host().devices()) {
+    if (!DeviceSuits(device, need.requirements.accelerator())) continue;
+    if (device.problem().empty()) {
+      ++working;
+    } else {
+      broken = &device;
+    }
+  }
+  if (broken == nullptr || working >= need.requirements.accelerator().count()) return "";
+  return DeviceProblem(*broken);
+}
+
+v1::Agent Agent::Describe() const {
+  v1::Agent out;
+  out.set_name(name());
+  *out.mutable_host() = host();
+  out.set_program_version(record.program_version());
+  *out.mutable_since_time() = record.since_time();
+
+  std::vector<std::string> reasons;
+  if (!InService()) reasons.push_back(Outage(*this));
+  if (!host().engine_problem().empty()) reasons.push_back(EngineProblem(host()));
+  out.set_state(reasons.empty() ? v1::AGENT_STATE_READY : v1::AGENT_STATE_UNHEALTHY);
+  if (record.draining()) out.set_state(v1::AGENT_STATE_DRAINING);
+  if (!online) out.set_state(v1::AGENT_STATE_OFFLINE);
+  for (const v1::Device& device : host().devices()) {
+    if (!device.problem().empty()) reasons.push_back(DeviceProblem(device));
+  }
+  out.set_reason(absl::StrJoin(reasons, "; "));
+
+  v1::Grant& sum = *out.mutable_allocated();
+  for (const auto& [id, hold] : holds) {
+    out.add_jobs(hold.job);
+    sum.set_millicpus(sum.millicpus() + hold.grant.millicpus());
+    sum.set_memory_bytes(sum.memory_bytes() + hold.grant.memory_bytes());
+    sum.set_disk_bytes(sum.disk_bytes() + hold.grant.disk_bytes());
+    sum.mutable_device_ids()->MergeFrom(hold.grant.device_ids());
+  }
+  return out;
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,69 @@
+// One agent, as the scheduler sees it.
+
+#ifndef SERVER_SCHEDULER_AGENT_H_
+#define SERVER_SCHEDULER_AGENT_H_
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "buildml/v1/fleet.pb.h"
+#include "server/scheduler/fit.h"
+#include "server/scheduler/types.h"
+
+namespace buildml::server {
+
+// What an attempt holds on its host, until the agent says that it is gone. It outlives the
+// execution when the scheduler has given up on an attempt that still runs.
+struct Hold {
+  ExecutionId execution{};
+  std::string job;
+  v1::Grant grant;
+  absl::Time expected_end;
+  // Whether `expected_end` comes from history, and not from a guess.
+  bool end_is_learned = false;
+  // As CacheName gives them.
+  std::vector<std::string> caches;
+};
+
+std::string CacheName(const std::string& repository, const std::string& scope,
+                      const std::string& name);
+
+// An agent's Inventory, indexed.
+struct Holdings {
+  void SetImages(const google::protobuf::RepeatedPtrField<v1::HostImage>& list);
+  void SetRest(const v1::Inventory& inventory);
+
+  // Image ids and manifest digests.
+  absl::flat_hash_set<std::string> images;
+  // How many copies there are of each.
+  absl::flat_hash_map<std::string, int> caches;
+  absl::flat_hash_set<std::string> mirrors;
+  absl::flat_hash_set<std::string> blobs;
+};
+
+// Changed only through Fleet, which keeps `room` and its own indexes true.
+struct Agent {
+  const std::string& name() const { return record.name(); }
+  const v1::Host& host() const { return record.host(); }
+  bool InService() const;
+  bool HasWorkingDevices() const;
+  // Why it takes no job of this need now, however idle. Empty if it does. Misfit is not asked.
+  std::string Obstacle(const Need& need) const;
+  v1::Agent Describe() const;
+
+  records::AgentRecord record;
+  bool online = false;
+  Holdings holdings;
+  // By attempt id.
+  std::map<std::string, Hold> holds;
+  Room room;
+  // Names the pool it is in.
+  std::string offer;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_SCHEDULER_AGENT_H_

@@ -1,0 +1,54 @@
+// What the scheduler has decided: records to store, and acts to carry out once they are stored.
+
+#ifndef SERVER_SCHEDULER_CHANGES_H_
+#define SERVER_SCHEDULER_CHANGES_H_
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "buildml/v1/agent.pb.h"
+#include "server/scheduler/types.h"
+
+namespace buildml::server {
+
+// An order to evaluate a job and answer with Scheduler::OnPrepared.
+struct PrepareOrder {
+  JobRef job;
+  // Comes back with the answer, so that one for a job that was reset meanwhile is dropped.
+  int64_t ticket = 0;
+};
+
+struct ChangedJob {
+  RunId run{};
+  int64_t revision = 0;
+  records::JobRecord record;
+};
+
+struct ChangedExecution {
+  std::shared_ptr<const records::ExecutionPlan> plan;
+  records::ExecutionRecord record;
+  bool is_new = false;
+};
+
+// By agent name.
+using Orders = std::map<std::string, v1::AttachResponse>;
+
+struct Changes {
+  std::vector<records::RunRecord> runs;
+  std::vector<ChangedJob> jobs;
+  std::vector<ChangedExecution> executions;
+  std::vector<records::AgentRecord> agents;
+  std::vector<std::string> removed_agents;
+  // Stored results that jobs took.
+  std::vector<ExecutionId> hits;
+
+  std::vector<PrepareOrder> prepare;
+  Orders orders;
+  std::vector<v1::Attempt> ended_attempts;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_SCHEDULER_CHANGES_H_

@@ -1,0 +1,33 @@
+// One execution: a piece of work that any number of jobs may be waiting on.
+
+#ifndef SERVER_SCHEDULER_EXECUTION_H_
+#define SERVER_SCHEDULER_EXECUTION_H_
+
+#include <memory>
+
+#include "server/scheduler/fit.h"
+#include "server/scheduler/types.h"
+
+namespace buildml::server {
+
+struct Execution {
+  ExecutionId id() const { return ExecutionId{record.id()}; }
+  const v1::JobSpec& spec() const { return plan->spec(); }
+  bool ended() const { return record.has_outcome(); }
+  // Whether its latest attempt is on an agent.
+  bool placed() const {
+    return !record.attempts().empty() && latest().phase() != v1::ATTEMPT_PHASE_ENDED;
+  }
+  bool queued() const { return !ended() && !placed(); }
+  const v1::Attempt& latest() const { return *record.attempts().rbegin(); }
+  v1::Attempt& latest() { return *record.mutable_attempts()->rbegin(); }
+
+  std::shared_ptr<const records::ExecutionPlan> plan;
+  records::ExecutionRecord record;
+  // Fixed while it is in the queue.
+  Demand demand;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_SCHEDULER_EXECUTION_H_

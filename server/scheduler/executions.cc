@@ -1,0 +1,396 @@
+#include "server/scheduler/executions.h"
+
+#include <algorithm>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "common/api/terms.h"
+#include "common/api/times.h"
+#include "common/base/status.h"
+#include "server/scheduler/history.h"
+
+namespace buildml::server {
+namespace {
+
+int RetriesAllowed(const records::RetryRule& rule, v1::FailureKind kind) {
+  switch (kind) {
+    case v1::FAILURE_KIND_SCRIPT:
+      return rule.script();
+    case v1::FAILURE_KIND_OUT_OF_MEMORY:
+      return rule.out_of_memory();
+    case v1::FAILURE_KIND_TIME_LIMIT:
+      return rule.time_limit();
+    case v1::FAILURE_KIND_HOST_FAULT:
+      return rule.host_fault();
+    case v1::FAILURE_KIND_AGENT_LOST:
+      return rule.agent_lost();
+    default:
+      return 0;
+  }
+}
+
+// An attempt's record leaves the files and values to its execution.
+v1::Outcome Summary(v1::Outcome outcome) {
+  outcome.clear_outputs();
+  outcome.clear_values();
+  return outcome;
+}
+
+v1::Outcome Cancelled() { return Failure(v1::FAILURE_KIND_CANCELLED, "cancelled"); }
+
+}  // namespace
+
+Executions::Executions(const SchedulerSettings& settings, Fleet& fleet, IdMaker new_attempt_id,
+                       Observer observer)
+    : settings_(settings),
+      fleet_(fleet),
+      new_attempt_id_(std::move(new_attempt_id)),
+      observer_(std::move(observer)),
+      queue_(settings) {}
+
+Execution* Executions::Find(ExecutionId id) {
+  const auto found = executions_.find(id);
+  return found == executions_.end() ? nullptr : &found->second;
+}
+
+Execution* Executions::FindByKey(const std::string& scope, const std::string& key) {
+  auto found = by_key_.find(std::pair(scope, key));
+  if (found == by_key_.end()) found = by_key_.find(std::pair(std::string(kProtectedScope), key));
+  return found == by_key_.end() ? nullptr : found->second;
+}
+
+std::string Executions::WaitReason(const Execution& execution) {
+  const std::string& problem = queue_.LineOf(execution).problem;
+  std::string reason = problem.empty() ? "waiting for a host with room" : problem;
+  if (!execution.record.attempts().empty()) {
+    const v1::Attempt& last = execution.latest();
+    absl::StrAppend(&reason, "; attempt ", last.number(), " on ", last.agent(),
+                    " ended with: ", last.outcome().message());
+  }
+  return reason;
+}
+
+void Executions::Restore(std::shared_ptr<const records::ExecutionPlan> plan,
+                         records::ExecutionRecord record, absl::Time now) {
+  Execution& execution = executions_[ExecutionId{record.id()}];
+  execution.plan = std::move(plan);
+  execution.record = std::move(record);
+  if (!execution.plan->key().empty() && !execution.record.stopping()) {
+    by_key_[{execution.spec().scope(), execution.plan->key()}] = &execution;
+  }
+  if (!execution.placed()) return Enqueue(execution, now);
+  Agent* const agent = fleet_.Find(execution.latest().agent());
+  BUILDML_CHECK(agent != nullptr);
+  Occupy(execution, *agent);
+}
+
+Execution& Executions::Create(std::shared_ptr<const records::ExecutionPlan> plan,
+                              records::ExecutionRecord record, absl::Time now) {
+  const ExecutionId id{++last_id_};
+  record.set_id(Raw(id));
+  *record.mutable_queue_time() = ToProto(now);
+  ForgetStaleLimits(*plan, *record.mutable_profile());
+  Restore(std::move(plan), std::move(record), now);
+  created_.insert(id);
+  changed_.insert(id);
+  return executions_.at(id);
+}
+
+void Executions::RaisePriority(Execution& execution, int priority, absl::Time now) {
+  if (execution.ended() || priority <= execution.record.priority()) return;
+  if (execution.queued()) queue_.Remove(execution);
+  execution.record.set_priority(priority);
+  if (execution.queued()) queue_.Add(execution, now);
+  changed_.insert(execution.id());
+}
+
+void Executions::Stop(Execution& execution, absl::Time now) {
+  if (execution.ended() || execution.record.stopping()) return;
+  if (execution.queued()) {
+    queue_.Remove(execution);
+    return End(execution, Cancelled(), "", now);
+  }
+  execution.record.set_stopping(true);
+  Unshare(execution);
+  changed_.insert(execution.id());
+  const Agent& agent = *fleet_.Find(execution.latest().agent());
+  fleet_.OrdersFor(agent).add_stop(execution.latest().id());
+  // An absent agent is told when it comes back. Its hold stays until then.
+  if (!agent.online) EndAttempt(execution, Cancelled(), now);
+}
+
+Execution* Executions::Running(ExecutionId id, const Agent& agent, const std::string& attempt_id) {
+  Execution* const execution = Find(id);
+  const bool is_current = execution != nullptr && execution->placed() &&
+                          execution->latest().id() == attempt_id &&
+                          execution->latest().agent() == agent.name();
+  return is_current ? execution : nullptr;
+}
+
+void Executions::OnReport(Agent& agent, const v1::AttemptReport& report, absl::Time now) {
+  const bool ended = report.phase() == v1::ATTEMPT_PHASE_ENDED;
+  if (ended) {
+    fleet_.ReleaseHold(agent, report.attempt_id());
+    fleet_.OrdersFor(agent).add_forget(report.attempt_id());
+  }
+  Execution* const execution =
+      Running(ExecutionId{report.execution_id()}, agent, report.attempt_id());
+  if (execution == nullptr) return OnStaleReport(agent, report, now);
+  if (ended) {
+    fleet_.NoteOutcome(agent, report.outcome(), now);
+    return EndAttempt(*execution, report.outcome(), now);
+  }
+  if (execution->record.stopping()) fleet_.OrdersFor(agent).add_stop(report.attempt_id());
+  if (report.phase() > execution->latest().phase()) {
+    execution->latest().set_phase(report.phase());
+    Touch(*execution);
+  }
+}
+
+// A report on an attempt that had been given up on. Its work is used if it still can be.
+void Executions::OnStaleReport(Agent& agent, const v1::AttemptReport& report, absl::Time now) {
+  Execution* const execution = Find(ExecutionId{report.execution_id()});
+  v1::Attempt* lost = nullptr;
+  if (execution != nullptr && !execution->ended()) {
+    for (v1::Attempt& attempt : *execution->record.mutable_attempts()) {
+      if (attempt.id() == report.attempt_id() && attempt.agent() == agent.name() &&
+          attempt.outcome().failure() == v1::FAILURE_KIND_AGENT_LOST) {
+        lost = &attempt;
+      }
+    }
+  }
+  if (report.phase() == v1::ATTEMPT_PHASE_ENDED) {
+    if (lost == nullptr || !Succeeded(report.outcome())) return;
+    *lost->mutable_outcome() = Summary(report.outcome());
+    if (execution->placed()) {
+      fleet_.OrdersFor(*fleet_.Find(execution->latest().agent()))
+          .add_stop(execution->latest().id());
+      CloseAttempt(*execution,
+                   Failure(v1::FAILURE_KIND_CANCELLED, "an earlier attempt's result arrived"), now);
+    } else {
+      queue_.Remove(*execution);
+    }
+    return End(*execution, report.outcome(), report.attempt_id(), now);
+  }
+  if (lost != nullptr && lost == &execution->latest()) {
+    queue_.Remove(*execution);
+    lost->set_phase(report.phase());
+    lost->clear_outcome();
+    lost->clear_end_time();
+    Occupy(*execution, agent);
+    return Touch(*execution);
+  }
+  if (!agent.holds.contains(report.attempt_id())) {
+    fleet_.AddHold(agent, report.attempt_id(),
+                   {.job = "(being stopped)", .grant = report.grant(), .expected_end = now});
+  }
+  fleet_.OrdersFor(agent).add_stop(report.attempt_id());
+}
+
+void Executions::OnUnreported(Agent& agent, const std::set<std::string>& reported,
+                              bool same_instance, absl::Time now) {
+  for (const auto& [id, hold] : std::map(agent.holds)) {
+    if (reported.contains(id)) continue;
+    const Execution* const execution = Running(hold.execution, agent, id);
+    if (execution != nullptr && same_instance && !execution->record.stopping() &&
+        execution->latest().phase() == v1::ATTEMPT_PHASE_ASSIGNED) {
+      SendStart(*execution, agent);
+    } else {
+      Lose(agent, id, absl::StrCat("agent ", agent.name(), " came back without the attempt"), now);
+    }
+  }
+}
+
+void Executions::LoseAttempts(Agent& agent, const std::string& why, absl::Time now) {
+  while (!agent.holds.empty()) Lose(agent, std::string(agent.holds.begin()->first), why, now);
+}
+
+void Executions::Lose(Agent& agent, const std::string& attempt_id, const std::string& why,
+                      absl::Time now) {
+  Execution* const execution = Running(agent.holds.at(attempt_id).execution, agent, attempt_id);
+  fleet_.ReleaseHold(agent, attempt_id);
+  if (execution != nullptr) EndAttempt(*execution, Failure(v1::FAILURE_KIND_AGENT_LOST, why), now);
+}
+
+void Executions::Dispatch(absl::Time now) {
+  queue_.Tidy();
+  for (auto& [signature, line] : queue_.lines()) {
+    Review(line, now);
+    if (line.next_deadline <= now) ExpireOverdue(line, now);
+  }
+  if (std::exchange(usage_fleet_version_, fleet_.version()) != fleet_.version()) {
+    usage_.SetCapacity(fleet_);
+  }
+  Placer placer(settings_, now);
+  Queue::Walk walk(queue_, usage_, now);
+  while (Execution* const execution = walk.Next()) {
+    const Placer::Decision decision = placer.Decide(*execution, walk.line());
+    if (decision.placement) Start(*execution, *decision.placement, now);
+    if (decision.line_is_stuck) walk.SkipLine();
+  }
+  warm_wake_ = placer.next_wake();
+}
+
+absl::Time Executions::NextWake() const {
+  absl::Time next = warm_wake_;
+  for (const auto& [signature, line] : queue_.lines()) next = std::min(next, line.next_deadline);
+  return next;
+}
+
+void Executions::TakeChanges(Changes& changes) {
+  for (const ExecutionId id : std::exchange(changed_, {})) {
+    const Execution& execution = executions_.at(id);
+    changes.executions.push_back({execution.plan, execution.record, created_.erase(id) != 0});
+    if (execution.ended()) {
+      Unshare(execution);
+      executions_.erase(id);
+    }
+  }
+  changes.ended_attempts = std::exchange(ended_attempts_, {});
+}
+
+void Executions::Enqueue(Execution& execution, absl::Time now) {
+  const records::Profile& profile = execution.record.profile();
+  const Bytes largest = profile.raised_memory_bytes() > 0
+                            ? fleet_.LargestMemory(Need::Of(execution.spec()))
+                            : Bytes();
+  execution.demand = DemandOf(*execution.plan, profile, largest);
+  Line& line = queue_.Add(execution, now);
+  Review(line, now);
+  if (!line.problem.empty()) {
+    line.next_deadline = std::min(line.next_deadline, now + settings_.queue_deadline);
+  }
+}
+
+// Brings a line up to date with the fleet.
+void Executions::Review(Line& line, absl::Time now) {
+  if (std::exchange(line.fleet_version, fleet_.version()) == fleet_.version()) return;
+  line.pools = fleet_.PoolsFor(line.need);
+  line.has_plain_host = absl::c_any_of(line.pools, [&line](const Pool* pool) {
+    return absl::c_any_of(pool->members, [&line](const auto& member) {
+      return !member.second->HasWorkingDevices() && member.second->Obstacle(line.need).empty();
+    });
+  });
+  const std::string problem = fleet_.WhyNoHost(line.need);
+  if (problem == line.problem) return;
+  if (line.problem.empty()) {
+    line.problem_since = now;
+    line.next_deadline = now + settings_.queue_deadline;
+  }
+  if (problem.empty()) line.next_deadline = absl::InfiniteFuture();
+  line.problem = problem;
+  for (const Execution* execution : line.Executions()) observer_(execution->id());
+}
+
+void Executions::ExpireOverdue(Line& line, absl::Time now) {
+  line.next_deadline = absl::InfiniteFuture();
+  for (Execution* const execution : line.Executions()) {
+    const absl::Time deadline =
+        line.DeadlineOf(FromProto(execution->record.queue_time()), settings_);
+    if (deadline > now) {
+      line.next_deadline = std::min(line.next_deadline, deadline);
+      continue;
+    }
+    queue_.Remove(*execution);
+    End(*execution, PastQueueDeadline(line.problem, settings_), "", now);
+  }
+}
+
+void Executions::Start(Execution& execution, const Placement& placement, absl::Time now) {
+  queue_.Serve(execution, now);
+  v1::Attempt& attempt = *execution.record.add_attempts();
+  attempt.set_id(new_attempt_id_());
+  attempt.set_number(execution.record.attempts_size());
+  attempt.set_agent(placement.agent->name());
+  attempt.set_phase(v1::ATTEMPT_PHASE_ASSIGNED);
+  *attempt.mutable_grant() = placement.grant;
+  attempt.set_placement(placement.reason);
+  attempt.set_warm(placement.forecast.warm);
+  *attempt.mutable_start_time() = ToProto(now);
+  execution.record.set_pulled_image(!placement.forecast.has_image);
+  Occupy(execution, *placement.agent);
+  SendStart(execution, *placement.agent);
+  Touch(execution);
+}
+
+void Executions::Occupy(Execution& execution, Agent& agent) {
+  const v1::Attempt& attempt = execution.latest();
+  const records::Profile& profile = execution.record.profile();
+  const std::optional<absl::Duration> run_time = LearnedRunTime(profile, attempt.warm());
+  absl::Time end = FromProto(attempt.start_time()) + run_time.value_or(kUnknownRunTime);
+  if (execution.record.pulled_image()) end += FromProto(profile.pull_time());
+  fleet_.AddHold(agent, attempt.id(),
+                 {.execution = execution.id(),
+                  .job = execution.plan->job(),
+                  .grant = attempt.grant(),
+                  .expected_end = end,
+                  .end_is_learned = run_time.has_value(),
+                  .caches = CachesOf(execution.spec())});
+  usage_.Charge(execution.spec(), 1);
+}
+
+void Executions::SendStart(const Execution& execution, const Agent& agent) {
+  v1::Assignment& assignment = *fleet_.OrdersFor(agent).add_start();
+  assignment.set_attempt_id(execution.latest().id());
+  assignment.set_execution_id(execution.record.id());
+  *assignment.mutable_spec() = execution.spec();
+  *assignment.mutable_grant() = execution.latest().grant();
+  assignment.set_max_artifact_bytes(settings_.max_artifact.count());
+  assignment.set_max_log_bytes(settings_.max_log.count());
+}
+
+void Executions::CloseAttempt(Execution& execution, const v1::Outcome& outcome, absl::Time now) {
+  v1::Attempt& attempt = execution.latest();
+  attempt.set_phase(v1::ATTEMPT_PHASE_ENDED);
+  *attempt.mutable_end_time() = ToProto(now);
+  *attempt.mutable_outcome() = Summary(outcome);
+  ended_attempts_.push_back(attempt);
+  usage_.Charge(execution.spec(), -1);
+}
+
+void Executions::EndAttempt(Execution& execution, v1::Outcome outcome, absl::Time now) {
+  CloseAttempt(execution, outcome, now);
+  if (execution.record.stopping() || !PrepareRetry(execution, outcome)) {
+    return End(execution, std::move(outcome), execution.latest().id(), now);
+  }
+  *execution.record.mutable_queue_time() = ToProto(now);
+  Enqueue(execution, now);
+  Touch(execution);
+}
+
+bool Executions::PrepareRetry(Execution& execution, v1::Outcome& outcome) {
+  const v1::FailureKind kind = outcome.failure();
+  const auto failures = absl::c_count_if(
+      execution.record.attempts(),
+      [kind](const v1::Attempt& attempt) { return attempt.outcome().failure() == kind; });
+  if (failures > RetriesAllowed(execution.plan->retry(), kind)) return false;
+  if (kind != v1::FAILURE_KIND_OUT_OF_MEMORY) return true;
+  if (EaseMemory(execution.latest(), fleet_.LargestMemory(Need::Of(execution.spec())),
+                 *execution.record.mutable_profile())) {
+    return true;
+  }
+  outcome.mutable_message()->append("; no host has more memory to give it");
+  return false;
+}
+
+void Executions::End(Execution& execution, v1::Outcome outcome, const std::string& attempt_id,
+                     absl::Time now) {
+  BUILDML_CHECK(!execution.ended() && !execution.placed());
+  if (!Succeeded(outcome)) Unshare(execution);
+  *execution.record.mutable_outcome() = std::move(outcome);
+  execution.record.set_final_attempt_id(attempt_id);
+  *execution.record.mutable_end_time() = ToProto(now);
+  Touch(execution);
+}
+
+void Executions::Unshare(const Execution& execution) {
+  const auto found = by_key_.find(std::pair(execution.spec().scope(), execution.plan->key()));
+  if (found != by_key_.end() && found->second == &execution) by_key_.erase(found);
+}
+
+void Executions::Touch(const Execution& execution) {
+  changed_.insert(execution.id());
+  observer_(execution.id());
+}
+
+}  // namespace buildml::server

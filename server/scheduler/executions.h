@@ -1,0 +1,97 @@
+// The life of executions: queued, tried on an agent, retried, ended.
+
+#ifndef SERVER_SCHEDULER_EXECUTIONS_H_
+#define SERVER_SCHEDULER_EXECUTIONS_H_
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+
+#include "absl/container/flat_hash_map.h"
+#include "server/scheduler/changes.h"
+#include "server/scheduler/fleet.h"
+#include "server/scheduler/placement.h"
+#include "server/scheduler/queue.h"
+
+namespace buildml::server {
+
+class Executions {
+ public:
+  // Told when an execution is placed, queued again, waits for a new reason, or ends. It must not
+  // call back into this object.
+  using Observer = std::function<void(ExecutionId)>;
+  using IdMaker = std::function<std::string()>;
+
+  Executions(const SchedulerSettings& settings, Fleet& fleet, IdMaker new_attempt_id,
+             Observer observer);
+
+  // An execution stays here until the TakeChanges after its end.
+  Execution* Find(ExecutionId id);
+  // The one that is building `key` in `scope` or in the protected scope, or has just built it.
+  Execution* FindByKey(const std::string& scope, const std::string& key);
+  // Why a queued execution waits, in a few words.
+  std::string WaitReason(const Execution& execution);
+  Queue& queue() { return queue_; }
+  const Usage& usage() const { return usage_; }
+
+  void ContinueAfter(ExecutionId last) { last_id_ = Raw(last); }
+  void Restore(std::shared_ptr<const records::ExecutionPlan> plan, records::ExecutionRecord record,
+               absl::Time now);
+  // `record` gives its priority, rank and profile.
+  Execution& Create(std::shared_ptr<const records::ExecutionPlan> plan,
+                    records::ExecutionRecord record, absl::Time now);
+  void RaisePriority(Execution& execution, int priority, absl::Time now);
+  // No job wants it any more.
+  void Stop(Execution& execution, absl::Time now);
+
+  void OnReport(Agent& agent, const v1::AttemptReport& report, absl::Time now);
+  // Settles the attempts that a newly connected agent should hold and did not report.
+  void OnUnreported(Agent& agent, const std::set<std::string>& reported, bool same_instance,
+                    absl::Time now);
+  void LoseAttempts(Agent& agent, const std::string& why, absl::Time now);
+
+  // Fails what is past its queue deadline, and places what can start.
+  void Dispatch(absl::Time now);
+  absl::Time NextWake() const;
+  void TakeChanges(Changes& changes);
+
+ private:
+  void Enqueue(Execution& execution, absl::Time now);
+  void Review(Line& line, absl::Time now);
+  void ExpireOverdue(Line& line, absl::Time now);
+  void Start(Execution& execution, const Placement& placement, absl::Time now);
+  void Occupy(Execution& execution, Agent& agent);
+  void SendStart(const Execution& execution, const Agent& agent);
+  void CloseAttempt(Execution& execution, const v1::Outcome& outcome, absl::Time now);
+  void EndAttempt(Execution& execution, v1::Outcome outcome, absl::Time now);
+  bool PrepareRetry(Execution& execution, v1::Outcome& outcome);
+  void Lose(Agent& agent, const std::string& attempt_id, const std::string& why, absl::Time now);
+  void OnStaleReport(Agent& agent, const v1::AttemptReport& report, absl::Time now);
+  void End(Execution& execution, v1::Outcome outcome, const std::string& attempt_id,
+           absl::Time now);
+  // The execution whose attempt under way this is, or null.
+  Execution* Running(ExecutionId id, const Agent& agent, const std::string& attempt_id);
+  void Unshare(const Execution& execution);
+  void Touch(const Execution& execution);
+
+  const SchedulerSettings& settings_;
+  Fleet& fleet_;
+  IdMaker new_attempt_id_;
+  Observer observer_;
+  std::map<ExecutionId, Execution> executions_;
+  absl::flat_hash_map<std::pair<std::string, std::string>, Execution*> by_key_;
+  Queue queue_;
+  Usage usage_;
+  int64_t usage_fleet_version_ = -1;
+  int64_t last_id_ = 0;
+  absl::Time warm_wake_ = absl::InfiniteFuture();
+  std::set<ExecutionId> changed_;
+  std::set<ExecutionId> created_;
+  std::vector<v1::Attempt> ended_attempts_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_SCHEDULER_EXECUTIONS_H_

@@ -1,0 +1,219 @@
+#include "server/scheduler/fit.h"
+
+#include <algorithm>
+#include <map>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/base/text.h"
+
+namespace buildml::server {
+namespace {
+
+std::string DescribeDevices(const v1::AcceleratorRequest& request) {
+  std::string text = Count(request.count(), absl::StrCat(request.kind(), " device"));
+  if (!request.archs().empty()) {
+    absl::StrAppend(&text, " (", absl::StrJoin(request.archs(), " or "), ")");
+  }
+  if (request.min_memory_bytes() > 0) {
+    absl::StrAppend(&text, " with ", FormatBytes(Bytes(request.min_memory_bytes())));
+  }
+  return text;
+}
+
+int64_t CountSuiting(const Room& room, const v1::AcceleratorRequest& request) {
+  return absl::c_count_if(room.devices,
+                          [&request](const v1::Device* d) { return DeviceSuits(*d, request); });
+}
+
+int Parallelism(const Demand& demand, const v1::Host& host) {
+  if (demand.memory_per_job == Bytes()) return 0;
+  const v1::Requirements& asked = demand.need.requirements;
+  const int64_t memory = asked.memory_bytes() > 0 ? asked.memory_bytes() : host.memory_bytes();
+  int64_t jobs = std::min(asked.millicpus() / 1000, memory / demand.memory_per_job.count());
+  if (demand.parallelism_cap > 0) jobs = std::min<int64_t>(jobs, demand.parallelism_cap);
+  return static_cast<int>(std::max<int64_t>(jobs, 1));
+}
+
+Bytes MemoryToSetAside(const Demand& demand, const v1::Host& host) {
+  const Bytes limit(demand.need.requirements.memory_bytes());
+  if (limit > Bytes()) return limit;
+  const Bytes for_parallelism(demand.memory_per_job.count() * Parallelism(demand, host));
+  return std::min(std::max(demand.memory_estimate, for_parallelism), Bytes(host.memory_bytes()));
+}
+
+Share ShareOf(const v1::Grant& grant) { return {grant.millicpus(), Bytes(grant.memory_bytes())}; }
+
+void Add(Share& to, const Share& amount, int sign) {
+  to.millicpus += sign * amount.millicpus;
+  to.memory += Bytes(sign * amount.memory.count());
+}
+
+void LowerTo(Share& share, const Share& most) {
+  share.millicpus = std::min(share.millicpus, most.millicpus);
+  share.memory = std::min(share.memory, most.memory);
+}
+
+// A host that is overdrawn on something still takes jobs that ask for none of it.
+bool Lacks(Bytes wanted, Bytes free) { return wanted > std::max(free, Bytes()); }
+
+}  // namespace
+
+Need Need::Of(const v1::JobSpec& spec) {
+  return {.requirements = spec.requirements(),
+          .container = spec.has_image(),
+          .local_image = spec.image().local_id()};
+}
+
+std::string Need::Signature() const {
+  std::string text =
+      absl::StrCat(requirements.arch(), " ", requirements.millicpus(), " ",
+                   requirements.memory_bytes(), " ", requirements.disk_bytes(), " ", container, " ",
+                   local_image, " ", requirements.accelerator().SerializeAsString());
+  const std::map<std::string, std::string> labels(requirements.labels().begin(),
+                                                  requirements.labels().end());
+  for (const auto& [name, value] : labels) {
+    absl::StrAppend(&text, " ", name.size(), ":", name, value.size(), ":", value);
+  }
+  return text;
+}
+
+Room Room::Of(const v1::Host& host) {
+  Room room = {.free = {host.millicpus(), Bytes(host.memory_bytes())},
+               .disk = Bytes(host.disk_bytes())};
+  for (const v1::Device& device : host.devices()) {
+    if (device.problem().empty()) room.devices.push_back(&device);
+  }
+  return room;
+}
+
+void Room::Take(const v1::Grant& grant) {
+  Add(free, ShareOf(grant), -1);
+  disk -= Bytes(grant.disk_bytes());
+  if (grant.device_ids().empty()) Add(guests, ShareOf(grant), 1);
+  std::erase_if(devices, [&grant](const v1::Device* device) {
+    return absl::c_linear_search(grant.device_ids(), device->id());
+  });
+}
+
+void Room::Give(const v1::Grant& grant, const v1::Host& host) {
+  Add(free, ShareOf(grant), 1);
+  disk += Bytes(grant.disk_bytes());
+  if (grant.device_ids().empty()) Add(guests, ShareOf(grant), -1);
+  for (const v1::Device& device : host.devices()) {
+    if (device.problem().empty() && absl::c_linear_search(grant.device_ids(), device.id())) {
+      devices.insert(devices.begin(), &device);
+    }
+  }
+}
+
+void Room::Intersect(const Room& other) {
+  LowerTo(free, other.free);
+  disk = std::min(disk, other.disk);
+  std::erase_if(devices, [&other](const v1::Device* device) {
+    return !absl::c_linear_search(other.devices, device);
+  });
+}
+
+void Room::LimitGuests(const Share& allowance) {
+  LowerTo(free, {allowance.millicpus - guests.millicpus, allowance.memory - guests.memory});
+}
+
+bool DeviceSuits(const v1::Device& device, const v1::AcceleratorRequest& request) {
+  return device.kind() == request.kind() && device.memory_bytes() >= request.min_memory_bytes() &&
+         (request.archs().empty() || absl::c_linear_search(request.archs(), device.arch()));
+}
+
+std::string Misfit(const Need& need, const v1::Host& host) {
+  const v1::Requirements& asked = need.requirements;
+  const auto short_of = [](const std::string& wanted, const std::string& had) {
+    return absl::StrCat("the job needs ", wanted, " and the host has ", had);
+  };
+  if (asked.arch() != host.arch()) {
+    return absl::StrCat("the job needs ", asked.arch(), " and the host is ", host.arch());
+  }
+  if (need.wants_devices()) {
+    const auto count = absl::c_count_if(host.devices(), [&asked](const v1::Device& device) {
+      return DeviceSuits(device, asked.accelerator());
+    });
+    if (count < asked.accelerator().count()) {
+      return short_of(DescribeDevices(asked.accelerator()),
+                      count == 0 ? "none" : absl::StrCat(count));
+    }
+  }
+  std::vector<std::string> missing_labels;
+  for (const auto& [name, value] : asked.labels()) {
+    const auto found = host.labels().find(name);
+    if (found == host.labels().end() || found->second != value) {
+      missing_labels.push_back(absl::StrCat(name, "=", value));
+    }
+  }
+  if (!missing_labels.empty()) {
+    return absl::StrCat("the host lacks the label ", *absl::c_min_element(missing_labels));
+  }
+  if (need.container && host.engine().empty()) return "the host has no container engine";
+  if (!need.container && !host.allows_host_jobs()) {
+    return "the job has no image and the agent was not started with --allow-host-jobs";
+  }
+  if (asked.millicpus() > host.millicpus()) {
+    return short_of(FormatMillicpus(asked.millicpus()) + " CPUs",
+                    FormatMillicpus(host.millicpus()));
+  }
+  if (asked.memory_bytes() > host.memory_bytes()) {
+    return short_of(FormatBytes(Bytes(asked.memory_bytes())) + " of memory",
+                    FormatBytes(Bytes(host.memory_bytes())));
+  }
+  if (asked.disk_bytes() > host.disk_bytes()) {
+    return short_of(FormatBytes(Bytes(asked.disk_bytes())) + " of disk",
+                    FormatBytes(Bytes(host.disk_bytes())));
+  }
+  return "";
+}
+
+std::optional<v1::Grant> TryGrant(const Demand& demand, const v1::Host& host, const Room& room) {
+  const v1::Requirements& asked = demand.need.requirements;
+  const Bytes memory = MemoryToSetAside(demand, host);
+  if (asked.millicpus() > room.free.millicpus || Lacks(memory, room.free.memory) ||
+      Lacks(Bytes(asked.disk_bytes()), room.disk)) {
+    return std::nullopt;
+  }
+  v1::Grant grant;
+  for (const v1::Device* device : room.devices) {
+    if (grant.device_ids_size() == asked.accelerator().count()) break;
+    if (DeviceSuits(*device, asked.accelerator())) grant.add_device_ids(device->id());
+  }
+  if (grant.device_ids_size() < asked.accelerator().count()) return std::nullopt;
+  grant.set_millicpus(asked.millicpus());
+  grant.set_memory_bytes(memory.count());
+  grant.set_memory_limit_bytes(asked.memory_bytes());
+  grant.set_disk_bytes(asked.disk_bytes());
+  grant.set_parallelism(Parallelism(demand, host));
+  return grant;
+}
+
+std::string Shortfall(const Demand& demand, const v1::Host& host, const Room& room) {
+  const v1::Requirements& asked = demand.need.requirements;
+  std::vector<std::string> lacks;
+  const auto add = [&lacks](const std::string& wanted, const std::string& free) {
+    lacks.push_back(absl::StrCat(wanted, " (", free, " free)"));
+  };
+  if (const int64_t free = CountSuiting(room, asked.accelerator());
+      free < asked.accelerator().count()) {
+    add(DescribeDevices(asked.accelerator()), absl::StrCat(free));
+  }
+  if (asked.millicpus() > room.free.millicpus) {
+    add(FormatMillicpus(asked.millicpus()) + (asked.millicpus() == 1000 ? " CPU" : " CPUs"),
+        FormatMillicpus(std::max<int64_t>(room.free.millicpus, 0)));
+  }
+  if (const Bytes memory = MemoryToSetAside(demand, host); Lacks(memory, room.free.memory)) {
+    add(FormatBytes(memory) + " of memory", FormatBytes(std::max(room.free.memory, Bytes())));
+  }
+  if (Lacks(Bytes(asked.disk_bytes()), room.disk)) {
+    add(FormatBytes(Bytes(asked.disk_bytes())) + " of disk",
+        FormatBytes(std::max(room.disk, Bytes())));
+  }
+  return lacks.empty() ? "" : absl::StrCat("the job needs ", absl::StrJoin(lacks, ", "));
+}
+
+}  // namespace buildml::server

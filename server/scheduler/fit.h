@@ -1,0 +1,74 @@
+// Whether a job fits a host, and what it is granted there.
+
+#ifndef SERVER_SCHEDULER_FIT_H_
+#define SERVER_SCHEDULER_FIT_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/scheduler/types.h"
+
+namespace buildml::server {
+
+// What decides which hosts could ever run a job.
+struct Need {
+  static Need Of(const v1::JobSpec& spec);
+  // Equal for equal needs.
+  std::string Signature() const;
+  bool wants_devices() const { return requirements.has_accelerator(); }
+
+  v1::Requirements requirements;
+  bool container = false;
+  // The id of an image that cannot be pulled.
+  std::string local_image;
+};
+
+// A need, with what history and `parallelism` add to it.
+struct Demand {
+  Need need;
+  // Set aside for a job that has no limit.
+  Bytes memory_estimate;
+  Bytes memory_per_job;
+  int parallelism_cap = 0;  // Zero: none.
+};
+
+// CPUs and memory.
+struct Share {
+  int64_t millicpus = 0;
+  Bytes memory;
+};
+
+// What is free on a host. It points into the v1::Host it was made from.
+struct Room {
+  // All of `host`, less its devices that are out of service.
+  static Room Of(const v1::Host& host);
+  void Take(const v1::Grant& grant);
+  // Devices given back are the first to be granted again.
+  void Give(const v1::Grant& grant, const v1::Host& host);
+  // Leaves only what `other` has too.
+  void Intersect(const Room& other);
+  // Leaves only what keeps the jobs without devices within `allowance`.
+  void LimitGuests(const Share& allowance);
+
+  Share free;
+  Bytes disk;
+  std::vector<const v1::Device*> devices;
+  // Held by jobs without devices.
+  Share guests;
+};
+
+bool DeviceSuits(const v1::Device& device, const v1::AcceleratorRequest& request);
+
+// Why `host` could not run the job even if idle and healthy. Empty if it could.
+std::string Misfit(const Need& need, const v1::Host& host);
+
+// What the job would get out of `room`, if that is enough.
+std::optional<v1::Grant> TryGrant(const Demand& demand, const v1::Host& host, const Room& room);
+
+// What `room` lacks, in words. Empty when TryGrant would succeed.
+std::string Shortfall(const Demand& demand, const v1::Host& host, const Room& room);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_SCHEDULER_FIT_H_

@@ -1,0 +1,83 @@
+// The agents: who is there, what each offers and holds, and whether it is in service.
+
+#ifndef SERVER_SCHEDULER_FLEET_H_
+#define SERVER_SCHEDULER_FLEET_H_
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "server/scheduler/agent.h"
+#include "server/scheduler/changes.h"
+
+namespace buildml::server {
+
+// Agents that offer the same, so that a need is checked once for all of them.
+struct Pool {
+  const v1::Host& offer() const { return members.begin()->second->host(); }
+
+  std::map<std::string, Agent*> members;
+  // Those in service with a CPU to spare.
+  std::map<std::string, Agent*> open;
+};
+
+class Fleet {
+ public:
+  explicit Fleet(const SchedulerSettings& settings) : settings_(settings) {}
+
+  Agent* Find(const std::string& name);
+  const std::map<std::string, Agent>& agents() const { return agents_; }
+  // Rises whenever something changes but free room and holdings other than images.
+  int64_t version() const { return version_; }
+  // The pools that fit. They stay valid until version() changes.
+  std::vector<const Pool*> PoolsFor(const Need& need) const;
+  // Why no host in service fits, in words. Empty if one does.
+  std::string WhyNoHost(const Need& need) const;
+  // The most memory on a host that fits but for memory.
+  Bytes LargestMemory(Need need) const;
+
+  // Adds a stored agent as offline, with a fresh lease.
+  void Restore(const records::AgentRecord& record, absl::Time now);
+  Agent& Connect(const v1::Hello& hello, absl::Time now);
+  void Disconnect(Agent& agent, absl::Time now);
+  // Its holds must have been released.
+  void Remove(Agent& agent);
+  void SetHost(Agent& agent, const v1::Host& host);
+  void SetInventory(Agent& agent, const v1::Inventory& inventory);
+  void Drain(Agent& agent, const std::string& reason);
+  void Resume(Agent& agent);
+
+  void AddHold(Agent& agent, const std::string& attempt_id, Hold hold);
+  void ReleaseHold(Agent& agent, const std::string& attempt_id);
+
+  // Counts host faults, and suspends a host that has too many in a row.
+  void NoteOutcome(Agent& agent, const v1::Outcome& outcome, absl::Time now);
+  void NoteProbe(Agent& agent, const v1::ProbeResult& result, absl::Time now);
+
+  // The message that will go to an agent with this batch. It is dropped if the agent is offline.
+  v1::AttachResponse& OrdersFor(const Agent& agent) { return orders_[agent.name()]; }
+  // Orders the probes that are due, and returns the agents whose lease has just run out.
+  std::vector<Agent*> Tick(absl::Time now);
+  absl::Time NextWake() const;
+  void TakeChanges(Changes& changes);
+
+ private:
+  // Files the agent again after a change to its record or its presence.
+  void Refresh(Agent& agent);
+  void LeavePool(Agent& agent);
+  void Recount(Agent& agent);
+
+  const SchedulerSettings& settings_;
+  std::map<std::string, Agent> agents_;
+  std::map<std::string, Pool> pools_;
+  std::map<std::string, absl::Time> lease_ends_;
+  std::map<std::string, absl::Time> probe_times_;
+  int64_t version_ = 0;
+  std::set<std::string> changed_;
+  Orders orders_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_SCHEDULER_FLEET_H_

@@ -1,0 +1,119 @@
+#include "server/scheduler/forecast.h"
+
+#include <algorithm>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_join.h"
+#include "common/api/terms.h"
+#include "common/api/times.h"
+#include "server/scheduler/history.h"
+
+namespace buildml::server {
+namespace {
+
+// Assumed where history has no figure. They only have to rank hosts sensibly.
+constexpr absl::Duration kPullTime = absl::Minutes(1);
+constexpr absl::Duration kFetchTime = absl::Seconds(20);
+constexpr absl::Duration kLeastColdPenalty = absl::Seconds(1);
+constexpr absl::Duration kUnknownColdPenalty = absl::Minutes(2);
+constexpr Bytes kDownloadPerSecond = MiB(100);
+
+bool HasFreeCopy(const Agent& agent, const std::string& cache, absl::Time ending_by) {
+  const auto copies = agent.holdings.caches.find(cache);
+  if (copies == agent.holdings.caches.end()) return false;
+  return copies->second > absl::c_count_if(agent.holds, [&](const auto& entry) {
+           return entry.second.expected_end > ending_by &&
+                  absl::c_linear_search(entry.second.caches, cache);
+         });
+}
+
+}  // namespace
+
+std::vector<std::string> CachesOf(const v1::JobSpec& spec) {
+  std::vector<std::string> names;
+  for (const auto& [name, path] : spec.caches()) {
+    names.push_back(CacheName(spec.repository(), spec.scope(), name));
+  }
+  return names;
+}
+
+Forecast Forecast::Of(const Execution& execution, const Agent& agent, absl::Time ending_by) {
+  const v1::JobSpec& spec = execution.spec();
+  const records::Profile& profile = execution.record.profile();
+  const Holdings& held = agent.holdings;
+  Forecast forecast;
+  forecast.warm = absl::c_all_of(spec.caches(), [&](const auto& cache) {
+    return HasFreeCopy(agent, CacheName(spec.repository(), spec.scope(), cache.first), ending_by) ||
+           HasFreeCopy(agent, CacheName(spec.repository(), kProtectedScope, cache.first),
+                       ending_by);
+  });
+  const std::optional<absl::Duration> run_time = LearnedRunTime(profile, forecast.warm);
+  forecast.learned = run_time.has_value();
+  forecast.time = run_time.value_or(kUnknownRunTime);
+  if (!forecast.warm) {
+    const bool both_known = profile.has_warm_time() && profile.has_cold_time();
+    forecast.time = std::max(forecast.time, LearnedRunTime(profile, true).value_or(forecast.time));
+    forecast.time += both_known ? kLeastColdPenalty : kUnknownColdPenalty;
+  }
+
+  forecast.has_image = spec.image().digest().empty() || held.images.contains(spec.image().digest());
+  if (!forecast.has_image) {
+    forecast.time += profile.has_pull_time() ? FromProto(profile.pull_time()) : kPullTime;
+  }
+  forecast.has_source = absl::c_all_of(spec.checkouts(), [&held](const v1::Checkout& c) {
+    return held.mirrors.contains(c.mirror());
+  });
+  if (!forecast.has_source) forecast.time += kFetchTime;
+  for (const v1::File& input : spec.inputs()) {
+    if (held.blobs.contains(input.sha256())) continue;
+    forecast.has_inputs = false;
+    forecast.time += absl::Milliseconds(1) + absl::Seconds(1) * static_cast<double>(input.size()) /
+                                                 static_cast<double>(kDownloadPerSecond.count());
+  }
+  return forecast;
+}
+
+std::string Forecast::DescribeHoldings(const v1::JobSpec& spec) const {
+  std::vector<std::string> held;
+  if (has_image && spec.has_image()) held.emplace_back("the image");
+  if (warm && !spec.caches().empty()) held.emplace_back("the caches");
+  if (has_source && !spec.checkouts().empty()) held.emplace_back("the git mirror");
+  if (has_inputs && !spec.inputs().empty()) held.emplace_back("the inputs");
+  if (held.size() < 2) return held.empty() ? "" : held.front();
+  return absl::StrJoin(held.begin(), held.end() - 1, ", ") + " and " + held.back();
+}
+
+Timeline::Timeline(const Agent& agent, absl::Time now)
+    : host_(&agent.host()), now_(now), room_(agent.room) {
+  for (const auto& [id, hold] : agent.holds) {
+    endings_.emplace(hold.expected_end, Ending{hold.grant, hold.end_is_learned});
+  }
+}
+
+std::optional<Timeline::Slot> Timeline::Earliest(const Granter& grant) const {
+  Slot slot = {.start = now_, .spare = room_};
+  for (auto ending = endings_.begin();; ++ending) {
+    if (std::optional<v1::Grant> granted = grant(slot.spare, slot.start)) {
+      slot.grant = *std::move(granted);
+      slot.spare.Take(slot.grant);
+      return slot;
+    }
+    if (ending == endings_.end()) return std::nullopt;
+    // An attempt that is overdue could end at any moment.
+    slot.start = std::max(now_, ending->first);
+    slot.learned = slot.learned && ending->second.learned;
+    slot.spare.Give(ending->second.grant, *host_);
+  }
+}
+
+void Timeline::Book(const Slot& slot, absl::Duration time) {
+  now_ = slot.start;
+  while (!endings_.empty() && endings_.begin()->first <= now_) {
+    room_.Give(endings_.begin()->second.grant, *host_);
+    endings_.erase(endings_.begin());
+  }
+  room_.Take(slot.grant);
+  endings_.emplace(now_ + time, Ending{slot.grant, false});
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,70 @@
+// How long a job would take on a host, and when the host will have room for it.
+
+#ifndef SERVER_SCHEDULER_FORECAST_H_
+#define SERVER_SCHEDULER_FORECAST_H_
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/scheduler/agent.h"
+#include "server/scheduler/execution.h"
+
+namespace buildml::server {
+
+// The names, as CacheName gives them, of the caches that a job writes.
+std::vector<std::string> CachesOf(const v1::JobSpec& spec);
+
+struct Forecast {
+  // `ending_by` treats the caches of the attempts expected to end by then as free.
+  static Forecast Of(const Execution& execution, const Agent& agent,
+                     absl::Time ending_by = absl::InfinitePast());
+  // "the image, the caches and the git mirror": what the host holds that the job uses.
+  std::string DescribeHoldings(const v1::JobSpec& spec) const;
+
+  bool has_image = true;
+  // A job without caches is warm anywhere.
+  bool warm = true;
+  bool has_source = true;
+  bool has_inputs = true;
+  // From placement to the end of the script.
+  absl::Duration time;
+  // Whether `time` comes from history.
+  bool learned = false;
+};
+
+// A host's room as its attempts are expected to end.
+class Timeline {
+ public:
+  struct Slot {
+    absl::Time start;
+    v1::Grant grant;
+    // What is left beside the job when it starts.
+    Room spare;
+    // Whether `start` rests on history alone.
+    bool learned = true;
+  };
+  // What a job would be granted out of a room at a time.
+  using Granter = std::function<std::optional<v1::Grant>(const Room&, absl::Time)>;
+
+  Timeline(const Agent& agent, absl::Time now);
+  std::optional<Slot> Earliest(const Granter& grant) const;
+  // Moves on to the slot's start, and starts a job there.
+  void Book(const Slot& slot, absl::Duration time);
+
+ private:
+  struct Ending {
+    v1::Grant grant;
+    bool learned;
+  };
+  const v1::Host* host_;
+  absl::Time now_;
+  Room room_;
+  std::multimap<absl::Time, Ending> endings_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_SCHEDULER_FORECAST_H_

@@ -1,0 +1,40 @@
+// What is learned from a job's executions, and how it sizes the next.
+
+#ifndef SERVER_SCHEDULER_HISTORY_H_
+#define SERVER_SCHEDULER_HISTORY_H_
+
+#include <optional>
+#include <string>
+
+#include "server/scheduler/execution.h"
+
+namespace buildml::server {
+
+// Stands in for the script time of a job that has never succeeded.
+inline constexpr absl::Duration kUnknownRunTime = absl::Minutes(10);
+
+// The script's time on a host with or without its caches, if any is known.
+std::optional<absl::Duration> LearnedRunTime(const records::Profile& profile, bool warm);
+
+// Folds an ended execution into its job's profile.
+void Learn(const records::ExecutionPlan& plan, const records::ExecutionRecord& ended,
+           records::Profile& profile);
+
+// Drops what running out of memory taught, if the job now asks for something else or does not
+// want such retries.
+void ForgetStaleLimits(const records::ExecutionPlan& plan, records::Profile& profile);
+
+// `largest_memory` bounds a raised limit, so that a job still fits a fleet that has shrunk.
+Demand DemandOf(const records::ExecutionPlan& plan, const records::Profile& profile,
+                Bytes largest_memory);
+
+// Adjusts `profile` after `attempt` ran out of memory: half the parallelism, or else twice the
+// memory. False if there is nothing left to try.
+bool EaseMemory(const v1::Attempt& attempt, Bytes largest_memory, records::Profile& profile);
+
+// "with MAX_JOBS=2", "with 8 GiB of memory", or nothing when `grant` is as the job asked.
+std::string DescribeEasing(const records::Profile& profile, const v1::Grant& grant);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_SCHEDULER_HISTORY_H_

@@ -1,0 +1,86 @@
+// Choosing a host for each waiting execution in turn.
+
+#ifndef SERVER_SCHEDULER_PLACEMENT_H_
+#define SERVER_SCHEDULER_PLACEMENT_H_
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "server/scheduler/forecast.h"
+#include "server/scheduler/queue.h"
+
+namespace buildml::server {
+
+struct Placement {
+  Agent* agent = nullptr;
+  v1::Grant grant;
+  Forecast forecast;
+  // For people.
+  std::string reason;
+};
+
+// One pass over the queue. An execution that must wait holds a host against those that come later
+// in the pass, so nothing about waiting is kept from one pass to the next.
+class Placer {
+ public:
+  struct Decision {
+    // Set if it starts now.
+    std::optional<Placement> placement;
+    // Otherwise: whether the rest of its line need not be tried.
+    bool line_is_stuck = false;
+  };
+
+  Placer(const SchedulerSettings& settings, absl::Time now) : settings_(settings), now_(now) {}
+
+  // The caller starts a placement before it asks about the next execution.
+  Decision Decide(const Execution& execution, const Line& line);
+  // When a wait for a warm host runs out.
+  absl::Time next_wake() const { return next_wake_; }
+
+  // Why `agent`, which fits and is in service, does not get the execution in this pass.
+  std::string WhyNot(const Execution& execution, const Line& line, const Agent& agent) const;
+  // Whether the execution may go to `agent` once it has room.
+  bool MayUse(const Execution& execution, const Line& line, const Agent& agent) const;
+  // What the execution would get out of `room` on `agent`, sparing its accelerators.
+  std::optional<v1::Grant> Grant(const Execution& execution, const Line& line, const Agent& agent,
+                                 Room room) const;
+
+ private:
+  struct Reservation {
+    const Execution* holder;
+    Timeline::Slot slot;
+    bool for_warmth = false;
+  };
+  struct Wait {
+    const Agent* agent;
+    Timeline::Slot slot;
+    absl::Time give_up = absl::InfiniteFuture();
+  };
+
+  bool IsGuest(const Execution& execution, const Agent& agent) const;
+  bool Binds(const Reservation& reservation, const Execution& execution) const;
+  const Reservation* ReservationAgainst(const Execution& execution, const Agent& agent) const;
+  bool EndsBefore(const Forecast& forecast, const Reservation& reservation) const;
+  std::optional<Placement> TryNow(const Execution& execution, const Line& line, Agent& agent) const;
+  std::optional<Placement> BestNow(const Execution& execution, const Line& line,
+                                   bool& saw_room) const;
+  std::optional<Wait> WarmerSoon(const Execution& execution, const Line& line,
+                                 const Placement& instead_of) const;
+  std::optional<Wait> Soonest(const Execution& execution, const Line& line) const;
+  void Charge(const Execution& execution, Placement& placement);
+
+  const SchedulerSettings& settings_;
+  absl::Time now_;
+  absl::Time next_wake_ = absl::InfiniteFuture();
+  std::map<const Agent*, std::vector<Reservation>> reservations_;
+  // Lines that hold a host for lack of room, and how many executions of each line have waited.
+  std::set<const Line*> reserving_;
+  std::map<const Line*, int> passed_over_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_SCHEDULER_PLACEMENT_H_

@@ -1,0 +1,124 @@
+// The executions that wait for a host, and the order in which they get one.
+
+#ifndef SERVER_SCHEDULER_QUEUE_H_
+#define SERVER_SCHEDULER_QUEUE_H_
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "server/scheduler/execution.h"
+#include "server/scheduler/fleet.h"
+
+namespace buildml::server {
+
+// Priority first, then rank.
+struct InRankOrder {
+  bool operator()(const Execution* a, const Execution* b) const;
+};
+
+// The waiting executions of one need, repository and scope.
+struct Lane {
+  std::set<Execution*, InRankOrder> executions;
+  // When it last had a turn, or began to wait.
+  absl::Time served;
+};
+
+// The waiting executions of one need.
+struct Line {
+  std::vector<Execution*> Executions() const;
+  // When an execution that has waited since `queued` fails, if `problem` lasts.
+  absl::Time DeadlineOf(absl::Time queued, const SchedulerSettings& settings) const {
+    return std::max(queued, problem_since) + settings.queue_deadline;
+  }
+
+  Need need;
+  std::map<std::pair<std::string, std::string>, Lane> lanes;
+
+  // The rest is as of this version of the fleet.
+  int64_t fleet_version = -1;
+  std::vector<const Pool*> pools;
+  // Whether a host without accelerators is in service for it.
+  bool has_plain_host = false;
+  // Why no host in service fits; empty if one does.
+  std::string problem;
+  absl::Time problem_since;
+  // No execution's queue deadline comes before this.
+  absl::Time next_deadline = absl::InfiniteFuture();
+};
+
+v1::Outcome PastQueueDeadline(const std::string& problem, const SchedulerSettings& settings);
+
+// How much of the fleet each repository and scope is using.
+class Usage {
+ public:
+  void SetCapacity(const Fleet& fleet);
+  // `sign` is 1 when an attempt starts and -1 when it ends.
+  void Charge(const v1::JobSpec& spec, int sign);
+  // The greater of its fraction of the CPUs and of the devices. An empty scope means all scopes.
+  double Fraction(const std::string& repository, const std::string& scope) const;
+
+ private:
+  struct Amount {
+    int64_t millicpus = 0;
+    int64_t devices = 0;
+  };
+  Amount capacity_;
+  absl::flat_hash_map<std::pair<std::string, std::string>, Amount> used_;
+};
+
+class Queue {
+ public:
+  // Goes through the lines that have a host in service, best claim first. The execution last
+  // returned may be removed from the queue meanwhile, and `usage` may change.
+  class Walk {
+   public:
+    Walk(Queue& queue, const Usage& usage, absl::Time now);
+    // Null at the end.
+    Execution* Next();
+    // The line of the execution last returned.
+    Line& line() const { return *line_; }
+    // Leaves out the rest of that line.
+    void SkipLine();
+
+   private:
+    struct Cursor {
+      Line* line;
+      const Lane* lane;
+      std::set<Execution*, InRankOrder>::const_iterator next;
+    };
+    double Credit(const Cursor& cursor) const;
+
+    const SchedulerSettings& settings_;
+    const Usage& usage_;
+    absl::Time now_;
+    std::vector<Cursor> cursors_;
+    Line* line_ = nullptr;
+  };
+
+  explicit Queue(const SchedulerSettings& settings) : settings_(settings) {}
+
+  Line& Add(Execution& execution, absl::Time now);
+  void Remove(Execution& execution);
+  // Removes an execution that has been given its turn.
+  void Serve(Execution& execution, absl::Time now);
+  Line& LineOf(const Execution& execution) { return lines_.at(execution.demand.need.Signature()); }
+  // Drops empty lanes and lines. No Walk may be under way.
+  void Tidy();
+  std::map<std::string, Line>& lines() { return lines_; }
+  const std::map<std::string, Line>& lines() const { return lines_; }
+
+ private:
+  Lane& LaneOf(const Execution& execution);
+
+  const SchedulerSettings& settings_;
+  std::map<std::string, Line> lines_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_SCHEDULER_QUEUE_H_

@@ -1,0 +1,82 @@
+// One run and its jobs: their states, and what follows from each change.
+
+#ifndef SERVER_SCHEDULER_RUN_H_
+#define SERVER_SCHEDULER_RUN_H_
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/scheduler/changes.h"
+
+namespace buildml::server {
+
+// Whether the jobs that need this one may run.
+bool Passed(const v1::Job& job);
+
+// It knows nothing of executions; Runs tells it what they come to.
+class Run {
+ public:
+  Run(records::RunRecord record, std::vector<records::JobRecord> jobs);
+
+  RunId id() const { return RunId{record_.run().id()}; }
+  const records::RunRecord& record() const { return record_; }
+  const v1::Run& run() const { return record_.run(); }
+  int size() const { return static_cast<int>(jobs_.size()); }
+  const records::JobRecord& job(int index) const { return jobs_[index].record; }
+  v1::JobState state(int index) const { return job(index).job().state(); }
+  // How many jobs are PREPARING.
+  int preparing() const { return preparing_; }
+  // The expected time from the job's start to the end of the last job after it.
+  absl::Duration remaining_path(int index) const { return jobs_[index].remaining_path; }
+
+  // For changes other than to a state.
+  records::RunRecord& Edit();
+  records::JobRecord& EditJob(int index);
+  // Has every job stored, as a new run needs.
+  void EditAll();
+
+  // Sets the run going, or going again after Reset.
+  void Start(absl::Time now);
+  // Moves a job between the states that are not ends.
+  void SetState(int index, v1::JobState state, const std::string& reason);
+  // Ends a job, readies or skips those after it, and ends the run with its last job.
+  void EndJob(int index, v1::JobState state, const std::string& reason, absl::Time now);
+  // The jobs that have become PREPARING for their needs being met, since the last call.
+  std::vector<int> TakeReady() { return std::exchange(ready_, {}); }
+
+  // Makes `chosen` wait to run again, with the jobs after them, and those before them that did
+  // not pass or are in `expired`. Changes nothing if one of these is under way.
+  absl::Status Reset(const std::vector<int>& chosen, const std::set<int>& expired);
+
+  void TakeChanges(Changes& changes);
+
+ private:
+  struct Job {
+    records::JobRecord record;
+    std::vector<int> dependents;
+    // Needs that have not passed.
+    int unmet = 0;
+    absl::Duration remaining_path;
+  };
+
+  void Recount();
+  void Count(const v1::Job& job, int sign);
+  void Finish(int index, v1::JobState state, const std::string& reason, absl::Time now);
+  void Ready(int index);
+  std::string SkipReason(int need) const;
+  void EndIfDone(absl::Time now);
+  std::set<int> ResetClosure(const std::vector<int>& chosen, const std::set<int>& expired) const;
+
+  records::RunRecord record_;
+  std::vector<Job> jobs_;
+  int preparing_ = 0;
+  std::vector<int> ready_;
+  bool changed_ = false;
+  std::set<int> changed_jobs_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_SCHEDULER_RUN_H_

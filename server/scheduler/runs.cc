@@ -1,0 +1,321 @@
+#include "server/scheduler/runs.h"
+
+#include <algorithm>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "common/api/terms.h"
+#include "common/api/times.h"
+#include "common/base/status.h"
+
+namespace buildml::server {
+
+const Run* Runs::Find(RunId id) const {
+  const auto found = runs_.find(id);
+  return found == runs_.end() ? nullptr : &found->second;
+}
+
+const Runs::Awaiting* Runs::FindAwaiting(JobRef job) const {
+  const auto found = awaiting_.find(job);
+  return found == awaiting_.end() ? nullptr : &found->second;
+}
+
+void Runs::Restore(Run run) {
+  const Run& added = Add(std::move(run));
+  for (int index = 0; index < added.size(); ++index) {
+    const v1::Job& job = added.job(index).job();
+    if (HasEnded(job.state()) || job.state() == v1::JOB_STATE_WAITING) continue;
+    if (job.execution_id() == 0) {
+      OrderPrepare({added.id(), index});
+    } else {
+      subscribers_[ExecutionId{job.execution_id()}].insert({added.id(), index});
+    }
+  }
+}
+
+void Runs::Submit(Run run, absl::Time now) {
+  Run& added = Add(std::move(run));
+  added.EditAll();
+  Admit(added, added.record().cancel_in_progress(), now);
+}
+
+void Runs::OnPrepared(const Prepared& prepared, absl::Time now) {
+  const JobRef job = prepared.order.job;
+  const auto ticket = tickets_.find(job);
+  if (ticket == tickets_.end() || ticket->second != prepared.order.ticket) return;
+  tickets_.erase(ticket);
+  Run& run = Open(job.run);
+  if (!run.job(job.index).job().has_queue_time()) {
+    *run.EditJob(job.index).mutable_job()->mutable_queue_time() = ToProto(now);
+  }
+  if (const auto* awaits = std::get_if<Prepared::AwaitsAgent>(&prepared.answer)) {
+    awaiting_.try_emplace(job, Awaiting{awaits->need, now + settings_.queue_deadline});
+    awaiting_fleet_version_ = -1;
+    return;
+  }
+  awaiting_.erase(job);
+  if (const auto* work = std::get_if<Prepared::Work>(&prepared.answer)) {
+    Begin(job, *work, now);
+  } else if (const auto* refused = std::get_if<Prepared::Refused>(&prepared.answer)) {
+    Fail(job, Failure(v1::FAILURE_KIND_SETUP, refused->message), now);
+  } else {
+    run.EndJob(job.index, v1::JOB_STATE_SKIPPED, "its \"if\" is false", now);
+  }
+}
+
+void Runs::Cancel(RunId id, const std::vector<int>& jobs, absl::Time now) {
+  if (!runs_.contains(id)) return;
+  const std::string reason = "cancelled on request";
+  if (jobs.empty()) return CancelAll(Open(id), reason, false, now);
+  for (const int index : jobs) CancelJob({id, index}, reason, now);
+}
+
+absl::Status Runs::Retry(Run stored, std::vector<int> jobs, const std::set<int>& expired,
+                         absl::Time now) {
+  const bool is_live = runs_.contains(stored.id());
+  Run& run = is_live ? Open(stored.id()) : stored;
+  if (is_live && !run.record().cancel_reason().empty()) {
+    return absl::FailedPreconditionError("the run is being cancelled; wait for it to end");
+  }
+  for (const int index : jobs) {
+    if (HasEnded(run.state(index))) continue;
+    return absl::FailedPreconditionError(
+        absl::StrCat(run.job(index).job().name(), " has not ended; wait for it or cancel it"));
+  }
+  if (jobs.empty()) {
+    for (int index = 0; index < run.size(); ++index) {
+      const v1::JobState state = run.state(index);
+      if (state == v1::JOB_STATE_FAILED || state == v1::JOB_STATE_CANCELLED) jobs.push_back(index);
+    }
+  }
+  if (jobs.empty()) {
+    return absl::FailedPreconditionError(
+        "no job of the run failed or was cancelled; name a job to build it again");
+  }
+  RETURN_IF_ERROR(run.Reset(jobs, expired));
+  if (!is_live) {
+    // A retried run is older than any other of its group, so it waits for them.
+    Admit(Add(std::move(stored)), false, now);
+  } else if (run.run().state() == v1::RUN_STATE_RUNNING) {
+    run.Start(now);
+  }
+  return absl::OkStatus();
+}
+
+void Runs::Settle(absl::Time now) {
+  ReviewAwaiting(now);
+  while (!changed_executions_.empty() || !unreviewed_.empty()) {
+    for (const ExecutionId id : std::exchange(changed_executions_, {})) {
+      const auto found = subscribers_.find(id);
+      if (found == subscribers_.end()) continue;
+      const Execution& execution = *executions_.Find(id);
+      const std::set<JobRef> jobs = found->second;
+      if (execution.ended()) subscribers_.erase(found);
+      for (const JobRef job : jobs) Follow(job, execution, now);
+    }
+    for (const RunId id : std::exchange(unreviewed_, {})) Review(runs_.at(id), now);
+  }
+}
+
+void Runs::TakeChanges(Changes& changes) {
+  for (const RunId id : std::exchange(changed_, {})) {
+    Run& run = runs_.at(id);
+    run.TakeChanges(changes);
+    if (HasEnded(run.run().state())) runs_.erase(id);
+  }
+  changes.prepare = std::exchange(prepare_, {});
+  changes.hits = std::exchange(hits_, {});
+}
+
+Runs::GroupKey Runs::GroupOf(const Run& run) {
+  return {run.run().repository(), run.run().pipeline(), run.run().scope(),
+          run.run().concurrency_group()};
+}
+
+// A run that is about to be changed.
+Run& Runs::Open(RunId id) {
+  changed_.insert(id);
+  unreviewed_.insert(id);
+  return runs_.at(id);
+}
+
+Run& Runs::Add(Run run) {
+  const RunId id = run.id();
+  if (!run.run().concurrency_group().empty()) groups_[GroupOf(run)].insert(id);
+  BUILDML_CHECK(runs_.emplace(id, std::move(run)).second);
+  return Open(id);
+}
+
+void Runs::Admit(Run& run, bool may_supersede, absl::Time now) {
+  if (run.run().concurrency_group().empty()) return run.Start(now);
+  if (!may_supersede) return run.Edit().mutable_run()->set_state(v1::RUN_STATE_WAITING);
+  for (const RunId id : groups_.at(GroupOf(run))) {
+    if (id == run.id()) continue;
+    Run& older = Open(id);
+    older.Edit().set_superseded_by(Raw(run.id()));
+    CancelAll(older, absl::StrCat("superseded by run ", Raw(run.id())), true, now);
+  }
+  run.Start(now);
+}
+
+void Runs::Review(Run& run, absl::Time now) {
+  for (const int index : run.TakeReady()) {
+    if (run.state(index) == v1::JOB_STATE_PREPARING) OrderPrepare({run.id(), index});
+  }
+  if (!run.run().concurrency_group().empty()) ReviewGroup(run, now);
+}
+
+void Runs::ReviewGroup(Run& run, absl::Time now) {
+  const auto group = groups_.find(GroupOf(run));
+  if (group == groups_.end()) return;
+  std::set<RunId>& members = group->second;
+  std::erase_if(members, [this](RunId id) { return HasEnded(runs_.at(id).run().state()); });
+  if (members.empty()) return static_cast<void>(groups_.erase(group));
+
+  const auto running = absl::c_find_if(
+      members, [this](RunId id) { return runs_.at(id).run().state() == v1::RUN_STATE_RUNNING; });
+  if (running == members.end()) return Open(*members.begin()).Start(now);
+  const std::string behind = absl::StrCat("waiting for run ", Raw(*running), " of its group");
+  for (const RunId id : members) {
+    const Run& member = runs_.at(id);
+    if (member.run().state() == v1::RUN_STATE_WAITING && member.run().reason() != behind) {
+      Open(id).Edit().mutable_run()->set_reason(behind);
+    }
+    if (member.record().superseded_by() == 0) continue;
+    // Once the newer run has no job left to evaluate, it has joined every build it can.
+    const Run* const newer = Find(RunId{member.record().superseded_by()});
+    if (newer != nullptr && newer->preparing() > 0) continue;
+    Open(id).Edit().clear_superseded_by();
+    CancelAll(Open(id), member.record().cancel_reason(), false, now);
+  }
+}
+
+void Runs::OrderPrepare(JobRef job) {
+  tickets_[job] = ++last_ticket_;
+  prepare_.push_back({job, last_ticket_});
+}
+
+void Runs::Begin(JobRef job, const Prepared::Work& work, absl::Time now) {
+  Run& run = Open(job.run);
+  records::JobRecord& record = run.EditJob(job.index);
+  const std::string& key = work.plan->key();
+  record.mutable_job()->set_key(key);
+  const bool may_reuse = !key.empty() && record.bypass_cache().empty();
+  if (may_reuse && work.result) {
+    record.mutable_job()->set_cached(true);
+    record.mutable_job()->set_execution_id(Raw(*work.result));
+    hits_.push_back(*work.result);
+    return run.EndJob(job.index, v1::JOB_STATE_SUCCEEDED, "", now);
+  }
+  record.set_miss_reason(key.empty() || may_reuse ? work.miss_reason : record.bypass_cache());
+
+  Execution* execution = may_reuse ? executions_.FindByKey(run.run().scope(), key) : nullptr;
+  if (execution != nullptr) {
+    record.mutable_job()->set_shared(true);
+    executions_.RaisePriority(*execution, work.priority, now);
+  } else {
+    records::ExecutionRecord fresh;
+    fresh.set_priority(work.priority);
+    *fresh.mutable_profile() = work.profile;
+    // The time by which it would have had to start for the run to end as it was submitted. Long
+    // paths go first, and yet no stream of newer runs can keep a short one waiting for ever.
+    const absl::Time due = FromProto(run.run().create_time()) - run.remaining_path(job.index);
+    *fresh.mutable_rank_time() = ToProto(settings_.policies.longest_path ? due : now);
+    execution = &executions_.Create(work.plan, std::move(fresh), now);
+  }
+  record.mutable_job()->set_execution_id(execution->record.id());
+  if (!execution->ended()) subscribers_[execution->id()].insert(job);
+  Follow(job, *execution, now);
+}
+
+// Brings a job into line with its execution.
+void Runs::Follow(JobRef job, const Execution& execution, absl::Time now) {
+  Run& run = Open(job.run);
+  if (HasEnded(run.state(job.index))) return;
+  const std::string cancel_reason = run.job(job.index).cancel_reason();
+  if (execution.queued()) {
+    return run.SetState(job.index, v1::JOB_STATE_QUEUED, executions_.WaitReason(execution));
+  }
+  if (execution.placed()) {
+    if (!run.job(job.index).job().has_start_time()) {
+      *run.EditJob(job.index).mutable_job()->mutable_start_time() = ToProto(now);
+    }
+    return run.SetState(job.index, v1::JOB_STATE_RUNNING,
+                        cancel_reason.empty() ? "" : absl::StrCat("stopping: ", cancel_reason));
+  }
+  const v1::Outcome& outcome = execution.record.outcome();
+  if (Succeeded(outcome)) return run.EndJob(job.index, v1::JOB_STATE_SUCCEEDED, "", now);
+  if (cancel_reason.empty()) return Fail(job, outcome, now);
+  run.EndJob(job.index, v1::JOB_STATE_CANCELLED, cancel_reason, now);
+}
+
+void Runs::Fail(JobRef job, const v1::Outcome& outcome, absl::Time now) {
+  Run& run = Open(job.run);
+  const records::JobRecord& record = run.job(job.index);
+  run.EditJob(job.index).mutable_job()->set_failure(outcome.failure());
+  run.EndJob(job.index, v1::JOB_STATE_FAILED, outcome.message(), now);
+  if (!record.fail_fast() || record.job().allow_failure()) return;
+  const std::string reason = absl::StrCat(record.job().name(), " failed, and fail_fast is set");
+  for (int index = 0; index < run.size(); ++index) {
+    if (run.job(index).group() == record.group()) CancelJob({job.run, index}, reason, now);
+  }
+}
+
+void Runs::CancelJob(JobRef job, const std::string& reason, absl::Time now) {
+  Run& run = Open(job.run);
+  if (HasEnded(run.state(job.index)) || !run.job(job.index).cancel_reason().empty()) return;
+  tickets_.erase(job);
+  awaiting_.erase(job);
+  const ExecutionId id{run.job(job.index).job().execution_id()};
+  if (const auto found = subscribers_.find(id); found != subscribers_.end()) {
+    if (found->second.size() == 1) {
+      // The job ends when its build has, so that nothing of it is left running by then.
+      run.EditJob(job.index).set_cancel_reason(reason);
+      executions_.Stop(*executions_.Find(id), now);
+      return OnExecutionChanged(id);
+    }
+    found->second.erase(job);
+  }
+  run.EndJob(job.index, v1::JOB_STATE_CANCELLED, reason, now);
+}
+
+void Runs::CancelAll(Run& run, const std::string& reason, bool keep_builds, absl::Time now) {
+  if (HasEnded(run.run().state())) return;
+  if (run.record().cancel_reason().empty()) run.Edit().set_cancel_reason(reason);
+  // Last first, so that each job is cancelled and not skipped for the one before it.
+  for (int index = run.size() - 1; index >= 0; --index) {
+    if (keep_builds && run.job(index).job().execution_id() != 0) continue;
+    CancelJob({run.id(), index}, reason, now);
+  }
+}
+
+void Runs::ReviewAwaiting(absl::Time now) {
+  if (std::exchange(awaiting_fleet_version_, fleet_.version()) == fleet_.version() &&
+      now < next_deadline_) {
+    return;
+  }
+  next_deadline_ = absl::InfiniteFuture();
+  std::map<std::string, std::string> problems;  // By the need's signature.
+  std::vector<std::pair<JobRef, std::string>> overdue;
+  for (const auto& [job, awaiting] : awaiting_) {
+    if (tickets_.contains(job)) continue;
+    const auto [known, is_new] = problems.try_emplace(awaiting.need.Signature());
+    if (is_new) known->second = fleet_.WhyNoHost(awaiting.need);
+    const std::string& problem = known->second;
+    if (problem.empty()) {
+      Open(job.run).SetState(job.index, v1::JOB_STATE_PREPARING, "");
+      OrderPrepare(job);
+    } else if (awaiting.deadline <= now) {
+      overdue.emplace_back(job, problem);
+    } else {
+      next_deadline_ = std::min(next_deadline_, awaiting.deadline);
+      if (runs_.at(job.run).job(job.index).job().reason() == problem) continue;
+      Open(job.run).SetState(job.index, v1::JOB_STATE_QUEUED, problem);
+    }
+  }
+  for (const auto& [job, problem] : overdue) {
+    if (awaiting_.erase(job) != 0) Fail(job, PastQueueDeadline(problem, settings_), now);
+  }
+}
+
+}  // namespace buildml::server

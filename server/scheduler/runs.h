@@ -1,0 +1,91 @@
+// The live runs: ties their jobs to executions, and orders the runs of a concurrency group.
+
+#ifndef SERVER_SCHEDULER_RUNS_H_
+#define SERVER_SCHEDULER_RUNS_H_
+
+#include <map>
+#include <set>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "server/scheduler/executions.h"
+#include "server/scheduler/prepared.h"
+#include "server/scheduler/run.h"
+
+namespace buildml::server {
+
+// Each call that changes something leaves work for Settle, which must follow it.
+class Runs {
+ public:
+  // A job that cannot be prepared until an agent that fits it is in service.
+  struct Awaiting {
+    Need need;
+    absl::Time deadline;
+  };
+
+  Runs(const SchedulerSettings& settings, const Fleet& fleet, Executions& executions)
+      : settings_(settings), fleet_(fleet), executions_(executions) {}
+
+  // A run stays here until the TakeChanges after its end.
+  const Run* Find(RunId id) const;
+  const std::map<RunId, Run>& runs() const { return runs_; }
+  const Awaiting* FindAwaiting(JobRef job) const;
+
+  // Takes up a stored run where it was. Its executions must have been restored.
+  void Restore(Run run);
+  void Submit(Run run, absl::Time now);
+  void OnPrepared(const Prepared& prepared, absl::Time now);
+  // With no jobs named, the whole run.
+  void Cancel(RunId id, const std::vector<int>& jobs, absl::Time now);
+  // With no jobs named, those that failed or were cancelled. `stored` is used if the run is not
+  // here; `expired` is as for Run::Reset.
+  absl::Status Retry(Run stored, std::vector<int> jobs, const std::set<int>& expired,
+                     absl::Time now);
+
+  void OnExecutionChanged(ExecutionId id) { changed_executions_.insert(id); }
+  // Follows every change through to its last consequence.
+  void Settle(absl::Time now);
+  absl::Time NextWake() const { return next_deadline_; }
+  void TakeChanges(Changes& changes);
+
+ private:
+  using GroupKey = std::tuple<std::string, std::string, std::string, std::string>;
+
+  static GroupKey GroupOf(const Run& run);
+  Run& Open(RunId id);
+  Run& Add(Run run);
+  void Admit(Run& run, bool may_supersede, absl::Time now);
+  void Review(Run& run, absl::Time now);
+  void ReviewGroup(Run& run, absl::Time now);
+  void OrderPrepare(JobRef job);
+  void Begin(JobRef job, const Prepared::Work& work, absl::Time now);
+  void Follow(JobRef job, const Execution& execution, absl::Time now);
+  void Fail(JobRef job, const v1::Outcome& outcome, absl::Time now);
+  void CancelJob(JobRef job, const std::string& reason, absl::Time now);
+  void CancelAll(Run& run, const std::string& reason, bool keep_builds, absl::Time now);
+  void ReviewAwaiting(absl::Time now);
+
+  const SchedulerSettings& settings_;
+  const Fleet& fleet_;
+  Executions& executions_;
+  std::map<RunId, Run> runs_;
+  std::map<GroupKey, std::set<RunId>> groups_;
+  std::map<ExecutionId, std::set<JobRef>> subscribers_;
+  // The ticket of each job whose PrepareOrder is out.
+  std::map<JobRef, int64_t> tickets_;
+  int64_t last_ticket_ = 0;
+  std::map<JobRef, Awaiting> awaiting_;
+  int64_t awaiting_fleet_version_ = -1;
+  absl::Time next_deadline_ = absl::InfiniteFuture();
+
+  std::set<ExecutionId> changed_executions_;
+  std::set<RunId> unreviewed_;
+  std::set<RunId> changed_;
+  std::vector<PrepareOrder> prepare_;
+  std::vector<ExecutionId> hits_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_SCHEDULER_RUNS_H_

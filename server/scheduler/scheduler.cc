@@ -1,0 +1,175 @@
+#include "server/scheduler/scheduler.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "common/api/terms.h"
+#include "common/api/times.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "server/scheduler/explain.h"
+
+namespace buildml::server {
+
+Scheduler::Scheduler(const SchedulerSettings& settings, Executions::IdMaker new_attempt_id,
+                     StoredState stored, absl::Time now)
+    : settings_(settings),
+      fleet_(settings_),
+      executions_(settings_, fleet_, std::move(new_attempt_id),
+                  [this](ExecutionId id) { runs_.OnExecutionChanged(id); }),
+      runs_(settings_, fleet_, executions_) {
+  for (const records::AgentRecord& agent : stored.agents) fleet_.Restore(agent, now);
+  executions_.ContinueAfter(stored.last_execution);
+  for (ChangedExecution& execution : stored.executions) {
+    executions_.Restore(std::move(execution.plan), std::move(execution.record), now);
+  }
+  for (Run& run : stored.runs) runs_.Restore(std::move(run));
+  runs_.Settle(now);
+}
+
+void Scheduler::Submit(Run run, absl::Time now) {
+  runs_.Submit(std::move(run), now);
+  runs_.Settle(now);
+}
+
+void Scheduler::OnPrepared(const Prepared& prepared, absl::Time now) {
+  runs_.OnPrepared(prepared, now);
+  runs_.Settle(now);
+}
+
+void Scheduler::Cancel(RunId id, const std::vector<int>& jobs, absl::Time now) {
+  runs_.Cancel(id, jobs, now);
+  runs_.Settle(now);
+}
+
+absl::Status Scheduler::Retry(Run stored, std::vector<int> jobs, const std::set<int>& expired,
+                              absl::Time now) {
+  absl::Status status = runs_.Retry(std::move(stored), std::move(jobs), expired, now);
+  runs_.Settle(now);
+  return status;
+}
+
+absl::Status Scheduler::OnAttach(const v1::AttachRequest& message, absl::Time now) {
+  const v1::Hello& hello = message.hello();
+  if (!IsPlainName(hello.name()) || hello.instance_id().empty()) {
+    return absl::InvalidArgumentError(
+        "an agent needs an instance id, and a name of 1 to 63 letters, digits, \".\", \"_\" or "
+        "\"-\"");
+  }
+  if (hello.protocol_version() != kProtocolVersion) {
+    return absl::FailedPreconditionError(absl::StrCat("the agent speaks protocol version ",
+                                                      hello.protocol_version(), " and the server ",
+                                                      kProtocolVersion, "; upgrade the older"));
+  }
+  const Agent* const known = fleet_.Find(hello.name());
+  const bool same_instance = known != nullptr && known->record.instance_id() == hello.instance_id();
+  if (known != nullptr && known->online && !same_instance) {
+    return absl::AlreadyExistsError(absl::StrCat("another agent named ", hello.name(),
+                                                 " is connected; give this one its own --name"));
+  }
+  Agent& agent = fleet_.Connect(hello, now);
+  // An answer goes out even when there is nothing to do, to say that the agent is accepted.
+  fleet_.OrdersFor(agent);
+  OnAgentMessage(agent.name(), message, now);
+  std::set<std::string> reported;
+  for (const v1::AttemptReport& report : message.attempts()) reported.insert(report.attempt_id());
+  executions_.OnUnreported(agent, reported, same_instance, now);
+  runs_.Settle(now);
+  return absl::OkStatus();
+}
+
+void Scheduler::OnAgentMessage(const std::string& agent, const v1::AttachRequest& message,
+                               absl::Time now) {
+  Agent& sender = *fleet_.Find(agent);
+  if (message.has_host()) fleet_.SetHost(sender, message.host());
+  if (message.has_inventory()) fleet_.SetInventory(sender, message.inventory());
+  if (message.has_probe_result()) fleet_.NoteProbe(sender, message.probe_result(), now);
+  for (const v1::AttemptReport& report : message.attempts()) {
+    executions_.OnReport(sender, report, now);
+  }
+  runs_.Settle(now);
+}
+
+void Scheduler::OnDetach(const std::string& agent, absl::Time now) {
+  fleet_.Disconnect(*fleet_.Find(agent), now);
+}
+
+absl::StatusOr<Agent*> Scheduler::FindAgent(const std::string& name) {
+  if (Agent* const agent = fleet_.Find(name)) return agent;
+  std::vector<std::string> names;
+  for (const auto& [known, agent] : fleet_.agents()) names.push_back(known);
+  return absl::NotFoundError(
+      absl::StrCat("there is no agent named \"", name, "\"", DidYouMean(name, names)));
+}
+
+absl::StatusOr<v1::Agent> Scheduler::DrainAgent(const std::string& name,
+                                                const std::string& reason) {
+  ASSIGN_OR_RETURN(Agent* const agent, FindAgent(name));
+  fleet_.Drain(*agent, reason);
+  return agent->Describe();
+}
+
+absl::StatusOr<v1::Agent> Scheduler::ResumeAgent(const std::string& name) {
+  ASSIGN_OR_RETURN(Agent* const agent, FindAgent(name));
+  fleet_.Resume(*agent);
+  return agent->Describe();
+}
+
+absl::Status Scheduler::RemoveAgent(const std::string& name, absl::Time now) {
+  ASSIGN_OR_RETURN(Agent* const agent, FindAgent(name));
+  if (agent->online) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("agent ", name, " is connected; drain it and stop it first"));
+  }
+  executions_.LoseAttempts(*agent, absl::StrCat("agent ", name, " was removed"), now);
+  fleet_.Remove(*agent);
+  runs_.Settle(now);
+  return absl::OkStatus();
+}
+
+void Scheduler::Advance(absl::Time now) {
+  for (Agent* const agent : fleet_.Tick(now)) {
+    executions_.LoseAttempts(*agent,
+                             absl::StrCat("agent ", agent->name(), " was away for more than ",
+                                          HumanDuration(settings_.agent_lease)),
+                             now);
+  }
+  runs_.Settle(now);
+  executions_.Dispatch(now);
+  runs_.Settle(now);
+}
+
+absl::Time Scheduler::NextWake() const {
+  return std::min({fleet_.NextWake(), executions_.NextWake(), runs_.NextWake()});
+}
+
+Changes Scheduler::TakeChanges() {
+  Changes changes;
+  fleet_.TakeChanges(changes);
+  executions_.TakeChanges(changes);
+  runs_.TakeChanges(changes);
+  return changes;
+}
+
+std::optional<RunId> Scheduler::Builder(const std::string& scope, const std::string& key) {
+  const Execution* const execution = executions_.FindByKey(scope, key);
+  if (execution == nullptr) return std::nullopt;
+  return RunId{execution->plan->run_id()};
+}
+
+std::optional<v1::QueueExplanation> Scheduler::ExplainQueue(JobRef job, absl::Time now) {
+  Advance(now);
+  const Run* const run = runs_.Find(job.run);
+  if (run == nullptr || run->state(job.index) != v1::JOB_STATE_QUEUED) return std::nullopt;
+  if (const Runs::Awaiting* const awaiting = runs_.FindAwaiting(job)) {
+    v1::QueueExplanation explanation = ExplainHosts(awaiting->need, fleet_);
+    *explanation.mutable_deadline_time() = ToProto(awaiting->deadline);
+    return explanation;
+  }
+  const Execution* const execution =
+      executions_.Find(ExecutionId{run->job(job.index).job().execution_id()});
+  if (execution == nullptr) return std::nullopt;
+  return ExplainWait(*execution, executions_, fleet_, settings_, now);
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,60 @@
+// Names and settings shared by the parts of the scheduler.
+
+#ifndef SERVER_SCHEDULER_TYPES_H_
+#define SERVER_SCHEDULER_TYPES_H_
+
+#include <compare>
+#include <cstdint>
+
+#include "absl/time/time.h"
+#include "buildml/store/v1/records.pb.h"
+#include "common/base/units.h"
+
+namespace buildml::server {
+
+namespace records = store::v1;
+
+enum class RunId : int64_t {};
+enum class ExecutionId : int64_t {};
+
+constexpr int64_t Raw(RunId id) { return static_cast<int64_t>(id); }
+constexpr int64_t Raw(ExecutionId id) { return static_cast<int64_t>(id); }
+
+struct JobRef {
+  RunId run{};
+  int index = 0;
+
+  auto operator<=>(const JobRef&) const = default;
+};
+
+// The server runs with all of these. The simulator switches them off to measure what each is worth.
+struct Policies {
+  bool fair_share = true;
+  bool longest_path = true;
+  // Hold a host for a job that fits nowhere yet.
+  bool reserve = true;
+  // Let short jobs use a held host meanwhile.
+  bool backfill = true;
+  bool prefer_warm = true;
+  bool wait_for_warm = true;
+  bool spare_accelerators = true;
+};
+
+struct SchedulerSettings {
+  // How long an agent may be away before its attempts count as lost.
+  absl::Duration agent_lease = absl::Minutes(2);
+  // How long a job waits while no host in service fits it.
+  absl::Duration queue_deadline = absl::Hours(24);
+  absl::Duration max_warm_wait = absl::Minutes(10);
+  // Each such wait without a turn counts as a tenth of the fleet less in use.
+  absl::Duration ageing = absl::Minutes(10);
+  int faults_to_suspend = 3;
+  absl::Duration probe_interval = absl::Seconds(30);
+  Bytes max_artifact = GiB(64);
+  Bytes max_log = GiB(1);
+  Policies policies;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_SCHEDULER_TYPES_H_
