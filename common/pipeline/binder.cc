@@ -1,0 +1,326 @@
+#include "common/pipeline/binder.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "common/base/digest.h"
+#include "common/base/text.h"
+#include "common/pipeline/field.h"
+#include "common/pipeline/job_reader.h"
+
+namespace buildml::pipeline {
+namespace {
+
+constexpr size_t kLongestSlug = 100;
+constexpr size_t kSlugHashDigits = 16;
+
+Value TextOrNull(const std::string& text) { return text.empty() ? Value() : Value::Text(text); }
+
+Origin GitOrigin(const std::string& property) {
+  const bool is_name = property == "ref" || property == "branch" || property == "tag";
+  return is_name ? Origin::kRefName : Origin::kAuthor;
+}
+
+// Sees nothing, for the jobs that no cell of this run would otherwise check.
+Scope BlindScope() {
+  return {.look_up =
+              [](const Reference& reference, const Location& /*at*/) {
+                return Value::Unknown(reference.context == Context::kGit
+                                          ? GitOrigin(reference.path[0])
+                                          : Origin::kAuthor);
+              },
+          .hash_files = [](const std::vector<std::string>&) { return Value::Unknown(); }};
+}
+
+}  // namespace
+
+std::string BranchSlug(const std::string& branch) {
+  // A branch that looks like a hashed slug is hashed too, or it could pose as another.
+  const size_t dash = branch.rfind('-');
+  const bool looks_hashed =
+      dash != std::string::npos && IsHex(branch.substr(dash + 1), kSlugHashDigits);
+  if (branch.empty() || (IsPlainName(branch, kLongestSlug) && !looks_hashed)) return branch;
+  std::string slug = branch.substr(0, kLongestSlug - kSlugHashDigits - 1);
+  std::ranges::replace_if(
+      slug, [](char c) { return !absl::ascii_isalnum(c) && c != '.' && c != '_'; }, '-');
+  if (!absl::ascii_isalnum(slug[0])) slug[0] = '_';
+  return absl::StrCat(slug, "-", Sha256Hex(branch).substr(0, kSlugHashDigits));
+}
+
+Scope Binder::LateScope(const Call& call, const Instance* instance) {
+  return {.look_up = [this, &call, instance](
+                         const Reference& reference,
+                         const Location& at) { return LookUp(call, instance, reference, at); },
+          .hash_files = [this](const auto& patterns) { return HashFiles(patterns); },
+          .date = submission_ == nullptr ? std::nullopt : std::optional(submission_->date)};
+}
+
+Scope Binder::EarlyScope(const Call& call, const Instance* instance) {
+  Scope scope = LateScope(call, instance);
+  scope.look_up = [this, &call, instance](const Reference& reference, const Location& at) {
+    if (reference.context == Context::kParams && call.late.contains(reference.path[0])) {
+      diagnostics_.Add(at, absl::StrCat(reference.Spelling(),
+                                        " is not available here: ", Quote(call.caller->job->name),
+                                        " gives it a value that is known only during the run"));
+      return Value::Unknown();
+    }
+    return LookUp(call, instance, reference, at);
+  };
+  return scope;
+}
+
+bool Binder::IsSkipped(const Instance& instance) {
+  if (const Instance* caller = instance.call->caller) {
+    if (!skipped_callers_.contains(caller)) skipped_callers_[caller] = IsSkipped(*caller);
+    if (skipped_callers_[caller]) return true;
+  }
+  const Scope scope = LateScope(*instance.call, &instance);
+  return !Evaluate(instance.job->condition, scope, diagnostics_).truthy();
+}
+
+Arguments Binder::ArgumentsOf(const Instance& caller) {
+  const JobDefinition& job = *caller.job;
+  const Field with(Evaluate(job.with, LateScope(*caller.call, &caller), diagnostics_), "with",
+                   diagnostics_);
+  Arguments given;
+  for (const Value::Member& member : with.value().members()) given[member.key] = member.value;
+  Arguments arguments;
+  for (const auto& [name, param] : job.callee->params) {
+    if (!diagnostics_.Spend(sizeof(Value) + name.size(), job.at)) break;
+    const Value& value = with.value().is_unknown() ? with.value() : given[name];
+    if (value.is_null() && param.required()) {
+      diagnostics_.Add(job.uses.at(), absl::StrCat("parameter ", Quote(name),
+                                                   " has no default; give it under \"with\""));
+      arguments[name] = Value::Unknown();
+    } else {
+      // An outsider's text counts even when this time there is none.
+      const Value converted = param.Convert(with.Child(name, value));
+      arguments[name] =
+          param.type == Param::Type::kString ? converted.From(value.origin()) : converted;
+    }
+  }
+  return arguments;
+}
+
+std::optional<Job> Binder::Bind(const Instance& cell) {
+  if (IsSkipped(cell)) return std::nullopt;
+  Job job = Read(cell, LateScope(*cell.call, &cell));
+  job.inputs = InputsOf(cell);
+  return job;
+}
+
+void Binder::Check(const Instance& cell) {
+  // The values of a skipped cell need not make sense: `if` may be there to leave them out.
+  const bool skipped = IsSkipped(cell);
+  if (skipped && !checked_blind_.insert(cell.job).second) return;
+  const Scope scope = skipped ? BlindScope() : LateScope(*cell.call, &cell);
+  if (!cell.job->is_call()) Read(cell, scope);
+  for (const Need& need : cell.job->needs) {
+    ReadPatterns(Field(Evaluate(need.files, scope, diagnostics_), "needs.files", diagnostics_));
+  }
+}
+
+void Binder::CheckReturns(const Call& call) {
+  for (const Value::Member& member : call.file->returns.members()) Returned(call, member.key);
+}
+
+Job Binder::Read(const Instance& cell, const Scope& scope) {
+  const JobDefinition& job = *cell.job;
+  // A job with no script at all has been reported where it is defined.
+  const Value script = job.script.is_null() ? Value::Unknown() : job.script;
+  return ReadJob({.script = EvaluateScript(script, scope, diagnostics_),
+                  .finally_script = EvaluateScript(job.finally_script, scope, diagnostics_),
+                  .settings = Evaluate(job.settings, scope, diagnostics_),
+                  .pipeline_env = Evaluate(cell.call->file->env, scope, diagnostics_)},
+                 diagnostics_);
+}
+
+std::vector<Input> Binder::InputsOf(const Instance& cell) {
+  std::vector<Input> inputs;
+  std::set<std::string> folders;
+  for (const Instance* level = &cell; level != nullptr; level = level->call->caller) {
+    const Scope scope = LateScope(*level->call, level);
+    for (size_t i = 0; i < level->needs.size(); ++i) {
+      const Need& need = level->job->needs[i];
+      if (!folders.insert(need.link.name).second) continue;
+      Input input{.folder = need.link.name};
+      const Field files(Evaluate(need.files, scope, diagnostics_), "needs.files", diagnostics_);
+      if (files.present()) input.files = ReadPatterns(files);
+      for (const Instance* upstream : level->needs[i]) {
+        for (input.cell = upstream->first_cell; input.cell < upstream->end_cell; ++input.cell) {
+          inputs.push_back(input);
+        }
+      }
+    }
+  }
+  return inputs;
+}
+
+// A name that does not exist, or is not available, has been reported by CheckReferences.
+Value Binder::LookUp(const Call& call, const Instance* instance, const Reference& reference,
+                     const Location& at) {
+  switch (reference.context) {
+    case Context::kMatrix: {
+      if (instance == nullptr) break;
+      const Value* value = instance->matrix.Follow(reference.path);
+      return value == nullptr ? Value() : *value;
+    }
+    case Context::kParams:
+      return Argument(call, reference.path[0]);
+    case Context::kNeeds:
+      return Needed(call, instance, reference, at);
+    case Context::kEvent:
+      if (submission_ == nullptr) break;
+      return Value::Text(submission_->event);
+    case Context::kJob:
+      if (instance == nullptr) break;
+      return instance->name;
+    case Context::kRun:
+      return Run(reference.path[0]);
+    case Context::kGit:
+      return Git(reference, at);
+  }
+  return Value::Unknown();
+}
+
+Value Binder::Git(const Reference& reference, const Location& at) {
+  const std::string& property = reference.path[0];
+  if (submission_ == nullptr) return Value::Unknown(GitOrigin(property));
+  const GitFacts& git = submission_->git;
+  if (property == "commit") return TextOrNull(git.commit);
+  if (property == "parent") return TextOrNull(git.parent);
+  if (property == "merge_base") return TextOrNull(git.merge_base);
+  if (property == "branch_slug") return TextOrNull(BranchSlug(git.branch));
+  if (property == "commit_time") {
+    if (git.commit.empty()) return {};
+    return Value::Text(
+        absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", git.commit_time, absl::UTCTimeZone()));
+  }
+  const std::string* name = &git.ref;
+  if (property == "branch") name = &git.branch;
+  if (property == "tag") name = &git.tag;
+  if (name->empty()) return Value().From(Origin::kRefName);
+  return Foreign(*name, Origin::kRefName, reference, at);
+}
+
+Value Binder::Run(const std::string& property) const {
+  if (property == "date" && submission_ != nullptr) {
+    return Value::Text(absl::FormatTime("%Y-%m-%d", submission_->date, absl::UTCTimeZone()));
+  }
+  if (bindings_ == nullptr) return Value::Unknown();
+  if (property == "id") return Value::Text(absl::StrCat(bindings_->run_id));
+  if (property == "number") return Value::Text(absl::StrCat(bindings_->run_number));
+  return Value::Text(absl::StrCat(bindings_->run_attempt));
+}
+
+Value Binder::Argument(const Call& call, const std::string& name) {
+  const Arguments* arguments = &call.arguments;
+  if (bindings_ != nullptr && call.late.contains(name)) {
+    if (!late_arguments_.contains(&call)) late_arguments_[&call] = ArgumentsOf(*call.caller);
+    arguments = &late_arguments_[&call];
+  }
+  const auto found = arguments->find(name);
+  return found == arguments->end() ? Value::Unknown() : found->second;
+}
+
+Value Binder::Needed(const Call& call, const Instance* instance, const Reference& reference,
+                     const Location& at) {
+  const std::string& name = reference.path[0];
+  const std::vector<const Instance*>* upstreams = nullptr;
+  if (instance == nullptr) {
+    const auto found = call.file->job_index.find(name);
+    if (found != call.file->job_index.end()) upstreams = &call.jobs[found->second];
+  } else if (const auto found = instance->job->need_index.find(name);
+             found != instance->job->need_index.end()) {
+    upstreams = &instance->needs[found->second];
+  }
+  if (upstreams == nullptr || upstreams->empty() || !diagnostics_.Spend(upstreams->size(), at)) {
+    return Value::Unknown();
+  }
+  if (reference.path[1] == "result") return Result(*upstreams);
+
+  Value agreed;
+  Origin origin = Origin::kAuthor;
+  const Instance* source = nullptr;
+  for (const Instance* upstream : *upstreams) {
+    const Value value = Output(*upstream, reference, at);
+    origin = Either(origin, value.origin());
+    if (value.is_null() || agreed.is_unknown()) continue;
+    if (source != nullptr && !value.is_unknown() && value.text() != agreed.text()) {
+      diagnostics_.Add(
+          at, absl::StrCat(reference.Spelling(), " is ", Quote(agreed.text()), " in ",
+                           source->name.text(), " but ", Quote(value.text()), " in ",
+                           upstream->name.text(), "; need only one of them, or use two names"));
+      return Value::Unknown();
+    }
+    agreed = value;
+    source = upstream;
+  }
+  return agreed.From(origin);
+}
+
+Value Binder::Result(const std::vector<const Instance*>& upstreams) {
+  if (bindings_ == nullptr) return Value::Unknown();
+  for (const Instance* instance : upstreams) {
+    for (int cell = instance->first_cell; cell < instance->end_cell; ++cell) {
+      const Upstream* upstream = UpstreamOf(cell);
+      if (upstream == nullptr) return Value::Unknown();
+      if (upstream->result != "success") return Value::Text(upstream->result);
+    }
+  }
+  return Value::Text("success");
+}
+
+Value Binder::Output(const Instance& upstream, const Reference& reference, const Location& at) {
+  const std::string& name = reference.path[2];
+  if (upstream.job->is_call()) {
+    return upstream.callee == nullptr ? Value::Unknown() : Returned(*upstream.callee, name);
+  }
+  const Upstream* ended = bindings_ == nullptr ? nullptr : UpstreamOf(upstream.first_cell);
+  if (ended == nullptr) return Value::Unknown(Origin::kUpstream);
+  const auto found = ended->values.find(name);
+  if (found == ended->values.end()) return Value().From(Origin::kUpstream);
+  return Foreign(found->second, Origin::kUpstream, reference, at);
+}
+
+Value Binder::Returned(const Call& call, const std::string& name) {
+  const auto [memo, is_new] = returned_.try_emplace({&call, name}, Value::Unknown());
+  const Value* written = is_new ? call.file->returns.Find(name) : nullptr;
+  if (written != nullptr) {
+    const Value value = Evaluate(*written, LateScope(call, nullptr), diagnostics_);
+    if (value.is_list() || value.is_map()) {
+      Field(value, "returns." + name, diagnostics_).Expected("a single value");
+    } else {
+      memo->second = value;
+    }
+  }
+  return memo->second;
+}
+
+Value Binder::HashFiles(const std::vector<std::string>& patterns) {
+  if (bindings_ == nullptr) return Value::Unknown();
+  const absl::StatusOr<std::string> digest = bindings_->hash_files(patterns);
+  if (digest.ok()) return Value::Text(*digest);
+  diagnostics_.Abort(digest.status());
+  return Value::Unknown();
+}
+
+const Upstream* Binder::UpstreamOf(int cell) {
+  if (const auto found = upstreams_.find(cell); found != upstreams_.end()) return &found->second;
+  absl::StatusOr<Upstream> upstream = bindings_->upstream(cell);
+  if (upstream.ok()) return &(upstreams_[cell] = *std::move(upstream));
+  diagnostics_.Abort(upstream.status());
+  return nullptr;
+}
+
+Value Binder::Foreign(const std::string& text, Origin origin, const Reference& reference,
+                      const Location& at) {
+  if (IsUtf8(text) && !absl::StrContains(text, '\0')) return Value::Text(text, origin);
+  diagnostics_.Add(at,
+                   absl::StrCat(reference.Spelling(), " holds a NUL character, or is not UTF-8"));
+  return Value::Unknown();
+}
+
+}  // namespace buildml::pipeline

@@ -1,0 +1,79 @@
+// Gives expressions their contexts, and evaluates cells with them.
+
+#ifndef COMMON_PIPELINE_BINDER_H_
+#define COMMON_PIPELINE_BINDER_H_
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "common/pipeline/diagnostics.h"
+#include "common/pipeline/evaluator.h"
+#include "common/pipeline/instance.h"
+#include "common/pipeline/job.h"
+#include "common/pipeline/pipeline.h"
+
+namespace buildml::pipeline {
+
+// `git.branch_slug`: a valid image tag of at most 100 characters that no other branch has.
+std::string BranchSlug(const std::string& branch);
+
+// What a null `submission` or `bindings` would have given is unknown, which is how cells are
+// checked ahead of time. The arguments must outlive it, as it must its scopes. Not thread-safe.
+class Binder {
+ public:
+  Binder(const Submission* submission, const Bindings* bindings, Diagnostics& diagnostics)
+      : submission_(submission), bindings_(bindings), diagnostics_(diagnostics) {}
+
+  // For keys that are settled before the run starts. `instance` is null outside a job's row.
+  Scope EarlyScope(const Call& call, const Instance* instance);
+
+  // Whether the `if` of `instance`, or of one of its callers, is known to be false.
+  bool IsSkipped(const Instance& instance);
+  // The arguments that `caller` gives its callee.
+  Arguments ArgumentsOf(const Instance& caller);
+  // Nothing if it is skipped.
+  std::optional<Job> Bind(const Instance& cell);
+
+  // Reports whatever can already be seen to be wrong.
+  void Check(const Instance& cell);
+  void CheckReturns(const Call& call);
+
+ private:
+  Scope LateScope(const Call& call, const Instance* instance);
+  Job Read(const Instance& cell, const Scope& scope);
+  std::vector<Input> InputsOf(const Instance& cell);
+
+  Value LookUp(const Call& call, const Instance* instance, const Reference& reference,
+               const Location& at);
+  Value Git(const Reference& reference, const Location& at);
+  Value Run(const std::string& property) const;
+  Value Argument(const Call& call, const std::string& name);
+  Value Needed(const Call& call, const Instance* instance, const Reference& reference,
+               const Location& at);
+  Value Result(const std::vector<const Instance*>& upstreams);
+  Value Output(const Instance& upstream, const Reference& reference, const Location& at);
+  Value Returned(const Call& call, const std::string& name);
+  Value HashFiles(const std::vector<std::string>& patterns);
+  // Null after an error.
+  const Upstream* UpstreamOf(int cell);
+  Value Foreign(const std::string& text, Origin origin, const Reference& reference,
+                const Location& at);
+
+  const Submission* submission_;
+  const Bindings* bindings_;
+  Diagnostics& diagnostics_;
+  // Without these, nested calls would take exponential time.
+  std::map<const Call*, Arguments> late_arguments_;
+  std::map<std::pair<const Call*, std::string>, Value> returned_;
+  std::map<const Instance*, bool> skipped_callers_;
+  std::map<int, Upstream> upstreams_;
+  std::set<const JobDefinition*> checked_blind_;
+};
+
+}  // namespace buildml::pipeline
+
+#endif  // COMMON_PIPELINE_BINDER_H_

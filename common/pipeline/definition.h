@@ -1,0 +1,77 @@
+// A pipeline file as written: its structure checked, its expressions not yet evaluated.
+
+#ifndef COMMON_PIPELINE_DEFINITION_H_
+#define COMMON_PIPELINE_DEFINITION_H_
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "common/pipeline/diagnostics.h"
+#include "common/pipeline/params.h"
+#include "common/pipeline/value.h"
+
+namespace buildml::pipeline {
+
+struct PipelineFile;
+
+// One job's mention of another in the same file.
+struct Link {
+  static constexpr int kBroken = -1;
+
+  std::string name;
+  Location at;
+  // An index into PipelineFile::jobs. Broken if there is no such job, or the link closes a cycle.
+  int job = kBroken;
+};
+
+struct Need {
+  Link link;
+  Value files;
+};
+
+struct JobDefinition {
+  bool is_call() const { return !uses.is_null(); }
+  // The values whose expressions are evaluated once the job's needs have ended.
+  std::vector<Value> LateValues() const;
+
+  std::string name;
+  Location at;
+  std::vector<Need> needs;
+  std::map<std::string, size_t> need_index;
+  Value matrix;
+  Link matrix_from;  // Its name is empty without `from`.
+  Value condition;
+  Value fail_fast;
+  Value allow_failure;
+
+  Value script;
+  Value finally_script;
+  Value settings;  // A map of all other keys.
+
+  Value uses;
+  Value with;
+  const PipelineFile* callee = nullptr;  // Stays null if it cannot be loaded.
+};
+
+// Its values point to `path`, so it stays where it is made.
+struct PipelineFile {
+  std::string path;
+  std::string name;
+  Params params;
+  Location params_at;
+  Value env;
+  Value concurrency;
+  Value returns;
+  std::vector<JobDefinition> jobs;
+  std::map<std::string, int> job_index;
+  // Every job after those it links to, and otherwise as written.
+  std::vector<int> order;
+};
+
+// Fills in `file`, whose path is set, from its YAML. What is wrong is reported and left out.
+void Define(const Value& root, PipelineFile& file, Diagnostics& diagnostics);
+
+}  // namespace buildml::pipeline
+
+#endif  // COMMON_PIPELINE_DEFINITION_H_

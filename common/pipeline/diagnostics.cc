@@ -1,0 +1,81 @@
+#include "common/pipeline/diagnostics.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/base/text.h"
+
+namespace buildml::pipeline {
+namespace {
+
+constexpr size_t kMostShown = 50;
+constexpr size_t kMostForOnePlace = 3;
+constexpr size_t kLongestQuote = 80;
+constexpr size_t kLongestMessage = 600;
+constexpr size_t kMostWork = size_t{256} << 20;
+
+std::string Shorten(absl::string_view text, size_t most) {
+  if (text.size() <= most) return Printable(text);
+  while (most > 0 && (static_cast<unsigned char>(text[most]) & 0xc0) == 0x80) --most;
+  return absl::StrCat(Printable(text.substr(0, most)), "...");
+}
+
+}  // namespace
+
+std::string Location::ToString() const {
+  return absl::StrCat(file == nullptr ? "" : Printable(*file), ":", line, ":", column);
+}
+
+std::string Quote(absl::string_view text) {
+  return absl::StrCat("\"", Shorten(text, kLongestQuote), "\"");
+}
+
+void Diagnostics::Add(const Location& at, absl::string_view message) {
+  ++reported_;
+  std::vector<std::string>& here =
+      messages_[{at.file == nullptr ? "" : *at.file, at.line, at.column}];
+  if (here.size() == kMostForOnePlace) return;
+  std::string line = absl::StrCat(at.ToString(), ": ", Shorten(message, kLongestMessage));
+  if (std::find(here.begin(), here.end(), line) == here.end()) here.push_back(std::move(line));
+}
+
+void Diagnostics::Abort(const absl::Status& status) {
+  ++reported_;
+  aborted_.Update(status);
+}
+
+std::string Diagnostics::Suggest(absl::string_view word,
+                                 const std::vector<std::string>& candidates) const {
+  return messages_.size() > 2 * kMostShown ? "" : DidYouMean(word, candidates);
+}
+
+bool Diagnostics::Spend(size_t work, const Location& at) {
+  if (exhausted()) return false;
+  work_ += work;
+  if (!exhausted()) return true;
+  Add(at, absl::StrCat("the pipeline comes to more than ", kMostWork >> 20,
+                       " MiB with its matrices, calls and expressions expanded"));
+  return false;
+}
+
+bool Diagnostics::exhausted() const { return work_ > kMostWork; }
+
+absl::Status Diagnostics::ToStatus() const {
+  if (!aborted_.ok() || messages_.empty()) return aborted_;
+  std::vector<std::string> lines;
+  int64_t left_out = 0;
+  for (const auto& [place, here] : messages_) {
+    for (const std::string& line : here) {
+      if (lines.size() < kMostShown) {
+        lines.push_back(line);
+      } else {
+        ++left_out;
+      }
+    }
+  }
+  if (left_out > 0) lines.push_back(absl::StrCat("and ", Count(left_out, "more error")));
+  return absl::InvalidArgumentError(absl::StrJoin(lines, "\n"));
+}
+
+}  // namespace buildml::pipeline

@@ -1,0 +1,60 @@
+// Collects what is wrong with a pipeline, so that all of it is reported at once.
+
+#ifndef COMMON_PIPELINE_DIAGNOSTICS_H_
+#define COMMON_PIPELINE_DIAGNOSTICS_H_
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+
+namespace buildml::pipeline {
+
+struct Location {
+  // "file:line:column"
+  std::string ToString() const;
+
+  const std::string* file = nullptr;  // Not owned. Null for a value that no file holds.
+  int line = 1;
+  int column = 1;
+};
+
+// `text` in quotes, printable and shortened, for a message.
+std::string Quote(absl::string_view text);
+
+// Not thread-safe.
+class Diagnostics {
+ public:
+  // Repeats are dropped, as are all but the first few messages for one place: the cells of a
+  // matrix tend to fail alike.
+  void Add(const Location& at, absl::string_view message);
+  // Makes `status` the result, in place of any errors in the files.
+  void Abort(const absl::Status& status);
+
+  // As DidYouMean, but it stops searching once there are more errors than are shown.
+  std::string Suggest(absl::string_view word, const std::vector<std::string>& candidates) const;
+
+  // Counts work, in about the bytes handled. A small file can ask for a great deal of it, through
+  // matrices, calls and functions. Once there has been too much, this is an error and false.
+  bool Spend(size_t work, const Location& at);
+  size_t spent() const { return work_; }
+  bool exhausted() const;
+
+  // Counts repeats too, so comparing it before and after a step tells whether the step failed.
+  int64_t reported() const { return reported_; }
+  absl::Status ToStatus() const;
+
+ private:
+  std::map<std::tuple<std::string, int, int>, std::vector<std::string>> messages_;
+  absl::Status aborted_;
+  int64_t reported_ = 0;
+  size_t work_ = 0;
+};
+
+}  // namespace buildml::pipeline
+
+#endif  // COMMON_PIPELINE_DIAGNOSTICS_H_

@@ -1,0 +1,34 @@
+// The meaning of `${{ }}`.
+
+#ifndef COMMON_PIPELINE_EVALUATOR_H_
+#define COMMON_PIPELINE_EVALUATOR_H_
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "common/pipeline/diagnostics.h"
+#include "common/pipeline/expression.h"
+#include "common/pipeline/value.h"
+
+namespace buildml::pipeline {
+
+// What expressions can see. A callback reports its own errors, and then returns unknown.
+struct Scope {
+  std::function<Value(const Reference&, const Location&)> look_up;
+  std::function<Value(const std::vector<std::string>& patterns)> hash_files;
+  std::optional<absl::Time> date;  // Absent: unknown.
+};
+
+// `value` with every template in it replaced by what it comes to. Whatever depends on something
+// unknown, or is wrong, comes to unknown.
+Value Evaluate(const Value& value, const Scope& scope, Diagnostics& diagnostics);
+
+// As Evaluate, but text that an outsider chose is an error.
+Value EvaluateScript(const Value& value, const Scope& scope, Diagnostics& diagnostics);
+
+}  // namespace buildml::pipeline
+
+#endif  // COMMON_PIPELINE_EVALUATOR_H_

@@ -1,0 +1,237 @@
+#include "common/pipeline/expansion.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "common/pipeline/binder.h"
+#include "common/pipeline/field.h"
+#include "common/pipeline/matrix.h"
+#include "common/pipeline/references.h"
+
+namespace buildml::pipeline {
+namespace {
+
+constexpr size_t kMostEdges = 2'000'000;
+
+// What a cell takes from the callers around it.
+struct Inherited {
+  std::vector<int> needs;
+  std::optional<int> fail_fast_group;
+  bool allow_failure = false;
+};
+
+// A job's matrix in one call.
+struct ExpandedJob {
+  Matrix matrix;
+  std::optional<RowIndex> index;  // Made when another job first needs this one.
+};
+
+std::set<std::string> LateArguments(const Instance& caller) {
+  std::set<std::string> late;
+  for (const Value::Member& member : caller.job->with.members()) {
+    ForEachExpression(member.value, [&](const Expression& expression, const Location& /*at*/) {
+      const Reference& reference = expression.reference;
+      if (IsLate(expression) || (reference.context == Context::kParams &&
+                                 caller.call->late.contains(reference.path[0]))) {
+        late.insert(member.key);
+      }
+    });
+  }
+  return late;
+}
+
+std::optional<Concurrency> ReadConcurrency(const Value& written, const Scope& scope,
+                                           Diagnostics& diagnostics) {
+  const Field field(Evaluate(written, scope, diagnostics), "concurrency", diagnostics);
+  Field group = field;
+  bool cancel = false;
+  if (field.value().is_map()) {
+    const Record record = field.As(kConcurrencyKeys);
+    // A group that is written but comes to null turns concurrency off for the run.
+    group = written.Find("group") != nullptr ? record["group"] : record.Required("group");
+    cancel = record["cancel_in_progress"].Bool().value_or(false);
+  }
+  const std::optional<std::string> name = group.Text();
+  if (!name) return std::nullopt;
+  if (name->empty()) group.Fail("it is empty");
+  return Concurrency{*name, cancel};
+}
+
+class Expander {
+ public:
+  Expander(const Submission* submission, const Limits& limits, Expansion& out,
+           Diagnostics& diagnostics)
+      : submission_(submission),
+        limits_(limits),
+        out_(out),
+        diagnostics_(diagnostics),
+        binder_(submission, nullptr, diagnostics) {}
+
+  void ExpandTop(Arguments arguments) {
+    const PipelineFile& file = *out_.files[0];
+    Call& call = out_.calls.emplace_back(Call{.file = &file, .arguments = std::move(arguments)});
+    ExpandCall(call, {});
+    out_.concurrency =
+        ReadConcurrency(file.concurrency, binder_.EarlyScope(call, nullptr), diagnostics_);
+  }
+
+ private:
+  bool stopped() const { return over_limit_ || diagnostics_.exhausted(); }
+
+  void Stop(const Location& at, const std::string& why) {
+    diagnostics_.Add(at, why);
+    over_limit_ = true;
+  }
+
+  void ExpandCall(Call& call, const Inherited& inherited) {
+    call.jobs.resize(call.file->jobs.size());
+    std::vector<ExpandedJob> expanded(call.jobs.size());
+    for (const int index : call.file->order) {
+      if (stopped()) return;
+      ExpandJob(call, index, expanded, inherited);
+    }
+    binder_.CheckReturns(call);
+  }
+
+  void ExpandJob(Call& call, int index, std::vector<ExpandedJob>& expanded,
+                 const Inherited& inherited) {
+    const JobDefinition& job = call.file->jobs[index];
+    const int from = job.matrix_from.job;
+    const Field field(Evaluate(job.matrix, binder_.EarlyScope(call, nullptr), diagnostics_),
+                      "matrix", diagnostics_);
+    Matrix& matrix = expanded[index].matrix;
+    matrix =
+        ExpandMatrix(field, from == Link::kBroken ? nullptr : &expanded[from].matrix, limits_.jobs);
+    // A misspelt name would be null in every cell, and bring more errors with it.
+    const int64_t errors = diagnostics_.reported();
+    CheckMatrixReferences(job, matrix, diagnostics_);
+    const bool readable = matrix.known && diagnostics_.reported() == errors;
+
+    const size_t total = out_.cells.size() + matrix.rows.size();
+    if (total > static_cast<size_t>(limits_.jobs)) {
+      Stop(job.at, absl::StrCat(Quote(job.name), " brings the run to ", total,
+                                " jobs, over the limit of ", limits_.jobs));
+    }
+    const int group = groups_++;
+    for (const Row& row : matrix.rows) {
+      if (stopped()) return;
+      Instance& instance = NewInstance(call, job, row);
+      if (!readable) instance.matrix = Value::Unknown();
+      for (const Need& need : job.needs) {
+        instance.needs.push_back(Pair(instance, row, matrix.exact, need.link, expanded));
+      }
+      Place(instance, group, inherited);
+      call.jobs[index].push_back(&instance);
+    }
+  }
+
+  Instance& NewInstance(const Call& call, const JobDefinition& job, const Row& row) {
+    const Value outer = call.caller == nullptr ? Value() : call.caller->name;
+    const Value name =
+        Value::Text(absl::StrCat(outer.text(), outer.is_null() ? "" : "/", job.name, row.Suffix()),
+                    Either(outer.origin(), row.SuffixOrigin()));
+    diagnostics_.Spend(name.size(), job.at);
+    return out_.instances.emplace_back(
+        Instance{.job = &job, .call = &call, .name = name, .matrix = row.ToValue()});
+  }
+
+  std::vector<const Instance*> Pair(const Instance& instance, const Row& row, bool exact,
+                                    const Link& link, std::vector<ExpandedJob>& expanded) {
+    if (link.job == Link::kBroken) return {};
+    ExpandedJob& upstream = expanded[link.job];
+    if (!upstream.index) upstream.index.emplace(upstream.matrix.rows);
+    const std::vector<const Instance*>& all = instance.call->jobs[link.job];
+    std::vector<const Instance*> paired;
+    for (const int index : upstream.index->Agreeing(row, link.at, diagnostics_)) {
+      paired.push_back(all[index]);
+    }
+    if (!paired.empty() || diagnostics_.exhausted()) return paired;
+    if (exact && upstream.matrix.exact) {
+      diagnostics_.Add(link.at, absl::StrCat(instance.name.text(), " needs ", Quote(link.name),
+                                             ", but no cell of it agrees on the axes they share"));
+    }
+    return {all[0]};
+  }
+
+  // Adds the cell that `instance` is, or the cells of the file that it calls.
+  void Place(Instance& instance, int group, const Inherited& outer) {
+    const JobDefinition& job = *instance.job;
+    const Scope scope = binder_.EarlyScope(*instance.call, &instance);
+    const auto flag = [&](const Value& value, const char* name) {
+      return Field(Evaluate(value, scope, diagnostics_), name, diagnostics_).Bool().value_or(false);
+    };
+    Inherited own = outer;
+    if (flag(job.fail_fast, "fail_fast") && !own.fail_fast_group) own.fail_fast_group = group;
+    if (flag(job.allow_failure, "allow_failure")) own.allow_failure = true;
+    for (const std::vector<const Instance*>& upstreams : instance.needs) {
+      for (const Instance* upstream : upstreams) {
+        for (int cell = upstream->first_cell; cell < upstream->end_cell; ++cell) {
+          own.needs.push_back(cell);
+        }
+      }
+    }
+    binder_.Check(instance);
+    instance.first_cell = static_cast<int>(out_.cells.size());
+    if (job.callee != nullptr) {
+      ExpandCall(NewCall(instance), own);
+    } else {
+      AddCell(instance, group, std::move(own));
+    }
+    instance.end_cell = static_cast<int>(out_.cells.size());
+  }
+
+  Call& NewCall(Instance& caller) {
+    Call& call = out_.calls.emplace_back(
+        Call{.file = caller.job->callee, .caller = &caller, .late = LateArguments(caller)});
+    caller.callee = &call;
+    if (binder_.IsSkipped(caller)) {
+      // Its `if` may be there just because its arguments would be wrong.
+      Diagnostics ignored;
+      call.arguments = Binder(submission_, nullptr, ignored).ArgumentsOf(caller);
+      diagnostics_.Spend(ignored.spent(), caller.job->at);
+    } else {
+      call.arguments = binder_.ArgumentsOf(caller);
+    }
+    return call;
+  }
+
+  void AddCell(const Instance& instance, int group, Inherited own) {
+    edges_ += own.needs.size();
+    if (edges_ > kMostEdges) {
+      Stop(instance.job->at,
+           absl::StrCat(Quote(instance.job->name), " brings the run over the limit of ", kMostEdges,
+                        " needs between cells; share an axis with the jobs it needs, or put one "
+                        "job between them"));
+    }
+    std::ranges::sort(own.needs);
+    out_.cells.push_back({.name = instance.name.text(),
+                          .group = own.fail_fast_group.value_or(group),
+                          .needs = std::move(own.needs),
+                          .fail_fast = own.fail_fast_group.has_value(),
+                          .allow_failure = own.allow_failure});
+    out_.cell_instances.push_back(&instance);
+  }
+
+  const Submission* submission_;
+  const Limits& limits_;
+  Expansion& out_;
+  Diagnostics& diagnostics_;
+  Binder binder_;
+  int groups_ = 0;
+  size_t edges_ = 0;
+  bool over_limit_ = false;
+};
+
+}  // namespace
+
+void Expand(const std::map<std::string, std::string>& params, const Submission* submission,
+            const Limits& limits, Expansion& expansion, Diagnostics& diagnostics) {
+  const PipelineFile& file = *expansion.files[0];
+  if (file.jobs.empty()) return;
+  Expander(submission, limits, expansion, diagnostics)
+      .ExpandTop(SubmittedArguments(file.params, params, /*complete=*/submission != nullptr,
+                                    file.params_at, diagnostics));
+}
+
+}  // namespace buildml::pipeline

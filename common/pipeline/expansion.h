@@ -1,0 +1,36 @@
+// Expands matrices and calls into the cells of a run, and checks each one.
+
+#ifndef COMMON_PIPELINE_EXPANSION_H_
+#define COMMON_PIPELINE_EXPANSION_H_
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/pipeline/diagnostics.h"
+#include "common/pipeline/instance.h"
+#include "common/pipeline/loader.h"
+#include "common/pipeline/pipeline.h"
+
+namespace buildml::pipeline {
+
+// Its parts point to one another, so it stays where it is made.
+struct Expansion {
+  Files files;
+  std::deque<Call> calls;  // The submitted file's comes first.
+  std::deque<Instance> instances;
+  std::vector<Cell> cells;
+  std::vector<const Instance*> cell_instances;
+  std::optional<Concurrency> concurrency;
+};
+
+// Fills in the rest of `expansion` from its files. Without a `submission`, what it would have said
+// is unknown, and a required parameter may be missing from `params`.
+void Expand(const std::map<std::string, std::string>& params, const Submission* submission,
+            const Limits& limits, Expansion& expansion, Diagnostics& diagnostics);
+
+}  // namespace buildml::pipeline
+
+#endif  // COMMON_PIPELINE_EXPANSION_H_

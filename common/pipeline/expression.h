@@ -1,0 +1,89 @@
+// The syntax of `${{ }}`.
+
+#ifndef COMMON_PIPELINE_EXPRESSION_H_
+#define COMMON_PIPELINE_EXPRESSION_H_
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "absl/strings/string_view.h"
+#include "absl/types/span.h"
+#include "common/pipeline/diagnostics.h"
+#include "common/pipeline/value.h"
+
+namespace buildml::pipeline {
+
+inline constexpr absl::string_view kExpressionStart = "${{";
+
+enum class Context : uint8_t { kMatrix, kParams, kNeeds, kEvent, kJob, kRun, kGit };
+
+// A name such as `needs.build.outputs.version`. The parser has checked that the path has the
+// context's shape, and that it exists if the context's properties are fixed.
+struct Reference {
+  // "needs.build", with a `length` of 1.
+  std::string Spelling(size_t length = std::string::npos) const;
+
+  Context context = Context::kMatrix;
+  std::vector<std::string> path;
+};
+
+enum class Operation : uint8_t {
+  kLiteral,
+  kReference,
+  kList,
+  kNot,
+  kAnd,
+  kOr,
+  kEqual,
+  kFormat,
+  kContains,
+  kStartsWith,
+  kEndsWith,
+  kDate,
+  kDigest,
+  kHashFiles,
+};
+
+struct Expression {
+  Operation operation = Operation::kLiteral;
+  Value literal;
+  Reference reference;
+  std::vector<Expression> operands;
+};
+
+// Text and expressions in turn.
+struct Template {
+  struct Piece {
+    std::string text_before;
+    Expression expression;
+    std::string source;
+    Location at;
+  };
+
+  // Whether it is one expression and nothing else, and so keeps that expression's type.
+  bool whole() const {
+    return pieces.size() == 1 && pieces[0].text_before.empty() && text_after.empty();
+  }
+
+  std::vector<Piece> pieces;
+  std::string text_after;
+};
+
+// A template, or unknown after an error. `starts` begins with the place in the file of each "${{"
+// in `text`; where it runs out, errors are at `at`.
+Value ParseTemplate(absl::string_view text, const Location& at, absl::Span<const Location> starts,
+                    Diagnostics& diagnostics);
+
+// The value of an `if`, where "${{ }}" is optional, as a boolean or a whole template. An absent one
+// is true.
+Value ParseCondition(const Value& value, Diagnostics& diagnostics);
+
+// Calls `visit` for every expression in `value`, and every one inside those.
+void ForEachExpression(const Value& value,
+                       const std::function<void(const Expression&, const Location&)>& visit);
+
+}  // namespace buildml::pipeline
+
+#endif  // COMMON_PIPELINE_EXPRESSION_H_

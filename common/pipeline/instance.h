@@ -1,0 +1,44 @@
+// The jobs of one run, as a tree: files called by cells, which call files in turn.
+
+#ifndef COMMON_PIPELINE_INSTANCE_H_
+#define COMMON_PIPELINE_INSTANCE_H_
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "common/pipeline/definition.h"
+#include "common/pipeline/params.h"
+#include "common/pipeline/value.h"
+
+namespace buildml::pipeline {
+
+struct Instance;
+
+// One use of a file: the submitted one, or a callee with one caller's arguments.
+struct Call {
+  const PipelineFile* file = nullptr;
+  const Instance* caller = nullptr;  // Null for the submitted file.
+  Arguments arguments;
+  // The arguments that are unknown until the caller's needs have ended.
+  std::set<std::string> late;
+  // For each of the file's jobs, an instance for each row of its matrix.
+  std::vector<std::vector<const Instance*>> jobs;
+};
+
+// One row of one job's matrix. It is a cell of the graph or, with `uses`, a range of them.
+struct Instance {
+  const JobDefinition* job = nullptr;
+  const Call* call = nullptr;
+  Value name;
+  Value matrix;
+  // For each of the job's needs, the instances that this one is paired with.
+  std::vector<std::vector<const Instance*>> needs;
+  const Call* callee = nullptr;
+  int first_cell = 0;
+  int end_cell = 0;
+};
+
+}  // namespace buildml::pipeline
+
+#endif  // COMMON_PIPELINE_INSTANCE_H_

@@ -1,0 +1,32 @@
+// Turns the evaluated keys of one cell into a Job.
+
+#ifndef COMMON_PIPELINE_JOB_READER_H_
+#define COMMON_PIPELINE_JOB_READER_H_
+
+#include <string>
+#include <vector>
+
+#include "common/pipeline/diagnostics.h"
+#include "common/pipeline/field.h"
+#include "common/pipeline/job.h"
+#include "common/pipeline/value.h"
+
+namespace buildml::pipeline {
+
+struct JobValues {
+  Value script;
+  Value finally_script;
+  Value settings;
+  Value pipeline_env;
+};
+
+// Everything but `inputs`. What is wrong is reported, and left at its default like what is unknown.
+Job ReadJob(const JobValues& values, Diagnostics& diagnostics);
+
+// Path patterns. With `locations`, it adds where each one is written.
+std::vector<std::string> ReadPatterns(const Field& field,
+                                      std::vector<std::string>* locations = nullptr);
+
+}  // namespace buildml::pipeline
+
+#endif  // COMMON_PIPELINE_JOB_READER_H_

@@ -1,0 +1,67 @@
+#include "common/pipeline/keys.h"
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "common/base/text.h"
+#include "common/pipeline/diagnostics.h"
+
+namespace buildml::pipeline {
+namespace {
+
+struct Hint {
+  absl::string_view table;
+  absl::string_view keys;
+  absl::string_view advice;
+};
+
+// What people who know other CI systems write.
+constexpr auto kHints = std::to_array<Hint>({
+    {"pipeline", "inputs", "declare them under \"params\""},
+    {"pipeline", "outputs", "write \"returns\""},
+    {"param", "required", "a parameter is required unless it has a default"},
+    {"job", "runs-on", "write \"runs_on\", with keys such as cpus, memory and labels"},
+    {"job", "steps script command commands", "a job has one script, under \"run\""},
+    {"job", "timeout-minutes", "write \"timeout\" with a unit, such as 90m"},
+    {"job", "strategy", "put \"matrix\" and \"fail_fast\" directly under the job"},
+    {"job", "continue-on-error", "write \"allow_failure\""},
+    {"job", "artifacts", "list the files to keep under \"outputs\""},
+    {"job", "depends_on dependencies", "write \"needs\""},
+    {"job", "name", "a job is named by its key under \"jobs\""},
+    {"job", "cpus memory disk arch labels accelerator", "it goes under \"runs_on\""},
+    {"container", "image env", "it goes directly under the job"},
+    {"runs_on", "gpu gpus", "write \"accelerator\", such as {kind: cuda, count: 1}"},
+    {"checkout", "repository url", "write \"repo\""},
+});
+
+bool HasWord(absl::string_view words, absl::string_view word) {
+  if (word.empty() || word.find(' ') != absl::string_view::npos) return false;
+  for (size_t at = words.find(word); at != absl::string_view::npos; at = words.find(word, at + 1)) {
+    const size_t end = at + word.size();
+    if ((at == 0 || words[at - 1] == ' ') && (end == words.size() || words[end] == ' ')) {
+      return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+std::vector<std::string> KeyTable::List() const { return absl::StrSplit(keys, ' '); }
+
+bool KeyTable::Has(absl::string_view key) const { return HasWord(keys, key); }
+
+std::string KeyTable::Refuse(absl::string_view key) const {
+  if (HasWord(reserved, key)) return absl::StrCat(Quote(key), " is not supported by this version");
+  const std::string unknown = absl::StrCat("unknown key ", Quote(key));
+  for (const Hint& hint : kHints) {
+    if (hint.table == name && HasWord(hint.keys, key)) {
+      return absl::StrCat(unknown, "; ", hint.advice);
+    }
+  }
+  const std::string suggestion = DidYouMean(key, List());
+  if (!suggestion.empty()) return unknown + suggestion;
+  return absl::StrCat(unknown, "; the keys here are ", absl::StrJoin(List(), ", "));
+}
+
+}  // namespace buildml::pipeline

@@ -1,0 +1,57 @@
+// The keys that each map in a pipeline file may have. Reading goes through these tables, and a test
+// holds docs/pipeline.schema.json to them.
+
+#ifndef COMMON_PIPELINE_KEYS_H_
+#define COMMON_PIPELINE_KEYS_H_
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "absl/strings/string_view.h"
+
+namespace buildml::pipeline {
+
+struct KeyTable {
+  std::vector<std::string> List() const;
+  bool Has(absl::string_view key) const;
+  // The error for a key that it does not have.
+  std::string Refuse(absl::string_view key) const;
+
+  absl::string_view name;  // As in the schema.
+  absl::string_view keys;  // With a space between each two, as are the next.
+  // Keys that the language reserves and this version does not have.
+  absl::string_view reserved;
+};
+
+inline constexpr KeyTable kPipelineKeys = {
+    "pipeline", "version name params env concurrency jobs returns", "on"};
+inline constexpr KeyTable kParamKeys = {"param", "type default options description"};
+inline constexpr KeyTable kConcurrencyKeys = {"concurrency", "group cancel_in_progress"};
+inline constexpr KeyTable kJobKeys = {
+    "job",
+    "run uses with finally image container runs_on matrix needs if timeout priority fail_fast "
+    "allow_failure retry sources cache unkeyed submodules checkouts caches env outputs parallelism",
+    "bake mirror publish commit_image secrets wheel engine"};
+// Those of kJobKeys that go with `uses`.
+inline constexpr KeyTable kCallKeys = {"call", "uses with matrix needs if fail_fast allow_failure"};
+// Any other key of a matrix is an axis.
+inline constexpr KeyTable kMatrixKeys = {"matrix", "include exclude from axes"};
+inline constexpr KeyTable kNeedKeys = {"need", "job files"};
+inline constexpr KeyTable kContainerKeys = {
+    "container", "user workdir privileged network shm_size devices groups"};
+inline constexpr KeyTable kRunsOnKeys = {"runs_on", "os arch cpus memory disk labels accelerator"};
+inline constexpr KeyTable kAcceleratorKeys = {"accelerator", "kind count arch min_memory"};
+inline constexpr KeyTable kRetryKeys = {"retry",
+                                        "script out_of_memory agent_lost host_fault time_limit"};
+inline constexpr KeyTable kCheckoutKeys = {"checkout", "repo ref path if"};
+inline constexpr KeyTable kParallelismKeys = {"parallelism", "memory_per_job"};
+
+inline constexpr std::array kKeyTables = {
+    kPipelineKeys, kParamKeys,    kConcurrencyKeys, kJobKeys,    kCallKeys,
+    kMatrixKeys,   kNeedKeys,     kContainerKeys,   kRunsOnKeys, kAcceleratorKeys,
+    kRetryKeys,    kCheckoutKeys, kParallelismKeys};
+
+}  // namespace buildml::pipeline
+
+#endif  // COMMON_PIPELINE_KEYS_H_

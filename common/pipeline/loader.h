@@ -1,0 +1,24 @@
+// Reads a pipeline file and every file that it uses.
+
+#ifndef COMMON_PIPELINE_LOADER_H_
+#define COMMON_PIPELINE_LOADER_H_
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "common/pipeline/definition.h"
+#include "common/pipeline/diagnostics.h"
+#include "common/pipeline/pipeline.h"
+
+namespace buildml::pipeline {
+
+using Files = std::vector<std::unique_ptr<PipelineFile>>;
+
+// The file at `path` comes first, and is there even if it cannot be read. No file is read twice.
+Files LoadFiles(const std::string& path, const FileReader& read, const Limits& limits,
+                Diagnostics& diagnostics);
+
+}  // namespace buildml::pipeline
+
+#endif  // COMMON_PIPELINE_LOADER_H_

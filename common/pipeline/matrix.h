@@ -1,0 +1,28 @@
+// Expands a job's `matrix` into rows.
+
+#ifndef COMMON_PIPELINE_MATRIX_H_
+#define COMMON_PIPELINE_MATRIX_H_
+
+#include <vector>
+
+#include "common/pipeline/field.h"
+#include "common/pipeline/row.h"
+
+namespace buildml::pipeline {
+
+// Never empty. A job without a matrix has one row with nothing in it.
+struct Matrix {
+  // Stands in for a matrix that is wrong or unknown, so that the rest of its job is still checked.
+  static Matrix Unknown() { return {.exact = false, .known = false}; }
+
+  std::vector<Row> rows = {Row()};
+  bool exact = true;  // False: some values are unknown, so a run may have other rows.
+  bool known = true;
+};
+
+// `field` is evaluated. `from` is the matrix of the job that its `from` names, if it has one.
+Matrix ExpandMatrix(const Field& field, const Matrix* from, int most_rows);
+
+}  // namespace buildml::pipeline
+
+#endif  // COMMON_PIPELINE_MATRIX_H_

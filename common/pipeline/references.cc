@@ -1,0 +1,162 @@
+#include "common/pipeline/references.h"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+
+namespace buildml::pipeline {
+namespace {
+
+// What the expressions in one part of a file can see.
+struct Place {
+  absl::string_view name;
+  const JobDefinition* job = nullptr;  // Whose matrix and needs.
+  bool late = false;
+  bool job_name = false;
+  bool every_job = false;  // Under `needs`.
+};
+
+class ReferenceChecker {
+ public:
+  ReferenceChecker(const PipelineFile& file, Diagnostics& diagnostics)
+      : file_(file), diagnostics_(diagnostics) {
+    for (const JobDefinition& job : file.jobs) job_names_.push_back(job.name);
+  }
+
+  void Check(const Value& value, const Place& place) {
+    ForEachExpression(value, [&](const Expression& expression, const Location& at) {
+      const std::string problem = Problem(expression, place);
+      if (!problem.empty()) diagnostics_.Add(at, problem);
+    });
+  }
+
+ private:
+  std::string Problem(const Expression& expression, const Place& place) {
+    const bool is_reference = expression.operation == Operation::kReference;
+    const Reference& reference = expression.reference;
+    if (!place.late && IsLate(expression)) {
+      return absl::StrCat(is_reference ? reference.Spelling(1) : "hashFiles()",
+                          " is not available in ", place.name,
+                          ", which is settled before the run starts");
+    }
+    if (!is_reference) return "";
+    const Context context = reference.context;
+    if ((context == Context::kMatrix && place.job == nullptr) ||
+        (context == Context::kNeeds && place.job == nullptr && !place.every_job) ||
+        (context == Context::kJob && !place.job_name)) {
+      return absl::StrCat(reference.Spelling(1), " is not available in ", place.name);
+    }
+    if (context == Context::kParams && !file_.params.contains(reference.path[0])) {
+      return UnknownParam(reference.path[0], file_.params, diagnostics_);
+    }
+    return context == Context::kNeeds ? NeedProblem(reference, place) : "";
+  }
+
+  std::string NeedProblem(const Reference& reference, const Place& place) {
+    const std::string& name = reference.path[0];
+    const bool listed = place.job != nullptr && place.job->need_index.contains(name);
+    const auto found = file_.job_index.find(name);
+    if (found == file_.job_index.end()) {
+      if (listed) return "";  // Reported there.
+      return absl::StrCat("unknown job ", Quote(name), diagnostics_.Suggest(name, job_names_));
+    }
+    if (!listed && !place.every_job)
+      return absl::StrCat(Quote(name), " is not in this job's needs");
+    const PipelineFile* callee = file_.jobs[found->second].callee;
+    if (callee == nullptr || callee->returns.is_unknown() || reference.path[1] != "outputs") {
+      return "";
+    }
+    const std::string& output = reference.path[2];
+    if (callee->returns.Find(output) != nullptr) return "";
+    std::vector<std::string> returned;
+    for (const Value::Member& member : callee->returns.members()) returned.push_back(member.key);
+    return absl::StrCat(callee->path, " has no ", Quote(output), " under \"returns\"",
+                        diagnostics_.Suggest(output, returned));
+  }
+
+  const PipelineFile& file_;
+  Diagnostics& diagnostics_;
+  std::vector<std::string> job_names_;
+};
+
+// The error for a reference that leads nowhere in any row, or nothing.
+std::optional<std::string> Dangling(const Reference& reference, const std::vector<Row>& rows,
+                                    const Diagnostics& diagnostics) {
+  const absl::Span<const std::string> path = reference.path;
+  for (size_t length = 1; length <= path.size(); ++length) {
+    std::set<std::string> keys;
+    const auto leads_on = [&](const Row& row) {
+      const Value all = row.ToValue();
+      const Value* parent = all.Follow(path.first(length - 1));
+      if (parent == nullptr) return false;
+      for (const Value::Member& member : parent->members()) keys.insert(member.key);
+      return parent->is_unknown() || parent->Find(path[length - 1]) != nullptr;
+    };
+    if (std::ranges::any_of(rows, leads_on)) continue;
+    if (length == 1 && keys.empty()) return "this job has no matrix";
+    return absl::StrCat(reference.Spelling(length - 1), " has no ", Quote(path[length - 1]),
+                        diagnostics.Suggest(path[length - 1], {keys.begin(), keys.end()}));
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+bool IsLate(const Expression& expression) {
+  if (expression.operation != Operation::kReference) {
+    return expression.operation == Operation::kHashFiles;
+  }
+  const Reference& reference = expression.reference;
+  return reference.context == Context::kNeeds ||
+         (reference.context == Context::kRun && reference.path[0] != "date");
+}
+
+void CheckReferences(const PipelineFile& file, Diagnostics& diagnostics) {
+  ReferenceChecker checker(file, diagnostics);
+  checker.Check(file.env, {.name = "the pipeline's env", .late = true, .job_name = true});
+  checker.Check(file.concurrency, {.name = "concurrency"});
+  checker.Check(file.returns, {.name = "returns", .late = true, .every_job = true});
+  for (const JobDefinition& job : file.jobs) {
+    checker.Check(job.matrix, {.name = "matrix"});
+    checker.Check(job.fail_fast, {.name = "fail_fast", .job = &job, .job_name = true});
+    checker.Check(job.allow_failure, {.name = "allow_failure", .job = &job, .job_name = true});
+    for (const Value& value : job.LateValues()) {
+      checker.Check(value, {.job = &job, .late = true, .job_name = true});
+    }
+    if (job.callee == nullptr) continue;
+    for (const Value::Member& given : job.with.members()) {
+      if (!job.callee->params.contains(given.key)) {
+        diagnostics.Add(given.at, absl::StrCat("with: ", UnknownParam(given.key, job.callee->params,
+                                                                      diagnostics)));
+      }
+    }
+  }
+}
+
+void CheckMatrixReferences(const JobDefinition& job, const Matrix& matrix,
+                           Diagnostics& diagnostics) {
+  if (!matrix.known) return;
+  std::vector<Value> values = job.LateValues();
+  values.insert(values.end(), {job.fail_fast, job.allow_failure});
+  std::map<std::vector<std::string>, std::optional<std::string>> problems;
+  for (const Value& value : values) {
+    ForEachExpression(value, [&](const Expression& expression, const Location& at) {
+      const Reference& reference = expression.reference;
+      if (expression.operation != Operation::kReference || reference.context != Context::kMatrix) {
+        return;
+      }
+      const auto [problem, is_new] = problems.try_emplace(reference.path);
+      if (is_new && diagnostics.Spend(32 * matrix.rows.size(), at)) {
+        problem->second = Dangling(reference, matrix.rows, diagnostics);
+      }
+      if (problem->second) diagnostics.Add(at, *problem->second);
+    });
+  }
+}
+
+}  // namespace buildml::pipeline

@@ -1,0 +1,68 @@
+// One cell of a matrix: its values, its name, and the cells of another job that it goes with.
+
+#ifndef COMMON_PIPELINE_ROW_H_
+#define COMMON_PIPELINE_ROW_H_
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/string_view.h"
+#include "common/pipeline/diagnostics.h"
+#include "common/pipeline/value.h"
+
+namespace buildml::pipeline {
+
+// What a matrix value is known by: its text, or a map's `name`. Nothing for a map without one.
+std::optional<std::string> LabelOf(const Value& value);
+
+struct Setting {
+  std::string key;
+  Value value;
+  // Set only on an axis. Axes name a cell and pair it with others; other settings ride along.
+  std::optional<std::string> label;
+};
+
+struct Row {
+  // Null if it has no such key.
+  const Setting* Find(absl::string_view key) const;
+  // "[python=3.10,target=cu128]", printable and with no other brackets. Empty without axes.
+  std::string Suffix() const;
+  Origin SuffixOrigin() const;
+  // Its labels on `axes`, as one string that no other labels give.
+  std::string Identity(const std::vector<std::string>& axes) const;
+  std::vector<std::string> Axes() const;
+  // The `matrix` context.
+  Value ToValue() const;
+
+  std::vector<std::shared_ptr<const Setting>> settings;
+};
+
+// Finds the rows that agree with another job's row on every axis the two share, without looking
+// at the rest. `rows` must outlive it. Not thread-safe.
+class RowIndex {
+ public:
+  explicit RowIndex(const std::vector<Row>& rows);
+
+  // Indices into the rows, ascending.
+  std::vector<int> Agreeing(const Row& row, const Location& at, Diagnostics& diagnostics);
+
+ private:
+  using Axes = std::vector<std::string>;
+  // The rows that have one set of axes. Only `include` gives a matrix more than one.
+  struct Shape {
+    std::vector<int> rows;
+    // For each subset of the axes asked about so far, the rows by their identity on it.
+    std::map<Axes, absl::flat_hash_map<std::string, std::vector<int>>> by_subset;
+  };
+
+  const std::vector<Row>* rows_;
+  std::map<Axes, Shape> shapes_;
+};
+
+}  // namespace buildml::pipeline
+
+#endif  // COMMON_PIPELINE_ROW_H_

@@ -1,0 +1,137 @@
+#include "common/pipeline/value.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/match.h"
+
+namespace buildml::pipeline {
+
+struct Value::Data {
+  void Enclose(const Value& child) {
+    size += child.size();
+    depth = std::max(depth, child.depth() + 1);
+    has_templates = has_templates || child.has_templates();
+    origin = Either(origin, child.origin());
+  }
+
+  std::string text;
+  std::vector<Value> items;
+  std::vector<Member> members;
+  std::shared_ptr<const Template> unevaluated;
+  size_t size = 1;
+  int depth = 0;
+  bool has_templates = false;
+  Origin origin = Origin::kAuthor;
+};
+
+Value::Value(Kind kind, Data data)
+    : kind_(kind), origin_(data.origin), data_(std::make_shared<const Data>(std::move(data))) {}
+
+const Value::Data& Value::data() const {
+  static const Data* const kEmpty = new Data();
+  return data_ == nullptr ? *kEmpty : *data_;
+}
+
+Value Value::Bool(bool truth) { return SpelledBool(truth ? "true" : "false"); }
+
+Value Value::SpelledBool(std::string spelling) {
+  return {Kind::kBool, {.text = std::move(spelling)}};
+}
+
+Value Value::Text(std::string text, Origin origin) {
+  const size_t size = text.size() + 1;
+  return {Kind::kText, {.text = std::move(text), .size = size, .origin = origin}};
+}
+
+Value Value::List(std::vector<Value> items) {
+  Data data{.items = std::move(items)};
+  for (const Value& item : data.items) data.Enclose(item);
+  return {Kind::kList, std::move(data)};
+}
+
+Value Value::Map(std::vector<Member> members) {
+  Data data{.members = std::move(members)};
+  for (const Member& member : data.members) {
+    data.size += member.key.size();
+    data.Enclose(member.value);
+  }
+  return {Kind::kMap, std::move(data)};
+}
+
+Value Value::Unevaluated(std::shared_ptr<const Template> parsed, size_t source_size) {
+  return {Kind::kTemplate,
+          {.unevaluated = std::move(parsed), .size = source_size + 1, .has_templates = true}};
+}
+
+Value Value::Unknown(Origin origin) {
+  Value value;
+  value.kind_ = Kind::kUnknown;
+  value.origin_ = origin;
+  return value;
+}
+
+Value Value::At(const Location& at) const {
+  Value value = *this;
+  value.at_ = at;
+  return value;
+}
+
+Value Value::From(Origin origin) const {
+  Value value = *this;
+  value.origin_ = origin;
+  return value;
+}
+
+absl::string_view Value::KindName() const {
+  if (is_null()) return "nothing";
+  if (is_bool()) return "a boolean";
+  if (is_text()) return "text";
+  if (is_list()) return "a list";
+  return is_map() ? "a map" : "an expression";
+}
+
+const std::string& Value::text() const { return data().text; }
+const std::vector<Value>& Value::items() const { return data().items; }
+const std::vector<Value::Member>& Value::members() const { return data().members; }
+const Template& Value::unevaluated() const { return *data().unevaluated; }
+bool Value::has_templates() const { return data().has_templates; }
+size_t Value::size() const { return data().size; }
+int Value::depth() const { return data().depth; }
+
+const Value* Value::Find(absl::string_view key) const {
+  for (const Member& member : members()) {
+    if (member.key == key) return &member.value;
+  }
+  return nullptr;
+}
+
+const Value* Value::Follow(absl::Span<const std::string> path) const {
+  if (path.empty() || is_unknown()) return this;
+  const Value* inner = Find(path[0]);
+  return inner == nullptr ? nullptr : inner->Follow(path.subspan(1));
+}
+
+bool Value::truthy() const {
+  if (is_bool()) return absl::EqualsIgnoreCase(text(), "true");
+  return !is_scalar() || !text().empty();
+}
+
+bool Equal(const Value& a, const Value& b) {
+  if (a.is_scalar() && b.is_scalar()) {
+    return a.is_bool() || b.is_bool() ? absl::EqualsIgnoreCase(a.text(), b.text())
+                                      : a.text() == b.text();
+  }
+  if (a.is_list() && b.is_list()) return std::ranges::equal(a.items(), b.items(), Equal);
+  if (a.is_map() && b.is_map()) {
+    return a.members().size() == b.members().size() &&
+           std::ranges::all_of(a.members(), [&b](const Value::Member& member) {
+             const Value* other = b.Find(member.key);
+             return other != nullptr && Equal(member.value, *other);
+           });
+  }
+  const Value* name = (a.is_map() ? a : b).Find("name");
+  return name != nullptr && Equal(*name, a.is_map() ? b : a);
+}
+
+}  // namespace buildml::pipeline
