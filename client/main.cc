@@ -119,7 +119,7 @@ class CommandLine {
     }
     const auto command = commands_.find(Chosen());
     if (command == commands_.end()) {
-      console.Note(app_.help());
+      console.Print(app_.help(), Console::Stream::kErr);
       return Exit::kBadInput;
     }
     for (const std::string& param : params_) {

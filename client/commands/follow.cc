@@ -20,6 +20,8 @@ namespace {
 constexpr size_t kFailuresShown = 3;
 constexpr size_t kTailLines = 20;
 constexpr Bytes kTailBytes = KiB(16);
+// Even with no time to wait, the server gets time to say that the run has already ended.
+constexpr absl::Duration kShortestWait = absl::Seconds(1);
 
 // Keeps `view` up to date, and shows it, until the run ends.
 absl::Status Watch(const Server& server, int64_t run_id, Following how, absl::Time deadline,
@@ -47,6 +49,9 @@ std::string FinalTable(const RunView& view, const Canvas& canvas) {
   const std::vector<std::string> frame = JobsFrame(view, absl::Now(), canvas);
   std::string text;
   for (size_t i = 1; i + 1 < frame.size(); ++i) absl::StrAppend(&text, frame[i], "\n");
+  if (const size_t shown = frame.size() - kFrameOverhead; shown < view.jobs.size()) {
+    absl::StrAppend(&text, "and ", view.jobs.size() - shown, " more\n");
+  }
   return text;
 }
 
@@ -116,10 +121,10 @@ absl::StatusOr<Exit> Follow(const Server& server, int64_t run_id, Following how,
                             const Options& options, Console& console) {
   if (options.json && how == Following::kProgress) how = Following::kQuiet;
   RunView view;
-  const absl::Status status =
-      Watch(server, run_id, how, absl::Now() + options.timeout, console, view);
+  const absl::Time deadline = absl::Now() + std::max(options.timeout, kShortestWait);
+  const absl::Status status = Watch(server, run_id, how, deadline, console, view);
   if (Interrupted()) {
-    console.Note(absl::StrCat("\nStopped following; run ", run_id, " goes on.",
+    console.Note(absl::StrCat("Stopped following; run ", run_id, " goes on.",
                               "\n  watch it again:  buildctl-ml watch ", run_id,
                               "\n  cancel it:       buildctl-ml cancel ", run_id));
     return InterruptedError();

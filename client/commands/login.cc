@@ -1,12 +1,10 @@
 #include "client/commands/login.h"
 
 #include <pwd.h>
-#include <termios.h>
 #include <unistd.h>
 
 #include <cstdlib>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "client/report/json.h"
@@ -55,22 +53,17 @@ absl::StatusOr<std::vector<Login>> SavedLogins() {
 
 // The first line of standard input, which a terminal does not echo.
 absl::StatusOr<std::string> AskForToken(const std::string& server, Console& console) {
-  termios original = {};
-  const bool terminal = tcgetattr(STDIN_FILENO, &original) == 0;
+  const EchoOff hidden(STDIN_FILENO);
+  const bool terminal = isatty(STDIN_FILENO) == 1;
   if (terminal) {
-    termios quiet = original;
-    quiet.c_lflag = (quiet.c_lflag & ~tcflag_t{ECHO}) | ECHONL;
-    tcsetattr(STDIN_FILENO, TCSANOW, &quiet);
     console.Print(absl::StrCat("Token for ", Printable(server), ": "), Console::Stream::kErr);
   }
-  const absl::Cleanup restore = [&] {
-    if (terminal) tcsetattr(STDIN_FILENO, TCSANOW, &original);
-  };
   std::string line;
   for (char next = 0; next != '\n' && line.size() < 4096; line += next) {
     RETURN_IF_ERROR(AwaitInput({STDIN_FILENO}));
     if (read(STDIN_FILENO, &next, 1) != 1) break;
   }
+  if (terminal) console.Note("");
   absl::StripAsciiWhitespace(&line);
   if (!line.empty()) return line;
   return absl::InvalidArgumentError(

@@ -145,8 +145,7 @@ std::string ChangeLines(const RunView& before, const v1::WatchRunResponse& chang
 }
 
 std::vector<std::string> JobsFrame(const RunView& view, absl::Time now, const Canvas& canvas) {
-  // The title, the headings and the counts take a row each.
-  const size_t room = canvas.rows - std::min<size_t>(canvas.rows, 3);
+  const size_t room = canvas.rows - std::min(canvas.rows, kFrameOverhead);
   const std::vector<const v1::Job*> shown = Foremost(view.jobs, room);
   Table table({"JOB", "STATE", "TIME", "DETAIL"});
   for (const v1::Job* job : shown) {

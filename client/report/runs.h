@@ -27,6 +27,9 @@ std::string RunSummary(const v1::Run& run, absl::Time now, const Canvas& canvas)
 // The lines that a pipe gets for `change`: one for each state or reason that differs from `before`.
 std::string ChangeLines(const RunView& before, const v1::WatchRunResponse& change);
 
+// The lines of a JobsFrame that are not jobs: a title and headings above, and counts below.
+inline constexpr size_t kFrameOverhead = 3;
+
 // A table that fits the canvas. If not all jobs do, those that most need watching are kept.
 std::vector<std::string> JobsFrame(const RunView& view, absl::Time now, const Canvas& canvas);
 

@@ -1,6 +1,7 @@
 #include "client/terminal/console.h"
 
 #include <sys/ioctl.h>
+#include <termios.h>
 
 #include <algorithm>
 #include <chrono>
@@ -22,9 +23,21 @@ std::string Rewind(size_t lines) { return lines == 0 ? "" : absl::StrCat("\r\x1b
 // Wrapping is off while drawing, so a line with wide characters still takes one row. Each line
 // overwrites the old one, since clearing the whole area first would flicker.
 std::string Drawing(const std::vector<std::string>& lines) {
+  // Clearing down from the top row would make tmux copy the screen into its history.
+  if (lines.empty()) return "\x1b[2K\n\x1b[J\x1b[A";
   std::string bytes = "\x1b[?7l";
   for (const std::string& line : lines) absl::StrAppend(&bytes, "\x1b[2K", line, "\n");
   return bytes + "\x1b[?7h\x1b[J";
+}
+
+// Whether the setting was changed.
+bool SetEcho(int fd, bool on) {
+  // Changing a terminal from the background would stop this program.
+  if (const pid_t owner = tcgetpgrp(fd); owner != -1 && owner != getpgrp()) return false;
+  termios settings = {};
+  if (tcgetattr(fd, &settings) != 0 || ((settings.c_lflag & ECHO) != 0) == on) return false;
+  settings.c_lflag ^= ECHO;
+  return tcsetattr(fd, TCSANOW, &settings) == 0;
 }
 
 }  // namespace
@@ -71,9 +84,19 @@ void Console::Redraw(Stream stream, const std::vector<std::string>& lines) {
   drawn_ = lines;
 }
 
+EchoOff::EchoOff(int fd) : fd_(fd), was_on_(SetEcho(fd, false)) {}
+
+EchoOff::~EchoOff() {
+  if (was_on_) SetEcho(fd_, true);
+}
+
 LiveArea::LiveArea(Console& console, Console::Stream stream, Painter painter)
     : console_(console), stream_(stream), painter_(std::move(painter)) {
-  if (console_.CanRedraw(stream_)) thread_ = std::thread([this] { Animate(); });
+  if (!console_.CanRedraw(stream_)) return;
+  // An echoed Enter would move the cursor from under the lines. But when only errors go to the
+  // terminal, it may belong to a pager.
+  if (console_.IsTerminal()) echo_off_.emplace(console_.FdOf(stream_));
+  thread_ = std::thread([this] { Animate(); });
 }
 
 LiveArea::~LiveArea() {

@@ -8,6 +8,7 @@
 #include <condition_variable>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <thread>
 #include <vector>
@@ -53,6 +54,20 @@ class Console {
   std::vector<std::string> drawn_;
 };
 
+// While it lives, the terminal at `fd` does not echo what is typed. It does nothing if `fd` is not
+// a terminal, or if this program is in the background.
+class EchoOff {
+ public:
+  explicit EchoOff(int fd);
+  EchoOff(const EchoOff&) = delete;
+  EchoOff& operator=(const EchoOff&) = delete;
+  ~EchoOff();
+
+ private:
+  const int fd_;
+  const bool was_on_;
+};
+
 // Lines at the foot of a terminal that are redrawn ten times a second while this object lives, and
 // then erased. What is printed meanwhile goes above them. Where the stream cannot redraw, nothing
 // is shown. A console has one at a time.
@@ -72,6 +87,7 @@ class LiveArea {
   Console& console_;
   const Console::Stream stream_;
   const Painter painter_;
+  std::optional<EchoOff> echo_off_;
   std::mutex mutex_;
   std::condition_variable wake_;
   bool stopping_ = false;

@@ -42,7 +42,10 @@ void Listen(sigset_t signals) {
   // A closing terminal sends SIGHUP twice, which is no sign of impatience.
   sigdelset(&signals, SIGHUP);
   sigwait(&signals, &signal);
-  _exit(128 + signal);
+  // Dying of the signal, and not exiting, makes a shell put the terminal's settings back.
+  std::signal(signal, SIG_DFL);
+  pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
+  raise(signal);
 }
 
 bool IsIgnored(int signal) {
