@@ -1,1 +1,2 @@
 buildml_test(common_base_test base common_config common_git)
+buildml_test(common_pipeline_test pipeline common_pipeline nlohmann_json::nlohmann_json)
