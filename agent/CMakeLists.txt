@@ -1,0 +1,11 @@
+buildml_proto_library(agent_records messages ${PROJECT_SOURCE_DIR} agent/state/records)
+target_link_libraries(agent_records PUBLIC proto_messages)
+
+buildml_library(agent_host host common_api common_config)
+buildml_library(agent_state state agent_records common_api)
+buildml_library(agent_runners runners agent_state)
+buildml_library(agent_workspace workspace agent_state common_git)
+buildml_library(agent_attempt attempt agent_host agent_runners agent_workspace)
+buildml_library(agent_link link agent_attempt common_rpc)
+buildml_library(agent_program program agent_link)
+buildml_program(buildagent-ml agent_program CLI11::CLI11)

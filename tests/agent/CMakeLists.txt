@@ -1,0 +1,1 @@
+buildml_test(agent_host_test host agent_host)

@@ -1,0 +1,70 @@
+#include "agent/attempt/collect.h"
+
+#include "absl/time/clock.h"
+#include "agent/attempt/retry.h"
+#include "agent/state/files.h"
+#include "agent/workspace/outputs.h"
+#include "agent/workspace/values.h"
+#include "common/api/terms.h"
+#include "common/api/times.h"
+#include "common/base/text.h"
+
+namespace buildml::agent {
+namespace {
+
+void FailIfFirst(v1::FailureKind kind, const absl::Status& problem, v1::Outcome& outcome) {
+  if (problem.ok() || !Succeeded(outcome)) return;
+  outcome.MergeFrom(Failure(kind, std::string(problem.message())));
+}
+
+FoundOutputs Find(const Job& job) {
+  const absl::StatusOr<PathFilter> patterns = PathFilter::Parse(job.spec().outputs());
+  if (!patterns.ok()) return {.problem = patterns.status()};
+  WorkspaceView workspace = {.folder = job.folder.workspace(), .workdir = job.launch.workdir()};
+  for (const records::CacheMount& cache : job.launch.caches()) {
+    if (!cache.workspace_path().empty()) workspace.caches[cache.workspace_path()] = cache.folder();
+  }
+  return FindOutputs(workspace, *patterns, Bytes(job.assignment.max_artifact_bytes()));
+}
+
+absl::Status Upload(OutputFile& output, const Services& services, const Interrupt& stop) {
+  const absl::StatusOr<Fd> file = OpenRegularFile(output.source);
+  if (!file.ok()) return absl::InvalidArgumentError(file.status().message());
+  ASSIGN_OR_RETURN(*output.file.mutable_sha256(), HashFile(file->get()));
+  RETURN_IF_ERROR(Retry(
+      stop, [&] { return services.server.Upload(output.file, file->get(), stop.AsCancelled()); },
+      [](const absl::Status& error) {
+        return IsOutage(error) || absl::IsResourceExhausted(error);
+      }));
+  services.stores.blobs.Put(output.file, output.source, output.disposable, stop.AsCancelled());
+  return absl::OkStatus();
+}
+
+v1::FailureKind KindOf(const absl::Status& upload_error) {
+  if (absl::IsCancelled(upload_error)) return v1::FAILURE_KIND_CANCELLED;
+  return absl::IsInvalidArgument(upload_error) ? v1::FAILURE_KIND_OUTPUTS
+                                               : v1::FAILURE_KIND_HOST_FAULT;
+}
+
+}  // namespace
+
+void Collect(const Job& job, const Services& services, const Interrupt& stop,
+             v1::Outcome& outcome) {
+  const absl::Time start = absl::Now();
+  const absl::StatusOr<Values> values = ReadValues(job.folder.values());
+  if (values.ok()) outcome.mutable_values()->insert(values->begin(), values->end());
+  FailIfFirst(v1::FAILURE_KIND_OUTPUTS, values.status(), outcome);
+
+  FoundOutputs found = Find(job);
+  FailIfFirst(v1::FAILURE_KIND_OUTPUTS, found.problem, outcome);
+  for (OutputFile& output : found.files) {
+    const absl::Status sent = Upload(output, services, stop);
+    if (sent.ok()) *outcome.add_outputs() = output.file;
+    FailIfFirst(KindOf(sent), Annotate(sent, "cannot upload " + Printable(output.file.path())),
+                outcome);
+    if (absl::IsCancelled(sent)) break;
+  }
+  *outcome.mutable_usage()->mutable_upload_time() = ToProto(absl::Now() - start);
+}
+
+}  // namespace buildml::agent

@@ -1,0 +1,17 @@
+// Taking what a finished job made.
+
+#ifndef AGENT_ATTEMPT_COLLECT_H_
+#define AGENT_ATTEMPT_COLLECT_H_
+
+#include "agent/attempt/services.h"
+#include "agent/runners/job.h"
+
+namespace buildml::agent {
+
+// Uploads the job's outputs, and adds them and its values to `outcome`. A problem on the way
+// becomes the outcome's failure unless it already has one.
+void Collect(const Job& job, const Services& services, const Interrupt& stop, v1::Outcome& outcome);
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_ATTEMPT_COLLECT_H_

@@ -1,0 +1,19 @@
+// Getting a job's image onto the host.
+
+#ifndef AGENT_ATTEMPT_IMAGE_H_
+#define AGENT_ATTEMPT_IMAGE_H_
+
+#include "absl/status/statusor.h"
+#include "agent/attempt/services.h"
+#include "agent/state/job_log.h"
+
+namespace buildml::agent {
+
+// Finds the image, pulling it if the engine lacks it. kInvalidArgument and kFailedPrecondition are
+// the job's fault, and other errors the host's.
+absl::StatusOr<LocalImage> ObtainImage(const v1::Image& image, const Services& services,
+                                       const Note& note, const Cancelled& cancelled);
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_ATTEMPT_IMAGE_H_

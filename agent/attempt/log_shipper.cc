@@ -1,0 +1,81 @@
+#include "agent/attempt/log_shipper.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+
+#include "agent/attempt/retry.h"
+#include "common/base/log.h"
+#include "common/base/status.h"
+
+namespace buildml::agent {
+namespace {
+
+constexpr int64_t kMaxPiece = MiB(1).count();
+
+}  // namespace
+
+LogShipper::LogShipper(std::string attempt_id, Path log, Server& server, const Interrupt& leave)
+    : attempt_id_(std::move(attempt_id)),
+      log_(std::move(log)),
+      server_(server),
+      leave_(leave),
+      thread_([this] { Run(); }) {}
+
+LogShipper::~LogShipper() { Finish(); }
+
+void LogShipper::Wake() {
+  const std::lock_guard lock(mutex_);
+  grown_ = true;
+  changed_.notify_one();
+}
+
+int64_t LogShipper::Finish() {
+  {
+    const std::lock_guard lock(mutex_);
+    complete_ = true;
+    changed_.notify_one();
+  }
+  if (thread_.joinable()) thread_.join();
+  return sent_;
+}
+
+void LogShipper::Run() {
+  const auto is_temporary = [](const absl::Status& status) {
+    return IsOutage(status) || absl::IsResourceExhausted(status);
+  };
+  for (bool complete = false; !complete;) {
+    {
+      std::unique_lock lock(mutex_);
+      changed_.wait(lock, [this] { return grown_ || complete_; });
+      grown_ = false;
+      complete = complete_;
+    }
+    const absl::Status status = Retry(
+        leave_, [&] { return CatchUp(complete); }, is_temporary);
+    if (complete && !status.ok() && !leave_.raised()) {
+      LogWarning("the log of attempt ", attempt_id_, " is cut short: ", status.message());
+    }
+  }
+}
+
+absl::Status LogShipper::CatchUp(bool complete) {
+  ASSIGN_OR_RETURN(const Fd file, OpenFile(log_, O_RDONLY | O_CREAT, 0600));
+  ASSIGN_OR_RETURN(const int64_t size, FileSize(file.get()));
+  for (bool ended = !complete; sent_ < size || !ended;) {
+    RETURN_IF_ERROR(leave_.Check());
+    const int64_t length = std::clamp<int64_t>(size - sent_, 0, kMaxPiece);
+    v1::AppendLogRequest request;
+    request.set_attempt_id(attempt_id_);
+    request.set_offset(sent_);
+    ASSIGN_OR_RETURN(*request.mutable_data(), ReadAt(file.get(), sent_, length));
+    request.set_last(complete && sent_ + length >= size);
+    ASSIGN_OR_RETURN(const int64_t held, server_.AppendLog(request));
+    if (length > 0 && held == sent_) return absl::OutOfRangeError("the server takes no more of it");
+    sent_ = held;
+    ended = !complete || request.last();
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace buildml::agent

@@ -1,0 +1,86 @@
+// What attempts need from the rest of the agent.
+
+#ifndef AGENT_ATTEMPT_SERVICES_H_
+#define AGENT_ATTEMPT_SERVICES_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "agent/runners/engine.h"
+#include "agent/state/interrupt.h"
+#include "agent/workspace/blob_store.h"
+#include "agent/workspace/mirrors.h"
+#include "agent/workspace/named_caches.h"
+#include "buildml/v1/agent.pb.h"
+
+namespace buildml::agent {
+
+// The server's calls that move bytes. Each is one try, and fails as the API says. Thread-safe.
+class Server {
+ public:
+  virtual ~Server() = default;
+
+  // Returns the size of the server's log.
+  virtual absl::StatusOr<int64_t> AppendLog(const v1::AppendLogRequest& request) = 0;
+  // Returns the server's shallow commits.
+  virtual absl::StatusOr<std::vector<std::string>> FetchSource(
+      const v1::FetchSourceRequest& request, const ByteSink& pack) = 0;
+  virtual absl::Status Upload(const v1::File& file, int fd, const Cancelled& cancelled) = 0;
+  virtual absl::Status Download(const v1::File& file, const Path& destination,
+                                const Cancelled& cancelled) = 0;
+};
+
+// Where an attempt's news goes. Thread-safe.
+class Reporter {
+ public:
+  virtual ~Reporter() = default;
+
+  // The host as it was last seen.
+  virtual v1::Host CurrentHost() = 0;
+  // An ENDED report may take as long as a look at the host does.
+  virtual void Report(const v1::AttemptReport& report) = 0;
+  virtual void PulledImage() = 0;
+};
+
+// What stays on the host between jobs.
+struct Stores {
+  Stores(const Path& state_dir, Bytes artifact_cache_size)
+      : scratch(state_dir / "tmp"),
+        mirrors(state_dir / "mirrors", scratch),
+        blobs(state_dir / "artifacts", artifact_cache_size),
+        caches(state_dir / "caches", scratch) {}
+
+  // For temporary files.
+  const Path scratch;
+  Mirrors mirrors;
+  BlobStore blobs;
+  NamedCaches caches;
+};
+
+struct AttemptSettings {
+  std::string instance_id;
+  bool allow_host_jobs = false;
+  // Between SIGTERM and SIGKILL.
+  absl::Duration stop_grace = absl::Seconds(10);
+  absl::Duration finally_timeout = absl::Minutes(5);
+  // This path works even after an upgrade has replaced the program's file.
+  Path supervisor_program = "/proc/self/exe";
+  Path system_root = "/";
+};
+
+// All of these outlive every attempt.
+struct Services {
+  AttemptSettings settings;
+  Server& server;
+  Reporter& reporter;
+  Stores& stores;
+  // Null on a host that runs no containers.
+  Engine* engine;
+};
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_ATTEMPT_SERVICES_H_

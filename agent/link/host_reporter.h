@@ -1,0 +1,84 @@
+// Keeping the server's picture of this host true.
+
+#ifndef AGENT_LINK_HOST_REPORTER_H_
+#define AGENT_LINK_HOST_REPORTER_H_
+
+#include <atomic>
+#include <cstdint>
+#include <future>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "agent/attempt/services.h"
+#include "agent/host/host.h"
+#include "agent/link/chore.h"
+#include "agent/link/outbox.h"
+
+namespace buildml::agent {
+
+// Looks at the host, its engine and its stores, and posts what it finds along with the attempts'
+// reports. What it is given must outlive it. Thread-safe.
+class HostReporter : public Reporter {
+ public:
+  struct Settings {
+    bool allow_host_jobs = false;
+    absl::Duration interval;
+  };
+
+  // Posts the first picture. An engine that is slow to answer is in it as not working.
+  HostReporter(const Settings& settings, HostMonitor monitor, Engine* engine, Stores& stores,
+               Outbox& outbox);
+  HostReporter(const HostReporter&) = delete;
+  HostReporter& operator=(const HostReporter&) = delete;
+  ~HostReporter() override { ending_.Raise(); }
+
+  // These return at once, and the answers are posted.
+  void RequestImages(int64_t token);
+  void RequestProbe();
+
+  v1::Host CurrentHost() override;
+  void Report(const v1::AttemptReport& report) override;
+  void PulledImage() override;
+
+ private:
+  void CheckAll();
+  void CheckEngine();
+  void AnswerImages();
+  absl::Status ListImages();
+  void SetEngineStatus(const absl::Status& status);
+  // Looks at the host, and posts it with `news`.
+  void InspectAndPost(const std::vector<std::string>& released, v1::AttachRequest news);
+  // Posts `news` with the latest picture of everything.
+  void Post(v1::AttachRequest news);
+  std::string Probe();
+
+  const Settings settings_;
+  Engine* const engine_;
+  Stores& stores_;
+  Outbox& outbox_;
+  Interrupt ending_;
+
+  // Held from a look at the host until it is posted, so that an old look never replaces a new one.
+  std::mutex monitor_mutex_;
+  HostMonitor monitor_;
+
+  std::mutex mutex_;
+  v1::Host host_;
+  std::string engine_problem_;
+  std::vector<v1::HostImage> images_;
+  // Listings may overlap; the one that began last counts.
+  int64_t listings_begun_ = 0;
+  int64_t newest_listing_ = 0;
+
+  std::atomic<int64_t> images_token_ = 0;
+  std::atomic<bool> probe_requested_ = false;
+  std::promise<void> first_check_;
+  std::once_flag first_check_once_;
+  Chore checker_;
+  Chore lister_;
+};
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_LINK_HOST_REPORTER_H_

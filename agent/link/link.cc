@@ -1,0 +1,141 @@
+#include "agent/link/link.h"
+
+#include <grpcpp/channel.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "buildml/v1/agent.grpc.pb.h"
+#include "common/base/log.h"
+#include "common/base/status.h"
+#include "common/rpc/status.h"
+#include "common/rpc/transfer.h"
+
+namespace buildml::agent {
+namespace {
+
+constexpr absl::Duration kAppendTimeout = absl::Minutes(1);
+// How often the same complaint is logged.
+constexpr absl::Duration kComplaintInterval = absl::Minutes(1);
+
+// What the server refused, if no retry can help.
+const char* Refused(const absl::Status& status) {
+  if (absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status)) return "token";
+  if (absl::IsFailedPrecondition(status)) return "protocol version";
+  return absl::IsInvalidArgument(status) ? "settings" : nullptr;
+}
+
+}  // namespace
+
+absl::Status Link::Run(const v1::Hello& hello, Outbox& outbox, const OrderHandler& handler) {
+  const std::string& address = connection_.address();
+  Backoff backoff;
+  absl::Time next_complaint = absl::InfinitePast();
+  absl::StatusCode last_code = absl::StatusCode::kOk;
+  while (!closed_.raised()) {
+    bool attached = false;
+    const absl::Status status = Attach(hello, outbox, [&](const v1::AttachResponse& orders) {
+      if (!std::exchange(attached, true)) LogInfo("connected to ", address);
+      handler(orders);
+    });
+    if (closed_.raised()) break;
+    if (const char* what = Refused(status)) {
+      return Annotate(status,
+                      absl::StrCat("the server at ", address, " refused this agent's ", what));
+    }
+    if (attached) {
+      backoff = {};
+      next_complaint = absl::InfinitePast();
+      LogWarning("lost the server at ", address, "; jobs go on: ", status.message());
+    } else if (absl::Now() >= next_complaint || status.code() != last_code) {
+      next_complaint = absl::Now() + kComplaintInterval;
+      LogWarning(absl::IsUnavailable(status) ? "cannot reach" : "cannot join", " the server at ",
+                 address, " and will keep trying: ", status.message());
+    }
+    last_code = status.code();
+    Pause(backoff.Next());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Link::Attach(const v1::Hello& hello, Outbox& outbox, const OrderHandler& handler) {
+  const auto context = connection_.NewContext();
+  {
+    const std::lock_guard lock(mutex_);
+    RETURN_IF_ERROR(closed_.Check());
+    context_ = context.get();
+  }
+  const auto stub = v1::AgentService::NewStub(connection_.channel());
+  const auto stream = stub->Attach(context.get());
+  std::optional<v1::AttachRequest> message = outbox.Open();
+  *message->mutable_hello() = hello;
+  std::thread writer([&] {
+    while (message && stream->Write(*message)) message = outbox.Next();
+  });
+  for (v1::AttachResponse orders; stream->Read(&orders);) handler(orders);
+  outbox.Close();
+  writer.join();
+  absl::Status status = rpc::FromGrpc(stream->Finish());
+  const std::lock_guard lock(mutex_);
+  context_ = nullptr;
+  return status;
+}
+
+// A channel makes progress on connecting only while a thread waits on it, so a plain sleep would
+// add seconds to every outage.
+void Link::Pause(absl::Duration time) const {
+  grpc::Channel& channel = *connection_.channel();
+  if (channel.GetState(true) == GRPC_CHANNEL_READY) {
+    closed_.Sleep(time);
+    return;
+  }
+  const absl::Time deadline = absl::Now() + time;
+  while (!closed_.raised() && absl::Now() < deadline) {
+    const absl::Time slice = std::min(deadline, absl::Now() + absl::Milliseconds(100));
+    if (channel.WaitForConnected(absl::ToChronoTime(slice))) return;
+  }
+}
+
+void Link::Close() {
+  const std::lock_guard lock(mutex_);
+  closed_.Raise();
+  if (context_ != nullptr) context_->TryCancel();
+}
+
+absl::StatusOr<int64_t> Link::AppendLog(const v1::AppendLogRequest& request) {
+  v1::AppendLogResponse response;
+  RETURN_IF_ERROR(rpc::FromGrpc(
+      v1::AgentService::NewStub(connection_.channel())
+          ->AppendLog(connection_.NewContext(kAppendTimeout).get(), request, &response)));
+  return response.size();
+}
+
+absl::StatusOr<std::vector<std::string>> Link::FetchSource(const v1::FetchSourceRequest& request,
+                                                           const ByteSink& pack) {
+  const auto context = connection_.NewContext();
+  const auto stub = v1::AgentService::NewStub(connection_.channel());
+  const auto stream = stub->FetchSource(context.get(), request);
+  std::vector<std::string> shallow;
+  absl::Status status;
+  for (v1::FetchSourceResponse piece; status.ok() && stream->Read(&piece);) {
+    shallow.insert(shallow.end(), piece.shallow().begin(), piece.shallow().end());
+    status = pack(piece.data());
+  }
+  if (!status.ok()) context->TryCancel();
+  status.Update(rpc::FromGrpc(stream->Finish()));
+  RETURN_IF_ERROR(status);
+  return shallow;
+}
+
+absl::Status Link::Upload(const v1::File& file, int fd, const Cancelled& cancelled) {
+  return rpc::UploadBlob(connection_, file, fd, [&](int64_t) { return !cancelled(); });
+}
+
+absl::Status Link::Download(const v1::File& file, const Path& destination,
+                            const Cancelled& cancelled) {
+  return rpc::DownloadBlob(connection_, file, destination, [&](int64_t) { return !cancelled(); });
+}
+
+}  // namespace buildml::agent

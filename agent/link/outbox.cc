@@ -1,0 +1,65 @@
+#include "agent/link/outbox.h"
+
+#include <google/protobuf/util/message_differencer.h>
+
+#include <utility>
+
+namespace buildml::agent {
+
+void Outbox::Post(v1::AttachRequest news) {
+  using google::protobuf::util::MessageDifferencer;
+  const std::lock_guard lock(mutex_);
+  if (news.has_host() && !MessageDifferencer::Equals(news.host(), host_)) {
+    *unsent_.mutable_host() = host_ = news.host();
+  }
+  if (news.has_inventory() && !MessageDifferencer::Equals(news.inventory(), inventory_)) {
+    *unsent_.mutable_inventory() = inventory_ = news.inventory();
+  }
+  if (news.listed_images() != 0) {
+    unsent_.set_listed_images(news.listed_images());
+    *unsent_.mutable_inventory() = inventory_;
+  }
+  if (news.has_probe_result()) *unsent_.mutable_probe_result() = news.probe_result();
+  for (v1::AttemptReport& report : *news.mutable_attempts()) {
+    const std::string id = report.attempt_id();
+    unsent_attempts_[id] = attempts_[id] = std::move(report);
+  }
+  changed_.notify_all();
+}
+
+void Outbox::Forget(const std::string& attempt_id) {
+  const std::lock_guard lock(mutex_);
+  attempts_.erase(attempt_id);
+  unsent_attempts_.erase(attempt_id);
+}
+
+v1::AttachRequest Outbox::Open() {
+  const std::lock_guard lock(mutex_);
+  open_ = true;
+  unsent_.Clear();
+  unsent_attempts_.clear();
+  v1::AttachRequest message;
+  *message.mutable_host() = host_;
+  *message.mutable_inventory() = inventory_;
+  for (const auto& [id, report] : attempts_) *message.add_attempts() = report;
+  return message;
+}
+
+std::optional<v1::AttachRequest> Outbox::Next() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(
+      lock, [this] { return !open_ || !unsent_attempts_.empty() || unsent_.ByteSizeLong() > 0; });
+  if (!open_) return std::nullopt;
+  v1::AttachRequest message = std::exchange(unsent_, {});
+  for (auto& [id, report] : unsent_attempts_) *message.add_attempts() = std::move(report);
+  unsent_attempts_.clear();
+  return message;
+}
+
+void Outbox::Close() {
+  const std::lock_guard lock(mutex_);
+  open_ = false;
+  changed_.notify_all();
+}
+
+}  // namespace buildml::agent

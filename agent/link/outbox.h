@@ -1,0 +1,45 @@
+// What the agent has to tell the server.
+
+#ifndef AGENT_LINK_OUTBOX_H_
+#define AGENT_LINK_OUTBOX_H_
+
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "buildml/v1/agent.pb.h"
+
+namespace buildml::agent {
+
+// Keeps the agent's whole state, for the first message of a stream, and what has changed since the
+// last message. News replaces older news of the same thing, so an outage costs no memory.
+// Thread-safe.
+class Outbox {
+ public:
+  // Everything in `news` goes in one message, less a host or an inventory that has not changed.
+  void Post(v1::AttachRequest news);
+  void Forget(const std::string& attempt_id);
+
+  // Starts a stream: returns the whole state, and drops what was waiting for the last stream.
+  v1::AttachRequest Open();
+  // Waits for news. Returns nothing after Close.
+  std::optional<v1::AttachRequest> Next();
+  void Close();
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  bool open_ = false;
+  v1::Host host_;
+  v1::Inventory inventory_;
+  std::map<std::string, v1::AttemptReport> attempts_;
+  // All but its attempts, which are in `unsent_attempts_`.
+  v1::AttachRequest unsent_;
+  std::map<std::string, v1::AttemptReport> unsent_attempts_;
+};
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_LINK_OUTBOX_H_

@@ -1,0 +1,116 @@
+#include "agent/program/settings.h"
+
+#include <unistd.h>
+
+#include <array>
+
+#include "absl/strings/str_cat.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+
+namespace buildml::agent {
+namespace {
+
+absl::Status CheckEngineName(const std::string& name) {
+  if (name == "podman" || name == "docker" || name == "none") return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("\"", Printable(name), "\" is not podman, docker or none"));
+}
+
+void ReadPositive(ConfigMap& file, const std::string& key, absl::Duration& target) {
+  file.Parse(key, [&target](const std::string& text) -> absl::Status {
+    ASSIGN_OR_RETURN(target, ParseDuration(text));
+    if (target > absl::ZeroDuration()) return absl::OkStatus();
+    return absl::InvalidArgumentError("expected a time longer than 0");
+  });
+}
+
+void ReadKeys(ConfigMap& file, Settings& settings) {
+  file.Read("server", settings.server);
+  file.Read("token_file", settings.token_file);
+  file.Read("state_dir", settings.state_dir);
+  file.Read("name", settings.name);
+  file.Parse("engine", [&settings](const std::string& text) {
+    settings.engine = text;
+    return CheckEngineName(text);
+  });
+  file.Read("allow_host_jobs", settings.attempts.allow_host_jobs);
+  file.Read("stop_grace", settings.attempts.stop_grace);
+  ReadPositive(file, "finally_timeout", settings.attempts.finally_timeout);
+  ReadPositive(file, "engine_timeout", settings.engine_timeout);
+  ReadPositive(file, "health_interval", settings.health_interval);
+  ReadPositive(file, "cache_retention", settings.cache_retention);
+  file.Read("artifact_cache_size", settings.artifact_cache_size);
+  ReadHostSettings(file, settings.host);
+}
+
+absl::Status ApplyHostFlags(const Flags& flags, HostSettings& host) {
+  if (flags.cpus) {
+    const absl::StatusOr<int64_t> millicpus = ParseMillicpus(*flags.cpus);
+    RETURN_IF_ERROR(Annotate(millicpus.status(), "--cpus"));
+    host.millicpus = *millicpus;
+  }
+  if (flags.memory) {
+    const absl::StatusOr<Bytes> memory = ParseBytes(*flags.memory);
+    RETURN_IF_ERROR(Annotate(memory.status(), "--memory"));
+    if (*memory == Bytes(0)) return absl::InvalidArgumentError("--memory: expected more than 0");
+    host.memory = *memory;
+  }
+  for (const std::string& label : flags.labels) {
+    const size_t equals = label.find('=');
+    if (equals == 0 || equals == std::string::npos || !IsUtf8(label)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("--label: \"", Printable(label), "\" is not KEY=VALUE"));
+    }
+    host.labels[label.substr(0, equals)] = label.substr(equals + 1);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ApplyFlags(const Flags& flags, Settings& settings) {
+  if (flags.engine) RETURN_IF_ERROR(Annotate(CheckEngineName(*flags.engine), "--engine"));
+  settings.server = flags.server.value_or(settings.server);
+  settings.token_file = flags.token_file.value_or(settings.token_file);
+  settings.state_dir = flags.state_dir.value_or(settings.state_dir);
+  settings.name = flags.name.value_or(settings.name);
+  settings.engine = flags.engine.value_or(settings.engine);
+  settings.attempts.allow_host_jobs =
+      flags.allow_host_jobs.value_or(settings.attempts.allow_host_jobs);
+  return ApplyHostFlags(flags, settings.host);
+}
+
+absl::Status Check(const Settings& settings) {
+  if (settings.token_file.empty()) {
+    return absl::InvalidArgumentError(
+        "--token-file is required; the server writes agent.token in its data folder");
+  }
+  if (settings.state_dir.empty()) return absl::InvalidArgumentError("--state-dir is required");
+  if (IsPlainName(settings.name)) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      "\"", Printable(settings.name), "\" cannot name an agent; give --name 1 to 63 letters, ",
+      "digits, \".\", \"_\" or \"-\""));
+}
+
+std::string HostName() {
+  std::array<char, 256> name = {};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+}  // namespace
+
+absl::StatusOr<Settings> ResolveSettings(const Flags& flags) {
+  Settings settings = {.name = HostName()};
+  if (flags.config) {
+    RETURN_IF_ERROR(
+        ConfigMap::ReadFile(*flags.config, [&](ConfigMap& file) { ReadKeys(file, settings); }));
+  }
+  RETURN_IF_ERROR(ApplyFlags(flags, settings));
+  RETURN_IF_ERROR(Check(settings));
+  if (settings.engine.empty()) settings.engine = FindInstalledEngine();
+  if (settings.engine == "none") settings.engine.clear();
+  settings.attempts.system_root = settings.host.system_root;
+  return settings;
+}
+
+}  // namespace buildml::agent

@@ -1,0 +1,53 @@
+// What the operator tells the agent, by flags and in its settings file.
+
+#ifndef AGENT_PROGRAM_SETTINGS_H_
+#define AGENT_PROGRAM_SETTINGS_H_
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "agent/attempt/services.h"
+#include "agent/host/host.h"
+
+namespace buildml::agent {
+
+// The command line as typed.
+struct Flags {
+  std::optional<std::string> config;
+  std::optional<std::string> server;
+  std::optional<std::string> token_file;
+  std::optional<std::string> state_dir;
+  std::optional<std::string> name;
+  std::optional<std::string> engine;
+  std::optional<bool> allow_host_jobs;
+  std::optional<std::string> cpus;
+  std::optional<std::string> memory;
+  std::vector<std::string> labels;
+};
+
+struct Settings {
+  std::string server = "127.0.0.1:7420";
+  std::string token_file;
+  std::string state_dir;
+  std::string name;
+  // "podman" or "docker". Empty: the host runs no containers.
+  std::string engine;
+  absl::Duration engine_timeout = absl::Seconds(30);
+  absl::Duration health_interval = absl::Seconds(30);
+  Bytes artifact_cache_size = GiB(20);
+  // Of named caches and mirrors.
+  absl::Duration cache_retention = absl::Hours(30 * 24);
+  AttemptSettings attempts;
+  HostSettings host;
+};
+
+// Flags over the settings file over the defaults. An error is the operator's to fix.
+absl::StatusOr<Settings> ResolveSettings(const Flags& flags);
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_PROGRAM_SETTINGS_H_

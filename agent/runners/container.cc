@@ -1,0 +1,188 @@
+#include "agent/runners/container.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
+#include "absl/time/clock.h"
+#include "agent/runners/engine.h"
+#include "agent/runners/wrapper.h"
+#include "agent/state/files.h"
+#include "common/api/terms.h"
+#include "common/api/times.h"
+
+namespace buildml::agent {
+namespace {
+
+constexpr absl::string_view kNamePrefix = "buildml-";
+constexpr absl::Duration kChownTimeout = absl::Minutes(30);
+
+Engine EngineOf(const Job& job) {
+  return {job.launch.container().engine(), FromProto(job.launch.container().engine_timeout())};
+}
+
+std::string Volume(const std::string& source, absl::string_view target) {
+  return absl::StrCat("--volume=", source, ":", target);
+}
+
+std::vector<std::string> CommonArguments(const Job& job, const std::string& name) {
+  const records::Container& container = job.launch.container();
+  std::vector<std::string> args = {
+      "run",
+      "--name=" + name,
+      absl::StrCat("--label=", kAttemptLabel, "=", job.assignment.attempt_id()),
+      absl::StrCat("--label=", kAgentLabel, "=", container.instance_id()),
+      "--pull=never",
+      "--log-driver=none",
+      "--init=false",
+      "--no-healthcheck",
+      "--stop-timeout=0",
+      "--entrypoint=/bin/sh"};
+  if (container.engine() == "podman") args.emplace_back("--http-proxy=false");
+  return args;
+}
+
+void AddLimits(const v1::Grant& grant, std::vector<std::string>& args) {
+  if (grant.millicpus() > 0) {
+    // Docker refuses less than a hundredth, and more than the host has, which an agent may offer.
+    const int64_t millicpus =
+        std::clamp<int64_t>(grant.millicpus(), 10, sysconf(_SC_NPROCESSORS_ONLN) * 1000);
+    args.push_back(absl::StrFormat("--cpus=%d.%03d", millicpus / 1000, millicpus % 1000));
+  }
+  if (grant.memory_limit_bytes() > 0) {
+    args.push_back(absl::StrCat("--memory=", grant.memory_limit_bytes()));
+    args.push_back(absl::StrCat("--memory-swap=", grant.memory_limit_bytes()));
+  }
+}
+
+void AddSettings(const v1::ContainerSettings& settings, std::vector<std::string>& args) {
+  if (!settings.user().empty()) args.push_back("--user=" + settings.user());
+  if (settings.privileged()) args.emplace_back("--privileged");
+  if (!settings.network().empty()) args.push_back("--network=" + settings.network());
+  if (settings.shm_bytes() > 0) args.push_back(absl::StrCat("--shm-size=", settings.shm_bytes()));
+  for (const std::string& device : settings.devices()) args.push_back("--device=" + device);
+  for (const std::string& group : settings.groups()) args.push_back("--group-add=" + group);
+}
+
+std::vector<Path> WritableFolders(const Job& job) {
+  std::vector<Path> folders = {job.folder.workspace(), job.folder.inputs(),
+                               job.folder.values_folder()};
+  for (const records::CacheMount& cache : job.launch.caches()) folders.emplace_back(cache.folder());
+  return folders;
+}
+
+// Done in a container, where the image's user names mean something and an agent that is not root
+// may do it.
+absl::Status ChangeOwner(const Job& job, const std::string& owner) {
+  const std::string name = ContainerName(job.assignment.attempt_id()) + "-chown";
+  std::vector<std::string> args = CommonArguments(job, name);
+  args.insert(args.end(), {"--rm", "--user=0:0", "--network=none", "--workdir=/"});
+  int count = 0;
+  for (const Path& folder : WritableFolders(job)) {
+    args.push_back(Volume(folder, absl::StrCat("/buildml/folders/", count++)));
+  }
+  args.insert(args.end(), {job.launch.container().image_id(), "-c",
+                           R"(chown -hR -- "$0" /buildml/folders/*)", owner});
+  const Engine engine = EngineOf(job);
+  absl::Status status = engine.Call(std::move(args), kChownTimeout, {}).status();
+  if (!status.ok()) engine.Remove(name, {}).IgnoreError();
+  return status;
+}
+
+}  // namespace
+
+std::string ContainerName(const std::string& attempt_id) {
+  return absl::StrCat(kNamePrefix, attempt_id);
+}
+
+std::string AttemptOfContainer(const std::string& name) {
+  const absl::string_view rest = absl::StripPrefix(name, kNamePrefix);
+  return std::string(rest.substr(0, rest.find('-')));
+}
+
+std::vector<std::string> RunArguments(const Job& job) {
+  const records::Container& container = job.launch.container();
+  std::vector<std::string> args = CommonArguments(job, ContainerName(job.assignment.attempt_id()));
+  AddLimits(job.assignment.grant(), args);
+  AddSettings(job.spec().container(), args);
+  // Podman's default of 2,048 processes and threads is too few for a wide build.
+  if (container.engine() == "podman" && !container.rootless()) args.emplace_back("--pids-limit=0");
+  args.insert(args.end(), container.device_flags().begin(), container.device_flags().end());
+  args.insert(
+      args.end(),
+      {"--workdir=" + job.launch.workdir(), Volume(job.folder.workspace(), job.launch.workdir()),
+       Volume(job.folder.inputs(), kInputsMount), Volume(job.folder.values_folder(), kValuesMount),
+       Volume(job.folder.control(), kControlMount) + ":ro"});
+  for (const records::CacheMount& cache : job.launch.caches()) {
+    args.push_back(Volume(cache.folder(), cache.target()));
+  }
+  args.insert(args.end(), {container.image_id(), absl::StrCat(kControlMount, "/wrapper")});
+  return args;
+}
+
+v1::Outcome ExplainStartFailure(const Job& job, const std::string& said) {
+  const records::Container& container = job.launch.container();
+  const std::string image = "the image " + job.spec().image().reference();
+  const auto setup = [&said](const std::string& cause) {
+    return Failure(v1::FAILURE_KIND_SETUP, absl::StrCat(cause, ": ", said));
+  };
+  if (Mentions(said, {"unable to find group", "entries in group file", "unknown group"})) {
+    return setup(image + " does not have a group that the job asks for");
+  }
+  if (Mentions(said, {"unable to find user", "entries in passwd file", "unknown user"})) {
+    return setup(absl::StrCat(image, " has no user \"", container.user(), "\""));
+  }
+  if (Mentions(said, {"exec format error"})) return setup(image + " is for another architecture");
+  if (Mentions(said, {"/bin/sh"}) &&
+      Mentions(said, {"no such file", "not found", "permission denied"})) {
+    return setup(image + " has no working /bin/sh, which a job needs");
+  }
+  if (!job.spec().container().network().empty() && Mentions(said, {"network"}) &&
+      Mentions(said, {"not found", "invalid"})) {
+    return setup(absl::StrCat("there is no network \"", job.spec().container().network(), "\""));
+  }
+  if (Mentions(said, {"minimum memory limit", "memory limit too low", "unable to set memory limit",
+                      "duplicate mount", "not a directory", "invalid mode", "invalid device mode",
+                      "is not an absolute path", "ids must be in range"})) {
+    return setup("the job's container settings were refused");
+  }
+  return Failure(v1::FAILURE_KIND_HOST_FAULT,
+                 absl::StrCat(container.engine(), " could not start the container: ", said));
+}
+
+absl::Status LendFolders(const Job& job) {
+  const records::Container& container = job.launch.container();
+  const std::string user = container.user().substr(0, container.user().find(':'));
+  const bool is_root = user.empty() || user == "root" || user == "0";
+  if (is_root && (container.rootless() || geteuid() == 0)) return absl::OkStatus();
+  // Even root needs them to be its own, or git refuses the checkout.
+  return ChangeOwner(job, is_root ? "0" : container.user());
+}
+
+absl::Status ReclaimFolders(const Job& job) {
+  const std::vector<Path> folders = WritableFolders(job);
+  if (geteuid() == 0 || std::all_of(folders.begin(), folders.end(), OwnsTree)) {
+    return absl::OkStatus();
+  }
+  const bool rootless = job.launch.container().rootless();
+  return Annotate(ChangeOwner(job, rootless ? "0:0" : absl::StrCat(geteuid(), ":", getegid())),
+                  "cannot take back the job's files");
+}
+
+absl::Status RemoveContainer(const Job& job) {
+  constexpr int kTries = 4;
+  const Engine engine = EngineOf(job);
+  Backoff backoff;
+  for (int tries = 1;; ++tries) {
+    const absl::Status status = engine.Remove(ContainerName(job.assignment.attempt_id()), {});
+    if (status.ok() || absl::IsDeadlineExceeded(status) || tries == kTries) {
+      return Annotate(status, engine.name() + " could not remove the job's container");
+    }
+    absl::SleepFor(backoff.Next());
+  }
+}
+
+}  // namespace buildml::agent

@@ -1,0 +1,34 @@
+// The engine's commands for a job's containers, and what their failures mean.
+
+#ifndef AGENT_RUNNERS_CONTAINER_H_
+#define AGENT_RUNNERS_CONTAINER_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "agent/runners/job.h"
+
+namespace buildml::agent {
+
+std::string ContainerName(const std::string& attempt_id);
+// The attempt that a container of buildml's belongs to.
+std::string AttemptOfContainer(const std::string& name);
+
+// What follows "ENGINE" to run the job, attached.
+std::vector<std::string> RunArguments(const Job& job);
+
+// Whether the job or the host is to blame when the engine `said` this and started no script.
+v1::Outcome ExplainStartFailure(const Job& job, const std::string& said);
+
+// Gives the folders that the job writes to the container's user, unless that is the agent's user.
+absl::Status LendFolders(const Job& job);
+// Takes them back if the agent could otherwise not read or delete them.
+absl::Status ReclaimFolders(const Job& job);
+
+// Kills and removes the job's container, trying a few times.
+absl::Status RemoveContainer(const Job& job);
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_RUNNERS_CONTAINER_H_

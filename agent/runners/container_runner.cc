@@ -1,0 +1,200 @@
+#include "agent/runners/container_runner.h"
+
+#include <algorithm>
+#include <csignal>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
+#include "agent/runners/container.h"
+#include "agent/runners/engine.h"
+#include "agent/runners/wrapper.h"
+#include "agent/state/files.h"
+#include "common/api/terms.h"
+#include "common/api/times.h"
+
+namespace buildml::agent {
+namespace {
+
+// For the engine to start the wrapper, and to pass on the last output and return.
+constexpr absl::Duration kEngineTimeout = absl::Minutes(10);
+// For the wrapper to obey SIGKILL before the container is removed under it.
+constexpr absl::Duration kKillTimeout = absl::Seconds(10);
+constexpr absl::Duration kMeasureInterval = absl::Seconds(1);
+constexpr size_t kKeptBytes = 4096;
+constexpr int kKilledStatus = 128 + SIGKILL;
+
+void KeepEnd(std::string& text) {
+  if (text.size() > kKeptBytes) text.erase(0, text.size() - kKeptBytes);
+}
+
+// One attached "ENGINE run", and the talk with the wrapper inside it.
+class ContainerRun {
+ public:
+  ContainerRun(const Job& job, Watch& watch) : job_(job), watch_(watch) {}
+
+  absl::StatusOr<v1::Outcome> Run() {
+    RETURN_IF_ERROR(Start());
+    Follow();
+    v1::Outcome outcome = Conclude();
+    client_.reset();
+    const absl::Status removed = RemoveContainer(job_);
+    // If none started, the reason for that says more than the same engine failing again.
+    if (started_) RETURN_IF_ERROR(removed);
+    return outcome;
+  }
+
+ private:
+  absl::Status Start() {
+    RETURN_IF_ERROR(WriteWrapperFiles(job_));
+    ASSIGN_OR_RETURN(events_, OpenFifo(job_.folder.control() / "events"));
+    ASSIGN_OR_RETURN(orders_, OpenFifo(job_.folder.control() / "orders"));
+    ASSIGN_OR_RETURN(errors_, CreatePolledPipe());
+    Command command = {.argv = RunArguments(job_)};
+    command.argv.insert(command.argv.begin(), job_.launch.container().engine());
+    ASSIGN_OR_RETURN(
+        client_, Process::Start(command, {.out = watch_.output_fd(), .err = errors_.write.get()}));
+    return absl::OkStatus();
+  }
+
+  void Follow() {
+    const auto requested = [this] { return watch_.requested() != Halt::kNone; };
+    const auto run_ended = [this] { return run_status_.has_value(); };
+    const absl::Duration grace = FromProto(job_.launch.stop_grace());
+    WaitUntil(kEngineTimeout, [&] { return started_ || requested(); });
+    // A container that is still being made could appear after its removal, so it gets some time.
+    if (!WaitUntil(kKillTimeout, [this] { return started_; })) {
+      observed_.halt = watch_.requested();
+      return;
+    }
+    WaitUntil(job_.timeout(), [&] { return run_ended() || requested(); });
+    if (!run_ended() && !exit_status_) {
+      observed_.halt = requested() ? watch_.requested() : Halt::kTimeLimit;
+      Signal("stopping", "TERM");
+      if (!WaitUntil(grace, run_ended)) Signal("killing", "KILL");
+      if (!WaitUntil(kKillTimeout, run_ended)) return;
+    }
+    if (WaitUntil(FromProto(job_.launch.finally_timeout()),
+                  [this] { return finally_status_.has_value(); })) {
+      WaitUntil(kEngineTimeout, [this] { return exit_status_.has_value(); });
+    } else {
+      observed_.finally_timed_out = !exit_status_;
+    }
+  }
+
+  v1::Outcome Conclude() {
+    const records::Container& container = job_.launch.container();
+    if (!finally_status_ && observed_.halt == Halt::kNone && !observed_.finally_timed_out) {
+      // The wrapper did not finish, and nothing here ended it.
+      const Engine engine(container.engine(), FromProto(container.engine_timeout()));
+      observed_.killed_for_memory |=
+          engine.WasKilledForMemory(ContainerName(job_.assignment.attempt_id()));
+      if (!observed_.killed_for_memory) return ExplainEarlyEnd();
+    }
+    observed_.run_status = run_status_.value_or(kKilledStatus);
+    observed_.finally_status = finally_status_.value_or(kKilledStatus);
+    return Judge(job_, observed_);
+  }
+
+  v1::Outcome ExplainEarlyEnd() const {
+    std::string said(absl::StripAsciiWhitespace(said_));
+    if (said.empty()) {
+      said = exit_status_ ? absl::StrCat("it exited with status ", *exit_status_)
+                          : "it did not answer within " + HumanDuration(kEngineTimeout);
+    }
+    if (!started_) return ExplainStartFailure(job_, said);
+    return Failure(v1::FAILURE_KIND_HOST_FAULT,
+                   absl::StrCat(job_.launch.container().engine(),
+                                " lost the container while the job ran: ", said));
+  }
+
+  // Also gives up when the engine's client exits. Returns `done`.
+  bool WaitUntil(absl::Duration timeout, const std::function<bool()>& done) {
+    const absl::Time deadline = absl::Now() + timeout;
+    while (!done() && !exit_status_ && absl::Now() < deadline) {
+      if (absl::Now() >= next_measure_) {
+        if (started_ && !run_status_) Order("measure");
+        next_measure_ = absl::Now() + kMeasureInterval;
+      }
+      watch_.Wait(std::min(deadline, next_measure_), {events_.get(), errors_.read.get()});
+      exit_status_ = client_->Wait(absl::ZeroDuration());
+      said_ += ReadReady(errors_.read.get());
+      KeepEnd(said_);
+      ReadEvents();
+    }
+    return done();
+  }
+
+  void Signal(const char* marker, absl::string_view signal) {
+    // Should either fail, the container is removed a little later.
+    WriteFile(job_.folder.control() / marker, "").IgnoreError();
+    Order(signal);
+  }
+
+  void Order(absl::string_view order) {
+    WriteAll(orders_.get(), absl::StrCat(order, "\n")).IgnoreError();
+  }
+
+  void ReadEvents() {
+    std::vector<std::string> lines = absl::StrSplit(unread_ + ReadReady(events_.get()), '\n');
+    unread_ = lines.back();
+    KeepEnd(unread_);
+    lines.pop_back();
+    for (const std::string& line : lines) TakeEvent(absl::StrSplit(line, ' '));
+  }
+
+  // The job can write to the pipe too, so a line may hold anything.
+  void TakeEvent(const std::vector<std::string>& words) {
+    const auto number = [&words](size_t index) -> int64_t {
+      int64_t value = 0;
+      return index < words.size() && absl::SimpleAtoi(words[index], &value) && value > 0 ? value
+                                                                                         : 0;
+    };
+    if (words[0] == "started") started_ = true;
+    if (words[0] == "run") run_status_ = static_cast<int>(number(1) % 256);
+    if (words[0] == "finally") finally_status_ = static_cast<int>(number(1) % 256);
+    if (words[0] != "memory") return;
+    // The kernel's peak counts page cache, which a build fills up to any limit. Samples miss short
+    // spikes, and the peak less today's cache is too low once the cache has grown: take the larger.
+    observed_.peak_memory =
+        std::max({observed_.peak_memory, Bytes(number(1)), Bytes(number(3) - number(2))});
+    observed_.killed_for_memory |= number(4) > 0;
+  }
+
+  const Job& job_;
+  Watch& watch_;
+  Fd events_;
+  Fd orders_;
+  Pipe errors_;
+  std::optional<Process> client_;
+
+  std::string unread_;
+  // The end of what the engine's client printed as errors.
+  std::string said_;
+  absl::Time next_measure_ = absl::InfinitePast();
+  bool started_ = false;
+  std::optional<int> run_status_;
+  std::optional<int> finally_status_;
+  std::optional<int> exit_status_;
+  Observed observed_;
+};
+
+}  // namespace
+
+absl::StatusOr<v1::Outcome> RunInContainer(const Job& job, Watch& watch) {
+  // An image without chown can still run a job that writes nothing, and an unknown user or a dead
+  // engine is about to be reported in better words.
+  if (const absl::Status lent = LendFolders(job); !lent.ok()) {
+    watch.WriteNote(absl::StrCat("cannot give the workspace to the job's user: ", lent.message()));
+  }
+  absl::StatusOr<v1::Outcome> outcome = ContainerRun(job, watch).Run();
+  if (const absl::Status reclaimed = ReclaimFolders(job); !reclaimed.ok()) {
+    watch.WriteNote(reclaimed.message());
+  }
+  return outcome;
+}
+
+}  // namespace buildml::agent

@@ -1,0 +1,175 @@
+#include "agent/runners/engine.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+#include <set>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "common/api/times.h"
+#include "common/base/digest.h"
+#include "common/base/status.h"
+#include "common/base/subprocess.h"
+#include "common/base/text.h"
+
+namespace buildml::agent {
+namespace {
+
+constexpr absl::Duration kPullTimeout = absl::Hours(2);
+// Removing a container deletes whatever it wrote outside its mounts.
+constexpr absl::Duration kRemoveTimeout = absl::Minutes(5);
+
+bool IsOnLoopback(absl::string_view reference) {
+  const absl::string_view host = reference.substr(0, reference.find_first_of(":/"));
+  return host == "localhost" || host == "127.0.0.1" || absl::StartsWith(reference, "[::1]");
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> Engine::Call(std::vector<std::string> args, absl::Duration timeout,
+                                         const Cancelled& cancelled) const {
+  args.insert(args.begin(), name_);
+  absl::StatusOr<std::string> out =
+      RunChecked({.argv = std::move(args)}, {.timeout = timeout, .cancelled = cancelled});
+  if (absl::IsNotFound(out.status())) return absl::UnavailableError(name_ + " is not installed");
+  return out;
+}
+
+absl::Status Engine::Check(const Cancelled& cancelled) {
+  const bool podman = name_ == "podman";
+  const char* const format = podman ? "{{.Host.Security.Rootless}}"
+                                    : "{{.ServerErrors}} {{.ServerVersion}} {{.SecurityOptions}}";
+  ASSIGN_OR_RETURN(const std::string out, Call({"info", "--format", format}, timeout_, cancelled));
+  // Some versions of Docker exit with 0 when they cannot reach the daemon.
+  if (!podman && !absl::StartsWith(out, "[] ")) {
+    return absl::UnavailableError(Printable(absl::StripAsciiWhitespace(out)));
+  }
+  rootless_ = absl::StrContains(out, podman ? "true" : "rootless");
+  checked_ = true;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> Engine::IsRootless(const Cancelled& cancelled) {
+  if (!checked_) RETURN_IF_ERROR(Check(cancelled));
+  return rootless_.load();
+}
+
+absl::StatusOr<std::vector<v1::HostImage>> Engine::ListImages(const Cancelled& cancelled) const {
+  ASSIGN_OR_RETURN(const std::string out,
+                   Call({"images", "--no-trunc", "--digests", "--format",
+                         "{{.ID}}|{{.Repository}}|{{.Tag}}|{{.Digest}}|{{.CreatedAt}}"},
+                        timeout_, cancelled));
+  return ParseImageList(out);
+}
+
+absl::StatusOr<LocalImage> Engine::FindImage(const std::string& image,
+                                             const Cancelled& cancelled) const {
+  // Docker leaves out an empty User, and then fails a template that names it outside "index".
+  const char* const format = name_ == "podman"
+                                 ? "{{.Id}} {{.Config.User}}"
+                                 : R"({{.Id}} {{with index .Config "User"}}{{.}}{{end}})";
+  const absl::StatusOr<std::string> out =
+      Call({"image", "inspect", "--format", format, "--", image}, timeout_, cancelled);
+  if (Mentions(out.status().message(), {"no such image", "image not known", "no such object"})) {
+    return absl::NotFoundError(out.status().message());
+  }
+  RETURN_IF_ERROR(out.status());
+  const std::pair<std::string, std::string> fields =
+      absl::StrSplit(absl::StripAsciiWhitespace(*out), absl::MaxSplits(' ', 1));
+  const absl::string_view hex = absl::StripPrefix(fields.first, "sha256:");
+  if (!IsSha256(hex)) {
+    return absl::UnknownError(absl::StrCat("expected an image id, not \"", Printable(*out), "\""));
+  }
+  return LocalImage{.id = absl::StrCat("sha256:", hex), .user = Printable(fields.second)};
+}
+
+absl::Status Engine::Pull(const std::string& reference, const Cancelled& cancelled) const {
+  std::vector<std::string> args = {"pull", "--quiet"};
+  // Docker allows plain HTTP to a registry on loopback by itself.
+  if (name_ == "podman" && IsOnLoopback(reference)) args.emplace_back("--tls-verify=false");
+  args.insert(args.end(), {"--", reference});
+  absl::Status status = Call(std::move(args), kPullTimeout, cancelled).status();
+  if (Mentions(status.message(),
+               {"manifest unknown", "name unknown", ": not found", "unauthorized",
+                "denied:", "access denied", "is denied", "authentication required", "no basic auth",
+                "no matching manifest", "no match for platform", "no image found"})) {
+    return absl::FailedPreconditionError(status.message());
+  }
+  return status;
+}
+
+absl::StatusOr<std::vector<std::string>> Engine::ListContainers(const std::string& label,
+                                                                const std::string& value,
+                                                                const Cancelled& cancelled) const {
+  ASSIGN_OR_RETURN(const std::string out,
+                   Call({"ps", "--all", absl::StrCat("--filter=label=", label, "=", value),
+                         "--format", "{{.Names}}"},
+                        timeout_, cancelled));
+  return std::vector<std::string>(absl::StrSplit(out, '\n', absl::SkipEmpty()));
+}
+
+bool Engine::WasKilledForMemory(const std::string& container) const {
+  return Call({"container", "inspect", "--format", "{{.State.OOMKilled}}", container}, timeout_, {})
+             .value_or("") == "true\n";
+}
+
+absl::Status Engine::Remove(const std::string& container, const Cancelled& cancelled) const {
+  const absl::Status status =
+      Call({"rm", "--force", "--volumes", container}, kRemoveTimeout, cancelled).status();
+  return Mentions(status.message(), {"no such container"}) ? absl::OkStatus() : status;
+}
+
+std::string FindInstalledEngine() {
+  const char* const path = std::getenv("PATH");  // NOLINT(concurrency-mt-unsafe): never set.
+  for (const char* name : {"podman", "docker"}) {
+    for (const absl::string_view folder :
+         absl::StrSplit(absl::NullSafeStringView(path), ':', absl::SkipEmpty())) {
+      if (access(absl::StrCat(folder, "/", name).c_str(), X_OK) == 0) return name;
+    }
+  }
+  return "";
+}
+
+bool Mentions(absl::string_view message, std::initializer_list<absl::string_view> phrases) {
+  const std::string lower = absl::AsciiStrToLower(message);
+  return std::any_of(phrases.begin(), phrases.end(), [&lower](absl::string_view phrase) {
+    return absl::StrContains(lower, phrase);
+  });
+}
+
+std::vector<v1::HostImage> ParseImageList(absl::string_view text) {
+  struct Found {
+    std::set<std::string> references;
+    absl::Time created;
+  };
+  const auto known = [](const std::string& field) { return !field.empty() && field != "<none>"; };
+  std::map<std::string, Found> found;
+  for (const absl::string_view line : absl::StrSplit(text, '\n')) {
+    const std::vector<std::string> fields = absl::StrSplit(Printable(line), '|');
+    const absl::string_view id = absl::StripPrefix(fields[0], "sha256:");
+    if (fields.size() != 5 || !IsSha256(id)) continue;
+    Found& image = found[absl::StrCat("sha256:", id)];
+    const std::string& name = fields[1];
+    if (known(name) && known(fields[2])) image.references.insert(name + ":" + fields[2]);
+    if (known(name) && known(fields[3])) image.references.insert(name + "@" + fields[3]);
+    // "2025-01-31 08:00:00 +0100 CET", whose last word adds nothing.
+    absl::ParseTime("%Y-%m-%d %H:%M:%E*S %z", fields[4].substr(0, fields[4].rfind(' ')),
+                    &image.created, nullptr);
+  }
+  std::vector<v1::HostImage> images;
+  for (const auto& [id, facts] : found) {
+    v1::HostImage& image = images.emplace_back();
+    image.set_id(id);
+    image.mutable_references()->Add(facts.references.begin(), facts.references.end());
+    *image.mutable_create_time() = ToProto(facts.created);
+  }
+  return images;
+}
+
+}  // namespace buildml::agent

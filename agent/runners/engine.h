@@ -1,0 +1,78 @@
+// Podman or Docker, through its command line.
+
+#ifndef AGENT_RUNNERS_ENGINE_H_
+#define AGENT_RUNNERS_ENGINE_H_
+
+#include <atomic>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "agent/state/interrupt.h"
+#include "buildml/v1/host.pb.h"
+
+namespace buildml::agent {
+
+// Every container that buildml makes has both.
+inline constexpr char kAttemptLabel[] = "buildml.attempt";
+inline constexpr char kAgentLabel[] = "buildml.agent";
+
+struct LocalImage {
+  std::string id;
+  // Who its containers run as. Empty: root.
+  std::string user;
+};
+
+// Errors carry the engine's own words. Thread-safe.
+class Engine {
+ public:
+  // `timeout` bounds each call that should be quick.
+  Engine(std::string name, absl::Duration timeout) : name_(std::move(name)), timeout_(timeout) {}
+
+  const std::string& name() const { return name_; }
+  absl::Duration timeout() const { return timeout_; }
+
+  // Whether the engine works now.
+  absl::Status Check(const Cancelled& cancelled);
+  // Whether root in a container is this process's user on the host.
+  absl::StatusOr<bool> IsRootless(const Cancelled& cancelled);
+
+  // Sorted by id.
+  absl::StatusOr<std::vector<v1::HostImage>> ListImages(const Cancelled& cancelled) const;
+  // kNotFound: the engine works and does not have it.
+  absl::StatusOr<LocalImage> FindImage(const std::string& image, const Cancelled& cancelled) const;
+  // kFailedPrecondition: the registry answered, and will not give this image to this host.
+  absl::Status Pull(const std::string& reference, const Cancelled& cancelled) const;
+
+  // The names of the containers, running or not, whose `label` is `value`.
+  absl::StatusOr<std::vector<std::string>> ListContainers(const std::string& label,
+                                                          const std::string& value,
+                                                          const Cancelled& cancelled) const;
+  bool WasKilledForMemory(const std::string& container) const;
+  // Kills and removes a container. One that does not exist is no error.
+  absl::Status Remove(const std::string& container, const Cancelled& cancelled) const;
+
+  // "ENGINE ARGS", and what it printed.
+  absl::StatusOr<std::string> Call(std::vector<std::string> args, absl::Duration timeout,
+                                   const Cancelled& cancelled) const;
+
+ private:
+  const std::string name_;
+  const absl::Duration timeout_;
+  std::atomic<bool> checked_ = false;
+  std::atomic<bool> rootless_ = false;
+};
+
+// The first of podman and docker on PATH. Empty if there is neither.
+std::string FindInstalledEngine();
+
+// Whether an engine's message holds any of `phrases`, in any case. Neither engine has error codes.
+bool Mentions(absl::string_view message, std::initializer_list<absl::string_view> phrases);
+
+// Reads lines of "ID|REPOSITORY|TAG|DIGEST|CREATED", of which an image may have several.
+std::vector<v1::HostImage> ParseImageList(absl::string_view text);
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_RUNNERS_ENGINE_H_

@@ -1,0 +1,61 @@
+#include "agent/runners/job.h"
+
+#include "absl/strings/str_cat.h"
+#include "common/api/terms.h"
+#include "common/api/times.h"
+
+namespace buildml::agent {
+namespace {
+
+v1::Outcome JudgeStatus(const Job& job, const Observed& observed, absl::string_view script,
+                        int status) {
+  const std::string exited = absl::StrCat(script, " exited with status ", status);
+  if (!observed.killed_for_memory) return Failure(v1::FAILURE_KIND_SCRIPT, exited);
+  const Bytes limit(job.assignment.grant().memory_limit_bytes());
+  return Failure(v1::FAILURE_KIND_OUT_OF_MEMORY,
+                 absl::StrCat("out of memory: the kernel killed a process of the job",
+                              limit > Bytes(0) ? " at its limit of " + FormatBytes(limit) : "",
+                              ", and ", exited));
+}
+
+v1::Outcome JudgeKind(const Job& job, const Observed& observed) {
+  switch (observed.halt) {
+    case Halt::kStop:
+      return Failure(v1::FAILURE_KIND_CANCELLED, "cancelled");
+    case Halt::kTimeLimit:
+      return Failure(v1::FAILURE_KIND_TIME_LIMIT,
+                     "the script ran past its time limit of " + HumanDuration(job.timeout()));
+    case Halt::kSignal:
+      return Failure(v1::FAILURE_KIND_AGENT_LOST, "the job's supervisor was told to shut down");
+    case Halt::kNone:
+      break;
+  }
+  if (observed.run_status != 0) {
+    return JudgeStatus(job, observed, "the script", observed.run_status);
+  }
+  if (observed.finally_timed_out) {
+    return Failure(v1::FAILURE_KIND_TIME_LIMIT,
+                   "`finally` ran past the agent's time limit for it of " +
+                       HumanDuration(FromProto(job.launch.finally_timeout())));
+  }
+  if (observed.finally_status != 0) {
+    return JudgeStatus(job, observed, "`finally`", observed.finally_status);
+  }
+  return {};
+}
+
+}  // namespace
+
+absl::Duration Job::timeout() const {
+  const absl::Duration timeout = FromProto(spec().timeout());
+  return timeout > absl::ZeroDuration() ? timeout : absl::InfiniteDuration();
+}
+
+v1::Outcome Judge(const Job& job, const Observed& observed) {
+  v1::Outcome outcome = JudgeKind(job, observed);
+  outcome.set_exit_code(observed.run_status != 0 ? observed.run_status : observed.finally_status);
+  outcome.mutable_usage()->set_peak_memory_bytes(observed.peak_memory.count());
+  return outcome;
+}
+
+}  // namespace buildml::agent

@@ -1,0 +1,33 @@
+// The shell script that is PID 1 of every job's container, and the files it reads.
+
+#ifndef AGENT_RUNNERS_WRAPPER_H_
+#define AGENT_RUNNERS_WRAPPER_H_
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "agent/runners/job.h"
+
+namespace buildml::agent {
+
+// Where the attempt's folders appear in the container. The control folder is read-only.
+inline constexpr char kControlMount[] = "/buildml/control";
+inline constexpr char kInputsMount[] = "/buildml/inputs";
+inline constexpr char kValuesMount[] = "/buildml/output";
+
+// Puts in the control folder the script `wrapper`, the job's variables, and two named pipes.
+//
+// The wrapper writes lines to `events`:
+//   started                        `run` is about to start
+//   run STATUS                     `run` has ended
+//   finally STATUS                 the last event; 0 when the job has no `finally`
+//   memory HELD CACHE PEAK KILLS   from the cgroup; 0 for what it cannot read
+//
+// While `run` runs, it obeys lines in `orders`: "measure", or a signal for all the job's processes.
+// If the file `stopping` exists when `run` ends, it waits for the other processes until the file
+// `killing` exists, and kills them before `finally`.
+absl::Status WriteWrapperFiles(const Job& job);
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_RUNNERS_WRAPPER_H_

@@ -1,0 +1,69 @@
+// The files of one attempt, which are all that the agent and the supervisor share.
+
+#ifndef AGENT_STATE_ATTEMPT_FOLDER_H_
+#define AGENT_STATE_ATTEMPT_FOLDER_H_
+
+#include <string>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "agent/state/records.pb.h"
+#include "common/base/file.h"
+#include "common/base/status.h"
+
+namespace buildml::agent {
+
+class AttemptFolder {
+ public:
+  explicit AttemptFolder(Path root) : root_(std::move(root)) {}
+
+  const Path& root() const { return root_; }
+
+  // Records, in the order they appear. The last one present says how far the attempt has come.
+  Path order() const { return root_ / "order"; }      // records::Order
+  Path launch() const { return root_ / "launch"; }    // records::Launch
+  Path result() const { return root_ / "result"; }    // v1::Outcome, from the supervisor
+  Path outcome() const { return root_ / "outcome"; }  // v1::Outcome, as reported
+
+  Path log() const { return root_ / "log"; }
+  // Locked for as long as the supervisor lives.
+  Path lock() const { return root_ / "lock"; }
+  // Exists once the attempt is to stop.
+  Path stop() const { return root_ / "stop"; }
+  // Named pipes. A byte in one says only "look at the files again".
+  Path wake_agent() const { return root_ / "wake-agent"; }
+  Path wake_supervisor() const { return root_ / "wake-supervisor"; }
+
+  // Everything that the job can see.
+  Path job() const { return root_ / "job"; }
+  Path workspace() const { return job() / "workspace"; }
+  Path inputs() const { return job() / "inputs"; }
+  Path control() const { return job() / "control"; }
+  Path values_folder() const { return job() / "output"; }
+  Path values() const { return values_folder() / "values"; }
+  Path home() const { return job() / "home"; }
+  Path tmp() const { return job() / "tmp"; }
+
+  // Makes the folder, private to this user, with the assignment durably in it.
+  absl::Status Create(const v1::Assignment& assignment) const;
+  absl::StatusOr<v1::Assignment> ReadAssignment() const;
+  // A removal that is cut short leaves a folder with no assignment.
+  absl::Status Remove() const;
+
+ private:
+  Path root_;
+};
+
+template <typename Message>
+absl::StatusOr<Message> ReadRecord(const Path& path) {
+  ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path, MiB(256)));
+  Message message;
+  if (!message.ParseFromString(bytes)) return absl::DataLossError(path.string() + " is damaged");
+  return message;
+}
+
+absl::Status WriteRecord(const Path& path, const google::protobuf::MessageLite& message);
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_STATE_ATTEMPT_FOLDER_H_

@@ -1,0 +1,41 @@
+#include "agent/state/interrupt.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <random>
+
+#include "absl/time/clock.h"
+#include "common/base/status.h"
+#include "common/base/subprocess.h"
+
+namespace buildml::agent {
+
+Interrupt::Interrupt() : fd_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) { BUILDML_CHECK(fd_.valid()); }
+
+void Interrupt::Raise() {
+  if (!raised_.exchange(true)) eventfd_write(fd_.get(), 1);
+}
+
+absl::Status Interrupt::Check() const {
+  return raised() ? absl::CancelledError("cancelled") : absl::OkStatus();
+}
+
+bool Interrupt::Sleep(absl::Duration time) const {
+  const absl::Time deadline = absl::Now() + time;
+  while (!raised() && absl::Now() < deadline) {
+    pollfd watched = {fd(), POLLIN, 0};
+    poll(&watched, 1, PollTimeout(deadline - absl::Now()));
+  }
+  return !raised();
+}
+
+absl::Duration Backoff::Next() {
+  std::random_device random;
+  const absl::Duration pause = ceiling_ * std::uniform_real_distribution<>(0.5, 1)(random);
+  ceiling_ = std::min(ceiling_ * 2, absl::Seconds(3));
+  return pause;
+}
+
+}  // namespace buildml::agent

@@ -1,0 +1,53 @@
+// Waiting that another thread can cut short.
+
+#ifndef AGENT_STATE_INTERRUPT_H_
+#define AGENT_STATE_INTERRUPT_H_
+
+#include <atomic>
+#include <functional>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "common/base/file.h"
+
+namespace buildml::agent {
+
+// Asked now and then by slow work; true ends the work with kCancelled.
+using Cancelled = std::function<bool()>;
+
+// A flag that is raised once and stays so. Thread-safe.
+class Interrupt {
+ public:
+  Interrupt();
+
+  void Raise();
+  bool raised() const { return raised_; }
+  // kCancelled once raised.
+  absl::Status Check() const;
+  // Readable once raised.
+  int fd() const { return fd_.get(); }
+  // False if the flag was raised before the time was up.
+  bool Sleep(absl::Duration time) const;
+  // Must not outlive this object.
+  Cancelled AsCancelled() const {
+    return [this] { return raised(); };
+  }
+
+ private:
+  std::atomic<bool> raised_ = false;
+  Fd fd_;
+};
+
+// Pauses between tries. They double up to a few seconds, and are jittered so that a fleet does not
+// come back to a restarted server all at once.
+class Backoff {
+ public:
+  absl::Duration Next();
+
+ private:
+  absl::Duration ceiling_ = absl::Milliseconds(100);
+};
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_STATE_INTERRUPT_H_

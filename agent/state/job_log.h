@@ -1,0 +1,57 @@
+// Writing an attempt's log.
+
+#ifndef AGENT_STATE_JOB_LOG_H_
+#define AGENT_STATE_JOB_LOG_H_
+
+#include <cstdint>
+#include <functional>
+#include <mutex>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+#include "common/base/file.h"
+
+namespace buildml::agent {
+
+// Puts one of buildml's own lines in an attempt's log.
+using Note = std::function<void(const std::string&)>;
+
+// Appends to a log file, which only ever grows, so that it can be shipped by offset. Output near
+// the limit is held back, and only its end is written, by Finish. The agent and the supervisor each
+// have one, and take turns. Thread-safe.
+class JobLog {
+ public:
+  // A `limit` of zero is none. `grew` is called after each write.
+  JobLog(Path path, Bytes limit, std::function<void()> grew);
+
+  // The job's own bytes.
+  void Write(absl::string_view bytes);
+  // "buildml: TEXT" on a line of its own, if the limit leaves room for it.
+  void WriteNote(absl::string_view text);
+  // Writes what was held back and makes the log durable. Returns the first error of any write.
+  absl::Status Finish();
+
+ private:
+  void Open();
+  void Append(absl::string_view bytes);
+  std::string NoteLine(absl::string_view text) const;
+  void HoldBack(absl::string_view bytes);
+  void TrimTail();
+
+  const Path path_;
+  const int64_t limit_;
+  const int64_t tail_limit_;
+  const std::function<void()> grew_;
+
+  std::mutex mutex_;
+  Fd file_;
+  absl::Status status_;
+  int64_t size_ = 0;
+  std::string tail_;
+  int64_t dropped_ = 0;
+};
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_STATE_JOB_LOG_H_

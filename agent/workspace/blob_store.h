@@ -1,0 +1,70 @@
+// Recent artifacts, kept so that a job on this host need not download its inputs.
+
+#ifndef AGENT_WORKSPACE_BLOB_STORE_H_
+#define AGENT_WORKSPACE_BLOB_STORE_H_
+
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "agent/state/interrupt.h"
+#include "agent/workspace/keyed_lock.h"
+#include "buildml/v1/work.pb.h"
+
+namespace buildml::agent {
+
+// Past its size, the least recently used blobs go. Nothing here is made durable; a blob is checked
+// against its digest when it is used. Thread-safe.
+class BlobStore {
+ public:
+  // Makes the file at the path, whole and verified.
+  using Download = std::function<absl::Status(const Path&)>;
+
+  // Takes stock of the folder `root`.
+  BlobStore(Path root, Bytes capacity);
+
+  // Makes `destination` a copy of `file` that shares nothing with the store. Returns whether it
+  // had to be downloaded.
+  absl::StatusOr<bool> Get(const v1::File& file, const Path& destination, const Download& download,
+                           const Cancelled& cancelled);
+  // Keeps the file at `source`, if it can. A `disposable` file will never be written again, so it
+  // need not be copied.
+  void Put(const v1::File& file, const Path& source, bool disposable, const Cancelled& cancelled);
+
+  // The digests of up to `most` of the most recently used, sorted.
+  std::vector<std::string> Recent(size_t most) const;
+  // Deletes what interrupted downloads left before `time`.
+  void DropPartialsBefore(absl::Time time) const;
+
+ private:
+  struct Blob {
+    std::string sha256;
+    Bytes size;
+  };
+
+  absl::Status CopyIfIntact(const v1::File& file, const Path& destination,
+                            const Cancelled& cancelled);
+  // Makes it the most recently used, and evicts.
+  void Remember(const std::string& sha256, Bytes size);
+  void Unlist(const std::string& sha256);
+
+  const Path root_;
+  const Bytes capacity_;
+  KeyedLock busy_;
+
+  mutable std::mutex mutex_;
+  // The most recently used first.
+  std::list<Blob> blobs_;
+  std::map<std::string, std::list<Blob>::iterator> index_;
+  Bytes size_;
+};
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_WORKSPACE_BLOB_STORE_H_

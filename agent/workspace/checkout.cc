@@ -1,0 +1,153 @@
+#include "agent/workspace/checkout.h"
+
+#include <algorithm>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "agent/state/files.h"
+#include "common/api/terms.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+
+namespace buildml::agent {
+namespace {
+
+using Variables = std::map<std::string, std::string>;
+
+constexpr absl::Duration kGitTimeout = absl::Hours(2);
+constexpr absl::string_view kNul("\0", 1);
+
+// Runs git in a work tree with nothing of the agent's environment.
+class WorkTree {
+ public:
+  WorkTree(Path folder, Path git_dir, const Cancelled& cancelled)
+      : folder_(std::move(folder)), git_dir_(std::move(git_dir)), cancelled_(cancelled) {}
+
+  absl::Status Git(std::vector<std::string> args, const Variables& env = {},
+                   const std::string& input = "") const {
+    // A workspace does not outlive a crash, so nothing in it needs to reach the disk.
+    args.insert(args.begin(), {"-c", "core.fsync=none", "-c", "checkout.workers=0"});
+    Command command = git::Repository(git_dir_, env).GitCommand(args);
+    command.env.insert({{"GIT_WORK_TREE", folder_.string()},
+                        {"GIT_CONFIG_NOSYSTEM", "1"},
+                        {"GIT_ATTR_NOSYSTEM", "1"}});
+    command.inherit_env = false;
+    command.directory = folder_;
+    return RunChecked(command, {.input = input, .timeout = kGitTimeout, .cancelled = cancelled_})
+        .status();
+  }
+
+ private:
+  Path folder_;
+  Path git_dir_;
+  const Cancelled& cancelled_;
+};
+
+// Makes the checkout's folder, calls `write`, and leaves the folder empty if that fails.
+absl::Status FillFolder(const Path& workspace, const std::string& path,
+                        const std::function<absl::Status()>& write) {
+  const std::string context = absl::StrCat("cannot check out into \"", Printable(path), "\"");
+  if (absl::StrContains(absl::StrCat("/", path, "/"), "/.git/")) {
+    return absl::InvalidArgumentError(context + ": .git is git's own folder");
+  }
+  RETURN_IF_ERROR(Annotate(MakeFolderInside(workspace, path), context));
+  ASSIGN_OR_RETURN(const std::vector<std::string> present, ListFolder(workspace / path));
+  if (!present.empty()) return absl::InvalidArgumentError(context + ": it already holds files");
+  absl::Status status = write();
+  if (!status.ok()) {
+    RETURN_IF_ERROR(RemoveTree(workspace / path));
+    RETURN_IF_ERROR(MakeDirectories(workspace / path));
+  }
+  return status;
+}
+
+// Git takes .gitattributes from the index, so with only the selected files in it, no other file
+// can change how they are written.
+absl::Status WriteSelected(const git::Repository& mirror, const v1::Checkout& checkout,
+                           const PathFilter& sources, const Path& workspace, const Path& scratch,
+                           const Cancelled& cancelled) {
+  ASSIGN_OR_RETURN(const std::vector<git::TreeEntry> entries,
+                   mirror.ListTree(FilesCommit(checkout)));
+  const std::string prefix = checkout.path().empty() ? "" : checkout.path() + "/";
+  std::string selected;
+  for (const git::TreeEntry& entry : entries) {
+    if (!sources.Selects(prefix + entry.path)) continue;
+    absl::StrAppend(&selected, entry.mode, " ", entry.id, "\t", entry.path, kNul);
+  }
+  if (selected.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const TempDir temporary, TempDir::Create(scratch));
+  const Variables index = {{"GIT_INDEX_FILE", temporary.path() / "index"}};
+  const WorkTree tree(workspace / checkout.path(), mirror.git_dir(), cancelled);
+  return FillFolder(workspace, checkout.path(), [&] {
+    RETURN_IF_ERROR(tree.Git({"update-index", "-z", "--index-info"}, index, selected));
+    return tree.Git({"checkout-index", "--all", "--force"}, index);
+  });
+}
+
+absl::Status WriteShallow(const Path& git_dir, const std::vector<std::string>& commits) {
+  if (commits.empty()) return RemoveTree(git_dir / "shallow");
+  return WriteFile(git_dir / "shallow", absl::StrJoin(commits, "\n") + "\n");
+}
+
+absl::Status CopyHistory(const git::Repository& mirror, const v1::Checkout& checkout,
+                         const WorkTree& tree, const Path& git_dir, const Variables& borrowing) {
+  std::string tips = checkout.commit() + "\n";
+  std::string refs;
+  for (const v1::Tag& tag : checkout.tags()) {
+    absl::StrAppend(&tips, tag.object_id(), "\n");
+    absl::StrAppend(&refs, "create refs/tags/", tag.name(), kNul, tag.object_id(), kNul);
+  }
+  ASSIGN_OR_RETURN(std::vector<std::string> shallow, mirror.Shallow());
+  RETURN_IF_ERROR(WriteShallow(git_dir, shallow));
+  // With no window git copies the deltas it has and looks for no new ones.
+  RETURN_IF_ERROR(tree.Git({"pack-objects", "--revs", "--quiet", "--delta-base-offset",
+                            "--window=0", git_dir / "objects/pack/pack"},
+                           borrowing, tips));
+  // The mirror may be cut in other histories than this one.
+  ASSIGN_OR_RETURN(shallow, git::Repository(git_dir).Present(shallow));
+  RETURN_IF_ERROR(WriteShallow(git_dir, shallow));
+  if (!refs.empty()) RETURN_IF_ERROR(tree.Git({"update-ref", "-z", "--stdin"}, {}, refs));
+  return WriteFile(git_dir / "HEAD", checkout.commit() + "\n");
+}
+
+absl::Status WriteRepository(const git::Repository& mirror, const v1::Checkout& checkout,
+                             const Path& folder, const Cancelled& cancelled) {
+  const Path git_dir = folder / ".git";
+  for (const char* part : {"objects/pack", "objects/info", "refs/heads", "refs/tags", "info"}) {
+    RETURN_IF_ERROR(MakeDirectories(git_dir / part));
+  }
+  RETURN_IF_ERROR(WriteFile(git_dir / "HEAD", "ref: refs/heads/main\n"));
+  // Submodules that are not active show as missing even when they are checked out.
+  RETURN_IF_ERROR(WriteFile(git_dir / "config",
+                            "[core]\n\trepositoryformatversion = 0\n\tfilemode = true\n"
+                            "\tbare = false\n[submodule]\n\tactive = .\n"));
+  const WorkTree tree(folder, git_dir, cancelled);
+  const Variables borrowing = {{"GIT_ALTERNATE_OBJECT_DIRECTORIES", mirror.git_dir() / "objects"}};
+  const std::string& head = checkout.commit();
+  if (!head.empty()) RETURN_IF_ERROR(CopyHistory(mirror, checkout, tree, git_dir, borrowing));
+  RETURN_IF_ERROR(tree.Git({"read-tree", "--reset", "-u", FilesCommit(checkout)}, borrowing));
+  if (checkout.snapshot().empty()) return absl::OkStatus();
+  // The files stay, as uncommitted changes.
+  if (head.empty()) return RemoveTree(git_dir / "index");
+  return tree.Git({"read-tree", "--reset", head}, borrowing);
+}
+
+}  // namespace
+
+absl::Status WriteCheckout(const git::Repository& mirror, const v1::Checkout& checkout,
+                           const PathFilter& sources, const Path& workspace, const Path& scratch,
+                           const Cancelled& cancelled) {
+  if (!checkout.path().empty() && !IsContainedPath(checkout.path())) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the checkout path \"", Printable(checkout.path()), "\" is not inside the workspace"));
+  }
+  if (checkout.filtered()) {
+    return WriteSelected(mirror, checkout, sources, workspace, scratch, cancelled);
+  }
+  return FillFolder(workspace, checkout.path(), [&] {
+    return WriteRepository(mirror, checkout, workspace / checkout.path(), cancelled);
+  });
+}
+
+}  // namespace buildml::agent

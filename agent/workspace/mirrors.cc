@@ -1,0 +1,99 @@
+#include "agent/workspace/mirrors.h"
+
+#include <fcntl.h>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "agent/state/files.h"
+#include "common/api/terms.h"
+#include "common/base/log.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+
+namespace buildml::agent {
+namespace {
+
+// Sets a mirror apart from the temporary folders that are made beside it.
+constexpr absl::string_view kSuffix = ".git";
+
+std::vector<std::string> Wants(const v1::Checkout& checkout) {
+  std::set<std::string> ids = {checkout.commit(), checkout.snapshot()};
+  for (const v1::Tag& tag : checkout.tags()) ids.insert(tag.object_id());
+  ids.erase("");
+  return {ids.begin(), ids.end()};
+}
+
+}  // namespace
+
+absl::Status Mirrors::Use(const v1::Checkout& checkout, const Fetch& fetch,
+                          const Cancelled& cancelled, const Reader& reader) {
+  if (!IsPlainName(checkout.mirror(), 200) || !git::IsObjectId(FilesCommit(checkout))) {
+    return absl::InvalidArgumentError("a checkout has a malformed mirror name or commit");
+  }
+  absl::Status status = UseOnce(checkout, fetch, cancelled, reader);
+  if (!absl::IsUnknown(status) || !Drop(checkout.mirror())) return status;
+  LogWarning("fetching the mirror ", checkout.mirror(), " anew: ", status.message());
+  return UseOnce(checkout, fetch, cancelled, reader);
+}
+
+absl::Status Mirrors::UseOnce(const v1::Checkout& checkout, const Fetch& fetch,
+                              const Cancelled& cancelled, const Reader& reader) {
+  std::unique_lock lock(mutex_);
+  const auto use = in_use_.insert(checkout.mirror());
+  lock.unlock();
+  const absl::Cleanup release = [&] {
+    lock.lock();
+    in_use_.erase(use);
+  };
+  const Path path = root_ / absl::StrCat(checkout.mirror(), kSuffix);
+  RETURN_IF_ERROR(git::Repository::OpenMirror(path).status());
+  MarkUsed(path);
+  const git::Repository mirror(path,
+                               {{"GIT_CONFIG_GLOBAL", "/dev/null"}, {"GIT_CONFIG_NOSYSTEM", "1"}});
+  RETURN_IF_ERROR(fetching_.With(checkout.mirror(), cancelled,
+                                 [&] { return Complete(mirror, checkout, fetch); }));
+  return reader(mirror);
+}
+
+absl::Status Mirrors::Complete(const git::Repository& mirror, const v1::Checkout& checkout,
+                               const Fetch& fetch) const {
+  const std::vector<std::string> wants = Wants(checkout);
+  ASSIGN_OR_RETURN(const bool kept, mirror.Keeps(wants));
+  if (kept) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const git::Holdings held, mirror.ListHoldings());
+  v1::FetchSourceRequest request;
+  request.set_mirror(checkout.mirror());
+  request.mutable_wants()->Add(wants.begin(), wants.end());
+  request.mutable_holdings()->mutable_commits()->Add(held.commits.begin(), held.commits.end());
+  request.mutable_holdings()->mutable_shallow()->Add(held.shallow.begin(), held.shallow.end());
+  ASSIGN_OR_RETURN(const TempDir scratch, TempDir::Create(scratch_));
+  ASSIGN_OR_RETURN(const std::vector<std::string> shallow, fetch(request, scratch.path() / "pack"));
+  ASSIGN_OR_RETURN(const Fd pack, OpenFile(scratch.path() / "pack", O_RDONLY));
+  return mirror.Import(pack.get(), wants, shallow);
+}
+
+std::vector<std::string> Mirrors::List() const {
+  std::vector<std::string> names;
+  for (const std::string& entry : ListFolder(root_).value_or(std::vector<std::string>())) {
+    if (!absl::EndsWith(entry, kSuffix) || !IsUtf8(entry)) continue;
+    names.push_back(entry.substr(0, entry.size() - kSuffix.size()));
+  }
+  return names;
+}
+
+void Mirrors::DropUnusedSince(absl::Time time) {
+  for (const std::string& name : List()) {
+    if (LastUse(root_ / absl::StrCat(name, kSuffix)) < time) Drop(name);
+  }
+}
+
+bool Mirrors::Drop(const std::string& name) {
+  // Deleted with the temporary folder, after the lock is released.
+  const absl::StatusOr<TempDir> trash = TempDir::Create(scratch_);
+  const std::lock_guard lock(mutex_);
+  return trash.ok() && !in_use_.contains(name) &&
+         Rename(root_ / absl::StrCat(name, kSuffix), trash->path() / "mirror").ok();
+}
+
+}  // namespace buildml::agent

@@ -1,0 +1,57 @@
+// The agent's copies of the server's git mirrors.
+
+#ifndef AGENT_WORKSPACE_MIRRORS_H_
+#define AGENT_WORKSPACE_MIRRORS_H_
+
+#include <functional>
+#include <mutex>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "agent/state/interrupt.h"
+#include "agent/workspace/keyed_lock.h"
+#include "buildml/v1/agent.pb.h"
+#include "common/git/repository.h"
+
+namespace buildml::agent {
+
+// Thread-safe.
+class Mirrors {
+ public:
+  // Writes the pack to the file at a path, and returns the sender's shallow commits.
+  using Fetch = std::function<absl::StatusOr<std::vector<std::string>>(
+      const v1::FetchSourceRequest&, const Path&)>;
+  using Reader = std::function<absl::Status(const git::Repository&)>;
+
+  // `scratch` is a folder on the same file system.
+  Mirrors(Path root, Path scratch) : root_(std::move(root)), scratch_(std::move(scratch)) {}
+
+  // Calls `reader` on a mirror that holds everything `checkout` names, fetching what it lacks. A
+  // mirror that git fails on may be damaged, so it is dropped and fetched anew, once.
+  absl::Status Use(const v1::Checkout& checkout, const Fetch& fetch, const Cancelled& cancelled,
+                   const Reader& reader);
+
+  std::vector<std::string> List() const;
+  void DropUnusedSince(absl::Time time);
+
+ private:
+  absl::Status UseOnce(const v1::Checkout& checkout, const Fetch& fetch, const Cancelled& cancelled,
+                       const Reader& reader);
+  absl::Status Complete(const git::Repository& mirror, const v1::Checkout& checkout,
+                        const Fetch& fetch) const;
+  // False if it is in use.
+  bool Drop(const std::string& name);
+
+  const Path root_;
+  const Path scratch_;
+  KeyedLock fetching_;
+  std::mutex mutex_;
+  std::multiset<std::string> in_use_;
+};
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_WORKSPACE_MIRRORS_H_

@@ -1,0 +1,153 @@
+#include "agent/workspace/named_caches.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "agent/state/attempt_folder.h"
+#include "agent/state/files.h"
+#include "common/api/terms.h"
+#include "common/base/digest.h"
+#include "common/base/log.h"
+#include "common/base/subprocess.h"
+
+namespace buildml::agent {
+namespace {
+
+// A cache's folder holds this record and its copies, which are folders named by number.
+constexpr char kIdentityFile[] = "identity";
+
+std::string FolderName(const v1::HostCache& cache) {
+  Sha256 hash;
+  hash.UpdateField(cache.repository());
+  hash.UpdateField(cache.scope());
+  hash.UpdateField(cache.name());
+  return hash.Finish().substr(0, 32);
+}
+
+std::vector<Path> CopiesIn(const Path& folder) {
+  std::vector<Path> copies;
+  for (const std::string& name : ListFolder(folder).value_or(std::vector<std::string>())) {
+    if (std::all_of(name.begin(), name.end(), absl::ascii_isdigit)) copies.push_back(folder / name);
+  }
+  return copies;
+}
+
+}  // namespace
+
+NamedCaches::NamedCaches(Path root, Path scratch)
+    : root_(std::move(root)), scratch_(std::move(scratch)) {
+  for (const std::string& name : ListFolder(root_).value_or(std::vector<std::string>())) {
+    const auto cache = ReadRecord<v1::HostCache>(root_ / name / kIdentityFile);
+    if (cache.ok()) caches_[name] = *cache;
+  }
+}
+
+absl::StatusOr<NamedCaches::Copy> NamedCaches::Acquire(const v1::HostCache& cache,
+                                                       const Cancelled& cancelled) {
+  std::unique_lock lock(mutex_);
+  if (const std::optional<Path> kept = NewestFreeCopy(cache)) {
+    // Held first, so that no new reader starts while those at work finish.
+    held_.insert(*kept);
+    while (being_read_.contains(*kept) && !cancelled()) {
+      seeded_.wait_for(lock, std::chrono::milliseconds(100));
+    }
+    if (!being_read_.contains(*kept)) return Copy{*kept, Origin::kKept};
+    held_.erase(*kept);
+    return absl::CancelledError("cancelled");
+  }
+  ASSIGN_OR_RETURN(const Path folder, NewCopy(cache));
+  v1::HostCache trusted = cache;
+  trusted.set_scope(kProtectedScope);
+  const std::optional<Path> seed = NewestFreeCopy(trusted);
+  if (!seed) return Copy{folder, Origin::kEmpty};
+
+  const auto reading = being_read_.insert(*seed);
+  lock.unlock();
+  const absl::Status seeded = Seed(*seed, folder, cancelled);
+  lock.lock();
+  being_read_.erase(reading);
+  seeded_.notify_all();
+  if (seeded.ok()) return Copy{folder, Origin::kProtectedScope};
+  if (!absl::IsCancelled(seeded)) {
+    LogWarning("the cache ", cache.name(), " starts empty: ", seeded.message());
+    return Copy{folder, Origin::kEmpty};
+  }
+  // Left in place, the empty copy would keep the scope's next job from starting warm.
+  RemoveTree(folder).IgnoreError();
+  held_.erase(folder);
+  return seeded;
+}
+
+absl::StatusOr<Path> NamedCaches::NewCopy(const v1::HostCache& cache) {
+  const std::string name = FolderName(cache);
+  if (!caches_.contains(name) || !Exists(root_ / name)) {
+    RETURN_IF_ERROR(MakeDirectories(root_ / name, 0700));
+    RETURN_IF_ERROR(WriteRecord(root_ / name / kIdentityFile, cache));
+    caches_[name] = cache;
+  }
+  for (int number = 0;; ++number) {
+    const Path folder = root_ / name / absl::StrCat(number);
+    if (Exists(folder) || held_.contains(folder)) continue;
+    RETURN_IF_ERROR(MakeDirectories(folder));
+    held_.insert(folder);
+    return folder;
+  }
+}
+
+std::optional<Path> NamedCaches::NewestFreeCopy(const v1::HostCache& cache) const {
+  std::optional<Path> newest;
+  for (const Path& copy : CopiesIn(root_ / FolderName(cache))) {
+    if (!held_.contains(copy) && (!newest || LastUse(copy) > LastUse(*newest))) newest = copy;
+  }
+  return newest;
+}
+
+absl::Status NamedCaches::Seed(const Path& from, const Path& to, const Cancelled& cancelled) const {
+  ASSIGN_OR_RETURN(const TempDir scratch, TempDir::Create(scratch_));
+  const Path copy = scratch.path() / "copy";
+  RETURN_IF_ERROR(RunChecked({.argv = {"cp", "--archive", "--reflink=auto", from, copy}},
+                             {.timeout = absl::Hours(1), .cancelled = cancelled})
+                      .status());
+  return Rename(copy, to);
+}
+
+void NamedCaches::Hold(const Path& folder) {
+  const std::lock_guard lock(mutex_);
+  held_.insert(folder);
+}
+
+void NamedCaches::Release(const Path& folder) {
+  const std::lock_guard lock(mutex_);
+  MarkUsed(folder);
+  held_.erase(folder);
+}
+
+std::vector<v1::HostCache> NamedCaches::List() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<v1::HostCache> caches;
+  caches.reserve(caches_.size());
+  for (const auto& [name, cache] : caches_) caches.push_back(cache);
+  return caches;
+}
+
+void NamedCaches::DropUnusedSince(absl::Time time) {
+  // Deleted with the temporary folder, after the lock is released.
+  const absl::StatusOr<TempDir> trash = TempDir::Create(scratch_);
+  if (!trash.ok()) return;
+  const auto drop = [&](const Path& path) {
+    return Rename(path, trash->path() / RandomHex(8)).ok();
+  };
+  const std::lock_guard lock(mutex_);
+  std::erase_if(caches_, [&](const auto& entry) {
+    std::vector<Path> copies = CopiesIn(root_ / entry.first);
+    std::erase_if(copies, [&](const Path& copy) {
+      return !held_.contains(copy) && !being_read_.contains(copy) && LastUse(copy) < time &&
+             drop(copy);
+    });
+    return copies.empty() && (!Exists(root_ / entry.first) || drop(root_ / entry.first));
+  });
+}
+
+}  // namespace buildml::agent

@@ -1,0 +1,209 @@
+#include "agent/workspace/outputs.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "agent/state/files.h"
+#include "common/base/text.h"
+
+namespace buildml::agent {
+namespace {
+
+// Symlinks to folders can multiply a small tree without bound.
+constexpr int64_t kMaxLinkedEntries = 1'000'000;
+constexpr size_t kListedEntries = 20;
+
+std::string Join(const std::string& folder, const std::string& name) {
+  return folder.empty() ? name : absl::StrCat(folder, "/", name);
+}
+
+std::string Quoted(const std::string& path) { return absl::StrCat("\"", Printable(path), "\""); }
+
+// The pattern's path between slashes.
+std::string Slashed(const PathPattern& pattern) {
+  return absl::StrCat("/", CleanRelativePath(pattern.text()).value_or(""), "/");
+}
+
+// Each entry has a `path`, as patterns see it and as it is kept, and a `real` one with symlinks
+// resolved.
+class Finder {
+ public:
+  Finder(const WorkspaceView& workspace, const PathFilter& filter, Bytes max_size)
+      : workspace_(workspace), filter_(filter), max_size_(max_size) {}
+
+  FoundOutputs Find() && {
+    Patterns including;
+    for (const PathPattern& pattern : filter_.patterns()) {
+      if (!pattern.excludes()) including.push_back(&pattern);
+    }
+    if (!including.empty()) Visit("", "", including);
+    for (const PathPattern* pattern : including) {
+      if (!matched_.contains(pattern)) Refuse(ExplainNoMatch(*pattern));
+    }
+    if (overflowed_) found_.files.clear();
+    std::sort(found_.files.begin(), found_.files.end(),
+              [](const auto& a, const auto& b) { return a.file.path() < b.file.path(); });
+    return std::move(found_);
+  }
+
+ private:
+  using Patterns = std::vector<const PathPattern*>;
+
+  void Visit(const std::string& path, std::string real, const Patterns& patterns) {
+    struct stat info = {};
+    if (lstat(workspace_.OnHost(real).c_str(), &info) != 0) return;
+    if (S_ISLNK(info.st_mode)) {
+      const absl::StatusOr<std::string> target = workspace_.Resolve(real);
+      if (!target.ok()) return TakeBadLink(path, target.status(), patterns);
+      real = *target;
+      if (lstat(workspace_.OnHost(real).c_str(), &info) != 0) return;
+    }
+    if (S_ISDIR(info.st_mode)) {
+      VisitFolder(path, real, patterns);
+    } else if (Selects(path, patterns)) {
+      TakeFile(path, real, info);
+    }
+  }
+
+  void VisitFolder(const std::string& path, const std::string& real, const Patterns& patterns) {
+    // A symlink back to a folder above adds nothing.
+    if (!open_folders_.insert(real).second) return;
+    const absl::StatusOr<std::vector<std::string>> names = ListFolder(workspace_.OnHost(real));
+    if (!names.ok() && filter_.Selects(path)) Refuse("cannot read the folder " + Quoted(path));
+    for (const std::string& name : names.value_or(std::vector<std::string>())) {
+      if (path != real && ++linked_entries_ > kMaxLinkedEntries) {
+        Overflow("symlinks among the outputs lead to too many files");
+      }
+      if (overflowed_) break;
+      const std::string child = Join(path, name);
+      const Patterns reaching = Reaching(child, name, patterns);
+      if (!reaching.empty()) Visit(child, Join(real, name), reaching);
+    }
+    open_folders_.erase(real);
+  }
+
+  // Those of `patterns` that can match `path` or something under it.
+  Patterns Reaching(const std::string& path, const std::string& name, Patterns patterns) const {
+    std::erase_if(patterns, [&](const PathPattern* pattern) {
+      if (!pattern->MayMatchUnder(path)) return true;
+      if (name == ".git") return !absl::StrContains(Slashed(*pattern), "/.git/");
+      return workspace_.caches.contains(path) &&
+             !absl::StartsWith(Slashed(*pattern), absl::StrCat("/", path, "/"));
+    });
+    return patterns;
+  }
+
+  bool Selects(const std::string& path, const Patterns& patterns) {
+    bool any = false;
+    for (const PathPattern* pattern : patterns) {
+      if (!pattern->Matches(path)) continue;
+      matched_.insert(pattern);
+      any = true;
+    }
+    return any && filter_.Selects(path);
+  }
+
+  // A link that no pattern selects, such as a virtual environment's python, is harmless. It is
+  // remembered in case it is why a pattern matches nothing.
+  void TakeBadLink(const std::string& path, const absl::Status& why, const Patterns& patterns) {
+    const std::string fault = absl::StrCat(Quoted(path), " is a symlink that ", why.message());
+    if (Selects(path, patterns)) Refuse("the output " + fault);
+    for (const PathPattern* pattern : patterns) {
+      if (!absl::StartsWith(Slashed(*pattern), "/**/")) bad_links_.emplace(pattern, fault);
+    }
+  }
+
+  void TakeFile(const std::string& path, const std::string& real, const struct stat& info) {
+    const std::string output = "the output " + Quoted(path);
+    if (!S_ISREG(info.st_mode)) return Refuse(output + " is a pipe, socket or device");
+    if (!IsUtf8(path)) return Refuse(output + " has a name that is not UTF-8");
+    if (max_size_ > Bytes(0) && Bytes(info.st_size) > max_size_) {
+      return Refuse(absl::StrCat(output, " is ", FormatBytes(Bytes(info.st_size)),
+                                 ", past the artifact limit of ", FormatBytes(max_size_)));
+    }
+    if (found_.files.size() == kMaxOutputFiles) {
+      return Overflow(absl::StrCat("the outputs are past the limit of ", kMaxOutputFiles,
+                                   " files; put them in an archive"));
+    }
+    OutputFile& found = found_.files.emplace_back();
+    found.file.set_path(path);
+    found.file.set_size(info.st_size);
+    found.file.set_executable((info.st_mode & S_IXUSR) != 0);
+    found.source = workspace_.OnHost(real);
+    found.disposable = info.st_nlink == 1 && !workspace_.InCache(real);
+  }
+
+  std::string ExplainNoMatch(const PathPattern& pattern) const {
+    const std::string start = "the output pattern " + Quoted(pattern.text()) + " matched nothing";
+    if (const auto link = bad_links_.find(&pattern); link != bad_links_.end()) {
+      return absl::StrCat(start, ": ", link->second);
+    }
+    // The deepest folder that the pattern spells out and that exists.
+    Path folder = Path(CleanRelativePath(pattern.text()).value_or(""));
+    while (true) {
+      const absl::StatusOr<std::string> real = workspace_.Resolve(folder);
+      const auto entries = real.ok() ? Describe(*real) : real.status();
+      if (entries.ok() && (!entries->empty() || folder.empty())) {
+        return absl::StrCat(start, "; ", folder.empty() ? "the workspace" : Quoted(folder),
+                            entries->empty() ? " is empty" : " holds ",
+                            ListSome(*entries, kListedEntries));
+      }
+      if (folder.empty()) return start;
+      folder = folder.parent_path();
+    }
+  }
+
+  // The first files under a folder, the shallowest first, and the folders not looked into.
+  absl::StatusOr<std::vector<std::string>> Describe(const std::string& real) const {
+    std::vector<std::string> entries;
+    std::vector<std::string> folders = {""};
+    for (size_t next = 0; next < folders.size(); ++next) {
+      const std::string folder = folders[next];
+      const auto names = ListFolder(workspace_.OnHost(folder.empty() ? real : Join(real, folder)));
+      if (!names.ok() && folder.empty()) return names.status();
+      const bool listed = names.ok() && !names->empty() &&
+                          (folder.empty() || entries.size() + names->size() <= kListedEntries);
+      if (!listed && !folder.empty()) entries.push_back(Printable(folder) + "/");
+      for (const std::string& name : listed ? *names : std::vector<std::string>()) {
+        if (name == ".git") continue;
+        const std::string child = Join(folder, name);
+        std::error_code error;
+        const auto type = symlink_status(workspace_.OnHost(Join(real, child)), error);
+        is_directory(type) ? folders.push_back(child) : entries.push_back(Printable(child));
+      }
+    }
+    return entries;
+  }
+
+  void Refuse(const std::string& why) { found_.problem.Update(absl::InvalidArgumentError(why)); }
+
+  void Overflow(const std::string& why) {
+    Refuse(why);
+    overflowed_ = true;
+  }
+
+  const WorkspaceView& workspace_;
+  const PathFilter& filter_;
+  const Bytes max_size_;
+
+  FoundOutputs found_;
+  std::set<const PathPattern*> matched_;
+  std::map<const PathPattern*, std::string> bad_links_;
+  std::set<std::string> open_folders_;
+  int64_t linked_entries_ = 0;
+  bool overflowed_ = false;
+};
+
+}  // namespace
+
+FoundOutputs FindOutputs(const WorkspaceView& workspace, const PathFilter& patterns,
+                         Bytes max_size) {
+  return Finder(workspace, patterns, max_size).Find();
+}
+
+}  // namespace buildml::agent

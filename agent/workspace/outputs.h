@@ -1,0 +1,41 @@
+// Finding the files that a job's `outputs` keeps.
+
+#ifndef AGENT_WORKSPACE_OUTPUTS_H_
+#define AGENT_WORKSPACE_OUTPUTS_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "agent/workspace/workspace_view.h"
+#include "buildml/v1/work.pb.h"
+#include "common/base/paths.h"
+
+namespace buildml::agent {
+
+inline constexpr size_t kMaxOutputFiles = 10000;
+
+struct OutputFile {
+  // All but its digest.
+  v1::File file;
+  // A regular file on the host.
+  Path source;
+  // It has no other name and goes with the workspace, so nothing will write to it again.
+  bool disposable = false;
+};
+
+struct FoundOutputs {
+  // Sorted by path. Those that are in order, even when there is a problem.
+  std::vector<OutputFile> files;
+  // The first file that was refused, or else the first pattern that matched nothing.
+  absl::Status problem;
+};
+
+// No process of the job may be left, so that nothing changes between a look and a read. A
+// `max_size` of zero is no limit.
+FoundOutputs FindOutputs(const WorkspaceView& workspace, const PathFilter& patterns,
+                         Bytes max_size);
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_WORKSPACE_OUTPUTS_H_

@@ -1,0 +1,33 @@
+// A workspace as its job saw it.
+
+#ifndef AGENT_WORKSPACE_WORKSPACE_VIEW_H_
+#define AGENT_WORKSPACE_WORKSPACE_VIEW_H_
+
+#include <map>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/base/file.h"
+
+namespace buildml::agent {
+
+// Paths here are relative to the workspace, and the empty one is the workspace itself.
+struct WorkspaceView {
+  // Where a path with no symlinks in it is on the host.
+  Path OnHost(const std::string& path) const;
+  bool InCache(const std::string& path) const;
+
+  // Follows symlinks as the job would have, and returns a path that has none. kOutOfRange: it
+  // leads out of the workspace. kNotFound: it leads to nothing, or round in a circle.
+  absl::StatusOr<std::string> Resolve(const std::string& path) const;
+
+  Path folder;
+  // Where the job saw `folder`.
+  Path workdir;
+  // The folder of each cache that lay inside the workspace.
+  std::map<std::string, Path> caches;
+};
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_WORKSPACE_WORKSPACE_VIEW_H_
