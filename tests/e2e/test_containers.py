@@ -162,10 +162,16 @@ def test_a_missing_image_is_named(agent, ctl, project, request, place):
     assert image in job["reason"]
 
 
-def test_a_dead_engine_is_named_and_host_jobs_go_on(fleet, ctl, project, tmp_path):
+def test_a_dead_engine_is_named_and_host_jobs_go_on(fleet, ctl, project, registry, tmp_path):
     never_started = docker_at(tmp_path)
     fleet.add_agent(engine=never_started)
-    problem = wait_until(lambda: ctl.agents()["one"]["host"]["engine_problem"], "the engine probe")
-    assert "docker" in problem.lower()
-    assert "docker" in ctl.agents()["one"]["reason"].lower()
-    assert ctl.run(project.pipeline("jobs: {host: {run: 'true'}}"))["state"] == "succeeded"
+    wait_until(lambda: "docker does not work" in ctl.agents()["one"]["reason"], "the engine probe")
+    file = project.pipeline(f"""
+        jobs:
+          boxed: {{run: "true", image: "{registry.push("builder:1", flavour="unused")}"}}
+          host: {{run: "true"}}
+        """)
+    run = ctl.start(file)
+    ctl.wait_for_job(run, "host", "succeeded")
+    ctl.wait_for_job(run, "boxed", "queued")
+    assert "docker does not work" in ctl("why", run, "boxed").text

@@ -1,6 +1,7 @@
 """How jobs run, fail, stop and run again. These run on the host, which is quickest."""
 
 import platform
+import re
 
 from harness.process import is_alive
 from harness.waiting import wait_until
@@ -14,7 +15,10 @@ def test_a_failed_run_ends_with_the_tail_of_the_failing_log(agent, ctl, project)
     file = project.pipeline("""
         jobs:
           compile:
-            run: seq -f 'line %g.' 500; echo 'error: no such kernel' >&2; exit 7
+            run: |
+              seq -f 'line %g.' 500
+              echo 'error: no such kernel' >&2
+              exit 7
           package:
             needs: [compile]
             run: "true"
@@ -170,6 +174,6 @@ def test_a_host_job_waits_for_an_agent_that_allows_it(fleet, ctl, project):
     fleet.add_agent("guarded", host_jobs=False)
     run = ctl.start(project.pipeline("jobs: {build: {run: 'true'}}"))
     ctl.wait_for_job(run, "build", "queued")
-    assert "host jobs" in ctl("why", run, "build").text
+    assert re.search(r"guarded.*host.jobs", ctl("why", run, "build").text)
     fleet.add_agent("trusting")
     assert ctl.wait(run).attempt("build")["agent"] == "trusting"
