@@ -15,6 +15,11 @@ namespace {
 
 constexpr size_t kLongestText = size_t{1} << 20;
 
+// Handling a value costs about as much as copying this many bytes, whatever its size.
+constexpr size_t kWorkPerValue = 48;
+
+size_t Work(const Value& value) { return value.size() + kWorkPerValue * value.count(); }
+
 absl::string_view Describe(Origin origin) {
   if (origin == Origin::kRefName) return "a ref name";
   return origin == Origin::kParameter ? "a free-text parameter" : "an upstream job's value";
@@ -33,7 +38,7 @@ class Evaluator {
 
   Value Evaluate(const Expression& expression) {
     Value value = Compute(expression);
-    return diagnostics_.Spend(value.size(), at_) ? value : Value::Unknown();
+    return diagnostics_.Spend(Work(value), at_) ? value : Value::Unknown();
   }
 
  private:
@@ -224,12 +229,12 @@ Value Walk(const Value& value, bool is_script, const Scope& scope, Diagnostics& 
 }  // namespace
 
 Value Evaluate(const Value& value, const Scope& scope, Diagnostics& diagnostics) {
-  if (!diagnostics.Spend(value.size(), value.at())) return Value::Unknown();
+  if (!diagnostics.Spend(Work(value), value.at())) return Value::Unknown();
   return Walk(value, /*is_script=*/false, scope, diagnostics);
 }
 
 Value EvaluateScript(const Value& value, const Scope& scope, Diagnostics& diagnostics) {
-  if (!diagnostics.Spend(value.size(), value.at())) return Value::Unknown();
+  if (!diagnostics.Spend(Work(value), value.at())) return Value::Unknown();
   return Walk(value, /*is_script=*/true, scope, diagnostics);
 }
 

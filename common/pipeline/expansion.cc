@@ -13,6 +13,8 @@ namespace buildml::pipeline {
 namespace {
 
 constexpr size_t kMostEdges = 2'000'000;
+// Repeats included. Past this, more cells would only say the same again.
+constexpr int64_t kMostErrors = 100'000;
 
 // What a cell takes from the callers around it.
 struct Inherited {
@@ -77,7 +79,9 @@ class Expander {
   }
 
  private:
-  bool stopped() const { return over_limit_ || diagnostics_.exhausted(); }
+  bool stopped() const {
+    return over_limit_ || diagnostics_.exhausted() || diagnostics_.reported() > kMostErrors;
+  }
 
   void Stop(const Location& at, const std::string& why) {
     diagnostics_.Add(at, why);

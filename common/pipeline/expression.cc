@@ -20,6 +20,7 @@ namespace {
 
 // It bounds the depth of the tree, and so of every recursion over it.
 constexpr int kMostTerms = 300;
+constexpr size_t kLongestShown = 40;
 
 struct ContextSyntax {
   absl::string_view name;
@@ -150,7 +151,8 @@ class Parser {
 
   absl::Status Expected(absl::string_view what) const {
     if (rest_.empty()) return Wrong("expected ", what, ", but the expression ends");
-    const absl::string_view found = rest_.substr(0, rest_.find_first_of(" \n"));
+    const absl::string_view next = rest_.substr(0, kLongestShown);
+    const absl::string_view found = next.substr(0, next.find_first_of(" \n"));
     absl::string_view hint;
     if (found.find_first_of("<>=+*/&|") == 0) hint = "; the operators are ==, !=, &&, || and !";
     if (absl::StartsWith(found, "\"")) hint = "; text goes in single quotes";

@@ -87,14 +87,15 @@ void ReadEnvironment(const Field& shared, const Record& record, Job& job) {
       if (auto text = entry.field.Text()) job.env[entry.key] = *std::move(text);
     }
   }
+  std::vector<std::string> candidates;
   for (const Field& item : record["unkeyed"].Items()) {
     const std::optional<std::string> name = item.Text();
     if (!name || !all_known) continue;
     if (job.env.contains(*name)) job.unkeyed.insert(*name);
     if (!declared.contains(*name)) {
-      item.Fail(
-          absl::StrCat(Quote(*name), " is not a variable in env",
-                       item.diagnostics().Suggest(*name, {declared.begin(), declared.end()})));
+      if (candidates.empty()) candidates.assign(declared.begin(), declared.end());
+      item.Fail(absl::StrCat(Quote(*name), " is not a variable in env",
+                             item.diagnostics().Suggest(*name, candidates)));
     }
   }
 }

@@ -43,6 +43,12 @@ bool Matches(const Value& pattern, const Value& value) {
          });
 }
 
+bool Selects(const Value& pattern, const Setting& setting) {
+  if (pattern.is_map() || pattern.is_unknown() || !setting.label)
+    return Matches(pattern, setting.value);
+  return LabelOf(pattern) == setting.label;
+}
+
 class Expander {
  public:
   Expander(const Field& field, int most_rows)
@@ -169,11 +175,15 @@ class Expander {
       if (axis && axes_.size() < kMostKeys && !IsAxis(*axis)) axes_.push_back(*axis);
     }
     std::set<std::string> seen;
+    std::map<const Setting*, SettingPtr> promoted;
     for (const Row& source : from.rows) {
       Row row;
       for (const std::string& axis : axes_) {
         const Setting* setting = source.Find(axis);
-        if (setting != nullptr) row.settings.push_back(MakeSetting(axis, setting->value, true));
+        if (setting == nullptr) continue;
+        SettingPtr& as_axis = promoted[setting];
+        if (as_axis == nullptr) as_axis = MakeSetting(axis, setting->value, /*is_axis=*/true);
+        row.settings.push_back(as_axis);
       }
       if (seen.insert(row.Identity(axes_)).second) rows_.push_back(std::move(row));
     }
@@ -199,13 +209,16 @@ class Expander {
       const std::vector<size_t>& rows = by_label_[{member.key, *label}];
       if (rows.size() < candidates->size()) candidates = &rows;
     }
-    if (!Spend(candidates->size())) return {};
+    size_t size = 0;
+    for (const Field::Entry& member : entry)
+      size += IsAxis(member.key) ? member.field.value().size() : 0;
+    if (!Spend(candidates->size() * (1 + size / 16))) return {};
     std::vector<size_t> matching = *candidates;
     std::erase_if(matching, [&](size_t index) {
       return std::ranges::any_of(entry, [&](const Field::Entry& member) {
         const Setting* setting = rows_[index].Find(member.key);
         return IsAxis(member.key) &&
-               (setting == nullptr || !Matches(member.field.value(), setting->value));
+               (setting == nullptr || !Selects(member.field.value(), *setting));
       });
     });
     return matching;

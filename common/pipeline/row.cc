@@ -15,14 +15,13 @@ namespace {
 // Weighs one row's part in a search against a byte of evaluation.
 constexpr size_t kWorkPerRow = 32;
 
-std::string ForName(absl::string_view label) {
+std::string Shorten(const std::string& label) {
   constexpr size_t kLongest = 80;
-  constexpr size_t kHashDigits = 8;
-  const std::string text = absl::StrReplaceAll(Printable(label), {{"[", "("}, {"]", ")"}});
-  if (text.size() <= kLongest) return text;
+  constexpr size_t kHashDigits = 16;
+  if (label.size() <= kLongest) return label;
   size_t kept = kLongest - kHashDigits - 1;
-  while (!IsUtf8(text.substr(0, kept))) --kept;
-  return absl::StrCat(text.substr(0, kept), "~", Sha256Hex(label).substr(0, kHashDigits));
+  while (!IsUtf8(label.substr(0, kept))) --kept;
+  return absl::StrCat(label.substr(0, kept), "~", Sha256Hex(label).substr(0, kHashDigits));
 }
 
 }  // namespace
@@ -35,14 +34,14 @@ std::optional<std::string> LabelOf(const Value& value) {
     const Value* name = value.Find("name");
     return name == nullptr || name->is_null() ? std::nullopt : LabelOf(*name);
   }
-  if (value.is_text()) return value.text();
+  if (value.is_text()) return Shorten(value.text());
   std::vector<std::string> labels;
   for (const Value& item : value.items()) {
     std::optional<std::string> label = LabelOf(item);
     if (!label) return std::nullopt;
     labels.push_back(*std::move(label));
   }
-  return absl::StrJoin(labels, "+");
+  return Shorten(absl::StrJoin(labels, "+"));
 }
 
 const Setting* Row::Find(absl::string_view key) const {
@@ -57,7 +56,7 @@ std::string Row::Suffix() const {
   for (const auto& setting : settings) {
     if (!setting->label) continue;
     absl::StrAppend(&suffix, suffix.empty() ? "[" : ",", setting->key, "=",
-                    ForName(*setting->label));
+                    absl::StrReplaceAll(Printable(*setting->label), {{"[", "("}, {"]", ")"}}));
   }
   return suffix.empty() ? suffix : suffix + "]";
 }

@@ -16,7 +16,8 @@
 
 namespace buildml::pipeline {
 
-// What a matrix value is known by: its text, or a map's `name`. Nothing for a map without one.
+// What a matrix value is known by: its text, or a map's `name`, with a hash in place of the end
+// of a long one. Nothing for a map without a name.
 std::optional<std::string> LabelOf(const Value& value);
 
 struct Setting {

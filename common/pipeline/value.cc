@@ -10,6 +10,7 @@ namespace buildml::pipeline {
 struct Value::Data {
   void Enclose(const Value& child) {
     size += child.size();
+    count += child.count();
     depth = std::max(depth, child.depth() + 1);
     has_templates = has_templates || child.has_templates();
     origin = Either(origin, child.origin());
@@ -20,6 +21,7 @@ struct Value::Data {
   std::vector<Member> members;
   std::shared_ptr<const Template> unevaluated;
   size_t size = 1;
+  size_t count = 1;
   int depth = 0;
   bool has_templates = false;
   Origin origin = Origin::kAuthor;
@@ -97,6 +99,7 @@ const std::vector<Value::Member>& Value::members() const { return data().members
 const Template& Value::unevaluated() const { return *data().unevaluated; }
 bool Value::has_templates() const { return data().has_templates; }
 size_t Value::size() const { return data().size; }
+size_t Value::count() const { return data().count; }
 int Value::depth() const { return data().depth; }
 
 const Value* Value::Find(absl::string_view key) const {

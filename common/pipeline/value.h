@@ -77,7 +77,8 @@ class Value {
   // These cover everything inside the value too.
   Origin origin() const { return origin_; }
   bool has_templates() const;
-  size_t size() const;  // About the bytes it takes to write it out.
+  size_t size() const;   // About the bytes it takes to write it out.
+  size_t count() const;  // Of values.
   int depth() const;
 
  private:

@@ -90,6 +90,17 @@ class Source {
     return absl::MakeConstSpan(starts_).subspan(first - starts_.begin());
   }
 
+  // The first no-break space that stands where YAML wants a space: in an indent, or after a key.
+  std::optional<Location> FindNoBreakSpace() const {
+    for (size_t i = 0; i < lines_.size(); ++i) {
+      const size_t at = lines_[i].find("\xc2\xa0");
+      if (at == absl::string_view::npos) continue;
+      const absl::string_view before = absl::StripLeadingAsciiWhitespace(lines_[i].substr(0, at));
+      if (before.empty() || before == "-" || absl::EndsWith(before, ":")) return At(i, at);
+    }
+    return std::nullopt;
+  }
+
   // The parser reports a lone "!" as it does quotes, which would turn `if: ! x` into `if: x`.
   bool HasTagAt(const Location& at) const {
     absl::string_view rest = absl::ClippedSubstr(Line(at), at.column - 1);
@@ -287,6 +298,8 @@ std::string ExplainSyntaxError(const std::string& message, absl::string_view lin
   absl::string_view advice;
   if (absl::StrContains(indent, '\t')) {
     advice = "indent with spaces, not tabs";
+  } else if (absl::StartsWith(line, "```")) {
+    advice = "remove the Markdown fence";
   } else if (absl::StartsWith(message, YAML::ErrorMsg::UNKNOWN_ANCHOR)) {
     advice = "quote a pattern that starts with \"*\"";
   } else if (absl::StrContains(line, ": !") || absl::StrContains(line, "- !")) {
@@ -329,6 +342,9 @@ Value ReadYaml(absl::string_view text, const std::string* file, Bytes limit,
   } catch (const YAML::Exception& error) {
     const Location at = source.At(error.mark);
     diagnostics.Add(at, ExplainSyntaxError(error.msg, source.Line(at)));
+    if (const std::optional<Location> space = source.FindNoBreakSpace()) {
+      diagnostics.Add(*space, "this is a no-break space, as copied from a web page; retype it");
+    }
   }
   return Value::Unknown();
 }

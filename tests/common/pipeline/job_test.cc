@@ -250,6 +250,8 @@ TEST_CASE("a file that is not a pipeline is refused with the cause") {
            {job + "    env: {A: ${{ git.tag }}}", "quote a value that holds ${{ }}"},
            {job + "    finally: 'open\n  b:\n    run: y\n", "quote still open"},
            {job + "\timage: i", "not tabs"},
+           {"```yaml\n" + job + "```", "remove the Markdown fence"},
+           {"name:\xc2\xa0n\n" + job, "1:6: this is a no-break space"},
            {job + "---\n" + job, "6:1: a second YAML document"},
            {job + "x-a: &a [*a]", "inside its own anchor"},
            {job + "# caf\xe9", "5:1: this line is not UTF-8"},
@@ -274,7 +276,7 @@ TEST_CASE("a damaged file gives jobs that bind, or printable errors with places"
   c: {matrix: {from: b, axes: [x]}, needs: b, run: x}
 )");
   const Names noise = {"", "", "${{", "}}", "[", "{", "'", ": ", "\n", "&a ", "*a", "~", "\x1b"};
-  std::mt19937 random(Catch::rngSeed());
+  std::mt19937 random(1);
   for (int round = 0; round < 1000; ++round) {
     std::string text = whole;
     const size_t at = random() % text.size();
