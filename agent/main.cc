@@ -102,5 +102,4 @@ int Main(int argc, char** argv) {
 }  // namespace
 }  // namespace buildml::agent
 
-// NOLINTNEXTLINE(bugprone-exception-escape): only running out of memory or threads throws.
 int main(int argc, char** argv) { return buildml::agent::Main(argc, argv); }

@@ -83,7 +83,7 @@ absl::StatusOr<std::map<std::string, std::string>> JobVariables(
   const bool on_host = !job.spec().has_image();
   std::map<std::string, std::string> env = {{"CI", "true"}};
   if (on_host) {
-    const char* const path = std::getenv("PATH");  // NOLINT(concurrency-mt-unsafe): never set.
+    const char* const path = std::getenv("PATH");
     env["PATH"] = path != nullptr ? path : "/usr/local/bin:/usr/bin:/bin";
     env["HOME"] = job.folder.home();
     env["TMPDIR"] = job.folder.tmp();

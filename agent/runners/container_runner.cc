@@ -4,7 +4,6 @@
 #include <csignal>
 #include <vector>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -100,7 +99,7 @@ class ContainerRun {
   }
 
   v1::Outcome ExplainEarlyEnd() const {
-    std::string said(absl::StripAsciiWhitespace(said_));
+    std::string said = EngineWords(said_);
     if (said.empty()) {
       said = exit_status_ ? absl::StrCat("it exited with status ", *exit_status_)
                           : "it did not answer within " + HumanDuration(kEngineTimeout);

@@ -10,6 +10,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/api/times.h"
@@ -38,6 +39,7 @@ absl::StatusOr<std::string> Engine::Call(std::vector<std::string> args, absl::Du
   absl::StatusOr<std::string> out =
       RunChecked({.argv = std::move(args)}, {.timeout = timeout, .cancelled = cancelled});
   if (absl::IsNotFound(out.status())) return absl::UnavailableError(name_ + " is not installed");
+  if (absl::IsUnknown(out.status())) return absl::UnknownError(EngineWords(out.status().message()));
   return out;
 }
 
@@ -126,7 +128,7 @@ absl::Status Engine::Remove(const std::string& container, const Cancelled& cance
 }
 
 std::string FindInstalledEngine() {
-  const char* const path = std::getenv("PATH");  // NOLINT(concurrency-mt-unsafe): never set.
+  const char* const path = std::getenv("PATH");
   for (const char* name : {"podman", "docker"}) {
     for (const absl::string_view folder :
          absl::StrSplit(absl::NullSafeStringView(path), ':', absl::SkipEmpty())) {
@@ -141,6 +143,16 @@ bool Mentions(absl::string_view message, std::initializer_list<absl::string_view
   return std::any_of(phrases.begin(), phrases.end(), [&lower](absl::string_view phrase) {
     return absl::StrContains(lower, phrase);
   });
+}
+
+std::string EngineWords(absl::string_view printed) {
+  const std::vector<absl::string_view> lines =
+      absl::StrSplit(printed, '\n', absl::SkipWhitespace());
+  std::vector<absl::string_view> kept = lines;
+  std::erase_if(kept, [](absl::string_view line) {
+    return Mentions(line, {"level=warning", "warning:", "--help'"});
+  });
+  return absl::StrJoin(kept.empty() ? lines : kept, "; ");
 }
 
 std::vector<v1::HostImage> ParseImageList(absl::string_view text) {

@@ -70,6 +70,10 @@ std::string FindInstalledEngine();
 // Whether an engine's message holds any of `phrases`, in any case. Neither engine has error codes.
 bool Mentions(absl::string_view message, std::initializer_list<absl::string_view> phrases);
 
+// What an engine printed as errors, on one line, without its warnings and its advice to read
+// --help.
+std::string EngineWords(absl::string_view printed);
+
 // Reads lines of "ID|REPOSITORY|TAG|DIGEST|CREATED", of which an image may have several.
 std::vector<v1::HostImage> ParseImageList(absl::string_view text);
 

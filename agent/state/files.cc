@@ -102,7 +102,7 @@ absl::Status MakeFifo(const Path& path, mode_t mode) {
 absl::StatusOr<Fd> OpenFifo(const Path& path) { return OpenFile(path, O_RDWR | O_NONBLOCK); }
 
 std::string ReadReady(int fd) {
-  std::array<char, size_t{64} << 10> buffer;  // NOLINT(*-member-init): read fills what is used.
+  std::array<char, size_t{64} << 10> buffer;
   const ssize_t got = read(fd, buffer.data(), buffer.size());
   return got > 0 ? std::string(buffer.data(), got) : std::string();
 }

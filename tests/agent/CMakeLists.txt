@@ -1,1 +1,12 @@
 buildml_test(agent_host_test host agent_host)
+buildml_test(agent_state_test state agent_state)
+buildml_test(agent_runners_test runners agent_runners)
+buildml_test(agent_workspace_test workspace agent_workspace)
+buildml_test(agent_link_test link agent_link)
+buildml_test(agent_program_test program agent_program)
+
+# Attempts run under the real supervisor.
+buildml_test(agent_attempt_test attempt agent_attempt)
+add_dependencies(agent_attempt_test buildagent-ml)
+target_compile_definitions(agent_attempt_test PRIVATE
+  BUILDML_AGENT_PROGRAM="$<TARGET_FILE:buildagent-ml>")

@@ -1,0 +1,205 @@
+// Host jobs, under the real supervisor. Containers are left to the end-to-end tests.
+
+#include <csignal>
+#include <optional>
+
+#include "agent/attempt/attempt_table.h"
+#include "agent/attempt/environment.h"
+#include "agent/state/files.h"
+#include "common/api/terms.h"
+#include "common/api/times.h"
+#include "common/base/digest.h"
+#include "tests/agent/attempt/fake_server.h"
+
+namespace buildml::agent {
+namespace {
+
+using testing::ErrorOf;
+using testing::Has;
+using testing::Ok;
+
+class TestAgent {
+ public:
+  TestAgent() {
+    for (const char* name : {"artifacts", "tmp"}) Ok(MakeDirectories(state.path() / name));
+    Ok(MakeFifo(state.path() / "gate", 0600));
+    gate = Ok(OpenFifo(state.path() / "gate"));
+    (*spec.mutable_env())["GATE"] = state.path() / "gate";
+    *spec.mutable_timeout() = ToProto(absl::Minutes(1));
+    Restart();
+  }
+
+  void Restart() {
+    table.reset();
+    stores.emplace(state.path(), MiB(1));
+    table.emplace(state.path() / "attempts", Services{settings, server, server, *stores, nullptr});
+    table->AdoptAll();
+  }
+
+  std::string Start(const std::string& script) {
+    v1::Assignment assignment;
+    assignment.set_attempt_id(RandomHex(16));
+    assignment.mutable_grant()->set_parallelism(3);
+    *assignment.mutable_spec() = spec;
+    assignment.mutable_spec()->set_script(script);
+    // An order may be repeated.
+    table->Start(assignment);
+    table->Start(assignment);
+    return assignment.attempt_id();
+  }
+
+  // Starts a job that does `before`, prints "waiting", and does `after` once the gate opens.
+  std::string StartGated(const std::string& before, const std::string& after) {
+    std::string id = Start(before + "\necho waiting; read -r _ <\"$GATE\"\n" + after);
+    server.WaitForLog(id, "waiting");
+    return id;
+  }
+  void OpenGate() const { Ok(WriteAll(gate.get(), "\n")); }
+
+  v1::Outcome End(const std::string& id) {
+    v1::Outcome outcome = server.WaitForPhase(id, v1::ATTEMPT_PHASE_ENDED);
+    log = server.Log(id);
+    CHECK(outcome.log_bytes() == std::ssize(log));
+    return outcome;
+  }
+  v1::Outcome Run(const std::string& script) { return End(Start(script)); }
+
+  const TempDir state = Ok(TempDir::Create());
+  AttemptSettings settings = {.allow_host_jobs = true,
+                              .stop_grace = absl::Milliseconds(100),
+                              .supervisor_program = BUILDML_AGENT_PROGRAM};
+  Fd gate;
+  FakeServer server;
+  std::optional<Stores> stores;
+  std::optional<AttemptTable> table;
+  v1::JobSpec spec;
+  std::string log;
+};
+
+bool IsRunning(const std::string& pid) {
+  const absl::StatusOr<std::string> command = ReadFile("/proc/" + pid + "/cmdline");
+  return command.ok() && !command->empty();
+}
+
+TEST_CASE_METHOD(TestAgent, "a job's files and values reach the next job without a download") {
+  spec.add_outputs("dist/*");
+  const v1::Outcome built = Run(R"(
+    mkdir dist; echo 'echo ran' >dist/tool; chmod +x dist/tool
+    echo "jobs=$MAX_JOBS $CI" >>"$BUILDML_OUTPUT")");
+  REQUIRE(built.outputs_size() == 1);
+  CHECK(built.values().at("jobs") == "3 true");
+  CHECK(built.usage().peak_memory_bytes() > 0);
+
+  spec.clear_outputs();
+  *spec.add_inputs() = built.outputs(0);
+  CHECK(Run("\"$BUILDML_INPUTS/dist/tool\"").usage().downloaded_bytes() == 0);
+  CHECK_THAT(log, Has("ran\n"));
+  Ok(RemoveTree(state.path() / "artifacts" / built.outputs(0).sha256()));
+  CHECK(Run("true").usage().downloaded_bytes() == built.outputs(0).size());
+  spec.mutable_inputs(0)->set_sha256(Sha256Hex("never stored"));
+  CHECK(Run("true").failure() == v1::FAILURE_KIND_SETUP);
+  CHECK_THAT(log, Has("no longer has"));
+}
+
+TEST_CASE_METHOD(TestAgent, "a failed script runs finally, and keeps its outputs and its failure") {
+  spec.add_outputs("report");
+  spec.add_outputs("missing");
+  spec.set_finally_script("touch report");
+  const v1::Outcome outcome = Run("(exit 7) | cat; echo unreachable");
+  CHECK(outcome.failure() == v1::FAILURE_KIND_SCRIPT);
+  CHECK(outcome.exit_code() == 7);
+  CHECK(outcome.outputs_size() == 1);
+  CHECK(Run("true").failure() == v1::FAILURE_KIND_OUTPUTS);
+}
+
+TEST_CASE_METHOD(TestAgent, "no process outlives its job") {
+  const v1::Outcome outcome = Run(R"sh((setsid sleep 600 & echo "pid=$!" >"$BUILDML_OUTPUT"))sh");
+  CHECK_FALSE(IsRunning(outcome.values().at("pid")));
+}
+
+TEST_CASE_METHOD(TestAgent, "a job that ignores SIGTERM is stopped, and then finally runs") {
+  spec.set_finally_script("echo tidied");
+  SECTION("by an order") {
+    const std::string id = StartGated("trap '' TERM", "");
+    table->Stop(id);
+    CHECK(End(id).failure() == v1::FAILURE_KIND_CANCELLED);
+  }
+  SECTION("by its time limit") {
+    *spec.mutable_timeout() = ToProto(absl::Milliseconds(200));
+    CHECK(Run("trap '' TERM; sleep 600").failure() == v1::FAILURE_KIND_TIME_LIMIT);
+  }
+  CHECK_THAT(log, Has("tidied"));
+}
+
+TEST_CASE_METHOD(TestAgent, "a job and its hold on a cache survive a restart of the agent") {
+  (*spec.mutable_caches())["c"] = "deep/cache";
+  const std::string id = StartGated("touch deep/cache/first", "echo after");
+  Restart();
+  CHECK(Succeeded(Run("test ! -e deep/cache/first")));
+  OpenGate();
+  CHECK(Succeeded(End(id)));
+  CHECK(log == "buildml: the cache c starts empty\nwaiting\nafter\n");
+
+  table->Forget(id);
+  Restart();
+  CHECK_FALSE(Exists(state.path() / "attempts" / id));
+}
+
+TEST_CASE_METHOD(TestAgent, "a job whose supervisor dies is lost, and its processes go") {
+  const std::string id = StartGated("echo $$ $PPID", "");
+  size_t end = 0;
+  const int script = std::stoi(server.Log(id), &end);
+  REQUIRE(kill(std::stoi(server.Log(id).substr(end)), SIGKILL) == 0);
+  CHECK(End(id).failure() == v1::FAILURE_KIND_AGENT_LOST);
+  CHECK_FALSE(IsRunning(std::to_string(script)));
+}
+
+TEST_CASE_METHOD(TestAgent, "an outage of the server only delays") {
+  spec.add_outputs("made");
+  const std::string id = StartGated("", "echo after; touch made");
+  server.SetDown(true);
+  OpenGate();
+  server.WaitForPhase(id, v1::ATTEMPT_PHASE_UPLOADING);
+  server.WaitForRefusal();
+  server.SetDown(false);
+  CHECK(End(id).outputs_size() == 1);
+  CHECK(log == "waiting\nafter\n");
+}
+
+TEST_CASE_METHOD(TestAgent, "a stop interrupts a set-up that waits for the server") {
+  spec.add_checkouts()->set_mirror("m");
+  spec.mutable_checkouts(0)->set_commit(std::string(40, 'a'));
+  server.SetDown(true);
+  const std::string id = Start("true");
+  server.WaitForRefusal();
+  table->Stop(id);
+  server.SetDown(false);
+  CHECK(End(id).failure() == v1::FAILURE_KIND_CANCELLED);
+  CHECK(Run("true").failure() == v1::FAILURE_KIND_SETUP);
+}
+
+TEST_CASE_METHOD(TestAgent, "the agent itself refuses host jobs unless they are allowed") {
+  settings.allow_host_jobs = false;
+  Restart();
+  CHECK_THAT(Run("echo ran").message(), Has("--allow-host-jobs"));
+  CHECK_THAT(log, !Has("ran\n"));
+}
+
+TEST_CASE("places and variables that cannot work are refused") {
+  Job job = {.folder = AttemptFolder("/state/a")};
+  job.launch.set_workdir("/job/src");
+  CHECK_THAT(ErrorOf(PlaceCache(job, "/root/.ccache")), Has("absolute"));
+  job.assignment.mutable_spec()->mutable_image();
+  CHECK(Ok(PlaceCache(job, "/root/.ccache/")).workspace_path().empty());
+  CHECK(Ok(PlaceCache(job, "/job/src//build")).workspace_path() == "build");
+  CHECK(Ok(PlaceCache(job, "./build")).target() == "/job/src/build");
+  for (const char* path : {".", "/job", "/", "../x", "/a:ro", "/buildml/control"}) {
+    CAPTURE(path);
+    CHECK(absl::IsInvalidArgument(PlaceCache(job, path).status()));
+  }
+  CHECK_THAT(ErrorOf(JobVariables(job, {{"A;B", "1"}})), Has("needs a name"));
+  CHECK_THAT(ErrorOf(JobVariables(job, {{"A", std::string(1 << 17, 'x')}})), Has("128 KiB"));
+}
+
+}  // namespace
+}  // namespace buildml::agent

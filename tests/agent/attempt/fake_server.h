@@ -1,0 +1,106 @@
+// The server and the stream, in memory.
+
+#ifndef TESTS_AGENT_ATTEMPT_FAKE_SERVER_H_
+#define TESTS_AGENT_ATTEMPT_FAKE_SERVER_H_
+
+#include <chrono>
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "absl/strings/match.h"
+#include "agent/attempt/services.h"
+#include "common/base/status.h"
+#include "tests/support/testing.h"
+
+namespace buildml::agent {
+
+class FakeServer : public Server, public Reporter {
+ public:
+  absl::StatusOr<int64_t> AppendLog(const v1::AppendLogRequest& request) override {
+    const std::lock_guard lock(mutex_);
+    RETURN_IF_ERROR(Reach());
+    std::string& log = logs_[request.attempt_id()];
+    const int64_t known = std::ssize(log) - request.offset();
+    if (known >= 0 && known < std::ssize(request.data())) log += request.data().substr(known);
+    return std::ssize(log);
+  }
+
+  absl::StatusOr<std::vector<std::string>> FetchSource(const v1::FetchSourceRequest&,
+                                                       const ByteSink&) override {
+    const std::lock_guard lock(mutex_);
+    RETURN_IF_ERROR(Reach());
+    return absl::NotFoundError("no such mirror");
+  }
+
+  absl::Status Upload(const v1::File& file, int fd, const Cancelled&) override {
+    const std::lock_guard lock(mutex_);
+    RETURN_IF_ERROR(Reach());
+    ASSIGN_OR_RETURN(blobs_[file.sha256()], ReadAt(fd, 0, file.size()));
+    return absl::OkStatus();
+  }
+
+  absl::Status Download(const v1::File& file, const Path& to, const Cancelled&) override {
+    const std::lock_guard lock(mutex_);
+    RETURN_IF_ERROR(Reach());
+    if (!blobs_.contains(file.sha256())) return absl::NotFoundError("no such blob");
+    return WriteFile(to, blobs_[file.sha256()]);
+  }
+
+  v1::Host CurrentHost() override { return {}; }
+  void PulledImage() override {}
+  void Report(const v1::AttemptReport& report) override {
+    const std::lock_guard lock(mutex_);
+    reports_[report.attempt_id()] = report;
+    changed_.notify_all();
+  }
+
+  // Going down loses the logs, as a crash may.
+  void SetDown(bool down) {
+    const std::lock_guard lock(mutex_);
+    down_ = down;
+    if (down) logs_.clear();
+  }
+
+  std::string Log(const std::string& id) {
+    const std::lock_guard lock(mutex_);
+    return logs_[id];
+  }
+
+  void WaitForLog(const std::string& id, const std::string& text) {
+    WaitUntil([&] { return absl::StrContains(logs_[id], text); });
+  }
+  void WaitForRefusal() {
+    WaitUntil([this] { return refused_; });
+  }
+  v1::Outcome WaitForPhase(const std::string& id, v1::AttemptPhase phase) {
+    v1::AttemptReport report;
+    WaitUntil([&] { return (report = reports_[id]).phase() >= phase; });
+    return report.outcome();
+  }
+
+ private:
+  absl::Status Reach() {
+    changed_.notify_all();
+    refused_ = refused_ || down_;
+    return down_ ? absl::UnavailableError("down") : absl::OkStatus();
+  }
+
+  void WaitUntil(const std::function<bool()>& done) {
+    std::unique_lock lock(mutex_);
+    REQUIRE(changed_.wait_for(lock, std::chrono::seconds(30), done));
+  }
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  bool down_ = false;
+  bool refused_ = false;
+  std::map<std::string, std::string> logs_;
+  std::map<std::string, std::string> blobs_;
+  std::map<std::string, v1::AttemptReport> reports_;
+};
+
+}  // namespace buildml::agent
+
+#endif  // TESTS_AGENT_ATTEMPT_FAKE_SERVER_H_

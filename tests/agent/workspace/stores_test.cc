@@ -1,0 +1,111 @@
+#include <atomic>
+#include <future>
+
+#include "agent/workspace/blob_store.h"
+#include "agent/workspace/named_caches.h"
+#include "common/api/terms.h"
+#include "common/base/digest.h"
+#include "tests/support/testing.h"
+
+namespace buildml::agent {
+namespace {
+
+using testing::Ok;
+using testing::PutFile;
+
+bool Never() { return false; }
+
+v1::File FileOf(const std::string& content) {
+  v1::File file;
+  file.set_sha256(Sha256Hex(content));
+  file.set_size(std::ssize(content));
+  return file;
+}
+
+class Blobs {
+ public:
+  absl::StatusOr<bool> Get(const std::string& content, const std::string& name) {
+    return store.Get(
+        FileOf(content), work.path() / name, [&](const Path& to) { return WriteFile(to, content); },
+        Never);
+  }
+
+  const TempDir root = Ok(TempDir::Create());
+  const TempDir work = Ok(TempDir::Create());
+  BlobStore store{root.path(), Bytes(8)};
+};
+
+TEST_CASE_METHOD(Blobs, "a blob is downloaded once, and a job cannot spoil it") {
+  auto other = std::async(std::launch::async, [this] { return Get("aaaa", "1"); });
+  const bool downloaded = Ok(Get("aaaa", "2"));
+  CHECK(Ok(other.get()) != downloaded);
+  PutFile(work.path() / "1", "changed");
+  PutFile(work.path() / "2", "changed");
+  CHECK_FALSE(Ok(Get("aaaa", "3")));
+  PutFile(root.path() / Sha256Hex("aaaa"), "rot!");
+  CHECK(Ok(Get("aaaa", "4")));
+  CHECK(Ok(ReadFile(work.path() / "3")) + Ok(ReadFile(work.path() / "4")) == "aaaaaaaa");
+}
+
+TEST_CASE_METHOD(Blobs, "the least recently used blob goes first") {
+  PutFile(work.path() / "made", "aaaa");
+  store.Put(FileOf("aaaa"), work.path() / "made", true, Never);
+  CHECK(Ok(Get("bbbb", "1")));
+  CHECK_FALSE(Ok(Get("aaaa", "2")));
+  CHECK(Ok(Get("cccc", "3")));
+  CHECK(Ok(Get("larger than the store", "4")));
+  CHECK_FALSE(Exists(root.path() / Sha256Hex("bbbb")));
+  CHECK(store.Recent(1) == std::vector{Sha256Hex("cccc")});
+  CHECK(store.Recent(9).size() == 2);
+  CHECK(BlobStore(root.path(), Bytes(8)).Recent(9) == store.Recent(9));
+}
+
+class Caches {
+ public:
+  NamedCaches::Copy Acquire(const std::string& scope, const std::string& repository = "r") {
+    v1::HostCache cache;
+    cache.set_repository(repository);
+    cache.set_scope(scope);
+    cache.set_name("ccache");
+    return Ok(caches.Acquire(cache, Never));
+  }
+
+  const TempDir top = Ok(TempDir::Create());
+  NamedCaches caches{top.path() / "caches", top.path()};
+};
+
+TEST_CASE_METHOD(Caches, "one job uses a copy of a cache at a time") {
+  const Path first = Acquire("a").folder;
+  CHECK(Acquire("a").folder != first);
+  caches.Release(first);
+  CHECK(Acquire("b").folder != first);
+  CHECK(Acquire("a", "other").folder != first);
+  CHECK(Acquire("a").folder == first);
+  CHECK(NamedCaches(top.path() / "caches", top.path()).List().size() == 3);
+}
+
+TEST_CASE_METHOD(Caches, "a scope starts from the protected cache and never writes to it") {
+  const Path trusted = Acquire(kProtectedScope).folder;
+  PutFile(trusted / "object", "good");
+  CHECK(Acquire("early").origin == NamedCaches::Origin::kEmpty);
+  caches.Release(trusted);
+  const Path branch = Acquire("branch").folder;
+  CHECK(Ok(ReadFile(branch / "object")) == "good");
+  PutFile(branch / "object", "bad");
+  CHECK(Ok(ReadFile(trusted / "object")) == "good");
+}
+
+TEST_CASE_METHOD(Caches, "unused caches are dropped, and held ones never") {
+  const Path held = Acquire("a").folder;
+  const Path idle = Acquire("b").folder;
+  caches.Release(idle);
+  caches.DropUnusedSince(absl::UnixEpoch());
+  CHECK(Exists(idle));
+  caches.DropUnusedSince(absl::InfiniteFuture());
+  CHECK(Exists(held));
+  CHECK_FALSE(Exists(idle));
+  CHECK(caches.List().size() == 1);
+}
+
+}  // namespace
+}  // namespace buildml::agent
