@@ -7,6 +7,7 @@ set(BUILDML_SANITIZERS "" CACHE STRING "A value for -fsanitize=")
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
+include(cmake/Migrations.cmake)
 
 add_subdirectory(proto)
 add_subdirectory(common)

@@ -169,13 +169,18 @@ absl::Status Repository::Import(int pack_fd, const std::vector<std::string>& tip
                       {.input_fd = pack_fd, .timeout = kTransferTimeout})
                       .status());
   RETURN_IF_ERROR(UpdateShallow(shallow));
-  RETURN_IF_ERROR(Git({"rev-list", "--objects", "--quiet", "--stdin", "--not", "--all"},
-                      {.input = Lines(tips), .timeout = kTransferTimeout})
-                      .status());
+  RETURN_IF_ERROR(CheckWhole(tips));
   RETURN_IF_ERROR(Keep(tips));
   // Each import adds a pack. Failing to join them costs only speed.
   Git({"gc", "--auto", "--quiet"}, {.timeout = kTransferTimeout}).IgnoreError();
   return absl::OkStatus();
+}
+
+absl::Status Repository::CheckWhole(const std::vector<std::string>& ids) const {
+  RETURN_IF_ERROR(CheckIds(ids));
+  return Git({"rev-list", "--objects", "--quiet", "--stdin", "--not", "--all"},
+             {.input = Lines(ids), .timeout = kTransferTimeout})
+      .status();
 }
 
 absl::Status Repository::Keep(const std::vector<std::string>& ids) const {

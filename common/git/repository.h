@@ -69,6 +69,8 @@ class Repository {
   // `shallow` is the sender's.
   absl::Status Import(int pack_fd, const std::vector<std::string>& tips,
                       const std::vector<std::string>& shallow) const;
+  // Checks that `ids` are here with their history.
+  absl::Status CheckWhole(const std::vector<std::string>& ids) const;
   // Protects `ids` and their history from git's garbage collection.
   absl::Status Keep(const std::vector<std::string>& ids) const;
   // Whether every one of `ids` was kept, and so is here with its history.

@@ -1,0 +1,80 @@
+#include "server/control/core.h"
+
+#include "absl/strings/str_cat.h"
+#include "server/store/migrate.h"
+
+namespace buildml::server {
+namespace {
+
+constexpr char kDatabaseFile[] = "buildml.db";
+
+void Act(Core& core, const Changes& changes) {
+  core.hub.Deliver(changes.orders);
+  core.preparer.OnCommitted(changes);
+  core.metrics.Count(changes);
+  for (const records::RunRecord& record : changes.runs) {
+    core.notifier.Notify(RunTopic(record.run().id()));
+  }
+  for (const ChangedExecution& change : changes.executions) {
+    for (const v1::File& file : change.record.outcome().outputs()) {
+      core.blobs.Unclaim(file.sha256());
+    }
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Core>> Core::Open(const Path& data_dir,
+                                                 const CoreSettings& settings) {
+  RETURN_IF_ERROR(MakeDirectories(data_dir, 0700));
+  absl::StatusOr<Fd> lock = LockFile(data_dir / "lock");
+  if (absl::IsAlreadyExists(lock.status())) {
+    return absl::AlreadyExistsError(absl::StrCat("another server is using ", data_dir.string()));
+  }
+  RETURN_IF_ERROR(lock.status());
+  ASSIGN_OR_RETURN(std::unique_ptr<Database> database,
+                   Database::Open(data_dir / kDatabaseFile, Database::Access::kWrite));
+  RETURN_IF_ERROR(Migrate(*database, Migrations()));
+
+  auto core = std::make_unique<Core>(data_dir, settings, *std::move(lock), std::move(database));
+  RETURN_IF_ERROR(core->blobs.Init());
+  RETURN_IF_ERROR(core->mirrors.Init());
+  Core& self = *core;
+  RETURN_IF_ERROR(core->loop.Start({
+      .committed = [&self](const Changes& changes) { Act(self, changes); },
+      .timed = [&self](absl::Duration time) { self.metrics.ObserveCommit(time); },
+      .reset =
+          [&self] {
+            self.hub.CloseAll(absl::UnavailableError("the server cannot write to its database"));
+            self.preparer.Reset();
+          },
+  }));
+  core->janitor.Start();
+  return core;
+}
+
+Core::Core(const Path& data_dir, const CoreSettings& settings, Fd lock,
+           std::unique_ptr<Database> database)
+    : settings(settings),
+      lock(std::move(lock)),
+      readers(data_dir / kDatabaseFile),
+      blobs(data_dir / "blobs"),
+      logs(data_dir / "logs"),
+      mirrors(data_dir / "git", settings.plan.retry),
+      loop(settings.scheduler, std::move(database)),
+      hub(loop),
+      tools{settings.plan, readers, mirrors,
+            [this](const Need& need, const ImageReference& image) {
+              return hub.FindImage(need, image);
+            }},
+      preparer(tools, blobs, logs, loop),
+      janitor(settings.retention, readers, blobs, logs, loop) {}
+
+void Core::Stop() {
+  loop.Stop();
+  // The loop's thread is gone, so this one may stand in for it.
+  hub.CloseAll(absl::UnavailableError("the server is stopping"));
+  notifier.Close();
+}
+
+}  // namespace buildml::server

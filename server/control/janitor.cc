@@ -1,0 +1,80 @@
+#include "server/control/janitor.h"
+
+#include "absl/time/clock.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "server/store/executions.h"
+#include "server/store/results.h"
+
+namespace buildml::server {
+
+Janitor::~Janitor() {
+  stop_.Notify();
+  if (thread_.joinable()) thread_.join();
+}
+
+void Janitor::Start() {
+  thread_ = std::thread([this] {
+    while (!stop_.WaitForNotificationWithTimeout(settings_.interval)) {
+      if (const auto pruned = Prune(); !pruned.ok()) {
+        LogWarning("retention: ", pruned.status().message());
+      }
+    }
+  });
+}
+
+absl::StatusOr<v1::PruneStorageResponse> Janitor::Prune() {
+  const std::scoped_lock lock(pruning_);
+  const absl::Time now = absl::Now();
+  ASSIGN_OR_RETURN(const Bytes stored, readers_.Get(StoredSize));
+  ASSIGN_OR_RETURN(const std::vector<Unused> unused, readers_.Get(ListUnused));
+  v1::PruneStorageResponse response;
+  Bytes freed;
+  for (const Unused& execution : unused) {
+    const bool too_old =
+        settings_.max_age > absl::ZeroDuration() && now - execution.last_used > settings_.max_age;
+    const bool too_much = settings_.max_size > Bytes() && stored - freed > settings_.max_size;
+    if (!too_old && !too_much) break;
+    bool expired = false;
+    RETURN_IF_ERROR(loop_.Call([&](Turn& turn) -> absl::Status {
+      ASSIGN_OR_RETURN(expired, Expire(turn.database, execution));
+      return absl::OkStatus();
+    }));
+    if (!expired) continue;
+    ASSIGN_OR_RETURN(const Bytes size, RemoveFilesOf(execution.id));
+    freed += size;
+    response.set_expired(response.expired() + 1);
+  }
+  // Blobs of attempts that were retried, or left by a crash part-way through the above.
+  for (const std::string& sha256 : blobs_.Sweep(now)) {
+    ASSIGN_OR_RETURN(const Bytes size, RemoveBlob(sha256));
+    freed += size;
+  }
+  ASSIGN_OR_RETURN(const Bytes kept, readers_.Get(StoredSize));
+  response.set_freed_bytes(freed.count());
+  response.set_kept_bytes(kept.count());
+  if (freed > Bytes()) {
+    LogInfo("retention freed ", FormatBytes(freed), " of ", Count(response.expired(), "execution"));
+  }
+  return response;
+}
+
+absl::StatusOr<Bytes> Janitor::RemoveBlob(const std::string& sha256) {
+  return blobs_.Remove(sha256, [&] { return readers_.Get(IsBlobKept, sha256); });
+}
+
+absl::StatusOr<Bytes> Janitor::RemoveFilesOf(ExecutionId id) {
+  ASSIGN_OR_RETURN(const records::ExecutionRecord record, readers_.Get(ReadExecution, id));
+  Bytes freed;
+  for (const v1::Attempt& attempt : record.attempts()) {
+    freed += Bytes(logs_.Size(attempt.id()));
+    RETURN_IF_ERROR(logs_.Remove(attempt.id()));
+  }
+  for (const v1::File& file : record.outcome().outputs()) {
+    ASSIGN_OR_RETURN(const Bytes size, RemoveBlob(file.sha256()));
+    freed += size;
+  }
+  return freed;
+}
+
+}  // namespace buildml::server

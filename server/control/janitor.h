@@ -1,0 +1,53 @@
+// Retention: removes the files and logs of executions that are old, or do not fit.
+
+#ifndef SERVER_CONTROL_JANITOR_H_
+#define SERVER_CONTROL_JANITOR_H_
+
+#include <mutex>
+#include <thread>
+
+#include "absl/synchronization/notification.h"
+#include "buildml/v1/cache.pb.h"
+#include "server/artifacts/blob_store.h"
+#include "server/artifacts/log_store.h"
+#include "server/control/loop.h"
+
+namespace buildml::server {
+
+struct RetentionSettings {
+  // Since an execution was made or last taken from the cache. Zero: no limit.
+  absl::Duration max_age = absl::Hours(24 * 30);
+  // Of all artifacts and logs. Zero: no limit.
+  Bytes max_size;
+  absl::Duration interval = absl::Minutes(10);
+};
+
+// Thread-safe. It never removes what a live run uses.
+class Janitor {
+ public:
+  Janitor(RetentionSettings settings, Readers& readers, BlobStore& blobs, LogStore& logs,
+          Loop& loop)
+      : settings_(settings), readers_(readers), blobs_(blobs), logs_(logs), loop_(loop) {}
+  ~Janitor();
+
+  // Prunes at every interval from now on.
+  void Start();
+  absl::StatusOr<v1::PruneStorageResponse> Prune();
+
+ private:
+  absl::StatusOr<Bytes> RemoveBlob(const std::string& sha256);
+  absl::StatusOr<Bytes> RemoveFilesOf(ExecutionId id);
+
+  const RetentionSettings settings_;
+  Readers& readers_;
+  BlobStore& blobs_;
+  LogStore& logs_;
+  Loop& loop_;
+  std::mutex pruning_;
+  absl::Notification stop_;
+  std::thread thread_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_CONTROL_JANITOR_H_

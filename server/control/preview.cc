@@ -1,0 +1,144 @@
+#include "server/control/preview.h"
+
+#include <limits>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "common/base/text.h"
+#include "server/control/results.h"
+#include "server/plan/miss.h"
+#include "server/plan/submission.h"
+
+namespace buildml::server {
+namespace {
+
+// Comparing with earlier results can list two git trees for each job.
+constexpr int kMostMissesExplained = 50;
+
+// Walks the jobs in order with the real planner, taking cached results as it goes.
+class Preview {
+ public:
+  Preview(Core& core, const Draft& draft)
+      : core_(core),
+        draft_(draft),
+        planner_(core.tools, draft.plan, draft.graph, draft.JobNames(), Pins()),
+        cached_(draft.jobs.size()) {}
+
+  absl::StatusOr<v1::PlanRunResponse> Make() {
+    response_.set_scope(run().scope());
+    for (const records::JobRecord& job : draft_.jobs) {
+      response_.add_jobs()->set_name(job.job().name());
+      RETURN_IF_ERROR(Judge(job));
+    }
+    RETURN_IF_ERROR(core_.loop.Call([this](Turn& turn) {
+      AskScheduler(turn.scheduler);
+      return absl::OkStatus();
+    }));
+    return std::move(response_);
+  }
+
+ private:
+  const v1::Run& run() const { return draft_.record.run(); }
+
+  absl::Status Say(int index, v1::Verdict verdict, const std::string& reason) {
+    response_.mutable_jobs(index)->set_verdict(verdict);
+    response_.mutable_jobs(index)->set_reason(reason);
+    return absl::OkStatus();
+  }
+
+  absl::Status Judge(const records::JobRecord& job) {
+    const int index = job.job().index();
+    std::vector<std::string> to_run;
+    for (const int need : job.needs()) {
+      const v1::PlannedJob& before = response_.jobs(need);
+      const bool will_fail = before.verdict() == v1::VERDICT_ERROR;
+      if (before.verdict() == v1::VERDICT_SKIPPED ||
+          (will_fail && !draft_.jobs[need].job().allow_failure())) {
+        return Say(index, v1::VERDICT_SKIPPED, "it needs " + before.name());
+      }
+      if (before.verdict() != v1::VERDICT_CACHED) to_run.push_back(before.name());
+    }
+    if (!to_run.empty()) {
+      const absl::StatusOr<std::optional<Need>> need = planner_.Foresee(run(), index);
+      if (need.ok() && !need->has_value()) return Skip(index);
+      if (need.ok()) needs_[index] = need->value_or(Need());
+      return Say(index, v1::VERDICT_UNKNOWN, "it depends on " + ListSome(to_run, 2));
+    }
+    const Prepared::Answer answer =
+        planner_.Prepare(run(), index, [this](int need) { return &cached_[need]; });
+    if (const auto* work = std::get_if<Prepared::Work>(&answer)) return JudgeWork(job, *work);
+    if (const auto* refused = std::get_if<Prepared::Refused>(&answer)) {
+      return Say(index, v1::VERDICT_ERROR, refused->message);
+    }
+    if (const auto* awaits = std::get_if<Prepared::AwaitsAgent>(&answer)) {
+      needs_[index] = awaits->need;
+      return Say(index, v1::VERDICT_UNKNOWN, "no agent could be asked for its image");
+    }
+    return Skip(index);
+  }
+
+  absl::Status Skip(int index) { return Say(index, v1::VERDICT_SKIPPED, "its \"if\" is false"); }
+
+  absl::Status JudgeWork(const records::JobRecord& job, const Prepared::Work& work) {
+    const int index = job.job().index();
+    const records::ExecutionPlan& plan = *work.plan;
+    response_.mutable_jobs(index)->set_key(plan.key());
+    needs_[index] = Need::Of(plan.spec());
+    if (plan.key().empty()) return Say(index, v1::VERDICT_RUN, work.miss_reason);
+    if (!job.bypass_cache().empty()) return Say(index, v1::VERDICT_RUN, job.bypass_cache());
+    ASSIGN_OR_RETURN(const ResultSearch search,
+                     core_.readers.Get(SearchResults, core_.blobs, core_.logs, plan));
+    if (const std::optional<records::ExecutionRecord>& result = search.whole) {
+      needs_.erase(index);
+      cached_[index] = job.job();
+      cached_[index].set_state(v1::JOB_STATE_SUCCEEDED);
+      *cached_[index].mutable_outputs() = result->outcome().outputs();
+      *cached_[index].mutable_values() = result->outcome().values();
+      return Say(index, v1::VERDICT_CACHED, "");
+    }
+    if (!search.damaged.empty()) return Say(index, v1::VERDICT_RUN, kDamagedResult);
+    if (++misses_ > kMostMissesExplained)
+      return Say(index, v1::VERDICT_RUN, "no result has its key");
+    ASSIGN_OR_RETURN(
+        const v1::CacheExplanation miss,
+        ExplainMiss(core_.tools, plan, ExecutionId{std::numeric_limits<int64_t>::max()}));
+    const std::vector<std::string> differences(miss.differences().begin(),
+                                               miss.differences().end());
+    return Say(index, v1::VERDICT_RUN,
+               differences.empty() ? miss.summary()
+                                   : absl::StrCat("since run ", miss.nearest_run_id(), ": ",
+                                                  ListSome(differences, 2)));
+  }
+
+  void AskScheduler(Scheduler& scheduler) {
+    for (const auto& [index, need] : needs_) {
+      v1::PlannedJob& job = *response_.mutable_jobs(index);
+      const bool may_share = draft_.jobs[index].bypass_cache().empty();
+      if (const auto builder = scheduler.Builder(run().scope(), job.key()); builder && may_share) {
+        job.set_reason(
+            absl::StrCat("it would share the build that run ", Raw(*builder), " started"));
+      } else if (scheduler.fleet().PoolsFor(need).empty()) {
+        job.set_verdict(v1::VERDICT_NO_AGENT);
+        job.set_reason(scheduler.fleet().WhyNoHost(need));
+      }
+    }
+  }
+
+  Core& core_;
+  const Draft& draft_;
+  RunPlanner planner_;
+  v1::PlanRunResponse response_;
+  // By job: what a cached one came to, and what one that may have to run needs.
+  std::vector<v1::Job> cached_;
+  std::map<int, Need> needs_;
+  int misses_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<v1::PlanRunResponse> PlanRun(Core& core, const v1::RunRequest& request) {
+  ASSIGN_OR_RETURN(const Draft draft, DraftRun(core.tools, request, absl::Now()));
+  return Preview(core, draft).Make();
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,32 @@
+// Looking for a stored result that is still whole.
+
+#ifndef SERVER_CONTROL_RESULTS_H_
+#define SERVER_CONTROL_RESULTS_H_
+
+#include <optional>
+#include <vector>
+
+#include "server/artifacts/blob_store.h"
+#include "server/artifacts/log_store.h"
+#include "server/scheduler/types.h"
+#include "server/store/database.h"
+
+namespace buildml::server {
+
+struct ResultSearch {
+  // The first whole result that the plan's scope may read.
+  std::optional<records::ExecutionRecord> whole;
+  // Results that have lost a file or their log.
+  std::vector<ExecutionId> damaged;
+};
+
+inline constexpr char kDamagedResult[] = "a file or the log of its stored result was missing";
+
+// It reads the disk, so not from the loop's thread.
+absl::StatusOr<ResultSearch> SearchResults(Database& database, const BlobStore& blobs,
+                                           const LogStore& logs,
+                                           const records::ExecutionPlan& plan);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_CONTROL_RESULTS_H_

@@ -1,0 +1,111 @@
+#include "server/control/run_commands.h"
+
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+
+#include "absl/algorithm/container.h"
+#include "absl/time/clock.h"
+#include "common/api/times.h"
+#include "common/base/digest.h"
+#include "common/base/log.h"
+#include "common/pipeline/selector.h"
+#include "server/plan/submission.h"
+#include "server/store/runs.h"
+
+namespace buildml::server {
+namespace {
+
+constexpr size_t kLongestIdempotencyKey = 200;
+
+std::string DigestOf(const v1::RunRequest& request) {
+  std::string bytes;
+  {
+    google::protobuf::io::StringOutputStream stream(&bytes);
+    google::protobuf::io::CodedOutputStream coded(&stream);
+    coded.SetSerializationDeterministic(true);
+    request.SerializeToCodedStream(&coded);
+  }
+  return Sha256Hex(bytes);
+}
+
+// One job, or every cell under a plain name. None for an empty selector.
+absl::StatusOr<std::vector<int>> JobsToSteer(Database& database, RunId run,
+                                             const std::string& selector) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, ReadJobNames(database, run));
+  if (selector.empty()) return std::vector<int>();
+  ASSIGN_OR_RETURN(std::vector<int> matches, pipeline::SelectJobs(names, selector));
+  const bool is_whole_job = absl::c_all_of(matches, [&](int index) {
+    return pipeline::PlainName(names[index]) == selector ||
+           names[index].starts_with(selector + "/");
+  });
+  if (!is_whole_job) RETURN_IF_ERROR(pipeline::SelectJob(names, selector).status());
+  return matches;
+}
+
+absl::StatusOr<v1::Run> CurrentRun(Core& core, RunId id) {
+  ASSIGN_OR_RETURN(const records::RunRecord record, core.readers.Get(ReadRun, id));
+  return record.run();
+}
+
+}  // namespace
+
+absl::StatusOr<v1::SubmitRunResponse> SubmitRun(Core& core, const v1::SubmitRunRequest& request) {
+  if (request.idempotency_key().size() > kLongestIdempotencyKey) {
+    return absl::InvalidArgumentError("the idempotency key is longer than 200 bytes");
+  }
+  const Idempotency claim = {request.idempotency_key(), DigestOf(request.request())};
+  v1::SubmitRunResponse response;
+  const auto find_earlier = [&](Database& database) -> absl::Status {
+    ASSIGN_OR_RETURN(std::optional<v1::Run> earlier, FindSubmission(database, claim));
+    response.set_duplicate(earlier.has_value());
+    if (earlier) *response.mutable_run() = *std::move(earlier);
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(core.readers.Read(find_earlier));
+  if (response.duplicate()) return response;
+
+  const absl::Time submitted = absl::Now();
+  ASSIGN_OR_RETURN(Draft draft, DraftRun(core.tools, request.request(), submitted));
+  auto planner =
+      std::make_unique<RunPlanner>(core.tools, draft.plan, draft.graph, draft.JobNames(), Pins());
+  RETURN_IF_ERROR(core.loop.Call([&](Turn& turn) -> absl::Status {
+    // Again, because the same request may have come twice at once.
+    RETURN_IF_ERROR(find_earlier(turn.database));
+    if (response.duplicate()) return absl::OkStatus();
+    v1::Run& run = *draft.record.mutable_run();
+    RETURN_IF_ERROR(ReserveRun(turn.database, draft.plan, claim, run));
+    *run.mutable_create_time() = ToProto(submitted);
+    const RunId id{run.id()};
+    core.preparer.Adopt(id, std::move(planner));
+    turn.scheduler.Submit(Run(std::move(draft.record), std::move(draft.jobs)), turn.now);
+    *response.mutable_run() = turn.scheduler.runs().at(id).run();
+    return absl::OkStatus();
+  }));
+  const v1::Run& run = response.run();
+  if (!response.duplicate())
+    LogInfo("run ", run.id(), ": ", run.pipeline(), " of ", run.repository());
+  return response;
+}
+
+absl::StatusOr<v1::Run> CancelRun(Core& core, const v1::CancelRunRequest& request) {
+  const RunId id{request.run_id()};
+  ASSIGN_OR_RETURN(const std::vector<int> jobs, core.readers.Get(JobsToSteer, id, request.job()));
+  RETURN_IF_ERROR(core.loop.Call([&](Turn& turn) {
+    turn.scheduler.Cancel(id, jobs, turn.now);
+    return absl::OkStatus();
+  }));
+  return CurrentRun(core, id);
+}
+
+absl::StatusOr<v1::Run> RetryRun(Core& core, const v1::RetryRunRequest& request) {
+  const RunId id{request.run_id()};
+  ASSIGN_OR_RETURN(const std::vector<int> jobs, core.readers.Get(JobsToSteer, id, request.job()));
+  RETURN_IF_ERROR(core.loop.Call([&](Turn& turn) -> absl::Status {
+    ASSIGN_OR_RETURN(Run stored, LoadRun(turn.database, id));
+    ASSIGN_OR_RETURN(const std::set<int> expired, ExpiredJobs(turn.database, id));
+    return turn.scheduler.Retry(std::move(stored), jobs, expired, turn.now);
+  }));
+  return CurrentRun(core, id);
+}
+
+}  // namespace buildml::server

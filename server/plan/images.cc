@@ -1,0 +1,83 @@
+#include "server/plan/images.h"
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+
+namespace buildml::server {
+namespace {
+
+// From OnAgents, when there is nobody to ask.
+constexpr absl::StatusCode kNobodyToAsk = absl::StatusCode::kAborted;
+
+absl::StatusOr<std::string> InRegistry(const PlanTools& tools, Pinboard& pins,
+                                       const std::string& name, const ImageReference& reference) {
+  return pins.Pin("image digest " + name, [&]() -> absl::StatusOr<std::string> {
+    std::string digest;
+    RETURN_IF_ERROR(WithRetries(tools.settings.retry, [&]() -> absl::Status {
+      ASSIGN_OR_RETURN(digest, LookUpDigest(reference, tools.settings.registry));
+      return absl::OkStatus();
+    }));
+    return digest;
+  });
+}
+
+// Hosts may each have built their own image under one name. A run keeps to one id wherever a host
+// that fits has it, and otherwise takes what the hosts that fit do have.
+absl::StatusOr<std::string> OnAgents(const PlanTools& tools, Pinboard& pins,
+                                     const std::string& name, const ImageReference& reference,
+                                     const Need& need) {
+  return pins.Pin(
+      absl::StrCat("image id ", name, " for ", need.Signature()),
+      [&]() -> absl::StatusOr<std::string> {
+        ASSIGN_OR_RETURN(const ImagesOnAgents found, tools.ask_agents(need, reference));
+        if (found.ids.empty()) {
+          return absl::Status(found.asked ? absl::StatusCode::kNotFound : kNobodyToAsk, "");
+        }
+        ASSIGN_OR_RETURN(const std::string usual,
+                         pins.Pin("image id " + name, [&found] { return found.ids.front(); }));
+        return absl::c_linear_search(found.ids, usual) ? usual : found.ids.front();
+      });
+}
+
+}  // namespace
+
+absl::StatusOr<std::optional<v1::Image>> ResolveImage(const PlanTools& tools, Pinboard& pins,
+                                                      const std::string& name, const Need& need) {
+  ASSIGN_OR_RETURN(const ImageReference reference, ImageReference::Parse(name));
+  v1::Image image;
+  image.set_reference(name);
+  const auto with_digest = [&](const std::string& digest) {
+    image.set_digest(digest);
+    image.set_pinned_reference(absl::StrCat(reference.Repository(), "@", digest));
+    return image;
+  };
+  if (!reference.digest.empty()) return with_digest(reference.digest);
+
+  absl::StatusOr<std::string> digest = absl::NotFoundError("");
+  const auto is_absent = [&digest] {
+    return absl::IsNotFound(digest.status()) || absl::IsPermissionDenied(digest.status());
+  };
+  const bool registry_first = reference.host.empty() ? pins.Find("image digest " + name).has_value()
+                                                     : reference.host != "localhost";
+  if (registry_first) digest = InRegistry(tools, pins, name, reference);
+  if (is_absent()) {
+    const absl::StatusOr<std::string> id = OnAgents(tools, pins, name, reference, need);
+    if (id.ok()) {
+      image.set_local_id(*id);
+      return image;
+    }
+    if (id.status().code() == kNobodyToAsk) return std::nullopt;
+    if (!absl::IsNotFound(id.status())) return id.status();
+    if (reference.host.empty()) digest = InRegistry(tools, pins, name, reference);
+  }
+  if (digest.ok()) return with_digest(*digest);
+  const absl::string_view said = digest.status().message();
+  if (is_absent()) {
+    return absl::NotFoundError(absl::StrCat("image ", name,
+                                            " was not found: no agent that fits the job has it",
+                                            said.empty() ? "" : ", and ", said));
+  }
+  return Annotate(digest.status(), absl::StrCat("cannot look up image ", name));
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,22 @@
+// Fixing an image's name to its content.
+
+#ifndef SERVER_PLAN_IMAGES_H_
+#define SERVER_PLAN_IMAGES_H_
+
+#include <optional>
+#include <string>
+
+#include "server/plan/pinboard.h"
+#include "server/plan/tools.h"
+
+namespace buildml::server {
+
+// A name with a registry's host is looked up there, and on agents only if the registry does not
+// have it. A name without one is looked for on agents first, and one under "localhost" only there.
+// Nothing: agents must be asked, and none that fits `need` is in service.
+absl::StatusOr<std::optional<v1::Image>> ResolveImage(const PlanTools& tools, Pinboard& pins,
+                                                      const std::string& name, const Need& need);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_PLAN_IMAGES_H_

@@ -1,0 +1,59 @@
+// Turning the jobs of one run into work, as the jobs before them end.
+
+#ifndef SERVER_PLAN_RUN_PLANNER_H_
+#define SERVER_PLAN_RUN_PLANNER_H_
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/plan/pinboard.h"
+#include "server/plan/tools.h"
+#include "server/plan/workspace.h"
+#include "server/scheduler/prepared.h"
+
+namespace buildml::server {
+
+// Calls may wait on git remotes, registries and agents. Not thread-safe.
+class RunPlanner {
+ public:
+  // Gives an ended job of the run, with its outputs and values, by its index.
+  using Upstream = std::function<absl::StatusOr<const v1::Job*>(int)>;
+
+  // `job_names` are the run's, by index. They are all or some of the graph's cells.
+  RunPlanner(const PlanTools& tools, records::RunPlan plan, pipeline::Graph graph,
+             const std::vector<std::string>& job_names, Pins pins);
+  RunPlanner(const RunPlanner&) = delete;
+  RunPlanner& operator=(const RunPlanner&) = delete;
+
+  // Work comes without its `result`, and with no profile.
+  Prepared::Answer Prepare(const v1::Run& run, int job, const Upstream& upstream);
+  // What a job will need, or nothing if it will be skipped. An error if that depends on the jobs
+  // before it.
+  absl::StatusOr<std::optional<Need>> Foresee(const v1::Run& run, int job);
+
+  Pins TakeFreshPins() { return pins_.TakeFresh(); }
+  // Ends a batch of calls. What failed in it is tried afresh in the next.
+  void Rest();
+
+ private:
+  absl::StatusOr<std::optional<pipeline::Job>> Bind(const v1::Run& run, int job,
+                                                    const Upstream& upstream);
+  absl::StatusOr<Prepared::Answer> Build(const v1::Run& run, int job, const Upstream& upstream);
+  absl::Status AddInputs(const pipeline::Job& job, const Upstream& upstream,
+                         v1::JobSpec& spec) const;
+
+  const PlanTools& tools_;
+  const records::RunPlan plan_;
+  const pipeline::Graph graph_;
+  std::vector<int> cell_of_job_;
+  std::vector<int> job_of_cell_;
+  Pinboard pins_;
+  Workspaces workspaces_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_PLAN_RUN_PLANNER_H_

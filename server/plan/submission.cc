@@ -1,0 +1,288 @@
+#include "server/plan/submission.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "common/api/terms.h"
+#include "common/api/times.h"
+#include "common/base/paths.h"
+#include "common/base/text.h"
+#include "common/pipeline/selector.h"
+#include "server/scheduler/history.h"
+#include "server/store/executions.h"
+#include "server/store/repos.h"
+
+namespace buildml::server {
+namespace {
+
+constexpr absl::string_view kUnregistered = "local/";
+
+// Where a run's source comes from.
+struct Origin {
+  v1::Run run;
+  records::RunPlan plan;
+  std::string default_branch;
+};
+
+std::string After(absl::string_view prefix, absl::string_view text) {
+  return absl::ConsumePrefix(&text, prefix) ? std::string(text) : "";
+}
+
+// Lists the tags that lead to the commit, and returns the ids of the annotated ones.
+absl::StatusOr<std::vector<std::string>> ReadTags(const git::Repository& repository,
+                                                  v1::Checkout& source) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> lines,
+                   repository.GitLines({"for-each-ref", "--merged=" + source.commit(),
+                                        "--format=%(objecttype) %(objectname) %(refname:strip=2)",
+                                        "refs/tags"}));
+  std::vector<std::string> annotated;
+  for (const std::string& line : lines) {
+    const std::vector<std::string> words = absl::StrSplit(line, ' ');
+    if (words.size() != 3 || !IsUtf8(line)) continue;
+    v1::Tag& tag = *source.add_tags();
+    tag.set_object_id(words[1]);
+    tag.set_name(words[2]);
+    if (words[0] == "tag") annotated.push_back(words[1]);
+  }
+  return annotated;
+}
+
+absl::StatusOr<Origin> FromRepo(const PlanTools& tools, const v1::RepoRef& wanted) {
+  ASSIGN_OR_RETURN(const v1::Repo repo, tools.readers.Get(ReadRepo, wanted.repository()));
+  const Mirrors::Remote remote = Mirrors::Remote::OfRepo(repo);
+  ASSIGN_OR_RETURN(const Mirrors::Resolved found, tools.mirrors.Resolve(remote, wanted.ref()));
+  Origin origin = {.default_branch = repo.default_branch()};
+  origin.run.set_repository(repo.name());
+  origin.run.set_ref(found.ref);
+  origin.run.set_scope(found.ref.empty() ? "commit:" + found.commit : found.ref);
+  if (IsProtected(repo, found.ref)) origin.run.set_scope(kProtectedScope);
+  origin.plan.set_origin_url(repo.url());
+  origin.plan.set_tag(After("refs/tags/", found.ref));
+  v1::Checkout& source = *origin.plan.mutable_source();
+  source.set_mirror(remote.mirror);
+  source.set_commit(found.commit);
+  ASSIGN_OR_RETURN(const git::Repository repository, tools.mirrors.Open(remote.mirror));
+  ASSIGN_OR_RETURN(const std::vector<std::string> annotated, ReadTags(repository, source));
+  RETURN_IF_ERROR(tools.mirrors.Keep(remote.mirror, annotated));
+  return origin;
+}
+
+absl::StatusOr<Origin> FromTree(const PlanTools& tools, const v1::WorkingTree& tree) {
+  Origin origin;
+  RETURN_IF_ERROR(tools.readers.Read([&](Database& database) {
+    const absl::StatusOr<v1::Repo> repo = ReadRepo(database, tree.repository());
+    if (repo.ok()) origin.default_branch = repo->default_branch();
+    return CheckTreeRepository(database, tree.repository());
+  }));
+  origin.run.set_repository(tree.repository());
+  origin.run.set_ref(tree.ref());
+  origin.run.set_scope("user:" + Printable(tree.user()));
+  origin.plan.set_origin_url(tree.origin_url());
+  if (tree.ref().empty() && !tree.head_tags().empty()) origin.plan.set_tag(tree.head_tags(0));
+  v1::Checkout& source = *origin.plan.mutable_source();
+  source.set_mirror(Mirrors::MirrorOf(tree.repository()));
+  source.set_commit(tree.commit());
+  source.set_snapshot(tree.snapshot());
+  *source.mutable_tags() = tree.tags();
+  if (FilesCommit(source).empty()) {
+    return absl::InvalidArgumentError("the working tree has neither a commit nor a snapshot");
+  }
+  std::vector<std::string> ids = {tree.commit(), tree.snapshot()};
+  std::erase(ids, "");
+  for (const v1::Tag& tag : tree.tags()) {
+    RETURN_IF_ERROR(CheckRefName("refs/tags/" + tag.name()));
+    ids.push_back(tag.object_id());
+  }
+  RETURN_IF_ERROR(tools.mirrors.Keep(source.mirror(), ids));
+  return origin;
+}
+
+absl::Status ReadHistory(const git::Repository& repository, Origin& origin) {
+  const std::string& commit = origin.plan.source().commit();
+  if (commit.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::string line,
+                   repository.Git({"rev-list", "--timestamp", "--parents", "-1", commit}));
+  // "TIME COMMIT PARENT..."
+  const std::vector<std::string> words = absl::StrSplit(absl::StripAsciiWhitespace(line), ' ');
+  int64_t seconds = 0;
+  if (!absl::SimpleAtoi(words[0], &seconds)) {
+    return absl::InvalidArgumentError(absl::StrCat(commit, " is not a commit"));
+  }
+  origin.plan.mutable_commit_time()->set_seconds(seconds);
+  if (words.size() > 2) origin.plan.set_parent(words[2]);
+  if (origin.default_branch.empty()) return absl::OkStatus();
+  // It fails when the two have no history in common, or the branch was never fetched.
+  const absl::StatusOr<std::string> base =
+      repository.Git({"merge-base", commit, "refs/heads/" + origin.default_branch});
+  if (base.ok()) origin.plan.set_merge_base(std::string(absl::StripAsciiWhitespace(*base)));
+  return absl::OkStatus();
+}
+
+pipeline::Submission SubmissionOf(const v1::Run& run, const records::RunPlan& plan) {
+  return {.params = {plan.params().begin(), plan.params().end()},
+          .git = {.commit = plan.source().commit(),
+                  .commit_time = FromProto(plan.commit_time()),
+                  .ref = run.ref(),
+                  .branch = After("refs/heads/", run.ref()),
+                  .tag = plan.tag(),
+                  .parent = plan.parent(),
+                  .merge_base = plan.merge_base()},
+          .date = FromProto(plan.date())};
+}
+
+// The cells that `only` names and those they need; all of them when it is empty.
+absl::StatusOr<std::vector<bool>> ChooseCells(const std::vector<pipeline::Cell>& cells,
+                                              const v1::RunRequest& request) {
+  std::vector<bool> chosen(cells.size(), request.only().empty());
+  if (request.only().empty()) return chosen;
+  std::vector<std::string> names;
+  names.reserve(cells.size());
+  for (const pipeline::Cell& cell : cells) names.push_back(cell.name);
+  for (const std::string& selector : request.only()) {
+    const absl::StatusOr<std::vector<int>> matches = pipeline::SelectJobs(names, selector);
+    if (!matches.ok()) return absl::InvalidArgumentError(matches.status().message());
+    for (const int index : *matches) chosen[index] = true;
+  }
+  for (size_t index = cells.size(); index-- > 0;) {
+    if (!chosen[index]) continue;
+    for (const int need : cells[index].needs) chosen[need] = true;
+  }
+  return chosen;
+}
+
+absl::StatusOr<std::vector<records::JobRecord>> MakeJobs(Database& database, const v1::Run& run,
+                                                         const pipeline::Graph& graph,
+                                                         const v1::RunRequest& request) {
+  const std::vector<pipeline::Cell>& cells = graph.cells();
+  ASSIGN_OR_RETURN(const std::vector<bool> chosen, ChooseCells(cells, request));
+  std::vector<records::JobRecord> jobs;
+  std::vector<int> job_of_cell(cells.size());
+  for (size_t index = 0; index < cells.size(); ++index) {
+    if (!chosen[index]) continue;
+    const pipeline::Cell& cell = cells[index];
+    job_of_cell[index] = static_cast<int>(jobs.size());
+    records::JobRecord& record = jobs.emplace_back();
+    v1::Job& job = *record.mutable_job();
+    job.set_index(job_of_cell[index]);
+    job.set_name(cell.name);
+    job.set_state(v1::JOB_STATE_WAITING);
+    job.set_allow_failure(cell.allow_failure);
+    for (const int need : cell.needs) record.add_needs(job_of_cell[need]);
+    record.set_group(cell.group);
+    record.set_fail_fast(cell.fail_fast);
+    if (request.no_cache()) record.set_bypass_cache("the run was started with --no-cache");
+    ASSIGN_OR_RETURN(const records::Profile profile,
+                     ReadProfile(database, run.repository(), run.pipeline(), cell.name));
+    *record.mutable_expected_time() =
+        ToProto(LearnedRunTime(profile, true).value_or(kUnknownRunTime));
+  }
+  return jobs;
+}
+
+}  // namespace
+
+std::vector<std::string> Draft::JobNames() const {
+  std::vector<std::string> names;
+  names.reserve(jobs.size());
+  for (const records::JobRecord& record : jobs) names.push_back(record.job().name());
+  return names;
+}
+
+absl::StatusOr<Draft> DraftRun(const PlanTools& tools, const v1::RunRequest& request,
+                               absl::Time now) {
+  ASSIGN_OR_RETURN(const std::string path, CleanRelativePath(request.pipeline()));
+  if (path.empty() || request.source_case() == v1::RunRequest::SOURCE_NOT_SET) {
+    return absl::InvalidArgumentError("a run needs a pipeline file, and a ref or a working tree");
+  }
+  ASSIGN_OR_RETURN(Origin origin, request.has_repo_ref() ? FromRepo(tools, request.repo_ref())
+                                                         : FromTree(tools, request.working_tree()));
+  v1::Run& run = origin.run;
+  records::RunPlan& plan = origin.plan;
+  ASSIGN_OR_RETURN(const git::Repository repository, tools.mirrors.Open(plan.source().mirror()));
+  RETURN_IF_ERROR(ReadHistory(repository, origin));
+  *plan.mutable_params() = request.params();
+  *plan.mutable_date() = ToProto(now);
+
+  const auto read = [&](const std::string& file) -> absl::StatusOr<std::string> {
+    const auto known = plan.files().find(file);
+    if (known != plan.files().end()) return known->second;
+    ASSIGN_OR_RETURN(std::string text, repository.ReadFile(FilesCommit(plan.source()), file,
+                                                           tools.settings.limits.file_size));
+    return (*plan.mutable_files())[file] = std::move(text);
+  };
+  if (const absl::Status top = read(path).status(); absl::IsNotFound(top)) {
+    return absl::NotFoundError(absl::StrCat(run.repository(), " has no file ", path, " at commit ",
+                                            FilesCommit(plan.source()).substr(0, 12)));
+  } else if (absl::IsOutOfRange(top)) {
+    return absl::InvalidArgumentError(absl::StrCat(top.message(), " (limits.pipeline_size)"));
+  }
+  ASSIGN_OR_RETURN(pipeline::Graph graph, pipeline::Graph::Load(path, read, SubmissionOf(run, plan),
+                                                                tools.settings.limits));
+  run.set_name(graph.name());
+  run.set_pipeline(path);
+  run.set_commit(plan.source().commit());
+  run.set_dirty(!plan.source().snapshot().empty());
+  run.set_attempt(1);
+  run.set_state(v1::RUN_STATE_WAITING);
+  run.mutable_params()->insert(graph.params().begin(), graph.params().end());
+  records::RunRecord record;
+  if (const std::optional<pipeline::Concurrency>& concurrency = graph.concurrency()) {
+    run.set_concurrency_group(concurrency->group);
+    record.set_cancel_in_progress(concurrency->cancel_in_progress);
+  }
+  ASSIGN_OR_RETURN(std::vector<records::JobRecord> jobs,
+                   tools.readers.Get(MakeJobs, run, graph, request));
+  *record.mutable_run() = std::move(run);
+  return Draft{std::move(record), std::move(plan), std::move(jobs), std::move(graph)};
+}
+
+absl::StatusOr<pipeline::Graph> ReloadGraph(const v1::Run& run, const records::RunPlan& plan) {
+  const auto read = [&plan](const std::string& file) -> absl::StatusOr<std::string> {
+    const auto found = plan.files().find(file);
+    if (found == plan.files().end()) return absl::NotFoundError("the run did not keep " + file);
+    return found->second;
+  };
+  // A run that was accepted goes on, even if the limits have been lowered since.
+  const pipeline::Limits none = {.file_size = GiB(1), .jobs = std::numeric_limits<int>::max() / 2};
+  return pipeline::Graph::Load(run.pipeline(), read, SubmissionOf(run, plan), none);
+}
+
+absl::StatusOr<std::string> IdentifyTree(Database& database, const v1::IdentifyTreeRequest& tree) {
+  ASSIGN_OR_RETURN(const std::vector<v1::Repo> repos, ListRepos(database, "", -1));
+  std::vector<std::string> urls = {tree.directory()};
+  urls.insert(urls.end(), tree.remote_urls().begin(), tree.remote_urls().end());
+  for (const std::string& url : urls) {
+    for (const v1::Repo& repo : repos) {
+      if (CanonicalUrl(repo.url()) == CanonicalUrl(url)) return repo.name();
+    }
+  }
+  std::string folder = Path(tree.directory()).filename().string().substr(0, 60);
+  std::replace_if(
+      folder.begin(), folder.end(),
+      [](char c) { return !absl::ascii_isalnum(c) && c != '.' && c != '-'; }, '_');
+  return absl::StrCat(kUnregistered, IsPlainName(folder) ? "" : "_", folder);
+}
+
+absl::Status CheckTreeRepository(Database& database, const std::string& name) {
+  return IsPlainName(After(kUnregistered, name)) ? absl::OkStatus()
+                                                 : ReadRepo(database, name).status();
+}
+
+absl::Status CheckRepoName(const std::string& name) {
+  const std::vector<absl::string_view> parts = absl::StrSplit(name, '/');
+  const bool plain = std::all_of(parts.begin(), parts.end(),
+                                 [](absl::string_view part) { return IsPlainName(part, 100); });
+  if (plain && name.size() <= 200 && !absl::StartsWith(name, kUnregistered))
+    return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("\"", name, "\" cannot name a repository: use letters, digits, \".\", \"_\", ",
+                   "\"-\" and \"/\", and do not start with \"", kUnregistered, "\""));
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,38 @@
+// From a request to a run that is ready to be stored.
+
+#ifndef SERVER_PLAN_SUBMISSION_H_
+#define SERVER_PLAN_SUBMISSION_H_
+
+#include <vector>
+
+#include "server/plan/tools.h"
+
+namespace buildml::server {
+
+struct Draft {
+  std::vector<std::string> JobNames() const;
+
+  // Without its id, number and creation time.
+  records::RunRecord record;
+  records::RunPlan plan;
+  std::vector<records::JobRecord> jobs;
+  pipeline::Graph graph;
+};
+
+// Fetches the source, and reads and expands the pipeline. The errors are those of SubmitRun.
+absl::StatusOr<Draft> DraftRun(const PlanTools& tools, const v1::RunRequest& request,
+                               absl::Time now);
+
+// The graph of a stored run.
+absl::StatusOr<pipeline::Graph> ReloadGraph(const v1::Run& run, const records::RunPlan& plan);
+
+// The name of the repository that a working tree counts as.
+absl::StatusOr<std::string> IdentifyTree(Database& database, const v1::IdentifyTreeRequest& tree);
+// Refuses a name that IdentifyTree could not have given.
+absl::Status CheckTreeRepository(Database& database, const std::string& name);
+// Refuses a name that cannot be registered.
+absl::Status CheckRepoName(const std::string& name);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_PLAN_SUBMISSION_H_

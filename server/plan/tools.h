@@ -1,0 +1,45 @@
+// What planning works with.
+
+#ifndef SERVER_PLAN_TOOLS_H_
+#define SERVER_PLAN_TOOLS_H_
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "common/base/image_reference.h"
+#include "common/pipeline/pipeline.h"
+#include "server/registry/registry.h"
+#include "server/scheduler/fit.h"
+#include "server/source/mirrors.h"
+#include "server/store/database.h"
+
+namespace buildml::server {
+
+struct PlanSettings {
+  pipeline::Limits limits;
+  // For jobs with no `runs_on.arch`. It is part of a key, so it cannot wait for placement.
+  std::string default_arch = NativeArch();
+  RetryPolicy retry;
+  RegistryOptions registry;
+};
+
+// What the agents that fit a need have under an image's name.
+struct ImagesOnAgents {
+  // Whether an agent that fits is in service, and so was asked just now.
+  bool asked = false;
+  // Image ids, newest first: of the agents in service or, if they have none, of the others.
+  std::vector<std::string> ids;
+};
+
+// Everything here is thread-safe, and outlives whatever is given it.
+struct PlanTools {
+  PlanSettings settings;
+  Readers& readers;
+  Mirrors& mirrors;
+  std::function<absl::StatusOr<ImagesOnAgents>(const Need&, const ImageReference&)> ask_agents;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_PLAN_TOOLS_H_

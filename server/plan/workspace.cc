@@ -1,0 +1,155 @@
+#include "server/plan/workspace.h"
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "common/base/digest.h"
+#include "common/base/text.h"
+#include "server/store/repos.h"
+
+namespace buildml::server {
+namespace {
+
+constexpr int kDeepestSubmodule = 8;
+
+bool MaySelectUnder(const PathFilter& filter, const std::string& folder) {
+  return absl::c_any_of(filter.patterns(), [&folder](const PathPattern& pattern) {
+    return !pattern.excludes() && pattern.MayMatchUnder(folder);
+  });
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> Workspaces::Lay(const pipeline::Job& job, v1::JobSpec& spec) {
+  std::vector<v1::Checkout> checkouts;
+  std::string digest;
+  if (!job.sources) {
+    checkouts = {plan_.source()};
+    if (job.submodules) {
+      RETURN_IF_ERROR(AddSubmodules(plan_.source(), plan_.origin_url(), nullptr, 0, checkouts));
+    }
+  } else if (!job.sources->empty()) {
+    ASSIGN_OR_RETURN(const Selection* const selection, Select(*job.sources, job.submodules));
+    if (const std::optional<size_t> at = selection->unmatched) {
+      return absl::InvalidArgumentError(absl::StrCat(job.source_locations.at(*at), ": sources: \"",
+                                                     job.sources->at(*at),
+                                                     "\" matches no file that git has"));
+    }
+    checkouts = selection->checkouts;
+    digest = selection->digest;
+    spec.mutable_sources()->Assign(job.sources->begin(), job.sources->end());
+  }
+  for (const pipeline::ExtraCheckout& extra : job.checkouts) {
+    RETURN_IF_ERROR(Annotate(AddExtra(extra, job.submodules, checkouts), "checkout " + extra.name));
+  }
+  spec.mutable_checkouts()->Assign(checkouts.begin(), checkouts.end());
+  return digest;
+}
+
+absl::StatusOr<std::string> Workspaces::HashFiles(const std::vector<std::string>& patterns) {
+  ASSIGN_OR_RETURN(const Selection* const selection, Select(patterns, false));
+  if (const std::optional<size_t> at = selection->unmatched) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("hashFiles: \"", patterns[*at], "\" matches no file that git has"));
+  }
+  return selection->digest;
+}
+
+absl::StatusOr<const Workspaces::Selection*> Workspaces::Select(
+    const std::vector<std::string>& patterns, bool submodules) {
+  const std::pair key(patterns, submodules);
+  if (const auto known = selections_.find(key); known != selections_.end()) return &known->second;
+  ASSIGN_OR_RETURN(const PathFilter filter, PathFilter::Parse(patterns));
+  v1::Checkout top = plan_.source();
+  top.set_filtered(true);
+  top.clear_tags();
+  Selection selection = {.checkouts = {top}};
+  if (submodules) {
+    RETURN_IF_ERROR(AddSubmodules(top, plan_.origin_url(), &filter, 0, selection.checkouts));
+  }
+  ASSIGN_OR_RETURN(const auto files, trees_.Select(selection.checkouts, filter));
+  Sha256 hash;
+  for (const auto& [path, entry] : files) {
+    hash.UpdateField(path);
+    hash.Update(entry->mode);
+    hash.Update(entry->id);
+  }
+  selection.digest = hash.Finish();
+  for (size_t at = 0; at < patterns.size() && !selection.unmatched; ++at) {
+    const PathPattern& pattern = filter.patterns()[at];
+    const auto matches = [&pattern](const auto& file) { return pattern.Matches(file.first); };
+    if (!pattern.excludes() && !absl::c_any_of(files, matches)) selection.unmatched = at;
+  }
+  return &selections_.emplace(key, std::move(selection)).first->second;
+}
+
+// With a filter, leaves out the submodules of which it selects nothing.
+absl::Status Workspaces::AddSubmodules(const v1::Checkout& parent, const std::string& parent_url,
+                                       const PathFilter* filter, int depth,
+                                       std::vector<v1::Checkout>& out) {
+  ASSIGN_OR_RETURN(const std::vector<Submodule> submodules, trees_.Submodules(parent));
+  for (const Submodule& submodule : submodules) {
+    v1::Checkout checkout;
+    const std::string path = WorkspacePath(parent, submodule.path);
+    if (filter != nullptr && !MaySelectUnder(*filter, path)) continue;
+    const auto add = [&]() -> absl::Status {
+      if (submodule.url.empty()) return absl::NotFoundError(".gitmodules gives no URL for it");
+      if (depth == kDeepestSubmodule || !IsContainedPath(path) || !IsUtf8(path)) {
+        return absl::InvalidArgumentError("its path is malformed or nested too deeply");
+      }
+      ASSIGN_OR_RETURN(const Mirrors::Remote remote,
+                       RemoteOfUrl(ResolveUrl(parent_url, submodule.url), parent_url));
+      const auto obtain = [&]() -> absl::StatusOr<std::string> {
+        RETURN_IF_ERROR(tools_.mirrors.Obtain(remote, submodule.commit));
+        return submodule.commit;
+      };
+      ASSIGN_OR_RETURN(
+          *checkout.mutable_commit(),
+          pins_.Pin(absl::StrCat("commit ", remote.mirror, " ", submodule.commit), obtain));
+      checkout.set_mirror(remote.mirror);
+      checkout.set_path(path);
+      checkout.set_filtered(filter != nullptr);
+      out.push_back(checkout);
+      return AddSubmodules(checkout, remote.url, filter, depth + 1, out);
+    };
+    RETURN_IF_ERROR(Annotate(add(), "submodule " + Printable(path)));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Mirrors::Remote> Workspaces::RemoteOfUrl(const std::string& url,
+                                                        const std::string& named_by) {
+  RETURN_IF_ERROR(CheckUrl(url));
+  if (IsLocalUrl(url) && !IsLocalUrl(named_by)) {
+    return absl::PermissionDeniedError(
+        absl::StrCat(url, " is a folder on the server, which a remote repository may not read"));
+  }
+  return Mirrors::Remote::OfUrl(url);
+}
+
+absl::Status Workspaces::AddExtra(const pipeline::ExtraCheckout& extra, bool submodules,
+                                  std::vector<v1::Checkout>& out) {
+  Mirrors::Remote remote;
+  if (extra.repo.starts_with('/') || extra.repo.find(':') != std::string::npos) {
+    ASSIGN_OR_RETURN(remote, RemoteOfUrl(extra.repo, plan_.origin_url()));
+  } else {
+    ASSIGN_OR_RETURN(const v1::Repo repo, tools_.readers.Get(ReadRepo, extra.repo));
+    remote = Mirrors::Remote::OfRepo(repo);
+  }
+  const auto resolve = [&]() -> absl::StatusOr<std::string> {
+    if (git::IsObjectId(extra.ref)) {
+      RETURN_IF_ERROR(tools_.mirrors.Obtain(remote, extra.ref));
+      return extra.ref;
+    }
+    ASSIGN_OR_RETURN(const Mirrors::Resolved found, tools_.mirrors.Resolve(remote, extra.ref));
+    return found.commit;
+  };
+  v1::Checkout checkout;
+  checkout.set_mirror(remote.mirror);
+  checkout.set_path(extra.path);
+  ASSIGN_OR_RETURN(*checkout.mutable_commit(),
+                   pins_.Pin(absl::StrCat("commit ", remote.mirror, " ", extra.ref), resolve));
+  out.push_back(checkout);
+  return submodules ? AddSubmodules(checkout, remote.url, nullptr, 0, out) : absl::OkStatus();
+}
+
+}  // namespace buildml::server

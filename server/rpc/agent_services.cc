@@ -1,0 +1,216 @@
+#include <deque>
+#include <mutex>
+
+#include "absl/strings/str_cat.h"
+#include "buildml/v1/agent.grpc.pb.h"
+#include "buildml/v1/blobs.grpc.pb.h"
+#include "common/api/terms.h"
+#include "common/base/paths.h"
+#include "server/rpc/services.h"
+
+namespace buildml::server {
+namespace {
+
+using Context = grpc::ServerContext;
+using grpc::Status;
+
+// A result counts only with its files on this disk, so one that lacks a file becomes a host fault.
+void CheckOutputs(BlobStore& blobs, v1::Outcome& outcome) {
+  for (const v1::File& file : outcome.outputs()) {
+    const absl::StatusOr<BlobStore::Progress> held = blobs.Claim(file.sha256());
+    if (IsContainedPath(file.path()) && held.ok() && held->stored && held->size == file.size()) {
+      continue;
+    }
+    outcome = Failure(v1::FAILURE_KIND_HOST_FAULT,
+                      absl::StrCat("the output ", file.path(), " did not reach the server"));
+    return;
+  }
+}
+
+// One Attach call. It takes no thread while it waits, and owns itself until gRPC is done with it.
+class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::AttachResponse>,
+                         public AgentStream {
+ public:
+  static AttachCall* Start(Core& core) {
+    const auto call = std::make_shared<AttachCall>(core);
+    call->self_ = call;
+    call->StartRead(&call->incoming_);
+    return call.get();
+  }
+  explicit AttachCall(Core& core) : core_(core) {}
+
+  void Send(v1::AttachResponse message) override {
+    std::unique_lock lock(mutex_);
+    if (closing_) return;
+    outgoing_.push_back(std::move(message));
+    if (outgoing_.size() == 1) Proceed(lock);
+  }
+
+  void Close(const absl::Status& status) override {
+    std::unique_lock lock(mutex_);
+    if (std::exchange(closing_, true)) return;
+    status_ = rpc::ToGrpc(status);
+    if (outgoing_.empty()) Proceed(lock);
+  }
+
+ private:
+  void OnReadDone(bool ok) override {
+    if (!ok) return Close(absl::OkStatus());
+    for (v1::AttemptReport& report : *incoming_.mutable_attempts()) {
+      if (report.has_outcome()) CheckOutputs(core_.blobs, *report.mutable_outcome());
+    }
+    core_.hub.OnMessage(self_, std::exchange(incoming_, {}));
+    if (const std::scoped_lock lock(mutex_); closing_) return;
+    StartRead(&incoming_);
+  }
+
+  void OnWriteDone(bool ok) override {
+    std::unique_lock lock(mutex_);
+    outgoing_.pop_front();
+    closing_ = closing_ || !ok;
+    Proceed(lock);
+  }
+
+  void OnDone() override {
+    const std::shared_ptr<AttachCall> last = std::move(self_);
+    core_.hub.OnClosed(last);
+  }
+
+  // Starts the next write, or finishes. No write may be under way. gRPC can run a reaction inside
+  // these calls, so they are made without the lock.
+  void Proceed(std::unique_lock<std::mutex>& lock) {
+    const bool finish = closing_;
+    const v1::AttachResponse* const next = outgoing_.empty() ? nullptr : &outgoing_.front();
+    lock.unlock();
+    if (finish) {
+      Finish(status_);
+    } else if (next != nullptr) {
+      StartWrite(next);
+    }
+  }
+
+  Core& core_;
+  std::shared_ptr<AttachCall> self_;
+  v1::AttachRequest incoming_;
+  std::mutex mutex_;
+  // The first is being written.
+  std::deque<v1::AttachResponse> outgoing_;
+  bool closing_ = false;
+  Status status_;
+};
+
+// Passes bytes on as the `data` of a stream's messages. Other fields of `message` go with the
+// first.
+template <typename Message>
+ByteSink SinkTo(grpc::ServerWriter<Message>* writer, Message& message) {
+  return [writer, &message](absl::string_view bytes) {
+    message.set_data(bytes.data(), bytes.size());
+    const bool sent = writer->Write(message);
+    message.Clear();
+    return sent ? absl::OkStatus() : absl::CancelledError("the caller has gone");
+  };
+}
+
+class AgentCalls final
+    : public v1::AgentService::WithCallbackMethod_Attach<v1::AgentService::Service> {
+ public:
+  explicit AgentCalls(Core& core) : core_(core) {}
+
+  using WithCallbackMethod_Attach::Attach;
+  grpc::ServerBidiReactor<v1::AttachRequest, v1::AttachResponse>* Attach(
+      grpc::CallbackServerContext*) override {
+    return AttachCall::Start(core_);
+  }
+
+  Status AppendLog(Context*, const v1::AppendLogRequest* request,
+                   v1::AppendLogResponse* response) override {
+    const absl::StatusOr<int64_t> size = core_.logs.Append(request->attempt_id(), request->offset(),
+                                                           request->data(), request->last());
+    response->set_size(size.value_or(0));
+    core_.notifier.Notify(LogTopic(request->attempt_id()));
+    return rpc::ToGrpc(size.status());
+  }
+
+  Status FetchSource(Context*, const v1::FetchSourceRequest* request,
+                     grpc::ServerWriter<v1::FetchSourceResponse>* writer) override {
+    return rpc::ToGrpc(SendPack(*request, writer));
+  }
+
+ private:
+  absl::Status SendPack(const v1::FetchSourceRequest& request,
+                        grpc::ServerWriter<v1::FetchSourceResponse>* writer) {
+    ASSIGN_OR_RETURN(const git::Repository mirror, core_.mirrors.Open(request.mirror()));
+    const std::vector<std::string> wants(request.wants().begin(), request.wants().end());
+    ASSIGN_OR_RETURN(const std::vector<std::string> present, mirror.Present(wants));
+    if (present.size() != wants.size()) {
+      return absl::NotFoundError("the server no longer has the job's source");
+    }
+    ASSIGN_OR_RETURN(const std::vector<std::string> shallow, mirror.Shallow());
+    v1::FetchSourceResponse message;
+    message.mutable_shallow()->Assign(shallow.begin(), shallow.end());
+    const v1::GitHoldings& held = request.holdings();
+    return mirror.WritePack(wants,
+                            {{held.commits().begin(), held.commits().end()},
+                             {held.shallow().begin(), held.shallow().end()}},
+                            SinkTo(writer, message));
+  }
+
+  Core& core_;
+};
+
+class BlobCalls final : public v1::BlobService::Service {
+ public:
+  explicit BlobCalls(Core& core) : core_(core) {}
+
+  Status StatBlob(Context*, const v1::StatBlobRequest* request,
+                  v1::StatBlobResponse* response) override {
+    const absl::StatusOr<BlobStore::Progress> held = core_.blobs.Claim(request->sha256());
+    if (held.ok()) {
+      response->set_stored(held->stored);
+      response->set_size(held->size);
+    }
+    return rpc::ToGrpc(held.status());
+  }
+
+  Status UploadBlob(Context*, grpc::ServerReader<v1::UploadBlobRequest>* reader,
+                    v1::UploadBlobResponse*) override {
+    v1::UploadBlobRequest message;
+    if (!reader->Read(&message)) return {grpc::INVALID_ARGUMENT, "the stream is empty"};
+    const Bytes limit = core_.settings.scheduler.max_artifact;
+    if (message.size() < 0 || Bytes(message.size()) > limit) {
+      return {grpc::INVALID_ARGUMENT, absl::StrCat("an artifact may hold up to ",
+                                                   FormatBytes(limit), " (limits.artifact_size)")};
+    }
+    const std::string sha256 = message.sha256();
+    bool is_first = true;
+    const auto next = [&]() -> std::optional<std::string> {
+      if (!std::exchange(is_first, false) && !reader->Read(&message)) return std::nullopt;
+      core_.metrics.CountUpload(Bytes(std::ssize(message.data())));
+      return std::move(*message.mutable_data());
+    };
+    return rpc::ToGrpc(core_.blobs.Write(sha256, message.size(), message.offset(), next));
+  }
+
+  Status DownloadBlob(Context*, const v1::DownloadBlobRequest* request,
+                      grpc::ServerWriter<v1::DownloadBlobResponse>* writer) override {
+    v1::DownloadBlobResponse message;
+    const ByteSink send = SinkTo(writer, message);
+    return rpc::ToGrpc(
+        core_.blobs.Read(request->sha256(), request->offset(), [&](absl::string_view bytes) {
+          core_.metrics.CountDownload(Bytes(std::ssize(bytes)));
+          return send(bytes);
+        }));
+  }
+
+ private:
+  Core& core_;
+};
+
+}  // namespace
+
+void AddAgentServices(Core& core, Services& services) {
+  services.push_back(std::make_unique<AgentCalls>(core));
+  services.push_back(std::make_unique<BlobCalls>(core));
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,87 @@
+#include "server/settings/settings.h"
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "common/config/config_file.h"
+
+namespace buildml::server {
+namespace {
+
+template <typename Value>
+void ReadPositive(ConfigMap& map, const std::string& key, Value& target) {
+  map.Read(key, target);
+  if (target <= Value()) map.Fail(key + " must be more than 0");
+}
+
+void ReadLimits(ConfigMap& map, CoreSettings& settings) {
+  ReadPositive(map, "pipeline_size", settings.plan.limits.file_size);
+  ReadPositive(map, "jobs_per_run", settings.plan.limits.jobs);
+  ReadPositive(map, "artifact_size", settings.scheduler.max_artifact);
+  ReadPositive(map, "log_size", settings.scheduler.max_log);
+}
+
+void ReadScheduling(ConfigMap& map, CoreSettings& settings) {
+  map.Parse("default_arch", [&settings](const std::string& text) -> absl::Status {
+    ASSIGN_OR_RETURN(settings.plan.default_arch, ParseArch(text));
+    return absl::OkStatus();
+  });
+  SchedulerSettings& scheduler = settings.scheduler;
+  ReadPositive(map, "agent_lease", scheduler.agent_lease);
+  ReadPositive(map, "queue_deadline", scheduler.queue_deadline);
+  map.Read("max_warm_wait", scheduler.max_warm_wait);
+  ReadPositive(map, "ageing", scheduler.ageing);
+  ReadPositive(map, "faults_to_suspend", scheduler.faults_to_suspend);
+  ReadPositive(map, "probe_interval", scheduler.probe_interval);
+}
+
+void ReadRetention(ConfigMap& map, CoreSettings& settings) {
+  map.Read("max_age", settings.retention.max_age);
+  map.Read("max_size", settings.retention.max_size);
+  ReadPositive(map, "interval", settings.retention.interval);
+}
+
+void ReadRemotes(ConfigMap& map, CoreSettings& settings) {
+  ReadPositive(map, "tries", settings.plan.retry.tries);
+  map.Read("retry_delay", settings.plan.retry.delay);
+  map.Read("insecure_registries", settings.plan.registry.insecure_hosts);
+}
+
+}  // namespace
+
+absl::StatusOr<CoreSettings> ReadSettings(const Path& path) {
+  CoreSettings settings;
+  if (path.empty()) return settings;
+  RETURN_IF_ERROR(ConfigMap::ReadFile(path, [&settings](ConfigMap& file) {
+    file.ReadMap("limits", [&](ConfigMap& map) { ReadLimits(map, settings); });
+    file.ReadMap("scheduling", [&](ConfigMap& map) { ReadScheduling(map, settings); });
+    file.ReadMap("retention", [&](ConfigMap& map) { ReadRetention(map, settings); });
+    file.ReadMap("remotes", [&](ConfigMap& map) { ReadRemotes(map, settings); });
+  }));
+  return settings;
+}
+
+absl::StatusOr<ListenAddress> ListenAddress::Parse(const std::string& text) {
+  ListenAddress address;
+  const size_t colon = text.rfind(':');
+  if (colon == std::string::npos || !absl::SimpleAtoi(text.substr(colon + 1), &address.port) ||
+      address.port < 0 || address.port > 65535) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("\"", text, "\" is not an address; write HOST:PORT, as in 127.0.0.1:7420"));
+  }
+  const std::string host = text.substr(0, colon);
+  if (host == "127.0.0.1" || host == "localhost") address.ip = "127.0.0.1";
+  if (host == "[::1]") address.ip = "::1";
+  if (!address.ip.empty()) return address;
+  return absl::InvalidArgumentError(
+      absl::StrCat("cannot listen on ", text,
+                   ": an address other than 127.0.0.1 or [::1] needs TLS, which this version does "
+                   "not have; reach the server through an SSH tunnel"));
+}
+
+std::string ListenAddress::WithPort(int bound) const {
+  return absl::StrContains(ip, ':') ? absl::StrCat("[", ip, "]:", bound)
+                                    : absl::StrCat(ip, ":", bound);
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,27 @@
+// The server's settings file and listening addresses.
+
+#ifndef SERVER_SETTINGS_SETTINGS_H_
+#define SERVER_SETTINGS_SETTINGS_H_
+
+#include <string>
+
+#include "server/control/core.h"
+
+namespace buildml::server {
+
+// An empty path gives the defaults.
+absl::StatusOr<CoreSettings> ReadSettings(const Path& path);
+
+struct ListenAddress {
+  // Reads "HOST:PORT". Anything but loopback is refused: tokens would cross the network in clear.
+  static absl::StatusOr<ListenAddress> Parse(const std::string& text);
+  std::string WithPort(int bound) const;
+
+  std::string ip;
+  // Zero: any that is free.
+  int port = 0;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_SETTINGS_SETTINGS_H_

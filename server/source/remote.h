@@ -1,0 +1,40 @@
+// Git URLs and refs as text, and asking again when something remote fails.
+
+#ifndef SERVER_SOURCE_REMOTE_H_
+#define SERVER_SOURCE_REMOTE_H_
+
+#include <functional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "buildml/v1/repos.pb.h"
+
+namespace buildml::server {
+
+struct RetryPolicy {
+  int tries = 4;
+  // Doubles after each try.
+  absl::Duration delay = absl::Seconds(1);
+};
+
+// Calls `attempt` until it gives something other than kUnavailable. If it never does, the error is
+// kFailedPrecondition and says how often it was tried.
+absl::Status WithRetries(const RetryPolicy& policy, const std::function<absl::Status()>& attempt);
+
+// Refuses what is neither a URL that git can fetch nor an absolute path, and a URL with a password.
+absl::Status CheckUrl(const std::string& url);
+// Whether it names a folder on the server.
+bool IsLocalUrl(const std::string& url);
+// Equal for the https and ssh spellings of one repository.
+std::string CanonicalUrl(const std::string& url);
+// A submodule's `url`, which may be relative to its parent's.
+std::string ResolveUrl(const std::string& parent, const std::string& url);
+
+absl::Status CheckRefName(const std::string& ref);
+// Whether one of the repository's `protected_refs` matches the full ref.
+bool IsProtected(const v1::Repo& repo, const std::string& ref);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_SOURCE_REMOTE_H_

@@ -1,0 +1,69 @@
+#include "server/source/trees.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "common/api/terms.h"
+#include "common/base/status.h"
+
+namespace buildml::server {
+
+std::string WorkspacePath(const v1::Checkout& checkout, const std::string& path) {
+  return checkout.path().empty() ? path : absl::StrCat(checkout.path(), "/", path);
+}
+
+absl::StatusOr<const std::vector<git::TreeEntry>*> Trees::List(const v1::Checkout& checkout) {
+  const std::pair key(checkout.mirror(), FilesCommit(checkout));
+  if (const auto found = listed_.find(key); found != listed_.end()) return &found->second;
+  ASSIGN_OR_RETURN(const git::Repository repository, mirrors_.Open(key.first));
+  ASSIGN_OR_RETURN(std::vector<git::TreeEntry> entries, repository.ListTree(key.second));
+  return &listed_.emplace(key, std::move(entries)).first->second;
+}
+
+absl::StatusOr<std::map<std::string, const git::TreeEntry*>> Trees::Select(
+    const std::vector<v1::Checkout>& checkouts, const PathFilter& filter) {
+  std::map<std::string, const git::TreeEntry*> selected;
+  for (const v1::Checkout& checkout : checkouts) {
+    if (!checkout.filtered()) continue;
+    ASSIGN_OR_RETURN(const std::vector<git::TreeEntry>* const entries, List(checkout));
+    for (const git::TreeEntry& entry : *entries) {
+      std::string path = WorkspacePath(checkout, entry.path);
+      if (filter.Selects(path)) selected.emplace_hint(selected.end(), std::move(path), &entry);
+    }
+  }
+  return selected;
+}
+
+absl::StatusOr<std::vector<Submodule>> Trees::Submodules(const v1::Checkout& checkout) {
+  ASSIGN_OR_RETURN(const std::vector<git::TreeEntry>* const entries, List(checkout));
+  std::vector<Submodule> submodules;
+  bool has_list = false;
+  for (const git::TreeEntry& entry : *entries) {
+    if (entry.is_submodule()) submodules.push_back({.path = entry.path, .commit = entry.id});
+    has_list = has_list || entry.path == ".gitmodules";
+  }
+  if (submodules.empty() || !has_list) return submodules;
+
+  ASSIGN_OR_RETURN(const git::Repository repository, mirrors_.Open(checkout.mirror()));
+  const absl::StatusOr<std::string> config =
+      repository.Git({"config", "--no-includes", "-z", "--list", "--blob",
+                      FilesCommit(checkout) + ":.gitmodules"});
+  RETURN_IF_ERROR(Annotate(config.status(), WorkspacePath(checkout, ".gitmodules")));
+  std::map<std::string, std::string> name_by_path;
+  std::map<std::string, std::string> url_by_name;
+  for (const absl::string_view setting : absl::StrSplit(*config, '\0', absl::SkipEmpty())) {
+    auto [key, value] = std::pair<absl::string_view, std::string>(
+        absl::StrSplit(setting, absl::MaxSplits('\n', 1)));
+    if (absl::ConsumeSuffix(&key, ".path")) {
+      name_by_path[value] = std::string(key);
+    } else if (absl::ConsumeSuffix(&key, ".url")) {
+      url_by_name[std::string(key)] = value;
+    }
+  }
+  for (Submodule& submodule : submodules) submodule.url = url_by_name[name_by_path[submodule.path]];
+  return submodules;
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,46 @@
+// Reading what a job's workspace will hold from git's objects, with no checkout.
+
+#ifndef SERVER_SOURCE_TREES_H_
+#define SERVER_SOURCE_TREES_H_
+
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "common/base/paths.h"
+#include "server/source/mirrors.h"
+
+namespace buildml::server {
+
+struct Submodule {
+  std::string path;  // Within its parent.
+  std::string url;   // As .gitmodules has it.
+  std::string commit;
+};
+
+// Remembers the trees it has listed. Not thread-safe.
+class Trees {
+ public:
+  explicit Trees(const Mirrors& mirrors) : mirrors_(mirrors) {}
+
+  // The entries of the filtered checkouts that `filter` selects, by their path in the workspace.
+  absl::StatusOr<std::map<std::string, const git::TreeEntry*>> Select(
+      const std::vector<v1::Checkout>& checkouts, const PathFilter& filter);
+  absl::StatusOr<std::vector<Submodule>> Submodules(const v1::Checkout& checkout);
+  // Drops the listings, and with them the entries that Select gave.
+  void Forget() { listed_.clear(); }
+
+ private:
+  absl::StatusOr<const std::vector<git::TreeEntry>*> List(const v1::Checkout& checkout);
+
+  const Mirrors& mirrors_;
+  std::map<std::pair<std::string, std::string>, std::vector<git::TreeEntry>> listed_;
+};
+
+// `path` inside a checkout, as a path in the workspace.
+std::string WorkspacePath(const v1::Checkout& checkout, const std::string& path);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_SOURCE_TREES_H_

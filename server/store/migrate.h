@@ -1,0 +1,22 @@
+// Bringing a database up to this version's schema.
+
+#ifndef SERVER_STORE_MIGRATE_H_
+#define SERVER_STORE_MIGRATE_H_
+
+#include <string>
+#include <vector>
+
+#include "server/store/database.h"
+
+namespace buildml::server {
+
+// The files of migrations/, in order.
+std::vector<std::string> Migrations();
+
+// Runs the scripts that the database has not had, all or none. Its user_version counts those it
+// has. One that has had more than there are is refused.
+absl::Status Migrate(Database& database, const std::vector<std::string>& scripts);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_STORE_MIGRATE_H_
