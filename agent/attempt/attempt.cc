@@ -4,6 +4,7 @@
 #include "agent/attempt/collect.h"
 #include "agent/attempt/log_shipper.h"
 #include "agent/attempt/setup.h"
+#include "agent/runners/container.h"
 #include "agent/runners/supervisor.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
@@ -11,6 +12,8 @@
 
 namespace buildml::agent {
 namespace {
+
+constexpr absl::Duration kRemovalInterval = absl::Minutes(5);
 
 // Whether the job ran to an end of its own, so that what it made is worth keeping.
 bool LeftOutputs(const v1::Outcome& outcome) {
@@ -56,14 +59,14 @@ void Attempt::Leave() {
 
 void Attempt::Adopt() {
   const AttemptFolder& folder = job_.folder;
+  // The lock file is made after the launch record is whole, and before a supervisor exists.
+  launched_ = Exists(folder.lock());
+  if (launched_) job_.launch = ReadRecord<records::Launch>(folder.launch()).value_or(job_.launch);
   if (const auto outcome = ReadRecord<v1::Outcome>(folder.outcome()); outcome.ok()) {
     active_ = false;
     return Report(v1::ATTEMPT_PHASE_ENDED, &*outcome);
   }
-  // The lock file is made after the launch record is whole, and before a supervisor exists.
-  launched_ = Exists(folder.lock());
   if (!launched_) return Report(v1::ATTEMPT_PHASE_SETUP);
-  job_.launch = ReadRecord<records::Launch>(folder.launch()).value_or(records::Launch());
   for (const auto& cache : job_.launch.caches()) services_.stores.caches.Hold(cache.folder());
   Report(Exists(folder.result()) ? v1::ATTEMPT_PHASE_UPLOADING : v1::ATTEMPT_PHASE_RUNNING);
 }
@@ -78,9 +81,24 @@ void Attempt::Run() {
     if (!outcome) return;
     End(*outcome);
   }
-  WarnOf(RemoveTree(job_.folder.job()));
+  bool removed = RemoveJobFiles();
   dismissed_.Sleep(absl::InfiniteDuration());
-  if (forgotten_) WarnOf(job_.folder.Remove());
+  if (!forgotten_) return;
+  while (!removed && leave_.Sleep(kRemovalInterval)) removed = RemoveJobFiles();
+  if (removed) WarnOf(job_.folder.Remove());
+}
+
+bool Attempt::RemoveJobFiles() {
+  absl::Status status = RemoveTree(job_.folder.job());
+  if (!status.ok() && job_.launch.has_container()) {
+    // They are still the container user's if the engine was down when the job ended. The caches
+    // are left alone, because other jobs may have them by now.
+    job_.launch.clear_caches();
+    status = ReclaimFolders(job_);
+    if (status.ok()) status = RemoveTree(job_.folder.job());
+  }
+  WarnOf(status);
+  return status.ok();
 }
 
 std::optional<v1::Outcome> Attempt::RunAndShipLog() {

@@ -44,6 +44,8 @@ class Attempt {
   absl::Status Prepare(const Note& note);
   v1::Outcome TakeResult(const Note& note);
   void End(const v1::Outcome& outcome);
+  // False if some remain.
+  bool RemoveJobFiles();
   void Report(v1::AttemptPhase phase, const v1::Outcome* outcome = nullptr);
 
   const Services& services_;

@@ -27,7 +27,7 @@ class Server {
   virtual absl::StatusOr<int64_t> AppendLog(const v1::AppendLogRequest& request) = 0;
   // Returns the server's shallow commits.
   virtual absl::StatusOr<std::vector<std::string>> FetchSource(
-      const v1::FetchSourceRequest& request, const ByteSink& pack) = 0;
+      const v1::FetchSourceRequest& request, const ByteSink& pack, const Cancelled& cancelled) = 0;
   virtual absl::Status Upload(const v1::File& file, int fd, const Cancelled& cancelled) = 0;
   virtual absl::Status Download(const v1::File& file, const Path& destination,
                                 const Cancelled& cancelled) = 0;

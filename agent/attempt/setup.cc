@@ -144,11 +144,8 @@ class Preparer {
     std::vector<std::string> shallow;
     RETURN_IF_ERROR(BlameJobIfGone(Retry(stop_, [&]() -> absl::Status {
       ASSIGN_OR_RETURN(const Fd file, OpenFile(pack, O_WRONLY | O_CREAT | O_TRUNC));
-      const ByteSink write = [&](absl::string_view bytes) {
-        RETURN_IF_ERROR(stop_.Check());
-        return WriteAll(file.get(), bytes);
-      };
-      ASSIGN_OR_RETURN(shallow, services_.server.FetchSource(request, write));
+      const ByteSink write = [&](absl::string_view bytes) { return WriteAll(file.get(), bytes); };
+      ASSIGN_OR_RETURN(shallow, services_.server.FetchSource(request, write, cancelled_));
       return absl::OkStatus();
     })));
     return shallow;

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "agent/link/chore.h"
 #include "buildml/v1/agent.grpc.pb.h"
 #include "common/base/log.h"
 #include "common/base/status.h"
@@ -113,8 +114,13 @@ absl::StatusOr<int64_t> Link::AppendLog(const v1::AppendLogRequest& request) {
 }
 
 absl::StatusOr<std::vector<std::string>> Link::FetchSource(const v1::FetchSourceRequest& request,
-                                                           const ByteSink& pack) {
+                                                           const ByteSink& pack,
+                                                           const Cancelled& cancelled) {
   const auto context = connection_.NewContext();
+  // The server may be silent for minutes while it makes a large pack.
+  const Chore canceller(absl::Milliseconds(100), [&] {
+    if (cancelled()) context->TryCancel();
+  });
   const auto stub = v1::AgentService::NewStub(connection_.channel());
   const auto stream = stub->FetchSource(context.get(), request);
   std::vector<std::string> shallow;

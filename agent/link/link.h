@@ -28,7 +28,8 @@ class Link : public Server {
 
   absl::StatusOr<int64_t> AppendLog(const v1::AppendLogRequest& request) override;
   absl::StatusOr<std::vector<std::string>> FetchSource(const v1::FetchSourceRequest& request,
-                                                       const ByteSink& pack) override;
+                                                       const ByteSink& pack,
+                                                       const Cancelled& cancelled) override;
   absl::Status Upload(const v1::File& file, int fd, const Cancelled& cancelled) override;
   absl::Status Download(const v1::File& file, const Path& destination,
                         const Cancelled& cancelled) override;

@@ -71,6 +71,7 @@ std::vector<Path> WritableFolders(const Job& job) {
   std::vector<Path> folders = {job.folder.workspace(), job.folder.inputs(),
                                job.folder.values_folder()};
   for (const records::CacheMount& cache : job.launch.caches()) folders.emplace_back(cache.folder());
+  std::erase_if(folders, [](const Path& folder) { return !Exists(folder); });
   return folders;
 }
 

@@ -34,8 +34,13 @@ class WorkTree {
                         {"GIT_ATTR_NOSYSTEM", "1"}});
     command.inherit_env = false;
     command.directory = folder_;
-    return RunChecked(command, {.input = input, .timeout = kGitTimeout, .cancelled = cancelled_})
-        .status();
+    absl::Status status =
+        RunChecked(command, {.input = input, .timeout = kGitTimeout, .cancelled = cancelled_})
+            .status();
+    // No other mirror or host would do better with such a tree.
+    const bool unwritable = absl::StrContains(status.message(), "invalid path") ||
+                            absl::StrContains(status.message(), "File name too long");
+    return unwritable ? absl::InvalidArgumentError(status.message()) : status;
   }
 
  private:

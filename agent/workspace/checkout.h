@@ -14,8 +14,8 @@ namespace buildml::agent {
 // Writes `checkout` from `mirror` under `workspace`: a repository that stands alone or, when it is
 // filtered, only the files that `sources` selects. The host's git settings play no part.
 //
-// kInvalidArgument: its path is taken, or leads through a symlink. kUnknown: git failed, and the
-// call may be repeated. `scratch` is a folder for temporary files.
+// kInvalidArgument: its path is taken or leads through a symlink, or git refuses a file's name.
+// kUnknown: git failed, and the call may be repeated. `scratch` is a folder for temporary files.
 absl::Status WriteCheckout(const git::Repository& mirror, const v1::Checkout& checkout,
                            const PathFilter& sources, const Path& workspace, const Path& scratch,
                            const Cancelled& cancelled);

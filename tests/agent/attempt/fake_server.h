@@ -28,7 +28,7 @@ class FakeServer : public Server, public Reporter {
   }
 
   absl::StatusOr<std::vector<std::string>> FetchSource(const v1::FetchSourceRequest&,
-                                                       const ByteSink&) override {
+                                                       const ByteSink&, const Cancelled&) override {
     const std::lock_guard lock(mutex_);
     RETURN_IF_ERROR(Reach());
     return absl::NotFoundError("no such mirror");

@@ -142,6 +142,14 @@ TEST_CASE_METHOD(Source, "a checkout is not written through a symlink or over ot
   CHECK_THAT(ErrorOf(Write(At(head, ".git/hooks"))), Has("git's own folder"));
 }
 
+TEST_CASE_METHOD(Source, "a tree that git will not write is the job's fault, not the mirror's") {
+  const std::string commit = Shell(upstream, R"sh(
+    tree=$(printf '100644 blob %s\t.git\n' "$(echo 1 | git hash-object -w --stdin)" | git mktree)
+    git commit-tree -m odd "$tree")sh");
+  CHECK(absl::IsInvalidArgument(Write(At(commit))));
+  CHECK(fetches == 1);
+}
+
 TEST_CASE_METHOD(Source, "a mirror is fetched once, and again when it is damaged") {
   const std::string head = Commit("echo 1 >a");
   Ok(Write(At(head, "one")));
