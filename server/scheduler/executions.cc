@@ -212,12 +212,15 @@ void Executions::Lose(Agent& agent, const std::string& attempt_id, const std::st
   if (execution != nullptr) EndAttempt(*execution, Failure(v1::FAILURE_KIND_AGENT_LOST, why), now);
 }
 
-void Executions::Dispatch(absl::Time now) {
+void Executions::ReviewQueue(absl::Time now) {
   queue_.Tidy();
   for (auto& [signature, line] : queue_.lines()) {
     Review(line, now);
     if (line.next_deadline <= now) ExpireOverdue(line, now);
   }
+}
+
+void Executions::Dispatch(absl::Time now) {
   if (std::exchange(usage_fleet_version_, fleet_.version()) != fleet_.version()) {
     usage_.SetCapacity(fleet_);
   }
@@ -363,11 +366,12 @@ bool Executions::PrepareRetry(Execution& execution, v1::Outcome& outcome) {
   const auto failures = absl::c_count_if(
       execution.record.attempts(),
       [kind](const v1::Attempt& attempt) { return attempt.outcome().failure() == kind; });
-  if (failures > RetriesAllowed(execution.plan->retry(), kind)) return false;
-  if (kind != v1::FAILURE_KIND_OUT_OF_MEMORY) return true;
+  const int allowed = RetriesAllowed(execution.plan->retry(), kind);
+  if (kind != v1::FAILURE_KIND_OUT_OF_MEMORY || allowed == 0) return failures <= allowed;
+  // Eased after the last attempt too, so that the next run does not repeat it.
   if (EaseMemory(execution.latest(), fleet_.LargestMemory(Need::Of(execution.spec())),
                  *execution.record.mutable_profile())) {
-    return true;
+    return failures <= allowed;
   }
   outcome.mutable_message()->append("; no host has more memory to give it");
   return false;

@@ -52,7 +52,9 @@ class Executions {
                     absl::Time now);
   void LoseAttempts(Agent& agent, const std::string& why, absl::Time now);
 
-  // Fails what is past its queue deadline, and places what can start.
+  // Brings the queue up to date with the fleet, and fails what is past its queue deadline.
+  void ReviewQueue(absl::Time now);
+  // Places what can start. The fleet must not have changed since ReviewQueue.
   void Dispatch(absl::Time now);
   absl::Time NextWake() const;
   void TakeChanges(Changes& changes);

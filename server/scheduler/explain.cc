@@ -114,7 +114,9 @@ v1::QueueExplanation ExplainWait(const Execution& execution, Executions& executi
         out.length() <= kMostJobsAhead ? rehearsal.Start(*next, walk.line()) : std::nullopt;
     if (next != &execution) continue;
     out.set_position(out.length());
-    if (start) *out.mutable_estimated_start_time() = ToProto(*start);
+    if (start) {
+      *out.mutable_estimated_start_time() = ToProto(placer.HeldStart(execution).value_or(*start));
+    }
   }
   return out;
 }

@@ -107,6 +107,8 @@ Agent& Fleet::Connect(const v1::Hello& hello, absl::Time now) {
   *agent.record.mutable_since_time() = ToProto(now);
   agent.online = true;
   lease_ends_.erase(agent.name());
+  // Orders meant for an earlier stream are worked out again from what the agent now reports.
+  orders_.erase(agent.name());
   if (!agent.record.suspension().empty()) probe_times_[agent.name()] = now;
   Refresh(agent);
   return agent;

@@ -16,10 +16,13 @@ constexpr int kLookAhead = 16;
 // Forecasts are not exact enough to wait for a smaller gain.
 constexpr absl::Duration kLeastWarmGain = absl::Seconds(5);
 
+bool MetHostFault(const v1::Attempt& attempt) {
+  return attempt.outcome().failure() == v1::FAILURE_KIND_HOST_FAULT;
+}
+
 bool FaultedOn(const Execution& execution, const Agent& agent) {
   return absl::c_any_of(execution.record.attempts(), [&agent](const v1::Attempt& attempt) {
-    return attempt.agent() == agent.name() &&
-           attempt.outcome().failure() == v1::FAILURE_KIND_HOST_FAULT;
+    return attempt.agent() == agent.name() && MetHostFault(attempt);
   });
 }
 
@@ -31,15 +34,22 @@ bool HasUntriedHost(const Execution& execution, const Line& line) {
   });
 }
 
-// What jobs without devices may hold on an accelerator host: half of it at most, and, while they
-// have other hosts, only what leaves every device as much as a job has ever wanted with one.
+// Whether the execution has a host without accelerators to wait for. A retry after a host fault
+// may have none, whatever the rest of its line has.
+bool HasPlainHost(const Execution& execution, const Line& line) {
+  return line.has_plain_host && absl::c_none_of(execution.record.attempts(), MetHostFault);
+}
+
+// What jobs without devices may hold on an accelerator host: what leaves every device a CPU, or as
+// much as a job has ever wanted with one. That is cut to half the host while they have other hosts,
+// and raised to half when they have none.
 Share GuestAllowance(const Agent& agent, bool have_other_hosts) {
   const v1::Host& host = agent.host();
-  const int64_t devices = have_other_hosts ? host.devices_size() : 0;
-  const auto allowance = [devices](int64_t all, int64_t per_device) {
-    return std::min(all / 2, all - per_device * devices);
+  const auto allowance = [&](int64_t all, int64_t per_device) {
+    const int64_t spare = all - per_device * host.devices_size();
+    return have_other_hosts ? std::min(spare, all / 2) : std::max(spare, all / 2);
   };
-  return {allowance(host.millicpus(), agent.record.millicpus_per_device()),
+  return {allowance(host.millicpus(), std::max<int64_t>(agent.record.millicpus_per_device(), 1000)),
           Bytes(allowance(host.memory_bytes(), agent.record.memory_bytes_per_device()))};
 }
 
@@ -58,8 +68,7 @@ bool Placer::MayUse(const Execution& execution, const Line& line, const Agent& a
 std::optional<v1::Grant> Placer::Grant(const Execution& execution, const Line& line,
                                        const Agent& agent, Room room) const {
   if (IsGuest(execution, agent)) {
-    // A retry after a host fault may have nowhere else to go, whatever the rest of its line has.
-    const bool has_others = line.has_plain_host && execution.record.attempts().empty();
+    const bool has_others = HasPlainHost(execution, line);
     const Share allowance = GuestAllowance(agent, has_others);
     Room idle = Room::Of(agent.host());
     idle.LimitGuests(allowance);
@@ -86,6 +95,21 @@ const Placer::Reservation* Placer::ReservationAgainst(const Execution& execution
   const auto binding = absl::c_find_if(
       found->second, [&](const Reservation& held) { return Binds(held, execution); });
   return binding == found->second.end() ? nullptr : &*binding;
+}
+
+std::pair<const Agent*, const Placer::Reservation*> Placer::ReservationOf(
+    const Execution& execution) const {
+  for (const auto& [agent, reservations] : reservations_) {
+    for (const Reservation& reservation : reservations) {
+      if (reservation.holder == &execution) return {agent, &reservation};
+    }
+  }
+  return {};
+}
+
+std::optional<absl::Time> Placer::HeldStart(const Execution& execution) const {
+  const Reservation* const own = ReservationOf(execution).second;
+  return own == nullptr ? std::nullopt : std::optional(own->slot.start);
 }
 
 bool Placer::EndsBefore(const Forecast& forecast, const Reservation& reservation) const {
@@ -185,7 +209,7 @@ std::optional<Placer::Wait> Placer::Soonest(const Execution& execution, const Li
   for (const Pool* pool : line.pools) {
     for (const auto& [name, member] : pool->members) {
       const Agent& agent = *member;
-      const bool has_better_hosts = line.has_plain_host && IsGuest(execution, agent);
+      const bool has_better_hosts = HasPlainHost(execution, line) && IsGuest(execution, agent);
       if (has_better_hosts || !MayUse(execution, line, agent) ||
           ReservationAgainst(execution, agent) != nullptr) {
         continue;
@@ -251,15 +275,7 @@ Placer::Decision Placer::Decide(const Execution& execution, const Line& line) {
 
 std::string Placer::WhyNot(const Execution& execution, const Line& line, const Agent& agent) const {
   if (!MayUse(execution, line, agent)) return "an earlier attempt met a host fault there";
-  const Reservation* own = nullptr;
-  const Agent* awaited = nullptr;
-  for (const auto& [host, reservations] : reservations_) {
-    for (const Reservation& reservation : reservations) {
-      if (reservation.holder != &execution) continue;
-      own = &reservation;
-      awaited = host;
-    }
-  }
+  const auto [awaited, own] = ReservationOf(execution);
   const std::string shortfall = Shortfall(execution.demand, agent.host(), agent.room);
   if (own != nullptr && awaited == &agent) {
     return absl::StrCat(own->for_warmth ? "it is warm, and " : "", "it is held for this job",

@@ -42,6 +42,8 @@ class Placer {
 
   // Why `agent`, which fits and is in service, does not get the execution in this pass.
   std::string WhyNot(const Execution& execution, const Line& line, const Agent& agent) const;
+  // When the host that is held for the execution should have room, if one is.
+  std::optional<absl::Time> HeldStart(const Execution& execution) const;
   // Whether the execution may go to `agent` once it has room.
   bool MayUse(const Execution& execution, const Line& line, const Agent& agent) const;
   // What the execution would get out of `room` on `agent`, sparing its accelerators.
@@ -63,6 +65,8 @@ class Placer {
   bool IsGuest(const Execution& execution, const Agent& agent) const;
   bool Binds(const Reservation& reservation, const Execution& execution) const;
   const Reservation* ReservationAgainst(const Execution& execution, const Agent& agent) const;
+  // Both are null if the execution holds no host.
+  std::pair<const Agent*, const Reservation*> ReservationOf(const Execution& execution) const;
   bool EndsBefore(const Forecast& forecast, const Reservation& reservation) const;
   std::optional<Placement> TryNow(const Execution& execution, const Line& line, Agent& agent) const;
   std::optional<Placement> BestNow(const Execution& execution, const Line& line,

@@ -72,9 +72,11 @@ void Runs::Cancel(RunId id, const std::vector<int>& jobs, absl::Time now) {
 
 absl::Status Runs::Retry(Run stored, std::vector<int> jobs, const std::set<int>& expired,
                          absl::Time now) {
-  const bool is_live = runs_.contains(stored.id());
-  Run& run = is_live ? Open(stored.id()) : stored;
-  if (is_live && !run.record().cancel_reason().empty()) {
+  const RunId id = stored.id();
+  const bool is_here = runs_.contains(id);
+  Run& run = is_here ? Open(id) : stored;
+  const bool had_ended = HasEnded(run.run().state());
+  if (!had_ended && !run.record().cancel_reason().empty()) {
     return absl::FailedPreconditionError("the run is being cancelled; wait for it to end");
   }
   for (const int index : jobs) {
@@ -93,9 +95,11 @@ absl::Status Runs::Retry(Run stored, std::vector<int> jobs, const std::set<int>&
         "no job of the run failed or was cancelled; name a job to build it again");
   }
   RETURN_IF_ERROR(run.Reset(jobs, expired));
-  if (!is_live) {
+  if (had_ended) {
+    Run again = std::move(run);
+    runs_.erase(id);
     // A retried run is older than any other of its group, so it waits for them.
-    Admit(Add(std::move(stored)), false, now);
+    Admit(Add(std::move(again)), false, now);
   } else if (run.run().state() == v1::RUN_STATE_RUNNING) {
     run.Start(now);
   }

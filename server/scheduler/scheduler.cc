@@ -134,6 +134,7 @@ void Scheduler::Advance(absl::Time now) {
                                           HumanDuration(settings_.agent_lease)),
                              now);
   }
+  executions_.ReviewQueue(now);
   runs_.Settle(now);
   executions_.Dispatch(now);
   runs_.Settle(now);

@@ -1,0 +1,175 @@
+// A scheduler with everything around it played by plain objects: the store, the agents, the
+// evaluation of jobs and the clock.
+
+#ifndef TESTS_SERVER_SCHEDULER_RIG_H_
+#define TESTS_SERVER_SCHEDULER_RIG_H_
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/api/terms.h"
+#include "common/api/times.h"
+#include "server/scheduler/scheduler.h"
+#include "tests/support/testing.h"
+
+namespace buildml::server {
+
+using testing::ErrorOf;
+using testing::Has;
+using testing::Ok;
+
+struct HostDef {
+  int cpus = 1;
+  int memory_gib = 64;
+  int gpus = 0;
+  int disk_gib = 100;
+  std::string arch = "x86_64";
+  std::string label;
+};
+
+struct JobDef {
+  // Also names its profile, and its attempts in Rig::Running.
+  std::string name;
+  std::vector<std::string> needs;
+  std::string key;
+  int cpus = 1;
+  int memory_gib = 0;
+  int gpus = 0;
+  int disk_gib = 0;
+  int memory_per_job_gib = 0;
+  int priority = 0;
+  int script_retries = 0;
+  int memory_retries = 2;
+  bool allow_failure = false;
+  bool fail_fast = false;
+  std::string cache;
+  std::string image = "sha256:image";
+  std::string label;
+  // Changes the spec in ways that the fields above do not cover.
+  std::function<void(v1::JobSpec&)> edit;
+  // What evaluating it comes to, if not work.
+  std::optional<Prepared::Answer> answer;
+  // It cannot be evaluated until a host that fits is in service.
+  bool asks_agent = false;
+};
+
+struct RunDef {
+  std::string repository = "repo";
+  std::string scope = kProtectedScope;
+  std::string group;
+  bool cancel_in_progress = false;
+};
+
+struct FakeAttempt {
+  const std::string& job() const { return assignment.spec().script(); }
+
+  v1::Assignment assignment;
+  absl::Time start;
+  bool told_to_stop = false;
+  std::optional<v1::Outcome> outcome;
+};
+
+struct FakeAgent {
+  v1::Host host;
+  v1::Inventory inventory;
+  std::string instance = "first";
+  bool connected = false;
+  // Orders never arrive, as on a stream that is about to break.
+  bool deaf = false;
+  int probes = 0;
+  // By attempt id, until the scheduler says to forget them.
+  std::map<std::string, FakeAttempt> attempts;
+};
+
+// Each event ends with Settle, unless `batching` is set.
+class Rig {
+ public:
+  explicit Rig(const SchedulerSettings& settings = {});
+
+  RunId Submit(const std::vector<JobDef>& jobs, const RunDef& run = {});
+  void Cancel(RunId run, const std::string& job = "");
+  absl::Status Retry(RunId run, const std::string& job = "", const std::set<int>& expired = {});
+  // Sets what history says of a job.
+  void Teach(const std::string& job, absl::Duration warm, std::optional<absl::Duration> cold = {});
+
+  FakeAgent& AddHost(const std::string& name, const HostDef& host = {});
+  v1::AttachRequest HelloOf(const std::string& name) const;
+  void Attach(const std::string& name);
+  void Detach(const std::string& name);
+  // Sends the agent's host and inventory again.
+  void Announce(const std::string& name);
+  void Send(const std::string& name, const v1::AttachRequest& message);
+  void GiveCache(const std::string& host, const std::string& cache);
+  // Ends the oldest attempt of a job that is still going: "build", or "build@host".
+  void Finish(const std::string& job, v1::FailureKind failure = v1::FAILURE_KIND_UNSPECIFIED);
+  void Finish(const std::string& host, const std::string& attempt_id, v1::Outcome outcome);
+
+  // Moves the clock, waking the scheduler whenever it asks to be.
+  void Wait(absl::Duration time);
+  // Does what the control loop does, until nothing more follows.
+  void Settle();
+  // Replaces the scheduler with one made from what was stored. Every agent is left detached.
+  void Restart();
+  void AttachAll();
+
+  // "a@h1 b@h2": the attempts that are going on, by name.
+  std::string Running() const;
+  // "succeeded running waiting": the stored states of a run's jobs.
+  std::string States(RunId run) const;
+  std::string State(RunId run) const { return EnumWord(RunOf(run).state()); }
+  const v1::Run& RunOf(RunId run) const { return runs_.at(run).record.run(); }
+  const v1::Job& JobOf(RunId run, const std::string& job) const;
+  const records::ExecutionRecord& ExecutionOf(RunId run, const std::string& job) const;
+  // The attempt that Finish(job) would end.
+  const FakeAttempt& AttemptOf(const std::string& job) const { return *Locate(job).second; }
+  const v1::Grant& GrantOf(const std::string& job) const {
+    return AttemptOf(job).assignment.grant();
+  }
+  v1::QueueExplanation Explain(RunId run, const std::string& job);
+  v1::Agent Describe(const std::string& host) const;
+  const std::map<ExecutionId, ChangedExecution>& executions() const { return executions_; }
+  Scheduler& scheduler() { return *scheduler_; }
+  absl::Time now() const { return now_; }
+
+  std::map<std::string, FakeAgent> agents;
+  // By job name.
+  std::map<std::string, records::Profile> profiles;
+  bool batching = false;
+  // Leaves PrepareOrders unanswered.
+  bool slow_evaluation = false;
+
+ private:
+  struct StoredRun {
+    std::vector<JobDef> defs;
+    records::RunRecord record;
+    std::vector<records::JobRecord> jobs;
+  };
+
+  void AfterEvent();
+  int IndexOf(RunId run, const std::string& job) const;
+  std::vector<int> Select(RunId run, const std::string& job) const;
+  std::pair<std::string, const FakeAttempt*> Locate(const std::string& job) const;
+  Prepared::Answer Evaluate(JobRef job);
+  void Store(const Changes& changes);
+  void Deliver(const std::string& name, const v1::AttachResponse& orders);
+
+  SchedulerSettings settings_;
+  absl::Time now_ = absl::FromUnixSeconds(1'800'000'000);
+  int last_attempt_ = 0;
+  std::unique_ptr<Scheduler> scheduler_;
+  std::vector<PrepareOrder> unanswered_;
+
+  std::map<RunId, StoredRun> runs_;
+  std::map<ExecutionId, ChangedExecution> executions_;
+  std::map<std::string, records::AgentRecord> agent_records_;
+  // By scope and key.
+  std::map<std::pair<std::string, std::string>, ExecutionId> results_;
+};
+
+}  // namespace buildml::server
+
+#endif  // TESTS_SERVER_SCHEDULER_RIG_H_
