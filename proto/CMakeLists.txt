@@ -1,4 +1,4 @@
-set(services agent blobs cache fleet repos runs)
+set(services agent blobs cache fleet repos runs secrets)
 list(TRANSFORM services PREPEND buildml/v1/)
 
 # Messages and services are apart so that only the code that speaks gRPC compiles its headers.

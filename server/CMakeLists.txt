@@ -1,5 +1,5 @@
 buildml_library(server_scheduler scheduler common_api proto_records absl::algorithm_container)
-buildml_library(server_registry registry common_base CURL::libcurl nlohmann_json::nlohmann_json)
+buildml_library(server_bake bake common_api common_pipeline nlohmann_json::nlohmann_json)
 buildml_library(server_artifacts artifacts common_base)
 buildml_library(server_source source common_api common_git)
 buildml_library(server_http http common_base Boost::headers)
@@ -9,7 +9,7 @@ buildml_embed_migrations(${CMAKE_CURRENT_BINARY_DIR}/migrations.cc)
 target_sources(server_store PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/migrations.cc)
 
 buildml_library(server_metrics metrics server_scheduler prometheus-cpp::core)
-buildml_library(server_plan plan common_pipeline server_registry server_source server_store)
+buildml_library(server_plan plan common_registry server_bake server_source server_store)
 buildml_library(server_control control server_artifacts server_metrics server_plan
                 absl::synchronization Boost::headers)
 buildml_library(server_settings settings common_config server_control)

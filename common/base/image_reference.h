@@ -16,6 +16,8 @@ struct ImageReference {
 
   // "docker.io/library/python" for "python:3.12".
   std::string Repository() const;
+  // "docker.io/library/python:3.12": the one spelling of its tag.
+  std::string FullTag() const { return Repository() + ":" + tag; }
   // Whether an engine's image named `other` is the one meant. A name without a host is the same
   // as that name under "localhost", where Podman puts what it builds, and under "docker.io".
   bool Names(const ImageReference& other) const;

@@ -67,6 +67,45 @@ struct Input {
   std::optional<std::vector<std::string>> files;
 };
 
+struct Secret {
+  std::string name;
+  std::string file;  // Empty: it is the variable `name`.
+};
+
+// Either bake files or, when `files` is empty, one plain Dockerfile.
+struct Bake {
+  std::vector<std::string> files;
+  std::vector<std::string> targets;  // Empty: the files' default.
+  // The files' variables, or the Dockerfile's build arguments.
+  std::map<std::string, std::string> vars;
+
+  // For a plain Dockerfile, whose one target is named "image". Paths are in the workspace.
+  std::string dockerfile;
+  std::string context;
+  std::string stage;
+  std::vector<std::string> platforms;
+  std::vector<std::string> tags;
+  std::string repository;  // Where the image goes if it has no tags.
+  std::string output;      // A folder for the stage's files.
+
+  // The ladder's repository; empty without `cache`.
+  std::string cache_ref;
+  std::string cache_mode = "max";
+};
+
+struct CommitImage {
+  std::vector<std::string> tags;
+  std::string repository;  // Where the image goes if it has no tags.
+  bool workspace = false;
+};
+
+struct Mirror {
+  std::vector<std::string> from;  // Several are joined into one index.
+  std::vector<std::string> to;
+  bool only_if_tip = false;
+};
+
+// It has exactly one of a script, `bake` and `mirror`.
 struct Job {
   std::string script;
   std::string finally_script;
@@ -86,12 +125,16 @@ struct Job {
   bool submodules = false;
   // Only those whose `if` holds.
   std::vector<ExtraCheckout> checkouts;
-  // The `cache` key, or its default: true in a container, false on the host.
+  // The `cache` key, or its default: true in a container and for `bake`, false on the host.
   bool cache = false;
   std::map<std::string, std::string> caches;
   std::vector<Input> inputs;
   std::vector<std::string> outputs;
   Bytes memory_per_job;  // Zero without `parallelism`.
+  std::vector<Secret> secrets;
+  std::optional<Bake> bake;
+  std::optional<CommitImage> commit_image;
+  std::optional<Mirror> mirror;
 };
 
 }  // namespace buildml::pipeline

@@ -63,10 +63,15 @@ struct Concurrency {
   bool cancel_in_progress = false;
 };
 
+// A branch's name as an image tag of at most 100 characters. Different branches never collide.
+std::string BranchSlug(const std::string& branch);
+
 // What an upstream cell came to.
 struct Upstream {
   std::string result;  // "success", or "failure" under `allow_failure`.
   std::map<std::string, std::string> values;
+  // "host/name@sha256:…" by name.
+  std::map<std::string, std::string> images;
 };
 
 // What a job's expressions can see once the jobs it needs have ended. An error from a callback
@@ -97,6 +102,14 @@ class Graph {
 
   // Evaluates a cell. Nothing: its `if` is false.
   absl::StatusOr<std::optional<Job>> Bind(int cell, const Bindings& bindings) const;
+
+  // What can be told of a `bake` cell before the run starts, for finding its tags: the job, with
+  // `stand_in` in place of each piece of text in `env` and `bake.vars` that is not known yet.
+  // Nothing if it has no bake files, may be skipped, or its files or targets are not known yet.
+  std::optional<Job> SketchBake(int cell, const std::string& stand_in) const;
+  // The tags that a cell which is sure to run writes, as far as the pipeline spells them out and
+  // they are known before the run starts. Each is "host/name:tag".
+  std::vector<std::string> KnownTags(int cell) const;
 
   struct Impl;
 

@@ -1,2 +1,3 @@
 buildml_test(common_base_test base common_config common_git)
 buildml_test(common_pipeline_test pipeline common_pipeline nlohmann_json::nlohmann_json)
+buildml_test(common_registry_test registry common_registry)

@@ -1,2 +1,1 @@
-buildml_test(server_registry_test registry server_registry)
 buildml_test(server_scheduler_test scheduler server_scheduler)

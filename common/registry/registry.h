@@ -1,0 +1,67 @@
+// Talking to container registries.
+
+#ifndef COMMON_REGISTRY_REGISTRY_H_
+#define COMMON_REGISTRY_REGISTRY_H_
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "buildml/v1/work.pb.h"
+#include "common/base/file.h"
+#include "common/base/image_reference.h"
+
+namespace buildml::registry {
+
+// Whether `prefix`, as in RegistryLogin, covers an image's repository.
+bool Covers(absl::string_view prefix, const ImageReference& image);
+// The login with the longest prefix that covers `image`, or null.
+const v1::RegistryLogin* LoginFor(const std::vector<v1::RegistryLogin>& logins,
+                                  const ImageReference& image);
+
+struct Options {
+  std::vector<v1::RegistryLogin> logins;
+  // For a small request, and for a transfer that makes no progress.
+  absl::Duration timeout = absl::Seconds(20);
+  // When set, asked several times a second; true ends a call with kCancelled.
+  std::function<bool()> cancelled;
+};
+
+// Each call is one try, and a later one skips the blobs that have arrived. Blobs are streamed and
+// verified. Not thread-safe. Errors name the registry, the image and the HTTP status:
+//   kNotFound: 404.
+//   kPermissionDenied: 401 or 403, which is also how some registries say that there is no image.
+//   kUnavailable: 429, 5xx, or no answer. Only this is worth retrying.
+//   kFailedPrecondition: any other refusal, or it does not answer as a registry does.
+class Client {
+ public:
+  explicit Client(Options options);
+  ~Client();
+
+  // The "sha256:…" of the manifest or index that `image` names, by its digest if it has one.
+  absl::StatusOr<std::string> Digest(const ImageReference& image);
+
+  // Of `to`, the next three use only the repository. They move no tag.
+  // Puts the image, index or cache manifest `from`, which has a digest, there under that digest.
+  absl::Status Copy(const ImageReference& from, const ImageReference& to);
+  // Copies images of different platforms, and returns the digest of one index of them all. The
+  // same images in any order give the same digest. Two for one platform are kInvalidArgument.
+  absl::StatusOr<std::string> Join(const std::vector<ImageReference>& from,
+                                   const ImageReference& to);
+  // Pushes the one image or index in an OCI layout folder, and returns its digest.
+  absl::StatusOr<std::string> Push(const Path& layout, const ImageReference& to);
+
+  // Points `tag` at a manifest that is in its repository.
+  absl::Status Tag(const ImageReference& tag, const std::string& digest);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace buildml::registry
+
+#endif  // COMMON_REGISTRY_REGISTRY_H_

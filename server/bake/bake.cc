@@ -1,0 +1,1 @@
+#include "server/bake/bake.h"
