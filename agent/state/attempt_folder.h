@@ -43,6 +43,8 @@ class AttemptFolder {
   Path values() const { return values_folder() / "values"; }
   Path home() const { return job() / "home"; }
   Path tmp() const { return job() / "tmp"; }
+  // Images that await their push: NAME/ is an OCI layout. No container mounts it.
+  Path images() const { return job() / "images"; }
 
   // Makes the folder, private to this user, with the assignment durably in it.
   absl::Status Create(const v1::Assignment& assignment) const;
