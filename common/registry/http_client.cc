@@ -1,4 +1,4 @@
-#include "server/registry/http_client.h"
+#include "common/registry/http_client.h"
 
 #include <arpa/inet.h>
 #include <curl/curl.h>
@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <memory>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -18,12 +19,18 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 
-namespace buildml::server {
+namespace buildml::registry {
 namespace {
 
 constexpr int kMostRedirects = 5;
 constexpr Bytes kMaxHeaders = KiB(64);
 
+constexpr int kPollMilliseconds = 100;
+// A registry may read a whole upload again before it answers.
+constexpr Bytes kDigestedPerSecond = MiB(10);
+
+using Driver = std::unique_ptr<CURLM, decltype(&curl_multi_cleanup)>;
+using Url = std::unique_ptr<CURLU, decltype(&curl_url_cleanup)>;
 using Handle = std::unique_ptr<CURL, decltype(&curl_easy_cleanup)>;
 using HeaderList = std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)>;
 
@@ -36,15 +43,25 @@ struct Origin {
 };
 
 struct Exchange {
+  const HttpRequest* request = nullptr;
+  CURL* curl = nullptr;
+  absl::Time deadline;
   HttpReply reply;
   // Where the reply redirects to, if it does.
   std::string location;
   int64_t header_room = kMaxHeaders.count();
   int64_t body_room = 0;
+  ByteSource source;
+  // The last piece from `source`, and how much of it has gone.
+  std::string piece;
+  size_t piece_sent = 0;
+  int64_t unsent = 0;
+  // Why this side ended the exchange.
+  absl::Status stopped;
 };
 
 absl::StatusOr<Origin> OriginOf(const std::string& url) {
-  const std::unique_ptr<CURLU, decltype(&curl_url_cleanup)> parsed(curl_url(), curl_url_cleanup);
+  const Url parsed(curl_url(), curl_url_cleanup);
   const auto part = [&parsed](CURLUPart which) {
     char* text = nullptr;
     curl_url_get(parsed.get(), which, &text, CURLU_DEFAULT_PORT);
@@ -76,19 +93,51 @@ size_t TakeHeader(char* data, size_t /*size*/, size_t count, void* context) {
   return count;
 }
 
+int StatusOf(CURL* curl) {
+  int64_t status = 0;
+  curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
+  return static_cast<int>(status);
+}
+
 size_t TakeBody(char* data, size_t /*size*/, size_t count, void* context) {
   Exchange& exchange = *static_cast<Exchange*>(context);
+  if (exchange.request->sink && StatusOf(exchange.curl) == 200) {
+    exchange.stopped = exchange.request->sink(absl::string_view(data, count));
+    exchange.deadline = absl::Now() + exchange.request->timeout;
+    return exchange.stopped.ok() ? count : 0;
+  }
   exchange.body_room -= static_cast<int64_t>(count);
   if (exchange.body_room < 0) return 0;
   exchange.reply.body.append(data, count);
   return count;
 }
 
+size_t GiveBody(char* data, size_t /*size*/, size_t room, void* context) {
+  Exchange& exchange = *static_cast<Exchange*>(context);
+  if (exchange.unsent <= 0) return 0;
+  if (exchange.piece_sent == exchange.piece.size()) {
+    absl::StatusOr<std::string> piece = exchange.source();
+    exchange.stopped = piece.status();
+    if (!piece.ok()) return CURL_READFUNC_ABORT;
+    exchange.piece = *std::move(piece);
+    exchange.piece_sent = 0;
+  }
+  const size_t count = exchange.piece.copy(data, room, exchange.piece_sent);
+  exchange.piece_sent += count;
+  exchange.unsent -= static_cast<int64_t>(count);
+  exchange.deadline = absl::Now() + exchange.request->timeout;
+  if (exchange.unsent <= 0) {
+    exchange.deadline +=
+        absl::Seconds(exchange.request->body_size.count() / kDigestedPerSecond.count());
+  }
+  return count;
+}
+
 HeaderList Headers(const HttpRequest& request) {
   std::vector<std::string> lines = request.headers;
   lines.push_back(absl::StrCat("User-Agent: buildml/", ProgramVersion()));
-  if (!request.bearer_token.empty()) {
-    lines.push_back(absl::StrCat("Authorization: Bearer ", request.bearer_token));
+  if (!request.authorization.empty()) {
+    lines.push_back(absl::StrCat("Authorization: ", request.authorization));
   }
   curl_slist* list = nullptr;
   for (const std::string& line : lines) list = curl_slist_append(list, line.c_str());
@@ -109,21 +158,61 @@ absl::Status Failure(CURLcode code, absl::string_view detail, const HttpRequest&
   return lasting ? absl::FailedPreconditionError(message) : absl::UnavailableError(message);
 }
 
-absl::StatusOr<Exchange> Send(const HttpRequest& request, const Origin& origin,
-                              absl::Time deadline) {
+absl::Status SetMethod(Exchange& exchange) {
+  using Method = HttpRequest::Method;
+  const HttpRequest& request = *exchange.request;
+  CURL* curl = exchange.curl;
+  if (request.method == Method::kHead) curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
+  if (request.method != Method::kPost && request.method != Method::kPut) return absl::OkStatus();
+  if (request.method == Method::kPost) curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, "POST");
+  if (request.open_body) {
+    ASSIGN_OR_RETURN(exchange.source, request.open_body());
+    exchange.unsent = request.body_size.count();
+  }
+  curl_easy_setopt(curl, CURLOPT_UPLOAD, 1L);
+  curl_easy_setopt(curl, CURLOPT_INFILESIZE_LARGE, static_cast<curl_off_t>(exchange.unsent));
+  curl_easy_setopt(curl, CURLOPT_READFUNCTION, GiveBody);
+  curl_easy_setopt(curl, CURLOPT_READDATA, &exchange);
+  if (exchange.unsent == 0) curl_easy_setopt(curl, CURLOPT_EXPECT_100_TIMEOUT_MS, 0L);
+  return absl::OkStatus();
+}
+
+// Not curl_easy_perform, which would look for a cancellation only once a second.
+absl::StatusOr<CURLcode> Perform(Exchange& exchange) {
+  const Driver driver(curl_multi_init(), curl_multi_cleanup);
+  curl_multi_add_handle(driver.get(), exchange.curl);
+  const absl::Cleanup detach = [&] { curl_multi_remove_handle(driver.get(), exchange.curl); };
+  const HttpRequest& request = *exchange.request;
+  while (!request.cancelled || !request.cancelled()) {
+    int count = 0;
+    if (const CURLMcode code = curl_multi_perform(driver.get(), &count); code != CURLM_OK) {
+      return absl::UnavailableError(curl_multi_strerror(code));
+    }
+    RETURN_IF_ERROR(exchange.stopped);
+    if (const CURLMsg* done = curl_multi_info_read(driver.get(), &count)) return done->data.result;
+    if (absl::Now() > exchange.deadline) {
+      return absl::UnavailableError(
+          absl::StrCat("the request timed out after ", HumanDuration(request.timeout)));
+    }
+    curl_multi_poll(driver.get(), nullptr, 0, kPollMilliseconds, nullptr);
+  }
+  return absl::CancelledError("cancelled");
+}
+
+absl::StatusOr<Exchange> Send(const HttpRequest& request, const Origin& origin) {
   static const CURLcode kInitialized = curl_global_init(CURL_GLOBAL_DEFAULT);
-  Exchange exchange = {.body_room = request.max_body.count()};
+  Exchange exchange = {.request = &request,
+                       .deadline = absl::Now() + request.timeout,
+                       .body_room = request.max_body.count()};
   std::array<char, CURL_ERROR_SIZE> detail = {};
   const HeaderList headers = Headers(request);
   const Handle handle(kInitialized == CURLE_OK ? curl_easy_init() : nullptr, curl_easy_cleanup);
-  CURL* curl = handle.get();
+  CURL* curl = exchange.curl = handle.get();
   if (curl == nullptr) return absl::UnavailableError("libcurl did not start");
+  RETURN_IF_ERROR(SetMethod(exchange));
   curl_easy_setopt(curl, CURLOPT_URL, request.url.c_str());
-  curl_easy_setopt(curl, CURLOPT_NOBODY, request.method == HttpRequest::Method::kHead ? 1L : 0L);
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-  curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS,
-                   std::max<int64_t>(absl::ToInt64Milliseconds(deadline - absl::Now()), 1));
   if (IsLoopbackHost(origin.host)) curl_easy_setopt(curl, CURLOPT_PROXY, "");
   if (const char* authorities = std::getenv("SSL_CERT_FILE"); authorities != nullptr) {
     curl_easy_setopt(curl, CURLOPT_CAINFO, authorities);
@@ -133,12 +222,11 @@ absl::StatusOr<Exchange> Send(const HttpRequest& request, const Origin& origin,
   curl_easy_setopt(curl, CURLOPT_HEADERDATA, &exchange);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, TakeBody);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &exchange);
-  if (const CURLcode code = curl_easy_perform(curl); code != CURLE_OK) {
-    return Failure(code, detail.data(), request, exchange);
-  }
-  int64_t status = 0;
-  curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
-  exchange.reply.status = static_cast<int>(status);
+  ASSIGN_OR_RETURN(const CURLcode code, Perform(exchange));
+  if (code != CURLE_OK) return Failure(code, detail.data(), request, exchange);
+  exchange.source = nullptr;
+  exchange.reply.status = StatusOf(curl);
+  exchange.reply.url = request.url;
   char* location = nullptr;
   curl_easy_getinfo(curl, CURLINFO_REDIRECT_URL, &location);
   if (location != nullptr) exchange.location = location;
@@ -152,25 +240,51 @@ std::string HttpReply::Header(const std::string& name) const {
   return header == headers.end() ? "" : header->second;
 }
 
-// Redirects are followed here, not by libcurl, so that the token and the proxy are decided anew
+// Redirects are followed here, not by libcurl, so that credentials and the proxy are decided anew
 // for each address.
 absl::StatusOr<HttpReply> Fetch(const HttpRequest& request) {
-  const absl::Time deadline = absl::Now() + request.timeout;
   HttpRequest hop = request;
   ASSIGN_OR_RETURN(Origin origin, OriginOf(hop.url));
   for (int redirects = 0; redirects <= kMostRedirects; ++redirects) {
-    ASSIGN_OR_RETURN(Exchange exchange, Send(hop, origin, deadline));
+    ASSIGN_OR_RETURN(Exchange exchange, Send(hop, origin));
     if (exchange.location.empty()) return std::move(exchange.reply);
     ASSIGN_OR_RETURN(const Origin next, OriginOf(exchange.location));
     if (origin.scheme == "https" && next.scheme == "http") {
       return absl::FailedPreconditionError("the reply redirects from HTTPS to HTTP");
     }
-    if (next != origin) hop.bearer_token.clear();
+    if (next != origin) hop.authorization.clear();
     hop.url = exchange.location;
     origin = next;
   }
   return absl::FailedPreconditionError(
       absl::StrCat("the reply redirects more than ", kMostRedirects, " times"));
+}
+
+absl::StatusOr<std::string> ResolveUrl(const std::string& base, const std::string& location) {
+  const Url url(curl_url(), curl_url_cleanup);
+  char* text = nullptr;
+  if (location.empty() || curl_url_set(url.get(), CURLUPART_URL, base.c_str(), 0) != CURLUE_OK ||
+      curl_url_set(url.get(), CURLUPART_URL, location.c_str(), 0) != CURLUE_OK ||
+      curl_url_get(url.get(), CURLUPART_URL, &text, 0) != CURLUE_OK) {
+    return absl::FailedPreconditionError("the reply has no usable Location");
+  }
+  std::string resolved = text;
+  curl_free(text);
+  if (absl::StartsWith(base, "https:") && !absl::StartsWith(resolved, "https:")) {
+    return absl::FailedPreconditionError("the reply's Location leads from HTTPS to HTTP");
+  }
+  return resolved;
+}
+
+bool SameOrigin(const std::string& a, const std::string& b) {
+  const absl::StatusOr<Origin> first = OriginOf(a);
+  const absl::StatusOr<Origin> second = OriginOf(b);
+  return first.ok() && second.ok() && *first == *second;
+}
+
+bool IsPrivateUrl(const std::string& url) {
+  const absl::StatusOr<Origin> origin = OriginOf(url);
+  return origin.ok() && (origin->scheme == "https" || IsLoopbackHost(origin->host));
 }
 
 bool IsLoopbackHost(absl::string_view host) {
@@ -198,4 +312,4 @@ std::string UrlEscape(absl::string_view text) {
   return escaped;
 }
 
-}  // namespace buildml::server
+}  // namespace buildml::registry

@@ -1,8 +1,9 @@
 // One blocking HTTP request.
 
-#ifndef SERVER_REGISTRY_HTTP_CLIENT_H_
-#define SERVER_REGISTRY_HTTP_CLIENT_H_
+#ifndef COMMON_REGISTRY_HTTP_CLIENT_H_
+#define COMMON_REGISTRY_HTTP_CLIENT_H_
 
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -10,22 +11,36 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/time/time.h"
+#include "common/base/file.h"
 #include "common/base/units.h"
 
-namespace buildml::server {
+namespace buildml::registry {
+
+// Gives the next piece of a stream, which is empty only at the end.
+using ByteSource = std::function<absl::StatusOr<std::string>()>;
+// Starts a stream from its beginning.
+using SourceOpener = std::function<absl::StatusOr<ByteSource>()>;
 
 struct HttpRequest {
-  enum class Method { kGet, kHead };
+  enum class Method { kGet, kHead, kPost, kPut };
 
   Method method = Method::kGet;
   std::string url;
   // Each is "Name: value".
   std::vector<std::string> headers;
-  // Sent to the scheme, host and port of `url`, and to no other that a redirect leads to.
-  std::string bearer_token;
-  // For everything, redirects included.
-  absl::Duration timeout = absl::Seconds(20);
+  // That header's value. It goes to the scheme, host and port of `url`, and to no other that a
+  // redirect leads to.
+  std::string authorization;
+  // What to upload: exactly `body_size` bytes. It is opened anew after a redirect.
+  SourceOpener open_body;
+  Bytes body_size;
+  // When set, takes the body of a 200 reply as it comes, however large.
+  ByteSink sink;
   Bytes max_body = MiB(1);
+  // For each address, and anew whenever a piece of `open_body` or for `sink` has moved.
+  absl::Duration timeout = absl::Seconds(20);
+  // When set, asked several times a second; true is kCancelled.
+  std::function<bool()> cancelled;
 };
 
 struct HttpReply {
@@ -33,6 +48,8 @@ struct HttpReply {
   std::string Header(const std::string& name) const;
 
   int status = 0;
+  // The address that gave it.
+  std::string url;
   // By lower-case name. The values of a repeated header are joined with ", ".
   std::map<std::string, std::string> headers;
   std::string body;
@@ -45,12 +62,21 @@ struct HttpReply {
 //   kFailedPrecondition: a bad URL or certificate, or a reply that is too large or not HTTP.
 absl::StatusOr<HttpReply> Fetch(const HttpRequest& request);
 
+// Where a Location header in the reply from `base` points. From HTTPS to HTTP is an error.
+absl::StatusOr<std::string> ResolveUrl(const std::string& base, const std::string& location);
+
+// Whether two addresses have one scheme, host and port.
+bool SameOrigin(const std::string& a, const std::string& b);
+
+// Whether what is sent to `url` is encrypted or stays on this machine.
+bool IsPrivateUrl(const std::string& url);
+
 // Whether HOST or HOST:PORT is "localhost" or a loopback address.
 bool IsLoopbackHost(absl::string_view host);
 
 // `text` as a value in a URL's query.
 std::string UrlEscape(absl::string_view text);
 
-}  // namespace buildml::server
+}  // namespace buildml::registry
 
-#endif  // SERVER_REGISTRY_HTTP_CLIENT_H_
+#endif  // COMMON_REGISTRY_HTTP_CLIENT_H_

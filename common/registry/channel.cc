@@ -1,0 +1,188 @@
+#include "common/registry/channel.h"
+
+#include <set>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/registry/documents.h"
+
+namespace buildml::registry {
+namespace {
+
+constexpr size_t kLongestQuote = 200;
+
+// "host/name", with one spelling for Docker Hub.
+std::string FullName(ImageReference image) {
+  if (image.host == "index.docker.io" || image.host == "registry-1.docker.io") image.host.clear();
+  return image.Repository();
+}
+
+bool IsWhole(const std::string& url) {
+  return absl::StartsWith(url, "http://") || absl::StartsWith(url, "https://");
+}
+
+}  // namespace
+
+bool Covers(absl::string_view prefix, const ImageReference& image) {
+  const std::string start = absl::AsciiStrToLower(absl::StripSuffix(prefix, "/")) + "/";
+  return absl::StartsWith(FullName(image) + "/", start) ||
+         absl::StartsWith(image.Repository() + "/", start);
+}
+
+const v1::RegistryLogin* LoginFor(const std::vector<v1::RegistryLogin>& logins,
+                                  const ImageReference& image) {
+  const v1::RegistryLogin* best = nullptr;
+  for (const v1::RegistryLogin& login : logins) {
+    const bool longer = best == nullptr || login.prefix().size() > best->prefix().size();
+    if (longer && Covers(login.prefix(), image)) best = &login;
+  }
+  return best;
+}
+
+Channel::Channel(const Options& options, const ImageReference& image, Access access)
+    : options_(options), access_(access) {
+  if (const v1::RegistryLogin* login = LoginFor(options.logins, image)) login_ = *login;
+  if (!login_.username().empty()) {
+    basic_ = absl::Base64Escape(absl::StrCat(login_.username(), ":", login_.password()));
+  }
+  const std::string full = FullName(image);
+  host_ = full.substr(0, full.find('/'));
+  name_ = full.substr(host_.size() + 1);
+  const std::string rest =
+      absl::StrCat(host_ == "docker.io" ? "registry-1.docker.io" : host_, "/v2/", name_, "/");
+  if (login_.insecure() || IsLoopbackHost(host_)) bases_.push_back("http://" + rest);
+  bases_.push_back("https://" + rest);
+}
+
+absl::StatusOr<HttpReply> Channel::Send(HttpRequest request, const std::string& also_pull) {
+  request.timeout = options_.timeout;
+  if (!request.cancelled) request.cancelled = options_.cancelled;
+  if (IsWhole(request.url) && !SameOrigin(request.url, bases_.front())) return Fetch(request);
+  std::string& authorization = authorizations_[also_pull];
+  if (authorization.empty()) {
+    ASSIGN_OR_RETURN(authorization, Authorize(request, also_pull));
+  }
+  request.authorization = authorization;
+  ASSIGN_OR_RETURN(HttpReply reply, Reach(request));
+  // A host that a redirect led to must not say where the password goes.
+  if (reply.status != 401 || !SameOrigin(reply.url, bases_.front())) return reply;
+  challenge_ = Challenge::Parse(reply.Header("www-authenticate"));
+  ASSIGN_OR_RETURN(authorization, Authorize(request, also_pull));
+  if (authorization.empty() || authorization == request.authorization) return reply;
+  request.authorization = authorization;
+  return Reach(request);
+}
+
+// The reply of the first address that speaks its scheme. A TLS port hangs up on plain HTTP, or
+// answers 400.
+absl::StatusOr<HttpReply> Channel::Reach(HttpRequest request) {
+  if (IsWhole(request.url)) return Fetch(request);
+  const std::string path = request.url;
+  request.url = bases_.front() + path;
+  absl::StatusOr<HttpReply> first = Fetch(request);
+  if (first.ok() && first->status != 400) bases_.resize(1);
+  if (bases_.size() == 1 || absl::IsCancelled(first.status())) return first;
+  request.url = bases_.back() + path;
+  absl::StatusOr<HttpReply> second = Fetch(request);
+  if (second.ok()) bases_.erase(bases_.begin());
+  if (second.ok() || absl::IsCancelled(second.status())) return second;
+  const absl::Status plain = first.ok() ? Check(*first) : first.status();
+  // Only a port that speaks TLS has anything to add to the first failure.
+  const bool tls_port = first.ok() || absl::StrContains(second.status().message(), "certificate");
+  if (!tls_port) return plain;
+  return absl::FailedPreconditionError(
+      absl::StrCat(plain.message(), "; over HTTPS: ", second.status().message()));
+}
+
+absl::StatusOr<std::string> Channel::Authorize(const HttpRequest& request,
+                                               const std::string& also_pull) {
+  if (!challenge_.bearer.contains("realm")) {
+    return challenge_.basic && !basic_.empty() ? "Basic " + basic_ : "";
+  }
+  const absl::StatusOr<std::string> token = Token(request, also_pull);
+  if (token.ok()) return "Bearer " + *token;
+  return Annotate(token.status(), "its token service " + Quote(challenge_.bearer["realm"]));
+}
+
+absl::StatusOr<std::string> Channel::Token(const HttpRequest& request,
+                                           const std::string& also_pull) {
+  const std::string url = TokenUrl(also_pull);
+  const bool downgrade =
+      absl::StartsWith(bases_.front(), "https:") && !absl::StartsWithIgnoreCase(url, "https:");
+  if (downgrade || (!basic_.empty() && !login_.insecure() && !IsPrivateUrl(url))) {
+    return absl::FailedPreconditionError("it does not use HTTPS");
+  }
+  ASSIGN_OR_RETURN(const HttpReply reply,
+                   Fetch({.url = url,
+                          .authorization = basic_.empty() ? "" : "Basic " + basic_,
+                          .timeout = request.timeout,
+                          .cancelled = request.cancelled}));
+  if (reply.status != 404) RETURN_IF_ERROR(Check(reply));
+  std::string token = TokenIn(reply.body);
+  if (token.empty()) return absl::FailedPreconditionError("it sent no usable token");
+  return token;
+}
+
+std::string Channel::TokenUrl(const std::string& also_pull) const {
+  std::set<std::string> scopes;
+  // The challenge to a mount names a repository that other requests should not depend on.
+  if (const auto asked = challenge_.bearer.find("scope"); asked != challenge_.bearer.end()) {
+    scopes = absl::StrSplit(asked->second, ' ', absl::SkipEmpty());
+    if (scopes.size() > 1) scopes.clear();
+  }
+  scopes.insert(
+      absl::StrCat("repository:", name_, access_ == Access::kPush ? ":pull,push" : ":pull"));
+  if (!also_pull.empty()) scopes.insert(absl::StrCat("repository:", also_pull, ":pull"));
+  std::string url = challenge_.bearer.at("realm");
+  for (const std::string& scope : scopes) {
+    absl::StrAppend(&url, absl::StrContains(url, '?') ? "&" : "?", "scope=", UrlEscape(scope));
+  }
+  if (const auto service = challenge_.bearer.find("service"); service != challenge_.bearer.end()) {
+    absl::StrAppend(&url, "&service=", UrlEscape(service->second));
+  }
+  return url;
+}
+
+std::string Channel::Quote(const std::string& text) const {
+  std::vector<std::pair<std::string, std::string>> hidden = {{login_.password(), "***"},
+                                                             {basic_, "***"}};
+  for (const auto& [also_pull, value] : authorizations_) {
+    hidden.emplace_back(value.substr(value.find(' ') + 1), "***");
+  }
+  return Printable(absl::StrReplaceAll(text, hidden).substr(0, kLongestQuote));
+}
+
+absl::Status Channel::Check(const HttpReply& reply) const {
+  if (reply.status / 100 == 2) return absl::OkStatus();
+  const std::string said = Quote(ErrorIn(reply.body));
+  std::string code = absl::StrCat(" (HTTP ", reply.status, said.empty() ? "" : ", ", said);
+  if (const std::string wait = Quote(reply.Header("retry-after")); !wait.empty()) {
+    absl::StrAppend(&code, ", Retry-After: ", wait);
+  }
+  code += ")";
+  if (reply.status == 401 || reply.status == 403) {
+    return absl::PermissionDeniedError(absl::StrCat(
+        basic_.empty() ? "it wants credentials"
+                       : "it refuses the credentials for " + Printable(login_.prefix()),
+        access_ == Access::kPull ? ", or has no such image" : "", code));
+  }
+  if (reply.status == 404) {
+    return absl::NotFoundError(
+        absl::StrCat("it has no such ", access_ == Access::kPull ? "image" : "repository", code));
+  }
+  if (reply.status == 429) return absl::UnavailableError("its rate limit is used up" + code);
+  if (reply.status == 408 || reply.status >= 500) {
+    return absl::UnavailableError("it is failing" + code);
+  }
+  return absl::FailedPreconditionError(
+      (said.empty() ? "it does not answer as a registry does" : "it refuses") + code);
+}
+
+}  // namespace buildml::registry

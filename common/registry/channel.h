@@ -1,0 +1,63 @@
+// Requests to one repository, with the scheme and the credentials that its registry wants.
+
+#ifndef COMMON_REGISTRY_CHANNEL_H_
+#define COMMON_REGISTRY_CHANNEL_H_
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/registry/challenge.h"
+#include "common/registry/http_client.h"
+#include "common/registry/registry.h"
+
+namespace buildml::registry {
+
+enum class Access { kPull, kPush };
+
+// Credentials go to the registry and to the token service that it names, and nowhere else. Tokens
+// are kept until they are refused. Not thread-safe.
+class Channel {
+ public:
+  // `options` outlives it.
+  Channel(const Options& options, const ImageReference& image, Access access);
+
+  // "docker.io" and "library/python".
+  const std::string& host() const { return host_; }
+  const std::string& name() const { return name_; }
+  // The addresses that "/v2/NAME/" may have, in the order to try. One, once it has answered.
+  const std::vector<std::string>& bases() const { return bases_; }
+
+  // The reply, whatever its status. `request.url` is whole, or goes on from "/v2/NAME/".
+  // `also_pull` names another repository of the registry that the request reads.
+  absl::StatusOr<HttpReply> Send(HttpRequest request, const std::string& also_pull = "");
+
+  // OK for a 2xx reply; otherwise the error that Client promises for it.
+  absl::Status Check(const HttpReply& reply) const;
+
+ private:
+  absl::StatusOr<HttpReply> Reach(HttpRequest request);
+  // The Authorization header's value that meets `challenge_`, or nothing if none can.
+  absl::StatusOr<std::string> Authorize(const HttpRequest& request, const std::string& also_pull);
+  absl::StatusOr<std::string> Token(const HttpRequest& request, const std::string& also_pull);
+  std::string TokenUrl(const std::string& also_pull) const;
+  // A registry's own words, fit for a message.
+  std::string Quote(const std::string& text) const;
+
+  const Options& options_;
+  const Access access_;
+  v1::RegistryLogin login_;
+  // The login in Base64; empty without one.
+  std::string basic_;
+  std::string host_;
+  std::string name_;
+  std::vector<std::string> bases_;
+  Challenge challenge_;
+  // By `also_pull`.
+  std::map<std::string, std::string> authorizations_;
+};
+
+}  // namespace buildml::registry
+
+#endif  // COMMON_REGISTRY_CHANNEL_H_

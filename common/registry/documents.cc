@@ -1,0 +1,145 @@
+#include "common/registry/documents.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "common/base/digest.h"
+#include "common/base/status.h"
+
+namespace buildml::registry {
+namespace {
+
+using Json = nlohmann::json;
+
+// Writing a value out recurses, so one that nests without end must not get in.
+constexpr int kDeepestJson = 32;
+
+Json ParseJson(absl::string_view text) {
+  const auto shallow = [](int depth, Json::parse_event_t, Json&) { return depth <= kDeepestJson; };
+  return Json::parse(text.begin(), text.end(), shallow, /*allow_exceptions=*/false);
+}
+
+// Null unless `object` is a JSON object with `key`.
+const Json& At(const Json& object, const char* key) {
+  static const Json kNull;
+  const auto value = object.find(key);
+  return value == object.end() ? kNull : *value;
+}
+
+std::string TextAt(const Json& object, const char* key) {
+  const Json& value = At(object, key);
+  return value.is_string() ? value.get<std::string>() : "";
+}
+
+std::string PlatformName(const Json& platform) {
+  const std::string os = TextAt(platform, "os");
+  const std::string arch = TextAt(platform, "architecture");
+  if (os.empty() || arch.empty()) return "";
+  std::string name = absl::StrCat(os, "/", arch);
+  const std::string variant = TextAt(platform, "variant");
+  const bool implied = (arch == "arm64" && variant == "v8") || (arch == "amd64" && variant == "v1");
+  if (!variant.empty() && !implied) absl::StrAppend(&name, "/", variant);
+  if (const std::string version = TextAt(platform, "os.version"); !version.empty()) {
+    absl::StrAppend(&name, " ", version);
+  }
+  return name;
+}
+
+absl::StatusOr<Descriptor> ParseDescriptor(const Json& json) {
+  const Json& size = At(json, "size");
+  Descriptor part = {.media_type = TextAt(json, "mediaType"), .digest = TextAt(json, "digest")};
+  if (!IsDigest(part.digest) || !size.is_number_integer() || size.get<int64_t>() < 0) {
+    return absl::FailedPreconditionError(
+        "the manifest lists something without a SHA-256 digest and a size");
+  }
+  part.size = Bytes(size.get<int64_t>());
+  part.platform = PlatformName(At(json, "platform"));
+  part.attestation =
+      TextAt(At(json, "annotations"), "vnd.docker.reference.type") == "attestation-manifest";
+  part.foreign =
+      !At(json, "urls").empty() && (absl::StrContains(part.media_type, ".foreign.") ||
+                                    absl::StrContains(part.media_type, ".nondistributable."));
+  part.json = json.dump();
+  return part;
+}
+
+}  // namespace
+
+bool IsDigest(absl::string_view text) {
+  return absl::ConsumePrefix(&text, "sha256:") && IsSha256(text);
+}
+
+std::string DigestOf(absl::string_view bytes) { return "sha256:" + Sha256Hex(bytes); }
+
+bool Descriptor::IsManifest() const {
+  return media_type == kOciIndex || media_type == kOciManifest || media_type == kDockerIndex ||
+         media_type == kDockerManifest;
+}
+
+absl::StatusOr<Manifest> Manifest::Parse(std::string bytes) {
+  const Json json = ParseJson(bytes);
+  const bool index = At(json, "manifests").is_array();
+  // Only OCI's types may leave their name out.
+  std::string type = TextAt(json, "mediaType");
+  if (type.empty()) type = index ? kOciIndex : kOciManifest;
+  const bool known =
+      index ? type == kOciIndex || type == kDockerIndex
+            : (type == kOciManifest || type == kDockerManifest) && json.contains("config");
+  if (!known || At(json, "schemaVersion") != 2) {
+    return absl::FailedPreconditionError("it is not an image manifest or index of OCI or Docker");
+  }
+  Manifest manifest = {.digest = DigestOf(bytes), .media_type = std::move(type)};
+  manifest.bytes = std::move(bytes);
+  if (!index) {
+    ASSIGN_OR_RETURN(manifest.parts.emplace_back(), ParseDescriptor(At(json, "config")));
+  }
+  for (const Json& entry : At(json, index ? "manifests" : "layers")) {
+    ASSIGN_OR_RETURN(manifest.parts.emplace_back(), ParseDescriptor(entry));
+  }
+  return manifest;
+}
+
+Manifest Manifest::Index(const std::vector<Descriptor>& entries) {
+  Manifest index = {.media_type = kDockerIndex, .parts = entries};
+  Json list = Json::array();
+  for (const Descriptor& entry : entries) {
+    if (entry.media_type != kDockerManifest) index.media_type = kOciIndex;
+    list.push_back(ParseJson(entry.json));
+  }
+  index.bytes =
+      Json{{"schemaVersion", 2}, {"mediaType", index.media_type}, {"manifests", list}}.dump();
+  index.digest = DigestOf(index.bytes);
+  return index;
+}
+
+Descriptor Manifest::Describe(absl::string_view config) const {
+  const Json settings = ParseJson(config);
+  Json platform = Json::object();
+  for (const char* key : {"architecture", "os", "os.version", "variant"}) {
+    if (const std::string value = TextAt(settings, key); !value.empty()) platform[key] = value;
+  }
+  return *ParseDescriptor({{"mediaType", media_type},
+                           {"digest", digest},
+                           {"size", bytes.size()},
+                           {"platform", platform}});
+}
+
+std::string TokenIn(absl::string_view reply) {
+  const Json json = ParseJson(reply);
+  std::string token = TextAt(json, "token");
+  if (token.empty()) token = TextAt(json, "access_token");
+  return std::all_of(token.begin(), token.end(), absl::ascii_isgraph) ? token : "";
+}
+
+std::string ErrorIn(absl::string_view reply) {
+  const Json json = ParseJson(reply);
+  const Json& errors = At(json, "errors");
+  if (!errors.is_array() || errors.empty()) return "";
+  return absl::StrCat(TextAt(errors[0], "code"), ": ", TextAt(errors[0], "message"));
+}
+
+}  // namespace buildml::registry

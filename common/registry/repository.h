@@ -1,0 +1,53 @@
+// Manifests and blobs in one repository of a registry.
+
+#ifndef COMMON_REGISTRY_REPOSITORY_H_
+#define COMMON_REGISTRY_REPOSITORY_H_
+
+#include <functional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/registry/channel.h"
+#include "common/registry/documents.h"
+
+namespace buildml::registry {
+
+// A `reference` is a tag or a digest. Errors are those of Client. Not thread-safe.
+class Repository {
+ public:
+  // `options` outlives it.
+  Repository(const Options& options, const ImageReference& image, Access access)
+      : channel_(options, image, access) {}
+
+  const std::string& host() const { return channel_.host(); }
+  const std::string& name() const { return channel_.name(); }
+
+  absl::StatusOr<std::string> Digest(const std::string& reference);
+  absl::StatusOr<Manifest> GetManifest(const std::string& reference);
+  absl::StatusOr<bool> HasManifest(const std::string& digest) { return Has("manifests/", digest); }
+  absl::Status PutManifest(const Manifest& manifest, const std::string& reference);
+
+  absl::StatusOr<bool> HasBlob(const std::string& digest) { return Has("blobs/", digest); }
+  // The bytes are not checked. `cancelled`, when set, is asked in place of the options'.
+  absl::Status GetBlob(const std::string& digest, const ByteSink& sink,
+                       const std::function<bool()>& cancelled = nullptr);
+  // Has the registry take the blob from its repository `mount_from`, if that is not empty, and
+  // failing that uploads it. An error of the stream comes back as it is.
+  absl::Status PutBlob(const Descriptor& blob, const SourceOpener& open,
+                       const std::string& mount_from);
+
+ private:
+  // The reply, if it is a success.
+  absl::StatusOr<HttpReply> Ask(const HttpRequest& request);
+  absl::StatusOr<bool> Has(const std::string& folder, const std::string& digest);
+  // Where to upload the blob. Empty: it was mounted.
+  absl::StatusOr<std::string> StartUpload(const std::string& digest, const std::string& mount_from);
+  absl::Status Explain(const absl::Status& status, absl::string_view verb,
+                       const std::string& reference) const;
+
+  Channel channel_;
+};
+
+}  // namespace buildml::registry
+
+#endif  // COMMON_REGISTRY_REPOSITORY_H_
