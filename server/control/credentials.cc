@@ -1,0 +1,58 @@
+#include "server/control/credentials.h"
+
+#include "common/base/log.h"
+
+namespace buildml::server {
+namespace {
+
+// Those that it writes come first.
+std::vector<std::string> ReferencesOf(const v1::JobSpec& spec) {
+  std::vector<std::string> written = {spec.commit_image().repository()};
+  std::vector<std::string> read(spec.bake().base_images().begin(), spec.bake().base_images().end());
+  read.push_back(spec.image().pinned_reference());
+  const auto add = [&written](const v1::Exporter& exporter) {
+    const auto ref = exporter.attributes().find("ref");
+    if (ref != exporter.attributes().end()) written.push_back(ref->second);
+  };
+  for (const v1::BakeTarget& target : spec.bake().targets()) {
+    add(target.ladder_export());
+    for (const v1::Exporter& exporter : target.cache_exports()) add(exporter);
+    written.push_back(target.repository());
+    for (const v1::CacheImport& import : target.cache_imports()) read.push_back(import.reference());
+  }
+  written.insert(written.end(), read.begin(), read.end());
+  std::erase(written, "");
+  return written;
+}
+
+void AddCredentials(v1::Assignment& assignment, const PlanTools& tools, const Vault& vault) {
+  const v1::JobSpec& spec = assignment.spec();
+  const RegistryAccess access(tools.settings.registries, spec.repository(), spec.scope());
+  for (v1::RegistryLogin& login : access.LoginsFor(ReferencesOf(spec))) {
+    assignment.add_logins()->Swap(&login);
+  }
+  for (const v1::SecretUse& use : spec.secrets()) {
+    const absl::StatusOr<SealedSecret> granted =
+        tools.readers.Get(GrantSecret, spec.repository(), spec.scope(), use.name());
+    const absl::StatusOr<std::string> value =
+        granted.ok() ? vault.Unseal(*granted) : granted.status();
+    if (value.ok()) {
+      (*assignment.mutable_secrets())[use.name()] = *value;
+    } else {
+      LogWarning("attempt ", assignment.attempt_id(), ": ", value.status().message());
+    }
+  }
+}
+
+}  // namespace
+
+Orders WithCredentials(Orders orders, const PlanTools& tools, const Vault& vault) {
+  for (auto& [agent, message] : orders) {
+    for (v1::Assignment& assignment : *message.mutable_start()) {
+      AddCredentials(assignment, tools, vault);
+    }
+  }
+  return orders;
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,105 @@
+#include "server/grants/registry_access.h"
+
+#include <fnmatch.h>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "common/registry/registry.h"
+#include "server/store/tags.h"
+
+namespace buildml::server {
+
+RegistryAccess::RegistryAccess(const std::vector<RegistryRule>& rules,
+                               const std::string& repository, const std::string& scope)
+    : scope_(scope), trust_(TrustOf(scope)) {
+  for (const RegistryRule& rule : rules) {
+    if (rule.repositories.empty() || absl::c_linear_search(rule.repositories, repository)) {
+      rules_.push_back(&rule);
+    }
+  }
+  // The order of precedence: the longest prefix, and among equals the first in the file.
+  absl::c_stable_sort(rules_, [](const RegistryRule* a, const RegistryRule* b) {
+    return a->login.prefix().size() > b->login.prefix().size();
+  });
+  const auto same_prefix = [](const RegistryRule* a, const RegistryRule* b) {
+    return a->login.prefix() == b->login.prefix();
+  };
+  for (auto rule = rules_.begin(); rule != rules_.end(); ++rule) {
+    rules_.erase(std::remove_if(rule + 1, rules_.end(),
+                                [&](const RegistryRule* later) { return same_prefix(*rule, later); }),
+                 rules_.end());
+  }
+}
+
+const RegistryRule* RegistryAccess::RuleFor(const ImageReference& image) const {
+  const auto found = absl::c_find_if(rules_, [&image](const RegistryRule* rule) {
+    return registry::Covers(rule->login.prefix(), image);
+  });
+  return found == rules_.end() ? nullptr : *found;
+}
+
+v1::RegistryLogin RegistryAccess::Granted(const RegistryRule& rule) const {
+  v1::RegistryLogin login = rule.login;
+  if (trust_ == Trust::kUnprotected && rule.unprotected == RegistryRule::Use::kNone) {
+    login.clear_username();
+    login.clear_password();
+  }
+  return login;
+}
+
+std::vector<v1::RegistryLogin> RegistryAccess::Logins() const {
+  std::vector<v1::RegistryLogin> logins;
+  logins.reserve(rules_.size());
+  for (const RegistryRule* rule : rules_) logins.push_back(Granted(*rule));
+  return logins;
+}
+
+std::vector<v1::RegistryLogin> RegistryAccess::LoginsFor(
+    const std::vector<std::string>& references) const {
+  std::vector<const RegistryRule*> used;
+  std::vector<v1::RegistryLogin> logins;
+  for (const std::string& reference : references) {
+    const absl::StatusOr<ImageReference> image = ImageReference::Parse(reference);
+    const RegistryRule* const rule = image.ok() ? RuleFor(*image) : nullptr;
+    if (rule == nullptr || absl::c_linear_search(used, rule)) continue;
+    used.push_back(rule);
+    logins.push_back(Granted(*rule));
+  }
+  return logins;
+}
+
+absl::Status RegistryAccess::CheckPush(const ImageReference& repository) const {
+  const RegistryRule* const rule = RuleFor(repository);
+  if (trust_ != Trust::kUnprotected || rule == nullptr ||
+      rule->unprotected == RegistryRule::Use::kPush) {
+    return absl::OkStatus();
+  }
+  return absl::PermissionDeniedError(absl::StrCat(
+      "a run of ", scope_, " is not protected, and may not push to ", repository.Repository(),
+      " unless the server's settings for ", rule->login.prefix(), " have \"unprotected: push\""));
+}
+
+absl::Status RegistryAccess::CheckTag(Database& database, const ImageReference& tag) const {
+  const auto refuse = [&tag](const auto&... why) {
+    return absl::PermissionDeniedError(absl::StrCat("cannot write ", tag.FullTag(), ": ", why...));
+  };
+  if (tag.tag.starts_with(kLadderTagPrefix)) {
+    return refuse("tags that start with \"", kLadderTagPrefix, "\" belong to the cache ladder");
+  }
+  if (trust_ == Trust::kProtected) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const TagRecord record, ReadTag(database, tag.FullTag()));
+  if (record.is_protected) return refuse("protected runs write it, and this run is not one");
+  if (trust_ == Trust::kAdmin) return absl::OkStatus();
+  RETURN_IF_ERROR(CheckPush(tag));
+  const RegistryRule* const rule = RuleFor(tag);
+  if (rule != nullptr && absl::c_any_of(rule->unprotected_tags, [&tag](const std::string& pattern) {
+        return fnmatch(pattern.c_str(), tag.tag.c_str(), 0) == 0;
+      })) {
+    return absl::OkStatus();
+  }
+  return refuse("a run of ", scope_,
+                " is not protected, and the tag matches no \"unprotected_tags\" pattern in the "
+                "server's settings");
+}
+
+}  // namespace buildml::server

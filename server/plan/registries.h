@@ -1,0 +1,42 @@
+// Asking registries on behalf of a run, with its credentials and with retries.
+
+#ifndef SERVER_PLAN_REGISTRIES_H_
+#define SERVER_PLAN_REGISTRIES_H_
+
+#include <functional>
+#include <string>
+
+#include "common/registry/registry.h"
+#include "server/plan/pinboard.h"
+#include "server/plan/tools.h"
+
+namespace buildml::server {
+
+// Not thread-safe. It borrows `tools`.
+class Registries {
+ public:
+  Registries(const PlanTools& tools, const std::string& repository, const std::string& scope,
+             std::function<bool()> cancelled = nullptr);
+
+  const RegistryAccess& access() const { return access_; }
+  // RegistryAccess::CheckTag, against what is committed.
+  absl::Status CheckTag(const std::string& tag) const;
+
+  // Calls `call` with the client until the registry is no longer unavailable.
+  absl::Status Do(const std::function<absl::Status(registry::Client&)>& call);
+  absl::StatusOr<std::string> Digest(const ImageReference& image);
+  // The digest that `name` has for the whole run.
+  absl::StatusOr<std::string> PinDigest(Pinboard& pins, const std::string& name);
+  // The same as "host/name@sha256:…".
+  absl::StatusOr<std::string> PinReference(Pinboard& pins, const std::string& name);
+  static bool IsPinned(const Pinboard& pins, const std::string& name);
+
+ private:
+  const PlanTools& tools_;
+  const RegistryAccess access_;
+  registry::Client client_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_PLAN_REGISTRIES_H_

@@ -1,0 +1,141 @@
+"""Mirror jobs, the order in which tags move, and what registries answer."""
+
+import http.server
+import threading
+
+import pytest
+from harness.locked_registry import PASSWORD
+
+
+def test_an_image_is_copied_between_registries_with_no_agent(
+    make_fleet, make_registry, project, hub
+):
+    other = make_registry("other")
+    ctl = make_fleet({"registries": [hub.login(), other.login()]}).ctl
+    file = project.pipeline(f"""
+        jobs:
+          stage:
+            mirror:
+              from: {hub.address}/base:1
+              to: [{other.address}/copy:v1, {other.address}/second:v1]
+          again:
+            needs: [stage]
+            mirror: {{from: "${{{{ needs.stage.image }}}}", to: [{other.address}/copy:stable]}}
+        """)
+    run = ctl.run(file)
+    digest = hub.digest("base:1")
+    assert run.job("stage")["images"] == {"image": f"{other.address}/copy@{digest}"}
+    assert other.tags("copy") == {"v1": digest, "stable": digest}
+    assert other.contents("second:v1") == hub.contents("base:1")
+    assert PASSWORD not in str(run)
+
+
+def test_images_of_two_architectures_become_one_index(ctl, project, hub):
+    def pipeline(second):
+        return project.pipeline(f"""
+            jobs:
+              join:
+                mirror: {{from: [{hub.address}/base:1, {second}], to: [{hub.address}/app:multi]}}
+            """)
+
+    ctl.run(pipeline(hub.push("arm:1", arch="arm64")))
+    index = hub.manifest("app:multi")["manifests"]
+    assert {entry["platform"]["architecture"]: entry["digest"] for entry in index} == {
+        "amd64": hub.digest("base:1"),
+        "arm64": hub.digest("arm:1"),
+    }
+    clash = ctl.run(pipeline(hub.push("twin:1", "twin")), status=1).job("join")
+    assert "linux/amd64" in clash["reason"]
+
+
+HELD_MIRROR = """
+    jobs:
+      hold:
+        run: {wait}
+      ship:
+        needs: [hold]
+        mirror: {{from: {image}, to: [{hub}/app:stable], only_if_tip: {only_if_tip}}}
+    """
+
+
+def test_an_older_run_never_moves_a_tag_over_a_newer(agent, fleet, ctl, project, hub, gate, run_ref):
+    old, new = hub.push("old:1", "old"), hub.push("new:1", "new")
+    settings = {"hub": hub.address, "only_if_tip": "false"}
+    project.pipeline(HELD_MIRROR.format(wait=gate.wait, image=old, **settings))
+    older = run_ref(start=True)
+    project.pipeline(HELD_MIRROR.format(wait="echo", image=new, **settings))
+    newer = run_ref()
+    fleet.server.kill()
+    fleet.server.start()
+    gate.open()
+    [move] = ctl.wait(older).job("ship")["tags"]
+    assert not move["moved"]
+    assert f"run {newer.id}, which is newer" in move["reason"]
+    assert hub.digest("app:stable") == hub.digest(new)
+
+
+def test_only_if_tip(agent, ctl, project, hub, gate, run_ref):
+    image = f"{hub.address}/base:1"
+    project.pipeline(
+        HELD_MIRROR.format(wait=gate.wait, image=image, hub=hub.address, only_if_tip="true")
+    )
+    overtaken = run_ref(start=True)
+    tip = project.commit()
+    gate.open()
+    [move] = ctl.wait(overtaken).job("ship")["tags"]
+    assert tip[:12] in move["reason"]
+    assert hub.digest("app:stable") is None
+    run_ref()
+    assert hub.digest("app:stable") == hub.digest(image)
+
+
+def test_credentials_are_for_protected_runs_unless_granted(make_fleet, project, hub):
+    ctl = make_fleet({"registries": [hub.login()]}).ctl
+    project.pipeline(f"jobs: {{test: {{image: {hub.address}/base:1, run: echo}}}}")
+    project.commit()
+    project.git("branch", "feature")
+    ctl("repo", "add", "app", project.path)
+
+    def plan(ref):
+        return ctl.json("plan", ".buildml/ci.yml", "--repo", "app", "--ref", ref, status=None)
+
+    assert plan("main")["jobs"][0]["key"]
+    assert not plan("feature")["jobs"][0]["key"]
+
+    project.git("switch", "feature")
+    mirror = f"{{from: {hub.address}/base:1, to: [{hub.address}/app:pr-1]}}"
+    project.pipeline(f"jobs: {{ship: {{mirror: {mirror}}}}}")
+    project.commit()
+    refused = ctl("run", ".buildml/ci.yml", "--repo", "app", "--ref", "feature", status=2)
+    assert "unprotected: push" in refused.error
+
+
+def test_a_working_tree_cannot_move_a_tag_that_protected_runs_write(ctl, project, hub, run_ref):
+    mirror = f"{{from: {hub.address}/base:1, to: [{hub.address}/app:stable]}}"
+    file = project.pipeline(f"jobs: {{ship: {{mirror: {mirror}}}}}")
+    ctl.run(file)
+    run_ref()
+    assert "protected runs write it" in ctl("run", file, status=2).error
+
+
+@pytest.mark.parametrize(("status", "tries"), [(401, 1), (404, 1), (429, 3), (503, 3)])
+def test_only_429_and_5xx_are_retried(ctl, project, hub, status, tries):
+    asked = []
+
+    class Refuser(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            asked.append(self.path)
+            self.send_error(status)
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Refuser) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        mirror = f"{{from: 127.0.0.1:{server.server_port}/app:1, to: [{hub.address}/app:1]}}"
+        try:
+            run = ctl.run(project.pipeline(f"jobs: {{ship: {{mirror: {mirror}}}}}"), status=1)
+        finally:
+            server.shutdown()
+    assert str(status) in run.job("ship")["reason"]
+    assert asked == ["/v2/app/manifests/1"] * tries
