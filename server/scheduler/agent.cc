@@ -52,6 +52,7 @@ void Holdings::SetRest(const v1::Inventory& inventory) {
   for (const v1::HostCache& cache : inventory.caches()) {
     ++caches[CacheName(cache.repository(), cache.scope(), cache.name())];
   }
+  absl::erase_if(cache_turns, [this](const auto& turn) { return !caches.contains(turn.first); });
   mirrors = {inventory.mirrors().begin(), inventory.mirrors().end()};
   blobs = {inventory.blobs().begin(), inventory.blobs().end()};
 }

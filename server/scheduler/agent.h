@@ -40,6 +40,8 @@ struct Holdings {
   absl::flat_hash_set<std::string> images;
   // How many copies there are of each.
   absl::flat_hash_map<std::string, int> caches;
+  // When each was last used, as a count of the fleet's ended attempts since the server started.
+  absl::flat_hash_map<std::string, int64_t> cache_turns;
   absl::flat_hash_set<std::string> mirrors;
   absl::flat_hash_set<std::string> blobs;
 };

@@ -178,7 +178,13 @@ void Fleet::AddHold(Agent& agent, const std::string& attempt_id, Hold hold) {
 }
 
 void Fleet::ReleaseHold(Agent& agent, const std::string& attempt_id) {
-  if (agent.holds.erase(attempt_id) != 0) Recount(agent);
+  const auto released = agent.holds.extract(attempt_id);
+  if (released.empty()) return;
+  ++last_turn_;
+  for (const std::string& cache : released.mapped().caches) {
+    agent.holdings.cache_turns[cache] = last_turn_;
+  }
+  Recount(agent);
 }
 
 void Fleet::NoteOutcome(Agent& agent, const v1::Outcome& outcome, absl::Time now) {

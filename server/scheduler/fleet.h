@@ -74,6 +74,7 @@ class Fleet {
   std::map<std::string, absl::Time> lease_ends_;
   std::map<std::string, absl::Time> probe_times_;
   int64_t version_ = 0;
+  int64_t last_turn_ = 0;
   std::set<std::string> changed_;
   Orders orders_;
 };

@@ -27,6 +27,17 @@ bool HasFreeCopy(const Agent& agent, const std::string& cache, absl::Time ending
          });
 }
 
+int64_t Freshness(const v1::JobSpec& spec, const Holdings& held) {
+  int64_t latest = 0;
+  for (const auto& [name, path] : spec.caches()) {
+    for (const std::string& scope : {spec.scope(), std::string(kProtectedScope)}) {
+      const auto turn = held.cache_turns.find(CacheName(spec.repository(), scope, name));
+      if (turn != held.cache_turns.end()) latest = std::max(latest, turn->second);
+    }
+  }
+  return latest;
+}
+
 }  // namespace
 
 std::vector<std::string> CachesOf(const v1::JobSpec& spec) {
@@ -47,6 +58,7 @@ Forecast Forecast::Of(const Execution& execution, const Agent& agent, absl::Time
            HasFreeCopy(agent, CacheName(spec.repository(), kProtectedScope, cache.first),
                        ending_by);
   });
+  if (forecast.warm) forecast.freshness = Freshness(spec, held);
   const std::optional<absl::Duration> run_time = LearnedRunTime(profile, forecast.warm);
   forecast.learned = run_time.has_value();
   forecast.time = run_time.value_or(kUnknownRunTime);

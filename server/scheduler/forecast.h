@@ -27,6 +27,8 @@ struct Forecast {
   bool has_image = true;
   // A job without caches is warm anywhere.
   bool warm = true;
+  // Among warm hosts, higher where the caches were used later, and so hold more that is of use.
+  int64_t freshness = 0;
   bool has_source = true;
   bool has_inputs = true;
   // From placement to the end of the script.

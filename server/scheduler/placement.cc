@@ -139,10 +139,9 @@ std::optional<Placement> Placer::BestNow(const Execution& execution, const Line&
   // jobs are spread out, because they share a host's disk and network.
   const auto score = [&](const Placement& placement) {
     const Agent& agent = *placement.agent;
-    return std::tuple(
-        IsGuest(execution, agent),
-        settings_.policies.prefer_warm ? placement.forecast.time : absl::ZeroDuration(),
-        line.need.wants_devices() ? agent.room.devices.size() : agent.holds.size());
+    const Forecast forecast = settings_.policies.prefer_warm ? placement.forecast : Forecast();
+    return std::tuple(IsGuest(execution, agent), forecast.time, -forecast.freshness,
+                      line.need.wants_devices() ? agent.room.devices.size() : agent.holds.size());
   };
   Demand least = {.need = line.need};
   std::optional<Placement> best;

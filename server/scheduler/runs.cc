@@ -50,8 +50,7 @@ void Runs::OnPrepared(const Prepared& prepared, absl::Time now) {
   }
   if (const auto* awaits = std::get_if<Prepared::AwaitsAgent>(&prepared.answer)) {
     awaiting_.try_emplace(job, Awaiting{awaits->need, now + settings_.queue_deadline});
-    awaiting_fleet_version_ = -1;
-    return;
+    return Await(job, fleet_.WhyNoHost(awaits->need), now);
   }
   awaiting_.erase(job);
   if (const auto* work = std::get_if<Prepared::Work>(&prepared.answer)) {
@@ -293,6 +292,21 @@ void Runs::CancelAll(Run& run, const std::string& reason, bool keep_builds, absl
   }
 }
 
+void Runs::Await(JobRef job, const std::string& problem, absl::Time now) {
+  const absl::Time deadline = awaiting_.at(job).deadline;
+  if (problem.empty()) {
+    Open(job.run).SetState(job.index, v1::JOB_STATE_PREPARING, "");
+    return OrderPrepare(job);
+  }
+  if (deadline <= now) {
+    awaiting_.erase(job);
+    return Fail(job, PastQueueDeadline(problem, settings_), now);
+  }
+  next_deadline_ = std::min(next_deadline_, deadline);
+  if (runs_.at(job.run).job(job.index).job().reason() == problem) return;
+  Open(job.run).SetState(job.index, v1::JOB_STATE_QUEUED, problem);
+}
+
 void Runs::ReviewAwaiting(absl::Time now) {
   if (std::exchange(awaiting_fleet_version_, fleet_.version()) == fleet_.version() &&
       now < next_deadline_) {
@@ -300,25 +314,12 @@ void Runs::ReviewAwaiting(absl::Time now) {
   }
   next_deadline_ = absl::InfiniteFuture();
   std::map<std::string, std::string> problems;  // By the need's signature.
-  std::vector<std::pair<JobRef, std::string>> overdue;
-  for (const auto& [job, awaiting] : awaiting_) {
-    if (tickets_.contains(job)) continue;
+  // A copy, because one job's failure can cancel others.
+  for (const auto& [job, awaiting] : std::map(awaiting_)) {
+    if (tickets_.contains(job) || !awaiting_.contains(job)) continue;
     const auto [known, is_new] = problems.try_emplace(awaiting.need.Signature());
     if (is_new) known->second = fleet_.WhyNoHost(awaiting.need);
-    const std::string& problem = known->second;
-    if (problem.empty()) {
-      Open(job.run).SetState(job.index, v1::JOB_STATE_PREPARING, "");
-      OrderPrepare(job);
-    } else if (awaiting.deadline <= now) {
-      overdue.emplace_back(job, problem);
-    } else {
-      next_deadline_ = std::min(next_deadline_, awaiting.deadline);
-      if (runs_.at(job.run).job(job.index).job().reason() == problem) continue;
-      Open(job.run).SetState(job.index, v1::JOB_STATE_QUEUED, problem);
-    }
-  }
-  for (const auto& [job, problem] : overdue) {
-    if (awaiting_.erase(job) != 0) Fail(job, PastQueueDeadline(problem, settings_), now);
+    Await(job, known->second, now);
   }
 }
 

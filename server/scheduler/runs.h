@@ -64,6 +64,8 @@ class Runs {
   void Fail(JobRef job, const v1::Outcome& outcome, absl::Time now);
   void CancelJob(JobRef job, const std::string& reason, absl::Time now);
   void CancelAll(Run& run, const std::string& reason, bool keep_builds, absl::Time now);
+  // `problem` is why no host in service fits the job, if none does.
+  void Await(JobRef job, const std::string& problem, absl::Time now);
   void ReviewAwaiting(absl::Time now);
 
   const SchedulerSettings& settings_;

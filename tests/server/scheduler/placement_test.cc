@@ -219,6 +219,19 @@ TEST_CASE_METHOD(Rig, "A job goes to the host that holds what it uses") {
   CHECK_THAT(ExecutionOf(run, "a").attempts(0).placement(), Has(held));
 }
 
+TEST_CASE_METHOD(Rig, "Of two warm hosts, the one that used the cache last is chosen") {
+  const std::string last = GENERATE("h1", "h2");
+  for (const char* host : {"h1", "h2"}) {
+    AddHost(host);
+    GiveCache(host, "ccache");
+    Submit({{.name = "a", .cache = "ccache"}});
+  }
+  Finish(last == "h1" ? "a@h2" : "a@h1");
+  Finish("a");
+  Submit({{.name = "a", .cache = "ccache"}});
+  CHECK(Running() == "a@" + last);
+}
+
 TEST_CASE_METHOD(Rig, "A job waits for a warm host only while that should finish sooner") {
   AddHost("warm");
   GiveCache("warm", "ccache");
