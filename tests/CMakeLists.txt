@@ -7,6 +7,8 @@ else()
   set_source_files_properties(support/main.cc PROPERTIES COMPILE_OPTIONS -O0)
 endif()
 
+add_subdirectory(sim)
+
 # Optimising test code would double the time it takes to compile.
 add_compile_options(-O0)
 

@@ -22,7 +22,10 @@ class Chaos : Rig {
   void Batch() {
     slow_evaluation = Below(4) == 0;
     const size_t stored_runs = runs_.size();
-    for (int events = 1 + Below(4); events > 0; --events) Event(stored_runs);
+    for (int events = 1 + Below(4); events > 0; --events) {
+      Event(stored_runs);
+      if (Below(2) == 0) Commit();
+    }
     Settle();
     if (Below(4) == 0) Wait(absl::Seconds(Below(20) == 0 ? 100'000 : Below(200)));
     if (Below(30) == 0) Restart();

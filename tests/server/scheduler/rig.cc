@@ -183,15 +183,19 @@ void Rig::Wait(absl::Duration time) {
   }
 }
 
+bool Rig::Commit() {
+  const Changes changes = scheduler_->TakeChanges();
+  Store(changes);
+  for (const auto& [name, orders] : changes.orders) Deliver(name, orders);
+  unanswered_.insert(unanswered_.end(), changes.prepare.begin(), changes.prepare.end());
+  return !changes.orders.empty();
+}
+
 void Rig::Settle() {
   for (int round = 0;; ++round) {
     BUILDML_CHECK(round < 1000);
     scheduler_->Advance(now_);
-    const Changes changes = scheduler_->TakeChanges();
-    Store(changes);
-    for (const auto& [name, orders] : changes.orders) Deliver(name, orders);
-    unanswered_.insert(unanswered_.end(), changes.prepare.begin(), changes.prepare.end());
-    if (changes.orders.empty() && (slow_evaluation || unanswered_.empty())) break;
+    if (!Commit() && (slow_evaluation || unanswered_.empty())) break;
     if (slow_evaluation) continue;
     for (const PrepareOrder& order : std::exchange(unanswered_, {})) {
       scheduler_->OnPrepared({order, Evaluate(order.job)}, now_);

@@ -110,6 +110,8 @@ class Rig {
 
   // Moves the clock, waking the scheduler whenever it asks to be.
   void Wait(absl::Duration time);
+  // Stores what was decided and sends the orders. False if there were none.
+  bool Commit();
   // Does what the control loop does, until nothing more follows.
   void Settle();
   // Replaces the scheduler with one made from what was stored. Every agent is left detached.

@@ -1,0 +1,78 @@
+// The assumed fleet and pipelines. docs/scheduling.md states the same figures.
+
+#ifndef TESTS_SIM_WORKLOAD_H_
+#define TESTS_SIM_WORKLOAD_H_
+
+#include <string>
+#include <vector>
+
+#include "common/base/units.h"
+#include "tests/sim/commits.h"
+
+namespace buildml::sim {
+
+// What a host has, or a job needs.
+struct Machine {
+  std::string arch;
+  int cpus = 0;
+  Bytes memory;
+  std::string gpu_kind;
+  int gpus = 0;
+};
+
+struct HostModel {
+  std::string name;
+  Machine machine;
+};
+
+// How a job's compiler cache speeds it up.
+struct CacheModel {
+  // Empty: the job has none.
+  std::string name;
+  // The part of the cold time that no cache saves.
+  double floor = 1;
+  // The part of a copy that each new revision of the source makes useless.
+  double churn = 0;
+  // A copy made for another toolchain is of no use.
+  int toolchain = 0;
+  int revision = 0;
+};
+
+struct JobModel {
+  std::string name;
+  std::vector<int> needs;
+  // Equal for equal inputs. It also names the job's output.
+  std::string key;
+  Machine machine;
+  std::string image;
+  // With its noise.
+  absl::Duration cold_time;
+  Bytes output;
+  CacheModel cache;
+  bool makes_wheel = false;
+};
+
+struct RunModel {
+  bool nightly = false;
+  absl::Time time;
+  std::vector<JobModel> jobs;
+};
+
+struct JobId {
+  int run = 0;
+  int index = 0;
+};
+
+struct Workload {
+  // A run for each commit, and a nightly for each day that the commits span.
+  static Workload Of(const std::vector<Commit>& commits, int seed);
+  const JobModel& job(JobId id) const { return runs[id.run].jobs[id.index]; }
+
+  std::vector<HostModel> hosts;
+  // In order of time, from the Unix epoch.
+  std::vector<RunModel> runs;
+};
+
+}  // namespace buildml::sim
+
+#endif  // TESTS_SIM_WORKLOAD_H_

@@ -1,0 +1,86 @@
+// The simulated clock and fleet that a scheduler is put in, and what is measured there.
+
+#ifndef TESTS_SIM_WORLD_H_
+#define TESTS_SIM_WORLD_H_
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "tests/sim/host.h"
+
+namespace buildml::sim {
+
+// Runs that start before this are left out of the measurements, as every host starts empty.
+inline constexpr absl::Duration kWarmUp = absl::Hours(48);
+
+struct Measurements {
+  bool operator==(const Measurements&) const = default;
+  void Add(const Measurements& other);
+
+  // From a push to the last of its wheels, and to the last of its tests.
+  std::vector<absl::Duration> to_wheel;
+  std::vector<absl::Duration> to_tested;
+  std::vector<absl::Duration> nightly;
+  // From ready to placed, for jobs that need one GPU and for those that need more.
+  std::vector<absl::Duration> gpu_wait;
+  std::vector<absl::Duration> multi_gpu_wait;
+  // Each job's time, by the greater of its shares of its host's CPUs and GPUs.
+  absl::Duration commit_machine_time;
+  absl::Duration nightly_machine_time;
+};
+
+// A job on a host.
+struct Task {
+  JobId job;
+  int host = 0;
+  // Whatever the scheduler knows it by.
+  std::string name;
+  Host::Visit visit;
+};
+
+// A scheduler under test. It acts through its World.
+class Contender {
+ public:
+  virtual ~Contender() = default;
+  virtual void Submit(int run) = 0;
+  virtual void OnEnded(const Task& task) = 0;
+  // Called after each of the above, and at NextWake.
+  virtual void Advance() = 0;
+  virtual absl::Time NextWake() const { return absl::InfiniteFuture(); }
+};
+
+class World {
+ public:
+  // `workload` must outlive it.
+  explicit World(const Workload& workload);
+
+  // Plays the whole workload, once. Every job must end.
+  Measurements Play(Contender& contender);
+
+  const Workload& workload() const { return workload_; }
+  const std::vector<Host>& hosts() const { return hosts_; }
+  absl::Time now() const { return now_; }
+
+  void Start(JobId job, int host, const std::string& name = "");
+  // The job has its result, however it came by it.
+  void Succeed(JobId job) { ends_[job.run][job.index] = now_; }
+  bool Succeeded(JobId job) const { return ends_[job.run][job.index] <= now_; }
+
+ private:
+  void MeasureTask(const Task& task);
+  void MeasureRun(const RunModel& run, const std::vector<absl::Time>& ends);
+
+  const Workload& workload_;
+  std::vector<Host> hosts_;
+  absl::Time now_;
+  // By the time at which each ends.
+  std::multimap<absl::Time, Task> tasks_;
+  // By run and job.
+  std::vector<std::vector<absl::Time>> ends_;
+  Measurements measured_;
+};
+
+}  // namespace buildml::sim
+
+#endif  // TESTS_SIM_WORLD_H_
