@@ -46,7 +46,7 @@ absl::Status AddResult(Database& database, Prepared& prepared) {
 // The work of one live run.
 struct Preparer::Desk {
   std::mutex mutex;
-  std::vector<PrepareOrder> orders;
+  std::vector<JobOrder> orders;
   bool is_manned = false;
   // For the thread that mans the desk. Null until it is first needed.
   std::unique_ptr<RunPlanner> planner;
@@ -71,8 +71,8 @@ void Preparer::Adopt(RunId run, std::unique_ptr<RunPlanner> planner) {
 }
 
 void Preparer::OnCommitted(const Changes& changes) {
-  std::map<RunId, std::vector<PrepareOrder>> by_run;
-  for (const PrepareOrder& order : changes.prepare) by_run[order.job.run].push_back(order);
+  std::map<RunId, std::vector<JobOrder>> by_run;
+  for (const JobOrder& order : changes.prepare) by_run[order.job.run].push_back(order);
   for (const auto& [id, orders] : by_run) {
     std::shared_ptr<Desk>& desk = desks_[id];
     if (desk == nullptr) desk = std::make_shared<Desk>();
@@ -91,7 +91,7 @@ void Preparer::Reset() { desks_.clear(); }
 
 void Preparer::Work(RunId id, const std::shared_ptr<Desk>& desk) {
   while (true) {
-    std::vector<PrepareOrder> orders;
+    std::vector<JobOrder> orders;
     {
       const std::scoped_lock lock(desk->mutex);
       orders.swap(desk->orders);
@@ -102,7 +102,7 @@ void Preparer::Work(RunId id, const std::shared_ptr<Desk>& desk) {
     if (status.ok()) continue;
     // The scheduler ignores a second answer to an order, so those already answered stand.
     Batch refusals;
-    for (const PrepareOrder& order : orders) {
+    for (const JobOrder& order : orders) {
       refusals.answers.push_back({order, Prepared::Refused{PrintableLines(status.message())}});
     }
     Answer(id, desk, std::move(refusals));
@@ -110,7 +110,7 @@ void Preparer::Work(RunId id, const std::shared_ptr<Desk>& desk) {
 }
 
 absl::Status Preparer::PrepareAll(RunId id, const std::shared_ptr<Desk>& desk,
-                                  const std::vector<PrepareOrder>& orders) {
+                                  const std::vector<JobOrder>& orders) {
   ASSIGN_OR_RETURN(const records::RunRecord record, tools_.readers.Get(ReadRun, id));
   if (desk->planner == nullptr) {
     ASSIGN_OR_RETURN(desk->planner, tools_.readers.Get(LoadPlanner, tools_, record.run()));
@@ -124,7 +124,7 @@ absl::Status Preparer::PrepareAll(RunId id, const std::shared_ptr<Desk>& desk,
   };
   Batch batch;
   absl::Time send_by = absl::Now() + kGatherTime;
-  for (const PrepareOrder& order : orders) {
+  for (const JobOrder& order : orders) {
     Prepared::Answer answer = desk->planner->Prepare(record.run(), order.job.index, upstream);
     if (auto* const work = std::get_if<Prepared::Work>(&answer)) {
       RETURN_IF_ERROR(

@@ -1,4 +1,4 @@
-// Carries out the scheduler's PrepareOrders, away from its thread.
+// Carries out the scheduler's JobOrders, away from its thread.
 
 #ifndef SERVER_CONTROL_PREPARER_H_
 #define SERVER_CONTROL_PREPARER_H_
@@ -37,7 +37,7 @@ class Preparer {
 
   void Work(RunId id, const std::shared_ptr<Desk>& desk);
   absl::Status PrepareAll(RunId id, const std::shared_ptr<Desk>& desk,
-                          const std::vector<PrepareOrder>& orders);
+                          const std::vector<JobOrder>& orders);
   absl::Status Look(Database& database, Prepared::Work& work, Batch& batch) const;
   void Answer(RunId id, const std::shared_ptr<Desk>& desk, Batch batch);
 

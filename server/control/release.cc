@@ -182,7 +182,7 @@ absl::Status TagLocks::With(const std::string& tag, const std::function<absl::St
   return work();
 }
 
-Released Release(const PlanTools& tools, Loop& loop, TagLocks& locks, const PrepareOrder& order,
+Released Release(const PlanTools& tools, Loop& loop, TagLocks& locks, const JobOrder& order,
                  const std::function<bool()>& cancelled) {
   records::RunRecord run;
   records::JobRecord job;

@@ -26,7 +26,7 @@ class TagLocks {
 };
 
 // Carries out the job's `release`, and blocks meanwhile. Doing it again after a crash does no harm.
-Released Release(const PlanTools& tools, Loop& loop, TagLocks& locks, const PrepareOrder& order,
+Released Release(const PlanTools& tools, Loop& loop, TagLocks& locks, const JobOrder& order,
                  const std::function<bool()>& cancelled);
 
 }  // namespace buildml::server

@@ -17,7 +17,7 @@ Releaser::Releaser(const PlanTools& tools, Loop& loop)
 Releaser::~Releaser() { Reset(); }
 
 void Releaser::OnCommitted(const Changes& changes) {
-  for (const PrepareOrder& order : changes.release) {
+  for (const JobOrder& order : changes.release) {
     const Flag cancelled = under_way_[order.job] = std::make_shared<std::atomic<bool>>(false);
     boost::asio::post(*pool_, [this, order, cancelled] {
       Released released = Release(tools_, loop_, locks_, order, [&] { return cancelled->load(); });

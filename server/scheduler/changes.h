@@ -13,8 +13,8 @@
 
 namespace buildml::server {
 
-// An order to evaluate a job and answer with Scheduler::OnPrepared.
-struct PrepareOrder {
+// An order to do something for a job away from the scheduler's thread, and to answer.
+struct JobOrder {
   JobRef job;
   // Comes back with the answer, so that one for a job that was reset meanwhile is dropped.
   int64_t ticket = 0;
@@ -44,7 +44,10 @@ struct Changes {
   // Stored results that jobs took.
   std::vector<ExecutionId> hits;
 
-  std::vector<PrepareOrder> prepare;
+  // Jobs to evaluate; see Scheduler::OnPrepared.
+  std::vector<JobOrder> prepare;
+  // Jobs whose `release` is to be carried out; see Scheduler::OnReleased.
+  std::vector<JobOrder> release;
   Orders orders;
   std::vector<v1::Attempt> ended_attempts;
 };

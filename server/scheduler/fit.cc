@@ -62,14 +62,15 @@ bool Lacks(Bytes wanted, Bytes free) { return wanted > std::max(free, Bytes()); 
 
 Need Need::Of(const v1::JobSpec& spec) {
   return {.requirements = spec.requirements(),
-          .container = spec.has_image(),
+          .container = spec.has_image() || spec.has_bake(),
+          .bake = spec.has_bake(),
           .local_image = spec.image().local_id()};
 }
 
 std::string Need::Signature() const {
   std::string text =
       absl::StrCat(requirements.arch(), " ", requirements.millicpus(), " ",
-                   requirements.memory_bytes(), " ", requirements.disk_bytes(), " ", container, " ",
+                   requirements.memory_bytes(), " ", requirements.disk_bytes(), " ", container, bake, " ",
                    local_image, " ", requirements.accelerator().SerializeAsString());
   const std::map<std::string, std::string> labels(requirements.labels().begin(),
                                                   requirements.labels().end());
@@ -152,6 +153,7 @@ std::string Misfit(const Need& need, const v1::Host& host) {
   if (!missing_labels.empty()) {
     return absl::StrCat("the host lacks the label ", *absl::c_min_element(missing_labels));
   }
+  if (need.bake && !host.can_bake()) return "the job bakes, and the host lacks Docker with buildx";
   if (need.container && host.engine().empty()) return "the host has no container engine";
   if (!need.container && !host.allows_host_jobs()) {
     return "the job has no image and the agent was not started with --allow-host-jobs";

@@ -19,7 +19,9 @@ struct Need {
   bool wants_devices() const { return requirements.has_accelerator(); }
 
   v1::Requirements requirements;
+  // Whether it needs an engine, and whether that must be able to bake.
   bool container = false;
+  bool bake = false;
   // The id of an image that cannot be pulled.
   std::string local_image;
 };

@@ -13,7 +13,7 @@ namespace {
 
 // Everything that Misfit reads.
 std::string OfferOf(const v1::Host& host) {
-  Need whole = {.container = !host.engine().empty()};
+  Need whole = {.container = !host.engine().empty(), .bake = host.can_bake()};
   whole.requirements.set_arch(host.arch());
   whole.requirements.set_millicpus(host.millicpus());
   whole.requirements.set_memory_bytes(host.memory_bytes());

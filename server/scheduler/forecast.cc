@@ -27,6 +27,13 @@ bool HasFreeCopy(const Agent& agent, const std::string& cache, absl::Time ending
          });
 }
 
+// Unlike a named cache, a builder serves any number of jobs at once.
+bool HasWarmBuilder(const v1::JobSpec& spec, const Holdings& held) {
+  const std::string& name = spec.bake().builder_cache();
+  return held.caches.contains(CacheName(spec.repository(), spec.scope(), name)) ||
+         held.caches.contains(CacheName(spec.repository(), kProtectedScope, name));
+}
+
 int64_t Freshness(const v1::JobSpec& spec, const Holdings& held) {
   int64_t latest = 0;
   for (const auto& [name, path] : spec.caches()) {
@@ -58,6 +65,7 @@ Forecast Forecast::Of(const Execution& execution, const Agent& agent, absl::Time
            HasFreeCopy(agent, CacheName(spec.repository(), kProtectedScope, cache.first),
                        ending_by);
   });
+  if (spec.has_bake()) forecast.warm = HasWarmBuilder(spec, held);
   if (forecast.warm) forecast.freshness = Freshness(spec, held);
   const std::optional<absl::Duration> run_time = LearnedRunTime(profile, forecast.warm);
   forecast.learned = run_time.has_value();
@@ -89,6 +97,7 @@ std::string Forecast::DescribeHoldings(const v1::JobSpec& spec) const {
   std::vector<std::string> held;
   if (has_image && spec.has_image()) held.emplace_back("the image");
   if (warm && !spec.caches().empty()) held.emplace_back("the caches");
+  if (warm && spec.has_bake()) held.emplace_back("a warm builder");
   if (has_source && !spec.checkouts().empty()) held.emplace_back("the git mirror");
   if (has_inputs && !spec.inputs().empty()) held.emplace_back("the inputs");
   if (held.size() < 2) return held.empty() ? "" : held.front();

@@ -1,12 +1,14 @@
-// What evaluating a job came to.
+// The answers to the scheduler's orders: what evaluating a job came to, and what releasing it did.
 
 #ifndef SERVER_SCHEDULER_PREPARED_H_
 #define SERVER_SCHEDULER_PREPARED_H_
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <variant>
+#include <vector>
 
 #include "server/scheduler/changes.h"
 #include "server/scheduler/fit.h"
@@ -32,11 +34,26 @@ struct Prepared {
     std::string miss_reason;
     // A stored result with its key that its scope may read.
     std::optional<ExecutionId> result;
+    // What the server does once the work has succeeded.
+    std::optional<records::Release> release;
   };
-  using Answer = std::variant<Skipped, Refused, AwaitsAgent, Work>;
+  // There is nothing to build, and the server does all of it.
+  struct ReleaseOnly {
+    records::Release release;
+  };
+  using Answer = std::variant<Skipped, Refused, AwaitsAgent, Work, ReleaseOnly>;
 
-  PrepareOrder order;
+  JobOrder order;
   Answer answer;
+};
+
+struct Released {
+  JobOrder order;
+  v1::Outcome outcome;
+  // Those that the server itself made.
+  std::map<std::string, std::string> images;
+  // What was done before any failure too.
+  std::vector<v1::TagMove> tags;
 };
 
 }  // namespace buildml::server

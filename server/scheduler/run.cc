@@ -135,6 +135,7 @@ absl::Status Run::Reset(const std::vector<int>& chosen, const std::set<int>& exp
     }
     record.clear_miss_reason();
     record.clear_cancel_reason();
+    record.clear_release();
     v1::Job& job = *record.mutable_job();
     job.Clear();
     job.set_index(old.index());
@@ -194,6 +195,7 @@ void Run::Count(const v1::Job& job, int sign) {
 void Run::Finish(int index, v1::JobState state, const std::string& reason, absl::Time now) {
   BUILDML_CHECK(HasEnded(state) && !HasEnded(this->state(index)));
   SetState(index, state, reason);
+  EditJob(index).clear_releasing();
   v1::Job& job = *EditJob(index).mutable_job();
   if (state == v1::JOB_STATE_CANCELLED) job.set_failure(v1::FAILURE_KIND_CANCELLED);
   *job.mutable_end_time() = ToProto(now);

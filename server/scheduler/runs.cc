@@ -25,8 +25,10 @@ void Runs::Restore(Run run) {
   for (int index = 0; index < added.size(); ++index) {
     const v1::Job& job = added.job(index).job();
     if (HasEnded(job.state()) || job.state() == v1::JOB_STATE_WAITING) continue;
-    if (job.execution_id() == 0) {
-      OrderPrepare({added.id(), index});
+    if (added.job(index).releasing()) {
+      Order({added.id(), index}, release_);
+    } else if (job.execution_id() == 0) {
+      Order({added.id(), index}, prepare_);
     } else {
       subscribers_[ExecutionId{job.execution_id()}].insert({added.id(), index});
     }
@@ -40,10 +42,8 @@ void Runs::Submit(Run run, absl::Time now) {
 }
 
 void Runs::OnPrepared(const Prepared& prepared, absl::Time now) {
+  if (!Redeem(prepared.order)) return;
   const JobRef job = prepared.order.job;
-  const auto ticket = tickets_.find(job);
-  if (ticket == tickets_.end() || ticket->second != prepared.order.ticket) return;
-  tickets_.erase(ticket);
   Run& run = Open(job.run);
   if (!run.job(job.index).job().has_queue_time()) {
     *run.EditJob(job.index).mutable_job()->mutable_queue_time() = ToProto(now);
@@ -55,11 +55,25 @@ void Runs::OnPrepared(const Prepared& prepared, absl::Time now) {
   awaiting_.erase(job);
   if (const auto* work = std::get_if<Prepared::Work>(&prepared.answer)) {
     Begin(job, *work, now);
+  } else if (const auto* only = std::get_if<Prepared::ReleaseOnly>(&prepared.answer)) {
+    *run.EditJob(job.index).mutable_release() = only->release;
+    Succeed(job, now);
   } else if (const auto* refused = std::get_if<Prepared::Refused>(&prepared.answer)) {
     Fail(job, Failure(v1::FAILURE_KIND_SETUP, refused->message), now);
   } else {
     run.EndJob(job.index, v1::JOB_STATE_SKIPPED, "its \"if\" is false", now);
   }
+}
+
+void Runs::OnReleased(const Released& released, absl::Time now) {
+  if (!Redeem(released.order)) return;
+  const JobRef job = released.order.job;
+  Run& run = Open(job.run);
+  v1::Job& shown = *run.EditJob(job.index).mutable_job();
+  shown.mutable_images()->insert(released.images.begin(), released.images.end());
+  shown.mutable_tags()->Assign(released.tags.begin(), released.tags.end());
+  if (!Succeeded(released.outcome)) return Fail(job, released.outcome, now);
+  run.EndJob(job.index, v1::JOB_STATE_SUCCEEDED, "", now);
 }
 
 void Runs::Cancel(RunId id, const std::vector<int>& jobs, absl::Time now) {
@@ -127,6 +141,7 @@ void Runs::TakeChanges(Changes& changes) {
     if (HasEnded(run.run().state())) runs_.erase(id);
   }
   changes.prepare = std::exchange(prepare_, {});
+  changes.release = std::exchange(release_, {});
   changes.hits = std::exchange(hits_, {});
 }
 
@@ -163,7 +178,7 @@ void Runs::Admit(Run& run, bool may_supersede, absl::Time now) {
 
 void Runs::Review(Run& run, absl::Time now) {
   for (const int index : run.TakeReady()) {
-    if (run.state(index) == v1::JOB_STATE_PREPARING) OrderPrepare({run.id(), index});
+    if (run.state(index) == v1::JOB_STATE_PREPARING) Order({run.id(), index}, prepare_);
   }
   if (!run.run().concurrency_group().empty()) ReviewGroup(run, now);
 }
@@ -193,9 +208,16 @@ void Runs::ReviewGroup(Run& run, absl::Time now) {
   }
 }
 
-void Runs::OrderPrepare(JobRef job) {
+void Runs::Order(JobRef job, std::vector<JobOrder>& orders) {
   tickets_[job] = ++last_ticket_;
-  prepare_.push_back({job, last_ticket_});
+  orders.push_back({job, last_ticket_});
+}
+
+bool Runs::Redeem(const JobOrder& order) {
+  const auto ticket = tickets_.find(order.job);
+  if (ticket == tickets_.end() || ticket->second != order.ticket) return false;
+  tickets_.erase(ticket);
+  return true;
 }
 
 void Runs::Begin(JobRef job, const Prepared::Work& work, absl::Time now) {
@@ -203,12 +225,13 @@ void Runs::Begin(JobRef job, const Prepared::Work& work, absl::Time now) {
   records::JobRecord& record = run.EditJob(job.index);
   const std::string& key = work.plan->key();
   record.mutable_job()->set_key(key);
+  if (work.release) *record.mutable_release() = *work.release;
   const bool may_reuse = !key.empty() && record.bypass_cache().empty();
   if (may_reuse && work.result) {
     record.mutable_job()->set_cached(true);
     record.mutable_job()->set_execution_id(Raw(*work.result));
     hits_.push_back(*work.result);
-    return run.EndJob(job.index, v1::JOB_STATE_SUCCEEDED, "", now);
+    return Succeed(job, now);
   }
   record.set_miss_reason(key.empty() || may_reuse ? work.miss_reason : record.bypass_cache());
 
@@ -247,9 +270,23 @@ void Runs::Follow(JobRef job, const Execution& execution, absl::Time now) {
                         cancel_reason.empty() ? "" : absl::StrCat("stopping: ", cancel_reason));
   }
   const v1::Outcome& outcome = execution.record.outcome();
-  if (Succeeded(outcome)) return run.EndJob(job.index, v1::JOB_STATE_SUCCEEDED, "", now);
+  // A build that ended just as its job was cancelled is kept, and yet moves no tag.
+  const bool is_withheld = !cancel_reason.empty() && run.job(job.index).has_release();
+  if (Succeeded(outcome) && !is_withheld) return Succeed(job, now);
   if (cancel_reason.empty()) return Fail(job, outcome, now);
   run.EndJob(job.index, v1::JOB_STATE_CANCELLED, cancel_reason, now);
+}
+
+// The job's content exists. It ends now, or when the server has released that content.
+void Runs::Succeed(JobRef job, absl::Time now) {
+  Run& run = Open(job.run);
+  records::JobRecord& record = run.EditJob(job.index);
+  if (!record.has_release()) return run.EndJob(job.index, v1::JOB_STATE_SUCCEEDED, "", now);
+  record.set_releasing(true);
+  if (!record.job().has_start_time()) *record.mutable_job()->mutable_start_time() = ToProto(now);
+  run.SetState(job.index, v1::JOB_STATE_RUNNING,
+               record.job().execution_id() == 0 ? "copying the image" : "moving tags");
+  Order(job, release_);
 }
 
 void Runs::Fail(JobRef job, const v1::Outcome& outcome, absl::Time now) {
@@ -296,7 +333,7 @@ void Runs::Await(JobRef job, const std::string& problem, absl::Time now) {
   const absl::Time deadline = awaiting_.at(job).deadline;
   if (problem.empty()) {
     Open(job.run).SetState(job.index, v1::JOB_STATE_PREPARING, "");
-    return OrderPrepare(job);
+    return Order(job, prepare_);
   }
   if (deadline <= now) {
     awaiting_.erase(job);

@@ -36,6 +36,7 @@ class Runs {
   void Restore(Run run);
   void Submit(Run run, absl::Time now);
   void OnPrepared(const Prepared& prepared, absl::Time now);
+  void OnReleased(const Released& released, absl::Time now);
   // With no jobs named, the whole run.
   void Cancel(RunId id, const std::vector<int>& jobs, absl::Time now);
   // With no jobs named, those that failed or were cancelled. `stored` is used if the run is not
@@ -58,9 +59,12 @@ class Runs {
   void Admit(Run& run, bool may_supersede, absl::Time now);
   void Review(Run& run, absl::Time now);
   void ReviewGroup(Run& run, absl::Time now);
-  void OrderPrepare(JobRef job);
+  void Order(JobRef job, std::vector<JobOrder>& orders);
+  // Whether the order is still wanted. It is wanted only once.
+  bool Redeem(const JobOrder& order);
   void Begin(JobRef job, const Prepared::Work& work, absl::Time now);
   void Follow(JobRef job, const Execution& execution, absl::Time now);
+  void Succeed(JobRef job, absl::Time now);
   void Fail(JobRef job, const v1::Outcome& outcome, absl::Time now);
   void CancelJob(JobRef job, const std::string& reason, absl::Time now);
   void CancelAll(Run& run, const std::string& reason, bool keep_builds, absl::Time now);
@@ -74,7 +78,7 @@ class Runs {
   std::map<RunId, Run> runs_;
   std::map<GroupKey, std::set<RunId>> groups_;
   std::map<ExecutionId, std::set<JobRef>> subscribers_;
-  // The ticket of each job whose PrepareOrder is out.
+  // The ticket of each job whose JobOrder is out.
   std::map<JobRef, int64_t> tickets_;
   int64_t last_ticket_ = 0;
   std::map<JobRef, Awaiting> awaiting_;
@@ -84,7 +88,8 @@ class Runs {
   std::set<ExecutionId> changed_executions_;
   std::set<RunId> unreviewed_;
   std::set<RunId> changed_;
-  std::vector<PrepareOrder> prepare_;
+  std::vector<JobOrder> prepare_;
+  std::vector<JobOrder> release_;
   std::vector<ExecutionId> hits_;
 };
 

@@ -37,6 +37,11 @@ void Scheduler::OnPrepared(const Prepared& prepared, absl::Time now) {
   runs_.Settle(now);
 }
 
+void Scheduler::OnReleased(const Released& released, absl::Time now) {
+  runs_.OnReleased(released, now);
+  runs_.Settle(now);
+}
+
 void Scheduler::Cancel(RunId id, const std::vector<int>& jobs, absl::Time now) {
   runs_.Cancel(id, jobs, now);
   runs_.Settle(now);

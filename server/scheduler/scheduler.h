@@ -32,6 +32,7 @@ class Scheduler {
   // The run has a new id, and all its jobs are WAITING.
   void Submit(Run run, absl::Time now);
   void OnPrepared(const Prepared& prepared, absl::Time now);
+  void OnReleased(const Released& released, absl::Time now);
   // See Runs for these two.
   void Cancel(RunId id, const std::vector<int>& jobs, absl::Time now);
   absl::Status Retry(Run stored, std::vector<int> jobs, const std::set<int>& expired,

@@ -114,7 +114,7 @@ class Buildml : public Contender {
       }
     }
     if (changes.prepare.empty()) return;
-    for (const server::PrepareOrder& order : changes.prepare) {
+    for (const server::JobOrder& order : changes.prepare) {
       scheduler_.OnPrepared({order, Evaluate(JobIdOf(order.job.run, order.job.index))},
                             world_.now());
     }

@@ -197,7 +197,7 @@ void Rig::Settle() {
     scheduler_->Advance(now_);
     if (!Commit() && (slow_evaluation || unanswered_.empty())) break;
     if (slow_evaluation) continue;
-    for (const PrepareOrder& order : std::exchange(unanswered_, {})) {
+    for (const JobOrder& order : std::exchange(unanswered_, {})) {
       scheduler_->OnPrepared({order, Evaluate(order.job)}, now_);
     }
   }

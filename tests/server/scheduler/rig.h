@@ -141,7 +141,7 @@ class Rig {
   // By job name.
   std::map<std::string, records::Profile> profiles;
   bool batching = false;
-  // Leaves PrepareOrders unanswered.
+  // Leaves JobOrders unanswered.
   bool slow_evaluation = false;
 
  private:
@@ -163,7 +163,7 @@ class Rig {
   absl::Time now_ = absl::FromUnixSeconds(1'800'000'000);
   int last_attempt_ = 0;
   std::unique_ptr<Scheduler> scheduler_;
-  std::vector<PrepareOrder> unanswered_;
+  std::vector<JobOrder> unanswered_;
 
   std::map<RunId, StoredRun> runs_;
   std::map<ExecutionId, ChangedExecution> executions_;
