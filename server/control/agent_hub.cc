@@ -82,14 +82,17 @@ void AgentHub::OnClosed(const Stream& stream) {
   });
 }
 
-absl::StatusOr<ImagesOnAgents> AgentHub::FindImage(const Need& need, const ImageReference& image) {
+absl::StatusOr<ImagesOnAgents> AgentHub::FindImage(const Need& need, const ImageReference& image,
+                                                   absl::Time since) {
   int64_t id = 0;
   std::future<void> listed;
   RETURN_IF_ERROR(loop_.Call([&](Turn& turn) {
     v1::AttachResponse order;
     order.set_list_images(id = ++last_listing_);
     ForEachFitting(turn.scheduler.fleet(), need, [&](const Agent& agent, bool in_service) {
-      if (!in_service) return;
+      const absl::Time last = listed_.try_emplace(agent.name(), absl::InfinitePast()).first->second;
+      if (!in_service || last >= since) return;
+      listings_[id].asked = turn.now;
       listings_[id].awaited.insert(agent.name());
       streams_.at(agent.name())->Send(order);
     });
@@ -122,9 +125,9 @@ void AgentHub::CloseAll(const absl::Status& status) {
 // A list answers every request up to the one it names.
 void AgentHub::Answered(const std::string& agent, int64_t listing) {
   for (auto& [id, open] : listings_) {
-    if (id <= listing && open.awaited.erase(agent) != 0 && open.awaited.empty()) {
-      open.done.set_value();
-    }
+    if (id > listing || open.awaited.erase(agent) == 0) continue;
+    listed_[agent] = open.asked;
+    if (open.awaited.empty()) open.done.set_value();
   }
 }
 
@@ -134,6 +137,7 @@ void AgentHub::Drop(const std::string& agent, const absl::Status& status) {
   names_.erase(entry.mapped().get());
   entry.mapped()->Close(status);
   Answered(agent, last_listing_);
+  listed_.erase(agent);
 }
 
 }  // namespace buildml::server

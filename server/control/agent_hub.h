@@ -32,9 +32,10 @@ class AgentHub {
   void OnMessage(const Stream& stream, v1::AttachRequest message);
   void OnClosed(const Stream& stream);
 
-  // Has the agents that fit list their images, and waits a bounded time for them. Not from the
-  // loop's thread.
-  absl::StatusOr<ImagesOnAgents> FindImage(const Need& need, const ImageReference& image);
+  // Has the agents that fit list their images, unless they have done so `since`, and waits a
+  // bounded time for them. Not from the loop's thread.
+  absl::StatusOr<ImagesOnAgents> FindImage(const Need& need, const ImageReference& image,
+                                           absl::Time since);
 
   // From the loop's thread.
   void Deliver(const Orders& orders);
@@ -42,6 +43,7 @@ class AgentHub {
 
  private:
   struct Listing {
+    absl::Time asked;
     std::set<std::string> awaited;
     std::promise<void> done;
   };
@@ -55,6 +57,8 @@ class AgentHub {
   std::map<std::string, Stream> streams_;
   std::map<AgentStream*, std::string> names_;
   std::map<int64_t, Listing> listings_;
+  // By agent, when the latest list that it gave was asked for.
+  std::map<std::string, absl::Time> listed_;
   int64_t last_listing_ = 0;
 };
 

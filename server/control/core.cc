@@ -64,8 +64,8 @@ Core::Core(const Path& data_dir, const CoreSettings& settings, Fd lock,
       loop(settings.scheduler, std::move(database)),
       hub(loop),
       tools{settings.plan, readers, mirrors,
-            [this](const Need& need, const ImageReference& image) {
-              return hub.FindImage(need, image);
+            [this](const Need& need, const ImageReference& image, absl::Time since) {
+              return hub.FindImage(need, image, since);
             }},
       preparer(tools, blobs, logs, loop),
       janitor(settings.retention, readers, blobs, logs, loop) {}

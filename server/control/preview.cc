@@ -25,6 +25,7 @@ class Preview {
         cached_(draft.jobs.size()) {}
 
   absl::StatusOr<v1::PlanRunResponse> Make() {
+    RETURN_IF_ERROR(planner_.CheckSources(run(), draft_.jobs));
     response_.set_scope(run().scope());
     for (const records::JobRecord& job : draft_.jobs) {
       response_.add_jobs()->set_name(job.job().name());

@@ -68,6 +68,7 @@ absl::StatusOr<v1::SubmitRunResponse> SubmitRun(Core& core, const v1::SubmitRunR
   ASSIGN_OR_RETURN(Draft draft, DraftRun(core.tools, request.request(), submitted));
   auto planner =
       std::make_unique<RunPlanner>(core.tools, draft.plan, draft.graph, draft.JobNames(), Pins());
+  RETURN_IF_ERROR(planner->CheckSources(draft.record.run(), draft.jobs));
   RETURN_IF_ERROR(core.loop.Call([&](Turn& turn) -> absl::Status {
     // Again, because the same request may have come twice at once.
     RETURN_IF_ERROR(find_earlier(turn.database));

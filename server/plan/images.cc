@@ -25,11 +25,17 @@ absl::StatusOr<std::string> InRegistry(const PlanTools& tools, Pinboard& pins,
 // that fits has it, and otherwise takes what the hosts that fit do have.
 absl::StatusOr<std::string> OnAgents(const PlanTools& tools, Pinboard& pins,
                                      const std::string& name, const ImageReference& reference,
-                                     const Need& need) {
+                                     const Need& need, absl::Time since) {
   return pins.Pin(
       absl::StrCat("image id ", name, " for ", need.Signature()),
       [&]() -> absl::StatusOr<std::string> {
-        ASSIGN_OR_RETURN(const ImagesOnAgents found, tools.ask_agents(need, reference));
+        // Listing images is slow, and an id that the run already uses needs no fresh list.
+        if (const std::optional<std::string> usual = pins.Find("image id " + name)) {
+          ASSIGN_OR_RETURN(const ImagesOnAgents known,
+                           tools.ask_agents(need, reference, absl::InfinitePast()));
+          if (absl::c_linear_search(known.ids, *usual)) return *usual;
+        }
+        ASSIGN_OR_RETURN(const ImagesOnAgents found, tools.ask_agents(need, reference, since));
         if (found.ids.empty()) {
           return absl::Status(found.asked ? absl::StatusCode::kNotFound : kNobodyToAsk, "");
         }
@@ -42,7 +48,8 @@ absl::StatusOr<std::string> OnAgents(const PlanTools& tools, Pinboard& pins,
 }  // namespace
 
 absl::StatusOr<std::optional<v1::Image>> ResolveImage(const PlanTools& tools, Pinboard& pins,
-                                                      const std::string& name, const Need& need) {
+                                                      const std::string& name, const Need& need,
+                                                      absl::Time since) {
   ASSIGN_OR_RETURN(const ImageReference reference, ImageReference::Parse(name));
   v1::Image image;
   image.set_reference(name);
@@ -61,7 +68,7 @@ absl::StatusOr<std::optional<v1::Image>> ResolveImage(const PlanTools& tools, Pi
                                                      : reference.host != "localhost";
   if (registry_first) digest = InRegistry(tools, pins, name, reference);
   if (is_absent()) {
-    const absl::StatusOr<std::string> id = OnAgents(tools, pins, name, reference, need);
+    const absl::StatusOr<std::string> id = OnAgents(tools, pins, name, reference, need, since);
     if (id.ok()) {
       image.set_local_id(*id);
       return image;

@@ -13,9 +13,11 @@ namespace buildml::server {
 
 // A name with a registry's host is looked up there, and on agents only if the registry does not
 // have it. A name without one is looked for on agents first, and one under "localhost" only there.
-// Nothing: agents must be asked, and none that fits `need` is in service.
+// Nothing: agents must be asked, and none that fits `need` is in service. What an agent has
+// said of its images `since` is taken as true.
 absl::StatusOr<std::optional<v1::Image>> ResolveImage(const PlanTools& tools, Pinboard& pins,
-                                                      const std::string& name, const Need& need);
+                                                      const std::string& name, const Need& need,
+                                                      absl::Time since);
 
 }  // namespace buildml::server
 

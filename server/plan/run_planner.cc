@@ -1,8 +1,10 @@
 #include "server/plan/run_planner.h"
 
+#include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "common/api/times.h"
 #include "common/base/text.h"
 #include "server/plan/images.h"
@@ -31,6 +33,10 @@ v1::Requirements RequirementsOf(const pipeline::RunsOn& runs_on, const std::stri
 Need NeedOf(const pipeline::Job& job, const std::string& default_arch) {
   return {.requirements = RequirementsOf(job.runs_on, default_arch),
           .container = job.image.has_value()};
+}
+
+absl::StatusOr<const v1::Job*> YetToRun(int /*job*/) {
+  return absl::UnknownError("an upstream job has yet to run");
 }
 
 // Copies what needs no looking up.
@@ -130,13 +136,30 @@ Prepared::Answer RunPlanner::Prepare(const v1::Run& run, int job, const Upstream
 }
 
 absl::StatusOr<std::optional<Need>> RunPlanner::Foresee(const v1::Run& run, int job) {
-  const Upstream unknown = [](int) { return absl::UnknownError("an upstream job has yet to run"); };
-  ASSIGN_OR_RETURN(const std::optional<pipeline::Job> bound, Bind(run, job, unknown));
+  ASSIGN_OR_RETURN(const std::optional<pipeline::Job> bound, Bind(run, job, YetToRun));
   if (!bound) return std::nullopt;
   return NeedOf(*bound, tools_.settings.default_arch);
 }
 
+absl::Status RunPlanner::CheckSources(const v1::Run& run,
+                                      const std::vector<records::JobRecord>& jobs) {
+  // By job, whether it is certain that no "if" skips it.
+  std::vector<bool> wanted(jobs.size());
+  for (int job = 0; job < std::ssize(jobs); ++job) {
+    if (!absl::c_all_of(jobs[job].needs(), [&wanted](int need) -> bool { return wanted[need]; }))
+      continue;
+    const absl::StatusOr<std::optional<pipeline::Job>> bound = Bind(run, job, YetToRun);
+    if (!bound.ok()) continue;
+    if (const std::optional<pipeline::Job>& known = *bound) {
+      wanted[job] = true;
+      RETURN_IF_ERROR(workspaces_.CheckSources(*known));
+    }
+  }
+  return absl::OkStatus();
+}
+
 void RunPlanner::Rest() {
+  images_since_.reset();
   pins_.ForgetFailures();
   workspaces_.Rest();
 }
@@ -179,7 +202,9 @@ absl::StatusOr<Prepared::Answer> RunPlanner::Build(const v1::Run& run, int job,
   RETURN_IF_ERROR(AddInputs(*bound, upstream, spec));
   ASSIGN_OR_RETURN(const std::string sources_digest, workspaces_.Lay(*bound, spec));
   if (const std::optional<std::string>& name = bound->image) {
-    ASSIGN_OR_RETURN(std::optional<v1::Image> image, ResolveImage(tools_, pins_, *name, need));
+    if (!images_since_) images_since_ = absl::Now();
+    ASSIGN_OR_RETURN(std::optional<v1::Image> image,
+                     ResolveImage(tools_, pins_, *name, need, *images_since_));
     if (!image) return Prepared::AwaitsAgent{need};
     *spec.mutable_image() = *std::move(image);
   }

@@ -33,6 +33,9 @@ class RunPlanner {
   // What a job will need, or nothing if it will be skipped. An error if that depends on the jobs
   // before it.
   absl::StatusOr<std::optional<Need>> Foresee(const v1::Run& run, int job);
+  // Refuses, before the run starts, a `sources` pattern that matches nothing. Jobs of which that
+  // cannot be told yet are left for Prepare to refuse.
+  absl::Status CheckSources(const v1::Run& run, const std::vector<records::JobRecord>& jobs);
 
   Pins TakeFreshPins() { return pins_.TakeFresh(); }
   // Ends a batch of calls. What failed in it is tried afresh in the next.
@@ -52,6 +55,8 @@ class RunPlanner {
   std::vector<int> job_of_cell_;
   Pinboard pins_;
   Workspaces workspaces_;
+  // When this batch first needed an image.
+  std::optional<absl::Time> images_since_;
 };
 
 }  // namespace buildml::server

@@ -26,7 +26,7 @@ struct PlanSettings {
 
 // What the agents that fit a need have under an image's name.
 struct ImagesOnAgents {
-  // Whether an agent that fits is in service, and so was asked just now.
+  // Whether an agent that fits is in service, and so could be asked.
   bool asked = false;
   // Image ids, newest first: of the agents in service or, if they have none, of the others.
   std::vector<std::string> ids;
@@ -37,7 +37,10 @@ struct PlanTools {
   PlanSettings settings;
   Readers& readers;
   Mirrors& mirrors;
-  std::function<absl::StatusOr<ImagesOnAgents>(const Need&, const ImageReference&)> ask_agents;
+  // An agent that has listed its images `since` is not made to do so again.
+  std::function<absl::StatusOr<ImagesOnAgents>(const Need&, const ImageReference&,
+                                               absl::Time since)>
+      ask_agents;
 };
 
 }  // namespace buildml::server

@@ -17,6 +17,15 @@ bool MaySelectUnder(const PathFilter& filter, const std::string& folder) {
   });
 }
 
+absl::Status CheckMatched(const std::vector<std::string>& sources,
+                          const std::vector<std::string>& locations,
+                          std::optional<size_t> unmatched) {
+  if (!unmatched) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(locations.at(*unmatched), ": sources: \"",
+                                                 sources.at(*unmatched),
+                                                 "\" matches no file that git has"));
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> Workspaces::Lay(const pipeline::Job& job, v1::JobSpec& spec) {
@@ -29,11 +38,7 @@ absl::StatusOr<std::string> Workspaces::Lay(const pipeline::Job& job, v1::JobSpe
     }
   } else if (!job.sources->empty()) {
     ASSIGN_OR_RETURN(const Selection* const selection, Select(*job.sources, job.submodules));
-    if (const std::optional<size_t> at = selection->unmatched) {
-      return absl::InvalidArgumentError(absl::StrCat(job.source_locations.at(*at), ": sources: \"",
-                                                     job.sources->at(*at),
-                                                     "\" matches no file that git has"));
-    }
+    RETURN_IF_ERROR(CheckMatched(*job.sources, job.source_locations, selection->unmatched));
     checkouts = selection->checkouts;
     digest = selection->digest;
     spec.mutable_sources()->Assign(job.sources->begin(), job.sources->end());
@@ -43,6 +48,12 @@ absl::StatusOr<std::string> Workspaces::Lay(const pipeline::Job& job, v1::JobSpe
   }
   spec.mutable_checkouts()->Assign(checkouts.begin(), checkouts.end());
   return digest;
+}
+
+absl::Status Workspaces::CheckSources(const pipeline::Job& job) {
+  if (!job.sources || job.sources->empty() || job.submodules) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Selection* const selection, Select(*job.sources, false));
+  return CheckMatched(*job.sources, job.source_locations, selection->unmatched);
 }
 
 absl::StatusOr<std::string> Workspaces::HashFiles(const std::vector<std::string>& patterns) {

@@ -23,6 +23,8 @@ class Workspaces {
   // Sets the spec's `checkouts` and `sources`, and returns the digest of the files that `sources`
   // selects, which is empty if it has none.
   absl::StatusOr<std::string> Lay(const pipeline::Job& job, v1::JobSpec& spec);
+  // The error that Lay would give for `sources`, where no remote has to be asked to know it.
+  absl::Status CheckSources(const pipeline::Job& job);
   // For hashFiles().
   absl::StatusOr<std::string> HashFiles(const std::vector<std::string>& patterns);
   // Frees the memory that only a batch of work needs.
