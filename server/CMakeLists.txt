@@ -13,6 +13,8 @@ buildml_library(server_plan plan common_pipeline server_registry server_source s
 buildml_library(server_control control server_artifacts server_metrics server_plan
                 absl::synchronization Boost::headers)
 buildml_library(server_settings settings common_config server_control)
-buildml_library(server_rpc rpc common_rpc server_control gRPC::grpc++_reflection)
+buildml_proto_library(server_health_proto messages ${CMAKE_CURRENT_SOURCE_DIR}/rpc health)
+buildml_library(server_rpc rpc common_rpc server_control server_health_proto
+                gRPC::grpc++_reflection)
 
 buildml_program(buildd-ml server_http server_rpc server_settings CLI11::CLI11)

@@ -1,5 +1,6 @@
 #include "common/rpc/connection.h"
 
+#include <grpc/grpc.h>
 #include <grpcpp/client_context.h>
 #include <grpcpp/create_channel.h>
 
@@ -32,6 +33,8 @@ absl::StatusOr<Connection> Connection::Open(const std::string& address, const st
   if (token.empty() || !std::all_of(token.begin(), token.end(), absl::ascii_isgraph)) {
     return absl::InvalidArgumentError("the token is empty or holds characters that no token has");
   }
+  // Never undone: after a large transfer, shutting gRPC down waits up to ten seconds for a poller.
+  grpc_init();
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(64 << 20);
   arguments.SetInt(GRPC_ARG_MAX_METADATA_SIZE, 64 << 10);

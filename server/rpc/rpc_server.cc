@@ -1,5 +1,6 @@
 #include "server/rpc/rpc_server.h"
 
+#include <grpc/grpc.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/security/auth_metadata_processor.h>
@@ -8,6 +9,7 @@
 #include <grpcpp/server_builder.h>
 
 #include "absl/strings/str_cat.h"
+#include "health.pb.h"
 #include "server/rpc/services.h"
 
 namespace buildml::server {
@@ -50,7 +52,11 @@ RpcServer::~RpcServer() {
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const std::string& address, Core& core,
                                                             Tokens tokens) {
+  // Never undone: after a large transfer, shutting gRPC down waits up to ten seconds for a poller.
+  grpc_init();
   grpc::EnableDefaultHealthCheckService(true);
+  // Nothing else names the health messages, and the linker would leave their descriptors out.
+  google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   std::unique_ptr<RpcServer> self(new RpcServer());
   Parts& parts = *self->parts_;

@@ -25,7 +25,7 @@ def pages(api, method, request, field):
     for _ in range(10):
         reply = api.call(method, request | {"page_token": token}).message
         found.append(reply[field])
-        if not (token := reply["nextPageToken"]):
+        if not (token := reply["next_page_token"]):
             return found
     raise AssertionError(f"the pages do not end: {found}")
 

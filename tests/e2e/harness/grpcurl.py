@@ -57,7 +57,7 @@ class Grpcurl:
         return self.reflect(self._token, "list", service).text.split()
 
     def call(self, method: str, *requests: Json, token: str | None = None) -> Reply:
-        """Field names come back in lowerCamelCase. An empty `token` sends no header."""
+        """Fields keep their names in the protos. An empty `token` sends no header."""
         output = self._execute(
             self._token if token is None else token,
             ["-protoset", self._protoset, "-emit-defaults", "-d", "@", self._address, method],
