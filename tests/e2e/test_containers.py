@@ -164,6 +164,7 @@ def test_a_missing_image_is_named(agent, ctl, project, request, place):
 
 def test_a_dead_engine_is_named_and_host_jobs_go_on(fleet, ctl, project, registry, tmp_path):
     never_started = docker_at(tmp_path)
+    never_started.runs = False
     fleet.add_agent(engine=never_started)
     wait_until(lambda: "docker does not work" in ctl.agents()["one"]["reason"], "the engine probe")
     file = project.pipeline(f"""

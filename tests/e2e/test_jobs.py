@@ -123,7 +123,7 @@ def test_retry_runs_only_what_failed_and_what_follows(agent, ctl, project, tmp_p
     assert (retried["id"], retried["attempt"], retried["state"]) == (run, 2, "succeeded")
     assert set(ctl.show(run).states.values()) == {"succeeded"}
     assert (tmp_path / "steady").read_text() == "ran\n"
-    assert "retry" in ctl("retry", run, status=2).error
+    assert "no job of the run failed" in ctl("retry", run, status=2).error
 
     ctl("retry", run, "steady")
     assert (tmp_path / "steady").read_text() == "ran\nran\n"

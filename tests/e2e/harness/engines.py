@@ -23,6 +23,8 @@ class Engine:
     def __init__(self, name: str, env: Mapping[str, str]) -> None:
         self.name = name
         self.env = dict(env)
+        # A test that never starts the engine clears this, and nothing then looks for containers.
+        self.runs = True
 
     def __call__(self, *arguments: Argument, status: int | None = 0) -> Output:
         return execute([self.name, *arguments], env=self.env, status=status)

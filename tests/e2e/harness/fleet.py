@@ -112,7 +112,7 @@ class Agent(Daemon):
     def containers(self) -> list[str]:
         """Those that this agent made, running or not."""
         file = self.state_dir / "instance-id"
-        if not file.exists():
+        if not file.exists() or not self.engine.runs:
             return []
         return self.engine.containers(f"buildml.agent={file.read_text().strip()}")
 
