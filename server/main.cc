@@ -1,7 +1,11 @@
 // buildd-ml: the server.
 
+#include <sys/resource.h>
+
 #include <CLI/CLI.hpp>
+#include <cstdlib>
 #include <iostream>
+#include <thread>
 
 #include "common/base/log.h"
 #include "common/base/program.h"
@@ -14,6 +18,7 @@ namespace buildml::server {
 namespace {
 
 constexpr int kBadUsage = 2;
+constexpr std::chrono::seconds kStopGrace(5);
 
 struct Flags {
   std::string data_dir;
@@ -42,6 +47,24 @@ HttpRoutes RoutesOf(Core& core) {
   return {{"/healthz", health}, {"/metrics", metrics}};
 }
 
+// Each agent and each followed run holds a descriptor, and the usual soft limit is only 1024.
+void RaiseDescriptorLimit() {
+  rlimit limit = {};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// A call can wait minutes for a silent git remote or registry. With everything committed, the
+// process may as well end under it.
+void ExitAfterGrace() {
+  std::thread([] {
+    std::this_thread::sleep_for(kStopGrace);
+    LogWarning("stopping without the calls that still wait for something remote");
+    std::_Exit(0);
+  }).detach();
+}
+
 absl::Status Serve(const Flags& flags) {
   ASSIGN_OR_RETURN(const ListenAddress rpc_address, ListenAddress::Parse(flags.listen));
   ASSIGN_OR_RETURN(const ListenAddress http_address, ListenAddress::Parse(flags.http_listen));
@@ -65,7 +88,9 @@ absl::Status Serve(const Flags& flags) {
   WaitForStopSignal();
   LogInfo("stopping; builds on agents go on");
   core->Stop();
-  return RemoveTree(endpoints);
+  RETURN_IF_ERROR(RemoveTree(endpoints));
+  ExitAfterGrace();
+  return absl::OkStatus();
 }
 
 int Main(int argc, char** argv) {
@@ -89,6 +114,7 @@ int Main(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : kBadUsage;
   }
   HoldStopSignals();
+  RaiseDescriptorLimit();
   const absl::Status status = Serve(flags);
   if (status.ok()) return 0;
   std::cerr << "buildd-ml: " << PrintableLines(status.message()) << "\n";

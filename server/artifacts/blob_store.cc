@@ -15,6 +15,8 @@ namespace buildml::server {
 namespace {
 
 constexpr absl::Duration kClaimTime = absl::Hours(24);
+// What artifacts leave free for the database, which must still record a cancellation or a pruning.
+constexpr Bytes kDiskReserve = MiB(32);
 
 absl::Status CheckDigest(const std::string& sha256) {
   if (IsSha256(sha256)) return absl::OkStatus();
@@ -25,6 +27,18 @@ std::optional<int64_t> SizeOf(const Path& path) {
   struct stat info = {};
   if (stat(path.c_str(), &info) != 0) return std::nullopt;
   return info.st_size;
+}
+
+absl::Status CheckRoom(const Path& folder, Bytes wanted) {
+  std::error_code error;
+  const std::filesystem::space_info space = std::filesystem::space(folder, error);
+  // Some network file systems report no size at all.
+  if (error || space.capacity == 0) return absl::OkStatus();
+  const Bytes free(static_cast<int64_t>(space.available));
+  if (wanted + kDiskReserve <= free) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "the server's disk has no room for ", FormatBytes(wanted), ": ", FormatBytes(free),
+      " is free, and ", FormatBytes(kDiskReserve), " is kept for its database"));
 }
 
 // The files under `folder` that are named like a blob and were last written before `time`.
@@ -82,7 +96,8 @@ absl::Status BlobStore::Write(const std::string& sha256, int64_t size, int64_t o
     uploading_.erase(sha256);
   };
   absl::Status status = Receive(sha256, size, offset, next);
-  if (absl::IsDataLoss(status)) unlink(UploadPath(sha256).c_str());
+  // After a failed write the bytes cannot be trusted, and would keep a full disk full.
+  if (!status.ok() && !absl::IsAborted(status)) unlink(UploadPath(sha256).c_str());
   return status;
 }
 
@@ -95,6 +110,7 @@ absl::Status BlobStore::Receive(const std::string& sha256, int64_t size, int64_t
   if (received != offset) {
     return absl::AbortedError(absl::StrCat("the upload goes on from byte ", received));
   }
+  RETURN_IF_ERROR(CheckRoom(root_, Bytes(size - received)));
   Sha256 hash;
   RETURN_IF_ERROR(StreamFile(fd.get(), 0, [&hash](absl::string_view piece) {
     hash.Update(piece);
@@ -134,9 +150,8 @@ absl::Status BlobStore::Read(const std::string& sha256, int64_t offset, const By
   LogError("dropping the damaged blob ", sha256);
   unlink(PathOf(sha256).c_str());
   return absl::DataLossError(
-      "the server's copy of this file was damaged and has been dropped; its job will be built "
-      "again "
-      "by the next run");
+      "the server's copy of this file was damaged and has been dropped; the next run will build "
+      "it again");
 }
 
 absl::StatusOr<Bytes> BlobStore::Remove(const std::string& sha256,

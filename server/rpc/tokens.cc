@@ -27,6 +27,11 @@ absl::StatusOr<Tokens> Tokens::Open(const Path& data_dir) {
   Tokens tokens;
   ASSIGN_OR_RETURN(tokens.admin_, OpenToken(data_dir / "admin.token"));
   ASSIGN_OR_RETURN(tokens.agent_, OpenToken(data_dir / "agent.token"));
+  if (tokens.admin_ == tokens.agent_) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "admin.token and agent.token in ", data_dir.string(),
+        " are the same, which would make every agent an admin; delete one to have it made anew"));
+  }
   return tokens;
 }
 

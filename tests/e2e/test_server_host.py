@@ -1,0 +1,93 @@
+"""The server on a host in trouble: a full or read-only disk, and stops that could hang."""
+
+import contextlib
+import shutil
+import socket
+import time
+import urllib.error
+
+import pytest
+
+from harness.fleet import Fleet
+from harness.tools import execute, program, unavailable
+from harness.waiting import PATIENCE_SECONDS
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    if execute(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", disk], status=None).status:
+        unavailable("the right to mount a tmpfs")
+    yield disk
+    execute(["umount", "--lazy", disk])
+
+
+@pytest.fixture
+def fleet(tmp_path, podman, small_disk):
+    with contextlib.closing(Fleet(tmp_path / "fleet", podman)) as made:
+        made.server.data_dir = small_disk / "data"
+        made.start()
+        yield made
+
+
+def take_space(disk, leave):
+    ballast = disk / "ballast"
+    ballast.write_bytes(bytes(shutil.disk_usage(disk).free - leave))
+    return ballast
+
+
+def test_a_full_disk_is_named_and_a_build_outlasts_it(fleet, agent, ctl, project, gate, small_disk):
+    run = ctl.start(project.pipeline(f"jobs: {{build: {{run: '{gate.wait}; echo done'}}}}"))
+    ctl.wait_for_job(run, "build", "running")
+    ballast = take_space(small_disk, leave=0)
+    assert "full" in ctl("agents", "drain", "one", status=3).error
+    with pytest.raises(urllib.error.HTTPError, match="503"):
+        fleet.server.get("/healthz")
+    assert ctl.show(run)["state"] == "running"
+
+    gate.open()
+    ballast.unlink()
+    assert len(ctl.wait(run).job("build")["attempts"]) == 1
+    assert ctl.log(run, "build") == "done\n"
+    assert fleet.server.get("/healthz") == "ok\n"
+
+
+def test_an_artifact_waits_for_room_and_leaves_some(fleet, agent, ctl, project, small_disk):
+    ballast = take_space(small_disk, leave=10 << 20)
+    file = project.pipeline("jobs: {build: {run: truncate -s 12M big, outputs: [big]}}")
+    run = ctl.start(file)
+    agent.process.wait_for(lambda: "no room for 12 MiB" in agent.process.error, "the refusal")
+    assert shutil.disk_usage(small_disk).free > 5 << 20
+    ballast.unlink()
+    assert len(ctl.wait(run).job("build")["attempts"]) == 1
+
+
+def test_a_read_only_disk_is_named(fleet, small_disk):
+    fleet.server.stop()
+    execute(["mount", "-o", "remount,ro", small_disk])
+    refused = execute([program("buildd-ml"), "--data-dir", fleet.server.data_dir], status=1)
+    assert str(fleet.server.data_dir) in refused.error
+    assert "Read-only" in refused.error
+
+
+def test_a_silent_git_remote_does_not_hold_up_a_stop(make_fleet):
+    fleet = make_fleet()
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(PATIENCE_SECONDS)
+        url = f"git://127.0.0.1:{silent.getsockname()[1]}/demo"
+        adding = fleet.ctl.spawn("repo", "add", "demo", url)
+        with silent.accept()[0]:
+            fleet.server.stop()
+        assert adding.wait().status == 3
+
+
+def test_a_large_transfer_does_not_hold_up_a_stop(make_fleet, project, tmp_path):
+    fleet = make_fleet()
+    agent = fleet.add_agent()
+    file = project.pipeline("jobs: {build: {run: truncate -s 64M big, outputs: [big]}}")
+    fleet.ctl.run(file, "-o", tmp_path / "out")
+    start = time.monotonic()
+    agent.stop()
+    fleet.server.stop()
+    assert time.monotonic() - start < 4
