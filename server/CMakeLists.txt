@@ -9,7 +9,8 @@ buildml_embed_migrations(${CMAKE_CURRENT_BINARY_DIR}/migrations.cc)
 target_sources(server_store PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/migrations.cc)
 
 buildml_library(server_metrics metrics server_scheduler prometheus-cpp::core)
-buildml_library(server_plan plan common_registry server_bake server_source server_store)
+buildml_library(server_grants grants common_registry server_store)
+buildml_library(server_plan plan server_bake server_grants server_source)
 buildml_library(server_control control server_artifacts server_metrics server_plan
                 absl::synchronization Boost::headers)
 buildml_library(server_settings settings common_config server_control)

@@ -1,6 +1,7 @@
 #include "server/control/core.h"
 
 #include "absl/strings/str_cat.h"
+#include "server/control/credentials.h"
 #include "server/store/migrate.h"
 
 namespace buildml::server {
@@ -9,8 +10,9 @@ namespace {
 constexpr char kDatabaseFile[] = "buildml.db";
 
 void Act(Core& core, const Changes& changes) {
-  core.hub.Deliver(changes.orders);
+  core.hub.Deliver(WithCredentials(changes.orders, core.tools, core.vault));
   core.preparer.OnCommitted(changes);
+  core.releaser.OnCommitted(changes);
   core.metrics.Count(changes);
   for (const records::RunRecord& record : changes.runs) {
     core.notifier.Notify(RunTopic(record.run().id()));
@@ -36,7 +38,9 @@ absl::StatusOr<std::unique_ptr<Core>> Core::Open(const Path& data_dir,
                    Database::Open(data_dir / kDatabaseFile, Database::Access::kWrite));
   RETURN_IF_ERROR(Migrate(*database, Migrations()));
 
-  auto core = std::make_unique<Core>(data_dir, settings, *std::move(lock), std::move(database));
+  ASSIGN_OR_RETURN(Vault vault, Vault::Open(data_dir / "secrets.key"));
+  auto core = std::make_unique<Core>(data_dir, settings, *std::move(lock), std::move(vault),
+                                     std::move(database));
   RETURN_IF_ERROR(core->blobs.Init());
   RETURN_IF_ERROR(core->mirrors.Init());
   Core& self = *core;
@@ -47,16 +51,18 @@ absl::StatusOr<std::unique_ptr<Core>> Core::Open(const Path& data_dir,
           [&self] {
             self.hub.CloseAll(absl::UnavailableError("the server cannot write to its database"));
             self.preparer.Reset();
+            self.releaser.Reset();
           },
   }));
   core->janitor.Start();
   return core;
 }
 
-Core::Core(const Path& data_dir, const CoreSettings& settings, Fd lock,
+Core::Core(const Path& data_dir, const CoreSettings& settings, Fd lock, Vault vault,
            std::unique_ptr<Database> database)
     : settings(settings),
       lock(std::move(lock)),
+      vault(std::move(vault)),
       readers(data_dir / kDatabaseFile),
       blobs(data_dir / "blobs"),
       logs(data_dir / "logs"),
@@ -68,6 +74,7 @@ Core::Core(const Path& data_dir, const CoreSettings& settings, Fd lock,
               return hub.FindImage(need, image, since);
             }},
       preparer(tools, blobs, logs, loop),
+      releaser(tools, loop),
       janitor(settings.retention, readers, blobs, logs, loop) {}
 
 void Core::Stop() {

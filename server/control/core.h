@@ -9,6 +9,8 @@
 #include "server/control/janitor.h"
 #include "server/control/notifier.h"
 #include "server/control/preparer.h"
+#include "server/control/releaser.h"
+#include "server/grants/vault.h"
 #include "server/metrics/metrics.h"
 
 namespace buildml::server {
@@ -24,7 +26,7 @@ struct Core {
   // Locks `data_dir`, migrates its database and takes up the work that was under way.
   static absl::StatusOr<std::unique_ptr<Core>> Open(const Path& data_dir,
                                                     const CoreSettings& settings);
-  Core(const Path& data_dir, const CoreSettings& settings, Fd lock,
+  Core(const Path& data_dir, const CoreSettings& settings, Fd lock, Vault vault,
        std::unique_ptr<Database> database);
   ~Core() { Stop(); }
 
@@ -33,6 +35,7 @@ struct Core {
 
   const CoreSettings settings;
   const Fd lock;
+  const Vault vault;
   Readers readers;
   BlobStore blobs;
   LogStore logs;
@@ -43,6 +46,7 @@ struct Core {
   AgentHub hub;
   const PlanTools tools;
   Preparer preparer;
+  Releaser releaser;
   Janitor janitor;
 };
 

@@ -127,8 +127,8 @@ absl::Status Preparer::PrepareAll(RunId id, const std::shared_ptr<Desk>& desk,
   for (const JobOrder& order : orders) {
     Prepared::Answer answer = desk->planner->Prepare(record.run(), order.job.index, upstream);
     if (auto* const work = std::get_if<Prepared::Work>(&answer)) {
-      RETURN_IF_ERROR(
-          tools_.readers.Read([&](Database& database) { return Look(database, *work, batch); }));
+      const absl::Status looked = Look(*work, batch);
+      if (!looked.ok()) answer = Prepared::Refused{PrintableLines(looked.message())};
     }
     batch.answers.push_back({order, std::move(answer)});
     if (absl::Now() >= send_by || &order == &orders.back()) {
@@ -141,12 +141,12 @@ absl::Status Preparer::PrepareAll(RunId id, const std::shared_ptr<Desk>& desk,
 }
 
 // Adds what history knows of the job, and notes the results that must not be taken.
-absl::Status Preparer::Look(Database& database, Prepared::Work& work, Batch& batch) const {
+absl::Status Preparer::Look(Prepared::Work& work, Batch& batch) const {
   const records::ExecutionPlan& plan = *work.plan;
-  ASSIGN_OR_RETURN(work.profile,
-                   ReadProfile(database, plan.spec().repository(), plan.pipeline(), plan.job()));
+  ASSIGN_OR_RETURN(work.profile, tools_.readers.Get(ReadProfile, plan.spec().repository(),
+                                                    plan.pipeline(), plan.job()));
   if (plan.key().empty()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const ResultSearch search, SearchResults(database, blobs_, logs_, plan));
+  ASSIGN_OR_RETURN(const ResultSearch search, SearchResults(tools_, blobs_, logs_, plan));
   if (!search.damaged.empty()) work.miss_reason = kDamagedResult;
   batch.damaged.insert(batch.damaged.end(), search.damaged.begin(), search.damaged.end());
   return absl::OkStatus();

@@ -38,7 +38,7 @@ class Preparer {
   void Work(RunId id, const std::shared_ptr<Desk>& desk);
   absl::Status PrepareAll(RunId id, const std::shared_ptr<Desk>& desk,
                           const std::vector<JobOrder>& orders);
-  absl::Status Look(Database& database, Prepared::Work& work, Batch& batch) const;
+  absl::Status Look(Prepared::Work& work, Batch& batch) const;
   void Answer(RunId id, const std::shared_ptr<Desk>& desk, Batch batch);
 
   const PlanTools& tools_;

@@ -60,9 +60,10 @@ class Preview {
       if (before.verdict() != v1::VERDICT_CACHED) to_run.push_back(before.name());
     }
     if (!to_run.empty()) {
-      const absl::StatusOr<std::optional<Need>> need = planner_.Foresee(run(), index);
-      if (need.ok() && !need->has_value()) return Skip(index);
-      if (need.ok()) needs_[index] = need->value_or(Need());
+      const RunPlanner::Foresight foresight =
+          planner_.Foresee(run(), index).value_or(RunPlanner::Foresight());
+      if (foresight.skipped) return Skip(index);
+      if (foresight.need) needs_[index] = *foresight.need;
       return Say(index, v1::VERDICT_UNKNOWN, "it depends on " + ListSome(to_run, 2));
     }
     const Prepared::Answer answer =
@@ -74,6 +75,9 @@ class Preview {
     if (const auto* awaits = std::get_if<Prepared::AwaitsAgent>(&answer)) {
       needs_[index] = awaits->need;
       return Say(index, v1::VERDICT_UNKNOWN, "no agent could be asked for its image");
+    }
+    if (std::holds_alternative<Prepared::ReleaseOnly>(answer)) {
+      return Say(index, v1::VERDICT_RUN, "the server copies the image");
     }
     return Skip(index);
   }
@@ -87,17 +91,21 @@ class Preview {
     needs_[index] = Need::Of(plan.spec());
     if (plan.key().empty()) return Say(index, v1::VERDICT_RUN, work.miss_reason);
     if (!job.bypass_cache().empty()) return Say(index, v1::VERDICT_RUN, job.bypass_cache());
-    ASSIGN_OR_RETURN(const ResultSearch search,
-                     core_.readers.Get(SearchResults, core_.blobs, core_.logs, plan));
-    if (const std::optional<records::ExecutionRecord>& result = search.whole) {
+    const absl::StatusOr<ResultSearch> search =
+        SearchResults(core_.tools, core_.blobs, core_.logs, plan);
+    if (!search.ok()) {
+      return Say(index, v1::VERDICT_ERROR, PrintableLines(search.status().message()));
+    }
+    if (const std::optional<records::ExecutionRecord>& result = search->whole) {
       needs_.erase(index);
       cached_[index] = job.job();
       cached_[index].set_state(v1::JOB_STATE_SUCCEEDED);
       *cached_[index].mutable_outputs() = result->outcome().outputs();
       *cached_[index].mutable_values() = result->outcome().values();
+      *cached_[index].mutable_images() = result->outcome().images();
       return Say(index, v1::VERDICT_CACHED, "");
     }
-    if (!search.damaged.empty()) return Say(index, v1::VERDICT_RUN, kDamagedResult);
+    if (!search->damaged.empty()) return Say(index, v1::VERDICT_RUN, kDamagedResult);
     if (++misses_ > kMostMissesExplained)
       return Say(index, v1::VERDICT_RUN, "no result has its key");
     ASSIGN_OR_RETURN(

@@ -200,12 +200,14 @@ Released Release(const PlanTools& tools, Loop& loop, TagLocks& locks, const JobO
   const absl::Time deadline = absl::Now() + timeout;
   const std::function<bool()> stopped = [&] { return cancelled() || absl::Now() > deadline; };
   if (status.ok()) {
-    status = Releasing(tools, loop, locks, run.run(), stopped, out).Run(job.release(), built.outcome());
+    status =
+        Releasing(tools, loop, locks, run.run(), stopped, out).Run(job.release(), built.outcome());
   }
   if (absl::IsCancelled(status)) {
     // Had it been cancelled, the scheduler would not be reading this.
-    out.outcome = Failure(v1::FAILURE_KIND_TIME_LIMIT,
-                          "copying images took more than the time limit of " + HumanDuration(timeout));
+    out.outcome =
+        Failure(v1::FAILURE_KIND_TIME_LIMIT,
+                "copying images took more than the time limit of " + HumanDuration(timeout));
   } else if (!status.ok()) {
     out.outcome = Failure(v1::FAILURE_KIND_REGISTRY, std::string(status.message()));
   }

@@ -1,26 +1,55 @@
 #include "server/control/results.h"
 
 #include "absl/algorithm/container.h"
+#include "server/plan/registries.h"
 #include "server/store/executions.h"
 #include "server/store/results.h"
 
 namespace buildml::server {
+namespace {
 
-absl::StatusOr<ResultSearch> SearchResults(Database& database, const BlobStore& blobs,
+absl::StatusOr<std::vector<records::ExecutionRecord>> Candidates(
+    Database& database, const records::ExecutionPlan& plan) {
+  ASSIGN_OR_RETURN(const std::vector<ExecutionId> ids,
+                   FindResults(database, plan.key(), plan.spec().scope()));
+  std::vector<records::ExecutionRecord> found;
+  for (const ExecutionId id : ids) {
+    ASSIGN_OR_RETURN(found.emplace_back(), ReadExecution(database, id));
+  }
+  return found;
+}
+
+// Only a registry's own word that an image is gone counts. Any other failure is an error.
+absl::StatusOr<bool> HasImages(const PlanTools& tools, const v1::JobSpec& spec,
+                               const v1::Outcome& outcome) {
+  for (const auto& [name, reference] : outcome.images()) {
+    ASSIGN_OR_RETURN(const ImageReference image, ImageReference::Parse(reference));
+    const absl::Status status =
+        Registries(tools, spec.repository(), spec.scope()).Digest(image).status();
+    if (absl::IsNotFound(status)) return false;
+    RETURN_IF_ERROR(Annotate(status, "cannot tell whether its cached image is still there"));
+  }
+  return true;
+}
+
+}  // namespace
+
+absl::StatusOr<ResultSearch> SearchResults(const PlanTools& tools, const BlobStore& blobs,
                                            const LogStore& logs,
                                            const records::ExecutionPlan& plan) {
   ResultSearch search;
-  ASSIGN_OR_RETURN(const std::vector<ExecutionId> ids,
-                   FindResults(database, plan.key(), plan.spec().scope()));
-  for (const ExecutionId id : ids) {
-    ASSIGN_OR_RETURN(records::ExecutionRecord record, ReadExecution(database, id));
-    const bool is_whole =
-        logs.Size(record.final_attempt_id()) >= record.outcome().log_bytes() &&
-        absl::c_all_of(record.outcome().outputs(), [&blobs](const v1::File& file) {
-          return blobs.Has(file.sha256(), file.size());
-        });
+  ASSIGN_OR_RETURN(std::vector<records::ExecutionRecord> candidates,
+                   tools.readers.Get(Candidates, plan));
+  for (records::ExecutionRecord& record : candidates) {
+    const v1::Outcome& outcome = record.outcome();
+    ASSIGN_OR_RETURN(const bool has_images, HasImages(tools, plan.spec(), outcome));
+    const bool is_whole = has_images &&
+                          logs.Size(record.final_attempt_id()) >= outcome.log_bytes() &&
+                          absl::c_all_of(outcome.outputs(), [&blobs](const v1::File& file) {
+                            return blobs.Has(file.sha256(), file.size());
+                          });
     if (!is_whole) {
-      search.damaged.push_back(id);
+      search.damaged.push_back(ExecutionId{record.id()});
     } else if (!search.whole) {
       search.whole = std::move(record);
     }

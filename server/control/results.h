@@ -8,22 +8,22 @@
 
 #include "server/artifacts/blob_store.h"
 #include "server/artifacts/log_store.h"
-#include "server/scheduler/types.h"
-#include "server/store/database.h"
+#include "server/plan/tools.h"
 
 namespace buildml::server {
 
 struct ResultSearch {
   // The first whole result that the plan's scope may read.
   std::optional<records::ExecutionRecord> whole;
-  // Results that have lost a file or their log.
+  // Results that have lost a file, an image or their log.
   std::vector<ExecutionId> damaged;
 };
 
-inline constexpr char kDamagedResult[] = "a file or the log of its stored result was missing";
+inline constexpr char kDamagedResult[] =
+    "a file, an image or the log of its stored result was missing";
 
-// It reads the disk, so not from the loop's thread.
-absl::StatusOr<ResultSearch> SearchResults(Database& database, const BlobStore& blobs,
+// It reads the disk and asks registries, so not from the loop's thread.
+absl::StatusOr<ResultSearch> SearchResults(const PlanTools& tools, const BlobStore& blobs,
                                            const LogStore& logs,
                                            const records::ExecutionPlan& plan);
 

@@ -25,9 +25,10 @@ RegistryAccess::RegistryAccess(const std::vector<RegistryRule>& rules,
     return a->login.prefix() == b->login.prefix();
   };
   for (auto rule = rules_.begin(); rule != rules_.end(); ++rule) {
-    rules_.erase(std::remove_if(rule + 1, rules_.end(),
-                                [&](const RegistryRule* later) { return same_prefix(*rule, later); }),
-                 rules_.end());
+    rules_.erase(
+        std::remove_if(rule + 1, rules_.end(),
+                       [&](const RegistryRule* later) { return same_prefix(*rule, later); }),
+        rules_.end());
   }
 }
 

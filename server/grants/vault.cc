@@ -34,8 +34,10 @@ bool Transform(bool seal, const std::string& key, const std::string& nonce,
   const std::string identity = PositionOf(secret);
   auto* const out = reinterpret_cast<unsigned char*>(text.data());
   int size = 0;
-  return EVP_CipherInit_ex(context, EVP_aes_256_gcm(), nullptr, In(key), In(nonce), seal ? 1 : 0) == 1 &&
-         EVP_CipherUpdate(context, nullptr, &size, In(identity), static_cast<int>(identity.size())) == 1 &&
+  return EVP_CipherInit_ex(context, EVP_aes_256_gcm(), nullptr, In(key), In(nonce), seal ? 1 : 0) ==
+             1 &&
+         EVP_CipherUpdate(context, nullptr, &size, In(identity),
+                          static_cast<int>(identity.size())) == 1 &&
          EVP_CipherUpdate(context, out, &size, out, static_cast<int>(text.size())) == 1 &&
          (seal || EVP_CIPHER_CTX_ctrl(context, EVP_CTRL_GCM_SET_TAG, kTagBytes, tag.data()) == 1) &&
          EVP_CipherFinal_ex(context, out + size, &size) == 1 &&
@@ -55,8 +57,9 @@ absl::StatusOr<SealedSecret> GrantSecret(Database& database, const std::string& 
                                          const std::string& scope, const std::string& name) {
   ASSIGN_OR_RETURN(std::optional<SealedSecret> found, FindSecret(database, repository, name));
   if (!found) {
-    return absl::PermissionDeniedError(absl::StrCat(
-        "there is no secret ", name, " for ", repository, "; set it with \"buildctl-ml secret set\""));
+    return absl::PermissionDeniedError(absl::StrCat("there is no secret ", name, " for ",
+                                                    repository,
+                                                    "; set it with \"buildctl-ml secret set\""));
   }
   if (TrustOf(scope) == Trust::kUnprotected && !found->secret.unprotected()) {
     return absl::PermissionDeniedError(absl::StrCat(
@@ -77,9 +80,9 @@ absl::StatusOr<Vault> Vault::Open(const Path& key_file) {
 
 absl::StatusOr<SealedSecret> Vault::Seal(const v1::Secret& secret, const std::string& value) const {
   if (!IsSecretName(secret.name())) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("\"", secret.name(), "\" cannot name a secret: use letters, digits and \"_\", ",
-                     "and start with neither a digit nor \"BUILDML_\""));
+    return absl::InvalidArgumentError(absl::StrCat(
+        "\"", secret.name(), "\" cannot name a secret: use letters, digits and \"_\", ",
+        "and start with neither a digit nor \"BUILDML_\""));
   }
   if (value.size() < kShortestValue || Bytes(std::ssize(value)) > kLongestValue) {
     return absl::InvalidArgumentError(absl::StrCat("a secret holds from ", kShortestValue,
@@ -97,7 +100,8 @@ absl::StatusOr<std::string> Vault::Unseal(const SealedSecret& secret) const {
   if (sealed.size() > kNonceBytes + kTagBytes) {
     std::string text = sealed.substr(kNonceBytes, sealed.size() - kNonceBytes - kTagBytes);
     std::string tag = sealed.substr(sealed.size() - kTagBytes);
-    if (Transform(false, key_, sealed.substr(0, kNonceBytes), secret.secret, text, tag)) return text;
+    if (Transform(false, key_, sealed.substr(0, kNonceBytes), secret.secret, text, tag))
+      return text;
   }
   return absl::DataLossError(absl::StrCat("the secret ", secret.secret.name(),
                                           " was not sealed with this server's key; set it again"));

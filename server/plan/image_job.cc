@@ -58,10 +58,11 @@ absl::Status ImageJob::PlanBake(const pipeline::Bake& bake, v1::JobSpec& spec) {
   for (const auto& [name, value] : bake.vars) {
     if (!job_.unkeyed.contains(name)) key_parts_["bake var " + name] = value;
   }
-  key_parts_["bake"] =
-      bake.files.empty()
-          ? absl::StrJoin({bake.dockerfile, bake.context, bake.stage, absl::StrJoin(bake.platforms, ",")}, ", ")
-          : absl::StrJoin(bake.files, ", ");
+  key_parts_["bake"] = bake.files.empty()
+                           ? absl::StrJoin({bake.dockerfile, bake.context, bake.stage,
+                                            absl::StrJoin(bake.platforms, ",")},
+                                           ", ")
+                           : absl::StrJoin(bake.files, ", ");
   v1::BakeSpec& out = *spec.mutable_bake();
   out.set_builder_cache("bake-" + Sha256Hex(name_).substr(0, 16));
   out.mutable_warnings()->Assign(evaluation.warnings.begin(), evaluation.warnings.end());
@@ -108,8 +109,8 @@ absl::Status ImageJob::KeepAllowedExports(v1::BakeTarget& target, v1::BakeSpec& 
     if (const auto ref = exporter.attributes().find("ref"); ref != exporter.attributes().end()) {
       const absl::Status allowed = context_.registries.CheckTag(ref->second);
       if (absl::IsPermissionDenied(allowed)) {
-        bake.add_warnings(absl::StrCat("the cache of ", target.name(),
-                                       " is not exported: ", allowed.message()));
+        bake.add_warnings(
+            absl::StrCat("the cache of ", target.name(), " is not exported: ", allowed.message()));
         continue;
       }
       RETURN_IF_ERROR(allowed);
@@ -127,7 +128,8 @@ absl::Status ImageJob::AddLadders(const std::string& key, v1::JobSpec& spec) {
   ASSIGN_OR_RETURN(const ImageReference location, ImageReference::Parse(bake->cache_ref));
   const absl::Status may_write = context_.registries.access().CheckPush(location);
   if (!may_write.ok()) {
-    spec.mutable_bake()->add_warnings(absl::StrCat("the cache is not exported: ", may_write.message()));
+    spec.mutable_bake()->add_warnings(
+        absl::StrCat("the cache is not exported: ", may_write.message()));
   }
   const v1::Run& run = context_.run;
   absl::string_view branch = run.ref();

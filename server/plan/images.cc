@@ -9,18 +9,6 @@ namespace {
 // From OnAgents, when there is nobody to ask.
 constexpr absl::StatusCode kNobodyToAsk = absl::StatusCode::kAborted;
 
-absl::StatusOr<std::string> InRegistry(const PlanTools& tools, Pinboard& pins,
-                                       const std::string& name, const ImageReference& reference) {
-  return pins.Pin("image digest " + name, [&]() -> absl::StatusOr<std::string> {
-    std::string digest;
-    RETURN_IF_ERROR(WithRetries(tools.settings.retry, [&]() -> absl::Status {
-      ASSIGN_OR_RETURN(digest, LookUpDigest(reference, tools.settings.registry));
-      return absl::OkStatus();
-    }));
-    return digest;
-  });
-}
-
 // Hosts may each have built their own image under one name. A run keeps to one id wherever a host
 // that fits has it, and otherwise takes what the hosts that fit do have.
 absl::StatusOr<std::string> OnAgents(const PlanTools& tools, Pinboard& pins,
@@ -47,7 +35,8 @@ absl::StatusOr<std::string> OnAgents(const PlanTools& tools, Pinboard& pins,
 
 }  // namespace
 
-absl::StatusOr<std::optional<v1::Image>> ResolveImage(const PlanTools& tools, Pinboard& pins,
+absl::StatusOr<std::optional<v1::Image>> ResolveImage(const PlanTools& tools,
+                                                      Registries& registries, Pinboard& pins,
                                                       const std::string& name, const Need& need,
                                                       absl::Time since) {
   ASSIGN_OR_RETURN(const ImageReference reference, ImageReference::Parse(name));
@@ -64,9 +53,9 @@ absl::StatusOr<std::optional<v1::Image>> ResolveImage(const PlanTools& tools, Pi
   const auto is_absent = [&digest] {
     return absl::IsNotFound(digest.status()) || absl::IsPermissionDenied(digest.status());
   };
-  const bool registry_first = reference.host.empty() ? pins.Find("image digest " + name).has_value()
-                                                     : reference.host != "localhost";
-  if (registry_first) digest = InRegistry(tools, pins, name, reference);
+  const bool registry_first =
+      reference.host.empty() ? Registries::IsPinned(pins, name) : reference.host != "localhost";
+  if (registry_first) digest = registries.PinDigest(pins, name);
   if (is_absent()) {
     const absl::StatusOr<std::string> id = OnAgents(tools, pins, name, reference, need, since);
     if (id.ok()) {
@@ -75,7 +64,7 @@ absl::StatusOr<std::optional<v1::Image>> ResolveImage(const PlanTools& tools, Pi
     }
     if (id.status().code() == kNobodyToAsk) return std::nullopt;
     if (!absl::IsNotFound(id.status())) return id.status();
-    if (reference.host.empty()) digest = InRegistry(tools, pins, name, reference);
+    if (reference.host.empty()) digest = registries.PinDigest(pins, name);
   }
   if (digest.ok()) return with_digest(*digest);
   const absl::string_view said = digest.status().message();

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "server/plan/pinboard.h"
-#include "server/plan/tools.h"
+#include "server/plan/registries.h"
 
 namespace buildml::server {
 
@@ -15,7 +15,8 @@ namespace buildml::server {
 // have it. A name without one is looked for on agents first, and one under "localhost" only there.
 // Nothing: agents must be asked, and none that fits `need` is in service. What an agent has
 // said of its images `since` is taken as true.
-absl::StatusOr<std::optional<v1::Image>> ResolveImage(const PlanTools& tools, Pinboard& pins,
+absl::StatusOr<std::optional<v1::Image>> ResolveImage(const PlanTools& tools,
+                                                      Registries& registries, Pinboard& pins,
                                                       const std::string& name, const Need& need,
                                                       absl::Time since);
 

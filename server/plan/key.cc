@@ -100,7 +100,7 @@ std::string Brief(const std::string& value) {
 }  // namespace
 
 void SetKey(records::ExecutionPlan& plan, const std::string& sources_digest,
-            const std::set<std::string>& unkeyed) {
+            const std::set<std::string>& unkeyed, const std::map<std::string, std::string>& more) {
   const v1::JobSpec& spec = plan.spec();
   Parts parts;
   parts.Set("key format", kKeyFormat);
@@ -110,6 +110,12 @@ void SetKey(records::ExecutionPlan& plan, const std::string& sources_digest,
   for (const auto& [name, value] : spec.env()) {
     if (!unkeyed.contains(name)) parts.Set("env " + name, value);
   }
+  for (const v1::SecretUse& secret : spec.secrets()) {
+    parts.Set(
+        absl::StrCat("secret ", secret.name(), secret.file().empty() ? "" : " at ", secret.file()),
+        "");
+  }
+  for (const auto& [name, value] : more) parts.Set(name, value);
   AddContainer(spec, parts);
   AddHost(spec.requirements(), parts);
   parts.SetList("outputs", spec.outputs());
@@ -136,7 +142,9 @@ void SetKey(records::ExecutionPlan& plan, const std::string& sources_digest,
 std::vector<Difference> Differences(const records::ExecutionPlan& before,
                                     const records::ExecutionPlan& after) {
   const auto describe = [](const char* word, const std::string& value) {
-    return absl::StartsWith(value, kDigestMark) ? "" : absl::StrCat(" ", word, " ", Brief(value));
+    return value.empty() || absl::StartsWith(value, kDigestMark)
+               ? ""
+               : absl::StrCat(" ", word, " ", Brief(value));
   };
   std::map<std::string, std::string> old_values = ByName(before);
   std::vector<Difference> differences;

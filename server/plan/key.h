@@ -3,6 +3,7 @@
 #ifndef SERVER_PLAN_KEY_H_
 #define SERVER_PLAN_KEY_H_
 
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -18,9 +19,10 @@ inline constexpr char kSnapshotPart[] = "snapshot of uncommitted changes";
 inline constexpr char kTagsPart[] = "tags";
 
 // Sets the plan's `parts` and `key` from its spec. `sources_digest` covers the files of the
-// filtered checkouts, whose commits are left out.
+// filtered checkouts, whose commits are left out. `more` are parts that the spec does not show.
 void SetKey(records::ExecutionPlan& plan, const std::string& sources_digest,
-            const std::set<std::string>& unkeyed);
+            const std::set<std::string>& unkeyed,
+            const std::map<std::string, std::string>& more = {});
 
 struct Difference {
   std::string part;

@@ -7,6 +7,8 @@
 #include "absl/time/clock.h"
 #include "common/api/times.h"
 #include "common/base/text.h"
+#include "server/grants/vault.h"
+#include "server/plan/image_job.h"
 #include "server/plan/images.h"
 #include "server/plan/key.h"
 
@@ -32,7 +34,8 @@ v1::Requirements RequirementsOf(const pipeline::RunsOn& runs_on, const std::stri
 
 Need NeedOf(const pipeline::Job& job, const std::string& default_arch) {
   return {.requirements = RequirementsOf(job.runs_on, default_arch),
-          .container = job.image.has_value()};
+          .container = job.image || job.bake,
+          .bake = job.bake.has_value()};
 }
 
 absl::StatusOr<const v1::Job*> YetToRun(int /*job*/) {
@@ -49,6 +52,11 @@ void CopySettings(const pipeline::Job& job, records::ExecutionPlan& plan) {
   spec.mutable_outputs()->Assign(job.outputs.begin(), job.outputs.end());
   spec.mutable_caches()->insert(job.caches.begin(), job.caches.end());
   spec.set_memory_per_job_bytes(job.memory_per_job.count());
+  for (const pipeline::Secret& secret : job.secrets) {
+    v1::SecretUse& use = *spec.add_secrets();
+    use.set_name(secret.name);
+    use.set_file(secret.file);
+  }
 
   const pipeline::Container& from = job.container;
   v1::ContainerSettings& container = *spec.mutable_container();
@@ -135,10 +143,11 @@ Prepared::Answer RunPlanner::Prepare(const v1::Run& run, int job, const Upstream
   return *std::move(answer);
 }
 
-absl::StatusOr<std::optional<Need>> RunPlanner::Foresee(const v1::Run& run, int job) {
+absl::StatusOr<RunPlanner::Foresight> RunPlanner::Foresee(const v1::Run& run, int job) {
   ASSIGN_OR_RETURN(const std::optional<pipeline::Job> bound, Bind(run, job, YetToRun));
-  if (!bound) return std::nullopt;
-  return NeedOf(*bound, tools_.settings.default_arch);
+  if (!bound) return Foresight{.skipped = true};
+  if (bound->mirror) return Foresight();
+  return Foresight{.need = NeedOf(*bound, tools_.settings.default_arch)};
 }
 
 absl::Status RunPlanner::CheckSources(const v1::Run& run,
@@ -173,7 +182,8 @@ absl::StatusOr<std::optional<pipeline::Job>> RunPlanner::Bind(const v1::Run& run
   const auto result_of = [&](int cell) -> absl::StatusOr<pipeline::Upstream> {
     ASSIGN_OR_RETURN(const v1::Job* const ended, upstream(job_of_cell_[cell]));
     return pipeline::Upstream{ended->state() == v1::JOB_STATE_SUCCEEDED ? "success" : "failure",
-                              {ended->values().begin(), ended->values().end()}};
+                              {ended->values().begin(), ended->values().end()},
+                              {ended->images().begin(), ended->images().end()}};
   };
   return graph_.Bind(cell_of_job_[job],
                      {.run_id = run.id(),
@@ -189,9 +199,20 @@ absl::StatusOr<Prepared::Answer> RunPlanner::Build(const v1::Run& run, int job,
                                                    const Upstream& upstream) {
   ASSIGN_OR_RETURN(const std::optional<pipeline::Job> bound, Bind(run, job, upstream));
   if (!bound) return Prepared::Skipped{};
+  const std::string& job_name = graph_.cells()[cell_of_job_[job]].name;
+  Registries registries(tools_, run.repository(), run.scope());
+  ImageJob images({tools_, run, plan_, pins_, registries, workspaces_}, job_name, *bound);
+  if (const std::optional<pipeline::Mirror>& mirror = bound->mirror) {
+    RETURN_IF_ERROR(images.PlanMirror(*mirror));
+    return Prepared::ReleaseOnly{images.TakeRelease().value_or(records::Release())};
+  }
+  for (const pipeline::Secret& secret : bound->secrets) {
+    RETURN_IF_ERROR(
+        tools_.readers.Get(GrantSecret, run.repository(), run.scope(), secret.name).status());
+  }
   auto plan = std::make_shared<records::ExecutionPlan>();
   plan->set_pipeline(run.pipeline());
-  plan->set_job(graph_.cells()[cell_of_job_[job]].name);
+  plan->set_job(job_name);
   plan->set_run_id(run.id());
   CopySettings(*bound, *plan);
   v1::JobSpec& spec = *plan->mutable_spec();
@@ -204,16 +225,20 @@ absl::StatusOr<Prepared::Answer> RunPlanner::Build(const v1::Run& run, int job,
   if (const std::optional<std::string>& name = bound->image) {
     if (!images_since_) images_since_ = absl::Now();
     ASSIGN_OR_RETURN(std::optional<v1::Image> image,
-                     ResolveImage(tools_, pins_, *name, need, *images_since_));
+                     ResolveImage(tools_, registries, pins_, *name, need, *images_since_));
     if (!image) return Prepared::AwaitsAgent{need};
     *spec.mutable_image() = *std::move(image);
   }
-  Prepared::Work work = {.plan = plan, .priority = bound->priority};
-  if (bound->cache) {
-    SetKey(*plan, sources_digest, bound->unkeyed);
-  } else {
-    work.miss_reason = bound->image ? "the job has \"cache: false\""
-                                    : "a job on the host is cached only with \"cache: true\"";
+  RETURN_IF_ERROR(images.Plan(spec));
+  SetKey(*plan, sources_digest, bound->unkeyed, images.key_parts());
+  RETURN_IF_ERROR(images.AddLadders(plan->key(), spec));
+  Prepared::Work work = {
+      .plan = plan, .priority = bound->priority, .release = images.TakeRelease()};
+  if (!bound->cache) {
+    plan->clear_key();
+    plan->clear_parts();
+    work.miss_reason = need.container ? "the job has \"cache: false\""
+                                      : "a job on the host is cached only with \"cache: true\"";
   }
   return work;
 }

@@ -22,6 +22,12 @@ class RunPlanner {
   // Gives an ended job of the run, with its outputs and values, by its index.
   using Upstream = std::function<absl::StatusOr<const v1::Job*>(int)>;
 
+  struct Foresight {
+    bool skipped = false;
+    // Absent when it takes no agent.
+    std::optional<Need> need;
+  };
+
   // `job_names` are the run's, by index. They are all or some of the graph's cells.
   RunPlanner(const PlanTools& tools, records::RunPlan plan, pipeline::Graph graph,
              const std::vector<std::string>& job_names, Pins pins);
@@ -30,9 +36,8 @@ class RunPlanner {
 
   // Work comes without its `result`, and with no profile.
   Prepared::Answer Prepare(const v1::Run& run, int job, const Upstream& upstream);
-  // What a job will need, or nothing if it will be skipped. An error if that depends on the jobs
-  // before it.
-  absl::StatusOr<std::optional<Need>> Foresee(const v1::Run& run, int job);
+  // An error if it depends on the jobs before it.
+  absl::StatusOr<Foresight> Foresee(const v1::Run& run, int job);
   // Refuses, before the run starts, a `sources` pattern that matches nothing. Jobs of which that
   // cannot be told yet are left for Prepare to refuse.
   absl::Status CheckSources(const v1::Run& run, const std::vector<records::JobRecord>& jobs);

@@ -14,6 +14,7 @@
 #include "common/base/paths.h"
 #include "common/base/text.h"
 #include "common/pipeline/selector.h"
+#include "server/plan/tag_check.h"
 #include "server/scheduler/history.h"
 #include "server/store/executions.h"
 #include "server/store/repos.h"
@@ -82,7 +83,7 @@ absl::StatusOr<Origin> FromTree(const PlanTools& tools, const v1::WorkingTree& t
   }));
   origin.run.set_repository(tree.repository());
   origin.run.set_ref(tree.ref());
-  origin.run.set_scope("user:" + Printable(tree.user()));
+  origin.run.set_scope(kUserScopePrefix + Printable(tree.user()));
   origin.plan.set_origin_url(tree.origin_url());
   if (tree.ref().empty() && !tree.head_tags().empty()) origin.plan.set_tag(tree.head_tags(0));
   v1::Checkout& source = *origin.plan.mutable_source();
@@ -206,6 +207,7 @@ absl::StatusOr<Draft> DraftRun(const PlanTools& tools, const v1::RunRequest& req
   records::RunPlan& plan = origin.plan;
   ASSIGN_OR_RETURN(const git::Repository repository, tools.mirrors.Open(plan.source().mirror()));
   RETURN_IF_ERROR(ReadHistory(repository, origin));
+  plan.set_default_branch(origin.default_branch);
   *plan.mutable_params() = request.params();
   *plan.mutable_date() = ToProto(now);
 
@@ -239,7 +241,9 @@ absl::StatusOr<Draft> DraftRun(const PlanTools& tools, const v1::RunRequest& req
   ASSIGN_OR_RETURN(std::vector<records::JobRecord> jobs,
                    tools.readers.Get(MakeJobs, run, graph, request));
   *record.mutable_run() = std::move(run);
-  return Draft{std::move(record), std::move(plan), std::move(jobs), std::move(graph)};
+  Draft draft = {std::move(record), std::move(plan), std::move(jobs), std::move(graph)};
+  RETURN_IF_ERROR(CheckTags(tools, draft));
+  return draft;
 }
 
 absl::StatusOr<pipeline::Graph> ReloadGraph(const v1::Run& run, const records::RunPlan& plan) {

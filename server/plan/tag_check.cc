@@ -72,7 +72,8 @@ absl::Status CheckTags(const PlanTools& tools, const Draft& draft) {
       if (writer != name) note(TagClash(tag, writer, name));
     }
   }
-  return errors.empty() ? absl::OkStatus() : absl::InvalidArgumentError(absl::StrJoin(errors, "\n"));
+  return errors.empty() ? absl::OkStatus()
+                        : absl::InvalidArgumentError(absl::StrJoin(errors, "\n"));
 }
 
 }  // namespace buildml::server

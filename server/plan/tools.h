@@ -9,7 +9,7 @@
 
 #include "common/base/image_reference.h"
 #include "common/pipeline/pipeline.h"
-#include "server/registry/registry.h"
+#include "server/grants/registry_access.h"
 #include "server/scheduler/fit.h"
 #include "server/source/mirrors.h"
 #include "server/store/database.h"
@@ -21,7 +21,9 @@ struct PlanSettings {
   // For jobs with no `runs_on.arch`. It is part of a key, so it cannot wait for placement.
   std::string default_arch = NativeArch();
   RetryPolicy retry;
-  RegistryOptions registry;
+  std::vector<RegistryRule> registries;
+  // The program that evaluates bake files. Empty: the one that is installed.
+  std::string buildx;
 };
 
 // What the agents that fit a need have under an image's name.

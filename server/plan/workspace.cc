@@ -2,6 +2,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
+#include "common/api/terms.h"
 #include "common/base/digest.h"
 #include "common/base/text.h"
 #include "server/store/repos.h"
@@ -54,6 +55,23 @@ absl::Status Workspaces::CheckSources(const pipeline::Job& job) {
   if (!job.sources || job.sources->empty() || job.submodules) return absl::OkStatus();
   ASSIGN_OR_RETURN(const Selection* const selection, Select(*job.sources, false));
   return CheckMatched(*job.sources, job.source_locations, selection->unmatched);
+}
+
+absl::StatusOr<std::string> Workspaces::ReadFile(const v1::JobSpec& spec, const std::string& path,
+                                                 bool in_workspace) const {
+  // A checkout comes after those that it lies in, so the last that holds the path is the nearest.
+  const v1::Checkout* holder = nullptr;
+  for (const v1::Checkout& checkout : spec.checkouts()) {
+    if (path.starts_with(WorkspacePath(checkout, ""))) holder = &checkout;
+  }
+  ASSIGN_OR_RETURN(const PathFilter sources, PathFilter::Parse(spec.sources()));
+  if (in_workspace && (holder == nullptr || (holder->filtered() && !sources.Selects(path)))) {
+    return absl::NotFoundError(absl::StrCat(path, " is not among the job's \"sources\""));
+  }
+  const v1::Checkout& checkout = holder == nullptr ? plan_.source() : *holder;
+  ASSIGN_OR_RETURN(const git::Repository repository, tools_.mirrors.Open(checkout.mirror()));
+  return repository.ReadFile(FilesCommit(checkout), path.substr(WorkspacePath(checkout, "").size()),
+                             tools_.settings.limits.file_size);
 }
 
 absl::StatusOr<std::string> Workspaces::HashFiles(const std::vector<std::string>& patterns) {

@@ -25,6 +25,10 @@ class Workspaces {
   absl::StatusOr<std::string> Lay(const pipeline::Job& job, v1::JobSpec& spec);
   // The error that Lay would give for `sources`, where no remote has to be asked to know it.
   absl::Status CheckSources(const pipeline::Job& job);
+  // A file of one of the spec's checkouts or else of the run's source. With `in_workspace`, it
+  // must be among those that the job gets.
+  absl::StatusOr<std::string> ReadFile(const v1::JobSpec& spec, const std::string& path,
+                                       bool in_workspace) const;
   // For hashFiles().
   absl::StatusOr<std::string> HashFiles(const std::vector<std::string>& patterns);
   // Frees the memory that only a batch of work needs.

@@ -103,4 +103,15 @@ absl::StatusOr<v1::ListResultsResponse> ServeListResults(Core& core,
   return response;
 }
 
+absl::StatusOr<v1::ListSecretsResponse> ServeListSecrets(Core& core,
+                                                         const v1::ListSecretsRequest& request) {
+  ASSIGN_OR_RETURN(const Page page, Page::Of(request));
+  ASSIGN_OR_RETURN(std::vector<v1::Secret> secrets,
+                   core.readers.Get(ListSecrets, page.after, page.size + 1));
+  v1::ListSecretsResponse response;
+  response.set_next_page_token(page.Cut(secrets, PositionOf));
+  response.mutable_secrets()->Assign(secrets.begin(), secrets.end());
+  return response;
+}
+
 }  // namespace buildml::server

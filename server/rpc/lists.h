@@ -15,6 +15,8 @@ absl::StatusOr<v1::ListReposResponse> ServeListRepos(Core& core,
                                                      const v1::ListReposRequest& request);
 absl::StatusOr<v1::ListResultsResponse> ServeListResults(Core& core,
                                                          const v1::ListResultsRequest& request);
+absl::StatusOr<v1::ListSecretsResponse> ServeListSecrets(Core& core,
+                                                         const v1::ListSecretsRequest& request);
 
 }  // namespace buildml::server
 

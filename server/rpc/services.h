@@ -16,7 +16,7 @@ namespace buildml::server {
 
 using Services = std::vector<std::unique_ptr<grpc::Service>>;
 
-// RunService, FleetService, RepoService and CacheService.
+// RunService, FleetService, RepoService, CacheService and SecretService.
 void AddUserServices(Core& core, Services& services);
 // AgentService and BlobService.
 void AddAgentServices(Core& core, Services& services);

@@ -2,6 +2,7 @@
 #include "buildml/v1/fleet.grpc.pb.h"
 #include "buildml/v1/repos.grpc.pb.h"
 #include "buildml/v1/runs.grpc.pb.h"
+#include "buildml/v1/secrets.grpc.pb.h"
 #include "common/base/text.h"
 #include "server/control/cache_commands.h"
 #include "server/control/explain_job.h"
@@ -9,6 +10,7 @@
 #include "server/control/repo_commands.h"
 #include "server/control/run_commands.h"
 #include "server/control/run_streams.h"
+#include "server/control/secret_commands.h"
 #include "server/rpc/lists.h"
 #include "server/rpc/services.h"
 #include "server/store/repos.h"
@@ -167,6 +169,29 @@ class CacheCalls final : public v1::CacheService::Service {
   Core& core_;
 };
 
+class SecretCalls final : public v1::SecretService::Service {
+ public:
+  explicit SecretCalls(Core& core) : core_(core) {}
+
+  Status SetSecret(Context*, const v1::SetSecretRequest* request,
+                   v1::SetSecretResponse* response) override {
+    return Reply(server::SetSecret(core_, *request), response->mutable_secret());
+  }
+  Status ListSecrets(Context*, const v1::ListSecretsRequest* request,
+                     v1::ListSecretsResponse* response) override {
+    return Reply(ServeListSecrets(core_, *request), response);
+  }
+  Status RemoveSecret(Context*, const v1::RemoveSecretRequest* request,
+                      v1::RemoveSecretResponse*) override {
+    return rpc::ToGrpc(core_.loop.Call([&](Turn& turn) {
+      return DeleteSecret(turn.database, request->repository(), request->name());
+    }));
+  }
+
+ private:
+  Core& core_;
+};
+
 }  // namespace
 
 void AddUserServices(Core& core, Services& services) {
@@ -174,6 +199,7 @@ void AddUserServices(Core& core, Services& services) {
   services.push_back(std::make_unique<FleetCalls>(core));
   services.push_back(std::make_unique<RepoCalls>(core));
   services.push_back(std::make_unique<CacheCalls>(core));
+  services.push_back(std::make_unique<SecretCalls>(core));
 }
 
 }  // namespace buildml::server

@@ -70,8 +70,8 @@ Need Need::Of(const v1::JobSpec& spec) {
 std::string Need::Signature() const {
   std::string text =
       absl::StrCat(requirements.arch(), " ", requirements.millicpus(), " ",
-                   requirements.memory_bytes(), " ", requirements.disk_bytes(), " ", container, bake, " ",
-                   local_image, " ", requirements.accelerator().SerializeAsString());
+                   requirements.memory_bytes(), " ", requirements.disk_bytes(), " ", container,
+                   bake, " ", local_image, " ", requirements.accelerator().SerializeAsString());
   const std::map<std::string, std::string> labels(requirements.labels().begin(),
                                                   requirements.labels().end());
   for (const auto& [name, value] : labels) {

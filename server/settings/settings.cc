@@ -4,6 +4,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "common/config/config_file.h"
+#include "server/settings/registries.h"
 
 namespace buildml::server {
 namespace {
@@ -44,7 +45,6 @@ void ReadRetention(ConfigMap& map, CoreSettings& settings) {
 void ReadRemotes(ConfigMap& map, CoreSettings& settings) {
   ReadPositive(map, "tries", settings.plan.retry.tries);
   map.Read("retry_delay", settings.plan.retry.delay);
-  map.Read("insecure_registries", settings.plan.registry.insecure_hosts);
 }
 
 }  // namespace
@@ -57,6 +57,10 @@ absl::StatusOr<CoreSettings> ReadSettings(const Path& path) {
     file.ReadMap("scheduling", [&](ConfigMap& map) { ReadScheduling(map, settings); });
     file.ReadMap("retention", [&](ConfigMap& map) { ReadRetention(map, settings); });
     file.ReadMap("remotes", [&](ConfigMap& map) { ReadRemotes(map, settings); });
+    file.ReadMaps("registries", [&](ConfigMap& map) {
+      settings.plan.registries.push_back(ReadRegistryRule(map));
+    });
+    file.Read("buildx", settings.plan.buildx);
   }));
   return settings;
 }

@@ -124,6 +124,8 @@ absl::StatusOr<records::JobRecord> ReadJob(Database& database, JobRef job) {
         if (whole.state() == v1::JOB_STATE_SUCCEEDED || whole.state() == v1::JOB_STATE_FAILED) {
           whole.mutable_outputs()->Swap(execution.mutable_outcome()->mutable_outputs());
           whole.mutable_values()->swap(*execution.mutable_outcome()->mutable_values());
+          const auto& images = execution.outcome().images();
+          whole.mutable_images()->insert(images.begin(), images.end());
         }
         return absl::OkStatus();
       }));

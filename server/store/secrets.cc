@@ -8,14 +8,14 @@ absl::StatusOr<std::optional<SealedSecret>> FindSecret(Database& database,
                                                        const std::string& repository,
                                                        const std::string& name) {
   std::optional<SealedSecret> found;
-  RETURN_IF_ERROR(database.Query(
-      "SELECT record, sealed FROM secrets WHERE repository IN ('', ?) AND name = ? "
-      "ORDER BY repository DESC LIMIT 1",
-      {repository, name}, [&found](const Row& row) -> absl::Status {
-        ASSIGN_OR_RETURN(v1::Secret secret, row.Parse<v1::Secret>(0));
-        found = {std::move(secret), row.Text(1)};
-        return absl::OkStatus();
-      }));
+  RETURN_IF_ERROR(
+      database.Query("SELECT record, sealed FROM secrets WHERE repository IN ('', ?) AND name = ? "
+                     "ORDER BY repository DESC LIMIT 1",
+                     {repository, name}, [&found](const Row& row) -> absl::Status {
+                       ASSIGN_OR_RETURN(v1::Secret secret, row.Parse<v1::Secret>(0));
+                       found = {std::move(secret), row.Text(1)};
+                       return absl::OkStatus();
+                     }));
   return found;
 }
 
@@ -39,8 +39,8 @@ absl::Status SaveSecret(Database& database, const SealedSecret& secret) {
 
 absl::Status DeleteSecret(Database& database, const std::string& repository,
                           const std::string& name) {
-  RETURN_IF_ERROR(
-      database.Execute("DELETE FROM secrets WHERE repository = ? AND name = ?", {repository, name}));
+  RETURN_IF_ERROR(database.Execute("DELETE FROM secrets WHERE repository = ? AND name = ?",
+                                   {repository, name}));
   if (database.changes() != 0) return absl::OkStatus();
   return absl::NotFoundError(absl::StrCat("there is no secret ", name, " for ",
                                           repository.empty() ? "all repositories" : repository));

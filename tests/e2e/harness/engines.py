@@ -34,6 +34,15 @@ class Engine:
         command: list[Argument] = [ROOT / "deploy/make-image", "--engine", self.name, recipe]
         return execute(command, env=self.env, timeout=1800).text.strip()
 
+    @property
+    def buildx(self) -> Path:
+        """The program that comes with the private Docker."""
+        return CACHE / "docker/usr/bin/docker-buildx"
+
+    def forget_builds(self) -> None:
+        """Empties the private Docker's build cache."""
+        execute([self.buildx, "prune", "--all", "--force"], env=self.env)
+
     def containers(self, label: str) -> list[str]:
         """The ids of those with the label NAME=VALUE, running or not."""
         return self("ps", "--all", "--quiet", "--filter", f"label={label}").text.split()

@@ -1,0 +1,22 @@
+#include "server/control/secret_commands.h"
+
+#include "absl/time/clock.h"
+#include "common/api/times.h"
+#include "server/plan/submission.h"
+
+namespace buildml::server {
+
+absl::StatusOr<v1::Secret> SetSecret(Core& core, const v1::SetSecretRequest& request) {
+  v1::Secret secret = request.secret();
+  *secret.mutable_update_time() = ToProto(absl::Now());
+  ASSIGN_OR_RETURN(const SealedSecret sealed, core.vault.Seal(secret, request.value()));
+  RETURN_IF_ERROR(core.loop.Call([&](Turn& turn) -> absl::Status {
+    if (!secret.repository().empty()) {
+      RETURN_IF_ERROR(CheckTreeRepository(turn.database, secret.repository()));
+    }
+    return SaveSecret(turn.database, sealed);
+  }));
+  return secret;
+}
+
+}  // namespace buildml::server
