@@ -29,6 +29,18 @@ std::optional<int64_t> SizeOf(const Path& path) {
   return info.st_size;
 }
 
+bool IsDamaged(const Path& blob) {
+  const absl::StatusOr<Fd> fd = OpenFile(blob, O_RDONLY);
+  if (!fd.ok()) return false;
+  const absl::StatusOr<std::string> sha256 = HashFile(fd->get());
+  return sha256.ok() && *sha256 != blob.filename().string();
+}
+
+void DropDamaged(const Path& blob) {
+  LogError("dropping the damaged blob ", blob.filename().string());
+  unlink(blob.c_str());
+}
+
 absl::Status CheckRoom(const Path& folder, Bytes wanted) {
   std::error_code error;
   const std::filesystem::space_info space = std::filesystem::space(folder, error);
@@ -69,7 +81,10 @@ Path BlobStore::PathOf(const std::string& sha256) const {
 }
 
 bool BlobStore::Has(const std::string& sha256, int64_t size) const {
-  return IsSha256(sha256) && SizeOf(PathOf(sha256)) == size;
+  const std::optional<int64_t> stored = IsSha256(sha256) ? SizeOf(PathOf(sha256)) : std::nullopt;
+  // Left in place, a blob that was cut short would stop every agent from sending it again.
+  if (stored && *stored != size && IsDamaged(PathOf(sha256))) DropDamaged(PathOf(sha256));
+  return stored == size;
 }
 
 absl::StatusOr<BlobStore::Progress> BlobStore::Claim(const std::string& sha256) {
@@ -147,8 +162,7 @@ absl::Status BlobStore::Read(const std::string& sha256, int64_t offset, const By
     return sink(piece);
   }));
   if (offset != 0 || hash.Finish() == sha256) return absl::OkStatus();
-  LogError("dropping the damaged blob ", sha256);
-  unlink(PathOf(sha256).c_str());
+  DropDamaged(PathOf(sha256));
   return absl::DataLossError(
       "the server's copy of this file was damaged and has been dropped; the next run will build "
       "it again");

@@ -17,8 +17,8 @@ using grpc::Status;
 // A result counts only with its files on this disk, so one that lacks a file becomes a host fault.
 void CheckOutputs(BlobStore& blobs, v1::Outcome& outcome) {
   for (const v1::File& file : outcome.outputs()) {
-    const absl::StatusOr<BlobStore::Progress> held = blobs.Claim(file.sha256());
-    if (IsContainedPath(file.path()) && held.ok() && held->stored && held->size == file.size()) {
+    if (IsContainedPath(file.path()) && blobs.Claim(file.sha256()).ok() &&
+        blobs.Has(file.sha256(), file.size())) {
       continue;
     }
     outcome = Failure(v1::FAILURE_KIND_HOST_FAULT,
