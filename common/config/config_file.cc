@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -13,6 +14,18 @@
 #include "common/base/text.h"
 
 namespace buildml {
+namespace {
+
+// A likely cause of a syntax error that an editor does not show.
+absl::string_view InvisibleCause(absl::string_view text) {
+  const auto has = [text](absl::string_view part) { return absl::StrContains(text, part); };
+  if (has("\n\t")) return "; indent with spaces, not tabs";
+  if (has("\xC2\xA0")) return "; replace the file's no-break spaces with plain ones";
+  if (has("\r") && !has("\n")) return "; end lines with LF or CRLF, not CR alone";
+  return "";
+}
+
+}  // namespace
 
 struct ConfigMap::State {
   std::string file;
@@ -32,6 +45,8 @@ struct ConfigMap::State {
     for (const auto& entry : node) {
       if (entry.first.Scalar() != key) continue;
       if (entry.second.Type() == type) return entry.second;
+      // What is left of a map or a list when all its lines are commented out.
+      if (entry.second.IsNull() && type != YAML::NodeType::Scalar) return YAML::Node(type);
       Fault(entry.first.Mark(), absl::StrCat(key, ": expected ", expected));
     }
     return std::nullopt;
@@ -52,7 +67,7 @@ absl::Status ConfigMap::ReadFile(const Path& path, const Reader& reader) {
     }
     if (faults.empty() && !top.node.IsNull()) Visit(top, reader);
   } catch (const YAML::Exception& error) {
-    top.Fault(error.mark, error.msg);
+    top.Fault(error.mark, absl::StrCat("not valid YAML: ", error.msg, InvisibleCause(*text)));
   }
   return faults.empty() ? absl::OkStatus()
                         : absl::InvalidArgumentError(absl::StrJoin(faults, "\n"));
@@ -102,8 +117,12 @@ void ConfigMap::Read(const std::string& key, bool& target) {
 
 void ConfigMap::Read(const std::string& key, int& target) {
   Parse(key, [&target](const std::string& text) {
-    if (absl::SimpleAtoi(text, &target) && target >= 0) return absl::OkStatus();
-    return absl::InvalidArgumentError("expected a whole number, 0 or more");
+    int number = 0;
+    if (!absl::SimpleAtoi(text, &number) || number < 0) {
+      return absl::InvalidArgumentError("expected a whole number, 0 or more");
+    }
+    target = number;
+    return absl::OkStatus();
   });
 }
 
@@ -152,5 +171,10 @@ void ConfigMap::ReadMaps(const std::string& key, const Reader& reader) {
 }
 
 void ConfigMap::Fail(const std::string& message) { state_.Fault(state_.node.Mark(), message); }
+
+void ConfigMap::Fail(const std::string& key, const std::string& message) {
+  const YAML::Node value = std::as_const(state_.node)[key];
+  state_.Fault((value.IsDefined() ? value : state_.node).Mark(), absl::StrCat(key, ": ", message));
+}
 
 }  // namespace buildml

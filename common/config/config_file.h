@@ -39,8 +39,9 @@ class ConfigMap {
   // Calls `reader` on the map under `key`, or on each map in the list under it.
   void ReadMap(const std::string& key, const Reader& reader);
   void ReadMaps(const std::string& key, const Reader& reader);
-  // Records a fault at this map.
+  // Records a fault at this map, or at the value under `key`.
   void Fail(const std::string& message);
+  void Fail(const std::string& key, const std::string& message);
 
   struct State;
 

@@ -11,7 +11,7 @@ namespace {
 template <typename Value>
 void ReadPositive(ConfigMap& map, const std::string& key, Value& target) {
   map.Read(key, target);
-  if (target <= Value()) map.Fail(key + " must be more than 0");
+  if (target <= Value()) map.Fail(key, "must be more than 0");
 }
 
 void ReadLimits(ConfigMap& map, CoreSettings& settings) {
@@ -45,6 +45,11 @@ void ReadRemotes(ConfigMap& map, CoreSettings& settings) {
   ReadPositive(map, "tries", settings.plan.retry.tries);
   map.Read("retry_delay", settings.plan.retry.delay);
   map.Read("insecure_registries", settings.plan.registry.insecure_hosts);
+  for (const std::string& host : settings.plan.registry.insecure_hosts) {
+    if (!absl::StrContains(host, '/')) continue;
+    map.Fail("insecure_registries",
+             absl::StrCat("write \"", host, "\" as HOST or HOST:PORT, with no scheme or path"));
+  }
 }
 
 }  // namespace
