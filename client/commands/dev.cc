@@ -21,6 +21,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr char kAgentName[] = "local";
+constexpr int kBadUsage = 2;
 constexpr absl::Duration kStartPoll = absl::Milliseconds(20);
 constexpr absl::Duration kStopGrace = absl::Seconds(20);
 
@@ -50,7 +51,10 @@ class Sibling {
   absl::Status CheckAlive() {
     const std::optional<int> code = process_ ? process_->Wait(absl::ZeroDuration()) : std::nullopt;
     if (!code) return absl::OkStatus();
-    return absl::UnavailableError(absl::StrCat(name_, " exited with status ", *code));
+    const std::string message = absl::StrCat(name_, " exited with status ", *code);
+    // The flags that it refused were the user's.
+    return *code == kBadUsage ? absl::InvalidArgumentError(message)
+                              : absl::UnavailableError(message);
   }
 
  private:

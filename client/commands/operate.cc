@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "client/commands/commands.h"
 #include "client/commands/login.h"
@@ -25,8 +26,11 @@ Exit Report(const Options& options, Console& console, const Json& json,
 }
 
 std::string AgentSentence(const v1::Agent& agent) {
-  std::string text = absl::StrCat(agent.name(), " is ", EnumWord(agent.state()));
-  if (!agent.reason().empty()) absl::StrAppend(&text, ": ", agent.reason());
+  const std::string state = absl::StrCat(" is ", EnumWord(agent.state()));
+  // A reason may begin by restating the state: "it is draining: new driver".
+  const absl::string_view reason =
+      absl::StripPrefix(absl::StripPrefix(agent.reason(), "it" + state), ": ");
+  std::string text = absl::StrCat(agent.name(), state, reason.empty() ? "" : ": ", reason);
   if (!agent.jobs().empty()) absl::StrAppend(&text, "; it has ", Count(agent.jobs_size(), "job"));
   return text;
 }

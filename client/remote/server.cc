@@ -54,7 +54,9 @@ absl::Status Explain(const rpc::Connection& server, const absl::Status& status) 
   if (Interrupted()) return InterruptedError();
   const std::string name = absl::StrCat("the server at ", server.address());
   if (IsLostConnection(status)) {
-    return absl::UnavailableError(absl::StrCat("lost ", name, ": ", status.message()));
+    const absl::string_view why =
+        absl::IsUnavailable(status) ? status.message() : "it closed the connection";
+    return absl::UnavailableError(absl::StrCat("lost ", name, ": ", why));
   }
   switch (status.code()) {
     case absl::StatusCode::kUnauthenticated:

@@ -111,6 +111,9 @@ def test_agents(fleet, ctl):
     assert (host["millicpus"], host["memory_bytes"]) == (3000, 5 << 30)
     assert (host["engine"], host["labels"]["zone"]) == ("podman", "b")
     assert re.search(r"box +ready", ctl("agents").text)
+    drained = ctl("agents", "drain", "box", "--reason", "new driver")
+    assert drained.text == "box is draining: new driver\n"
+    assert ctl("agents", "resume", "box").text == "box is ready\n"
     agent.stop()
     fleet.server.process.wait_for(lambda: not agent.is_connected(), "the agent to go offline")
 
@@ -160,3 +163,8 @@ def test_dev_serves_other_terminals_until_it_is_stopped(lone_ctl, project, tmp_p
     assert lone_ctl.run(project.pipeline(ONE_JOB)).attempt("build")["agent"] == "local"
     assert dev.stop(signal.SIGINT).status == 0
     assert processes_naming(tmp_path / "dev") == {}
+
+
+def test_dev_with_a_bad_address_is_bad_usage(lone_ctl, tmp_path):
+    refused = lone_ctl("dev", "--data-dir", tmp_path / "data", "--listen", "7420", status=2)
+    assert "HOST:PORT" in refused.error
