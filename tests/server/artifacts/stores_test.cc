@@ -1,0 +1,128 @@
+#include <utility>
+
+#include "absl/time/clock.h"
+#include "common/base/digest.h"
+#include "server/artifacts/blob_store.h"
+#include "server/artifacts/log_store.h"
+#include "tests/support/testing.h"
+
+namespace buildml::server {
+namespace {
+
+using testing::ErrorOf;
+using testing::Has;
+using testing::Ok;
+
+BlobStore::Source Once(std::string bytes) {
+  return [piece = std::optional(std::move(bytes))]() mutable { return std::exchange(piece, {}); };
+}
+
+struct Blobs {
+  Blobs() { Ok(store.Init()); }
+
+  absl::StatusOr<std::string> Read(int64_t offset) {
+    std::string bytes;
+    const absl::Status status = store.Read(digest, offset, [&bytes](absl::string_view piece) {
+      bytes.append(piece.data(), piece.size());
+      return absl::OkStatus();
+    });
+    if (!status.ok()) return status;
+    return bytes;
+  }
+
+  int64_t Remove(bool is_kept) {
+    return Ok(store.Remove(digest, [is_kept] { return is_kept; })).count();
+  }
+
+  TempDir folder = Ok(TempDir::Create());
+  BlobStore store{folder.path()};
+  std::string digest = Sha256Hex("abcdef");
+};
+
+TEST_CASE_METHOD(Blobs, "an interrupted upload goes on from where it stopped") {
+  CHECK(absl::IsAborted(store.Write(digest, 6, 0, Once("abcd"))));
+  CHECK(absl::IsNotFound(Read(0).status()));
+  CHECK(Ok(store.Claim(digest)).size == 4);
+  CHECK_THAT(ErrorOf(store.Write(digest, 6, 2, Once("cdef"))), Has("from byte 4"));
+  Ok(store.Write(digest, 6, 4, Once("ef")));
+  CHECK(Ok(store.Claim(digest)).stored);
+  CHECK(Ok(Read(0)) == "abcdef");
+  CHECK(Ok(Read(4)) == "ef");
+  CHECK(absl::IsOutOfRange(Read(7).status()));
+}
+
+TEST_CASE_METHOD(Blobs, "nothing is kept of wrong bytes") {
+  CHECK(absl::IsDataLoss(store.Write(digest, 6, 0, Once(GENERATE("abcdeX", "abcdefg")))));
+  CHECK(Ok(store.Claim(digest)).size == 0);
+  CHECK(absl::IsInvalidArgument(store.Write("../name", 1, 0, Once("x"))));
+}
+
+TEST_CASE_METHOD(Blobs, "an upload that cannot fit on the disk is refused at its start") {
+  CHECK(absl::IsResourceExhausted(store.Write(digest, int64_t{1} << 60, 0, Once("abc"))));
+  CHECK(Ok(store.Claim(digest)).size == 0);
+}
+
+TEST_CASE_METHOD(Blobs, "a blob has one upload at a time") {
+  const BlobStore::Source first = Once("abcdef");
+  Ok(store.Write(digest, 6, 0, [&] {
+    CHECK_THAT(ErrorOf(store.Write(digest, 6, 0, Once("abcdef"))), Has("under way"));
+    return first();
+  }));
+  CHECK(store.Has(digest, 6));
+}
+
+TEST_CASE_METHOD(Blobs, "a damaged blob is dropped when it is read") {
+  Ok(store.Write(digest, 6, 0, Once("abcdef")));
+  testing::PutFile(folder.path() / "sha256" / digest.substr(0, 2) / digest, "abcdeX");
+  CHECK(absl::IsDataLoss(Read(0).status()));
+  CHECK_FALSE(store.Has(digest, 6));
+}
+
+TEST_CASE_METHOD(Blobs,
+                 "a blob cut short is asked for again, but not one whose size is misstated") {
+  Ok(store.Write(digest, 6, 0, Once("abcdef")));
+  CHECK_FALSE(store.Has(digest, 3));
+  CHECK(Ok(store.Claim(digest)).stored);
+  testing::PutFile(folder.path() / "sha256" / digest.substr(0, 2) / digest, "abc");
+  CHECK_FALSE(store.Has(digest, 6));
+  CHECK_FALSE(Ok(store.Claim(digest)).stored);
+}
+
+TEST_CASE_METHOD(Blobs, "only a blob that is neither claimed nor kept is removed") {
+  Ok(store.Write(digest, 6, 0, Once("abcdef")));
+  CHECK(Remove(false) == 0);
+  store.Unclaim(digest);
+  CHECK(Remove(true) == 0);
+  CHECK(Remove(false) == 6);
+  CHECK_FALSE(store.Has(digest, 6));
+}
+
+TEST_CASE_METHOD(Blobs, "claims and abandoned uploads last a day") {
+  const std::string abandoned = Sha256Hex("other");
+  Ok(store.Write(digest, 6, 0, Once("abcdef")));
+  CHECK(absl::IsAborted(store.Write(abandoned, 5, 0, Once("ot"))));
+  CHECK(store.Sweep(absl::Now() + absl::Hours(23)).empty());
+  CHECK(Ok(store.Claim(abandoned)).size == 2);
+  CHECK(store.Sweep(absl::Now() + absl::Hours(25)) == std::vector{digest});
+  CHECK(Ok(store.Claim(abandoned)).size == 0);
+  CHECK(Remove(false) == 6);
+}
+
+TEST_CASE("a log takes each byte once and has no gap") {
+  const TempDir folder = Ok(TempDir::Create());
+  LogStore logs(folder.path());
+  const std::string id(32, 'a');
+  CHECK(Ok(logs.Read(id, 0, 10)).empty());
+  CHECK(Ok(logs.Append(id, 0, "abc", false)) == 3);
+  CHECK(Ok(logs.Append(id, 0, "ab", false)) == 3);
+  CHECK(Ok(logs.Append(id, 4, "ef", false)) == 3);
+  CHECK(Ok(logs.Append(id, 2, "cdef", true)) == 6);
+  CHECK(Ok(logs.Read(id, 1, 4)) == "bcde");
+  CHECK(absl::IsInvalidArgument(logs.Append(id, -1, "x", false).status()));
+  CHECK(absl::IsInvalidArgument(logs.Append("../name", 0, "x", false).status()));
+  Ok(logs.Remove(id));
+  CHECK(logs.Size(id) == 0);
+}
+
+}  // namespace
+}  // namespace buildml::server

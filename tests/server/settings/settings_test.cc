@@ -1,0 +1,67 @@
+#include "server/settings/settings.h"
+
+#include "tests/support/testing.h"
+
+namespace buildml::server {
+namespace {
+
+using testing::ErrorOf;
+using testing::Has;
+using testing::Ok;
+
+absl::StatusOr<CoreSettings> Read(const std::string& text) {
+  const TempDir folder = Ok(TempDir::Create());
+  testing::PutFile(folder.path() / "server.yml", text);
+  return ReadSettings(folder.path() / "server.yml");
+}
+
+TEST_CASE("settings are read as editors save them") {
+  const CoreSettings settings =
+      Ok(Read("\xEF\xBB\xBFlimits:\r\n  artifact_size: 2 GB\r\n"
+              "scheduling: {agent_lease: 1h30m, default_arch: arm64}\r\n"
+              "retention:\r\n  # max_age: 1d\r\n"
+              "remotes:\r\n  insecure_registries: [cache.example:5000]\r\n"));
+  CHECK(settings.scheduler.max_artifact == GiB(2));
+  CHECK(settings.scheduler.agent_lease == absl::Minutes(90));
+  CHECK(settings.plan.default_arch == "aarch64");
+  CHECK(settings.retention.max_age == RetentionSettings().max_age);
+  CHECK(settings.plan.registry.insecure_hosts == std::vector<std::string>{"cache.example:5000"});
+}
+
+TEST_CASE("every fault in the settings comes at once, with its place") {
+  const std::string faults = ErrorOf(Read(R"(limits:
+  jobs_per_run: many
+  log_size: 0
+  artefact_size: 1G
+retention:
+  max_age: 30
+remotes:
+  insecure_registries: ["http://cache.example"]
+)"));
+  CHECK_THAT(faults, Has("server.yml:2:17: jobs_per_run: expected a whole number"));
+  CHECK_THAT(faults, !Has("jobs_per_run: must be"));
+  CHECK_THAT(faults, Has(":3:13: log_size: must be more than 0"));
+  CHECK_THAT(faults, Has(":4:3: unknown key") && Has("artifact_size"));
+  CHECK_THAT(faults, Has(":6:12: max_age: \"30\" is not a duration"));
+  CHECK_THAT(faults, Has(":8:24: insecure_registries: write"));
+}
+
+TEST_CASE("a syntax error names the character that cannot be seen") {
+  CHECK_THAT(ErrorOf(Read("limits:\n\tlog_size: 1G\n")), Has("not tabs"));
+  CHECK_THAT(ErrorOf(Read("limits:\r  log_size: 1G\r  jobs_per_run: 1\r")), Has("not CR alone"));
+  CHECK_THAT(ErrorOf(Read("limits:\n  log_size:\u00a01G\n  jobs_per_run: 1\n")), Has("no-break"));
+}
+
+TEST_CASE("the server listens on loopback only") {
+  CHECK(Ok(ListenAddress::Parse("localhost:0")).WithPort(9) == "127.0.0.1:9");
+  CHECK(Ok(ListenAddress::Parse("[::1]:7420")).WithPort(9) == "[::1]:9");
+  for (const char* text : {"0.0.0.0:7420", ":7420", "[::]:7420", "build.example:7420"}) {
+    CHECK_THAT(ErrorOf(ListenAddress::Parse(text)), Has("needs TLS"));
+  }
+  for (const char* text : {"7420", "127.0.0.1:", "127.0.0.1:65536"}) {
+    CHECK_THAT(ErrorOf(ListenAddress::Parse(text)), Has("HOST:PORT"));
+  }
+}
+
+}  // namespace
+}  // namespace buildml::server
