@@ -78,19 +78,24 @@ double Queue::Walk::Credit(const Cursor& cursor) const {
 
 Execution* Queue::Walk::Next() {
   if (cursors_.empty()) return nullptr;
-  absl::flat_hash_map<absl::string_view, double> repository_credit;
+  // A repository or a scope has the credit of its oldest lane, so its own jobs keep their order.
+  absl::flat_hash_map<std::pair<absl::string_view, absl::string_view>, double> credits;
   for (const Cursor& cursor : cursors_) {
-    double& credit = repository_credit[(*cursor.next)->spec().repository()];
-    credit = std::max(credit, Credit(cursor));
+    const v1::JobSpec& spec = (*cursor.next)->spec();
+    for (const absl::string_view scope : {absl::string_view(spec.scope()), absl::string_view()}) {
+      double& credit = credits[{spec.repository(), scope}];
+      credit = std::max(credit, Credit(cursor));
+    }
   }
+  const auto share = [&](const std::string& repository, const std::string& scope) {
+    if (!settings_.policies.fair_share) return 0.0;
+    return usage_.Fraction(repository, scope) - credits[{repository, scope}];
+  };
   // Lower goes first.
   const auto claim = [&](const Cursor& cursor) {
     const v1::JobSpec& spec = (*cursor.next)->spec();
-    const int64_t priority = -int64_t{(*cursor.next)->record.priority()};
-    if (!settings_.policies.fair_share) return std::tuple(priority, 0.0, 0.0);
-    return std::tuple(priority,
-                      usage_.Fraction(spec.repository(), "") - repository_credit[spec.repository()],
-                      usage_.Fraction(spec.repository(), spec.scope()) - Credit(cursor));
+    return std::tuple(-int64_t{(*cursor.next)->record.priority()}, share(spec.repository(), ""),
+                      share(spec.repository(), spec.scope()));
   };
   auto best = cursors_.begin();
   auto best_claim = claim(*best);

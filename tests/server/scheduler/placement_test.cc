@@ -172,6 +172,17 @@ TEST_CASE_METHOD(Rig, "Waiting outweighs a larger share in the end") {
   CHECK(turns == 9);
 }
 
+TEST_CASE_METHOD(Rig, "Ageing does not reorder the jobs of one scope") {
+  AddHost("h", {.cpus = 16, .gpus = 8});
+  Submit(Copies(3, {.name = "large", .gpus = 8}));
+  Submit({{.name = "small", .gpus = 1}});
+  for (const char* job : {"large0", "large1"}) {
+    Wait(Minutes(30));
+    Finish(job);
+  }
+  CHECK(Running() == "large2@h");
+}
+
 TEST_CASE_METHOD(Rig, "The longest remaining path goes first") {
   Teach("alone", Minutes(30));
   Teach("head", Minutes(5));
