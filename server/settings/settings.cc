@@ -12,7 +12,7 @@ namespace {
 template <typename Value>
 void ReadPositive(ConfigMap& map, const std::string& key, Value& target) {
   map.Read(key, target);
-  if (target <= Value()) map.Fail(key + " must be more than 0");
+  if (target <= Value()) map.Fail(key, "must be more than 0");
 }
 
 void ReadLimits(ConfigMap& map, CoreSettings& settings) {
