@@ -1,2 +1,8 @@
 buildml_test(server_registry_test registry server_registry)
 buildml_test(server_scheduler_test scheduler server_scheduler)
+buildml_test(server_artifacts_test artifacts server_artifacts)
+buildml_test(server_rpc_test rpc server_rpc)
+buildml_test(server_settings_test settings server_settings)
+buildml_test(server_plan_test plan server_plan)
+buildml_test(server_source_test source server_source)
+buildml_test(server_store_test store server_store)
