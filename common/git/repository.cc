@@ -32,6 +32,10 @@ absl::Status CheckIds(const std::vector<std::string>& ids) {
   return absl::InvalidArgumentError(absl::StrCat("\"", Printable(*bad), "\" is not a git id"));
 }
 
+bool IsLooseKeptRef(const Path& git_dir, const std::string& id) {
+  return Exists(git_dir / absl::StrCat(kKeptRefs, id));
+}
+
 std::vector<std::string> Parents(absl::string_view commit) {
   std::vector<std::string> parents;
   for (absl::string_view line : absl::StrSplit(commit, '\n')) {
@@ -128,8 +132,13 @@ absl::StatusOr<std::string> Repository::ReadFile(const std::string& commit, cons
 
 absl::StatusOr<Holdings> Repository::ListHoldings() const {
   Holdings holdings;
-  ASSIGN_OR_RETURN(holdings.commits, GitLines({"for-each-ref", "--count=256",
-                                               "--sort=-committerdate", "--format=%(objectname)"}));
+  // Enough for every tag of a large project: one that is left out is sent again each time, after a
+  // walk through the history down to it.
+  ASSIGN_OR_RETURN(holdings.commits, GitLines({"for-each-ref", "--count=10000",
+                                               "--sort=-creatordate", "--format=%(objectname)"}));
+  std::set<std::string> seen;
+  std::erase_if(holdings.commits,
+                [&seen](const std::string& id) { return !seen.insert(id).second; });
   ASSIGN_OR_RETURN(holdings.shallow, Shallow());
   return holdings;
 }
@@ -187,6 +196,7 @@ absl::Status Repository::Keep(const std::vector<std::string>& ids) const {
   RETURN_IF_ERROR(CheckIds(ids));
   std::string updates;
   for (const std::string& id : std::set<std::string>(ids.begin(), ids.end())) {
+    if (IsLooseKeptRef(git_dir_, id)) continue;
     absl::StrAppend(&updates, "update ", kKeptRefs, id, " ", id, "\n");
   }
   return Git({"update-ref", "--stdin"}, {.input = updates}).status();
@@ -194,9 +204,7 @@ absl::Status Repository::Keep(const std::vector<std::string>& ids) const {
 
 absl::StatusOr<bool> Repository::Keeps(const std::vector<std::string>& ids) const {
   RETURN_IF_ERROR(CheckIds(ids));
-  const auto is_loose_ref = [this](const std::string& id) {
-    return Exists(git_dir_ / absl::StrCat(kKeptRefs, id));
-  };
+  const auto is_loose_ref = [this](const std::string& id) { return IsLooseKeptRef(git_dir_, id); };
   if (std::all_of(ids.begin(), ids.end(), is_loose_ref)) return true;
   ASSIGN_OR_RETURN(
       const std::vector<std::string> lines,

@@ -106,6 +106,7 @@ absl::Status Mirrors::Fetch(const Remote& remote, const std::string& extra) {
                                      "--quiet",
                                      "--prune",
                                      "--no-write-fetch-head",
+                                     "--write-commit-graph",  // To find a commit's tags quickly.
                                      "--no-recurse-submodules",
                                      shallow.empty() ? "--update-shallow" : "--unshallow",
                                      "--",

@@ -3,6 +3,7 @@
 import json
 
 from harness.caching import built, planned, register, verdicts, why
+from harness.tools import execute
 
 NATIVE = """
     jobs:
@@ -252,3 +253,15 @@ def test_a_source_named_by_an_upstream_job_is_checked_in_its_turn(agent, ctl, pr
     job = ctl.run(file, status=1).job("build")
     assert (job["failure"], job["attempts"]) == ("setup", [])
     assert '"absent" matches no file' in job["reason"]
+
+
+def test_a_tree_with_many_tags_is_sent_once(fleet, ctl, project):
+    commit = "commit refs/heads/main\ncommitter A <a@example.invalid> {0} +0000\ndata 0\n"
+    tag = "reset refs/tags/v{0}\nfrom refs/heads/main\n"
+    history = "".join((commit + tag).format(number) for number in range(1, 301))
+    execute(["git", "fast-import"], cwd=project.path, stdin=history.encode())
+    file = project.pipeline("jobs: {build: {run: 'true'}}")
+    ctl("plan", file)
+    packs = set(fleet.server.data_dir.glob("git/*/objects/pack/*.pack"))
+    ctl("plan", file)
+    assert set(fleet.server.data_dir.glob("git/*/objects/pack/*.pack")) == packs != set()
