@@ -80,6 +80,12 @@ bool Binder::IsSkipped(const Instance& instance) {
   return !Evaluate(instance.job->condition, scope, diagnostics_).truthy();
 }
 
+bool Binder::IsWanted(const Instance& instance) {
+  const Value condition =
+      Evaluate(instance.job->condition, LateScope(*instance.call, &instance), diagnostics_);
+  return condition.truthy() && !condition.is_unknown();
+}
+
 Arguments Binder::ArgumentsOf(const Instance& caller) {
   const JobDefinition& job = *caller.job;
   const Field with(Evaluate(job.with, LateScope(*caller.call, &caller), diagnostics_), "with",
@@ -128,12 +134,13 @@ void Binder::CheckReturns(const Call& call) {
 
 Job Binder::Read(const Instance& cell, const Scope& scope) {
   const JobDefinition& job = *cell.job;
-  // A job with no script at all has been reported where it is defined.
+  // Whether a job may do without a script has been checked where it is defined.
   const Value script = job.script.is_null() ? Value::Unknown() : job.script;
   return ReadJob({.script = EvaluateScript(script, scope, diagnostics_),
                   .finally_script = EvaluateScript(job.finally_script, scope, diagnostics_),
                   .settings = Evaluate(job.settings, scope, diagnostics_),
-                  .pipeline_env = Evaluate(cell.call->file->env, scope, diagnostics_)},
+                  .pipeline_env = Evaluate(cell.call->file->env, scope, diagnostics_),
+                  .written = job.settings},
                  diagnostics_);
 }
 
@@ -240,6 +247,7 @@ Value Binder::Needed(const Call& call, const Instance* instance, const Reference
     return Value::Unknown();
   }
   if (reference.path[1] == "result") return Result(*upstreams);
+  if (reference.path[1] != "outputs") return Images(*upstreams, reference, at);
 
   Value agreed;
   Origin origin = Origin::kAuthor;

@@ -12,14 +12,12 @@
 
 #include "common/pipeline/diagnostics.h"
 #include "common/pipeline/evaluator.h"
+#include "common/pipeline/images.h"
 #include "common/pipeline/instance.h"
 #include "common/pipeline/job.h"
 #include "common/pipeline/pipeline.h"
 
 namespace buildml::pipeline {
-
-// `git.branch_slug`: a valid image tag of at most 100 characters that no other branch has.
-std::string BranchSlug(const std::string& branch);
 
 // What a null `submission` or `bindings` would have given is unknown, which is how cells are
 // checked ahead of time. The arguments must outlive it, as it must its scopes. Not thread-safe.
@@ -33,10 +31,15 @@ class Binder {
 
   // Whether the `if` of `instance`, or of one of its callers, is known to be false.
   bool IsSkipped(const Instance& instance);
+  // Whether its own `if` is known to be true.
+  bool IsWanted(const Instance& instance);
   // The arguments that `caller` gives its callee.
   Arguments ArgumentsOf(const Instance& caller);
   // Nothing if it is skipped.
   std::optional<Job> Bind(const Instance& cell);
+  // As Graph's, but KnownTags does not ask whether the cell will run.
+  std::optional<Job> SketchBake(const Instance& cell, const std::string& stand_in);
+  std::vector<WrittenTag> KnownTags(const Instance& cell);
 
   // Reports whatever can already be seen to be wrong.
   void Check(const Instance& cell);
@@ -55,6 +58,8 @@ class Binder {
   Value Needed(const Call& call, const Instance* instance, const Reference& reference,
                const Location& at);
   Value Result(const std::vector<const Instance*>& upstreams);
+  Value Images(const std::vector<const Instance*>& upstreams, const Reference& reference,
+               const Location& at);
   Value Output(const Instance& upstream, const Reference& reference, const Location& at);
   Value Returned(const Call& call, const std::string& name);
   Value HashFiles(const std::vector<std::string>& patterns);

@@ -62,7 +62,21 @@ void DefineNeeds(const Field& field, JobDefinition& job) {
   }
 }
 
-// A job runs a script or calls a pipeline, and each has keys of its own.
+// Why a job that calls no pipeline cannot have `key`, or nothing.
+absl::string_view Misfit(const JobDefinition& job, absl::string_view key) {
+  constexpr KeyTable kWithMirror = {"", "mirror needs if matrix timeout fail_fast allow_failure"};
+  constexpr KeyTable kNotWithBake = {"", "image container finally caches commit_image"};
+  if (job.Has("mirror") && !kWithMirror.Has(key)) {
+    return "cannot be beside \"mirror\", which the server does without an agent";
+  }
+  if (job.Has("bake") && key == "run") return "cannot be beside \"bake\"; make them two jobs";
+  if (job.Has("bake") && kNotWithBake.Has(key)) {
+    return "cannot be beside \"bake\", whose steps BuildKit runs";
+  }
+  return "";
+}
+
+// A job runs a script, bakes, mirrors or calls a pipeline, and each has keys of its own.
 void CheckKind(const Field::Entry& entry, const JobDefinition& job) {
   Diagnostics& diagnostics = entry.field.diagnostics();
   bool has_strange_key = false;
@@ -74,12 +88,18 @@ void CheckKind(const Field::Entry& entry, const JobDefinition& job) {
                                               "belongs to the jobs of the file that is called"));
     } else if (!job.is_call() && member.key == "with") {
       diagnostics.Add(member.at, "\"with\" goes with \"uses\"");
+    } else if (const absl::string_view why = Misfit(job, member.key);
+               !job.is_call() && !why.empty() && !member.value.is_null()) {
+      diagnostics.Add(member.at, absl::StrCat(Quote(member.key), " ", why));
     }
   }
   // A strange key is most often the missing one, misspelt.
   const bool well_formed = entry.field.value().is_map() || !entry.field.present();
-  if (!job.is_call() && job.script.is_null() && well_formed && !has_strange_key) {
-    diagnostics.Add(entry.at, absl::StrCat("job ", Quote(job.name), " needs \"run\" or \"uses\""));
+  const bool does_something =
+      job.is_call() || !job.script.is_null() || job.Has("bake") || job.Has("mirror");
+  if (!does_something && well_formed && !has_strange_key) {
+    diagnostics.Add(entry.at, absl::StrCat("job ", Quote(job.name),
+                                           " needs \"run\", \"bake\", \"mirror\" or \"uses\""));
   }
 }
 
@@ -224,6 +244,11 @@ Value MapOrAbsent(const Field& field) {
 }
 
 }  // namespace
+
+bool JobDefinition::Has(absl::string_view key) const {
+  const Value* value = settings.Find(key);
+  return value != nullptr && !value->is_null();
+}
 
 std::vector<Value> JobDefinition::LateValues() const {
   std::vector<Value> values = {condition, script, finally_script, settings, with};

@@ -32,6 +32,9 @@ struct Need {
 
 struct JobDefinition {
   bool is_call() const { return !uses.is_null(); }
+  // Whether `settings` has the key, and not as null.
+  bool Has(absl::string_view key) const;
+  bool makes_images() const { return Has("bake") || Has("commit_image") || Has("mirror"); }
   // The values whose expressions are evaluated once the job's needs have ended.
   std::vector<Value> LateValues() const;
 

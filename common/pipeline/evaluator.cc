@@ -198,6 +198,7 @@ Value Fill(const Template& parsed, bool is_script, const Scope& scope, Diagnosti
                                    "script; pass it through env and read it there as \"$NAME\""));
       value = Value::Unknown();
     }
+    if (value.is_unknown() && scope.stand_in) value = Value::Text(*scope.stand_in);
     if (parsed.whole()) return value;
     if (value.is_list() || value.is_map()) {
       diagnostics.Add(piece.at, absl::StrCat(Quote(piece.source), ": ", NotText(value)));

@@ -20,6 +20,8 @@ struct Scope {
   std::function<Value(const Reference&, const Location&)> look_up;
   std::function<Value(const std::vector<std::string>& patterns)> hash_files;
   std::optional<absl::Time> date;  // Absent: unknown.
+  // When set, an expression that comes to unknown gives this text.
+  std::optional<std::string> stand_in;
 };
 
 // `value` with every template in it replaced by what it comes to. Whatever depends on something

@@ -176,13 +176,39 @@ class Expander {
       }
     }
     binder_.Check(instance);
+    instance.sure_to_run = IsSureToRun(instance);
     instance.first_cell = static_cast<int>(out_.cells.size());
     if (job.callee != nullptr) {
       ExpandCall(NewCall(instance), own);
     } else {
+      if (instance.sure_to_run) ClaimTags(instance);
       AddCell(instance, group, std::move(own));
     }
     instance.end_cell = static_cast<int>(out_.cells.size());
+  }
+
+  bool IsSureToRun(const Instance& instance) {
+    const Instance* caller = instance.call->caller;
+    if (caller != nullptr && !caller->sure_to_run) return false;
+    for (const std::vector<const Instance*>& upstreams : instance.needs) {
+      for (const Instance* upstream : upstreams) {
+        for (int cell = upstream->first_cell; cell < upstream->end_cell; ++cell) {
+          if (!out_.cell_instances[cell]->sure_to_run) return false;
+        }
+      }
+    }
+    return binder_.IsWanted(instance);
+  }
+
+  void ClaimTags(const Instance& cell) {
+    for (const auto& [tag, at] : binder_.KnownTags(cell)) {
+      out_.known_tags[cell.first_cell].push_back(tag);
+      const auto [writer, is_new] = tag_writers_.try_emplace(tag, &cell);
+      if (is_new) continue;
+      diagnostics_.Add(
+          at, absl::StrCat(writer->second->name.text(), " and ", cell.name.text(),
+                           " would both write the tag ", tag, "; give each a tag of its own"));
+    }
   }
 
   Call& NewCall(Instance& caller) {
@@ -222,6 +248,7 @@ class Expander {
   Expansion& out_;
   Diagnostics& diagnostics_;
   Binder binder_;
+  std::map<std::string, const Instance*> tag_writers_;
   int groups_ = 0;
   size_t edges_ = 0;
   bool over_limit_ = false;

@@ -23,6 +23,8 @@ struct Expansion {
   std::deque<Instance> instances;
   std::vector<Cell> cells;
   std::vector<const Instance*> cell_instances;
+  // By cell, for those that have any.
+  std::map<int, std::vector<std::string>> known_tags;
   std::optional<Concurrency> concurrency;
 };
 

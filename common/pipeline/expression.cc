@@ -90,11 +90,13 @@ absl::Status CheckPath(const Reference& reference) {
     return Wrong("\"", context.name, "\" needs a property: ", context.name, ".NAME");
   if (reference.context == Context::kMatrix) return absl::OkStatus();
   if (reference.context == Context::kNeeds) {
-    if ((path.size() == 2 && path[1] == "result") || (path.size() == 3 && path[1] == "outputs")) {
+    if ((path.size() == 2 && (path[1] == "result" || path[1] == "image" || path[1] == "images")) ||
+        (path.size() == 3 && (path[1] == "outputs" || path[1] == "images"))) {
       return absl::OkStatus();
     }
     return Wrong(Quote(reference.Spelling()),
-                 " is not a value; write needs.JOB.outputs.NAME or needs.JOB.result");
+                 " is not a value; write needs.JOB.outputs.NAME, needs.JOB.images.NAME, "
+                 "needs.JOB.image or needs.JOB.result");
   }
   if (!context.properties.empty()) {
     const std::vector<std::string> known = absl::StrSplit(context.properties, ' ');

@@ -35,6 +35,8 @@ struct Instance {
   // For each of the job's needs, the instances that this one is paired with.
   std::vector<std::vector<const Instance*>> needs;
   const Call* callee = nullptr;
+  // Whether no `if` can skip it: its own, a caller's, or that of a cell it waits for.
+  bool sure_to_run = false;
   int first_cell = 0;
   int end_cell = 0;
 };

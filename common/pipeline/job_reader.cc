@@ -12,6 +12,8 @@
 #include "common/base/image_reference.h"
 #include "common/base/paths.h"
 #include "common/base/status.h"
+#include "common/pipeline/expression.h"
+#include "common/pipeline/images.h"
 #include "common/pipeline/resources.h"
 
 namespace buildml::pipeline {
@@ -61,8 +63,7 @@ absl::StatusOr<std::string> ParseImage(const std::string& text) {
   return text;
 }
 
-bool CheckVariableName(const Field::Entry& entry) {
-  const std::string& name = entry.key;
+absl::StatusOr<std::string> ParseVariableName(const std::string& name) {
   const auto in_name = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
   absl::string_view problem;
   if (name.empty() || absl::ascii_isdigit(name[0]) || !std::ranges::all_of(name, in_name)) {
@@ -70,34 +71,115 @@ bool CheckVariableName(const Field::Entry& entry) {
   } else if (absl::StartsWith(name, "BUILDML_")) {
     problem = " is reserved: buildml sets the BUILDML_ variables";
   }
-  if (!problem.empty()) {
-    entry.field.diagnostics().Add(entry.at, absl::StrCat("env: ", Quote(name), problem));
-  }
-  return problem.empty();
+  if (problem.empty()) return name;
+  return absl::InvalidArgumentError(absl::StrCat(Quote(name), problem));
 }
 
-void ReadEnvironment(const Field& shared, const Record& record, Job& job) {
-  std::set<std::string> declared;
-  bool all_known = true;
-  for (const Field& env : {shared, record["env"]}) {
-    all_known = all_known && (!env.present() || env.value().is_map());
-    for (const Field::Entry& entry : env.Entries()) {
-      declared.insert(entry.key);
-      if (!CheckVariableName(entry)) continue;
-      if (auto text = entry.field.Text()) job.env[entry.key] = *std::move(text);
+// The names in a job's maps of variables, whether or not their values are known.
+struct Declared {
+  std::set<std::string> names;
+  bool complete = true;
+};
+
+void ReadVariables(const Field& field, absl::string_view key, Declared& declared,
+                   std::map<std::string, std::string>& variables) {
+  declared.complete = declared.complete && (!field.present() || field.value().is_map());
+  for (const Field::Entry& entry : field.Entries()) {
+    declared.names.insert(entry.key);
+    if (const absl::Status named = ParseVariableName(entry.key).status(); !named.ok()) {
+      field.diagnostics().Add(entry.at, absl::StrCat(key, ": ", named.message()));
+    } else if (auto text = entry.field.Text()) {
+      variables[entry.key] = *std::move(text);
     }
   }
+}
+
+void ReadUnkeyed(const Field& field, const Declared& declared, Job& job) {
   std::vector<std::string> candidates;
-  for (const Field& item : record["unkeyed"].Items()) {
+  for (const Field& item : field.Items()) {
     const std::optional<std::string> name = item.Text();
-    if (!name || !all_known) continue;
-    if (job.env.contains(*name)) job.unkeyed.insert(*name);
-    if (!declared.contains(*name)) {
-      if (candidates.empty()) candidates.assign(declared.begin(), declared.end());
+    if (!name || !declared.complete) continue;
+    if (job.env.contains(*name) || (job.bake && job.bake->vars.contains(*name))) {
+      job.unkeyed.insert(*name);
+    }
+    if (!declared.names.contains(*name)) {
+      if (candidates.empty()) candidates.assign(declared.names.begin(), declared.names.end());
       item.Fail(absl::StrCat(Quote(*name), " is not a variable in env",
+                             job.bake ? " or bake.vars" : "",
                              item.diagnostics().Suggest(*name, candidates)));
     }
   }
+}
+
+std::vector<Secret> ReadSecrets(const Field& field, const Declared& env, bool on_host) {
+  std::vector<Secret> secrets;
+  std::set<std::string> variables;
+  Folders files;
+  for (const Field& item : field.Items()) {
+    const bool is_map = item.value().is_map();
+    const Record record = is_map ? item.As(kSecretKeys) : Record(item, kSecretKeys);
+    const auto name = (is_map ? record.Required("name") : item).Parse(ParseVariableName);
+    const std::optional<std::string> file = record["file"].Parse(ParseMountPoint);
+    if (!name || (record["file"].present() && !file)) continue;
+    if (file && on_host && absl::StartsWith(*file, "/")) {
+      record["file"].Fail("a job on the host keeps secrets in its workspace; use a relative path");
+    } else if (file) {
+      files.Claim(*file, *name, record["file"]);
+    } else if (env.names.contains(*name)) {
+      item.Fail(absl::StrCat(Quote(*name), " is a variable in env too"));
+    } else if (!variables.insert(*name).second) {
+      item.Fail(absl::StrCat(Quote(*name), " is listed twice"));
+    }
+    secrets.push_back({*name, file.value_or("")});
+  }
+  return secrets;
+}
+
+void ReadEnvironment(const Field& shared, const Record& record, bool on_host, Job& job) {
+  Declared declared;
+  ReadVariables(shared, "env", declared, job.env);
+  ReadVariables(record["env"], "env", declared, job.env);
+  job.secrets = ReadSecrets(record["secrets"], declared, on_host);
+  if (job.bake) {
+    ReadVariables(Record(record["bake"], kBakeKeys)["vars"], "bake.vars", declared, job.bake->vars);
+  }
+  ReadUnkeyed(record["unkeyed"], declared, job);
+}
+
+bool ReadsNeeds(const Value& value) {
+  bool reads = false;
+  ForEachExpression(value, [&reads](const Expression& expression, const Location& /*at*/) {
+    reads |= expression.operation == Operation::kReference &&
+             expression.reference.context == Context::kNeeds;
+  });
+  return reads;
+}
+
+// Null makes a key absent, but that must not quietly make this another kind of job.
+void CheckNulls(const Record& record, const Record& written) {
+  for (const char* key : {"bake", "mirror"}) {
+    if (written[key].present() && !record[key].present()) {
+      written[key].Fail("it comes to null, which leaves the job nothing to do; use \"if\"");
+    }
+  }
+  if (!record["image"].present() && ReadsNeeds(written["image"].value())) {
+    written["image"].Fail("it reads \"needs\" and comes to null, so there is no image to run in");
+  }
+}
+
+void ReadImageKeys(const Record& record, Job& job) {
+  if (const Field bake = record["bake"]; bake.present()) {
+    job.bake = ReadBake(bake);
+    const Field accelerator = Record(record["runs_on"], kRunsOnKeys)["accelerator"];
+    if (accelerator.value().is_map()) accelerator.Fail("the steps of \"bake\" cannot use one");
+  }
+  if (const Field commit = record["commit_image"]; commit.present()) {
+    job.commit_image = ReadCommitImage(commit);
+    if (commit.value().is_map() && !record["image"].present() && !job.bake) {
+      commit.Fail("it needs \"image\" beside it");
+    }
+  }
+  if (record["mirror"].present()) job.mirror = ReadMirror(record["mirror"]);
 }
 
 absl::StatusOr<absl::Duration> ParseTimeout(absl::string_view text) {
@@ -196,8 +278,10 @@ Bytes ReadMemoryPerJob(const Field& parallelism, Bytes memory) {
 
 Job ReadJob(const JobValues& values, Diagnostics& diagnostics) {
   const Record record(Field(values.settings, "", diagnostics), kJobKeys);
-  const bool on_host = !record["image"].present();
+  const bool on_host = !record["image"].present() && !record["bake"].present();
+  CheckNulls(record, Record(Field(values.written, "", diagnostics), kJobKeys));
   Job job;
+  ReadImageKeys(record, job);
   job.script = ReadScript(Field(values.script, "run", diagnostics), /*required=*/true);
   job.finally_script =
       ReadScript(Field(values.finally_script, "finally", diagnostics), /*required=*/false);
@@ -206,7 +290,7 @@ Job ReadJob(const JobValues& values, Diagnostics& diagnostics) {
   job.container = ReadContainer(container);
   if (on_host && container.value().is_map()) container.Fail("it needs \"image\" beside it");
   job.runs_on = ReadRunsOn(record["runs_on"]);
-  ReadEnvironment(Field(values.pipeline_env, "env", diagnostics), record, job);
+  ReadEnvironment(Field(values.pipeline_env, "env", diagnostics), record, on_host, job);
   job.timeout = record["timeout"].Parse(ParseTimeout).value_or(job.timeout);
   job.priority = record["priority"].Int(-kHighestPriority, kHighestPriority).value_or(0);
   job.retry = ReadRetry(record["retry"]);

@@ -18,6 +18,7 @@ struct JobValues {
   Value finally_script;
   Value settings;
   Value pipeline_env;
+  Value written;  // `settings` before they were evaluated.
 };
 
 // Everything but `inputs`. What is wrong is reported, and left at its default like what is unknown.

@@ -31,6 +31,10 @@ constexpr auto kHints = std::to_array<Hint>({
     {"job", "cpus memory disk arch labels accelerator", "it goes under \"runs_on\""},
     {"container", "image env", "it goes directly under the job"},
     {"runs_on", "gpu gpus", "write \"accelerator\", such as {kind: cuda, count: 1}"},
+    {"bake", "args build_args build-args variables", "write \"vars\""},
+    {"bake", "target", "write \"targets\" for bake files, or \"stage\" for a plain Dockerfile"},
+    {"bake", "push", "an image with tags is always pushed"},
+    {"bake", "secrets", "it goes directly under the job"},
     {"checkout", "repository url", "write \"repo\""},
 });
 

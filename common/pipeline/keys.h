@@ -31,8 +31,9 @@ inline constexpr KeyTable kConcurrencyKeys = {"concurrency", "group cancel_in_pr
 inline constexpr KeyTable kJobKeys = {
     "job",
     "run uses with finally image container runs_on matrix needs if timeout priority fail_fast "
-    "allow_failure retry sources cache unkeyed submodules checkouts caches env outputs parallelism",
-    "bake mirror publish commit_image secrets wheel engine"};
+    "allow_failure retry sources cache unkeyed submodules checkouts caches env outputs parallelism "
+    "secrets bake commit_image mirror",
+    "publish wheel engine"};
 // Those of kJobKeys that go with `uses`.
 inline constexpr KeyTable kCallKeys = {"call", "uses with matrix needs if fail_fast allow_failure"};
 // Any other key of a matrix is an axis.
@@ -46,11 +47,18 @@ inline constexpr KeyTable kRetryKeys = {"retry",
                                         "script out_of_memory agent_lost host_fault time_limit"};
 inline constexpr KeyTable kCheckoutKeys = {"checkout", "repo ref path if"};
 inline constexpr KeyTable kParallelismKeys = {"parallelism", "memory_per_job"};
+inline constexpr KeyTable kSecretKeys = {"secret", "name file"};
+inline constexpr KeyTable kBakeKeys = {
+    "bake", "files targets vars cache dockerfile context stage platforms tags repository output"};
+inline constexpr KeyTable kBakeCacheKeys = {"bake_cache", "ref mode"};
+inline constexpr KeyTable kCommitImageKeys = {"commit_image", "tags repository workspace"};
+inline constexpr KeyTable kMirrorKeys = {"mirror", "from to only_if_tip"};
 
 inline constexpr std::array kKeyTables = {
-    kPipelineKeys, kParamKeys,    kConcurrencyKeys, kJobKeys,    kCallKeys,
-    kMatrixKeys,   kNeedKeys,     kContainerKeys,   kRunsOnKeys, kAcceleratorKeys,
-    kRetryKeys,    kCheckoutKeys, kParallelismKeys};
+    kPipelineKeys,  kParamKeys,       kConcurrencyKeys, kJobKeys,    kCallKeys,
+    kMatrixKeys,    kNeedKeys,        kContainerKeys,   kRunsOnKeys, kAcceleratorKeys,
+    kRetryKeys,     kCheckoutKeys,    kParallelismKeys, kSecretKeys, kBakeKeys,
+    kBakeCacheKeys, kCommitImageKeys, kMirrorKeys};
 
 }  // namespace buildml::pipeline
 

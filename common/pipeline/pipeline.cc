@@ -46,6 +46,18 @@ absl::StatusOr<std::optional<Job>> Graph::Bind(int cell, const Bindings& binding
   return job;
 }
 
+std::optional<Job> Graph::SketchBake(int cell, const std::string& stand_in) const {
+  BUILDML_CHECK(cell >= 0 && static_cast<size_t>(cell) < cells().size());
+  Diagnostics diagnostics;  // Load has reported whatever can be seen this early.
+  return Binder(&impl_->submission, nullptr, diagnostics)
+      .SketchBake(*impl_->expansion.cell_instances[cell], stand_in);
+}
+
+std::vector<std::string> Graph::KnownTags(int cell) const {
+  const auto found = impl_->expansion.known_tags.find(cell);
+  return found == impl_->expansion.known_tags.end() ? std::vector<std::string>() : found->second;
+}
+
 absl::StatusOr<std::vector<std::string>> Validate(const std::string& path, const FileReader& read,
                                                   const std::map<std::string, std::string>& params,
                                                   const Limits& limits) {

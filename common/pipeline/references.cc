@@ -67,7 +67,11 @@ class ReferenceChecker {
     }
     if (!listed && !place.every_job)
       return absl::StrCat(Quote(name), " is not in this job's needs");
-    const PipelineFile* callee = file_.jobs[found->second].callee;
+    const JobDefinition& needed = file_.jobs[found->second];
+    if (reference.path[1].starts_with("image") && !needed.is_call() && !needed.makes_images()) {
+      return absl::StrCat(Quote(name), " makes no image: it has no bake, commit_image or mirror");
+    }
+    const PipelineFile* callee = needed.callee;
     if (callee == nullptr || callee->returns.is_unknown() || reference.path[1] != "outputs") {
       return "";
     }

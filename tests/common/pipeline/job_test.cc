@@ -123,7 +123,7 @@ TEST_CASE("absent keys have their defaults") {
 TEST_CASE("a wrong key or value is one error that says what to do") {
   for (const auto& [keys, error] : Cases{
            {"imgae: i", R"(3:1: unknown key "imgae"; did you mean "image"?)"},
-           {"bake: {}", R"("bake" is not supported by this version)"},
+           {"publish: {}", R"("publish" is not supported by this version)"},
            {"runs-on: ubuntu", R"(write "runs_on")"},
            {"timeout-minutes: 5", R"(write "timeout")"},
            {"continue-on-error: true", R"(write "allow_failure")"},
@@ -179,7 +179,7 @@ TEST_CASE("a wrong key or value is one error that says what to do") {
     CHECK_THAT(errors, Has(error) && !Has("\n"));
   }
   CHECK_THAT(Fixture::OfJob("steps: []").Errors(), Has(R"(under "run")") && !Has("\n"));
-  CHECK_THAT(Fixture::OfJob("image: i").Errors(), Has(R"(needs "run" or "uses")") && !Has("\n"));
+  CHECK_THAT(Fixture::OfJob("image: i").Errors(), Has(R"(needs "run", "bake")") && !Has("\n"));
   CHECK_THAT(Fixture::OfJob("run: ' '").Errors(), Has("the script is empty"));
   CHECK_THAT(Fixture::OfJob("run: [a, b]").Errors(), Has("found a list"));
 }
