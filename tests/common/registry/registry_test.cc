@@ -1,13 +1,16 @@
-#include "server/registry/registry.h"
+#include "common/registry/registry.h"
 
 #include <cstdlib>
 
+#include "absl/strings/escaping.h"
 #include "common/base/digest.h"
-#include "server/registry/http_client.h"
-#include "tests/server/registry/stand_in.h"
+#include "common/registry/channel.h"
+#include "common/registry/http_client.h"
+#include "tests/common/registry/images.h"
+#include "tests/common/registry/stand_in.h"
 #include "tests/support/testing.h"
 
-namespace buildml::server {
+namespace buildml::registry {
 namespace {
 
 using testing::ErrorOf;
@@ -16,13 +19,13 @@ using testing::Ok;
 using Code = absl::StatusCode;
 using Urls = std::vector<std::string>;
 
-constexpr char kManifest[] = R"({"schemaVersion": 2, "layers": []})";
+constexpr char kManifest[] = R"({"schemaVersion": 2, "manifests": []})";
 
 std::string Digest() { return "sha256:" + Sha256Hex(kManifest); }
 std::string Found() { return Reply(200, "docker-content-DIGEST: " + Digest()); }
 
-absl::StatusOr<std::string> Ask(const std::string& host, const RegistryOptions& options = {}) {
-  return LookUpDigest(Ok(ImageReference::Parse(host + "/team/app:1.2")), options);
+absl::StatusOr<std::string> Ask(const std::string& host, const Options& options = {}) {
+  return Client(options).Digest(Image(host + "/team/app:1.2"));
 }
 
 // A registry that sends `granted` to those who bring the token "t0k" from `tokens`.
@@ -37,16 +40,16 @@ StandIn Guarded(const StandIn& tokens, const std::string& granted = Found()) {
 }
 
 TEST_CASE("names map to registries, and only loopback and listed hosts get plain HTTP") {
-  const auto urls = [](const std::string& image) {
-    return ManifestUrls(Ok(ImageReference::Parse(image)), {.insecure_hosts = {"Lab.example:80"}});
+  Options options = {.logins = {Login("Lab.example:80")}};
+  options.logins[0].set_insecure(true);
+  const auto urls = [&options](const std::string& image) {
+    return Channel(options, Image(image), Access::kPull).bases();
   };
-  CHECK(urls("gcc") == Urls{"https://registry-1.docker.io/v2/library/gcc/manifests/latest"});
-  CHECK(urls("docker.io/a/b:1") == Urls{"https://registry-1.docker.io/v2/a/b/manifests/1"});
-  CHECK(urls("lab.example/a:1@" + Digest()) ==
-        Urls{"https://lab.example/v2/a/manifests/" + Digest()});
+  CHECK(urls("gcc") == Urls{"https://registry-1.docker.io/v2/library/gcc/"});
+  CHECK(urls("docker.io/a/b:1") == Urls{"https://registry-1.docker.io/v2/a/b/"});
+  CHECK(urls("lab.example/a:1") == Urls{"https://lab.example/v2/a/"});
   for (const std::string host : {"lab.example:80", "localhost", "127.1.2.3:9", "[::1]:9"}) {
-    CHECK(urls(host + "/a:1") ==
-          Urls{"http://" + host + "/v2/a/manifests/1", "https://" + host + "/v2/a/manifests/1"});
+    CHECK(urls(host + "/a:1") == Urls{"http://" + host + "/v2/a/", "https://" + host + "/v2/a/"});
   }
   for (const char* host : {"127.0.0.1.example", "localhost.example", "128.0.0.1", "[::2]"}) {
     CHECK_FALSE(IsLoopbackHost(host));
@@ -77,7 +80,8 @@ TEST_CASE("a Bearer challenge is met with an anonymous token") {
       Reply(200, "", GENERATE(R"({"token": "t0k"})", R"({"token": "", "access_token": "t0k"})")));
   CHECK(Ok(Ask(Guarded(tokens).host())) == Digest());
   CHECK_THAT(tokens.requests().at(0),
-             Has("GET /token?v=1&scope=repository%3Ateam%2Fapp%3Apull%2Cpush&service=reg "));
+             Has("GET /token?v=1&scope=repository%3Ateam%2Fapp%3Apull"
+                 "&scope=repository%3Ateam%2Fapp%3Apull%2Cpush&service=reg "));
 }
 
 TEST_CASE("a token service that does not help is named") {
@@ -104,7 +108,7 @@ TEST_CASE("a token follows a redirect only within its host") {
   const StandIn moved([](const std::string& request) {
     return absl::StartsWith(request, "GET /old") ? Reply(301, "Location: /new") : Reply(200);
   });
-  Ok(Fetch({.url = "http://" + moved.host() + "/old", .bearer_token = "t0k"}));
+  Ok(Fetch({.url = "http://" + moved.host() + "/old", .authorization = "Bearer t0k"}));
   CHECK_THAT(moved.requests().at(1), Has("GET /new") && Has("Bearer t0k"));
 }
 
@@ -114,7 +118,7 @@ TEST_CASE("each failure has its code, and names the registry and the cause") {
       {Reply(404), Code::kNotFound, "no such image"},
       {Reply(401, "WWW-Authenticate: Basic realm=\"r\""), Code::kPermissionDenied, "credentials"},
       {Reply(403), Code::kPermissionDenied, "HTTP 403"},
-      {Reply(429), Code::kUnavailable, "rate limit"},
+      {Reply(429, "Retry-After: 30"), Code::kUnavailable, "used up (HTTP 429, Retry-After: 30)"},
       {Reply(502), Code::kUnavailable, "HTTP 502"},
       {Reply(400), odd, "HTTP 400"},
       {Reply(200, "Docker-Content-Digest: sha256:12"), odd, "malformed digest \"sha256:12\""},
@@ -135,7 +139,7 @@ TEST_CASE("each failure has its code, and names the registry and the cause") {
 TEST_CASE("an image asked for by digest must have that digest") {
   const StandIn registry(Found());
   const auto ask = [&registry](const std::string& digest) {
-    return LookUpDigest(Ok(ImageReference::Parse(registry.host() + "/a@" + digest)), {});
+    return Client({}).Digest(Image(registry.host() + "/a@" + digest));
   };
   CHECK(Ok(ask(Digest())) == Digest());
   CHECK_THAT(ErrorOf(ask("sha256:" + Sha256Hex("other"))), Has("answered with " + Digest()));
@@ -148,6 +152,126 @@ TEST_CASE("a registry that is down or silent is unavailable") {
   const absl::Status silent = Ask(socket.host, {.timeout = absl::Milliseconds(50)}).status();
   CHECK(silent.code() == Code::kUnavailable);
   CHECK_THAT(ErrorOf(silent), Has("timed out") || Has("timeout"));
+}
+
+TEST_CASE("a call can be cancelled while the registry is silent") {
+  const LoopbackSocket socket;
+  socket.Listen();
+  int asked = 0;
+  CHECK(Ask(socket.host, {.cancelled = [&asked] { return ++asked > 2; }}).status().code() ==
+        Code::kCancelled);
+}
+
+TEST_CASE("the login with the longest prefix of whole parts applies") {
+  const std::vector logins = {Login("r.example/team"), Login("r.example"), Login("docker.io")};
+  CHECK(LoginFor(logins, Image("r.example/team/app")) == &logins.at(0));
+  CHECK(LoginFor(logins, Image("r.example/team:1")) == &logins.at(0));
+  CHECK(LoginFor(logins, Image("r.example/teammate")) == &logins.at(1));
+  CHECK(LoginFor(logins, Image("gcc")) == &logins.at(2));
+  CHECK(LoginFor(logins, Image("r.example.org/team")) == nullptr);
+  CHECK(LoginFor(logins, Image("r.example:5000/team")) == nullptr);
+  CHECK_FALSE(Covers("", Image("gcc")));
+}
+
+TEST_CASE("a token is fetched with the password, and reused until it is refused") {
+  int issued = 0;
+  const StandIn tokens([&issued](const std::string&) {
+    return Reply(200, "", absl::StrCat(R"({"token": "t)", ++issued, R"("})"));
+  });
+  int served = 0;
+  const StandIn registry([&](const std::string& request) {
+    if (!absl::StrContains(request, served < 2 ? "Bearer t1" : "Bearer t2")) {
+      return Reply(401, "WWW-Authenticate: Bearer realm=\"http://" + tokens.host() + "/\"");
+    }
+    ++served;
+    return Found();
+  });
+  Client client({.logins = {Login(registry.host())}});
+  for (const size_t fetched : {1, 1, 2}) {
+    Ok(client.Digest(Image(registry.host() + "/a")));
+    CHECK(tokens.requests().size() == fetched);
+  }
+  CHECK_THAT(tokens.requests()[0],
+             Has("Basic " + absl::Base64Escape(absl::StrCat("ci:", kPassword))) &&
+                 Has("scope=repository%3Aa%3Apull "));
+}
+
+TEST_CASE("a challenge from where a redirect leads is not answered") {
+  const StandIn tokens(Reply(200, "", R"({"token": "t0k"})"));
+  const StandIn storage = Guarded(tokens);
+  const StandIn registry(Reply(307, "Location: http://" + storage.host() + "/m"));
+  CHECK(Ask(registry.host(), {.logins = {Login(registry.host())}}).status().code() ==
+        Code::kPermissionDenied);
+  CHECK(tokens.requests().empty());
+}
+
+TEST_CASE("a registry's words are quoted without the password") {
+  const StandIn registry([](const std::string& request) {
+    if (absl::StartsWith(request, "HEAD")) return Reply(405);
+    return Reply(
+        403, "",
+        absl::StrCat(R"({"errors": [{"code": "DENIED", "message": "not )", kPassword, R"("}]})"));
+  });
+  CHECK_THAT(ErrorOf(Ask(registry.host(), {.logins = {Login(registry.host())}})),
+             Has("refuses the credentials") && Has("DENIED: not ***"));
+}
+
+TEST_CASE("a refused mount becomes an upload, and its Location elsewhere gets no credentials") {
+  const StandIn tokens(Reply(200, "", R"({"token": "t0k"})"));
+  const StandIn storage(Reply(201));
+  const int mount_status = GENERATE(202, 403);
+  const StandIn registry([&](const std::string& request) {
+    const std::string location = "Location: http://" + storage.host() + "/up?id=1";
+    if (!absl::StrContains(request, "Bearer t0k")) {
+      return Reply(401, "WWW-Authenticate: Bearer realm=\"http://" + tokens.host() + "/\"");
+    }
+    if (absl::StartsWith(request, "GET /v2/a/manifests")) {
+      return Reply(200, "", ImageManifest(kOciManifest, "{}", {}));
+    }
+    if (absl::StartsWith(request, "GET")) return Reply(200, "", "{}");
+    if (absl::StartsWith(request, "HEAD")) return Reply(404);
+    if (absl::StartsWith(request, "PUT")) return Reply(201);
+    return Reply(absl::StrContains(request, "mount=") ? mount_status : 202, location);
+  });
+  Client client({.logins = {Login(registry.host())}});
+  Ok(client.Copy(Image(registry.host() + "/a@" + DigestOf(ImageManifest(kOciManifest, "{}", {}))),
+                 Image(registry.host() + "/b")));
+  CHECK_THAT(storage.requests().at(0),
+             Has("PUT /up?id=1&digest=sha256%3A") && Has("\r\n\r\n{}") && !Has("Authorization"));
+  CHECK_THAT(tokens.requests().at(2),
+             Has("scope=repository%3Aa%3Apull&scope=repository%3Ab%3Apull%2Cpush "));
+}
+
+TEST_CASE("within one registry a blob is mounted, not downloaded") {
+  const std::string manifest = ImageManifest(kOciManifest, "{}", {});
+  const StandIn registry([&manifest](const std::string& request) {
+    if (absl::StartsWith(request, "GET /v2/a/manifests")) return Reply(200, "", manifest);
+    const bool wanted = absl::StartsWith(request, "PUT /v2/b/manifests/sha256:") ||
+                        absl::StrContains(request, DigestOf("{}").substr(7) + "&from=a ");
+    return Reply(wanted ? 201 : 404);
+  });
+  Ok(Client({}).Copy(Image(registry.host() + "/a@" + DigestOf(manifest)),
+                     Image(registry.host() + "/b")));
+}
+
+TEST_CASE("a source that fails or sends other bytes is blamed, and nothing is stored") {
+  const auto [blob, code, cause] = GENERATE(table<std::string, Code, std::string>({
+      {Reply(200, "", "[]"), Code::kFailedPrecondition, "does not match"},
+      {Reply(200, "", "{"), Code::kFailedPrecondition, "does not match"},
+      {Reply(503), Code::kUnavailable, "HTTP 503"},
+  }));
+  const std::string manifest = ImageManifest(kOciManifest, "{}", {});
+  const StandIn from([&manifest, reply = blob](const std::string& request) {
+    return absl::StrContains(request, "/manifests/") ? Reply(200, "", manifest) : reply;
+  });
+  const StandIn to([](const std::string& request) {
+    return absl::StartsWith(request, "HEAD") ? Reply(404) : Reply(202, "Location: /up");
+  });
+  const absl::Status status =
+      Client({}).Copy(Image(from.host() + "/a@" + DigestOf(manifest)), Image(to.host() + "/b"));
+  CHECK(status.code() == code);
+  CHECK_THAT(ErrorOf(status), Has(cause) && Has(from.host()) && !Has(to.host()));
+  CHECK_THAT(to.requests().back(), Has("POST "));
 }
 
 TEST_CASE("loopback is reached without the proxy") {
@@ -163,4 +287,4 @@ TEST_CASE("loopback is reached without the proxy") {
 }
 
 }  // namespace
-}  // namespace buildml::server
+}  // namespace buildml::registry

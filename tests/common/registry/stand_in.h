@@ -1,7 +1,7 @@
 // A small HTTP server on loopback.
 
-#ifndef TESTS_SERVER_REGISTRY_STAND_IN_H_
-#define TESTS_SERVER_REGISTRY_STAND_IN_H_
+#ifndef TESTS_COMMON_REGISTRY_STAND_IN_H_
+#define TESTS_COMMON_REGISTRY_STAND_IN_H_
 
 #include <arpa/inet.h>
 #include <sys/socket.h>
@@ -15,11 +15,12 @@
 #include <vector>
 
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/file.h"
 #include "common/base/status.h"
 
-namespace buildml::server {
+namespace buildml::registry {
 
 // A socket on a free port of 127.0.0.1, which refuses connections until it listens.
 struct LoopbackSocket {
@@ -36,7 +37,7 @@ struct LoopbackSocket {
   std::string host;
 };
 
-// Answers each request, on a thread of its own, with the bytes that `answer` makes of its head.
+// Answers each request, on a thread of its own, with the bytes that `answer` makes of it.
 class StandIn {
  public:
   using Answer = std::function<std::string(const std::string& request)>;
@@ -60,24 +61,36 @@ class StandIn {
   }
 
  private:
-  // Empty for anything but plain HTTP.
-  static std::string ReadHead(int fd) {
-    std::string head;
+  static bool IsWhole(const std::string& request) {
+    const size_t end = request.find("\r\n\r\n");
+    if (end == std::string::npos) return false;
+    const std::string name = "Content-Length: ";
+    const size_t at = request.find(name);
+    if (at > end) return true;
+    const size_t digits = at + name.size();
+    size_t length = 0;
+    return absl::SimpleAtoi(request.substr(digits, request.find('\r', at) - digits), &length) &&
+           request.size() >= end + 4 + length;
+  }
+
+  // Empty for anything but a whole request in plain HTTP.
+  static std::string ReadRequest(int fd) {
+    std::string request;
     std::array<char, 4096> buffer = {};
-    while (!absl::EndsWith(head, "\r\n\r\n")) {
+    while (!IsWhole(request)) {
       const ssize_t got = read(fd, buffer.data(), buffer.size());
       if (got <= 0) return "";
-      head.append(buffer.data(), got);
-      if (head[0] < 'A') return "";
+      request.append(buffer.data(), got);
+      if (request[0] < 'A') return "";
     }
-    return head;
+    return request;
   }
 
   void Serve() {
     while (true) {
       const Fd peer(accept(socket_.fd.get(), nullptr, nullptr));
       if (!peer.valid()) return;
-      const std::string request = ReadHead(peer.get());
+      const std::string request = ReadRequest(peer.get());
       if (request.empty()) continue;
       const std::lock_guard lock(mutex_);
       requests_.push_back(request);
@@ -98,6 +111,6 @@ inline std::string Reply(int status, const std::string& header = "", const std::
                       "Content-Length: ", body.size(), "\r\n\r\n", body);
 }
 
-}  // namespace buildml::server
+}  // namespace buildml::registry
 
-#endif  // TESTS_SERVER_REGISTRY_STAND_IN_H_
+#endif  // TESTS_COMMON_REGISTRY_STAND_IN_H_
