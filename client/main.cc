@@ -106,6 +106,7 @@ class CommandLine {
     AddAgents();
     AddRepo();
     AddCache();
+    AddSecret();
   }
 
   absl::StatusOr<Exit> Run(int argc, char** argv, Console& console) {
@@ -152,6 +153,7 @@ class CommandLine {
       for (const CLI::App* app : chosen->get_subcommands({})) known.push_back(app->get_name());
       for (const CLI::Option* option : chosen->get_options()) known.push_back(option->get_name());
       message = absl::StrCat("unexpected \"", extra[0], "\"", DidYouMean(extra[0], known));
+      if (path == "buildctl-ml secret set ") message = kSecretInArgument;
     }
     return absl::StrCat(message, "\nSee `", path, "--help`.");
   }
@@ -335,6 +337,18 @@ class CommandLine {
     AddResultFilter(evict);
     evict.Switch("--all", options_.all, "Every result");
     Add(cache, "prune", CachePruneCommand, "Apply the retention settings now");
+  }
+
+  void AddSecret() {
+    CLI::App& secret = *Add(app_, "secret", nullptr, "Manage the secrets that jobs take").app();
+    const Flags set =
+        AddNamed(secret, "set", SecretSetCommand, "Store a secret, read from standard input");
+    set.Text("--repo", "NAME", options_.repository, "Only for this repository's runs");
+    set.Switch("--unprotected", options_.unprotected, "For runs of unprotected refs too");
+    set.Text("--from-file", "FILE", options_.file, "Take the value from this file, byte for byte");
+    Add(secret, "ls", SecretListCommand, "List secrets, without their values");
+    AddNamed(secret, "remove", SecretRemoveCommand, "Remove a secret")
+        .Text("--repo", "NAME", options_.repository, "The repository that it was set for");
   }
 
   CLI::App app_{"Runs and follows builds on a buildml server.", "buildctl-ml"};

@@ -46,7 +46,7 @@ struct Options {
   int attempt = 0;
   std::optional<int> tail;
 
-  // Agents, repositories and results.
+  // Agents, repositories, results and secrets.
   std::string name;
   std::string reason;
   std::string url;
@@ -55,6 +55,7 @@ struct Options {
   std::string key;
   std::string scope;
   bool all = false;
+  bool unprotected = false;
 
   // dev
   std::string data_dir;
@@ -99,6 +100,15 @@ CommandFunction CacheListCommand;
 CommandFunction CacheShowCommand;
 CommandFunction CacheEvictCommand;
 CommandFunction CachePruneCommand;
+
+CommandFunction SecretSetCommand;
+CommandFunction SecretListCommand;
+CommandFunction SecretRemoveCommand;
+
+// In place of an error that would quote what may be the value.
+inline constexpr char kSecretInArgument[] =
+    "`secret set` takes only a NAME and its flags; the value comes from standard input or "
+    "--from-file, since others can see a command's arguments";
 
 }  // namespace buildml::client
 

@@ -8,6 +8,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "client/commands/outputs.h"
+#include "client/report/images.h"
 #include "client/report/phrases.h"
 #include "client/terminal/interrupt.h"
 #include "client/terminal/log_filter.h"
@@ -107,6 +108,7 @@ std::string FailureReport(const Server& server, const RunView& view, const Canva
 void PrintResult(const Server& server, const RunView& view, Following how, Console& console) {
   const Canvas canvas = console.GetCanvas();
   if (how == Following::kProgress && console.CanRedraw()) console.Print(FinalTable(view, canvas));
+  console.Print(ImagesText(view.jobs, canvas));
   if (view.run.state() == v1::RUN_STATE_FAILED) console.Print(FailureReport(server, view, canvas));
   console.Print(RunSummary(view.run, absl::Now(), canvas));
 }

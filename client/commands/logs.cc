@@ -7,6 +7,7 @@
 #include "client/commands/commands.h"
 #include "client/commands/login.h"
 #include "client/report/json.h"
+#include "client/report/phrases.h"
 #include "client/terminal/log_filter.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -99,6 +100,13 @@ absl::StatusOr<Exit> LogsCommand(const Options& options, Console& console) {
   ASSIGN_OR_RETURN(const Server server, ConnectPatiently(options, console));
   ASSIGN_OR_RETURN(const std::vector<v1::Job> jobs, server.ListJobs(options.run_id, options.job));
   LogPrinter printer(options, server, console);
+  if (jobs.size() == 1 && IsServerJob(jobs[0]) && options.attempt == 0) {
+    console.Note(absl::StrCat(jobs[0].name(),
+                              " runs on the server and has no log; see: buildctl-ml why ",
+                              options.run_id, " ", ShellWord(jobs[0].name())));
+    // With --follow, the empty log is still a way to wait for the job.
+    if (!options.follow) return Exit::kSuccess;
+  }
   if (jobs.size() == 1 || !options.job.empty()) {
     // The server words the error for a name that matches several jobs.
     RETURN_IF_ERROR(printer.Print(jobs.size() == 1 ? jobs[0].name() : options.job, false));

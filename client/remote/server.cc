@@ -12,6 +12,7 @@
 #include "buildml/v1/fleet.grpc.pb.h"
 #include "buildml/v1/repos.grpc.pb.h"
 #include "buildml/v1/runs.grpc.pb.h"
+#include "buildml/v1/secrets.grpc.pb.h"
 #include "client/terminal/interrupt.h"
 #include "common/api/terms.h"
 #include "common/base/status.h"
@@ -24,6 +25,7 @@ using Cache = v1::CacheService::Stub;
 using Fleet = v1::FleetService::Stub;
 using Repos = v1::RepoService::Stub;
 using Runs = v1::RunService::Stub;
+using Secrets = v1::SecretService::Stub;
 
 constexpr absl::Duration kConnectTimeout = absl::Seconds(4);
 constexpr int kPageSize = 1000;
@@ -374,6 +376,22 @@ absl::StatusOr<v1::EvictResultsResponse> Server::EvictResults(const v1::ResultFi
 
 absl::StatusOr<v1::PruneStorageResponse> Server::PruneStorage() const {
   return AskOnce(connection_, &Cache::PruneStorage, v1::PruneStorageRequest());
+}
+
+absl::StatusOr<v1::Secret> Server::SetSecret(const v1::SetSecretRequest& request) const {
+  ASSIGN_OR_RETURN(const auto response, AskOnce(connection_, &Secrets::SetSecret, request));
+  return response.secret();
+}
+
+absl::StatusOr<std::vector<v1::Secret>> Server::ListSecrets() const {
+  return AskPages(connection_, reconnector_, &Secrets::ListSecrets, v1::ListSecretsRequest(),
+                  &v1::ListSecretsResponse::mutable_secrets);
+}
+
+absl::Status Server::RemoveSecret(const std::string& name, const std::string& repository) const {
+  auto request = Named<v1::RemoveSecretRequest>(name);
+  request.set_repository(repository);
+  return AskOnce(connection_, &Secrets::RemoveSecret, request).status();
 }
 
 }  // namespace buildml::client

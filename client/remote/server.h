@@ -13,6 +13,7 @@
 #include "buildml/v1/fleet.pb.h"
 #include "buildml/v1/repos.pb.h"
 #include "buildml/v1/runs.pb.h"
+#include "buildml/v1/secrets.pb.h"
 #include "client/remote/reconnector.h"
 #include "common/base/file.h"
 #include "common/rpc/connection.h"
@@ -72,6 +73,10 @@ class Server {
   absl::StatusOr<v1::EvictResultsResponse> EvictResults(const v1::ResultFilter& filter,
                                                         bool all) const;
   absl::StatusOr<v1::PruneStorageResponse> PruneStorage() const;
+
+  absl::StatusOr<v1::Secret> SetSecret(const v1::SetSecretRequest& request) const;
+  absl::StatusOr<std::vector<v1::Secret>> ListSecrets() const;
+  absl::Status RemoveSecret(const std::string& name, const std::string& repository) const;
 
  private:
   explicit Server(const rpc::Connection& connection);

@@ -30,8 +30,11 @@ std::string DevicesPhrase(const v1::Agent& agent) {
 }
 
 std::string RunnersPhrase(const v1::Host& host) {
-  if (!host.allows_host_jobs()) return host.engine().empty() ? "-" : host.engine();
-  return host.engine().empty() ? "host" : host.engine() + ",host";
+  std::vector<std::string> runners;
+  if (!host.engine().empty()) runners.push_back(host.engine());
+  if (host.can_bake()) runners.emplace_back("bake");
+  if (host.allows_host_jobs()) runners.emplace_back("host");
+  return runners.empty() ? "-" : absl::StrJoin(runners, ",");
 }
 
 std::string AgentDetail(const v1::Agent& agent) {
@@ -79,6 +82,18 @@ std::string ReposText(const std::vector<v1::Repo>& repos, const Canvas& canvas) 
   return table.Text(canvas);
 }
 
+std::string SecretsText(const std::vector<v1::Secret>& secrets, absl::Time now,
+                        const Canvas& canvas) {
+  Table table({"SECRET", "REPOSITORY", "RUNS", "SET"});
+  for (const v1::Secret& secret : secrets) {
+    table.Add({{secret.name()},
+               {secret.repository().empty() ? "*" : secret.repository()},
+               {secret.unprotected() ? "all" : "protected"},
+               {Relative(secret.update_time(), now)}});
+  }
+  return table.Text(canvas);
+}
+
 std::string ResultsText(const std::vector<v1::Result>& results, absl::Time now,
                         const Canvas& canvas) {
   Table table({"KEY", "JOB", "REPOSITORY", "SCOPE", "SIZE", "HITS", "USED"});
@@ -111,6 +126,11 @@ std::string ResultText(const v1::Result& result, absl::Time now, const Canvas& c
   for (const auto& [name, value] :
        std::map<std::string, std::string>(values.begin(), values.end())) {
     fact("value", absl::StrCat(name, "=", value));
+  }
+  const auto& images = result.outcome().images();
+  for (const auto& [name, image] :
+       std::map<std::string, std::string>(images.begin(), images.end())) {
+    fact("image", ImagePhrase(name, image));
   }
 
   Table parts({"PART OF THE KEY", "VALUE"});

@@ -82,11 +82,28 @@ std::string Elapsed(const v1::Run& run, absl::Time now) {
                             : Ticking(now - start);
 }
 
+bool IsOnAgent(const v1::Job& job) {
+  return job.state() == v1::JOB_STATE_RUNNING && !job.attempts().empty() &&
+         job.attempts().rbegin()->phase() != v1::ATTEMPT_PHASE_ENDED;
+}
+
+bool IsServerJob(const v1::Job& job) {
+  if (job.execution_id() != 0 || !job.attempts().empty() || job.cached()) return false;
+  return job.state() == v1::JOB_STATE_RUNNING || !job.images().empty() || !job.tags().empty() ||
+         job.has_start_time();
+}
+
+std::string ImagePhrase(const std::string& name, const std::string& image) {
+  return name == "image" ? image : absl::StrCat(name, ": ", image);
+}
+
 std::string Detail(const v1::Job& job) {
   std::vector<std::string> parts;
-  if (job.state() == v1::JOB_STATE_RUNNING && !job.attempts().empty()) {
+  if (IsOnAgent(job)) {
     parts.push_back(Whereabouts(*job.attempts().rbegin()));
     if (job.shared()) parts.emplace_back("shared");
+  } else if (job.state() == v1::JOB_STATE_RUNNING) {
+    parts.emplace_back("on the server");
   }
   if (!job.reason().empty()) parts.push_back(job.reason().substr(0, job.reason().find('\n')));
   if (job.state() == v1::JOB_STATE_FAILED && job.allow_failure()) {

@@ -23,6 +23,14 @@ Table::Cell StateCell(const v1::Run& run);
 std::string Elapsed(const v1::Job& job, absl::Time now);
 std::string Elapsed(const v1::Run& run, absl::Time now);
 
+// Whether an agent has the job now. If a running job has none, the server is writing its images.
+bool IsOnAgent(const v1::Job& job);
+// Whether the server does or did all of the job's work, as for `mirror`. It then has no log.
+bool IsServerJob(const v1::Job& job);
+
+// An entry of Job.images: its reference, after its name if it is a bake target's.
+std::string ImagePhrase(const std::string& name, const std::string& image);
+
 // One line on where a job runs, or why it is in its state.
 std::string Detail(const v1::Job& job);
 

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "client/report/images.h"
 #include "client/report/phrases.h"
 #include "common/api/terms.h"
 #include "common/base/text.h"
@@ -62,7 +63,7 @@ std::string JobLine(const v1::Job& job) {
     absl::StrAppend(&line, " in ", Elapsed(job, {}));
   }
   if (const std::string detail = Detail(job); !detail.empty()) {
-    const bool is_place = job.state() == v1::JOB_STATE_RUNNING && !job.attempts().empty();
+    const bool is_place = job.state() == v1::JOB_STATE_RUNNING;
     absl::StrAppend(&line, is_place ? " " : ": ", detail);
   }
   return Printable(line) + "\n";
@@ -186,7 +187,7 @@ std::string ShowText(const RunView& view, absl::Time now, const Canvas& canvas) 
     jobs.Add({{job.name()}, StateCell(job), {Elapsed(job, now)}, {Detail(job)}});
   }
   return absl::StrCat(RunSummary(run, now, canvas), facts.Text(canvas), "\n", jobs.Text(canvas),
-                      OutputsText(view.jobs, canvas));
+                      OutputsText(view.jobs, canvas), ImagesText(view.jobs, canvas));
 }
 
 std::string RunsText(const std::vector<v1::Run>& runs, absl::Time now, const Canvas& canvas) {

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "client/report/images.h"
 #include "client/report/phrases.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
@@ -98,6 +99,7 @@ std::string WhyText(const v1::ExplainJobResponse& answer, absl::Time now, const 
   if (job.state() == v1::JOB_STATE_FAILED && job.allow_failure()) {
     text += Indented("it is allowed to fail", 2);
   }
+  if (IsServerJob(job)) text += Indented("it runs on the server, so it has no attempts or log", 2);
   if (job.expired()) text += Indented("retention has removed its files and logs", 2);
   if (!answer.waiting_for().empty()) {
     const std::vector<std::string> names(answer.waiting_for().begin(), answer.waiting_for().end());
@@ -105,6 +107,9 @@ std::string WhyText(const v1::ExplainJobResponse& answer, absl::Time now, const 
   }
   if (answer.has_queue()) text += QueueText(answer.queue(), now, canvas);
   if (answer.has_cache()) text += CacheText(answer, canvas);
+  if (const std::string images = ImageLines(job, canvas); !images.empty()) {
+    absl::StrAppend(&text, "\n", canvas.Paint(Style::kBold, "Images"), ":\n", images);
+  }
   for (const v1::Attempt& attempt : job.attempts()) text += AttemptText(attempt, canvas);
   return text;
 }

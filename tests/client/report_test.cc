@@ -25,7 +25,8 @@ Message Parse(const std::string& text) {
 TEST_CASE("JSON has every field, even of an empty message") {
   CHECK(Json(v1::Outcome()).Line() ==
         R"({"failure":null,"message":"","exit_code":0,"outputs":[],"values":{},"usage":null,)"
-        "\"log_bytes\":0}\n");
+        R"("log_bytes":0,"images":{},"ladder_exports":{},"build_cache":null})"
+        "\n");
 }
 
 TEST_CASE("JSON gives numbers, words, times and seconds") {
@@ -117,6 +118,51 @@ TEST_CASE("the list of agents shows what is in use and why one is out of service
       allocated { millicpus: 500 device_ids: "0" })");
   CHECK_THAT(AgentsText({agent}, {}),
              Has("draining") && Has("0.5/8") && Has("1/2 cuda sm_90") && Has("new driver"));
+}
+
+TEST_CASE("show and why list a job's images, its tags and what BuildKit reused") {
+  auto answer = Parse<v1::ExplainJobResponse>(R"(job {
+      name: "b" state: JOB_STATE_SUCCEEDED images { key: "app" value: "r/app@sha256:1" }
+      tags { tag: "r/app:a" digest: "sha256:0123456789abcdef" moved: true }
+      tags { tag: "r/app:b" reason: "not the\x1b tip" }
+      attempts { outcome { build_cache {
+        steps: 3 cached_steps: 2
+        first_imports { key: "app" value { rung: "merge_base" reference: "r/c:1" } }
+      } } } })");
+  const std::string lines =
+      "  image        app: r/app@sha256:1\n"
+      "  tag          r/app:a moved to sha256:0123456789ab\n"
+      "  tag          r/app:b left where it was: not the\\x1b tip\n"
+      "  build cache  2 of 3 steps cached (66%)\n"
+      "  build cache  app from the merge base rung, r/c:1\n";
+  CHECK_THAT(WhyText(answer, kNow, {}), Has("Images:\n" + lines) && !Has("on the server"));
+  CHECK_THAT(ShowText({{}, {answer.job()}}, kNow, {}), Has("\nb\n" + lines));
+  answer.mutable_job()->set_cached(true);
+  CHECK_THAT(WhyText(answer, kNow, {}), Has("r/app:a moved") && !Has("build cache"));
+  CHECK_THAT(WhyText({}, kNow, {}), !Has("Images"));
+  CHECK_THAT(
+      ResultText(Parse<v1::Result>("outcome { images { key: 'image' value: 'r/a@1' } }"), kNow, {}),
+      Has("image       r/a@1\n"));
+}
+
+TEST_CASE("work that the server does is not put down to an agent") {
+  const auto mirror = Parse<v1::ExplainJobResponse>("job { state: JOB_STATE_RUNNING }");
+  CHECK(Detail(mirror.job()) == "on the server");
+  CHECK_THAT(WhyText(mirror, kNow, {}), Has("no attempts or log"));
+  const auto tagging = Parse<v1::Job>(
+      "state: JOB_STATE_RUNNING reason: 'tags' attempts { agent: 'h' phase: ATTEMPT_PHASE_ENDED }");
+  CHECK(Detail(tagging) == "on the server; tags");
+  CHECK_FALSE(IsServerJob(tagging));
+  CHECK_FALSE(IsServerJob(Parse<v1::Job>("state: JOB_STATE_SKIPPED")));
+}
+
+TEST_CASE("lists say which hosts bake, and whose a secret is") {
+  CHECK_THAT(AgentsText({Parse<v1::Agent>("host { engine: 'docker' can_bake: true }")}, {}),
+             Has("docker,bake"));
+  CHECK_THAT(SecretsText({Parse<v1::Secret>("name: 'A' update_time { seconds: 940 }"),
+                          Parse<v1::Secret>("name: 'B' repository: 'r' unprotected: true")},
+                         kNow, {}),
+             Has("A       *           protected  1m ago\nB       r           all "));
 }
 
 TEST_CASE("a job's name is quoted in the commands that users are shown") {

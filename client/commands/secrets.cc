@@ -1,0 +1,111 @@
+#include "client/commands/secrets.h"
+
+#include <poll.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "client/commands/commands.h"
+#include "client/commands/login.h"
+#include "client/report/json.h"
+#include "client/report/operations.h"
+#include "client/terminal/interrupt.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+
+namespace buildml::client {
+namespace {
+
+constexpr Bytes kMaxValue = KiB(64);
+// Linux silently drops what is typed beyond this.
+constexpr size_t kTerminalLine = 4096;
+
+absl::StatusOr<std::string> ReadInput(int fd, bool one_line) {
+  std::string value;
+  std::array<char, kTerminalLine> piece = {};
+  while (!one_line || !absl::EndsWith(value, "\n")) {
+    RETURN_IF_ERROR(AwaitInput({fd}));
+    const ssize_t got = read(fd, piece.data(), piece.size());
+    if (got == 0) break;
+    if (got < 0 && errno != EINTR) {
+      return absl::InvalidArgumentError(ErrnoError("cannot read the value").message());
+    }
+    if (got > 0) value.append(piece.data(), got);
+    if (std::ssize(value) > kMaxValue.count() + 1) {
+      return absl::InvalidArgumentError("the value is larger than " + FormatBytes(kMaxValue));
+    }
+  }
+  return value;
+}
+
+absl::StatusOr<std::string> ReadTyped(int fd, const std::string& name, Console& console) {
+  const EchoOff hidden(fd);
+  console.Print(absl::StrCat("Value of ", Printable(name), ": "), Console::Stream::kErr);
+  absl::StatusOr<std::string> line = ReadInput(fd, /*one_line=*/true);
+  console.Note("");
+  RETURN_IF_ERROR(line.status());
+  pollfd rest = {.fd = fd, .events = POLLIN};
+  if (line->size() < kTerminalLine && poll(&rest, 1, 0) != 1) return line;
+  // The shell would run the other lines of a paste.
+  tcflush(fd, TCIFLUSH);
+  return absl::InvalidArgumentError(
+      "a terminal takes a value of one line under 4 KiB; use --from-file or a pipe");
+}
+
+std::string Whose(const std::string& repository) {
+  return repository.empty() ? "every repository" : repository;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> ReadSecretValue(int fd, const std::string& name, Console& console) {
+  ASSIGN_OR_RETURN(std::string value, isatty(fd) == 1 ? ReadTyped(fd, name, console)
+                                                      : ReadInput(fd, /*one_line=*/false));
+  if (absl::EndsWith(value, "\n")) value.pop_back();
+  if (!value.empty()) return value;
+  return absl::InvalidArgumentError(
+      "no value was given; write it to standard input, or pass --from-file");
+}
+
+absl::StatusOr<Exit> SecretSetCommand(const Options& options, Console& console) {
+  // The server's error for a bad name would repeat it.
+  if (absl::StrContains(options.name, '=')) return absl::InvalidArgumentError(kSecretInArgument);
+  ASSIGN_OR_RETURN(const Server server, Connect(options));
+  v1::SetSecretRequest request;
+  request.mutable_secret()->set_name(options.name);
+  request.mutable_secret()->set_repository(options.repository);
+  request.mutable_secret()->set_unprotected(options.unprotected);
+  const absl::StatusOr<std::string> value =
+      options.file.empty() ? ReadSecretValue(STDIN_FILENO, options.name, console)
+                           : ReadFile(options.file, kMaxValue);
+  if (!value.ok()) return absl::InvalidArgumentError(value.status().message());
+  request.set_value(*value);
+  ASSIGN_OR_RETURN(const v1::Secret secret, server.SetSecret(request));
+  const std::string sentence =
+      absl::StrCat("set ", secret.name(), " for ", secret.unprotected() ? "all" : "the protected",
+                   " runs of ", Whose(secret.repository()));
+  console.Print(options.json ? Json(secret).Document() : Printable(sentence) + "\n");
+  return Exit::kSuccess;
+}
+
+absl::StatusOr<Exit> SecretListCommand(const Options& options, Console& console) {
+  ASSIGN_OR_RETURN(const Server server, Connect(options));
+  ASSIGN_OR_RETURN(const auto secrets, server.ListSecrets());
+  console.Print(options.json ? Json::Array(secrets).Document()
+                             : SecretsText(secrets, absl::Now(), console.GetCanvas()));
+  return Exit::kSuccess;
+}
+
+absl::StatusOr<Exit> SecretRemoveCommand(const Options& options, Console& console) {
+  ASSIGN_OR_RETURN(const Server server, Connect(options));
+  RETURN_IF_ERROR(server.RemoveSecret(options.name, options.repository));
+  console.Print(options.json ? Json().Document() : Printable("removed " + options.name) + "\n");
+  return Exit::kSuccess;
+}
+
+}  // namespace buildml::client
