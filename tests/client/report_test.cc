@@ -78,7 +78,7 @@ TEST_CASE("a table of hundreds of jobs keeps the failed and the active in the wi
   view.jobs[299].set_reason(std::string(500, 'x'));
   const std::vector<std::string> frame = JobsFrame(view, kNow, {.columns = 60, .rows = 7});
   REQUIRE(frame.size() == 7);
-  CHECK(frame[4] == "j200  running  12s");
+  CHECK(frame[4] == "j200  running  12s   on the server");
   CHECK(frame[5] == "j299  failed         " + std::string(38, 'x') + "…");
   CHECK(frame[6] == "300 jobs, 1 running, 1 failed (296 not shown)");
 }
