@@ -60,8 +60,8 @@ absl::StatusOr<Process> StartConfined(const Command& command, const Stdio& stdio
 }  // namespace
 
 absl::StatusOr<Output> RunConfined(const Command& command, const Path& scratch) {
-  ASSIGN_OR_RETURN(const Fd out, OpenFile(scratch / "out", O_RDWR | O_CREAT | O_TRUNC));
-  ASSIGN_OR_RETURN(const Fd err, OpenFile(scratch / "err", O_RDWR | O_CREAT | O_TRUNC));
+  ASSIGN_OR_RETURN(const Fd out, OpenFile(scratch / "stdout", O_RDWR | O_CREAT | O_TRUNC));
+  ASSIGN_OR_RETURN(const Fd err, OpenFile(scratch / "stderr", O_RDWR | O_CREAT | O_TRUNC));
   ASSIGN_OR_RETURN(Process process, StartConfined(command, {.out = out.get(), .err = err.get()}));
   // These fail only if the limit is lower already.
   const rlimit memory = {kMemoryLimit, kMemoryLimit};

@@ -1,1 +1,2 @@
+buildml_test(server_bake_test bake server_bake)
 buildml_test(server_scheduler_test scheduler server_scheduler)
