@@ -1,3 +1,4 @@
+buildml_test(server_bake_test bake server_bake)
 buildml_test(server_scheduler_test scheduler server_scheduler)
 buildml_test(server_artifacts_test artifacts server_artifacts)
 buildml_test(server_rpc_test rpc server_rpc)
