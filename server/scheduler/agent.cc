@@ -19,11 +19,6 @@ std::string Outage(const Agent& agent) {
   return record.host().problem();
 }
 
-std::string EngineProblem(const v1::Host& host) {
-  return absl::StrCat("its container engine (", host.engine(),
-                      ") does not work: ", host.engine_problem());
-}
-
 std::string DeviceProblem(const v1::Device& device) {
   return absl::StrCat("device ", device.id(), " is out of service: ", device.problem());
 }
@@ -67,7 +62,7 @@ bool Agent::HasWorkingDevices() const {
 
 std::string Agent::Obstacle(const Need& need) const {
   if (!InService()) return Outage(*this);
-  if (need.container && !host().engine_problem().empty()) return EngineProblem(host());
+  if (need.container && !host().engine_problem().empty()) return host().engine_problem();
   if (!need.local_image.empty() && !holdings.images.contains(need.local_image)) {
     return absl::StrCat("it does not have the image, whose id is ", need.local_image.substr(0, 19));
   }
@@ -95,7 +90,7 @@ v1::Agent Agent::Describe() const {
 
   std::vector<std::string> reasons;
   if (!InService()) reasons.push_back(Outage(*this));
-  if (!host().engine_problem().empty()) reasons.push_back(EngineProblem(host()));
+  if (!host().engine_problem().empty()) reasons.push_back(host().engine_problem());
   out.set_state(reasons.empty() ? v1::AGENT_STATE_READY : v1::AGENT_STATE_UNHEALTHY);
   if (record.draining()) out.set_state(v1::AGENT_STATE_DRAINING);
   if (!online) out.set_state(v1::AGENT_STATE_OFFLINE);

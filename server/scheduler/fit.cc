@@ -22,9 +22,12 @@ std::string DescribeDevices(const v1::AcceleratorRequest& request) {
   return text;
 }
 
-int64_t CountSuiting(const Room& room, const v1::AcceleratorRequest& request) {
-  return absl::c_count_if(room.devices,
-                          [&request](const v1::Device* d) { return DeviceSuits(*d, request); });
+std::vector<const v1::Device*> Suiting(const Room& room, const v1::AcceleratorRequest& request) {
+  std::vector<const v1::Device*> devices;
+  for (const v1::Device* device : room.devices) {
+    if (DeviceSuits(*device, request)) devices.push_back(device);
+  }
+  return devices;
 }
 
 int Parallelism(const Demand& demand, const v1::Host& host) {
@@ -180,12 +183,14 @@ std::optional<v1::Grant> TryGrant(const Demand& demand, const v1::Host& host, co
       Lacks(Bytes(asked.disk_bytes()), room.disk)) {
     return std::nullopt;
   }
+  std::vector<const v1::Device*> devices = Suiting(room, asked.accelerator());
+  if (std::ssize(devices) < asked.accelerator().count()) return std::nullopt;
+  // The smallest that will do, which leaves the large ones to the jobs that need them.
+  absl::c_stable_sort(devices, [](const v1::Device* a, const v1::Device* b) {
+    return a->memory_bytes() < b->memory_bytes();
+  });
   v1::Grant grant;
-  for (const v1::Device* device : room.devices) {
-    if (grant.device_ids_size() == asked.accelerator().count()) break;
-    if (DeviceSuits(*device, asked.accelerator())) grant.add_device_ids(device->id());
-  }
-  if (grant.device_ids_size() < asked.accelerator().count()) return std::nullopt;
+  for (int i = 0; i < asked.accelerator().count(); ++i) grant.add_device_ids(devices[i]->id());
   grant.set_millicpus(asked.millicpus());
   grant.set_memory_bytes(memory.count());
   grant.set_memory_limit_bytes(asked.memory_bytes());
@@ -200,7 +205,7 @@ std::string Shortfall(const Demand& demand, const v1::Host& host, const Room& ro
   const auto add = [&lacks](const std::string& wanted, const std::string& free) {
     lacks.push_back(absl::StrCat(wanted, " (", free, " free)"));
   };
-  if (const int64_t free = CountSuiting(room, asked.accelerator());
+  if (const int64_t free = std::ssize(Suiting(room, asked.accelerator()));
       free < asked.accelerator().count()) {
     add(DescribeDevices(asked.accelerator()), absl::StrCat(free));
   }

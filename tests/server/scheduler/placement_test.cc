@@ -65,6 +65,15 @@ TEST_CASE_METHOD(Rig, "Device jobs are packed tight, and others are spread") {
   CHECK(Running() == (gpus == 0 ? "a0@h1 a1@h2" : "a0@h1 a1@h1"));
 }
 
+TEST_CASE_METHOD(Rig, "A job gets the smallest device that will do") {
+  v1::Host& host = AddHost("h", {.cpus = 2, .gpus = 2}).host;
+  host.mutable_devices(0)->set_memory_bytes(GiB(80).count());
+  host.mutable_devices(1)->set_memory_bytes(GiB(10).count());
+  Announce("h");
+  Submit({{.name = "any", .gpus = 1}});
+  CHECK(GrantOf("any").device_ids(0) == host.devices(1).id());
+}
+
 TEST_CASE_METHOD(Rig, "CPU work takes an accelerator host last, and leaves its devices usable") {
   AddHost("gpu", {.cpus = 8, .gpus = 2});
   AddHost("plain", {.cpus = 2});

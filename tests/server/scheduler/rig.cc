@@ -188,6 +188,7 @@ bool Rig::Commit() {
   Store(changes);
   for (const auto& [name, orders] : changes.orders) Deliver(name, orders);
   unanswered_.insert(unanswered_.end(), changes.prepare.begin(), changes.prepare.end());
+  releases.insert(releases.end(), changes.release.begin(), changes.release.end());
   return !changes.orders.empty();
 }
 
@@ -204,6 +205,13 @@ void Rig::Settle() {
   BUILDML_CHECK(scheduler_->NextWake() > now_);
 }
 
+void Rig::FinishRelease(v1::FailureKind failure) {
+  const JobOrder order = releases.at(0);
+  releases.erase(releases.begin());
+  scheduler_->OnReleased({.order = order, .outcome = Failure(failure, "")}, now_);
+  AfterEvent();
+}
+
 void Rig::Restart() {
   if (scheduler_ != nullptr) Settle();
   StoredState state;
@@ -217,6 +225,7 @@ void Rig::Restart() {
   }
   for (auto& [name, agent] : agents) agent.connected = false;
   unanswered_.clear();
+  releases.clear();
   scheduler_ = std::make_unique<Scheduler>(
       settings_,
       [this] { return absl::StrCat("attempt", absl::Dec(++last_attempt_, absl::kZeroPad6)); },
@@ -312,6 +321,7 @@ Prepared::Answer Rig::Evaluate(JobRef job) {
   plan->mutable_retry()->set_agent_lost(2);
   plan->mutable_retry()->set_host_fault(2);
   Prepared::Work work = {.plan = plan, .profile = profiles[def.name], .priority = def.priority};
+  if (def.has_release) work.release.emplace();
   for (const std::string& scope : {std::string(kProtectedScope), plan->spec().scope()}) {
     const auto found = results_.find({scope, def.key});
     if (found != results_.end()) work.result = found->second;

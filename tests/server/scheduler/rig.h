@@ -55,6 +55,8 @@ struct JobDef {
   std::optional<Prepared::Answer> answer;
   // It cannot be evaluated until a host that fits is in service.
   bool asks_agent = false;
+  // It has tags for the server to move.
+  bool has_release = false;
 };
 
 struct RunDef {
@@ -108,6 +110,9 @@ class Rig {
   void Finish(const std::string& job, v1::FailureKind failure = v1::FAILURE_KIND_UNSPECIFIED);
   void Finish(const std::string& host, const std::string& attempt_id, v1::Outcome outcome);
 
+  // Answers the oldest of `releases`.
+  void FinishRelease(v1::FailureKind failure = v1::FAILURE_KIND_UNSPECIFIED);
+
   // Moves the clock, waking the scheduler whenever it asks to be.
   void Wait(absl::Duration time);
   // Stores what was decided and sends the orders. False if there were none.
@@ -140,6 +145,8 @@ class Rig {
   std::map<std::string, FakeAgent> agents;
   // By job name.
   std::map<std::string, records::Profile> profiles;
+  // The orders to release that have not been answered, oldest first.
+  std::vector<JobOrder> releases;
   bool batching = false;
   // Leaves JobOrders unanswered.
   bool slow_evaluation = false;

@@ -20,12 +20,13 @@ TEST_CASE("settings are read as editors save them") {
       Ok(Read("\xEF\xBB\xBFlimits:\r\n  artifact_size: 2 GB\r\n"
               "scheduling: {agent_lease: 1h30m, default_arch: arm64}\r\n"
               "retention:\r\n  # max_age: 1d\r\n"
-              "remotes:\r\n  insecure_registries: [cache.example:5000]\r\n"));
+              "registries:\r\n- {prefix: Cache.example:5000/, insecure: true}\r\n"));
   CHECK(settings.scheduler.max_artifact == GiB(2));
   CHECK(settings.scheduler.agent_lease == absl::Minutes(90));
   CHECK(settings.plan.default_arch == "aarch64");
   CHECK(settings.retention.max_age == RetentionSettings().max_age);
-  CHECK(settings.plan.registry.insecure_hosts == std::vector<std::string>{"cache.example:5000"});
+  CHECK(settings.plan.registries.at(0).login.prefix() == "cache.example:5000");
+  CHECK(settings.plan.registries.at(0).login.insecure());
 }
 
 TEST_CASE("every fault in the settings comes at once, with its place") {
@@ -35,15 +36,17 @@ TEST_CASE("every fault in the settings comes at once, with its place") {
   artefact_size: 1G
 retention:
   max_age: 30
-remotes:
-  insecure_registries: ["http://cache.example"]
+registries:
+  - prefix: http://cache.example
+  - {prefix: a.example, username: u, unprotected_tags: [x]}
 )"));
   CHECK_THAT(faults, Has("server.yml:2:17: jobs_per_run: expected a whole number"));
   CHECK_THAT(faults, !Has("jobs_per_run: must be"));
   CHECK_THAT(faults, Has(":3:13: log_size: must be more than 0"));
   CHECK_THAT(faults, Has(":4:3: unknown key") && Has("artifact_size"));
   CHECK_THAT(faults, Has(":6:12: max_age: \"30\" is not a duration"));
-  CHECK_THAT(faults, Has(":8:24: insecure_registries: write"));
+  CHECK_THAT(faults, Has(":8:13: prefix: write"));
+  CHECK_THAT(faults, Has(":9:5: a username and a password") && Has(":9:5: unprotected_tags needs"));
 }
 
 TEST_CASE("a syntax error names the character that cannot be seen") {
