@@ -3,7 +3,10 @@ target_link_libraries(agent_records PUBLIC proto_messages)
 
 buildml_library(agent_host host common_api common_config)
 buildml_library(agent_state state agent_records common_api)
-buildml_library(agent_runners runners agent_state)
+buildml_library(agent_bake bake agent_state common_registry)
+buildml_library(agent_snapshot snapshot agent_state LibArchive::LibArchive
+  nlohmann_json::nlohmann_json)
+buildml_library(agent_runners runners agent_bake agent_snapshot)
 buildml_library(agent_workspace workspace agent_state common_git)
 buildml_library(agent_attempt attempt agent_host agent_runners agent_workspace)
 buildml_library(agent_link link agent_attempt common_rpc)

@@ -3,6 +3,7 @@
 #include "absl/time/clock.h"
 #include "agent/attempt/collect.h"
 #include "agent/attempt/log_shipper.h"
+#include "agent/attempt/registries.h"
 #include "agent/attempt/setup.h"
 #include "agent/runners/container.h"
 #include "agent/runners/supervisor.h"
@@ -82,6 +83,10 @@ void Attempt::Run() {
     End(*outcome);
   }
   bool removed = RemoveJobFiles();
+  if (job_.launch.has_bake() && services_.builder != nullptr) {
+    const absl::Status pruned = services_.builder->Prune(leave_.AsCancelled());
+    if (!leave_.raised()) WarnOf(Annotate(pruned, "cannot prune the build cache"));
+  }
   dismissed_.Sleep(absl::InfiniteDuration());
   if (!forgotten_) return;
   while (!removed && leave_.Sleep(kRemovalInterval)) removed = RemoveJobFiles();
@@ -104,10 +109,11 @@ bool Attempt::RemoveJobFiles() {
 std::optional<v1::Outcome> Attempt::RunAndShipLog() {
   LogShipper shipper(job_.assignment.attempt_id(), job_.folder.log(), services_.server, leave_);
   const auto log_grew = [&shipper] { shipper.Wake(); };
-  JobLog log(job_.folder.log(), Bytes(job_.assignment.max_log_bytes()), log_grew);
+  JobLog log(job_.folder, job_.assignment, log_grew);
   const Note note = [&log](const std::string& text) { log.WriteNote(text); };
   std::optional<v1::Outcome> outcome = Execute(note, log_grew);
   if (!outcome || leave_.raised()) return std::nullopt;
+  outcome->set_message(log.Mask(outcome->message()));
   if (!Succeeded(*outcome)) note(outcome->message());
   *outcome->mutable_usage()->mutable_setup_time() = job_.launch.setup_time();
   outcome->mutable_usage()->set_downloaded_bytes(job_.launch.downloaded_bytes());
@@ -149,10 +155,23 @@ v1::Outcome Attempt::TakeResult(const Note& note) {
                    "restarted");
   }
   if (LeftOutputs(*result)) {
-    if (!job_.spec().outputs().empty()) Report(v1::ATTEMPT_PHASE_UPLOADING);
+    const bool pushes = Succeeded(*result) && UsesRegistry(job_.spec());
+    if (pushes || !job_.spec().outputs().empty()) Report(v1::ATTEMPT_PHASE_UPLOADING);
     Collect(job_, services_, stop_, *result);
+    if (pushes && Succeeded(*result)) PushImages(job_, note, stop_, *result);
+    RememberBuild();
   }
   return *std::move(result);
+}
+
+void Attempt::RememberBuild() {
+  const v1::JobSpec& spec = job_.spec();
+  if (spec.bake().builder_cache().empty() || services_.builder == nullptr) return;
+  v1::HostCache cache;
+  cache.set_repository(spec.repository());
+  cache.set_scope(spec.scope());
+  cache.set_name(spec.bake().builder_cache());
+  services_.builder->Remember(cache);
 }
 
 void Attempt::End(const v1::Outcome& outcome) {

@@ -43,6 +43,7 @@ class Attempt {
   std::optional<v1::Outcome> Execute(const Note& note, const std::function<void()>& log_grew);
   absl::Status Prepare(const Note& note);
   v1::Outcome TakeResult(const Note& note);
+  void RememberBuild();
   void End(const v1::Outcome& outcome);
   // False if some remain.
   bool RemoveJobFiles();

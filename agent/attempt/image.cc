@@ -3,16 +3,25 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/base/status.h"
+#include "common/registry/registry.h"
 
 namespace buildml::agent {
 namespace {
 
 constexpr int kPullTries = 3;
 
-absl::Status Pull(const Engine& engine, const std::string& reference, const Note& note,
-                  const Cancelled& cancelled) {
+absl::Status Pull(const Services& services, const std::string& reference, const Logins& logins,
+                  const Note& note, const Cancelled& cancelled) {
+  ASSIGN_OR_RETURN(const ImageReference image, ImageReference::Parse(reference));
+  ASSIGN_OR_RETURN(const TempDir folder, TempDir::Create(services.stores.scratch));
+  const v1::RegistryLogin* const login = registry::LoginFor(logins, image);
+  PullAccess access = {.insecure = login != nullptr && login->insecure()};
+  if (login != nullptr && !login->username().empty()) {
+    access.config = folder.path();
+    RETURN_IF_ERROR(WriteDockerConfig(access.config, {*login}));
+  }
   for (int tries = 1;; ++tries) {
-    absl::Status status = engine.Pull(reference, cancelled);
+    absl::Status status = services.engine->Pull(reference, access, cancelled);
     if (status.ok() || absl::IsCancelled(status) || absl::IsFailedPrecondition(status) ||
         tries == kPullTries) {
       return status;
@@ -25,9 +34,10 @@ absl::Status Pull(const Engine& engine, const std::string& reference, const Note
 
 }  // namespace
 
-absl::StatusOr<LocalImage> ObtainImage(const v1::Image& image, const Services& services,
+absl::StatusOr<LocalImage> ObtainImage(const v1::Assignment& assignment, const Services& services,
                                        const Note& note, const Cancelled& cancelled) {
   const Engine& engine = *services.engine;
+  const v1::Image& image = assignment.spec().image();
   const bool local = !image.local_id().empty();
   const std::string& name = local ? image.local_id() : image.pinned_reference();
   if (name.empty()) return absl::InvalidArgumentError("the job's image has no digest and no id");
@@ -42,8 +52,9 @@ absl::StatusOr<LocalImage> ObtainImage(const v1::Image& image, const Services& s
   }
   note("pulling " + name);
   const absl::Time start = absl::Now();
-  RETURN_IF_ERROR(
-      Annotate(Pull(engine, name, note, cancelled), "cannot pull the image " + image.reference()));
+  const Logins logins(assignment.logins().begin(), assignment.logins().end());
+  RETURN_IF_ERROR(Annotate(Pull(services, name, logins, note, cancelled),
+                           "cannot pull the image " + image.reference()));
   note("pulled the image in " + HumanDuration(absl::Now() - start));
   services.reporter.PulledImage();
   return engine.FindImage(name, cancelled);

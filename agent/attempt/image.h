@@ -9,9 +9,9 @@
 
 namespace buildml::agent {
 
-// Finds the image, pulling it if the engine lacks it. kInvalidArgument and kFailedPrecondition are
-// the job's fault, and other errors the host's.
-absl::StatusOr<LocalImage> ObtainImage(const v1::Image& image, const Services& services,
+// Finds the job's image, pulling it if the engine lacks it. kInvalidArgument and
+// kFailedPrecondition are the job's fault, and other errors the host's.
+absl::StatusOr<LocalImage> ObtainImage(const v1::Assignment& assignment, const Services& services,
                                        const Note& note, const Cancelled& cancelled);
 
 }  // namespace buildml::agent

@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "agent/bake/builder.h"
 #include "agent/runners/engine.h"
 #include "agent/state/interrupt.h"
 #include "agent/workspace/blob_store.h"
@@ -79,6 +80,8 @@ struct Services {
   Stores& stores;
   // Null on a host that runs no containers.
   Engine* engine;
+  // Null unless the engine is Docker.
+  Builder* builder = nullptr;
 };
 
 }  // namespace buildml::agent

@@ -9,10 +9,13 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
+#include "agent/attempt/bake_setup.h"
 #include "agent/attempt/environment.h"
 #include "agent/attempt/image.h"
 #include "agent/attempt/retry.h"
+#include "agent/attempt/secrets.h"
 #include "agent/host/device_access.h"
+#include "agent/snapshot/snapshot.h"
 #include "agent/state/files.h"
 #include "agent/workspace/checkout.h"
 #include "common/api/terms.h"
@@ -41,11 +44,12 @@ class Preparer {
       : job_(job), services_(services), note_(note), stop_(stop), cancelled_(stop.AsCancelled()) {}
 
   absl::Status Run() {
+    if (job_.spec().has_bake()) return PrepareBake();
     RETURN_IF_ERROR(Plan());
     if (!job_.spec().has_image()) return WriteFiles();
     std::atomic<bool> failed = false;
     auto image = std::async(std::launch::async, [&] {
-      return ObtainImage(job_.spec().image(), services_, note_,
+      return ObtainImage(job_.assignment, services_, note_,
                          [&] { return failed || stop_.raised(); });
     });
     const absl::Status written = WriteFiles();
@@ -56,10 +60,23 @@ class Preparer {
     const std::string& user = job_.spec().container().user();
     job_.launch.mutable_container()->set_image_id(obtained->id);
     job_.launch.mutable_container()->set_user(user.empty() ? obtained->user : user);
+    for (const std::string& path : HiddenWorkspaces(obtained->workspaces, job_.launch.workdir())) {
+      note_(absl::StrCat("this job's workspace hides the files that commit_image left in ", path,
+                         "; to see them, set container.workdir to another folder"));
+    }
     return absl::OkStatus();
   }
 
  private:
+  absl::Status PrepareBake() {
+    *job_.launch.mutable_stop_grace() = ToProto(services_.settings.stop_grace);
+    job_.launch.set_workdir(job_.folder.workspace());
+    RETURN_IF_ERROR(MakeFolders());
+    RETURN_IF_ERROR(WriteSource());
+    RETURN_IF_ERROR(WriteInputs());
+    return SetUpBake(job_, services_, note_, stop_);
+  }
+
   // The quick part, which can refuse a job before anything is fetched for it.
   absl::Status Plan() {
     const AttemptSettings& settings = services_.settings;
@@ -105,7 +122,8 @@ class Preparer {
     RETURN_IF_ERROR(MakeFolders());
     RETURN_IF_ERROR(WriteSource());
     RETURN_IF_ERROR(WriteInputs());
-    return AttachCaches();
+    RETURN_IF_ERROR(AttachCaches());
+    return WriteSecretFiles(job_);
   }
 
   absl::Status MakeFolders() {

@@ -17,9 +17,10 @@ constexpr std::chrono::seconds kFirstCheckWait(5);
 }  // namespace
 
 HostReporter::HostReporter(const Settings& settings, HostMonitor monitor, Engine* engine,
-                           Stores& stores, Outbox& outbox)
+                           Builder* builder, Stores& stores, Outbox& outbox)
     : settings_(settings),
       engine_(engine),
+      builder_(builder),
       stores_(stores),
       outbox_(outbox),
       monitor_(std::move(monitor)),
@@ -79,7 +80,17 @@ void HostReporter::CheckAll() {
 void HostReporter::CheckEngine() {
   if (engine_ == nullptr) return;
   const absl::Status status = engine_->Check(ending_.AsCancelled());
+  if (status.ok() && builder_ != nullptr) CheckBuilder();
   SetEngineStatus(status.ok() ? ListImages() : status);
+}
+
+void HostReporter::CheckBuilder() {
+  const absl::Status status = builder_->Check(ending_.AsCancelled());
+  const std::lock_guard lock(mutex_);
+  if (ending_.raised() || builder_status_ == status) return;
+  status.ok() ? LogInfo("this host takes bake jobs")
+              : LogWarning("this host takes no bake jobs: ", Printable(status.message()));
+  builder_status_ = status;
 }
 
 void HostReporter::AnswerImages() {
@@ -131,10 +142,14 @@ void HostReporter::Post(v1::AttachRequest news) {
   v1::Host& host = *news.mutable_host() = host_;
   host.set_engine(engine_ == nullptr ? "" : engine_->name());
   host.set_engine_problem(engine_problem_);
+  host.set_can_bake(builder_status_ && builder_status_->ok());
   host.set_allows_host_jobs(settings_.allow_host_jobs);
   v1::Inventory& inventory = *news.mutable_inventory();
   for (const v1::HostImage& image : images_) *inventory.add_images() = image;
   for (const v1::HostCache& cache : stores_.caches.List()) *inventory.add_caches() = cache;
+  if (builder_ != nullptr) {
+    for (const v1::HostCache& cache : builder_->Caches()) *inventory.add_caches() = cache;
+  }
   for (const std::string& mirror : stores_.mirrors.List()) inventory.add_mirrors(mirror);
   for (const std::string& blob : stores_.blobs.Recent(kReportedBlobs)) inventory.add_blobs(blob);
   outbox_.Post(std::move(news));

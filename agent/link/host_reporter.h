@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <future>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -27,8 +28,8 @@ class HostReporter : public Reporter {
   };
 
   // Posts the first picture. An engine that is slow to answer is in it as not working.
-  HostReporter(const Settings& settings, HostMonitor monitor, Engine* engine, Stores& stores,
-               Outbox& outbox);
+  HostReporter(const Settings& settings, HostMonitor monitor, Engine* engine, Builder* builder,
+               Stores& stores, Outbox& outbox);
   HostReporter(const HostReporter&) = delete;
   HostReporter& operator=(const HostReporter&) = delete;
   ~HostReporter() override { ending_.Raise(); }
@@ -44,6 +45,7 @@ class HostReporter : public Reporter {
  private:
   void CheckAll();
   void CheckEngine();
+  void CheckBuilder();
   void AnswerImages();
   absl::Status ListImages();
   void SetEngineStatus(const absl::Status& status);
@@ -55,6 +57,7 @@ class HostReporter : public Reporter {
 
   const Settings settings_;
   Engine* const engine_;
+  Builder* const builder_;
   Stores& stores_;
   Outbox& outbox_;
   Interrupt ending_;
@@ -66,6 +69,8 @@ class HostReporter : public Reporter {
   std::mutex mutex_;
   v1::Host host_;
   std::string engine_problem_;
+  // Nothing until the builder has been checked.
+  std::optional<absl::Status> builder_status_;
   std::vector<v1::HostImage> images_;
   // Listings may overlap; the one that began last counts.
   int64_t listings_begun_ = 0;

@@ -14,10 +14,14 @@ Agent::Agent(const Settings& settings, StateFolder state, rpc::Connection server
       engine_(settings.engine.empty()
                   ? nullptr
                   : std::make_unique<Engine>(settings.engine, settings.engine_timeout)),
+      builder_(settings.engine == "docker"
+                   ? std::make_unique<Builder>(settings.builder, state_.root / "builder")
+                   : nullptr),
       stores_(state_.root, settings.artifact_cache_size),
       link_(std::move(server)),
       reporter_({settings.attempts.allow_host_jobs, settings.health_interval},
-                HostMonitor(settings.host, state_.root), engine_.get(), stores_, outbox_),
+                HostMonitor(settings.host, state_.root), engine_.get(), builder_.get(), stores_,
+                outbox_),
       attempts_(state_.root / "attempts", MakeServices()) {
   if (engine_ == nullptr && !settings.attempts.allow_host_jobs) {
     LogWarning("this agent can run nothing: install podman or docker, or pass --allow-host-jobs");
@@ -28,7 +32,8 @@ Agent::Agent(const Settings& settings, StateFolder state, rpc::Connection server
 }
 
 Services Agent::MakeServices() {
-  Services services = {settings_.attempts, link_, reporter_, stores_, engine_.get()};
+  Services services = {settings_.attempts, link_,         reporter_, stores_,
+                       engine_.get(),      builder_.get()};
   services.settings.instance_id = state_.instance_id;
   return services;
 }
@@ -58,6 +63,9 @@ void Agent::Tidy() {
   stores_.caches.DropUnusedSince(now - settings_.cache_retention);
   stores_.mirrors.DropUnusedSince(now - settings_.cache_retention);
   stores_.blobs.DropPartialsBefore(now - absl::Hours(24));
+  if (builder_ != nullptr) {
+    builder_->ForgetUnusedSince(now - settings_.cache_retention, ending_.AsCancelled());
+  }
   if (engine_ != nullptr) RemoveStrayContainers();
 }
 

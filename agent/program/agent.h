@@ -38,6 +38,7 @@ class Agent {
   const StateFolder state_;
   Interrupt ending_;
   const std::unique_ptr<Engine> engine_;
+  const std::unique_ptr<Builder> builder_;
   Stores stores_;
   Outbox outbox_;
   Link link_;

@@ -41,6 +41,9 @@ void ReadKeys(ConfigMap& file, Settings& settings) {
   ReadPositive(file, "health_interval", settings.health_interval);
   ReadPositive(file, "cache_retention", settings.cache_retention);
   file.Read("artifact_cache_size", settings.artifact_cache_size);
+  file.Read("buildx", settings.builder.buildx);
+  file.Read("builder", settings.builder.name);
+  file.Read("builder_cache_size", settings.builder.cache_size);
   ReadHostSettings(file, settings.host);
 }
 
@@ -110,6 +113,13 @@ absl::StatusOr<Settings> ResolveSettings(const Flags& flags) {
   if (settings.engine.empty()) settings.engine = FindInstalledEngine();
   if (settings.engine == "none") settings.engine.clear();
   settings.attempts.system_root = settings.host.system_root;
+  settings.builder.min_free_disk = settings.host.min_free_disk;
+  settings.builder.timeout = settings.engine_timeout;
+  // A build runs in its workspace, where a relative path would name one of the job's own files.
+  if (std::string& buildx = settings.builder.buildx; buildx.find('/') != std::string::npos) {
+    std::error_code error;
+    buildx = std::filesystem::absolute(buildx, error);
+  }
   return settings;
 }
 

@@ -39,8 +39,9 @@ struct Settings {
   absl::Duration engine_timeout = absl::Seconds(30);
   absl::Duration health_interval = absl::Seconds(30);
   Bytes artifact_cache_size = GiB(20);
-  // Of named caches and mirrors.
+  // Of named caches, mirrors and the record of what the builder has run.
   absl::Duration cache_retention = absl::Hours(30 * 24);
+  BuilderSettings builder;
   AttemptSettings attempts;
   HostSettings host;
 };

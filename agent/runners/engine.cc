@@ -73,36 +73,43 @@ absl::StatusOr<std::vector<v1::HostImage>> Engine::ListImages(const Cancelled& c
 absl::StatusOr<LocalImage> Engine::FindImage(const std::string& image,
                                              const Cancelled& cancelled) const {
   // Docker leaves out an empty User, and then fails a template that names it outside "index".
-  const char* const format = name_ == "podman"
-                                 ? "{{.Id}} {{.Config.User}}"
-                                 : R"({{.Id}} {{with index .Config "User"}}{{.}}{{end}})";
+  const char* const format =
+      name_ == "podman" ? R"({{.Id}}|{{.Config.User}}|{{index .Config.Labels "buildml.workspace"}})"
+                        : R"({{.Id}}|{{with index .Config "User"}}{{.}}{{end}}|)"
+                          R"({{with index .Config "Labels"}})"
+                          R"({{with index . "buildml.workspace"}}{{.}}{{end}}{{end}})";
   const absl::StatusOr<std::string> out =
       Call({"image", "inspect", "--format", format, "--", image}, timeout_, cancelled);
   if (Mentions(out.status().message(), {"no such image", "image not known", "no such object"})) {
     return absl::NotFoundError(out.status().message());
   }
   RETURN_IF_ERROR(out.status());
-  const std::pair<std::string, std::string> fields =
-      absl::StrSplit(absl::StripAsciiWhitespace(*out), absl::MaxSplits(' ', 1));
-  const absl::string_view hex = absl::StripPrefix(fields.first, "sha256:");
+  std::vector<std::string> fields =
+      absl::StrSplit(absl::StripSuffix(*out, "\n"), absl::MaxSplits('|', 2));
+  fields.resize(3);
+  const absl::string_view hex = absl::StripPrefix(fields[0], "sha256:");
   if (!IsSha256(hex)) {
     return absl::UnknownError(absl::StrCat("expected an image id, not \"", Printable(*out), "\""));
   }
-  return LocalImage{.id = absl::StrCat("sha256:", hex), .user = Printable(fields.second)};
+  return LocalImage{
+      .id = absl::StrCat("sha256:", hex), .user = Printable(fields[1]), .workspaces = fields[2]};
 }
 
-absl::Status Engine::Pull(const std::string& reference, const Cancelled& cancelled) const {
+absl::Status Engine::Pull(const std::string& reference, const PullAccess& access,
+                          const Cancelled& cancelled) const {
   std::vector<std::string> args = {"pull", "--quiet"};
   // Docker allows plain HTTP to a registry on loopback by itself.
-  if (name_ == "podman" && IsOnLoopback(reference)) args.emplace_back("--tls-verify=false");
+  if (name_ == "podman" && (access.insecure || IsOnLoopback(reference))) {
+    args.emplace_back("--tls-verify=false");
+  }
+  if (!access.config.empty() && name_ == "podman") {
+    args.push_back("--authfile=" + (access.config / "config.json").string());
+  } else if (!access.config.empty()) {
+    args.insert(args.begin(), "--config=" + access.config.string());
+  }
   args.insert(args.end(), {"--", reference});
   absl::Status status = Call(std::move(args), kPullTimeout, cancelled).status();
-  if (Mentions(status.message(),
-               {"manifest unknown", "name unknown", ": not found", "unauthorized",
-                "denied:", "access denied", "is denied", "authentication required", "no basic auth",
-                "no matching manifest", "no match for platform", "no image found"})) {
-    return absl::FailedPreconditionError(status.message());
-  }
+  if (IsRefusal(status.message())) return absl::FailedPreconditionError(status.message());
   return status;
 }
 
@@ -143,6 +150,19 @@ bool Mentions(absl::string_view message, std::initializer_list<absl::string_view
   return std::any_of(phrases.begin(), phrases.end(), [&lower](absl::string_view phrase) {
     return absl::StrContains(lower, phrase);
   });
+}
+
+bool IsRefusal(absl::string_view message) {
+  // A busy registry, or its token service, may use the words of a refusal too.
+  if (Mentions(message, {"toomanyrequests", "too many requests", "internal server error",
+                         "bad gateway", "service unavailable", "gateway time"})) {
+    return false;
+  }
+  return Mentions(message, {"manifest unknown", "name unknown", ": not found", "404 not found",
+                            "statuscode: 404", "unauthorized", "403 forbidden",
+                            "denied:", "access denied", "is denied", "authentication required",
+                            "invalid username/password", "no basic auth", "no matching manifest",
+                            "no match for platform", "no image found"});
 }
 
 std::string EngineWords(absl::string_view printed) {

@@ -22,6 +22,15 @@ struct LocalImage {
   std::string id;
   // Who its containers run as. Empty: root.
   std::string user;
+  // Its label "buildml.workspace", which `commit_image` sets.
+  std::string workspaces;
+};
+
+struct PullAccess {
+  // A folder whose config.json has the login. Empty: the engine's own logins apply.
+  Path config;
+  // Plain HTTP. For Docker that is up to the daemon.
+  bool insecure = false;
 };
 
 // Errors carry the engine's own words. Thread-safe.
@@ -43,7 +52,8 @@ class Engine {
   // kNotFound: the engine works and does not have it.
   absl::StatusOr<LocalImage> FindImage(const std::string& image, const Cancelled& cancelled) const;
   // kFailedPrecondition: the registry answered, and will not give this image to this host.
-  absl::Status Pull(const std::string& reference, const Cancelled& cancelled) const;
+  absl::Status Pull(const std::string& reference, const PullAccess& access,
+                    const Cancelled& cancelled) const;
 
   // The names of the containers, running or not, whose `label` is `value`.
   absl::StatusOr<std::vector<std::string>> ListContainers(const std::string& label,
@@ -69,6 +79,10 @@ std::string FindInstalledEngine();
 
 // Whether an engine's message holds any of `phrases`, in any case. Neither engine has error codes.
 bool Mentions(absl::string_view message, std::initializer_list<absl::string_view> phrases);
+
+// Whether an engine's message says that a registry refuses an image or lacks it, so that another
+// try is of no use.
+bool IsRefusal(absl::string_view message);
 
 // What an engine printed as errors, on one line, without its warnings and its advice to read
 // --help.

@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "agent/runners/bake_runner.h"
 #include "agent/runners/container.h"
 #include "agent/runners/container_runner.h"
 #include "agent/runners/host_runner.h"
@@ -37,12 +38,12 @@ bool DiskIsFull(const Path& path) {
 
 absl::StatusOr<v1::Outcome> RunJob(const Job& job) {
   // Standard output is the pipe that wakes the agent. When it is full, the agent has news enough.
-  JobLog log(job.folder.log(), Bytes(job.assignment.max_log_bytes()),
-             [] { WriteAll(STDOUT_FILENO, ".").IgnoreError(); });
+  JobLog log(job.folder, job.assignment, [] { WriteAll(STDOUT_FILENO, ".").IgnoreError(); });
   ASSIGN_OR_RETURN(Watch watch, Watch::Create(job.folder, log));
   if (watch.requested() != Halt::kNone) return Judge(job, {.halt = watch.requested()});
-  absl::StatusOr<v1::Outcome> outcome =
-      job.launch.has_container() ? RunInContainer(job, watch) : RunOnHost(job, watch);
+  absl::StatusOr<v1::Outcome> outcome = job.launch.has_bake()        ? RunBake(job, watch, log)
+                                        : job.launch.has_container() ? RunInContainer(job, watch)
+                                                                     : RunOnHost(job, watch);
   watch.Drain();
   RETURN_IF_ERROR(log.Finish());
   if (outcome.ok() && outcome->failure() == v1::FAILURE_KIND_SCRIPT &&

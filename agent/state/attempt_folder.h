@@ -26,6 +26,8 @@ class AttemptFolder {
   Path outcome() const { return root_ / "outcome"; }  // v1::Outcome, as reported
 
   Path log() const { return root_ / "log"; }
+  // The values that the job asked to have masked, one a line.
+  Path masks() const { return root_ / "masks"; }
   // Locked for as long as the supervisor lives.
   Path lock() const { return root_ / "lock"; }
   // Exists once the attempt is to stop.
@@ -41,8 +43,11 @@ class AttemptFolder {
   Path control() const { return job() / "control"; }
   Path values_folder() const { return job() / "output"; }
   Path values() const { return values_folder() / "values"; }
+  Path secrets() const { return job() / "secrets"; }
   Path home() const { return job() / "home"; }
   Path tmp() const { return job() / "tmp"; }
+  // A bake job's bake file, secrets and logins, which only buildx sees.
+  Path bake() const { return job() / "bake"; }
   // Images that await their push: NAME/ is an OCI layout. No container mounts it.
   Path images() const { return job() / "images"; }
 

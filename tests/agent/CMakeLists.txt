@@ -1,5 +1,7 @@
 buildml_test(agent_host_test host agent_host)
 buildml_test(agent_state_test state agent_state)
+buildml_test(agent_bake_test bake agent_runners)
+buildml_test(agent_snapshot_test snapshot agent_snapshot)
 buildml_test(agent_runners_test runners agent_runners)
 buildml_test(agent_workspace_test workspace agent_workspace)
 buildml_test(agent_link_test link agent_link)

@@ -1,0 +1,87 @@
+#include "agent/attempt/bake_setup.h"
+
+#include "agent/attempt/registries.h"
+#include "agent/bake/bake_file.h"
+#include "agent/bake/cache_imports.h"
+#include "common/api/times.h"
+#include "common/base/text.h"
+#include "common/registry/registry.h"
+
+namespace buildml::agent {
+namespace {
+
+// BuildKit takes one login for a host, the first here. One that may write a cache can most likely
+// read too, and one that is only for an image's push is not BuildKit's business.
+Logins LoginsByNeed(const v1::Assignment& assignment) {
+  const Logins all(assignment.logins().begin(), assignment.logins().end());
+  Logins ordered;
+  const auto add_for = [&](const std::string& reference) {
+    const absl::StatusOr<ImageReference> image = ImageReference::Parse(reference);
+    const v1::RegistryLogin* login = image.ok() ? registry::LoginFor(all, *image) : nullptr;
+    if (login != nullptr) ordered.push_back(*login);
+  };
+  const auto add_for_export = [&](const v1::Exporter& exporter) {
+    if (exporter.attributes().contains("ref")) add_for(exporter.attributes().at("ref"));
+  };
+  const auto& targets = assignment.spec().bake().targets();
+  for (const v1::BakeTarget& target : targets) {
+    add_for_export(target.ladder_export());
+    for (const v1::Exporter& exporter : target.cache_exports()) add_for_export(exporter);
+  }
+  for (const std::string& image : assignment.spec().bake().base_images()) add_for(image);
+  for (const v1::BakeTarget& target : targets) {
+    for (const v1::CacheImport& import : target.cache_imports()) add_for(import.reference());
+  }
+  return ordered;
+}
+
+absl::Status WriteBakeFile(const Job& job, const CacheSources& caches, const Path& path) {
+  const AttemptFolder& folder = job.folder;
+  const BakeFolders folders = {.workspace = folder.workspace(),
+                               .inputs = folder.inputs(),
+                               .images = folder.images(),
+                               .secrets = folder.bake() / "secrets"};
+  ASSIGN_OR_RETURN(const BakeFile file, MakeBakeFile(job.assignment, folders, caches));
+  RETURN_IF_ERROR(MakeDirectories(folders.images));
+  RETURN_IF_ERROR(MakeDirectories(folders.secrets, 0700));
+  for (const auto& [secret, value] : file.secrets) RETURN_IF_ERROR(WriteFile(secret, value, 0600));
+  return WriteFile(path, file.json, 0600);
+}
+
+absl::Status PlanCommand(Job& job, Builder& builder, const Path& file, const Interrupt& stop) {
+  ASSIGN_OR_RETURN(const Command command,
+                   builder.BakeCommand(job.folder.bake() / "docker", LoginsByNeed(job.assignment),
+                                       job.folder.job(), stop.AsCancelled()));
+  records::Bake& bake = *job.launch.mutable_bake();
+  bake.mutable_argv()->Add(command.argv.begin(), command.argv.end());
+  for (const char* word : {"--progress=plain", "--file", file.c_str(), "--"}) bake.add_argv(word);
+  for (const v1::BakeTarget& target : job.spec().bake().targets()) bake.add_argv(target.name());
+  for (const Path& disk : builder.Disks()) bake.add_disks(disk);
+  bake.set_min_free_disk_bytes(builder.settings().min_free_disk.count());
+  *bake.mutable_engine_timeout() = ToProto(builder.settings().timeout);
+  auto& env = *job.launch.mutable_env();
+  env.insert(command.env.begin(), command.env.end());
+  env["TMPDIR"] = job.folder.tmp();
+  // By this KillStrayProcesses finds buildx, should the supervisor die.
+  env["BUILDML_OUTPUT"] = job.folder.values();
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status SetUpBake(Job& job, const Services& services, const Note& note,
+                       const Interrupt& stop) {
+  if (services.builder == nullptr) return absl::UnavailableError("this agent has no Docker");
+  const v1::BakeSpec& bake = job.spec().bake();
+  if (bake.targets().empty()) return absl::InvalidArgumentError("the job has no bake targets");
+  for (const std::string& warning : bake.warnings()) note("warning: " + Printable(warning));
+  const Path file = job.folder.bake() / "bake.json";
+  RETURN_IF_ERROR(MakeDirectories(job.folder.bake(), 0700));
+  RETURN_IF_ERROR(PlanCommand(job, *services.builder, file, stop));
+  const FoundCaches caches = FindCaches(
+      bake, [&](const ImageReference& image) { return FindDigest(job, image, stop); }, note);
+  *job.launch.mutable_bake()->mutable_cache() = caches.use;
+  return WriteBakeFile(job, caches.sources, file);
+}
+
+}  // namespace buildml::agent

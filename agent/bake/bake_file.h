@@ -1,0 +1,43 @@
+// From a job's targets to the one file that buildx is given.
+
+#ifndef AGENT_BAKE_BAKE_FILE_H_
+#define AGENT_BAKE_BAKE_FILE_H_
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "buildml/v1/agent.pb.h"
+#include "common/base/file.h"
+
+namespace buildml::agent {
+
+// Absolute, with no symlinks in them.
+struct BakeFolders {
+  // Where buildx runs.
+  Path workspace;
+  Path inputs;
+  // Takes an OCI layout for each image target.
+  Path images;
+  // Takes BakeFile::secrets.
+  Path secrets;
+};
+
+struct BakeFile {
+  std::string json;
+  // The files that `json` names as secrets, and what to put in them.
+  std::map<Path, std::string> secrets;
+};
+
+// By target, the references to take the build cache from.
+using CacheSources = std::map<std::string, std::vector<std::string>>;
+
+// Looks at the workspace and writes nothing. kInvalidArgument: a path leads out of the workspace,
+// or a target wants a secret that the job does not have.
+absl::StatusOr<BakeFile> MakeBakeFile(const v1::Assignment& assignment, const BakeFolders& folders,
+                                      const CacheSources& caches);
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_BAKE_BAKE_FILE_H_
