@@ -3,6 +3,7 @@
 #include "absl/time/clock.h"
 #include "agent/attempt/retry.h"
 #include "agent/state/files.h"
+#include "agent/state/job_log.h"
 #include "agent/workspace/outputs.h"
 #include "agent/workspace/values.h"
 #include "common/api/terms.h"
@@ -24,7 +25,20 @@ FoundOutputs Find(const Job& job) {
   for (const records::CacheMount& cache : job.launch.caches()) {
     if (!cache.workspace_path().empty()) workspace.caches[cache.workspace_path()] = cache.folder();
   }
-  return FindOutputs(workspace, *patterns, Bytes(job.assignment.max_artifact_bytes()));
+  std::set<std::string> secret;
+  for (const auto& file : job.launch.secret_files()) secret.insert(file.workspace_path());
+  return FindOutputs(workspace, *patterns, Bytes(job.assignment.max_artifact_bytes()), secret);
+}
+
+SecretForms KnownToJob(const Job& job) {
+  SecretForms secrets;
+  for (const auto& [name, value] : job.assignment.secrets()) {
+    secrets.Add("the secret " + name, value, SecretForms::Reach::kEveryForm);
+  }
+  for (const std::string& value : ReadMasks(job.folder.masks())) {
+    secrets.Add("a value that the job masked", value, SecretForms::Reach::kEveryForm);
+  }
+  return secrets;
 }
 
 absl::Status Upload(OutputFile& output, const Services& services, const Interrupt& stop) {
@@ -51,7 +65,7 @@ v1::FailureKind KindOf(const absl::Status& upload_error) {
 void Collect(const Job& job, const Services& services, const Interrupt& stop,
              v1::Outcome& outcome) {
   const absl::Time start = absl::Now();
-  const absl::StatusOr<Values> values = ReadValues(job.folder.values());
+  const absl::StatusOr<Values> values = ReadValues(job.folder.values(), KnownToJob(job));
   if (values.ok()) outcome.mutable_values()->insert(values->begin(), values->end());
   FailIfFirst(v1::FAILURE_KIND_OUTPUTS, values.status(), outcome);
 

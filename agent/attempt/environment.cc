@@ -7,6 +7,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "agent/attempt/secrets.h"
 #include "agent/runners/wrapper.h"
 #include "common/base/paths.h"
 #include "common/base/text.h"
@@ -78,6 +79,14 @@ absl::StatusOr<records::CacheMount> PlaceCache(const Job& job, const std::string
   return mount;
 }
 
+absl::StatusOr<records::SecretFile> PlaceSecretFile(const Job& job, const std::string& path) {
+  ASSIGN_OR_RETURN(const records::CacheMount place, PlaceCache(job, path));
+  records::SecretFile file;
+  file.set_target(place.target());
+  file.set_workspace_path(place.workspace_path());
+  return file;
+}
+
 absl::StatusOr<std::map<std::string, std::string>> JobVariables(
     const Job& job, const std::map<std::string, std::string>& device_variables) {
   const bool on_host = !job.spec().has_image();
@@ -90,6 +99,10 @@ absl::StatusOr<std::map<std::string, std::string>> JobVariables(
     env["LANG"] = "C.UTF-8";
   }
   for (const auto& [name, value] : job.spec().env()) env[name] = value;
+  for (const v1::SecretUse& secret : job.spec().secrets()) {
+    ASSIGN_OR_RETURN(const std::string value, SecretValue(job, secret.name()));
+    if (secret.file().empty()) env[secret.name()] = value;
+  }
   if (const int parallelism = job.assignment.grant().parallelism(); parallelism > 0) {
     env["MAX_JOBS"] = env["CMAKE_BUILD_PARALLEL_LEVEL"] = absl::StrCat(parallelism);
   }

@@ -18,8 +18,11 @@ absl::StatusOr<std::string> Workdir(const Job& job);
 // the launch's workdir.
 absl::StatusOr<records::CacheMount> PlaceCache(const Job& job, const std::string& path);
 
-// All of a host job's variables, or those that a container job has over its image's. Needs the
-// launch's workdir.
+// The same for a secret's file; all but its source.
+absl::StatusOr<records::SecretFile> PlaceSecretFile(const Job& job, const std::string& path);
+
+// All of a host job's variables, or those that a container job has over its image's, secrets
+// included. Needs the launch's workdir.
 absl::StatusOr<std::map<std::string, std::string>> JobVariables(
     const Job& job, const std::map<std::string, std::string>& device_variables);
 

@@ -19,6 +19,7 @@ namespace {
 
 constexpr absl::string_view kNamePrefix = "buildml-";
 constexpr absl::Duration kChownTimeout = absl::Minutes(30);
+constexpr absl::Duration kImageRemovalTimeout = absl::Minutes(5);
 
 Engine EngineOf(const Job& job) {
   return {job.launch.container().engine(), FromProto(job.launch.container().engine_timeout())};
@@ -93,6 +94,24 @@ absl::Status ChangeOwner(const Job& job, const std::string& owner) {
   return status;
 }
 
+std::string TarContainerName(const Job& job) {
+  return ContainerName(job.assignment.attempt_id()) + "-tar";
+}
+
+absl::Status RemoveOnce(const Job& job, const Engine& engine) {
+  RETURN_IF_ERROR(engine.Remove(ContainerName(job.assignment.attempt_id()), {}));
+  if (!job.spec().has_commit_image()) return absl::OkStatus();
+  RETURN_IF_ERROR(engine.Remove(TarContainerName(job), {}));
+  // Pruning would take the job's image too, if that has no name.
+  const absl::Status status =
+      engine
+          .Call({"rmi", "--no-prune", TemporaryImageName(job.assignment.attempt_id())},
+                kImageRemovalTimeout, {})
+          .status();
+  const bool absent = Mentions(status.message(), {"no such image", "image not known"});
+  return absent ? absl::OkStatus() : status;
+}
+
 }  // namespace
 
 std::string ContainerName(const std::string& attempt_id) {
@@ -102,6 +121,10 @@ std::string ContainerName(const std::string& attempt_id) {
 std::string AttemptOfContainer(const std::string& name) {
   const absl::string_view rest = absl::StripPrefix(name, kNamePrefix);
   return std::string(rest.substr(0, rest.find('-')));
+}
+
+std::string TemporaryImageName(const std::string& attempt_id) {
+  return "localhost/buildml-commit:" + attempt_id;
 }
 
 std::vector<std::string> RunArguments(const Job& job) {
@@ -120,7 +143,20 @@ std::vector<std::string> RunArguments(const Job& job) {
   for (const records::CacheMount& cache : job.launch.caches()) {
     args.push_back(Volume(cache.folder(), cache.target()));
   }
+  for (const records::SecretFile& file : job.launch.secret_files()) {
+    args.push_back(Volume(file.source(), file.target()) + ":ro");
+  }
   args.insert(args.end(), {container.image_id(), absl::StrCat(kControlMount, "/wrapper")});
+  return args;
+}
+
+std::vector<std::string> TarWorkspaceArguments(const Job& job) {
+  std::vector<std::string> args = CommonArguments(job, TarContainerName(job));
+  // GNU tar keeps fractions of seconds only if asked, and BusyBox's cannot be asked.
+  args.insert(args.end(), {"--user=0:0", "--network=none", "--workdir=/",
+                           Volume(job.folder.workspace(), "/buildml/workspace") + ":ro",
+                           "--env=TAR_OPTIONS=--format=posix", job.launch.container().image_id(),
+                           "-c", "exec tar -C /buildml/workspace -cf - ."});
   return args;
 }
 
@@ -146,8 +182,8 @@ v1::Outcome ExplainStartFailure(const Job& job, const std::string& said) {
     return setup(absl::StrCat("there is no network \"", job.spec().container().network(), "\""));
   }
   if (Mentions(said, {"minimum memory limit", "memory limit too low", "unable to set memory limit",
-                      "duplicate mount", "not a directory", "invalid mode", "invalid device mode",
-                      "is not an absolute path", "ids must be in range"})) {
+                      "duplicate mount", "not a directory", "is a directory", "invalid mode",
+                      "invalid device mode", "is not an absolute path", "ids must be in range"})) {
     return setup("the job's container settings were refused");
   }
   return Failure(v1::FAILURE_KIND_HOST_FAULT,
@@ -178,7 +214,7 @@ absl::Status RemoveContainer(const Job& job) {
   const Engine engine = EngineOf(job);
   Backoff backoff;
   for (int tries = 1;; ++tries) {
-    const absl::Status status = engine.Remove(ContainerName(job.assignment.attempt_id()), {});
+    const absl::Status status = RemoveOnce(job, engine);
     if (status.ok() || absl::IsDeadlineExceeded(status) || tries == kTries) {
       return Annotate(status, engine.name() + " could not remove the job's container");
     }

@@ -14,9 +14,13 @@ namespace buildml::agent {
 std::string ContainerName(const std::string& attempt_id);
 // The attempt that a container of buildml's belongs to.
 std::string AttemptOfContainer(const std::string& name);
+// What the engine calls the image that it makes of the container for `commit_image`.
+std::string TemporaryImageName(const std::string& attempt_id);
 
 // What follows "ENGINE" to run the job, attached.
 std::vector<std::string> RunArguments(const Job& job);
+// The same, to print the workspace as a tar file.
+std::vector<std::string> TarWorkspaceArguments(const Job& job);
 
 // Whether the job or the host is to blame when the engine `said` this and started no script.
 v1::Outcome ExplainStartFailure(const Job& job, const std::string& said);
@@ -26,7 +30,7 @@ absl::Status LendFolders(const Job& job);
 // Takes them back if the agent could otherwise not read or delete them.
 absl::Status ReclaimFolders(const Job& job);
 
-// Kills and removes the job's container, trying a few times.
+// Kills and removes the job's container, trying a few times, and what `commit_image` left.
 absl::Status RemoveContainer(const Job& job);
 
 }  // namespace buildml::agent

@@ -9,6 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "agent/runners/container.h"
+#include "agent/runners/container_commit.h"
 #include "agent/runners/engine.h"
 #include "agent/runners/wrapper.h"
 #include "agent/state/files.h"
@@ -40,6 +41,10 @@ class ContainerRun {
     Follow();
     v1::Outcome outcome = Conclude();
     client_.reset();
+    watch_.EndOutput();
+    if (Succeeded(outcome) && job_.spec().has_commit_image()) {
+      outcome.MergeFrom(CommitContainer(job_, watch_));
+    }
     const absl::Status removed = RemoveContainer(job_);
     // If none started, the reason for that says more than the same engine failing again.
     if (started_) RETURN_IF_ERROR(removed);

@@ -60,6 +60,11 @@ void Watch::Drain() {
   }
 }
 
+void Watch::EndOutput() {
+  Drain();
+  log_->EndOutput();
+}
+
 void Watch::WriteNote(absl::string_view text) {
   Drain();
   log_->WriteNote(text);

@@ -29,6 +29,8 @@ class Watch {
   void Wait(absl::Time deadline, std::initializer_list<int> fds = {});
   // Logs the output that is still in the pipe.
   void Drain();
+  // Logs the rest of the output, once the job can print no more.
+  void EndOutput();
   // A line of buildml's own, after the output so far.
   void WriteNote(absl::string_view text);
 

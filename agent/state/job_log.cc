@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 
@@ -25,8 +26,30 @@ JobLog::JobLog(Path path, Bytes limit, std::function<void()> grew)
       tail_limit_(std::min(limit_ / 4, MiB(4).count())),
       grew_(std::move(grew)) {}
 
+JobLog::JobLog(const AttemptFolder& folder, const v1::Assignment& assignment,
+               std::function<void()> grew)
+    : JobLog(folder.log(), Bytes(assignment.max_log_bytes()), std::move(grew)) {
+  masks_path_ = folder.masks();
+  for (const auto& [name, value] : assignment.secrets()) masker_.Add(value);
+  for (const v1::RegistryLogin& login : assignment.logins()) {
+    if (login.password().empty()) continue;
+    masker_.Add(login.password());
+    masker_.Add(absl::StrCat(login.username(), ":", login.password()));
+  }
+}
+
 void JobLog::Write(absl::string_view bytes) {
   const std::lock_guard lock(mutex_);
+  WriteMasked(masker_.Write(bytes));
+}
+
+void JobLog::EndOutput() {
+  const std::lock_guard lock(mutex_);
+  WriteMasked(masker_.Finish());
+}
+
+void JobLog::WriteMasked(absl::string_view bytes) {
+  SaveMasks();
   if (!file_.valid()) Open();
   const int64_t room =
       std::clamp<int64_t>(limit_ - tail_limit_ - kRoomForNotes - size_, 0, std::ssize(bytes));
@@ -38,7 +61,8 @@ void JobLog::WriteNote(absl::string_view text) {
   const std::lock_guard lock(mutex_);
   // Opened anew, because the other process may have written since.
   Open();
-  const std::string line = NoteLine(text);
+  LoadMasks();
+  const std::string line = NoteLine(masker_.Mask(text));
   if (!tail_.empty()) {
     HoldBack(line);
   } else if (size_ + std::ssize(line) <= limit_) {
@@ -49,12 +73,34 @@ void JobLog::WriteNote(absl::string_view text) {
 absl::Status JobLog::Finish() {
   const std::lock_guard lock(mutex_);
   Open();
+  WriteMasked(masker_.Finish());
   TrimTail();
   const std::string tail = std::exchange(tail_, {});
   if (dropped_ > 0) Append(NoteLine(absl::StrCat(FormatBytes(Bytes(dropped_)), " left out here")));
   Append(tail);
   if (status_.ok()) status_ = SyncFile(file_.get());
   return Annotate(status_, "the job's log");
+}
+
+std::string JobLog::Mask(absl::string_view text) {
+  const std::lock_guard lock(mutex_);
+  LoadMasks();
+  // A secret need not be whole characters.
+  const std::string masked = masker_.Mask(text);
+  return IsUtf8(masked) ? masked : PrintableLines(masked);
+}
+
+void JobLog::SaveMasks() {
+  std::string lines;
+  for (const std::string& value : masker_.TakeAnnounced()) absl::StrAppend(&lines, value, "\n");
+  if (lines.empty() || masks_path_.empty()) return;
+  const absl::StatusOr<Fd> file = OpenFile(masks_path_, O_WRONLY | O_CREAT | O_APPEND, 0600);
+  status_.Update(file.ok() ? WriteAll(file->get(), lines) : file.status());
+}
+
+void JobLog::LoadMasks() {
+  const std::vector<std::string> masks = ReadMasks(masks_path_);
+  for (; known_masks_ < masks.size(); ++known_masks_) masker_.Add(masks[known_masks_]);
 }
 
 void JobLog::Open() {
@@ -98,6 +144,10 @@ void JobLog::TrimTail() {
   }
   tail_.erase(0, excess);
   dropped_ += excess;
+}
+
+std::vector<std::string> ReadMasks(const Path& path) {
+  return absl::StrSplit(ReadFile(path).value_or(""), '\n', absl::SkipEmpty());
 }
 
 }  // namespace buildml::agent

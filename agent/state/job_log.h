@@ -7,9 +7,12 @@
 #include <functional>
 #include <mutex>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
+#include "agent/state/attempt_folder.h"
+#include "agent/state/masker.h"
 #include "common/base/file.h"
 
 namespace buildml::agent {
@@ -24,16 +27,26 @@ class JobLog {
  public:
   // A `limit` of zero is none. `grew` is called after each write.
   JobLog(Path path, Bytes limit, std::function<void()> grew);
+  // An attempt's log, in which its secrets and registry passwords are masked.
+  JobLog(const AttemptFolder& folder, const v1::Assignment& assignment, std::function<void()> grew);
 
   // The job's own bytes.
   void Write(absl::string_view bytes);
+  // The job has printed its last, so bytes that might have begun a secret did not.
+  void EndOutput();
   // "buildml: TEXT" on a line of its own, if the limit leaves room for it.
   void WriteNote(absl::string_view text);
   // Writes what was held back and makes the log durable. Returns the first error of any write.
   absl::Status Finish();
 
+  // `text` as the log would show it.
+  std::string Mask(absl::string_view text);
+
  private:
   void Open();
+  void WriteMasked(absl::string_view bytes);
+  void SaveMasks();
+  void LoadMasks();
   void Append(absl::string_view bytes);
   std::string NoteLine(absl::string_view text) const;
   void HoldBack(absl::string_view bytes);
@@ -45,12 +58,19 @@ class JobLog {
   const std::function<void()> grew_;
 
   std::mutex mutex_;
+  Masker masker_;
+  // Where the two processes share what the job asks to have masked. May be empty.
+  Path masks_path_;
+  size_t known_masks_ = 0;
   Fd file_;
   absl::Status status_;
   int64_t size_ = 0;
   std::string tail_;
   int64_t dropped_ = 0;
 };
+
+// The values of the "::add-mask::" lines so far, from AttemptFolder::masks().
+std::vector<std::string> ReadMasks(const Path& path);
 
 }  // namespace buildml::agent
 

@@ -33,8 +33,9 @@ std::string Slashed(const PathPattern& pattern) {
 // resolved.
 class Finder {
  public:
-  Finder(const WorkspaceView& workspace, const PathFilter& filter, Bytes max_size)
-      : workspace_(workspace), filter_(filter), max_size_(max_size) {}
+  Finder(const WorkspaceView& workspace, const PathFilter& filter, Bytes max_size,
+         const std::set<std::string>& secret)
+      : workspace_(workspace), filter_(filter), max_size_(max_size), secret_(secret) {}
 
   FoundOutputs Find() && {
     Patterns including;
@@ -65,7 +66,7 @@ class Finder {
     }
     if (S_ISDIR(info.st_mode)) {
       VisitFolder(path, real, patterns);
-    } else if (Selects(path, patterns)) {
+    } else if (!secret_.contains(real) && Selects(path, patterns)) {
       TakeFile(path, real, info);
     }
   }
@@ -190,6 +191,7 @@ class Finder {
   const WorkspaceView& workspace_;
   const PathFilter& filter_;
   const Bytes max_size_;
+  const std::set<std::string>& secret_;
 
   FoundOutputs found_;
   std::set<const PathPattern*> matched_;
@@ -201,9 +203,9 @@ class Finder {
 
 }  // namespace
 
-FoundOutputs FindOutputs(const WorkspaceView& workspace, const PathFilter& patterns,
-                         Bytes max_size) {
-  return Finder(workspace, patterns, max_size).Find();
+FoundOutputs FindOutputs(const WorkspaceView& workspace, const PathFilter& patterns, Bytes max_size,
+                         const std::set<std::string>& secret) {
+  return Finder(workspace, patterns, max_size, secret).Find();
 }
 
 }  // namespace buildml::agent

@@ -3,6 +3,7 @@
 #ifndef AGENT_WORKSPACE_OUTPUTS_H_
 #define AGENT_WORKSPACE_OUTPUTS_H_
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -32,9 +33,9 @@ struct FoundOutputs {
 };
 
 // No process of the job may be left, so that nothing changes between a look and a read. A
-// `max_size` of zero is no limit.
-FoundOutputs FindOutputs(const WorkspaceView& workspace, const PathFilter& patterns,
-                         Bytes max_size);
+// `max_size` of zero is no limit. No pattern matches the files `secret`, or a symlink to one.
+FoundOutputs FindOutputs(const WorkspaceView& workspace, const PathFilter& patterns, Bytes max_size,
+                         const std::set<std::string>& secret = {});
 
 }  // namespace buildml::agent
 

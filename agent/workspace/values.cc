@@ -52,7 +52,7 @@ absl::StatusOr<Values> ParseValues(absl::string_view text) {
   return values;
 }
 
-absl::StatusOr<Values> ReadValues(const Path& path) {
+absl::StatusOr<Values> ReadValues(const Path& path, const SecretForms& secrets) {
   const absl::StatusOr<Fd> file = OpenRegularFile(path);
   if (absl::IsNotFound(file.status())) return Values();
   RETURN_IF_ERROR(Annotate(file.status(), "cannot read $BUILDML_OUTPUT"));
@@ -61,6 +61,10 @@ absl::StatusOr<Values> ReadValues(const Path& path) {
     return absl::InvalidArgumentError(absl::StrCat("$BUILDML_OUTPUT is past its limit of ",
                                                    FormatBytes(kMaxValues),
                                                    "; pass large values as output files"));
+  }
+  if (const std::string secret = secrets.FindIn(text); !secret.empty()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "$BUILDML_OUTPUT holds ", secret, ", but values are stored and shown as they are"));
   }
   return ParseValues(text);
 }

@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "agent/state/masker.h"
 #include "common/base/file.h"
 
 namespace buildml::agent {
@@ -18,8 +19,9 @@ using Values = std::map<std::string, std::string>;
 // is the delimiter. The last value of a name wins. An error names the line.
 absl::StatusOr<Values> ParseValues(absl::string_view text);
 
-// The same for the file that a job wrote, which may be gone, huge, or not a file.
-absl::StatusOr<Values> ReadValues(const Path& path);
+// The same for the file that a job wrote, which may be gone, huge, or not a file. One that
+// holds any of `secrets` is refused, and not quoted.
+absl::StatusOr<Values> ReadValues(const Path& path, const SecretForms& secrets = {});
 
 }  // namespace buildml::agent
 

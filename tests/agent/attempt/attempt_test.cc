@@ -42,6 +42,7 @@ class TestAgent {
     assignment.mutable_grant()->set_parallelism(3);
     *assignment.mutable_spec() = spec;
     assignment.mutable_spec()->set_script(script);
+    assignment.mutable_secrets()->insert(secrets.begin(), secrets.end());
     // An order may be repeated.
     table->Start(assignment);
     table->Start(assignment);
@@ -73,6 +74,7 @@ class TestAgent {
   std::optional<Stores> stores;
   std::optional<AttemptTable> table;
   v1::JobSpec spec;
+  std::map<std::string, std::string> secrets;
   std::string log;
 };
 
@@ -183,6 +185,32 @@ TEST_CASE_METHOD(TestAgent, "the agent itself refuses host jobs unless they are 
   Restart();
   CHECK_THAT(Run("echo ran").message(), Has("--allow-host-jobs"));
   CHECK_THAT(log, !Has("ran\n"));
+}
+
+TEST_CASE_METHOD(TestAgent, "a job gets its secrets, and cannot pass them on by mistake") {
+  spec.add_secrets()->set_name("TOKEN");
+  spec.add_secrets()->set_name("KEY");
+  spec.mutable_secrets(1)->set_file("out/key");
+  secrets = {{"TOKEN", "it's a token"}};
+  CHECK(Run("true").failure() == v1::FAILURE_KIND_SETUP);
+  CHECK_THAT(log, Has("secret KEY"));
+
+  secrets["KEY"] = "line one\nline two\n";
+  spec.add_outputs("out/*");
+  const v1::Outcome outcome =
+      Run(R"(echo "$TOKEN ${KEY-unset}"; tac out/key; touch out/made; ln -s key out/link)");
+  CHECK(log == "*** unset\n***\n***\n");
+  REQUIRE(outcome.outputs_size() == 1);
+  CHECK(outcome.outputs(0).path() == "out/made");
+
+  const v1::Outcome leaked = Run(R"(touch out/made; echo "v=$TOKEN" >"$BUILDML_OUTPUT")");
+  CHECK(leaked.failure() == v1::FAILURE_KIND_OUTPUTS);
+  CHECK_THAT(leaked.message(), Has("the secret TOKEN"));
+  CHECK(leaked.values().empty());
+  CHECK_THAT(Run(R"(echo ::add-mask::new-one; mkfifo out/new-one)").message(), Has("out/***"));
+
+  spec.mutable_secrets(1)->set_file("../key");
+  CHECK(Run("true").failure() == v1::FAILURE_KIND_SETUP);
 }
 
 TEST_CASE("places and variables that cannot work are refused") {

@@ -30,6 +30,10 @@ TEST_CASE("the engine is given a job's limits and mounts, and none of its text")
                  !Has("--memory") && !Has("private"));
   job.assignment.mutable_grant()->set_memory_limit_bytes(8000000);
   CHECK_THAT(absl::StrJoin(RunArguments(job), " "), Has("--memory=8000000 --memory-swap=8000000"));
+  records::SecretFile& secret = *job.launch.add_secret_files();
+  secret.set_source("/state/a/job/secrets/0");
+  secret.set_target("/run/key");
+  CHECK_THAT(absl::StrJoin(RunArguments(job), " "), Has("/secrets/0:/run/key:ro "));
   CHECK(AttemptOfContainer(ContainerName("0123") + "-chown") == "0123");
 }
 

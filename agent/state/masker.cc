@@ -1,0 +1,205 @@
+#include "agent/state/masker.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "common/base/text.h"
+
+namespace buildml::agent {
+namespace {
+
+constexpr absl::string_view kMask = "***";
+constexpr absl::string_view kCommand = "::add-mask::";
+// The rest of a longer command is dropped.
+constexpr size_t kLongestCommand = kCommand.size() + size_t{64} * 1024;
+// Shorter pieces of a secret, such as a line "}", are all over any log.
+constexpr size_t kShortestPiece = 4;
+// A break is not looked for sooner, or the end of many a line would be held back.
+constexpr size_t kFirstWrap = 4;
+constexpr size_t kPairs = 1 << 16;
+
+size_t PairAt(char first, char second) {
+  return static_cast<uint8_t>(first) | size_t{static_cast<uint8_t>(second)} << 8;
+}
+
+SecretForms::Match MatchPlain(absl::string_view form, absl::string_view text) {
+  if (text.size() < form.size()) return {.open = absl::StartsWith(form, text)};
+  return {.size = absl::StartsWith(text, form) ? form.size() : 0};
+}
+
+SecretForms::Match MatchWrapped(absl::string_view form, absl::string_view text) {
+  size_t at = 0;
+  for (size_t matched = 0; matched < form.size(); ++matched, ++at) {
+    for (const char line_end : {'\r', '\n'}) {
+      if (matched >= kFirstWrap && at < text.size() && text[at] == line_end) ++at;
+    }
+    if (at == text.size()) return {.open = true};
+    if (text[at] != form[matched]) return {};
+  }
+  return {.size = at};
+}
+
+}  // namespace
+
+void SecretForms::Add(const std::string& name, absl::string_view value, Reach reach) {
+  const absl::string_view trimmed = absl::StripAsciiWhitespace(value);
+  if (trimmed.empty()) return;
+  AddForm({.bytes = std::string(trimmed), .name = name});
+  if (reach == Reach::kValue) return;
+
+  std::vector<absl::string_view> lines =
+      absl::StrSplit(trimmed, absl::ByAnyChar("\r\n"), absl::SkipWhitespace());
+  for (absl::string_view& line : lines) line = absl::StripAsciiWhitespace(line);
+  for (const char* joint : {"", " ", "\\n"}) {
+    AddForm({.bytes = absl::StrJoin(lines, joint), .name = name});
+  }
+  AddForm({.bytes = Printable(trimmed), .name = name});
+  AddBase64(name, value);
+  AddBase64(name, trimmed);
+  for (const absl::string_view line : lines) {
+    if (line.size() >= kShortestPiece) AddForm({.bytes = std::string(line), .name = name});
+  }
+}
+
+void SecretForms::AddBase64(const std::string& name, absl::string_view value) {
+  const auto add = [&](const std::string& bytes, size_t shortest) {
+    if (bytes.size() >= shortest) AddForm({.bytes = bytes, .wraps = true, .name = name});
+  };
+  add(absl::Base64Escape(value), kShortestPiece);
+  for (size_t before = 0; before < 3; ++before) {
+    // Only the digits that owe nothing to the bytes around the value.
+    const std::string digits = absl::Base64Escape(std::string(before, '\0') + std::string(value));
+    const size_t first = (before * 8 + 5) / 6;
+    const std::string own = digits.substr(first, (before + value.size()) * 8 / 6 - first);
+    add(own, kShortestPiece);
+    // For a line that breaks among the first digits.
+    add(own.substr(std::min(kFirstWrap, own.size())), 2 * kShortestPiece);
+  }
+}
+
+void SecretForms::AddForm(Form form) {
+  const std::string& bytes = form.bytes;
+  starts_.resize(kPairs);
+  if (bytes.size() > 1) starts_[PairAt(bytes[0], bytes[1])] = 1;
+  for (int next = 0; bytes.size() == 1 && next < 256; ++next) {
+    starts_[PairAt(bytes[0], static_cast<char>(next))] = 1;
+  }
+  std::set<Form>& alike = forms_[bytes[0]];
+  alike.insert(std::move(form));
+}
+
+size_t SecretForms::NextCandidate(absl::string_view text, size_t from) const {
+  if (empty()) return text.size();
+  const uint8_t* const starts = starts_.data();
+  while (from + 1 < text.size() && starts[PairAt(text[from], text[from + 1])] == 0) ++from;
+  return from;
+}
+
+SecretForms::Match SecretForms::MatchStart(absl::string_view text) const {
+  Match best;
+  const auto alike = forms_.find(text[0]);
+  if (alike == forms_.end()) return best;
+  for (const Form& form : alike->second) {
+    const Match match = form.wraps ? MatchWrapped(form.bytes, text) : MatchPlain(form.bytes, text);
+    best.open |= match.open;
+    if (match.size <= best.size) continue;
+    best.size = match.size;
+    best.name = form.name;
+  }
+  return best;
+}
+
+std::string SecretForms::FindIn(absl::string_view text) const {
+  return SecretScanner(*this).Scan(text);
+}
+
+std::string SecretScanner::Scan(absl::string_view bytes) {
+  if (forms_.empty()) return "";
+  held_.append(bytes.data(), bytes.size());
+  const absl::string_view text = held_;
+  size_t kept = text.size();
+  for (size_t at = 0; (at = forms_.NextCandidate(text, at)) < text.size(); ++at) {
+    const SecretForms::Match match = forms_.MatchStart(text.substr(at));
+    if (match.size > 0) return std::string(match.name);
+    if (match.open) kept = std::min(kept, at);
+  }
+  held_.erase(0, kept);
+  return "";
+}
+
+std::string Masker::Write(absl::string_view bytes) {
+  std::string shown;
+  while (!bytes.empty()) {
+    if (line_may_be_command_) {
+      ReadCommand(bytes, shown);
+      continue;
+    }
+    size_t end = bytes.find('\n');
+    while (end < bytes.size() - 1 && bytes[end + 1] != kCommand[0]) end = bytes.find('\n', end + 1);
+    line_may_be_command_ = end != absl::string_view::npos;
+    const size_t size = line_may_be_command_ ? end + 1 : bytes.size();
+    Replace(bytes.substr(0, size), /*last=*/false, held_, shown);
+    bytes.remove_prefix(size);
+  }
+  return shown;
+}
+
+std::string Masker::Finish() {
+  if (command_.size() >= kCommand.size()) ObeyCommand();
+  std::string shown;
+  Replace(std::exchange(command_, {}), /*last=*/true, held_, shown);
+  return shown;
+}
+
+std::vector<std::string> Masker::TakeAnnounced() { return std::exchange(announced_, {}); }
+
+std::string Masker::Mask(absl::string_view text) const {
+  Held held;
+  std::string shown;
+  Replace(text, /*last=*/true, held, shown);
+  return shown;
+}
+
+// Every place is tried, even inside a match, so that secrets which overlap are both hidden.
+void Masker::Replace(absl::string_view bytes, bool last, Held& held, std::string& shown) const {
+  if (!held.bytes.empty()) bytes = held.bytes.append(bytes.data(), bytes.size());
+  size_t done = held.covered;
+  size_t at = 0;
+  for (; (at = forms_.NextCandidate(bytes, at)) < bytes.size(); ++at) {
+    const SecretForms::Match match = forms_.MatchStart(bytes.substr(at));
+    if (match.open && !last) break;
+    if (match.size == 0) continue;
+    if (at >= done) shown.append(bytes.data() + done, at - done).append(kMask.data(), kMask.size());
+    done = std::max(done, at + match.size);
+  }
+  if (at > done) shown.append(bytes.data() + done, at - done);
+  held = {.bytes = std::string(bytes.substr(at)), .covered = done - std::min(done, at)};
+}
+
+void Masker::ReadCommand(absl::string_view& bytes, std::string& shown) {
+  for (; command_.size() < kCommand.size(); bytes.remove_prefix(1)) {
+    if (bytes.empty()) return;
+    if (bytes[0] != kCommand[command_.size()]) {
+      line_may_be_command_ = false;
+      return Replace(std::exchange(command_, {}), /*last=*/false, held_, shown);
+    }
+    command_ += bytes[0];
+  }
+  const size_t size = std::min(bytes.find('\n'), bytes.size());
+  command_.append(bytes.data(), std::min(size, kLongestCommand - command_.size()));
+  if (size < bytes.size()) ObeyCommand();
+  bytes.remove_prefix(std::min(size + 1, bytes.size()));
+}
+
+void Masker::ObeyCommand() {
+  std::string value = std::exchange(command_, {}).substr(kCommand.size());
+  Add(value);
+  announced_.push_back(std::move(value));
+}
+
+}  // namespace buildml::agent

@@ -1,0 +1,114 @@
+// Finding secrets in streams of bytes, and hiding them.
+
+#ifndef AGENT_STATE_MASKER_H_
+#define AGENT_STATE_MASKER_H_
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/strings/string_view.h"
+
+namespace buildml::agent {
+
+// The byte strings that give secrets away.
+class SecretForms {
+ public:
+  enum class Reach : uint8_t {
+    // The value, without the white space around it.
+    kValue,
+    // Also each of its lines, the lines joined onto one, its escaped form, and its base64 at each
+    // alignment, wrapped or not.
+    kEveryForm,
+  };
+
+  struct Match {
+    // Of the longest form at the start of the text; zero if there is none.
+    size_t size = 0;
+    // The text ends in the middle of a form.
+    bool open = false;
+    absl::string_view name;
+  };
+
+  void Add(const std::string& name, absl::string_view value, Reach reach);
+  bool empty() const { return forms_.empty(); }
+
+  // The first place from `from` on where a form might start, or the text's size.
+  size_t NextCandidate(absl::string_view text, size_t from) const;
+  // `text` must not be empty.
+  Match MatchStart(absl::string_view text) const;
+  // The name of a secret that is in `text`, or nothing.
+  std::string FindIn(absl::string_view text) const;
+
+ private:
+  struct Form {
+    auto operator<=>(const Form&) const = default;
+
+    std::string bytes;
+    // Line breaks may come between its bytes.
+    bool wraps = false;
+    std::string name;
+  };
+
+  void AddBase64(const std::string& name, absl::string_view value);
+  void AddForm(Form form);
+
+  // By their first byte.
+  std::map<char, std::set<Form>> forms_;
+  // Whether a form starts with each pair of bytes, which rules out most places at one look.
+  std::vector<uint8_t> starts_;
+};
+
+// Looks for secrets in one stream, in bounded memory. `forms` must outlive it.
+class SecretScanner {
+ public:
+  explicit SecretScanner(const SecretForms& forms) : forms_(forms) {}
+
+  // The name of a secret that ends in these bytes, or nothing.
+  std::string Scan(absl::string_view bytes);
+
+ private:
+  const SecretForms& forms_;
+  std::string held_;
+};
+
+// Replaces secrets with "***" in a stream. The result does not depend on how the stream is cut, and
+// only bytes that might begin a secret are held back. Not thread-safe.
+class Masker {
+ public:
+  void Add(absl::string_view value) { forms_.Add("masked", value, SecretForms::Reach::kEveryForm); }
+
+  // What can be shown now. A line "::add-mask::VALUE" is not shown, and adds VALUE.
+  std::string Write(absl::string_view bytes);
+  // What was held back.
+  std::string Finish();
+  // The values that such lines have added since the last call.
+  std::vector<std::string> TakeAnnounced();
+
+  // Masks a whole text that is no part of the stream.
+  std::string Mask(absl::string_view text) const;
+
+ private:
+  struct Held {
+    std::string bytes;
+    // How many of them belong to a secret whose "***" is already out.
+    size_t covered = 0;
+  };
+
+  void Replace(absl::string_view bytes, bool last, Held& held, std::string& shown) const;
+  // Consumes what `bytes` add to a line that is, or may yet be, a command.
+  void ReadCommand(absl::string_view& bytes, std::string& shown);
+  void ObeyCommand();
+
+  SecretForms forms_;
+  Held held_;
+  bool line_may_be_command_ = true;
+  std::string command_;
+  std::vector<std::string> announced_;
+};
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_STATE_MASKER_H_
