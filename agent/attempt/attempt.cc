@@ -157,7 +157,7 @@ v1::Outcome Attempt::TakeResult(const Note& note) {
   if (LeftOutputs(*result)) {
     const bool pushes = Succeeded(*result) && UsesRegistry(job_.spec());
     if (pushes || !job_.spec().outputs().empty()) Report(v1::ATTEMPT_PHASE_UPLOADING);
-    Collect(job_, services_, stop_, *result);
+    Collect(job_, services_, note, stop_, *result);
     if (pushes && Succeeded(*result)) PushImages(job_, note, stop_, *result);
     RememberBuild();
   }

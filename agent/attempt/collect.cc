@@ -1,5 +1,6 @@
 #include "agent/attempt/collect.h"
 
+#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "agent/attempt/retry.h"
 #include "agent/state/files.h"
@@ -41,13 +42,18 @@ SecretForms KnownToJob(const Job& job) {
   return secrets;
 }
 
-absl::Status Upload(OutputFile& output, const Services& services, const Interrupt& stop) {
+absl::Status Upload(OutputFile& output, const Services& services, const Note& note,
+                    const Interrupt& stop) {
   const absl::StatusOr<Fd> file = OpenRegularFile(output.source);
   if (!file.ok()) return absl::InvalidArgumentError(file.status().message());
   ASSIGN_OR_RETURN(*output.file.mutable_sha256(), HashFile(file->get()));
   RETURN_IF_ERROR(Retry(
       stop, [&] { return services.server.Upload(output.file, file->get(), stop.AsCancelled()); },
-      [](const absl::Status& error) {
+      [&, said = false](const absl::Status& error) mutable {
+        if (absl::IsResourceExhausted(error) && !std::exchange(said, true)) {
+          note(absl::StrCat("waiting to upload ", Printable(output.file.path()), ": ",
+                            error.message()));
+        }
         return IsOutage(error) || absl::IsResourceExhausted(error);
       }));
   services.stores.blobs.Put(output.file, output.source, output.disposable, stop.AsCancelled());
@@ -62,7 +68,7 @@ v1::FailureKind KindOf(const absl::Status& upload_error) {
 
 }  // namespace
 
-void Collect(const Job& job, const Services& services, const Interrupt& stop,
+void Collect(const Job& job, const Services& services, const Note& note, const Interrupt& stop,
              v1::Outcome& outcome) {
   const absl::Time start = absl::Now();
   const absl::StatusOr<Values> values = ReadValues(job.folder.values(), KnownToJob(job));
@@ -72,7 +78,7 @@ void Collect(const Job& job, const Services& services, const Interrupt& stop,
   FoundOutputs found = Find(job);
   FailIfFirst(v1::FAILURE_KIND_OUTPUTS, found.problem, outcome);
   for (OutputFile& output : found.files) {
-    const absl::Status sent = Upload(output, services, stop);
+    const absl::Status sent = Upload(output, services, note, stop);
     if (sent.ok()) *outcome.add_outputs() = output.file;
     FailIfFirst(KindOf(sent), Annotate(sent, "cannot upload " + Printable(output.file.path())),
                 outcome);

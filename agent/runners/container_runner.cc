@@ -57,7 +57,8 @@ class ContainerRun {
     ASSIGN_OR_RETURN(events_, OpenFifo(job_.folder.control() / "events"));
     ASSIGN_OR_RETURN(orders_, OpenFifo(job_.folder.control() / "orders"));
     ASSIGN_OR_RETURN(errors_, CreatePolledPipe());
-    Command command = {.argv = RunArguments(job_)};
+    // Podman leaves a file named "oom" in its working folder after a kill for memory.
+    Command command = {.argv = RunArguments(job_), .directory = job_.folder.root()};
     command.argv.insert(command.argv.begin(), job_.launch.container().engine());
     ASSIGN_OR_RETURN(
         client_, Process::Start(command, {.out = watch_.output_fd(), .err = errors_.write.get()}));

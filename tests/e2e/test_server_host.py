@@ -57,7 +57,7 @@ def test_an_artifact_waits_for_room_and_leaves_some(fleet, agent, ctl, project, 
     ballast = take_space(small_disk, leave=10 << 20)
     file = project.pipeline("jobs: {build: {run: truncate -s 12M big, outputs: [big]}}")
     run = ctl.start(file)
-    agent.process.wait_for(lambda: "no room for 12 MiB" in agent.process.error, "the refusal")
+    agent.process.wait_for(lambda: "no room for 12 MiB" in ctl.log(run, "build"), "the refusal")
     assert shutil.disk_usage(small_disk).free > 5 << 20
     ballast.unlink()
     assert len(ctl.wait(run).job("build")["attempts"]) == 1

@@ -127,7 +127,9 @@ class LockedRegistry:
             "config": self._put(name, json.dumps(config).encode(), "config.v1+json"),
             "layers": [self._put(name, gzip.compress(layer, 1, mtime=0), "layer.v1.tar+gzip")],
         }
-        self._call("PUT", f"{name}/manifests/{tag}", json.dumps(manifest).encode(), MANIFEST_TYPES[1])
+        self._call(
+            "PUT", f"{name}/manifests/{tag}", json.dumps(manifest).encode(), MANIFEST_TYPES[1]
+        )
         return f"{self.address}/{name}:{tag}"
 
     def _put(self, name: str, data: bytes, kind: str) -> Json:
@@ -149,6 +151,8 @@ class LockedRegistry:
     def forget_in(self, engine: Engine) -> None:
         """Removes the images that `engine` has pulled from here."""
         listed = engine("images", "--digests", "--format", "{{.Repository}} {{.ID}}").text
-        mine = {line.split()[1] for line in listed.splitlines() if line.startswith(f"{self.address}/")}
+        mine = {
+            line.split()[1] for line in listed.splitlines() if line.startswith(f"{self.address}/")
+        }
         if mine:
             engine("rmi", "--force", *mine, status=None)

@@ -58,7 +58,9 @@ HELD_MIRROR = """
     """
 
 
-def test_an_older_run_never_moves_a_tag_over_a_newer(agent, fleet, ctl, project, hub, gate, run_ref):
+def test_an_older_run_never_moves_a_tag_over_a_newer(
+    agent, fleet, ctl, project, hub, gate, run_ref
+):
     old, new = hub.push("old:1", "old"), hub.push("new:1", "new")
     settings = {"hub": hub.address, "only_if_tip": "false"}
     project.pipeline(HELD_MIRROR.format(wait=gate.wait, image=old, **settings))
