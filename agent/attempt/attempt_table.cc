@@ -1,5 +1,7 @@
 #include "agent/attempt/attempt_table.h"
 
+#include <algorithm>
+
 #include "agent/runners/supervisor.h"
 #include "agent/state/files.h"
 #include "common/base/digest.h"
@@ -19,7 +21,12 @@ AttemptTable::~AttemptTable() {
 
 void AttemptTable::AdoptAll() {
   const std::lock_guard lock(mutex_);
-  for (const std::string& id : ListFolder(root_).value_or(std::vector<std::string>())) {
+  std::vector<std::string> ids = ListFolder(root_).value_or(std::vector<std::string>());
+  // Those that were launched take back their caches before any other can ask for one.
+  std::partition(ids.begin(), ids.end(), [this](const std::string& id) {
+    return Exists(AttemptFolder(root_ / id).lock());
+  });
+  for (const std::string& id : ids) {
     if (!IsAttemptId(id)) continue;
     const AttemptFolder folder(root_ / id);
     const absl::StatusOr<v1::Assignment> assignment = folder.ReadAssignment();

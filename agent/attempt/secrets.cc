@@ -6,24 +6,22 @@
 #include "absl/strings/str_cat.h"
 #include "agent/attempt/environment.h"
 #include "agent/state/files.h"
+#include "common/base/paths.h"
 #include "common/base/text.h"
 
 namespace buildml::agent {
 namespace {
 
-bool Holds(const std::string& outer, const std::string& inner) {
-  return absl::StartsWith(inner + "/", outer + "/");
-}
-
 absl::Status CheckIsFree(const records::Launch& launch, const std::string& target) {
   const std::string quoted = absl::StrCat("\"", Printable(target), "\"");
   for (const records::SecretFile& other : launch.secret_files()) {
-    if (Holds(target, other.target()) || Holds(other.target(), target)) {
+    if (IsAtOrUnder(other.target(), target) || IsAtOrUnder(target, other.target())) {
       return absl::InvalidArgumentError(quoted + " clashes with another secret's file");
     }
   }
   for (const records::CacheMount& cache : launch.caches()) {
-    if (Holds(target, cache.target())) return absl::InvalidArgumentError(quoted + " holds a cache");
+    if (IsAtOrUnder(cache.target(), target))
+      return absl::InvalidArgumentError(quoted + " holds a cache");
   }
   return absl::OkStatus();
 }

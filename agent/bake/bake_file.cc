@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "common/base/paths.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/registry/registry.h"
@@ -74,10 +75,6 @@ Attributes FromCsv(const std::string& line) {
   return attributes;
 }
 
-bool IsAtOrUnder(const Path& path, const Path& folder) {
-  return absl::StartsWith((path / "").string(), (folder / "").string());
-}
-
 bool IsTargetName(const std::string& name) {
   return !name.empty() && std::all_of(name.begin(), name.end(), [](char c) {
     return absl::ascii_isalnum(c) || c == '_' || c == '-';
@@ -111,7 +108,7 @@ class Writer {
     // What one output writes could be a symlink on the way to the other.
     for (const Path& outer : destinations_) {
       for (const Path& inner : destinations_) {
-        if (inner == outer || !IsAtOrUnder(inner, outer)) continue;
+        if (inner == outer || !IsAtOrUnder(inner.native(), outer.native())) continue;
         return Refuse("the output ", inner.lexically_relative(folders_.workspace).string(),
                       " is inside the output ",
                       outer.lexically_relative(folders_.workspace).string());
@@ -132,7 +129,7 @@ class Writer {
       std::error_code error;
       real = fs::weakly_canonical(spelling, error);
       if (error) return Refuse(what, " ", path.string(), ": ", error.message());
-      if (!IsAtOrUnder(real, folders_.workspace)) {
+      if (!IsAtOrUnder(real.native(), folders_.workspace.native())) {
         return Refuse(what, " ", path.string(), " leads out of the workspace");
       }
       for (Path part = real; part.has_relative_path(); part = part.parent_path()) {

@@ -56,8 +56,8 @@ FoundCaches FindCaches(const v1::BakeSpec& bake, const DigestFinder& find, const
           absl::StrCat(reference.substr(0, reference.find('@')), "@", digest));
       if (digests.size() > 1) continue;
       (*found.use.mutable_first_imports())[target.name()] = import;
-      note(absl::StrCat("the target ", target.name(), " takes its build cache from ", reference,
-                        " (", import.rung(), ")"));
+      note(absl::StrCat("the target ", target.name(), " reads build caches, the first being ",
+                        reference, " (", import.rung(), ")"));
     }
     if (digests.empty()) note("the target " + target.name() + " found no build cache to import");
   }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -24,7 +23,7 @@ std::string StepName(absl::string_view name) {
   const absl::string_view instruction = name.substr(close + 2);
   std::vector<absl::string_view> words =
       absl::StrSplit(name.substr(1, close - 1), ' ', absl::SkipEmpty());
-  if (words.empty() || !absl::ascii_isdigit(words.back()[0]) ||
+  if (words.empty() || words.back().find_first_not_of("0123456789/") != absl::string_view::npos ||
       !absl::StrContains(words.back(), '/') || absl::StartsWith(instruction, "FROM ")) {
     return "";
   }

@@ -125,9 +125,14 @@ class BakeRun {
     v1::BuildCacheUse& use = *outcome.mutable_build_cache() = bake_.cache();
     progress_.CountSteps(use);
     if (!Succeeded(outcome)) return;
+    const auto& left_out = job_.spec().bake().warnings();
+    std::vector<std::string> warnings(left_out.begin(), left_out.end());
     for (const std::string& error : progress_.export_errors()) {
-      log_.WriteNote("warning: a build cache was not exported: " + error);
+      warnings.push_back(log_.Mask("a build cache was not exported: " + error));
+      log_.WriteNote("warning: " + warnings.back());
     }
+    warnings.resize(std::min<size_t>(warnings.size(), 20));
+    use.mutable_warnings()->Assign(warnings.begin(), warnings.end());
     log_.WriteNote(
         absl::StrCat(use.cached_steps(), " of ", Count(use.steps(), "build step"), " cached"));
   }

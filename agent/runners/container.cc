@@ -18,6 +18,7 @@ namespace buildml::agent {
 namespace {
 
 constexpr absl::string_view kNamePrefix = "buildml-";
+constexpr char kVisibleGpus[] = "NVIDIA_VISIBLE_DEVICES";
 constexpr absl::Duration kChownTimeout = absl::Minutes(30);
 constexpr absl::Duration kImageRemovalTimeout = absl::Minutes(5);
 
@@ -25,17 +26,21 @@ Engine EngineOf(const Job& job) {
   return {job.launch.container().engine(), FromProto(job.launch.container().engine_timeout())};
 }
 
+// "z" lets the container use the folder under SELinux, and does nothing elsewhere.
 std::string Volume(const std::string& source, absl::string_view target) {
-  return absl::StrCat("--volume=", source, ":", target);
+  return absl::StrCat("--volume=", source, ":", target, ":z");
 }
 
-std::vector<std::string> CommonArguments(const Job& job, const std::string& name) {
+// NVIDIA's runtime takes `gpus` from the container's own settings, where CUDA images say "all".
+std::vector<std::string> CommonArguments(const Job& job, const std::string& name,
+                                         const std::string& gpus = "void") {
   const records::Container& container = job.launch.container();
   std::vector<std::string> args = {
       "run",
       "--name=" + name,
       absl::StrCat("--label=", kAttemptLabel, "=", job.assignment.attempt_id()),
       absl::StrCat("--label=", kAgentLabel, "=", container.instance_id()),
+      absl::StrCat("--env=", kVisibleGpus, "=", gpus),
       "--pull=never",
       "--log-driver=none",
       "--init=false",
@@ -129,22 +134,28 @@ std::string TemporaryImageName(const std::string& attempt_id) {
 
 std::vector<std::string> RunArguments(const Job& job) {
   const records::Container& container = job.launch.container();
-  std::vector<std::string> args = CommonArguments(job, ContainerName(job.assignment.attempt_id()));
+  const auto gpus = job.launch.env().find(kVisibleGpus);
+  std::vector<std::string> args =
+      CommonArguments(job, ContainerName(job.assignment.attempt_id()),
+                      gpus == job.launch.env().end() ? "void" : gpus->second);
   AddLimits(job.assignment.grant(), args);
   AddSettings(job.spec().container(), args);
-  // Podman's default of 2,048 processes and threads is too few for a wide build.
-  if (container.engine() == "podman" && !container.rootless()) args.emplace_back("--pids-limit=0");
+  // Podman's default of 2,048 processes and threads is too few for a wide build. This is the
+  // kernel's own most, because versions disagree on whether 0 and -1 mean no limit.
+  if (container.engine() == "podman" && !container.rootless()) {
+    args.emplace_back("--pids-limit=4194304");
+  }
   args.insert(args.end(), container.device_flags().begin(), container.device_flags().end());
   args.insert(
       args.end(),
       {"--workdir=" + job.launch.workdir(), Volume(job.folder.workspace(), job.launch.workdir()),
        Volume(job.folder.inputs(), kInputsMount), Volume(job.folder.values_folder(), kValuesMount),
-       Volume(job.folder.control(), kControlMount) + ":ro"});
+       Volume(job.folder.control(), kControlMount) + ",ro"});
   for (const records::CacheMount& cache : job.launch.caches()) {
     args.push_back(Volume(cache.folder(), cache.target()));
   }
   for (const records::SecretFile& file : job.launch.secret_files()) {
-    args.push_back(Volume(file.source(), file.target()) + ":ro");
+    args.push_back(Volume(file.source(), file.target()) + ",ro");
   }
   args.insert(args.end(), {container.image_id(), absl::StrCat(kControlMount, "/wrapper")});
   return args;
@@ -154,7 +165,7 @@ std::vector<std::string> TarWorkspaceArguments(const Job& job) {
   std::vector<std::string> args = CommonArguments(job, TarContainerName(job));
   // GNU tar keeps fractions of seconds only if asked, and BusyBox's cannot be asked.
   args.insert(args.end(), {"--user=0:0", "--network=none", "--workdir=/",
-                           Volume(job.folder.workspace(), "/buildml/workspace") + ":ro",
+                           Volume(job.folder.workspace(), "/buildml/workspace") + ",ro",
                            "--env=TAR_OPTIONS=--format=posix", job.launch.container().image_id(),
                            "-c", "exec tar -C /buildml/workspace -cf - ."});
   return args;

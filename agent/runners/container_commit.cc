@@ -8,6 +8,7 @@
 #include "agent/runners/engine.h"
 #include "agent/snapshot/layer.h"
 #include "agent/snapshot/snapshot.h"
+#include "agent/state/job_log.h"
 #include "common/api/terms.h"
 
 namespace buildml::agent {
@@ -70,6 +71,11 @@ class Committer {
     for (const auto& file : job_.launch.secret_files()) snapshot.mounts.insert(file.target());
     for (const auto& [name, value] : job_.assignment.secrets()) {
       snapshot.secrets.Add(name, value, SecretForms::Reach::kValue);
+    }
+    for (const std::string& value : ReadMasks(job_.folder.masks())) {
+      // Anything shorter is bound to be in some file by chance.
+      if (value.size() >= 4)
+        snapshot.secrets.Add("that the job masked", value, SecretForms::Reach::kValue);
     }
     if (job_.spec().commit_image().workspace()) {
       snapshot.open_workspace = [this] { return OpenWorkspace(); };

@@ -166,7 +166,9 @@ class ContainerRun {
     // spikes, and the peak less today's cache is too low once the cache has grown: take the larger.
     observed_.peak_memory =
         std::max({observed_.peak_memory, Bytes(number(1)), Bytes(number(3) - number(2))});
-    observed_.killed_for_memory |= number(4) > 0;
+    // The first count is from before the script. It is not zero if the container shares a cgroup.
+    if (!kills_before_) kills_before_ = number(4);
+    observed_.killed_for_memory |= number(4) > *kills_before_;
   }
 
   const Job& job_;
@@ -181,6 +183,7 @@ class ContainerRun {
   std::string said_;
   absl::Time next_measure_ = absl::InfinitePast();
   bool started_ = false;
+  std::optional<int64_t> kills_before_;
   std::optional<int> run_status_;
   std::optional<int> finally_status_;
   std::optional<int> exit_status_;
@@ -195,7 +198,10 @@ absl::StatusOr<v1::Outcome> RunInContainer(const Job& job, Watch& watch) {
   if (const absl::Status lent = LendFolders(job); !lent.ok()) {
     watch.WriteNote(absl::StrCat("cannot give the workspace to the job's user: ", lent.message()));
   }
-  absl::StatusOr<v1::Outcome> outcome = ContainerRun(job, watch).Run();
+  watch.Wait(absl::InfinitePast());  // That may have taken minutes, and a stop may have come.
+  absl::StatusOr<v1::Outcome> outcome = watch.requested() == Halt::kNone
+                                            ? ContainerRun(job, watch).Run()
+                                            : Judge(job, {.halt = watch.requested()});
   if (const absl::Status reclaimed = ReclaimFolders(job); !reclaimed.ok()) {
     watch.WriteNote(reclaimed.message());
   }

@@ -68,6 +68,7 @@ script() (
   exec "$@"
 )
 
+measure
 obey &
 buildml_obey=$!
 script run

@@ -7,6 +7,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "common/base/paths.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 
@@ -20,14 +21,9 @@ constexpr std::array kEnginePaths = {
 // A name that starts so deletes a file of the layers below.
 constexpr absl::string_view kWhiteout = ".wh.";
 
-bool Holds(const std::string& outer, const std::string& inner) {
-  return absl::StartsWith(inner, outer) &&
-         (inner.size() == outer.size() || inner[outer.size()] == '/');
-}
-
 bool AnyHolds(const std::set<std::string>& outers, const std::string& inner) {
   return std::any_of(outers.begin(), outers.end(),
-                     [&inner](const std::string& outer) { return Holds(outer, inner); });
+                     [&inner](const std::string& outer) { return IsAtOrUnder(inner, outer); });
 }
 
 std::string Under(const std::string& folder, const std::string& path) {
@@ -76,7 +72,7 @@ absl::Status LayerWriter::AddChanges(EntryReader& changes) {
 
 absl::StatusOr<bool> LayerWriter::AddWorkspace(EntryReader& workspace) {
   std::set<std::string> mounts_inside = mounts_;
-  std::erase_if(mounts_inside, [this](const auto& mount) { return !Holds(workdir_, mount); });
+  std::erase_if(mounts_inside, [this](const auto& mount) { return !IsAtOrUnder(mount, workdir_); });
   bool has_files = false;
   while (true) {
     ASSIGN_OR_RETURN(archive_entry* const entry, workspace.Next());
@@ -99,9 +95,9 @@ absl::StatusOr<bool> LayerWriter::AddWorkspace(EntryReader& workspace) {
 }
 
 bool LayerWriter::IsLeftOut(const std::string& path) const {
-  return (workspace_ && (Holds(workdir_, path) || Holds(real_workdir_, path))) ||
+  return (workspace_ && (IsAtOrUnder(path, workdir_) || IsAtOrUnder(path, real_workdir_))) ||
          std::any_of(kEnginePaths.begin(), kEnginePaths.end(),
-                     [&path](const char* outer) { return Holds(outer, path); });
+                     [&path](const char* outer) { return IsAtOrUnder(path, outer); });
 }
 
 // If the image had the folder already, leaving it out loses only its new time.
@@ -111,14 +107,14 @@ bool LayerWriter::MayBeMadeForMount(archive_entry* entry) const {
     return false;
   }
   const std::string path = archive_entry_pathname(entry);
-  const auto inside = [&path](const std::string& mount) { return Holds(path, mount); };
+  const auto inside = [&path](const std::string& mount) { return IsAtOrUnder(mount, path); };
   return inside(workdir_) || std::any_of(mounts_.begin(), mounts_.end(), inside) ||
          std::any_of(kEnginePaths.begin(), kEnginePaths.end(), inside);
 }
 
 absl::Status LayerWriter::WriteFoldersAbove(const std::string& path) {
   for (auto folder = waiting_.begin(); folder != waiting_.end();) {
-    if (Holds(folder->first, path)) {
+    if (IsAtOrUnder(path, folder->first)) {
       RETURN_IF_ERROR(tar_.Begin(folder->second.get()));
       folder = waiting_.erase(folder);
     } else {

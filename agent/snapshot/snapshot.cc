@@ -45,6 +45,7 @@ Json ConfigOfInspected(const Json& image) {
                  {"rootfs", {{"type", "layers"}, {"diff_ids", Json::array()}}}};
   if (image.contains("Variant")) config["variant"] = image["Variant"];
   for (const auto& [key, value] : image.at("Config").items()) {
+    // NOLINTNEXTLINE(readability-container-size-empty): a JSON string is never empty().
     if (!value.empty() && value != "" && value != false) config["config"][key] = value;
   }
   return config;

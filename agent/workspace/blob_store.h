@@ -14,8 +14,8 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "agent/state/interrupt.h"
-#include "agent/workspace/keyed_lock.h"
 #include "buildml/v1/work.pb.h"
+#include "common/base/keyed_lock.h"
 
 namespace buildml::agent {
 

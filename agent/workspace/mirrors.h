@@ -12,8 +12,8 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "agent/state/interrupt.h"
-#include "agent/workspace/keyed_lock.h"
 #include "buildml/v1/agent.pb.h"
+#include "common/base/keyed_lock.h"
 #include "common/git/repository.h"
 
 namespace buildml::agent {

@@ -65,7 +65,7 @@ absl::StatusOr<NamedCaches::Copy> NamedCaches::Acquire(const v1::HostCache& cach
 
   const auto reading = being_read_.insert(*seed);
   lock.unlock();
-  const absl::Status seeded = Seed(*seed, folder, cancelled);
+  absl::Status seeded = Seed(*seed, folder, cancelled);
   lock.lock();
   being_read_.erase(reading);
   seeded_.notify_all();
@@ -88,7 +88,7 @@ absl::StatusOr<Path> NamedCaches::NewCopy(const v1::HostCache& cache) {
     caches_[name] = cache;
   }
   for (int number = 0;; ++number) {
-    const Path folder = root_ / name / absl::StrCat(number);
+    Path folder = root_ / name / absl::StrCat(number);
     if (Exists(folder) || held_.contains(folder)) continue;
     RETURN_IF_ERROR(MakeDirectories(folder));
     held_.insert(folder);

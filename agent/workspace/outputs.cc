@@ -140,7 +140,7 @@ class Finder {
   }
 
   std::string ExplainNoMatch(const PathPattern& pattern) const {
-    const std::string start = "the output pattern " + Quoted(pattern.text()) + " matched nothing";
+    std::string start = "the output pattern " + Quoted(pattern.text()) + " matched nothing";
     if (const auto link = bad_links_.find(&pattern); link != bad_links_.end()) {
       return absl::StrCat(start, ": ", link->second);
     }

@@ -8,6 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "common/base/paths.h"
 
 namespace buildml::agent {
 namespace {
@@ -19,10 +20,6 @@ using Parts = std::vector<std::string>;
 constexpr int kMaxLinks = 40;
 
 Parts Split(const std::string& path) { return absl::StrSplit(path, '/', absl::SkipEmpty()); }
-
-bool IsAtOrUnder(const std::string& path, const std::string& folder) {
-  return absl::StartsWith(path + "/", folder + "/");
-}
 
 // `path` relative to `top`, if it is at or under it.
 std::optional<std::string> Below(const Parts& top, const Parts& path) {
@@ -49,7 +46,7 @@ bool WorkspaceView::InCache(const std::string& path) const {
 
 // Walks the job's own absolute paths, and looks at the host only for those inside the workspace.
 absl::StatusOr<std::string> WorkspaceView::Resolve(const std::string& path) const {
-  const absl::Status outside = absl::OutOfRangeError("leads out of the workspace");
+  absl::Status outside = absl::OutOfRangeError("leads out of the workspace");
   const Parts top = Split(workdir);
   const Parts first = Split(path);
   std::deque<std::string> ahead(first.begin(), first.end());

@@ -12,6 +12,7 @@
 #include "client/report/phrases.h"
 #include "client/terminal/interrupt.h"
 #include "client/terminal/log_filter.h"
+#include "common/api/terms.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 
@@ -91,7 +92,8 @@ std::string FailureReport(const Server& server, const RunView& view, const Canva
     const std::string name = Printable(job.name());
     absl::StrAppend(&text, "\n", canvas.Paint(Style::kRed, name + " failed"), "\n",
                     Indented(job.reason(), 2));
-    if (!job.attempts().empty()) {
+    // The log of a build that succeeded says nothing of why its tags could not be moved.
+    if (!job.attempts().empty() && !Succeeded(job.attempts().rbegin()->outcome())) {
       const absl::StatusOr<std::string> tail = LogTail(server, id, job);
       text += tail.ok() ? *tail : Indented(absl::StrCat("no log: ", tail.status().message()), 2);
       absl::StrAppend(&text, "  whole log:  buildctl-ml logs ", id, " ", ShellWord(name), "\n");

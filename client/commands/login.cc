@@ -85,7 +85,7 @@ absl::StatusOr<Login> ChooseLogin(Login given, const std::vector<Login>& saved) 
 }
 
 Path HomeFolder() {
-  if (const std::string home = Variable("HOME"); !home.empty()) return home;
+  if (std::string home = Variable("HOME"); !home.empty()) return home;
   const passwd* account = getpwuid(getuid());
   return account == nullptr ? "" : account->pw_dir;
 }

@@ -171,7 +171,7 @@ absl::Status UploadOnce(const rpc::Connection& server, const v1::UploadTreeReque
   const auto stream = stub.UploadTree(call.context(), &response);
   bool open = stream->Write(header);
   v1::UploadTreeRequest piece;
-  const absl::Status packed = pack([&](absl::string_view bytes) {
+  absl::Status packed = pack([&](absl::string_view bytes) {
     piece.set_data(bytes.data(), bytes.size());
     open = open && stream->Write(piece);
     return open ? absl::OkStatus() : absl::CancelledError("the stream has closed");

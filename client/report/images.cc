@@ -37,7 +37,7 @@ std::vector<std::string> BuildCachePhrases(const v1::BuildCacheUse& use) {
     const std::string rung = import.rung() == "file"
                                  ? "the bake file's cache"
                                  : absl::StrCat("the ", Spaced(import.rung()), " rung");
-    phrases.push_back(absl::StrCat(target, " from ", rung, ", ", import.reference()));
+    phrases.push_back(absl::StrCat(target, " first from ", rung, ", ", import.reference()));
   }
   return phrases;
 }
@@ -55,9 +55,12 @@ std::string ImageLines(const v1::Job& job, const Canvas& canvas) {
   }
   // A hit has the attempts of the build that it reuses, and BuildKit did nothing for it.
   if (!job.cached() && !job.attempts().empty()) {
-    for (const std::string& phrase :
-         BuildCachePhrases(job.attempts().rbegin()->outcome().build_cache())) {
+    const v1::BuildCacheUse& use = job.attempts().rbegin()->outcome().build_cache();
+    for (const std::string& phrase : BuildCachePhrases(use)) {
       table.Add({{"  build cache", Style::kDim}, {phrase}});
+    }
+    for (const std::string& warning : use.warnings()) {
+      table.Add({{"  warning", Style::kDim}, {warning, Style::kYellow}});
     }
   }
   return table.Text(canvas);

@@ -19,7 +19,7 @@ absl::StatusOr<Path> FolderOfFile(const Path& typed, const Path& current) {
   const Path file = current / typed;
   std::error_code error;
   const fs::file_status status = fs::status(file, error);
-  const Path folder = error ? Path() : fs::canonical(file.parent_path(), error);
+  Path folder = error ? Path() : fs::canonical(file.parent_path(), error);
   if (error) {
     return absl::NotFoundError(absl::StrCat("cannot read ", typed.string(), ": ", error.message()));
   }

@@ -6,6 +6,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "common/base/digest.h"
 #include "common/base/text.h"
 
@@ -32,6 +33,22 @@ bool IsHost(absl::string_view text) {
   return IsWord(text, ".-") && absl::ascii_isalnum(text.front());
 }
 
+// Grants and the order of tag moves go by name, so one registry must have one name.
+std::string CanonicalHost(absl::string_view text) {
+  absl::string_view port;
+  if (const size_t colon = text.rfind(':');
+      colon != absl::string_view::npos && text.back() != ']') {
+    port = text.substr(colon + 1);
+    text = text.substr(0, colon);
+    while (port.size() > 1 && port[0] == '0') port.remove_prefix(1);
+  }
+  std::string host = absl::AsciiStrToLower(absl::StripSuffix(text, "."));
+  if (host == "index.docker.io" || host == "registry-1.docker.io") host = "docker.io";
+  // Without its port, a name that has no dot would not read as a host.
+  if (port.empty() || (port == "443" && absl::StrContains(host, '.'))) return host;
+  return absl::StrCat(host, ":", port);
+}
+
 bool IsNamePart(absl::string_view part) {
   return IsWord(part, "._-") && absl::ascii_isalnum(part.front()) &&
          absl::ascii_isalnum(part.back()) && absl::AsciiStrToLower(part) == part;
@@ -56,7 +73,7 @@ absl::StatusOr<ImageReference> ImageReference::Parse(absl::string_view text) {
     const absl::string_view first = text.substr(0, slash);
     if (first == "localhost" || first.find_first_of(".:") != absl::string_view::npos) {
       if (!IsHost(first)) return refuse("its host is malformed");
-      image.host = absl::AsciiStrToLower(first);
+      image.host = CanonicalHost(first);
       text.remove_prefix(slash + 1);
     }
   }

@@ -40,6 +40,11 @@ bool IsContainedPath(absl::string_view path) {
   return !path.empty() && clean.ok() && *clean == path;
 }
 
+bool IsAtOrUnder(absl::string_view path, absl::string_view folder) {
+  return absl::ConsumePrefix(&path, absl::StripSuffix(folder, "/")) &&
+         (path.empty() || path[0] == '/');
+}
+
 absl::StatusOr<PathPattern> PathPattern::Parse(absl::string_view text) {
   PathPattern pattern;
   pattern.text_ = std::string(text);

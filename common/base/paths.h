@@ -18,6 +18,9 @@ absl::StatusOr<std::string> CleanRelativePath(absl::string_view path);
 // Whether `path` is clean, relative and not empty, so that joining it to a folder stays inside.
 bool IsContainedPath(absl::string_view path);
 
+// Whether `path` is `folder` or lies in it. Both are clean; nothing is looked up.
+bool IsAtOrUnder(absl::string_view path, absl::string_view folder);
+
 // A pattern over relative paths. Within a part, "*", "?" and "[…]" work as in a shell, and match
 // a leading dot too. A part that is "**" matches any number of folders. A pattern that matches a
 // folder matches everything under it. A leading "!" marks an exclusion.

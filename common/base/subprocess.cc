@@ -196,8 +196,14 @@ absl::StatusOr<Output> Run(const Command& command, const RunOptions& options) {
   const ByteSink& take_out = options.on_output ? options.on_output : keep_out;
   const absl::Time deadline = absl::Now() + options.timeout;
   std::string buffer(size_t{64} << 10, '\0');
+  absl::Time heard = absl::Now();
   while (true) {
-    absl::Duration wait = deadline - absl::Now();
+    const absl::Duration patience = heard + options.silence_limit - absl::Now();
+    if (patience <= absl::ZeroDuration()) {
+      return absl::DeadlineExceededError(
+          absl::StrCat(command.argv[0], " was silent for ", HumanDuration(options.silence_limit)));
+    }
+    absl::Duration wait = std::min(patience, deadline - absl::Now());
     if (wait <= absl::ZeroDuration()) {
       return absl::DeadlineExceededError(
           absl::StrCat(command.argv[0], " did not finish within ", HumanDuration(options.timeout)));
@@ -210,6 +216,7 @@ absl::StatusOr<Output> Run(const Command& command, const RunOptions& options) {
         {{out.read.get(), POLLIN, 0}, {err.read.get(), POLLIN, 0}, {process.exit_fd(), POLLIN, 0}}};
     if (poll(fds.data(), fds.size(), PollTimeout(wait)) <= 0) continue;
     if (fds[2].revents == 0) {
+      heard = absl::Now();
       if (fds[0].revents != 0) RETURN_IF_ERROR(ReadOnce(out.read, buffer, take_out));
       if (fds[1].revents != 0) RETURN_IF_ERROR(ReadOnce(err.read, buffer, keep_err));
       continue;

@@ -74,6 +74,8 @@ struct RunOptions {
   // When set, takes standard output as it comes, in place of Output::out.
   ByteSink on_output;
   absl::Duration timeout = absl::Minutes(10);
+  // How long it may go without printing anything.
+  absl::Duration silence_limit = absl::InfiniteDuration();
   // When set, asked several times a second; true kills the program.
   std::function<bool()> cancelled;
 };

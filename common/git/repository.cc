@@ -59,7 +59,7 @@ absl::StatusOr<Repository> Repository::OpenMirror(const Path& git_dir) {
   ASSIGN_OR_RETURN(const TempDir scratch, TempDir::Create(git_dir.parent_path()));
   const Repository fresh(scratch.path() / "git");
   RETURN_IF_ERROR(fresh.Git({"init", "--quiet", "--bare", "--template="}).status());
-  const absl::Status moved = Rename(fresh.git_dir(), git_dir);
+  absl::Status moved = Rename(fresh.git_dir(), git_dir);
   if (!moved.ok() && !Exists(git_dir)) return moved;
   return Repository(git_dir);
 }
@@ -112,7 +112,7 @@ absl::StatusOr<std::vector<TreeEntry>> Repository::ListTree(const std::string& c
 absl::StatusOr<std::string> Repository::ReadFile(const std::string& commit, const std::string& path,
                                                  Bytes limit) const {
   RETURN_IF_ERROR(CheckIds({commit}));
-  const absl::Status missing = absl::NotFoundError(absl::StrCat("no file ", Printable(path)));
+  absl::Status missing = absl::NotFoundError(absl::StrCat("no file ", Printable(path)));
   if (absl::StrContains(path, '\n')) return missing;
   std::string out;  // "TYPE\nCONTENT\n"
   const ByteSink keep = [&](absl::string_view bytes) {

@@ -56,28 +56,33 @@ Value Binder::Images(const std::vector<const Instance*>& upstreams, const Refere
   const bool named = reference.path.size() == 3;
   std::set<std::string> names;
   std::set<std::string> images;
+  // Under `allow_failure`. The rest would pass for the whole, as in an index of one architecture.
+  bool any_failed = false;
   for (const Instance* instance : upstreams) {
     for (int cell = instance->first_cell; cell < instance->end_cell; ++cell) {
       const Upstream* upstream = UpstreamOf(cell);
       if (upstream == nullptr) return Value::Unknown();
+      any_failed = any_failed || upstream->result != "success";
       for (const auto& [name, image] : upstream->images) {
         names.insert(name);
         if (!named || name == reference.path[2]) images.insert(image);
       }
     }
   }
-  if (!images.empty() && !named && reference.path[1] == "images") {
+  if (!any_failed && !images.empty() && !named && reference.path[1] == "images") {
     std::vector<Value> list;
     list.reserve(images.size());
     for (const std::string& image : images) list.push_back(Value::Text(image).At(at));
     return Value::List(std::move(list));
   }
-  if (images.size() == 1) return Value::Text(*images.begin());
+  if (!any_failed && images.size() == 1) return Value::Text(*images.begin());
 
   const std::string listed = ListSome({names.begin(), names.end()}, kMostNamed);
   std::string problem;
   if (names.empty()) {
     problem = "made no image";
+  } else if (any_failed) {
+    problem = "failed in one of its cells, so its images are not all there";
   } else if (images.empty()) {
     problem = "made no image of that name, only " + listed;
   } else if (!named && names.size() > 1) {

@@ -18,12 +18,6 @@ namespace {
 
 constexpr size_t kLongestQuote = 200;
 
-// "host/name", with one spelling for Docker Hub.
-std::string FullName(ImageReference image) {
-  if (image.host == "index.docker.io" || image.host == "registry-1.docker.io") image.host.clear();
-  return image.Repository();
-}
-
 bool IsWhole(const std::string& url) {
   return absl::StartsWith(url, "http://") || absl::StartsWith(url, "https://");
 }
@@ -32,8 +26,7 @@ bool IsWhole(const std::string& url) {
 
 bool Covers(absl::string_view prefix, const ImageReference& image) {
   const std::string start = absl::AsciiStrToLower(absl::StripSuffix(prefix, "/")) + "/";
-  return absl::StartsWith(FullName(image) + "/", start) ||
-         absl::StartsWith(image.Repository() + "/", start);
+  return absl::StartsWith(image.Repository() + "/", start);
 }
 
 const v1::RegistryLogin* LoginFor(const std::vector<v1::RegistryLogin>& logins,
@@ -52,7 +45,7 @@ Channel::Channel(const Options& options, const ImageReference& image, Access acc
   if (!login_.username().empty()) {
     basic_ = absl::Base64Escape(absl::StrCat(login_.username(), ":", login_.password()));
   }
-  const std::string full = FullName(image);
+  const std::string full = image.Repository();
   host_ = full.substr(0, full.find('/'));
   name_ = full.substr(host_.size() + 1);
   const std::string rest =
@@ -93,7 +86,7 @@ absl::StatusOr<HttpReply> Channel::Reach(HttpRequest request) {
   absl::StatusOr<HttpReply> second = Fetch(request);
   if (second.ok()) bases_.erase(bases_.begin());
   if (second.ok() || absl::IsCancelled(second.status())) return second;
-  const absl::Status plain = first.ok() ? Check(*first) : first.status();
+  absl::Status plain = first.ok() ? Check(*first) : first.status();
   // Only a port that speaks TLS has anything to add to the first failure.
   const bool tls_port = first.ok() || absl::StrContains(second.status().message(), "certificate");
   if (!tls_port) return plain;

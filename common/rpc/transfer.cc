@@ -54,7 +54,7 @@ absl::Status UploadBlob(const Connection& server, const v1::File& file, int fd,
   bool open = stream->Write(message);
   message.Clear();
   int64_t sent = held.size();
-  const absl::Status read = StreamFile(fd, sent, [&](absl::string_view piece) {
+  absl::Status read = StreamFile(fd, sent, [&](absl::string_view piece) {
     message.set_data(piece.data(), piece.size());
     open = open && stream->Write(message);
     sent += std::ssize(piece);

@@ -73,6 +73,7 @@ class Walker {
     const auto first = request_.stage.empty() ? count - 1 : StageNamed(request_.stage, count);
     if (!first) {
       std::vector<std::string> names;
+      names.reserve(by_name_.size());
       for (const auto& [name, indices] : by_name_) names.push_back(name);
       return Refusal("it has no stage ", Quoted(request_.stage), DidYouMean(request_.stage, names));
     }

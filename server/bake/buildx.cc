@@ -201,7 +201,8 @@ absl::StatusOr<std::string> FindBuildx(const std::string& setting) {
   return absl::FailedPreconditionError(absl::StrCat(
       "the server needs buildx to read bake files, but ",
       setting.empty()
-          ? "docker-buildx is neither on its PATH nor among Docker's plugins"
+          ? "docker-buildx is neither on its PATH nor among Docker's plugins; install it, or name "
+            "it in the \"buildx\" setting"
           : "the one that its settings name, " + Quoted(setting) + ", is not a program"));
 }
 

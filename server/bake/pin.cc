@@ -118,7 +118,7 @@ absl::Status PinBaseImages(v1::BakeTarget& target, const pipeline::FileReader& r
   }
   const absl::Status status = text.ok() ? Pin(*text, pin, definition) : text.status();
   if (!status.ok()) {
-    return Annotate(status, absl::StrCat("target ", Quoted(target.name()), ": ", Printable(name)));
+    return Annotate(status, Printable(name));
   }
   target.set_definition(definition.dump(-1, ' ', false, Json::error_handler_t::replace));
   return absl::OkStatus();

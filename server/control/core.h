@@ -42,6 +42,8 @@ struct Core {
   Mirrors mirrors;
   Metrics metrics;
   Notifier notifier;
+  // By repository and pipeline file.
+  KeyedLock submitting;
   Loop loop;
   AgentHub hub;
   const PlanTools tools;

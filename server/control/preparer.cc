@@ -14,8 +14,8 @@
 namespace buildml::server {
 namespace {
 
-// Most of these threads' time goes to waiting for remotes.
-constexpr size_t kThreads = 16;
+// Many, because runs that wait for a silent remote must leave threads for the others.
+constexpr size_t kThreads = 128;
 // Answers gather for this long before they go to the scheduler together.
 constexpr absl::Duration kGatherTime = absl::Milliseconds(20);
 

@@ -91,6 +91,7 @@ class Preview {
     needs_[index] = Need::Of(plan.spec());
     if (plan.key().empty()) return Say(index, v1::VERDICT_RUN, work.miss_reason);
     if (!job.bypass_cache().empty()) return Say(index, v1::VERDICT_RUN, job.bypass_cache());
+    shareable_[index] = work.plan;
     const absl::StatusOr<ResultSearch> search =
         SearchResults(core_.tools, core_.blobs, core_.logs, plan);
     if (!search.ok()) {
@@ -122,8 +123,9 @@ class Preview {
   void AskScheduler(Scheduler& scheduler) {
     for (const auto& [index, need] : needs_) {
       v1::PlannedJob& job = *response_.mutable_jobs(index);
-      const bool may_share = draft_.jobs[index].bypass_cache().empty();
-      if (const auto builder = scheduler.Builder(run().scope(), job.key()); builder && may_share) {
+      const auto plan = shareable_.find(index);
+      if (const auto builder =
+              plan == shareable_.end() ? std::nullopt : scheduler.Builder(*plan->second)) {
         job.set_reason(
             absl::StrCat("it would share the build that run ", Raw(*builder), " started"));
       } else if (scheduler.fleet().PoolsFor(need).empty()) {
@@ -140,6 +142,7 @@ class Preview {
   // By job: what a cached one came to, and what one that may have to run needs.
   std::vector<v1::Job> cached_;
   std::map<int, Need> needs_;
+  std::map<int, std::shared_ptr<const records::ExecutionPlan>> shareable_;
   int misses_ = 0;
 };
 

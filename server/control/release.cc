@@ -1,6 +1,5 @@
 #include "server/control/release.h"
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/api/terms.h"
@@ -17,7 +16,7 @@ namespace {
 
 class Releasing {
  public:
-  Releasing(const PlanTools& tools, Loop& loop, TagLocks& locks, const v1::Run& run,
+  Releasing(const PlanTools& tools, Loop& loop, KeyedLock& locks, const v1::Run& run,
             const std::function<bool()>& stopped, Released& out)
       : tools_(tools),
         loop_(loop),
@@ -120,7 +119,7 @@ class Releasing {
   absl::Status Move(v1::TagMove& move) {
     const RunId run{run_.id()};
     ASSIGN_OR_RETURN(const ImageReference tag, ImageReference::Parse(move.tag()));
-    return locks_.With(move.tag(), [&]() -> absl::Status {
+    return locks_.With(move.tag(), stopped_, [&]() -> absl::Status {
       if (stopped_()) return absl::CancelledError("stopped");
       RETURN_IF_ERROR(loop_.Call([&](Turn& turn) -> absl::Status {
         ASSIGN_OR_RETURN(const TagRecord last, ReadTag(turn.database, move.tag()));
@@ -130,7 +129,7 @@ class Releasing {
         if (last.run <= run || last.is_protected != is_protected()) {
           return ClaimTag(turn.database, move.tag(), run, is_protected());
         }
-        move.set_reason(absl::StrCat("run ", Raw(last.run), ", which is newer, has moved it"));
+        move.set_reason(absl::StrCat("run ", Raw(last.run), ", which is newer, has taken it over"));
         return absl::OkStatus();
       }));
       if (!move.reason().empty()) return absl::OkStatus();
@@ -160,7 +159,7 @@ class Releasing {
 
   const PlanTools& tools_;
   Loop& loop_;
-  TagLocks& locks_;
+  KeyedLock& locks_;
   const v1::Run& run_;
   const std::function<bool()>& stopped_;
   Released& out_;
@@ -169,20 +168,7 @@ class Releasing {
 
 }  // namespace
 
-absl::Status TagLocks::With(const std::string& tag, const std::function<absl::Status()>& work) {
-  {
-    std::unique_lock lock(mutex_);
-    freed_.wait(lock, [&] { return held_.insert(tag).second; });
-  }
-  const absl::Cleanup release = [&] {
-    const std::scoped_lock lock(mutex_);
-    held_.erase(tag);
-    freed_.notify_all();
-  };
-  return work();
-}
-
-Released Release(const PlanTools& tools, Loop& loop, TagLocks& locks, const JobOrder& order,
+Released Release(const PlanTools& tools, Loop& loop, KeyedLock& locks, const JobOrder& order,
                  const std::function<bool()>& cancelled) {
   records::RunRecord run;
   records::JobRecord job;

@@ -30,7 +30,7 @@ class Releaser {
 
   const PlanTools& tools_;
   Loop& loop_;
-  TagLocks locks_;
+  KeyedLock locks_;
   // Raised to cancel.
   std::map<JobRef, Flag> under_way_;
   std::unique_ptr<boost::asio::thread_pool> pool_;

@@ -12,7 +12,7 @@ namespace buildml::server {
 absl::StatusOr<v1::Repo> AddRepo(Core& core, const v1::AddRepoRequest& request) {
   v1::Repo repo = request.repo();
   RETURN_IF_ERROR(CheckRepoName(repo.name()));
-  RETURN_IF_ERROR(CheckUrl(repo.url()));
+  RETURN_IF_ERROR(CheckUrlToRegister(repo.url()));
   for (const std::string& pattern : repo.protected_refs()) {
     if (!pattern.empty() && Printable(pattern) == pattern && pattern[0] != '!') continue;
     return absl::InvalidArgumentError(absl::StrCat("\"", pattern, "\" is not a pattern of refs"));

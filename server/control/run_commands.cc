@@ -8,6 +8,7 @@
 #include "common/api/times.h"
 #include "common/base/digest.h"
 #include "common/base/log.h"
+#include "common/base/paths.h"
 #include "common/pipeline/selector.h"
 #include "server/plan/submission.h"
 #include "server/store/runs.h"
@@ -47,9 +48,8 @@ absl::StatusOr<v1::Run> CurrentRun(Core& core, RunId id) {
   return record.run();
 }
 
-}  // namespace
-
-absl::StatusOr<v1::SubmitRunResponse> SubmitRun(Core& core, const v1::SubmitRunRequest& request) {
+absl::StatusOr<v1::SubmitRunResponse> SubmitInTurn(Core& core,
+                                                   const v1::SubmitRunRequest& request) {
   if (request.idempotency_key().size() > kLongestIdempotencyKey) {
     return absl::InvalidArgumentError("the idempotency key is longer than 200 bytes");
   }
@@ -85,6 +85,24 @@ absl::StatusOr<v1::SubmitRunResponse> SubmitRun(Core& core, const v1::SubmitRunR
   const v1::Run& run = response.run();
   if (!response.duplicate())
     LogInfo("run ", run.id(), ": ", run.pipeline(), " of ", run.repository());
+  return response;
+}
+
+}  // namespace
+
+absl::StatusOr<v1::SubmitRunResponse> SubmitRun(Core& core, const v1::SubmitRunRequest& request) {
+  const v1::RunRequest& wanted = request.request();
+  if (!wanted.has_repo_ref()) return SubmitInTurn(core, request);
+  // A higher id means a newer run, to concurrency groups and to tags. So no run may resolve its ref
+  // before another does and get its id after it.
+  v1::SubmitRunResponse response;
+  RETURN_IF_ERROR(core.submitting.With(
+      wanted.repo_ref().repository() + " " + CleanRelativePath(wanted.pipeline()).value_or(""),
+      [&core] { return core.notifier.closed(); },
+      [&]() -> absl::Status {
+        ASSIGN_OR_RETURN(response, SubmitInTurn(core, request));
+        return absl::OkStatus();
+      }));
   return response;
 }
 

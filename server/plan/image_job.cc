@@ -83,6 +83,8 @@ absl::Status ImageJob::PlanTarget(EvaluatedTarget evaluated, v1::JobSpec& spec) 
   RETURN_IF_ERROR(KeepAllowedExports(target, bake));
   for (const v1::Exporter& output : target.file_outputs()) {
     const std::string& dest = output.attributes().at("dest");
+    key_parts_[absl::StrCat("bake output ", dest, " of ", target.name())] =
+        output.attributes().at("type");
     if (!absl::c_linear_search(spec.outputs(), dest)) {
       // First, so that the job's own patterns can exclude some of it.
       spec.add_outputs(dest);

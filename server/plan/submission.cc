@@ -35,25 +35,6 @@ std::string After(absl::string_view prefix, absl::string_view text) {
   return absl::ConsumePrefix(&text, prefix) ? std::string(text) : "";
 }
 
-// Lists the tags that lead to the commit, and returns the ids of the annotated ones.
-absl::StatusOr<std::vector<std::string>> ReadTags(const git::Repository& repository,
-                                                  v1::Checkout& source) {
-  ASSIGN_OR_RETURN(const std::vector<std::string> lines,
-                   repository.GitLines({"for-each-ref", "--merged=" + source.commit(),
-                                        "--format=%(objecttype) %(objectname) %(refname:strip=2)",
-                                        "refs/tags"}));
-  std::vector<std::string> annotated;
-  for (const std::string& line : lines) {
-    const std::vector<std::string> words = absl::StrSplit(line, ' ');
-    if (words.size() != 3 || !IsUtf8(line)) continue;
-    v1::Tag& tag = *source.add_tags();
-    tag.set_object_id(words[1]);
-    tag.set_name(words[2]);
-    if (words[0] == "tag") annotated.push_back(words[1]);
-  }
-  return annotated;
-}
-
 absl::StatusOr<Origin> FromRepo(const PlanTools& tools, const v1::RepoRef& wanted) {
   ASSIGN_OR_RETURN(const v1::Repo repo, tools.readers.Get(ReadRepo, wanted.repository()));
   const Mirrors::Remote remote = Mirrors::Remote::OfRepo(repo);
@@ -68,9 +49,7 @@ absl::StatusOr<Origin> FromRepo(const PlanTools& tools, const v1::RepoRef& wante
   v1::Checkout& source = *origin.plan.mutable_source();
   source.set_mirror(remote.mirror);
   source.set_commit(found.commit);
-  ASSIGN_OR_RETURN(const git::Repository repository, tools.mirrors.Open(remote.mirror));
-  ASSIGN_OR_RETURN(const std::vector<std::string> annotated, ReadTags(repository, source));
-  RETURN_IF_ERROR(tools.mirrors.Keep(remote.mirror, annotated));
+  origin.plan.set_tags_in_mirror(true);
   return origin;
 }
 

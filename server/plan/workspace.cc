@@ -33,7 +33,7 @@ absl::StatusOr<std::string> Workspaces::Lay(const pipeline::Job& job, v1::JobSpe
   std::vector<v1::Checkout> checkouts;
   std::string digest;
   if (!job.sources) {
-    checkouts = {plan_.source()};
+    ASSIGN_OR_RETURN(checkouts.emplace_back(), WholeSource());
     if (job.submodules) {
       RETURN_IF_ERROR(AddSubmodules(plan_.source(), plan_.origin_url(), nullptr, 0, checkouts));
     }
@@ -81,6 +81,19 @@ absl::StatusOr<std::string> Workspaces::HashFiles(const std::vector<std::string>
         absl::StrCat("hashFiles: \"", patterns[*at], "\" matches no file that git has"));
   }
   return selection->digest;
+}
+
+// Finding a commit's tags walks its history, which a run whose jobs all have `sources` is spared.
+absl::StatusOr<v1::Checkout> Workspaces::WholeSource() {
+  v1::Checkout source = plan_.source();
+  if (!plan_.tags_in_mirror()) return source;
+  const auto with_tags = [&]() -> absl::StatusOr<std::string> {
+    RETURN_IF_ERROR(tools_.mirrors.AddTags(source));
+    return source.SerializeAsString();
+  };
+  ASSIGN_OR_RETURN(const std::string pinned, pins_.Pin("source with tags", with_tags));
+  if (!source.ParseFromString(pinned)) return absl::DataLossError("the run's tags are damaged");
+  return source;
 }
 
 absl::StatusOr<const Workspaces::Selection*> Workspaces::Select(

@@ -42,6 +42,7 @@ class Workspaces {
     std::optional<size_t> unmatched;
   };
 
+  absl::StatusOr<v1::Checkout> WholeSource();
   absl::StatusOr<const Selection*> Select(const std::vector<std::string>& patterns,
                                           bool submodules);
   absl::Status AddSubmodules(const v1::Checkout& parent, const std::string& parent_url,

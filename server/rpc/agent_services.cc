@@ -57,6 +57,11 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
   void OnReadDone(bool ok) override {
     if (!ok) return Close(absl::OkStatus());
     for (v1::AttemptReport& report : *incoming_.mutable_attempts()) {
+      if (report.phase() == v1::ATTEMPT_PHASE_ENDED && !report.has_outcome()) {
+        // An empty outcome would read as a success.
+        *report.mutable_outcome() =
+            Failure(v1::FAILURE_KIND_HOST_FAULT, "the agent gave no outcome");
+      }
       if (report.has_outcome()) CheckOutputs(core_.blobs, *report.mutable_outcome());
     }
     core_.hub.OnMessage(self_, std::exchange(incoming_, {}));

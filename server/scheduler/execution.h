@@ -19,6 +19,9 @@ struct Execution {
     return !record.attempts().empty() && latest().phase() != v1::ATTEMPT_PHASE_ENDED;
   }
   bool queued() const { return !ended() && !placed(); }
+  // Whether a job with its key may wait on it: its scope is the job's or the protected one, and it
+  // cannot be held up or failed by a request or a limit that the job does not have.
+  bool Serves(const v1::JobSpec& job) const;
   const v1::Attempt& latest() const { return *record.attempts().rbegin(); }
   v1::Attempt& latest() { return *record.mutable_attempts()->rbegin(); }
 

@@ -53,10 +53,11 @@ Execution* Executions::Find(ExecutionId id) {
   return found == executions_.end() ? nullptr : &found->second;
 }
 
-Execution* Executions::FindByKey(const std::string& scope, const std::string& key) {
-  auto found = by_key_.find(std::pair(scope, key));
-  if (found == by_key_.end()) found = by_key_.find(std::pair(std::string(kProtectedScope), key));
-  return found == by_key_.end() ? nullptr : found->second;
+Execution* Executions::FindShared(const records::ExecutionPlan& plan) {
+  for (auto [next, end] = by_key_.equal_range(plan.key()); next != end; ++next) {
+    if (next->second->Serves(plan.spec())) return next->second;
+  }
+  return nullptr;
 }
 
 std::string Executions::WaitReason(const Execution& execution) {
@@ -76,7 +77,7 @@ void Executions::Restore(std::shared_ptr<const records::ExecutionPlan> plan,
   execution.plan = std::move(plan);
   execution.record = std::move(record);
   if (!execution.plan->key().empty() && !execution.record.stopping()) {
-    by_key_[{execution.spec().scope(), execution.plan->key()}] = &execution;
+    by_key_.emplace(execution.plan->key(), &execution);
   }
   if (!execution.placed()) return Enqueue(execution, now);
   Agent* const agent = fleet_.Find(execution.latest().agent());
@@ -129,12 +130,14 @@ Execution* Executions::Running(ExecutionId id, const Agent& agent, const std::st
 
 void Executions::OnReport(Agent& agent, const v1::AttemptReport& report, absl::Time now) {
   const bool ended = report.phase() == v1::ATTEMPT_PHASE_ENDED;
+  // By the server's own record, so that no report can free a hold and leave its execution placed.
+  const auto hold = agent.holds.find(report.attempt_id());
+  Execution* const execution =
+      hold == agent.holds.end() ? nullptr : Running(hold->second.execution, agent, hold->first);
   if (ended) {
     fleet_.ReleaseHold(agent, report.attempt_id());
     fleet_.OrdersFor(agent).add_forget(report.attempt_id());
   }
-  Execution* const execution =
-      Running(ExecutionId{report.execution_id()}, agent, report.attempt_id());
   if (execution == nullptr) return OnStaleReport(agent, report, now);
   if (ended) {
     fleet_.NoteOutcome(agent, report.outcome(), now);
@@ -388,8 +391,10 @@ void Executions::End(Execution& execution, v1::Outcome outcome, const std::strin
 }
 
 void Executions::Unshare(const Execution& execution) {
-  const auto found = by_key_.find(std::pair(execution.spec().scope(), execution.plan->key()));
-  if (found != by_key_.end() && found->second == &execution) by_key_.erase(found);
+  const auto [first, last] = by_key_.equal_range(execution.plan->key());
+  const auto found =
+      std::find_if(first, last, [&](const auto& entry) { return entry.second == &execution; });
+  if (found != last) by_key_.erase(found);
 }
 
 void Executions::Touch(const Execution& execution) {

@@ -9,7 +9,6 @@
 #include <set>
 #include <string>
 
-#include "absl/container/flat_hash_map.h"
 #include "server/scheduler/changes.h"
 #include "server/scheduler/fleet.h"
 #include "server/scheduler/placement.h"
@@ -29,8 +28,8 @@ class Executions {
 
   // An execution stays here until the TakeChanges after its end.
   Execution* Find(ExecutionId id);
-  // The one that is building `key` in `scope` or in the protected scope, or has just built it.
-  Execution* FindByKey(const std::string& scope, const std::string& key);
+  // One that a job with this plan can join: it has the key, and Serves it.
+  Execution* FindShared(const records::ExecutionPlan& plan);
   // Why a queued execution waits, in a few words.
   std::string WaitReason(const Execution& execution);
   Queue& queue() { return queue_; }
@@ -83,7 +82,7 @@ class Executions {
   IdMaker new_attempt_id_;
   Observer observer_;
   std::map<ExecutionId, Execution> executions_;
-  absl::flat_hash_map<std::pair<std::string, std::string>, Execution*> by_key_;
+  std::multimap<std::string, Execution*> by_key_;
   Queue queue_;
   Usage usage_;
   int64_t usage_fleet_version_ = -1;

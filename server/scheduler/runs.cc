@@ -200,9 +200,9 @@ void Runs::ReviewGroup(Run& run, absl::Time now) {
       Open(id).Edit().mutable_run()->set_reason(behind);
     }
     if (member.record().superseded_by() == 0) continue;
-    // Once the newer run has no job left to evaluate, it has joined every build it can.
+    // Once the newer run waits only for builds, it has joined every one that it can.
     const Run* const newer = Find(RunId{member.record().superseded_by()});
-    if (newer != nullptr && newer->preparing() > 0) continue;
+    if (newer != nullptr && (newer->preparing() > 0 || HasOrdersOut(newer->id()))) continue;
     Open(id).Edit().clear_superseded_by();
     CancelAll(Open(id), member.record().cancel_reason(), false, now);
   }
@@ -211,6 +211,11 @@ void Runs::ReviewGroup(Run& run, absl::Time now) {
 void Runs::Order(JobRef job, std::vector<JobOrder>& orders) {
   tickets_[job] = ++last_ticket_;
   orders.push_back({job, last_ticket_});
+}
+
+bool Runs::HasOrdersOut(RunId id) const {
+  const auto first = tickets_.lower_bound({id, 0});
+  return first != tickets_.end() && first->first.run == id;
 }
 
 bool Runs::Redeem(const JobOrder& order) {
@@ -235,7 +240,7 @@ void Runs::Begin(JobRef job, const Prepared::Work& work, absl::Time now) {
   }
   record.set_miss_reason(key.empty() || may_reuse ? work.miss_reason : record.bypass_cache());
 
-  Execution* execution = may_reuse ? executions_.FindByKey(run.run().scope(), key) : nullptr;
+  Execution* execution = may_reuse ? executions_.FindShared(*work.plan) : nullptr;
   if (execution != nullptr) {
     record.mutable_job()->set_shared(true);
     executions_.RaisePriority(*execution, work.priority, now);
@@ -285,7 +290,7 @@ void Runs::Succeed(JobRef job, absl::Time now) {
   record.set_releasing(true);
   if (!record.job().has_start_time()) *record.mutable_job()->mutable_start_time() = ToProto(now);
   run.SetState(job.index, v1::JOB_STATE_RUNNING,
-               record.job().execution_id() == 0 ? "copying the image" : "moving tags");
+               record.job().execution_id() == 0 ? "copying the image" : "updating the registry");
   Order(job, release_);
 }
 

@@ -60,6 +60,7 @@ class Runs {
   void Review(Run& run, absl::Time now);
   void ReviewGroup(Run& run, absl::Time now);
   void Order(JobRef job, std::vector<JobOrder>& orders);
+  bool HasOrdersOut(RunId id) const;
   // Whether the order is still wanted. It is wanted only once.
   bool Redeem(const JobOrder& order);
   void Begin(JobRef job, const Prepared::Work& work, absl::Time now);

@@ -157,8 +157,8 @@ Changes Scheduler::TakeChanges() {
   return changes;
 }
 
-std::optional<RunId> Scheduler::Builder(const std::string& scope, const std::string& key) {
-  const Execution* const execution = executions_.FindByKey(scope, key);
+std::optional<RunId> Scheduler::Builder(const records::ExecutionPlan& plan) {
+  const Execution* const execution = executions_.FindShared(plan);
   if (execution == nullptr) return std::nullopt;
   return RunId{execution->plan->run_id()};
 }

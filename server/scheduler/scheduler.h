@@ -56,8 +56,8 @@ class Scheduler {
 
   const Fleet& fleet() const { return fleet_; }
   const std::map<RunId, Run>& runs() const { return runs_.runs(); }
-  // The run whose job is building `key` where `scope` may join it.
-  std::optional<RunId> Builder(const std::string& scope, const std::string& key);
+  // The run that started the build that a job with this plan would join.
+  std::optional<RunId> Builder(const records::ExecutionPlan& plan);
   // Nothing if the job is not waiting for a host.
   std::optional<v1::QueueExplanation> ExplainQueue(JobRef job, absl::Time now);
 

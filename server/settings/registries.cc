@@ -16,7 +16,7 @@ absl::Status ParsePrefix(const std::string& text, v1::RegistryLogin& login) {
         absl::StrCat("write \"", text,
                      "\" as HOST or HOST/NAME, with no scheme or tag; Docker Hub is docker.io"));
   }
-  login.set_prefix(absl::AsciiStrToLower(prefix));
+  login.set_prefix(below->host + prefix.substr(std::min(prefix.find('/'), prefix.size())));
   return absl::OkStatus();
 }
 

@@ -6,11 +6,14 @@
 #include "absl/strings/strip.h"
 #include "common/base/digest.h"
 #include "common/base/status.h"
+#include "common/base/text.h"
 
 namespace buildml::server {
 namespace {
 
 constexpr size_t kMirrorNameLength = 32;
+// A fetch reports its progress all along, so one that says nothing for this long has stalled.
+constexpr absl::Duration kSilenceLimit = absl::Minutes(2);
 
 // Runs a git command that talks to `url`. Its failures are kUnavailable, but for a missing ref.
 absl::StatusOr<std::string> AskRemote(const git::Repository& repository, const std::string& url,
@@ -18,12 +21,13 @@ absl::StatusOr<std::string> AskRemote(const git::Repository& repository, const s
                                       absl::Duration timeout) {
   Command command = repository.GitCommand(args);
   command.env["GIT_ALLOW_PROTOCOL"] = "https:http:ssh:git:file";
-  // A transfer that stalls for a minute fails, long before the limit on the whole.
-  command.env["GIT_HTTP_LOW_SPEED_LIMIT"] = "1";
-  command.env["GIT_HTTP_LOW_SPEED_TIME"] = "60";
-  absl::StatusOr<std::string> out = RunChecked(command, {.timeout = timeout});
+  absl::StatusOr<std::string> out =
+      RunChecked(command, {.timeout = timeout, .silence_limit = kSilenceLimit});
   if (out.ok()) return out;
-  const absl::string_view said = out.status().message();
+  // Progress comes before the cause.
+  absl::string_view said = out.status().message();
+  if (const size_t cause = said.find("fatal: "); cause != absl::string_view::npos)
+    said.remove_prefix(cause);
   const bool no_such_ref = absl::StrContains(said, "couldn't find remote ref") ||
                            absl::StrContains(said, "not our ref") ||
                            absl::StrContains(said, "unadvertised object");
@@ -32,11 +36,20 @@ absl::StatusOr<std::string> AskRemote(const git::Repository& repository, const s
       absl::StrCat("git cannot fetch from ", url, ": ", said.substr(0, said.find('\n'))));
 }
 
-// For each of `names`, the commit it leads to, or nothing.
+// For each of `names`, a full ref or a commit id, the commit it leads to, or nothing.
 absl::StatusOr<std::vector<std::string>> Commits(const git::Repository& repository,
                                                  const std::vector<std::string>& names) {
+  // Refs are looked up exactly. Left to itself git would take "refs/tags/v1" for a branch of that
+  // name, or "v1-1-gabcdef" for a commit, and either could then pass for a protected ref.
+  std::vector<std::string> args = {"for-each-ref", "--format=%(refname) %(objectname)"};
+  args.insert(args.end(), names.begin(), names.end());
+  ASSIGN_OR_RETURN(const std::vector<std::string> refs, repository.GitLines(args));
+  std::map<std::string, std::string> ids;
+  for (const std::string& line : refs) ids.insert(absl::StrSplit(line, ' '));
   std::string input;
-  for (const std::string& name : names) absl::StrAppend(&input, name, "^{commit}\n");
+  for (const std::string& name : names) {
+    absl::StrAppend(&input, absl::StartsWith(name, "refs/") ? ids[name] : name, "^{commit}\n");
+  }
   ASSIGN_OR_RETURN(
       std::vector<std::string> lines,
       repository.GitLines({"cat-file", "--batch-check=%(objectname)"}, {.input = input}));
@@ -104,6 +117,7 @@ absl::Status Mirrors::Fetch(const Remote& remote, const std::string& extra) {
     ASSIGN_OR_RETURN(const std::vector<std::string> shallow, repository.Shallow());
     std::vector<std::string> args = {"fetch",
                                      "--quiet",
+                                     "--progress",
                                      "--prune",
                                      "--no-write-fetch-head",
                                      "--write-commit-graph",  // To find a commit's tags quickly.
@@ -132,7 +146,7 @@ absl::StatusOr<Mirrors::Resolved> Mirrors::Resolve(const Remote& remote, std::st
     ref = "refs/heads/" + branch;
   }
   RETURN_IF_ERROR(CheckRefName(ref));
-  const absl::Status missing = absl::NotFoundError(
+  absl::Status missing = absl::NotFoundError(
       absl::StrCat(remote.url, " has no branch, tag or commit named \"", ref, "\""));
 
   std::vector<Resolved> candidates = {{"refs/heads/" + ref}, {"refs/tags/" + ref}};
@@ -182,6 +196,24 @@ absl::Status Mirrors::Obtain(const Remote& remote, const std::string& commit) {
   }
   RETURN_IF_ERROR(fetched);
   return Keep(remote.mirror, {commit});
+}
+
+absl::Status Mirrors::AddTags(v1::Checkout& checkout) {
+  ASSIGN_OR_RETURN(const git::Repository repository, Open(checkout.mirror()));
+  ASSIGN_OR_RETURN(const std::vector<std::string> lines,
+                   repository.GitLines({"for-each-ref", "--merged=" + checkout.commit(),
+                                        "--format=%(objecttype) %(objectname) %(refname:strip=2)",
+                                        "refs/tags"}));
+  std::vector<std::string> annotated;
+  for (const std::string& line : lines) {
+    const std::vector<std::string> words = absl::StrSplit(line, ' ');
+    if (words.size() != 3 || !IsUtf8(line)) continue;
+    v1::Tag& tag = *checkout.add_tags();
+    tag.set_object_id(words[1]);
+    tag.set_name(words[2]);
+    if (words[0] == "tag") annotated.push_back(words[1]);
+  }
+  return Keep(checkout.mirror(), annotated);
 }
 
 absl::Status Mirrors::Import(const std::string& mirror, int pack_fd,

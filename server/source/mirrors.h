@@ -48,6 +48,8 @@ class Mirrors {
   absl::StatusOr<Resolved> Resolve(const Remote& remote, std::string ref);
   // Makes sure of one commit, and fetches only if it is not here.
   absl::Status Obtain(const Remote& remote, const std::string& commit);
+  // Adds to `checkout` the tags that lead to its commit, and keeps them.
+  absl::Status AddTags(v1::Checkout& checkout);
   absl::Status Import(const std::string& mirror, int pack_fd, const std::vector<std::string>& tips,
                       const std::vector<std::string>& shallow);
   // Protects objects from garbage collection. kNotFound unless they are here with their history.

@@ -44,6 +44,13 @@ UrlParts Split(absl::string_view url) {
   return parts;
 }
 
+absl::Status CredentialsInUrl() {
+  return absl::InvalidArgumentError(
+      "the URL holds a password or token, which would be stored and shown; give the server's user "
+      "a git "
+      "credential helper or an SSH key instead");
+}
+
 }  // namespace
 
 absl::Status WithRetries(const RetryPolicy& policy, const std::function<absl::Status()>& attempt) {
@@ -61,16 +68,18 @@ absl::Status WithRetries(const RetryPolicy& policy, const std::function<absl::St
 
 absl::Status CheckUrl(const std::string& url) {
   const UrlParts parts = Split(url);
-  if (absl::StrContains(parts.user, ':')) {
-    return absl::InvalidArgumentError(
-        "the URL holds a password, which would be stored and shown; give the server's user a git "
-        "credential helper or an SSH key instead");
-  }
+  if (absl::StrContains(parts.user, ':')) return CredentialsInUrl();
   const bool known = parts.scheme == "https" || parts.scheme == "http" || parts.scheme == "ssh" ||
                      parts.scheme == "git" || parts.scheme == "file";
   if (known && url[0] != '-' && Printable(url) == url) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat(
       "\"", Printable(url), "\" is not an https, http, ssh or git URL, or an absolute path"));
+}
+
+absl::Status CheckUrlToRegister(const std::string& url) {
+  const UrlParts parts = Split(url);
+  if (parts.user.empty() || !absl::StartsWith(parts.scheme, "http")) return CheckUrl(url);
+  return CredentialsInUrl();
 }
 
 bool IsLocalUrl(const std::string& url) { return Split(url).scheme == "file"; }

@@ -24,6 +24,8 @@ absl::Status WithRetries(const RetryPolicy& policy, const std::function<absl::St
 
 // Refuses what is neither a URL that git can fetch nor an absolute path, and a URL with a password.
 absl::Status CheckUrl(const std::string& url);
+// Also refuses a user name in an HTTP URL, which is where hosts have people put a token.
+absl::Status CheckUrlToRegister(const std::string& url);
 // Whether it names a folder on the server.
 bool IsLocalUrl(const std::string& url);
 // Equal for the https and ssh spellings of one repository.

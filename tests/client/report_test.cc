@@ -134,7 +134,7 @@ TEST_CASE("show and why list a job's images, its tags and what BuildKit reused")
       "  tag          r/app:a moved to sha256:0123456789ab\n"
       "  tag          r/app:b left where it was: not the\\x1b tip\n"
       "  build cache  2 of 3 steps cached (66%)\n"
-      "  build cache  app from the merge base rung, r/c:1\n";
+      "  build cache  app first from the merge base rung, r/c:1\n";
   CHECK_THAT(WhyText(answer, kNow, {}), Has("Images:\n" + lines) && !Has("on the server"));
   CHECK_THAT(ShowText({{}, {answer.job()}}, kNow, {}), Has("\nb\n" + lines));
   answer.mutable_job()->set_cached(true);

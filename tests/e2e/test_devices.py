@@ -132,7 +132,10 @@ def test_the_engine_is_asked_for_only_the_jobs_gpus(fleet, ctl, project, machine
     machine.join(fleet, engine=engine, cpus=8, config={"health_interval": "30s"})
     hold_first_device(ctl, project, gate, "cuda")
     file = project.pipeline(f"""
-        x-look: &look {{image: "{BUSYBOX}", run: echo "sees $NVIDIA_VISIBLE_DEVICES"}}
+        x-look: &look
+          image: {BUSYBOX}
+          # NVIDIA's runtime reads the variable that the container starts with, not the script's.
+          run: xargs -0 -n1 < /proc/1/environ | sed -n 's/^NVIDIA_VISIBLE_DEVICES=/sees /p'
         jobs:
           pair: {{<<: *look, runs_on: {{accelerator: {{kind: cuda, count: 2}}}}}}
           none: *look

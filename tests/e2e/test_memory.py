@@ -1,5 +1,7 @@
 """Parallelism, and real kills by the kernel for memory."""
 
+from pathlib import Path
+
 from harness.engines import BUSYBOX
 
 
@@ -69,6 +71,7 @@ def test_a_killed_linker_gets_more_memory_for_good(fleet, ctl, project, engine):
     assert attempts(first, "memory_limit_bytes") == [("out_of_memory", 48 << 20), (None, 96 << 20)]
     assert first.attempt("build")["outcome"]["usage"]["peak_memory_bytes"] >= 60 << 20
     assert attempts(ctl.run(file), "memory_limit_bytes") == [(None, 96 << 20)]
+    assert not Path("oom").exists(), "Podman left its marker where the agent was started"
 
 
 def test_memory_is_not_raised_past_the_largest_host(fleet, ctl, project):

@@ -120,3 +120,13 @@ def test_what_is_not_there_is_named(ctl, project, file, repo, ref):
     ctl("repo", "add", "demo", project.path)
     assert "absent" in ctl("run", file, "--repo", repo, "--ref", ref, status=2).error
     assert ctl.json("ls") == []
+
+
+def test_nothing_but_a_real_tag_passes_for_a_protected_one(ctl, project):
+    project.pipeline(SHOW_NOTE)
+    commit = project.commit()
+    project.git("branch", "refs/tags/v9")
+    ctl("repo", "add", "app", project.path, "--protect", "refs/tags/v*")
+    for ref in ("v9", "refs/tags/v9", f"refs/tags/v1-1-g{commit[:9]}"):
+        refused = ctl("plan", ".buildml/ci.yml", "--repo", "app", "--ref", ref, status=2)
+        assert "has no branch, tag or commit" in refused.error

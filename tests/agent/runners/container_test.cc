@@ -26,14 +26,15 @@ TEST_CASE("the engine is given a job's limits and mounts, and none of its text")
   (*job.launch.mutable_env())["TOKEN"] = "private value";
   CHECK_THAT(absl::StrJoin(RunArguments(job), " "),
              Has("--cpus=0.050 ") && Has("--label=buildml.attempt=0123 ") &&
-                 Has("--volume=/state/a/job/workspace:/src ") && Has("--http-proxy=false") &&
+                 Has("--volume=/state/a/job/workspace:/src:z ") &&
+                 Has("--env=NVIDIA_VISIBLE_DEVICES=void ") && Has("--http-proxy=false") &&
                  !Has("--memory") && !Has("private"));
   job.assignment.mutable_grant()->set_memory_limit_bytes(8000000);
   CHECK_THAT(absl::StrJoin(RunArguments(job), " "), Has("--memory=8000000 --memory-swap=8000000"));
   records::SecretFile& secret = *job.launch.add_secret_files();
   secret.set_source("/state/a/job/secrets/0");
   secret.set_target("/run/key");
-  CHECK_THAT(absl::StrJoin(RunArguments(job), " "), Has("/secrets/0:/run/key:ro "));
+  CHECK_THAT(absl::StrJoin(RunArguments(job), " "), Has("/secrets/0:/run/key:z,ro "));
   CHECK(AttemptOfContainer(ContainerName("0123") + "-chown") == "0123");
 }
 

@@ -108,5 +108,10 @@ TEST_CASE("destroying a process ends its whole group") {
   CHECK(read(pipe.read.get(), &byte, 1) == 0);
 }
 
+TEST_CASE("a program that falls silent is stopped") {
+  CHECK_THAT(ErrorOf(Run({.argv = {"sleep", "600"}}, {.silence_limit = absl::Milliseconds(20)})),
+             Has("was silent for 20ms"));
+}
+
 }  // namespace
 }  // namespace buildml

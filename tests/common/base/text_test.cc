@@ -143,5 +143,22 @@ TEST_CASE("an image is recognised under the names that engines give it") {
   CHECK_FALSE(names("docker.io/app", "localhost/app"));
 }
 
+TEST_CASE("a registry has one spelling") {
+  const auto full = [](const char* text) { return Ok(ImageReference::Parse(text)).FullTag(); };
+  for (const char* text : {"a", "index.docker.io/a", "registry-1.docker.io:443/library/a:latest"}) {
+    CHECK(full(text) == "docker.io/library/a:latest");
+  }
+  CHECK(full("R.example.:05000/a:1") == "r.example:5000/a:1");
+  CHECK(full("hub:443/a:1") == "hub:443/a:1");
+  CHECK(full("[::1]:05/a:1") == "[::1]:5/a:1");
+}
+
+TEST_CASE("a folder holds itself and what lies in it, and not its longer neighbour") {
+  CHECK(IsAtOrUnder("a", "a"));
+  CHECK(IsAtOrUnder("a/b", "a/"));
+  CHECK(IsAtOrUnder("/a", "/"));
+  CHECK_FALSE(IsAtOrUnder("ab", "a"));
+}
+
 }  // namespace
 }  // namespace buildml

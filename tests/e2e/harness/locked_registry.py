@@ -13,7 +13,7 @@ from pathlib import Path
 from harness.ctl import Json
 from harness.engines import BUSYBOX, Engine
 from harness.process import Process
-from harness.tools import execute, tool
+from harness.tools import Argument, execute, tool
 
 USER = "builder"
 PASSWORD = "registry-password-81f3"
@@ -48,7 +48,7 @@ class LockedRegistry:
             },
         }
         (folder / "config.yml").write_text(json.dumps(settings))
-        command = [tool("docker-registry"), "serve", folder / "config.yml"]
+        command: list[Argument] = [tool("docker-registry"), "serve", folder / "config.yml"]
         self._process = Process(command, folder / "log" / "registry")
         self.address: str = self._process.wait_for(
             lambda: re.search(r"listening on (127\.0\.0\.1:\d+)", self._process.error),
@@ -71,7 +71,7 @@ class LockedRegistry:
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with opener.open(urllib.request.Request(url, data, headers, method=method)) as response:
             body: bytes = response.read()
-            return response.headers["Location"].encode() if method == "POST" else body
+            return str(response.headers["Location"]).encode() if method == "POST" else body
 
     def _split(self, image: str) -> tuple[str, str]:
         image = image.removeprefix(f"{self.address}/")

@@ -3,6 +3,7 @@
 import contextlib
 
 import pytest
+
 from harness.locked_registry import LockedRegistry
 
 

@@ -1,6 +1,7 @@
 """Bake jobs, on real BuildKit."""
 
 import pytest
+
 from harness.process import processes_naming
 from harness.waiting import wait_until
 
@@ -85,6 +86,7 @@ def test_a_python_change_reuses_the_native_stage_on_an_empty_builder(
     first = run_ref()
     assert hub.digest("app:latest") == image_digest(first)
     assert cache_use(first)["first_imports"] == {}
+    assert (cache_use(first)["cached_steps"], cache_use(first)["steps"]) == (0, 5)
 
     app.write("README", "A commit that is a hit still gets its rung.")
     assert run_ref().job("build")["cached"]
@@ -175,6 +177,56 @@ def test_the_key_covers_files_variables_and_base_images(builder, ctl, app, hub):
     assert f"base image {hub.address}/base:1 changed" in plan()["reason"]
 
 
+def test_a_target_that_is_only_built_on_keys_apart_from_one_that_is_asked_for(ctl, project):
+    project.write("Dockerfile", "FROM scratch\n")
+    project.write(
+        "bake.hcl",
+        """
+        target "base" { output = ["type=local,dest=dist"] }
+        target "app" {
+          contexts = { lib = "target:base" }
+          output   = ["type=local,dest=dist"]
+        }
+        """,
+    )
+
+    def key(targets):
+        file = project.pipeline(
+            f"jobs: {{b: {{sources: [Dockerfile], bake: {{files: [bake.hcl], targets: {targets}}}}}}}"
+        )
+        return ctl.json("plan", file, status=None)["jobs"][0]["key"]
+
+    assert key("[app]") != key("[app, base]")
+
+
+def test_a_slow_submission_does_not_overtake_a_newer_commit(
+    make_fleet, docker, project, tmp_path, gate
+):
+    slow = tmp_path / "tools" / "buildx"
+    slow.parent.mkdir()
+    slow.write_text(f"""#!/bin/sh
+        grep -qs slow *.hcl && {{ {gate.wait}; }}
+        exec {docker.buildx} "$@"
+        """)
+    slow.chmod(0o755)
+    ctl = make_fleet({"buildx": str(slow)}).ctl
+    project.write("Dockerfile", "FROM scratch\n")
+    project.write("bake.hcl", 'target "default" {}  # slow\n')
+    project.pipeline("jobs: {b: {bake: {files: [bake.hcl]}}}")
+    project.commit()
+    ctl("repo", "add", "app", project.path)
+    submit = ["run", ".buildml/ci.yml", "--repo", "app", "--detach"]
+    older = ctl.spawn(*submit)
+    wait_until(lambda: processes_naming(tmp_path / "tools"), "the older run to be evaluated")
+    project.write("bake.hcl", 'target "default" {}\n')
+    project.commit()
+    newer = ctl.spawn(*submit)
+    # Long enough for the newer run to have been accepted, were it not made to wait.
+    ctl("plan", ".buildml/ci.yml", "--repo", "app", status=None)
+    gate.open()
+    assert int(older.wait().text) < int(newer.wait().text)
+
+
 def test_a_base_image_is_built_once_and_again_when_the_registry_loses_it(
     fleet, docker, ctl, project, hub
 ):
@@ -251,6 +303,7 @@ def test_secrets_inline_cache_and_cache_only_targets(builder, ctl, project, hub,
     log = ctl.log(run.id, "build")
     assert secret not in log
     assert any("warning" in line and locked.address in line for line in log.splitlines())
+    assert "a build cache was not exported" in ctl("show", run.id).text
     assert list(run.job("build")["images"]) == ["image"]
     assert list(hub.tags("cache")) == ["warm"]
     contents = hub.contents("app:1")
@@ -294,8 +347,8 @@ def test_faults_in_tags_are_found_before_anything_is_built(ctl, project, hub):
 @pytest.mark.parametrize("ending", ["cancelled", "time_limit"])
 def test_a_build_stops_when_cancelled_or_out_of_time(builder, ctl, project, hub, tmp_path, ending):
     # The step's command line names the test's folder, by which its process is found.
-    mark = tmp_path / "step"
-    step = f"echo started; while sleep 1; do : {mark}; done"
+    mark = tmp_path / "marked"
+    step = f"echo started; while sleep 1; do : {mark}/step; done"
     project.write("Dockerfile", f"FROM {hub.address}/base:1\nRUN --network=none {step}\n")
     file = project.pipeline(f"""
         jobs:

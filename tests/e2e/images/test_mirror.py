@@ -4,6 +4,7 @@ import http.server
 import threading
 
 import pytest
+
 from harness.locked_registry import PASSWORD
 
 
@@ -46,6 +47,29 @@ def test_images_of_two_architectures_become_one_index(ctl, project, hub):
     }
     clash = ctl.run(pipeline(hub.push("twin:1", "twin")), status=1).job("join")
     assert "linux/amd64" in clash["reason"]
+
+
+def test_no_index_is_made_when_an_architecture_failed(builder, ctl, project, hub):
+    project.write("Dockerfile", "FROM scratch\nARG FILE\nCOPY $FILE /\n")
+    project.write("arm64", "")
+    file = project.pipeline(f"""
+        jobs:
+          build:
+            matrix: {{arch: [amd64, arm64]}}
+            allow_failure: true
+            bake:
+              platforms: ["linux/${{{{ matrix.arch }}}}"]
+              vars: {{FILE: "${{{{ matrix.arch }}}}"}}
+              repository: {hub.address}/parts
+          join:
+            needs: [build]
+            mirror: {{from: "${{{{ needs.build.images }}}}", to: [{hub.address}/app:multi]}}
+        """)
+    assert "not all there" in ctl.run(file, status=1).job("join")["reason"]
+    assert hub.digest("app:multi") is None
+    project.write("amd64", "")
+    ctl.run(file)
+    assert len(hub.manifest("app:multi")["manifests"]) == 2
 
 
 HELD_MIRROR = """

@@ -55,6 +55,12 @@ def test_a_copy_of_a_secret_file_fails_the_job(agent, secrets, ctl, project, hub
     assert hub.digest("built:1") is None
 
 
+def test_a_value_that_the_job_masked_counts_as_a_secret(agent, secrets, ctl, project, hub):
+    script = "t=made-$RANDOM-$$; echo ::add-mask::$t; echo $t > /netrc"
+    job = ctl.run(committing(project, hub, script), status=1).job("build")
+    assert "netrc" in job["reason"]
+
+
 def test_secrets_stay_out_of_logs_replies_and_the_data_folder(agent, fleet, secrets, ctl, project):
     file = project.pipeline("""
         jobs:

@@ -175,7 +175,9 @@ TEST_CASE_METHOD(OneHost, "Equal jobs run once, and a later one is a hit") {
   const RunId first = Submit({{"a", {}, "k"}});
   const RunId second = Submit({{"a", {}, "k"}});
   CHECK(JobOf(second, "a").shared());
-  CHECK(scheduler().Builder("refs/heads/x", "k") == first);
+  records::ExecutionPlan plan = *executions().begin()->second.plan;
+  plan.mutable_spec()->set_scope("refs/heads/x");
+  CHECK(scheduler().Builder(plan) == first);
   Restart();
   AttachAll();
   const RunId third = Submit({{"a", {}, "k"}});

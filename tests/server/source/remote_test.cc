@@ -87,5 +87,10 @@ TEST_CASE("only a remote that is unavailable is asked again") {
   CHECK(calls == 1);
 }
 
+TEST_CASE("a token in a URL is not registered") {
+  CHECK_THAT(ErrorOf(CheckUrlToRegister("https://token@host.example/a")), Has("password or token"));
+  CHECK(CheckUrlToRegister("git@host.example:a").ok());
+}
+
 }  // namespace
 }  // namespace buildml::server

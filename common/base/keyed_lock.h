@@ -1,23 +1,23 @@
 // One lock per name.
 
-#ifndef AGENT_WORKSPACE_KEYED_LOCK_H_
-#define AGENT_WORKSPACE_KEYED_LOCK_H_
+#ifndef COMMON_BASE_KEYED_LOCK_H_
+#define COMMON_BASE_KEYED_LOCK_H_
 
 #include <condition_variable>
+#include <functional>
 #include <mutex>
 #include <set>
 #include <string>
 
 #include "absl/status/status.h"
-#include "agent/state/interrupt.h"
 
-namespace buildml::agent {
+namespace buildml {
 
 // Thread-safe.
 class KeyedLock {
  public:
   // Calls `work` while no other call with this key does. The wait for that can be cancelled.
-  absl::Status With(const std::string& key, const Cancelled& cancelled,
+  absl::Status With(const std::string& key, const std::function<bool()>& cancelled,
                     const std::function<absl::Status()>& work);
 
  private:
@@ -26,6 +26,6 @@ class KeyedLock {
   std::set<std::string> held_;
 };
 
-}  // namespace buildml::agent
+}  // namespace buildml
 
-#endif  // AGENT_WORKSPACE_KEYED_LOCK_H_
+#endif  // COMMON_BASE_KEYED_LOCK_H_

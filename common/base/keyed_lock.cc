@@ -1,10 +1,10 @@
-#include "agent/workspace/keyed_lock.h"
+#include "common/base/keyed_lock.h"
 
 #include <chrono>
 
-namespace buildml::agent {
+namespace buildml {
 
-absl::Status KeyedLock::With(const std::string& key, const Cancelled& cancelled,
+absl::Status KeyedLock::With(const std::string& key, const std::function<bool()>& cancelled,
                              const std::function<absl::Status()>& work) {
   std::unique_lock lock(mutex_);
   while (!held_.insert(key).second) {
@@ -19,4 +19,4 @@ absl::Status KeyedLock::With(const std::string& key, const Cancelled& cancelled,
   return status;
 }
 
-}  // namespace buildml::agent
+}  // namespace buildml

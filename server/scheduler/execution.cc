@@ -1,0 +1,23 @@
+#include "server/scheduler/execution.h"
+
+#include "common/api/terms.h"
+#include "common/api/times.h"
+
+namespace buildml::server {
+
+bool Execution::Serves(const v1::JobSpec& job) const {
+  if (spec().scope() != job.scope() && spec().scope() != kProtectedScope) return false;
+  if (ended()) return true;
+  if (FromProto(spec().timeout()) < FromProto(job.timeout())) return false;
+  const v1::Requirements& has = spec().requirements();
+  const v1::Requirements& wants = job.requirements();
+  if (queued()) {
+    return has.millicpus() == wants.millicpus() && has.memory_bytes() == wants.memory_bytes() &&
+           has.disk_bytes() == wants.disk_bytes();
+  }
+  // Zero is no limit.
+  return has.memory_bytes() == 0 ||
+         (wants.memory_bytes() != 0 && has.memory_bytes() >= wants.memory_bytes());
+}
+
+}  // namespace buildml::server
