@@ -1,6 +1,7 @@
 """The server on a host in trouble: a full or read-only disk, and stops that could hang."""
 
 import contextlib
+import errno
 import shutil
 import socket
 import time
@@ -33,7 +34,12 @@ def fleet(tmp_path, podman, small_disk):
 
 def take_space(disk, leave):
     ballast = disk / "ballast"
-    ballast.write_bytes(bytes(shutil.disk_usage(disk).free - leave))
+    try:
+        ballast.write_bytes(bytes(shutil.disk_usage(disk).free - leave))
+    except OSError as error:
+        # The server may have taken some of the space meanwhile.
+        if error.errno != errno.ENOSPC:
+            raise
     return ballast
 
 
