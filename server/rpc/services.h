@@ -23,8 +23,9 @@ void AddAgentServices(Core& core, Services& services);
 
 template <typename Message>
 grpc::Status Reply(absl::StatusOr<Message> result, Message* response) {
-  if (result.ok()) *response = *std::move(result);
-  return rpc::ToGrpc(result.status());
+  if (!result.ok()) return rpc::ToGrpc(result.status());
+  *response = *std::move(result);
+  return grpc::Status::OK;
 }
 
 }  // namespace buildml::server

@@ -22,7 +22,7 @@ struct Blobs {
 
   absl::StatusOr<std::string> Read(int64_t offset) {
     std::string bytes;
-    const absl::Status status = store.Read(digest, offset, [&bytes](absl::string_view piece) {
+    absl::Status status = store.Read(digest, offset, [&bytes](absl::string_view piece) {
       bytes.append(piece.data(), piece.size());
       return absl::OkStatus();
     });

@@ -207,8 +207,8 @@ TEST_CASE("a plain Dockerfile needs no buildx") {
 absl::StatusOr<Json> Pin(const std::string& dockerfile, const std::string& members = "") {
   v1::BakeTarget target;
   target.set_definition("{" + members + "}");
-  const absl::Status status = PinBaseImages(target, Holding("Dockerfile", dockerfile),
-                                            [](const std::string& name) { return name + "!"; });
+  absl::Status status = PinBaseImages(target, Holding("Dockerfile", dockerfile),
+                                      [](const std::string& name) { return name + "!"; });
   if (!status.ok()) return status;
   return Json::parse(target.definition());
 }
