@@ -158,13 +158,8 @@ TEST_CASE("a call can be cancelled while the registry is silent") {
   const LoopbackSocket socket;
   socket.Listen();
   int asked = 0;
-  CHECK(Ask(socket.host, {.cancelled =
-                              [&asked] {
-                                ++asked;
-                                return asked > 2;
-                              }})
-            .status()
-            .code() == Code::kCancelled);
+  const auto cancelled = [&asked] { return ++asked > 2; };
+  CHECK(Ask(socket.host, {.cancelled = cancelled}).status().code() == Code::kCancelled);
 }
 
 TEST_CASE("the login with the longest prefix of whole parts applies") {

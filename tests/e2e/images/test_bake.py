@@ -191,9 +191,8 @@ def test_a_target_that_is_only_built_on_keys_apart_from_one_that_is_asked_for(ct
     )
 
     def key(targets):
-        file = project.pipeline(
-            f"jobs: {{b: {{sources: [Dockerfile], bake: {{files: [bake.hcl], targets: {targets}}}}}}}"
-        )
+        bake = f"{{files: [bake.hcl], targets: {targets}}}"
+        file = project.pipeline(f"jobs: {{b: {{sources: [Dockerfile], bake: {bake}}}}}")
         return ctl.json("plan", file, status=None)["jobs"][0]["key"]
 
     assert key("[app]") != key("[app, base]")
