@@ -2,6 +2,8 @@
 
 #include <fnmatch.h>
 
+#include <set>
+
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "common/registry/registry.h"
@@ -12,24 +14,17 @@ namespace buildml::server {
 RegistryAccess::RegistryAccess(const std::vector<RegistryRule>& rules,
                                const std::string& repository, const std::string& scope)
     : scope_(scope), trust_(TrustOf(scope)) {
+  // Of the rules for one prefix that serve the repository, the first in the file counts.
+  std::set<std::string> prefixes;
   for (const RegistryRule& rule : rules) {
-    if (rule.repositories.empty() || absl::c_linear_search(rule.repositories, repository)) {
-      rules_.push_back(&rule);
-    }
+    const bool serves =
+        rule.repositories.empty() || absl::c_linear_search(rule.repositories, repository);
+    if (serves && prefixes.insert(rule.login.prefix()).second) rules_.push_back(&rule);
   }
-  // The order of precedence: the longest prefix, and among equals the first in the file.
+  // The longest prefix takes precedence.
   absl::c_stable_sort(rules_, [](const RegistryRule* a, const RegistryRule* b) {
     return a->login.prefix().size() > b->login.prefix().size();
   });
-  const auto same_prefix = [](const RegistryRule* a, const RegistryRule* b) {
-    return a->login.prefix() == b->login.prefix();
-  };
-  for (auto rule = rules_.begin(); rule != rules_.end(); ++rule) {
-    rules_.erase(
-        std::remove_if(rule + 1, rules_.end(),
-                       [&](const RegistryRule* later) { return same_prefix(*rule, later); }),
-        rules_.end());
-  }
 }
 
 const RegistryRule* RegistryAccess::RuleFor(const ImageReference& image) const {
