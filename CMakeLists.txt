@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(buildml VERSION 0.1.0 LANGUAGES C CXX)
 
 option(BUILDML_TESTS "Build the unit tests and the simulator" ON)
+option(BUILDML_UNITY "Compile each folder as one unit" ON)
 set(BUILDML_SANITIZERS "" CACHE STRING "A value for -fsanitize=")
 
 include(cmake/Toolchain.cmake)

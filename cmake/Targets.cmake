@@ -1,8 +1,24 @@
 # One target per folder. Every function takes the libraries to link after its named arguments.
 
-function(buildml_folder_sources out folder)
+# Most of a file's compile time goes on library headers, so a target's files are compiled as one
+# unit, and the names in their unnamed namespaces must differ. CMake's own unity files hold absolute
+# paths, with which two checkouts could not share ccache.
+function(buildml_unite out target root)
+  set(text "")
+  foreach(source IN LISTS ARGN)
+    file(RELATIVE_PATH name ${root} ${source})
+    string(APPEND text "#include \"${name}\"  // NOLINT(bugprone-suspicious-include)\n")
+  endforeach()
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/units/${target}.cc CONTENT "${text}")
+  set(${out} ${PROJECT_BINARY_DIR}/units/${target}.cc PARENT_SCOPE)
+endfunction()
+
+function(buildml_folder_sources out target folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cc)
   list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+  if(BUILDML_UNITY)
+    buildml_unite(sources ${target} ${PROJECT_SOURCE_DIR} ${sources})
+  endif()
   set(${out} ${sources} PARENT_SCOPE)
 endfunction()
 
@@ -14,7 +30,7 @@ endfunction()
 
 # A library of every source file in `folder` but main.cc.
 function(buildml_library target folder)
-  buildml_folder_sources(sources ${folder})
+  buildml_folder_sources(sources ${target} ${folder})
   add_library(${target} STATIC ${sources})
   buildml_link(${target} ${ARGN})
 endfunction()
@@ -29,7 +45,7 @@ endfunction()
 
 # A Catch2 program of every source file in `folder`.
 function(buildml_test target folder)
-  buildml_folder_sources(sources ${folder})
+  buildml_folder_sources(sources ${target} ${folder})
   add_executable(${target} ${sources})
   buildml_link(${target} test_support ${ARGN})
   add_test(NAME ${target} COMMAND ${target} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
@@ -55,6 +71,11 @@ function(buildml_proto_library target kind root)
       DEPENDS ${root}/${name}.proto)
     list(APPEND sources ${out}/${name}.${suffix}.cc)
   endforeach()
+  if(kind STREQUAL "services")
+    set_source_files_properties(${sources} PROPERTIES HEADER_FILE_ONLY ON)
+    buildml_unite(unit ${target} ${out} ${sources})
+    list(APPEND sources ${unit})
+  endif()
   add_library(${target} STATIC ${sources})
   target_include_directories(${target} SYSTEM PUBLIC ${out})
   target_link_libraries(${target} PUBLIC protobuf::libprotobuf)

@@ -22,7 +22,7 @@ namespace buildml::agent {
 namespace {
 
 // A process stuck in a device driver outlasts SIGKILL.
-constexpr absl::Duration kKillTimeout = absl::Minutes(1);
+constexpr absl::Duration kSweepTimeout = absl::Minutes(1);
 // Between rounds of SIGKILL, each of which can miss a process that was just being forked.
 constexpr absl::Duration kKillRound = absl::Milliseconds(50);
 
@@ -118,7 +118,7 @@ class HostRun {
   }
 
   absl::Status KillAll() {
-    const absl::Time deadline = absl::Now() + kKillTimeout;
+    const absl::Time deadline = absl::Now() + kSweepTimeout;
     for (Reap(); has_children_;) {
       if (absl::Now() > deadline) return absl::InternalError("a process of the job will not die");
       SignalDescendants(SIGKILL);
@@ -159,7 +159,7 @@ absl::StatusOr<v1::Outcome> RunOnHost(const Job& job, Watch& watch) {
 void KillStrayProcesses(const AttemptFolder& folder) {
   const std::string nul(1, '\0');
   const std::string mark = absl::StrCat(nul, "BUILDML_OUTPUT=", folder.values().string(), nul);
-  const absl::Time deadline = absl::Now() + kKillTimeout;
+  const absl::Time deadline = absl::Now() + kSweepTimeout;
   for (bool found = true; found && absl::Now() < deadline;) {
     found = false;
     for (const auto& [pid, environment] : ReadProcessFiles("environ")) {

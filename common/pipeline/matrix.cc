@@ -49,9 +49,9 @@ bool Selects(const Value& pattern, const Setting& setting) {
   return LabelOf(pattern) == setting.label;
 }
 
-class Expander {
+class MatrixExpander {
  public:
-  Expander(const Field& field, int most_rows)
+  MatrixExpander(const Field& field, int most_rows)
       : field_(field), record_(field, kMatrixKeys), most_rows_(most_rows) {}
 
   std::vector<Row> Expand(const Matrix* from) {
@@ -353,7 +353,7 @@ Matrix ExpandMatrix(const Field& field, const Matrix* from, int most_rows) {
       std::ranges::any_of(record["axes"].Items(), is_unknown)) {
     return Matrix::Unknown();
   }
-  Matrix matrix{.rows = Expander(field, most_rows).Expand(from),
+  Matrix matrix{.rows = MatrixExpander(field, most_rows).Expand(from),
                 .exact = !HasUnknown(field.value()) && (from == nullptr || from->exact)};
   if (matrix.rows.empty() || (matrix.exact && !CheckNames(matrix.rows, field))) {
     return Matrix::Unknown();

@@ -21,7 +21,7 @@ std::vector<absl::string_view> Words(absl::string_view text) {
 }
 
 // Whether `word` is a job's name, an "axis=value" or a value in `name`.
-bool HasWord(absl::string_view name, absl::string_view word) {
+bool NameHasWord(absl::string_view name, absl::string_view word) {
   return absl::StrContains(name, word) &&
          std::ranges::any_of(Words(name), [word](absl::string_view part) {
            return part == word || part.substr(part.find('=') + 1) == word;
@@ -62,7 +62,7 @@ absl::StatusOr<std::vector<int>> SelectJobs(const std::vector<std::string>& name
       [&](const std::string& name) { return name == selector; },
       [&](const std::string& name) { return absl::StartsWith(PlainName(name) + "/", as_caller); },
       [&](const std::string& name) {
-        return std::ranges::all_of(words, [&name](auto word) { return HasWord(name, word); });
+        return std::ranges::all_of(words, [&name](auto word) { return NameHasWord(name, word); });
       },
       [&](const std::string& name) {
         return std::ranges::all_of(words,

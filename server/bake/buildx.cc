@@ -23,7 +23,7 @@
 namespace buildml::server {
 namespace {
 
-using Texts = std::map<std::string, std::string>;
+using TextsByName = std::map<std::string, std::string>;
 
 constexpr size_t kMostSecretFiles = 32;
 // Put before the absolute path of a secret file, it makes one that can be created.
@@ -42,7 +42,7 @@ bool Steers(absl::string_view name) {
          std::ranges::any_of(kPrefixes, [name](auto p) { return absl::StartsWith(name, p); });
 }
 
-bool Mentions(const Texts& files, absl::string_view name) {
+bool Mentions(const TextsByName& files, absl::string_view name) {
   const auto in_name = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
   for (const auto& [path, text] : files) {
     for (size_t at = 0; (at = text.find(name.data(), at, name.size())) != std::string::npos; ++at) {
@@ -59,8 +59,9 @@ std::string HclString(absl::string_view text) {
   return absl::StrCat("\"", escaped, "\"");
 }
 
-absl::StatusOr<Texts> ReadBakeFiles(const pipeline::Bake& bake, const pipeline::FileReader& read) {
-  Texts files;
+absl::StatusOr<TextsByName> ReadBakeFiles(const pipeline::Bake& bake,
+                                          const pipeline::FileReader& read) {
+  TextsByName files;
   for (const std::string& path : bake.files) {
     // Any other may be taken for a Compose file, which can include files of this machine.
     if (!IsContainedPath(path) || !(path.ends_with(".hcl") || path.ends_with(".json"))) {
@@ -81,7 +82,7 @@ absl::Status Put(const Path& path, absl::string_view text) {
 // One job's files and variables, in a folder of their own.
 class Printer {
  public:
-  Printer(const pipeline::Job& job, const pipeline::Bake& bake, Texts files, Path folder)
+  Printer(const pipeline::Job& job, const pipeline::Bake& bake, TextsByName files, Path folder)
       : job_(job), bake_(bake), files_(std::move(files)), folder_(std::move(folder)) {
     variables_ = bake.vars;
     variables_.insert(job.env.begin(), job.env.end());
@@ -155,7 +156,7 @@ class Printer {
     RETURN_IF_ERROR(path.status());
     if (path->starts_with('/')) {
       const std::string moved = absl::StrCat(kSecretRoot, source);
-      for (Texts* texts : {&files_, &variables_}) {
+      for (TextsByName* texts : {&files_, &variables_}) {
         for (auto& [name, text] : *texts) absl::StrReplaceAll({{source, moved}}, &text);
       }
       source = absl::StrCat(kSecretRoot, *path);
@@ -168,8 +169,8 @@ class Printer {
 
   const pipeline::Job& job_;
   const pipeline::Bake& bake_;
-  Texts files_;
-  Texts variables_;
+  TextsByName files_;
+  TextsByName variables_;
   Path folder_;
   std::set<std::string> supplied_;
 };
@@ -211,7 +212,7 @@ absl::StatusOr<std::string> PrintBake(const pipeline::Job& job, const pipeline::
                                       std::vector<std::string>& warnings) {
   BUILDML_CHECK(job.bake.has_value());
   ASSIGN_OR_RETURN(const std::string program, FindBuildx(buildx));
-  ASSIGN_OR_RETURN(Texts files, ReadBakeFiles(*job.bake, read));
+  ASSIGN_OR_RETURN(TextsByName files, ReadBakeFiles(*job.bake, read));
   for (const auto& [name, value] : job.bake->vars) {
     // buildx itself reads the first, and NAME_JSON for a variable NAME.
     if (name == "SOURCE_DATE_EPOCH" || name.ends_with("_JSON") || Mentions(files, name)) continue;

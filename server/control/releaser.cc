@@ -7,12 +7,14 @@ namespace buildml::server {
 namespace {
 
 // Enough that a few long copies do not hold up the moving of other tags.
-constexpr size_t kThreads = 8;
+constexpr size_t kReleaseThreads = 8;
 
 }  // namespace
 
 Releaser::Releaser(const PlanTools& tools, Loop& loop)
-    : tools_(tools), loop_(loop), pool_(std::make_unique<boost::asio::thread_pool>(kThreads)) {}
+    : tools_(tools),
+      loop_(loop),
+      pool_(std::make_unique<boost::asio::thread_pool>(kReleaseThreads)) {}
 
 Releaser::~Releaser() { Reset(); }
 
