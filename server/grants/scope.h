@@ -10,19 +10,27 @@
 
 namespace buildml::server {
 
-// Starts the scope of a working tree.
+// Starts the scope of an admin's working tree.
 inline constexpr char kUserScopePrefix[] = "user:";
 
+// The same for a token that is not an admin's.
+inline constexpr char kTreeScopePrefix[] = "tree:";
+// Starts the scope of a pull request from a fork.
+inline constexpr char kForkScopePrefix[] = "fork:";
+
 enum class Trust : uint8_t {
+  // Code that anyone at all may have written. It holds no grant.
+  kFork,
   // A branch or commit that anyone who can push may have written.
   kUnprotected,
-  // A working tree, which only the admin can send. It holds every grant.
+  // A working tree that an admin sent. It holds every grant.
   kAdmin,
   kProtected,
 };
 
 inline Trust TrustOf(const std::string& scope) {
   if (scope == kProtectedScope) return Trust::kProtected;
+  if (scope.starts_with(kForkScopePrefix)) return Trust::kFork;
   return scope.starts_with(kUserScopePrefix) ? Trust::kAdmin : Trust::kUnprotected;
 }
 
