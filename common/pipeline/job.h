@@ -105,7 +105,24 @@ struct Mirror {
   bool only_if_tip = false;
 };
 
-// It has exactly one of a script, `bake` and `mirror`.
+// Checks on the wheels among a job's outputs.
+struct WheelChecks {
+  // Sorted, and spelled as "sm_90a", "compute_90" or "gfx942".
+  std::vector<std::string> gpu_archs;
+  Bytes max_size;  // Zero: no limit.
+};
+
+// It has exactly one of `index`, `repository` and `bucket`.
+struct Publish {
+  std::string index;
+  std::string repository;  // A name from the server's settings.
+  std::string bucket;      // "s3://…", "gs://…" or "az://…", with no "/" at its end.
+  // Patterns over the paths under $BUILDML_INPUTS. Absent: every wheel.
+  std::optional<std::vector<std::string>> files;
+  bool static_index = false;
+};
+
+// It has exactly one of a script, `bake`, `mirror` and `publish`.
 struct Job {
   std::string script;
   std::string finally_script;
@@ -135,6 +152,9 @@ struct Job {
   std::optional<Bake> bake;
   std::optional<CommitImage> commit_image;
   std::optional<Mirror> mirror;
+  std::optional<Publish> publish;
+  std::optional<WheelChecks> wheel;
+  bool engine = false;
 };
 
 }  // namespace buildml::pipeline

@@ -4,10 +4,17 @@
 #define SERVER_CONTROL_RUN_COMMANDS_H_
 
 #include "server/control/core.h"
+#include "server/plan/starter.h"
 
 namespace buildml::server {
 
 absl::StatusOr<v1::SubmitRunResponse> SubmitRun(Core& core, const v1::SubmitRunRequest& request);
+absl::StatusOr<v1::SubmitRunResponse> SubmitRun(Core& core, const v1::SubmitRunRequest& request,
+                                                const Submitter& submitter);
+// Has the errors of SubmitRun, and FAILED_PRECONDITION for a commit that is not on the ref, as
+// after a force push. A fault in the pipeline is INVALID_ARGUMENT, and a missing grant
+// PERMISSION_DENIED.
+absl::StatusOr<v1::SubmitRunResponse> SubmitEvent(Core& core, const RunEvent& event);
 absl::StatusOr<v1::Run> CancelRun(Core& core, const v1::CancelRunRequest& request);
 absl::StatusOr<v1::Run> RetryRun(Core& core, const v1::RetryRunRequest& request);
 

@@ -1,0 +1,46 @@
+// Patterns in the dialect of GitHub's branch, tag and path filters.
+
+#ifndef COMMON_PIPELINE_NAME_FILTER_H_
+#define COMMON_PIPELINE_NAME_FILTER_H_
+
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+namespace re2 {
+class RE2;
+}  // namespace re2
+
+namespace buildml::pipeline {
+
+// Immutable, thread-safe and cheap to copy. Matching takes time linear in the name's length.
+class NamePattern {
+ public:
+  static absl::StatusOr<NamePattern> Parse(absl::string_view text);
+
+  // It starts with "!".
+  bool excludes() const { return excludes_; }
+  // Whether the whole of `name` fits it.
+  bool Matches(absl::string_view name) const;
+
+ private:
+  NamePattern() = default;
+
+  bool excludes_ = false;
+  std::shared_ptr<const re2::RE2> expression_;
+};
+
+// The last pattern that matches a name decides whether it is listed.
+struct NameFilter {
+  bool Passes(absl::string_view name) const;
+
+  std::vector<NamePattern> patterns;
+  // It is an "-ignore" key, and passes what is not listed.
+  bool ignores = false;
+};
+
+}  // namespace buildml::pipeline
+
+#endif  // COMMON_PIPELINE_NAME_FILTER_H_

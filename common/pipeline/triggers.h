@@ -1,0 +1,90 @@
+// A pipeline's `on`: which events start it. Nothing here does I/O.
+
+#ifndef COMMON_PIPELINE_TRIGGERS_H_
+#define COMMON_PIPELINE_TRIGGERS_H_
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "common/pipeline/cron.h"
+#include "common/pipeline/name_filter.h"
+#include "common/pipeline/pipeline.h"
+
+namespace buildml::pipeline {
+
+// Something that happened to a repository.
+struct Event {
+  enum class Kind : uint8_t { kPush, kPullRequest, kBuildkite, kExternal };
+  using Paths = std::optional<std::vector<std::string>>;
+
+  Kind kind = Kind::kPush;
+  // In full. For a pull request, the branch that it would be merged into.
+  std::string ref;
+  // Gives the files that differ, or nothing if that cannot be told, which passes every path filter.
+  // It is called at most once, and only when the answer decides. Null: it cannot be told.
+  std::function<Paths()> changed_paths;
+
+  // Those that a pull request has now.
+  std::vector<std::string> labels;
+  // Set when all that happened is that this label was added.
+  std::string added_label;
+
+  // Buildkite's name for the event, such as "build.finished", or what another CI chose to call it.
+  std::string type;
+  // Buildkite's: the slug of its pipeline, and the state of its build.
+  std::string pipeline;
+  std::string state;
+};
+
+struct Verdict {
+  bool starts = false;
+  // Why not, as in: branch "dev" does not match on.push.branches.
+  std::string reason;
+};
+
+// What an event of one kind must pass. An absent filter passes everything.
+struct EventFilter {
+  std::optional<NameFilter> branches;
+  std::optional<NameFilter> tags;
+  std::optional<NameFilter> paths;
+  std::optional<NameFilter> labels;
+  std::optional<NameFilter> types;
+  std::optional<NameFilter> pipelines;
+  std::optional<NameFilter> states;
+};
+
+struct Schedule {
+  Cron cron;
+  std::string branch;  // Empty: the default branch.
+  // Start nothing if this schedule last started a run at the same commit.
+  bool skip_unchanged = false;
+  std::map<std::string, std::string> params;
+};
+
+// Immutable and thread-safe.
+struct Triggers {
+  // Reads only the `on` and `name` of one file, so a fault elsewhere in it is left for the run to
+  // report. The errors are as for Graph::Load. A file without `on` is started by nothing.
+  static absl::StatusOr<Triggers> Read(const std::string& path, absl::string_view text,
+                                       const Limits& limits = {});
+
+  Verdict Match(const Event& event) const;
+
+  // As Graph::name.
+  std::string name;
+  std::map<Event::Kind, EventFilter> filters;
+  std::vector<Schedule> schedules;
+};
+
+// "push", "pull_request", "buildkite" or "external": its key under `on`, and `event.name`.
+absl::string_view EventName(Event::Kind kind);
+
+}  // namespace buildml::pipeline
+
+#endif  // COMMON_PIPELINE_TRIGGERS_H_
