@@ -1,0 +1,58 @@
+// The gRPC services that a server offers, each with the rules for its methods.
+
+#ifndef SERVER_RPC_SERVICE_SET_H_
+#define SERVER_RPC_SERVICE_SET_H_
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/access/caller.h"
+
+namespace grpc {
+class Service;
+}  // namespace grpc
+
+namespace buildml::server {
+
+// Puts each call in the audit log, with these fields of its request and no others, as in
+// Audited({"secret.name", "replace"}). Name none that can hold a secret.
+inline std::optional<std::vector<std::string>> Audited(std::vector<std::string> fields = {}) {
+  return fields;
+}
+
+struct MethodRule {
+  // Such as "GetRun".
+  std::string method;
+  Roles roles;
+  std::optional<std::vector<std::string>> audited = std::nullopt;
+};
+
+// A method that has no rule is refused to everyone. Rules know roles only: a handler checks the
+// repository itself, with CallerOf.
+class Services {
+ public:
+  // As in Add<v1::RunService>(std::make_unique<RunCalls>(core), {{"GetRun", kReaders}}).
+  template <typename Api>
+  void Add(std::shared_ptr<grpc::Service> service, const std::vector<MethodRule>& rules) {
+    services_[Api::service_full_name()] = std::move(service);
+    for (const MethodRule& rule : rules) {
+      rules_.insert_or_assign(absl::StrCat("/", Api::service_full_name(), "/", rule.method), rule);
+    }
+  }
+
+  // By the service's full name.
+  const std::map<std::string, std::shared_ptr<grpc::Service>>& all() const { return services_; }
+  // By "/package.Service/Method".
+  const std::map<std::string, MethodRule>& rules() const { return rules_; }
+
+ private:
+  std::map<std::string, std::shared_ptr<grpc::Service>> services_;
+  std::map<std::string, MethodRule> rules_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_RPC_SERVICE_SET_H_
