@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <set>
@@ -14,8 +15,18 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "common/base/file.h"
+#include "server/artifacts/blob_reader.h"
 
 namespace buildml::server {
+
+// Keeps retention away from a stored blob while it, or a copy of it, lives. To keep a blob for
+// good, take a hold, commit PinBlob (server/store/blob_pins.h), and then let the hold go. It must
+// not outlive its store.
+struct BlobHold {
+  std::string sha256;
+  int64_t size = 0;
+  std::shared_ptr<void> token;
+};
 
 // Thread-safe. A blob that an agent has sent or asked about is claimed: Remove leaves it alone
 // until the result that names it has been stored, or for a day.
@@ -32,6 +43,19 @@ class BlobStore {
 
   explicit BlobStore(Path root) : root_(std::move(root)) {}
   absl::Status Init() const;
+
+  enum class Reading { kParts, kWhole };
+
+  // These block, so they are not for the loop's thread. kNotFound: never stored, or removed.
+  // kDataLoss: it was damaged and has been dropped. kUnavailable: the bucket is out of reach.
+  absl::StatusOr<BlobHold> Hold(const std::string& sha256);
+  absl::StatusOr<BlobHold> Put(absl::string_view bytes);
+  // Parts cannot be checked by themselves, so kParts may first read the blob through.
+  absl::StatusOr<BlobReader> Open(const std::string& sha256, Reading reading = Reading::kParts);
+  // A signed URL, good for GET (not HEAD) for an hour, that saves as `file_name` if one is given.
+  // Nothing if the blob is to be served by this server.
+  absl::StatusOr<std::optional<std::string>> DownloadUrl(const std::string& sha256,
+                                                         const std::string& file_name);
 
   bool Has(const std::string& sha256, int64_t size) const;
   absl::StatusOr<Progress> Claim(const std::string& sha256);

@@ -81,7 +81,8 @@ absl::StatusOr<Bytes> StoredSize(Database& database) {
   ASSIGN_OR_RETURN(
       const int64_t size,
       database.Int("SELECT (SELECT coalesce(sum(size), 0) FROM "
-                   "(SELECT max(size) AS size FROM execution_files GROUP BY sha256)) + "
+                   "(SELECT max(size) AS size FROM execution_files "
+                   "WHERE sha256 NOT IN (SELECT sha256 FROM blob_pins) GROUP BY sha256)) + "
                    "(SELECT coalesce(sum(log_bytes), 0) FROM executions WHERE state = 'ended')"));
   return Bytes(size);
 }
@@ -99,9 +100,10 @@ absl::StatusOr<bool> Expire(Database& database, const Unused& execution) {
 }
 
 absl::StatusOr<bool> IsBlobKept(Database& database, const std::string& sha256) {
-  ASSIGN_OR_RETURN(
-      const int64_t found,
-      database.Int("SELECT 1 FROM execution_files WHERE sha256 = ? LIMIT 1", {sha256}));
+  ASSIGN_OR_RETURN(const int64_t found,
+                   database.Int("SELECT 1 FROM execution_files WHERE sha256 = ?1 UNION ALL "
+                                "SELECT 1 FROM blob_pins WHERE sha256 = ?1 LIMIT 1",
+                                {sha256}));
   return found != 0;
 }
 

@@ -35,7 +35,7 @@ struct Unused {
 
 // The ended executions that no live run uses, least recently used first.
 absl::StatusOr<std::vector<Unused>> ListUnused(Database& database);
-// The size of every blob and log that is kept.
+// The size of every blob and log that is kept, but for pinned blobs.
 absl::StatusOr<Bytes> StoredSize(Database& database);
 // Gives up an execution's result, files and logs, unless it has been used since it was listed.
 absl::StatusOr<bool> Expire(Database& database, const Unused& execution);
