@@ -48,6 +48,9 @@ struct Changes {
   std::vector<JobOrder> prepare;
   // Jobs whose `release` is to be carried out; see Scheduler::OnReleased.
   std::vector<JobOrder> release;
+  // The same for jobs that publish, which are never in `release`. Each entry is one job, or the jobs
+  // of a run that share a `release_group`, by index. Each job gets an answer of its own.
+  std::vector<std::vector<JobOrder>> publish;
   Orders orders;
   std::vector<v1::Attempt> ended_attempts;
 };

@@ -54,6 +54,7 @@ struct Released {
   std::map<std::string, std::string> images;
   // What was done before any failure too.
   std::vector<v1::TagMove> tags;
+  std::vector<v1::Publication> publications;
 };
 
 }  // namespace buildml::server
