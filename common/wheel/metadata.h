@@ -1,0 +1,33 @@
+// A wheel's METADATA and WHEEL files, which are written like the head of a mail. No I/O.
+
+#ifndef COMMON_WHEEL_METADATA_H_
+#define COMMON_WHEEL_METADATA_H_
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+namespace buildml::wheel {
+
+struct Metadata {
+  static absl::StatusOr<Metadata> Parse(std::string text);
+
+  // The values of a field, in order. Case does not matter in `name`.
+  std::vector<std::string> All(absl::string_view name) const;
+  // Its first value, or nothing.
+  std::string Get(absl::string_view name) const;
+
+  // The file, byte for byte.
+  std::string text;
+  // Names as written, with their values. A value of several lines keeps its line feeds.
+  std::vector<std::pair<std::string, std::string>> fields;
+  // What follows the first empty line: the description.
+  std::string body;
+};
+
+}  // namespace buildml::wheel
+
+#endif  // COMMON_WHEEL_METADATA_H_

@@ -1,0 +1,29 @@
+// Where a wheel's bytes come from.
+
+#ifndef COMMON_WHEEL_SOURCE_H_
+#define COMMON_WHEEL_SOURCE_H_
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+namespace buildml::wheel {
+
+struct Source {
+  int64_t size = 0;
+  // `count` bytes at `offset`, never asked past `size`. After a few reads near the end of the file,
+  // reads go forward from its start, 1 MiB at a time. An error ends the work and is returned as it
+  // is, so it should not be kInvalidArgument, which blames the wheel.
+  std::function<absl::StatusOr<std::string>(int64_t offset, size_t count)> read;
+};
+
+// The descriptor, or the bytes, must outlive the source.
+absl::StatusOr<Source> FileSource(int fd);
+Source MemorySource(absl::string_view bytes);
+
+}  // namespace buildml::wheel
+
+#endif  // COMMON_WHEEL_SOURCE_H_

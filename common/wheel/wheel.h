@@ -1,0 +1,68 @@
+// Checking a wheel, in one pass and in bounded memory. Calls share no state.
+
+#ifndef COMMON_WHEEL_WHEEL_H_
+#define COMMON_WHEEL_WHEEL_H_
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "common/base/units.h"
+#include "common/wheel/metadata.h"
+#include "common/wheel/name.h"
+#include "common/wheel/source.h"
+
+namespace buildml::wheel {
+
+// An ELF file in a wheel.
+struct Binary {
+  std::string path;
+  // As platform tags spell it, such as "x86_64"; for code that a GPU loads, "cuda" or "rocm".
+  std::string machine;
+  // The newest glibc that it takes a symbol from, such as "2.28". Empty: none.
+  std::string glibc;
+  std::vector<std::string> gpu_code;
+};
+
+// Paths and problems are printable, and valid UTF-8.
+struct Report {
+  bool sound() const { return problems.empty(); }
+
+  Bytes size;
+  Bytes unpacked_size;
+  int64_t files = 0;
+  std::vector<Binary> binaries;
+  // The newest that any binary needs.
+  std::string glibc;
+  // Of all the binaries, sorted, and spelled as in gpu_arch.h.
+  std::vector<std::string> gpu_code;
+  // Each way in which its name, METADATA, WHEEL, RECORD or platform tag is untrue to its content.
+  std::vector<std::string> problems;
+};
+
+// Reads the whole wheel. `file_name` has no folder. `cancelled` is asked at least once a MiB.
+//
+// kInvalidArgument: it cannot be read as a wheel, being truncated, corrupt or explosive. The
+// message does not name the wheel. Other errors are the source's, or kCancelled.
+absl::StatusOr<Report> Inspect(absl::string_view file_name, const Source& source,
+                               const std::function<bool()>& cancelled = {});
+
+// Reads only the ZIP directory and METADATA, and checks nothing else. Errors are as for Inspect.
+absl::StatusOr<Metadata> ReadMetadata(const Source& source);
+
+// What a job's `wheel` key asks of each wheel.
+struct Rules {
+  std::vector<std::string> gpu_archs;
+  // Zero: no limit.
+  Bytes max_size;
+};
+
+// The report's problems, then each rule that the wheel breaks.
+std::vector<std::string> Violations(const Report& report, const Rules& rules = {});
+
+}  // namespace buildml::wheel
+
+#endif  // COMMON_WHEEL_WHEEL_H_
