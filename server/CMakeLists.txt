@@ -2,7 +2,7 @@ buildml_library(server_scheduler scheduler common_api proto_records absl::algori
 buildml_library(server_bake bake common_api common_pipeline nlohmann_json::nlohmann_json)
 buildml_library(server_artifacts artifacts common_base)
 buildml_library(server_source source common_api common_git)
-buildml_library(server_http http common_base Boost::headers)
+buildml_library(server_http http common_base Boost::headers OpenSSL::SSL)
 
 buildml_library(server_store store server_scheduler SQLite::SQLite3)
 buildml_embed_migrations(${CMAKE_CURRENT_BINARY_DIR}/migrations.cc)
@@ -18,4 +18,7 @@ buildml_proto_library(server_health_proto messages ${CMAKE_CURRENT_SOURCE_DIR}/r
 buildml_library(server_rpc rpc common_rpc server_control server_health_proto
                 gRPC::grpc++_reflection)
 
-buildml_program(buildd-ml server_http server_rpc server_settings CLI11::CLI11)
+buildml_library(server_program program server_http server_rpc server_settings
+                nlohmann_json::nlohmann_json)
+
+buildml_program(buildd-ml server_program CLI11::CLI11)

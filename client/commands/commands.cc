@@ -1,5 +1,7 @@
 #include "client/commands/commands.h"
 
+#include "common/base/text.h"
+
 namespace buildml::client {
 
 Exit ExitFor(const absl::Status& error) {
@@ -14,6 +16,54 @@ Exit ExitFor(const absl::Status& error) {
     default:
       return Exit::kBadInput;
   }
+}
+
+Action Bind(CommandFunction* function, const Options& options) {
+  return [function, &options](Console& console) { return function(options, console); };
+}
+
+void AddCommonFlags(const Command& command, Options& options) {
+  command.Text("--server", "HOST:PORT", options.server, "The server [env: BUILDML_SERVER]");
+  command.Text("--token-file", "FILE", options.token_file,
+               "A file that holds the token [env: BUILDML_TOKEN, the token itself]");
+  command.Switch("--json", options.json, "Print JSON");
+}
+
+void AddPatienceFlag(const Command& command, Options& options) {
+  command.Parsed(
+      "--reconnect-timeout", "DURATION", options.reconnect_timeout, ParseDuration,
+      "How long to wait for a lost server (default 1h) [env: BUILDML_RECONNECT_TIMEOUT]");
+}
+
+void AddFollowingFlags(const Command& command, Options& options) {
+  const Flag output =
+      command.Text("-o,--output", "DIR", options.output, "Fetch the outputs when the run ends");
+  command.Switch("-d,--detach", options.detach, "Print the run's id and return").Excludes(output);
+  AddPatienceFlag(command, options);
+}
+
+Flag AddJobArgument(const Command& command, Options& options) {
+  return command.Text("JOB", "", options.job, "Any unambiguous part of a job's name");
+}
+
+Command AddForRun(const Command& parent, const std::string& name, const std::string& help,
+                  Action action, Options& options) {
+  Command command = parent.AddOnline(name, help, std::move(action));
+  command.Parsed("RUN", "", options.run_id, ParseRunId, "The run's id").Required();
+  return command;
+}
+
+Command AddNamed(const Command& parent, const std::string& name, const std::string& help,
+                 Action action, Options& options) {
+  Command command = parent.AddOnline(name, help, std::move(action));
+  command.Text("NAME", "", options.name, "Its name").Required();
+  return command;
+}
+
+Exit Report(const Options& options, Console& console, const Json& json,
+            const std::string& sentence) {
+  console.Print(options.json ? json.Document() : Printable(sentence) + "\n");
+  return Exit::kSuccess;
 }
 
 }  // namespace buildml::client

@@ -4,19 +4,21 @@
 #define CLIENT_COMMANDS_COMMANDS_H_
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "client/terminal/console.h"
+#include "client/cli/command.h"
+#include "client/report/json.h"
 #include "common/base/file.h"
 #include "common/pipeline/pipeline.h"
 
 namespace buildml::client {
 
-// The command line. Each command reads the fields that it has flags for.
+// The flags that several commands have. Each command reads the fields that it has flags for.
 struct Options {
   std::string server;
   std::string token_file;
@@ -64,12 +66,57 @@ struct Options {
   std::string engine;
 };
 
-enum class Exit { kSuccess = 0, kRunFailed = 1, kBadInput = 2, kNoServer = 3 };
-
 // An error is for the caller to print, and to turn into an exit status with ExitFor.
 using CommandFunction = absl::StatusOr<Exit>(const Options&, Console&);
 
 Exit ExitFor(const absl::Status& error);
+
+Action Bind(CommandFunction* function, const Options& options);
+// For a command with flags of its own, which the action keeps alive.
+template <typename Own>
+Action Bind(absl::StatusOr<Exit> (*function)(const Options&, const Own&, Console&),
+            const Options& options, const std::shared_ptr<Own>& own) {
+  return [function, &options, own](Console& console) { return function(options, *own, console); };
+}
+
+// Flags that mean the same wherever they are.
+void AddCommonFlags(const Command& command, Options& options);
+void AddPatienceFlag(const Command& command, Options& options);
+void AddFollowingFlags(const Command& command, Options& options);
+Flag AddJobArgument(const Command& command, Options& options);
+// An online command whose first argument is a run's id, or a name.
+Command AddForRun(const Command& parent, const std::string& name, const std::string& help,
+                  Action action, Options& options);
+Command AddNamed(const Command& parent, const std::string& name, const std::string& help,
+                 Action action, Options& options);
+
+// Prints what came of an action: `json`, or `sentence` for people.
+Exit Report(const Options& options, Console& console, const Json& json,
+            const std::string& sentence);
+
+// Declares some commands and their flags.
+using CommandGroup = void(const Command& root, Options& options);
+
+CommandGroup AddDevCommand;
+CommandGroup AddLoginCommands;
+CommandGroup AddSubmitCommands;
+CommandGroup AddRunCommands;
+CommandGroup AddAgentCommands;
+CommandGroup AddRepoCommands;
+CommandGroup AddCacheCommands;
+CommandGroup AddSecretCommands;
+
+// In the order of --help.
+inline constexpr CommandGroup* kCommandGroups[] = {
+    AddDevCommand,      //
+    AddLoginCommands,   //
+    AddSubmitCommands,  //
+    AddRunCommands,     //
+    AddAgentCommands,   //
+    AddRepoCommands,    //
+    AddCacheCommands,   //
+    AddSecretCommands,  //
+};
 
 CommandFunction DevCommand;
 CommandFunction LoginCommand;
@@ -88,18 +135,6 @@ CommandFunction CancelCommand;
 CommandFunction RetryCommand;
 CommandFunction LogsCommand;
 CommandFunction GetCommand;
-
-CommandFunction AgentsListCommand;
-CommandFunction AgentsDrainCommand;
-CommandFunction AgentsResumeCommand;
-CommandFunction AgentsRemoveCommand;
-CommandFunction RepoAddCommand;
-CommandFunction RepoListCommand;
-CommandFunction RepoRemoveCommand;
-CommandFunction CacheListCommand;
-CommandFunction CacheShowCommand;
-CommandFunction CacheEvictCommand;
-CommandFunction CachePruneCommand;
 
 CommandFunction SecretSetCommand;
 CommandFunction SecretListCommand;

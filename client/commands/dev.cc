@@ -163,4 +163,13 @@ absl::StatusOr<Exit> DevCommand(const Options& options, Console& console) {
   return status;
 }
 
+void AddDevCommand(const Command& root, Options& options) {
+  const Command dev = root.Add("dev", "Run a server and an agent here", Bind(DevCommand, options));
+  dev.Text("--data-dir", "DIR", options.data_dir,
+           "Where to keep state (default ~/.local/state/buildml/dev)");
+  dev.Text("--listen", "HOST:PORT", options.listen, "For the API (default 127.0.0.1:7420)");
+  dev.Text("--http-listen", "HOST:PORT", options.http_listen, "For HTTP (default 127.0.0.1:7421)");
+  dev.Text("--engine", "", options.engine, "The container engine").OneOf({"docker", "podman"});
+}
+
 }  // namespace buildml::client

@@ -156,4 +156,10 @@ absl::StatusOr<Exit> LogoutCommand(const Options& /*options*/, Console& console)
   return Exit::kSuccess;
 }
 
+void AddLoginCommands(const Command& root, Options& options) {
+  root.AddOnline("login", "Save a server's address and token", Bind(LoginCommand, options))
+      .Text("SERVER", "", options.server, "HOST:PORT");
+  root.Add("logout", "Forget the saved address and token", Bind(LogoutCommand, options));
+}
+
 }  // namespace buildml::client

@@ -96,4 +96,41 @@ absl::StatusOr<Exit> RetryCommand(const Options& options, Console& console) {
   return FollowOrDetach(server, run, options, console);
 }
 
+void AddRunCommands(const Command& root, Options& options) {
+  const auto add = [&](const std::string& name, CommandFunction* function,
+                       const std::string& help) {
+    return AddForRun(root, name, help, Bind(function, options), options);
+  };
+  const Command ls = root.AddOnline("ls", "List runs, newest first", Bind(ListCommand, options));
+  ls.Parsed("-n,--limit", "N", options.limit, ParseCount, "At most N (default 20); 0 for all");
+  ls.Text("--repo", "NAME", options.repository, "Only this repository's");
+  ls.Text("--state", "STATE", options.state, "waiting, running, succeeded, failed or cancelled");
+
+  add("show", ShowCommand, "Print a run and its jobs");
+  AddPatienceFlag(add("watch", WatchCommand, "Follow a run"), options);
+  const Command wait = add("wait", WaitCommand, "Wait for a run to end");
+  wait.Parsed("--timeout", "DURATION", options.timeout, ParseDuration,
+              "Exit with 1 after this long, such as 30m");
+  AddPatienceFlag(wait, options);
+
+  const Command logs = add("logs", LogsCommand, "Print a job's log, or every job's");
+  AddJobArgument(logs, options);
+  logs.Switch("-f,--follow", options.follow, "Go on until the job ends");
+  logs.Parsed("--attempt", "N", options.attempt, ParsePositive, "An attempt before the latest");
+  logs.Parsed("-n,--tail", "LINES", options.tail, ParseCount, "Start this far before the end");
+  AddPatienceFlag(logs, options);
+
+  const Command get = add("get", GetCommand, "Fetch the files that jobs made");
+  AddJobArgument(get, options);
+  get.Text("-o,--output", "DIR", options.output, "Where to put them").Required();
+  AddPatienceFlag(get, options);
+
+  AddJobArgument(add("why", WhyCommand, "Say why a job waits, was built again or failed"), options)
+      .Required();
+  AddJobArgument(add("cancel", CancelCommand, "Cancel a run, or one job of it"), options);
+  const Command retry = add("retry", RetryCommand, "Run failed jobs again, or a named one");
+  AddJobArgument(retry, options);
+  AddFollowingFlags(retry, options);
+}
+
 }  // namespace buildml::client

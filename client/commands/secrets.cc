@@ -108,4 +108,17 @@ absl::StatusOr<Exit> SecretRemoveCommand(const Options& options, Console& consol
   return Exit::kSuccess;
 }
 
+void AddSecretCommands(const Command& root, Options& options) {
+  const Command secret = root.AddOnline("secret", "Manage the secrets that jobs take");
+  const Command set = AddNamed(secret, "set", "Store a secret, read from standard input",
+                               Bind(SecretSetCommand, options), options);
+  set.HideStrayArguments(kSecretInArgument);
+  set.Text("--repo", "NAME", options.repository, "Only for this repository's runs");
+  set.Switch("--unprotected", options.unprotected, "For runs of unprotected refs too");
+  set.Text("--from-file", "FILE", options.file, "Take the value from this file, byte for byte");
+  secret.AddOnline("ls", "List secrets, without their values", Bind(SecretListCommand, options));
+  AddNamed(secret, "remove", "Remove a secret", Bind(SecretRemoveCommand, options), options)
+      .Text("--repo", "NAME", options.repository, "The repository that it was set for");
+}
+
 }  // namespace buildml::client

@@ -186,4 +186,36 @@ absl::StatusOr<Exit> RunCommand(const Options& options, Console& console) {
   return FollowOrDetach(server, reply->run(), options, console);
 }
 
+void AddSubmitCommands(const Command& root, Options& options) {
+  const auto add_params = [&options](const Command& command) {
+    command.Pairs("-p,--param", options.params, "Set a parameter of the pipeline");
+  };
+  const Command validate =
+      root.Add("validate", "Check pipeline files, with no server", Bind(ValidateCommand, options));
+  validate.Rest("FILE", options.files, "Pipeline files").Required();
+  add_params(validate);
+  validate.Parsed("--max-jobs", "N", options.limits.jobs, ParsePositive,
+                  "The server's limit on a run's jobs");
+  validate.Parsed("--max-file-size", "SIZE", options.limits.file_size, ParseBytes,
+                  "The server's limit on a pipeline file");
+  validate.Switch("--json", options.json, "Print JSON");
+
+  const Command plan = root.AddOnline("plan", "Say which jobs would run, and which are cached",
+                                      Bind(PlanCommand, options));
+  const Command run =
+      root.AddOnline("run", "Run a pipeline and follow it", Bind(RunCommand, options));
+  for (const Command& command : {plan, run}) {
+    command.Text("FILE", "", options.file, "The pipeline file").Required();
+    add_params(command);
+    command.Repeated("--only", "JOB", options.only, "Only this job and those it needs");
+    command.Switch("--no-cache", options.no_cache, "Build jobs even if they have a stored result");
+    const Flag repo = command.Text("--repo", "NAME", options.repository,
+                                   "A registered repository, in place of the working tree");
+    command.Text("--ref", "REF", options.ref, "Its branch, tag or commit").Needs(repo);
+  }
+  AddFollowingFlags(run, options);
+  run.Text("--idempotency-key", "KEY", options.idempotency_key,
+           "Start at most one run under this key");
+}
+
 }  // namespace buildml::client

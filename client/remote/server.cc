@@ -13,6 +13,7 @@
 #include "buildml/v1/repos.grpc.pb.h"
 #include "buildml/v1/runs.grpc.pb.h"
 #include "buildml/v1/secrets.grpc.pb.h"
+#include "client/remote/calls.h"
 #include "client/terminal/interrupt.h"
 #include "common/api/terms.h"
 #include "common/base/status.h"
@@ -28,7 +29,6 @@ using Runs = v1::RunService::Stub;
 using Secrets = v1::SecretService::Stub;
 
 constexpr absl::Duration kConnectTimeout = absl::Seconds(4);
-constexpr int kPageSize = 1000;
 
 bool Reachable(const rpc::Connection& server) {
   grpc::Channel& channel = *server.channel();
@@ -42,110 +42,6 @@ bool Reachable(const rpc::Connection& server) {
     const bool changed = channel.WaitForStateChange(state, absl::ToChronoTime(turn_end));
     if ((failed && !changed) || Interrupted() || absl::Now() >= deadline) return false;
   }
-}
-
-bool IsLostConnection(const absl::Status& status) {
-  // A stopping server cancels its calls, and gRPC reports some broken sockets as unknown errors.
-  return absl::IsUnavailable(status) || absl::IsCancelled(status) ||
-         (absl::IsUnknown(status) && status.message() == "Stream removed");
-}
-
-// Words a call's failure for the user, with the codes that the header promises.
-absl::Status Explain(const rpc::Connection& server, const absl::Status& status) {
-  if (status.ok()) return status;
-  if (Interrupted()) return InterruptedError();
-  const std::string name = absl::StrCat("the server at ", server.address());
-  if (IsLostConnection(status)) {
-    const absl::string_view why =
-        absl::IsUnavailable(status) ? status.message() : "it closed the connection";
-    return absl::UnavailableError(absl::StrCat("lost ", name, ": ", why));
-  }
-  switch (status.code()) {
-    case absl::StatusCode::kUnauthenticated:
-    case absl::StatusCode::kPermissionDenied:
-      return Annotate(status, absl::StrCat(name, " refused the token"));
-    case absl::StatusCode::kUnimplemented:
-      return absl::AbortedError(absl::StrCat(name, " is not buildd-ml, or is too old for this"));
-    case absl::StatusCode::kUnknown:
-    case absl::StatusCode::kInternal:
-    case absl::StatusCode::kResourceExhausted:
-    case absl::StatusCode::kDataLoss:
-      return absl::AbortedError(absl::StrCat(name, " failed: ", status.message()));
-    default:
-      return status;
-  }
-}
-
-// One call's context, which an interrupt cancels. Calls have no time limit of their own: some wait
-// on a git remote, and the channel's pings find a server that has died.
-class Call {
- public:
-  explicit Call(const rpc::Connection& server, absl::Time deadline = absl::InfiniteFuture())
-      : server_(server),
-        context_(server.NewContext(deadline - absl::Now())),
-        cancel_([this] { context_->TryCancel(); }) {}
-
-  grpc::ClientContext* context() const { return context_.get(); }
-  absl::Status Result(const grpc::Status& status) const {
-    return Explain(server_, rpc::FromGrpc(status));
-  }
-
-  // Hands each message to `take`, whose error ends the stream.
-  template <typename Message, typename Take>
-  absl::Status ReadAll(grpc::ClientReader<Message>& stream, const Take& take) const {
-    absl::Status taken;
-    Message message;
-    while (taken.ok() && stream.Read(&message)) taken = take(message);
-    if (!taken.ok()) context_->TryCancel();
-    taken.Update(Result(stream.Finish()));
-    return taken;
-  }
-
- private:
-  const rpc::Connection& server_;
-  const std::unique_ptr<grpc::ClientContext> context_;
-  const OnInterrupt cancel_;
-};
-
-template <typename Stub, typename Request, typename Response>
-using Method = grpc::Status (Stub::*)(grpc::ClientContext*, const Request&, Response*);
-
-template <typename Stub, typename Request, typename Response>
-absl::StatusOr<Response> AskOnce(const rpc::Connection& server,
-                                 Method<Stub, Request, Response> method, const Request& request) {
-  Stub stub(server.channel());
-  const Call call(server);
-  Response response;
-  RETURN_IF_ERROR(call.Result((stub.*method)(call.context(), request, &response)));
-  return response;
-}
-
-template <typename Stub, typename Request, typename Response>
-absl::StatusOr<Response> Ask(const rpc::Connection& server, const Reconnector& reconnector,
-                             Method<Stub, Request, Response> method, const Request& request) {
-  absl::StatusOr<Response> response;
-  RETURN_IF_ERROR(reconnector.Persist([&] {
-    response = AskOnce(server, method, request);
-    return response.status();
-  }));
-  return response;
-}
-
-template <typename Stub, typename Request, typename Response, typename Item>
-absl::StatusOr<std::vector<Item>> AskPages(
-    const rpc::Connection& server, const Reconnector& reconnector,
-    Method<Stub, Request, Response> method, Request request,
-    google::protobuf::RepeatedPtrField<Item>* (Response::*field)(), int limit = 0) {
-  std::vector<Item> items;
-  do {
-    const int wanted = limit > 0 ? limit - static_cast<int>(items.size()) : kPageSize;
-    if (wanted <= 0) break;
-    request.set_page_size(std::min(wanted, kPageSize));
-    ASSIGN_OR_RETURN(Response page, Ask(server, reconnector, method, request));
-    for (Item& item : *(page.*field)()) items.push_back(std::move(item));
-    request.set_page_token(page.next_page_token());
-  } while (!request.page_token().empty());
-  return items;
 }
 
 template <typename Request>
@@ -210,50 +106,49 @@ void Server::SetPatience(absl::Duration patience, std::function<void(const std::
 
 absl::StatusOr<v1::SubmitRunResponse> Server::SubmitRun(const v1::SubmitRunRequest& request) const {
   BUILDML_CHECK(!request.idempotency_key().empty());  // It is what makes repeating safe.
-  return Ask(connection_, reconnector_, &Runs::SubmitRun, request);
+  return Ask(*this, &Runs::SubmitRun, request);
 }
 
 absl::StatusOr<v1::PlanRunResponse> Server::PlanRun(const v1::RunRequest& run) const {
   v1::PlanRunRequest request;
   *request.mutable_request() = run;
-  return Ask(connection_, reconnector_, &Runs::PlanRun, request);
+  return Ask(*this, &Runs::PlanRun, request);
 }
 
 absl::StatusOr<v1::Run> Server::GetRun(int64_t run_id) const {
   v1::GetRunRequest request;
   request.set_run_id(run_id);
-  ASSIGN_OR_RETURN(const auto response, Ask(connection_, reconnector_, &Runs::GetRun, request));
+  ASSIGN_OR_RETURN(const auto response, Ask(*this, &Runs::GetRun, request));
   return response.run();
 }
 
 absl::StatusOr<std::vector<v1::Run>> Server::ListRuns(v1::ListRunsRequest request,
                                                       int limit) const {
-  return AskPages(connection_, reconnector_, &Runs::ListRuns, std::move(request),
-                  &v1::ListRunsResponse::mutable_runs, limit);
+  return AskPages(*this, &Runs::ListRuns, std::move(request), &v1::ListRunsResponse::mutable_runs,
+                  limit);
 }
 
 absl::StatusOr<std::vector<v1::Job>> Server::ListJobs(int64_t run_id,
                                                       const std::string& job) const {
-  return AskPages(connection_, reconnector_, &Runs::ListJobs,
-                  AboutJob<v1::ListJobsRequest>(run_id, job), &v1::ListJobsResponse::mutable_jobs);
+  return AskPages(*this, &Runs::ListJobs, AboutJob<v1::ListJobsRequest>(run_id, job),
+                  &v1::ListJobsResponse::mutable_jobs);
 }
 
 absl::StatusOr<v1::Run> Server::CancelRun(int64_t run_id, const std::string& job) const {
   const auto request = AboutJob<v1::CancelRunRequest>(run_id, job);
-  ASSIGN_OR_RETURN(const auto response, Ask(connection_, reconnector_, &Runs::CancelRun, request));
+  ASSIGN_OR_RETURN(const auto response, Ask(*this, &Runs::CancelRun, request));
   return response.run();
 }
 
 absl::StatusOr<v1::Run> Server::RetryRun(int64_t run_id, const std::string& job) const {
   const auto request = AboutJob<v1::RetryRunRequest>(run_id, job);
-  ASSIGN_OR_RETURN(const auto response, AskOnce(connection_, &Runs::RetryRun, request));
+  ASSIGN_OR_RETURN(const auto response, AskOnce(*this, &Runs::RetryRun, request));
   return response.run();
 }
 
 absl::StatusOr<v1::ExplainJobResponse> Server::ExplainJob(int64_t run_id,
                                                           const std::string& job) const {
-  return Ask(connection_, reconnector_, &Runs::ExplainJob,
-             AboutJob<v1::ExplainJobRequest>(run_id, job));
+  return Ask(*this, &Runs::ExplainJob, AboutJob<v1::ExplainJobRequest>(run_id, job));
 }
 
 absl::Status Server::WatchRun(
@@ -307,22 +202,22 @@ absl::Status Server::Download(const v1::File& file, const Path& destination,
 }
 
 absl::StatusOr<v1::Repo> Server::AddRepo(const v1::AddRepoRequest& request) const {
-  ASSIGN_OR_RETURN(const auto response, AskOnce(connection_, &Repos::AddRepo, request));
+  ASSIGN_OR_RETURN(const auto response, AskOnce(*this, &Repos::AddRepo, request));
   return response.repo();
 }
 
 absl::StatusOr<std::vector<v1::Repo>> Server::ListRepos() const {
-  return AskPages(connection_, reconnector_, &Repos::ListRepos, v1::ListReposRequest(),
+  return AskPages(*this, &Repos::ListRepos, v1::ListReposRequest(),
                   &v1::ListReposResponse::mutable_repos);
 }
 
 absl::Status Server::RemoveRepo(const std::string& name) const {
-  return AskOnce(connection_, &Repos::RemoveRepo, Named<v1::RemoveRepoRequest>(name)).status();
+  return AskOnce(*this, &Repos::RemoveRepo, Named<v1::RemoveRepoRequest>(name)).status();
 }
 
 absl::StatusOr<v1::IdentifyTreeResponse> Server::IdentifyTree(
     const v1::IdentifyTreeRequest& request) const {
-  return Ask(connection_, reconnector_, &Repos::IdentifyTree, request);
+  return Ask(*this, &Repos::IdentifyTree, request);
 }
 
 absl::Status Server::UploadTree(const v1::UploadTreeRequest& header, const ByteSource& pack) const {
@@ -330,7 +225,7 @@ absl::Status Server::UploadTree(const v1::UploadTreeRequest& header, const ByteS
 }
 
 absl::StatusOr<std::vector<v1::Agent>> Server::ListAgents() const {
-  return AskPages(connection_, reconnector_, &Fleet::ListAgents, v1::ListAgentsRequest(),
+  return AskPages(*this, &Fleet::ListAgents, v1::ListAgentsRequest(),
                   &v1::ListAgentsResponse::mutable_agents);
 }
 
@@ -338,33 +233,32 @@ absl::StatusOr<v1::Agent> Server::DrainAgent(const std::string& name,
                                              const std::string& reason) const {
   auto request = Named<v1::DrainAgentRequest>(name);
   request.set_reason(reason);
-  ASSIGN_OR_RETURN(const auto response, AskOnce(connection_, &Fleet::DrainAgent, request));
+  ASSIGN_OR_RETURN(const auto response, AskOnce(*this, &Fleet::DrainAgent, request));
   return response.agent();
 }
 
 absl::StatusOr<v1::Agent> Server::ResumeAgent(const std::string& name) const {
   const auto request = Named<v1::ResumeAgentRequest>(name);
-  ASSIGN_OR_RETURN(const auto response, AskOnce(connection_, &Fleet::ResumeAgent, request));
+  ASSIGN_OR_RETURN(const auto response, AskOnce(*this, &Fleet::ResumeAgent, request));
   return response.agent();
 }
 
 absl::Status Server::RemoveAgent(const std::string& name) const {
-  return AskOnce(connection_, &Fleet::RemoveAgent, Named<v1::RemoveAgentRequest>(name)).status();
+  return AskOnce(*this, &Fleet::RemoveAgent, Named<v1::RemoveAgentRequest>(name)).status();
 }
 
 absl::StatusOr<std::vector<v1::Result>> Server::ListResults(const v1::ResultFilter& filter,
                                                             int limit) const {
   v1::ListResultsRequest request;
   *request.mutable_filter() = filter;
-  return AskPages(connection_, reconnector_, &Cache::ListResults, request,
-                  &v1::ListResultsResponse::mutable_results, limit);
+  return AskPages(*this, &Cache::ListResults, request, &v1::ListResultsResponse::mutable_results,
+                  limit);
 }
 
 absl::StatusOr<std::vector<v1::Result>> Server::GetResults(const std::string& key) const {
   v1::GetResultsRequest request;
   request.set_key(key);
-  ASSIGN_OR_RETURN(const auto response,
-                   Ask(connection_, reconnector_, &Cache::GetResults, request));
+  ASSIGN_OR_RETURN(const auto response, Ask(*this, &Cache::GetResults, request));
   return std::vector<v1::Result>(response.results().begin(), response.results().end());
 }
 
@@ -373,27 +267,27 @@ absl::StatusOr<v1::EvictResultsResponse> Server::EvictResults(const v1::ResultFi
   v1::EvictResultsRequest request;
   *request.mutable_filter() = filter;
   request.set_all(all);
-  return AskOnce(connection_, &Cache::EvictResults, request);
+  return AskOnce(*this, &Cache::EvictResults, request);
 }
 
 absl::StatusOr<v1::PruneStorageResponse> Server::PruneStorage() const {
-  return AskOnce(connection_, &Cache::PruneStorage, v1::PruneStorageRequest());
+  return AskOnce(*this, &Cache::PruneStorage, v1::PruneStorageRequest());
 }
 
 absl::StatusOr<v1::Secret> Server::SetSecret(const v1::SetSecretRequest& request) const {
-  ASSIGN_OR_RETURN(const auto response, AskOnce(connection_, &Secrets::SetSecret, request));
+  ASSIGN_OR_RETURN(const auto response, AskOnce(*this, &Secrets::SetSecret, request));
   return response.secret();
 }
 
 absl::StatusOr<std::vector<v1::Secret>> Server::ListSecrets() const {
-  return AskPages(connection_, reconnector_, &Secrets::ListSecrets, v1::ListSecretsRequest(),
+  return AskPages(*this, &Secrets::ListSecrets, v1::ListSecretsRequest(),
                   &v1::ListSecretsResponse::mutable_secrets);
 }
 
 absl::Status Server::RemoveSecret(const std::string& name, const std::string& repository) const {
   auto request = Named<v1::RemoveSecretRequest>(name);
   request.set_repository(repository);
-  return AskOnce(connection_, &Secrets::RemoveSecret, request).status();
+  return AskOnce(*this, &Secrets::RemoveSecret, request).status();
 }
 
 }  // namespace buildml::client

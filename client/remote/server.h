@@ -36,6 +36,10 @@ class Server {
   // streams go on from where they broke.
   void SetPatience(absl::Duration patience, std::function<void(const std::string&)> notify);
 
+  // For calls.h.
+  const rpc::Connection& connection() const { return connection_; }
+  const Reconnector& reconnector() const { return reconnector_; }
+
   absl::StatusOr<v1::SubmitRunResponse> SubmitRun(const v1::SubmitRunRequest& request) const;
   absl::StatusOr<v1::PlanRunResponse> PlanRun(const v1::RunRequest& run) const;
   absl::StatusOr<v1::Run> GetRun(int64_t run_id) const;

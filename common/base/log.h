@@ -11,6 +11,9 @@ namespace buildml {
 
 enum class LogLevel { kInfo, kWarning, kError };
 
+// From now on each line is a JSON object with "time", "level" and "message".
+void UseJsonLog();
+
 void WriteLog(LogLevel level, absl::string_view message);
 
 template <typename... Parts>

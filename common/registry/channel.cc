@@ -50,22 +50,23 @@ Channel::Channel(const Options& options, const ImageReference& image, Access acc
   name_ = full.substr(host_.size() + 1);
   const std::string rest =
       absl::StrCat(host_ == "docker.io" ? "registry-1.docker.io" : host_, "/v2/", name_, "/");
-  if (login_.insecure() || IsLoopbackHost(host_)) bases_.push_back("http://" + rest);
+  if (login_.insecure() || http::IsLoopbackHost(host_)) bases_.push_back("http://" + rest);
   bases_.push_back("https://" + rest);
 }
 
-absl::StatusOr<HttpReply> Channel::Send(HttpRequest request, const std::string& also_pull) {
+absl::StatusOr<http::Reply> Channel::Send(http::Request request, const std::string& also_pull) {
   request.timeout = options_.timeout;
   if (!request.cancelled) request.cancelled = options_.cancelled;
-  if (IsWhole(request.url) && !SameOrigin(request.url, bases_.front())) return Fetch(request);
+  if (IsWhole(request.url) && !http::SameOrigin(request.url, bases_.front()))
+    return http::Fetch(request);
   std::string& authorization = authorizations_[also_pull];
   if (authorization.empty()) {
     ASSIGN_OR_RETURN(authorization, Authorize(request, also_pull));
   }
   request.authorization = authorization;
-  ASSIGN_OR_RETURN(HttpReply reply, Reach(request));
+  ASSIGN_OR_RETURN(http::Reply reply, Reach(request));
   // A host that a redirect led to must not say where the password goes.
-  if (reply.status != 401 || !SameOrigin(reply.url, bases_.front())) return reply;
+  if (reply.status != 401 || !http::SameOrigin(reply.url, bases_.front())) return reply;
   challenge_ = Challenge::Parse(reply.Header("www-authenticate"));
   ASSIGN_OR_RETURN(authorization, Authorize(request, also_pull));
   if (authorization.empty() || authorization == request.authorization) return reply;
@@ -75,15 +76,15 @@ absl::StatusOr<HttpReply> Channel::Send(HttpRequest request, const std::string& 
 
 // The reply of the first address that speaks its scheme. A TLS port hangs up on plain HTTP, or
 // answers 400.
-absl::StatusOr<HttpReply> Channel::Reach(HttpRequest request) {
-  if (IsWhole(request.url)) return Fetch(request);
+absl::StatusOr<http::Reply> Channel::Reach(http::Request request) {
+  if (IsWhole(request.url)) return http::Fetch(request);
   const std::string path = request.url;
   request.url = bases_.front() + path;
-  absl::StatusOr<HttpReply> first = Fetch(request);
+  absl::StatusOr<http::Reply> first = http::Fetch(request);
   if (first.ok() && first->status != 400) bases_.resize(1);
   if (bases_.size() == 1 || absl::IsCancelled(first.status())) return first;
   request.url = bases_.back() + path;
-  absl::StatusOr<HttpReply> second = Fetch(request);
+  absl::StatusOr<http::Reply> second = http::Fetch(request);
   if (second.ok()) bases_.erase(bases_.begin());
   if (second.ok() || absl::IsCancelled(second.status())) return second;
   absl::Status plain = first.ok() ? Check(*first) : first.status();
@@ -94,7 +95,7 @@ absl::StatusOr<HttpReply> Channel::Reach(HttpRequest request) {
       absl::StrCat(plain.message(), "; over HTTPS: ", second.status().message()));
 }
 
-absl::StatusOr<std::string> Channel::Authorize(const HttpRequest& request,
+absl::StatusOr<std::string> Channel::Authorize(const http::Request& request,
                                                const std::string& also_pull) {
   if (!challenge_.bearer.contains("realm")) {
     return challenge_.basic && !basic_.empty() ? "Basic " + basic_ : "";
@@ -104,19 +105,19 @@ absl::StatusOr<std::string> Channel::Authorize(const HttpRequest& request,
   return Annotate(token.status(), "its token service " + Quote(challenge_.bearer["realm"]));
 }
 
-absl::StatusOr<std::string> Channel::Token(const HttpRequest& request,
+absl::StatusOr<std::string> Channel::Token(const http::Request& request,
                                            const std::string& also_pull) {
   const std::string url = TokenUrl(also_pull);
   const bool downgrade =
       absl::StartsWith(bases_.front(), "https:") && !absl::StartsWithIgnoreCase(url, "https:");
-  if (downgrade || (!basic_.empty() && !login_.insecure() && !IsPrivateUrl(url))) {
+  if (downgrade || (!basic_.empty() && !login_.insecure() && !http::IsPrivateUrl(url))) {
     return absl::FailedPreconditionError("it does not use HTTPS");
   }
-  ASSIGN_OR_RETURN(const HttpReply reply,
-                   Fetch({.url = url,
-                          .authorization = basic_.empty() ? "" : "Basic " + basic_,
-                          .timeout = request.timeout,
-                          .cancelled = request.cancelled}));
+  ASSIGN_OR_RETURN(const http::Reply reply,
+                   http::Fetch({.url = url,
+                                .authorization = basic_.empty() ? "" : "Basic " + basic_,
+                                .timeout = request.timeout,
+                                .cancelled = request.cancelled}));
   if (reply.status != 404) RETURN_IF_ERROR(Check(reply));
   std::string token = TokenIn(reply.body);
   if (token.empty()) return absl::FailedPreconditionError("it sent no usable token");
@@ -135,10 +136,11 @@ std::string Channel::TokenUrl(const std::string& also_pull) const {
   if (!also_pull.empty()) scopes.insert(absl::StrCat("repository:", also_pull, ":pull"));
   std::string url = challenge_.bearer.at("realm");
   for (const std::string& scope : scopes) {
-    absl::StrAppend(&url, absl::StrContains(url, '?') ? "&" : "?", "scope=", UrlEscape(scope));
+    absl::StrAppend(&url, absl::StrContains(url, '?') ? "&" : "?",
+                    "scope=", http::UrlEscape(scope));
   }
   if (const auto service = challenge_.bearer.find("service"); service != challenge_.bearer.end()) {
-    absl::StrAppend(&url, "&service=", UrlEscape(service->second));
+    absl::StrAppend(&url, "&service=", http::UrlEscape(service->second));
   }
   return url;
 }
@@ -152,7 +154,7 @@ std::string Channel::Quote(const std::string& text) const {
   return Printable(absl::StrReplaceAll(text, hidden).substr(0, kLongestQuote));
 }
 
-absl::Status Channel::Check(const HttpReply& reply) const {
+absl::Status Channel::Check(const http::Reply& reply) const {
   if (reply.status / 100 == 2) return absl::OkStatus();
   const std::string said = Quote(ErrorIn(reply.body));
   std::string code = absl::StrCat(" (HTTP ", reply.status, said.empty() ? "" : ", ", said);

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/http/client.h"
 #include "common/registry/challenge.h"
-#include "common/registry/http_client.h"
 #include "common/registry/registry.h"
 
 namespace buildml::registry {
@@ -31,16 +31,16 @@ class Channel {
 
   // The reply, whatever its status. `request.url` is whole, or goes on from "/v2/NAME/".
   // `also_pull` names another repository of the registry that the request reads.
-  absl::StatusOr<HttpReply> Send(HttpRequest request, const std::string& also_pull = "");
+  absl::StatusOr<http::Reply> Send(http::Request request, const std::string& also_pull = "");
 
   // OK for a 2xx reply; otherwise the error that Client promises for it.
-  absl::Status Check(const HttpReply& reply) const;
+  absl::Status Check(const http::Reply& reply) const;
 
  private:
-  absl::StatusOr<HttpReply> Reach(HttpRequest request);
+  absl::StatusOr<http::Reply> Reach(http::Request request);
   // The Authorization header's value that meets `challenge_`, or nothing if none can.
-  absl::StatusOr<std::string> Authorize(const HttpRequest& request, const std::string& also_pull);
-  absl::StatusOr<std::string> Token(const HttpRequest& request, const std::string& also_pull);
+  absl::StatusOr<std::string> Authorize(const http::Request& request, const std::string& also_pull);
+  absl::StatusOr<std::string> Token(const http::Request& request, const std::string& also_pull);
   std::string TokenUrl(const std::string& also_pull) const;
   // A registry's own words, fit for a message.
   std::string Quote(const std::string& text) const;

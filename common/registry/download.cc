@@ -69,8 +69,8 @@ class Download {
   std::thread thread_;
 };
 
-ByteSource Stream(Repository& from, const std::string& digest,
-                  const std::function<bool()>& cancelled) {
+http::ByteSource Stream(Repository& from, const std::string& digest,
+                        const std::function<bool()>& cancelled) {
   return [download = std::make_shared<Download>(from, digest),
           cancelled]() -> absl::StatusOr<std::string> {
     while (!cancelled || !cancelled()) {

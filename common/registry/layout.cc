@@ -56,13 +56,14 @@ absl::StatusOr<Manifest> ReadManifest(const Path& layout, const std::string& pat
   return manifest;
 }
 
-absl::StatusOr<ByteSource> OpenBlob(const Path& layout, const std::string& digest) {
+absl::StatusOr<http::ByteSource> OpenBlob(const Path& layout, const std::string& digest) {
   ASSIGN_OR_RETURN(Fd fd, OpenInside(layout, BlobPath(digest)));
-  return ByteSource([file = std::make_shared<Fd>(std::move(fd)), offset = int64_t{0}]() mutable {
-    absl::StatusOr<std::string> piece = ReadAt(file->get(), offset, kPiece.count());
-    if (piece.ok()) offset += std::ssize(*piece);
-    return piece;
-  });
+  return http::ByteSource(
+      [file = std::make_shared<Fd>(std::move(fd)), offset = int64_t{0}]() mutable {
+        absl::StatusOr<std::string> piece = ReadAt(file->get(), offset, kPiece.count());
+        if (piece.ok()) offset += std::ssize(*piece);
+        return piece;
+      });
 }
 
 }  // namespace

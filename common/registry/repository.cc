@@ -10,7 +10,7 @@
 namespace buildml::registry {
 namespace {
 
-using Method = HttpRequest::Method;
+using Method = http::Request::Method;
 
 // A registry answers 404 for a manifest whose type is not listed.
 std::string AcceptManifests() {
@@ -28,7 +28,7 @@ absl::Status CheckDigest(const std::string& digest, const std::string& reference
 }
 
 // Empty unless the reply gives one of the kind that is used here.
-std::string StatedDigest(const HttpReply& reply) {
+std::string StatedDigest(const http::Reply& reply) {
   const std::string digest = reply.Header("docker-content-digest");
   return absl::StartsWith(digest, "sha256:") ? digest : "";
 }
@@ -36,7 +36,7 @@ std::string StatedDigest(const HttpReply& reply) {
 }  // namespace
 
 absl::StatusOr<std::string> Repository::Digest(const std::string& reference) {
-  const absl::StatusOr<HttpReply> reply = channel_.Send(
+  const absl::StatusOr<http::Reply> reply = channel_.Send(
       {.method = Method::kHead, .url = "manifests/" + reference, .headers = {AcceptManifests()}});
   RETURN_IF_ERROR(Explain(reply.status(), "for", reference));
   // Some registries refuse HEAD, and some leave the header out.
@@ -52,7 +52,7 @@ absl::StatusOr<std::string> Repository::Digest(const std::string& reference) {
 }
 
 absl::StatusOr<Manifest> Repository::GetManifest(const std::string& reference) {
-  absl::StatusOr<HttpReply> reply = Ask(
+  absl::StatusOr<http::Reply> reply = Ask(
       {.url = "manifests/" + reference, .headers = {AcceptManifests()}, .max_body = kMaxManifest});
   RETURN_IF_ERROR(Explain(reply.status(), "for", reference));
   absl::StatusOr<Manifest> manifest = Manifest::Parse(std::move(reply->body));
@@ -62,14 +62,15 @@ absl::StatusOr<Manifest> Repository::GetManifest(const std::string& reference) {
 }
 
 absl::Status Repository::PutManifest(const Manifest& manifest, const std::string& reference) {
-  const auto open = [&manifest]() -> ByteSource {
+  const auto open = [&manifest]() -> http::ByteSource {
     return [rest = manifest.bytes]() mutable { return std::exchange(rest, ""); };
   };
-  const absl::StatusOr<HttpReply> reply = Ask({.method = Method::kPut,
-                                               .url = "manifests/" + reference,
-                                               .headers = {"Content-Type: " + manifest.media_type},
-                                               .open_body = open,
-                                               .body_size = Bytes(std::ssize(manifest.bytes))});
+  const absl::StatusOr<http::Reply> reply =
+      Ask({.method = Method::kPut,
+           .url = "manifests/" + reference,
+           .headers = {"Content-Type: " + manifest.media_type},
+           .open_body = open,
+           .body_size = Bytes(std::ssize(manifest.bytes))});
   RETURN_IF_ERROR(Explain(reply.status(), "to store", reference));
   const std::string stored = StatedDigest(*reply);
   if (stored.empty()) return absl::OkStatus();
@@ -82,25 +83,25 @@ absl::Status Repository::GetBlob(const std::string& digest, const ByteSink& sink
                  "for the blob", digest);
 }
 
-absl::Status Repository::PutBlob(const Descriptor& blob, const SourceOpener& open,
+absl::Status Repository::PutBlob(const Descriptor& blob, const http::SourceOpener& open,
                                  const std::string& mount_from) {
   const absl::StatusOr<std::string> url = StartUpload(blob.digest, mount_from);
   if (!url.ok() || url->empty()) return Explain(url.status(), "to store the blob", blob.digest);
   absl::Status of_stream;
-  const auto watched = [&]() -> absl::StatusOr<ByteSource> {
-    absl::StatusOr<ByteSource> source = open();
+  const auto watched = [&]() -> absl::StatusOr<http::ByteSource> {
+    absl::StatusOr<http::ByteSource> source = open();
     of_stream = source.status();
     RETURN_IF_ERROR(of_stream);
-    return ByteSource([&of_stream, next = *std::move(source)] {
+    return http::ByteSource([&of_stream, next = *std::move(source)] {
       absl::StatusOr<std::string> piece = next();
       of_stream = piece.status();
       return piece;
     });
   };
-  const absl::StatusOr<HttpReply> reply =
+  const absl::StatusOr<http::Reply> reply =
       Ask({.method = Method::kPut,
            .url = absl::StrCat(*url, absl::StrContains(*url, '?') ? "&" : "?",
-                               "digest=", UrlEscape(blob.digest)),
+                               "digest=", http::UrlEscape(blob.digest)),
            .headers = {"Content-Type: application/octet-stream"},
            .open_body = watched,
            .body_size = blob.size});
@@ -108,14 +109,14 @@ absl::Status Repository::PutBlob(const Descriptor& blob, const SourceOpener& ope
   return Explain(reply.status(), "to store the blob", blob.digest);
 }
 
-absl::StatusOr<HttpReply> Repository::Ask(const HttpRequest& request) {
-  ASSIGN_OR_RETURN(HttpReply reply, channel_.Send(request));
+absl::StatusOr<http::Reply> Repository::Ask(const http::Request& request) {
+  ASSIGN_OR_RETURN(http::Reply reply, channel_.Send(request));
   RETURN_IF_ERROR(channel_.Check(reply));
   return reply;
 }
 
 absl::StatusOr<bool> Repository::Has(const std::string& folder, const std::string& digest) {
-  const absl::StatusOr<HttpReply> reply = channel_.Send(
+  const absl::StatusOr<http::Reply> reply = channel_.Send(
       {.method = Method::kHead, .url = folder + digest, .headers = {AcceptManifests()}});
   RETURN_IF_ERROR(Explain(reply.status(), "for", digest));
   // Some registries deny a repository that its first upload is yet to make. If they mean it, they
@@ -130,17 +131,18 @@ absl::StatusOr<bool> Repository::Has(const std::string& folder, const std::strin
 absl::StatusOr<std::string> Repository::StartUpload(const std::string& digest,
                                                     const std::string& mount_from) {
   if (!mount_from.empty()) {
-    const absl::StatusOr<HttpReply> reply =
+    const absl::StatusOr<http::Reply> reply =
         channel_.Send({.method = Method::kPost,
-                       .url = absl::StrCat("blobs/uploads/?mount=", UrlEscape(digest),
-                                           "&from=", UrlEscape(mount_from))},
+                       .url = absl::StrCat("blobs/uploads/?mount=", http::UrlEscape(digest),
+                                           "&from=", http::UrlEscape(mount_from))},
                       mount_from);
     if (reply.ok() && reply->status == 201) return "";
     if (reply.ok() && reply->status == 202)
-      return ResolveUrl(reply->url, reply->Header("location"));
+      return http::ResolveUrl(reply->url, reply->Header("location"));
   }
-  ASSIGN_OR_RETURN(const HttpReply reply, Ask({.method = Method::kPost, .url = "blobs/uploads/"}));
-  return ResolveUrl(reply.url, reply.Header("location"));
+  ASSIGN_OR_RETURN(const http::Reply reply,
+                   Ask({.method = Method::kPost, .url = "blobs/uploads/"}));
+  return http::ResolveUrl(reply.url, reply.Header("location"));
 }
 
 absl::Status Repository::Explain(const absl::Status& status, absl::string_view verb,

@@ -33,12 +33,12 @@ class Repository {
                        const std::function<bool()>& cancelled = nullptr);
   // Has the registry take the blob from its repository `mount_from`, if that is not empty, and
   // failing that uploads it. An error of the stream comes back as it is.
-  absl::Status PutBlob(const Descriptor& blob, const SourceOpener& open,
+  absl::Status PutBlob(const Descriptor& blob, const http::SourceOpener& open,
                        const std::string& mount_from);
 
  private:
   // The reply, if it is a success.
-  absl::StatusOr<HttpReply> Ask(const HttpRequest& request);
+  absl::StatusOr<http::Reply> Ask(const http::Request& request);
   absl::StatusOr<bool> Has(const std::string& folder, const std::string& digest);
   // Where to upload the blob. Empty: it was mounted.
   absl::StatusOr<std::string> StartUpload(const std::string& digest, const std::string& mount_from);

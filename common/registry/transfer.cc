@@ -10,7 +10,8 @@ namespace buildml::registry {
 namespace {
 
 // Holds back the last piece unless the whole is `blob`, so that no registry gets a wrong one.
-ByteSource Verified(ByteSource source, const Descriptor& blob, const std::string& origin) {
+http::ByteSource Verified(http::ByteSource source, const Descriptor& blob,
+                          const std::string& origin) {
   const absl::Status wrong = absl::FailedPreconditionError(absl::StrCat(
       origin, ": the content of the blob ", blob.digest, " does not match its digest and size"));
   return [source = std::move(source), wrong, digest = blob.digest, left = blob.size.count(),
@@ -28,8 +29,8 @@ ByteSource Verified(ByteSource source, const Descriptor& blob, const std::string
 absl::Status TransferBlob(const Source& from, const Descriptor& blob, Repository& to) {
   ASSIGN_OR_RETURN(const bool there, to.HasBlob(blob.digest));
   if (there) return absl::OkStatus();
-  const auto open = [&]() -> absl::StatusOr<ByteSource> {
-    ASSIGN_OR_RETURN(ByteSource source, from.blob(blob.digest));
+  const auto open = [&]() -> absl::StatusOr<http::ByteSource> {
+    ASSIGN_OR_RETURN(http::ByteSource source, from.blob(blob.digest));
     return Verified(std::move(source), blob, from.name);
   };
   return to.PutBlob(blob, open, from.mount_from);

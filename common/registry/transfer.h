@@ -19,7 +19,7 @@ struct Source {
   // Checked against the digest.
   std::function<absl::StatusOr<Manifest>(const std::string& digest)> manifest;
   // Not checked.
-  std::function<absl::StatusOr<ByteSource>(const std::string& digest)> blob;
+  std::function<absl::StatusOr<http::ByteSource>(const std::string& digest)> blob;
   // Its name, if it is a repository of the destination's registry.
   std::string mount_from;
 };

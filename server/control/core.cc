@@ -14,6 +14,9 @@ void Act(Core& core, const Changes& changes) {
   core.preparer.OnCommitted(changes);
   core.releaser.OnCommitted(changes);
   core.metrics.Count(changes);
+  for (const Observer& observer : core.observers) {
+    if (observer.committed) observer.committed(changes);
+  }
   for (const records::RunRecord& record : changes.runs) {
     core.notifier.Notify(RunTopic(record.run().id()));
   }
@@ -43,24 +46,34 @@ absl::StatusOr<std::unique_ptr<Core>> Core::Open(const Path& data_dir,
                                      std::move(database));
   RETURN_IF_ERROR(core->blobs.Init());
   RETURN_IF_ERROR(core->mirrors.Init());
-  Core& self = *core;
-  RETURN_IF_ERROR(core->loop.Start({
-      .committed = [&self](const Changes& changes) { Act(self, changes); },
-      .timed = [&self](absl::Duration time) { self.metrics.ObserveCommit(time); },
+  return core;
+}
+
+absl::Status Core::Start() {
+  RETURN_IF_ERROR(loop.Start({
+      .saved = [this](Turn& turn, const Changes& changes) -> absl::Status {
+        for (const Observer& observer : observers) {
+          if (observer.saved) RETURN_IF_ERROR(observer.saved(turn, changes));
+        }
+        return absl::OkStatus();
+      },
+      .committed = [this](const Changes& changes) { Act(*this, changes); },
+      .timed = [this](absl::Duration time) { metrics.ObserveCommit(time); },
       .reset =
-          [&self] {
-            self.hub.CloseAll(absl::UnavailableError("the server cannot write to its database"));
-            self.preparer.Reset();
-            self.releaser.Reset();
+          [this] {
+            hub.CloseAll(absl::UnavailableError("the server cannot write to its database"));
+            preparer.Reset();
+            releaser.Reset();
           },
   }));
-  core->janitor.Start();
-  return core;
+  janitor.Start();
+  return absl::OkStatus();
 }
 
 Core::Core(const Path& data_dir, const CoreSettings& settings, Fd lock, Vault vault,
            std::unique_ptr<Database> database)
-    : settings(settings),
+    : data_dir(data_dir),
+      settings(settings),
       lock(std::move(lock)),
       vault(std::move(vault)),
       readers(data_dir / kDatabaseFile),

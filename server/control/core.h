@@ -3,7 +3,9 @@
 #ifndef SERVER_CONTROL_CORE_H_
 #define SERVER_CONTROL_CORE_H_
 
+#include <functional>
 #include <memory>
+#include <vector>
 
 #include "server/control/agent_hub.h"
 #include "server/control/janitor.h"
@@ -21,18 +23,32 @@ struct CoreSettings {
   RetentionSettings retention;
 };
 
+// Sees what the scheduler decides. Both run on the loop's thread and must not block; either may be
+// null.
+struct Observer {
+  // In the transaction that stores the changes. An error undoes the whole batch.
+  std::function<absl::Status(Turn&, const Changes&)> saved;
+  std::function<void(const Changes&)> committed;
+};
+
 // Every member is thread-safe, but for the calls that say they belong to the loop's thread.
 struct Core {
-  // Locks `data_dir`, migrates its database and takes up the work that was under way.
+  // Locks `data_dir` and migrates its database. The readers work from here on, but an event posted
+  // to the loop waits for Start.
   static absl::StatusOr<std::unique_ptr<Core>> Open(const Path& data_dir,
                                                     const CoreSettings& settings);
   Core(const Path& data_dir, const CoreSettings& settings, Fd lock, Vault vault,
        std::unique_ptr<Database> database);
   ~Core() { Stop(); }
 
+  // Before Start. What `observer` uses must live until Stop.
+  void Observe(Observer observer) { observers.push_back(std::move(observer)); }
+  // Takes up the work that was under way.
+  absl::Status Start();
   // Ends agents' streams and the loop. Calls that change something fail from here on.
   void Stop();
 
+  const Path data_dir;
   const CoreSettings settings;
   const Fd lock;
   const Vault vault;
@@ -44,6 +60,7 @@ struct Core {
   Notifier notifier;
   // By repository and pipeline file.
   KeyedLock submitting;
+  std::vector<Observer> observers;
   Loop loop;
   AgentHub hub;
   const PlanTools tools;

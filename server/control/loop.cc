@@ -97,8 +97,10 @@ absl::Status Loop::RunBatch(std::vector<Pending>& batch) {
   Turn turn = {*scheduler_, *database_, absl::Now()};
   const int64_t rows_before = database_->total_changes();
   std::vector<Changes> decided;
-  const auto save = [&] {
-    return SaveChanges(*database_, decided.emplace_back(scheduler_->TakeChanges()), turn.now);
+  const auto save = [&]() -> absl::Status {
+    const Changes& changes = decided.emplace_back(scheduler_->TakeChanges());
+    RETURN_IF_ERROR(SaveChanges(*database_, changes, turn.now));
+    return hooks_.saved(turn, changes);
   };
   RETURN_IF_ERROR(database_->Transact([&]() -> absl::Status {
     RETURN_IF_ERROR(save());

@@ -33,6 +33,8 @@ class Loop {
 
   // These run on the loop's thread, and must not block.
   struct Hooks {
+    // In the transaction, once the changes are written. An error undoes the whole batch.
+    std::function<absl::Status(Turn&, const Changes&)> saved;
     std::function<void(const Changes&)> committed;
     std::function<void(absl::Duration)> timed;
     // The scheduler has been replaced, and the new one has no agent attached.

@@ -1,38 +1,43 @@
-// A small HTTP/1.1 server for GET and HEAD.
+// The HTTP/1.1 listener. Whatever its callers send, and however slowly, its memory is bounded.
 
 #ifndef SERVER_HTTP_HTTP_SERVER_H_
 #define SERVER_HTTP_HTTP_SERVER_H_
 
 #include <functional>
-#include <map>
 #include <memory>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "server/http/route.h"
 
 namespace buildml::server {
 
-struct HttpReply {
-  unsigned status = 200;
-  std::string body;
-  std::string content_type = "text/plain; charset=utf-8";
+struct HttpOptions {
+  // An IP address, and a port or zero for any that is free.
+  std::string host;
+  int port = 0;
+  // A PEM certificate chain and its key. Empty: no TLS.
+  std::string certificate;
+  std::string key;
+  // The longest wait for a request's header, and the head start that its body has on the slowest
+  // rate allowed.
+  absl::Duration patience = absl::Seconds(5);
+  // When set, is told how long each route took to have a reply ready. It must not block.
+  std::function<void(const HttpRoute&, unsigned status, absl::Duration)> observe;
 };
-
-// By path. Handlers run on the server's one thread.
-using HttpRoutes = std::map<std::string, std::function<HttpReply()>>;
 
 // Serves until it is destroyed.
 class HttpServer {
  public:
-  // `host` is an IP address.
-  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& host, int port,
-                                                           HttpRoutes routes);
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(HttpOptions options, HttpRoutes routes);
   ~HttpServer();
 
   int port() const { return port_; }
 
- private:
   struct Parts;
+
+ private:
   HttpServer();
 
   std::unique_ptr<Parts> parts_;

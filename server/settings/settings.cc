@@ -49,18 +49,18 @@ void ReadRemotes(ConfigMap& map, CoreSettings& settings) {
 
 }  // namespace
 
-absl::StatusOr<CoreSettings> ReadSettings(const Path& path) {
-  CoreSettings settings;
+absl::StatusOr<Settings> ReadSettings(const Path& path) {
+  Settings settings;
   if (path.empty()) return settings;
   RETURN_IF_ERROR(ConfigMap::ReadFile(path, [&settings](ConfigMap& file) {
-    file.ReadMap("limits", [&](ConfigMap& map) { ReadLimits(map, settings); });
-    file.ReadMap("scheduling", [&](ConfigMap& map) { ReadScheduling(map, settings); });
-    file.ReadMap("retention", [&](ConfigMap& map) { ReadRetention(map, settings); });
-    file.ReadMap("remotes", [&](ConfigMap& map) { ReadRemotes(map, settings); });
+    file.ReadMap("limits", [&](ConfigMap& map) { ReadLimits(map, settings.core); });
+    file.ReadMap("scheduling", [&](ConfigMap& map) { ReadScheduling(map, settings.core); });
+    file.ReadMap("retention", [&](ConfigMap& map) { ReadRetention(map, settings.core); });
+    file.ReadMap("remotes", [&](ConfigMap& map) { ReadRemotes(map, settings.core); });
     file.ReadMaps("registries", [&](ConfigMap& map) {
-      settings.plan.registries.push_back(ReadRegistryRule(map));
+      settings.core.plan.registries.push_back(ReadRegistryRule(map));
     });
-    file.Read("buildx", settings.plan.buildx);
+    file.Read("buildx", settings.core.plan.buildx);
   }));
   return settings;
 }

@@ -9,8 +9,12 @@
 
 namespace buildml::server {
 
+struct Settings {
+  CoreSettings core;
+};
+
 // An empty path gives the defaults.
-absl::StatusOr<CoreSettings> ReadSettings(const Path& path);
+absl::StatusOr<Settings> ReadSettings(const Path& path);
 
 struct ListenAddress {
   // Reads "HOST:PORT". Anything but loopback is refused: tokens would cross the network in clear.

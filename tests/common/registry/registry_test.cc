@@ -4,8 +4,8 @@
 
 #include "absl/strings/escaping.h"
 #include "common/base/digest.h"
+#include "common/http/client.h"
 #include "common/registry/channel.h"
-#include "common/registry/http_client.h"
 #include "tests/common/registry/images.h"
 #include "tests/common/registry/stand_in.h"
 #include "tests/support/testing.h"
@@ -52,7 +52,7 @@ TEST_CASE("names map to registries, and only loopback and listed hosts get plain
     CHECK(urls(host + "/a:1") == Urls{"http://" + host + "/v2/a/", "https://" + host + "/v2/a/"});
   }
   for (const char* host : {"127.0.0.1.example", "localhost.example", "128.0.0.1", "[::2]"}) {
-    CHECK_FALSE(IsLoopbackHost(host));
+    CHECK_FALSE(http::IsLoopbackHost(host));
   }
 }
 
@@ -108,7 +108,7 @@ TEST_CASE("a token follows a redirect only within its host") {
   const StandIn moved([](const std::string& request) {
     return absl::StartsWith(request, "GET /old") ? Reply(301, "Location: /new") : Reply(200);
   });
-  Ok(Fetch({.url = "http://" + moved.host() + "/old", .authorization = "Bearer t0k"}));
+  Ok(http::Fetch({.url = "http://" + moved.host() + "/old", .authorization = "Bearer t0k"}));
   CHECK_THAT(moved.requests().at(1), Has("GET /new") && Has("Bearer t0k"));
 }
 

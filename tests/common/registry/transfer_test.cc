@@ -41,7 +41,7 @@ class RealRegistry {
                          "'}\nauth: {htpasswd: {realm: r, path: ", root, "/users}}\n"));
     process_ = Ok(Process::Start({.argv = {"docker-registry", "serve", root + "/config.yml"}}));
     const absl::Time deadline = absl::Now() + absl::Minutes(1);
-    while (!Fetch({.url = "http://" + host_ + "/v2/"}).ok()) {
+    while (!http::Fetch({.url = "http://" + host_ + "/v2/"}).ok()) {
       if (process_->Wait(absl::Milliseconds(20)) || absl::Now() > deadline) FAIL("no registry");
     }
   }

@@ -1,4 +1,4 @@
-#include "common/registry/http_client.h"
+#include "common/http/client.h"
 
 #include <arpa/inet.h>
 #include <curl/curl.h>
@@ -19,7 +19,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 
-namespace buildml::registry {
+namespace buildml::http {
 namespace {
 
 constexpr int kMostRedirects = 5;
@@ -43,10 +43,10 @@ struct Origin {
 };
 
 struct Exchange {
-  const HttpRequest* request = nullptr;
+  const Request* request = nullptr;
   CURL* curl = nullptr;
   absl::Time deadline;
-  HttpReply reply;
+  Reply reply;
   // Where the reply redirects to, if it does.
   std::string location;
   int64_t header_room = kMaxHeaders.count();
@@ -133,7 +133,7 @@ size_t GiveBody(char* data, size_t /*size*/, size_t room, void* context) {
   return count;
 }
 
-HeaderList Headers(const HttpRequest& request) {
+HeaderList Headers(const Request& request) {
   std::vector<std::string> lines = request.headers;
   lines.push_back(absl::StrCat("User-Agent: buildml/", ProgramVersion()));
   if (!request.authorization.empty()) {
@@ -144,7 +144,7 @@ HeaderList Headers(const HttpRequest& request) {
   return {list, curl_slist_free_all};
 }
 
-absl::Status Failure(CURLcode code, absl::string_view detail, const HttpRequest& request,
+absl::Status Failure(CURLcode code, absl::string_view detail, const Request& request,
                      const Exchange& exchange) {
   if (exchange.header_room < 0 || exchange.body_room < 0) {
     return absl::FailedPreconditionError(
@@ -159,8 +159,8 @@ absl::Status Failure(CURLcode code, absl::string_view detail, const HttpRequest&
 }
 
 absl::Status SetMethod(Exchange& exchange) {
-  using Method = HttpRequest::Method;
-  const HttpRequest& request = *exchange.request;
+  using Method = Request::Method;
+  const Request& request = *exchange.request;
   CURL* curl = exchange.curl;
   if (request.method == Method::kHead) curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
   if (request.method != Method::kPost && request.method != Method::kPut) return absl::OkStatus();
@@ -182,7 +182,7 @@ absl::StatusOr<CURLcode> Perform(Exchange& exchange) {
   const Driver driver(curl_multi_init(), curl_multi_cleanup);
   curl_multi_add_handle(driver.get(), exchange.curl);
   const absl::Cleanup detach = [&] { curl_multi_remove_handle(driver.get(), exchange.curl); };
-  const HttpRequest& request = *exchange.request;
+  const Request& request = *exchange.request;
   while (!request.cancelled || !request.cancelled()) {
     int count = 0;
     if (const CURLMcode code = curl_multi_perform(driver.get(), &count); code != CURLM_OK) {
@@ -199,7 +199,7 @@ absl::StatusOr<CURLcode> Perform(Exchange& exchange) {
   return absl::CancelledError("cancelled");
 }
 
-absl::StatusOr<Exchange> Send(const HttpRequest& request, const Origin& origin) {
+absl::StatusOr<Exchange> Send(const Request& request, const Origin& origin) {
   static const CURLcode kInitialized = curl_global_init(CURL_GLOBAL_DEFAULT);
   Exchange exchange = {.request = &request,
                        .deadline = absl::Now() + request.timeout,
@@ -235,15 +235,15 @@ absl::StatusOr<Exchange> Send(const HttpRequest& request, const Origin& origin) 
 
 }  // namespace
 
-std::string HttpReply::Header(const std::string& name) const {
+std::string Reply::Header(const std::string& name) const {
   const auto header = headers.find(name);
   return header == headers.end() ? "" : header->second;
 }
 
 // Redirects are followed here, not by libcurl, so that credentials and the proxy are decided anew
 // for each address.
-absl::StatusOr<HttpReply> Fetch(const HttpRequest& request) {
-  HttpRequest hop = request;
+absl::StatusOr<Reply> Fetch(const Request& request) {
+  Request hop = request;
   ASSIGN_OR_RETURN(Origin origin, OriginOf(hop.url));
   for (int redirects = 0; redirects <= kMostRedirects; ++redirects) {
     ASSIGN_OR_RETURN(Exchange exchange, Send(hop, origin));
@@ -312,4 +312,4 @@ std::string UrlEscape(absl::string_view text) {
   return escaped;
 }
 
-}  // namespace buildml::registry
+}  // namespace buildml::http

@@ -1,7 +1,7 @@
 // One blocking HTTP request.
 
-#ifndef COMMON_REGISTRY_HTTP_CLIENT_H_
-#define COMMON_REGISTRY_HTTP_CLIENT_H_
+#ifndef COMMON_HTTP_CLIENT_H_
+#define COMMON_HTTP_CLIENT_H_
 
 #include <functional>
 #include <map>
@@ -14,14 +14,14 @@
 #include "common/base/file.h"
 #include "common/base/units.h"
 
-namespace buildml::registry {
+namespace buildml::http {
 
 // Gives the next piece of a stream, which is empty only at the end.
 using ByteSource = std::function<absl::StatusOr<std::string>()>;
 // Starts a stream from its beginning.
 using SourceOpener = std::function<absl::StatusOr<ByteSource>()>;
 
-struct HttpRequest {
+struct Request {
   enum class Method { kGet, kHead, kPost, kPut };
 
   Method method = Method::kGet;
@@ -43,7 +43,7 @@ struct HttpRequest {
   std::function<bool()> cancelled;
 };
 
-struct HttpReply {
+struct Reply {
   // Empty if it is absent. `name` is in lower case.
   std::string Header(const std::string& name) const;
 
@@ -60,7 +60,7 @@ struct HttpReply {
 // trust. Thread-safe.
 //   kUnavailable: no whole reply came.
 //   kFailedPrecondition: a bad URL or certificate, or a reply that is too large or not HTTP.
-absl::StatusOr<HttpReply> Fetch(const HttpRequest& request);
+absl::StatusOr<Reply> Fetch(const Request& request);
 
 // Where a Location header in the reply from `base` points. From HTTPS to HTTP is an error.
 absl::StatusOr<std::string> ResolveUrl(const std::string& base, const std::string& location);
@@ -77,6 +77,6 @@ bool IsLoopbackHost(absl::string_view host);
 // `text` as a value in a URL's query.
 std::string UrlEscape(absl::string_view text);
 
-}  // namespace buildml::registry
+}  // namespace buildml::http
 
-#endif  // COMMON_REGISTRY_HTTP_CLIENT_H_
+#endif  // COMMON_HTTP_CLIENT_H_

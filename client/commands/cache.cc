@@ -1,0 +1,99 @@
+// The `cache` commands.
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "absl/time/clock.h"
+#include "client/commands/commands.h"
+#include "client/commands/login.h"
+#include "client/report/json.h"
+#include "client/report/operations.h"
+#include "common/api/terms.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+
+namespace buildml::client {
+namespace {
+
+constexpr int kResultsListed = 50;
+
+v1::ResultFilter FilterOf(const Options& options) {
+  v1::ResultFilter filter;
+  filter.set_key(options.key);
+  filter.set_repository(options.repository);
+  filter.set_scope(options.scope);
+  filter.set_job(options.job);
+  return filter;
+}
+
+absl::StatusOr<Exit> CacheListCommand(const Options& options, Console& console) {
+  ASSIGN_OR_RETURN(const Server server, Connect(options));
+  // A script that did not ask for a limit must not get part of the list unawares.
+  const bool capped = !options.limit && !options.json;
+  const int limit = capped ? kResultsListed + 1 : options.limit.value_or(0);
+  ASSIGN_OR_RETURN(auto results, server.ListResults(FilterOf(options), limit));
+  const bool more = capped && std::ssize(results) > kResultsListed;
+  if (more) results.pop_back();
+  console.Print(options.json ? Json::Array(results).Document()
+                             : ResultsText(results, absl::Now(), console.GetCanvas()));
+  if (more) console.Note("there are more; --limit 0 lists all");
+  return Exit::kSuccess;
+}
+
+absl::StatusOr<Exit> CacheShowCommand(const Options& options, Console& console) {
+  ASSIGN_OR_RETURN(const Server server, Connect(options));
+  ASSIGN_OR_RETURN(const auto results, server.GetResults(options.key));
+  std::string text;
+  for (const v1::Result& result : results) {
+    absl::StrAppend(&text, text.empty() ? "" : "\n",
+                    ResultText(result, absl::Now(), console.GetCanvas()));
+  }
+  console.Print(options.json ? Json::Array(results).Document() : text);
+  return Exit::kSuccess;
+}
+
+absl::StatusOr<Exit> CacheEvictCommand(const Options& options, Console& console) {
+  const v1::ResultFilter filter = FilterOf(options);
+  if (filter.ByteSizeLong() == 0 && !options.all) {
+    return absl::InvalidArgumentError("say what to evict: a KEY, --repo, --scope, --job or --all");
+  }
+  ASSIGN_OR_RETURN(const Server server, Connect(options));
+  ASSIGN_OR_RETURN(const auto reply, server.EvictResults(filter, options.all));
+  return Report(options, console, Json(reply), "evicted " + Count(reply.evicted(), "result"));
+}
+
+absl::StatusOr<Exit> CachePruneCommand(const Options& options, Console& console) {
+  ASSIGN_OR_RETURN(const Server server, Connect(options));
+  ASSIGN_OR_RETURN(const auto reply, server.PruneStorage());
+  return Report(options, console, Json(reply),
+                absl::StrCat("removed the files and logs of ", Count(reply.expired(), "build"),
+                             ", freeing ", FormatBytes(Bytes(reply.freed_bytes())), "; ",
+                             FormatBytes(Bytes(reply.kept_bytes())), " kept"));
+}
+
+}  // namespace
+
+void AddCacheCommands(const Command& root, Options& options) {
+  const auto add_filter = [&options](const Command& command) {
+    command.Text("--repo", "NAME", options.repository, "Only this repository's results");
+    command.Text("--scope", "SCOPE", options.scope, "Only this scope's");
+    command.Text("--job", "JOB", options.job, "Only this job's, by its full or plain name");
+  };
+  const Command cache = root.AddOnline("cache", "Manage stored results");
+  const Command ls =
+      cache.AddOnline("ls", "List results, newest first", Bind(CacheListCommand, options));
+  add_filter(ls);
+  ls.Parsed("-n,--limit", "N", options.limit, ParseCount,
+            "At most N (default 50, or all with --json); 0 for all");
+  cache
+      .AddOnline("show", "Print a result and the parts of its key", Bind(CacheShowCommand, options))
+      .Text("KEY", "", options.key, "Its first six digits or more")
+      .Required();
+  const Command evict =
+      cache.AddOnline("evict", "Make results misses from now on", Bind(CacheEvictCommand, options));
+  evict.Text("KEY", "", options.key, "Its first six digits or more");
+  add_filter(evict);
+  evict.Switch("--all", options.all, "Every result");
+  cache.AddOnline("prune", "Apply the retention settings now", Bind(CachePruneCommand, options));
+}
+
+}  // namespace buildml::client

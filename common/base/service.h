@@ -1,0 +1,40 @@
+// The life of a program that runs until it is told to stop, under systemd or not.
+
+#ifndef COMMON_BASE_SERVICE_H_
+#define COMMON_BASE_SERVICE_H_
+
+#include <functional>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+
+namespace buildml {
+
+class Service {
+ public:
+  struct Hooks {
+    // At SIGHUP. It must change nothing if it fails; its error is logged.
+    std::function<absl::Status()> reload;
+    // Returns once the program has shown that it still works. If it hangs, systemd's watchdog
+    // goes unfed and restarts the program.
+    std::function<void()> prove_alive;
+  };
+
+  // Make it before any thread starts. It ignores SIGPIPE, holds SIGINT, SIGTERM and SIGHUP for
+  // Run, and takes systemd's variables out of the environment, so that no child sees them.
+  Service();
+
+  // Tells systemd that the program is ready, and returns at SIGINT or SIGTERM.
+  void Run(const Hooks& hooks) const;
+
+ private:
+  void Notify(const std::string& message) const;
+
+  std::string socket_;
+  absl::Duration watchdog_interval_ = absl::Hours(24);
+};
+
+}  // namespace buildml
+
+#endif  // COMMON_BASE_SERVICE_H_

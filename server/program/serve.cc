@@ -1,0 +1,112 @@
+#include "server/program/serve.h"
+
+#include <sys/resource.h>
+
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "absl/cleanup/cleanup.h"
+#include "common/base/log.h"
+#include "common/base/service.h"
+#include "server/http/http_server.h"
+#include "server/rpc/rpc_server.h"
+#include "server/settings/settings.h"
+
+namespace buildml::server {
+namespace {
+
+constexpr std::chrono::seconds kStopGrace(5);
+
+HttpRoutes MonitoringRoutes(Core& core) {
+  const auto health = [&core](const HttpRequest&) -> HttpReply {
+    const absl::Status status = core.loop.Health();
+    if (status.ok()) return {.body = "ok\n"};
+    return {.status = 503, .body = absl::StrCat(status.message(), "\n")};
+  };
+  const auto metrics = [&core](const HttpRequest&) -> HttpReply {
+    // If the loop cannot answer, the counters are still worth having.
+    core.loop
+        .Call([&core](Turn& turn) {
+          core.metrics.Sample(turn.scheduler);
+          return absl::OkStatus();
+        })
+        .IgnoreError();
+    return {.body = core.metrics.Render(),
+            .content_type = "text/plain; version=0.0.4; charset=utf-8"};
+  };
+  return {{.path = "/healthz", .handle = health}, {.path = "/metrics", .handle = metrics}};
+}
+
+// Each agent and each followed run holds a descriptor, and the usual soft limit is only 1024.
+void RaiseDescriptorLimit() {
+  rlimit limit = {};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// A call can wait minutes for a silent git remote or registry. With everything committed, the
+// process may as well end under it.
+void ExitAfterGrace() {
+  std::thread([] {
+    std::this_thread::sleep_for(kStopGrace);
+    LogWarning("stopping without the calls that still wait for something remote");
+    std::_Exit(0);
+  }).detach();
+}
+
+std::string EndpointsJson(const std::string& grpc, const std::string& http,
+                          const HttpRoutes& routes) {
+  nlohmann::json document = {{"grpc", grpc}, {"http", http}};
+  for (const HttpRoute& route : routes) {
+    document["routes"].push_back(
+        absl::StrCat(route.method, " ", route.path, route.is_prefix ? "*" : ""));
+  }
+  return document.dump(2) + "\n";
+}
+
+}  // namespace
+
+absl::Status Serve(const ServerFlags& flags) {
+  const Service service;
+  RaiseDescriptorLimit();
+  ASSIGN_OR_RETURN(const ListenAddress rpc_address, ListenAddress::Parse(flags.listen));
+  ASSIGN_OR_RETURN(const ListenAddress http_address, ListenAddress::Parse(flags.http_listen));
+  ASSIGN_OR_RETURN(const Settings settings, ReadSettings(flags.config));
+  if (flags.data_dir.empty()) return absl::InvalidArgumentError("--data-dir is empty");
+  const Path data_dir = std::filesystem::absolute(flags.data_dir);
+  ASSIGN_OR_RETURN(const std::unique_ptr<Core> core, Core::Open(data_dir, settings.core));
+  const Path endpoints = data_dir / "endpoints.json";
+  RETURN_IF_ERROR(RemoveTree(endpoints));
+
+  // What observes the core is made before it starts, and outlives its stop.
+
+  RETURN_IF_ERROR(core->Start());
+  const absl::Cleanup stop = [&core] { core->Stop(); };
+
+  ASSIGN_OR_RETURN(Tokens tokens, Tokens::Open(data_dir));
+
+  HttpRoutes routes = MonitoringRoutes(*core);
+
+  ASSIGN_OR_RETURN(const auto http,
+                   HttpServer::Start({.host = http_address.ip, .port = http_address.port}, routes));
+
+  ASSIGN_OR_RETURN(const auto rpc, RpcServer::Start(rpc_address.WithPort(rpc_address.port), *core,
+                                                    std::move(tokens)));
+  const std::string grpc_at = rpc_address.WithPort(rpc->port());
+  const std::string http_at = http_address.WithPort(http->port());
+  RETURN_IF_ERROR(WriteFileDurably(endpoints, EndpointsJson(grpc_at, http_at, routes)));
+  LogInfo("serving gRPC on ", grpc_at, " and HTTP on ", http_at, " from ", data_dir.string());
+
+  service.Run({.prove_alive = [&core] {
+    core->loop.Call([](Turn&) { return absl::OkStatus(); }).IgnoreError();
+  }});
+  LogInfo("stopping; builds on agents go on");
+  core->Stop();
+  RETURN_IF_ERROR(RemoveTree(endpoints));
+  ExitAfterGrace();
+  return absl::OkStatus();
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,24 @@
+// Putting the server together, and running it.
+
+#ifndef SERVER_PROGRAM_SERVE_H_
+#define SERVER_PROGRAM_SERVE_H_
+
+#include <string>
+
+#include "absl/status/status.h"
+
+namespace buildml::server {
+
+struct ServerFlags {
+  std::string data_dir;
+  std::string listen = "127.0.0.1:7420";
+  std::string http_listen = "127.0.0.1:7421";
+  std::string config;
+};
+
+// Returns at a stop signal. Call it before any thread starts.
+absl::Status Serve(const ServerFlags& flags);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_PROGRAM_SERVE_H_
