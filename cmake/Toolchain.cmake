@@ -23,6 +23,7 @@ if(BUILDML_SANITIZERS)
 endif()
 
 # Designated initializers leave fields out on purpose, and g++ 12 reports overlaps that do not
-# exist in std::string's own code (GCC bug 105329).
+# exist in std::string's own code (GCC bug 105329). It also takes a source that a unit includes for
+# a header, in which a member from an unnamed namespace would be a fault.
 set(BUILDML_WARNINGS -Wall -Wextra -Werror -Wno-missing-field-initializers
-    $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
+    "$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-subobject-linkage>")

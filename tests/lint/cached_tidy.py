@@ -47,7 +47,8 @@ class Tidy:
         # conda-forge's clang would otherwise look for conda's own C++ library.
         target = subprocess.check_output(["g++", "-dumpmachine"], text=True).strip()
         extra = [f"--target={target}", "--sysroot=/", "-Wno-unknown-warning-option"]
-        return [self.program, "--quiet", *(f"--extra-arg={flag}" for flag in extra)]
+        settings = f"--config-file={self.root / '.clang-tidy'}"
+        return [self.program, "--quiet", settings, *(f"--extra-arg={flag}" for flag in extra)]
 
     @functools.cached_property
     def identity(self) -> str:
@@ -106,6 +107,15 @@ class Tidy:
                     record.parent.rmdir()
 
 
+def units_by_source(root: Path, build: Path) -> dict[str, str]:
+    """The file that CMake compiles in place of each source, where it unites a folder's."""
+    return {
+        str(root / name): str(unit)
+        for unit in build.glob("units/*.cc")
+        for name in re.findall(r'#include "(.*)"', unit.read_text())
+    }
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", required=True)
@@ -119,7 +129,11 @@ def main() -> int:
     tidy = Tidy(args.program, Path.cwd(), args.build.resolve(), args.cache)
     database = json.loads((tidy.build / "compile_commands.json").read_text())
     commands = {os.path.realpath(entry["file"]): entry["command"] for entry in database}
-    sources = [str(source.resolve()) for source in args.sources]
+    units = units_by_source(tidy.root, tidy.build)
+    named = [str(source.resolve()) for source in args.sources]
+    sources = sorted(
+        {source if source in commands else units.get(source, source) for source in named}
+    )
     if strays := [source for source in sources if source not in commands]:
         sys.exit(f"no CMake target compiles {', '.join(strays)}")
 

@@ -24,11 +24,11 @@ def checkout(tmp_path):
     return root
 
 
-def tidy(root, flags="", status=0):
+def tidy(root, flags="", status=0, compiled="a.cc"):
     program = CACHE / "lint-tools/bin/clang-tidy"
     if not program.exists():
         unavailable("clang-tidy, from 'deploy/install-deps lint'")
-    source = str(root / "a.cc")
+    source = str(root / compiled)
     entry = {"directory": str(root / "build"), "file": source, "command": f"g++ {flags} {source}"}
     (root / "build/compile_commands.json").write_text(json.dumps([entry]))
     options = [f"--program={program}", "--build=build", f"--cache={root.parent}/cache"]
@@ -44,6 +44,15 @@ def test_a_clone_reuses_a_pass_until_its_own_header_changes(checkout):
     for _ in ("first time", "again"):
         assert "modernize-use-nullptr" in tidy(clone, status=1)
     assert "1 unchanged" in tidy(checkout)
+
+
+def test_a_source_is_checked_through_the_unit_that_includes_it(checkout):
+    (checkout / "build/units").mkdir()
+    unit = "build/units/all.cc"
+    (checkout / unit).write_text('#include "a.cc"  // NOLINT(bugprone-suspicious-include)\n')
+    assert "1 checked" in tidy(checkout, f"-I{checkout}", compiled=unit)
+    found = tidy(checkout, f"-I{checkout} -DMORE", status=1, compiled=unit)
+    assert "a.cc:3" in found and "modernize-use-nullptr" in found
 
 
 def test_other_flags_or_settings_check_again(checkout):

@@ -1,6 +1,7 @@
 buildml_test(server_bake_test bake server_bake)
 buildml_test(server_scheduler_test scheduler server_scheduler)
 buildml_test(server_artifacts_test artifacts server_artifacts)
+buildml_test(server_http_test http server_http common_http)
 buildml_test(server_rpc_test rpc server_rpc)
 buildml_test(server_settings_test settings server_settings)
 buildml_test(server_grants_test grants server_grants)
