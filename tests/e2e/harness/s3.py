@@ -1,0 +1,167 @@
+"""A real S3 service, SeaweedFS, on free loopback ports."""
+
+import contextlib
+import hashlib
+import hmac
+import json
+import secrets
+import signal
+import socket
+import tempfile
+import time
+import urllib.error
+import urllib.parse
+import urllib.request
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree import ElementTree
+
+from harness.ctl import Json
+from harness.process import Process
+from harness.tools import tool
+
+REGION = "us-east-1"
+# There is only one, because a service that has just started takes 15 s to make room for a second.
+BUCKET = "test"
+_PARTS = ("master", "volume", "filer", "s3")
+_PORT_FLAGS = [f"-{part}.port{kind}" for part in _PARTS for kind in ("", ".grpc")]
+
+_OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def _free_ports(count: int) -> list[int]:
+    with contextlib.ExitStack() as held:
+        sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [one.getsockname()[1] for one in sockets]
+
+
+class S3:
+    """It takes seconds to start, so tests share one and each takes a place of its own in it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.access_key = secrets.token_hex(8)
+        self.secret_key = secrets.token_hex(16)
+        self.folder = folder
+        (folder / "data").mkdir(parents=True)
+        identity = {
+            "name": "test",
+            "credentials": [{"accessKey": self.access_key, "secretKey": self.secret_key}],
+            "actions": ["Admin", "Read", "Write", "List", "Tagging"],
+        }
+        (folder / "identities.json").write_text(json.dumps({"identities": [identity]}))
+        self._ports = dict(zip(_PORT_FLAGS, _free_ports(len(_PORT_FLAGS)), strict=True))
+        self.endpoint = f"http://127.0.0.1:{self._ports['-s3.port']}"
+        # The path of a socket must be short.
+        self._sockets = tempfile.TemporaryDirectory()
+        command = [
+            *(str(tool("weed")), f"-logdir={folder}", "server", "-s3", f"-dir={folder / 'data'}"),
+            *("-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"),
+            *(f"{flag}={port}" for flag, port in self._ports.items()),
+            *("-s3.port.iceberg=0", f"-s3.config={folder / 'identities.json'}"),
+            *(f"-{part}.localSocket={self._sockets.name}/{part}" for part in ("filer", "s3")),
+            *("-master.volumeSizeLimitMB=16384", "-volume.max=1000", "-volume.minFreeSpace=0"),
+        ]
+        self.process = Process(command, folder / "weed", {"AWS_EC2_METADATA_DISABLED": "true"})
+
+    def close(self) -> None:
+        self.process.stop(signal.SIGKILL)
+        self._sockets.cleanup()
+        # It has no flag for where these go.
+        for part in _PARTS:
+            port = self._ports[f"-{part}.port.grpc"]
+            Path(f"/tmp/seaweedfs-{part}-grpc-{port}.sock").unlink(missing_ok=True)
+
+    def make_place(self) -> "Place":
+        """A new, empty one. The first call waits for the service to start."""
+        place = Place(self, BUCKET, secrets.token_hex(6))
+
+        def takes_writes() -> bool:
+            with contextlib.suppress(OSError):
+                with contextlib.suppress(urllib.error.HTTPError):  # An earlier try made it.
+                    self.request("PUT", f"/{BUCKET}")
+                place.put("probe", b"probe")
+                return True
+            return False
+
+        self.process.wait_for(takes_writes, "SeaweedFS to take writes")
+        place.delete("probe")
+        return place
+
+    @property
+    def env(self) -> dict[str, str]:
+        """Gives AWS's libraries their keys, so that they ask no metadata service."""
+        return {
+            "AWS_ACCESS_KEY_ID": self.access_key,
+            "AWS_SECRET_ACCESS_KEY": self.secret_key,
+            "AWS_REGION": REGION,
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+
+    def request(
+        self, method: str, path: str, query: Mapping[str, str] | None = None, body: bytes = b""
+    ) -> bytes:
+        """A signed request. A status other than 2xx raises HTTPError."""
+        path = urllib.parse.quote(path)
+        pairs = sorted((query or {}).items())
+        search = urllib.parse.urlencode(pairs, quote_via=urllib.parse.quote)
+        now = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+        digest = hashlib.sha256(body).hexdigest()
+        host = self.endpoint.removeprefix("http://")
+        headers = {"host": host, "x-amz-content-sha256": digest, "x-amz-date": now}
+        names = ";".join(headers)
+        lines = [f"{name}:{value}" for name, value in headers.items()]
+        canonical = "\n".join([method, path, search, *lines, "", names, digest])
+        scope = f"{now[:8]}/{REGION}/s3/aws4_request"
+        text = f"AWS4-HMAC-SHA256\n{now}\n{scope}\n{hashlib.sha256(canonical.encode()).hexdigest()}"
+        key = f"AWS4{self.secret_key}".encode()
+        for part in [*scope.split("/"), text]:
+            key = hmac.digest(key, part.encode(), "sha256")
+        headers["authorization"] = (
+            f"AWS4-HMAC-SHA256 Credential={self.access_key}/{scope}, "
+            f"SignedHeaders={names}, Signature={key.hex()}"
+        )
+        headers["content-type"] = "application/octet-stream"
+        url = f"{self.endpoint}{path}?{search}"
+        request = urllib.request.Request(url, body or None, headers, method=method)
+        with _OPENER.open(request, timeout=30) as reply:
+            data: bytes = reply.read()
+        return data
+
+
+@dataclass(frozen=True)
+class Place:
+    """The keys under `prefix`/ in a bucket. The keys given and returned are relative to it."""
+
+    s3: S3
+    bucket: str
+    prefix: str
+
+    def put(self, key: str, data: bytes) -> None:
+        self.s3.request("PUT", f"/{self.bucket}/{self.prefix}/{key}", body=data)
+
+    def get(self, key: str) -> bytes:
+        return self.s3.request("GET", f"/{self.bucket}/{self.prefix}/{key}")
+
+    def delete(self, key: str) -> None:
+        self.s3.request("DELETE", f"/{self.bucket}/{self.prefix}/{key}")
+
+    def list(self, prefix: str = "") -> list[str]:
+        """The first thousand keys."""
+        query = {"list-type": "2", "prefix": f"{self.prefix}/{prefix}"}
+        page = ElementTree.fromstring(self.s3.request("GET", f"/{self.bucket}", query))
+        return [(key.text or "")[len(self.prefix) + 1 :] for key in page.iterfind(".//{*}Key")]
+
+    def settings(self, **more: object) -> Json:
+        """The `storage` map of a server that keeps its artifacts here."""
+        secret = self.s3.folder / "secret-key"
+        secret.write_text(self.s3.secret_key)
+        where = {"endpoint": self.s3.endpoint, "bucket": self.bucket, "prefix": self.prefix}
+        keys = {"access_key_id": self.s3.access_key, "secret_access_key_file": str(secret)}
+        return {"s3": where | keys | more}
+
+
+@contextlib.contextmanager
+def running_s3(folder: Path) -> Iterator[S3]:
+    with contextlib.closing(S3(folder)) as s3:
+        yield s3
