@@ -9,6 +9,7 @@
 #include "common/base/text.h"
 #include "common/pipeline/field.h"
 #include "common/pipeline/job_reader.h"
+#include "common/pipeline/wheels.h"
 
 namespace buildml::pipeline {
 namespace {
@@ -18,19 +19,26 @@ constexpr size_t kSlugHashDigits = 16;
 
 Value TextOrNull(const std::string& text) { return text.empty() ? Value() : Value::Text(text); }
 
-Origin GitOrigin(const std::string& property) {
+// Who chooses a property of `git` or `event`.
+Origin OriginOf(const Reference& reference) {
+  const std::string& property = reference.path[0];
+  if (reference.context == Context::kEvent) {
+    const bool is_ours = property == "name" || property == "number" || property == "fork";
+    return is_ours ? Origin::kAuthor : Origin::kEvent;
+  }
   const bool is_name = property == "ref" || property == "branch" || property == "tag";
-  return is_name ? Origin::kRefName : Origin::kAuthor;
+  return reference.context == Context::kGit && is_name ? Origin::kRefName : Origin::kAuthor;
+}
+
+bool NeedsAnything(const Instance& instance) {
+  const Instance* caller = instance.call->caller;
+  return !instance.job->needs.empty() || (caller != nullptr && NeedsAnything(*caller));
 }
 
 // Sees nothing, for the jobs that no cell of this run would otherwise check.
 Scope BlindScope() {
-  return {.look_up =
-              [](const Reference& reference, const Location& /*at*/) {
-                return Value::Unknown(reference.context == Context::kGit
-                                          ? GitOrigin(reference.path[0])
-                                          : Origin::kAuthor);
-              },
+  return {.look_up = [](const Reference& reference,
+                        const Location& /*at*/) { return Value::Unknown(OriginOf(reference)); },
           .hash_files = [](const std::vector<std::string>&) { return Value::Unknown(); }};
 }
 
@@ -117,12 +125,27 @@ std::optional<Job> Binder::Bind(const Instance& cell) {
   return job;
 }
 
+std::string Binder::Destination(const Instance& cell) {
+  const Value value =
+      Evaluate(*cell.job->settings.Find("publish"), LateScope(*cell.call, &cell), diagnostics_);
+  const Publish publish = ReadPublish(Field(value, "publish", diagnostics_));
+  if (!publish.index.empty()) return "index:" + publish.index;
+  return publish.repository.empty() ? publish.bucket : "repository:" + publish.repository;
+}
+
 void Binder::Check(const Instance& cell) {
   // The values of a skipped cell need not make sense: `if` may be there to leave them out.
   const bool skipped = IsSkipped(cell);
   if (skipped && !checked_blind_.insert(cell.job).second) return;
   const Scope scope = skipped ? BlindScope() : LateScope(*cell.call, &cell);
   if (!cell.job->is_call()) Read(cell, scope);
+  if (!skipped) Evaluate(cell.job->EarlyPublish(), EarlyScope(*cell.call, &cell), diagnostics_);
+  if (cell.job->Has("publish") && !NeedsAnything(cell)) {
+    diagnostics_.Add(
+        cell.job->at,
+        absl::StrCat("job ", Quote(cell.job->name),
+                     " publishes the files of the jobs that it needs, and has no \"needs\""));
+  }
   for (const Need& need : cell.job->needs) {
     ReadPatterns(Field(Evaluate(need.files, scope, diagnostics_), "needs.files", diagnostics_));
   }
@@ -179,8 +202,7 @@ Value Binder::LookUp(const Call& call, const Instance* instance, const Reference
     case Context::kNeeds:
       return Needed(call, instance, reference, at);
     case Context::kEvent:
-      if (submission_ == nullptr) break;
-      return Value::Text(submission_->event);
+      return EventValue(reference, at);
     case Context::kJob:
       if (instance == nullptr) break;
       return instance->name;
@@ -194,7 +216,7 @@ Value Binder::LookUp(const Call& call, const Instance* instance, const Reference
 
 Value Binder::Git(const Reference& reference, const Location& at) {
   const std::string& property = reference.path[0];
-  if (submission_ == nullptr) return Value::Unknown(GitOrigin(property));
+  if (submission_ == nullptr) return Value::Unknown(OriginOf(reference));
   const GitFacts& git = submission_->git;
   if (property == "commit") return TextOrNull(git.commit);
   if (property == "parent") return TextOrNull(git.parent);
@@ -210,6 +232,30 @@ Value Binder::Git(const Reference& reference, const Location& at) {
   if (property == "tag") name = &git.tag;
   if (name->empty()) return Value().From(Origin::kRefName);
   return Foreign(*name, Origin::kRefName, reference, at);
+}
+
+Value Binder::EventValue(const Reference& reference, const Location& at) {
+  if (submission_ == nullptr) return Value::Unknown(OriginOf(reference));
+  const EventFacts& event = submission_->event;
+  const std::string& property = reference.path[0];
+  if (property == "name") return Value::Text(event.name);
+  if (property == "fork") return Value::Bool(event.fork);
+  if (property == "number") {
+    return event.pull_request == 0 ? Value() : Value::Text(absl::StrCat(event.pull_request));
+  }
+  const auto outsiders = [&](const std::string& text) {
+    return text.empty() ? Value().From(Origin::kEvent)
+                        : Foreign(text, Origin::kEvent, reference, at);
+  };
+  if (property == "actor") return outsiders(event.actor);
+  if (property == "labels") {
+    std::vector<Value> labels;
+    labels.reserve(event.labels.size());
+    for (const std::string& label : event.labels) labels.push_back(outsiders(label).At(at));
+    return Value::List(std::move(labels)).From(Origin::kEvent);
+  }
+  const auto found = event.values.find(reference.path.back());
+  return outsiders(found == event.values.end() ? "" : found->second);
 }
 
 Value Binder::Run(const std::string& property) const {

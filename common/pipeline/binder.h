@@ -41,6 +41,9 @@ class Binder {
   std::optional<Job> SketchBake(const Instance& cell, const std::string& stand_in);
   std::vector<WrittenTag> KnownTags(const Instance& cell);
 
+  // "index:NAME", "repository:NAME" or a bucket's URL, for a `publish` cell. Empty if unknown.
+  std::string Destination(const Instance& cell);
+
   // Reports whatever can already be seen to be wrong.
   void Check(const Instance& cell);
   void CheckReturns(const Call& call);
@@ -53,6 +56,7 @@ class Binder {
   Value LookUp(const Call& call, const Instance* instance, const Reference& reference,
                const Location& at);
   Value Git(const Reference& reference, const Location& at);
+  Value EventValue(const Reference& reference, const Location& at);
   Value Run(const std::string& property) const;
   Value Argument(const Call& call, const std::string& name);
   Value Needed(const Call& call, const Instance* instance, const Reference& reference,

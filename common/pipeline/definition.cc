@@ -11,6 +11,7 @@
 #include "common/pipeline/expression.h"
 #include "common/pipeline/field.h"
 #include "common/pipeline/keys.h"
+#include "common/pipeline/trigger_reader.h"
 
 namespace buildml::pipeline {
 namespace {
@@ -64,10 +65,13 @@ void DefineNeeds(const Field& field, JobDefinition& job) {
 
 // Why a job that calls no pipeline cannot have `key`, or nothing.
 absl::string_view Misfit(const JobDefinition& job, absl::string_view key) {
-  constexpr KeyTable kWithMirror = {"", "mirror needs if matrix timeout fail_fast allow_failure"};
-  constexpr KeyTable kNotWithBake = {"", "image container finally caches commit_image"};
-  if (job.Has("mirror") && !kWithMirror.Has(key)) {
+  constexpr KeyTable kWithoutAgent = {"", "needs if matrix timeout fail_fast allow_failure"};
+  constexpr KeyTable kNotWithBake = {"", "image container finally caches commit_image engine"};
+  if (job.Has("mirror") && key != "mirror" && !kWithoutAgent.Has(key)) {
     return "cannot be beside \"mirror\", which the server does without an agent";
+  }
+  if (job.Has("publish") && key != "publish" && !kWithoutAgent.Has(key)) {
+    return "cannot be beside \"publish\", which the server does without an agent";
   }
   if (job.Has("bake") && key == "run") return "cannot be beside \"bake\"; make them two jobs";
   if (job.Has("bake") && kNotWithBake.Has(key)) {
@@ -76,7 +80,7 @@ absl::string_view Misfit(const JobDefinition& job, absl::string_view key) {
   return "";
 }
 
-// A job runs a script, bakes, mirrors or calls a pipeline, and each has keys of its own.
+// A job runs a script, bakes, mirrors, publishes or calls a pipeline, and each has keys of its own.
 void CheckKind(const Field::Entry& entry, const JobDefinition& job) {
   Diagnostics& diagnostics = entry.field.diagnostics();
   bool has_strange_key = false;
@@ -95,11 +99,12 @@ void CheckKind(const Field::Entry& entry, const JobDefinition& job) {
   }
   // A strange key is most often the missing one, misspelt.
   const bool well_formed = entry.field.value().is_map() || !entry.field.present();
-  const bool does_something =
-      job.is_call() || !job.script.is_null() || job.Has("bake") || job.Has("mirror");
+  const bool does_something = job.is_call() || !job.script.is_null() || job.Has("bake") ||
+                              job.Has("mirror") || job.Has("publish");
   if (!does_something && well_formed && !has_strange_key) {
-    diagnostics.Add(entry.at, absl::StrCat("job ", Quote(job.name),
-                                           " needs \"run\", \"bake\", \"mirror\" or \"uses\""));
+    diagnostics.Add(entry.at,
+                    absl::StrCat("job ", Quote(job.name),
+                                 " needs \"run\", \"bake\", \"mirror\", \"publish\" or \"uses\""));
   }
 }
 
@@ -225,17 +230,6 @@ void CheckVersion(const Field& version) {
   }
 }
 
-std::string ReadName(const Field& field, const std::string& path) {
-  constexpr size_t kLongest = 200;
-  const std::string base = path.substr(path.rfind('/') + 1);
-  const std::optional<std::string> name = field.Text();
-  if (!name) return Printable(base.substr(0, base.rfind('.')));
-  if (name->empty() || name->size() > kLongest || Printable(*name) != *name) {
-    field.Fail(absl::StrCat("expected one line of 1 to ", kLongest, " characters"));
-  }
-  return *name;
-}
-
 // `field`'s value, or unknown after an error if it is not a map as written.
 Value MapOrAbsent(const Field& field) {
   if (!field.present() || field.value().is_map()) return field.value();
@@ -256,16 +250,37 @@ std::vector<Value> JobDefinition::LateValues() const {
   return values;
 }
 
-void Define(const Value& root, PipelineFile& file, Diagnostics& diagnostics) {
-  file.params_at = {&file.path};
-  if (root.is_unknown()) return;
-  if (!root.is_map()) {
-    diagnostics.Add({&file.path},
+Value JobDefinition::EarlyPublish() const {
+  const Value* value = settings.Find("publish");
+  if (value != nullptr && value->is_map()) value = value->Find("index");
+  return value == nullptr ? Value() : *value;
+}
+
+bool CheckIsPipeline(const Value& root, const std::string& path, Diagnostics& diagnostics) {
+  if (!root.is_map() && !root.is_unknown()) {
+    diagnostics.Add({&path},
                     absl::StrCat("a pipeline is a map with \"version: 1\" and \"jobs\", but the "
                                  "file holds ",
                                  root.KindName()));
-    return;
   }
+  return root.is_map();
+}
+
+std::string ReadName(const Field& field, const std::string& path) {
+  constexpr size_t kLongest = 200;
+  const std::string base = path.substr(path.rfind('/') + 1);
+  const std::optional<std::string> name = field.Text();
+  if (!name) return Printable(base.substr(0, base.rfind('.')));
+  if (name->empty() || name->size() > kLongest || Printable(*name) != *name) {
+    field.Fail(absl::StrCat("expected one line of 1 to ", kLongest, " characters"));
+    return Printable(name->substr(0, kLongest));
+  }
+  return *name;
+}
+
+void Define(const Value& root, PipelineFile& file, Diagnostics& diagnostics) {
+  file.params_at = {&file.path};
+  if (!CheckIsPipeline(root, file.path, diagnostics)) return;
   const Value known =
       Keep(root, [](const std::string& key) { return !absl::StartsWith(key, "x-"); });
   const Record record = Field(known, "", diagnostics).As(kPipelineKeys);
@@ -273,6 +288,7 @@ void Define(const Value& root, PipelineFile& file, Diagnostics& diagnostics) {
   file.name = ReadName(record["name"], file.path);
   file.params = ReadParams(record["params"]);
   file.params_at = record["params"].value().at();
+  ReadTriggers(record["on"], &file.params);
   file.env = record["env"].value();
   file.concurrency = record["concurrency"].value();
   file.returns = MapOrAbsent(record["returns"]);

@@ -35,6 +35,9 @@ struct JobDefinition {
   // Whether `settings` has the key, and not as null.
   bool Has(absl::string_view key) const;
   bool makes_images() const { return Has("bake") || Has("commit_image") || Has("mirror"); }
+  // What of `publish` is settled before the run starts: its index, or the whole if that is one
+  // expression.
+  Value EarlyPublish() const;
   // The values whose expressions are evaluated once the job's needs have ended.
   std::vector<Value> LateValues() const;
 
@@ -71,6 +74,11 @@ struct PipelineFile {
   // Every job after those it links to, and otherwise as written.
   std::vector<int> order;
 };
+
+// Whether a file's YAML is a map. Reports it if not.
+bool CheckIsPipeline(const Value& root, const std::string& path, Diagnostics& diagnostics);
+// A pipeline's `name`, or else that of its file.
+std::string ReadName(const Field& field, const std::string& path);
 
 // Fills in `file`, whose path is set, from its YAML. What is wrong is reported and left out.
 void Define(const Value& root, PipelineFile& file, Diagnostics& diagnostics);

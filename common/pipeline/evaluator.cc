@@ -22,6 +22,7 @@ size_t Work(const Value& value) { return value.size() + kWorkPerValue * value.co
 
 absl::string_view Describe(Origin origin) {
   if (origin == Origin::kRefName) return "a ref name";
+  if (origin == Origin::kEvent) return "text from the event";
   return origin == Origin::kParameter ? "a free-text parameter" : "an upstream job's value";
 }
 

@@ -239,7 +239,8 @@ class Expander {
                           .group = own.fail_fast_group.value_or(group),
                           .needs = std::move(own.needs),
                           .fail_fast = own.fail_fast_group.has_value(),
-                          .allow_failure = own.allow_failure});
+                          .allow_failure = own.allow_failure,
+                          .has_script = !instance.job->script.is_null()});
     out_.cell_instances.push_back(&instance);
   }
 

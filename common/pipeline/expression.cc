@@ -32,7 +32,9 @@ constexpr std::array<ContextSyntax, 7> kContexts = {{
     {"matrix", ""},
     {"params", ""},
     {"needs", ""},
-    {"event", "name"},
+    {"event",
+     "name number fork actor labels action base_ref head_ref title before cron type pipeline state "
+     "url values"},
     {"job", "name"},
     {"run", "id number attempt date"},
     {"git", "commit commit_time ref branch tag parent merge_base branch_slug"},
@@ -97,6 +99,10 @@ absl::Status CheckPath(const Reference& reference) {
     return Wrong(Quote(reference.Spelling()),
                  " is not a value; write needs.JOB.outputs.NAME, needs.JOB.images.NAME, "
                  "needs.JOB.image or needs.JOB.result");
+  }
+  if (reference.context == Context::kEvent && path[0] == "values") {
+    if (path.size() == 2) return absl::OkStatus();
+    return Wrong(Quote(reference.Spelling()), " is not a value; write event.values.NAME");
   }
   if (!context.properties.empty()) {
     const std::vector<std::string> known = absl::StrSplit(context.properties, ' ');

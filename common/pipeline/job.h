@@ -116,17 +116,20 @@ struct WheelChecks {
 struct Publish {
   std::string index;
   std::string repository;  // A name from the server's settings.
-  std::string bucket;      // "s3://…", "gs://…" or "az://…", with no "/" at its end.
-  // Patterns over the paths under $BUILDML_INPUTS. Absent: every wheel.
+  std::string bucket;      // A URL with no "/" at its end.
+  // Patterns over the paths under $BUILDML_INPUTS. Absent: every wheel or, for a bucket, every
+  // file.
   std::optional<std::vector<std::string>> files;
   bool static_index = false;
+  bool dry_run = false;
 };
 
 // It has exactly one of a script, `bake`, `mirror` and `publish`.
 struct Job {
   std::string script;
   std::string finally_script;
-  std::optional<std::string> image;  // Absent: the job runs on the host.
+  std::optional<std::string> image;
+  bool on_host = false;  // It has a script and no `image`.
   Container container;
   RunsOn runs_on;
   // The pipeline's variables with the job's own over them.

@@ -15,6 +15,7 @@
 #include "common/pipeline/expression.h"
 #include "common/pipeline/images.h"
 #include "common/pipeline/resources.h"
+#include "common/pipeline/wheels.h"
 
 namespace buildml::pipeline {
 namespace {
@@ -157,7 +158,7 @@ bool ReadsNeeds(const Value& value) {
 
 // Null makes a key absent, but that must not quietly make this another kind of job.
 void CheckNulls(const Record& record, const Record& written) {
-  for (const char* key : {"bake", "mirror"}) {
+  for (const char* key : {"bake", "mirror", "publish"}) {
     if (written[key].present() && !record[key].present()) {
       written[key].Fail("it comes to null, which leaves the job nothing to do; use \"if\"");
     }
@@ -180,6 +181,15 @@ void ReadImageKeys(const Record& record, Job& job) {
     }
   }
   if (record["mirror"].present()) job.mirror = ReadMirror(record["mirror"]);
+}
+
+void ReadWheelKeys(const Record& record, Job& job) {
+  if (record["publish"].present()) job.publish = ReadPublish(record["publish"]);
+  const Field wheel = record["wheel"];
+  job.wheel = ReadWheelChecks(wheel);
+  if (job.wheel && !wheel.value().is_unknown() && !record["outputs"].present() && !job.bake) {
+    wheel.Fail("it checks the wheels among \"outputs\", and the job has none");
+  }
 }
 
 absl::StatusOr<absl::Duration> ParseTimeout(absl::string_view text) {
@@ -282,6 +292,9 @@ Job ReadJob(const JobValues& values, Diagnostics& diagnostics) {
   CheckNulls(record, Record(Field(values.written, "", diagnostics), kJobKeys));
   Job job;
   ReadImageKeys(record, job);
+  ReadWheelKeys(record, job);
+  job.on_host = on_host && !job.mirror && !job.publish;
+  job.engine = record["engine"].Bool().value_or(false);
   job.script = ReadScript(Field(values.script, "run", diagnostics), /*required=*/true);
   job.finally_script =
       ReadScript(Field(values.finally_script, "finally", diagnostics), /*required=*/false);

@@ -19,6 +19,15 @@ struct Hint {
 constexpr auto kHints = std::to_array<Hint>({
     {"pipeline", "inputs", "declare them under \"params\""},
     {"pipeline", "outputs", "write \"returns\""},
+    {"on", "workflow_dispatch workflow_call manual",
+     "every pipeline can be run by hand, or called with \"uses\""},
+    {"on", "repository_dispatch", "write \"external\""},
+    {"on", "merge_request merge_requests", "write \"pull_request\", for GitLab too"},
+    {"on", "pull_request_target",
+     "a pull request never runs with its base's trust; write \"pull_request\""},
+    {"pull_request", "types",
+     "a run starts when one is opened, reopened, pushed to, or given one of \"labels\""},
+    {"schedule", "timezone", "cron is in UTC"},
     {"param", "required", "a parameter is required unless it has a default"},
     {"job", "runs-on", "write \"runs_on\", with keys such as cpus, memory and labels"},
     {"job", "steps script command commands", "a job has one script, under \"run\""},
@@ -56,7 +65,6 @@ std::vector<std::string> KeyTable::List() const { return absl::StrSplit(keys, ' 
 bool KeyTable::Has(absl::string_view key) const { return HasWord(keys, key); }
 
 std::string KeyTable::Refuse(absl::string_view key) const {
-  if (HasWord(reserved, key)) return absl::StrCat(Quote(key), " is not supported by this version");
   const std::string unknown = absl::StrCat("unknown key ", Quote(key));
   for (const Hint& hint : kHints) {
     if (hint.table == name && HasWord(hint.keys, key)) {

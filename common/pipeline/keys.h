@@ -19,21 +19,28 @@ struct KeyTable {
   std::string Refuse(absl::string_view key) const;
 
   absl::string_view name;  // As in the schema.
-  absl::string_view keys;  // With a space between each two, as are the next.
-  // Keys that the language reserves and this version does not have.
-  absl::string_view reserved;
+  absl::string_view keys;  // With a space between each two.
 };
 
-inline constexpr KeyTable kPipelineKeys = {
-    "pipeline", "version name params env concurrency jobs returns", "on"};
+inline constexpr KeyTable kPipelineKeys = {"pipeline",
+                                           "version name on params env concurrency jobs returns"};
+inline constexpr KeyTable kOnKeys = {"on", "push pull_request schedule buildkite external"};
+inline constexpr KeyTable kPushKeys = {
+    "push", "branches branches-ignore tags tags-ignore paths paths-ignore"};
+inline constexpr KeyTable kPullRequestKeys = {"pull_request",
+                                              "branches branches-ignore paths paths-ignore labels"};
+inline constexpr KeyTable kScheduleKeys = {"schedule", "cron branch skip_unchanged params"};
+inline constexpr KeyTable kBuildkiteKeys = {
+    "buildkite", "events states pipelines branches branches-ignore tags tags-ignore"};
+inline constexpr KeyTable kExternalKeys = {"external",
+                                           "types branches branches-ignore tags tags-ignore"};
 inline constexpr KeyTable kParamKeys = {"param", "type default options description"};
 inline constexpr KeyTable kConcurrencyKeys = {"concurrency", "group cancel_in_progress"};
 inline constexpr KeyTable kJobKeys = {
     "job",
     "run uses with finally image container runs_on matrix needs if timeout priority fail_fast "
     "allow_failure retry sources cache unkeyed submodules checkouts caches env outputs parallelism "
-    "secrets bake commit_image mirror",
-    "publish wheel engine"};
+    "secrets bake commit_image mirror publish wheel engine"};
 // Those of kJobKeys that go with `uses`.
 inline constexpr KeyTable kCallKeys = {"call", "uses with matrix needs if fail_fast allow_failure"};
 // Any other key of a matrix is an axis.
@@ -53,12 +60,17 @@ inline constexpr KeyTable kBakeKeys = {
 inline constexpr KeyTable kBakeCacheKeys = {"bake_cache", "ref mode"};
 inline constexpr KeyTable kCommitImageKeys = {"commit_image", "tags repository workspace"};
 inline constexpr KeyTable kMirrorKeys = {"mirror", "from to only_if_tip"};
+inline constexpr KeyTable kWheelKeys = {"wheel", "gpu_archs max_size"};
+inline constexpr KeyTable kPublishKeys = {"publish",
+                                          "index repository bucket files static_index dry_run"};
 
 inline constexpr std::array kKeyTables = {
-    kPipelineKeys,  kParamKeys,       kConcurrencyKeys, kJobKeys,    kCallKeys,
-    kMatrixKeys,    kNeedKeys,        kContainerKeys,   kRunsOnKeys, kAcceleratorKeys,
-    kRetryKeys,     kCheckoutKeys,    kParallelismKeys, kSecretKeys, kBakeKeys,
-    kBakeCacheKeys, kCommitImageKeys, kMirrorKeys};
+    kPipelineKeys,  kParamKeys,       kConcurrencyKeys, kJobKeys,      kCallKeys,
+    kMatrixKeys,    kNeedKeys,        kContainerKeys,   kRunsOnKeys,   kAcceleratorKeys,
+    kRetryKeys,     kCheckoutKeys,    kParallelismKeys, kSecretKeys,   kBakeKeys,
+    kBakeCacheKeys, kCommitImageKeys, kMirrorKeys,      kWheelKeys,    kPublishKeys,
+    kOnKeys,        kPushKeys,        kPullRequestKeys, kScheduleKeys, kBuildkiteKeys,
+    kExternalKeys};
 
 }  // namespace buildml::pipeline
 

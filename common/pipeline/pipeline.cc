@@ -1,5 +1,6 @@
 #include "common/pipeline/pipeline.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "common/base/status.h"
@@ -56,6 +57,35 @@ std::optional<Job> Graph::SketchBake(int cell, const std::string& stand_in) cons
 std::vector<std::string> Graph::KnownTags(int cell) const {
   const auto found = impl_->expansion.known_tags.find(cell);
   return found == impl_->expansion.known_tags.end() ? std::vector<std::string>() : found->second;
+}
+
+std::optional<Job> Graph::Sketch(int cell) const {
+  const Instance& instance = *impl_->expansion.cell_instances.at(cell);
+  if (!instance.sure_to_run) return std::nullopt;
+  Diagnostics diagnostics;
+  return Binder(&impl_->submission, nullptr, diagnostics).Bind(instance);
+}
+
+std::vector<std::string> Graph::Destinations() const {
+  const std::vector<const Instance*>& instances = impl_->expansion.cell_instances;
+  std::vector<std::string> destinations(instances.size());
+  const auto publishes = [](const Instance* cell) { return cell->job->Has("publish"); };
+  if (std::ranges::none_of(instances, publishes)) return destinations;
+  // Any numbers do for the run's, as they are the same in every cell.
+  const Bindings stand_ins = {
+      .upstream = [](int /*cell*/) { return absl::UnknownError("it has yet to run"); },
+      .hash_files = [](const auto& /*patterns*/) { return absl::UnknownError("no files"); }};
+  std::vector<bool> skipped(instances.size());
+  for (size_t cell = 0; cell < instances.size(); ++cell) {
+    Diagnostics diagnostics;
+    skipped[cell] =
+        std::ranges::any_of(cells()[cell].needs, [&](int need) -> bool { return skipped[need]; }) ||
+        Binder(&impl_->submission, nullptr, diagnostics).IsSkipped(*instances[cell]);
+    if (skipped[cell] || !publishes(instances[cell])) continue;
+    destinations[cell] =
+        Binder(&impl_->submission, &stand_ins, diagnostics).Destination(*instances[cell]);
+  }
+  return destinations;
 }
 
 absl::StatusOr<std::vector<std::string>> Validate(const std::string& path, const FileReader& read,

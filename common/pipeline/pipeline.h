@@ -39,12 +39,23 @@ struct GitFacts {
   std::string merge_base;
 };
 
+// The `event` context.
+struct EventFacts {
+  std::string name = "manual";
+  int64_t pull_request = 0;
+  bool fork = false;
+  std::string actor;
+  std::vector<std::string> labels;
+  // Its other properties, such as "base_ref".
+  std::map<std::string, std::string> values;
+};
+
 // What is known of a run when it is submitted.
 struct Submission {
   std::map<std::string, std::string> params;  // As typed.
   GitFacts git;
   absl::Time date;
-  std::string event = "manual";
+  EventFacts event;
 };
 
 // One matrix cell. The jobs of a pipeline called with `uses` are cells too, named "caller/job".
@@ -56,6 +67,7 @@ struct Cell {
   std::vector<int> needs;
   bool fail_fast = false;
   bool allow_failure = false;
+  bool has_script = false;
 };
 
 struct Concurrency {
@@ -110,6 +122,12 @@ class Graph {
   // The tags that a cell which is sure to run writes, as far as the pipeline spells them out and
   // they are known before the run starts. Each is "host/name:tag".
   std::vector<std::string> KnownTags(int cell) const;
+
+  // A cell that is sure to run, with what is not known before the run starts left at its default.
+  std::optional<Job> Sketch(int cell) const;
+  // By cell, a text that is equal for those that publish to one place. It is empty for a cell that
+  // does not publish or is known to be skipped, and where upstream jobs decide the place.
+  std::vector<std::string> Destinations() const;
 
   struct Impl;
 

@@ -129,6 +129,7 @@ void CheckReferences(const PipelineFile& file, Diagnostics& diagnostics) {
     checker.Check(job.matrix, {.name = "matrix"});
     checker.Check(job.fail_fast, {.name = "fail_fast", .job = &job, .job_name = true});
     checker.Check(job.allow_failure, {.name = "allow_failure", .job = &job, .job_name = true});
+    checker.Check(job.EarlyPublish(), {.name = "publish.index", .job = &job, .job_name = true});
     for (const Value& value : job.LateValues()) {
       checker.Check(value, {.job = &job, .late = true, .job_name = true});
     }

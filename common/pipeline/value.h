@@ -17,7 +17,7 @@ namespace buildml::pipeline {
 struct Template;
 
 // Who chose a text. Only the author's may be put in a script.
-enum class Origin : uint8_t { kAuthor, kRefName, kParameter, kUpstream };
+enum class Origin : uint8_t { kAuthor, kRefName, kParameter, kUpstream, kEvent };
 
 // The first of the two that is an outsider.
 inline Origin Either(Origin a, Origin b) { return a == Origin::kAuthor ? b : a; }

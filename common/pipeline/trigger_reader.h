@@ -1,0 +1,17 @@
+// Reads a pipeline's `on`.
+
+#ifndef COMMON_PIPELINE_TRIGGER_READER_H_
+#define COMMON_PIPELINE_TRIGGER_READER_H_
+
+#include "common/pipeline/field.h"
+#include "common/pipeline/params.h"
+#include "common/pipeline/triggers.h"
+
+namespace buildml::pipeline {
+
+// Everything but the name. Unless `params` is null, what schedules give is checked against it.
+Triggers ReadTriggers(const Field& on, const Params* params);
+
+}  // namespace buildml::pipeline
+
+#endif  // COMMON_PIPELINE_TRIGGER_READER_H_

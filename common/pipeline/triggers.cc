@@ -1,0 +1,124 @@
+#include "common/pipeline/triggers.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/pipeline/definition.h"
+#include "common/pipeline/trigger_reader.h"
+#include "common/pipeline/yaml.h"
+
+namespace buildml::pipeline {
+namespace {
+
+bool HoldsUnknown(const Value& value) {
+  return value.is_unknown() || std::ranges::any_of(value.items(), HoldsUnknown) ||
+         std::ranges::any_of(value.members(), HoldsUnknown, &Value::Member::value);
+}
+
+// Each method says why the event does not pass one part of the filter, or nothing.
+class Objections {
+ public:
+  Objections(const Event& event, const EventFilter& filter)
+      : event_(event), filter_(filter), where_(absl::StrCat("on.", EventName(event.kind))) {}
+
+  std::string First() const {
+    for (const auto part :
+         {&Objections::Source, &Objections::Ref, &Objections::Labels, &Objections::Paths}) {
+      if (std::string reason = (this->*part)(); !reason.empty()) return reason;
+    }
+    return "";
+  }
+
+ private:
+  std::string Name(const std::optional<NameFilter>& filter, absl::string_view key,
+                   absl::string_view noun, absl::string_view name) const {
+    if (!filter || filter->Passes(name)) return "";
+    return absl::StrCat(noun, " ", Quote(name), filter->ignores ? " matches " : " does not match ",
+                        where_, ".", key, filter->ignores ? "-ignore" : "");
+  }
+
+  std::string Source() const {
+    std::string reason = event_.kind == Event::Kind::kBuildkite
+                             ? Name(filter_.types, "events", "event", event_.type)
+                             : Name(filter_.types, "types", "type", event_.type);
+    if (reason.empty()) reason = Name(filter_.pipelines, "pipelines", "pipeline", event_.pipeline);
+    return reason.empty() ? Name(filter_.states, "states", "state", event_.state) : reason;
+  }
+
+  // Filtering only one of branches and tags leaves the other out.
+  std::string Ref() const {
+    absl::string_view name = event_.ref;
+    if (absl::ConsumePrefix(&name, "refs/heads/")) {
+      if (filter_.tags && !filter_.branches) return where_ + " is for tags, and this is a branch";
+      const bool is_base = event_.kind == Event::Kind::kPullRequest;
+      return Name(filter_.branches, "branches", is_base ? "base branch" : "branch", name);
+    }
+    if (absl::ConsumePrefix(&name, "refs/tags/")) {
+      if (filter_.branches && !filter_.tags) return where_ + " is for branches, and this is a tag";
+      return Name(filter_.tags, "tags", "tag", name);
+    }
+    if (event_.kind != Event::Kind::kPush && !filter_.branches && !filter_.tags) return "";
+    return Quote(name) + " is neither a branch nor a tag";
+  }
+
+  std::string Labels() const {
+    const std::optional<NameFilter>& wanted = filter_.labels;
+    if (!event_.added_label.empty()) {
+      if (!wanted) return absl::StrCat("only a label was added, and ", where_, " has no labels");
+      return Name(wanted, "labels", "the new label", event_.added_label);
+    }
+    if (!wanted) return "";
+    for (const std::string& label : event_.labels) {
+      if (wanted->Passes(label)) return "";
+    }
+    return absl::StrCat("no label of the pull request matches ", where_, ".labels");
+  }
+
+  std::string Paths() const {
+    const std::optional<NameFilter>& wanted = filter_.paths;
+    if (!wanted || event_.ref.starts_with("refs/tags/") || !event_.changed_paths) return "";
+    const Event::Paths changed = event_.changed_paths();
+    if (!changed) return "";
+    for (const std::string& path : *changed) {
+      if (wanted->Passes(path)) return "";
+    }
+    if (wanted->ignores) return absl::StrCat("no file changed outside ", where_, ".paths-ignore");
+    return absl::StrCat("no changed file matches ", where_, ".paths");
+  }
+
+  const Event& event_;
+  const EventFilter& filter_;
+  const std::string where_;
+};
+
+}  // namespace
+
+absl::StatusOr<Triggers> Triggers::Read(const std::string& path, absl::string_view text,
+                                        const Limits& limits) {
+  Diagnostics whole_file;
+  const Value root = ReadYaml(text, &path, limits.file_size, whole_file);
+  const Value* const written = root.Find("on");
+  const Value on = written == nullptr ? Value() : *written;
+  if (!CheckIsPipeline(root, path, whole_file) || HoldsUnknown(on)) return whole_file.ToStatus();
+  Diagnostics diagnostics;
+  Triggers triggers = ReadTriggers(Field(on, "on", diagnostics), /*params=*/nullptr);
+  RETURN_IF_ERROR(diagnostics.ToStatus());
+  const Value* const name = root.Find("name");
+  triggers.name = ReadName(Field(name == nullptr ? Value() : *name, "name", whole_file), path);
+  return triggers;
+}
+
+Verdict Triggers::Match(const Event& event) const {
+  const auto filter = filters.find(event.kind);
+  if (filter == filters.end()) {
+    return {.reason = absl::StrCat("it has no on.", EventName(event.kind))};
+  }
+  std::string reason = Objections(event, filter->second).First();
+  return {.starts = reason.empty(), .reason = std::move(reason)};
+}
+
+}  // namespace buildml::pipeline

@@ -1,0 +1,94 @@
+#include "common/pipeline/wheels.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+#include <string>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "common/base/paths.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/pipeline/index_name.h"
+#include "common/pipeline/job_reader.h"
+#include "common/wheel/gpu_arch.h"
+
+namespace buildml::pipeline {
+namespace {
+
+constexpr size_t kLongestBucketUrl = 900;
+
+absl::StatusOr<std::string> ParseIndex(const std::string& text) {
+  RETURN_IF_ERROR(CheckIndexName(text));
+  return text;
+}
+
+absl::StatusOr<std::string> ParseOutsideRepository(const std::string& text) {
+  if (IsPlainName(text)) return text;
+  return absl::InvalidArgumentError(
+      Quote(text) + " is not a name; the server's settings give each repository one, with its URL");
+}
+
+absl::StatusOr<std::string> ParseBucket(const std::string& text) {
+  for (const absl::string_view scheme : {"s3://", "gs://", "az://", "file:///"}) {
+    absl::string_view path = text;
+    if (!absl::ConsumePrefix(&path, scheme)) continue;
+    absl::ConsumeSuffix(&path, "/");
+    if (IsContainedPath(path) && Printable(path) == path && text.size() <= kLongestBucketUrl) {
+      return absl::StrCat(scheme, path);
+    }
+    return absl::InvalidArgumentError(
+        absl::StrCat(Quote(text), " is not ", scheme, "BUCKET/PREFIX in up to ", kLongestBucketUrl,
+                     " bytes, with no part that is empty, \".\" or \"..\""));
+  }
+  return absl::InvalidArgumentError(Quote(text) +
+                                    " does not start with s3://, gs://, az:// or file:///");
+}
+
+void CheckOneDestination(const Field& field, const Record& record) {
+  int known = 0;
+  int unknown = 0;
+  for (const char* key : {"index", "repository", "bucket"}) {
+    if (record[key].present()) ++(record[key].value().is_unknown() ? unknown : known);
+  }
+  if (field.value().is_map() && (known > 1 || known + unknown == 0)) {
+    field.Fail(R"(it needs exactly one of "index", "repository" and "bucket")");
+  }
+}
+
+}  // namespace
+
+std::optional<WheelChecks> ReadWheelChecks(const Field& field) {
+  if (!field.present()) return std::nullopt;
+  if (field.value().is_bool()) {
+    return field.value().truthy() ? std::optional(WheelChecks()) : std::nullopt;
+  }
+  const Record record = field.As(kWheelKeys);
+  std::set<std::string> archs;
+  for (const Field& item : record["gpu_archs"].Items()) {
+    if (const auto some = item.Parse(wheel::ParseGpuArchs))
+      archs.insert(some->begin(), some->end());
+  }
+  const std::optional<Bytes> max_size = record["max_size"].Parse(ParseBytes);
+  if (max_size == Bytes()) record["max_size"].Fail("it must be more than 0");
+  return WheelChecks{{archs.begin(), archs.end()}, max_size.value_or(Bytes())};
+}
+
+Publish ReadPublish(const Field& field) {
+  const Record record = field.As(kPublishKeys);
+  CheckOneDestination(field, record);
+  Publish publish = {.index = record["index"].Parse(ParseIndex).value_or(""),
+                     .repository = record["repository"].Parse(ParseOutsideRepository).value_or(""),
+                     .bucket = record["bucket"].Parse(ParseBucket).value_or(""),
+                     .static_index = record["static_index"].Bool().value_or(false),
+                     .dry_run = record["dry_run"].Bool().value_or(false)};
+  if (record["files"].present()) publish.files = ReadPatterns(record["files"]);
+  if (publish.static_index && !record["bucket"].present()) {
+    record["static_index"].Fail("it goes with \"bucket\"");
+  }
+  return publish;
+}
+
+}  // namespace buildml::pipeline
