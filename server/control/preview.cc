@@ -7,6 +7,7 @@
 #include "common/base/text.h"
 #include "server/control/results.h"
 #include "server/plan/miss.h"
+#include "server/plan/publishing.h"
 #include "server/plan/submission.h"
 
 namespace buildml::server {
@@ -60,9 +61,9 @@ class Preview {
       if (before.verdict() != v1::VERDICT_CACHED) to_run.push_back(before.name());
     }
     if (!to_run.empty()) {
-      const RunPlanner::Foresight foresight =
-          planner_.Foresee(run(), index).value_or(RunPlanner::Foresight());
+      const RunPlanner::Foresight foresight = planner_.Foresee(run(), index);
       if (foresight.skipped) return Skip(index);
+      if (!foresight.refusal.empty()) return Say(index, v1::VERDICT_ERROR, foresight.refusal);
       if (foresight.need) needs_[index] = *foresight.need;
       return Say(index, v1::VERDICT_UNKNOWN, "it depends on " + ListSome(to_run, 2));
     }
@@ -76,8 +77,10 @@ class Preview {
       needs_[index] = awaits->need;
       return Say(index, v1::VERDICT_UNKNOWN, "no agent could be asked for its image");
     }
-    if (std::holds_alternative<Prepared::ReleaseOnly>(answer)) {
-      return Say(index, v1::VERDICT_RUN, "the server copies the image");
+    if (const auto* only = std::get_if<Prepared::ReleaseOnly>(&answer)) {
+      return Say(index, v1::VERDICT_RUN,
+                 only->release.has_publish() ? DescribePublish(only->release.publish())
+                                             : "the server copies the image");
     }
     return Skip(index);
   }
@@ -149,7 +152,12 @@ class Preview {
 }  // namespace
 
 absl::StatusOr<v1::PlanRunResponse> PlanRun(Core& core, const v1::RunRequest& request) {
-  ASSIGN_OR_RETURN(const Draft draft, DraftRun(core.tools, request, absl::Now()));
+  return PlanRun(core, request, {.name = "admin", .is_admin = true});
+}
+
+absl::StatusOr<v1::PlanRunResponse> PlanRun(Core& core, const v1::RunRequest& request,
+                                            const Submitter& submitter) {
+  ASSIGN_OR_RETURN(const Draft draft, DraftRun(core.tools, request, submitter, absl::Now()));
   return Preview(core, draft).Make();
 }
 

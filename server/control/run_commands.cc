@@ -4,6 +4,8 @@
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 
 #include "absl/algorithm/container.h"
+#include "absl/functional/function_ref.h"
+#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/api/times.h"
 #include "common/base/digest.h"
@@ -48,12 +50,15 @@ absl::StatusOr<v1::Run> CurrentRun(Core& core, RunId id) {
   return record.run();
 }
 
-absl::StatusOr<v1::SubmitRunResponse> SubmitInTurn(Core& core,
-                                                   const v1::SubmitRunRequest& request) {
-  if (request.idempotency_key().size() > kLongestIdempotencyKey) {
-    return absl::InvalidArgumentError("the idempotency key is longer than 200 bytes");
-  }
-  const Idempotency claim = {request.idempotency_key(), DigestOf(request.request())};
+using Drafter = absl::FunctionRef<absl::StatusOr<Draft>(absl::Time)>;
+
+// Each kind of starter has keys of its own, so that none can take another's, or learn of its runs.
+std::string KeyOwnedBy(absl::string_view owner, const std::string& key) {
+  return key.empty() ? "" : absl::StrCat(owner, "\n", key);
+}
+
+absl::StatusOr<v1::SubmitRunResponse> StartRun(Core& core, const Idempotency& claim,
+                                               Drafter make_draft) {
   v1::SubmitRunResponse response;
   const auto find_earlier = [&](Database& database) -> absl::Status {
     ASSIGN_OR_RETURN(std::optional<v1::Run> earlier, FindSubmission(database, claim));
@@ -65,7 +70,7 @@ absl::StatusOr<v1::SubmitRunResponse> SubmitInTurn(Core& core,
   if (response.duplicate()) return response;
 
   const absl::Time submitted = absl::Now();
-  ASSIGN_OR_RETURN(Draft draft, DraftRun(core.tools, request.request(), submitted));
+  ASSIGN_OR_RETURN(Draft draft, make_draft(submitted));
   auto planner =
       std::make_unique<RunPlanner>(core.tools, draft.plan, draft.graph, draft.JobNames(), Pins());
   RETURN_IF_ERROR(planner->CheckSources(draft.record.run(), draft.jobs));
@@ -88,22 +93,48 @@ absl::StatusOr<v1::SubmitRunResponse> SubmitInTurn(Core& core,
   return response;
 }
 
-}  // namespace
-
-absl::StatusOr<v1::SubmitRunResponse> SubmitRun(Core& core, const v1::SubmitRunRequest& request) {
-  const v1::RunRequest& wanted = request.request();
-  if (!wanted.has_repo_ref()) return SubmitInTurn(core, request);
-  // A higher id means a newer run, to concurrency groups and to tags. So no run may resolve its ref
-  // before another does and get its id after it.
+// A higher id means a newer run, to concurrency groups and to tags. So no run may resolve its ref
+// before another does and get its id after it.
+absl::StatusOr<v1::SubmitRunResponse> StartRunInTurn(Core& core, const std::string& repository,
+                                                     const std::string& pipeline,
+                                                     const Idempotency& claim, Drafter make_draft) {
   v1::SubmitRunResponse response;
   RETURN_IF_ERROR(core.submitting.With(
-      wanted.repo_ref().repository() + " " + CleanRelativePath(wanted.pipeline()).value_or(""),
+      repository + " " + CleanRelativePath(pipeline).value_or(""),
       [&core] { return core.notifier.closed(); },
       [&]() -> absl::Status {
-        ASSIGN_OR_RETURN(response, SubmitInTurn(core, request));
+        ASSIGN_OR_RETURN(response, StartRun(core, claim, make_draft));
         return absl::OkStatus();
       }));
   return response;
+}
+
+}  // namespace
+
+absl::StatusOr<v1::SubmitRunResponse> SubmitRun(Core& core, const v1::SubmitRunRequest& request) {
+  return SubmitRun(core, request, {.name = "admin", .is_admin = true});
+}
+
+absl::StatusOr<v1::SubmitRunResponse> SubmitRun(Core& core, const v1::SubmitRunRequest& request,
+                                                const Submitter& submitter) {
+  const std::string& key = request.idempotency_key();
+  if (key.size() > kLongestIdempotencyKey) {
+    return absl::InvalidArgumentError("the idempotency key is longer than 200 bytes");
+  }
+  const v1::RunRequest& wanted = request.request();
+  const Idempotency claim = {submitter.is_admin ? key : KeyOwnedBy("token " + submitter.name, key),
+                             DigestOf(wanted)};
+  const auto make_draft = [&](absl::Time now) {
+    return DraftRun(core.tools, wanted, submitter, now);
+  };
+  if (!wanted.has_repo_ref()) return StartRun(core, claim, make_draft);
+  return StartRunInTurn(core, wanted.repo_ref().repository(), wanted.pipeline(), claim, make_draft);
+}
+
+absl::StatusOr<v1::SubmitRunResponse> SubmitEvent(Core& core, const RunEvent& event) {
+  return StartRunInTurn(core, event.repository, event.pipeline,
+                        {KeyOwnedBy("event " + event.repository, event.idempotency_key), ""},
+                        [&](absl::Time now) { return DraftEvent(core.tools, event, now); });
 }
 
 absl::StatusOr<v1::Run> CancelRun(Core& core, const v1::CancelRunRequest& request) {

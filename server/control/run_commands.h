@@ -12,8 +12,7 @@ absl::StatusOr<v1::SubmitRunResponse> SubmitRun(Core& core, const v1::SubmitRunR
 absl::StatusOr<v1::SubmitRunResponse> SubmitRun(Core& core, const v1::SubmitRunRequest& request,
                                                 const Submitter& submitter);
 // Has the errors of SubmitRun, and FAILED_PRECONDITION for a commit that is not on the ref, as
-// after a force push. A fault in the pipeline is INVALID_ARGUMENT, and a missing grant
-// PERMISSION_DENIED.
+// after a force push. A job that lacks a grant fails by itself, once the run has started.
 absl::StatusOr<v1::SubmitRunResponse> SubmitEvent(Core& core, const RunEvent& event);
 absl::StatusOr<v1::Run> CancelRun(Core& core, const v1::CancelRunRequest& request);
 absl::StatusOr<v1::Run> RetryRun(Core& core, const v1::RetryRunRequest& request);

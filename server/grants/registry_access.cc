@@ -36,7 +36,8 @@ const RegistryRule* RegistryAccess::RuleFor(const ImageReference& image) const {
 
 v1::RegistryLogin RegistryAccess::Granted(const RegistryRule& rule) const {
   v1::RegistryLogin login = rule.login;
-  if (trust_ == Trust::kUnprotected && rule.unprotected == RegistryRule::Use::kNone) {
+  if (trust_ == Trust::kFork ||
+      (trust_ == Trust::kUnprotected && rule.unprotected == RegistryRule::Use::kNone)) {
     login.clear_username();
     login.clear_password();
   }
@@ -65,6 +66,9 @@ std::vector<v1::RegistryLogin> RegistryAccess::LoginsFor(
 }
 
 absl::Status RegistryAccess::CheckPush(const ImageReference& repository) const {
+  if (trust_ == Trust::kFork) {
+    return absl::PermissionDeniedError("a fork's run may not push to " + repository.Repository());
+  }
   const RegistryRule* const rule = RuleFor(repository);
   if (trust_ != Trust::kUnprotected || rule == nullptr ||
       rule->unprotected == RegistryRule::Use::kPush) {

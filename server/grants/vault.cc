@@ -55,6 +55,11 @@ bool IsSecretName(const std::string& name) {
 
 absl::StatusOr<SealedSecret> GrantSecret(Database& database, const std::string& repository,
                                          const std::string& scope, const std::string& name) {
+  // Before the look-up, so that a stranger cannot learn which secrets there are.
+  if (TrustOf(scope) == Trust::kFork) {
+    return absl::PermissionDeniedError(
+        absl::StrCat("the job asks for the secret ", name, ", and a fork's run gets none"));
+  }
   ASSIGN_OR_RETURN(std::optional<SealedSecret> found, FindSecret(database, repository, name));
   if (!found) {
     return absl::PermissionDeniedError(absl::StrCat("there is no secret ", name, " for ",

@@ -66,6 +66,14 @@ void AddHost(const v1::Requirements& asked, Parts& parts) {
   }
 }
 
+void AddWheelRules(const v1::JobSpec& spec, Parts& parts) {
+  if (!spec.has_wheel()) return;
+  const v1::WheelRules& rules = spec.wheel();
+  parts.Set("wheel", "");
+  parts.SetList("wheel.gpu_archs", rules.gpu_archs());
+  if (rules.max_bytes() > 0) parts.Set("wheel.max_size", absl::StrCat(rules.max_bytes()));
+}
+
 void AddCheckout(const v1::Checkout& checkout, Parts& parts) {
   if (!checkout.path().empty()) return parts.Set("checkout " + checkout.path(), checkout.commit());
   parts.Set(kCommitPart, checkout.commit());
@@ -118,7 +126,9 @@ void SetKey(records::ExecutionPlan& plan, const std::string& sources_digest,
   for (const auto& [name, value] : more) parts.Set(name, value);
   AddContainer(spec, parts);
   AddHost(spec.requirements(), parts);
+  if (spec.engine()) parts.Set("engine", "true");
   parts.SetList("outputs", spec.outputs());
+  AddWheelRules(spec, parts);
   parts.SetUnlessEmpty(kSourcesPart, sources_digest);
   for (const v1::Checkout& checkout : spec.checkouts()) {
     if (!checkout.filtered()) AddCheckout(checkout, parts);

@@ -2,15 +2,18 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_map.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/api/times.h"
 #include "common/base/text.h"
 #include "server/grants/vault.h"
+#include "server/plan/holds.h"
 #include "server/plan/image_job.h"
 #include "server/plan/images.h"
+#include "server/plan/inputs.h"
 #include "server/plan/key.h"
+#include "server/plan/permission.h"
+#include "server/plan/publishing.h"
 
 namespace buildml::server {
 namespace {
@@ -32,10 +35,13 @@ v1::Requirements RequirementsOf(const pipeline::RunsOn& runs_on, const std::stri
   return out;
 }
 
-Need NeedOf(const pipeline::Job& job, const std::string& default_arch) {
-  return {.requirements = RequirementsOf(job.runs_on, default_arch),
-          .container = job.image || job.bake,
-          .bake = job.bake.has_value()};
+Need NeedOf(const pipeline::Job& job, const std::string& default_arch,
+            const Privileges& privileges) {
+  Need need = {.requirements = RequirementsOf(job.runs_on, default_arch),
+               .container = job.image || job.bake || job.engine,
+               .bake = job.bake.has_value()};
+  for (std::string& pool : privileges.Pools()) need.requirements.add_pools(std::move(pool));
+  return need;
 }
 
 absl::StatusOr<const v1::Job*> YetToRun(int /*job*/) {
@@ -52,6 +58,12 @@ void CopySettings(const pipeline::Job& job, records::ExecutionPlan& plan) {
   spec.mutable_outputs()->Assign(job.outputs.begin(), job.outputs.end());
   spec.mutable_caches()->insert(job.caches.begin(), job.caches.end());
   spec.set_memory_per_job_bytes(job.memory_per_job.count());
+  spec.set_engine(job.engine);
+  if (const std::optional<pipeline::WheelChecks>& checks = job.wheel) {
+    v1::WheelRules& rules = *spec.mutable_wheel();
+    rules.mutable_gpu_archs()->Assign(checks->gpu_archs.begin(), checks->gpu_archs.end());
+    rules.set_max_bytes(checks->max_size.count());
+  }
   for (const pipeline::Secret& secret : job.secrets) {
     v1::SecretUse& use = *spec.add_secrets();
     use.set_name(secret.name);
@@ -76,43 +88,15 @@ void CopySettings(const pipeline::Job& job, records::ExecutionPlan& plan) {
   retry.set_time_limit(job.retry.time_limit);
 }
 
-// The files under $BUILDML_INPUTS, gathered from upstream cells.
-class InputTree {
- public:
-  absl::Status Add(const std::string& path, const v1::File& file, const v1::Job& maker) {
-    const auto [entry, is_new] = files_.try_emplace(path, Entry{&file, &maker});
-    const v1::File& first = *entry->second.file;
-    const bool same = first.sha256() == file.sha256() && first.executable() == file.executable();
-    return is_new || same ? absl::OkStatus() : Clash(path, *entry->second.maker, maker);
-  }
-
-  absl::Status CopyTo(v1::JobSpec& spec) const {
-    for (const auto& [path, entry] : files_) {
-      const auto below = files_.lower_bound(path + "/");
-      if (below != files_.end() && absl::StartsWith(below->first, path + "/")) {
-        return Clash(path, *entry.maker, *below->second.maker);
-      }
-      v1::File& input = *spec.add_inputs();
-      input = *entry.file;
-      input.set_path(path);
-    }
-    return absl::OkStatus();
-  }
-
- private:
-  struct Entry {
-    const v1::File* file;
-    const v1::Job* maker;
-  };
-
-  static absl::Status Clash(const std::string& path, const v1::Job& a, const v1::Job& b) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(a.name(), " and ", b.name(), " made different files at $BUILDML_INPUTS/", path,
-                     "; give them different names, or take only some with needs: {job, files}"));
-  }
-
-  std::map<std::string, Entry> files_;
-};
+// Why its result is neither taken, shared nor stored. Empty if it may be.
+std::string WhyNotCached(const pipeline::Job& job, const v1::JobSpec& spec) {
+  // A pause after a failure needs no such care, as no failure is stored and each attempt starts
+  // afresh.
+  if (spec.hold().before_script()) return "the run was started with --hold for this job";
+  if (job.cache) return "";
+  return job.on_host ? "a job on the host is cached only with \"cache: true\""
+                     : "the job has \"cache: false\"";
+}
 
 }  // namespace
 
@@ -143,11 +127,14 @@ Prepared::Answer RunPlanner::Prepare(const v1::Run& run, int job, const Upstream
   return *std::move(answer);
 }
 
-absl::StatusOr<RunPlanner::Foresight> RunPlanner::Foresee(const v1::Run& run, int job) {
-  ASSIGN_OR_RETURN(const std::optional<pipeline::Job> bound, Bind(run, job, YetToRun));
-  if (!bound) return Foresight{.skipped = true};
-  if (bound->mirror) return Foresight();
-  return Foresight{.need = NeedOf(*bound, tools_.settings.default_arch)};
+RunPlanner::Foresight RunPlanner::Foresee(const v1::Run& run, int job) {
+  const absl::StatusOr<std::optional<pipeline::Job>> bound = Bind(run, job, YetToRun);
+  const std::optional<pipeline::Job> known = bound.ok() ? *bound : graph_.Sketch(cell_of_job_[job]);
+  if (!known) return {.skipped = bound.ok()};
+  const absl::StatusOr<const Privileges*> privileges = Authorize(run, *known);
+  if (!privileges.ok()) return {.refusal = PrintableLines(privileges.status().message())};
+  if (!bound.ok() || known->mirror || known->publish) return {};
+  return {.need = NeedOf(*known, tools_.settings.default_arch, **privileges)};
 }
 
 absl::Status RunPlanner::CheckSources(const v1::Run& run,
@@ -169,6 +156,7 @@ absl::Status RunPlanner::CheckSources(const v1::Run& run,
 
 void RunPlanner::Rest() {
   images_since_.reset();
+  privileges_.reset();
   pins_.ForgetFailures();
   workspaces_.Rest();
 }
@@ -195,81 +183,83 @@ absl::StatusOr<std::optional<pipeline::Job>> RunPlanner::Bind(const v1::Run& run
                       }});
 }
 
+absl::StatusOr<const Privileges*> RunPlanner::Authorize(const v1::Run& run,
+                                                        const pipeline::Job& job) {
+  if (privileges_ == nullptr) {
+    ASSIGN_OR_RETURN(Privileges read, tools_.readers.Get(ReadPrivileges, run, plan_));
+    privileges_ = std::make_unique<Privileges>(std::move(read));
+  }
+  RETURN_IF_ERROR(CheckPrivileges(*privileges_, job, plan_.dry_run()));
+  for (const pipeline::Secret& secret : job.secrets) {
+    RETURN_IF_ERROR(
+        tools_.readers.Get(GrantSecret, run.repository(), run.scope(), secret.name).status());
+  }
+  return privileges_.get();
+}
+
 absl::StatusOr<Prepared::Answer> RunPlanner::Build(const v1::Run& run, int job,
                                                    const Upstream& upstream) {
   ASSIGN_OR_RETURN(const std::optional<pipeline::Job> bound, Bind(run, job, upstream));
   if (!bound) return Prepared::Skipped{};
-  const std::string& job_name = graph_.cells()[cell_of_job_[job]].name;
-  Registries registries(tools_, run.repository(), run.scope());
-  ImageJob images({tools_, run, plan_, pins_, registries, workspaces_}, job_name, *bound);
+  ASSIGN_OR_RETURN(const Privileges* const privileges, Authorize(run, *bound));
+  const pipeline::Cell& cell = graph_.cells()[cell_of_job_[job]];
   if (const std::optional<pipeline::Mirror>& mirror = bound->mirror) {
+    Registries registries(tools_, run.repository(), run.scope());
+    ImageJob images({tools_, run, plan_, pins_, registries, workspaces_}, cell.name, *bound);
     RETURN_IF_ERROR(images.PlanMirror(*mirror));
     return Prepared::ReleaseOnly{images.TakeRelease().value_or(records::Release())};
   }
-  for (const pipeline::Secret& secret : bound->secrets) {
-    RETURN_IF_ERROR(
-        tools_.readers.Get(GrantSecret, run.repository(), run.scope(), secret.name).status());
+  const EndedCells ended = [&](int need) { return upstream(job_of_cell_[need]); };
+  ASSIGN_OR_RETURN(const std::vector<v1::File> inputs, GatherInputs(*bound, ended));
+  if (const std::optional<pipeline::Publish>& publish = bound->publish) {
+    RETURN_IF_ERROR(CheckAllSucceeded(cell, ended));
+    records::Release release;
+    ASSIGN_OR_RETURN(*release.mutable_publish(), PlanPublish(*publish, inputs, plan_.dry_run()));
+    *release.mutable_timeout() = ToProto(bound->timeout);
+    return Prepared::ReleaseOnly{std::move(release)};
   }
+  Need need = NeedOf(*bound, tools_.settings.default_arch, *privileges);
+  if (need.wants_devices()) AskForWheels(inputs, *need.requirements.mutable_accelerator());
+  return BuildWork(run, cell, *bound, need, inputs);
+}
+
+absl::StatusOr<Prepared::Answer> RunPlanner::BuildWork(const v1::Run& run,
+                                                       const pipeline::Cell& cell,
+                                                       const pipeline::Job& job, const Need& need,
+                                                       const std::vector<v1::File>& inputs) {
   auto plan = std::make_shared<records::ExecutionPlan>();
   plan->set_pipeline(run.pipeline());
-  plan->set_job(job_name);
+  plan->set_job(cell.name);
   plan->set_run_id(run.id());
-  CopySettings(*bound, *plan);
+  CopySettings(job, *plan);
   v1::JobSpec& spec = *plan->mutable_spec();
   spec.set_repository(run.repository());
   spec.set_scope(run.scope());
-  const Need need = NeedOf(*bound, tools_.settings.default_arch);
   *spec.mutable_requirements() = need.requirements;
-  RETURN_IF_ERROR(AddInputs(*bound, upstream, spec));
-  ASSIGN_OR_RETURN(const std::string sources_digest, workspaces_.Lay(*bound, spec));
-  if (const std::optional<std::string>& name = bound->image) {
+  spec.mutable_inputs()->Assign(inputs.begin(), inputs.end());
+  if (const std::optional<v1::Hold> hold = HoldOf(plan_, cell)) *spec.mutable_hold() = *hold;
+  ASSIGN_OR_RETURN(const std::string sources_digest, workspaces_.Lay(job, spec));
+  Registries registries(tools_, run.repository(), run.scope());
+  if (const std::optional<std::string>& name = job.image) {
     if (!images_since_) images_since_ = absl::Now();
     ASSIGN_OR_RETURN(std::optional<v1::Image> image,
                      ResolveImage(tools_, registries, pins_, *name, need, *images_since_));
     if (!image) return Prepared::AwaitsAgent{need};
     *spec.mutable_image() = *std::move(image);
   }
+  ImageJob images({tools_, run, plan_, pins_, registries, workspaces_}, cell.name, job);
   RETURN_IF_ERROR(images.Plan(spec));
-  SetKey(*plan, sources_digest, bound->unkeyed, images.key_parts());
+  SetKey(*plan, sources_digest, job.unkeyed, images.key_parts());
   RETURN_IF_ERROR(images.AddLadders(plan->key(), spec));
-  Prepared::Work work = {
-      .plan = plan, .priority = bound->priority, .release = images.TakeRelease()};
-  if (!bound->cache) {
+  Prepared::Work work = {.plan = plan,
+                         .priority = job.priority,
+                         .miss_reason = WhyNotCached(job, spec),
+                         .release = images.TakeRelease()};
+  if (!work.miss_reason.empty()) {
     plan->clear_key();
     plan->clear_parts();
-    work.miss_reason = need.container ? "the job has \"cache: false\""
-                                      : "a job on the host is cached only with \"cache: true\"";
   }
   return work;
-}
-
-absl::Status RunPlanner::AddInputs(const pipeline::Job& job, const Upstream& upstream,
-                                   v1::JobSpec& spec) const {
-  InputTree tree;
-  // By folder and pattern of `files`, whether any cell has matched it.
-  std::map<std::pair<std::string, std::string>, bool> matched;
-  for (const pipeline::Input& input : job.inputs) {
-    ASSIGN_OR_RETURN(const v1::Job* const maker, upstream(job_of_cell_[input.cell]));
-    ASSIGN_OR_RETURN(const PathFilter filter,
-                     PathFilter::Parse(input.files.value_or(std::vector<std::string>{"**"})));
-    for (const v1::File& file : maker->outputs()) {
-      if (!filter.Selects(file.path())) continue;
-      RETURN_IF_ERROR(tree.Add(absl::StrCat(input.folder, "/", file.path()), file, *maker));
-    }
-    if (!input.files || maker->state() != v1::JOB_STATE_SUCCEEDED) continue;
-    for (const PathPattern& pattern : filter.patterns()) {
-      matched[{input.folder, pattern.text()}] |=
-          pattern.excludes() ||
-          std::any_of(maker->outputs().begin(), maker->outputs().end(),
-                      [&pattern](const v1::File& file) { return pattern.Matches(file.path()); });
-    }
-  }
-  for (const auto& [wanted, found] : matched) {
-    if (found) continue;
-    return absl::InvalidArgumentError(
-        absl::StrCat("needs: \"", wanted.second, "\" matches no output of ", wanted.first));
-  }
-  return tree.CopyTo(spec);
 }
 
 }  // namespace buildml::server

@@ -4,11 +4,12 @@
 #define SERVER_PLAN_RUN_PLANNER_H_
 
 #include <functional>
-#include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "server/grants/privileges.h"
 #include "server/plan/pinboard.h"
 #include "server/plan/tools.h"
 #include "server/plan/workspace.h"
@@ -24,7 +25,9 @@ class RunPlanner {
 
   struct Foresight {
     bool skipped = false;
-    // Absent when it takes no agent.
+    // The grant or secret that it lacks, in words.
+    std::string refusal;
+    // Absent when it takes no agent, or that depends on the jobs before it.
     std::optional<Need> need;
   };
 
@@ -36,8 +39,8 @@ class RunPlanner {
 
   // Work comes without its `result`, and with no profile.
   Prepared::Answer Prepare(const v1::Run& run, int job, const Upstream& upstream);
-  // An error if it depends on the jobs before it.
-  absl::StatusOr<Foresight> Foresee(const v1::Run& run, int job);
+  // What can be told of a job before those that it needs have ended.
+  Foresight Foresee(const v1::Run& run, int job);
   // Refuses, before the run starts, a `sources` pattern that matches nothing. Jobs of which that
   // cannot be told yet are left for Prepare to refuse.
   absl::Status CheckSources(const v1::Run& run, const std::vector<records::JobRecord>& jobs);
@@ -50,8 +53,11 @@ class RunPlanner {
   absl::StatusOr<std::optional<pipeline::Job>> Bind(const v1::Run& run, int job,
                                                     const Upstream& upstream);
   absl::StatusOr<Prepared::Answer> Build(const v1::Run& run, int job, const Upstream& upstream);
-  absl::Status AddInputs(const pipeline::Job& job, const Upstream& upstream,
-                         v1::JobSpec& spec) const;
+  absl::StatusOr<Prepared::Answer> BuildWork(const v1::Run& run, const pipeline::Cell& cell,
+                                             const pipeline::Job& job, const Need& need,
+                                             const std::vector<v1::File>& inputs);
+  // Refuses a job that asks for a grant or a secret that the run lacks.
+  absl::StatusOr<const Privileges*> Authorize(const v1::Run& run, const pipeline::Job& job);
 
   const PlanTools& tools_;
   const records::RunPlan plan_;
@@ -60,6 +66,8 @@ class RunPlanner {
   std::vector<int> job_of_cell_;
   Pinboard pins_;
   Workspaces workspaces_;
+  // Read once in a batch.
+  std::unique_ptr<const Privileges> privileges_;
   // When this batch first needed an image.
   std::optional<absl::Time> images_since_;
 };

@@ -5,7 +5,6 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -14,6 +13,9 @@
 #include "common/base/paths.h"
 #include "common/base/text.h"
 #include "common/pipeline/selector.h"
+#include "server/plan/holds.h"
+#include "server/plan/origin.h"
+#include "server/plan/publishing.h"
 #include "server/plan/tag_check.h"
 #include "server/scheduler/history.h"
 #include "server/store/executions.h"
@@ -24,84 +26,8 @@ namespace {
 
 constexpr absl::string_view kUnregistered = "local/";
 
-// Where a run's source comes from.
-struct Origin {
-  v1::Run run;
-  records::RunPlan plan;
-  std::string default_branch;
-};
-
 std::string After(absl::string_view prefix, absl::string_view text) {
   return absl::ConsumePrefix(&text, prefix) ? std::string(text) : "";
-}
-
-absl::StatusOr<Origin> FromRepo(const PlanTools& tools, const v1::RepoRef& wanted) {
-  ASSIGN_OR_RETURN(const v1::Repo repo, tools.readers.Get(ReadRepo, wanted.repository()));
-  const Mirrors::Remote remote = Mirrors::Remote::OfRepo(repo);
-  ASSIGN_OR_RETURN(const Mirrors::Resolved found, tools.mirrors.Resolve(remote, wanted.ref()));
-  Origin origin = {.default_branch = repo.default_branch()};
-  origin.run.set_repository(repo.name());
-  origin.run.set_ref(found.ref);
-  origin.run.set_scope(found.ref.empty() ? "commit:" + found.commit : found.ref);
-  if (IsProtected(repo, found.ref)) origin.run.set_scope(kProtectedScope);
-  origin.plan.set_origin_url(repo.url());
-  origin.plan.set_tag(After("refs/tags/", found.ref));
-  v1::Checkout& source = *origin.plan.mutable_source();
-  source.set_mirror(remote.mirror);
-  source.set_commit(found.commit);
-  origin.plan.set_tags_in_mirror(true);
-  return origin;
-}
-
-absl::StatusOr<Origin> FromTree(const PlanTools& tools, const v1::WorkingTree& tree) {
-  Origin origin;
-  RETURN_IF_ERROR(tools.readers.Read([&](Database& database) {
-    const absl::StatusOr<v1::Repo> repo = ReadRepo(database, tree.repository());
-    if (repo.ok()) origin.default_branch = repo->default_branch();
-    return CheckTreeRepository(database, tree.repository());
-  }));
-  origin.run.set_repository(tree.repository());
-  origin.run.set_ref(tree.ref());
-  origin.run.set_scope(kUserScopePrefix + Printable(tree.user()));
-  origin.plan.set_origin_url(tree.origin_url());
-  if (tree.ref().empty() && !tree.head_tags().empty()) origin.plan.set_tag(tree.head_tags(0));
-  v1::Checkout& source = *origin.plan.mutable_source();
-  source.set_mirror(Mirrors::MirrorOf(tree.repository()));
-  source.set_commit(tree.commit());
-  source.set_snapshot(tree.snapshot());
-  *source.mutable_tags() = tree.tags();
-  if (FilesCommit(source).empty()) {
-    return absl::InvalidArgumentError("the working tree has neither a commit nor a snapshot");
-  }
-  std::vector<std::string> ids = {tree.commit(), tree.snapshot()};
-  std::erase(ids, "");
-  for (const v1::Tag& tag : tree.tags()) {
-    RETURN_IF_ERROR(CheckRefName("refs/tags/" + tag.name()));
-    ids.push_back(tag.object_id());
-  }
-  RETURN_IF_ERROR(tools.mirrors.Keep(source.mirror(), ids));
-  return origin;
-}
-
-absl::Status ReadHistory(const git::Repository& repository, Origin& origin) {
-  const std::string& commit = origin.plan.source().commit();
-  if (commit.empty()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const std::string line,
-                   repository.Git({"rev-list", "--timestamp", "--parents", "-1", commit}));
-  // "TIME COMMIT PARENT..."
-  const std::vector<std::string> words = absl::StrSplit(absl::StripAsciiWhitespace(line), ' ');
-  int64_t seconds = 0;
-  if (!absl::SimpleAtoi(words[0], &seconds)) {
-    return absl::InvalidArgumentError(absl::StrCat(commit, " is not a commit"));
-  }
-  origin.plan.mutable_commit_time()->set_seconds(seconds);
-  if (words.size() > 2) origin.plan.set_parent(words[2]);
-  if (origin.default_branch.empty()) return absl::OkStatus();
-  // It fails when the two have no history in common, or the branch was never fetched.
-  const absl::StatusOr<std::string> base =
-      repository.Git({"merge-base", commit, "refs/heads/" + origin.default_branch});
-  if (base.ok()) origin.plan.set_merge_base(std::string(absl::StripAsciiWhitespace(*base)));
-  return absl::OkStatus();
 }
 
 pipeline::Submission SubmissionOf(const v1::Run& run, const records::RunPlan& plan) {
@@ -113,7 +39,13 @@ pipeline::Submission SubmissionOf(const v1::Run& run, const records::RunPlan& pl
                   .tag = plan.tag(),
                   .parent = plan.parent(),
                   .merge_base = plan.merge_base()},
-          .date = FromProto(plan.date())};
+          .date = FromProto(plan.date()),
+          .event = {.name = run.event().empty() ? "manual" : run.event(),
+                    .pull_request = run.pull_request(),
+                    .fork = TrustOf(run.scope()) == Trust::kFork,
+                    .actor = run.actor(),
+                    .labels = {plan.labels().begin(), plan.labels().end()},
+                    .values = {plan.event_values().begin(), plan.event_values().end()}}};
 }
 
 // The cells that `only` names and those they need; all of them when it is empty.
@@ -136,11 +68,18 @@ absl::StatusOr<std::vector<bool>> ChooseCells(const std::vector<pipeline::Cell>&
   return chosen;
 }
 
-absl::StatusOr<std::vector<records::JobRecord>> MakeJobs(Database& database, const v1::Run& run,
-                                                         const pipeline::Graph& graph,
-                                                         const v1::RunRequest& request) {
-  const std::vector<pipeline::Cell>& cells = graph.cells();
-  ASSIGN_OR_RETURN(const std::vector<bool> chosen, ChooseCells(cells, request));
+std::vector<pipeline::Cell> CellsAmong(const std::vector<pipeline::Cell>& cells,
+                                       const std::vector<bool>& chosen) {
+  std::vector<pipeline::Cell> among;
+  for (size_t index = 0; index < cells.size(); ++index) {
+    if (chosen[index]) among.push_back(cells[index]);
+  }
+  return among;
+}
+
+absl::StatusOr<std::vector<records::JobRecord>> MakeJobs(
+    Database& database, const v1::Run& run, const std::vector<pipeline::Cell>& cells,
+    const std::vector<bool>& chosen, const std::vector<std::string>& release_groups) {
   std::vector<records::JobRecord> jobs;
   std::vector<int> job_of_cell(cells.size());
   for (size_t index = 0; index < cells.size(); ++index) {
@@ -156,7 +95,7 @@ absl::StatusOr<std::vector<records::JobRecord>> MakeJobs(Database& database, con
     for (const int need : cell.needs) record.add_needs(job_of_cell[need]);
     record.set_group(cell.group);
     record.set_fail_fast(cell.fail_fast);
-    if (request.no_cache()) record.set_bypass_cache("the run was started with --no-cache");
+    record.set_release_group(release_groups[index]);
     ASSIGN_OR_RETURN(const records::Profile profile,
                      ReadProfile(database, run.repository(), run.pipeline(), cell.name));
     *record.mutable_expected_time() =
@@ -165,31 +104,10 @@ absl::StatusOr<std::vector<records::JobRecord>> MakeJobs(Database& database, con
   return jobs;
 }
 
-}  // namespace
-
-std::vector<std::string> Draft::JobNames() const {
-  std::vector<std::string> names;
-  names.reserve(jobs.size());
-  for (const records::JobRecord& record : jobs) names.push_back(record.job().name());
-  return names;
-}
-
-absl::StatusOr<Draft> DraftRun(const PlanTools& tools, const v1::RunRequest& request,
-                               absl::Time now) {
-  ASSIGN_OR_RETURN(const std::string path, CleanRelativePath(request.pipeline()));
-  if (path.empty() || request.source_case() == v1::RunRequest::SOURCE_NOT_SET) {
-    return absl::InvalidArgumentError("a run needs a pipeline file, and a ref or a working tree");
-  }
-  ASSIGN_OR_RETURN(Origin origin, request.has_repo_ref() ? FromRepo(tools, request.repo_ref())
-                                                         : FromTree(tools, request.working_tree()));
-  v1::Run& run = origin.run;
-  records::RunPlan& plan = origin.plan;
+// Keeps in `plan` each file that it reads.
+absl::StatusOr<pipeline::Graph> LoadGraph(const PlanTools& tools, const std::string& path,
+                                          const v1::Run& run, records::RunPlan& plan) {
   ASSIGN_OR_RETURN(const git::Repository repository, tools.mirrors.Open(plan.source().mirror()));
-  RETURN_IF_ERROR(ReadHistory(repository, origin));
-  plan.set_default_branch(origin.default_branch);
-  *plan.mutable_params() = request.params();
-  *plan.mutable_date() = ToProto(now);
-
   const auto read = [&](const std::string& file) -> absl::StatusOr<std::string> {
     const auto known = plan.files().find(file);
     if (known != plan.files().end()) return known->second;
@@ -203,8 +121,18 @@ absl::StatusOr<Draft> DraftRun(const PlanTools& tools, const v1::RunRequest& req
   } else if (absl::IsOutOfRange(top)) {
     return absl::InvalidArgumentError(absl::StrCat(top.message(), " (limits.pipeline_size)"));
   }
-  ASSIGN_OR_RETURN(pipeline::Graph graph, pipeline::Graph::Load(path, read, SubmissionOf(run, plan),
-                                                                tools.settings.limits));
+  return pipeline::Graph::Load(path, read, SubmissionOf(run, plan), tools.settings.limits);
+}
+
+// `request` says what to run; its source is not looked at.
+absl::StatusOr<Draft> DraftFrom(const PlanTools& tools, RunOrigin origin, const std::string& path,
+                                const v1::RunRequest& request, absl::Time now) {
+  v1::Run& run = origin.run;
+  records::RunPlan& plan = origin.plan;
+  *plan.mutable_params() = request.params();
+  *plan.mutable_date() = ToProto(now);
+
+  ASSIGN_OR_RETURN(pipeline::Graph graph, LoadGraph(tools, path, run, plan));
   run.set_name(graph.name());
   run.set_pipeline(path);
   run.set_commit(plan.source().commit());
@@ -217,12 +145,51 @@ absl::StatusOr<Draft> DraftRun(const PlanTools& tools, const v1::RunRequest& req
     run.set_concurrency_group(concurrency->group);
     record.set_cancel_in_progress(concurrency->cancel_in_progress);
   }
+  ASSIGN_OR_RETURN(const std::vector<bool> chosen, ChooseCells(graph.cells(), request));
+  RETURN_IF_ERROR(
+      PlanHolds(request, CellsAmong(graph.cells(), chosen), tools.settings.max_hold, plan));
+  ASSIGN_OR_RETURN(const std::vector<std::string> groups,
+                   ReleaseGroups(graph, chosen, plan.dry_run()));
   ASSIGN_OR_RETURN(std::vector<records::JobRecord> jobs,
-                   tools.readers.Get(MakeJobs, run, graph, request));
+                   tools.readers.Get(MakeJobs, run, graph.cells(), chosen, groups));
+  if (request.no_cache()) {
+    for (records::JobRecord& job : jobs)
+      job.set_bypass_cache("the run was started with --no-cache");
+  }
   *record.mutable_run() = std::move(run);
   Draft draft = {std::move(record), std::move(plan), std::move(jobs), std::move(graph)};
   RETURN_IF_ERROR(CheckTags(tools, draft));
   return draft;
+}
+
+}  // namespace
+
+std::vector<std::string> Draft::JobNames() const {
+  std::vector<std::string> names;
+  names.reserve(jobs.size());
+  for (const records::JobRecord& record : jobs) names.push_back(record.job().name());
+  return names;
+}
+
+absl::StatusOr<Draft> DraftRun(const PlanTools& tools, const v1::RunRequest& request,
+                               const Submitter& submitter, absl::Time now) {
+  ASSIGN_OR_RETURN(const std::string path, CleanRelativePath(request.pipeline()));
+  if (path.empty() || request.source_case() == v1::RunRequest::SOURCE_NOT_SET) {
+    return absl::InvalidArgumentError("a run needs a pipeline file, and a ref or a working tree");
+  }
+  ASSIGN_OR_RETURN(RunOrigin origin, OriginOfRequest(tools, request, submitter));
+  return DraftFrom(tools, std::move(origin), path, request, now);
+}
+
+absl::StatusOr<Draft> DraftEvent(const PlanTools& tools, const RunEvent& event, absl::Time now) {
+  ASSIGN_OR_RETURN(const std::string path, CleanRelativePath(event.pipeline));
+  if (path.empty() || !IsUtf8(path)) {
+    return absl::InvalidArgumentError("a run needs a pipeline file whose path is UTF-8");
+  }
+  ASSIGN_OR_RETURN(RunOrigin origin, OriginOfEvent(tools, event));
+  v1::RunRequest request;
+  request.mutable_params()->insert(event.params.begin(), event.params.end());
+  return DraftFrom(tools, std::move(origin), path, request, now);
 }
 
 absl::StatusOr<pipeline::Graph> ReloadGraph(const v1::Run& run, const records::RunPlan& plan) {

@@ -5,6 +5,7 @@
 
 #include <vector>
 
+#include "server/plan/starter.h"
 #include "server/plan/tools.h"
 
 namespace buildml::server {
@@ -21,7 +22,9 @@ struct Draft {
 
 // Fetches the source, and reads and expands the pipeline. The errors are those of SubmitRun.
 absl::StatusOr<Draft> DraftRun(const PlanTools& tools, const v1::RunRequest& request,
-                               absl::Time now);
+                               const Submitter& submitter, absl::Time now);
+// The same, with the errors of SubmitEvent.
+absl::StatusOr<Draft> DraftEvent(const PlanTools& tools, const RunEvent& event, absl::Time now);
 
 // The graph of a stored run.
 absl::StatusOr<pipeline::Graph> ReloadGraph(const v1::Run& run, const records::RunPlan& plan);

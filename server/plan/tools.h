@@ -20,6 +20,8 @@ struct PlanSettings {
   pipeline::Limits limits;
   // For jobs with no `runs_on.arch`. It is part of a key, so it cannot wait for placement.
   std::string default_arch = NativeArch();
+  // The longest that a run may ask for a job to be held.
+  absl::Duration max_hold = absl::Hours(4);
   RetryPolicy retry;
   std::vector<RegistryRule> registries;
   // The program that evaluates bake files. Empty: the one that is installed.

@@ -1,0 +1,204 @@
+#include "server/plan/origin.h"
+
+#include <optional>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "common/base/text.h"
+#include "server/plan/submission.h"
+#include "server/store/repos.h"
+
+namespace buildml::server {
+namespace {
+
+constexpr size_t kMostEventBytes = size_t{256} << 10;
+
+// For a ref that a forge keeps for a pull request, its number; zero if that cannot be read.
+std::optional<int64_t> PullRequestOf(absl::string_view ref) {
+  if (!absl::ConsumePrefix(&ref, "refs/pull/") &&
+      !absl::ConsumePrefix(&ref, "refs/merge-requests/")) {
+    return std::nullopt;
+  }
+  int64_t number = 0;
+  return absl::SimpleAtoi(ref.substr(0, ref.find('/')), &number) && number > 0 ? number : 0;
+}
+
+// A pull request is never protected, whatever the repository's patterns match.
+std::string ScopeOfRef(const v1::Repo& repo, const Mirrors::Resolved& found, bool is_pull_request,
+                       bool same_repository) {
+  if (is_pull_request) return same_repository ? found.ref : kForkScopePrefix + found.ref;
+  if (IsProtected(repo, found.ref)) return kProtectedScope;
+  return found.ref.empty() ? "commit:" + found.commit : found.ref;
+}
+
+// Everything but the scope.
+RunOrigin AtCommit(const v1::Repo& repo, const Mirrors::Resolved& found) {
+  RunOrigin origin;
+  origin.run.set_repository(repo.name());
+  origin.run.set_ref(found.ref);
+  origin.run.set_pull_request(PullRequestOf(found.ref).value_or(0));
+  origin.plan.set_origin_url(repo.url());
+  origin.plan.set_default_branch(repo.default_branch());
+  if (absl::string_view tag = found.ref; absl::ConsumePrefix(&tag, "refs/tags/")) {
+    origin.plan.set_tag(std::string(tag));
+  }
+  v1::Checkout& source = *origin.plan.mutable_source();
+  source.set_mirror(Mirrors::MirrorOf(repo.name()));
+  source.set_commit(found.commit);
+  origin.plan.set_tags_in_mirror(true);
+  return origin;
+}
+
+absl::StatusOr<RunOrigin> FromRepo(const PlanTools& tools, const v1::RepoRef& wanted) {
+  ASSIGN_OR_RETURN(const v1::Repo repo, tools.readers.Get(ReadRepo, wanted.repository()));
+  ASSIGN_OR_RETURN(const Mirrors::Resolved found,
+                   tools.mirrors.Resolve(Mirrors::Remote::OfRepo(repo), wanted.ref()));
+  RunOrigin origin = AtCommit(repo, found);
+  origin.run.set_scope(
+      ScopeOfRef(repo, found, PullRequestOf(found.ref).has_value(), /*same_repository=*/false));
+  return origin;
+}
+
+absl::StatusOr<RunOrigin> FromTree(const PlanTools& tools, const v1::WorkingTree& tree,
+                                   const Submitter& submitter) {
+  RunOrigin origin;
+  RETURN_IF_ERROR(tools.readers.Read([&](Database& database) {
+    const absl::StatusOr<v1::Repo> repo = ReadRepo(database, tree.repository());
+    if (repo.ok()) origin.plan.set_default_branch(repo->default_branch());
+    return CheckTreeRepository(database, tree.repository());
+  }));
+  origin.run.set_repository(tree.repository());
+  origin.run.set_ref(tree.ref());
+  // Only an admin is believed about whose tree it is.
+  origin.run.set_scope(submitter.is_admin ? kUserScopePrefix + Printable(tree.user())
+                                          : kTreeScopePrefix + submitter.name);
+  origin.plan.set_origin_url(tree.origin_url());
+  if (tree.ref().empty() && !tree.head_tags().empty()) origin.plan.set_tag(tree.head_tags(0));
+  v1::Checkout& source = *origin.plan.mutable_source();
+  source.set_mirror(Mirrors::MirrorOf(tree.repository()));
+  source.set_commit(tree.commit());
+  source.set_snapshot(tree.snapshot());
+  *source.mutable_tags() = tree.tags();
+  if (FilesCommit(source).empty()) {
+    return absl::InvalidArgumentError("the working tree has neither a commit nor a snapshot");
+  }
+  std::vector<std::string> ids = {tree.commit(), tree.snapshot()};
+  std::erase(ids, "");
+  for (const v1::Tag& tag : tree.tags()) {
+    RETURN_IF_ERROR(CheckRefName("refs/tags/" + tag.name()));
+    ids.push_back(tag.object_id());
+  }
+  RETURN_IF_ERROR(tools.mirrors.Keep(source.mirror(), ids));
+  return origin;
+}
+
+// An event names its ref and its commit apart. Were they not checked against each other, any commit
+// at all, a fork's included, could be run with the trust of a protected branch.
+absl::StatusOr<Mirrors::Resolved> CommitOfEvent(Mirrors& mirrors, const Mirrors::Remote& remote,
+                                                const RunEvent& event) {
+  if (event.commit.empty()) return mirrors.Resolve(remote, event.ref);
+  const Mirrors::Resolved named = {event.ref, event.commit};
+  if (PullRequestOf(event.ref)) {
+    RETURN_IF_ERROR(mirrors.Obtain(remote, event.commit));
+    return named;
+  }
+  ASSIGN_OR_RETURN(const Mirrors::Resolved tip, mirrors.Resolve(remote, event.ref));
+  ASSIGN_OR_RETURN(const git::Repository repository, mirrors.Open(remote.mirror));
+  if (tip.commit != event.commit &&
+      !(event.ref.starts_with("refs/heads/") &&
+        repository.Git({"merge-base", "--is-ancestor", event.commit, tip.commit}).ok())) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("commit ", event.commit.substr(0, 12), " is not on ", event.ref));
+  }
+  RETURN_IF_ERROR(mirrors.Keep(remote.mirror, {event.commit}));
+  return named;
+}
+
+absl::Status CheckEvent(const RunEvent& event) {
+  RETURN_IF_ERROR(CheckRefName(event.ref));
+  if (event.name.empty() || !event.ref.starts_with("refs/") ||
+      (!event.commit.empty() && !git::IsObjectId(event.commit))) {
+    return absl::InvalidArgumentError("an event needs a name, a full ref and a full commit id");
+  }
+  size_t size = event.actor.size();
+  for (const auto& [name, value] : event.values) size += name.size() + value.size();
+  for (const std::string& label : event.labels) size += label.size();
+  if (size <= kMostEventBytes) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("an event's values and labels are limited to ", kMostEventBytes >> 10, " KiB"));
+}
+
+// As text that a proto and a variable can hold.
+std::string EventText(const std::string& text) {
+  return IsUtf8(text) && !absl::StrContains(text, '\0') ? text : PrintableLines(text);
+}
+
+absl::Status ReadHistory(const PlanTools& tools, RunOrigin& origin) {
+  const std::string& commit = origin.plan.source().commit();
+  if (commit.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const git::Repository repository,
+                   tools.mirrors.Open(origin.plan.source().mirror()));
+  ASSIGN_OR_RETURN(const std::string line,
+                   repository.Git({"rev-list", "--timestamp", "--parents", "-1", commit}));
+  // "TIME COMMIT PARENT..."
+  const std::vector<std::string> words = absl::StrSplit(absl::StripAsciiWhitespace(line), ' ');
+  int64_t seconds = 0;
+  if (!absl::SimpleAtoi(words[0], &seconds)) {
+    return absl::InvalidArgumentError(absl::StrCat(commit, " is not a commit"));
+  }
+  origin.plan.mutable_commit_time()->set_seconds(seconds);
+  if (words.size() > 2) origin.plan.set_parent(words[2]);
+  const auto target = origin.plan.event_values().find("base_ref");
+  const bool has_target =
+      origin.run.pull_request() != 0 && target != origin.plan.event_values().end();
+  const std::string& branch = has_target ? target->second : origin.plan.default_branch();
+  if (branch.empty()) return absl::OkStatus();
+  // It fails when the two have no history in common, or the branch was never fetched.
+  const absl::StatusOr<std::string> base =
+      repository.Git({"merge-base", commit, "refs/heads/" + branch});
+  if (base.ok()) origin.plan.set_merge_base(std::string(absl::StripAsciiWhitespace(*base)));
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<RunOrigin> OriginOfRequest(const PlanTools& tools, const v1::RunRequest& request,
+                                          const Submitter& submitter) {
+  ASSIGN_OR_RETURN(RunOrigin origin, request.has_repo_ref()
+                                         ? FromRepo(tools, request.repo_ref())
+                                         : FromTree(tools, request.working_tree(), submitter));
+  origin.run.set_event("manual");
+  origin.run.set_actor(submitter.name);
+  origin.plan.set_by_admin(submitter.is_admin);
+  origin.plan.set_dry_run(request.dry_run() || (request.has_working_tree() && !request.publish()));
+  RETURN_IF_ERROR(ReadHistory(tools, origin));
+  return origin;
+}
+
+absl::StatusOr<RunOrigin> OriginOfEvent(const PlanTools& tools, const RunEvent& event) {
+  RETURN_IF_ERROR(CheckEvent(event));
+  ASSIGN_OR_RETURN(const v1::Repo repo, tools.readers.Get(ReadRepo, event.repository));
+  ASSIGN_OR_RETURN(const Mirrors::Resolved found,
+                   CommitOfEvent(tools.mirrors, Mirrors::Remote::OfRepo(repo), event));
+  RunOrigin origin = AtCommit(repo, found);
+  v1::Run& run = origin.run;
+  if (event.pull_request != 0) run.set_pull_request(event.pull_request);
+  run.set_scope(ScopeOfRef(repo, found, event.pull_request != 0 || PullRequestOf(event.ref),
+                           event.same_repository));
+  run.set_event(event.name);
+  run.set_actor(Printable(event.actor));
+  run.set_delivery_id(event.delivery_id);
+  for (const auto& [name, value] : event.values) {
+    (*origin.plan.mutable_event_values())[EventText(name)] = EventText(value);
+  }
+  for (const std::string& label : event.labels) origin.plan.add_labels(EventText(label));
+  RETURN_IF_ERROR(ReadHistory(tools, origin));
+  return origin;
+}
+
+}  // namespace buildml::server

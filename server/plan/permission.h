@@ -1,0 +1,26 @@
+// Which grants a job needs.
+
+#ifndef SERVER_PLAN_PERMISSION_H_
+#define SERVER_PLAN_PERMISSION_H_
+
+#include "common/pipeline/job.h"
+#include "server/grants/privileges.h"
+#include "server/scheduler/types.h"
+#include "server/store/database.h"
+
+namespace buildml::server {
+
+// Whether an admin started the run by hand.
+bool IsAdminsRun(const v1::Run& run, const records::RunPlan& plan);
+
+// By the repository's settings as they are now.
+absl::StatusOr<Privileges> ReadPrivileges(Database& database, const v1::Run& run,
+                                          const records::RunPlan& plan);
+
+// kPermissionDenied, with a line for each grant that the job needs and the run lacks. `dry_run` is
+// the run's.
+absl::Status CheckPrivileges(const Privileges& privileges, const pipeline::Job& job, bool dry_run);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_PLAN_PERMISSION_H_
