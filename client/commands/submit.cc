@@ -1,5 +1,7 @@
 // From a pipeline file to a run: validate, plan and run.
 
+#include "client/commands/submit.h"
+
 #include <pwd.h>
 #include <unistd.h>
 
@@ -19,6 +21,7 @@
 #include "client/terminal/progress.h"
 #include "client/tree/pipeline_file.h"
 #include "client/tree/snapshot.h"
+#include "common/api/times.h"
 #include "common/base/digest.h"
 #include "common/base/paths.h"
 #include "common/base/status.h"
@@ -86,7 +89,10 @@ absl::StatusOr<v1::WorkingTree> SendTree(const Server& server, const PipelineFil
 class Source {
  public:
   // Finds what can be found wrong without a server.
-  static absl::StatusOr<Source> Check(const Options& options) {
+  static absl::StatusOr<Source> Check(const Options& options, const SubmitFlags& flags) {
+    if (flags.hold_time && flags.hold.empty() && !flags.hold_on_failure) {
+      return absl::InvalidArgumentError("--hold-time goes with --hold or --hold-on-failure");
+    }
     Source source;
     if (!options.repository.empty()) {
       ASSIGN_OR_RETURN(*source.request_.mutable_pipeline(), CleanRelativePath(options.file));
@@ -103,6 +109,11 @@ class Source {
     source.request_.mutable_params()->insert(options.params.begin(), options.params.end());
     source.request_.mutable_only()->Add(options.only.begin(), options.only.end());
     source.request_.set_no_cache(options.no_cache);
+    source.request_.set_publish(flags.publish);
+    source.request_.set_dry_run(flags.dry_run);
+    source.request_.mutable_hold()->Add(flags.hold.begin(), flags.hold.end());
+    source.request_.set_hold_on_failure(flags.hold_on_failure);
+    if (flags.hold_time) *source.request_.mutable_hold_time() = ToProto(*flags.hold_time);
     return source;
   }
 
@@ -128,6 +139,17 @@ absl::StatusOr<std::vector<std::string>> ValidateFile(const std::string& typed,
                                                       const Options& options) {
   ASSIGN_OR_RETURN(const PipelineFile file, Locate(typed));
   return file.Validate(options.params, options.limits);
+}
+
+absl::StatusOr<Exit> PlanCommand(const Options& options, const SubmitFlags& flags,
+                                 Console& console) {
+  ASSIGN_OR_RETURN(const Source source, Source::Check(options, flags));
+  ASSIGN_OR_RETURN(const Server server, Connect(options));
+  ASSIGN_OR_RETURN(const v1::RunRequest request, source.Send(server, console));
+  const absl::StatusOr<v1::PlanRunResponse> plan = server.PlanRun(request);
+  if (!plan.ok()) return source.WithUserPaths(plan.status());
+  console.Print(options.json ? Json(*plan).Document() : PlanText(*plan, console.GetCanvas()));
+  return Exit::kSuccess;
 }
 
 }  // namespace
@@ -157,18 +179,9 @@ absl::StatusOr<Exit> ValidateCommand(const Options& options, Console& console) {
   return exit;
 }
 
-absl::StatusOr<Exit> PlanCommand(const Options& options, Console& console) {
-  ASSIGN_OR_RETURN(const Source source, Source::Check(options));
-  ASSIGN_OR_RETURN(const Server server, Connect(options));
-  ASSIGN_OR_RETURN(const v1::RunRequest request, source.Send(server, console));
-  const absl::StatusOr<v1::PlanRunResponse> plan = server.PlanRun(request);
-  if (!plan.ok()) return source.WithUserPaths(plan.status());
-  console.Print(options.json ? Json(*plan).Document() : PlanText(*plan, console.GetCanvas()));
-  return Exit::kSuccess;
-}
-
-absl::StatusOr<Exit> RunCommand(const Options& options, Console& console) {
-  ASSIGN_OR_RETURN(const Source source, Source::Check(options));
+absl::StatusOr<Exit> RunCommand(const Options& options, const SubmitFlags& flags,
+                                Console& console) {
+  ASSIGN_OR_RETURN(const Source source, Source::Check(options, flags));
   ASSIGN_OR_RETURN(const Server server, ConnectPatiently(options, console));
   if (!options.output.empty()) RETURN_IF_ERROR(PrepareOutputFolder(options.output));
   v1::SubmitRunRequest request;
@@ -200,10 +213,11 @@ void AddSubmitCommands(const Command& root, Options& options) {
                   "The server's limit on a pipeline file");
   validate.Switch("--json", options.json, "Print JSON");
 
+  const auto flags = std::make_shared<SubmitFlags>();
   const Command plan = root.AddOnline("plan", "Say which jobs would run, and which are cached",
-                                      Bind(PlanCommand, options));
+                                      Bind(PlanCommand, options, flags));
   const Command run =
-      root.AddOnline("run", "Run a pipeline and follow it", Bind(RunCommand, options));
+      root.AddOnline("run", "Run a pipeline and follow it", Bind(RunCommand, options, flags));
   for (const Command& command : {plan, run}) {
     command.Text("FILE", "", options.file, "The pipeline file").Required();
     add_params(command);
@@ -212,6 +226,15 @@ void AddSubmitCommands(const Command& root, Options& options) {
     const Flag repo = command.Text("--repo", "NAME", options.repository,
                                    "A registered repository, in place of the working tree");
     command.Text("--ref", "REF", options.ref, "Its branch, tag or commit").Needs(repo);
+    const Flag publish =
+        command.Switch("--publish", flags->publish, "Let a working tree's publish jobs write");
+    command.Switch("--dry-run", flags->dry_run, "Have publish jobs check and write nothing")
+        .Excludes(publish);
+    command.Repeated("--hold", "JOB", flags->hold, "Pause this job before its script, for a shell");
+    command.Switch("--hold-on-failure", flags->hold_on_failure,
+                   "Pause a job whose script has failed, for a shell");
+    command.Parsed("--hold-time", "TIME", flags->hold_time, ParseDuration,
+                   "The longest that a pause lasts; default 30m");
   }
   AddFollowingFlags(run, options);
   run.Text("--idempotency-key", "KEY", options.idempotency_key,

@@ -123,7 +123,7 @@ TEST_CASE("absent keys have their defaults") {
 TEST_CASE("a wrong key or value is one error that says what to do") {
   for (const auto& [keys, error] : Cases{
            {"imgae: i", R"(3:1: unknown key "imgae"; did you mean "image"?)"},
-           {"publish: {}", R"("publish" is not supported by this version)"},
+           {"publish: {index: a}", R"("run" cannot be beside "publish")"},
            {"runs-on: ubuntu", R"(write "runs_on")"},
            {"timeout-minutes: 5", R"(write "timeout")"},
            {"continue-on-error: true", R"(write "allow_failure")"},
@@ -240,7 +240,7 @@ TEST_CASE("a file that is not a pipeline is refused with the cause") {
            {"version: 2\njobs: {a: {run: x}}", R"("2" is not supported)"},
            {"version: 1", R"("jobs" is required)"},
            {"version: 1\njobs: {}", "there are none"},
-           {job + "on: push", R"("on" is not supported by this version)"},
+           {job + "on: psuh", R"(unknown key "psuh"; did you mean "push"?)"},
            {job + "    run: y", R"(5:5: duplicate key "run"; the first is on line 4)"},
            {job + "    if: !git.tag", "5:9: an unquoted \"!\""},
            {job + "    if: ! git.tag", "5:9: an unquoted \"!\""},
