@@ -123,8 +123,6 @@ CommandFunction LoginCommand;
 CommandFunction LogoutCommand;
 
 CommandFunction ValidateCommand;
-CommandFunction PlanCommand;
-CommandFunction RunCommand;
 
 CommandFunction ListCommand;
 CommandFunction ShowCommand;

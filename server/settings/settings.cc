@@ -18,6 +18,7 @@ void ReadPositive(ConfigMap& map, const std::string& key, Value& target) {
 void ReadLimits(ConfigMap& map, CoreSettings& settings) {
   ReadPositive(map, "pipeline_size", settings.plan.limits.file_size);
   ReadPositive(map, "jobs_per_run", settings.plan.limits.jobs);
+  ReadPositive(map, "hold_time", settings.plan.max_hold);
   ReadPositive(map, "artifact_size", settings.scheduler.max_artifact);
   ReadPositive(map, "log_size", settings.scheduler.max_log);
 }

@@ -12,6 +12,7 @@
 #include "buildml/v1/runs.grpc.pb.h"
 #include "client/commands/login.h"
 #include "client/commands/outputs.h"
+#include "client/commands/submit.h"
 #include "tests/support/testing.h"
 
 namespace buildml::client {
@@ -191,7 +192,10 @@ TEST_CASE_METHOD(Served, "a submission whose reply was lost is repeated under th
   options.repository = "r";
   options.file = "ci.yml";
   options.detach = true;
-  CHECK(Call(RunCommand) == Exit::kSuccess);
+  const auto run = [](const Options& given, Console& console) {
+    return RunCommand(given, {}, console);
+  };
+  CHECK(Call(run) == Exit::kSuccess);
   CHECK(out == "7\n");
   REQUIRE(runs.keys().size() == 2);
   CHECK(runs.keys()[0] == runs.keys()[1]);
