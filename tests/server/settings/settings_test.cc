@@ -9,7 +9,7 @@ using testing::ErrorOf;
 using testing::Has;
 using testing::Ok;
 
-absl::StatusOr<CoreSettings> Read(const std::string& text) {
+absl::StatusOr<Settings> Read(const std::string& text) {
   const TempDir folder = Ok(TempDir::Create());
   testing::PutFile(folder.path() / "server.yml", text);
   return ReadSettings(folder.path() / "server.yml");
