@@ -118,7 +118,7 @@ absl::Status StartAgent(const Options& options, const Path& folder, const Login&
 std::string Welcome(const Path& folder, const Json& endpoints, const Login& login, bool saved) {
   std::string text = absl::StrCat("buildml is ready at ", login.server, "\n",  //
                                   "  data     ", folder.string(), "\n",        //
-                                  "  metrics  http://", endpoints.Text("http"), "/metrics\n");
+                                  "  metrics  ", endpoints.Text("http_url"), "/metrics\n");
   const Login other = ReadLogin(LoginFile()).value_or(login);
   if (!saved || other != login) {
     absl::StrAppend(&text, saved ? "You are logged in to " + other.server + ". " : "",
@@ -135,7 +135,8 @@ std::string Welcome(const Path& folder, const Json& endpoints, const Login& logi
 absl::Status Serve(const Options& options, const Path& folder, Console& console) {
   Programs programs;
   ASSIGN_OR_RETURN(const Json endpoints, StartServer(options, folder, programs));
-  Login login = {.server = endpoints.Text("grpc")};
+  const std::string pin = endpoints.Text("grpc_pin");
+  Login login = {.server = absl::StrCat(endpoints.Text("grpc"), pin.empty() ? "" : "@", pin)};
   ASSIGN_OR_RETURN(login.token, rpc::ReadTokenFile(folder / "admin.token"));
   RETURN_IF_ERROR(StartAgent(options, folder, login, programs));
 

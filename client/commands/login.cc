@@ -6,7 +6,10 @@
 #include <cstdlib>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "buildml/v1/tokens.grpc.pb.h"
+#include "client/remote/calls.h"
 #include "client/report/json.h"
 #include "client/terminal/interrupt.h"
 #include "common/base/status.h"
@@ -51,23 +54,47 @@ absl::StatusOr<std::vector<Login>> SavedLogins() {
   return logins;
 }
 
-// The first line of standard input, which a terminal does not echo.
+// The next line of standard input, trimmed.
+absl::StatusOr<std::string> ReadAnswer() {
+  std::string line;
+  for (char next = 0; next != '\n' && line.size() < 4096; line += next) {
+    RETURN_IF_ERROR(AwaitInput({STDIN_FILENO}));
+    if (read(STDIN_FILENO, &next, 1) != 1) break;
+  }
+  absl::StripAsciiWhitespace(&line);
+  return line;
+}
+
+// A line of standard input, which a terminal does not echo.
 absl::StatusOr<std::string> AskForToken(const std::string& server, Console& console) {
   const EchoOff hidden(STDIN_FILENO);
   const bool terminal = isatty(STDIN_FILENO) == 1;
   if (terminal) {
     console.Print(absl::StrCat("Token for ", Printable(server), ": "), Console::Stream::kErr);
   }
-  std::string line;
-  for (char next = 0; next != '\n' && line.size() < 4096; line += next) {
-    RETURN_IF_ERROR(AwaitInput({STDIN_FILENO}));
-    if (read(STDIN_FILENO, &next, 1) != 1) break;
-  }
+  ASSIGN_OR_RETURN(std::string line, ReadAnswer());
   if (terminal) console.Note("");
-  absl::StripAsciiWhitespace(&line);
   if (!line.empty()) return line;
   return absl::InvalidArgumentError(
       "no token was given; pass --token-file, set BUILDML_TOKEN or write it to standard input");
+}
+
+// For a certificate that nothing vouches for, offers a person at a terminal to pin it.
+absl::StatusOr<std::string> WithPinIfAgreed(const std::string& server, Console& console) {
+  ASSIGN_OR_RETURN(const rpc::ServerAddress address, rpc::ServerAddress::Parse(server));
+  // No token is sent: this only connects.
+  if (isatty(STDIN_FILENO) != 1 || !address.pin.empty() || Server::Connect(server, "-").ok())
+    return server;
+  const std::string pin = address.ProbePin();
+  if (pin.empty()) return server;
+  console.Print(absl::StrCat(Printable(address.host_port), " shows the certificate\n  ", pin,
+                             "\nThe server prints its own in its log. Is it the same? [y/N] "),
+                Console::Stream::kErr);
+  ASSIGN_OR_RETURN(const std::string answer, ReadAnswer());
+  if (absl::EqualsIgnoreCase(answer, "y") || absl::EqualsIgnoreCase(answer, "yes")) {
+    return absl::StrCat(address.host_port, "@", pin);
+  }
+  return absl::UnavailableError("the certificate was not accepted, and no token was sent");
 }
 
 }  // namespace
@@ -75,7 +102,10 @@ absl::StatusOr<std::string> AskForToken(const std::string& server, Console& cons
 absl::StatusOr<Login> ChooseLogin(Login given, const std::vector<Login>& saved) {
   if (given.server.empty()) given.server = saved.empty() ? kDefaultServer : saved.front().server;
   for (const Login& login : saved) {
-    if (given.token.empty() && login.server == given.server) given.token = login.token;
+    // The address alone, without its pin, names the same login.
+    if (given.token.empty() &&
+        (login.server == given.server || login.server.starts_with(given.server + "@")))
+      given = login;
   }
   if (!given.token.empty()) return given;
   return absl::UnauthenticatedError(
@@ -135,11 +165,13 @@ absl::StatusOr<Exit> LoginCommand(const Options& options, Console& console) {
   if (login.server.empty()) {
     login.server = ReadLogin(LoginFile()).value_or(Login{.server = kDefaultServer}).server;
   }
+  ASSIGN_OR_RETURN(login.server, WithPinIfAgreed(login.server, console));
   if (login.token.empty()) {
     ASSIGN_OR_RETURN(login.token, AskForToken(login.server, console));
   }
   ASSIGN_OR_RETURN(const Server server, Server::Connect(login.server, login.token));
-  RETURN_IF_ERROR(server.ListRuns({}, 1).status());
+  RETURN_IF_ERROR(
+      AskOnce(server, &v1::TokenService::Stub::GetOwnToken, v1::GetOwnTokenRequest()).status());
   const std::string file = LoginFile();
   RETURN_IF_ERROR(WriteLogin(file, login));
   console.Print(options.json
@@ -158,7 +190,8 @@ absl::StatusOr<Exit> LogoutCommand(const Options& /*options*/, Console& console)
 
 void AddLoginCommands(const Command& root, Options& options) {
   root.AddOnline("login", "Save a server's address and token", Bind(LoginCommand, options))
-      .Text("SERVER", "", options.server, "HOST:PORT");
+      .Text("SERVER", "", options.server,
+            "HOST:PORT, or HOST:PORT@sha256:HEX to pin its certificate");
   root.Add("logout", "Forget the saved address and token", Bind(LogoutCommand, options));
 }
 

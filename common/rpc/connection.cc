@@ -1,6 +1,7 @@
 #include "common/rpc/connection.h"
 
 #include <grpc/grpc.h>
+#include <grpc/support/log.h>
 #include <grpcpp/client_context.h>
 #include <grpcpp/create_channel.h>
 
@@ -8,13 +9,29 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "common/base/digest.h"
+#include "common/base/log.h"
 #include "common/base/status.h"
-#include "common/base/text.h"
 
 namespace buildml::rpc {
+namespace {
+
+void LogForGrpc(gpr_log_func_args* line) {
+  // A failed handshake reaches its caller as an error, and a stranger could fill the log with them.
+  if (absl::StrContains(line->file, "/tsi/") || absl::StrContains(line->file, "/security/")) return;
+  LogWarning("gRPC: ", line->message);
+}
+
+}  // namespace
+
+void StartGrpc() {
+  gpr_set_log_function(LogForGrpc);
+  // Never undone: after a large transfer, shutting gRPC down waits up to ten seconds for a poller.
+  grpc_init();
+}
+
+std::string NewToken() { return "bml_" + RandomHex(32); }
 
 absl::StatusOr<std::string> ReadTokenFile(const Path& path) {
   ASSIGN_OR_RETURN(const std::string text, ReadFile(path, KiB(4)));
@@ -22,19 +39,12 @@ absl::StatusOr<std::string> ReadTokenFile(const Path& path) {
 }
 
 absl::StatusOr<Connection> Connection::Open(const std::string& address, const std::string& token) {
-  const size_t colon = address.rfind(':');
-  int port = 0;
-  if (colon == std::string::npos || colon == 0 || absl::StrContains(address, '/') ||
-      !absl::SimpleAtoi(address.substr(colon + 1), &port) || port < 1 || port > 65535) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("\"", Printable(address),
-                     "\" is not a server address; write HOST:PORT, as in 127.0.0.1:7420"));
-  }
+  Connection connection;
+  ASSIGN_OR_RETURN(connection.address_, ServerAddress::Parse(address));
   if (token.empty() || !std::all_of(token.begin(), token.end(), absl::ascii_isgraph)) {
     return absl::InvalidArgumentError("the token is empty or holds characters that no token has");
   }
-  // Never undone: after a large transfer, shutting gRPC down waits up to ten seconds for a poller.
-  grpc_init();
+  StartGrpc();
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(64 << 20);
   arguments.SetInt(GRPC_ARG_MAX_METADATA_SIZE, 64 << 10);
@@ -46,11 +56,9 @@ absl::StatusOr<Connection> Connection::Open(const std::string& address, const st
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20000);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
 
-  Connection connection;
-  connection.address_ = address;
+  ASSIGN_OR_RETURN(const auto credentials, connection.address_.Credentials());
   connection.token_ = token;
-  connection.channel_ =
-      grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+  connection.channel_ = grpc::CreateCustomChannel(connection.address(), credentials, arguments);
   return connection;
 }
 

@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "common/base/file.h"
+#include "common/rpc/connection_tls.h"
 
 namespace grpc {
 class Channel;
@@ -17,6 +18,12 @@ class ClientContext;
 
 namespace buildml::rpc {
 
+// Call it before any other use of gRPC. It also sends gRPC's own log to the program's.
+void StartGrpc();
+
+// A new secret. Its prefix lets a scanner for leaked credentials tell what it is.
+std::string NewToken();
+
 // The token in `path`, without white space around it.
 absl::StatusOr<std::string> ReadTokenFile(const Path& path);
 
@@ -24,19 +31,24 @@ absl::StatusOr<std::string> ReadTokenFile(const Path& path);
 // the channel.
 class Connection {
  public:
-  // Checks the address and the token's form; nothing is sent yet.
+  // Checks the address, which is as for ServerAddress, and the token's form; nothing is sent yet.
   static absl::StatusOr<Connection> Open(const std::string& address, const std::string& token);
 
-  const std::string& address() const { return address_; }
+  // "HOST:PORT".
+  const std::string& address() const { return address_.host_port; }
   const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }
   // A context for one call, with the token.
   std::unique_ptr<grpc::ClientContext> NewContext(
       absl::Duration timeout = absl::InfiniteDuration()) const;
+  // For a channel that cannot connect: what is wrong with the server's certificate and what to do
+  // about it, or nothing if the cause lies elsewhere. It asks the server, for a few seconds at
+  // most.
+  std::string TlsProblem() const { return address_.ExplainRefusal(address_.ProbePin()); }
 
  private:
   Connection() = default;
 
-  std::string address_;
+  ServerAddress address_;
   std::string token_;
   std::shared_ptr<grpc::Channel> channel_;
 };

@@ -5,7 +5,10 @@
 #include "buildml/v1/agent.grpc.pb.h"
 #include "buildml/v1/blobs.grpc.pb.h"
 #include "common/api/terms.h"
+#include "common/base/log.h"
 #include "common/base/paths.h"
+#include "server/access/assignments.h"
+#include "server/rpc/rpc_server.h"
 #include "server/rpc/services.h"
 
 namespace buildml::server {
@@ -31,17 +34,19 @@ void CheckOutputs(BlobStore& blobs, v1::Outcome& outcome) {
 class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::AttachResponse>,
                          public AgentStream {
  public:
-  static AttachCall* Start(Core& core) {
-    const auto call = std::make_shared<AttachCall>(core);
+  static AttachCall* Start(Core& core, Assignments& assignments, Caller caller) {
+    const auto call = std::make_shared<AttachCall>(core, assignments, std::move(caller));
     call->self_ = call;
     call->StartRead(&call->incoming_);
     return call.get();
   }
-  explicit AttachCall(Core& core) : core_(core) {}
+  AttachCall(Core& core, Assignments& assignments, Caller caller)
+      : core_(core), assignments_(assignments), caller_(std::move(caller)) {}
 
   void Send(v1::AttachResponse message) override {
     std::unique_lock lock(mutex_);
     if (closing_) return;
+    assignments_.OnOrders(caller_.token, agent_, message);
     outgoing_.push_back(std::move(message));
     if (outgoing_.size() == 1) Proceed(lock);
   }
@@ -54,8 +59,27 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
   }
 
  private:
+  // The token says which agent this is and which pool it is in, whatever the message does.
+  absl::Status Admit(v1::AttachRequest& message) {
+    if (message.has_host()) message.mutable_host()->set_pool(caller_.pool);
+    if (!agent_.empty()) {
+      message.clear_hello();
+      return absl::OkStatus();
+    }
+    if (message.hello().name().empty()) {
+      return absl::InvalidArgumentError("the stream's first message needs a hello with a name");
+    }
+    RETURN_IF_ERROR(assignments_.OnHello(caller_, message));
+    agent_ = message.hello().name();
+    return absl::OkStatus();
+  }
+
   void OnReadDone(bool ok) override {
     if (!ok) return Close(absl::OkStatus());
+    if (const absl::Status status = Admit(incoming_); !status.ok()) {
+      LogWarning("refused an agent: ", status.message());
+      return Close(status);
+    }
     for (v1::AttemptReport& report : *incoming_.mutable_attempts()) {
       if (report.phase() == v1::ATTEMPT_PHASE_ENDED && !report.has_outcome()) {
         // An empty outcome would read as a success.
@@ -78,6 +102,7 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
 
   void OnDone() override {
     const std::shared_ptr<AttachCall> last = std::move(self_);
+    if (!agent_.empty()) assignments_.OnClosed(caller_.token, agent_);
     core_.hub.OnClosed(last);
   }
 
@@ -95,6 +120,10 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
   }
 
   Core& core_;
+  Assignments& assignments_;
+  const Caller caller_;
+  // Set before the hub knows of the stream.
+  std::string agent_;
   std::shared_ptr<AttachCall> self_;
   v1::AttachRequest incoming_;
   std::mutex mutex_;
@@ -119,16 +148,18 @@ ByteSink SinkTo(grpc::ServerWriter<Message>* writer, Message& message) {
 class AgentCalls final
     : public v1::AgentService::WithCallbackMethod_Attach<v1::AgentService::Service> {
  public:
-  explicit AgentCalls(Core& core) : core_(core) {}
+  AgentCalls(Core& core, Assignments& assignments) : core_(core), assignments_(assignments) {}
 
   using WithCallbackMethod_Attach::Attach;
   grpc::ServerBidiReactor<v1::AttachRequest, v1::AttachResponse>* Attach(
-      grpc::CallbackServerContext*) override {
-    return AttachCall::Start(core_);
+      grpc::CallbackServerContext* context) override {
+    return AttachCall::Start(core_, assignments_, CallerOf(context));
   }
 
-  Status AppendLog(Context*, const v1::AppendLogRequest* request,
+  Status AppendLog(Context* context, const v1::AppendLogRequest* request,
                    v1::AppendLogResponse* response) override {
+    const absl::Status own = assignments_.CheckAttempt(CallerOf(context), request->attempt_id());
+    if (!own.ok()) return rpc::ToGrpc(own);
     const absl::StatusOr<int64_t> size = core_.logs.Append(request->attempt_id(), request->offset(),
                                                            request->data(), request->last());
     response->set_size(size.value_or(0));
@@ -136,14 +167,15 @@ class AgentCalls final
     return rpc::ToGrpc(size.status());
   }
 
-  Status FetchSource(Context*, const v1::FetchSourceRequest* request,
+  Status FetchSource(Context* context, const v1::FetchSourceRequest* request,
                      grpc::ServerWriter<v1::FetchSourceResponse>* writer) override {
-    return rpc::ToGrpc(SendPack(*request, writer));
+    return rpc::ToGrpc(SendPack(CallerOf(context), *request, writer));
   }
 
  private:
-  absl::Status SendPack(const v1::FetchSourceRequest& request,
+  absl::Status SendPack(const Caller& caller, const v1::FetchSourceRequest& request,
                         grpc::ServerWriter<v1::FetchSourceResponse>* writer) {
+    RETURN_IF_ERROR(assignments_.CheckSource(caller, request));
     ASSIGN_OR_RETURN(const git::Repository mirror, core_.mirrors.Open(request.mirror()));
     const std::vector<std::string> wants(request.wants().begin(), request.wants().end());
     ASSIGN_OR_RETURN(const std::vector<std::string> present, mirror.Present(wants));
@@ -161,14 +193,17 @@ class AgentCalls final
   }
 
   Core& core_;
+  Assignments& assignments_;
 };
 
-class BlobCalls final : public v1::BlobService::Service {
+class BlobTransferCalls final : public v1::BlobService::Service {
  public:
-  explicit BlobCalls(Core& core) : core_(core) {}
+  BlobTransferCalls(Core& core, Access& access) : core_(core), access_(access) {}
 
-  Status StatBlob(Context*, const v1::StatBlobRequest* request,
+  Status StatBlob(Context* context, const v1::StatBlobRequest* request,
                   v1::StatBlobResponse* response) override {
+    if (const auto may = access_.CheckWritesBlobs(CallerOf(context)); !may.ok())
+      return rpc::ToGrpc(may);
     const absl::StatusOr<BlobStore::Progress> held = core_.blobs.Claim(request->sha256());
     if (held.ok()) {
       response->set_stored(held->stored);
@@ -177,8 +212,10 @@ class BlobCalls final : public v1::BlobService::Service {
     return rpc::ToGrpc(held.status());
   }
 
-  Status UploadBlob(Context*, grpc::ServerReader<v1::UploadBlobRequest>* reader,
+  Status UploadBlob(Context* context, grpc::ServerReader<v1::UploadBlobRequest>* reader,
                     v1::UploadBlobResponse*) override {
+    if (const auto may = access_.CheckWritesBlobs(CallerOf(context)); !may.ok())
+      return rpc::ToGrpc(may);
     v1::UploadBlobRequest message;
     if (!reader->Read(&message)) return {grpc::INVALID_ARGUMENT, "the stream is empty"};
     const Bytes limit = core_.settings.scheduler.max_artifact;
@@ -196,8 +233,10 @@ class BlobCalls final : public v1::BlobService::Service {
     return rpc::ToGrpc(core_.blobs.Write(sha256, message.size(), message.offset(), next));
   }
 
-  Status DownloadBlob(Context*, const v1::DownloadBlobRequest* request,
+  Status DownloadBlob(Context* context, const v1::DownloadBlobRequest* request,
                       grpc::ServerWriter<v1::DownloadBlobResponse>* writer) override {
+    if (const auto may = access_.CheckReadsBlob(CallerOf(context), request->sha256()); !may.ok())
+      return rpc::ToGrpc(may);
     v1::DownloadBlobResponse message;
     const ByteSink send = SinkTo(writer, message);
     return rpc::ToGrpc(
@@ -209,13 +248,19 @@ class BlobCalls final : public v1::BlobService::Service {
 
  private:
   Core& core_;
+  Access& access_;
 };
 
 }  // namespace
 
-void AddAgentServices(Core& core, Services& services) {
-  services.push_back(std::make_unique<AgentCalls>(core));
-  services.push_back(std::make_unique<BlobCalls>(core));
+void AddAgentServices(Core& core, Access& access, Services& services) {
+  services.Add<v1::AgentService>(
+      std::make_unique<AgentCalls>(core, access.assignments()),
+      {{"Attach", kAgents}, {"AppendLog", kAgents}, {"FetchSource", kAgents}});
+  services.Add<v1::BlobService>(std::make_unique<BlobTransferCalls>(core, access),
+                                {{"StatBlob", kAdmins | kAgents},
+                                 {"UploadBlob", kAdmins | kAgents},
+                                 {"DownloadBlob", kReaders | kAgents}});
 }
 
 }  // namespace buildml::server

@@ -1,5 +1,6 @@
 #include "server/rpc/lists.h"
 
+#include <algorithm>
 #include <limits>
 #include <numeric>
 
@@ -42,13 +43,38 @@ absl::StatusOr<v1::ListJobsResponse> ReadJobPage(Database& database,
   return response;
 }
 
+// Calls `list` with `filter` if the caller may see all that it matches, and otherwise once for each
+// of the caller's repositories. The items come newest first.
+template <typename Item, typename Filter, typename List, typename IdOf>
+absl::StatusOr<std::vector<Item>> ListVisible(const Caller& caller, Filter filter, const List& list,
+                                              const IdOf& id_of) {
+  if (caller.SeesEverything() || !filter.repository().empty()) {
+    RETURN_IF_ERROR(caller.CheckSees(filter.repository()));
+    return list(filter);
+  }
+  std::vector<Item> items;
+  for (const std::string& repository : caller.repositories) {
+    filter.set_repository(repository);
+    ASSIGN_OR_RETURN(const std::vector<Item> more, list(filter));
+    items.insert(items.end(), more.begin(), more.end());
+  }
+  std::sort(items.begin(), items.end(),
+            [&](const Item& a, const Item& b) { return id_of(a) > id_of(b); });
+  return items;
+}
+
 }  // namespace
 
-absl::StatusOr<v1::ListRunsResponse> ServeListRuns(Core& core, const v1::ListRunsRequest& request) {
+absl::StatusOr<v1::ListRunsResponse> ServeListRuns(Core& core, const Caller& caller,
+                                                   const v1::ListRunsRequest& request) {
   ASSIGN_OR_RETURN(const Page page, Page::Of(request));
   ASSIGN_OR_RETURN(const int64_t before, page.Number(kPastEveryId));
-  ASSIGN_OR_RETURN(std::vector<v1::Run> runs,
-                   core.readers.Get(ListRuns, request, RunId{before}, page.size + 1));
+  const auto list = [&](const v1::ListRunsRequest& filter) {
+    return core.readers.Get(ListRuns, filter, RunId{before}, page.size + 1);
+  };
+  ASSIGN_OR_RETURN(
+      std::vector<v1::Run> runs,
+      ListVisible<v1::Run>(caller, request, list, [](const v1::Run& run) { return run.id(); }));
   v1::ListRunsResponse response;
   response.set_next_page_token(
       page.Cut(runs, [](const v1::Run& run) { return std::to_string(run.id()); }));
@@ -60,7 +86,7 @@ absl::StatusOr<v1::ListJobsResponse> ServeListJobs(Core& core, const v1::ListJob
   return core.readers.Get(ReadJobPage, request);
 }
 
-absl::StatusOr<v1::ListAgentsResponse> ServeListAgents(Core& core,
+absl::StatusOr<v1::ListAgentsResponse> ServeListAgents(Core& core, const Caller& caller,
                                                        const v1::ListAgentsRequest& request) {
   ASSIGN_OR_RETURN(const Page page, Page::Of(request));
   std::vector<v1::Agent> agents;
@@ -72,6 +98,13 @@ absl::StatusOr<v1::ListAgentsResponse> ServeListAgents(Core& core,
     }
     return absl::OkStatus();
   }));
+  if (!caller.SeesEverything()) {
+    // Either may speak of another repository's job.
+    for (v1::Agent& agent : agents) {
+      agent.clear_jobs();
+      agent.clear_reason();
+    }
+  }
   v1::ListAgentsResponse response;
   response.set_next_page_token(page.Cut(agents, [](const v1::Agent& last) { return last.name(); }));
   response.mutable_agents()->Assign(agents.begin(), agents.end());
@@ -89,13 +122,16 @@ absl::StatusOr<v1::ListReposResponse> ServeListRepos(Core& core,
   return response;
 }
 
-absl::StatusOr<v1::ListResultsResponse> ServeListResults(Core& core,
+absl::StatusOr<v1::ListResultsResponse> ServeListResults(Core& core, const Caller& caller,
                                                          const v1::ListResultsRequest& request) {
   ASSIGN_OR_RETURN(const Page page, Page::Of(request));
   ASSIGN_OR_RETURN(const int64_t before, page.Number(kPastEveryId));
-  ASSIGN_OR_RETURN(
-      std::vector<StoredResult> results,
-      core.readers.Get(ListResults, request.filter(), ExecutionId{before}, page.size + 1));
+  const auto list = [&](const v1::ResultFilter& filter) {
+    return core.readers.Get(ListResults, filter, ExecutionId{before}, page.size + 1);
+  };
+  ASSIGN_OR_RETURN(std::vector<StoredResult> results,
+                   ListVisible<StoredResult>(caller, request.filter(), list,
+                                             [](const StoredResult& stored) { return stored.id; }));
   v1::ListResultsResponse response;
   response.set_next_page_token(
       page.Cut(results, [](const StoredResult& last) { return std::to_string(Raw(last.id)); }));

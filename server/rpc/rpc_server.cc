@@ -3,38 +3,36 @@
 #include <grpc/grpc.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
-#include <grpcpp/security/auth_metadata_processor.h>
+#include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
 #include "absl/strings/str_cat.h"
+#include "common/rpc/connection.h"
 #include "health.pb.h"
+#include "server/rpc/gate.h"
 #include "server/rpc/services.h"
 
 namespace buildml::server {
 namespace {
 
-// Sees every call before any handler does, gRPC's own services included.
-class Gate final : public grpc::AuthMetadataProcessor {
- public:
-  explicit Gate(Tokens tokens) : tokens_(std::move(tokens)) {}
+std::shared_ptr<grpc::ServerCredentials> CredentialsOf(const Certificate& certificate) {
+  // Plain text on the wire, like insecure credentials, but these run the gate.
+  if (certificate.chain.empty()) return grpc::experimental::LocalServerCredentials(LOCAL_TCP);
+  grpc::SslServerCredentialsOptions options;
+  options.pem_key_cert_pairs.push_back({certificate.key, certificate.chain});
+  return grpc::SslServerCredentials(options);
+}
 
-  bool IsBlocking() const override { return false; }
-
-  grpc::Status Process(const InputMetadata& metadata, grpc::AuthContext*, OutputMetadata*,
-                       OutputMetadata*) override {
-    const auto header = [&metadata](const char* name) {
-      const auto found = metadata.find(name);
-      if (found == metadata.end()) return absl::string_view();
-      return absl::string_view(found->second.data(), found->second.size());
-    };
-    return rpc::ToGrpc(tokens_.Authorize(header("authorization"), header(":path")));
-  }
-
- private:
-  const Tokens tokens_;
-};
+// What a peer can hold without a token: a connection that is silent, or whose calls are refused.
+void LimitStrangers(grpc::ServerBuilder& builder) {
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 5000);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, 60000);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 1024);
+  builder.AddChannelArgument(GRPC_ARG_MAX_METADATA_SIZE, 8 << 10);
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(GiB(1).count()));
+}
 
 }  // namespace
 
@@ -50,25 +48,24 @@ RpcServer::~RpcServer() {
   parts_->server->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(500));
 }
 
-absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const std::string& address, Core& core,
-                                                            Tokens tokens) {
-  // Never undone: after a large transfer, shutting gRPC down waits up to ten seconds for a poller.
-  grpc_init();
+absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const std::string& address,
+                                                            const Certificate& certificate,
+                                                            Access& access, Services services) {
+  rpc::StartGrpc();
   grpc::EnableDefaultHealthCheckService(true);
   // Nothing else names the health messages, and the linker would leave their descriptors out.
   google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   std::unique_ptr<RpcServer> self(new RpcServer());
   Parts& parts = *self->parts_;
-  AddUserServices(core, parts.services);
-  AddAgentServices(core, parts.services);
+  parts.services = std::move(services);
 
-  // Plain text on the wire, like insecure credentials, but these run the gate.
-  const auto credentials = grpc::experimental::LocalServerCredentials(LOCAL_TCP);
-  credentials->SetAuthMetadataProcessor(std::make_shared<Gate>(std::move(tokens)));
+  const auto credentials = CredentialsOf(certificate);
   grpc::ServerBuilder builder;
+  RETURN_IF_ERROR(InstallGate(access, parts.services, *credentials, builder));
+  LimitStrangers(builder);
   builder.AddListeningPort(address, credentials, &self->port_);
-  for (const auto& service : parts.services) builder.RegisterService(service.get());
+  for (const auto& [name, service] : parts.services.all()) builder.RegisterService(service.get());
   builder.SetMaxReceiveMessageSize(64 << 20);
   // Otherwise a second server on the port would quietly take half the calls.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
@@ -80,7 +77,8 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const std::string& a
   parts.server = builder.BuildAndStart();
   if (parts.server == nullptr) {
     return absl::UnavailableError(
-        absl::StrCat("cannot listen on ", address, "; is another program using it?"));
+        absl::StrCat("cannot listen on ", address,
+                     "; is it an address of this machine that no other program uses?"));
   }
   return self;
 }

@@ -6,17 +6,25 @@
 #include <memory>
 #include <string>
 
-#include "server/control/core.h"
-#include "server/rpc/tokens.h"
+#include "server/access/access.h"
+#include "server/access/tls.h"
+#include "server/rpc/service_set.h"
 
 namespace buildml::server {
+
+// RunService, FleetService, CacheService and SecretService.
+void AddUserServices(Core& core, Access& access, Services& services);
+void AddAgentServices(Core& core, Access& access, Services& services);
+// TokenService and AuditService.
+void AddTokenServices(Access& access, Services& services);
 
 // Serves until it is destroyed. Stop the core first, so that open streams end by themselves.
 class RpcServer {
  public:
-  // `address` is "HOST:PORT" on loopback.
-  static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const std::string& address, Core& core,
-                                                          Tokens tokens);
+  // `address` is "HOST:PORT". With an empty certificate it speaks no TLS, and on loopback only.
+  static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const std::string& address,
+                                                          const Certificate& certificate,
+                                                          Access& access, Services services);
   ~RpcServer();
 
   int port() const { return port_; }

@@ -1,25 +1,28 @@
-// The gRPC services. Each only translates between gRPC and the core, which must outlive it.
+// What the gRPC services share. Each only translates between gRPC and the parts that it is given,
+// which must outlive it.
 
 #ifndef SERVER_RPC_SERVICES_H_
 #define SERVER_RPC_SERVICES_H_
 
 #include <grpcpp/impl/service_type.h>
+#include <grpcpp/server_context.h>
 #include <grpcpp/support/status.h>
 
 #include <memory>
-#include <vector>
 
 #include "common/rpc/status.h"
+#include "server/access/access.h"
 #include "server/control/core.h"
+#include "server/rpc/service_set.h"
 
 namespace buildml::server {
 
-using Services = std::vector<std::unique_ptr<grpc::Service>>;
+// Who makes the call. Its role is one that the method's rule allows, or it is nobody, if its token
+// was revoked a moment ago.
+Caller CallerOf(const grpc::ServerContextBase* context);
 
-// RunService, FleetService, RepoService, CacheService and SecretService.
-void AddUserServices(Core& core, Services& services);
-// AgentService and BlobService.
-void AddAgentServices(Core& core, Services& services);
+// kNotFound, as for a run that does not exist, unless the caller may see the run's repository.
+absl::Status CheckSeesRun(Core& core, const Caller& caller, RunId run);
 
 template <typename Message>
 grpc::Status Reply(absl::StatusOr<Message> result, Message* response) {

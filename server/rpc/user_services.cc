@@ -3,7 +3,9 @@
 #include "buildml/v1/repos.grpc.pb.h"
 #include "buildml/v1/runs.grpc.pb.h"
 #include "buildml/v1/secrets.grpc.pb.h"
+#include "common/base/digest.h"
 #include "common/base/text.h"
+#include "server/access/tokens.h"
 #include "server/control/cache_commands.h"
 #include "server/control/explain_job.h"
 #include "server/control/preview.h"
@@ -12,6 +14,7 @@
 #include "server/control/run_streams.h"
 #include "server/control/secret_commands.h"
 #include "server/rpc/lists.h"
+#include "server/rpc/rpc_server.h"
 #include "server/rpc/services.h"
 #include "server/store/repos.h"
 #include "server/store/runs.h"
@@ -28,63 +31,102 @@ Outlet<Message> OutletOf(Context* context, grpc::ServerWriter<Message>* writer) 
           [context] { return context->IsCancelled(); }};
 }
 
+absl::StatusOr<Submitter> SubmitterOf(const Caller& caller, const v1::RunRequest& request) {
+  RETURN_IF_ERROR(caller.CheckSees(request.has_working_tree() ? request.working_tree().repository()
+                                                              : request.repo_ref().repository()));
+  return Submitter{.name = caller.name, .is_admin = caller.is_admin()};
+}
+
+absl::StatusOr<v1::SubmitRunResponse> SubmitAs(Core& core, const Caller& caller,
+                                               v1::SubmitRunRequest request) {
+  ASSIGN_OR_RETURN(const Submitter submitter, SubmitterOf(caller, request.request()));
+  // Keys are each token's own, or one could use up another's and learn of its runs. One that is too
+  // long is left to be refused.
+  const std::string& key = request.idempotency_key();
+  if (!caller.is_admin() && !key.empty() && key.size() <= 200) {
+    request.set_idempotency_key(absl::StrCat("token:", caller.name, ":", Sha256Hex(key)));
+  }
+  return SubmitRun(core, request, submitter);
+}
+
 class RunCalls final : public v1::RunService::Service {
  public:
   explicit RunCalls(Core& core) : core_(core) {}
 
-  Status SubmitRun(Context*, const v1::SubmitRunRequest* request,
+  Status SubmitRun(Context* context, const v1::SubmitRunRequest* request,
                    v1::SubmitRunResponse* response) override {
-    return Reply(server::SubmitRun(core_, *request), response);
+    return Reply(SubmitAs(core_, CallerOf(context), *request), response);
   }
-  Status PlanRun(Context*, const v1::PlanRunRequest* request,
+  Status PlanRun(Context* context, const v1::PlanRunRequest* request,
                  v1::PlanRunResponse* response) override {
-    return Reply(server::PlanRun(core_, request->request()), response);
+    const absl::StatusOr<Submitter> submitter = SubmitterOf(CallerOf(context), request->request());
+    if (!submitter.ok()) return rpc::ToGrpc(submitter.status());
+    return Reply(server::PlanRun(core_, request->request(), *submitter), response);
   }
-  Status GetRun(Context*, const v1::GetRunRequest* request, v1::GetRunResponse* response) override {
-    const auto record = core_.readers.Get(ReadRun, RunId{request->run_id()});
-    if (record.ok()) *response->mutable_run() = record->run();
-    return rpc::ToGrpc(record.status());
+  Status GetRun(Context* context, const v1::GetRunRequest* request,
+                v1::GetRunResponse* response) override {
+    return IfVisible(context, *request, [&] {
+      const auto record = core_.readers.Get(ReadRun, RunId{request->run_id()});
+      if (record.ok()) *response->mutable_run() = record->run();
+      return rpc::ToGrpc(record.status());
+    });
   }
-  Status ListRuns(Context*, const v1::ListRunsRequest* request,
+  Status ListRuns(Context* context, const v1::ListRunsRequest* request,
                   v1::ListRunsResponse* response) override {
-    return Reply(ServeListRuns(core_, *request), response);
+    return Reply(ServeListRuns(core_, CallerOf(context), *request), response);
   }
-  Status ListJobs(Context*, const v1::ListJobsRequest* request,
+  Status ListJobs(Context* context, const v1::ListJobsRequest* request,
                   v1::ListJobsResponse* response) override {
-    return Reply(ServeListJobs(core_, *request), response);
+    return IfVisible(context, *request,
+                     [&] { return Reply(ServeListJobs(core_, *request), response); });
   }
   Status WatchRun(Context* context, const v1::WatchRunRequest* request,
                   grpc::ServerWriter<v1::WatchRunResponse>* writer) override {
-    return rpc::ToGrpc(server::WatchRun(core_, *request, OutletOf(context, writer)));
+    return IfVisible(context, *request, [&] {
+      return rpc::ToGrpc(server::WatchRun(core_, *request, OutletOf(context, writer)));
+    });
   }
-  Status CancelRun(Context*, const v1::CancelRunRequest* request,
+  Status CancelRun(Context* context, const v1::CancelRunRequest* request,
                    v1::CancelRunResponse* response) override {
-    return Reply(server::CancelRun(core_, *request), response->mutable_run());
+    return IfVisible(context, *request, [&] {
+      return Reply(server::CancelRun(core_, *request), response->mutable_run());
+    });
   }
-  Status RetryRun(Context*, const v1::RetryRunRequest* request,
+  Status RetryRun(Context* context, const v1::RetryRunRequest* request,
                   v1::RetryRunResponse* response) override {
-    return Reply(server::RetryRun(core_, *request), response->mutable_run());
+    return IfVisible(context, *request, [&] {
+      return Reply(server::RetryRun(core_, *request), response->mutable_run());
+    });
   }
-  Status ExplainJob(Context*, const v1::ExplainJobRequest* request,
+  Status ExplainJob(Context* context, const v1::ExplainJobRequest* request,
                     v1::ExplainJobResponse* response) override {
-    return Reply(server::ExplainJob(core_, *request), response);
+    return IfVisible(context, *request,
+                     [&] { return Reply(server::ExplainJob(core_, *request), response); });
   }
   Status ReadLog(Context* context, const v1::ReadLogRequest* request,
                  grpc::ServerWriter<v1::ReadLogResponse>* writer) override {
-    return rpc::ToGrpc(server::ReadLog(core_, *request, OutletOf(context, writer)));
+    return IfVisible(context, *request, [&] {
+      return rpc::ToGrpc(server::ReadLog(core_, *request, OutletOf(context, writer)));
+    });
   }
 
  private:
+  template <typename Request, typename Serve>
+  Status IfVisible(Context* context, const Request& request, const Serve& serve) {
+    const absl::Status visible = CheckSeesRun(core_, CallerOf(context), RunId{request.run_id()});
+    return visible.ok() ? serve() : rpc::ToGrpc(visible);
+  }
+
   Core& core_;
 };
 
 class FleetCalls final : public v1::FleetService::Service {
  public:
-  explicit FleetCalls(Core& core) : core_(core) {}
+  FleetCalls(Core& core, Tokens& tokens) : core_(core), tokens_(tokens) {}
 
-  Status ListAgents(Context*, const v1::ListAgentsRequest* request,
+  Status ListAgents(Context* context, const v1::ListAgentsRequest* request,
                     v1::ListAgentsResponse* response) override {
-    return Reply(ServeListAgents(core_, *request), response);
+    return Reply(ServeListAgents(core_, CallerOf(context), *request), response);
   }
   Status DrainAgent(Context*, const v1::DrainAgentRequest* request,
                     v1::DrainAgentResponse* response) override {
@@ -105,17 +147,24 @@ class FleetCalls final : public v1::FleetService::Service {
   }
   Status RemoveAgent(Context*, const v1::RemoveAgentRequest* request,
                      v1::RemoveAgentResponse*) override {
-    return rpc::ToGrpc(core_.loop.Call(
-        [&](Turn& turn) { return turn.scheduler.RemoveAgent(request->name(), turn.now); }));
+    // The database drops the token of an agent that is forgotten.
+    const absl::Status removed = core_.loop.Call(
+        [&](Turn& turn) { return turn.scheduler.RemoveAgent(request->name(), turn.now); });
+    // One that joined and never attached has nothing but a token.
+    if (absl::IsNotFound(removed) && tokens_.Revoke(TokenNameOfAgent(request->name())).ok()) {
+      return Status::OK;
+    }
+    return rpc::ToGrpc(removed);
   }
 
  private:
   Core& core_;
+  Tokens& tokens_;
 };
 
-class RepoCalls final : public v1::RepoService::Service {
+class AdminRepoCalls final : public v1::RepoService::Service {
  public:
-  explicit RepoCalls(Core& core) : core_(core) {}
+  explicit AdminRepoCalls(Core& core) : core_(core) {}
 
   Status AddRepo(Context*, const v1::AddRepoRequest* request,
                  v1::AddRepoResponse* response) override {
@@ -144,17 +193,25 @@ class RepoCalls final : public v1::RepoService::Service {
   Core& core_;
 };
 
+absl::StatusOr<v1::GetResultsResponse> GetVisibleResults(Core& core, const Caller& caller,
+                                                         const v1::GetResultsRequest& request) {
+  ASSIGN_OR_RETURN(v1::GetResultsResponse response, GetResults(core, request));
+  // A key hashes its repository, so its results are all of one.
+  if (caller.MaySee(response.results(0).repository())) return response;
+  return absl::NotFoundError(absl::StrCat("no result has the key ", request.key()));
+}
+
 class CacheCalls final : public v1::CacheService::Service {
  public:
   explicit CacheCalls(Core& core) : core_(core) {}
 
-  Status ListResults(Context*, const v1::ListResultsRequest* request,
+  Status ListResults(Context* context, const v1::ListResultsRequest* request,
                      v1::ListResultsResponse* response) override {
-    return Reply(ServeListResults(core_, *request), response);
+    return Reply(ServeListResults(core_, CallerOf(context), *request), response);
   }
-  Status GetResults(Context*, const v1::GetResultsRequest* request,
+  Status GetResults(Context* context, const v1::GetResultsRequest* request,
                     v1::GetResultsResponse* response) override {
-    return Reply(server::GetResults(core_, *request), response);
+    return Reply(GetVisibleResults(core_, CallerOf(context), *request), response);
   }
   Status EvictResults(Context*, const v1::EvictResultsRequest* request,
                       v1::EvictResultsResponse* response) override {
@@ -194,12 +251,45 @@ class SecretCalls final : public v1::SecretService::Service {
 
 }  // namespace
 
-void AddUserServices(Core& core, Services& services) {
-  services.push_back(std::make_unique<RunCalls>(core));
-  services.push_back(std::make_unique<FleetCalls>(core));
-  services.push_back(std::make_unique<RepoCalls>(core));
-  services.push_back(std::make_unique<CacheCalls>(core));
-  services.push_back(std::make_unique<SecretCalls>(core));
+absl::Status CheckSeesRun(Core& core, const Caller& caller, RunId run) {
+  if (caller.SeesEverything()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const records::RunRecord record, core.readers.Get(ReadRun, run));
+  if (caller.MaySee(record.run().repository())) return absl::OkStatus();
+  return absl::NotFoundError(absl::StrCat("there is no run ", Raw(run)));
+}
+
+void AddUserServices(Core& core, Access& access, Services& services) {
+  services.Add<v1::RunService>(std::make_unique<RunCalls>(core), {{"SubmitRun", kSubmitters},
+                                                                  {"PlanRun", kSubmitters},
+                                                                  {"GetRun", kReaders},
+                                                                  {"ListRuns", kReaders},
+                                                                  {"ListJobs", kReaders},
+                                                                  {"WatchRun", kReaders},
+                                                                  {"CancelRun", kSubmitters},
+                                                                  {"RetryRun", kSubmitters},
+                                                                  {"ExplainJob", kReaders},
+                                                                  {"ReadLog", kReaders}});
+  services.Add<v1::FleetService>(std::make_unique<FleetCalls>(core, access.tokens()),
+                                 {{"ListAgents", kReaders},
+                                  {"DrainAgent", kAdmins, Audited({"name", "reason"})},
+                                  {"ResumeAgent", kAdmins, Audited({"name"})},
+                                  {"RemoveAgent", kAdmins, Audited({"name"})},
+                                  {"ListDemand", kReaders}});
+  services.Add<v1::RepoService>(std::make_unique<AdminRepoCalls>(core),
+                                {{"AddRepo", kAdmins, Audited({"repo", "replace"})},
+                                 {"ListRepos", kAdmins},
+                                 {"RemoveRepo", kAdmins, Audited({"name"})},
+                                 {"IdentifyTree", kAdmins},
+                                 {"UploadTree", kAdmins}});
+  services.Add<v1::CacheService>(std::make_unique<CacheCalls>(core),
+                                 {{"ListResults", kReaders},
+                                  {"GetResults", kReaders},
+                                  {"EvictResults", kAdmins, Audited({"filter", "all"})},
+                                  {"PruneStorage", kAdmins, Audited()}});
+  services.Add<v1::SecretService>(std::make_unique<SecretCalls>(core),
+                                  {{"SetSecret", kAdmins, Audited({"secret"})},
+                                   {"ListSecrets", kAdmins},
+                                   {"RemoveSecret", kAdmins, Audited({"name", "repository"})}});
 }
 
 }  // namespace buildml::server

@@ -1,0 +1,42 @@
+// How a caller knows that it has reached the right server.
+
+#ifndef COMMON_RPC_CONNECTION_TLS_H_
+#define COMMON_RPC_CONNECTION_TLS_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+namespace grpc {
+class ChannelCredentials;
+}  // namespace grpc
+
+namespace buildml::rpc {
+
+// HOST:PORT             plain on loopback; elsewhere TLS, checked against the system's authorities
+// tls://HOST:PORT       TLS on loopback too
+// HOST:PORT@sha256:HEX  TLS, with that one certificate and no other
+struct ServerAddress {
+  static absl::StatusOr<ServerAddress> Parse(const std::string& text);
+
+  absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> Credentials() const;
+  // Shakes hands with the server and sends nothing else. Gives the pin of the certificate that it
+  // showed, or nothing if it showed none within a few seconds.
+  std::string ProbePin() const;
+  // For people: how the certificate with the pin `shown` keeps a connection from being made.
+  std::string ExplainRefusal(const std::string& shown) const;
+
+  std::string host_port;
+  bool tls = false;
+  // Empty, or "sha256:HEX".
+  std::string pin;
+};
+
+// "sha256:HEX" of the first certificate in `pem`. Empty if there is none.
+std::string PinOf(absl::string_view pem);
+
+}  // namespace buildml::rpc
+
+#endif  // COMMON_RPC_CONNECTION_TLS_H_

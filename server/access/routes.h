@@ -1,0 +1,19 @@
+// Tokens on the HTTP port.
+
+#ifndef SERVER_ACCESS_ROUTES_H_
+#define SERVER_ACCESS_ROUTES_H_
+
+#include <optional>
+
+#include "server/access/access.h"
+#include "server/http/route.h"
+
+namespace buildml::server {
+
+// An HttpRoute::screen for figures about the whole server. It lets in this machine, and elsewhere
+// the tokens that see every repository.
+std::optional<HttpReply> ScreenMonitoring(const Access& access, const HttpRequest& request);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_ACCESS_ROUTES_H_

@@ -1,0 +1,68 @@
+// The tokens. The database holds only their hashes, and is asked on every call.
+
+#ifndef SERVER_ACCESS_TOKENS_H_
+#define SERVER_ACCESS_TOKENS_H_
+
+#include <string>
+#include <vector>
+
+#include "buildml/v1/tokens.pb.h"
+#include "server/access/caller.h"
+#include "server/access/token_watch.h"
+#include "server/control/loop.h"
+
+namespace buildml::server {
+
+// The names of the tokens in admin.token and agent.token.
+inline constexpr char kFirstAdminToken[] = "admin";
+inline constexpr char kFirstJoinToken[] = "agent";
+
+std::string TokenNameOfAgent(const std::string& agent);
+// "admin", "submit", "read", "join" or "agent".
+std::string NameOf(Role role);
+
+// Agents from before there were identities make all their calls with agent.token, and must outlast
+// an upgrade of the server. No other join token can stand in for an identity.
+inline bool IsSharedAgentToken(const Caller& caller) {
+  return caller.role == Role::kJoin && caller.name == kFirstJoinToken;
+}
+
+// Thread-safe. Calls have the errors of their RPCs.
+class Tokens {
+ public:
+  Tokens(Path data_dir, Readers& readers, Loop& loop)
+      : data_dir_(std::move(data_dir)), readers_(readers), loop_(loop) {}
+
+  // Makes the token files that are missing, and has the database agree with them.
+  absl::Status AdoptFiles();
+
+  absl::StatusOr<Caller> Identify(absl::string_view secret) const;
+  absl::Status CheckStillValid(const Caller& caller) const;
+  absl::StatusOr<v1::Token> Describe(const Caller& caller) const;
+  // By name, starting past `after`.
+  absl::StatusOr<std::vector<v1::Token>> List(const std::string& after, int64_t most) const;
+
+  absl::StatusOr<v1::CreateTokenResponse> Create(const Caller& creator,
+                                                 const v1::CreateTokenRequest& request);
+  absl::Status Revoke(const std::string& name);
+
+  absl::StatusOr<v1::Token> Join(const Caller& joiner, const v1::JoinRequest& request);
+  // Whether the caller is the agent that `hello` says it is.
+  absl::Status CheckIsAgent(const Caller& caller, const v1::Hello& hello) const;
+  // The agents whose calls come with this token.
+  absl::StatusOr<std::vector<std::string>> AgentsBehind(const Caller& caller) const;
+
+  TokenWatch& watch() { return watch_; }
+
+ private:
+  Path FileOf(const std::string& name) const { return data_dir_ / (name + ".token"); }
+
+  const Path data_dir_;
+  Readers& readers_;
+  Loop& loop_;
+  TokenWatch watch_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_ACCESS_TOKENS_H_

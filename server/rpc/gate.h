@@ -1,0 +1,26 @@
+// What every call passes through, gRPC's own services included: the check of its token and role,
+// the audit log, and the end of streams whose token has stopped being good.
+
+#ifndef SERVER_RPC_GATE_H_
+#define SERVER_RPC_GATE_H_
+
+#include <memory>
+
+#include "server/access/access.h"
+#include "server/rpc/service_set.h"
+
+namespace grpc {
+class ServerBuilder;
+class ServerCredentials;
+}  // namespace grpc
+
+namespace buildml::server {
+
+// `access` and `services` must outlive the server that is built. kInternal: a rule names a method
+// or an audited field that does not exist.
+absl::Status InstallGate(Access& access, const Services& services,
+                         grpc::ServerCredentials& credentials, grpc::ServerBuilder& builder);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_RPC_GATE_H_
