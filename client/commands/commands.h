@@ -102,6 +102,7 @@ CommandGroup AddLoginCommands;
 CommandGroup AddSubmitCommands;
 CommandGroup AddRunCommands;
 CommandGroup AddAgentCommands;
+CommandGroup AddTokenCommands;
 CommandGroup AddRepoCommands;
 CommandGroup AddCacheCommands;
 CommandGroup AddSecretCommands;
@@ -113,6 +114,7 @@ inline constexpr CommandGroup* kCommandGroups[] = {
     AddSubmitCommands,  //
     AddRunCommands,     //
     AddAgentCommands,   //
+    AddTokenCommands,   //
     AddRepoCommands,    //
     AddCacheCommands,   //
     AddSecretCommands,  //

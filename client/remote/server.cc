@@ -94,6 +94,10 @@ absl::StatusOr<Server> Server::Connect(const std::string& address, const std::st
   ASSIGN_OR_RETURN(const rpc::Connection connection, rpc::Connection::Open(address, token));
   if (Reachable(connection)) return Server(connection);
   if (Interrupted()) return InterruptedError();
+  if (const std::string problem = connection.TlsProblem(); !problem.empty()) {
+    return absl::UnavailableError(
+        absl::StrCat("cannot use the server at ", connection.address(), ": ", problem));
+  }
   return absl::UnavailableError(absl::StrCat(
       "cannot reach the server at ", address,
       "; check the address, or start a server on this machine with `buildctl-ml dev`"));

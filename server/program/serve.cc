@@ -9,6 +9,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "common/base/log.h"
 #include "common/base/service.h"
+#include "server/access/routes.h"
 #include "server/http/http_server.h"
 #include "server/rpc/rpc_server.h"
 #include "server/settings/settings.h"
@@ -18,7 +19,7 @@ namespace {
 
 constexpr std::chrono::seconds kStopGrace(5);
 
-HttpRoutes MonitoringRoutes(Core& core) {
+HttpRoutes MonitoringRoutes(Core& core, const Access& access) {
   const auto health = [&core](const HttpRequest&) -> HttpReply {
     const absl::Status status = core.loop.Health();
     if (status.ok()) return {.body = "ok\n"};
@@ -35,7 +36,11 @@ HttpRoutes MonitoringRoutes(Core& core) {
     return {.body = core.metrics.Render(),
             .content_type = "text/plain; version=0.0.4; charset=utf-8"};
   };
-  return {{.path = "/healthz", .handle = health}, {.path = "/metrics", .handle = metrics}};
+  const auto screen = [&access](const HttpRequest& request) {
+    return ScreenMonitoring(access, request);
+  };
+  return {{.path = "/healthz", .handle = health},
+          {.path = "/metrics", .handle = metrics, .screen = screen}};
 }
 
 // Each agent and each followed run holds a descriptor, and the usual soft limit is only 1024.
@@ -56,9 +61,11 @@ void ExitAfterGrace() {
   }).detach();
 }
 
-std::string EndpointsJson(const std::string& grpc, const std::string& http,
+std::string EndpointsJson(const std::string& grpc, const std::string& grpc_pin,
+                          const std::string& http, const std::string& http_url,
                           const HttpRoutes& routes) {
-  nlohmann::json document = {{"grpc", grpc}, {"http", http}};
+  nlohmann::json document = {
+      {"grpc", grpc}, {"grpc_pin", grpc_pin}, {"http", http}, {"http_url", http_url}};
   for (const HttpRoute& route : routes) {
     document["routes"].push_back(
         absl::StrCat(route.method, " ", route.path, route.is_prefix ? "*" : ""));
@@ -79,25 +86,40 @@ absl::Status Serve(const ServerFlags& flags) {
   ASSIGN_OR_RETURN(const std::unique_ptr<Core> core, Core::Open(data_dir, settings.core));
   const Path endpoints = data_dir / "endpoints.json";
   RETURN_IF_ERROR(RemoveTree(endpoints));
+  ASSIGN_OR_RETURN(const Certificate rpc_tls,
+                   OpenCertificate(settings.tls, data_dir, rpc_address.ip));
+  ASSIGN_OR_RETURN(const Certificate http_tls,
+                   OpenCertificate(settings.tls, data_dir, http_address.ip));
 
   // What observes the core is made before it starts, and outlives its stop.
 
   RETURN_IF_ERROR(core->Start());
   const absl::Cleanup stop = [&core] { core->Stop(); };
 
-  ASSIGN_OR_RETURN(Tokens tokens, Tokens::Open(data_dir));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Access> access, Access::Open(data_dir, *core));
 
-  HttpRoutes routes = MonitoringRoutes(*core);
+  HttpRoutes routes = MonitoringRoutes(*core, *access);
 
-  ASSIGN_OR_RETURN(const auto http,
-                   HttpServer::Start({.host = http_address.ip, .port = http_address.port}, routes));
+  Services services;
+  AddUserServices(*core, *access, services);
+  AddAgentServices(*core, *access, services);
+  AddTokenServices(*access, services);
 
-  ASSIGN_OR_RETURN(const auto rpc, RpcServer::Start(rpc_address.WithPort(rpc_address.port), *core,
-                                                    std::move(tokens)));
+  ASSIGN_OR_RETURN(const auto http, HttpServer::Start({.host = http_address.ip,
+                                                       .port = http_address.port,
+                                                       .certificate = http_tls.chain,
+                                                       .key = http_tls.key},
+                                                      routes));
+
+  ASSIGN_OR_RETURN(const auto rpc, RpcServer::Start(rpc_address.WithPort(rpc_address.port), rpc_tls,
+                                                    *access, std::move(services)));
   const std::string grpc_at = rpc_address.WithPort(rpc->port());
   const std::string http_at = http_address.WithPort(http->port());
-  RETURN_IF_ERROR(WriteFileDurably(endpoints, EndpointsJson(grpc_at, http_at, routes)));
-  LogInfo("serving gRPC on ", grpc_at, " and HTTP on ", http_at, " from ", data_dir.string());
+  const std::string http_url = (http_tls.pin.empty() ? "http://" : "https://") + http_at;
+  RETURN_IF_ERROR(
+      WriteFileDurably(endpoints, EndpointsJson(grpc_at, rpc_tls.pin, http_at, http_url, routes)));
+  LogInfo("serving gRPC on ", rpc_tls.Pinned(grpc_at), " and HTTP on ", http_url, " from ",
+          data_dir.string());
 
   service.Run({.prove_alive = [&core] {
     core->loop.Call([](Turn&) { return absl::OkStatus(); }).IgnoreError();

@@ -1,5 +1,7 @@
 #include "server/settings/settings.h"
 
+#include <arpa/inet.h>
+
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -54,6 +56,7 @@ absl::StatusOr<Settings> ReadSettings(const Path& path) {
   Settings settings;
   if (path.empty()) return settings;
   RETURN_IF_ERROR(ConfigMap::ReadFile(path, [&settings](ConfigMap& file) {
+    file.ReadMap("tls", [&](ConfigMap& map) { settings.tls = ReadTlsSettings(map); });
     file.ReadMap("limits", [&](ConfigMap& map) { ReadLimits(map, settings.core); });
     file.ReadMap("scheduling", [&](ConfigMap& map) { ReadScheduling(map, settings.core); });
     file.ReadMap("retention", [&](ConfigMap& map) { ReadRetention(map, settings.core); });
@@ -75,13 +78,13 @@ absl::StatusOr<ListenAddress> ListenAddress::Parse(const std::string& text) {
         absl::StrCat("\"", text, "\" is not an address; write HOST:PORT, as in 127.0.0.1:7420"));
   }
   const std::string host = text.substr(0, colon);
-  if (host == "127.0.0.1" || host == "localhost") address.ip = "127.0.0.1";
-  if (host == "[::1]") address.ip = "::1";
-  if (!address.ip.empty()) return address;
-  return absl::InvalidArgumentError(
-      absl::StrCat("cannot listen on ", text,
-                   ": an address other than 127.0.0.1 or [::1] needs TLS, which this version does "
-                   "not have; reach the server through an SSH tunnel"));
+  const bool is_v6 = host.starts_with('[') && host.ends_with(']');
+  address.ip = is_v6 ? host.substr(1, host.size() - 2) : host;
+  if (host == "localhost") address.ip = "127.0.0.1";
+  in6_addr parsed = {};
+  if (inet_pton(is_v6 ? AF_INET6 : AF_INET, address.ip.c_str(), &parsed) == 1) return address;
+  return absl::InvalidArgumentError(absl::StrCat(
+      "cannot listen on ", text, ": give an IP address, such as 0.0.0.0 or [::] for every one"));
 }
 
 std::string ListenAddress::WithPort(int bound) const {

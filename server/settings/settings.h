@@ -5,19 +5,21 @@
 
 #include <string>
 
+#include "server/access/tls.h"
 #include "server/control/core.h"
 
 namespace buildml::server {
 
 struct Settings {
   CoreSettings core;
+  TlsSettings tls;
 };
 
 // An empty path gives the defaults.
 absl::StatusOr<Settings> ReadSettings(const Path& path);
 
 struct ListenAddress {
-  // Reads "HOST:PORT". Anything but loopback is refused: tokens would cross the network in clear.
+  // Reads "HOST:PORT", where HOST is an IP address or "localhost".
   static absl::StatusOr<ListenAddress> Parse(const std::string& text);
   std::string WithPort(int bound) const;
 

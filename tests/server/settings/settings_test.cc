@@ -55,11 +55,12 @@ TEST_CASE("a syntax error names the character that cannot be seen") {
   CHECK_THAT(ErrorOf(Read("limits:\n  log_size:\u00a01G\n  jobs_per_run: 1\n")), Has("no-break"));
 }
 
-TEST_CASE("the server listens on loopback only") {
+TEST_CASE("the server listens on an IP address") {
   CHECK(Ok(ListenAddress::Parse("localhost:0")).WithPort(9) == "127.0.0.1:9");
   CHECK(Ok(ListenAddress::Parse("[::1]:7420")).WithPort(9) == "[::1]:9");
-  for (const char* text : {"0.0.0.0:7420", ":7420", "[::]:7420", "build.example:7420"}) {
-    CHECK_THAT(ErrorOf(ListenAddress::Parse(text)), Has("needs TLS"));
+  CHECK(Ok(ListenAddress::Parse("0.0.0.0:7420")).ip == "0.0.0.0");
+  for (const char* text : {":7420", "::1:7420", "build.example:7420"}) {
+    CHECK_THAT(ErrorOf(ListenAddress::Parse(text)), Has("give an IP address"));
   }
   for (const char* text : {"7420", "127.0.0.1:", "127.0.0.1:65536"}) {
     CHECK_THAT(ErrorOf(ListenAddress::Parse(text)), Has("HOST:PORT"));
