@@ -46,7 +46,7 @@ absl::StatusOr<v1::SubmitRunResponse> SubmitAs(Core& core, const Caller& caller,
   if (!caller.is_admin() && !key.empty() && key.size() <= 200) {
     request.set_idempotency_key(absl::StrCat("token:", caller.name, ":", Sha256Hex(key)));
   }
-  return SubmitRun(core, request);
+  return SubmitRun(core, request, submitter);
 }
 
 class RunCalls final : public v1::RunService::Service {
@@ -61,7 +61,7 @@ class RunCalls final : public v1::RunService::Service {
                  v1::PlanRunResponse* response) override {
     const absl::StatusOr<Submitter> submitter = SubmitterOf(CallerOf(context), request->request());
     if (!submitter.ok()) return rpc::ToGrpc(submitter.status());
-    return Reply(server::PlanRun(core_, request->request()), response);
+    return Reply(server::PlanRun(core_, request->request(), *submitter), response);
   }
   Status GetRun(Context* context, const v1::GetRunRequest* request,
                 v1::GetRunResponse* response) override {
@@ -259,8 +259,8 @@ absl::Status CheckSeesRun(Core& core, const Caller& caller, RunId run) {
 }
 
 void AddUserServices(Core& core, Access& access, Services& services) {
-  services.Add<v1::RunService>(std::make_unique<RunCalls>(core), {{"SubmitRun", kAdmins},
-                                                                  {"PlanRun", kAdmins},
+  services.Add<v1::RunService>(std::make_unique<RunCalls>(core), {{"SubmitRun", kSubmitters},
+                                                                  {"PlanRun", kSubmitters},
                                                                   {"GetRun", kReaders},
                                                                   {"ListRuns", kReaders},
                                                                   {"ListJobs", kReaders},
