@@ -14,9 +14,9 @@ namespace buildml::wheel {
 
 struct Source {
   int64_t size = 0;
-  // `count` bytes at `offset`, never asked past `size`. After a few reads near the end of the file,
-  // reads go forward from its start, 1 MiB at a time. An error ends the work and is returned as it
-  // is, so it should not be kInvalidArgument, which blames the wheel.
+  // `count` bytes at `offset`, never asked past `size`. Reads are of 1 MiB, and nearly all go
+  // forward. An error ends the work and is returned as it is, so it should not be kInvalidArgument,
+  // which blames the wheel.
   std::function<absl::StatusOr<std::string>(int64_t offset, size_t count)> read;
 };
 

@@ -17,7 +17,7 @@
 
 namespace buildml::wheel {
 
-// An ELF file in a wheel.
+// An ELF file in a wheel, or a file of GPU code.
 struct Binary {
   std::string path;
   // As platform tags spell it, such as "x86_64"; for code that a GPU loads, "cuda" or "rocm".
@@ -34,6 +34,7 @@ struct Report {
   Bytes size;
   Bytes unpacked_size;
   int64_t files = 0;
+  // The first 10,000. All are checked.
   std::vector<Binary> binaries;
   // The newest that any binary needs.
   std::string glibc;

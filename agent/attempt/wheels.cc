@@ -1,0 +1,71 @@
+#include "agent/attempt/wheels.h"
+
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "agent/state/files.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/wheel/wheel.h"
+
+namespace buildml::agent {
+namespace {
+
+// The log has them all.
+constexpr size_t kViolationsInReason = 5;
+
+// What is wrong with the wheel.
+absl::StatusOr<std::vector<std::string>> ExamineWheel(OutputFile& output, const wheel::Rules& rules,
+                                                      const Interrupt& stop) {
+  ASSIGN_OR_RETURN(const Fd file, OpenRegularFile(output.source));
+  ASSIGN_OR_RETURN(const wheel::Source source, wheel::FileSource(file.get()));
+  ASSIGN_OR_RETURN(
+      const wheel::Report report,
+      wheel::Inspect(Path(output.file.path()).filename().string(), source, stop.AsCancelled()));
+  v1::WheelFacts& facts = *output.file.mutable_wheel();
+  facts.mutable_gpu_code()->Assign(report.gpu_code.begin(), report.gpu_code.end());
+  facts.set_sound(report.sound());
+  return wheel::Violations(report, rules);
+}
+
+}  // namespace
+
+absl::Status CheckWheels(const v1::JobSpec& spec, std::vector<OutputFile>& files, const Note& note,
+                         const Interrupt& stop) {
+  const wheel::Rules rules{
+      .gpu_archs = {spec.wheel().gpu_archs().begin(), spec.wheel().gpu_archs().end()},
+      .max_size = Bytes(spec.wheel().max_bytes())};
+  bool any_wheel = false;
+  std::vector<std::string> reasons;
+  size_t violation_count = 0;
+  for (OutputFile& output : files) {
+    if (!wheel::IsWheelPath(output.file.path())) continue;
+    any_wheel = true;
+    const std::string path = Printable(output.file.path());
+    absl::StatusOr<std::vector<std::string>> violations = ExamineWheel(output, rules, stop);
+    if (absl::IsInvalidArgument(violations.status())) {
+      violations = std::vector{std::string(violations.status().message())};
+    }
+    if (!violations.ok()) return Annotate(violations.status(), "cannot check " + path);
+    if (!spec.has_wheel()) continue;
+    if (violations->empty()) {
+      const auto& code = output.file.wheel().gpu_code();
+      note(absl::StrCat(path, " passed the wheel check; GPU code: ",
+                        code.empty() ? "none" : absl::StrJoin(code, ", ")));
+    }
+    for (const std::string& violation : *violations) {
+      const std::string line = absl::StrCat(path, ": ", violation);
+      note(line);
+      if (++violation_count <= kViolationsInReason) reasons.push_back(line);
+    }
+  }
+  if (spec.has_wheel() && !any_wheel) {
+    return absl::InvalidArgumentError("the job has a `wheel` key, but no output is a .whl file");
+  }
+  if (violation_count > reasons.size()) reasons.emplace_back("the log has more");
+  return reasons.empty() ? absl::OkStatus()
+                         : absl::InvalidArgumentError(absl::StrJoin(reasons, "; "));
+}
+
+}  // namespace buildml::agent

@@ -1,0 +1,151 @@
+#include "common/wheel/claims.h"
+
+#include <optional>
+#include <set>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "common/wheel/zip.h"
+
+namespace buildml::wheel {
+namespace {
+
+bool IsVersionOf(const FileName& name, absl::string_view text) {
+  const absl::StatusOr<Version> version = Version::Parse(text);
+  return version.ok() && *version == name.version;
+}
+
+std::string Disagreement(absl::string_view file, absl::string_view field, absl::string_view inside,
+                         absl::string_view named) {
+  const auto say = [&](absl::string_view value) {
+    return value.empty() ? absl::StrCat("no ", field)
+                         : absl::StrCat(field, " \"", Shown(value), "\"");
+  };
+  return absl::StrCat("the file name has ", say(named), ", but ", file, " has ", say(inside));
+}
+
+// A line of WHEEL should have one tag, but some tools write sets as in a file name.
+std::vector<std::string> ExpandTags(const std::vector<std::string>& lines) {
+  constexpr size_t kEnoughToDiffer = 2048;
+  std::set<std::string> tags;
+  for (size_t i = 0; i < lines.size() && i < kEnoughToDiffer && tags.size() < kEnoughToDiffer;
+       ++i) {
+    const absl::StatusOr<FileName> name = FileName::Parse("a-1-" + lines[i] + ".whl");
+    if (name.ok() && name->build.empty() && name->variant.empty()) {
+      for (std::string& tag : name->Tags()) tags.insert(std::move(tag));
+    } else {
+      tags.insert(Shown(lines[i]));
+    }
+  }
+  return {tags.begin(), tags.end()};
+}
+
+// What a platform tag for Linux promises.
+struct LinuxPlatform {
+  std::string machine;
+  // The oldest on which the wheel works. Absent: any will do.
+  std::optional<GlibcVersion> glibc;
+  bool musl = false;
+};
+
+std::optional<LinuxPlatform> ParseLinuxPlatform(absl::string_view tag) {
+  constexpr std::pair<const char*, int> kAliases[] = {
+      {"manylinux1_", 5}, {"manylinux2010_", 12}, {"manylinux2014_", 17}};
+  for (const auto& [prefix, minor] : kAliases) {
+    if (absl::ConsumePrefix(&tag, prefix)) {
+      return LinuxPlatform{std::string(tag), GlibcVersion{.major = 2, .minor = minor}};
+    }
+  }
+  if (absl::ConsumePrefix(&tag, "linux_")) return LinuxPlatform{.machine = std::string(tag)};
+  const std::vector<std::string> parts = absl::StrSplit(tag, absl::MaxSplits('_', 3));
+  if (parts.size() != 4) return std::nullopt;
+  if (parts[0] == "musllinux") return LinuxPlatform{.machine = parts[3], .musl = true};
+  const std::optional<GlibcVersion> glibc = GlibcVersion::Parse(parts[1] + "." + parts[2]);
+  if (parts[0] != "manylinux" || !glibc) return std::nullopt;
+  return LinuxPlatform{parts[3], glibc};
+}
+
+std::string CheckTag(absl::string_view tag, const ElfFacts& binary) {
+  const std::optional<LinuxPlatform> platform = ParseLinuxPlatform(tag);
+  if (!platform) {
+    // Other systems use ELF too, and name their processors in other ways.
+    if (absl::StartsWith(tag, "android_") || absl::StrContains(tag, "bsd_")) return "";
+    return absl::StrCat("is built for Linux on ", binary.machine, ", but the platform tag is ",
+                        tag);
+  }
+  const bool both_arm = binary.machine == "armv7l" && absl::StartsWith(platform->machine, "armv");
+  if (platform->machine != binary.machine && !both_arm) {
+    return absl::StrCat("is built for ", binary.machine, ", but the platform tag is ", tag);
+  }
+  if (platform->musl && binary.glibc != GlibcVersion()) {
+    return absl::StrCat("needs glibc ", binary.glibc.Text(), ", but the platform tag is ", tag);
+  }
+  if (platform->glibc && binary.glibc > *platform->glibc) {
+    return absl::StrCat("needs glibc ", binary.glibc.Text(), ", but the platform tag ", tag,
+                        " promises to run on ", platform->glibc->Text());
+  }
+  return "";
+}
+
+}  // namespace
+
+std::vector<std::string> CheckDistInfo(const FileName& name, absl::string_view folder) {
+  const absl::string_view stem = absl::StripSuffix(folder, ".dist-info");
+  const size_t dash = stem.rfind('-');
+  if (dash != absl::string_view::npos && NormalizeProject(stem.substr(0, dash)) == name.project &&
+      IsVersionOf(name, stem.substr(dash + 1))) {
+    return {};
+  }
+  return {absl::StrCat("the file name is that of ", name.project, " ", name.version.text(),
+                       ", but the folder inside is ", Shown(folder))};
+}
+
+std::vector<std::string> CheckMetadata(const FileName& name, const Metadata& metadata) {
+  std::vector<std::string> problems;
+  if (metadata.Get("Metadata-Version").empty()) {
+    problems.emplace_back("METADATA has no Metadata-Version");
+  }
+  if (const std::string project = metadata.Get("Name"); NormalizeProject(project) != name.project) {
+    problems.push_back(Disagreement("METADATA", "name", project, name.project));
+  }
+  if (const std::string version = metadata.Get("Version"); !IsVersionOf(name, version)) {
+    problems.push_back(Disagreement("METADATA", "version", version, name.version.text()));
+  }
+  for (const char* field : {"Name", "Version"}) {
+    if (metadata.All(field).size() > 1) {
+      problems.push_back(absl::StrCat("METADATA has more than one ", field));
+    }
+  }
+  return problems;
+}
+
+std::vector<std::string> CheckWheelFile(const FileName& name, const Metadata& wheel) {
+  std::vector<std::string> problems;
+  if (const std::string format = wheel.Get("Wheel-Version"); !format.starts_with("1.")) {
+    problems.push_back(
+        absl::StrCat("WHEEL has Wheel-Version \"", Shown(format), "\"; installers need 1.x"));
+  }
+  if (const std::vector<std::string> tags = ExpandTags(wheel.All("Tag")); tags != name.Tags()) {
+    problems.push_back(
+        Disagreement("WHEEL", "tags", absl::StrJoin(tags, " "), absl::StrJoin(name.Tags(), " ")));
+  }
+  if (const std::string build = wheel.Get("Build"); build != name.build) {
+    problems.push_back(Disagreement("WHEEL", "build tag", build, name.build));
+  }
+  return problems;
+}
+
+std::string CheckPlatform(const FileName& name, const ElfFacts& binary) {
+  if (!binary.for_host) return "";
+  const std::string tags = absl::AsciiStrToLower(name.platform);
+  for (const absl::string_view tag : absl::StrSplit(tags, '.')) {
+    if (std::string problem = CheckTag(tag, binary); !problem.empty()) return problem;
+  }
+  return "";
+}
+
+}  // namespace buildml::wheel

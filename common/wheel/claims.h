@@ -1,0 +1,26 @@
+// Holding a wheel's file name against what is inside. Each function gives what is untrue. No I/O.
+
+#ifndef COMMON_WHEEL_CLAIMS_H_
+#define COMMON_WHEEL_CLAIMS_H_
+
+#include <string>
+#include <vector>
+
+#include "common/wheel/elf.h"
+#include "common/wheel/metadata.h"
+#include "common/wheel/name.h"
+
+namespace buildml::wheel {
+
+// `folder` is "NAME-VERSION.dist-info".
+std::vector<std::string> CheckDistInfo(const FileName& name, absl::string_view folder);
+std::vector<std::string> CheckMetadata(const FileName& name, const Metadata& metadata);
+std::vector<std::string> CheckWheelFile(const FileName& name, const Metadata& wheel);
+
+// The first platform tag on which the binary would not run, as words that follow its path; or
+// nothing.
+std::string CheckPlatform(const FileName& name, const ElfFacts& binary);
+
+}  // namespace buildml::wheel
+
+#endif  // COMMON_WHEEL_CLAIMS_H_

@@ -1,0 +1,60 @@
+// What an ELF file needs of a host, and where it keeps GPU code. No I/O of its own.
+
+#ifndef COMMON_WHEEL_ELF_H_
+#define COMMON_WHEEL_ELF_H_
+
+#include <compare>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+namespace buildml::wheel {
+
+inline constexpr absl::string_view kElfMagic = "\177ELF";
+
+struct GlibcVersion {
+  // "2.28" or "2.2.5".
+  static std::optional<GlibcVersion> Parse(absl::string_view text);
+  // Empty for the default value, which is older than any.
+  std::string Text() const;
+  auto operator<=>(const GlibcVersion&) const = default;
+
+  int major = 0;
+  int minor = 0;
+  int patch = 0;
+};
+
+struct GpuSection {
+  // "cuda" or "rocm".
+  absl::string_view kind;
+  uint64_t offset = 0;
+  uint64_t size = 0;
+};
+
+struct ElfFacts {
+  // As in Binary. "other" for a processor that no Python runs on, such as that of some firmware.
+  std::string machine;
+  // Whether `machine` is a host's processor.
+  bool for_host = false;
+  GlibcVersion glibc;
+  // For a file that is itself GPU code, of an architecture that is known here.
+  std::string gpu_code;
+  // Absent when the table of sections has been stripped.
+  std::optional<std::vector<GpuSection>> gpu_sections;
+};
+
+// Gives bytes that lie within the file.
+using ReadRange = std::function<absl::StatusOr<std::string>(uint64_t offset, size_t count)>;
+
+// Reads a few tables of a file of `size` bytes, of either word size and byte order. A malformed
+// file is kOutOfRange.
+absl::StatusOr<ElfFacts> ReadElf(uint64_t size, const ReadRange& read);
+
+}  // namespace buildml::wheel
+
+#endif  // COMMON_WHEEL_ELF_H_

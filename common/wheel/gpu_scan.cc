@@ -1,0 +1,151 @@
+#include "common/wheel/gpu_scan.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "common/base/status.h"
+
+namespace buildml::wheel {
+namespace {
+
+constexpr absl::string_view kFatbinMagic = "\x50\xED\x55\xBA";
+constexpr size_t kFatbinHeaderSize = 16;
+// The part of an entry's header that has the fields read here.
+constexpr size_t kFatbinEntrySize = 48;
+constexpr uint64_t kPtxKind = 1;
+constexpr uint64_t kMachineCodeKind = 2;
+constexpr uint64_t kExactFlag = 0x100000;
+constexpr uint64_t kFamilyFlag = 0x200000;
+
+// Small enough that searching it again after each find costs little.
+constexpr size_t kSearchWindow = 16 << 10;
+
+// The largest libraries have a few thousand containers.
+constexpr int64_t kMostEffort = 500'000;
+constexpr int64_t kEffortToUnpack = 10;
+constexpr size_t kMostArchitectures = 256;
+
+// Moves to the next magic number. False at the end of the file.
+bool SeekMagic(Cursor& cursor) {
+  while (true) {
+    const size_t overlap = kBundleMagic.size();
+    const absl::string_view window = cursor.Peek(2 * overlap).substr(0, kSearchWindow);
+    if (window.empty()) return false;
+    // A magic number that the window cuts off starts in the next one.
+    const size_t end = window.size() < 2 * overlap ? window.size() : window.size() - overlap;
+    size_t first = end;
+    for (const absl::string_view magic : {kFatbinMagic, kPackedBundleMagic, kBundleMagic}) {
+      const size_t reach = std::min(window.size(), first + magic.size() - 1);
+      if (const void* found = memmem(window.data(), reach, magic.data(), magic.size())) {
+        first = static_cast<size_t>(static_cast<const char*>(found) - window.data());
+      }
+    }
+    cursor.Skip(first);
+    if (first < end) return true;
+  }
+}
+
+// The headers of entries are readable whether or not their code is compressed.
+void AddFatbinEntry(absl::string_view header, std::set<std::string>& code) {
+  const uint64_t kind = LoadLittle(header, 0, 2);
+  const uint64_t arch = LoadLittle(header, 28, 4);
+  const uint64_t flags = LoadLittle(header, 40, 8);
+  if ((kind != kPtxKind && kind != kMachineCodeKind) || arch < 10 || arch > 999) return;
+  std::string name = absl::StrCat(kind == kPtxKind ? "compute_" : "sm_", arch);
+  if ((flags & (kExactFlag | kFamilyFlag)) != 0) name += (flags & kExactFlag) != 0 ? 'a' : 'f';
+  code.insert(std::move(name));
+}
+
+// Moves through the container for as long as it makes sense.
+std::optional<GpuContainer> ReadFatbin(Cursor& cursor, uint64_t room) {
+  const absl::string_view header = cursor.Peek(kFatbinHeaderSize);
+  if (header.size() < kFatbinHeaderSize || LoadLittle(header, 6, 2) != kFatbinHeaderSize) {
+    return std::nullopt;
+  }
+  uint64_t left = LoadLittle(header, 8, 8);
+  if (!Fits(kFatbinHeaderSize, left, room)) return std::nullopt;
+  GpuContainer container{.size = kFatbinHeaderSize + left};
+  cursor.Skip(kFatbinHeaderSize);
+  while (left > 0) {
+    const absl::string_view entry = cursor.Peek(kFatbinEntrySize);
+    if (entry.size() < kFatbinEntrySize) return std::nullopt;
+    const uint64_t header_size = LoadLittle(entry, 4, 4);
+    const uint64_t code_size = LoadLittle(entry, 8, 8);
+    if (header_size < kFatbinEntrySize || !Fits(header_size, code_size, left)) return std::nullopt;
+    AddFatbinEntry(entry, container.code);
+    cursor.Skip(header_size + code_size);
+    left -= header_size + code_size;
+  }
+  return container;
+}
+
+}  // namespace
+
+absl::Status GpuScanner::Spend(int64_t effort) {
+  effort_ += effort;
+  if (effort_ <= kMostEffort && names_.size() <= kMostArchitectures) return absl::OkStatus();
+  return absl::InvalidArgumentError("it has far more pieces of GPU code than any real wheel");
+}
+
+absl::Status GpuScanner::TakeContainer(Cursor& cursor, uint64_t file_size) {
+  const uint64_t offset = cursor.offset();
+  const absl::string_view head = cursor.Peek(kBundleHeadSize);
+  const bool cuda = absl::StartsWith(head, kFatbinMagic);
+  std::optional<GpuContainer> container;
+  if (cuda) {
+    container = ReadFatbin(cursor, file_size - offset);
+  } else if (absl::StartsWith(head, kBundleMagic)) {
+    container = ReadBundle(head);
+  } else if (IsPackedBundle(head)) {
+    RETURN_IF_ERROR(Spend(kEffortToUnpack));
+    container = ReadPackedBundle(head);
+  } else {
+    cursor.Skip(1);
+    return Spend(1);
+  }
+  if (!container || container->size > file_size - offset) {
+    sightings_.push_back({.offset = offset, .cuda = cuda});
+    if (cursor.offset() == offset) cursor.Skip(1);
+    return Spend(1);
+  }
+  cursor.Skip(offset + container->size - cursor.offset());
+  if (container->code.empty()) sightings_.push_back({offset, container->size, nullptr, cuda});
+  for (const std::string& code : container->code) {
+    sightings_.push_back({offset, container->size, &*names_.insert(code).first, cuda});
+  }
+  return Spend(std::max<int64_t>(1, std::ssize(container->code)));
+}
+
+absl::Status GpuScanner::Scan(Cursor& cursor, uint64_t size) {
+  sightings_.clear();
+  while (SeekMagic(cursor)) RETURN_IF_ERROR(TakeContainer(cursor, size));
+  return cursor.status();
+}
+
+std::optional<std::set<std::string>> GpuScanner::CodeIn(const GpuSection& section) const {
+  std::optional<std::set<std::string>> code;
+  for (const Sighting& seen : sightings_) {
+    if (seen.cuda != (section.kind == "cuda") || seen.offset < section.offset ||
+        seen.offset - section.offset >= section.size) {
+      continue;
+    }
+    if (seen.size == 0 || !Fits(seen.offset - section.offset, seen.size, section.size)) {
+      return std::nullopt;
+    }
+    if (!code) code.emplace();
+    if (seen.code != nullptr) code->insert(*seen.code);
+  }
+  return code;
+}
+
+std::set<std::string> GpuScanner::AllCode() const {
+  std::set<std::string> code;
+  for (const Sighting& seen : sightings_) {
+    if (seen.code != nullptr) code.insert(*seen.code);
+  }
+  return code;
+}
+
+}  // namespace buildml::wheel

@@ -1,0 +1,52 @@
+// Finding GPU code in a file as it is unpacked.
+
+#ifndef COMMON_WHEEL_GPU_SCAN_H_
+#define COMMON_WHEEL_GPU_SCAN_H_
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "absl/status/status.h"
+#include "common/wheel/cursor.h"
+#include "common/wheel/elf.h"
+#include "common/wheel/offload_bundle.h"
+
+namespace buildml::wheel {
+
+// An ELF file names its sections at its end, after their bytes have gone by. So the scanner notes
+// whatever looks like a container of GPU code, and is asked afterwards which lay in the sections
+// that the GPU's runtime loads. One scanner serves a whole wheel, and bounds the work spent on it.
+// Not thread-safe.
+class GpuScanner {
+ public:
+  // Reads a file of `size` bytes to its end, and forgets the one before.
+  absl::Status Scan(Cursor& cursor, uint64_t size);
+
+  // The code in a section of the file. Nothing if the section has no container, or a broken one.
+  std::optional<std::set<std::string>> CodeIn(const GpuSection& section) const;
+  // The code in every whole container of the file.
+  std::set<std::string> AllCode() const;
+
+ private:
+  // A container, once for each architecture in it.
+  struct Sighting {
+    uint64_t offset = 0;
+    uint64_t size = 0;  // Zero for a broken one.
+    const std::string* code = nullptr;
+    bool cuda = false;
+  };
+
+  absl::Status TakeContainer(Cursor& cursor, uint64_t file_size);
+  absl::Status Spend(int64_t effort);
+
+  std::set<std::string> names_;
+  std::deque<Sighting> sightings_;
+  int64_t effort_ = 0;
+};
+
+}  // namespace buildml::wheel
+
+#endif  // COMMON_WHEEL_GPU_SCAN_H_

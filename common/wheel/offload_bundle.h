@@ -1,0 +1,37 @@
+// The bundles in which hipcc puts ROCm code, plain or compressed. No I/O.
+
+#ifndef COMMON_WHEEL_OFFLOAD_BUNDLE_H_
+#define COMMON_WHEEL_OFFLOAD_BUNDLE_H_
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "absl/strings/string_view.h"
+
+namespace buildml::wheel {
+
+inline constexpr absl::string_view kBundleMagic = "__CLANG_OFFLOAD_BUNDLE__";
+inline constexpr absl::string_view kPackedBundleMagic = "CCOB";
+// This much of a bundle holds its list of targets, even in zstd's largest block.
+inline constexpr size_t kBundleHeadSize = 160 << 10;
+
+// A CUDA container or a ROCm bundle.
+struct GpuContainer {
+  // In the file. For the oldest compressed bundles, which do not say, only that of the header.
+  uint64_t size = 0;
+  std::set<std::string> code;
+};
+
+// Reads the bundle that `head` starts with. Nothing if it is malformed.
+std::optional<GpuContainer> ReadBundle(absl::string_view head);
+
+// Whether `head` starts with the whole mark of a compressed bundle. Its magic alone is short enough
+// to turn up by chance.
+bool IsPackedBundle(absl::string_view head);
+std::optional<GpuContainer> ReadPackedBundle(absl::string_view head);
+
+}  // namespace buildml::wheel
+
+#endif  // COMMON_WHEEL_OFFLOAD_BUNDLE_H_
