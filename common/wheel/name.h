@@ -45,7 +45,8 @@ struct FileName {
 
   // Every "PYTHON-ABI-PLATFORM" that it stands for, in lower case, sorted.
   std::vector<std::string> Tags() const;
-  // One text for all the spellings that an installer takes for the same file.
+  // One text for all the spellings that an installer takes for the same file. The server stores it,
+  // so neither its form nor that of Version::sort_key may change.
   std::string Identity() const;
 
   std::string project;  // Normalised.
