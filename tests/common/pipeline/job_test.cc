@@ -123,7 +123,6 @@ TEST_CASE("absent keys have their defaults") {
 TEST_CASE("a wrong key or value is one error that says what to do") {
   for (const auto& [keys, error] : Cases{
            {"imgae: i", R"(3:1: unknown key "imgae"; did you mean "image"?)"},
-           {"publish: {index: a}", R"("run" cannot be beside "publish")"},
            {"runs-on: ubuntu", R"(write "runs_on")"},
            {"timeout-minutes: 5", R"(write "timeout")"},
            {"continue-on-error: true", R"(write "allow_failure")"},

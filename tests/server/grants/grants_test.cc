@@ -41,6 +41,16 @@ TEST_CASE("a run gets the password of the longest prefix that serves it, or none
              Has("unprotected: push"));
 }
 
+TEST_CASE("a fork's run gets no password and pushes nowhere, whatever the rules allow") {
+  const std::vector<RegistryRule> rules = {Rule("r.example", "open", RegistryRule::Use::kPush)};
+  const RegistryAccess fork(rules, "app", "fork:refs/pull/1/head");
+  CHECK(fork.Logins().at(0).password().empty());
+  CHECK(fork.LoginsFor({"r.example/app:1"}).at(0).password().empty());
+  for (const char* image : {"r.example/app:1", "unlisted.example/app:1"}) {
+    CHECK_THAT(ErrorOf(fork.CheckPush(Ok(ImageReference::Parse(image)))), Has("a fork's run"));
+  }
+}
+
 TEST_CASE("a sealed secret opens only under its own key, name and repository") {
   const TempDir folder = Ok(TempDir::Create());
   v1::Secret secret;

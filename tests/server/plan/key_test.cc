@@ -58,6 +58,8 @@ TEST_CASE("each part changes the key, and is named as the one difference") {
       {"accelerator.arch", "requirements { accelerator { archs: 'sm_90' } }"},
       {"accelerator.min_memory", "requirements { accelerator { min_memory_bytes: 1 } }"},
       {"outputs", "outputs: '!dist/*.log'"},
+      {"engine", "engine: true"},
+      {"wheel", "wheel {}"},
       {"input up/b", "inputs { path: 'up/b' sha256: '11' }"},
       {"input up/a", "inputs { path: 'up/a' sha256: '22' }"},
       {"input up/a", "inputs { path: 'up/a' sha256: '11' executable: true }"},
@@ -77,6 +79,12 @@ TEST_CASE("each part changes the key, and is named as the one difference") {
   CHECK(keys.insert(Keyed("", "6f").key()).second);
 }
 
+TEST_CASE("a result that passed other wheel checks is not taken") {
+  const std::string unlimited = Keyed("wheel {}").key();
+  CHECK(Keyed("wheel { gpu_archs: 'sm_90' }").key() != unlimited);
+  CHECK(Keyed("wheel { max_bytes: 5 }").key() != unlimited);
+}
+
 TEST_CASE("a whole checkout is keyed by its commit, snapshot and tags") {
   std::set<std::string> keys;
   for (const std::string checkout : {"commit: 'c1'", "commit: 'c2'", "commit: 'c1' snapshot: 's1'",
@@ -90,10 +98,12 @@ TEST_CASE("a whole checkout is keyed by its commit, snapshot and tags") {
 
 TEST_CASE("what does not decide a job's result is left out of the key") {
   for (const std::string change :
-       {"scope: 'refs/heads/topic'", "requirements { millicpus: 64000 }",
-        "requirements { memory_bytes: 1024 disk_bytes: 1024 }", "timeout { seconds: 5 }",
-        "memory_per_job_bytes: 1024", "caches { key: 'ccache' value: '/ccache' }",
-        "env { key: 'TRACE' value: '2' }", "image { reference: 'builder:latest' }",
+       {"scope: 'refs/heads/topic'", "requirements { pools: 'forks' }", "hold { on_failure: true }",
+        "requirements { accelerator { wheels { gpu_code: 'sm_90' } } }",
+        "requirements { millicpus: 64000 }", "requirements { memory_bytes: 1024 disk_bytes: 1024 }",
+        "timeout { seconds: 5 }", "memory_per_job_bytes: 1024",
+        "caches { key: 'ccache' value: '/ccache' }", "env { key: 'TRACE' value: '2' }",
+        "image { reference: 'builder:latest' }",
         "checkouts { commit: 'c1' snapshot: 's1' filtered: true }"}) {
     CAPTURE(change);
     CHECK(Keyed(change).key() == Keyed("").key());

@@ -1,0 +1,87 @@
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tests/common/pipeline/fixture.h"
+#include "tests/support/testing.h"
+
+namespace buildml::pipeline {
+namespace {
+
+using testing::Has;
+using testing::Ok;
+
+// A job "p" with these keys, after a job "b".
+Fixture AfterBuild(const std::string& keys) {
+  return Fixture("jobs: {b: {run: x}, p: {needs: b, " + keys + "}}");
+}
+
+TEST_CASE("wheel takes architectures as users write them") {
+  const auto checks = [](const std::string& wheel) {
+    return Fixture::OfJob("run: x, outputs: d, wheel: " + wheel).JobNamed("a").wheel;
+  };
+  const WheelChecks full =
+      checks("{gpu_archs: ['8.0;9.0+PTX', sm_80, gfx942], max_size: 2M}").value_or(WheelChecks());
+  CHECK(full.gpu_archs == Names{"compute_90", "gfx942", "sm_80", "sm_90"});
+  CHECK(full.max_size == MiB(2));
+  CHECK(checks("{gpu_archs: '${{ null }}'}").has_value());
+  CHECK(checks("true").has_value());
+  CHECK_FALSE(checks("false").has_value());
+}
+
+TEST_CASE("a fault in wheel, engine or publish says what to do") {
+  for (const auto& [keys, error] : std::vector<std::pair<std::string, std::string>>{
+           {"run: x, wheel: {}", "the job has none"},
+           {"run: x, outputs: d, wheel: {gpu_archs: hopper}", "wheel.gpu_archs: "},
+           {"run: x, outputs: d, wheel: {max_size: 0}", "more than 0"},
+           {"run: x, engine: docker", "is not true or false"},
+           {"bake: {}, engine: true", R"(cannot be beside "bake")"},
+           {"publish: {}", "exactly one of"},
+           {"publish: {index: a, bucket: 's3://b'}", "exactly one of"},
+           {"publish: {index: a}, image: i", R"(cannot be beside "publish")"},
+           {"publish: {index: a/../b}", "cannot name an index"},
+           {"publish: {index: /a}", "cannot name an index"},
+           {"publish: {index: 'n/${{ run.number }}'}", "settled before the run starts"},
+           {"publish: {index: '${{ needs.b.outputs.i }}'}", "settled before the run starts"},
+           {"publish: {repository: 'https://r.example'}", "is not a name"},
+           {"publish: {bucket: 'ftp://b'}", "does not start with"},
+           {"publish: {bucket: 's3://b/../c'}", "is not s3://BUCKET/PREFIX"},
+           {"publish: {index: a, static_index: true}", R"(goes with "bucket")"},
+       }) {
+    CAPTURE(keys);
+    CHECK_THAT(AfterBuild(keys).Errors(), Has(error));
+  }
+  CHECK_THAT(Fixture::OfJob("publish: {index: a}").Errors(), Has(R"(has no "needs")"));
+  CHECK_THAT(AfterBuild("uses: ./c.yml, with: {i: '${{ needs.b.outputs.i }}'}")
+                 .With("c.yml", "params: {i: }\njobs: {c: {publish: {index: '${{ params.i }}'}}}")
+                 .Errors(),
+             Has("known only during the run"));
+}
+
+TEST_CASE("cells that publish to one place have one destination, unless they are skipped") {
+  const Fixture fixture(R"(
+jobs:
+  b: {matrix: {n: [1, 2, 3]}, if: matrix.n != 3, run: x}
+  index: {needs: b, matrix: {from: b}, if: run.attempt == 2, publish: {index: a/b}}
+  bucket: {needs: b, matrix: {n: [1, 2]}, publish: {bucket: "gs://b/${{ run.attempt }}/"}}
+  outside: {needs: b, matrix: {n: [1]}, publish: {repository: r}}
+  late: {needs: b, matrix: {n: [1]}, publish: {repository: "${{ needs.b.outputs.r }}"}}
+  never: {needs: b, matrix: {n: [1]}, if: git.tag, publish: {index: a/b}}
+)");
+  CHECK(Ok(fixture.Load()).Destinations() == Names{"", "", "", "index:a/b", "index:a/b", "",
+                                                   "gs://b/1", "gs://b/1", "repository:r", "", ""});
+  CHECK(fixture.JobNamed("bucket[n=1]").publish.value_or(Publish()).bucket == "gs://b/2");
+}
+
+TEST_CASE("a sketch has what is known of a job, and does not take an unknown image for none") {
+  const Graph graph =
+      Ok(AfterBuild("image: '${{ needs.b.outputs.i }}', container: {privileged: true}, run: x")
+             .Load());
+  CHECK(graph.Sketch(0).value_or(Job()).on_host);
+  CHECK_FALSE(graph.Sketch(1).value_or(Job()).on_host);
+  CHECK(graph.Sketch(1).value_or(Job()).container.privileged);
+  CHECK_FALSE(Ok(AfterBuild("if: needs.b.outputs.go, run: x").Load()).Sketch(1).has_value());
+}
+
+}  // namespace
+}  // namespace buildml::pipeline
