@@ -151,10 +151,6 @@ class Preview {
 
 }  // namespace
 
-absl::StatusOr<v1::PlanRunResponse> PlanRun(Core& core, const v1::RunRequest& request) {
-  return PlanRun(core, request, {.name = "admin", .is_admin = true});
-}
-
 absl::StatusOr<v1::PlanRunResponse> PlanRun(Core& core, const v1::RunRequest& request,
                                             const Submitter& submitter) {
   ASSIGN_OR_RETURN(const Draft draft, DraftRun(core.tools, request, submitter, absl::Now()));

@@ -8,7 +8,6 @@
 
 namespace buildml::server {
 
-absl::StatusOr<v1::PlanRunResponse> PlanRun(Core& core, const v1::RunRequest& request);
 absl::StatusOr<v1::PlanRunResponse> PlanRun(Core& core, const v1::RunRequest& request,
                                             const Submitter& submitter);
 

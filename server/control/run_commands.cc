@@ -111,10 +111,6 @@ absl::StatusOr<v1::SubmitRunResponse> StartRunInTurn(Core& core, const std::stri
 
 }  // namespace
 
-absl::StatusOr<v1::SubmitRunResponse> SubmitRun(Core& core, const v1::SubmitRunRequest& request) {
-  return SubmitRun(core, request, {.name = "admin", .is_admin = true});
-}
-
 absl::StatusOr<v1::SubmitRunResponse> SubmitRun(Core& core, const v1::SubmitRunRequest& request,
                                                 const Submitter& submitter) {
   const std::string& key = request.idempotency_key();

@@ -8,7 +8,6 @@
 
 namespace buildml::server {
 
-absl::StatusOr<v1::SubmitRunResponse> SubmitRun(Core& core, const v1::SubmitRunRequest& request);
 absl::StatusOr<v1::SubmitRunResponse> SubmitRun(Core& core, const v1::SubmitRunRequest& request,
                                                 const Submitter& submitter);
 // Has the errors of SubmitRun, and FAILED_PRECONDITION for a commit that is not on the ref, as

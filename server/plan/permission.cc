@@ -51,7 +51,7 @@ absl::Status CheckPrivileges(const Privileges& privileges, const pipeline::Job& 
     require(writes || privileges.trust() == Trust::kFork, Privilege::kPublish, "\"publish\"");
   }
   return refusals.empty() ? absl::OkStatus()
-                          : absl::PermissionDeniedError(absl::StrJoin(refusals, "\n"));
+                          : absl::PermissionDeniedError(absl::StrJoin(refusals, "; also, "));
 }
 
 }  // namespace buildml::server

@@ -17,7 +17,7 @@ bool IsAdminsRun(const v1::Run& run, const records::RunPlan& plan);
 absl::StatusOr<Privileges> ReadPrivileges(Database& database, const v1::Run& run,
                                           const records::RunPlan& plan);
 
-// kPermissionDenied, with a line for each grant that the job needs and the run lacks. `dry_run` is
+// kPermissionDenied, naming each grant that the job needs and the run lacks. `dry_run` is
 // the run's.
 absl::Status CheckPrivileges(const Privileges& privileges, const pipeline::Job& job, bool dry_run);
 
