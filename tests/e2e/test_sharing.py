@@ -102,12 +102,12 @@ def test_a_run_reads_its_own_scope_and_the_protected_one(agent, ctl, project):
     for branch in ("one", "two", "release/1"):
         project.git("branch", branch)
     project.git("tag", "release/2")
-    project.git("update-ref", "refs/pull/7/head", "HEAD")
+    project.git("update-ref", "refs/changes/7", "HEAD")
     ctl("repo", "add", "demo", project.path, "--replace", "--protect=main", "--protect=release/*")
 
     assert ctl.run(*arguments, "--ref", "one")["scope"] == "refs/heads/one"
     assert planned(ctl, *arguments, "--ref", "one").startswith("cached")
-    others = ["two", "release/2", "refs/pull/7/head", project.git("rev-parse", "HEAD")]
+    others = ["two", "release/2", "refs/changes/7", project.git("rev-parse", "HEAD")]
     for ref in ["main", *others]:
         assert "in scope refs/heads/one, which" in planned(ctl, *arguments, "--ref", ref)
     assert built(ctl.run(file)) == {"build"}
