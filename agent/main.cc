@@ -1,102 +1,85 @@
 // buildagent-ml: runs a buildml server's jobs on this host.
 
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <CLI/CLI.hpp>
-#include <chrono>
-#include <csignal>
-#include <cstdlib>
-#include <future>
-#include <iostream>
-#include <optional>
+#include <cstring>
 
-#include "agent/program/agent.h"
-#include "agent/runners/supervisor.h"
-#include "common/base/log.h"
+#include "agent/program/doctor.h"
+#include "agent/program/exit_status.h"
+#include "agent/program/join.h"
+#include "agent/program/serve.h"
+#include "agent/runners/launcher.h"
 #include "common/base/program.h"
-#include "common/base/text.h"
 
 namespace buildml::agent {
 namespace {
 
-constexpr int kBadUsage = 2;
-constexpr int kRefused = 3;
-// Everything is recoverable from disk, so a thread stuck on a dead server or tool is not awaited.
-constexpr std::chrono::seconds kShutdownTime(2);
-
-// Returns an exit status if there is nothing more to do.
-std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
-  CLI::App app("Runs a buildml server's jobs on this host.", "buildagent-ml");
+void AddFlags(CLI::App& app, Flags& flags) {
   app.option_defaults()->take_last();
   const auto option = [&app](const char* name, auto& target, const char* type, const char* help) {
     return app.add_option(name, target, help)->type_name(type);
   };
-  option("--server", flags.server, "ADDR", "The server's HOST:PORT (default 127.0.0.1:7420)");
-  option("--token-file", flags.token_file, "FILE", "Holds the server's agent token (required)");
-  option("--state-dir", flags.state_dir, "DIR", "For workspaces, mirrors and caches (required)");
+  const auto flag = [&app](const char* name, std::optional<bool>& target, const char* help) {
+    app.add_flag_function(
+        name, [&target](int64_t count) { target = count > 0; }, help);
+  };
+  option("--server", flags.server, "ADDR",
+         "HOST:PORT, or HOST:PORT@sha256:HEX to pin its certificate (default 127.0.0.1:7420)");
+  option("--token-file", flags.token_file, "FILE",
+         "Holds a join token, which is needed only to join; - is standard input");
+  option("--state-dir", flags.state_dir, "DIR", "For workspaces, mirrors and caches");
   option("--name", flags.name, "NAME", "This agent's name (default: the host name)");
   option("--config", flags.config, "FILE", "A YAML settings file; flags override it");
   option("--engine", flags.engine, "ENGINE",
          "podman, docker or none (default: the first that is installed)");
-  app.add_flag_function(
-      "--allow-host-jobs", [&flags](int64_t count) { flags.allow_host_jobs = count > 0; },
-      "Run jobs that have no image directly on this host, as this user");
+  flag("--allow-host-jobs", flags.allow_host_jobs,
+       "Run jobs that have no image directly on this host, as this user");
   option("--cpus", flags.cpus, "N", "CPUs to offer (default: all)");
   option("--memory", flags.memory, "SIZE", "Memory to offer, such as 64Gi (default: all)");
   option("--label", flags.labels, "K=V", "A label for runs_on; may be repeated")
       ->take_all()
       ->allow_extra_args(false);
-  app.set_version_flag("--version", std::string("buildagent-ml ") + ProgramVersion());
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : kBadUsage;
-  }
-  return std::nullopt;
-}
-
-int Serve(const Settings& settings, StateFolder state, rpc::Connection server) {
-  std::optional<Agent> agent(std::in_place, settings, std::move(state), std::move(server));
-  auto served = std::async(std::launch::async, [&agent] {
-    absl::Status refusal = agent->Run();
-    // Ends the wait below when no signal has.
-    kill(getpid(), SIGTERM);
-    return refusal;
-  });
-  WaitForStopSignal();
-  agent->Stop();
-  const absl::Status refusal = served.get();
-  refusal.ok() ? LogInfo("stopping; running jobs go on") : LogError(refusal.message());
-  const int status = refusal.ok() ? 0 : kRefused;
-  auto ended = std::async(std::launch::async, [&agent] { agent.reset(); });
-  if (ended.wait_for(kShutdownTime) != std::future_status::ready) std::_Exit(status);
-  return status;
-}
-
-absl::StatusOr<int> Start(const Flags& flags) {
-  ASSIGN_OR_RETURN(const Settings settings, ResolveSettings(flags));
-  const absl::StatusOr<std::string> token = rpc::ReadTokenFile(settings.token_file);
-  RETURN_IF_ERROR(Annotate(token.status(), "--token-file"));
-  ASSIGN_OR_RETURN(rpc::Connection server, rpc::Connection::Open(settings.server, *token));
-  ASSIGN_OR_RETURN(StateFolder state, StateFolder::Open(settings.state_dir));
-  LogInfo("buildagent-ml ", ProgramVersion(), " is starting as ", settings.name);
-  return Serve(settings, std::move(state), std::move(server));
+  flag("--ephemeral", flags.ephemeral, "Take one job, and then exit");
+  option("--log-format", flags.log_format, "FORMAT", "text or json (default: text)");
 }
 
 int Main(int argc, char** argv) {
   // Jobs' files must be readable by a container's user; the folders above them are private.
   umask(022);
   if (argc == 3 && absl::string_view(argv[1]) == "supervise") {
-    return Supervise(AttemptFolder(argv[2]));
+    return ServeLaunches({argv[2], std::strlen(argv[2])});
   }
   Flags flags;
-  if (const std::optional<int> status = ParseFlags(argc, argv, flags)) return *status;
-  HoldStopSignals();
-  const absl::StatusOr<int> status = Start(flags);
-  if (status.ok()) return *status;
-  std::cerr << "buildagent-ml: " << PrintableLines(status.status().message()) << "\n";
-  return kBadUsage;
+  CLI::App app("Runs a buildml server's jobs on this host.", "buildagent-ml");
+  AddFlags(app, flags);
+  app.set_version_flag("--version", std::string("buildagent-ml ") + ProgramVersion());
+  app.require_subcommand(0, 1);
+
+  JoinFlags join_flags;
+  CLI::App& join = *app.add_subcommand(
+      "join", "Join a server, write the flags to /etc/buildml/agent.yml, and start the service");
+  AddFlags(join, flags);
+  join.add_option("--user", join_flags.user, "Who will run the agent (default: buildml-agent)")
+      ->type_name("NAME");
+  join.add_flag("--no-start", join_flags.no_start, "Only say how to start the service");
+
+  bool json = false;
+  CLI::App& doctor = *app.add_subcommand(
+      "doctor", "Check the engine, devices, disk and server, and say how to mend what is wrong");
+  AddFlags(doctor, flags);
+  doctor.add_flag("--json", json, "Print the findings as JSON");
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kBadUsage;
+  }
+  if (join.parsed()) return Conclude(Join(flags, join_flags));
+  if (!doctor.parsed()) return Conclude(Serve(flags));
+  const absl::StatusOr<bool> fit = RunDoctor(flags, json);
+  if (!fit.ok()) return Conclude(fit.status());
+  return *fit ? 0 : kFoundProblems;
 }
 
 }  // namespace

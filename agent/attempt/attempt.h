@@ -4,11 +4,15 @@
 #define AGENT_ATTEMPT_ATTEMPT_H_
 
 #include <atomic>
+#include <memory>
+#include <mutex>
 #include <optional>
 #include <thread>
 
 #include "agent/attempt/services.h"
+#include "agent/attempt/terminal.h"
 #include "agent/runners/job.h"
+#include "agent/runners/supervisor.h"
 #include "agent/state/job_log.h"
 
 namespace buildml::agent {
@@ -19,17 +23,22 @@ namespace buildml::agent {
 class Attempt {
  public:
   // An attempt that is already on disk is reported, and holds its caches, when this returns.
-  Attempt(AttemptFolder folder, v1::Assignment assignment, const Services& services);
+  // `launcher` must outlive it.
+  Attempt(AttemptFolder folder, records::Order order, Services services, Launcher& launcher);
   Attempt(const Attempt&) = delete;
   Attempt& operator=(const Attempt&) = delete;
   ~Attempt();
 
   void Stop() { stop_.Raise(); }
+  void GoOn() const { EndHold(job_.folder); }
   // Deletes the attempt, stopping it first if need be.
   void Forget();
   // Makes the thread go without changing the attempt, for the next agent to adopt.
   void Leave();
+  // As AttemptTable::OpenTerminal.
+  absl::StatusOr<Terminal> OpenTerminal(const std::string& term);
 
+  const v1::JobSpec& spec() const { return job_.spec(); }
   // Whether it may still have processes or a container.
   bool active() const { return active_; }
   // Whether the thread is done.
@@ -41,18 +50,36 @@ class Attempt {
   // Each returns nothing once it is told to leave.
   std::optional<v1::Outcome> RunAndShipLog();
   std::optional<v1::Outcome> Execute(const Note& note, const std::function<void()>& log_grew);
-  absl::Status Prepare(const Note& note);
+  std::optional<v1::Outcome> RunOnce(const Note& note, const std::function<void()>& log_grew);
+  absl::Status Launch(const Note& note);
+  void SetEnterable(bool enterable);
   v1::Outcome TakeResult(const Note& note);
+  void Deliver(const Note& note, v1::Outcome& result);
   void RememberBuild();
   void End(const v1::Outcome& outcome);
-  // False if some remain.
-  bool RemoveJobFiles();
+  // Gives back the caches, or holds them and the host while processes may remain.
+  void SettleResources();
+  // False once it is told to leave.
+  bool OutlastRemains();
+  void CleanUp();
+  void ReportHold();
   void Report(v1::AttemptPhase phase, const v1::Outcome* outcome = nullptr);
 
-  const Services& services_;
+  const Services services_;
+  Launcher& launcher_;
+  // Only the thread may use its launch.
   Job job_;
-  bool on_disk_ = false;
+  const bool on_disk_;
+  // Whether it began before the host last started.
+  const bool rebooted_;
   bool launched_ = false;
+  bool has_remains_ = false;
+  std::optional<absl::Time> hold_end_;
+
+  std::mutex terminal_mutex_;
+  bool enterable_ = false;
+  // Made for the first terminal.
+  std::shared_ptr<Interrupt> terminals_ended_;
 
   Interrupt stop_;
   Interrupt leave_;

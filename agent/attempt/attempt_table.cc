@@ -29,14 +29,17 @@ void AttemptTable::AdoptAll() {
   for (const std::string& id : ids) {
     if (!IsAttemptId(id)) continue;
     const AttemptFolder folder(root_ / id);
-    const absl::StatusOr<v1::Assignment> assignment = folder.ReadAssignment();
-    if (assignment.ok()) {
+    absl::StatusOr<records::Order> order = folder.ReadOrder();
+    if (order.ok()) {
+      has_had_work_ = true;
       LogInfo("adopting attempt ", id);
-      attempts_[id] = std::make_unique<Attempt>(folder, *assignment, services_);
+      attempts_[id] = std::make_unique<Attempt>(folder, *std::move(order), services_, launcher_);
       continue;
     }
-    LogWarning("cannot adopt attempt ", id, ": ", assignment.status().message());
-    if (!HasSupervisor(folder)) folder.Remove().IgnoreError();
+    LogWarning("cannot adopt attempt ", id, ": ", order.status().message());
+    if (HasSupervisor(folder) || folder.Remove().ok()) continue;
+    const Path& trash = services_.stores.trash;
+    if (MakeFolder(trash, 0700).ok()) Rename(folder.root(), trash / id).IgnoreError();
   }
 }
 
@@ -46,13 +49,22 @@ void AttemptTable::Start(const v1::Assignment& assignment) {
   const std::lock_guard lock(mutex_);
   DropFinished();
   if (attempts_.contains(id)) return;
+  has_had_work_ = true;
+  records::Order order;
+  *order.mutable_assignment() = assignment;
+  attempts_[id] =
+      std::make_unique<Attempt>(AttemptFolder(root_ / id), std::move(order), services_, launcher_);
   LogInfo("starting attempt ", id);
-  attempts_[id] = std::make_unique<Attempt>(AttemptFolder(root_ / id), assignment, services_);
 }
 
 void AttemptTable::Stop(const std::string& id) {
   const std::lock_guard lock(mutex_);
   if (const auto found = attempts_.find(id); found != attempts_.end()) found->second->Stop();
+}
+
+void AttemptTable::EndHold(const std::string& id) {
+  const std::lock_guard lock(mutex_);
+  if (const auto found = attempts_.find(id); found != attempts_.end()) found->second->GoOn();
 }
 
 void AttemptTable::Forget(const std::string& id) {
@@ -61,10 +73,38 @@ void AttemptTable::Forget(const std::string& id) {
   if (const auto found = attempts_.find(id); found != attempts_.end()) found->second->Forget();
 }
 
+void AttemptTable::Configure(AttemptSettings settings) {
+  const std::lock_guard lock(mutex_);
+  services_.settings = std::move(settings);
+}
+
+absl::StatusOr<Terminal> AttemptTable::OpenTerminal(const std::string& id,
+                                                    const std::string& term) {
+  const std::lock_guard lock(mutex_);
+  const auto found = attempts_.find(id);
+  if (found == attempts_.end()) return absl::NotFoundError("the agent does not hold the job");
+  return found->second->OpenTerminal(term);
+}
+
 bool AttemptTable::IsActive(const std::string& id) {
   const std::lock_guard lock(mutex_);
   const auto found = attempts_.find(id);
   return found != attempts_.end() && found->second->active();
+}
+
+std::set<std::string> AttemptTable::ImagesInUse() {
+  const std::lock_guard lock(mutex_);
+  std::set<std::string> images;
+  for (const auto& [id, attempt] : attempts_) {
+    const v1::Image& image = attempt->spec().image();
+    if (attempt->active()) images.insert({image.pinned_reference(), image.local_id()});
+  }
+  return images;
+}
+
+bool AttemptTable::HasHadWork() {
+  const std::lock_guard lock(mutex_);
+  return has_had_work_;
 }
 
 void AttemptTable::DropFinished() {

@@ -1,14 +1,15 @@
 #include "agent/attempt/collect.h"
 
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 #include "agent/attempt/retry.h"
+#include "agent/attempt/wheels.h"
 #include "agent/state/files.h"
 #include "agent/state/job_log.h"
 #include "agent/workspace/outputs.h"
 #include "agent/workspace/values.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
+#include "common/base/clock.h"
 #include "common/base/text.h"
 
 namespace buildml::agent {
@@ -60,31 +61,33 @@ absl::Status Upload(OutputFile& output, const Services& services, const Note& no
   return absl::OkStatus();
 }
 
-v1::FailureKind KindOf(const absl::Status& upload_error) {
-  if (absl::IsCancelled(upload_error)) return v1::FAILURE_KIND_CANCELLED;
-  return absl::IsInvalidArgument(upload_error) ? v1::FAILURE_KIND_OUTPUTS
-                                               : v1::FAILURE_KIND_HOST_FAULT;
+v1::FailureKind KindOf(const absl::Status& error, v1::FailureKind if_refused) {
+  if (absl::IsCancelled(error)) return v1::FAILURE_KIND_CANCELLED;
+  return absl::IsInvalidArgument(error) ? if_refused : v1::FAILURE_KIND_HOST_FAULT;
 }
 
 }  // namespace
 
 void Collect(const Job& job, const Services& services, const Note& note, const Interrupt& stop,
              v1::Outcome& outcome) {
-  const absl::Time start = absl::Now();
+  const absl::Time start = SteadyNow();
   const absl::StatusOr<Values> values = ReadValues(job.folder.values(), KnownToJob(job));
   if (values.ok()) outcome.mutable_values()->insert(values->begin(), values->end());
   FailIfFirst(v1::FAILURE_KIND_OUTPUTS, values.status(), outcome);
 
   FoundOutputs found = Find(job);
   FailIfFirst(v1::FAILURE_KIND_OUTPUTS, found.problem, outcome);
+  // A wheel that fails is still uploaded, so that people can look at it.
+  const absl::Status checked = CheckWheels(job.spec(), found.files, note, stop);
+  FailIfFirst(KindOf(checked, v1::FAILURE_KIND_WHEEL_CHECK), checked, outcome);
   for (OutputFile& output : found.files) {
     const absl::Status sent = Upload(output, services, note, stop);
     if (sent.ok()) *outcome.add_outputs() = output.file;
-    FailIfFirst(KindOf(sent), Annotate(sent, "cannot upload " + Printable(output.file.path())),
-                outcome);
+    FailIfFirst(KindOf(sent, v1::FAILURE_KIND_OUTPUTS),
+                Annotate(sent, "cannot upload " + Printable(output.file.path())), outcome);
     if (absl::IsCancelled(sent)) break;
   }
-  *outcome.mutable_usage()->mutable_upload_time() = ToProto(absl::Now() - start);
+  *outcome.mutable_usage()->mutable_upload_time() = ToProto(SteadyNow() - start);
 }
 
 }  // namespace buildml::agent

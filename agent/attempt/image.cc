@@ -1,7 +1,10 @@
 #include "agent/attempt/image.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "common/base/clock.h"
 #include "common/base/status.h"
 #include "common/registry/registry.h"
 
@@ -27,8 +30,8 @@ absl::Status Pull(const Services& services, const std::string& reference, const 
       return status;
     }
     note(absl::StrCat("the pull failed and will be tried again: ", status.message()));
-    const absl::Time resume = absl::Now() + absl::Seconds(tries);
-    while (absl::Now() < resume && !cancelled()) absl::SleepFor(absl::Milliseconds(100));
+    const absl::Time resume = SteadyNow() + absl::Seconds(tries);
+    while (SteadyNow() < resume && !cancelled()) absl::SleepFor(absl::Milliseconds(100));
   }
 }
 
@@ -37,11 +40,12 @@ absl::Status Pull(const Services& services, const std::string& reference, const 
 absl::StatusOr<LocalImage> ObtainImage(const v1::Assignment& assignment, const Services& services,
                                        const Note& note, const Cancelled& cancelled) {
   const Engine& engine = *services.engine;
+  KnownImages& known = services.stores.images;
   const v1::Image& image = assignment.spec().image();
   const bool local = !image.local_id().empty();
   const std::string& name = local ? image.local_id() : image.pinned_reference();
   if (name.empty()) return absl::InvalidArgumentError("the job's image has no digest and no id");
-  absl::StatusOr<LocalImage> found = engine.FindImage(name, cancelled);
+  absl::StatusOr<LocalImage> found = known.Find(engine, name, cancelled);
   if (found.ok()) return found;
   if (!absl::IsNotFound(found.status())) {
     return Annotate(found.status(), engine.name() + " does not work");
@@ -50,14 +54,20 @@ absl::StatusOr<LocalImage> ObtainImage(const v1::Assignment& assignment, const S
     return absl::NotFoundError(
         absl::StrCat("the image ", image.reference(), " (", name, ") is no longer on this host"));
   }
+  // The pull may only give another name to an image that somebody else put here.
+  ASSIGN_OR_RETURN(const std::vector<v1::HostImage> before, engine.ListImages(cancelled));
   note("pulling " + name);
-  const absl::Time start = absl::Now();
+  const absl::Time start = SteadyNow();
   const Logins logins(assignment.logins().begin(), assignment.logins().end());
   RETURN_IF_ERROR(Annotate(Pull(services, name, logins, note, cancelled),
                            "cannot pull the image " + image.reference()));
-  note("pulled the image in " + HumanDuration(absl::Now() - start));
+  note("pulled the image in " + HumanDuration(SteadyNow() - start));
   services.reporter.PulledImage();
-  return engine.FindImage(name, cancelled);
+  ASSIGN_OR_RETURN(LocalImage pulled, known.Find(engine, name, cancelled));
+  if (std::ranges::count(before, pulled.id, &v1::HostImage::id) == 0) {
+    known.MarkPulled(pulled.id, name);
+  }
+  return pulled;
 }
 
 }  // namespace buildml::agent

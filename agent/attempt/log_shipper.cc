@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "agent/attempt/retry.h"
 #include "common/base/log.h"
@@ -16,27 +17,27 @@ constexpr int64_t kMaxPiece = MiB(1).count();
 }  // namespace
 
 LogShipper::LogShipper(std::string attempt_id, Path log, Server& server, const Interrupt& leave)
-    : attempt_id_(std::move(attempt_id)),
-      log_(std::move(log)),
-      server_(server),
-      leave_(leave),
-      thread_([this] { Run(); }) {}
+    : attempt_id_(std::move(attempt_id)), log_(std::move(log)), server_(server), leave_(leave) {}
 
 LogShipper::~LogShipper() { Finish(); }
 
 void LogShipper::Wake() {
   const std::lock_guard lock(mutex_);
   grown_ = true;
+  if (!thread_.joinable() && !complete_) thread_ = std::thread([this] { Run(); });
   changed_.notify_one();
 }
 
 int64_t LogShipper::Finish() {
-  {
-    const std::lock_guard lock(mutex_);
-    complete_ = true;
-    changed_.notify_one();
+  std::unique_lock lock(mutex_);
+  if (std::exchange(complete_, true)) return sent_;
+  changed_.notify_one();
+  lock.unlock();
+  if (thread_.joinable()) {
+    thread_.join();
+  } else if (std::error_code error; std::filesystem::file_size(log_, error) > 0 && !error) {
+    Run();
   }
-  if (thread_.joinable()) thread_.join();
   return sent_;
 }
 

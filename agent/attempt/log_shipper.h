@@ -12,8 +12,8 @@
 
 namespace buildml::agent {
 
-// Has a thread of its own, so that a slow server holds up nothing else. It goes on from whatever
-// size the server says it has. Raising `leave` makes it give up.
+// Has a thread of its own once there is something to send, so that a slow server holds up nothing
+// else. It goes on from whatever size the server says it has. Raising `leave` makes it give up.
 class LogShipper {
  public:
   LogShipper(std::string attempt_id, Path log, Server& server, const Interrupt& leave);
@@ -39,7 +39,7 @@ class LogShipper {
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  bool grown_ = true;
+  bool grown_ = false;
   bool complete_ = false;
   std::thread thread_;
 };

@@ -5,9 +5,9 @@
 #include <map>
 
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
+#include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/registry/registry.h"
 
@@ -48,14 +48,14 @@ std::map<std::string, std::string> Destinations(const v1::JobSpec& spec) {
 absl::StatusOr<std::string> Push(const Job& job, const std::string& name,
                                  const std::string& repository, const Note& note,
                                  const Interrupt& stop) {
-  const absl::Time start = absl::Now();
+  const absl::Time start = SteadyNow();
   ASSIGN_OR_RETURN(const ImageReference to, ImageReference::Parse(repository));
   const Call push = [&](registry::Client& client) {
     return client.Push(job.folder.images() / name, to);
   };
   ASSIGN_OR_RETURN(const std::string digest, Try(job, kPushTries, push, note, stop));
   std::string pinned = absl::StrCat(repository, "@", digest);
-  note(absl::StrCat("pushed ", pinned, " in ", HumanDuration(absl::Now() - start)));
+  note(absl::StrCat("pushed ", pinned, " in ", HumanDuration(SteadyNow() - start)));
   return pinned;
 }
 
@@ -100,7 +100,7 @@ bool UsesRegistry(const v1::JobSpec& spec) {
 }
 
 void PushImages(const Job& job, const Note& note, const Interrupt& stop, v1::Outcome& outcome) {
-  const absl::Time start = absl::Now();
+  const absl::Time start = SteadyNow();
   FindLadderExports(job, note, stop, outcome);
   for (const auto& [name, repository] : Destinations(job.spec())) {
     const absl::StatusOr<std::string> pushed = Push(job, name, repository, note, stop);
@@ -115,7 +115,7 @@ void PushImages(const Job& job, const Note& note, const Interrupt& stop, v1::Out
     (*outcome.mutable_images())[name] = *pushed;
   }
   *outcome.mutable_usage()->mutable_upload_time() =
-      ToProto(FromProto(outcome.usage().upload_time()) + (absl::Now() - start));
+      ToProto(FromProto(outcome.usage().upload_time()) + (SteadyNow() - start));
 }
 
 }  // namespace buildml::agent

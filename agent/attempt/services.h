@@ -3,12 +3,15 @@
 #ifndef AGENT_ATTEMPT_SERVICES_H_
 #define AGENT_ATTEMPT_SERVICES_H_
 
+#include <atomic>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "agent/attempt/known_images.h"
 #include "agent/bake/builder.h"
 #include "agent/runners/engine.h"
 #include "agent/state/interrupt.h"
@@ -44,35 +47,52 @@ class Reporter {
   // An ENDED report may take as long as a look at the host does.
   virtual void Report(const v1::AttemptReport& report) = 0;
   virtual void PulledImage() = 0;
+  // A job may have added a mirror, a cache or a blob.
+  virtual void StoresChanged() = 0;
+  // Keeps jobs off the host while processes of an attempt that has ended may live on. An empty
+  // `problem` says that they are gone.
+  virtual void SetRemains(const std::string& attempt_id, const std::string& problem) = 0;
 };
 
 // What stays on the host between jobs.
 struct Stores {
   Stores(const Path& state_dir, Bytes artifact_cache_size)
       : scratch(state_dir / "tmp"),
+        trash(state_dir / "trash"),
         mirrors(state_dir / "mirrors", scratch),
         blobs(state_dir / "artifacts", artifact_cache_size),
-        caches(state_dir / "caches", scratch) {}
+        caches(state_dir / "caches", scratch),
+        images(state_dir / "images") {}
 
   // For temporary files.
   const Path scratch;
+  // For folders that could not be deleted, most likely because their files are another user's.
+  const Path trash;
   Mirrors mirrors;
   BlobStore blobs;
   NamedCaches caches;
+  KnownImages images;
+  // Set when a job has used any of these or the engine, for whoever tidies up.
+  std::atomic<bool> touched = true;
 };
 
 struct AttemptSettings {
   std::string instance_id;
+  std::string boot_id;
   bool allow_host_jobs = false;
   // Between SIGTERM and SIGKILL.
   absl::Duration stop_grace = absl::Seconds(10);
   absl::Duration finally_timeout = absl::Minutes(5);
+  // These three are as in records::Launch.
+  int max_processes = 0;
+  Path parent_cgroup;
+  Bytes last_free_disk;
   // This path works even after an upgrade has replaced the program's file.
   Path supervisor_program = "/proc/self/exe";
   Path system_root = "/";
 };
 
-// All of these outlive every attempt.
+// What these refer to outlives every attempt.
 struct Services {
   AttemptSettings settings;
   Server& server;
@@ -82,6 +102,8 @@ struct Services {
   Engine* engine;
   // Null unless the engine is Docker.
   Builder* builder = nullptr;
+  // When set, called on an attempt's own thread once the attempt has been forgotten and deleted.
+  std::function<void()> deleted;
 };
 
 }  // namespace buildml::agent

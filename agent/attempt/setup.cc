@@ -83,11 +83,10 @@ class Preparer {
     *job_.launch.mutable_stop_grace() = ToProto(settings.stop_grace);
     *job_.launch.mutable_finally_timeout() = ToProto(settings.finally_timeout);
     ASSIGN_OR_RETURN(*job_.launch.mutable_workdir(), Workdir(job_));
-    if (job_.spec().has_image()) {
-      RETURN_IF_ERROR(PlanContainer());
-    } else if (!settings.allow_host_jobs) {
-      return absl::UnavailableError("this agent was not started with --allow-host-jobs");
-    }
+    job_.launch.set_max_processes(settings.max_processes);
+    job_.launch.set_last_free_disk_bytes(settings.last_free_disk.count());
+    RETURN_IF_ERROR(job_.spec().has_image() ? PlanEngine(*job_.launch.mutable_container())
+                                            : PlanHostJob());
     const auto& ids = job_.assignment.grant().device_ids();
     const absl::StatusOr<DeviceAccess> devices =
         AccessDevices(services_.reporter.CurrentHost(), {ids.begin(), ids.end()},
@@ -105,12 +104,19 @@ class Preparer {
     return absl::OkStatus();
   }
 
-  absl::Status PlanContainer() {
+  absl::Status PlanHostJob() {
+    if (!services_.settings.allow_host_jobs) {
+      return absl::UnavailableError("this agent was not started with --allow-host-jobs");
+    }
+    job_.launch.set_parent_cgroup(services_.settings.parent_cgroup);
+    return job_.spec().engine() ? PlanEngine(*job_.launch.mutable_host_engine()) : absl::OkStatus();
+  }
+
+  absl::Status PlanEngine(records::Container& container) {
     Engine* const engine = services_.engine;
     if (engine == nullptr) return absl::UnavailableError("this agent has no container engine");
     const absl::StatusOr<bool> rootless = engine->IsRootless(cancelled_);
     RETURN_IF_ERROR(Annotate(rootless.status(), engine->name() + " does not work"));
-    records::Container& container = *job_.launch.mutable_container();
     container.set_engine(engine->name());
     container.set_rootless(*rootless);
     *container.mutable_engine_timeout() = ToProto(engine->timeout());
@@ -129,12 +135,14 @@ class Preparer {
   absl::Status MakeFolders() {
     const AttemptFolder& folder = job_.folder;
     RETURN_IF_ERROR(RemoveTree(folder.job()));
-    for (const Path& path : {folder.workspace(), folder.inputs(), folder.control(),
+    for (const Path& path : {folder.job(), folder.workspace(), folder.inputs(), folder.control(),
                              folder.values_folder(), folder.home(), folder.tmp()}) {
-      RETURN_IF_ERROR(MakeDirectories(path));
+      RETURN_IF_ERROR(MakeFolder(path));
     }
     RETURN_IF_ERROR(WriteFile(folder.control() / "run", job_.spec().script()));
-    RETURN_IF_ERROR(WriteFile(folder.control() / "finally", job_.spec().finally_script()));
+    if (!job_.spec().finally_script().empty()) {
+      RETURN_IF_ERROR(WriteFile(folder.control() / "finally", job_.spec().finally_script()));
+    }
     RETURN_IF_ERROR(WriteFile(folder.values(), ""));
     // A script may switch to another user before it writes its values.
     if (chmod(folder.values().c_str(), 0666) != 0) return ErrnoError(folder.values().string());

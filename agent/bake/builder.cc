@@ -70,7 +70,7 @@ void Builder::Remember(const v1::HostCache& cache) {
   const Path file = root_ / "jobs" / Sha256Hex(cache.SerializeAsString());
   const std::lock_guard lock(mutex_);
   absl::Status status = MakeDirectories(file.parent_path());
-  if (status.ok()) status = WriteRecord(file, cache);
+  if (status.ok()) status = WriteFileDurably(file, cache.SerializeAsString(), 0600);
   if (!status.ok()) return LogWarning("cannot record the builder's cache: ", status.message());
   caches_[file] = cache;
 }

@@ -34,6 +34,9 @@ Scan ScanNvidia(absl::Duration tool_timeout);
 Scan ScanAmd(const Path& system_root);
 Scan ScanTpu(const Path& system_root);
 
+// By GPU UUID, which is also the id in each.
+std::map<std::string, v1::DeviceLoad> NvidiaLoads(absl::Duration tool_timeout);
+
 // The id of one process that uses a device, for each device in use.
 using Holders = std::map<std::string, std::string>;
 

@@ -1,6 +1,7 @@
 #include "agent/host/capacity.h"
 
 #include <sys/statvfs.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -123,6 +124,28 @@ Bytes UsableMemory(const Path& system_root) {
     bytes = Limited(bytes, LeadingNumber(FieldOf(stat, "hierarchical_memory_limit")));
   }
   return Bytes(static_cast<int64_t>(bytes));
+}
+
+int64_t ShareOfProcesses() {
+  uint64_t most = 1 << 18;
+  for (const char* file : {"/proc/sys/kernel/pid_max", "/proc/sys/kernel/threads-max"}) {
+    most = Limited(most, LeadingNumber(SystemText(file)));
+  }
+  return static_cast<int64_t>(most / 4);
+}
+
+Path DivisibleCgroup() {
+  Path version1;
+  Path version2;
+  for (const Path& folder : CgroupFolders("/", "pids")) {
+    (Exists(folder / "tasks") ? version1 : version2) = folder;
+  }
+  if (!version1.empty()) return access(version1.c_str(), W_OK) == 0 ? version1 : Path();
+  // Root may write anywhere, so it needs systemd's word that the cgroup is its own.
+  const bool delegated =
+      geteuid() != 0 || getxattr(version2.c_str(), "trusted.delegate", nullptr, 0) > 0;
+  if (version2.empty() || !delegated) return {};
+  return WriteFile(version2 / "cgroup.subtree_control", "+pids").ok() ? version2 : Path();
 }
 
 absl::StatusOr<Bytes> FreeDisk(const Path& folder) {

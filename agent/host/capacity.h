@@ -15,6 +15,12 @@ namespace buildml::agent {
 int64_t UsableMillicpus(const Path& system_root);
 Bytes UsableMemory(const Path& system_root);
 
+// A share of the kernel's processes and threads that leaves most of them to others.
+int64_t ShareOfProcesses();
+// This process's cgroup, made ready for children that limit processes. Empty if it is not this
+// process's to divide.
+Path DivisibleCgroup();
+
 // What an ordinary user may still write on the file system of `folder`. Zero once it has no
 // inodes left, and an error once it is read-only.
 absl::StatusOr<Bytes> FreeDisk(const Path& folder);

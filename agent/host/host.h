@@ -43,6 +43,10 @@ class HostMonitor {
  public:
   HostMonitor(HostSettings settings, Path state_dir);
 
+  const HostSettings& settings() const { return settings_; }
+  void Configure(HostSettings settings) { settings_ = std::move(settings); }
+  const Path& state_dir() const { return state_dir_; }
+
   // Everything in Host but the engine fields and `allows_host_jobs`.
   v1::Host Inspect();
 

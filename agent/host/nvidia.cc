@@ -159,6 +159,23 @@ Scan ScanNvidia(absl::Duration tool_timeout) {
   return scan;
 }
 
+std::map<std::string, v1::DeviceLoad> NvidiaLoads(absl::Duration tool_timeout) {
+  constexpr char kQuery[] = "uuid,utilization.gpu,memory.used";
+  const auto output = NvidiaSmi({absl::StrCat("--query-gpu=", kQuery), kCsv}, tool_timeout);
+  std::map<std::string, v1::DeviceLoad> loads;
+  for (Row& row : ParseRows(output.ok() ? output->out : "", kQuery)) {
+    v1::DeviceLoad& load = loads[row["uuid"]];
+    load.set_id(row["uuid"]);
+    if (const std::string& percent = row["utilization.gpu"]; !IsPlaceholder(percent)) {
+      load.set_busy_ratio(static_cast<double>(LeadingNumber(percent)) / 100);
+    }
+    if (const std::string& mebibytes = row["memory.used"]; !IsPlaceholder(mebibytes)) {
+      load.set_used_memory_bytes(static_cast<int64_t>(LeadingNumber(mebibytes) << 20));
+    }
+  }
+  return loads;
+}
+
 absl::StatusOr<Holders> NvidiaHolders(absl::Duration tool_timeout) {
   constexpr char kQuery[] = "gpu_uuid,pid";
   ASSIGN_OR_RETURN(const Output output,

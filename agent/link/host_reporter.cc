@@ -18,12 +18,13 @@ constexpr std::chrono::seconds kFirstCheckWait(5);
 
 HostReporter::HostReporter(const Settings& settings, HostMonitor monitor, Engine* engine,
                            Builder* builder, Stores& stores, Outbox& outbox)
-    : settings_(settings),
+    : ephemeral_(settings.ephemeral),
       engine_(engine),
       builder_(builder),
       stores_(stores),
       outbox_(outbox),
       monitor_(std::move(monitor)),
+      allow_host_jobs_(settings.allow_host_jobs),
       engine_problem_(engine == nullptr ? "" : engine->name() + " has not answered yet"),
       checker_(settings.interval, [this] { CheckAll(); }),
       lister_(absl::InfiniteDuration(), [this] { AnswerImages(); }) {
@@ -43,6 +44,15 @@ void HostReporter::RequestProbe() {
   checker_.Request();
 }
 
+void HostReporter::Configure(HostSettings host, bool allow_host_jobs) {
+  {
+    const std::scoped_lock lock(monitor_mutex_, mutex_);
+    monitor_.Configure(std::move(host));
+    allow_host_jobs_ = allow_host_jobs;
+  }
+  InspectAndPost({}, {});
+}
+
 v1::Host HostReporter::CurrentHost() {
   const std::lock_guard lock(mutex_);
   return host_;
@@ -54,9 +64,9 @@ void HostReporter::Report(const v1::AttemptReport& report) {
   if (report.phase() != v1::ATTEMPT_PHASE_ENDED) return outbox_.Post(std::move(news));
   const bool fault = report.outcome().failure() == v1::FAILURE_KIND_HOST_FAULT;
   const auto& devices = report.grant().device_ids();
-  if (!fault && devices.empty()) return Post(std::move(news));
+  if (!fault && devices.empty()) return outbox_.Post(std::move(news));
   // Before the report, so that the next job is not sent to what has just broken.
-  if (fault) CheckEngine();
+  if (fault) CheckEngine(/*thorough=*/true);
   InspectAndPost({devices.begin(), devices.end()}, std::move(news));
 }
 
@@ -65,21 +75,42 @@ void HostReporter::PulledImage() {
   if (ListImages().ok()) Post({});
 }
 
+void HostReporter::SetRemains(const std::string& attempt_id, const std::string& problem) {
+  {
+    const std::lock_guard lock(mutex_);
+    remains_[attempt_id] = problem;
+    if (problem.empty()) remains_.erase(attempt_id);
+  }
+  Post({});
+}
+
 void HostReporter::CheckAll() {
   const bool probe = probe_requested_.exchange(false);
-  CheckEngine();
+  CheckEngine(/*thorough=*/probe);
   Post({});
   std::call_once(first_check_once_, [this] { first_check_.set_value(); });
   InspectAndPost({}, {});
+  PostLoad();
   if (!probe) return;
   v1::AttachRequest news;
   news.mutable_probe_result()->set_problem(Probe());
   outbox_.Post(std::move(news));
 }
 
-void HostReporter::CheckEngine() {
+void HostReporter::PostLoad() {
+  const std::lock_guard looking(monitor_mutex_);
+  v1::AttachRequest news;
+  *news.mutable_load() = meter_.Measure(CurrentHost(), monitor_.settings(), monitor_.state_dir());
+  outbox_.Post(std::move(news));
+}
+
+void HostReporter::CheckEngine(bool thorough) {
   if (engine_ == nullptr) return;
-  const absl::Status status = engine_->Check(ending_.AsCancelled());
+  {
+    const std::lock_guard lock(mutex_);
+    thorough = thorough || !engine_problem_.empty();
+  }
+  const absl::Status status = thorough ? engine_->Check(ending_.AsCancelled()) : absl::OkStatus();
   if (status.ok() && builder_ != nullptr) CheckBuilder();
   SetEngineStatus(status.ok() ? ListImages() : status);
 }
@@ -143,7 +174,9 @@ void HostReporter::Post(v1::AttachRequest news) {
   host.set_engine(engine_ == nullptr ? "" : engine_->name());
   host.set_engine_problem(engine_problem_);
   host.set_can_bake(builder_status_ && builder_status_->ok());
-  host.set_allows_host_jobs(settings_.allow_host_jobs);
+  host.set_allows_host_jobs(allow_host_jobs_);
+  host.set_ephemeral(ephemeral_);
+  if (!remains_.empty()) host.set_problem(remains_.begin()->second);
   v1::Inventory& inventory = *news.mutable_inventory();
   for (const v1::HostImage& image : images_) *inventory.add_images() = image;
   for (const v1::HostCache& cache : stores_.caches.List()) *inventory.add_caches() = cache;
@@ -161,6 +194,7 @@ std::string HostReporter::Probe() {
       folder.ok() ? WriteFileDurably(folder->path() / "probe", "probe") : folder.status();
   if (!written.ok()) return Printable(written.message());
   const std::lock_guard lock(mutex_);
+  if (!remains_.empty()) return remains_.begin()->second;
   return host_.problem().empty() ? engine_problem_ : host_.problem();
 }
 

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdint>
 #include <future>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -13,6 +14,7 @@
 
 #include "agent/attempt/services.h"
 #include "agent/host/host.h"
+#include "agent/host/load.h"
 #include "agent/link/chore.h"
 #include "agent/link/outbox.h"
 
@@ -24,6 +26,7 @@ class HostReporter : public Reporter {
  public:
   struct Settings {
     bool allow_host_jobs = false;
+    bool ephemeral = false;
     absl::Duration interval;
   };
 
@@ -38,13 +41,20 @@ class HostReporter : public Reporter {
   void RequestImages(int64_t token);
   void RequestProbe();
 
+  // Looks at the host under new settings, and posts it.
+  void Configure(HostSettings host, bool allow_host_jobs);
+
   v1::Host CurrentHost() override;
   void Report(const v1::AttemptReport& report) override;
   void PulledImage() override;
+  void StoresChanged() override { Post({}); }
+  void SetRemains(const std::string& attempt_id, const std::string& problem) override;
 
  private:
   void CheckAll();
-  void CheckEngine();
+  // `thorough` asks more of an engine that has worked so far than to list its images.
+  void CheckEngine(bool thorough);
+  void PostLoad();
   void CheckBuilder();
   void AnswerImages();
   absl::Status ListImages();
@@ -55,7 +65,7 @@ class HostReporter : public Reporter {
   void Post(v1::AttachRequest news);
   std::string Probe();
 
-  const Settings settings_;
+  const bool ephemeral_;
   Engine* const engine_;
   Builder* const builder_;
   Stores& stores_;
@@ -65,9 +75,13 @@ class HostReporter : public Reporter {
   // Held from a look at the host until it is posted, so that an old look never replaces a new one.
   std::mutex monitor_mutex_;
   HostMonitor monitor_;
+  LoadMeter meter_;
 
   std::mutex mutex_;
   v1::Host host_;
+  bool allow_host_jobs_;
+  // By attempt.
+  std::map<std::string, std::string> remains_;
   std::string engine_problem_;
   // Nothing until the builder has been checked.
   std::optional<absl::Status> builder_status_;

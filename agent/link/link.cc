@@ -6,10 +6,12 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 #include "agent/link/chore.h"
 #include "buildml/v1/agent.grpc.pb.h"
+#include "common/api/terms.h"
+#include "common/base/clock.h"
 #include "common/base/log.h"
+#include "common/base/program.h"
 #include "common/base/status.h"
 #include "common/rpc/status.h"
 #include "common/rpc/transfer.h"
@@ -28,6 +30,15 @@ const char* Refused(const absl::Status& status) {
   return absl::IsInvalidArgument(status) ? "settings" : nullptr;
 }
 
+void LogWelcome(const std::string& address, const v1::Welcome& welcome) {
+  LogInfo("connected to ", address);
+  // A server that sends no welcome speaks the first protocol.
+  const int protocol = std::clamp(welcome.protocol_version(), 1, kProtocolVersion);
+  if (welcome.program_version().empty() || welcome.program_version() == ProgramVersion()) return;
+  LogInfo("the server is version ", welcome.program_version(), " and this agent ", ProgramVersion(),
+          "; both keep to protocol ", protocol);
+}
+
 }  // namespace
 
 absl::Status Link::Run(const v1::Hello& hello, Outbox& outbox, const OrderHandler& handler) {
@@ -38,7 +49,7 @@ absl::Status Link::Run(const v1::Hello& hello, Outbox& outbox, const OrderHandle
   while (!closed_.raised()) {
     bool attached = false;
     const absl::Status status = Attach(hello, outbox, [&](const v1::AttachResponse& orders) {
-      if (!std::exchange(attached, true)) LogInfo("connected to ", address);
+      if (!std::exchange(attached, true)) LogWelcome(address, orders.welcome());
       handler(orders);
     });
     if (closed_.raised()) break;
@@ -47,11 +58,12 @@ absl::Status Link::Run(const v1::Hello& hello, Outbox& outbox, const OrderHandle
                       absl::StrCat("the server at ", address, " refused this agent's ", what));
     }
     if (attached) {
-      backoff = {};
+      // Two agents with one identity would take the stream from each other as fast as they can.
+      if (!absl::IsAborted(status)) backoff = {};
       next_complaint = absl::InfinitePast();
       LogWarning("lost the server at ", address, "; jobs go on: ", status.message());
-    } else if (absl::Now() >= next_complaint || status.code() != last_code) {
-      next_complaint = absl::Now() + kComplaintInterval;
+    } else if (SteadyNow() >= next_complaint || status.code() != last_code) {
+      next_complaint = SteadyNow() + kComplaintInterval;
       LogWarning(absl::IsUnavailable(status) ? "cannot reach" : "cannot join", " the server at ",
                  address, " and will keep trying: ", status.message());
     }
@@ -92,10 +104,11 @@ void Link::Pause(absl::Duration time) const {
     closed_.Sleep(time);
     return;
   }
-  const absl::Time deadline = absl::Now() + time;
-  while (!closed_.raised() && absl::Now() < deadline) {
-    const absl::Time slice = std::min(deadline, absl::Now() + absl::Milliseconds(100));
-    if (channel.WaitForConnected(absl::ToChronoTime(slice))) return;
+  const absl::Time start = SteadyNow();
+  while (!closed_.raised() && SteadyNow() < start + time) {
+    const gpr_timespec slice =
+        gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC), gpr_time_from_millis(100, GPR_TIMESPAN));
+    if (channel.WaitForConnected(slice)) return;
   }
 }
 

@@ -26,6 +26,8 @@ class Link : public Server {
   absl::Status Run(const v1::Hello& hello, Outbox& outbox, const OrderHandler& handler);
   void Close();
 
+  const rpc::Connection& connection() const { return connection_; }
+
   absl::StatusOr<int64_t> AppendLog(const v1::AppendLogRequest& request) override;
   absl::StatusOr<std::vector<std::string>> FetchSource(const v1::FetchSourceRequest& request,
                                                        const ByteSink& pack,

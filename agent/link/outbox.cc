@@ -2,6 +2,7 @@
 
 #include <google/protobuf/util/message_differencer.h>
 
+#include <algorithm>
 #include <utility>
 
 namespace buildml::agent {
@@ -12,17 +13,20 @@ void Outbox::Post(v1::AttachRequest news) {
   if (news.has_host() && !MessageDifferencer::Equals(news.host(), host_)) {
     *unsent_.mutable_host() = host_ = news.host();
   }
-  if (news.has_inventory() && !MessageDifferencer::Equals(news.inventory(), inventory_)) {
+  if (news.has_inventory() &&
+      news.inventory().SerializeAsString() != inventory_.SerializeAsString()) {
     *unsent_.mutable_inventory() = inventory_ = news.inventory();
   }
   if (news.listed_images() != 0) {
     unsent_.set_listed_images(news.listed_images());
     *unsent_.mutable_inventory() = inventory_;
   }
+  if (news.has_load()) load_ = *unsent_.mutable_load() = news.load();
   if (news.has_probe_result()) *unsent_.mutable_probe_result() = news.probe_result();
   for (v1::AttemptReport& report : *news.mutable_attempts()) {
     const std::string id = report.attempt_id();
-    unsent_attempts_[id] = attempts_[id] = std::move(report);
+    attempts_[id] = {report, std::chrono::steady_clock::now()};
+    unsent_attempts_[id] = std::move(report);
   }
   changed_.notify_all();
 }
@@ -41,7 +45,15 @@ v1::AttachRequest Outbox::Open() {
   v1::AttachRequest message;
   *message.mutable_host() = host_;
   *message.mutable_inventory() = inventory_;
-  for (const auto& [id, report] : attempts_) *message.add_attempts() = report;
+  if (load_) *message.mutable_load() = *load_;
+  for (const auto& [id, posted] : attempts_) {
+    v1::AttemptReport& report = *message.add_attempts() = posted.report;
+    if (!report.has_hold_time_left()) continue;
+    const std::chrono::seconds waited =
+        std::chrono::floor<std::chrono::seconds>(std::chrono::steady_clock::now() - posted.time);
+    auto& left = *report.mutable_hold_time_left();
+    left.set_seconds(std::max<int64_t>(left.seconds() - waited.count(), 0));
+  }
   return message;
 }
 

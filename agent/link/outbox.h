@@ -3,6 +3,7 @@
 #ifndef AGENT_LINK_OUTBOX_H_
 #define AGENT_LINK_OUTBOX_H_
 
+#include <chrono>
 #include <condition_variable>
 #include <map>
 #include <mutex>
@@ -34,7 +35,12 @@ class Outbox {
   bool open_ = false;
   v1::Host host_;
   v1::Inventory inventory_;
-  std::map<std::string, v1::AttemptReport> attempts_;
+  std::optional<v1::HostLoad> load_;
+  struct Posted {
+    v1::AttemptReport report;
+    std::chrono::steady_clock::time_point time;
+  };
+  std::map<std::string, Posted> attempts_;
   // All but its attempts, which are in `unsent_attempts_`.
   v1::AttachRequest unsent_;
   std::map<std::string, v1::AttemptReport> unsent_attempts_;

@@ -1,7 +1,7 @@
 #include "agent/program/agent.h"
 
-#include "absl/time/clock.h"
-#include "agent/runners/container.h"
+#include "absl/strings/str_join.h"
+#include "agent/host/capacity.h"
 #include "common/api/terms.h"
 #include "common/base/log.h"
 #include "common/base/program.h"
@@ -19,7 +19,7 @@ Agent::Agent(const Settings& settings, StateFolder state, rpc::Connection server
                    : nullptr),
       stores_(state_.root, settings.artifact_cache_size),
       link_(std::move(server)),
-      reporter_({settings.attempts.allow_host_jobs, settings.health_interval},
+      reporter_({settings.attempts.allow_host_jobs, settings.ephemeral, settings.health_interval},
                 HostMonitor(settings.host, state_.root), engine_.get(), builder_.get(), stores_,
                 outbox_),
       attempts_(state_.root / "attempts", MakeServices()) {
@@ -27,57 +27,65 @@ Agent::Agent(const Settings& settings, StateFolder state, rpc::Connection server
     LogWarning("this agent can run nothing: install podman or docker, or pass --allow-host-jobs");
   }
   attempts_.AdoptAll();
-  tidier_.emplace(settings.health_interval, [this] { Tidy(); });
-  tidier_->Request();
+  janitor_.emplace(settings, MakeServices(), attempts_);
+}
+
+AttemptSettings Agent::ForAttempts(const Settings& settings) const {
+  AttemptSettings attempts = settings.attempts;
+  attempts.instance_id = state_.instance_id;
+  attempts.boot_id = settings_.attempts.boot_id;
+  if (attempts.allow_host_jobs) attempts.parent_cgroup = DivisibleCgroup();
+  return attempts;
 }
 
 Services Agent::MakeServices() {
-  Services services = {settings_.attempts, link_,         reporter_, stores_,
-                       engine_.get(),      builder_.get()};
-  services.settings.instance_id = state_.instance_id;
+  Services services = {ForAttempts(settings_), link_,         reporter_, stores_,
+                       engine_.get(),          builder_.get()};
+  if (settings_.ephemeral) services.deleted = [this] { Stop(); };
   return services;
 }
 
-absl::Status Agent::Run() {
+absl::Status Agent::Run(const ShellHandler& open_shell) {
   v1::Hello hello;
   hello.set_name(settings_.name);
   hello.set_instance_id(state_.instance_id);
   hello.set_protocol_version(kProtocolVersion);
   hello.set_program_version(ProgramVersion());
-  return link_.Run(hello, outbox_, [this](const v1::AttachResponse& orders) { Obey(orders); });
+  return link_.Run(hello, outbox_,
+                   [&](const v1::AttachResponse& orders) { Obey(orders, open_shell); });
 }
 
-void Agent::Obey(const v1::AttachResponse& orders) {
-  for (const v1::Assignment& assignment : orders.start()) attempts_.Start(assignment);
+void Agent::Obey(const v1::AttachResponse& orders, const ShellHandler& open_shell) {
+  for (const v1::Assignment& assignment : orders.start()) {
+    if (!settings_.ephemeral || !attempts_.HasHadWork()) attempts_.Start(assignment);
+  }
   for (const std::string& id : orders.stop()) attempts_.Stop(id);
+  for (const std::string& id : orders.end_hold()) attempts_.EndHold(id);
   for (const std::string& id : orders.forget()) {
     attempts_.Forget(id);
     outbox_.Forget(id);
+  }
+  for (const v1::ShellOrder& order : orders.shells()) {
+    if (open_shell) open_shell(order, attempts_, link_.connection());
   }
   if (orders.list_images() != 0) reporter_.RequestImages(orders.list_images());
   if (orders.probe()) reporter_.RequestProbe();
 }
 
-void Agent::Tidy() {
-  const absl::Time now = absl::Now();
-  stores_.caches.DropUnusedSince(now - settings_.cache_retention);
-  stores_.mirrors.DropUnusedSince(now - settings_.cache_retention);
-  stores_.blobs.DropPartialsBefore(now - absl::Hours(24));
-  if (builder_ != nullptr) {
-    builder_->ForgetUnusedSince(now - settings_.cache_retention, ending_.AsCancelled());
+void Agent::Configure(const Settings& settings) {
+  attempts_.Configure(ForAttempts(settings));
+  reporter_.Configure(settings.host, settings.attempts.allow_host_jobs);
+  janitor_->Configure(settings);
+  if (const auto keys = KeysNeedingRestart(settings_, settings); !keys.empty()) {
+    LogWarning("only a restart changes ", absl::StrJoin(keys, ", "));
   }
-  if (engine_ != nullptr) RemoveStrayContainers();
 }
 
-// An engine that was down when an attempt ended still has that attempt's container.
-void Agent::RemoveStrayContainers() {
-  const Cancelled cancelled = ending_.AsCancelled();
-  const auto names = engine_->ListContainers(kAgentLabel, state_.instance_id, cancelled);
-  for (const std::string& name : names.value_or(std::vector<std::string>())) {
-    if (attempts_.IsActive(AttemptOfContainer(name))) continue;
-    const absl::Status removed = engine_->Remove(name, cancelled);
-    if (!removed.ok()) LogWarning("cannot remove the container ", name, ": ", removed.message());
-  }
+void Agent::ProveAlive() {
+  // Every order and every report goes through one of the locks that these take.
+  attempts_.HasHadWork();
+  reporter_.CurrentHost();
+  outbox_.Post({});
 }
 
 }  // namespace buildml::agent

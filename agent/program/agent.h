@@ -3,12 +3,13 @@
 #ifndef AGENT_PROGRAM_AGENT_H_
 #define AGENT_PROGRAM_AGENT_H_
 
+#include <functional>
 #include <memory>
 
 #include "agent/attempt/attempt_table.h"
-#include "agent/link/chore.h"
 #include "agent/link/host_reporter.h"
 #include "agent/link/link.h"
+#include "agent/program/janitor.h"
 #include "agent/program/settings.h"
 #include "agent/program/state_folder.h"
 
@@ -17,26 +18,35 @@ namespace buildml::agent {
 // Destroying it leaves jobs running, for the next agent on this state folder to adopt.
 class Agent {
  public:
+  // Takes an order on the stream's thread, so it must not block. The table lasts as long as the
+  // agent does.
+  using ShellHandler =
+      std::function<void(const v1::ShellOrder&, AttemptTable&, const rpc::Connection&)>;
+
   // Looks at the host and adopts the attempts in `state`.
   Agent(const Settings& settings, StateFolder state, rpc::Connection server);
   Agent(const Agent&) = delete;
   Agent& operator=(const Agent&) = delete;
-  ~Agent() { ending_.Raise(); }
 
-  // Serves until Stop, or until the server refuses this agent, which is the error returned.
-  absl::Status Run();
-  // Thread-safe.
+  // Serves until Stop, until an ephemeral agent's job is over, or until the server refuses this
+  // agent, which is the error returned. Without `open_shell`, orders for shells go unanswered.
+  absl::Status Run(const ShellHandler& open_shell = {});
+
+  // These are thread-safe.
   void Stop() { link_.Close(); }
+  // Takes on all of `settings` that needs no restart. Jobs that have started keep theirs.
+  void Configure(const Settings& settings);
+  // Hangs if the agent does.
+  void ProveAlive();
 
  private:
+  AttemptSettings ForAttempts(const Settings& settings) const;
   Services MakeServices();
-  void Obey(const v1::AttachResponse& orders);
-  void Tidy();
-  void RemoveStrayContainers();
+  void Obey(const v1::AttachResponse& orders, const ShellHandler& open_shell);
 
+  // As at the start.
   const Settings settings_;
   const StateFolder state_;
-  Interrupt ending_;
   const std::unique_ptr<Engine> engine_;
   const std::unique_ptr<Builder> builder_;
   Stores stores_;
@@ -44,8 +54,8 @@ class Agent {
   Link link_;
   HostReporter reporter_;
   AttemptTable attempts_;
-  // Made once the attempts are adopted, or it would take their containers for strays.
-  std::optional<Chore> tidier_;
+  // Made once the attempts are adopted.
+  std::optional<Janitor> janitor_;
 };
 
 }  // namespace buildml::agent

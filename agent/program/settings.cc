@@ -5,6 +5,8 @@
 #include <array>
 
 #include "absl/strings/str_cat.h"
+#include "agent/host/capacity.h"
+#include "agent/host/system_files.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 
@@ -15,6 +17,11 @@ absl::Status CheckEngineName(const std::string& name) {
   if (name == "podman" || name == "docker" || name == "none") return absl::OkStatus();
   return absl::InvalidArgumentError(
       absl::StrCat("\"", Printable(name), "\" is not podman, docker or none"));
+}
+
+absl::Status CheckLogFormat(const std::string& name) {
+  if (name == "text" || name == "json") return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat("\"", Printable(name), "\" is not text or json"));
 }
 
 void ReadPositive(ConfigMap& file, const std::string& key, absl::Duration& target) {
@@ -33,6 +40,16 @@ void ReadKeys(ConfigMap& file, Settings& settings) {
   file.Parse("engine", [&settings](const std::string& text) {
     settings.engine = text;
     return CheckEngineName(text);
+  });
+  file.Parse("log_format", [&settings](const std::string& text) {
+    settings.log_format = text;
+    return CheckLogFormat(text);
+  });
+  file.Read("ephemeral", settings.ephemeral);
+  file.Read("max_processes", settings.attempts.max_processes);
+  file.Parse("disk_budget", [&settings](const std::string& text) -> absl::Status {
+    ASSIGN_OR_RETURN(settings.disk_budget, ParseBytes(text));
+    return absl::OkStatus();
   });
   file.Read("allow_host_jobs", settings.attempts.allow_host_jobs);
   file.Read("stop_grace", settings.attempts.stop_grace);
@@ -72,6 +89,9 @@ absl::Status ApplyHostFlags(const Flags& flags, HostSettings& host) {
 
 absl::Status ApplyFlags(const Flags& flags, Settings& settings) {
   if (flags.engine) RETURN_IF_ERROR(Annotate(CheckEngineName(*flags.engine), "--engine"));
+  settings.log_format = flags.log_format.value_or(settings.log_format);
+  RETURN_IF_ERROR(Annotate(CheckLogFormat(settings.log_format), "--log-format"));
+  settings.ephemeral = flags.ephemeral.value_or(settings.ephemeral);
   settings.server = flags.server.value_or(settings.server);
   settings.token_file = flags.token_file.value_or(settings.token_file);
   settings.state_dir = flags.state_dir.value_or(settings.state_dir);
@@ -83,11 +103,10 @@ absl::Status ApplyFlags(const Flags& flags, Settings& settings) {
 }
 
 absl::Status Check(const Settings& settings) {
-  if (settings.token_file.empty()) {
+  if (settings.state_dir.empty()) {
     return absl::InvalidArgumentError(
-        "--token-file is required; the server writes agent.token in its data folder");
+        "--state-dir is required; `buildagent-ml join` writes a settings file that has it");
   }
-  if (settings.state_dir.empty()) return absl::InvalidArgumentError("--state-dir is required");
   if (IsPlainName(settings.name)) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat(
       "\"", Printable(settings.name), "\" cannot name an agent; give --name 1 to 63 letters, ",
@@ -102,8 +121,9 @@ std::string HostName() {
 
 }  // namespace
 
-absl::StatusOr<Settings> ResolveSettings(const Flags& flags) {
-  Settings settings = {.name = HostName()};
+absl::StatusOr<Settings> ResolveSettings(const Flags& flags, const std::string& default_state_dir) {
+  Settings settings = {.state_dir = default_state_dir, .name = HostName()};
+  settings.attempts.max_processes = static_cast<int>(ShareOfProcesses());
   if (flags.config) {
     RETURN_IF_ERROR(
         ConfigMap::ReadFile(*flags.config, [&](ConfigMap& file) { ReadKeys(file, settings); }));
@@ -113,6 +133,10 @@ absl::StatusOr<Settings> ResolveSettings(const Flags& flags) {
   if (settings.engine.empty()) settings.engine = FindInstalledEngine();
   if (settings.engine == "none") settings.engine.clear();
   settings.attempts.system_root = settings.host.system_root;
+  settings.attempts.boot_id =
+      SystemText(settings.host.system_root / "proc/sys/kernel/random/boot_id");
+  // Well below where the host stops taking jobs, so that those it has can finish.
+  settings.attempts.last_free_disk = Bytes(settings.host.min_free_disk.count() / 2);
   settings.builder.min_free_disk = settings.host.min_free_disk;
   settings.builder.timeout = settings.engine_timeout;
   // A build runs in its workspace, where a relative path would name one of the job's own files.
@@ -121,6 +145,27 @@ absl::StatusOr<Settings> ResolveSettings(const Flags& flags) {
     buildx = std::filesystem::absolute(buildx, error);
   }
   return settings;
+}
+
+std::vector<std::string> KeysNeedingRestart(const Settings& running, const Settings& wanted) {
+  const std::initializer_list<std::pair<const char*, bool>> same = {
+      {"server", running.server == wanted.server},
+      {"state_dir", running.state_dir == wanted.state_dir},
+      {"name", running.name == wanted.name},
+      {"ephemeral", running.ephemeral == wanted.ephemeral},
+      {"log_format", running.log_format == wanted.log_format},
+      {"engine", running.engine == wanted.engine},
+      {"engine_timeout", running.engine_timeout == wanted.engine_timeout},
+      {"health_interval", running.health_interval == wanted.health_interval},
+      {"artifact_cache_size", running.artifact_cache_size == wanted.artifact_cache_size},
+      {"buildx", running.builder.buildx == wanted.builder.buildx},
+      {"builder", running.builder.name == wanted.builder.name},
+      {"builder_cache_size", running.builder.cache_size == wanted.builder.cache_size}};
+  std::vector<std::string> keys;
+  for (const auto& [key, is_same] : same) {
+    if (!is_same) keys.emplace_back(key);
+  }
+  return keys;
 }
 
 }  // namespace buildml::agent

@@ -27,13 +27,19 @@ struct Flags {
   std::optional<std::string> cpus;
   std::optional<std::string> memory;
   std::vector<std::string> labels;
+  std::optional<bool> ephemeral;
+  std::optional<std::string> log_format;
 };
 
 struct Settings {
   std::string server = "127.0.0.1:7420";
+  // Of the join token. An agent that has joined needs none.
   std::string token_file;
   std::string state_dir;
   std::string name;
+  bool ephemeral = false;
+  // "text" or "json".
+  std::string log_format = "text";
   // "podman" or "docker". Empty: the host runs no containers.
   std::string engine;
   absl::Duration engine_timeout = absl::Seconds(30);
@@ -41,13 +47,19 @@ struct Settings {
   Bytes artifact_cache_size = GiB(20);
   // Of named caches, mirrors and the record of what the builder has run.
   absl::Duration cache_retention = absl::Hours(30 * 24);
+  // For pulled images, caches, mirrors and blobs together. Absent: half of the disk.
+  std::optional<Bytes> disk_budget;
   BuilderSettings builder;
   AttemptSettings attempts;
   HostSettings host;
 };
 
 // Flags over the settings file over the defaults. An error is the operator's to fix.
-absl::StatusOr<Settings> ResolveSettings(const Flags& flags);
+absl::StatusOr<Settings> ResolveSettings(const Flags& flags,
+                                         const std::string& default_state_dir = "");
+
+// The keys in which `wanted` differs from `running`, and which only a restart can change.
+std::vector<std::string> KeysNeedingRestart(const Settings& running, const Settings& wanted);
 
 }  // namespace buildml::agent
 

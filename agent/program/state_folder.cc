@@ -41,8 +41,10 @@ absl::StatusOr<StateFolder> StateFolder::Open(const Path& path) {
                                       " holds other files; give the agent a folder of its own");
   }
   ASSIGN_OR_RETURN(state.instance_id, InstanceId(state.root / "instance-id"));
-  // What cannot be deleted wastes space and harms nothing else.
-  RemoveTree(state.root / "tmp").IgnoreError();
+  if (!RemoveTree(state.root / "tmp").ok() && MakeDirectories(state.root / "trash", 0700).ok()) {
+    // What cannot even be moved wastes space and harms nothing else.
+    Rename(state.root / "tmp", state.root / "trash" / RandomHex(16)).IgnoreError();
+  }
   for (const char* name : {"artifacts", "attempts", "caches", "mirrors", "tmp"}) {
     RETURN_IF_ERROR(MakeDirectories(state.root / name, 0700));
   }

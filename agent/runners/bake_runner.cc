@@ -5,13 +5,13 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 #include "agent/bake/builder.h"
 #include "agent/bake/progress.h"
 #include "agent/runners/engine.h"
 #include "agent/state/files.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
+#include "common/base/clock.h"
 #include "common/base/text.h"
 
 namespace buildml::agent {
@@ -28,7 +28,7 @@ class BakeRun {
         bake_(job.launch.bake()),
         watch_(watch),
         log_(log),
-        deadline_(absl::Now() + job.timeout()) {}
+        deadline_(SteadyNow() + job.timeout()) {}
 
   absl::StatusOr<v1::Outcome> Run() {
     ASSIGN_OR_RETURN(output_, CreatePolledPipe());
@@ -41,8 +41,8 @@ class BakeRun {
         return outcome;
       }
       log_.WriteNote("a registry failed, and the build will be tried again");
-      const absl::Time resume = absl::Now() + absl::Seconds(tries);
-      while (absl::Now() < resume && watch_.requested() == Halt::kNone) watch_.Wait(resume);
+      const absl::Time resume = SteadyNow() + absl::Seconds(tries);
+      while (SteadyNow() < resume && watch_.requested() == Halt::kNone) watch_.Wait(resume);
     }
   }
 
@@ -59,8 +59,8 @@ class BakeRun {
     while (!status_ && !MustStop()) Follow(buildx, std::min(deadline_, next_disk_check_));
     // BuildKit kills the steps of a client that is interrupted, or that has gone.
     if (!status_) buildx.SignalGroup(SIGINT);
-    const absl::Time end_of_grace = absl::Now() + FromProto(job_.launch.stop_grace());
-    while (!status_ && absl::Now() < end_of_grace) Follow(buildx, end_of_grace);
+    const absl::Time end_of_grace = SteadyNow() + FromProto(job_.launch.stop_grace());
+    while (!status_ && SteadyNow() < end_of_grace) Follow(buildx, end_of_grace);
     return absl::OkStatus();
   }
 
@@ -76,7 +76,7 @@ class BakeRun {
   }
 
   bool MustStop() {
-    const absl::Time now = absl::Now();
+    const absl::Time now = SteadyNow();
     halt_ = watch_.requested();
     if (halt_ == Halt::kNone && now >= deadline_) halt_ = Halt::kTimeLimit;
     if (now >= next_disk_check_) {

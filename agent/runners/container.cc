@@ -6,13 +6,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "agent/runners/engine.h"
 #include "agent/runners/wrapper.h"
 #include "agent/state/files.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
+#include "common/base/subprocess.h"
 
 namespace buildml::agent {
 namespace {
@@ -20,10 +20,10 @@ namespace {
 constexpr absl::string_view kNamePrefix = "buildml-";
 constexpr char kVisibleGpus[] = "NVIDIA_VISIBLE_DEVICES";
 constexpr absl::Duration kChownTimeout = absl::Minutes(30);
-constexpr absl::Duration kImageRemovalTimeout = absl::Minutes(5);
+constexpr absl::string_view kCouldNotStart = " could not start the container: ";
 
-Engine EngineOf(const Job& job) {
-  return {job.launch.container().engine(), FromProto(job.launch.container().engine_timeout())};
+Engine EngineIn(const records::Container& record) {
+  return {record.engine(), FromProto(record.engine_timeout())};
 }
 
 // "z" lets the container use the folder under SELinux, and does nothing elsewhere.
@@ -32,13 +32,13 @@ std::string Volume(const std::string& source, absl::string_view target) {
 }
 
 // NVIDIA's runtime takes `gpus` from the container's own settings, where CUDA images say "all".
-std::vector<std::string> CommonArguments(const Job& job, const std::string& name,
+std::vector<std::string> CommonArguments(const records::Container& container,
+                                         const std::string& attempt_id, const std::string& name,
                                          const std::string& gpus = "void") {
-  const records::Container& container = job.launch.container();
   std::vector<std::string> args = {
       "run",
       "--name=" + name,
-      absl::StrCat("--label=", kAttemptLabel, "=", job.assignment.attempt_id()),
+      absl::StrCat("--label=", kAttemptLabel, "=", attempt_id),
       absl::StrCat("--label=", kAgentLabel, "=", container.instance_id()),
       absl::StrCat("--env=", kVisibleGpus, "=", gpus),
       "--pull=never",
@@ -83,20 +83,28 @@ std::vector<Path> WritableFolders(const Job& job) {
 
 // Done in a container, where the image's user names mean something and an agent that is not root
 // may do it.
-absl::Status ChangeOwner(const Job& job, const std::string& owner) {
-  const std::string name = ContainerName(job.assignment.attempt_id()) + "-chown";
-  std::vector<std::string> args = CommonArguments(job, name);
+absl::Status ChangeOwner(const records::Container& container, const std::string& attempt_id,
+                         const std::vector<Path>& folders, const std::string& owner,
+                         const std::vector<std::string>& flags = {}) {
+  const std::string name = ContainerName(attempt_id) + "-chown";
+  std::vector<std::string> args = CommonArguments(container, attempt_id, name);
   args.insert(args.end(), {"--rm", "--user=0:0", "--network=none", "--workdir=/"});
+  args.insert(args.end(), flags.begin(), flags.end());
   int count = 0;
-  for (const Path& folder : WritableFolders(job)) {
+  for (const Path& folder : folders) {
     args.push_back(Volume(folder, absl::StrCat("/buildml/folders/", count++)));
   }
-  args.insert(args.end(), {job.launch.container().image_id(), "-c",
-                           R"(chown -hR -- "$0" /buildml/folders/*)", owner});
-  const Engine engine = EngineOf(job);
+  args.insert(args.end(),
+              {container.image_id(), "-c", R"(chown -hR -- "$0" /buildml/folders/*)", owner});
+  const Engine engine = EngineIn(container);
   absl::Status status = engine.Call(std::move(args), kChownTimeout, {}).status();
   if (!status.ok()) engine.Remove(name, {}).IgnoreError();
   return status;
+}
+
+// This process's user, as a container sees it.
+std::string AgentAsOwner(const records::Container& container) {
+  return container.rootless() ? "0:0" : absl::StrCat(geteuid(), ":", getegid());
 }
 
 std::string TarContainerName(const Job& job) {
@@ -107,25 +115,15 @@ absl::Status RemoveOnce(const Job& job, const Engine& engine) {
   RETURN_IF_ERROR(engine.Remove(ContainerName(job.assignment.attempt_id()), {}));
   if (!job.spec().has_commit_image()) return absl::OkStatus();
   RETURN_IF_ERROR(engine.Remove(TarContainerName(job), {}));
-  // Pruning would take the job's image too, if that has no name.
-  const absl::Status status =
-      engine
-          .Call({"rmi", "--no-prune", TemporaryImageName(job.assignment.attempt_id())},
-                kImageRemovalTimeout, {})
-          .status();
-  const bool absent = Mentions(status.message(), {"no such image", "image not known"});
-  return absent ? absl::OkStatus() : status;
+  return engine.RemoveImage(TemporaryImageName(job.assignment.attempt_id()), {});
 }
 
 }  // namespace
 
+Engine EngineOf(const Job& job) { return EngineIn(job.engine()); }
+
 std::string ContainerName(const std::string& attempt_id) {
   return absl::StrCat(kNamePrefix, attempt_id);
-}
-
-std::string AttemptOfContainer(const std::string& name) {
-  const absl::string_view rest = absl::StripPrefix(name, kNamePrefix);
-  return std::string(rest.substr(0, rest.find('-')));
 }
 
 std::string TemporaryImageName(const std::string& attempt_id) {
@@ -135,16 +133,15 @@ std::string TemporaryImageName(const std::string& attempt_id) {
 std::vector<std::string> RunArguments(const Job& job) {
   const records::Container& container = job.launch.container();
   const auto gpus = job.launch.env().find(kVisibleGpus);
-  std::vector<std::string> args =
-      CommonArguments(job, ContainerName(job.assignment.attempt_id()),
-                      gpus == job.launch.env().end() ? "void" : gpus->second);
+  std::vector<std::string> args = CommonArguments(
+      container, job.assignment.attempt_id(), ContainerName(job.assignment.attempt_id()),
+      gpus == job.launch.env().end() ? "void" : gpus->second);
   AddLimits(job.assignment.grant(), args);
   AddSettings(job.spec().container(), args);
-  // Podman's default of 2,048 processes and threads is too few for a wide build. This is the
-  // kernel's own most, because versions disagree on whether 0 and -1 mean no limit.
-  if (container.engine() == "podman" && !container.rootless()) {
-    args.emplace_back("--pids-limit=4194304");
+  if (job.launch.max_processes() > 0) {
+    args.push_back(absl::StrCat("--pids-limit=", job.launch.max_processes()));
   }
+  if (job.spec().engine()) args.push_back(Volume(job.folder.engine(), kEngineMount));
   args.insert(args.end(), container.device_flags().begin(), container.device_flags().end());
   args.insert(
       args.end(),
@@ -162,7 +159,8 @@ std::vector<std::string> RunArguments(const Job& job) {
 }
 
 std::vector<std::string> TarWorkspaceArguments(const Job& job) {
-  std::vector<std::string> args = CommonArguments(job, TarContainerName(job));
+  std::vector<std::string> args =
+      CommonArguments(job.engine(), job.assignment.attempt_id(), TarContainerName(job));
   // GNU tar keeps fractions of seconds only if asked, and BusyBox's cannot be asked.
   args.insert(args.end(), {"--user=0:0", "--network=none", "--workdir=/",
                            Volume(job.folder.workspace(), "/buildml/workspace") + ",ro",
@@ -198,7 +196,12 @@ v1::Outcome ExplainStartFailure(const Job& job, const std::string& said) {
     return setup("the job's container settings were refused");
   }
   return Failure(v1::FAILURE_KIND_HOST_FAULT,
-                 absl::StrCat(container.engine(), " could not start the container: ", said));
+                 absl::StrCat(container.engine(), kCouldNotStart, said));
+}
+
+bool FailedForLackOfImage(const v1::Outcome& outcome) {
+  return outcome.failure() == v1::FAILURE_KIND_HOST_FAULT &&
+         Mentions(outcome.message(), {kCouldNotStart}) && SaysNoSuchImage(outcome.message());
 }
 
 absl::Status LendFolders(const Job& job) {
@@ -207,17 +210,38 @@ absl::Status LendFolders(const Job& job) {
   const bool is_root = user.empty() || user == "root" || user == "0";
   if (is_root && (container.rootless() || geteuid() == 0)) return absl::OkStatus();
   // Even root needs them to be its own, or git refuses the checkout.
-  return ChangeOwner(job, is_root ? "0" : container.user());
+  return ChangeOwner(container, job.assignment.attempt_id(), WritableFolders(job),
+                     is_root ? "0" : container.user());
 }
 
 absl::Status ReclaimFolders(const Job& job) {
+  if (geteuid() == 0 || job.engine().engine().empty()) return absl::OkStatus();
   const std::vector<Path> folders = WritableFolders(job);
-  if (geteuid() == 0 || std::all_of(folders.begin(), folders.end(), OwnsTree)) {
+  if (std::all_of(folders.begin(), folders.end(), OwnsTree)) return absl::OkStatus();
+  const std::string& id = job.assignment.attempt_id();
+  if (job.launch.has_container() &&
+      ChangeOwner(job.engine(), id, folders, AgentAsOwner(job.engine())).ok()) {
     return absl::OkStatus();
   }
-  const bool rootless = job.launch.container().rootless();
-  return Annotate(ChangeOwner(job, rootless ? "0:0" : absl::StrCat(geteuid(), ":", getegid())),
-                  "cannot take back the job's files");
+  return Annotate(TakeBack(job.engine(), id, folders), "cannot take back the job's files");
+}
+
+// The host's own programs are mounted in an empty image.
+absl::Status TakeBack(const records::Container& engine, const std::string& name,
+                      const std::vector<Path>& folders) {
+  records::Container container = engine;
+  container.set_image_id("localhost/buildml-empty:" + name);
+  const std::string empty_tar(1024, '\0');
+  RETURN_IF_ERROR(RunChecked({.argv = {engine.engine(), "import", "-", container.image_id()}},
+                             {.input = empty_tar})
+                      .status());
+  std::vector<std::string> flags = {"--security-opt=label=disable", "--env=PATH=/usr/bin:/bin"};
+  for (const char* folder : {"/bin", "/lib", "/lib64", "/usr"}) {
+    if (Exists(folder)) flags.push_back(absl::StrCat("--volume=", folder, ":", folder, ":ro"));
+  }
+  absl::Status status = ChangeOwner(container, name, folders, AgentAsOwner(engine), flags);
+  status.Update(EngineIn(engine).RemoveImage(container.image_id(), {}));
+  return status;
 }
 
 absl::Status RemoveContainer(const Job& job) {

@@ -7,13 +7,14 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "agent/runners/engine.h"
 #include "agent/runners/job.h"
 
 namespace buildml::agent {
 
+Engine EngineOf(const Job& job);
+
 std::string ContainerName(const std::string& attempt_id);
-// The attempt that a container of buildml's belongs to.
-std::string AttemptOfContainer(const std::string& name);
 // What the engine calls the image that it makes of the container for `commit_image`.
 std::string TemporaryImageName(const std::string& attempt_id);
 
@@ -24,11 +25,17 @@ std::vector<std::string> TarWorkspaceArguments(const Job& job);
 
 // Whether the job or the host is to blame when the engine `said` this and started no script.
 v1::Outcome ExplainStartFailure(const Job& job, const std::string& said);
+// Whether that was because the image had gone since set-up.
+bool FailedForLackOfImage(const v1::Outcome& outcome);
 
 // Gives the folders that the job writes to the container's user, unless that is the agent's user.
 absl::Status LendFolders(const Job& job);
 // Takes them back if the agent could otherwise not read or delete them.
 absl::Status ReclaimFolders(const Job& job);
+// The same for any folders, with no need of a job or an image. `name` is for the container that
+// does it, and for its attempt label.
+absl::Status TakeBack(const records::Container& engine, const std::string& name,
+                      const std::vector<Path>& folders);
 
 // Kills and removes the job's container, trying a few times, and what `commit_image` left.
 absl::Status RemoveContainer(const Job& job);

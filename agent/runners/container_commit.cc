@@ -10,6 +10,7 @@
 #include "agent/snapshot/snapshot.h"
 #include "agent/state/job_log.h"
 #include "common/api/terms.h"
+#include "common/base/clock.h"
 
 namespace buildml::agent {
 namespace {
@@ -118,15 +119,15 @@ class Committer {
 
 v1::Outcome CommitContainer(const Job& job, Watch& watch) {
   watch.WriteNote("making an image of the container");
-  const absl::Time start = absl::Now();
-  const auto late = [start] { return absl::Now() - start > kCommitTimeout; };
+  const absl::Time start = SteadyNow();
+  const auto late = [start] { return SteadyNow() - start > kCommitTimeout; };
   const Cancelled cancelled = [&] {
     watch.Wait(absl::InfinitePast());
     return watch.requested() != Halt::kNone || late();
   };
   const absl::Status status = Committer(job, watch, cancelled).Run();
   if (status.ok()) {
-    watch.WriteNote("made the image in " + HumanDuration(absl::Now() - start));
+    watch.WriteNote("made the image in " + HumanDuration(SteadyNow() - start));
     return {};
   }
   RemoveTree(job.folder.images()).IgnoreError();

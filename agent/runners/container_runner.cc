@@ -7,7 +7,6 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "absl/time/clock.h"
 #include "agent/runners/container.h"
 #include "agent/runners/container_commit.h"
 #include "agent/runners/engine.h"
@@ -15,6 +14,7 @@
 #include "agent/state/files.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
+#include "common/base/clock.h"
 
 namespace buildml::agent {
 namespace {
@@ -45,9 +45,15 @@ class ContainerRun {
     if (Succeeded(outcome) && job_.spec().has_commit_image()) {
       outcome.MergeFrom(CommitContainer(job_, watch_));
     }
+    watch_.CheckLast();
+    const bool exited = finally_status_ && exit_status_ == 0;
+    if (exited && watch_.requested() == Halt::kNone && observed_.halt == Halt::kNone &&
+        !job_.spec().has_commit_image()) {
+      return outcome;
+    }
     const absl::Status removed = RemoveContainer(job_);
     // If none started, the reason for that says more than the same engine failing again.
-    if (started_) RETURN_IF_ERROR(removed);
+    if (entered_) RETURN_IF_ERROR(NoteRemains(job_, removed));
     return outcome;
   }
 
@@ -56,6 +62,7 @@ class ContainerRun {
     RETURN_IF_ERROR(WriteWrapperFiles(job_));
     ASSIGN_OR_RETURN(events_, OpenFifo(job_.folder.control() / "events"));
     ASSIGN_OR_RETURN(orders_, OpenFifo(job_.folder.control() / "orders"));
+    ASSIGN_OR_RETURN(resume_, OpenFifo(job_.folder.control() / "resume"));
     ASSIGN_OR_RETURN(errors_, CreatePolledPipe());
     // Podman leaves a file named "oom" in its working folder after a kill for memory.
     Command command = {.argv = RunArguments(job_), .directory = job_.folder.root()};
@@ -65,22 +72,51 @@ class ContainerRun {
     return absl::OkStatus();
   }
 
-  void Follow() {
-    const auto requested = [this] { return watch_.requested() != Halt::kNone; };
-    const auto run_ended = [this] { return run_status_.has_value(); };
-    const absl::Duration grace = FromProto(job_.launch.stop_grace());
-    WaitUntil(kEngineTimeout, [&] { return started_ || requested(); });
+  bool Requested() const { return watch_.requested() != Halt::kNone; }
+
+  // False if `run` did not start.
+  bool Begin() {
+    WaitUntil(kEngineTimeout, [this] { return entered_ || Requested(); });
     // A container that is still being made could appear after its removal, so it gets some time.
-    if (!WaitUntil(kKillTimeout, [this] { return started_; })) {
+    if (!WaitUntil(kKillTimeout, [this] { return entered_; })) return false;
+    WriteFile(job_.folder.started(), "").IgnoreError();
+    if (!job_.spec().hold().before_script()) return true;
+    Hold("before the script");
+    if (Requested()) return false;
+    Resume();
+    return WaitUntil(kEngineTimeout, [this] { return started_; });
+  }
+
+  // False if `run` could not be ended.
+  bool FollowRun() {
+    const auto run_ended = [this] { return run_status_.has_value(); };
+    WaitUntil(job_.timeout(), [&] { return run_ended() || Requested(); });
+    if (watch_.requested() == Halt::kExcess) observed_.halt = Halt::kExcess;
+    if (run_ended() || exit_status_) return true;
+    observed_.halt = Requested() ? watch_.requested() : Halt::kTimeLimit;
+    Signal("stopping", "TERM");
+    const bool graceful = observed_.halt != Halt::kExcess;
+    if (!graceful || !WaitUntil(FromProto(job_.launch.stop_grace()), run_ended)) {
+      Signal("killing", "KILL");
+    }
+    return WaitUntil(kKillTimeout, run_ended);
+  }
+
+  void Hold(absl::string_view when) {
+    watch_.Hold(when, std::bind_front(&ContainerRun::WaitUntil, this));
+  }
+  void Resume() const { WriteAll(resume_.get(), "\n").IgnoreError(); }
+
+  void Follow() {
+    if (!Begin()) {
       observed_.halt = watch_.requested();
       return;
     }
-    WaitUntil(job_.timeout(), [&] { return run_ended() || requested(); });
-    if (!run_ended() && !exit_status_) {
-      observed_.halt = requested() ? watch_.requested() : Halt::kTimeLimit;
-      Signal("stopping", "TERM");
-      if (!WaitUntil(grace, run_ended)) Signal("killing", "KILL");
-      if (!WaitUntil(kKillTimeout, run_ended)) return;
+    if (!FollowRun()) return;
+    if (job_.spec().hold().on_failure()) {
+      observed_.run_status = run_status_.value_or(0);
+      if (observed_.InvitesShell()) Hold("after the script failed");
+      Resume();
     }
     if (WaitUntil(FromProto(job_.launch.finally_timeout()),
                   [this] { return finally_status_.has_value(); })) {
@@ -91,12 +127,10 @@ class ContainerRun {
   }
 
   v1::Outcome Conclude() {
-    const records::Container& container = job_.launch.container();
     if (!finally_status_ && observed_.halt == Halt::kNone && !observed_.finally_timed_out) {
       // The wrapper did not finish, and nothing here ended it.
-      const Engine engine(container.engine(), FromProto(container.engine_timeout()));
       observed_.killed_for_memory |=
-          engine.WasKilledForMemory(ContainerName(job_.assignment.attempt_id()));
+          EngineOf(job_).WasKilledForMemory(ContainerName(job_.assignment.attempt_id()));
       if (!observed_.killed_for_memory) return ExplainEarlyEnd();
     }
     observed_.run_status = run_status_.value_or(kKilledStatus);
@@ -110,7 +144,7 @@ class ContainerRun {
       said = exit_status_ ? absl::StrCat("it exited with status ", *exit_status_)
                           : "it did not answer within " + HumanDuration(kEngineTimeout);
     }
-    if (!started_) return ExplainStartFailure(job_, said);
+    if (!entered_) return ExplainStartFailure(job_, said);
     return Failure(v1::FAILURE_KIND_HOST_FAULT,
                    absl::StrCat(job_.launch.container().engine(),
                                 " lost the container while the job ran: ", said));
@@ -118,11 +152,11 @@ class ContainerRun {
 
   // Also gives up when the engine's client exits. Returns `done`.
   bool WaitUntil(absl::Duration timeout, const std::function<bool()>& done) {
-    const absl::Time deadline = absl::Now() + timeout;
-    while (!done() && !exit_status_ && absl::Now() < deadline) {
-      if (absl::Now() >= next_measure_) {
+    const absl::Time deadline = SteadyNow() + timeout;
+    while (!done() && !exit_status_ && SteadyNow() < deadline) {
+      if (SteadyNow() >= next_measure_) {
         if (started_ && !run_status_) Order("measure");
-        next_measure_ = absl::Now() + kMeasureInterval;
+        next_measure_ = SteadyNow() + kMeasureInterval;
       }
       watch_.Wait(std::min(deadline, next_measure_), {events_.get(), errors_.read.get()});
       exit_status_ = client_->Wait(absl::ZeroDuration());
@@ -158,7 +192,13 @@ class ContainerRun {
       return index < words.size() && absl::SimpleAtoi(words[index], &value) && value > 0 ? value
                                                                                          : 0;
     };
-    if (words[0] == "started") started_ = true;
+    if (words[0] == "held") entered_ = true;
+    if (words[0] == "started") entered_ = started_ = true;
+    if (words[0] == "cpu") observed_.cpu_time = absl::Microseconds(number(1));
+    if (words[0] == "forks") {
+      if (!refused_before_) refused_before_ = number(1);
+      if (number(1) > *refused_before_) watch_.ReportExcess(TooManyProcesses(job_));
+    }
     if (words[0] == "run") run_status_ = static_cast<int>(number(1) % 256);
     if (words[0] == "finally") finally_status_ = static_cast<int>(number(1) % 256);
     if (words[0] != "memory") return;
@@ -175,6 +215,7 @@ class ContainerRun {
   Watch& watch_;
   Fd events_;
   Fd orders_;
+  Fd resume_;
   Pipe errors_;
   std::optional<Process> client_;
 
@@ -182,7 +223,10 @@ class ContainerRun {
   // The end of what the engine's client printed as errors.
   std::string said_;
   absl::Time next_measure_ = absl::InfinitePast();
+  // Whether the wrapper has spoken, and whether it has started `run`.
+  bool entered_ = false;
   bool started_ = false;
+  std::optional<int64_t> refused_before_;
   std::optional<int64_t> kills_before_;
   std::optional<int> run_status_;
   std::optional<int> finally_status_;
@@ -199,13 +243,8 @@ absl::StatusOr<v1::Outcome> RunInContainer(const Job& job, Watch& watch) {
     watch.WriteNote(absl::StrCat("cannot give the workspace to the job's user: ", lent.message()));
   }
   watch.Wait(absl::InfinitePast());  // That may have taken minutes, and a stop may have come.
-  absl::StatusOr<v1::Outcome> outcome = watch.requested() == Halt::kNone
-                                            ? ContainerRun(job, watch).Run()
-                                            : Judge(job, {.halt = watch.requested()});
-  if (const absl::Status reclaimed = ReclaimFolders(job); !reclaimed.ok()) {
-    watch.WriteNote(reclaimed.message());
-  }
-  return outcome;
+  if (watch.requested() != Halt::kNone) return Judge(job, {.halt = watch.requested()});
+  return ContainerRun(job, watch).Run();
 }
 
 }  // namespace buildml::agent

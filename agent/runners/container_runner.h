@@ -9,7 +9,9 @@
 
 namespace buildml::agent {
 
-// Runs `run` and `finally`, and returns when the container is gone. An error is the host's fault.
+// Runs `run` and `finally`, and returns when every process in the container is gone. A container
+// that ended by itself is left for the caller to remove, so that the outcome need not wait for
+// that. An error is the host's fault.
 absl::StatusOr<v1::Outcome> RunInContainer(const Job& job, Watch& watch);
 
 }  // namespace buildml::agent

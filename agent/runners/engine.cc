@@ -9,6 +9,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
@@ -29,6 +30,11 @@ constexpr absl::Duration kRemoveTimeout = absl::Minutes(5);
 bool IsOnLoopback(absl::string_view reference) {
   const absl::string_view host = reference.substr(0, reference.find_first_of(":/"));
   return host == "localhost" || host == "127.0.0.1" || absl::StartsWith(reference, "[::1]");
+}
+
+Bytes SizeIn(const absl::StatusOr<std::string>& answer) {
+  int64_t size = 0;
+  return answer.ok() && absl::SimpleAtoi(*answer, &size) ? Bytes(size) : Bytes(0);
 }
 
 }  // namespace
@@ -80,7 +86,7 @@ absl::StatusOr<LocalImage> Engine::FindImage(const std::string& image,
                           R"({{with index . "buildml.workspace"}}{{.}}{{end}}{{end}})";
   const absl::StatusOr<std::string> out =
       Call({"image", "inspect", "--format", format, "--", image}, timeout_, cancelled);
-  if (Mentions(out.status().message(), {"no such image", "image not known", "no such object"})) {
+  if (SaysNoSuchImage(out.status().message())) {
     return absl::NotFoundError(out.status().message());
   }
   RETURN_IF_ERROR(out.status());
@@ -113,14 +119,62 @@ absl::Status Engine::Pull(const std::string& reference, const PullAccess& access
   return status;
 }
 
-absl::StatusOr<std::vector<std::string>> Engine::ListContainers(const std::string& label,
-                                                                const std::string& value,
-                                                                const Cancelled& cancelled) const {
-  ASSIGN_OR_RETURN(const std::string out,
-                   Call({"ps", "--all", absl::StrCat("--filter=label=", label, "=", value),
-                         "--format", "{{.Names}}"},
-                        timeout_, cancelled));
-  return std::vector<std::string>(absl::StrSplit(out, '\n', absl::SkipEmpty()));
+Bytes Engine::ImageSize(const std::string& id, const Cancelled& cancelled) const {
+  return SizeIn(Call({"image", "inspect", "--format", "{{.Size}}", id}, timeout_, cancelled));
+}
+
+absl::Status Engine::RemoveImage(const std::string& image, const Cancelled& cancelled) const {
+  // Pruning would take the image's parent too, if that has no name.
+  const absl::Status status =
+      Call({"rmi", "--no-prune", image}, kRemoveTimeout, cancelled).status();
+  return SaysNoSuchImage(status.message()) ? absl::OkStatus() : status;
+}
+
+absl::StatusOr<std::map<std::string, std::string>> Engine::ListContainers(
+    const std::string& instance_id, const Cancelled& cancelled) const {
+  const std::string format = absl::StrCat(
+      "{{.ID}} {{", name_ == "podman" ? "index .Labels" : ".Label", " \"", kAttemptLabel, "\"}}");
+  ASSIGN_OR_RETURN(
+      const std::string out,
+      Call({"ps", "--all", absl::StrCat("--filter=label=", kAgentLabel, "=", instance_id),
+            "--format", format},
+           timeout_, cancelled));
+  std::map<std::string, std::string> attempts;
+  for (const absl::string_view line : absl::StrSplit(out, '\n', absl::SkipEmpty())) {
+    const std::pair<std::string, std::string> container = absl::StrSplit(line, ' ');
+    attempts.insert(container);
+  }
+  return attempts;
+}
+
+absl::Status Engine::RemoveLabelled(const std::string& label, const Cancelled& cancelled) const {
+  using Words = std::vector<std::string>;
+  const auto list = [&](Words args) -> absl::StatusOr<Words> {
+    args.insert(args.end(), {"--quiet", "--filter=label=" + label});
+    ASSIGN_OR_RETURN(const std::string out, Call(std::move(args), timeout_, cancelled));
+    return Words(absl::StrSplit(out, '\n', absl::SkipEmpty()));
+  };
+  const auto remove = [&](const Words& lister, Words args) -> absl::Status {
+    ASSIGN_OR_RETURN(const Words found, list(lister));
+    if (found.empty()) return absl::OkStatus();
+    args.insert(args.end(), found.begin(), found.end());
+    return Call(std::move(args), kRemoveTimeout, cancelled).status();
+  };
+  Words remove_containers = {"rm", "--force", "--volumes"};
+  if (name_ == "podman") {
+    RETURN_IF_ERROR(remove({"pod", "ps"}, {"pod", "rm", "--force", "--time=0"}));
+    remove_containers.emplace_back("--time=0");
+  }
+  RETURN_IF_ERROR(remove({"ps", "--all"}, remove_containers));
+  // One that somebody else's container has come to use stays, and holds no process of the job.
+  remove({"network", "ls"}, {"network", "rm"}).IgnoreError();
+  remove({"volume", "ls"}, {"volume", "rm"}).IgnoreError();
+  return absl::OkStatus();
+}
+
+Bytes Engine::WrittenIn(const std::string& container) const {
+  return SizeIn(Call({"container", "inspect", "--size", "--format", "{{json .SizeRw}}", container},
+                     timeout_, {}));
 }
 
 bool Engine::WasKilledForMemory(const std::string& container) const {
@@ -150,6 +204,10 @@ bool Mentions(absl::string_view message, std::initializer_list<absl::string_view
   return std::any_of(phrases.begin(), phrases.end(), [&lower](absl::string_view phrase) {
     return absl::StrContains(lower, phrase);
   });
+}
+
+bool SaysNoSuchImage(absl::string_view message) {
+  return Mentions(message, {"no such image", "image not known", "no such object"});
 }
 
 bool IsRefusal(absl::string_view message) {

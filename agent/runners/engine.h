@@ -4,6 +4,7 @@
 #define AGENT_RUNNERS_ENGINE_H_
 
 #include <atomic>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,8 @@ namespace buildml::agent {
 // Every container that buildml makes has both.
 inline constexpr char kAttemptLabel[] = "buildml.attempt";
 inline constexpr char kAgentLabel[] = "buildml.agent";
+// What a job makes through its gateway has the attempt's id under this label too.
+inline constexpr char kMakerLabel[] = "buildml.made-by";
 
 struct LocalImage {
   std::string id;
@@ -55,10 +58,18 @@ class Engine {
   absl::Status Pull(const std::string& reference, const PullAccess& access,
                     const Cancelled& cancelled) const;
 
-  // The names of the containers, running or not, whose `label` is `value`.
-  absl::StatusOr<std::vector<std::string>> ListContainers(const std::string& label,
-                                                          const std::string& value,
-                                                          const Cancelled& cancelled) const;
+  // Zero if the engine does not say.
+  Bytes ImageSize(const std::string& id, const Cancelled& cancelled) const;
+  // Fails if a container uses it. One that does not exist is no error.
+  absl::Status RemoveImage(const std::string& image, const Cancelled& cancelled) const;
+
+  // The containers of the agent `instance_id`, running or not: their attempts, by their ids.
+  absl::StatusOr<std::map<std::string, std::string>> ListContainers(
+      const std::string& instance_id, const Cancelled& cancelled) const;
+  // Removes the containers, pods, networks and volumes that have the label "NAME=VALUE".
+  absl::Status RemoveLabelled(const std::string& label, const Cancelled& cancelled) const;
+  // What a container holds outside its mounts. Zero if the engine does not say.
+  Bytes WrittenIn(const std::string& container) const;
   bool WasKilledForMemory(const std::string& container) const;
   // Kills and removes a container. One that does not exist is no error.
   absl::Status Remove(const std::string& container, const Cancelled& cancelled) const;
@@ -79,6 +90,8 @@ std::string FindInstalledEngine();
 
 // Whether an engine's message holds any of `phrases`, in any case. Neither engine has error codes.
 bool Mentions(absl::string_view message, std::initializer_list<absl::string_view> phrases);
+
+bool SaysNoSuchImage(absl::string_view message);
 
 // Whether an engine's message says that a registry refuses an image or lacks it, so that another
 // try is of no use.

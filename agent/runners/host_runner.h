@@ -13,10 +13,6 @@ namespace buildml::agent {
 // reaps all descendants of the calling process, so only a supervisor may call it.
 absl::StatusOr<v1::Outcome> RunOnHost(const Job& job, Watch& watch);
 
-// Kills what is left of a host job whose supervisor died. Its processes are known by their
-// $BUILDML_OUTPUT, which no other attempt shares.
-void KillStrayProcesses(const AttemptFolder& folder);
-
 }  // namespace buildml::agent
 
 #endif  // AGENT_RUNNERS_HOST_RUNNER_H_

@@ -27,6 +27,8 @@ v1::Outcome JudgeKind(const Job& job, const Observed& observed) {
                      "the script ran past its time limit of " + HumanDuration(job.timeout()));
     case Halt::kSignal:
       return Failure(v1::FAILURE_KIND_AGENT_LOST, "the job's supervisor was told to shut down");
+    case Halt::kExcess:
+      return Failure(v1::FAILURE_KIND_SCRIPT, "the job went past a limit");
     case Halt::kNone:
       break;
   }
@@ -51,11 +53,30 @@ absl::Duration Job::timeout() const {
   return timeout > absl::ZeroDuration() ? timeout : absl::InfiniteDuration();
 }
 
+absl::StatusOr<Job> ReadJob(const AttemptFolder& folder) {
+  ASSIGN_OR_RETURN(records::Order order, folder.ReadOrder());
+  Job job = {.folder = folder, .assignment = std::move(*order.mutable_assignment())};
+  ASSIGN_OR_RETURN(job.launch, ReadRecord<records::Launch>(folder.launch()));
+  return job;
+}
+
 v1::Outcome Judge(const Job& job, const Observed& observed) {
   v1::Outcome outcome = JudgeKind(job, observed);
   outcome.set_exit_code(observed.run_status != 0 ? observed.run_status : observed.finally_status);
   outcome.mutable_usage()->set_peak_memory_bytes(observed.peak_memory.count());
+  if (observed.cpu_time) *outcome.mutable_usage()->mutable_cpu_time() = ToProto(*observed.cpu_time);
   return outcome;
+}
+
+v1::Outcome TooManyProcesses(const Job& job) {
+  return Failure(v1::FAILURE_KIND_SCRIPT,
+                 absl::StrCat("the job reached the agent's limit of ", job.launch.max_processes(),
+                              " processes and threads (max_processes)"));
+}
+
+absl::Status NoteRemains(const Job& job, absl::Status ending) {
+  if (!ending.ok()) WriteFile(job.folder.remains(), "").IgnoreError();
+  return ending;
 }
 
 }  // namespace buildml::agent

@@ -19,9 +19,16 @@ struct Job {
   records::Launch launch;
 
   const v1::JobSpec& spec() const { return assignment.spec(); }
+  // How the job reaches the engine, for its own container or for those it starts. It names none
+  // for a plain host job.
+  const records::Container& engine() const {
+    return launch.has_container() ? launch.container() : launch.host_engine();
+  }
   // Of `run`; infinite when the job has none.
   absl::Duration timeout() const;
 };
+
+absl::StatusOr<Job> ReadJob(const AttemptFolder& folder);
 
 // Why `run` was ended from outside.
 enum class Halt : uint8_t {
@@ -30,6 +37,8 @@ enum class Halt : uint8_t {
   kTimeLimit,
   // The supervisor got a signal, as it does when the host shuts down.
   kSignal,
+  // It went past a limit on disk, processes or masks, and is killed with no grace.
+  kExcess,
 };
 
 // What a runner saw.
@@ -40,10 +49,22 @@ struct Observed {
   bool finally_timed_out = false;
   bool killed_for_memory = false;
   Bytes peak_memory;
+  std::optional<absl::Duration> cpu_time;
+
+  // Whether `run` failed in a way that is worth a look with a shell.
+  bool InvitesShell() const {
+    return halt == Halt::kTimeLimit || (halt == Halt::kNone && run_status != 0);
+  }
 };
 
 // The first thing that went wrong decides: `finally` cannot hide or replace a failure of `run`.
 v1::Outcome Judge(const Job& job, const Observed& observed);
+
+// The failure of a job that reached its limit of processes.
+v1::Outcome TooManyProcesses(const Job& job);
+
+// Records that processes of the job may live on if `ending` them failed, and returns it.
+absl::Status NoteRemains(const Job& job, absl::Status ending);
 
 }  // namespace buildml::agent
 

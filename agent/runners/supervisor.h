@@ -4,46 +4,31 @@
 #define AGENT_RUNNERS_SUPERVISOR_H_
 
 #include <functional>
-#include <optional>
 
 #include "absl/status/statusor.h"
 #include "agent/runners/job.h"
+#include "agent/runners/launcher.h"
 #include "agent/state/interrupt.h"
-#include "common/base/subprocess.h"
 
 namespace buildml::agent {
 
-// The body of "buildagent-ml supervise FOLDER": runs the job there and writes its log and result.
-// Returns the exit status.
+// A supervisor's whole life: runs the job in `folder`, and writes its log and result. Returns the
+// exit status.
 int Supervise(const AttemptFolder& folder);
 
-// Destroying a handle leaves the supervisor running. Not thread-safe.
-class SupervisorHandle {
- public:
-  // A handle on whatever supervisor the folder has or had.
-  explicit SupervisorHandle(AttemptFolder folder) : folder_(std::move(folder)) {}
-  SupervisorHandle(const SupervisorHandle&) = delete;
-  SupervisorHandle& operator=(const SupervisorHandle&) = delete;
-  ~SupervisorHandle();
-
-  // Starts "`program` supervise FOLDER".
-  absl::Status Start(const Path& program);
-
-  // Waits for the supervisor to end, passing `stop` on to it and calling `log_grew` as it writes.
-  // Returns false, with the job untouched, once `leave` is raised.
-  bool Wait(const Interrupt& stop, const Interrupt& leave, const std::function<void()>& log_grew);
-
- private:
-  void RequestStop() const;
-
-  AttemptFolder folder_;
-  std::optional<Process> child_;
-};
-
+absl::Status StartSupervisor(const AttemptFolder& folder, Launcher& launcher);
 bool HasSupervisor(const AttemptFolder& folder);
 
-// Ends whatever remains of a job whose supervisor died.
-absl::Status CleanUpAfterSupervisor(const Job& job);
+// Waits for whatever supervisor the folder has to end, passing `stop` on to it and calling `news`
+// when it has written something. Returns false, with the job untouched, once `leave` is raised.
+bool AwaitSupervisor(const AttemptFolder& folder, const Interrupt& stop, const Interrupt& leave,
+                     const std::function<void()>& news);
+
+// Makes a job that is held go on.
+void EndHold(const AttemptFolder& folder);
+
+// Ends whatever remains of a job that has no supervisor.
+absl::Status EndRemains(const Job& job);
 
 }  // namespace buildml::agent
 

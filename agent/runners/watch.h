@@ -3,29 +3,45 @@
 #ifndef AGENT_RUNNERS_WATCH_H_
 #define AGENT_RUNNERS_WATCH_H_
 
+#include <functional>
 #include <initializer_list>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "agent/runners/disk_guard.h"
 #include "agent/runners/job.h"
 #include "agent/state/job_log.h"
 #include "common/base/subprocess.h"
 
 namespace buildml::agent {
 
-// Moves the job's output to its log, and notices requests to stop. It takes over the process's
-// signals, so there is one, in a process with one thread. `log` must outlive it.
+// Moves the job's output to its log, and notices reasons to stop it. It takes over the process's
+// signals, so there is one, in a process with one thread. `job` and `log` must outlive it.
 class Watch {
  public:
-  static absl::StatusOr<Watch> Create(const AttemptFolder& folder, JobLog& log);
+  // Waits, by calling Wait, until `done` or for `timeout`.
+  using Waiter = std::function<void(absl::Duration timeout, const std::function<bool()>& done)>;
+
+  static absl::StatusOr<Watch> Create(const Job& job, JobLog& log);
 
   // What the job should write to.
   int output_fd() const { return output_.write.get(); }
-  // kStop or kSignal, once either has come.
+  // kStop, kSignal or kExcess: whichever came first.
   Halt requested() const { return requested_; }
+  // With kExcess, the job's failure.
+  const v1::Outcome& excess() const { return excess_; }
+  void ReportExcess(v1::Outcome failure);
+  // Looks once more for an excess, when the job's processes are gone.
+  void CheckLast();
+
+  // Pauses for a shell, until the job's time for that is up, the agent ends the pause, or there is
+  // a request. `when` is for the log.
+  void Hold(absl::string_view when, const Waiter& wait);
+  absl::Duration held() const { return held_; }
 
   // Returns when anything happens: output, a request, a child's end, `deadline`, or one of `fds`
-  // becoming readable.
+  // becoming readable; and a few times a second.
   void Wait(absl::Time deadline, std::initializer_list<int> fds = {});
   // Logs the output that is still in the pipe.
   void Drain();
@@ -35,15 +51,19 @@ class Watch {
   void WriteNote(absl::string_view text);
 
  private:
-  Watch(Path stop_file, JobLog& log) : stop_file_(std::move(stop_file)), log_(&log) {}
+  Watch(const Job& job, JobLog& log);
   void Request(Halt halt);
 
-  Path stop_file_;
-  JobLog* log_;
+  const Job& job_;
+  JobLog& log_;
+  DiskGuard disk_;
+  absl::Time next_disk_check_;
   Pipe output_;
   Fd wake_;
   Fd signals_;
   Halt requested_ = Halt::kNone;
+  v1::Outcome excess_;
+  absl::Duration held_;
 };
 
 // Opens a pipe whose reading end does not block.

@@ -20,32 +20,44 @@ exec 2>/dev/null </dev/null
 
 tell() { echo "$*" >"$buildml_control/events"; }
 
-measure() (
-  group=/sys/fs/cgroup
-  own=
-  while IFS=: read -r _ controllers path; do
-    case ,$controllers, in
-      *,memory,*) group=/sys/fs/cgroup/memory own=$path; break ;;
-      ,,) own=$path ;;
+# Nothing on the way to a report forks, because a job may have used up its processes.
+locate() {
+  buildml_group=/sys/fs/cgroup buildml_own=
+  while IFS=: read -r buildml_key buildml_controllers buildml_path; do
+    case ,$buildml_controllers, in
+      *,$1,*) buildml_group=/sys/fs/cgroup/$1 buildml_own=$buildml_path; break ;;
+      ,,) buildml_own=$buildml_path ;;
     esac
   done </proc/self/cgroup
   # A privileged container may see the host's whole hierarchy.
-  [ -d "$group$own" ] && group=$group$own
-  held=0 cache=0 peak=0 kills=0
-  for file in memory.stat memory.events memory.oom_control; do
-    [ -r "$group/$file" ] && while read -r key value; do
-      case $key in
-        active_anon | inactive_anon) held=$((held + value)) ;;
-        active_file | inactive_file) cache=$((cache + value)) ;;
-        oom_kill) kills=$value ;;
+  [ -d "$buildml_group$buildml_own" ] && buildml_group=$buildml_group$buildml_own
+}
+locate memory; buildml_memory=$buildml_group
+locate cpuacct; buildml_cpu=$buildml_group
+locate pids; buildml_pids=$buildml_group
+
+measure() {
+  buildml_held=0 buildml_cache=0 buildml_peak=0 buildml_kills=0 buildml_refused=0
+  for buildml_file in "$buildml_memory/memory.stat" "$buildml_memory/memory.events" \
+      "$buildml_memory/memory.oom_control" "$buildml_cpu/cpu.stat"; do
+    [ -r "$buildml_file" ] && while read -r buildml_key buildml_value; do
+      case $buildml_key in
+        active_anon | inactive_anon) buildml_held=$((buildml_held + buildml_value)) ;;
+        active_file | inactive_file) buildml_cache=$((buildml_cache + buildml_value)) ;;
+        oom_kill) buildml_kills=$buildml_value ;;
+        usage_usec) tell cpu "$buildml_value" ;;
       esac
-    done <"$group/$file"
+    done <"$buildml_file"
   done
-  for file in memory.peak memory.max_usage_in_bytes; do
-    [ -r "$group/$file" ] && read -r peak <"$group/$file"
+  for buildml_file in "$buildml_memory/memory.peak" "$buildml_memory/memory.max_usage_in_bytes"; do
+    [ -r "$buildml_file" ] && read -r buildml_peak <"$buildml_file"
   done
-  tell memory "$held" "$cache" "$peak" "$kills"
-)
+  tell memory "$buildml_held" "$buildml_cache" "$buildml_peak" "$buildml_kills"
+  read -r buildml_value <"$buildml_cpu/cpuacct.usage" && tell cpu $((buildml_value / 1000))
+  read -r buildml_key buildml_refused <"$buildml_pids/pids.events" && tell forks "$buildml_refused"
+}
+
+resume() { read -r buildml_value <"$buildml_control/resume"; }
 
 obey() {
   # A script's own "kill 0" must not end this.
@@ -69,18 +81,26 @@ script() (
 )
 
 measure
+buildml_refused_before=$buildml_refused
+if [ -e "$buildml_control/hold-before" ]; then
+  tell held
+  resume
+fi
 obey &
 buildml_obey=$!
 script run
 buildml_status=$?
+measure
+buildml_excess=
+[ "$buildml_refused" = "$buildml_refused_before" ] || { buildml_excess=1; kill -KILL -1; }
 kill -KILL "$buildml_obey"
 wait "$buildml_obey"
-if [ -e "$buildml_control/stopping" ]; then
+if [ -e "$buildml_control/stopping" ] || [ -n "$buildml_excess" ]; then
   while kill -0 -1 && [ ! -e "$buildml_control/killing" ]; do sleep 0.05 || sleep 1; done
   kill -KILL -1
 fi
-measure
 tell run "$buildml_status"
+[ -e "$buildml_control/hold-after" ] && resume
 buildml_status=0
 if [ -s "$buildml_control/finally" ]; then
   script finally
@@ -107,6 +127,10 @@ absl::Status WriteWrapperFiles(const Job& job) {
   const Path control = job.folder.control();
   RETURN_IF_ERROR(WriteFile(control / "wrapper", kWrapper));
   RETURN_IF_ERROR(WriteFile(control / "env", Exports(job.launch)));
+  const v1::Hold& hold = job.spec().hold();
+  if (hold.before_script()) RETURN_IF_ERROR(WriteFile(control / "hold-before", ""));
+  if (hold.on_failure()) RETURN_IF_ERROR(WriteFile(control / "hold-after", ""));
+  RETURN_IF_ERROR(MakeFifo(control / "resume", 0644));
   RETURN_IF_ERROR(MakeFifo(control / "events", 0622));
   return MakeFifo(control / "orders", 0644);
 }

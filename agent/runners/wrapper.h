@@ -14,14 +14,20 @@ namespace buildml::agent {
 inline constexpr char kControlMount[] = "/buildml/control";
 inline constexpr char kInputsMount[] = "/buildml/inputs";
 inline constexpr char kValuesMount[] = "/buildml/output";
+inline constexpr char kEngineMount[] = "/buildml/engine";
 
-// Puts in the control folder the script `wrapper`, the job's variables, and two named pipes.
+// Puts in the control folder the script `wrapper`, the job's variables, and named pipes.
 //
 // The wrapper writes lines to `events`:
+//   held                           it waits before `run`
 //   started                        `run` is about to start
 //   run STATUS                     `run` has ended
 //   finally STATUS                 the last event; 0 when the job has no `finally`
 //   memory HELD CACHE PEAK KILLS   from the cgroup; 0 for what it cannot read
+//   cpu MICROSECONDS               from the cgroup, if it can be read
+//   forks REFUSED                  the same
+//
+// Where the job asks for a hold, before `run` or after it, it waits for a line in `resume`.
 //
 // While `run` runs, it obeys lines in `orders`: "measure", or a signal for all the job's processes.
 // If the file `stopping` exists when `run` ends, it waits for the other processes until the file

@@ -1,6 +1,7 @@
 #include "agent/state/attempt_folder.h"
 
 #include "absl/strings/str_cat.h"
+#include "agent/state/files.h"
 
 namespace buildml::agent {
 namespace {
@@ -9,22 +10,24 @@ constexpr int kFormatVersion = 1;
 
 }  // namespace
 
-absl::Status AttemptFolder::Create(const v1::Assignment& assignment) const {
-  RETURN_IF_ERROR(MakeDirectories(root_, 0700));
+absl::Status AttemptFolder::Create(const v1::Assignment& assignment,
+                                   const std::string& boot_id) const {
+  RETURN_IF_ERROR(MakeFolder(root_, 0700));
   records::Order record;
   record.set_format_version(kFormatVersion);
+  record.set_boot_id(boot_id);
   *record.mutable_assignment() = assignment;
   return WriteRecord(order(), record);
 }
 
-absl::StatusOr<v1::Assignment> AttemptFolder::ReadAssignment() const {
-  ASSIGN_OR_RETURN(const auto record, ReadRecord<records::Order>(order()));
+absl::StatusOr<records::Order> AttemptFolder::ReadOrder() const {
+  ASSIGN_OR_RETURN(auto record, ReadRecord<records::Order>(order()));
   if (record.format_version() != kFormatVersion) {
     return absl::FailedPreconditionError(absl::StrCat(order().string(), " has format ",
                                                       record.format_version(),
                                                       "; this agent reads ", kFormatVersion));
   }
-  return record.assignment();
+  return record;
 }
 
 absl::Status AttemptFolder::Remove() const {
@@ -33,7 +36,9 @@ absl::Status AttemptFolder::Remove() const {
 }
 
 absl::Status WriteRecord(const Path& path, const google::protobuf::MessageLite& message) {
-  return WriteFileDurably(path, message.SerializeAsString(), 0600);
+  const Path temporary = path.string() + ".tmp";
+  RETURN_IF_ERROR(WriteFile(temporary, message.SerializeAsString(), 0600));
+  return Rename(temporary, path);
 }
 
 }  // namespace buildml::agent

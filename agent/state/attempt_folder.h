@@ -32,6 +32,14 @@ class AttemptFolder {
   Path lock() const { return root_ / "lock"; }
   // Exists once the attempt is to stop.
   Path stop() const { return root_ / "stop"; }
+  // records::Pause. The job is held for as long as it exists.
+  Path hold() const { return root_ / "hold"; }
+  // Exists once the job's container can be entered.
+  Path started() const { return root_ / "started"; }
+  // Exists once a shell has been opened, whose processes are not the supervisor's.
+  Path entered() const { return root_ / "entered"; }
+  // Exists while processes of a job that has ended may live on.
+  Path remains() const { return root_ / "remains"; }
   // Named pipes. A byte in one says only "look at the files again".
   Path wake_agent() const { return root_ / "wake-agent"; }
   Path wake_supervisor() const { return root_ / "wake-supervisor"; }
@@ -46,14 +54,16 @@ class AttemptFolder {
   Path secrets() const { return job() / "secrets"; }
   Path home() const { return job() / "home"; }
   Path tmp() const { return job() / "tmp"; }
+  // Holds the socket of a job that may start containers.
+  Path engine() const { return job() / "engine"; }
   // A bake job's bake file, secrets and logins, which only buildx sees.
   Path bake() const { return job() / "bake"; }
   // Images that await their push: NAME/ is an OCI layout. No container mounts it.
   Path images() const { return job() / "images"; }
 
-  // Makes the folder, private to this user, with the assignment durably in it.
-  absl::Status Create(const v1::Assignment& assignment) const;
-  absl::StatusOr<v1::Assignment> ReadAssignment() const;
+  // Makes the folder, private to this user, with the assignment in it.
+  absl::Status Create(const v1::Assignment& assignment, const std::string& boot_id) const;
+  absl::StatusOr<records::Order> ReadOrder() const;
   // A removal that is cut short leaves a folder with no assignment.
   absl::Status Remove() const;
 
@@ -69,6 +79,7 @@ absl::StatusOr<Message> ReadRecord(const Path& path) {
   return message;
 }
 
+// The record appears whole, even if this process is killed. A crash of the host may empty it.
 absl::Status WriteRecord(const Path& path, const google::protobuf::MessageLite& message);
 
 }  // namespace buildml::agent

@@ -1,6 +1,7 @@
 #include "agent/state/files.h"
 
 #include <fcntl.h>
+#include <fts.h>
 #include <linux/fs.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
@@ -9,6 +10,8 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <memory>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -27,6 +30,10 @@ absl::StatusOr<Fd> OpenRegularFile(const Path& path) {
     return absl::InvalidArgumentError("it is not a regular file");
   }
   return OpenFile(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+}
+
+absl::Status MakeFolder(const Path& path, mode_t mode) {
+  return mkdir(path.c_str(), mode) == 0 ? absl::OkStatus() : MakeDirectories(path, mode);
 }
 
 absl::Status MakeFolderInside(const Path& root, const std::string& relative) {
@@ -83,6 +90,31 @@ bool OwnsTree(const Path& folder) {
     if (!owns(entry->path())) return false;
   }
   return !error && owns(folder);
+}
+
+Bytes DiskUse(const Path& folder) {
+  // Unlike the standard library's walk, this one goes on past files that vanish under it.
+  std::string root = folder;
+  std::array<char*, 2> roots = {root.data(), nullptr};
+  const std::unique_ptr<FTS, int (*)(FTS*)> walk(
+      fts_open(roots.data(), FTS_PHYSICAL | FTS_NOCHDIR | FTS_XDEV, nullptr), fts_close);
+  Bytes used;
+  std::set<ino_t> linked;
+  while (const FTSENT* entry = walk ? fts_read(walk.get()) : nullptr) {
+    const int kind = entry->fts_info;
+    if (kind != FTS_F && kind != FTS_D && kind != FTS_SL) continue;
+    const struct stat& info = *entry->fts_statp;
+    if (kind == FTS_F && info.st_nlink > 1 && !linked.insert(info.st_ino).second) continue;
+    used += Bytes(info.st_blocks * S_BLKSIZE);
+  }
+  return used;
+}
+
+std::optional<Bytes> RoomBeside(const Path& path) {
+  std::error_code error;
+  const fs::space_info space = fs::space(path, error);
+  if (error) return std::nullopt;
+  return Bytes(static_cast<int64_t>(space.available));
 }
 
 absl::Time LastUse(const Path& path) {

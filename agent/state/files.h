@@ -3,6 +3,7 @@
 #ifndef AGENT_STATE_FILES_H_
 #define AGENT_STATE_FILES_H_
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,9 @@ namespace buildml::agent {
 // Opens `path` for reading. A symlink or a special file is kInvalidArgument.
 absl::StatusOr<Fd> OpenRegularFile(const Path& path);
 
+// As MakeDirectories, with one system call when the parent is there.
+absl::Status MakeFolder(const Path& path, mode_t mode = 0755);
+
 // Makes the folders of `relative` under `root`. A path that leaves `root`, or that meets a symlink
 // or a file on its way, is kInvalidArgument.
 absl::Status MakeFolderInside(const Path& root, const std::string& relative);
@@ -28,6 +32,12 @@ absl::Status CopyFile(int from, const Path& to, mode_t mode, const Cancelled& ca
 
 // Whether this process's user owns everything under `folder`.
 bool OwnsTree(const Path& folder);
+
+// The room that the files under `folder` take, as far as this process may look. A file with several
+// names counts once.
+Bytes DiskUse(const Path& folder);
+// What an ordinary user may still write beside `path`. Nothing if that cannot be measured.
+std::optional<Bytes> RoomBeside(const Path& path);
 
 // A file's modification time serves as its time of last use. The distant past if it is missing.
 absl::Time LastUse(const Path& path);

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <random>
 
-#include "absl/time/clock.h"
+#include "common/base/clock.h"
 #include "common/base/status.h"
 #include "common/base/subprocess.h"
 
@@ -23,10 +23,10 @@ absl::Status Interrupt::Check() const {
 }
 
 bool Interrupt::Sleep(absl::Duration time) const {
-  const absl::Time deadline = absl::Now() + time;
-  while (!raised() && absl::Now() < deadline) {
+  const absl::Time deadline = SteadyNow() + time;
+  while (!raised() && SteadyNow() < deadline) {
     pollfd watched = {fd(), POLLIN, 0};
-    poll(&watched, 1, PollTimeout(deadline - absl::Now()));
+    poll(&watched, 1, PollTimeout(deadline - SteadyNow()));
   }
   return !raised();
 }

@@ -17,6 +17,9 @@ namespace {
 
 // For the two lines that mark the cut, and one that says how the job ended.
 constexpr int64_t kRoomForNotes = 256;
+// Each mask costs memory, and time for every later byte.
+constexpr size_t kMostMasks = 1000;
+constexpr Bytes kMostMaskBytes = MiB(1);
 
 }  // namespace
 
@@ -30,17 +33,12 @@ JobLog::JobLog(const AttemptFolder& folder, const v1::Assignment& assignment,
                std::function<void()> grew)
     : JobLog(folder.log(), Bytes(assignment.max_log_bytes()), std::move(grew)) {
   masks_path_ = folder.masks();
-  for (const auto& [name, value] : assignment.secrets()) masker_.Add(value);
-  for (const v1::RegistryLogin& login : assignment.logins()) {
-    if (login.password().empty()) continue;
-    masker_.Add(login.password());
-    masker_.Add(absl::StrCat(login.username(), ":", login.password()));
-  }
+  masker_ = MaskerFor(assignment);
 }
 
 void JobLog::Write(absl::string_view bytes) {
   const std::lock_guard lock(mutex_);
-  WriteMasked(masker_.Write(bytes));
+  if (!too_many_masks_) WriteMasked(masker_.Write(bytes));
 }
 
 void JobLog::EndOutput() {
@@ -78,8 +76,14 @@ absl::Status JobLog::Finish() {
   const std::string tail = std::exchange(tail_, {});
   if (dropped_ > 0) Append(NoteLine(absl::StrCat(FormatBytes(Bytes(dropped_)), " left out here")));
   Append(tail);
-  if (status_.ok()) status_ = SyncFile(file_.get());
   return Annotate(status_, "the job's log");
+}
+
+std::string JobLog::Abuse() {
+  const std::lock_guard lock(mutex_);
+  if (!too_many_masks_) return "";
+  return absl::StrCat("the job asked to mask more than ", kMostMasks, " values or ",
+                      FormatBytes(kMostMaskBytes));
 }
 
 std::string JobLog::Mask(absl::string_view text) {
@@ -92,7 +96,12 @@ std::string JobLog::Mask(absl::string_view text) {
 
 void JobLog::SaveMasks() {
   std::string lines;
-  for (const std::string& value : masker_.TakeAnnounced()) absl::StrAppend(&lines, value, "\n");
+  for (const std::string& value : masker_.TakeAnnounced()) {
+    if (!saved_masks_.insert(value).second) continue;
+    absl::StrAppend(&lines, value, "\n");
+    saved_mask_bytes_ += Bytes(std::ssize(value));
+  }
+  too_many_masks_ = saved_masks_.size() > kMostMasks || saved_mask_bytes_ > kMostMaskBytes;
   if (lines.empty() || masks_path_.empty()) return;
   const absl::StatusOr<Fd> file = OpenFile(masks_path_, O_WRONLY | O_CREAT | O_APPEND, 0600);
   status_.Update(file.ok() ? WriteAll(file->get(), lines) : file.status());
@@ -144,6 +153,17 @@ void JobLog::TrimTail() {
   }
   tail_.erase(0, excess);
   dropped_ += excess;
+}
+
+Masker MaskerFor(const v1::Assignment& assignment) {
+  Masker masker;
+  for (const auto& [name, value] : assignment.secrets()) masker.Add(value);
+  for (const v1::RegistryLogin& login : assignment.logins()) {
+    if (login.password().empty()) continue;
+    masker.Add(login.password());
+    masker.Add(absl::StrCat(login.username(), ":", login.password()));
+  }
+  return masker;
 }
 
 std::vector<std::string> ReadMasks(const Path& path) {

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <mutex>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -36,8 +37,11 @@ class JobLog {
   void EndOutput();
   // "buildml: TEXT" on a line of its own, if the limit leaves room for it.
   void WriteNote(absl::string_view text);
-  // Writes what was held back and makes the log durable. Returns the first error of any write.
+  // Writes what was held back. Returns the first error of any write.
   absl::Status Finish();
+
+  // Why the job's output is no longer taken, which should end the job. Empty while it is.
+  std::string Abuse();
 
   // `text` as the log would show it.
   std::string Mask(absl::string_view text);
@@ -62,12 +66,18 @@ class JobLog {
   // Where the two processes share what the job asks to have masked. May be empty.
   Path masks_path_;
   size_t known_masks_ = 0;
+  std::set<std::string> saved_masks_;
+  Bytes saved_mask_bytes_;
+  bool too_many_masks_ = false;
   Fd file_;
   absl::Status status_;
   int64_t size_ = 0;
   std::string tail_;
   int64_t dropped_ = 0;
 };
+
+// Knows an assignment's secrets and registry passwords.
+Masker MaskerFor(const v1::Assignment& assignment);
 
 // The values of the "::add-mask::" lines so far, from AttemptFolder::masks().
 std::vector<std::string> ReadMasks(const Path& path);

@@ -89,6 +89,25 @@ std::vector<std::string> BlobStore::Recent(size_t most) const {
   return digests;
 }
 
+std::vector<Kept> BlobStore::Stock() {
+  std::unique_lock lock(mutex_);
+  const std::list<Blob> blobs = blobs_;
+  lock.unlock();
+  std::vector<Kept> stock;
+  for (const Blob& blob : blobs) {
+    const auto drop = [this, sha256 = blob.sha256] {
+      const std::lock_guard dropping(mutex_);
+      Unlist(sha256);
+      return unlink((root_ / sha256).c_str()) == 0;
+    };
+    stock.push_back({.name = blob.sha256,
+                     .last_use = LastUse(root_ / blob.sha256),
+                     .measure = [size = blob.size] { return size; },
+                     .drop = drop});
+  }
+  return stock;
+}
+
 void BlobStore::DropPartialsBefore(absl::Time time) const {
   for (const std::string& name : ListFolder(root_).value_or(std::vector<std::string>())) {
     if (!IsSha256(name) && LastUse(root_ / name) < time) unlink((root_ / name).c_str());

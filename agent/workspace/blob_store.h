@@ -14,6 +14,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "agent/state/interrupt.h"
+#include "agent/workspace/budget.h"
 #include "buildml/v1/work.pb.h"
 #include "common/base/keyed_lock.h"
 
@@ -39,6 +40,7 @@ class BlobStore {
 
   // The digests of up to `most` of the most recently used, sorted.
   std::vector<std::string> Recent(size_t most) const;
+  std::vector<Kept> Stock();
   // Deletes what interrupted downloads left before `time`.
   void DropPartialsBefore(absl::Time time) const;
 

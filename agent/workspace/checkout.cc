@@ -1,6 +1,7 @@
 #include "agent/workspace/checkout.h"
 
 #include <algorithm>
+#include <future>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -92,7 +93,9 @@ absl::Status WriteSelected(const git::Repository& mirror, const v1::Checkout& ch
 
 absl::Status WriteShallow(const Path& git_dir, const std::vector<std::string>& commits) {
   if (commits.empty()) return RemoveTree(git_dir / "shallow");
-  return WriteFile(git_dir / "shallow", absl::StrJoin(commits, "\n") + "\n");
+  // Whole, because another git may be reading it.
+  RETURN_IF_ERROR(WriteFile(git_dir / "shallow.new", absl::StrJoin(commits, "\n") + "\n"));
+  return Rename(git_dir / "shallow.new", git_dir / "shallow");
 }
 
 absl::Status CopyHistory(const git::Repository& mirror, const v1::Checkout& checkout,
@@ -112,8 +115,7 @@ absl::Status CopyHistory(const git::Repository& mirror, const v1::Checkout& chec
   // The mirror may be cut in other histories than this one.
   ASSIGN_OR_RETURN(shallow, git::Repository(git_dir).Present(shallow));
   RETURN_IF_ERROR(WriteShallow(git_dir, shallow));
-  if (!refs.empty()) RETURN_IF_ERROR(tree.Git({"update-ref", "-z", "--stdin"}, {}, refs));
-  return WriteFile(git_dir / "HEAD", checkout.commit() + "\n");
+  return refs.empty() ? absl::OkStatus() : tree.Git({"update-ref", "-z", "--stdin"}, {}, refs);
 }
 
 absl::Status WriteRepository(const git::Repository& mirror, const v1::Checkout& checkout,
@@ -130,8 +132,14 @@ absl::Status WriteRepository(const git::Repository& mirror, const v1::Checkout& 
   const WorkTree tree(folder, git_dir, cancelled);
   const Variables borrowing = {{"GIT_ALTERNATE_OBJECT_DIRECTORIES", mirror.git_dir() / "objects"}};
   const std::string& head = checkout.commit();
-  if (!head.empty()) RETURN_IF_ERROR(CopyHistory(mirror, checkout, tree, git_dir, borrowing));
+  // The files are written from the mirror's objects, so they need not wait for the copy.
+  auto copied = std::async(std::launch::async, [&] {
+    return head.empty() ? absl::OkStatus()
+                        : CopyHistory(mirror, checkout, tree, git_dir, borrowing);
+  });
   RETURN_IF_ERROR(tree.Git({"read-tree", "--reset", "-u", FilesCommit(checkout)}, borrowing));
+  RETURN_IF_ERROR(copied.get());
+  if (!head.empty()) RETURN_IF_ERROR(WriteFile(git_dir / "HEAD", head + "\n"));
   if (checkout.snapshot().empty()) return absl::OkStatus();
   // The files stay, as uncommitted changes.
   if (head.empty()) return RemoveTree(git_dir / "index");

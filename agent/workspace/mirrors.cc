@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "agent/state/files.h"
 #include "common/api/terms.h"
+#include "common/base/digest.h"
 #include "common/base/log.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -82,6 +83,17 @@ std::vector<std::string> Mirrors::List() const {
   return names;
 }
 
+std::vector<Kept> Mirrors::Stock() {
+  std::vector<Kept> stock;
+  for (const std::string& name : List()) {
+    const Path path = root_ / absl::StrCat(name, kSuffix);
+    const std::lock_guard lock(mutex_);
+    stock.push_back({path, LastUse(path), in_use_.contains(name), std::bind_front(DiskUse, path),
+                     std::bind_front(&Mirrors::Drop, this, name)});
+  }
+  return stock;
+}
+
 void Mirrors::DropUnusedSince(absl::Time time) {
   for (const std::string& name : List()) {
     if (LastUse(root_ / absl::StrCat(name, kSuffix)) < time) Drop(name);
@@ -89,11 +101,16 @@ void Mirrors::DropUnusedSince(absl::Time time) {
 }
 
 bool Mirrors::Drop(const std::string& name) {
-  // Deleted with the temporary folder, after the lock is released.
-  const absl::StatusOr<TempDir> trash = TempDir::Create(scratch_);
-  const std::lock_guard lock(mutex_);
-  return trash.ok() && !in_use_.contains(name) &&
-         Rename(root_ / absl::StrCat(name, kSuffix), trash->path() / "mirror").ok();
+  // Out of the way under the lock, and deleted after it. A full disk has no room for a new folder.
+  const Path doomed = scratch_ / RandomHex(8);
+  {
+    const std::lock_guard lock(mutex_);
+    if (in_use_.contains(name) || !Rename(root_ / absl::StrCat(name, kSuffix), doomed).ok()) {
+      return false;
+    }
+  }
+  RemoveTree(doomed).IgnoreError();
+  return true;
 }
 
 }  // namespace buildml::agent

@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "agent/state/interrupt.h"
+#include "agent/workspace/budget.h"
 #include "buildml/v1/agent.pb.h"
 #include "common/base/keyed_lock.h"
 #include "common/git/repository.h"
@@ -35,6 +36,7 @@ class Mirrors {
                    const Reader& reader);
 
   std::vector<std::string> List() const;
+  std::vector<Kept> Stock();
   void DropUnusedSince(absl::Time time);
 
  private:

@@ -84,7 +84,8 @@ absl::StatusOr<Path> NamedCaches::NewCopy(const v1::HostCache& cache) {
   const std::string name = FolderName(cache);
   if (!caches_.contains(name) || !Exists(root_ / name)) {
     RETURN_IF_ERROR(MakeDirectories(root_ / name, 0700));
-    RETURN_IF_ERROR(WriteRecord(root_ / name / kIdentityFile, cache));
+    RETURN_IF_ERROR(
+        WriteFileDurably(root_ / name / kIdentityFile, cache.SerializeAsString(), 0600));
     caches_[name] = cache;
   }
   for (int number = 0;; ++number) {
@@ -132,22 +133,39 @@ std::vector<v1::HostCache> NamedCaches::List() const {
   return caches;
 }
 
-void NamedCaches::DropUnusedSince(absl::Time time) {
-  // Deleted with the temporary folder, after the lock is released.
-  const absl::StatusOr<TempDir> trash = TempDir::Create(scratch_);
-  if (!trash.ok()) return;
-  const auto drop = [&](const Path& path) {
-    return Rename(path, trash->path() / RandomHex(8)).ok();
-  };
+std::vector<Kept> NamedCaches::Stock() {
   const std::lock_guard lock(mutex_);
-  std::erase_if(caches_, [&](const auto& entry) {
-    std::vector<Path> copies = CopiesIn(root_ / entry.first);
-    std::erase_if(copies, [&](const Path& copy) {
-      return !held_.contains(copy) && !being_read_.contains(copy) && LastUse(copy) < time &&
-             drop(copy);
-    });
-    return copies.empty() && (!Exists(root_ / entry.first) || drop(root_ / entry.first));
-  });
+  std::vector<Kept> stock;
+  for (const auto& [name, cache] : caches_) {
+    for (const Path& copy : CopiesIn(root_ / name)) {
+      stock.push_back({copy, LastUse(copy), held_.contains(copy), std::bind_front(DiskUse, copy),
+                       std::bind_front(&NamedCaches::Drop, this, copy)});
+    }
+  }
+  return stock;
+}
+
+void NamedCaches::DropUnusedSince(absl::Time time) {
+  for (const Kept& copy : Stock()) {
+    if (copy.last_use < time) copy.drop();
+  }
+  // A cache whose folder was deleted by hand.
+  const std::lock_guard lock(mutex_);
+  std::erase_if(caches_, [this](const auto& entry) { return !Exists(root_ / entry.first); });
+}
+
+bool NamedCaches::Drop(const Path& copy) {
+  // Out of the way under the lock, and deleted after it. A full disk has no room for a new folder.
+  const Path doomed = scratch_ / RandomHex(8);
+  {
+    const std::lock_guard lock(mutex_);
+    if (held_.contains(copy) || being_read_.contains(copy) || !Rename(copy, doomed).ok()) {
+      return false;
+    }
+    const Path folder = copy.parent_path();
+    if (CopiesIn(folder).empty() && RemoveTree(folder).ok()) caches_.erase(folder.filename());
+  }
+  return RemoveTree(doomed).ok();
 }
 
 }  // namespace buildml::agent

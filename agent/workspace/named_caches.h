@@ -14,6 +14,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "agent/state/interrupt.h"
+#include "agent/workspace/budget.h"
 #include "buildml/v1/host.pb.h"
 
 namespace buildml::agent {
@@ -38,6 +39,7 @@ class NamedCaches {
   void Release(const Path& folder);
 
   std::vector<v1::HostCache> List() const;
+  std::vector<Kept> Stock();
   void DropUnusedSince(absl::Time time);
 
  private:
@@ -45,6 +47,8 @@ class NamedCaches {
   absl::StatusOr<Path> NewCopy(const v1::HostCache& cache);
   std::optional<Path> NewestFreeCopy(const v1::HostCache& cache) const;
 
+  // False if it is in use.
+  bool Drop(const Path& copy);
   absl::Status Seed(const Path& from, const Path& to, const Cancelled& cancelled) const;
 
   const Path root_;

@@ -32,7 +32,7 @@ TEST_CASE("flags override the settings file") {
 }
 
 TEST_CASE("bad flags are named") {
-  CHECK_THAT(ErrorOf(ResolveSettings({.state_dir = "s"})), Has("--token-file"));
+  CHECK_THAT(ErrorOf(ResolveSettings({.log_format = "xml"})), Has("--log-format"));
   CHECK_THAT(ErrorOf(ResolveSettings({.token_file = "t"})), Has("--state-dir"));
   CHECK_THAT(ErrorOf(ResolveSettings({.token_file = "t", .state_dir = "s", .name = "a b"})),
              Has("--name"));

@@ -35,7 +35,6 @@ TEST_CASE("the engine is given a job's limits and mounts, and none of its text")
   secret.set_source("/state/a/job/secrets/0");
   secret.set_target("/run/key");
   CHECK_THAT(absl::StrJoin(RunArguments(job), " "), Has("/secrets/0:/run/key:z,ro "));
-  CHECK(AttemptOfContainer(ContainerName("0123") + "-chown") == "0123");
 }
 
 TEST_CASE("a container that does not start is blamed on the job or on the host") {

@@ -1,0 +1,169 @@
+#include "agent/gateway/requests.h"
+
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+
+namespace buildml::agent {
+namespace {
+
+using Json = nlohmann::json;
+
+// "/v1.45/containers/create?name=x" and "/v4.3.1/libpod/containers/create" are both
+// {"containers", "create"}.
+struct Route {
+  explicit Route(absl::string_view target) {
+    std::vector<std::string> parts =
+        absl::StrSplit(target.substr(0, target.find('?')), '/', absl::SkipEmpty());
+    if (!parts.empty() && parts[0][0] == 'v' && absl::ascii_isdigit(parts[0][1])) {
+      parts.erase(parts.begin());
+    }
+    libpod = !parts.empty() && parts[0] == "libpod";
+    if (parts.size() != (libpod ? 3 : 2)) return;
+    kind = parts[parts.size() - 2];
+    verb = parts.back();
+  }
+
+  bool IsLabelled() const {
+    return kind == "containers" || kind == "pods" || kind == "networks" || kind == "volumes";
+  }
+
+  bool libpod = false;
+  std::string kind;
+  std::string verb;
+};
+
+// The engines read names in any case. One that is missing is added as null, which means the same.
+Json& Member(Json& object, const std::string& name) {
+  if (object.is_object()) {
+    for (auto member = object.begin(); member != object.end(); ++member) {
+      if (absl::EqualsIgnoreCase(member.key(), name)) return member.value();
+    }
+  }
+  return object[name];
+}
+
+std::string EnginePath(const std::string& path, const GatewayRules& rules) {
+  const std::string clean = std::filesystem::path(path).lexically_normal();
+  // Backwards, so that a folder comes before those that hold it.
+  for (auto rule = rules.paths.rbegin(); rule != rules.paths.rend(); ++rule) {
+    absl::string_view rest = clean;
+    if (absl::ConsumePrefix(&rest, rule->first) && (rest.empty() || rest[0] == '/')) {
+      return absl::StrCat(rule->second, rest);
+    }
+  }
+  return path;
+}
+
+void MoveSources(Json& mounts, const GatewayRules& rules) {
+  for (Json& mount : mounts) {
+    Json& source = Member(mount, "source");
+    if (source.is_string()) source = EnginePath(source.get<std::string>(), rules);
+  }
+}
+
+void RewriteContainer(Json& container, bool libpod, const GatewayRules& rules) {
+  if (libpod) {
+    MoveSources(Member(container, "mounts"), rules);
+    MoveSources(Member(container, "overlay_volumes"), rules);
+  } else {
+    MoveSources(Member(Member(container, "HostConfig"), "Mounts"), rules);
+    for (Json& bind : Member(Member(container, "HostConfig"), "Binds")) {
+      std::vector<std::string> parts = absl::StrSplit(bind.get<std::string>(), ':');
+      if (parts.size() > 1) parts[0] = EnginePath(parts[0], rules);
+      bind = absl::StrJoin(parts, ":");
+    }
+  }
+  if (rules.max_processes == 0) return;
+  Json& limit = libpod ? Member(Member(Member(container, "resource_limits"), "pids"), "limit")
+                       : Member(Member(container, "HostConfig"), "PidsLimit");
+  if (limit.is_null() || limit == 0) limit = rules.max_processes;
+}
+
+std::string DecodeQueryValue(absl::string_view text) {
+  std::string decoded;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '%' && i + 2 < text.size()) {
+      decoded += absl::HexStringToBytes(text.substr(i + 1, 2));
+      i += 2;
+    } else {
+      decoded += text[i] == '+' ? ' ' : text[i];
+    }
+  }
+  return decoded;
+}
+
+std::string EncodeQueryValue(absl::string_view text) {
+  std::string encoded;
+  for (const char c : text) {
+    absl::StrAppend(&encoded, absl::ascii_isalnum(c)
+                                  ? std::string(1, c)
+                                  : absl::StrFormat("%%%02X", static_cast<unsigned char>(c)));
+  }
+  return encoded;
+}
+
+// A filter's values are a list or a set, and one request cannot mix the two.
+std::string WithLabelFilter(const std::string& text, const std::string& label) {
+  Json filters = text.empty() ? Json::object() : Json::parse(text);
+  if (!filters.empty() && filters.begin()->is_array()) {
+    filters["label"].push_back(label);
+  } else {
+    filters["label"][label] = true;
+  }
+  return filters.dump();
+}
+
+absl::Status Unreadable(const Json::exception& error) {
+  return absl::InvalidArgumentError(absl::StrCat("cannot read the request: ", error.what()));
+}
+
+}  // namespace
+
+bool IsCreation(absl::string_view method, absl::string_view target) {
+  const Route route(target);
+  return method == "POST" && route.IsLabelled() && route.verb == "create";
+}
+
+absl::StatusOr<std::string> RewriteCreation(absl::string_view target, const std::string& body,
+                                            const GatewayRules& rules) try {
+  const Route route(target);
+  Json request = Json::parse(body);
+  for (const auto& [name, value] : rules.labels) Member(request, "Labels")[name] = value;
+  if (route.kind == "containers") RewriteContainer(request, route.libpod, rules);
+  return request.dump();
+} catch (const Json::exception& error) {
+  return Unreadable(error);
+}
+
+absl::StatusOr<std::string> NarrowTarget(absl::string_view target, const GatewayRules& rules) try {
+  const Route route(target);
+  const bool lists = route.kind == "containers" && route.verb == "json";
+  if (!lists && !(route.IsLabelled() && route.verb == "prune")) return std::string(target);
+  const std::pair<absl::string_view, absl::string_view> halves =
+      absl::StrSplit(target, absl::MaxSplits('?', 1));
+  std::string narrowed = absl::StrCat(halves.first, "?");
+  std::string filters;
+  for (absl::string_view parameter : absl::StrSplit(halves.second, '&', absl::SkipEmpty())) {
+    if (absl::ConsumePrefix(&parameter, "filters=")) {
+      filters = DecodeQueryValue(parameter);
+    } else {
+      absl::StrAppend(&narrowed, parameter, "&");
+    }
+  }
+  return absl::StrCat(narrowed,
+                      "filters=", EncodeQueryValue(WithLabelFilter(filters, rules.own_label)));
+} catch (const Json::exception& error) {
+  return Unreadable(error);
+}
+
+}  // namespace buildml::agent

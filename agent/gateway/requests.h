@@ -1,0 +1,38 @@
+// What the gateway changes in a job's requests to the engine's API, Docker's or Podman's own.
+
+#ifndef AGENT_GATEWAY_REQUESTS_H_
+#define AGENT_GATEWAY_REQUESTS_H_
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+namespace buildml::agent {
+
+struct GatewayRules {
+  // For every container, pod, network and volume that the job makes.
+  std::map<std::string, std::string> labels;
+  // "NAME=VALUE" of a label that nothing else has.
+  std::string own_label;
+  // From where the job sees a file or folder to where the engine does.
+  std::map<std::string, std::string> paths;
+  // For a container that sets no limit itself. Zero: none.
+  int64_t max_processes = 0;
+};
+
+// Whether a request makes something that must be labelled. `target` is its path and query.
+bool IsCreation(absl::string_view method, absl::string_view target);
+
+// The body of such a request, under `rules`.
+absl::StatusOr<std::string> RewriteCreation(absl::string_view target, const std::string& body,
+                                            const GatewayRules& rules);
+
+// `target`, narrowed to what the job made if it lists containers or prunes.
+absl::StatusOr<std::string> NarrowTarget(absl::string_view target, const GatewayRules& rules);
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_GATEWAY_REQUESTS_H_

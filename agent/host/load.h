@@ -1,0 +1,29 @@
+// Measuring how busy a host is.
+
+#ifndef AGENT_HOST_LOAD_H_
+#define AGENT_HOST_LOAD_H_
+
+#include <cstdint>
+
+#include "agent/host/host.h"
+#include "buildml/v1/host.pb.h"
+
+namespace buildml::agent {
+
+// What cannot be read is left out. Not thread-safe.
+class LoadMeter {
+ public:
+  // The CPUs' figure covers the time since the last call, or since boot. It may take
+  // `tool_timeout`.
+  v1::HostLoad Measure(const v1::Host& host, const HostSettings& settings, const Path& state_dir);
+
+ private:
+  double CpuBusyRatio(const Path& system_root);
+
+  uint64_t busy_ticks_ = 0;
+  uint64_t all_ticks_ = 0;
+};
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_HOST_LOAD_H_

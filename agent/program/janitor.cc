@@ -1,0 +1,122 @@
+#include "agent/program/janitor.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "agent/runners/container.h"
+#include "agent/state/files.h"
+#include "common/api/times.h"
+#include "common/base/clock.h"
+#include "common/base/digest.h"
+#include "common/base/log.h"
+
+namespace buildml::agent {
+
+Janitor::Janitor(const Settings& settings, const Services& services, AttemptTable& attempts)
+    : services_(services),
+      attempts_(attempts),
+      clock_offset_(absl::Now() - SteadyNow()),
+      limits_{settings.cache_retention, settings.disk_budget, settings.host.min_free_disk},
+      chore_(settings.health_interval, [this] { Tidy(); }) {
+  chore_.Request();
+}
+
+void Janitor::Configure(const Settings& settings) {
+  const std::lock_guard lock(mutex_);
+  limits_ = {settings.cache_retention, settings.disk_budget, settings.host.min_free_disk};
+  services_.stores.touched = true;
+  chore_.Request();
+}
+
+void Janitor::Tidy() {
+  std::unique_lock lock(mutex_);
+  const Limits limits = limits_;
+  lock.unlock();
+  DropUnused(limits.retention);
+  absl::Status status = EmptyTrash();
+  // The rest starts the engine and walks folders, which an idle agent need not.
+  if (services_.stores.touched.exchange(false) || IsShortOfRoom(limits)) {
+    status.Update(RemoveStrayContainers());
+    status.Update(Trim(limits));
+    if (!status.ok()) services_.stores.touched = true;
+  }
+  if (!status.ok() && status != last_trouble_ && !ending_.raised()) {
+    LogWarning("cannot tidy up, and will try again: ", status.message());
+  }
+  last_trouble_ = status;
+}
+
+void Janitor::DropUnused(absl::Duration retention) {
+  // A clock that leaps ahead makes nothing old.
+  const absl::Time now = std::min(absl::Now(), SteadyNow() + clock_offset_);
+  Stores& stores = services_.stores;
+  stores.caches.DropUnusedSince(now - retention);
+  stores.mirrors.DropUnusedSince(now - retention);
+  stores.blobs.DropPartialsBefore(now - absl::Hours(24));
+  if (services_.builder != nullptr) {
+    services_.builder->ForgetUnusedSince(now - retention, ending_.AsCancelled());
+  }
+}
+
+// An engine that was down when an attempt ended still has that attempt's containers.
+absl::Status Janitor::RemoveStrayContainers() {
+  const Engine* const engine = services_.engine;
+  if (engine == nullptr) return absl::OkStatus();
+  const Cancelled cancelled = ending_.AsCancelled();
+  ASSIGN_OR_RETURN(const auto containers,
+                   engine->ListContainers(services_.settings.instance_id, cancelled));
+  absl::Status status;
+  for (const auto& [container, attempt] : containers) {
+    if (!attempts_.IsActive(attempt)) status.Update(engine->Remove(container, cancelled));
+  }
+  return status;
+}
+
+absl::Status Janitor::EmptyTrash() {
+  const Path& trash = services_.stores.trash;
+  absl::Status status;
+  for (const std::string& name : ListFolder(trash).value_or(std::vector<std::string>())) {
+    status.Update(RemoveTree(trash / name));
+  }
+  Engine* const engine = services_.engine;
+  if (status.ok() || engine == nullptr) return status;
+  ASSIGN_OR_RETURN(const bool rootless, engine->IsRootless(ending_.AsCancelled()));
+  records::Container access;
+  access.set_engine(engine->name());
+  access.set_rootless(rootless);
+  *access.mutable_engine_timeout() = ToProto(engine->timeout());
+  access.set_instance_id(services_.settings.instance_id);
+  RETURN_IF_ERROR(TakeBack(access, RandomHex(16), {trash}));
+  return RemoveTree(trash);
+}
+
+absl::Status Janitor::Trim(const Limits& limits) {
+  Stores& stores = services_.stores;
+  absl::StatusOr<std::vector<Kept>> images = std::vector<Kept>();
+  if (services_.engine != nullptr) {
+    images = stores.images.Stock(*services_.engine, attempts_.ImagesInUse(), ending_.AsCancelled());
+  }
+  std::vector<Kept> stock = images.value_or(std::vector<Kept>());
+  for (const auto& part : {stores.caches.Stock(), stores.mirrors.Stock(), stores.blobs.Stock()}) {
+    stock.insert(stock.end(), part.begin(), part.end());
+  }
+  std::error_code error;
+  const auto half =
+      static_cast<int64_t>(std::filesystem::space(stores.scratch, error).capacity / 2);
+  const Bytes dropped = budget_.Trim(std::move(stock), limits.budget.value_or(Bytes(half)),
+                                     [&] { return IsShortOfRoom(limits); });
+  if (dropped > Bytes(0)) {
+    LogInfo("removed ", FormatBytes(dropped), " of what was used least recently");
+    services_.reporter.StoresChanged();
+  }
+  return images.status();
+}
+
+// It makes room well before the host would stop taking jobs.
+bool Janitor::IsShortOfRoom(const Limits& limits) const {
+  const std::optional<Bytes> room = RoomBeside(services_.stores.scratch);
+  return room && *room - limits.min_free_disk < limits.min_free_disk;
+}
+
+}  // namespace buildml::agent

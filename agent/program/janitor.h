@@ -1,0 +1,56 @@
+// Keeping the host clean.
+
+#ifndef AGENT_PROGRAM_JANITOR_H_
+#define AGENT_PROGRAM_JANITOR_H_
+
+#include <mutex>
+#include <optional>
+
+#include "agent/attempt/attempt_table.h"
+#include "agent/link/chore.h"
+#include "agent/program/settings.h"
+
+namespace buildml::agent {
+
+// Removes what attempts left behind, and holds the stores to their budget. It touches only what
+// this agent made. What it is given must outlive it. Thread-safe.
+class Janitor {
+ public:
+  // The attempts must have been adopted, or it would take their containers for strays.
+  Janitor(const Settings& settings, const Services& services, AttemptTable& attempts);
+  Janitor(const Janitor&) = delete;
+  Janitor& operator=(const Janitor&) = delete;
+  ~Janitor() { ending_.Raise(); }
+
+  void Configure(const Settings& settings);
+
+ private:
+  struct Limits {
+    absl::Duration retention;
+    std::optional<Bytes> budget;
+    Bytes min_free_disk;
+  };
+
+  void Tidy();
+  void DropUnused(absl::Duration retention);
+  absl::Status RemoveStrayContainers();
+  absl::Status EmptyTrash();
+  absl::Status Trim(const Limits& limits);
+  bool IsShortOfRoom(const Limits& limits) const;
+
+  const Services services_;
+  AttemptTable& attempts_;
+  // The wall clock less the steady one, when the agent started.
+  const absl::Duration clock_offset_;
+  Interrupt ending_;
+  Budget budget_;
+  absl::Status last_trouble_;
+
+  std::mutex mutex_;
+  Limits limits_;
+  Chore chore_;
+};
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_PROGRAM_JANITOR_H_

@@ -1,0 +1,37 @@
+// Keeping one job from filling the host's disk.
+
+#ifndef AGENT_RUNNERS_DISK_GUARD_H_
+#define AGENT_RUNNERS_DISK_GUARD_H_
+
+#include <optional>
+
+#include "agent/runners/job.h"
+
+namespace buildml::agent {
+
+// A job may not hold more than its `runs_on.disk`. When the disk is nearly full, the job that holds
+// the most beyond that is to blame. Free space is cheap to read, so the job's files are counted
+// only when it has fallen far enough, and now and then. `job` must outlive it. Not thread-safe.
+class DiskGuard {
+ public:
+  explicit DiskGuard(const Job& job);
+
+  // The job's failure, if it is to blame. Cheap enough to call several times a second.
+  std::optional<v1::Outcome> Check();
+  // The same with a fresh count, for a job that has ended.
+  std::optional<v1::Outcome> CheckLast();
+
+ private:
+  bool HoldsTheMost() const;
+
+  const Job& job_;
+  // At the last count.
+  Bytes used_;
+  Bytes room_;
+  absl::Time earliest_count_ = absl::InfinitePast();
+  absl::Time latest_count_ = absl::InfinitePast();
+};
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_RUNNERS_DISK_GUARD_H_

@@ -1,0 +1,101 @@
+#include "agent/runners/engine_access.h"
+
+#include <unistd.h>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "absl/time/clock.h"
+#include "agent/runners/container.h"
+#include "agent/runners/wrapper.h"
+#include "agent/state/files.h"
+#include "common/base/text.h"
+
+namespace buildml::agent {
+namespace {
+
+constexpr char kGatewaySocket[] = "engine.sock";
+constexpr char kPodmanSocket[] = "podman.sock";
+
+std::string MakerLabel(const Job& job) {
+  return absl::StrCat(kMakerLabel, "=", job.assignment.attempt_id());
+}
+
+GatewayRules RulesFor(const Job& job, const Path& socket_as_seen) {
+  const std::string& id = job.assignment.attempt_id();
+  GatewayRules rules = {
+      .labels = {{kAgentLabel, job.engine().instance_id()}, {kAttemptLabel, id}, {kMakerLabel, id}},
+      .own_label = MakerLabel(job),
+      .max_processes = job.launch.max_processes()};
+  // A container that is handed the engine's socket gets the gateway's, so that what it starts is
+  // the job's too.
+  for (const char* path : {socket_as_seen.c_str(), "/var/run/docker.sock", "/run/docker.sock",
+                           "/run/podman/podman.sock"}) {
+    rules.paths[path] = job.folder.engine() / kGatewaySocket;
+  }
+  if (!job.launch.has_container()) return rules;
+  rules.paths[job.launch.workdir()] = job.folder.workspace();
+  rules.paths[kInputsMount] = job.folder.inputs();
+  rules.paths[kValuesMount] = job.folder.values_folder();
+  for (const auto& cache : job.launch.caches()) rules.paths[cache.target()] = cache.folder();
+  for (const auto& file : job.launch.secret_files()) rules.paths[file.target()] = file.source();
+  return rules;
+}
+
+absl::Status FindEngineSocket(const Job& job, GatewayPlan& plan) {
+  const Engine engine = EngineOf(job);
+  if (engine.name() == "podman") {
+    plan.engine_socket = kPodmanSocket;
+    plan.engine_service = {.argv = {"podman", "system", "service", "--time=0",
+                                    absl::StrCat("unix:///proc/self/cwd/", kPodmanSocket)},
+                           // By this KillStrayProcesses finds it, should the gateway die.
+                           .env = {{"BUILDML_OUTPUT", job.folder.values()}}};
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(const std::string answer,
+                   engine.Call({"context", "inspect", "--format", "{{.Endpoints.docker.Host}}"},
+                               engine.timeout(), {}));
+  absl::string_view host = absl::StripAsciiWhitespace(answer);
+  if (!absl::ConsumePrefix(&host, "unix://")) {
+    return absl::UnavailableError("Docker is at " + Printable(host) + ", not at a Unix socket");
+  }
+  plan.engine_socket = std::string(host);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Gateway> OpenEngineAccess(Job& job) {
+  // The folder's own path may be too long for a socket's, so all go through the working folder.
+  const Path& root = job.folder.root();
+  if (chdir(root.c_str()) != 0) return ErrnoError("cannot enter " + root.string());
+  RETURN_IF_ERROR(MakeFolder(job.folder.engine()));
+  GatewayPlan plan = {.socket = job.folder.engine().lexically_relative(root) / kGatewaySocket};
+  const Path seen = job.launch.has_container()
+                        ? Path(kEngineMount) / kGatewaySocket
+                        : Path(absl::StrCat("/proc/", getpid(), "/cwd")) / plan.socket;
+  plan.rules = RulesFor(job, seen);
+  RETURN_IF_ERROR(FindEngineSocket(job, plan));
+  auto& env = *job.launch.mutable_env();
+  env["DOCKER_HOST"] = "unix://" + seen.string();
+  if (plan.engine_service) env["CONTAINER_HOST"] = "unix://" + seen.string();
+  env["BUILDML_ENGINE"] = job.engine().engine();
+  RETURN_IF_ERROR(WriteRecord(job.folder.launch(), job.launch));
+  return Gateway::Open(plan);
+}
+
+absl::Status RemoveJobsContainers(const Job& job) {
+  // A container that was started with --rm may be removing itself at the same time.
+  constexpr int kTries = 4;
+  const Engine engine = EngineOf(job);
+  Backoff backoff;
+  for (int tries = 1;; ++tries) {
+    const absl::Status status = engine.RemoveLabelled(MakerLabel(job), {});
+    if (status.ok() || absl::IsDeadlineExceeded(status) || tries == kTries) {
+      return Annotate(status, engine.name() + " could not remove the containers that the job made");
+    }
+    absl::SleepFor(backoff.Next());
+  }
+}
+
+}  // namespace buildml::agent

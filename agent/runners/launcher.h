@@ -1,0 +1,47 @@
+// Starting supervisors without loading the program anew for each.
+
+#ifndef AGENT_RUNNERS_LAUNCHER_H_
+#define AGENT_RUNNERS_LAUNCHER_H_
+
+#include <mutex>
+#include <optional>
+#include <span>
+
+#include "absl/status/status.h"
+#include "agent/state/attempt_folder.h"
+#include "common/base/subprocess.h"
+
+namespace buildml::agent {
+
+// Loading the program's libraries costs many times what a short job does. So one process, which has
+// no threads and no secrets, is loaded once and forks each supervisor. It exits when it has been
+// idle for a minute, and is started again when needed. Supervisors outlive it. Thread-safe.
+class Launcher {
+ public:
+  // "`program` supervise ROOM" must call ServeLaunches.
+  explicit Launcher(Path program) : program_(std::move(program)) {}
+  Launcher(const Launcher&) = delete;
+  Launcher& operator=(const Launcher&) = delete;
+  ~Launcher() { Dismiss(); }
+
+  // Has a supervisor started with `in` and `out` as its standard streams. They stay open from now
+  // until it ends, or is known never to start.
+  absl::Status Launch(const AttemptFolder& folder, int in, int out);
+
+ private:
+  absl::Status Start(const AttemptFolder& folder);
+  void Dismiss();
+
+  const Path program_;
+  std::mutex mutex_;
+  std::optional<Process> process_;
+  Fd socket_;
+};
+
+// Serves the Launcher at standard input, and returns the exit status. `room` is the argument, over
+// which each supervisor writes its folder for `ps` to show.
+int ServeLaunches(std::span<char> room);
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_RUNNERS_LAUNCHER_H_

@@ -1,0 +1,46 @@
+// Holding what stays on the host between jobs to a size.
+
+#ifndef AGENT_WORKSPACE_BUDGET_H_
+#define AGENT_WORKSPACE_BUDGET_H_
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "common/base/units.h"
+
+namespace buildml::agent {
+
+// An image, a copy of a cache, a mirror or a blob.
+struct Kept {
+  // Unique among all kinds.
+  std::string name;
+  absl::Time last_use;
+  bool in_use = false;
+  // May be slow.
+  std::function<Bytes()> measure;
+  // False if it stays, as when it has come into use.
+  std::function<bool()> drop;
+};
+
+// Measures a thing again only once it has been used again. Not thread-safe.
+class Budget {
+ public:
+  // Drops the least recently used of `stock` until the rest fits in `most` and `short_of_room` is
+  // false. What is in use counts, and stays. Returns the size of what it dropped.
+  Bytes Trim(std::vector<Kept> stock, Bytes most, const std::function<bool()>& short_of_room);
+
+ private:
+  struct Measured {
+    absl::Time last_use;
+    Bytes size;
+  };
+
+  std::map<std::string, Measured> measured_;
+};
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_WORKSPACE_BUDGET_H_
