@@ -20,8 +20,11 @@ bool HasName(const v1::HostImage& held, const ImageReference& wanted) {
 
 template <typename Visitor>
 void ForEachFitting(const Fleet& fleet, const Need& need, Visitor visit) {
-  for (const Pool* pool : fleet.PoolsFor(need)) {
-    for (const auto& [name, agent] : pool->members) visit(*agent, agent->Obstacle(need).empty());
+  for (const Cohort* cohort : fleet.PoolsFor(need)) {
+    for (const auto& [name, agent] : cohort->members()) {
+      if (!IsLargeEnough(agent->host(), need.requirements)) continue;
+      visit(*agent, agent->Obstacle(need).empty());
+    }
   }
 }
 
@@ -40,44 +43,78 @@ ImagesOnAgents Search(const Fleet& fleet, const Need& need, const ImageReference
 
 }  // namespace
 
+AgentHub::AgentHub(Loop& loop)
+    : loop_(loop), switchboard_(std::bind_front(&AgentHub::OnAttachment, this)) {}
+
 void AgentHub::OnMessage(const Stream& stream, v1::AttachRequest message) {
-  loop_.Post(
-      [this, stream, message = std::move(message)](Turn& turn) {
-        const auto name = names_.find(stream.get());
-        if (name == names_.end()) return Attach(turn, stream, message);
-        turn.scheduler.OnAgentMessage(name->second, message, turn.now);
-        Answered(name->second, message.listed_images());
-        return absl::OkStatus();
-      },
-      [stream](const absl::Status& status) {
-        if (!status.ok()) stream->Close(status);
-      });
+  if (message.has_load() && PassLoad(stream, message.load())) {
+    message.clear_load();
+    if (message.ByteSizeLong() == 0) return;
+  }
+  loop_.PostToScheduler([this, stream, message = std::move(message)](
+                            Turn& turn) { return Handle(turn, stream, message); },
+                        [stream](const absl::Status& status) {
+                          if (!status.ok()) stream->Close(status);
+                        });
 }
 
-absl::Status AgentHub::Attach(Turn& turn, const Stream& stream, const v1::AttachRequest& hello) {
-  if (!hello.has_hello() || !hello.has_host()) {
-    return absl::InvalidArgumentError("the stream's first message needs a hello and a host");
-  }
-  const std::string& name = hello.hello().name();
-  if (absl::Status status = turn.scheduler.OnAttach(hello, turn.now); !status.ok()) {
+absl::Status AgentHub::Handle(Turn& turn, const Stream& stream, const v1::AttachRequest& message) {
+  absl::Status status = switchboard_.OnMessage(turn.scheduler, stream, message, turn.now);
+  if (status.ok()) {
+    if (message.has_load()) PassLoad(stream, message.load());
+    Answered(*switchboard_.NameOf(stream), message.listed_images());
+  } else if (message.has_hello()) {
     LogWarning("refused an agent: ", status.message());
-    return status;
   }
-  Drop(name, absl::AbortedError("a newer stream from this agent has replaced this one"));
-  streams_[name] = stream;
-  names_[stream.get()] = name;
-  LogInfo("agent ", name, " connected");
-  return absl::OkStatus();
+  return status;
 }
 
 void AgentHub::OnClosed(const Stream& stream) {
-  loop_.Post([this, stream](Turn& turn) {
-    const auto found = names_.find(stream.get());
-    if (found == names_.end()) return absl::OkStatus();
-    const std::string name = found->second;
-    Drop(name, absl::OkStatus());
-    turn.scheduler.OnDetach(name, turn.now);
-    LogInfo("agent ", name, " disconnected");
+  loop_.PostToScheduler([this, stream](Turn& turn) {
+    if (const std::string* const name = switchboard_.NameOf(stream)) {
+      LogInfo("agent ", *name, " disconnected");
+    }
+    switchboard_.OnClosed(turn.scheduler, stream, turn.now);
+    return absl::OkStatus();
+  });
+}
+
+void AgentHub::OnAttachment(const std::string& agent, const Stream& stream, bool attached) {
+  if (attached) {
+    LogInfo("agent ", agent, " connected");
+  } else {
+    Answered(agent, last_listing_);
+    listed_.erase(agent);
+  }
+  const std::scoped_lock lock(load_mutex_);
+  if (attached) {
+    load_senders_[stream.get()] = agent;
+  } else {
+    load_senders_.erase(stream.get());
+  }
+}
+
+void AgentHub::SetLoadHook(LoadHook hook) {
+  const std::scoped_lock lock(load_mutex_);
+  load_hook_ = std::move(hook);
+}
+
+bool AgentHub::PassLoad(const Stream& stream, const v1::HostLoad& load) {
+  const std::scoped_lock lock(load_mutex_);
+  const auto sender = load_senders_.find(stream.get());
+  if (sender == load_senders_.end()) return false;
+  if (load_hook_) load_hook_(sender->second, load);
+  return true;
+}
+
+absl::Status AgentHub::SendToHolder(const std::string& attempt_id,
+                                    const v1::AttachResponse& message) {
+  return loop_.Call([&](Turn& turn) {
+    const Execution* const execution = turn.scheduler.FindAttempt(attempt_id);
+    if (execution == nullptr) return absl::NotFoundError("the attempt is not under way");
+    const Agent& agent = turn.scheduler.fleet().agents().at(execution->latest().agent());
+    if (!agent.online) return absl::UnavailableError("agent " + agent.name() + " is not connected");
+    turn.scheduler.Tell(agent, message);
     return absl::OkStatus();
   });
 }
@@ -94,7 +131,7 @@ absl::StatusOr<ImagesOnAgents> AgentHub::FindImage(const Need& need, const Image
       if (!in_service || last >= since) return;
       listings_[id].asked = turn.now;
       listings_[id].awaited.insert(agent.name());
-      streams_.at(agent.name())->Send(order);
+      turn.scheduler.Tell(agent, order);
     });
     if (listings_.contains(id)) listed = listings_[id].done.get_future();
     return absl::OkStatus();
@@ -110,18 +147,6 @@ absl::StatusOr<ImagesOnAgents> AgentHub::FindImage(const Need& need, const Image
   return found;
 }
 
-void AgentHub::Deliver(const Orders& orders) {
-  for (const auto& [name, message] : orders) {
-    if (const auto found = streams_.find(name); found != streams_.end()) {
-      found->second->Send(message);
-    }
-  }
-}
-
-void AgentHub::CloseAll(const absl::Status& status) {
-  while (!streams_.empty()) Drop(std::string(streams_.begin()->first), status);
-}
-
 // A list answers every request up to the one it names.
 void AgentHub::Answered(const std::string& agent, int64_t listing) {
   for (auto& [id, open] : listings_) {
@@ -129,15 +154,6 @@ void AgentHub::Answered(const std::string& agent, int64_t listing) {
     listed_[agent] = open.asked;
     if (open.awaited.empty()) open.done.set_value();
   }
-}
-
-void AgentHub::Drop(const std::string& agent, const absl::Status& status) {
-  const auto entry = streams_.extract(agent);
-  if (entry.empty()) return;
-  names_.erase(entry.mapped().get());
-  entry.mapped()->Close(status);
-  Answered(agent, last_listing_);
-  listed_.erase(agent);
 }
 
 }  // namespace buildml::server

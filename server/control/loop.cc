@@ -5,7 +5,6 @@
 #include "absl/time/clock.h"
 #include "common/base/digest.h"
 #include "common/base/log.h"
-#include "server/store/state.h"
 
 namespace buildml::server {
 namespace {
@@ -14,9 +13,12 @@ constexpr absl::Duration kPauseAfterFailure = absl::Seconds(1);
 
 }  // namespace
 
+Loop::Loop(const SchedulerSettings& settings, std::unique_ptr<Database> database)
+    : database_(std::move(database)), keeper_(settings, *database_, [] { return RandomHex(16); }) {}
+
 absl::Status Loop::Start(Hooks hooks) {
   hooks_ = std::move(hooks);
-  RETURN_IF_ERROR(Load());
+  RETURN_IF_ERROR(keeper_.Load(absl::Now()));
   thread_ = std::thread([this] { Work(); });
   return absl::OkStatus();
 }
@@ -30,14 +32,21 @@ void Loop::Stop() {
   if (thread_.joinable()) thread_.join();
 }
 
-void Loop::Post(Event event, std::function<void(const absl::Status&)> done) {
+void Loop::Post(Event event, Done done) { Add({.event = std::move(event)}, std::move(done)); }
+
+void Loop::PostToScheduler(Event event, Done done) {
+  Add({.event = std::move(event), .uses_database = false}, std::move(done));
+}
+
+void Loop::Add(StateKeeper::Step step, Done done) {
   std::unique_lock lock(mutex_);
   if (stopping_) {
     lock.unlock();
     if (done) done(absl::UnavailableError("the server is stopping"));
     return;
   }
-  pending_.push_back({std::move(event), std::move(done)});
+  pending_.steps.push_back(std::move(step));
+  pending_.callers.push_back(std::move(done));
   lock.unlock();
   wake_.notify_one();
 }
@@ -53,66 +62,42 @@ absl::Status Loop::Health() const {
   return health_;
 }
 
-absl::Status Loop::Load() {
-  return database_->Transact([this]() -> absl::Status {
-    ASSIGN_OR_RETURN(StoredState stored, LoadLiveState(*database_));
-    scheduler_ = std::make_unique<Scheduler>(
-        settings_, [] { return RandomHex(16); }, std::move(stored), absl::Now());
-    return absl::OkStatus();
-  });
-}
-
 void Loop::Work() {
   absl::Time next_wake = absl::InfinitePast();
   for (bool last = false; !last;) {
-    std::vector<Pending> batch;
+    Batch batch;
     {
       std::unique_lock lock(mutex_);
       const absl::Duration wait =
           std::clamp(next_wake - absl::Now(), absl::ZeroDuration(), absl::Hours(24));
       wake_.wait_for(lock, absl::ToChronoNanoseconds(wait),
-                     [this] { return stopping_ || !pending_.empty(); });
-      batch.swap(pending_);
+                     [this] { return stopping_ || !pending_.steps.empty(); });
+      std::swap(batch, pending_);
       last = stopping_;
     }
     const absl::Status committed = RunBatch(batch);
     if (committed.ok()) {
-      next_wake = scheduler_->NextWake();
+      next_wake = keeper_.NextWake();
     } else {
       LogError("cannot commit; going back to what is stored: ", committed.message());
-      scheduler_.reset();
       hooks_.reset();
       next_wake = absl::Now() + kPauseAfterFailure;
       const std::scoped_lock lock(mutex_);
       health_ = committed;
     }
-    for (const Pending& pending : batch) {
-      if (pending.done) pending.done(committed.ok() ? pending.status : committed);
+    for (size_t index = 0; index < batch.steps.size(); ++index) {
+      const Done& done = batch.callers[index];
+      if (done) done(committed.ok() ? batch.steps[index].status : committed);
     }
   }
 }
 
-absl::Status Loop::RunBatch(std::vector<Pending>& batch) {
-  if (scheduler_ == nullptr) RETURN_IF_ERROR(Load());
-  Turn turn = {*scheduler_, *database_, absl::Now()};
+absl::Status Loop::RunBatch(Batch& batch) {
+  const absl::Time now = absl::Now();
   const int64_t rows_before = database_->total_changes();
-  std::vector<Changes> decided;
-  const auto save = [&]() -> absl::Status {
-    const Changes& changes = decided.emplace_back(scheduler_->TakeChanges());
-    RETURN_IF_ERROR(SaveChanges(*database_, changes, turn.now));
-    return hooks_.saved(turn, changes);
-  };
-  RETURN_IF_ERROR(database_->Transact([&]() -> absl::Status {
-    RETURN_IF_ERROR(save());
-    for (Pending& pending : batch) {
-      pending.status = pending.event(turn);
-      RETURN_IF_ERROR(save());
-    }
-    scheduler_->Advance(turn.now);
-    return save();
-  }));
+  ASSIGN_OR_RETURN(const std::vector<Changes> decided, keeper_.Run(batch.steps, now, hooks_.saved));
   if (database_->total_changes() != rows_before) {
-    hooks_.timed(absl::Now() - turn.now);
+    hooks_.timed(absl::Now() - now);
     const std::scoped_lock lock(mutex_);
     health_ = absl::OkStatus();
   }

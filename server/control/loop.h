@@ -10,18 +10,9 @@
 #include <thread>
 #include <vector>
 
-#include "server/scheduler/scheduler.h"
-#include "server/store/database.h"
+#include "server/store/state_keeper.h"
 
 namespace buildml::server {
-
-// What an event may use, while it runs.
-struct Turn {
-  Scheduler& scheduler;
-  // In the batch's transaction, with the changes of every earlier event.
-  Database& database;
-  absl::Time now;
-};
 
 // It takes the events that have arrived, runs them in one transaction, and only then answers their
 // callers and acts. If the transaction fails, memory is thrown away and read again from the
@@ -30,19 +21,19 @@ class Loop {
  public:
   // It must not block. Its error goes to its caller, and undoes nothing that it did.
   using Event = std::function<absl::Status(Turn&)>;
+  using Done = std::function<void(const absl::Status&)>;
 
   // These run on the loop's thread, and must not block.
   struct Hooks {
     // In the transaction, once the changes are written. An error undoes the whole batch.
-    std::function<absl::Status(Turn&, const Changes&)> saved;
+    StateKeeper::SaveHook saved;
     std::function<void(const Changes&)> committed;
     std::function<void(absl::Duration)> timed;
     // The scheduler has been replaced, and the new one has no agent attached.
     std::function<void()> reset;
   };
 
-  Loop(SchedulerSettings settings, std::unique_ptr<Database> database)
-      : settings_(settings), database_(std::move(database)) {}
+  Loop(const SchedulerSettings& settings, std::unique_ptr<Database> database);
   ~Loop() { Stop(); }
 
   absl::Status Start(Hooks hooks);
@@ -50,7 +41,9 @@ class Loop {
   void Stop();
 
   // `done` is called once the event is committed, or has failed to be.
-  void Post(Event event, std::function<void(const absl::Status&)> done = nullptr);
+  void Post(Event event, Done done = nullptr);
+  // The same, and cheaper, for an event that does not use `Turn::database`.
+  void PostToScheduler(Event event, Done done = nullptr);
   // Posts and waits. Never call it from the loop's own thread.
   absl::Status Call(Event event);
 
@@ -58,25 +51,24 @@ class Loop {
   absl::Status Health() const;
 
  private:
-  struct Pending {
-    Event event;
-    std::function<void(const absl::Status&)> done;
-    absl::Status status;
+  struct Batch {
+    std::vector<StateKeeper::Step> steps;
+    // One for each step.
+    std::vector<Done> callers;
   };
 
+  void Add(StateKeeper::Step step, Done done);
   void Work();
-  absl::Status RunBatch(std::vector<Pending>& batch);
-  absl::Status Load();
+  absl::Status RunBatch(Batch& batch);
 
-  const SchedulerSettings settings_;
   const std::unique_ptr<Database> database_;
-  std::unique_ptr<Scheduler> scheduler_;
+  StateKeeper keeper_;
   Hooks hooks_;
   std::thread thread_;
 
   mutable std::mutex mutex_;
   std::condition_variable wake_;
-  std::vector<Pending> pending_;
+  Batch pending_;
   bool stopping_ = false;
   absl::Status health_;
 };

@@ -1,5 +1,7 @@
 #include "server/scheduler/agent.h"
 
+#include <algorithm>
+
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -8,9 +10,10 @@ namespace buildml::server {
 namespace {
 
 // Why the whole host is out of service.
-std::string Outage(const Agent& agent) {
+std::string HostOutage(const Agent& agent) {
   const records::AgentRecord& record = agent.record;
   if (!agent.online) return "it is offline";
+  if (agent.spent) return "it is ephemeral and has had its one job";
   if (record.draining()) {
     return absl::StrCat("it is draining", record.drain_reason().empty() ? "" : ": ",
                         record.drain_reason());
@@ -53,7 +56,8 @@ void Holdings::SetRest(const v1::Inventory& inventory) {
 }
 
 bool Agent::InService() const {
-  return online && !record.draining() && record.suspension().empty() && host().problem().empty();
+  return online && !spent && !record.draining() && record.suspension().empty() &&
+         host().problem().empty();
 }
 
 bool Agent::HasWorkingDevices() const {
@@ -61,11 +65,16 @@ bool Agent::HasWorkingDevices() const {
 }
 
 std::string Agent::Obstacle(const Need& need) const {
-  if (!InService()) return Outage(*this);
-  if (need.container && !host().engine_problem().empty()) return host().engine_problem();
-  if (!need.local_image.empty() && !holdings.images.contains(need.local_image)) {
-    return absl::StrCat("it does not have the image, whose id is ", need.local_image.substr(0, 19));
+  std::string outage = Outage(need);
+  if (!outage.empty() || need.local_image.empty() || holdings.images.contains(need.local_image)) {
+    return outage;
   }
+  return absl::StrCat("it does not have the image, whose id is ", need.local_image.substr(0, 19));
+}
+
+std::string Agent::Outage(const Need& need) const {
+  if (!InService()) return HostOutage(*this);
+  if (need.wants_engine() && !host().engine_problem().empty()) return host().engine_problem();
   if (!need.wants_devices()) return "";
   int working = 0;
   const v1::Device* broken = nullptr;
@@ -81,6 +90,20 @@ std::string Agent::Obstacle(const Need& need) const {
   return DeviceProblem(*broken);
 }
 
+bool Agent::Suits(const Need& need) const {
+  return !spent && IsLargeEnough(host(), need.requirements) &&
+         (need.local_image.empty() || holdings.images.contains(need.local_image));
+}
+
+Share Agent::GuestAllowance(bool have_other_hosts) const {
+  const auto allowance = [&](int64_t all, int64_t per_device) {
+    const int64_t spare = all - per_device * host().devices_size();
+    return have_other_hosts ? std::min(spare, all / 2) : std::max(spare, all / 2);
+  };
+  return {allowance(host().millicpus(), std::max<int64_t>(record.millicpus_per_device(), 1000)),
+          Bytes(allowance(host().memory_bytes(), record.memory_bytes_per_device()))};
+}
+
 v1::Agent Agent::Describe() const {
   v1::Agent out;
   out.set_name(name());
@@ -89,10 +112,10 @@ v1::Agent Agent::Describe() const {
   *out.mutable_since_time() = record.since_time();
 
   std::vector<std::string> reasons;
-  if (!InService()) reasons.push_back(Outage(*this));
+  if (!InService()) reasons.push_back(HostOutage(*this));
   if (!host().engine_problem().empty()) reasons.push_back(host().engine_problem());
   out.set_state(reasons.empty() ? v1::AGENT_STATE_READY : v1::AGENT_STATE_UNHEALTHY);
-  if (record.draining()) out.set_state(v1::AGENT_STATE_DRAINING);
+  if (record.draining() || spent) out.set_state(v1::AGENT_STATE_DRAINING);
   if (!online) out.set_state(v1::AGENT_STATE_OFFLINE);
   for (const v1::Device& device : host().devices()) {
     if (!device.problem().empty()) reasons.push_back(DeviceProblem(device));

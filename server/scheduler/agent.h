@@ -15,6 +15,8 @@
 
 namespace buildml::server {
 
+class Cohort;
+
 // What an attempt holds on its host, until the agent says that it is gone. It outlives the
 // execution when the scheduler has given up on an attempt that still runs.
 struct Hold {
@@ -46,6 +48,11 @@ struct Holdings {
   absl::flat_hash_set<std::string> blobs;
 };
 
+struct Capacity {
+  int64_t millicpus = 0;
+  int64_t devices = 0;
+};
+
 // Changed only through Fleet, which keeps `room` and its own indexes true.
 struct Agent {
   const std::string& name() const { return record.name(); }
@@ -54,6 +61,14 @@ struct Agent {
   bool HasWorkingDevices() const;
   // Why it takes no job of this need now, however idle. Empty if it does. Misfit is not asked.
   std::string Obstacle(const Need& need) const;
+  // The same, for the causes that do not depend on its images.
+  std::string Outage(const Need& need) const;
+  // The rest of Misfit and Obstacle, for a member of a cohort that is in service for the need.
+  bool Suits(const Need& need) const;
+  // What jobs without devices may hold here: what leaves every device a CPU, or as much as a job
+  // has ever wanted with one. That is cut to half the host while they have other hosts, and raised
+  // to half when they have none.
+  Share GuestAllowance(bool have_other_hosts) const;
   v1::Agent Describe() const;
 
   records::AgentRecord record;
@@ -62,8 +77,19 @@ struct Agent {
   // By attempt id.
   std::map<std::string, Hold> holds;
   Room room;
-  // Names the pool it is in.
-  std::string offer;
+  // It is ephemeral and has been given its job.
+  bool spent = false;
+
+  // Where it is filed.
+  struct Seat {
+    Cohort* cohort = nullptr;
+    size_t slot = 0;
+    absl::Time idle_time = absl::InfinitePast();
+  };
+  Seat seat;
+  std::string cohort_key;
+  // What it adds to the fleet's capacity.
+  Capacity capacity;
 };
 
 }  // namespace buildml::server

@@ -36,6 +36,12 @@ struct ChangedExecution {
 using Orders = std::map<std::string, v1::AttachResponse>;
 
 struct Changes {
+  // Whatever is not named here comes with a change to a run or an execution.
+  bool empty() const {
+    return runs.empty() && executions.empty() && agents.empty() && removed_agents.empty() &&
+           prepare.empty() && release.empty() && publish.empty() && orders.empty();
+  }
+
   std::vector<records::RunRecord> runs;
   std::vector<ChangedJob> jobs;
   std::vector<ChangedExecution> executions;
@@ -48,8 +54,8 @@ struct Changes {
   std::vector<JobOrder> prepare;
   // Jobs whose `release` is to be carried out; see Scheduler::OnReleased.
   std::vector<JobOrder> release;
-  // The same for jobs that publish, which are never in `release`. Each entry is one job, or the jobs
-  // of a run that share a `release_group`, by index. Each job gets an answer of its own.
+  // The same for jobs that publish, which are never in `release`. Each entry is one job, or the
+  // jobs of a run that share a `release_group`, by index. Each job gets an answer of its own.
   std::vector<std::vector<JobOrder>> publish;
   Orders orders;
   std::vector<v1::Attempt> ended_attempts;

@@ -1,5 +1,6 @@
 #include "server/scheduler/execution.h"
 
+#include "absl/algorithm/container.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
 
@@ -11,7 +12,10 @@ bool Execution::Serves(const v1::JobSpec& job) const {
   if (FromProto(spec().timeout()) < FromProto(job.timeout())) return false;
   const v1::Requirements& has = spec().requirements();
   const v1::Requirements& wants = job.requirements();
+  if (spec().hold().on_failure() != job.hold().on_failure()) return false;
   if (queued()) {
+    // A protected build keeps to its own pools, whoever waits on it.
+    if (spec().scope() == job.scope() && !absl::c_equal(has.pools(), wants.pools())) return false;
     return has.millicpus() == wants.millicpus() && has.memory_bytes() == wants.memory_bytes() &&
            has.disk_bytes() == wants.disk_bytes();
   }

@@ -10,6 +10,9 @@
 
 namespace buildml::server {
 
+struct Lane;
+struct Line;
+
 struct Execution {
   ExecutionId id() const { return ExecutionId{record.id()}; }
   const v1::JobSpec& spec() const { return plan->spec(); }
@@ -29,6 +32,8 @@ struct Execution {
   records::ExecutionRecord record;
   // Fixed while it is in the queue.
   Demand demand;
+  Line* line = nullptr;
+  Lane* lane = nullptr;
 };
 
 }  // namespace buildml::server

@@ -25,6 +25,7 @@ int RetriesAllowed(const records::RetryRule& rule, v1::FailureKind kind) {
     case v1::FAILURE_KIND_AGENT_LOST:
       return rule.agent_lost();
     default:
+      // The job itself is at fault, as with a wheel check or the disk limit, and would fail again.
       return 0;
   }
 }
@@ -37,6 +38,21 @@ v1::Outcome Summary(v1::Outcome outcome) {
 }
 
 v1::Outcome Cancelled() { return Failure(v1::FAILURE_KIND_CANCELLED, "cancelled"); }
+
+// Returns whether the attempt changed.
+bool NoteHold(v1::Attempt& attempt, const v1::AttemptReport& report, absl::Time now) {
+  const bool was_held = attempt.has_hold_end_time();
+  if (!report.has_hold_time_left()) {
+    attempt.clear_hold_end_time();
+    return was_held;
+  }
+  // A report that is repeated on a new stream still has the time that was left when it was made.
+  if (was_held && FromProto(attempt.hold_end_time()) > now) return false;
+  const absl::Duration left =
+      std::clamp(FromProto(report.hold_time_left()), absl::ZeroDuration(), absl::Hours(24 * 365));
+  *attempt.mutable_hold_end_time() = ToProto(now + left);
+  return true;
+}
 
 }  // namespace
 
@@ -53,6 +69,11 @@ Execution* Executions::Find(ExecutionId id) {
   return found == executions_.end() ? nullptr : &found->second;
 }
 
+const Execution* Executions::FindAttempt(const std::string& attempt_id) const {
+  const auto found = by_attempt_.find(attempt_id);
+  return found == by_attempt_.end() ? nullptr : found->second;
+}
+
 Execution* Executions::FindShared(const records::ExecutionPlan& plan) {
   for (auto [next, end] = by_key_.equal_range(plan.key()); next != end; ++next) {
     if (next->second->Serves(plan.spec())) return next->second;
@@ -61,7 +82,7 @@ Execution* Executions::FindShared(const records::ExecutionPlan& plan) {
 }
 
 std::string Executions::WaitReason(const Execution& execution) {
-  const std::string& problem = queue_.LineOf(execution).problem;
+  const std::string& problem = execution.line->problem;
   std::string reason = problem.empty() ? "waiting for a host with room" : problem;
   if (!execution.record.attempts().empty()) {
     const v1::Attempt& last = execution.latest();
@@ -71,15 +92,24 @@ std::string Executions::WaitReason(const Execution& execution) {
   return reason;
 }
 
-void Executions::Restore(std::shared_ptr<const records::ExecutionPlan> plan,
-                         records::ExecutionRecord record, absl::Time now) {
+Execution& Executions::Insert(std::shared_ptr<const records::ExecutionPlan> plan,
+                              records::ExecutionRecord record) {
   Execution& execution = executions_[ExecutionId{record.id()}];
   execution.plan = std::move(plan);
   execution.record = std::move(record);
   if (!execution.plan->key().empty() && !execution.record.stopping()) {
     by_key_.emplace(execution.plan->key(), &execution);
   }
-  if (!execution.placed()) return Enqueue(execution, now);
+  return execution;
+}
+
+void Executions::Restore(std::shared_ptr<const records::ExecutionPlan> plan,
+                         records::ExecutionRecord record, absl::Time now) {
+  Execution& execution = Insert(std::move(plan), std::move(record));
+  if (!execution.placed()) {
+    AddToQueue(execution, now).restored = true;
+    return;
+  }
   Agent* const agent = fleet_.Find(execution.latest().agent());
   BUILDML_CHECK(agent != nullptr);
   Occupy(execution, *agent);
@@ -91,10 +121,11 @@ Execution& Executions::Create(std::shared_ptr<const records::ExecutionPlan> plan
   record.set_id(Raw(id));
   *record.mutable_queue_time() = ToProto(now);
   ForgetStaleLimits(*plan, *record.mutable_profile());
-  Restore(std::move(plan), std::move(record), now);
+  Execution& execution = Insert(std::move(plan), std::move(record));
+  Enqueue(execution, now);
   created_.insert(id);
   changed_.insert(id);
-  return executions_.at(id);
+  return execution;
 }
 
 void Executions::RaisePriority(Execution& execution, int priority, absl::Time now) {
@@ -144,10 +175,19 @@ void Executions::OnReport(Agent& agent, const v1::AttemptReport& report, absl::T
     return EndAttempt(*execution, report.outcome(), now);
   }
   if (execution->record.stopping()) fleet_.OrdersFor(agent).add_stop(report.attempt_id());
-  if (report.phase() > execution->latest().phase()) {
-    execution->latest().set_phase(report.phase());
-    Touch(*execution);
+  v1::Attempt& attempt = execution->latest();
+  if (report.phase() > attempt.phase() && report.phase() < v1::ATTEMPT_PHASE_ENDED) {
+    attempt.set_phase(report.phase());
+    if (new_phases_.empty()) phases_due_ = now + settings_.phase_delay;
+    new_phases_.insert(execution->id());
   }
+  if (NoteHold(attempt, report, now)) Touch(*execution);
+}
+
+void Executions::StorePhases(absl::Time now) {
+  if (now < phases_due_) return;
+  phases_due_ = absl::InfiniteFuture();
+  for (const ExecutionId id : std::exchange(new_phases_, {})) Touch(executions_.at(id));
 }
 
 // A report on an attempt that had been given up on. Its work is used if it still can be.
@@ -177,7 +217,9 @@ void Executions::OnStaleReport(Agent& agent, const v1::AttemptReport& report, ab
   }
   if (lost != nullptr && lost == &execution->latest()) {
     queue_.Remove(*execution);
-    lost->set_phase(report.phase());
+    lost->set_phase(
+        std::clamp(report.phase(), v1::ATTEMPT_PHASE_SETUP, v1::ATTEMPT_PHASE_UPLOADING));
+    NoteHold(*lost, report, now);
     lost->clear_outcome();
     lost->clear_end_time();
     Occupy(*execution, agent);
@@ -215,108 +257,18 @@ void Executions::Lose(Agent& agent, const std::string& attempt_id, const std::st
   if (execution != nullptr) EndAttempt(*execution, Failure(v1::FAILURE_KIND_AGENT_LOST, why), now);
 }
 
-void Executions::ReviewQueue(absl::Time now) {
-  queue_.Tidy();
-  for (auto& [signature, line] : queue_.lines()) {
-    Review(line, now);
-    if (line.next_deadline <= now) ExpireOverdue(line, now);
-  }
-}
-
-void Executions::Dispatch(absl::Time now) {
-  if (std::exchange(usage_fleet_version_, fleet_.version()) != fleet_.version()) {
-    usage_.SetCapacity(fleet_);
-  }
-  Placer placer(settings_, now);
-  Queue::Walk walk(queue_, usage_, now);
-  while (Execution* const execution = walk.Next()) {
-    const Placer::Decision decision = placer.Decide(*execution, walk.line());
-    if (decision.placement) Start(*execution, *decision.placement, now);
-    if (decision.line_is_stuck) walk.SkipLine();
-  }
-  warm_wake_ = placer.next_wake();
-}
-
-absl::Time Executions::NextWake() const {
-  absl::Time next = warm_wake_;
-  for (const auto& [signature, line] : queue_.lines()) next = std::min(next, line.next_deadline);
-  return next;
-}
-
 void Executions::TakeChanges(Changes& changes) {
   for (const ExecutionId id : std::exchange(changed_, {})) {
     const Execution& execution = executions_.at(id);
     changes.executions.push_back({execution.plan, execution.record, created_.erase(id) != 0});
     if (execution.ended()) {
       Unshare(execution);
+      new_phases_.erase(id);
       executions_.erase(id);
     }
   }
+  if (new_phases_.empty()) phases_due_ = absl::InfiniteFuture();
   changes.ended_attempts = std::exchange(ended_attempts_, {});
-}
-
-void Executions::Enqueue(Execution& execution, absl::Time now) {
-  const records::Profile& profile = execution.record.profile();
-  const Bytes largest = profile.raised_memory_bytes() > 0
-                            ? fleet_.LargestMemory(Need::Of(execution.spec()))
-                            : Bytes();
-  execution.demand = DemandOf(*execution.plan, profile, largest);
-  Line& line = queue_.Add(execution, now);
-  Review(line, now);
-  if (!line.problem.empty()) {
-    line.next_deadline = std::min(line.next_deadline, now + settings_.queue_deadline);
-  }
-}
-
-// Brings a line up to date with the fleet.
-void Executions::Review(Line& line, absl::Time now) {
-  if (std::exchange(line.fleet_version, fleet_.version()) == fleet_.version()) return;
-  line.pools = fleet_.PoolsFor(line.need);
-  line.has_plain_host = absl::c_any_of(line.pools, [&line](const Pool* pool) {
-    return absl::c_any_of(pool->members, [&line](const auto& member) {
-      return !member.second->HasWorkingDevices() && member.second->Obstacle(line.need).empty();
-    });
-  });
-  const std::string problem = fleet_.WhyNoHost(line.need);
-  if (problem == line.problem) return;
-  if (line.problem.empty()) {
-    line.problem_since = now;
-    line.next_deadline = now + settings_.queue_deadline;
-  }
-  if (problem.empty()) line.next_deadline = absl::InfiniteFuture();
-  line.problem = problem;
-  for (const Execution* execution : line.Executions()) observer_(execution->id());
-}
-
-void Executions::ExpireOverdue(Line& line, absl::Time now) {
-  line.next_deadline = absl::InfiniteFuture();
-  for (Execution* const execution : line.Executions()) {
-    const absl::Time deadline =
-        line.DeadlineOf(FromProto(execution->record.queue_time()), settings_);
-    if (deadline > now) {
-      line.next_deadline = std::min(line.next_deadline, deadline);
-      continue;
-    }
-    queue_.Remove(*execution);
-    End(*execution, PastQueueDeadline(line.problem, settings_), "", now);
-  }
-}
-
-void Executions::Start(Execution& execution, const Placement& placement, absl::Time now) {
-  queue_.Serve(execution, now);
-  v1::Attempt& attempt = *execution.record.add_attempts();
-  attempt.set_id(new_attempt_id_());
-  attempt.set_number(execution.record.attempts_size());
-  attempt.set_agent(placement.agent->name());
-  attempt.set_phase(v1::ATTEMPT_PHASE_ASSIGNED);
-  *attempt.mutable_grant() = placement.grant;
-  attempt.set_placement(placement.reason);
-  attempt.set_warm(placement.forecast.warm);
-  *attempt.mutable_start_time() = ToProto(now);
-  execution.record.set_pulled_image(!placement.forecast.has_image);
-  Occupy(execution, *placement.agent);
-  SendStart(execution, *placement.agent);
-  Touch(execution);
 }
 
 void Executions::Occupy(Execution& execution, Agent& agent) {
@@ -325,13 +277,15 @@ void Executions::Occupy(Execution& execution, Agent& agent) {
   const std::optional<absl::Duration> run_time = LearnedRunTime(profile, attempt.warm());
   absl::Time end = FromProto(attempt.start_time()) + run_time.value_or(kUnknownRunTime);
   if (execution.record.pulled_image()) end += FromProto(profile.pull_time());
-  fleet_.AddHold(agent, attempt.id(),
-                 {.execution = execution.id(),
-                  .job = execution.plan->job(),
-                  .grant = attempt.grant(),
-                  .expected_end = end,
-                  .end_is_learned = run_time.has_value(),
-                  .caches = CachesOf(execution.spec())});
+  fleet_.AddHold(
+      agent, attempt.id(),
+      {.execution = execution.id(),
+       .job = execution.plan->job(),
+       .grant = attempt.grant(),
+       .expected_end = end,
+       .end_is_learned = run_time.has_value() && !execution.spec().hold().before_script(),
+       .caches = CachesOf(execution.spec())});
+  by_attempt_[attempt.id()] = &execution;
   usage_.Charge(execution.spec(), 1);
 }
 
@@ -350,6 +304,8 @@ void Executions::CloseAttempt(Execution& execution, const v1::Outcome& outcome, 
   attempt.set_phase(v1::ATTEMPT_PHASE_ENDED);
   *attempt.mutable_end_time() = ToProto(now);
   *attempt.mutable_outcome() = Summary(outcome);
+  attempt.clear_hold_end_time();
+  by_attempt_.erase(attempt.id());
   ended_attempts_.push_back(attempt);
   usage_.Charge(execution.spec(), -1);
 }
@@ -391,6 +347,7 @@ void Executions::End(Execution& execution, v1::Outcome outcome, const std::strin
 }
 
 void Executions::Unshare(const Execution& execution) {
+  if (execution.plan->key().empty()) return;
   const auto [first, last] = by_key_.equal_range(execution.plan->key());
   const auto found =
       std::find_if(first, last, [&](const auto& entry) { return entry.second == &execution; });

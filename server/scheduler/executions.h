@@ -9,6 +9,7 @@
 #include <set>
 #include <string>
 
+#include "absl/container/node_hash_map.h"
 #include "server/scheduler/changes.h"
 #include "server/scheduler/fleet.h"
 #include "server/scheduler/placement.h"
@@ -28,11 +29,14 @@ class Executions {
 
   // An execution stays here until the TakeChanges after its end.
   Execution* Find(ExecutionId id);
+  // The execution that has this attempt under way, or null.
+  const Execution* FindAttempt(const std::string& attempt_id) const;
   // One that a job with this plan can join: it has the key, and Serves it.
   Execution* FindShared(const records::ExecutionPlan& plan);
   // Why a queued execution waits, in a few words.
-  std::string WaitReason(const Execution& execution);
+  static std::string WaitReason(const Execution& execution);
   Queue& queue() { return queue_; }
+  const Queue& queue() const { return queue_; }
   const Usage& usage() const { return usage_; }
 
   void ContinueAfter(ExecutionId last) { last_id_ = Raw(last); }
@@ -51,6 +55,8 @@ class Executions {
                     absl::Time now);
   void LoseAttempts(Agent& agent, const std::string& why, absl::Time now);
 
+  // Counts the phases that have waited for `phase_delay` among the changes.
+  void StorePhases(absl::Time now);
   // Brings the queue up to date with the fleet, and fails what is past its queue deadline.
   void ReviewQueue(absl::Time now);
   // Places what can start. The fleet must not have changed since ReviewQueue.
@@ -59,8 +65,12 @@ class Executions {
   void TakeChanges(Changes& changes);
 
  private:
+  Execution& Insert(std::shared_ptr<const records::ExecutionPlan> plan,
+                    records::ExecutionRecord record);
+  Line& AddToQueue(Execution& execution, absl::Time now);
   void Enqueue(Execution& execution, absl::Time now);
   void Review(Line& line, absl::Time now);
+  void Reword(Line& line);
   void ExpireOverdue(Line& line, absl::Time now);
   void Start(Execution& execution, const Placement& placement, absl::Time now);
   void Occupy(Execution& execution, Agent& agent);
@@ -81,13 +91,16 @@ class Executions {
   Fleet& fleet_;
   IdMaker new_attempt_id_;
   Observer observer_;
-  std::map<ExecutionId, Execution> executions_;
-  std::multimap<std::string, Execution*> by_key_;
+  absl::node_hash_map<ExecutionId, Execution> executions_;
+  // The keys are the plans' own.
+  std::multimap<absl::string_view, Execution*> by_key_;
+  absl::flat_hash_map<std::string, const Execution*> by_attempt_;
   Queue queue_;
   Usage usage_;
-  int64_t usage_fleet_version_ = -1;
   int64_t last_id_ = 0;
   absl::Time warm_wake_ = absl::InfiniteFuture();
+  std::set<ExecutionId> new_phases_;
+  absl::Time phases_due_ = absl::InfiniteFuture();
   std::set<ExecutionId> changed_;
   std::set<ExecutionId> created_;
   std::vector<v1::Attempt> ended_attempts_;

@@ -9,8 +9,9 @@ namespace buildml::server {
 namespace {
 
 constexpr int kMostHosts = 100;
-// Further back in the queue than this, an estimate would cost much and mean little.
-constexpr int kMostJobsAhead = 2000;
+// An estimate tries each job ahead on each host. Past this many tries it would hold up the
+// scheduler, and mean little.
+constexpr size_t kMostTries = 50'000;
 
 // `why_not` speaks for the hosts that fit and are in service.
 v1::QueueExplanation Verdicts(const Need& need, const Fleet& fleet,
@@ -33,7 +34,7 @@ v1::QueueExplanation Verdicts(const Need& need, const Fleet& fleet,
 
 bool Compete(const Line& a, const Line& b) {
   return a.need.wants_devices() == b.need.wants_devices() &&
-         absl::c_find_first_of(a.pools, b.pools) != a.pools.end();
+         absl::c_find_first_of(a.cohorts, b.cohorts) != a.cohorts.end();
 }
 
 // Starts each execution where it could start soonest, and returns when.
@@ -44,8 +45,10 @@ class Rehearsal {
   std::optional<absl::Time> Start(const Execution& execution, const Line& line) {
     std::optional<Timeline::Slot> best;
     const Agent* chosen = nullptr;
-    for (const Pool* pool : line.pools) {
-      for (const auto& member : pool->members) {
+    for (const Cohort* cohort : line.cohorts) {
+      tries_ += cohort->members().size();
+      if (tries_ > kMostTries) return std::nullopt;
+      for (const auto& member : cohort->members()) {
         const Agent& agent = *member.second;
         if (!placer_.MayUse(execution, line, agent)) continue;
         const Timeline& timeline = timelines_.try_emplace(&agent, agent, now_).first->second;
@@ -66,8 +69,22 @@ class Rehearsal {
  private:
   const Placer& placer_;
   absl::Time now_;
+  size_t tries_ = 0;
   std::map<const Agent*, Timeline> timelines_;
 };
+
+v1::Demand DemandFor(const Need& need, const Fleet& fleet) {
+  v1::Demand demand;
+  *demand.mutable_requirements() = need.requirements;
+  demand.set_runner(need.container ? "container" : "host");
+  if (need.bake) demand.set_runner("bake");
+  for (const Cohort* cohort : fleet.CohortsServing(need)) {
+    const auto suits = [&need](const auto& member) { return member.second->Suits(need); };
+    demand.set_fitting_hosts(demand.fitting_hosts() +
+                             static_cast<int32_t>(absl::c_count_if(cohort->members(), suits)));
+  }
+  return demand;
+}
 
 }  // namespace
 
@@ -79,8 +96,8 @@ v1::QueueExplanation ExplainWait(const Execution& execution, Executions& executi
                                  const Fleet& fleet, const SchedulerSettings& settings,
                                  absl::Time now) {
   Queue& queue = executions.queue();
-  const Line& line = queue.LineOf(execution);
-  if (!line.problem.empty()) {
+  const Line& line = *execution.line;
+  if (!line.has_host) {
     v1::QueueExplanation out = ExplainHosts(line.need, fleet);
     const std::vector<Execution*> waiting = line.Executions();
     out.set_length(static_cast<int32_t>(waiting.size()));
@@ -93,13 +110,17 @@ v1::QueueExplanation ExplainWait(const Execution& execution, Executions& executi
     return out;
   }
 
-  Placer placer(settings, now);
+  Placer placer(settings, fleet, now);
   for (Queue::Walk walk(queue, executions.usage(), now); const Execution* next = walk.Next();) {
     if (placer.Decide(*next, walk.line()).line_is_stuck) walk.SkipLine();
   }
+  placer.HoldHosts();
   v1::QueueExplanation out = Verdicts(
       line.need, fleet, [&](const Agent& agent) { return placer.WhyNot(execution, line, agent); });
 
+  for (const auto& [signature, other] : queue.lines()) {
+    if (Compete(line, other)) out.set_length(out.length() + other.size);
+  }
   Usage usage = executions.usage();
   Rehearsal rehearsal(placer, now);
   for (Queue::Walk walk(queue, usage, now); const Execution* next = walk.Next();) {
@@ -107,18 +128,44 @@ v1::QueueExplanation ExplainWait(const Execution& execution, Executions& executi
       walk.SkipLine();
       continue;
     }
-    out.set_length(out.length() + 1);
-    if (out.position() != 0) continue;
+    out.set_position(out.position() + 1);
     usage.Charge(next->spec(), 1);
-    const std::optional<absl::Time> start =
-        out.length() <= kMostJobsAhead ? rehearsal.Start(*next, walk.line()) : std::nullopt;
+    const std::optional<absl::Time> start = rehearsal.Start(*next, walk.line());
     if (next != &execution) continue;
-    out.set_position(out.length());
     if (start) {
       *out.mutable_estimated_start_time() = ToProto(placer.HeldStart(execution).value_or(*start));
     }
+    break;
   }
   return out;
+}
+
+std::vector<v1::Demand> ListDemand(const Queue& queue, const Runs& runs, const Fleet& fleet) {
+  std::map<std::string, v1::Demand> by_need;
+  const auto add = [&](const std::string& signature, const Need& need, int jobs, absl::Time since) {
+    const auto [entry, is_new] = by_need.try_emplace(signature);
+    v1::Demand& demand = entry->second;
+    if (is_new) demand = DemandFor(need, fleet);
+    demand.set_jobs(demand.jobs() + jobs);
+    if (is_new || since < FromProto(demand.oldest_queue_time())) {
+      *demand.mutable_oldest_queue_time() = ToProto(since);
+    }
+  };
+  for (const auto& [signature, line] : queue.lines()) {
+    absl::Time oldest = absl::InfiniteFuture();
+    for (const Execution* execution : line.Executions()) {
+      oldest = std::min(oldest, FromProto(execution->record.queue_time()));
+    }
+    if (line.size > 0) add(signature, line.need, line.size, oldest);
+  }
+  for (const auto& [job, awaiting] : runs.awaiting()) {
+    add(awaiting.need.Signature(), awaiting.need, 1,
+        FromProto(runs.Find(job.run)->job(job.index).job().queue_time()));
+  }
+  std::vector<v1::Demand> demands;
+  demands.reserve(by_need.size());
+  for (auto& [signature, demand] : by_need) demands.push_back(std::move(demand));
+  return demands;
 }
 
 }  // namespace buildml::server

@@ -1,9 +1,11 @@
-// Why a job is still in the queue.
+// Why a job is still in the queue, and what the queue asks of the fleet.
 
 #ifndef SERVER_SCHEDULER_EXPLAIN_H_
 #define SERVER_SCHEDULER_EXPLAIN_H_
 
-#include "server/scheduler/executions.h"
+#include <vector>
+
+#include "server/scheduler/runs.h"
 
 namespace buildml::server {
 
@@ -15,6 +17,9 @@ v1::QueueExplanation ExplainHosts(const Need& need, const Fleet& fleet);
 v1::QueueExplanation ExplainWait(const Execution& execution, Executions& executions,
                                  const Fleet& fleet, const SchedulerSettings& settings,
                                  absl::Time now);
+
+// The jobs that wait for a host, by need. Jobs that share a build count once.
+std::vector<v1::Demand> ListDemand(const Queue& queue, const Runs& runs, const Fleet& fleet);
 
 }  // namespace buildml::server
 

@@ -7,6 +7,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/base/text.h"
+#include "common/wheel/gpu_arch.h"
+#include "server/scheduler/pools.h"
 
 namespace buildml::server {
 namespace {
@@ -30,20 +32,13 @@ std::vector<const v1::Device*> Suiting(const Room& room, const v1::AcceleratorRe
   return devices;
 }
 
-int Parallelism(const Demand& demand, const v1::Host& host) {
+int Parallelism(const Demand& demand, Bytes host_memory) {
   if (demand.memory_per_job == Bytes()) return 0;
   const v1::Requirements& asked = demand.need.requirements;
-  const int64_t memory = asked.memory_bytes() > 0 ? asked.memory_bytes() : host.memory_bytes();
+  const int64_t memory = asked.memory_bytes() > 0 ? asked.memory_bytes() : host_memory.count();
   int64_t jobs = std::min(asked.millicpus() / 1000, memory / demand.memory_per_job.count());
   if (demand.parallelism_cap > 0) jobs = std::min<int64_t>(jobs, demand.parallelism_cap);
   return static_cast<int>(std::max<int64_t>(jobs, 1));
-}
-
-Bytes MemoryToSetAside(const Demand& demand, const v1::Host& host) {
-  const Bytes limit(demand.need.requirements.memory_bytes());
-  if (limit > Bytes()) return limit;
-  const Bytes for_parallelism(demand.memory_per_job.count() * Parallelism(demand, host));
-  return std::min(std::max(demand.memory_estimate, for_parallelism), Bytes(host.memory_bytes()));
 }
 
 Share ShareOf(const v1::Grant& grant) { return {grant.millicpus(), Bytes(grant.memory_bytes())}; }
@@ -61,13 +56,65 @@ void LowerTo(Share& share, const Share& most) {
 // A host that is overdrawn on something still takes jobs that ask for none of it.
 bool Lacks(Bytes wanted, Bytes free) { return wanted > std::max(free, Bytes()); }
 
+bool MatchesRequest(const v1::Device& device, const v1::AcceleratorRequest& request) {
+  return device.kind() == request.kind() && device.memory_bytes() >= request.min_memory_bytes() &&
+         (request.archs().empty() || absl::c_linear_search(request.archs(), device.arch()));
+}
+
+// The first wheel that the device cannot run, or null. One of unknown architecture may try any.
+const v1::WheelCode* UnrunnableWheel(const v1::Device& device,
+                                     const v1::AcceleratorRequest& request) {
+  if (device.arch().empty()) return nullptr;
+  for (const v1::WheelCode& wheel : request.wheels()) {
+    if (!wheel::CanRunAny(device.arch(), wheel.gpu_code())) return &wheel;
+  }
+  return nullptr;
+}
+
+std::string DeviceMisfit(const v1::AcceleratorRequest& request, const v1::Host& host) {
+  const auto count = [&](const auto& test) {
+    return absl::c_count_if(host.devices(), [&](const v1::Device& d) { return test(d, request); });
+  };
+  if (const auto matching = count(MatchesRequest); matching < request.count()) {
+    return absl::StrCat("the job needs ", DescribeDevices(request), " and the host has ",
+                        matching == 0 ? "none" : absl::StrCat(matching));
+  }
+  if (count(DeviceSuits) >= request.count()) return "";
+  const v1::Device& device = *absl::c_find_if(host.devices(), [&request](const v1::Device& d) {
+    return MatchesRequest(d, request) && !DeviceSuits(d, request);
+  });
+  const v1::WheelCode& wheel = *UnrunnableWheel(device, request);
+  return absl::StrCat(wheel.file_name(), " has code for ", absl::StrJoin(wheel.gpu_code(), ", "),
+                      ", which the host's ", device.arch(), " cannot run");
+}
+
+std::string PoolMisfit(const Need& need, const v1::Host& host) {
+  const auto& pools = need.requirements.pools();
+  const std::string pool = PoolOf(host);
+  if (pool == kForkPool && (need.barred_from_forks || !absl::c_linear_search(pools, pool))) {
+    return absl::StrCat("the host is in the pool \"", pool, "\", which takes only forks' jobs");
+  }
+  if (pools.empty() || absl::c_linear_search(pools, pool)) return "";
+  return absl::StrCat("the job runs only in the pool \"", absl::StrJoin(pools, "\" or \""),
+                      "\" and the host is in \"", pool, "\"");
+}
+
 }  // namespace
 
 Need Need::Of(const v1::JobSpec& spec) {
-  return {.requirements = spec.requirements(),
-          .container = spec.has_image() || spec.has_bake(),
-          .bake = spec.has_bake(),
-          .local_image = spec.image().local_id()};
+  Need need = {.requirements = spec.requirements(),
+               .container = spec.has_image() || spec.has_bake(),
+               .bake = spec.has_bake(),
+               .engine = spec.engine(),
+               .local_image = spec.image().local_id()};
+  // Whatever the planner or the repository's settings say, forks and others never share a host.
+  if (IsForkScope(spec.scope())) {
+    need.requirements.clear_pools();
+    need.requirements.add_pools(kForkPool);
+  } else {
+    need.barred_from_forks = absl::c_linear_search(need.requirements.pools(), kForkPool);
+  }
+  return need;
 }
 
 std::string Need::Signature() const {
@@ -80,6 +127,11 @@ std::string Need::Signature() const {
   for (const auto& [name, value] : labels) {
     absl::StrAppend(&text, " ", name.size(), ":", name, value.size(), ":", value);
   }
+  for (const std::string& pool : requirements.pools()) {
+    absl::StrAppend(&text, " in ", pool.size(), ":", pool);
+  }
+  if (engine) text += " engine";
+  if (barred_from_forks) text += " barred";
   return text;
 }
 
@@ -125,8 +177,12 @@ void Room::LimitGuests(const Share& allowance) {
 }
 
 bool DeviceSuits(const v1::Device& device, const v1::AcceleratorRequest& request) {
-  return device.kind() == request.kind() && device.memory_bytes() >= request.min_memory_bytes() &&
-         (request.archs().empty() || absl::c_linear_search(request.archs(), device.arch()));
+  return MatchesRequest(device, request) && UnrunnableWheel(device, request) == nullptr;
+}
+
+bool IsLargeEnough(const v1::Host& host, const v1::Requirements& asked) {
+  return asked.millicpus() <= host.millicpus() && asked.memory_bytes() <= host.memory_bytes() &&
+         asked.disk_bytes() <= host.disk_bytes();
 }
 
 std::string Misfit(const Need& need, const v1::Host& host) {
@@ -134,17 +190,13 @@ std::string Misfit(const Need& need, const v1::Host& host) {
   const auto short_of = [](const std::string& wanted, const std::string& had) {
     return absl::StrCat("the job needs ", wanted, " and the host has ", had);
   };
+  if (std::string misfit = PoolMisfit(need, host); !misfit.empty()) return misfit;
   if (asked.arch() != host.arch()) {
     return absl::StrCat("the job needs ", asked.arch(), " and the host is ", host.arch());
   }
   if (need.wants_devices()) {
-    const auto count = absl::c_count_if(host.devices(), [&asked](const v1::Device& device) {
-      return DeviceSuits(device, asked.accelerator());
-    });
-    if (count < asked.accelerator().count()) {
-      return short_of(DescribeDevices(asked.accelerator()),
-                      count == 0 ? "none" : absl::StrCat(count));
-    }
+    if (std::string misfit = DeviceMisfit(asked.accelerator(), host); !misfit.empty())
+      return misfit;
   }
   std::vector<std::string> missing_labels;
   for (const auto& [name, value] : asked.labels()) {
@@ -157,7 +209,7 @@ std::string Misfit(const Need& need, const v1::Host& host) {
     return absl::StrCat("the host lacks the label ", *absl::c_min_element(missing_labels));
   }
   if (need.bake && !host.can_bake()) return "the job bakes, and the host lacks Docker with buildx";
-  if (need.container && host.engine().empty()) return "the host has no container engine";
+  if (need.wants_engine() && host.engine().empty()) return "the host has no container engine";
   if (!need.container && !host.allows_host_jobs()) {
     return "the job has no image and the agent was not started with --allow-host-jobs";
   }
@@ -176,14 +228,22 @@ std::string Misfit(const Need& need, const v1::Host& host) {
   return "";
 }
 
+Bytes MemoryToSetAside(const Demand& demand, Bytes host_memory) {
+  const Bytes limit(demand.need.requirements.memory_bytes());
+  if (limit > Bytes()) return limit;
+  const Bytes for_parallelism(demand.memory_per_job.count() * Parallelism(demand, host_memory));
+  return std::min(std::max(demand.memory_estimate, for_parallelism), host_memory);
+}
+
 std::optional<v1::Grant> TryGrant(const Demand& demand, const v1::Host& host, const Room& room) {
   const v1::Requirements& asked = demand.need.requirements;
-  const Bytes memory = MemoryToSetAside(demand, host);
+  const Bytes memory = MemoryToSetAside(demand, Bytes(host.memory_bytes()));
   if (asked.millicpus() > room.free.millicpus || Lacks(memory, room.free.memory) ||
       Lacks(Bytes(asked.disk_bytes()), room.disk)) {
     return std::nullopt;
   }
-  std::vector<const v1::Device*> devices = Suiting(room, asked.accelerator());
+  std::vector<const v1::Device*> devices;
+  if (asked.has_accelerator()) devices = Suiting(room, asked.accelerator());
   if (std::ssize(devices) < asked.accelerator().count()) return std::nullopt;
   // The smallest that will do, which leaves the large ones to the jobs that need them.
   absl::c_stable_sort(devices, [](const v1::Device* a, const v1::Device* b) {
@@ -195,7 +255,7 @@ std::optional<v1::Grant> TryGrant(const Demand& demand, const v1::Host& host, co
   grant.set_memory_bytes(memory.count());
   grant.set_memory_limit_bytes(asked.memory_bytes());
   grant.set_disk_bytes(asked.disk_bytes());
-  grant.set_parallelism(Parallelism(demand, host));
+  grant.set_parallelism(Parallelism(demand, Bytes(host.memory_bytes())));
   return grant;
 }
 
@@ -213,7 +273,8 @@ std::string Shortfall(const Demand& demand, const v1::Host& host, const Room& ro
     add(FormatMillicpus(asked.millicpus()) + (asked.millicpus() == 1000 ? " CPU" : " CPUs"),
         FormatMillicpus(std::max<int64_t>(room.free.millicpus, 0)));
   }
-  if (const Bytes memory = MemoryToSetAside(demand, host); Lacks(memory, room.free.memory)) {
+  if (const Bytes memory = MemoryToSetAside(demand, Bytes(host.memory_bytes()));
+      Lacks(memory, room.free.memory)) {
     add(FormatBytes(memory) + " of memory", FormatBytes(std::max(room.free.memory, Bytes())));
   }
   if (Lacks(Bytes(asked.disk_bytes()), room.disk)) {

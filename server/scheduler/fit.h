@@ -16,14 +16,19 @@ struct Need {
   static Need Of(const v1::JobSpec& spec);
   // Equal for equal needs.
   std::string Signature() const;
+  bool wants_engine() const { return container || engine; }
   bool wants_devices() const { return requirements.has_accelerator(); }
 
   v1::Requirements requirements;
-  // Whether it needs an engine, and whether that must be able to bake.
+  // Whether an engine runs it, and whether that must be able to bake.
   bool container = false;
   bool bake = false;
+  // It starts containers of its own, and so needs an engine even on the host.
+  bool engine = false;
   // The id of an image that cannot be pulled.
   std::string local_image;
+  // It is not a fork's, though its pools name the one for forks.
+  bool barred_from_forks = false;
 };
 
 // A need, with what history and `parallelism` add to it.
@@ -62,8 +67,14 @@ struct Room {
 
 bool DeviceSuits(const v1::Device& device, const v1::AcceleratorRequest& request);
 
+// Whether the host has the CPUs, memory and disk in all.
+bool IsLargeEnough(const v1::Host& host, const v1::Requirements& asked);
+
 // Why `host` could not run the job even if idle and healthy. Empty if it could.
 std::string Misfit(const Need& need, const v1::Host& host);
+
+// For the job, on a host with this much in all. It is never less on a larger host.
+Bytes MemoryToSetAside(const Demand& demand, Bytes host_memory);
 
 // What the job would get out of `room`, if that is enough.
 std::optional<v1::Grant> TryGrant(const Demand& demand, const v1::Host& host, const Room& room);

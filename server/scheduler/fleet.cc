@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/api/times.h"
@@ -11,35 +12,21 @@
 namespace buildml::server {
 namespace {
 
-// Everything that Misfit reads.
-std::string OfferOf(const v1::Host& host) {
-  Need whole = {.container = !host.engine().empty(), .bake = host.can_bake()};
-  whole.requirements.set_arch(host.arch());
-  whole.requirements.set_millicpus(host.millicpus());
-  whole.requirements.set_memory_bytes(host.memory_bytes());
-  whole.requirements.set_disk_bytes(host.disk_bytes());
-  *whole.requirements.mutable_labels() = host.labels();
-  std::string offer = absl::StrCat(host.allows_host_jobs(), whole.Signature());
-  for (const v1::Device& device : host.devices()) {
-    absl::StrAppend(&offer, "\n", device.kind(), " ", device.arch(), " ", device.memory_bytes());
-  }
-  return offer;
-}
-
 std::string Serialized(const google::protobuf::RepeatedPtrField<v1::HostImage>& images) {
   std::string bytes;
   for (const v1::HostImage& image : images) image.AppendToString(&bytes);
   return bytes;
 }
 
-// Takes out the names whose time has come.
-std::vector<std::string> TakeDue(std::map<std::string, absl::Time>& times, absl::Time now) {
-  std::vector<std::string> due;
-  for (const auto& [name, time] : times) {
-    if (time <= now) due.push_back(name);
+// Calls `visit` with each image and cache that `held` has and `other` has not.
+template <typename Visitor>
+void ForEachExtra(const Holdings& held, const Holdings& other, Visitor visit) {
+  for (const std::string& image : held.images) {
+    if (!other.images.contains(image)) visit(image);
   }
-  for (const std::string& name : due) times.erase(name);
-  return due;
+  for (const auto& [cache, copies] : held.caches) {
+    if (!other.caches.contains(cache)) visit(cache);
+  }
 }
 
 }  // namespace
@@ -49,43 +36,66 @@ Agent* Fleet::Find(const std::string& name) {
   return found == agents_.end() ? nullptr : &found->second;
 }
 
-std::vector<const Pool*> Fleet::PoolsFor(const Need& need) const {
-  std::vector<const Pool*> pools;
-  for (const auto& [offer, pool] : pools_) {
-    if (Misfit(need, pool.offer()).empty()) pools.push_back(&pool);
+std::vector<const Cohort*> Fleet::PoolsFor(const Need& need) const {
+  std::vector<const Cohort*> fitting;
+  for (const auto& [key, cohort] : cohorts_) {
+    if (Misfit(need, cohort.offer()).empty()) fitting.push_back(&cohort);
   }
-  return pools;
+  return fitting;
+}
+
+std::vector<const Cohort*> Fleet::CohortsServing(const Need& need) const {
+  std::vector<const Cohort*> serving = PoolsFor(need);
+  std::erase_if(serving, [&need](const Cohort* cohort) {
+    const auto suits = [&need](const auto& member) { return member.second->Suits(need); };
+    return !cohort->sample().Outage(need).empty() || absl::c_none_of(cohort->members(), suits);
+  });
+  return serving;
+}
+
+bool Fleet::AnyFits(const Need& need) const {
+  return absl::c_any_of(PoolsFor(need), [&need](const Cohort* cohort) {
+    return absl::c_any_of(cohort->members(), [&need](const auto& member) {
+      return IsLargeEnough(member.second->host(), need.requirements);
+    });
+  });
+}
+
+absl::Span<Agent* const> Fleet::HoldersOf(const std::string& name) const {
+  const auto found = holders_.find(name);
+  if (found == holders_.end()) return {};
+  return found->second;
 }
 
 std::string Fleet::WhyNoHost(const Need& need) const {
   if (agents_.empty()) return "no agent has joined the server";
+  if (!CohortsServing(need).empty()) return "";
+  const bool any_fits = AnyFits(need);
   // By cause, the hosts that it rules out.
   std::map<std::string, std::vector<std::string>> causes;
-  const std::vector<const Pool*> fitting = PoolsFor(need);
-  for (const Pool* pool : fitting) {
-    for (const auto& [name, agent] : pool->members) {
-      const std::string obstacle = agent->Obstacle(need);
-      if (obstacle.empty()) return "";
-      causes[obstacle].push_back(name);
-    }
-  }
-  if (fitting.empty()) {
-    for (const auto& [name, agent] : agents_) causes[Misfit(need, agent.host())].push_back(name);
+  for (const auto& [name, agent] : agents_) {
+    const std::string misfit = Misfit(need, agent.host());
+    if (misfit.empty() == any_fits)
+      causes[any_fits ? agent.Obstacle(need) : misfit].push_back(name);
   }
   std::vector<std::string> lines;
   for (const auto& [cause, names] : causes) {
     lines.push_back(lines.size() < 3 ? absl::StrCat(ListSome(names, 2), ": ", cause) : "...");
     if (lines.size() > 3) break;
   }
-  return absl::StrCat(fitting.empty() ? "no host fits" : "no host that fits is in service", " (",
+  return absl::StrCat(any_fits ? "no host that fits is in service" : "no host fits", " (",
                       absl::StrJoin(lines, "; "), ")");
 }
 
 Bytes Fleet::LargestMemory(Need need) const {
   need.requirements.clear_memory_bytes();
   Bytes largest;
-  for (const Pool* pool : PoolsFor(need)) {
-    largest = std::max(largest, Bytes(pool->offer().memory_bytes()));
+  for (const Cohort* cohort : PoolsFor(need)) {
+    if (Bytes(cohort->offer().memory_bytes()) <= largest) continue;
+    for (const auto& [name, agent] : cohort->members()) {
+      if (!IsLargeEnough(agent->host(), need.requirements)) continue;
+      largest = std::max(largest, Bytes(agent->host().memory_bytes()));
+    }
   }
   return largest;
 }
@@ -93,23 +103,26 @@ Bytes Fleet::LargestMemory(Need need) const {
 void Fleet::Restore(const records::AgentRecord& record, absl::Time now) {
   Agent& agent = agents_[record.name()];
   agent.record = record;
-  agent.holdings.SetImages(record.images());
-  lease_ends_[agent.name()] = now + settings_.agent_lease;
+  Holdings holdings;
+  holdings.SetImages(record.images());
+  SetHoldings(agent, std::move(holdings));
+  StartLease(agent.name(), now);
   Refresh(agent);
   changed_.erase(agent.name());
 }
 
 Agent& Fleet::Connect(const v1::Hello& hello, absl::Time now) {
   Agent& agent = agents_[hello.name()];
-  agent.record.set_name(hello.name());
+  // Its cohort keeps a view of the name.
+  if (agent.name().empty()) agent.record.set_name(hello.name());
   agent.record.set_instance_id(hello.instance_id());
   agent.record.set_program_version(hello.program_version());
   *agent.record.mutable_since_time() = ToProto(now);
   agent.online = true;
-  lease_ends_.erase(agent.name());
+  leases_.Clear(agent.name());
   // Orders meant for an earlier stream are worked out again from what the agent now reports.
   orders_.erase(agent.name());
-  if (!agent.record.suspension().empty()) probe_times_[agent.name()] = now;
+  if (!agent.record.suspension().empty()) probes_.Set(agent.name(), now);
   Refresh(agent);
   return agent;
 }
@@ -117,16 +130,19 @@ Agent& Fleet::Connect(const v1::Hello& hello, absl::Time now) {
 void Fleet::Disconnect(Agent& agent, absl::Time now) {
   agent.online = false;
   *agent.record.mutable_since_time() = ToProto(now);
-  lease_ends_[agent.name()] = now + settings_.agent_lease;
-  probe_times_.erase(agent.name());
+  StartLease(agent.name(), now);
+  probes_.Clear(agent.name());
   Refresh(agent);
 }
 
 void Fleet::Remove(Agent& agent) {
   BUILDML_CHECK(agent.holds.empty() && !agent.online);
   const std::string name = agent.name();
-  LeavePool(agent);
-  lease_ends_.erase(name);
+  LeaveCohort(agent);
+  SetHoldings(agent, {});
+  leases_.Clear(name);
+  probes_.Clear(name);
+  newly_spent_.erase(name);
   changed_.insert(name);
   agents_.erase(name);
   ++version_;
@@ -138,13 +154,18 @@ void Fleet::SetHost(Agent& agent, const v1::Host& host) {
 }
 
 void Fleet::SetInventory(Agent& agent, const v1::Inventory& inventory) {
-  agent.holdings.SetRest(inventory);
+  Holdings holdings = {.images = agent.holdings.images,
+                       .cache_turns = std::move(agent.holdings.cache_turns)};
+  holdings.SetRest(inventory);
   // A dead engine lists no images, which does not mean that they are gone.
-  if (!agent.host().engine_problem().empty()) return;
-  if (Serialized(inventory.images()) == Serialized(agent.record.images())) return;
-  *agent.record.mutable_images() = inventory.images();
-  agent.holdings.SetImages(inventory.images());
-  Refresh(agent);
+  const bool has_new_images = agent.host().engine_problem().empty() &&
+                              Serialized(inventory.images()) != Serialized(agent.record.images());
+  if (has_new_images) {
+    *agent.record.mutable_images() = inventory.images();
+    holdings.SetImages(inventory.images());
+  }
+  SetHoldings(agent, std::move(holdings));
+  if (has_new_images) Refresh(agent);
 }
 
 void Fleet::Drain(Agent& agent, const std::string& reason) {
@@ -158,11 +179,24 @@ void Fleet::Resume(Agent& agent) {
   agent.record.clear_drain_reason();
   agent.record.clear_suspension();
   agent.record.clear_faults();
-  probe_times_.erase(agent.name());
+  probes_.Clear(agent.name());
   Refresh(agent);
 }
 
+void Fleet::SetSpent(Agent& agent, bool spent) {
+  if (std::exchange(agent.spent, spent) != spent) Refresh(agent);
+}
+
+bool Fleet::RetireSpent() {
+  const std::set<std::string> names = std::exchange(newly_spent_, {});
+  for (const std::string& name : names) Refresh(agents_.at(name));
+  return !names.empty();
+}
+
 void Fleet::AddHold(Agent& agent, const std::string& attempt_id, Hold hold) {
+  if (agent.host().ephemeral() && !std::exchange(agent.spent, true)) {
+    newly_spent_.insert(agent.name());
+  }
   if (const int devices = hold.grant.device_ids_size(); devices > 0) {
     records::AgentRecord& record = agent.record;
     const int64_t millicpus = hold.grant.millicpus() / devices;
@@ -201,7 +235,7 @@ void Fleet::NoteOutcome(Agent& agent, const v1::Outcome& outcome, absl::Time now
   record.set_suspension(absl::StrCat("it is suspended after ", Count(record.faults(), "host fault"),
                                      " in a row, the last being: ", outcome.message()));
   // A host that passes its probes and still fails jobs is tried less and less often.
-  probe_times_[agent.name()] = now + settings_.probe_interval * (1 << std::min(excess, 7));
+  probes_.Set(agent.name(), now + settings_.probe_interval * (1 << std::min(excess, 7)));
   Refresh(agent);
 }
 
@@ -212,23 +246,26 @@ void Fleet::NoteProbe(Agent& agent, const v1::ProbeResult& result, absl::Time no
   } else {
     agent.record.set_suspension(absl::StrCat(
         "it is suspended after repeated host faults, and its probe fails: ", result.problem()));
-    probe_times_[agent.name()] = now + settings_.probe_interval;
+    probes_.Set(agent.name(), now + settings_.probe_interval);
   }
   Refresh(agent);
 }
 
 std::vector<Agent*> Fleet::Tick(absl::Time now) {
-  for (const std::string& name : TakeDue(probe_times_, now)) orders_[name].set_probe(true);
+  for (const std::string& name : probes_.TakeDue(now)) orders_[name].set_probe(true);
+  // NextWake asked for a tick long before this. So the server was stopped or its clock has jumped,
+  // and no agent had the chance to come back.
+  if (now - std::exchange(awake_, now) > settings_.agent_lease / 2) {
+    for (const std::string& name : leases_.TakeDue(absl::InfiniteFuture())) StartLease(name, now);
+  }
   std::vector<Agent*> lost;
-  for (const std::string& name : TakeDue(lease_ends_, now)) lost.push_back(&agents_.at(name));
+  for (const std::string& name : leases_.TakeDue(now)) lost.push_back(&agents_.at(name));
   return lost;
 }
 
 absl::Time Fleet::NextWake() const {
-  absl::Time next = absl::InfiniteFuture();
-  for (const auto& [name, time] : lease_ends_) next = std::min(next, time);
-  for (const auto& [name, time] : probe_times_) next = std::min(next, time);
-  return next;
+  if (leases_.Next() == absl::InfiniteFuture()) return probes_.Next();
+  return std::min({probes_.Next(), leases_.Next(), awake_ + settings_.agent_lease / 4});
 }
 
 void Fleet::TakeChanges(Changes& changes) {
@@ -247,31 +284,51 @@ void Fleet::TakeChanges(Changes& changes) {
 }
 
 void Fleet::Refresh(Agent& agent) {
-  LeavePool(agent);
-  agent.offer = OfferOf(agent.host());
-  pools_[agent.offer].members[agent.name()] = &agent;
+  if (std::string key = Cohort::KeyOf(agent); key != agent.cohort_key) {
+    LeaveCohort(agent);
+    cohorts_.try_emplace(key, agent).first->second.Add(agent);
+    agent.cohort_key = std::move(key);
+  }
   Recount(agent);
+  SetCapacity(agent, agent.online ? Capacity{agent.host().millicpus(), agent.host().devices_size()}
+                                  : Capacity());
   changed_.insert(agent.name());
   ++version_;
 }
 
-void Fleet::LeavePool(Agent& agent) {
-  const auto pool = pools_.find(agent.offer);
-  if (pool == pools_.end()) return;
-  pool->second.members.erase(agent.name());
-  pool->second.open.erase(agent.name());
-  if (pool->second.members.empty()) pools_.erase(pool);
+void Fleet::LeaveCohort(Agent& agent) {
+  Cohort* const cohort = agent.seat.cohort;
+  if (cohort == nullptr) return;
+  cohort->Remove(agent);
+  if (cohort->members().empty()) cohorts_.erase(agent.cohort_key);
 }
 
 void Fleet::Recount(Agent& agent) {
   agent.room = Room::Of(agent.host());
   for (const auto& [id, hold] : agent.holds) agent.room.Take(hold.grant);
-  std::map<std::string, Agent*>& open = pools_.at(agent.offer).open;
-  if (agent.InService() && agent.room.free.millicpus > 0) {
-    open[agent.name()] = &agent;
-  } else {
-    open.erase(agent.name());
-  }
+  agent.seat.cohort->Update(agent);
+}
+
+void Fleet::SetCapacity(Agent& agent, const Capacity& capacity) {
+  capacity_.millicpus += capacity.millicpus - agent.capacity.millicpus;
+  capacity_.devices += capacity.devices - agent.capacity.devices;
+  agent.capacity = capacity;
+}
+
+void Fleet::SetHoldings(Agent& agent, Holdings holdings) {
+  ForEachExtra(agent.holdings, holdings, [&](const std::string& name) {
+    std::vector<Agent*>& holders = holders_.at(name);
+    holders.erase(absl::c_find(holders, &agent));
+    if (holders.empty()) holders_.erase(name);
+  });
+  ForEachExtra(holdings, agent.holdings,
+               [&](const std::string& name) { holders_[name].push_back(&agent); });
+  agent.holdings = std::move(holdings);
+}
+
+void Fleet::StartLease(const std::string& name, absl::Time now) {
+  if (leases_.Next() == absl::InfiniteFuture()) awake_ = now;
+  leases_.Set(name, now + settings_.agent_lease);
 }
 
 }  // namespace buildml::server

@@ -8,19 +8,12 @@
 #include <string>
 #include <vector>
 
-#include "server/scheduler/agent.h"
+#include "absl/types/span.h"
 #include "server/scheduler/changes.h"
+#include "server/scheduler/cohort.h"
+#include "server/scheduler/timers.h"
 
 namespace buildml::server {
-
-// Agents that offer the same, so that a need is checked once for all of them.
-struct Pool {
-  const v1::Host& offer() const { return members.begin()->second->host(); }
-
-  std::map<std::string, Agent*> members;
-  // Those in service with a CPU to spare.
-  std::map<std::string, Agent*> open;
-};
 
 class Fleet {
  public:
@@ -30,8 +23,16 @@ class Fleet {
   const std::map<std::string, Agent>& agents() const { return agents_; }
   // Rises whenever something changes but free room and holdings other than images.
   int64_t version() const { return version_; }
-  // The pools that fit. They stay valid until version() changes.
-  std::vector<const Pool*> PoolsFor(const Need& need) const;
+  // Of the agents that are connected.
+  const Capacity& capacity() const { return capacity_; }
+  // The cohorts whose offer fits, and those of them that are in service for the need. They stay
+  // valid until version() changes.
+  std::vector<const Cohort*> PoolsFor(const Need& need) const;
+  std::vector<const Cohort*> CohortsServing(const Need& need) const;
+  // Whether a host fits, in service or not.
+  bool AnyFits(const Need& need) const;
+  // The agents that have an image or a cache, by its name in Holdings.
+  absl::Span<Agent* const> HoldersOf(const std::string& name) const;
   // Why no host in service fits, in words. Empty if one does.
   std::string WhyNoHost(const Need& need) const;
   // The most memory on a host that fits but for memory.
@@ -47,6 +48,11 @@ class Fleet {
   void SetInventory(Agent& agent, const v1::Inventory& inventory);
   void Drain(Agent& agent, const std::string& reason);
   void Resume(Agent& agent);
+  // Says whether an ephemeral agent that has just connected has had its job.
+  void SetSpent(Agent& agent, bool spent);
+  // Takes the agents that AddHold has spent out of their cohorts, which it leaves alone itself so
+  // that a pass of placement can go on. Returns whether there were any.
+  bool RetireSpent();
 
   void AddHold(Agent& agent, const std::string& attempt_id, Hold hold);
   void ReleaseHold(Agent& agent, const std::string& attempt_id);
@@ -65,14 +71,22 @@ class Fleet {
  private:
   // Files the agent again after a change to its record or its presence.
   void Refresh(Agent& agent);
-  void LeavePool(Agent& agent);
+  void LeaveCohort(Agent& agent);
   void Recount(Agent& agent);
+  void SetCapacity(Agent& agent, const Capacity& capacity);
+  void SetHoldings(Agent& agent, Holdings holdings);
+  void StartLease(const std::string& name, absl::Time now);
 
   const SchedulerSettings& settings_;
   std::map<std::string, Agent> agents_;
-  std::map<std::string, Pool> pools_;
-  std::map<std::string, absl::Time> lease_ends_;
-  std::map<std::string, absl::Time> probe_times_;
+  std::map<std::string, Cohort> cohorts_;
+  absl::flat_hash_map<std::string, std::vector<Agent*>> holders_;
+  Capacity capacity_;
+  std::set<std::string> newly_spent_;
+  Timers leases_;
+  // While a lease runs: the last time that the server is known to have been running.
+  absl::Time awake_;
+  Timers probes_;
   int64_t version_ = 0;
   int64_t last_turn_ = 0;
   std::set<std::string> changed_;

@@ -1,6 +1,7 @@
 #include "server/scheduler/forecast.h"
 
 #include <algorithm>
+#include <set>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_join.h"
@@ -55,6 +56,20 @@ std::vector<std::string> CachesOf(const v1::JobSpec& spec) {
   return names;
 }
 
+std::vector<std::string> WarmersOf(const v1::JobSpec& spec) {
+  std::set<std::string> names = {spec.image().digest()};
+  for (const std::string& scope : {spec.scope(), std::string(kProtectedScope)}) {
+    if (spec.has_bake()) {
+      names.insert(CacheName(spec.repository(), scope, spec.bake().builder_cache()));
+    }
+    for (const auto& [name, path] : spec.caches()) {
+      names.insert(CacheName(spec.repository(), scope, name));
+    }
+  }
+  names.erase("");
+  return {names.begin(), names.end()};
+}
+
 Forecast Forecast::Of(const Execution& execution, const Agent& agent, absl::Time ending_by) {
   const v1::JobSpec& spec = execution.spec();
   const records::Profile& profile = execution.record.profile();
@@ -107,7 +122,7 @@ std::string Forecast::DescribeHoldings(const v1::JobSpec& spec) const {
 Timeline::Timeline(const Agent& agent, absl::Time now)
     : host_(&agent.host()), now_(now), room_(agent.room) {
   for (const auto& [id, hold] : agent.holds) {
-    endings_.emplace(hold.expected_end, Ending{hold.grant, hold.end_is_learned});
+    endings_.emplace(hold.expected_end, Ending{&hold.grant, hold.end_is_learned});
   }
 }
 
@@ -123,18 +138,18 @@ std::optional<Timeline::Slot> Timeline::Earliest(const Granter& grant) const {
     // An attempt that is overdue could end at any moment.
     slot.start = std::max(now_, ending->first);
     slot.learned = slot.learned && ending->second.learned;
-    slot.spare.Give(ending->second.grant, *host_);
+    slot.spare.Give(*ending->second.grant, *host_);
   }
 }
 
 void Timeline::Book(const Slot& slot, absl::Duration time) {
   now_ = slot.start;
   while (!endings_.empty() && endings_.begin()->first <= now_) {
-    room_.Give(endings_.begin()->second.grant, *host_);
+    room_.Give(*endings_.begin()->second.grant, *host_);
     endings_.erase(endings_.begin());
   }
   room_.Take(slot.grant);
-  endings_.emplace(now_ + time, Ending{slot.grant, false});
+  endings_.emplace(now_ + time, Ending{&booked_.emplace_back(slot.grant), false});
 }
 
 }  // namespace buildml::server

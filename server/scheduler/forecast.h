@@ -4,6 +4,7 @@
 #define SERVER_SCHEDULER_FORECAST_H_
 
 #include <functional>
+#include <list>
 #include <map>
 #include <optional>
 #include <string>
@@ -16,6 +17,9 @@ namespace buildml::server {
 
 // The names, as CacheName gives them, of the caches that a job writes.
 std::vector<std::string> CachesOf(const v1::JobSpec& spec);
+
+// The names, as in Holdings, of the image and the caches that make a job faster on a host.
+std::vector<std::string> WarmersOf(const v1::JobSpec& spec);
 
 struct Forecast {
   // `ending_by` treats the caches of the attempts expected to end by then as free.
@@ -51,20 +55,26 @@ class Timeline {
   // What a job would be granted out of a room at a time.
   using Granter = std::function<std::optional<v1::Grant>(const Room&, absl::Time)>;
 
+  // The agent must not change meanwhile.
   Timeline(const Agent& agent, absl::Time now);
+  Timeline(const Timeline&) = delete;
+  Timeline& operator=(const Timeline&) = delete;
+
   std::optional<Slot> Earliest(const Granter& grant) const;
   // Moves on to the slot's start, and starts a job there.
   void Book(const Slot& slot, absl::Duration time);
 
  private:
   struct Ending {
-    v1::Grant grant;
+    // The agent's, or one of `booked_`.
+    const v1::Grant* grant;
     bool learned;
   };
   const v1::Host* host_;
   absl::Time now_;
   Room room_;
   std::multimap<absl::Time, Ending> endings_;
+  std::list<v1::Grant> booked_;
 };
 
 }  // namespace buildml::server

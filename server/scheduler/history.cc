@@ -6,6 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
+#include "server/scheduler/pools.h"
 
 namespace buildml::server {
 namespace {
@@ -33,6 +34,9 @@ std::optional<absl::Duration> LearnedRunTime(const records::Profile& profile, bo
 
 void Learn(const records::ExecutionPlan& plan, const records::ExecutionRecord& ended,
            records::Profile& profile) {
+  // A fork's code and hosts must not size other runs' jobs. Nor must whatever was done in a shell,
+  // or the time spent there; a job that is held after a failure is not timed anyway.
+  if (IsForkScope(plan.spec().scope()) || plan.spec().hold().before_script()) return;
   if (ended.profile().parallelism_cap() > 0 || ended.profile().raised_memory_bytes() > 0) {
     profile.set_parallelism_cap(ended.profile().parallelism_cap());
     profile.set_raised_memory_bytes(ended.profile().raised_memory_bytes());

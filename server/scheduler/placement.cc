@@ -13,6 +13,8 @@ namespace {
 
 // How far down a line a pass looks for a job that can fill in.
 constexpr int kLookAhead = 16;
+// How many hosts of a cohort, and how many that hold one image or cache, a job is tried on.
+constexpr size_t kShortlist = 16;
 // Forecasts are not exact enough to wait for a smaller gain.
 constexpr absl::Duration kLeastWarmGain = absl::Seconds(5);
 
@@ -27,9 +29,9 @@ bool FaultedOn(const Execution& execution, const Agent& agent) {
 }
 
 bool HasUntriedHost(const Execution& execution, const Line& line) {
-  return absl::c_any_of(line.pools, [&](const Pool* pool) {
-    return absl::c_any_of(pool->members, [&](const auto& member) {
-      return !FaultedOn(execution, *member.second) && member.second->Obstacle(line.need).empty();
+  return absl::c_any_of(line.cohorts, [&](const Cohort* cohort) {
+    return absl::c_any_of(cohort->members(), [&](const auto& member) {
+      return !FaultedOn(execution, *member.second) && member.second->Suits(line.need);
     });
   });
 }
@@ -40,20 +42,28 @@ bool HasPlainHost(const Execution& execution, const Line& line) {
   return line.has_plain_host && absl::c_none_of(execution.record.attempts(), MetHostFault);
 }
 
-// What jobs without devices may hold on an accelerator host: what leaves every device a CPU, or as
-// much as a job has ever wanted with one. That is cut to half the host while they have other hosts,
-// and raised to half when they have none.
-Share GuestAllowance(const Agent& agent, bool have_other_hosts) {
-  const v1::Host& host = agent.host();
-  const auto allowance = [&](int64_t all, int64_t per_device) {
-    const int64_t spare = all - per_device * host.devices_size();
-    return have_other_hosts ? std::min(spare, all / 2) : std::max(spare, all / 2);
-  };
-  return {allowance(host.millicpus(), std::max<int64_t>(agent.record.millicpus_per_device(), 1000)),
-          Bytes(allowance(host.memory_bytes(), agent.record.memory_bytes_per_device()))};
+// Whoever may see one repository's jobs may not be allowed to see another's.
+std::string NameFor(const Execution& reader, const Execution& named, bool with_run) {
+  if (reader.spec().repository() != named.spec().repository()) return "a job of another repository";
+  const std::string& job = named.plan->job();
+  return with_run ? absl::StrCat(job, " of run ", named.plan->run_id()) : job;
+}
+
+RoomIndex::Amounts AmountsOf(const v1::Requirements& asked) {
+  return {asked.millicpus(), asked.memory_bytes(), asked.disk_bytes(), asked.accelerator().count()};
 }
 
 }  // namespace
+
+bool Placer::HasRoomFor(const Line& line) {
+  const Demand least = {.need = line.need};
+  const auto lacks_room = [&](const Agent& agent) {
+    return !agent.Suits(line.need) || !TryGrant(least, agent.host(), agent.room);
+  };
+  return !absl::c_all_of(line.cohorts, [&](const Cohort* cohort) {
+    return cohort->rooms().Visit(AmountsOf(line.need.requirements), lacks_room);
+  });
+}
 
 bool Placer::IsGuest(const Execution& execution, const Agent& agent) const {
   return settings_.policies.spare_accelerators && !execution.demand.need.wants_devices() &&
@@ -61,7 +71,7 @@ bool Placer::IsGuest(const Execution& execution, const Agent& agent) const {
 }
 
 bool Placer::MayUse(const Execution& execution, const Line& line, const Agent& agent) const {
-  return agent.Obstacle(line.need).empty() &&
+  return agent.Suits(line.need) &&
          !(FaultedOn(execution, agent) && HasUntriedHost(execution, line));
 }
 
@@ -69,7 +79,7 @@ std::optional<v1::Grant> Placer::Grant(const Execution& execution, const Line& l
                                        const Agent& agent, Room room) const {
   if (IsGuest(execution, agent)) {
     const bool has_others = HasPlainHost(execution, line);
-    const Share allowance = GuestAllowance(agent, has_others);
+    const Share allowance = agent.GuestAllowance(has_others);
     Room idle = Room::Of(agent.host());
     idle.LimitGuests(allowance);
     // A job that is too big for the allowance and has no other host must still run.
@@ -133,8 +143,69 @@ std::optional<Placement> Placer::TryNow(const Execution& execution, const Line& 
   return placement;
 }
 
-std::optional<Placement> Placer::BestNow(const Execution& execution, const Line& line,
-                                         bool& saw_room) const {
+// No host of the cohort with less than this free can take the execution.
+RoomIndex::Amounts Placer::LeastRoom(const Execution& execution, const Line& line,
+                                     const Cohort& cohort) const {
+  const Demand& demand = execution.demand;
+  const Share smallest = {cohort.offer().millicpus() / 8 * 7,
+                          Bytes(cohort.offer().memory_bytes() / 8 * 7)};
+  const int64_t cpus = demand.need.requirements.millicpus();
+  RoomIndex::Amounts least = AmountsOf(demand.need.requirements);
+  const Bytes memory = MemoryToSetAside(demand, smallest.memory);
+  least[RoomIndex::kMemory] = memory.count();
+  if (!IsGuest(execution, cohort.sample())) return least;
+  const Bytes most_memory = MemoryToSetAside(demand, Bytes(cohort.offer().memory_bytes()));
+  if (HasPlainHost(execution, line)) {
+    least[RoomIndex::kGuestCpus] = cpus;
+    least[RoomIndex::kGuestMemory] = memory.count();
+  } else if (cpus <= smallest.millicpus / 2 && most_memory.count() <= smallest.memory.count() / 2) {
+    // It is not too big for any member's allowance, and so is bound by it.
+    least[RoomIndex::kLoneGuestCpus] = cpus;
+    least[RoomIndex::kLoneGuestMemory] = memory.count();
+  }
+  return least;
+}
+
+// Hosts of the line's large cohorts that have the execution's image or a cache of its. Of many,
+// each execution is given different ones.
+std::vector<Agent*> Placer::SomeHolders(const Execution& execution, const Line& line) const {
+  std::vector<Agent*> found;
+  const auto is_large = [](const Cohort* cohort) { return cohort->members().size() > kShortlist; };
+  if (absl::c_none_of(line.cohorts, is_large)) return found;
+  for (const std::string& name : WarmersOf(execution.spec())) {
+    const absl::Span<Agent* const> holders = fleet_.HoldersOf(name);
+    const size_t first = static_cast<size_t>(execution.record.id()) * kShortlist;
+    for (size_t step = 0; step < std::min(holders.size(), kShortlist); ++step) {
+      Agent* const agent = holders[(first + step) % holders.size()];
+      const Cohort* const cohort = agent->seat.cohort;
+      if (is_large(cohort) && absl::c_linear_search(line.cohorts, cohort)) found.push_back(agent);
+    }
+  }
+  return found;
+}
+
+std::vector<const Agent*> Placer::HostsToAwait(const Execution& execution, const Line& line,
+                                               bool as_guest) const {
+  std::vector<const Agent*> hosts;
+  for (const Cohort* cohort : line.cohorts) {
+    if (!as_guest && IsGuest(execution, cohort->sample())) continue;
+    const size_t before = hosts.size();
+    // A host that is held for a large job drains, and so stays among the first to be idle.
+    for (const auto& [idle, agent] : cohort->by_idle_time()) {
+      if (MayAwait(execution, line, *agent)) hosts.push_back(agent);
+      if (hosts.size() - before == kShortlist) break;
+    }
+    std::sort(hosts.begin() + static_cast<std::ptrdiff_t>(before), hosts.end(),
+              [](const Agent* a, const Agent* b) { return a->name() < b->name(); });
+  }
+  return hosts;
+}
+
+bool Placer::MayAwait(const Execution& execution, const Line& line, const Agent& agent) const {
+  return MayUse(execution, line, agent) && ReservationAgainst(execution, agent) == nullptr;
+}
+
+std::optional<Placement> Placer::BestNow(const Execution& execution, const Line& line) {
   // Lower is better. Device jobs are packed tight, to keep whole hosts free for large ones; other
   // jobs are spread out, because they share a host's disk and network.
   const auto score = [&](const Placement& placement) {
@@ -143,20 +214,37 @@ std::optional<Placement> Placer::BestNow(const Execution& execution, const Line&
     return std::tuple(IsGuest(execution, agent), forecast.time, -forecast.freshness,
                       line.need.wants_devices() ? agent.room.devices.size() : agent.holds.size());
   };
-  Demand least = {.need = line.need};
   std::optional<Placement> best;
-  int choices = 0;
-  for (const Pool* pool : line.pools) {
-    for (const auto& [name, agent] : pool->open) {
-      if (!TryGrant(least, agent->host(), agent->room)) continue;
-      saw_room = true;
-      if (!MayUse(execution, line, *agent)) continue;
-      std::optional<Placement> placement = TryNow(execution, line, *agent);
-      if (!placement) continue;
-      ++choices;
-      if (!best || score(*placement) < score(*best)) best = std::move(placement);
+  std::vector<const Agent*> with_room;
+  const auto consider = [&](Agent& agent) {
+    if (!MayUse(execution, line, agent)) return;
+    HoldHosts();
+    std::optional<Placement> placement = TryNow(execution, line, agent);
+    if (!placement) return;
+    with_room.push_back(&agent);
+    const bool wins_tie =
+        best && best->agent->seat.cohort == agent.seat.cohort && agent.name() < best->agent->name();
+    if (!best ||
+        (wins_tie ? score(*placement) <= score(*best) : score(*placement) < score(*best))) {
+      best = std::move(placement);
+    }
+  };
+  bool saw_all = true;
+  for (const Cohort* cohort : line.cohorts) {
+    const size_t enough = with_room.size() + kShortlist;
+    saw_all &= cohort->rooms().Visit(LeastRoom(execution, line, *cohort), [&](Agent& agent) {
+      consider(agent);
+      return with_room.size() < enough;
+    });
+  }
+  if (!saw_all) {
+    for (Agent* const holder : SomeHolders(execution, line)) {
+      if (holder->room.free.millicpus > 0 && !absl::c_linear_search(with_room, holder)) {
+        consider(*holder);
+      }
     }
   }
+  const size_t choices = with_room.size();
   if (best) {
     best->reason = choices == 1 ? "it was the only host with room"
                                 : absl::StrCat("it was the best of ", choices, " hosts with room");
@@ -178,26 +266,25 @@ std::optional<Placer::Wait> Placer::WarmerSoon(const Execution& execution, const
   }
   std::optional<Wait> best;
   absl::Time best_end = now_ + cold.time - kLeastWarmGain;
-  for (const Pool* pool : line.pools) {
-    for (const auto& [name, member] : pool->members) {
-      const Agent& agent = *member;
-      if (agent.holds.empty() || IsGuest(execution, agent) || !MayUse(execution, line, agent) ||
-          ReservationAgainst(execution, agent) != nullptr) {
-        continue;
-      }
-      const Forecast idle = Forecast::Of(execution, agent, absl::InfiniteFuture());
-      if (now_ + idle.time >= best_end) continue;
-      std::optional<Timeline::Slot> slot =
-          Timeline(agent, now_).Earliest([&](const Room& room, absl::Time at) {
-            const bool ready = Forecast::Of(execution, agent, at).warm == idle.warm;
-            return ready ? Grant(execution, line, agent, room) : std::nullopt;
-          });
-      // If the host is late, the job gives up once the wait has eaten what it stood to gain.
-      const absl::Time give_up = queued + std::min(cold.time - idle.time, settings_.max_warm_wait);
-      if (slot && slot->learned && slot->start < give_up && slot->start + idle.time < best_end) {
-        best_end = slot->start + idle.time;
-        best = Wait{&agent, *std::move(slot), give_up};
-      }
+  std::vector<const Agent*> hosts = HostsToAwait(execution, line, false);
+  for (const Agent* const holder : SomeHolders(execution, line)) {
+    if (!IsGuest(execution, *holder) && MayAwait(execution, line, *holder)) hosts.push_back(holder);
+  }
+  for (const Agent* const host : hosts) {
+    const Agent& agent = *host;
+    if (agent.holds.empty()) continue;
+    const Forecast idle = Forecast::Of(execution, agent, absl::InfiniteFuture());
+    if (now_ + idle.time >= best_end) continue;
+    std::optional<Timeline::Slot> slot =
+        Timeline(agent, now_).Earliest([&](const Room& room, absl::Time at) {
+          const bool ready = Forecast::Of(execution, agent, at).warm == idle.warm;
+          return ready ? Grant(execution, line, agent, room) : std::nullopt;
+        });
+    // If the host is late, the job gives up once the wait has eaten what it stood to gain.
+    const absl::Time give_up = queued + std::min(cold.time - idle.time, settings_.max_warm_wait);
+    if (slot && slot->learned && slot->start < give_up && slot->start + idle.time < best_end) {
+      best_end = slot->start + idle.time;
+      best = Wait{&agent, *std::move(slot), give_up};
     }
   }
   return best;
@@ -205,24 +292,17 @@ std::optional<Placer::Wait> Placer::WarmerSoon(const Execution& execution, const
 
 std::optional<Placer::Wait> Placer::Soonest(const Execution& execution, const Line& line) const {
   std::optional<Wait> best;
-  for (const Pool* pool : line.pools) {
-    for (const auto& [name, member] : pool->members) {
-      const Agent& agent = *member;
-      const bool has_better_hosts = HasPlainHost(execution, line) && IsGuest(execution, agent);
-      if (has_better_hosts || !MayUse(execution, line, agent) ||
-          ReservationAgainst(execution, agent) != nullptr) {
-        continue;
-      }
-      std::optional<Timeline::Slot> slot =
-          Timeline(agent, now_).Earliest([&](const Room& room, absl::Time) {
-            return Grant(execution, line, agent, room);
-          });
-      if (!slot) continue;
-      // Among hosts whose attempts are overdue, stay with the one that has drained furthest.
-      if (!best || std::pair(slot->start, agent.holds.size()) <
-                       std::pair(best->slot.start, best->agent->holds.size())) {
-        best = Wait{&agent, *std::move(slot)};
-      }
+  for (const Agent* const host : HostsToAwait(execution, line, !HasPlainHost(execution, line))) {
+    const Agent& agent = *host;
+    std::optional<Timeline::Slot> slot =
+        Timeline(agent, now_).Earliest([&](const Room& room, absl::Time) {
+          return Grant(execution, line, agent, room);
+        });
+    if (!slot) continue;
+    // Among hosts whose attempts are overdue, stay with the one that has drained furthest.
+    if (!best || std::pair(slot->start, agent.holds.size()) <
+                     std::pair(best->slot.start, best->agent->holds.size())) {
+      best = Wait{&agent, *std::move(slot)};
     }
   }
   return best;
@@ -240,36 +320,45 @@ void Placer::Charge(const Execution& execution, Placement& placement) {
     absl::StrAppend(&reason, "; no host without accelerators could take the job");
   }
   if (const Reservation* held = ReservationAgainst(execution, agent)) {
-    absl::StrAppend(&reason, "; the job fills in while ", held->holder->plan->job(), " waits");
+    absl::StrAppend(&reason, "; the job fills in while ", NameFor(execution, *held->holder, false),
+                    " waits");
   }
   if (const std::string eased = DescribeEasing(execution.record.profile(), placement.grant);
       !eased.empty()) {
     absl::StrAppend(&reason, "; it runs ", eased, " after running out of memory");
   }
-  for (Reservation& reservation : reservations_[&agent]) {
+  const auto found = reservations_.find(&agent);
+  if (found == reservations_.end()) return;
+  for (Reservation& reservation : found->second) {
     if (!EndsBefore(placement.forecast, reservation)) reservation.slot.spare.Take(placement.grant);
   }
 }
 
 Placer::Decision Placer::Decide(const Execution& execution, const Line& line) {
-  bool saw_room = false;
-  if (std::optional<Placement> placement = BestNow(execution, line, saw_room)) {
-    std::optional<Wait> warmer = WarmerSoon(execution, line, *placement);
+  if (std::optional<Placement> placement = BestNow(execution, line)) {
+    std::optional<Wait> warmer;
+    if (waiting_for_warmth_[&line] < kLookAhead) warmer = WarmerSoon(execution, line, *placement);
     if (!warmer) {
       Charge(execution, *placement);
       return {.placement = std::move(placement)};
     }
+    ++waiting_for_warmth_[&line];
     next_wake_ = std::min(next_wake_, warmer->give_up);
     reservations_[warmer->agent].push_back({&execution, std::move(warmer->slot), true});
     return {};
   }
-  if (settings_.policies.reserve && !reserving_.contains(&line)) {
-    if (std::optional<Wait> wait = Soonest(execution, line)) {
-      reservations_[wait->agent].push_back({&execution, std::move(wait->slot)});
-      reserving_.insert(&line);
+  if (settings_.policies.reserve) unheld_.emplace_back(&execution, &line);
+  return {.line_is_stuck = !HasRoomFor(line) || ++passed_over_[&line] >= kLookAhead};
+}
+
+void Placer::HoldHosts() {
+  for (const auto& [execution, line] : std::exchange(unheld_, {})) {
+    if (reserving_.contains(line)) continue;
+    if (std::optional<Wait> wait = Soonest(*execution, *line)) {
+      reservations_[wait->agent].push_back({execution, std::move(wait->slot)});
+      reserving_.insert(line);
     }
   }
-  return {.line_is_stuck = !saw_room || ++passed_over_[&line] >= kLookAhead};
 }
 
 std::string Placer::WhyNot(const Execution& execution, const Line& line, const Agent& agent) const {
@@ -288,8 +377,7 @@ std::string Placer::WhyNot(const Execution& execution, const Line& line, const A
     return absl::StrCat("it is cold, and waiting for ", awaited->name(), " should finish sooner");
   }
   if (const Reservation* held = ReservationAgainst(execution, agent)) {
-    return absl::StrCat("it is held for ", held->holder->plan->job(), " of run ",
-                        held->holder->plan->run_id());
+    return "it is held for " + NameFor(execution, *held->holder, true);
   }
   return "jobs ahead in the queue come first";
 }

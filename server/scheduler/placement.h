@@ -33,10 +33,17 @@ class Placer {
     bool line_is_stuck = false;
   };
 
-  Placer(const SchedulerSettings& settings, absl::Time now) : settings_(settings), now_(now) {}
+  Placer(const SchedulerSettings& settings, const Fleet& fleet, absl::Time now)
+      : settings_(settings), fleet_(fleet), now_(now) {}
+
+  // Whether a host has free what every execution of the line asks for.
+  static bool HasRoomFor(const Line& line);
 
   // The caller starts a placement before it asks about the next execution.
   Decision Decide(const Execution& execution, const Line& line);
+  // Chooses the hosts that are held for the executions passed over so far. Decide puts that off
+  // until it matters to one that could start, so call this before asking why one did not.
+  void HoldHosts();
   // When a wait for a warm host runs out.
   absl::Time next_wake() const { return next_wake_; }
 
@@ -44,7 +51,7 @@ class Placer {
   std::string WhyNot(const Execution& execution, const Line& line, const Agent& agent) const;
   // When the host that is held for the execution should have room, if one is.
   std::optional<absl::Time> HeldStart(const Execution& execution) const;
-  // Whether the execution may go to `agent` once it has room.
+  // Whether the execution may go to `agent`, of one of the line's cohorts, once it has room.
   bool MayUse(const Execution& execution, const Line& line, const Agent& agent) const;
   // What the execution would get out of `room` on `agent`, sparing its accelerators.
   std::optional<v1::Grant> Grant(const Execution& execution, const Line& line, const Agent& agent,
@@ -69,20 +76,29 @@ class Placer {
   std::pair<const Agent*, const Reservation*> ReservationOf(const Execution& execution) const;
   bool EndsBefore(const Forecast& forecast, const Reservation& reservation) const;
   std::optional<Placement> TryNow(const Execution& execution, const Line& line, Agent& agent) const;
-  std::optional<Placement> BestNow(const Execution& execution, const Line& line,
-                                   bool& saw_room) const;
+  RoomIndex::Amounts LeastRoom(const Execution& execution, const Line& line,
+                               const Cohort& cohort) const;
+  std::vector<Agent*> SomeHolders(const Execution& execution, const Line& line) const;
+  bool MayAwait(const Execution& execution, const Line& line, const Agent& agent) const;
+  std::vector<const Agent*> HostsToAwait(const Execution& execution, const Line& line,
+                                         bool as_guest) const;
+  std::optional<Placement> BestNow(const Execution& execution, const Line& line);
   std::optional<Wait> WarmerSoon(const Execution& execution, const Line& line,
                                  const Placement& instead_of) const;
   std::optional<Wait> Soonest(const Execution& execution, const Line& line) const;
   void Charge(const Execution& execution, Placement& placement);
 
   const SchedulerSettings& settings_;
+  const Fleet& fleet_;
   absl::Time now_;
   absl::Time next_wake_ = absl::InfiniteFuture();
   std::map<const Agent*, std::vector<Reservation>> reservations_;
   // Lines that hold a host for lack of room, and how many executions of each line have waited.
   std::set<const Line*> reserving_;
   std::map<const Line*, int> passed_over_;
+  std::map<const Line*, int> waiting_for_warmth_;
+  // For HoldHosts, in order.
+  std::vector<std::pair<const Execution*, const Line*>> unheld_;
 };
 
 }  // namespace buildml::server

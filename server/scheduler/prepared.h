@@ -37,7 +37,8 @@ struct Prepared {
     // What the server does once the work has succeeded.
     std::optional<records::Release> release;
   };
-  // There is nothing to build, and the server does all of it.
+  // There is nothing to build, and the server does all of it. A job with a `release_group` is never
+  // Work.
   struct ReleaseOnly {
     records::Release release;
   };

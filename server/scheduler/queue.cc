@@ -32,15 +32,6 @@ v1::Outcome PastQueueDeadline(const std::string& problem, const SchedulerSetting
                               HumanDuration(settings.queue_deadline), ": ", problem));
 }
 
-void Usage::SetCapacity(const Fleet& fleet) {
-  capacity_ = {};
-  for (const auto& [name, agent] : fleet.agents()) {
-    if (!agent.online) continue;
-    capacity_.millicpus += agent.host().millicpus();
-    capacity_.devices += agent.host().devices_size();
-  }
-}
-
 void Usage::Charge(const v1::JobSpec& spec, int sign) {
   for (const std::string& scope : {spec.scope(), std::string()}) {
     const auto entry = used_.try_emplace({spec.repository(), scope}).first;
@@ -63,39 +54,55 @@ double Usage::Fraction(const std::string& repository, const std::string& scope) 
 Queue::Walk::Walk(Queue& queue, const Usage& usage, absl::Time now)
     : settings_(queue.settings_), usage_(usage), now_(now) {
   for (auto& [signature, line] : queue.lines_) {
-    if (!line.problem.empty()) continue;
+    if (!line.has_host) continue;
     for (const auto& [owner, lane] : line.lanes) {
-      if (!lane.executions.empty()) cursors_.push_back({&line, &lane, lane.executions.begin()});
+      if (lane.executions.empty()) continue;
+      cursors_.push_back({&line, &lane, lane.executions.begin(), &OwnerOf(owner.first, ""),
+                          &OwnerOf(owner.first, owner.second), Credit(lane)});
     }
   }
 }
 
 // Age is counted from a lane's last turn. Counted from when its jobs were queued, a long backlog
 // would outrank everyone for as long as it lasted.
-double Queue::Walk::Credit(const Cursor& cursor) const {
-  return std::floor(absl::FDivDuration(now_ - cursor.lane->served, settings_.ageing)) / 10;
+double Queue::Walk::Credit(const Lane& lane) const {
+  return std::floor(absl::FDivDuration(now_ - lane.served, settings_.ageing)) / 10;
+}
+
+Queue::Walk::Owner& Queue::Walk::OwnerOf(absl::string_view repository, absl::string_view scope) {
+  const auto [entry, is_new] = owners_.try_emplace({repository, scope});
+  if (is_new) entry->second.used = usage_.Fraction(std::string(repository), std::string(scope));
+  return entry->second;
+}
+
+// Takes in what the caller did with the execution last returned.
+void Queue::Walk::CatchUp() {
+  if (last_ != nullptr) {
+    const v1::JobSpec& spec = last_->spec();
+    last_cursor_.repository->used = usage_.Fraction(spec.repository(), "");
+    last_cursor_.scope->used = usage_.Fraction(spec.repository(), spec.scope());
+  }
+  for (Cursor& cursor : cursors_) {
+    if (cursor.lane == last_cursor_.lane) cursor.credit = Credit(*cursor.lane);
+    cursor.repository->credit = cursor.scope->credit = 0;
+  }
+  // A repository or a scope has the credit of its oldest lane, so its own jobs keep their order.
+  for (const Cursor& cursor : cursors_) {
+    cursor.repository->credit = std::max(cursor.repository->credit, cursor.credit);
+    cursor.scope->credit = std::max(cursor.scope->credit, cursor.credit);
+  }
 }
 
 Execution* Queue::Walk::Next() {
   if (cursors_.empty()) return nullptr;
-  // A repository or a scope has the credit of its oldest lane, so its own jobs keep their order.
-  absl::flat_hash_map<std::pair<absl::string_view, absl::string_view>, double> credits;
-  for (const Cursor& cursor : cursors_) {
-    const v1::JobSpec& spec = (*cursor.next)->spec();
-    for (const absl::string_view scope : {absl::string_view(spec.scope()), absl::string_view()}) {
-      double& credit = credits[{spec.repository(), scope}];
-      credit = std::max(credit, Credit(cursor));
-    }
-  }
-  const auto share = [&](const std::string& repository, const std::string& scope) {
-    if (!settings_.policies.fair_share) return 0.0;
-    return usage_.Fraction(repository, scope) - credits[{repository, scope}];
+  CatchUp();
+  const auto share = [this](const Owner* owner) {
+    return settings_.policies.fair_share ? owner->used - owner->credit : 0.0;
   };
   // Lower goes first.
   const auto claim = [&](const Cursor& cursor) {
-    const v1::JobSpec& spec = (*cursor.next)->spec();
-    return std::tuple(-int64_t{(*cursor.next)->record.priority()}, share(spec.repository(), ""),
-                      share(spec.repository(), spec.scope()));
+    return std::tuple(-int64_t{(*cursor.next)->record.priority()}, share(cursor.repository),
+                      share(cursor.scope));
   };
   auto best = cursors_.begin();
   auto best_claim = claim(*best);
@@ -107,13 +114,14 @@ Execution* Queue::Walk::Next() {
     }
   }
   Execution* const execution = *best->next;
-  line_ = best->line;
+  last_ = execution;
+  last_cursor_ = *best;
   if (++best->next == best->lane->executions.end()) cursors_.erase(best);
   return execution;
 }
 
 void Queue::Walk::SkipLine() {
-  std::erase_if(cursors_, [this](const Cursor& cursor) { return cursor.line == line_; });
+  std::erase_if(cursors_, [this](const Cursor& cursor) { return cursor.line == &line(); });
 }
 
 Line& Queue::Add(Execution& execution, absl::Time now) {
@@ -122,26 +130,31 @@ Line& Queue::Add(Execution& execution, absl::Time now) {
   if (is_new) line.need = execution.demand.need;
   Lane& lane = line.lanes[{execution.spec().repository(), execution.spec().scope()}];
   if (lane.executions.empty()) lane.served = now;
-  BUILDML_CHECK(lane.executions.insert(&execution).second);
+  BUILDML_CHECK(execution.lane == nullptr);
+  lane.executions.insert(lane.executions.end(), &execution);
+  execution.line = &line;
+  execution.lane = &lane;
+  ++line.size;
+  ++size_;
   return line;
 }
 
-Lane& Queue::LaneOf(const Execution& execution) {
-  return LineOf(execution).lanes.at({execution.spec().repository(), execution.spec().scope()});
-}
-
 void Queue::Remove(Execution& execution) {
-  BUILDML_CHECK(LaneOf(execution).executions.erase(&execution) == 1);
+  Lane* const lane = std::exchange(execution.lane, nullptr);
+  BUILDML_CHECK(lane != nullptr && lane->executions.erase(&execution) == 1);
+  has_empty_lanes_ = has_empty_lanes_ || lane->executions.empty();
+  --std::exchange(execution.line, nullptr)->size;
+  --size_;
 }
 
 void Queue::Serve(Execution& execution, absl::Time now) {
-  Lane& lane = LaneOf(execution);
   // A job that slipped past the head of its lane has not ended the head's wait.
-  if (*lane.executions.begin() == &execution) lane.served = now;
-  BUILDML_CHECK(lane.executions.erase(&execution) == 1);
+  if (*execution.lane->executions.begin() == &execution) execution.lane->served = now;
+  Remove(execution);
 }
 
 void Queue::Tidy() {
+  if (!std::exchange(has_empty_lanes_, false)) return;
   for (auto& [signature, line] : lines_) {
     std::erase_if(line.lanes, [](const auto& lane) { return lane.second.executions.empty(); });
   }

@@ -31,24 +31,32 @@ struct Lane {
 // The waiting executions of one need.
 struct Line {
   std::vector<Execution*> Executions() const;
-  // When an execution that has waited since `queued` fails, if `problem` lasts.
+  // When an execution that has waited since `queued` fails, if it stays without a host.
   absl::Time DeadlineOf(absl::Time queued, const SchedulerSettings& settings) const {
     return std::max(queued, problem_since) + settings.queue_deadline;
   }
 
   Need need;
   std::map<std::pair<std::string, std::string>, Lane> lanes;
+  int size = 0;
 
   // The rest is as of this version of the fleet.
   int64_t fleet_version = -1;
-  std::vector<const Pool*> pools;
+  // Those that fit and are in service.
+  std::vector<const Cohort*> cohorts;
+  bool has_host = true;
   // Whether a host without accelerators is in service for it.
   bool has_plain_host = false;
-  // Why no host in service fits; empty if one does.
-  std::string problem;
   absl::Time problem_since;
   // No execution's queue deadline comes before this.
   absl::Time next_deadline = absl::InfiniteFuture();
+
+  // What its jobs say of why no host in service fits; empty if one does.
+  std::string problem;
+  // When `problem` is next brought up to date.
+  absl::Time reword_time = absl::InfiniteFuture();
+  // Its jobs were read from the store, and may say anything.
+  bool restored = false;
 };
 
 v1::Outcome PastQueueDeadline(const std::string& problem, const SchedulerSettings& settings);
@@ -56,19 +64,15 @@ v1::Outcome PastQueueDeadline(const std::string& problem, const SchedulerSetting
 // How much of the fleet each repository and scope is using.
 class Usage {
  public:
-  void SetCapacity(const Fleet& fleet);
+  void SetCapacity(const Capacity& capacity) { capacity_ = capacity; }
   // `sign` is 1 when an attempt starts and -1 when it ends.
   void Charge(const v1::JobSpec& spec, int sign);
   // The greater of its fraction of the CPUs and of the devices. An empty scope means all scopes.
   double Fraction(const std::string& repository, const std::string& scope) const;
 
  private:
-  struct Amount {
-    int64_t millicpus = 0;
-    int64_t devices = 0;
-  };
-  Amount capacity_;
-  absl::flat_hash_map<std::pair<std::string, std::string>, Amount> used_;
+  Capacity capacity_;
+  absl::flat_hash_map<std::pair<std::string, std::string>, Capacity> used_;
 };
 
 class Queue {
@@ -81,23 +85,36 @@ class Queue {
     // Null at the end.
     Execution* Next();
     // The line of the execution last returned.
-    Line& line() const { return *line_; }
+    Line& line() const { return *last_cursor_.line; }
     // Leaves out the rest of that line.
     void SkipLine();
 
    private:
+    // A repository, or a scope of one.
+    struct Owner {
+      double used = 0;
+      double credit = 0;
+    };
     struct Cursor {
       Line* line;
       const Lane* lane;
       std::set<Execution*, InRankOrder>::const_iterator next;
+      Owner* repository;
+      Owner* scope;
+      double credit;
     };
-    double Credit(const Cursor& cursor) const;
+    double Credit(const Lane& lane) const;
+    Owner& OwnerOf(absl::string_view repository, absl::string_view scope);
+    void CatchUp();
 
     const SchedulerSettings& settings_;
     const Usage& usage_;
     absl::Time now_;
+    std::map<std::pair<absl::string_view, absl::string_view>, Owner> owners_;
     std::vector<Cursor> cursors_;
-    Line* line_ = nullptr;
+    // The execution last returned, and its cursor as it was.
+    const Execution* last_ = nullptr;
+    Cursor last_cursor_ = {};
   };
 
   explicit Queue(const SchedulerSettings& settings) : settings_(settings) {}
@@ -106,17 +123,17 @@ class Queue {
   void Remove(Execution& execution);
   // Removes an execution that has been given its turn.
   void Serve(Execution& execution, absl::Time now);
-  Line& LineOf(const Execution& execution) { return lines_.at(execution.demand.need.Signature()); }
+  int size() const { return size_; }
   // Drops empty lanes and lines. No Walk may be under way.
   void Tidy();
   std::map<std::string, Line>& lines() { return lines_; }
   const std::map<std::string, Line>& lines() const { return lines_; }
 
  private:
-  Lane& LaneOf(const Execution& execution);
-
   const SchedulerSettings& settings_;
   std::map<std::string, Line> lines_;
+  int size_ = 0;
+  bool has_empty_lanes_ = false;
 };
 
 }  // namespace buildml::server

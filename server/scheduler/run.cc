@@ -15,6 +15,11 @@ bool Passed(const v1::Job& job) {
          (job.state() == v1::JOB_STATE_FAILED && job.allow_failure());
 }
 
+std::string DescribeEnd(const v1::Job& job) {
+  return absl::StrCat(job.name(), ", which ", job.state() == v1::JOB_STATE_FAILED ? "" : "was ",
+                      EnumWord(job.state()));
+}
+
 Run::Run(records::RunRecord record, std::vector<records::JobRecord> jobs)
     : record_(std::move(record)), jobs_(jobs.size()) {
   for (int index = size() - 1; index >= 0; --index) {
@@ -27,6 +32,12 @@ Run::Run(records::RunRecord record, std::vector<records::JobRecord> jobs)
       jobs_[need].dependents.push_back(index);
       jobs_[need].remaining_path = std::max(jobs_[need].remaining_path, job.remaining_path);
     }
+  }
+  for (int index = 0; index < size(); ++index) {
+    const records::JobRecord& member = job(index);
+    if (member.release_group().empty()) continue;
+    release_groups_[member.release_group()].push_back(index);
+    if (state(index) == v1::JOB_STATE_QUEUED && member.has_release()) parked_.insert(index);
   }
   Recount();
 }
@@ -54,8 +65,8 @@ void Run::Start(absl::Time now) {
   for (int index = 0; index < size(); ++index) {
     if (state(index) != v1::JOB_STATE_WAITING) continue;
     const auto& needs = job(index).needs();
-    const auto failed = std::find_if(needs.begin(), needs.end(), [this](int need) {
-      return HasEnded(state(need)) && !Passed(job(need).job());
+    const auto failed = std::find_if(needs.begin(), needs.end(), [this, index](int need) {
+      return HasEnded(state(need)) && !IsMet(need, index);
     });
     if (failed != needs.end()) {
       Finish(index, v1::JOB_STATE_SKIPPED, SkipReason(*failed), now);
@@ -72,6 +83,10 @@ void Run::SetState(int index, v1::JobState state, const std::string& reason) {
   job.set_state(state);
   job.set_reason(reason);
   Count(job, 1);
+  if (const std::string& group = jobs_[index].record.release_group(); !group.empty()) {
+    changed_release_groups_.insert(group);
+    parked_.erase(index);
+  }
 }
 
 void Run::EndJob(int index, v1::JobState state, const std::string& reason, absl::Time now) {
@@ -80,8 +95,8 @@ void Run::EndJob(int index, v1::JobState state, const std::string& reason, absl:
   while (!ended.empty()) {
     const int need = ended.back();
     ended.pop_back();
-    const bool passed = Passed(job(need).job());
     for (const int next : jobs_[need].dependents) {
+      const bool passed = IsMet(need, next);
       if (passed) --jobs_[next].unmet;
       if (this->state(next) != v1::JOB_STATE_WAITING) continue;
       if (!passed) {
@@ -95,13 +110,65 @@ void Run::EndJob(int index, v1::JobState state, const std::string& reason, absl:
   EndIfDone(now);
 }
 
+const std::vector<int>& Run::ReleaseGroupOf(int index) const {
+  static const std::vector<int> kNone;
+  const auto found = release_groups_.find(job(index).release_group());
+  return found == release_groups_.end() ? kNone : found->second;
+}
+
+const std::vector<int>* Run::TakeChangedReleaseGroup() {
+  if (changed_release_groups_.empty()) return nullptr;
+  const auto group = changed_release_groups_.extract(changed_release_groups_.begin());
+  return &release_groups_.at(group.value());
+}
+
+bool Run::SpoilsReleaseGroup(int index) const {
+  if (state(index) == v1::JOB_STATE_SKIPPED) return job(index).job().reason() != kIfIsFalse;
+  return HasEnded(state(index)) && state(index) != v1::JOB_STATE_SUCCEEDED;
+}
+
+void Run::Park(int index) {
+  SetState(index, v1::JOB_STATE_QUEUED, "waiting for the jobs that are published together with it");
+  parked_.insert(index);
+}
+
+std::optional<int> Run::DeadlockedJob() const {
+  const int open = run().counts().pending() + run().counts().running();
+  if (parked_.empty() || open != waiting_ + std::ssize(parked_)) return std::nullopt;
+  return *parked_.begin();
+}
+
+void Run::StartRelease(int index, absl::Time now) {
+  records::JobRecord& record = EditJob(index);
+  record.set_releasing(true);
+  if (!record.job().has_start_time()) *record.mutable_job()->mutable_start_time() = ToProto(now);
+  const char* const doing =
+      record.job().execution_id() == 0 ? "copying the image" : "updating the registry";
+  SetState(index, v1::JOB_STATE_RUNNING, record.release().has_publish() ? "publishing" : doing);
+}
+
+// What is published must have succeeded, which `allow_failure` does not make so.
+bool Run::IsMet(int need, int index) const {
+  return job(index).release_group().empty() ? Passed(job(need).job())
+                                            : state(need) == v1::JOB_STATE_SUCCEEDED;
+}
+
+std::vector<int> Run::UnreleasedWith(int index) const {
+  std::vector<int> others = ReleaseGroupOf(index);
+  std::erase_if(others, [this](int other) { return !SpoilsReleaseGroup(other); });
+  return others;
+}
+
 std::set<int> Run::ResetClosure(const std::vector<int>& chosen,
                                 const std::set<int>& expired) const {
   std::set<int> reset(chosen.begin(), chosen.end());
+  for (const int index : chosen) {
+    for (const int other : UnreleasedWith(index)) reset.insert(other);
+  }
   // Needs have lower indices, so one sweep downward finds what keeps the chosen from running.
   for (auto index = reset.rbegin(); index != reset.rend(); ++index) {
     for (const int need : job(*index).needs()) {
-      if (HasEnded(state(need)) && !Passed(job(need).job())) reset.insert(need);
+      if (HasEnded(state(need)) && !IsMet(need, *index)) reset.insert(need);
     }
   }
   std::vector<int> unseen(reset.begin(), reset.end());
@@ -110,6 +177,9 @@ std::set<int> Run::ResetClosure(const std::vector<int>& chosen,
     unseen.pop_back();
     for (const int next : jobs_[index].dependents) {
       if (reset.insert(next).second) unseen.push_back(next);
+    }
+    for (const int other : UnreleasedWith(index)) {
+      if (reset.insert(other).second) unseen.push_back(other);
     }
     for (const int need : job(index).needs()) {
       if (expired.contains(need) && reset.insert(need).second) unseen.push_back(need);
@@ -163,17 +233,18 @@ void Run::TakeChanges(Changes& changes) {
 void Run::Recount() {
   record_.mutable_run()->clear_counts();
   record_.mutable_run()->mutable_counts()->set_total(size());
-  preparing_ = 0;
-  for (Job& entry : jobs_) {
-    Count(entry.record.job(), 1);
-    const auto& needs = entry.record.needs();
-    entry.unmet = static_cast<int>(std::count_if(
-        needs.begin(), needs.end(), [this](int need) { return !Passed(job(need).job()); }));
+  waiting_ = preparing_ = 0;
+  for (int index = 0; index < size(); ++index) {
+    Count(job(index).job(), 1);
+    const auto& needs = job(index).needs();
+    jobs_[index].unmet = static_cast<int>(std::count_if(
+        needs.begin(), needs.end(), [this, index](int need) { return !IsMet(need, index); }));
   }
 }
 
 void Run::Count(const v1::Job& job, int sign) {
   v1::JobCounts& counts = *record_.mutable_run()->mutable_counts();
+  if (job.state() == v1::JOB_STATE_WAITING) waiting_ += sign;
   if (job.state() == v1::JOB_STATE_PREPARING) preparing_ += sign;
   switch (job.state()) {
     case v1::JOB_STATE_RUNNING:
@@ -206,10 +277,7 @@ void Run::Ready(int index) {
   ready_.push_back(index);
 }
 
-std::string Run::SkipReason(int need) const {
-  return absl::StrCat("it needs ", job(need).job().name(), ", which ",
-                      state(need) == v1::JOB_STATE_FAILED ? "" : "was ", EnumWord(state(need)));
-}
+std::string Run::SkipReason(int need) const { return "it needs " + DescribeEnd(job(need).job()); }
 
 void Run::EndIfDone(absl::Time now) {
   if (run().counts().pending() + run().counts().running() > 0) return;

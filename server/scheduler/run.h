@@ -3,6 +3,8 @@
 #ifndef SERVER_SCHEDULER_RUN_H_
 #define SERVER_SCHEDULER_RUN_H_
 
+#include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -14,6 +16,12 @@ namespace buildml::server {
 
 // Whether the jobs that need this one may run.
 bool Passed(const v1::Job& job);
+
+// "build, which failed".
+std::string DescribeEnd(const v1::Job& job);
+
+// The reason of a job that was skipped on its own account.
+inline constexpr char kIfIsFalse[] = "its \"if\" is false";
 
 // It knows nothing of executions; Runs tells it what they come to.
 class Run {
@@ -46,8 +54,22 @@ class Run {
   // The jobs that have become PREPARING for their needs being met, since the last call.
   std::vector<int> TakeReady() { return std::exchange(ready_, {}); }
 
+  // The jobs with this one's `release_group`. None if it has none.
+  const std::vector<int>& ReleaseGroupOf(int index) const;
+  // The jobs of a release group in which a state has changed since it was last taken, or null.
+  const std::vector<int>* TakeChangedReleaseGroup();
+  // Whether the job has ended in a way that keeps the rest of its group from being released.
+  bool SpoilsReleaseGroup(int index) const;
+  // Has a job that is ready to be released wait for the rest of its group.
+  void Park(int index);
+  bool IsParked(int index) const { return parked_.contains(index); }
+  // A parked job, if the only other jobs left are waiting for their needs.
+  std::optional<int> DeadlockedJob() const;
+  void StartRelease(int index, absl::Time now);
+
   // Makes `chosen` wait to run again, with the jobs after them, and those before them that did
-  // not pass or are in `expired`. Changes nothing if one of these is under way.
+  // not pass or are in `expired`, and those that were to be released with any of these. Changes
+  // nothing if one of them is under way.
   absl::Status Reset(const std::vector<int>& chosen, const std::set<int>& expired);
 
   void TakeChanges(Changes& changes);
@@ -56,11 +78,14 @@ class Run {
   struct Job {
     records::JobRecord record;
     std::vector<int> dependents;
-    // Needs that have not passed.
+    // Needs that are not met.
     int unmet = 0;
     absl::Duration remaining_path;
   };
 
+  // Whether the job at `index` may go on, as far as `need` is concerned.
+  bool IsMet(int need, int index) const;
+  std::vector<int> UnreleasedWith(int index) const;
   void Recount();
   void Count(const v1::Job& job, int sign);
   void Finish(int index, v1::JobState state, const std::string& reason, absl::Time now);
@@ -71,7 +96,11 @@ class Run {
 
   records::RunRecord record_;
   std::vector<Job> jobs_;
+  int waiting_ = 0;
   int preparing_ = 0;
+  std::map<std::string, std::vector<int>> release_groups_;
+  std::set<std::string> changed_release_groups_;
+  std::set<int> parked_;
   std::vector<int> ready_;
   bool changed_ = false;
   std::set<int> changed_jobs_;

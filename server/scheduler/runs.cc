@@ -9,15 +9,25 @@
 #include "common/base/status.h"
 
 namespace buildml::server {
+namespace {
+
+std::string RunningReason(const v1::Attempt& attempt, const std::string& cancel_reason) {
+  if (!cancel_reason.empty()) return absl::StrCat("stopping: ", cancel_reason);
+  if (!attempt.has_hold_end_time()) return "";
+  return absl::FormatTime("held for a shell until %Y-%m-%d %H:%M:%S UTC",
+                          FromProto(attempt.hold_end_time()), absl::UTCTimeZone());
+}
+
+}  // namespace
 
 const Run* Runs::Find(RunId id) const {
   const auto found = runs_.find(id);
   return found == runs_.end() ? nullptr : &found->second;
 }
 
-const Runs::Awaiting* Runs::FindAwaiting(JobRef job) const {
-  const auto found = awaiting_.find(job);
-  return found == awaiting_.end() ? nullptr : &found->second;
+bool Runs::IsWanted(const JobOrder& order) const {
+  const auto ticket = tickets_.find(order.job);
+  return ticket != tickets_.end() && ticket->second == order.ticket;
 }
 
 void Runs::Restore(Run run) {
@@ -25,14 +35,14 @@ void Runs::Restore(Run run) {
   for (int index = 0; index < added.size(); ++index) {
     const v1::Job& job = added.job(index).job();
     if (HasEnded(job.state()) || job.state() == v1::JOB_STATE_WAITING) continue;
-    if (added.job(index).releasing()) {
-      Order({added.id(), index}, release_);
-    } else if (job.execution_id() == 0) {
+    if (added.job(index).releasing() || added.IsParked(index)) continue;
+    if (job.execution_id() == 0) {
       Order({added.id(), index}, prepare_);
     } else {
       subscribers_[ExecutionId{job.execution_id()}].insert({added.id(), index});
     }
   }
+  RestoreReleases(added);
 }
 
 void Runs::Submit(Run run, absl::Time now) {
@@ -48,6 +58,8 @@ void Runs::OnPrepared(const Prepared& prepared, absl::Time now) {
   if (!run.job(job.index).job().has_queue_time()) {
     *run.EditJob(job.index).mutable_job()->mutable_queue_time() = ToProto(now);
   }
+  BUILDML_CHECK(run.job(job.index).release_group().empty() ||
+                !std::holds_alternative<Prepared::Work>(prepared.answer));
   if (const auto* awaits = std::get_if<Prepared::AwaitsAgent>(&prepared.answer)) {
     awaiting_.try_emplace(job, Awaiting{awaits->need, now + settings_.queue_deadline});
     return Await(job, fleet_.WhyNoHost(awaits->need), now);
@@ -61,7 +73,7 @@ void Runs::OnPrepared(const Prepared& prepared, absl::Time now) {
   } else if (const auto* refused = std::get_if<Prepared::Refused>(&prepared.answer)) {
     Fail(job, Failure(v1::FAILURE_KIND_SETUP, refused->message), now);
   } else {
-    run.EndJob(job.index, v1::JOB_STATE_SKIPPED, "its \"if\" is false", now);
+    run.EndJob(job.index, v1::JOB_STATE_SKIPPED, kIfIsFalse, now);
   }
 }
 
@@ -72,13 +84,14 @@ void Runs::OnReleased(const Released& released, absl::Time now) {
   v1::Job& shown = *run.EditJob(job.index).mutable_job();
   shown.mutable_images()->insert(released.images.begin(), released.images.end());
   shown.mutable_tags()->Assign(released.tags.begin(), released.tags.end());
+  shown.mutable_publications()->Assign(released.publications.begin(), released.publications.end());
   if (!Succeeded(released.outcome)) return Fail(job, released.outcome, now);
   run.EndJob(job.index, v1::JOB_STATE_SUCCEEDED, "", now);
 }
 
-void Runs::Cancel(RunId id, const std::vector<int>& jobs, absl::Time now) {
+void Runs::Cancel(RunId id, const std::vector<int>& jobs, const std::string& reason,
+                  absl::Time now) {
   if (!runs_.contains(id)) return;
-  const std::string reason = "cancelled on request";
   if (jobs.empty()) return CancelAll(Open(id), reason, false, now);
   for (const int index : jobs) CancelJob({id, index}, reason, now);
 }
@@ -120,7 +133,6 @@ absl::Status Runs::Retry(Run stored, std::vector<int> jobs, const std::set<int>&
 }
 
 void Runs::Settle(absl::Time now) {
-  ReviewAwaiting(now);
   while (!changed_executions_.empty() || !unreviewed_.empty()) {
     for (const ExecutionId id : std::exchange(changed_executions_, {})) {
       const auto found = subscribers_.find(id);
@@ -142,6 +154,7 @@ void Runs::TakeChanges(Changes& changes) {
   }
   changes.prepare = std::exchange(prepare_, {});
   changes.release = std::exchange(release_, {});
+  changes.publish = std::exchange(publish_, {});
   changes.hits = std::exchange(hits_, {});
 }
 
@@ -159,7 +172,11 @@ Run& Runs::Open(RunId id) {
 
 Run& Runs::Add(Run run) {
   const RunId id = run.id();
-  if (!run.run().concurrency_group().empty()) groups_[GroupOf(run)].insert(id);
+  if (!run.run().concurrency_group().empty()) {
+    Group& group = groups_[GroupOf(run)];
+    group.members.insert(id);
+    group.settled = false;
+  }
   BUILDML_CHECK(runs_.emplace(id, std::move(run)).second);
   return Open(id);
 }
@@ -167,7 +184,7 @@ Run& Runs::Add(Run run) {
 void Runs::Admit(Run& run, bool may_supersede, absl::Time now) {
   if (run.run().concurrency_group().empty()) return run.Start(now);
   if (!may_supersede) return run.Edit().mutable_run()->set_state(v1::RUN_STATE_WAITING);
-  for (const RunId id : groups_.at(GroupOf(run))) {
+  for (const RunId id : groups_.at(GroupOf(run)).members) {
     if (id == run.id()) continue;
     Run& older = Open(id);
     older.Edit().set_superseded_by(Raw(run.id()));
@@ -177,6 +194,7 @@ void Runs::Admit(Run& run, bool may_supersede, absl::Time now) {
 }
 
 void Runs::Review(Run& run, absl::Time now) {
+  ReviewReleaseGroups(run, now);
   for (const int index : run.TakeReady()) {
     if (run.state(index) == v1::JOB_STATE_PREPARING) Order({run.id(), index}, prepare_);
   }
@@ -186,13 +204,16 @@ void Runs::Review(Run& run, absl::Time now) {
 void Runs::ReviewGroup(Run& run, absl::Time now) {
   const auto group = groups_.find(GroupOf(run));
   if (group == groups_.end()) return;
-  std::set<RunId>& members = group->second;
+  if (group->second.settled && !HasEnded(run.run().state())) return;
+  group->second.settled = false;
+  std::set<RunId>& members = group->second.members;
   std::erase_if(members, [this](RunId id) { return HasEnded(runs_.at(id).run().state()); });
   if (members.empty()) return static_cast<void>(groups_.erase(group));
 
   const auto running = absl::c_find_if(
       members, [this](RunId id) { return runs_.at(id).run().state() == v1::RUN_STATE_RUNNING; });
   if (running == members.end()) return Open(*members.begin()).Start(now);
+  group->second.settled = true;
   const std::string behind = absl::StrCat("waiting for run ", Raw(*running), " of its group");
   for (const RunId id : members) {
     const Run& member = runs_.at(id);
@@ -200,6 +221,7 @@ void Runs::ReviewGroup(Run& run, absl::Time now) {
       Open(id).Edit().mutable_run()->set_reason(behind);
     }
     if (member.record().superseded_by() == 0) continue;
+    group->second.settled = false;
     // Once the newer run waits only for builds, it has joined every one that it can.
     const Run* const newer = Find(RunId{member.record().superseded_by()});
     if (newer != nullptr && (newer->preparing() > 0 || HasOrdersOut(newer->id()))) continue;
@@ -219,10 +241,7 @@ bool Runs::HasOrdersOut(RunId id) const {
 }
 
 bool Runs::Redeem(const JobOrder& order) {
-  const auto ticket = tickets_.find(order.job);
-  if (ticket == tickets_.end() || ticket->second != order.ticket) return false;
-  tickets_.erase(ticket);
-  return true;
+  return IsWanted(order) && tickets_.erase(order.job) != 0;
 }
 
 void Runs::Begin(JobRef job, const Prepared::Work& work, absl::Time now) {
@@ -265,14 +284,17 @@ void Runs::Follow(JobRef job, const Execution& execution, absl::Time now) {
   if (HasEnded(run.state(job.index))) return;
   const std::string cancel_reason = run.job(job.index).cancel_reason();
   if (execution.queued()) {
-    return run.SetState(job.index, v1::JOB_STATE_QUEUED, executions_.WaitReason(execution));
+    const std::string reason = Executions::WaitReason(execution);
+    const v1::Job& shown = run.job(job.index).job();
+    if (shown.state() == v1::JOB_STATE_QUEUED && shown.reason() == reason) return;
+    return run.SetState(job.index, v1::JOB_STATE_QUEUED, reason);
   }
   if (execution.placed()) {
     if (!run.job(job.index).job().has_start_time()) {
       *run.EditJob(job.index).mutable_job()->mutable_start_time() = ToProto(now);
     }
     return run.SetState(job.index, v1::JOB_STATE_RUNNING,
-                        cancel_reason.empty() ? "" : absl::StrCat("stopping: ", cancel_reason));
+                        RunningReason(execution.latest(), cancel_reason));
   }
   const v1::Outcome& outcome = execution.record.outcome();
   // A build that ended just as its job was cancelled is kept, and yet moves no tag.
@@ -285,13 +307,10 @@ void Runs::Follow(JobRef job, const Execution& execution, absl::Time now) {
 // The job's content exists. It ends now, or when the server has released that content.
 void Runs::Succeed(JobRef job, absl::Time now) {
   Run& run = Open(job.run);
-  records::JobRecord& record = run.EditJob(job.index);
+  const records::JobRecord& record = run.job(job.index);
   if (!record.has_release()) return run.EndJob(job.index, v1::JOB_STATE_SUCCEEDED, "", now);
-  record.set_releasing(true);
-  if (!record.job().has_start_time()) *record.mutable_job()->mutable_start_time() = ToProto(now);
-  run.SetState(job.index, v1::JOB_STATE_RUNNING,
-               record.job().execution_id() == 0 ? "copying the image" : "updating the registry");
-  Order(job, release_);
+  if (!record.release_group().empty()) return run.Park(job.index);
+  StartReleases(run, {job.index}, now);
 }
 
 void Runs::Fail(JobRef job, const v1::Outcome& outcome, absl::Time now) {
@@ -311,6 +330,7 @@ void Runs::CancelJob(JobRef job, const std::string& reason, absl::Time now) {
   if (HasEnded(run.state(job.index)) || !run.job(job.index).cancel_reason().empty()) return;
   tickets_.erase(job);
   awaiting_.erase(job);
+  if (run.job(job.index).releasing()) return CancelRelease(job, reason, now);
   const ExecutionId id{run.job(job.index).job().execution_id()};
   if (const auto found = subscribers_.find(id); found != subscribers_.end()) {
     if (found->second.size() == 1) {

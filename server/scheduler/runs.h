@@ -30,7 +30,9 @@ class Runs {
   // A run stays here until the TakeChanges after its end.
   const Run* Find(RunId id) const;
   const std::map<RunId, Run>& runs() const { return runs_; }
-  const Awaiting* FindAwaiting(JobRef job) const;
+  const std::map<JobRef, Awaiting>& awaiting() const { return awaiting_; }
+  // Whether an answer to the order would still count.
+  bool IsWanted(const JobOrder& order) const;
 
   // Takes up a stored run where it was. Its executions must have been restored.
   void Restore(Run run);
@@ -38,12 +40,14 @@ class Runs {
   void OnPrepared(const Prepared& prepared, absl::Time now);
   void OnReleased(const Released& released, absl::Time now);
   // With no jobs named, the whole run.
-  void Cancel(RunId id, const std::vector<int>& jobs, absl::Time now);
+  void Cancel(RunId id, const std::vector<int>& jobs, const std::string& reason, absl::Time now);
   // With no jobs named, those that failed or were cancelled. `stored` is used if the run is not
   // here; `expired` is as for Run::Reset.
   absl::Status Retry(Run stored, std::vector<int> jobs, const std::set<int>& expired,
                      absl::Time now);
 
+  // Brings the jobs that await an agent up to date with the fleet and the time.
+  void ReviewAwaiting(absl::Time now);
   void OnExecutionChanged(ExecutionId id) { changed_executions_.insert(id); }
   // Follows every change through to its last consequence.
   void Settle(absl::Time now);
@@ -52,6 +56,12 @@ class Runs {
 
  private:
   using GroupKey = std::tuple<std::string, std::string, std::string, std::string>;
+  // The live runs of a concurrency group.
+  struct Group {
+    std::set<RunId> members;
+    // Nothing follows for it until a run joins or ends.
+    bool settled = false;
+  };
 
   static GroupKey GroupOf(const Run& run);
   Run& Open(RunId id);
@@ -71,14 +81,21 @@ class Runs {
   void CancelAll(Run& run, const std::string& reason, bool keep_builds, absl::Time now);
   // `problem` is why no host in service fits the job, if none does.
   void Await(JobRef job, const std::string& problem, absl::Time now);
-  void ReviewAwaiting(absl::Time now);
+
+  // `jobs` are one job, or those of one release group.
+  void StartReleases(Run& run, const std::vector<int>& jobs, absl::Time now);
+  void OrderReleases(const Run& run, const std::vector<int>& jobs);
+  void RestoreReleases(const Run& run);
+  void ReviewReleaseGroups(Run& run, absl::Time now);
+  void ReviewReleaseGroup(Run& run, const std::vector<int>& members, absl::Time now);
+  void CancelRelease(JobRef job, const std::string& reason, absl::Time now);
 
   const SchedulerSettings& settings_;
   const Fleet& fleet_;
   Executions& executions_;
   std::map<RunId, Run> runs_;
-  std::map<GroupKey, std::set<RunId>> groups_;
-  std::map<ExecutionId, std::set<JobRef>> subscribers_;
+  std::map<GroupKey, Group> groups_;
+  absl::flat_hash_map<ExecutionId, std::set<JobRef>> subscribers_;
   // The ticket of each job whose JobOrder is out.
   std::map<JobRef, int64_t> tickets_;
   int64_t last_ticket_ = 0;
@@ -91,6 +108,7 @@ class Runs {
   std::set<RunId> changed_;
   std::vector<JobOrder> prepare_;
   std::vector<JobOrder> release_;
+  std::vector<std::vector<JobOrder>> publish_;
   std::vector<ExecutionId> hits_;
 };
 

@@ -5,11 +5,19 @@
 #include "absl/strings/str_cat.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
+#include "common/base/program.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "server/scheduler/explain.h"
+#include "server/scheduler/pools.h"
 
 namespace buildml::server {
+namespace {
+
+// An agent with a newer version than the server's keeps to the server's.
+constexpr int kOldestProtocolVersion = 1;
+
+}  // namespace
 
 Scheduler::Scheduler(const SchedulerSettings& settings, Executions::IdMaker new_attempt_id,
                      StoredState stored, absl::Time now)
@@ -42,8 +50,9 @@ void Scheduler::OnReleased(const Released& released, absl::Time now) {
   runs_.Settle(now);
 }
 
-void Scheduler::Cancel(RunId id, const std::vector<int>& jobs, absl::Time now) {
-  runs_.Cancel(id, jobs, now);
+void Scheduler::Cancel(RunId id, const std::vector<int>& jobs, absl::Time now,
+                       const std::string& reason) {
+  runs_.Cancel(id, jobs, reason, now);
   runs_.Settle(now);
 }
 
@@ -54,31 +63,51 @@ absl::Status Scheduler::Retry(Run stored, std::vector<int> jobs, const std::set<
   return status;
 }
 
-absl::Status Scheduler::OnAttach(const v1::AttachRequest& message, absl::Time now) {
+absl::Status Scheduler::CheckGreeting(const v1::AttachRequest& message,
+                                      const std::set<std::string>& reported) {
   const v1::Hello& hello = message.hello();
   if (!IsPlainName(hello.name()) || hello.instance_id().empty()) {
     return absl::InvalidArgumentError(
         "an agent needs an instance id, and a name of 1 to 63 letters, digits, \".\", \"_\" or "
         "\"-\"");
   }
-  if (hello.protocol_version() != kProtocolVersion) {
-    return absl::FailedPreconditionError(absl::StrCat("the agent speaks protocol version ",
-                                                      hello.protocol_version(), " and the server ",
-                                                      kProtocolVersion, "; upgrade the older"));
+  if (hello.protocol_version() < kOldestProtocolVersion) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "the agent speaks protocol version ", hello.protocol_version(), " and the server versions ",
+        kOldestProtocolVersion, " to ", kProtocolVersion, "; upgrade the agent"));
   }
   const Agent* const known = fleet_.Find(hello.name());
-  const bool same_instance = known != nullptr && known->record.instance_id() == hello.instance_id();
-  if (known != nullptr && known->online && !same_instance) {
+  if (known == nullptr || !known->online) return absl::OkStatus();
+  if (known->record.instance_id() != hello.instance_id()) {
     return absl::AlreadyExistsError(absl::StrCat("another agent named ", hello.name(),
                                                  " is connected; give this one its own --name"));
   }
-  Agent& agent = fleet_.Connect(hello, now);
-  // An answer goes out even when there is nothing to do, to say that the agent is accepted.
-  fleet_.OrdersFor(agent);
-  OnAgentMessage(agent.name(), message, now);
+  // If it is the same agent after all, the other stream is dead and will soon be found so.
+  for (const auto& [id, hold] : known->holds) {
+    if (reported.contains(id)) continue;
+    return absl::AlreadyExistsError(absl::StrCat(
+        "an agent named ", hello.name(),
+        " with this identity is connected, and has a job that this one has not; if "
+        "the state folder was copied, give this agent an empty one and its own --name"));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Scheduler::OnAttach(const v1::AttachRequest& message, absl::Time now) {
   std::set<std::string> reported;
   for (const v1::AttemptReport& report : message.attempts()) reported.insert(report.attempt_id());
-  executions_.OnUnreported(agent, reported, same_instance, now);
+  RETURN_IF_ERROR(CheckGreeting(message, reported));
+  const v1::Hello& hello = message.hello();
+  const Agent* const known = fleet_.Find(hello.name());
+  const bool is_same = known != nullptr && known->record.instance_id() == hello.instance_id() &&
+                       PoolOf(known->host()) == PoolOf(message.host());
+  Agent& agent = fleet_.Connect(hello, now);
+  v1::Welcome& welcome = *fleet_.OrdersFor(agent).mutable_welcome();
+  welcome.set_protocol_version(kProtocolVersion);
+  welcome.set_program_version(ProgramVersion());
+  OnAgentMessage(agent.name(), message, now);
+  executions_.OnUnreported(agent, reported, is_same, now);
+  fleet_.SetSpent(agent, agent.host().ephemeral() && !(reported.empty() && agent.holds.empty()));
   runs_.Settle(now);
   return absl::OkStatus();
 }
@@ -96,7 +125,13 @@ void Scheduler::OnAgentMessage(const std::string& agent, const v1::AttachRequest
 }
 
 void Scheduler::OnDetach(const std::string& agent, absl::Time now) {
-  fleet_.Disconnect(*fleet_.Find(agent), now);
+  Agent& gone = *fleet_.Find(agent);
+  fleet_.Disconnect(gone, now);
+  if (gone.spent && gone.holds.empty()) fleet_.Remove(gone);
+}
+
+void Scheduler::Tell(const Agent& agent, const v1::AttachResponse& message) {
+  fleet_.OrdersFor(agent).MergeFrom(message);
 }
 
 absl::StatusOr<Agent*> Scheduler::FindAgent(const std::string& name) {
@@ -138,11 +173,17 @@ void Scheduler::Advance(absl::Time now) {
                              absl::StrCat("agent ", agent->name(), " was away for more than ",
                                           HumanDuration(settings_.agent_lease)),
                              now);
+    if (agent->host().ephemeral()) fleet_.Remove(*agent);
   }
-  executions_.ReviewQueue(now);
-  runs_.Settle(now);
-  executions_.Dispatch(now);
-  runs_.Settle(now);
+  fleet_.RetireSpent();
+  executions_.StorePhases(now);
+  do {
+    runs_.ReviewAwaiting(now);
+    executions_.ReviewQueue(now);
+    runs_.Settle(now);
+    executions_.Dispatch(now);
+    runs_.Settle(now);
+  } while (fleet_.RetireSpent());
 }
 
 absl::Time Scheduler::NextWake() const {
@@ -167,15 +208,19 @@ std::optional<v1::QueueExplanation> Scheduler::ExplainQueue(JobRef job, absl::Ti
   Advance(now);
   const Run* const run = runs_.Find(job.run);
   if (run == nullptr || run->state(job.index) != v1::JOB_STATE_QUEUED) return std::nullopt;
-  if (const Runs::Awaiting* const awaiting = runs_.FindAwaiting(job)) {
-    v1::QueueExplanation explanation = ExplainHosts(awaiting->need, fleet_);
-    *explanation.mutable_deadline_time() = ToProto(awaiting->deadline);
+  if (const auto found = runs_.awaiting().find(job); found != runs_.awaiting().end()) {
+    v1::QueueExplanation explanation = ExplainHosts(found->second.need, fleet_);
+    *explanation.mutable_deadline_time() = ToProto(found->second.deadline);
     return explanation;
   }
   const Execution* const execution =
       executions_.Find(ExecutionId{run->job(job.index).job().execution_id()});
   if (execution == nullptr) return std::nullopt;
   return ExplainWait(*execution, executions_, fleet_, settings_, now);
+}
+
+std::vector<v1::Demand> Scheduler::ListDemand() const {
+  return server::ListDemand(executions_.queue(), runs_, fleet_);
 }
 
 }  // namespace buildml::server

@@ -33,8 +33,11 @@ class Scheduler {
   void Submit(Run run, absl::Time now);
   void OnPrepared(const Prepared& prepared, absl::Time now);
   void OnReleased(const Released& released, absl::Time now);
+  // Whether an answer to the order would still count.
+  bool IsWanted(const JobOrder& order) const { return runs_.IsWanted(order); }
   // See Runs for these two.
-  void Cancel(RunId id, const std::vector<int>& jobs, absl::Time now);
+  void Cancel(RunId id, const std::vector<int>& jobs, absl::Time now,
+              const std::string& reason = "cancelled on request");
   absl::Status Retry(Run stored, std::vector<int> jobs, const std::set<int>& expired,
                      absl::Time now);
 
@@ -43,6 +46,8 @@ class Scheduler {
   // A later message, from an agent that is attached.
   void OnAgentMessage(const std::string& agent, const v1::AttachRequest& message, absl::Time now);
   void OnDetach(const std::string& agent, absl::Time now);
+  // Adds to what a connected agent is sent with this batch.
+  void Tell(const Agent& agent, const v1::AttachResponse& message);
   absl::StatusOr<v1::Agent> DrainAgent(const std::string& name, const std::string& reason);
   absl::StatusOr<v1::Agent> ResumeAgent(const std::string& name);
   absl::Status RemoveAgent(const std::string& name, absl::Time now);
@@ -60,8 +65,15 @@ class Scheduler {
   std::optional<RunId> Builder(const records::ExecutionPlan& plan);
   // Nothing if the job is not waiting for a host.
   std::optional<v1::QueueExplanation> ExplainQueue(JobRef job, absl::Time now);
+  std::vector<v1::Demand> ListDemand() const;
+  // The execution whose latest attempt this is, while it is under way; otherwise null.
+  const Execution* FindAttempt(const std::string& attempt_id) const {
+    return executions_.FindAttempt(attempt_id);
+  }
 
  private:
+  absl::Status CheckGreeting(const v1::AttachRequest& message,
+                             const std::set<std::string>& reported);
   absl::StatusOr<Agent*> FindAgent(const std::string& name);
 
   const SchedulerSettings settings_;

@@ -37,7 +37,7 @@ class Chaos : Rig {
     batching = slow_evaluation = false;
     for (auto& [name, agent] : agents) {
       agent.host.clear_problem();
-      Attach(name);
+      Reconnect(name);
       Ok(scheduler().ResumeAgent(name));
     }
     // No time passes, so a job that waits with every host idle would stay in the queue.
@@ -57,6 +57,11 @@ class Chaos : Rig {
 
  private:
   int Below(size_t bound) { return static_cast<int>(random_() % bound); }
+
+  void Reconnect(const std::string& host) {
+    if (agents.at(host).connected) Detach(host);
+    Attach(host);
+  }
 
   void Event(size_t stored_runs) {
     const std::string host = absl::StrCat("h", Below(3));
@@ -131,7 +136,7 @@ class Chaos : Rig {
       default:
         agent.host.clear_problem();
         Ok(scheduler().ResumeAgent(host));
-        return Attach(host);
+        return Reconnect(host);
     }
   }
 

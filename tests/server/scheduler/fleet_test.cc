@@ -26,8 +26,8 @@ TEST_CASE_METHOD(Rig, "An agent is refused for its name, its version or a twin")
   message.mutable_hello()->set_name("../h");
   CHECK(absl::IsInvalidArgument(scheduler().OnAttach(message, now())));
   message.mutable_hello()->set_name("new");
-  message.mutable_hello()->set_protocol_version(99);
-  CHECK_THAT(ErrorOf(scheduler().OnAttach(message, now())), Has("version 99"));
+  message.mutable_hello()->set_protocol_version(0);
+  CHECK_THAT(ErrorOf(scheduler().OnAttach(message, now())), Has("version 0"));
   CHECK(scheduler().fleet().agents().size() == 1);
 }
 

@@ -66,6 +66,7 @@ RunId Rig::Submit(const std::vector<JobDef>& jobs, const RunDef& run) {
     job.mutable_job()->set_name(def.name);
     job.mutable_job()->set_state(v1::JOB_STATE_WAITING);
     job.mutable_job()->set_allow_failure(def.allow_failure);
+    job.set_release_group(def.release_group);
     job.set_fail_fast(def.fail_fast);
     job.set_group(def.fail_fast ? -1 : job.job().index());
     *job.mutable_expected_time() =
@@ -98,6 +99,8 @@ void Rig::Teach(const std::string& job, absl::Duration warm, std::optional<absl:
 FakeAgent& Rig::AddHost(const std::string& name, const HostDef& host) {
   FakeAgent& agent = agents[name];
   agent.host.set_arch(host.arch);
+  agent.host.set_pool(host.pool);
+  agent.host.set_ephemeral(host.ephemeral);
   agent.host.set_engine("podman");
   agent.host.set_millicpus(host.cpus * 1000);
   agent.host.set_memory_bytes(GiB(host.memory_gib).count());
@@ -107,7 +110,7 @@ FakeAgent& Rig::AddHost(const std::string& name, const HostDef& host) {
     v1::Device& device = *agent.host.add_devices();
     device.set_id(absl::StrCat("gpu", number));
     device.set_kind("cuda");
-    device.set_arch("sm_90");
+    device.set_arch(host.gpu_arch);
     device.set_memory_bytes(GiB(80).count());
   }
   agent.inventory.add_images()->set_id(JobDef().image);
@@ -189,6 +192,7 @@ bool Rig::Commit() {
   for (const auto& [name, orders] : changes.orders) Deliver(name, orders);
   unanswered_.insert(unanswered_.end(), changes.prepare.begin(), changes.prepare.end());
   releases.insert(releases.end(), changes.release.begin(), changes.release.end());
+  publishing.insert(publishing.end(), changes.publish.begin(), changes.publish.end());
   return !changes.orders.empty();
 }
 
@@ -212,6 +216,17 @@ void Rig::FinishRelease(v1::FailureKind failure) {
   AfterEvent();
 }
 
+void Rig::FinishPublishing(v1::FailureKind failure) {
+  const std::vector<JobOrder> orders = publishing.at(0);
+  publishing.erase(publishing.begin());
+  for (const JobOrder& order : orders) {
+    Released released = {.order = order, .outcome = Failure(failure, "")};
+    released.publications.emplace_back().set_file_name("a.whl");
+    scheduler_->OnReleased(released, now_);
+  }
+  AfterEvent();
+}
+
 void Rig::Restart() {
   if (scheduler_ != nullptr) Settle();
   StoredState state;
@@ -226,6 +241,7 @@ void Rig::Restart() {
   for (auto& [name, agent] : agents) agent.connected = false;
   unanswered_.clear();
   releases.clear();
+  publishing.clear();
   scheduler_ = std::make_unique<Scheduler>(
       settings_,
       [this] { return absl::StrCat("attempt", absl::Dec(++last_attempt_, absl::kZeroPad6)); },
@@ -307,6 +323,11 @@ Prepared::Answer Rig::Evaluate(JobRef job) {
   const StoredRun& run = runs_.at(job.run);
   const JobDef& def = run.defs[job.index];
   if (def.answer) return *def.answer;
+  if (!def.release_group.empty()) {
+    Prepared::ReleaseOnly only;
+    only.release.mutable_publish()->set_index(def.release_group);
+    return only;
+  }
   auto plan = std::make_shared<records::ExecutionPlan>();
   *plan->mutable_spec() = SpecOf(def, run.record.run());
   const Need need = Need::Of(plan->spec());
@@ -363,6 +384,7 @@ void Rig::Deliver(const std::string& name, const v1::AttachResponse& orders) {
     if (agent.attempts.contains(id)) agent.attempts.at(id).told_to_stop = true;
   }
   for (const std::string& id : orders.forget()) agent.attempts.erase(id);
+  if (orders.has_welcome()) agent.welcome = orders.welcome();
   if (orders.probe()) ++agent.probes;
   scheduler_->OnAgentMessage(name, reply, now_);
 }

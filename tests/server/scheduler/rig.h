@@ -29,6 +29,9 @@ struct HostDef {
   int disk_gib = 100;
   std::string arch = "x86_64";
   std::string label;
+  std::string pool;
+  std::string gpu_arch = "sm_90";
+  bool ephemeral = false;
 };
 
 struct JobDef {
@@ -57,6 +60,8 @@ struct JobDef {
   bool asks_agent = false;
   // It has tags for the server to move.
   bool has_release = false;
+  // If set, it is a job that publishes.
+  std::string release_group;
 };
 
 struct RunDef {
@@ -83,6 +88,7 @@ struct FakeAgent {
   // Orders never arrive, as on a stream that is about to break.
   bool deaf = false;
   int probes = 0;
+  v1::Welcome welcome;
   // By attempt id, until the scheduler says to forget them.
   std::map<std::string, FakeAttempt> attempts;
 };
@@ -112,6 +118,8 @@ class Rig {
 
   // Answers the oldest of `releases`.
   void FinishRelease(v1::FailureKind failure = v1::FAILURE_KIND_UNSPECIFIED);
+  // Answers every job of the oldest of `publishing`.
+  void FinishPublishing(v1::FailureKind failure = v1::FAILURE_KIND_UNSPECIFIED);
 
   // Moves the clock, waking the scheduler whenever it asks to be.
   void Wait(absl::Duration time);
@@ -147,6 +155,7 @@ class Rig {
   std::map<std::string, records::Profile> profiles;
   // The orders to release that have not been answered, oldest first.
   std::vector<JobOrder> releases;
+  std::vector<std::vector<JobOrder>> publishing;
   bool batching = false;
   // Leaves JobOrders unanswered.
   bool slow_evaluation = false;

@@ -1,0 +1,86 @@
+#include "server/scheduler/cohort.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "absl/strings/str_cat.h"
+#include "server/scheduler/pools.h"
+
+namespace buildml::server {
+namespace {
+
+// To four binary digits. Machines of one model seldom report the very same memory and disk.
+int64_t RoundUp(int64_t size) {
+  const auto exact = static_cast<uint64_t>(std::clamp<int64_t>(size, 0, int64_t{1} << 62));
+  const uint64_t step = std::max<uint64_t>(std::bit_floor(exact) / 8, 1);
+  return static_cast<int64_t>((exact + step - 1) / step * step);
+}
+
+RoomIndex::Amounts FreeOn(const Agent& agent) {
+  if (!agent.InService()) return {};
+  const Room& room = agent.room;
+  const Share guest = agent.GuestAllowance(true);
+  const Share lone = agent.GuestAllowance(false);
+  return {room.free.millicpus,
+          room.free.memory.count(),
+          room.disk.count(),
+          std::ssize(room.devices),
+          guest.millicpus - room.guests.millicpus,
+          (guest.memory - room.guests.memory).count(),
+          lone.millicpus - room.guests.millicpus,
+          (lone.memory - room.guests.memory).count()};
+}
+
+}  // namespace
+
+// Everything that Misfit and Agent::Outage read.
+std::string Cohort::KeyOf(const Agent& agent) {
+  const v1::Host& host = agent.host();
+  Need whole = {.container = !host.engine().empty(), .bake = host.can_bake()};
+  whole.requirements.set_arch(host.arch());
+  whole.requirements.set_millicpus(RoundUp(host.millicpus()));
+  whole.requirements.set_memory_bytes(RoundUp(host.memory_bytes()));
+  whole.requirements.set_disk_bytes(RoundUp(host.disk_bytes()));
+  *whole.requirements.mutable_labels() = host.labels();
+  // The pool and the lengths come first, so that no text of an agent's own can pass for another's.
+  const std::string pool = PoolOf(host);
+  std::string key =
+      absl::StrCat(pool.size(), ":", pool, agent.InService(), host.engine_problem().empty(),
+                   host.allows_host_jobs(), whole.Signature());
+  for (const v1::Device& device : host.devices()) {
+    absl::StrAppend(&key, "\n", device.kind(), " ", device.arch(), " ", device.memory_bytes(), " ",
+                    device.problem().empty());
+  }
+  return key;
+}
+
+Cohort::Cohort(const Agent& first) : offer_(first.host()) {
+  offer_.set_millicpus(RoundUp(offer_.millicpus()));
+  offer_.set_memory_bytes(RoundUp(offer_.memory_bytes()));
+  offer_.set_disk_bytes(RoundUp(offer_.disk_bytes()));
+}
+
+void Cohort::Add(Agent& agent) {
+  members_[agent.name()] = &agent;
+  agent.seat = {.cohort = this, .slot = rooms_.Add(agent)};
+  by_idle_time_[{agent.seat.idle_time, agent.name()}] = &agent;
+}
+
+void Cohort::Remove(Agent& agent) {
+  members_.erase(agent.name());
+  rooms_.Remove(agent.seat.slot);
+  by_idle_time_.erase({agent.seat.idle_time, agent.name()});
+  agent.seat = {};
+}
+
+void Cohort::Update(Agent& agent) {
+  rooms_.Set(agent.seat.slot, FreeOn(agent));
+  absl::Time idle = absl::InfinitePast();
+  for (const auto& [id, hold] : agent.holds) idle = std::max(idle, hold.expected_end);
+  if (idle == agent.seat.idle_time) return;
+  auto entry = by_idle_time_.extract({agent.seat.idle_time, agent.name()});
+  entry.key().first = agent.seat.idle_time = idle;
+  by_idle_time_.insert(std::move(entry));
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,49 @@
+// Agents that are alike, so that a need is checked once for all of them.
+
+#ifndef SERVER_SCHEDULER_COHORT_H_
+#define SERVER_SCHEDULER_COHORT_H_
+
+#include <map>
+#include <string>
+#include <utility>
+
+#include "server/scheduler/agent.h"
+#include "server/scheduler/room_index.h"
+
+namespace buildml::server {
+
+// Its members offer the same and are in service for the same needs. They differ in their images
+// and a little in size, which Agent::Suits checks. It has a member whenever Fleet shows it.
+class Cohort {
+ public:
+  using ByName = std::map<absl::string_view, Agent*>;
+  using ByIdleTime = std::map<std::pair<absl::Time, absl::string_view>, Agent*>;
+
+  // Equal for the agents of one cohort.
+  static std::string KeyOf(const Agent& agent);
+  explicit Cohort(const Agent& first);
+
+  // Sizes are rounded up: no member has more, and each has over seven eighths.
+  const v1::Host& offer() const { return offer_; }
+  const Agent& sample() const { return *members_.begin()->second; }
+  const ByName& members() const { return members_; }
+  // By when all their attempts are expected to have ended.
+  const ByIdleTime& by_idle_time() const { return by_idle_time_; }
+  // Only members in service have room here.
+  const RoomIndex& rooms() const { return rooms_; }
+
+  void Add(Agent& agent);
+  void Remove(Agent& agent);
+  // After a change to the member's holds.
+  void Update(Agent& agent);
+
+ private:
+  v1::Host offer_;
+  ByName members_;
+  ByIdleTime by_idle_time_;
+  RoomIndex rooms_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_SCHEDULER_COHORT_H_

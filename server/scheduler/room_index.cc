@@ -1,0 +1,64 @@
+#include "server/scheduler/room_index.h"
+
+#include <algorithm>
+
+namespace buildml::server {
+
+size_t RoomIndex::Add(Agent& agent) {
+  if (free_slots_.empty()) Grow();
+  const size_t slot = free_slots_.back();
+  free_slots_.pop_back();
+  agents_[slot] = &agent;
+  return slot;
+}
+
+void RoomIndex::Remove(size_t slot) {
+  Set(slot, {});
+  agents_[slot] = nullptr;
+  free_slots_.push_back(slot);
+}
+
+void RoomIndex::Set(size_t slot, const Amounts& free) {
+  size_t node = agents_.size() + slot;
+  // The memory of a host without a CPU to spare must not draw a search towards it.
+  nodes_[node] = free[kCpus] > 0 ? free : Amounts{};
+  for (node /= 2; node > 0; node /= 2) Join(node);
+}
+
+bool RoomIndex::Visit(Amounts wanted, Visitor visit) const {
+  wanted[kCpus] = std::max<int64_t>(wanted[kCpus], 1);
+  return agents_.empty() || VisitBelow(1, wanted, visit);
+}
+
+bool RoomIndex::VisitBelow(size_t node, const Amounts& wanted, Visitor visit) const {
+  for (size_t resource = 0; resource < kResources; ++resource) {
+    // A host that is overdrawn on something still takes jobs that ask for none of it.
+    if (wanted[resource] > 0 && nodes_[node][resource] < wanted[resource]) return true;
+  }
+  if (node >= agents_.size()) return visit(*agents_[node - agents_.size()]);
+  const Amounts& left = nodes_[2 * node];
+  const Amounts& right = nodes_[2 * node + 1];
+  const bool right_first =
+      wanted[kDevices] > 0 ? right[kDevices] < left[kDevices] : right[kCpus] > left[kCpus];
+  const size_t first = 2 * node + (right_first ? 1 : 0);
+  return VisitBelow(first, wanted, visit) && VisitBelow(first ^ 1, wanted, visit);
+}
+
+void RoomIndex::Join(size_t node) {
+  for (size_t resource = 0; resource < kResources; ++resource) {
+    nodes_[node][resource] = std::max(nodes_[2 * node][resource], nodes_[2 * node + 1][resource]);
+  }
+}
+
+void RoomIndex::Grow() {
+  const size_t old_size = agents_.size();
+  const size_t size = std::max<size_t>(2 * old_size, 1);
+  std::vector<Amounts> nodes(2 * size);
+  for (size_t slot = 0; slot < old_size; ++slot) nodes[size + slot] = nodes_[old_size + slot];
+  nodes_ = std::move(nodes);
+  agents_.resize(size);
+  for (size_t node = size - 1; node > 0; --node) Join(node);
+  for (size_t slot = size; slot > old_size; --slot) free_slots_.push_back(slot - 1);
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,59 @@
+// Finds hosts with enough free, without looking at the others.
+
+#ifndef SERVER_SCHEDULER_ROOM_INDEX_H_
+#define SERVER_SCHEDULER_ROOM_INDEX_H_
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+
+namespace buildml::server {
+
+struct Agent;
+
+// A binary tree over the hosts, in which each node has the most of each resource on any host below.
+class RoomIndex {
+ public:
+  enum Resource : uint8_t {
+    kCpus,
+    kMemory,
+    kDisk,
+    kDevices,
+    // What a job without devices may take, if it has other hosts and if it has none.
+    kGuestCpus,
+    kGuestMemory,
+    kLoneGuestCpus,
+    kLoneGuestMemory,
+    kResources,
+  };
+  using Amounts = std::array<int64_t, kResources>;
+  using Visitor = absl::FunctionRef<bool(Agent&)>;
+
+  // Returns the host's slot. It has nothing free until Set.
+  size_t Add(Agent& agent);
+  void Remove(size_t slot);
+  void Set(size_t slot, const Amounts& free);
+
+  // Gives `visit` the hosts that have a CPU to spare and `wanted` free, until it returns false.
+  // Returns whether it saw them all. Hosts with few free devices tend to come first if devices are
+  // wanted, and otherwise those with many free CPUs.
+  bool Visit(Amounts wanted, Visitor visit) const;
+
+ private:
+  bool VisitBelow(size_t node, const Amounts& wanted, Visitor visit) const;
+  void Join(size_t node);
+  void Grow();
+
+  // By slot. The size is zero or a power of two.
+  std::vector<Agent*> agents_;
+  std::vector<size_t> free_slots_;
+  // The root is at 1, the children of n at 2n and 2n + 1, and slot s at agents_.size() + s.
+  std::vector<Amounts> nodes_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_SCHEDULER_ROOM_INDEX_H_

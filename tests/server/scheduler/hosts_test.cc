@@ -1,0 +1,181 @@
+// Which hosts a job may have, and whose word counts for an attempt.
+
+#include "tests/server/scheduler/rig.h"
+
+namespace buildml::server {
+namespace {
+
+JobDef InPool(const std::string& name, const std::string& pool) {
+  return {.name = name,
+          .edit = [pool](v1::JobSpec& spec) { spec.mutable_requirements()->add_pools(pool); }};
+}
+
+v1::AttachRequest ReportOn(const FakeAttempt& attempt, v1::AttemptPhase phase) {
+  v1::AttachRequest message;
+  v1::AttemptReport& report = *message.add_attempts();
+  report.set_attempt_id(attempt.assignment.attempt_id());
+  report.set_execution_id(attempt.assignment.execution_id());
+  report.set_phase(phase);
+  return message;
+}
+
+TEST_CASE_METHOD(Rig, "A job runs only in its pools") {
+  AddHost("plain", {.cpus = 4});
+  const RunId run = Submit({InPool("a", "release"), InPool("b", "default")});
+  CHECK(Running() == "b@plain");
+  CHECK_THAT(JobOf(run, "a").reason(),
+             Has("only in the pool \"release\" and the host is in \"default\""));
+  AddHost("safe", {.pool = "release"});
+  CHECK(Running() == "a@safe b@plain");
+}
+
+TEST_CASE_METHOD(Rig, "Forks and other runs never share a host, whatever their jobs ask for") {
+  AddHost("outside", {.cpus = 8, .pool = "forks"});
+  const RunId own = Submit({{"any"}, InPool("misled", "forks")});
+  CHECK(Running().empty());
+  CHECK_THAT(Explain(own, "any").hosts(0).reason(), Has("takes only forks' jobs"));
+  AddHost("inside", {.cpus = 8});
+  Submit({{"fork"}, InPool("sly", "default")}, {.scope = "fork:refs/pull/1/head"});
+  CHECK(Running() == "any@inside fork@outside sly@outside");
+  Finish("fork");
+  CHECK_FALSE(profiles["fork"].has_warm_time());
+}
+
+TEST_CASE_METHOD(Rig, "A job gets only a device that can run its wheels") {
+  AddHost("old", {.gpus = 1, .gpu_arch = "sm_75"});
+  const RunId run =
+      Submit({{.name = "test", .gpus = 1, .edit = [](v1::JobSpec& spec) {
+                 auto& wheel = *spec.mutable_requirements()->mutable_accelerator()->add_wheels();
+                 wheel.set_file_name("k.whl");
+                 wheel.add_gpu_code("sm_80");
+               }}});
+  CHECK_THAT(JobOf(run, "test").reason(),
+             Has("k.whl has code for sm_80, which the host's sm_75 cannot run"));
+  AddHost("new", {.gpus = 1, .gpu_arch = "sm_86"});
+  CHECK(Running() == "test@new");
+}
+
+TEST_CASE_METHOD(Rig, "A host job that starts containers needs an engine too") {
+  FakeAgent& agent = AddHost("h");
+  const RunId run = Submit({{.name = "a", .edit = [](v1::JobSpec& spec) {
+                               spec.clear_image();
+                               spec.set_engine(true);
+                             }}});
+  CHECK_THAT(JobOf(run, "a").reason(), Has("--allow-host-jobs"));
+  agent.host.set_allows_host_jobs(true);
+  agent.host.clear_engine();
+  Announce("h");
+  CHECK_THAT(JobOf(run, "a").reason(), Has("no container engine"));
+}
+
+TEST_CASE_METHOD(Rig, "A failed wheel check or a full workspace is not tried again") {
+  AddHost("h");
+  const RunId run = Submit({{.name = "a", .script_retries = 3}});
+  Finish("a", GENERATE(v1::FAILURE_KIND_WHEEL_CHECK, v1::FAILURE_KIND_DISK_LIMIT));
+  CHECK(State(run) == "failed");
+}
+
+TEST_CASE_METHOD(Rig, "An agent's word counts for nothing on another's attempt") {
+  AddHost("h");
+  const RunId run = Submit({{"a"}});
+  AddHost("other");
+  const FakeAttempt attempt = AttemptOf("a");
+  if (GENERATE(false, true)) {
+    Detach("h");
+    Ok(scheduler().DrainAgent("other", ""));
+    Wait(absl::Hours(1));
+  }
+  const std::string before = States(run);
+  Send("other", ReportOn(attempt, v1::ATTEMPT_PHASE_UPLOADING));
+  Send("other", ReportOn(attempt, v1::ATTEMPT_PHASE_ENDED));
+  CHECK(States(run) == before);
+  CHECK(ExecutionOf(run, "a").attempts(0).agent() == "h");
+}
+
+TEST_CASE_METHOD(Rig, "A copy of a busy agent cannot take its place") {
+  AddHost("h");
+  const v1::AttachRequest copy = HelloOf("h");
+  const RunId run = Submit({{"a"}});
+  CHECK(absl::IsAlreadyExists(scheduler().OnAttach(copy, now())));
+  Finish("a");
+  CHECK(State(run) == "succeeded");
+}
+
+TEST_CASE_METHOD(Rig, "An agent newer than the server is told the server's version") {
+  FakeAgent& agent = AddHost("h");
+  agent.welcome.Clear();
+  v1::AttachRequest message = HelloOf("h");
+  message.mutable_hello()->set_protocol_version(kProtocolVersion + 1);
+  Ok(scheduler().OnAttach(message, now()));
+  Settle();
+  CHECK(agent.welcome.protocol_version() == kProtocolVersion);
+}
+
+TEST_CASE_METHOD(Rig, "An ephemeral agent has one job, and is then forgotten") {
+  AddHost("h", {.cpus = 8, .ephemeral = true});
+  const RunId run = Submit({{"a"}, {"b"}});
+  Restart();
+  AttachAll();
+  CHECK(Running() == "a@h");
+  CHECK_THAT(JobOf(run, "b").reason(), Has("has had its one job"));
+  SECTION("when it leaves") {
+    Finish("a");
+    CHECK(Running().empty());
+    Detach("h");
+  }
+  SECTION("when its lease runs out") {
+    Detach("h");
+    Wait(absl::Minutes(3));
+    CHECK(States(run) == "queued queued");
+  }
+  Restart();
+  CHECK(scheduler().fleet().agents().empty());
+}
+
+TEST_CASE_METHOD(Rig, "A held job says until when, and teaches nothing of its time") {
+  AddHost("h");
+  const RunId run = Submit(
+      {{.name = "a", .edit = [](v1::JobSpec& s) { s.mutable_hold()->set_before_script(true); }}});
+  v1::AttachRequest held = ReportOn(AttemptOf("a"), v1::ATTEMPT_PHASE_RUNNING);
+  *held.mutable_attempts(0)->mutable_hold_time_left() = ToProto(absl::Minutes(30));
+  const absl::Time end = now() + absl::Minutes(30);
+  for (int repeat = 0; repeat < 2; ++repeat) {
+    Send("h", held);
+    Wait(absl::Minutes(10));
+  }
+  CHECK(FromProto(ExecutionOf(run, "a").attempts(0).hold_end_time()) == end);
+  CHECK_THAT(JobOf(run, "a").reason(), Has("held for a shell until"));
+  Send("h", ReportOn(AttemptOf("a"), v1::ATTEMPT_PHASE_RUNNING));
+  CHECK(JobOf(run, "a").reason().empty());
+  Finish("a");
+  CHECK_FALSE(profiles["a"].has_warm_time());
+}
+
+TEST_CASE_METHOD(Rig, "Demand counts the waiting jobs and the hosts that could take them") {
+  AddHost("h");
+  const absl::Time first = now();
+  Submit({{"running"}, {"a"}, {.name = "gpu", .gpus = 1, .asks_agent = true}});
+  Wait(absl::Minutes(1));
+  Submit({{"b"}});
+  const std::vector<v1::Demand> demands = scheduler().ListDemand();
+  REQUIRE(demands.size() == 2);
+  for (const v1::Demand& demand : demands) {
+    const bool gpu = demand.requirements().has_accelerator();
+    CHECK(demand.runner() == "container");
+    CHECK(demand.jobs() == (gpu ? 1 : 2));
+    CHECK(demand.fitting_hosts() == (gpu ? 0 : 1));
+    CHECK(FromProto(demand.oldest_queue_time()) == first);
+  }
+}
+
+TEST_CASE_METHOD(Rig, "A lease does not run out while the server stands still") {
+  AddHost("h");
+  const RunId run = Submit({{"a"}});
+  Detach("h");
+  scheduler().Advance(now() + absl::Hours(5));
+  Commit();
+  CHECK(States(run) == "running");
+}
+
+}  // namespace
+}  // namespace buildml::server
