@@ -1,4 +1,5 @@
-buildml_library(server_scheduler scheduler common_api proto_records absl::algorithm_container)
+buildml_library(server_scheduler scheduler common_api common_wheel proto_records
+                absl::algorithm_container)
 buildml_library(server_bake bake common_api common_pipeline nlohmann_json::nlohmann_json)
 buildml_library(server_artifacts artifacts common_base)
 buildml_library(server_source source common_api common_git)
