@@ -56,6 +56,14 @@ class Grpcurl:
     def methods(self, service: str) -> list[str]:
         return self.reflect(self._token, "list", service).text.split()
 
+    def all_methods(self) -> list[str]:
+        """Each as "package.Service/Method"."""
+        return [
+            "/".join(method.rsplit(".", 1))
+            for service in self.services
+            for method in self.methods(service)
+        ]
+
     def call(self, method: str, *requests: Json, token: str | None = None) -> Reply:
         """Fields keep their names in the protos. An empty `token` sends no header."""
         output = self._execute(

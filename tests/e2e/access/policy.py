@@ -1,0 +1,96 @@
+"""Who may call what. Every RPC and HTTP route of the server must have a row here."""
+
+from dataclasses import dataclass
+
+from harness.ctl import Json
+
+ADMINS = frozenset({"admin"})
+SUBMITTERS = ADMINS | {"submit"}
+READERS = SUBMITTERS | {"read"}
+# agent.token is a join token that agents from before there were identities use for everything.
+AGENTS = frozenset({"agent", "agent.token"})
+JOINERS = frozenset({"join", "agent.token"})
+ANY_TOKEN = READERS | AGENTS | JOINERS
+NO_TOKEN = frozenset({"none", "unknown", "revoked", "expired"})
+ANYONE = ANY_TOKEN | NO_TOKEN
+
+
+@dataclass(frozen=True)
+class Rpc:
+    roles: frozenset[str]
+    # For a call that is open to tokens kept to repositories: a request for what belongs to the
+    # repository "theirs", in which $KEY and $BLOB stand for a result and a file of its run 1 ...
+    theirs: Json | None = None
+    # ... and how that ends for a token kept to another. An OK reply must tell nothing of "theirs".
+    code: str = "OK"
+    audited: bool = False
+
+
+ADMIN_ACT = Rpc(ADMINS, audited=True)
+THEIR_RUN = {"run_id": 1}
+THEIR_JOB = {"run_id": 1, "job": "their-job"}
+THEIR_REF = {"request": {"repo_ref": {"repository": "theirs"}, "pipeline": ".buildml/ci.yml"}}
+THEIR_TREE = {"request": {"working_tree": {"repository": "theirs"}, "pipeline": "ci.yml"}}
+DENIED = "PERMISSION_DENIED"
+ABSENT = "NOT_FOUND"
+
+RPCS = {
+    "AgentService/AppendLog": Rpc(AGENTS),
+    "AgentService/Attach": Rpc(AGENTS),
+    "AgentService/FetchSource": Rpc(AGENTS),
+    "AuditService/ListAuditEntries": Rpc(ADMINS),
+    "BlobService/DownloadBlob": Rpc(READERS | AGENTS, {"sha256": "$BLOB"}, DENIED),
+    "BlobService/StatBlob": Rpc(ADMINS | AGENTS),
+    "BlobService/UploadBlob": Rpc(ADMINS | AGENTS),
+    "CacheService/EvictResults": ADMIN_ACT,
+    "CacheService/GetResults": Rpc(READERS, {"key": "$KEY"}, ABSENT),
+    "CacheService/ListResults": Rpc(READERS, {}),
+    "CacheService/PruneStorage": ADMIN_ACT,
+    "FleetService/DrainAgent": ADMIN_ACT,
+    "FleetService/ListAgents": Rpc(READERS, {}),
+    "FleetService/ListDemand": Rpc(READERS, {}, DENIED),
+    "FleetService/RemoveAgent": ADMIN_ACT,
+    "FleetService/ResumeAgent": ADMIN_ACT,
+    "RepoService/AddRepo": ADMIN_ACT,
+    "RepoService/IdentifyTree": Rpc(SUBMITTERS, {"remote_urls": ["$URL"]}, DENIED),
+    "RepoService/ListRepos": Rpc(READERS, {}),
+    "RepoService/RemoveRepo": ADMIN_ACT,
+    "RepoService/UploadTree": Rpc(SUBMITTERS, {"repository": "theirs"}, DENIED),
+    "RunService/CancelRun": Rpc(SUBMITTERS, THEIR_RUN, ABSENT),
+    "RunService/ExplainJob": Rpc(READERS, THEIR_JOB, ABSENT),
+    "RunService/GetRun": Rpc(READERS, THEIR_RUN, ABSENT),
+    "RunService/ListJobs": Rpc(READERS, THEIR_RUN, ABSENT),
+    "RunService/ListRuns": Rpc(READERS, {}),
+    "RunService/PlanRun": Rpc(SUBMITTERS, THEIR_TREE, DENIED),
+    "RunService/ReadLog": Rpc(READERS, THEIR_JOB, ABSENT),
+    "RunService/RetryRun": Rpc(SUBMITTERS, THEIR_JOB, ABSENT),
+    "RunService/SubmitRun": Rpc(SUBMITTERS, THEIR_REF, DENIED),
+    "RunService/WatchRun": Rpc(READERS, THEIR_RUN, ABSENT),
+    "SecretService/ListSecrets": Rpc(ADMINS),
+    "SecretService/RemoveSecret": ADMIN_ACT,
+    "SecretService/SetSecret": ADMIN_ACT,
+    "TokenService/CreateToken": ADMIN_ACT,
+    "TokenService/GetOwnToken": Rpc(ANY_TOKEN, {}),
+    "TokenService/Join": Rpc(JOINERS, audited=True),
+    "TokenService/ListTokens": Rpc(ADMINS),
+    "TokenService/RevokeToken": ADMIN_ACT,
+    "grpc.health.v1.Health/Check": Rpc(ANY_TOKEN, {}),
+    "grpc.health.v1.Health/Watch": Rpc(ANY_TOKEN),
+    "grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": Rpc(ANY_TOKEN),
+}
+
+
+@dataclass(frozen=True)
+class Route:
+    roles: frozenset[str]
+    # What is asked for.
+    path: str
+    # The statuses of a refusal.
+    refusals: tuple[int, ...] = (401, 403)
+
+
+# As endpoints.json lists them, and as they answer on loopback.
+ROUTES = {
+    "GET /healthz": Route(ANYONE, "/healthz"),
+    "GET /metrics": Route(ANYONE, "/metrics"),
+}
