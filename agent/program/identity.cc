@@ -2,6 +2,7 @@
 
 #include <grpcpp/channel.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "absl/strings/match.h"
@@ -75,7 +76,8 @@ absl::Status Worded(const rpc::Connection& server, const absl::Status& failure) 
 
 absl::Status JoinPatiently(const rpc::Connection& server, const v1::JoinRequest& request,
                            absl::Duration patience) {
-  const absl::Time deadline = absl::Now() + patience;
+  const absl::Time start = absl::Now();
+  const absl::Time deadline = start + patience;
   const auto stub = v1::TokenService::NewStub(server.channel());
   absl::Time next_complaint = absl::InfinitePast();
   absl::StatusCode last_code = absl::StatusCode::kOk;
@@ -96,7 +98,10 @@ absl::Status JoinPatiently(const rpc::Connection& server, const v1::JoinRequest&
       LogWarning(Worded(server, status).message(), "; will keep trying");
     }
     last_code = status.code();
-    RETURN_IF_ERROR(PauseJoining(*server.channel(), backoff.Next()));
+    // Each refusal is a line in the server's audit log, so asking for a taken name slows down.
+    const absl::Duration slowing = std::min((absl::Now() - start) / 4, absl::Minutes(5));
+    RETURN_IF_ERROR(PauseJoining(*server.channel(),
+                                 backoff.Next() + (is_taken ? slowing : absl::ZeroDuration())));
   }
 }
 

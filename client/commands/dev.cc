@@ -97,14 +97,24 @@ absl::StatusOr<Json> StartServer(const Options& options, const Path& folder, Pro
   }
 }
 
+// The name still belongs to the agent whose folder has been deleted.
+absl::Status FreeAgentName(const Server& server) {
+  ASSIGN_OR_RETURN(const std::vector<v1::Agent> agents, server.ListAgents());
+  for (const v1::Agent& agent : agents) {
+    if (agent.name() == kAgentName) return server.RemoveAgent(kAgentName);
+  }
+  return absl::OkStatus();
+}
+
 absl::Status StartAgent(const Options& options, const Path& folder, const Login& login,
                         Programs& programs) {
   std::vector<std::string> args = {
       "--server",       login.server, "--token-file", folder / "agent.token", "--state-dir",
       folder / "agent", "--name",     kAgentName,     "--allow-host-jobs"};
   AddFlag(args, "--engine", options.engine);
-  RETURN_IF_ERROR(programs.agent.Start(args));
   ASSIGN_OR_RETURN(const Server server, Server::Connect(login.server, login.token));
+  if (!Exists(folder / "agent")) RETURN_IF_ERROR(FreeAgentName(server));
+  RETURN_IF_ERROR(programs.agent.Start(args));
   const auto is_attached = [](const v1::Agent& agent) {
     return agent.name() == kAgentName && agent.state() != v1::AGENT_STATE_OFFLINE;
   };

@@ -3,7 +3,6 @@
 #include "buildml/v1/repos.grpc.pb.h"
 #include "buildml/v1/runs.grpc.pb.h"
 #include "buildml/v1/secrets.grpc.pb.h"
-#include "common/base/digest.h"
 #include "common/base/text.h"
 #include "server/access/tokens.h"
 #include "server/control/cache_commands.h"
@@ -37,25 +36,15 @@ absl::StatusOr<Submitter> SubmitterOf(const Caller& caller, const v1::RunRequest
   return Submitter{.name = caller.name, .is_admin = caller.is_admin()};
 }
 
-absl::StatusOr<v1::SubmitRunResponse> SubmitAs(Core& core, const Caller& caller,
-                                               v1::SubmitRunRequest request) {
-  ASSIGN_OR_RETURN(const Submitter submitter, SubmitterOf(caller, request.request()));
-  // Keys are each token's own, or one could use up another's and learn of its runs. One that is too
-  // long is left to be refused.
-  const std::string& key = request.idempotency_key();
-  if (!caller.is_admin() && !key.empty() && key.size() <= 200) {
-    request.set_idempotency_key(absl::StrCat("token:", caller.name, ":", Sha256Hex(key)));
-  }
-  return SubmitRun(core, request, submitter);
-}
-
 class RunCalls final : public v1::RunService::Service {
  public:
   explicit RunCalls(Core& core) : core_(core) {}
 
   Status SubmitRun(Context* context, const v1::SubmitRunRequest* request,
                    v1::SubmitRunResponse* response) override {
-    return Reply(SubmitAs(core_, CallerOf(context), *request), response);
+    const absl::StatusOr<Submitter> submitter = SubmitterOf(CallerOf(context), request->request());
+    if (!submitter.ok()) return rpc::ToGrpc(submitter.status());
+    return Reply(server::SubmitRun(core_, *request, *submitter), response);
   }
   Status PlanRun(Context* context, const v1::PlanRunRequest* request,
                  v1::PlanRunResponse* response) override {

@@ -3,25 +3,22 @@
 import contextlib
 import hashlib
 import importlib
-import importlib.util
 import secrets
-import sys
 
 import grpc
 import pytest
 
-from harness.tools import ROOT, execute, unavailable
+from harness.tools import ROOT, execute, tool
 
 
 @pytest.fixture(scope="session")
 def generated(tmp_path_factory):
     """Imports a generated module by its name, such as "runs_pb2"."""
-    if importlib.util.find_spec("grpc_tools") is None:
-        unavailable("python3-grpc-tools, from 'deploy/install-deps test'")
     folder = tmp_path_factory.mktemp("generated")
     protos = sorted(ROOT.glob("proto/buildml/v1/*.proto"))
     outputs = [f"--python_out={folder}", f"--grpc_python_out={folder}"]
-    execute([sys.executable, "-m", "grpc_tools.protoc", "-I", ROOT / "proto", *outputs, *protos])
+    plugin = f"--plugin=protoc-gen-grpc_python={tool('grpc_python_plugin')}"
+    execute([tool("protoc"), "-I", ROOT / "proto", plugin, *outputs, *protos])
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folder)
         yield lambda name: importlib.import_module(f"buildml.v1.{name}")
