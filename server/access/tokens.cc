@@ -64,6 +64,15 @@ absl::StatusOr<std::string> HashOfToken(Database& database, const std::string& n
   return found.empty() ? "" : found.front();
 }
 
+// Zero if there is no such token.
+absl::StatusOr<int64_t> IdOfToken(Database& database, const std::string& name) {
+  return database.Int("SELECT id FROM tokens WHERE name = ?", {name});
+}
+
+absl::Status DeleteToken(Database& database, int64_t id) {
+  return database.Execute("DELETE FROM tokens WHERE id = ?", {id});
+}
+
 absl::Status SaveToken(Turn& turn, const std::string& sha256, v1::Token& token) {
   *token.mutable_create_time() = ToProto(turn.now);
   return turn.database.Execute("INSERT OR REPLACE INTO tokens VALUES (NULL, ?, ?, ?)",
@@ -223,8 +232,8 @@ absl::Status Tokens::Revoke(const std::string& name) {
   }
   int64_t id = 0;
   RETURN_IF_ERROR(loop_.Call([&](Turn& turn) -> absl::Status {
-    ASSIGN_OR_RETURN(id, turn.database.Int("SELECT id FROM tokens WHERE name = ?", {name}));
-    if (id != 0) return turn.database.Execute("DELETE FROM tokens WHERE id = ?", {id});
+    ASSIGN_OR_RETURN(id, IdOfToken(turn.database, name));
+    if (id != 0) return DeleteToken(turn.database, id);
     ASSIGN_OR_RETURN(const auto names, turn.database.Texts("SELECT name FROM tokens"));
     return absl::NotFoundError(
         absl::StrCat("there is no token named \"", name, "\"", DidYouMean(name, names)));
@@ -257,6 +266,19 @@ absl::StatusOr<v1::Token> Tokens::Join(const Caller& joiner, const v1::JoinReque
     return absl::OkStatus();
   }));
   return token;
+}
+
+absl::Status Tokens::RemoveAgent(const std::string& agent) {
+  int64_t id = 0;
+  RETURN_IF_ERROR(loop_.Call([&](Turn& turn) -> absl::Status {
+    ASSIGN_OR_RETURN(id, IdOfToken(turn.database, TokenNameOfAgent(agent)));
+    absl::Status removed = turn.scheduler.RemoveAgent(agent, turn.now);
+    // One that joined and never attached has nothing but a token.
+    if (!removed.ok() && !(absl::IsNotFound(removed) && id != 0)) return removed;
+    return DeleteToken(turn.database, id);
+  }));
+  watch_.OnRevoked(TokenId{id});
+  return absl::OkStatus();
 }
 
 absl::Status Tokens::CheckIsAgent(const Caller& caller, const v1::Hello& hello) const {

@@ -47,6 +47,8 @@ class Tokens {
   absl::Status Revoke(const std::string& name);
 
   absl::StatusOr<v1::Token> Join(const Caller& joiner, const v1::JoinRequest& request);
+  // Has the scheduler forget an agent, and revokes its token.
+  absl::Status RemoveAgent(const std::string& agent);
   // Whether the caller is the agent that `hello` says it is.
   absl::Status CheckIsAgent(const Caller& caller, const v1::Hello& hello) const;
   // The agents whose calls come with this token.

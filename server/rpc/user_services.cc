@@ -136,14 +136,7 @@ class FleetCalls final : public v1::FleetService::Service {
   }
   Status RemoveAgent(Context*, const v1::RemoveAgentRequest* request,
                      v1::RemoveAgentResponse*) override {
-    // The database drops the token of an agent that is forgotten.
-    const absl::Status removed = core_.loop.Call(
-        [&](Turn& turn) { return turn.scheduler.RemoveAgent(request->name(), turn.now); });
-    // One that joined and never attached has nothing but a token.
-    if (absl::IsNotFound(removed) && tokens_.Revoke(TokenNameOfAgent(request->name())).ok()) {
-      return Status::OK;
-    }
-    return rpc::ToGrpc(removed);
+    return rpc::ToGrpc(tokens_.RemoveAgent(request->name()));
   }
 
  private:

@@ -134,6 +134,10 @@ TEST_CASE("joining can be repeated, and takes no other agent's name") {
   CHECK_THAT(ErrorOf(rig.Join("two", "instance", rig.InFile("admin.token"))), Has("not new"));
   CHECK_THAT(ErrorOf(rig.Join("../two", "instance", "new")), Has("name takes"));
 
+  Ok(rig.access->tokens().RemoveAgent("one"));
+  CHECK(!rig.Holder("secret").ok());
+  CHECK(absl::IsNotFound(rig.access->tokens().RemoveAgent("one")));
+
   records::AgentRecord earlier;
   earlier.set_instance_id("its own");
   Ok(rig.core->loop.Call([&](Turn& turn) {
