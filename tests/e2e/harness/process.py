@@ -103,6 +103,9 @@ class Terminal:
         while not re.search(pattern, self.plain):
             assert self._read(deadline), f"never showed {pattern!r}:\n{self.plain[-4000:]}"
 
+    def type(self, text: str) -> None:
+        os.write(self._screen, text.encode())
+
     def wait(self) -> Output:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while self._read(deadline):
