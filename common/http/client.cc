@@ -13,6 +13,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "common/base/program.h"
@@ -24,6 +25,7 @@ namespace {
 
 constexpr int kMostRedirects = 5;
 constexpr Bytes kMaxHeaders = KiB(64);
+constexpr Bytes kBuffer = KiB(256);
 
 constexpr int kPollMilliseconds = 100;
 // A registry may read a whole upload again before it answers.
@@ -85,6 +87,9 @@ size_t TakeHeader(char* data, size_t /*size*/, size_t count, void* context) {
   if (absl::StartsWith(line, "HTTP/")) {
     // What came before was a proxy's reply or an interim one.
     exchange.reply.headers.clear();
+    const std::vector<absl::string_view> words = absl::StrSplit(line, absl::MaxSplits(' ', 2));
+    exchange.reply.reason =
+        words.size() < 3 ? "" : std::string(absl::StripAsciiWhitespace(words[2]));
   } else if (const size_t colon = line.find(':'); colon != absl::string_view::npos) {
     std::string& value = exchange.reply.headers[absl::AsciiStrToLower(line.substr(0, colon))];
     absl::StrAppend(&value, value.empty() ? "" : ", ",
@@ -101,7 +106,7 @@ int StatusOf(CURL* curl) {
 
 size_t TakeBody(char* data, size_t /*size*/, size_t count, void* context) {
   Exchange& exchange = *static_cast<Exchange*>(context);
-  if (exchange.request->sink && StatusOf(exchange.curl) == 200) {
+  if (exchange.request->sink && StatusOf(exchange.curl) == exchange.request->sink_status) {
     exchange.stopped = exchange.request->sink(absl::string_view(data, count));
     exchange.deadline = absl::Now() + exchange.request->timeout;
     return exchange.stopped.ok() ? count : 0;
@@ -163,6 +168,7 @@ absl::Status SetMethod(Exchange& exchange) {
   const Request& request = *exchange.request;
   CURL* curl = exchange.curl;
   if (request.method == Method::kHead) curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
+  if (request.method == Method::kDelete) curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, "DELETE");
   if (request.method != Method::kPost && request.method != Method::kPut) return absl::OkStatus();
   if (request.method == Method::kPost) curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, "POST");
   if (request.open_body) {
@@ -213,6 +219,8 @@ absl::StatusOr<Exchange> Send(const Request& request, const Origin& origin) {
   curl_easy_setopt(curl, CURLOPT_URL, request.url.c_str());
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+  curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, kBuffer.count());
+  curl_easy_setopt(curl, CURLOPT_UPLOAD_BUFFERSIZE, kBuffer.count());
   if (IsLoopbackHost(origin.host)) curl_easy_setopt(curl, CURLOPT_PROXY, "");
   if (const char* authorities = std::getenv("SSL_CERT_FILE"); authorities != nullptr) {
     curl_easy_setopt(curl, CURLOPT_CAINFO, authorities);
@@ -235,6 +243,17 @@ absl::StatusOr<Exchange> Send(const Request& request, const Origin& origin) {
 
 }  // namespace
 
+SourceOpener FileSlice(int fd, int64_t offset, Bytes size) {
+  return [fd, offset, end = offset + size.count()]() -> absl::StatusOr<ByteSource> {
+    return ByteSource([fd, at = offset, end]() mutable -> absl::StatusOr<std::string> {
+      ASSIGN_OR_RETURN(std::string piece, ReadAt(fd, at, std::min(end - at, kBuffer.count())));
+      if (piece.empty() && at < end) return absl::DataLossError("the file has become shorter");
+      at += std::ssize(piece);
+      return piece;
+    });
+  };
+}
+
 std::string Reply::Header(const std::string& name) const {
   const auto header = headers.find(name);
   return header == headers.end() ? "" : header->second;
@@ -247,7 +266,7 @@ absl::StatusOr<Reply> Fetch(const Request& request) {
   ASSIGN_OR_RETURN(Origin origin, OriginOf(hop.url));
   for (int redirects = 0; redirects <= kMostRedirects; ++redirects) {
     ASSIGN_OR_RETURN(Exchange exchange, Send(hop, origin));
-    if (exchange.location.empty()) return std::move(exchange.reply);
+    if (exchange.location.empty() || !request.follow_redirects) return std::move(exchange.reply);
     ASSIGN_OR_RETURN(const Origin next, OriginOf(exchange.location));
     if (origin.scheme == "https" && next.scheme == "http") {
       return absl::FailedPreconditionError("the reply redirects from HTTPS to HTTP");

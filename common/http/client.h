@@ -21,8 +21,11 @@ using ByteSource = std::function<absl::StatusOr<std::string>()>;
 // Starts a stream from its beginning.
 using SourceOpener = std::function<absl::StatusOr<ByteSource>()>;
 
+// `size` bytes of the file open at `fd`, which is borrowed. kDataLoss if the file is shorter.
+SourceOpener FileSlice(int fd, int64_t offset, Bytes size);
+
 struct Request {
-  enum class Method { kGet, kHead, kPost, kPut };
+  enum class Method { kGet, kHead, kPost, kPut, kDelete };
 
   Method method = Method::kGet;
   std::string url;
@@ -34,13 +37,16 @@ struct Request {
   // What to upload: exactly `body_size` bytes. It is opened anew after a redirect.
   SourceOpener open_body;
   Bytes body_size;
-  // When set, takes the body of a 200 reply as it comes, however large.
+  // When set, takes the body of a reply with `sink_status` as it comes, however large.
   ByteSink sink;
+  int sink_status = 200;
   Bytes max_body = MiB(1);
   // For each address, and anew whenever a piece of `open_body` or for `sink` has moved.
   absl::Duration timeout = absl::Seconds(20);
   // When set, asked several times a second; true is kCancelled.
   std::function<bool()> cancelled;
+  // Otherwise a redirect is the reply.
+  bool follow_redirects = true;
 };
 
 struct Reply {
@@ -48,6 +54,8 @@ struct Reply {
   std::string Header(const std::string& name) const;
 
   int status = 0;
+  // The words after the number in the status line. HTTP/2 has none.
+  std::string reason;
   // The address that gave it.
   std::string url;
   // By lower-case name. The values of a repeated header are joined with ", ".

@@ -6,9 +6,12 @@
 #include "absl/strings/str_cat.h"
 #include "buildml/v1/blobs.grpc.pb.h"
 #include "common/base/digest.h"
+#include "common/base/log.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/http/client.h"
 #include "common/rpc/status.h"
+#include "common/rpc/transfer_parts.h"
 #include "grpcpp/channel.h"
 
 namespace buildml::rpc {
@@ -16,44 +19,82 @@ namespace {
 
 absl::Status Cancelled() { return absl::CancelledError("the transfer was cancelled"); }
 
-absl::Status Receive(const Connection& server, const v1::File& file, int64_t offset,
-                     const ByteSink& sink) {
+// Feeds `sink` the blob from `offset`, or returns a URL for it if that is accepted.
+absl::StatusOr<std::string> ReceiveFromServer(const Connection& server, const v1::File& file,
+                                              int64_t offset, bool accept_url,
+                                              const ByteSink& sink) {
   v1::DownloadBlobRequest request;
   request.set_sha256(file.sha256());
   request.set_offset(offset);
+  request.set_accept_url(accept_url);
   const auto stub = v1::BlobService::NewStub(server.channel());
   const auto context = server.NewContext();
   const auto stream = stub->DownloadBlob(context.get(), request);
   absl::Status status;
+  std::string url;
   v1::DownloadBlobResponse piece;
-  while (status.ok() && stream->Read(&piece)) status = sink(piece.data());
+  while (status.ok() && stream->Read(&piece)) {
+    if (accept_url) url = piece.url();
+    status = sink(piece.data());
+  }
   if (!status.ok()) context->TryCancel();
   status.Update(FromGrpc(stream->Finish()));
-  return status;
+  if (!status.ok()) return status;
+  return url;
 }
 
-}  // namespace
+// Takes what the bucket gives. Only a failure on this side is an error.
+absl::Status ReceiveFromUrl(const std::string& url, int64_t offset, const ByteSink& sink) {
+  absl::Status taken;
+  http::Request request = {.url = url,
+                           .sink = [&](absl::string_view piece) { return taken = sink(piece); }};
+  request.cancelled = [&] { return !taken.ok() || !(taken = sink("")).ok(); };
+  if (offset > 0) {
+    request.headers = {absl::StrCat("Range: bytes=", offset, "-")};
+    request.sink_status = 206;
+  }
+  http::Fetch(request).IgnoreError();
+  return taken;
+}
 
-absl::Status UploadBlob(const Connection& server, const v1::File& file, int fd,
-                        const Progress& progress) {
+// `size` is what `sink` has been given so far. The bucket is asked for as long as that gets
+// anywhere, and then the server, which can also say what is wrong.
+absl::Status Receive(const Connection& server, const v1::File& file, const int64_t& size,
+                     const ByteSink& sink) {
+  for (bool direct = true; size < file.size();) {
+    const int64_t offset = size;
+    ASSIGN_OR_RETURN(const std::string url, ReceiveFromServer(server, file, offset, direct, sink));
+    if (url.empty()) break;
+    RETURN_IF_ERROR(ReceiveFromUrl(url, offset, sink));
+    direct = size > offset;
+  }
+  return absl::OkStatus();
+}
+
+// The fault may lie with the stored copy, which the server then drops.
+absl::Status ReportWrongDigest(const Connection& server, const v1::File& file) {
+  v1::VerifyBlobRequest request;
+  request.set_sha256(file.sha256());
+  v1::VerifyBlobResponse response;
+  absl::Status verdict = FromGrpc(v1::BlobService::NewStub(server.channel())
+                                      ->VerifyBlob(server.NewContext().get(), request, &response));
+  if (absl::IsDataLoss(verdict)) return verdict;
+  return absl::DataLossError("the bytes received do not have the file's SHA-256");
+}
+
+absl::Status SendToServer(const Connection& server, const v1::File& file, int fd, int64_t offset,
+                          const Progress& progress) {
   const auto stub = v1::BlobService::NewStub(server.channel());
-  v1::StatBlobRequest question;
-  question.set_sha256(file.sha256());
-  v1::StatBlobResponse held;
-  RETURN_IF_ERROR(
-      FromGrpc(stub->StatBlob(server.NewContext(absl::Minutes(1)).get(), question, &held)));
-  if (held.stored()) return absl::OkStatus();
-
   const auto context = server.NewContext();
   v1::UploadBlobResponse response;
   const auto stream = stub->UploadBlob(context.get(), &response);
   v1::UploadBlobRequest message;
   message.set_sha256(file.sha256());
   message.set_size(file.size());
-  message.set_offset(held.size());
+  message.set_offset(offset);
   bool open = stream->Write(message);
   message.Clear();
-  int64_t sent = held.size();
+  int64_t sent = offset;
   absl::Status read = StreamFile(fd, sent, [&](absl::string_view piece) {
     message.set_data(piece.data(), piece.size());
     open = open && stream->Write(message);
@@ -68,6 +109,25 @@ absl::Status UploadBlob(const Connection& server, const v1::File& file, int fd,
   }
   stream->WritesDone();
   return FromGrpc(stream->Finish());
+}
+
+}  // namespace
+
+absl::Status UploadBlob(const Connection& server, const v1::File& file, int fd,
+                        const Progress& progress) {
+  const auto stub = v1::BlobService::NewStub(server.channel());
+  v1::StatBlobRequest question;
+  question.set_sha256(file.sha256());
+  v1::StatBlobResponse held;
+  RETURN_IF_ERROR(
+      FromGrpc(stub->StatBlob(server.NewContext(absl::Minutes(1)).get(), question, &held)));
+  if (held.stored()) return absl::OkStatus();
+  if (held.direct() && held.size() == 0 && file.size() > 0) {
+    absl::Status status = SendToBucket(server, file, fd, progress);
+    if (!absl::IsFailedPrecondition(status)) return status;
+    LogWarning("sending ", file.path(), " through the server: ", status.message());
+  }
+  return SendToServer(server, file, fd, held.size(), progress);
 }
 
 absl::Status DownloadBlob(const Connection& server, const v1::File& file, const Path& destination,
@@ -87,12 +147,13 @@ absl::Status DownloadBlob(const Connection& server, const v1::File& file, const 
   absl::Status status = StreamFile(fd.get(), 0, count);
   if (status.ok() && size < file.size()) {
     status = Receive(server, file, size, [&](absl::string_view piece) {
+      if (size + std::ssize(piece) > file.size()) return ReportWrongDigest(server, file);
       RETURN_IF_ERROR(WriteAll(fd.get(), piece));
       return count(piece);
     });
   }
   if (status.ok() && hash.Finish() != file.sha256()) {
-    status = absl::DataLossError("the bytes received do not have the file's SHA-256");
+    status = ReportWrongDigest(server, file);
   }
   if (status.ok()) return Rename(partial, destination);
   if (size == 0 || absl::IsDataLoss(status)) unlink(partial.c_str());

@@ -1,5 +1,6 @@
 // Moving artifacts to and from the server in bounded memory. Each call is one try; calling again
-// after kUnavailable or kAborted goes on from where the bytes stopped.
+// after kUnavailable or kAborted goes on from where the bytes stopped. A server with a bucket has
+// the bytes go straight there and back, unless this machine cannot reach it.
 
 #ifndef COMMON_RPC_TRANSFER_H_
 #define COMMON_RPC_TRANSFER_H_
@@ -12,7 +13,8 @@
 
 namespace buildml::rpc {
 
-// Told how many bytes of the file are done. Returning false cancels the transfer.
+// Told how many bytes of the file are done, by one thread at a time. Returning false cancels the
+// transfer.
 using Progress = std::function<bool(int64_t)>;
 
 // Sends the file open at `fd` unless the server already has `file`'s digest.

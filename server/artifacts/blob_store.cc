@@ -1,11 +1,10 @@
 #include "server/artifacts/blob_store.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
+
+#include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/base/digest.h"
 #include "common/base/log.h"
@@ -15,84 +14,158 @@ namespace buildml::server {
 namespace {
 
 constexpr absl::Duration kClaimTime = absl::Hours(24);
-// What artifacts leave free for the database, which must still record a cancellation or a pruning.
-constexpr Bytes kDiskReserve = MiB(32);
+// A disk can spoil bytes without a sign, so parts are served only this long after a full reading.
+constexpr absl::Duration kTrustTime = absl::Hours(24);
 
 absl::Status CheckDigest(const std::string& sha256) {
   if (IsSha256(sha256)) return absl::OkStatus();
   return absl::InvalidArgumentError("a digest is 64 lower-case hex digits");
 }
 
-std::optional<int64_t> SizeOf(const Path& path) {
-  struct stat info = {};
-  if (stat(path.c_str(), &info) != 0) return std::nullopt;
-  return info.st_size;
+bool IsGone(const absl::Status& status) {
+  return absl::IsNotFound(status) || absl::IsDataLoss(status);
 }
 
-bool IsDamaged(const Path& blob) {
-  const absl::StatusOr<Fd> fd = OpenFile(blob, O_RDONLY);
-  if (!fd.ok()) return false;
-  const absl::StatusOr<std::string> sha256 = HashFile(fd->get());
-  return sha256.ok() && *sha256 != blob.filename().string();
-}
-
-void DropDamaged(const Path& blob) {
-  LogError("dropping the damaged blob ", blob.filename().string());
-  unlink(blob.c_str());
-}
-
-absl::Status CheckRoom(const Path& folder, Bytes wanted) {
-  std::error_code error;
-  const std::filesystem::space_info space = std::filesystem::space(folder, error);
-  // Some network file systems report no size at all.
-  if (error || space.capacity == 0) return absl::OkStatus();
-  const Bytes free(static_cast<int64_t>(space.available));
-  if (wanted + kDiskReserve <= free) return absl::OkStatus();
-  return absl::ResourceExhaustedError(absl::StrCat(
-      "the server's disk has no room for ", FormatBytes(wanted), ": ", FormatBytes(free),
-      " is free, and ", FormatBytes(kDiskReserve), " is kept for its database"));
-}
-
-// The files under `folder` that are named like a blob and were last written before `time`.
-std::vector<Path> OlderThan(const Path& folder, absl::Time time) {
-  std::vector<Path> paths;
-  std::error_code error;
-  for (std::filesystem::recursive_directory_iterator entry(folder, error), end;
-       !error && entry != end; entry.increment(error)) {
-    struct stat info = {};
-    if (IsSha256(entry->path().filename().string()) && stat(entry->path().c_str(), &info) == 0 &&
-        absl::TimeFromTimespec(info.st_mtim) < time) {
-      paths.push_back(entry->path());
+// The shelf's copy if it is sound. One that is not is deleted, and is kDataLoss.
+absl::StatusOr<Shelf::Entry> Examine(Shelf& shelf, const std::string& sha256, absl::Time since) {
+  ASSIGN_OR_RETURN(Shelf::Entry entry, shelf.Stat(sha256));
+  if (entry.verified > since) return entry;
+  const absl::StatusOr<std::string> digest = shelf.Hash(sha256);
+  if (!digest.ok() && !absl::IsDataLoss(digest.status())) return digest.status();
+  if (digest.ok() && *digest == sha256) {
+    if (const absl::Status sealed = shelf.Seal(sha256, entry); !sealed.ok()) {
+      LogWarning("a blob will have to be verified again: ", sealed.message());
     }
+    return entry;
   }
-  return paths;
+  LogError("dropping the damaged blob ", sha256);
+  if (const absl::Status deleted = shelf.Delete(sha256); !deleted.ok()) LogError(deleted.message());
+  return absl::DataLossError(
+      "the server's copy of this file was damaged and has been dropped; the next run will build "
+      "it again");
 }
 
 }  // namespace
 
-absl::Status BlobStore::Init() const {
-  RETURN_IF_ERROR(MakeDirectories(root_ / "uploads"));
-  RETURN_IF_ERROR(MakeDirectories(root_ / "sha256"));
-  return SyncDirectory(root_);
+BlobStore::BlobStore(Path root, const StorageSettings& settings)
+    : disk_(std::make_unique<DiskShelf>(std::move(root))),
+      bucket_(settings.s3 ? std::make_unique<BucketShelf>(*settings.s3) : nullptr),
+      signed_urls_(settings.signed_urls) {
+  shelves_.push_back(disk_.get());
+  if (bucket_ != nullptr) shelves_.push_back(bucket_.get());
 }
 
-Path BlobStore::PathOf(const std::string& sha256) const {
-  return root_ / "sha256" / sha256.substr(0, 2) / sha256;
+absl::Status BlobStore::Exclusively(const std::string& sha256,
+                                    const std::function<absl::Status()>& work) const {
+  RETURN_IF_ERROR(CheckDigest(sha256));
+  return busy_.With(
+      sha256, [] { return false; }, work);
+}
+
+absl::StatusOr<BlobStore::Found> BlobStore::Search(const std::string& sha256,
+                                                   absl::Time since) const {
+  absl::Status absent =
+      absl::NotFoundError("the server does not have this file; retention may have removed it");
+  for (Shelf* const shelf : shelves_) {
+    const absl::StatusOr<Shelf::Entry> entry = Examine(*shelf, sha256, since);
+    if (entry.ok()) {
+      NoteSize(sha256, entry->size);
+      return Found{shelf, *entry};
+    }
+    if (!IsGone(entry.status())) return entry.status();
+    if (absl::IsDataLoss(entry.status())) absent = entry.status();
+  }
+  NoteSize(sha256, std::nullopt);
+  return absent;
+}
+
+absl::StatusOr<bool> BlobStore::IsStored(const std::string& sha256) const {
+  const absl::Status status = Search(sha256, absl::InfinitePast()).status();
+  if (status.ok() || IsGone(status)) return status.ok();
+  return status;
+}
+
+absl::StatusOr<BlobStore::Found> BlobStore::Find(const std::string& sha256,
+                                                 absl::Time since) const {
+  Found found;
+  RETURN_IF_ERROR(Exclusively(sha256, [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(found, Search(sha256, since));
+    return absl::OkStatus();
+  }));
+  return found;
+}
+
+absl::StatusOr<BlobHold> BlobStore::Hold(const std::string& sha256) {
+  // First, so that a removal either sees the hold or is over before the search.
+  std::shared_ptr<void> token = NewHoldToken(sha256);
+  ASSIGN_OR_RETURN(const Found found, Find(sha256));
+  return BlobHold{sha256, found.entry.size, std::move(token)};
+}
+
+absl::StatusOr<BlobHold> BlobStore::Put(absl::string_view bytes) {
+  const std::string sha256 = Sha256Hex(bytes);
+  BlobHold hold = {sha256, std::ssize(bytes), NewHoldToken(sha256)};
+  if (Find(sha256).ok()) return hold;
+  std::optional<std::string> rest(bytes);
+  const std::string name = RandomHex(32);
+  const absl::Cleanup drop = [&] { disk_->DropUpload(name); };
+  RETURN_IF_ERROR(Store(name, sha256, hold.size, 0, [&rest] { return std::exchange(rest, {}); }));
+  return hold;
+}
+
+absl::StatusOr<BlobReader> BlobStore::Open(const std::string& sha256, Reading reading) {
+  const absl::Time since =
+      reading == Reading::kParts ? absl::Now() - kTrustTime : absl::InfinitePast();
+  ASSIGN_OR_RETURN(const Found found, Find(sha256, since));
+  ASSIGN_OR_RETURN(BlobReader::Fetch fetch, found.shelf->Open(sha256, found.entry));
+  return BlobReader(sha256, found.entry.size, std::move(fetch), [this, sha256]() -> absl::Status {
+    RETURN_IF_ERROR(Verify(sha256));
+    return absl::DataLossError("the server misread this file, but has a sound copy; try again");
+  });
+}
+
+absl::Status BlobStore::Read(const std::string& sha256, int64_t offset, const ByteSink& sink) {
+  ASSIGN_OR_RETURN(BlobReader reader,
+                   Open(sha256, offset == 0 ? Reading::kWhole : Reading::kParts));
+  return reader.Stream(offset, reader.size(), sink);
+}
+
+absl::StatusOr<std::optional<std::string>> BlobStore::DownloadUrl(const std::string& sha256,
+                                                                  const std::string& file_name) {
+  ASSIGN_OR_RETURN(const Found found, Find(sha256));
+  if (found.shelf == disk_.get() || !signed_urls_) return std::nullopt;
+  return bucket_->DownloadUrl(sha256, file_name);
+}
+
+absl::Status BlobStore::Verify(const std::string& sha256) {
+  return Find(sha256, absl::InfiniteFuture()).status();
 }
 
 bool BlobStore::Has(const std::string& sha256, int64_t size) const {
-  const std::optional<int64_t> stored = IsSha256(sha256) ? SizeOf(PathOf(sha256)) : std::nullopt;
-  // Left in place, a blob that was cut short would stop every agent from sending it again.
-  if (stored && *stored != size && IsDamaged(PathOf(sha256))) DropDamaged(PathOf(sha256));
-  return stored == size;
+  const absl::StatusOr<Found> found = Find(sha256);
+  return found.ok() ? found->entry.size == size : absl::IsUnavailable(found.status());
+}
+
+bool BlobStore::IsOnDisk(const std::string& sha256) const {
+  return IsSha256(sha256) && disk_->Stat(sha256).ok();
 }
 
 absl::StatusOr<BlobStore::Progress> BlobStore::Claim(const std::string& sha256) {
   RETURN_IF_ERROR(CheckDigest(sha256));
-  const std::scoped_lock lock(mutex_);
-  claims_[sha256] = absl::Now();
-  if (const std::optional<int64_t> size = SizeOf(PathOf(sha256))) return Progress{true, *size};
-  return Progress{false, SizeOf(UploadPath(sha256)).value_or(0)};
+  Mark(sha256);
+  const absl::StatusOr<Found> found = Find(sha256);
+  if (found.ok()) return Progress{true, found->entry.size};
+  if (!IsGone(found.status())) return found.status();
+  return Progress{false, disk_->Received(sha256)};
+}
+
+bool BlobStore::ClaimStored(const std::string& sha256, int64_t size) {
+  if (!IsSha256(sha256)) return false;
+  Mark(sha256);
+  if (const std::scoped_lock lock(mutex_); claims_.contains(sha256)) {
+    if (claims_[sha256].size == size) return true;
+  }
+  return Has(sha256, size);
 }
 
 void BlobStore::Unclaim(const std::string& sha256) {
@@ -102,7 +175,8 @@ void BlobStore::Unclaim(const std::string& sha256) {
 
 absl::Status BlobStore::Write(const std::string& sha256, int64_t size, int64_t offset,
                               const Source& next) {
-  RETURN_IF_ERROR(Claim(sha256).status());
+  RETURN_IF_ERROR(CheckDigest(sha256));
+  Mark(sha256);
   if (const std::scoped_lock lock(mutex_); !uploading_.insert(sha256).second) {
     return absl::AbortedError("another upload of this blob is under way");
   }
@@ -110,91 +184,137 @@ absl::Status BlobStore::Write(const std::string& sha256, int64_t size, int64_t o
     const std::scoped_lock lock(mutex_);
     uploading_.erase(sha256);
   };
-  absl::Status status = Receive(sha256, size, offset, next);
+  absl::Status status = Store(sha256, sha256, size, offset, next);
   // After a failed write the bytes cannot be trusted, and would keep a full disk full.
-  if (!status.ok() && !absl::IsAborted(status)) unlink(UploadPath(sha256).c_str());
+  if (!absl::IsAborted(status) && !absl::IsUnavailable(status)) disk_->DropUpload(sha256);
   return status;
 }
 
-absl::Status BlobStore::Receive(const std::string& sha256, int64_t size, int64_t offset,
-                                const Source& next) {
-  // An upload from the start replaces what an earlier one left.
-  const int flags = O_RDWR | O_CREAT | O_APPEND | (offset == 0 ? O_TRUNC : 0);
-  ASSIGN_OR_RETURN(const Fd fd, OpenFile(UploadPath(sha256), flags));
-  ASSIGN_OR_RETURN(int64_t received, FileSize(fd.get()));
-  if (received != offset) {
-    return absl::AbortedError(absl::StrCat("the upload goes on from byte ", received));
-  }
-  RETURN_IF_ERROR(CheckRoom(root_, Bytes(size - received)));
-  Sha256 hash;
-  RETURN_IF_ERROR(StreamFile(fd.get(), 0, [&hash](absl::string_view piece) {
-    hash.Update(piece);
+absl::Status BlobStore::Store(const std::string& name, const std::string& sha256, int64_t size,
+                              int64_t offset, const Source& next) {
+  ASSIGN_OR_RETURN(const Fd fd, disk_->Receive(name, sha256, size, offset, next));
+  return Exclusively(sha256, [&]() -> absl::Status {
+    RETURN_IF_ERROR(bucket_ == nullptr ? disk_->Shelve(name, sha256, fd.get())
+                                       : bucket_->Shelve(sha256, fd.get(), nullptr));
+    NoteSize(sha256, size);
     return absl::OkStatus();
-  }));
-  while (const std::optional<std::string> piece = next()) {
-    received += std::ssize(*piece);
-    if (received > size) return absl::DataLossError("the upload is longer than its stated size");
-    hash.Update(*piece);
-    RETURN_IF_ERROR(Annotate(WriteAll(fd.get(), *piece), "the server's artifact store"));
-  }
-  if (received < size) return absl::AbortedError("the upload ended before its stated size");
-  if (hash.Finish() != sha256) return absl::DataLossError("the bytes do not have that SHA-256");
-  RETURN_IF_ERROR(SyncFile(fd.get()));
-  const Path path = PathOf(sha256);
-  RETURN_IF_ERROR(MakeDirectories(path.parent_path()));
-  RETURN_IF_ERROR(Rename(UploadPath(sha256), path));
-  RETURN_IF_ERROR(SyncDirectory(path.parent_path()));
-  return SyncDirectory(root_ / "sha256");
+  });
 }
 
-absl::Status BlobStore::Read(const std::string& sha256, int64_t offset, const ByteSink& sink) {
-  RETURN_IF_ERROR(CheckDigest(sha256));
-  const absl::StatusOr<Fd> fd = OpenFile(PathOf(sha256), O_RDONLY);
-  if (absl::IsNotFound(fd.status())) {
-    return absl::NotFoundError("the server does not have this file; retention may have removed it");
-  }
-  RETURN_IF_ERROR(fd.status());
-  ASSIGN_OR_RETURN(const int64_t size, FileSize(fd->get()));
-  if (offset < 0 || offset > size) return absl::OutOfRangeError("the offset is outside the blob");
-  Sha256 hash;
-  RETURN_IF_ERROR(StreamFile(fd->get(), offset, [&](absl::string_view piece) {
-    if (offset == 0) hash.Update(piece);
-    return sink(piece);
+absl::Status BlobStore::CheckDirect(int64_t size) const {
+  if (TakesDirectUploads() && size > 0) return absl::OkStatus();
+  return absl::FailedPreconditionError("this file must be sent with UploadBlob");
+}
+
+absl::StatusOr<DirectUpload> BlobStore::PrepareUpload(const std::string& sha256, int64_t size) {
+  RETURN_IF_ERROR(CheckDirect(size));
+  DirectUpload upload = {.received = size};
+  RETURN_IF_ERROR(Exclusively(sha256, [&]() -> absl::Status {
+    Mark(sha256);
+    ASSIGN_OR_RETURN(const bool stored, IsStored(sha256));
+    if (stored) return absl::OkStatus();
+    ASSIGN_OR_RETURN(upload, bucket_->PrepareUpload(sha256, size));
+    return absl::OkStatus();
   }));
-  if (offset != 0 || hash.Finish() == sha256) return absl::OkStatus();
-  DropDamaged(PathOf(sha256));
-  return absl::DataLossError(
-      "the server's copy of this file was damaged and has been dropped; the next run will build "
-      "it again");
+  return upload;
+}
+
+absl::Status BlobStore::FinishUpload(const std::string& sha256, int64_t size,
+                                     const std::function<bool()>& cancelled) {
+  RETURN_IF_ERROR(CheckDirect(size));
+  RETURN_IF_ERROR(CheckDigest(sha256));
+  return busy_.With(sha256, cancelled, [&]() -> absl::Status {
+    Mark(sha256);
+    // Completing is the only way for another's bytes to reach the key.
+    ASSIGN_OR_RETURN(const bool stored, IsStored(sha256));
+    if (stored) return absl::OkStatus();
+    RETURN_IF_ERROR(bucket_->CompleteUpload(sha256, size));
+    ASSIGN_OR_RETURN(const bool sound, IsStored(sha256));
+    return sound ? absl::OkStatus() : absl::DataLossError("the bytes do not have that SHA-256");
+  });
+}
+
+absl::Status BlobStore::CopyToBucket(const std::function<bool()>& cancelled) {
+  return disk_->List([&](const std::string& sha256, absl::Time) -> absl::Status {
+    if (cancelled()) return absl::CancelledError("cancelled");
+    const std::shared_ptr<void> hold = NewHoldToken(sha256);
+    const absl::Status status = Exclusively(sha256, [&]() -> absl::Status {
+      absl::Status there = Examine(*bucket_, sha256, absl::InfinitePast()).status();
+      if (!IsGone(there)) return there;
+      RETURN_IF_ERROR(Examine(*disk_, sha256, absl::InfiniteFuture()).status());
+      ASSIGN_OR_RETURN(const Fd fd, OpenFile(disk_->PathOf(sha256), O_RDONLY));
+      return bucket_->Shelve(sha256, fd.get(), cancelled);
+    });
+    return IsGone(status) ? absl::OkStatus() : status;
+  });
 }
 
 absl::StatusOr<Bytes> BlobStore::Remove(const std::string& sha256,
                                         const std::function<absl::StatusOr<bool>()>& is_kept) {
-  const Path doomed = UploadPath(RandomHex(32));
-  {
-    // A claim ends only after its result is committed, so under the lock one of the two shows.
-    const std::scoped_lock lock(mutex_);
-    if (claims_.contains(sha256) || !Exists(PathOf(sha256))) return Bytes();
+  Bytes freed;
+  RETURN_IF_ERROR(Exclusively(sha256, [&]() -> absl::Status {
+    // A claim or a hold ends only after its row is committed, so in this order one of them shows.
+    if (IsWanted(sha256)) return absl::OkStatus();
     ASSIGN_OR_RETURN(const bool kept, is_kept());
-    if (kept) return Bytes();
-    RETURN_IF_ERROR(Rename(PathOf(sha256), doomed));
-  }
-  // Unlinking gigabytes is slow, so it is done outside the lock.
-  const Bytes size(SizeOf(doomed).value_or(0));
-  RETURN_IF_ERROR(RemoveTree(doomed));
-  return size;
+    if (kept) return absl::OkStatus();
+    for (Shelf* const shelf : shelves_) {
+      const absl::StatusOr<Shelf::Entry> entry = shelf->Stat(sha256);
+      if (absl::IsNotFound(entry.status())) continue;
+      RETURN_IF_ERROR(entry.status());
+      RETURN_IF_ERROR(shelf->Delete(sha256));
+      freed = Bytes(entry->size);
+    }
+    return absl::OkStatus();
+  }));
+  return freed;
 }
 
 std::vector<std::string> BlobStore::Sweep(absl::Time now) {
   const absl::Time cutoff = now - kClaimTime;
   {
     const std::scoped_lock lock(mutex_);
-    std::erase_if(claims_, [cutoff](const auto& claim) { return claim.second < cutoff; });
+    std::erase_if(claims_, [cutoff](const auto& claim) { return claim.second.time < cutoff; });
   }
-  for (const Path& path : OlderThan(root_ / "uploads", cutoff)) unlink(path.c_str());
+  disk_->DropUploadsBefore(cutoff);
+  absl::Status status;
+  if (bucket_ != nullptr) {
+    status = bucket_->DropUploadsBefore(
+        cutoff, [this](const std::string& sha256) { return IsWanted(sha256); });
+  }
   std::vector<std::string> digests;
-  for (const Path& path : OlderThan(root_ / "sha256", cutoff)) digests.push_back(path.filename());
+  for (Shelf* const shelf : shelves_) {
+    status.Update(shelf->List([&](const std::string& sha256, absl::Time written) {
+      if (written < cutoff) digests.push_back(sha256);
+      return absl::OkStatus();
+    }));
+  }
+  if (!status.ok()) LogWarning("retention: ", status.message());
   return digests;
+}
+
+void BlobStore::Mark(const std::string& sha256) {
+  const std::scoped_lock lock(mutex_);
+  claims_[sha256].time = absl::Now();
+}
+
+void BlobStore::NoteSize(const std::string& sha256, std::optional<int64_t> size) const {
+  const std::scoped_lock lock(mutex_);
+  if (const auto claim = claims_.find(sha256); claim != claims_.end()) claim->second.size = size;
+}
+
+std::shared_ptr<void> BlobStore::NewHoldToken(const std::string& sha256) {
+  std::unique_lock lock(mutex_);
+  const auto hold = holds_.insert(sha256);
+  lock.unlock();
+  return {this, [hold](BlobStore* store) {
+            const std::scoped_lock release(store->mutex_);
+            store->holds_.erase(hold);
+          }};
+}
+
+bool BlobStore::IsWanted(const std::string& sha256) const {
+  const std::scoped_lock lock(mutex_);
+  return claims_.contains(sha256) || holds_.contains(sha256);
 }
 
 }  // namespace buildml::server

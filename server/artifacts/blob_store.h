@@ -1,4 +1,4 @@
-// Artifacts on disk, named by their SHA-256.
+// Artifacts, named by their SHA-256, on disk or in a bucket.
 
 #ifndef SERVER_ARTIFACTS_BLOB_STORE_H_
 #define SERVER_ARTIFACTS_BLOB_STORE_H_
@@ -15,7 +15,11 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "common/base/file.h"
+#include "common/base/keyed_lock.h"
 #include "server/artifacts/blob_reader.h"
+#include "server/artifacts/bucket_shelf.h"
+#include "server/artifacts/disk_shelf.h"
+#include "server/artifacts/settings.h"
 
 namespace buildml::server {
 
@@ -28,12 +32,19 @@ struct BlobHold {
   std::shared_ptr<void> token;
 };
 
-// Thread-safe. A blob that an agent has sent or asked about is claimed: Remove leaves it alone
-// until the result that names it has been stored, or for a day.
+// Thread-safe. Every call but Unclaim may block, so none of them is for the loop's thread.
+//
+// A blob counts only once this store has hashed it, and one that has changed since is hashed again
+// before any use. With a bucket new blobs go there, and those on disk are still read.
+//
+// A blob that an agent has sent or asked about is claimed: Remove leaves it alone until the result
+// that names it has been stored, or for a day.
+//
+// kNotFound: never stored, or removed. kDataLoss: it was damaged and has been dropped.
+// kUnavailable: the bucket is out of reach.
 class BlobStore {
  public:
-  // Gives the next bytes of an upload, or nothing at its end.
-  using Source = std::function<std::optional<std::string>()>;
+  using Source = DiskShelf::Source;
 
   struct Progress {
     bool stored = false;
@@ -41,13 +52,11 @@ class BlobStore {
     int64_t size = 0;
   };
 
-  explicit BlobStore(Path root) : root_(std::move(root)) {}
-  absl::Status Init() const;
-
   enum class Reading { kParts, kWhole };
 
-  // These block, so they are not for the loop's thread. kNotFound: never stored, or removed.
-  // kDataLoss: it was damaged and has been dropped. kUnavailable: the bucket is out of reach.
+  explicit BlobStore(Path root, const StorageSettings& settings = {});
+  absl::Status Init() const { return disk_->Init(); }
+
   absl::StatusOr<BlobHold> Hold(const std::string& sha256);
   absl::StatusOr<BlobHold> Put(absl::string_view bytes);
   // Parts cannot be checked by themselves, so kParts may first read the blob through.
@@ -56,29 +65,76 @@ class BlobStore {
   // Nothing if the blob is to be served by this server.
   absl::StatusOr<std::optional<std::string>> DownloadUrl(const std::string& sha256,
                                                          const std::string& file_name);
+  // Reads the blob through, whenever that was last done.
+  absl::Status Verify(const std::string& sha256);
 
+  // A bucket that is out of reach is taken to have it, since an outage must not undo builds.
   bool Has(const std::string& sha256, int64_t size) const;
+  bool IsOnDisk(const std::string& sha256) const;
   absl::StatusOr<Progress> Claim(const std::string& sha256);
+  // Claim and Has in one. It does no I/O for a blob that has just been uploaded or asked about.
+  bool ClaimStored(const std::string& sha256, int64_t size);
   void Unclaim(const std::string& sha256);
 
-  // The errors are those of BlobService.UploadBlob and DownloadBlob.
+  // The errors are those of BlobService's calls.
   absl::Status Write(const std::string& sha256, int64_t size, int64_t offset, const Source& next);
   absl::Status Read(const std::string& sha256, int64_t offset, const ByteSink& sink);
+  bool TakesDirectUploads() const { return bucket_ != nullptr && signed_urls_; }
+  absl::StatusOr<DirectUpload> PrepareUpload(const std::string& sha256, int64_t size);
+  // Only the wait for an earlier call can be cancelled.
+  absl::Status FinishUpload(const std::string& sha256, int64_t size,
+                            const std::function<bool()>& cancelled);
 
-  // Deletes a blob that is neither claimed nor `is_kept`, and returns the bytes freed.
+  // Gives the bucket a copy of each blob that is only on disk.
+  absl::Status CopyToBucket(const std::function<bool()>& cancelled);
+
+  // Deletes a blob that is not claimed, held or `is_kept`, and returns the bytes freed.
   absl::StatusOr<Bytes> Remove(const std::string& sha256,
                                const std::function<absl::StatusOr<bool>()>& is_kept);
   // Deletes uploads abandoned for a day, and lists the blobs that are older than that.
   std::vector<std::string> Sweep(absl::Time now);
 
  private:
-  Path PathOf(const std::string& sha256) const;
-  Path UploadPath(const std::string& sha256) const { return root_ / "uploads" / sha256; }
-  absl::Status Receive(const std::string& sha256, int64_t size, int64_t offset, const Source& next);
+  struct Found {
+    Shelf* shelf = nullptr;
+    Shelf::Entry entry;
+  };
 
-  const Path root_;
-  std::mutex mutex_;
-  std::map<std::string, absl::Time> claims_;
+  struct Claimed {
+    absl::Time time;
+    // Set once the blob is known to be stored.
+    std::optional<int64_t> size;
+  };
+
+  // Checks the digest's form, and calls `work` while nothing else touches the blob.
+  absl::Status Exclusively(const std::string& sha256,
+                           const std::function<absl::Status()>& work) const;
+  // The blob, read through unless it was verified after `since`.
+  absl::StatusOr<Found> Find(const std::string& sha256,
+                             absl::Time since = absl::InfinitePast()) const;
+  // These are called from Exclusively.
+  absl::StatusOr<Found> Search(const std::string& sha256, absl::Time since) const;
+  absl::StatusOr<bool> IsStored(const std::string& sha256) const;
+
+  // Receives an upload under `name`, and makes it the blob.
+  absl::Status Store(const std::string& name, const std::string& sha256, int64_t size,
+                     int64_t offset, const Source& next);
+  absl::Status CheckDirect(int64_t size) const;
+  void Mark(const std::string& sha256);
+  void NoteSize(const std::string& sha256, std::optional<int64_t> size) const;
+  std::shared_ptr<void> NewHoldToken(const std::string& sha256);
+  bool IsWanted(const std::string& sha256) const;
+
+  const std::unique_ptr<DiskShelf> disk_;
+  const std::unique_ptr<BucketShelf> bucket_;
+  const bool signed_urls_;
+  // In the order that they are searched.
+  std::vector<Shelf*> shelves_;
+  mutable KeyedLock busy_;
+
+  mutable std::mutex mutex_;
+  mutable std::map<std::string, Claimed> claims_;
+  std::multiset<std::string> holds_;
   std::set<std::string> uploading_;
 };
 

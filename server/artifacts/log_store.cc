@@ -4,6 +4,7 @@
 
 #include "common/base/digest.h"
 #include "common/base/status.h"
+#include "server/artifacts/disk_space.h"
 
 namespace buildml::server {
 
@@ -24,6 +25,7 @@ absl::StatusOr<int64_t> LogStore::Append(const std::string& attempt_id, int64_t 
   ASSIGN_OR_RETURN(const Fd fd, OpenFile(path, O_WRONLY | O_CREAT | O_APPEND));
   if (offset <= size && size - offset < std::ssize(bytes)) {
     bytes.remove_prefix(size - offset);
+    RETURN_IF_ERROR(CheckRoom(root_, Bytes(std::ssize(bytes)), kLeftByRuns));
     RETURN_IF_ERROR(Annotate(WriteAll(fd.get(), bytes), "the server's log store"));
     size += std::ssize(bytes);
   }

@@ -3,6 +3,7 @@
 #include "absl/time/clock.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "server/store/blob_pins.h"
 #include "server/store/executions.h"
 #include "server/store/results.h"
 
@@ -15,12 +16,37 @@ Janitor::~Janitor() {
 
 void Janitor::Start() {
   thread_ = std::thread([this] {
-    while (!stop_.WaitForNotificationWithTimeout(settings_.interval)) {
+    absl::Time due = absl::Now() + settings_.interval;
+    while (!stop_.WaitForNotificationWithDeadline(std::min(due, absl::Now() + absl::Seconds(1)))) {
+      ProbeDisk();
+      if (absl::Now() < due) continue;
       if (const auto pruned = Prune(); !pruned.ok()) {
         LogWarning("retention: ", pruned.status().message());
       }
+      due = absl::Now() + settings_.interval;
     }
   });
+}
+
+// The loop is healthy again only after a write, and an idle server would make none.
+void Janitor::ProbeDisk() {
+  if (loop_.Health().ok() || !CheckRoomForRuns(data_dir()).ok()) return;
+  loop_.Post([](Turn& turn) {
+    return turn.database.Execute("INSERT OR REPLACE INTO write_probe VALUES (1, ?)",
+                                 {absl::ToUnixMicros(turn.now)});
+  });
+}
+
+Bytes Janitor::Shortfall() const {
+  const std::optional<DiskSpace> space = SpaceAt(data_dir());
+  return space ? settings_.min_free - space->free : Bytes();
+}
+
+absl::StatusOr<StorageUsage> Janitor::Usage() {
+  StorageUsage usage = {.disk = SpaceAt(data_dir())};
+  ASSIGN_OR_RETURN(usage.kept, readers_.Get(StoredSize));
+  ASSIGN_OR_RETURN(usage.pinned, readers_.Get(PinnedSize));
+  return usage;
 }
 
 absl::StatusOr<v1::PruneStorageResponse> Janitor::Prune() {
@@ -28,13 +54,14 @@ absl::StatusOr<v1::PruneStorageResponse> Janitor::Prune() {
   const absl::Time now = absl::Now();
   ASSIGN_OR_RETURN(const Bytes stored, readers_.Get(StoredSize));
   ASSIGN_OR_RETURN(const std::vector<Unused> unused, readers_.Get(ListUnused));
+  const Bytes shortfall = Shortfall();
   v1::PruneStorageResponse response;
   Bytes freed;
   for (const Unused& execution : unused) {
     const bool too_old =
         settings_.max_age > absl::ZeroDuration() && now - execution.last_used > settings_.max_age;
     const bool too_much = settings_.max_size > Bytes() && stored - freed > settings_.max_size;
-    if (!too_old && !too_much) break;
+    if (!too_old && !too_much && freed >= shortfall) break;
     bool expired = false;
     RETURN_IF_ERROR(loop_.Call([&](Turn& turn) -> absl::Status {
       ASSIGN_OR_RETURN(expired, Expire(turn.database, execution));

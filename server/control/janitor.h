@@ -9,6 +9,7 @@
 #include "absl/synchronization/notification.h"
 #include "buildml/v1/cache.pb.h"
 #include "server/artifacts/blob_store.h"
+#include "server/artifacts/disk_space.h"
 #include "server/artifacts/log_store.h"
 #include "server/control/loop.h"
 
@@ -19,7 +20,16 @@ struct RetentionSettings {
   absl::Duration max_age = absl::Hours(24 * 30);
   // Of all artifacts and logs. Zero: no limit.
   Bytes max_size;
+  // Of the data folder's disk. Zero: its free space removes nothing.
+  Bytes min_free;
   absl::Duration interval = absl::Minutes(10);
+};
+
+struct StorageUsage {
+  // Artifacts and logs that retention may remove, and blobs that it may not.
+  Bytes kept;
+  Bytes pinned;
+  std::optional<DiskSpace> disk;
 };
 
 // Thread-safe. It never removes what a live run uses.
@@ -30,11 +40,17 @@ class Janitor {
       : settings_(settings), readers_(readers), blobs_(blobs), logs_(logs), loop_(loop) {}
   ~Janitor();
 
-  // Prunes at every interval from now on.
+  // From now on it prunes at every interval, and notices when a full disk has room again.
   void Start();
   absl::StatusOr<v1::PruneStorageResponse> Prune();
+  // It sums a table, so it is not for the loop's thread or for every second.
+  absl::StatusOr<StorageUsage> Usage();
 
  private:
+  Path data_dir() const { return readers_.path().parent_path(); }
+  void ProbeDisk();
+  // How much must go for the disk to have `min_free`.
+  Bytes Shortfall() const;
   absl::StatusOr<Bytes> RemoveBlob(const std::string& sha256);
   absl::StatusOr<Bytes> RemoveFilesOf(ExecutionId id);
 

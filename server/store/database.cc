@@ -1,5 +1,6 @@
 #include "server/store/database.h"
 
+#include <fcntl.h>
 #include <sqlite3.h>
 
 #include "absl/cleanup/cleanup.h"
@@ -119,8 +120,26 @@ absl::StatusOr<std::vector<std::string>> Database::Texts(absl::string_view sql, 
 int64_t Database::changes() const { return sqlite3_changes64(handle_); }
 int64_t Database::total_changes() const { return sqlite3_total_changes64(handle_); }
 
+absl::Status Database::CopyTo(const Path& path) {
+  ASSIGN_OR_RETURN(const Fd file, OpenFile(path, O_WRONLY | O_CREAT | O_EXCL, 0600));
+  sqlite3* handle = nullptr;
+  int code = sqlite3_open_v2(path.c_str(), &handle, SQLITE_OPEN_READWRITE, nullptr);
+  Database copy(handle);
+  if (code == SQLITE_OK) {
+    sqlite3_backup* const backup = sqlite3_backup_init(handle, "main", handle_, "main");
+    code = backup == nullptr ? sqlite3_errcode(handle) : sqlite3_backup_step(backup, -1);
+    sqlite3_backup_finish(backup);
+  }
+  if (code == SQLITE_DONE) return SyncFile(file.get());
+  return absl::UnavailableError(
+      absl::StrCat("cannot copy the database to ", path.string(), ": ", sqlite3_errstr(code)));
+}
+
 absl::Status Database::Transact(const std::function<absl::Status()>& work) {
-  absl::Status status = Execute("BEGIN");
+  // Litestream writes to the database too. A writer that began by reading would fail at once when
+  // it came to write, where this one waits for its turn.
+  const bool reads_only = sqlite3_db_readonly(handle_, "main") == 1;
+  absl::Status status = Execute(reads_only ? "BEGIN" : "BEGIN IMMEDIATE");
   if (status.ok()) status = work();
   if (status.ok()) status = Execute("COMMIT");
   first_failure_ = absl::OkStatus();
@@ -131,8 +150,10 @@ absl::Status Database::Transact(const std::function<absl::Status()>& work) {
 }
 
 absl::Status Database::Failure() {
-  first_failure_ =
-      absl::UnavailableError(absl::StrCat("the server's database: ", sqlite3_errmsg(handle_)));
+  first_failure_ = absl::UnavailableError(
+      sqlite3_errcode(handle_) == SQLITE_FULL
+          ? "the server's disk is full, so its database cannot be written"
+          : absl::StrCat("the server's database: ", sqlite3_errmsg(handle_)));
   return first_failure_;
 }
 

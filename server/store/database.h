@@ -95,6 +95,9 @@ class Database {
   // Rows changed since the connection was opened.
   int64_t total_changes() const;
 
+  // Writes a durable copy of one committed state to the new file `path`. Writers go on meanwhile.
+  absl::Status CopyTo(const Path& path);
+
   // Runs `work` in a transaction. Nothing is kept if it fails, or if any statement in it did.
   absl::Status Transact(const std::function<absl::Status()>& work);
 
@@ -111,6 +114,8 @@ class Database {
 class Readers {
  public:
   explicit Readers(Path path) : path_(std::move(path)) {}
+
+  const Path& path() const { return path_; }
 
   // `work` sees one committed state throughout.
   absl::Status Read(const std::function<absl::Status(Database&)>& work);

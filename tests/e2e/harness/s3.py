@@ -22,7 +22,6 @@ from harness.process import Process
 from harness.tools import tool
 
 REGION = "us-east-1"
-# There is only one, because a service that has just started takes 15 s to make room for a second.
 BUCKET = "test"
 _PARTS = ("master", "volume", "filer", "s3")
 _PORT_FLAGS = [f"-{part}.port{kind}" for part in _PARTS for kind in ("", ".grpc")]
@@ -37,7 +36,7 @@ def _free_ports(count: int) -> list[int]:
 
 
 class S3:
-    """It takes seconds to start, so tests share one and each takes a place of its own in it."""
+    """It idles for 15 s at its start, so tests share one and each takes a place of its own in it."""
 
     def __init__(self, folder: Path) -> None:
         self.access_key = secrets.token_hex(8)
@@ -80,7 +79,9 @@ class S3:
             with contextlib.suppress(OSError):
                 with contextlib.suppress(urllib.error.HTTPError):  # An earlier try made it.
                     self.request("PUT", f"/{BUCKET}")
-                place.put("probe", b"probe")
+                # It takes one write at once, and holds back the next until it has warmed up.
+                place.put("probe", b"first")
+                place.put("probe", b"second")
                 return True
             return False
 

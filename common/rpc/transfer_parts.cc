@@ -1,0 +1,88 @@
+#include "common/rpc/transfer_parts.h"
+
+#include <mutex>
+
+#include "absl/strings/str_cat.h"
+#include "buildml/v1/blobs.grpc.pb.h"
+#include "common/base/parallel.h"
+#include "common/base/status.h"
+#include "common/http/client.h"
+#include "common/rpc/status.h"
+#include "grpcpp/channel.h"
+
+namespace buildml::rpc {
+namespace {
+
+// One connection to a hosted bucket seldom fills a fast link.
+constexpr size_t kPartConnections = 4;
+
+absl::Status PutPart(const v1::UploadPart& part, int fd, const std::function<bool()>& cancelled) {
+  const Bytes size(part.size());
+  const absl::StatusOr<http::Reply> reply =
+      http::Fetch({.method = http::Request::Method::kPut,
+                   .url = part.url(),
+                   .open_body = http::FileSlice(fd, part.offset(), size),
+                   .body_size = size,
+                   .cancelled = cancelled});
+  if (absl::IsUnavailable(reply.status()) || absl::IsFailedPrecondition(reply.status())) {
+    return absl::UnavailableError(absl::StrCat("the bucket: ", reply.status().message()));
+  }
+  RETURN_IF_ERROR(reply.status());
+  if (reply->status / 100 == 2) return absl::OkStatus();
+  // Another agent has finished the same blob, or the server has dropped the upload.
+  if (reply->status == 404) return absl::AbortedError("the bucket no longer has the upload");
+  return absl::UnavailableError(absl::StrCat("the bucket answered HTTP ", reply->status));
+}
+
+absl::Status PutParts(const v1::PrepareUploadResponse& plan, int fd, const Progress& progress) {
+  std::mutex mutex;
+  int64_t sent = plan.received_bytes();
+  const std::function<bool()> cancelled = [&] {
+    const std::scoped_lock lock(mutex);
+    return !progress(sent);
+  };
+  absl::Status status = InParallel(plan.parts().size(), kPartConnections, [&](size_t index) {
+    const v1::UploadPart& part = plan.parts(static_cast<int>(index));
+    absl::Status put = PutPart(part, fd, cancelled);
+    const std::scoped_lock lock(mutex);
+    if (put.ok()) sent += part.size();
+    return put;
+  });
+  if (sent > 0 || !absl::IsUnavailable(status)) return status;
+  return absl::FailedPreconditionError(status.message());
+}
+
+}  // namespace
+
+absl::Status SendToBucket(const Connection& server, const v1::File& file, int fd,
+                          const Progress& progress) {
+  const auto stub = v1::BlobService::NewStub(server.channel());
+  v1::PrepareUploadRequest request;
+  request.set_sha256(file.sha256());
+  request.set_size(file.size());
+  for (int64_t received = -1;;) {
+    v1::PrepareUploadResponse plan;
+    RETURN_IF_ERROR(
+        FromGrpc(stub->PrepareUpload(server.NewContext(absl::Minutes(2)).get(), request, &plan)));
+    if (plan.parts().empty()) break;
+    if (plan.received_bytes() <= received) {
+      return absl::AbortedError("the bucket has not kept the parts that it was sent");
+    }
+    received = plan.received_bytes();
+    RETURN_IF_ERROR(PutParts(plan, fd, progress));
+  }
+  v1::FinishUploadRequest finish;
+  finish.set_sha256(file.sha256());
+  finish.set_size(file.size());
+  v1::FinishUploadResponse response;
+  // Verifying a large blob takes minutes, and the transfer must stay open to cancellation. The
+  // server goes on without its caller, and the next try waits for it.
+  while (progress(file.size())) {
+    absl::Status status =
+        FromGrpc(stub->FinishUpload(server.NewContext(absl::Seconds(10)).get(), finish, &response));
+    if (!absl::IsDeadlineExceeded(status)) return status;
+  }
+  return absl::CancelledError("the transfer was cancelled");
+}
+
+}  // namespace buildml::rpc

@@ -1,0 +1,17 @@
+// Sending an artifact straight to the server's bucket, a few parts at a time.
+
+#ifndef COMMON_RPC_TRANSFER_PARTS_H_
+#define COMMON_RPC_TRANSFER_PARTS_H_
+
+#include "common/rpc/transfer.h"
+
+namespace buildml::rpc {
+
+// One try, as UploadBlob is. kFailedPrecondition: the bucket took nothing from this machine, so the
+// file should go through the server.
+absl::Status SendToBucket(const Connection& server, const v1::File& file, int fd,
+                          const Progress& progress);
+
+}  // namespace buildml::rpc
+
+#endif  // COMMON_RPC_TRANSFER_PARTS_H_

@@ -1,0 +1,50 @@
+// Blobs in the data folder, and uploads on their way there.
+
+#ifndef SERVER_ARTIFACTS_DISK_SHELF_H_
+#define SERVER_ARTIFACTS_DISK_SHELF_H_
+
+#include <optional>
+#include <vector>
+
+#include "server/artifacts/shelf.h"
+
+namespace buildml::server {
+
+// A blob's seal is its modification time: the fraction of a second is one that the digest gives.
+// So it needs no file of its own, and every write or copy breaks it.
+class DiskShelf final : public Shelf {
+ public:
+  // Gives the next bytes of an upload, or nothing at its end.
+  using Source = std::function<std::optional<std::string>()>;
+
+  explicit DiskShelf(Path root) : root_(std::move(root)) {}
+  absl::Status Init() const;
+
+  absl::StatusOr<Entry> Stat(const std::string& sha256) override;
+  absl::StatusOr<std::string> Hash(const std::string& sha256) override;
+  absl::Status Seal(const std::string& sha256, const Entry& entry) override;
+  absl::StatusOr<BlobReader::Fetch> Open(const std::string& sha256, const Entry& entry) override;
+  absl::Status Delete(const std::string& sha256) override;
+  absl::Status List(const Visitor& visit) override;
+
+  Path PathOf(const std::string& sha256) const { return root_ / ShelfPath(sha256); }
+
+  // An upload is known by its blob's digest, or by another `name` of that form.
+  int64_t Received(const std::string& name) const;
+  // Adds to an upload, and returns its file once that is whole and has the digest.
+  absl::StatusOr<Fd> Receive(const std::string& name, const std::string& sha256, int64_t size,
+                             int64_t offset, const Source& next) const;
+  // Makes the upload, which is open at `fd`, a durable and sealed blob.
+  absl::Status Shelve(const std::string& name, const std::string& sha256, int fd);
+  void DropUpload(const std::string& name) const;
+  void DropUploadsBefore(absl::Time time) const;
+
+ private:
+  Path UploadPath(const std::string& name) const { return root_ / "uploads" / name; }
+
+  const Path root_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_ARTIFACTS_DISK_SHELF_H_

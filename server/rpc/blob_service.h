@@ -1,0 +1,16 @@
+// BlobService.
+
+#ifndef SERVER_RPC_BLOB_SERVICE_H_
+#define SERVER_RPC_BLOB_SERVICE_H_
+
+#include "server/access/access.h"
+#include "server/control/core.h"
+#include "server/rpc/service_set.h"
+
+namespace buildml::server {
+
+void AddBlobService(Core& core, Access& access, Services& services);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_RPC_BLOB_SERVICE_H_
