@@ -1,13 +1,12 @@
 #include "server/control/core.h"
 
 #include "absl/strings/str_cat.h"
+#include "common/api/data_folder.h"
 #include "server/control/credentials.h"
 #include "server/store/migrate.h"
 
 namespace buildml::server {
 namespace {
-
-constexpr char kDatabaseFile[] = "buildml.db";
 
 void Act(Core& core, const Changes& changes) {
   core.hub.Deliver(WithCredentials(changes.orders, core.tools, core.vault));
@@ -32,14 +31,12 @@ void Act(Core& core, const Changes& changes) {
 absl::StatusOr<std::unique_ptr<Core>> Core::Open(const Path& data_dir,
                                                  const CoreSettings& settings) {
   RETURN_IF_ERROR(MakeDirectories(data_dir, 0700));
-  absl::StatusOr<Fd> lock = LockFile(data_dir / "lock");
+  absl::StatusOr<Fd> lock = LockFile(data_dir / kDataLockFile);
   if (absl::IsAlreadyExists(lock.status())) {
     return absl::AlreadyExistsError(absl::StrCat("another server is using ", data_dir.string()));
   }
   RETURN_IF_ERROR(lock.status());
-  ASSIGN_OR_RETURN(std::unique_ptr<Database> database,
-                   Database::Open(data_dir / kDatabaseFile, Database::Access::kWrite));
-  RETURN_IF_ERROR(Migrate(*database, Migrations()));
+  ASSIGN_OR_RETURN(std::unique_ptr<Database> database, OpenMigrated(data_dir));
 
   ASSIGN_OR_RETURN(Vault vault, Vault::Open(data_dir / "secrets.key"));
   auto core = std::make_unique<Core>(data_dir, settings, *std::move(lock), std::move(vault),
@@ -77,7 +74,7 @@ Core::Core(const Path& data_dir, const CoreSettings& settings, Fd lock, Vault va
       lock(std::move(lock)),
       vault(std::move(vault)),
       readers(data_dir / kDatabaseFile),
-      blobs(data_dir / "blobs"),
+      blobs(data_dir / "blobs", settings.storage),
       logs(data_dir / "logs"),
       mirrors(data_dir / "git", settings.plan.retry),
       loop(settings.scheduler, std::move(database)),

@@ -21,6 +21,7 @@ struct CoreSettings {
   SchedulerSettings scheduler;
   PlanSettings plan;
   RetentionSettings retention;
+  StorageSettings storage;
 };
 
 // Sees what the scheduler decides. Both run on the loop's thread and must not block; either may be

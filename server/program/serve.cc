@@ -11,6 +11,7 @@
 #include "common/base/service.h"
 #include "server/access/routes.h"
 #include "server/http/http_server.h"
+#include "server/rpc/blob_service.h"
 #include "server/rpc/rpc_server.h"
 #include "server/settings/settings.h"
 
@@ -103,6 +104,7 @@ absl::Status Serve(const ServerFlags& flags) {
   Services services;
   AddUserServices(*core, *access, services);
   AddAgentServices(*core, *access, services);
+  AddBlobService(*core, *access, services);
   AddTokenServices(*access, services);
 
   ASSIGN_OR_RETURN(const auto http, HttpServer::Start({.host = http_address.ip,

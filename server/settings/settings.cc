@@ -42,6 +42,7 @@ void ReadScheduling(ConfigMap& map, CoreSettings& settings) {
 void ReadRetention(ConfigMap& map, CoreSettings& settings) {
   map.Read("max_age", settings.retention.max_age);
   map.Read("max_size", settings.retention.max_size);
+  map.Read("min_free", settings.retention.min_free);
   ReadPositive(map, "interval", settings.retention.interval);
 }
 
@@ -59,6 +60,8 @@ absl::StatusOr<Settings> ReadSettings(const Path& path) {
     file.ReadMap("tls", [&](ConfigMap& map) { settings.tls = ReadTlsSettings(map); });
     file.ReadMap("limits", [&](ConfigMap& map) { ReadLimits(map, settings.core); });
     file.ReadMap("scheduling", [&](ConfigMap& map) { ReadScheduling(map, settings.core); });
+    file.ReadMap("storage",
+                 [&](ConfigMap& map) { settings.core.storage = ReadStorageSettings(map); });
     file.ReadMap("retention", [&](ConfigMap& map) { ReadRetention(map, settings.core); });
     file.ReadMap("remotes", [&](ConfigMap& map) { ReadRemotes(map, settings.core); });
     file.ReadMaps("registries", [&](ConfigMap& map) {
