@@ -65,8 +65,9 @@ class ElfReader {
     const uint64_t machine = Load(header_, 18, 2);
     const uint64_t flags = Load(header_, Pick(48, 36), 4);
     if (machine == EM_CUDA) {
+      ASSIGN_OR_RETURN(const std::string attributes, CubinAttributes());
       return ElfFacts{.machine = "cuda",
-                      .gpu_code = CubinArch(Load(header_, EI_ABIVERSION, 1), flags)};
+                      .gpu_code = CubinArch(Load(header_, EI_ABIVERSION, 1), flags, attributes)};
     }
     if (machine == EM_AMDGPU) return ElfFacts{.machine = "rocm", .gpu_code = AmdObjectArch(flags)};
     ElfFacts facts{.machine = MachineName(machine)};
@@ -169,6 +170,16 @@ class ElfReader {
       found.push_back({name == ".nv_fatbin" ? "cuda" : "rocm", section.offset, section.size});
     }
     return found;
+  }
+
+  absl::StatusOr<std::string> CubinAttributes() const {
+    ASSIGN_OR_RETURN(const std::vector<Section> sections, Sections());
+    for (const Section& section : sections) {
+      if (section.type == kCubinAttributesType) {
+        return Table(section.offset, section.size, "section .nv.compat");
+      }
+    }
+    return "";
   }
 
   absl::StatusOr<GlibcVersion> GlibcBySections(const std::vector<Section>& sections) const {

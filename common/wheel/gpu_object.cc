@@ -3,29 +3,46 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "common/wheel/cursor.h"
 
 namespace buildml::wheel {
+namespace {
 
-std::string CubinArch(uint64_t abi_version, uint64_t flags) {
+// An attribute is a format, a name, and two bytes of value or of the value's length.
+bool IsMarkedExact(absl::string_view attributes) {
+  constexpr uint64_t kFormatWithLength = 4;
+  constexpr uint64_t kAcceleratorTarget = 9;
+  for (size_t at = 0; Fits(at, 4, attributes.size()); at += 4) {
+    const uint64_t value = LoadLittle(attributes, at + 2, 2);
+    if (LoadLittle(attributes, at + 1, 1) == kAcceleratorTarget) return value != 0;
+    if (LoadLittle(attributes, at, 1) == kFormatWithLength) at += value;
+  }
+  return false;
+}
+
+}  // namespace
+
+std::string CubinArch(uint64_t abi_version, uint64_t flags, absl::string_view attributes) {
   const bool newer = abi_version >= 8;
   const uint64_t number = (newer ? flags >> 8 : flags) & 0xFF;
-  const bool exact = (flags & (newer ? 0x8 : 0x800)) != 0;
+  const bool exact = (flags & (newer ? 0x8 : 0x800)) != 0 || IsMarkedExact(attributes);
   return number < 10 ? "" : absl::StrCat("sm_", number, exact ? "a" : "");
 }
 
 std::string AmdObjectArch(uint64_t flags) {
   // LLVM's EF_AMDGPU_MACH values.
   constexpr std::pair<uint64_t, const char*> kMachines[] = {
-      {0x2a, "803"},       {0x2c, "900"},          {0x2d, "902"},          {0x2e, "904"},
-      {0x2f, "906"},       {0x30, "908"},          {0x31, "909"},          {0x32, "90c"},
-      {0x33, "1010"},      {0x34, "1011"},         {0x35, "1012"},         {0x36, "1030"},
-      {0x37, "1031"},      {0x38, "1032"},         {0x39, "1033"},         {0x3d, "1035"},
-      {0x3e, "1034"},      {0x3f, "90a"},          {0x40, "940"},          {0x41, "1100"},
-      {0x42, "1013"},      {0x43, "1150"},         {0x44, "1103"},         {0x45, "1036"},
-      {0x46, "1101"},      {0x47, "1102"},         {0x48, "1200"},         {0x4a, "1151"},
-      {0x4b, "941"},       {0x4c, "942"},          {0x4e, "1201"},         {0x4f, "950"},
-      {0x51, "9-generic"}, {0x52, "10-1-generic"}, {0x53, "10-3-generic"}, {0x54, "11-generic"},
-      {0x55, "1152"},      {0x58, "1153"},         {0x59, "12-generic"},   {0x5f, "9-4-generic"},
+      {0x2a, "803"},         {0x2c, "900"},       {0x2d, "902"},          {0x2e, "904"},
+      {0x2f, "906"},         {0x30, "908"},       {0x31, "909"},          {0x32, "90c"},
+      {0x33, "1010"},        {0x34, "1011"},      {0x35, "1012"},         {0x36, "1030"},
+      {0x37, "1031"},        {0x38, "1032"},      {0x39, "1033"},         {0x3d, "1035"},
+      {0x3e, "1034"},        {0x3f, "90a"},       {0x40, "940"},          {0x41, "1100"},
+      {0x42, "1013"},        {0x43, "1150"},      {0x44, "1103"},         {0x45, "1036"},
+      {0x46, "1101"},        {0x47, "1102"},      {0x48, "1200"},         {0x49, "1250"},
+      {0x4a, "1151"},        {0x4b, "941"},       {0x4c, "942"},          {0x4e, "1201"},
+      {0x4f, "950"},         {0x51, "9-generic"}, {0x52, "10-1-generic"}, {0x53, "10-3-generic"},
+      {0x54, "11-generic"},  {0x55, "1152"},      {0x58, "1153"},         {0x59, "12-generic"},
+      {0x5f, "9-4-generic"},
   };
   for (const auto& [machine, name] : kMachines) {
     if (machine == (flags & 0xFF)) return absl::StrCat("gfx", name);
