@@ -1,0 +1,82 @@
+#include "client/report/wheels.h"
+
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/base/text.h"
+
+namespace buildml::client {
+namespace {
+
+std::string CodeList(const std::vector<std::string>& code, const char* if_none) {
+  return code.empty() ? if_none : absl::StrJoin(code, ", ");
+}
+
+std::string WheelSummary(const Inspected& inspected, const Canvas& canvas) {
+  const wheel::Report& report = inspected.report;
+  Table table;
+  if (const auto name = wheel::FileName::Parse(inspected.file_name); name.ok()) {
+    table.Add({{"Project"}, {absl::StrCat(name->project, " ", name->version.text())}});
+    table.Add({{"Tags"}, {absl::StrJoin(name->Tags(), ", ")}});
+  }
+  table.Add({{"Size"},
+             {absl::StrCat(FormatBytes(report.size), "; ", FormatBytes(report.unpacked_size),
+                           " in ", Count(report.files, "file"), " once unpacked")}});
+  table.Add({{"Needs glibc"}, {report.glibc.empty() ? "no" : report.glibc}});
+  table.Add({{"GPU code"}, {CodeList(report.gpu_code, "none")}});
+  return table.Text(canvas);
+}
+
+std::string BinariesText(const std::vector<wheel::Binary>& binaries, const Canvas& canvas) {
+  Table table({"BINARY", "MACHINE", "GLIBC", "GPU CODE"});
+  for (const wheel::Binary& binary : binaries) {
+    table.Add({{binary.path},
+               {binary.machine},
+               {binary.glibc.empty() ? "-" : binary.glibc},
+               {CodeList(binary.gpu_code, "-")}});
+  }
+  return table.Text(canvas);
+}
+
+}  // namespace
+
+Json InspectedJson(const Inspected& wheel) {
+  const absl::StatusOr<wheel::FileName> name = wheel::FileName::Parse(wheel.file_name);
+  nlohmann::ordered_json binaries = nlohmann::ordered_json::array();
+  for (const wheel::Binary& binary : wheel.report.binaries) {
+    binaries.push_back({{"path", binary.path},
+                        {"machine", binary.machine},
+                        {"glibc", binary.glibc},
+                        {"gpu_code", binary.gpu_code}});
+  }
+  const nlohmann::ordered_json document = {
+      {"file_name", Printable(wheel.file_name)},
+      {"passed", wheel.problems.empty()},
+      {"problems", wheel.problems},
+      {"project", name.ok() ? name->project : ""},
+      {"version", name.ok() ? name->version.text() : ""},
+      {"tags", name.ok() ? name->Tags() : std::vector<std::string>()},
+      {"size_bytes", wheel.report.size.count()},
+      {"unpacked_bytes", wheel.report.unpacked_size.count()},
+      {"files", wheel.report.files},
+      {"glibc", wheel.report.glibc},
+      {"gpu_code", wheel.report.gpu_code},
+      {"binaries", binaries}};
+  return Json::Parse(document.dump());
+}
+
+std::string InspectedText(const Inspected& wheel, const Canvas& canvas) {
+  std::string text;
+  if (wheel.readable) text = WheelSummary(wheel, canvas) + "\n";
+  if (!wheel.report.binaries.empty()) text += BinariesText(wheel.report.binaries, canvas) + "\n";
+  const bool passed = wheel.problems.empty();
+  absl::StrAppend(
+      &text, Printable(wheel.file_name), " ",
+      passed ? canvas.Paint(Style::kGreen, "passed") : canvas.Paint(Style::kRed, "failed") + ":",
+      "\n");
+  for (const std::string& problem : wheel.problems) absl::StrAppend(&text, "  ", problem, "\n");
+  return text;
+}
+
+}  // namespace buildml::client
