@@ -1,0 +1,228 @@
+// The `provenance` commands.
+
+#include <fcntl.h>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "buildml/v1/provenance.grpc.pb.h"
+#include "client/commands/commands.h"
+#include "client/commands/login.h"
+#include "client/remote/calls.h"
+#include "common/api/terms.h"
+#include "common/base/digest.h"
+#include "common/base/text.h"
+#include "common/provenance/statement.h"
+
+namespace buildml::client {
+namespace {
+
+using ProvenanceStub = v1::ProvenanceService::Stub;
+
+struct ProvenanceFlags {
+  std::string subject;
+  std::string key_file;
+  std::string saved;
+  std::string commit;
+  bool protected_only = false;
+};
+
+// Envelopes, and the key to check them with.
+struct Evidence {
+  provenance::PublicKey key;
+  std::vector<std::string> envelopes;
+};
+
+absl::StatusOr<provenance::PublicKey> ReadProvenanceKey(const std::string& file) {
+  ASSIGN_OR_RETURN(const std::string pem, ReadFile(file, MiB(1)));
+  absl::StatusOr<provenance::PublicKey> key = provenance::PublicKey::FromPem(pem);
+  if (!key.ok()) return Annotate(key.status(), file);
+  return key;
+}
+
+absl::StatusOr<provenance::PublicKey> FetchProvenanceKey(const Server& server) {
+  ASSIGN_OR_RETURN(const auto reply,
+                   Ask(server, &ProvenanceStub::GetProvenanceKey, v1::GetProvenanceKeyRequest()));
+  return provenance::PublicKey::FromPem(reply.public_key());
+}
+
+absl::StatusOr<Evidence> FetchEvidence(const Options& options, const ProvenanceFlags& flags,
+                                       const v1::ListProvenanceRequest& request) {
+  ASSIGN_OR_RETURN(const Server server, Connect(options));
+  ASSIGN_OR_RETURN(provenance::PublicKey key, flags.key_file.empty()
+                                                  ? FetchProvenanceKey(server)
+                                                  : ReadProvenanceKey(flags.key_file));
+  ASSIGN_OR_RETURN(std::vector<std::string> envelopes,
+                   AskPages(server, &ProvenanceStub::ListProvenance, request,
+                            &v1::ListProvenanceResponse::mutable_envelopes));
+  return Evidence{std::move(key), std::move(envelopes)};
+}
+
+absl::StatusOr<Evidence> ReadEvidence(const ProvenanceFlags& flags) {
+  ASSIGN_OR_RETURN(provenance::PublicKey key, ReadProvenanceKey(flags.key_file));
+  ASSIGN_OR_RETURN(const std::string lines, ReadFile(flags.saved));
+  std::vector<std::string> envelopes = absl::StrSplit(lines, '\n', absl::SkipWhitespace());
+  return Evidence{std::move(key), std::move(envelopes)};
+}
+
+absl::StatusOr<std::string> DigestOfSubject(const std::string& subject) {
+  // A file comes first, or one named like a digest would pass without being read.
+  const size_t mark = subject.rfind("sha256:");
+  if (!Exists(subject) && mark != std::string::npos && (mark == 0 || subject[mark - 1] == '@')) {
+    std::string digest = subject.substr(subject.rfind(':') + 1);
+    if (IsSha256(digest)) return digest;
+    return absl::InvalidArgumentError("a digest is \"sha256:\" and 64 lower-case hex digits");
+  }
+  ASSIGN_OR_RETURN(const Fd file, OpenFile(subject, O_RDONLY | O_NONBLOCK));
+  if (std::error_code error; !std::filesystem::is_regular_file(subject, error)) {
+    return absl::InvalidArgumentError(subject + " is not a regular file");
+  }
+  return HashFile(file.get());
+}
+
+absl::StatusOr<std::string> ParseFullCommit(absl::string_view text) {
+  std::string commit = absl::AsciiStrToLower(text);
+  if (IsHex(commit, 40) || IsHex(commit, 64)) return commit;
+  return absl::InvalidArgumentError("give the commit's whole id, since a short one can be forged");
+}
+
+// How the build differs from what the flags ask for; empty if it does not.
+std::string UnmetExpectation(const provenance::Statement& build, const Options& options,
+                             const ProvenanceFlags& flags) {
+  if (!options.repository.empty() && build.repository != options.repository) {
+    return "in the repository " + build.repository;
+  }
+  if (!flags.commit.empty() && build.dirty) return "with uncommitted changes";
+  if (!flags.commit.empty() && build.commit != flags.commit) return "from commit " + build.commit;
+  if (flags.protected_only && build.scope != kProtectedScope) return "in the scope " + build.scope;
+  return "";
+}
+
+std::string StatementText(const provenance::Statement& build, const Canvas& canvas) {
+  Table table;
+  table.Add({{"Built by"}, {absl::StrCat("run ", build.run_id, ", job ", build.job)}});
+  table.Add({{"Pipeline"}, {absl::StrCat(build.pipeline, " of ", build.repository)}});
+  table.Add({{"Commit"},
+             {absl::StrCat(build.commit.empty() ? "none" : build.commit,
+                           build.ref.empty() ? "" : " on " + build.ref,
+                           build.dirty ? ", with uncommitted changes" : "")}});
+  table.Add({{"Scope"}, {build.scope}});
+  table.Add({{"Finished"},
+             {absl::StrCat(absl::FormatTime("%F %T UTC", build.end_time, absl::UTCTimeZone()),
+                           " on ", build.agent.empty() ? "the server" : build.agent)}});
+  for (const provenance::Resource& subject : build.subjects) {
+    table.Add({{"Made"}, {absl::StrCat("sha256:", subject.digest, " ", subject.name)}});
+  }
+  return table.Text(canvas);
+}
+
+Exit NotVerified(const Options& options, Console& console, const std::string& reason) {
+  if (options.json) {
+    console.Print(
+        Json().With("verified", Json(false)).With("reason", Json(Printable(reason))).Document());
+  }
+  console.Note("not verified: " + reason);
+  return Exit::kRunFailed;
+}
+
+// Shows and saves the statements about `digest`, or all if that is empty. One is enough, but every
+// signature must be right. `if_none` is the reason when there is no statement.
+absl::StatusOr<Exit> JudgeEvidence(const Evidence& evidence, const std::string& digest,
+                                   const std::string& if_none, const Options& options,
+                                   const ProvenanceFlags& flags, Console& console) {
+  std::vector<Json> statements;
+  std::vector<std::string> unmet;
+  std::string text;
+  std::string kept;
+  for (size_t i = 0; i < evidence.envelopes.size(); ++i) {
+    const auto verified = provenance::Verify(evidence.envelopes[i], evidence.key);
+    if (!verified.ok()) {
+      return NotVerified(options, console,
+                         absl::StrCat("statement ", i + 1, ": ", verified.status().message()));
+    }
+    const provenance::Statement& build = verified->statement;
+    if (!digest.empty() && !build.HasSubject(digest)) continue;
+    if (const std::string how = UnmetExpectation(build, options, flags); !how.empty()) {
+      unmet.push_back(absl::StrCat("run ", build.run_id, " built it ", how));
+      continue;
+    }
+    statements.push_back(Json::Parse(verified->payload));
+    absl::StrAppend(&text, StatementText(build, console.GetCanvas()), "\n");
+    absl::StrAppend(&kept, evidence.envelopes[i], "\n");
+  }
+  if (statements.empty()) {
+    return NotVerified(options, console, unmet.empty() ? if_none : ListSome(unmet, 3));
+  }
+  if (!options.output.empty()) RETURN_IF_ERROR(WriteFile(options.output, kept));
+  const Json json = Json()
+                        .With("verified", Json(true))
+                        .With("key_id", Json(evidence.key.Id()))
+                        .With("statements", Json(statements));
+  console.Print(options.json
+                    ? json.Document()
+                    : absl::StrCat(text, "verified with the key ", evidence.key.Id(), "\n"));
+  return Exit::kSuccess;
+}
+
+absl::StatusOr<Exit> ProvenanceGetCommand(const Options& options, const ProvenanceFlags& flags,
+                                          Console& console) {
+  v1::ListProvenanceRequest request;
+  request.set_run_id(options.run_id);
+  request.set_job(options.job);
+  ASSIGN_OR_RETURN(const Evidence evidence, FetchEvidence(options, flags, request));
+  return JudgeEvidence(evidence, "", "none of those jobs has succeeded and made a file or an image",
+                       options, flags, console);
+}
+
+absl::StatusOr<Exit> ProvenanceVerifyCommand(const Options& options, const ProvenanceFlags& flags,
+                                             Console& console) {
+  v1::ListProvenanceRequest request;
+  ASSIGN_OR_RETURN(*request.mutable_sha256(), DigestOfSubject(flags.subject));
+  ASSIGN_OR_RETURN(const Evidence evidence, flags.saved.empty()
+                                                ? FetchEvidence(options, flags, request)
+                                                : ReadEvidence(flags));
+  const std::string if_none = absl::StrCat(flags.saved.empty() ? "the server" : flags.saved,
+                                           " has no statement about sha256:", request.sha256());
+  return JudgeEvidence(evidence, request.sha256(), if_none, options, flags, console);
+}
+
+absl::StatusOr<Exit> ProvenanceKeyCommand(const Options& options, Console& console) {
+  ASSIGN_OR_RETURN(const Server server, Connect(options));
+  ASSIGN_OR_RETURN(const provenance::PublicKey key, FetchProvenanceKey(server));
+  const Json json = Json().With("public_key", Json(key.Pem())).With("key_id", Json(key.Id()));
+  console.Print(options.json ? json.Document() : key.Pem());
+  return Exit::kSuccess;
+}
+
+// Returns --key.
+Flag AddEvidenceFlags(const Command& command, Options& options, ProvenanceFlags& flags) {
+  command.Text("-o,--output", "FILE", options.output, "Save the signed statements, one a line");
+  return command.Text("--key", "FILE", flags.key_file,
+                      "Trust this public key, and not the one that the server gives");
+}
+
+}  // namespace
+
+void AddProvenanceCommands(const Command& root, Options& options) {
+  const Command parent = root.AddOnline("provenance", "Verify how files and images were built");
+  const auto flags = std::make_shared<ProvenanceFlags>();
+
+  const Command get = AddForRun(parent, "get", "Fetch and verify the statements of a run",
+                                Bind(ProvenanceGetCommand, options, flags), options);
+  AddJobArgument(get, options);
+  AddEvidenceFlags(get, options, *flags);
+
+  const Command verify = parent.AddOnline("verify", "Verify which build made a file or an image",
+                                          Bind(ProvenanceVerifyCommand, options, flags));
+  verify.Text("SUBJECT", "", flags->subject, "A file, IMAGE@sha256:HEX or sha256:HEX").Required();
+  const Flag key = AddEvidenceFlags(verify, options, *flags);
+  verify.Text("--from", "FILE", flags->saved, "Use saved statements, and no server").Needs(key);
+  verify.Text("--repo", "NAME", options.repository, "It must have been built in this repository");
+  verify.Parsed("--commit", "ID", flags->commit, ParseFullCommit,
+                "It must have been built from exactly this commit");
+  verify.Switch("--protected", flags->protected_only, "It must have been built by a protected run");
+
+  parent.AddOnline("key", "Print the server's public key", Bind(ProvenanceKeyCommand, options));
+}
+
+}  // namespace buildml::client

@@ -1,0 +1,105 @@
+#include "common/provenance/keys.h"
+
+#include <openssl/err.h>
+#include <openssl/evp.h>
+#include <openssl/pem.h>
+
+#include "common/base/digest.h"
+#include "common/base/status.h"
+
+namespace buildml::provenance {
+namespace {
+
+constexpr size_t kPublicKeySize = 32;
+constexpr size_t kSignatureSize = 64;
+constexpr Bytes kLargestPem = KiB(16);
+
+using Bio = std::unique_ptr<BIO, int (*)(BIO*)>;
+using DigestContext = std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)>;
+
+const unsigned char* Unsigned(absl::string_view bytes) {
+  return reinterpret_cast<const unsigned char*>(bytes.data());
+}
+
+// Without this, OpenSSL would ask the terminal for the password of an encrypted key.
+int NoPassword(char*, int, int, void*) { return -1; }
+
+// Null unless `pem` is an Ed25519 key of the kind that `read` takes.
+std::shared_ptr<EVP_PKEY> ReadPem(absl::string_view pem, decltype(PEM_read_bio_PUBKEY)* read) {
+  if (pem.empty() || Bytes(std::ssize(pem)) > kLargestPem) return nullptr;
+  const Bio input(BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())), BIO_free);
+  std::shared_ptr<EVP_PKEY> key(read(input.get(), nullptr, NoPassword, nullptr), EVP_PKEY_free);
+  ERR_clear_error();
+  if (key && EVP_PKEY_get_id(key.get()) != EVP_PKEY_ED25519) key.reset();
+  return key;
+}
+
+template <typename Write>
+std::string WritePem(const Write& write) {
+  const Bio output(BIO_new(BIO_s_mem()), BIO_free);
+  BUILDML_CHECK(output != nullptr && write(output.get()) == 1);
+  std::string pem(BIO_ctrl_pending(output.get()), '\0');
+  BUILDML_CHECK(BIO_read(output.get(), pem.data(), static_cast<int>(pem.size())) > 0);
+  return pem;
+}
+
+std::string NewPrivatePem() {
+  const std::shared_ptr<EVP_PKEY> key(EVP_PKEY_Q_keygen(nullptr, nullptr, "ED25519"),
+                                      EVP_PKEY_free);
+  BUILDML_CHECK(key != nullptr);
+  return WritePem([&](BIO* output) {
+    return PEM_write_bio_PrivateKey(output, key.get(), nullptr, nullptr, 0, nullptr, nullptr);
+  });
+}
+
+}  // namespace
+
+absl::StatusOr<PublicKey> PublicKey::FromPem(absl::string_view pem) {
+  std::shared_ptr<EVP_PKEY> key = ReadPem(pem, PEM_read_bio_PUBKEY);
+  if (!key) return absl::InvalidArgumentError("it is not an Ed25519 public key in PEM");
+  return PublicKey(std::move(key));
+}
+
+std::string PublicKey::Pem() const {
+  return WritePem([this](BIO* output) { return PEM_write_bio_PUBKEY(output, key_.get()); });
+}
+
+std::string PublicKey::Id() const {
+  std::string raw(kPublicKeySize, '\0');
+  size_t size = raw.size();
+  BUILDML_CHECK(EVP_PKEY_get_raw_public_key(
+                    key_.get(), reinterpret_cast<unsigned char*>(raw.data()), &size) == 1);
+  return Sha256Hex(raw);
+}
+
+bool PublicKey::Verifies(absl::string_view message, absl::string_view signature) const {
+  const DigestContext context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  BUILDML_CHECK(context != nullptr &&
+                EVP_DigestVerifyInit(context.get(), nullptr, nullptr, nullptr, key_.get()) == 1);
+  const int result = EVP_DigestVerify(context.get(), Unsigned(signature), signature.size(),
+                                      Unsigned(message), message.size());
+  ERR_clear_error();
+  return result == 1;
+}
+
+absl::StatusOr<SigningKey> SigningKey::Open(const Path& file) {
+  if (!Exists(file)) RETURN_IF_ERROR(WriteFileDurably(file, NewPrivatePem(), 0600));
+  ASSIGN_OR_RETURN(const std::string pem, ReadFile(file, kLargestPem));
+  std::shared_ptr<EVP_PKEY> key = ReadPem(pem, PEM_read_bio_PrivateKey);
+  if (key) return SigningKey(std::move(key));
+  return absl::InvalidArgumentError(
+      file.string() + " is not an unencrypted Ed25519 private key; restore it from a backup");
+}
+
+std::string SigningKey::Sign(absl::string_view message) const {
+  const DigestContext context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  std::string signature(kSignatureSize, '\0');
+  size_t size = signature.size();
+  BUILDML_CHECK(context != nullptr &&
+                EVP_DigestSignInit(context.get(), nullptr, nullptr, nullptr, key_.get()) == 1 &&
+                EVP_DigestSign(context.get(), reinterpret_cast<unsigned char*>(signature.data()),
+                               &size, Unsigned(message), message.size()) == 1);
+  return signature;
+}
+
+}  // namespace buildml::provenance

@@ -1,0 +1,50 @@
+// Ed25519 keys. Both kinds are cheap to copy, and thread-safe.
+
+#ifndef COMMON_PROVENANCE_KEYS_H_
+#define COMMON_PROVENANCE_KEYS_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "common/base/file.h"
+
+struct evp_pkey_st;
+
+namespace buildml::provenance {
+
+class PublicKey {
+ public:
+  static absl::StatusOr<PublicKey> FromPem(absl::string_view pem);
+
+  std::string Pem() const;
+  // The SHA-256 of its 32 bytes, in hex.
+  std::string Id() const;
+  bool Verifies(absl::string_view message, absl::string_view signature) const;
+
+ private:
+  friend class SigningKey;
+  explicit PublicKey(std::shared_ptr<evp_pkey_st> key) : key_(std::move(key)) {}
+
+  std::shared_ptr<evp_pkey_st> key_;
+};
+
+class SigningKey {
+ public:
+  // Reads the PEM file, which it first makes, with mode 0600, if it is not there.
+  static absl::StatusOr<SigningKey> Open(const Path& file);
+
+  PublicKey Public() const { return PublicKey(key_); }
+  // The same message always gets the same signature.
+  std::string Sign(absl::string_view message) const;
+
+ private:
+  explicit SigningKey(std::shared_ptr<evp_pkey_st> key) : key_(std::move(key)) {}
+
+  std::shared_ptr<evp_pkey_st> key_;
+};
+
+}  // namespace buildml::provenance
+
+#endif  // COMMON_PROVENANCE_KEYS_H_

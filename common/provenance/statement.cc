@@ -1,0 +1,171 @@
+#include "common/provenance/statement.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <optional>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "common/base/status.h"
+
+namespace buildml::provenance {
+namespace {
+
+using nlohmann::json;
+
+constexpr char kPayloadType[] = "application/vnd.in-toto+json";
+constexpr char kStatementType[] = "https://in-toto.io/Statement/v1";
+constexpr char kPredicateType[] = "https://slsa.dev/provenance/v1";
+// docs/provenance.md defines its parameters.
+constexpr char kBuildType[] = "urn:buildml:job:v1";
+constexpr char kTimeFormat[] = "%Y-%m-%d%ET%H:%M:%E*SZ";
+// Each costs a pass over the payload.
+constexpr size_t kMostSignatures = 16;
+
+// What DSSE signs, so that no payload can pass for one of another type.
+std::string SignedBytes(absl::string_view type, absl::string_view payload) {
+  return absl::StrCat("DSSEv1 ", type.size(), " ", type, " ", payload.size(), " ", payload);
+}
+
+json ResourcesToJson(const std::vector<Resource>& resources) {
+  json list = json::array();
+  for (const Resource& resource : resources) {
+    json& item = list.emplace_back();
+    item["name"] = resource.name;
+    item["digest"][resource.algorithm] = resource.digest;
+    if (!resource.uri.empty()) item["uri"] = resource.uri;
+  }
+  return list;
+}
+
+json StatementToJson(const Statement& statement, const std::string& key_id) {
+  json definition = {{"buildType", kBuildType},
+                     {"resolvedDependencies", ResourcesToJson(statement.dependencies)}};
+  definition["externalParameters"] = {
+      {"repository", statement.repository}, {"ref", statement.ref},
+      {"commit", statement.commit},         {"dirty", statement.dirty},
+      {"pipeline", statement.pipeline},     {"job", statement.job},
+      {"params", statement.params}};
+  definition["internalParameters"] = {{"runId", statement.run_id},
+                                      {"scope", statement.scope},
+                                      {"key", statement.key},
+                                      {"agent", statement.agent}};
+  json details;
+  details["builder"]["id"] = "urn:buildml:server:" + key_id;
+  details["metadata"] = {
+      {"invocationId", statement.invocation_id},
+      {"startedOn", absl::FormatTime(kTimeFormat, statement.start_time, absl::UTCTimeZone())},
+      {"finishedOn", absl::FormatTime(kTimeFormat, statement.end_time, absl::UTCTimeZone())}};
+  return {{"_type", kStatementType},
+          {"subject", ResourcesToJson(statement.subjects)},
+          {"predicateType", kPredicateType},
+          {"predicate", {{"buildDefinition", definition}, {"runDetails", details}}}};
+}
+
+// The readers below throw json::exception when a member is missing or of another type.
+std::vector<Resource> ResourcesFromJson(const json& list) {
+  std::vector<Resource> resources;
+  for (const json& item : list) {
+    for (const auto& digest : item.at("digest").items()) {
+      resources.push_back({.name = item.at("name").get<std::string>(),
+                           .algorithm = digest.key(),
+                           .digest = digest.value().get<std::string>(),
+                           .uri = item.value("uri", "")});
+    }
+  }
+  return resources;
+}
+
+std::optional<Statement> StatementFromJson(const json& document) {
+  const json& definition = document.at("predicate").at("buildDefinition");
+  if (document.at("_type") != kStatementType || document.at("predicateType") != kPredicateType ||
+      definition.at("buildType") != kBuildType) {
+    return std::nullopt;
+  }
+  Statement statement{.subjects = ResourcesFromJson(document.at("subject")),
+                      .dependencies = ResourcesFromJson(definition.at("resolvedDependencies"))};
+  const json& external = definition.at("externalParameters");
+  external.at("repository").get_to(statement.repository);
+  external.at("ref").get_to(statement.ref);
+  external.at("commit").get_to(statement.commit);
+  external.at("dirty").get_to(statement.dirty);
+  external.at("pipeline").get_to(statement.pipeline);
+  external.at("job").get_to(statement.job);
+  external.at("params").get_to(statement.params);
+  const json& internal = definition.at("internalParameters");
+  internal.at("runId").get_to(statement.run_id);
+  internal.at("scope").get_to(statement.scope);
+  internal.at("key").get_to(statement.key);
+  internal.at("agent").get_to(statement.agent);
+  const json& metadata = document.at("predicate").at("runDetails").at("metadata");
+  metadata.at("invocationId").get_to(statement.invocation_id);
+  const auto read_time = [&](const char* name, absl::Time& time) {
+    return absl::ParseTime(absl::RFC3339_full, metadata.at(name).get<std::string>(), &time,
+                           nullptr);
+  };
+  if (!read_time("startedOn", statement.start_time) ||
+      !read_time("finishedOn", statement.end_time)) {
+    return std::nullopt;
+  }
+  return statement;
+}
+
+// DSSE allows both alphabets. Empty if it is in neither.
+std::string FromBase64(const json& value) {
+  const auto& text = value.get_ref<const std::string&>();
+  std::string bytes;
+  if (!absl::Base64Unescape(text, &bytes) && !absl::WebSafeBase64Unescape(text, &bytes)) return "";
+  return bytes;
+}
+
+absl::StatusOr<std::string> SignedPayload(absl::string_view text, const PublicKey& key) {
+  try {
+    const json envelope = json::parse(text.begin(), text.end());
+    const auto type = envelope.at("payloadType").get<std::string>();
+    std::string payload = FromBase64(envelope.at("payload"));
+    const std::string message = SignedBytes(type, payload);
+    const json& signatures = envelope.at("signatures");
+    for (size_t i = 0; i < signatures.size() && i < kMostSignatures && type == kPayloadType; ++i) {
+      if (key.Verifies(message, FromBase64(signatures.at(i).at("sig")))) return payload;
+    }
+  } catch (const json::exception&) {
+    return absl::InvalidArgumentError("it is not a DSSE envelope");
+  }
+  return absl::FailedPreconditionError(absl::StrCat(
+      "its signature is not that of the key ", key.Id(), ": it was changed, or another signed it"));
+}
+
+}  // namespace
+
+bool Statement::HasSubject(absl::string_view sha256) const {
+  return std::any_of(subjects.begin(), subjects.end(), [&](const Resource& subject) {
+    return subject.algorithm == "sha256" && subject.digest == sha256;
+  });
+}
+
+std::string Seal(const Statement& statement, const SigningKey& key) {
+  const std::string key_id = key.Public().Id();
+  const std::string payload =
+      StatementToJson(statement, key_id).dump(-1, ' ', false, json::error_handler_t::replace);
+  const json signature = {
+      {"keyid", key_id}, {"sig", absl::Base64Escape(key.Sign(SignedBytes(kPayloadType, payload)))}};
+  const json envelope = {{"payloadType", kPayloadType},
+                         {"payload", absl::Base64Escape(payload)},
+                         {"signatures", json::array({signature})}};
+  return envelope.dump();
+}
+
+absl::StatusOr<Verified> Verify(absl::string_view envelope, const PublicKey& key) {
+  ASSIGN_OR_RETURN(std::string payload, SignedPayload(envelope, key));
+  std::optional<Statement> statement;
+  try {
+    statement = StatementFromJson(json::parse(payload));
+  } catch (const json::exception&) {
+    statement.reset();
+  }
+  if (!statement)
+    return absl::FailedPreconditionError("what was signed is not buildml's provenance");
+  return Verified{*std::move(statement), std::move(payload)};
+}
+
+}  // namespace buildml::provenance

@@ -1,0 +1,70 @@
+// SLSA provenance v1 in an in-toto statement, and the DSSE envelope that signs it. No I/O.
+
+#ifndef COMMON_PROVENANCE_STATEMENT_H_
+#define COMMON_PROVENANCE_STATEMENT_H_
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "absl/time/time.h"
+#include "common/provenance/keys.h"
+
+namespace buildml::provenance {
+
+// Something that a build made or took.
+struct Resource {
+  std::string name;
+  // "sha256" or "gitCommit".
+  std::string algorithm;
+  std::string digest;
+  // Empty when unknown.
+  std::string uri;
+};
+
+// One build, and the run in which it really happened.
+struct Statement {
+  bool HasSubject(absl::string_view sha256) const;
+
+  std::vector<Resource> subjects;
+  std::vector<Resource> dependencies;
+
+  std::string repository;
+  std::string ref;
+  std::string commit;
+  // Uncommitted changes were built with the commit.
+  bool dirty = false;
+  std::string pipeline;
+  std::string job;
+  std::map<std::string, std::string> params;
+
+  int64_t run_id = 0;
+  std::string scope;
+  // Empty for a job that is never cached.
+  std::string key;
+  // Empty for an image that the server copied.
+  std::string agent;
+  std::string invocation_id;
+  absl::Time start_time;
+  absl::Time end_time;
+};
+
+// The envelope, as one line of JSON without a line feed. Equal statements give equal bytes.
+std::string Seal(const Statement& statement, const SigningKey& key);
+
+struct Verified {
+  Statement statement;
+  // The JSON that was signed.
+  std::string payload;
+};
+
+// kInvalidArgument: it is not an envelope. kFailedPrecondition: `key` did not sign it, or what it
+// signed is not a statement of buildml's.
+absl::StatusOr<Verified> Verify(absl::string_view envelope, const PublicKey& key);
+
+}  // namespace buildml::provenance
+
+#endif  // COMMON_PROVENANCE_STATEMENT_H_
