@@ -12,6 +12,7 @@ jobs:
     env: {GPU_ARCHS: "sm_80;sm_90"}
     run: python3 -m pip wheel --no-index --no-build-isolation --wheel-dir dist .
     outputs: ["dist/*.whl"]
+    wheel: {gpu_archs: "sm_80;sm_90", max_size: 20Mi}
     timeout: 15m
 
   test:
