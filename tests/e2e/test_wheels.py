@@ -27,6 +27,7 @@ def test_rocm_wheel(fleet, ctl, podman, tmp_path):
     run, wheel = build_example(ctl, "rocm-wheel", tmp_path)
     assert "hip_saxpy imported" in ctl.log(run.id, "test")
     assert set(re.findall(rb"amdhsa--(gfx\w+)", kernel_library(wheel))) == {b"gfx90a", b"gfx1030"}
+    assert run.job("build")["outputs"][0]["wheel"]["gpu_code"] == ["gfx1030", "gfx90a"]
 
 
 def test_cuda_wheel(fleet, ctl, podman, tmp_path):
@@ -41,6 +42,7 @@ def test_cuda_wheel(fleet, ctl, podman, tmp_path):
     library.write_bytes(kernel_library(wheel))
     listing = execute([cuobjdump, "--list-text", library]).text
     assert set(re.findall(r"SaxpyKernel.*(sm_\d+)", listing)) == {"sm_80", "sm_90"}
+    assert run.job("build")["outputs"][0]["wheel"]["gpu_code"] == ["sm_80", "sm_90"]
 
 
 def test_quick_start_leaves_a_wheel_and_nothing_running(tmp_path):
