@@ -2,9 +2,11 @@ buildml_library(client_terminal terminal common_base)
 buildml_library(client_cli cli client_terminal CLI11::CLI11)
 # Parsing flags takes no time, and optimising CLI11 takes a lot.
 target_compile_options(client_cli PRIVATE -O0)
-buildml_library(client_report report client_terminal common_api nlohmann_json::nlohmann_json)
+buildml_library(client_report report client_terminal common_api common_wheel
+  nlohmann_json::nlohmann_json)
 buildml_library(client_remote remote client_terminal common_rpc)
 buildml_library(client_tree tree client_terminal common_api common_git common_pipeline)
-buildml_library(client_commands commands client_cli client_remote client_report client_tree)
+buildml_library(client_commands commands client_cli client_remote client_report client_tree
+  common_provenance)
 
 buildml_program(buildctl-ml client_commands)

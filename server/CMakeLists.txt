@@ -11,6 +11,7 @@ buildml_embed_migrations(${CMAKE_CURRENT_BINARY_DIR}/migrations.cc)
 target_sources(server_store PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/migrations.cc)
 
 buildml_library(server_metrics metrics server_scheduler prometheus-cpp::core)
+buildml_library(server_provenance provenance common_pipeline common_provenance server_store)
 buildml_library(server_grants grants common_registry server_store)
 buildml_library(server_plan plan server_bake server_grants server_source)
 buildml_library(server_control control server_artifacts server_metrics server_plan
@@ -18,7 +19,7 @@ buildml_library(server_control control server_artifacts server_metrics server_pl
 buildml_library(server_access access common_config common_rpc server_control server_http)
 buildml_library(server_settings settings common_config server_access)
 buildml_proto_library(server_health_proto messages ${CMAKE_CURRENT_SOURCE_DIR}/rpc health)
-buildml_library(server_rpc rpc server_access server_health_proto
+buildml_library(server_rpc rpc server_access server_health_proto server_provenance
                 gRPC::grpc++_reflection)
 
 buildml_library(server_program program server_http server_rpc server_settings

@@ -101,6 +101,8 @@ CommandGroup AddDevCommand;
 CommandGroup AddLoginCommands;
 CommandGroup AddSubmitCommands;
 CommandGroup AddRunCommands;
+CommandGroup AddInspectCommand;
+CommandGroup AddProvenanceCommands;
 CommandGroup AddAgentCommands;
 CommandGroup AddTokenCommands;
 CommandGroup AddRepoCommands;
@@ -109,15 +111,17 @@ CommandGroup AddSecretCommands;
 
 // In the order of --help.
 inline constexpr CommandGroup* kCommandGroups[] = {
-    AddDevCommand,      //
-    AddLoginCommands,   //
-    AddSubmitCommands,  //
-    AddRunCommands,     //
-    AddAgentCommands,   //
-    AddTokenCommands,   //
-    AddRepoCommands,    //
-    AddCacheCommands,   //
-    AddSecretCommands,  //
+    AddDevCommand,          //
+    AddLoginCommands,       //
+    AddSubmitCommands,      //
+    AddRunCommands,         //
+    AddInspectCommand,      //
+    AddProvenanceCommands,  //
+    AddAgentCommands,       //
+    AddTokenCommands,       //
+    AddRepoCommands,        //
+    AddCacheCommands,       //
+    AddSecretCommands,      //
 };
 
 CommandFunction DevCommand;

@@ -12,6 +12,7 @@
 #include "server/access/routes.h"
 #include "server/http/http_server.h"
 #include "server/rpc/blob_service.h"
+#include "server/rpc/provenance_service.h"
 #include "server/rpc/rpc_server.h"
 #include "server/settings/settings.h"
 
@@ -106,6 +107,8 @@ absl::Status Serve(const ServerFlags& flags) {
   AddAgentServices(*core, *access, services);
   AddBlobService(*core, *access, services);
   AddTokenServices(*access, services);
+  ASSIGN_OR_RETURN(const auto signer, provenance::SigningKey::Open(data_dir / "provenance.key"));
+  AddProvenanceService(*core, signer, services);
 
   ASSIGN_OR_RETURN(const auto http, HttpServer::Start({.host = http_address.ip,
                                                        .port = http_address.port,
