@@ -1,0 +1,45 @@
+// The files of a group of publish jobs, checked and ready to go.
+
+#ifndef SERVER_PUBLISH_PARCEL_H_
+#define SERVER_PUBLISH_PARCEL_H_
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "buildml/store/v1/records.pb.h"
+#include "buildml/v1/indexes.pb.h"
+#include "common/wheel/metadata.h"
+#include "server/artifacts/blob_store.h"
+
+namespace buildml::server::publish {
+
+struct Item {
+  // Of a file that is not a wheel, only the name, the digest and the size.
+  v1::IndexFile file;
+  std::optional<wheel::Metadata> metadata;
+  BlobHold hold;
+  // The positions in the group of the jobs that name it.
+  std::vector<size_t> jobs;
+
+  // The destination sets these. `settled`: it is there, or a dry run found that it could be.
+  bool settled = false;
+  bool existed = false;
+  std::string location;
+};
+
+// No two items have one identity.
+using Parcel = std::vector<Item>;
+
+// Equal for two file names that a destination must treat as one.
+std::string IdentityOf(const std::string& file_name);
+
+// Takes each file under its base name, and checks the wheels that no agent has found sound.
+// kInvalidArgument: a wheel failed a check.
+absl::StatusOr<Parcel> Pack(BlobStore& blobs, const std::vector<store::v1::Publish>& jobs,
+                            const std::function<bool()>& stopped);
+
+}  // namespace buildml::server::publish
+
+#endif  // SERVER_PUBLISH_PARCEL_H_

@@ -1,0 +1,192 @@
+#include "server/publish/repository.h"
+
+#include <map>
+#include <memory>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "common/http/client.h"
+#include "server/index/catalog.h"
+#include "server/publish/upload_api.h"
+
+namespace buildml::server::publish {
+namespace {
+
+constexpr Bytes kMaxProjectPage = MiB(32);
+constexpr size_t kUploadPiece = size_t{1} << 20;
+// A repository checks a wheel before it answers.
+constexpr absl::Duration kRepositoryPatience = absl::Minutes(2);
+
+bool IsPassing(int status) { return status >= 500 || status == 429 || status == 408; }
+
+absl::StatusOr<http::ByteSource> OpenForm(BlobStore& blobs, const std::string& sha256,
+                                          const UploadForm& form) {
+  ASSIGN_OR_RETURN(BlobReader opened, blobs.Open(sha256, BlobStore::Reading::kWhole));
+  return http::ByteSource([blob = std::make_shared<BlobReader>(std::move(opened)), head = form.head,
+                           tail = form.tail,
+                           offset = int64_t{0}]() mutable -> absl::StatusOr<std::string> {
+    if (!head.empty()) return std::exchange(head, "");
+    if (offset == blob->size()) return std::exchange(tail, "");
+    ASSIGN_OR_RETURN(std::string piece, blob->ReadAt(offset, kUploadPiece));
+    offset += std::ssize(piece);
+    return piece;
+  });
+}
+
+class Uploader {
+ public:
+  Uploader(const RepositoryRule& rule, const Errand& errand) : rule_(rule), errand_(errand) {}
+
+  absl::Status Run(Parcel& parcel) {
+    for (Item& item : parcel) {
+      RETURN_IF_ERROR(WithRetries(errand_.retry, [&] { return Compare(item); }));
+      item.location = PageUrl(item);
+      item.settled = item.existed || errand_.dry_run;
+    }
+    if (errand_.dry_run) return absl::OkStatus();
+    for (Item& item : parcel) {
+      if (item.settled) continue;
+      RETURN_IF_ERROR(errand_.ledger.Send(item.file, [&] { return Upload(item); }));
+      item.settled = true;
+    }
+    return errand_.ledger.MarkWhole(parcel);
+  }
+
+ private:
+  std::string Place() const { return "the repository " + rule_.name; }
+  std::string PageUrl(const Item& item) const {
+    return absl::StrCat(rule_.index_url, item.file.project(), "/");
+  }
+
+  std::string Credentials() const {
+    return absl::Base64Escape(absl::StrCat(rule_.username, ":", rule_.password));
+  }
+
+  http::Request NewRequest(const std::string& url) const {
+    http::Request request;
+    request.url = url;
+    const bool is_ours =
+        http::SameOrigin(url, rule_.upload_url) || http::SameOrigin(url, rule_.index_url);
+    if (is_ours && !rule_.password.empty()) request.authorization = "Basic " + Credentials();
+    request.timeout = kRepositoryPatience;
+    request.cancelled = errand_.stopped;
+    return request;
+  }
+
+  // Its words reach everyone who can see the run, and a server may repeat what it was sent.
+  absl::Status Refusal(const std::string& what, const http::Reply& reply) const {
+    std::string words = absl::StrCat(reply.reason, " ", reply.body);
+    if (!rule_.password.empty()) {
+      absl::StrReplaceAll({{rule_.password, "***"}, {Credentials(), "***"}}, &words);
+    }
+    std::string message = absl::StrCat(what, ": HTTP ", reply.status, " ", PlainWords(words));
+    if (reply.status / 100 == 3) message += "; upload_url must be the final address";
+    return IsPassing(reply.status) ? absl::UnavailableError(message)
+                                   : absl::FailedPreconditionError(message);
+  }
+
+  absl::StatusOr<std::vector<Link>> FetchLinks(const std::string& url) const {
+    http::Request request = NewRequest(url);
+    request.headers = {"Accept: text/html", "Cache-Control: no-cache"};
+    request.max_body = kMaxProjectPage;
+    request.follow_redirects = false;
+    const absl::StatusOr<http::Reply> reply = http::Fetch(request);
+    RETURN_IF_ERROR(Annotate(reply.status(), "cannot read " + url));
+    // Some servers redirect to another index for a project that they lack.
+    if (reply->status == 404 || reply->status / 100 == 3) return std::vector<Link>();
+    if (reply->status != 200) return Refusal("cannot read " + url, *reply);
+    return ParseLinks(reply->body);
+  }
+
+  absl::StatusOr<std::string> DigestOf(const Link& link, const std::string& page_url) const {
+    if (!link.sha256.empty()) return link.sha256;
+    ASSIGN_OR_RETURN(const std::string url, http::ResolveUrl(page_url, link.url));
+    Sha256 hash;
+    http::Request request = NewRequest(url);
+    request.sink = [&hash](absl::string_view bytes) {
+      hash.Update(bytes);
+      return absl::OkStatus();
+    };
+    const std::string what = absl::StrCat("cannot read ", link.file_name, " from ", Place());
+    const absl::StatusOr<http::Reply> reply = http::Fetch(request);
+    RETURN_IF_ERROR(Annotate(reply.status(), what));
+    if (reply->status != 200) return Refusal(what, *reply);
+    return hash.Finish();
+  }
+
+  // Sets `existed` if the index lists the wheel.
+  absl::Status Compare(Item& item) {
+    const std::string url = PageUrl(item);
+    if (!pages_.contains(url)) {
+      ASSIGN_OR_RETURN(std::vector<Link> links, FetchLinks(url));
+      Page& page = pages_[url];
+      for (Link& link : links) {
+        std::string identity = IdentityOf(link.file_name);
+        page.emplace(std::move(identity), std::move(link));
+      }
+    }
+    const Page& page = pages_[url];
+    const auto listed = page.find(IdentityOf(item.file.file_name()));
+    if (listed == page.end()) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const std::string theirs, DigestOf(listed->second, url));
+    if (theirs != item.file.sha256()) {
+      return index::OtherBytes(Place(), item.file.file_name(), theirs, item.file.sha256());
+    }
+    item.existed = true;
+    return absl::OkStatus();
+  }
+
+  absl::Status Upload(Item& item) {
+    BUILDML_CHECK(item.metadata.has_value());
+    ASSIGN_OR_RETURN(const UploadForm form, MakeUploadForm(item.file, *item.metadata));
+    http::Request request = NewRequest(rule_.upload_url);
+    request.method = http::Request::Method::kPost;
+    request.headers = {"Content-Type: " + form.content_type};
+    request.follow_redirects = false;
+    request.body_size =
+        Bytes(std::ssize(form.head) + item.file.size_bytes() + std::ssize(form.tail));
+    request.open_body = [&] { return OpenForm(errand_.blobs, item.file.sha256(), form); };
+    const std::string what = absl::StrCat(Place(), " did not take ", item.file.file_name());
+    bool is_duplicate = false;
+    absl::Status sent = WithRetries(errand_.retry, [&]() -> absl::Status {
+      const absl::StatusOr<http::Reply> reply = http::Fetch(request);
+      RETURN_IF_ERROR(Annotate(reply.status(), what));
+      if (reply->status / 100 == 2) return absl::OkStatus();
+      is_duplicate = SaysDuplicate(reply->status, absl::StrCat(reply->reason, " ", reply->body));
+      return Refusal(what, *reply);
+    });
+    return is_duplicate ? SettleDuplicate(item, sent) : sent;
+  }
+
+  // The name may have been taken by our own upload whose answer was lost, or by other bytes. The
+  // refusal does not say which, and the index may lag behind it.
+  absl::Status SettleDuplicate(Item& item, const absl::Status& refusal) {
+    ASSIGN_OR_RETURN(const auto line, errand_.ledger.Find(item.file.file_name()));
+    const bool sent_before = line && line->state != Ledger::State::kSending;
+    return WithRetries(errand_.retry, [&]() -> absl::Status {
+      pages_.erase(PageUrl(item));
+      RETURN_IF_ERROR(Compare(item));
+      item.existed = item.existed || sent_before;
+      if (item.existed) return absl::OkStatus();
+      return absl::UnavailableError(absl::StrCat(refusal.message(), "; ", PageUrl(item),
+                                                 " does not list it, so its bytes are unknown"));
+    });
+  }
+
+  // By identity.
+  using Page = std::map<std::string, Link>;
+
+  const RepositoryRule& rule_;
+  const Errand& errand_;
+  // By address.
+  std::map<std::string, Page> pages_;
+};
+
+}  // namespace
+
+absl::Status SendToRepository(const RepositoryRule& rule, const Errand& errand, Parcel& parcel) {
+  return Uploader(rule, errand).Run(parcel);
+}
+
+}  // namespace buildml::server::publish

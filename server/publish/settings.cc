@@ -1,0 +1,163 @@
+#include "server/publish/settings.h"
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "common/base/paths.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/http/client.h"
+
+namespace buildml::server::publish {
+namespace {
+
+absl::Status ReadSecretFile(const std::string& path, std::string& target) {
+  ASSIGN_OR_RETURN(const std::string text, ReadFile(path, KiB(64)));
+  target = std::string(absl::StripTrailingAsciiWhitespace(text));
+  return absl::OkStatus();
+}
+
+Grant ReadGrant(ConfigMap& map) {
+  Grant grant;
+  map.Read("repositories", grant.repositories);
+  map.Read("unprotected", grant.unprotected);
+  if (map.Has("repositories") && grant.repositories.empty()) {
+    map.Fail("repositories", "name at least one, or leave the key out for all");
+  }
+  return grant;
+}
+
+void ReadUrl(ConfigMap& map, const std::string& key, std::string& target) {
+  if (!map.Has(key)) map.Fail("a package repository needs " + key);
+  map.Parse(key, [&target](const std::string& url) {
+    target = url;
+    if (!http::IsPrivateUrl(url) || Printable(url) != url) {
+      return absl::InvalidArgumentError("expected an https:// address, or http:// on loopback");
+    }
+    // Addresses are shown to everyone who can see a run.
+    if (url.find('@') < url.find('/', url.find("//") + 2)) {
+      return absl::InvalidArgumentError("give the login as username and password, not here");
+    }
+    return absl::OkStatus();
+  });
+}
+
+RepositoryRule ReadRepositoryRule(ConfigMap& map) {
+  RepositoryRule rule;
+  map.Read("name", rule.name);
+  if (!IsPlainName(rule.name)) {
+    map.Fail(R"(a package repository needs a name of letters, digits, ".", "_" and "-")");
+  }
+  ReadUrl(map, "upload_url", rule.upload_url);
+  ReadUrl(map, "index_url", rule.index_url);
+  if (!absl::EndsWith(rule.index_url, "/")) rule.index_url += '/';
+  map.Read("username", rule.username);
+  map.Read("password", rule.password);
+  map.Parse("password_file",
+            [&rule](const std::string& path) { return ReadSecretFile(path, rule.password); });
+  if (map.Has("password") && map.Has("password_file")) {
+    map.Fail("give password or password_file, not both");
+  }
+  rule.grant = ReadGrant(map);
+  return rule;
+}
+
+bool IsOptionName(const std::string& name) {
+  return !name.empty() && name != "type" && absl::c_all_of(name, [](char c) {
+    return absl::ascii_islower(c) || absl::ascii_isdigit(c) || c == '_';
+  });
+}
+
+BucketRule ReadBucketRule(ConfigMap& map) {
+  BucketRule rule;
+  if (!map.Has("prefix")) map.Fail("a bucket needs a prefix");
+  map.Parse("prefix", [&rule](const std::string& text) -> absl::Status {
+    ASSIGN_OR_RETURN(BucketUrl url, BucketUrl::Parse(text));
+    rule.prefix = std::move(url.text);
+    return absl::OkStatus();
+  });
+  map.Read("options", rule.options);
+  std::map<std::string, std::string> files;
+  map.Read("option_files", files);
+  for (const auto& [name, path] : files) {
+    if (rule.options.contains(name)) map.Fail("option_files", name + " is in options too");
+    if (const absl::Status read = ReadSecretFile(path, rule.options[name]); !read.ok()) {
+      map.Fail("option_files", std::string(read.message()));
+    }
+  }
+  for (const auto& [name, value] : rule.options) {
+    if (IsOptionName(name)) continue;
+    map.Fail(absl::StrCat("\"", name, "\" is not an option; spell it as in rclone's own file, ",
+                          "such as secret_access_key, and leave out the type"));
+  }
+  rule.grant = ReadGrant(map);
+  return rule;
+}
+
+bool Serves(const Grant& grant, const Asker& asker) {
+  return asker.is_admin || grant.repositories.empty() ||
+         absl::c_linear_search(grant.repositories, asker.repository);
+}
+
+}  // namespace
+
+absl::StatusOr<BucketUrl> BucketUrl::Parse(absl::string_view text) {
+  static constexpr std::pair<const char*, const char*> kBackends[] = {
+      {"s3://", "s3"}, {"gs://", "gcs"}, {"az://", "azureblob"}, {"file:///", "local"}};
+  for (const auto& [scheme, backend] : kBackends) {
+    absl::string_view path = absl::StripSuffix(text, "/");
+    if (!absl::ConsumePrefix(&path, scheme)) continue;
+    if (!IsContainedPath(path) || Printable(path) != path) break;
+    BucketUrl url = {absl::StrCat(scheme, path), backend, std::string(path)};
+    if (url.is_local()) url.path.insert(0, "/");
+    return url;
+  }
+  return absl::InvalidArgumentError(absl::StrCat(
+      "write \"", Printable(text),
+      "\" as s3://BUCKET/PATH, gs://BUCKET/PATH, az://CONTAINER/PATH or file:///PATH"));
+}
+
+Settings ReadPublishingSettings(ConfigMap& map) {
+  Settings settings;
+  map.ReadMaps("package_repositories", [&settings](ConfigMap& entry) {
+    RepositoryRule rule = ReadRepositoryRule(entry);
+    for (const RepositoryRule& other : settings.repositories) {
+      if (other.name == rule.name) entry.Fail("there is already one named " + rule.name);
+    }
+    settings.repositories.push_back(std::move(rule));
+  });
+  map.ReadMaps("buckets", [&settings](ConfigMap& entry) {
+    settings.buckets.push_back(ReadBucketRule(entry));
+  });
+  map.Read("rclone", settings.rclone);
+  return settings;
+}
+
+absl::StatusOr<const RepositoryRule*> FindRepository(const Settings& settings,
+                                                     const std::string& name, const Asker& asker) {
+  std::vector<std::string> served;
+  for (const RepositoryRule& rule : settings.repositories) {
+    if (!Serves(rule.grant, asker)) continue;
+    if (rule.name == name) return &rule;
+    served.push_back(rule.name);
+  }
+  return absl::PermissionDeniedError(
+      absl::StrCat("the server's publishing.package_repositories has none named \"", name,
+                   "\" for runs of ", asker.repository, DidYouMean(name, served)));
+}
+
+absl::StatusOr<const BucketRule*> FindBucket(const Settings& settings, const BucketUrl& url,
+                                             const Asker& asker) {
+  const BucketRule* closest = nullptr;
+  for (const BucketRule& rule : settings.buckets) {
+    if (!Serves(rule.grant, asker) || !absl::StartsWith(url.text + "/", rule.prefix + "/")) continue;
+    if (closest == nullptr || rule.prefix.size() > closest->prefix.size()) closest = &rule;
+  }
+  if (closest != nullptr) return closest;
+  return absl::PermissionDeniedError(absl::StrCat("the server's publishing.buckets has no prefix of ",
+                                                  url.text, " for runs of ", asker.repository));
+}
+
+}  // namespace buildml::server::publish
