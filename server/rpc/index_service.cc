@@ -1,0 +1,116 @@
+#include "server/rpc/index_service.h"
+
+#include "absl/strings/str_split.h"
+#include "buildml/v1/indexes.grpc.pb.h"
+#include "server/index/catalog.h"
+#include "server/rpc/paging.h"
+#include "server/rpc/services.h"
+
+namespace buildml::server {
+namespace {
+
+index::Sees SightOf(const grpc::ServerContext* context) {
+  return [caller = CallerOf(context)](const std::string& name) { return caller.MaySee(name); };
+}
+
+absl::StatusOr<v1::ListIndexesResponse> ServeListIndexes(Database& database,
+                                                         const v1::ListIndexesRequest& request,
+                                                         const index::Sees& sees) {
+  ASSIGN_OR_RETURN(const Page page, Page::Of(request));
+  ASSIGN_OR_RETURN(const std::vector<v1::Index> all, index::ReadIndexes(database));
+  std::vector<v1::Index> found;
+  for (const v1::Index& stored : all) {
+    if (std::ssize(found) > page.size) break;
+    if (stored.name() <= page.after) continue;
+    absl::StatusOr<index::View> view = index::View::Open(database, stored.name(), sees);
+    if (absl::IsNotFound(view.status())) continue;
+    RETURN_IF_ERROR(view.status());
+    found.push_back(std::move(view->index));
+  }
+  v1::ListIndexesResponse response;
+  response.set_next_page_token(page.Cut(found, [](const v1::Index& last) { return last.name(); }));
+  response.mutable_indexes()->Assign(found.begin(), found.end());
+  return response;
+}
+
+absl::StatusOr<v1::ListIndexFilesResponse> ServeListIndexFiles(
+    Database& database, const v1::ListIndexFilesRequest& request, const index::Sees& sees) {
+  ASSIGN_OR_RETURN(const Page page, Page::Of(request));
+  ASSIGN_OR_RETURN(const index::View view, index::View::Open(database, request.index(), sees));
+  const std::pair<std::string, std::string> after = absl::StrSplit(page.after, '/');
+  const index::FileQuery query = {
+      .index = request.index(),
+      .selector = request.selector(),
+      .include_pruned = request.include_pruned(),
+      .after_project = after.first,
+      .after_file = after.second,
+      .most = page.size + 1,
+      .filter = [&](const v1::IndexFile& file) { return index::Shows(view.index, file, sees); }};
+  ASSIGN_OR_RETURN(index::IndexFiles found, index::ReadFiles(database, query));
+  v1::ListIndexFilesResponse response;
+  response.set_next_page_token(page.Cut(
+      found, [](const v1::IndexFile& last) { return last.project() + "/" + last.file_name(); }));
+  response.mutable_files()->Assign(found.begin(), found.end());
+  return response;
+}
+
+class IndexCalls final : public v1::IndexService::Service {
+ public:
+  explicit IndexCalls(Core& core) : core_(core) {}
+
+  grpc::Status ListIndexes(grpc::ServerContext* context, const v1::ListIndexesRequest* request,
+                           v1::ListIndexesResponse* response) override {
+    return Reply(core_.readers.Get(ServeListIndexes, *request, SightOf(context)), response);
+  }
+  grpc::Status ListIndexFiles(grpc::ServerContext* context,
+                              const v1::ListIndexFilesRequest* request,
+                              v1::ListIndexFilesResponse* response) override {
+    return Reply(core_.readers.Get(ServeListIndexFiles, *request, SightOf(context)), response);
+  }
+  grpc::Status CreateIndex(grpc::ServerContext*, const v1::CreateIndexRequest* request,
+                           v1::CreateIndexResponse* response) override {
+    return Change(response,
+                  [&](Turn& turn) { return index::Create(turn.database, *request, turn.now); });
+  }
+  grpc::Status UpdateIndex(grpc::ServerContext*, const v1::UpdateIndexRequest* request,
+                           v1::UpdateIndexResponse* response) override {
+    return Change(response, [&](Turn& turn) { return index::Update(turn.database, *request); });
+  }
+  grpc::Status YankIndexFiles(grpc::ServerContext*, const v1::YankIndexFilesRequest* request,
+                              v1::YankIndexFilesResponse* response) override {
+    return Change(response, [&](Turn& turn) { return index::Yank(turn.database, *request); });
+  }
+  grpc::Status PromoteIndexFiles(grpc::ServerContext*, const v1::PromoteIndexFilesRequest* request,
+                                 v1::PromoteIndexFilesResponse* response) override {
+    return Change(response,
+                  [&](Turn& turn) { return index::Promote(turn.database, *request, turn.now); });
+  }
+
+ private:
+  template <typename Response, typename Act>
+  grpc::Status Change(Response* response, const Act& act) {
+    return rpc::ToGrpc(core_.loop.Call([&](Turn& turn) -> absl::Status {
+      ASSIGN_OR_RETURN(*response, act(turn));
+      return absl::OkStatus();
+    }));
+  }
+
+  Core& core_;
+};
+
+}  // namespace
+
+void AddIndexService(Core& core, Services& services) {
+  services.Add<v1::IndexService>(
+      std::make_unique<IndexCalls>(core),
+      {{"ListIndexes", kReaders},
+       {"ListIndexFiles", kReaders},
+       {"CreateIndex", kAdmins,
+        Audited({"index.name", "index.is_public", "index.repositories", "index.keep_last"})},
+       {"UpdateIndex", kAdmins,
+        Audited({"name", "is_public", "keep_last", "allow", "deny", "dry_run"})},
+       {"YankIndexFiles", kAdmins, Audited({"index", "selectors", "reason", "undo"})},
+       {"PromoteIndexFiles", kAdmins, Audited({"source", "destination", "selectors"})}});
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,16 @@
+// IndexService.
+
+#ifndef SERVER_RPC_INDEX_SERVICE_H_
+#define SERVER_RPC_INDEX_SERVICE_H_
+
+#include "server/control/core.h"
+#include "server/rpc/service_set.h"
+
+namespace buildml::server {
+
+// `core` must outlive the services.
+void AddIndexService(Core& core, Services& services);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_RPC_INDEX_SERVICE_H_
