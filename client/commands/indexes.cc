@@ -37,7 +37,8 @@ absl::StatusOr<int> ParseKeep(absl::string_view text) {
 absl::StatusOr<IndexSelectors> SelectorsOf(const Options& options, const IndexFlags& flags) {
   IndexSelectors selectors;
   for (const std::string& what : flags.what) {
-    const std::pair<std::string, std::string> sides = absl::StrSplit(what, absl::MaxSplits("==", 1));
+    const std::pair<std::string, std::string> sides =
+        absl::StrSplit(what, absl::MaxSplits("==", 1));
     if (!IsUtf8(what) || sides.first.empty() || absl::EndsWith(what, "==")) {
       return absl::InvalidArgumentError(absl::StrCat(
           "write \"", Printable(what), "\" as PROJECT==VERSION, or as a wheel's file name"));
@@ -118,9 +119,8 @@ Action IndexUpdate(const Options& options, std::function<void(v1::UpdateIndexReq
     fill(request);
     ASSIGN_OR_RETURN(const Server server, Connect(options));
     ASSIGN_OR_RETURN(const auto reply, AskOnce(server, &IndexStub::UpdateIndex, request));
-    console.Print(options.json
-                      ? Json(reply).Document()
-                      : IndexUpdateText(request, reply, absl::Now(), console.GetCanvas()));
+    console.Print(options.json ? Json(reply).Document()
+                               : IndexUpdateText(request, reply, absl::Now(), console.GetCanvas()));
     return Exit::kSuccess;
   };
 }

@@ -35,9 +35,9 @@ absl::Status CheckMayFill(Database& database, const Delivery& delivery) {
     return absl::OkStatus();
   }
   return absl::PermissionDeniedError(
-      absl::StrCat("runs of ", delivery.repository, " may not publish to the index ", delivery.index,
-                   "; an admin can let them with: buildctl-ml index allow ", delivery.index, " ",
-                   delivery.repository));
+      absl::StrCat("runs of ", delivery.repository, " may not publish to the index ",
+                   delivery.index, "; an admin can let them with: buildctl-ml index allow ",
+                   delivery.index, " ", delivery.repository));
 }
 
 // The row that `index` is to have for `file`. A row that is there keeps its yank and its origin.
@@ -117,8 +117,8 @@ absl::Status Enter(Database& database, v1::Index index, std::vector<Entry>& entr
 std::string SelectorPhrase(const v1::IndexFileSelector& selector) {
   std::string phrase = selector.file_name().empty() ? "file" : selector.file_name();
   if (!selector.project().empty() || !selector.version().empty()) {
-    absl::StrAppend(&phrase, " of ", selector.project(), selector.version().empty() ? "" : "==",
-                    selector.version());
+    absl::StrAppend(&phrase, " of ", selector.project(),
+                    selector.version().empty() ? "" : "==", selector.version());
   }
   if (selector.run_id() != 0) absl::StrAppend(&phrase, " from run ", selector.run_id());
   return phrase;
@@ -136,10 +136,9 @@ absl::StatusOr<IndexFiles> Select(Database& database, const std::string& index,
     if (!has_release && selector.file_name().empty() && selector.run_id() == 0) {
       return absl::InvalidArgumentError("name a file, a run, or a version as in PROJECT==VERSION");
     }
-    ASSIGN_OR_RETURN(
-        IndexFiles files,
-        ReadFiles(database,
-                  {.index = index, .selector = selector, .include_pruned = include_pruned}));
+    ASSIGN_OR_RETURN(IndexFiles files, ReadFiles(database, {.index = index,
+                                                            .selector = selector,
+                                                            .include_pruned = include_pruned}));
     if (files.empty()) {
       return absl::NotFoundError(
           absl::StrCat("the index ", index, " has no ", SelectorPhrase(selector)));
@@ -312,9 +311,9 @@ absl::StatusOr<v1::PromoteIndexFilesResponse> Promote(Database& database,
   std::vector<Entry> entries;
   for (v1::IndexFile& file : files) {
     if (file.pruned() || file.yanked()) {
-      return absl::FailedPreconditionError(
-          absl::StrCat(file.file_name(), file.pruned() ? " has been pruned from " : " is yanked in ",
-                       request.source(), ", so nothing was promoted"));
+      return absl::FailedPreconditionError(absl::StrCat(
+          file.file_name(), file.pruned() ? " has been pruned from " : " is yanked in ",
+          request.source(), ", so nothing was promoted"));
     }
     file.set_promoted_from(request.source());
     ASSIGN_OR_RETURN(entries.emplace_back(), PlanEntry(database, request.destination(), file));
@@ -325,7 +324,8 @@ absl::StatusOr<v1::PromoteIndexFilesResponse> Promote(Database& database,
     ASSIGN_OR_RETURN(const auto runs,
                      ReadFileRuns(database, request.source(), files[i].file_name()));
     for (const int64_t run : runs) {
-      RETURN_IF_ERROR(AddFileRun(database, request.destination(), entries[i].file.file_name(), run));
+      RETURN_IF_ERROR(
+          AddFileRun(database, request.destination(), entries[i].file.file_name(), run));
     }
     *response.add_files() = std::move(entries[i].file);
   }

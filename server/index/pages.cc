@@ -77,8 +77,8 @@ nlohmann::json FileJson(const v1::IndexFile& file) {
   entry["url"] = PercentEncodePath(file.file_name());
   entry["hashes"]["sha256"] = file.sha256();
   entry["size"] = file.size_bytes();
-  entry["upload-time"] = absl::FormatTime("%Y-%m-%dT%H:%M:%E6SZ", FromProto(file.publish_time()),
-                                          absl::UTCTimeZone());
+  entry["upload-time"] =
+      absl::FormatTime("%Y-%m-%dT%H:%M:%E6SZ", FromProto(file.publish_time()), absl::UTCTimeZone());
   // Not under its older name too: in JSON, that breaks some versions of pip.
   entry["core-metadata"]["sha256"] = file.metadata_sha256();
   if (!file.requires_python().empty()) entry["requires-python"] = file.requires_python();

@@ -35,8 +35,9 @@ absl::StatusOr<std::vector<v1::Index>> ReadIndexes(Database& database) {
 absl::Status SaveIndex(Database& database, v1::Index index) {
   index.clear_file_count();
   index.clear_size_bytes();
-  return database.Execute("INSERT INTO indexes VALUES (?1, ?2) ON CONFLICT DO UPDATE SET record = ?2",
-                          {index.name(), Blob{index.SerializeAsString()}});
+  return database.Execute(
+      "INSERT INTO indexes VALUES (?1, ?2) ON CONFLICT DO UPDATE SET record = ?2",
+      {index.name(), Blob{index.SerializeAsString()}});
 }
 
 absl::StatusOr<std::vector<Holding>> ReadHoldings(Database& database, const std::string& index) {
@@ -55,13 +56,13 @@ absl::StatusOr<std::vector<ServedVersion>> ReadVersions(Database& database,
                                                         const std::string& index,
                                                         const std::string& project) {
   std::vector<ServedVersion> versions;
-  RETURN_IF_ERROR(database.Query(
-      "SELECT version, max(run_id), min(yanked) FROM index_files "
-      "WHERE index_name = ? AND project = ? AND pruned = 0 GROUP BY version",
-      {index, project}, [&versions](const Row& row) {
-        versions.push_back({row.Text(0), row.Int(1), row.Int(2) != 0});
-        return absl::OkStatus();
-      }));
+  RETURN_IF_ERROR(
+      database.Query("SELECT version, max(run_id), min(yanked) FROM index_files "
+                     "WHERE index_name = ? AND project = ? AND pruned = 0 GROUP BY version",
+                     {index, project}, [&versions](const Row& row) {
+                       versions.push_back({row.Text(0), row.Int(1), row.Int(2) != 0});
+                       return absl::OkStatus();
+                     }));
   return versions;
 }
 

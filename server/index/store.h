@@ -65,7 +65,8 @@ struct FileQuery {
 // By project and name. kInvalidArgument: the selector's version is not one.
 absl::StatusOr<IndexFiles> ReadFiles(Database& database, const FileQuery& query);
 
-// Adds or replaces a file's row. Its blob and its METADATA are kept for as long as it is not pruned.
+// Adds or replaces a file's row. Its blob and its METADATA are kept for as long as it is not
+// pruned.
 absl::Status SaveFile(Database& database, const std::string& index, const v1::IndexFile& file);
 
 absl::StatusOr<std::vector<int64_t>> ReadFileRuns(Database& database, const std::string& index,

@@ -74,7 +74,8 @@ class Filler {
 
   // The copy is checked against its digest before rclone sees any of it.
   absl::Status Upload(const v1::IndexFile& file) const {
-    ASSIGN_OR_RETURN(BlobReader blob, errand_.blobs.Open(file.sha256(), BlobStore::Reading::kWhole));
+    ASSIGN_OR_RETURN(BlobReader blob,
+                     errand_.blobs.Open(file.sha256(), BlobStore::Reading::kWhole));
     const Path copy = staging_ / file.file_name();
     ASSIGN_OR_RETURN(const Fd out, OpenFile(copy, O_WRONLY | O_CREAT | O_TRUNC));
     RETURN_IF_ERROR(blob.Stream(0, blob.size(), [&](absl::string_view bytes) {

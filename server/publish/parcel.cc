@@ -21,7 +21,8 @@ absl::Status DescribeWheel(BlobStore& blobs, bool known_sound, const std::functi
       blob.size(), [&blob](int64_t offset, size_t count) { return blob.ReadAt(offset, count); }};
   if (!known_sound) {
     ASSIGN_OR_RETURN(const wheel::Report report, wheel::Inspect(file.file_name(), source, stopped));
-    if (!report.sound()) return absl::InvalidArgumentError(ListSome(report.problems, kMostProblems));
+    if (!report.sound())
+      return absl::InvalidArgumentError(ListSome(report.problems, kMostProblems));
   }
   ASSIGN_OR_RETURN(wheel::Metadata metadata, wheel::ReadMetadata(source));
   file.set_project(name.project);

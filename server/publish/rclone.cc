@@ -20,7 +20,8 @@ constexpr size_t kMostComplaint = 600;
 
 bool IsSecretOption(const std::string& name) {
   static constexpr const char* kMarks[] = {"key", "secret", "token", "pass", "sas", "credentials"};
-  return absl::c_any_of(kMarks, [&name](const char* mark) { return absl::StrContains(name, mark); });
+  return absl::c_any_of(kMarks,
+                        [&name](const char* mark) { return absl::StrContains(name, mark); });
 }
 
 // A URL's query may be a signature.

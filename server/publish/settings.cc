@@ -152,12 +152,14 @@ absl::StatusOr<const BucketRule*> FindBucket(const Settings& settings, const Buc
                                              const Asker& asker) {
   const BucketRule* closest = nullptr;
   for (const BucketRule& rule : settings.buckets) {
-    if (!Serves(rule.grant, asker) || !absl::StartsWith(url.text + "/", rule.prefix + "/")) continue;
+    if (!Serves(rule.grant, asker) || !absl::StartsWith(url.text + "/", rule.prefix + "/"))
+      continue;
     if (closest == nullptr || rule.prefix.size() > closest->prefix.size()) closest = &rule;
   }
   if (closest != nullptr) return closest;
-  return absl::PermissionDeniedError(absl::StrCat("the server's publishing.buckets has no prefix of ",
-                                                  url.text, " for runs of ", asker.repository));
+  return absl::PermissionDeniedError(
+      absl::StrCat("the server's publishing.buckets has no prefix of ", url.text, " for runs of ",
+                   asker.repository));
 }
 
 }  // namespace buildml::server::publish

@@ -1,0 +1,139 @@
+"""Publishing to package repositories and to buckets."""
+
+import contextlib
+import threading
+
+import pytest
+from harness.s3 import running_s3
+from harness.tools import execute, tool
+from harness.waiting import PATIENCE_SECONDS, wait_until
+from publishing_kit import fetch, install, publications, refusal, stage, wheel
+from upload_stand_in import PASSWORD, Repository
+
+QUICK_RETRIES = {"remotes": {"tries": 2, "retry_delay": "10ms"}}
+
+
+@pytest.fixture
+def repository():
+    with contextlib.closing(Repository()) as started:
+        yield started
+
+
+def test_uploads_are_like_twines_and_survive_a_crash(make_fleet, repository, project, tmp_path):
+    rules = [repository.settings("main"), repository.settings("locked", password="mistyped")]
+    fleet = make_fleet({"publishing": {"package_repositories": rules}} | QUICK_RETRIES)
+    fleet.add_agent()
+    ctl = fleet.ctl
+    main = {"repository": "main"}
+    first, second = wheel("1", "linux_aarch64"), wheel("1", "linux_x86_64")
+    file = stage(project, main, first, second)
+    assert [one["dry_run"] for one in publications(ctl.run(file))] == [True, True]
+    assert repository.uploads == []
+
+    # The server dies when the first wheel is stored, before it hears so.
+    killed = threading.Event()
+    repository.answer = lambda: (200 if killed.wait(PATIENCE_SECONDS) else 500, "OK")
+    run = ctl.start(file, "--publish")
+    wait_until(lambda: repository.files, "the first upload")
+    fleet.server.kill()
+    killed.set()
+    fleet.server.start()
+    assert [one["existed"] for one in publications(ctl.wait(run))] == [True, False]
+    assert repository.files == first | second
+    assert len(repository.uploads) == 2
+
+    ((name, data),) = second.items()
+    (tmp_path / name).write_bytes(data)
+    del repository.files[name]
+    login = ["-u", "__token__", "-p", PASSWORD, "--config-file", "/dev/null"]
+    to = ["--repository-url", f"{repository.url}/legacy/"]
+    execute([tool("twine"), "upload", "--non-interactive", *login, *to, tmp_path / name])
+    ours, twines = repository.uploads[1:]
+    # Twine also sends empty fields, and two weaker digests. Since version 6.1 it spells the extras'
+    # field as PyPI does.
+    unsent = ("md5_digest", "blake2_256_digest")
+    assert ours == {
+        field.replace("provides_extras", "provides_extra"): values
+        for field, values in twines.items()
+        if values != [b""] and field not in unsent
+    }
+
+    # The answer is lost, so the second try is refused as a duplicate.
+    repository.answer = lambda: (502, "Bad Gateway")
+    repository.gives_hashes = False
+    ctl.run(stage(project, main, wheel("2")), "--publish")
+    assert repository.files.items() >= wheel("2").items()
+
+    repository.files |= wheel("4", code="theirs = 1")
+    uploads = len(repository.uploads)
+    file = stage(project, main, wheel("3"), wheel("4"))
+    assert "with different bytes" in refusal(ctl, file, "--publish")
+    assert len(repository.uploads) == uploads
+    reason = refusal(ctl, stage(project, {"repository": "locked"}, wheel("3")), "--publish")
+    assert reason.endswith("HTTP 403 Unknown login __token__:***")
+
+
+def test_a_folder_gets_pages_of_whole_runs_only(make_fleet, project, tmp_path):
+    folder = tmp_path / "site" / "cu128"
+    # Real rclone, except that it fails on the wheel for one platform.
+    rclone = tmp_path / "rclone"
+    rclone.write_text(
+        f'#!/bin/sh\ncase "$*" in *s390x*) exit 1;; esac\nexec {tool("rclone")} "$@"\n'
+    )
+    rclone.chmod(0o755)
+    rules = [{"prefix": folder.parent.as_uri(), "repositories": ["app"]}]
+    fleet = make_fleet({"publishing": {"buckets": rules, "rclone": str(rclone)}} | QUICK_RETRIES)
+    fleet.add_agent()
+    ctl = fleet.ctl
+    site = {"bucket": folder.as_uri(), "static_index": True}
+
+    file = stage(project, site, wheel("9"), wheel("9", "linux_s390x"))
+    ctl.run(file)
+    assert not folder.parent.exists()
+    assert "cannot write" in refusal(ctl, file, "--publish")
+    assert [path.name for path in folder.iterdir()] == [*wheel("9")]
+
+    ctl.run(stage(project, site, wheel("1+cu128") | {"notes.txt": b"one"}), "--publish")
+    assert install("pip", folder.as_uri()) == "1+cu128"
+
+    (folder / "notes.txt").unlink()
+    file = stage(project, site, {"notes.txt": b"two"})
+    assert "with different bytes" in refusal(ctl, file, "--publish")
+    for name, reason in (("other", "has no prefix"), ("app", "with different bytes")):
+        ctl("repo", "add", name, project.path, "--protect", "main")
+        assert reason in refusal(ctl, ".buildml/ci.yml", "--repo", name, "--ref", "main")
+
+
+def test_s3_takes_wheels_and_serves_the_index(make_fleet, project, tmp_path):
+    with running_s3(tmp_path / "s3") as s3:
+        storage, site = s3.make_place(), s3.make_place()
+        url = f"s3://{site.bucket}/{site.prefix}"
+        (tmp_path / "key").write_text(s3.secret_key + "\n")
+        rule = {
+            "prefix": url,
+            "options": {
+                "provider": "Other",
+                "endpoint": s3.endpoint,
+                "access_key_id": s3.access_key,
+            },
+            "option_files": {"secret_access_key": str(tmp_path / "key")},
+        }
+        fleet = make_fleet({"publishing": {"buckets": [rule]}, "storage": storage.settings()})
+        fleet.add_agent()
+        ctl = fleet.ctl
+        ((name, data),) = wheel("1+cu128").items()
+
+        file = stage(project, {"bucket": url, "static_index": True}, {name: data})
+        ctl.run(file, "--publish")
+        assert site.get(name) == data
+        assert b'href="../tiny_kernels-1%2Bcu128' in site.get("tiny-kernels/index.html")
+        site.put(name, data[::-1])
+        assert "with different bytes" in refusal(ctl, file, "--publish")
+
+        run = ctl.run(stage(project, {"index": "cu128"}, {name: data}), "--publish")
+        token, address = fleet.server.token(), fleet.server.http_address
+        download = fetch(f"http://{address}{publications(run)[0]['location']}", token)
+        assert download.status == 302
+        assert download.headers["Location"].startswith(s3.endpoint)
+        for installer in ("pip", "uv"):
+            assert install(installer, f"http://__token__:{token}@{address}/whl/cu128/") == "1+cu128"
