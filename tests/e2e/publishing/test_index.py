@@ -6,8 +6,9 @@ import zipfile
 from io import BytesIO
 from urllib.parse import urljoin
 
-from harness.project import Project
 from publishing_kit import fetch, install, publications, refusal, stage, wheel
+
+from harness.project import Project
 
 JSON_PAGE = "application/vnd.pypi.simple.v1+json"
 NIGHTLY = {"index": "nightly/cu128"}

@@ -4,11 +4,12 @@ import contextlib
 import threading
 
 import pytest
+from publishing_kit import fetch, install, publications, refusal, stage, wheel
+from upload_stand_in import PASSWORD, Repository
+
 from harness.s3 import running_s3
 from harness.tools import execute, tool
 from harness.waiting import PATIENCE_SECONDS, wait_until
-from publishing_kit import fetch, install, publications, refusal, stage, wheel
-from upload_stand_in import PASSWORD, Repository
 
 QUICK_RETRIES = {"remotes": {"tries": 2, "retry_delay": "10ms"}}
 
