@@ -63,9 +63,9 @@ std::string FileLink(const v1::IndexFile& file, absl::string_view folder) {
     attributes += Attribute("data-requires-python", file.requires_python());
   }
   if (!file.metadata_sha256().empty()) {
-    // Older installers know only the second name.
+    // Not under its older name too. The versions of pip that read only that one, such as 23.0,
+    // then refuse a wheel whose METADATA spells the project otherwise than the user did.
     attributes += Attribute("data-core-metadata", "sha256=" + file.metadata_sha256());
-    attributes += Attribute("data-dist-info-metadata", "sha256=" + file.metadata_sha256());
   }
   if (file.yanked()) attributes += Attribute("data-yanked", file.yank_reason());
   return absl::StrCat("<a", attributes, ">", EscapeHtml(file.file_name()), "</a><br>\n");
@@ -79,7 +79,6 @@ nlohmann::json FileJson(const v1::IndexFile& file) {
   entry["size"] = file.size_bytes();
   entry["upload-time"] =
       absl::FormatTime("%Y-%m-%dT%H:%M:%E6SZ", FromProto(file.publish_time()), absl::UTCTimeZone());
-  // Not under its older name too: in JSON, that breaks some versions of pip.
   entry["core-metadata"]["sha256"] = file.metadata_sha256();
   if (!file.requires_python().empty()) entry["requires-python"] = file.requires_python();
   entry["yanked"] = file.yanked();

@@ -1,5 +1,6 @@
 #include "server/publish/rclone.h"
 
+#include <cstdlib>
 #include <nlohmann/json.hpp>
 
 #include "absl/algorithm/container.h"
@@ -97,8 +98,13 @@ absl::StatusOr<std::string> Rclone::Call(const std::vector<std::string>& argumen
   for (const auto& [name, value] : options_) {
     command.env["RCLONE_CONFIG_BUILDML_" + absl::AsciiStrToUpper(name)] = value;
   }
+  // With AWS's own variable set, rclone 1.60 cannot reach S3 at all.
+  if (const char* bundle = std::getenv("AWS_CA_BUNDLE"); bundle != nullptr && *bundle != '\0') {
+    command.env["AWS_CA_BUNDLE"] = "";
+    if (url_.backend == "s3") command.env["RCLONE_CA_CERT"] = bundle;
+  }
   absl::StatusOr<Output> output =
-      Run(command, {.timeout = absl::InfiniteDuration(), .cancelled = stopped_});
+      buildml::Run(command, {.timeout = absl::InfiniteDuration(), .cancelled = stopped_});
   if (absl::IsNotFound(output.status())) {
     return absl::FailedPreconditionError(
         absl::StrCat(program_, " is not installed on the server, which needs it for buckets"));
