@@ -107,6 +107,7 @@ CommandGroup AddAgentCommands;
 CommandGroup AddTokenCommands;
 CommandGroup AddRepoCommands;
 CommandGroup AddCacheCommands;
+CommandGroup AddIndexCommands;
 CommandGroup AddSecretCommands;
 
 // In the order of --help.
@@ -121,6 +122,7 @@ inline constexpr CommandGroup* kCommandGroups[] = {
     AddTokenCommands,       //
     AddRepoCommands,        //
     AddCacheCommands,       //
+    AddIndexCommands,       //
     AddSecretCommands,      //
 };
 

@@ -9,6 +9,7 @@
 #include "absl/time/clock.h"
 #include "client/commands/outputs.h"
 #include "client/report/images.h"
+#include "client/report/publishing.h"
 #include "client/report/phrases.h"
 #include "client/terminal/interrupt.h"
 #include "client/terminal/log_filter.h"
@@ -115,6 +116,7 @@ void PrintResult(const Server& server, const RunView& view, Following how, Conso
   const Canvas canvas = console.GetCanvas();
   if (how == Following::kProgress && console.CanRedraw()) console.Print(FinalTable(view, canvas));
   console.Print(ImagesText(view.jobs, canvas));
+  console.Print(PublicationsText(view.jobs, canvas));
   if (view.run.state() == v1::RUN_STATE_FAILED) console.Print(FailureReport(server, view, canvas));
   console.Print(RunSummary(view.run, absl::Now(), canvas));
 }

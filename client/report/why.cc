@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/report/images.h"
 #include "client/report/phrases.h"
+#include "client/report/publishing.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/text.h"
@@ -110,6 +111,7 @@ std::string WhyText(const v1::ExplainJobResponse& answer, absl::Time now, const 
   if (const std::string images = ImageLines(job, canvas); !images.empty()) {
     absl::StrAppend(&text, "\n", canvas.Paint(Style::kBold, "Images"), ":\n", images);
   }
+  text += PublicationsText({job}, canvas);
   for (const v1::Attempt& attempt : job.attempts()) text += AttemptText(attempt, canvas);
   return text;
 }

@@ -11,7 +11,10 @@
 #include "common/base/service.h"
 #include "server/access/routes.h"
 #include "server/http/http_server.h"
+#include "server/index/routes.h"
+#include "server/publish/publisher.h"
 #include "server/rpc/blob_service.h"
+#include "server/rpc/index_service.h"
 #include "server/rpc/provenance_service.h"
 #include "server/rpc/rpc_server.h"
 #include "server/settings/settings.h"
@@ -95,17 +98,20 @@ absl::Status Serve(const ServerFlags& flags) {
 
   // What observes the core is made before it starts, and outlives its stop.
 
+  RETURN_IF_ERROR(publish::Install(*core, settings.publishing, data_dir / "outbox"));
   RETURN_IF_ERROR(core->Start());
   const absl::Cleanup stop = [&core] { core->Stop(); };
 
   ASSIGN_OR_RETURN(const std::unique_ptr<Access> access, Access::Open(data_dir, *core));
 
   HttpRoutes routes = MonitoringRoutes(*core, *access);
+  routes.push_back(index::Route(core->readers, core->blobs, *access));
 
   Services services;
   AddUserServices(*core, *access, services);
   AddAgentServices(*core, *access, services);
   AddBlobService(*core, *access, services);
+  AddIndexService(*core, services);
   AddTokenServices(*access, services);
   ASSIGN_OR_RETURN(const auto signer, provenance::SigningKey::Open(data_dir / "provenance.key"));
   AddProvenanceService(*core, signer, services);

@@ -67,6 +67,9 @@ absl::StatusOr<Settings> ReadSettings(const Path& path) {
     file.ReadMaps("registries", [&](ConfigMap& map) {
       settings.core.plan.registries.push_back(ReadRegistryRule(map));
     });
+    file.ReadMap("publishing", [&](ConfigMap& map) {
+      settings.publishing = publish::ReadPublishingSettings(map);
+    });
     file.Read("buildx", settings.core.plan.buildx);
   }));
   return settings;

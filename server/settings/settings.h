@@ -7,11 +7,13 @@
 
 #include "server/access/tls.h"
 #include "server/control/core.h"
+#include "server/publish/settings.h"
 
 namespace buildml::server {
 
 struct Settings {
   CoreSettings core;
+  publish::Settings publishing;
   TlsSettings tls;
 };
 
