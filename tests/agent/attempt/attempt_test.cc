@@ -3,8 +3,10 @@
 #include <csignal>
 #include <optional>
 
+#include "absl/strings/str_split.h"
 #include "agent/attempt/attempt_table.h"
 #include "agent/attempt/environment.h"
+#include "agent/host/capacity.h"
 #include "agent/state/files.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
@@ -40,6 +42,8 @@ class TestAgent {
     v1::Assignment assignment;
     assignment.set_attempt_id(RandomHex(16));
     assignment.mutable_grant()->set_parallelism(3);
+    assignment.mutable_grant()->set_disk_bytes(disk.count());
+    assignment.set_max_log_bytes(KiB(64).count());
     *assignment.mutable_spec() = spec;
     assignment.mutable_spec()->set_script(script);
     assignment.mutable_secrets()->insert(secrets.begin(), secrets.end());
@@ -75,6 +79,7 @@ class TestAgent {
   std::optional<AttemptTable> table;
   v1::JobSpec spec;
   std::map<std::string, std::string> secrets;
+  Bytes disk;
   std::string log;
 };
 
@@ -91,6 +96,7 @@ TEST_CASE_METHOD(TestAgent, "a job's files and values reach the next job without
   REQUIRE(built.outputs_size() == 1);
   CHECK(built.values().at("jobs") == "3 true");
   CHECK(built.usage().peak_memory_bytes() > 0);
+  CHECK(FromProto(built.usage().cpu_time()) > absl::ZeroDuration());
 
   spec.clear_outputs();
   *spec.add_inputs() = built.outputs(0);
@@ -211,6 +217,80 @@ TEST_CASE_METHOD(TestAgent, "a job gets its secrets, and cannot pass them on by 
 
   spec.mutable_secrets(1)->set_file("../key");
   CHECK(Run("true").failure() == v1::FAILURE_KIND_SETUP);
+}
+
+TEST_CASE_METHOD(TestAgent, "an attempt from before a reboot is lost, however far it had come") {
+  settings.boot_id = "first";
+  Restart();
+  const std::string id = Start("true");
+  CHECK(Succeeded(End(id)));
+  Restart();
+  CHECK(Succeeded(End(id)));
+  settings.boot_id = "second";
+  Restart();
+  CHECK(End(id).failure() == v1::FAILURE_KIND_AGENT_LOST);
+}
+
+TEST_CASE_METHOD(TestAgent, "a job that forks too much is ended, with a cgroup or without") {
+  settings.max_processes = 12;
+  if (GENERATE(false, true)) settings.parent_cgroup = DivisibleCgroup();
+  Restart();
+  spec.set_finally_script("echo tidied");
+  const std::string id = Start("for _ in $(seq 40); do setsid sleep 600 & done; wait");
+  CHECK_THAT(End(id).message(), Has("limit of 12 processes"));
+  CHECK_THAT(log, Has("tidied"));
+  CHECK_FALSE(Exists(settings.parent_cgroup / ("buildml-" + id)));
+  CHECK(Succeeded(Run("for _ in $(seq 20); do /bin/true; done")));
+}
+
+TEST_CASE_METHOD(TestAgent, "a job is held to its disk, whether or not it has ended") {
+  disk = MiB(1);
+  CHECK(Succeeded(Run("head -c 600000 /dev/zero >one; ln one same")));
+  const std::string fill = "head -c 2000000 /dev/zero >\"$TMPDIR/big\"";
+  CHECK(Run(fill).failure() == v1::FAILURE_KIND_DISK_LIMIT);
+  CHECK_THAT(Run(fill + "; sleep 600").message(), Has("runs_on.disk of 1 MiB"));
+}
+
+TEST_CASE_METHOD(TestAgent, "a flood of output or of masks is bounded") {
+  CHECK(Succeeded(Run("seq 1000000")));
+  CHECK(log.size() <= 64 << 10);
+  CHECK_THAT(log, Has("\n1000000\n"));
+  CHECK_THAT(Run("seq -f ::add-mask::value-%g 1500; echo value-1500; sleep 600").message(),
+             Has("mask more than 1000"));
+  CHECK_THAT(log, !Has("value-"));
+}
+
+TEST_CASE_METHOD(TestAgent, "a held job can be entered, and its pause is outside its time limit") {
+  spec.mutable_hold()->set_before_script(true);
+  spec.mutable_hold()->set_on_failure(true);
+  spec.add_secrets()->set_name("TOKEN");
+  secrets = {{"TOKEN", "hush-hush"}};
+  spec.set_finally_script("echo tidied");
+  const std::string id = Start("cat note; exit 3");
+  server.WaitForHold(id, true);
+  Restart();
+  Terminal terminal = Ok(table->OpenTerminal(id, "dumb"));
+  const std::string printed = Ok(RunChecked(
+      terminal.command, {.input = "echo $TERM >note; echo $TOKEN; setsid sleep 600 & echo $!",
+                         .timeout = absl::Minutes(1)}));
+  const std::vector<std::string> lines = absl::StrSplit(terminal.masker.Mask(printed), '\n');
+  CHECK(lines.at(0) == "***");
+  CHECK(Exists("/proc/" + lines.at(1)));
+
+  table->EndHold(id);
+  server.WaitForLog(id, "held after");
+  CHECK_THAT(server.Log(id), Has("dumb\n") && !Has("tidied"));
+  table->Stop(id);
+  CHECK(End(id).exit_code() == 3);
+  server.WaitForHold(id, false);
+  CHECK_THAT(log, Has("tidied"));
+  CHECK(terminal.ended->raised());
+  CHECK_FALSE(IsRunning(lines.at(1)));
+  CHECK(absl::IsFailedPrecondition(table->OpenTerminal(id, "dumb").status()));
+
+  *spec.mutable_hold()->mutable_time() = ToProto(absl::Seconds(3));
+  *spec.mutable_timeout() = ToProto(absl::Seconds(2));
+  CHECK(Succeeded(Run("true")));
 }
 
 TEST_CASE("places and variables that cannot work are refused") {

@@ -51,11 +51,7 @@ class FakeServer : public Server, public Reporter {
   v1::Host CurrentHost() override { return {}; }
   void PulledImage() override {}
   void StoresChanged() override {}
-  void SetRemains(const std::string& id, const std::string& problem) override {
-    const std::lock_guard lock(mutex_);
-    remains_[id] = problem;
-    changed_.notify_all();
-  }
+  void SetRemains(const std::string&, const std::string&) override {}
   void Report(const v1::AttemptReport& report) override {
     const std::lock_guard lock(mutex_);
     reports_[report.attempt_id()] = report;
@@ -83,9 +79,6 @@ class FakeServer : public Server, public Reporter {
   void WaitForHold(const std::string& id, bool held) {
     WaitUntil([&] { return reports_[id].has_hold_time_left() == held; });
   }
-  void WaitForRemains(const std::string& id, bool some) {
-    WaitUntil([&] { return remains_.contains(id) && remains_[id].empty() != some; });
-  }
   v1::Outcome WaitForPhase(const std::string& id, v1::AttemptPhase phase) {
     v1::AttemptReport report;
     WaitUntil([&] { return (report = reports_[id]).phase() >= phase; });
@@ -110,7 +103,6 @@ class FakeServer : public Server, public Reporter {
   bool refused_ = false;
   std::map<std::string, std::string> logs_;
   std::map<std::string, std::string> blobs_;
-  std::map<std::string, std::string> remains_;
   std::map<std::string, v1::AttemptReport> reports_;
 };
 

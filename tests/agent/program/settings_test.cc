@@ -1,5 +1,6 @@
 #include "agent/program/settings.h"
 
+#include "agent/program/join.h"
 #include "agent/program/state_folder.h"
 #include "tests/support/testing.h"
 
@@ -39,6 +40,20 @@ TEST_CASE("bad flags are named") {
   CHECK_THAT(ErrorOf(ResolveSettings({.engine = "lxc"})), Has("--engine"));
   CHECK_THAT(ErrorOf(ResolveSettings({.memory = "64"})), Has("--memory"));
   CHECK_THAT(ErrorOf(ResolveSettings({.labels = {"gpu"}})), Has("KEY=VALUE"));
+}
+
+TEST_CASE("joining changes only its own keys of a settings file") {
+  CHECK(
+      WithKeys("# server: a\nlabels:\n  a: b\n\n# About devices.\ndevices:\n- name: x\nname : old",
+               {{"labels", "{}"}, {"name", "new"}, {"server", "s"}}) ==
+      "# server: a\nlabels: {}\n\n# About devices.\ndevices:\n- name: x\nname: new\nserver: s\n");
+}
+
+TEST_CASE("a reload says what it cannot change") {
+  const Settings running = Ok(ResolveSettings({.state_dir = "s", .name = "a"}));
+  CHECK(KeysNeedingRestart(running,
+                           Ok(ResolveSettings({.state_dir = "s", .name = "b", .cpus = "1"}))) ==
+        std::vector<std::string>{"name"});
 }
 
 TEST_CASE("a state folder serves one agent at a time, and keeps its identity") {

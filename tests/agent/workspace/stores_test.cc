@@ -107,5 +107,29 @@ TEST_CASE_METHOD(Caches, "unused caches are dropped, and held ones never") {
   CHECK(caches.List().size() == 1);
 }
 
+TEST_CASE("a budget drops the least recently used, and measures only what has changed") {
+  std::string measured;
+  std::string dropped;
+  const auto kept = [&](const std::string& name, int second, bool in_use = false) {
+    return Kept{name, absl::FromUnixSeconds(second), in_use,
+                [&measured, name] {
+                  measured += name;
+                  return Bytes(10);
+                },
+                [&dropped, name] {
+                  dropped += name;
+                  return name != "x";
+                }};
+  };
+  Budget budget;
+  CHECK(budget.Trim({kept("a", 4), kept("b", 3), kept("c", 1, true), kept("x", 2)}, Bytes(30),
+                    Never) == Bytes(10));
+  CHECK(dropped == "xb");
+  measured = dropped = "";
+  budget.Trim({kept("a", 4), kept("c", 1), kept("x", 5)}, GiB(1), [&] { return dropped.empty(); });
+  CHECK(measured == "cx");
+  CHECK(dropped == "c");
+}
+
 }  // namespace
 }  // namespace buildml::agent

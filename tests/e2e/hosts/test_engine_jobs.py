@@ -1,0 +1,112 @@
+"""Jobs that start containers of their own."""
+
+import contextlib
+import os
+import re
+import signal
+import uuid
+from pathlib import Path
+
+import pytest
+
+from harness.engines import BUSYBOX, Images
+from harness.process import processes_naming
+from harness.tools import CACHE, execute
+
+# The calls that cibuildwheel makes, and then some that clean-up steps do. $CLI is the client.
+BUILD = f"""
+echo source > in.txt
+$CLI create --name "$NAME" --interactive --network=none --volume="$PWD:/project" {BUSYBOX} sh
+echo 'tr a-z A-Z </project/in.txt >/made; cp /made /project/mounted' |
+  $CLI start --attach --interactive "$NAME"
+$CLI cp "$NAME:/made" copied
+$CLI run --detach --name "$NAME-left" --network=none {BUSYBOX} sleep 300
+$CLI cp in.txt "$NAME-left:/in.txt"
+$CLI exec "$NAME-left" cat /in.txt > back
+$CLI volume create "$NAME"
+$CLI container prune --force
+echo seen $(cat mounted copied back) $($CLI ps --all --format '{{{{.Names}}}}')
+"""
+
+
+@pytest.fixture
+def bystander(engine):
+    """A stopped container that is somebody else's."""
+    name = f"bystander-{uuid.uuid4().hex}"
+    engine("create", "--name", name, "--network=none", BUSYBOX, "true")
+    yield name
+    engine("rm", name)
+
+
+@pytest.fixture
+def client_image(engine, tmp_path):
+    """BUSYBOX with Docker's client, which speaks to either engine."""
+    client = CACHE / "docker/usr/bin/docker"
+    root = tmp_path / "client-root"
+    files = {Path(found): found for found in re.findall(r"/\S+", execute(["ldd", client]).text)}
+    for source, place in (files | {client: "/bin/docker"}).items():
+        execute(["install", "-D", source, f"{root}{place}"])
+    with contextlib.closing(Images(engine)) as images:
+        container = engine("create", images.make("client")).text.strip()
+        try:
+            engine("cp", f"{root}/.", f"{container}:/")
+            reference = f"localhost/buildml-test-{uuid.uuid4().hex[:12]}:1"
+            engine("commit", container, reference)
+        finally:
+            engine("rm", container)
+        yield reference
+
+
+def job(project, script, name, **keys):
+    project.write("build.sh", script)
+    lines = "".join(f"{key}: {value}, " for key, value in keys.items())
+    return project.pipeline(f"""
+        jobs:
+          build: {{{lines}engine: true, env: {{NAME: {name}}}, run: sh -e build.sh}}
+        """)
+
+
+def made(engine, name):
+    containers = engine("ps", "--all", "--quiet", "--filter", f"name={name}").text.split()
+    return containers + engine("volume", "ls", "--quiet", "--filter", f"name={name}").text.split()
+
+
+@pytest.mark.parametrize("place", ["host", "container"])
+def test_a_job_uses_the_engine_and_leaves_nothing(
+    fleet, ctl, project, engine, bystander, request, place
+):
+    fleet.add_agent(engine=engine)
+    name = f"job-{uuid.uuid4().hex}"
+    if place == "host":
+        file = job(project, "CLI=$BUILDML_ENGINE" + BUILD, name)
+    else:
+        file = job(project, "CLI=docker" + BUILD, name, image=request.getfixturevalue("client_image"))
+    run = ctl.wait(ctl.start(file), status=None)
+    assert f"seen SOURCE SOURCE source {name}-left" in ctl.log(run.id, "build").splitlines()
+    assert made(engine, name) == []
+    engine("container", "inspect", bystander)
+
+
+@pytest.mark.parametrize(("engine", "end"), [("docker", "cancel"), ("podman", "kill")], indirect=["engine"])
+def test_containers_go_when_their_job_is_cut_short(fleet, ctl, project, engine, end):
+    agent = fleet.add_agent(engine=engine)
+    name = f"job-{uuid.uuid4().hex}"
+    script = f"$BUILDML_ENGINE run --name $NAME --network=none {BUSYBOX} sh -c 'echo up; sleep 300'"
+    run = ctl.start(job(project, script, name, retry="{agent_lost: 0}"))
+    ctl.wait_for_log(run, "build", "up")
+    agent.kill()
+    if end == "kill":
+        (supervisor,) = (
+            pid
+            for pid in processes_naming(agent.state_dir)
+            if Path(f"/proc/{pid}/comm").read_text() == "buildml-attempt\n"
+        )
+        os.kill(supervisor, signal.SIGKILL)
+    agent.start()
+    if end == "cancel":
+        assert len(made(engine, name)) == 1
+        ctl("cancel", run)
+    failure = ctl.wait(run, status=1).attempt("build")["outcome"]["failure"]
+    assert failure == {"cancel": "cancelled", "kill": "agent_lost"}[end]
+    assert made(engine, name) == []
+    assert processes_naming(agent.state_dir) == {}
