@@ -92,6 +92,12 @@ bool AttemptTable::IsActive(const std::string& id) {
   return found != attempts_.end() && found->second->active();
 }
 
+bool AttemptTable::IsIdle() {
+  const std::lock_guard lock(mutex_);
+  DropFinished();
+  return std::ranges::none_of(attempts_, [](const auto& entry) { return entry.second->active(); });
+}
+
 std::set<std::string> AttemptTable::ImagesInUse() {
   const std::lock_guard lock(mutex_);
   std::set<std::string> images;

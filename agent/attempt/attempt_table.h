@@ -44,6 +44,8 @@ class AttemptTable {
 
   // Whether the attempt is here and may have processes or a container.
   bool IsActive(const std::string& id);
+  // Whether none may.
+  bool IsIdle();
   // The pinned references and ids of the images of those attempts.
   std::set<std::string> ImagesInUse();
   // Whether an attempt has ever been started or adopted.

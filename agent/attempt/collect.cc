@@ -75,7 +75,7 @@ void Collect(const Job& job, const Services& services, const Note& note, const I
   if (values.ok()) outcome.mutable_values()->insert(values->begin(), values->end());
   FailIfFirst(v1::FAILURE_KIND_OUTPUTS, values.status(), outcome);
 
-  FoundOutputs found = Find(job);
+  FoundOutputs found = job.spec().outputs().empty() ? FoundOutputs() : Find(job);
   FailIfFirst(v1::FAILURE_KIND_OUTPUTS, found.problem, outcome);
   // A wheel that fails is still uploaded, so that people can look at it.
   const absl::Status checked = CheckWheels(job.spec(), found.files, note, stop);

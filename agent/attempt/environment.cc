@@ -96,6 +96,8 @@ absl::StatusOr<std::map<std::string, std::string>> JobVariables(
     env["PATH"] = path != nullptr ? path : "/usr/local/bin:/usr/bin:/bin";
     env["HOME"] = job.folder.home();
     env["TMPDIR"] = job.folder.tmp();
+    // Else bash looks up the user's login shell, which for a service is one that refuses.
+    env["SHELL"] = "/bin/sh";
     env["LANG"] = "C.UTF-8";
   }
   for (const auto& [name, value] : job.spec().env()) env[name] = value;

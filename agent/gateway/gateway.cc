@@ -106,12 +106,8 @@ class GatewayProcess {
 }  // namespace
 
 absl::StatusOr<Gateway> Gateway::Open(const GatewayPlan& plan) {
-  std::array<int, 2> ends = {};
-  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    return ErrnoError("cannot make a socket");
-  }
-  Fd ours(ends[0]);
-  Fd theirs(ends[1]);
+  ASSIGN_OR_RETURN(SocketPair line, SocketPair::Create());
+  auto& [ours, theirs] = line;
   const pid_t parent = fork();
   if (parent < 0) return ErrnoError("cannot start a process");
   if (parent == 0) {

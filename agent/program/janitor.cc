@@ -6,6 +6,7 @@
 #include "absl/time/clock.h"
 #include "agent/runners/container.h"
 #include "agent/state/files.h"
+#include "agent/state/memory.h"
 #include "common/api/times.h"
 #include "common/base/clock.h"
 #include "common/base/digest.h"
@@ -45,6 +46,7 @@ void Janitor::Tidy() {
     LogWarning("cannot tidy up, and will try again: ", status.message());
   }
   last_trouble_ = status;
+  if (attempts_.IsIdle()) ShedMemory();
 }
 
 void Janitor::DropUnused(absl::Duration retention) {

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "agent/runners/processes.h"
@@ -35,11 +36,6 @@ class HostRun {
     status.Update(NoteRemains(job_, KillAll()));
     RETURN_IF_ERROR(status);
     watch_.CheckLast();
-    rusage usage = {};
-    getrusage(RUSAGE_CHILDREN, &usage);
-    observed_.peak_memory = KiB(usage.ru_maxrss);
-    observed_.cpu_time =
-        absl::DurationFromTimeval(usage.ru_utime) + absl::DurationFromTimeval(usage.ru_stime);
     return Judge(job_, observed_);
   }
 
@@ -127,7 +123,12 @@ class HostRun {
   void Reap() {
     int status = 0;
     pid_t pid = 0;
-    while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
+    rusage usage = {};
+    while ((pid = wait4(-1, &status, WNOHANG, &usage)) > 0) {
+      observed_.peak_memory = std::max(observed_.peak_memory, KiB(usage.ru_maxrss));
+      observed_.cpu_time = observed_.cpu_time.value_or(absl::ZeroDuration()) +
+                           absl::DurationFromTimeval(usage.ru_utime) +
+                           absl::DurationFromTimeval(usage.ru_stime);
       if (pid != script_ || status_) continue;
       status_ = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
     }

@@ -11,14 +11,19 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <vector>
 
 #include "agent/runners/supervisor.h"
+#include "agent/state/files.h"
+#include "agent/state/memory.h"
 #include "common/api/terms.h"
 
 namespace buildml::agent {
 namespace {
 
 constexpr absl::Duration kLauncherIdleTime = absl::Minutes(1);
+constexpr size_t kMostSpares = 32;
+constexpr char kCannotLaunch[] = "cannot start the job's supervisor";
 // Symbols are looked up once, and not again in every supervisor.
 constexpr char kBindNow[] = "LD_BIND_NOW";
 
@@ -58,28 +63,97 @@ class Envelope {
                     .msg_controllen = control_.size()};
 };
 
-void ForkSupervisor(const std::string& path, Fd in, Fd out, std::span<char> room) {
-  const AttemptFolder folder(path);
-  const pid_t child = fork();
-  if (child < 0) {
-    const std::string why(ErrnoError("cannot start the job's supervisor").message());
-    WriteRecord(folder.result(), Failure(v1::FAILURE_KIND_HOST_FAULT, why)).IgnoreError();
+struct Request {
+  static std::optional<Request> Receive(int socket) {
+    std::string path(PATH_MAX, '\0');
+    Streams streams = {};
+    path.resize(Envelope(path).Receive(socket, streams));
+    if (path.empty()) return std::nullopt;
+    return Request{std::move(path), Fd(streams[0]), Fd(streams[1])};
   }
-  if (child != 0) return;
+  bool Send(int socket) { return Envelope(path).Send(socket, {in.get(), out.get()}); }
+
+  std::string path;
+  Fd in;
+  Fd out;
+};
+
+// A supervisor's life. A byte on `line` says that it is fit for another job.
+[[noreturn]] void SuperviseEach(int line, std::span<char> room) {
   setsid();
   std::signal(SIGCHLD, SIG_DFL);
-  dup2(in.get(), STDIN_FILENO);
-  dup2(out.get(), STDOUT_FILENO);
-  in.Close();
-  out.Close();
-  path.copy(room.data(), room.size());
-  const int status = Supervise(folder);
-  // The agent need not wait for this process's memory to be taken apart. The lock goes first,
-  // because the pipe's end is what makes the agent look at it.
-  close(STDIN_FILENO);
-  close(STDOUT_FILENO);
-  _exit(status);
+  for (bool fit = true; fit;) {
+    std::optional<Request> request = Request::Receive(line);
+    if (!request) break;
+    dup2(request->in.get(), STDIN_FILENO);
+    dup2(request->out.get(), STDOUT_FILENO);
+    request->in.Close();
+    request->out.Close();
+    request->path.copy(room.data(), room.size());
+    prctl(PR_SET_NAME, "buildml-attempt");
+    fit = Supervise(AttemptFolder(request->path)) && WriteAll(line, ".").ok();
+    prctl(PR_SET_NAME, "buildml-spare");
+    std::ranges::fill(room, ' ');
+    // The lock goes first, because the pipe's end is what makes the agent look at it.
+    dup2(STDERR_FILENO, STDIN_FILENO);
+    dup2(STDERR_FILENO, STDOUT_FILENO);
+  }
+  _exit(0);
 }
+
+// The launcher's sockets to its supervisors. One that is spare exits when its socket is closed.
+class Supervisors {
+ public:
+  explicit Supervisors(std::span<char> room) : room_(room) {}
+
+  void Assign(Request& request) {
+    FindSpares();
+    while (!spare_.empty()) {
+      Fd line = std::move(spare_.back());
+      spare_.pop_back();
+      if (request.Send(line.get())) return busy_.push_back(std::move(line));
+    }
+    absl::StatusOr<Fd> line = Fork(request);
+    if (line.ok() && request.Send(line->get())) return busy_.push_back(*std::move(line));
+    const absl::Status why = line.ok() ? ErrnoError(kCannotLaunch) : line.status();
+    WriteRecord(AttemptFolder(request.path).result(),
+                Failure(v1::FAILURE_KIND_HOST_FAULT, std::string(why.message())))
+        .IgnoreError();
+  }
+
+ private:
+  void FindSpares() {
+    std::vector<pollfd> lines;
+    lines.reserve(busy_.size());
+    for (const Fd& line : busy_) lines.push_back({line.get(), POLLIN, 0});
+    if (poll(lines.data(), lines.size(), 0) <= 0) return;
+    for (size_t i = 0; i < lines.size(); ++i) {
+      if (lines[i].revents == 0) continue;
+      Fd line = std::move(busy_[i]);
+      if (!ReadReady(line.get()).empty() && spare_.size() < kMostSpares) {
+        spare_.push_back(std::move(line));
+      }
+    }
+    std::erase_if(busy_, [](const Fd& line) { return !line.valid(); });
+  }
+
+  absl::StatusOr<Fd> Fork(Request& request) {
+    ASSIGN_OR_RETURN(SocketPair line, SocketPair::Create());
+    const pid_t child = fork();
+    if (child < 0) return ErrnoError(kCannotLaunch);
+    if (child > 0) return std::move(line.ours);
+    // Whoever is at the other end of each of these must see it close with the launcher.
+    request = {};
+    busy_.clear();
+    line.ours.Close();
+    dup2(STDERR_FILENO, STDIN_FILENO);
+    SuperviseEach(line.theirs.get(), room_);
+  }
+
+  const std::span<char> room_;
+  std::vector<Fd> busy_;
+  std::vector<Fd> spare_;
+};
 
 }  // namespace
 
@@ -90,20 +164,16 @@ absl::Status Launcher::Launch(const AttemptFolder& folder, int in, int out) {
   Dismiss();
   RETURN_IF_ERROR(Start(folder));
   if (Envelope(path).Send(socket_.get(), {in, out})) return absl::OkStatus();
-  return absl::UnavailableError(ErrnoError("cannot start the job's supervisor").message());
+  return absl::UnavailableError(ErrnoError(kCannotLaunch).message());
 }
 
 absl::Status Launcher::Start(const AttemptFolder& folder) {
-  std::array<int, 2> ends = {};
-  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    return ErrnoError("cannot make a socket");
-  }
-  socket_ = Fd(ends[0]);
-  const Fd theirs(ends[1]);
+  ASSIGN_OR_RETURN(SocketPair line, SocketPair::Create());
+  socket_ = std::move(line.ours);
   const std::string room(folder.root().native().size(), ' ');
   ASSIGN_OR_RETURN(process_,
                    Process::Start({.argv = {program_, "supervise", room}, .env = {{kBindNow, "1"}}},
-                                  {.in = theirs.get()}));
+                                  {.in = line.theirs.get()}));
   return absl::OkStatus();
 }
 
@@ -119,15 +189,15 @@ int ServeLaunches(std::span<char> room) {
   unsetenv(kBindNow);
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGCHLD, SIG_IGN);
-  std::string text(PATH_MAX, '\0');
+  ShedMemory();
+  Supervisors supervisors(room);
   while (true) {
     pollfd socket = {STDIN_FILENO, POLLIN, 0};
     // From then on the agent's messages fail, and those that it has sent are still served.
     if (poll(&socket, 1, PollTimeout(kLauncherIdleTime)) == 0) shutdown(STDIN_FILENO, SHUT_RD);
-    Streams streams = {};
-    const size_t size = Envelope(text).Receive(STDIN_FILENO, streams);
-    if (size == 0) return 0;
-    ForkSupervisor(text.substr(0, size), Fd(streams[0]), Fd(streams[1]), room);
+    std::optional<Request> request = Request::Receive(STDIN_FILENO);
+    if (!request) return 0;
+    supervisors.Assign(*request);
   }
 }
 

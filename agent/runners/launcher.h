@@ -13,9 +13,10 @@
 
 namespace buildml::agent {
 
-// Loading the program's libraries costs many times what a short job does. So one process, which has
-// no threads and no secrets, is loaded once and forks each supervisor. It exits when it has been
-// idle for a minute, and is started again when needed. Supervisors outlive it. Thread-safe.
+// Loading the program's libraries costs many times what a short job does, and a fork about as much.
+// So one process, which has no threads, is loaded once and forks supervisors, and one that has run
+// a plain host job is given the next. That process exits after an idle minute, and is started again
+// when needed. Supervisors that have a job outlive it. Thread-safe.
 class Launcher {
  public:
   // "`program` supervise ROOM" must call ServeLaunches.

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <csignal>
 #include <optional>
 
 #include "agent/runners/bake_runner.h"
@@ -81,8 +82,7 @@ void RequestStop(const AttemptFolder& folder) {
 
 }  // namespace
 
-int Supervise(const AttemptFolder& folder) {
-  prctl(PR_SET_NAME, "buildml-attempt");
+bool Supervise(const AttemptFolder& folder) {
   absl::StatusOr<Job> job = ReadJob(folder);
   const absl::StatusOr<v1::Outcome> ran = job.ok() ? RunJob(*job) : job.status();
   absl::Status written = WriteRecord(
@@ -93,7 +93,13 @@ int Supervise(const AttemptFolder& folder) {
     written = WriteRecord(folder.result(),
                           Failure(v1::FAILURE_KIND_HOST_FAULT, "the agent's disk is full"));
   }
-  return written.ok() ? 0 : 1;
+  const bool plain = job.ok() && job->engine().engine().empty() && !job->launch.has_bake();
+  if (!plain || !ran.ok() || ran->failure() == v1::FAILURE_KIND_AGENT_LOST) return false;
+  // What the runner and the watch changed. A signal that came late now ends this process.
+  sigset_t none;
+  sigemptyset(&none);
+  return written.ok() && prctl(PR_SET_CHILD_SUBREAPER, 0) == 0 &&
+         pthread_sigmask(SIG_SETMASK, &none, nullptr) == 0;
 }
 
 absl::Status StartSupervisor(const AttemptFolder& folder, Launcher& launcher) {

@@ -12,9 +12,9 @@
 
 namespace buildml::agent {
 
-// A supervisor's whole life: runs the job in `folder`, and writes its log and result. Returns the
-// exit status.
-int Supervise(const AttemptFolder& folder);
+// Runs the job in `folder`, and writes its log and result. Returns whether this process is as it
+// was before, and so fit for another job.
+bool Supervise(const AttemptFolder& folder);
 
 absl::Status StartSupervisor(const AttemptFolder& folder, Launcher& launcher);
 bool HasSupervisor(const AttemptFolder& folder);

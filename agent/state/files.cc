@@ -4,6 +4,7 @@
 #include <fts.h>
 #include <linux/fs.h>
 #include <sys/ioctl.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -132,6 +133,14 @@ absl::Status MakeFifo(const Path& path, mode_t mode) {
 }
 
 absl::StatusOr<Fd> OpenFifo(const Path& path) { return OpenFile(path, O_RDWR | O_NONBLOCK); }
+
+absl::StatusOr<SocketPair> SocketPair::Create() {
+  std::array<int, 2> ends = {};
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    return ErrnoError("cannot make a socket");
+  }
+  return SocketPair{Fd(ends[0]), Fd(ends[1])};
+}
 
 std::string ReadReady(int fd) {
   std::array<char, size_t{64} << 10> buffer;

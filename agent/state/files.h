@@ -47,6 +47,14 @@ void MarkUsed(const Path& path);
 absl::Status MakeFifo(const Path& path, mode_t mode);
 // Opens both ends of a named pipe. Neither reading nor writing blocks.
 absl::StatusOr<Fd> OpenFifo(const Path& path);
+
+// Two connected sockets that keep messages apart.
+struct SocketPair {
+  static absl::StatusOr<SocketPair> Create();
+  Fd ours;
+  Fd theirs;
+};
+
 // What a descriptor that does not block has ready, up to 64 KiB.
 std::string ReadReady(int fd);
 

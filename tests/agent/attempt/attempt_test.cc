@@ -219,6 +219,20 @@ TEST_CASE_METHOD(TestAgent, "a job gets its secrets, and cannot pass them on by 
   CHECK(Run("true").failure() == v1::FAILURE_KIND_SETUP);
 }
 
+TEST_CASE_METHOD(TestAgent, "a supervisor's next job bears no trace of its last") {
+  const std::string tell = R"(echo "supervisor=$PPID" >"$BUILDML_OUTPUT"; )";
+  const v1::Outcome large = Run(tell + "dd if=/dev/zero of=/dev/null bs=200M count=1");
+  const v1::Outcome small = Run(tell);
+  CHECK(small.values().at("supervisor") == large.values().at("supervisor"));
+  CHECK(large.usage().peak_memory_bytes() > MiB(200).count());
+  CHECK(small.usage().peak_memory_bytes() < MiB(200).count());
+
+  const std::string spare = small.values().at("supervisor");
+  REQUIRE(kill(std::stoi(spare), SIGTERM) == 0);
+  while (Exists("/proc/" + spare)) std::this_thread::yield();
+  CHECK(Succeeded(Run("true")));
+}
+
 TEST_CASE_METHOD(TestAgent, "an attempt from before a reboot is lost, however far it had come") {
   settings.boot_id = "first";
   Restart();

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <mutex>
 #include <nlohmann/json.hpp>
 #include <thread>
 

@@ -23,7 +23,7 @@ def tiny_disk(tmp_path):
     execute(["umount", "--lazy", folder])
 
 
-def test_limits_in_a_container(fleet, ctl, project, engine):
+def test_limits_in_a_container(fleet, ctl, api, project, engine):
     fleet.add_agent(engine=engine, config={"max_processes": 20})
     file = project.pipeline(f"""
         jobs:
@@ -44,7 +44,10 @@ def test_limits_in_a_container(fleet, ctl, project, engine):
     assert "limit of 20 processes" in run.job("forks")["reason"]
     assert "tidied" in ctl.log(run.id, "forks").splitlines()
     assert run.job("writes")["failure"] == "disk_limit"
-    assert run.attempt("modest")["outcome"]["usage"]["cpu_seconds"] > 0
+    listed = api.call("buildml.v1.RunService.ListJobs", {"run_id": run.id, "job": "modest"})
+    (attempt,) = listed.message["jobs"][0]["attempts"]
+    assert "failure" not in attempt["outcome"]
+    assert float(attempt["outcome"]["usage"]["cpuTime"].removesuffix("s")) > 0
 
 
 def test_the_job_that_fills_the_disk_fails_alone(tiny_disk, fleet, ctl, project, gate):

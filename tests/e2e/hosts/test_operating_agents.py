@@ -97,4 +97,4 @@ def test_an_ephemeral_service_reloads_and_takes_one_job(fleet, ctl, project):
     ended = agent.process.wait()
     assert ended.status == 0
     assert all(json.loads(line)["message"] for line in ended.error.splitlines())
-    wait_until(lambda: not ctl.agents(), "the agent to be forgotten")
+    assert not any((agent.state_dir / "attempts").iterdir())
