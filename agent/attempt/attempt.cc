@@ -4,7 +4,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "agent/attempt/collect.h"
-#include "agent/attempt/log_shipper.h"
 #include "agent/attempt/registries.h"
 #include "agent/attempt/setup.h"
 #include "agent/runners/container.h"
@@ -45,7 +44,14 @@ Attempt::Attempt(AttemptFolder folder, records::Order order, Services services, 
       job_{.folder = std::move(folder), .assignment = std::move(*order.mutable_assignment())},
       on_disk_(Exists(job_.folder.order())),
       rebooted_(!order.boot_id().empty() && order.boot_id() != services_.settings.boot_id) {
-  if (on_disk_) Adopt();
+  if (on_disk_) {
+    Adopt();
+  } else if (Fetches(job_.spec())) {
+    Report(v1::ATTEMPT_PHASE_SETUP);
+  } else {
+    // Each report costs the server a commit, which a set-up of no length is not worth.
+    services_.reporter.Remember(Describe(v1::ATTEMPT_PHASE_SETUP));
+  }
   thread_ = std::thread([this] {
     Run();
     finished_ = true;
@@ -116,8 +122,6 @@ void Attempt::Run() {
   if (!created.ok()) {
     End(Failure(v1::FAILURE_KIND_HOST_FAULT, std::string(created.message())));
   } else if (active_) {
-    // Each report costs the server a commit, which a set-up of no length is not worth.
-    if (!on_disk_ && Fetches(job_.spec())) Report(v1::ATTEMPT_PHASE_SETUP);
     const std::optional<v1::Outcome> outcome = RunAndShipLog();
     if (!outcome) return;
     End(*outcome);
@@ -136,7 +140,7 @@ std::optional<v1::Outcome> Attempt::RunAndShipLog() {
   if (on_disk_) log_grew();
   JobLog log(job_.folder, job_.assignment, log_grew);
   const Note note = [&log](const std::string& text) { log.WriteNote(text); };
-  std::optional<v1::Outcome> outcome = Execute(note, log_grew);
+  std::optional<v1::Outcome> outcome = Execute(note, shipper);
   if (!outcome || leave_.raised()) return std::nullopt;
   if (!Succeeded(*outcome)) {
     outcome->set_message(log.Mask(outcome->message()));
@@ -149,9 +153,8 @@ std::optional<v1::Outcome> Attempt::RunAndShipLog() {
   return outcome;
 }
 
-std::optional<v1::Outcome> Attempt::Execute(const Note& note,
-                                            const std::function<void()>& log_grew) {
-  std::optional<v1::Outcome> result = RunOnce(note, log_grew);
+std::optional<v1::Outcome> Attempt::Execute(const Note& note, LogShipper& shipper) {
+  std::optional<v1::Outcome> result = RunOnce(note, shipper);
   if (result && launched_ && FailedForLackOfImage(*result) && !Exists(job_.folder.remains())) {
     // Set-up took the image for granted, and nothing of the job has run.
     services_.stores.images.ForgetAnswers();
@@ -159,14 +162,13 @@ std::optional<v1::Outcome> Attempt::Execute(const Note& note,
     unlink(job_.folder.lock().c_str());
     job_.launch.Clear();
     launched_ = false;
-    result = RunOnce(note, log_grew);
+    result = RunOnce(note, shipper);
   }
   if (result && LeftOutputs(*result)) Deliver(note, *result);
   return result;
 }
 
-std::optional<v1::Outcome> Attempt::RunOnce(const Note& note,
-                                            const std::function<void()>& log_grew) {
+std::optional<v1::Outcome> Attempt::RunOnce(const Note& note, LogShipper& shipper) {
   if (!launched_) {
     if (const absl::Status launched = Launch(note); !launched.ok()) return SetUpFailure(launched);
     launched_ = true;
@@ -175,7 +177,8 @@ std::optional<v1::Outcome> Attempt::RunOnce(const Note& note,
   }
   if (on_disk_) ReportHold();
   const bool ended = AwaitSupervisor(job_.folder, stop_, leave_, [&] {
-    if (Exists(job_.folder.log())) log_grew();
+    if (Exists(job_.folder.log())) shipper.Wake();
+    if (reconnected_.exchange(false)) shipper.Recheck();
     ReportHold();
   });
   SetEnterable(false);
@@ -292,17 +295,22 @@ void Attempt::ReportHold() {
 }
 
 void Attempt::Report(v1::AttemptPhase phase, const v1::Outcome* outcome) {
+  v1::AttemptReport report = Describe(phase);
+  if (outcome != nullptr) *report.mutable_outcome() = *outcome;
+  services_.reporter.Report(report);
+}
+
+v1::AttemptReport Attempt::Describe(v1::AttemptPhase phase) const {
   v1::AttemptReport report;
   report.set_attempt_id(job_.assignment.attempt_id());
   report.set_execution_id(job_.assignment.execution_id());
   report.set_phase(phase);
   *report.mutable_grant() = job_.assignment.grant();
-  if (outcome != nullptr) *report.mutable_outcome() = *outcome;
   if (hold_end_) {
     *report.mutable_hold_time_left() =
         ToProto(std::max(*hold_end_ - SteadyNow(), absl::ZeroDuration()));
   }
-  services_.reporter.Report(report);
+  return report;
 }
 
 }  // namespace buildml::agent

@@ -9,6 +9,7 @@
 #include <optional>
 #include <thread>
 
+#include "agent/attempt/log_shipper.h"
 #include "agent/attempt/services.h"
 #include "agent/attempt/terminal.h"
 #include "agent/runners/job.h"
@@ -22,7 +23,7 @@ namespace buildml::agent {
 // thread-safe. Destruction does wait, and leaves a running job running.
 class Attempt {
  public:
-  // An attempt that is already on disk is reported, and holds its caches, when this returns.
+  // When this returns the reporter knows of the attempt, and one from disk holds its caches.
   // `launcher` must outlive it.
   Attempt(AttemptFolder folder, records::Order order, Services services, Launcher& launcher);
   Attempt(const Attempt&) = delete;
@@ -31,6 +32,7 @@ class Attempt {
 
   void Stop() { stop_.Raise(); }
   void GoOn() const { EndHold(job_.folder); }
+  void Reconnected() { reconnected_ = true; }
   // Deletes the attempt, stopping it first if need be.
   void Forget();
   // Makes the thread go without changing the attempt, for the next agent to adopt.
@@ -49,8 +51,8 @@ class Attempt {
   void Run();
   // Each returns nothing once it is told to leave.
   std::optional<v1::Outcome> RunAndShipLog();
-  std::optional<v1::Outcome> Execute(const Note& note, const std::function<void()>& log_grew);
-  std::optional<v1::Outcome> RunOnce(const Note& note, const std::function<void()>& log_grew);
+  std::optional<v1::Outcome> Execute(const Note& note, LogShipper& shipper);
+  std::optional<v1::Outcome> RunOnce(const Note& note, LogShipper& shipper);
   absl::Status Launch(const Note& note);
   void SetEnterable(bool enterable);
   v1::Outcome TakeResult(const Note& note);
@@ -64,6 +66,7 @@ class Attempt {
   void CleanUp();
   void ReportHold();
   void Report(v1::AttemptPhase phase, const v1::Outcome* outcome = nullptr);
+  v1::AttemptReport Describe(v1::AttemptPhase phase) const;
 
   const Services services_;
   Launcher& launcher_;
@@ -85,6 +88,7 @@ class Attempt {
   Interrupt leave_;
   // Raised by Forget and by Leave.
   Interrupt dismissed_;
+  std::atomic<bool> reconnected_ = false;
   std::atomic<bool> forgotten_ = false;
   std::atomic<bool> active_ = true;
   std::atomic<bool> finished_ = false;

@@ -73,6 +73,11 @@ void AttemptTable::Forget(const std::string& id) {
   if (const auto found = attempts_.find(id); found != attempts_.end()) found->second->Forget();
 }
 
+void AttemptTable::Reconnected() {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [id, attempt] : attempts_) attempt->Reconnected();
+}
+
 void AttemptTable::Configure(AttemptSettings settings) {
   const std::lock_guard lock(mutex_);
   services_.settings = std::move(settings);

@@ -33,6 +33,8 @@ class AttemptTable {
   void EndHold(const std::string& id);
   void Forget(const std::string& id);
 
+  // The stream has started anew, perhaps to a server that has lost some of the logs.
+  void Reconnected();
   // For the attempts that start from now on.
   void Configure(AttemptSettings settings);
 

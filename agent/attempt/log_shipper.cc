@@ -28,6 +28,12 @@ void LogShipper::Wake() {
   changed_.notify_one();
 }
 
+void LogShipper::Recheck() {
+  const std::lock_guard lock(mutex_);
+  grown_ = recheck_ = true;
+  changed_.notify_one();
+}
+
 int64_t LogShipper::Finish() {
   std::unique_lock lock(mutex_);
   if (std::exchange(complete_, true)) return sent_;
@@ -46,24 +52,26 @@ void LogShipper::Run() {
     return IsOutage(status) || absl::IsResourceExhausted(status);
   };
   for (bool complete = false; !complete;) {
+    bool recheck = false;
     {
       std::unique_lock lock(mutex_);
       changed_.wait(lock, [this] { return grown_ || complete_; });
       grown_ = false;
       complete = complete_;
+      recheck = std::exchange(recheck_, false);
     }
     const absl::Status status = Retry(
-        leave_, [&] { return CatchUp(complete); }, is_temporary);
+        leave_, [&] { return CatchUp(complete, recheck); }, is_temporary);
     if (complete && !status.ok() && !leave_.raised()) {
       LogWarning("the log of attempt ", attempt_id_, " is cut short: ", status.message());
     }
   }
 }
 
-absl::Status LogShipper::CatchUp(bool complete) {
+absl::Status LogShipper::CatchUp(bool complete, bool recheck) {
   ASSIGN_OR_RETURN(const Fd file, OpenFile(log_, O_RDONLY | O_CREAT, 0600));
   ASSIGN_OR_RETURN(const int64_t size, FileSize(file.get()));
-  for (bool ended = !complete; sent_ < size || !ended;) {
+  for (bool ended = !complete && !recheck; sent_ < size || !ended;) {
     RETURN_IF_ERROR(leave_.Check());
     const int64_t length = std::clamp<int64_t>(size - sent_, 0, kMaxPiece);
     v1::AppendLogRequest request;

@@ -23,13 +23,15 @@ class LogShipper {
 
   // Says that the file has grown. Thread-safe.
   void Wake();
+  // Has it ask what the server holds, which after a restart may be less. Thread-safe.
+  void Recheck();
   // Says that the file is complete, and waits until the server has it durably. Returns its size.
   int64_t Finish();
 
  private:
   void Run();
-  // Sends all that is in the file.
-  absl::Status CatchUp(bool complete);
+  // Sends all that is in the file. With either flag it calls the server even if that is nothing.
+  absl::Status CatchUp(bool complete, bool recheck);
 
   const std::string attempt_id_;
   const Path log_;
@@ -40,6 +42,7 @@ class LogShipper {
   std::mutex mutex_;
   std::condition_variable changed_;
   bool grown_ = false;
+  bool recheck_ = false;
   bool complete_ = false;
   std::thread thread_;
 };

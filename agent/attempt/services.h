@@ -46,6 +46,8 @@ class Reporter {
   virtual v1::Host CurrentHost() = 0;
   // An ENDED report may take as long as a look at the host does.
   virtual void Report(const v1::AttemptReport& report) = 0;
+  // Has `report` sent only if the stream starts anew before the next.
+  virtual void Remember(const v1::AttemptReport& report) = 0;
   virtual void PulledImage() = 0;
   // A job may have added a mirror, a cache or a blob.
   virtual void StoresChanged() = 0;

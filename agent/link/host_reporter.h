@@ -46,6 +46,7 @@ class HostReporter : public Reporter {
 
   v1::Host CurrentHost() override;
   void Report(const v1::AttemptReport& report) override;
+  void Remember(const v1::AttemptReport& report) override { outbox_.Remember(report); }
   void PulledImage() override;
   void StoresChanged() override { Post({}); }
   void SetRemains(const std::string& attempt_id, const std::string& problem) override;

@@ -31,6 +31,11 @@ void Outbox::Post(v1::AttachRequest news) {
   changed_.notify_all();
 }
 
+void Outbox::Remember(const v1::AttemptReport& report) {
+  const std::lock_guard lock(mutex_);
+  attempts_[report.attempt_id()] = {report, std::chrono::steady_clock::now()};
+}
+
 void Outbox::Forget(const std::string& attempt_id) {
   const std::lock_guard lock(mutex_);
   attempts_.erase(attempt_id);

@@ -21,6 +21,8 @@ class Outbox {
  public:
   // Everything in `news` goes in one message, less a host or an inventory that has not changed.
   void Post(v1::AttachRequest news);
+  // Adds to the whole state, and is no news.
+  void Remember(const v1::AttemptReport& report);
   void Forget(const std::string& attempt_id);
 
   // Starts a stream: returns the whole state, and drops what was waiting for the last stream.

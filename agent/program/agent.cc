@@ -56,6 +56,7 @@ absl::Status Agent::Run(const ShellHandler& open_shell) {
 }
 
 void Agent::Obey(const v1::AttachResponse& orders, const ShellHandler& open_shell) {
+  if (orders.has_welcome()) attempts_.Reconnected();
   for (const v1::Assignment& assignment : orders.start()) {
     if (!settings_.ephemeral || !attempts_.HasHadWork()) attempts_.Start(assignment);
   }

@@ -1,6 +1,7 @@
 #include "agent/program/janitor.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
@@ -19,7 +20,8 @@ Janitor::Janitor(const Settings& settings, const Services& services, AttemptTabl
       attempts_(attempts),
       clock_offset_(absl::Now() - SteadyNow()),
       limits_{settings.cache_retention, settings.disk_budget, settings.host.min_free_disk},
-      chore_(settings.health_interval, [this] { Tidy(); }) {
+      chore_(settings.health_interval, [this] { Tidy(); }),
+      room_watch_(absl::Seconds(1), [this] { WatchRoom(); }) {
   chore_.Request();
 }
 
@@ -30,10 +32,18 @@ void Janitor::Configure(const Settings& settings) {
   chore_.Request();
 }
 
+Janitor::Limits Janitor::CurrentLimits() {
+  const std::lock_guard lock(mutex_);
+  return limits_;
+}
+
+void Janitor::WatchRoom() {
+  const bool is_short = IsShortOfRoom(CurrentLimits());
+  if (!std::exchange(was_short_, is_short) && is_short) chore_.Request();
+}
+
 void Janitor::Tidy() {
-  std::unique_lock lock(mutex_);
-  const Limits limits = limits_;
-  lock.unlock();
+  const Limits limits = CurrentLimits();
   DropUnused(limits.retention);
   absl::Status status = EmptyTrash();
   // The rest starts the engine and walks folders, which an idle agent need not.

@@ -31,6 +31,8 @@ class Janitor {
     Bytes min_free_disk;
   };
 
+  Limits CurrentLimits();
+  void WatchRoom();
   void Tidy();
   void DropUnused(absl::Duration retention);
   absl::Status RemoveStrayContainers();
@@ -48,7 +50,11 @@ class Janitor {
 
   std::mutex mutex_;
   Limits limits_;
+  // As last seen by the watch.
+  bool was_short_ = false;
   Chore chore_;
+  // Makes room as soon as it runs short, before a job is stopped for the lack of it.
+  Chore room_watch_;
 };
 
 }  // namespace buildml::agent

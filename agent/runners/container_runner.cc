@@ -45,7 +45,7 @@ class ContainerRun {
     if (Succeeded(outcome) && job_.spec().has_commit_image()) {
       outcome.MergeFrom(CommitContainer(job_, watch_));
     }
-    watch_.CheckLast();
+    watch_.CheckLast(!Succeeded(outcome));
     const bool exited = finally_status_ && exit_status_ == 0;
     if (exited && watch_.requested() == Halt::kNone && observed_.halt == Halt::kNone &&
         !job_.spec().has_commit_image()) {
@@ -118,8 +118,12 @@ class ContainerRun {
       if (observed_.InvitesShell()) Hold("after the script failed");
       Resume();
     }
-    if (WaitUntil(FromProto(job_.launch.finally_timeout()),
-                  [this] { return finally_status_.has_value(); })) {
+    const auto own_excess = [this] {
+      return watch_.requested() == Halt::kExcess && observed_.halt != Halt::kExcess;
+    };
+    WaitUntil(FromProto(job_.launch.finally_timeout()),
+              [&] { return finally_status_ || own_excess(); });
+    if (finally_status_) {
       WaitUntil(kEngineTimeout, [this] { return exit_status_.has_value(); });
     } else {
       observed_.finally_timed_out = !exit_status_;

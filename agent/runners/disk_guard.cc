@@ -33,19 +33,23 @@ Bytes BeyondAllowance(const Job& job, Bytes held) {
 
 DiskGuard::DiskGuard(const Job& job) : job_(job) {}
 
-std::optional<v1::Outcome> DiskGuard::CheckLast() {
+std::optional<v1::Outcome> DiskGuard::CheckLast(bool failed) {
   earliest_count_ = latest_count_ = absl::InfinitePast();
-  return Check();
+  return failed ? Check() : Look(Bytes(0));
 }
 
 std::optional<v1::Outcome> DiskGuard::Check() {
+  return Look(Bytes(job_.launch.last_free_disk_bytes()));
+}
+
+std::optional<v1::Outcome> DiskGuard::Look(Bytes least_room) {
   const absl::Time start = SteadyNow();
   const std::optional<Bytes> room = RoomBeside(job_.folder.root());
   // What a bake job writes is mostly in the builder, and its runner watches both disks.
   if (!room || job_.launch.has_bake() || start < earliest_count_) return std::nullopt;
   const Bytes allowance = Allowance(job_);
   const bool limited = allowance > Bytes(0);
-  const bool low = *room < Bytes(job_.launch.last_free_disk_bytes());
+  const bool low = *room < least_room;
   const bool suspect = limited && (start >= latest_count_ || used_ + room_ - *room > allowance);
   if (!low && !suspect) return std::nullopt;
 

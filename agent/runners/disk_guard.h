@@ -18,10 +18,12 @@ class DiskGuard {
 
   // The job's failure, if it is to blame. Cheap enough to call several times a second.
   std::optional<v1::Outcome> Check();
-  // The same with a fresh count, for a job that has ended.
-  std::optional<v1::Outcome> CheckLast();
+  // The same with a fresh count, for a job that has ended. One that did not fail for it is not
+  // blamed for a full disk.
+  std::optional<v1::Outcome> CheckLast(bool failed);
 
  private:
+  std::optional<v1::Outcome> Look(Bytes least_room);
   bool HoldsTheMost() const;
 
   const Job& job_;

@@ -10,6 +10,7 @@
 
 #include "agent/runners/processes.h"
 #include "agent/state/files.h"
+#include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/clock.h"
 
@@ -35,8 +36,9 @@ class HostRun {
     if (status.ok() && !job_.spec().finally_script().empty()) status = RunFinally();
     status.Update(NoteRemains(job_, KillAll()));
     RETURN_IF_ERROR(status);
-    watch_.CheckLast();
-    return Judge(job_, observed_);
+    v1::Outcome outcome = Judge(job_, observed_);
+    watch_.CheckLast(!Succeeded(outcome));
+    return outcome;
   }
 
  private:

@@ -79,11 +79,11 @@ void Watch::ReportExcess(v1::Outcome failure) {
   Request(Halt::kExcess);
 }
 
-void Watch::CheckLast() {
+void Watch::CheckLast(bool failed) {
   if (requested_ != Halt::kNone) return;
   if (const std::string abuse = log_.Abuse(); !abuse.empty()) {
     ReportExcess(Failure(v1::FAILURE_KIND_SCRIPT, abuse));
-  } else if (const auto failure = disk_.CheckLast()) {
+  } else if (const auto failure = disk_.CheckLast(failed)) {
     ReportExcess(*failure);
   }
 }

@@ -33,7 +33,7 @@ class Watch {
   const v1::Outcome& excess() const { return excess_; }
   void ReportExcess(v1::Outcome failure);
   // Looks once more for an excess, when the job's processes are gone.
-  void CheckLast();
+  void CheckLast(bool failed);
 
   // Pauses for a shell, until the job's time for that is up, the agent ends the pause, or there is
   // a request. `when` is for the log.

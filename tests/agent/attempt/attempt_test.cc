@@ -174,6 +174,16 @@ TEST_CASE_METHOD(TestAgent, "an outage of the server only delays") {
   CHECK(log == "waiting\nafter\n");
 }
 
+TEST_CASE_METHOD(TestAgent, "a server that has lost a quiet job's log gets it again") {
+  const std::string id = StartGated("", "");
+  server.SetDown(true);
+  server.SetDown(false);
+  table->Reconnected();
+  server.WaitForLog(id, "waiting");
+  OpenGate();
+  CHECK(Succeeded(End(id)));
+}
+
 TEST_CASE_METHOD(TestAgent, "a stop interrupts a set-up that waits for the server") {
   spec.add_checkouts()->set_mirror("m");
   spec.mutable_checkouts(0)->set_commit(std::string(40, 'a'));

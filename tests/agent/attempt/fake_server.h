@@ -49,6 +49,7 @@ class FakeServer : public Server, public Reporter {
   }
 
   v1::Host CurrentHost() override { return {}; }
+  void Remember(const v1::AttemptReport& report) override { Report(report); }
   void PulledImage() override {}
   void StoresChanged() override {}
   void SetRemains(const std::string&, const std::string&) override {}

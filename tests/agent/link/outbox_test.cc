@@ -58,5 +58,20 @@ TEST_CASE("answers are sent even when they say nothing new") {
   CHECK(outbox.Next().value().has_probe_result());
 }
 
+TEST_CASE("an attempt that is only remembered is in a greeting, and is no news") {
+  Outbox outbox;
+  outbox.Open();
+  v1::AttemptReport report;
+  report.set_attempt_id("a");
+  outbox.Remember(report);
+  v1::AttachRequest news;
+  news.mutable_load()->set_free_disk_bytes(1);
+  outbox.Post(news);
+  CHECK(outbox.Next()->attempts().empty());
+  const v1::AttachRequest greeting = outbox.Open();
+  CHECK(greeting.attempts_size() == 1);
+  CHECK(greeting.load().free_disk_bytes() == 1);
+}
+
 }  // namespace
 }  // namespace buildml::agent

@@ -44,10 +44,10 @@ def test_limits_in_a_container(fleet, ctl, api, project, engine):
     assert "limit of 20 processes" in run.job("forks")["reason"]
     assert "tidied" in ctl.log(run.id, "forks").splitlines()
     assert run.job("writes")["failure"] == "disk_limit"
+    assert run.states["modest"] == "succeeded"
     listed = api.call("buildml.v1.RunService.ListJobs", {"run_id": run.id, "job": "modest"})
     (attempt,) = listed.message["jobs"][0]["attempts"]
-    assert "failure" not in attempt["outcome"]
-    assert float(attempt["outcome"]["usage"]["cpuTime"].removesuffix("s")) > 0
+    assert float(attempt["outcome"]["usage"]["cpu_time"].removesuffix("s")) > 0
 
 
 def test_the_job_that_fills_the_disk_fails_alone(tiny_disk, fleet, ctl, project, gate):
@@ -62,7 +62,9 @@ def test_the_job_that_fills_the_disk_fails_alone(tiny_disk, fleet, ctl, project,
     assert len(ctl.wait(beside).job("wait")["attempts"]) == 1
 
 
-def test_the_budget_takes_only_what_the_agent_brought(fleet, ctl, project, podman, images, registry):
+def test_the_budget_takes_only_what_the_agent_brought(
+    fleet, ctl, project, podman, images, registry
+):
     pulled = registry.push("pulled:1", flavour="pulled")
     theirs = registry.push("theirs:1", flavour="theirs")
     podman("pull", "--tls-verify=false", theirs)
@@ -82,7 +84,9 @@ def test_the_budget_takes_only_what_the_agent_brought(fleet, ctl, project, podma
 
     def held():
         names = podman("images", "--format", "{{.Repository}}").text.split()
-        kept = [n for n in ("artifacts", "caches", "mirrors") if any((agent.state_dir / n).iterdir())]
+        kept = [
+            n for n in ("artifacts", "caches", "mirrors") if any((agent.state_dir / n).iterdir())
+        ]
         return kept + sorted(n.split("/")[1] for n in names if n.startswith(f"{registry.address}/"))
 
     assert held() == ["artifacts", "caches", "mirrors", "pulled", "theirs"]
@@ -123,7 +127,9 @@ def test_a_container_that_cannot_be_removed_keeps_its_host(fleet, ctl, project, 
     wait_for_reason(ctl, "one", "cannot be ended")
     assert len(agent.containers()) == 1
     (machine.tools / "refuse-all").unlink()
-    wait_until(lambda: "cannot be ended" not in ctl.agents()["one"]["reason"], "the container to go")
+    wait_until(
+        lambda: "cannot be ended" not in ctl.agents()["one"]["reason"], "the container to go"
+    )
     # So that the engine is looked at again.
     agent.stop()
     agent.start()

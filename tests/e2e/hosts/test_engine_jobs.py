@@ -80,16 +80,20 @@ def test_a_job_uses_the_engine_and_leaves_nothing(
     if place == "host":
         file = job(project, "CLI=$BUILDML_ENGINE" + BUILD, name)
     else:
-        file = job(project, "CLI=docker" + BUILD, name, image=request.getfixturevalue("client_image"))
+        file = job(
+            project, "CLI=docker" + BUILD, name, image=request.getfixturevalue("client_image")
+        )
     run = ctl.wait(ctl.start(file), status=None)
     assert f"seen SOURCE SOURCE source {name}-left" in ctl.log(run.id, "build").splitlines()
     assert made(engine, name) == []
     engine("container", "inspect", bystander)
 
 
-@pytest.mark.parametrize(("engine", "end"), [("docker", "cancel"), ("podman", "kill")], indirect=["engine"])
+@pytest.mark.parametrize(
+    ("engine", "end"), [("docker", "cancel"), ("podman", "kill")], indirect=["engine"]
+)
 def test_containers_go_when_their_job_is_cut_short(fleet, ctl, project, engine, end):
-    agent = fleet.add_agent(engine=engine)
+    agent = fleet.add_agent(engine=engine, config={"stop_grace": "100ms"})
     name = f"job-{uuid.uuid4().hex}"
     script = f"$BUILDML_ENGINE run --name $NAME --network=none {BUSYBOX} sh -c 'echo up; sleep 300'"
     run = ctl.start(job(project, script, name, retry="{agent_lost: 0}"))

@@ -67,7 +67,9 @@ def test_a_host_joins_and_works_without_root(fleet, ctl, project, docker, open_f
               boxed: {{image: "{BUSYBOX}", run: "{litter}", outputs: [out]}}
               host:
                 engine: true
-                run: docker run --network=none -v "$PWD:/w" -w /w {BUSYBOX} sh -c "umask 77; {litter}"
+                run: >-
+                  docker run --network=none -v "$PWD:/w" -w /w {BUSYBOX}
+                  sh -c "umask 77; {litter}"
                 outputs: [out]
             """)
         ctl.run(file)
@@ -81,7 +83,10 @@ def test_an_ephemeral_service_reloads_and_takes_one_job(fleet, ctl, project):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind("")
         systemd.settimeout(PATIENCE_SECONDS)
-        env = {"NOTIFY_SOCKET": "@" + systemd.getsockname()[1:].decode(), "WATCHDOG_USEC": "1500000"}
+        env = {
+            "NOTIFY_SOCKET": "@" + systemd.getsockname()[1:].decode(),
+            "WATCHDOG_USEC": "1500000",
+        }
         flags = ["--ephemeral", "--log-format", "json"]
         agent = fleet.add_agent(flags=flags, config={"labels": {"rack": "a"}}, env=env)
         assert [systemd.recv(99), systemd.recv(99)] == [b"READY=1", b"WATCHDOG=1"]
@@ -98,3 +103,4 @@ def test_an_ephemeral_service_reloads_and_takes_one_job(fleet, ctl, project):
     assert ended.status == 0
     assert all(json.loads(line)["message"] for line in ended.error.splitlines())
     assert not any((agent.state_dir / "attempts").iterdir())
+    wait_until(lambda: not ctl.agents(), "the agent to be forgotten")
