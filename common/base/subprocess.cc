@@ -18,7 +18,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
+#include "common/base/clock.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 
@@ -155,14 +155,14 @@ void Process::SignalGroup(int signal) const {
 }
 
 std::optional<int> Process::Wait(absl::Duration timeout) {
-  const absl::Time deadline = absl::Now() + timeout;
+  const absl::Time deadline = SteadyNow() + timeout;
   while (!exit_code_) {
     pollfd watched = {exit_fd_.get(), POLLIN, 0};
-    if (poll(&watched, 1, PollTimeout(deadline - absl::Now())) > 0) {
+    if (poll(&watched, 1, PollTimeout(deadline - SteadyNow())) > 0) {
       int status = 0;
       if (waitpid(pid_, &status, 0) != pid_) status = SIGKILL;
       exit_code_ = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
-    } else if (absl::Now() >= deadline) {
+    } else if (SteadyNow() >= deadline) {
       break;
     }
   }
@@ -194,16 +194,16 @@ absl::StatusOr<Output> Run(const Command& command, const RunOptions& options) {
     return absl::OkStatus();
   };
   const ByteSink& take_out = options.on_output ? options.on_output : keep_out;
-  const absl::Time deadline = absl::Now() + options.timeout;
+  const absl::Time deadline = SteadyNow() + options.timeout;
   std::string buffer(size_t{64} << 10, '\0');
-  absl::Time heard = absl::Now();
+  absl::Time heard = SteadyNow();
   while (true) {
-    const absl::Duration patience = heard + options.silence_limit - absl::Now();
+    const absl::Duration patience = heard + options.silence_limit - SteadyNow();
     if (patience <= absl::ZeroDuration()) {
       return absl::DeadlineExceededError(
           absl::StrCat(command.argv[0], " was silent for ", HumanDuration(options.silence_limit)));
     }
-    absl::Duration wait = std::min(patience, deadline - absl::Now());
+    absl::Duration wait = std::min(patience, deadline - SteadyNow());
     if (wait <= absl::ZeroDuration()) {
       return absl::DeadlineExceededError(
           absl::StrCat(command.argv[0], " did not finish within ", HumanDuration(options.timeout)));
@@ -216,7 +216,7 @@ absl::StatusOr<Output> Run(const Command& command, const RunOptions& options) {
         {{out.read.get(), POLLIN, 0}, {err.read.get(), POLLIN, 0}, {process.exit_fd(), POLLIN, 0}}};
     if (poll(fds.data(), fds.size(), PollTimeout(wait)) <= 0) continue;
     if (fds[2].revents == 0) {
-      heard = absl::Now();
+      heard = SteadyNow();
       if (fds[0].revents != 0) RETURN_IF_ERROR(ReadOnce(out.read, buffer, take_out));
       if (fds[1].revents != 0) RETURN_IF_ERROR(ReadOnce(err.read, buffer, keep_err));
       continue;
