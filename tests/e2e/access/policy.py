@@ -19,7 +19,7 @@ ANYONE = ANY_TOKEN | NO_TOKEN
 class Rpc:
     roles: frozenset[str]
     # For a call that is open to tokens kept to repositories: a request for what belongs to the
-    # repository "theirs", in which $KEY and $BLOB stand for a result and a file of its run 1 ...
+    # repository "theirs", where $URL, $KEY and $BLOB are its own, as are run 1 and delivery 1 ...
     theirs: Json | None = None
     # ... and how that ends for a token kept to another. An OK reply must tell nothing of "theirs".
     code: str = "OK"
@@ -35,13 +35,18 @@ DENIED = "PERMISSION_DENIED"
 ABSENT = "NOT_FOUND"
 
 RPCS = {
+    "AdminService/Backup": ADMIN_ACT,
+    "AdminService/Check": ADMIN_ACT,
     "AgentService/AppendLog": Rpc(AGENTS),
     "AgentService/Attach": Rpc(AGENTS),
     "AgentService/FetchSource": Rpc(AGENTS),
     "AuditService/ListAuditEntries": Rpc(ADMINS),
     "BlobService/DownloadBlob": Rpc(READERS | AGENTS, {"sha256": "$BLOB"}, DENIED),
+    "BlobService/FinishUpload": Rpc(ADMINS | AGENTS),
+    "BlobService/PrepareUpload": Rpc(ADMINS | AGENTS),
     "BlobService/StatBlob": Rpc(ADMINS | AGENTS),
     "BlobService/UploadBlob": Rpc(ADMINS | AGENTS),
+    "BlobService/VerifyBlob": Rpc(READERS | AGENTS, {"sha256": "$BLOB"}, DENIED),
     "CacheService/EvictResults": ADMIN_ACT,
     "CacheService/GetResults": Rpc(READERS, {"key": "$KEY"}, ABSENT),
     "CacheService/ListResults": Rpc(READERS, {}),
@@ -51,10 +56,19 @@ RPCS = {
     "FleetService/ListDemand": Rpc(READERS, {}, DENIED),
     "FleetService/RemoveAgent": ADMIN_ACT,
     "FleetService/ResumeAgent": ADMIN_ACT,
+    "IndexService/CreateIndex": ADMIN_ACT,
+    "IndexService/ListIndexFiles": Rpc(READERS, {"index": "their-index"}, ABSENT),
+    "IndexService/ListIndexes": Rpc(READERS, {}),
+    "IndexService/PromoteIndexFiles": ADMIN_ACT,
+    "IndexService/UpdateIndex": ADMIN_ACT,
+    "IndexService/YankIndexFiles": ADMIN_ACT,
+    "ProvenanceService/GetProvenanceKey": Rpc(READERS, {}),
+    "ProvenanceService/ListProvenance": Rpc(READERS, THEIR_RUN, ABSENT),
     "RepoService/AddRepo": ADMIN_ACT,
     "RepoService/IdentifyTree": Rpc(SUBMITTERS, {"remote_urls": ["$URL"]}, DENIED),
     "RepoService/ListRepos": Rpc(READERS, {}),
     "RepoService/RemoveRepo": ADMIN_ACT,
+    "RepoService/UpdateRepo": ADMIN_ACT,
     "RepoService/UploadTree": Rpc(SUBMITTERS, {"repository": "theirs"}, DENIED),
     "RunService/CancelRun": Rpc(SUBMITTERS, THEIR_RUN, ABSENT),
     "RunService/ExplainJob": Rpc(READERS, THEIR_JOB, ABSENT),
@@ -74,6 +88,10 @@ RPCS = {
     "TokenService/Join": Rpc(JOINERS, audited=True),
     "TokenService/ListTokens": Rpc(ADMINS),
     "TokenService/RevokeToken": ADMIN_ACT,
+    "TriggerService/GetDelivery": Rpc(READERS, {"delivery_id": 1}, ABSENT),
+    "TriggerService/ListDeliveries": Rpc(READERS, {"repository": "theirs"}, DENIED),
+    "TriggerService/ReplayDelivery": Rpc(SUBMITTERS, {"delivery_id": 1}, ABSENT, audited=True),
+    "TriggerService/Trigger": Rpc(SUBMITTERS, {"repository": "theirs", "ref": "main"}, DENIED),
     "grpc.health.v1.Health/Check": Rpc(ANY_TOKEN, {}),
     "grpc.health.v1.Health/Watch": Rpc(ANY_TOKEN),
     "grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": Rpc(ANY_TOKEN),
@@ -93,4 +111,9 @@ class Route:
 ROUTES = {
     "GET /healthz": Route(ANYONE, "/healthz"),
     "GET /metrics": Route(ANYONE, "/metrics"),
+    "GET /whl/*": Route(READERS, "/whl/private/"),
+    # No token stands in for a webhook's signature.
+    "POST /hooks/buildkite/*": Route(frozenset(), "/hooks/buildkite/demo"),
+    "POST /hooks/github/*": Route(frozenset(), "/hooks/github/demo"),
+    "POST /hooks/gitlab/*": Route(frozenset(), "/hooks/gitlab/demo"),
 }

@@ -8,6 +8,8 @@ import grpc
 import pytest
 from policy import ADMINS, ANY_TOKEN, ANYONE, ROUTES, RPCS
 
+from harness.project import Project
+
 PACKAGE = "buildml.v1."
 
 
@@ -66,13 +68,14 @@ def test_every_rpc_against_every_role(ctl, api, channel, tokens):
         assert rpc.audited or only_looks or rpc.roles != ADMINS, f"{row} should be audited"
 
 
-def test_every_route_against_every_role(fleet, ctl, project, tokens):
+def test_every_route_against_every_role(fleet, ctl, api, project, tokens):
     served = json.loads((fleet.server.data_dir / "endpoints.json").read_text())["routes"]
     assert set(served) == set(ROUTES)
     project.pipeline("jobs: {build: {run: 'true'}}")
     project.commit()
     ctl("repo", "add", "demo", project.path)
     ctl.start(".buildml/ci.yml", "--repo", "demo")
+    assert api.call(PACKAGE + "IndexService/CreateIndex", {"index": {"name": "private"}}).message
 
     def status(method, path, token):
         connection = http.client.HTTPConnection(fleet.server.http_address, timeout=60)
@@ -108,8 +111,12 @@ def test_a_token_kept_to_a_repository_reaches_nothing_of_another(
     run = ctl.start(".buildml/ci.yml", "--repo", "theirs")
     job = ctl.wait_for_job(run, "their-held-job", "running").job("their-job")
     values = {"KEY": job["key"], "BLOB": job["outputs"][0]["sha256"], "URL": project.path}
+    index = {"name": "their-index", "repositories": ["theirs"]}
+    assert api.call(PACKAGE + "IndexService/CreateIndex", {"index": index}).message
+    event = {"repository": "theirs", "ref": "main"}
+    assert api.call(PACKAGE + "TriggerService/Trigger", event).message["delivery"]["id"] == "1"
 
-    ours = type(project)(tmp_path / "ours")
+    ours = Project(tmp_path / "ours")
     ours.pipeline("jobs: {build: {cache: true, run: echo ours > out, outputs: [out]}}")
     ours.commit()
     ctl("repo", "add", "ours", ours.path)
