@@ -3,7 +3,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "buildml/v1/agent.grpc.pb.h"
-#include "buildml/v1/blobs.grpc.pb.h"
 #include "common/api/terms.h"
 #include "common/base/log.h"
 #include "common/base/paths.h"
@@ -20,8 +19,7 @@ using grpc::Status;
 // A result counts only with its files on this disk, so one that lacks a file becomes a host fault.
 void CheckOutputs(BlobStore& blobs, v1::Outcome& outcome) {
   for (const v1::File& file : outcome.outputs()) {
-    if (IsContainedPath(file.path()) && blobs.Claim(file.sha256()).ok() &&
-        blobs.Has(file.sha256(), file.size())) {
+    if (IsContainedPath(file.path()) && blobs.ClaimStored(file.sha256(), file.size())) {
       continue;
     }
     outcome = Failure(v1::FAILURE_KIND_HOST_FAULT,
@@ -196,71 +194,12 @@ class AgentCalls final
   Assignments& assignments_;
 };
 
-class BlobTransferCalls final : public v1::BlobService::Service {
- public:
-  BlobTransferCalls(Core& core, Access& access) : core_(core), access_(access) {}
-
-  Status StatBlob(Context* context, const v1::StatBlobRequest* request,
-                  v1::StatBlobResponse* response) override {
-    if (const auto may = access_.CheckWritesBlobs(CallerOf(context)); !may.ok())
-      return rpc::ToGrpc(may);
-    const absl::StatusOr<BlobStore::Progress> held = core_.blobs.Claim(request->sha256());
-    if (held.ok()) {
-      response->set_stored(held->stored);
-      response->set_size(held->size);
-    }
-    return rpc::ToGrpc(held.status());
-  }
-
-  Status UploadBlob(Context* context, grpc::ServerReader<v1::UploadBlobRequest>* reader,
-                    v1::UploadBlobResponse*) override {
-    if (const auto may = access_.CheckWritesBlobs(CallerOf(context)); !may.ok())
-      return rpc::ToGrpc(may);
-    v1::UploadBlobRequest message;
-    if (!reader->Read(&message)) return {grpc::INVALID_ARGUMENT, "the stream is empty"};
-    const Bytes limit = core_.settings.scheduler.max_artifact;
-    if (message.size() < 0 || Bytes(message.size()) > limit) {
-      return {grpc::INVALID_ARGUMENT, absl::StrCat("an artifact may hold up to ",
-                                                   FormatBytes(limit), " (limits.artifact_size)")};
-    }
-    const std::string sha256 = message.sha256();
-    bool is_first = true;
-    const auto next = [&]() -> std::optional<std::string> {
-      if (!std::exchange(is_first, false) && !reader->Read(&message)) return std::nullopt;
-      core_.metrics.CountUpload(Bytes(std::ssize(message.data())));
-      return std::move(*message.mutable_data());
-    };
-    return rpc::ToGrpc(core_.blobs.Write(sha256, message.size(), message.offset(), next));
-  }
-
-  Status DownloadBlob(Context* context, const v1::DownloadBlobRequest* request,
-                      grpc::ServerWriter<v1::DownloadBlobResponse>* writer) override {
-    if (const auto may = access_.CheckReadsBlob(CallerOf(context), request->sha256()); !may.ok())
-      return rpc::ToGrpc(may);
-    v1::DownloadBlobResponse message;
-    const ByteSink send = SinkTo(writer, message);
-    return rpc::ToGrpc(
-        core_.blobs.Read(request->sha256(), request->offset(), [&](absl::string_view bytes) {
-          core_.metrics.CountDownload(Bytes(std::ssize(bytes)));
-          return send(bytes);
-        }));
-  }
-
- private:
-  Core& core_;
-  Access& access_;
-};
-
 }  // namespace
 
 void AddAgentServices(Core& core, Access& access, Services& services) {
   services.Add<v1::AgentService>(
       std::make_unique<AgentCalls>(core, access.assignments()),
       {{"Attach", kAgents}, {"AppendLog", kAgents}, {"FetchSource", kAgents}});
-  services.Add<v1::BlobService>(std::make_unique<BlobTransferCalls>(core, access),
-                                {{"StatBlob", kAdmins | kAgents},
-                                 {"UploadBlob", kAdmins | kAgents},
-                                 {"DownloadBlob", kReaders | kAgents}});
 }
 
 }  // namespace buildml::server

@@ -12,6 +12,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
+#include "common/base/clock.h"
 #include "server/access/audit_log.h"
 #include "server/access/tokens.h"
 #include "server/rpc/services.h"
@@ -110,9 +111,10 @@ TokenWatch::OnEnd EnderOf(grpc::ServerContextBase& context) {
 // Stays with one admitted call until it is over.
 class Escort final : public hooks::Interceptor {
  public:
-  Escort(Access& access, const MethodRule* rule, hooks::ServerRpcInfo& call)
+  Escort(Access& access, const Services& services, hooks::ServerRpcInfo& call)
       : access_(access),
-        rule_(rule),
+        services_(services),
+        rule_(RuleOf(services, absl::NullSafeStringView(call.method()))),
         context_(call.server_context()),
         is_stream_(call.type() != hooks::ServerRpcInfo::Type::UNARY) {}
   ~Escort() override { CallersOfCalls::Get().Remove(context_, &caller_); }
@@ -125,8 +127,8 @@ class Escort final : public hooks::Interceptor {
       auto* const request = static_cast<google::protobuf::Message*>(batch->GetRecvMessage());
       if (request != nullptr) OnRequest(*request);
     }
-    if (finish_audit_ != nullptr && batch->QueryInterceptionHookPoint(Point::PRE_SEND_STATUS)) {
-      finish_audit_(static_cast<absl::StatusCode>(batch->GetSendStatus().error_code()));
+    if (batch->QueryInterceptionHookPoint(Point::PRE_SEND_STATUS)) {
+      OnEnd(static_cast<absl::StatusCode>(batch->GetSendStatus().error_code()));
     }
     batch->Proceed();
   }
@@ -162,10 +164,18 @@ class Escort final : public hooks::Interceptor {
     finish_audit_ = access_.audit_log().Begin(std::move(entry));
   }
 
+  void OnEnd(absl::StatusCode code) {
+    if (finish_audit_ != nullptr) finish_audit_(code);
+    if (rule_ == nullptr || is_stream_ || services_.observe == nullptr) return;
+    services_.observe(rule_->method, code, SteadyNow() - start_);
+  }
+
   Access& access_;
+  const Services& services_;
   const MethodRule* const rule_;
   grpc::ServerContextBase* const context_;
   const bool is_stream_;
+  const absl::Time start_ = SteadyNow();
   Caller caller_;
   std::shared_ptr<void> watch_;
   AuditLog::Finish finish_audit_;
@@ -176,7 +186,7 @@ class Escorts final : public hooks::ServerInterceptorFactoryInterface {
   Escorts(Access& access, const Services& services) : access_(access), services_(services) {}
 
   hooks::Interceptor* CreateServerInterceptor(hooks::ServerRpcInfo* call) override {
-    return new Escort(access_, RuleOf(services_, absl::NullSafeStringView(call->method())), *call);
+    return new Escort(access_, services_, *call);
   }
 
  private:

@@ -3,6 +3,7 @@
 #ifndef SERVER_RPC_SERVICE_SET_H_
 #define SERVER_RPC_SERVICE_SET_H_
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -47,6 +48,9 @@ class Services {
   const std::map<std::string, std::shared_ptr<grpc::Service>>& all() const { return services_; }
   // By "/package.Service/Method".
   const std::map<std::string, MethodRule>& rules() const { return rules_; }
+
+  // When set, is told how each unary call that was let in ended. It must not block.
+  std::function<void(const std::string& method, absl::StatusCode, absl::Duration)> observe;
 
  private:
   std::map<std::string, std::shared_ptr<grpc::Service>> services_;

@@ -138,6 +138,17 @@ class FleetCalls final : public v1::FleetService::Service {
                      v1::RemoveAgentResponse*) override {
     return rpc::ToGrpc(tokens_.RemoveAgent(request->name()));
   }
+  Status ListDemand(Context* context, const v1::ListDemandRequest*,
+                    v1::ListDemandResponse* response) override {
+    // A demand has the labels and the wheels' names of the jobs behind it.
+    if (!CallerOf(context).SeesEverything()) {
+      return {grpc::PERMISSION_DENIED, "this needs a token that reads every repository"};
+    }
+    return rpc::ToGrpc(core_.loop.Call([response](Turn& turn) {
+      for (v1::Demand& demand : turn.scheduler.ListDemand()) response->add_demands()->Swap(&demand);
+      return absl::OkStatus();
+    }));
+  }
 
  private:
   Core& core_;
