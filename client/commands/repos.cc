@@ -1,40 +1,86 @@
 // The `repo` commands.
 
-#include <filesystem>
-
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
-#include "absl/time/clock.h"
+#include "absl/strings/str_join.h"
+#include "buildml/v1/repos.grpc.pb.h"
 #include "client/commands/commands.h"
 #include "client/commands/login.h"
+#include "client/commands/repos_flags.h"
+#include "client/commands/triggers.h"
+#include "client/remote/calls.h"
 #include "client/report/json.h"
 #include "client/report/operations.h"
 #include "common/api/terms.h"
+#include "common/api/times.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 
 namespace buildml::client {
 namespace {
 
-// The server would not know what a relative path is relative to.
-std::string AbsoluteIfFolder(const std::string& url) {
-  if (Path(url).is_absolute()) return url;
-  std::error_code error;
-  const Path path = std::filesystem::canonical(url, error);
-  return error ? url : Printable(path.string());
+std::string GrantsPhrase(const v1::Grants& grants) {
+  std::vector<std::string> pairs;
+  for (int i = 0; i < v1::Grants::descriptor()->field_count(); ++i) {
+    const auto* const field = v1::Grants::descriptor()->field(i);
+    const std::string reach =
+        EnumWord(*v1::Reach_descriptor(), v1::Grants::GetReflection()->GetEnumValue(grants, field));
+    pairs.push_back(absl::StrCat(field->name(), "=", reach.empty() ? "protected" : reach));
+  }
+  return absl::StrJoin(pairs, " ");
 }
 
-absl::StatusOr<Exit> RepoAddCommand(const Options& options, Console& console) {
+std::string RepoText(const v1::Repo& repo, const Canvas& canvas) {
+  Table table;
+  const auto fact = [&table](const std::string& name, const std::string& value) {
+    if (!value.empty()) table.Add({{name, Style::kDim}, {value}});
+  };
+  const absl::Duration poll = FromProto(repo.poll_interval());
+  fact("repository", repo.name());
+  fact("url", repo.url());
+  fact("default branch", repo.default_branch());
+  fact("protected refs", absl::StrJoin(repo.protected_refs(), " "));
+  fact("grants", GrantsPhrase(repo.grants()));
+  fact("protected pools", absl::StrJoin(repo.protected_pools(), " "));
+  fact("unprotected pools", absl::StrJoin(repo.unprotected_pools(), " "));
+  fact("may check out", absl::StrJoin(repo.may_check_out(), " "));
+  fact("public", repo.is_public() ? "yes" : "no");
+  fact("polled", poll > absl::ZeroDuration() ? "every " + HumanDuration(poll) : "");
+  fact("credentials", absl::StrJoin(repo.credentials(), " "));
+  fact("git user", repo.git_user());
+  fact("forge", EnumWord(repo.forge().kind()));
+  fact("forge api", repo.forge().api_url());
+  fact("forge project", repo.forge().project());
+  return table.Text(canvas);
+}
+
+Exit PrintRepo(const Options& options, const v1::Repo& repo, Console& console) {
+  console.Print(options.json ? Json(repo).Document() : RepoText(repo, console.GetCanvas()));
+  return Exit::kSuccess;
+}
+
+absl::StatusOr<Exit> RepoAddCommand(const Options& options, const RepoFlags& flags,
+                                    Console& console) {
+  ASSIGN_OR_RETURN(const v1::UpdateRepoRequest given, flags.ToRequest(options.name, console));
   v1::AddRepoRequest request;
-  request.mutable_repo()->set_name(options.name);
-  request.mutable_repo()->set_url(AbsoluteIfFolder(options.url));
-  request.mutable_repo()->mutable_protected_refs()->Add(options.protect.begin(),
-                                                        options.protect.end());
+  *request.mutable_repo() = given.repo();
+  *request.mutable_credentials() = given.credentials();
   request.set_replace(options.replace);
   ASSIGN_OR_RETURN(const Server server, Connect(options));
   ASSIGN_OR_RETURN(const v1::Repo repo, server.AddRepo(request));
   console.Print(options.json ? Json(repo).Document() : ReposText({repo}, console.GetCanvas()));
   return Exit::kSuccess;
+}
+
+absl::StatusOr<Exit> RepoSetCommand(const Options& options, const RepoFlags& flags,
+                                    Console& console) {
+  ASSIGN_OR_RETURN(const v1::UpdateRepoRequest request, flags.ToRequest(options.name, console));
+  if (request.fields().empty() && request.credentials().ByteSizeLong() == 0) {
+    return absl::InvalidArgumentError("say what to change; see buildctl-ml repo set --help");
+  }
+  ASSIGN_OR_RETURN(const Server server, Connect(options));
+  ASSIGN_OR_RETURN(const auto response,
+                   AskOnce(server, &v1::RepoService::Stub::UpdateRepo, request));
+  return PrintRepo(options, response.repo(), console);
 }
 
 absl::StatusOr<Exit> RepoListCommand(const Options& options, Console& console) {
@@ -43,6 +89,18 @@ absl::StatusOr<Exit> RepoListCommand(const Options& options, Console& console) {
   console.Print(options.json ? Json::Array(repos).Document()
                              : ReposText(repos, console.GetCanvas()));
   return Exit::kSuccess;
+}
+
+absl::StatusOr<Exit> RepoShowCommand(const Options& options, Console& console) {
+  ASSIGN_OR_RETURN(const Server server, Connect(options));
+  ASSIGN_OR_RETURN(const auto repos, server.ListRepos());
+  std::vector<std::string> names;
+  for (const v1::Repo& repo : repos) {
+    if (repo.name() == options.name) return PrintRepo(options, repo, console);
+    names.push_back(repo.name());
+  }
+  return absl::NotFoundError(absl::StrCat("no repository named \"", options.name,
+                                          "\" is registered", DidYouMean(options.name, names)));
 }
 
 absl::StatusOr<Exit> RepoRemoveCommand(const Options& options, Console& console) {
@@ -54,15 +112,23 @@ absl::StatusOr<Exit> RepoRemoveCommand(const Options& options, Console& console)
 }  // namespace
 
 void AddRepoCommands(const Command& root, Options& options) {
+  const auto flags = std::make_shared<RepoFlags>();
   const Command repo = root.AddOnline("repo", "Manage registered repositories");
   const Command add =
-      AddNamed(repo, "add", "Register a repository", Bind(RepoAddCommand, options), options);
-  add.Text("URL", "", options.url, "Where the server fetches it from").Required();
-  add.Repeated("--protect", "PATTERN", options.protect,
-               "Refs of the protected scope (default: the default branch)");
+      AddNamed(repo, "add", "Register a repository", Bind(RepoAddCommand, options, flags), options);
+  add.Text("URL", "", flags->url, "Where the server fetches it from").Required();
   add.Switch("--replace", options.replace, "Change the settings of a name already registered");
+  flags->Declare(add);
+  const Command set = AddNamed(repo, "set", "Change some of a repository's settings",
+                               Bind(RepoSetCommand, options, flags), options);
+  set.Text("--url", "URL", flags->url, "Where the server fetches it from");
+  flags->Declare(set);
+  flags->DeclareRemovals(set);
   repo.AddOnline("ls", "List repositories", Bind(RepoListCommand, options));
+  AddNamed(repo, "show", "Show a repository's settings", Bind(RepoShowCommand, options), options);
   AddNamed(repo, "remove", "Unregister a repository", Bind(RepoRemoveCommand, options), options);
+  AddDeliveryCommands(repo, options);
+  AddTriggerCommand(root, options);
 }
 
 }  // namespace buildml::client

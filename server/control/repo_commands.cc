@@ -4,36 +4,116 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/text.h"
+#include "server/control/repo_credentials.h"
+#include "server/control/repo_settings.h"
 #include "server/plan/submission.h"
 #include "server/store/repos.h"
 
 namespace buildml::server {
+namespace {
 
-absl::StatusOr<v1::Repo> AddRepo(Core& core, const v1::AddRepoRequest& request) {
-  v1::Repo repo = request.repo();
-  RETURN_IF_ERROR(CheckRepoName(repo.name()));
-  RETURN_IF_ERROR(CheckUrlToRegister(repo.url()));
-  for (const std::string& pattern : repo.protected_refs()) {
-    if (!pattern.empty() && Printable(pattern) == pattern && pattern[0] != '!') continue;
-    return absl::InvalidArgumentError(absl::StrCat("\"", pattern, "\" is not a pattern of refs"));
+// A repository as it is about to be stored.
+struct RepoChange {
+  v1::Repo old;  // Empty for a new one.
+  v1::Repo repo;
+  // By kind; only those that change.
+  std::map<std::string, std::string> sealed;
+  // Where polling starts from, so that what is there already is not taken for a push.
+  std::optional<Mirrors::Refs> refs;
+};
+
+absl::Status AskRemote(Core& core, const v1::RepoCredentials& given, RepoChange& change) {
+  v1::Repo& repo = change.repo;
+  ASSIGN_OR_RETURN(GitLogin login,
+                   core.readers.Get(ReadGitLogin, core.vault, repo.name(), repo.url()));
+  login.user = repo.git_user();
+  if (given.has_git_token()) login.token = given.git_token();
+  if (given.has_ssh_key()) login.ssh_key = given.ssh_key();
+  const Mirrors::Remote remote = Mirrors::Remote::OfRepo(repo);
+  ASSIGN_OR_RETURN(const std::string branch, core.mirrors.DefaultBranch(remote, &login));
+  repo.set_default_branch(Printable(branch));
+  if (IsPolled(repo) && (!IsPolled(change.old) || change.old.url() != repo.url())) {
+    ASSIGN_OR_RETURN(change.refs, core.mirrors.ListRefs(remote, &login, nullptr));
   }
-  const absl::StatusOr<std::string> branch =
-      core.mirrors.DefaultBranch(Mirrors::Remote::OfRepo(repo));
-  if (!branch.ok()) return absl::FailedPreconditionError(branch.status().message());
-  repo.set_default_branch(Printable(*branch));
-  if (repo.protected_refs().empty() && !branch->empty()) {
+  return absl::OkStatus();
+}
+
+absl::Status PrepareChange(Core& core, const v1::RepoCredentials& given, bool ask_remote,
+                           RepoChange& change) {
+  v1::Repo& repo = change.repo;
+  RETURN_IF_ERROR(SettleRepo(change.old, given, repo));
+  for (const auto& [kind, value] : CredentialsByKind(given)) {
+    ASSIGN_OR_RETURN(change.sealed[kind], SealCredential(core.vault, repo.name(), kind, value));
+  }
+  if (const absl::Status asked = ask_remote ? AskRemote(core, given, change) : absl::OkStatus();
+      !asked.ok()) {
+    return absl::FailedPreconditionError(asked.message());
+  }
+  if (repo.protected_refs().empty() && !repo.default_branch().empty()) {
     repo.add_protected_refs(repo.default_branch());
   }
-  RETURN_IF_ERROR(core.loop.Call([&](Turn& turn) {
-    const absl::StatusOr<v1::Repo> known = ReadRepo(turn.database, repo.name());
-    if (known.ok() && !request.replace() &&
-        known->SerializeAsString() != repo.SerializeAsString()) {
-      return absl::AlreadyExistsError(absl::StrCat(
-          repo.name(), " is registered with other settings; use --replace to change them"));
-    }
-    return SaveRepo(turn.database, repo);
-  }));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::Repo> ReadRepoOrEmpty(Database& database, const std::string& name) {
+  absl::StatusOr<v1::Repo> repo = ReadRepo(database, name);
+  if (absl::IsNotFound(repo.status())) return v1::Repo();
   return repo;
+}
+
+bool SameSettings(const v1::Repo& a, const v1::Repo& b) {
+  return a.SerializeAsString() == b.SerializeAsString();
+}
+
+absl::StatusOr<v1::Repo> StoreChange(Core& core, const RepoChange& change) {
+  const std::string& name = change.repo.name();
+  RETURN_IF_ERROR(core.loop.Call([&](Turn& turn) -> absl::Status {
+    ASSIGN_OR_RETURN(const v1::Repo stored, ReadRepoOrEmpty(turn.database, name));
+    if (!SameSettings(stored, change.old) && !SameSettings(stored, change.repo)) {
+      return absl::AbortedError(absl::StrCat(name, " was changed meanwhile; try again"));
+    }
+    for (const auto& [kind, sealed] : change.sealed) {
+      RETURN_IF_ERROR(SaveSealedCredential(turn.database, name, kind, sealed));
+    }
+    if (change.refs) RETURN_IF_ERROR(SavePolledRefs(turn.database, name, *change.refs));
+    return SaveRepo(turn.database, change.repo);
+  }));
+  core.notifier.Notify(kReposTopic);
+  return change.repo;
+}
+
+}  // namespace
+
+absl::StatusOr<v1::Repo> AddRepo(Core& core, const v1::AddRepoRequest& request) {
+  RepoChange change = {.repo = request.repo()};
+  const std::string& name = request.repo().name();
+  RETURN_IF_ERROR(CheckRepoName(name));
+  ASSIGN_OR_RETURN(change.old, core.readers.Get(ReadRepoOrEmpty, name));
+  RETURN_IF_ERROR(PrepareChange(core, request.credentials(), /*ask_remote=*/true, change));
+  if (!change.old.name().empty() && !request.replace() && !SameSettings(change.old, change.repo)) {
+    return absl::AlreadyExistsError(
+        absl::StrCat(name, " is registered with other settings; use --replace to change them"));
+  }
+  return StoreChange(core, change);
+}
+
+absl::StatusOr<v1::Repo> UpdateRepo(Core& core, const v1::UpdateRepoRequest& request) {
+  RepoChange change;
+  ASSIGN_OR_RETURN(change.old, core.readers.Get(ReadRepo, request.repo().name()));
+  ASSIGN_OR_RETURN(change.repo, WithUpdate(change.old, request));
+  // Taking a grant or a credential away must work while the remote is down.
+  const v1::RepoCredentials& given = request.credentials();
+  const bool ask_remote = change.repo.url() != change.old.url() || !given.git_token().empty() ||
+                          !given.ssh_key().empty() ||
+                          (IsPolled(change.repo) && !IsPolled(change.old));
+  RETURN_IF_ERROR(PrepareChange(core, given, ask_remote, change));
+  return StoreChange(core, change);
+}
+
+absl::Status RemoveRepo(Core& core, const std::string& name) {
+  RETURN_IF_ERROR(core.loop.Call([&](Turn& turn) { return DeleteRepo(turn.database, name); }));
+  core.notifier.Notify(kReposTopic);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<v1::IdentifyTreeResponse> DescribeTree(Core& core,
@@ -50,10 +130,12 @@ absl::StatusOr<v1::IdentifyTreeResponse> DescribeTree(Core& core,
   return response;
 }
 
-absl::Status ReceiveTree(Core& core, const std::function<bool(v1::UploadTreeRequest&)>& next) {
+absl::Status ReceiveTree(Core& core, const std::function<bool(v1::UploadTreeRequest&)>& next,
+                         const std::function<absl::Status(const std::string&)>& permit) {
   v1::UploadTreeRequest message;
   if (!next(message)) return absl::InvalidArgumentError("the stream is empty");
   const std::string repository = message.repository();
+  if (permit) RETURN_IF_ERROR(permit(repository));
   const std::vector<std::string> tips(message.tips().begin(), message.tips().end());
   const std::vector<std::string> shallow(message.shallow().begin(), message.shallow().end());
   RETURN_IF_ERROR(core.readers.Read(

@@ -1,5 +1,8 @@
 #include "server/source/mirrors.h"
 
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -7,6 +10,7 @@
 #include "common/base/digest.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "server/source/history.h"
 
 namespace buildml::server {
 namespace {
@@ -14,60 +18,63 @@ namespace {
 constexpr size_t kMirrorNameLength = 32;
 // A fetch reports its progress all along, so one that says nothing for this long has stalled.
 constexpr absl::Duration kSilenceLimit = absl::Minutes(2);
+constexpr absl::Duration kListTimeout = absl::Seconds(45);
 
-// Runs a git command that talks to `url`. Its failures are kUnavailable, but for a missing ref.
-absl::StatusOr<std::string> AskRemote(const git::Repository& repository, const std::string& url,
-                                      const std::vector<std::string>& args,
-                                      absl::Duration timeout) {
-  Command command = repository.GitCommand(args);
-  command.env["GIT_ALLOW_PROTOCOL"] = "https:http:ssh:git:file";
-  absl::StatusOr<std::string> out =
-      RunChecked(command, {.timeout = timeout, .silence_limit = kSilenceLimit});
-  if (out.ok()) return out;
-  // Progress comes before the cause.
-  absl::string_view said = out.status().message();
-  if (const size_t cause = said.find("fatal: "); cause != absl::string_view::npos)
-    said.remove_prefix(cause);
-  const bool no_such_ref = absl::StrContains(said, "couldn't find remote ref") ||
-                           absl::StrContains(said, "not our ref") ||
-                           absl::StrContains(said, "unadvertised object");
-  return absl::Status(
-      no_such_ref ? absl::StatusCode::kNotFound : absl::StatusCode::kUnavailable,
-      absl::StrCat("git cannot fetch from ", url, ": ", said.substr(0, said.find('\n'))));
+bool SaysAny(absl::string_view said, std::initializer_list<absl::string_view> phrases) {
+  return std::ranges::any_of(
+      phrases, [said](absl::string_view phrase) { return absl::StrContains(said, phrase); });
 }
 
-// For each of `names`, a full ref or a commit id, the commit it leads to, or nothing.
-absl::StatusOr<std::vector<std::string>> Commits(const git::Repository& repository,
-                                                 const std::vector<std::string>& names) {
-  // Refs are looked up exactly. Left to itself git would take "refs/tags/v1" for a branch of that
-  // name, or "v1-1-gabcdef" for a commit, and either could then pass for a protected ref.
-  std::vector<std::string> args = {"for-each-ref", "--format=%(refname) %(objectname)"};
-  args.insert(args.end(), names.begin(), names.end());
-  ASSIGN_OR_RETURN(const std::vector<std::string> refs, repository.GitLines(args));
-  std::map<std::string, std::string> ids;
-  for (const std::string& line : refs) ids.insert(absl::StrSplit(line, ' '));
-  std::string input;
-  for (const std::string& name : names) {
-    absl::StrAppend(&input, absl::StartsWith(name, "refs/") ? ids[name] : name, "^{commit}\n");
+// kUnavailable, but for a missing ref and for what asking again will not mend.
+absl::Status RemoteFailure(const Mirrors::Remote& remote, const GitLogin& login,
+                           absl::string_view said) {
+  // Progress comes before the cause, which for SSH is on the line before git's own.
+  size_t cause = std::min(said.find("Permission denied ("), said.find("Host key verification"));
+  cause = std::min(cause, said.find("fatal: "));
+  const absl::string_view rest = said.substr(cause == absl::string_view::npos ? 0 : cause);
+  const std::string message =
+      absl::StrCat("git cannot fetch from ", remote.url, ": ",
+                   absl::StripAsciiWhitespace(rest.substr(0, rest.find('\n'))));
+  if (SaysAny(rest, {"couldn't find remote ref", "not our ref", "unadvertised object"})) {
+    return absl::NotFoundError(message);
   }
-  ASSIGN_OR_RETURN(
-      std::vector<std::string> lines,
-      repository.GitLines({"cat-file", "--batch-check=%(objectname)"}, {.input = input}));
-  lines.resize(names.size());
-  for (std::string& line : lines) {
-    if (!git::IsObjectId(line)) line.clear();
+  if (!login.token.empty() && absl::StrContains(rest, "returned error: 30")) {
+    return absl::FailedPreconditionError(
+        message + "; a token follows no redirect, so use the URL that it leads to");
   }
-  return lines;
+  if (!SaysAny(rest, {"could not read Username", "could not read Password", "Authentication failed",
+                      "Permission denied (", "Host key verification"})) {
+    return absl::UnavailableError(message);
+  }
+  if (!remote.refusal.empty()) {
+    return absl::PermissionDeniedError(
+        absl::StrCat(remote.url, " is private or does not exist; ", remote.refusal));
+  }
+  return absl::FailedPreconditionError(
+      login.token.empty() ? message : absl::StrCat(remote.url, " refused the git token"));
+}
+
+std::string RefspecOf(const std::string& ref) {
+  return ref.empty() || MirroredRef(ref) == ref ? ""
+                                                : absl::StrCat("+", ref, ":", MirroredRef(ref));
 }
 
 }  // namespace
 
 Mirrors::Remote Mirrors::Remote::OfRepo(const v1::Repo& repo) {
-  return {MirrorOf(repo.name()), repo.url(), repo.default_branch()};
+  return {MirrorOf(repo.name()), repo.url(), repo.default_branch(), repo.name()};
 }
 
 Mirrors::Remote Mirrors::Remote::OfUrl(const std::string& url) {
   return {MirrorOf("url " + url), url};
+}
+
+Mirrors::Remote Mirrors::Remote::OfPublicUrl(const std::string& url, const std::string& refusal) {
+  // SSH always needs a key, but hosts serve what is public over HTTPS too.
+  const std::string host = UrlHost(url);
+  const std::string open =
+      UrlScheme(url) == "ssh" ? SpellLike("https://" + host.substr(0, host.find(':')), url) : url;
+  return {.mirror = MirrorOf("public " + open), .url = open, .refusal = refusal};
 }
 
 absl::Status Mirrors::Init() const {
@@ -97,39 +104,83 @@ std::unique_lock<std::mutex> Mirrors::Lock(const std::string& mirror) {
   return std::unique_lock(inner);
 }
 
-absl::StatusOr<std::string> Mirrors::DefaultBranch(const Remote& remote) {
+// Runs a git command that talks to the remote.
+absl::StatusOr<std::string> Mirrors::Ask(const Remote& remote, const GitLogin* login,
+                                         const std::vector<std::string>& args,
+                                         const RunOptions& options) {
+  GitLogin used = login == nullptr ? GitLogin() : *login;
+  if (login == nullptr && logins_ && !remote.login_of.empty()) {
+    ASSIGN_OR_RETURN(used, logins_(remote.login_of, remote.url));
+  }
   ASSIGN_OR_RETURN(const git::Repository repository, Create(remote.mirror));
-  ASSIGN_OR_RETURN(
-      const std::string out,
-      AskRemote(repository, remote.url, {"ls-remote", "--symref", "--", remote.url, "HEAD"},
-                absl::Seconds(45)));
+  ASSIGN_OR_RETURN(const TempDir scratch, Scratch());
+  Command command = repository.GitCommand(args);
+  if (remote.refusal.empty()) {
+    RETURN_IF_ERROR(UseLogin(used, remote.url, scratch.path(), root_ / "known_hosts", command));
+  } else {
+    UseNoLogin(scratch.path(), command);
+  }
+  absl::StatusOr<std::string> out = RunChecked(command, options);
+  if (out.ok() || absl::IsCancelled(out.status())) return out;
+  return RemoteFailure(remote, used, WithoutToken(used, out.status().message()));
+}
+
+absl::StatusOr<std::string> Mirrors::DefaultBranch(const Remote& remote, const GitLogin* login) {
+  ASSIGN_OR_RETURN(const std::string out,
+                   Ask(remote, login, {"ls-remote", "--symref", "--", remote.url, "HEAD"},
+                       {.timeout = kListTimeout}));
   absl::string_view line = out;  // "ref: refs/heads/NAME\tHEAD"
   if (!absl::ConsumePrefix(&line, "ref: refs/heads/")) return "";
   return std::string(line.substr(0, line.find('\t')));
 }
 
+absl::StatusOr<Mirrors::Refs> Mirrors::ListRefs(const Remote& remote, const GitLogin* login,
+                                                const Cancelled& cancelled) {
+  ASSIGN_OR_RETURN(const std::string out,
+                   Ask(remote, login, {"ls-remote", "--heads", "--tags", "--", remote.url},
+                       {.timeout = kListTimeout, .cancelled = cancelled}));
+  Refs refs;
+  for (const absl::string_view line : absl::StrSplit(out, '\n', absl::SkipEmpty())) {
+    // An annotated tag is followed by its commit, as "NAME^{}".
+    const std::pair<std::string, absl::string_view> words = absl::StrSplit(line, '\t');
+    const std::string ref(absl::StripSuffix(words.second, "^{}"));
+    if (git::IsObjectId(words.first) && CheckRefName(ref).ok()) refs[ref] = words.first;
+  }
+  return refs;
+}
+
+absl::Status Mirrors::Update(const Remote& remote, const std::string& ref,
+                             const Cancelled& cancelled) {
+  return FetchOnce(remote, RefspecOf(ref), cancelled);
+}
+
 // `extra` is one more refspec, or empty.
-absl::Status Mirrors::Fetch(const Remote& remote, const std::string& extra) {
+absl::Status Mirrors::FetchOnce(const Remote& remote, const std::string& extra,
+                                const Cancelled& cancelled) {
   ASSIGN_OR_RETURN(const git::Repository repository, Create(remote.mirror));
-  return WithRetries(retry_, [&]() -> absl::Status {
-    const auto lock = Lock(remote.mirror);
-    // A working tree from a shallow clone may have come here first.
-    ASSIGN_OR_RETURN(const std::vector<std::string> shallow, repository.Shallow());
-    std::vector<std::string> args = {"fetch",
-                                     "--quiet",
-                                     "--progress",
-                                     "--prune",
-                                     "--no-write-fetch-head",
-                                     "--write-commit-graph",  // To find a commit's tags quickly.
-                                     "--no-recurse-submodules",
-                                     shallow.empty() ? "--update-shallow" : "--unshallow",
-                                     "--",
-                                     remote.url,
-                                     "+refs/heads/*:refs/heads/*",
-                                     "+refs/tags/*:refs/tags/*"};
-    if (!extra.empty()) args.push_back(extra);
-    return AskRemote(repository, remote.url, args, absl::Hours(2)).status();
-  });
+  const auto lock = Lock(remote.mirror);
+  // A working tree from a shallow clone may have come here first.
+  ASSIGN_OR_RETURN(const std::vector<std::string> shallow, repository.Shallow());
+  std::vector<std::string> args = {"fetch",
+                                   "--quiet",
+                                   "--progress",
+                                   "--prune",
+                                   "--no-write-fetch-head",
+                                   "--write-commit-graph",  // To find a commit's tags quickly.
+                                   "--no-recurse-submodules",
+                                   shallow.empty() ? "--update-shallow" : "--unshallow",
+                                   "--",
+                                   remote.url,
+                                   "+refs/heads/*:refs/heads/*",
+                                   "+refs/tags/*:refs/tags/*"};
+  if (!extra.empty()) args.push_back(extra);
+  return Ask(remote, nullptr, args,
+             {.timeout = absl::Hours(2), .silence_limit = kSilenceLimit, .cancelled = cancelled})
+      .status();
+}
+
+absl::Status Mirrors::Fetch(const Remote& remote, const std::string& extra) {
+  return WithRetries(retry_, [&] { return FetchOnce(remote, extra, nullptr); });
 }
 
 absl::StatusOr<Mirrors::Resolved> Mirrors::Resolve(const Remote& remote, std::string ref) {
@@ -154,11 +205,8 @@ absl::StatusOr<Mirrors::Resolved> Mirrors::Resolve(const Remote& remote, std::st
   std::string extra;
   if (absl::StartsWith(ref, "refs/")) {
     candidates = {{ref}};
-    names = {ref};
-    if (!absl::StartsWith(ref, "refs/heads/") && !absl::StartsWith(ref, "refs/tags/")) {
-      names = {"refs/other/" + ref};
-      extra = absl::StrCat("+", ref, ":", names[0]);
-    }
+    names = {MirroredRef(ref)};
+    extra = RefspecOf(ref);
   } else if (git::IsObjectId(ref)) {
     // A commit id means that commit, whatever a branch may be called.
     candidates = {{}};
@@ -171,7 +219,7 @@ absl::StatusOr<Mirrors::Resolved> Mirrors::Resolve(const Remote& remote, std::st
   RETURN_IF_ERROR(absl::IsNotFound(fetched) ? missing : fetched);
   if (git::IsObjectId(ref)) RETURN_IF_ERROR(Obtain(remote, ref));
   ASSIGN_OR_RETURN(const git::Repository repository, Open(remote.mirror));
-  ASSIGN_OR_RETURN(const std::vector<std::string> commits, Commits(repository, names));
+  ASSIGN_OR_RETURN(const std::vector<std::string> commits, FindCommits(repository, names));
   if (commits.size() > 1 && !commits[0].empty() && !commits[1].empty()) {
     return absl::InvalidArgumentError(absl::StrCat(
         "\"", ref, "\" is both a branch and a tag; write ", names[0], " or ", names[1]));

@@ -4,6 +4,7 @@
 #ifndef SERVER_SOURCE_MIRRORS_H_
 #define SERVER_SOURCE_MIRRORS_H_
 
+#include <functional>
 #include <map>
 #include <mutex>
 #include <string>
@@ -11,6 +12,7 @@
 
 #include "buildml/v1/work.pb.h"
 #include "common/git/repository.h"
+#include "server/source/login.h"
 #include "server/source/remote.h"
 
 namespace buildml::server {
@@ -21,9 +23,13 @@ class Mirrors {
   struct Remote {
     static Remote OfRepo(const v1::Repo& repo);
     static Remote OfUrl(const std::string& url);
+    // For whoever may have only what is public. `refusal` says what to do if it is not.
+    static Remote OfPublicUrl(const std::string& url, const std::string& refusal);
     std::string mirror;
     std::string url;
     std::string default_branch;  // Empty: ask the remote.
+    std::string login_of;        // The repository whose login is used, if any.
+    std::string refusal;         // When set, no login at all is used.
   };
 
   struct Resolved {
@@ -31,7 +37,15 @@ class Mirrors {
     std::string commit;
   };
 
-  Mirrors(Path root, RetryPolicy retry) : root_(std::move(root)), retry_(retry) {}
+  // A registered repository's login, if it is one for the host of `url`.
+  using LoginSource = std::function<absl::StatusOr<GitLogin>(const std::string& repository,
+                                                             const std::string& url)>;
+  using Cancelled = std::function<bool()>;
+  // Commits, by full ref.
+  using Refs = std::map<std::string, std::string>;
+
+  Mirrors(Path root, RetryPolicy retry, LoginSource logins = nullptr)
+      : root_(std::move(root)), retry_(retry), logins_(std::move(logins)) {}
 
   // Makes the folders, and empties the scratch folder.
   absl::Status Init() const;
@@ -42,8 +56,15 @@ class Mirrors {
   // A scratch folder on the mirrors' disk.
   absl::StatusOr<TempDir> Scratch() const { return TempDir::Create(root_ / "scratch"); }
 
-  // The branch that the remote's HEAD names, in one try.
-  absl::StatusOr<std::string> DefaultBranch(const Remote& remote);
+  // These three make one try, and a remote that may yet answer is kUnavailable.
+  // The branch that the remote's HEAD names. `login` takes the place of the stored one.
+  absl::StatusOr<std::string> DefaultBranch(const Remote& remote, const GitLogin* login = nullptr);
+  // Its branches and tags.
+  absl::StatusOr<Refs> ListRefs(const Remote& remote, const GitLogin* login,
+                                const Cancelled& cancelled);
+  // Fetches its branches and tags, and `ref` if that is another full ref; kNotFound if it lacks it.
+  absl::Status Update(const Remote& remote, const std::string& ref, const Cancelled& cancelled);
+
   // Fetches, and finds what a branch, tag, full ref or commit id stands for now.
   absl::StatusOr<Resolved> Resolve(const Remote& remote, std::string ref);
   // Makes sure of one commit, and fetches only if it is not here.
@@ -58,10 +79,15 @@ class Mirrors {
  private:
   std::unique_lock<std::mutex> Lock(const std::string& mirror);
   absl::StatusOr<git::Repository> Create(const std::string& mirror) const;
+  absl::StatusOr<std::string> Ask(const Remote& remote, const GitLogin* login,
+                                  const std::vector<std::string>& args, const RunOptions& options);
+  absl::Status FetchOnce(const Remote& remote, const std::string& extra,
+                         const Cancelled& cancelled);
   absl::Status Fetch(const Remote& remote, const std::string& extra);
 
   const Path root_;
   const RetryPolicy retry_;
+  const LoginSource logins_;
   std::mutex mutex_;
   std::map<std::string, std::mutex> locks_;
 };

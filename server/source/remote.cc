@@ -46,9 +46,8 @@ UrlParts Split(absl::string_view url) {
 
 absl::Status CredentialsInUrl() {
   return absl::InvalidArgumentError(
-      "the URL holds a password or token, which would be stored and shown; give the server's user "
-      "a git "
-      "credential helper or an SSH key instead");
+      "the URL holds a password or token, which would be stored and shown; register it without, "
+      "and use --git-token-file or --ssh-key-file");
 }
 
 }  // namespace
@@ -84,12 +83,28 @@ absl::Status CheckUrlToRegister(const std::string& url) {
 
 bool IsLocalUrl(const std::string& url) { return Split(url).scheme == "file"; }
 
-std::string CanonicalUrl(const std::string& url) {
-  const UrlParts parts = Split(url);
-  if (parts.scheme.empty()) return url;
-  absl::string_view path = absl::StripPrefix(parts.path, "/");
+std::string UrlScheme(const std::string& url) { return std::string(Split(url).scheme); }
+
+std::string UrlHost(const std::string& url) { return absl::AsciiStrToLower(Split(url).host); }
+
+std::string UrlPath(const std::string& url) {
+  absl::string_view path = absl::StripPrefix(Split(url).path, "/");
   for (const absl::string_view suffix : {"/", ".git", "/"}) absl::ConsumeSuffix(&path, suffix);
-  return absl::StrCat(absl::AsciiStrToLower(parts.host), "/", path);
+  return std::string(path);
+}
+
+bool SameHost(const std::string& a, const std::string& b) {
+  return !IsLocalUrl(a) && !IsLocalUrl(b) && UrlHost(a) == UrlHost(b);
+}
+
+std::string SpellLike(const std::string& model, const std::string& url) {
+  const absl::string_view model_path = absl::StripPrefix(Split(model).path, "/");
+  return absl::StrCat(absl::StripSuffix(model, model_path), Split(model).path.empty() ? "/" : "",
+                      absl::StripPrefix(Split(url).path, "/"));
+}
+
+std::string CanonicalUrl(const std::string& url) {
+  return Split(url).scheme.empty() ? url : absl::StrCat(UrlHost(url), "/", UrlPath(url));
 }
 
 std::string ResolveUrl(const std::string& parent, const std::string& url) {

@@ -28,6 +28,16 @@ absl::Status CheckUrl(const std::string& url);
 absl::Status CheckUrlToRegister(const std::string& url);
 // Whether it names a folder on the server.
 bool IsLocalUrl(const std::string& url);
+// "ssh" for "host:path", and "file" for a path.
+std::string UrlScheme(const std::string& url);
+// With its port, if one is written.
+std::string UrlHost(const std::string& url);
+// Without the slashes around it, or ".git".
+std::string UrlPath(const std::string& url);
+// Whether both are on one host, whatever the scheme.
+bool SameHost(const std::string& a, const std::string& b);
+// The repository at `url`, reached by the scheme, user and host of `model`.
+std::string SpellLike(const std::string& model, const std::string& url);
 // Equal for the https and ssh spellings of one repository.
 std::string CanonicalUrl(const std::string& url);
 // A submodule's `url`, which may be relative to its parent's.

@@ -3,6 +3,7 @@
 #ifndef SERVER_STORE_REPOS_H_
 #define SERVER_STORE_REPOS_H_
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -17,7 +18,21 @@ absl::StatusOr<v1::Repo> ReadRepo(Database& database, const std::string& name);
 absl::StatusOr<std::vector<v1::Repo>> ListRepos(Database& database, const std::string& after,
                                                 int64_t most);
 absl::Status SaveRepo(Database& database, const v1::Repo& repo);
+// With its credentials, deliveries, schedules and statuses.
 absl::Status DeleteRepo(Database& database, const std::string& name);
+
+// Empty if there is none. `kind` is a field of v1::RepoCredentials.
+absl::StatusOr<std::string> ReadSealedCredential(Database& database, const std::string& repository,
+                                                 const std::string& kind);
+// An empty one is removed.
+absl::Status SaveSealedCredential(Database& database, const std::string& repository,
+                                  const std::string& kind, const std::string& sealed);
+
+// Commits by full ref, as polling last saw them.
+using PolledRefs = std::map<std::string, std::string>;
+absl::StatusOr<PolledRefs> ReadPolledRefs(Database& database, const std::string& repository);
+absl::Status SavePolledRefs(Database& database, const std::string& repository,
+                            const PolledRefs& refs);
 
 }  // namespace buildml::server
 

@@ -1,0 +1,46 @@
+// The settings that `repo add` and `repo set` share.
+
+#ifndef CLIENT_COMMANDS_REPOS_FLAGS_H_
+#define CLIENT_COMMANDS_REPOS_FLAGS_H_
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "buildml/v1/repos.pb.h"
+#include "client/cli/command.h"
+
+namespace buildml::client {
+
+struct RepoFlags {
+  // It must outlive the command.
+  void Declare(const Command& command);
+  // Those that only make sense for a repository that exists.
+  void DeclareRemovals(const Command& command);
+  // What was given, and nothing else. It reads the files that hold credentials.
+  absl::StatusOr<v1::UpdateRepoRequest> ToRequest(const std::string& name, Console& console) const;
+
+  std::string url;
+  std::vector<std::string> protect;
+  std::map<std::string, std::string> grants;
+  std::vector<std::string> protected_pools;
+  std::vector<std::string> unprotected_pools;
+  std::vector<std::string> may_check_out;
+  bool is_public = false;
+  bool not_public = false;
+  std::optional<absl::Duration> poll;
+  std::string git_user;
+  std::string forge;
+  std::string forge_api;
+  std::string forge_project;
+  // By the field of v1::RepoCredentials.
+  std::map<std::string, std::string> credential_files;
+  std::vector<std::string> forget;
+  std::vector<std::string> unset;
+};
+
+}  // namespace buildml::client
+
+#endif  // CLIENT_COMMANDS_REPOS_FLAGS_H_

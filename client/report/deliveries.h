@@ -1,0 +1,21 @@
+// Deliveries, for people.
+
+#ifndef CLIENT_REPORT_DELIVERIES_H_
+#define CLIENT_REPORT_DELIVERIES_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "buildml/v1/triggers.pb.h"
+#include "client/terminal/table.h"
+
+namespace buildml::client {
+
+// A line for each, with what came of it underneath. Printable.
+std::string DeliveriesText(const std::vector<v1::Delivery>& deliveries, absl::Time now,
+                           const Canvas& canvas);
+
+}  // namespace buildml::client
+
+#endif  // CLIENT_REPORT_DELIVERIES_H_

@@ -1,0 +1,53 @@
+// The commit statuses that wait to be sent. They are stored in the transaction that makes them
+// true, so none is lost.
+
+#ifndef SERVER_STATUSES_OUTBOX_H_
+#define SERVER_STATUSES_OUTBOX_H_
+
+#include <string>
+#include <vector>
+
+#include "buildml/v1/triggers.pb.h"
+#include "server/control/core.h"
+
+namespace buildml::server {
+
+// To be notified once a status has been queued and committed.
+inline constexpr char kOutboxTopic[] = "status outbox";
+
+// Queues the status of each run that a delivery started, whenever that changes.
+Observer StatusObserver(Notifier& notifier);
+
+// Queues a failed status for a pipeline that started no run. `would_be` has the repository,
+// pipeline, event, ref, commit, scope and delivery that the run would have had.
+absl::Status QueueFailedStart(Database& database, const v1::Run& would_be, const std::string& error,
+                              absl::Time now);
+
+absl::StatusOr<std::vector<v1::CommitStatus>> StatusesOfDelivery(Database& database,
+                                                                 int64_t delivery_id);
+absl::StatusOr<int64_t> CountUnsentStatuses(Database& database);
+// Forgets those queued before `limit` that no longer wait.
+absl::Status PruneStatuses(Database& database, absl::Time limit);
+
+// What follows is the sender's side.
+
+struct QueuedStatus {
+  int64_t id = 0;
+  std::string repository;
+  v1::CommitStatus status;
+  absl::Time queued;
+  absl::Time due;
+  int64_t failures = 0;
+};
+
+// For each repository, the one that is due first.
+absl::StatusOr<std::vector<QueuedStatus>> FirstStatuses(Database& database);
+// Without `retry` it leaves the outbox. Does nothing if a newer state has taken its place.
+absl::Status RecordStatusTry(Database& database, int64_t id, const std::string& error,
+                             std::optional<absl::Time> retry);
+absl::StatusOr<absl::Time> ReadStatusPause(Database& database, const std::string& account);
+absl::Status SaveStatusPause(Database& database, const std::string& account, absl::Time until);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_STATUSES_OUTBOX_H_

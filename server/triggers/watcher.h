@@ -1,0 +1,38 @@
+// Everything that the server does for one repository without being asked by a user.
+
+#ifndef SERVER_TRIGGERS_WATCHER_H_
+#define SERVER_TRIGGERS_WATCHER_H_
+
+#include <string>
+
+#include "server/control/core.h"
+
+namespace buildml::server {
+
+// Its calls block on git. Not thread-safe; the core must outlive it.
+class RepoWatcher {
+ public:
+  RepoWatcher(Core& core, Mirrors::Cancelled cancelled)
+      : core_(core), cancelled_(std::move(cancelled)) {}
+
+  // Acts on some of the deliveries that are due.
+  absl::Status HandleDue(const v1::Repo& repo);
+  // Asks the remote for its refs, to make pushes of what has changed if the repository is polled,
+  // and to keep up with its schedules.
+  absl::Status Scan(const v1::Repo& repo);
+
+ private:
+  absl::Status ScanOnce(const v1::Repo& repo);
+  absl::Status AddPushes(const v1::Repo& repo, const Mirrors::Refs& refs);
+  absl::Status ReadSchedules(const v1::Repo& repo);
+
+  Core& core_;
+  const Mirrors::Cancelled cancelled_;
+  // The commit whose schedules are stored.
+  std::string schedules_of_;
+  bool scan_fails_ = false;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_TRIGGERS_WATCHER_H_
