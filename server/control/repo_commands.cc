@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/text.h"
+#include "server/artifacts/disk_space.h"
 #include "server/control/repo_credentials.h"
 #include "server/control/repo_settings.h"
 #include "server/plan/submission.h"
@@ -136,6 +137,7 @@ absl::Status ReceiveTree(Core& core, const std::function<bool(v1::UploadTreeRequ
   if (!next(message)) return absl::InvalidArgumentError("the stream is empty");
   const std::string repository = message.repository();
   if (permit) RETURN_IF_ERROR(permit(repository));
+  RETURN_IF_ERROR(CheckRoomForRuns(core.data_dir));
   const std::vector<std::string> tips(message.tips().begin(), message.tips().end());
   const std::vector<std::string> shallow(message.shallow().begin(), message.shallow().end());
   RETURN_IF_ERROR(core.readers.Read(

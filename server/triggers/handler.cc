@@ -30,7 +30,9 @@ absl::Status CancelPullRequest(Core& core, v1::Delivery& delivery) {
         ids.push_back(run.id());
       }
     }
-    for (const int64_t id : ids) turn.scheduler.Cancel(RunId{id}, {}, turn.now);
+    for (const int64_t id : ids) {
+      turn.scheduler.Cancel(RunId{id}, {}, turn.now, "its pull request was closed");
+    }
     return absl::OkStatus();
   }));
   delivery.set_reason(ids.empty() ? "it was closed, with no run under way"
@@ -61,7 +63,8 @@ absl::Status ActOn(Core& core, const v1::Repo& repo, v1::Delivery& delivery,
 // A forge can send its webhook a moment before it serves the commit, so every error gets some
 // tries.
 bool IsWorthAnotherTry(const absl::Status& error, int tries, const RetryPolicy& policy) {
-  return tries < (absl::IsUnavailable(error) ? kTriesWhileDown : policy.tries);
+  const bool is_outage = absl::IsUnavailable(error) || absl::IsResourceExhausted(error);
+  return tries < (is_outage ? kTriesWhileDown : policy.tries);
 }
 
 absl::Status QueueFailedStarts(Turn& turn, const v1::Delivery& delivery) {
