@@ -51,8 +51,6 @@ struct Options {
   // Agents, repositories, results and secrets.
   std::string name;
   std::string reason;
-  std::string url;
-  std::vector<std::string> protect;
   bool replace = false;
   std::string key;
   std::string scope;

@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/api/data_folder.h"
 #include "server/control/credentials.h"
+#include "server/control/repo_credentials.h"
 #include "server/store/migrate.h"
 
 namespace buildml::server {
@@ -76,7 +77,10 @@ Core::Core(const Path& data_dir, const CoreSettings& settings, Fd lock, Vault va
       readers(data_dir / kDatabaseFile),
       blobs(data_dir / "blobs", settings.storage),
       logs(data_dir / "logs"),
-      mirrors(data_dir / "git", settings.plan.retry),
+      mirrors(data_dir / "git", settings.plan.retry,
+              [this](const std::string& repository, const std::string& url) {
+                return readers.Get(ReadGitLogin, this->vault, repository, url);
+              }),
       loop(settings.scheduler, std::move(database)),
       hub(loop),
       tools{settings.plan, readers, mirrors,

@@ -16,8 +16,13 @@
 #include "server/rpc/blob_service.h"
 #include "server/rpc/index_service.h"
 #include "server/rpc/provenance_service.h"
+#include "server/rpc/repo_service.h"
 #include "server/rpc/rpc_server.h"
+#include "server/rpc/trigger_service.h"
 #include "server/settings/settings.h"
+#include "server/statuses/sender.h"
+#include "server/triggers/dispatcher.h"
+#include "server/triggers/intake.h"
 
 namespace buildml::server {
 namespace {
@@ -97,6 +102,7 @@ absl::Status Serve(const ServerFlags& flags) {
                    OpenCertificate(settings.tls, data_dir, http_address.ip));
 
   // What observes the core is made before it starts, and outlives its stop.
+  core->Observe(StatusObserver(core->notifier));
 
   RETURN_IF_ERROR(publish::Install(*core, settings.publishing, data_dir / "outbox"));
   RETURN_IF_ERROR(core->Start());
@@ -106,9 +112,12 @@ absl::Status Serve(const ServerFlags& flags) {
 
   HttpRoutes routes = MonitoringRoutes(*core, *access);
   routes.push_back(index::Route(core->readers, core->blobs, *access));
+  AddWebhookRoutes(*core, settings.triggers.webhook_size, routes);
 
   Services services;
   AddUserServices(*core, *access, services);
+  AddRepoService(*core, services);
+  AddTriggerService(*core, services);
   AddAgentServices(*core, *access, services);
   AddBlobService(*core, *access, services);
   AddIndexService(*core, services);
@@ -127,6 +136,9 @@ absl::Status Serve(const ServerFlags& flags) {
   const std::string grpc_at = rpc_address.WithPort(rpc->port());
   const std::string http_at = http_address.WithPort(http->port());
   const std::string http_url = (http_tls.pin.empty() ? "http://" : "https://") + http_at;
+  const TriggerDispatcher dispatcher(*core, settings.triggers);
+  const StatusSender statuses(*core, settings.public_url.empty() ? http_url : settings.public_url,
+                              settings.triggers.status_spacing);
   RETURN_IF_ERROR(
       WriteFileDurably(endpoints, EndpointsJson(grpc_at, rpc_tls.pin, http_at, http_url, routes)));
   LogInfo("serving gRPC on ", rpc_tls.Pinned(grpc_at), " and HTTP on ", http_url, " from ",

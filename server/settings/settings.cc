@@ -58,7 +58,16 @@ absl::StatusOr<Settings> ReadSettings(const Path& path) {
   if (path.empty()) return settings;
   RETURN_IF_ERROR(ConfigMap::ReadFile(path, [&settings](ConfigMap& file) {
     file.ReadMap("tls", [&](ConfigMap& map) { settings.tls = ReadTlsSettings(map); });
-    file.ReadMap("limits", [&](ConfigMap& map) { ReadLimits(map, settings.core); });
+    file.ReadMap("limits", [&](ConfigMap& map) {
+      ReadLimits(map, settings.core);
+      ReadPositive(map, "webhook_size", settings.triggers.webhook_size);
+    });
+    file.ReadMap("triggers", [&](ConfigMap& map) { ReadTriggerSettings(map, settings.triggers); });
+    file.Parse("public_url", [&](const std::string& url) {
+      settings.public_url = url;
+      if (url.starts_with("https://") || url.starts_with("http://")) return absl::OkStatus();
+      return absl::InvalidArgumentError("must start with https:// or http://");
+    });
     file.ReadMap("scheduling", [&](ConfigMap& map) { ReadScheduling(map, settings.core); });
     file.ReadMap("storage",
                  [&](ConfigMap& map) { settings.core.storage = ReadStorageSettings(map); });

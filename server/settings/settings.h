@@ -8,6 +8,7 @@
 #include "server/access/tls.h"
 #include "server/control/core.h"
 #include "server/publish/settings.h"
+#include "server/triggers/settings.h"
 
 namespace buildml::server {
 
@@ -15,6 +16,9 @@ struct Settings {
   CoreSettings core;
   publish::Settings publishing;
   TlsSettings tls;
+  // Where others reach the HTTP port, for links. Empty: the address that it listens on.
+  std::string public_url;
+  TriggerSettings triggers;
 };
 
 // An empty path gives the defaults.
