@@ -26,7 +26,7 @@ absl::StatusOr<std::unique_ptr<RunPlanner>> LoadPlanner(Database& database, cons
   ASSIGN_OR_RETURN(const std::vector<std::string> names, ReadJobNames(database, id));
   ASSIGN_OR_RETURN(Pins pins, ReadPins(database, id));
   ASSIGN_OR_RETURN(pipeline::Graph graph, ReloadGraph(run, plan));
-  return std::make_unique<RunPlanner>(tools, std::move(plan), std::move(graph), names,
+  return std::make_unique<RunPlanner>(tools, run, std::move(plan), std::move(graph), names,
                                       std::move(pins));
 }
 

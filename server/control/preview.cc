@@ -22,7 +22,7 @@ class Preview {
   Preview(Core& core, const Draft& draft)
       : core_(core),
         draft_(draft),
-        planner_(core.tools, draft.plan, draft.graph, draft.JobNames(), Pins()),
+        planner_(core.tools, draft.record.run(), draft.plan, draft.graph, draft.JobNames(), Pins()),
         cached_(draft.jobs.size()) {}
 
   absl::StatusOr<v1::PlanRunResponse> Make() {

@@ -71,8 +71,8 @@ absl::StatusOr<v1::SubmitRunResponse> StartRun(Core& core, const Idempotency& cl
 
   const absl::Time submitted = absl::Now();
   ASSIGN_OR_RETURN(Draft draft, make_draft(submitted));
-  auto planner =
-      std::make_unique<RunPlanner>(core.tools, draft.plan, draft.graph, draft.JobNames(), Pins());
+  auto planner = std::make_unique<RunPlanner>(core.tools, draft.record.run(), draft.plan,
+                                              draft.graph, draft.JobNames(), Pins());
   RETURN_IF_ERROR(planner->CheckSources(draft.record.run(), draft.jobs));
   RETURN_IF_ERROR(core.loop.Call([&](Turn& turn) -> absl::Status {
     // Again, because the same request may have come twice at once.

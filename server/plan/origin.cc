@@ -11,6 +11,7 @@
 #include "absl/strings/strip.h"
 #include "common/base/text.h"
 #include "server/plan/submission.h"
+#include "server/source/history.h"
 #include "server/store/repos.h"
 
 namespace buildml::server {
@@ -97,6 +98,19 @@ absl::StatusOr<RunOrigin> FromTree(const PlanTools& tools, const v1::WorkingTree
   return origin;
 }
 
+// Whether the mirror, as it is now, shows that.
+bool IsOnRef(const Mirrors& mirrors, const Mirrors::Remote& remote,
+             const Mirrors::Resolved& named) {
+  const absl::StatusOr<git::Repository> repository = mirrors.Open(remote.mirror);
+  if (!repository.ok()) return false;
+  const absl::StatusOr<std::vector<std::string>> found =
+      FindCommits(*repository, {MirroredRef(named.ref), named.commit});
+  if (!found.ok() || found->front().empty() || found->back() != named.commit) return false;
+  if (found->front() == named.commit) return true;
+  return named.ref.starts_with("refs/heads/") &&
+         IsInHistory(*repository, named.commit, found->front()).value_or(false);
+}
+
 // An event names its ref and its commit apart. Were they not checked against each other, any commit
 // at all, a fork's included, could be run with the trust of a protected branch.
 absl::StatusOr<Mirrors::Resolved> CommitOfEvent(Mirrors& mirrors, const Mirrors::Remote& remote,
@@ -107,13 +121,12 @@ absl::StatusOr<Mirrors::Resolved> CommitOfEvent(Mirrors& mirrors, const Mirrors:
     RETURN_IF_ERROR(mirrors.Obtain(remote, event.commit));
     return named;
   }
-  ASSIGN_OR_RETURN(const Mirrors::Resolved tip, mirrors.Resolve(remote, event.ref));
-  ASSIGN_OR_RETURN(const git::Repository repository, mirrors.Open(remote.mirror));
-  if (tip.commit != event.commit &&
-      !(event.ref.starts_with("refs/heads/") &&
-        repository.Git({"merge-base", "--is-ancestor", event.commit, tip.commit}).ok())) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("commit ", event.commit.substr(0, 12), " is not on ", event.ref));
+  if (!IsOnRef(mirrors, remote, named)) {
+    RETURN_IF_ERROR(mirrors.Resolve(remote, event.ref).status());
+    if (!IsOnRef(mirrors, remote, named)) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("commit ", event.commit.substr(0, 12), " is not on ", event.ref));
+    }
   }
   RETURN_IF_ERROR(mirrors.Keep(remote.mirror, {event.commit}));
   return named;
@@ -158,10 +171,8 @@ absl::Status ReadHistory(const PlanTools& tools, RunOrigin& origin) {
       origin.run.pull_request() != 0 && target != origin.plan.event_values().end();
   const std::string& branch = has_target ? target->second : origin.plan.default_branch();
   if (branch.empty()) return absl::OkStatus();
-  // It fails when the two have no history in common, or the branch was never fetched.
-  const absl::StatusOr<std::string> base =
-      repository.Git({"merge-base", commit, "refs/heads/" + branch});
-  if (base.ok()) origin.plan.set_merge_base(std::string(absl::StripAsciiWhitespace(*base)));
+  origin.plan.set_merge_base(
+      FindMergeBase(repository, commit, "refs/heads/" + branch).value_or(""));
   return absl::OkStatus();
 }
 

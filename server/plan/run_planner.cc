@@ -100,15 +100,15 @@ std::string WhyNotCached(const pipeline::Job& job, const v1::JobSpec& spec) {
 
 }  // namespace
 
-RunPlanner::RunPlanner(const PlanTools& tools, records::RunPlan plan, pipeline::Graph graph,
-                       const std::vector<std::string>& job_names, Pins pins)
+RunPlanner::RunPlanner(const PlanTools& tools, const v1::Run& run, records::RunPlan plan,
+                       pipeline::Graph graph, const std::vector<std::string>& job_names, Pins pins)
     : tools_(tools),
       plan_(std::move(plan)),
       graph_(std::move(graph)),
       cell_of_job_(job_names.size(), -1),
       job_of_cell_(graph_.cells().size(), -1),
       pins_(std::move(pins)),
-      workspaces_(tools, plan_, pins_) {
+      workspaces_(tools, run, plan_, pins_) {
   absl::flat_hash_map<absl::string_view, int> cell_by_name;
   for (const pipeline::Cell& cell : graph_.cells()) {
     cell_by_name.emplace(cell.name, static_cast<int>(cell_by_name.size()));

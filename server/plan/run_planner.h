@@ -32,8 +32,8 @@ class RunPlanner {
   };
 
   // `job_names` are the run's, by index. They are all or some of the graph's cells.
-  RunPlanner(const PlanTools& tools, records::RunPlan plan, pipeline::Graph graph,
-             const std::vector<std::string>& job_names, Pins pins);
+  RunPlanner(const PlanTools& tools, const v1::Run& run, records::RunPlan plan,
+             pipeline::Graph graph, const std::vector<std::string>& job_names, Pins pins);
   RunPlanner(const RunPlanner&) = delete;
   RunPlanner& operator=(const RunPlanner&) = delete;
 

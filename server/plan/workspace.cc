@@ -5,6 +5,7 @@
 #include "common/api/terms.h"
 #include "common/base/digest.h"
 #include "common/base/text.h"
+#include "server/plan/permission.h"
 #include "server/store/repos.h"
 
 namespace buildml::server {
@@ -27,7 +28,21 @@ absl::Status CheckMatched(const std::vector<std::string>& sources,
                                                  "\" matches no file that git has"));
 }
 
+CheckoutRights RightsOf(const v1::Run& run, const records::RunPlan& plan) {
+  if (TrustOf(run.scope()) == Trust::kFork) return CheckoutRights::kNone;
+  return IsAdminsRun(run, plan) ? CheckoutRights::kAll : CheckoutRights::kListed;
+}
+
 }  // namespace
+
+Workspaces::Workspaces(const PlanTools& tools, const v1::Run& run, const records::RunPlan& plan,
+                       Pinboard& pins)
+    : tools_(tools),
+      plan_(plan),
+      repository_(run.repository()),
+      rights_(RightsOf(run, plan)),
+      pins_(pins),
+      trees_(tools.mirrors) {}
 
 absl::StatusOr<std::string> Workspaces::Lay(const pipeline::Job& job, v1::JobSpec& spec) {
   std::vector<v1::Checkout> checkouts;
@@ -138,8 +153,9 @@ absl::Status Workspaces::AddSubmodules(const v1::Checkout& parent, const std::st
       if (depth == kDeepestSubmodule || !IsContainedPath(path) || !IsUtf8(path)) {
         return absl::InvalidArgumentError("its path is malformed or nested too deeply");
       }
-      ASSIGN_OR_RETURN(const Mirrors::Remote remote,
-                       RemoteOfUrl(ResolveUrl(parent_url, submodule.url), parent_url));
+      const std::string url = ResolveUrl(parent_url, submodule.url);
+      RETURN_IF_ERROR(CheckUrl(url));
+      ASSIGN_OR_RETURN(const Mirrors::Remote remote, RemoteFor(url, parent_url));
       const auto obtain = [&]() -> absl::StatusOr<std::string> {
         RETURN_IF_ERROR(tools_.mirrors.Obtain(remote, submodule.commit));
         return submodule.commit;
@@ -158,25 +174,19 @@ absl::Status Workspaces::AddSubmodules(const v1::Checkout& parent, const std::st
   return absl::OkStatus();
 }
 
-absl::StatusOr<Mirrors::Remote> Workspaces::RemoteOfUrl(const std::string& url,
-                                                        const std::string& named_by) {
-  RETURN_IF_ERROR(CheckUrl(url));
-  if (IsLocalUrl(url) && !IsLocalUrl(named_by)) {
+absl::StatusOr<Mirrors::Remote> Workspaces::RemoteFor(const std::string& wanted,
+                                                      const std::string& named_by) {
+  if (NamesUrl(wanted) && IsLocalUrl(wanted) && !IsLocalUrl(named_by)) {
     return absl::PermissionDeniedError(
-        absl::StrCat(url, " is a folder on the server, which a remote repository may not read"));
+        absl::StrCat(wanted, " is a folder on the server, which a remote repository may not read"));
   }
-  return Mirrors::Remote::OfUrl(url);
+  ASSIGN_OR_RETURN(const std::vector<v1::Repo> registered, tools_.readers.Get(ListRepos, "", -1));
+  return RemoteToCheckOut(registered, repository_, rights_, wanted);
 }
 
 absl::Status Workspaces::AddExtra(const pipeline::ExtraCheckout& extra, bool submodules,
                                   std::vector<v1::Checkout>& out) {
-  Mirrors::Remote remote;
-  if (extra.repo.starts_with('/') || extra.repo.find(':') != std::string::npos) {
-    ASSIGN_OR_RETURN(remote, RemoteOfUrl(extra.repo, plan_.origin_url()));
-  } else {
-    ASSIGN_OR_RETURN(const v1::Repo repo, tools_.readers.Get(ReadRepo, extra.repo));
-    remote = Mirrors::Remote::OfRepo(repo);
-  }
+  ASSIGN_OR_RETURN(const Mirrors::Remote remote, RemoteFor(extra.repo, plan_.origin_url()));
   const auto resolve = [&]() -> absl::StatusOr<std::string> {
     if (git::IsObjectId(extra.ref)) {
       RETURN_IF_ERROR(tools_.mirrors.Obtain(remote, extra.ref));

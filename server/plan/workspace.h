@@ -10,15 +10,16 @@
 
 #include "server/plan/pinboard.h"
 #include "server/plan/tools.h"
+#include "server/source/checkouts.h"
 #include "server/source/trees.h"
 
 namespace buildml::server {
 
-// For the jobs of one run. Not thread-safe; it borrows its arguments.
+// For the jobs of one run. Not thread-safe; it borrows its arguments but `run`.
 class Workspaces {
  public:
-  Workspaces(const PlanTools& tools, const records::RunPlan& plan, Pinboard& pins)
-      : tools_(tools), plan_(plan), pins_(pins), trees_(tools.mirrors) {}
+  Workspaces(const PlanTools& tools, const v1::Run& run, const records::RunPlan& plan,
+             Pinboard& pins);
 
   // Sets the spec's `checkouts` and `sources`, and returns the digest of the files that `sources`
   // selects, which is empty if it has none.
@@ -47,12 +48,15 @@ class Workspaces {
                                           bool submodules);
   absl::Status AddSubmodules(const v1::Checkout& parent, const std::string& parent_url,
                              const PathFilter* filter, int depth, std::vector<v1::Checkout>& out);
-  absl::StatusOr<Mirrors::Remote> RemoteOfUrl(const std::string& url, const std::string& named_by);
+  // `wanted` is a URL or a registered name, and `named_by` the URL of the repository that names it.
+  absl::StatusOr<Mirrors::Remote> RemoteFor(const std::string& wanted, const std::string& named_by);
   absl::Status AddExtra(const pipeline::ExtraCheckout& extra, bool submodules,
                         std::vector<v1::Checkout>& out);
 
   const PlanTools& tools_;
   const records::RunPlan& plan_;
+  const std::string repository_;
+  const CheckoutRights rights_;
   Pinboard& pins_;
   Trees trees_;
   std::map<std::pair<std::vector<std::string>, bool>, Selection> selections_;
