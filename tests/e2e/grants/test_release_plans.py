@@ -39,9 +39,9 @@ def test_publish_jobs_are_planned_whole(agent, ctl, project):
     part = ctl("run", *main, "--only", "publish[x86]", status=2)
     assert "together or not at all" in part.error
 
-    run = ctl.run(*main, "-p", "broken=true", status=1)
-    assert "check did not succeed" in run.job("publish[arch=x86]")["reason"]
-    assert not any(job.get("publications") for job in run["jobs"])
+    run = ctl.run(*main, "-p", "broken=true")
+    assert run.job("publish[arch=x86]")["reason"] == "it needs check, which failed"
+    assert not any(job["publications"] for job in run["jobs"])
 
 
 def test_a_held_job_neither_takes_a_result_nor_stores_one(make_fleet, project):
