@@ -131,7 +131,7 @@ class Preview {
               plan == shareable_.end() ? std::nullopt : scheduler.Builder(*plan->second)) {
         job.set_reason(
             absl::StrCat("it would share the build that run ", Raw(*builder), " started"));
-      } else if (scheduler.fleet().PoolsFor(need).empty()) {
+      } else if (!scheduler.fleet().AnyFits(need)) {
         job.set_verdict(v1::VERDICT_NO_AGENT);
         job.set_reason(scheduler.fleet().WhyNoHost(need));
       }

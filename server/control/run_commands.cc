@@ -12,6 +12,7 @@
 #include "common/base/log.h"
 #include "common/base/paths.h"
 #include "common/pipeline/selector.h"
+#include "server/artifacts/disk_space.h"
 #include "server/plan/submission.h"
 #include "server/store/runs.h"
 
@@ -69,6 +70,7 @@ absl::StatusOr<v1::SubmitRunResponse> StartRun(Core& core, const Idempotency& cl
   RETURN_IF_ERROR(core.readers.Read(find_earlier));
   if (response.duplicate()) return response;
 
+  RETURN_IF_ERROR(CheckRoomForRuns(core.data_dir));
   const absl::Time submitted = absl::Now();
   ASSIGN_OR_RETURN(Draft draft, make_draft(submitted));
   auto planner = std::make_unique<RunPlanner>(core.tools, draft.record.run(), draft.plan,

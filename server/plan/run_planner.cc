@@ -38,8 +38,9 @@ v1::Requirements RequirementsOf(const pipeline::RunsOn& runs_on, const std::stri
 Need NeedOf(const pipeline::Job& job, const std::string& default_arch,
             const Privileges& privileges) {
   Need need = {.requirements = RequirementsOf(job.runs_on, default_arch),
-               .container = job.image || job.bake || job.engine,
-               .bake = job.bake.has_value()};
+               .container = job.image || job.bake,
+               .bake = job.bake.has_value(),
+               .engine = job.engine};
   for (std::string& pool : privileges.Pools()) need.requirements.add_pools(std::move(pool));
   return need;
 }
