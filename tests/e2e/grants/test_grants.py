@@ -3,11 +3,17 @@
 import contextlib
 
 import pytest
-from harness.caching import built, library, register
+
+from harness.caching import QUICK_RETRIES, built, library, register
 from harness.ctl import Ctl
 from harness.engines import BUSYBOX
 
 PULL = ("--ref", "refs/pull/7/head")
+
+
+@pytest.fixture
+def fleet(make_fleet):
+    return make_fleet(QUICK_RETRIES)
 
 
 @pytest.fixture
