@@ -44,19 +44,45 @@ def take_space(disk, leave):
 
 
 def test_a_full_disk_is_named_and_a_build_outlasts_it(fleet, agent, ctl, project, gate, small_disk):
-    run = ctl.start(project.pipeline(f"jobs: {{build: {{run: '{gate.wait}; echo done'}}}}"))
+    file = project.pipeline(f"jobs: {{build: {{run: '{gate.wait}; echo done'}}}}")
+    run = ctl.start(file)
     ctl.wait_for_job(run, "build", "running")
     ballast = take_space(small_disk, leave=0)
     assert "full" in ctl("agents", "drain", "one", status=3).error
     with pytest.raises(urllib.error.HTTPError, match="503"):
         fleet.server.get("/healthz")
-    assert ctl.show(run)["state"] == "running"
+    assert "disk is full" in ctl("run", file, "--detach", status=3).error
+    assert [listed["state"] for listed in ctl.json("ls")] == ["running"]
 
     gate.open()
+    agent.process.wait_for(lambda: "no room for" in agent.process.error, "the agent to hold on")
     ballast.unlink()
     assert len(ctl.wait(run).job("build")["attempts"]) == 1
     assert ctl.log(run, "build") == "done\n"
     assert fleet.server.get("/healthz") == "ok\n"
+    ctl("admin", "check")
+
+
+def test_an_idle_server_is_healthy_again_once_there_is_room(fleet, ctl, small_disk):
+    ballast = take_space(small_disk, leave=0)
+    assert "disk is full" in ctl("secret", "set", "WORD", stdin=b"value", status=3).error
+    ballast.unlink()
+
+    def is_healthy():
+        with contextlib.suppress(urllib.error.HTTPError):
+            return fleet.server.get("/healthz")
+
+    fleet.server.process.wait_for(is_healthy, "the server to be healthy")
+
+
+def test_retention_can_keep_room_on_the_disk(fleet, agent, ctl, project, small_disk):
+    fleet.server.stop()
+    fleet.server.config = {"retention": {"min_free": "48Mi"}}
+    fleet.server.start()
+    for size in (9, 10):
+        ctl.run(project.pipeline(f"jobs: {{build: {{run: truncate -s {size}M a, outputs: [a]}}}}"))
+    assert ctl.json("cache", "prune")["expired"] == 1
+    assert shutil.disk_usage(small_disk).free >= 48 << 20
 
 
 def test_an_artifact_waits_for_room_and_leaves_some(fleet, agent, ctl, project, small_disk):

@@ -32,7 +32,8 @@ _OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 def _free_ports(count: int) -> list[int]:
     with contextlib.ExitStack() as held:
         sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [one.getsockname()[1] for one in sockets]
+        ports = [one.getsockname()[1] for one in sockets]
+    return ports
 
 
 class S3:

@@ -78,6 +78,77 @@ TEST_CASE_METHOD(Blobs, "a damaged blob is dropped when it is read") {
   CHECK_FALSE(store.Has(digest, 6));
 }
 
+TEST_CASE_METHOD(Blobs, "a blob that has been written to is verified before any use") {
+  Ok(store.Write(digest, 6, 0, Once("abcdef")));
+  testing::PutFile(folder.path() / ShelfPath(digest), "Xbcdef");
+  SECTION("a cache hit") { CHECK_FALSE(store.Has(digest, 6)); }
+  SECTION("a range") { CHECK(absl::IsDataLoss(Read(4).status())); }
+  SECTION("an upload") { CHECK_FALSE(Ok(store.Claim(digest)).stored); }
+  SECTION("a hold") { CHECK(absl::IsDataLoss(store.Hold(digest).status())); }
+  CHECK_FALSE(store.IsOnDisk(digest));
+}
+
+TEST_CASE_METHOD(Blobs, "a blob that spoils with its seal whole never gives its last bytes") {
+  std::string bytes(MiB(1).count(), 'a');
+  const std::string sha256 = Ok(store.Put(bytes)).sha256;
+  bytes[7] = 'b';
+  testing::PutFile(folder.path() / ShelfPath(sha256), bytes);
+  Ok(DiskShelf(folder.path()).Seal(sha256, {}));
+  REQUIRE(store.Has(sha256, std::ssize(bytes)));
+  size_t given = 0;
+  CHECK(absl::IsDataLoss(store.Read(sha256, 0, [&given](absl::string_view piece) {
+    given += piece.size();
+    return absl::OkStatus();
+  })));
+  CHECK(given < bytes.size());
+  CHECK_FALSE(store.IsOnDisk(sha256));
+}
+
+TEST_CASE_METHOD(Blobs, "a blob is read in any order") {
+  Ok(store.Put("abcdef"));
+  BlobReader reader = Ok(store.Open(digest));
+  CHECK(Ok(reader.ReadAt(4, 100)) == "ef");
+  CHECK(Ok(reader.ReadAt(0, 3)) == "abc");
+  CHECK(Ok(reader.ReadAt(1, 1)) == "b");
+  CHECK(Ok(reader.ReadAt(3, 3)) == "def");
+  CHECK(Ok(reader.ReadAt(6, 1)).empty());
+  CHECK(absl::IsOutOfRange(reader.ReadAt(-1, 1).status()));
+  CHECK_FALSE(Ok(store.DownloadUrl(digest, "name")));
+}
+
+TEST_CASE_METHOD(Blobs, "a blob stays until its last hold has gone") {
+  std::optional<BlobHold> first = Ok(store.Put("abcdef"));
+  std::optional<BlobHold> second = Ok(store.Hold(digest));
+  first.reset();
+  CHECK(Remove(false) == 0);
+  second.reset();
+  CHECK(Remove(false) == 6);
+  CHECK(absl::IsNotFound(store.Hold(digest).status()));
+}
+
+TEST_CASE("a large object is cut into no more parts than S3 allows") {
+  const s3::Bucket bucket({.part_size = MiB(5)});
+  const int64_t size = GENERATE(int64_t{1}, MiB(5).count(), MiB(5).count() + 1, GiB(64).count());
+  const std::vector<s3::Part> parts = bucket.PartsOf(size);
+  CHECK(parts.size() <= 10000);
+  CHECK(parts.back().offset + parts.back().size == size);
+  CHECK(parts.back().size > 0);
+  CHECK(parts.front().size >= std::min(size, MiB(5).count()));
+}
+
+TEST_CASE("a URL is signed as in the worked example of AWS's reference") {
+  const s3::Settings settings = {.bucket = "examplebucket",
+                                 .path_style = false,
+                                 .access_key_id = "AKIAIOSFODNN7EXAMPLE",
+                                 .secret_access_key = "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY"};
+  const std::string url =
+      s3::Sign(settings, "https://s3.amazonaws.com",
+               {.method = "GET", .key = "test.txt", .lifetime = absl::Hours(24)},
+               absl::FromCivil(absl::CivilDay(2013, 5, 24), absl::UTCTimeZone()));
+  CHECK(url.starts_with("https://examplebucket.s3.amazonaws.com/test.txt?"));
+  CHECK(url.ends_with("=aeeed9bbccd4d02ee5c0109b86d86835f995330da4c265957d157751f604d404"));
+}
+
 TEST_CASE_METHOD(Blobs,
                  "a blob cut short is asked for again, but not one whose size is misstated") {
   Ok(store.Write(digest, 6, 0, Once("abcdef")));

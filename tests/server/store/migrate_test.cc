@@ -1,5 +1,7 @@
 #include "server/store/migrate.h"
 
+#include "server/store/blob_pins.h"
+#include "server/store/results.h"
 #include "tests/support/testing.h"
 
 namespace buildml::server {
@@ -39,6 +41,41 @@ TEST_CASE("an upgrade that fails leaves the database as it was") {
              Has("migration 3"));
   CHECK(Version(*database) == 1);
   CHECK(Schema(*database) == before);
+}
+
+TEST_CASE("a data folder's database is copied before it is upgraded, and only then") {
+  const TempDir folder = Ok(TempDir::Create());
+  std::vector<std::string> scripts = {"CREATE TABLE a (x); INSERT INTO a VALUES (1)"};
+  Ok(OpenMigrated(folder.path(), scripts));
+  Ok(OpenMigrated(folder.path(), scripts));
+  CHECK_FALSE(Exists(folder.path() / "backups"));
+
+  scripts.emplace_back("DELETE FROM a");
+  testing::PutFile(folder.path() / "backups", "in the way");
+  CHECK_THAT(ErrorOf(OpenMigrated(folder.path(), scripts)), Has("was not upgraded"));
+  Ok(RemoveTree(folder.path() / "backups"));
+  CHECK(Ok(Ok(OpenMigrated(folder.path(), scripts))->Int("SELECT count(*) FROM a")) == 0);
+  const auto copy =
+      Ok(Database::Open(folder.path() / "backups/format-1.db", Database::Access::kRead));
+  CHECK(Version(*copy) == 1);
+  CHECK(Ok(copy->Int("SELECT count(*) FROM a")) == 1);
+}
+
+TEST_CASE("a folder whose restore did not finish is refused") {
+  const TempDir folder = Ok(TempDir::Create());
+  testing::PutFile(folder.path() / "restore-unfinished", "");
+  CHECK_THAT(ErrorOf(OpenMigrated(folder.path())), Has("did not finish"));
+}
+
+TEST_CASE("a pinned blob is kept until its last owner lets it go") {
+  const auto database = Empty();
+  Ok(Migrate(*database, Migrations()));
+  for (const std::string owner : {"a", "b", "b"}) Ok(PinBlob(*database, owner, "digest", 5));
+  CHECK(Ok(PinnedSize(*database)) == Bytes(5));
+  Ok(UnpinBlob(*database, "a", "digest"));
+  CHECK(Ok(IsBlobKept(*database, "digest")));
+  Ok(UnpinBlob(*database, "b", "digest"));
+  CHECK_FALSE(Ok(IsBlobKept(*database, "digest")));
 }
 
 TEST_CASE("a database from a newer version is refused") {

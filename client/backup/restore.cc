@@ -1,0 +1,88 @@
+#include "client/backup/restore.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "absl/strings/str_cat.h"
+#include "common/api/data_folder.h"
+#include "common/base/digest.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+
+namespace buildml::client {
+namespace {
+
+using RestoreProgress = std::function<absl::Status(Bytes)>;
+
+absl::Status RestoreFile(const Path& from, const Path& to, const ManifestEntry& entry,
+                         BackupSize& size, const RestoreProgress& progress) {
+  const absl::StatusOr<Fd> source = OpenFile(from, O_RDONLY);
+  RETURN_IF_ERROR(Annotate(source.status(), "the backup is incomplete"));
+  RETURN_IF_ERROR(MakeDirectories(to.parent_path()));
+  ASSIGN_OR_RETURN(const Fd target, OpenFile(to, O_WRONLY | O_CREAT | O_EXCL, entry.mode));
+  Sha256 hash;
+  RETURN_IF_ERROR(StreamFile(source->get(), 0, [&](absl::string_view piece) -> absl::Status {
+    hash.Update(piece);
+    RETURN_IF_ERROR(Annotate(WriteAll(target.get(), piece), to.string()));
+    return progress(size.bytes += Bytes(std::ssize(piece)));
+  }));
+  ++size.files;
+  if (hash.Finish() == entry.sha256) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("the backup is damaged: ", Printable(entry.path), " is not as it was written"));
+}
+
+// Root may restore into a folder that was made for the server's own account.
+absl::Status GiveToFolderOwner(const Path& folder) {
+  struct stat owner = {};
+  if (geteuid() != 0 || stat(folder.c_str(), &owner) != 0 || owner.st_uid == 0) {
+    return absl::OkStatus();
+  }
+  std::error_code error;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder, error)) {
+    if (lchown(entry.path().c_str(), owner.st_uid, owner.st_gid) == 0) continue;
+    return ErrnoError(absl::StrCat("cannot change the owner of ", entry.path().string()));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<BackupSize> RestoreEntries(const std::vector<ManifestEntry>& entries,
+                                          const Path& backup, const Path& data_dir,
+                                          const RestoreProgress& progress) {
+  BackupSize size;
+  RETURN_IF_ERROR(WriteFileDurably(data_dir / kRestoreMarker, ""));
+  for (const ManifestEntry& entry : entries) {
+    const Path to = data_dir / entry.path;
+    RETURN_IF_ERROR(entry.sha256.empty() ? MakeDirectories(to, entry.mode | S_IRWXU)
+                                         : RestoreFile(backup / kBackupData / entry.path, to, entry,
+                                                       size, progress));
+  }
+  RETURN_IF_ERROR(GiveToFolderOwner(data_dir));
+  RETURN_IF_ERROR(SyncFileSystem(data_dir));
+  RETURN_IF_ERROR(RemoveTree(data_dir / kRestoreMarker));
+  RETURN_IF_ERROR(SyncDirectory(data_dir));
+  return size;
+}
+
+}  // namespace
+
+absl::StatusOr<BackupSize> RestoreBackup(const Path& backup, const Path& data_dir,
+                                         const RestoreProgress& progress) {
+  ASSIGN_OR_RETURN(const std::vector<ManifestEntry> entries, ReadManifest(backup));
+  const Path lock_file = data_dir / kDataLockFile;
+  if (Exists(lock_file) && absl::IsAlreadyExists(LockFile(lock_file).status())) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a server is using ", data_dir.string(),
+                     "; restore into a new folder, and switch to that"));
+  }
+  RETURN_IF_ERROR(ClaimEmptyFolder(data_dir));
+  ASSIGN_OR_RETURN(const Fd lock, LockFile(lock_file));
+  std::error_code error;
+  std::filesystem::permissions(data_dir, std::filesystem::perms::owner_all, error);
+  absl::StatusOr<BackupSize> size = RestoreEntries(entries, backup, data_dir, progress);
+  if (!size.ok()) EmptyFolder(data_dir);
+  return size;
+}
+
+}  // namespace buildml::client

@@ -1,0 +1,19 @@
+// Making a data folder from a backup.
+
+#ifndef CLIENT_BACKUP_RESTORE_H_
+#define CLIENT_BACKUP_RESTORE_H_
+
+#include <functional>
+
+#include "client/backup/manifest.h"
+
+namespace buildml::client {
+
+// `data_dir` must be new or empty, and is left empty after a failure. Every file is checked against
+// the manifest. `progress` is told the bytes done, and its error stops the work.
+absl::StatusOr<BackupSize> RestoreBackup(const Path& backup, const Path& data_dir,
+                                         const std::function<absl::Status(Bytes)>& progress);
+
+}  // namespace buildml::client
+
+#endif  // CLIENT_BACKUP_RESTORE_H_

@@ -1,0 +1,121 @@
+// The `admin` commands: backup, restore and check.
+
+#include "absl/strings/str_cat.h"
+#include "buildml/v1/admin.grpc.pb.h"
+#include "client/backup/restore.h"
+#include "client/backup/writer.h"
+#include "client/commands/commands.h"
+#include "client/commands/login.h"
+#include "client/remote/calls.h"
+#include "client/terminal/progress.h"
+#include "common/base/text.h"
+
+namespace buildml::client {
+namespace {
+
+struct AdminFlags {
+  std::string backup;
+  std::string data_dir;
+  bool skip_bucket = false;
+  bool quick = false;
+};
+
+Json SizeJson(const std::string& folder, const BackupSize& size) {
+  return Json::Parse(
+             absl::StrCat(R"({"files": )", size.files, R"(, "bytes": )", size.bytes.count(), "}"))
+      .With("folder", Json(folder));
+}
+
+std::string SizeText(const BackupSize& size) {
+  return absl::StrCat(Count(size.files, "file"), " (", FormatBytes(size.bytes), ")");
+}
+
+absl::Status ReceiveBackup(const Server& server, const AdminFlags& flags, BackupWriter& writer,
+                           Console& console) {
+  v1::BackupRequest request;
+  request.set_skip_bucket(flags.skip_bucket);
+  v1::AdminService::Stub stub(server.connection().channel());
+  const Call call(server.connection());
+  ProgressBar bar(console, "backup", std::nullopt);
+  RETURN_IF_ERROR(
+      call.ReadAll(*stub.Backup(call.context(), request), [&](const v1::BackupResponse& message) {
+        bar.Set(writer.size().bytes);
+        return writer.Take(message);
+      }));
+  return writer.Finish();
+}
+
+absl::StatusOr<Exit> AdminBackupCommand(const Options& options, const AdminFlags& flags,
+                                        Console& console) {
+  ASSIGN_OR_RETURN(const Server server, Connect(options));
+  BackupWriter writer(flags.backup);
+  RETURN_IF_ERROR(writer.Start());
+  RETURN_IF_ERROR(ReceiveBackup(server, flags, writer, console));
+  for (const std::string& reason : writer.left_out()) console.Note("warning: left out: " + reason);
+  return Report(
+      options, console,
+      SizeJson(flags.backup, writer.size()).With("left_out", Json::Array(writer.left_out())),
+      absl::StrCat("backed up ", SizeText(writer.size()), " to ", flags.backup,
+                   "; it holds the server's keys, so keep it private"));
+}
+
+absl::StatusOr<BackupSize> RestoreWithProgress(const AdminFlags& flags, Console& console) {
+  ProgressBar bar(console, "restore", std::nullopt);
+  return RestoreBackup(flags.backup, flags.data_dir, [&bar](Bytes done) {
+    bar.Set(done);
+    return Interrupted() ? InterruptedError() : absl::OkStatus();
+  });
+}
+
+absl::StatusOr<Exit> AdminRestoreCommand(const Options& options, const AdminFlags& flags,
+                                         Console& console) {
+  ASSIGN_OR_RETURN(const BackupSize size, RestoreWithProgress(flags, console));
+  return Report(options, console, SizeJson(flags.data_dir, size),
+                absl::StrCat("restored ", SizeText(size), "; start buildd-ml with --data-dir ",
+                             flags.data_dir));
+}
+
+absl::StatusOr<Exit> AdminCheckCommand(const Options& options, const AdminFlags& flags,
+                                       Console& console) {
+  ASSIGN_OR_RETURN(const Server server, Connect(options));
+  v1::CheckRequest request;
+  request.set_quick(flags.quick);
+  ASSIGN_OR_RETURN(const v1::CheckResponse found,
+                   AskOnce(server, &v1::AdminService::Stub::Check, request));
+  std::string text;
+  for (const v1::Problem& problem : found.problems()) {
+    absl::StrAppend(&text, problem.kind(), " ", problem.subject(), ": ", problem.message(), "\n");
+  }
+  absl::StrAppend(&text, "checked the database, ", Count(found.artifacts(), "artifact"), " (",
+                  FormatBytes(Bytes(found.artifact_bytes())), "), ", Count(found.logs(), "log"),
+                  ", ", Count(found.mirrors(), "git mirror"), " and ",
+                  Count(found.secrets(), "secret"), ": ", Count(found.problem_count(), "problem"),
+                  "\n");
+  console.Print(options.json ? Json(found).Document() : PrintableLines(text));
+  return found.problem_count() == 0 ? Exit::kSuccess : Exit::kRunFailed;
+}
+
+}  // namespace
+
+void AddAdminCommands(const Command& root, Options& options) {
+  const auto flags = std::make_shared<AdminFlags>();
+  const Command admin = root.AddOnline("admin", "Back up, restore and check the server's data");
+
+  const Command backup = admin.AddOnline("backup", "Copy a running server's data to this machine",
+                                         Bind(AdminBackupCommand, options, flags));
+  backup.Text("DIR", "", flags->backup, "A new or empty folder").Required();
+  backup.Switch("--skip-bucket", flags->skip_bucket, "Leave out the artifacts that are in S3");
+
+  const Command restore = admin.Add("restore", "Make a data folder from a backup",
+                                    Bind(AdminRestoreCommand, options, flags));
+  restore.Text("DIR", "", flags->backup, "The backup").Required();
+  restore.Text("--data-dir", "DIR", flags->data_dir, "A new or empty folder").Required();
+  restore.Switch("--json", options.json, "Print JSON");
+
+  admin
+      .AddOnline("check", "Look for damage, and drop damaged artifacts so that they are rebuilt",
+                 Bind(AdminCheckCommand, options, flags))
+      .Switch("--quick", flags->quick, "Read only the artifacts that have changed");
+}
+
+}  // namespace buildml::client

@@ -1,0 +1,193 @@
+#include "server/admin/bucket_keeper.h"
+
+#include <unistd.h>
+
+#include <csignal>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "common/api/data_folder.h"
+#include "common/base/digest.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+
+namespace buildml::server {
+namespace {
+
+constexpr char kOwnerKey[] = "owner";
+// A log is sent when its attempt ends. This catches those that were missed, or have been removed.
+constexpr absl::Duration kLogSurveyInterval = absl::Hours(1);
+constexpr absl::Duration kOldBlobRetry = absl::Minutes(1);
+
+std::string NewFolderId() { return RandomHex(16) + "\n"; }
+
+// Logs when a task that is repeated starts to fail, and when it works again.
+class Trouble {
+ public:
+  explicit Trouble(std::string task) : task_(std::move(task)) {}
+
+  void Note(const absl::Status& status) {
+    if (absl::IsCancelled(status) || std::exchange(failing_, !status.ok()) == !status.ok()) return;
+    if (status.ok()) return LogInfo("can ", task_, " again");
+    LogWarning("cannot ", task_, ": ", status.message());
+  }
+
+ private:
+  const std::string task_;
+  bool failing_ = false;
+};
+
+// Takes a bucket that has no owner.
+absl::Status CheckOwner(const s3::Bucket& bucket, const std::string& folder_id) {
+  const absl::StatusOr<std::string> owner = bucket.Get(kOwnerKey);
+  if (absl::IsNotFound(owner.status())) return bucket.Put(kOwnerKey, folder_id);
+  if (!owner.ok() || *owner == folder_id) return owner.status();
+  return absl::FailedPreconditionError(
+      absl::StrCat(bucket.name(), " belongs to another server's data folder"));
+}
+
+}  // namespace
+
+BucketKeeper::BucketKeeper(Core& core)
+    : core_(core), bucket_(*core.settings.storage.s3), interval_(core.settings.storage.interval) {}
+
+BucketKeeper::~BucketKeeper() {
+  {
+    const std::scoped_lock lock(mutex_);
+    stopping_ = true;
+  }
+  wake_.notify_all();
+  for (std::thread& thread : threads_) thread.join();
+}
+
+absl::StatusOr<std::unique_ptr<BucketKeeper>> BucketKeeper::Start(Core& core) {
+  if (!core.settings.storage.s3) return nullptr;
+  std::unique_ptr<BucketKeeper> keeper(new BucketKeeper(core));
+  BucketKeeper* const self = keeper.get();
+  RETURN_IF_ERROR(self->Claim());
+  self->threads_.emplace_back([self] { self->Watch(); });
+  if (core.settings.storage.replicate) {
+    core.Observe({.committed = [self](const Changes& changes) { self->OnCommitted(changes); }});
+    self->threads_.emplace_back([self] { self->Replicate(); });
+    self->threads_.emplace_back([self] { self->CopyOldBlobs(); });
+  }
+  return keeper;
+}
+
+absl::Status BucketKeeper::Claim() {
+  const Path file = core_.data_dir / kFolderIdFile;
+  const bool is_first = !Exists(file);
+  if (is_first) RETURN_IF_ERROR(WriteFileDurably(file, NewFolderId()));
+  ASSIGN_OR_RETURN(folder_id_, ReadFile(file));
+  const absl::Status status = CheckOwner(bucket_, folder_id_);
+  // An outage must not keep a server down, but settings that have never worked should.
+  if (status.ok() || (absl::IsUnavailable(status) && !is_first)) return absl::OkStatus();
+  if (is_first) RETURN_IF_ERROR(RemoveTree(file));
+  if (!absl::IsFailedPrecondition(status)) return Annotate(status, "cannot use the bucket");
+  return absl::FailedPreconditionError(
+      absl::StrCat(status.message(), "; give this one a prefix of its own or, if it is to replace ",
+                   "that server, run buildd-ml once with --take-over"));
+}
+
+bool BucketKeeper::stopping() {
+  const std::scoped_lock lock(mutex_);
+  return stopping_;
+}
+
+bool BucketKeeper::WaitUntil(absl::Time time, const std::function<bool()>& or_until) {
+  std::unique_lock lock(mutex_);
+  wake_.wait_for(lock, absl::ToChronoNanoseconds(time - absl::Now()),
+                 [&] { return stopping_ || (or_until && or_until()); });
+  return !stopping_;
+}
+
+void BucketKeeper::Watch() {
+  Trouble trouble("reach the bucket");
+  while (WaitUntil(absl::Now() + interval_)) {
+    const absl::Status status = CheckOwner(bucket_, folder_id_);
+    if (absl::IsFailedPrecondition(status)) {
+      LogError("another server has taken over ", bucket_.name(), "; this one is stopping");
+      kill(getpid(), SIGTERM);
+      return;
+    }
+    trouble.Note(status);
+  }
+}
+
+void BucketKeeper::OnCommitted(const Changes& changes) {
+  if (changes.ended_attempts.empty()) return;
+  const std::scoped_lock lock(mutex_);
+  for (const v1::Attempt& attempt : changes.ended_attempts) {
+    finished_logs_.push_back(core_.logs.PathOf(attempt.id()).lexically_relative(core_.data_dir));
+  }
+  wake_.notify_all();
+}
+
+absl::Status BucketKeeper::SendFinishedLogs(Replica& replica) {
+  std::vector<std::string> paths;
+  {
+    const std::scoped_lock lock(mutex_);
+    paths.swap(finished_logs_);
+  }
+  return replica.SendLogs(paths);
+}
+
+void BucketKeeper::Replicate() {
+  Replica replica(core_.data_dir, bucket_, core_.vault, [this] { return stopping(); });
+  Trouble trouble("copy the data folder to the bucket");
+  absl::Time next_update = absl::Now();
+  absl::Time next_survey = next_update;
+  while (WaitUntil(next_update, [this] { return !finished_logs_.empty(); })) {
+    if (!SendFinishedLogs(replica).ok()) next_survey = absl::Now();
+    if (absl::Now() < next_update) continue;
+    const bool survey = absl::Now() >= next_survey;
+    // A server that has been replaced must not delete its successor's files.
+    absl::Status status = CheckOwner(bucket_, folder_id_);
+    if (status.ok()) status = replica.Update(survey);
+    if (status.ok() && survey) next_survey = absl::Now() + kLogSurveyInterval;
+    // A file that went as it was being copied is no trouble; the next round does without it.
+    if (!absl::IsNotFound(status)) trouble.Note(status);
+    next_update = absl::Now() + interval_;
+  }
+}
+
+void BucketKeeper::CopyOldBlobs() {
+  Trouble trouble("copy the artifacts on disk to the bucket");
+  absl::Status status;
+  do {
+    status = core_.blobs.CopyToBucket([this] { return stopping(); });
+    trouble.Note(status);
+  } while (!status.ok() && WaitUntil(absl::Now() + kOldBlobRetry));
+}
+
+absl::Status TakeOver(const Path& data_dir, const StorageSettings& settings) {
+  if (!settings.s3) {
+    return absl::InvalidArgumentError("--take-over needs a --config that has storage.s3");
+  }
+  for (const char* const name : {kDatabaseFile, "secrets.key"}) {
+    if (Exists(data_dir / name)) continue;
+    return absl::FailedPreconditionError(
+        absl::StrCat((data_dir / name).string(), " is not there; restore it before taking over"));
+  }
+  const absl::StatusOr<Fd> lock = LockFile(data_dir / kDataLockFile);
+  RETURN_IF_ERROR(Annotate(lock.status(), "cannot take over in a folder that is in use"));
+  ASSIGN_OR_RETURN(const Vault vault, Vault::Open(data_dir / "secrets.key"));
+  const s3::Bucket bucket(*settings.s3);
+  Replica replica(data_dir, bucket, vault, [] { return false; });
+  if (settings.replicate) RETURN_IF_ERROR(replica.CheckKey());
+
+  // The old server is shut out first. This folder gets the id last, so that no server starts in it
+  // with files missing, and then deletes their copies.
+  const std::string folder_id = NewFolderId();
+  RETURN_IF_ERROR(bucket.Put(kOwnerKey, folder_id));
+  if (settings.replicate) {
+    ASSIGN_OR_RETURN(const int64_t files, replica.Fetch());
+    LogInfo("fetched ", Count(files, "file"), ": keys, git mirrors and logs");
+  }
+  RETURN_IF_ERROR(WriteFileDurably(data_dir / kFolderIdFile, folder_id));
+  LogInfo(data_dir.string(), " now owns ", bucket.name(), "; start the server as usual");
+  return absl::OkStatus();
+}
+
+}  // namespace buildml::server

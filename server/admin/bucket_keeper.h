@@ -1,0 +1,60 @@
+// One server to a bucket: claiming it, copying the data folder to it, and taking it over.
+
+#ifndef SERVER_ADMIN_BUCKET_KEEPER_H_
+#define SERVER_ADMIN_BUCKET_KEEPER_H_
+
+#include <condition_variable>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "server/admin/replica.h"
+#include "server/control/core.h"
+
+namespace buildml::server {
+
+// A bucket names the data folder that owns it, because each server's retention deletes the
+// artifacts that its own database does not know. While a keeper lives it watches that name, and
+// sends the process SIGTERM if it becomes another's.
+class BucketKeeper {
+ public:
+  // Null if the server has no bucket. It observes `core`, so it is made before that starts and
+  // lives until that has stopped. kFailedPrecondition: the bucket is another's.
+  static absl::StatusOr<std::unique_ptr<BucketKeeper>> Start(Core& core);
+  ~BucketKeeper();
+
+ private:
+  explicit BucketKeeper(Core& core);
+
+  absl::Status Claim();
+  void Watch();
+  void OnCommitted(const Changes& changes);
+  void Replicate();
+  absl::Status SendFinishedLogs(Replica& replica);
+  void CopyOldBlobs();
+  bool stopping();
+  // Waits, and says whether to go on.
+  bool WaitUntil(absl::Time time, const std::function<bool()>& or_until = nullptr);
+
+  Core& core_;
+  const s3::Bucket bucket_;
+  const absl::Duration interval_;
+  std::string folder_id_;
+  std::vector<std::thread> threads_;
+
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  bool stopping_ = false;
+  std::vector<std::string> finished_logs_;
+};
+
+// Makes `data_dir`, which has a restored database and secrets.key, the owner of the bucket, and
+// fetches the files that were copied there. It may be run again after a failure.
+absl::Status TakeOver(const Path& data_dir, const StorageSettings& settings);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_ADMIN_BUCKET_KEEPER_H_

@@ -1,0 +1,267 @@
+"""Artifacts in S3, and a standby that takes over from there."""
+
+import contextlib
+import hashlib
+import json
+import re
+import shutil
+import signal
+import socket
+import sqlite3
+import urllib.error
+import urllib.request
+
+import pytest
+
+from harness.caching import built
+from harness.grpcurl import Grpcurl
+from harness.process import Process, is_alive
+from harness.tools import execute, program, tool
+from harness.waiting import wait_until
+
+PART = 5 << 20
+# Three parts, no two alike.
+NUMBERS = b"".join(b"%d\n" % number for number in range(1, 1600001))
+DIGEST = hashlib.sha256(NUMBERS).hexdigest()
+KEY = f"sha256/{DIGEST[:2]}/{DIGEST}"
+BLOBS = "buildml.v1.BlobService"
+MAKE = "jobs: {make: {run: seq 1600000 > n; touch empty, outputs: [n, empty], cache: true}}"
+
+
+def fetch(url, data=None):
+    headers = {"content-type": "application/octet-stream"}
+    request = urllib.request.Request(url, data, headers, method="GET" if data is None else "PUT")
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
+        return reply.read()
+
+
+def bytes_through(server):
+    counters = re.findall(r"^buildml_artifact_bytes_total\S+ (\S+)", server.get("/metrics"), re.M)
+    assert counters
+    return sum(map(float, counters))
+
+
+def restart(fleet, storage):
+    fleet.server.kill()
+    fleet.server.config = {"storage": storage}
+    fleet.server.start()
+
+
+def buildd(server, *flags, data_dir=None, status=0):
+    folder = ["--data-dir", data_dir or server.data_dir, "--config", server.folder / "config.yml"]
+    listen = ["--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0"]
+    return execute([program("buildd-ml"), *folder, *listen, *flags], status=status)
+
+
+def test_bytes_go_straight_to_the_bucket_and_back(fleet, ctl, project, place, tmp_path):
+    for name in ("near", "far"):
+        fleet.add_agent(name, labels={"at": name})
+    old = ctl.run(project.pipeline("jobs: {old: {run: echo old > old, outputs: [old]}}"))
+    restart(fleet, place.settings(part_size="5Mi"))
+
+    file = project.pipeline(f"""
+        jobs:
+          make:
+            runs_on: {{labels: {{at: near}}}}
+            run: seq 1600000 > n; touch empty
+            outputs: [n, empty]
+            cache: true
+          take:
+            needs: [make]
+            runs_on: {{labels: {{at: far}}}}
+            run: sha256sum "$BUILDML_INPUTS/make/n" | grep {DIGEST}
+        """)
+    out = tmp_path / "out"
+    out.mkdir()
+    (out / f".{DIGEST}.part").write_bytes(NUMBERS[:1000])
+    run = ctl.run(file, "-o", out)
+    assert (out / "n").read_bytes() == NUMBERS == place.get(KEY)
+    assert (out / "empty").read_bytes() == b""
+    assert bytes_through(fleet.server) == 0
+    assert not list(fleet.server.data_dir.rglob(DIGEST))
+    ctl("get", old.id, "-o", out)
+    assert (out / "old").read_text() == "old\n"
+
+    place.put(KEY, NUMBERS.replace(b"77", b"88"))
+    assert "damaged" in ctl("get", run.id, "-o", tmp_path / "bad", status=3).error
+    assert not (tmp_path / "bad/n").exists()
+    assert KEY not in place.list()
+    assert "make" in built(ctl.run(file))
+    assert ctl.json("admin", "check")["artifacts"] == 3
+
+    fleet.server.stop()
+    fleet.server.config["retention"] = {"max_size": "1B"}
+    fleet.server.start()
+    ctl("cache", "prune")
+    assert place.list() == ["owner"]
+
+
+def test_an_upload_resumes_is_verified_and_overwrites_nothing(make_fleet, project, place, tmp_path):
+    fleet = make_fleet({"storage": place.settings(part_size="5Mi")})
+    api = Grpcurl(fleet.server.address, fleet.server.token(), tmp_path)
+    blob = {"sha256": DIGEST, "size": len(NUMBERS)}
+    first, *others = api.call(f"{BLOBS}/PrepareUpload", blob).message["parts"]
+    with pytest.raises(urllib.error.URLError):
+        fetch(first["url"], b"not the size that was signed")
+    fetch(first["url"], bytes(PART))
+    assert api.call(f"{BLOBS}/FinishUpload", blob).code == "ABORTED"
+
+    fleet.server.kill()
+    fleet.server.start()
+    rest = api.call(f"{BLOBS}/PrepareUpload", blob).message["parts"]
+    assert [part["offset"] for part in rest] == [part["offset"] for part in others]
+    for part in rest:
+        fetch(part["url"], NUMBERS[int(part["offset"]) :][:PART])
+    assert not api.call(f"{BLOBS}/StatBlob", {"sha256": DIGEST}).message["stored"]
+    assert api.call(f"{BLOBS}/FinishUpload", blob).code == "DATA_LOSS"
+    assert place.list() == ["owner"]
+
+    first, *_ = api.call(f"{BLOBS}/PrepareUpload", blob).message["parts"]
+    fetch(first["url"], NUMBERS[:PART])
+    fleet.add_agent()
+    fleet.ctl.run(project.pipeline(MAKE))
+    with contextlib.suppress(OSError):
+        fetch(first["url"], bytes(PART))
+    assert api.call(f"{BLOBS}/PrepareUpload", blob).message["parts"] == []
+    assert api.call(f"{BLOBS}/FinishUpload", blob).code == "OK"
+    url = api.call(f"{BLOBS}/DownloadBlob", {"sha256": DIGEST, "accept_url": True}).message["url"]
+    with pytest.raises(urllib.error.URLError):
+        fetch(url, b"a URL for reading")
+    assert fetch(url) == NUMBERS
+
+
+def test_a_bucket_out_of_reach_loses_nothing(make_fleet, project, place, tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        nowhere = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        fleet = make_fleet({"storage": place.settings(public_endpoint=nowhere, part_size="5Mi")})
+        agent = fleet.add_agent()
+        file = project.pipeline(MAKE)
+        fleet.ctl.run(file, "-o", tmp_path / "out")
+        assert (tmp_path / "out/n").read_bytes() == NUMBERS == place.get(KEY)
+        assert bytes_through(fleet.server) == pytest.approx(2 * len(NUMBERS))
+
+        restart(fleet, place.settings(endpoint=nowhere))
+        assert (
+            "cannot use the bucket"
+            in buildd(fleet.server, data_dir=tmp_path / "new", status=1).error
+        )
+        assert built(fleet.ctl.run(file)) == set()
+        said = len(agent.process.error)
+        run = fleet.ctl.start(project.pipeline("jobs: {late: {run: echo 1 > a, outputs: [a]}}"))
+        agent.process.wait_for(lambda: "s3://" in agent.process.error[said:], "the upload to wait")
+    restart(fleet, place.settings())
+    assert len(fleet.ctl.wait(run).job("late")["attempts"]) == 1
+
+
+def test_a_bucket_has_one_server(make_fleet, project, place, tmp_path):
+    fleet = make_fleet({"storage": place.settings()})
+    fleet.add_agent()
+    run = fleet.ctl.run(project.pipeline(MAKE))
+    backup, restored = tmp_path / "backup", tmp_path / "restored"
+    fleet.ctl("admin", "backup", tmp_path / "whole")
+    assert (tmp_path / "whole/data/blobs" / KEY).read_bytes() == NUMBERS
+    fleet.ctl("admin", "backup", backup, "--skip-bucket")
+    assert not list(backup.rglob(DIGEST))
+    fleet.ctl("admin", "restore", backup, "--data-dir", restored)
+    assert "--take-over" in buildd(fleet.server, data_dir=restored, status=1).error
+
+    buildd(fleet.server, "--take-over", data_dir=restored)
+    assert "has taken over" in fleet.server.process.wait().error
+    assert "belongs to another" in buildd(fleet.server, status=1).error
+    fleet.server.data_dir = restored
+    fleet.server.start()
+    fleet.ctl("get", run.id, "-o", tmp_path / "out")
+    assert (tmp_path / "out/n").read_bytes() == NUMBERS
+
+
+class Litestream:
+    def __init__(self, database, place, folder):
+        self._database = database
+        # Litestream 0.5 fails when this is set, and plain HTTP has no use for it.
+        self._env = place.s3.env | {"AWS_CA_BUNDLE": ""}
+        self._config = folder / "litestream.yml"
+        replica = {
+            "type": "s3",
+            "endpoint": place.s3.endpoint,
+            "region": self._env["AWS_REGION"],
+            "bucket": place.bucket,
+            "path": f"{place.prefix}/database",
+            "force-path-style": True,
+            "sync-interval": "100ms",
+        }
+        self._config.write_text(json.dumps({"dbs": [{"path": str(database), "replica": replica}]}))
+        command = [tool("litestream"), "replicate", "-config", self._config]
+        self.process = Process(command, folder / "litestream/log", self._env)
+
+    def restore(self, to, status=0):
+        command = [tool("litestream"), "restore", "-config", self._config, "-o", to, self._database]
+        return execute(command, env=self._env, status=status).status == 0
+
+    def has_caught_up(self, scratch):
+        def executions(path):
+            with contextlib.closing(sqlite3.connect(path)) as database:
+                return database.execute("SELECT * FROM executions").fetchall()
+
+        scratch.unlink(missing_ok=True)
+        return self.restore(scratch, None) and executions(scratch) == executions(self._database)
+
+
+def test_a_running_build_survives_a_takeover(fleet, agent, ctl, project, place, gate, tmp_path):
+    ctl("secret", "set", "WORD", stdin=b"open sesame")
+    project.write("source.txt", "the source\n")
+    early = project.pipeline("""
+        jobs: {early: {run: echo early | tee e, outputs: [e], sources: [], cache: true}}
+        """)
+    before = ctl.run(early)
+    restart(fleet, place.settings(replicate=True, interval="100ms"))
+    primary = fleet.server.data_dir
+    litestream = Litestream(primary / "buildml.db", place, tmp_path)
+    try:
+        long = f"""
+            jobs:
+              long: {{run: 'echo one; {gate.wait}; echo two | tee made', outputs: [made]}}
+              then:
+                needs: [long]
+                secrets: [WORD]
+                run: cat source.txt "$BUILDML_INPUTS/long/made"; test "$WORD" = "open sesame"
+            """
+        survivor = ctl.start(project.pipeline(long, "long"))
+        ctl.wait_for_log(survivor, "long", "one")
+        quick = ctl.run(project.pipeline("jobs: {quick: {run: echo quick}}", "quick"))
+        litestream.process.wait_for(lambda: litestream.has_caught_up(tmp_path / "db"), "a copy")
+        refs = [ref for ref in primary.glob("git/*/refs/**/*") if ref.is_file()]
+        wanted = {f"files/{file.relative_to(primary)}" for file in refs}
+        wanted |= {f"files/{log.relative_to(primary)}" for log in primary.glob("logs/*/*")}
+        wanted = {key for key in wanted if ctl.show(survivor).attempt("long")["id"] not in key}
+        wait_until(lambda: wanted <= set(place.list()) and place.list("verified/"), "the files")
+    finally:
+        litestream.process.stop(signal.SIGKILL)
+    assert fleet.server.token().encode() not in place.get("files/admin.token")
+
+    # The replica never hears of this one.
+    pid_file = tmp_path / "pid"
+    late = f"jobs: {{late: {{run: 'echo $$ > {pid_file}; echo started; sleep 300'}}}}"
+    ctl.wait_for_log(ctl.start(project.pipeline(late, "late")), "late", "started")
+    fleet.server.kill()
+
+    standby = fleet.server.data_dir = tmp_path / "standby"
+    standby.mkdir()
+    litestream.restore(standby / "buildml.db")
+    (standby / "secrets.key").write_text("0" * 64)
+    assert "not sealed with" in buildd(fleet.server, "--take-over", status=1).error
+    shutil.copy(primary / "secrets.key", standby)
+    buildd(fleet.server, "--take-over")
+    fleet.server.start()
+
+    wait_until(lambda: not is_alive(int(pid_file.read_text())), "the unknown job to be stopped")
+    gate.open()
+    assert len(ctl.wait(survivor).job("long")["attempts"]) == 1
+    assert ctl.log(survivor, "long") == "one\ntwo\n"
+    assert ctl.log(survivor, "then").endswith("\nthe source\ntwo\n")
+    assert ctl.log(quick.id, "quick") == "quick\n"
+    assert ctl.log(before.id, "early") == "early\n"
+    assert built(ctl.run(early, "-o", tmp_path / "out")) == set()
+    assert (tmp_path / "out/e").read_text() == "early\n"
+    ctl("admin", "check")
+    assert "belongs to another" in buildd(fleet.server, data_dir=primary, status=1).error
