@@ -6,7 +6,8 @@ buildml_library(client_report report client_terminal common_api common_wheel
   nlohmann_json::nlohmann_json)
 buildml_library(client_remote remote client_terminal common_rpc)
 buildml_library(client_tree tree client_terminal common_api common_git common_pipeline)
+buildml_library(client_backup backup common_api)
 buildml_library(client_commands commands client_cli client_remote client_report client_tree
-  common_provenance)
+  client_backup common_provenance)
 
 buildml_program(buildctl-ml client_commands)

@@ -16,6 +16,7 @@ buildml_library(server_grants grants common_registry server_store)
 buildml_library(server_plan plan server_bake server_grants server_source)
 buildml_library(server_control control server_artifacts server_metrics server_plan
                 absl::synchronization Boost::headers)
+buildml_library(server_admin admin server_control)
 buildml_library(server_access access common_config common_rpc server_control server_http)
 buildml_library(server_index index common_wheel server_access nlohmann_json::nlohmann_json)
 buildml_library(server_publish publish common_http server_index)
@@ -25,7 +26,7 @@ buildml_library(server_triggers triggers common_config server_statuses server_we
 buildml_library(server_settings settings common_config server_access server_publish server_triggers)
 buildml_proto_library(server_health_proto messages ${CMAKE_CURRENT_SOURCE_DIR}/rpc health)
 buildml_library(server_rpc rpc server_access server_health_proto server_provenance
-                server_index gRPC::grpc++_reflection server_triggers)
+                server_admin server_index gRPC::grpc++_reflection server_triggers)
 
 buildml_library(server_program program server_http server_rpc server_settings
                 nlohmann_json::nlohmann_json)

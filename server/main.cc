@@ -29,6 +29,8 @@ int Main(int argc, char** argv) {
       ->capture_default_str()
       ->type_name("ADDR");
   app.add_option("--config", flags.config, "A settings file")->type_name("FILE");
+  app.add_flag("--take-over", flags.take_over,
+               "Make this restored data folder the owner of the S3 bucket, and exit");
   app.add_option("--log-format", log_format, "How the server's own log is written")
       ->capture_default_str()
       ->check(CLI::IsMember({"text", "json"}));

@@ -106,6 +106,7 @@ CommandGroup AddTokenCommands;
 CommandGroup AddRepoCommands;
 CommandGroup AddCacheCommands;
 CommandGroup AddIndexCommands;
+CommandGroup AddAdminCommands;
 CommandGroup AddSecretCommands;
 
 // In the order of --help.
@@ -121,6 +122,7 @@ inline constexpr CommandGroup* kCommandGroups[] = {
     AddRepoCommands,        //
     AddCacheCommands,       //
     AddIndexCommands,       //
+    AddAdminCommands,       //
     AddSecretCommands,      //
 };
 

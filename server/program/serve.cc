@@ -10,9 +10,11 @@
 #include "common/base/log.h"
 #include "common/base/service.h"
 #include "server/access/routes.h"
+#include "server/admin/bucket_keeper.h"
 #include "server/http/http_server.h"
 #include "server/index/routes.h"
 #include "server/publish/publisher.h"
+#include "server/rpc/admin_service.h"
 #include "server/rpc/blob_service.h"
 #include "server/rpc/index_service.h"
 #include "server/rpc/provenance_service.h"
@@ -93,7 +95,9 @@ absl::Status Serve(const ServerFlags& flags) {
   ASSIGN_OR_RETURN(const Settings settings, ReadSettings(flags.config));
   if (flags.data_dir.empty()) return absl::InvalidArgumentError("--data-dir is empty");
   const Path data_dir = std::filesystem::absolute(flags.data_dir);
+  if (flags.take_over) return TakeOver(data_dir, settings.core.storage);
   ASSIGN_OR_RETURN(const std::unique_ptr<Core> core, Core::Open(data_dir, settings.core));
+  ASSIGN_OR_RETURN(const std::unique_ptr<BucketKeeper> bucket_keeper, BucketKeeper::Start(*core));
   const Path endpoints = data_dir / "endpoints.json";
   RETURN_IF_ERROR(RemoveTree(endpoints));
   ASSIGN_OR_RETURN(const Certificate rpc_tls,
@@ -121,6 +125,7 @@ absl::Status Serve(const ServerFlags& flags) {
   AddAgentServices(*core, *access, services);
   AddBlobService(*core, *access, services);
   AddIndexService(*core, services);
+  AddAdminService(*core, services);
   AddTokenServices(*access, services);
   ASSIGN_OR_RETURN(const auto signer, provenance::SigningKey::Open(data_dir / "provenance.key"));
   AddProvenanceService(*core, signer, services);

@@ -14,6 +14,8 @@ struct ServerFlags {
   std::string listen = "127.0.0.1:7420";
   std::string http_listen = "127.0.0.1:7421";
   std::string config;
+  // Make the data folder the owner of the bucket, in place of serving.
+  bool take_over = false;
 };
 
 // Returns at a stop signal. Call it before any thread starts.

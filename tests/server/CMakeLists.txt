@@ -1,6 +1,7 @@
 buildml_test(server_bake_test bake server_bake)
 buildml_test(server_scheduler_test scheduler server_scheduler)
 buildml_test(server_artifacts_test artifacts server_artifacts)
+buildml_test(server_admin_test admin server_admin)
 buildml_test(server_http_test http server_http common_http)
 buildml_test(server_access_test access server_access)
 buildml_test(server_rpc_test rpc server_rpc)
