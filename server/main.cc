@@ -15,7 +15,6 @@ constexpr int kBadUsage = 2;
 
 int Main(int argc, char** argv) {
   ServerFlags flags;
-  std::string log_format = "text";
   CLI::App app("The buildml server: keeps runs and results, and schedules jobs on agents.",
                "buildd-ml");
   app.set_version_flag("--version", absl::StrCat("buildd-ml ", ProgramVersion()));
@@ -31,7 +30,7 @@ int Main(int argc, char** argv) {
   app.add_option("--config", flags.config, "A settings file")->type_name("FILE");
   app.add_flag("--take-over", flags.take_over,
                "Make this restored data folder the owner of the S3 bucket, and exit");
-  app.add_option("--log-format", log_format, "How the server's own log is written")
+  app.add_option("--log-format", flags.log_format, "How the server's own log is written")
       ->capture_default_str()
       ->check(CLI::IsMember({"text", "json"}));
   try {
@@ -39,7 +38,7 @@ int Main(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kBadUsage;
   }
-  if (log_format == "json") UseJsonLog();
+  if (flags.log_format == "json") UseJsonLog();
   const absl::Status status = Serve(flags);
   if (status.ok()) return 0;
   std::cerr << "buildd-ml: " << PrintableLines(status.message()) << "\n";

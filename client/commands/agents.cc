@@ -3,8 +3,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "buildml/v1/fleet.grpc.pb.h"
 #include "client/commands/commands.h"
 #include "client/commands/login.h"
+#include "client/remote/calls.h"
 #include "client/report/json.h"
 #include "client/report/operations.h"
 #include "common/api/terms.h"
@@ -32,6 +34,16 @@ absl::StatusOr<Exit> AgentsListCommand(const Options& options, Console& console)
   return Exit::kSuccess;
 }
 
+absl::StatusOr<Exit> AgentsDemandCommand(const Options& options, Console& console) {
+  ASSIGN_OR_RETURN(const Server server, Connect(options));
+  ASSIGN_OR_RETURN(const auto reply,
+                   Ask(server, &v1::FleetService::Stub::ListDemand, v1::ListDemandRequest()));
+  const std::vector<v1::Demand> demands(reply.demands().begin(), reply.demands().end());
+  console.Print(options.json ? Json::Array(demands).Document()
+                             : DemandText(demands, absl::Now(), console.GetCanvas()));
+  return Exit::kSuccess;
+}
+
 absl::StatusOr<Exit> AgentsDrainCommand(const Options& options, Console& console) {
   ASSIGN_OR_RETURN(const Server server, Connect(options));
   ASSIGN_OR_RETURN(const v1::Agent agent, server.DrainAgent(options.name, options.reason));
@@ -56,6 +68,8 @@ void AddAgentCommands(const Command& root, Options& options) {
   const Action list = Bind(AgentsListCommand, options);
   const Command agents = root.AddOnline("agents", "List and manage agents", list);
   agents.AddOnline("ls", "List agents", list);
+  agents.AddOnline("demand", "List what waiting jobs need of a host",
+                   Bind(AgentsDemandCommand, options));
   AddNamed(agents, "drain", "Give an agent no new jobs", Bind(AgentsDrainCommand, options), options)
       .Text("--reason", "TEXT", options.reason, "Shown beside the agent");
   AddNamed(agents, "resume", "Put an agent back in service", Bind(AgentsResumeCommand, options),

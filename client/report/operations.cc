@@ -1,6 +1,7 @@
 #include "client/report/operations.h"
 
 #include <map>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -67,6 +68,29 @@ std::string AgentsText(const std::vector<v1::Agent>& agents, const Canvas& canva
                {DevicesPhrase(agent)},
                {RunnersPhrase(host)},
                {AgentDetail(agent)}});
+  }
+  return table.Text(canvas);
+}
+
+std::string DemandText(const std::vector<v1::Demand>& demands, absl::Time now,
+                       const Canvas& canvas) {
+  Table table({"JOBS", "HOSTS", "RUNNER", "ARCH", "CPUS", "MEMORY", "DEVICES", "WHERE", "OLDEST"});
+  for (const v1::Demand& demand : demands) {
+    const v1::Requirements& each = demand.requirements();
+    const v1::AcceleratorRequest& devices = each.accelerator();
+    std::set<std::string> where(each.pools().begin(), each.pools().end());
+    for (const auto& label : each.labels()) where.insert(label.first + "=" + label.second);
+    table.Add({{absl::StrCat(demand.jobs())},
+               {absl::StrCat(demand.fitting_hosts())},
+               {demand.runner()},
+               {each.arch()},
+               {FormatMillicpus(each.millicpus())},
+               {each.memory_bytes() == 0 ? "" : FormatBytes(Bytes(each.memory_bytes()))},
+               {devices.count() == 0 ? ""
+                                     : absl::StrCat(devices.count(), " ", devices.kind(), " ",
+                                                    absl::StrJoin(devices.archs(), ","))},
+               {absl::StrJoin(where, " ")},
+               {Relative(demand.oldest_queue_time(), now)}});
   }
   return table.Text(canvas);
 }

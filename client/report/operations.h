@@ -16,6 +16,8 @@
 namespace buildml::client {
 
 std::string AgentsText(const std::vector<v1::Agent>& agents, const Canvas& canvas);
+std::string DemandText(const std::vector<v1::Demand>& demands, absl::Time now,
+                       const Canvas& canvas);
 std::string ReposText(const std::vector<v1::Repo>& repos, const Canvas& canvas);
 std::string SecretsText(const std::vector<v1::Secret>& secrets, absl::Time now,
                         const Canvas& canvas);

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "client/report/images.h"
@@ -108,6 +109,36 @@ Style VerdictStyle(v1::Verdict verdict) {
   }
 }
 
+// Of the latest attempt of each job that this run had built.
+std::string UsageText(const std::vector<v1::Job>& jobs, const Canvas& canvas) {
+  Table table({"BUILD", "QUEUE", "SETUP", "RUN", "UPLOAD", "MEMORY", "CPU"});
+  bool any = false;
+  for (const v1::Job& job : jobs) {
+    if (job.cached() || job.attempts().empty()) continue;
+    const v1::Outcome& outcome = job.attempts().rbegin()->outcome();
+    if (!outcome.has_usage()) continue;
+    const v1::Usage& usage = outcome.usage();
+    const absl::Duration queued =
+        std::max(absl::ZeroDuration(),
+                 FromProto(job.attempts(0).start_time()) - FromProto(job.queue_time()));
+    const absl::Duration ran = FromProto(usage.run_time());
+    const absl::Duration cpu = FromProto(usage.cpu_time());
+    const Bytes peak(usage.peak_memory_bytes());
+    table.Add(
+        {{job.name()},
+         {HumanDuration(queued)},
+         {HumanDuration(FromProto(usage.setup_time()))},
+         {HumanDuration(ran)},
+         {HumanDuration(FromProto(usage.upload_time()))},
+         {peak == Bytes() ? "-" : FormatBytes(peak)},
+         {usage.has_cpu_time() && ran > absl::ZeroDuration()
+              ? absl::StrFormat("%s (%.1f CPUs)", HumanDuration(cpu), absl::FDivDuration(cpu, ran))
+              : "-"}});
+    any = true;
+  }
+  return any ? "\n" + table.Text(canvas) : "";
+}
+
 }  // namespace
 
 v1::WatchRunResponse RunView::Apply(const v1::WatchRunResponse& change) {
@@ -188,8 +219,8 @@ std::string ShowText(const RunView& view, absl::Time now, const Canvas& canvas) 
     jobs.Add({{job.name()}, StateCell(job), {Elapsed(job, now)}, {Detail(job)}});
   }
   return absl::StrCat(RunSummary(run, now, canvas), facts.Text(canvas), "\n", jobs.Text(canvas),
-                      OutputsText(view.jobs, canvas), ImagesText(view.jobs, canvas),
-                      PublicationsText(view.jobs, canvas));
+                      UsageText(view.jobs, canvas), OutputsText(view.jobs, canvas),
+                      ImagesText(view.jobs, canvas), PublicationsText(view.jobs, canvas));
 }
 
 std::string RunsText(const std::vector<v1::Run>& runs, absl::Time now, const Canvas& canvas) {

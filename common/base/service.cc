@@ -1,5 +1,6 @@
 #include "common/base/service.h"
 
+#include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -34,29 +35,32 @@ std::string TakeVariable(const char* name) {
 
 }  // namespace
 
-Service::Service() : socket_(TakeVariable("NOTIFY_SOCKET")) {
+Service::Service()
+    : socket_(TakeVariable("NOTIFY_SOCKET")), watchdog_(TakeVariable("WATCHDOG_USEC")) {
+  std::error_code ignored;
+  program_ = std::filesystem::read_symlink("/proc/self/exe", ignored);
   HoldStopSignals();
   const sigset_t signals = ServiceSignals();
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 
   const std::string watched = TakeVariable("WATCHDOG_PID");
-  int64_t limit = 0;
-  if (absl::SimpleAtoi(TakeVariable("WATCHDOG_USEC"), &limit) && limit > 0 &&
-      (watched.empty() || watched == std::to_string(getpid()))) {
+  if (!watched.empty() && watched != std::to_string(getpid())) watchdog_.clear();
+  if (int64_t limit = 0; absl::SimpleAtoi(watchdog_, &limit) && limit > 0) {
     watchdog_interval_ = absl::Microseconds(limit) / 3;
   }
 }
 
-void Service::Run(const Hooks& hooks) const {
+bool Service::Run(const Hooks& hooks) const {
   const sigset_t signals = ServiceSignals();
   const timespec interval = absl::ToTimespec(watchdog_interval_);
-  Notify("READY=1");
+  Notify("READY=1\nSTATUS=");
   while (true) {
     const int received = sigtimedwait(&signals, nullptr, &interval);
     if (received == SIGINT || received == SIGTERM) break;
     if (received == SIGHUP && hooks.reload) {
       Notify("RELOADING=1");
       const absl::Status reloaded = hooks.reload();
+      if (reloaded.ok() && hooks.reloads_by_restart) return true;
       const std::string failure =
           reloaded.ok() ? "" : absl::StrCat("keeping the old settings: ", reloaded.message());
       reloaded.ok() ? LogInfo("reloaded the settings") : LogError(failure);
@@ -66,6 +70,28 @@ void Service::Run(const Hooks& hooks) const {
     Notify("WATCHDOG=1");
   }
   Notify("STOPPING=1");
+  return false;
+}
+
+void Service::Restart(std::vector<std::string> arguments) const {
+  arguments.insert(arguments.begin(), program_);
+  std::vector<char*> words;
+  words.reserve(arguments.size() + 1);
+  for (std::string& argument : arguments) words.push_back(argument.data());
+  words.push_back(nullptr);
+  setenv("NOTIFY_SOCKET", socket_.c_str(), 1);
+  setenv("WATCHDOG_USEC", watchdog_.c_str(), 1);
+  // Libraries open sockets without close-on-exec.
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
+    int fd = 0;
+    if (absl::SimpleAtoi(entry.path().filename().string(), &fd) && fd > STDERR_FILENO) {
+      fcntl(fd, F_SETFD, FD_CLOEXEC);
+    }
+  }
+  execv(program_.c_str(), words.data());
+  LogError(ErrnoError("cannot start " + program_ + " again").message());
+  std::_Exit(1);
 }
 
 // One datagram, which is not worth loading libsystemd for on hosts that may not have it.

@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
@@ -16,6 +17,8 @@ class Service {
   struct Hooks {
     // At SIGHUP. It must change nothing if it fails; its error is logged.
     std::function<absl::Status()> reload;
+    // A reload that succeeds has only checked the settings, and Run returns for a Restart.
+    bool reloads_by_restart = false;
     // Returns once the program has shown that it still works. If it hangs, systemd's watchdog
     // goes unfed and restarts the program.
     std::function<void()> prove_alive;
@@ -25,13 +28,19 @@ class Service {
   // Run, and takes systemd's variables out of the environment, so that no child sees them.
   Service();
 
-  // Tells systemd that the program is ready, and returns at SIGINT or SIGTERM.
-  void Run(const Hooks& hooks) const;
+  // Tells systemd that the program is ready, and returns at SIGINT or SIGTERM. True: it returned
+  // for a restart instead.
+  bool Run(const Hooks& hooks) const;
+  // Starts the program again in this process, with `arguments` after its name.
+  [[noreturn]] void Restart(std::vector<std::string> arguments) const;
 
  private:
   void Notify(const std::string& message) const;
 
+  // Read at the start, since an upgrade takes the name away from the running file.
+  std::string program_;
   std::string socket_;
+  std::string watchdog_;
   absl::Duration watchdog_interval_ = absl::Hours(24);
 };
 

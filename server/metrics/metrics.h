@@ -1,4 +1,4 @@
-// The server's Prometheus metrics.
+// The counters and histograms of what happens in the server.
 
 #ifndef SERVER_METRICS_METRICS_H_
 #define SERVER_METRICS_METRICS_H_
@@ -6,23 +6,29 @@
 #include <memory>
 #include <string>
 
-#include "server/scheduler/scheduler.h"
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "common/base/units.h"
+#include "server/scheduler/changes.h"
 
 namespace buildml::server {
 
-// Thread-safe. No label's value comes from a user.
+// Thread-safe.
 class Metrics {
  public:
   Metrics();
   ~Metrics();
 
-  // Counts what has ended in committed changes.
+  // Counts what has started or ended in committed changes.
   void Count(const Changes& changes);
-  void ObserveCommit(absl::Duration time);
+  // Of a build that a job did not have to repeat.
+  void CountSaved(const records::ExecutionRecord& build);
   void CountUpload(Bytes size);
   void CountDownload(Bytes size);
-  // Sets the gauges. Call it on the scheduler's thread.
-  void Sample(const Scheduler& scheduler);
+  void ObserveCommit(absl::Duration time);
+  // The server's own code names each method and route.
+  void ObserveRpc(const std::string& method, absl::StatusCode code, absl::Duration time);
+  void ObserveHttp(const std::string& route, unsigned status, absl::Duration time);
 
   // In Prometheus's text format.
   std::string Render() const;

@@ -3,16 +3,17 @@
 #include <sys/resource.h>
 
 #include <cstdlib>
+#include <functional>
 #include <nlohmann/json.hpp>
 #include <thread>
 
 #include "absl/cleanup/cleanup.h"
 #include "common/base/log.h"
 #include "common/base/service.h"
-#include "server/access/routes.h"
 #include "server/admin/bucket_keeper.h"
 #include "server/http/http_server.h"
 #include "server/index/routes.h"
+#include "server/monitor/monitor.h"
 #include "server/publish/publisher.h"
 #include "server/rpc/admin_service.h"
 #include "server/rpc/blob_service.h"
@@ -31,30 +32,6 @@ namespace {
 
 constexpr std::chrono::seconds kStopGrace(5);
 
-HttpRoutes MonitoringRoutes(Core& core, const Access& access) {
-  const auto health = [&core](const HttpRequest&) -> HttpReply {
-    const absl::Status status = core.loop.Health();
-    if (status.ok()) return {.body = "ok\n"};
-    return {.status = 503, .body = absl::StrCat(status.message(), "\n")};
-  };
-  const auto metrics = [&core](const HttpRequest&) -> HttpReply {
-    // If the loop cannot answer, the counters are still worth having.
-    core.loop
-        .Call([&core](Turn& turn) {
-          core.metrics.Sample(turn.scheduler);
-          return absl::OkStatus();
-        })
-        .IgnoreError();
-    return {.body = core.metrics.Render(),
-            .content_type = "text/plain; version=0.0.4; charset=utf-8"};
-  };
-  const auto screen = [&access](const HttpRequest& request) {
-    return ScreenMonitoring(access, request);
-  };
-  return {{.path = "/healthz", .handle = health},
-          {.path = "/metrics", .handle = metrics, .screen = screen}};
-}
-
 // Each agent and each followed run holds a descriptor, and the usual soft limit is only 1024.
 void RaiseDescriptorLimit() {
   rlimit limit = {};
@@ -64,61 +41,92 @@ void RaiseDescriptorLimit() {
 }
 
 // A call can wait minutes for a silent git remote or registry. With everything committed, the
-// process may as well end under it.
-void ExitAfterGrace() {
-  std::thread([] {
+// process may as well `end` under it.
+void EndAfterGrace(std::function<void()> end) {
+  std::thread([end = std::move(end)] {
     std::this_thread::sleep_for(kStopGrace);
     LogWarning("stopping without the calls that still wait for something remote");
-    std::_Exit(0);
+    end();
   }).detach();
 }
 
-std::string EndpointsJson(const std::string& grpc, const std::string& grpc_pin,
-                          const std::string& http, const std::string& http_url,
-                          const HttpRoutes& routes) {
-  nlohmann::json document = {
-      {"grpc", grpc}, {"grpc_pin", grpc_pin}, {"http", http}, {"http_url", http_url}};
-  for (const HttpRoute& route : routes) {
-    document["routes"].push_back(
-        absl::StrCat(route.method, " ", route.path, route.is_prefix ? "*" : ""));
+std::vector<std::string> ArgumentsOf(const ServerFlags& flags) {
+  std::vector<std::string> arguments = {"--data-dir=" + flags.data_dir, "--listen=" + flags.listen,
+                                        "--http-listen=" + flags.http_listen,
+                                        "--log-format=" + flags.log_format};
+  if (!flags.config.empty()) arguments.push_back("--config=" + flags.config);
+  return arguments;
+}
+
+struct Port {
+  static absl::StatusOr<Port> Open(const ListenAddress& address, const Settings& settings,
+                                   const Path& data_dir) {
+    ASSIGN_OR_RETURN(Certificate tls, OpenCertificate(settings.tls, data_dir, address.ip));
+    return Port{address, std::move(tls)};
   }
+  std::string Text() const { return address.WithPort(address.port); }
+  std::string Url() const { return (tls.pin.empty() ? "http://" : "https://") + Text(); }
+
+  ListenAddress address;
+  Certificate tls;
+};
+
+std::string RouteName(const HttpRoute& route) { return route.path + (route.is_prefix ? "*" : ""); }
+
+std::string EndpointsJson(const Port& grpc, const Port& http, const HttpRoutes& routes) {
+  nlohmann::json document = {{"grpc", grpc.Text()},
+                             {"grpc_pin", grpc.tls.pin},
+                             {"http", http.Text()},
+                             {"http_url", http.Url()}};
+  for (const HttpRoute& route : routes)
+    document["routes"].push_back(route.method + " " + RouteName(route));
   return document.dump(2) + "\n";
 }
 
-}  // namespace
+HttpOptions HttpOptionsOf(const Port& port, Metrics& metrics) {
+  return {.host = port.address.ip,
+          .port = port.address.port,
+          .certificate = port.tls.chain,
+          .key = port.tls.key,
+          .observe = [&metrics](const HttpRoute& route, unsigned status, absl::Duration time) {
+            metrics.ObserveHttp(RouteName(route), status, time);
+          }};
+}
 
-absl::Status Serve(const ServerFlags& flags) {
-  const Service service;
-  RaiseDescriptorLimit();
+// Serves until it is told to stop or to restart, and says which. It writes the ports that it got
+// into `flags`.
+absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
   ASSIGN_OR_RETURN(const ListenAddress rpc_address, ListenAddress::Parse(flags.listen));
   ASSIGN_OR_RETURN(const ListenAddress http_address, ListenAddress::Parse(flags.http_listen));
   ASSIGN_OR_RETURN(const Settings settings, ReadSettings(flags.config));
   if (flags.data_dir.empty()) return absl::InvalidArgumentError("--data-dir is empty");
   const Path data_dir = std::filesystem::absolute(flags.data_dir);
-  if (flags.take_over) return TakeOver(data_dir, settings.core.storage);
+  if (flags.take_over) {
+    RETURN_IF_ERROR(TakeOver(data_dir, settings.core.storage));
+    return false;
+  }
   ASSIGN_OR_RETURN(const std::unique_ptr<Core> core, Core::Open(data_dir, settings.core));
   ASSIGN_OR_RETURN(const std::unique_ptr<BucketKeeper> bucket_keeper, BucketKeeper::Start(*core));
   const Path endpoints = data_dir / "endpoints.json";
   RETURN_IF_ERROR(RemoveTree(endpoints));
-  ASSIGN_OR_RETURN(const Certificate rpc_tls,
-                   OpenCertificate(settings.tls, data_dir, rpc_address.ip));
-  ASSIGN_OR_RETURN(const Certificate http_tls,
-                   OpenCertificate(settings.tls, data_dir, http_address.ip));
+  ASSIGN_OR_RETURN(Port rpc_port, Port::Open(rpc_address, settings, data_dir));
+  ASSIGN_OR_RETURN(Port http_port, Port::Open(http_address, settings, data_dir));
 
   // What observes the core is made before it starts, and outlives its stop.
   core->Observe(StatusObserver(core->notifier));
-
+  Monitor monitor(*core);
   RETURN_IF_ERROR(publish::Install(*core, settings.publishing, data_dir / "outbox"));
   RETURN_IF_ERROR(core->Start());
   const absl::Cleanup stop = [&core] { core->Stop(); };
 
   ASSIGN_OR_RETURN(const std::unique_ptr<Access> access, Access::Open(data_dir, *core));
 
-  HttpRoutes routes = MonitoringRoutes(*core, *access);
+  HttpRoutes routes = monitor.Routes(*access);
   routes.push_back(index::Route(core->readers, core->blobs, *access));
   AddWebhookRoutes(*core, settings.triggers.webhook_size, routes);
 
   Services services;
+  services.observe = std::bind_front(&Metrics::ObserveRpc, &core->metrics);
   AddUserServices(*core, *access, services);
   AddRepoService(*core, services);
   AddTriggerService(*core, services);
@@ -130,32 +138,51 @@ absl::Status Serve(const ServerFlags& flags) {
   ASSIGN_OR_RETURN(const auto signer, provenance::SigningKey::Open(data_dir / "provenance.key"));
   AddProvenanceService(*core, signer, services);
 
-  ASSIGN_OR_RETURN(const auto http, HttpServer::Start({.host = http_address.ip,
-                                                       .port = http_address.port,
-                                                       .certificate = http_tls.chain,
-                                                       .key = http_tls.key},
-                                                      routes));
+  ASSIGN_OR_RETURN(const auto http,
+                   HttpServer::Start(HttpOptionsOf(http_port, core->metrics), routes));
+  ASSIGN_OR_RETURN(const auto rpc,
+                   RpcServer::Start(rpc_port.Text(), rpc_port.tls, *access, std::move(services)));
+  rpc_port.address.port = rpc->port();
+  http_port.address.port = http->port();
+  flags.listen = rpc_port.Text();
+  flags.http_listen = http_port.Text();
 
-  ASSIGN_OR_RETURN(const auto rpc, RpcServer::Start(rpc_address.WithPort(rpc_address.port), rpc_tls,
-                                                    *access, std::move(services)));
-  const std::string grpc_at = rpc_address.WithPort(rpc->port());
-  const std::string http_at = http_address.WithPort(http->port());
-  const std::string http_url = (http_tls.pin.empty() ? "http://" : "https://") + http_at;
   const TriggerDispatcher dispatcher(*core, settings.triggers);
-  const StatusSender statuses(*core, settings.public_url.empty() ? http_url : settings.public_url,
+  const StatusSender statuses(*core,
+                              settings.public_url.empty() ? http_port.Url() : settings.public_url,
                               settings.triggers.status_spacing);
-  RETURN_IF_ERROR(
-      WriteFileDurably(endpoints, EndpointsJson(grpc_at, rpc_tls.pin, http_at, http_url, routes)));
-  LogInfo("serving gRPC on ", rpc_tls.Pinned(grpc_at), " and HTTP on ", http_url, " from ",
-          data_dir.string());
+  RETURN_IF_ERROR(WriteFileDurably(endpoints, EndpointsJson(rpc_port, http_port, routes)));
+  LogInfo("serving gRPC on ", rpc_port.tls.Pinned(flags.listen), " and HTTP on ", http_port.Url(),
+          " from ", data_dir.string());
 
-  service.Run({.prove_alive = [&core] {
+  const auto check_settings = [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(const Settings next, ReadSettings(flags.config));
+    RETURN_IF_ERROR(Port::Open(rpc_address, next, data_dir).status());
+    return Port::Open(http_address, next, data_dir).status();
+  };
+  const auto prove_alive = [&core] {
     core->loop.Call([](Turn&) { return absl::OkStatus(); }).IgnoreError();
-  }});
-  LogInfo("stopping; builds on agents go on");
+  };
+  const bool restart = service.Run(
+      {.reload = check_settings, .reloads_by_restart = true, .prove_alive = prove_alive});
+  LogInfo(restart ? "restarting with the new settings" : "stopping", "; builds on agents go on");
   core->Stop();
   RETURN_IF_ERROR(RemoveTree(endpoints));
-  ExitAfterGrace();
+  EndAfterGrace([service, flags, restart] {
+    if (restart) service.Restart(ArgumentsOf(flags));
+    std::_Exit(0);
+  });
+  return restart;
+}
+
+}  // namespace
+
+absl::Status Serve(const ServerFlags& given) {
+  const Service service;
+  RaiseDescriptorLimit();
+  ServerFlags flags = given;
+  ASSIGN_OR_RETURN(const bool restart, ServeOnce(service, flags));
+  if (restart) service.Restart(ArgumentsOf(flags));
   return absl::OkStatus();
 }
 

@@ -14,12 +14,14 @@ struct ServerFlags {
   std::string listen = "127.0.0.1:7420";
   std::string http_listen = "127.0.0.1:7421";
   std::string config;
+  std::string log_format = "text";
   // Make the data folder the owner of the bucket, in place of serving.
   bool take_over = false;
 };
 
-// Returns at a stop signal. Call it before any thread starts.
-absl::Status Serve(const ServerFlags& flags);
+// Returns at a stop signal, and starts the program again at SIGHUP if its settings are sound. Call
+// it before any thread starts.
+absl::Status Serve(const ServerFlags& given);
 
 }  // namespace buildml::server
 

@@ -17,6 +17,7 @@ from harness.waiting import wait_until
 _NVIDIA_SMI = """
 test -e hang && exec sleep 600
 case $1 in
+  --query-gpu=uuid,utilization*) cut -d, -f2 gpus | sed 's/^ //; s/$/, 40, 1024/' ;;
   --query-gpu=*) cat gpus ;;
   --query-compute-apps=*) cat apps ;;
   -L) cat listing ;;

@@ -63,6 +63,9 @@ class Process:
 
         return wait_until(probe_while_running, what)
 
+    def send(self, number: int) -> None:
+        self._child.send_signal(number)
+
     def wait(self) -> Output:
         return Output(self._child.wait(PATIENCE_SECONDS), self.data, self.error)
 

@@ -1,0 +1,35 @@
+# A server, Prometheus and Grafana on one Linux machine: docker compose up --detach
+#
+# They share the machine's network. Only the server's gRPC port, with TLS, is open to others.
+name: buildml
+
+services:
+  server:
+    build: {context: ../.., dockerfile: deploy/compose/Dockerfile}
+    command: [--data-dir, /var/lib/buildml, --listen, "0.0.0.0:7420"]
+    init: true
+    network_mode: host
+    restart: unless-stopped
+    volumes: ["data:/var/lib/buildml"]
+
+  prometheus:
+    image: prom/prometheus:v2.53.4
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      - --web.listen-address=127.0.0.1:9090
+    network_mode: host
+    restart: unless-stopped
+    volumes: ["../prometheus:/etc/prometheus:ro", "prometheus:/prometheus"]
+
+  grafana:
+    image: grafana/grafana:11.6.0
+    environment: {GF_SERVER_HTTP_ADDR: 127.0.0.1}
+    network_mode: host
+    restart: unless-stopped
+    volumes:
+      - ../grafana/provisioning:/etc/grafana/provisioning:ro
+      - ../grafana/dashboards:/etc/grafana/dashboards/buildml:ro
+      - grafana:/var/lib/grafana
+
+volumes: {data: {}, prometheus: {}, grafana: {}}

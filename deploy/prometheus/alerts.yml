@@ -1,0 +1,75 @@
+groups:
+  - name: buildml
+    rules:
+      - alert: BuildmlDown
+        expr: up{job="buildml"} == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Prometheus cannot reach the buildml server. Running builds go on, and no new ones start."
+      - alert: BuildmlCannotWrite
+        expr: buildml_healthy == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The server cannot use its database; /healthz says why."
+      - alert: BuildmlServerDiskLow
+        expr: buildml_server_disk_free_bytes / buildml_server_disk_bytes < 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Under a tenth of the server's disk is free. Lower retention, or add space."
+      - alert: BuildmlNoHostFits
+        expr: buildml_unplaceable_jobs > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "No host in service fits builds that need {{ $labels.arch }} with accelerator {{ $labels.accelerator }}."
+      - alert: BuildmlLongQueue
+        expr: buildml_queue_age_seconds > 7200
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A build has waited over two hours for {{ $labels.arch }} with accelerator {{ $labels.accelerator }}."
+      - alert: BuildmlAgentOutOfService
+        expr: buildml_agent_state{state=~"offline|unhealthy"}
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.agent }} is {{ $labels.state }}; `buildctl-ml agents` says why."
+      - alert: BuildmlDeviceOutOfService
+        expr: buildml_accelerator_healthy == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.device }} of {{ $labels.agent }} is out of service."
+      - alert: BuildmlHostDiskLow
+        expr: buildml_host_disk_free_bytes / buildml_host_disk_bytes < 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Under a tenth of the disk of {{ $labels.agent }} is free."
+      - alert: BuildmlHostFaults
+        expr: sum(increase(buildml_attempts_total{outcome=~"host_fault|agent_lost"}[30m])) > 5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Hosts have spoiled more than five attempts in half an hour."
+      - alert: BuildmlSlowCommits
+        expr: histogram_quantile(0.9, sum by (le) (rate(buildml_commit_duration_seconds_bucket[5m]))) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The server's commits are slow; look at its disk."
+      - alert: BuildmlNightlyStale
+        expr: buildml_index_publish_age_seconds{index=~"nightly(/.*)?"} > 36 * 3600
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Nothing has been published to {{ $labels.index }} for 36 hours."
+      - alert: BuildmlStatusesStuck
+        expr: buildml_unsent_statuses > 0 and delta(buildml_unsent_statuses[5m]) >= 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Commit statuses are not reaching their forge; `buildctl-ml repo deliveries` has the errors."
