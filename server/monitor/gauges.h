@@ -9,6 +9,7 @@
 
 #include "absl/time/time.h"
 #include "buildml/v1/fleet.pb.h"
+#include "buildml/v1/runs.pb.h"
 #include "server/metrics/labels.h"
 
 namespace buildml::server {
