@@ -1,0 +1,81 @@
+"""`inspect`, held against the tools that define the right answer."""
+
+import platform
+import re
+
+from wheel_makers import make_cuda_wheel, make_wheel
+
+from harness.tools import CACHE, execute, tool, unavailable
+
+KERNEL = "__global__ void Add(float* x) { x[threadIdx.x] += 1; }\n"
+
+
+def cuda_tool(name):
+    if not (CACHE / "cuda/bin" / name).exists():
+        unavailable("conda-forge's nvcc, from 'deploy/install-deps test'")
+    return CACHE / "cuda/bin" / name
+
+
+def listed_by_cuobjdump(file):
+    listing = execute([cuda_tool("cuobjdump"), "-lelf", "-lptx", file]).text
+    found = re.findall(r"\.sm_(\w+)\.(cubin|ptx)$", listing, re.MULTILINE)
+    return sorted({f"{'sm' if kind == 'cubin' else 'compute'}_{arch}" for arch, kind in found})
+
+
+def test_cuda_code_is_what_cuobjdump_lists(lone_ctl, tmp_path):
+    (tmp_path / "add.cu").write_text(KERNEL)
+    builds = {
+        "packed.so": [
+            *("-shared", "-Xcompiler=-fPIC", "-Xfatbin=-compress-all"),
+            "-gencode=arch=compute_80,code=[sm_80,compute_80]",
+            "-gencode=arch=compute_90a,code=sm_90a",
+        ],
+        "plain.fatbin": ["-fatbin", "--no-compress", "-gencode=arch=compute_86,code=sm_89"],
+        "one.cubin": ["-cubin", "-arch=sm_120a"],
+    }
+    for name, flags in builds.items():
+        execute([cuda_tool("nvcc"), *flags, "add.cu", "-o", name], cwd=tmp_path)
+    wheel = make_wheel(tmp_path, {name: (tmp_path / name).read_bytes() for name in builds})
+
+    report = lone_ctl.json("inspect", wheel, "--gpu-archs", "8.0+PTX;8.9;sm_90a;12.0a")
+    assert {binary["path"]: binary["gpu_code"] for binary in report["binaries"]} == {
+        name: listed_by_cuobjdump(tmp_path / name) for name in builds
+    }
+    failed = lone_ctl("inspect", wheel, "--gpu-archs", "8.0;9.0+PTX", status=1).text
+    assert "lacks GPU code for compute_90, sm_90 (" in failed
+
+
+def test_the_glibc_needed_is_what_auditwheel_shows(lone_ctl, tmp_path):
+    # glibc has had getrandom since 2.25, and statx since 2.28.
+    source = "void getrandom(), statx(); void f() { getrandom(); statx(); }"
+    library = tmp_path / "f.so"
+    execute(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], stdin=source.encode())
+    files = {"demo/f.so": library.read_bytes()}
+    shown = execute([tool("auditwheel"), "show", make_wheel(tmp_path, files)]).text
+    tag, minor = re.search(r'"(manylinux_2_(\d+)_\w+)"', shown).groups()
+
+    assert lone_ctl.json("inspect", make_wheel(tmp_path, files, tag))["glibc"] == f"2.{minor}"
+    older = f"manylinux_2_{int(minor) - 1}_{platform.machine()}"
+    (problem,) = lone_ctl.json("inspect", make_wheel(tmp_path, files, older), status=1)["problems"]
+    assert problem.startswith(f"demo/f.so needs glibc 2.{minor}, but the platform tag {older}")
+
+
+def test_a_wheel_of_more_files_than_plain_zip_can_count(lone_ctl, tmp_path):
+    wheel = make_wheel(tmp_path, {f"d/{i}": b"" for i in range(65536)}, "any", "sha512")
+    assert lone_ctl.json("inspect", wheel)["files"] == 65539
+
+
+def test_bad_wheels_and_bad_arguments_are_told_apart(lone_ctl, tmp_path):
+    wheel = make_cuda_wheel(tmp_path, "sm_80")
+    assert re.search(r"demo/kernels.so +\w+ +2[.\d]+ +sm_80\n", lone_ctl("inspect", wheel).text)
+    assert "over the max_size" in lone_ctl("inspect", wheel, "--max-size", "1Ki", status=1).text
+    assert "Hopper" in lone_ctl("inspect", wheel, "--gpu-archs", "Hopper", status=2).error
+    assert "absent.whl" in lone_ctl("inspect", tmp_path / "absent.whl", status=2).error
+    assert "not a regular file" in lone_ctl("inspect", tmp_path, status=2).error
+
+    wheel.write_bytes(wheel.read_bytes()[:-30])
+    assert f"{wheel.name} failed:\n  it is truncated" in lone_ctl("inspect", wheel, status=1).text
+    bomb = make_wheel(tmp_path, {"zeros": bytes(130 << 20)})
+    report = lone_ctl.json("inspect", bomb, status=1)
+    assert not report["passed"]
+    assert "ZIP bomb" in report["problems"][0]
