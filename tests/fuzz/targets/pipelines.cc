@@ -1,0 +1,124 @@
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/pipeline/cron.h"
+#include "common/pipeline/pipeline.h"
+#include "common/pipeline/triggers.h"
+#include "tests/fuzz/targets/targets.h"
+
+namespace buildml::fuzz {
+namespace {
+
+// Low, so that the search is not spent on large matrices.
+constexpr pipeline::Limits kLimits{.file_size = KiB(64), .jobs = 64};
+
+constexpr char kBuildSeed[] = R"yaml(version: 1
+name: nightly
+on:
+  push: {branches: ["ma*", "!main-old"], tags: ["v[0-9]+.**"]}
+  pull_request: {paths: ["src/**"]}
+  schedule: [{cron: "5 4 * * mon-fri"}]
+params:
+  mode: {type: choice, options: [fast, slow], default: fast}
+concurrency: {group: "${{ git.ref }}", cancel_in_progress: true}
+jobs:
+  make:
+    matrix:
+      py: [3.9, 3.13]
+      gpu: [{name: a, archs: "8.6+PTX"}, {name: b, archs: gfx1100}]
+      exclude: [{py: 3.9, gpu: b}]
+    image: &image localhost/tools:2
+    runs_on: {cpus: 2, memory: 1Gi, accelerator: {kind: cuda}}
+    sources: [src/, "!src/*.md"]
+    env: {MODE: "${{ params.mode }}"}
+    run: make ${{ matrix.py }}
+    outputs: [out/*.whl]
+    wheel: {gpu_archs: "${{ matrix.gpu.archs }}", max_size: 9Mi}
+    retry: {script: 1}
+    timeout: 1h30m
+  try: {needs: [make], matrix: {from: make}, image: *image, run: make check}
+  ship: {needs: [make, try], if: git.branch == 'main', publish: {index: daily}}
+)yaml";
+
+constexpr char kImageSeed[] = R"yaml(version: 1
+jobs:
+  inner: {uses: ./called.yml, with: {size: large}}
+  bake: {bake: {files: [b.hcl], targets: [app], vars: {DAY: "${{ run.number }}"}}}
+  copy:
+    needs: [bake]
+    mirror: {from: "${{ needs.bake.images.app }}", to: ["localhost/app:new"]}
+)yaml";
+
+constexpr char kCalled[] = "version: 1\nparams: {size: {type: string}}\njobs: {a: {run: make}}\n";
+
+absl::StatusOr<pipeline::Upstream> AnyUpstream(int) {
+  return pipeline::Upstream{.result = "success",
+                            .values = {{"value", "1"}},
+                            .images = {{"app", "localhost/app@sha256:" + std::string(64, '0')}}};
+}
+
+bool Accepted(const absl::Status& status) {
+  BUILDML_CHECK(status.ok() || (absl::IsInvalidArgument(status) && IsUtf8(status.message())));
+  return status.ok();
+}
+
+bool FuzzPipeline(absl::string_view input) {
+  if (const auto on = pipeline::Triggers::Read("p.yml", input, kLimits); Accepted(on.status())) {
+    const pipeline::Verdict verdict = on->Match({.ref = "refs/heads/main"});
+    BUILDML_CHECK(verdict.starts || !verdict.reason.empty());
+  }
+  const auto read = [&](const std::string& path) -> absl::StatusOr<std::string> {
+    return path == "called.yml" ? kCalled : std::string(input);
+  };
+  const bool valid = Accepted(pipeline::Validate("p.yml", read, {}, kLimits).status());
+  const pipeline::Submission submission{
+      .git = {.commit = "c0ffee", .ref = "refs/heads/main", .branch = "main"}};
+  const auto graph = pipeline::Graph::Load("p.yml", read, submission, kLimits);
+  if (!Accepted(graph.status())) return false;
+  const pipeline::Bindings bindings{
+      .upstream = AnyUpstream,
+      .hash_files = [](const std::vector<std::string>&) { return std::string("hash"); }};
+  bool bound = true;
+  for (int cell = 0; cell < std::ssize(graph->cells()); ++cell) {
+    for (const int need : graph->cells()[cell].needs) BUILDML_CHECK(need >= 0 && need < cell);
+    bound = Accepted(graph->Bind(cell, bindings).status()) && bound;
+  }
+  return valid && bound;
+}
+
+bool FuzzExpression(absl::string_view input) {
+  return FuzzPipeline(absl::StrCat(
+      "version: 1\nparams: {p: {type: string, default: x}}\njobs:\n  a: {run: make}\n  b:\n"
+      "    needs: [a]\n    matrix: {m: [{name: n, list: [1, 2]}]}\n    run: make\n"
+      "    env: {E: '${{ ",
+      absl::StrReplaceAll(input, {{"'", "''"}}), " }}'}\n"));
+}
+
+bool FuzzCron(absl::string_view input) {
+  const absl::StatusOr<pipeline::Cron> cron = pipeline::Cron::Parse(input);
+  if (!Accepted(cron.status())) return false;
+  const absl::Time start = absl::FromUnixSeconds(1'900'000'001);
+  const absl::Time next = cron->Next(start);
+  BUILDML_CHECK(next > start && next < absl::InfiniteFuture());
+  BUILDML_CHECK(cron->Next(next - absl::Seconds(1)) == next && cron->Next(next) > next);
+  const absl::StatusOr<pipeline::Cron> again = pipeline::Cron::Parse(cron->text());
+  BUILDML_CHECK(again.ok() && again->Next(start) == next);
+  return true;
+}
+
+}  // namespace
+
+std::vector<Target> PipelineTargets() {
+  return {
+      {"pipeline", FuzzPipeline, {kBuildSeed, kImageSeed}},
+      {"expression",
+       FuzzExpression,
+       {"format('{0}-{1}', params.p, matrix.m.name) != 'it''s' && !(git.tag || event.fork)",
+        "contains(matrix.m.list, 1) && startsWith(git.ref, 'refs/') || endsWith(job.name, 'b')",
+        "digest(needs.a.outputs.value) == hashFiles('a/**', '!a/b') || date('%Y%m%d')"}},
+      {"cron", FuzzCron, {"*/15 0-6,22 * jan-mar mon", "0 0 29 2 *", "1 2 3 * 7"}},
+  };
+}
+
+}  // namespace buildml::fuzz

@@ -1,0 +1,34 @@
+// The parsers that take bytes from strangers, each with inputs to start from.
+
+#ifndef TESTS_FUZZ_TARGETS_TARGETS_H_
+#define TESTS_FUZZ_TARGETS_TARGETS_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/strings/string_view.h"
+
+namespace buildml::fuzz {
+
+struct Target {
+  std::string name;
+  // Returns whether the input was accepted. Aborts if what came of it breaks a promise.
+  bool (*run)(absl::string_view input);
+  // Each is accepted, so that a search starts deep in the parser.
+  std::vector<std::string> seeds;
+};
+
+std::vector<Target> WheelTargets();
+std::vector<Target> PipelineTargets();
+Target WebhookTarget();
+
+inline std::vector<Target> AllTargets() {
+  std::vector<Target> targets = WheelTargets();
+  for (Target& target : PipelineTargets()) targets.push_back(std::move(target));
+  targets.push_back(WebhookTarget());
+  return targets;
+}
+
+}  // namespace buildml::fuzz
+
+#endif  // TESTS_FUZZ_TARGETS_TARGETS_H_

@@ -1,0 +1,120 @@
+#include <elf.h>
+
+#include <utility>
+
+#include "absl/strings/str_join.h"
+#include "common/base/file.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/provenance/statement.h"
+#include "common/wheel/gpu_arch.h"
+#include "common/wheel/wheel.h"
+#include "tests/common/wheel/samples/samples.h"
+#include "tests/fuzz/targets/targets.h"
+
+namespace buildml::fuzz {
+namespace {
+
+namespace samples = wheel::samples;
+
+constexpr samples::ZipStyle kStored{.deflated = false};
+
+bool FuzzZip(absl::string_view input) {
+  const auto report = wheel::Inspect(samples::kFileName, wheel::MemorySource(input));
+  if (!report.ok()) {
+    BUILDML_CHECK(absl::IsInvalidArgument(report.status()) && IsUtf8(report.status().message()));
+    return false;
+  }
+  BUILDML_CHECK(wheel::ReadMetadata(wheel::MemorySource(input)).ok());
+  for (const std::string& problem : report->problems) BUILDML_CHECK(IsUtf8(problem));
+  for (const std::string& code : report->gpu_code) {
+    const auto parsed = wheel::ParseGpuArchs(code);
+    BUILDML_CHECK(parsed.ok() && *parsed == std::vector{code});
+  }
+  return report->sound();
+}
+
+// A changed file would get no further than its CRC, so the next three wrap it in a true ZIP file.
+bool FuzzBinary(absl::string_view input) {
+  return FuzzZip(samples::Zip(samples::WheelFiles({{"a.co", std::string(input)}}), kStored));
+}
+
+bool FuzzRecord(absl::string_view input) {
+  std::vector<samples::File> files = samples::WheelFiles({});
+  files.back().content = std::string(input);
+  return FuzzZip(samples::Zip(files, kStored));
+}
+
+bool FuzzMetadata(absl::string_view input) {
+  return FuzzZip(
+      samples::Zip(samples::WheelFiles({{"demo-1.0.dist-info/METADATA", std::string(input)},
+                                        {"demo-1.0.dist-info/WHEEL", std::string(input)}}),
+                   kStored));
+}
+
+bool FuzzNames(absl::string_view input) {
+  const auto version = wheel::Version::Parse(input);
+  if (version.ok() && version->text().size() < 255) {
+    const auto again = wheel::Version::Parse(version->text());
+    BUILDML_CHECK(again.ok() && *again == *version && again->text() == version->text());
+  }
+  const auto name = wheel::FileName::Parse(input);
+  if (name.ok()) BUILDML_CHECK(input.find_first_of("/\\ \"<\n") == absl::string_view::npos);
+  const auto archs = wheel::ParseGpuArchs(input);
+  if (archs.ok()) BUILDML_CHECK(wheel::ParseGpuArchs(absl::StrJoin(*archs, ";")) == archs);
+  return version.ok() || name.ok() || archs.ok();
+}
+
+provenance::SigningKey NewKey() {
+  return provenance::SigningKey::Open(TempDir::Create().value().path() / "key").value();
+}
+
+const provenance::SigningKey& Key() {
+  static const provenance::SigningKey key = NewKey();
+  return key;
+}
+
+bool FuzzEnvelope(absl::string_view input) {
+  const auto verified = provenance::Verify(input, Key().Public());
+  // Only one statement was ever signed.
+  if (verified.ok()) BUILDML_CHECK(verified->statement.job == "signed");
+  return verified.ok();
+}
+
+std::vector<std::string> BinarySeeds() {
+  const std::string bundle = samples::Bundle({"gfx90a:xnack-", "gfx942"});
+  std::vector<std::string> seeds = {
+      samples::Elf({.needs = {"GLIBC_2.17", "GCC_3.0"},
+                    .sections = {{".nv_fatbin", samples::Fatbin({"sm_90a", "compute_80"})},
+                                 {".hip_fatbin", bundle}}}),
+      samples::Elf({.machine = EM_CUDA}), samples::Elf({.machine = EM_AMDGPU})};
+  for (const int version : {1, 2, 3}) {
+    seeds.push_back(samples::PackedBundle(bundle, version, version != 2));
+  }
+  return seeds;
+}
+
+}  // namespace
+
+std::vector<Target> WheelTargets() {
+  const std::vector<samples::File> files = samples::WheelFiles({{"a.so", BinarySeeds().front()}});
+  return {
+      {"zip",
+       FuzzZip,
+       {samples::Zip(files), samples::Zip(files, kStored), samples::Zip(files, {.zip64 = true}),
+        samples::Zip(files, {.descriptors = true})}},
+      {"binary", FuzzBinary, BinarySeeds()},
+      {"record", FuzzRecord, {samples::WheelFiles({}).back().content}},
+      {"metadata",
+       FuzzMetadata,
+       {"Metadata-Version: 2.1\nName: demo\nVersion: 1.0\nLicense: a\n b\r\nWheel-Version: 1.0\n"
+        "Tag: py3-none-manylinux_2_28_x86_64\n\nText"}},
+      {"names",
+       FuzzNames,
+       {"a_b-1.0+cu128-1-py2.py3-none-any-x.whl", "v1!2.0rc1.post2.dev3+a.4",
+        "8.0;9.0a+PTX sm_100f,80-real gfx90a:xnack- gfx9-4-generic"}},
+      {"envelope", FuzzEnvelope, {provenance::Seal({.job = "signed"}, Key())}},
+  };
+}
+
+}  // namespace buildml::fuzz
