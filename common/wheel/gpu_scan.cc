@@ -1,7 +1,6 @@
 #include "common/wheel/gpu_scan.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -37,10 +36,7 @@ bool SeekMagic(Cursor& cursor) {
     const size_t end = window.size() < 2 * overlap ? window.size() : window.size() - overlap;
     size_t first = end;
     for (const absl::string_view magic : {kFatbinMagic, kPackedBundleMagic, kBundleMagic}) {
-      const size_t reach = std::min(window.size(), first + magic.size() - 1);
-      if (const void* found = memmem(window.data(), reach, magic.data(), magic.size())) {
-        first = static_cast<size_t>(static_cast<const char*>(found) - window.data());
-      }
+      first = std::min(first, window.substr(0, first + magic.size() - 1).find(magic));
     }
     cursor.Skip(first);
     if (first < end) return true;
