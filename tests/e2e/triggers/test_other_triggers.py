@@ -1,0 +1,160 @@
+"""Schedules, polling, the API, and the manual's snippets for CI systems."""
+
+import contextlib
+import re
+import sqlite3
+
+import yaml
+from code_host import REPO, ZEROS, outcomes
+
+from harness.tools import BIN, ROOT, execute
+from harness.waiting import wait_until
+
+
+@contextlib.contextmanager
+def database(fleet):
+    path = fleet.server.data_dir / "buildml.db"
+    with contextlib.closing(sqlite3.connect(path)) as connection, connection:
+        yield connection
+
+
+def test_a_schedule_fires_once_after_downtime(fleet, ctl, hooks, project):
+    project.pipeline("""
+        on:
+          schedule:
+            - {cron: "0 0 29 2 *", branch: nightly, skip_unchanged: true, params: {deep: true}}
+        params: {deep: {type: boolean, default: false}}
+        jobs: {build: {run: "true"}}
+        """)
+    project.commit()
+    project.git("branch", "nightly")
+    hooks.register(project.path)
+
+    def is_scheduled():
+        with database(fleet) as connection:
+            return connection.execute("SELECT 1 FROM schedules").fetchall()
+
+    def be_down_for_decades():
+        fleet.server.stop()
+        with database(fleet) as connection:
+            connection.execute("UPDATE schedules SET due = 1")
+            connection.execute("UPDATE deliveries SET received = 1")
+        fleet.server.start()
+
+    wait_until(is_scheduled, "the schedule to be read")
+    be_down_for_decades()
+    run = ctl.show(outcomes(hooks.settled(1))["ci"])
+    assert (run["event"], run["ref"]) == ("schedule", "refs/heads/nightly")
+    assert run["params"] == {"deep": "true"}
+    assert len(hooks.deliveries()) == 1
+
+    be_down_for_decades()
+    assert outcomes(hooks.settled(2)) == {"ci": f"nothing has changed since run {run.id}"}
+    wait_until(lambda: len(hooks.deliveries()) == 1, "the old delivery to be pruned")
+
+    project.pipeline('jobs: {build: {run: "true"}}')
+    project.commit()
+    ctl("trigger", "--repo", REPO, "--ref", "main")
+    wait_until(lambda: not is_scheduled(), "the schedule to be dropped")
+
+
+def test_polling_finds_what_is_new(ctl, hooks, project, tmp_path):
+    project.pipeline('on: push\njobs: {build: {run: "true"}}')
+    project.commit()
+    project.git("tag", "old")
+    hooks.register(project.path)
+    assert ctl.json("repo", "set", REPO, "--poll", "1s")["poll_interval"] == 1
+    commit = project.commit()
+    project.git("tag", "--annotate", "--message", "New", "new")
+    found = {
+        one["event"]["ref"]: ctl.show(outcomes(one)["ci"]) for one in map(hooks.settled, (1, 2))
+    }
+    assert {ref: run["commit"] for ref, run in found.items()} == {
+        "refs/heads/main": commit,
+        "refs/tags/new": commit,
+    }
+    project.path.rename(tmp_path / "away")
+    assert "cannot fetch" in hooks.settled(3)["reason"]
+
+
+def test_any_client_can_trigger(api, ctl, hooks, project):
+    project.pipeline("on: {external: {types: [deploy]}}\njobs: {build: {run: 'true'}}")
+    project.commit()
+    hooks.register(project.path)
+    call = "buildml.v1.TriggerService/"
+    request = {"repository": REPO, "ref": "main", "type": "deploy", "idempotency_key": "k"}
+    number = api.call(call + "Trigger", request).message["delivery"]["id"]
+    assert ctl.show(outcomes(hooks.settled(int(number)))["ci"])["event"] == "external"
+    assert api.call(call + "Trigger", request).message["duplicate"]
+    for change, code in [
+        ({"type": "other"}, "ALREADY_EXISTS"),
+        ({"repository": "absent"}, "NOT_FOUND"),
+        ({"ref": "refs/pull/1/merge"}, "INVALID_ARGUMENT"),
+        ({"commit": "--upload-pack=x"}, "INVALID_ARGUMENT"),
+        ({"values": {"cron": "x"}}, "INVALID_ARGUMENT"),
+    ]:
+        assert api.call(call + "Trigger", request | change).code == code
+
+    ctl("repo", "add", "other", project.path)
+    other = ctl.json("token", "create", "other", "--role", "submit", "--repo", "other")["secret"]
+    assert api.call(call + "Trigger", request, token=other).code == "PERMISSION_DENIED"
+    for method in ("GetDelivery", "ReplayDelivery"):
+        assert api.call(call + method, {"delivery_id": number}, token=other).code == "NOT_FOUND"
+    assert REPO not in ctl("repo", "ls", env={"BUILDML_TOKEN": other}).text
+
+
+def snippet(title):
+    text = (ROOT / "docs/triggers.md").read_text()
+    return yaml.safe_load(re.search(f"### {title}\n\n```yaml\n(.*?)```", text, re.S)[1])
+
+
+def test_the_snippets_build_a_branch_a_tag_and_a_pull_request(agent, ctl, hooks, project, tmp_path):
+    project.pipeline("""
+        on: [push, pull_request]
+        jobs:
+          build: {if: "!event.base_ref", run: echo built >result, outputs: [result]}
+        """)
+    commit = project.commit()
+    project.git("tag", "v1")
+    project.git("update-ref", "refs/pull/7/head", commit)
+    project.git("update-ref", "refs/merge-requests/7/head", commit)
+    hooks.register(project.path, "--grant", "host_jobs=all")
+    token = ctl.json("token", "create", "ci", "--role", "submit", "--repo", REPO)["secret"]
+
+    github = {"GITHUB_REPOSITORY": REPO, "COMMIT": commit, "GITHUB_BASE_REF": "main"}
+    gitlab = {"CI_PROJECT_PATH": REPO, "CI_COMMIT_SHA": commit, "CI_COMMIT_BEFORE_SHA": ZEROS}
+    gitlab["CI_MERGE_REQUEST_TARGET_BRANCH_NAME"] = "main"
+    buildkite = {"BUILDKITE_BRANCH": "main", "BUILDKITE_PULL_REQUEST": "false"}
+    buildkite["BUILDKITE_PULL_REQUEST_BASE_BRANCH"] = "main"
+    cases = {
+        snippet("GitHub Actions")["jobs"]["buildml"]["steps"][0]["run"]: {
+            "refs/heads/main": github | {"GITHUB_REF": "refs/heads/main", "BEFORE": ZEROS},
+            "refs/tags/v1": github | {"GITHUB_REF": "refs/tags/v1"},
+            "refs/pull/7/head": github | {"GITHUB_REF": "refs/pull/7/merge", "PULL": "7"},
+        },
+        snippet("GitLab CI")["buildml"]["script"][0]: {
+            "refs/heads/main": gitlab | {"CI_COMMIT_BRANCH": "main"},
+            "refs/tags/v1": gitlab | {"CI_COMMIT_TAG": "v1"},
+            "refs/merge-requests/7/head": gitlab | {"CI_MERGE_REQUEST_IID": "7"},
+        },
+        snippet("Buildkite")["steps"][0]["command"].replace("$$", "$"): {
+            "refs/heads/main": buildkite,
+            "refs/tags/v1": buildkite | {"BUILDKITE_TAG": "v1"},
+            "refs/pull/7/head": buildkite | {"BUILDKITE_PULL_REQUEST": "7"},
+        },
+    }
+    runner = ctl.env | {"BUILDML_TOKEN": token, "PATH": f"{BIN}:/usr/bin:/bin"}
+    result = project.path / "out/result"
+    for script, by_ref in cases.items():
+        for ref, variables in by_ref.items():
+            result.unlink(missing_ok=True)
+            execute(["sh", "-ec", script], env=runner | variables, cwd=project.path)
+            (outcome,) = hooks.deliveries()[0]["pipelines"]
+            run = ctl.show(outcome["run_id"])
+            assert (run["ref"], run["commit"], run["state"]) == (ref, commit, "succeeded")
+            assert result.exists() == (run["pull_request"] == 0)
+    assert len(ctl.json("ls")) == 4
+
+    project.pipeline("on: push\njobs: {build: {run: 'false'}}")
+    project.commit()
+    ctl("trigger", "--repo", REPO, "--ref", "main", status=1)
