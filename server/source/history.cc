@@ -1,5 +1,6 @@
 #include "server/source/history.h"
 
+#include <algorithm>
 #include <map>
 
 #include "absl/strings/ascii.h"
@@ -50,6 +51,14 @@ absl::StatusOr<bool> IsInHistory(const git::Repository& repository, const std::s
                    Run(repository.GitCommand({"merge-base", "--is-ancestor", commit, tip})));
   if (answer.exit_code > 1) return absl::UnknownError(answer.err);
   return answer.exit_code == 0;
+}
+
+absl::StatusOr<bool> IsOnMainLine(const git::Repository& repository, const std::string& commit,
+                                  const std::string& tip) {
+  ASSIGN_OR_RETURN(
+      const std::vector<std::string> line,
+      repository.GitLines({"rev-list", "--first-parent", tip, "--not", commit + "^@"}));
+  return std::ranges::find(line, commit) != line.end();
 }
 
 std::optional<std::string> FindMergeBase(const git::Repository& repository, const std::string& a,

@@ -42,7 +42,9 @@ absl::StatusOr<EventCommit> LocateEvent(Mirrors& mirrors, const v1::Repo& repo,
   if (at.tip.empty()) return absl::NotFoundError(absl::StrCat(remote.url, " has no ", ref));
   bool is_on_ref = at.commit == at.tip;
   if (!is_on_ref && !at.commit.empty() && !ref.starts_with("refs/tags/")) {
-    ASSIGN_OR_RETURN(is_on_ref, IsInHistory(at.mirror, at.commit, at.tip));
+    // Merging a pull request vouches for its result, and not for each commit on the way there.
+    const auto is_on = IsProtected(repo, ref) ? IsOnMainLine : IsInHistory;
+    ASSIGN_OR_RETURN(is_on_ref, is_on(at.mirror, at.commit, at.tip));
   }
   if (!is_on_ref) {
     return absl::NotFoundError(absl::StrCat("commit ", event.commit().substr(0, 12), " is not on ",

@@ -1,6 +1,7 @@
 """What a code host does: sends webhooks, serves git over HTTP, and takes commit statuses."""
 
 import base64
+import contextlib
 import hmac
 import http.client
 import http.server
@@ -140,8 +141,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.send_response(status)
         for header in {**headers, "Content-Length": str(len(body))}.items():
             self.send_header(*header)
-        self.end_headers()
-        self.wfile.write(body)
+        with contextlib.suppress(ConnectionError):  # The caller may have been killed.
+            self.end_headers()
+            self.wfile.write(body)
 
     do_POST = do_GET
 

@@ -99,6 +99,10 @@ def test_pushes_are_checked_against_the_repository(ctl, hooks, project):
     assert (forged["state"], forged["pipelines"]) == ("failed", [])
     assert f"is not on {MAIN}" in forged["reason"]
 
+    project.git("switch", "main")
+    project.git("merge", "--no-ff", "topic")
+    assert hooks.github("push", push(MAIN, topic, docs))["state"] == "failed"
+
     form = urllib.parse.urlencode({"payload": json.dumps(push("refs/heads/topic", topic))}).encode()
     headers = hooks.github_headers("push", form)
     headers["Content-Type"] = "application/x-www-form-urlencoded"
@@ -192,10 +196,11 @@ def test_gitlab_statuses_wait_out_a_limit_and_a_restart(fleet, ctl, hooks, statu
 
 def test_the_reply_waits_for_no_git_and_a_crash_loses_nothing(fleet, hooks, project, make_git_host):
     waiting_pipeline(project, "ci", "push")
-    commit = project.commit()
+    project.commit()
     host = make_git_host()
     hooks.register(f"{host.url}/project")
     host.open.clear()
+    commit = project.commit()
     body = json.dumps(push(MAIN, commit)).encode()
     number = hooks.send("github", body, hooks.github_headers("push", body))
     assert hooks.deliveries()[0]["state"] == "pending"
