@@ -124,7 +124,7 @@ void AddHosts(const std::vector<v1::Agent>& agents,
 
 void Gauges::Add(const std::string& name, const char* help, const Labels& labels, double value) {
   Family& family = families_[name];
-  family.help = help;
+  if (family.help.empty()) family.help = help;
   family.values[labels] += value;
 }
 

@@ -23,7 +23,7 @@ class Gauges {
 
  private:
   struct Family {
-    const char* help = nullptr;
+    std::string help;
     std::map<Labels, double> values;
   };
   std::map<std::string, Family> families_;
