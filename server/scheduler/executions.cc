@@ -234,11 +234,18 @@ void Executions::OnStaleReport(Agent& agent, const v1::AttemptReport& report, ab
 
 void Executions::OnUnreported(Agent& agent, const std::set<std::string>& reported,
                               bool same_instance, absl::Time now) {
+  // The agent may be running what the server knew nothing of when it made these grants: the server
+  // has had to do with a twin, or its database was restored.
+  Room room = Room::Of(agent.host());
+  for (const auto& [id, hold] : agent.holds) {
+    if (reported.contains(id)) room.Take(hold.grant);
+  }
   for (const auto& [id, hold] : std::map(agent.holds)) {
     if (reported.contains(id)) continue;
     const Execution* const execution = Running(hold.execution, agent, id);
     if (execution != nullptr && same_instance && !execution->record.stopping() &&
-        execution->latest().phase() == v1::ATTEMPT_PHASE_ASSIGNED) {
+        execution->latest().phase() == v1::ATTEMPT_PHASE_ASSIGNED && room.Has(hold.grant)) {
+      room.Take(hold.grant);
       SendStart(*execution, agent);
     } else {
       Lose(agent, id, absl::StrCat("agent ", agent.name(), " came back without the attempt"), now);

@@ -53,11 +53,16 @@ absl::StatusOr<std::vector<records::ExecutionPlan>> ResultsLike(Database& databa
                                                                 const records::ExecutionPlan& like,
                                                                 ExecutionId before) {
   const auto named = [&](const std::string& first, const std::string& last) {
-    return database.Messages<records::ExecutionPlan>(
+    // With one name the index is in the order wanted, and the job's older results are never read.
+    const std::string sql = absl::StrCat(
         "SELECT plan FROM execution_plans WHERE execution_id IN ("
         "SELECT execution_id FROM execution_plans p CROSS JOIN results USING (execution_id) "
-        "WHERE repository = ? AND job BETWEEN ? AND ? AND results.scope IN (?, ?) "
-        "AND execution_id < ? ORDER BY execution_id DESC LIMIT 20) ORDER BY execution_id DESC",
+        "WHERE repository = ?1 AND ",
+        first == last ? "job = ?2" : "job BETWEEN ?2 AND ?3",
+        " AND results.scope IN (?4, ?5) AND p.execution_id < ?6 "
+        "ORDER BY p.execution_id DESC LIMIT 20) ORDER BY execution_id DESC");
+    return database.Messages<records::ExecutionPlan>(
+        sql,
         {like.spec().repository(), first, last, like.spec().scope(), kProtectedScope, Raw(before)});
   };
   ASSIGN_OR_RETURN(std::vector<records::ExecutionPlan> plans, named(like.job(), like.job()));

@@ -98,7 +98,7 @@ absl::StatusOr<StoredState> LoadLiveState(Database& database) {
   state.last_execution = ExecutionId{last};
   RETURN_IF_ERROR(database.Query(
       "SELECT plan, record FROM executions JOIN execution_plans ON execution_id = id "
-      "WHERE state = 'live' ORDER BY id",
+      "WHERE state = 'live'",
       {}, [&state](const Row& row) -> absl::Status {
         ASSIGN_OR_RETURN(auto plan, row.Parse<records::ExecutionPlan>(0));
         ASSIGN_OR_RETURN(auto record, row.Parse<records::ExecutionRecord>(1));

@@ -24,6 +24,8 @@ void DropOvertakenOrders(std::vector<Changes>& decided) {
 }  // namespace
 
 absl::Status StateKeeper::Load(absl::Time now) {
+  // Up to 32 MiB, which holds the pages that a busy fleet keeps coming back to.
+  RETURN_IF_ERROR(database_.RunScript("PRAGMA cache_size = -32768"));
   return database_.Transact([&]() -> absl::Status {
     ASSIGN_OR_RETURN(StoredState stored, LoadLiveState(database_));
     scheduler_ = std::make_unique<Scheduler>(settings_, new_attempt_id_, std::move(stored), now);

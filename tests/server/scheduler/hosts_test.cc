@@ -101,6 +101,21 @@ TEST_CASE_METHOD(Rig, "A copy of a busy agent cannot take its place") {
   CHECK(State(run) == "succeeded");
 }
 
+TEST_CASE_METHOD(Rig, "An order is not sent again to a host that has given its device to another") {
+  FakeAgent& agent = AddHost("h", {.cpus = 2, .gpus = 1});
+  agent.deaf = true;
+  const RunId run = Submit({{.name = "a", .gpus = 1}});
+  Detach("h");
+  v1::Assignment& unknown = agent.attempts["unknown"].assignment;
+  unknown.set_attempt_id("unknown");
+  unknown.mutable_spec()->set_script("unknown");
+  unknown.mutable_grant()->add_device_ids("gpu0");
+  Attach("h");
+  CHECK(Running() == "unknown@h");
+  Finish("unknown");
+  CHECK(States(run) == "running");
+}
+
 TEST_CASE_METHOD(Rig, "An agent newer than the server is told the server's version") {
   FakeAgent& agent = AddHost("h");
   agent.welcome.Clear();

@@ -1,0 +1,120 @@
+// With more hosts than a job is tried on.
+
+#include <algorithm>
+#include <random>
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "tests/server/scheduler/rig.h"
+
+namespace buildml::server {
+namespace {
+
+void AddHosts(Rig& rig, int count, const HostDef& host) {
+  rig.batching = true;
+  for (int number = 0; number < count; ++number) rig.AddHost(absl::StrCat("h", number), host);
+  rig.batching = false;
+  rig.Settle();
+}
+
+std::vector<JobDef> Numbered(int count, const JobDef& job) {
+  std::vector<JobDef> jobs(count, job);
+  for (int index = 0; index < count; ++index) absl::StrAppend(&jobs[index].name, index);
+  return jobs;
+}
+
+TEST_CASE("The index of room finds exactly the hosts that have enough") {
+  std::mt19937 random(1);
+  const auto amounts = [&random] {
+    RoomIndex::Amounts drawn = {};
+    for (size_t resource = 0; resource < 3; ++resource) drawn.at(resource) = random() % 4;
+    return drawn;
+  };
+  RoomIndex index;
+  std::vector<Agent> agents(70);
+  std::map<Agent*, RoomIndex::Amounts> free;
+  for (int step = 0; step < 500; ++step) {
+    Agent& agent = agents[random() % agents.size()];
+    if (!free.contains(&agent)) agent.seat.slot = index.Add(agent);
+    index.Set(agent.seat.slot, free[&agent] = amounts());
+    if (random() % 5 == 0) {
+      index.Remove(agent.seat.slot);
+      free.erase(&agent);
+    }
+    const RoomIndex::Amounts wanted = amounts();
+    std::set<Agent*> expected;
+    for (const auto& [host, has] : free) {
+      if (has[0] > 0 && std::ranges::equal(has, wanted, std::greater_equal()))
+        expected.insert(host);
+    }
+    std::set<Agent*> found;
+    index.Visit(wanted, [&found](Agent& host) { return found.insert(&host).second; });
+    REQUIRE(found == expected);
+  }
+}
+
+TEST_CASE_METHOD(Rig, "Every slot of a large fleet is filled, as far as guests may") {
+  const bool has_gpus = GENERATE(false, true);
+  AddHosts(*this, 40, {.cpus = 4, .gpus = has_gpus ? 2 : 0});
+  const RunId run = Submit(Numbered(170, {"j"}));
+  CHECK(RunOf(run).counts().running() == (has_gpus ? 80 : 160));
+}
+
+TEST_CASE_METHOD(Rig, "The one warm host of a large fleet is found") {
+  AddHosts(*this, 60, {.cpus = 2});
+  GiveCache("h47", "ccache");
+  Submit({{.name = "a", .cache = "ccache"}});
+  CHECK(Running() == "a@h47");
+}
+
+TEST_CASE_METHOD(Rig, "Hosts of nearly one size each take only what fits") {
+  AddHost("less", {.memory_gib = 62});
+  const RunId run = Submit({{.name = "a", .memory_gib = 63}});
+  CHECK_THAT(JobOf(run, "a").reason(), Has("no host fits"));
+  AddHost("more", {.memory_gib = 63});
+  CHECK(Running() == "a@more");
+}
+
+TEST_CASE_METHOD(Rig, "Small jobs do not starve a large one on a large fleet") {
+  AddHosts(*this, 20, {.cpus = 2, .gpus = 2});
+  for (const JobDef& job : Numbered(40, {.name = "first", .gpus = 1})) {
+    Submit({job});
+    Wait(absl::Seconds(1));
+  }
+  const RunId large = Submit({{.name = "large", .gpus = 2}});
+  Wait(absl::Seconds(1));
+  Submit(Numbered(60, {.name = "later", .gpus = 1}));
+  // One job of each host, and then the other.
+  for (const int parity : {0, 1}) {
+    for (int index = parity; index < 40; index += 2) Finish(absl::StrCat("first", index));
+  }
+  CHECK(States(large) == "running");
+}
+
+TEST_CASE_METHOD(Rig, "A restart rewrites no job of a long queue, unless the fleet stays away") {
+  AddHost("h");
+  const RunId run = Submit(Numbered(600, {"j"}));
+  batching = true;
+  Restart();
+  scheduler().Advance(now());
+  SECTION("it comes back") {
+    Attach("h");
+    scheduler().Advance(now());
+    CHECK(scheduler().TakeChanges().jobs.empty());
+  }
+  SECTION("it does not") {
+    Wait(absl::Seconds(1));
+    CHECK_THAT(JobOf(run, "j599").reason(), Has("it is offline"));
+  }
+}
+
+TEST_CASE_METHOD(Rig, "A phase is stored a moment later") {
+  AddHost("h");
+  const RunId run = Submit({{"a"}});
+  CHECK(ExecutionOf(run, "a").attempts(0).phase() == v1::ATTEMPT_PHASE_ASSIGNED);
+  Wait(SchedulerSettings().phase_delay);
+  CHECK(ExecutionOf(run, "a").attempts(0).phase() == v1::ATTEMPT_PHASE_RUNNING);
+}
+
+}  // namespace
+}  // namespace buildml::server
