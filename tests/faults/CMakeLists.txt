@@ -1,0 +1,8 @@
+buildml_library(faults . server_store)
+# The outbox alone, since the rest of its folder would bring in gRPC and the whole agent.
+target_sources(faults PRIVATE ${PROJECT_SOURCE_DIR}/agent/link/outbox.cc)
+
+add_executable(buildml-faults main.cc)
+buildml_link(buildml-faults faults)
+buildml_test(faults_test test faults)
+target_compile_options(faults_test PRIVATE -O0)

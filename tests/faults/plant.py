@@ -1,0 +1,100 @@
+#!/usr/bin/python3
+"""Shows that the fault simulation catches bugs, by planting some in a copy of the server's code.
+
+usage: tests/faults/plant.py BUILD_FOLDER
+
+The folder must hold a built buildml-faults. Neither it nor the source is changed.
+"""
+
+import json
+import shlex
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+SEEDS = 5000
+
+
+@dataclass(frozen=True)
+class Bug:
+    name: str
+    file: str
+    right: str
+    wrong: str
+
+
+BUGS = [
+    Bug(
+        "an attempt that was given up on holds nothing while it is stopped",
+        "server/scheduler/executions.cc",
+        "if (!agent.holds.contains(report.attempt_id())) {",
+        "if (report.attempt_id().empty()) {",
+    ),
+    Bug(
+        "a lease goes on running while the server is down",
+        "server/scheduler/fleet.cc",
+        "SetHoldings(agent, std::move(holdings));\n  StartLease(agent.name(), now);",
+        "SetHoldings(agent, std::move(holdings));\n"
+        "  StartLease(agent.name(), FromProto(record.since_time()));\n  awake_ = now;",
+    ),
+    Bug(
+        "the scheduler's memory is kept after a failed commit",
+        "server/store/state_keeper.cc",
+        "    scheduler_.reset();\n",
+        "",
+    ),
+]
+
+
+def build_mutant(bug: Bug, build: Path, scratch: Path) -> Path:
+    text = (ROOT / bug.file).read_text()
+    if text.count(bug.right) != 1:
+        sys.exit(f"{bug.file} has changed; plant this another way: {bug.name}")
+    copy = scratch / bug.file
+    copy.parent.mkdir(parents=True)
+    copy.write_text(text.replace(bug.right, bug.wrong))
+
+    # A folder is compiled as one unit, which finds the copy first. The linker then takes the
+    # unit's symbols from the object, and nothing from the library.
+    unit = "_".join(Path(bug.file).parent.parts) + ".cc"
+    entries = json.loads((build / "compile_commands.json").read_text())
+    entry = next(entry for entry in entries if entry["file"].endswith(f"/units/{unit}"))
+    compiler, *flags = shlex.split(entry["command"])
+    mutant_object = str(scratch / "mutant.o")
+    flags[flags.index("-o") + 1] = mutant_object
+    subprocess.run([compiler, f"-I{scratch}", *flags], cwd=build, check=True)
+
+    commands = subprocess.check_output(
+        ["ninja", "-t", "commands", "buildml-faults"], cwd=build, text=True
+    )
+    link = [word for word in shlex.split(commands.splitlines()[-1]) if word not in (":", "&&")]
+    program = scratch / "buildml-faults"
+    link[link.index("-o") + 1] = str(program)
+    subprocess.run([link[0], mutant_object, *link[1:]], cwd=build, check=True)
+    return program
+
+
+def main() -> int:
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    missed = 0
+    for bug in BUGS:
+        with tempfile.TemporaryDirectory() as scratch:
+            program = build_mutant(bug, Path(sys.argv[1]).resolve(), Path(scratch))
+            played = subprocess.run(
+                [program, "0", str(SEEDS)], capture_output=True, text=True, check=False
+            )
+        if played.returncode == 0:
+            missed += 1
+            print(f"MISSED in {SEEDS} seeds: {bug.name}")
+        else:
+            lines = played.stdout.splitlines()
+            print(f"caught: {bug.name}", *dict.fromkeys([lines[0], lines[-1]]), sep="\n  ")
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

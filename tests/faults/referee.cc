@@ -1,0 +1,120 @@
+#include "tests/faults/referee.h"
+
+#include <algorithm>
+
+#include "absl/algorithm/container.h"
+#include "common/api/terms.h"
+#include "server/scheduler/pools.h"
+#include "server/store/runs.h"
+#include "server/store/state.h"
+
+namespace buildml::faults {
+
+void Referee::OnAcknowledged(const std::string& key, server::RunId run) {
+  world_.Note("submission ", key, " is acknowledged as run ", Raw(run));
+  const server::RunId first = ledger_.acknowledged.try_emplace(key, run).first->second;
+  world_.Expect(first == run, "submission ", key, " became two runs");
+}
+
+void Referee::OnCommitted(const server::Changes& changes, server::Database& database) {
+  for (const server::ChangedExecution& change : changes.executions) CheckResult(change);
+  for (const v1::Attempt& attempt : changes.ended_attempts) {
+    world_.Note("committed: attempt ", attempt.id(), " ended ", attempt.outcome().message());
+    if (attempt.outcome().failure() == v1::FAILURE_KIND_AGENT_LOST) CheckLoss(attempt, changes);
+  }
+  for (const std::vector<server::JobOrder>& orders : changes.publish) {
+    CheckPublishing(orders, database);
+  }
+}
+
+void Referee::CheckResult(const server::ChangedExecution& change) {
+  const server::records::ExecutionRecord& record = change.record;
+  world_.Expect(!ledger_.ended_executions.contains(record.id()), "execution ", record.id(),
+                " changed after it had its result");
+  if (!record.has_outcome()) return;
+  ledger_.ended_executions.insert(record.id());
+  if (!Succeeded(record.outcome())) return;
+  const auto& values = record.outcome().values();
+  world_.Expect(succeeded_.contains(record.final_attempt_id()) &&
+                    values.at("attempt") == record.final_attempt_id() &&
+                    values.at("script") == change.plan->spec().script(),
+                "execution ", record.id(), " has a result that is not its own");
+}
+
+void Referee::CheckLoss(const v1::Attempt& attempt, const server::Changes& changes) {
+  const std::string& agent = attempt.agent();
+  if (restored_ || excused_.contains(agent) || twinned_.contains(agent)) return;
+  const bool was_unwanted = absl::c_any_of(changes.executions, [&](const auto& change) {
+    return change.record.stopping() && change.record.final_attempt_id() == attempt.id();
+  });
+  if (was_unwanted && !launched_.contains(attempt.id())) return;
+  const absl::Duration away = world_.now() - std::max(awake_since_, detached_[agent]);
+  world_.Expect(away >= lease_, "attempt ", attempt.id(),
+                " was given up within its lease: ", attempt.outcome().message());
+}
+
+void Referee::CheckPublishing(const std::vector<server::JobOrder>& orders,
+                              server::Database& database) {
+  const absl::StatusOr<server::Run> run = server::LoadRun(database, orders.front().job.run);
+  BUILDML_CHECK(run.ok());
+  // A later event of the same batch may have withdrawn the order.
+  if (!run->job(orders.front().job.index).releasing()) return;
+  for (const int index : run->ReleaseGroupOf(orders.front().job.index)) {
+    const auto succeeded = [&run](int job) { return run->state(job) == v1::JOB_STATE_SUCCEEDED; };
+    const bool ordered =
+        absl::c_any_of(orders, [index](const auto& order) { return order.job.index == index; });
+    world_.Expect(ordered ? absl::c_all_of(run->job(index).needs(), succeeded) : succeeded(index),
+                  "run ", Raw(run->id()), " publishes a part of its group, or what failed");
+  }
+}
+
+void Referee::OnAttachment(const std::string& agent, bool attached) {
+  world_.Note(agent, attached ? " is attached" : " is detached");
+  detached_[agent] = attached ? absl::InfiniteFuture() : world_.now();
+}
+
+void Referee::OnRestored() {
+  ledger_ = copied_;
+  restored_ = true;
+}
+
+void Referee::OnLaunched(const std::string& agent, const v1::Host& host,
+                         const v1::Assignment& assignment,
+                         const std::vector<const v1::Grant*>& running) {
+  const std::string& id = assignment.attempt_id();
+  world_.Expect(launched_.insert(id).second || restored_ || twinned_.contains(agent), "attempt ",
+                id, " was run twice");
+  world_.Expect(
+      server::IsForkScope(assignment.spec().scope()) == (host.pool() == server::kForkPool),
+      "attempt ", id, " is in the wrong pool");
+  int64_t millicpus = 0;
+  int64_t memory = 0;
+  std::set<std::string> devices;
+  for (const v1::Grant* grant : running) {
+    millicpus += grant->millicpus();
+    memory += grant->memory_bytes();
+    for (const std::string& device : grant->device_ids()) {
+      world_.Expect(devices.insert(device).second, device, " of ", agent, " was given out twice");
+    }
+  }
+  world_.Expect(millicpus <= host.millicpus() && memory <= host.memory_bytes(),
+                "CPUs or memory of ", agent, " were given out twice");
+}
+
+void Referee::CheckEnd(server::Database& database) {
+  for (const auto& [key, id] : ledger_.acknowledged) {
+    const absl::StatusOr<server::Run> run = server::LoadRun(database, id);
+    world_.Expect(run.ok() && run->run().commit() == key, "run ", Raw(id),
+                  " was acknowledged and is lost");
+    for (int index = 0; run.ok() && index < run->size(); ++index) {
+      const v1::Job& job = run->job(index).job();
+      world_.Expect(HasEnded(job.state()) && job.failure() != v1::FAILURE_KIND_QUEUE_DEADLINE,
+                    job.name(), " of run ", Raw(id), " never ended: ", job.reason());
+    }
+  }
+  const absl::StatusOr<server::StoredState> live = server::LoadLiveState(database);
+  BUILDML_CHECK(live.ok());
+  world_.Expect(live->runs.empty() && live->executions.empty(), "a run or a build never ended");
+}
+
+}  // namespace buildml::faults

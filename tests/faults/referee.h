@@ -1,0 +1,70 @@
+// The invariants. They are judged by what is committed and by what machines do, never by the
+// memory of the scheduler.
+
+#ifndef TESTS_FAULTS_REFEREE_H_
+#define TESTS_FAULTS_REFEREE_H_
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "server/scheduler/changes.h"
+#include "server/store/database.h"
+#include "tests/faults/world.h"
+
+namespace buildml::faults {
+
+class Referee {
+ public:
+  Referee(World& world, absl::Duration lease) : world_(world), lease_(lease) {}
+
+  // What the server does.
+  void OnAcknowledged(const std::string& key, server::RunId run);
+  void OnCommitted(const server::Changes& changes, server::Database& database);
+  void OnAttachment(const std::string& agent, bool attached);
+  // It has started, or gone on after standing still.
+  void OnServerAwake() { awake_since_ = world_.now(); }
+  // A restored database may lack what came after its copy, and so repeat work.
+  void OnCopied() { copied_ = ledger_; }
+  void OnRestored();
+
+  // What machines do. `running` has the grants of the jobs with processes there, the new one too.
+  void OnLaunched(const std::string& agent, const v1::Host& host, const v1::Assignment& assignment,
+                  const std::vector<const v1::Grant*>& running);
+  void OnSucceeded(const std::string& attempt_id) { succeeded_.insert(attempt_id); }
+  // The agent has a reason of its own to lose attempts.
+  void Excuse(const std::string& agent) { excused_.insert(agent); }
+  void OnTwin(const std::string& agent) { twinned_.insert(agent); }
+
+  // Once faults have stopped and nothing more happens.
+  void CheckEnd(server::Database& database);
+
+ private:
+  // What the database must hold.
+  struct Ledger {
+    std::map<std::string, server::RunId> acknowledged;
+    std::set<int64_t> ended_executions;
+  };
+
+  void CheckResult(const server::ChangedExecution& change);
+  void CheckLoss(const v1::Attempt& attempt, const server::Changes& changes);
+  void CheckPublishing(const std::vector<server::JobOrder>& orders, server::Database& database);
+
+  World& world_;
+  const absl::Duration lease_;
+  Ledger ledger_;
+  Ledger copied_;
+  bool restored_ = false;
+  absl::Time awake_since_;
+  // When each agent's latest stream ended.
+  std::map<std::string, absl::Time> detached_;
+  std::set<std::string> excused_;
+  std::set<std::string> twinned_;
+  std::set<std::string> launched_;
+  std::set<std::string> succeeded_;
+};
+
+}  // namespace buildml::faults
+
+#endif  // TESTS_FAULTS_REFEREE_H_

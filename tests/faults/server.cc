@@ -1,0 +1,285 @@
+#include "tests/faults/server.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/api/terms.h"
+#include "common/api/times.h"
+#include "server/store/migrate.h"
+#include "server/store/results.h"
+#include "server/store/runs.h"
+
+namespace buildml::faults {
+namespace {
+
+using server::Database;
+using server::Turn;
+
+template <typename Value>
+Value Checked(absl::StatusOr<Value> value) {
+  BUILDML_CHECK(value.ok());
+  return *std::move(value);
+}
+
+// As SubmitRun does it, in the loop's turn.
+absl::StatusOr<server::RunId> SubmitOnce(Turn& turn, const Pipeline& pipeline) {
+  const server::Idempotency claim = {.key = pipeline.name()};
+  ASSIGN_OR_RETURN(const std::optional<v1::Run> earlier,
+                   server::FindSubmission(turn.database, claim));
+  if (earlier) return server::RunId{earlier->id()};
+  records::RunRecord record = pipeline.run;
+  RETURN_IF_ERROR(server::ReserveRun(turn.database, {}, claim, *record.mutable_run()));
+  *record.mutable_run()->mutable_create_time() = ToProto(turn.now);
+  const server::RunId id{record.run().id()};
+  turn.scheduler.Submit(server::Run(std::move(record), pipeline.jobs), turn.now);
+  return id;
+}
+
+}  // namespace
+
+Server::Server(World& world, Referee& referee, const server::SchedulerSettings& settings,
+               const std::vector<Pipeline>& pipelines)
+    : world_(world),
+      referee_(referee),
+      settings_(settings),
+      pipelines_(pipelines),
+      database_(Checked(Database::Open(":memory:", Database::Access::kWrite))) {
+  BUILDML_CHECK(server::Migrate(*database_, server::Migrations()).ok());
+  Start();
+}
+
+void Server::Start() {
+  if (process_ != nullptr) return;
+  world_.Note("the server starts");
+  process_ = std::make_unique<Process>(
+      Process{{settings_, *database_, [this] { return absl::StrCat("a", ++last_attempt_); }},
+              server::Switchboard([this](const std::string& agent, const auto&, bool attached) {
+                referee_.OnAttachment(agent, attached);
+              })});
+  BUILDML_CHECK(process_->keeper.Load(world_.now()).ok());
+  frozen_until_ = world_.now();
+  referee_.OnServerAwake();
+  WakeBy(world_.now());
+}
+
+std::shared_ptr<Wire> Server::Accept() {
+  if (process_ == nullptr) return nullptr;
+  const auto wire = std::make_shared<Wire>(world_);
+  wire->at_server.receive = [this, raw = wire.get()](const v1::AttachRequest& message) {
+    const std::shared_ptr<Wire> stream = raw->shared_from_this();
+    Post(
+        [this, stream, message](Turn& turn) {
+          return process_->switchboard.OnMessage(turn.scheduler, stream, message, turn.now);
+        },
+        false,
+        [stream](const absl::Status& status) {
+          if (!status.ok()) stream->Close(status);
+        });
+  };
+  wire->at_server.ended = [this, raw = wire.get()] {
+    Post(
+        [this, stream = raw->shared_from_this()](Turn& turn) {
+          process_->switchboard.OnClosed(turn.scheduler, stream, turn.now);
+          return absl::OkStatus();
+        },
+        false);
+  };
+  return process_->wires.emplace_back(wire);
+}
+
+void Server::Submit(const Pipeline& pipeline) {
+  const auto id = std::make_shared<server::RunId>();
+  Post(
+      [id, &pipeline](Turn& turn) -> absl::Status {
+        ASSIGN_OR_RETURN(*id, SubmitOnce(turn, pipeline));
+        return absl::OkStatus();
+      },
+      true,
+      [this, id, &pipeline](const absl::Status& status) {
+        if (status.ok()) referee_.OnAcknowledged(pipeline.name(), *id);
+        // The answer can be lost too.
+        if (status.ok() && !world_.OneIn(6)) return;
+        world_.After(world_.UpTo(absl::Seconds(30)), [this, &pipeline] { Submit(pipeline); });
+      });
+}
+
+void Server::Cancel(server::RunId run, const std::vector<int>& jobs) {
+  world_.Note("run ", Raw(run), jobs.empty() ? "" : "'s first job", " is cancelled");
+  Post(
+      [run, jobs](Turn& turn) {
+        turn.scheduler.Cancel(run, jobs, turn.now);
+        return absl::OkStatus();
+      },
+      true);
+}
+
+void Server::Retry(server::RunId run) {
+  world_.Note("run ", Raw(run), " is retried");
+  Post(
+      [run](Turn& turn) -> absl::Status {
+        ASSIGN_OR_RETURN(server::Run stored, server::LoadRun(turn.database, run));
+        return turn.scheduler.Retry(std::move(stored), {}, {}, turn.now);
+      },
+      true);
+}
+
+void Server::Crash(absl::Duration outage) {
+  if (process_ == nullptr) return;
+  world_.Note("the server crashes");
+  const std::unique_ptr<Process> dead = std::move(process_);
+  ++epoch_;
+  for (const std::shared_ptr<Wire>& wire : dead->wires) {
+    wire->at_server.open = false;
+    if (wire->at_agent.open) wire->Cut();
+  }
+  dead->switchboard.CloseAll(absl::OkStatus());
+  for (const Done& done : dead->callers) {
+    if (done) done(absl::UnavailableError("the server has crashed"));
+  }
+  world_.After(outage, [this] { Start(); });
+}
+
+void Server::Freeze(absl::Duration time) {
+  if (process_ == nullptr || frozen_until_ > world_.now()) return;
+  world_.Note("the server stands still");
+  frozen_until_ = world_.now() + time;
+  world_.At(frozen_until_, [this, epoch = epoch_, time] {
+    // A short pause is not noticed, and counts against a lease.
+    if (epoch == epoch_ && time > settings_.agent_lease / 2) referee_.OnServerAwake();
+  });
+}
+
+void Server::RestoreFromCopy(absl::Duration lag) {
+  if (std::exchange(has_copy_, true)) return;
+  world_.Note("the database is copied");
+  std::string restore = "PRAGMA foreign_keys = OFF;";
+  for (const std::string& table :
+       Checked(database_->Texts("SELECT name FROM sqlite_schema WHERE type = 'table'"))) {
+    absl::StrAppend(&restore, "DELETE FROM ", table, ";");
+    if (Checked(database_->Int("SELECT count(*) FROM " + table)) == 0) continue;
+    Execute(absl::StrCat("CREATE TABLE copy_of_", table, " AS SELECT * FROM ", table));
+    absl::StrAppend(&restore, "INSERT INTO ", table, " SELECT * FROM copy_of_", table, ";");
+  }
+  referee_.OnCopied();
+  world_.After(lag, [this, restore] {
+    Crash(world_.UpTo(absl::Seconds(20)));
+    world_.Note("the database is restored");
+    Execute(restore + "PRAGMA foreign_keys = ON");
+    referee_.OnRestored();
+  });
+}
+
+bool Server::HoldsNothing() {
+  bool is_empty = true;
+  std::vector<server::StateKeeper::Step> look = {{[&is_empty](Turn& turn) {
+    for (const auto& [name, agent] : turn.scheduler.fleet().agents()) {
+      is_empty = is_empty && agent.holds.empty();
+    }
+    return absl::OkStatus();
+  }}};
+  Checked(process_->keeper.Run(look, world_.now(),
+                               [](Turn&, const server::Changes&) { return absl::OkStatus(); }));
+  return is_empty;
+}
+
+void Server::Post(Event event, bool uses_database, Done done) {
+  if (process_ == nullptr) {
+    if (done) done(absl::UnavailableError("the server is down"));
+    return;
+  }
+  process_->steps.push_back({std::move(event), uses_database});
+  process_->callers.push_back(std::move(done));
+  // A slow disk gathers more events into one batch.
+  WakeBy(world_.now() + world_.UpTo(world_.OneIn(4) ? absl::Seconds(2) : absl::Milliseconds(10)));
+}
+
+void Server::WakeBy(absl::Time time) {
+  if (time >= process_->next_batch) return;
+  process_->next_batch = time;
+  world_.At(time, [this] {
+    if (process_ == nullptr || process_->next_batch > world_.now()) return;
+    process_->next_batch = absl::InfiniteFuture();
+    if (frozen_until_ > world_.now()) return WakeBy(frozen_until_);
+    RunBatch();
+  });
+}
+
+void Server::RunBatch() {
+  if (std::exchange(process_->needs_loading, false)) referee_.OnServerAwake();
+  const absl::StatusOr<std::vector<server::Changes>> decided =
+      process_->keeper.Run(process_->steps, world_.now(),
+                           [this](Turn&, const server::Changes&) { return SpoilCommit(); });
+  if (decided.ok()) {
+    for (const server::Changes& changes : *decided) referee_.OnCommitted(changes, *database_);
+    if (doom_ && !decided->empty()) return Crash(*std::exchange(doom_, std::nullopt));
+    for (const server::Changes& changes : *decided) Act(changes);
+    const absl::Time next = process_->keeper.NextWake();
+    world_.Expect(next > world_.now(), "the scheduler asks to be woken at once");
+    WakeBy(next);
+  } else {
+    world_.Note("a commit fails");
+    world_.Expect(world_.now() < failing_until_, "a commit failed: ", decided.status().message());
+    ++epoch_;
+    process_->needs_loading = true;
+    process_->switchboard.CloseAll(decided.status());
+    WakeBy(world_.now() + absl::Seconds(1));
+  }
+  const std::vector<server::StateKeeper::Step> steps = std::exchange(process_->steps, {});
+  const std::vector<Done> callers = std::exchange(process_->callers, {});
+  for (size_t index = 0; index < steps.size(); ++index) {
+    if (callers[index]) callers[index](decided.ok() ? steps[index].status : decided.status());
+  }
+}
+
+// A row that breaks a deferred constraint makes SQLite refuse the COMMIT itself.
+absl::Status Server::SpoilCommit() {
+  if (world_.now() >= failing_until_) return absl::OkStatus();
+  return database_->Execute(
+      "INSERT OR IGNORE INTO run_plans (run_id, request_digest, plan) VALUES (-1, '', x'')");
+}
+
+void Server::Act(const server::Changes& changes) {
+  process_->switchboard.Deliver(changes.orders);
+  for (const server::JobOrder& order : changes.prepare) Prepare(order);
+  for (const server::JobOrder& order : changes.release) Release({order});
+  for (const std::vector<server::JobOrder>& orders : changes.publish) Release(orders);
+}
+
+void Server::Answer(Event event) {
+  const absl::Duration most = world_.OneIn(6) ? absl::Seconds(20) : absl::Milliseconds(10);
+  world_.After(world_.UpTo(most), [this, epoch = epoch_, event = std::move(event)] {
+    if (epoch == epoch_) Post(event, true);
+  });
+}
+
+void Server::Prepare(const server::JobOrder& order) {
+  Answer([this, order](Turn& turn) -> absl::Status {
+    const auto run = turn.scheduler.runs().find(order.job.run);
+    if (run == turn.scheduler.runs().end()) return absl::OkStatus();
+    const Pipeline& pipeline = pipelines_.at(std::stoul(run->second.run().commit()));
+    server::Prepared prepared = {order, pipeline.answers.at(order.job.index)};
+    if (auto* const work = std::get_if<server::Prepared::Work>(&prepared.answer)) {
+      ASSIGN_OR_RETURN(
+          const std::vector<server::ExecutionId> results,
+          server::FindResults(turn.database, work->plan->key(), work->plan->spec().scope()));
+      if (!results.empty()) work->result = results.front();
+    }
+    turn.scheduler.OnPrepared(prepared, turn.now);
+    return absl::OkStatus();
+  });
+}
+
+void Server::Release(const std::vector<server::JobOrder>& orders) {
+  const v1::Outcome outcome =
+      world_.OneIn(6) ? Failure(v1::FAILURE_KIND_PUBLISH, "") : v1::Outcome();
+  Answer([orders, outcome](Turn& turn) {
+    for (const server::JobOrder& order : orders) {
+      turn.scheduler.OnReleased({.order = order, .outcome = outcome}, turn.now);
+    }
+    return absl::OkStatus();
+  });
+}
+
+void Server::Execute(const std::string& sql) { BUILDML_CHECK(database_->RunScript(sql).ok()); }
+
+}  // namespace buildml::faults

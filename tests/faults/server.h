@@ -1,0 +1,91 @@
+// The server: the real scheduler, store, batches and table of streams, under a model of the loop,
+// of the workers that prepare and release jobs, and of the calls that users make.
+
+#ifndef TESTS_FAULTS_SERVER_H_
+#define TESTS_FAULTS_SERVER_H_
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "server/store/state_keeper.h"
+#include "tests/faults/referee.h"
+#include "tests/faults/wire.h"
+#include "tests/faults/workload.h"
+
+namespace buildml::faults {
+
+class Server {
+ public:
+  // The world, the referee and the pipelines must outlive it.
+  Server(World& world, Referee& referee, const server::SchedulerSettings& settings,
+         const std::vector<Pipeline>& pipelines);
+
+  // Null while the server is down.
+  std::shared_ptr<Wire> Accept();
+  // Tries again, with the same idempotency key, until it is acknowledged.
+  void Submit(const Pipeline& pipeline);
+  // With no jobs named, the whole run.
+  void Cancel(server::RunId run, const std::vector<int>& jobs);
+  void Retry(server::RunId run);
+
+  // It starts again after `outage`.
+  void Crash(absl::Duration outage);
+  // The same, between its next commit and acting on it.
+  void CrashAfterCommit(absl::Duration outage) { doom_ = outage; }
+  void FailCommits(absl::Duration time) { failing_until_ = world_.now() + time; }
+  // It stands still, as if stopped by a signal.
+  void Freeze(absl::Duration time);
+  // Copies the database now, and after `lag` crashes and starts from the copy.
+  void RestoreFromCopy(absl::Duration lag);
+
+  // Whether the scheduler has nothing set aside on any host.
+  bool HoldsNothing();
+  server::Database& database() { return *database_; }
+
+ private:
+  using Event = std::function<absl::Status(server::Turn&)>;
+  using Done = std::function<void(const absl::Status&)>;
+
+  // What a crash takes with it.
+  struct Process {
+    server::StateKeeper keeper;
+    server::Switchboard switchboard;
+    std::vector<server::StateKeeper::Step> steps;
+    std::vector<Done> callers;
+    std::vector<std::shared_ptr<Wire>> wires;
+    absl::Time next_batch = absl::InfiniteFuture();
+    bool needs_loading = false;
+  };
+
+  void Start();
+  void Post(Event event, bool uses_database, Done done = nullptr);
+  void WakeBy(absl::Time time);
+  void RunBatch();
+  absl::Status SpoilCommit();
+  void Act(const server::Changes& changes);
+  // Runs an event after a worker's delay, unless the scheduler has been replaced by then.
+  void Answer(Event event);
+  void Prepare(const server::JobOrder& order);
+  void Release(const std::vector<server::JobOrder>& orders);
+  void Execute(const std::string& sql);
+
+  World& world_;
+  Referee& referee_;
+  const server::SchedulerSettings settings_;
+  const std::vector<Pipeline>& pipelines_;
+  const std::unique_ptr<server::Database> database_;
+  std::unique_ptr<Process> process_;
+  // Rises whenever the scheduler is thrown away.
+  int epoch_ = 0;
+  int last_attempt_ = 0;
+  std::optional<absl::Duration> doom_;
+  absl::Time failing_until_;
+  absl::Time frozen_until_;
+  bool has_copy_ = false;
+};
+
+}  // namespace buildml::faults
+
+#endif  // TESTS_FAULTS_SERVER_H_

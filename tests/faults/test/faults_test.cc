@@ -1,0 +1,30 @@
+#include <sstream>
+
+#include "tests/faults/simulation.h"
+#include "tests/support/testing.h"
+
+namespace buildml::faults {
+namespace {
+
+std::string Story(uint64_t seed) {
+  std::ostringstream trace;
+  Simulate(seed, &trace);
+  return trace.str();
+}
+
+TEST_CASE("No fault breaks an invariant") {
+  for (uint64_t seed = 0; seed < 400; ++seed) {
+    CAPTURE(seed);
+    REQUIRE(Simulate(seed) == "");
+  }
+}
+
+TEST_CASE("A seed always tells the same story") {
+  for (uint64_t seed = 0; seed < 10; ++seed) {
+    CHECK(Story(seed) == Story(seed));
+    CHECK(Story(seed) != Story(seed + 1));
+  }
+}
+
+}  // namespace
+}  // namespace buildml::faults
