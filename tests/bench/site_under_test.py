@@ -1,0 +1,133 @@
+"""A server with a registered repository, and gRPC calls to it, for the benchmark of the targets."""
+
+import contextlib
+import functools
+import importlib
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from harness import engines
+from harness.fleet import Fleet
+from harness.project import Project
+from harness.tools import BIN, ROOT, execute, tool
+
+# Children are started with exec, and gRPC's care for forks would only slow that down.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+grpc: Any = importlib.import_module("grpc")
+
+
+@functools.cache
+def messages() -> dict[str, Any]:
+    """By service, the Python module of its proto file."""
+    with tempfile.TemporaryDirectory() as folder:
+        protos = sorted((ROOT / "proto/buildml/v1").glob("*.proto"))
+        execute([tool("protoc"), "-I", ROOT / "proto", f"--python_out={folder}", *protos])
+        sys.path.append(folder)
+        return {
+            "RunService": importlib.import_module("buildml.v1.runs_pb2"),
+            "FleetService": importlib.import_module("buildml.v1.fleet_pb2"),
+        }
+
+
+def helper(folder: str, name: str) -> Path:
+    """A program of tests/, which is built beside the three that are installed."""
+    return BIN.parent / "tests" / folder / name
+
+
+def timed_ms(action: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    action()
+    return (time.perf_counter() - start) * 1000
+
+
+def spread(samples: Sequence[float], unit: str = "ms") -> str:
+    return f"{statistics.median(samples):.1f} {unit} ({min(samples):.1f} to {max(samples):.1f})"
+
+
+def row(measure: str, figure: str, target: str = "", met: bool | None = None) -> None:
+    verdict = {None: "", True: "met", False: "**missed**"}[met]
+    print(f"| {measure} | {figure} | {target} | {verdict} |", flush=True)
+
+
+def memory_mib(pid: int, field: str) -> float:
+    """`field` is VmRSS for now, or VmHWM for the peak."""
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+
+
+def cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+class Site:
+    """Write pipelines to `project`, then call `start`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.project = Project(folder / "project")
+        engine = engines.Engine("podman", {})
+        engine.runs = False
+        self.fleet = Fleet(folder / "fleet", engine)
+        self.commit = ""
+        self._channel: Any = None
+
+    def start(self) -> None:
+        self.commit = self.project.commit()
+        self.fleet.start()
+        self.fleet.ctl("repo", "add", "bench", self.project.path)
+        self.connect()
+        # The first call compiles the proto files.
+        self.call("ListRuns")
+
+    def connect(self) -> None:
+        options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+        self._channel = grpc.insecure_channel(self.fleet.server.address, options)
+        self._metadata = [("authorization", f"Bearer {self.fleet.server.token()}")]
+
+    def call(self, method: str, service: str = "RunService", **fields: object) -> Any:
+        """The reply, or an iterator of them."""
+        module = messages()[service]
+        request = getattr(module, f"{method}Request")
+        streams = method in ("WatchRun", "ReadLog")
+        make = self._channel.unary_stream if streams else self._channel.unary_unary
+        stub = make(
+            f"/buildml.v1.{service}/{method}",
+            request.SerializeToString,
+            getattr(module, f"{method}Response").FromString,
+        )
+        return stub(request(**fields), metadata=self._metadata, timeout=120)
+
+    def request(self, pipeline: str, ref: str = "") -> dict[str, object]:
+        """By default for the commit itself, so that the server need not ask the remote."""
+        source = {"repository": "bench", "ref": ref or self.commit}
+        return {"repo_ref": source, "pipeline": f".buildml/{pipeline}.yml"}
+
+    def submit(self, pipeline: str, ref: str = "") -> int:
+        return int(self.call("SubmitRun", request=self.request(pipeline, ref)).run.id)
+
+    def finish(self, run: int) -> None:
+        """Waits for the run, which must succeed."""
+        last = [change.run for change in self.call("WatchRun", run_id=run)][-1]
+        if last.state != messages()["RunService"].RUN_STATE_SUCCEEDED:
+            jobs = self.call("ListJobs", run_id=run).jobs
+            raise RuntimeError(f"run {run}: {last.reason}: {jobs[0].reason}")
+
+
+@contextlib.contextmanager
+def new_site() -> Iterator[Site]:
+    with tempfile.TemporaryDirectory(prefix="buildml-bench-") as folder:
+        site = Site(Path(folder))
+        try:
+            yield site
+        finally:
+            # Otherwise closing would cancel a long queue, one run at a time.
+            if site.fleet.server.running and not site.fleet.agents:
+                site.fleet.server.kill()
+            site.fleet.close()
