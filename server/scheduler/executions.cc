@@ -39,6 +39,28 @@ v1::Outcome Summary(v1::Outcome outcome) {
 
 v1::Outcome Cancelled() { return Failure(v1::FAILURE_KIND_CANCELLED, "cancelled"); }
 
+bool HasGrant(const Room& room, const v1::Grant& grant) {
+  const auto is_free = [&room](const std::string& id) {
+    return absl::c_any_of(room.devices, [&id](const v1::Device* d) { return d->id() == id; });
+  };
+  return grant.millicpus() <= room.free.millicpus &&
+         Bytes(grant.memory_bytes()) <= std::max(room.free.memory, Bytes()) &&
+         Bytes(grant.disk_bytes()) <= std::max(room.disk, Bytes()) &&
+         absl::c_all_of(grant.device_ids(), is_free);
+}
+
+std::shared_ptr<const records::ExecutionPlan> WithoutParts(const records::ExecutionPlan& plan) {
+  auto lean = std::make_shared<records::ExecutionPlan>(plan);
+  // Clearing them would keep their memory.
+  google::protobuf::RepeatedPtrField<v1::KeyPart>().Swap(lean->mutable_parts());
+  return lean;
+}
+
+void Share(std::multimap<absl::string_view, Execution*>& by_key, Execution& execution) {
+  const std::string& key = execution.plan->key();
+  if (!key.empty() && !execution.record.stopping()) by_key.emplace(key, &execution);
+}
+
 // Returns whether the attempt changed.
 bool NoteHold(v1::Attempt& attempt, const v1::AttemptReport& report, absl::Time now) {
   const bool was_held = attempt.has_hold_end_time();
@@ -97,9 +119,7 @@ Execution& Executions::Insert(std::shared_ptr<const records::ExecutionPlan> plan
   Execution& execution = executions_[ExecutionId{record.id()}];
   execution.plan = std::move(plan);
   execution.record = std::move(record);
-  if (!execution.plan->key().empty() && !execution.record.stopping()) {
-    by_key_.emplace(execution.plan->key(), &execution);
-  }
+  Share(by_key_, execution);
   return execution;
 }
 
@@ -244,7 +264,7 @@ void Executions::OnUnreported(Agent& agent, const std::set<std::string>& reporte
     if (reported.contains(id)) continue;
     const Execution* const execution = Running(hold.execution, agent, id);
     if (execution != nullptr && same_instance && !execution->record.stopping() &&
-        execution->latest().phase() == v1::ATTEMPT_PHASE_ASSIGNED && room.Has(hold.grant)) {
+        execution->latest().phase() == v1::ATTEMPT_PHASE_ASSIGNED && HasGrant(room, hold.grant)) {
       room.Take(hold.grant);
       SendStart(*execution, agent);
     } else {
@@ -266,12 +286,17 @@ void Executions::Lose(Agent& agent, const std::string& attempt_id, const std::st
 
 void Executions::TakeChanges(Changes& changes) {
   for (const ExecutionId id : std::exchange(changed_, {})) {
-    const Execution& execution = executions_.at(id);
+    Execution& execution = executions_.at(id);
     changes.executions.push_back({execution.plan, execution.record, created_.erase(id) != 0});
     if (execution.ended()) {
       Unshare(execution);
       new_phases_.erase(id);
       executions_.erase(id);
+    } else if (!execution.plan->parts().empty()) {
+      // The parts of its key are half of a plan, and nothing needs them once they are stored.
+      Unshare(execution);
+      execution.plan = WithoutParts(*execution.plan);
+      Share(by_key_, execution);
     }
   }
   if (new_phases_.empty()) phases_due_ = absl::InfiniteFuture();

@@ -1,5 +1,8 @@
 #include "server/store/state.h"
 
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/wire_format_lite.h>
+
 #include "common/api/terms.h"
 #include "server/scheduler/history.h"
 #include "server/store/executions.h"
@@ -7,6 +10,8 @@
 
 namespace buildml::server {
 namespace {
+
+constexpr char kDamagedPlan[] = "the database holds a damaged record";
 
 absl::Status SaveEnding(Database& database, const records::ExecutionPlan& plan,
                         const records::ExecutionRecord& record) {
@@ -66,6 +71,25 @@ absl::Status SaveJob(Database& database, const ChangedJob& change) {
        Blob{change.record.SerializeAsString()}});
 }
 
+// The parts are stepped over, since building them would be a large share of a restart.
+absl::StatusOr<std::shared_ptr<records::ExecutionPlan>> ParseWithoutParts(
+    const std::string& bytes) {
+  using Format = google::protobuf::internal::WireFormatLite;
+  google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(bytes.data()),
+                                               static_cast<int>(bytes.size()));
+  std::string kept;
+  kept.reserve(bytes.size());
+  for (int start = 0; start < std::ssize(bytes); start = input.CurrentPosition()) {
+    const uint32_t tag = input.ReadTag();
+    if (!Format::SkipField(&input, tag)) return absl::DataLossError(kDamagedPlan);
+    if (Format::GetTagFieldNumber(tag) == records::ExecutionPlan::kPartsFieldNumber) continue;
+    kept.append(bytes, start, input.CurrentPosition() - start);
+  }
+  auto plan = std::make_shared<records::ExecutionPlan>();
+  if (!plan->ParseFromString(kept)) return absl::DataLossError(kDamagedPlan);
+  return plan;
+}
+
 }  // namespace
 
 absl::Status SaveChanges(Database& database, const Changes& changes, absl::Time now) {
@@ -100,10 +124,9 @@ absl::StatusOr<StoredState> LoadLiveState(Database& database) {
       "SELECT plan, record FROM executions JOIN execution_plans ON execution_id = id "
       "WHERE state = 'live'",
       {}, [&state](const Row& row) -> absl::Status {
-        ASSIGN_OR_RETURN(auto plan, row.Parse<records::ExecutionPlan>(0));
+        ASSIGN_OR_RETURN(auto plan, ParseWithoutParts(row.Text(0)));
         ASSIGN_OR_RETURN(auto record, row.Parse<records::ExecutionRecord>(1));
-        state.executions.push_back(
-            {std::make_shared<records::ExecutionPlan>(std::move(plan)), std::move(record)});
+        state.executions.push_back({std::move(plan), std::move(record)});
         return absl::OkStatus();
       }));
   RETURN_IF_ERROR(database.Query("SELECT id FROM runs WHERE state IN (?, ?)",
