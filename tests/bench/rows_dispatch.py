@@ -6,7 +6,6 @@ import statistics
 import subprocess
 import sys
 import time
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -54,7 +53,7 @@ def measure_peers(names: list[str], sizes: peers.Sizes) -> dict[str, peers.Figur
     if not names:
         return {}
     command = [sys.executable, peers.__file__, *names, f"--latency-jobs={sizes.latency_jobs}"]
-    command.append(f"--seconds={sizes.throughput_seconds}")
+    command.append(f"--jobs={sizes.throughput_jobs}")
     done = subprocess.run(command, stdout=subprocess.PIPE, check=False)
     found: dict[str, peers.Figures] = json.loads(done.stdout)
     for name in names:
@@ -83,7 +82,7 @@ def judge_latency(peer: Buildml, floor: peers.Figures, others: list[peers.Figure
         lead = min(other["latency_p50"] for other in others) / p50
         row("… faster than the best peer", f"{lead:.1f} times", "6", lead >= 6)
     peer.ref = "main"
-    row("… naming a branch, which is fetched", latency_text(peers.latency(peer, 0.05, 0.1)))
+    row("… of a branch, which is fetched first", latency_text(peers.latency(peer, 0.05, 0.1)))
     peer.ref = ""
 
 
@@ -101,12 +100,10 @@ def judge_rate(peer: Buildml, floor: peers.Figures, others: list[peers.Figures])
 
 
 def dispatch(scale: float, peer_names: list[str]) -> None:
-    sizes = peers.Sizes(8, max(3, round(15 * scale)), round(500 * scale), max(5, 15 * scale))
+    sizes = peers.Sizes(8, max(3, round(15 * scale)), max(8, round(100 * scale)))
     others = list(measure_peers(peer_names, sizes).values())
     for slots in (8, 32):
-        own = replace(
-            sizes, slots=slots, latency_jobs=2 * sizes.latency_jobs, throughput_seconds=60
-        )
+        own = peers.Sizes(slots, 2 * sizes.latency_jobs, 5 * sizes.throughput_jobs)
         floor = peers.floor(own)
         with new_site() as site:
             peer = Buildml(site, own)
@@ -174,7 +171,7 @@ def logs(scale: float) -> None:
         peer.start()
         quiet = peers.latency(peer, 0.05, 0.1)
         begin, run = time.monotonic(), site.submit("flood")
-        wait_until(lambda: site.call("GetRun", run_id=run).run.counts.pending == 0, "the jobs")
+        wait_until(lambda: not site.call("GetRun", run_id=run).run.counts.pending, "the jobs")
         time.sleep(2)
         loud = peers.latency(peer, 0.05, 0.1)
         site.finish(run)

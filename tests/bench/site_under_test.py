@@ -83,8 +83,9 @@ class Site:
         self.fleet.start()
         self.fleet.ctl("repo", "add", "bench", self.project.path)
         self.connect()
-        # The first call compiles the proto files.
-        self.call("ListRuns")
+        # This fills the server's mirror.
+        first = min((self.project.path / ".buildml").iterdir()).stem
+        self.call("PlanRun", request=self.request(first, "main"))
 
     def connect(self) -> None:
         options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
@@ -105,9 +106,12 @@ class Site:
         return stub(request(**fields), metadata=self._metadata, timeout=120)
 
     def request(self, pipeline: str, ref: str = "") -> dict[str, object]:
-        """By default for the commit itself, so that the server need not ask the remote."""
-        source = {"repository": "bench", "ref": ref or self.commit}
-        return {"repo_ref": source, "pipeline": f".buildml/{pipeline}.yml"}
+        """Without `ref`, what `buildctl-ml run` sends for a clean tree that the server has."""
+        request: dict[str, object] = {"pipeline": f".buildml/{pipeline}.yml"}
+        if ref:
+            return request | {"repo_ref": {"repository": "bench", "ref": ref}}
+        tree = {"repository": "bench", "commit": self.commit, "ref": "refs/heads/main"}
+        return request | {"working_tree": tree | {"user": "bench"}}
 
     def submit(self, pipeline: str, ref: str = "") -> int:
         return int(self.call("SubmitRun", request=self.request(pipeline, ref)).run.id)

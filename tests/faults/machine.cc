@@ -124,13 +124,19 @@ void Machine::Obey(const v1::AttachResponse& orders) {
 void Machine::Launch(const v1::Assignment& assignment) {
   const std::string& id = assignment.attempt_id();
   world_.Note(name(), " starts ", id, " for ", assignment.spec().script());
-  Report(attempts_[id] = {assignment});
+  Attempt& launched = attempts_[id] = {assignment};
+  // A job with nothing to fetch says nothing until it runs.
+  if (world_.OneIn(2)) {
+    Report(launched);
+  } else {
+    outbox_->Remember(ReportOf(launched));
+  }
   std::vector<const v1::Grant*> running;
   for (const auto& [other, attempt] : attempts_) {
     if (!attempt.outcome) running.push_back(&attempt.assignment.grant());
   }
   referee_.OnLaunched(name(), host_, assignment, running);
-  Later(id, absl::Milliseconds(100), [this](Attempt& attempt) {
+  Later(id, world_.OneIn(4) ? absl::Seconds(5) : absl::Milliseconds(100), [this](Attempt& attempt) {
     attempt.phase = v1::ATTEMPT_PHASE_RUNNING;
     Report(attempt);
   });
@@ -165,15 +171,20 @@ void Machine::End(Attempt& attempt, v1::Outcome outcome) {
   Report(attempt);
 }
 
-void Machine::Report(const Attempt& attempt) {
-  if (outbox_ == nullptr) return;
-  v1::AttachRequest news;
-  v1::AttemptReport& report = *news.add_attempts();
+v1::AttemptReport Machine::ReportOf(const Attempt& attempt) {
+  v1::AttemptReport report;
   report.set_attempt_id(attempt.assignment.attempt_id());
   report.set_execution_id(attempt.assignment.execution_id());
   report.set_phase(attempt.phase);
   *report.mutable_grant() = attempt.assignment.grant();
   if (attempt.outcome) *report.mutable_outcome() = *attempt.outcome;
+  return report;
+}
+
+void Machine::Report(const Attempt& attempt) {
+  if (outbox_ == nullptr) return;
+  v1::AttachRequest news;
+  *news.add_attempts() = ReportOf(attempt);
   outbox_->Post(std::move(news));
   // Next does not block, as there is news.
   if (wire_ != nullptr) wire_->SendToServer(outbox_->Next().value());

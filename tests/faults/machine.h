@@ -51,6 +51,7 @@ class Machine {
   void Later(const std::string& id, absl::Duration most, std::function<void(Attempt&)> step);
   v1::Outcome RandomOutcome(const Attempt& attempt);
   void End(Attempt& attempt, v1::Outcome outcome);
+  static v1::AttemptReport ReportOf(const Attempt& attempt);
   void Report(const Attempt& attempt);
   void KillJobs();
 

@@ -31,6 +31,8 @@ void Referee::CheckResult(const server::ChangedExecution& change) {
   const server::records::ExecutionRecord& record = change.record;
   world_.Expect(!ledger_.ended_executions.contains(record.id()), "execution ", record.id(),
                 " changed after it had its result");
+  world_.Expect(change.plan->parts().empty() != change.is_new, "execution ", record.id(),
+                " is stored without its parts, or they stay in memory");
   if (!record.has_outcome()) return;
   ledger_.ended_executions.insert(record.id());
   if (!Succeeded(record.outcome())) return;

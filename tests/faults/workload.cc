@@ -11,6 +11,7 @@ server::Prepared::Work RandomWork(World& world, const v1::Run& run, const std::s
   plan->set_job(job);
   // Few keys, so that runs share builds and results.
   if (!world.OneIn(3)) plan->set_key(absl::StrCat("key", world.Below(6)));
+  plan->add_parts()->set_name("script");
   plan->mutable_retry()->set_script(world.Below(2));
   plan->mutable_retry()->set_out_of_memory(2);
   plan->mutable_retry()->set_agent_lost(2);
