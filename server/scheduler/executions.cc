@@ -56,7 +56,7 @@ std::shared_ptr<const records::ExecutionPlan> WithoutParts(const records::Execut
   return lean;
 }
 
-void Share(std::multimap<absl::string_view, Execution*>& by_key, Execution& execution) {
+void FileByKey(std::multimap<absl::string_view, Execution*>& by_key, Execution& execution) {
   const std::string& key = execution.plan->key();
   if (!key.empty() && !execution.record.stopping()) by_key.emplace(key, &execution);
 }
@@ -119,7 +119,7 @@ Execution& Executions::Insert(std::shared_ptr<const records::ExecutionPlan> plan
   Execution& execution = executions_[ExecutionId{record.id()}];
   execution.plan = std::move(plan);
   execution.record = std::move(record);
-  Share(by_key_, execution);
+  FileByKey(by_key_, execution);
   return execution;
 }
 
@@ -296,7 +296,7 @@ void Executions::TakeChanges(Changes& changes) {
       // The parts of its key are half of a plan, and nothing needs them once they are stored.
       Unshare(execution);
       execution.plan = WithoutParts(*execution.plan);
-      Share(by_key_, execution);
+      FileByKey(by_key_, execution);
     }
   }
   if (new_phases_.empty()) phases_due_ = absl::InfiniteFuture();

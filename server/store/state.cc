@@ -19,7 +19,8 @@ absl::Status SaveEnding(Database& database, const records::ExecutionPlan& plan,
     RETURN_IF_ERROR(database.Execute("INSERT OR IGNORE INTO execution_files VALUES (?, ?, ?)",
                                      {file.sha256(), record.id(), file.size()}));
   }
-  if (Succeeded(record.outcome()) && !plan.key().empty()) {
+  // Whoever entered a job with a shell may have made its outputs anything.
+  if (Succeeded(record.outcome()) && !plan.key().empty() && !record.outcome().entered()) {
     RETURN_IF_ERROR(database.Execute(
         "INSERT OR REPLACE INTO results (execution_id, key, scope) VALUES (?, ?, ?)",
         {record.id(), plan.key(), plan.spec().scope()}));
