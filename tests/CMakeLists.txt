@@ -7,6 +7,9 @@ else()
   set_source_files_properties(support/main.cc PROPERTIES COMPILE_OPTIONS -O0)
 endif()
 
+add_subdirectory(bench/load)
+add_subdirectory(faults)
+add_subdirectory(scale)
 add_subdirectory(sim)
 
 # Optimising test code would double the time it takes to compile.
