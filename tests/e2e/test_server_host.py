@@ -55,7 +55,7 @@ def test_a_full_disk_is_named_and_a_build_outlasts_it(fleet, agent, ctl, project
     assert [listed["state"] for listed in ctl.json("ls")] == ["running"]
 
     gate.open()
-    agent.process.wait_for(lambda: "no room for" in agent.process.error, "the agent to hold on")
+    agent.process.wait_for(lambda: "be retried" in agent.process.error, "the agent to hold on")
     ballast.unlink()
     assert len(ctl.wait(run).job("build")["attempts"]) == 1
     assert ctl.log(run, "build") == "done\n"
