@@ -37,7 +37,7 @@ def _free_ports(count: int) -> list[int]:
 
 
 class S3:
-    """It idles for 15 s at its start, so tests share one and each takes a place of its own in it."""
+    """It idles for 15 s at its start, so tests share one, each with a place of its own."""
 
     def __init__(self, folder: Path) -> None:
         self.access_key = secrets.token_hex(8)
