@@ -46,11 +46,9 @@ Attempt::Attempt(AttemptFolder folder, records::Order order, Services services, 
       rebooted_(!order.boot_id().empty() && order.boot_id() != services_.settings.boot_id) {
   if (on_disk_) {
     Adopt();
-  } else if (Fetches(job_.spec())) {
-    Report(v1::ATTEMPT_PHASE_SETUP);
   } else {
-    // Each report costs the server a commit, which a set-up of no length is not worth.
-    services_.reporter.Remember(Describe(v1::ATTEMPT_PHASE_SETUP));
+    // No further yet: should the agent die before the order is on disk, the server sends it again.
+    services_.reporter.Remember(Describe(v1::ATTEMPT_PHASE_ASSIGNED));
   }
   thread_ = std::thread([this] {
     Run();
@@ -76,10 +74,10 @@ void Attempt::Leave() {
   dismissed_.Raise();
 }
 
-absl::StatusOr<Terminal> Attempt::OpenTerminal(const std::string& term) {
+absl::StatusOr<Terminal> Attempt::OpenTerminal(const Visit& visit) {
   const std::lock_guard lock(terminal_mutex_);
   if (!enterable_) return absl::FailedPreconditionError("the job's script is not running or held");
-  ASSIGN_OR_RETURN(Terminal terminal, TerminalFor(job_.folder, term));
+  ASSIGN_OR_RETURN(Terminal terminal, TerminalFor(job_.folder, visit));
   if (terminals_ended_ == nullptr) terminals_ended_ = std::make_shared<Interrupt>();
   terminal.ended = terminals_ended_;
   return terminal;
@@ -122,6 +120,8 @@ void Attempt::Run() {
   if (!created.ok()) {
     End(Failure(v1::FAILURE_KIND_HOST_FAULT, std::string(created.message())));
   } else if (active_) {
+    // Each report costs the server a commit, which a set-up of no length is not worth.
+    if (!on_disk_ && Fetches(job_.spec())) Report(v1::ATTEMPT_PHASE_SETUP);
     const std::optional<v1::Outcome> outcome = RunAndShipLog();
     if (!outcome) return;
     End(*outcome);
@@ -199,12 +199,18 @@ absl::Status Attempt::Launch(const Note& note) {
 
 v1::Outcome Attempt::TakeResult(const Note& note) {
   absl::StatusOr<v1::Outcome> result = ReadRecord<v1::Outcome>(job_.folder.result());
-  if (!result.ok() || Exists(job_.folder.entered())) {
+  const bool entered = Exists(job_.folder.entered());
+  if (entered) note("a shell was opened in this job, so its result is not cached");
+  // What a shell left in a container has gone with it.
+  if (!result.ok() || (entered && !job_.launch.has_container())) {
     absl::Status cleaned = NoteRemains(job_, EndRemains(job_));
     if (cleaned.ok()) cleaned = ReclaimFolders(job_);
     if (!cleaned.ok()) note(std::string(cleaned.message()));
   }
-  if (result.ok()) return *std::move(result);
+  if (result.ok()) {
+    result->set_entered(entered);
+    return *std::move(result);
+  }
   return Failure(v1::FAILURE_KIND_AGENT_LOST,
                  "the job's supervisor ended without a result: it was killed, or the host "
                  "restarted");

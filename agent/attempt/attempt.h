@@ -38,7 +38,7 @@ class Attempt {
   // Makes the thread go without changing the attempt, for the next agent to adopt.
   void Leave();
   // As AttemptTable::OpenTerminal.
-  absl::StatusOr<Terminal> OpenTerminal(const std::string& term);
+  absl::StatusOr<Terminal> OpenTerminal(const Visit& visit);
 
   const v1::JobSpec& spec() const { return job_.spec(); }
   // Whether it may still have processes or a container.

@@ -83,12 +83,11 @@ void AttemptTable::Configure(AttemptSettings settings) {
   services_.settings = std::move(settings);
 }
 
-absl::StatusOr<Terminal> AttemptTable::OpenTerminal(const std::string& id,
-                                                    const std::string& term) {
+absl::StatusOr<Terminal> AttemptTable::OpenTerminal(const std::string& id, const Visit& visit) {
   const std::lock_guard lock(mutex_);
   const auto found = attempts_.find(id);
   if (found == attempts_.end()) return absl::NotFoundError("the agent does not hold the job");
-  return found->second->OpenTerminal(term);
+  return found->second->OpenTerminal(visit);
 }
 
 bool AttemptTable::IsActive(const std::string& id) {

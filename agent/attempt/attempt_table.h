@@ -38,11 +38,11 @@ class AttemptTable {
   // For the attempts that start from now on.
   void Configure(AttemptSettings settings);
 
-  // How to enter an attempt that is running or held. `term` is the shell's $TERM.
+  // How to enter an attempt that is running or held.
   //
   // kNotFound: it is not here. kFailedPrecondition: it is in set-up, has ended, or is a bake job.
   // kUnavailable: its container is still starting; ask again.
-  absl::StatusOr<Terminal> OpenTerminal(const std::string& id, const std::string& term);
+  absl::StatusOr<Terminal> OpenTerminal(const std::string& id, const Visit& visit);
 
   // Whether the attempt is here and may have processes or a container.
   bool IsActive(const std::string& id);

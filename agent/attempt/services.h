@@ -80,6 +80,8 @@ struct Stores {
 
 struct AttemptSettings {
   std::string instance_id;
+  // As a label: printable.
+  std::string state_dir;
   std::string boot_id;
   bool allow_host_jobs = false;
   // Between SIGTERM and SIGKILL.

@@ -121,6 +121,7 @@ class Preparer {
     container.set_rootless(*rootless);
     *container.mutable_engine_timeout() = ToProto(engine->timeout());
     container.set_instance_id(services_.settings.instance_id);
+    container.set_state_dir(services_.settings.state_dir);
     return absl::OkStatus();
   }
 

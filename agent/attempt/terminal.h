@@ -4,7 +4,9 @@
 #define AGENT_ATTEMPT_TERMINAL_H_
 
 #include <memory>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "agent/runners/job.h"
@@ -14,9 +16,18 @@
 
 namespace buildml::agent {
 
+// What somebody wants to run in a job.
+struct Visit {
+  // Empty: bash, or else sh.
+  std::vector<std::string> argv;
+  // Its $TERM. Absent if it gets no terminal.
+  std::optional<std::string> term;
+};
+
 struct Terminal {
-  // An interactive shell in the job's workspace, as its user and with its variables. All three of
-  // its streams must be a pseudo-terminal. Whatever it leaves running is ended with the job.
+  // Runs the visit in the job's workspace, as its user and with its variables. With a $TERM, all
+  // three of its streams must be a pseudo-terminal. Whatever it leaves running is ended with the
+  // job.
   Command command;
   // Knows the job's secrets, its registry passwords, and what it has masked so far.
   Masker masker;
@@ -24,10 +35,10 @@ struct Terminal {
   std::shared_ptr<const Interrupt> ended;
 };
 
-// For a job whose supervisor runs; all but `ended`. `term` is the shell's $TERM.
+// For a job whose supervisor runs; all but `ended`. From now on the job counts as entered.
 //
 // kUnavailable: its container is still starting. kFailedPrecondition: it is a bake job.
-absl::StatusOr<Terminal> TerminalFor(const AttemptFolder& folder, const std::string& term);
+absl::StatusOr<Terminal> TerminalFor(const AttemptFolder& folder, const Visit& visit);
 
 }  // namespace buildml::agent
 

@@ -5,6 +5,7 @@
 #include "common/api/terms.h"
 #include "common/base/log.h"
 #include "common/base/program.h"
+#include "common/base/text.h"
 
 namespace buildml::agent {
 
@@ -22,7 +23,8 @@ Agent::Agent(const Settings& settings, StateFolder state, rpc::Connection server
       reporter_({settings.attempts.allow_host_jobs, settings.ephemeral, settings.health_interval},
                 HostMonitor(settings.host, state_.root), engine_.get(), builder_.get(), stores_,
                 outbox_),
-      attempts_(state_.root / "attempts", MakeServices()) {
+      attempts_(state_.root / "attempts", MakeServices()),
+      shells_(link_.connection(), attempts_) {
   if (engine_ == nullptr && !settings.attempts.allow_host_jobs) {
     LogWarning("this agent can run nothing: install podman or docker, or pass --allow-host-jobs");
   }
@@ -33,6 +35,7 @@ Agent::Agent(const Settings& settings, StateFolder state, rpc::Connection server
 AttemptSettings Agent::ForAttempts(const Settings& settings) const {
   AttemptSettings attempts = settings.attempts;
   attempts.instance_id = state_.instance_id;
+  attempts.state_dir = Printable(state_.root.string());
   attempts.boot_id = settings_.attempts.boot_id;
   if (attempts.allow_host_jobs) attempts.parent_cgroup = DivisibleCgroup();
   return attempts;
@@ -45,17 +48,16 @@ Services Agent::MakeServices() {
   return services;
 }
 
-absl::Status Agent::Run(const ShellHandler& open_shell) {
+absl::Status Agent::Run() {
   v1::Hello hello;
   hello.set_name(settings_.name);
   hello.set_instance_id(state_.instance_id);
   hello.set_protocol_version(kProtocolVersion);
   hello.set_program_version(ProgramVersion());
-  return link_.Run(hello, outbox_,
-                   [&](const v1::AttachResponse& orders) { Obey(orders, open_shell); });
+  return link_.Run(hello, outbox_, [this](const v1::AttachResponse& orders) { Obey(orders); });
 }
 
-void Agent::Obey(const v1::AttachResponse& orders, const ShellHandler& open_shell) {
+void Agent::Obey(const v1::AttachResponse& orders) {
   if (orders.has_welcome()) attempts_.Reconnected();
   for (const v1::Assignment& assignment : orders.start()) {
     if (!settings_.ephemeral || !attempts_.HasHadWork()) attempts_.Start(assignment);
@@ -66,9 +68,7 @@ void Agent::Obey(const v1::AttachResponse& orders, const ShellHandler& open_shel
     attempts_.Forget(id);
     outbox_.Forget(id);
   }
-  for (const v1::ShellOrder& order : orders.shells()) {
-    if (open_shell) open_shell(order, attempts_, link_.connection());
-  }
+  for (const v1::ShellOrder& order : orders.shells()) shells_.Open(order);
   if (orders.list_images() != 0) reporter_.RequestImages(orders.list_images());
   if (orders.probe()) reporter_.RequestProbe();
 }

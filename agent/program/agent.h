@@ -3,7 +3,6 @@
 #ifndef AGENT_PROGRAM_AGENT_H_
 #define AGENT_PROGRAM_AGENT_H_
 
-#include <functional>
 #include <memory>
 
 #include "agent/attempt/attempt_table.h"
@@ -12,25 +11,21 @@
 #include "agent/program/janitor.h"
 #include "agent/program/settings.h"
 #include "agent/program/state_folder.h"
+#include "agent/shell/shells.h"
 
 namespace buildml::agent {
 
 // Destroying it leaves jobs running, for the next agent on this state folder to adopt.
 class Agent {
  public:
-  // Takes an order on the stream's thread, so it must not block. The table lasts as long as the
-  // agent does.
-  using ShellHandler =
-      std::function<void(const v1::ShellOrder&, AttemptTable&, const rpc::Connection&)>;
-
   // Looks at the host and adopts the attempts in `state`.
   Agent(const Settings& settings, StateFolder state, rpc::Connection server);
   Agent(const Agent&) = delete;
   Agent& operator=(const Agent&) = delete;
 
   // Serves until Stop, until an ephemeral agent's job is over, or until the server refuses this
-  // agent, which is the error returned. Without `open_shell`, orders for shells go unanswered.
-  absl::Status Run(const ShellHandler& open_shell = {});
+  // agent, which is the error returned.
+  absl::Status Run();
 
   // These are thread-safe.
   void Stop() { link_.Close(); }
@@ -42,7 +37,7 @@ class Agent {
  private:
   AttemptSettings ForAttempts(const Settings& settings) const;
   Services MakeServices();
-  void Obey(const v1::AttachResponse& orders, const ShellHandler& open_shell);
+  void Obey(const v1::AttachResponse& orders);
 
   // As at the start.
   const Settings settings_;
@@ -54,6 +49,7 @@ class Agent {
   Link link_;
   HostReporter reporter_;
   AttemptTable attempts_;
+  Shells shells_;
   // Made once the attempts are adopted.
   std::optional<Janitor> janitor_;
 };

@@ -79,8 +79,12 @@ absl::Status Janitor::RemoveStrayContainers() {
   ASSIGN_OR_RETURN(const auto containers,
                    engine->ListContainers(services_.settings.instance_id, cancelled));
   absl::Status status;
-  for (const auto& [container, attempt] : containers) {
-    if (!attempts_.IsActive(attempt)) status.Update(engine->Remove(container, cancelled));
+  for (const ListedContainer& container : containers) {
+    const std::string& home = container.state_dir;
+    // A folder that is gone was this one, before it was moved.
+    const bool is_twins = !home.empty() && home != services_.settings.state_dir && Exists(home);
+    if (is_twins || attempts_.IsActive(container.attempt_id)) continue;
+    status.Update(engine->Remove(container.id, cancelled));
   }
   return status;
 }
@@ -99,6 +103,7 @@ absl::Status Janitor::EmptyTrash() {
   access.set_rootless(rootless);
   *access.mutable_engine_timeout() = ToProto(engine->timeout());
   access.set_instance_id(services_.settings.instance_id);
+  access.set_state_dir(services_.settings.state_dir);
   RETURN_IF_ERROR(TakeBack(access, RandomHex(16), {trash}));
   return RemoveTree(trash);
 }

@@ -130,21 +130,23 @@ absl::Status Engine::RemoveImage(const std::string& image, const Cancelled& canc
   return SaysNoSuchImage(status.message()) ? absl::OkStatus() : status;
 }
 
-absl::StatusOr<std::map<std::string, std::string>> Engine::ListContainers(
+absl::StatusOr<std::vector<ListedContainer>> Engine::ListContainers(
     const std::string& instance_id, const Cancelled& cancelled) const {
-  const std::string format = absl::StrCat(
-      "{{.ID}} {{", name_ == "podman" ? "index .Labels" : ".Label", " \"", kAttemptLabel, "\"}}");
+  const auto label = [this](const char* name) {
+    return absl::StrCat(" {{", name_ == "podman" ? "index .Labels" : ".Label", " \"", name, "\"}}");
+  };
   ASSIGN_OR_RETURN(
       const std::string out,
       Call({"ps", "--all", absl::StrCat("--filter=label=", kAgentLabel, "=", instance_id),
-            "--format", format},
+            "--format", "{{.ID}}" + label(kAttemptLabel) + label(kStateLabel)},
            timeout_, cancelled));
-  std::map<std::string, std::string> attempts;
+  std::vector<ListedContainer> containers;
   for (const absl::string_view line : absl::StrSplit(out, '\n', absl::SkipEmpty())) {
-    const std::pair<std::string, std::string> container = absl::StrSplit(line, ' ');
-    attempts.insert(container);
+    std::vector<std::string> fields = absl::StrSplit(line, absl::MaxSplits(' ', 2));
+    fields.resize(3);
+    containers.push_back({fields[0], fields[1], fields[2]});
   }
-  return attempts;
+  return containers;
 }
 
 absl::Status Engine::RemoveLabelled(const std::string& label, const Cancelled& cancelled) const {

@@ -4,7 +4,6 @@
 #define AGENT_RUNNERS_ENGINE_H_
 
 #include <atomic>
-#include <map>
 #include <string>
 #include <vector>
 
@@ -15,9 +14,11 @@
 
 namespace buildml::agent {
 
-// Every container that buildml makes has both.
+// Every container that buildml makes has these three. The last tells apart agents whose state
+// folders are copies of each other.
 inline constexpr char kAttemptLabel[] = "buildml.attempt";
 inline constexpr char kAgentLabel[] = "buildml.agent";
+inline constexpr char kStateLabel[] = "buildml.state";
 // What a job makes through its gateway has the attempt's id under this label too.
 inline constexpr char kMakerLabel[] = "buildml.made-by";
 
@@ -27,6 +28,13 @@ struct LocalImage {
   std::string user;
   // Its label "buildml.workspace", which `commit_image` sets.
   std::string workspaces;
+};
+
+struct ListedContainer {
+  std::string id;
+  // From its labels.
+  std::string attempt_id;
+  std::string state_dir;
 };
 
 struct PullAccess {
@@ -63,9 +71,9 @@ class Engine {
   // Fails if a container uses it. One that does not exist is no error.
   absl::Status RemoveImage(const std::string& image, const Cancelled& cancelled) const;
 
-  // The containers of the agent `instance_id`, running or not: their attempts, by their ids.
-  absl::StatusOr<std::map<std::string, std::string>> ListContainers(
-      const std::string& instance_id, const Cancelled& cancelled) const;
+  // The containers of the agent `instance_id`, running or not.
+  absl::StatusOr<std::vector<ListedContainer>> ListContainers(const std::string& instance_id,
+                                                              const Cancelled& cancelled) const;
   // Removes the containers, pods, networks and volumes that have the label "NAME=VALUE".
   absl::Status RemoveLabelled(const std::string& label, const Cancelled& cancelled) const;
   // What a container holds outside its mounts. Zero if the engine does not say.

@@ -23,10 +23,12 @@ std::string MakerLabel(const Job& job) {
 
 GatewayRules RulesFor(const Job& job, const Path& socket_as_seen) {
   const std::string& id = job.assignment.attempt_id();
-  GatewayRules rules = {
-      .labels = {{kAgentLabel, job.engine().instance_id()}, {kAttemptLabel, id}, {kMakerLabel, id}},
-      .own_label = MakerLabel(job),
-      .max_processes = job.launch.max_processes()};
+  GatewayRules rules = {.labels = {{kAgentLabel, job.engine().instance_id()},
+                                   {kStateLabel, job.engine().state_dir()},
+                                   {kAttemptLabel, id},
+                                   {kMakerLabel, id}},
+                        .own_label = MakerLabel(job),
+                        .max_processes = job.launch.max_processes()};
   // A container that is handed the engine's socket gets the gateway's, so that what it starts is
   // the job's too.
   for (const char* path : {socket_as_seen.c_str(), "/var/run/docker.sock", "/run/docker.sock",

@@ -24,7 +24,8 @@ class HostRun {
   HostRun(const Job& job, Watch& watch) : job_(job), watch_(watch), limit_(job) {}
 
   absl::StatusOr<v1::Outcome> Run() {
-    if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) return ErrnoError("cannot adopt orphans");
+    // QEMU's user mode refuses, and orphans must then be searched for.
+    const bool adopts_orphans = prctl(PR_SET_CHILD_SUBREAPER, 1) == 0;
     if (job_.spec().hold().before_script()) {
       Hold("before the script");
       if (watch_.requested() != Halt::kNone) return Judge(job_, {.halt = watch_.requested()});
@@ -35,6 +36,7 @@ class HostRun {
     }
     if (status.ok() && !job_.spec().finally_script().empty()) status = RunFinally();
     status.Update(NoteRemains(job_, KillAll()));
+    if (!adopts_orphans) status.Update(NoteRemains(job_, KillStrayProcesses(job_)));
     RETURN_IF_ERROR(status);
     v1::Outcome outcome = Judge(job_, observed_);
     watch_.CheckLast(!Succeeded(outcome));

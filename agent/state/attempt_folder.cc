@@ -16,6 +16,7 @@ absl::Status AttemptFolder::Create(const v1::Assignment& assignment,
   records::Order record;
   record.set_format_version(kFormatVersion);
   record.set_boot_id(boot_id);
+  record.set_folder(root_);
   *record.mutable_assignment() = assignment;
   return WriteRecord(order(), record);
 }
@@ -26,6 +27,9 @@ absl::StatusOr<records::Order> AttemptFolder::ReadOrder() const {
     return absl::FailedPreconditionError(absl::StrCat(order().string(), " has format ",
                                                       record.format_version(),
                                                       "; this agent reads ", kFormatVersion));
+  }
+  if (!record.folder().empty() && record.folder() != root_.native()) {
+    return absl::FailedPreconditionError("it is a copy of " + record.folder());
   }
   return record;
 }

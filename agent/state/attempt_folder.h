@@ -36,7 +36,7 @@ class AttemptFolder {
   Path hold() const { return root_ / "hold"; }
   // Exists once the job's container can be entered.
   Path started() const { return root_ / "started"; }
-  // Exists once a shell has been opened, whose processes are not the supervisor's.
+  // Exists once a shell has been opened.
   Path entered() const { return root_ / "entered"; }
   // Exists while processes of a job that has ended may live on.
   Path remains() const { return root_ / "remains"; }

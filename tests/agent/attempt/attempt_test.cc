@@ -184,6 +184,20 @@ TEST_CASE_METHOD(TestAgent, "a server that has lost a quiet job's log gets it ag
   CHECK(Succeeded(End(id)));
 }
 
+TEST_CASE_METHOD(TestAgent,
+                 "an agent on a copy of the state folder leaves the original's jobs be") {
+  settings.max_processes = 100;
+  settings.parent_cgroup = DivisibleCgroup();
+  Restart();
+  const std::string id = StartGated("", "");
+  TestAgent twin;
+  Ok(RunChecked({.argv = {"cp", "-a", state.path() / "attempts", twin.state.path()}}));
+  twin.Restart();
+  CHECK_FALSE(Exists(twin.state.path() / "attempts" / id));
+  OpenGate();
+  CHECK(Succeeded(End(id)));
+}
+
 TEST_CASE_METHOD(TestAgent, "a stop interrupts a set-up that waits for the server") {
   spec.add_checkouts()->set_mirror("m");
   spec.mutable_checkouts(0)->set_commit(std::string(40, 'a'));
@@ -293,7 +307,7 @@ TEST_CASE_METHOD(TestAgent, "a held job can be entered, and its pause is outside
   const std::string id = Start("cat note; exit 3");
   server.WaitForHold(id, true);
   Restart();
-  Terminal terminal = Ok(table->OpenTerminal(id, "dumb"));
+  Terminal terminal = Ok(table->OpenTerminal(id, {.term = "dumb"}));
   const std::string printed = Ok(RunChecked(
       terminal.command, {.input = "echo $TERM >note; echo $TOKEN; setsid sleep 600 & echo $!",
                          .timeout = absl::Minutes(1)}));
@@ -306,11 +320,12 @@ TEST_CASE_METHOD(TestAgent, "a held job can be entered, and its pause is outside
   CHECK_THAT(server.Log(id), Has("dumb\n") && !Has("tidied"));
   table->Stop(id);
   CHECK(End(id).exit_code() == 3);
+  CHECK(End(id).entered());
   server.WaitForHold(id, false);
   CHECK_THAT(log, Has("tidied"));
   CHECK(terminal.ended->raised());
   CHECK_FALSE(IsRunning(lines.at(1)));
-  CHECK(absl::IsFailedPrecondition(table->OpenTerminal(id, "dumb").status()));
+  CHECK(absl::IsFailedPrecondition(table->OpenTerminal(id, {}).status()));
 
   *spec.mutable_hold()->mutable_time() = ToProto(absl::Seconds(3));
   *spec.mutable_timeout() = ToProto(absl::Seconds(2));

@@ -149,9 +149,7 @@ def test_a_held_container_survives_a_restart_and_goes_on(fleet, ctl, project, po
     agent.kill()
     agent.start()
     assert "ran" not in ctl.log(run, "build").splitlines()
-    # As the agent does when the server says so.
-    (hold,) = agent.state_dir.glob("attempts/*/hold")
-    hold.unlink()
+    wait_until(lambda: ctl("resume", run, "build", status=None).status == 0, "the agent to be back")
     ctl.wait_for_log(run, "build", note.format("after the script failed"))
     assert "tidied" not in ctl.log(run, "build").splitlines()
     ctl("cancel", run)
