@@ -18,6 +18,7 @@ buildml_library(server_control control server_artifacts server_metrics server_pl
                 absl::synchronization Boost::headers)
 buildml_library(server_admin admin server_control)
 buildml_library(server_access access common_config common_rpc server_control server_http)
+buildml_library(server_shell shell server_access)
 buildml_library(server_index index common_wheel server_access nlohmann_json::nlohmann_json)
 buildml_library(server_publish publish common_http server_index)
 buildml_library(server_webhooks webhooks server_http server_source nlohmann_json::nlohmann_json)
@@ -26,7 +27,7 @@ buildml_library(server_triggers triggers common_config server_statuses server_we
 buildml_library(server_monitor monitor server_index server_triggers)
 buildml_library(server_settings settings common_config server_access server_publish server_triggers)
 buildml_proto_library(server_health_proto messages ${CMAKE_CURRENT_SOURCE_DIR}/rpc health)
-buildml_library(server_rpc rpc server_access server_health_proto server_provenance
+buildml_library(server_rpc rpc server_shell server_access server_health_proto server_provenance
                 server_admin server_index gRPC::grpc++_reflection server_triggers)
 
 buildml_library(server_program program server_monitor server_rpc server_settings

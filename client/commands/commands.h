@@ -99,6 +99,7 @@ CommandGroup AddDevCommand;
 CommandGroup AddLoginCommands;
 CommandGroup AddSubmitCommands;
 CommandGroup AddRunCommands;
+CommandGroup AddShellCommands;
 CommandGroup AddInspectCommand;
 CommandGroup AddProvenanceCommands;
 CommandGroup AddAgentCommands;
@@ -115,6 +116,7 @@ inline constexpr CommandGroup* kCommandGroups[] = {
     AddLoginCommands,       //
     AddSubmitCommands,      //
     AddRunCommands,         //
+    AddShellCommands,       //
     AddInspectCommand,      //
     AddProvenanceCommands,  //
     AddAgentCommands,       //

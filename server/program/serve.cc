@@ -21,6 +21,7 @@
 #include "server/rpc/provenance_service.h"
 #include "server/rpc/repo_service.h"
 #include "server/rpc/rpc_server.h"
+#include "server/rpc/shell_service.h"
 #include "server/rpc/trigger_service.h"
 #include "server/settings/settings.h"
 #include "server/statuses/sender.h"
@@ -134,6 +135,7 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
   AddBlobService(*core, *access, services);
   AddIndexService(*core, services);
   AddAdminService(*core, services);
+  AddShellService(*core, *access, services);
   AddTokenServices(*access, services);
   ASSIGN_OR_RETURN(const auto signer, provenance::SigningKey::Open(data_dir / "provenance.key"));
   AddProvenanceService(*core, signer, services);
