@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -32,9 +31,10 @@ absl::Status RemoteFailure(const Mirrors::Remote& remote, const GitLogin& login,
   size_t cause = std::min(said.find("Permission denied ("), said.find("Host key verification"));
   cause = std::min(cause, said.find("fatal: "));
   const absl::string_view rest = said.substr(cause == absl::string_view::npos ? 0 : cause);
+  // SSH ends its lines with a carriage return, which has been escaped by now.
   const std::string message =
       absl::StrCat("git cannot fetch from ", remote.url, ": ",
-                   absl::StripAsciiWhitespace(rest.substr(0, rest.find('\n'))));
+                   absl::StripSuffix(rest.substr(0, rest.find('\n')), "\\x0d"));
   if (SaysAny(rest, {"couldn't find remote ref", "not our ref", "unadvertised object"})) {
     return absl::NotFoundError(message);
   }
@@ -52,6 +52,22 @@ absl::Status RemoteFailure(const Mirrors::Remote& remote, const GitLogin& login,
   }
   return absl::FailedPreconditionError(
       login.token.empty() ? message : absl::StrCat(remote.url, " refused the git token"));
+}
+
+// Git would refuse for ever to write what one of these stands for. No ref's name ends like one.
+absl::Status RemoveLockFiles(const Path& root) {
+  namespace fs = std::filesystem;
+  std::vector<Path> locks;
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(root, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const Path& path = entry->path();
+    const bool holds_objects = entry.depth() == 2 && path.parent_path().filename() == "objects";
+    if (holds_objects && path.filename() != "info") entry.disable_recursion_pending();
+    if (path.extension() == ".lock") locks.push_back(path);
+  }
+  for (const Path& lock : locks) RETURN_IF_ERROR(RemoveTree(lock));
+  return absl::OkStatus();
 }
 
 std::string RefspecOf(const std::string& ref) {
@@ -79,6 +95,7 @@ Mirrors::Remote Mirrors::Remote::OfPublicUrl(const std::string& url, const std::
 
 absl::Status Mirrors::Init() const {
   RETURN_IF_ERROR(RemoveTree(root_ / "scratch"));
+  RETURN_IF_ERROR(RemoveLockFiles(root_));
   return MakeDirectories(root_ / "scratch");
 }
 
@@ -97,11 +114,13 @@ absl::StatusOr<git::Repository> Mirrors::Create(const std::string& mirror) const
   return git::Repository::OpenMirror(root_ / mirror);
 }
 
+Mirrors::State& Mirrors::StateOf(const std::string& mirror) {
+  const std::scoped_lock lock(mutex_);
+  return states_[mirror];
+}
+
 std::unique_lock<std::mutex> Mirrors::Lock(const std::string& mirror) {
-  std::unique_lock outer(mutex_);
-  std::mutex& inner = locks_[mirror];
-  outer.unlock();
-  return std::unique_lock(inner);
+  return std::unique_lock(StateOf(mirror).mutex);
 }
 
 // Runs a git command that talks to the remote.
@@ -158,7 +177,12 @@ absl::Status Mirrors::Update(const Remote& remote, const std::string& ref,
 absl::Status Mirrors::FetchOnce(const Remote& remote, const std::string& extra,
                                 const Cancelled& cancelled) {
   ASSIGN_OR_RETURN(const git::Repository repository, Create(remote.mirror));
-  const auto lock = Lock(remote.mirror);
+  State& state = StateOf(remote.mirror);
+  const int64_t begun_before = state.fetches_begun;
+  const std::scoped_lock lock(state.mutex);
+  // A fetch that began after this call did is as good as one of its own.
+  if (extra.empty() && state.last_good_fetch > begun_before) return absl::OkStatus();
+  const int64_t number = ++state.fetches_begun;
   // A working tree from a shallow clone may have come here first.
   ASSIGN_OR_RETURN(const std::vector<std::string> shallow, repository.Shallow());
   std::vector<std::string> args = {"fetch",
@@ -174,9 +198,11 @@ absl::Status Mirrors::FetchOnce(const Remote& remote, const std::string& extra,
                                    "+refs/heads/*:refs/heads/*",
                                    "+refs/tags/*:refs/tags/*"};
   if (!extra.empty()) args.push_back(extra);
-  return Ask(remote, nullptr, args,
-             {.timeout = absl::Hours(2), .silence_limit = kSilenceLimit, .cancelled = cancelled})
-      .status();
+  const RunOptions options = {
+      .timeout = absl::Hours(2), .silence_limit = kSilenceLimit, .cancelled = cancelled};
+  RETURN_IF_ERROR(Ask(remote, nullptr, args, options).status());
+  state.last_good_fetch = number;
+  return absl::OkStatus();
 }
 
 absl::Status Mirrors::Fetch(const Remote& remote, const std::string& extra) {

@@ -4,6 +4,7 @@
 #ifndef SERVER_SOURCE_MIRRORS_H_
 #define SERVER_SOURCE_MIRRORS_H_
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -47,7 +48,7 @@ class Mirrors {
   Mirrors(Path root, RetryPolicy retry, LoginSource logins = nullptr)
       : root_(std::move(root)), retry_(retry), logins_(std::move(logins)) {}
 
-  // Makes the folders, and empties the scratch folder.
+  // Makes the folders, empties the scratch folder, and removes the locks of a git that was killed.
   absl::Status Init() const;
 
   static std::string MirrorOf(const std::string& repository);
@@ -77,6 +78,15 @@ class Mirrors {
   absl::Status Keep(const std::string& mirror, const std::vector<std::string>& ids);
 
  private:
+  struct State {
+    // Held while the mirror is written.
+    std::mutex mutex;
+    std::atomic<int64_t> fetches_begun = 0;
+    // The number of the last fetch that succeeded.
+    int64_t last_good_fetch = 0;
+  };
+
+  State& StateOf(const std::string& mirror);
   std::unique_lock<std::mutex> Lock(const std::string& mirror);
   absl::StatusOr<git::Repository> Create(const std::string& mirror) const;
   absl::StatusOr<std::string> Ask(const Remote& remote, const GitLogin* login,
@@ -89,7 +99,7 @@ class Mirrors {
   const RetryPolicy retry_;
   const LoginSource logins_;
   std::mutex mutex_;
-  std::map<std::string, std::mutex> locks_;
+  std::map<std::string, State> states_;
 };
 
 }  // namespace buildml::server
