@@ -154,10 +154,12 @@ std::string EventText(const std::string& text) {
 absl::Status ReadHistory(const PlanTools& tools, RunOrigin& origin) {
   const std::string& commit = origin.plan.source().commit();
   if (commit.empty()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const git::Repository repository,
-                   tools.mirrors.Open(origin.plan.source().mirror()));
+  const std::string& mirror = origin.plan.source().mirror();
+  const auto describe = [&commit](const git::Repository& repository) {
+    return repository.Git({"rev-list", "--timestamp", "--parents", "-1", commit});
+  };
   ASSIGN_OR_RETURN(const std::string line,
-                   repository.Git({"rev-list", "--timestamp", "--parents", "-1", commit}));
+                   tools.mirrors.Recall(mirror, "parents " + commit, describe));
   // "TIME COMMIT PARENT..."
   const std::vector<std::string> words = absl::StrSplit(absl::StripAsciiWhitespace(line), ' ');
   int64_t seconds = 0;
@@ -171,8 +173,14 @@ absl::Status ReadHistory(const PlanTools& tools, RunOrigin& origin) {
       origin.run.pull_request() != 0 && target != origin.plan.event_values().end();
   const std::string& branch = has_target ? target->second : origin.plan.default_branch();
   if (branch.empty()) return absl::OkStatus();
+  const auto find_base = [&](const git::Repository& repository) -> absl::StatusOr<std::string> {
+    std::optional<std::string> base = FindMergeBase(repository, commit, "refs/heads/" + branch);
+    if (!base) return absl::NotFoundError("no merge base");
+    return *std::move(base);
+  };
   origin.plan.set_merge_base(
-      FindMergeBase(repository, commit, "refs/heads/" + branch).value_or(""));
+      tools.mirrors.Recall(mirror, absl::StrCat("base ", commit, " ", branch), find_base)
+          .value_or(""));
   return absl::OkStatus();
 }
 

@@ -107,17 +107,21 @@ absl::StatusOr<std::vector<records::JobRecord>> MakeJobs(
 // Keeps in `plan` each file that it reads.
 absl::StatusOr<pipeline::Graph> LoadGraph(const PlanTools& tools, const std::string& path,
                                           const v1::Run& run, records::RunPlan& plan) {
-  ASSIGN_OR_RETURN(const git::Repository repository, tools.mirrors.Open(plan.source().mirror()));
+  const std::string& commit = FilesCommit(plan.source());
   const auto read = [&](const std::string& file) -> absl::StatusOr<std::string> {
     const auto known = plan.files().find(file);
     if (known != plan.files().end()) return known->second;
-    ASSIGN_OR_RETURN(std::string text, repository.ReadFile(FilesCommit(plan.source()), file,
-                                                           tools.settings.limits.file_size));
+    const auto ask = [&](const git::Repository& repository) {
+      return repository.ReadFile(commit, file, tools.settings.limits.file_size);
+    };
+    ASSIGN_OR_RETURN(std::string text,
+                     tools.mirrors.Recall(plan.source().mirror(),
+                                          absl::StrCat("file ", commit, " ", file), ask));
     return (*plan.mutable_files())[file] = std::move(text);
   };
   if (const absl::Status top = read(path).status(); absl::IsNotFound(top)) {
-    return absl::NotFoundError(absl::StrCat(run.repository(), " has no file ", path, " at commit ",
-                                            FilesCommit(plan.source()).substr(0, 12)));
+    return absl::NotFoundError(
+        absl::StrCat(run.repository(), " has no file ", path, " at commit ", commit.substr(0, 12)));
   } else if (absl::IsOutOfRange(top)) {
     return absl::InvalidArgumentError(absl::StrCat(top.message(), " (limits.pipeline_size)"));
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -14,6 +15,7 @@
 namespace buildml::server {
 namespace {
 
+constexpr Bytes kMostRecalled = MiB(8);
 constexpr size_t kMirrorNameLength = 32;
 // A fetch reports its progress all along, so one that says nothing for this long has stalled.
 constexpr absl::Duration kSilenceLimit = absl::Minutes(2);
@@ -183,6 +185,7 @@ absl::Status Mirrors::FetchOnce(const Remote& remote, const std::string& extra,
   // A fetch that began after this call did is as good as one of its own.
   if (extra.empty() && state.last_good_fetch > begun_before) return absl::OkStatus();
   const int64_t number = ++state.fetches_begun;
+  const absl::Cleanup written = [&state] { ++state.writes; };
   // A working tree from a shallow clone may have come here first.
   ASSIGN_OR_RETURN(const std::vector<std::string> shallow, repository.Shallow());
   std::vector<std::string> args = {"fetch",
@@ -295,6 +298,7 @@ absl::Status Mirrors::Import(const std::string& mirror, int pack_fd,
                              const std::vector<std::string>& shallow) {
   ASSIGN_OR_RETURN(const git::Repository repository, Create(mirror));
   const auto lock = Lock(mirror);
+  const absl::Cleanup written = [&] { ++StateOf(mirror).writes; };
   return repository.Import(pack_fd, tips, shallow);
 }
 
@@ -308,6 +312,23 @@ absl::Status Mirrors::Keep(const std::string& mirror, const std::vector<std::str
         absl::StrCat("the server does not have this source: ", whole.message()));
   }
   return repository.Keep(ids);
+}
+
+absl::StatusOr<std::string> Mirrors::Recall(
+    const std::string& mirror, const std::string& question,
+    absl::FunctionRef<absl::StatusOr<std::string>(const git::Repository&)> ask) {
+  ASSIGN_OR_RETURN(const git::Repository repository, Open(mirror));
+  const std::string key = absl::StrCat(mirror, " ", StateOf(mirror).writes.load(), " ", question);
+  if (const std::scoped_lock lock(mutex_); answers_.contains(key)) return answers_.at(key);
+  ASSIGN_OR_RETURN(std::string answer, ask(repository));
+  const std::scoped_lock lock(mutex_);
+  if (answers_size_ > kMostRecalled) {
+    answers_.clear();
+    answers_size_ = Bytes();
+  }
+  answers_size_ += Bytes(std::ssize(key) + std::ssize(answer));
+  answers_[key] = answer;
+  return answer;
 }
 
 }  // namespace buildml::server

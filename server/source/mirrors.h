@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "buildml/v1/work.pb.h"
 #include "common/git/repository.h"
 #include "server/source/login.h"
@@ -77,10 +78,18 @@ class Mirrors {
   // Protects objects from garbage collection. kNotFound unless they are here with their history.
   absl::Status Keep(const std::string& mirror, const std::vector<std::string>& ids);
 
+  // What `ask` says of the mirror. It is not asked again if it has answered the same `question`
+  // since the mirror was last written, as far as a bounded memory goes. Errors are not remembered.
+  absl::StatusOr<std::string> Recall(
+      const std::string& mirror, const std::string& question,
+      absl::FunctionRef<absl::StatusOr<std::string>(const git::Repository&)> ask);
+
  private:
   struct State {
     // Held while the mirror is written.
     std::mutex mutex;
+    // Rises as each fetch or import ends, however it ends.
+    std::atomic<int64_t> writes = 0;
     std::atomic<int64_t> fetches_begun = 0;
     // The number of the last fetch that succeeded.
     int64_t last_good_fetch = 0;
@@ -100,6 +109,9 @@ class Mirrors {
   const LoginSource logins_;
   std::mutex mutex_;
   std::map<std::string, State> states_;
+  // For Recall, and under `mutex_` too.
+  std::map<std::string, std::string> answers_;
+  Bytes answers_size_;
 };
 
 }  // namespace buildml::server
