@@ -109,7 +109,7 @@ def test_pushes_are_checked_against_the_repository(ctl, hooks, project):
     run = outcomes(hooks.settled(hooks.send("github", form, headers)))["code"]
     assert ctl.show(run)["scope"] == "refs/heads/topic"
 
-    project.git("tag", "--annotate", "--message", "One", "v1")
+    project.git("tag", "--annotate", "--message", "One", "v1", topic)
     tag = push("refs/tags/v1", project.git("rev-parse", "v1"), head_commit={"id": topic})
     assert ctl.show(outcomes(hooks.github("push", tag))["release"])["commit"] == topic
 
@@ -205,6 +205,8 @@ def test_the_reply_waits_for_no_git_and_a_crash_loses_nothing(fleet, hooks, proj
     number = hooks.send("github", body, hooks.github_headers("push", body))
     assert hooks.deliveries()[0]["state"] == "pending"
     fleet.server.kill()
+    (mirror,) = (fleet.server.data_dir / "git").glob("*/HEAD")
+    (mirror.parent / "refs/heads/main.lock").touch()
     host.open.set()
     fleet.server.start()
     assert outcomes(hooks.settled(number)) == {"ci": 1}
