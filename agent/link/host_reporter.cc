@@ -127,21 +127,30 @@ void HostReporter::CheckBuilder() {
 void HostReporter::AnswerImages() {
   v1::AttachRequest news;
   news.set_listed_images(images_token_.exchange(0));
-  if (engine_ != nullptr) {
+  if (engine_ != nullptr && !ImagesAreCurrent()) {
     if (const absl::Status status = ListImages(); !status.ok()) SetEngineStatus(status);
   }
   Post(std::move(news));
+}
+
+// A job with a local image waits for the answer, and Podman takes tens of milliseconds to start.
+bool HostReporter::ImagesAreCurrent() {
+  const std::string stamp = engine_->ImagesStamp();
+  const std::lock_guard lock(mutex_);
+  return !stamp.empty() && stamp == images_stamp_;
 }
 
 absl::Status HostReporter::ListImages() {
   std::unique_lock lock(mutex_);
   const int64_t listing = ++listings_begun_;
   lock.unlock();
+  std::string stamp = engine_->ImagesStamp();
   ASSIGN_OR_RETURN(std::vector<v1::HostImage> images, engine_->ListImages(ending_.AsCancelled()));
   lock.lock();
   if (listing > newest_listing_) {
     newest_listing_ = listing;
     images_ = std::move(images);
+    images_stamp_ = std::move(stamp);
   }
   return absl::OkStatus();
 }

@@ -58,6 +58,7 @@ class HostReporter : public Reporter {
   void PostLoad();
   void CheckBuilder();
   void AnswerImages();
+  bool ImagesAreCurrent();
   absl::Status ListImages();
   void SetEngineStatus(const absl::Status& status);
   // Looks at the host, and posts it with `news`.
@@ -87,6 +88,8 @@ class HostReporter : public Reporter {
   // Nothing until the builder has been checked.
   std::optional<absl::Status> builder_status_;
   std::vector<v1::HostImage> images_;
+  // The engine's, from just before they were listed.
+  std::string images_stamp_;
   // Listings may overlap; the one that began last counts.
   int64_t listings_begun_ = 0;
   int64_t newest_listing_ = 0;

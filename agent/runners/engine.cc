@@ -51,14 +51,20 @@ absl::StatusOr<std::string> Engine::Call(std::vector<std::string> args, absl::Du
 
 absl::Status Engine::Check(const Cancelled& cancelled) {
   const bool podman = name_ == "podman";
-  const char* const format = podman ? "{{.Host.Security.Rootless}}"
-                                    : "{{.ServerErrors}} {{.ServerVersion}} {{.SecurityOptions}}";
+  const char* const format =
+      podman ? "{{.Host.Security.Rootless}} "
+               "{{.Store.GraphRoot}}/{{.Store.GraphDriverName}}-images/images.json"
+             : "{{.ServerErrors}} {{.ServerVersion}} {{.SecurityOptions}}";
   ASSIGN_OR_RETURN(const std::string out, Call({"info", "--format", format}, timeout_, cancelled));
   // Some versions of Docker exit with 0 when they cannot reach the daemon.
   if (!podman && !absl::StartsWith(out, "[] ")) {
     return absl::UnavailableError(Printable(absl::StripAsciiWhitespace(out)));
   }
-  rootless_ = absl::StrContains(out, podman ? "true" : "rootless");
+  rootless_ = podman ? absl::StartsWith(out, "true") : absl::StrContains(out, "rootless");
+  if (podman) {
+    const std::lock_guard lock(mutex_);
+    image_index_ = std::string(absl::StripAsciiWhitespace(out.substr(out.find(' ') + 1)));
+  }
   checked_ = true;
   return absl::OkStatus();
 }
@@ -74,6 +80,12 @@ absl::StatusOr<std::vector<v1::HostImage>> Engine::ListImages(const Cancelled& c
                          "{{.ID}}|{{.Repository}}|{{.Tag}}|{{.Digest}}|{{.CreatedAt}}"},
                         timeout_, cancelled));
   return ParseImageList(out);
+}
+
+std::string Engine::ImagesStamp() const {
+  const std::lock_guard lock(mutex_);
+  const absl::StatusOr<std::string> index = ReadFile(image_index_);
+  return index.ok() ? Sha256Hex(*index) : "";
 }
 
 absl::StatusOr<LocalImage> Engine::FindImage(const std::string& image,

@@ -4,6 +4,7 @@
 #define AGENT_RUNNERS_ENGINE_H_
 
 #include <atomic>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -60,6 +61,8 @@ class Engine {
 
   // Sorted by id.
   absl::StatusOr<std::vector<v1::HostImage>> ListImages(const Cancelled& cancelled) const;
+  // Changes whenever that list does, and starts no process. Empty where that cannot be told.
+  std::string ImagesStamp() const;
   // kNotFound: the engine works and does not have it.
   absl::StatusOr<LocalImage> FindImage(const std::string& image, const Cancelled& cancelled) const;
   // kFailedPrecondition: the registry answered, and will not give this image to this host.
@@ -91,6 +94,9 @@ class Engine {
   const absl::Duration timeout_;
   std::atomic<bool> checked_ = false;
   std::atomic<bool> rootless_ = false;
+  mutable std::mutex mutex_;
+  // The file in which Podman lists its images.
+  Path image_index_;
 };
 
 // The first of podman and docker on PATH. Empty if there is neither.

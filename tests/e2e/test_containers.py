@@ -147,6 +147,15 @@ def test_an_image_that_only_one_agent_holds_runs_there(fleet, ctl, project, imag
     assert "flavour local" in ctl.log(run.id, "local").splitlines()
 
 
+def test_a_local_image_that_was_just_remade_is_the_one_that_runs(fleet, ctl, project, images):
+    image = images.make("old")
+    fleet.add_agent(config={"health_interval": "1h"})
+    file = project.pipeline(f"jobs: {{look: {{image: '{image}', run: echo $FLAVOUR}}}}")
+    assert ctl.log(ctl.run(file).id, "look") == "old\n"
+    images.make("new", image)
+    assert ctl.log(ctl.run(file).id, "look") == "new\n"
+
+
 @pytest.mark.parametrize("place", ["agents", "registry"])
 def test_a_missing_image_is_named(agent, ctl, project, request, place):
     host = request.getfixturevalue("registry").address if place == "registry" else "localhost"
