@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "common/pipeline/selector.h"
+#include "server/access/visibility.h"
 #include "server/rpc/paging.h"
 #include "server/store/repos.h"
 #include "server/store/results.h"
@@ -98,13 +99,7 @@ absl::StatusOr<v1::ListAgentsResponse> ServeListAgents(Core& core, const Caller&
     }
     return absl::OkStatus();
   }));
-  if (!caller.SeesEverything()) {
-    // Either may speak of another repository's job.
-    for (v1::Agent& agent : agents) {
-      agent.clear_jobs();
-      agent.clear_reason();
-    }
-  }
+  for (v1::Agent& agent : agents) HideOthersJobs(caller, agent);
   v1::ListAgentsResponse response;
   response.set_next_page_token(page.Cut(agents, [](const v1::Agent& last) { return last.name(); }));
   response.mutable_agents()->Assign(agents.begin(), agents.end());

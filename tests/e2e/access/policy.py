@@ -109,8 +109,14 @@ class Route:
 
 # As endpoints.json lists them, and as they answer on loopback.
 ROUTES = {
+    "GET /": Route(ANYONE, "/"),
+    "GET /agents": Route(READERS, "/agents"),
+    "GET /assets/*": Route(ANYONE, "/assets/style.css"),
     "GET /healthz": Route(ANYONE, "/healthz"),
+    "GET /login": Route(READERS, "/login"),
     "GET /metrics": Route(ANYONE, "/metrics"),
+    "GET /runs": Route(READERS, "/runs"),
+    "GET /runs/*": Route(READERS, "/runs/1"),
     "GET /whl/*": Route(READERS, "/whl/private/"),
     # No token stands in for a webhook's signature.
     "POST /hooks/buildkite/*": Route(frozenset(), "/hooks/buildkite/demo"),

@@ -1,0 +1,93 @@
+#include "server/web/parts.h"
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "common/api/terms.h"
+#include "common/api/times.h"
+#include "common/base/units.h"
+#include "server/grants/scope.h"
+#include "server/http/route.h"
+
+namespace buildml::server::web {
+namespace {
+
+Html Head(const View& view, const Page& page) {
+  return Html::Void("meta", {{"charset", "utf-8"}}) +
+         Html::Void("meta", {{"name", "viewport"}, {"content", "width=device-width"}}) +
+         Tag("title", page.title + " · buildml") +
+         Html::Void("link", {{"rel", "icon"}, {"href", view.root + "assets/icon.svg"}}) +
+         Html::Void("link", {{"rel", "stylesheet"}, {"href", view.root + "assets/style.css"}}) +
+         Html::Element("script", {{"type", "module"}, {"src", view.root + "assets/live.js"}}, {});
+}
+
+Html Navigation(const View& view) {
+  return Tag("nav", Tag("strong", "buildml") + Link(view.root + "runs", "Runs") +
+                        Link(view.root + "agents", "Agents") +
+                        Html::Element("span", {{"id", "notice"}, {"role", "status"}}, {}) +
+                        (view.visitor.empty() ? Link(view.root + "login", "Sign in")
+                                              : Tag("span", "dim", view.visitor)));
+}
+
+// What still goes on is counted in whole seconds.
+std::string Ticking(absl::Duration duration) {
+  return duration < absl::Seconds(1) ? "0s" : HumanDuration(duration);
+}
+
+}  // namespace
+
+std::string View::RunAddress(int64_t run) const { return absl::StrCat(root, "runs/", run); }
+
+std::string View::JobAddress(int64_t run, int job) const {
+  return absl::StrCat(RunAddress(run), "/jobs/", job);
+}
+
+std::string Document(const View& view, const Page& page) {
+  const Html body =
+      Navigation(view) + Tag("main", page.live ? "live" : "", page.content) + page.lasting;
+  const Html all = Tag("head", Head(view, page)) + Tag("body", body);
+  return "<!DOCTYPE html>\n" + Html::Element("html", {{"lang", "en"}}, all).markup() + "\n";
+}
+
+std::string StateWord(const v1::Job& job) {
+  return job.state() == v1::JOB_STATE_SUCCEEDED && job.cached() ? "cached" : EnumWord(job.state());
+}
+
+Html Badge(const std::string& state) { return Tag("span", "badge " + state, state); }
+
+std::string TimeTaken(const v1::Job& job, absl::Time now) {
+  if (job.cached() || !job.has_start_time()) return "";
+  const absl::Time start = FromProto(job.start_time());
+  return job.has_end_time() ? HumanDuration(FromProto(job.end_time()) - start)
+                            : Ticking(now - start);
+}
+
+std::string TimeTaken(const v1::Run& run, absl::Time now) {
+  const absl::Time start = FromProto(run.create_time());
+  return run.has_end_time() ? HumanDuration(FromProto(run.end_time()) - start)
+                            : Ticking(now - start);
+}
+
+Html Age(const google::protobuf::Timestamp& time, absl::Time now) {
+  const std::string date = absl::FormatTime("%F %T UTC", FromProto(time), absl::UTCTimeZone());
+  return Html::Element("span", {{"title", date}}, Ticking(now - FromProto(time)) + " ago");
+}
+
+bool IsWorkingTree(const v1::Run& run) {
+  return run.scope().starts_with(kUserScopePrefix) || run.scope().starts_with(kTreeScopePrefix);
+}
+
+std::string SourceOf(const v1::Run& run) {
+  if (IsWorkingTree(run)) return "working tree";
+  if (run.pull_request() != 0) return absl::StrCat("pull request ", run.pull_request());
+  absl::string_view ref = run.ref();
+  if (absl::ConsumePrefix(&ref, "refs/tags/")) return absl::StrCat("tag ", ref);
+  return std::string(absl::StripPrefix(ref, "refs/heads/"));
+}
+
+Html FileLink(const View& view, int64_t run, const v1::Job& job, const v1::File& file) {
+  if (job.expired()) return Html(file.path()) + Tag("span", "dim", " (expired)");
+  return Link(view.JobAddress(run, job.index()) + "/files/" + PercentEncodePath(file.path()),
+              file.path());
+}
+
+}  // namespace buildml::server::web

@@ -1,0 +1,55 @@
+// What several pages show alike.
+
+#ifndef SERVER_WEB_PARTS_H_
+#define SERVER_WEB_PARTS_H_
+
+#include <string>
+
+#include "absl/time/time.h"
+#include "buildml/v1/runs.pb.h"
+#include "server/web/html.h"
+
+namespace buildml::server::web {
+
+// What a page is drawn for.
+struct View {
+  // The way from the page to the top of the site, such as "../". Links are relative, so that they
+  // hold behind a proxy that adds to the path.
+  std::string root;
+  absl::Time now;
+  // The name of the visitor's token. Empty without one.
+  std::string visitor;
+
+  std::string RunAddress(int64_t run) const;
+  std::string JobAddress(int64_t run, int job) const;
+};
+
+struct Page {
+  std::string title;
+  Html content;
+  // The browser fetches `content` again and again while this is set.
+  bool live = false;
+  // Follows `content`, and is left alone when that is replaced.
+  Html lasting;
+};
+
+std::string Document(const View& view, const Page& page);
+
+// "running", or "cached" for a job that took a stored result.
+std::string StateWord(const v1::Job& job);
+// A state's word in its colour.
+Html Badge(const std::string& state);
+// How long it has been running, or ran. Empty if it never did.
+std::string TimeTaken(const v1::Job& job, absl::Time now);
+std::string TimeTaken(const v1::Run& run, absl::Time now);
+// "4m ago", with the date as its tooltip.
+Html Age(const google::protobuf::Timestamp& time, absl::Time now);
+// The branch, tag or pull request, or "working tree".
+std::string SourceOf(const v1::Run& run);
+bool IsWorkingTree(const v1::Run& run);
+// A link to download one of a job's files.
+Html FileLink(const View& view, int64_t run, const v1::Job& job, const v1::File& file);
+
+}  // namespace buildml::server::web
+
+#endif  // SERVER_WEB_PARTS_H_
