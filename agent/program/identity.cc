@@ -10,6 +10,7 @@
 #include "absl/time/clock.h"
 #include "agent/state/interrupt.h"
 #include "buildml/v1/tokens.grpc.pb.h"
+#include "common/base/clock.h"
 #include "common/base/digest.h"
 #include "common/base/log.h"
 #include "common/base/status.h"
@@ -49,10 +50,10 @@ bool IsStopPending() {
 
 // A channel makes progress on connecting only while a thread waits on it.
 absl::Status PauseJoining(grpc::Channel& channel, absl::Duration time) {
-  const absl::Time deadline = absl::Now() + time;
+  const absl::Time deadline = SteadyNow() + time;
   const bool was_ready = channel.GetState(true) == GRPC_CHANNEL_READY;
   while (!IsStopPending()) {
-    if (absl::Now() >= deadline) return absl::OkStatus();
+    if (SteadyNow() >= deadline) return absl::OkStatus();
     const auto slice = absl::ToChronoTime(absl::Now() + absl::Milliseconds(50));
     if (was_ready) {
       channel.WaitForStateChange(channel.GetState(false), slice);
@@ -76,7 +77,7 @@ absl::Status Worded(const rpc::Connection& server, const absl::Status& failure) 
 
 absl::Status JoinPatiently(const rpc::Connection& server, const v1::JoinRequest& request,
                            absl::Duration patience) {
-  const absl::Time start = absl::Now();
+  const absl::Time start = SteadyNow();
   const absl::Time deadline = start + patience;
   const auto stub = v1::TokenService::NewStub(server.channel());
   absl::Time next_complaint = absl::InfinitePast();
@@ -92,14 +93,14 @@ absl::Status JoinPatiently(const rpc::Connection& server, const v1::JoinRequest&
     const bool is_taken = absl::IsAlreadyExists(status);
     const bool may_pass = is_taken || absl::IsUnavailable(status) || absl::IsCancelled(status) ||
                           absl::IsUnknown(status) || absl::IsDeadlineExceeded(status);
-    if (!may_pass || absl::Now() >= deadline) return Worded(server, status);
-    if (absl::Now() >= next_complaint || status.code() != last_code) {
-      next_complaint = absl::Now() + absl::Minutes(1);
+    if (!may_pass || SteadyNow() >= deadline) return Worded(server, status);
+    if (SteadyNow() >= next_complaint || status.code() != last_code) {
+      next_complaint = SteadyNow() + absl::Minutes(1);
       LogWarning(Worded(server, status).message(), "; will keep trying");
     }
     last_code = status.code();
     // Each refusal is a line in the server's audit log, so asking for a taken name slows down.
-    const absl::Duration slowing = std::min((absl::Now() - start) / 4, absl::Minutes(5));
+    const absl::Duration slowing = std::min((SteadyNow() - start) / 4, absl::Minutes(5));
     RETURN_IF_ERROR(PauseJoining(*server.channel(),
                                  backoff.Next() + (is_taken ? slowing : absl::ZeroDuration())));
   }

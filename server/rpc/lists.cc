@@ -7,7 +7,6 @@
 #include "common/pipeline/selector.h"
 #include "server/access/visibility.h"
 #include "server/rpc/paging.h"
-#include "server/store/repos.h"
 #include "server/store/results.h"
 #include "server/store/runs.h"
 
@@ -103,17 +102,6 @@ absl::StatusOr<v1::ListAgentsResponse> ServeListAgents(Core& core, const Caller&
   v1::ListAgentsResponse response;
   response.set_next_page_token(page.Cut(agents, [](const v1::Agent& last) { return last.name(); }));
   response.mutable_agents()->Assign(agents.begin(), agents.end());
-  return response;
-}
-
-absl::StatusOr<v1::ListReposResponse> ServeListRepos(Core& core,
-                                                     const v1::ListReposRequest& request) {
-  ASSIGN_OR_RETURN(const Page page, Page::Of(request));
-  ASSIGN_OR_RETURN(std::vector<v1::Repo> repos,
-                   core.readers.Get(ListRepos, page.after, page.size + 1));
-  v1::ListReposResponse response;
-  response.set_next_page_token(page.Cut(repos, [](const v1::Repo& last) { return last.name(); }));
-  response.mutable_repos()->Assign(repos.begin(), repos.end());
   return response;
 }
 

@@ -13,8 +13,6 @@ absl::StatusOr<v1::ListRunsResponse> ServeListRuns(Core& core, const Caller& cal
 absl::StatusOr<v1::ListJobsResponse> ServeListJobs(Core& core, const v1::ListJobsRequest& request);
 absl::StatusOr<v1::ListAgentsResponse> ServeListAgents(Core& core, const Caller& caller,
                                                        const v1::ListAgentsRequest& request);
-absl::StatusOr<v1::ListReposResponse> ServeListRepos(Core& core,
-                                                     const v1::ListReposRequest& request);
 absl::StatusOr<v1::ListResultsResponse> ServeListResults(Core& core, const Caller& caller,
                                                          const v1::ListResultsRequest& request);
 absl::StatusOr<v1::ListSecretsResponse> ServeListSecrets(Core& core,

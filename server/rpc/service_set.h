@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "common/base/status.h"
 #include "server/access/caller.h"
 
 namespace grpc {
@@ -38,7 +39,7 @@ class Services {
   // As in Add<v1::RunService>(std::make_unique<RunCalls>(core), {{"GetRun", kReaders}}).
   template <typename Api>
   void Add(std::shared_ptr<grpc::Service> service, const std::vector<MethodRule>& rules) {
-    services_[Api::service_full_name()] = std::move(service);
+    BUILDML_CHECK(services_.emplace(Api::service_full_name(), std::move(service)).second);
     for (const MethodRule& rule : rules) {
       rules_.insert_or_assign(absl::StrCat("/", Api::service_full_name(), "/", rule.method), rule);
     }

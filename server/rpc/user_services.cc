@@ -1,6 +1,5 @@
 #include "buildml/v1/cache.grpc.pb.h"
 #include "buildml/v1/fleet.grpc.pb.h"
-#include "buildml/v1/repos.grpc.pb.h"
 #include "buildml/v1/runs.grpc.pb.h"
 #include "buildml/v1/secrets.grpc.pb.h"
 #include "common/base/text.h"
@@ -8,14 +7,12 @@
 #include "server/control/cache_commands.h"
 #include "server/control/explain_job.h"
 #include "server/control/preview.h"
-#include "server/control/repo_commands.h"
 #include "server/control/run_commands.h"
 #include "server/control/run_streams.h"
 #include "server/control/secret_commands.h"
 #include "server/rpc/lists.h"
 #include "server/rpc/rpc_server.h"
 #include "server/rpc/services.h"
-#include "server/store/repos.h"
 #include "server/store/runs.h"
 
 namespace buildml::server {
@@ -155,37 +152,6 @@ class FleetCalls final : public v1::FleetService::Service {
   Tokens& tokens_;
 };
 
-class AdminRepoCalls final : public v1::RepoService::Service {
- public:
-  explicit AdminRepoCalls(Core& core) : core_(core) {}
-
-  Status AddRepo(Context*, const v1::AddRepoRequest* request,
-                 v1::AddRepoResponse* response) override {
-    return Reply(server::AddRepo(core_, *request), response->mutable_repo());
-  }
-  Status ListRepos(Context*, const v1::ListReposRequest* request,
-                   v1::ListReposResponse* response) override {
-    return Reply(ServeListRepos(core_, *request), response);
-  }
-  Status RemoveRepo(Context*, const v1::RemoveRepoRequest* request,
-                    v1::RemoveRepoResponse*) override {
-    return rpc::ToGrpc(
-        core_.loop.Call([&](Turn& turn) { return DeleteRepo(turn.database, request->name()); }));
-  }
-  Status IdentifyTree(Context*, const v1::IdentifyTreeRequest* request,
-                      v1::IdentifyTreeResponse* response) override {
-    return Reply(DescribeTree(core_, *request), response);
-  }
-  Status UploadTree(Context*, grpc::ServerReader<v1::UploadTreeRequest>* reader,
-                    v1::UploadTreeResponse*) override {
-    return rpc::ToGrpc(ReceiveTree(
-        core_, [reader](v1::UploadTreeRequest& message) { return reader->Read(&message); }));
-  }
-
- private:
-  Core& core_;
-};
-
 absl::StatusOr<v1::GetResultsResponse> GetVisibleResults(Core& core, const Caller& caller,
                                                          const v1::GetResultsRequest& request) {
   ASSIGN_OR_RETURN(v1::GetResultsResponse response, GetResults(core, request));
@@ -268,12 +234,6 @@ void AddUserServices(Core& core, Access& access, Services& services) {
                                   {"ResumeAgent", kAdmins, Audited({"name"})},
                                   {"RemoveAgent", kAdmins, Audited({"name"})},
                                   {"ListDemand", kReaders}});
-  services.Add<v1::RepoService>(std::make_unique<AdminRepoCalls>(core),
-                                {{"AddRepo", kAdmins, Audited({"repo", "replace"})},
-                                 {"ListRepos", kAdmins},
-                                 {"RemoveRepo", kAdmins, Audited({"name"})},
-                                 {"IdentifyTree", kAdmins},
-                                 {"UploadTree", kAdmins}});
   services.Add<v1::CacheService>(std::make_unique<CacheCalls>(core),
                                  {{"ListResults", kReaders},
                                   {"GetResults", kReaders},
