@@ -68,8 +68,9 @@ class RunDrawing {
     for (const records::JobRecord& record : jobs_) {
       if (!record.job().reason().empty()) failed_first.push_back(record.job().index());
     }
-    std::ranges::stable_partition(
-        failed_first, [this](int index) { return JobAt(index).state() == v1::JOB_STATE_FAILED; });
+    std::stable_partition(failed_first.begin(), failed_first.end(), [this](int index) {
+      return JobAt(index).state() == v1::JOB_STATE_FAILED;
+    });
     Html rows;
     for (size_t i = 0; i < std::min(failed_first.size(), kMostListed); ++i) {
       const v1::Job& job = JobAt(failed_first[i]);
