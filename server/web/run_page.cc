@@ -17,6 +17,8 @@ namespace {
 constexpr size_t kMostListed = 200;
 // A matrix that is wider is laid out in lines that wrap.
 constexpr size_t kMostColumns = 10;
+// In percent of the timeline.
+constexpr double kThinnestBar = 0.4;
 
 class RunDrawing {
  public:
@@ -137,11 +139,13 @@ class RunDrawing {
   Html Cell(int index, const std::string& label) const {
     const v1::Job& job = JobAt(index);
     const std::string state = StateWord(job);
+    const bool is_excused = job.state() == v1::JOB_STATE_FAILED && job.allow_failure();
     return Html::Element("a",
                          {{"class", "cell " + state},
                           {"href", view_.JobAddress(run_.id(), index)},
                           {"title", job.name()}},
-                         (label.empty() ? Html() : Tag("strong", label) + " ") + state + " " +
+                         (label.empty() ? Html() : Tag("strong", label) + " ") + state +
+                             (is_excused ? " (allowed) " : " ") +
                              Tag("small", TimeTaken(job, view_.now)));
   }
 
@@ -172,12 +176,12 @@ class RunDrawing {
   // A build that the job shares may have begun before the run.
   double Percent(absl::Time time) const {
     const absl::Duration whole = std::max(end_ - start_, absl::Milliseconds(1));
-    return std::clamp(100 * absl::FDivDuration(time - start_, whole), 0.0, 99.6);
+    return std::clamp(100 * absl::FDivDuration(time - start_, whole), 0.0, 100 - kThinnestBar);
   }
 
   // Positions are SVG attributes, since the pages allow no inline style.
   Html Bar(const std::string& classes, absl::Time from, absl::Time to) const {
-    const double width = std::max(Percent(to) - Percent(from), 0.4);
+    const double width = std::max(Percent(to) - Percent(from), kThinnestBar);
     return Html::Element("rect",
                          {{"class", classes},
                           {"x", absl::StrFormat("%.2f%%", Percent(from))},
@@ -192,7 +196,8 @@ class RunDrawing {
     const bool has_run = job.has_start_time() && !job.cached();
     const absl::Time start = has_run ? FromProto(job.start_time()) : end;
     Html bars;
-    if (job.has_queue_time()) bars += Bar("wait", FromProto(job.queue_time()), start);
+    const absl::Time queued = job.has_queue_time() ? FromProto(job.queue_time()) : start;
+    if (Percent(start) - Percent(queued) > kThinnestBar) bars += Bar("wait", queued, start);
     bars += Bar(StateWord(job), start, end);
     return Html::Element("svg", {{"width", "100%"}, {"height", "14"}}, bars);
   }
