@@ -26,11 +26,15 @@ buildml_library(server_statuses statuses server_control nlohmann_json::nlohmann_
 buildml_library(server_triggers triggers common_config server_statuses server_webhooks)
 buildml_library(server_monitor monitor server_index server_triggers)
 buildml_library(server_settings settings common_config server_access server_publish server_triggers)
+buildml_library(server_web web server_access)
+include(web/assets.cmake)
+buildml_embed_web_assets(${CMAKE_CURRENT_BINARY_DIR}/web_assets.cc)
+target_sources(server_web PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/web_assets.cc)
 buildml_proto_library(server_health_proto messages ${CMAKE_CURRENT_SOURCE_DIR}/rpc health)
 buildml_library(server_rpc rpc server_shell server_access server_health_proto server_provenance
                 server_admin server_index gRPC::grpc++_reflection server_triggers)
 
-buildml_library(server_program program server_monitor server_rpc server_settings
+buildml_library(server_program program server_monitor server_rpc server_settings server_web
                 nlohmann_json::nlohmann_json)
 
 buildml_program(buildd-ml server_program CLI11::CLI11)

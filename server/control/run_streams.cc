@@ -71,15 +71,14 @@ absl::Status SendLog(const LogStore& logs, const v1::Attempt& attempt, int64_t& 
   return absl::OkStatus();
 }
 
-// The number of the attempt whose log is the job's: the one that succeeded, or else the latest.
+}  // namespace
+
 int MainAttempt(const v1::Job& job) {
   for (const v1::Attempt& attempt : job.attempts()) {
     if (attempt.has_outcome() && Succeeded(attempt.outcome())) return attempt.number();
   }
   return job.attempts_size();
 }
-
-}  // namespace
 
 absl::Status WatchRun(Core& core, const v1::WatchRunRequest& request,
                       const Outlet<v1::WatchRunResponse>& outlet) {

@@ -27,6 +27,7 @@
 #include "server/statuses/sender.h"
 #include "server/triggers/dispatcher.h"
 #include "server/triggers/intake.h"
+#include "server/web/routes.h"
 
 namespace buildml::server {
 namespace {
@@ -123,6 +124,7 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
   ASSIGN_OR_RETURN(const std::unique_ptr<Access> access, Access::Open(data_dir, *core));
 
   HttpRoutes routes = monitor.Routes(*access);
+  web::AddRoutes(*core, *access, routes);
   routes.push_back(index::Route(core->readers, core->blobs, *access));
   AddWebhookRoutes(*core, settings.triggers.webhook_size, routes);
 
