@@ -186,6 +186,7 @@ def test_builds_survive_restarts_the_watchdog_and_an_upgrade(machine, tmp_path):
     machine("touch /srv/go")
     machine(f"{CTL} run /srv/ci.yml -p where=container")
 
+    machine("cd /etc/systemd/system && rm -r buildml-server.service.d buildml-agent.*.d/test.conf")
     machine("dpkg --purge buildml-server buildml-agent")
     assert machine("pgrep -x 'buildd-ml|buildagent-ml'", status=1).text == ""
     assert machine("find /etc -name '*buildml*'").text == ""
