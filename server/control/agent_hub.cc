@@ -20,7 +20,7 @@ bool HasName(const v1::HostImage& held, const ImageReference& wanted) {
 
 template <typename Visitor>
 void ForEachFitting(const Fleet& fleet, const Need& need, Visitor visit) {
-  for (const Cohort* cohort : fleet.PoolsFor(need)) {
+  for (const Cohort* cohort : fleet.CohortsFor(need)) {
     for (const auto& [name, agent] : cohort->members()) {
       if (!IsLargeEnough(agent->host(), need.requirements)) continue;
       visit(*agent, agent->Obstacle(need).empty());

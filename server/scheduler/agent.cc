@@ -10,7 +10,7 @@ namespace buildml::server {
 namespace {
 
 // Why the whole host is out of service.
-std::string HostOutage(const Agent& agent) {
+std::string HostOutage(const Agent& agent, const std::string& suspension) {
   const records::AgentRecord& record = agent.record;
   if (!agent.online) return "it is offline";
   if (agent.spent) return "it is ephemeral and has had its one job";
@@ -18,7 +18,7 @@ std::string HostOutage(const Agent& agent) {
     return absl::StrCat("it is draining", record.drain_reason().empty() ? "" : ": ",
                         record.drain_reason());
   }
-  if (!record.suspension().empty()) return record.suspension();
+  if (!record.suspension().empty()) return suspension;
   return record.host().problem();
 }
 
@@ -73,7 +73,8 @@ std::string Agent::Obstacle(const Need& need) const {
 }
 
 std::string Agent::Outage(const Need& need) const {
-  if (!InService()) return HostOutage(*this);
+  // The whole text has the failure of a job, which may be another repository's.
+  if (!InService()) return HostOutage(*this, "it is suspended after repeated host faults");
   if (need.wants_engine() && !host().engine_problem().empty()) return host().engine_problem();
   if (!need.wants_devices()) return "";
   int working = 0;
@@ -112,7 +113,7 @@ v1::Agent Agent::Describe() const {
   *out.mutable_since_time() = record.since_time();
 
   std::vector<std::string> reasons;
-  if (!InService()) reasons.push_back(HostOutage(*this));
+  if (!InService()) reasons.push_back(HostOutage(*this, record.suspension()));
   if (!host().engine_problem().empty()) reasons.push_back(host().engine_problem());
   out.set_state(reasons.empty() ? v1::AGENT_STATE_READY : v1::AGENT_STATE_UNHEALTHY);
   if (record.draining() || spent) out.set_state(v1::AGENT_STATE_DRAINING);

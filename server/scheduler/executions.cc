@@ -12,6 +12,31 @@
 namespace buildml::server {
 namespace {
 
+// An agent with this many attempts gets no room set aside for more that the server does not know.
+constexpr size_t kMostHoldsForStrays = 1024;
+// Ends the message of a lost attempt whose result is no longer accepted.
+constexpr char kDisowned[] = "; that agent is no longer known";
+
+bool MayComeBack(const v1::Attempt& attempt) {
+  return attempt.outcome().failure() == v1::FAILURE_KIND_AGENT_LOST &&
+         !attempt.outcome().message().ends_with(kDisowned);
+}
+
+// What an agent says that it was granted, as far as that could be true.
+v1::Grant WithinHost(const v1::Grant& claimed, const v1::Host& host) {
+  const auto within = [](int64_t amount, int64_t all) {
+    return std::max<int64_t>(std::min(amount, all), 0);
+  };
+  v1::Grant grant;
+  grant.set_millicpus(within(claimed.millicpus(), host.millicpus()));
+  grant.set_memory_bytes(within(claimed.memory_bytes(), host.memory_bytes()));
+  grant.set_disk_bytes(within(claimed.disk_bytes(), host.disk_bytes()));
+  for (const v1::Device& device : host.devices()) {
+    if (absl::c_linear_search(claimed.device_ids(), device.id())) grant.add_device_ids(device.id());
+  }
+  return grant;
+}
+
 int RetriesAllowed(const records::RetryRule& rule, v1::FailureKind kind) {
   switch (kind) {
     case v1::FAILURE_KIND_SCRIPT:
@@ -126,6 +151,9 @@ Execution& Executions::Insert(std::shared_ptr<const records::ExecutionPlan> plan
 void Executions::Restore(std::shared_ptr<const records::ExecutionPlan> plan,
                          records::ExecutionRecord record, absl::Time now) {
   Execution& execution = Insert(std::move(plan), std::move(record));
+  for (const v1::Attempt& attempt : execution.record.attempts()) {
+    if (MayComeBack(attempt)) lost_on_.emplace(attempt.agent(), execution.id());
+  }
   if (!execution.placed()) {
     AddToQueue(execution, now).restored = true;
     return;
@@ -217,7 +245,7 @@ void Executions::OnStaleReport(Agent& agent, const v1::AttemptReport& report, ab
   if (execution != nullptr && !execution->ended()) {
     for (v1::Attempt& attempt : *execution->record.mutable_attempts()) {
       if (attempt.id() == report.attempt_id() && attempt.agent() == agent.name() &&
-          attempt.outcome().failure() == v1::FAILURE_KIND_AGENT_LOST) {
+          MayComeBack(attempt) && Misfit(Need::Of(execution->spec()), agent.host()).empty()) {
         lost = &attempt;
       }
     }
@@ -245,15 +273,16 @@ void Executions::OnStaleReport(Agent& agent, const v1::AttemptReport& report, ab
     Occupy(*execution, agent);
     return Touch(*execution);
   }
-  if (!agent.holds.contains(report.attempt_id())) {
+  if (!agent.holds.contains(report.attempt_id()) && agent.holds.size() < kMostHoldsForStrays) {
     fleet_.AddHold(agent, report.attempt_id(),
-                   {.job = "(being stopped)", .grant = report.grant(), .expected_end = now});
+                   {.job = "(being stopped)",
+                    .grant = WithinHost(report.grant(), agent.host()),
+                    .expected_end = now});
   }
   fleet_.OrdersFor(agent).add_stop(report.attempt_id());
 }
 
-void Executions::OnUnreported(Agent& agent, const std::set<std::string>& reported,
-                              bool same_instance, absl::Time now) {
+void Executions::OnUnreported(Agent& agent, const std::set<std::string>& reported, absl::Time now) {
   // The agent may be running what the server knew nothing of when it made these grants: the server
   // has had to do with a twin, or its database was restored.
   Room room = Room::Of(agent.host());
@@ -263,7 +292,7 @@ void Executions::OnUnreported(Agent& agent, const std::set<std::string>& reporte
   for (const auto& [id, hold] : std::map(agent.holds)) {
     if (reported.contains(id)) continue;
     const Execution* const execution = Running(hold.execution, agent, id);
-    if (execution != nullptr && same_instance && !execution->record.stopping() &&
+    if (execution != nullptr && !execution->record.stopping() &&
         execution->latest().phase() == v1::ATTEMPT_PHASE_ASSIGNED && HasGrant(room, hold.grant)) {
       room.Take(hold.grant);
       SendStart(*execution, agent);
@@ -275,6 +304,19 @@ void Executions::OnUnreported(Agent& agent, const std::set<std::string>& reporte
 
 void Executions::LoseAttempts(Agent& agent, const std::string& why, absl::Time now) {
   while (!agent.holds.empty()) Lose(agent, std::string(agent.holds.begin()->first), why, now);
+}
+
+void Executions::Disown(const std::string& agent) {
+  auto entry = lost_on_.lower_bound({agent, ExecutionId{}});
+  for (; entry != lost_on_.end() && entry->first == agent; entry = lost_on_.erase(entry)) {
+    Execution& execution = executions_.at(entry->second);
+    if (execution.ended()) continue;
+    for (v1::Attempt& attempt : *execution.record.mutable_attempts()) {
+      if (attempt.agent() != agent || !MayComeBack(attempt)) continue;
+      attempt.mutable_outcome()->mutable_message()->append(kDisowned);
+      Touch(execution);
+    }
+  }
 }
 
 void Executions::Lose(Agent& agent, const std::string& attempt_id, const std::string& why,
@@ -291,6 +333,9 @@ void Executions::TakeChanges(Changes& changes) {
     if (execution.ended()) {
       Unshare(execution);
       new_phases_.erase(id);
+      for (const v1::Attempt& attempt : execution.record.attempts()) {
+        lost_on_.erase({attempt.agent(), id});
+      }
       executions_.erase(id);
     } else if (!execution.plan->parts().empty()) {
       // The parts of its key are half of a plan, and nothing needs them once they are stored.
@@ -338,6 +383,7 @@ void Executions::CloseAttempt(Execution& execution, const v1::Outcome& outcome, 
   *attempt.mutable_outcome() = Summary(outcome);
   attempt.clear_hold_end_time();
   by_attempt_.erase(attempt.id());
+  if (MayComeBack(attempt)) lost_on_.emplace(attempt.agent(), execution.id());
   ended_attempts_.push_back(attempt);
   usage_.Charge(execution.spec(), -1);
 }

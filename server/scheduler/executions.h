@@ -8,6 +8,7 @@
 #include <memory>
 #include <set>
 #include <string>
+#include <utility>
 
 #include "absl/container/node_hash_map.h"
 #include "server/scheduler/changes.h"
@@ -51,9 +52,10 @@ class Executions {
 
   void OnReport(Agent& agent, const v1::AttemptReport& report, absl::Time now);
   // Settles the attempts that a newly connected agent should hold and did not report.
-  void OnUnreported(Agent& agent, const std::set<std::string>& reported, bool same_instance,
-                    absl::Time now);
+  void OnUnreported(Agent& agent, const std::set<std::string>& reported, absl::Time now);
   void LoseAttempts(Agent& agent, const std::string& why, absl::Time now);
+  // Whoever has this name from now on cannot answer for the attempts that were lost under it.
+  void Disown(const std::string& agent);
 
   // Counts the phases that have waited for `phase_delay` among the changes.
   void StorePhases(absl::Time now);
@@ -95,6 +97,8 @@ class Executions {
   // The keys are the plans' own.
   std::multimap<absl::string_view, Execution*> by_key_;
   absl::flat_hash_map<std::string, const Execution*> by_attempt_;
+  // Agents, with the executions that have lost an attempt there.
+  std::set<std::pair<std::string, ExecutionId>> lost_on_;
   Queue queue_;
   Usage usage_;
   int64_t last_id_ = 0;

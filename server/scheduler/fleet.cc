@@ -36,7 +36,7 @@ Agent* Fleet::Find(const std::string& name) {
   return found == agents_.end() ? nullptr : &found->second;
 }
 
-std::vector<const Cohort*> Fleet::PoolsFor(const Need& need) const {
+std::vector<const Cohort*> Fleet::CohortsFor(const Need& need) const {
   std::vector<const Cohort*> fitting;
   for (const auto& [key, cohort] : cohorts_) {
     if (Misfit(need, cohort.offer()).empty()) fitting.push_back(&cohort);
@@ -45,7 +45,7 @@ std::vector<const Cohort*> Fleet::PoolsFor(const Need& need) const {
 }
 
 std::vector<const Cohort*> Fleet::CohortsServing(const Need& need) const {
-  std::vector<const Cohort*> serving = PoolsFor(need);
+  std::vector<const Cohort*> serving = CohortsFor(need);
   std::erase_if(serving, [&need](const Cohort* cohort) {
     const auto suits = [&need](const auto& member) { return member.second->Suits(need); };
     return !cohort->sample().Outage(need).empty() || absl::c_none_of(cohort->members(), suits);
@@ -54,7 +54,7 @@ std::vector<const Cohort*> Fleet::CohortsServing(const Need& need) const {
 }
 
 bool Fleet::AnyFits(const Need& need) const {
-  return absl::c_any_of(PoolsFor(need), [&need](const Cohort* cohort) {
+  return absl::c_any_of(CohortsFor(need), [&need](const Cohort* cohort) {
     return absl::c_any_of(cohort->members(), [&need](const auto& member) {
       return IsLargeEnough(member.second->host(), need.requirements);
     });
@@ -90,7 +90,7 @@ std::string Fleet::WhyNoHost(const Need& need) const {
 Bytes Fleet::LargestMemory(Need need) const {
   need.requirements.clear_memory_bytes();
   Bytes largest;
-  for (const Cohort* cohort : PoolsFor(need)) {
+  for (const Cohort* cohort : CohortsFor(need)) {
     if (Bytes(cohort->offer().memory_bytes()) <= largest) continue;
     for (const auto& [name, agent] : cohort->members()) {
       if (!IsLargeEnough(agent->host(), need.requirements)) continue;

@@ -27,7 +27,7 @@ class Fleet {
   const Capacity& capacity() const { return capacity_; }
   // The cohorts whose offer fits, and those of them that are in service for the need. They stay
   // valid until version() changes.
-  std::vector<const Cohort*> PoolsFor(const Need& need) const;
+  std::vector<const Cohort*> CohortsFor(const Need& need) const;
   std::vector<const Cohort*> CohortsServing(const Need& need) const;
   // Whether a host fits, in service or not.
   bool AnyFits(const Need& need) const;

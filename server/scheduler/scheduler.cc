@@ -99,14 +99,20 @@ absl::Status Scheduler::OnAttach(const v1::AttachRequest& message, absl::Time no
   RETURN_IF_ERROR(CheckGreeting(message, reported));
   const v1::Hello& hello = message.hello();
   const Agent* const known = fleet_.Find(hello.name());
-  const bool is_same = known != nullptr && known->record.instance_id() == hello.instance_id() &&
-                       PoolOf(known->host()) == PoolOf(message.host());
+  const bool replaces_another =
+      known != nullptr && (known->record.instance_id() != hello.instance_id() ||
+                           PoolOf(known->host()) != PoolOf(message.host()));
   Agent& agent = fleet_.Connect(hello, now);
+  if (replaces_another) {
+    executions_.LoseAttempts(
+        agent, absl::StrCat("agent ", agent.name(), " came back without the attempt"), now);
+    executions_.Disown(agent.name());
+  }
   v1::Welcome& welcome = *fleet_.OrdersFor(agent).mutable_welcome();
   welcome.set_protocol_version(kProtocolVersion);
   welcome.set_program_version(ProgramVersion());
   OnAgentMessage(agent.name(), message, now);
-  executions_.OnUnreported(agent, reported, is_same, now);
+  executions_.OnUnreported(agent, reported, now);
   fleet_.SetSpent(agent, agent.host().ephemeral() && !(reported.empty() && agent.holds.empty()));
   runs_.Settle(now);
   return absl::OkStatus();
@@ -127,7 +133,10 @@ void Scheduler::OnAgentMessage(const std::string& agent, const v1::AttachRequest
 void Scheduler::OnDetach(const std::string& agent, absl::Time now) {
   Agent& gone = *fleet_.Find(agent);
   fleet_.Disconnect(gone, now);
-  if (gone.spent && gone.holds.empty()) fleet_.Remove(gone);
+  if (!gone.spent || !gone.holds.empty()) return;
+  executions_.Disown(agent);
+  fleet_.Remove(gone);
+  runs_.Settle(now);
 }
 
 void Scheduler::Tell(const Agent& agent, const v1::AttachResponse& message) {
@@ -162,6 +171,7 @@ absl::Status Scheduler::RemoveAgent(const std::string& name, absl::Time now) {
         absl::StrCat("agent ", name, " is connected; drain it and stop it first"));
   }
   executions_.LoseAttempts(*agent, absl::StrCat("agent ", name, " was removed"), now);
+  executions_.Disown(name);
   fleet_.Remove(*agent);
   runs_.Settle(now);
   return absl::OkStatus();
@@ -173,7 +183,9 @@ void Scheduler::Advance(absl::Time now) {
                              absl::StrCat("agent ", agent->name(), " was away for more than ",
                                           HumanDuration(settings_.agent_lease)),
                              now);
-    if (agent->host().ephemeral()) fleet_.Remove(*agent);
+    if (!agent->host().ephemeral()) continue;
+    executions_.Disown(agent->name());
+    fleet_.Remove(*agent);
   }
   fleet_.RetireSpent();
   executions_.StorePhases(now);

@@ -1,11 +1,22 @@
 #include "server/scheduler/switchboard.h"
 
+#include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 
 namespace buildml::server {
+namespace {
+
+// Each takes the scheduler's thread a moment, and no host has so many.
+constexpr int kMostReports = 10'000;
+
+}  // namespace
 
 absl::Status Switchboard::OnMessage(Scheduler& scheduler, const Stream& stream,
                                     const v1::AttachRequest& message, absl::Time now) {
+  if (message.attempts_size() > kMostReports) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a message may report on ", kMostReports, " attempts at most"));
+  }
   if (const std::string* const name = NameOf(stream)) {
     scheduler.OnAgentMessage(*name, message, now);
     return absl::OkStatus();

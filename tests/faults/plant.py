@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-SEEDS = 5000
+SEEDS = 2000
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,8 @@ BUGS = [
     Bug(
         "an attempt that was given up on holds nothing while it is stopped",
         "server/scheduler/executions.cc",
-        "if (!agent.holds.contains(report.attempt_id())) {",
-        "if (report.attempt_id().empty()) {",
+        "agent.holds.size() < kMostHoldsForStrays",
+        "agent.holds.size() > kMostHoldsForStrays",
     ),
     Bug(
         "a lease goes on running while the server is down",

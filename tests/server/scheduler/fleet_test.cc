@@ -253,7 +253,8 @@ TEST_CASE_METHOD(Rig, "Repeated host faults suspend a host until a probe passes"
   for (int fault = 0; fault < 3; ++fault) Finish("a", kHostFault);
   const RunId run = Submit({{"b"}});
   CHECK(Describe("h").state() == v1::AGENT_STATE_UNHEALTHY);
-  CHECK_THAT(JobOf(run, "b").reason(), Has("3 host faults in a row"));
+  CHECK_THAT(JobOf(run, "b").reason(), Has("suspended"));
+  CHECK_THAT(Describe("h").reason(), Has("3 host faults in a row"));
   Wait(kProbeInterval);
   CHECK(agent.probes == 1);
   Send("h", ProbeAnswer("the disk is read-only"));

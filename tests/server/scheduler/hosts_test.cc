@@ -1,5 +1,7 @@
 // Which hosts a job may have, and whose word counts for an attempt.
 
+#include "absl/strings/str_cat.h"
+#include "server/scheduler/switchboard.h"
 #include "tests/server/scheduler/rig.h"
 
 namespace buildml::server {
@@ -90,6 +92,53 @@ TEST_CASE_METHOD(Rig, "An agent's word counts for nothing on another's attempt")
   Send("other", ReportOn(attempt, v1::ATTEMPT_PHASE_ENDED));
   CHECK(States(run) == before);
   CHECK(ExecutionOf(run, "a").attempts(0).agent() == "h");
+}
+
+TEST_CASE_METHOD(Rig, "Whoever takes an agent's name cannot answer for its attempts") {
+  FakeAgent& agent = AddHost("h");
+  const RunId run = Submit({{"a"}});
+  const FakeAttempt attempt = AttemptOf("a");
+  Ok(scheduler().DrainAgent("h", ""));
+  Detach("h");
+  if (GENERATE(false, true)) Wait(absl::Hours(1));
+  Restart();
+  SECTION("after it was removed") { Ok(scheduler().RemoveAgent("h", now())); }
+  SECTION("with another identity") { agent.instance = "second"; }
+  SECTION("in another pool") { agent.host.set_pool("forks"); }
+  agent.host.set_problem("it takes no new job");
+  Attach("h");
+  Restart();
+  AttachAll();
+  Finish("h", attempt.assignment.attempt_id(), {});
+  CHECK(States(run) == "queued");
+}
+
+TEST_CASE_METHOD(Rig, "Reports on unknown attempts are bounded, and free nothing") {
+  AddHost("h");
+  v1::AttachRequest message;
+  for (int number = 0; number <= 10'000; ++number) {
+    v1::AttemptReport& report = *message.add_attempts();
+    report.set_attempt_id(absl::StrCat(number));
+    report.mutable_grant()->set_millicpus(-1000);
+  }
+  CHECK_THAT(ErrorOf(Switchboard(nullptr).OnMessage(scheduler(), nullptr, message, now())),
+             Has("10000 attempts at most"));
+  Send("h", message);
+  CHECK(Describe("h").jobs_size() == 1024);
+  CHECK(Describe("h").allocated().millicpus() == 0);
+}
+
+TEST_CASE_METHOD(Rig, "A waiting job is not told what failed on a suspended host") {
+  AddHost("h");
+  Submit({{"a"}}, {.repository = "private"});
+  for (int fault = 0; fault < 3; ++fault) {
+    Finish("h", AttemptOf("a").assignment.attempt_id(),
+           Failure(v1::FAILURE_KIND_HOST_FAULT, "a private image"));
+  }
+  const RunId run = Submit({{"b"}});
+  CHECK_THAT(Describe("h").reason(), Has("a private image"));
+  CHECK_THAT(JobOf(run, "b").reason(), Has("suspended") && !Has("private"));
+  CHECK_THAT(Explain(run, "b").hosts(0).reason(), Has("suspended") && !Has("private"));
 }
 
 TEST_CASE_METHOD(Rig, "A copy of a busy agent cannot take its place") {
