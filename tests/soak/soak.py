@@ -1,0 +1,235 @@
+"""Random kill -9 of the server and agents during many jobs. See docs/reliability.md."""
+
+import argparse
+import contextlib
+import json
+import os
+import random
+import re
+import shutil
+import sys
+import tempfile
+import time
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from harness import engines
+from harness.fleet import Agent, Daemon, Fleet
+from harness.process import Process, processes_naming
+from harness.project import Project
+from harness.waiting import wait_until
+
+AGENTS = 3
+RUNS_AT_ONCE = 3
+# A run has this many builds, as many jobs that each take a build's file, and two container jobs.
+CELLS = 24
+JOBS_PER_RUN = 2 * CELLS + 2
+LINES = 60
+# The last jobs see no kill, so that what leaks has time to add up.
+CALM_SHARE = 0.1
+UNREACHABLE = 3
+STALL_SECONDS = 300
+
+# Each execution is tallied outside buildml, unless it is in a container.
+SCRIPT = f"""
+test -z "$TALLY" || echo "$NAME" >>"$TALLY"
+for i in $(seq {LINES}); do
+  echo "<$NAME $i>"
+  test $((i % 20)) != 0 || sleep 0.1
+done
+"""
+
+
+def write_pipeline(project: Project, tally: Path) -> Path:
+    def job(name: str, then: str = "", **keys: object) -> dict[str, object]:
+        env = {
+            "NAME": "${{ params.batch }}-" + name + "-${{ matrix.cell }}",
+            "TALLY": "" if "image" in keys else str(tally),
+        }
+        return {"env": env, "run": SCRIPT + then} | keys
+
+    make = "head -c 200000 /dev/urandom >made; cksum made >sum"
+    check = 'cd "$BUILDML_INPUTS/build"; test "$(cksum made)" = "$(cat sum)"'
+    jobs = {
+        "build": job("build", make, matrix={"cell": list(range(CELLS))}, outputs=["made", "sum"]),
+        "check": job("check", check, matrix={"from": "build"}, needs=["build"], sources=[]),
+        "boxed": job("boxed", matrix={"cell": [0, 1]}, image=engines.BUSYBOX, sources=[]),
+    }
+    file = project.pipeline(f"params: {{batch: {{type: string}}}}\njobs: {json.dumps(jobs)}")
+    project.commit()
+    return file
+
+
+def names_in(batch: int) -> list[str]:
+    counts = {"build": CELLS, "check": CELLS, "boxed": 2}
+    return [f"{batch}-{job}-{cell}" for job, count in counts.items() for cell in range(count)]
+
+
+def descriptors(pid: int) -> list[str]:
+    targets = []
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            targets.append(os.readlink(link))
+    return targets
+
+
+class Soak:
+    def __init__(self, folder: Path, fleet: Fleet, runs: int, seed: int) -> None:
+        self._fleet = fleet
+        self._ctl = fleet.ctl
+        self._runs = runs
+        self._random = random.Random(seed)
+        self._tally = folder / "tally"
+        self._tally.touch()
+        self._file = write_pipeline(Project(folder / "project"), self._tally)
+        self._agents = [fleet.add_agent(f"a{i}", cpus=4) for i in range(AGENTS)]
+        self._following: dict[int, Process] = {}
+        self._submitted = 0
+        self.kills: Counter[str] = Counter()
+        self.faults: list[str] = []
+
+    def run(self, kills: int) -> None:
+        """Spreads the kills evenly over the jobs, each at a random moment."""
+        tallied_in_all = self._runs * 2 * CELLS
+        progress, progress_time = 0, time.monotonic()
+        done = 0
+        while self._feed():
+            tallied = self._tally.read_bytes().count(b"\n")
+            if tallied > progress:
+                progress, progress_time = tallied, time.monotonic()
+            elif time.monotonic() - progress_time > STALL_SECONDS:
+                raise TimeoutError(f"no job has started for {STALL_SECONDS} s")
+            time.sleep(self._random.uniform(0, 0.15))
+            if done < kills and tallied > done / kills * tallied_in_all * (1 - CALM_SHARE):
+                done += self._kill(kills - done)
+                print(f"\r{done} kills, {tallied} host jobs begun", end="", file=sys.stderr)
+        print(file=sys.stderr)
+        if done < kills:
+            self.faults.append(f"the jobs ended after only {done} kills")
+
+    def _feed(self) -> bool:
+        """Keeps some runs going, each with a client that follows it. False once all have ended."""
+        for batch, client in list(self._following.items()):
+            if client.running:
+                continue
+            del self._following[batch]
+            ended = client.wait()
+            if ended.status == UNREACHABLE and not ended.data:
+                self._submit(batch)
+            elif ended.status != 0:
+                self.faults.append(f"batch {batch}: status {ended.status}: {ended.error[-300:]}")
+        while len(self._following) < RUNS_AT_ONCE and self._submitted < self._runs:
+            self._submitted += 1
+            self._submit(self._submitted)
+        return bool(self._following)
+
+    def _submit(self, batch: int) -> None:
+        flags = ["-p", f"batch={batch}", "--idempotency-key", f"batch-{batch}"]
+        self._following[batch] = self._ctl.spawn("run", self._file, *flags)
+
+    def _kill(self, most: int) -> int:
+        """Kills the server, an agent or both, starts them again, and returns how many."""
+        server, agent = self._fleet.server, self._random.choice(self._agents)
+        choices: list[list[Daemon]] = [[server], [agent], [agent], [server, agent]]
+        victims = self._random.choice(choices)[:most]
+        for victim in victims:
+            if not victim.running:
+                self.faults.append(f"{victim.folder.name} ended by itself")
+            victim.kill()
+            self.kills["server" if victim is server else "agent"] += 1
+        time.sleep(self._random.uniform(0, 0.3))
+        if agent in victims:
+            agent.start(wait=False)
+        if server in victims:
+            server.start()
+        return len(victims)
+
+    def check_jobs(self) -> None:
+        runs = self._ctl.json("ls", "--limit", 0)
+        batches = sorted(int(run["params"]["batch"]) for run in runs)
+        if batches != list(range(1, self._runs + 1)):
+            self.faults.append(f"runs were lost or repeated: {batches}")
+        executions = Counter(self._tally.read_text().split())
+        for run in runs:
+            for job in self._ctl.show(run["id"])["jobs"]:
+                ends = [one["outcome"] and one["outcome"]["message"] for one in job["attempts"]]
+                if job["state"] != "succeeded" or len(ends) != 1:
+                    self.faults.append(f"run {run['id']} {job['name']}: {job['state']}, {ends}")
+            printed = defaultdict(list)
+            for name, line in re.findall(
+                r"<(\S+) (\d+)>$", self._ctl("logs", run["id"]).text, re.M
+            ):
+                printed[name].append(int(line))
+            for name in names_in(int(run["params"]["batch"])):
+                if printed[name] != list(range(1, LINES + 1)):
+                    self.faults.append(f"the log of {name} has the lines {printed[name]}")
+                if "boxed" not in name and executions[name] != 1:
+                    self.faults.append(f"{name} ran {executions[name]} times")
+
+    def check_leftovers(self) -> None:
+        with contextlib.suppress(AssertionError):
+            wait_until(lambda: not self._leftovers(), "everything to be tidied")
+        self.faults += self._leftovers()
+
+    def count_descriptors(self) -> dict[str, int]:
+        """But for the database's, of which the server keeps a pool."""
+        return {
+            daemon.folder.name: sum(
+                "buildml.db" not in one for one in descriptors(daemon.process.pid)
+            )
+            for daemon in (self._fleet.server, *self._agents)
+        }
+
+    def _leftovers(self) -> list[str]:
+        server = self._fleet.server
+        found = [f"left: {path}" for path in (server.data_dir / "blobs/uploads").iterdir()]
+        for agent in self._agents:
+            found += [f"left: {what}" for what in leftovers_of(agent)]
+        for daemon in (server, *self._agents):
+            found += [
+                f"{daemon.folder.name} has {target} open"
+                for target in descriptors(daemon.process.pid)
+                if re.search(r"/(attempts|logs|blobs|artifacts)/|\(deleted\)", target)
+            ]
+        return found
+
+
+def leftovers_of(agent: Agent) -> list[str]:
+    state = agent.state_dir
+    paths = [path for name in ("attempts", "trash", "tmp") for path in state.glob(f"{name}/*")]
+    return [*map(str, paths), *agent.containers(), *processes_naming(state / "attempts").values()]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, default=5000, help=f"a multiple of {JOBS_PER_RUN}")
+    parser.add_argument("--kills", type=int, default=500)
+    parser.add_argument("--seed", type=int, default=1, help="of the choice of victims")
+    flags = parser.parse_args()
+    if flags.jobs <= 0 or flags.jobs % JOBS_PER_RUN != 0:
+        parser.error(f"--jobs must be a multiple of {JOBS_PER_RUN}")
+
+    folder = Path(tempfile.mkdtemp(prefix="buildml-soak-"))
+    print(f"working in {folder}, which stays if a check fails", file=sys.stderr)
+    start = time.monotonic()
+    with contextlib.closing(Fleet(folder / "fleet", engines.podman())) as fleet:
+        fleet.start()
+        soak = Soak(folder, fleet, flags.jobs // JOBS_PER_RUN, flags.seed)
+        before = soak.count_descriptors()
+        soak.run(flags.kills)
+        soak.check_jobs()
+        soak.check_leftovers()
+        after = soak.count_descriptors()
+    # A few come with the first job, such as the socket to the launcher.
+    soak.faults += [f"{name} leaks descriptors" for name in after if after[name] > before[name] + 8]
+
+    print(f"{flags.jobs} jobs and the kills {dict(soak.kills)} in {time.monotonic() - start:.0f} s")
+    print(f"descriptors before {before}, and after {after}")
+    print("\n".join([*soak.faults[:50], f"{len(soak.faults)} faults"]))
+    if not soak.faults:
+        shutil.rmtree(folder)
+    return 1 if soak.faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
