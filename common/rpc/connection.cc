@@ -9,6 +9,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "common/base/digest.h"
 #include "common/base/log.h"
@@ -26,6 +27,8 @@ void LogForGrpc(gpr_log_func_args* line) {
 }  // namespace
 
 void StartGrpc() {
+  // Debian builds Abseil with this check on, and its cost grows with the number of connections.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   gpr_set_log_function(LogForGrpc);
   // Never undone: after a large transfer, shutting gRPC down waits up to ten seconds for a poller.
   grpc_init();
@@ -51,6 +54,9 @@ absl::StatusOr<Connection> Connection::Open(const std::string& address, const st
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 3000);
+  // A window that gRPC sizes by itself lets a download pile up in memory ahead of a slow disk.
+  arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  arguments.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 8 << 20);
   // Pings find a dead server under a quiet stream.
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 20000);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20000);

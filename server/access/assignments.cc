@@ -1,6 +1,7 @@
 #include "server/access/assignments.h"
 
 #include "absl/algorithm/container.h"
+#include "server/scheduler/pools.h"
 #include "server/store/executions.h"
 
 namespace buildml::server {
@@ -18,6 +19,13 @@ absl::StatusOr<bool> WasGiven(Database& database, const std::string& agent,
            (!attempt.has_outcome() || attempt.outcome().failure() == v1::FAILURE_KIND_AGENT_LOST ||
             attempt.outcome().failure() == v1::FAILURE_KIND_CANCELLED);
   });
+}
+
+// An attempt names its agent only, and that name may since have passed to a host in another pool.
+bool MayRunIn(const v1::JobSpec& spec, const std::string& pool) {
+  const auto& pools = spec.requirements().pools();
+  return IsForkScope(spec.scope()) == (pool == kForkPool) &&
+         (pools.empty() || absl::c_linear_search(pools, pool));
 }
 
 }  // namespace
@@ -41,7 +49,8 @@ absl::Status Assignments::OnHello(const Caller& caller, const v1::AttachRequest&
       if (!is_own) continue;
       ASSIGN_OR_RETURN(const records::ExecutionPlan plan,
                        ReadExecutionPlan(database, ExecutionId{report.execution_id()}));
-      attempts.try_emplace(report.attempt_id(), plan.spec());
+      if (MayRunIn(plan.spec(), caller.pool))
+        attempts.try_emplace(report.attempt_id(), plan.spec());
     }
     return absl::OkStatus();
   }));
@@ -62,6 +71,15 @@ void Assignments::OnOrders(TokenId token, const std::string& agent,
     holder->second.attempts.try_emplace(order.attempt_id(), order.spec());
   }
   for (const std::string& id : orders.forget()) holder->second.attempts.erase(id);
+}
+
+void Assignments::DisownOthers(TokenId token, const std::string& agent,
+                               v1::AttachRequest& message) const {
+  const std::scoped_lock lock(mutex_);
+  const Attempts& own = holders_.at({token, agent}).attempts;
+  for (v1::AttemptReport& report : *message.mutable_attempts()) {
+    if (!own.contains(report.attempt_id())) report.clear_execution_id();
+  }
 }
 
 void Assignments::OnClosed(TokenId token, const std::string& agent) {

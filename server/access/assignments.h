@@ -26,6 +26,9 @@ class Assignments {
   absl::Status OnHello(const Caller& caller, const v1::AttachRequest& first);
   // Call it before the orders are sent.
   void OnOrders(TokenId token, const std::string& agent, const v1::AttachResponse& orders);
+  // Takes the execution id out of each report on an attempt that is not the agent's own. The
+  // scheduler then has the attempt stopped, and can take no result from it.
+  void DisownOthers(TokenId token, const std::string& agent, v1::AttachRequest& message) const;
   void OnClosed(TokenId token, const std::string& agent);
 
   // These give kPermissionDenied, or kUnavailable while the agent has yet to report.

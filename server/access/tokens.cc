@@ -125,15 +125,19 @@ absl::StatusOr<v1::Token> CheckedToken(const v1::Token& asked) {
   return token;
 }
 
-// An agent that has a record and no token owns its name through its instance id.
+// An agent that has a record and no token owns its name through its instance id. It may still
+// hold attempts, so it cannot change its pool.
 absl::Status CheckNameIsFree(Database& database, const std::string& name,
-                             const std::string& instance_id) {
+                             const std::string& instance_id, const std::string& pool) {
   ASSIGN_OR_RETURN(const std::string identity, HashOfToken(database, TokenNameOfAgent(name)));
   ASSIGN_OR_RETURN(
       const std::vector<records::AgentRecord> known,
       database.Messages<records::AgentRecord>("SELECT record FROM agents WHERE name = ?", {name}));
   if (identity.empty() && (known.empty() || SecretsEqual(known[0].instance_id(), instance_id))) {
-    return absl::OkStatus();
+    if (known.empty() || PoolOf(known[0].host()) == pool) return absl::OkStatus();
+    return absl::AlreadyExistsError(absl::StrCat(name, " is in the pool ", PoolOf(known[0].host()),
+                                                 "; to move it to ", pool,
+                                                 ", run `buildctl-ml agents remove ", name, "`"));
   }
   return absl::AlreadyExistsError(absl::StrCat(
       "another agent named ", name, " has joined; give this one its own --name or, if that one is ",
@@ -258,7 +262,8 @@ absl::StatusOr<v1::Token> Tokens::Join(const Caller& joiner, const v1::JoinReque
         const std::vector<v1::Token> same,
         turn.database.Messages<v1::Token>("SELECT record FROM tokens WHERE sha256 = ?", {sha256}));
     if (same.empty()) {
-      RETURN_IF_ERROR(CheckNameIsFree(turn.database, request.name(), request.instance_id()));
+      RETURN_IF_ERROR(
+          CheckNameIsFree(turn.database, request.name(), request.instance_id(), joiner.pool));
       return SaveToken(turn, sha256, token);
     }
     if (same[0].name() != token.name()) return absl::InvalidArgumentError("the secret is not new");
@@ -283,8 +288,8 @@ absl::Status Tokens::RemoveAgent(const std::string& agent) {
 
 absl::Status Tokens::CheckIsAgent(const Caller& caller, const v1::Hello& hello) const {
   if (IsSharedAgentToken(caller)) {
-    return readers_.Read([&hello](Database& database) {
-      return CheckNameIsFree(database, hello.name(), hello.instance_id());
+    return readers_.Read([&](Database& database) {
+      return CheckNameIsFree(database, hello.name(), hello.instance_id(), caller.pool);
     });
   }
   if (caller.role == Role::kAgent && caller.agent == hello.name()) return absl::OkStatus();

@@ -46,14 +46,14 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
     if (closing_) return;
     assignments_.OnOrders(caller_.token, agent_, message);
     outgoing_.push_back(std::move(message));
-    if (outgoing_.size() == 1) Proceed(lock);
+    Proceed(lock);
   }
 
   void Close(const absl::Status& status) override {
     std::unique_lock lock(mutex_);
     if (std::exchange(closing_, true)) return;
     status_ = rpc::ToGrpc(status);
-    if (outgoing_.empty()) Proceed(lock);
+    Proceed(lock);
   }
 
  private:
@@ -86,14 +86,29 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
       }
       if (report.has_outcome()) CheckOutputs(core_.blobs, *report.mutable_outcome());
     }
+    assignments_.DisownOthers(caller_.token, agent_, incoming_);
+    {
+      const std::scoped_lock lock(mutex_);
+      if (closing_) return;
+      ++reads_to_start_;
+    }
     core_.hub.OnMessage(self_, std::exchange(incoming_, {}));
-    if (const std::scoped_lock lock(mutex_); closing_) return;
+    // The next message waits for this one, so an agent cannot send faster than the loop listens.
+    core_.loop.PostToScheduler([](auto&) { return absl::OkStatus(); },
+                               [self = self_](const absl::Status&) { self->ReadNext(); });
+  }
+
+  void ReadNext() {
     StartRead(&incoming_);
+    std::unique_lock lock(mutex_);
+    --reads_to_start_;
+    Proceed(lock);
   }
 
   void OnWriteDone(bool ok) override {
     std::unique_lock lock(mutex_);
     outgoing_.pop_front();
+    writing_ = false;
     closing_ = closing_ || !ok;
     Proceed(lock);
   }
@@ -104,15 +119,18 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
     core_.hub.OnClosed(last);
   }
 
-  // Starts the next write, or finishes. No write may be under way. gRPC can run a reaction inside
-  // these calls, so they are made without the lock.
+  // Starts the next write, or finishes, if it can. gRPC can run a reaction inside these calls, so
+  // they are made without the lock.
   void Proceed(std::unique_lock<std::mutex>& lock) {
-    const bool finish = closing_;
-    const v1::AttachResponse* const next = outgoing_.empty() ? nullptr : &outgoing_.front();
-    lock.unlock();
-    if (finish) {
+    if (writing_) return;
+    if (closing_) {
+      if (reads_to_start_ > 0 || std::exchange(finished_, true)) return;
+      lock.unlock();
       Finish(status_);
-    } else if (next != nullptr) {
+    } else if (!outgoing_.empty()) {
+      writing_ = true;
+      const v1::AttachResponse* const next = &outgoing_.front();
+      lock.unlock();
       StartWrite(next);
     }
   }
@@ -125,9 +143,13 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
   std::shared_ptr<AttachCall> self_;
   v1::AttachRequest incoming_;
   std::mutex mutex_;
-  // The first is being written.
+  // While `writing_`, the first is being written.
   std::deque<v1::AttachResponse> outgoing_;
+  bool writing_ = false;
+  // The call may not finish before these are started, since gRPC is then free to let go of it.
+  int reads_to_start_ = 0;
   bool closing_ = false;
+  bool finished_ = false;
   Status status_;
 };
 

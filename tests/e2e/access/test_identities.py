@@ -148,6 +148,40 @@ def test_an_agent_touches_only_its_own_attempts(fleet, ctl, project, scripted, j
     ctl.wait(run)
 
 
+def test_a_name_carries_no_attempt_into_another_pool(ctl, project, scripted, join, make_token):
+    project.pipeline("jobs: {build: {run: build}}")
+    project.commit()
+    ctl("repo", "add", "demo", project.path)
+    first = scripted("host", join("host"))
+    assert first.attach() == CODES.OK
+    run = ctl.start(".buildml/ci.yml", "--repo", "demo")
+    order = first.next_assignment()
+    first.close()
+    wait_until(lambda: ctl("agents", "remove", "host", status=None).status == 0, "the removal")
+
+    heir = scripted("host", join("host", make_token("forks", "join", "--pool", "forks")))
+    assert heir.attach([report(order, "RUNNING")]) == CODES.OK
+    checkout = order.spec.checkouts[0]
+    assert heir.append(order.attempt_id) == CODES.PERMISSION_DENIED
+    assert heir.fetch(checkout.mirror, checkout.commit) == CODES.PERMISSION_DENIED
+    # They come in order, however many wait for the server to read them.
+    for _ in range(300):
+        heir.send(attempts=[report(order, "RUNNING")])
+    heir.send(attempts=[report(order, "ENDED", outcome={})])
+    assert any(order.attempt_id in orders.forget for orders in heir.orders)
+    assert ctl.show(run).states["build"] == "queued"
+
+
+def test_an_ephemeral_agent_leaves_no_token(fleet, ctl, project):
+    def names():
+        return {token["name"] for token in ctl.json("token", "ls")}
+
+    fleet.add_agent("brief", flags=["--ephemeral"])
+    assert "agent/brief" in names()
+    ctl.run(project.pipeline("jobs: {build: {run: 'true'}}"))
+    wait_until(lambda: "agent/brief" not in names(), "the token to go")
+
+
 def test_the_life_of_an_identity(fleet, ctl, make_token, tmp_path):
     agent = fleet.add_agent("gpu", start=False)
     agent.token_file = tmp_path / "join.token"

@@ -145,6 +145,13 @@ TEST_CASE("joining can be repeated, and takes no other agent's name") {
                                  {Blob{earlier.SerializeAsString()}});
   }));
   CHECK(absl::IsAlreadyExists(rig.Join("old", "another", "new")));
+  const Caller forks =
+      Ok(rig.Holder(Ok(rig.Create(Asking("f", v1::TOKEN_ROLE_JOIN, "", "forks")))));
+  v1::JoinRequest move;
+  move.set_name("old");
+  move.set_instance_id("its own");
+  move.set_secret_sha256(Sha256Hex("new"));
+  CHECK_THAT(ErrorOf(rig.access->tokens().Join(forks, move)), Has("is in the pool default"));
   Ok(rig.Join("old", "its own", "new"));
 }
 
