@@ -102,17 +102,6 @@ absl::StatusOr<BlobHold> BlobStore::Hold(const std::string& sha256) {
   return BlobHold{sha256, found.entry.size, std::move(token)};
 }
 
-absl::StatusOr<BlobHold> BlobStore::Put(absl::string_view bytes) {
-  const std::string sha256 = Sha256Hex(bytes);
-  BlobHold hold = {sha256, std::ssize(bytes), NewHoldToken(sha256)};
-  if (Find(sha256).ok()) return hold;
-  std::optional<std::string> rest(bytes);
-  const std::string name = RandomHex(32);
-  const absl::Cleanup drop = [&] { disk_->DropUpload(name); };
-  RETURN_IF_ERROR(Store(name, sha256, hold.size, 0, [&rest] { return std::exchange(rest, {}); }));
-  return hold;
-}
-
 absl::StatusOr<BlobReader> BlobStore::Open(const std::string& sha256, Reading reading) {
   const absl::Time since =
       reading == Reading::kParts ? absl::Now() - kTrustTime : absl::InfinitePast();
@@ -184,17 +173,17 @@ absl::Status BlobStore::Write(const std::string& sha256, int64_t size, int64_t o
     const std::scoped_lock lock(mutex_);
     uploading_.erase(sha256);
   };
-  absl::Status status = Store(sha256, sha256, size, offset, next);
+  absl::Status status = Store(sha256, size, offset, next);
   // After a failed write the bytes cannot be trusted, and would keep a full disk full.
   if (!absl::IsAborted(status) && !absl::IsUnavailable(status)) disk_->DropUpload(sha256);
   return status;
 }
 
-absl::Status BlobStore::Store(const std::string& name, const std::string& sha256, int64_t size,
-                              int64_t offset, const Source& next) {
-  ASSIGN_OR_RETURN(const Fd fd, disk_->Receive(name, sha256, size, offset, next));
+absl::Status BlobStore::Store(const std::string& sha256, int64_t size, int64_t offset,
+                              const Source& next) {
+  ASSIGN_OR_RETURN(const Fd fd, disk_->Receive(sha256, size, offset, next));
   return Exclusively(sha256, [&]() -> absl::Status {
-    RETURN_IF_ERROR(bucket_ == nullptr ? disk_->Shelve(name, sha256, fd.get())
+    RETURN_IF_ERROR(bucket_ == nullptr ? disk_->Shelve(sha256, fd.get())
                                        : bucket_->Shelve(sha256, fd.get(), nullptr));
     NoteSize(sha256, size);
     return absl::OkStatus();

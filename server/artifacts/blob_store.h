@@ -58,7 +58,6 @@ class BlobStore {
   absl::Status Init() const { return disk_->Init(); }
 
   absl::StatusOr<BlobHold> Hold(const std::string& sha256);
-  absl::StatusOr<BlobHold> Put(absl::string_view bytes);
   // Parts cannot be checked by themselves, so kParts may first read the blob through.
   absl::StatusOr<BlobReader> Open(const std::string& sha256, Reading reading = Reading::kParts);
   // A signed URL, good for GET (not HEAD) for an hour, that saves as `file_name` if one is given.
@@ -116,9 +115,8 @@ class BlobStore {
   absl::StatusOr<Found> Search(const std::string& sha256, absl::Time since) const;
   absl::StatusOr<bool> IsStored(const std::string& sha256) const;
 
-  // Receives an upload under `name`, and makes it the blob.
-  absl::Status Store(const std::string& name, const std::string& sha256, int64_t size,
-                     int64_t offset, const Source& next);
+  // Receives an upload, and makes it the blob.
+  absl::Status Store(const std::string& sha256, int64_t size, int64_t offset, const Source& next);
   absl::Status CheckDirect(int64_t size) const;
   void Mark(const std::string& sha256);
   void NoteSize(const std::string& sha256, std::optional<int64_t> size) const;

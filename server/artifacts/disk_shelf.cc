@@ -82,16 +82,16 @@ absl::Status DiskShelf::Delete(const std::string& sha256) { return RemoveTree(Pa
 
 absl::Status DiskShelf::List(const Visitor& visit) { return ListDigests(root_ / "sha256", visit); }
 
-int64_t DiskShelf::Received(const std::string& name) const {
+int64_t DiskShelf::Received(const std::string& sha256) const {
   struct stat info = {};
-  return stat(UploadPath(name).c_str(), &info) == 0 ? info.st_size : 0;
+  return stat(UploadPath(sha256).c_str(), &info) == 0 ? info.st_size : 0;
 }
 
-absl::StatusOr<Fd> DiskShelf::Receive(const std::string& name, const std::string& sha256,
-                                      int64_t size, int64_t offset, const Source& next) const {
+absl::StatusOr<Fd> DiskShelf::Receive(const std::string& sha256, int64_t size, int64_t offset,
+                                      const Source& next) const {
   // An upload from the start replaces what an earlier one left.
   const int flags = O_RDWR | O_CREAT | O_APPEND | (offset == 0 ? O_TRUNC : 0);
-  ASSIGN_OR_RETURN(Fd fd, OpenFile(UploadPath(name), flags));
+  ASSIGN_OR_RETURN(Fd fd, OpenFile(UploadPath(sha256), flags));
   ASSIGN_OR_RETURN(int64_t received, FileSize(fd.get()));
   if (received != offset) {
     return absl::AbortedError(absl::StrCat("the upload goes on from byte ", received));
@@ -119,18 +119,18 @@ absl::StatusOr<Fd> DiskShelf::Receive(const std::string& name, const std::string
   return fd;
 }
 
-absl::Status DiskShelf::Shelve(const std::string& name, const std::string& sha256, int fd) {
+absl::Status DiskShelf::Shelve(const std::string& sha256, int fd) {
   RETURN_IF_ERROR(SyncFile(fd));
   const Path path = PathOf(sha256);
   RETURN_IF_ERROR(MakeDirectories(path.parent_path()));
-  RETURN_IF_ERROR(Rename(UploadPath(name), path));
+  RETURN_IF_ERROR(Rename(UploadPath(sha256), path));
   // Without its seal it is only read once more.
   Seal(sha256, {}).IgnoreError();
   RETURN_IF_ERROR(SyncDirectory(path.parent_path()));
   return SyncDirectory(root_ / "sha256");
 }
 
-void DiskShelf::DropUpload(const std::string& name) const { unlink(UploadPath(name).c_str()); }
+void DiskShelf::DropUpload(const std::string& sha256) const { unlink(UploadPath(sha256).c_str()); }
 
 void DiskShelf::DropUploadsBefore(absl::Time time) const {
   ListDigests(root_ / "uploads", [&](const std::string& name, absl::Time written) {

@@ -29,18 +29,18 @@ class DiskShelf final : public Shelf {
 
   Path PathOf(const std::string& sha256) const { return root_ / ShelfPath(sha256); }
 
-  // An upload is known by its blob's digest, or by another `name` of that form.
-  int64_t Received(const std::string& name) const;
+  // The bytes that an upload has so far.
+  int64_t Received(const std::string& sha256) const;
   // Adds to an upload, and returns its file once that is whole and has the digest.
-  absl::StatusOr<Fd> Receive(const std::string& name, const std::string& sha256, int64_t size,
-                             int64_t offset, const Source& next) const;
+  absl::StatusOr<Fd> Receive(const std::string& sha256, int64_t size, int64_t offset,
+                             const Source& next) const;
   // Makes the upload, which is open at `fd`, a durable and sealed blob.
-  absl::Status Shelve(const std::string& name, const std::string& sha256, int fd);
-  void DropUpload(const std::string& name) const;
+  absl::Status Shelve(const std::string& sha256, int fd);
+  void DropUpload(const std::string& sha256) const;
   void DropUploadsBefore(absl::Time time) const;
 
  private:
-  Path UploadPath(const std::string& name) const { return root_ / "uploads" / name; }
+  Path UploadPath(const std::string& sha256) const { return root_ / "uploads" / sha256; }
 
   const Path root_;
 };

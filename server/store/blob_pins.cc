@@ -12,10 +12,6 @@ absl::Status UnpinBlob(Database& database, const std::string& owner, const std::
   return database.Execute("DELETE FROM blob_pins WHERE sha256 = ? AND owner = ?", {sha256, owner});
 }
 
-absl::Status UnpinBlobs(Database& database, const std::string& owner) {
-  return database.Execute("DELETE FROM blob_pins WHERE owner = ?", {owner});
-}
-
 absl::StatusOr<Bytes> PinnedSize(Database& database) {
   ASSIGN_OR_RETURN(const int64_t size,
                    database.Int("SELECT coalesce(sum(size), 0) FROM "

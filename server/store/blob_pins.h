@@ -16,7 +16,6 @@ absl::Status PinBlob(Database& database, const std::string& owner, const std::st
                      int64_t size);
 // A blob that nothing keeps any more goes at the first pruning after it is a day old.
 absl::Status UnpinBlob(Database& database, const std::string& owner, const std::string& sha256);
-absl::Status UnpinBlobs(Database& database, const std::string& owner);
 
 absl::StatusOr<Bytes> PinnedSize(Database& database);
 

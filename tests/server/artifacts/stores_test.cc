@@ -90,7 +90,8 @@ TEST_CASE_METHOD(Blobs, "a blob that has been written to is verified before any 
 
 TEST_CASE_METHOD(Blobs, "a blob that spoils with its seal whole never gives its last bytes") {
   std::string bytes(MiB(1).count(), 'a');
-  const std::string sha256 = Ok(store.Put(bytes)).sha256;
+  const std::string sha256 = Sha256Hex(bytes);
+  Ok(store.Write(sha256, std::ssize(bytes), 0, Once(bytes)));
   bytes[7] = 'b';
   testing::PutFile(folder.path() / ShelfPath(sha256), bytes);
   Ok(DiskShelf(folder.path()).Seal(sha256, {}));
@@ -105,7 +106,7 @@ TEST_CASE_METHOD(Blobs, "a blob that spoils with its seal whole never gives its 
 }
 
 TEST_CASE_METHOD(Blobs, "a blob is read in any order") {
-  Ok(store.Put("abcdef"));
+  Ok(store.Write(digest, 6, 0, Once("abcdef")));
   BlobReader reader = Ok(store.Open(digest));
   CHECK(Ok(reader.ReadAt(4, 100)) == "ef");
   CHECK(Ok(reader.ReadAt(0, 3)) == "abc");
@@ -117,7 +118,9 @@ TEST_CASE_METHOD(Blobs, "a blob is read in any order") {
 }
 
 TEST_CASE_METHOD(Blobs, "a blob stays until its last hold has gone") {
-  std::optional<BlobHold> first = Ok(store.Put("abcdef"));
+  Ok(store.Write(digest, 6, 0, Once("abcdef")));
+  store.Unclaim(digest);
+  std::optional<BlobHold> first = Ok(store.Hold(digest));
   std::optional<BlobHold> second = Ok(store.Hold(digest));
   first.reset();
   CHECK(Remove(false) == 0);
