@@ -39,7 +39,9 @@ struct HttpServer::Parts {
   Bytes large_bodies;
   asio::io_context context{1};
   tcp::acceptor acceptor{context};
-  asio::thread_pool workers{kWorkers};
+  // Downloads and pages can wait long for storage, and must not hold up a webhook or a probe.
+  asio::thread_pool download_workers{kWorkers};
+  asio::thread_pool prompt_workers{kWorkers / 2};
   std::thread thread;
 };
 
@@ -103,9 +105,9 @@ class Exchange {
     }
   }
 
-  // Runs `work` on the pool.
+  // Runs `work` on the pool of the request's route.
   asio::awaitable<void> Offload(const std::function<void()>& work) {
-    co_await asio::co_spawn(server_.workers, Run(work), asio::use_awaitable);
+    co_await asio::co_spawn(*workers_, Run(work), asio::use_awaitable);
   }
   static asio::awaitable<void> Run(const std::function<void()>& work) {
     work();
@@ -223,6 +225,8 @@ class Exchange {
         well_formed ? Dispatch(server_.routes, std::string(parser.get().target()), request, reply)
                     : nullptr;
     if (route != nullptr) {
+      const bool is_download = route->is_prefix && route->method == "GET";
+      workers_ = is_download ? &server_.download_workers : &server_.prompt_workers;
       const absl::Time start = absl::Now();
       reply = co_await Answer(parser, *route, request);
       const auto& observe = server_.options.observe;
@@ -235,6 +239,7 @@ class Exchange {
   }
 
   HttpServer::Parts& server_;
+  asio::thread_pool* workers_ = nullptr;
   beast::tcp_stream plain_;
   std::optional<asio::ssl::stream<beast::tcp_stream&>> tls_;
   // The first failure of the connection itself, a time-out included.
@@ -286,7 +291,8 @@ HttpServer::~HttpServer() {
   parts_->context.stop();
   if (parts_->thread.joinable()) parts_->thread.join();
   // Handlers use what the stopped connections hold.
-  parts_->workers.join();
+  parts_->download_workers.join();
+  parts_->prompt_workers.join();
 }
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(HttpOptions options,

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <latch>
 
 #include "absl/strings/str_cat.h"
 #include "common/base/file.h"
@@ -45,12 +46,21 @@ HttpRoutes TestRoutes() {
 
 class Site {
  public:
-  // Sends `bytes`, and returns all that comes back until the server closes the connection.
-  std::string Send(absl::string_view bytes) const {
-    const Fd peer(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  explicit Site(HttpRoutes routes = TestRoutes())
+      : server_(Ok(HttpServer::Start({.host = "127.0.0.1", .patience = absl::Seconds(1)},
+                                     std::move(routes)))) {}
+
+  Fd Open(absl::string_view bytes) const {
+    Fd peer(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
     const sockaddr_in address = {AF_INET, htons(server_->port()), {htonl(INADDR_LOOPBACK)}};
     REQUIRE(connect(peer.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0);
     send(peer.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+    return peer;
+  }
+
+  // Sends `bytes`, and returns all that comes back until the server closes the connection.
+  std::string Send(absl::string_view bytes) const {
+    const Fd peer = Open(bytes);
     std::string reply;
     std::array<char, 4096> piece = {};
     for (ssize_t got = 0; (got = read(peer.get(), piece.data(), piece.size())) > 0;) {
@@ -65,8 +75,7 @@ class Site {
   }
 
  private:
-  std::unique_ptr<HttpServer> server_ =
-      Ok(HttpServer::Start({.host = "127.0.0.1", .patience = absl::Seconds(1)}, TestRoutes()));
+  std::unique_ptr<HttpServer> server_;
 };
 
 TEST_CASE_METHOD(Site, "requests reach their route with the address decoded") {
@@ -98,6 +107,24 @@ TEST_CASE_METHOD(Site, "malformed and stalled requests are dropped") {
   CHECK_THAT(Ask("GET /file", "X: " + std::string(40000, 'x') + "\r\n"), Has("400"));
   CHECK(Send("GET /file HTTP/1.1\r\nX: ").empty());
   CHECK(Ask("POST /post", "Content-Length: 9\r\n", "abc").empty());
+}
+
+TEST_CASE("downloads that hang hold up no webhook") {
+  constexpr int kDownloads = 32;
+  std::latch all_waiting(kDownloads);
+  std::latch storage(1);
+  HttpRoutes routes = TestRoutes();
+  routes.push_back({.path = "/slow/", .is_prefix = true, .handle = [&](const HttpRequest&) {
+                      all_waiting.count_down();
+                      storage.wait();
+                      return HttpReply();
+                    }});
+  const Site site(routes);
+  std::vector<Fd> downloads(kDownloads);
+  for (Fd& download : downloads) download = site.Open("GET /slow/a HTTP/1.1\r\n\r\n");
+  all_waiting.wait();
+  CHECK_THAT(site.Ask("POST /post"), Has("200 OK"));
+  storage.count_down();
 }
 
 TEST_CASE_METHOD(Site, "files are served whole, in part or not at all") {
