@@ -77,6 +77,13 @@ class MatrixExpander {
     return failed() ? std::vector<Row>() : std::move(rows_);
   }
 
+  std::vector<Row> Excluded() const {
+    std::vector<Row> rows;
+    rows.reserve(excluded_.size());
+    for (const SettingPtr& setting : excluded_) rows.push_back({.settings = {setting}});
+    return rows;
+  }
+
  private:
   bool Spend(size_t rows) {
     return field_.diagnostics().Spend(rows * 4 * (axes_.size() + 1), field_.value().at());
@@ -162,6 +169,11 @@ class MatrixExpander {
       Project(from, {keys.begin(), keys.end()});
     } else {
       rows_ = from.rows;
+    }
+    if (!Spend(from.excluded.size())) return;
+    for (const Row& row : from.excluded) {
+      const SettingPtr& setting = row.settings.front();
+      if (!record_["axes"].present() || IsAxis(setting->key)) excluded_.insert(setting);
     }
   }
 
@@ -251,7 +263,11 @@ class MatrixExpander {
     }
     std::vector<Row> kept;
     for (size_t i = 0; i < rows_.size(); ++i) {
-      if (!excluded[i]) kept.push_back(std::move(rows_[i]));
+      if (excluded[i]) {
+        excluded_.insert(rows_[i].settings.begin(), rows_[i].settings.end());
+      } else {
+        kept.push_back(std::move(rows_[i]));
+      }
     }
     rows_ = std::move(kept);
   }
@@ -321,6 +337,7 @@ class MatrixExpander {
   std::vector<std::string> axes_;
   std::vector<std::vector<SettingPtr>> values_;  // By axis. Empty with `from`.
   std::vector<Row> rows_;
+  std::set<SettingPtr> excluded_;
   std::map<std::pair<std::string, std::string>, std::vector<size_t>> by_label_;
   std::vector<size_t> every_row_;
 };
@@ -353,8 +370,10 @@ Matrix ExpandMatrix(const Field& field, const Matrix* from, int most_rows) {
       std::ranges::any_of(record["axes"].Items(), is_unknown)) {
     return Matrix::Unknown();
   }
-  Matrix matrix{.rows = MatrixExpander(field, most_rows).Expand(from),
-                .exact = !HasUnknown(field.value()) && (from == nullptr || from->exact)};
+  MatrixExpander expander(field, most_rows);
+  Matrix matrix{.rows = expander.Expand(from),
+                .exact = !HasUnknown(field.value()) && (from == nullptr || from->exact),
+                .excluded = expander.Excluded()};
   if (matrix.rows.empty() || (matrix.exact && !CheckNames(matrix.rows, field))) {
     return Matrix::Unknown();
   }

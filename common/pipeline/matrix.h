@@ -18,6 +18,9 @@ struct Matrix {
   std::vector<Row> rows = {Row()};
   bool exact = true;  // False: some values are unknown, so a run may have other rows.
   bool known = true;
+  // One row for each setting of the cells that `exclude` removed, here or in the matrix that this
+  // is from. Naming one of those is no misspelling.
+  std::vector<Row> excluded = {};
 };
 
 // `field` is evaluated. `from` is the matrix of the job that its `from` names, if it has one.

@@ -89,7 +89,7 @@ class ReferenceChecker {
 };
 
 // The error for a reference that leads nowhere in any row, or nothing.
-std::optional<std::string> Dangling(const Reference& reference, const std::vector<Row>& rows,
+std::optional<std::string> Dangling(const Reference& reference, const Matrix& matrix,
                                     const Diagnostics& diagnostics) {
   const absl::Span<const std::string> path = reference.path;
   for (size_t length = 1; length <= path.size(); ++length) {
@@ -101,7 +101,8 @@ std::optional<std::string> Dangling(const Reference& reference, const std::vecto
       for (const Value::Member& member : parent->members()) keys.insert(member.key);
       return parent->is_unknown() || parent->Find(path[length - 1]) != nullptr;
     };
-    if (std::ranges::any_of(rows, leads_on)) continue;
+    if (std::ranges::any_of(matrix.rows, leads_on)) continue;
+    if (std::ranges::any_of(matrix.excluded, leads_on)) continue;
     if (length == 1 && keys.empty()) return "this job has no matrix";
     return absl::StrCat(reference.Spelling(length - 1), " has no ", Quote(path[length - 1]),
                         diagnostics.Suggest(path[length - 1], {keys.begin(), keys.end()}));
@@ -157,7 +158,7 @@ void CheckMatrixReferences(const JobDefinition& job, const Matrix& matrix,
       }
       const auto [problem, is_new] = problems.try_emplace(reference.path);
       if (is_new && diagnostics.Spend(32 * matrix.rows.size(), at)) {
-        problem->second = Dangling(reference, matrix.rows, diagnostics);
+        problem->second = Dangling(reference, matrix, diagnostics);
       }
       if (problem->second) diagnostics.Add(at, *problem->second);
     });

@@ -43,6 +43,22 @@ constexpr const char* kWheels = R"(jobs:
   all: {needs: pack, run: x, env: {V: "${{ needs.pack.outputs.v }}"}}
 )";
 
+TEST_CASE("a matrix value that only excluded cells had is null, and no misspelling") {
+  const auto reading = [](const std::string& member, const std::string& axes) {
+    return Fixture(absl::StrCat(R"(jobs:
+  a:
+    matrix: {kind: [{name: cpu}, {name: cuda, gpu: sm_90}], exclude: [{kind: cuda}]}
+    run: echo ${{ matrix.kind.gpu }}
+  b:
+    matrix: {from: a)",
+                                axes, "}\n    run: echo <${{ matrix.kind.", member, " }}>\n"));
+  };
+  for (const char* axes : {"", ", axes: [kind]"}) {
+    CHECK(reading("gpu", axes).Errors().empty());
+    CHECK_THAT(reading("gpus", axes).Errors(), Has(R"(did you mean "gpu"?)"));
+  }
+}
+
 TEST_CASE("a cell needs the cells that agree with it on the axes they share") {
   const Fixture fixture(kWheels);
   CHECK(fixture.CellNames() ==
