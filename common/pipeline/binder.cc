@@ -133,6 +133,17 @@ std::string Binder::Destination(const Instance& cell) {
   return publish.repository.empty() ? publish.bucket : "repository:" + publish.repository;
 }
 
+std::string Binder::UncheckedDestination(const Instance& cell) {
+  const Value value =
+      Evaluate(*cell.job->settings.Find("publish"), LateScope(*cell.call, &cell), diagnostics_);
+  std::string text;
+  for (const char* key : {"repository", "bucket"}) {
+    const Value* place = value.Find(key);
+    if (place != nullptr && place->is_text()) absl::StrAppend(&text, key, ":", place->text());
+  }
+  return text;
+}
+
 void Binder::Check(const Instance& cell) {
   // The values of a skipped cell need not make sense: `if` may be there to leave them out.
   const bool skipped = IsSkipped(cell);

@@ -43,6 +43,8 @@ class Binder {
 
   // "index:NAME", "repository:NAME" or a bucket's URL, for a `publish` cell. Empty if unknown.
   std::string Destination(const Instance& cell);
+  // Its `repository` and `bucket` as they evaluate, whether or not that makes a valid place.
+  std::string UncheckedDestination(const Instance& cell);
 
   // Reports whatever can already be seen to be wrong.
   void Check(const Instance& cell);

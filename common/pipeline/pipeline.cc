@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "common/pipeline/binder.h"
 #include "common/pipeline/diagnostics.h"
 #include "common/pipeline/expansion.h"
 #include "common/pipeline/loader.h"
+#include "common/pipeline/selector.h"
 
 namespace buildml::pipeline {
 
@@ -75,6 +77,8 @@ std::vector<std::string> Graph::Destinations() const {
   const Bindings stand_ins = {
       .upstream = [](int /*cell*/) { return absl::UnknownError("it has yet to run"); },
       .hash_files = [](const auto& /*patterns*/) { return absl::UnknownError("no files"); }};
+  const Bindings blanks = {.upstream = [](int /*cell*/) { return Upstream{.result = "success"}; },
+                           .hash_files = [](const auto& /*patterns*/) { return std::string(); }};
   std::vector<bool> skipped(instances.size());
   for (size_t cell = 0; cell < instances.size(); ++cell) {
     Diagnostics diagnostics;
@@ -84,6 +88,12 @@ std::vector<std::string> Graph::Destinations() const {
     if (skipped[cell] || !publishes(instances[cell])) continue;
     destinations[cell] =
         Binder(&impl_->submission, &stand_ins, diagnostics).Destination(*instances[cell]);
+    if (!destinations[cell].empty()) continue;
+    // The run will decide the place. A job's cells share it, unless what is known parts them.
+    Diagnostics ignored;
+    destinations[cell] = absl::StrCat(
+        "job:", PlainName(cells()[cell].name), " ",
+        Binder(&impl_->submission, &blanks, ignored).UncheckedDestination(*instances[cell]));
   }
   return destinations;
 }

@@ -126,7 +126,7 @@ class Graph {
   // A cell that is sure to run, with what is not known before the run starts left at its default.
   std::optional<Job> Sketch(int cell) const;
   // By cell, a text that is equal for those that publish to one place. It is empty for a cell that
-  // does not publish or is known to be skipped, and where upstream jobs decide the place.
+  // does not publish or is known to be skipped.
   std::vector<std::string> Destinations() const;
 
   struct Impl;

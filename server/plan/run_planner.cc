@@ -170,9 +170,13 @@ absl::StatusOr<std::optional<pipeline::Job>> RunPlanner::Bind(const v1::Run& run
   }
   const auto result_of = [&](int cell) -> absl::StatusOr<pipeline::Upstream> {
     ASSIGN_OR_RETURN(const v1::Job* const ended, upstream(job_of_cell_[cell]));
-    return pipeline::Upstream{ended->state() == v1::JOB_STATE_SUCCEEDED ? "success" : "failure",
-                              {ended->values().begin(), ended->values().end()},
-                              {ended->images().begin(), ended->images().end()}};
+    pipeline::Upstream result = {ended->state() == v1::JOB_STATE_SUCCEEDED ? "success" : "failure",
+                                 {ended->values().begin(), ended->values().end()},
+                                 {ended->images().begin(), ended->images().end()}};
+    if (ended->publications_size() > 0) {
+      result.values["destination"] = ended->publications(0).destination();
+    }
+    return result;
   };
   return graph_.Bind(cell_of_job_[job],
                      {.run_id = run.id(),

@@ -2,6 +2,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "tests/common/pipeline/fixture.h"
 #include "tests/support/testing.h"
 
@@ -69,8 +70,23 @@ jobs:
   never: {needs: b, matrix: {n: [1]}, if: git.tag, publish: {index: a/b}}
 )");
   CHECK(Ok(fixture.Load()).Destinations() == Names{"", "", "", "index:a/b", "index:a/b", "",
-                                                   "gs://b/1", "gs://b/1", "repository:r", "", ""});
+                                                   "gs://b/1", "gs://b/1", "repository:r",
+                                                   "job:late ", ""});
   CHECK(fixture.JobNamed("bucket[n=1]").publish.value_or(Publish()).bucket == "gs://b/2");
+}
+
+TEST_CASE("cells whose destination the run decides go together, unless their matrix parts them") {
+  for (const char* late : {"needs.b.outputs.version", "hashFiles('VERSION')"}) {
+    const Fixture fixture(absl::StrCat(R"(
+jobs:
+  b: {matrix: {gpu: [cuda, rocm], arch: [x86, arm]}, run: x}
+  up: {needs: b, matrix: {from: b}, publish: {bucket: "gs://b/${{ matrix.gpu }}/v${{ )",
+                                       late, " }}\"}}\n"));
+    const Names places = Ok(fixture.Load()).Destinations();
+    const std::string cuda = "job:up bucket:gs://b/cuda/v";
+    const std::string rocm = "job:up bucket:gs://b/rocm/v";
+    CHECK(places == Names{"", "", "", "", cuda, cuda, rocm, rocm});
+  }
 }
 
 TEST_CASE("a sketch has what is known of a job, and does not take an unknown image for none") {
