@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "common/base/file.h"
@@ -19,18 +20,28 @@ namespace {
 using testing::Has;
 using testing::Ok;
 
-// The pipelines in a page. One whose first line is "# PATH" is at that path, for others to use.
+// The pipelines in a page. One whose first line is "# PATH" is at that path, for others to use. A
+// block with `jobs` is one even if it forgot its version, unless it is a GitHub workflow.
 Texts PipelinesIn(const Path& page) {
   const Names parts = absl::StrSplit(Ok(ReadFile(page)), "```yaml\n");
   Texts pipelines;
   for (size_t i = 1; i < parts.size(); ++i) {
     const std::string text = parts[i].substr(0, parts[i].find("```"));
     const std::string first = text.substr(0, text.find('\n'));
-    if (!text.starts_with("version: 1") && text.find("\nversion: 1") == std::string::npos) continue;
+    const auto has = [&text](const char* part) { return absl::StrContains("\n" + text, part); };
+    if (!has("\nversion: 1") && (!has("\njobs:") || has("runs-on:"))) continue;
     const bool named = first.starts_with("# ") && first.ends_with(".yml");
     pipelines[named ? first.substr(2) : absl::StrCat(page.string(), "-", i)] = text;
   }
   return pipelines;
+}
+
+std::vector<Path> DocsEndingIn(const std::string& extension) {
+  std::vector<Path> files;
+  for (const Path& path : std::filesystem::recursive_directory_iterator("docs")) {
+    if (path.extension() == extension) files.push_back(path);
+  }
+  return files;
 }
 
 TEST_CASE("the schema has exactly the keys that are read, at every level") {
@@ -71,12 +82,8 @@ TEST_CASE("the reference names every key") {
 }
 
 TEST_CASE("every pipeline in the manual is valid") {
-  std::vector<Path> pages;
-  for (const char* folder : {".", "docs"}) {
-    for (const Path& path : std::filesystem::directory_iterator(folder)) {
-      if (path.extension() == ".md") pages.push_back(path.lexically_normal());
-    }
-  }
+  std::vector<Path> pages = DocsEndingIn(".md");
+  pages.emplace_back("README.md");
   size_t count = 0;
   for (const Path& page : pages) {
     const Texts pipelines = PipelinesIn(page);
@@ -86,6 +93,13 @@ TEST_CASE("every pipeline in the manual is valid") {
     count += pipelines.size();
   }
   CHECK(count >= 6);
+}
+
+TEST_CASE("every pipeline of the examples is valid") {
+  const std::vector<Path> files = DocsEndingIn(".yml");
+  const FileReader read = [](const std::string& path) { return ReadFile(path); };
+  for (const Path& file : files) CHECK(Validate(file, read, {}).status() == absl::OkStatus());
+  CHECK(files.size() >= 7);
 }
 
 }  // namespace

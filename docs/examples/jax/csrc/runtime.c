@@ -1,0 +1,3 @@
+#include "revision.inc"
+
+int xla_revision(void) { return XLA_REVISION; }

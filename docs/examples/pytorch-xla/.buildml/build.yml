@@ -1,0 +1,34 @@
+# Builds in a container, pushes that container, and returns it by digest.
+version: 1
+params:
+  base: {description: The image to build in}
+  repository: {description: Where that image is mirrored and the built one goes}
+  cuda: {type: boolean, default: true}
+
+jobs:
+  mirror:
+    mirror:
+      from: ${{ params.base }}
+      to: ["${{ params.repository }}:base"]
+
+  build:
+    needs: [mirror]
+    image: ${{ needs.mirror.image }}
+    container: {privileged: true, user: builder, workdir: /home/builder/xla}
+    runs_on: {cpus: 2, memory: 2Gi}
+    parallelism: {memory_per_job: 1Gi}
+    timeout: 240m
+    secrets: [{name: CACHE_KEY, file: /run/cache-key.json}]
+    caches: {sccache: /var/cache/sccache}
+    env:
+      WITH_CUDA: ${{ params.cuda && 1 || 0 }}
+      SCCACHE_DIR: /var/cache/sccache
+    run: ./build.sh
+    finally: sccache --stop-server
+    # The image has the workspace, and neither the key nor the cache.
+    commit_image:
+      tags: ["${{ params.repository }}:built-${{ git.commit }}"]
+      workspace: true
+
+returns:
+  image: ${{ needs.build.image }}

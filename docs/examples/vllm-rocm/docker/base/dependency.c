@@ -1,0 +1,1 @@
+const char* pin(void) { return PIN; }

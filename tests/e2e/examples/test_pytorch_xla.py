@@ -1,0 +1,63 @@
+"""docs/examples/pytorch-xla, between two registries and with a real sccache."""
+
+import re
+
+from examples_kit import Example, add_accelerator_host, push_image, start_push, succeeded
+
+from harness.engines import Registry
+
+KEY = '{"private_key": "a-key-for-the-cache"}'
+FILE = ".buildml/ci.yml"
+
+
+def sccache_counts(ctl, run):
+    log = ctl.log(run.id, "xla/build")
+    return [int(re.search(rf"Cache {what} +(\d+)", log)[1]) for what in ("hits", "misses")]
+
+
+def test_pytorch_xla(make_fleet, podman, docker, images, registry, tmp_path, request):
+    upstream = Registry(tmp_path / "upstream", images)
+    request.addfinalizer(upstream.stop)
+    push_image(podman, "toolbox", upstream)
+    fleet = make_fleet()
+    ctl = fleet.ctl
+    example = Example("pytorch-xla", tmp_path)
+    example.edit(FILE, "localhost:5001", upstream.address)
+    example.edit(FILE, "localhost:5000", registry.address)
+    example.register(ctl, "minixla")
+    ctl("secret", "set", "CACHE_KEY", "--repo", "minixla", stdin=KEY.encode())
+    fleet.add_agent("cpu", engine=docker, host_jobs=False, config={"devices": []})
+
+    run = start_push(ctl, "minixla", "main")
+    ctl.wait_for_job(run, "xla/build", "succeeded")
+    add_accelerator_host(fleet, "cuda", "sm_80", docker)
+    add_accelerator_host(fleet, "tpu", "v5e", docker)
+    first = succeeded(ctl, run)
+    assert f"building as builder, with a key of {len(KEY)} bytes" in ctl.log(run, "xla/build")
+    assert sccache_counts(ctl, first) == [0, 2]
+    for device in ("cpu", "cuda", "tpu"):
+        for shard, case in enumerate(("DevicesTest", "ShapesTest")):
+            job = f"test[device={device},shard={shard}]"
+            assert re.findall(r"\w+Test\b", ctl.log(run, job)) == [case]
+            assert device in ("cpu", first.attempt(job)["agent"])
+
+    mirrored = first.job("xla/mirror")["images"]["image"]
+    assert mirrored.startswith(f"{registry.address}/minixla@")
+    built = f"{registry.address}/minixla:built-{first['commit']}"
+    search = (
+        "grep -rl a-key-for /run /home /tmp /var; find /var -type f; ls /home/builder/xla/build"
+    )
+    left = docker("run", "--rm", "--network=none", built, "sh", "-c", search).text
+    assert left.split() == ["devices.o", "runtime.so", "shapes.o"]
+
+    for name in ("cuda", "tpu"):
+        ctl("agents", "drain", name)
+    example.edit("csrc/shapes.c", "size + tile - 1", "tile + size - 1")
+    example.commit()
+    second = succeeded(ctl, ctl.start(FILE, "--repo", "minixla", "--only", "xla/build"))
+    assert sccache_counts(ctl, second) == [1, 1]
+
+    ctl("repo", "set", "minixla", "--grant", "privileged=none")
+    example.commit()
+    refused = ctl.wait(start_push(ctl, "minixla", "main"), status=1)
+    assert "privileged" in refused.job("xla/build")["reason"]
