@@ -9,7 +9,7 @@ from harness.ctl import Ctl, Json, Run
 from harness.engines import Engine, Registry
 from harness.fleet import Fleet
 from harness.project import Project
-from harness.tools import ROOT, Argument, unavailable
+from harness.tools import ROOT, Argument, execute, unavailable
 
 
 class Example(Project):
@@ -43,7 +43,9 @@ def add_accelerator_host(fleet: Fleet, kind: str, arch: str, engine: Engine | No
 def push_image(podman: Engine, recipe: str, registry: Registry) -> None:
     """Puts the image of deploy/make-image at RECIPE:1."""
     target = f"{registry.address}/{recipe}:1"
-    podman("push", "--tls-verify=false", podman.make_image(recipe), target)
+    command = [podman.name, "push", "--tls-verify=false", podman.make_image(recipe), target]
+    # Compressing a toolchain takes minutes on a busy machine.
+    execute(command, env=podman.env, timeout=900)
 
 
 def start_push(ctl: Ctl, repo: str, ref: str) -> int:
