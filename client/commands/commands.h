@@ -96,6 +96,7 @@ Exit Report(const Options& options, Console& console, const Json& json,
 using CommandGroup = void(const Command& root, Options& options);
 
 CommandGroup AddDevCommand;
+CommandGroup AddInitCommand;
 CommandGroup AddLoginCommands;
 CommandGroup AddSubmitCommands;
 CommandGroup AddRunCommands;
@@ -113,6 +114,7 @@ CommandGroup AddSecretCommands;
 // In the order of --help.
 inline constexpr CommandGroup* kCommandGroups[] = {
     AddDevCommand,          //
+    AddInitCommand,         //
     AddLoginCommands,       //
     AddSubmitCommands,      //
     AddRunCommands,         //
