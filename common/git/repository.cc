@@ -12,12 +12,15 @@
 #include "common/base/digest.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/git/bounded.h"
 
 namespace buildml::git {
 namespace {
 
 constexpr absl::string_view kKeptRefs = "refs/buildml/";
 constexpr absl::Duration kTransferTimeout = absl::Hours(2);
+// Nested trees that hold no file keep git busy and print nothing.
+constexpr absl::Duration kListTreeTimeout = absl::Minutes(2);
 
 template <typename Strings>
 std::string Lines(const Strings& items, absl::string_view prefix = "") {
@@ -77,7 +80,7 @@ Command Repository::GitCommand(const std::vector<std::string>& args) const {
 
 absl::StatusOr<std::string> Repository::Git(const std::vector<std::string>& args,
                                             const RunOptions& options) const {
-  return RunChecked(GitCommand(args), options);
+  return RunBounded(GitCommand(args), options);
 }
 
 absl::StatusOr<std::vector<std::string>> Repository::GitLines(const std::vector<std::string>& args,
@@ -98,9 +101,14 @@ absl::StatusOr<std::vector<std::string>> Repository::Present(
 
 absl::StatusOr<std::vector<TreeEntry>> Repository::ListTree(const std::string& commit) const {
   RETURN_IF_ERROR(CheckIds({commit}));
-  ASSIGN_OR_RETURN(const std::string out, Git({"ls-tree", "-r", "-z", "--full-tree", commit}));
+  const absl::StatusOr<std::string> out =
+      Git({"ls-tree", "-r", "-z", "--full-tree", commit}, {.timeout = kListTreeTimeout});
+  if (absl::IsOutOfRange(out.status())) {
+    return Annotate(out.status(), absl::StrCat("commit ", commit, " has too many files to list"));
+  }
+  RETURN_IF_ERROR(out.status());
   std::vector<TreeEntry> entries;
-  for (const absl::string_view line : absl::StrSplit(out, '\0', absl::SkipEmpty())) {
+  for (const absl::string_view line : absl::StrSplit(*out, '\0', absl::SkipEmpty())) {
     const size_t tab = line.find('\t');  // "MODE TYPE ID\tPATH"
     entries.push_back({.mode = std::string(line.substr(0, 6)),
                        .id = std::string(line.substr(tab - 40, 40)),

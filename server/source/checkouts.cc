@@ -59,7 +59,10 @@ absl::StatusOr<Mirrors::Remote> RemoteToCheckOut(const std::vector<v1::Repo>& re
   };
   const auto own = std::ranges::find(registered, repository, &v1::Repo::name);
   const bool has_own = own != registered.end();
-  if (has_own && is_wanted(*own)) return Mirrors::Remote::OfRepo(*own);
+  // Its mirror holds every branch and the working trees that were sent, which are not a fork's.
+  if (has_own && is_wanted(*own) && rights != CheckoutRights::kNone) {
+    return Mirrors::Remote::OfRepo(*own);
+  }
 
   const auto other = std::ranges::find_if(registered, is_wanted);
   const bool known = other != registered.end();

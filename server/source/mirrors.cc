@@ -10,6 +10,7 @@
 #include "common/base/digest.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/git/bounded.h"
 #include "server/source/history.h"
 
 namespace buildml::server {
@@ -33,10 +34,13 @@ absl::Status RemoteFailure(const Mirrors::Remote& remote, const GitLogin& login,
   size_t cause = std::min(said.find("Permission denied ("), said.find("Host key verification"));
   cause = std::min(cause, said.find("fatal: "));
   const absl::string_view rest = said.substr(cause == absl::string_view::npos ? 0 : cause);
+  // A run with no right to a repository may know only its name, and git's words hold its URL too.
   // SSH ends its lines with a carriage return, which has been escaped by now.
   const std::string message =
-      absl::StrCat("git cannot fetch from ", remote.url, ": ",
-                   absl::StripSuffix(rest.substr(0, rest.find('\n')), "\\x0d"));
+      !remote.refusal.empty()
+          ? "git cannot fetch it without a login; " + remote.refusal
+          : absl::StrCat("git cannot fetch from ", remote.url, ": ",
+                         absl::StripSuffix(rest.substr(0, rest.find('\n')), "\\x0d"));
   if (SaysAny(rest, {"couldn't find remote ref", "not our ref", "unadvertised object"})) {
     return absl::NotFoundError(message);
   }
@@ -49,8 +53,7 @@ absl::Status RemoteFailure(const Mirrors::Remote& remote, const GitLogin& login,
     return absl::UnavailableError(message);
   }
   if (!remote.refusal.empty()) {
-    return absl::PermissionDeniedError(
-        absl::StrCat(remote.url, " is private or does not exist; ", remote.refusal));
+    return absl::PermissionDeniedError("it is private or does not exist; " + remote.refusal);
   }
   return absl::FailedPreconditionError(
       login.token.empty() ? message : absl::StrCat(remote.url, " refused the git token"));
@@ -141,8 +144,8 @@ absl::StatusOr<std::string> Mirrors::Ask(const Remote& remote, const GitLogin* l
   } else {
     UseNoLogin(scratch.path(), command);
   }
-  absl::StatusOr<std::string> out = RunChecked(command, options);
-  if (out.ok() || absl::IsCancelled(out.status())) return out;
+  absl::StatusOr<std::string> out = git::RunBounded(command, options);
+  if (out.ok() || absl::IsCancelled(out.status()) || absl::IsOutOfRange(out.status())) return out;
   return RemoteFailure(remote, used, WithoutToken(used, out.status().message()));
 }
 

@@ -7,8 +7,31 @@
 #include "absl/strings/strip.h"
 #include "common/api/terms.h"
 #include "common/base/status.h"
+#include "common/git/bounded.h"
 
 namespace buildml::server {
+namespace {
+
+constexpr Bytes kLongestSubmoduleList = MiB(4);
+// Each tree's list has a limit of its own, but submodules can name any number of trees.
+constexpr Bytes kMostListed = MiB(512);
+
+// About what a list takes in memory for one file.
+Bytes ListedSize(const std::string& path) { return Bytes(std::ssize(path) + 128); }
+
+Bytes ListedSize(const std::vector<git::TreeEntry>& entries) {
+  Bytes size;
+  for (const git::TreeEntry& entry : entries) size += ListedSize(entry.path);
+  return size;
+}
+
+absl::Status TooManyFiles() {
+  return absl::OutOfRangeError(
+      absl::StrCat("the run's source has too many files: their list takes more than the limit of ",
+                   FormatBytes(kMostListed)));
+}
+
+}  // namespace
 
 std::string WorkspacePath(const v1::Checkout& checkout, const std::string& path) {
   return checkout.path().empty() ? path : absl::StrCat(checkout.path(), "/", path);
@@ -19,17 +42,23 @@ absl::StatusOr<const std::vector<git::TreeEntry>*> Trees::List(const v1::Checkou
   if (const auto found = listed_.find(key); found != listed_.end()) return &found->second;
   ASSIGN_OR_RETURN(const git::Repository repository, mirrors_.Open(key.first));
   ASSIGN_OR_RETURN(std::vector<git::TreeEntry> entries, repository.ListTree(key.second));
+  Bytes size = ListedSize(entries);
+  for (const auto& [other, listed] : listed_) size += ListedSize(listed);
+  if (size > kMostListed) return TooManyFiles();
   return &listed_.emplace(key, std::move(entries)).first->second;
 }
 
 absl::StatusOr<std::map<std::string, const git::TreeEntry*>> Trees::Select(
     const std::vector<v1::Checkout>& checkouts, const PathFilter& filter) {
   std::map<std::string, const git::TreeEntry*> selected;
+  Bytes size;
   for (const v1::Checkout& checkout : checkouts) {
     if (!checkout.filtered()) continue;
     ASSIGN_OR_RETURN(const std::vector<git::TreeEntry>* const entries, List(checkout));
     for (const git::TreeEntry& entry : *entries) {
       std::string path = WorkspacePath(checkout, entry.path);
+      size += ListedSize(path);
+      if (size > kMostListed) return TooManyFiles();
       if (filter.Selects(path)) selected.emplace_hint(selected.end(), std::move(path), &entry);
     }
   }
@@ -48,8 +77,9 @@ absl::StatusOr<std::vector<Submodule>> Trees::Submodules(const v1::Checkout& che
 
   ASSIGN_OR_RETURN(const git::Repository repository, mirrors_.Open(checkout.mirror()));
   const absl::StatusOr<std::string> config =
-      repository.Git({"config", "--no-includes", "-z", "--list", "--blob",
-                      FilesCommit(checkout) + ":.gitmodules"});
+      git::RunBounded(repository.GitCommand({"config", "--no-includes", "-z", "--list", "--blob",
+                                             FilesCommit(checkout) + ":.gitmodules"}),
+                      {}, kLongestSubmoduleList);
   RETURN_IF_ERROR(Annotate(config.status(), WorkspacePath(checkout, ".gitmodules")));
   std::map<std::string, std::string> name_by_path;
   std::map<std::string, std::string> url_by_name;

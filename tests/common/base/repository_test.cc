@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/digest.h"
+#include "common/git/bounded.h"
 #include "tests/support/testing.h"
 
 namespace buildml::git {
@@ -153,6 +154,25 @@ TEST_CASE_METHOD(History, "what a refused pack leaves behind is not taken for hi
   CHECK_FALSE(Import(fresh, BarePack(commits[2]), commits[2]).ok());
   Send(shallow, fresh, commits[3]);
   CHECK(Depth(fresh, commits[3]) == 1);
+}
+
+TEST_CASE("a few trees that name a billion files are refused, as is any output past its limit") {
+  const TempDir folder = Ok(TempDir::Create());
+  const Repository repository = Ok(Repository::OpenMirror(folder.path() / "git"));
+  std::string id = Ok(repository.GitLines({"hash-object", "-w", "--stdin"})).at(0);
+  for (int depth = 0; depth < 9; ++depth) {
+    std::string entries;
+    for (int name = 0; name < 10; ++name) {
+      absl::StrAppend(&entries, depth == 0 ? "100644 blob " : "040000 tree ", id, "\t", name,
+                      std::string(250, 'x'), "\n");
+    }
+    id = Ok(repository.GitLines({"mktree"}, {.input = entries})).at(0);
+  }
+  CHECK_THAT(ErrorOf(repository.ListTree(id)), Has("has too many files to list"));
+
+  const Command print_id = repository.GitCommand({"rev-parse", id});
+  CHECK(Ok(RunBounded(print_id, {}, Bytes(41))) == id + "\n");
+  CHECK(absl::IsOutOfRange(RunBounded(print_id, {}, Bytes(40)).status()));
 }
 
 }  // namespace

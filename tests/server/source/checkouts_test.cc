@@ -56,10 +56,25 @@ TEST_CASE("anything else is fetched as a stranger would") {
   }
 }
 
-TEST_CASE("a fork has its own repository, and nothing that is listed") {
-  CHECK(testing::Ok(Wanted("app", CheckoutRights::kNone)).login_of == "app");
+TEST_CASE("a fork is a stranger to its own repository, and to what is listed") {
+  CHECK(testing::Ok(Wanted("app")).login_of == "app");
+  CHECK(IsAsStranger(Wanted("app", CheckoutRights::kNone)));
+  CHECK(IsAsStranger(Wanted("git@git.example:acme/app.git", CheckoutRights::kNone)));
   CHECK(IsAsStranger(Wanted("tools", CheckoutRights::kNone)));
   CHECK(IsAsStranger(Wanted("https://git.example/acme/lib", CheckoutRights::kNone)));
+}
+
+TEST_CASE("a fetch that fails tells a stranger nothing of the URL") {
+  const TempDir folder = testing::Ok(TempDir::Create());
+  Mirrors mirrors(folder.path() / "git", {});
+  testing::Ok(mirrors.Init());
+  const std::string url = (folder.path() / "unannounced").string();
+  const auto error = [&mirrors](const Mirrors::Remote& remote) {
+    return testing::ErrorOf(mirrors.DefaultBranch(remote));
+  };
+  CHECK_THAT(error(Mirrors::Remote::OfUrl(url)), testing::Has("unannounced"));
+  CHECK(error(Mirrors::Remote::OfPublicUrl(url, "ask")) ==
+        "git cannot fetch it without a login; ask");
 }
 
 TEST_CASE("ssh is given the key in a private file, whatever the folder is called") {

@@ -1,0 +1,24 @@
+// Running git on what strangers wrote, where a few small objects can make it print without end.
+
+#ifndef COMMON_GIT_BOUNDED_H_
+#define COMMON_GIT_BOUNDED_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/base/subprocess.h"
+#include "common/base/units.h"
+
+namespace buildml::git {
+
+// Room for the list of a tree with two million files.
+inline constexpr Bytes kLongestOutput = MiB(256);
+
+// As RunChecked, but kOutOfRange once it would hold more than `limit`. What goes to
+// `options.on_output` is not held, and has no limit.
+absl::StatusOr<std::string> RunBounded(const Command& command, const RunOptions& options = {},
+                                       Bytes limit = kLongestOutput);
+
+}  // namespace buildml::git
+
+#endif  // COMMON_GIT_BOUNDED_H_
