@@ -24,6 +24,7 @@ struct IndexFlags {
   std::vector<std::string> repositories;
   int keep = 0;
   bool is_public = false;
+  bool unprotected = false;
   bool pruned = false;
   bool dry_run = false;
 };
@@ -102,6 +103,7 @@ absl::StatusOr<Exit> IndexCreateCommand(const Options& options, const IndexFlags
   v1::Index& index = *request.mutable_index();
   index.set_name(options.name);
   index.set_is_public(flags.is_public);
+  index.set_unprotected(flags.unprotected);
   index.set_keep_last(flags.keep);
   index.mutable_repositories()->Assign(flags.repositories.begin(), flags.repositories.end());
   ASSIGN_OR_RETURN(const Server server, Connect(options));
@@ -183,6 +185,10 @@ void AddIndexSettingCommands(const Command& index, Options& options,
       [](Update& update) { update.set_is_public(true); });
   add("private", "Serve an index only to tokens",
       [](Update& update) { update.set_is_public(false); });
+  add("unprotect", "Let unprotected runs publish to an index too",
+      [](Update& update) { update.set_unprotected(true); });
+  add("protect", "Let only protected runs publish to an index",
+      [](Update& update) { update.set_unprotected(false); });
   add("allow", "Let a repository's runs publish to an index",
       [&options](Update& update) { update.add_allow(options.repository); })
       .Text("REPO", "", options.repository, "The repository")
@@ -211,6 +217,7 @@ void AddIndexCommands(const Command& root, Options& options) {
                                   Bind(IndexCreateCommand, options, flags), options);
   create.Repeated("--repo", "NAME", flags->repositories, "A repository that may publish to it");
   create.Switch("--public", flags->is_public, "Serve it without a token");
+  create.Switch("--unprotected", flags->unprotected, "Let unprotected runs publish to it too");
   create.Parsed("--keep", "N", flags->keep, ParseKeep, "Keep each project's last N builds");
   AddIndexSettingCommands(index, options, flags);
 }

@@ -29,10 +29,20 @@ absl::StatusOr<v1::Index> ReadOrMake(Database& database, const std::string& name
 absl::Status CheckMayFill(Database& database, const Delivery& delivery) {
   RETURN_IF_ERROR(pipeline::CheckIndexName(delivery.index));
   const absl::StatusOr<v1::Index> stored = ReadIndex(database, delivery.index);
-  if (absl::IsNotFound(stored.status())) return absl::OkStatus();
+  if (absl::IsNotFound(stored.status())) {
+    if (delivery.is_trusted) return absl::OkStatus();
+    // A name and its files are for good, so a branch could spoil those that a release will want.
+    return absl::PermissionDeniedError(absl::StrCat(
+        "there is no index ", delivery.index,
+        ", and only protected runs may make one; an admin can with: buildctl-ml index create ",
+        delivery.index, " --repo ", delivery.repository, " --unprotected"));
+  }
   RETURN_IF_ERROR(stored.status());
   if (delivery.by_admin || absl::c_linear_search(stored->repositories(), delivery.repository)) {
-    return absl::OkStatus();
+    if (delivery.is_trusted || stored->unprotected()) return absl::OkStatus();
+    return absl::PermissionDeniedError(absl::StrCat(
+        "only protected runs may publish to the index ", delivery.index,
+        "; an admin can let others with: buildctl-ml index unprotect ", delivery.index));
   }
   return absl::PermissionDeniedError(
       absl::StrCat("runs of ", delivery.repository, " may not publish to the index ",
@@ -154,6 +164,7 @@ absl::Status ApplySettings(const v1::UpdateIndexRequest& request, v1::Index& ind
   if (request.keep_last() < 0) return absl::InvalidArgumentError("the number to keep is negative");
   if (request.has_keep_last()) index.set_keep_last(request.keep_last());
   if (request.has_is_public()) index.set_is_public(request.is_public());
+  if (request.has_unprotected()) index.set_unprotected(request.unprotected());
   std::set<std::string> repositories(index.repositories().begin(), index.repositories().end());
   for (const std::string& name : request.allow()) {
     if (name.empty() || Printable(name) != name) {
@@ -246,6 +257,7 @@ absl::StatusOr<v1::CreateIndexResponse> Create(Database& database,
   ASSIGN_OR_RETURN(*response.mutable_index(), ReadOrMake(database, wanted.name(), now));
   v1::UpdateIndexRequest settings;
   settings.set_is_public(wanted.is_public());
+  settings.set_unprotected(wanted.unprotected());
   settings.set_keep_last(wanted.keep_last());
   *settings.mutable_allow() = wanted.repositories();
   RETURN_IF_ERROR(ApplySettings(settings, *response.mutable_index()));

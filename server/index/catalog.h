@@ -45,6 +45,8 @@ struct Delivery {
   int64_t run_id = 0;
   // It may fill an index that does not list its repository.
   bool by_admin = false;
+  // It may make an index, and fill one that is not open to unprotected runs.
+  bool is_trusted = false;
   // No two have one name.
   std::vector<Wheel> wheels;
 };
@@ -61,7 +63,7 @@ absl::StatusOr<std::vector<Entry>> CheckDelivery(Database& database, const Deliv
 
 // Lists all the wheels or none, making the index if it is new, and then prunes. The entries are in
 // the order of the wheels.
-//   kPermissionDenied: the repository may not fill the index.
+//   kPermissionDenied: the repository, or an unprotected run, may not make or fill the index.
 //   kAlreadyExists: a name has, or had, other bytes.
 absl::StatusOr<std::vector<Entry>> Deliver(Database& database, const Delivery& delivery,
                                            absl::Time now);

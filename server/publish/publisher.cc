@@ -95,7 +95,9 @@ class Shipment {
     index::Delivery delivery = {.index = name,
                                 .repository = asker_.repository,
                                 .run_id = Raw(group_.run),
-                                .by_admin = asker_.is_admin};
+                                .by_admin = asker_.is_admin,
+                                // A branch may rehearse a release.
+                                .is_trusted = asker_.is_trusted || is_dry_run()};
     for (const Item& item : parcel_) {
       BUILDML_CHECK(item.metadata.has_value());
       delivery.wheels.push_back({item.file, item.metadata->text});

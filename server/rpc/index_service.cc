@@ -106,9 +106,10 @@ void AddIndexService(Core& core, Services& services) {
       {{"ListIndexes", kReaders},
        {"ListIndexFiles", kReaders},
        {"CreateIndex", kAdmins,
-        Audited({"index.name", "index.is_public", "index.repositories", "index.keep_last"})},
+        Audited({"index.name", "index.is_public", "index.repositories", "index.keep_last",
+                 "index.unprotected"})},
        {"UpdateIndex", kAdmins,
-        Audited({"name", "is_public", "keep_last", "allow", "deny", "dry_run"})},
+        Audited({"name", "is_public", "keep_last", "allow", "deny", "dry_run", "unprotected"})},
        {"YankIndexFiles", kAdmins, Audited({"index", "selectors", "reason", "undo"})},
        {"PromoteIndexFiles", kAdmins, Audited({"source", "destination", "selectors"})}});
 }

@@ -124,3 +124,22 @@ def test_repositories_keep_to_their_own(fleet, agent, ctl, tmp_path):
     for text in (shown, fetch(page, token).body.decode()):
         assert (ours in text, theirs in text) == (False, True)
     assert [fetch(page + name, token).status for name in (ours, theirs)] == [404, 200]
+
+
+def test_a_branch_fills_only_an_index_that_is_open_to_it(agent, ctl, project):
+    file = stage(project, NIGHTLY, wheel("1"))
+    ctl("repo", "add", "demo", project.path, "--grant=publish=all", "--grant=host_jobs=all")
+    token = ctl.json("token", "create", "dev", "--role", "submit")["secret"]
+
+    def as_developer(*flags, status=0):
+        return ctl("run", file, *flags, env={"BUILDML_TOKEN": token}, status=status).text
+
+    assert "dry run: not written" in as_developer()
+    as_developer("--publish", status=1)
+    assert ctl.json("index", "ls") == []
+    ctl("index", "create", "nightly/cu128", "--repo", "demo", "--unprotected")
+    ctl("index", "protect", "nightly/cu128")
+    as_developer("--publish", status=1)
+    ctl("index", "unprotect", "nightly/cu128")
+    as_developer("--publish")
+    assert names(ctl, "nightly/cu128") == [*wheel("1")]

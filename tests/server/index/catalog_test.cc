@@ -42,7 +42,8 @@ class Shop {
 
   absl::StatusOr<std::vector<Entry>> Publish(int64_t run, std::vector<Delivery::Wheel> wheels,
                                              const std::string& repository = "app") {
-    return Deliver(db(), {"nightly", repository, run, false, std::move(wheels)}, absl::UnixEpoch());
+    return Deliver(db(), {"nightly", repository, run, false, true, std::move(wheels)},
+                   absl::UnixEpoch());
   }
   void Nightly(int64_t run, const std::string& version) {
     Ok(Publish(run, {WheelOf(WheelName("k-" + version))}));
@@ -211,6 +212,33 @@ TEST_CASE("no history rebinds a name, hides the newest run, or serves an unpinne
     }
     return absl::OkStatus();
   }));
+}
+
+TEST_CASE("an unprotected run makes no index, and fills only one that is open to it") {
+  Shop shop;
+  const auto from_branch = [&shop](const std::string& repository) {
+    return Deliver(shop.db(),
+                   {.index = "nightly",
+                    .repository = repository,
+                    .run_id = 2,
+                    .wheels = {WheelOf(WheelName("k-2"))}},
+                   absl::UnixEpoch());
+  };
+  const auto set_unprotected = [&shop](bool unprotected) {
+    v1::UpdateIndexRequest request;
+    request.set_name("nightly");
+    request.set_unprotected(unprotected);
+    Ok(Update(shop.db(), request));
+  };
+  CHECK_THAT(ErrorOf(from_branch("app")), Has("index create nightly --repo app --unprotected"));
+  CHECK(Ok(ReadIndexes(shop.db())).empty());
+  shop.Nightly(1, "1");
+  CHECK_THAT(ErrorOf(from_branch("app")), Has("index unprotect nightly"));
+  set_unprotected(true);
+  CHECK(from_branch("app").ok());
+  CHECK_THAT(ErrorOf(from_branch("other")), Has("index allow nightly other"));
+  set_unprotected(false);
+  CHECK_FALSE(from_branch("app").ok());
 }
 
 }  // namespace
