@@ -86,18 +86,6 @@ absl::StatusOr<std::string> ParseFullCommit(absl::string_view text) {
   return absl::InvalidArgumentError("give the commit's whole id, since a short one can be forged");
 }
 
-// How the build differs from what the flags ask for; empty if it does not.
-std::string UnmetExpectation(const provenance::Statement& build, const Options& options,
-                             const ProvenanceFlags& flags) {
-  if (!options.repository.empty() && build.repository != options.repository) {
-    return "in the repository " + build.repository;
-  }
-  if (!flags.commit.empty() && build.dirty) return "with uncommitted changes";
-  if (!flags.commit.empty() && build.commit != flags.commit) return "from commit " + build.commit;
-  if (flags.protected_only && build.scope != kProtectedScope) return "in the scope " + build.scope;
-  return "";
-}
-
 std::string StatementText(const provenance::Statement& build, const Canvas& canvas) {
   Table table;
   table.Add({{"Built by"}, {absl::StrCat("run ", build.run_id, ", job ", build.job)}});
@@ -107,6 +95,8 @@ std::string StatementText(const provenance::Statement& build, const Canvas& canv
                            build.ref.empty() ? "" : " on " + build.ref,
                            build.dirty ? ", with uncommitted changes" : "")}});
   table.Add({{"Scope"}, {build.scope}});
+  if (build.entered)
+    table.Add({{"Shell"}, {"one was opened in this job, or in one that it needs"}});
   table.Add({{"Finished"},
              {absl::StrCat(absl::FormatTime("%F %T UTC", build.end_time, absl::UTCTimeZone()),
                            " on ", build.agent.empty() ? "the server" : build.agent)}});
@@ -130,6 +120,9 @@ Exit NotVerified(const Options& options, Console& console, const std::string& re
 absl::StatusOr<Exit> JudgeEvidence(const Evidence& evidence, const std::string& digest,
                                    const std::string& if_none, const Options& options,
                                    const ProvenanceFlags& flags, Console& console) {
+  const provenance::Expected expected = {.repository = options.repository,
+                                         .commit = flags.commit,
+                                         .scope = flags.protected_only ? kProtectedScope : ""};
   std::vector<Json> statements;
   std::vector<std::string> unmet;
   std::string text;
@@ -142,7 +135,7 @@ absl::StatusOr<Exit> JudgeEvidence(const Evidence& evidence, const std::string& 
     }
     const provenance::Statement& build = verified->statement;
     if (!digest.empty() && !build.HasSubject(digest)) continue;
-    if (const std::string how = UnmetExpectation(build, options, flags); !how.empty()) {
+    if (const std::string how = build.Unmet(expected); !how.empty()) {
       unmet.push_back(absl::StrCat("run ", build.run_id, " built it ", how));
       continue;
     }

@@ -50,6 +50,8 @@ json StatementToJson(const Statement& statement, const std::string& key_id) {
                                       {"scope", statement.scope},
                                       {"key", statement.key},
                                       {"agent", statement.agent}};
+  // Absent otherwise, so that the statements of other builds keep their bytes.
+  if (statement.entered) definition["internalParameters"]["entered"] = true;
   json details;
   details["builder"]["id"] = "urn:buildml:server:" + key_id;
   details["metadata"] = {
@@ -97,6 +99,7 @@ std::optional<Statement> StatementFromJson(const json& document) {
   internal.at("scope").get_to(statement.scope);
   internal.at("key").get_to(statement.key);
   internal.at("agent").get_to(statement.agent);
+  statement.entered = internal.value("entered", false);
   const json& metadata = document.at("predicate").at("runDetails").at("metadata");
   metadata.at("invocationId").get_to(statement.invocation_id);
   const auto read_time = [&](const char* name, absl::Time& time) {
@@ -141,6 +144,19 @@ bool Statement::HasSubject(absl::string_view sha256) const {
   return std::any_of(subjects.begin(), subjects.end(), [&](const Resource& subject) {
     return subject.algorithm == "sha256" && subject.digest == sha256;
   });
+}
+
+std::string Statement::Unmet(const Expected& expected) const {
+  if (!expected.repository.empty() && repository != expected.repository) {
+    return "in the repository " + repository;
+  }
+  if (!expected.commit.empty() && dirty) return "with uncommitted changes";
+  if (!expected.commit.empty() && commit != expected.commit) return "from commit " + commit;
+  if (!expected.scope.empty() && scope != expected.scope) return "in the scope " + scope;
+  if (entered && !(expected.commit.empty() && expected.scope.empty())) {
+    return "after a shell was opened in the job, or in one that it needs";
+  }
+  return "";
 }
 
 std::string Seal(const Statement& statement, const SigningKey& key) {

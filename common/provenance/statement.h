@@ -25,9 +25,18 @@ struct Resource {
   std::string uri;
 };
 
+// What a verifier asks of a build. An empty member asks nothing.
+struct Expected {
+  std::string repository;
+  std::string commit;
+  std::string scope;
+};
+
 // One build, and the run in which it really happened.
 struct Statement {
   bool HasSubject(absl::string_view sha256) const;
+  // How it was built instead, as in "with uncommitted changes". Empty if it is as expected.
+  std::string Unmet(const Expected& expected) const;
 
   std::vector<Resource> subjects;
   std::vector<Resource> dependencies;
@@ -47,6 +56,8 @@ struct Statement {
   std::string key;
   // Empty for an image that the server copied.
   std::string agent;
+  // A shell was opened in this job, or in one that it needs, so the subjects may be anything.
+  bool entered = false;
   std::string invocation_id;
   absl::Time start_time;
   absl::Time end_time;

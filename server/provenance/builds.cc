@@ -1,6 +1,8 @@
 #include "server/provenance/builds.h"
 
+#include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "absl/strings/str_format.h"
 #include "common/pipeline/selector.h"
@@ -13,6 +15,31 @@ namespace {
 
 std::string JobPosition(JobRef job) {
   return absl::StrFormat("job %020d %010d", Raw(job.run), job.index);
+}
+
+// Whether a shell was opened in a job that `job` needs, however indirectly. Files, images and
+// values all pass along those edges.
+absl::StatusOr<bool> NeedsEnteredJob(Database& database, JobRef job) {
+  ASSIGN_OR_RETURN(const records::JobRecord own, ReadJob(database, job));
+  // A job needs only lower ones, so taking the highest first visits each once.
+  std::set<int, std::greater<>> pending(own.needs().begin(), own.needs().end());
+  while (!pending.empty()) {
+    const int index = pending.extract(pending.begin()).value();
+    ASSIGN_OR_RETURN(const records::JobRecord need, ReadJob(database, {job.run, index}));
+    pending.insert(need.needs().begin(), need.needs().end());
+    if (need.job().execution_id() == 0) continue;
+    ASSIGN_OR_RETURN(const records::ExecutionRecord execution,
+                     ReadExecution(database, ExecutionId{need.job().execution_id()}));
+    if (execution.outcome().entered()) return true;
+  }
+  return false;
+}
+
+absl::StatusOr<provenance::Statement> WithNeeds(Database& database, JobRef job,
+                                                provenance::Statement statement) {
+  if (statement.entered || statement.subjects.empty()) return statement;
+  ASSIGN_OR_RETURN(statement.entered, NeedsEnteredJob(database, job));
+  return statement;
 }
 
 }  // namespace
@@ -61,14 +88,18 @@ absl::StatusOr<provenance::Statement> ReadStatement(Database& database, const Bu
     ASSIGN_OR_RETURN(const records::RunRecord run, ReadRun(database, build.job.run));
     ASSIGN_OR_RETURN(const records::RunPlan run_plan, ReadRunPlan(database, build.job.run));
     ASSIGN_OR_RETURN(const records::JobRecord job, ReadJob(database, build.job));
-    return DescribeMirror(run.run(), run_plan, job);
+    return WithNeeds(database, build.job, DescribeMirror(run.run(), run_plan, job));
   }
   ASSIGN_OR_RETURN(const records::ExecutionPlan plan, ReadExecutionPlan(database, build.execution));
   ASSIGN_OR_RETURN(const records::ExecutionRecord execution,
                    ReadExecution(database, build.execution));
   ASSIGN_OR_RETURN(const records::RunRecord run, ReadRun(database, RunId{plan.run_id()}));
   ASSIGN_OR_RETURN(const records::RunPlan run_plan, ReadRunPlan(database, RunId{plan.run_id()}));
-  return DescribeBuild(run.run(), run_plan, plan, execution);
+  ASSIGN_OR_RETURN(const std::vector<std::string> names,
+                   ReadJobNames(database, RunId{plan.run_id()}));
+  const JobRef job{.run = RunId{plan.run_id()},
+                   .index = static_cast<int>(std::ranges::find(names, plan.job()) - names.begin())};
+  return WithNeeds(database, job, DescribeBuild(run.run(), run_plan, plan, execution));
 }
 
 }  // namespace buildml::server

@@ -91,6 +91,7 @@ Statement DescribeBuild(const v1::Run& run, const records::RunPlan& run_plan,
   AddDependencies(plan.spec(), statement.dependencies);
   statement.job = plan.job();
   statement.key = plan.key();
+  statement.entered = execution.outcome().entered();
   statement.invocation_id = execution.final_attempt_id();
   statement.end_time = FromProto(execution.end_time());
   for (const v1::Attempt& attempt : execution.attempts()) {

@@ -107,5 +107,22 @@ TEST_CASE("the key is private, and a damaged one is not replaced") {
   CHECK_THAT(ErrorOf(SigningKey::Open(file)), Has("restore it from a backup"));
 }
 
+TEST_CASE("a build that a shell was opened in passes for no commit or scope") {
+  const TempDir folder = Ok(TempDir::Create());
+  const SigningKey key = Ok(SigningKey::Open(folder.path() / "key"));
+  Built built;
+  built.run.set_repository("app");
+  built.run.set_scope("protected");
+  const provenance::Verified untouched = Ok(Verify(Seal(built.Describe(), key), key.Public()));
+  CHECK_THAT(untouched.payload, !Has("entered"));
+  CHECK(untouched.statement.Unmet({"app", "c0ffee", "protected"}).empty());
+
+  built.execution.mutable_outcome()->set_entered(true);
+  const Statement entered = Ok(Verify(Seal(built.Describe(), key), key.Public())).statement;
+  CHECK_THAT(entered.Unmet({.commit = "c0ffee"}), Has("a shell was opened"));
+  CHECK_THAT(entered.Unmet({.scope = "protected"}), Has("a shell was opened"));
+  CHECK(entered.Unmet({.repository = "app"}).empty());
+}
+
 }  // namespace
 }  // namespace buildml::server
