@@ -106,7 +106,10 @@ absl::StatusOr<Exit> RepoShowCommand(const Options& options, Console& console) {
 absl::StatusOr<Exit> RepoRemoveCommand(const Options& options, Console& console) {
   ASSIGN_OR_RETURN(const Server server, Connect(options));
   RETURN_IF_ERROR(server.RemoveRepo(options.name));
-  return Report(options, console, Json(), "removed " + options.name);
+  return Report(options, console, Json(),
+                absl::StrCat("removed ", options.name,
+                             ", with its secrets, stored results and rights to indexes; "
+                             "any run that had not ended is cancelled"));
 }
 
 }  // namespace
@@ -126,7 +129,8 @@ void AddRepoCommands(const Command& root, Options& options) {
   flags->DeclareRemovals(set);
   repo.AddOnline("ls", "List repositories", Bind(RepoListCommand, options));
   AddNamed(repo, "show", "Show a repository's settings", Bind(RepoShowCommand, options), options);
-  AddNamed(repo, "remove", "Unregister a repository", Bind(RepoRemoveCommand, options), options);
+  AddNamed(repo, "remove", "Unregister a repository, and drop its secrets and results",
+           Bind(RepoRemoveCommand, options), options);
   AddDeliveryCommands(repo, options);
   AddTriggerCommand(root, options);
 }

@@ -112,7 +112,15 @@ absl::StatusOr<v1::Repo> UpdateRepo(Core& core, const v1::UpdateRepoRequest& req
 }
 
 absl::Status RemoveRepo(Core& core, const std::string& name) {
-  RETURN_IF_ERROR(core.loop.Call([&](Turn& turn) { return DeleteRepo(turn.database, name); }));
+  RETURN_IF_ERROR(core.loop.Call([&](Turn& turn) -> absl::Status {
+    ASSIGN_OR_RETURN(const std::vector<int64_t> live, ListLiveRunsOfRepo(turn.database, name));
+    RETURN_IF_ERROR(DeleteRepo(turn.database, name));
+    // They would go on to store results under the name.
+    for (const int64_t id : live) {
+      turn.scheduler.Cancel(RunId{id}, {}, turn.now, "its repository was removed");
+    }
+    return absl::OkStatus();
+  }));
   core.notifier.Notify(kReposTopic);
   return absl::OkStatus();
 }
@@ -136,7 +144,7 @@ absl::Status ReceiveTree(Core& core, const std::function<bool(v1::UploadTreeRequ
   v1::UploadTreeRequest message;
   if (!next(message)) return absl::InvalidArgumentError("the stream is empty");
   const std::string repository = message.repository();
-  if (permit) RETURN_IF_ERROR(permit(repository));
+  RETURN_IF_ERROR(permit(repository));
   RETURN_IF_ERROR(CheckRoomForRuns(core.data_dir));
   const std::vector<std::string> tips(message.tips().begin(), message.tips().end());
   const std::vector<std::string> shallow(message.shallow().begin(), message.shallow().end());

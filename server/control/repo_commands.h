@@ -20,7 +20,7 @@ absl::StatusOr<v1::IdentifyTreeResponse> DescribeTree(Core& core,
 // `next` reads the stream's next message, and is false at its end. `permit` may refuse the
 // repository that the first one names.
 absl::Status ReceiveTree(Core& core, const std::function<bool(v1::UploadTreeRequest&)>& next,
-                         const std::function<absl::Status(const std::string&)>& permit = nullptr);
+                         const std::function<absl::Status(const std::string&)>& permit);
 
 }  // namespace buildml::server
 

@@ -52,10 +52,13 @@ absl::Status Privileges::Require(Privilege privilege, absl::string_view use) con
 
 std::vector<std::string> Privileges::Pools() const {
   if (trust_ == Trust::kFork) return {kForkPool};
-  const auto& named =
-      trust_ == Trust::kProtected ? repo_.protected_pools() : repo_.unprotected_pools();
+  // An admin's working tree gets the secrets of protected runs, so it runs where they do.
+  const bool is_unprotected = trust_ == Trust::kUnprotected;
+  const auto& named = is_unprotected ? repo_.unprotected_pools() : repo_.protected_pools();
   std::vector<std::string> pools(named.begin(), named.end());
   std::erase(pools, kForkPool);
+  // No pool would mean any, those of other repositories' releases included.
+  if (is_unprotected && pools.empty()) return {kDefaultPool};
   return pools;
 }
 

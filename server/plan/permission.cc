@@ -4,8 +4,11 @@
 #include <utility>
 #include <vector>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "server/plan/submission.h"
+#include "server/scheduler/pools.h"
 #include "server/store/repos.h"
 
 namespace buildml::server {
@@ -14,6 +17,22 @@ namespace {
 // Any other is the host's, another container's, or one that an operator made for something else.
 bool IsOrdinaryNetwork(const std::string& network) {
   return network.empty() || network == "default" || network == "bridge" || network == "none";
+}
+
+// An unprotected run whose repository names no pool for it takes the default one, unless that is
+// where some repository builds its releases.
+absl::Status CheckDefaultPoolIsOpen(Database& database, const v1::Repo& own) {
+  ASSIGN_OR_RETURN(const std::vector<v1::Repo> repos, ListRepos(database, "", -1));
+  const auto reserves = [](const v1::Repo& repo) {
+    return absl::c_linear_search(repo.protected_pools(), kDefaultPool);
+  };
+  if (absl::c_none_of(repos, reserves)) return absl::OkStatus();
+  return absl::PermissionDeniedError(
+      absl::StrCat("the pool \"", kDefaultPool, "\" is kept for protected runs, and ", own.name(),
+                   " names no pool for its others; an admin names one ",
+                   own.url().empty() ? "by registering the repository, and then " : "",
+                   "with \"buildctl-ml repo set ", own.url().empty() ? "NAME" : own.name(),
+                   " --unprotected-pool POOL\""));
 }
 
 }  // namespace
@@ -25,9 +44,18 @@ bool IsAdminsRun(const v1::Run& run, const records::RunPlan& plan) {
 
 absl::StatusOr<Privileges> ReadPrivileges(Database& database, const v1::Run& run,
                                           const records::RunPlan& plan) {
+  ASSIGN_OR_RETURN(const bool removed, WasRepoRemoved(database, run.id()));
+  if (removed) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "the repository ", run.repository(), " was removed after this run began; start a new run"));
+  }
+  RETURN_IF_ERROR(CheckTreeRepository(database, run.repository()));
   absl::StatusOr<v1::Repo> repo = ReadRepo(database, run.repository());
   if (absl::IsNotFound(repo.status())) repo.emplace().set_name(run.repository());
   RETURN_IF_ERROR(repo.status());
+  if (TrustOf(run.scope()) == Trust::kUnprotected && repo->unprotected_pools().empty()) {
+    RETURN_IF_ERROR(CheckDefaultPoolIsOpen(database, *repo));
+  }
   return Privileges(*std::move(repo), run.scope(), IsAdminsRun(run, plan));
 }
 

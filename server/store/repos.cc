@@ -1,9 +1,33 @@
 #include "server/store/repos.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
+#include "buildml/v1/indexes.pb.h"
+#include "buildml/v1/runs.pb.h"
 #include "common/base/text.h"
 
 namespace buildml::server {
+namespace {
+
+// Among a run's pins, which last as long as it does.
+constexpr Blob kRepoRemovedPin = {"repository removed"};
+
+absl::Status DropIndexRights(Database& database, const std::string& repository) {
+  ASSIGN_OR_RETURN(std::vector<v1::Index> indexes,
+                   database.Messages<v1::Index>("SELECT record FROM indexes"));
+  for (v1::Index& index : indexes) {
+    auto& fillers = *index.mutable_repositories();
+    const auto found = std::find(fillers.begin(), fillers.end(), repository);
+    if (found == fillers.end()) continue;
+    fillers.erase(found);
+    RETURN_IF_ERROR(database.Execute("UPDATE indexes SET record = ? WHERE name = ?",
+                                     {Blob{index.SerializeAsString()}, index.name()}));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 absl::StatusOr<v1::Repo> ReadRepo(Database& database, const std::string& name) {
   ASSIGN_OR_RETURN(const std::vector<v1::Repo> found,
@@ -27,12 +51,40 @@ absl::Status SaveRepo(Database& database, const v1::Repo& repo) {
 
 absl::Status DeleteRepo(Database& database, const std::string& name) {
   RETURN_IF_ERROR(ReadRepo(database, name).status());
-  for (const char* table :
-       {"repo_credentials", "deliveries", "schedules", "polled_refs", "commit_statuses"}) {
+  for (const char* table : {"repo_credentials", "secrets", "deliveries", "schedules", "polled_refs",
+                            "commit_statuses"}) {
     RETURN_IF_ERROR(
         database.Execute(absl::StrCat("DELETE FROM ", table, " WHERE repository = ?"), {name}));
   }
+  RETURN_IF_ERROR(
+      database.Execute("DELETE FROM results WHERE execution_id IN "
+                       "(SELECT execution_id FROM execution_plans WHERE repository = ?)",
+                       {name}));
+  RETURN_IF_ERROR(DropIndexRights(database, name));
+  RETURN_IF_ERROR(database.Execute(
+      "INSERT OR IGNORE INTO run_pins SELECT id, ?, x'' FROM runs WHERE repository = ?",
+      {kRepoRemovedPin, name}));
   return database.Execute("DELETE FROM repos WHERE name = ?", {name});
+}
+
+absl::StatusOr<bool> WasRepoRemoved(Database& database, int64_t run_id) {
+  ASSIGN_OR_RETURN(const int64_t found,
+                   database.Int("SELECT 1 FROM run_pins WHERE run_id = ? AND name = ?",
+                                {run_id, kRepoRemovedPin}));
+  return found != 0;
+}
+
+absl::StatusOr<std::vector<int64_t>> ListLiveRunsOfRepo(Database& database,
+                                                        const std::string& name) {
+  std::vector<int64_t> ids;
+  RETURN_IF_ERROR(database.Query(
+      "SELECT id FROM runs WHERE repository = ? AND state IN (?, ?) ORDER BY id DESC",
+      {name, int64_t{v1::RUN_STATE_WAITING}, int64_t{v1::RUN_STATE_RUNNING}},
+      [&ids](const Row& row) {
+        ids.push_back(row.Int(0));
+        return absl::OkStatus();
+      }));
+  return ids;
 }
 
 absl::StatusOr<std::string> ReadSealedCredential(Database& database, const std::string& repository,

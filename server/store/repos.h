@@ -18,8 +18,14 @@ absl::StatusOr<v1::Repo> ReadRepo(Database& database, const std::string& name);
 absl::StatusOr<std::vector<v1::Repo>> ListRepos(Database& database, const std::string& after,
                                                 int64_t most);
 absl::Status SaveRepo(Database& database, const v1::Repo& repo);
-// With its credentials, deliveries, schedules and statuses.
+// With its credentials, secrets, stored results, rights to indexes, deliveries, schedules and
+// statuses, so that another repository of that name inherits none of them.
 absl::Status DeleteRepo(Database& database, const std::string& name);
+// Whether a run's repository was deleted after the run began, whatever has its name now.
+absl::StatusOr<bool> WasRepoRemoved(Database& database, int64_t run_id);
+// The ids of its runs that have not ended.
+absl::StatusOr<std::vector<int64_t>> ListLiveRunsOfRepo(Database& database,
+                                                        const std::string& name);
 
 // Empty if there is none. `kind` is a field of v1::RepoCredentials.
 absl::StatusOr<std::string> ReadSealedCredential(Database& database, const std::string& repository,

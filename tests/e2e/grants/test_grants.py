@@ -188,3 +188,57 @@ def test_an_event_is_trusted_as_its_ref_is_whoever_sends_it(agent, ctl, project)
     (protected,) = push("refs/heads/main", tip, 0)
     assert f"push after {before}\n" in ctl.log(protected.id, "build")
     assert '"host_jobs"' in push("refs/heads/topic", stranger, 1)[0].job("build")["reason"]
+
+
+def test_an_unprotected_run_stays_off_the_pools_of_releases(fleet, ctl, developer, project):
+    file = project.pipeline(f"jobs: {{build: {{image: {BUSYBOX}, run: 'true'}}}}")
+    add_agent_in(fleet, "release")
+    (job,) = developer.json("plan", file)["jobs"]
+    assert job["verdict"] == "no_agent"
+    assert 'only in the pool "default"' in job["reason"]
+
+    register(ctl, project)
+    ctl("repo", "set", "demo", "--protected-pool", "default")
+    assert "repo set demo --unprotected-pool" in refusals(developer, file)["build"]
+    ctl("repo", "set", "demo", "--unprotected-pool", "default")
+    assert refusals(developer, file) == {}
+
+
+def test_a_removed_repository_leaves_nothing_to_its_name(agent, ctl, project):
+    project.pipeline("""
+        jobs:
+          kept: {cache: true, run: "true"}
+          slow: {needs: kept, run: exec sleep 600}
+        """)
+    main = register(ctl, project)
+    ctl("secret", "set", "TOKEN", "--repo", "demo", stdin=b"swordfish")
+    ctl("index", "create", "stable", "--repo", "demo", "--repo", "other")
+    old = ctl.wait_for_job(ctl.start(*main), "slow", "running")
+
+    assert "secrets" in ctl("repo", "remove", "demo").text
+    assert ctl.wait(old.id, status=1)["state"] == "cancelled"
+    assert ctl.json("secret", "ls") == []
+    assert ctl.json("index", "ls")[0]["repositories"] == ["other"]
+
+    ctl("repo", "add", "demo", project.path)
+    assert built(ctl.run(*main, "--only", "kept")) == {"kept"}
+    ctl("retry", old.id, status=None)
+    assert "was removed" in ctl.wait(old.id, status=1).job("slow")["reason"]
+
+
+def test_what_is_made_after_a_shell_is_not_verified_as_protected(agent, ctl, project, gate):
+    project.pipeline(f"""
+        jobs:
+          build:
+            run: echo up; touch built; {gate.wait}
+            outputs: [built]
+          repair: {{needs: build, run: echo repaired > wheel, outputs: [wheel]}}
+        """)
+    run = ctl.start(*register(ctl, project))
+    ctl.wait_for_log(run, "build", "up")
+    ctl("shell", run, "build", "--force", "--", "true")
+    gate.open()
+    digest = "sha256:" + ctl.wait(run).job("repair")["outputs"][0]["sha256"]
+    ctl("provenance", "verify", digest, "--repo", "demo")
+    refused = ctl("provenance", "verify", digest, "--protected", status=1)
+    assert "a shell was opened" in refused.error

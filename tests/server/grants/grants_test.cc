@@ -1,3 +1,4 @@
+#include "server/grants/privileges.h"
 #include "server/grants/registry_access.h"
 #include "server/grants/vault.h"
 #include "tests/support/testing.h"
@@ -68,6 +69,19 @@ TEST_CASE("a sealed secret opens only under its own key, name and repository") {
   SECTION("bytes") { sealed.sealed[13] ^= 1; }
   SECTION("length") { sealed.sealed.resize(5); }
   CHECK_FALSE(vault.Unseal(sealed).ok());
+}
+
+TEST_CASE("only runs that may have protected secrets reach the pools of releases") {
+  using Pools = std::vector<std::string>;
+  v1::Repo repo;
+  CHECK(Privileges(repo, "user:admin", true).Pools().empty());
+  repo.add_protected_pools("release");
+  for (const char* scope : {"refs/heads/topic", "tree:ci", "commit:c0ffee"}) {
+    CHECK(Privileges(repo, scope, true).Pools() == Pools{"default"});
+  }
+  repo.add_unprotected_pools("shared");
+  CHECK(Privileges(repo, "tree:ci", false).Pools() == Pools{"shared"});
+  CHECK(Privileges(repo, "user:admin", true).Pools() == Pools{"release"});
 }
 
 }  // namespace
