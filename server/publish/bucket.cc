@@ -20,7 +20,7 @@ constexpr char kPageName[] = "index.html";
 absl::Status CheckObjectName(const std::string& name) {
   if (name == kPageName || absl::StartsWith(name, kPartialPrefix) ||
       absl::EndsWith(name, absl::StrCat(".whl", index::kMetadataSuffix))) {
-    return absl::FailedPreconditionError(name + " is a name that static_index needs for itself");
+    return absl::FailedPreconditionError(name + " is a name that buildml keeps for itself");
   }
   if (Printable(name) == name) return absl::OkStatus();
   return absl::FailedPreconditionError(Printable(name) + " has a control character in its name");
@@ -32,8 +32,10 @@ class Filler {
       : folder_(folder), errand_(errand), staging_(std::move(staging)) {}
 
   absl::Status Run(bool static_index, Parcel& parcel) {
-    RETURN_IF_ERROR(CompareAll(parcel));
+    ASSIGN_OR_RETURN(const Rclone::Listing listing, folder_.List());
+    RETURN_IF_ERROR(CompareAll(listing, parcel));
     if (errand_.dry_run) return absl::OkStatus();
+    RETURN_IF_ERROR(folder_.RemovePartials(listing));
     for (Item& item : parcel) {
       if (item.settled) continue;
       RETURN_IF_ERROR(errand_.ledger.Send(item.file, [&] { return Upload(item.file); }));
@@ -44,8 +46,7 @@ class Filler {
   }
 
  private:
-  absl::Status CompareAll(Parcel& parcel) const {
-    ASSIGN_OR_RETURN(const Rclone::Listing listing, folder_.List());
+  absl::Status CompareAll(const Rclone::Listing& listing, Parcel& parcel) const {
     std::map<std::string, std::string> names;
     for (const auto& [name, entry] : listing) names[IdentityOf(name)] = name;
     for (Item& item : parcel) {

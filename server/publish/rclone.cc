@@ -86,6 +86,15 @@ absl::Status Rclone::Put(const Path& file, const std::string& name, Content cont
   return Annotate(status, absl::StrCat("cannot write ", url_.text, "/", name));
 }
 
+absl::Status Rclone::RemovePartials(const Listing& listing) const {
+  for (const auto& [name, entry] : listing) {
+    if (entry.is_folder || !absl::StartsWith(name, kPartialPrefix)) continue;
+    RETURN_IF_ERROR(Annotate(Call({"deletefile", Remote(name)}).status(),
+                             absl::StrCat("cannot remove ", url_.text, "/", name)));
+  }
+  return absl::OkStatus();
+}
+
 std::string Rclone::Remote(const std::string& name) const {
   return absl::StrCat("buildml:", url_.path, "/", name);
 }

@@ -36,6 +36,8 @@ class Rclone {
   absl::StatusOr<std::string> Sha256Of(const std::string& name) const;
   // Replaces whatever has the name. A reader never finds a part of the file.
   absl::Status Put(const Path& file, const std::string& name, Content content) const;
+  // Removes what a Put that broke off has left. No Put to the folder may be under way.
+  absl::Status RemovePartials(const Listing& listing) const;
 
  private:
   std::string Remote(const std::string& name) const;

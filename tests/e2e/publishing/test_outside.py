@@ -94,7 +94,10 @@ def test_a_folder_gets_pages_of_whole_runs_only(make_fleet, project, tmp_path):
     assert "cannot write" in refusal(ctl, file, "--publish")
     assert [path.name for path in folder.iterdir()] == [*wheel("9")]
 
+    partial = folder / ".buildml-left-by-a-crash"
+    partial.touch()
     ctl.run(stage(project, site, wheel("1+cu128") | {"notes.txt": b"one"}), "--publish")
+    assert not partial.exists()
     assert install("pip", folder.as_uri()) == "1+cu128"
 
     (folder / "notes.txt").unlink()
