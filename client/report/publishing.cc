@@ -46,7 +46,8 @@ std::string IndexesText(const std::vector<v1::Index>& indexes, absl::Time now,
                {FormatBytes(Bytes(index.size_bytes()))},
                {index.keep_last() == 0 ? "all" : absl::StrCat("last ", index.keep_last())},
                {index.has_last_publish_time() ? Relative(index.last_publish_time(), now) : "never"},
-               {absl::StrJoin(index.repositories(), ", ")}});
+               {absl::StrJoin(index.repositories(), ", ") +
+                (index.unprotected() ? " (unprotected runs too)" : "")}});
   }
   return table.Text(canvas);
 }

@@ -11,6 +11,7 @@
 namespace buildml::server {
 namespace {
 
+constexpr size_t kMostCheckouts = 1000;
 constexpr int kDeepestSubmodule = 8;
 
 bool MaySelectUnder(const PathFilter& filter, const std::string& folder) {
@@ -152,6 +153,10 @@ absl::Status Workspaces::AddSubmodules(const v1::Checkout& parent, const std::st
       if (submodule.url.empty()) return absl::NotFoundError(".gitmodules gives no URL for it");
       if (depth == kDeepestSubmodule || !IsContainedPath(path) || !IsUtf8(path)) {
         return absl::InvalidArgumentError("its path is malformed or nested too deeply");
+      }
+      if (out.size() >= kMostCheckouts) {
+        return absl::InvalidArgumentError(
+            absl::StrCat("a job may have ", kMostCheckouts, " submodules and checkouts in all"));
       }
       const std::string url = ResolveUrl(parent_url, submodule.url);
       RETURN_IF_ERROR(CheckUrl(url));
