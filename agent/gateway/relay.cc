@@ -83,6 +83,8 @@ class Conversation {
     auto& request = parser.get();
     if (IsCreation(View(request.method_string()), View(request.target()))) return Create(parser);
     ASSIGN_OR_RETURN(const std::string target, NarrowTarget(View(request.target()), rules_));
+    // A detached exec is answered in HTTP, and its connection must not carry more requests unseen.
+    if (TakesOver(request) && request.count(http::field::upgrade) == 0) request.keep_alive(false);
     RETURN_IF_ERROR(WriteAll(engine_, Head(request, target)));
     if (TakesOver(request)) return PassStream();
     while (!parser.is_done()) {

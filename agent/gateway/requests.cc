@@ -148,7 +148,8 @@ absl::StatusOr<std::string> RewriteCreation(absl::string_view target, const std:
 absl::StatusOr<std::string> NarrowTarget(absl::string_view target, const GatewayRules& rules) try {
   const Route route(target);
   const bool lists = route.kind == "containers" && route.verb == "json";
-  if (!lists && !(route.IsLabelled() && route.verb == "prune")) return std::string(target);
+  const bool prunes = (route.IsLabelled() || route.kind == "images") && route.verb == "prune";
+  if (!lists && !prunes) return std::string(target);
   const std::pair<absl::string_view, absl::string_view> halves =
       absl::StrSplit(target, absl::MaxSplits('?', 1));
   std::string narrowed = absl::StrCat(halves.first, "?");

@@ -92,11 +92,15 @@ absl::Status Janitor::RemoveStrayContainers() {
 absl::Status Janitor::EmptyTrash() {
   const Path& trash = services_.stores.trash;
   absl::Status status;
+  bool has_mount = false;
   for (const std::string& name : ListFolder(trash).value_or(std::vector<std::string>())) {
-    status.Update(RemoveTree(trash / name));
+    const absl::Status removed = RemoveTree(trash / name);
+    has_mount = has_mount || absl::IsFailedPrecondition(removed);
+    status.Update(removed);
   }
   Engine* const engine = services_.engine;
-  if (status.ok() || engine == nullptr) return status;
+  // Taking the files back would change the owner of what a job left mounted.
+  if (status.ok() || engine == nullptr || has_mount) return status;
   ASSIGN_OR_RETURN(const bool rootless, engine->IsRootless(ending_.AsCancelled()));
   records::Container access;
   access.set_engine(engine->name());

@@ -34,9 +34,11 @@ absl::StatusOr<StateFolder> StateFolder::Open(const Path& path) {
                                     state.root.string());
   }
   ASSIGN_OR_RETURN(state.lock, std::move(lock));
-  // Only in a folder that an agent has used is "tmp" known to be an agent's.
+  // Only in a folder that an agent has used are these known to be an agent's to delete from.
   const bool used = Exists(state.root / "instance-id");
-  if (!used && Exists(state.root / "tmp")) {
+  for (const char* name :
+       {"artifacts", "attempts", "caches", "images", "mirrors", "tmp", "trash"}) {
+    if (used || !Exists(state.root / name)) continue;
     return absl::InvalidArgumentError(state.root.string() +
                                       " holds other files; give the agent a folder of its own");
   }

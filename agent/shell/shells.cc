@@ -104,10 +104,11 @@ class ShellCall {
     for (int reads = 0; reads < kLastReads && Forward(visitor);) ++reads;
     Flush();
     // A job's end kills the command before the agent has heard of it.
-    if (status == 128 + SIGKILL && !terminal.ended->Sleep(kEndNoticeTime)) status.reset();
+    const int code = status.value_or(0);
+    const bool ended = !status || (code == 128 + SIGKILL && !terminal.ended->Sleep(kEndNoticeTime));
     v1::OpenShellResponse last;
-    last.mutable_end()->set_exit_code(status.value_or(128 + SIGHUP));
-    if (!status) last.mutable_end()->set_reason("the job has ended");
+    last.mutable_end()->set_exit_code(ended ? 128 + SIGHUP : code);
+    if (ended) last.mutable_end()->set_reason("the job has ended");
     Send(std::move(last));
   }
 

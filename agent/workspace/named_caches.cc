@@ -165,7 +165,11 @@ bool NamedCaches::Drop(const Path& copy) {
     const Path folder = copy.parent_path();
     if (CopiesIn(folder).empty() && RemoveTree(folder).ok()) caches_.erase(folder.filename());
   }
-  return RemoveTree(doomed).ok();
+  if (RemoveTree(doomed).ok()) return true;
+  // The janitor takes back what a container's user still owns.
+  const Path trash = scratch_.parent_path() / "trash";
+  if (MakeDirectories(trash, 0700).ok()) Rename(doomed, trash / doomed.filename()).IgnoreError();
+  return false;
 }
 
 }  // namespace buildml::agent

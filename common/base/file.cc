@@ -1,5 +1,6 @@
 #include "common/base/file.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -8,6 +9,7 @@
 #include <cerrno>
 #include <cstdlib>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/digest.h"
 #include "common/base/status.h"
@@ -25,14 +27,30 @@ absl::Status FromErrorCode(const std::error_code& error, absl::string_view verb,
   return ErrnoError(absl::StrCat("cannot ", verb, " ", path.string()));
 }
 
-void MakeFoldersWritable(const Path& path) {
-  std::error_code error;
-  if (!fs::is_directory(fs::symlink_status(path, error))) return;
-  fs::permissions(path, fs::perms::owner_all, fs::perm_options::add, error);
-  for (fs::directory_iterator entry(path, error), end; !error && entry != end;
-       entry.increment(error)) {
-    MakeFoldersWritable(entry->path());
+// Zero or an errno; EBUSY if anything is mounted there, which rmdir says before it is entered.
+int RemoveAt(int parent, const char* name, int depth) {
+  constexpr int kDeepest = 4096;
+  if (unlinkat(parent, name, 0) == 0 || errno == ENOENT || errno == ENOTDIR) return 0;
+  if (errno != EISDIR) return errno;
+  if (unlinkat(parent, name, AT_REMOVEDIR) == 0 || errno == ENOENT) return 0;
+  if (errno != ENOTEMPTY && errno != EEXIST) return errno;
+  if (depth == kDeepest) return ELOOP;
+  if (faccessat(parent, name, R_OK | W_OK | X_OK, AT_EACCESS) != 0) {
+    fchmodat(parent, name, S_IRWXU, AT_SYMLINK_NOFOLLOW);
   }
+  const int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+  if (fd < 0) return errno;
+  DIR* const folder = fdopendir(fd);
+  const absl::Cleanup close_folder = [&] { folder == nullptr ? close(fd) : closedir(folder); };
+  if (folder == nullptr) return errno;
+  int failure = 0;
+  while (const dirent* const entry = readdir(folder)) {
+    if (const absl::string_view child = entry->d_name; child == "." || child == "..") continue;
+    const int error = RemoveAt(fd, entry->d_name, depth + 1);
+    if (failure == 0 || error == EBUSY) failure = error;
+  }
+  if (failure != 0) return failure;
+  return unlinkat(parent, name, AT_REMOVEDIR) == 0 || errno == ENOENT ? 0 : errno;
 }
 
 }  // namespace
@@ -159,13 +177,10 @@ absl::Status MakeDirectories(const Path& path, mode_t mode) {
 }
 
 absl::Status RemoveTree(const Path& path) {
-  std::error_code error;
-  fs::remove_all(path, error);
-  if (error) {
-    MakeFoldersWritable(path);
-    fs::remove_all(path, error);
-  }
-  return FromErrorCode(error, "remove", path);
+  const int error = RemoveAt(AT_FDCWD, path.c_str(), 0);
+  if (error != EBUSY) return FromErrorCode({error, std::generic_category()}, "remove", path);
+  return absl::FailedPreconditionError(
+      absl::StrCat("cannot remove ", path.string(), ": something is mounted in it"));
 }
 
 bool Exists(const Path& path) {

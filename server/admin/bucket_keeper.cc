@@ -65,7 +65,7 @@ absl::StatusOr<std::unique_ptr<BucketKeeper>> BucketKeeper::Start(Core& core) {
   if (!core.settings.storage.s3) return nullptr;
   std::unique_ptr<BucketKeeper> keeper(new BucketKeeper(core));
   BucketKeeper* const self = keeper.get();
-  RETURN_IF_ERROR(self->Claim());
+  ASSIGN_OR_RETURN(self->folder_id_, ClaimBucket(self->bucket_, core.data_dir));
   self->threads_.emplace_back([self] { self->Watch(); });
   if (core.settings.storage.replicate) {
     core.Observe({.committed = [self](const Changes& changes) { self->OnCommitted(changes); }});
@@ -75,14 +75,14 @@ absl::StatusOr<std::unique_ptr<BucketKeeper>> BucketKeeper::Start(Core& core) {
   return keeper;
 }
 
-absl::Status BucketKeeper::Claim() {
-  const Path file = core_.data_dir / kFolderIdFile;
+absl::StatusOr<std::string> ClaimBucket(const s3::Bucket& bucket, const Path& data_dir) {
+  const Path file = data_dir / kFolderIdFile;
   const bool is_first = !Exists(file);
   if (is_first) RETURN_IF_ERROR(WriteFileDurably(file, NewFolderId()));
-  ASSIGN_OR_RETURN(folder_id_, ReadFile(file));
-  const absl::Status status = CheckOwner(bucket_, folder_id_);
+  ASSIGN_OR_RETURN(std::string folder_id, ReadFile(file));
+  const absl::Status status = CheckOwner(bucket, folder_id);
   // An outage must not keep a server down, but settings that have never worked should.
-  if (status.ok() || (absl::IsUnavailable(status) && !is_first)) return absl::OkStatus();
+  if (status.ok() || (absl::IsUnavailable(status) && !is_first)) return folder_id;
   if (is_first) RETURN_IF_ERROR(RemoveTree(file));
   if (!absl::IsFailedPrecondition(status)) return Annotate(status, "cannot use the bucket");
   return absl::FailedPreconditionError(

@@ -29,7 +29,6 @@ class BucketKeeper {
  private:
   explicit BucketKeeper(Core& core);
 
-  absl::Status Claim();
   void Watch();
   void OnCommitted(const Changes& changes);
   void Replicate();
@@ -50,6 +49,9 @@ class BucketKeeper {
   bool stopping_ = false;
   std::vector<std::string> finished_logs_;
 };
+
+// Takes a bucket that has no owner, and returns the id that it knows `data_dir` by.
+absl::StatusOr<std::string> ClaimBucket(const s3::Bucket& bucket, const Path& data_dir);
 
 // Makes `data_dir`, which has a restored database and secrets.key, the owner of the bucket, and
 // fetches the files that were copied there. It may be run again after a failure.

@@ -33,10 +33,11 @@ bool IsLeftOut(const std::string& path, const std::string& name) {
     return path == "git/scratch" || path.starts_with("git/buildml-") || name.ends_with(".lock");
   }
   if (path != name) return name.ends_with(".tmp");
-  // Litestream's folder has the database's name in its own.
+  // Litestream's folder has the database's name in its own, and `dev` keeps its agent here.
   return absl::StrContains(name, kDatabaseFile) || name.ends_with(".tmp") ||
          name == kDataLockFile || name == kFolderIdFile || name == kUpgradeBackups ||
-         name == "endpoints.json" || name == "blobs" || name == "outbox" || name == "lost+found";
+         name == "endpoints.json" || name == "blobs" || name == "outbox" || name == "agent" ||
+         name == "lost+found";
 }
 
 class Walker {

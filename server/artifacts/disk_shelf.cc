@@ -58,8 +58,10 @@ absl::StatusOr<Shelf::Entry> DiskShelf::Stat(const std::string& sha256) {
 absl::StatusOr<std::string> DiskShelf::Hash(const std::string& sha256) {
   ASSIGN_OR_RETURN(const Fd fd, OpenFile(PathOf(sha256), O_RDONLY));
   absl::StatusOr<std::string> digest = HashFile(fd.get());
-  if (!digest.ok()) return absl::DataLossError(digest.status().message());
-  return digest;
+  if (digest.ok()) return digest;
+  // A passing failure must not cost the only copy, so it is for the operator to judge.
+  return absl::UnavailableError(
+      absl::StrCat("cannot read ", PathOf(sha256).string(), ": ", digest.status().message()));
 }
 
 absl::Status DiskShelf::Seal(const std::string& sha256, const Entry& /*entry*/) {

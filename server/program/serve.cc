@@ -162,7 +162,9 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
   const auto check_settings = [&]() -> absl::Status {
     ASSIGN_OR_RETURN(const Settings next, ReadSettings(flags.config));
     RETURN_IF_ERROR(Port::Open(rpc_address, next, data_dir).status());
-    return Port::Open(http_address, next, data_dir).status();
+    RETURN_IF_ERROR(Port::Open(http_address, next, data_dir).status());
+    const auto& bucket = next.core.storage.s3;
+    return bucket ? ClaimBucket(s3::Bucket(*bucket), data_dir).status() : absl::OkStatus();
   };
   const auto prove_alive = [&core] {
     core->loop.Call([](Turn&) { return absl::OkStatus(); }).IgnoreError();

@@ -63,9 +63,12 @@ TEST_CASE("a state folder serves one agent at a time, and keeps its identity") {
   first.lock.Close();
   CHECK(Ok(StateFolder::Open(first.root)).instance_id == first.instance_id);
 
-  PutFile(folder.path() / "home/tmp/notes", "mine");
-  CHECK_THAT(ErrorOf(StateFolder::Open(folder.path() / "home")), Has("a folder of its own"));
-  CHECK(Exists(folder.path() / "home/tmp/notes"));
+  for (const char* name : {"tmp", "images", "trash"}) {
+    const Path home = folder.path() / "homes" / name;
+    PutFile(home / name / "notes", "mine");
+    CHECK_THAT(ErrorOf(StateFolder::Open(home)), Has("a folder of its own"));
+    CHECK(Exists(home / name / "notes"));
+  }
 }
 
 }  // namespace
