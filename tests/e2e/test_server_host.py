@@ -6,6 +6,7 @@ import shutil
 import socket
 import time
 import urllib.error
+from pathlib import Path
 
 import pytest
 
@@ -123,3 +124,19 @@ def test_a_large_transfer_does_not_hold_up_a_stop(make_fleet, project, tmp_path)
     agent.stop()
     fleet.server.stop()
     assert time.monotonic() - start < 4
+
+
+def test_cleaning_up_spares_what_a_job_left_mounted(make_fleet, project, small_disk):
+    (small_disk / "data-set").write_text("precious")
+    fleet = make_fleet()
+    agent = fleet.add_agent()
+    script = f"mkdir data && touch left-over && mount --bind {small_disk} data"
+    try:
+        fleet.ctl.run(project.pipeline(f"jobs: {{build: {{run: '{script}'}}}}"))
+        wait_until(lambda: not any(agent.state_dir.rglob("left-over")), "the workspace to go")
+        wait_until(lambda: not any((agent.state_dir / "attempts").iterdir()), "the attempt to go")
+        assert (small_disk / "data-set").read_text() == "precious"
+    finally:
+        for line in Path("/proc/mounts").read_text().splitlines():
+            if (place := line.split()[1]).startswith(str(agent.state_dir)):
+                execute(["umount", "--lazy", place])

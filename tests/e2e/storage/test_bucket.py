@@ -265,3 +265,13 @@ def test_a_running_build_survives_a_takeover(fleet, agent, ctl, project, place, 
     assert (tmp_path / "out/e").read_text() == "early\n"
     ctl("admin", "check")
     assert "belongs to another" in buildd(fleet.server, data_dir=primary, status=1).error
+
+
+def test_a_reload_with_a_bucket_that_refuses_keeps_the_old_settings(make_fleet, place):
+    server = make_fleet({}).server
+    settings = {"storage": place.settings(access_key_id="unknown")}
+    (server.folder / "config.yml").write_text(json.dumps(settings))
+    server.process.send(signal.SIGHUP)
+    refusal = "keeping the old settings: cannot use the bucket"
+    server.process.wait_for(lambda: refusal in server.process.error, "the reload to fail")
+    assert server.get("/healthz") == "ok\n"

@@ -45,11 +45,11 @@ def test_a_signed_push_ends_in_a_wheel_and_a_status(agent, ctl, hooks, statuses,
     commit = project.commit()
     hooks.register(project.path, *statuses.flags("github"), status_token=STATUS_TOKEN)
 
-    body = json.dumps(push(MAIN, commit, sender={"login": "ada"})).encode()
+    body = json.dumps(push(MAIN, commit, sender={"login": "pusher"})).encode()
     headers = hooks.github_headers("push", body)
     first = hooks.send("github", body, headers)
     run = ctl.wait(outcomes(hooks.settled(first))["wheels"])
-    assert (run["scope"], run["event"], run["actor"]) == ("protected", "push", "ada")
+    assert (run["scope"], run["event"], run["actor"]) == ("protected", "push", "pusher")
     ctl("get", run.id, "-o", tmp_path / "out")
     with zipfile.ZipFile(tmp_path / "out/dist/kernels-1.0-py3-none-any.whl") as wheel:
         assert wheel.read("kernels/__init__.py") == b"ANSWER = 42\n"
