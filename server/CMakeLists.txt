@@ -23,7 +23,7 @@ buildml_library(server_index index common_wheel server_access nlohmann_json::nlo
 buildml_library(server_publish publish common_http server_index)
 buildml_library(server_webhooks webhooks server_http server_source nlohmann_json::nlohmann_json)
 buildml_library(server_statuses statuses server_control nlohmann_json::nlohmann_json)
-buildml_library(server_triggers triggers common_config server_statuses server_webhooks)
+buildml_library(server_triggers triggers server_access server_statuses server_webhooks)
 buildml_library(server_monitor monitor server_index server_triggers)
 buildml_library(server_settings settings common_config server_access server_publish server_triggers)
 buildml_library(server_web web server_access)

@@ -164,7 +164,7 @@ void AddTokenCommands(const Command& root, Options& options) {
       .OneOf({"admin", "submit", "read", "join"})
       .Required();
   create.Repeated("--repo", "NAME", flags->repositories,
-                  "Keep a submit or read token to this repository; may be repeated");
+                  "Keep a submit or read token to this repository");
   create.Text("--pool", "POOL", flags->pool, "The pool that a join token's agents are in");
   create.Parsed("--expires", "DURATION", flags->lifetime, ParseDuration,
                 "How long it lasts, such as 90d (default: until it is revoked)");

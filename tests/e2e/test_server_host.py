@@ -12,7 +12,7 @@ import pytest
 
 from harness.fleet import Fleet
 from harness.tools import execute, program, unavailable
-from harness.waiting import PATIENCE_SECONDS
+from harness.waiting import PATIENCE_SECONDS, wait_until
 
 
 @pytest.fixture
