@@ -89,7 +89,8 @@ def test_an_ephemeral_service_reloads_and_takes_one_job(fleet, ctl, project):
         }
         flags = ["--ephemeral", "--log-format", "json"]
         agent = fleet.add_agent(flags=flags, config={"labels": {"rack": "a"}}, env=env)
-        assert [systemd.recv(99), systemd.recv(99)] == [b"READY=1", b"WATCHDOG=1"]
+        assert systemd.recv(99).startswith(b"READY=1\n")
+        assert systemd.recv(99) == b"WATCHDOG=1"
 
     def reload(text, logged):
         (agent.folder / "config.yml").write_text(text)
