@@ -82,10 +82,16 @@ def test_debian_13_builds_and_installs_programs_that_need_no_checkout(project):
     with builder("debian13") as machine:
         build(machine, "", "buildd-ml buildagent-ml buildctl-ml")
         machine("cmake --install /source/build/release --prefix /usr/local && rm -r /source")
-        machine("setsid --fork buildctl-ml dev --engine none >/root/dev.log 2>&1")
-        wait_until(
-            lambda: "ready" in machine("buildctl-ml agents", status=None).text, "dev to start"
-        )
+        machine("setsid --fork buildctl-ml dev >/root/dev.log 2>&1")
+
+        def is_ready():
+            listed = machine("buildctl-ml agents", status=None)
+            return "ready" in listed.text
+
+        try:
+            wait_until(is_ready, "dev to start")
+        finally:
+            print(machine("cat /root/dev.log; buildctl-ml agents 2>&1", status=None).text)
         machine.copy_in(project.pipeline(JOB.format(arch="x86_64")), "/srv/ci.yml")
         machine("buildctl-ml run /srv/ci.yml -o /root/out")
         assert machine("cat /root/out/file").text == "made\n"
