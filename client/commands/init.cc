@@ -113,7 +113,7 @@ absl::StatusOr<Exit> InitCommand(const Options& options, const InitFlags& flags,
   if (Exists(file)) {
     return absl::AlreadyExistsError(absl::StrCat(shown, " exists; rename or delete it first"));
   }
-  const std::string text = FirstPipeline(marker.top, project, flags.image);
+  std::string text = FirstPipeline(marker.top, project, flags.image);
   RETURN_IF_ERROR(
       pipeline::Validate(kFirstPipeline, [&text](const std::string&) { return text; }, {})
           .status());

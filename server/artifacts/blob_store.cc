@@ -80,7 +80,7 @@ absl::StatusOr<BlobStore::Found> BlobStore::Search(const std::string& sha256,
 }
 
 absl::StatusOr<bool> BlobStore::IsStored(const std::string& sha256) const {
-  const absl::Status status = Search(sha256, absl::InfinitePast()).status();
+  absl::Status status = Search(sha256, absl::InfinitePast()).status();
   if (status.ok() || IsGone(status)) return status.ok();
   return status;
 }

@@ -70,7 +70,7 @@ class Exchange {
     if (server_.tls && !co_await ShakeHands()) co_return;
     for (bool more = true; more;) more = co_await ServeOne();
     // Closing a socket with unread bytes would reset it, and could take a refusal with it.
-    plain_.socket().shutdown(tcp::socket::shutdown_send, ignored_);
+    shutdown(plain_.socket().native_handle(), SHUT_WR);
     Allow(absl::Seconds(1));
     while (!error_) co_await plain_.async_read_some(asio::buffer(piece_), Token());
   }
@@ -263,6 +263,7 @@ asio::awaitable<void> Accept(HttpServer::Parts* server) {
     if (server->connections < kMostConnections) {
       tcp::socket socket = co_await server->acceptor.async_accept(token);
       if (!error) {
+        // NOLINTNEXTLINE(bugprone-unused-return-value): it repeats `error`, which costs only speed.
         socket.set_option(tcp::no_delay(true), error);
         ++server->connections;
         asio::co_spawn(server->context, ServeConnection(server, std::move(socket)), asio::detached);

@@ -116,7 +116,7 @@ bool IsOnRef(const Mirrors& mirrors, const Mirrors::Remote& remote,
 absl::StatusOr<Mirrors::Resolved> CommitOfEvent(Mirrors& mirrors, const Mirrors::Remote& remote,
                                                 const RunEvent& event) {
   if (event.commit.empty()) return mirrors.Resolve(remote, event.ref);
-  const Mirrors::Resolved named = {event.ref, event.commit};
+  Mirrors::Resolved named = {event.ref, event.commit};
   if (PullRequestOf(event.ref)) {
     RETURN_IF_ERROR(mirrors.Obtain(remote, event.commit));
     return named;

@@ -20,6 +20,9 @@ namespace {
 
 // What all groups share. Thread-safe.
 struct Depot {
+  Depot(Core& core, Settings settings, Path scratch)
+      : core(core), settings(std::move(settings)), scratch(std::move(scratch)) {}
+
   Core& core;
   const Settings settings;
   const Path scratch;
@@ -187,7 +190,7 @@ class Shipment {
 absl::Status Install(Core& core, const Settings& settings, const Path& scratch) {
   RETURN_IF_ERROR(RemoveTree(scratch));
   RETURN_IF_ERROR(MakeDirectories(scratch, 0700));
-  const std::shared_ptr<Depot> depot(new Depot{core, settings, scratch});
+  const auto depot = std::make_shared<Depot>(core, settings, scratch);
   core.releaser.SetPublisher([depot](const PublishGroup& group) -> LastStep {
     const auto shipment = std::make_shared<Shipment>(*depot, group);
     shipment->Prepare();

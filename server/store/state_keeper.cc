@@ -44,7 +44,7 @@ absl::StatusOr<std::vector<Changes>> StateKeeper::Run(std::vector<Step>& steps, 
     RETURN_IF_ERROR(SaveChanges(database_, changes, now));
     return saved(turn, decided.emplace_back(std::move(changes)));
   };
-  const absl::Status committed = database_.Transact([&]() -> absl::Status {
+  absl::Status committed = database_.Transact([&]() -> absl::Status {
     for (Step& step : steps) {
       if (step.uses_database) RETURN_IF_ERROR(save());
       step.status = step.event(turn);

@@ -15,11 +15,11 @@ constexpr size_t kMostPipelineFiles = 100;
 absl::StatusOr<std::string> FetchEventRef(Mirrors& mirrors, const Mirrors::Remote& remote,
                                           const v1::Event& event,
                                           const Mirrors::Cancelled& cancelled) {
-  const absl::Status fetched = mirrors.Update(remote, event.ref(), cancelled);
+  absl::Status fetched = mirrors.Update(remote, event.ref(), cancelled);
   if (fetched.ok()) return event.ref();
   if (!absl::IsNotFound(fetched)) return fetched;
   // A copy of a repository has its branches, but not always the forge's refs for pull requests.
-  const std::string branch = "refs/heads/" + event.pull_request().head_branch();
+  std::string branch = "refs/heads/" + event.pull_request().head_branch();
   if (!event.pull_request().same_repository() || !CheckRefName(branch).ok()) {
     return absl::NotFoundError(absl::StrCat(remote.url, " has no ", event.ref()));
   }

@@ -10,7 +10,7 @@ void World::At(absl::Time time, std::function<void()> action) {
 
 bool World::RunUntil(absl::Time end) {
   while (!actions_.empty() && violation_.empty()) {
-    if (actions_.begin()->first > absl::ToUnixMillis(end)) return false;
+    if (absl::FromUnixMillis(actions_.begin()->first) > end) return false;
     const auto next = actions_.extract(actions_.begin());
     now_ = next.key();
     next.mapped()();

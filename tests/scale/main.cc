@@ -202,14 +202,14 @@ absl::Status AddHistory(Database& database, int jobs) {
                                        (int64_t{1} << 48) / (jobs + 1), ", 0)");
   const std::vector<std::string> inserts = {
       "runs SELECT id + n, repository, pipeline, number + n, state, record FROM shifts, runs",
-      "executions SELECT id + shift, state, last_used, log_bytes, record "
-      "FROM shifts CROSS JOIN executions",
+      ("executions SELECT id + shift, state, last_used, log_bytes, record "
+       "FROM shifts CROSS JOIN executions"),
       "execution_plans SELECT execution_id + shift, repository, scope, job, " + key +
           ", run_id + n, plan FROM shifts CROSS JOIN execution_plans",
       "results (execution_id, key, scope) SELECT execution_id + shift, " + key +
           ", scope FROM shifts CROSS JOIN results",
-      "jobs SELECT run_id + n, position, name, revision, execution_id + shift, record "
-      "FROM shifts CROSS JOIN jobs",
+      ("jobs SELECT run_id + n, position, name, revision, execution_id + shift, record "
+       "FROM shifts CROSS JOIN jobs"),
   };
   // These last only as long as the connection, which is not the one that is measured.
   std::string script = "PRAGMA journal_mode = OFF; PRAGMA foreign_keys = OFF; BEGIN;";

@@ -80,7 +80,9 @@ class SimulatedAgent : public grpc::ClientBidiReactor<v1::AttachRequest, v1::Att
     v1::AttachRequest message;
     {
       const std::scoped_lock lock(mutex_);
-      if (job_.empty() || progress_.endings_left <= 0 || progress_.endings_left-- <= 0) return;
+      if (job_.empty() || progress_.endings_left <= 0) return;
+      // Another agent may have taken the last one meanwhile.
+      if (progress_.endings_left-- <= 0) return;
       has_ended_one_ = true;
       v1::AttemptReport& report = *message.add_attempts();
       report.set_attempt_id(std::exchange(job_, {}));

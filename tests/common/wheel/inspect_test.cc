@@ -49,7 +49,8 @@ std::vector<File> WithLibrary(const std::vector<File>& sections) {
 
 std::string CodeOf(const std::vector<File>& sections) {
   const Report report = ReportOn(WithLibrary(sections));
-  CHECK(report.problems == std::vector<std::string>());
+  CAPTURE(report.problems);
+  CHECK(report.problems.empty());
   return absl::StrJoin(report.gpu_code, " ");
 }
 
@@ -66,7 +67,8 @@ TEST_CASE("every style of ZIP file gives the same report") {
   const std::string zip =
       Zip(WheelFiles({{"demo/", ""}, {"demo/e", ""}, {"demo/l", library}}), style);
   const Report report = Ok(Inspect(kFileName, MemorySource(zip)));
-  CHECK(report.problems == std::vector<std::string>());
+  CAPTURE(report.problems);
+  CHECK(report.problems.empty());
   CHECK(report.files == 5);
   CHECK(report.glibc == "2.17");
   REQUIRE(report.binaries.size() == 1);

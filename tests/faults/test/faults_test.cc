@@ -14,8 +14,9 @@ std::string Story(uint64_t seed) {
 
 TEST_CASE("No fault breaks an invariant") {
   for (uint64_t seed = 0; seed < 400; ++seed) {
-    CAPTURE(seed);
-    REQUIRE(Simulate(seed) == "");
+    const std::string violation = Simulate(seed);
+    CAPTURE(seed, violation);
+    REQUIRE(violation.empty());
   }
 }
 
