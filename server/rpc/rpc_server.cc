@@ -67,6 +67,9 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const std::string& a
   builder.AddListeningPort(address, credentials, &self->port_);
   for (const auto& [name, service] : parts.services.all()) builder.RegisterService(service.get());
   builder.SetMaxReceiveMessageSize(64 << 20);
+  // Left to itself, an upload's window grows to hold whatever the disk has not taken yet.
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 << 20);
   // Otherwise a second server on the port would quietly take half the calls.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   // Nothing reads its record of each connection.
