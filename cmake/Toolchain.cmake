@@ -19,6 +19,8 @@ add_link_options(-Wl,--as-needed)
 if(BUILDML_SANITIZERS)
   add_compile_options(-fsanitize=${BUILDML_SANITIZERS} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
+  # clang 14 cannot compile a coroutine with this check.
+  add_compile_options($<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
   add_link_options(-fsanitize=${BUILDML_SANITIZERS})
 endif()
 
