@@ -12,6 +12,7 @@ from harness.ctl import Ctl  # noqa: E402
 from harness.fleet import Fleet  # noqa: E402
 from harness.grpcurl import Grpcurl  # noqa: E402
 from harness.project import Gate, Project  # noqa: E402
+from harness.tools import execute, unavailable  # noqa: E402
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -103,6 +104,17 @@ def api(fleet, tmp_path):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "project")
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """A file system of 64 MiB."""
+    folder = tmp_path / "disk"
+    folder.mkdir()
+    if execute(["mount", "-t", "tmpfs", "-o", "size=64m", "small", folder], status=None).status:
+        unavailable("root, to mount a small file system")
+    yield folder
+    execute(["umount", "--lazy", folder])
 
 
 @pytest.fixture

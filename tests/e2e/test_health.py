@@ -4,7 +4,6 @@ import pytest
 
 from harness.engines import BUSYBOX
 from harness.machine import Machine, verdicts, wait_for_reason
-from harness.tools import execute, unavailable
 from harness.waiting import wait_until
 
 PLAIN = "jobs: {build: {run: 'true'}}"
@@ -14,17 +13,6 @@ BOXED = f"jobs: {{build: {{run: 'true', image: '{BUSYBOX}', cache: false}}}}"
 @pytest.fixture
 def machine(tmp_path):
     return Machine(tmp_path / "machine")
-
-
-@pytest.fixture
-def small_disk(tmp_path):
-    """A file system of 64 MiB."""
-    folder = tmp_path / "disk"
-    folder.mkdir()
-    if execute(["mount", "-t", "tmpfs", "-o", "size=64m", "small", folder], status=None).status:
-        unavailable("root, to mount a small file system")
-    yield folder
-    execute(["umount", "--lazy", folder])
 
 
 def on_devices(project, kind, count, script="true"):

@@ -11,18 +11,8 @@ from pathlib import Path
 import pytest
 
 from harness.fleet import Fleet
-from harness.tools import execute, program, unavailable
+from harness.tools import execute, program
 from harness.waiting import PATIENCE_SECONDS, wait_until
-
-
-@pytest.fixture
-def small_disk(tmp_path):
-    disk = tmp_path / "disk"
-    disk.mkdir()
-    if execute(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", disk], status=None).status:
-        unavailable("the right to mount a tmpfs")
-    yield disk
-    execute(["umount", "--lazy", disk])
 
 
 @pytest.fixture

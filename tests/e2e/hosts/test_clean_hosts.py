@@ -4,23 +4,10 @@ import os
 import signal
 from pathlib import Path
 
-import pytest
-
 from harness.engines import BUSYBOX
 from harness.machine import Machine, wait_for_reason
 from harness.process import processes_naming
-from harness.tools import execute, unavailable
 from harness.waiting import wait_until
-
-
-@pytest.fixture
-def tiny_disk(tmp_path):
-    folder = tmp_path / "disk"
-    folder.mkdir()
-    if execute(["mount", "-t", "tmpfs", "-o", "size=64m", "tiny", folder], status=None).status:
-        unavailable("root, to mount a small file system")
-    yield folder
-    execute(["umount", "--lazy", folder])
 
 
 def test_limits_in_a_container(fleet, ctl, api, project, engine):
@@ -50,9 +37,9 @@ def test_limits_in_a_container(fleet, ctl, api, project, engine):
     assert float(attempt["outcome"]["usage"]["cpu_time"].removesuffix("s")) > 0
 
 
-def test_the_job_that_fills_the_disk_fails_alone(tiny_disk, fleet, ctl, project, gate):
+def test_the_job_that_fills_the_disk_fails_alone(small_disk, fleet, ctl, project, gate):
     agent = fleet.add_agent(config={"min_free_disk": "16Mi"}, start=False)
-    agent.state_dir = tiny_disk / "state"
+    agent.state_dir = small_disk / "state"
     agent.start()
     beside = ctl.start(project.pipeline(f"jobs:\n  wait:\n    run: echo up; {gate.wait}", "beside"))
     ctl.wait_for_log(beside, "wait", "up")
