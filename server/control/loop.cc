@@ -10,6 +10,9 @@ namespace buildml::server {
 namespace {
 
 constexpr absl::Duration kPauseAfterFailure = absl::Seconds(1);
+// The orders of a batch go out together, and their answers come back together. From thousands of
+// agents those would keep every other caller waiting behind them.
+constexpr size_t kMostStepsInBatch = 256;
 
 }  // namespace
 
@@ -45,8 +48,7 @@ void Loop::Add(StateKeeper::Step step, Done done) {
     if (done) done(absl::UnavailableError("the server is stopping"));
     return;
   }
-  pending_.steps.push_back(std::move(step));
-  pending_.callers.push_back(std::move(done));
+  pending_.push_back({std::move(step), std::move(done)});
   lock.unlock();
   wake_.notify_one();
 }
@@ -62,19 +64,24 @@ absl::Status Loop::Health() const {
   return health_;
 }
 
+std::optional<Loop::Batch> Loop::TakeBatch(absl::Time wake) {
+  std::unique_lock lock(mutex_);
+  const absl::Duration wait = std::clamp(wake - absl::Now(), absl::ZeroDuration(), absl::Hours(24));
+  wake_.wait_for(lock, absl::ToChronoNanoseconds(wait),
+                 [this] { return stopping_ || !pending_.empty(); });
+  if (stopping_ && pending_.empty()) return std::nullopt;
+  Batch batch;
+  for (; !pending_.empty() && batch.steps.size() < kMostStepsInBatch; pending_.pop_front()) {
+    batch.steps.push_back(std::move(pending_.front().step));
+    batch.callers.push_back(std::move(pending_.front().done));
+  }
+  return batch;
+}
+
 void Loop::Work() {
   absl::Time next_wake = absl::InfinitePast();
-  for (bool last = false; !last;) {
-    Batch batch;
-    {
-      std::unique_lock lock(mutex_);
-      const absl::Duration wait =
-          std::clamp(next_wake - absl::Now(), absl::ZeroDuration(), absl::Hours(24));
-      wake_.wait_for(lock, absl::ToChronoNanoseconds(wait),
-                     [this] { return stopping_ || !pending_.steps.empty(); });
-      std::swap(batch, pending_);
-      last = stopping_;
-    }
+  while (std::optional<Batch> taken = TakeBatch(next_wake)) {
+    Batch& batch = *taken;
     const absl::Status committed = RunBatch(batch);
     if (committed.ok()) {
       next_wake = keeper_.NextWake();

@@ -4,9 +4,11 @@
 #define SERVER_CONTROL_LOOP_H_
 
 #include <condition_variable>
+#include <deque>
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -51,6 +53,10 @@ class Loop {
   absl::Status Health() const;
 
  private:
+  struct Pending {
+    StateKeeper::Step step;
+    Done done;
+  };
   struct Batch {
     std::vector<StateKeeper::Step> steps;
     // One for each step.
@@ -58,6 +64,8 @@ class Loop {
   };
 
   void Add(StateKeeper::Step step, Done done);
+  // Waits for an event, or until `wake`. Nothing once the loop is stopping and has no event left.
+  std::optional<Batch> TakeBatch(absl::Time wake);
   void Work();
   absl::Status RunBatch(Batch& batch);
 
@@ -68,7 +76,7 @@ class Loop {
 
   mutable std::mutex mutex_;
   std::condition_variable wake_;
-  Batch pending_;
+  std::deque<Pending> pending_;
   bool stopping_ = false;
   absl::Status health_;
 };
