@@ -48,7 +48,7 @@ struct Preparer::Desk {
   std::mutex mutex;
   std::vector<JobOrder> orders;
   bool is_manned = false;
-  // For the thread that mans the desk. Null until it is first needed.
+  // For the thread that mans the desk. Null while it is not needed.
   std::unique_ptr<RunPlanner> planner;
 };
 
@@ -137,6 +137,8 @@ absl::Status Preparer::PrepareAll(RunId id, const std::shared_ptr<Desk>& desk,
     }
   }
   desk->planner->Rest();
+  // The graph takes as much memory as the queued jobs, and a retry can read it again.
+  if (desk->planner->HasAnsweredAll()) desk->planner.reset();
   return absl::OkStatus();
 }
 
@@ -154,8 +156,9 @@ absl::Status Preparer::Look(Prepared::Work& work, Batch& batch) const {
 
 void Preparer::Answer(RunId id, const std::shared_ptr<Desk>& desk, Batch batch) {
   Pins pins = desk->planner == nullptr ? Pins() : desk->planner->TakeFreshPins();
-  loop_.Post([this, id, desk, batch = std::move(batch),
-              pins = std::move(pins)](Turn& turn) mutable -> absl::Status {
+  const bool has_pins = !pins.empty();
+  Loop::Event event = [this, id, desk, batch = std::move(batch),
+                       pins = std::move(pins)](Turn& turn) mutable -> absl::Status {
     const auto current = desks_.find(id);
     if (current == desks_.end() || current->second != desk) return absl::OkStatus();
     RETURN_IF_ERROR(AddPins(turn.database, id, pins));
@@ -166,7 +169,10 @@ void Preparer::Answer(RunId id, const std::shared_ptr<Desk>& desk, Batch batch) 
       turn.scheduler.OnPrepared(prepared, turn.now);
     }
     return absl::OkStatus();
-  });
+  };
+  if (!has_pins) return loop_.Post(std::move(event));
+  // So that a planner that is read back finds them. After a failure the loop starts afresh.
+  loop_.Call(std::move(event)).IgnoreError();
 }
 
 }  // namespace buildml::server

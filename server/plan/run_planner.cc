@@ -108,6 +108,7 @@ RunPlanner::RunPlanner(const PlanTools& tools, const v1::Run& run, records::RunP
       graph_(std::move(graph)),
       cell_of_job_(job_names.size(), -1),
       job_of_cell_(graph_.cells().size(), -1),
+      answered_(job_names.size()),
       pins_(std::move(pins)),
       workspaces_(tools, run, plan_, pins_) {
   absl::flat_hash_map<absl::string_view, int> cell_by_name;
@@ -124,6 +125,7 @@ RunPlanner::RunPlanner(const PlanTools& tools, const v1::Run& run, records::RunP
 
 Prepared::Answer RunPlanner::Prepare(const v1::Run& run, int job, const Upstream& upstream) {
   absl::StatusOr<Prepared::Answer> answer = Build(run, job, upstream);
+  answered_[job] = !answer.ok() || !std::holds_alternative<Prepared::AwaitsAgent>(*answer);
   if (!answer.ok()) return Prepared::Refused{PrintableLines(answer.status().message())};
   return *std::move(answer);
 }
@@ -161,6 +163,8 @@ void RunPlanner::Rest() {
   pins_.ForgetFailures();
   workspaces_.Rest();
 }
+
+bool RunPlanner::HasAnsweredAll() const { return !absl::c_linear_search(answered_, false); }
 
 absl::StatusOr<std::optional<pipeline::Job>> RunPlanner::Bind(const v1::Run& run, int job,
                                                               const Upstream& upstream) {
@@ -260,10 +264,7 @@ absl::StatusOr<Prepared::Answer> RunPlanner::BuildWork(const v1::Run& run,
                          .priority = job.priority,
                          .miss_reason = WhyNotCached(job, spec),
                          .release = images.TakeRelease()};
-  if (!work.miss_reason.empty()) {
-    plan->clear_key();
-    plan->clear_parts();
-  }
+  if (!work.miss_reason.empty()) DropKey(*plan);
   return work;
 }
 

@@ -48,6 +48,8 @@ class RunPlanner {
   Pins TakeFreshPins() { return pins_.TakeFresh(); }
   // Ends a batch of calls. What failed in it is tried afresh in the next.
   void Rest();
+  // Whether every job has had an answer that the scheduler will not normally ask for again.
+  bool HasAnsweredAll() const;
 
  private:
   absl::StatusOr<std::optional<pipeline::Job>> Bind(const v1::Run& run, int job,
@@ -64,6 +66,7 @@ class RunPlanner {
   const pipeline::Graph graph_;
   std::vector<int> cell_of_job_;
   std::vector<int> job_of_cell_;
+  std::vector<bool> answered_;
   Pinboard pins_;
   Workspaces workspaces_;
   // Read once in a batch.
