@@ -1,7 +1,5 @@
 buildml_library(client_terminal terminal common_base)
 buildml_library(client_cli cli client_terminal CLI11::CLI11)
-# Parsing flags takes no time, and optimising CLI11 takes a lot.
-target_compile_options(client_cli PRIVATE -O0)
 buildml_library(client_report report client_terminal common_api common_wheel
   nlohmann_json::nlohmann_json)
 buildml_library(client_remote remote client_terminal common_rpc)
