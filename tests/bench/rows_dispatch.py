@@ -155,14 +155,14 @@ def compare_with_podman(site: Site, podman: engines.Engine, repeats: int) -> Non
 
 def logs(scale: float) -> None:
     jobs, chunks = max(2, round(200 * scale)), 48
-    # Four numbered chunks of 64 KiB a second, with no process started for any of them.
-    script = f"""
-        printf -v lines '%063d\\n' $(seq 1023)
-        exec 3<> <(:)
-        for ((n = 0; n < {chunks}; n++)); do
-          printf '%063d\\n%s' $n "$lines"
-          read -r -t 0.24 -u 3 || true
-        done"""
+    # Numbered chunks of 64 KiB. A shell would spend more CPU on them than buildml does.
+    script = f"""exec perl -e '
+        $| = 1;
+        my $lines = join "", map {{ sprintf "%063d\\n", $_ }} 1 .. 1023;
+        for my $n (0 .. {chunks - 1}) {{
+          print sprintf("%063d\\n", $n) . $lines;
+          select undef, undef, undef, 0.21;
+        }}'"""
     lines = "".join(f"{line:063}\n" for line in range(1, 1024))
     expected = "".join(f"{number:063}\n{lines}" for number in range(chunks)).encode()
     with new_site() as site:
@@ -186,6 +186,12 @@ def logs(scale: float) -> None:
     row("Submit to script meanwhile", latency_text(loud), target, loud["latency_p50"] <= most)
 
 
+def descendants(pid: int) -> list[int]:
+    files = Path(f"/proc/{pid}/task").glob("*/children")
+    children = [int(child) for file in files for child in file.read_text().split()]
+    return children + [later for child in children for later in descendants(child)]
+
+
 def idle(scale: float) -> None:
     seconds = max(2, 15 * scale)
     with new_site() as site:
@@ -193,12 +199,11 @@ def idle(scale: float) -> None:
         peer.start()
         agent = site.fleet.agents["one"].process.pid
         time.sleep(1)
-        files = Path(f"/proc/{agent}/task").glob("*/children")
-        helpers = [int(pid) for file in files for pid in file.read_text().split()]
+        helpers = descendants(agent)
         before = sum(cpu_seconds(pid) for pid in (agent, *helpers))
         time.sleep(seconds)
         busy = (sum(cpu_seconds(pid) for pid in (agent, *helpers)) - before) / seconds
-        # Its children share its code, so only their own pages are added.
+        # Its descendants share its code, so only their own pages are added.
         size = memory_mib(agent, "VmRSS") + sum(memory_mib(pid, "RssAnon") for pid in helpers)
         row("An idle agent's memory", f"{size:.1f} MiB", "25", size < 25)
         row("An idle agent's CPU", f"{busy:.2%}", "near zero: 0.5%", busy < 0.005)

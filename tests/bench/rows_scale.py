@@ -94,20 +94,23 @@ def growth(scale: float) -> None:
         row(f"CPU time: {what}", figure, "under twice", large < 2 * small)
 
 
-def time_reads(site: Site) -> dict[str, float]:
+def reads_of(site: Site) -> dict[str, Callable[[], object]]:
     run = site.submit("keyed")
-    reads: dict[str, Callable[[], object]] = {
+    return {
         "`ls`": lambda: site.call("ListRuns", page_size=1),
         "`show`": lambda: (site.call("GetRun", run_id=run), site.call("ListJobs", run_id=run)),
         "A cache look-up, by `plan`": lambda: site.call("PlanRun", request=site.request("keyed")),
     }
-    times = {name: min(median_ms(read) for _ in range(3)) for name, read in reads.items()}
-    site.call("CancelRun", run_id=run)
-    return times
 
 
-def median_ms(action: Callable[[], object]) -> float:
-    return statistics.median(timed_ms(action) for _ in range(31))
+def compare_reads(old: Site, new: Site) -> None:
+    """The two servers are asked in turn, since the machine's noise is as large as a read."""
+    without = reads_of(new)
+    for name, read in reads_of(old).items():
+        pairs = [(timed_ms(read), timed_ms(without[name])) for _ in range(301)]
+        ms, least = map(statistics.median, zip(*pairs, strict=True))
+        figure = f"{ms:.2f} ms, and {least:.2f} with none"
+        row(f"{name} with history", figure, "no slower: 10%", ms <= 1.1 * least)
 
 
 def restart_ms(site: Site) -> float:
@@ -126,18 +129,15 @@ def restart(scale: float) -> None:
     history = round(1_000_000 * scale)
     with new_site() as site:
         write_pipelines(site)
-        site.start()
-        without = time_reads(site)
-    with new_site() as site:
-        write_pipelines(site)
         data = site.fleet.server.data_dir
         data.mkdir(mode=0o700)
         execute([helper("scale", "buildml-scale"), data / "buildml.db", 0, 0, history], timeout=600)
         site.start()
         queued = fill_queue(site, round(100_000 * scale), 0)
-        for name, ms in time_reads(site).items():
-            figure = f"{ms:.2f} ms, and {without[name]:.2f} with none"
-            row(f"{name} with history", figure, "no slower: 25%", ms <= 1.25 * without[name])
+        with new_site() as empty:
+            write_pipelines(empty)
+            empty.start()
+            compare_reads(site, empty)
         times = [restart_ms(site) for _ in range(3)]
     measure = f"Restart with {queued:,} jobs queued and {history:,} in history"
     row(measure, spread(times), "2,000", statistics.median(times) <= 2000)
