@@ -55,3 +55,20 @@ debian_mirror() {
     die "apt knows no Debian mirror; run 'apt-get update' as root"
   echo "$uri"
 }
+
+# Runs apt-get in the folder $1 against one suite of that mirror, leaving the system's lists alone.
+# $2 is "deb" or "deb-src", $3 is the suite, and the rest are apt-get's arguments.
+private_apt() {
+  local work=$1 mirror
+  mkdir -p "$work/lists/partial"
+  mirror=$(debian_mirror)
+  echo "$2 [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $3 main" \
+    >"$work/sources.list"
+  local apt=(
+    apt-get -qq -o "Dir::Etc::SourceList=$work/sources.list" -o Dir::Etc::SourceParts=-
+    -o "Dir::State::Lists=$work/lists" -o Dir::State::Status=/dev/null -o "Dir::Cache=$work"
+    -o "APT::Sandbox::User=$(id -un)"
+  )
+  "${apt[@]}" update
+  (cd "$work" && "${apt[@]}" "${@:4}")
+}
