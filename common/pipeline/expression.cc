@@ -85,6 +85,19 @@ std::string ContextHint(absl::string_view name) {
   return SuggestOrList(name, Names(kContexts));
 }
 
+// What `rest` starts with, if a quote of it would look like nothing or like a plain space.
+absl::string_view NameOfBlank(absl::string_view rest) {
+  constexpr std::pair<const char*, const char*> kBlanks[] = {
+      {"\u00a0", "a no-break space (U+00A0)"},   {"\u202f", "a narrow no-break space (U+202F)"},
+      {"\u200b", "a zero-width space (U+200B)"}, {"\u3000", "an ideographic space (U+3000)"},
+      {"\ufeff", "a byte order mark (U+FEFF)"},
+  };
+  for (const auto& [blank, name] : kBlanks) {
+    if (absl::StartsWith(rest, blank)) return name;
+  }
+  return "";
+}
+
 absl::Status CheckPath(const Reference& reference) {
   const std::vector<std::string>& path = reference.path;
   const ContextSyntax& context = kContexts[static_cast<size_t>(reference.context)];
@@ -159,11 +172,16 @@ class Parser {
 
   absl::Status Expected(absl::string_view what) const {
     if (rest_.empty()) return Wrong("expected ", what, ", but the expression ends");
+    if (absl::ascii_isspace(rest_[0])) return Wrong("expected ", what, ", found a space");
+    if (const absl::string_view blank = NameOfBlank(rest_); !blank.empty()) {
+      return Wrong("expected ", what, ", found ", blank, "; delete it, or type a plain space");
+    }
     const absl::string_view next = rest_.substr(0, kLongestShown);
     const absl::string_view found = next.substr(0, next.find_first_of(" \n"));
     absl::string_view hint;
     if (found.find_first_of("<>=+*/&|") == 0) hint = "; the operators are ==, !=, &&, || and !";
     if (absl::StartsWith(found, "\"")) hint = "; text goes in single quotes";
+    if (!absl::ascii_isascii(found[0])) hint = "; its first character is not ASCII, so retype it";
     return Wrong("expected ", what, ", found ", Quote(found), hint);
   }
 
