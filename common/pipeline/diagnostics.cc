@@ -14,6 +14,7 @@ constexpr size_t kMostForOnePlace = 3;
 constexpr size_t kLongestQuote = 80;
 constexpr size_t kLongestMessage = 600;
 constexpr size_t kMostWork = size_t{256} << 20;
+constexpr size_t kMostCompared = size_t{256} << 20;
 
 std::string Shorten(absl::string_view text, size_t most) {
   if (text.size() <= most) return Printable(text);
@@ -46,8 +47,12 @@ void Diagnostics::Abort(const absl::Status& status) {
 }
 
 std::string Diagnostics::Suggest(absl::string_view word,
-                                 const std::vector<std::string>& candidates) const {
-  return messages_.size() > 2 * kMostShown ? "" : DidYouMean(word, candidates);
+                                 const std::vector<std::string>& candidates) {
+  if (messages_.size() > 2 * kMostShown || compared_ > kMostCompared) return "";
+  for (const std::string& candidate : candidates) {
+    compared_ += (word.size() + 1) * (candidate.size() + 1);
+  }
+  return compared_ > kMostCompared ? "" : DidYouMean(word, candidates);
 }
 
 bool Diagnostics::Spend(size_t work, const Location& at) {

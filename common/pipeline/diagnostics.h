@@ -35,8 +35,9 @@ class Diagnostics {
   // Makes `status` the result, in place of any errors in the files.
   void Abort(const absl::Status& status);
 
-  // As DidYouMean, but it stops searching once there are more errors than are shown.
-  std::string Suggest(absl::string_view word, const std::vector<std::string>& candidates) const;
+  // As DidYouMean, but it gives up once there are more errors than are shown, or once its searches
+  // have come to too much. Aliases can repeat one mistake 100,000 times in one place.
+  std::string Suggest(absl::string_view word, const std::vector<std::string>& candidates);
 
   // Counts work, in about the bytes handled. A small file can ask for a great deal of it, through
   // matrices, calls and functions. Once there has been too much, this is an error and false.
@@ -53,6 +54,7 @@ class Diagnostics {
   absl::Status aborted_;
   int64_t reported_ = 0;
   size_t work_ = 0;
+  size_t compared_ = 0;  // By Suggest, in pairs of bytes.
 };
 
 }  // namespace buildml::pipeline

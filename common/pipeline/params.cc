@@ -56,8 +56,7 @@ Params ReadParams(const Field& field) {
   return params;
 }
 
-std::string UnknownParam(const std::string& name, const Params& params,
-                         const Diagnostics& diagnostics) {
+std::string UnknownParam(const std::string& name, const Params& params, Diagnostics& diagnostics) {
   constexpr size_t kMostSearched = 200;
   std::vector<std::string> names;
   for (auto it = params.begin(); it != params.end() && names.size() < kMostSearched; ++it) {

@@ -33,8 +33,7 @@ using Arguments = std::map<std::string, Value>;
 Params ReadParams(const Field& field);
 
 // "unknown parameter…", with the nearest name or the ones there are.
-std::string UnknownParam(const std::string& name, const Params& params,
-                         const Diagnostics& diagnostics);
+std::string UnknownParam(const std::string& name, const Params& params, Diagnostics& diagnostics);
 
 // The value of every parameter, from what the submitter of a run typed. A required one that is
 // missing is unknown, and an error if `complete`. Errors about unknown names are at `at`.

@@ -90,7 +90,7 @@ class ReferenceChecker {
 
 // The error for a reference that leads nowhere in any row, or nothing.
 std::optional<std::string> Dangling(const Reference& reference, const Matrix& matrix,
-                                    const Diagnostics& diagnostics) {
+                                    Diagnostics& diagnostics) {
   const absl::Span<const std::string> path = reference.path;
   for (size_t length = 1; length <= path.size(); ++length) {
     std::set<std::string> keys;
@@ -147,6 +147,7 @@ void CheckReferences(const PipelineFile& file, Diagnostics& diagnostics) {
 void CheckMatrixReferences(const JobDefinition& job, const Matrix& matrix,
                            Diagnostics& diagnostics) {
   if (!matrix.known) return;
+  const size_t work_per_name = kWorkPerRow * (matrix.rows.size() + matrix.excluded.size());
   std::vector<Value> values = job.LateValues();
   values.insert(values.end(), {job.fail_fast, job.allow_failure});
   std::map<std::vector<std::string>, std::optional<std::string>> problems;
@@ -157,7 +158,7 @@ void CheckMatrixReferences(const JobDefinition& job, const Matrix& matrix,
         return;
       }
       const auto [problem, is_new] = problems.try_emplace(reference.path);
-      if (is_new && diagnostics.Spend(32 * matrix.rows.size(), at)) {
+      if (is_new && diagnostics.Spend(work_per_name * reference.path.size(), at)) {
         problem->second = Dangling(reference, matrix, diagnostics);
       }
       if (problem->second) diagnostics.Add(at, *problem->second);

@@ -12,9 +12,6 @@
 namespace buildml::pipeline {
 namespace {
 
-// Weighs one row's part in a search against a byte of evaluation.
-constexpr size_t kWorkPerRow = 32;
-
 std::string Shorten(const std::string& label) {
   constexpr size_t kLongest = 80;
   constexpr size_t kHashDigits = 16;

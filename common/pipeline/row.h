@@ -16,6 +16,9 @@
 
 namespace buildml::pipeline {
 
+// Weighs one row's part in a search against a byte of evaluation, for Diagnostics::Spend.
+inline constexpr size_t kWorkPerRow = 32;
+
 // What a matrix value is known by: its text, or a map's `name`, with a hash in place of the end
 // of a long one. Nothing for a map without a name.
 std::optional<std::string> LabelOf(const Value& value);

@@ -1,11 +1,18 @@
 #include "common/pipeline/value.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "absl/strings/match.h"
 
 namespace buildml::pipeline {
+namespace {
+
+// A larger map is indexed. A file can hold one of 100,000 keys, and have each of them looked up.
+constexpr size_t kMostScanned = 128;
+
+}  // namespace
 
 struct Value::Data {
   void Enclose(const Value& child) {
@@ -19,6 +26,7 @@ struct Value::Data {
   std::string text;
   std::vector<Value> items;
   std::vector<Member> members;
+  std::vector<size_t> by_key;  // Indices into `members`. Empty for a small map.
   std::shared_ptr<const Template> unevaluated;
   size_t size = 1;
   size_t count = 1;
@@ -57,6 +65,13 @@ Value Value::Map(std::vector<Member> members) {
   for (const Member& member : data.members) {
     data.size += member.key.size();
     data.Enclose(member.value);
+  }
+  if (data.members.size() > kMostScanned) {
+    data.by_key.resize(data.members.size());
+    std::iota(data.by_key.begin(), data.by_key.end(), size_t{0});
+    std::ranges::sort(data.by_key, [&data](size_t a, size_t b) {
+      return data.members[a].key < data.members[b].key;
+    });
   }
   return {Kind::kMap, std::move(data)};
 }
@@ -103,6 +118,11 @@ size_t Value::count() const { return data().count; }
 int Value::depth() const { return data().depth; }
 
 const Value* Value::Find(absl::string_view key) const {
+  if (const std::vector<size_t>& by_key = data().by_key; !by_key.empty()) {
+    const auto key_of = [this](size_t index) { return absl::string_view(members()[index].key); };
+    const auto found = std::ranges::lower_bound(by_key, key, {}, key_of);
+    return found != by_key.end() && key_of(*found) == key ? &members()[*found].value : nullptr;
+  }
   for (const Member& member : members()) {
     if (member.key == key) return &member.value;
   }

@@ -43,6 +43,7 @@ class Value {
   static Value SpelledBool(std::string spelling);
   static Value Text(std::string text, Origin origin = Origin::kAuthor);
   static Value List(std::vector<Value> items);
+  // No two members have one key.
   static Value Map(std::vector<Member> members);
   static Value Unevaluated(std::shared_ptr<const Template> parsed, size_t source_size);
   static Value Unknown(Origin origin = Origin::kAuthor);

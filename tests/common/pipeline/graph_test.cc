@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "common/pipeline/diagnostics.h"
 #include "common/pipeline/selector.h"
 #include "tests/common/pipeline/fixture.h"
 #include "tests/support/testing.h"
@@ -201,6 +202,37 @@ TEST_CASE("a run can be as large as the limits, and no larger") {
 
   const std::string heavy = "run: " + std::string(500000, 'x') + ", matrix: {x: " + Numbers(1000);
   CHECK_THAT(ErrorOf(Fixture::OfJob(heavy + "}").Load()), Has("more than 256 MiB"));
+}
+
+TEST_CASE("a long name under matrix counts as work for every cell that it is sought in") {
+  std::string name = "matrix.x";
+  for (int i = 0; i < 10000; ++i) name += ".y";
+  const Fixture fixture =
+      Fixture::OfJob(absl::StrCat("matrix: {x: ", Numbers(1000), "}, run: '${{ ", name, " }}'"));
+  CHECK_THAT(fixture.Errors(), Has("more than 256 MiB"));
+}
+
+TEST_CASE("one mistake that is made again and again runs out of suggestions") {
+  const std::string word(1000, 'w');
+  Diagnostics diagnostics;
+  CHECK_THAT(diagnostics.Suggest("biuld", {"build"}), Has("build"));
+  for (int i = 0; i < 1000; ++i) diagnostics.Suggest(word, {word + "s"});
+  CHECK(diagnostics.Suggest("biuld", {"build"}).empty());
+}
+
+TEST_CASE("a map with many keys has those keys and no others") {
+  std::string map = "{name: n";
+  for (int i = 500; i > 0; --i) absl::StrAppend(&map, ", k", i, ": ", i);
+  const auto reading = [&map](const std::string& expression) {
+    return Fixture::OfJob(
+        absl::StrCat("matrix: {m: [", map, "}]}, run: \"${{ ", expression, " }}\""));
+  };
+  CHECK(reading("matrix.m.k1").JobNamed("a[m=n]").script == "1");
+  CHECK(reading("matrix.m.k500").JobNamed("a[m=n]").script == "500");
+  CHECK(reading("matrix.m == matrix.m").JobNamed("a[m=n]").script == "true");
+  for (const std::string& absent : Names{"a", "k501", "z"}) {
+    CHECK_THAT(reading("matrix.m." + absent).Errors(), Has("matrix.m has no"));
+  }
 }
 
 Fixture Calling(const std::string& caller_keys) {
