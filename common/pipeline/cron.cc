@@ -85,10 +85,9 @@ absl::StatusOr<Cron> Cron::Parse(absl::string_view text) {
   const std::vector<absl::string_view> fields =
       absl::StrSplit(text, absl::ByAnyChar(" \t\n"), absl::SkipEmpty());
   if (fields.size() != kCronFields.size()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(Quote(text),
-                     " does not have five fields: minute, hour, day of the month, month and day "
-                     "of the week, as in \"0 8 * * *\""));
+    return Refuse(text,
+                  "does not have five fields: minute, hour, day of the month, month and day "
+                  "of the week, as in \"0 8 * * *\"");
   }
   Cron cron;
   cron.text_ = absl::StrJoin(fields, " ");
@@ -103,7 +102,7 @@ absl::StatusOr<Cron> Cron::Parse(absl::string_view text) {
   for (absl::CivilDay day(2000, 1, 1); day.year() < 2028; ++day) {
     if (cron.FiresOn(day)) return cron;
   }
-  return absl::InvalidArgumentError(Quote(text) + " names a day that never comes");
+  return Refuse(text, "names a day that never comes");
 }
 
 bool Cron::FiresOn(absl::CivilDay day) const {

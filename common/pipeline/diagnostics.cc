@@ -32,6 +32,10 @@ std::string Quote(absl::string_view text) {
   return absl::StrCat("\"", Shorten(text, kLongestQuote), "\"");
 }
 
+absl::Status Refuse(absl::string_view text, absl::string_view why) {
+  return absl::InvalidArgumentError(absl::StrCat(Quote(text), " ", why));
+}
+
 void Diagnostics::Add(const Location& at, absl::string_view message) {
   ++reported_;
   std::vector<std::string>& here =

@@ -14,7 +14,7 @@ absl::StatusOr<bool> ParseBool(absl::string_view text) {
   const std::string word = absl::AsciiStrToLower(text);
   if (word == "true" || word == "yes" || word == "on") return true;
   if (word == "false" || word == "no" || word == "off") return false;
-  return absl::InvalidArgumentError(absl::StrCat(Quote(text), " is not true or false"));
+  return Refuse(text, "is not true or false");
 }
 
 void Field::Fail(absl::string_view message) const {

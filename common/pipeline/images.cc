@@ -18,10 +18,6 @@ namespace {
 
 constexpr size_t kLongestName = 128;
 
-absl::Status Refuse(absl::string_view text, absl::string_view why) {
-  return absl::InvalidArgumentError(absl::StrCat(Quote(text), " ", why));
-}
-
 // What follows the name's ":", however wrong. The ":" of a host's port does not count.
 std::optional<absl::string_view> TagPart(absl::string_view text) {
   const size_t slash = text.find('/');

@@ -213,14 +213,14 @@ Retry ReadRetry(const Field& field) {
 absl::StatusOr<bool> ParseSubmodules(absl::string_view text) {
   if (text == "recursive") return true;
   if (absl::StatusOr<bool> truth = ParseBool(text); truth.ok()) return truth;
-  return absl::InvalidArgumentError(absl::StrCat(Quote(text), " is not recursive or false"));
+  return Refuse(text, "is not recursive or false");
 }
 
 absl::StatusOr<std::string> ParseCheckoutPath(absl::string_view text) {
   ASSIGN_OR_RETURN(std::string path, CleanRelativePath(text));
   if (path.empty()) return absl::InvalidArgumentError("name a folder inside the workspace");
   if (absl::StrContains(absl::StrCat("/", absl::AsciiStrToLower(path), "/"), "/.git/")) {
-    return absl::InvalidArgumentError(absl::StrCat(Quote(text), " is inside a .git folder"));
+    return Refuse(text, "is inside a .git folder");
   }
   return path;
 }

@@ -20,13 +20,11 @@ constexpr size_t kMostFiles = 100;
 
 absl::StatusOr<std::string> ResolveUse(const std::string& caller, const std::string& written) {
   if (!absl::StartsWith(written, "./") && !absl::StartsWith(written, "../")) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        Quote(written), " is not a path from this file; write it as in \"./build.yml\""));
+    return Refuse(written, "is not a path from this file; write it as in \"./build.yml\"");
   }
   std::string path = (std::filesystem::path(caller).parent_path() / written).lexically_normal();
   if (!IsContainedPath(path) || path == ".") {
-    return absl::InvalidArgumentError(
-        absl::StrCat(Quote(written), " is not a file inside the repository"));
+    return Refuse(written, "is not a file inside the repository");
   }
   return path;
 }

@@ -27,11 +27,6 @@ SettingPtr MakeSetting(const std::string& key, const Value& value, bool is_axis)
       Setting{key, value, is_axis ? LabelOf(value) : std::nullopt});
 }
 
-bool HasUnknown(const Value& value) {
-  return value.is_unknown() || std::ranges::any_of(value.items(), HasUnknown) ||
-         std::ranges::any_of(value.members(), HasUnknown, &Value::Member::value);
-}
-
 // A map in `include` or `exclude` matches the maps that have at least its members.
 bool Matches(const Value& pattern, const Value& value) {
   if (pattern.is_unknown()) return false;
@@ -372,7 +367,7 @@ Matrix ExpandMatrix(const Field& field, const Matrix* from, int most_rows) {
   }
   MatrixExpander expander(field, most_rows);
   Matrix matrix{.rows = expander.Expand(from),
-                .exact = !HasUnknown(field.value()) && (from == nullptr || from->exact),
+                .exact = !HoldsUnknown(field.value()) && (from == nullptr || from->exact),
                 .excluded = expander.Excluded()};
   if (matrix.rows.empty() || (matrix.exact && !CheckNames(matrix.rows, field))) {
     return Matrix::Unknown();

@@ -14,6 +14,11 @@
 namespace buildml::pipeline {
 
 struct Graph::Impl {
+  const Instance& InstanceOf(int cell) const {
+    BUILDML_CHECK(cell >= 0 && cell < std::ssize(expansion.cell_instances));
+    return *expansion.cell_instances[cell];
+  }
+
   Submission submission;
   Expansion expansion;
   std::map<std::string, std::string> params;
@@ -41,19 +46,17 @@ const std::optional<Concurrency>& Graph::concurrency() const {
 const std::vector<Cell>& Graph::cells() const { return impl_->expansion.cells; }
 
 absl::StatusOr<std::optional<Job>> Graph::Bind(int cell, const Bindings& bindings) const {
-  BUILDML_CHECK(cell >= 0 && static_cast<size_t>(cell) < cells().size());
   Diagnostics diagnostics;
-  std::optional<Job> job = Binder(&impl_->submission, &bindings, diagnostics)
-                               .Bind(*impl_->expansion.cell_instances[cell]);
+  std::optional<Job> job =
+      Binder(&impl_->submission, &bindings, diagnostics).Bind(impl_->InstanceOf(cell));
   RETURN_IF_ERROR(diagnostics.ToStatus());
   return job;
 }
 
 std::optional<Job> Graph::SketchBake(int cell, const std::string& stand_in) const {
-  BUILDML_CHECK(cell >= 0 && static_cast<size_t>(cell) < cells().size());
   Diagnostics diagnostics;  // Load has reported whatever can be seen this early.
   return Binder(&impl_->submission, nullptr, diagnostics)
-      .SketchBake(*impl_->expansion.cell_instances[cell], stand_in);
+      .SketchBake(impl_->InstanceOf(cell), stand_in);
 }
 
 std::vector<std::string> Graph::KnownTags(int cell) const {
@@ -62,7 +65,7 @@ std::vector<std::string> Graph::KnownTags(int cell) const {
 }
 
 std::optional<Job> Graph::Sketch(int cell) const {
-  const Instance& instance = *impl_->expansion.cell_instances.at(cell);
+  const Instance& instance = impl_->InstanceOf(cell);
   if (!instance.sure_to_run) return std::nullopt;
   Diagnostics diagnostics;
   return Binder(&impl_->submission, nullptr, diagnostics).Bind(instance);

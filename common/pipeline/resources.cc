@@ -21,10 +21,6 @@ namespace {
 constexpr Bytes kLeastMemory = MiB(6);
 constexpr int kMostDevices = 1024;
 
-absl::Status RefuseResource(absl::string_view text, absl::string_view why) {
-  return absl::InvalidArgumentError(absl::StrCat(Quote(text), " ", why));
-}
-
 absl::StatusOr<std::string> ParseCudaArch(absl::string_view text) {
   const std::string lower = absl::AsciiStrToLower(text);
   absl::string_view rest = lower;
@@ -37,7 +33,7 @@ absl::StatusOr<std::string> ParseCudaArch(absl::string_view text) {
   std::string digits(rest);
   if (digits.size() > 2 && digits[digits.size() - 2] == '.') digits.erase(digits.size() - 2, 1);
   if (digits.size() < 2 || digits.size() > 3 || !std::ranges::all_of(digits, absl::ascii_isdigit)) {
-    return RefuseResource(text, "is not a CUDA architecture, such as sm_90 or 9.0");
+    return Refuse(text, "is not a CUDA architecture, such as sm_90 or 9.0");
   }
   return "sm_" + digits;
 }
@@ -47,8 +43,8 @@ absl::StatusOr<std::string> ParseDeviceArch(absl::string_view kind, absl::string
   // "gfx90a:xnack-" is a gfx90a.
   std::string arch = absl::AsciiStrToLower(text.substr(0, text.find(':')));
   if (IsPlainName(arch) && absl::StartsWith(arch, kind == "rocm" ? "gfx" : "v")) return arch;
-  return RefuseResource(text, kind == "rocm" ? "is not a ROCm architecture, such as gfx942"
-                                             : "is not a TPU generation, such as v5e");
+  return Refuse(text, kind == "rocm" ? "is not a ROCm architecture, such as gfx942"
+                                     : "is not a TPU generation, such as v5e");
 }
 
 std::vector<std::string> ReadDeviceArchs(const Field& field, const std::string& kind) {
@@ -111,11 +107,11 @@ std::map<std::string, std::string> ReadLabels(const Field& field) {
 absl::StatusOr<Bytes> ParseMemory(absl::string_view text) {
   ASSIGN_OR_RETURN(const Bytes memory, ParseBytes(text));
   if (memory >= kLeastMemory) return memory;
-  return RefuseResource(text, absl::StrCat("is under the least, ", FormatBytes(kLeastMemory)));
+  return Refuse(text, absl::StrCat("is under the least, ", FormatBytes(kLeastMemory)));
 }
 
 absl::StatusOr<std::string> ParseWorkdir(absl::string_view text) {
-  if (!absl::StartsWith(text, "/")) return RefuseResource(text, "is not an absolute path");
+  if (!absl::StartsWith(text, "/")) return Refuse(text, "is not an absolute path");
   return ParseMountPoint(text);
 }
 
@@ -161,28 +157,26 @@ Container ReadContainer(const Field& field) {
 
 absl::StatusOr<std::string> ParseMountPoint(absl::string_view text) {
   if (absl::StartsWith(text, "~") || absl::StartsWith(text, "$")) {
-    return RefuseResource(text,
-                          "is not expanded by a shell; write the path out, as in /root/.ccache");
+    return Refuse(text, "is not expanded by a shell; write the path out, as in /root/.ccache");
   }
   if (text.find_first_of(":,\"") != absl::string_view::npos || Printable(text) != text) {
-    return RefuseResource(
-        text, "cannot be mounted: it holds \":\", \",\", a quote or a control character");
+    return Refuse(text, "cannot be mounted: it holds \":\", \",\", a quote or a control character");
   }
   const bool absolute = absl::StartsWith(text, "/");
   const size_t start = std::min(text.find_first_not_of('/'), text.size());
   const absl::StatusOr<std::string> clean = CleanRelativePath(text.substr(start));
-  if (!clean.ok()) return RefuseResource(text, "uses \"..\"");
-  if (clean->empty()) return RefuseResource(text, "is the top folder; name a folder under it");
+  if (!clean.ok()) return Refuse(text, "uses \"..\"");
+  if (clean->empty()) return Refuse(text, "is the top folder; name a folder under it");
   if (absolute && absl::StartsWith(*clean + "/", "buildml/")) {
-    return RefuseResource(text, "is under /buildml, where the agent puts its own files");
+    return Refuse(text, "is under /buildml, where the agent puts its own files");
   }
   return absolute ? "/" + *clean : *clean;
 }
 
 absl::StatusOr<std::string> ParseArgument(absl::string_view text) {
   if (text.empty()) return absl::InvalidArgumentError("it is empty");
-  if (absl::StartsWith(text, "-")) return RefuseResource(text, "cannot start with \"-\"");
-  if (Printable(text) != text) return RefuseResource(text, "holds a control character");
+  if (absl::StartsWith(text, "-")) return Refuse(text, "cannot start with \"-\"");
+  if (Printable(text) != text) return Refuse(text, "holds a control character");
   return std::string(text);
 }
 

@@ -12,7 +12,7 @@
 namespace buildml::pipeline {
 namespace {
 
-std::string Shorten(const std::string& label) {
+std::string ShortLabel(const std::string& label) {
   constexpr size_t kLongest = 80;
   constexpr size_t kHashDigits = 16;
   if (label.size() <= kLongest) return label;
@@ -31,14 +31,14 @@ std::optional<std::string> LabelOf(const Value& value) {
     const Value* name = value.Find("name");
     return name == nullptr || name->is_null() ? std::nullopt : LabelOf(*name);
   }
-  if (value.is_text()) return Shorten(value.text());
+  if (value.is_text()) return ShortLabel(value.text());
   std::vector<std::string> labels;
   for (const Value& item : value.items()) {
     std::optional<std::string> label = LabelOf(item);
     if (!label) return std::nullopt;
     labels.push_back(*std::move(label));
   }
-  return Shorten(absl::StrJoin(labels, "+"));
+  return ShortLabel(absl::StrJoin(labels, "+"));
 }
 
 const Setting* Row::Find(absl::string_view key) const {

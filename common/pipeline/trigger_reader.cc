@@ -94,7 +94,7 @@ absl::StatusOr<std::string> ParseScheduleBranch(const std::string& text) {
       !absl::StrContains(text, "..") && text.find_first_of(" *?[\\~^:") == std::string::npos) {
     return text;
   }
-  return absl::InvalidArgumentError(Quote(text) + " is not the short name of one branch");
+  return Refuse(text, "is not the short name of one branch");
 }
 
 std::vector<Schedule> ReadSchedules(const Field& field, const Params* params) {

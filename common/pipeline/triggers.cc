@@ -14,11 +14,6 @@
 namespace buildml::pipeline {
 namespace {
 
-bool HoldsUnknown(const Value& value) {
-  return value.is_unknown() || std::ranges::any_of(value.items(), HoldsUnknown) ||
-         std::ranges::any_of(value.members(), HoldsUnknown, &Value::Member::value);
-}
-
 // Each method says why the event does not pass one part of the filter, or nothing.
 class Objections {
  public:

@@ -140,6 +140,11 @@ bool Value::truthy() const {
   return !is_scalar() || !text().empty();
 }
 
+bool HoldsUnknown(const Value& value) {
+  return value.is_unknown() || std::ranges::any_of(value.items(), HoldsUnknown) ||
+         std::ranges::any_of(value.members(), HoldsUnknown, &Value::Member::value);
+}
+
 bool Equal(const Value& a, const Value& b) {
   if (a.is_scalar() && b.is_scalar()) {
     return a.is_bool() || b.is_bool() ? absl::EqualsIgnoreCase(a.text(), b.text())

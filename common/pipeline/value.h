@@ -99,6 +99,9 @@ struct Value::Member {
   Value value;
 };
 
+// Whether `value` is unknown, or anything inside it is.
+bool HoldsUnknown(const Value& value);
+
 // What `==` means. Scalars are compared as text, and a map equals the text that is its `name`.
 bool Equal(const Value& a, const Value& b);
 

@@ -27,8 +27,8 @@ absl::StatusOr<std::string> ParseIndex(const std::string& text) {
 
 absl::StatusOr<std::string> ParseOutsideRepository(const std::string& text) {
   if (IsPlainName(text)) return text;
-  return absl::InvalidArgumentError(
-      Quote(text) + " is not a name; the server's settings give each repository one, with its URL");
+  return Refuse(text,
+                "is not a name; the server's settings give each repository one, with its URL");
 }
 
 absl::StatusOr<std::string> ParseBucket(const std::string& text) {
@@ -43,8 +43,7 @@ absl::StatusOr<std::string> ParseBucket(const std::string& text) {
         absl::StrCat(Quote(text), " is not ", scheme, "BUCKET/PREFIX in up to ", kLongestBucketUrl,
                      " bytes, with no part that is empty, \".\" or \"..\""));
   }
-  return absl::InvalidArgumentError(Quote(text) +
-                                    " does not start with s3://, gs://, az:// or file:///");
+  return Refuse(text, "does not start with s3://, gs://, az:// or file:///");
 }
 
 void CheckOneDestination(const Field& field, const Record& record) {
