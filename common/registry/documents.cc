@@ -18,9 +18,29 @@ using Json = nlohmann::json;
 // Writing a value out recurses, so one that nests without end must not get in.
 constexpr int kDeepestJson = 32;
 
+bool NestsTooDeeply(absl::string_view text) {
+  int depth = 0;
+  bool quoted = false;
+  for (size_t at = 0; at < text.size() && depth <= kDeepestJson; ++at) {
+    const char c = text[at];
+    if (c == '"') {
+      quoted = !quoted;
+    } else if (quoted) {
+      if (c == '\\') ++at;
+    } else if (c == '[' || c == '{') {
+      ++depth;
+    } else if (c == ']' || c == '}') {
+      --depth;
+    }
+  }
+  return depth > kDeepestJson;
+}
+
+// What is malformed or too deep has no members. The parser's callback could limit the depth, but
+// with one it takes quadratic time over a list of objects.
 Json ParseJson(absl::string_view text) {
-  const auto shallow = [](int depth, Json::parse_event_t, Json&) { return depth <= kDeepestJson; };
-  return Json::parse(text.begin(), text.end(), shallow, /*allow_exceptions=*/false);
+  if (NestsTooDeeply(text)) return nullptr;
+  return Json::parse(text.begin(), text.end(), nullptr, /*allow_exceptions=*/false);
 }
 
 // Null unless `object` is a JSON object with `key`.

@@ -6,6 +6,7 @@
 #include "common/base/digest.h"
 #include "common/http/client.h"
 #include "common/registry/channel.h"
+#include "common/registry/documents.h"
 #include "tests/common/registry/images.h"
 #include "tests/common/registry/stand_in.h"
 #include "tests/support/testing.h"
@@ -134,6 +135,17 @@ TEST_CASE("each failure has its code, and names the registry and the cause") {
     CHECK_THAT(ErrorOf(status), Has(registry.host()) && Has("team/app:1.2") && Has(cause));
     CHECK(status.code() == code);
   }
+}
+
+TEST_CASE("a manifest may be as wide as it likes, but not as deep") {
+  const auto with = [](const std::string& extra) {
+    return Manifest::Parse(R"({"schemaVersion": 2, "manifests": [], "extra": )" + extra + "}");
+  };
+  std::string wide = "[{}";
+  while (std::ssize(wide) < MiB(1).count()) wide += ",{}";
+  CHECK(with(wide + "]").ok());
+  CHECK(with(R"("\")" + std::string(100, '[') + "\"").ok());
+  CHECK_THAT(ErrorOf(with(std::string(100, '[') + std::string(100, ']'))), Has("not an image"));
 }
 
 TEST_CASE("an image asked for by digest must have that digest") {
