@@ -9,6 +9,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "common/base/percent.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/registry/documents.h"
@@ -39,6 +40,17 @@ const v1::RegistryLogin* LoginFor(const std::vector<v1::RegistryLogin>& logins,
   return best;
 }
 
+std::vector<std::string> BaseUrls(const ImageReference& image, bool insecure) {
+  const std::string full = image.Repository();
+  const std::string host = full.substr(0, full.find('/'));
+  const std::string rest = absl::StrCat(host == "docker.io" ? "registry-1.docker.io" : host, "/v2",
+                                        full.substr(host.size()), "/");
+  std::vector<std::string> urls;
+  if (insecure || http::IsLoopbackHost(host)) urls.push_back("http://" + rest);
+  urls.push_back("https://" + rest);
+  return urls;
+}
+
 Channel::Channel(const Options& options, const ImageReference& image, Access access)
     : options_(options), access_(access) {
   if (const v1::RegistryLogin* login = LoginFor(options.logins, image)) login_ = *login;
@@ -48,10 +60,7 @@ Channel::Channel(const Options& options, const ImageReference& image, Access acc
   const std::string full = image.Repository();
   host_ = full.substr(0, full.find('/'));
   name_ = full.substr(host_.size() + 1);
-  const std::string rest =
-      absl::StrCat(host_ == "docker.io" ? "registry-1.docker.io" : host_, "/v2/", name_, "/");
-  if (login_.insecure() || http::IsLoopbackHost(host_)) bases_.push_back("http://" + rest);
-  bases_.push_back("https://" + rest);
+  bases_ = BaseUrls(image, login_.insecure());
 }
 
 absl::StatusOr<http::Reply> Channel::Send(http::Request request, const std::string& also_pull) {
@@ -136,11 +145,10 @@ std::string Channel::TokenUrl(const std::string& also_pull) const {
   if (!also_pull.empty()) scopes.insert(absl::StrCat("repository:", also_pull, ":pull"));
   std::string url = challenge_.bearer.at("realm");
   for (const std::string& scope : scopes) {
-    absl::StrAppend(&url, absl::StrContains(url, '?') ? "&" : "?",
-                    "scope=", http::UrlEscape(scope));
+    absl::StrAppend(&url, absl::StrContains(url, '?') ? "&" : "?", "scope=", PercentEncode(scope));
   }
   if (const auto service = challenge_.bearer.find("service"); service != challenge_.bearer.end()) {
-    absl::StrAppend(&url, "&service=", http::UrlEscape(service->second));
+    absl::StrAppend(&url, "&service=", PercentEncode(service->second));
   }
   return url;
 }

@@ -16,6 +16,9 @@ namespace buildml::registry {
 
 enum class Access { kPull, kPush };
 
+// The addresses that "/v2/NAME/" may have, in the order to try. `insecure` is as in RegistryLogin.
+std::vector<std::string> BaseUrls(const ImageReference& image, bool insecure);
+
 // Credentials go to the registry and to the token service that it names, and nowhere else. Tokens
 // are kept until they are refused. Not thread-safe.
 class Channel {
@@ -26,8 +29,6 @@ class Channel {
   // "docker.io" and "library/python".
   const std::string& host() const { return host_; }
   const std::string& name() const { return name_; }
-  // The addresses that "/v2/NAME/" may have, in the order to try. One, once it has answered.
-  const std::vector<std::string>& bases() const { return bases_; }
 
   // The reply, whatever its status. `request.url` is whole, or goes on from "/v2/NAME/".
   // `also_pull` names another repository of the registry that the request reads.
@@ -52,6 +53,7 @@ class Channel {
   std::string basic_;
   std::string host_;
   std::string name_;
+  // From BaseUrls. Only one is left once it has answered.
   std::vector<std::string> bases_;
   Challenge challenge_;
   // By `also_pull`.

@@ -4,6 +4,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "common/base/percent.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 
@@ -101,7 +102,7 @@ absl::Status Repository::PutBlob(const Descriptor& blob, const http::SourceOpene
   const absl::StatusOr<http::Reply> reply =
       Ask({.method = Method::kPut,
            .url = absl::StrCat(*url, absl::StrContains(*url, '?') ? "&" : "?",
-                               "digest=", http::UrlEscape(blob.digest)),
+                               "digest=", PercentEncode(blob.digest)),
            .headers = {"Content-Type: application/octet-stream"},
            .open_body = watched,
            .body_size = blob.size});
@@ -133,8 +134,8 @@ absl::StatusOr<std::string> Repository::StartUpload(const std::string& digest,
   if (!mount_from.empty()) {
     const absl::StatusOr<http::Reply> reply =
         channel_.Send({.method = Method::kPost,
-                       .url = absl::StrCat("blobs/uploads/?mount=", http::UrlEscape(digest),
-                                           "&from=", http::UrlEscape(mount_from))},
+                       .url = absl::StrCat("blobs/uploads/?mount=", PercentEncode(digest),
+                                           "&from=", PercentEncode(mount_from))},
                       mount_from);
     if (reply.ok() && reply->status == 201) return "";
     if (reply.ok() && reply->status == 202)

@@ -41,15 +41,13 @@ StandIn Guarded(const StandIn& tokens, const std::string& granted = Found()) {
 }
 
 TEST_CASE("names map to registries, and only loopback and listed hosts get plain HTTP") {
-  Options options = {.logins = {Login("Lab.example:80")}};
-  options.logins[0].set_insecure(true);
-  const auto urls = [&options](const std::string& image) {
-    return Channel(options, Image(image), Access::kPull).bases();
-  };
+  const auto urls = [](const std::string& image) { return BaseUrls(Image(image), false); };
   CHECK(urls("gcc") == Urls{"https://registry-1.docker.io/v2/library/gcc/"});
   CHECK(urls("docker.io/a/b:1") == Urls{"https://registry-1.docker.io/v2/a/b/"});
   CHECK(urls("lab.example/a:1") == Urls{"https://lab.example/v2/a/"});
-  for (const std::string host : {"lab.example:80", "localhost", "127.1.2.3:9", "[::1]:9"}) {
+  CHECK(BaseUrls(Image("lab.example:80/a:1"), /*insecure=*/true) ==
+        Urls{"http://lab.example:80/v2/a/", "https://lab.example:80/v2/a/"});
+  for (const std::string host : {"localhost", "127.1.2.3:9", "[::1]:9"}) {
     CHECK(urls(host + "/a:1") == Urls{"http://" + host + "/v2/a/", "https://" + host + "/v2/a/"});
   }
   for (const char* host : {"127.0.0.1.example", "localhost.example", "128.0.0.1", "[::2]"}) {
@@ -175,7 +173,7 @@ TEST_CASE("a call can be cancelled while the registry is silent") {
 }
 
 TEST_CASE("the login with the longest prefix of whole parts applies") {
-  const std::vector logins = {Login("r.example/team"), Login("r.example"), Login("docker.io")};
+  const std::vector logins = {Login("r.example/team"), Login("R.example"), Login("docker.io")};
   CHECK(LoginFor(logins, Image("r.example/team/app")) == &logins.at(0));
   CHECK(LoginFor(logins, Image("r.example/team:1")) == &logins.at(0));
   CHECK(LoginFor(logins, Image("r.example/teammate")) == &logins.at(1));
