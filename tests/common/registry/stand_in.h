@@ -22,9 +22,12 @@
 
 namespace buildml::registry {
 
-// A socket on a free port of 127.0.0.1, which refuses connections until it listens.
+// A socket on a free port of 127.0.0.1, which refuses connections until it listens. Until then it
+// keeps the port for a program that also sets SO_REUSEADDR.
 struct LoopbackSocket {
   LoopbackSocket() {
+    const int on = 1;
+    BUILDML_CHECK(setsockopt(fd.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) == 0);
     sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
     socklen_t size = sizeof(address);
     auto* generic = reinterpret_cast<sockaddr*>(&address);
@@ -88,7 +91,7 @@ class StandIn {
 
   void Serve() {
     while (true) {
-      const Fd peer(accept(socket_.fd.get(), nullptr, nullptr));
+      const Fd peer(accept4(socket_.fd.get(), nullptr, nullptr, SOCK_CLOEXEC));
       if (!peer.valid()) return;
       const std::string request = ReadRequest(peer.get());
       if (request.empty()) continue;

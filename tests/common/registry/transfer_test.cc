@@ -51,7 +51,8 @@ class RealRegistry {
 
  private:
   const TempDir folder_ = Ok(TempDir::Create());
-  const std::string host_ = LoopbackSocket().host;
+  const LoopbackSocket port_;
+  const std::string host_ = port_.host;
   std::optional<Process> process_;
 };
 
