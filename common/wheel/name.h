@@ -22,8 +22,6 @@ class Version {
 
   // The normal spelling: "1.0rc1+cu128" for "v1.0-RC.1+CU128".
   const std::string& text() const { return text_; }
-  // Without the local part.
-  std::string Public() const { return text_.substr(0, text_.find('+')); }
   bool is_local() const { return text_.find('+') != std::string::npos; }
   // Bytes that are equal for equal versions, and sort as the versions do.
   const std::string& sort_key() const { return sort_key_; }

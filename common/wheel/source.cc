@@ -11,11 +11,4 @@ absl::StatusOr<Source> FileSource(int fd) {
                 .read = [fd](int64_t offset, size_t count) { return ReadAt(fd, offset, count); }};
 }
 
-Source MemorySource(absl::string_view bytes) {
-  return {.size = static_cast<int64_t>(bytes.size()),
-          .read = [bytes](int64_t offset, size_t count) -> absl::StatusOr<std::string> {
-            return std::string(bytes.substr(static_cast<size_t>(offset), count));
-          }};
-}
-
 }  // namespace buildml::wheel

@@ -8,21 +8,19 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "absl/strings/string_view.h"
 
 namespace buildml::wheel {
 
 struct Source {
   int64_t size = 0;
   // `count` bytes at `offset`, never asked past `size`. Reads are of 1 MiB, and nearly all go
-  // forward. An error ends the work and is returned as it is, so it should not be kInvalidArgument,
-  // which blames the wheel.
+  // forward. An error ends the work and is returned as it is, so it should not be kInvalidArgument
+  // or kOutOfRange, which blame the wheel.
   std::function<absl::StatusOr<std::string>(int64_t offset, size_t count)> read;
 };
 
-// The descriptor, or the bytes, must outlive the source.
+// The descriptor must outlive the source.
 absl::StatusOr<Source> FileSource(int fd);
-Source MemorySource(absl::string_view bytes);
 
 }  // namespace buildml::wheel
 

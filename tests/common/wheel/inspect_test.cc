@@ -19,6 +19,7 @@ using samples::File;
 using samples::kFileName;
 using samples::Library;
 using samples::Little;
+using samples::MemorySource;
 using samples::Noise;
 using samples::PackedBundle;
 using samples::WheelFiles;

@@ -96,7 +96,7 @@ TEST_CASE("a version has one normal spelling") {
 TEST_CASE("a file name is split into its parts") {
   const FileName name = Ok(FileName::Parse("My.Pkg_x-2.1+cu128-7b-py2.py3-none-any-gpu.whl"));
   CHECK(name.project == "my-pkg-x");
-  CHECK(name.version.Public() == "2.1");
+  CHECK(name.version.text() == "2.1+cu128");
   CHECK(name.build == "7b");
   CHECK(name.variant == "gpu");
   CHECK(name.Tags() == std::vector<std::string>{"py2-none-any", "py3-none-any"});

@@ -20,12 +20,12 @@ namespace samples = wheel::samples;
 constexpr samples::ZipStyle kStored{.deflated = false};
 
 bool FuzzZip(absl::string_view input) {
-  const auto report = wheel::Inspect(samples::kFileName, wheel::MemorySource(input));
+  const auto report = wheel::Inspect(samples::kFileName, samples::MemorySource(input));
   if (!report.ok()) {
     BUILDML_CHECK(absl::IsInvalidArgument(report.status()) && IsUtf8(report.status().message()));
     return false;
   }
-  BUILDML_CHECK(wheel::ReadMetadata(wheel::MemorySource(input)).ok());
+  BUILDML_CHECK(wheel::ReadMetadata(samples::MemorySource(input)).ok());
   for (const std::string& problem : report->problems) BUILDML_CHECK(IsUtf8(problem));
   for (const std::string& code : report->gpu_code) {
     const auto parsed = wheel::ParseGpuArchs(code);

@@ -121,6 +121,13 @@ class ElfWriter {
 
 }  // namespace
 
+Source MemorySource(absl::string_view bytes) {
+  return {.size = static_cast<int64_t>(bytes.size()),
+          .read = [bytes](int64_t offset, size_t count) -> absl::StatusOr<std::string> {
+            return std::string(bytes.substr(static_cast<size_t>(offset), count));
+          }};
+}
+
 std::string Little(uint64_t value, size_t width) {
   std::string bytes;
   for (size_t i = 0; i < width; ++i, value >>= 8) bytes += static_cast<char>(value & 0xFF);

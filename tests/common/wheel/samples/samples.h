@@ -8,7 +8,13 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/string_view.h"
+#include "common/wheel/source.h"
+
 namespace buildml::wheel::samples {
+
+// The bytes must outlive the source.
+Source MemorySource(absl::string_view bytes);
 
 std::string Little(uint64_t value, size_t width);
 // Bytes that do not compress. The same seed gives the same bytes.
