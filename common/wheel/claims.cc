@@ -9,7 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "common/wheel/zip.h"
+#include "common/wheel/shown.h"
 
 namespace buildml::wheel {
 namespace {

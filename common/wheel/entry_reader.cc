@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "common/wheel/cursor.h"
+#include "common/wheel/shown.h"
 
 namespace buildml::wheel {
 namespace {

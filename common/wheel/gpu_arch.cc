@@ -10,7 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "common/base/text.h"
+#include "common/wheel/shown.h"
 
 namespace buildml::wheel {
 namespace {
@@ -114,7 +114,7 @@ absl::StatusOr<std::vector<std::string>> ParseGpuArchs(absl::string_view text) {
     const std::string item = absl::AsciiStrToLower(written);
     if (!(GpuKindOf(item) == "rocm" ? AddRocmArch(item, code) : AddCudaArch(item, code))) {
       return absl::InvalidArgumentError(absl::StrCat(
-          "\"", Printable(written.substr(0, 40)),
+          "\"", Shown(written),
           "\" is not a GPU architecture; write it like sm_90a, 8.0, 9.0+PTX or gfx942"));
     }
   }

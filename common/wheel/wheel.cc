@@ -16,6 +16,7 @@
 #include "common/wheel/gpu_arch.h"
 #include "common/wheel/gpu_scan.h"
 #include "common/wheel/record.h"
+#include "common/wheel/shown.h"
 
 namespace buildml::wheel {
 namespace {

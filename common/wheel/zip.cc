@@ -5,9 +5,9 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
-#include "common/base/text.h"
 #include "common/base/units.h"
 #include "common/wheel/cursor.h"
+#include "common/wheel/shown.h"
 
 namespace buildml::wheel {
 namespace {
@@ -233,11 +233,6 @@ absl::StatusOr<uint64_t> FindZipData(ZipInput& input, const ZipEntry& entry) {
   }
   if (!agrees) return CorruptEntry(entry, "its header disagrees with the ZIP directory");
   return entry.offset + length;
-}
-
-std::string Shown(absl::string_view name) {
-  constexpr size_t kLongest = 200;
-  return Printable(name.substr(0, kLongest)) + (name.size() > kLongest ? "..." : "");
 }
 
 absl::Status CorruptEntry(const ZipEntry& entry, absl::string_view reason) {

@@ -54,9 +54,6 @@ absl::StatusOr<std::vector<ZipEntry>> ReadZipDirectory(ZipInput& input);
 // installers believe the one and some the other.
 absl::StatusOr<uint64_t> FindZipData(ZipInput& input, const ZipEntry& entry);
 
-// A name from a wheel as a message shows it: printable, and of a bounded length.
-std::string Shown(absl::string_view name);
-
 // kInvalidArgument: "NAME is corrupt: REASON".
 absl::Status CorruptEntry(const ZipEntry& entry, absl::string_view reason);
 
