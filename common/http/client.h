@@ -82,9 +82,6 @@ bool IsPrivateUrl(const std::string& url);
 // Whether HOST or HOST:PORT is "localhost" or a loopback address.
 bool IsLoopbackHost(absl::string_view host);
 
-// `text` as a value in a URL's query.
-std::string UrlEscape(absl::string_view text);
-
 }  // namespace buildml::http
 
 #endif  // COMMON_HTTP_CLIENT_H_
