@@ -3,8 +3,6 @@
 #include <pwd.h>
 #include <unistd.h>
 
-#include <cstdlib>
-
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -12,20 +10,18 @@
 #include "client/remote/calls.h"
 #include "client/report/json.h"
 #include "client/terminal/interrupt.h"
+#include "common/base/program.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 
 namespace buildml::client {
 namespace {
 
-std::string Variable(const char* name) {
-  return std::string(absl::NullSafeStringView(std::getenv(name)));
-}
-
 // What the flags and the environment say; either part may be empty.
 absl::StatusOr<Login> GivenLogin(const Options& options) {
-  Login login = {.server = options.server.empty() ? Variable("BUILDML_SERVER") : options.server,
-                 .token = Variable("BUILDML_TOKEN")};
+  Login login = {
+      .server = options.server.empty() ? EnvironmentVariable("BUILDML_SERVER") : options.server,
+      .token = EnvironmentVariable("BUILDML_TOKEN")};
   absl::StripAsciiWhitespace(&login.token);
   if (!options.token_file.empty()) {
     ASSIGN_OR_RETURN(login.token, rpc::ReadTokenFile(options.token_file));
@@ -37,8 +33,9 @@ absl::StatusOr<Login> GivenLogin(const Options& options) {
 absl::StatusOr<absl::Duration> Patience(const Options& options) {
   if (options.reconnect_timeout) return *options.reconnect_timeout;
   constexpr char kName[] = "BUILDML_RECONNECT_TIMEOUT";
-  if (Variable(kName).empty()) return absl::Hours(1);
-  absl::StatusOr<absl::Duration> patience = ParseDuration(Variable(kName));
+  const std::string text = EnvironmentVariable(kName);
+  if (text.empty()) return absl::Hours(1);
+  absl::StatusOr<absl::Duration> patience = ParseDuration(text);
   if (!patience.ok()) return Annotate(patience.status(), kName);
   return patience;
 }
@@ -115,13 +112,13 @@ absl::StatusOr<Login> ChooseLogin(Login given, const std::vector<Login>& saved) 
 }
 
 Path HomeFolder() {
-  if (std::string home = Variable("HOME"); !home.empty()) return home;
+  if (std::string home = EnvironmentVariable("HOME"); !home.empty()) return home;
   const passwd* account = getpwuid(getuid());
   return account == nullptr ? "" : account->pw_dir;
 }
 
 Path UserFolder(const char* variable, const Path& fallback) {
-  const Path base = Variable(variable);
+  const Path base = EnvironmentVariable(variable);
   return (base.is_absolute() ? base : HomeFolder() / fallback) / "buildml";
 }
 

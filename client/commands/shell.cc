@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <cstdlib>
 #include <stop_token>
 #include <thread>
 
@@ -15,6 +14,7 @@
 #include "client/commands/commands.h"
 #include "client/commands/login.h"
 #include "client/remote/calls.h"
+#include "common/base/program.h"
 #include "common/base/text.h"
 
 namespace buildml::client {
@@ -117,7 +117,7 @@ absl::StatusOr<v1::ShellStart> ShellStartOf(const Options& options, const ShellF
   if (flags.terminal ||
       (flags.command.empty() && isatty(STDIN_FILENO) == 1 && console.IsTerminal())) {
     *start.mutable_window() = OwnWindow();
-    start.set_term(Printable(absl::NullSafeStringView(std::getenv("TERM"))));
+    start.set_term(Printable(EnvironmentVariable("TERM")));
   }
   return start;
 }

@@ -5,17 +5,15 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstdlib>
 
 #include "absl/strings/str_cat.h"
 #include "common/base/file.h"
+#include "common/base/program.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 
 namespace buildml::client {
 namespace {
-
-absl::string_view Variable(const char* name) { return absl::NullSafeStringView(std::getenv(name)); }
 
 // Takes the cursor from the line below `lines` lines to the start of the first.
 std::string Rewind(size_t lines) { return lines == 0 ? "" : absl::StrCat("\r\x1b[", lines, "A"); }
@@ -47,7 +45,7 @@ Console::Console(int out_fd, int err_fd) : out_fd_(out_fd), err_fd_(err_fd) {}
 bool Console::IsTerminal(Stream stream) const { return isatty(FdOf(stream)) == 1; }
 
 bool Console::CanRedraw(Stream stream) const {
-  return IsTerminal(stream) && Variable("TERM") != "dumb";
+  return IsTerminal(stream) && EnvironmentVariable("TERM") != "dumb";
 }
 
 Canvas Console::GetCanvas(Stream stream) const {
@@ -56,7 +54,7 @@ Canvas Console::GetCanvas(Stream stream) const {
   ioctl(FdOf(stream), TIOCGWINSZ, &size);
   return {.columns = size.ws_col == 0 ? size_t{80} : size.ws_col,
           .rows = size.ws_row == 0 ? size_t{24} : size.ws_row,
-          .color = Variable("NO_COLOR").empty()};
+          .color = EnvironmentVariable("NO_COLOR").empty()};
 }
 
 void Console::Print(absl::string_view bytes, Stream stream) {

@@ -1,12 +1,11 @@
 #include "client/tree/pipeline_file.h"
 
-#include <algorithm>
-
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "common/base/paths.h"
 #include "common/base/status.h"
 #include "common/base/subprocess.h"
 
@@ -54,15 +53,10 @@ Path TopOutsideGit(const Path& folder, const Path& current) {
   for (Path above = folder; above.has_relative_path(); above = above.parent_path()) {
     if (above.filename() == ".buildml") return above.parent_path();
   }
-  return IsWithin(folder, current) ? current : folder;
+  return IsAtOrUnder(folder.string(), current.string()) ? current : folder;
 }
 
 }  // namespace
-
-bool IsWithin(const Path& path, const Path& folder) {
-  return std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first ==
-         folder.end();
-}
 
 absl::StatusOr<PipelineFile> PipelineFile::Locate(const Path& typed, const Path& current) {
   ASSIGN_OR_RETURN(const Path folder, FolderOfFile(typed, current));
@@ -84,15 +78,15 @@ absl::StatusOr<std::vector<std::string>> PipelineFile::Validate(
 }
 
 absl::Status PipelineFile::WithUserPaths(const absl::Status& status) const {
+  const bool nested =
+      IsAtOrUnder(current.string(), top.string()) || IsAtOrUnder(top.string(), current.string());
   std::vector<std::string> lines = absl::StrSplit(status.message(), '\n');
   for (std::string& line : lines) {
     const size_t colon = line.find(':');
     if (colon == 0 || colon == std::string::npos) continue;
     const Path file = top / line.substr(0, colon);
     if (!Exists(file)) continue;
-    line.replace(
-        0, colon,
-        IsWithin(current, top) || IsWithin(top, current) ? file.lexically_relative(current) : file);
+    line.replace(0, colon, nested ? file.lexically_relative(current) : file);
   }
   return {status.code(), absl::StrJoin(lines, "\n")};
 }

@@ -37,9 +37,6 @@ struct PipelineFile {
   std::optional<GitFolders> git;
 };
 
-// Whether `path` is `folder` or lies under it. Both are absolute and have no symlinks.
-bool IsWithin(const Path& path, const Path& folder);
-
 }  // namespace buildml::client
 
 #endif  // CLIENT_TREE_PIPELINE_FILE_H_

@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "client/terminal/interrupt.h"
+#include "common/base/paths.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 
@@ -165,7 +166,7 @@ absl::StatusOr<std::string> WriteTree(const WorkTree& work, const std::string& p
   std::string added = pipeline + '\0';
   Strings repositories;
   for (const std::string& path : untracked) {
-    if (!error && IsWithin(work.top() / path, scratch)) continue;
+    if (!error && IsAtOrUnder((work.top() / path).string(), scratch.string())) continue;
     if (path.back() == '/') {
       repositories.push_back(path);
     } else {

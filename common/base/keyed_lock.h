@@ -16,7 +16,8 @@ namespace buildml {
 // Thread-safe.
 class KeyedLock {
  public:
-  // Calls `work` while no other call with this key does. The wait for that can be cancelled.
+  // Calls `work` while no other call with this key does. While it waits it asks `cancelled`,
+  // which must not use this lock; true is kCancelled.
   absl::Status With(const std::string& key, const std::function<bool()>& cancelled,
                     const std::function<absl::Status()>& work);
 

@@ -38,7 +38,7 @@ void WriteLog(LogLevel level, absl::string_view message) {
   if (level == LogLevel::kWarning) severity = spdlog::level::warn;
   if (level == LogLevel::kError) severity = spdlog::level::err;
   std::string line = Printable(message);
-  if (is_json) line = absl::StrReplaceAll(line, {{"\\", "\\\\"}, {"\"", "\\\""}, {"\t", "\\t"}});
+  if (is_json) line = absl::StrReplaceAll(line, {{"\\", "\\\\"}, {"\"", "\\\""}});
   Logger().log(severity, spdlog::string_view_t(line));
 }
 

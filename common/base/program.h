@@ -1,16 +1,16 @@
-// What each of the programs does at its start and end.
+// What a program knows of itself.
 
 #ifndef COMMON_BASE_PROGRAM_H_
 #define COMMON_BASE_PROGRAM_H_
+
+#include <string>
 
 namespace buildml {
 
 const char* ProgramVersion();
 
-// Ignores SIGPIPE, and holds SIGINT and SIGTERM for WaitForStopSignal. Call it before any thread
-// starts.
-void HoldStopSignals();
-void WaitForStopSignal();
+// Empty if it is not set.
+std::string EnvironmentVariable(const char* name);
 
 }  // namespace buildml
 

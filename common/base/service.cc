@@ -27,8 +27,7 @@ sigset_t ServiceSignals() {
 }
 
 std::string TakeVariable(const char* name) {
-  const char* const found = std::getenv(name);
-  std::string value = found == nullptr ? "" : found;
+  std::string value = EnvironmentVariable(name);
   unsetenv(name);
   return value;
 }
@@ -39,7 +38,7 @@ Service::Service()
     : socket_(TakeVariable("NOTIFY_SOCKET")), watchdog_(TakeVariable("WATCHDOG_USEC")) {
   std::error_code ignored;
   program_ = std::filesystem::read_symlink("/proc/self/exe", ignored);
-  HoldStopSignals();
+  std::signal(SIGPIPE, SIG_IGN);
   const sigset_t signals = ServiceSignals();
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 

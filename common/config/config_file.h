@@ -5,7 +5,6 @@
 
 #include <functional>
 #include <map>
-#include <memory>
 #include <string>
 #include <vector>
 
@@ -43,9 +42,9 @@ class ConfigMap {
   void Fail(const std::string& message);
   void Fail(const std::string& key, const std::string& message);
 
+ private:
   struct State;
 
- private:
   explicit ConfigMap(State& state) : state_(state) {}
   static void Visit(State state, const Reader& reader);
 

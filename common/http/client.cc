@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <memory>
 
 #include "absl/cleanup/cleanup.h"
@@ -221,8 +220,8 @@ absl::StatusOr<Exchange> Send(const Request& request, const Origin& origin) {
   curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, kBuffer.count());
   curl_easy_setopt(curl, CURLOPT_UPLOAD_BUFFERSIZE, kBuffer.count());
   if (IsLoopbackHost(origin.host)) curl_easy_setopt(curl, CURLOPT_PROXY, "");
-  if (const char* authorities = std::getenv("SSL_CERT_FILE"); authorities != nullptr) {
-    curl_easy_setopt(curl, CURLOPT_CAINFO, authorities);
+  if (const std::string file = EnvironmentVariable("SSL_CERT_FILE"); !file.empty()) {
+    curl_easy_setopt(curl, CURLOPT_CAINFO, file.c_str());
   }
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail.data());
   curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, TakeHeader);
