@@ -14,6 +14,7 @@
 #include "client/terminal/interrupt.h"
 #include "client/terminal/log_filter.h"
 #include "common/api/terms.h"
+#include "common/base/clock.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 
@@ -131,7 +132,7 @@ absl::StatusOr<Exit> Follow(const Server& server, int64_t run_id, Following how,
                             const Options& options, Console& console) {
   if (options.json && how == Following::kProgress) how = Following::kQuiet;
   RunView view;
-  const absl::Time deadline = absl::Now() + std::max(options.timeout, kShortestWait);
+  const absl::Time deadline = SteadyNow() + std::max(options.timeout, kShortestWait);
   const absl::Status status = Watch(server, run_id, how, deadline, console, view);
   if (Interrupted()) {
     console.Note(absl::StrCat("Stopped following; run ", run_id, " goes on.",

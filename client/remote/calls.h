@@ -11,9 +11,9 @@
 #include <memory>
 #include <vector>
 
-#include "absl/time/clock.h"
 #include "client/remote/server.h"
 #include "client/terminal/interrupt.h"
+#include "common/base/clock.h"
 #include "common/base/status.h"
 #include "common/rpc/status.h"
 
@@ -24,12 +24,12 @@ bool IsLostConnection(const absl::Status& status);
 absl::Status Explain(const rpc::Connection& server, const absl::Status& status);
 
 // One call's context, which an interrupt cancels. Calls have no time limit of their own: some wait
-// on a git remote, and the channel's pings find a server that has died.
+// on a git remote, and the channel's pings find a server that has died. `deadline` is by SteadyNow.
 class Call {
  public:
   explicit Call(const rpc::Connection& server, absl::Time deadline = absl::InfiniteFuture())
       : server_(server),
-        context_(server.NewContext(deadline - absl::Now())),
+        context_(server.NewContext(deadline - SteadyNow())),
         cancel_([this] { context_->TryCancel(); }) {}
 
   grpc::ClientContext* context() const { return context_.get(); }

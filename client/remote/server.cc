@@ -16,6 +16,7 @@
 #include "client/remote/calls.h"
 #include "client/terminal/interrupt.h"
 #include "common/api/terms.h"
+#include "common/base/clock.h"
 #include "common/base/status.h"
 #include "common/rpc/status.h"
 
@@ -32,7 +33,7 @@ constexpr absl::Duration kConnectTimeout = absl::Seconds(4);
 
 bool Reachable(const rpc::Connection& server) {
   grpc::Channel& channel = *server.channel();
-  const absl::Time deadline = absl::Now() + kConnectTimeout;
+  const absl::Time deadline = SteadyNow() + kConnectTimeout;
   while (true) {
     const grpc_connectivity_state state = channel.GetState(/*try_to_connect=*/true);
     if (state == GRPC_CHANNEL_READY) return true;
@@ -40,7 +41,7 @@ bool Reachable(const rpc::Connection& server) {
     const bool failed = state == GRPC_CHANNEL_TRANSIENT_FAILURE;
     const absl::Time turn_end = absl::Now() + absl::Milliseconds(100);
     const bool changed = channel.WaitForStateChange(state, absl::ToChronoTime(turn_end));
-    if ((failed && !changed) || Interrupted() || absl::Now() >= deadline) return false;
+    if ((failed && !changed) || Interrupted() || SteadyNow() >= deadline) return false;
   }
 }
 
@@ -87,7 +88,7 @@ absl::Status UploadOnce(const rpc::Connection& server, const v1::UploadTreeReque
 Server::Server(const rpc::Connection& connection)
     : connection_(connection),
       reconnector_{.reachable = [connection] { return Reachable(connection); },
-                   .now = absl::Now,
+                   .now = SteadyNow,
                    .pause = Pause} {}
 
 absl::StatusOr<Server> Server::Connect(const std::string& address, const std::string& token) {

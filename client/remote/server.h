@@ -1,4 +1,5 @@
-// The server's API as plain calls. The .proto files say what each one does.
+// The server's API as plain calls. The .proto files say what each one does. Those that are not here
+// are made with calls.h.
 
 #ifndef CLIENT_REMOTE_SERVER_H_
 #define CLIENT_REMOTE_SERVER_H_
@@ -49,7 +50,7 @@ class Server {
   absl::StatusOr<v1::Run> RetryRun(int64_t run_id, const std::string& job) const;
   absl::StatusOr<v1::ExplainJobResponse> ExplainJob(int64_t run_id, const std::string& job) const;
   // Reports whole changes, each with the run, until the run ends. After a reconnection the first
-  // has every job again. kDeadlineExceeded at `deadline`.
+  // has every job again. kDeadlineExceeded at `deadline`, which is by SteadyNow.
   absl::Status WatchRun(const v1::WatchRunRequest& request, absl::Time deadline,
                         const std::function<void(const v1::WatchRunResponse&)>& on_change) const;
   // An error from `on_piece` ends the stream.

@@ -4,7 +4,7 @@
 #include <cstdlib>
 
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
+#include "common/base/clock.h"
 #include "common/base/text.h"
 
 namespace buildml::client {
@@ -44,8 +44,8 @@ std::string ProgressLine(const Transfer& transfer, size_t columns) {
 
 ProgressBar::ProgressBar(Console& console, std::string label, std::optional<Bytes> total)
     : area_(console, Console::Stream::kErr,
-            [this, label = std::move(label), total, start = absl::Now()](const Canvas& canvas) {
-              const Transfer transfer = {label, total, Bytes(done_), absl::Now() - start};
+            [this, label = std::move(label), total, start = SteadyNow()](const Canvas& canvas) {
+              const Transfer transfer = {label, total, Bytes(done_), SteadyNow() - start};
               return std::vector<std::string>{ProgressLine(transfer, canvas.columns)};
             }) {}
 

@@ -13,7 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "absl/time/clock.h"
+#include "common/base/clock.h"
 #include "common/base/program.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -106,7 +106,7 @@ size_t TakeBody(char* data, size_t /*size*/, size_t count, void* context) {
   Exchange& exchange = *static_cast<Exchange*>(context);
   if (exchange.request->sink && StatusOf(exchange.curl) == exchange.request->sink_status) {
     exchange.stopped = exchange.request->sink(absl::string_view(data, count));
-    exchange.deadline = absl::Now() + exchange.request->timeout;
+    exchange.deadline = SteadyNow() + exchange.request->timeout;
     return exchange.stopped.ok() ? count : 0;
   }
   exchange.body_room -= static_cast<int64_t>(count);
@@ -128,7 +128,7 @@ size_t GiveBody(char* data, size_t /*size*/, size_t room, void* context) {
   const size_t count = exchange.piece.copy(data, room, exchange.piece_sent);
   exchange.piece_sent += count;
   exchange.unsent -= static_cast<int64_t>(count);
-  exchange.deadline = absl::Now() + exchange.request->timeout;
+  exchange.deadline = SteadyNow() + exchange.request->timeout;
   if (exchange.unsent <= 0) {
     exchange.deadline +=
         absl::Seconds(exchange.request->body_size.count() / kDigestedPerSecond.count());
@@ -194,7 +194,7 @@ absl::StatusOr<CURLcode> Perform(Exchange& exchange) {
     }
     RETURN_IF_ERROR(exchange.stopped);
     if (const CURLMsg* done = curl_multi_info_read(driver.get(), &count)) return done->data.result;
-    if (absl::Now() > exchange.deadline) {
+    if (SteadyNow() > exchange.deadline) {
       return absl::UnavailableError(
           absl::StrCat("the request timed out after ", HumanDuration(request.timeout)));
     }
@@ -206,7 +206,7 @@ absl::StatusOr<CURLcode> Perform(Exchange& exchange) {
 absl::StatusOr<Exchange> Send(const Request& request, const Origin& origin) {
   static const CURLcode kInitialized = curl_global_init(CURL_GLOBAL_DEFAULT);
   Exchange exchange = {.request = &request,
-                       .deadline = absl::Now() + request.timeout,
+                       .deadline = SteadyNow() + request.timeout,
                        .body_room = request.max_body.count()};
   std::array<char, CURL_ERROR_SIZE> detail = {};
   const HeaderList headers = Headers(request);
