@@ -147,6 +147,18 @@ HeaderList Headers(const Request& request) {
   return {list, curl_slist_free_all};
 }
 
+// A token from a file or from another server's reply must not add headers of its own.
+absl::Status CheckHeaders(const Request& request) {
+  const auto breaks_line = [](const std::string& text) {
+    return text.find_first_of("\r\n") != std::string::npos;
+  };
+  if (breaks_line(request.authorization) ||
+      std::any_of(request.headers.begin(), request.headers.end(), breaks_line)) {
+    return absl::FailedPreconditionError("a token or another header has a line break in it");
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Failure(CURLcode code, absl::string_view detail, const Request& request,
                      const Exchange& exchange) {
   if (exchange.header_room < 0 || exchange.body_room < 0) {
@@ -260,6 +272,7 @@ std::string Reply::Header(const std::string& name) const {
 // Redirects are followed here, not by libcurl, so that credentials and the proxy are decided anew
 // for each address.
 absl::StatusOr<Reply> Fetch(const Request& request) {
+  RETURN_IF_ERROR(CheckHeaders(request));
   Request hop = request;
   ASSIGN_OR_RETURN(Origin origin, OriginOf(hop.url));
   for (int redirects = 0; redirects <= kMostRedirects; ++redirects) {

@@ -67,7 +67,8 @@ struct Reply {
 // environment's proxy for all hosts but loopback ones. SSL_CERT_FILE may name the authorities to
 // trust. Thread-safe.
 //   kUnavailable: no whole reply came.
-//   kFailedPrecondition: a bad URL or certificate, or a reply that is too large or not HTTP.
+//   kFailedPrecondition: a bad URL, header or certificate, or a reply that is too large or not
+//   HTTP.
 absl::StatusOr<Reply> Fetch(const Request& request);
 
 // Where a Location header in the reply from `base` points. From HTTPS to HTTP is an error.
