@@ -44,7 +44,9 @@ std::string CanonicalHost(absl::string_view text) {
   }
   std::string host = absl::AsciiStrToLower(absl::StripSuffix(text, "."));
   if (host == "index.docker.io" || host == "registry-1.docker.io") host = "docker.io";
-  // Without its port, a name that has no dot would not read as a host.
+  // Without its port or its final dot, a name that has no other dot would not read as a host.
+  if (port.empty() && host != "localhost" && host.find_first_of(".:") == std::string::npos)
+    return host + ".";
   if (port.empty() || (port == "443" && absl::StrContains(host, '.'))) return host;
   return absl::StrCat(host, ":", port);
 }

@@ -45,7 +45,8 @@ TEST_CASE("only a likely typo gets a suggestion") {
 TEST_CASE("lists, counts and plain names") {
   CHECK(ListSome({"a", "b"}, 2) == "a, b");
   CHECK(ListSome({"a", "b", "c", "d"}, 2) == "a, b and 2 more");
-  CHECK(Count(1, "job") + Count(0, "job") == "1 job0 jobs");
+  CHECK(Count(1, "job") == "1 job");
+  CHECK(Count(0, "job") == "0 jobs");
   CHECK(IsPlainName("_gpu-1.a", 8));
   for (const char* name : {"", "..", "-rf", "a/b", "a b", "é", "ninechars"}) {
     CHECK_FALSE(IsPlainName(name, 8));
@@ -150,6 +151,8 @@ TEST_CASE("a registry has one spelling") {
   }
   CHECK(full("R.example.:05000/a:1") == "r.example:5000/a:1");
   CHECK(full("hub:443/a:1") == "hub:443/a:1");
+  CHECK(full("hub./a:1") == "hub./a:1");
+  CHECK(full("localhost./a:1") == "localhost/a:1");
   CHECK(full("[::1]:05/a:1") == "[::1]:5/a:1");
 }
 
