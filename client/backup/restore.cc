@@ -40,11 +40,13 @@ absl::Status GiveToFolderOwner(const Path& folder) {
     return absl::OkStatus();
   }
   std::error_code error;
-  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder, error)) {
-    if (lchown(entry.path().c_str(), owner.st_uid, owner.st_gid) == 0) continue;
-    return ErrnoError(absl::StrCat("cannot change the owner of ", entry.path().string()));
+  for (std::filesystem::recursive_directory_iterator entry(folder, error), end;
+       !error && entry != end; entry.increment(error)) {
+    if (lchown(entry->path().c_str(), owner.st_uid, owner.st_gid) == 0) continue;
+    return ErrnoError(absl::StrCat("cannot change the owner of ", entry->path().string()));
   }
-  return absl::OkStatus();
+  if (!error) return absl::OkStatus();
+  return absl::InternalError(absl::StrCat("cannot list ", folder.string(), ": ", error.message()));
 }
 
 absl::StatusOr<BackupSize> RestoreEntries(const std::vector<ManifestEntry>& entries,
@@ -78,8 +80,9 @@ absl::StatusOr<BackupSize> RestoreBackup(const Path& backup, const Path& data_di
   }
   RETURN_IF_ERROR(ClaimEmptyFolder(data_dir));
   ASSIGN_OR_RETURN(const Fd lock, LockFile(lock_file));
-  std::error_code error;
-  std::filesystem::permissions(data_dir, std::filesystem::perms::owner_all, error);
+  // A volume's top folder may be another account's. The files have their own modes either way.
+  std::error_code ignored;
+  std::filesystem::permissions(data_dir, std::filesystem::perms::owner_all, ignored);
   absl::StatusOr<BackupSize> size = RestoreEntries(entries, backup, data_dir, progress);
   if (!size.ok()) EmptyFolder(data_dir);
   return size;
