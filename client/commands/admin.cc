@@ -21,8 +21,9 @@ struct AdminFlags {
 };
 
 Json SizeJson(const std::string& folder, const BackupSize& size) {
-  return Json::Parse(
-             absl::StrCat(R"({"files": )", size.files, R"(, "bytes": )", size.bytes.count(), "}"))
+  return Json()
+      .With("files", Json(size.files))
+      .With("bytes", Json(size.bytes.count()))
       .With("folder", Json(folder));
 }
 

@@ -1,7 +1,5 @@
 #include "client/report/images.h"
 
-#include <map>
-
 #include "absl/strings/str_cat.h"
 #include "client/report/phrases.h"
 #include "common/base/text.h"
@@ -12,11 +10,6 @@ namespace {
 constexpr int kMostJobs = 20;
 // "sha256:" and twelve digits.
 constexpr size_t kShortDigest = 19;
-
-template <typename Value>
-std::map<std::string, Value> Sorted(const google::protobuf::Map<std::string, Value>& map) {
-  return {map.begin(), map.end()};
-}
 
 std::string TagPhrase(const v1::TagMove& move) {
   if (move.moved()) {
@@ -33,7 +26,7 @@ std::vector<std::string> BuildCachePhrases(const v1::BuildCacheUse& use) {
                                    " cached (", int64_t{100} * use.cached_steps() / use.steps(),
                                    "%)"));
   }
-  for (const auto& [target, import] : Sorted(use.first_imports())) {
+  for (const auto& [target, import] : SortedByKey(use.first_imports())) {
     const std::string rung = import.rung() == "file"
                                  ? "the bake file's cache"
                                  : absl::StrCat("the ", Spaced(import.rung()), " rung");
@@ -46,7 +39,7 @@ std::vector<std::string> BuildCachePhrases(const v1::BuildCacheUse& use) {
 
 std::string ImageLines(const v1::Job& job, const Canvas& canvas) {
   Table table;
-  for (const auto& [name, image] : Sorted(job.images())) {
+  for (const auto& [name, image] : SortedByKey(job.images())) {
     table.Add({{"  image", Style::kDim}, {ImagePhrase(name, image)}});
   }
   for (const v1::TagMove& move : job.tags()) {

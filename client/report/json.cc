@@ -99,6 +99,7 @@ Json::Json() : value_(std::make_shared<Value>(Value::object())) {}
 Json::Json(const Message& message) : value_(std::make_shared<Value>(FromMessage(message))) {}
 Json::Json(const std::string& text) : value_(std::make_shared<Value>(text)) {}
 Json::Json(bool value) : value_(std::make_shared<Value>(value)) {}
+Json::Json(int64_t number) : value_(std::make_shared<Value>(number)) {}
 
 Json::Json(const std::vector<Json>& items) {
   auto array = std::make_shared<Value>(Value::array());

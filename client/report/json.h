@@ -5,6 +5,7 @@
 
 #include <google/protobuf/message.h>
 
+#include <cstdint>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <string>
@@ -21,6 +22,7 @@ class Json {
   explicit Json(const std::string& text);
   explicit Json(const char* text) = delete;  // It would become a bool.
   explicit Json(bool value);
+  explicit Json(int64_t number);
   explicit Json(const std::vector<Json>& items);
 
   template <typename Items>

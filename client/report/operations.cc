@@ -46,8 +46,7 @@ std::string AgentDetail(const v1::Agent& agent) {
   }
   const auto& labels = agent.host().labels();
   if (!labels.empty()) {
-    const std::map<std::string, std::string> sorted(labels.begin(), labels.end());
-    parts.push_back(absl::StrJoin(sorted, " ", absl::PairFormatter("=")));
+    parts.push_back(absl::StrJoin(SortedByKey(labels), " ", absl::PairFormatter("=")));
   }
   return absl::StrJoin(parts, "; ");
 }
@@ -146,14 +145,10 @@ std::string ResultText(const v1::Result& result, absl::Time now, const Canvas& c
   fact("used",
        absl::StrCat(Relative(result.last_use_time(), now), "; ", Count(result.hits(), "hit")));
   fact("size", FormatBytes(Bytes(result.size_bytes())));
-  const auto& values = result.outcome().values();
-  for (const auto& [name, value] :
-       std::map<std::string, std::string>(values.begin(), values.end())) {
+  for (const auto& [name, value] : SortedByKey(result.outcome().values())) {
     fact("value", absl::StrCat(name, "=", value));
   }
-  const auto& images = result.outcome().images();
-  for (const auto& [name, image] :
-       std::map<std::string, std::string>(images.begin(), images.end())) {
+  for (const auto& [name, image] : SortedByKey(result.outcome().images())) {
     fact("image", ImagePhrase(name, image));
   }
 

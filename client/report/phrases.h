@@ -3,6 +3,7 @@
 #ifndef CLIENT_REPORT_PHRASES_H_
 #define CLIENT_REPORT_PHRASES_H_
 
+#include <map>
 #include <string>
 
 #include "absl/strings/string_view.h"
@@ -11,6 +12,12 @@
 #include "client/terminal/table.h"
 
 namespace buildml::client {
+
+// A message's map has no fixed order.
+template <typename Value>
+std::map<std::string, Value> SortedByKey(const google::protobuf::Map<std::string, Value>& map) {
+  return {map.begin(), map.end()};
+}
 
 // An enum's word with spaces for its underscores.
 std::string Spaced(std::string word);

@@ -13,6 +13,7 @@
 #include "client/report/phrases.h"
 #include "client/report/publishing.h"
 #include "common/api/terms.h"
+#include "common/api/times.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
 
@@ -208,8 +209,7 @@ std::string ShowText(const RunView& view, absl::Time now, const Canvas& canvas) 
   fact("pipeline", absl::StrCat(run.name(), " #", run.number(), " (", run.pipeline(), ")"));
   fact("source", absl::StrCat(run.repository(), " ", SourcePhrase(run)));
   fact("scope", run.scope());
-  const std::map<std::string, std::string> params(run.params().begin(), run.params().end());
-  fact("params", absl::StrJoin(params, " ", absl::PairFormatter("=")));
+  fact("params", absl::StrJoin(SortedByKey(run.params()), " ", absl::PairFormatter("=")));
   fact("group", run.concurrency_group());
   fact("attempt", run.attempt() > 1 ? absl::StrCat(run.attempt()) : "");
   fact("started", Relative(run.create_time(), now));

@@ -1,7 +1,5 @@
 #include "client/report/wheels.h"
 
-#include <nlohmann/json.hpp>
-
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/base/text.h"
@@ -43,27 +41,28 @@ std::string BinariesText(const std::vector<wheel::Binary>& binaries, const Canva
 
 Json InspectedJson(const Inspected& wheel) {
   const absl::StatusOr<wheel::FileName> name = wheel::FileName::Parse(wheel.file_name);
-  nlohmann::ordered_json binaries = nlohmann::ordered_json::array();
+  std::vector<Json> binaries;
+  binaries.reserve(wheel.report.binaries.size());
   for (const wheel::Binary& binary : wheel.report.binaries) {
-    binaries.push_back({{"path", binary.path},
-                        {"machine", binary.machine},
-                        {"glibc", binary.glibc},
-                        {"gpu_code", binary.gpu_code}});
+    binaries.push_back(Json()
+                           .With("path", Json(binary.path))
+                           .With("machine", Json(binary.machine))
+                           .With("glibc", Json(binary.glibc))
+                           .With("gpu_code", Json::Array(binary.gpu_code)));
   }
-  const nlohmann::ordered_json document = {
-      {"file_name", Printable(wheel.file_name)},
-      {"passed", wheel.problems.empty()},
-      {"problems", wheel.problems},
-      {"project", name.ok() ? name->project : ""},
-      {"version", name.ok() ? name->version.text() : ""},
-      {"tags", name.ok() ? name->Tags() : std::vector<std::string>()},
-      {"size_bytes", wheel.report.size.count()},
-      {"unpacked_bytes", wheel.report.unpacked_size.count()},
-      {"files", wheel.report.files},
-      {"glibc", wheel.report.glibc},
-      {"gpu_code", wheel.report.gpu_code},
-      {"binaries", binaries}};
-  return Json::Parse(document.dump());
+  return Json()
+      .With("file_name", Json(Printable(wheel.file_name)))
+      .With("passed", Json(wheel.problems.empty()))
+      .With("problems", Json::Array(wheel.problems))
+      .With("project", Json(name.ok() ? name->project : ""))
+      .With("version", Json(name.ok() ? name->version.text() : ""))
+      .With("tags", Json::Array(name.ok() ? name->Tags() : std::vector<std::string>()))
+      .With("size_bytes", Json(wheel.report.size.count()))
+      .With("unpacked_bytes", Json(wheel.report.unpacked_size.count()))
+      .With("files", Json(wheel.report.files))
+      .With("glibc", Json(wheel.report.glibc))
+      .With("gpu_code", Json::Array(wheel.report.gpu_code))
+      .With("binaries", Json(binaries));
 }
 
 std::string InspectedText(const Inspected& wheel, const Canvas& canvas) {

@@ -46,6 +46,12 @@ TEST_CASE("JSON gives numbers, words, times and seconds") {
   CHECK_THAT(Json(Parse<v1::ReadLogResponse>(R"(data: "\xff\x00")")).Line(), Has("\"/wA=\""));
 }
 
+TEST_CASE("JSON that is built by hand keeps its order, and takes any bytes") {
+  CHECK(
+      Json().With("size", Json(int64_t{1} << 40)).With("name", Json(std::string("\xff"))).Line() ==
+      "{\"size\":1099511627776,\"name\":\"\\ufffd\"}\n");
+}
+
 TEST_CASE("a pipe gets one line for each change, and none for a repeat") {
   RunView view;
   const auto step = [&view](const std::string& job) {
