@@ -5,7 +5,7 @@
 #include "client/backup/restore.h"
 #include "client/backup/writer.h"
 #include "client/commands/commands.h"
-#include "client/commands/login.h"
+#include "client/commands/connect.h"
 #include "client/remote/calls.h"
 #include "client/terminal/progress.h"
 #include "common/base/text.h"

@@ -5,7 +5,7 @@
 #include "absl/time/clock.h"
 #include "buildml/v1/fleet.grpc.pb.h"
 #include "client/commands/commands.h"
-#include "client/commands/login.h"
+#include "client/commands/connect.h"
 #include "client/remote/calls.h"
 #include "client/report/json.h"
 #include "client/report/operations.h"

@@ -1,10 +1,10 @@
 // The `cache` commands.
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "client/commands/commands.h"
-#include "client/commands/login.h"
+#include "client/commands/connect.h"
+#include "client/commands/long_list.h"
 #include "client/report/json.h"
 #include "client/report/operations.h"
 #include "common/api/terms.h"
@@ -13,8 +13,6 @@
 
 namespace buildml::client {
 namespace {
-
-constexpr int kResultsListed = 50;
 
 v1::ResultFilter FilterOf(const Options& options) {
   v1::ResultFilter filter;
@@ -27,16 +25,11 @@ v1::ResultFilter FilterOf(const Options& options) {
 
 absl::StatusOr<Exit> CacheListCommand(const Options& options, Console& console) {
   ASSIGN_OR_RETURN(const Server server, Connect(options));
-  // A script that did not ask for a limit must not get part of the list unawares.
-  const bool capped = !options.limit && !options.json;
-  const int limit = capped ? kResultsListed + 1 : options.limit.value_or(0);
-  ASSIGN_OR_RETURN(auto results, server.ListResults(FilterOf(options), limit));
-  const bool more = capped && std::ssize(results) > kResultsListed;
-  if (more) results.pop_back();
-  console.Print(options.json ? Json::Array(results).Document()
-                             : ResultsText(results, absl::Now(), console.GetCanvas()));
-  if (more) console.Note("there are more; --limit 0 lists all");
-  return Exit::kSuccess;
+  ASSIGN_OR_RETURN(auto results, server.ListResults(FilterOf(options), LongListLimit(options)));
+  return ReportLongList(options, console, std::move(results),
+                        [](const std::vector<v1::Result>& shown, const Canvas& canvas) {
+                          return ResultsText(shown, absl::Now(), canvas);
+                        });
 }
 
 absl::StatusOr<Exit> CacheShowCommand(const Options& options, Console& console) {
@@ -82,8 +75,7 @@ void AddCacheCommands(const Command& root, Options& options) {
   const Command ls =
       cache.AddOnline("ls", "List results, newest first", Bind(CacheListCommand, options));
   add_filter(ls);
-  ls.Parsed("-n,--limit", "N", options.limit, ParseCount,
-            "At most N (default 50, or all with --json); 0 for all");
+  AddLongListFlag(ls, options);
   cache
       .AddOnline("show", "Print a result and the parts of its key", Bind(CacheShowCommand, options))
       .Text("KEY", "", options.key, "Its first six digits or more")

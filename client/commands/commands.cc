@@ -1,5 +1,8 @@
 #include "client/commands/commands.h"
 
+#include <fcntl.h>
+
+#include "common/base/status.h"
 #include "common/base/text.h"
 
 namespace buildml::client {
@@ -64,6 +67,13 @@ Exit Report(const Options& options, Console& console, const Json& json,
             const std::string& sentence) {
   console.Print(options.json ? json.Document() : Printable(sentence) + "\n");
   return Exit::kSuccess;
+}
+
+absl::StatusOr<Fd> OpenSeekable(const Path& path) {
+  // Without O_NONBLOCK, opening a named pipe would wait for its writer.
+  ASSIGN_OR_RETURN(Fd file, OpenFile(path, O_RDONLY | O_NONBLOCK));
+  if (std::error_code error; std::filesystem::is_regular_file(path, error)) return file;
+  return absl::InvalidArgumentError(Printable(path.string()) + " is not a regular file");
 }
 
 }  // namespace buildml::client

@@ -3,18 +3,15 @@
 #ifndef CLIENT_COMMANDS_COMMANDS_H_
 #define CLIENT_COMMANDS_COMMANDS_H_
 
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "client/cli/command.h"
 #include "client/report/json.h"
 #include "common/base/file.h"
-#include "common/pipeline/pipeline.h"
 
 namespace buildml::client {
 
@@ -27,14 +24,9 @@ struct Options {
 
   // What to run.
   std::string file;
-  std::vector<std::string> files;
-  std::map<std::string, std::string> params;
-  std::vector<std::string> only;
-  bool no_cache = false;
   std::string repository;
   std::string ref;
   std::string idempotency_key;
-  pipeline::Limits limits;
 
   // What to look at, and how.
   int64_t run_id = 0;
@@ -56,12 +48,6 @@ struct Options {
   std::string scope;
   bool all = false;
   bool unprotected = false;
-
-  // dev
-  std::string data_dir;
-  std::string listen;
-  std::string http_listen;
-  std::string engine;
 };
 
 // An error is for the caller to print, and to turn into an exit status with ExitFor.
@@ -92,6 +78,9 @@ Command AddNamed(const Command& parent, const std::string& name, const std::stri
 Exit Report(const Options& options, Console& console, const Json& json,
             const std::string& sentence);
 
+// Opens a file that the user named, for reading at any offset. A pipe or a folder is an error.
+absl::StatusOr<Fd> OpenSeekable(const Path& path);
+
 // Declares some commands and their flags.
 using CommandGroup = void(const Command& root, Options& options);
 
@@ -105,6 +94,7 @@ CommandGroup AddInspectCommand;
 CommandGroup AddProvenanceCommands;
 CommandGroup AddAgentCommands;
 CommandGroup AddTokenCommands;
+CommandGroup AddAuditCommand;
 CommandGroup AddRepoCommands;
 CommandGroup AddCacheCommands;
 CommandGroup AddIndexCommands;
@@ -123,6 +113,7 @@ inline constexpr CommandGroup* kCommandGroups[] = {
     AddProvenanceCommands,  //
     AddAgentCommands,       //
     AddTokenCommands,       //
+    AddAuditCommand,        //
     AddRepoCommands,        //
     AddCacheCommands,       //
     AddIndexCommands,       //
@@ -130,30 +121,11 @@ inline constexpr CommandGroup* kCommandGroups[] = {
     AddSecretCommands,      //
 };
 
-CommandFunction DevCommand;
-CommandFunction LoginCommand;
-CommandFunction LogoutCommand;
-
-CommandFunction ValidateCommand;
-
-CommandFunction ListCommand;
-CommandFunction ShowCommand;
+// The commands that are used outside their own files.
 CommandFunction WatchCommand;
-CommandFunction WaitCommand;
-CommandFunction WhyCommand;
-CommandFunction CancelCommand;
-CommandFunction RetryCommand;
 CommandFunction LogsCommand;
 CommandFunction GetCommand;
-
 CommandFunction SecretSetCommand;
-CommandFunction SecretListCommand;
-CommandFunction SecretRemoveCommand;
-
-// In place of an error that would quote what may be the value.
-inline constexpr char kSecretInArgument[] =
-    "`secret set` takes only a NAME and its flags; the value comes from standard input or "
-    "--from-file, since others can see a command's arguments";
 
 }  // namespace buildml::client
 

@@ -1,5 +1,7 @@
 // A server and an agent on this machine, for as long as the command runs.
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <csignal>
 #include <optional>
@@ -7,7 +9,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "client/commands/commands.h"
-#include "client/commands/login.h"
+#include "client/commands/connect.h"
 #include "client/report/json.h"
 #include "client/report/phrases.h"
 #include "client/terminal/interrupt.h"
@@ -24,6 +26,13 @@ constexpr char kAgentName[] = "local";
 constexpr int kBadUsage = 2;
 constexpr absl::Duration kStartPoll = absl::Milliseconds(20);
 constexpr absl::Duration kStopGrace = absl::Seconds(20);
+
+struct DevFlags {
+  std::string data_dir;
+  std::string listen;
+  std::string http_listen;
+  std::string engine;
+};
 
 // A program from this one's folder. It is asked to stop, and then killed, on destruction.
 class Sibling {
@@ -79,15 +88,15 @@ void AddFlag(std::vector<std::string>& args, const std::string& flag, const std:
 }
 
 // Gives what the server wrote to endpoints.json.
-absl::StatusOr<Json> StartServer(const Options& options, const Path& folder, Programs& programs) {
+absl::StatusOr<Json> StartServer(const DevFlags& flags, const Path& folder, Programs& programs) {
   // A file that is there already is a crashed server's, or that of one which still has the folder.
   const Path file = folder / "endpoints.json";
   std::error_code error;
   const fs::file_time_type earlier = fs::last_write_time(file, error);
 
   std::vector<std::string> args = {"--data-dir", folder};
-  AddFlag(args, "--listen", options.listen);
-  AddFlag(args, "--http-listen", options.http_listen);
+  AddFlag(args, "--listen", flags.listen);
+  AddFlag(args, "--http-listen", flags.http_listen);
   RETURN_IF_ERROR(programs.server.Start(args));
   while (true) {
     RETURN_IF_ERROR(programs.Supervise(kStartPoll));
@@ -106,12 +115,12 @@ absl::Status FreeAgentName(const Server& server) {
   return absl::OkStatus();
 }
 
-absl::Status StartAgent(const Options& options, const Path& folder, const Login& login,
+absl::Status StartAgent(const DevFlags& flags, const Path& folder, const Login& login,
                         Programs& programs) {
   std::vector<std::string> args = {
       "--server",       login.server, "--token-file", folder / "agent.token", "--state-dir",
       folder / "agent", "--name",     kAgentName,     "--allow-host-jobs"};
-  AddFlag(args, "--engine", options.engine);
+  AddFlag(args, "--engine", flags.engine);
   ASSIGN_OR_RETURN(const Server server, Server::Connect(login.server, login.token));
   if (!Exists(folder / "agent")) RETURN_IF_ERROR(FreeAgentName(server));
   RETURN_IF_ERROR(programs.agent.Start(args));
@@ -142,13 +151,13 @@ std::string Welcome(const Path& folder, const Json& endpoints, const Login& logi
 }
 
 // Ends only with an error, which may be the interrupt.
-absl::Status Serve(const Options& options, const Path& folder, Console& console) {
+absl::Status Serve(const DevFlags& flags, const Path& folder, Console& console) {
   Programs programs;
-  ASSIGN_OR_RETURN(const Json endpoints, StartServer(options, folder, programs));
+  ASSIGN_OR_RETURN(const Json endpoints, StartServer(flags, folder, programs));
   const std::string pin = endpoints.Text("grpc_pin");
   Login login = {.server = absl::StrCat(endpoints.Text("grpc"), pin.empty() ? "" : "@", pin)};
   ASSIGN_OR_RETURN(login.token, rpc::ReadTokenFile(folder / "admin.token"));
-  RETURN_IF_ERROR(StartAgent(options, folder, login, programs));
+  RETURN_IF_ERROR(StartAgent(flags, folder, login, programs));
 
   const absl::Status saved = WriteLogin(DevLoginFile(), login);
   if (!saved.ok()) console.Note(absl::StrCat("warning: ", saved.message()));
@@ -160,27 +169,29 @@ absl::Status Serve(const Options& options, const Path& folder, Console& console)
   while (true) RETURN_IF_ERROR(programs.Supervise(absl::InfiniteDuration()));
 }
 
-}  // namespace
-
-absl::StatusOr<Exit> DevCommand(const Options& options, Console& console) {
+absl::StatusOr<Exit> DevCommand(const Options& /*options*/, const DevFlags& flags,
+                                Console& console) {
   std::signal(SIGPIPE, SIG_IGN);  // Dying of it would leave the two programs running.
   std::error_code error;
-  const Path folder = options.data_dir.empty()
-                          ? UserFolder("XDG_STATE_HOME", ".local/state") / "dev"
-                          : fs::absolute(options.data_dir, error);
+  const Path folder = flags.data_dir.empty() ? UserFolder("XDG_STATE_HOME", ".local/state") / "dev"
+                                             : fs::absolute(flags.data_dir, error);
   RETURN_IF_ERROR(MakeDirectories(folder, 0700));
-  absl::Status status = Serve(options, folder, console);
+  absl::Status status = Serve(flags, folder, console);
   if (Interrupted()) return Exit::kSuccess;
   return status;
 }
 
+}  // namespace
+
 void AddDevCommand(const Command& root, Options& options) {
-  const Command dev = root.Add("dev", "Run a server and an agent here", Bind(DevCommand, options));
-  dev.Text("--data-dir", "DIR", options.data_dir,
+  const auto flags = std::make_shared<DevFlags>();
+  const Command dev =
+      root.Add("dev", "Run a server and an agent here", Bind(DevCommand, options, flags));
+  dev.Text("--data-dir", "DIR", flags->data_dir,
            "Where to keep state (default ~/.local/state/buildml/dev)");
-  dev.Text("--listen", "HOST:PORT", options.listen, "For the API (default 127.0.0.1:7420)");
-  dev.Text("--http-listen", "HOST:PORT", options.http_listen, "For HTTP (default 127.0.0.1:7421)");
-  dev.Text("--engine", "", options.engine, "The container engine").OneOf({"docker", "podman"});
+  dev.Text("--listen", "HOST:PORT", flags->listen, "For the API (default 127.0.0.1:7420)");
+  dev.Text("--http-listen", "HOST:PORT", flags->http_listen, "For HTTP (default 127.0.0.1:7421)");
+  dev.Text("--engine", "", flags->engine, "The container engine").OneOf({"docker", "podman"});
 }
 
 }  // namespace buildml::client

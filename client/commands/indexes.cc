@@ -6,7 +6,7 @@
 #include "absl/time/clock.h"
 #include "buildml/v1/indexes.grpc.pb.h"
 #include "client/commands/commands.h"
-#include "client/commands/login.h"
+#include "client/commands/connect.h"
 #include "client/remote/calls.h"
 #include "client/report/publishing.h"
 #include "common/base/text.h"

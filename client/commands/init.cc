@@ -18,6 +18,7 @@
 #include "client/commands/commands.h"
 #include "client/tree/pipeline_file.h"
 #include "common/base/status.h"
+#include "common/pipeline/pipeline.h"
 
 namespace buildml::client {
 namespace {

@@ -1,12 +1,9 @@
 // The `inspect` command.
 
-#include <fcntl.h>
-
 #include "client/commands/commands.h"
 #include "client/report/wheels.h"
 #include "client/terminal/interrupt.h"
 #include "common/base/status.h"
-#include "common/base/text.h"
 #include "common/wheel/gpu_arch.h"
 #include "common/wheel/wheel.h"
 
@@ -14,11 +11,7 @@ namespace buildml::client {
 namespace {
 
 absl::StatusOr<Inspected> InspectFile(const Path& path, const wheel::Rules& rules) {
-  // Without O_NONBLOCK, opening a named pipe would wait for its writer.
-  ASSIGN_OR_RETURN(const Fd file, OpenFile(path, O_RDONLY | O_NONBLOCK));
-  if (std::error_code error; !std::filesystem::is_regular_file(path, error)) {
-    return absl::InvalidArgumentError(Printable(path.string()) + " is not a regular file");
-  }
+  ASSIGN_OR_RETURN(const Fd file, OpenSeekable(path));
   ASSIGN_OR_RETURN(const wheel::Source source, wheel::FileSource(file.get()));
   Inspected inspected{.file_name = path.filename().string(),
                       .report = {.size = Bytes(source.size)}};

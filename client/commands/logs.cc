@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/commands/commands.h"
-#include "client/commands/login.h"
+#include "client/commands/connect.h"
 #include "client/report/json.h"
 #include "client/report/phrases.h"
 #include "client/terminal/log_filter.h"

@@ -9,7 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/commands/commands.h"
-#include "client/commands/login.h"
+#include "client/commands/connect.h"
 #include "client/report/json.h"
 #include "client/terminal/interrupt.h"
 #include "client/terminal/progress.h"

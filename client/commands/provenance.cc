@@ -1,13 +1,11 @@
 // The `provenance` commands.
 
-#include <fcntl.h>
-
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "buildml/v1/provenance.grpc.pb.h"
 #include "client/commands/commands.h"
-#include "client/commands/login.h"
+#include "client/commands/connect.h"
 #include "client/remote/calls.h"
 #include "common/api/terms.h"
 #include "common/base/digest.h"
@@ -73,10 +71,7 @@ absl::StatusOr<std::string> DigestOfSubject(const std::string& subject) {
     if (IsSha256(digest)) return digest;
     return absl::InvalidArgumentError("a digest is \"sha256:\" and 64 lower-case hex digits");
   }
-  ASSIGN_OR_RETURN(const Fd file, OpenFile(subject, O_RDONLY | O_NONBLOCK));
-  if (std::error_code error; !std::filesystem::is_regular_file(subject, error)) {
-    return absl::InvalidArgumentError(subject + " is not a regular file");
-  }
+  ASSIGN_OR_RETURN(const Fd file, OpenSeekable(subject));
   return HashFile(file.get());
 }
 

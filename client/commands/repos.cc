@@ -4,7 +4,7 @@
 #include "absl/strings/str_join.h"
 #include "buildml/v1/repos.grpc.pb.h"
 #include "client/commands/commands.h"
-#include "client/commands/login.h"
+#include "client/commands/connect.h"
 #include "client/commands/repos_flags.h"
 #include "client/commands/triggers.h"
 #include "client/remote/calls.h"

@@ -6,8 +6,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "client/commands/commands.h"
+#include "client/commands/connect.h"
 #include "client/commands/follow.h"
-#include "client/commands/login.h"
 #include "client/commands/outputs.h"
 #include "client/report/json.h"
 #include "client/report/why.h"
@@ -31,8 +31,6 @@ absl::StatusOr<v1::RunState> ParseRunState(const std::string& word) {
                    "cancelled"));
 }
 
-}  // namespace
-
 absl::StatusOr<Exit> ListCommand(const Options& options, Console& console) {
   v1::ListRunsRequest request;
   request.set_repository(options.repository);
@@ -54,12 +52,6 @@ absl::StatusOr<Exit> ShowCommand(const Options& options, Console& console) {
   console.Print(options.json ? RunDocument(view).Document()
                              : ShowText(view, absl::Now(), console.GetCanvas()));
   return Exit::kSuccess;
-}
-
-absl::StatusOr<Exit> WatchCommand(const Options& options, Console& console) {
-  ASSIGN_OR_RETURN(const Server server, ConnectPatiently(options, console));
-  const Following how = options.json ? Following::kJsonLines : Following::kProgress;
-  return Follow(server, options.run_id, how, options, console);
 }
 
 absl::StatusOr<Exit> WaitCommand(const Options& options, Console& console) {
@@ -94,6 +86,14 @@ absl::StatusOr<Exit> RetryCommand(const Options& options, Console& console) {
   ASSIGN_OR_RETURN(const Server server, ConnectPatiently(options, console));
   ASSIGN_OR_RETURN(const v1::Run run, server.RetryRun(options.run_id, options.job));
   return FollowOrDetach(server, run, options, console);
+}
+
+}  // namespace
+
+absl::StatusOr<Exit> WatchCommand(const Options& options, Console& console) {
+  ASSIGN_OR_RETURN(const Server server, ConnectPatiently(options, console));
+  const Following how = options.json ? Following::kJsonLines : Following::kProgress;
+  return Follow(server, options.run_id, how, options, console);
 }
 
 void AddRunCommands(const Command& root, Options& options) {

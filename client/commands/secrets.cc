@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "client/commands/commands.h"
-#include "client/commands/login.h"
+#include "client/commands/connect.h"
 #include "client/report/json.h"
 #include "client/report/operations.h"
 #include "client/terminal/interrupt.h"
@@ -24,6 +24,11 @@ namespace {
 constexpr Bytes kMaxValue = KiB(64);
 // Linux silently drops what is typed beyond this.
 constexpr size_t kTerminalLine = 4096;
+
+// In place of an error that would quote what may be the value.
+constexpr char kSecretInArgument[] =
+    "`secret set` takes only a NAME and its flags; the value comes from standard input or "
+    "--from-file, since others can see a command's arguments";
 
 absl::StatusOr<std::string> ReadInput(int fd, bool one_line) {
   std::string value;
@@ -61,6 +66,20 @@ std::string Whose(const std::string& repository) {
   return repository.empty() ? "every repository" : repository;
 }
 
+absl::StatusOr<Exit> SecretListCommand(const Options& options, Console& console) {
+  ASSIGN_OR_RETURN(const Server server, Connect(options));
+  ASSIGN_OR_RETURN(const auto secrets, server.ListSecrets());
+  console.Print(options.json ? Json::Array(secrets).Document()
+                             : SecretsText(secrets, absl::Now(), console.GetCanvas()));
+  return Exit::kSuccess;
+}
+
+absl::StatusOr<Exit> SecretRemoveCommand(const Options& options, Console& console) {
+  ASSIGN_OR_RETURN(const Server server, Connect(options));
+  RETURN_IF_ERROR(server.RemoveSecret(options.name, options.repository));
+  return Report(options, console, Json(), "removed " + options.name);
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> ReadSecretValue(int fd, const std::string& name, Console& console) {
@@ -89,23 +108,7 @@ absl::StatusOr<Exit> SecretSetCommand(const Options& options, Console& console) 
   const std::string sentence =
       absl::StrCat("set ", secret.name(), " for ", secret.unprotected() ? "all" : "the protected",
                    " runs of ", Whose(secret.repository()));
-  console.Print(options.json ? Json(secret).Document() : Printable(sentence) + "\n");
-  return Exit::kSuccess;
-}
-
-absl::StatusOr<Exit> SecretListCommand(const Options& options, Console& console) {
-  ASSIGN_OR_RETURN(const Server server, Connect(options));
-  ASSIGN_OR_RETURN(const auto secrets, server.ListSecrets());
-  console.Print(options.json ? Json::Array(secrets).Document()
-                             : SecretsText(secrets, absl::Now(), console.GetCanvas()));
-  return Exit::kSuccess;
-}
-
-absl::StatusOr<Exit> SecretRemoveCommand(const Options& options, Console& console) {
-  ASSIGN_OR_RETURN(const Server server, Connect(options));
-  RETURN_IF_ERROR(server.RemoveSecret(options.name, options.repository));
-  console.Print(options.json ? Json().Document() : Printable("removed " + options.name) + "\n");
-  return Exit::kSuccess;
+  return Report(options, console, Json(secret), sentence);
 }
 
 void AddSecretCommands(const Command& root, Options& options) {

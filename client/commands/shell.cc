@@ -12,7 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "buildml/v1/shell.grpc.pb.h"
 #include "client/commands/commands.h"
-#include "client/commands/login.h"
+#include "client/commands/connect.h"
 #include "client/remote/calls.h"
 #include "common/base/program.h"
 #include "common/base/text.h"

@@ -12,8 +12,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "client/commands/commands.h"
+#include "client/commands/connect.h"
 #include "client/commands/follow.h"
-#include "client/commands/login.h"
 #include "client/commands/outputs.h"
 #include "client/report/json.h"
 #include "client/report/runs.h"
@@ -100,15 +100,15 @@ class Source {
       source.request_.mutable_repo_ref()->set_ref(options.ref);
     } else {
       ASSIGN_OR_RETURN(source.file_, Locate(options.file));
-      RETURN_IF_ERROR(source.file_->Validate(options.params, kGenerousLimits).status());
+      RETURN_IF_ERROR(source.file_->Validate(flags.params, kGenerousLimits).status());
       source.request_.set_pipeline(source.file_->path);
     }
     if (!IsUtf8(source.request_.pipeline())) {
       return absl::InvalidArgumentError("the pipeline's path is not UTF-8");
     }
-    source.request_.mutable_params()->insert(options.params.begin(), options.params.end());
-    source.request_.mutable_only()->Add(options.only.begin(), options.only.end());
-    source.request_.set_no_cache(options.no_cache);
+    source.request_.mutable_params()->insert(flags.params.begin(), flags.params.end());
+    source.request_.mutable_only()->Add(flags.only.begin(), flags.only.end());
+    source.request_.set_no_cache(flags.no_cache);
     source.request_.set_publish(flags.publish);
     source.request_.set_dry_run(flags.dry_run);
     source.request_.mutable_hold()->Add(flags.hold.begin(), flags.hold.end());
@@ -136,9 +136,9 @@ class Source {
 };
 
 absl::StatusOr<std::vector<std::string>> ValidateFile(const std::string& typed,
-                                                      const Options& options) {
+                                                      const SubmitFlags& flags) {
   ASSIGN_OR_RETURN(const PipelineFile file, Locate(typed));
-  return file.Validate(options.params, options.limits);
+  return file.Validate(flags.params, flags.limits);
 }
 
 absl::StatusOr<Exit> PlanCommand(const Options& options, const SubmitFlags& flags,
@@ -152,14 +152,13 @@ absl::StatusOr<Exit> PlanCommand(const Options& options, const SubmitFlags& flag
   return Exit::kSuccess;
 }
 
-}  // namespace
-
-absl::StatusOr<Exit> ValidateCommand(const Options& options, Console& console) {
+absl::StatusOr<Exit> ValidateCommand(const Options& options, const SubmitFlags& flags,
+                                     Console& console) {
   Exit exit = Exit::kSuccess;
   std::vector<Json> verdicts;
-  for (const std::string& file : options.files) {
+  for (const std::string& file : flags.files) {
     if (Interrupted()) return InterruptedError();
-    const absl::StatusOr<std::vector<std::string>> jobs = ValidateFile(file, options);
+    const absl::StatusOr<std::vector<std::string>> jobs = ValidateFile(file, flags);
     if (!jobs.ok()) exit = Exit::kBadInput;
     if (options.json) {
       const std::vector<std::string> errors =
@@ -178,6 +177,8 @@ absl::StatusOr<Exit> ValidateCommand(const Options& options, Console& console) {
   if (options.json) console.Print(Json(verdicts).Document());
   return exit;
 }
+
+}  // namespace
 
 absl::StatusOr<Exit> RunCommand(const Options& options, const SubmitFlags& flags,
                                 Console& console) {
@@ -200,20 +201,20 @@ absl::StatusOr<Exit> RunCommand(const Options& options, const SubmitFlags& flags
 }
 
 void AddSubmitCommands(const Command& root, Options& options) {
-  const auto add_params = [&options](const Command& command) {
-    command.Pairs("-p,--param", options.params, "Set a parameter of the pipeline");
+  const auto flags = std::make_shared<SubmitFlags>();
+  const auto add_params = [&flags](const Command& command) {
+    command.Pairs("-p,--param", flags->params, "Set a parameter of the pipeline");
   };
-  const Command validate =
-      root.Add("validate", "Check pipeline files, with no server", Bind(ValidateCommand, options));
-  validate.Rest("FILE", options.files, "Pipeline files").Required();
+  const Command validate = root.Add("validate", "Check pipeline files, with no server",
+                                    Bind(ValidateCommand, options, flags));
+  validate.Rest("FILE", flags->files, "Pipeline files").Required();
   add_params(validate);
-  validate.Parsed("--max-jobs", "N", options.limits.jobs, ParsePositive,
+  validate.Parsed("--max-jobs", "N", flags->limits.jobs, ParsePositive,
                   "The server's limit on a run's jobs");
-  validate.Parsed("--max-file-size", "SIZE", options.limits.file_size, ParseBytes,
+  validate.Parsed("--max-file-size", "SIZE", flags->limits.file_size, ParseBytes,
                   "The server's limit on a pipeline file");
   validate.Switch("--json", options.json, "Print JSON");
 
-  const auto flags = std::make_shared<SubmitFlags>();
   const Command plan = root.AddOnline("plan", "Say which jobs would run, and which are cached",
                                       Bind(PlanCommand, options, flags));
   const Command run =
@@ -221,8 +222,8 @@ void AddSubmitCommands(const Command& root, Options& options) {
   for (const Command& command : {plan, run}) {
     command.Text("FILE", "", options.file, "The pipeline file").Required();
     add_params(command);
-    command.Repeated("--only", "JOB", options.only, "Only this job and those it needs");
-    command.Switch("--no-cache", options.no_cache, "Build jobs even if they have a stored result");
+    command.Repeated("--only", "JOB", flags->only, "Only this job and those it needs");
+    command.Switch("--no-cache", flags->no_cache, "Build jobs even if they have a stored result");
     const Flag repo = command.Text("--repo", "NAME", options.repository,
                                    "A registered repository, in place of the working tree");
     command.Text("--ref", "REF", options.ref, "Its branch, tag or commit").Needs(repo);

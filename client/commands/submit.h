@@ -3,17 +3,28 @@
 #ifndef CLIENT_COMMANDS_SUBMIT_H_
 #define CLIENT_COMMANDS_SUBMIT_H_
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/time/time.h"
 #include "client/commands/commands.h"
+#include "common/pipeline/pipeline.h"
 
 namespace buildml::client {
 
-// The flags that only `run` and `plan` have.
+// The flags that only `validate`, `plan` and `run` have.
 struct SubmitFlags {
+  std::map<std::string, std::string> params;
+
+  // validate
+  std::vector<std::string> files;
+  pipeline::Limits limits;
+
+  // plan and run
+  std::vector<std::string> only;
+  bool no_cache = false;
   bool publish = false;
   bool dry_run = false;
   std::vector<std::string> hold;

@@ -1,4 +1,4 @@
-// The `token` and `audit` commands.
+// The `token` commands.
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -6,7 +6,7 @@
 #include "absl/time/clock.h"
 #include "buildml/v1/tokens.grpc.pb.h"
 #include "client/commands/commands.h"
-#include "client/commands/login.h"
+#include "client/commands/connect.h"
 #include "client/remote/calls.h"
 #include "client/report/json.h"
 #include "client/report/phrases.h"
@@ -19,18 +19,11 @@ namespace {
 
 using TokenStub = v1::TokenService::Stub;
 
-constexpr int kAuditEntriesListed = 50;
-
 struct TokenFlags {
   std::string role;
   std::vector<std::string> repositories;
   std::string pool;
   std::optional<absl::Duration> lifetime;
-};
-
-struct AuditFlags {
-  std::string actor;
-  std::string action;
 };
 
 std::string TokenReach(const v1::Token& token) {
@@ -110,49 +103,6 @@ absl::StatusOr<Exit> TokenRevokeCommand(const Options& options, Console& console
   return Report(options, console, Json(), "revoked " + options.name);
 }
 
-std::string AuditText(const std::vector<v1::AuditEntry>& entries, const Canvas& canvas) {
-  Table table({"TIME (UTC)", "ACTOR", "ACTION", "OUTCOME", "DETAIL"});
-  for (const v1::AuditEntry& entry : entries) {
-    table.Add({{absl::FormatTime("%F %T", FromProto(entry.time()), absl::UTCTimeZone())},
-               {entry.actor()},
-               {entry.action()},
-               {entry.outcome().empty() ? "unfinished" : entry.outcome(),
-                entry.outcome() == "OK" ? Style::kPlain : Style::kRed},
-               {entry.detail()}});
-  }
-  return table.Text(canvas);
-}
-
-absl::StatusOr<Exit> AuditCommand(const Options& options, const AuditFlags& flags,
-                                  Console& console) {
-  v1::ListAuditEntriesRequest request;
-  request.set_actor(flags.actor);
-  request.set_action(flags.action);
-  ASSIGN_OR_RETURN(const Server server, Connect(options));
-  // A script that did not ask for a limit must not get part of the list unawares.
-  const bool capped = !options.limit && !options.json;
-  ASSIGN_OR_RETURN(auto entries,
-                   AskPages(server, &v1::AuditService::Stub::ListAuditEntries, request,
-                            &v1::ListAuditEntriesResponse::mutable_entries,
-                            capped ? kAuditEntriesListed + 1 : options.limit.value_or(0)));
-  const bool more = capped && std::ssize(entries) > kAuditEntriesListed;
-  if (more) entries.pop_back();
-  console.Print(options.json ? Json::Array(entries).Document()
-                             : AuditText(entries, console.GetCanvas()));
-  if (more) console.Note("there are more; --limit 0 lists all");
-  return Exit::kSuccess;
-}
-
-void AddAuditCommand(const Command& root, Options& options) {
-  const auto flags = std::make_shared<AuditFlags>();
-  const Command audit = root.AddOnline("audit", "List administrative acts, newest first",
-                                       Bind(AuditCommand, options, flags));
-  audit.Text("--actor", "TOKEN", flags->actor, "Only those of the token with this name");
-  audit.Text("--action", "METHOD", flags->action, "Only this kind, such as SetSecret");
-  audit.Parsed("-n,--limit", "N", options.limit, ParseCount,
-               "At most N (default 50, or all with --json); 0 for all");
-}
-
 }  // namespace
 
 void AddTokenCommands(const Command& root, Options& options) {
@@ -172,7 +122,6 @@ void AddTokenCommands(const Command& root, Options& options) {
   token.AddOnline("whoami", "Describe the token in use", Bind(TokenWhoAmICommand, options));
   AddNamed(token, "revoke", "Delete a token and end its streams", Bind(TokenRevokeCommand, options),
            options);
-  AddAuditCommand(root, options);
 }
 
 }  // namespace buildml::client

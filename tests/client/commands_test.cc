@@ -10,7 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "buildml/v1/runs.grpc.pb.h"
-#include "client/commands/login.h"
+#include "client/commands/connect.h"
 #include "client/commands/outputs.h"
 #include "client/commands/submit.h"
 #include "tests/support/testing.h"

@@ -1,7 +1,7 @@
 // Which server to talk to, and with what token.
 
-#ifndef CLIENT_COMMANDS_LOGIN_H_
-#define CLIENT_COMMANDS_LOGIN_H_
+#ifndef CLIENT_COMMANDS_CONNECT_H_
+#define CLIENT_COMMANDS_CONNECT_H_
 
 #include <string>
 #include <vector>
@@ -21,6 +21,9 @@ struct Login {
 
   bool operator==(const Login&) const = default;
 };
+
+// What the flags and the environment say; either part may be empty.
+absl::StatusOr<Login> GivenLogin(const Options& options);
 
 // Fills in what `given` lacks from the first of `saved` that suits. A saved token goes only to the
 // server it was saved with.
@@ -45,4 +48,4 @@ absl::StatusOr<Server> ConnectPatiently(const Options& options, Console& console
 
 }  // namespace buildml::client
 
-#endif  // CLIENT_COMMANDS_LOGIN_H_
+#endif  // CLIENT_COMMANDS_CONNECT_H_
