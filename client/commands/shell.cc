@@ -14,6 +14,7 @@
 #include "client/commands/commands.h"
 #include "client/commands/connect.h"
 #include "client/remote/calls.h"
+#include "client/report/phrases.h"
 #include "common/base/program.h"
 #include "common/base/text.h"
 
@@ -83,8 +84,8 @@ std::string DescribeEntry(const v1::ShellEntry& entry, const Options& options) {
     text += "; its result will not be cached, but later jobs take and may publish what it makes";
   }
   if (entry.held()) {
-    absl::StrAppend(&text, "\nit is held; `buildctl-ml resume ", options.run_id, " ", options.job,
-                    "` makes it go on");
+    absl::StrAppend(&text, "\nit is held; `buildctl-ml resume ", options.run_id, " ",
+                    ShellWord(options.job), "` makes it go on");
   }
   return text;
 }
@@ -152,7 +153,7 @@ absl::StatusOr<Exit> ResumeJobCommand(const Options& options, Console& console) 
   request.set_run_id(options.run_id);
   request.set_job(options.job);
   ASSIGN_OR_RETURN(const auto reply, AskOnce(server, &v1::ShellService::Stub::ResumeJob, request));
-  return Report(options, console, Json(reply), Printable(reply.job()) + " goes on");
+  return Report(options, console, Json(reply), reply.job() + " goes on");
 }
 
 }  // namespace
