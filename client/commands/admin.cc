@@ -5,7 +5,7 @@
 #include "client/backup/restore.h"
 #include "client/backup/writer.h"
 #include "client/commands/commands.h"
-#include "client/commands/login.h"
+#include "client/commands/connect.h"
 #include "client/remote/calls.h"
 #include "client/terminal/progress.h"
 #include "common/base/text.h"
@@ -21,8 +21,9 @@ struct AdminFlags {
 };
 
 Json SizeJson(const std::string& folder, const BackupSize& size) {
-  return Json::Parse(
-             absl::StrCat(R"({"files": )", size.files, R"(, "bytes": )", size.bytes.count(), "}"))
+  return Json()
+      .With("files", Json(size.files))
+      .With("bytes", Json(size.bytes.count()))
       .With("folder", Json(folder));
 }
 

@@ -5,17 +5,15 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <memory>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "absl/time/clock.h"
+#include "common/base/clock.h"
 #include "common/base/program.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -108,7 +106,7 @@ size_t TakeBody(char* data, size_t /*size*/, size_t count, void* context) {
   Exchange& exchange = *static_cast<Exchange*>(context);
   if (exchange.request->sink && StatusOf(exchange.curl) == exchange.request->sink_status) {
     exchange.stopped = exchange.request->sink(absl::string_view(data, count));
-    exchange.deadline = absl::Now() + exchange.request->timeout;
+    exchange.deadline = SteadyNow() + exchange.request->timeout;
     return exchange.stopped.ok() ? count : 0;
   }
   exchange.body_room -= static_cast<int64_t>(count);
@@ -130,7 +128,7 @@ size_t GiveBody(char* data, size_t /*size*/, size_t room, void* context) {
   const size_t count = exchange.piece.copy(data, room, exchange.piece_sent);
   exchange.piece_sent += count;
   exchange.unsent -= static_cast<int64_t>(count);
-  exchange.deadline = absl::Now() + exchange.request->timeout;
+  exchange.deadline = SteadyNow() + exchange.request->timeout;
   if (exchange.unsent <= 0) {
     exchange.deadline +=
         absl::Seconds(exchange.request->body_size.count() / kDigestedPerSecond.count());
@@ -147,6 +145,18 @@ HeaderList Headers(const Request& request) {
   curl_slist* list = nullptr;
   for (const std::string& line : lines) list = curl_slist_append(list, line.c_str());
   return {list, curl_slist_free_all};
+}
+
+// A token from a file or from another server's reply must not add headers of its own.
+absl::Status CheckHeaders(const Request& request) {
+  const auto breaks_line = [](const std::string& text) {
+    return text.find_first_of("\r\n") != std::string::npos;
+  };
+  if (breaks_line(request.authorization) ||
+      std::any_of(request.headers.begin(), request.headers.end(), breaks_line)) {
+    return absl::FailedPreconditionError("a token or another header has a line break in it");
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Failure(CURLcode code, absl::string_view detail, const Request& request,
@@ -196,7 +206,7 @@ absl::StatusOr<CURLcode> Perform(Exchange& exchange) {
     }
     RETURN_IF_ERROR(exchange.stopped);
     if (const CURLMsg* done = curl_multi_info_read(driver.get(), &count)) return done->data.result;
-    if (absl::Now() > exchange.deadline) {
+    if (SteadyNow() > exchange.deadline) {
       return absl::UnavailableError(
           absl::StrCat("the request timed out after ", HumanDuration(request.timeout)));
     }
@@ -208,7 +218,7 @@ absl::StatusOr<CURLcode> Perform(Exchange& exchange) {
 absl::StatusOr<Exchange> Send(const Request& request, const Origin& origin) {
   static const CURLcode kInitialized = curl_global_init(CURL_GLOBAL_DEFAULT);
   Exchange exchange = {.request = &request,
-                       .deadline = absl::Now() + request.timeout,
+                       .deadline = SteadyNow() + request.timeout,
                        .body_room = request.max_body.count()};
   std::array<char, CURL_ERROR_SIZE> detail = {};
   const HeaderList headers = Headers(request);
@@ -222,8 +232,8 @@ absl::StatusOr<Exchange> Send(const Request& request, const Origin& origin) {
   curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, kBuffer.count());
   curl_easy_setopt(curl, CURLOPT_UPLOAD_BUFFERSIZE, kBuffer.count());
   if (IsLoopbackHost(origin.host)) curl_easy_setopt(curl, CURLOPT_PROXY, "");
-  if (const char* authorities = std::getenv("SSL_CERT_FILE"); authorities != nullptr) {
-    curl_easy_setopt(curl, CURLOPT_CAINFO, authorities);
+  if (const std::string file = EnvironmentVariable("SSL_CERT_FILE"); !file.empty()) {
+    curl_easy_setopt(curl, CURLOPT_CAINFO, file.c_str());
   }
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail.data());
   curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, TakeHeader);
@@ -262,6 +272,7 @@ std::string Reply::Header(const std::string& name) const {
 // Redirects are followed here, not by libcurl, so that credentials and the proxy are decided anew
 // for each address.
 absl::StatusOr<Reply> Fetch(const Request& request) {
+  RETURN_IF_ERROR(CheckHeaders(request));
   Request hop = request;
   ASSIGN_OR_RETURN(Origin origin, OriginOf(hop.url));
   for (int redirects = 0; redirects <= kMostRedirects; ++redirects) {
@@ -317,18 +328,6 @@ bool IsLoopbackHost(absl::string_view host) {
   in_addr address = {};
   return name == "localhost" || (inet_pton(AF_INET, name.c_str(), &address) == 1 &&
                                  ntohl(address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET);
-}
-
-std::string UrlEscape(absl::string_view text) {
-  std::string escaped;
-  for (const char c : text) {
-    if (absl::ascii_isalnum(c) || absl::StrContains("-._~", c)) {
-      escaped += c;
-    } else {
-      absl::StrAppendFormat(&escaped, "%%%02X", static_cast<unsigned char>(c));
-    }
-  }
-  return escaped;
 }
 
 }  // namespace buildml::http
