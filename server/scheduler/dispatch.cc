@@ -1,4 +1,4 @@
-// The part of Executions that looks after the queue and starts what is in it.
+// The part of Executions that looks after the queue and places what is in it.
 
 #include <algorithm>
 
@@ -116,23 +116,6 @@ void Executions::ExpireOverdue(Line& line, absl::Time now) {
     queue_.Remove(*execution);
     End(*execution, PastQueueDeadline(problem, settings_), "", now);
   }
-}
-
-void Executions::Start(Execution& execution, const Placement& placement, absl::Time now) {
-  queue_.Serve(execution, now);
-  v1::Attempt& attempt = *execution.record.add_attempts();
-  attempt.set_id(new_attempt_id_());
-  attempt.set_number(execution.record.attempts_size());
-  attempt.set_agent(placement.agent->name());
-  attempt.set_phase(v1::ATTEMPT_PHASE_ASSIGNED);
-  *attempt.mutable_grant() = placement.grant;
-  attempt.set_placement(placement.reason);
-  attempt.set_warm(placement.forecast.warm);
-  *attempt.mutable_start_time() = ToProto(now);
-  execution.record.set_pulled_image(!placement.forecast.has_image);
-  Occupy(execution, *placement.agent);
-  SendStart(execution, *placement.agent);
-  Touch(execution);
 }
 
 }  // namespace buildml::server

@@ -5,6 +5,12 @@
 #include "common/api/times.h"
 
 namespace buildml::server {
+namespace {
+
+// Ends the message of a lost attempt whose result is no longer accepted.
+constexpr char kDisowned[] = "; that agent is no longer known";
+
+}  // namespace
 
 bool Execution::Serves(const v1::JobSpec& job) const {
   if (spec().scope() != job.scope() && spec().scope() != kProtectedScope) return false;
@@ -22,6 +28,21 @@ bool Execution::Serves(const v1::JobSpec& job) const {
   // Zero is no limit.
   return has.memory_bytes() == 0 ||
          (wants.memory_bytes() != 0 && has.memory_bytes() >= wants.memory_bytes());
+}
+
+bool MayComeBack(const v1::Attempt& attempt) {
+  return attempt.outcome().failure() == v1::FAILURE_KIND_AGENT_LOST &&
+         !attempt.outcome().message().ends_with(kDisowned);
+}
+
+void MarkDisowned(v1::Attempt& attempt) {
+  attempt.mutable_outcome()->mutable_message()->append(kDisowned);
+}
+
+v1::Outcome OutcomeForAttempt(v1::Outcome outcome) {
+  outcome.clear_outputs();
+  outcome.clear_values();
+  return outcome;
 }
 
 }  // namespace buildml::server

@@ -36,6 +36,14 @@ struct Execution {
   Lane* lane = nullptr;
 };
 
+// Whether the attempt was lost with its agent, whose word on it would still be taken.
+bool MayComeBack(const v1::Attempt& attempt);
+// Makes that false for good.
+void MarkDisowned(v1::Attempt& attempt);
+
+// An attempt's record leaves the files and values to its execution.
+v1::Outcome OutcomeForAttempt(v1::Outcome outcome);
+
 }  // namespace buildml::server
 
 #endif  // SERVER_SCHEDULER_EXECUTION_H_

@@ -9,6 +9,7 @@
 #include <set>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/container/node_hash_map.h"
 #include "server/scheduler/changes.h"
@@ -25,6 +26,7 @@ class Executions {
   using Observer = std::function<void(ExecutionId)>;
   using IdMaker = std::function<std::string()>;
 
+  // `settings` and `fleet` must outlive it.
   Executions(const SchedulerSettings& settings, Fleet& fleet, IdMaker new_attempt_id,
              Observer observer);
 
@@ -69,25 +71,34 @@ class Executions {
  private:
   Execution& Insert(std::shared_ptr<const records::ExecutionPlan> plan,
                     records::ExecutionRecord record);
+  void End(Execution& execution, v1::Outcome outcome, const std::string& attempt_id,
+           absl::Time now);
+  void Unshare(const Execution& execution);
+  void Touch(const Execution& execution);
+
+  // In dispatch.cc.
   Line& AddToQueue(Execution& execution, absl::Time now);
   void Enqueue(Execution& execution, absl::Time now);
   void Review(Line& line, absl::Time now);
   void Reword(Line& line);
   void ExpireOverdue(Line& line, absl::Time now);
+
+  // In attempts.cc.
   void Start(Execution& execution, const Placement& placement, absl::Time now);
   void Occupy(Execution& execution, Agent& agent);
   void SendStart(const Execution& execution, const Agent& agent);
   void CloseAttempt(Execution& execution, const v1::Outcome& outcome, absl::Time now);
   void EndAttempt(Execution& execution, v1::Outcome outcome, absl::Time now);
-  bool PrepareRetry(Execution& execution, v1::Outcome& outcome);
-  void Lose(Agent& agent, const std::string& attempt_id, const std::string& why, absl::Time now);
-  void OnStaleReport(Agent& agent, const v1::AttemptReport& report, absl::Time now);
-  void End(Execution& execution, v1::Outcome outcome, const std::string& attempt_id,
-           absl::Time now);
+
+  // In reports.cc.
   // The execution whose attempt under way this is, or null.
   Execution* Running(ExecutionId id, const Agent& agent, const std::string& attempt_id);
-  void Unshare(const Execution& execution);
-  void Touch(const Execution& execution);
+  void OnStaleReport(Agent& agent, const v1::AttemptReport& report, absl::Time now);
+  void AcceptLateSuccess(Execution& execution, v1::Attempt& lost, const v1::Outcome& outcome,
+                         absl::Time now);
+  void Readopt(Execution& execution, Agent& agent, const v1::AttemptReport& report, absl::Time now);
+  void StopStray(Agent& agent, const v1::AttemptReport& report, absl::Time now);
+  void Lose(Agent& agent, const std::string& attempt_id, const std::string& why, absl::Time now);
 
   const SchedulerSettings& settings_;
   Fleet& fleet_;

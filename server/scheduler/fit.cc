@@ -144,6 +144,14 @@ Room Room::Of(const v1::Host& host) {
   return room;
 }
 
+bool Room::Has(const v1::Grant& grant) const {
+  const auto is_free = [this](const std::string& id) {
+    return absl::c_any_of(devices, [&id](const v1::Device* device) { return device->id() == id; });
+  };
+  return grant.millicpus() <= free.millicpus && !Lacks(Bytes(grant.memory_bytes()), free.memory) &&
+         !Lacks(Bytes(grant.disk_bytes()), disk) && absl::c_all_of(grant.device_ids(), is_free);
+}
+
 void Room::Take(const v1::Grant& grant) {
   Add(free, ShareOf(grant), -1);
   disk -= Bytes(grant.disk_bytes());

@@ -50,6 +50,8 @@ struct Share {
 struct Room {
   // All of `host`, less its devices that are out of service.
   static Room Of(const v1::Host& host);
+  // Whether all of the grant is free.
+  bool Has(const v1::Grant& grant) const;
   void Take(const v1::Grant& grant);
   // Devices given back are the first to be granted again.
   void Give(const v1::Grant& grant, const v1::Host& host);

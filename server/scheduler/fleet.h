@@ -17,8 +17,10 @@ namespace buildml::server {
 
 class Fleet {
  public:
+  // `settings` must outlive it.
   explicit Fleet(const SchedulerSettings& settings) : settings_(settings) {}
 
+  // An agent keeps its address until it is removed.
   Agent* Find(const std::string& name);
   const std::map<std::string, Agent>& agents() const { return agents_; }
   // Rises whenever something changes but free room and holdings other than images.

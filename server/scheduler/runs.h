@@ -24,6 +24,7 @@ class Runs {
     absl::Time deadline;
   };
 
+  // The arguments must outlive it.
   Runs(const SchedulerSettings& settings, const Fleet& fleet, Executions& executions)
       : settings_(settings), fleet_(fleet), executions_(executions) {}
 

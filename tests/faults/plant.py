@@ -29,7 +29,7 @@ class Bug:
 BUGS = [
     Bug(
         "an attempt that was given up on holds nothing while it is stopped",
-        "server/scheduler/executions.cc",
+        "server/scheduler/reports.cc",
         "agent.holds.size() < kMostHoldsForStrays",
         "agent.holds.size() > kMostHoldsForStrays",
     ),

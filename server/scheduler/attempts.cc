@@ -1,0 +1,118 @@
+// The part of Executions that starts and ends attempts.
+
+#include <optional>
+
+#include "absl/algorithm/container.h"
+#include "common/api/times.h"
+#include "server/scheduler/executions.h"
+#include "server/scheduler/history.h"
+
+namespace buildml::server {
+namespace {
+
+int RetriesAllowed(const records::RetryRule& rule, v1::FailureKind kind) {
+  switch (kind) {
+    case v1::FAILURE_KIND_SCRIPT:
+      return rule.script();
+    case v1::FAILURE_KIND_OUT_OF_MEMORY:
+      return rule.out_of_memory();
+    case v1::FAILURE_KIND_TIME_LIMIT:
+      return rule.time_limit();
+    case v1::FAILURE_KIND_HOST_FAULT:
+      return rule.host_fault();
+    case v1::FAILURE_KIND_AGENT_LOST:
+      return rule.agent_lost();
+    default:
+      // The job itself is at fault, as with a wheel check or the disk limit, and would fail again.
+      return 0;
+  }
+}
+
+// Whether the execution is to be tried again after `outcome`. Running out of memory changes its
+// profile, and may add to the outcome's message.
+bool PrepareRetry(Execution& execution, v1::Outcome& outcome, const Fleet& fleet) {
+  const v1::FailureKind kind = outcome.failure();
+  const auto failures = absl::c_count_if(
+      execution.record.attempts(),
+      [kind](const v1::Attempt& attempt) { return attempt.outcome().failure() == kind; });
+  const int allowed = RetriesAllowed(execution.plan->retry(), kind);
+  if (kind != v1::FAILURE_KIND_OUT_OF_MEMORY || allowed == 0) return failures <= allowed;
+  // Eased after the last attempt too, so that the next run does not repeat it.
+  if (EaseMemory(execution.latest(), fleet.LargestMemory(Need::Of(execution.spec())),
+                 *execution.record.mutable_profile())) {
+    return failures <= allowed;
+  }
+  outcome.mutable_message()->append("; no host has more memory to give it");
+  return false;
+}
+
+}  // namespace
+
+void Executions::Start(Execution& execution, const Placement& placement, absl::Time now) {
+  queue_.Serve(execution, now);
+  v1::Attempt& attempt = *execution.record.add_attempts();
+  attempt.set_id(new_attempt_id_());
+  attempt.set_number(execution.record.attempts_size());
+  attempt.set_agent(placement.agent->name());
+  attempt.set_phase(v1::ATTEMPT_PHASE_ASSIGNED);
+  *attempt.mutable_grant() = placement.grant;
+  attempt.set_placement(placement.reason);
+  attempt.set_warm(placement.forecast.warm);
+  *attempt.mutable_start_time() = ToProto(now);
+  execution.record.set_pulled_image(!placement.forecast.has_image);
+  Occupy(execution, *placement.agent);
+  SendStart(execution, *placement.agent);
+  Touch(execution);
+}
+
+void Executions::Occupy(Execution& execution, Agent& agent) {
+  const v1::Attempt& attempt = execution.latest();
+  const records::Profile& profile = execution.record.profile();
+  const std::optional<absl::Duration> run_time = LearnedRunTime(profile, attempt.warm());
+  absl::Time end = FromProto(attempt.start_time()) + run_time.value_or(kUnknownRunTime);
+  if (execution.record.pulled_image()) end += FromProto(profile.pull_time());
+  fleet_.AddHold(
+      agent, attempt.id(),
+      {.execution = execution.id(),
+       .job = execution.plan->job(),
+       .grant = attempt.grant(),
+       .expected_end = end,
+       .end_is_learned = run_time.has_value() && !execution.spec().hold().before_script(),
+       .caches = CachesOf(execution.spec())});
+  by_attempt_[attempt.id()] = &execution;
+  usage_.Charge(execution.spec(), 1);
+}
+
+void Executions::SendStart(const Execution& execution, const Agent& agent) {
+  v1::Assignment& assignment = *fleet_.OrdersFor(agent).add_start();
+  assignment.set_attempt_id(execution.latest().id());
+  assignment.set_execution_id(execution.record.id());
+  *assignment.mutable_spec() = execution.spec();
+  *assignment.mutable_grant() = execution.latest().grant();
+  assignment.set_max_artifact_bytes(settings_.max_artifact.count());
+  assignment.set_max_log_bytes(settings_.max_log.count());
+}
+
+void Executions::CloseAttempt(Execution& execution, const v1::Outcome& outcome, absl::Time now) {
+  v1::Attempt& attempt = execution.latest();
+  attempt.set_phase(v1::ATTEMPT_PHASE_ENDED);
+  *attempt.mutable_end_time() = ToProto(now);
+  *attempt.mutable_outcome() = OutcomeForAttempt(outcome);
+  attempt.clear_hold_end_time();
+  by_attempt_.erase(attempt.id());
+  if (MayComeBack(attempt)) lost_on_.emplace(attempt.agent(), execution.id());
+  ended_attempts_.push_back(attempt);
+  usage_.Charge(execution.spec(), -1);
+}
+
+void Executions::EndAttempt(Execution& execution, v1::Outcome outcome, absl::Time now) {
+  CloseAttempt(execution, outcome, now);
+  if (execution.record.stopping() || !PrepareRetry(execution, outcome, fleet_)) {
+    return End(execution, std::move(outcome), execution.latest().id(), now);
+  }
+  *execution.record.mutable_queue_time() = ToProto(now);
+  Enqueue(execution, now);
+  Touch(execution);
+}
+
+}  // namespace buildml::server

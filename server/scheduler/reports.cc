@@ -1,0 +1,198 @@
+// The part of Executions that takes in what agents say of their attempts, and what they leave out.
+
+#include <algorithm>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "common/api/terms.h"
+#include "common/api/times.h"
+#include "server/scheduler/executions.h"
+
+namespace buildml::server {
+namespace {
+
+// An agent with this many attempts gets no room set aside for more that the server does not know.
+constexpr size_t kMostHoldsForStrays = 1024;
+
+// What an agent says that it was granted, as far as that could be true.
+v1::Grant WithinHost(const v1::Grant& claimed, const v1::Host& host) {
+  const auto within = [](int64_t amount, int64_t all) {
+    return std::max<int64_t>(std::min(amount, all), 0);
+  };
+  v1::Grant grant;
+  grant.set_millicpus(within(claimed.millicpus(), host.millicpus()));
+  grant.set_memory_bytes(within(claimed.memory_bytes(), host.memory_bytes()));
+  grant.set_disk_bytes(within(claimed.disk_bytes(), host.disk_bytes()));
+  for (const v1::Device& device : host.devices()) {
+    if (absl::c_linear_search(claimed.device_ids(), device.id())) grant.add_device_ids(device.id());
+  }
+  return grant;
+}
+
+// Returns whether the attempt changed.
+bool NoteHold(v1::Attempt& attempt, const v1::AttemptReport& report, absl::Time now) {
+  const bool was_held = attempt.has_hold_end_time();
+  if (!report.has_hold_time_left()) {
+    attempt.clear_hold_end_time();
+    return was_held;
+  }
+  // A report that is repeated on a new stream still has the time that was left when it was made.
+  if (was_held && FromProto(attempt.hold_end_time()) > now) return false;
+  const absl::Duration left =
+      std::clamp(FromProto(report.hold_time_left()), absl::ZeroDuration(), absl::Hours(24 * 365));
+  *attempt.mutable_hold_end_time() = ToProto(now + left);
+  return true;
+}
+
+// The attempt that was lost on this agent, if its work could still be used; otherwise null.
+v1::Attempt* FindLost(Execution& execution, const Agent& agent, const std::string& attempt_id) {
+  if (execution.ended()) return nullptr;
+  for (v1::Attempt& attempt : *execution.record.mutable_attempts()) {
+    if (attempt.id() == attempt_id && attempt.agent() == agent.name() && MayComeBack(attempt) &&
+        Misfit(Need::Of(execution.spec()), agent.host()).empty()) {
+      return &attempt;
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+Execution* Executions::Running(ExecutionId id, const Agent& agent, const std::string& attempt_id) {
+  Execution* const execution = Find(id);
+  const bool is_current = execution != nullptr && execution->placed() &&
+                          execution->latest().id() == attempt_id &&
+                          execution->latest().agent() == agent.name();
+  return is_current ? execution : nullptr;
+}
+
+void Executions::OnReport(Agent& agent, const v1::AttemptReport& report, absl::Time now) {
+  const bool ended = report.phase() == v1::ATTEMPT_PHASE_ENDED;
+  // By the server's own record, so that no report can free a hold and leave its execution placed.
+  const auto hold = agent.holds.find(report.attempt_id());
+  Execution* const execution =
+      hold == agent.holds.end() ? nullptr : Running(hold->second.execution, agent, hold->first);
+  if (ended) {
+    fleet_.ReleaseHold(agent, report.attempt_id());
+    fleet_.OrdersFor(agent).add_forget(report.attempt_id());
+  }
+  if (execution == nullptr) return OnStaleReport(agent, report, now);
+  if (ended) {
+    fleet_.NoteOutcome(agent, report.outcome(), now);
+    return EndAttempt(*execution, report.outcome(), now);
+  }
+  if (execution->record.stopping()) fleet_.OrdersFor(agent).add_stop(report.attempt_id());
+  v1::Attempt& attempt = execution->latest();
+  if (report.phase() > attempt.phase() && report.phase() < v1::ATTEMPT_PHASE_ENDED) {
+    attempt.set_phase(report.phase());
+    if (new_phases_.empty()) phases_due_ = now + settings_.phase_delay;
+    new_phases_.insert(execution->id());
+  }
+  if (NoteHold(attempt, report, now)) Touch(*execution);
+}
+
+void Executions::StorePhases(absl::Time now) {
+  if (now < phases_due_) return;
+  phases_due_ = absl::InfiniteFuture();
+  for (const ExecutionId id : std::exchange(new_phases_, {})) Touch(executions_.at(id));
+}
+
+// A report on an attempt that had been given up on. Its work is used if it still can be.
+void Executions::OnStaleReport(Agent& agent, const v1::AttemptReport& report, absl::Time now) {
+  Execution* const execution = Find(ExecutionId{report.execution_id()});
+  v1::Attempt* const lost =
+      execution == nullptr ? nullptr : FindLost(*execution, agent, report.attempt_id());
+  if (report.phase() == v1::ATTEMPT_PHASE_ENDED) {
+    if (lost != nullptr && Succeeded(report.outcome())) {
+      AcceptLateSuccess(*execution, *lost, report.outcome(), now);
+    }
+  } else if (lost != nullptr && lost == &execution->latest()) {
+    Readopt(*execution, agent, report, now);
+  } else {
+    StopStray(agent, report, now);
+  }
+}
+
+void Executions::AcceptLateSuccess(Execution& execution, v1::Attempt& lost,
+                                   const v1::Outcome& outcome, absl::Time now) {
+  *lost.mutable_outcome() = OutcomeForAttempt(outcome);
+  if (execution.placed()) {
+    fleet_.OrdersFor(*fleet_.Find(execution.latest().agent())).add_stop(execution.latest().id());
+    CloseAttempt(execution,
+                 Failure(v1::FAILURE_KIND_CANCELLED, "an earlier attempt's result arrived"), now);
+  } else {
+    queue_.Remove(execution);
+  }
+  End(execution, outcome, lost.id(), now);
+}
+
+// The latest attempt was lost and nothing has replaced it, so it goes on.
+void Executions::Readopt(Execution& execution, Agent& agent, const v1::AttemptReport& report,
+                         absl::Time now) {
+  queue_.Remove(execution);
+  v1::Attempt& attempt = execution.latest();
+  attempt.set_phase(
+      std::clamp(report.phase(), v1::ATTEMPT_PHASE_SETUP, v1::ATTEMPT_PHASE_UPLOADING));
+  NoteHold(attempt, report, now);
+  attempt.clear_outcome();
+  attempt.clear_end_time();
+  Occupy(execution, agent);
+  Touch(execution);
+}
+
+// An attempt that nothing wants keeps its room until it has stopped.
+void Executions::StopStray(Agent& agent, const v1::AttemptReport& report, absl::Time now) {
+  if (!agent.holds.contains(report.attempt_id()) && agent.holds.size() < kMostHoldsForStrays) {
+    fleet_.AddHold(agent, report.attempt_id(),
+                   {.job = "(being stopped)",
+                    .grant = WithinHost(report.grant(), agent.host()),
+                    .expected_end = now});
+  }
+  fleet_.OrdersFor(agent).add_stop(report.attempt_id());
+}
+
+void Executions::OnUnreported(Agent& agent, const std::set<std::string>& reported, absl::Time now) {
+  // The agent may be running what the server knew nothing of when it made these grants: the server
+  // has had to do with a twin, or its database was restored.
+  Room room = Room::Of(agent.host());
+  for (const auto& [id, hold] : agent.holds) {
+    if (reported.contains(id)) room.Take(hold.grant);
+  }
+  for (const auto& [id, hold] : std::map(agent.holds)) {
+    if (reported.contains(id)) continue;
+    const Execution* const execution = Running(hold.execution, agent, id);
+    if (execution != nullptr && !execution->record.stopping() &&
+        execution->latest().phase() == v1::ATTEMPT_PHASE_ASSIGNED && room.Has(hold.grant)) {
+      room.Take(hold.grant);
+      SendStart(*execution, agent);
+    } else {
+      Lose(agent, id, absl::StrCat("agent ", agent.name(), " came back without the attempt"), now);
+    }
+  }
+}
+
+void Executions::LoseAttempts(Agent& agent, const std::string& why, absl::Time now) {
+  while (!agent.holds.empty()) Lose(agent, std::string(agent.holds.begin()->first), why, now);
+}
+
+void Executions::Disown(const std::string& agent) {
+  auto entry = lost_on_.lower_bound({agent, ExecutionId{}});
+  for (; entry != lost_on_.end() && entry->first == agent; entry = lost_on_.erase(entry)) {
+    Execution& execution = executions_.at(entry->second);
+    if (execution.ended()) continue;
+    for (v1::Attempt& attempt : *execution.record.mutable_attempts()) {
+      if (attempt.agent() != agent || !MayComeBack(attempt)) continue;
+      MarkDisowned(attempt);
+      Touch(execution);
+    }
+  }
+}
+
+void Executions::Lose(Agent& agent, const std::string& attempt_id, const std::string& why,
+                      absl::Time now) {
+  Execution* const execution = Running(agent.holds.at(attempt_id).execution, agent, attempt_id);
+  fleet_.ReleaseHold(agent, attempt_id);
+  if (execution != nullptr) EndAttempt(*execution, Failure(v1::FAILURE_KIND_AGENT_LOST, why), now);
+}
+
+}  // namespace buildml::server
