@@ -58,11 +58,10 @@ absl::Time Executions::NextWake() const {
 
 Line& Executions::AddToQueue(Execution& execution, absl::Time now) {
   const records::Profile& profile = execution.record.profile();
-  const Bytes largest = profile.raised_memory_bytes() > 0
-                            ? fleet_.LargestMemory(Need::Of(execution.spec()))
-                            : Bytes();
-  execution.demand = DemandOf(*execution.plan, profile, largest);
-  return queue_.Add(execution, now);
+  Need need = Need::Of(execution.spec());
+  const Bytes largest = profile.raised_memory_bytes() > 0 ? fleet_.LargestMemory(need) : Bytes();
+  execution.sizing = SizeByHistory(execution.spec(), profile, largest, need);
+  return queue_.Add(execution, need, now);
 }
 
 void Executions::Enqueue(Execution& execution, absl::Time now) {

@@ -3,6 +3,7 @@
 #include "absl/algorithm/container.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
+#include "server/scheduler/queue.h"
 
 namespace buildml::server {
 namespace {
@@ -29,6 +30,8 @@ bool Execution::Serves(const v1::JobSpec& job) const {
   return has.memory_bytes() == 0 ||
          (wants.memory_bytes() != 0 && has.memory_bytes() >= wants.memory_bytes());
 }
+
+Demand Execution::demand() const { return {line->need, sizing}; }
 
 bool MayComeBack(const v1::Attempt& attempt) {
   return attempt.outcome().failure() == v1::FAILURE_KIND_AGENT_LOST &&

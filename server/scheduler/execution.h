@@ -25,13 +25,15 @@ struct Execution {
   // Whether a job with its key may wait on it: its scope is the job's or the protected one, and it
   // cannot be held up or failed by a request or a limit that the job does not have.
   bool Serves(const v1::JobSpec& job) const;
+  // Only while it is in the queue, whose line has the one copy of its need.
+  Demand demand() const;
   const v1::Attempt& latest() const { return *record.attempts().rbegin(); }
   v1::Attempt& latest() { return *record.mutable_attempts()->rbegin(); }
 
   std::shared_ptr<const records::ExecutionPlan> plan;
   records::ExecutionRecord record;
   // Fixed while it is in the queue.
-  Demand demand;
+  Sizing sizing;
   Line* line = nullptr;
   Lane* lane = nullptr;
 };

@@ -104,9 +104,10 @@ Execution& Executions::Create(std::shared_ptr<const records::ExecutionPlan> plan
 
 void Executions::RaisePriority(Execution& execution, int priority, absl::Time now) {
   if (execution.ended() || priority <= execution.record.priority()) return;
-  if (execution.queued()) queue_.Remove(execution);
+  const Line* const line = execution.line;
+  if (line != nullptr) queue_.Remove(execution);
   execution.record.set_priority(priority);
-  if (execution.queued()) queue_.Add(execution, now);
+  if (line != nullptr) queue_.Add(execution, line->need, now);
   changed_.insert(execution.id());
 }
 
@@ -128,7 +129,8 @@ void Executions::Stop(Execution& execution, absl::Time now) {
 void Executions::TakeChanges(Changes& changes) {
   for (const ExecutionId id : std::exchange(changed_, {})) {
     Execution& execution = executions_.at(id);
-    changes.executions.push_back({execution.plan, execution.record, created_.erase(id) != 0});
+    const bool is_new = created_.erase(id) != 0;
+    changes.executions.push_back({execution.plan, execution.record, is_new});
     if (execution.ended()) {
       Unshare(execution);
       new_phases_.erase(id);
@@ -136,8 +138,9 @@ void Executions::TakeChanges(Changes& changes) {
         lost_on_.erase({attempt.agent(), id});
       }
       executions_.erase(id);
-    } else if (!execution.plan->parts().empty()) {
-      // The parts of its key are half of a plan, and nothing needs them once they are stored.
+    } else if (is_new) {
+      // The parts of its key are half of a plan, and nothing needs them once they are stored. A
+      // plan whose parts were cleared still has their memory, so it is copied too.
       Unshare(execution);
       execution.plan = WithoutParts(*execution.plan);
       FileByKey(by_key_, execution);

@@ -33,11 +33,12 @@ std::vector<const v1::Device*> Suiting(const Room& room, const v1::AcceleratorRe
 }
 
 int Parallelism(const Demand& demand, Bytes host_memory) {
-  if (demand.memory_per_job == Bytes()) return 0;
+  if (demand.sizing.memory_per_job == Bytes()) return 0;
   const v1::Requirements& asked = demand.need.requirements;
   const int64_t memory = asked.memory_bytes() > 0 ? asked.memory_bytes() : host_memory.count();
-  int64_t jobs = std::min(asked.millicpus() / 1000, memory / demand.memory_per_job.count());
-  if (demand.parallelism_cap > 0) jobs = std::min<int64_t>(jobs, demand.parallelism_cap);
+  int64_t jobs = std::min(asked.millicpus() / 1000, memory / demand.sizing.memory_per_job.count());
+  if (demand.sizing.parallelism_cap > 0)
+    jobs = std::min<int64_t>(jobs, demand.sizing.parallelism_cap);
   return static_cast<int>(std::max<int64_t>(jobs, 1));
 }
 
@@ -239,8 +240,9 @@ std::string Misfit(const Need& need, const v1::Host& host) {
 Bytes MemoryToSetAside(const Demand& demand, Bytes host_memory) {
   const Bytes limit(demand.need.requirements.memory_bytes());
   if (limit > Bytes()) return limit;
-  const Bytes for_parallelism(demand.memory_per_job.count() * Parallelism(demand, host_memory));
-  return std::min(std::max(demand.memory_estimate, for_parallelism), host_memory);
+  const Bytes for_parallelism(demand.sizing.memory_per_job.count() *
+                              Parallelism(demand, host_memory));
+  return std::min(std::max(demand.sizing.memory_estimate, for_parallelism), host_memory);
 }
 
 std::optional<v1::Grant> TryGrant(const Demand& demand, const v1::Host& host, const Room& room) {

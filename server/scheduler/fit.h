@@ -31,13 +31,18 @@ struct Need {
   bool barred_from_forks = false;
 };
 
-// A need, with what history and `parallelism` add to it.
-struct Demand {
-  Need need;
+// What history and `parallelism` add to a job's need.
+struct Sizing {
   // Set aside for a job that has no limit.
   Bytes memory_estimate;
   Bytes memory_per_job;
   int parallelism_cap = 0;  // Zero: none.
+};
+
+// What a job asks of a host. It borrows the need.
+struct Demand {
+  const Need& need;
+  Sizing sizing;
 };
 
 // CPUs and memory.

@@ -68,19 +68,18 @@ void ForgetStaleLimits(const records::ExecutionPlan& plan, records::Profile& pro
   profile.clear_raised_memory_bytes();
 }
 
-Demand DemandOf(const records::ExecutionPlan& plan, const records::Profile& profile,
-                Bytes largest_memory) {
-  Demand demand = {.need = Need::Of(plan.spec()),
-                   .memory_per_job = Bytes(plan.spec().memory_per_job_bytes()),
+Sizing SizeByHistory(const v1::JobSpec& spec, const records::Profile& profile, Bytes largest_memory,
+                     Need& need) {
+  Sizing sizing = {.memory_per_job = Bytes(spec.memory_per_job_bytes()),
                    .parallelism_cap = profile.parallelism_cap()};
-  const int64_t limit = demand.need.requirements.memory_bytes();
+  const int64_t limit = need.requirements.memory_bytes();
   const int64_t raised = std::min(profile.raised_memory_bytes(), largest_memory.count());
   if (limit > 0) {
-    demand.need.requirements.set_memory_bytes(std::max(limit, raised));
+    need.requirements.set_memory_bytes(std::max(limit, raised));
   } else {
-    demand.memory_estimate = Bytes(std::max(profile.peak_memory_bytes(), raised));
+    sizing.memory_estimate = Bytes(std::max(profile.peak_memory_bytes(), raised));
   }
-  return demand;
+  return sizing;
 }
 
 bool EaseMemory(const v1::Attempt& attempt, Bytes largest_memory, records::Profile& profile) {

@@ -24,9 +24,10 @@ void Learn(const records::ExecutionPlan& plan, const records::ExecutionRecord& e
 // want such retries.
 void ForgetStaleLimits(const records::ExecutionPlan& plan, records::Profile& profile);
 
-// `largest_memory` bounds a raised limit, so that a job still fits a fleet that has shrunk.
-Demand DemandOf(const records::ExecutionPlan& plan, const records::Profile& profile,
-                Bytes largest_memory);
+// Sizes a job by its history, which may raise the memory limit in `need`. `largest_memory` bounds
+// that, so that the job still fits a fleet that has shrunk.
+Sizing SizeByHistory(const v1::JobSpec& spec, const records::Profile& profile, Bytes largest_memory,
+                     Need& need);
 
 // Adjusts `profile` after `attempt` ran out of memory: half the parallelism, or else twice the
 // memory. False if there is nothing left to try.

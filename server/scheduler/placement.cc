@@ -66,7 +66,7 @@ bool Placer::HasRoomFor(const Line& line) {
 }
 
 bool Placer::IsGuest(const Execution& execution, const Agent& agent) const {
-  return settings_.policies.spare_accelerators && !execution.demand.need.wants_devices() &&
+  return settings_.policies.spare_accelerators && !execution.demand().need.wants_devices() &&
          agent.HasWorkingDevices();
 }
 
@@ -83,9 +83,9 @@ std::optional<v1::Grant> Placer::Grant(const Execution& execution, const Line& l
     Room idle = Room::Of(agent.host());
     idle.LimitGuests(allowance);
     // A job that is too big for the allowance and has no other host must still run.
-    if (has_others || TryGrant(execution.demand, agent.host(), idle)) room.LimitGuests(allowance);
+    if (has_others || TryGrant(execution.demand(), agent.host(), idle)) room.LimitGuests(allowance);
   }
-  return TryGrant(execution.demand, agent.host(), room);
+  return TryGrant(execution.demand(), agent.host(), room);
 }
 
 // A job without devices never holds a host against one that wants them, unless the two compete
@@ -94,8 +94,8 @@ bool Placer::Binds(const Reservation& reservation, const Execution& execution) c
   const Timeline::Slot& slot = reservation.slot;
   const bool is_large = slot.grant.millicpus() > slot.spare.free.millicpus ||
                         Bytes(slot.grant.memory_bytes()) > slot.spare.free.memory;
-  return !settings_.policies.spare_accelerators || !execution.demand.need.wants_devices() ||
-         reservation.holder->demand.need.wants_devices() || is_large;
+  return !settings_.policies.spare_accelerators || !execution.demand().need.wants_devices() ||
+         reservation.holder->demand().need.wants_devices() || is_large;
 }
 
 const Placer::Reservation* Placer::ReservationAgainst(const Execution& execution,
@@ -146,7 +146,7 @@ std::optional<Placement> Placer::TryNow(const Execution& execution, const Line& 
 // No host of the cohort with less than this free can take the execution.
 RoomIndex::Amounts Placer::LeastRoom(const Execution& execution, const Line& line,
                                      const Cohort& cohort) const {
-  const Demand& demand = execution.demand;
+  const Demand demand = execution.demand();
   const Share smallest = {cohort.offer().millicpus() / 8 * 7,
                           Bytes(cohort.offer().memory_bytes() / 8 * 7)};
   const int64_t cpus = demand.need.requirements.millicpus();
@@ -364,7 +364,7 @@ void Placer::HoldHosts() {
 std::string Placer::WhyNot(const Execution& execution, const Line& line, const Agent& agent) const {
   if (!MayUse(execution, line, agent)) return "an earlier attempt met a host fault there";
   const auto [awaited, own] = ReservationOf(execution);
-  const std::string shortfall = Shortfall(execution.demand, agent.host(), agent.room);
+  const std::string shortfall = Shortfall(execution.demand(), agent.host(), agent.room);
   if (own != nullptr && awaited == &agent) {
     return absl::StrCat(own->for_warmth ? "it is warm, and " : "", "it is held for this job",
                         shortfall.empty() ? "" : "; ", shortfall);

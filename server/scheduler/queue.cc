@@ -124,10 +124,10 @@ void Queue::Walk::SkipLine() {
   std::erase_if(cursors_, [this](const Cursor& cursor) { return cursor.line == &line(); });
 }
 
-Line& Queue::Add(Execution& execution, absl::Time now) {
-  const auto [entry, is_new] = lines_.try_emplace(execution.demand.need.Signature());
+Line& Queue::Add(Execution& execution, const Need& need, absl::Time now) {
+  const auto [entry, is_new] = lines_.try_emplace(need.Signature());
   Line& line = entry->second;
-  if (is_new) line.need = execution.demand.need;
+  if (is_new) line.need = need;
   Lane& lane = line.lanes[{execution.spec().repository(), execution.spec().scope()}];
   if (lane.executions.empty()) lane.served = now;
   BUILDML_CHECK(execution.lane == nullptr);

@@ -119,7 +119,7 @@ class Queue {
 
   explicit Queue(const SchedulerSettings& settings) : settings_(settings) {}
 
-  Line& Add(Execution& execution, absl::Time now);
+  Line& Add(Execution& execution, const Need& need, absl::Time now);
   void Remove(Execution& execution);
   // Removes an execution that has been given its turn.
   void Serve(Execution& execution, absl::Time now);

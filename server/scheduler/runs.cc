@@ -376,12 +376,16 @@ void Runs::ReviewAwaiting(absl::Time now) {
   }
   next_deadline_ = absl::InfiniteFuture();
   std::map<std::string, std::string> problems;  // By the need's signature.
-  // A copy, because one job's failure can cancel others.
-  for (const auto& [job, awaiting] : std::map(awaiting_)) {
-    if (tickets_.contains(job) || !awaiting_.contains(job)) continue;
-    const auto [known, is_new] = problems.try_emplace(awaiting.need.Signature());
-    if (is_new) known->second = fleet_.WhyNoHost(awaiting.need);
-    Await(job, known->second, now);
+  for (auto entry = awaiting_.begin(); entry != awaiting_.end();) {
+    const JobRef job = entry->first;
+    if (!tickets_.contains(job)) {
+      const Need& need = entry->second.need;
+      const auto [known, is_new] = problems.try_emplace(need.Signature());
+      if (is_new) known->second = fleet_.WhyNoHost(need);
+      Await(job, known->second, now);
+    }
+    // Found afresh, because one job's failure can cancel others.
+    entry = awaiting_.upper_bound(job);
   }
 }
 

@@ -108,6 +108,24 @@ TEST_CASE_METHOD(Rig, "A restart rewrites no job of a long queue, unless the fle
   }
 }
 
+TEST_CASE_METHOD(Rig, "The parts of a key take no memory once they are stored") {
+  auto plan = std::make_shared<records::ExecutionPlan>();
+  v1::JobSpec& spec = *plan->mutable_spec();
+  spec.set_script("a");
+  spec.mutable_image()->set_digest("sha256:image");
+  spec.mutable_requirements()->set_arch("x86_64");
+  spec.mutable_requirements()->set_millicpus(1000);
+  plan->add_parts()->set_name("script");
+  const bool is_cached = GENERATE(true, false);
+  if (!is_cached) plan->clear_parts();
+  AddHost("h");
+  Submit({{.name = "a", .answer = Prepared::Work{.plan = plan}}});
+  const Execution* const execution =
+      scheduler().FindAttempt(AttemptOf("a").assignment.attempt_id());
+  REQUIRE(execution != nullptr);
+  CHECK(execution->plan->parts().Capacity() == 0);
+}
+
 TEST_CASE_METHOD(Rig, "A phase is stored a moment later") {
   AddHost("h");
   const RunId run = Submit({{"a"}});
