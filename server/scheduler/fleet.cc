@@ -12,6 +12,10 @@
 namespace buildml::server {
 namespace {
 
+// Past any real host, and low enough that sums over a fleet or over a host's holds cannot overflow.
+constexpr int64_t kMostMillicpus = 1'000'000'000;
+constexpr Bytes kLargestSize = GiB(int64_t{1} << 22);
+
 std::string Serialized(const google::protobuf::RepeatedPtrField<v1::HostImage>& images) {
   std::string bytes;
   for (const v1::HostImage& image : images) image.AppendToString(&bytes);
@@ -149,7 +153,11 @@ void Fleet::Remove(Agent& agent) {
 }
 
 void Fleet::SetHost(Agent& agent, const v1::Host& host) {
-  *agent.record.mutable_host() = host;
+  v1::Host& kept = *agent.record.mutable_host();
+  kept = host;
+  kept.set_millicpus(std::clamp<int64_t>(host.millicpus(), 0, kMostMillicpus));
+  kept.set_memory_bytes(std::clamp<int64_t>(host.memory_bytes(), 0, kLargestSize.count()));
+  kept.set_disk_bytes(std::clamp<int64_t>(host.disk_bytes(), 0, kLargestSize.count()));
   Refresh(agent);
 }
 

@@ -94,7 +94,8 @@ bool EaseMemory(const v1::Attempt& attempt, Bytes largest_memory, records::Profi
           ? grant.memory_limit_bytes()
           : std::max({grant.memory_bytes(), attempt.outcome().usage().peak_memory_bytes(),
                       MiB(512).count()});
-  profile.set_raised_memory_bytes(std::min(had * 2, largest_memory.count()));
+  profile.set_raised_memory_bytes(had > largest_memory.count() / 2 ? largest_memory.count()
+                                                                   : had * 2);
   // Or the extra memory would only bring back the parallelism that failed.
   if (grant.parallelism() == 1) profile.set_parallelism_cap(1);
   return true;

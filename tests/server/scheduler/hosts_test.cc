@@ -1,5 +1,7 @@
 // Which hosts a job may have, and whose word counts for an attempt.
 
+#include <limits>
+
 #include "absl/strings/str_cat.h"
 #include "server/scheduler/switchboard.h"
 #include "tests/server/scheduler/rig.h"
@@ -126,6 +128,25 @@ TEST_CASE_METHOD(Rig, "Reports on unknown attempts are bounded, and free nothing
   Send("h", message);
   CHECK(Describe("h").jobs_size() == 1024);
   CHECK(Describe("h").allocated().millicpus() == 0);
+}
+
+TEST_CASE_METHOD(Rig, "The sizes that agents claim overflow nothing") {
+  constexpr int64_t kHuge = std::numeric_limits<int64_t>::max();
+  SECTION("of their hosts") {
+    for (const char* name : {"h1", "h2"}) {
+      AddHost(name).host.set_millicpus(kHuge);
+      Announce(name);
+    }
+    CHECK(scheduler().fleet().capacity().millicpus > 0);
+  }
+  SECTION("of a job's peak memory") {
+    AddHost("h", {.memory_gib = 8});
+    Submit({{"a"}});
+    v1::Outcome outcome = Failure(v1::FAILURE_KIND_OUT_OF_MEMORY, "");
+    outcome.mutable_usage()->set_peak_memory_bytes(kHuge);
+    Finish("h", AttemptOf("a").assignment.attempt_id(), outcome);
+    CHECK(GrantOf("a").memory_bytes() == GiB(8).count());
+  }
 }
 
 TEST_CASE_METHOD(Rig, "A waiting job is not told what failed on a suspended host") {
