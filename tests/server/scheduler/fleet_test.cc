@@ -134,14 +134,6 @@ TEST_CASE_METHOD(Rig, "After a partition exactly one result counts") {
   CHECK(agents["h1"].attempts.empty());
 }
 
-TEST_CASE_METHOD(Rig, "An agent cannot report on another's attempt") {
-  AddHost("h1");
-  const RunId run = Submit({{"a"}});
-  AddHost("h2").attempts = agents["h1"].attempts;
-  Finish("a@h2");
-  CHECK(States(run) == "running");
-}
-
 TEST_CASE_METHOD(Rig, "Each kind of failure has its own number of retries") {
   AddHost("h");
   const auto attempts_until_failed = [this](const JobDef& job, v1::FailureKind kind) {

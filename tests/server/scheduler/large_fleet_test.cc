@@ -17,12 +17,6 @@ void AddHosts(Rig& rig, int count, const HostDef& host) {
   rig.Settle();
 }
 
-std::vector<JobDef> Numbered(int count, const JobDef& job) {
-  std::vector<JobDef> jobs(count, job);
-  for (int index = 0; index < count; ++index) absl::StrAppend(&jobs[index].name, index);
-  return jobs;
-}
-
 TEST_CASE("The index of room finds exactly the hosts that have enough") {
   std::mt19937 random(1);
   const auto amounts = [&random] {
@@ -56,7 +50,7 @@ TEST_CASE("The index of room finds exactly the hosts that have enough") {
 TEST_CASE_METHOD(Rig, "Every slot of a large fleet is filled, as far as guests may") {
   const bool has_gpus = GENERATE(false, true);
   AddHosts(*this, 40, {.cpus = 4, .gpus = has_gpus ? 2 : 0});
-  const RunId run = Submit(Numbered(170, {"j"}));
+  const RunId run = Submit(Copies(170, {"j"}));
   CHECK(RunOf(run).counts().running() == (has_gpus ? 80 : 160));
 }
 
@@ -77,13 +71,13 @@ TEST_CASE_METHOD(Rig, "Hosts of nearly one size each take only what fits") {
 
 TEST_CASE_METHOD(Rig, "Small jobs do not starve a large one on a large fleet") {
   AddHosts(*this, 20, {.cpus = 2, .gpus = 2});
-  for (const JobDef& job : Numbered(40, {.name = "first", .gpus = 1})) {
+  for (const JobDef& job : Copies(40, {.name = "first", .gpus = 1})) {
     Submit({job});
     Wait(absl::Seconds(1));
   }
   const RunId large = Submit({{.name = "large", .gpus = 2}});
   Wait(absl::Seconds(1));
-  Submit(Numbered(60, {.name = "later", .gpus = 1}));
+  Submit(Copies(60, {.name = "later", .gpus = 1}));
   // One job of each host, and then the other.
   for (const int parity : {0, 1}) {
     for (int index = parity; index < 40; index += 2) Finish(absl::StrCat("first", index));
@@ -93,7 +87,7 @@ TEST_CASE_METHOD(Rig, "Small jobs do not starve a large one on a large fleet") {
 
 TEST_CASE_METHOD(Rig, "A restart rewrites no job of a long queue, unless the fleet stays away") {
   AddHost("h");
-  const RunId run = Submit(Numbered(600, {"j"}));
+  const RunId run = Submit(Copies(600, {"j"}));
   batching = true;
   Restart();
   scheduler().Advance(now());

@@ -8,13 +8,6 @@ namespace {
 
 using absl::Minutes;
 
-// "a0", "a1", ... made like `model`.
-std::vector<JobDef> Copies(int count, const JobDef& model) {
-  std::vector<JobDef> jobs(count, model);
-  for (int index = 0; index < count; ++index) absl::StrAppend(&jobs[index].name, index);
-  return jobs;
-}
-
 TEST_CASE_METHOD(Rig, "Jobs are packed by CPU, memory, disk and device") {
   AddHost("h", {.cpus = 8, .memory_gib = 10, .gpus = 5, .disk_gib = 10});
   JobDef job = {.name = "a", .gpus = 1};
@@ -42,7 +35,6 @@ TEST_CASE_METHOD(Rig, "Each thing that rules a host out is named") {
   CHECK_THAT(reason({.memory_gib = 5}), Has("5 GiB of memory"));
   CHECK_THAT(reason({.disk_gib = 11}), Has("11 GiB of disk"));
   CHECK(reason({.gpus = 2}) == "the job needs 2 cuda devices and the host has 1");
-  CHECK(reason({.label = "big"}) == "the host lacks the label pool=big");
   CHECK_THAT(reason({.edit = [](Spec& s) { s.mutable_requirements()->set_arch("aarch64"); }}),
              Has("needs aarch64"));
   CHECK_THAT(reason({.edit = [](Spec& s) { s.clear_image(); }}), Has("--allow-host-jobs"));
@@ -55,6 +47,20 @@ TEST_CASE_METHOD(Rig, "Each thing that rules a host out is named") {
   CHECK_THAT(reason({.gpus = 1,
                      .edit = [&](Spec& s) { device(s)->set_min_memory_bytes(GiB(96).count()); }}),
              Has("with 96 GiB"));
+}
+
+TEST_CASE_METHOD(Rig, "A job waits for a host that has its label") {
+  FakeAgent& agent = AddHost("h");
+  const RunId run = Submit({{.name = "a", .edit = [](v1::JobSpec& spec) {
+                               (*spec.mutable_requirements()->mutable_labels())["size"] = "big";
+                             }}});
+  CHECK(Explain(run, "a").hosts(0).reason() == "the host lacks the label size=big");
+  (*agent.host.mutable_labels())["size"] = "small";
+  Announce("h");
+  CHECK(Running().empty());
+  (*agent.host.mutable_labels())["size"] = "big";
+  Announce("h");
+  CHECK(Running() == "a@h");
 }
 
 TEST_CASE_METHOD(Rig, "Device jobs are packed tight, and others are spread") {

@@ -23,7 +23,6 @@ v1::JobSpec SpecOf(const JobDef& def, const v1::Run& run) {
   asked.set_millicpus(def.cpus * 1000);
   asked.set_memory_bytes(GiB(def.memory_gib).count());
   asked.set_disk_bytes(GiB(def.disk_gib).count());
-  if (!def.label.empty()) (*asked.mutable_labels())["pool"] = def.label;
   if (def.gpus > 0) {
     asked.mutable_accelerator()->set_kind("cuda");
     asked.mutable_accelerator()->set_count(def.gpus);
@@ -43,6 +42,12 @@ v1::AttemptReport ReportOf(const FakeAttempt& attempt) {
 }
 
 }  // namespace
+
+std::vector<JobDef> Copies(int count, const JobDef& model) {
+  std::vector<JobDef> jobs(count, model);
+  for (int index = 0; index < count; ++index) absl::StrAppend(&jobs[index].name, index);
+  return jobs;
+}
 
 Rig::Rig(const SchedulerSettings& settings) : settings_(settings) { Restart(); }
 
@@ -105,7 +110,6 @@ FakeAgent& Rig::AddHost(const std::string& name, const HostDef& host) {
   agent.host.set_millicpus(host.cpus * 1000);
   agent.host.set_memory_bytes(GiB(host.memory_gib).count());
   agent.host.set_disk_bytes(GiB(host.disk_gib).count());
-  if (!host.label.empty()) (*agent.host.mutable_labels())["pool"] = host.label;
   for (int number = 0; number < host.gpus; ++number) {
     v1::Device& device = *agent.host.add_devices();
     device.set_id(absl::StrCat("gpu", number));

@@ -28,7 +28,6 @@ struct HostDef {
   int gpus = 0;
   int disk_gib = 100;
   std::string arch = "x86_64";
-  std::string label;
   std::string pool;
   std::string gpu_arch = "sm_90";
   bool ephemeral = false;
@@ -51,7 +50,6 @@ struct JobDef {
   bool fail_fast = false;
   std::string cache;
   std::string image = "sha256:image";
-  std::string label;
   // Changes the spec in ways that the fields above do not cover.
   std::function<void(v1::JobSpec&)> edit;
   // What evaluating it comes to, if not work.
@@ -63,6 +61,9 @@ struct JobDef {
   // If set, it is a job that publishes.
   std::string release_group;
 };
+
+// "a0", "a1", ... made like `model`.
+std::vector<JobDef> Copies(int count, const JobDef& model);
 
 struct RunDef {
   std::string repository = "repo";
