@@ -36,7 +36,8 @@ void SetPlatform(const std::string& prefix, const std::string& platform, BuildAr
 }
 
 BuildArguments GlobalArguments(const Dockerfile& file, const BuildRequest& request,
-                               const std::string& platform, const std::string& host) {
+                               const std::string& platform, const std::string& host,
+                               ExpansionBudget& budget) {
   BuildArguments arguments;
   SetPlatform("BUILD", host, arguments);
   SetPlatform("TARGET", platform == "local" ? host : platform, arguments);
@@ -47,9 +48,10 @@ BuildArguments GlobalArguments(const Dockerfile& file, const BuildRequest& reque
     const size_t equals = word.find('=');
     const std::string name = word.substr(0, equals);
     if (request.arguments.contains(name)) {
-      arguments[name] = request.arguments.at(name);
+      arguments.try_emplace(name, request.arguments.at(name));
     } else if (equals != std::string::npos) {
-      arguments.insert_or_assign(name, ExpandWord(word.substr(equals + 1), arguments, file.escape));
+      arguments.insert_or_assign(
+          name, ExpandWord(word.substr(equals + 1), arguments, file.escape, budget));
     }
   }
   return arguments;
@@ -59,10 +61,10 @@ BuildArguments GlobalArguments(const Dockerfile& file, const BuildRequest& reque
 class Walker {
  public:
   Walker(const Dockerfile& file, const BuildRequest& request, const std::string& platform,
-         BaseImages& found)
-      : file_(file), request_(request), found_(found) {
+         ExpansionBudget& budget, BaseImages& found)
+      : file_(file), request_(request), budget_(budget), found_(found) {
     for (const char* host : {"linux/amd64", "linux/arm64"}) {
-      by_host_.push_back(GlobalArguments(file, request, platform, host));
+      by_host_.push_back(GlobalArguments(file, request, platform, host, budget));
     }
     for (size_t i = 0; i < file.stages.size(); ++i) by_name_[file.stages[i].name].push_back(i);
     by_name_.erase("");
@@ -113,7 +115,8 @@ class Walker {
     const std::string where = absl::StrCat("line ", stage.line, ": FROM ", Printable(stage.base));
     std::set<std::string> names;
     for (const BuildArguments& arguments : by_host_) {
-      const absl::StatusOr<std::string> name = ExpandWord(stage.base, arguments, file_.escape);
+      const absl::StatusOr<std::string> name =
+          ExpandWord(stage.base, arguments, file_.escape, budget_);
       if (!name.ok()) return Annotate(name.status(), where);
       names.insert(*name);
     }
@@ -168,6 +171,7 @@ class Walker {
 
   const Dockerfile& file_;
   const BuildRequest& request_;
+  ExpansionBudget& budget_;
   BaseImages& found_;
   std::vector<BuildArguments> by_host_;
   std::map<std::string, std::vector<size_t>> by_name_;
@@ -189,8 +193,9 @@ absl::StatusOr<BaseImages> FindBaseImages(const Dockerfile& file, const BuildReq
   if (platforms.size() > kMostPlatforms) return Refusal("over ", kMostPlatforms, " platforms");
   if (platforms.empty()) platforms = {"local"};
   BaseImages found;
+  ExpansionBudget budget;
   for (const std::string& platform : platforms) {
-    RETURN_IF_ERROR(Walker(file, request, platform, found).Walk());
+    RETURN_IF_ERROR(Walker(file, request, platform, budget, found).Walk());
   }
   return found;
 }

@@ -154,7 +154,7 @@ class Parser {
       while (!word.empty() && absl::ascii_isdigit(word.front())) word.remove_prefix(1);
       if (!absl::ConsumePrefix(&word, "<<") || absl::StrContains(word, '<')) continue;
       const bool strips_tabs = absl::ConsumePrefix(&word, "-");
-      const std::string end = ExpandWord(word, {}, '\\').value_or("");
+      const std::string end = ExpandWord(word, {}, '\\', budget_).value_or("");
       for (bool ended = end.empty(); !ended;) {
         if (next_ == lines_.size()) return Refusal("no line ends the heredoc ", Quoted(end));
         absl::string_view line = lines_[next_++];
@@ -168,6 +168,7 @@ class Parser {
   std::vector<absl::string_view> lines_;
   size_t next_ = 0;
   Dockerfile file_;
+  ExpansionBudget budget_;
 };
 
 }  // namespace

@@ -44,9 +44,19 @@ struct Dockerfile {
 // A value that could not be worked out is an error only for the words that use it.
 using BuildArguments = std::map<std::string, absl::StatusOr<std::string>>;
 
+// Bounds the time and memory that one Dockerfile's variables take, in bytes copied or compared.
+class ExpansionBudget {
+ public:
+  // Takes `times` × `bytes`. If less is left, it takes nothing and is an error.
+  absl::Status Spend(size_t bytes, size_t times = 1);
+
+ private:
+  size_t left_ = size_t{64} << 20;
+};
+
 // `word` without its quotes and escapes, and with its variables filled in.
 absl::StatusOr<std::string> ExpandWord(absl::string_view word, const BuildArguments& arguments,
-                                       char escape);
+                                       char escape, ExpansionBudget& budget);
 
 }  // namespace buildml::server
 

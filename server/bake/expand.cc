@@ -31,8 +31,9 @@ std::string Trim(const std::string& value, const std::string& pattern, bool star
 
 class Expander {
  public:
-  Expander(absl::string_view word, const BuildArguments& arguments, char escape)
-      : rest_(word), arguments_(arguments), escape_(escape) {}
+  Expander(absl::string_view word, const BuildArguments& arguments, char escape,
+           ExpansionBudget& budget)
+      : rest_(word), arguments_(arguments), escape_(escape), budget_(budget) {}
 
   // Up to and past `end`, or with '\0' to the end of the word.
   absl::StatusOr<std::string> Until(char end, int depth = 0) {
@@ -75,6 +76,7 @@ class Expander {
     if (name.empty() && !braced) return "$";
     const auto found = arguments_.find(name);
     const bool is_set = found != arguments_.end();
+    if (is_set && found->second.ok()) RETURN_IF_ERROR(budget_.Spend(found->second->size()));
     ASSIGN_OR_RETURN(std::string value, is_set ? found->second : absl::StatusOr<std::string>(""));
     if (!braced || absl::ConsumePrefix(&rest_, "}")) return value;
 
@@ -92,11 +94,15 @@ class Expander {
   absl::StatusOr<std::string> Edit(std::string value, char sign, int depth) {
     const bool doubled = absl::ConsumePrefix(&rest_, std::string(1, sign));
     ASSIGN_OR_RETURN(const std::string pattern, Until(sign == '/' ? '/' : '}', depth + 1));
-    if (sign != '/') return Trim(value, pattern, /*start=*/sign == '#', /*longest=*/doubled);
+    if (sign != '/') {
+      RETURN_IF_ERROR(budget_.Spend(value.size() * (pattern.size() + 1), value.size()));
+      return Trim(value, pattern, /*start=*/sign == '#', /*longest=*/doubled);
+    }
     ASSIGN_OR_RETURN(const std::string with, Until('}', depth + 1));
     if (pattern.empty() || pattern.find_first_of("*?") != std::string::npos) {
       return Refusal("only plain text can be replaced, not the pattern ", Quoted(pattern));
     }
+    RETURN_IF_ERROR(budget_.Spend(value.size(), pattern.size() + with.size()));
     if (doubled) return absl::StrReplaceAll(value, {{pattern, with}});
     const size_t at = value.find(pattern);
     return at == std::string::npos ? value : value.replace(at, pattern.size(), with);
@@ -105,13 +111,20 @@ class Expander {
   absl::string_view rest_;
   const BuildArguments& arguments_;
   char escape_;
+  ExpansionBudget& budget_;
 };
 
 }  // namespace
 
+absl::Status ExpansionBudget::Spend(size_t bytes, size_t times) {
+  if (times > 0 && bytes > left_ / times) return Refusal("its variables take too long to work out");
+  left_ -= bytes * times;
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::string> ExpandWord(absl::string_view word, const BuildArguments& arguments,
-                                       char escape) {
-  return Expander(word, arguments, escape).Until('\0');
+                                       char escape, ExpansionBudget& budget) {
+  return Expander(word, arguments, escape, budget).Until('\0');
 }
 
 }  // namespace buildml::server

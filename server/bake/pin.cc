@@ -1,5 +1,8 @@
+// Pinning a target's base images.
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
@@ -60,26 +63,25 @@ absl::Status PinSyntax(const Dockerfile& file, const BuildRequest& request, cons
   return absl::OkStatus();
 }
 
-// `text` with `image` in the stage's FROM, and every other line where it was.
-std::string ReplaceBase(const std::string& text, const Dockerfile::Stage& stage,
-                        const std::string& image) {
-  std::vector<std::string> lines = absl::StrSplit(text, '\n');
+// Puts `image` in the stage's FROM, and leaves every other line where it was.
+void ReplaceBase(const Dockerfile::Stage& stage, const std::string& image,
+                 std::vector<std::string>& lines) {
   std::vector<std::string> words = {"FROM"};
   words.insert(words.end(), stage.flags.begin(), stage.flags.end());
   words.push_back(image);
   if (!stage.name.empty()) words.insert(words.end(), {"AS", stage.name});
   std::fill(lines.begin() + stage.line, lines.begin() + stage.last_line, "");
   lines[stage.line - 1] = absl::StrJoin(words, " ");
-  return absl::StrJoin(lines, "\n");
 }
 
-absl::Status Pin(std::string text, const ImagePinner& pin, Json& definition) {
+absl::Status Pin(const std::string& text, const ImagePinner& pin, Json& definition) {
   ASSIGN_OR_RETURN(const Dockerfile file, Dockerfile::Parse(text));
   const BuildRequest request = RequestOf(definition);
   ASSIGN_OR_RETURN(const BaseImages found, FindBaseImages(file, request));
   if (found.images.size() > kMostImages) return Refusal("it uses over ", kMostImages, " images");
   RETURN_IF_ERROR(PinContexts(found, pin, definition));
   RETURN_IF_ERROR(PinSyntax(file, request, pin, definition));
+  std::vector<std::string> lines = absl::StrSplit(text, '\n');
   std::set<size_t> replaced;
   for (const auto& [image, stages] : found.images) {
     ASSIGN_OR_RETURN(const std::string pinned, pin(image));
@@ -92,14 +94,14 @@ absl::Status Pin(std::string text, const ImagePinner& pin, Json& definition) {
     bool replaceable = !stages.empty() && IsUtf8(text);
     for (const size_t index : stages) {
       replaceable = replaceable && replaced.insert(index).second;
-      text = ReplaceBase(text, file.stages[index], pinned);
+      ReplaceBase(file.stages[index], pinned, lines);
     }
     if (!replaceable) {
       return Refusal("the image ", Quoted(image), " cannot be pinned while a stage is named ",
                      Quoted(name), " too; rename the stage");
     }
-    definition["dockerfile-inline"] = text;
   }
+  if (!replaced.empty()) definition["dockerfile-inline"] = absl::StrJoin(lines, "\n");
   return absl::OkStatus();
 }
 
@@ -117,9 +119,7 @@ absl::Status PinBaseImages(v1::BakeTarget& target, const pipeline::FileReader& r
     text = read(name);
   }
   const absl::Status status = text.ok() ? Pin(*text, pin, definition) : text.status();
-  if (!status.ok()) {
-    return Annotate(status, Printable(name));
-  }
+  if (!status.ok()) return Annotate(status, Printable(name));
   target.set_definition(definition.dump(-1, ' ', false, Json::error_handler_t::replace));
   return absl::OkStatus();
 }

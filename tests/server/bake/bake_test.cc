@@ -259,6 +259,18 @@ TEST_CASE("a stage named as its image keeps its steps") {
         Json({{"dockerfile-inline", "FROM node! AS node\n\nRUN a"}}));
 }
 
+TEST_CASE("a Dockerfile's variables cannot take the server's memory or time") {
+  const std::string large = R"("args": {"A": ")" + std::string(1 << 20, 'a') + "\"}";
+  for (const std::string& base : Names{"${A//a/" + std::string(4000, 'b') + "}", "${A%b}"}) {
+    CHECK_THAT(ErrorOf(Pin("ARG A\nFROM " + base, large)), Has("take too long"));
+    // No FROM depends on it.
+    CHECK(Pinned("ARG A\nARG B=" + base + " C=a\nFROM $C", large) == "a");
+  }
+  std::string many = "ARG A=" + std::string(4000, 'a');
+  for (int copy = 0; copy < 20'000; ++copy) many += " B" + std::to_string(copy) + "=$A";
+  CHECK_THAT(ErrorOf(Pin(many + "\nFROM $B19999")), Has("take too long"));
+}
+
 TEST_CASE("a base image that cannot be worked out is an error") {
   for (const auto& [dockerfile, reason] :
        Cases{{"ARG A\nFROM $A", "Dockerfile: line 2: FROM $A: it comes to nothing"},
