@@ -202,7 +202,6 @@ class Exchange {
     const asio::ip::address peer = plain_.socket().remote_endpoint(ignored_).address();
     HttpRequest request = {
         .method = std::string(parser.get().method_string()),
-        .is_secure = tls_.has_value(),
         .is_local = peer.is_loopback() || absl::StartsWith(peer.to_string(), "::ffff:127.")};
     for (const auto& field : parser.get()) {
       std::string& value = request.headers[absl::AsciiStrToLower(std::string(field.name_string()))];

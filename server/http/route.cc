@@ -3,14 +3,13 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "common/base/percent.h"
 #include "common/base/text.h"
 
 namespace buildml::server {
@@ -117,49 +116,15 @@ HttpReply FileReply(const HttpRequest& request, int64_t size, const std::string&
   return reply;
 }
 
-std::optional<std::string> PercentDecode(absl::string_view text) {
-  std::string out;
-  out.reserve(text.size());
-  for (size_t at = 0; at < text.size(); ++at) {
-    if (text[at] != '%') {
-      out += text[at];
-      continue;
-    }
-    const absl::string_view digits = text.substr(at + 1, 2);
-    if (digits.size() != 2 || !absl::ascii_isxdigit(digits[0]) ||
-        !absl::ascii_isxdigit(digits[1]) || digits == "00") {
-      return std::nullopt;
-    }
-    out += absl::HexStringToBytes(digits);
-    at += 2;
-  }
-  return out;
-}
-
-std::string PercentEncodePath(absl::string_view path) {
-  std::string out;
-  for (const char c : path) {
-    if (absl::ascii_isalnum(c) || absl::StrContains("-._~/", c)) {
-      out += c;
-    } else {
-      absl::StrAppendFormat(&out, "%%%02X", static_cast<unsigned char>(c));
-    }
-  }
-  return out;
-}
-
 std::optional<std::map<std::string, std::string>> ParseForm(absl::string_view text) {
-  const auto decode = [](absl::string_view part) {
-    return PercentDecode(absl::StrReplaceAll(part, {{"+", " "}}));
-  };
   std::map<std::string, std::string> fields;
   int count = 0;
   for (const absl::string_view field : absl::StrSplit(text, '&', absl::SkipEmpty())) {
     if (++count > kMostFormFields) break;
     const std::pair<absl::string_view, absl::string_view> sides =
         absl::StrSplit(field, absl::MaxSplits('=', 1));
-    std::optional<std::string> name = decode(sides.first);
-    std::optional<std::string> value = decode(sides.second);
+    std::optional<std::string> name = FormDecode(sides.first);
+    std::optional<std::string> value = FormDecode(sides.second);
     if (!name || !value) return std::nullopt;
     fields.emplace(*std::move(name), *std::move(value));
   }

@@ -31,8 +31,7 @@ struct HttpRequest {
   // The values of a repeated header are joined with ", ".
   std::map<std::string, std::string> headers;
   std::string body;
-  // Whether it came over TLS, and whether from this machine.
-  bool is_secure = false;
+  // Whether it came from this machine.
   bool is_local = false;
 };
 
@@ -75,10 +74,6 @@ HttpReply ErrorReply(const absl::Status& error);
 HttpReply FileReply(const HttpRequest& request, int64_t size, const std::string& etag,
                     BodyReader read);
 
-// Nothing if a "%" is not followed by two hex digits, or stands for a zero byte.
-std::optional<std::string> PercentDecode(absl::string_view text);
-// Escapes all but letters, digits, "-._~" and "/".
-std::string PercentEncodePath(absl::string_view path);
 // The fields of a query or of an application/x-www-form-urlencoded body; the first 64 at most.
 std::optional<std::map<std::string, std::string>> ParseForm(absl::string_view text);
 // For an element's text or a quoted attribute.

@@ -11,6 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/api/times.h"
+#include "common/base/percent.h"
 #include "server/http/route.h"
 
 namespace buildml::server::index {

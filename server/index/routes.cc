@@ -4,6 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "common/base/digest.h"
+#include "common/base/percent.h"
 #include "common/wheel/name.h"
 #include "server/index/catalog.h"
 #include "server/index/pages.h"

@@ -8,10 +8,10 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/base/digest.h"
+#include "common/base/percent.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/wheel/name.h"
-#include "server/http/route.h"
 
 namespace buildml::server::publish {
 namespace {

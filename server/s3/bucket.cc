@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "common/base/percent.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 
@@ -236,13 +237,12 @@ std::string Bucket::SignGet(const std::string& key, const std::string& file_name
   Grant grant = {"GET", settings_.prefix + key};
   if (!file_name.empty()) {
     // pip reads only the plain form, so that is used wherever it needs no escapes.
-    const std::string escaped = http::UrlEscape(file_name);
     const bool plain = std::all_of(file_name.begin(), file_name.end(), [](char c) {
       return c > ' ' && c <= '~' && c != '"' && c != '\\' && c != '%';
     });
     grant.query["response-content-disposition"] =
         plain ? absl::StrCat("attachment;filename=\"", file_name, "\"")
-              : absl::StrCat("attachment;filename*=UTF-8''", escaped);
+              : absl::StrCat("attachment;filename*=UTF-8''", PercentEncode(file_name));
   }
   return Sign(settings_, settings_.public_endpoint, grant, absl::Now());
 }

@@ -8,11 +8,10 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "common/base/digest.h"
+#include "common/base/percent.h"
 #include "common/base/status.h"
-#include "common/http/client.h"
 
 namespace buildml::server::s3 {
 namespace {
@@ -30,7 +29,7 @@ std::string Hmac(const std::string& key, absl::string_view text) {
 
 std::string CanonicalQuery(const Query& query) {
   return absl::StrJoin(query, "&", [](std::string* out, const Query::value_type& pair) {
-    absl::StrAppend(out, pair.first, "=", http::UrlEscape(pair.second));
+    absl::StrAppend(out, pair.first, "=", PercentEncode(pair.second));
   });
 }
 
@@ -40,7 +39,7 @@ std::string Sign(const Settings& settings, const std::string& endpoint, const Gr
                  absl::Time now) {
   const size_t host_at = endpoint.find("://") + 3;
   std::string host = endpoint.substr(host_at);
-  std::string path = "/" + absl::StrReplaceAll(http::UrlEscape(grant.key), {{"%2F", "/"}});
+  std::string path = "/" + PercentEncodePath(grant.key);
   if (settings.path_style) {
     path = absl::StrCat("/", settings.bucket, grant.key.empty() ? "" : path);
   } else {

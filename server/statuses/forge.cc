@@ -8,8 +8,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "common/base/percent.h"
 #include "common/base/text.h"
 
 namespace buildml::server {
@@ -99,13 +99,12 @@ http::Request StatusRequest(const v1::Forge& forge, const std::string& token,
   if (!github && !status.ref().empty()) body["ref"] = status.ref();
   const std::string text = body.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 
-  const std::string project = http::UrlEscape(forge.project());
+  const std::string project = github ? "/repos/" + PercentEncodePath(forge.project())
+                                     : "/projects/" + PercentEncode(forge.project());
   http::Request request = {
       .method = http::Request::Method::kPost,
-      .url =
-          absl::StrCat(absl::StripSuffix(forge.api_url(), "/"), github ? "/repos/" : "/projects/",
-                       github ? absl::StrReplaceAll(project, {{"%2F", "/"}}) : project,
-                       "/statuses/", status.commit()),
+      .url = absl::StrCat(absl::StripSuffix(forge.api_url(), "/"), project, "/statuses/",
+                          status.commit()),
       .headers = {"Content-Type: application/json"},
       .authorization = "Bearer " + token,
       .open_body = [text]() -> absl::StatusOr<http::ByteSource> {

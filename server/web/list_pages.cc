@@ -3,16 +3,11 @@
 #include "common/api/terms.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
-#include "server/http/route.h"
 #include "server/scheduler/pools.h"
 #include "server/web/pages.h"
 
 namespace buildml::server::web {
 namespace {
-
-std::string RunsAddress(const View& view, const std::string& repository) {
-  return absl::StrCat(view.root, "runs?repo=", PercentEncodePath(repository));
-}
 
 std::string Progress(const v1::JobCounts& counts) {
   std::string text = absl::StrCat(counts.succeeded(), " of ", counts.total() - counts.skipped());
@@ -55,7 +50,7 @@ Page RunsPage(const View& view, const std::vector<v1::Run>& runs, const std::str
   for (const v1::Run& run : runs) {
     rows += TableRow({Link(view.RunAddress(run.id()), absl::StrCat(run.name(), " #", run.number())),
                       Badge(EnumWord(run.state())),
-                      Link(RunsAddress(view, run.repository()), run.repository()), SourceOf(run),
+                      Link(view.RunsAddress(run.repository()), run.repository()), SourceOf(run),
                       Tag("code", run.commit().substr(0, 10)), Progress(run.counts()),
                       Age(run.create_time(), view.now), TimeTaken(run, view.now)});
   }
@@ -66,7 +61,7 @@ Page RunsPage(const View& view, const std::vector<v1::Run>& runs, const std::str
   if (runs.empty()) content += Tag("p", "dim", "There are no runs to show.");
   if (has_more) {
     const std::string older =
-        absl::StrCat(RunsAddress(view, repository), "&before=", runs.back().id());
+        absl::StrCat(view.RunsAddress(repository), "&before=", runs.back().id());
     content += Tag("p", Link(older, "Older runs"));
   }
   return {.title = title, .content = content, .live = true};

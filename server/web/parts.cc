@@ -4,9 +4,9 @@
 #include "absl/strings/strip.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
+#include "common/base/percent.h"
 #include "common/base/units.h"
 #include "server/grants/scope.h"
-#include "server/http/route.h"
 
 namespace buildml::server::web {
 namespace {
@@ -34,6 +34,10 @@ std::string Ticking(absl::Duration duration) {
 }
 
 }  // namespace
+
+std::string View::RunsAddress(const std::string& repository) const {
+  return absl::StrCat(root, "runs?repo=", PercentEncodePath(repository));
+}
 
 std::string View::RunAddress(int64_t run) const { return absl::StrCat(root, "runs/", run); }
 

@@ -20,6 +20,8 @@ struct View {
   // The name of the visitor's token. Empty without one.
   std::string visitor;
 
+  // An empty `repository` is every one.
+  std::string RunsAddress(const std::string& repository) const;
   std::string RunAddress(int64_t run) const;
   std::string JobAddress(int64_t run, int job) const;
 };

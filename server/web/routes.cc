@@ -8,6 +8,7 @@
 #include "absl/time/clock.h"
 #include "common/api/terms.h"
 #include "common/base/digest.h"
+#include "common/base/percent.h"
 #include "server/access/visibility.h"
 #include "server/control/core.h"
 #include "server/control/explain_job.h"

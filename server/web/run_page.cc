@@ -7,7 +7,6 @@
 #include "common/api/times.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
-#include "server/http/route.h"
 #include "server/web/pages.h"
 
 namespace buildml::server::web {
@@ -34,7 +33,7 @@ class RunDrawing {
     for (const auto& [name, value] : std::map(run_.params().begin(), run_.params().end())) {
       params += Tag("code", name + "=" + value) + " ";
     }
-    const std::string repository = view_.root + "runs?repo=" + PercentEncodePath(run_.repository());
+    const std::string repository = view_.RunsAddress(run_.repository());
     std::string cause = run_.event().empty() ? "manual" : run_.event();
     if (!run_.actor().empty()) absl::StrAppend(&cause, ", by ", run_.actor());
     if (run_.attempt() > 1) absl::StrAppend(&cause, ", attempt ", run_.attempt());
