@@ -26,6 +26,7 @@ http::Request::Method MethodOf(const std::string& name) {
   return name == "DELETE" ? Method::kDelete : Method::kGet;
 }
 
+// The request borrows `text`.
 http::Request WithText(const std::string& text) {
   const auto open = [&text]() -> absl::StatusOr<http::ByteSource> {
     return [rest = text]() mutable { return std::exchange(rest, {}); };
@@ -216,12 +217,13 @@ absl::StatusOr<std::vector<Part>> Bucket::ListParts(const Upload& upload) const 
 }
 
 absl::Status Bucket::Complete(const Upload& upload, const std::vector<Part>& parts) const {
-  std::string list = "<CompleteMultipartUpload>";
+  Element root = {.name = "CompleteMultipartUpload"};
   for (const Part& part : parts) {
-    absl::StrAppend(&list, "<Part><PartNumber>", part.number, "</PartNumber><ETag>",
-                    EscapeXml(part.etag), "</ETag></Part>");
+    root.children.push_back(
+        {.name = "Part",
+         .children = {{"PartNumber", absl::StrCat(part.number)}, {"ETag", part.etag}}});
   }
-  list += "</CompleteMultipartUpload>";
+  const std::string list = WriteXml(root);
   http::Request request = WithText(list);
   request.headers = {"Content-Type: application/xml"};
   request.timeout = absl::Minutes(15);

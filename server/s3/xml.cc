@@ -17,6 +17,11 @@ Element Convert(const tree::ptree::value_type& node, int depth) {
   return element;
 }
 
+void AddTo(tree::ptree& parent, const Element& element) {
+  tree::ptree& node = parent.add(element.name, element.text);
+  for (const Element& child : element.children) AddTo(node, child);
+}
+
 }  // namespace
 
 std::string Element::Text(const std::string& child) const {
@@ -43,8 +48,12 @@ absl::StatusOr<Element> ParseXml(const std::string& document) {
   return Convert(parsed.front(), 2);
 }
 
-std::string EscapeXml(const std::string& text) {
-  return tree::xml_parser::encode_char_entities(text);
+std::string WriteXml(const Element& root) {
+  tree::ptree document;
+  AddTo(document, root);
+  std::ostringstream stream;
+  tree::write_xml(stream, document);
+  return stream.str();
 }
 
 }  // namespace buildml::server::s3

@@ -23,7 +23,7 @@ struct Element {
 
 // The root element, with its children and theirs. kUnavailable if it is not XML.
 absl::StatusOr<Element> ParseXml(const std::string& document);
-std::string EscapeXml(const std::string& text);
+std::string WriteXml(const Element& root);
 
 }  // namespace buildml::server::s3
 
