@@ -78,13 +78,4 @@ absl::Status Access::CheckHoldsAttempt(const Caller& caller, const std::string& 
   return assignments_->CheckAttempt(caller, attempt_id);
 }
 
-void Access::Audit(const Caller& caller, const std::string& action, const std::string& detail,
-                   const absl::Status& outcome) {
-  v1::AuditEntry entry;
-  entry.set_actor(caller.name);
-  entry.set_action(action);
-  entry.set_detail(detail);
-  audit_log_->Begin(std::move(entry))(outcome.code());
-}
-
 }  // namespace buildml::server

@@ -40,10 +40,6 @@ class Access {
   // Whether the attempt was given to the agent that calls.
   absl::Status CheckHoldsAttempt(const Caller& caller, const std::string& attempt_id) const;
 
-  // Adds to the audit log an act that is not a gRPC call. `detail` must hold no secret.
-  void Audit(const Caller& caller, const std::string& action, const std::string& detail,
-             const absl::Status& outcome = absl::OkStatus());
-
   Tokens& tokens() { return *tokens_; }
   Assignments& assignments() { return *assignments_; }
   AuditLog& audit_log() { return *audit_log_; }

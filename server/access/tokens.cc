@@ -18,6 +18,8 @@ constexpr size_t kShortestToken = 16;
 constexpr char kAgentTokenPrefix[] = "agent/";
 constexpr absl::Duration kLongestLifetime = absl::Hours(24 * 365 * 100);
 
+std::string TokenNameOfAgent(const std::string& agent) { return kAgentTokenPrefix + agent; }
+
 Role RoleOf(const v1::Token& token) {
   switch (token.role()) {
     case v1::TOKEN_ROLE_ADMIN:
@@ -145,8 +147,6 @@ absl::Status CheckNameIsFree(Database& database, const std::string& name,
 }
 
 }  // namespace
-
-std::string TokenNameOfAgent(const std::string& agent) { return kAgentTokenPrefix + agent; }
 
 std::string NameOf(Role role) {
   constexpr const char* kNames[] = {"none", "admin", "submit", "read", "join", "agent"};

@@ -17,7 +17,6 @@ namespace buildml::server {
 inline constexpr char kFirstAdminToken[] = "admin";
 inline constexpr char kFirstJoinToken[] = "agent";
 
-std::string TokenNameOfAgent(const std::string& agent);
 // "admin", "submit", "read", "join" or "agent".
 std::string NameOf(Role role);
 

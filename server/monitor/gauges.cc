@@ -8,6 +8,7 @@
 #include "absl/algorithm/container.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
+#include "server/scheduler/pools.h"
 
 namespace buildml::server {
 namespace {
@@ -50,7 +51,7 @@ bool IsWell(const v1::Agent& agent) {
 
 void AddCapacity(const v1::Agent& agent, LabelBudget& kinds, Gauges& gauges) {
   const v1::Host& host = agent.host();
-  const std::string pool = host.pool().empty() ? "default" : host.pool();
+  const std::string pool = PoolOf(host);
   const Labels kind = kinds.Admit({{"arch", host.arch()}, {"pool", pool}});
   const auto add_cpus = [&](const char* state, int64_t millicpus) {
     gauges.Add("buildml_cpus", "CPUs of connected hosts.", WithLabel(kind, "state", state),

@@ -28,7 +28,8 @@ class Rendezvous {
     std::string attempt_id;
     // Sends the agent its order.
     std::function<absl::Status(const std::string& shell_id)> order;
-    // Asked several times a second while the agent has not come; an error ends the wait.
+    // Asked several times a second while the agent has not come; an error ends the wait. It is
+    // called under the lock that all visits share, so it must not block.
     std::function<absl::Status()> keep_waiting;
     std::function<absl::Status(const AgentLine&)> talk;
   };
