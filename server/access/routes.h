@@ -14,6 +14,9 @@ namespace buildml::server {
 // the tokens that see every repository.
 std::optional<HttpReply> ScreenMonitoring(const Access& access, const HttpRequest& request);
 
+// `read`, until the caller's token is revoked or expires. `access` must outlive the result.
+BodyReader WhileTokenLasts(const Access& access, Caller caller, BodyReader read);
+
 }  // namespace buildml::server
 
 #endif  // SERVER_ACCESS_ROUTES_H_

@@ -6,6 +6,7 @@
 #include "common/base/digest.h"
 #include "common/base/percent.h"
 #include "common/wheel/name.h"
+#include "server/access/routes.h"
 #include "server/index/catalog.h"
 #include "server/index/pages.h"
 
@@ -38,6 +39,7 @@ class Visit {
   Visit(Readers& readers, BlobStore& blobs, const Access& access, const HttpRequest& request)
       : readers_(readers),
         blobs_(blobs),
+        access_(access),
         request_(request),
         caller_(access.Authenticate(request.Header("authorization"))),
         sees_([this](const std::string& repository) {
@@ -139,7 +141,7 @@ class Visit {
                          .headers = {{"Location", *url}, {"Cache-Control", "no-store"}}};
       }
     }
-    ASSIGN_OR_RETURN(HttpReply reply, metadata ? MetadataReply(*file) : WheelReply(*file));
+    ASSIGN_OR_RETURN(HttpReply reply, metadata ? MetadataReply(*file) : WheelReply(index, *file));
     if (reply.status < 400) AllowCaching(index, "max-age=31536000, immutable", reply);
     return reply;
   }
@@ -153,17 +155,19 @@ class Visit {
                      });
   }
 
-  absl::StatusOr<HttpReply> WheelReply(const v1::IndexFile& file) {
+  absl::StatusOr<HttpReply> WheelReply(const v1::Index& index, const v1::IndexFile& file) {
     const auto reading =
         request_.Header("range").empty() ? BlobStore::Reading::kWhole : BlobStore::Reading::kParts;
     ASSIGN_OR_RETURN(BlobReader opened, blobs_.Open(file.sha256(), reading));
-    return FileReply(request_, file.size_bytes(), file.sha256(),
-                     [blob = std::make_shared<BlobReader>(std::move(opened))](
-                         int64_t offset, size_t most) { return blob->ReadAt(offset, most); });
+    BodyReader read = [blob = std::make_shared<BlobReader>(std::move(opened))](
+                          int64_t offset, size_t most) { return blob->ReadAt(offset, most); };
+    if (!index.is_public()) read = WhileTokenLasts(access_, *caller_, std::move(read));
+    return FileReply(request_, file.size_bytes(), file.sha256(), std::move(read));
   }
 
   Readers& readers_;
   BlobStore& blobs_;
+  const Access& access_;
   const HttpRequest& request_;
   const absl::StatusOr<Caller> caller_;
   const Sees sees_;

@@ -9,6 +9,7 @@
 #include "common/api/terms.h"
 #include "common/base/digest.h"
 #include "common/base/percent.h"
+#include "server/access/routes.h"
 #include "server/access/visibility.h"
 #include "server/control/core.h"
 #include "server/control/explain_job.h"
@@ -200,13 +201,9 @@ class Visit {
   // A job chose these bytes, so a browser must never show them as a page of this site.
   HttpReply Attachment(const std::string& name, int64_t size, const std::string& etag,
                        BodyReader read) const {
-    HttpReply reply =
-        FileReply(request_, size, etag,
-                  [&access = access_, caller = visitor_.caller(), read = std::move(read)](
-                      int64_t at, size_t most) -> absl::StatusOr<std::string> {
-                    if (caller.role != Role::kNone) RETURN_IF_ERROR(access.CheckStillValid(caller));
-                    return read(at, most);
-                  });
+    if (visitor_.standing().ok())
+      read = WhileTokenLasts(access_, visitor_.caller(), std::move(read));
+    HttpReply reply = FileReply(request_, size, etag, std::move(read));
     reply.headers.emplace_back("Content-Disposition",
                                "attachment; filename*=UTF-8''" + PercentEncodePath(name));
     return reply;

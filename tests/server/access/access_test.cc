@@ -125,6 +125,17 @@ TEST_CASE("a new token with a revoked one's name does not revive its callers") {
   CHECK_THAT(ErrorOf(rig.access->CheckStillValid(old)), Has("revoked"));
 }
 
+TEST_CASE("a download ends with its token") {
+  const Rig rig;
+  const Caller caller = Ok(rig.Holder(Ok(rig.Create(Asking("t", v1::TOKEN_ROLE_READ)))));
+  const BodyReader read = WhileTokenLasts(*rig.access, caller, [](int64_t offset, size_t most) {
+    return std::string("abcdef").substr(offset, most);
+  });
+  CHECK(Ok(read(1, 2)) == "bc");
+  Ok(rig.access->tokens().Revoke("t"));
+  CHECK_THAT(ErrorOf(read(3, 2)), Has("revoked"));
+}
+
 TEST_CASE("joining can be repeated, and takes no other agent's name") {
   const Rig rig;
   Ok(rig.Join("one", "instance", "secret"));
