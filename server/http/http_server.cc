@@ -52,7 +52,8 @@ using Parser = beast::http::request_parser<beast::http::buffer_body>;
 
 constexpr int kMostConnections = 1024;
 constexpr Bytes kMaxHeader = KiB(16);
-// Bodies past this size share a budget, so that they cannot crowd the ordinary ones out.
+// Bodies past this size share a budget, so that they cannot crowd the ordinary ones out. A route
+// that takes more than the budget has its own limit for one.
 constexpr Bytes kSmallBody = KiB(64);
 constexpr Bytes kLargeBodyBudget = MiB(64);
 constexpr Bytes kSlowestBodyPerSecond = KiB(64);
@@ -144,7 +145,7 @@ class Exchange {
       const Bytes total = Bytes(std::ssize(body)) + got;
       if (total > route.max_body) co_return TooLarge(route);
       if (total > kSmallBody) {
-        if (server_.large_bodies + got > kLargeBodyBudget) {
+        if (server_.large_bodies + got > std::max(kLargeBodyBudget, route.max_body)) {
           co_return HttpReply{503, "too many large requests are under way; try again\n"};
         }
         server_.large_bodies += got;

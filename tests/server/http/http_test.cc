@@ -102,6 +102,14 @@ TEST_CASE_METHOD(Site, "bodies are taken up to their route's limit") {
   CHECK_THAT(Ask("GET /file", "Content-Length: 9\r\n"), Has("takes no body"));
 }
 
+TEST_CASE("a route's limit holds even above what large bodies may take together") {
+  HttpRoutes routes = TestRoutes();
+  for (HttpRoute& route : routes) route.max_body = MiB(80);
+  const std::string body(MiB(70).count(), 'x');
+  const std::string length = absl::StrCat("Content-Length: ", body.size(), "\r\n");
+  CHECK_THAT(Site(routes).Ask("POST /post", length, body), Has("200 OK"));
+}
+
 TEST_CASE_METHOD(Site, "malformed and stalled requests are dropped") {
   CHECK_THAT(Send("nonsense\r\n\r\n"), Has("400"));
   CHECK_THAT(Ask("GET /file", "X: " + std::string(40000, 'x') + "\r\n"), Has("400"));
