@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 #include "common/api/data_folder.h"
+#include "common/base/clock.h"
 #include "common/base/digest.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
@@ -97,14 +97,14 @@ bool BucketKeeper::stopping() {
 
 bool BucketKeeper::WaitUntil(absl::Time time, const std::function<bool()>& or_until) {
   std::unique_lock lock(mutex_);
-  wake_.wait_for(lock, absl::ToChronoNanoseconds(time - absl::Now()),
+  wake_.wait_for(lock, absl::ToChronoNanoseconds(time - SteadyNow()),
                  [&] { return stopping_ || (or_until && or_until()); });
   return !stopping_;
 }
 
 void BucketKeeper::Watch() {
   Trouble trouble("reach the bucket");
-  while (WaitUntil(absl::Now() + interval_)) {
+  while (WaitUntil(SteadyNow() + interval_)) {
     const absl::Status status = CheckOwner(bucket_, folder_id_);
     if (absl::IsFailedPrecondition(status)) {
       LogError("another server has taken over ", bucket_.name(), "; this one is stopping");
@@ -136,19 +136,19 @@ absl::Status BucketKeeper::SendFinishedLogs(Replica& replica) {
 void BucketKeeper::Replicate() {
   Replica replica(core_.data_dir, bucket_, core_.vault, [this] { return stopping(); });
   Trouble trouble("copy the data folder to the bucket");
-  absl::Time next_update = absl::Now();
+  absl::Time next_update = SteadyNow();
   absl::Time next_survey = next_update;
   while (WaitUntil(next_update, [this] { return !finished_logs_.empty(); })) {
-    if (!SendFinishedLogs(replica).ok()) next_survey = absl::Now();
-    if (absl::Now() < next_update) continue;
-    const bool survey = absl::Now() >= next_survey;
+    if (!SendFinishedLogs(replica).ok()) next_survey = SteadyNow();
+    if (SteadyNow() < next_update) continue;
+    const bool survey = SteadyNow() >= next_survey;
     // A server that has been replaced must not delete its successor's files.
     absl::Status status = CheckOwner(bucket_, folder_id_);
     if (status.ok()) status = replica.Update(survey);
-    if (status.ok() && survey) next_survey = absl::Now() + kLogSurveyInterval;
+    if (status.ok() && survey) next_survey = SteadyNow() + kLogSurveyInterval;
     // A file that went as it was being copied is no trouble; the next round does without it.
     if (!absl::IsNotFound(status)) trouble.Note(status);
-    next_update = absl::Now() + interval_;
+    next_update = SteadyNow() + interval_;
   }
 }
 
@@ -158,7 +158,7 @@ void BucketKeeper::CopyOldBlobs() {
   do {
     status = core_.blobs.CopyToBucket([this] { return stopping(); });
     trouble.Note(status);
-  } while (!status.ok() && WaitUntil(absl::Now() + kOldBlobRetry));
+  } while (!status.ok() && WaitUntil(SteadyNow() + kOldBlobRetry));
 }
 
 absl::Status TakeOver(const Path& data_dir, const StorageSettings& settings) {

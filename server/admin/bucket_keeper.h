@@ -35,7 +35,7 @@ class BucketKeeper {
   absl::Status SendFinishedLogs(Replica& replica);
   void CopyOldBlobs();
   bool stopping();
-  // Waits, and says whether to go on.
+  // Waits for a time on SteadyNow's clock, and says whether to go on.
   bool WaitUntil(absl::Time time, const std::function<bool()>& or_until = nullptr);
 
   Core& core_;

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "common/base/clock.h"
 #include "common/base/status.h"
 
 namespace buildml::server {
@@ -62,12 +63,12 @@ class ReadAhead {
 }  // namespace
 
 absl::StatusOr<Shelf::Entry> BucketShelf::Stat(const std::string& sha256) {
-  if (const std::scoped_lock lock(mutex_); absl::Now() < outage_end_) return outage_;
+  if (const std::scoped_lock lock(mutex_); SteadyNow() < outage_end_) return outage_;
   absl::StatusOr<Entry> entry = Look(sha256);
   if (absl::IsUnavailable(entry.status())) {
     const std::scoped_lock lock(mutex_);
     outage_ = entry.status();
-    outage_end_ = absl::Now() + kOutageMemory;
+    outage_end_ = SteadyNow() + kOutageMemory;
   }
   return entry;
 }

@@ -19,7 +19,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
+#include "common/base/clock.h"
 #include "common/base/log.h"
 #include "server/http/wire.h"
 
@@ -133,12 +133,12 @@ class Exchange {
   asio::awaitable<std::optional<HttpReply>> ReadBody(Parser& parser, const HttpRoute& route,
                                                      std::string& body) {
     std::string piece(piece_.size(), '\0');
-    const absl::Time start = absl::Now();
+    const absl::Time start = SteadyNow();
     body.reserve(parser.content_length().value_or(0));
     while (!parser.is_done() && !error_) {
       const auto earned = absl::Seconds(std::ssize(body) / kSlowestBodyPerSecond.count());
       const absl::Duration patience = server_.options.patience;
-      Allow(std::min(patience, start + patience + earned - absl::Now()));
+      Allow(std::min(patience, start + patience + earned - SteadyNow()));
       parser.get().body() = {.data = piece.data(), .size = piece.size()};
       if (!co_await Feed(parser)) co_return HttpReply{400, "the body is malformed\n"};
       const Bytes got(std::ssize(piece) - static_cast<int64_t>(parser.get().body().size));
@@ -227,10 +227,10 @@ class Exchange {
     if (route != nullptr) {
       const bool is_download = route->is_prefix && route->method == "GET";
       workers_ = is_download ? &server_.download_workers : &server_.prompt_workers;
-      const absl::Time start = absl::Now();
+      const absl::Time start = SteadyNow();
       reply = co_await Answer(parser, *route, request);
       const auto& observe = server_.options.observe;
-      if (observe) observe(*route, reply.status, absl::Now() - start);
+      if (observe) observe(*route, reply.status, SteadyNow() - start);
       if (error_) co_return false;
     }
     const bool more = well_formed && parser.is_done() && parser.keep_alive();

@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/api/times.h"
+#include "common/base/clock.h"
 #include "common/base/program.h"
 #include "server/access/routes.h"
 #include "server/index/store.h"
@@ -128,9 +129,9 @@ absl::Status Monitor::AddFleet(Gauges& gauges) {
 
 absl::Status Monitor::AddStorage(Gauges& gauges) {
   const std::scoped_lock lock(usage_mutex_);
-  if (absl::Now() - usage_time_ > kUsageLifetime) {
+  if (SteadyNow() - usage_time_ > kUsageLifetime) {
     ASSIGN_OR_RETURN(usage_, core_.janitor.Usage());
-    usage_time_ = absl::Now();
+    usage_time_ = SteadyNow();
   }
   const auto add = [&gauges](const char* name, const char* help, const Labels& labels, Bytes size) {
     gauges.Add(name, help, labels, static_cast<double>(size.count()));

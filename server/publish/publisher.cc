@@ -4,9 +4,9 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
+#include "common/base/clock.h"
 #include "common/base/text.h"
 #include "server/grants/scope.h"
 #include "server/index/catalog.h"
@@ -86,8 +86,8 @@ class Shipment {
             "jobs that publish together must have one destination, and all or none be dry runs");
       }
     }
-    stopped_ = [this, deadline = absl::Now() + timeout_] {
-      return group_.cancelled() || absl::Now() > deadline;
+    stopped_ = [this, deadline = SteadyNow() + timeout_] {
+      return group_.cancelled() || SteadyNow() > deadline;
     };
     return absl::OkStatus();
   }

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "common/base/clock.h"
 #include "common/base/percent.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -72,13 +73,13 @@ absl::StatusOr<http::Reply> Bucket::Send(Grant grant, http::Request request) con
   request.url = Sign(settings_, settings_.endpoint, grant, absl::Now());
   request.max_body = kLargestReply;
   // S3 expects a few calls to fail and be made again. A sink cannot take its bytes twice.
-  const absl::Time give_up = absl::Now() + (request.sink ? absl::ZeroDuration() : request.timeout);
+  const absl::Time give_up = SteadyNow() + (request.sink ? absl::ZeroDuration() : request.timeout);
   for (int tries = 1;; ++tries) {
     absl::StatusOr<http::Reply> reply = http::Fetch(request);
     const absl::Status status = reply.ok() ? StatusOf(*reply) : reply.status();
     if (status.ok()) return reply;
     const bool passing = reply.ok() ? reply->status >= 500 : absl::IsUnavailable(status);
-    if (!passing || tries == kTries || absl::Now() >= give_up) {
+    if (!passing || tries == kTries || SteadyNow() >= give_up) {
       return Annotate(
           absl::IsFailedPrecondition(status) ? absl::UnavailableError(status.message()) : status,
           context);
