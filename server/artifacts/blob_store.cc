@@ -30,9 +30,8 @@ bool IsGone(const absl::Status& status) {
 absl::StatusOr<Shelf::Entry> Examine(Shelf& shelf, const std::string& sha256, absl::Time since) {
   ASSIGN_OR_RETURN(Shelf::Entry entry, shelf.Stat(sha256));
   if (entry.verified > since) return entry;
-  const absl::StatusOr<std::string> digest = shelf.Hash(sha256);
-  if (!digest.ok() && !absl::IsDataLoss(digest.status())) return digest.status();
-  if (digest.ok() && *digest == sha256) {
+  ASSIGN_OR_RETURN(const std::string digest, shelf.Hash(sha256));
+  if (digest == sha256) {
     if (const absl::Status sealed = shelf.Seal(sha256, entry); !sealed.ok()) {
       LogWarning("a blob will have to be verified again: ", sealed.message());
     }
@@ -264,12 +263,9 @@ std::vector<std::string> BlobStore::Sweep(absl::Time now) {
     const std::scoped_lock lock(mutex_);
     std::erase_if(claims_, [cutoff](const auto& claim) { return claim.second.time < cutoff; });
   }
-  disk_->DropUploadsBefore(cutoff);
-  absl::Status status;
-  if (bucket_ != nullptr) {
-    status = bucket_->DropUploadsBefore(
-        cutoff, [this](const std::string& sha256) { return IsWanted(sha256); });
-  }
+  const auto is_wanted = [this](const std::string& sha256) { return IsWanted(sha256); };
+  absl::Status status = disk_->DropUploadsBefore(cutoff, is_wanted);
+  if (bucket_ != nullptr) status.Update(bucket_->DropUploadsBefore(cutoff, is_wanted));
   std::vector<std::string> digests;
   for (Shelf* const shelf : shelves_) {
     status.Update(shelf->List([&](const std::string& sha256, absl::Time written) {

@@ -41,7 +41,7 @@ struct BlobHold {
 // that names it has been stored, or for a day.
 //
 // kNotFound: never stored, or removed. kDataLoss: it was damaged and has been dropped.
-// kUnavailable: the bucket is out of reach.
+// kUnavailable: the bucket is out of reach, or the disk failed to read it; it is kept.
 class BlobStore {
  public:
   using Source = DiskShelf::Source;
@@ -67,7 +67,7 @@ class BlobStore {
   // Reads the blob through, whenever that was last done.
   absl::Status Verify(const std::string& sha256);
 
-  // A bucket that is out of reach is taken to have it, since an outage must not undo builds.
+  // A blob that is kUnavailable is taken to be there, since an outage must not undo builds.
   bool Has(const std::string& sha256, int64_t size) const;
   bool IsOnDisk(const std::string& sha256) const;
   absl::StatusOr<Progress> Claim(const std::string& sha256);

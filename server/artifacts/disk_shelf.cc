@@ -134,11 +134,12 @@ absl::Status DiskShelf::Shelve(const std::string& sha256, int fd) {
 
 void DiskShelf::DropUpload(const std::string& sha256) const { unlink(UploadPath(sha256).c_str()); }
 
-void DiskShelf::DropUploadsBefore(absl::Time time) const {
-  ListDigests(root_ / "uploads", [&](const std::string& name, absl::Time written) {
-    if (written < time) DropUpload(name);
+absl::Status DiskShelf::DropUploadsBefore(
+    absl::Time time, const std::function<bool(const std::string&)>& is_wanted) const {
+  return ListDigests(root_ / "uploads", [&](const std::string& name, absl::Time written) {
+    if (written < time && !is_wanted(name)) DropUpload(name);
     return absl::OkStatus();
-  }).IgnoreError();
+  });
 }
 
 }  // namespace buildml::server

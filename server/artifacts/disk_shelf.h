@@ -37,7 +37,8 @@ class DiskShelf final : public Shelf {
   // Makes the upload, which is open at `fd`, a durable and sealed blob.
   absl::Status Shelve(const std::string& sha256, int fd);
   void DropUpload(const std::string& sha256) const;
-  void DropUploadsBefore(absl::Time time) const;
+  absl::Status DropUploadsBefore(absl::Time time,
+                                 const std::function<bool(const std::string&)>& is_wanted) const;
 
  private:
   Path UploadPath(const std::string& sha256) const { return root_ / "uploads" / sha256; }

@@ -30,7 +30,7 @@ class Shelf {
 
   // kNotFound if it is not here.
   virtual absl::StatusOr<Entry> Stat(const std::string& sha256) = 0;
-  // Reads it through. kDataLoss if the medium cannot.
+  // Reads it through. An error says nothing about its bytes.
   virtual absl::StatusOr<std::string> Hash(const std::string& sha256) = 0;
   virtual absl::Status Seal(const std::string& sha256, const Entry& entry) = 0;
   virtual absl::StatusOr<BlobReader::Fetch> Open(const std::string& sha256, const Entry& entry) = 0;

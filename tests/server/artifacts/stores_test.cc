@@ -1,3 +1,5 @@
+#include <chrono>
+#include <filesystem>
 #include <utility>
 
 #include "absl/time/clock.h"
@@ -73,7 +75,7 @@ TEST_CASE_METHOD(Blobs, "a blob has one upload at a time") {
 
 TEST_CASE_METHOD(Blobs, "a damaged blob is dropped when it is read") {
   Ok(store.Write(digest, 6, 0, Once("abcdef")));
-  testing::PutFile(folder.path() / "sha256" / digest.substr(0, 2) / digest, "abcdeX");
+  testing::PutFile(folder.path() / ShelfPath(digest), "abcdeX");
   CHECK(absl::IsDataLoss(Read(0).status()));
   CHECK_FALSE(store.Has(digest, 6));
 }
@@ -105,6 +107,18 @@ TEST_CASE_METHOD(Blobs, "a blob that spoils with its seal whole never gives its 
   CHECK_FALSE(store.IsOnDisk(sha256));
 }
 
+TEST_CASE_METHOD(Blobs, "a read error keeps its blob") {
+  // A folder opens as a file does, and every read of it fails.
+  const Path blob = folder.path() / ShelfPath(digest);
+  testing::PutFile(blob / "entry", "");
+  const bool is_sealed = GENERATE(false, true);
+  if (is_sealed) Ok(DiskShelf(folder.path()).Seal(digest, {}));
+
+  CHECK(absl::IsUnavailable(Read(0).status()));
+  CHECK_THAT(ErrorOf(store.Verify(digest)), Has("cannot read " + blob.string()));
+  CHECK(store.IsOnDisk(digest));
+}
+
 TEST_CASE_METHOD(Blobs, "a blob is read in any order") {
   Ok(store.Write(digest, 6, 0, Once("abcdef")));
   BlobReader reader = Ok(store.Open(digest));
@@ -134,7 +148,7 @@ TEST_CASE_METHOD(Blobs,
   Ok(store.Write(digest, 6, 0, Once("abcdef")));
   CHECK_FALSE(store.Has(digest, 3));
   CHECK(Ok(store.Claim(digest)).stored);
-  testing::PutFile(folder.path() / "sha256" / digest.substr(0, 2) / digest, "abc");
+  testing::PutFile(folder.path() / ShelfPath(digest), "abc");
   CHECK_FALSE(store.Has(digest, 6));
   CHECK_FALSE(Ok(store.Claim(digest)).stored);
 }
@@ -157,6 +171,20 @@ TEST_CASE_METHOD(Blobs, "claims and abandoned uploads last a day") {
   CHECK(store.Sweep(absl::Now() + absl::Hours(25)) == std::vector{digest});
   CHECK(Ok(store.Claim(abandoned)).size == 0);
   CHECK(Remove(false) == 6);
+}
+
+TEST_CASE_METHOD(Blobs, "an old upload is not swept away while it is being resumed") {
+  CHECK(absl::IsAborted(store.Write(digest, 6, 0, Once("abcd"))));
+  const Path upload = folder.path() / "uploads" / digest;
+  std::filesystem::last_write_time(
+      upload, std::filesystem::last_write_time(upload) - std::chrono::hours(25));
+
+  const BlobStore::Source rest = Once("ef");
+  Ok(store.Write(digest, 6, 4, [&] {
+    store.Sweep(absl::Now());
+    return rest();
+  }));
+  CHECK(Ok(Read(0)) == "abcdef");
 }
 
 TEST_CASE("a log takes each byte once and has no gap") {
