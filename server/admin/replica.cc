@@ -39,8 +39,9 @@ v1::Secret SecretFor(const std::string& path) {
 absl::Status CompleteMirrors(const Path& folder) {
   RETURN_IF_ERROR(MakeDirectories(folder));
   std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
-    const Path& mirror = entry.path();
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const Path& mirror = entry->path();
     if (!Exists(mirror / "HEAD") || !Exists(mirror / "config")) {
       RETURN_IF_ERROR(RemoveTree(mirror));
       continue;
@@ -48,7 +49,8 @@ absl::Status CompleteMirrors(const Path& folder) {
     RETURN_IF_ERROR(MakeDirectories(mirror / "refs"));
     RETURN_IF_ERROR(MakeDirectories(mirror / "objects"));
   }
-  return absl::OkStatus();
+  if (!error) return absl::OkStatus();
+  return absl::InternalError(absl::StrCat("cannot list ", folder.string(), ": ", error.message()));
 }
 
 }  // namespace
