@@ -19,7 +19,8 @@ class JsonFields {
  public:
   using Values = std::map<std::string, std::vector<std::string>>;
 
-  // Checks the whole document, which must be an object, but keeps only `paths`.
+  // Checks the syntax of the whole document, which must be an object, but decodes and keeps only
+  // `paths`. kInvalidArgument says what is wrong.
   static absl::StatusOr<JsonFields> Read(absl::string_view json,
                                          std::initializer_list<const char*> paths);
 
