@@ -19,7 +19,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
+#include "common/base/clock.h"
 #include "common/base/log.h"
 #include "server/http/wire.h"
 
@@ -52,7 +52,8 @@ using Parser = beast::http::request_parser<beast::http::buffer_body>;
 
 constexpr int kMostConnections = 1024;
 constexpr Bytes kMaxHeader = KiB(16);
-// Bodies past this size share a budget, so that they cannot crowd the ordinary ones out.
+// Bodies past this size share a budget, so that they cannot crowd the ordinary ones out. A route
+// that takes more than the budget has its own limit for one.
 constexpr Bytes kSmallBody = KiB(64);
 constexpr Bytes kLargeBodyBudget = MiB(64);
 constexpr Bytes kSlowestBodyPerSecond = KiB(64);
@@ -132,19 +133,19 @@ class Exchange {
   asio::awaitable<std::optional<HttpReply>> ReadBody(Parser& parser, const HttpRoute& route,
                                                      std::string& body) {
     std::string piece(piece_.size(), '\0');
-    const absl::Time start = absl::Now();
+    const absl::Time start = SteadyNow();
     body.reserve(parser.content_length().value_or(0));
     while (!parser.is_done() && !error_) {
       const auto earned = absl::Seconds(std::ssize(body) / kSlowestBodyPerSecond.count());
       const absl::Duration patience = server_.options.patience;
-      Allow(std::min(patience, start + patience + earned - absl::Now()));
+      Allow(std::min(patience, start + patience + earned - SteadyNow()));
       parser.get().body() = {.data = piece.data(), .size = piece.size()};
       if (!co_await Feed(parser)) co_return HttpReply{400, "the body is malformed\n"};
       const Bytes got(std::ssize(piece) - static_cast<int64_t>(parser.get().body().size));
       const Bytes total = Bytes(std::ssize(body)) + got;
       if (total > route.max_body) co_return TooLarge(route);
       if (total > kSmallBody) {
-        if (server_.large_bodies + got > kLargeBodyBudget) {
+        if (server_.large_bodies + got > std::max(kLargeBodyBudget, route.max_body)) {
           co_return HttpReply{503, "too many large requests are under way; try again\n"};
         }
         server_.large_bodies += got;
@@ -202,7 +203,6 @@ class Exchange {
     const asio::ip::address peer = plain_.socket().remote_endpoint(ignored_).address();
     HttpRequest request = {
         .method = std::string(parser.get().method_string()),
-        .is_secure = tls_.has_value(),
         .is_local = peer.is_loopback() || absl::StartsWith(peer.to_string(), "::ffff:127.")};
     for (const auto& field : parser.get()) {
       std::string& value = request.headers[absl::AsciiStrToLower(std::string(field.name_string()))];
@@ -227,10 +227,10 @@ class Exchange {
     if (route != nullptr) {
       const bool is_download = route->is_prefix && route->method == "GET";
       workers_ = is_download ? &server_.download_workers : &server_.prompt_workers;
-      const absl::Time start = absl::Now();
+      const absl::Time start = SteadyNow();
       reply = co_await Answer(parser, *route, request);
       const auto& observe = server_.options.observe;
-      if (observe) observe(*route, reply.status, absl::Now() - start);
+      if (observe) observe(*route, reply.status, SteadyNow() - start);
       if (error_) co_return false;
     }
     const bool more = well_formed && parser.is_done() && parser.keep_alive();

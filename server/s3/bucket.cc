@@ -7,6 +7,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "common/base/clock.h"
+#include "common/base/percent.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 
@@ -25,6 +27,7 @@ http::Request::Method MethodOf(const std::string& name) {
   return name == "DELETE" ? Method::kDelete : Method::kGet;
 }
 
+// The request borrows `text`.
 http::Request WithText(const std::string& text) {
   const auto open = [&text]() -> absl::StatusOr<http::ByteSource> {
     return [rest = text]() mutable { return std::exchange(rest, {}); };
@@ -70,13 +73,13 @@ absl::StatusOr<http::Reply> Bucket::Send(Grant grant, http::Request request) con
   request.url = Sign(settings_, settings_.endpoint, grant, absl::Now());
   request.max_body = kLargestReply;
   // S3 expects a few calls to fail and be made again. A sink cannot take its bytes twice.
-  const absl::Time give_up = absl::Now() + (request.sink ? absl::ZeroDuration() : request.timeout);
+  const absl::Time give_up = SteadyNow() + (request.sink ? absl::ZeroDuration() : request.timeout);
   for (int tries = 1;; ++tries) {
     absl::StatusOr<http::Reply> reply = http::Fetch(request);
     const absl::Status status = reply.ok() ? StatusOf(*reply) : reply.status();
     if (status.ok()) return reply;
     const bool passing = reply.ok() ? reply->status >= 500 : absl::IsUnavailable(status);
-    if (!passing || tries == kTries || absl::Now() >= give_up) {
+    if (!passing || tries == kTries || SteadyNow() >= give_up) {
       return Annotate(
           absl::IsFailedPrecondition(status) ? absl::UnavailableError(status.message()) : status,
           context);
@@ -215,12 +218,13 @@ absl::StatusOr<std::vector<Part>> Bucket::ListParts(const Upload& upload) const 
 }
 
 absl::Status Bucket::Complete(const Upload& upload, const std::vector<Part>& parts) const {
-  std::string list = "<CompleteMultipartUpload>";
+  Element root = {.name = "CompleteMultipartUpload"};
   for (const Part& part : parts) {
-    absl::StrAppend(&list, "<Part><PartNumber>", part.number, "</PartNumber><ETag>",
-                    EscapeXml(part.etag), "</ETag></Part>");
+    root.children.push_back(
+        {.name = "Part",
+         .children = {{"PartNumber", absl::StrCat(part.number)}, {"ETag", part.etag}}});
   }
-  list += "</CompleteMultipartUpload>";
+  const std::string list = WriteXml(root);
   http::Request request = WithText(list);
   request.headers = {"Content-Type: application/xml"};
   request.timeout = absl::Minutes(15);
@@ -236,13 +240,12 @@ std::string Bucket::SignGet(const std::string& key, const std::string& file_name
   Grant grant = {"GET", settings_.prefix + key};
   if (!file_name.empty()) {
     // pip reads only the plain form, so that is used wherever it needs no escapes.
-    const std::string escaped = http::UrlEscape(file_name);
     const bool plain = std::all_of(file_name.begin(), file_name.end(), [](char c) {
       return c > ' ' && c <= '~' && c != '"' && c != '\\' && c != '%';
     });
     grant.query["response-content-disposition"] =
         plain ? absl::StrCat("attachment;filename=\"", file_name, "\"")
-              : absl::StrCat("attachment;filename*=UTF-8''", escaped);
+              : absl::StrCat("attachment;filename*=UTF-8''", PercentEncode(file_name));
   }
   return Sign(settings_, settings_.public_endpoint, grant, absl::Now());
 }

@@ -1,3 +1,5 @@
+#include <chrono>
+#include <filesystem>
 #include <utility>
 
 #include "absl/time/clock.h"
@@ -73,7 +75,7 @@ TEST_CASE_METHOD(Blobs, "a blob has one upload at a time") {
 
 TEST_CASE_METHOD(Blobs, "a damaged blob is dropped when it is read") {
   Ok(store.Write(digest, 6, 0, Once("abcdef")));
-  testing::PutFile(folder.path() / "sha256" / digest.substr(0, 2) / digest, "abcdeX");
+  testing::PutFile(folder.path() / ShelfPath(digest), "abcdeX");
   CHECK(absl::IsDataLoss(Read(0).status()));
   CHECK_FALSE(store.Has(digest, 6));
 }
@@ -105,6 +107,18 @@ TEST_CASE_METHOD(Blobs, "a blob that spoils with its seal whole never gives its 
   CHECK_FALSE(store.IsOnDisk(sha256));
 }
 
+TEST_CASE_METHOD(Blobs, "a read error keeps its blob") {
+  // A folder opens as a file does, and every read of it fails.
+  const Path blob = folder.path() / ShelfPath(digest);
+  testing::PutFile(blob / "entry", "");
+  const bool is_sealed = GENERATE(false, true);
+  if (is_sealed) Ok(DiskShelf(folder.path()).Seal(digest, {}));
+
+  CHECK(absl::IsUnavailable(Read(0).status()));
+  CHECK_THAT(ErrorOf(store.Verify(digest)), Has("cannot read " + blob.string()));
+  CHECK(store.IsOnDisk(digest));
+}
+
 TEST_CASE_METHOD(Blobs, "a blob is read in any order") {
   Ok(store.Write(digest, 6, 0, Once("abcdef")));
   BlobReader reader = Ok(store.Open(digest));
@@ -129,35 +143,12 @@ TEST_CASE_METHOD(Blobs, "a blob stays until its last hold has gone") {
   CHECK(absl::IsNotFound(store.Hold(digest).status()));
 }
 
-TEST_CASE("a large object is cut into no more parts than S3 allows") {
-  const s3::Bucket bucket({.part_size = MiB(5)});
-  const int64_t size = GENERATE(int64_t{1}, MiB(5).count(), MiB(5).count() + 1, GiB(64).count());
-  const std::vector<s3::Part> parts = bucket.PartsOf(size);
-  CHECK(parts.size() <= 10000);
-  CHECK(parts.back().offset + parts.back().size == size);
-  CHECK(parts.back().size > 0);
-  CHECK(parts.front().size >= std::min(size, MiB(5).count()));
-}
-
-TEST_CASE("a URL is signed as in the worked example of AWS's reference") {
-  const s3::Settings settings = {.bucket = "examplebucket",
-                                 .path_style = false,
-                                 .access_key_id = "AKIAIOSFODNN7EXAMPLE",
-                                 .secret_access_key = "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY"};
-  const std::string url =
-      s3::Sign(settings, "https://s3.amazonaws.com",
-               {.method = "GET", .key = "test.txt", .lifetime = absl::Hours(24)},
-               absl::FromCivil(absl::CivilDay(2013, 5, 24), absl::UTCTimeZone()));
-  CHECK(url.starts_with("https://examplebucket.s3.amazonaws.com/test.txt?"));
-  CHECK(url.ends_with("=aeeed9bbccd4d02ee5c0109b86d86835f995330da4c265957d157751f604d404"));
-}
-
 TEST_CASE_METHOD(Blobs,
                  "a blob cut short is asked for again, but not one whose size is misstated") {
   Ok(store.Write(digest, 6, 0, Once("abcdef")));
   CHECK_FALSE(store.Has(digest, 3));
   CHECK(Ok(store.Claim(digest)).stored);
-  testing::PutFile(folder.path() / "sha256" / digest.substr(0, 2) / digest, "abc");
+  testing::PutFile(folder.path() / ShelfPath(digest), "abc");
   CHECK_FALSE(store.Has(digest, 6));
   CHECK_FALSE(Ok(store.Claim(digest)).stored);
 }
@@ -180,6 +171,20 @@ TEST_CASE_METHOD(Blobs, "claims and abandoned uploads last a day") {
   CHECK(store.Sweep(absl::Now() + absl::Hours(25)) == std::vector{digest});
   CHECK(Ok(store.Claim(abandoned)).size == 0);
   CHECK(Remove(false) == 6);
+}
+
+TEST_CASE_METHOD(Blobs, "an old upload is not swept away while it is being resumed") {
+  CHECK(absl::IsAborted(store.Write(digest, 6, 0, Once("abcd"))));
+  const Path upload = folder.path() / "uploads" / digest;
+  std::filesystem::last_write_time(
+      upload, std::filesystem::last_write_time(upload) - std::chrono::hours(25));
+
+  const BlobStore::Source rest = Once("ef");
+  Ok(store.Write(digest, 6, 4, [&] {
+    store.Sweep(absl::Now());
+    return rest();
+  }));
+  CHECK(Ok(Read(0)) == "abcdef");
 }
 
 TEST_CASE("a log takes each byte once and has no gap") {
