@@ -82,7 +82,7 @@ class Conversation {
     while (!parser.is_header_done()) RETURN_IF_ERROR(Parse(parser).status());
     auto& request = parser.get();
     if (IsCreation(View(request.method_string()), View(request.target()))) return Create(parser);
-    ASSIGN_OR_RETURN(const std::string target, NarrowTarget(View(request.target()), rules_));
+    ASSIGN_OR_RETURN(const std::string target, RewriteTarget(View(request.target()), rules_));
     // A detached exec is answered in HTTP, and its connection must not carry more requests unseen.
     if (TakesOver(request) && request.count(http::field::upgrade) == 0) request.keep_alive(false);
     RETURN_IF_ERROR(WriteAll(engine_, Head(request, target)));

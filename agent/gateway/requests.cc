@@ -2,16 +2,17 @@
 
 #include <filesystem>
 #include <nlohmann/json.hpp>
+#include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "common/base/percent.h"
 
 namespace buildml::agent {
 namespace {
@@ -19,7 +20,7 @@ namespace {
 using Json = nlohmann::json;
 
 // "/v1.45/containers/create?name=x" and "/v4.3.1/libpod/containers/create" are both
-// {"containers", "create"}.
+// {"containers", "create"}. "/commit" has a verb and no kind.
 struct Route {
   explicit Route(absl::string_view target) {
     std::vector<std::string> parts =
@@ -28,8 +29,9 @@ struct Route {
       parts.erase(parts.begin());
     }
     libpod = !parts.empty() && parts[0] == "libpod";
-    if (parts.size() != (libpod ? 3 : 2)) return;
-    kind = parts[parts.size() - 2];
+    if (libpod) parts.erase(parts.begin());
+    if (parts.empty() || parts.size() > 2) return;
+    if (parts.size() == 2) kind = parts.front();
     verb = parts.back();
   }
 
@@ -89,29 +91,6 @@ void RewriteContainer(Json& container, bool libpod, const GatewayRules& rules) {
   if (limit.is_null() || limit == 0) limit = rules.max_processes;
 }
 
-std::string DecodeQueryValue(absl::string_view text) {
-  std::string decoded;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '%' && i + 2 < text.size()) {
-      decoded += absl::HexStringToBytes(text.substr(i + 1, 2));
-      i += 2;
-    } else {
-      decoded += text[i] == '+' ? ' ' : text[i];
-    }
-  }
-  return decoded;
-}
-
-std::string EncodeQueryValue(absl::string_view text) {
-  std::string encoded;
-  for (const char c : text) {
-    absl::StrAppend(&encoded, absl::ascii_isalnum(c)
-                                  ? std::string(1, c)
-                                  : absl::StrFormat("%%%02X", static_cast<unsigned char>(c)));
-  }
-  return encoded;
-}
-
 // A filter's values are a list or a set, and one request cannot mix the two.
 std::string WithLabelFilter(const std::string& text, const std::string& label) {
   Json filters = text.empty() ? Json::object() : Json::parse(text);
@@ -121,6 +100,34 @@ std::string WithLabelFilter(const std::string& text, const std::string& label) {
     filters["label"][label] = true;
   }
   return filters.dump();
+}
+
+absl::StatusOr<std::string> WithOwnFilter(absl::string_view target, const GatewayRules& rules) {
+  const std::pair<absl::string_view, absl::string_view> halves =
+      absl::StrSplit(target, absl::MaxSplits('?', 1));
+  std::string narrowed = absl::StrCat(halves.first, "?");
+  absl::string_view encoded;
+  for (absl::string_view parameter : absl::StrSplit(halves.second, '&', absl::SkipEmpty())) {
+    if (absl::ConsumePrefix(&parameter, "filters=")) {
+      encoded = parameter;
+    } else {
+      absl::StrAppend(&narrowed, parameter, "&");
+    }
+  }
+  const std::optional<std::string> filters = FormDecode(encoded);
+  if (!filters) return absl::InvalidArgumentError("cannot read the request's filters");
+  return absl::StrCat(narrowed,
+                      "filters=", PercentEncode(WithLabelFilter(*filters, rules.own_label)));
+}
+
+// A commit copies a container's labels. Neither engine can leave one out, but both can empty it.
+std::string WithLabelsEmptied(absl::string_view target, const GatewayRules& rules) {
+  std::string changed(target);
+  for (const auto& [name, value] : rules.labels) {
+    absl::StrAppend(&changed, absl::StrContains(changed, '?') ? "&" : "?",
+                    "changes=", PercentEncode(absl::StrCat("LABEL ", name, "=")));
+  }
+  return changed;
 }
 
 absl::Status Unreadable(const Json::exception& error) {
@@ -145,24 +152,13 @@ absl::StatusOr<std::string> RewriteCreation(absl::string_view target, const std:
   return Unreadable(error);
 }
 
-absl::StatusOr<std::string> NarrowTarget(absl::string_view target, const GatewayRules& rules) try {
+absl::StatusOr<std::string> RewriteTarget(absl::string_view target, const GatewayRules& rules) try {
   const Route route(target);
+  if (route.kind.empty() && route.verb == "commit") return WithLabelsEmptied(target, rules);
   const bool lists = route.kind == "containers" && route.verb == "json";
   const bool prunes = (route.IsLabelled() || route.kind == "images") && route.verb == "prune";
-  if (!lists && !prunes) return std::string(target);
-  const std::pair<absl::string_view, absl::string_view> halves =
-      absl::StrSplit(target, absl::MaxSplits('?', 1));
-  std::string narrowed = absl::StrCat(halves.first, "?");
-  std::string filters;
-  for (absl::string_view parameter : absl::StrSplit(halves.second, '&', absl::SkipEmpty())) {
-    if (absl::ConsumePrefix(&parameter, "filters=")) {
-      filters = DecodeQueryValue(parameter);
-    } else {
-      absl::StrAppend(&narrowed, parameter, "&");
-    }
-  }
-  return absl::StrCat(narrowed,
-                      "filters=", EncodeQueryValue(WithLabelFilter(filters, rules.own_label)));
+  if (lists || prunes) return WithOwnFilter(target, rules);
+  return std::string(target);
 } catch (const Json::exception& error) {
   return Unreadable(error);
 }

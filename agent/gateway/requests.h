@@ -30,8 +30,9 @@ bool IsCreation(absl::string_view method, absl::string_view target);
 absl::StatusOr<std::string> RewriteCreation(absl::string_view target, const std::string& body,
                                             const GatewayRules& rules);
 
-// `target`, narrowed to what the job made if it lists containers or prunes.
-absl::StatusOr<std::string> NarrowTarget(absl::string_view target, const GatewayRules& rules);
+// `target`, narrowed to what the job made if it lists containers or prunes. If it commits a
+// container, the image does not get the job's labels, which its containers would inherit.
+absl::StatusOr<std::string> RewriteTarget(absl::string_view target, const GatewayRules& rules);
 
 }  // namespace buildml::agent
 

@@ -84,6 +84,10 @@ absl::Status Janitor::RemoveStrayContainers() {
     // A folder that is gone was this one, before it was moved.
     const bool is_twins = !home.empty() && home != services_.settings.state_dir && Exists(home);
     if (is_twins || attempts_.IsActive(container.attempt_id)) continue;
+    ASSIGN_OR_RETURN(
+        const std::vector<std::string> heirs,
+        engine->ListHeirs(absl::StrCat(kAttemptLabel, "=", container.attempt_id), cancelled));
+    if (std::ranges::count(heirs, container.id) > 0) continue;
     status.Update(engine->Remove(container.id, cancelled));
   }
   return status;

@@ -23,6 +23,8 @@
 namespace buildml::agent {
 namespace {
 
+using Words = std::vector<std::string>;
+
 constexpr absl::Duration kPullTimeout = absl::Hours(2);
 // Removing a container deletes whatever it wrote outside its mounts.
 constexpr absl::Duration kRemoveTimeout = absl::Minutes(5);
@@ -161,28 +163,49 @@ absl::StatusOr<std::vector<ListedContainer>> Engine::ListContainers(
   return containers;
 }
 
+absl::StatusOr<Words> Engine::ListIds(Words args, const Cancelled& cancelled) const {
+  args.emplace_back("--quiet");
+  ASSIGN_OR_RETURN(const std::string out, Call(std::move(args), timeout_, cancelled));
+  return Words(absl::StrSplit(out, '\n', absl::SkipEmpty()));
+}
+
+absl::StatusOr<Words> Engine::ListHeirs(const std::string& label,
+                                        const Cancelled& cancelled) const {
+  ASSIGN_OR_RETURN(
+      const Words images,
+      ListIds({"images", "--all", "--no-trunc", "--filter=label=" + label}, cancelled));
+  if (images.empty()) return Words();
+  Words args = {"ps", "--all"};
+  for (const std::string& image : images) {
+    // Podman takes only a whole id, and only without its prefix.
+    args.push_back(absl::StrCat("--filter=ancestor=", absl::StripPrefix(image, "sha256:")));
+  }
+  return ListIds(std::move(args), cancelled);
+}
+
 absl::Status Engine::RemoveLabelled(const std::string& label, const Cancelled& cancelled) const {
-  using Words = std::vector<std::string>;
-  const auto list = [&](Words args) -> absl::StatusOr<Words> {
-    args.insert(args.end(), {"--quiet", "--filter=label=" + label});
-    ASSIGN_OR_RETURN(const std::string out, Call(std::move(args), timeout_, cancelled));
-    return Words(absl::StrSplit(out, '\n', absl::SkipEmpty()));
-  };
-  const auto remove = [&](const Words& lister, Words args) -> absl::Status {
-    ASSIGN_OR_RETURN(const Words found, list(lister));
-    if (found.empty()) return absl::OkStatus();
-    args.insert(args.end(), found.begin(), found.end());
+  const std::string filter = "--filter=label=" + label;
+  const auto remove = [&](Words args, const Words& ids) -> absl::Status {
+    if (ids.empty()) return absl::OkStatus();
+    args.insert(args.end(), ids.begin(), ids.end());
     return Call(std::move(args), kRemoveTimeout, cancelled).status();
   };
   Words remove_containers = {"rm", "--force", "--volumes"};
   if (name_ == "podman") {
-    RETURN_IF_ERROR(remove({"pod", "ps"}, {"pod", "rm", "--force", "--time=0"}));
+    ASSIGN_OR_RETURN(const Words pods, ListIds({"pod", "ps", filter}, cancelled));
+    RETURN_IF_ERROR(remove({"pod", "rm", "--force", "--time=0"}, pods));
     remove_containers.emplace_back("--time=0");
   }
-  RETURN_IF_ERROR(remove({"ps", "--all"}, remove_containers));
-  // One that somebody else's container has come to use stays, and holds no process of the job.
-  remove({"network", "ls"}, {"network", "rm"}).IgnoreError();
-  remove({"volume", "ls"}, {"volume", "rm"}).IgnoreError();
+  ASSIGN_OR_RETURN(Words containers, ListIds({"ps", "--all", filter}, cancelled));
+  if (!containers.empty()) {
+    ASSIGN_OR_RETURN(const Words heirs, ListHeirs(label, cancelled));
+    for (const std::string& heir : heirs) std::erase(containers, heir);
+  }
+  RETURN_IF_ERROR(remove(std::move(remove_containers), containers));
+  for (const char* kind : {"network", "volume"}) {
+    // One that somebody else's container has come to use stays, and holds no process of the job.
+    remove({kind, "rm"}, ListIds({kind, "ls", filter}, cancelled).value_or(Words())).IgnoreError();
+  }
   return absl::OkStatus();
 }
 

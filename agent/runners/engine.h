@@ -77,7 +77,11 @@ class Engine {
   // The containers of the agent `instance_id`, running or not.
   absl::StatusOr<std::vector<ListedContainer>> ListContainers(const std::string& instance_id,
                                                               const Cancelled& cancelled) const;
-  // Removes the containers, pods, networks and volumes that have the label "NAME=VALUE".
+  // The ids of the containers whose image has the label "NAME=VALUE". They have it too, whoever
+  // made them, as when somebody commits a job's container and runs the result.
+  absl::StatusOr<std::vector<std::string>> ListHeirs(const std::string& label,
+                                                     const Cancelled& cancelled) const;
+  // Removes the containers, pods, networks and volumes that have such a label, but not its heirs.
   absl::Status RemoveLabelled(const std::string& label, const Cancelled& cancelled) const;
   // What a container holds outside its mounts. Zero if the engine does not say.
   Bytes WrittenIn(const std::string& container) const;
@@ -90,6 +94,10 @@ class Engine {
                                    const Cancelled& cancelled) const;
 
  private:
+  // The ids that "ENGINE ARGS --quiet" prints.
+  absl::StatusOr<std::vector<std::string>> ListIds(std::vector<std::string> args,
+                                                   const Cancelled& cancelled) const;
+
   const std::string name_;
   const absl::Duration timeout_;
   std::atomic<bool> checked_ = false;

@@ -55,13 +55,22 @@ TEST_CASE("a container gets the job's labels, paths and limit") {
 }
 
 TEST_CASE("lists and prunes reach only what the job made") {
-  CHECK_THAT(Ok(NarrowTarget("/v1.41/images/prune", Rules())), testing::Has("job%3D1"));
-  CHECK(Ok(NarrowTarget("/volumes/prune", Rules())) ==
+  CHECK_THAT(Ok(RewriteTarget("/v1.41/images/prune", Rules())), testing::Has("job%3D1"));
+  CHECK(Ok(RewriteTarget("/volumes/prune", Rules())) ==
         "/volumes/prune?filters=%7B%22label%22%3A%7B%22job%3D1%22%3Atrue%7D%7D");
-  CHECK(Ok(NarrowTarget(R"(/v1.41/containers/json?filters=%7B"label":["a"]%7D&all=1)", Rules())) ==
+  CHECK(Ok(RewriteTarget(R"(/v1.41/containers/json?filters=%7B"label":["a"]%7D&all=1)", Rules())) ==
         "/v1.41/containers/json?all=1&filters=%7B%22label%22%3A%5B%22a%22%2C%22job%3D1%22%5D%7D");
-  CHECK(Ok(NarrowTarget("/containers/x/json", Rules())) == "/containers/x/json");
+  CHECK(Ok(RewriteTarget("/containers/x/json", Rules())) == "/containers/x/json");
   CHECK_FALSE(IsCreation("POST", "/images/create"));
+  CHECK(absl::IsInvalidArgument(RewriteTarget("/volumes/prune?filters=%zz", Rules()).status()));
+}
+
+TEST_CASE("a committed image does not get the job's labels") {
+  for (const char* target :
+       {"/v1.45/commit?container=x&changes=USER+a", "/v4.3.1/libpod/commit?container=x"}) {
+    CHECK(Ok(RewriteTarget(target, Rules())) == absl::StrCat(target, "&changes=LABEL%20job%3D"));
+  }
+  CHECK(Ok(RewriteTarget("/volumes/commit", Rules())) == "/volumes/commit");
 }
 
 class Wire {
@@ -122,6 +131,11 @@ TEST_CASE_METHOD(Wire, "bodies and streams pass as they are, and a creation is s
   Ok(WriteAll(client.get(), attach + "!"));
   CHECK(ReadTo(engine, "!") == attach + "!");
   CHECK(std::unique_lock(creating, std::try_to_lock).owns_lock());
+}
+
+TEST_CASE_METHOD(Wire, "a detached exec is the last request of its connection") {
+  Ok(WriteAll(client.get(), "POST /v1.45/exec/1/start HTTP/1.1\r\nContent-Length: 2\r\n\r\n{}"));
+  CHECK_THAT(ReadTo(engine, "{}"), Has("Connection: close\r\n"));
 }
 
 TEST_CASE_METHOD(Wire, "a creation that cannot be labelled does not reach the engine") {

@@ -12,6 +12,7 @@ import pytest
 from harness.engines import BUSYBOX, Images
 from harness.process import processes_naming
 from harness.tools import CACHE, execute
+from harness.waiting import wait_until
 
 # The calls that cibuildwheel makes, and then some that clean-up steps do. $CLI is the client.
 BUILD = f"""
@@ -87,6 +88,59 @@ def test_a_job_uses_the_engine_and_leaves_nothing(
     assert f"seen SOURCE SOURCE source {name}-left" in ctl.log(run.id, "build").splitlines()
     assert made(engine, name) == []
     engine("container", "inspect", bystander)
+
+
+def await_tidying(agent):
+    """Returns when the agent has been through all containers with its label."""
+    label = "buildml.agent=" + (agent.state_dir / "instance-id").read_text().strip()
+    # The second stray's end shows that the round which took the first is over.
+    for _ in range(2):
+        name = f"stray-{uuid.uuid4().hex}"
+        labels = [f"--label={label}", f"--label=buildml.attempt={name}"]
+        agent.engine("create", "--name", name, *labels, "--network=none", BUSYBOX, "true")
+        os.kill(agent.process.pid, signal.SIGHUP)
+        wait_until(lambda name=name: not made(agent.engine, name), "a stray container to go")
+
+
+def test_containers_of_a_jobs_images_are_not_the_jobs(fleet, ctl, project, engine, make_gate):
+    agent = fleet.add_agent(engine=engine)
+    name = f"job-{uuid.uuid4().hex}"
+    before_prune, before_end = make_gate(), make_gate()
+    script = f"""
+        $BUILDML_ENGINE run --detach --name $NAME --network=none {BUSYBOX} sleep 300
+        $BUILDML_ENGINE commit --pause=false $NAME localhost/$NAME:committed
+        mkdir context
+        printf 'FROM localhost/%s:committed\\nENV BUILT=1\\n' $NAME > context/Dockerfile
+        $BUILDML_ENGINE build --tag localhost/$NAME:built context
+        $BUILDML_ENGINE create --name $NAME-own --network=none localhost/$NAME:built true
+        echo made; {before_prune.wait}
+        $BUILDML_ENGINE container prune --force
+        $BUILDML_ENGINE create --name $NAME-own --network=none localhost/$NAME:built true
+        echo pruned; {before_end.wait}
+        """
+    run = ctl.start(job(project, script, name))
+    with contextlib.ExitStack() as last_first:
+
+        def create_from(tag):
+            image = f"localhost/{name}:{tag}"
+            last_first.callback(engine, "rmi", "--no-prune", image, status=None)
+            container = engine("create", "--network=none", image, "true").text.strip()
+            last_first.callback(engine, "rm", container, status=None)
+            return container
+
+        ctl.wait_for_log(run, "build", "made")
+        theirs = {tag: create_from(tag) for tag in ("committed", "built")}
+        before_prune.open()
+        ctl.wait_for_log(run, "build", "pruned")
+        # Past the gateway, so this image has all the labels.
+        engine("commit", "--pause=false", name, f"localhost/{name}:by-hand")
+        theirs["by-hand"] = create_from("by-hand")
+        before_end.open()
+        ctl.wait(run)
+        assert made(engine, name) == []
+        await_tidying(agent)
+        left = engine("ps", "--all", "--quiet", "--no-trunc").text.split()
+        assert [tag for tag, container in theirs.items() if container not in left] == []
 
 
 @pytest.mark.parametrize(
