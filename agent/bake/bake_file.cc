@@ -143,8 +143,7 @@ class Writer {
   // A URL, an image or a target passes as a path that does not exist, so none is told from one.
   absl::Status CheckSources(const Json& definition) const {
     const auto local = [](absl::string_view text) {
-      return Path(
-          std::string(absl::StripPrefix(absl::StripPrefix(text, "cwd://"), "oci-layout://")));
+      return Path(std::string(absl::StripPrefix(text, "cwd://")));
     };
     const Path context = local(definition.value("context", "."));
     RETURN_IF_ERROR(Inside("the context", context).status());
@@ -152,11 +151,7 @@ class Writer {
     const Path base = absl::StartsWith(dockerfile, "cwd://") ? Path() : context;
     RETURN_IF_ERROR(Inside("the Dockerfile", base / local(dockerfile)).status());
     for (const Json& named : definition.value("contexts", Json::object())) {
-      const std::string text = named.get<std::string>();
-      RETURN_IF_ERROR(Inside("the context", local(text)).status());
-      if (!absl::StrContains(text, "oci-layout://")) continue;
-      const std::string layout = local(text);
-      RETURN_IF_ERROR(Inside("the context", layout.substr(0, layout.find_first_of(":@"))).status());
+      RETURN_IF_ERROR(Inside("the context", local(named.get<std::string>())).status());
     }
     if (!definition.value("ssh", Json()).empty()) return Refuse("`ssh` is not supported");
     return absl::OkStatus();

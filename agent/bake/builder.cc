@@ -99,11 +99,9 @@ absl::Status Builder::Prune(const Cancelled& cancelled) {
 }
 
 absl::StatusOr<Builder::Tool> Builder::FindTool(const Cancelled& cancelled) {
-  {
-    const std::lock_guard lock(mutex_);
-    if (tool_) return *tool_;
-    RETURN_IF_ERROR(WriteDockerConfig(root_ / "docker", {}));
-  }
+  const std::lock_guard finding(finding_mutex_);
+  if (tool_) return *tool_;
+  RETURN_IF_ERROR(WriteDockerConfig(root_ / "docker", {}));
   std::vector<Tool> candidates = {{.argv = {"docker", "buildx"}}, {.argv = {"docker-buildx"}}};
   if (!settings_.buildx.empty()) candidates = {{.argv = {settings_.buildx}}};
   for (Tool& tool : candidates) {
@@ -148,9 +146,7 @@ absl::StatusOr<std::string> Builder::Call(const std::vector<std::string>& args,
 
 std::optional<Path> FindLowDisk(const std::vector<Path>& folders, Bytes least) {
   for (const Path& folder : folders) {
-    std::error_code error;
-    const std::filesystem::space_info space = std::filesystem::space(folder, error);
-    if (!error && Bytes(static_cast<int64_t>(space.available)) < least) return folder;
+    if (RoomBeside(folder).value_or(least) < least) return folder;
   }
   return std::nullopt;
 }

@@ -73,7 +73,11 @@ class Builder {
   const BuilderSettings settings_;
   const Path root_;
 
+  // Held, before `mutex_`, during a search for the tool, which rewrites the settings that buildx
+  // reads.
+  std::mutex finding_mutex_;
   mutable std::mutex mutex_;
+  // Written under both locks.
   std::optional<Tool> tool_;
   // By the file that records each.
   std::map<Path, v1::HostCache> caches_;

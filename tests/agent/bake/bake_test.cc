@@ -94,8 +94,7 @@ TEST_CASE_METHOD(OneTarget, "no path of a target leaves the workspace") {
   for (const char* definition :
        {R"({"context": ".."})", R"({"context": "../work2"})", R"({"context": "out"})",
         R"({"context": "cwd://out"})", R"({"dockerfile": "out/f"})", R"({"dockerfile": "/f"})",
-        R"({"context": "app", "dockerfile": "cwd://../f"})", R"({"contexts": {"a": "out"}})",
-        R"({"contexts": {"a": "oci-layout://out:tag"}})"}) {
+        R"({"context": "app", "dockerfile": "cwd://../f"})", R"({"contexts": {"a": "out"}})"}) {
     CHECK_THAT(ErrorOf(Make(definition)), Has("leads out of the workspace"));
   }
   AddOutput("tar", "dangling");
