@@ -97,6 +97,8 @@ std::vector<Kept> BlobStore::Stock() {
   for (const Blob& blob : blobs) {
     const auto drop = [this, sha256 = blob.sha256] {
       const std::lock_guard dropping(mutex_);
+      // If it has been evicted since, a file of its name is one that a job is just bringing in.
+      if (!index_.contains(sha256)) return false;
       Unlist(sha256);
       return unlink((root_ / sha256).c_str()) == 0;
     };

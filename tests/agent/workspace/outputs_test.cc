@@ -99,6 +99,16 @@ TEST_CASE_METHOD(Workspace, "odd, large and too many outputs are refused") {
   CHECK_THAT(Problem({"many", "dist"}), Has("limit of 10000 files"));
 }
 
+TEST_CASE_METHOD(Workspace, "symlinks cannot multiply the files to look through without bound") {
+  Ok(MakeDirectories(view.folder / "many"));
+  Ok(MakeDirectories(view.folder / "links"));
+  for (int i = 0; i <= 1000; ++i) {
+    create_hard_link(view.folder / "dist/a.whl", view.folder / "many" / std::to_string(i));
+    Link("links/" + std::to_string(i), "../many");
+  }
+  CHECK_THAT(Problem({"links/*/absent"}), Has("lead to too many files"));
+}
+
 TEST_CASE("values are lines or blocks") {
   CHECK(Ok(ParseValues("a=0\na=b=<<c\r\n\nempty=\ntext<<END\r\nx=1\n\ny\nEND\nlast=1")) ==
         Values{{"a", "b=<<c"}, {"empty", ""}, {"text", "x=1\n\ny"}, {"last", "1"}});
