@@ -11,7 +11,6 @@
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/clock.h"
-#include "common/base/digest.h"
 #include "common/base/log.h"
 
 namespace buildml::agent {
@@ -281,10 +280,7 @@ void Attempt::CleanUp() {
     WarnOf(EngineOf(job_).Remove(name, leave_.AsCancelled()));
   }
   active_ = false;
-  if (!RemoveTree(job_.folder.job()).ok()) {
-    WarnOf(MakeFolder(services_.stores.trash, 0700));
-    WarnOf(Rename(job_.folder.job(), services_.stores.trash / RandomHex(16)));
-  }
+  services_.stores.trash.Discard(job_.folder.job());
   if (Fetches(job_.spec()) || !job_.spec().outputs().empty()) services_.stores.touched = true;
   if (job_.launch.has_bake() && services_.builder != nullptr) {
     const absl::Status pruned = services_.builder->Prune(leave_.AsCancelled());

@@ -38,8 +38,7 @@ void AttemptTable::AdoptAll() {
     }
     LogWarning("cannot adopt attempt ", id, ": ", order.status().message());
     if (HasSupervisor(folder) || folder.Remove().ok()) continue;
-    const Path& trash = services_.stores.trash;
-    if (MakeFolder(trash, 0700).ok()) Rename(folder.root(), trash / id).IgnoreError();
+    services_.stores.trash.Discard(folder.root());
   }
 }
 

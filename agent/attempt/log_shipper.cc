@@ -24,7 +24,7 @@ LogShipper::~LogShipper() { Finish(); }
 void LogShipper::Wake() {
   const std::lock_guard lock(mutex_);
   grown_ = true;
-  if (!thread_.joinable() && !complete_) thread_ = std::thread([this] { Run(); });
+  if (!complete_ && !thread_.joinable()) thread_ = std::thread([this] { Run(); });
   changed_.notify_one();
 }
 

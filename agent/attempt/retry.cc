@@ -17,8 +17,9 @@ absl::Status Retry(const Interrupt& stop, const std::function<absl::Status()>& c
     absl::Status status = call();
     const bool doubtful =
         absl::IsUnknown(status) || absl::IsInternal(status) || absl::IsDataLoss(status);
-    if (status.ok() || (!is_temporary(status) && (!doubtful || doubtful_left-- == 0)))
+    if (status.ok() || (!is_temporary(status) && (!doubtful || doubtful_left-- == 0))) {
       return status;
+    }
     if (first && !stop.raised()) LogWarning("a transfer will be retried: ", status.message());
     stop.Sleep(backoff.Next());
   }

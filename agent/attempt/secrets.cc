@@ -20,8 +20,9 @@ absl::Status CheckIsFree(const records::Launch& launch, const std::string& targe
     }
   }
   for (const records::CacheMount& cache : launch.caches()) {
-    if (IsAtOrUnder(cache.target(), target))
+    if (IsAtOrUnder(cache.target(), target)) {
       return absl::InvalidArgumentError(quoted + " holds a cache");
+    }
   }
   return absl::OkStatus();
 }

@@ -15,6 +15,7 @@
 #include "agent/bake/builder.h"
 #include "agent/runners/engine.h"
 #include "agent/state/interrupt.h"
+#include "agent/state/trash.h"
 #include "agent/workspace/blob_store.h"
 #include "agent/workspace/mirrors.h"
 #include "agent/workspace/named_caches.h"
@@ -60,16 +61,15 @@ class Reporter {
 struct Stores {
   Stores(const Path& state_dir, Bytes artifact_cache_size)
       : scratch(state_dir / "tmp"),
-        trash(state_dir / "trash"),
-        mirrors(state_dir / "mirrors", scratch),
+        trash(state_dir),
+        mirrors(state_dir / "mirrors", scratch, trash),
         blobs(state_dir / "artifacts", artifact_cache_size),
-        caches(state_dir / "caches", scratch),
+        caches(state_dir / "caches", scratch, trash),
         images(state_dir / "images") {}
 
   // For temporary files.
   const Path scratch;
-  // For folders that could not be deleted, most likely because their files are another user's.
-  const Path trash;
+  const Trash trash;
   Mirrors mirrors;
   BlobStore blobs;
   NamedCaches caches;

@@ -6,7 +6,7 @@
 
 #include <atomic>
 #include <future>
-#include <set>
+#include <map>
 
 #include "absl/strings/str_cat.h"
 #include "agent/attempt/bake_setup.h"
@@ -113,15 +113,7 @@ class Preparer {
   }
 
   absl::Status PlanEngine(records::Container& container) {
-    Engine* const engine = services_.engine;
-    if (engine == nullptr) return absl::UnavailableError("this agent has no container engine");
-    const absl::StatusOr<bool> rootless = engine->IsRootless(cancelled_);
-    RETURN_IF_ERROR(Annotate(rootless.status(), engine->name() + " does not work"));
-    container.set_engine(engine->name());
-    container.set_rootless(*rootless);
-    *container.mutable_engine_timeout() = ToProto(engine->timeout());
-    container.set_instance_id(services_.settings.instance_id);
-    container.set_state_dir(services_.settings.state_dir);
+    ASSIGN_OR_RETURN(container, DescribeEngine(services_, cancelled_));
     return absl::OkStatus();
   }
 
@@ -252,6 +244,21 @@ class Preparer {
 absl::Status SetUp(Job& job, const Services& services, const Note& note, const Interrupt& stop) {
   absl::Status status = Preparer(job, services, note, stop).Run();
   return stop.raised() ? stop.Check() : status;
+}
+
+absl::StatusOr<records::Container> DescribeEngine(const Services& services,
+                                                  const Cancelled& cancelled) {
+  Engine* const engine = services.engine;
+  if (engine == nullptr) return absl::UnavailableError("this agent has no container engine");
+  const absl::StatusOr<bool> rootless = engine->IsRootless(cancelled);
+  RETURN_IF_ERROR(Annotate(rootless.status(), engine->name() + " does not work"));
+  records::Container container;
+  container.set_engine(engine->name());
+  container.set_rootless(*rootless);
+  *container.mutable_engine_timeout() = ToProto(engine->timeout());
+  container.set_instance_id(services.settings.instance_id);
+  container.set_state_dir(services.settings.state_dir);
+  return container;
 }
 
 v1::Outcome SetUpFailure(const absl::Status& error) {

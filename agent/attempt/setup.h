@@ -3,7 +3,7 @@
 #ifndef AGENT_ATTEMPT_SETUP_H_
 #define AGENT_ATTEMPT_SETUP_H_
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "agent/attempt/services.h"
 #include "agent/runners/job.h"
 #include "agent/state/job_log.h"
@@ -14,6 +14,10 @@ namespace buildml::agent {
 // `job.launch`. It starts from nothing, so it can follow a set-up that was cut short. Whatever it
 // returns, the caller must release the caches in `job.launch`.
 absl::Status SetUp(Job& job, const Services& services, const Note& note, const Interrupt& stop);
+
+// How to start this agent's containers. It names no image.
+absl::StatusOr<records::Container> DescribeEngine(const Services& services,
+                                                  const Cancelled& cancelled);
 
 // The outcome of an attempt whose set-up gave `error`.
 v1::Outcome SetUpFailure(const absl::Status& error);

@@ -123,8 +123,9 @@ void ReadHostSettings(ConfigMap& file, HostSettings& settings) {
     return absl::OkStatus();
   });
   file.Read("tool_timeout", settings.tool_timeout);
-  if (settings.tool_timeout == absl::ZeroDuration())
+  if (settings.tool_timeout == absl::ZeroDuration()) {
     file.Fail("tool_timeout: expected more than 0");
+  }
 }
 
 }  // namespace buildml::agent

@@ -28,7 +28,7 @@ struct JoinOptions {
 // unreachable server.
 //
 // kUnauthenticated, kPermissionDenied: the server refused the join token.
-// kCancelled: SIGINT or SIGTERM came while HoldStopSignals held them.
+// kCancelled: SIGINT or SIGTERM came while the process held them.
 absl::StatusOr<rpc::Connection> ConnectAsAgent(const StateFolder& state,
                                                const JoinOptions& options);
 

@@ -5,10 +5,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "agent/attempt/setup.h"
 #include "agent/runners/container.h"
 #include "agent/state/files.h"
 #include "agent/state/memory.h"
-#include "common/api/times.h"
 #include "common/base/clock.h"
 #include "common/base/digest.h"
 #include "common/base/log.h"
@@ -94,7 +94,7 @@ absl::Status Janitor::RemoveStrayContainers() {
 }
 
 absl::Status Janitor::EmptyTrash() {
-  const Path& trash = services_.stores.trash;
+  const Path& trash = services_.stores.trash.folder();
   absl::Status status;
   bool has_mount = false;
   for (const std::string& name : ListFolder(trash).value_or(std::vector<std::string>())) {
@@ -102,16 +102,10 @@ absl::Status Janitor::EmptyTrash() {
     has_mount = has_mount || absl::IsFailedPrecondition(removed);
     status.Update(removed);
   }
-  Engine* const engine = services_.engine;
   // Taking the files back would change the owner of what a job left mounted.
-  if (status.ok() || engine == nullptr || has_mount) return status;
-  ASSIGN_OR_RETURN(const bool rootless, engine->IsRootless(ending_.AsCancelled()));
-  records::Container access;
-  access.set_engine(engine->name());
-  access.set_rootless(rootless);
-  *access.mutable_engine_timeout() = ToProto(engine->timeout());
-  access.set_instance_id(services_.settings.instance_id);
-  access.set_state_dir(services_.settings.state_dir);
+  if (status.ok() || services_.engine == nullptr || has_mount) return status;
+  ASSIGN_OR_RETURN(const records::Container access,
+                   DescribeEngine(services_, ending_.AsCancelled()));
   RETURN_IF_ERROR(TakeBack(access, RandomHex(16), {trash}));
   return RemoveTree(trash);
 }

@@ -2,6 +2,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "agent/state/trash.h"
 #include "common/base/digest.h"
 #include "common/base/status.h"
 
@@ -21,8 +22,9 @@ absl::StatusOr<std::string> InstanceId(const Path& file) {
 absl::StatusOr<StateFolder> StateFolder::Open(const Path& path) {
   std::error_code error;
   StateFolder state = {.root = std::filesystem::weakly_canonical(absolute(path, error), error)};
-  if (error)
+  if (error) {
     return absl::InvalidArgumentError("cannot use " + path.string() + ": " + error.message());
+  }
   if (absl::StrContains(state.root.string(), ':')) {
     return absl::InvalidArgumentError("the state folder " + state.root.string() +
                                       " has \":\" in its path, which git and engines cannot take");
@@ -43,10 +45,7 @@ absl::StatusOr<StateFolder> StateFolder::Open(const Path& path) {
                                       " holds other files; give the agent a folder of its own");
   }
   ASSIGN_OR_RETURN(state.instance_id, InstanceId(state.root / "instance-id"));
-  if (!RemoveTree(state.root / "tmp").ok() && MakeDirectories(state.root / "trash", 0700).ok()) {
-    // What cannot even be moved wastes space and harms nothing else.
-    Rename(state.root / "tmp", state.root / "trash" / RandomHex(16)).IgnoreError();
-  }
+  Trash(state.root).Discard(state.root / "tmp");
   for (const char* name : {"artifacts", "attempts", "caches", "mirrors", "tmp"}) {
     RETURN_IF_ERROR(MakeDirectories(state.root / name, 0700));
   }

@@ -246,14 +246,17 @@ absl::Status TakeBack(const records::Container& engine, const std::string& name,
 }
 
 absl::Status RemoveContainer(const Job& job) {
-  constexpr int kTries = 4;
   const Engine engine = EngineOf(job);
+  return Annotate(RetryRemoval([&] { return RemoveOnce(job, engine); }),
+                  engine.name() + " could not remove the job's container");
+}
+
+absl::Status RetryRemoval(const std::function<absl::Status()>& remove) {
+  constexpr int kTries = 4;
   Backoff backoff;
   for (int tries = 1;; ++tries) {
-    const absl::Status status = RemoveOnce(job, engine);
-    if (status.ok() || absl::IsDeadlineExceeded(status) || tries == kTries) {
-      return Annotate(status, engine.name() + " could not remove the job's container");
-    }
+    absl::Status status = remove();
+    if (status.ok() || absl::IsDeadlineExceeded(status) || tries == kTries) return status;
     absl::SleepFor(backoff.Next());
   }
 }

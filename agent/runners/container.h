@@ -3,6 +3,7 @@
 #ifndef AGENT_RUNNERS_CONTAINER_H_
 #define AGENT_RUNNERS_CONTAINER_H_
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -39,6 +40,8 @@ absl::Status TakeBack(const records::Container& engine, const std::string& name,
 
 // Kills and removes the job's container, trying a few times, and what `commit_image` left.
 absl::Status RemoveContainer(const Job& job);
+// Calls `remove` until it succeeds, a few times at most. An engine that hangs is not asked again.
+absl::Status RetryRemoval(const std::function<absl::Status()>& remove);
 
 }  // namespace buildml::agent
 

@@ -75,8 +75,9 @@ class Committer {
     }
     for (const std::string& value : ReadMasks(job_.folder.masks())) {
       // Anything shorter is bound to be in some file by chance.
-      if (value.size() >= 4)
+      if (value.size() >= 4) {
         snapshot.secrets.Add("that the job masked", value, SecretForms::Reach::kValue);
+      }
     }
     if (job_.spec().commit_image().workspace()) {
       snapshot.open_workspace = [this] { return OpenWorkspace(); };

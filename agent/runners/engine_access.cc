@@ -5,7 +5,6 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "absl/time/clock.h"
 #include "agent/runners/container.h"
 #include "agent/runners/wrapper.h"
 #include "agent/state/files.h"
@@ -87,17 +86,10 @@ absl::StatusOr<Gateway> OpenEngineAccess(Job& job) {
 }
 
 absl::Status RemoveJobsContainers(const Job& job) {
-  // A container that was started with --rm may be removing itself at the same time.
-  constexpr int kTries = 4;
   const Engine engine = EngineOf(job);
-  Backoff backoff;
-  for (int tries = 1;; ++tries) {
-    const absl::Status status = engine.RemoveLabelled(MakerLabel(job), {});
-    if (status.ok() || absl::IsDeadlineExceeded(status) || tries == kTries) {
-      return Annotate(status, engine.name() + " could not remove the containers that the job made");
-    }
-    absl::SleepFor(backoff.Next());
-  }
+  // A container that was started with --rm may be removing itself at the same time.
+  return Annotate(RetryRemoval([&] { return engine.RemoveLabelled(MakerLabel(job), {}); }),
+                  engine.name() + " could not remove the containers that the job made");
 }
 
 }  // namespace buildml::agent

@@ -1,4 +1,4 @@
-// What the two runners have in common: the job they are given, and how its end is judged.
+// What the runners have in common: the job they are given, and how its end is judged.
 
 #ifndef AGENT_RUNNERS_JOB_H_
 #define AGENT_RUNNERS_JOB_H_

@@ -7,7 +7,6 @@
 #include "absl/strings/str_cat.h"
 #include "agent/state/files.h"
 #include "common/api/terms.h"
-#include "common/base/digest.h"
 #include "common/base/log.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -101,16 +100,9 @@ void Mirrors::DropUnusedSince(absl::Time time) {
 }
 
 bool Mirrors::Drop(const std::string& name) {
-  // Out of the way under the lock, and deleted after it. A full disk has no room for a new folder.
-  const Path doomed = scratch_ / RandomHex(8);
-  {
-    const std::lock_guard lock(mutex_);
-    if (in_use_.contains(name) || !Rename(root_ / absl::StrCat(name, kSuffix), doomed).ok()) {
-      return false;
-    }
-  }
-  RemoveTree(doomed).IgnoreError();
-  return true;
+  std::unique_lock lock(mutex_);
+  if (in_use_.contains(name)) return false;
+  return trash_.Evict(root_ / absl::StrCat(name, kSuffix), std::move(lock));
 }
 
 }  // namespace buildml::agent

@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "agent/state/interrupt.h"
+#include "agent/state/trash.h"
 #include "agent/workspace/budget.h"
 #include "buildml/v1/agent.pb.h"
 #include "common/base/keyed_lock.h"
@@ -27,8 +28,9 @@ class Mirrors {
       const v1::FetchSourceRequest&, const Path&)>;
   using Reader = std::function<absl::Status(const git::Repository&)>;
 
-  // `scratch` is a folder on the same file system.
-  Mirrors(Path root, Path scratch) : root_(std::move(root)), scratch_(std::move(scratch)) {}
+  // `scratch` is a folder for temporary files.
+  Mirrors(Path root, Path scratch, Trash trash)
+      : root_(std::move(root)), scratch_(std::move(scratch)), trash_(std::move(trash)) {}
 
   // Calls `reader` on a mirror that holds everything `checkout` names, fetching what it lacks. A
   // mirror that git fails on may be damaged, so it is dropped and fetched anew, once.
@@ -44,11 +46,12 @@ class Mirrors {
                        const Reader& reader);
   absl::Status Complete(const git::Repository& mirror, const v1::Checkout& checkout,
                         const Fetch& fetch) const;
-  // False if it is in use.
+  // False if it is in use, or could not be deleted.
   bool Drop(const std::string& name);
 
   const Path root_;
   const Path scratch_;
+  const Trash trash_;
   KeyedLock fetching_;
   std::mutex mutex_;
   std::multiset<std::string> in_use_;

@@ -36,8 +36,8 @@ std::vector<Path> CopiesIn(const Path& folder) {
 
 }  // namespace
 
-NamedCaches::NamedCaches(Path root, Path scratch)
-    : root_(std::move(root)), scratch_(std::move(scratch)) {
+NamedCaches::NamedCaches(Path root, Path scratch, Trash trash)
+    : root_(std::move(root)), scratch_(std::move(scratch)), trash_(std::move(trash)) {
   for (const std::string& name : ListFolder(root_).value_or(std::vector<std::string>())) {
     const auto cache = ReadRecord<v1::HostCache>(root_ / name / kIdentityFile);
     if (cache.ok()) caches_[name] = *cache;
@@ -155,21 +155,13 @@ void NamedCaches::DropUnusedSince(absl::Time time) {
 }
 
 bool NamedCaches::Drop(const Path& copy) {
-  // Out of the way under the lock, and deleted after it. A full disk has no room for a new folder.
-  const Path doomed = scratch_ / RandomHex(8);
-  {
-    const std::lock_guard lock(mutex_);
-    if (held_.contains(copy) || being_read_.contains(copy) || !Rename(copy, doomed).ok()) {
-      return false;
-    }
-    const Path folder = copy.parent_path();
-    if (CopiesIn(folder).empty() && RemoveTree(folder).ok()) caches_.erase(folder.filename());
-  }
-  if (RemoveTree(doomed).ok()) return true;
-  // The janitor takes back what a container's user still owns.
-  const Path trash = scratch_.parent_path() / "trash";
-  if (MakeDirectories(trash, 0700).ok()) Rename(doomed, trash / doomed.filename()).IgnoreError();
-  return false;
+  std::unique_lock copy_lock(mutex_);
+  if (held_.contains(copy) || being_read_.contains(copy)) return false;
+  const bool deleted = trash_.Evict(copy, std::move(copy_lock));
+  const std::lock_guard lock(mutex_);
+  const Path folder = copy.parent_path();
+  if (CopiesIn(folder).empty() && RemoveTree(folder).ok()) caches_.erase(folder.filename());
+  return deleted;
 }
 
 }  // namespace buildml::agent

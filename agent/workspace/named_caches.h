@@ -14,6 +14,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "agent/state/interrupt.h"
+#include "agent/state/trash.h"
 #include "agent/workspace/budget.h"
 #include "buildml/v1/host.pb.h"
 
@@ -30,7 +31,7 @@ class NamedCaches {
   };
 
   // Takes stock of the folder `root`. `scratch` is a folder on the same file system.
-  NamedCaches(Path root, Path scratch);
+  NamedCaches(Path root, Path scratch, Trash trash);
 
   // Holds the free copy that was used last. Failing that it makes one, from a free copy of the
   // protected scope's cache if there is one.
@@ -43,16 +44,17 @@ class NamedCaches {
   void DropUnusedSince(absl::Time time);
 
  private:
-  // All of these need the lock.
+  // These two need the lock.
   absl::StatusOr<Path> NewCopy(const v1::HostCache& cache);
   std::optional<Path> NewestFreeCopy(const v1::HostCache& cache) const;
 
-  // False if it is in use.
+  // False if it is in use, or could not be deleted.
   bool Drop(const Path& copy);
   absl::Status Seed(const Path& from, const Path& to, const Cancelled& cancelled) const;
 
   const Path root_;
   const Path scratch_;
+  const Trash trash_;
 
   mutable std::mutex mutex_;
   std::condition_variable seeded_;

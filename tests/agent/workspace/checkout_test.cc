@@ -18,7 +18,7 @@ using testing::Ok;
 class Source {
  public:
   Source() {
-    Ok(MakeDirectories(upstream));
+    for (const Path& folder : {upstream, top.path() / "tmp"}) Ok(MakeDirectories(folder));
     Shell(upstream, "git init -q -b main");
   }
 
@@ -69,7 +69,7 @@ class Source {
   const TempDir top = Ok(TempDir::Create());
   const Path upstream = top.path() / "upstream";
   const Path workspace = top.path() / "workspace";
-  Mirrors mirrors{top.path() / "mirrors", top.path()};
+  Mirrors mirrors{top.path() / "mirrors", top.path(), Trash(top.path())};
   int fetches = 0;
 };
 

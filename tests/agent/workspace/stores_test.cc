@@ -60,8 +60,22 @@ TEST_CASE_METHOD(Blobs, "the least recently used blob goes first") {
   CHECK(BlobStore(root.path(), Bytes(8)).Recent(9) == store.Recent(9));
 }
 
+TEST_CASE_METHOD(Blobs, "an old stock does not drop a blob that is being downloaded again") {
+  CHECK(Ok(Get("aaaa", "1")));
+  const std::vector<Kept> stock = store.Stock();
+  CHECK(Ok(Get("bbbbbbbb", "2")));
+  const BlobStore::Download download = [&stock](const Path& to) {
+    absl::Status written = WriteFile(to, "aaaa");
+    CHECK_FALSE(stock.at(0).drop());
+    return written;
+  };
+  CHECK(Ok(store.Get(FileOf("aaaa"), work.path() / "3", download, Never)));
+}
+
 class Caches {
  public:
+  Caches() { Ok(MakeDirectories(top.path() / "tmp")); }
+
   NamedCaches::Copy Acquire(const std::string& scope, const std::string& repository = "r") {
     v1::HostCache cache;
     cache.set_repository(repository);
@@ -71,7 +85,7 @@ class Caches {
   }
 
   const TempDir top = Ok(TempDir::Create());
-  NamedCaches caches{top.path() / "caches", top.path()};
+  NamedCaches caches{top.path() / "caches", top.path() / "tmp", Trash(top.path())};
 };
 
 TEST_CASE_METHOD(Caches, "one job uses a copy of a cache at a time") {
@@ -81,7 +95,8 @@ TEST_CASE_METHOD(Caches, "one job uses a copy of a cache at a time") {
   CHECK(Acquire("b").folder != first);
   CHECK(Acquire("a", "other").folder != first);
   CHECK(Acquire("a").folder == first);
-  CHECK(NamedCaches(top.path() / "caches", top.path()).List().size() == 3);
+  const NamedCaches reread(top.path() / "caches", top.path() / "tmp", Trash(top.path()));
+  CHECK(reread.List().size() == 3);
 }
 
 TEST_CASE_METHOD(Caches, "a scope starts from the protected cache and never writes to it") {

@@ -7,6 +7,7 @@ from pathlib import Path
 from harness.engines import BUSYBOX
 from harness.machine import Machine, wait_for_reason
 from harness.process import processes_naming
+from harness.tools import execute
 from harness.waiting import wait_until
 
 
@@ -88,6 +89,24 @@ def test_the_budget_takes_only_what_the_agent_brought(
     wait_until(lambda: not agent.containers(), "the container to go")
     podman("rmi", "--no-prune", theirs)
     assert len(ctl.run(single).job("build")["attempts"]) == 1
+
+
+def test_a_cache_that_cannot_be_deleted_waits_in_the_trash(small_disk, fleet, ctl, project):
+    agent = fleet.add_agent(config={"min_free_disk": "1Mi", "health_interval": "1s"}, start=False)
+    agent.state_dir = small_disk / "state"
+    agent.start()
+    script = "mkdir objects/in; echo made > objects/one"
+    ctl.run(project.pipeline(f"jobs:\n  build: {{caches: {{objects: objects}}, run: {script}}}"))
+    (inside,) = agent.state_dir.glob("caches/*/0/in")
+    execute(["mount", "-t", "tmpfs", "-o", "size=1m", "inside", inside])
+    (inside / "file").touch()
+    (agent.folder / "config.yml").write_text("{min_free_disk: 1Mi, disk_budget: 0}")
+    os.kill(agent.process.pid, signal.SIGHUP)
+    (moved,) = wait_until(lambda: list(agent.state_dir.glob("trash/*/in")), "the cache to move")
+    wait_until(lambda: not any((agent.state_dir / "caches").iterdir()), "the cache to be dropped")
+    assert (moved / "file").exists()
+    execute(["umount", moved])
+    wait_until(lambda: not moved.parent.exists(), "the trash to be emptied")
 
 
 def test_a_container_that_cannot_be_removed_keeps_its_host(fleet, ctl, project, podman, tmp_path):

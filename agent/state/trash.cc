@@ -1,0 +1,25 @@
+#include "agent/state/trash.h"
+
+#include "agent/state/files.h"
+#include "common/base/digest.h"
+#include "common/base/log.h"
+
+namespace buildml::agent {
+
+bool Trash::Discard(const Path& path) const {
+  if (RemoveTree(path).ok()) return true;
+  absl::Status moved = MakeFolder(folder_, 0700);
+  if (moved.ok()) moved = Rename(path, folder_ / RandomHex(16));
+  if (!moved.ok()) LogWarning("cannot discard ", path.string(), ": ", moved.message());
+  return false;
+}
+
+bool Trash::Evict(const Path& path, std::unique_lock<std::mutex> lock) const {
+  // Into a folder that is there already, because a full disk has no room for a new one.
+  const Path doomed = scratch_ / RandomHex(8);
+  if (!Rename(path, doomed).ok()) return false;
+  lock.unlock();
+  return Discard(doomed);
+}
+
+}  // namespace buildml::agent
