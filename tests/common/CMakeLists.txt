@@ -1,4 +1,4 @@
-buildml_test(common_base_test base common_config common_git)
+buildml_test(common_base_test base common_http common_config common_git)
 buildml_library(wheel_samples wheel/samples common_wheel)
 buildml_test(common_wheel_test wheel wheel_samples)
 buildml_test(common_pipeline_test pipeline common_pipeline nlohmann_json::nlohmann_json)
