@@ -43,6 +43,7 @@ absl::StatusOr<Terminal> TerminalFor(const AttemptFolder& folder, const Visit& v
   }
   RETURN_IF_ERROR(WriteFile(folder.entered(), ""));
   Terminal terminal = {.command = boxed ? ShellInContainer(job, visit) : ShellOnHost(job, visit),
+                       .through_engine = boxed,
                        .masker = MaskerFor(job.assignment)};
   terminal.command.argv.insert(terminal.command.argv.end(), visit.argv.begin(), visit.argv.end());
   for (const std::string& value : ReadMasks(folder.masks())) terminal.masker.Add(value);

@@ -29,6 +29,8 @@ struct Terminal {
   // three of its streams must be a pseudo-terminal. Whatever it leaves running is ended with the
   // job.
   Command command;
+  // Whether that is an engine's client, which passes the terminal on to a container.
+  bool through_engine = false;
   // Knows the job's secrets, its registry passwords, and what it has masked so far.
   Masker masker;
   // Raised when the job's scripts have ended or the agent is stopping. End the command then.

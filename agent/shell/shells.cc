@@ -4,6 +4,7 @@
 #include <poll.h>
 
 #include <array>
+#include <atomic>
 #include <csignal>
 #include <thread>
 
@@ -23,6 +24,10 @@ constexpr absl::Duration kLookAgain = absl::Milliseconds(100);
 constexpr absl::Duration kEndNoticeTime = absl::Seconds(3);
 // What a person types may look like the start of a secret, and must still be echoed.
 constexpr absl::Duration kLongestHoldBack = absl::Milliseconds(50);
+// An engine's client reads the window's size, and only then listens for changes. So a change is
+// announced again for a while, which costs nothing when the client has it already.
+constexpr absl::Duration kResizeRepeatInterval = absl::Milliseconds(500);
+constexpr int kResizeRepeats = 20;
 
 // One ServeShell call.
 class ShellCall {
@@ -67,6 +72,11 @@ class ShellCall {
     RETURN_IF_ERROR(terminal.status());
     ASSIGN_OR_RETURN(Visitor visitor, Visitor::Start(terminal->command, window));
     LogInfo("opened a shell in attempt ", attempt_id);
+    const Chore reminder(kResizeRepeatInterval, [&] {
+      if (!terminal->through_engine || resize_repeats_ <= 0) return;
+      --resize_repeats_;
+      visitor.RepeatResize();
+    });
     const std::jthread feeder([&] { PassInput(visitor); });
     PassOutput(visitor, *terminal, window.has_value());
     over_.Raise();
@@ -76,7 +86,10 @@ class ShellCall {
 
   void PassInput(Visitor& visitor) {
     for (v1::ServeShellResponse message; stream_->Read(&message);) {
-      if (message.from_user().has_resize()) visitor.Resize(message.from_user().resize());
+      if (message.from_user().has_resize()) {
+        visitor.Resize(message.from_user().resize());
+        resize_repeats_ = kResizeRepeats;
+      }
       visitor.Feed(message.from_user().input(), over_.fd());
       if (message.input_ended()) visitor.EndInput();
     }
@@ -143,6 +156,7 @@ class ShellCall {
       stream_;
   Interrupt hung_up_;
   Interrupt over_;
+  std::atomic<int> resize_repeats_ = 0;
   Masker output_masker_;
   Masker errors_masker_;
 };

@@ -88,4 +88,9 @@ void Visitor::Resize(const v1::WindowSize& window) const {
   if (has_terminal()) ioctl(output_.get(), TIOCSWINSZ, &size);
 }
 
+void Visitor::RepeatResize() const {
+  const pid_t foreground = has_terminal() ? tcgetpgrp(output_.get()) : 0;
+  if (foreground > 0) killpg(foreground, SIGWINCH);
+}
+
 }  // namespace buildml::agent

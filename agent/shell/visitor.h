@@ -27,6 +27,8 @@ class Visitor {
   void Feed(absl::string_view bytes, int give_up) const;
   void EndInput();
   void Resize(const v1::WindowSize& window) const;
+  // Tells the process again that its window has changed, whether it has or not.
+  void RepeatResize() const;
 
   // Neither blocks, nor ends before this object does. A terminal has no second.
   int output() const { return output_.get(); }

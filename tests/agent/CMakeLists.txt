@@ -6,6 +6,7 @@ buildml_test(agent_gateway_test gateway agent_gateway)
 buildml_test(agent_runners_test runners agent_runners)
 buildml_test(agent_workspace_test workspace agent_workspace)
 buildml_test(agent_link_test link agent_link)
+buildml_test(agent_shell_test shell agent_shell)
 buildml_test(agent_program_test program agent_program)
 
 # Attempts run under the real supervisor.
