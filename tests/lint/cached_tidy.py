@@ -6,6 +6,7 @@ without that prefix, so clones share their records.
 """
 
 import argparse
+import contextlib
 import functools
 import hashlib
 import json
@@ -101,9 +102,10 @@ class Tidy:
 
     def forget_old_records(self) -> None:
         for record in self.cache.glob("*/*"):
-            if record.stat().st_mtime < time.time() - RECORD_LIFETIME_SECONDS:
-                record.unlink()
-                if not any(record.parent.iterdir()):
+            # Another checkout may be writing or forgetting records too.
+            with contextlib.suppress(OSError):
+                if record.stat().st_mtime < time.time() - RECORD_LIFETIME_SECONDS:
+                    record.unlink()
                     record.parent.rmdir()
 
 
