@@ -11,6 +11,7 @@ from harness import engines  # noqa: E402
 from harness.ctl import Ctl  # noqa: E402
 from harness.fleet import Fleet  # noqa: E402
 from harness.grpcurl import Grpcurl  # noqa: E402
+from harness.machine import Machine  # noqa: E402
 from harness.project import Gate, Project  # noqa: E402
 from harness.tools import execute, unavailable  # noqa: E402
 
@@ -104,6 +105,11 @@ def api(fleet, tmp_path):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "project")
+
+
+@pytest.fixture
+def machine(tmp_path):
+    return Machine(tmp_path / "machine")
 
 
 @pytest.fixture

@@ -113,6 +113,15 @@ class Ctl:
 
         return wait_until(probe, f"{job} to be {state}")
 
+    def wait_for_script(self, run: int, job: str) -> None:
+        """A job is "running" from when it is placed, and its log may arrive before this is so."""
+
+        def probe() -> bool:
+            attempt = self.wait_for_job(run, job, "running").attempt(job)
+            return bool(attempt["phase"] == "running")
+
+        wait_until(probe, f"the script of {job} to run")
+
     def wait_for_log(self, run: int, job: str, line: str) -> None:
         """Waits for a whole line. Fails at once if the job ends without it."""
 

@@ -2,16 +2,18 @@
 
 import json
 import os
-import re
 import shutil
 import tempfile
 import uuid
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from harness.ports import Ports
 from harness.process import Process
 from harness.tools import CACHE, ROOT, Argument, Output, execute, tool, unavailable
+from harness.waiting import wait_until
 
 # Every Engine holds this image. It has sh but no bash.
 BUSYBOX = "localhost/buildml-busybox:latest"
@@ -43,6 +45,16 @@ class Engine:
         """Empties the private Docker's build cache."""
         execute([self.buildx, "prune", "--all", "--force"], env=self.env)
 
+    def images(self, *arguments: Argument) -> str:
+        """What `images` prints. Podman's fails when somebody removes an image meanwhile."""
+
+        def probe() -> Output | None:
+            output = self("images", *arguments, status=None)
+            assert output.status == 0 or "not known" in output.error, output.error
+            return output if output.status == 0 else None
+
+        return wait_until(probe, f"{self.name} to list its images").text
+
     def containers(self, label: str) -> list[str]:
         """The ids of those with the label NAME=VALUE, running or not."""
         return self("ps", "--all", "--quiet", "--filter", f"label={label}").text.split()
@@ -67,9 +79,13 @@ class Images:
         return reference
 
     def close(self) -> None:
-        listed = self.engine("images", "--quiet", "--filter", f"label={self._owner}")
-        if ids := set(listed.text.split()):
-            self.engine("rmi", "--force", "--no-prune", *ids)
+        def are_gone() -> bool:
+            ids = set(self.engine.images("--quiet", "--filter", f"label={self._owner}").split())
+            # This can fail while an agent is removing a container of one of them.
+            remove = ("rmi", "--force", "--no-prune", *ids)
+            return not ids or self.engine(*remove, status=None).status == 0
+
+        wait_until(are_gone, "the test's images to be removed")
 
 
 def podman() -> Engine:
@@ -111,8 +127,19 @@ def private_docker() -> Iterator[Engine]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def serve_registry(folder: Path, address: str, log: Path, **more: object) -> Process:
+    """Returns Debian's docker-registry once it listens. `more` are sections of its settings."""
+    storage = {"filesystem": {"rootdirectory": str(folder / "data")}, "delete": {"enabled": True}}
+    file = folder / "config.yml"
+    settings = more | {"version": "0.1", "http": {"addr": address}, "storage": storage}
+    file.write_text(json.dumps(settings))
+    process = Process([tool("docker-registry"), "serve", file], log)
+    process.wait_for(lambda: f"listening on {address}" in process.error, "the registry to listen")
+    return process
+
+
 class Registry:
-    """Debian's docker-registry on a free loopback port, which it keeps when started again."""
+    """Debian's docker-registry on a loopback port, which stays its own after `stop`."""
 
     def __init__(self, folder: Path, images: Images) -> None:
         """`images` must be Podman's."""
@@ -120,24 +147,15 @@ class Registry:
         self._folder = folder
         self._images = images
         self._starts = 0
-        self.address = "127.0.0.1:0"
+        self._ports = Ports()
+        weakref.finalize(self, self._ports.close)
+        self.address = f"127.0.0.1:{self._ports.reserve()}"
         self.start()
 
     def start(self) -> None:
-        settings = {
-            "version": "0.1",
-            "http": {"addr": self.address},
-            "storage": {"filesystem": {"rootdirectory": str(self._folder / "data")}},
-        }
-        file = self._folder / "config.yml"
-        file.write_text(json.dumps(settings))
         self._starts += 1
         log = self._folder / f"registry-{self._starts}"
-        self._process = Process([tool("docker-registry"), "serve", file], log)
-        self.address = self._process.wait_for(
-            lambda: re.search(r"listening on (127\.0\.0\.1:\d+)", self._process.error),
-            "the registry to listen",
-        )[1]
+        self._process = serve_registry(self._folder, self.address, log)
 
     def stop(self) -> None:
         self._process.stop()

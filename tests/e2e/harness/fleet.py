@@ -10,9 +10,10 @@ from pathlib import Path
 
 from harness.ctl import Ctl, Json
 from harness.engines import Engine
+from harness.ports import Ports
 from harness.process import Process, processes_naming
 from harness.tools import Argument, program
-from harness.waiting import wait_until
+from harness.waiting import PATIENCE_SECONDS, wait_until
 
 
 class Daemon:
@@ -51,15 +52,22 @@ class Daemon:
 
 
 class Server(Daemon):
-    """Its first start picks the ports, and later ones keep them."""
+    """Its first start picks the ports, which stay its own while it is down."""
 
     def __init__(self, folder: Path, config: Json | None) -> None:
         super().__init__(folder, config)
         self.data_dir = folder / "data"
         self.address = "127.0.0.1:0"
         self.http_address = "127.0.0.1:0"
+        self.ports = Ports()
+
+    def _with_port(self, address: str) -> str:
+        host, _, port = address.rpartition(":")
+        picks = port == "0" and host.startswith("127.")
+        return f"{host}:{self.ports.reserve(host)}" if picks else address
 
     def start(self) -> None:
+        self.address, self.http_address = map(self._with_port, (self.address, self.http_address))
         file = self.data_dir / "endpoints.json"
         file.unlink(missing_ok=True)
         listen = ["--listen", self.address, "--http-listen", self.http_address]
@@ -74,7 +82,7 @@ class Server(Daemon):
     def get(self, path: str) -> str:
         """An HTTP GET with no token. A status other than 200 raises HTTPError."""
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"http://{self.http_address}{path}", timeout=30) as response:
+        with opener.open(f"http://{self.http_address}{path}", timeout=PATIENCE_SECONDS) as response:
             body: bytes = response.read()
         return body.decode()
 
@@ -95,7 +103,7 @@ class Agent(Daemon):
         self._fleet = fleet
 
     def start(self, wait: bool = True) -> None:
-        """Returns once the server lists it as connected, unless `wait` is false."""
+        """Returns once it is connected and has looked at its engine, unless `wait` is false."""
         command: list[Argument] = [
             program("buildagent-ml"),
             *("--server", self._fleet.server.address, "--token-file", self.token_file),
@@ -103,7 +111,18 @@ class Agent(Daemon):
         ]
         self._launch([*command, *self.flags], self.env)
         if wait:
-            self.process.wait_for(self.is_connected, f"{self.name} to connect")
+            self.process.wait_for(self._has_reported, f"{self.name} to connect")
+
+    def _has_reported(self) -> bool:
+        listed = self._fleet.ctl.agents().get(self.name)
+        if listed is None or listed["state"] == "offline":
+            return False
+        # An agent whose engine is slow to answer connects without it.
+        return "has not answered yet" not in listed["reason"]
+
+    def wait_until_offline(self) -> None:
+        """The server hears of an agent's end a little after the fact."""
+        wait_until(lambda: not self.is_connected(), f"{self.name} to go offline")
 
     def is_connected(self) -> bool:
         listed = self._fleet.ctl.agents().get(self.name)
@@ -165,9 +184,10 @@ class Fleet:
         try:
             if all(daemon.running for daemon in daemons):
                 self._cancel_runs()
-                wait_until(lambda: not self._containers(), "the agents to remove containers", 30)
+                wait_until(lambda: not self._containers(), "the agents to remove containers")
         finally:
             with contextlib.ExitStack() as last_first:
+                last_first.callback(self.server.ports.close)
                 last_first.callback(self._remove_leftovers)
                 for daemon in reversed(daemons):
                     if daemon.running:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from harness.ctl import Json
 from harness.tools import Argument, Output, execute, tool
+from harness.waiting import PATIENCE_SECONDS
 
 # In the order of their numbers.
 _CODES = (
@@ -47,7 +48,8 @@ class Grpcurl:
         self, token: str, arguments: list[Argument], status: int | None, stdin: bytes = b""
     ) -> Output:
         header = ["-H", f"authorization: Bearer {token}"] if token else []
-        command: list[Argument] = [tool("grpcurl"), "-plaintext", "-max-time", 30, *header]
+        patience = f"-connect-timeout={PATIENCE_SECONDS:g}"
+        command: list[Argument] = [tool("grpcurl"), "-plaintext", patience, *header]
         return execute([*command, *arguments], status=status, stdin=stdin)
 
     def reflect(self, token: str, *arguments: str, status: int | None = 0) -> Output:

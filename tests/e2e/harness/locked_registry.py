@@ -4,16 +4,15 @@ import base64
 import gzip
 import hashlib
 import json
-import re
 import shutil
 import urllib.error
 import urllib.request
 from pathlib import Path
 
 from harness.ctl import Json
-from harness.engines import BUSYBOX, Engine
-from harness.process import Process
-from harness.tools import Argument, execute, tool
+from harness.engines import BUSYBOX, Engine, serve_registry
+from harness.ports import Ports
+from harness.tools import execute, tool
 
 USER = "builder"
 PASSWORD = "registry-password-81f3"
@@ -38,25 +37,14 @@ class LockedRegistry:
         self._podman = podman
         users = execute([tool("htpasswd"), "-Bbn", "-C", "4", USER, PASSWORD]).data
         (folder / "users").write_bytes(users)
-        settings = {
-            "version": "0.1",
-            "http": {"addr": "127.0.0.1:0"},
-            "auth": {"htpasswd": {"realm": "test", "path": str(folder / "users")}},
-            "storage": {
-                "filesystem": {"rootdirectory": str(folder / "data")},
-                "delete": {"enabled": True},
-            },
-        }
-        (folder / "config.yml").write_text(json.dumps(settings))
-        command: list[Argument] = [tool("docker-registry"), "serve", folder / "config.yml"]
-        self._process = Process(command, folder / "log" / "registry")
-        self.address: str = self._process.wait_for(
-            lambda: re.search(r"listening on (127\.0\.0\.1:\d+)", self._process.error),
-            "the registry to listen",
-        )[1]
+        auth = {"htpasswd": {"realm": "test", "path": str(folder / "users")}}
+        self._ports = Ports()
+        self.address = f"127.0.0.1:{self._ports.reserve()}"
+        self._process = serve_registry(folder, self.address, folder / "log/registry", auth=auth)
 
     def close(self) -> None:
         self._process.stop()
+        self._ports.close()
         shutil.rmtree(self._folder / "data", ignore_errors=True)
 
     def login(self, **more: object) -> Json:
@@ -119,7 +107,8 @@ class LockedRegistry:
             "os": "linux",
             "config": {"Env": ["PATH=/usr/bin:/bin", f"FLAVOUR={flavour}"]},
             "rootfs": {"type": "layers", "diff_ids": [digest_of(layer)]},
-            "history": [{"created_by": "a test"}],
+            # No other test's image has the same id, which `forget_in` goes by.
+            "history": [{"created_by": f"a test, for {self.address}"}],
         }
         manifest = {
             "schemaVersion": 2,
@@ -150,7 +139,7 @@ class LockedRegistry:
 
     def forget_in(self, engine: Engine) -> None:
         """Removes the images that `engine` has pulled from here."""
-        listed = engine("images", "--digests", "--format", "{{.Repository}} {{.ID}}").text
+        listed = engine.images("--digests", "--format", "{{.Repository}} {{.ID}}")
         mine = {
             line.split()[1] for line in listed.splitlines() if line.startswith(f"{self.address}/")
         }

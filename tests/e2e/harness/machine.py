@@ -27,10 +27,14 @@ esac
 
 # Passes calls on to the real engine, less the flags that need NVIDIA's container toolkit.
 _ENGINE = """
-if test -e "$here/refuse-all" || test -e "$here/refuse-$1"; then
+refuse() {
   echo "Error: the storage is corrupt" >&2
   exit 125
-fi
+}
+if test -e "$here/refuse-all" || test -e "$here/refuse-$1"; then refuse; fi
+for once in "$here/refuse-$1".*; do
+  if test -e "$once"; then rm "$once" && refuse; fi
+done
 for word; do
   shift
   case $word in
@@ -107,7 +111,10 @@ class Machine:
             file.chmod(0o660)
 
     def wrap(self, engine: Engine) -> None:
-        """Afterwards the file refuse-COMMAND or refuse-all in `tools` makes the engine fail."""
+        """Afterwards the file refuse-COMMAND or refuse-all in `tools` makes the engine fail.
+
+        Each file refuse-COMMAND.ANYTHING makes it fail once.
+        """
         real = shutil.which(engine.name, path=engine.env.get("PATH"))
         self._script(engine.name, f"real={shlex.quote(str(real))}\n{_ENGINE}")
 

@@ -113,7 +113,7 @@ class Terminal:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while self._read(deadline):
             pass
-        return Output(self._child.wait(timeout=5), self.data, "")
+        return Output(self._child.wait(PATIENCE_SECONDS), self.data, "")
 
     def close(self) -> None:
         self._child.kill()

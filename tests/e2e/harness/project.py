@@ -50,7 +50,7 @@ class Gate:
         self._open = folder / "open"
         # Bounded, so that a job ends even if the tests are killed.
         self.wait = (
-            f"for _ in $(seq 6000); do test -e {shlex.quote(str(self._open))} && break;"
+            f"for _ in $(seq 24000); do test -e {shlex.quote(str(self._open))} && break;"
             " sleep 0.05; done"
         )
 

@@ -6,7 +6,6 @@ import hmac
 import json
 import secrets
 import signal
-import socket
 import tempfile
 import time
 import urllib.error
@@ -18,8 +17,10 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from harness.ctl import Json
+from harness.ports import Ports
 from harness.process import Process
 from harness.tools import tool
+from harness.waiting import PATIENCE_SECONDS
 
 REGION = "us-east-1"
 BUCKET = "test"
@@ -27,13 +28,6 @@ _PARTS = ("master", "volume", "filer", "s3")
 _PORT_FLAGS = [f"-{part}.port{kind}" for part in _PARTS for kind in ("", ".grpc")]
 
 _OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-
-def _free_ports(count: int) -> list[int]:
-    with contextlib.ExitStack() as held:
-        sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        ports = [one.getsockname()[1] for one in sockets]
-    return ports
 
 
 class S3:
@@ -50,7 +44,9 @@ class S3:
             "actions": ["Admin", "Read", "Write", "List", "Tagging"],
         }
         (folder / "identities.json").write_text(json.dumps({"identities": [identity]}))
-        self._ports = dict(zip(_PORT_FLAGS, _free_ports(len(_PORT_FLAGS)), strict=True))
+        (folder / "secret-key").write_text(self.secret_key)
+        self._reserved = Ports()
+        self._ports = {flag: self._reserved.reserve() for flag in _PORT_FLAGS}
         self.endpoint = f"http://127.0.0.1:{self._ports['-s3.port']}"
         # The path of a socket must be short.
         self._sockets = tempfile.TemporaryDirectory()
@@ -71,6 +67,7 @@ class S3:
         for part in _PARTS:
             port = self._ports[f"-{part}.port.grpc"]
             Path(f"/tmp/seaweedfs-{part}-grpc-{port}.sock").unlink(missing_ok=True)
+        self._reserved.close()
 
     def make_place(self) -> "Place":
         """A new, empty one. The first call waits for the service to start."""
@@ -126,7 +123,7 @@ class S3:
         headers["content-type"] = "application/octet-stream"
         url = f"{self.endpoint}{path}?{search}"
         request = urllib.request.Request(url, body or None, headers, method=method)
-        with _OPENER.open(request, timeout=30) as reply:
+        with _OPENER.open(request, timeout=PATIENCE_SECONDS) as reply:
             data: bytes = reply.read()
         return data
 
@@ -157,7 +154,6 @@ class Place:
     def settings(self, **more: object) -> Json:
         """The `storage` map of a server that keeps its artifacts here."""
         secret = self.s3.folder / "secret-key"
-        secret.write_text(self.s3.secret_key)
         where = {"endpoint": self.s3.endpoint, "bucket": self.bucket, "prefix": self.prefix}
         keys = {"access_key_id": self.s3.access_key, "secret_access_key_file": str(secret)}
         return {"s3": where | keys | more}

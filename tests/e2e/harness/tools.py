@@ -1,5 +1,6 @@
 """Finding the programs under test and the tools around them, and running one to its end."""
 
+import mmap
 import os
 import shutil
 import subprocess
@@ -31,6 +32,12 @@ def program(name: str) -> Path:
     if not (BIN / name).exists():
         pytest.fail(f"{BIN / name} is not built; run tests/run or set BUILDML_BIN")
     return BIN / name
+
+
+def is_sanitized(name: str) -> bool:
+    """Whether the program was built with the address or thread sanitizer."""
+    with program(name).open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as code:
+        return any(code.find(symbol) >= 0 for symbol in (b"__asan_init", b"__tsan_init"))
 
 
 def tool(name: str) -> Path:

@@ -6,8 +6,9 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-# Only a failing test waits this long, so it is generous enough for a busy machine.
-PATIENCE_SECONDS = 90.0
+# Only a failing test waits this long, so it is generous enough for a busy machine and for
+# programs that are built with a sanitizer.
+PATIENCE_SECONDS = 240.0
 
 
 def wait_until(probe: Callable[[], T | None], what: str, timeout: float = PATIENCE_SECONDS) -> T:
