@@ -7,6 +7,7 @@ import urllib.error
 import pytest
 
 from harness.tools import ROOT, execute, program, tool
+from harness.waiting import wait_until
 
 RUNS = "buildml.v1.RunService"
 HEALTH = "grpc.health.v1.Health"
@@ -102,9 +103,9 @@ def test_healthz_needs_no_token(fleet):
 
 def test_metrics_count_runs_and_satisfy_promtool(fleet, agent, ctl, project):
     ctl.run(project.pipeline("jobs: {build: {run: 'true'}}"))
-    metrics = fleet.server.get("/metrics")
-    assert re.search(r'^buildml_\w*runs\w*\{[^}]*"succeeded"[^}]*\} 1$', metrics, re.M)
-    execute([tool("promtool"), "check", "metrics"], stdin=metrics.encode())
+    counted = re.compile(r'^buildml_\w*runs\w*\{[^}]*"succeeded"[^}]*\} 1$', re.M)
+    wait_until(lambda: counted.search(fleet.server.get("/metrics")), "the run to be counted")
+    execute([tool("promtool"), "check", "metrics"], stdin=fleet.server.get("/metrics").encode())
 
 
 def test_a_second_server_cannot_take_the_folder_or_the_port(fleet, ctl, tmp_path):

@@ -10,6 +10,7 @@ import pytest
 
 from harness.process import processes_naming
 from harness.tools import execute, program
+from harness.waiting import wait_until
 
 ONE_JOB = "jobs: {build: {run: 'true'}}"
 
@@ -115,7 +116,7 @@ def test_agents(fleet, ctl):
     assert drained.text == "box is draining: new driver\n"
     assert ctl("agents", "resume", "box").text == "box is ready\n"
     agent.stop()
-    fleet.server.process.wait_for(lambda: not agent.is_connected(), "the agent to go offline")
+    agent.wait_until_offline()
 
 
 @pytest.mark.parametrize("command", ["show", "watch", "wait", "logs", "cancel", "retry"])
@@ -162,7 +163,7 @@ def test_dev_serves_other_terminals_until_it_is_stopped(lone_ctl, project, tmp_p
     dev.wait_for(lambda: b"buildml is ready at 127.0.0.1:" in dev.data, "dev to be ready")
     assert lone_ctl.run(project.pipeline(ONE_JOB)).attempt("build")["agent"] == "local"
     assert dev.stop(signal.SIGINT).status == 0
-    assert processes_naming(tmp_path / "dev") == {}
+    wait_until(lambda: not processes_naming(tmp_path / "dev"), "its processes to end")
 
 
 def test_dev_with_a_bad_address_is_bad_usage(lone_ctl, tmp_path):

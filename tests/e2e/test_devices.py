@@ -1,14 +1,7 @@
 """What an agent finds on its host, and which of it a job sees."""
 
-import pytest
-
 from harness.engines import BUSYBOX
-from harness.machine import Machine, wait_for_reason
-
-
-@pytest.fixture
-def machine(tmp_path):
-    return Machine(tmp_path / "machine")
+from harness.machine import wait_for_reason
 
 
 def test_a_host_is_discovered_within_its_cgroup(fleet, ctl, machine):

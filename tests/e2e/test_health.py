@@ -1,5 +1,7 @@
 """Devices and hosts that go out of service, and come back."""
 
+from datetime import datetime, timedelta
+
 import pytest
 
 from harness.engines import BUSYBOX
@@ -8,11 +10,6 @@ from harness.waiting import wait_until
 
 PLAIN = "jobs: {build: {run: 'true'}}"
 BOXED = f"jobs: {{build: {{run: 'true', image: '{BUSYBOX}', cache: false}}}}"
-
-
-@pytest.fixture
-def machine(tmp_path):
-    return Machine(tmp_path / "machine")
 
 
 def on_devices(project, kind, count, script="true"):
@@ -121,22 +118,38 @@ def test_a_dead_engine_sends_its_job_elsewhere_and_is_probed(fleet, ctl, project
     assert history(ctl.wait(run)) == [("a", None)]
 
 
-@pytest.mark.parametrize("cure", ["probe", "resume"])
-def test_repeated_host_faults_suspend_a_host(make_fleet, project, machine, podman, cure):
-    interval = "3s" if cure == "probe" else "1h"
-    fleet = make_fleet({"scheduling": {"faults_to_suspend": 2, "probe_interval": interval}})
-    ctl = fleet.ctl
-    machine.wrap(podman)
-    machine.join(fleet, config={"health_interval": "1h"})
-    (machine.tools / "refuse-run").touch()
-    run = ctl.start(project.pipeline(BOXED))
+@pytest.fixture
+def fault_twice(make_fleet, project, machine, podman):
+    """Starts a run whose only host is suspended after its first two attempts."""
+
+    def start(probe_interval):
+        scheduling = {"faults_to_suspend": 2, "probe_interval": probe_interval}
+        fleet = make_fleet({"scheduling": scheduling})
+        machine.wrap(podman)
+        machine.join(fleet, config={"health_interval": "1h"})
+        for number in (1, 2):
+            (machine.tools / f"refuse-run.{number}").touch()
+        return fleet.ctl, fleet.ctl.start(project.pipeline(BOXED))
+
+    return start
+
+
+def test_repeated_host_faults_suspend_a_host_until_it_is_resumed(fault_twice):
+    ctl, run = fault_twice(probe_interval="1h")
     listed = wait_for_reason(ctl, "one", "2 host faults in a row")
-    (machine.tools / "refuse-run").unlink()
     assert listed["state"] == "unhealthy"
     assert "the storage is corrupt" in listed["reason"]
-    if cure == "resume":
-        ctl("agents", "resume", "one")
+    ctl("agents", "resume", "one")
     assert history(ctl.wait(run)) == [("one", "host_fault"), ("one", "host_fault"), ("one", None)]
+
+
+def test_a_probe_ends_a_suspension(fault_twice):
+    ctl, run = fault_twice(probe_interval="3s")
+    ended = ctl.wait(run)
+    assert history(ended) == [("one", "host_fault"), ("one", "host_fault"), ("one", None)]
+    _, fault, success = ended.job("build")["attempts"]
+    probe_due = datetime.fromisoformat(fault["end_time"]) + timedelta(seconds=3)
+    assert datetime.fromisoformat(success["start_time"]) >= probe_due
 
 
 def stuck_on(agent, project, gate):
@@ -186,7 +199,7 @@ def test_removing_an_agent_frees_its_job_at_once(fleet, ctl, project, gate):
     fleet.add_agent("spare")
     assert "is connected" in ctl("agents", "remove", "gone", status=2).error
     gone.kill()
-    wait_until(lambda: not gone.is_connected(), "the agent to go offline")
+    gone.wait_until_offline()
     ctl("agents", "remove", "gone")
     assert history(ctl.wait(run)) == [("gone", "agent_lost"), ("spare", None)]
     assert list(ctl.agents()) == ["spare"]

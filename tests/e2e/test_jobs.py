@@ -71,11 +71,11 @@ def test_a_time_limit_ends_the_script_and_its_children(agent, ctl, project, tmp_
           slow:
             run: sleep 300 & echo $! > {tmp_path}/pid; wait
             finally: echo tidied
-            timeout: 2s
+            timeout: 5s
         """)
     run = ctl.run(file, status=1)
     assert run.job("slow")["failure"] == "time_limit"
-    assert "2s" in run.job("slow")["reason"]
+    assert "5s" in run.job("slow")["reason"]
     assert len(run.job("slow")["attempts"]) == 1
     assert "tidied" in ctl.log(run.id, "slow").splitlines()
     assert not is_alive(read_pid(tmp_path / "pid"))

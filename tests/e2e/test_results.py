@@ -26,6 +26,7 @@ def test_a_hit_needs_no_agent_and_has_its_log_and_files(fleet, agent, ctl, proje
     file = project.pipeline(SIZED)
     first = ctl.run(file)
     agent.stop()
+    agent.wait_until_offline()
     ctl("agents", "remove", agent.name)
     fleet.server.kill()
     fleet.server.start()

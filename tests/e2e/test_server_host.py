@@ -4,15 +4,18 @@ import contextlib
 import errno
 import shutil
 import socket
-import time
 import urllib.error
 from pathlib import Path
 
 import pytest
 
+from harness.files import files_under
 from harness.fleet import Fleet
 from harness.tools import execute, program
 from harness.waiting import PATIENCE_SECONDS, wait_until
+
+# What the server logs when it gives up on stopping in good order.
+CUT_SHORT = "stopping without the calls"
 
 
 @pytest.fixture
@@ -37,7 +40,7 @@ def take_space(disk, leave):
 def test_a_full_disk_is_named_and_a_build_outlasts_it(fleet, agent, ctl, project, gate, small_disk):
     file = project.pipeline(f"jobs: {{build: {{run: '{gate.wait}; echo done'}}}}")
     run = ctl.start(file)
-    ctl.wait_for_job(run, "build", "running")
+    ctl.wait_for_script(run, "build")
     ballast = take_space(small_disk, leave=0)
     assert "full" in ctl("agents", "drain", "one", status=3).error
     with pytest.raises(urllib.error.HTTPError, match="503"):
@@ -89,7 +92,8 @@ def test_an_artifact_waits_for_room_and_leaves_some(fleet, agent, ctl, project, 
 def test_a_read_only_disk_is_named(fleet, small_disk):
     fleet.server.stop()
     execute(["mount", "-o", "remount,ro", small_disk])
-    refused = execute([program("buildd-ml"), "--data-dir", fleet.server.data_dir], status=1)
+    flags = ["--data-dir", fleet.server.data_dir, "--listen=127.0.0.1:0"]
+    refused = execute([program("buildd-ml"), *flags, "--http-listen=127.0.0.1:0"], status=1)
     assert str(fleet.server.data_dir) in refused.error
     assert "Read-only" in refused.error
 
@@ -103,6 +107,7 @@ def test_a_silent_git_remote_does_not_hold_up_a_stop(make_fleet):
         with silent.accept()[0]:
             fleet.server.stop()
         assert adding.wait().status == 3
+    assert CUT_SHORT in fleet.server.process.error
 
 
 def test_a_large_transfer_does_not_hold_up_a_stop(make_fleet, project, tmp_path):
@@ -110,10 +115,9 @@ def test_a_large_transfer_does_not_hold_up_a_stop(make_fleet, project, tmp_path)
     agent = fleet.add_agent()
     file = project.pipeline("jobs: {build: {run: truncate -s 64M big, outputs: [big]}}")
     fleet.ctl.run(file, "-o", tmp_path / "out")
-    start = time.monotonic()
     agent.stop()
     fleet.server.stop()
-    assert time.monotonic() - start < 4
+    assert CUT_SHORT not in fleet.server.process.error
 
 
 def test_cleaning_up_spares_what_a_job_left_mounted(make_fleet, project, small_disk):
@@ -123,7 +127,10 @@ def test_cleaning_up_spares_what_a_job_left_mounted(make_fleet, project, small_d
     script = f"mkdir data && touch left-over && mount --bind {small_disk} data"
     try:
         fleet.ctl.run(project.pipeline(f"jobs: {{build: {{run: '{script}'}}}}"))
-        wait_until(lambda: not any(agent.state_dir.rglob("left-over")), "the workspace to go")
+        wait_until(
+            lambda: all(file.name != "left-over" for file in files_under(agent.state_dir)),
+            "the workspace to go",
+        )
         wait_until(lambda: not any((agent.state_dir / "attempts").iterdir()), "the attempt to go")
         assert (small_disk / "data-set").read_text() == "precious"
     finally:

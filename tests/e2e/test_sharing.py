@@ -24,8 +24,8 @@ def held(project, gate, count, top=""):
 def test_equal_jobs_run_once_and_outlast_a_cancellation(agent, ctl, project, gate, tmp_path):
     held(project, gate, tmp_path / "count")
     arguments = (*register(ctl, project), "--only", "build")
-    first, second, third = (ctl.start(*arguments) for _ in range(3))
-    runs = [ctl.wait_for_job(run, "build", "running") for run in (first, second, third)]
+    runs = [ctl.wait_for_job(ctl.start(*arguments), "build", "running") for _ in range(3)]
+    first, second, third = (run.id for run in runs)
     assert [run.job("build")["shared"] for run in runs] == [False, True, True]
     assert "share the build that run 1 started" in planned(ctl, *arguments)
     assert "shares the build of build of run 1" in why(ctl, second, "build")
@@ -66,6 +66,7 @@ def test_a_newer_run_inherits_the_builds_it_also_needs(agent, ctl, project, gate
     superseded = ctl.wait(older, status=1)
     assert superseded["reason"] == f"superseded by run {newer}"
     assert superseded.attempt("lint")["outcome"]["failure"] == "cancelled"
+    ctl.wait_for_job(newer, "build", "running")
     gate.open()
     run = ctl.wait(newer)
     assert (run.job("build")["shared"], run.job("lint")["shared"]) == (True, False)

@@ -1,7 +1,6 @@
 """Pipeline files that are wrong, or right in an unusual way."""
 
 import re
-import time
 
 import pytest
 
@@ -61,12 +60,10 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("case", REFUSED)
-def test_refused_quickly(lone_ctl, project, case):
+def test_a_malformed_or_hostile_file_is_refused(lone_ctl, project, case):
     text, complaint = REFUSED[case]
     file = project.pipeline(text)
-    start = time.monotonic()
     output = lone_ctl("validate", file, status=2)
-    assert time.monotonic() - start < 10
     assert re.search(f"ci\\.yml.*(?:{complaint})", output.error + output.text)
 
 

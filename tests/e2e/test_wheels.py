@@ -6,6 +6,7 @@ import zipfile
 from harness.process import processes_naming
 from harness.project import copy_example
 from harness.tools import BIN, CACHE, ROOT, execute, unavailable
+from harness.waiting import wait_until
 
 
 def kernel_library(wheel):
@@ -57,4 +58,4 @@ def test_quick_start_leaves_a_wheel_and_nothing_running(tmp_path):
         (wheel,) = (work / "out/dist").glob("hip_saxpy-*.whl")
         assert f"The wheel: {wheel}\n" in output.text
         assert b"amdhsa--gfx90a" in kernel_library(wheel)
-        assert processes_naming(work) == {}
+        wait_until(lambda: not processes_naming(work), "its processes to end")

@@ -8,7 +8,7 @@ import stat
 import grpc
 import pytest
 
-from harness.waiting import wait_until
+from harness.waiting import PATIENCE_SECONDS, wait_until
 
 CODES = grpc.StatusCode
 
@@ -22,7 +22,7 @@ class ScriptedAgent:
         self._link = generated("agent_pb2_grpc").AgentServiceStub(channel)
         self._store = generated("blobs_pb2_grpc").BlobServiceStub(channel)
         auth = [("authorization", f"Bearer {token}")]
-        self._how = {"metadata": auth, "timeout": 60, "wait_for_ready": True}
+        self._how = {"metadata": auth, "timeout": PATIENCE_SECONDS, "wait_for_ready": True}
         self._outbox = queue.SimpleQueue()
 
     def attach(self, attempts=(), cpus=1):
@@ -197,6 +197,7 @@ def test_the_life_of_an_identity(fleet, ctl, make_token, tmp_path):
     agent.start()
     assert ctl.agents()["gpu"]["host"]["pool"] == "release"
     agent.stop()
+    agent.wait_until_offline()
 
     # Another machine asks for the name, and gets it only once the first is removed.
     rival = fleet.add_agent("rival", start=False)

@@ -9,6 +9,7 @@ import pytest
 from policy import ADMINS, ANY_TOKEN, ANYONE, ROUTES, RPCS
 
 from harness.project import Project
+from harness.waiting import PATIENCE_SECONDS
 
 PACKAGE = "buildml.v1."
 
@@ -32,7 +33,9 @@ def tokens(fleet, ctl, make_token, join):
 def verdict(channel, method, token):
     """What the gate makes of a call with an empty request, whatever its handler then says."""
     metadata = [("authorization", f"Bearer {token}")] if token else []
-    call = channel.stream_stream(f"/{method}")(iter([b""]), metadata=metadata, timeout=60)
+    call = channel.stream_stream(f"/{method}")(
+        iter([b""]), metadata=metadata, timeout=PATIENCE_SECONDS
+    )
     try:
         next(call, None)
     except grpc.RpcError as error:
@@ -78,7 +81,7 @@ def test_every_route_against_every_role(fleet, ctl, api, project, tokens):
     assert api.call(PACKAGE + "IndexService/CreateIndex", {"index": {"name": "private"}}).message
 
     def status(method, path, token):
-        connection = http.client.HTTPConnection(fleet.server.http_address, timeout=60)
+        connection = http.client.HTTPConnection(fleet.server.http_address, timeout=PATIENCE_SECONDS)
         try:
             headers = {"Authorization": f"Bearer {token}"} if token else {}
             connection.request(method, path, headers=headers)

@@ -8,6 +8,7 @@ import stat
 import pytest
 
 from harness.tools import execute, program, tool
+from harness.waiting import PATIENCE_SECONDS
 
 
 def endpoints(server):
@@ -16,7 +17,7 @@ def endpoints(server):
 
 def https_status(address, authority, path):
     context = ssl.create_default_context(cafile=authority)
-    connection = http.client.HTTPSConnection(address, context=context, timeout=60)
+    connection = http.client.HTTPSConnection(address, context=context, timeout=PATIENCE_SECONDS)
     try:
         connection.request("GET", path)
         return connection.getresponse().status
@@ -38,7 +39,7 @@ def test_a_generated_certificate_is_pinned(fleet, ctl, lone_ctl, project):
     server.stop()
     server.start()
     pinned = f"{address}@{pin}"
-    assert pinned in server.process.error
+    server.process.wait_for(lambda: pinned in server.process.error, "the pin to be logged")
 
     token = server.token().encode()
     refused = lone_ctl("login", address, stdin=token, status=3).error

@@ -6,7 +6,8 @@ import socket
 import grpc
 import pytest
 
-from harness.waiting import wait_until
+from harness.tools import is_sanitized
+from harness.waiting import PATIENCE_SECONDS, wait_until
 
 
 @pytest.fixture
@@ -49,7 +50,7 @@ def test_revoking_and_expiry_end_streams(ctl, waiting_run, generated, channel, m
 
     def watch(token):
         request = generated("runs_pb2").WatchRunRequest(run_id=waiting_run, run_only=True)
-        return stub.WatchRun(request, metadata=bearer(token), timeout=60)
+        return stub.WatchRun(request, metadata=bearer(token), timeout=PATIENCE_SECONDS)
 
     def ending(stream):
         with pytest.raises(grpc.RpcError) as caught:
@@ -108,12 +109,16 @@ def test_refused_callers_cost_the_server_no_memory(fleet, ctl, channel):
             return next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
 
     host, port = fleet.server.address.split(":")
-    with socket.create_connection((host, int(port)), timeout=60) as silent:
+    with socket.create_connection((host, int(port)), timeout=PATIENCE_SECONDS) as silent:
         before = peak_kib()
         large = b"x" * (16 << 20)
         submit = channel.unary_unary("/buildml.v1.RunService/SubmitRun")
-        calls = [submit.future(large, metadata=bearer("wrong"), timeout=60) for _ in range(12)]
+        calls = [
+            submit.future(large, metadata=bearer("wrong"), timeout=PATIENCE_SECONDS)
+            for _ in range(12)
+        ]
         assert {call.code() for call in calls} == {grpc.StatusCode.UNAUTHENTICATED}
-        assert peak_kib() - before < 48 << 10
+        # A sanitizer holds on to freed memory, and has a shadow of the rest.
+        assert peak_kib() - before < 48 << 10 or is_sanitized("buildd-ml")
         wait_until(lambda: silent.recv(4096) == b"", "the silent connection to be closed")
     assert ctl.json("ls") == []

@@ -236,6 +236,7 @@ def test_what_is_made_after_a_shell_is_not_verified_as_protected(agent, ctl, pro
         """)
     run = ctl.start(*register(ctl, project))
     ctl.wait_for_log(run, "build", "up")
+    ctl.wait_for_script(run, "build")
     ctl("shell", run, "build", "--force", "--", "true")
     gate.open()
     digest = "sha256:" + ctl.wait(run).job("repair")["outputs"][0]["sha256"]

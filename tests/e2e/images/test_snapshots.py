@@ -4,6 +4,8 @@ import base64
 
 import pytest
 
+from harness.files import bytes_under
+
 TOKEN = "token-value-3c1d9e"
 KEY = "first line of the key 77ab\nsecond line of the key 91cd\n"
 
@@ -71,7 +73,7 @@ def test_secrets_stay_out_of_logs_replies_and_the_data_folder(agent, fleet, secr
     run = ctl.run(file)
     seen = ctl.log(run.id, "leak") + str(run) + ctl("secret", "ls", "--json").text
     assert "[***]" in seen
-    stored = b"".join(f.read_bytes() for f in fleet.server.data_dir.rglob("*") if f.is_file())
+    stored = bytes_under(fleet.server.data_dir)
     for text in (TOKEN, base64.b64encode(TOKEN.encode()).decode(), *KEY.splitlines()):
         assert text not in seen
         assert text.encode() not in stored

@@ -5,6 +5,7 @@ import math
 import re
 import signal
 import socket
+import time
 import urllib.error
 import urllib.parse
 import urllib.request
@@ -13,10 +14,9 @@ import pytest
 import yaml
 from publishing_kit import stage, wheel
 
-from harness.machine import Machine
 from harness.process import Process
 from harness.tools import ROOT, execute, program, tool
-from harness.waiting import wait_until
+from harness.waiting import PATIENCE_SECONDS, wait_until
 
 RULES = ROOT / "deploy/prometheus"
 
@@ -32,7 +32,8 @@ def panel_queries():
 def prometheus(fleet, tmp_path):
     """Gives the finite values of a query."""
     settings = yaml.safe_load((RULES / "prometheus.yml").read_text())
-    settings["global"] = {"scrape_interval": "300ms"}
+    # A scrape that takes longer than this fails, and no series has a value until the next.
+    settings["global"] = {"scrape_interval": "1s"}
     settings["rule_files"] = [str(RULES / name) for name in settings["rule_files"]]
     settings["scrape_configs"][0]["static_configs"] = [{"targets": [fleet.server.http_address]}]
     (tmp_path / "prometheus.yml").write_text(json.dumps(settings))
@@ -47,7 +48,7 @@ def prometheus(fleet, tmp_path):
     def query(text):
         url = f"http://{address}/api/v1/query?{urllib.parse.urlencode({'query': text})}"
         try:
-            with opener.open(url, timeout=30) as reply:
+            with opener.open(url, timeout=PATIENCE_SECONDS) as reply:
                 values = [float(one["value"][1]) for one in json.load(reply)["data"]["result"]]
         except urllib.error.HTTPError as error:
             pytest.fail(f"{text}: {error.read().decode()}")
@@ -55,14 +56,14 @@ def prometheus(fleet, tmp_path):
 
     try:
         process.wait_for(lambda: "Server is ready" in process.error, "Prometheus to start")
-        address = re.search(r'"Listening on" address=(\S+)', process.error)[1]
+        listening = re.compile(r'"Listening on" address=(\S+)')
+        address = process.wait_for(lambda: listening.search(process.error), "its address")[1]
         yield query
     finally:
         process.stop()
 
 
-def test_every_panel_shows_something_of_a_busy_fleet(fleet, ctl, project, prometheus, tmp_path):
-    machine = Machine(tmp_path / "machine")
+def test_every_panel_shows_something_of_a_busy_fleet(fleet, ctl, project, prometheus, machine):
     machine.set_nvidia("GPU-a", "GPU-b")
     machine.write("proc/stat", "cpu 1 0 1 8 0 0 0 0")
     machine.write("proc/meminfo", "MemTotal: 8000000 kB\nMemAvailable: 2000000 kB")
@@ -96,11 +97,15 @@ def test_every_panel_shows_something_of_a_busy_fleet(fleet, ctl, project, promet
         assert not empty
 
     wait_until(lambda: prometheus("buildml_cache_saved_seconds_total >= 0.1"), "time to be saved")
-    assert prometheus('buildml_demand_accelerators{arch="aarch64",accelerator="tpu"}') == [4]
-    assert prometheus('buildml_accelerator_busy_ratio{device="GPU-a"}') == [0.4]
-    assert prometheus('buildml_accelerator_healthy{device="GPU-b"}') == [0]
+
+    def wait_for_value(query, value):
+        wait_until(lambda: prometheus(query) == [value], f"{query} to be {value}")
+
+    wait_for_value('buildml_demand_accelerators{arch="aarch64",accelerator="tpu"}', 4)
+    wait_for_value('buildml_accelerator_busy_ratio{device="GPU-a"}', 0.4)
+    wait_for_value('buildml_accelerator_healthy{device="GPU-b"}', 0)
+    wait_for_value("buildml_cache_misses_total", 1)
     assert re.search(r"QUEUE +SETUP +RUN +UPLOAD +MEMORY +CPU\n *build", ctl("show", 1).text)
-    assert prometheus("buildml_cache_misses_total") == [1]
     (demand,) = ctl.json("agents", "demand")
     assert (demand["jobs"], demand["fitting_hosts"]) == (1, 0)
     assert "4 tpu" in ctl("agents", "demand").text
@@ -148,19 +153,22 @@ def test_the_server_tells_systemd_how_it_is_and_logs_json(tmp_path):
     folder = tmp_path / 'a "quoted\\" folder'
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind(f"\0{name}")
-        systemd.settimeout(60)
+        systemd.settimeout(PATIENCE_SECONDS)
         env = {"NOTIFY_SOCKET": f"@{name}", "WATCHDOG_USEC": "150000"}
         server = Process([program("buildd-ml"), "--data-dir", folder, *flags], tmp_path / "s", env)
 
         def hear(word):
+            deadline = time.monotonic() + PATIENCE_SECONDS
             while not systemd.recv(4096).startswith(word):
-                pass
+                assert time.monotonic() < deadline, f"never heard {word}"
 
         try:
             hear(b"READY=1")
+            endpoints = (folder / "endpoints.json").read_text()
             server.send(signal.SIGHUP)
             for word in (b"RELOADING=1", b"READY=1", b"WATCHDOG=1"):
                 hear(word)
+            assert (folder / "endpoints.json").read_text() == endpoints
             server.send(signal.SIGTERM)
             hear(b"STOPPING=1")
         finally:

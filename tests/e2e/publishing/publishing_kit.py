@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 from harness.ctl import Ctl, Json, Run
 from harness.project import Project
 from harness.tools import Argument, execute, tool
+from harness.waiting import PATIENCE_SECONDS
 
 METADATA = """\
 Metadata-Version: 2.1
@@ -109,7 +110,7 @@ def fetch(url: str, token: str = "", method: str = "GET", **headers: str) -> Rep
             "Basic " + base64.b64encode(f"__token__:{token}".encode()).decode()
         )
     parts = urlsplit(url)
-    connection = http.client.HTTPConnection(parts.netloc, timeout=30)
+    connection = http.client.HTTPConnection(parts.netloc, timeout=PATIENCE_SECONDS)
     try:
         connection.request(method, parts.path, headers=fields)
         reply = connection.getresponse()

@@ -10,6 +10,7 @@ import pytest
 
 from harness.caching import built
 from harness.tools import execute, program
+from harness.waiting import wait_until
 from publishing.publishing_kit import fetch, publications, stage, wheel
 
 PIPELINE = """
@@ -124,7 +125,7 @@ def test_a_damaged_wheel_is_never_served_whole(fleet, agent, ctl, project):
     os.utime(blob, ns=(unchanged, unchanged))
     with pytest.raises((http.client.IncompleteRead, ConnectionError)):
         fetch(url, token)
-    assert not blob.exists()
+    wait_until(lambda: not blob.exists(), "the damaged file to be removed")
 
     blob.write_bytes(spoiled)
     assert fetch(url, token, range="bytes=0-999").status >= 400

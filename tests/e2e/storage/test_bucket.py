@@ -233,7 +233,8 @@ def test_a_running_build_survives_a_takeover(fleet, agent, ctl, project, place, 
         refs = [ref for ref in primary.glob("git/*/refs/**/*") if ref.is_file()]
         wanted = {f"files/{file.relative_to(primary)}" for file in refs}
         wanted |= {f"files/{log.relative_to(primary)}" for log in primary.glob("logs/*/*")}
-        wanted = {key for key in wanted if ctl.show(survivor).attempt("long")["id"] not in key}
+        unfinished = ctl.show(survivor).attempt("long")["id"]
+        wanted = {key for key in wanted if unfinished not in key}
         wait_until(lambda: wanted <= set(place.list()) and place.list("verified/"), "the files")
     finally:
         litestream.process.stop(signal.SIGKILL)

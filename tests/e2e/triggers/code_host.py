@@ -62,7 +62,9 @@ class Hooks:
     def post(
         self, sender: str, body: bytes, headers: dict[str, str], repo: str = REPO
     ) -> tuple[int, str]:
-        connection = http.client.HTTPConnection(self.fleet.server.http_address, timeout=30)
+        connection = http.client.HTTPConnection(
+            self.fleet.server.http_address, timeout=PATIENCE_SECONDS
+        )
         try:
             connection.request("POST", f"/hooks/{sender}/{repo}", body, headers)
             reply = connection.getresponse()
@@ -119,12 +121,16 @@ class StandIn(http.server.ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.calls: list[Call] = []
+        # A subclass may hold its answers back while this is clear.
+        self.open = threading.Event()
+        self.open.set()
         threading.Thread(target=self.serve_forever, args=(0.01,)).start()
 
     def answer(self, method: str, call: Call) -> Answer:
         raise NotImplementedError
 
     def close(self) -> None:
+        self.open.set()
         self.shutdown()
         self.server_close()
 
@@ -152,7 +158,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
 
 class StatusApi(StandIn):
-    """Gives the answers in `script` first, and then accepts what has the token."""
+    """Gives the answers in `script` first. Then it accepts what has the token, once `open`."""
 
     def __init__(self) -> None:
         self.script: list[Answer] = []
@@ -162,6 +168,7 @@ class StatusApi(StandIn):
     def answer(self, method: str, call: Call) -> Answer:
         if self.script:
             return self.script.pop(0)
+        self.open.wait(PATIENCE_SECONDS)
         if call.headers.get("authorization") != f"Bearer {STATUS_TOKEN}":
             return 401, {}, b"{}"
         self.accepted.append(call)
@@ -192,8 +199,6 @@ class GitHost(StandIn):
     def __init__(self, root: Path) -> None:
         self.root = root
         self.moved: dict[str, str] = {}
-        self.open = threading.Event()
-        self.open.set()
         super().__init__()
 
     def answer(self, method: str, call: Call) -> Answer:
@@ -219,7 +224,3 @@ class GitHost(StandIn):
         head, _, body = output.data.partition(b"\r\n\r\n")
         headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
         return int(headers.pop("Status", "200").split()[0]), headers, body
-
-    def close(self) -> None:
-        self.open.set()
-        super().close()

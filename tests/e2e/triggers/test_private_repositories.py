@@ -5,6 +5,7 @@ import base64
 from code_host import GIT_TOKEN, REPO, SECRET
 
 from harness.caching import library
+from harness.files import bytes_under
 from harness.project import Project
 
 
@@ -65,8 +66,7 @@ def test_a_token_reaches_its_host_and_nothing_else(fleet, agent, hooks, make_git
 
     shown = ctl.json("repo", "show", REPO)
     assert shown["credentials"] == ["git_token", "webhook_secret"]
-    files = [*(fleet.folder / "server").rglob("*"), *agent.folder.rglob("*")]
-    written = b"".join(file.read_bytes() for file in files if file.is_file())
+    written = bytes_under(fleet.server.folder) + bytes_under(agent.folder)
     header = base64.b64encode(f"x-access-token:{GIT_TOKEN}".encode())
     for secret in (GIT_TOKEN.encode(), SECRET.encode(), header):
         assert secret not in written

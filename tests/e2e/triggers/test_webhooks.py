@@ -10,7 +10,7 @@ from code_host import REPO, SECRET, STATUS_TOKEN, ZEROS, outcomes, push, sign
 
 from harness.engines import BUSYBOX
 from harness.tools import tool
-from harness.waiting import wait_until
+from harness.waiting import PATIENCE_SECONDS, wait_until
 
 MAIN = "refs/heads/main"
 
@@ -170,11 +170,14 @@ def test_gitlab_statuses_wait_out_a_limit_and_a_restart(fleet, ctl, hooks, statu
     commit = project.commit()
     hooks.register(project.path, *statuses.flags("gitlab"), status_token=STATUS_TOKEN)
     statuses.script = [(429, {"Retry-After": "2"}, b"slow down")]
+    # The refusal shows only until a later try is answered.
+    statuses.open.clear()
     body = json.dumps({"object_kind": "push", "ref": MAIN, "before": ZEROS, "after": commit})
     delivery = hooks.settled(hooks.send("gitlab", body.encode(), {"X-Gitlab-Token": SECRET}))
     wait_until(lambda: "HTTP 429" in ctl("repo", "deliveries", REPO).text, "the refusal to show")
     ctl("cancel", outcomes(delivery)["ci"])
     fleet.server.kill()
+    statuses.open.set()
     fleet.server.start()
 
     path, status = statuses.wait_for(commit, "canceled")
@@ -227,7 +230,7 @@ def test_bad_requests_are_refused(fleet, hooks, project):
         lines = [f"POST /hooks/github/{REPO} HTTP/1.1", "Host: x", f"Content-Length: {length}"]
         lines += [f"{name}: {value}" for name, value in headers.items()]
         host, port = fleet.server.http_address.split(":")
-        with socket.create_connection((host, int(port)), timeout=30) as connection:
+        with socket.create_connection((host, int(port)), timeout=PATIENCE_SECONDS) as connection:
             connection.sendall("\r\n".join([*lines, "", ""]).encode())
             return connection.makefile().read()
 

@@ -3,7 +3,7 @@
 import http.client
 
 from harness.project import Project
-from harness.waiting import wait_until
+from harness.waiting import PATIENCE_SECONDS, wait_until
 
 MARKUP = "<img/src=x/onerror=document.title='pwned'>"
 BRANCH = f'fix/{MARKUP}"&amp;'
@@ -52,6 +52,7 @@ def test_a_run_is_followed_in_a_browser(fleet, ctl, project, make_gate, browser,
     fleet.add_agent(cpus=4)
     run = ctl.start(".buildml/ci.yml", "--repo", "demo", "--ref", BRANCH)
     ctl.wait_for_log(run, "test", "\x1b[31mred\x1b[0m")
+    ctl.wait_for_job(run, "lint", "failed")
     token = ctl.json("token", "create", "viewer", "--role", "read")["secret"]
 
     def look(name):
@@ -78,8 +79,12 @@ def test_a_run_is_followed_in_a_browser(fleet, ctl, project, make_gate, browser,
     assert any("3" in reason for reason in texts(browser, ".reason"))
     look("run")
     click(browser, "a[href*='/files/']")
-    (saved,) = wait_until(lambda: list(tmp_path.glob("downloads/*.html")), "the download")
-    assert saved.read_text() == "<script>document.title='pwned'</script>\n"
+
+    def downloaded():
+        # The file may be there, empty, before it is whole.
+        return "".join(file.read_text() for file in tmp_path.glob("downloads/*.html"))
+
+    assert wait_until(downloaded, "the download") == "<script>document.title='pwned'</script>\n"
 
     click(browser, ".cell[title=test]")
     start = f"{MARKUP}</pre>\nred\n100%"
@@ -98,7 +103,7 @@ def test_a_run_is_followed_in_a_browser(fleet, ctl, project, make_gate, browser,
 
 def test_who_sees_which_pages(fleet, ctl, api, agent, project, tmp_path):
     def get(path, token=""):
-        connection = http.client.HTTPConnection(fleet.server.http_address, timeout=60)
+        connection = http.client.HTTPConnection(fleet.server.http_address, timeout=PATIENCE_SECONDS)
         connection.request(
             "GET", path, headers={"Authorization": f"Bearer {token}"} if token else {}
         )
