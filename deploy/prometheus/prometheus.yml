@@ -9,7 +9,8 @@ scrape_configs:
   - job_name: buildml
     static_configs:
       - targets: ["127.0.0.1:7421"]
-    # For a server on another machine, or one whose HTTP port is off loopback:
+    # For an HTTP port with TLS, name the server above as its certificate does, and add these.
+    # ca_file is only for a certificate that the server made itself.
     # scheme: https
     # tls_config: {ca_file: tls.crt}
     # authorization: {credentials_file: read.token}
