@@ -108,9 +108,11 @@ def join(machine):
 
 
 def give_agent_busybox(machine):
-    machine.write("/tmp/image.tar", execute(["podman", "save", make_image("busybox")]).data)
-    as_agent = "runuser -u buildml-agent -- env XDG_RUNTIME_DIR=/run/user/$(id -u buildml-agent)"
-    machine(f"{as_agent} podman load --input /tmp/image.tar")
+    """With the command in docs/installing.md, from a folder that the agent cannot see."""
+    machine.write("/root/image.tar", execute(["podman", "save", make_image("busybox")]).data)
+    page = (ROOT / "docs/installing.md").read_text()
+    (command,) = re.findall(r"`sudo (runuser .* podman load <image\.tar)`", page)
+    machine(f"cd /root && {command}")
 
 
 def wait_for_start(machine, run, job):
