@@ -2,12 +2,13 @@
 
 #include <algorithm>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/base/digest.h"
+#include "common/base/log.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/git/bounded.h"
@@ -16,7 +17,6 @@
 namespace buildml::server {
 namespace {
 
-constexpr Bytes kMostRecalled = MiB(8);
 constexpr size_t kMirrorNameLength = 32;
 // A fetch reports its progress all along, so one that says nothing for this long has stalled.
 constexpr absl::Duration kSilenceLimit = absl::Minutes(2);
@@ -71,6 +71,7 @@ absl::Status RemoveLockFiles(const Path& root) {
     if (holds_objects && path.filename() != "info") entry.disable_recursion_pending();
     if (path.extension() == ".lock") locks.push_back(path);
   }
+  if (error) LogWarning("cannot look for stale locks in ", root.string(), ": ", error.message());
   for (const Path& lock : locks) RETURN_IF_ERROR(RemoveTree(lock));
   return absl::OkStatus();
 }
@@ -78,6 +79,37 @@ absl::Status RemoveLockFiles(const Path& root) {
 std::string RefspecOf(const std::string& ref) {
   return ref.empty() || MirroredRef(ref) == ref ? ""
                                                 : absl::StrCat("+", ref, ":", MirroredRef(ref));
+}
+
+// Changes whenever a branch or a tag does, or where the history is cut off. It walks no history.
+absl::StatusOr<std::string> Fingerprint(const git::Repository& repository) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> shallow, repository.Shallow());
+  ASSIGN_OR_RETURN(const std::string refs,
+                   repository.Git({"for-each-ref", "--format=%(objectname) %(refname)",
+                                   "refs/heads", "refs/tags"}));
+  Sha256 hash;
+  hash.UpdateField(absl::StrJoin(shallow, " "));
+  hash.UpdateField(refs);
+  return hash.Finish();
+}
+
+// `extra` is one more refspec, or empty.
+std::vector<std::string> FetchArguments(const std::string& url, bool is_shallow,
+                                        const std::string& extra) {
+  std::vector<std::string> args = {"fetch",
+                                   "--quiet",
+                                   "--progress",
+                                   "--prune",
+                                   "--no-write-fetch-head",
+                                   "--write-commit-graph",  // To find a commit's tags quickly.
+                                   "--no-recurse-submodules",
+                                   is_shallow ? "--unshallow" : "--update-shallow",
+                                   "--",
+                                   url,
+                                   "+refs/heads/*:refs/heads/*",
+                                   "+refs/tags/*:refs/tags/*"};
+  if (!extra.empty()) args.push_back(extra);
+  return args;
 }
 
 }  // namespace
@@ -100,8 +132,8 @@ Mirrors::Remote Mirrors::Remote::OfPublicUrl(const std::string& url, const std::
 
 absl::Status Mirrors::Init() const {
   RETURN_IF_ERROR(RemoveTree(root_ / "scratch"));
-  RETURN_IF_ERROR(RemoveLockFiles(root_));
-  return MakeDirectories(root_ / "scratch");
+  RETURN_IF_ERROR(MakeDirectories(root_ / "scratch"));
+  return RemoveLockFiles(root_);
 }
 
 std::string Mirrors::MirrorOf(const std::string& repository) {
@@ -120,12 +152,21 @@ absl::StatusOr<git::Repository> Mirrors::Create(const std::string& mirror) const
 }
 
 Mirrors::State& Mirrors::StateOf(const std::string& mirror) {
-  const std::scoped_lock lock(mutex_);
+  const std::scoped_lock lock(states_mutex_);
   return states_[mirror];
 }
 
-std::unique_lock<std::mutex> Mirrors::Lock(const std::string& mirror) {
-  return std::unique_lock(StateOf(mirror).mutex);
+absl::Status Mirrors::WithLock(const std::string& mirror, const Cancelled& cancelled,
+                               const std::function<absl::Status()>& work) {
+  return locks_.With(
+      mirror, [&cancelled] { return cancelled && cancelled(); }, work);
+}
+
+// Most fetches bring nothing, and what is remembered then stays good.
+void Mirrors::NoteWrite(const git::Repository& repository, State& state) {
+  std::string fingerprint = Fingerprint(repository).value_or("");
+  if (fingerprint.empty() || fingerprint != state.fingerprint) ++state.version;
+  state.fingerprint = std::move(fingerprint);
 }
 
 // Runs a git command that talks to the remote.
@@ -184,31 +225,20 @@ absl::Status Mirrors::FetchOnce(const Remote& remote, const std::string& extra,
   ASSIGN_OR_RETURN(const git::Repository repository, Create(remote.mirror));
   State& state = StateOf(remote.mirror);
   const int64_t begun_before = state.fetches_begun;
-  const std::scoped_lock lock(state.mutex);
-  // A fetch that began after this call did is as good as one of its own.
-  if (extra.empty() && state.last_good_fetch > begun_before) return absl::OkStatus();
-  const int64_t number = ++state.fetches_begun;
-  const absl::Cleanup written = [&state] { ++state.writes; };
-  // A working tree from a shallow clone may have come here first.
-  ASSIGN_OR_RETURN(const std::vector<std::string> shallow, repository.Shallow());
-  std::vector<std::string> args = {"fetch",
-                                   "--quiet",
-                                   "--progress",
-                                   "--prune",
-                                   "--no-write-fetch-head",
-                                   "--write-commit-graph",  // To find a commit's tags quickly.
-                                   "--no-recurse-submodules",
-                                   shallow.empty() ? "--update-shallow" : "--unshallow",
-                                   "--",
-                                   remote.url,
-                                   "+refs/heads/*:refs/heads/*",
-                                   "+refs/tags/*:refs/tags/*"};
-  if (!extra.empty()) args.push_back(extra);
-  const RunOptions options = {
-      .timeout = absl::Hours(2), .silence_limit = kSilenceLimit, .cancelled = cancelled};
-  RETURN_IF_ERROR(Ask(remote, nullptr, args, options).status());
-  state.last_good_fetch = number;
-  return absl::OkStatus();
+  return WithLock(remote.mirror, cancelled, [&]() -> absl::Status {
+    // A fetch that began after this call did is as good as one of its own.
+    if (extra.empty() && state.last_good_fetch > begun_before) return absl::OkStatus();
+    const int64_t number = ++state.fetches_begun;
+    // A working tree from a shallow clone may have come here first.
+    ASSIGN_OR_RETURN(const std::vector<std::string> shallow, repository.Shallow());
+    const RunOptions options = {
+        .timeout = absl::Hours(2), .silence_limit = kSilenceLimit, .cancelled = cancelled};
+    absl::Status fetched =
+        Ask(remote, nullptr, FetchArguments(remote.url, !shallow.empty(), extra), options).status();
+    NoteWrite(repository, state);
+    if (fetched.ok()) state.last_good_fetch = number;
+    return fetched;
+  });
 }
 
 absl::Status Mirrors::Fetch(const Remote& remote, const std::string& extra) {
@@ -279,13 +309,14 @@ absl::Status Mirrors::Obtain(const Remote& remote, const std::string& commit) {
 }
 
 absl::Status Mirrors::AddTags(v1::Checkout& checkout) {
-  ASSIGN_OR_RETURN(const git::Repository repository, Open(checkout.mirror()));
-  ASSIGN_OR_RETURN(const std::vector<std::string> lines,
-                   repository.GitLines({"for-each-ref", "--merged=" + checkout.commit(),
-                                        "--format=%(objecttype) %(objectname) %(refname:strip=2)",
-                                        "refs/tags"}));
+  const auto walk = [&checkout](const git::Repository& repository) {
+    return repository.Git({"for-each-ref", "--merged=" + checkout.commit(),
+                           "--format=%(objecttype) %(objectname) %(refname:strip=2)", "refs/tags"});
+  };
+  ASSIGN_OR_RETURN(const std::string lines,
+                   Recall(checkout.mirror(), "tags " + checkout.commit(), walk));
   std::vector<std::string> annotated;
-  for (const std::string& line : lines) {
+  for (const absl::string_view line : absl::StrSplit(lines, '\n', absl::SkipEmpty())) {
     const std::vector<std::string> words = absl::StrSplit(line, ' ');
     if (words.size() != 3 || !IsUtf8(line)) continue;
     v1::Tag& tag = *checkout.add_tags();
@@ -300,37 +331,35 @@ absl::Status Mirrors::Import(const std::string& mirror, int pack_fd,
                              const std::vector<std::string>& tips,
                              const std::vector<std::string>& shallow) {
   ASSIGN_OR_RETURN(const git::Repository repository, Create(mirror));
-  const auto lock = Lock(mirror);
-  const absl::Cleanup written = [&] { ++StateOf(mirror).writes; };
-  return repository.Import(pack_fd, tips, shallow);
+  return WithLock(mirror, nullptr, [&] {
+    absl::Status imported = repository.Import(pack_fd, tips, shallow);
+    NoteWrite(repository, StateOf(mirror));
+    return imported;
+  });
 }
 
 absl::Status Mirrors::Keep(const std::string& mirror, const std::vector<std::string>& ids) {
   ASSIGN_OR_RETURN(const git::Repository repository, Open(mirror));
   ASSIGN_OR_RETURN(const bool kept, repository.Keeps(ids));
   if (kept) return absl::OkStatus();
-  const auto lock = Lock(mirror);
-  if (const absl::Status whole = repository.CheckWhole(ids); !whole.ok()) {
-    return absl::NotFoundError(
-        absl::StrCat("the server does not have this source: ", whole.message()));
-  }
-  return repository.Keep(ids);
+  return WithLock(mirror, nullptr, [&] {
+    if (const absl::Status whole = repository.CheckWhole(ids); !whole.ok()) {
+      return absl::NotFoundError(
+          absl::StrCat("the server does not have this source: ", whole.message()));
+    }
+    return repository.Keep(ids);
+  });
 }
 
 absl::StatusOr<std::string> Mirrors::Recall(
     const std::string& mirror, const std::string& question,
     absl::FunctionRef<absl::StatusOr<std::string>(const git::Repository&)> ask) {
   ASSIGN_OR_RETURN(const git::Repository repository, Open(mirror));
-  const std::string key = absl::StrCat(mirror, " ", StateOf(mirror).writes.load(), " ", question);
-  if (const std::scoped_lock lock(mutex_); answers_.contains(key)) return answers_.at(key);
+  // The version is read first, so an answer that a write overtakes is filed under the old one.
+  const std::string key = absl::StrCat(mirror, " ", StateOf(mirror).version.load(), " ", question);
+  if (std::optional<std::string> known = answers_.Find(key)) return *std::move(known);
   ASSIGN_OR_RETURN(std::string answer, ask(repository));
-  const std::scoped_lock lock(mutex_);
-  if (answers_size_ > kMostRecalled) {
-    answers_.clear();
-    answers_size_ = Bytes();
-  }
-  answers_size_ += Bytes(std::ssize(key) + std::ssize(answer));
-  answers_[key] = answer;
+  answers_.Remember(key, answer);
   return answer;
 }
 

@@ -13,7 +13,9 @@
 
 #include "absl/functional/function_ref.h"
 #include "buildml/v1/work.pb.h"
+#include "common/base/keyed_lock.h"
 #include "common/git/repository.h"
+#include "server/source/answers.h"
 #include "server/source/login.h"
 #include "server/source/remote.h"
 
@@ -78,25 +80,30 @@ class Mirrors {
   // Protects objects from garbage collection. kNotFound unless they are here with their history.
   absl::Status Keep(const std::string& mirror, const std::vector<std::string>& ids);
 
-  // What `ask` says of the mirror. It is not asked again if it has answered the same `question`
-  // since the mirror was last written, as far as a bounded memory goes. Errors are not remembered.
+  // What `ask` says of the mirror, going by its objects, branches and tags and by no other ref. It
+  // is not asked again if it has answered the same `question` since a branch, a tag or the depth of
+  // the history last changed, as far as a bounded memory goes. Errors are not remembered.
   absl::StatusOr<std::string> Recall(
       const std::string& mirror, const std::string& question,
       absl::FunctionRef<absl::StatusOr<std::string>(const git::Repository&)> ask);
 
  private:
   struct State {
-    // Held while the mirror is written.
-    std::mutex mutex;
-    // Rises as each fetch or import ends, however it ends.
-    std::atomic<int64_t> writes = 0;
+    // Rises as a fetch or import ends that may have changed what Recall's answers go by.
+    std::atomic<int64_t> version = 0;
     std::atomic<int64_t> fetches_begun = 0;
-    // The number of the last fetch that succeeded.
+    // The rest is under the mirror's lock. The number of the last fetch that succeeded.
     int64_t last_good_fetch = 0;
+    // Of what Recall's answers go by, at `version`. Empty if it is not known.
+    std::string fingerprint;
   };
 
   State& StateOf(const std::string& mirror);
-  std::unique_lock<std::mutex> Lock(const std::string& mirror);
+  // Whatever writes to a mirror holds its lock. `cancelled` may be null.
+  absl::Status WithLock(const std::string& mirror, const Cancelled& cancelled,
+                        const std::function<absl::Status()>& work);
+  // Under the lock, after a fetch or import, however it ended.
+  static void NoteWrite(const git::Repository& repository, State& state);
   absl::StatusOr<git::Repository> Create(const std::string& mirror) const;
   absl::StatusOr<std::string> Ask(const Remote& remote, const GitLogin* login,
                                   const std::vector<std::string>& args, const RunOptions& options);
@@ -107,11 +114,10 @@ class Mirrors {
   const Path root_;
   const RetryPolicy retry_;
   const LoginSource logins_;
-  std::mutex mutex_;
+  KeyedLock locks_;
+  std::mutex states_mutex_;
   std::map<std::string, State> states_;
-  // For Recall, and under `mutex_` too.
-  std::map<std::string, std::string> answers_;
-  Bytes answers_size_;
+  Answers answers_{MiB(8)};
 };
 
 }  // namespace buildml::server

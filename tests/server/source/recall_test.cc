@@ -1,3 +1,7 @@
+#include <string>
+#include <vector>
+
+#include "server/source/answers.h"
 #include "server/source/mirrors.h"
 #include "tests/support/testing.h"
 
@@ -6,23 +10,76 @@ namespace {
 
 using testing::Ok;
 
-TEST_CASE("An answer about a mirror is remembered until the mirror is written") {
-  const TempDir folder = Ok(TempDir::Create());
-  Ok(git::Repository::OpenMirror(folder.path() / "remote"));
-  const Mirrors::Remote remote = Mirrors::Remote::OfUrl((folder.path() / "remote").string());
-  Mirrors mirrors(folder.path() / "mirrors", {});
-  Ok(mirrors.Init());
-  Ok(mirrors.Update(remote, "", nullptr));
+// A remote with one commit on main, and a mirror of it.
+struct Mirrored {
+  Mirrored() {
+    Ok(upstream.Git({"fast-import", "--quiet"},
+                    {.input = "commit refs/heads/main\ncommitter t <t> 0 +0000\ndata 0\n"}));
+    Ok(mirrors.Init());
+    Update();
+  }
+  void Update() { Ok(mirrors.Update(remote, "", nullptr)); }
 
+  const TempDir folder = Ok(TempDir::Create());
+  const git::Repository upstream = Ok(git::Repository::OpenMirror(folder.path() / "remote"));
+  const Mirrors::Remote remote = Mirrors::Remote::OfUrl(upstream.git_dir().string());
+  Mirrors mirrors{folder.path() / "mirrors", {}};
+};
+
+TEST_CASE_METHOD(Mirrored, "an answer about a mirror is remembered until a fetch brings news") {
   int asked = 0;
   const auto count = [&asked](const git::Repository&) { return std::to_string(++asked); };
   const auto fail = [](const git::Repository&) { return absl::UnknownError("git failed"); };
   CHECK_FALSE(mirrors.Recall(remote.mirror, "a", fail).ok());
   CHECK(Ok(mirrors.Recall(remote.mirror, "a", count)) == "1");
   CHECK(Ok(mirrors.Recall(remote.mirror, "b", count)) == "2");
+  Update();
   CHECK(Ok(mirrors.Recall(remote.mirror, "a", count)) == "1");
-  Ok(mirrors.Update(remote, "", nullptr));
+  Ok(upstream.Git({"branch", "topic", "main"}));
+  Update();
   CHECK(Ok(mirrors.Recall(remote.mirror, "a", count)) == "3");
+}
+
+TEST_CASE_METHOD(Mirrored, "an answer that a fetch overtook is not given again") {
+  const auto overtaken = [this](const git::Repository&) {
+    Ok(upstream.Git({"branch", "topic", "main"}));
+    Update();
+    return std::string("old");
+  };
+  const auto afresh = [](const git::Repository&) { return std::string("new"); };
+  CHECK(Ok(mirrors.Recall(remote.mirror, "a", overtaken)) == "old");
+  CHECK(Ok(mirrors.Recall(remote.mirror, "a", afresh)) == "new");
+}
+
+TEST_CASE_METHOD(Mirrored, "a commit's tags follow the remote's") {
+  using Names = std::vector<std::string>;
+  const auto tags = [this] {
+    v1::Checkout checkout;
+    checkout.set_mirror(remote.mirror);
+    checkout.set_commit(Ok(mirrors.Resolve(remote, "main")).commit);
+    Ok(mirrors.AddTags(checkout));
+    Names names;
+    for (const v1::Tag& tag : checkout.tags()) names.push_back(tag.name());
+    return names;
+  };
+  CHECK(tags().empty());
+  Ok(upstream.Git({"update-ref", "refs/tags/v1", "refs/heads/main"}));
+  CHECK(tags() == Names{"v1"});
+  CHECK(tags() == Names{"v1"});
+  Ok(upstream.Git({"update-ref", "-d", "refs/tags/v1"}));
+  CHECK(tags().empty());
+}
+
+TEST_CASE("answers never take more than their room") {
+  Answers answers(Bytes(10));
+  answers.Remember("a", "1234");
+  answers.Remember("too", "long to keep");
+  answers.Remember("b", "1234");
+  CHECK(answers.Find("a").value_or("") == "1234");
+  CHECK_FALSE(answers.Find("too").has_value());
+  answers.Remember("c", "");
+  CHECK_FALSE(answers.Find("a").has_value());
+  CHECK(answers.Find("c").has_value());
 }
 
 }  // namespace
