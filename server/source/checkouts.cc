@@ -1,7 +1,5 @@
 #include "server/source/checkouts.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 
 #include "absl/strings/match.h"
@@ -16,20 +14,15 @@ bool SameRepository(const std::string& a, const std::string& b) {
   return IsLocalUrl(a) == IsLocalUrl(b) && CanonicalUrl(a) == CanonicalUrl(b);
 }
 
-bool MatchesPattern(const std::string& pattern, const std::string& text) {
-  const int flags = absl::StrContains(pattern, "**") ? 0 : FNM_PATHNAME;
-  return fnmatch(pattern.c_str(), text.c_str(), flags) == 0;
-}
-
 // `name` is empty for a URL that is not registered.
 bool IsListed(const v1::Repo& own, const std::string& name, const std::string& url) {
   // With any of these, a URL could lead somewhere other than where it seems to.
   const bool plain =
       url.find_first_of("%?#\\") == std::string::npos && !absl::StrContains(url, "..");
   return std::ranges::any_of(own.may_check_out(), [&](const std::string& pattern) {
-    if (!NamesUrl(pattern)) return !name.empty() && MatchesPattern(pattern, name);
+    if (!NamesUrl(pattern)) return !name.empty() && MatchesNamePattern(pattern, name);
     return plain && IsLocalUrl(pattern) == IsLocalUrl(url) &&
-           MatchesPattern(CanonicalUrl(pattern), CanonicalUrl(url));
+           MatchesNamePattern(CanonicalUrl(pattern), CanonicalUrl(url));
   });
 }
 

@@ -128,11 +128,15 @@ absl::Status CheckRefName(const std::string& ref) {
       absl::StrCat("\"", Printable(ref), "\" is not a branch, a tag or a commit id"));
 }
 
+bool MatchesNamePattern(const std::string& pattern, const std::string& text) {
+  const int flags = absl::StrContains(pattern, "**") ? 0 : FNM_PATHNAME;
+  return fnmatch(pattern.c_str(), text.c_str(), flags) == 0;
+}
+
 bool IsProtected(const v1::Repo& repo, const std::string& ref) {
   const auto matches = [&ref](const std::string& pattern) {
-    const std::string full = absl::StartsWith(pattern, "refs/") ? pattern : "refs/heads/" + pattern;
-    return fnmatch(full.c_str(), ref.c_str(), absl::StrContains(full, "**") ? 0 : FNM_PATHNAME) ==
-           0;
+    return MatchesNamePattern(pattern.starts_with("refs/") ? pattern : "refs/heads/" + pattern,
+                              ref);
   };
   return std::any_of(repo.protected_refs().begin(), repo.protected_refs().end(), matches);
 }

@@ -43,6 +43,9 @@ std::string CanonicalUrl(const std::string& url);
 // A submodule's `url`, which may be relative to its parent's.
 std::string ResolveUrl(const std::string& parent, const std::string& url);
 
+// For refs, repositories and URLs. As in a shell, but "*" crosses a "/" if the pattern has "**".
+bool MatchesNamePattern(const std::string& pattern, const std::string& text);
+
 absl::Status CheckRefName(const std::string& ref);
 // Whether one of the repository's `protected_refs` matches the full ref.
 bool IsProtected(const v1::Repo& repo, const std::string& ref);
