@@ -29,6 +29,12 @@ absl::Status CheckMatched(const std::vector<std::string>& sources,
                                                  "\" matches no file that git has"));
 }
 
+absl::Status CheckRoomForOneMore(const std::vector<v1::Checkout>& checkouts) {
+  if (checkouts.size() < kMostCheckouts) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("a job may have ", kMostCheckouts, " submodules and checkouts in all"));
+}
+
 CheckoutRights RightsOf(const v1::Run& run, const records::RunPlan& plan) {
   if (TrustOf(run.scope()) == Trust::kFork) return CheckoutRights::kNone;
   return IsAdminsRun(run, plan) ? CheckoutRights::kAll : CheckoutRights::kListed;
@@ -154,10 +160,7 @@ absl::Status Workspaces::AddSubmodules(const v1::Checkout& parent, const std::st
       if (depth == kDeepestSubmodule || !IsContainedPath(path) || !IsUtf8(path)) {
         return absl::InvalidArgumentError("its path is malformed or nested too deeply");
       }
-      if (out.size() >= kMostCheckouts) {
-        return absl::InvalidArgumentError(
-            absl::StrCat("a job may have ", kMostCheckouts, " submodules and checkouts in all"));
-      }
+      RETURN_IF_ERROR(CheckRoomForOneMore(out));
       const std::string url = ResolveUrl(parent_url, submodule.url);
       RETURN_IF_ERROR(CheckUrl(url));
       ASSIGN_OR_RETURN(const Mirrors::Remote remote, RemoteFor(url, parent_url));
@@ -191,6 +194,7 @@ absl::StatusOr<Mirrors::Remote> Workspaces::RemoteFor(const std::string& wanted,
 
 absl::Status Workspaces::AddExtra(const pipeline::ExtraCheckout& extra, bool submodules,
                                   std::vector<v1::Checkout>& out) {
+  RETURN_IF_ERROR(CheckRoomForOneMore(out));
   ASSIGN_OR_RETURN(const Mirrors::Remote remote, RemoteFor(extra.repo, plan_.origin_url()));
   const auto resolve = [&]() -> absl::StatusOr<std::string> {
     if (git::IsObjectId(extra.ref)) {

@@ -13,8 +13,6 @@ namespace buildml::server {
 namespace {
 
 constexpr Bytes kLongestSubmoduleList = MiB(4);
-// Each tree's list has a limit of its own, but submodules can name any number of trees.
-constexpr Bytes kMostListed = MiB(512);
 
 // About what a list takes in memory for one file.
 Bytes ListedSize(const std::string& path) { return Bytes(std::ssize(path) + 128); }
@@ -25,10 +23,10 @@ Bytes ListedSize(const std::vector<git::TreeEntry>& entries) {
   return size;
 }
 
-absl::Status TooManyFiles() {
+absl::Status TooManyFiles(Bytes room) {
   return absl::OutOfRangeError(
       absl::StrCat("the run's source has too many files: their list takes more than the limit of ",
-                   FormatBytes(kMostListed)));
+                   FormatBytes(room)));
 }
 
 }  // namespace
@@ -37,14 +35,19 @@ std::string WorkspacePath(const v1::Checkout& checkout, const std::string& path)
   return checkout.path().empty() ? path : absl::StrCat(checkout.path(), "/", path);
 }
 
+void Trees::Forget() {
+  listed_.clear();
+  listed_size_ = Bytes();
+}
+
 absl::StatusOr<const std::vector<git::TreeEntry>*> Trees::List(const v1::Checkout& checkout) {
   const std::pair key(checkout.mirror(), FilesCommit(checkout));
   if (const auto found = listed_.find(key); found != listed_.end()) return &found->second;
   ASSIGN_OR_RETURN(const git::Repository repository, mirrors_.Open(key.first));
   ASSIGN_OR_RETURN(std::vector<git::TreeEntry> entries, repository.ListTree(key.second));
-  Bytes size = ListedSize(entries);
-  for (const auto& [other, listed] : listed_) size += ListedSize(listed);
-  if (size > kMostListed) return TooManyFiles();
+  const Bytes size = listed_size_ + ListedSize(entries);
+  if (size > room_) return TooManyFiles(room_);
+  listed_size_ = size;
   return &listed_.emplace(key, std::move(entries)).first->second;
 }
 
@@ -58,7 +61,7 @@ absl::StatusOr<std::map<std::string, const git::TreeEntry*>> Trees::Select(
     for (const git::TreeEntry& entry : *entries) {
       std::string path = WorkspacePath(checkout, entry.path);
       size += ListedSize(path);
-      if (size > kMostListed) return TooManyFiles();
+      if (size > room_) return TooManyFiles(room_);
       if (filter.Selects(path)) selected.emplace_hint(selected.end(), std::move(path), &entry);
     }
   }

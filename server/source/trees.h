@@ -22,20 +22,24 @@ struct Submodule {
 // Remembers the trees it has listed. Not thread-safe.
 class Trees {
  public:
-  explicit Trees(const Mirrors& mirrors) : mirrors_(mirrors) {}
+  // `room` bounds the memory of all the listings together, and of each selection, since submodules
+  // can name any number of trees. A call that would pass it is kOutOfRange.
+  explicit Trees(const Mirrors& mirrors, Bytes room = MiB(512)) : mirrors_(mirrors), room_(room) {}
 
   // The entries of the filtered checkouts that `filter` selects, by their path in the workspace.
   absl::StatusOr<std::map<std::string, const git::TreeEntry*>> Select(
       const std::vector<v1::Checkout>& checkouts, const PathFilter& filter);
   absl::StatusOr<std::vector<Submodule>> Submodules(const v1::Checkout& checkout);
   // Drops the listings, and with them the entries that Select gave.
-  void Forget() { listed_.clear(); }
+  void Forget();
 
  private:
   absl::StatusOr<const std::vector<git::TreeEntry>*> List(const v1::Checkout& checkout);
 
   const Mirrors& mirrors_;
+  const Bytes room_;
   std::map<std::pair<std::string, std::string>, std::vector<git::TreeEntry>> listed_;
+  Bytes listed_size_;
 };
 
 // `path` inside a checkout, as a path in the workspace.
