@@ -100,7 +100,6 @@ void Preparer::Work(RunId id, const std::shared_ptr<Desk>& desk) {
     if (orders.empty()) return;
     const absl::Status status = PrepareAll(id, desk, orders);
     if (status.ok()) continue;
-    // The scheduler ignores a second answer to an order, so those already answered stand.
     Batch refusals;
     for (const JobOrder& order : orders) {
       refusals.answers.push_back({order, Prepared::Refused{PrintableLines(status.message())}});
@@ -109,6 +108,7 @@ void Preparer::Work(RunId id, const std::shared_ptr<Desk>& desk) {
   }
 }
 
+// After an error no order has been answered.
 absl::Status Preparer::PrepareAll(RunId id, const std::shared_ptr<Desk>& desk,
                                   const std::vector<JobOrder>& orders) {
   ASSIGN_OR_RETURN(const records::RunRecord record, tools_.readers.Get(ReadRun, id));
@@ -137,8 +137,12 @@ absl::Status Preparer::PrepareAll(RunId id, const std::shared_ptr<Desk>& desk,
     }
   }
   desk->planner->Rest();
-  // The graph takes as much memory as the queued jobs, and a retry can read it again.
-  if (desk->planner->HasAnsweredAll()) desk->planner.reset();
+  if (desk->planner->HasAnsweredAll()) {
+    // The graph takes as much memory as the queued jobs, and a retry can read it again. It must
+    // then find the pins, so wait for the answers. If they fail to commit, this desk is dropped.
+    desk->planner.reset();
+    loop_.Call([](Turn&) { return absl::OkStatus(); }).IgnoreError();
+  }
   return absl::OkStatus();
 }
 
@@ -156,23 +160,20 @@ absl::Status Preparer::Look(Prepared::Work& work, Batch& batch) const {
 
 void Preparer::Answer(RunId id, const std::shared_ptr<Desk>& desk, Batch batch) {
   Pins pins = desk->planner == nullptr ? Pins() : desk->planner->TakeFreshPins();
-  const bool has_pins = !pins.empty();
-  Loop::Event event = [this, id, desk, batch = std::move(batch),
-                       pins = std::move(pins)](Turn& turn) mutable -> absl::Status {
+  loop_.Post([this, id, desk, batch = std::move(batch),
+              pins = std::move(pins)](Turn& turn) mutable -> absl::Status {
     const auto current = desks_.find(id);
     if (current == desks_.end() || current->second != desk) return absl::OkStatus();
     RETURN_IF_ERROR(AddPins(turn.database, id, pins));
-    for (const ExecutionId result : batch.damaged)
+    for (const ExecutionId result : batch.damaged) {
       RETURN_IF_ERROR(DropResult(turn.database, result));
+    }
     for (Prepared& prepared : batch.answers) {
       RETURN_IF_ERROR(AddResult(turn.database, prepared));
       turn.scheduler.OnPrepared(prepared, turn.now);
     }
     return absl::OkStatus();
-  };
-  if (!has_pins) return loop_.Post(std::move(event));
-  // So that a planner that is read back finds them. After a failure the loop starts afresh.
-  loop_.Call(std::move(event)).IgnoreError();
+  });
 }
 
 }  // namespace buildml::server
