@@ -8,6 +8,12 @@
 #include "server/store/results.h"
 
 namespace buildml::server {
+namespace {
+
+// Most prunings stop at the first few.
+constexpr int64_t kUnusedPage = 100;
+
+}  // namespace
 
 Janitor::~Janitor() {
   stop_.Notify();
@@ -49,35 +55,46 @@ absl::StatusOr<StorageUsage> Janitor::Usage() {
   return usage;
 }
 
+absl::StatusOr<Janitor::Removed> Janitor::ExpireUnused(absl::Time now) {
+  ASSIGN_OR_RETURN(const Bytes stored, readers_.Get(StoredSize));
+  const Bytes shortfall = Shortfall();
+  Removed removed;
+  for (Unused last;;) {
+    ASSIGN_OR_RETURN(const std::vector<Unused> unused, readers_.Get(ListUnused, last, kUnusedPage));
+    if (unused.empty()) return removed;
+    for (const Unused& execution : unused) {
+      const bool too_old =
+          settings_.max_age > absl::ZeroDuration() && now - execution.last_used > settings_.max_age;
+      const bool too_much =
+          settings_.max_size > Bytes() && stored - removed.size > settings_.max_size;
+      if (!too_old && !too_much && removed.size >= shortfall) return removed;
+      bool expired = false;
+      RETURN_IF_ERROR(loop_.Call([&](Turn& turn) -> absl::Status {
+        ASSIGN_OR_RETURN(expired, Expire(turn.database, execution));
+        return absl::OkStatus();
+      }));
+      if (!expired) continue;
+      ASSIGN_OR_RETURN(const Bytes size, RemoveFilesOf(execution.id));
+      removed.size += size;
+      ++removed.executions;
+    }
+    last = unused.back();
+  }
+}
+
 absl::StatusOr<v1::PruneStorageResponse> Janitor::Prune() {
   const std::scoped_lock lock(pruning_);
   const absl::Time now = absl::Now();
-  ASSIGN_OR_RETURN(const Bytes stored, readers_.Get(StoredSize));
-  ASSIGN_OR_RETURN(const std::vector<Unused> unused, readers_.Get(ListUnused));
-  const Bytes shortfall = Shortfall();
-  v1::PruneStorageResponse response;
-  Bytes freed;
-  for (const Unused& execution : unused) {
-    const bool too_old =
-        settings_.max_age > absl::ZeroDuration() && now - execution.last_used > settings_.max_age;
-    const bool too_much = settings_.max_size > Bytes() && stored - freed > settings_.max_size;
-    if (!too_old && !too_much && freed >= shortfall) break;
-    bool expired = false;
-    RETURN_IF_ERROR(loop_.Call([&](Turn& turn) -> absl::Status {
-      ASSIGN_OR_RETURN(expired, Expire(turn.database, execution));
-      return absl::OkStatus();
-    }));
-    if (!expired) continue;
-    ASSIGN_OR_RETURN(const Bytes size, RemoveFilesOf(execution.id));
-    freed += size;
-    response.set_expired(response.expired() + 1);
-  }
+  ASSIGN_OR_RETURN(const Removed removed, ExpireUnused(now));
+  Bytes freed = removed.size;
   // Blobs of attempts that were retried, or left by a crash part-way through the above.
   for (const std::string& sha256 : blobs_.Sweep(now)) {
     ASSIGN_OR_RETURN(const Bytes size, RemoveBlob(sha256));
     freed += size;
   }
   ASSIGN_OR_RETURN(const Bytes kept, readers_.Get(StoredSize));
+  v1::PruneStorageResponse response;
+  response.set_expired(removed.executions);
   response.set_freed_bytes(freed.count());
   response.set_kept_bytes(kept.count());
   if (freed > Bytes()) {

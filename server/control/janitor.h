@@ -47,10 +47,17 @@ class Janitor {
   absl::StatusOr<StorageUsage> Usage();
 
  private:
+  struct Removed {
+    int executions = 0;
+    Bytes size;
+  };
+
   Path data_dir() const { return readers_.path().parent_path(); }
   void ProbeDisk();
   // How much must go for the disk to have `min_free`.
   Bytes Shortfall() const;
+  // Least recently used first, until what is left is within the settings.
+  absl::StatusOr<Removed> ExpireUnused(absl::Time now);
   absl::StatusOr<Bytes> RemoveBlob(const std::string& sha256);
   absl::StatusOr<Bytes> RemoveFilesOf(ExecutionId id);
 

@@ -65,15 +65,16 @@ absl::StatusOr<std::vector<StoredResult>> ListResults(Database& database,
   return found;
 }
 
-absl::StatusOr<std::vector<Unused>> ListUnused(Database& database) {
+absl::StatusOr<std::vector<Unused>> ListUnused(Database& database, const Unused& after,
+                                               int64_t most) {
   std::vector<Unused> found;
-  RETURN_IF_ERROR(
-      database.Query(absl::StrCat("SELECT id, last_used FROM executions WHERE ", IsUnused(),
-                                  " ORDER BY last_used"),
-                     {}, [&found](const Row& row) {
-                       found.push_back({ExecutionId{row.Int(0)}, absl::FromUnixMicros(row.Int(1))});
-                       return absl::OkStatus();
-                     }));
+  RETURN_IF_ERROR(database.Query(
+      absl::StrCat("SELECT id, last_used FROM executions WHERE ", IsUnused(),
+                   " AND (last_used, id) > (?, ?) ORDER BY last_used, id LIMIT ?"),
+      {absl::ToUnixMicros(after.last_used), Raw(after.id), most}, [&found](const Row& row) {
+        found.push_back({ExecutionId{row.Int(0)}, absl::FromUnixMicros(row.Int(1))});
+        return absl::OkStatus();
+      }));
   return found;
 }
 

@@ -30,11 +30,12 @@ absl::StatusOr<std::vector<StoredResult>> ListResults(Database& database,
 
 struct Unused {
   ExecutionId id{};
-  absl::Time last_used;
+  absl::Time last_used = absl::InfinitePast();
 };
 
-// The ended executions that no live run uses, least recently used first.
-absl::StatusOr<std::vector<Unused>> ListUnused(Database& database);
+// The ended executions that no live run uses, least recently used first, starting past `after`.
+absl::StatusOr<std::vector<Unused>> ListUnused(Database& database, const Unused& after,
+                                               int64_t most);
 // The size of every blob and log that is kept, but for pinned blobs.
 absl::StatusOr<Bytes> StoredSize(Database& database);
 // Gives up an execution's result, files and logs, unless it has been used since it was listed.

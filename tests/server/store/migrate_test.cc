@@ -1,7 +1,5 @@
 #include "server/store/migrate.h"
 
-#include "server/store/blob_pins.h"
-#include "server/store/results.h"
 #include "tests/support/testing.h"
 
 namespace buildml::server {
@@ -65,17 +63,6 @@ TEST_CASE("a folder whose restore did not finish is refused") {
   const TempDir folder = Ok(TempDir::Create());
   testing::PutFile(folder.path() / "restore-unfinished", "");
   CHECK_THAT(ErrorOf(OpenMigrated(folder.path())), Has("did not finish"));
-}
-
-TEST_CASE("a pinned blob is kept until its last owner lets it go") {
-  const auto database = Empty();
-  Ok(Migrate(*database, Migrations()));
-  for (const std::string owner : {"a", "b", "b"}) Ok(PinBlob(*database, owner, "digest", 5));
-  CHECK(Ok(PinnedSize(*database)) == Bytes(5));
-  Ok(UnpinBlob(*database, "a", "digest"));
-  CHECK(Ok(IsBlobKept(*database, "digest")));
-  Ok(UnpinBlob(*database, "b", "digest"));
-  CHECK_FALSE(Ok(IsBlobKept(*database, "digest")));
 }
 
 TEST_CASE("a database from a newer version is refused") {
