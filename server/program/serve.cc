@@ -16,13 +16,16 @@
 #include "server/monitor/monitor.h"
 #include "server/publish/publisher.h"
 #include "server/rpc/admin_service.h"
+#include "server/rpc/agent_services.h"
 #include "server/rpc/blob_service.h"
 #include "server/rpc/index_service.h"
 #include "server/rpc/provenance_service.h"
 #include "server/rpc/repo_service.h"
 #include "server/rpc/rpc_server.h"
 #include "server/rpc/shell_service.h"
+#include "server/rpc/token_service.h"
 #include "server/rpc/trigger_service.h"
+#include "server/rpc/user_services.h"
 #include "server/settings/settings.h"
 #include "server/statuses/sender.h"
 #include "server/triggers/dispatcher.h"
@@ -80,8 +83,9 @@ std::string EndpointsJson(const Port& grpc, const Port& http, const HttpRoutes& 
                              {"grpc_pin", grpc.tls.pin},
                              {"http", http.Text()},
                              {"http_url", http.Url()}};
-  for (const HttpRoute& route : routes)
+  for (const HttpRoute& route : routes) {
     document["routes"].push_back(route.method + " " + RouteName(route));
+  }
   return document.dump(2) + "\n";
 }
 
@@ -93,6 +97,24 @@ HttpOptions HttpOptionsOf(const Port& port, Metrics& metrics) {
           .observe = [&metrics](const HttpRoute& route, unsigned status, absl::Duration time) {
             metrics.ObserveHttp(RouteName(route), status, time);
           }};
+}
+
+absl::StatusOr<Services> ServicesOf(Core& core, Access& access) {
+  Services services;
+  services.observe = std::bind_front(&Metrics::ObserveRpc, &core.metrics);
+  AddUserServices(core, access, services);
+  AddRepoService(core, services);
+  AddTriggerService(core, services);
+  AddAgentServices(core, access, services);
+  AddBlobService(core, access, services);
+  AddIndexService(core, services);
+  AddAdminService(core, services);
+  AddShellService(core, access, services);
+  AddTokenServices(access, services);
+  ASSIGN_OR_RETURN(const auto signer,
+                   provenance::SigningKey::Open(core.data_dir / "provenance.key"));
+  AddProvenanceService(core, signer, services);
+  return services;
 }
 
 // Serves until it is told to stop or to restart, and says which. It writes the ports that it got
@@ -127,20 +149,7 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
   web::AddRoutes(*core, *access, routes);
   routes.push_back(index::Route(core->readers, core->blobs, *access));
   AddWebhookRoutes(*core, settings.triggers.webhook_size, routes);
-
-  Services services;
-  services.observe = std::bind_front(&Metrics::ObserveRpc, &core->metrics);
-  AddUserServices(*core, *access, services);
-  AddRepoService(*core, services);
-  AddTriggerService(*core, services);
-  AddAgentServices(*core, *access, services);
-  AddBlobService(*core, *access, services);
-  AddIndexService(*core, services);
-  AddAdminService(*core, services);
-  AddShellService(*core, *access, services);
-  AddTokenServices(*access, services);
-  ASSIGN_OR_RETURN(const auto signer, provenance::SigningKey::Open(data_dir / "provenance.key"));
-  AddProvenanceService(*core, signer, services);
+  ASSIGN_OR_RETURN(Services services, ServicesOf(*core, *access));
 
   ASSIGN_OR_RETURN(const auto http,
                    HttpServer::Start(HttpOptionsOf(http_port, core->metrics), routes));

@@ -15,8 +15,7 @@ class AdminCalls final : public v1::AdminService::Service {
   grpc::Status Backup(grpc::ServerContext*, const v1::BackupRequest* request,
                       grpc::ServerWriter<v1::BackupResponse>* writer) override {
     return rpc::ToGrpc(SendBackup(core_, *request, [writer](const v1::BackupResponse& message) {
-      return writer->Write(message) ? absl::OkStatus()
-                                    : absl::CancelledError("the caller has gone");
+      return writer->Write(message) ? absl::OkStatus() : CallerGone();
     }));
   }
 

@@ -1,3 +1,5 @@
+#include "server/rpc/agent_services.h"
+
 #include <deque>
 #include <mutex>
 
@@ -7,7 +9,6 @@
 #include "common/base/log.h"
 #include "common/base/paths.h"
 #include "server/access/assignments.h"
-#include "server/rpc/rpc_server.h"
 #include "server/rpc/services.h"
 
 namespace buildml::server {
@@ -161,7 +162,7 @@ ByteSink SinkTo(grpc::ServerWriter<Message>* writer, Message& message) {
     message.set_data(bytes.data(), bytes.size());
     const bool sent = writer->Write(message);
     message.Clear();
-    return sent ? absl::OkStatus() : absl::CancelledError("the caller has gone");
+    return sent ? absl::OkStatus() : CallerGone();
   };
 }
 

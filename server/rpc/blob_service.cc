@@ -103,9 +103,7 @@ class BlobCalls final : public v1::BlobService::Service {
                         grpc::ServerWriter<v1::DownloadBlobResponse>& writer) {
     RETURN_IF_ERROR(access_.CheckReadsBlob(caller, request.sha256()));
     v1::DownloadBlobResponse message;
-    const auto send = [&] {
-      return writer.Write(message) ? absl::OkStatus() : absl::CancelledError("the caller has gone");
-    };
+    const auto send = [&] { return writer.Write(message) ? absl::OkStatus() : CallerGone(); };
     if (request.accept_url()) {
       ASSIGN_OR_RETURN(const auto url, core_.blobs.DownloadUrl(request.sha256(), ""));
       message.set_url(url.value_or(""));

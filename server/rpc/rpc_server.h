@@ -12,12 +12,6 @@
 
 namespace buildml::server {
 
-// RunService, FleetService, CacheService and SecretService.
-void AddUserServices(Core& core, Access& access, Services& services);
-void AddAgentServices(Core& core, Access& access, Services& services);
-// TokenService and AuditService.
-void AddTokenServices(Access& access, Services& services);
-
 // Serves until it is destroyed. Stop the core first, so that open streams end by themselves.
 class RpcServer {
  public:

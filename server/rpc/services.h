@@ -24,6 +24,8 @@ Caller CallerOf(const grpc::ServerContextBase* context);
 // kNotFound, as for a run that does not exist, unless the caller may see the run's repository.
 absl::Status CheckSeesRun(Core& core, const Caller& caller, RunId run);
 
+inline absl::Status CallerGone() { return absl::CancelledError("the caller has gone"); }
+
 template <typename Message>
 grpc::Status Reply(absl::StatusOr<Message> result, Message* response) {
   if (!result.ok()) return rpc::ToGrpc(result.status());

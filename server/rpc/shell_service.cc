@@ -64,7 +64,7 @@ class ShellRelay {
     for (v1::ServeShellRequest message; agent_.read(message);) {
       if (!message.refusal().empty()) return absl::FailedPreconditionError(message.refusal());
       message.mutable_to_user()->clear_entry();
-      if (!user_.Write(message.to_user())) return absl::CancelledError("the caller has gone");
+      if (!user_.Write(message.to_user())) return CallerGone();
       if (message.to_user().has_end()) return absl::OkStatus();
     }
     return absl::UnavailableError("the job's agent has gone, and the job goes on");
@@ -130,7 +130,7 @@ class ShellCalls final : public v1::ShellService::Service {
       return core_.hub.SendToHolder(job.attempt.id(), message);
     };
     const auto keep_waiting = [&, deadline = SteadyNow() + kShellAnswerTimeout] {
-      if (context.IsCancelled()) return absl::CancelledError("the caller has gone");
+      if (context.IsCancelled()) return CallerGone();
       if (SteadyNow() < deadline) return absl::OkStatus();
       return absl::UnavailableError(absl::StrCat(
           "agent ", job.attempt.agent(), " did not answer; it may be too old to open a shell"));

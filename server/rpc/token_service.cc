@@ -1,10 +1,11 @@
+#include "server/rpc/token_service.h"
+
 #include <limits>
 
 #include "buildml/v1/tokens.grpc.pb.h"
 #include "server/access/audit_log.h"
 #include "server/access/tokens.h"
 #include "server/rpc/paging.h"
-#include "server/rpc/rpc_server.h"
 #include "server/rpc/services.h"
 
 namespace buildml::server {

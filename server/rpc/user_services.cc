@@ -1,3 +1,5 @@
+#include "server/rpc/user_services.h"
+
 #include "buildml/v1/cache.grpc.pb.h"
 #include "buildml/v1/fleet.grpc.pb.h"
 #include "buildml/v1/runs.grpc.pb.h"
@@ -11,7 +13,6 @@
 #include "server/control/run_streams.h"
 #include "server/control/secret_commands.h"
 #include "server/rpc/lists.h"
-#include "server/rpc/rpc_server.h"
 #include "server/rpc/services.h"
 #include "server/store/runs.h"
 

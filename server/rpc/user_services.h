@@ -1,0 +1,16 @@
+// RunService, FleetService, CacheService and SecretService.
+
+#ifndef SERVER_RPC_USER_SERVICES_H_
+#define SERVER_RPC_USER_SERVICES_H_
+
+#include "server/access/access.h"
+#include "server/control/core.h"
+#include "server/rpc/service_set.h"
+
+namespace buildml::server {
+
+void AddUserServices(Core& core, Access& access, Services& services);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_RPC_USER_SERVICES_H_
