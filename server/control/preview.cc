@@ -110,8 +110,9 @@ class Preview {
       return Say(index, v1::VERDICT_CACHED, "");
     }
     if (!search->damaged.empty()) return Say(index, v1::VERDICT_RUN, kDamagedResult);
-    if (++misses_ > kMostMissesExplained)
+    if (++misses_ > kMostMissesExplained) {
       return Say(index, v1::VERDICT_RUN, "no result has its key");
+    }
     ASSIGN_OR_RETURN(
         const v1::CacheExplanation miss,
         ExplainMiss(core_.tools, plan, ExecutionId{std::numeric_limits<int64_t>::max()}));

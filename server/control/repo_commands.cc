@@ -7,7 +7,7 @@
 #include "server/artifacts/disk_space.h"
 #include "server/control/repo_credentials.h"
 #include "server/control/repo_settings.h"
-#include "server/plan/submission.h"
+#include "server/plan/repo_names.h"
 #include "server/store/repos.h"
 
 namespace buildml::server {
@@ -113,11 +113,11 @@ absl::StatusOr<v1::Repo> UpdateRepo(Core& core, const v1::UpdateRepoRequest& req
 
 absl::Status RemoveRepo(Core& core, const std::string& name) {
   RETURN_IF_ERROR(core.loop.Call([&](Turn& turn) -> absl::Status {
-    ASSIGN_OR_RETURN(const std::vector<int64_t> live, ListLiveRunsOfRepo(turn.database, name));
+    ASSIGN_OR_RETURN(const std::vector<RunId> live, ListLiveRunsOfRepo(turn.database, name));
     RETURN_IF_ERROR(DeleteRepo(turn.database, name));
     // They would go on to store results under the name.
-    for (const int64_t id : live) {
-      turn.scheduler.Cancel(RunId{id}, {}, turn.now, "its repository was removed");
+    for (const RunId id : live) {
+      turn.scheduler.Cancel(id, {}, turn.now, "its repository was removed");
     }
     return absl::OkStatus();
   }));

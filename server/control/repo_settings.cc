@@ -150,8 +150,9 @@ absl::Status SettleRepo(const v1::Repo& old, const v1::RepoCredentials& given, v
   RETURN_IF_ERROR(CheckRepoPools(repo));
   RETURN_IF_ERROR(CheckRepoOptions(repo));
   RETURN_IF_ERROR(CheckGitCredentials(repo));
-  if (held.contains(kStatusToken))
+  if (held.contains(kStatusToken)) {
     RETURN_IF_ERROR(CompleteForge(repo.url(), *repo.mutable_forge()));
+  }
   return CheckCredentialsStay(old, repo, values);
 }
 

@@ -90,8 +90,9 @@ absl::StatusOr<v1::SubmitRunResponse> StartRun(Core& core, const Idempotency& cl
     return absl::OkStatus();
   }));
   const v1::Run& run = response.run();
-  if (!response.duplicate())
+  if (!response.duplicate()) {
     LogInfo("run ", run.id(), ": ", run.pipeline(), " of ", run.repository());
+  }
   return response;
 }
 

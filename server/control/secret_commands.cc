@@ -2,7 +2,7 @@
 
 #include "absl/time/clock.h"
 #include "common/api/times.h"
-#include "server/plan/submission.h"
+#include "server/plan/repo_names.h"
 
 namespace buildml::server {
 

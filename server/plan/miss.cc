@@ -27,8 +27,9 @@ absl::StatusOr<Files> FilesOf(Trees& trees, const v1::JobSpec& spec) {
 }
 
 std::string DescribeChange(const git::TreeEntry& before, const git::TreeEntry& after) {
-  if (before.mode != after.mode)
+  if (before.mode != after.mode) {
     return absl::StrCat("changed mode from ", before.mode, " to ", after.mode);
+  }
   if (!after.is_submodule()) return "changed";
   return absl::StrCat("moved from commit ", before.id.substr(0, 12), " to ",
                       after.id.substr(0, 12));

@@ -9,8 +9,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "common/api/terms.h"
 #include "common/base/text.h"
-#include "server/plan/submission.h"
+#include "server/plan/repo_names.h"
 #include "server/source/history.h"
 #include "server/store/repos.h"
 

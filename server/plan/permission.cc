@@ -7,7 +7,8 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "server/plan/submission.h"
+#include "common/api/terms.h"
+#include "server/plan/repo_names.h"
 #include "server/scheduler/pools.h"
 #include "server/store/repos.h"
 
@@ -44,7 +45,7 @@ bool IsAdminsRun(const v1::Run& run, const records::RunPlan& plan) {
 
 absl::StatusOr<Privileges> ReadPrivileges(Database& database, const v1::Run& run,
                                           const records::RunPlan& plan) {
-  ASSIGN_OR_RETURN(const bool removed, WasRepoRemoved(database, run.id()));
+  ASSIGN_OR_RETURN(const bool removed, WasRepoRemoved(database, RunId{run.id()}));
   if (removed) {
     return absl::FailedPreconditionError(absl::StrCat(
         "the repository ", run.repository(), " was removed after this run began; start a new run"));

@@ -145,8 +145,9 @@ absl::Status RunPlanner::CheckSources(const v1::Run& run,
   // By job, whether it is certain that no "if" skips it.
   std::vector<bool> wanted(jobs.size());
   for (int job = 0; job < std::ssize(jobs); ++job) {
-    if (!absl::c_all_of(jobs[job].needs(), [&wanted](int need) -> bool { return wanted[need]; }))
+    if (!absl::c_all_of(jobs[job].needs(), [&wanted](int need) -> bool { return wanted[need]; })) {
       continue;
+    }
     const absl::StatusOr<std::optional<pipeline::Job>> bound = Bind(run, job, YetToRun);
     if (!bound.ok()) continue;
     if (const std::optional<pipeline::Job>& known = *bound) {

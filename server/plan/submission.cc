@@ -1,12 +1,8 @@
 #include "server/plan/submission.h"
 
-#include <algorithm>
 #include <limits>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
@@ -19,12 +15,9 @@
 #include "server/plan/tag_check.h"
 #include "server/scheduler/history.h"
 #include "server/store/executions.h"
-#include "server/store/repos.h"
 
 namespace buildml::server {
 namespace {
-
-constexpr absl::string_view kUnregistered = "local/";
 
 std::string After(absl::string_view prefix, absl::string_view text) {
   return absl::ConsumePrefix(&text, prefix) ? std::string(text) : "";
@@ -157,8 +150,9 @@ absl::StatusOr<Draft> DraftFrom(const PlanTools& tools, RunOrigin origin, const 
   ASSIGN_OR_RETURN(std::vector<records::JobRecord> jobs,
                    tools.readers.Get(MakeJobs, run, graph.cells(), chosen, groups));
   if (request.no_cache()) {
-    for (records::JobRecord& job : jobs)
+    for (records::JobRecord& job : jobs) {
       job.set_bypass_cache("the run was started with --no-cache");
+    }
   }
   *record.mutable_run() = std::move(run);
   Draft draft = {std::move(record), std::move(plan), std::move(jobs), std::move(graph)};
@@ -205,38 +199,6 @@ absl::StatusOr<pipeline::Graph> ReloadGraph(const v1::Run& run, const records::R
   // A run that was accepted goes on, even if the limits have been lowered since.
   const pipeline::Limits none = {.file_size = GiB(1), .jobs = std::numeric_limits<int>::max() / 2};
   return pipeline::Graph::Load(run.pipeline(), read, SubmissionOf(run, plan), none);
-}
-
-absl::StatusOr<std::string> IdentifyTree(Database& database, const v1::IdentifyTreeRequest& tree) {
-  ASSIGN_OR_RETURN(const std::vector<v1::Repo> repos, ListRepos(database, "", -1));
-  std::vector<std::string> urls = {tree.directory()};
-  urls.insert(urls.end(), tree.remote_urls().begin(), tree.remote_urls().end());
-  for (const std::string& url : urls) {
-    for (const v1::Repo& repo : repos) {
-      if (CanonicalUrl(repo.url()) == CanonicalUrl(url)) return repo.name();
-    }
-  }
-  std::string folder = Path(tree.directory()).filename().string().substr(0, 60);
-  std::replace_if(
-      folder.begin(), folder.end(),
-      [](char c) { return !absl::ascii_isalnum(c) && c != '.' && c != '-'; }, '_');
-  return absl::StrCat(kUnregistered, IsPlainName(folder) ? "" : "_", folder);
-}
-
-absl::Status CheckTreeRepository(Database& database, const std::string& name) {
-  return IsPlainName(After(kUnregistered, name)) ? absl::OkStatus()
-                                                 : ReadRepo(database, name).status();
-}
-
-absl::Status CheckRepoName(const std::string& name) {
-  const std::vector<absl::string_view> parts = absl::StrSplit(name, '/');
-  const bool plain = std::all_of(parts.begin(), parts.end(),
-                                 [](absl::string_view part) { return IsPlainName(part, 100); });
-  if (plain && name.size() <= 200 && !absl::StartsWith(name, kUnregistered))
-    return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat("\"", name, "\" cannot name a repository: use letters, digits, \".\", \"_\", ",
-                   "\"-\" and \"/\", and do not start with \"", kUnregistered, "\""));
 }
 
 }  // namespace buildml::server

@@ -29,13 +29,6 @@ absl::StatusOr<Draft> DraftEvent(const PlanTools& tools, const RunEvent& event, 
 // The graph of a stored run.
 absl::StatusOr<pipeline::Graph> ReloadGraph(const v1::Run& run, const records::RunPlan& plan);
 
-// The name of the repository that a working tree counts as.
-absl::StatusOr<std::string> IdentifyTree(Database& database, const v1::IdentifyTreeRequest& tree);
-// Refuses a name that IdentifyTree could not have given.
-absl::Status CheckTreeRepository(Database& database, const std::string& name);
-// Refuses a name that cannot be registered.
-absl::Status CheckRepoName(const std::string& name);
-
 }  // namespace buildml::server
 
 #endif  // SERVER_PLAN_SUBMISSION_H_

@@ -62,6 +62,8 @@ class Database {
   using RowReader = std::function<absl::Status(const Row&)>;
 
   static absl::StatusOr<std::unique_ptr<Database>> Open(const Path& path, Access access);
+  Database(const Database&) = delete;
+  Database& operator=(const Database&) = delete;
   ~Database();
 
   absl::Status RunScript(const std::string& sql);
@@ -110,7 +112,7 @@ class Database {
   absl::Status first_failure_;
 };
 
-// Read-only connections, lent to any thread.
+// Read-only connections, lent to any thread. Thread-safe.
 class Readers {
  public:
   explicit Readers(Path path) : path_(std::move(path)) {}

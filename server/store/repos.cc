@@ -67,21 +67,20 @@ absl::Status DeleteRepo(Database& database, const std::string& name) {
   return database.Execute("DELETE FROM repos WHERE name = ?", {name});
 }
 
-absl::StatusOr<bool> WasRepoRemoved(Database& database, int64_t run_id) {
+absl::StatusOr<bool> WasRepoRemoved(Database& database, RunId run) {
   ASSIGN_OR_RETURN(const int64_t found,
                    database.Int("SELECT 1 FROM run_pins WHERE run_id = ? AND name = ?",
-                                {run_id, kRepoRemovedPin}));
+                                {Raw(run), kRepoRemovedPin}));
   return found != 0;
 }
 
-absl::StatusOr<std::vector<int64_t>> ListLiveRunsOfRepo(Database& database,
-                                                        const std::string& name) {
-  std::vector<int64_t> ids;
+absl::StatusOr<std::vector<RunId>> ListLiveRunsOfRepo(Database& database, const std::string& name) {
+  std::vector<RunId> ids;
   RETURN_IF_ERROR(database.Query(
       "SELECT id FROM runs WHERE repository = ? AND state IN (?, ?) ORDER BY id DESC",
       {name, int64_t{v1::RUN_STATE_WAITING}, int64_t{v1::RUN_STATE_RUNNING}},
       [&ids](const Row& row) {
-        ids.push_back(row.Int(0));
+        ids.push_back(RunId{row.Int(0)});
         return absl::OkStatus();
       }));
   return ids;

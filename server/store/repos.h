@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "buildml/v1/repos.pb.h"
+#include "server/scheduler/types.h"
 #include "server/store/database.h"
 
 namespace buildml::server {
@@ -22,10 +23,9 @@ absl::Status SaveRepo(Database& database, const v1::Repo& repo);
 // statuses, so that another repository of that name inherits none of them.
 absl::Status DeleteRepo(Database& database, const std::string& name);
 // Whether a run's repository was deleted after the run began, whatever has its name now.
-absl::StatusOr<bool> WasRepoRemoved(Database& database, int64_t run_id);
-// The ids of its runs that have not ended.
-absl::StatusOr<std::vector<int64_t>> ListLiveRunsOfRepo(Database& database,
-                                                        const std::string& name);
+absl::StatusOr<bool> WasRepoRemoved(Database& database, RunId run);
+// Those that have not ended, newest first.
+absl::StatusOr<std::vector<RunId>> ListLiveRunsOfRepo(Database& database, const std::string& name);
 
 // Empty if there is none. `kind` is a field of v1::RepoCredentials.
 absl::StatusOr<std::string> ReadSealedCredential(Database& database, const std::string& repository,
