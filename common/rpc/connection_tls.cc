@@ -5,7 +5,6 @@
 #include <grpcpp/security/tls_certificate_verifier.h>
 #include <openssl/pem.h>
 
-#include <cstdlib>
 #include <functional>
 #include <mutex>
 
@@ -18,6 +17,7 @@
 #include "absl/time/clock.h"
 #include "common/base/digest.h"
 #include "common/base/file.h"
+#include "common/base/program.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 
@@ -103,7 +103,7 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> ServerAddress::Credent
     return PinnedCredentials([wanted = pin](const std::string& shown) { return shown == wanted; });
   }
   grpc::SslCredentialsOptions options;
-  if (const char* const file = std::getenv("SSL_CERT_FILE"); file != nullptr && *file != '\0') {
+  if (const std::string file = EnvironmentVariable("SSL_CERT_FILE"); !file.empty()) {
     const absl::StatusOr<std::string> roots = ReadFile(file);
     RETURN_IF_ERROR(Annotate(roots.status(), "SSL_CERT_FILE"));
     options.pem_root_certs = *roots;
