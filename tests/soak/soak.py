@@ -11,26 +11,30 @@ import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 from harness import engines
 from harness.fleet import Agent, Daemon, Fleet
 from harness.process import Process, processes_naming
 from harness.project import Project
+from harness.tools import tool
 from harness.waiting import wait_until
 
-AGENTS = 3
 RUNS_AT_ONCE = 3
-# A run has this many builds, as many jobs that each take a build's file, and two container jobs.
-CELLS = 24
-JOBS_PER_RUN = 2 * CELLS + 2
+# The cells of a run's jobs. Each check takes a build's file.
+HOST_CELLS = {"build": 23, "check": 23}
+CELLS = HOST_CELLS | {"boxed": 2, "baked": 2}
+JOBS_PER_RUN = sum(CELLS.values())
 LINES = 60
 # The last jobs see no kill, so that what leaks has time to add up.
 CALM_SHARE = 0.1
 UNREACHABLE = 3
 STALL_SECONDS = 300
+# A few come with the first job, such as the socket to the launcher.
+SPARE_DESCRIPTORS = 8
 
-# Each execution is tallied outside buildml, unless it is in a container.
+# A host job's executions are tallied outside buildml.
 SCRIPT = f"""
 test -z "$TALLY" || echo "$NAME" >>"$TALLY"
 for i in $(seq {LINES}); do
@@ -39,29 +43,57 @@ for i in $(seq {LINES}); do
 done
 """
 
+DOCKERFILE = """
+FROM scratch
+COPY bake/busybox /bin/busybox
+COPY bake/script /script
+ARG NAME
+RUN --network=none ["/bin/busybox", "sh", "-ec", "/bin/busybox --install /bin; sh -e /script"]
+"""
+
+BAKE_FILE = """
+variable "NAME" {}
+target "default" {
+  dockerfile = "bake/Dockerfile"
+  args       = { NAME = NAME }
+  output     = ["type=cacheonly"]
+}
+"""
+
 
 def write_pipeline(project: Project, tally: Path) -> Path:
+    def label(name: str) -> dict[str, str]:
+        return {"NAME": "${{ params.batch }}-" + name + "-${{ matrix.cell }}"}
+
+    def cells(name: str) -> dict[str, list[int]]:
+        return {"cell": list(range(CELLS[name]))}
+
     def job(name: str, then: str = "", **keys: object) -> dict[str, object]:
-        env = {
-            "NAME": "${{ params.batch }}-" + name + "-${{ matrix.cell }}",
-            "TALLY": "" if "image" in keys else str(tally),
-        }
+        env = label(name) | {"TALLY": str(tally) if name in HOST_CELLS else ""}
         return {"env": env, "run": SCRIPT + then} | keys
 
+    project.write("source", "What each build checks out.")
+    project.write("bake/Dockerfile", DOCKERFILE)
+    project.write("bake/script", SCRIPT)
+    project.write("bake/busybox", tool("busybox").read_bytes()).chmod(0o755)
+    project.write("bake/bake.hcl", BAKE_FILE)
     make = "head -c 200000 /dev/urandom >made; cksum made >sum"
     check = 'cd "$BUILDML_INPUTS/build"; test "$(cksum made)" = "$(cat sum)"'
+    bake = {"files": ["bake/bake.hcl"], "vars": label("baked")}
     jobs = {
-        "build": job("build", make, matrix={"cell": list(range(CELLS))}, outputs=["made", "sum"]),
+        "build": job(
+            "build", make, matrix=cells("build"), sources=["source"], outputs=["made", "sum"]
+        ),
         "check": job("check", check, matrix={"from": "build"}, needs=["build"], sources=[]),
-        "boxed": job("boxed", matrix={"cell": [0, 1]}, image=engines.BUSYBOX, sources=[]),
+        "boxed": job("boxed", matrix=cells("boxed"), image=engines.BUSYBOX, sources=[]),
+        "baked": {"matrix": cells("baked"), "bake": bake, "sources": ["bake/"]},
     }
     file = project.pipeline(f"params: {{batch: {{type: string}}}}\njobs: {json.dumps(jobs)}")
     project.commit()
     return file
 
 
-def names_in(batch: int) -> list[str]:
-    counts = {"build": CELLS, "check": CELLS, "boxed": 2}
+def names_in(batch: int, counts: dict[str, int]) -> list[str]:
     return [f"{batch}-{job}-{cell}" for job, count in counts.items() for cell in range(count)]
 
 
@@ -74,6 +106,8 @@ def descriptors(pid: int) -> list[str]:
 
 
 class Soak:
+    """Adds what goes wrong to `faults`. The fleet must have its agents already."""
+
     def __init__(self, folder: Path, fleet: Fleet, runs: int, seed: int) -> None:
         self._fleet = fleet
         self._ctl = fleet.ctl
@@ -82,7 +116,7 @@ class Soak:
         self._tally = folder / "tally"
         self._tally.touch()
         self._file = write_pipeline(Project(folder / "project"), self._tally)
-        self._agents = [fleet.add_agent(f"a{i}", cpus=4) for i in range(AGENTS)]
+        self._agents = list(fleet.agents.values())
         self._following: dict[int, Process] = {}
         self._submitted = 0
         self.kills: Counter[str] = Counter()
@@ -90,7 +124,7 @@ class Soak:
 
     def run(self, kills: int) -> None:
         """Spreads the kills evenly over the jobs, each at a random moment."""
-        tallied_in_all = self._runs * 2 * CELLS
+        tallied_in_all = self._runs * sum(HOST_CELLS.values())
         progress, progress_time = 0, time.monotonic()
         done = 0
         while self._feed():
@@ -151,20 +185,26 @@ class Soak:
             self.faults.append(f"runs were lost or repeated: {batches}")
         executions = Counter(self._tally.read_text().split())
         for run in runs:
-            for job in self._ctl.show(run["id"])["jobs"]:
-                ends = [one["outcome"] and one["outcome"]["message"] for one in job["attempts"]]
-                if job["state"] != "succeeded" or len(ends) != 1:
-                    self.faults.append(f"run {run['id']} {job['name']}: {job['state']}, {ends}")
-            printed = defaultdict(list)
-            for name, line in re.findall(
-                r"<(\S+) (\d+)>$", self._ctl("logs", run["id"]).text, re.M
-            ):
-                printed[name].append(int(line))
-            for name in names_in(int(run["params"]["batch"])):
-                if printed[name] != list(range(1, LINES + 1)):
-                    self.faults.append(f"the log of {name} has the lines {printed[name]}")
-                if "boxed" not in name and executions[name] != 1:
+            batch = int(run["params"]["batch"])
+            self._check_attempts(run["id"])
+            self._check_logs(run["id"], batch)
+            for name in names_in(batch, HOST_CELLS):
+                if executions[name] != 1:
                     self.faults.append(f"{name} ran {executions[name]} times")
+
+    def _check_attempts(self, run: int) -> None:
+        for job in self._ctl.show(run)["jobs"]:
+            ends = [one["outcome"] and one["outcome"]["message"] for one in job["attempts"]]
+            if job["state"] != "succeeded" or len(ends) != 1:
+                self.faults.append(f"run {run} {job['name']}: {job['state']}, {ends}")
+
+    def _check_logs(self, run: int, batch: int) -> None:
+        printed = defaultdict(list)
+        for name, line in re.findall(r"<(\S+) (\d+)>$", self._ctl("logs", run).text, re.M):
+            printed[name].append(int(line))
+        for name in names_in(batch, CELLS):
+            if printed[name] != list(range(1, LINES + 1)):
+                self.faults.append(f"the log of {name} has the lines {printed[name]}")
 
     def check_leftovers(self) -> None:
         with contextlib.suppress(AssertionError):
@@ -200,6 +240,19 @@ def leftovers_of(agent: Agent) -> list[str]:
     return [*map(str, paths), *agent.containers(), *processes_naming(state / "attempts").values()]
 
 
+@contextlib.contextmanager
+def started_fleet(folder: Path) -> Iterator[Fleet]:
+    podman = engines.podman()
+    with (
+        engines.private_docker() as docker,
+        contextlib.closing(Fleet(folder, podman, {"buildx": str(docker.buildx)})) as fleet,
+    ):
+        fleet.start()
+        for number, engine in enumerate((podman, podman, docker)):
+            fleet.add_agent(f"a{number}", engine=engine, cpus=4)
+        yield fleet
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=5000, help=f"a multiple of {JOBS_PER_RUN}")
@@ -212,16 +265,16 @@ def main() -> int:
     folder = Path(tempfile.mkdtemp(prefix="buildml-soak-"))
     print(f"working in {folder}, which stays if a check fails", file=sys.stderr)
     start = time.monotonic()
-    with contextlib.closing(Fleet(folder / "fleet", engines.podman())) as fleet:
-        fleet.start()
+    with started_fleet(folder / "fleet") as fleet:
         soak = Soak(folder, fleet, flags.jobs // JOBS_PER_RUN, flags.seed)
         before = soak.count_descriptors()
         soak.run(flags.kills)
         soak.check_jobs()
         soak.check_leftovers()
         after = soak.count_descriptors()
-    # A few come with the first job, such as the socket to the launcher.
-    soak.faults += [f"{name} leaks descriptors" for name in after if after[name] > before[name] + 8]
+    for name, count in after.items():
+        if count > before[name] + SPARE_DESCRIPTORS:
+            soak.faults.append(f"{name} leaks descriptors")
 
     print(f"{flags.jobs} jobs and the kills {dict(soak.kills)} in {time.monotonic() - start:.0f} s")
     print(f"descriptors before {before}, and after {after}")
