@@ -10,12 +10,17 @@ from pathlib import Path
 
 from harness.ctl import Ctl, Json, Run
 from harness.engines import BUSYBOX
+from harness.fleet import Agent
 from harness.process import processes_naming
 from harness.project import Project
 from harness.tools import tool
 from harness.waiting import wait_until
 
+KINDS = ("host", "container", "bake")
 LINES_PER_STEP = 100
+MIB = 1 << 20
+# The folder beside the projects that paused scripts name. It need not exist.
+PAUSED = "paused"
 
 # Before each pause, and after the last, it prints the next numbered lines. It pauses by stopping a
 # child whose arguments name the test's folder, by which the test finds it even inside BuildKit.
@@ -23,6 +28,7 @@ _SCRIPT = """
 n=0
 lines() {{ for _ in $(seq {lines}); do n=$((n + 1)); echo "line $n."; done; }}
 for step in $(seq {pauses}); do lines; sh -c 'kill -STOP $$' "{mark}/$step"; done
+head -c {noise} /dev/urandom | base64 -w 4000
 lines
 mkdir -p out
 head -c {size} /dev/urandom >"out/$1"
@@ -39,20 +45,37 @@ COPY --from=build /out /
 
 
 class SteppedJobs:
-    """One job of each of `kinds`, named so. Each makes a file of `size` random bytes."""
+    """One job of each of `kinds`, named so.
 
-    def __init__(self, project: Project, kinds: Sequence[str], pauses: int, size: int = 16) -> None:
+    After its last pause each prints `noise` random bytes as text, and makes a file of `size` random
+    bytes. With a `tag`, the bake job also pushes that file as an image.
+    """
+
+    def __init__(
+        self,
+        project: Project,
+        kinds: Sequence[str] = KINDS,
+        *,
+        pauses: int,
+        size: int = 16,
+        noise: int = 0,
+        tag: str | None = None,
+    ) -> None:
         self.kinds = kinds
         self._project = project
         self._pauses = pauses
-        self._mark = project.path.parent / "paused"
-        script = _SCRIPT.format(lines=LINES_PER_STEP, pauses=pauses, mark=self._mark, size=size)
+        self._mark = project.path.parent / PAUSED / project.path.name
+        script = _SCRIPT.format(
+            lines=LINES_PER_STEP, pauses=pauses, mark=self._mark, size=size, noise=noise
+        )
         project.write("script", script)
         if "bake" in kinds:
             project.write("busybox", tool("busybox").read_bytes()).chmod(0o755)
             project.write("Dockerfile", _DOCKERFILE)
-            target = {"app": {"output": ["type=local,dest=out"]}}
-            project.write("docker-bake.json", json.dumps({"target": target}))
+            app = {"output": ["type=local,dest=out"]}
+            if tag:
+                app = {"output": [*app["output"], "type=registry"], "tags": [tag]}
+            project.write("docker-bake.json", json.dumps({"target": {"app": app}}))
 
     def pipeline(self, each: Json | None = None, **others: Json) -> Path:
         """`each` has more keys for these jobs, and `others` are more jobs."""
@@ -102,6 +125,11 @@ class SteppedJobs:
             tuple((one["agent"], one["outcome"]["failure"]) for one in run.job(kind)["attempts"])
             for kind in self.kinds
         }
+
+
+def wait_for_supervisors(agent: Agent) -> None:
+    """Waits until its jobs have ended, whether or not it or the server knows."""
+    wait_until(lambda: not processes_naming(agent.state_dir / "attempts"), "the jobs to end")
 
 
 def send(pids: set[int], how: signal.Signals) -> None:

@@ -5,13 +5,11 @@ import hashlib
 import signal
 import time
 
-from stepped_jobs import SteppedJobs, send
+from stepped_jobs import MIB, SteppedJobs, send, wait_for_supervisors
 
 from harness.engines import Engine
-from harness.process import processes_naming
+from harness.project import Project
 from harness.waiting import wait_until
-
-MIB = 1 << 20
 
 
 def size_of(files):
@@ -22,6 +20,15 @@ def size_of(files):
     return total
 
 
+@contextlib.contextmanager
+def frozen(pids):
+    send(pids, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        send(pids, signal.SIGCONT)
+
+
 def test_kills_during_set_up_script_and_upload(
     make_cabled_fleet, network, start_far, docker, project, tmp_path
 ):
@@ -30,7 +37,7 @@ def test_kills_during_set_up_script_and_upload(
     fleet.add_agent("near", labels={"side": "near"})
     far = fleet.add_agent("far", engine=docker, cpus=3, labels={"side": "far"}, start=False)
     start_far(far)
-    jobs = SteppedJobs(project, ["host", "container", "bake"], pauses=3, size=12 * MIB)
+    jobs = SteppedJobs(project, pauses=3, size=12 * MIB)
     seed = {
         "runs_on": {"labels": {"side": "near"}},
         "run": f"head -c {36 * MIB} /dev/urandom >seed",
@@ -96,7 +103,7 @@ def test_jobs_end_while_both_are_down_for_longer_than_a_lease(make_fleet, docker
     lease = 8
     fleet = make_fleet({"scheduling": {"agent_lease": f"{lease}s"}, "buildx": str(docker.buildx)})
     agent = fleet.add_agent(engine=docker, cpus=3)
-    jobs = SteppedJobs(project, ["host", "container", "bake"], pauses=1)
+    jobs = SteppedJobs(project, pauses=1)
     run = fleet.ctl.start(jobs.pipeline())
     jobs.wait_for_pause(1)
     # It would get the jobs if they counted as lost.
@@ -107,7 +114,7 @@ def test_jobs_end_while_both_are_down_for_longer_than_a_lease(make_fleet, docker
     fleet.server.kill()
     lease_end = time.monotonic() + lease
     jobs.resume(1)
-    wait_until(lambda: not processes_naming(agent.state_dir / "attempts"), "the jobs to end")
+    wait_for_supervisors(agent)
     wait_until(lambda: time.monotonic() > lease_end, "the outage to outlast the lease")
     agent.start(wait=False)
     agent.process.wait_for(lambda: "cannot reach" in agent.process.error, "it to miss the server")
@@ -117,43 +124,55 @@ def test_jobs_end_while_both_are_down_for_longer_than_a_lease(make_fleet, docker
     jobs.check_logs(fleet.ctl, run)
 
 
-def test_a_whole_fleet_reconnects_at_once(fleet, ctl, project):
+def test_a_whole_fleet_reconnects_at_once(make_fleet, docker, project, tmp_path):
+    fleet = make_fleet({"buildx": str(docker.buildx)})
+    ctl = fleet.ctl
     no_engine = Engine("none", {})
     no_engine.runs = False
-    agents = [fleet.add_agent(f"a{i}", engine=no_engine, cpus=1, start=False) for i in range(30)]
+    bare = [fleet.add_agent(f"a{i}", engine=no_engine, cpus=1, start=False) for i in range(28)]
+    for name in ("docker1", "docker2"):
+        fleet.add_agent(name, engine=docker, cpus=1, host_jobs=False, start=False)
+    agents = fleet.agents.values()
     for agent in agents:
         agent.start(wait=False)
-    jobs = SteppedJobs(project, ["host"], pauses=1)
-    cells = {"matrix": {"cell": list(range(len(agents)))}, "env": {"CELL": "${{ matrix.cell }}"}}
-    run = ctl.start(jobs.pipeline(cells))
-    paused = jobs.wait_for_pause(1, copies=len(agents))
+    on_hosts = SteppedJobs(project, ["host"], pauses=1)
+    on_docker = SteppedJobs(Project(tmp_path / "on-docker"), ["container", "bake"], pauses=1)
+    cells = {"matrix": {"cell": list(range(len(bare)))}, "env": {"CELL": "${{ matrix.cell }}"}}
+    host_run, docker_run = ctl.start(on_hosts.pipeline(cells)), ctl.start(on_docker.pipeline())
+    paused = on_hosts.wait_for_pause(1, copies=len(bare)) | on_docker.wait_for_pause(1)
 
     # Frozen agents cannot spread their tries, so all come with a log and a result at one moment.
-    frozen = {agent.process.pid for agent in agents}
-    send(frozen, signal.SIGSTOP)
-    try:
+    with frozen({agent.process.pid for agent in agents}):
         fleet.server.kill()
         send(paused, signal.SIGCONT)
+        for agent in agents:
+            wait_for_supervisors(agent)
         fleet.server.start()
-    finally:
-        send(frozen, signal.SIGCONT)
 
-    attempts = [job["attempts"] for job in ctl.wait(run)["jobs"]]
-    assert sorted(one["agent"] for (one,) in attempts) == sorted(agent.name for agent in agents)
-    assert ctl("logs", run).text.count("line 200.") == len(agents)
+    attempts = [job["attempts"] for run in (host_run, docker_run) for job in ctl.wait(run)["jobs"]]
+    assert sorted(one["agent"] for (one,) in attempts) == sorted(fleet.agents)
+    assert ctl("logs", host_run).text.count("line 200.") == len(bare)
+    on_docker.check_logs(ctl, docker_run)
 
 
-def test_a_reader_that_stalls_holds_up_nobody(agent, ctl, project, gate):
-    script = f"echo first; {gate.wait}; seq 4000000"
-    run = ctl.start(project.pipeline(f"jobs: {{flood: {{run: '{script}'}}}}"))
-    stalled, brisk = (ctl.spawn("logs", run, "flood", "-f") for _ in range(2))
-    stalled.wait_for(lambda: b"first" in stalled.data, "the first line")
-    send({stalled.pid}, signal.SIGSTOP)
-    try:
-        gate.open()
+def test_a_reader_that_stalls_holds_up_nobody(make_fleet, other_docker, project):
+    fleet = make_fleet({"buildx": str(other_docker.buildx)})
+    ctl = fleet.ctl
+    fleet.add_agent(engine=other_docker, cpus=3)
+    # It is more than the buffers on the way to a reader hold.
+    noise = 24 * MIB
+    jobs = SteppedJobs(project, pauses=1, noise=noise)
+    run = ctl.start(jobs.pipeline())
+    stalled, brisk = ([ctl.spawn("logs", run, kind, "-f") for kind in jobs.kinds] for _ in range(2))
+    for reader in stalled:
+        reader.wait_for(lambda reader=reader: b"line 100." in reader.data, "the first lines")
+
+    with frozen({reader.pid for reader in stalled}):
+        jobs.resume(1)
         ctl.wait(run)
-        whole = brisk.wait().data
-    finally:
-        send({stalled.pid}, signal.SIGCONT)
-    assert whole.endswith(b"\n3999999\n4000000\n")
-    assert hashlib.sha256(stalled.wait().data).digest() == hashlib.sha256(whole).digest()
+        logs = [reader.wait().data for reader in brisk]
+
+    for reader, log in zip(stalled, logs, strict=True):
+        assert len(log) > noise
+        assert log.count(b"line 200.\n") == 1
+        assert hashlib.sha256(reader.wait().data).digest() == hashlib.sha256(log).digest()

@@ -1,14 +1,17 @@
 """Cut cables, half-open connections, and hosts that reboot, are cloned or have the wrong time."""
 
 import datetime
+import re
 import shutil
 import signal
 from pathlib import Path
 
-from stepped_jobs import SteppedJobs, send
+import pytest
+from stepped_jobs import KINDS, SteppedJobs, send, wait_for_supervisors
 
 from harness.machine import Machine
 from harness.process import processes_naming
+from harness.project import Project
 from harness.tools import unavailable
 from harness.waiting import wait_until
 
@@ -19,7 +22,7 @@ def test_a_short_partition_changes_nothing(make_cabled_fleet, network, start_far
     fleet = make_cabled_fleet()
     far = fleet.add_agent("far", engine=docker, cpus=3, start=False)
     start_far(far)
-    jobs = SteppedJobs(project, ["host", "container", "bake"], pauses=2)
+    jobs = SteppedJobs(project, pauses=2)
     run = fleet.ctl.start(jobs.pipeline())
     jobs.wait_for_pause(1)
     fleet.add_agent("spare", engine=docker, cpus=3)
@@ -30,7 +33,7 @@ def test_a_short_partition_changes_nothing(make_cabled_fleet, network, start_far
     jobs.wait_for_pause(2)
     network.cut()
     jobs.resume(2)
-    wait_until(lambda: not processes_naming(far.state_dir / "attempts"), "the jobs to end")
+    wait_for_supervisors(far)
     assert set(fleet.ctl.show(run).states.values()) == {"running"}
     network.heal()
 
@@ -38,25 +41,27 @@ def test_a_short_partition_changes_nothing(make_cabled_fleet, network, start_far
     jobs.check_logs(fleet.ctl, run)
 
 
-def test_after_a_long_partition_one_result_counts(make_cabled_fleet, network, start_far, project):
+def test_after_a_long_partition_one_result_counts(
+    make_cabled_fleet, network, start_far, docker, other_docker, project
+):
     fleet = make_cabled_fleet(scheduling={"agent_lease": "1s"})
     ctl = fleet.ctl
-    far = fleet.add_agent("far", start=False)
+    far = fleet.add_agent("far", engine=docker, cpus=3, start=False)
     start_far(far)
-    jobs = SteppedJobs(project, ["host", "container"], pauses=1)
+    jobs = SteppedJobs(project, pauses=1)
     run = ctl.start(jobs.pipeline())
     with network.far.entered():
         watcher = ctl.spawn("watch", run)
     watcher.wait_for(lambda: b"running" in watcher.data, "its first news")
     jobs.wait_for_pause(1)
-    fleet.add_agent("spare")
+    fleet.add_agent("spare", engine=other_docker, cpus=3)
 
     # The server's pings take 35 s to find out. Both hosts then run the jobs to the end.
     network.cut()
     send(jobs.wait_for_pause(1, copies=2), signal.SIGCONT)
     settled = ctl.wait(run)
     assert jobs.histories(settled) == {(("far", "agent_lost"), ("spare", None))}
-    wait_until(lambda: not processes_naming(far.state_dir / "attempts"), "the stale jobs to end")
+    wait_for_supervisors(far)
 
     network.heal()
     wait_until(lambda: not any((far.state_dir / "attempts").iterdir()), "its results to be dropped")
@@ -74,7 +79,7 @@ def test_a_rebooted_host_retries_past_its_half_open_connection(
     config = {"system_root": str(machine.root)}
     far = fleet.add_agent("far", engine=docker, cpus=3, config=config, start=False)
     start_far(far)
-    jobs = SteppedJobs(project, ["host", "container", "bake"], pauses=1)
+    jobs = SteppedJobs(project, pauses=1)
     run = fleet.ctl.start(jobs.pipeline())
     paused = jobs.wait_for_pause(1)
 
@@ -93,11 +98,14 @@ def test_a_rebooted_host_retries_past_its_half_open_connection(
     jobs.check_logs(fleet.ctl, run)
 
 
-def test_twins_run_each_job_once(fleet, agent, ctl, project, tmp_path):
-    twin = fleet.add_agent("twin", start=False)
+def test_twins_run_each_job_once(make_fleet, engine, docker, project, tmp_path):
+    fleet = make_fleet({"buildx": str(docker.buildx)})
+    ctl = fleet.ctl
+    agent = fleet.add_agent(engine=engine, cpus=3)
+    twin = fleet.add_agent("twin", engine=engine, cpus=3, start=False)
     twin.name = agent.name
     shutil.copytree(agent.state_dir, twin.state_dir)
-    jobs = SteppedJobs(project, ["host", "container"], pauses=1)
+    jobs = SteppedJobs(project, KINDS if engine is docker else ["host", "container"], pauses=1)
     run = ctl.start(jobs.pipeline())
     jobs.wait_for_pause(1)
 
@@ -105,8 +113,10 @@ def test_twins_run_each_job_once(fleet, agent, ctl, project, tmp_path):
     twin.process.wait_for(lambda: "state folder was copied" in twin.process.error, "its refusal")
     # By its fifth try it has also tidied up, in the engine that the two share.
     wait_until(lambda: fleet.server.process.error.count("refused an agent") >= 5, "more tries")
+    assert not any((twin.state_dir / "attempts").iterdir())
     jobs.resume(1)
     assert jobs.histories(ctl.wait(run)) == {(("one", None),)}
+    jobs.check_logs(ctl, run)
 
     # With no job to tell them apart, they take the server's stream from each other.
     twin.process.wait_for(lambda: "connected to" in twin.process.error, "its turn")
@@ -121,34 +131,59 @@ def test_twins_run_each_job_once(fleet, agent, ctl, project, tmp_path):
     assert sorted(map(int, (tmp_path / "ran").read_text().split())) == list(range(40))
 
 
-def test_a_wrong_clock_that_jumps_does_no_harm(fleet, ctl, project, tmp_path):
-    libraries = list(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"))
-    if not libraries:
-        unavailable("faketime, from 'deploy/install-deps test'")
-    offset = tmp_path / "offset"
-    offset.write_text("+2y\n")
-    env = {
-        "LD_PRELOAD": str(libraries[0]),
-        "FAKETIME_TIMESTAMP_FILE": str(offset),
-        "FAKETIME_NO_CACHE": "1",
-        "FAKETIME_DONT_FAKE_MONOTONIC": "1",
-        "NO_FAKE_STAT": "1",
-    }
-    agent = fleet.add_agent(env=env)
-    now = datetime.datetime.now(datetime.UTC)
-    assert str((now + datetime.timedelta(days=730)).year) in agent.process.error
-    jobs = SteppedJobs(project, ["host"], pauses=2)
-    run = ctl.start(jobs.pipeline({"timeout": "1h"}, slow={"run": "sleep 600", "timeout": "1s"}))
-    jobs.wait_for_pause(1)
+class FakeClock:
+    """The time of day for programs that are started with `env`."""
 
-    (tmp_path / "later").write_text("+4y\n")
-    (tmp_path / "later").replace(offset)
+    def __init__(self, file, days_off):
+        libraries = list(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"))
+        if not libraries:
+            unavailable("faketime, from 'deploy/install-deps test'")
+        self._file = file
+        self.set(days_off)
+        self.env = {
+            "LD_PRELOAD": str(libraries[0]),
+            "FAKETIME_TIMESTAMP_FILE": str(file),
+            "FAKETIME_NO_CACHE": "1",
+            "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+            "NO_FAKE_STAT": "1",
+        }
+
+    def set(self, days_off):
+        new = self._file.with_suffix(".new")
+        new.write_text(f"{days_off:+}d\n")
+        new.replace(self._file)
+
+
+@pytest.mark.parametrize("days_off", [730, -730], ids=["ahead", "behind"])
+def test_a_wrong_clock_that_jumps_does_no_harm(
+    make_cabled_fleet, docker, project, tmp_path, days_off
+):
+    fleet = make_cabled_fleet()
+    ctl = fleet.ctl
+    clock = FakeClock(tmp_path / "offset", days_off)
+    start = datetime.datetime.now(datetime.UTC)
+    agent = fleet.add_agent(engine=docker, cpus=6, env=clock.env, config={"stop_grace": "1s"})
+    logged = datetime.date.fromisoformat(re.search(r"\d{4}-\d\d-\d\d", agent.process.error)[0])
+    assert abs((logged - start.date()).days - days_off) <= 1
+    jobs = SteppedJobs(project, pauses=2)
+    run = ctl.start(jobs.pipeline({"timeout": "1h"}))
+    jobs.wait_for_pause(1)
+    stuck = SteppedJobs(Project(tmp_path / "stuck"), pauses=1)
+    stuck_run = ctl.start(stuck.pipeline({"timeout": "2s"}))
+    wait_until(
+        lambda: set(ctl.show(stuck_run).states.values()) <= {"running", "failed"},
+        "the time limits to start",
+    )
+
+    # A jump ahead must bring no time limit nearer, and a jump back must put none off.
+    clock.set(2 * days_off)
+    assert stuck.histories(ctl.wait(stuck_run, status=1)) == {(("one", "time_limit"),)}
     jobs.resume(1)
     jobs.resume(2)
-    shown = ctl.wait(run, status=1)
+    shown = ctl.wait(run)
     assert jobs.histories(shown) == {(("one", None),)}
-    assert shown.job("slow")["failure"] == "time_limit"
-    attempt = shown.attempt("host")
-    assert attempt["outcome"]["usage"]["run_time"] < 3600
-    ended = datetime.datetime.fromisoformat(attempt["end_time"])
-    assert now < ended < datetime.datetime.now(datetime.UTC)
+    jobs.check_logs(ctl, run)
+    end = datetime.datetime.now(datetime.UTC)
+    for attempt in map(shown.attempt, jobs.kinds):
+        assert 0 < attempt["outcome"]["usage"]["run_time"] < 3600
+        assert start < datetime.datetime.fromisoformat(attempt["end_time"]) < end
