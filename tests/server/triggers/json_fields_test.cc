@@ -36,6 +36,12 @@ TEST_CASE("only the text that is kept must be Unicode") {
   const std::string json = "{\"message\": \"\xff\\ud800\"}";
   CHECK(JsonFields::Read(json, {"ref"}).ok());
   CHECK_THAT(ErrorOf(JsonFields::Read(json, {"message"})), Has("is not JSON"));
+
+  const std::string halves =
+      R"({"pair": "\ud83d\uDE00\\ud800", "low": "\uDC00", "high": "\ud83d\ud83d\ude00"})";
+  CHECK(Ok(JsonFields::Read(halves, {"pair"})).All("pair") == std::vector<std::string>{"😀\\ud800"});
+  CHECK_THAT(ErrorOf(JsonFields::Read(halves, {"low"})), Has("is not JSON"));
+  CHECK_THAT(ErrorOf(JsonFields::Read(halves, {"high"})), Has("is not JSON"));
 }
 
 TEST_CASE("what is skipped is held to the grammar that a full parser has") {
