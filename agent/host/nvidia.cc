@@ -34,8 +34,7 @@ std::string Complaint(const Output& output) {
   const std::string said = absl::StrCat(output.out, "\n", output.err);
   for (const absl::string_view line : absl::StrSplit(said, '\n', absl::SkipWhitespace())) {
     if (absl::ascii_isdigit(line[0])) continue;
-    return absl::StrCat("nvidia-smi says: ",
-                        Printable(absl::StripAsciiWhitespace(line).substr(0, 200)));
+    return absl::StrCat("nvidia-smi says: ", Shorten(absl::StripAsciiWhitespace(line)));
   }
   return absl::StrCat("nvidia-smi exited with status ", output.exit_code);
 }

@@ -30,13 +30,12 @@ std::string Under(const std::string& folder, const std::string& path) {
   return path == "." ? folder : absl::StrCat(folder, "/", path);
 }
 
-std::string Quoted(const std::string& path) { return absl::StrCat("\"/", Printable(path), "\""); }
-
 // The attempt's log and outcome mask a secret in `path`.
 absl::Status RefuseSecret(absl::string_view part, const std::string& path,
                           const std::string& secret) {
   if (secret.empty()) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat(part, Quoted(path), " holds the secret ", secret,
+  return absl::InvalidArgumentError(absl::StrCat(part, Quote("/" + path, kWholeText),
+                                                 " holds the secret ", secret,
                                                  "; delete it before the job ends"));
 }
 
@@ -81,7 +80,7 @@ absl::StatusOr<bool> LayerWriter::AddWorkspace(EntryReader& workspace) {
     if (AnyHolds(mounts_inside, Under(workdir_, path))) continue;
     if (absl::StartsWith(Path(path).filename().string(), kWhiteout)) {
       return absl::InvalidArgumentError(
-          absl::StrCat("no image can hold ", Quoted(Under(workdir_, path)),
+          absl::StrCat("no image can hold ", Quote("/" + Under(workdir_, path), kWholeText),
                        ", because its name starts with \"", kWhiteout, "\""));
     }
     archive_entry_copy_pathname(entry, Under(real_workdir_, path).c_str());

@@ -22,8 +22,6 @@ std::string Join(const std::string& folder, const std::string& name) {
   return folder.empty() ? name : absl::StrCat(folder, "/", name);
 }
 
-std::string Quoted(const std::string& path) { return absl::StrCat("\"", Printable(path), "\""); }
-
 // The pattern's path between slashes.
 std::string Slashed(const PathPattern& pattern) {
   return absl::StrCat("/", CleanRelativePath(pattern.text()).value_or(""), "/");
@@ -75,7 +73,8 @@ class Finder {
     // A symlink back to a folder above adds nothing.
     if (!open_folders_.insert(real).second) return;
     const absl::StatusOr<std::vector<std::string>> names = ListFolder(workspace_.OnHost(real));
-    if (!names.ok() && filter_.Selects(path)) Refuse("cannot read the folder " + Quoted(path));
+    if (!names.ok() && filter_.Selects(path))
+      Refuse("cannot read the folder " + Quote(path, kWholeText));
     for (const std::string& name : names.value_or(std::vector<std::string>())) {
       if (path != real && ++linked_entries_ > kMaxLinkedEntries) {
         Overflow("symlinks among the outputs lead to too many files");
@@ -112,7 +111,8 @@ class Finder {
   // A link that no pattern selects, such as a virtual environment's python, is harmless. It is
   // remembered in case it is why a pattern matches nothing.
   void TakeBadLink(const std::string& path, const absl::Status& why, const Patterns& patterns) {
-    const std::string fault = absl::StrCat(Quoted(path), " is a symlink that ", why.message());
+    const std::string fault =
+        absl::StrCat(Quote(path, kWholeText), " is a symlink that ", why.message());
     if (Selects(path, patterns)) Refuse("the output " + fault);
     for (const PathPattern* pattern : patterns) {
       if (!absl::StartsWith(Slashed(*pattern), "/**/")) bad_links_.emplace(pattern, fault);
@@ -120,7 +120,7 @@ class Finder {
   }
 
   void TakeFile(const std::string& path, const std::string& real, const struct stat& info) {
-    const std::string output = "the output " + Quoted(path);
+    const std::string output = "the output " + Quote(path, kWholeText);
     if (!S_ISREG(info.st_mode)) return Refuse(output + " is a pipe, socket or device");
     if (!IsUtf8(path)) return Refuse(output + " has a name that is not UTF-8");
     if (max_size_ > Bytes(0) && Bytes(info.st_size) > max_size_) {
@@ -140,7 +140,8 @@ class Finder {
   }
 
   std::string ExplainNoMatch(const PathPattern& pattern) const {
-    std::string start = "the output pattern " + Quoted(pattern.text()) + " matched nothing";
+    std::string start =
+        "the output pattern " + Quote(pattern.text(), kWholeText) + " matched nothing";
     if (const auto link = bad_links_.find(&pattern); link != bad_links_.end()) {
       return absl::StrCat(start, ": ", link->second);
     }
@@ -150,9 +151,9 @@ class Finder {
       const absl::StatusOr<std::string> real = workspace_.Resolve(folder);
       const auto entries = real.ok() ? Describe(*real) : real.status();
       if (entries.ok() && (!entries->empty() || folder.empty())) {
-        return absl::StrCat(start, "; ", folder.empty() ? "the workspace" : Quoted(folder),
-                            entries->empty() ? " is empty" : " holds ",
-                            ListSome(*entries, kListedEntries));
+        return absl::StrCat(
+            start, "; ", folder.empty() ? "the workspace" : Quote(folder, kWholeText),
+            entries->empty() ? " is empty" : " holds ", ListSome(*entries, kListedEntries));
       }
       if (folder.empty()) return start;
       folder = folder.parent_path();

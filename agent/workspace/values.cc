@@ -18,8 +18,8 @@ namespace {
 constexpr Bytes kMaxValues = KiB(64);
 
 absl::Status Refuse(size_t index, absl::string_view line, absl::string_view why) {
-  return absl::InvalidArgumentError(absl::StrCat("line ", index + 1, " of $BUILDML_OUTPUT ", why,
-                                                 ": \"", Printable(line.substr(0, 80)), "\""));
+  return absl::InvalidArgumentError(
+      absl::StrCat("line ", index + 1, " of $BUILDML_OUTPUT ", why, ": ", Quote(line, 80)));
 }
 
 }  // namespace

@@ -84,6 +84,16 @@ bool IsUtf8(absl::string_view text) {
 std::string Printable(absl::string_view text) { return Escape(text, false); }
 std::string PrintableLines(absl::string_view text) { return Escape(text, true); }
 
+std::string Shorten(absl::string_view text, size_t most) {
+  if (text.size() <= most) return Printable(text);
+  while (most > 0 && (static_cast<unsigned char>(text[most]) & 0xc0) == 0x80) --most;
+  return absl::StrCat(Printable(text.substr(0, most)), "...");
+}
+
+std::string Quote(absl::string_view text, size_t most) {
+  return absl::StrCat("\"", Shorten(text, most), "\"");
+}
+
 std::string DidYouMean(absl::string_view word, const std::vector<std::string>& candidates) {
   if (word.size() > 200) return "";
   const std::string lower = absl::AsciiStrToLower(word);

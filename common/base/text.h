@@ -18,6 +18,14 @@ bool IsUtf8(absl::string_view text);
 std::string Printable(absl::string_view text);
 std::string PrintableLines(absl::string_view text);
 
+// Printable(text) for a message. Past `most` bytes it is cut between characters, and ends in "...".
+// A secret that is cut can no longer be masked, so text that may hold one is kept whole.
+inline constexpr size_t kUsualExcerpt = 200;
+inline constexpr size_t kWholeText = absl::string_view::npos;
+std::string Shorten(absl::string_view text, size_t most = kUsualExcerpt);
+// The same, in double quotes.
+std::string Quote(absl::string_view text, size_t most = kUsualExcerpt);
+
 // "; did you mean "x"?" for the candidate that `word` is a likely typo of, or nothing.
 std::string DidYouMean(absl::string_view word, const std::vector<std::string>& candidates);
 

@@ -74,7 +74,7 @@ absl::StatusOr<Origin> OriginOf(const std::string& url) {
     if (origin.scheme == "http" || origin.scheme == "https") return origin;
   }
   return absl::FailedPreconditionError(
-      absl::StrCat("\"", Printable(url.substr(0, 200)), "\" is not an HTTP or HTTPS address"));
+      absl::StrCat(Quote(url), " is not an HTTP or HTTPS address"));
 }
 
 size_t TakeHeader(char* data, size_t /*size*/, size_t count, void* context) {

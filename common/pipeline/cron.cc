@@ -14,6 +14,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/time/civil_time.h"
 #include "common/base/status.h"
+#include "common/base/text.h"
 #include "common/pipeline/diagnostics.h"
 
 namespace buildml::pipeline {

@@ -11,25 +11,14 @@ namespace {
 
 constexpr size_t kMostShown = 50;
 constexpr size_t kMostForOnePlace = 3;
-constexpr size_t kLongestQuote = 80;
 constexpr size_t kLongestMessage = 600;
 constexpr size_t kMostWork = size_t{256} << 20;
 constexpr size_t kMostCompared = size_t{256} << 20;
-
-std::string Shorten(absl::string_view text, size_t most) {
-  if (text.size() <= most) return Printable(text);
-  while (most > 0 && (static_cast<unsigned char>(text[most]) & 0xc0) == 0x80) --most;
-  return absl::StrCat(Printable(text.substr(0, most)), "...");
-}
 
 }  // namespace
 
 std::string Location::ToString() const {
   return absl::StrCat(file == nullptr ? "" : Printable(*file), ":", line, ":", column);
-}
-
-std::string Quote(absl::string_view text) {
-  return absl::StrCat("\"", Shorten(text, kLongestQuote), "\"");
 }
 
 absl::Status Refuse(absl::string_view text, absl::string_view why) {

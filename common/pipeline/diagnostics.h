@@ -23,8 +23,6 @@ struct Location {
   int column = 1;
 };
 
-// `text` in quotes, printable and shortened, for a message.
-std::string Quote(absl::string_view text);
 // kInvalidArgument: `text` in quotes, a space, and `why`.
 absl::Status Refuse(absl::string_view text, absl::string_view why);
 

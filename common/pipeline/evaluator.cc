@@ -9,6 +9,7 @@
 #include "absl/strings/strip.h"
 #include "common/base/digest.h"
 #include "common/base/paths.h"
+#include "common/base/text.h"
 
 namespace buildml::pipeline {
 namespace {

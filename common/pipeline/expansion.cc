@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "common/base/text.h"
 #include "common/pipeline/binder.h"
 #include "common/pipeline/field.h"
 #include "common/pipeline/matrix.h"

@@ -12,6 +12,7 @@
 #include "common/base/image_reference.h"
 #include "common/base/paths.h"
 #include "common/base/status.h"
+#include "common/base/text.h"
 #include "common/pipeline/expression.h"
 #include "common/pipeline/images.h"
 #include "common/pipeline/resources.h"

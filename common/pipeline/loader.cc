@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/base/paths.h"
+#include "common/base/text.h"
 #include "common/pipeline/field.h"
 #include "common/pipeline/references.h"
 #include "common/pipeline/yaml.h"

@@ -111,7 +111,7 @@ absl::StatusOr<std::string> Channel::Authorize(const http::Request& request,
   }
   const absl::StatusOr<std::string> token = Token(request, also_pull);
   if (token.ok()) return "Bearer " + *token;
-  return Annotate(token.status(), "its token service " + Quote(challenge_.bearer["realm"]));
+  return Annotate(token.status(), "its token service " + Redact(challenge_.bearer["realm"]));
 }
 
 absl::StatusOr<std::string> Channel::Token(const http::Request& request,
@@ -153,20 +153,20 @@ std::string Channel::TokenUrl(const std::string& also_pull) const {
   return url;
 }
 
-std::string Channel::Quote(const std::string& text) const {
+std::string Channel::Redact(const std::string& text) const {
   std::vector<std::pair<std::string, std::string>> hidden = {{login_.password(), "***"},
                                                              {basic_, "***"}};
   for (const auto& [also_pull, value] : authorizations_) {
     hidden.emplace_back(value.substr(value.find(' ') + 1), "***");
   }
-  return Printable(absl::StrReplaceAll(text, hidden).substr(0, kLongestQuote));
+  return Shorten(absl::StrReplaceAll(text, hidden), kLongestQuote);
 }
 
 absl::Status Channel::Check(const http::Reply& reply) const {
   if (reply.status / 100 == 2) return absl::OkStatus();
-  const std::string said = Quote(ErrorIn(reply.body));
+  const std::string said = Redact(ErrorIn(reply.body));
   std::string code = absl::StrCat(" (HTTP ", reply.status, said.empty() ? "" : ", ", said);
-  if (const std::string wait = Quote(reply.Header("retry-after")); !wait.empty()) {
+  if (const std::string wait = Redact(reply.Header("retry-after")); !wait.empty()) {
     absl::StrAppend(&code, ", Retry-After: ", wait);
   }
   code += ")";

@@ -44,7 +44,7 @@ class Channel {
   absl::StatusOr<std::string> Token(const http::Request& request, const std::string& also_pull);
   std::string TokenUrl(const std::string& also_pull) const;
   // A registry's own words, fit for a message.
-  std::string Quote(const std::string& text) const;
+  std::string Redact(const std::string& text) const;
 
   const Options& options_;
   const Access access_;

@@ -22,7 +22,7 @@ std::string AcceptManifests() {
 absl::Status CheckDigest(const std::string& digest, const std::string& reference) {
   if (!IsDigest(digest)) {
     return absl::FailedPreconditionError(
-        absl::StrCat("it sent the malformed digest \"", Printable(digest.substr(0, 100)), "\""));
+        absl::StrCat("it sent the malformed digest ", Quote(digest)));
   }
   if (!IsDigest(reference) || digest == reference) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat("it answered with ", digest));

@@ -9,7 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "common/wheel/shown.h"
+#include "common/base/text.h"
 
 namespace buildml::wheel {
 namespace {
@@ -22,8 +22,7 @@ bool IsVersionOf(const FileName& name, absl::string_view text) {
 std::string Disagreement(absl::string_view file, absl::string_view field, absl::string_view inside,
                          absl::string_view named) {
   const auto say = [&](absl::string_view value) {
-    return value.empty() ? absl::StrCat("no ", field)
-                         : absl::StrCat(field, " \"", Shown(value), "\"");
+    return value.empty() ? absl::StrCat("no ", field) : absl::StrCat(field, " ", Quote(value));
   };
   return absl::StrCat("the file name has ", say(named), ", but ", file, " has ", say(inside));
 }
@@ -38,7 +37,7 @@ std::vector<std::string> ExpandTags(const std::vector<std::string>& lines) {
     if (name.ok() && name->build.empty() && name->variant.empty()) {
       for (std::string& tag : name->Tags()) tags.insert(std::move(tag));
     } else {
-      tags.insert(Shown(lines[i]));
+      tags.insert(Shorten(lines[i]));
     }
   }
   return {tags.begin(), tags.end()};
@@ -101,7 +100,7 @@ std::vector<std::string> CheckDistInfo(const FileName& name, absl::string_view f
     return {};
   }
   return {absl::StrCat("the file name is that of ", name.project, " ", name.version.text(),
-                       ", but the folder inside is ", Shown(folder))};
+                       ", but the folder inside is ", Shorten(folder))};
 }
 
 std::vector<std::string> CheckMetadata(const FileName& name, const Metadata& metadata) {
@@ -127,7 +126,7 @@ std::vector<std::string> CheckWheelFile(const FileName& name, const Metadata& wh
   std::vector<std::string> problems;
   if (const std::string format = wheel.Get("Wheel-Version"); !format.starts_with("1.")) {
     problems.push_back(
-        absl::StrCat("WHEEL has Wheel-Version \"", Shown(format), "\"; installers need 1.x"));
+        absl::StrCat("WHEEL has Wheel-Version ", Quote(format), "; installers need 1.x"));
   }
   if (const std::vector<std::string> tags = ExpandTags(wheel.All("Tag")); tags != name.Tags()) {
     problems.push_back(

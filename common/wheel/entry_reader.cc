@@ -6,8 +6,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
+#include "common/base/text.h"
 #include "common/wheel/cursor.h"
-#include "common/wheel/shown.h"
 
 namespace buildml::wheel {
 namespace {
@@ -132,7 +132,7 @@ absl::StatusOr<std::string> EntryReader::ReadAt(uint64_t offset, size_t count) {
 absl::StatusOr<std::string> ReadWholeEntry(ZipInput& input, const ZipEntry& entry, Bytes limit) {
   if (entry.size > static_cast<uint64_t>(limit.count())) {
     return absl::InvalidArgumentError(
-        absl::StrCat(Shown(entry.name), " is larger than ", FormatBytes(limit)));
+        absl::StrCat(Shorten(entry.name), " is larger than ", FormatBytes(limit)));
   }
   ASSIGN_OR_RETURN(EntryReader reader, EntryReader::Open(input, entry));
   std::string bytes;

@@ -10,7 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "common/wheel/shown.h"
+#include "common/base/text.h"
 
 namespace buildml::wheel {
 namespace {
@@ -113,9 +113,9 @@ absl::StatusOr<std::vector<std::string>> ParseGpuArchs(absl::string_view text) {
        absl::StrSplit(text, absl::ByAnyChar(";, \t\r\n"), absl::SkipEmpty())) {
     const std::string item = absl::AsciiStrToLower(written);
     if (!(GpuKindOf(item) == "rocm" ? AddRocmArch(item, code) : AddCudaArch(item, code))) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "\"", Shown(written),
-          "\" is not a GPU architecture; write it like sm_90a, 8.0, 9.0+PTX or gfx942"));
+      return absl::InvalidArgumentError(
+          absl::StrCat(Quote(written),
+                       " is not a GPU architecture; write it like sm_90a, 8.0, 9.0+PTX or gfx942"));
     }
   }
   return std::vector<std::string>(code.begin(), code.end());

@@ -12,7 +12,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/base/status.h"
-#include "common/wheel/shown.h"
+#include "common/base/text.h"
 
 namespace buildml::wheel {
 namespace {
@@ -171,7 +171,7 @@ absl::StatusOr<Version> Version::Parse(absl::string_view text) {
     valid = TakeLocal(rest, spelling);
   }
   if (!valid) {
-    return absl::InvalidArgumentError(absl::StrCat("\"", Shown(text), "\" is not a valid version"));
+    return absl::InvalidArgumentError(absl::StrCat(Quote(text), " is not a valid version"));
   }
   Version version;
   version.text_ = std::move(spelling.text);
@@ -190,8 +190,8 @@ absl::StatusOr<FileName> FileName::Parse(absl::string_view text) {
   }
   for (size_t i = 0; i < parts.size(); ++i) {
     if (i != 1 && !IsDottedWords(parts[i])) {
-      return BadName(absl::StrCat("\"", Shown(parts[i]),
-                                  "\" must be letters, digits and \"_\", with \".\" between them"));
+      return BadName(absl::StrCat(Quote(parts[i]),
+                                  " must be letters, digits and \"_\", with \".\" between them"));
     }
   }
   if (parts[0].front() == '_' || parts[0].back() == '_') {

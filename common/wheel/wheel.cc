@@ -11,12 +11,12 @@
 #include "absl/strings/strip.h"
 #include "common/base/paths.h"
 #include "common/base/status.h"
+#include "common/base/text.h"
 #include "common/wheel/claims.h"
 #include "common/wheel/entry_reader.h"
 #include "common/wheel/gpu_arch.h"
 #include "common/wheel/gpu_scan.h"
 #include "common/wheel/record.h"
-#include "common/wheel/shown.h"
 
 namespace buildml::wheel {
 namespace {
@@ -36,13 +36,13 @@ class Contents {
     for (size_t i = 0; i < entries_.size(); ++i) {
       const absl::string_view name = entries_[i].name;
       if (!indices_.emplace(name, i).second) {
-        return absl::InvalidArgumentError(absl::StrCat("it holds ", Shown(name), " twice"));
+        return absl::InvalidArgumentError(absl::StrCat("it holds ", Shorten(name), " twice"));
       }
       const absl::string_view top = name.substr(0, name.find('/'));
       if (top == name || !absl::EndsWith(top, ".dist-info") || top == dist_info_) continue;
       if (!dist_info_.empty()) {
         return absl::InvalidArgumentError(absl::StrCat("it has two .dist-info folders, ",
-                                                       Shown(dist_info_), " and ", Shown(top)));
+                                                       Shorten(dist_info_), " and ", Shorten(top)));
       }
       dist_info_ = std::string(top);
     }
@@ -61,7 +61,7 @@ class Contents {
   absl::StatusOr<const ZipEntry*> Required(absl::string_view file) const {
     const std::string name = absl::StrCat(dist_info_, "/", file);
     if (const std::optional<size_t> index = IndexOf(name)) return &entries_[*index];
-    return absl::InvalidArgumentError(Shown(name) + " is missing");
+    return absl::InvalidArgumentError(Shorten(name) + " is missing");
   }
 
   absl::StatusOr<Metadata> ReadFields(ZipInput& input, absl::string_view file) const {
@@ -154,14 +154,14 @@ class Inspection {
 
   void TakeRow(const RecordRow& row) {
     const std::optional<size_t> index = contents_.IndexOf(row.path);
-    if (!index) return Problem(Shown(row.path), " is in RECORD, but not in the wheel");
+    if (!index) return Problem(Shorten(row.path), " is in RECORD, but not in the wheel");
     const ZipEntry& entry = contents_.entries()[*index];
     if (contents_.NeedsNoHash(entry)) return;
     std::optional<std::string>& hash = hashes_[*index];
-    if (hash && *hash != row.hash) Problem(Shown(row.path), " has two hashes in RECORD");
+    if (hash && *hash != row.hash) Problem(Shorten(row.path), " has two hashes in RECORD");
     hash = row.hash.substr(0, kLongestHash);
     if (row.size && *row.size != entry.size) {
-      Problem(Shown(row.path), " has ", entry.size, " bytes, but RECORD says ", *row.size);
+      Problem(Shorten(row.path), " has ", entry.size, " bytes, but RECORD says ", *row.size);
     }
   }
 
@@ -169,12 +169,12 @@ class Inspection {
                                         const std::optional<std::string>& hash) {
     if (contents_.NeedsNoHash(entry)) return std::nullopt;
     if (!hash || hash->empty()) {
-      Problem(Shown(entry.name), hash ? " has no hash in RECORD" : " is not in RECORD");
+      Problem(Shorten(entry.name), hash ? " has no hash in RECORD" : " is not in RECORD");
       return std::nullopt;
     }
     std::optional<RecordHasher> hasher = RecordHasher::Like(*hash);
     if (!hasher) {
-      Problem(Shown(entry.name), " has the hash ", Shown(*hash),
+      Problem(Shorten(entry.name), " has the hash ", Shorten(*hash),
               " in RECORD, which must be sha256 or stronger");
     }
     return hasher;
@@ -183,7 +183,7 @@ class Inspection {
   absl::Status CheckEntry(const ZipEntry& entry, const std::optional<std::string>& hash) {
     if (!IsContainedPath(absl::StripSuffix(entry.name, "/")) ||
         absl::StrContains(entry.name, '\\')) {
-      Problem("\"", Shown(entry.name), "\" is not a plain path inside the wheel");
+      Problem(Quote(entry.name), " is not a plain path inside the wheel");
     }
     report_.files += entry.is_folder() ? 0 : 1;
     report_.unpacked_size += Bytes(static_cast<int64_t>(entry.size));
@@ -200,7 +200,8 @@ class Inspection {
     RETURN_IF_ERROR(is_code ? scanner_.Scan(cursor, entry.size) : cursor.Finish());
     if (hasher && hash) {
       if (const std::string actual = hasher->Finish(); actual != *hash) {
-        Problem(Shown(entry.name), " has the hash ", actual, ", but RECORD says ", Shown(*hash));
+        Problem(Shorten(entry.name), " has the hash ", actual, ", but RECORD says ",
+                Shorten(*hash));
       }
     }
     if (is_elf) return CheckElf(entry, reader);
@@ -215,12 +216,12 @@ class Inspection {
     const absl::StatusOr<ElfFacts> elf = ReadElf(
         entry.size, [&](uint64_t offset, size_t count) { return reader.ReadAt(offset, count); });
     if (absl::IsOutOfRange(elf.status())) {
-      Problem(Shown(entry.name), " is a damaged ELF file: ", elf.status().message());
+      Problem(Shorten(entry.name), " is a damaged ELF file: ", elf.status().message());
       return absl::OkStatus();
     }
     RETURN_IF_ERROR(elf.status());
     if (const std::string problem = name_ ? CheckPlatform(*name_, *elf) : ""; !problem.empty()) {
-      Problem(Shown(entry.name), " ", problem);
+      Problem(Shorten(entry.name), " ", problem);
     }
     AddBinary(entry, *elf, GpuCodeOf(entry, *elf));
     return absl::OkStatus();
@@ -235,7 +236,7 @@ class Inspection {
       if (std::optional<std::set<std::string>> found = scanner_.CodeIn(section)) {
         code.merge(*found);
       } else {
-        Problem(Shown(entry.name), " has ", section.kind == "cuda" ? "CUDA" : "ROCm",
+        Problem(Shorten(entry.name), " has ", section.kind == "cuda" ? "CUDA" : "ROCm",
                 " code that is damaged, or in an unknown format");
       }
     }
@@ -246,7 +247,7 @@ class Inspection {
     glibc_ = std::max(glibc_, elf.glibc);
     gpu_code_.insert(code.begin(), code.end());
     if (report_.binaries.size() == kMostBinaries) return;
-    report_.binaries.push_back({.path = Shown(entry.name),
+    report_.binaries.push_back({.path = Shorten(entry.name),
                                 .machine = elf.machine,
                                 .glibc = elf.glibc.Text(),
                                 .gpu_code = {code.begin(), code.end()}});

@@ -5,9 +5,9 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
+#include "common/base/text.h"
 #include "common/base/units.h"
 #include "common/wheel/cursor.h"
-#include "common/wheel/shown.h"
 
 namespace buildml::wheel {
 namespace {
@@ -127,11 +127,11 @@ absl::StatusOr<ZipEntry> ReadCentralEntry(ZipInput& input, uint64_t& at, uint64_
     return CorruptEntry(entry, "its ZIP64 sizes are missing");
   }
   if ((LoadLittle(header, 8, 2) & kEncryptedFlag) != 0) {
-    return absl::InvalidArgumentError(Shown(entry.name) + " is encrypted");
+    return absl::InvalidArgumentError(Shorten(entry.name) + " is encrypted");
   }
   if (!entry.deflated && method != kStoredMethod) {
-    return absl::InvalidArgumentError(absl::StrCat(Shown(entry.name), " is packed with ZIP method ",
-                                                   method, "; only deflate is accepted"));
+    return absl::InvalidArgumentError(absl::StrCat(
+        Shorten(entry.name), " is packed with ZIP method ", method, "; only deflate is accepted"));
   }
   if (!entry.deflated && entry.size != entry.packed_size) {
     return CorruptEntry(entry, "it is not packed, and yet has two sizes");
@@ -160,7 +160,7 @@ absl::Status CheckUnpackedSize(const std::vector<ZipEntry>& entries, uint64_t fi
   for (const ZipEntry& entry : entries) {
     if (!Fits(total, entry.size, most)) {
       return absl::InvalidArgumentError(absl::StrCat(
-          "it is refused as a ZIP bomb: with ", Shown(entry.name), " it unpacks to more than ",
+          "it is refused as a ZIP bomb: with ", Shorten(entry.name), " it unpacks to more than ",
           FormatBytes(kAlwaysUnpacked), " and more than ", kLargestRatio, " times its own size"));
     }
     total += entry.size;
@@ -236,7 +236,7 @@ absl::StatusOr<uint64_t> FindZipData(ZipInput& input, const ZipEntry& entry) {
 }
 
 absl::Status CorruptEntry(const ZipEntry& entry, absl::string_view reason) {
-  return absl::InvalidArgumentError(absl::StrCat(Shown(entry.name), " is corrupt: ", reason));
+  return absl::InvalidArgumentError(absl::StrCat(Shorten(entry.name), " is corrupt: ", reason));
 }
 
 }  // namespace buildml::wheel

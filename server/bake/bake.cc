@@ -9,6 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "common/base/file.h"
 #include "common/base/status.h"
+#include "common/base/text.h"
 #include "server/bake/buildx.h"
 #include "server/bake/entries.h"
 #include "server/bake/exports.h"
@@ -102,7 +103,7 @@ absl::Status CheckAttributes(const Json& target) {
       ' ');
   if (const std::string network = target.value("network", "");
       !network.empty() && network != "default" && network != "none") {
-    return Refusal("the network ", Quoted(network), " is refused: steps stay off the host's own");
+    return Refusal("the network ", Quote(network), " is refused: steps stay off the host's own");
   }
   for (const auto& [key, value] : target.items()) {
     if (value.empty() || key == "network" || (key == "call" && value == "build")) continue;
@@ -111,7 +112,7 @@ absl::Status CheckAttributes(const Json& target) {
       return Refusal("\"entitlements\" are refused: they would let steps out of their sandbox");
     }
     if (std::ranges::find(safe, key) == safe.end()) {
-      return Refusal(Quoted(key), " is refused: buildml does not know it to be safe");
+      return Refusal(Quote(key), " is refused: buildml does not know it to be safe");
     }
   }
   return absl::OkStatus();
@@ -123,7 +124,7 @@ absl::StatusOr<std::string> ContextPath(const std::string& source) {
   }
   ASSIGN_OR_RETURN(std::string path, WorkspacePath(source));
   // buildx reads "KIND:REST" as another kind of source.
-  if (path.find(':') < path.find('/')) return Refusal(Quoted(source), " is not a folder's path");
+  if (path.find(':') < path.find('/')) return Refusal(Quote(source), " is not a folder's path");
   return path;
 }
 
@@ -141,11 +142,11 @@ absl::Status CleanPaths(Json& target) {
 
   if (!target.contains("contexts")) return absl::OkStatus();
   for (const auto& [name, value] : target["contexts"].items()) {
-    if (name == kInputsContext) return Refusal("the context ", Quoted(name), " is buildml's own");
+    if (name == kInputsContext) return Refusal("the context ", Quote(name), " is buildml's own");
     const auto source = value.get<std::string>();
     if (source.starts_with("target:") || source.starts_with("docker-image://")) continue;
     const absl::StatusOr<std::string> path = ContextPath(source);
-    if (!path.ok()) return Annotate(path.status(), "context " + Quoted(name));
+    if (!path.ok()) return Annotate(path.status(), "context " + Quote(name));
     value = *path;
   }
   return absl::OkStatus();
@@ -176,7 +177,7 @@ absl::StatusOr<Strings> CleanSecrets(const Json& list, const pipeline::Job& job,
     } else if (job.env.contains(variable)) {
       secrets.push_back(Offer(id, {.name = variable}));
     } else {
-      warnings.push_back(absl::StrCat("the secret ", Quoted(id), " is left out: ", Quoted(variable),
+      warnings.push_back(absl::StrCat("the secret ", Quote(id), " is left out: ", Quote(variable),
                                       " is not among the job's \"secrets\""));
     }
   }
@@ -268,7 +269,7 @@ absl::StatusOr<Evaluation> Evaluate(const pipeline::Job& job, const pipeline::Fi
   }
   std::map<std::string, std::string> writers;
   for (const auto& [name, target] : targets.items()) {
-    const std::string label = "target " + Quoted(name);
+    const std::string label = "target " + Quote(name);
     Strings warnings;
     absl::StatusOr<EvaluatedTarget> evaluated = ReadTarget(target, job, warnings);
     if (!evaluated.ok()) return Annotate(evaluated.status(), label);
@@ -294,7 +295,7 @@ absl::StatusOr<Evaluation> EvaluateBake(const pipeline::Job& job, const pipeline
     return Evaluate(job, read, buildx);
   } catch (const Json::exception& error) {
     return absl::FailedPreconditionError("buildx printed something other than bake targets: " +
-                                         Quoted(error.what()));
+                                         Quote(error.what()));
   }
 }
 

@@ -77,7 +77,7 @@ class Walker {
       std::vector<std::string> names;
       names.reserve(by_name_.size());
       for (const auto& [name, indices] : by_name_) names.push_back(name);
-      return Refusal("it has no stage ", Quoted(request_.stage), DidYouMean(request_.stage, names));
+      return Refusal("it has no stage ", Quote(request_.stage), DidYouMean(request_.stage, names));
     }
     Reach(*first);
     while (!pending_.empty()) {
@@ -154,7 +154,7 @@ class Walker {
       } else if (const std::optional<size_t> stage = StageNamed(name, file_.stages.size())) {
         Reach(*stage);
       } else if (absl::StrContains(name, '$')) {
-        return Refusal(where, ": BuildKit fills in no variables in ", Quoted(name),
+        return Refusal(where, ": BuildKit fills in no variables in ", Quote(name),
                        "; give the image a stage with FROM … AS, and name that");
       } else if (name != "scratch" && !UseContext(name)) {
         RETURN_IF_ERROR(CheckImage(name, where));

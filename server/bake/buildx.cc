@@ -65,10 +65,10 @@ absl::StatusOr<TextsByName> ReadBakeFiles(const pipeline::Bake& bake,
   for (const std::string& path : bake.files) {
     // Any other may be taken for a Compose file, which can include files of this machine.
     if (!IsContainedPath(path) || !(path.ends_with(".hcl") || path.ends_with(".json"))) {
-      return Refusal(Quoted(path), " is not a .hcl or .json file in the repository");
+      return Refusal(Quote(path), " is not a .hcl or .json file in the repository");
     }
     absl::StatusOr<std::string> text = read(path);
-    if (!text.ok()) return Annotate(text.status(), "bake file " + Quoted(path));
+    if (!text.ok()) return Annotate(text.status(), "bake file " + Quote(path));
     files[path] = *std::move(text);
   }
   return files;
@@ -135,7 +135,7 @@ class Printer {
     }
     for (const std::string& target : bake_.targets) {
       // buildx would fetch one that looks like a URL.
-      if (!IsPlainName(target, 128)) return Refusal(Quoted(target), " is not a target's name");
+      if (!IsPlainName(target, 128)) return Refusal(Quote(target), " is not a target's name");
       command.argv.push_back(target);
     }
     command.env["DOCKER_CONFIG"] = "/nonexistent";
@@ -149,7 +149,7 @@ class Printer {
     std::string source(error.substr(0, error.find(": stat ")));
     if (supplied_.size() == kMostSecretFiles) return false;
     if (!supplied_.insert(source).second) {
-      return Refusal("this buildx needs the path of the secret file ", Quoted(source),
+      return Refusal("this buildx needs the path of the secret file ", Quote(source),
                      " written out in one piece, or relative to the workspace");
     }
     const absl::StatusOr<std::string> path = SecretSource(source, job_);
@@ -204,7 +204,7 @@ absl::StatusOr<std::string> FindBuildx(const std::string& setting) {
       setting.empty()
           ? "docker-buildx is neither on its PATH nor among Docker's plugins; install it, or name "
             "it in the \"buildx\" setting"
-          : "the one that its settings name, " + Quoted(setting) + ", is not a program"));
+          : "the one that its settings name, " + Quote(setting) + ", is not a program"));
 }
 
 absl::StatusOr<std::string> PrintBake(const pipeline::Job& job, const pipeline::FileReader& read,
@@ -216,7 +216,7 @@ absl::StatusOr<std::string> PrintBake(const pipeline::Job& job, const pipeline::
   for (const auto& [name, value] : job.bake->vars) {
     // buildx itself reads the first, and NAME_JSON for a variable NAME.
     if (name == "SOURCE_DATE_EPOCH" || name.ends_with("_JSON") || Mentions(files, name)) continue;
-    warnings.push_back(absl::StrCat("bake.vars: no bake file declares ", Quoted(name)));
+    warnings.push_back(absl::StrCat("bake.vars: no bake file declares ", Quote(name)));
   }
   ASSIGN_OR_RETURN(const TempDir folder, TempDir::Create());
   return Printer(job, *job.bake, std::move(files), folder.path()).Print(program);

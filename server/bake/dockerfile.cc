@@ -7,6 +7,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/base/status.h"
+#include "common/base/text.h"
 #include "server/bake/entries.h"
 
 namespace buildml::server {
@@ -156,7 +157,7 @@ class Parser {
       const bool strips_tabs = absl::ConsumePrefix(&word, "-");
       const std::string end = ExpandWord(word, {}, '\\', budget_).value_or("");
       for (bool ended = end.empty(); !ended;) {
-        if (next_ == lines_.size()) return Refusal("no line ends the heredoc ", Quoted(end));
+        if (next_ == lines_.size()) return Refusal("no line ends the heredoc ", Quote(end));
         absl::string_view line = lines_[next_++];
         while (strips_tabs && absl::StartsWith(line, "\t")) line.remove_prefix(1);
         ended = line == end;

@@ -22,10 +22,6 @@ bool IsRemote(absl::string_view path) {
 
 }  // namespace
 
-std::string Quoted(absl::string_view text) {
-  return absl::StrCat("\"", Printable(text.substr(0, 300)), "\"");
-}
-
 std::vector<std::string> SplitFields(absl::string_view line) {
   std::vector<std::string> fields(1);
   bool quoted = false;
@@ -71,13 +67,13 @@ absl::StatusOr<std::string> WorkspacePath(absl::string_view path, const std::str
   if (clean.size() > 1 && clean.ends_with('/')) clean.pop_back();
   // Cleaning can uncover either: "./-" is "-".
   if (IsRemote(path) || IsRemote(clean)) {
-    return Refusal(Quoted(path), " is remote, and so outside the job's key; bring it into the ",
+    return Refusal(Quote(path), " is remote, and so outside the job's key; bring it into the ",
                    "workspace with \"checkouts\"");
   }
   if (clean == "-") return Refusal("\"-\" is a standard stream; name a path in the workspace");
   if (clean.starts_with('/') || (clean + "/").starts_with("../") ||
       absl::StrContains(clean, '\0')) {
-    return Refusal(Quoted(path), " is outside the workspace; use a relative path inside it, and ",
+    return Refusal(Quote(path), " is outside the workspace; use a relative path inside it, and ",
                    "\"checkouts\" for another repository");
   }
   return clean;
@@ -88,7 +84,7 @@ absl::StatusOr<std::string> SecretSource(const std::string& source, const pipeli
   const auto is_it = [&clean](const pipeline::Secret& secret) { return secret.file == clean; };
   if (!clean.empty() && std::ranges::any_of(job.secrets, is_it)) return clean;
   if (absl::StatusOr<std::string> inside = WorkspacePath(source); inside.ok()) return inside;
-  return Refusal("the secret file ", Quoted(source), " is outside the workspace, and is not the ",
+  return Refusal("the secret file ", Quote(source), " is outside the workspace, and is not the ",
                  "\"file\" of one of the job's \"secrets\"");
 }
 

@@ -24,9 +24,6 @@ absl::Status Refusal(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));
 }
 
-// Printable and in quotes, for a message.
-std::string Quoted(absl::string_view text);
-
 // The fields of one line of CSV.
 std::vector<std::string> SplitFields(absl::string_view line);
 // Keys are put in lower case. A field without "=" has an empty value.

@@ -7,6 +7,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "common/base/status.h"
+#include "common/base/text.h"
 #include "server/bake/dockerfile.h"
 #include "server/bake/entries.h"
 
@@ -100,7 +101,7 @@ class Expander {
     }
     ASSIGN_OR_RETURN(const std::string with, Until('}', depth + 1));
     if (pattern.empty() || pattern.find_first_of("*?") != std::string::npos) {
-      return Refusal("only plain text can be replaced, not the pattern ", Quoted(pattern));
+      return Refusal("only plain text can be replaced, not the pattern ", Quote(pattern));
     }
     RETURN_IF_ERROR(budget_.Spend(value.size(), pattern.size() + with.size()));
     if (doubled) return absl::StrReplaceAll(value, {{pattern, with}});

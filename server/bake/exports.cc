@@ -10,6 +10,7 @@
 #include "absl/strings/str_split.h"
 #include "common/base/image_reference.h"
 #include "common/base/status.h"
+#include "common/base/text.h"
 #include "common/pipeline/images.h"
 
 namespace buildml::server {
@@ -36,7 +37,7 @@ void Keep(const Attributes& attributes, const std::set<std::string>& more,
     if (harmless.contains(key) || more.contains(key) || key.starts_with("annotation")) {
       kept[key] = value;
     } else {
-      warnings.push_back(absl::StrCat("the exporter setting ", Quoted(key), " is left out"));
+      warnings.push_back(absl::StrCat("the exporter setting ", Quote(key), " is left out"));
     }
   }
 }
@@ -81,7 +82,7 @@ absl::Status AddFiles(const std::string& type, const Strings& tags, Attributes o
 // Nothing, after a warning, unless the entry names a place in a registry.
 std::optional<ImageReference> CacheImage(const char* list, Attributes entry, Strings& warnings) {
   if (entry["type"] != "registry") {
-    warnings.push_back(absl::StrCat("a ", list, " entry of type ", Quoted(entry["type"]),
+    warnings.push_back(absl::StrCat("a ", list, " entry of type ", Quote(entry["type"]),
                                     " is left out: caches are kept only in registries"));
     return std::nullopt;
   }
@@ -107,7 +108,7 @@ absl::Status SetOutputs(const Strings& tags, std::vector<Attributes> outputs,
     } else if (type == "image") {
       warnings.emplace_back("its image is built but not kept, as the output lacks push=true");
     } else if (type != "cacheonly") {
-      return Refusal("the output type ", Quoted(type), " is not supported");
+      return Refusal("the output type ", Quote(type), " is not supported");
     }
   }
   return absl::OkStatus();

@@ -97,8 +97,8 @@ absl::Status Pin(const std::string& text, const ImagePinner& pin, Json& definiti
       ReplaceBase(file.stages[index], pinned, lines);
     }
     if (!replaceable) {
-      return Refusal("the image ", Quoted(image), " cannot be pinned while a stage is named ",
-                     Quoted(name), " too; rename the stage");
+      return Refusal("the image ", Quote(image), " cannot be pinned while a stage is named ",
+                     Quote(name), " too; rename the stage");
     }
   }
   if (!replaced.empty()) definition["dockerfile-inline"] = absl::StrJoin(lines, "\n");

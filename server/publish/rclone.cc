@@ -134,7 +134,7 @@ std::string Rclone::Complaint(const std::string& log) const {
   if (const size_t last = text.rfind("Failed to "); last != std::string::npos) text.erase(0, last);
   text = WithoutQueries(absl::StrReplaceAll(text, {{"\n", " "}, {"\t", " "}}));
   absl::RemoveExtraAsciiWhitespace(&text);
-  return Printable(text.substr(0, kMostComplaint));
+  return Shorten(text, kMostComplaint);
 }
 
 }  // namespace buildml::server::publish

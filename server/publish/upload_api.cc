@@ -121,7 +121,7 @@ std::string PlainWords(absl::string_view reply) {
     in_tag = in_tag && c != '>';
   }
   absl::RemoveExtraAsciiWhitespace(&words);
-  return Printable(words.substr(0, kMostWords));
+  return Shorten(words, kMostWords);
 }
 
 }  // namespace buildml::server::publish

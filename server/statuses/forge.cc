@@ -134,7 +134,7 @@ StatusVerdict JudgeStatusReply(const absl::StatusOr<http::Reply>& reply, int64_t
   if (code / 100 == 2 || (code == 400 && absl::StrContains(reply->body, "Cannot transition"))) {
     return verdict;
   }
-  verdict.error = absl::StrCat("HTTP ", code, ": ", Printable(reply->body.substr(0, kQuotedReply)));
+  verdict.error = absl::StrCat("HTTP ", code, ": ", Shorten(reply->body, kQuotedReply));
   const bool throttled = code == 401 || code == 403 || code == 429;
   if (!asked && IsDenial(*reply)) {
     if (failures + 1 < kTriesWhenDenied) verdict.retry = later;

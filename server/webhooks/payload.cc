@@ -295,13 +295,11 @@ absl::Status CheckEvent(const v1::Event& event) {
                      PullRequestNumber(ref) != 0;
   if (!known || ref.ends_with('/') || ref.size() > kLongestRef || !CheckRefName(ref).ok()) {
     return absl::InvalidArgumentError(
-        absl::StrCat("\"", Printable(ref.substr(0, kLongestRef)),
-                     "\" is not a branch, a tag or the head of a pull request"));
+        absl::StrCat(Quote(ref), " is not a branch, a tag or the head of a pull request"));
   }
   for (const std::string* id : {&event.commit(), &event.before()}) {
     if (id->empty() || git::IsObjectId(*id)) continue;
-    return absl::InvalidArgumentError(absl::StrCat("\"", Printable(id->substr(0, kLongestRef)),
-                                                   "\" is not a commit id of 40 digits"));
+    return absl::InvalidArgumentError(absl::StrCat(Quote(*id), " is not a commit id of 40 digits"));
   }
   return absl::OkStatus();
 }

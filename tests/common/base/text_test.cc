@@ -34,6 +34,17 @@ TEST_CASE("printable text cannot steer a terminal") {
   CHECK(Printable(std::string(1, '\0')) == "\\x00");
 }
 
+TEST_CASE("long text is cut between characters") {
+  CHECK(Shorten("a€", 4) == "a€");
+  CHECK(Shorten("a€", 3) == "a...");
+  CHECK(Shorten("a€b", 4) == "a€...");
+  CHECK(Shorten("\x80\x80", 1) == "...");
+  CHECK(Quote("a\nb", 2) == R"("a\x0a...")");
+  const std::string text(1000, 'a');
+  CHECK(Shorten(text) == text.substr(0, kUsualExcerpt) + "...");
+  CHECK(Shorten(text, kWholeText) == text);
+}
+
 TEST_CASE("only a likely typo gets a suggestion") {
   const Words keys = {"image", "timeout", "needs", "env"};
   for (const char* typo : {"timout", "TIMEOUT", "tiemout", "timeouts"}) {
