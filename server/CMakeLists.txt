@@ -1,6 +1,6 @@
 buildml_library(server_scheduler scheduler common_api common_wheel proto_records
                 absl::algorithm_container)
-buildml_library(server_bake bake common_api common_pipeline nlohmann_json::nlohmann_json)
+buildml_library(server_bake bake common_pipeline common_registry nlohmann_json::nlohmann_json)
 buildml_library(server_s3 s3 common_config common_http Boost::headers)
 buildml_library(server_artifacts artifacts server_s3)
 buildml_library(server_source source common_api common_git)
@@ -21,7 +21,8 @@ buildml_library(server_access access common_config common_rpc server_control ser
 buildml_library(server_shell shell server_access)
 buildml_library(server_index index common_wheel server_access nlohmann_json::nlohmann_json)
 buildml_library(server_publish publish common_http server_index)
-buildml_library(server_webhooks webhooks server_http server_source nlohmann_json::nlohmann_json)
+buildml_library(server_webhooks webhooks server_http server_source Boost::headers
+                nlohmann_json::nlohmann_json)
 buildml_library(server_statuses statuses server_control nlohmann_json::nlohmann_json)
 buildml_library(server_triggers triggers server_access server_statuses server_webhooks)
 buildml_library(server_monitor monitor server_index server_triggers)

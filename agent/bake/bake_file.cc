@@ -6,12 +6,12 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "common/base/paths.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/registry/attributes.h"
 #include "common/registry/registry.h"
 
 namespace buildml::agent {
@@ -19,7 +19,7 @@ namespace {
 
 namespace fs = std::filesystem;
 using Json = nlohmann::json;
-using Attributes = std::map<std::string, std::string>;
+using registry::Attributes;
 
 constexpr char kInputsContext[] = "buildml-inputs";
 
@@ -42,37 +42,6 @@ Json Literal(const Json& value) {
     if (value.is_object()) copy[Literal(key)] = Literal(item);
   }
   return copy;
-}
-
-// buildx reads "a=1,b=2" as a line of CSV.
-std::string ToCsv(const Attributes& attributes) {
-  return absl::StrJoin(attributes, ",", [](std::string* out, const auto& attribute) {
-    const std::string field = attribute.first + "=" + attribute.second;
-    *out += field.find_first_of(",\"\r\n") == std::string::npos
-                ? field
-                : "\"" + absl::StrReplaceAll(field, {{"\"", "\"\""}}) + "\"";
-  });
-}
-
-Attributes FromCsv(const std::string& line) {
-  std::vector<std::string> fields(1);
-  bool quoted = false;
-  for (size_t i = 0; i < line.size(); ++i) {
-    if (line[i] == '"' && !(quoted && line[i + 1] == '"')) {
-      quoted = !quoted;
-    } else if (line[i] == ',' && !quoted) {
-      fields.emplace_back();
-    } else {
-      fields.back() += line[i];
-      if (line[i] == '"') ++i;
-    }
-  }
-  Attributes attributes;
-  for (const std::string& field : fields) {
-    const size_t equals = field.find('=');
-    if (equals != std::string::npos) attributes[field.substr(0, equals)] = field.substr(equals + 1);
-  }
-  return attributes;
 }
 
 bool IsTargetName(const std::string& name) {
@@ -160,12 +129,12 @@ class Writer {
   absl::Status PlaceSecrets(Json& definition) {
     if (!definition.contains("secret")) return absl::OkStatus();
     for (Json& entry : definition["secret"]) {
-      Attributes secret = FromCsv(entry.get<std::string>());
+      Attributes secret = registry::ParseAttributes(entry.get<std::string>());
       const absl::StatusOr<Path> file =
           secret["src"].empty() ? SecretByName(secret["env"].empty() ? secret["id"] : secret["env"])
                                 : SecretByFile(secret["src"]);
       RETURN_IF_ERROR(Annotate(file.status(), "the secret " + Printable(secret["id"])));
-      entry = ToCsv({{"id", secret["id"]}, {"src", *file}});
+      entry = registry::FormatAttributes({{"id", secret["id"]}, {"src", *file}});
     }
     return absl::OkStatus();
   }
@@ -210,7 +179,7 @@ class Writer {
       image["type"] = "oci";
       image["tar"] = "false";
       image["dest"] = folders_.images / target.name();
-      outputs.push_back(ToCsv(image));
+      outputs.push_back(registry::FormatAttributes(image));
     }
     for (const v1::Exporter& exporter : target.file_outputs()) {
       Attributes output(exporter.attributes().begin(), exporter.attributes().end());
@@ -224,7 +193,7 @@ class Writer {
       }
       destinations_.push_back(destination);
       output["dest"] = destination;
-      outputs.push_back(ToCsv(output));
+      outputs.push_back(registry::FormatAttributes(output));
     }
     if (outputs.empty()) outputs.emplace_back("type=cacheonly");
     return outputs;
@@ -260,11 +229,11 @@ class Writer {
   }
 
   std::string CacheEntry(Attributes attributes) const {
-    if (!attributes.contains("ref")) return ToCsv(attributes);
+    if (!attributes.contains("ref")) return registry::FormatAttributes(attributes);
     const absl::StatusOr<ImageReference> image = ImageReference::Parse(attributes["ref"]);
     const v1::RegistryLogin* login = image.ok() ? registry::LoginFor(logins_, *image) : nullptr;
     if (login != nullptr && login->insecure()) attributes["registry.insecure"] = "true";
-    return ToCsv(attributes);
+    return registry::FormatAttributes(attributes);
   }
 
   const v1::Assignment& assignment_;

@@ -10,6 +10,7 @@
 #include "common/base/file.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/registry/attributes.h"
 #include "server/bake/buildx.h"
 #include "server/bake/entries.h"
 #include "server/bake/exports.h"
@@ -40,9 +41,9 @@ std::vector<Attributes> Entries(const Json& list, const char* type = "", const c
         entry[name] = value.is_string() ? value.get<std::string>() : value.dump();
       }
     } else if (const auto text = item.get<std::string>(); absl::StrContains(text, '=')) {
-      entries.push_back(ParseAttributes(text));
+      entries.push_back(registry::ParseAttributes(text));
     } else if (!text.empty()) {
-      for (const std::string& field : SplitFields(text)) {
+      for (const std::string& field : registry::SplitFields(text)) {
         entries.push_back({{"type", type}, {key, field}});
       }
     }
@@ -153,8 +154,8 @@ absl::Status CleanPaths(Json& target) {
 }
 
 std::string Offer(const std::string& id, const pipeline::Secret& secret) {
-  if (secret.file.empty()) return FormatAttributes({{"id", id}, {"env", secret.name}});
-  return FormatAttributes({{"id", id}, {"src", secret.file}});
+  if (secret.file.empty()) return registry::FormatAttributes({{"id", id}, {"env", secret.name}});
+  return registry::FormatAttributes({{"id", id}, {"src", secret.file}});
 }
 
 absl::StatusOr<Strings> CleanSecrets(const Json& list, const pipeline::Job& job,
@@ -187,7 +188,7 @@ absl::StatusOr<Strings> CleanSecrets(const Json& list, const pipeline::Job& job,
 Strings Platforms(const Json& list) {
   std::set<std::string> platforms;
   for (const std::string& text : Texts(list)) {
-    for (std::string& platform : SplitFields(text)) platforms.insert(std::move(platform));
+    for (std::string& platform : registry::SplitFields(text)) platforms.insert(std::move(platform));
   }
   return {platforms.begin(), platforms.end()};
 }
@@ -206,7 +207,7 @@ absl::StatusOr<EvaluatedTarget> ReadTarget(Json target, const pipeline::Job& job
   ASSIGN_OR_RETURN(target["secret"], CleanSecrets(Take(target, "secret"), job, warnings));
   // The agent's buildx may be one that takes only text.
   for (Json& attest : target["attest"]) {
-    if (attest.is_object()) attest = FormatAttributes(Entries(Json::array({attest}))[0]);
+    if (attest.is_object()) attest = registry::FormatAttributes(Entries(Json::array({attest}))[0]);
   }
   evaluated.platforms = Platforms(target["platforms"]);
   target["platforms"] = evaluated.platforms;
@@ -232,7 +233,8 @@ Json DockerfileTarget(const pipeline::Job& job, const pipeline::Bake& bake) {
     target["output"].push_back("type=registry,push-by-digest=true,name=" + bake.repository);
   }
   if (!bake.output.empty()) {
-    target["output"].push_back(FormatAttributes({{"type", "local"}, {"dest", bake.output}}));
+    target["output"].push_back(
+        registry::FormatAttributes({{"type", "local"}, {"dest", bake.output}}));
   }
   std::set<std::string> ids;
   for (const pipeline::Secret& secret : job.secrets) {

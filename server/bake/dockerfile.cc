@@ -8,6 +8,7 @@
 #include "absl/strings/strip.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/registry/attributes.h"
 #include "server/bake/entries.h"
 
 namespace buildml::server {
@@ -131,7 +132,7 @@ class Parser {
           absl::StrSplit(Unquote(quoted), absl::MaxSplits('=', 1));
       std::string name;
       if (flag.first == "--from") name = flag.second;
-      if (flag.first == "--mount") name = ParseAttributes(flag.second)["from"];
+      if (flag.first == "--mount") name = registry::ParseAttributes(flag.second)["from"];
       if (name.empty()) continue;
       (inherited ? stage.inherited_sources : stage.sources).push_back({name, line});
     }

@@ -1,34 +1,27 @@
-// The values in a bake target: paths, and entries such as "type=local,dest=out".
+// The values in a bake target: paths, and the files of secrets.
 
 #ifndef SERVER_BAKE_ENTRIES_H_
 #define SERVER_BAKE_ENTRIES_H_
 
-#include <map>
 #include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
 #include "common/pipeline/job.h"
+#include "common/registry/attributes.h"
 
 namespace buildml::server {
 
 inline constexpr char kNoSsh[] =
     "\"ssh\" is refused: it would lend the build the agent's keys; use a secret, or \"checkouts\"";
 
-using Attributes = std::map<std::string, std::string>;
+using registry::Attributes;
 
 template <typename... Parts>
 absl::Status Refusal(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));
 }
-
-// The fields of one line of CSV.
-std::vector<std::string> SplitFields(absl::string_view line);
-// Keys are put in lower case. A field without "=" has an empty value.
-Attributes ParseAttributes(absl::string_view line);
-std::string FormatAttributes(const Attributes& attributes);
 
 // `path`, seen from the workspace's `folder`, as a clean path from the workspace; "." for the
 // workspace itself. One that is remote or outside is an error.

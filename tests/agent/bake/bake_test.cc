@@ -78,11 +78,11 @@ TEST_CASE_METHOD(OneTarget, "an image goes to a layout, and a cache export may f
   *assignment.add_logins() = Parse<v1::RegistryLogin>("prefix: 'r.test' insecure: true");
   caches["app"] = {"other.test/c:main"};
   const Json written = Written("{}");
-  CHECK(written["output"][0] == R"("annotation.note=a,""b""",dest=/images/app,tar=false,type=oci)");
-  CHECK(written["cache-from"][0] == "ref=other.test/c:main,type=registry");
+  CHECK(written["output"][0] == R"(type=oci,"annotation.note=a,""b""",dest=/images/app,tar=false)");
+  CHECK(written["cache-from"][0] == "type=registry,ref=other.test/c:main");
   CHECK(written["cache-to"][0] == "type=inline");
   CHECK(written["cache-to"][1] ==
-        "ignore-error=true,ref=r.test/c:k,registry.insecure=true,type=registry");
+        "type=registry,ignore-error=true,ref=r.test/c:k,registry.insecure=true");
 }
 
 TEST_CASE_METHOD(OneTarget, "no path of a target leaves the workspace") {
