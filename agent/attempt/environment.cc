@@ -1,7 +1,6 @@
 #include "agent/attempt/environment.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -10,6 +9,7 @@
 #include "agent/attempt/secrets.h"
 #include "agent/runners/wrapper.h"
 #include "common/base/paths.h"
+#include "common/base/program.h"
 #include "common/base/text.h"
 
 namespace buildml::agent {
@@ -92,8 +92,8 @@ absl::StatusOr<std::map<std::string, std::string>> JobVariables(
   const bool on_host = !job.spec().has_image();
   std::map<std::string, std::string> env = {{"CI", "true"}};
   if (on_host) {
-    const char* const path = std::getenv("PATH");
-    env["PATH"] = path != nullptr ? path : "/usr/local/bin:/usr/bin:/bin";
+    const std::string path = EnvironmentVariable("PATH");
+    env["PATH"] = path.empty() ? "/usr/local/bin:/usr/bin:/bin" : path;
     env["HOME"] = job.folder.home();
     env["TMPDIR"] = job.folder.tmp();
     // Else bash looks up the user's login shell, which for a service is one that refuses.

@@ -1,22 +1,19 @@
 #include "agent/bake/docker_config.h"
 
-#include <cstdlib>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/escaping.h"
+#include "common/base/program.h"
 #include "common/base/status.h"
 
 namespace buildml::agent {
 namespace {
 
-std::string Variable(const char* name) {
-  return std::string(absl::NullSafeStringView(std::getenv(name)));
-}
-
 Path OwnConfigFolder() {
-  const std::string named = Variable("DOCKER_CONFIG");
+  const std::string named = EnvironmentVariable("DOCKER_CONFIG");
   std::error_code error;
-  return absolute(named.empty() ? Path(Variable("HOME") + "/.docker") : Path(named), error);
+  return absolute(named.empty() ? Path(EnvironmentVariable("HOME") + "/.docker") : Path(named),
+                  error);
 }
 
 absl::Status LinkIfThere(const Path& target, const Path& link) {
@@ -49,7 +46,7 @@ std::string DockerConfigText(const Logins& logins, absl::string_view own_config)
 
 absl::Status WriteDockerConfig(const Path& folder, const Logins& logins) {
   const Path own = OwnConfigFolder();
-  const std::string named = Variable("BUILDX_CONFIG");
+  const std::string named = EnvironmentVariable("BUILDX_CONFIG");
   const Path own_buildx = named.empty() ? own / "buildx" : Path(named);
   RETURN_IF_ERROR(MakeDirectories(folder, 0700));
   RETURN_IF_ERROR(MakeDirectories(folder / "buildx"));
@@ -66,7 +63,7 @@ std::map<std::string, std::string> DockerEnvironment(const Path& folder) {
   for (const char* name : {"PATH", "DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_TLS_VERIFY",
                            "DOCKER_CERT_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "HTTP_PROXY",
                            "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"}) {
-    if (std::string value = Variable(name); !value.empty()) env[name] = std::move(value);
+    if (std::string value = EnvironmentVariable(name); !value.empty()) env[name] = std::move(value);
   }
   return env;
 }

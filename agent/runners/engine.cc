@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <map>
 #include <set>
 
@@ -16,6 +15,7 @@
 #include "absl/strings/strip.h"
 #include "common/api/times.h"
 #include "common/base/digest.h"
+#include "common/base/program.h"
 #include "common/base/status.h"
 #include "common/base/subprocess.h"
 #include "common/base/text.h"
@@ -226,10 +226,9 @@ absl::Status Engine::Remove(const std::string& container, const Cancelled& cance
 }
 
 std::string FindInstalledEngine() {
-  const char* const path = std::getenv("PATH");
+  const std::string path = EnvironmentVariable("PATH");
   for (const char* name : {"podman", "docker"}) {
-    for (const absl::string_view folder :
-         absl::StrSplit(absl::NullSafeStringView(path), ':', absl::SkipEmpty())) {
+    for (const absl::string_view folder : absl::StrSplit(path, ':', absl::SkipEmpty())) {
       if (access(absl::StrCat(folder, "/", name).c_str(), X_OK) == 0) return name;
     }
   }

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <map>
 #include <set>
 
@@ -15,6 +14,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/base/paths.h"
+#include "common/base/program.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "server/bake/confine.h"
@@ -178,17 +178,14 @@ class Printer {
 }  // namespace
 
 absl::StatusOr<std::string> FindBuildx(const std::string& setting) {
-  const auto variable = [](const char* name) -> std::string {
-    const char* value = std::getenv(name);
-    return value == nullptr ? "" : value;
-  };
-  std::vector<std::string> folders = absl::StrSplit(variable("PATH"), ':', absl::SkipEmpty());
+  std::vector<std::string> folders =
+      absl::StrSplit(EnvironmentVariable("PATH"), ':', absl::SkipEmpty());
   if (absl::StrContains(setting, '/')) folders = {"."};
   if (setting.empty()) {
-    if (const std::string config = variable("DOCKER_CONFIG"); !config.empty()) {
+    if (const std::string config = EnvironmentVariable("DOCKER_CONFIG"); !config.empty()) {
       folders.push_back(config + "/cli-plugins");
     }
-    folders.push_back(variable("HOME") + "/.docker/cli-plugins");
+    folders.push_back(EnvironmentVariable("HOME") + "/.docker/cli-plugins");
     for (const char* top : {"/usr/local/lib", "/usr/local/libexec", "/usr/lib", "/usr/libexec"}) {
       folders.push_back(absl::StrCat(top, "/docker/cli-plugins"));
     }

@@ -1,6 +1,5 @@
 #include "server/publish/rclone.h"
 
-#include <cstdlib>
 #include <nlohmann/json.hpp>
 
 #include "absl/algorithm/container.h"
@@ -9,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "common/base/digest.h"
+#include "common/base/program.h"
 #include "common/base/status.h"
 #include "common/base/subprocess.h"
 #include "common/base/text.h"
@@ -108,7 +108,7 @@ absl::StatusOr<std::string> Rclone::Call(const std::vector<std::string>& argumen
     command.env["RCLONE_CONFIG_BUILDML_" + absl::AsciiStrToUpper(name)] = value;
   }
   // With AWS's own variable set, rclone 1.60 cannot reach S3 at all.
-  if (const char* bundle = std::getenv("AWS_CA_BUNDLE"); bundle != nullptr && *bundle != '\0') {
+  if (const std::string bundle = EnvironmentVariable("AWS_CA_BUNDLE"); !bundle.empty()) {
     command.env["AWS_CA_BUNDLE"] = "";
     if (url_.backend == "s3") command.env["RCLONE_CA_CERT"] = bundle;
   }
