@@ -17,6 +17,8 @@ inline constexpr int kProtocolVersion = 1;
 
 // The scope that every run may read.
 inline constexpr char kProtectedScope[] = "protected";
+// Starts the scope of a pull request from a fork.
+inline constexpr char kForkScopePrefix[] = "fork:";
 
 bool HasEnded(v1::RunState state);
 bool HasEnded(v1::JobState state);

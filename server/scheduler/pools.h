@@ -6,6 +6,7 @@
 #include <string>
 
 #include "buildml/v1/host.pb.h"
+#include "common/api/terms.h"
 
 namespace buildml::server {
 
@@ -17,7 +18,7 @@ inline std::string PoolOf(const v1::Host& host) {
   return host.pool().empty() ? kDefaultPool : host.pool();
 }
 
-inline bool IsForkScope(const std::string& scope) { return scope.starts_with("fork:"); }
+inline bool IsForkScope(const std::string& scope) { return scope.starts_with(kForkScopePrefix); }
 
 }  // namespace buildml::server
 

@@ -11,10 +11,6 @@ namespace {
 
 constexpr int64_t kRunsLookedAt = 2000;
 
-bool IsWorkingTree(const v1::Run& run) {
-  return run.scope().starts_with(kUserScopePrefix) || run.scope().starts_with(kTreeScopePrefix);
-}
-
 template <typename Map>
 std::string ValueOf(const Map& values, const std::string& name) {
   const auto found = values.find(name);

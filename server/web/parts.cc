@@ -76,10 +76,6 @@ Html Age(const google::protobuf::Timestamp& time, absl::Time now) {
   return Html::Element("span", {{"title", date}}, Ticking(now - FromProto(time)) + " ago");
 }
 
-bool IsWorkingTree(const v1::Run& run) {
-  return run.scope().starts_with(kUserScopePrefix) || run.scope().starts_with(kTreeScopePrefix);
-}
-
 std::string SourceOf(const v1::Run& run) {
   if (IsWorkingTree(run)) return "working tree";
   if (run.pull_request() != 0) return absl::StrCat("pull request ", run.pull_request());

@@ -48,7 +48,6 @@ std::string TimeTaken(const v1::Run& run, absl::Time now);
 Html Age(const google::protobuf::Timestamp& time, absl::Time now);
 // The branch, tag or pull request, or "working tree".
 std::string SourceOf(const v1::Run& run);
-bool IsWorkingTree(const v1::Run& run);
 // A link to download one of a job's files.
 Html FileLink(const View& view, int64_t run, const v1::Job& job, const v1::File& file);
 
