@@ -7,6 +7,7 @@
 #include <set>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -159,6 +160,16 @@ void ConfigMap::Read(const std::string& key, std::map<std::string, std::string>&
   });
 }
 
+void ConfigMap::ReadSecret(const std::string& key, std::string& target) {
+  const std::string file_key = key + "_file";
+  Read(key, target);
+  Parse(file_key, [&target](const std::string& path) -> absl::Status {
+    ASSIGN_OR_RETURN(target, ReadSecretFile(path));
+    return absl::OkStatus();
+  });
+  if (Has(key) && Has(file_key)) Fail(absl::StrCat("give ", key, " or ", file_key, ", not both"));
+}
+
 void ConfigMap::ReadMap(const std::string& key, const Reader& reader) {
   if (const auto map = state_.Take(key, YAML::NodeType::Map, "\"key: value\" lines")) {
     Visit({state_.file, state_.faults, *map}, reader);
@@ -176,6 +187,13 @@ void ConfigMap::Fail(const std::string& message) { state_.Fault(state_.node.Mark
 void ConfigMap::Fail(const std::string& key, const std::string& message) {
   const YAML::Node value = std::as_const(state_.node)[key];
   state_.Fault((value.IsDefined() ? value : state_.node).Mark(), absl::StrCat(key, ": ", message));
+}
+
+absl::StatusOr<std::string> ReadSecretFile(const Path& path) {
+  ASSIGN_OR_RETURN(std::string secret, ReadFile(path, KiB(64)));
+  absl::StripTrailingAsciiWhitespace(&secret);
+  if (secret.empty()) return absl::InvalidArgumentError(path.string() + " is empty");
+  return secret;
 }
 
 }  // namespace buildml

@@ -33,6 +33,8 @@ class ConfigMap {
   void Read(const std::string& key, absl::Duration& target);
   void Read(const std::string& key, std::vector<std::string>& target);
   void Read(const std::string& key, std::map<std::string, std::string>& target);
+  // The value under `key`, or what ReadSecretFile gives for the one under `key` + "_file".
+  void ReadSecret(const std::string& key, std::string& target);
   // Hands the value's text to `parse`, whose error becomes a fault at the value.
   void Parse(const std::string& key, const std::function<absl::Status(const std::string&)>& parse);
   // Calls `reader` on the map under `key`, or on each map in the list under it.
@@ -50,6 +52,9 @@ class ConfigMap {
 
   State& state_;
 };
+
+// The password or key in a file, less the white space at its end. An empty one is an error.
+absl::StatusOr<std::string> ReadSecretFile(const Path& path);
 
 }  // namespace buildml
 

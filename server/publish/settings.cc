@@ -13,12 +13,6 @@
 namespace buildml::server::publish {
 namespace {
 
-absl::Status ReadSecretFile(const std::string& path, std::string& target) {
-  ASSIGN_OR_RETURN(const std::string text, ReadFile(path, KiB(64)));
-  target = std::string(absl::StripTrailingAsciiWhitespace(text));
-  return absl::OkStatus();
-}
-
 Grant ReadGrant(ConfigMap& map) {
   Grant grant;
   map.Read("repositories", grant.repositories);
@@ -54,12 +48,7 @@ RepositoryRule ReadRepositoryRule(ConfigMap& map) {
   ReadUrl(map, "index_url", rule.index_url);
   if (!absl::EndsWith(rule.index_url, "/")) rule.index_url += '/';
   map.Read("username", rule.username);
-  map.Read("password", rule.password);
-  map.Parse("password_file",
-            [&rule](const std::string& path) { return ReadSecretFile(path, rule.password); });
-  if (map.Has("password") && map.Has("password_file")) {
-    map.Fail("give password or password_file, not both");
-  }
+  map.ReadSecret("password", rule.password);
   rule.grant = ReadGrant(map);
   return rule;
 }
@@ -83,8 +72,10 @@ BucketRule ReadBucketRule(ConfigMap& map) {
   map.Read("option_files", files);
   for (const auto& [name, path] : files) {
     if (rule.options.contains(name)) map.Fail("option_files", name + " is in options too");
-    if (const absl::Status read = ReadSecretFile(path, rule.options[name]); !read.ok()) {
-      map.Fail("option_files", std::string(read.message()));
+    if (const absl::StatusOr<std::string> secret = ReadSecretFile(path); secret.ok()) {
+      rule.options[name] = *secret;
+    } else {
+      map.Fail("option_files", std::string(secret.status().message()));
     }
   }
   for (const auto& [name, value] : rule.options) {

@@ -60,10 +60,9 @@ Settings ReadSettings(ConfigMap& map) {
   map.Read("path_style", settings.path_style);
   map.Read("access_key_id", settings.access_key_id);
   map.Parse("secret_access_key_file", [&settings](const std::string& file) -> absl::Status {
-    ASSIGN_OR_RETURN(settings.secret_access_key, ReadFile(file, KiB(4)));
-    absl::StripAsciiWhitespace(&settings.secret_access_key);
-    return settings.secret_access_key.empty() ? absl::InvalidArgumentError(file + " is empty")
-                                              : absl::OkStatus();
+    ASSIGN_OR_RETURN(settings.secret_access_key, ReadSecretFile(file));
+    absl::StripLeadingAsciiWhitespace(&settings.secret_access_key);
+    return absl::OkStatus();
   });
   map.Read("part_size", settings.part_size);
   if (settings.part_size < MiB(5) || settings.part_size > GiB(5)) {

@@ -1,6 +1,5 @@
 #include "server/settings/registries.h"
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "common/base/text.h"
@@ -38,12 +37,7 @@ RegistryRule ReadRegistryRule(ConfigMap& map) {
   v1::RegistryLogin& login = rule.login;
   map.Parse("prefix", [&](const std::string& text) { return ParsePrefix(text, login); });
   map.Read("username", *login.mutable_username());
-  map.Read("password", *login.mutable_password());
-  map.Parse("password_file", [&](const std::string& path) -> absl::Status {
-    ASSIGN_OR_RETURN(const std::string text, ReadFile(path, KiB(64)));
-    login.set_password(std::string(absl::StripTrailingAsciiWhitespace(text)));
-    return absl::OkStatus();
-  });
+  map.ReadSecret("password", *login.mutable_password());
   bool insecure = false;
   map.Read("insecure", insecure);
   login.set_insecure(insecure);
@@ -53,9 +47,7 @@ RegistryRule ReadRegistryRule(ConfigMap& map) {
   map.Read("unprotected_tags", rule.unprotected_tags);
 
   if (!map.Has("prefix")) map.Fail("a registry needs a prefix");
-  if (map.Has("password") && map.Has("password_file")) {
-    map.Fail("give password or password_file, not both");
-  } else if (map.Has("username") != (map.Has("password") || map.Has("password_file"))) {
+  if (map.Has("username") != (map.Has("password") || map.Has("password_file"))) {
     map.Fail("a username and a password go together");
   }
   if (!IsUtf8(login.username()) || !IsUtf8(login.password())) {

@@ -93,6 +93,7 @@ struct Settings : Folder {
     PutFile(top / "s.yml", yaml);
     return ConfigMap::ReadFile(top / "s.yml", [this](ConfigMap& file) {
       file.Read("name", name);
+      file.ReadSecret("password", password);
       file.Read("debug", debug);
       file.Read("size", size);
       file.Read("timeout", timeout);
@@ -106,6 +107,7 @@ struct Settings : Folder {
   }
 
   std::string name = "default";
+  std::string password;
   bool debug = false;
   Bytes size;
   absl::Duration timeout;
@@ -113,6 +115,19 @@ struct Settings : Folder {
   std::map<std::string, std::string> labels;
   std::vector<int> slots;
 };
+
+TEST_CASE_METHOD(Settings, "a secret is given in place or in a file") {
+  Ok(Load("password: plain"));
+  CHECK(password == "plain");
+  const std::string from_file = "password_file: " + (top / "secret").string();
+  CHECK_THAT(ErrorOf(Load(from_file)), Has((top / "secret").string()));
+  PutFile(top / "secret", " two words\r\n");
+  Ok(Load(from_file));
+  CHECK(password == " two words");
+  CHECK_THAT(ErrorOf(Load(from_file + "\npassword: plain")), Has("not both"));
+  PutFile(top / "secret", "\n");
+  CHECK_THAT(ErrorOf(Load(from_file)), Has("is empty"));
+}
 
 TEST_CASE_METHOD(Settings, "settings are read as typed, and absent ones keep their defaults") {
   Ok(Load("# Nothing yet.\n"));
