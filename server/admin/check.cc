@@ -98,8 +98,16 @@ class Examiner {
     report_.set_artifact_bytes(report_.artifact_bytes() + blob.size);
     absl::Status status =
         quick_ ? core_.blobs.Hold(blob.sha256).status() : core_.blobs.Verify(blob.sha256);
+    // A bucket that is out of reach says nothing of this blob, and would hold up every other.
+    if (status.ok() || (absl::IsUnavailable(status) && !core_.blobs.IsOnDisk(blob.sha256))) {
+      return status;
+    }
     const bool damaged = absl::IsDataLoss(status);
-    if (!damaged && !absl::IsNotFound(status)) return status;
+    if (!damaged && !absl::IsNotFound(status)) {
+      Add("artifact", blob.sha256,
+          absl::StrCat("could not be examined, and has been kept: ", status.message()));
+      return absl::OkStatus();
+    }
     ASSIGN_OR_RETURN(const BlobUsers users, core_.readers.Get(UsersOf, blob.sha256));
     // Retention has just removed it, or its loss has been dealt with before.
     if (!damaged && users.results.empty() && users.owners.empty()) return absl::OkStatus();
