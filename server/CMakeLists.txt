@@ -21,8 +21,7 @@ buildml_library(server_access access common_config common_rpc server_control ser
 buildml_library(server_shell shell server_access)
 buildml_library(server_index index common_wheel server_access nlohmann_json::nlohmann_json)
 buildml_library(server_publish publish common_http server_index)
-buildml_library(server_webhooks webhooks server_http server_source Boost::headers
-                nlohmann_json::nlohmann_json)
+buildml_library(server_webhooks webhooks server_http server_source Boost::headers)
 buildml_library(server_statuses statuses server_control nlohmann_json::nlohmann_json)
 buildml_library(server_triggers triggers server_access server_statuses server_webhooks)
 buildml_library(server_monitor monitor server_index server_triggers)

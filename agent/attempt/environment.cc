@@ -36,9 +36,7 @@ absl::Status CheckVariable(const std::string& name, const std::string& value) {
   const auto refuse = [&name](absl::string_view why) {
     return absl::InvalidArgumentError(absl::StrCat("the variable \"", Printable(name), "\" ", why));
   };
-  const auto is_word = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
-  if (name.empty() || absl::ascii_isdigit(name[0]) ||
-      !std::all_of(name.begin(), name.end(), is_word)) {
+  if (name.empty() || absl::ascii_isdigit(name[0]) || !IsMadeOf(name, "_")) {
     return refuse("needs a name of letters, digits and \"_\" that starts with no digit");
   }
   if (absl::StrContains(value, '\0')) return refuse("holds a NUL character");

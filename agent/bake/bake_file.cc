@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
@@ -44,11 +43,7 @@ Json Literal(const Json& value) {
   return copy;
 }
 
-bool IsTargetName(const std::string& name) {
-  return !name.empty() && std::all_of(name.begin(), name.end(), [](char c) {
-    return absl::ascii_isalnum(c) || c == '_' || c == '-';
-  });
-}
+bool IsTargetName(const std::string& name) { return !name.empty() && IsMadeOf(name, "_-"); }
 
 class Writer {
  public:

@@ -73,8 +73,9 @@ class Finder {
     // A symlink back to a folder above adds nothing.
     if (!open_folders_.insert(real).second) return;
     const absl::StatusOr<std::vector<std::string>> names = ListFolder(workspace_.OnHost(real));
-    if (!names.ok() && filter_.Selects(path))
+    if (!names.ok() && filter_.Selects(path)) {
       Refuse("cannot read the folder " + Quote(path, kWholeText));
+    }
     for (const std::string& name : names.value_or(std::vector<std::string>())) {
       if (path != real && ++linked_entries_ > kMaxLinkedEntries) {
         Overflow("symlinks among the outputs lead to too many files");

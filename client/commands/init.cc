@@ -10,14 +10,13 @@
 #include <system_error>
 #include <vector>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/substitute.h"
 #include "client/commands/commands.h"
 #include "client/tree/pipeline_file.h"
 #include "common/base/status.h"
+#include "common/base/text.h"
 #include "common/pipeline/pipeline.h"
 
 namespace buildml::client {
@@ -58,10 +57,7 @@ struct InitFlags {
 };
 
 // Whether `text` means the same to YAML, a path pattern and the shell.
-bool NeedsNoEscapes(absl::string_view text) {
-  return std::ranges::all_of(
-      text, [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("._-/:@+", c); });
-}
+bool NeedsNoEscapes(absl::string_view text) { return IsMadeOf(text, "._-/:@+"); }
 
 // Those of `names` that are in `folder`.
 template <typename Names>

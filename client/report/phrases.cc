@@ -4,7 +4,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
@@ -159,10 +158,7 @@ std::string Indented(absl::string_view text, size_t indent) {
 }
 
 std::string ShellWord(absl::string_view word) {
-  const auto is_plain = [](char c) {
-    return absl::ascii_isalnum(c) || absl::string_view("._-/:").find(c) != absl::string_view::npos;
-  };
-  if (!word.empty() && std::all_of(word.begin(), word.end(), is_plain)) return std::string(word);
+  if (!word.empty() && IsMadeOf(word, "._-/:")) return std::string(word);
   return absl::StrCat("'", absl::StrReplaceAll(word, {{"'", "'\\''"}}), "'");
 }
 

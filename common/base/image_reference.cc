@@ -14,9 +14,7 @@ namespace buildml {
 namespace {
 
 bool IsWord(absl::string_view text, absl::string_view punctuation) {
-  return !text.empty() && std::all_of(text.begin(), text.end(), [punctuation](char c) {
-    return absl::ascii_isalnum(c) || absl::StrContains(punctuation, c);
-  });
+  return !text.empty() && IsMadeOf(text, punctuation);
 }
 
 // A name or a bracketed IPv6 address, and perhaps a port.

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -122,11 +123,15 @@ std::string Count(int64_t count, absl::string_view noun) {
   return absl::StrCat(count, " ", noun, count == 1 ? "" : "s");
 }
 
+bool IsMadeOf(absl::string_view text, absl::string_view marks) {
+  return std::all_of(text.begin(), text.end(), [marks](char c) {
+    return absl::ascii_isalnum(c) || absl::StrContains(marks, c);
+  });
+}
+
 bool IsPlainName(absl::string_view text, size_t max_length) {
   if (text.empty() || text.size() > max_length || text[0] == '.' || text[0] == '-') return false;
-  return std::all_of(text.begin(), text.end(), [](char c) {
-    return absl::ascii_isalnum(c) || c == '.' || c == '_' || c == '-';
-  });
+  return IsMadeOf(text, "._-");
 }
 
 }  // namespace buildml

@@ -35,6 +35,9 @@ std::string ListSome(const std::vector<std::string>& items, size_t most);
 // "1 job", "2 jobs".
 std::string Count(int64_t count, absl::string_view noun);
 
+// Whether `text` has nothing but ASCII letters, digits and `marks`. It may be empty.
+bool IsMadeOf(absl::string_view text, absl::string_view marks);
+
 // Whether `text` is 1 to `max_length` letters, digits, ".", "_" or "-", and starts with neither
 // "." nor "-". Such a name is safe as a file name and as a program's argument.
 bool IsPlainName(absl::string_view text, size_t max_length = 63);

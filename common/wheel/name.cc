@@ -133,8 +133,7 @@ bool TakeLocal(absl::string_view text, Spelling& out) {
 // Words of letters, digits and "_", with "." between them.
 bool IsDottedWords(absl::string_view text) {
   for (const absl::string_view word : absl::StrSplit(text, '.')) {
-    const auto allowed = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
-    if (word.empty() || !std::all_of(word.begin(), word.end(), allowed)) return false;
+    if (word.empty() || !IsMadeOf(word, "_")) return false;
   }
   return true;
 }

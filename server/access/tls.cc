@@ -8,13 +8,12 @@
 
 #include <set>
 
-#include "absl/algorithm/container.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "common/base/log.h"
 #include "common/base/status.h"
+#include "common/base/text.h"
 #include "common/rpc/connection_tls.h"
 
 namespace buildml::server {
@@ -39,10 +38,7 @@ bool IsIpAddress(const std::string& name) {
 }
 
 bool IsHostName(const std::string& name) {
-  return !name.empty() && name.size() <= 253 && absl::c_all_of(name, [](char letter) {
-    return absl::ascii_isalnum(letter) ||
-           absl::string_view("-._*").find(letter) != std::string::npos;
-  });
+  return !name.empty() && name.size() <= 253 && IsMadeOf(name, "-._*");
 }
 
 // Whatever this machine is likely to be called by.

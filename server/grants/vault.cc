@@ -8,6 +8,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/digest.h"
+#include "common/base/text.h"
 #include "server/grants/scope.h"
 
 namespace buildml::server {
@@ -46,9 +47,7 @@ bool Transform(bool seal, const std::string& key, const std::string& nonce,
 
 bool IsSecretName(const std::string& name) {
   return !name.empty() && name.size() <= 200 && !absl::ascii_isdigit(name[0]) &&
-         !name.starts_with("BUILDML_") && std::all_of(name.begin(), name.end(), [](char c) {
-           return absl::ascii_isalnum(c) || c == '_';
-         });
+         !name.starts_with("BUILDML_") && IsMadeOf(name, "_");
 }
 
 }  // namespace

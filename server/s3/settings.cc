@@ -1,9 +1,6 @@
 #include "server/s3/settings.h"
 
-#include <algorithm>
-
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "common/base/paths.h"
 #include "common/base/status.h"
@@ -11,12 +8,6 @@
 
 namespace buildml::server::s3 {
 namespace {
-
-bool IsMadeOf(absl::string_view text, absl::string_view marks) {
-  return std::all_of(text.begin(), text.end(), [marks](char c) {
-    return absl::ascii_isalnum(c) || absl::StrContains(marks, c);
-  });
-}
 
 void ReadEndpoint(ConfigMap& map, const std::string& key, std::string& target) {
   map.Parse(key, [&target](const std::string& text) {

@@ -58,6 +58,10 @@ TEST_CASE("lists, counts and plain names") {
   CHECK(ListSome({"a", "b", "c", "d"}, 2) == "a, b and 2 more");
   CHECK(Count(1, "job") == "1 job");
   CHECK(Count(0, "job") == "0 jobs");
+  CHECK(IsMadeOf("", ""));
+  CHECK(IsMadeOf("a/B9", "/"));
+  CHECK_FALSE(IsMadeOf("é", "/"));
+  CHECK_FALSE(IsMadeOf(std::string(1, '\0'), "/"));
   CHECK(IsPlainName("_gpu-1.a", 8));
   for (const char* name : {"", "..", "-rf", "a/b", "a b", "é", "ninechars"}) {
     CHECK_FALSE(IsPlainName(name, 8));
