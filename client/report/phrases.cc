@@ -16,11 +16,6 @@
 namespace buildml::client {
 namespace {
 
-// What still goes on is counted in whole seconds, so that a live table ticks and does not flicker.
-std::string Ticking(absl::Duration duration) {
-  return duration < absl::Seconds(1) ? "0s" : HumanDuration(duration);
-}
-
 std::string Whereabouts(const v1::Attempt& attempt) {
   std::string text = absl::StrCat("on ", attempt.agent());
   if (attempt.number() > 1) absl::StrAppend(&text, ", attempt ", attempt.number());
@@ -69,16 +64,7 @@ std::string Elapsed(const v1::Job& job, absl::Time now) {
   if (job.state() == v1::JOB_STATE_QUEUED && job.has_queue_time()) {
     return Ticking(now - FromProto(job.queue_time()));
   }
-  if (job.cached() || !job.has_start_time()) return "";
-  const absl::Time start = FromProto(job.start_time());
-  return job.has_end_time() ? HumanDuration(FromProto(job.end_time()) - start)
-                            : Ticking(now - start);
-}
-
-std::string Elapsed(const v1::Run& run, absl::Time now) {
-  const absl::Time start = FromProto(run.create_time());
-  return run.has_end_time() ? HumanDuration(FromProto(run.end_time()) - start)
-                            : Ticking(now - start);
+  return TimeTaken(job, now);
 }
 
 bool IsOnAgent(const v1::Job& job) {

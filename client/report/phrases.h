@@ -26,9 +26,8 @@ std::string Spaced(std::string word);
 Table::Cell StateCell(const v1::Job& job);
 Table::Cell StateCell(const v1::Run& run);
 
-// How long it has been running, or ran. Empty if it never did.
+// How long it has waited if it is queued, and otherwise TimeTaken.
 std::string Elapsed(const v1::Job& job, absl::Time now);
-std::string Elapsed(const v1::Run& run, absl::Time now);
 
 // Whether an agent has the job now. If a running job has none, the server is writing its images.
 bool IsOnAgent(const v1::Job& job);

@@ -158,7 +158,7 @@ v1::WatchRunResponse RunView::Apply(const v1::WatchRunResponse& change) {
 std::string RunSummary(const v1::Run& run, absl::Time now, const Canvas& canvas) {
   const Table::Cell state = StateCell(run);
   return absl::StrCat("run ", run.id(), " ", canvas.Paint(state.style, state.text),
-                      HasEnded(run.state()) ? " in " : " for ", Elapsed(run, now), ": ",
+                      HasEnded(run.state()) ? " in " : " for ", TimeTaken(run, now), ": ",
                       CountsPhrase(run.counts()), "\n", Indented(run.reason(), 2));
 }
 
@@ -190,7 +190,7 @@ std::vector<std::string> JobsFrame(const RunView& view, absl::Time now, const Ca
   const v1::Run& run = view.run;
   const std::string title =
       absl::StrCat("run ", run.id(), "  ", run.name(), "  ", EnumWord(run.state()), "  ",
-                   Elapsed(run, now), run.reason().empty() ? "" : "  ", run.reason());
+                   TimeTaken(run, now), run.reason().empty() ? "" : "  ", run.reason());
   lines.insert(lines.begin(), canvas.Paint(Style::kBold, CutEnd(Printable(title), canvas.columns)));
   std::string counts = CountsPhrase(run.counts());
   if (shown.size() < view.jobs.size()) {
@@ -232,7 +232,7 @@ std::string RunsText(const std::vector<v1::Run>& runs, absl::Time now, const Can
                {run.repository()},
                {SourcePhrase(run)},
                {absl::StrCat(run.counts().succeeded(), "/", run.counts().total())},
-               {Elapsed(run, now)},
+               {TimeTaken(run, now)},
                {Relative(run.create_time(), now)}});
   }
   return table.Text(canvas);

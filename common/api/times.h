@@ -1,4 +1,4 @@
-// Between Abseil's times and the API's.
+// Between Abseil's times and the API's, and how long a job or a run took.
 
 #ifndef COMMON_API_TIMES_H_
 #define COMMON_API_TIMES_H_
@@ -6,7 +6,10 @@
 #include <google/protobuf/duration.pb.h>
 #include <google/protobuf/timestamp.pb.h>
 
+#include <string>
+
 #include "absl/time/time.h"
+#include "buildml/v1/runs.pb.h"
 
 namespace buildml {
 
@@ -14,6 +17,12 @@ google::protobuf::Timestamp ToProto(absl::Time time);
 google::protobuf::Duration ToProto(absl::Duration duration);
 absl::Time FromProto(const google::protobuf::Timestamp& time);
 absl::Duration FromProto(const google::protobuf::Duration& duration);
+
+// For what still goes on: whole seconds, so that a live display ticks and does not flicker.
+std::string Ticking(absl::Duration duration);
+// How long it has been running, or ran. Empty if it never did.
+std::string TimeTaken(const v1::Job& job, absl::Time now);
+std::string TimeTaken(const v1::Run& run, absl::Time now);
 
 }  // namespace buildml
 

@@ -1,6 +1,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/api/terms.h"
+#include "common/api/times.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
 #include "server/scheduler/pools.h"

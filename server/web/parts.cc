@@ -28,11 +28,6 @@ Html Navigation(const View& view) {
                                               : Tag("span", "dim", view.visitor)));
 }
 
-// What still goes on is counted in whole seconds.
-std::string Ticking(absl::Duration duration) {
-  return duration < absl::Seconds(1) ? "0s" : HumanDuration(duration);
-}
-
 }  // namespace
 
 std::string View::RunsAddress(const std::string& repository) const {
@@ -57,19 +52,6 @@ std::string StateWord(const v1::Job& job) {
 }
 
 Html Badge(const std::string& state) { return Tag("span", "badge " + state, state); }
-
-std::string TimeTaken(const v1::Job& job, absl::Time now) {
-  if (job.cached() || !job.has_start_time()) return "";
-  const absl::Time start = FromProto(job.start_time());
-  return job.has_end_time() ? HumanDuration(FromProto(job.end_time()) - start)
-                            : Ticking(now - start);
-}
-
-std::string TimeTaken(const v1::Run& run, absl::Time now) {
-  const absl::Time start = FromProto(run.create_time());
-  return run.has_end_time() ? HumanDuration(FromProto(run.end_time()) - start)
-                            : Ticking(now - start);
-}
 
 Html Age(const google::protobuf::Timestamp& time, absl::Time now) {
   const std::string date = absl::FormatTime("%F %T UTC", FromProto(time), absl::UTCTimeZone());

@@ -41,9 +41,6 @@ std::string Document(const View& view, const Page& page);
 std::string StateWord(const v1::Job& job);
 // A state's word in its colour.
 Html Badge(const std::string& state);
-// How long it has been running, or ran. Empty if it never did.
-std::string TimeTaken(const v1::Job& job, absl::Time now);
-std::string TimeTaken(const v1::Run& run, absl::Time now);
 // "4m ago", with the date as its tooltip.
 Html Age(const google::protobuf::Timestamp& time, absl::Time now);
 // The branch, tag or pull request, or "working tree".
