@@ -153,7 +153,7 @@ class Finder {
       const auto entries = real.ok() ? Describe(*real) : real.status();
       if (entries.ok() && (!entries->empty() || folder.empty())) {
         return absl::StrCat(
-            start, "; ", folder.empty() ? "the workspace" : Quote(folder, kWholeText),
+            start, "; ", folder.empty() ? "the workspace" : Quote(folder.native(), kWholeText),
             entries->empty() ? " is empty" : " holds ", ListSome(*entries, kListedEntries));
       }
       if (folder.empty()) return start;
