@@ -1,7 +1,6 @@
 #include "agent/attempt/environment.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -10,6 +9,7 @@
 #include "agent/attempt/secrets.h"
 #include "agent/runners/wrapper.h"
 #include "common/base/paths.h"
+#include "common/base/program.h"
 #include "common/base/text.h"
 
 namespace buildml::agent {
@@ -36,9 +36,7 @@ absl::Status CheckVariable(const std::string& name, const std::string& value) {
   const auto refuse = [&name](absl::string_view why) {
     return absl::InvalidArgumentError(absl::StrCat("the variable \"", Printable(name), "\" ", why));
   };
-  const auto is_word = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
-  if (name.empty() || absl::ascii_isdigit(name[0]) ||
-      !std::all_of(name.begin(), name.end(), is_word)) {
+  if (name.empty() || absl::ascii_isdigit(name[0]) || !IsMadeOf(name, "_")) {
     return refuse("needs a name of letters, digits and \"_\" that starts with no digit");
   }
   if (absl::StrContains(value, '\0')) return refuse("holds a NUL character");
@@ -92,8 +90,8 @@ absl::StatusOr<std::map<std::string, std::string>> JobVariables(
   const bool on_host = !job.spec().has_image();
   std::map<std::string, std::string> env = {{"CI", "true"}};
   if (on_host) {
-    const char* const path = std::getenv("PATH");
-    env["PATH"] = path != nullptr ? path : "/usr/local/bin:/usr/bin:/bin";
+    const std::string path = EnvironmentVariable("PATH");
+    env["PATH"] = path.empty() ? "/usr/local/bin:/usr/bin:/bin" : path;
     env["HOME"] = job.folder.home();
     env["TMPDIR"] = job.folder.tmp();
     // Else bash looks up the user's login shell, which for a service is one that refuses.

@@ -4,7 +4,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
@@ -16,11 +15,6 @@
 
 namespace buildml::client {
 namespace {
-
-// What still goes on is counted in whole seconds, so that a live table ticks and does not flicker.
-std::string Ticking(absl::Duration duration) {
-  return duration < absl::Seconds(1) ? "0s" : HumanDuration(duration);
-}
 
 std::string Whereabouts(const v1::Attempt& attempt) {
   std::string text = absl::StrCat("on ", attempt.agent());
@@ -70,16 +64,7 @@ std::string Elapsed(const v1::Job& job, absl::Time now) {
   if (job.state() == v1::JOB_STATE_QUEUED && job.has_queue_time()) {
     return Ticking(now - FromProto(job.queue_time()));
   }
-  if (job.cached() || !job.has_start_time()) return "";
-  const absl::Time start = FromProto(job.start_time());
-  return job.has_end_time() ? HumanDuration(FromProto(job.end_time()) - start)
-                            : Ticking(now - start);
-}
-
-std::string Elapsed(const v1::Run& run, absl::Time now) {
-  const absl::Time start = FromProto(run.create_time());
-  return run.has_end_time() ? HumanDuration(FromProto(run.end_time()) - start)
-                            : Ticking(now - start);
+  return TimeTaken(job, now);
 }
 
 bool IsOnAgent(const v1::Job& job) {
@@ -159,10 +144,7 @@ std::string Indented(absl::string_view text, size_t indent) {
 }
 
 std::string ShellWord(absl::string_view word) {
-  const auto is_plain = [](char c) {
-    return absl::ascii_isalnum(c) || absl::string_view("._-/:").find(c) != absl::string_view::npos;
-  };
-  if (!word.empty() && std::all_of(word.begin(), word.end(), is_plain)) return std::string(word);
+  if (!word.empty() && IsMadeOf(word, "._-/:")) return std::string(word);
   return absl::StrCat("'", absl::StrReplaceAll(word, {{"'", "'\\''"}}), "'");
 }
 

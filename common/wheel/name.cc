@@ -12,7 +12,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/base/status.h"
-#include "common/wheel/shown.h"
+#include "common/base/text.h"
 
 namespace buildml::wheel {
 namespace {
@@ -133,8 +133,7 @@ bool TakeLocal(absl::string_view text, Spelling& out) {
 // Words of letters, digits and "_", with "." between them.
 bool IsDottedWords(absl::string_view text) {
   for (const absl::string_view word : absl::StrSplit(text, '.')) {
-    const auto allowed = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
-    if (word.empty() || !std::all_of(word.begin(), word.end(), allowed)) return false;
+    if (word.empty() || !IsMadeOf(word, "_")) return false;
   }
   return true;
 }
@@ -171,7 +170,7 @@ absl::StatusOr<Version> Version::Parse(absl::string_view text) {
     valid = TakeLocal(rest, spelling);
   }
   if (!valid) {
-    return absl::InvalidArgumentError(absl::StrCat("\"", Shown(text), "\" is not a valid version"));
+    return absl::InvalidArgumentError(absl::StrCat(Quote(text), " is not a valid version"));
   }
   Version version;
   version.text_ = std::move(spelling.text);
@@ -190,8 +189,8 @@ absl::StatusOr<FileName> FileName::Parse(absl::string_view text) {
   }
   for (size_t i = 0; i < parts.size(); ++i) {
     if (i != 1 && !IsDottedWords(parts[i])) {
-      return BadName(absl::StrCat("\"", Shown(parts[i]),
-                                  "\" must be letters, digits and \"_\", with \".\" between them"));
+      return BadName(absl::StrCat(Quote(parts[i]),
+                                  " must be letters, digits and \"_\", with \".\" between them"));
     }
   }
   if (parts[0].front() == '_' || parts[0].back() == '_') {

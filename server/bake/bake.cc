@@ -9,6 +9,8 @@
 #include "absl/strings/str_split.h"
 #include "common/base/file.h"
 #include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/registry/attributes.h"
 #include "server/bake/buildx.h"
 #include "server/bake/entries.h"
 #include "server/bake/exports.h"
@@ -39,9 +41,9 @@ std::vector<Attributes> Entries(const Json& list, const char* type = "", const c
         entry[name] = value.is_string() ? value.get<std::string>() : value.dump();
       }
     } else if (const auto text = item.get<std::string>(); absl::StrContains(text, '=')) {
-      entries.push_back(ParseAttributes(text));
+      entries.push_back(registry::ParseAttributes(text));
     } else if (!text.empty()) {
-      for (const std::string& field : SplitFields(text)) {
+      for (const std::string& field : registry::SplitFields(text)) {
         entries.push_back({{"type", type}, {key, field}});
       }
     }
@@ -102,7 +104,7 @@ absl::Status CheckAttributes(const Json& target) {
       ' ');
   if (const std::string network = target.value("network", "");
       !network.empty() && network != "default" && network != "none") {
-    return Refusal("the network ", Quoted(network), " is refused: steps stay off the host's own");
+    return Refusal("the network ", Quote(network), " is refused: steps stay off the host's own");
   }
   for (const auto& [key, value] : target.items()) {
     if (value.empty() || key == "network" || (key == "call" && value == "build")) continue;
@@ -111,7 +113,7 @@ absl::Status CheckAttributes(const Json& target) {
       return Refusal("\"entitlements\" are refused: they would let steps out of their sandbox");
     }
     if (std::ranges::find(safe, key) == safe.end()) {
-      return Refusal(Quoted(key), " is refused: buildml does not know it to be safe");
+      return Refusal(Quote(key), " is refused: buildml does not know it to be safe");
     }
   }
   return absl::OkStatus();
@@ -123,7 +125,7 @@ absl::StatusOr<std::string> ContextPath(const std::string& source) {
   }
   ASSIGN_OR_RETURN(std::string path, WorkspacePath(source));
   // buildx reads "KIND:REST" as another kind of source.
-  if (path.find(':') < path.find('/')) return Refusal(Quoted(source), " is not a folder's path");
+  if (path.find(':') < path.find('/')) return Refusal(Quote(source), " is not a folder's path");
   return path;
 }
 
@@ -141,19 +143,19 @@ absl::Status CleanPaths(Json& target) {
 
   if (!target.contains("contexts")) return absl::OkStatus();
   for (const auto& [name, value] : target["contexts"].items()) {
-    if (name == kInputsContext) return Refusal("the context ", Quoted(name), " is buildml's own");
+    if (name == kInputsContext) return Refusal("the context ", Quote(name), " is buildml's own");
     const auto source = value.get<std::string>();
     if (source.starts_with("target:") || source.starts_with("docker-image://")) continue;
     const absl::StatusOr<std::string> path = ContextPath(source);
-    if (!path.ok()) return Annotate(path.status(), "context " + Quoted(name));
+    if (!path.ok()) return Annotate(path.status(), "context " + Quote(name));
     value = *path;
   }
   return absl::OkStatus();
 }
 
 std::string Offer(const std::string& id, const pipeline::Secret& secret) {
-  if (secret.file.empty()) return FormatAttributes({{"id", id}, {"env", secret.name}});
-  return FormatAttributes({{"id", id}, {"src", secret.file}});
+  if (secret.file.empty()) return registry::FormatAttributes({{"id", id}, {"env", secret.name}});
+  return registry::FormatAttributes({{"id", id}, {"src", secret.file}});
 }
 
 absl::StatusOr<Strings> CleanSecrets(const Json& list, const pipeline::Job& job,
@@ -176,7 +178,7 @@ absl::StatusOr<Strings> CleanSecrets(const Json& list, const pipeline::Job& job,
     } else if (job.env.contains(variable)) {
       secrets.push_back(Offer(id, {.name = variable}));
     } else {
-      warnings.push_back(absl::StrCat("the secret ", Quoted(id), " is left out: ", Quoted(variable),
+      warnings.push_back(absl::StrCat("the secret ", Quote(id), " is left out: ", Quote(variable),
                                       " is not among the job's \"secrets\""));
     }
   }
@@ -186,7 +188,7 @@ absl::StatusOr<Strings> CleanSecrets(const Json& list, const pipeline::Job& job,
 Strings Platforms(const Json& list) {
   std::set<std::string> platforms;
   for (const std::string& text : Texts(list)) {
-    for (std::string& platform : SplitFields(text)) platforms.insert(std::move(platform));
+    for (std::string& platform : registry::SplitFields(text)) platforms.insert(std::move(platform));
   }
   return {platforms.begin(), platforms.end()};
 }
@@ -205,7 +207,7 @@ absl::StatusOr<EvaluatedTarget> ReadTarget(Json target, const pipeline::Job& job
   ASSIGN_OR_RETURN(target["secret"], CleanSecrets(Take(target, "secret"), job, warnings));
   // The agent's buildx may be one that takes only text.
   for (Json& attest : target["attest"]) {
-    if (attest.is_object()) attest = FormatAttributes(Entries(Json::array({attest}))[0]);
+    if (attest.is_object()) attest = registry::FormatAttributes(Entries(Json::array({attest}))[0]);
   }
   evaluated.platforms = Platforms(target["platforms"]);
   target["platforms"] = evaluated.platforms;
@@ -231,7 +233,8 @@ Json DockerfileTarget(const pipeline::Job& job, const pipeline::Bake& bake) {
     target["output"].push_back("type=registry,push-by-digest=true,name=" + bake.repository);
   }
   if (!bake.output.empty()) {
-    target["output"].push_back(FormatAttributes({{"type", "local"}, {"dest", bake.output}}));
+    target["output"].push_back(
+        registry::FormatAttributes({{"type", "local"}, {"dest", bake.output}}));
   }
   std::set<std::string> ids;
   for (const pipeline::Secret& secret : job.secrets) {
@@ -268,7 +271,7 @@ absl::StatusOr<Evaluation> Evaluate(const pipeline::Job& job, const pipeline::Fi
   }
   std::map<std::string, std::string> writers;
   for (const auto& [name, target] : targets.items()) {
-    const std::string label = "target " + Quoted(name);
+    const std::string label = "target " + Quote(name);
     Strings warnings;
     absl::StatusOr<EvaluatedTarget> evaluated = ReadTarget(target, job, warnings);
     if (!evaluated.ok()) return Annotate(evaluated.status(), label);
@@ -294,7 +297,7 @@ absl::StatusOr<Evaluation> EvaluateBake(const pipeline::Job& job, const pipeline
     return Evaluate(job, read, buildx);
   } catch (const Json::exception& error) {
     return absl::FailedPreconditionError("buildx printed something other than bake targets: " +
-                                         Quoted(error.what()));
+                                         Quote(error.what()));
   }
 }
 

@@ -7,6 +7,8 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/registry/attributes.h"
 #include "server/bake/entries.h"
 
 namespace buildml::server {
@@ -130,7 +132,7 @@ class Parser {
           absl::StrSplit(Unquote(quoted), absl::MaxSplits('=', 1));
       std::string name;
       if (flag.first == "--from") name = flag.second;
-      if (flag.first == "--mount") name = ParseAttributes(flag.second)["from"];
+      if (flag.first == "--mount") name = registry::ParseAttributes(flag.second)["from"];
       if (name.empty()) continue;
       (inherited ? stage.inherited_sources : stage.sources).push_back({name, line});
     }
@@ -156,7 +158,7 @@ class Parser {
       const bool strips_tabs = absl::ConsumePrefix(&word, "-");
       const std::string end = ExpandWord(word, {}, '\\', budget_).value_or("");
       for (bool ended = end.empty(); !ended;) {
-        if (next_ == lines_.size()) return Refusal("no line ends the heredoc ", Quoted(end));
+        if (next_ == lines_.size()) return Refusal("no line ends the heredoc ", Quote(end));
         absl::string_view line = lines_[next_++];
         while (strips_tabs && absl::StartsWith(line, "\t")) line.remove_prefix(1);
         ended = line == end;

@@ -1,9 +1,6 @@
 #include "server/s3/settings.h"
 
-#include <algorithm>
-
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "common/base/paths.h"
 #include "common/base/status.h"
@@ -11,12 +8,6 @@
 
 namespace buildml::server::s3 {
 namespace {
-
-bool IsMadeOf(absl::string_view text, absl::string_view marks) {
-  return std::all_of(text.begin(), text.end(), [marks](char c) {
-    return absl::ascii_isalnum(c) || absl::StrContains(marks, c);
-  });
-}
 
 void ReadEndpoint(ConfigMap& map, const std::string& key, std::string& target) {
   map.Parse(key, [&target](const std::string& text) {
@@ -60,10 +51,9 @@ Settings ReadSettings(ConfigMap& map) {
   map.Read("path_style", settings.path_style);
   map.Read("access_key_id", settings.access_key_id);
   map.Parse("secret_access_key_file", [&settings](const std::string& file) -> absl::Status {
-    ASSIGN_OR_RETURN(settings.secret_access_key, ReadFile(file, KiB(4)));
-    absl::StripAsciiWhitespace(&settings.secret_access_key);
-    return settings.secret_access_key.empty() ? absl::InvalidArgumentError(file + " is empty")
-                                              : absl::OkStatus();
+    ASSIGN_OR_RETURN(settings.secret_access_key, ReadSecretFile(file));
+    absl::StripLeadingAsciiWhitespace(&settings.secret_access_key);
+    return absl::OkStatus();
   });
   map.Read("part_size", settings.part_size);
   if (settings.part_size < MiB(5) || settings.part_size > GiB(5)) {

@@ -34,6 +34,17 @@ TEST_CASE("printable text cannot steer a terminal") {
   CHECK(Printable(std::string(1, '\0')) == "\\x00");
 }
 
+TEST_CASE("long text is cut between characters") {
+  CHECK(Shorten("a€", 4) == "a€");
+  CHECK(Shorten("a€", 3) == "a...");
+  CHECK(Shorten("a€b", 4) == "a€...");
+  CHECK(Shorten("\x80\x80", 1) == "...");
+  CHECK(Quote("a\nb", 2) == R"("a\x0a...")");
+  const std::string text(1000, 'a');
+  CHECK(Shorten(text) == text.substr(0, kUsualExcerpt) + "...");
+  CHECK(Shorten(text, kWholeText) == text);
+}
+
 TEST_CASE("only a likely typo gets a suggestion") {
   const Words keys = {"image", "timeout", "needs", "env"};
   for (const char* typo : {"timout", "TIMEOUT", "tiemout", "timeouts"}) {
@@ -47,6 +58,10 @@ TEST_CASE("lists, counts and plain names") {
   CHECK(ListSome({"a", "b", "c", "d"}, 2) == "a, b and 2 more");
   CHECK(Count(1, "job") == "1 job");
   CHECK(Count(0, "job") == "0 jobs");
+  CHECK(IsMadeOf("", ""));
+  CHECK(IsMadeOf("a/B9", "/"));
+  CHECK_FALSE(IsMadeOf("é", "/"));
+  CHECK_FALSE(IsMadeOf(std::string(1, '\0'), "/"));
   CHECK(IsPlainName("_gpu-1.a", 8));
   for (const char* name : {"", "..", "-rf", "a/b", "a b", "é", "ninechars"}) {
     CHECK_FALSE(IsPlainName(name, 8));
