@@ -1,7 +1,6 @@
 #include "agent/attempt/image.h"
 
-#include <algorithm>
-
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/base/clock.h"
@@ -12,6 +11,28 @@ namespace buildml::agent {
 namespace {
 
 constexpr int kPullTries = 3;
+constexpr int kListTries = 3;
+
+// On disk, because a pull outlives an agent that is killed.
+absl::Status RecordImagesBefore(const AttemptFolder& folder, const Engine& engine,
+                                const Cancelled& cancelled) {
+  if (Exists(folder.images_before())) return absl::OkStatus();
+  absl::StatusOr<std::vector<v1::HostImage>> images = engine.ListImages(cancelled);
+  // Podman fails a listing during which an image is removed.
+  for (int tries = 1; absl::IsUnknown(images.status()) && tries < kListTries; ++tries) {
+    images = engine.ListImages(cancelled);
+  }
+  RETURN_IF_ERROR(images.status());
+  std::string ids;
+  for (const v1::HostImage& image : *images) absl::StrAppend(&ids, image.id(), "\n");
+  return WriteFileDurably(folder.images_before(), ids);
+}
+
+// A pull may only give another name to an image that somebody else put here.
+bool WasBroughtByPull(const AttemptFolder& folder, const LocalImage& image) {
+  const absl::StatusOr<std::string> before = ReadFile(folder.images_before());
+  return before.ok() && !absl::StrContains(*before, image.id);
+}
 
 absl::Status Pull(const Services& services, const std::string& reference, const Logins& logins,
                   const Note& note, const Cancelled& cancelled) {
@@ -37,7 +58,8 @@ absl::Status Pull(const Services& services, const std::string& reference, const 
 
 }  // namespace
 
-absl::StatusOr<LocalImage> ObtainImage(const v1::Assignment& assignment, const Services& services,
+absl::StatusOr<LocalImage> ObtainImage(const v1::Assignment& assignment,
+                                       const AttemptFolder& folder, const Services& services,
                                        const Note& note, const Cancelled& cancelled) {
   const Engine& engine = *services.engine;
   KnownImages& known = services.stores.images;
@@ -46,7 +68,10 @@ absl::StatusOr<LocalImage> ObtainImage(const v1::Assignment& assignment, const S
   const std::string& name = local ? image.local_id() : image.pinned_reference();
   if (name.empty()) return absl::InvalidArgumentError("the job's image has no digest and no id");
   absl::StatusOr<LocalImage> found = known.Find(engine, name, cancelled);
-  if (found.ok()) return found;
+  if (found.ok()) {
+    if (WasBroughtByPull(folder, *found)) known.MarkPulled(found->id, name);
+    return found;
+  }
   if (!absl::IsNotFound(found.status())) {
     return Annotate(found.status(), engine.name() + " does not work");
   }
@@ -54,8 +79,7 @@ absl::StatusOr<LocalImage> ObtainImage(const v1::Assignment& assignment, const S
     return absl::NotFoundError(
         absl::StrCat("the image ", image.reference(), " (", name, ") is no longer on this host"));
   }
-  // The pull may only give another name to an image that somebody else put here.
-  ASSIGN_OR_RETURN(const std::vector<v1::HostImage> before, engine.ListImages(cancelled));
+  RETURN_IF_ERROR(RecordImagesBefore(folder, engine, cancelled));
   note("pulling " + name);
   const absl::Time start = SteadyNow();
   const Logins logins(assignment.logins().begin(), assignment.logins().end());
@@ -64,9 +88,7 @@ absl::StatusOr<LocalImage> ObtainImage(const v1::Assignment& assignment, const S
   note("pulled the image in " + HumanDuration(SteadyNow() - start));
   services.reporter.PulledImage();
   ASSIGN_OR_RETURN(LocalImage pulled, known.Find(engine, name, cancelled));
-  if (std::ranges::count(before, pulled.id, &v1::HostImage::id) == 0) {
-    known.MarkPulled(pulled.id, name);
-  }
+  if (WasBroughtByPull(folder, pulled)) known.MarkPulled(pulled.id, name);
   return pulled;
 }
 

@@ -5,13 +5,15 @@
 
 #include "absl/status/statusor.h"
 #include "agent/attempt/services.h"
+#include "agent/state/attempt_folder.h"
 #include "agent/state/job_log.h"
 
 namespace buildml::agent {
 
 // Finds the job's image, pulling it if the engine lacks it. kInvalidArgument and
 // kFailedPrecondition are the job's fault, and other errors the host's.
-absl::StatusOr<LocalImage> ObtainImage(const v1::Assignment& assignment, const Services& services,
+absl::StatusOr<LocalImage> ObtainImage(const v1::Assignment& assignment,
+                                       const AttemptFolder& folder, const Services& services,
                                        const Note& note, const Cancelled& cancelled);
 
 }  // namespace buildml::agent

@@ -49,7 +49,7 @@ class Preparer {
     if (!job_.spec().has_image()) return WriteFiles();
     std::atomic<bool> failed = false;
     auto image = std::async(std::launch::async, [&] {
-      return ObtainImage(job_.assignment, services_, note_,
+      return ObtainImage(job_.assignment, job_.folder, services_, note_,
                          [&] { return failed || stop_.raised(); });
     });
     const absl::Status written = WriteFiles();

@@ -28,6 +28,8 @@ class AttemptFolder {
   Path log() const { return root_ / "log"; }
   // The values that the job asked to have masked, one a line.
   Path masks() const { return root_ / "masks"; }
+  // The ids of the images that the engine held before this attempt began to pull, one a line.
+  Path images_before() const { return root_ / "images-before"; }
   // Locked for as long as the supervisor lives.
   Path lock() const { return root_ / "lock"; }
   // Exists once the attempt is to stop.
