@@ -11,20 +11,14 @@ namespace buildml::agent {
 namespace {
 
 constexpr int kPullTries = 3;
-constexpr int kListTries = 3;
 
 // On disk, because a pull outlives an agent that is killed.
 absl::Status RecordImagesBefore(const AttemptFolder& folder, const Engine& engine,
                                 const Cancelled& cancelled) {
   if (Exists(folder.images_before())) return absl::OkStatus();
-  absl::StatusOr<std::vector<v1::HostImage>> images = engine.ListImages(cancelled);
-  // Podman fails a listing during which an image is removed.
-  for (int tries = 1; absl::IsUnknown(images.status()) && tries < kListTries; ++tries) {
-    images = engine.ListImages(cancelled);
-  }
-  RETURN_IF_ERROR(images.status());
+  ASSIGN_OR_RETURN(const std::vector<v1::HostImage> images, engine.ListImages(cancelled));
   std::string ids;
-  for (const v1::HostImage& image : *images) absl::StrAppend(&ids, image.id(), "\n");
+  for (const v1::HostImage& image : images) absl::StrAppend(&ids, image.id(), "\n");
   return WriteFileDurably(folder.images_before(), ids);
 }
 

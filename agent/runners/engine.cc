@@ -28,6 +28,7 @@ using Words = std::vector<std::string>;
 constexpr absl::Duration kPullTimeout = absl::Hours(2);
 // Removing a container deletes whatever it wrote outside its mounts.
 constexpr absl::Duration kRemoveTimeout = absl::Minutes(5);
+constexpr int kListTries = 10;
 
 bool IsOnLoopback(absl::string_view reference) {
   const absl::string_view host = reference.substr(0, reference.find_first_of(":/"));
@@ -77,11 +78,16 @@ absl::StatusOr<bool> Engine::IsRootless(const Cancelled& cancelled) {
 }
 
 absl::StatusOr<std::vector<v1::HostImage>> Engine::ListImages(const Cancelled& cancelled) const {
-  ASSIGN_OR_RETURN(const std::string out,
-                   Call({"images", "--no-trunc", "--digests", "--format",
-                         "{{.ID}}|{{.Repository}}|{{.Tag}}|{{.Digest}}|{{.CreatedAt}}"},
-                        timeout_, cancelled));
-  return ParseImageList(out);
+  for (int tries = 1;; ++tries) {
+    const absl::StatusOr<std::string> out =
+        Call({"images", "--no-trunc", "--digests", "--format",
+              "{{.ID}}|{{.Repository}}|{{.Tag}}|{{.Digest}}|{{.CreatedAt}}"},
+             timeout_, cancelled);
+    if (out.ok()) return ParseImageList(*out);
+    // Podman fails a listing during which somebody removes an image.
+    const bool overtaken = Mentions(out.status().message(), {"image not known", "layer not known"});
+    if (!overtaken || tries == kListTries) return out.status();
+  }
 }
 
 std::string Engine::ImagesStamp() const {
