@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # The recipe of localhost/buildml-cuda, for deploy/make-image.
 
+# shellcheck source=deploy/images/shared/debian.sh
+source "${repo_root:?}/deploy/images/shared/debian.sh"
+
 toolkit=${cache_dir:?}/cuda
 [[ -f $toolkit/.wanted ]] || die "nvcc is missing: run 'deploy/install-deps test' with micromamba"
 inputs+=("$toolkit/.wanted")
