@@ -149,12 +149,6 @@ void SetKey(records::ExecutionPlan& plan, const std::string& sources_digest,
   plan.set_key(key.Finish());
 }
 
-void DropKey(records::ExecutionPlan& plan) {
-  // Clearing a field would keep its memory, for as long as the job is queued.
-  std::string().swap(*plan.mutable_key());
-  google::protobuf::RepeatedPtrField<v1::KeyPart>().Swap(plan.mutable_parts());
-}
-
 std::vector<Difference> Differences(const records::ExecutionPlan& before,
                                     const records::ExecutionPlan& after) {
   const auto describe = [](const char* word, const std::string& value) {

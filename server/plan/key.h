@@ -23,8 +23,6 @@ inline constexpr char kTagsPart[] = "tags";
 void SetKey(records::ExecutionPlan& plan, const std::string& sources_digest,
             const std::set<std::string>& unkeyed,
             const std::map<std::string, std::string>& more = {});
-// Undoes that, for a job whose result is not cached.
-void DropKey(records::ExecutionPlan& plan);
 
 struct Difference {
   std::string part;

@@ -265,7 +265,10 @@ absl::StatusOr<Prepared::Answer> RunPlanner::BuildWork(const v1::Run& run,
                          .priority = job.priority,
                          .miss_reason = WhyNotCached(job, spec),
                          .release = images.TakeRelease()};
-  if (!work.miss_reason.empty()) DropKey(*plan);
+  if (!work.miss_reason.empty()) {
+    plan->clear_key();
+    plan->clear_parts();
+  }
   return work;
 }
 

@@ -123,14 +123,6 @@ TEST_CASE("text cannot slide from one part or item into the next") {
   CHECK(Keyed("outputs: ['a', 'b']").key() != Keyed(R"(outputs: 'a", "b')").key());
 }
 
-TEST_CASE("a key that is dropped leaves no part behind") {
-  records::ExecutionPlan plan = Keyed("");
-  DropKey(plan);
-  CHECK(plan.key().empty());
-  CHECK(plan.parts().empty());
-  CHECK(plan.spec().script() == "make");
-}
-
 TEST_CASE("a long value is keyed whole and shown as a digest") {
   const std::string script = "script: '" + std::string(500, 'x');
   const records::ExecutionPlan before = Keyed(script + "a'");
