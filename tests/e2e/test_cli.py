@@ -162,6 +162,9 @@ def test_dev_serves_other_terminals_until_it_is_stopped(lone_ctl, project, tmp_p
     dev = lone_ctl.spawn("dev", "--data-dir", tmp_path / "dev/data", "--engine", "podman", *ports)
     dev.wait_for(lambda: b"buildml is ready at 127.0.0.1:" in dev.data, "dev to be ready")
     assert lone_ctl.run(project.pipeline(ONE_JOB)).attempt("build")["agent"] == "local"
+    lone_ctl("admin", "backup", tmp_path / "backup")
+    assert (tmp_path / "dev/data/agent").is_dir()
+    assert not (tmp_path / "backup/data/agent").exists()
     assert dev.stop(signal.SIGINT).status == 0
     wait_until(lambda: not processes_naming(tmp_path / "dev"), "its processes to end")
 

@@ -71,7 +71,7 @@ def test_the_budget_takes_only_what_the_agent_brought(
     ctl.run(file)
 
     def held():
-        names = podman("images", "--format", "{{.Repository}}").text.split()
+        names = podman.images("--format", "{{.Repository}}").split()
         kept = [
             n for n in ("artifacts", "caches", "mirrors") if any((agent.state_dir / n).iterdir())
         ]

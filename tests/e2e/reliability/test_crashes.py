@@ -8,6 +8,7 @@ import time
 from stepped_jobs import MIB, SteppedJobs, send, wait_for_supervisors
 
 from harness.engines import Engine
+from harness.files import files_under
 from harness.project import Project
 from harness.waiting import wait_until
 
@@ -84,7 +85,7 @@ def test_kills_during_set_up_script_and_upload(
     before = break_off_twice(
         network.near,
         lambda: jobs.resume(3),
-        lambda: size_of((server.data_dir / "blobs").rglob("*")) - 36 * MIB,
+        lambda: size_of(files_under(server.data_dir / "blobs")) - 36 * MIB,
     )
     assert [follower.wait().status for follower in followers] == [0, 0]
     assert network.near.arrived - before < 52 * MIB

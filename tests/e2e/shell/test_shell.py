@@ -105,6 +105,7 @@ def test_a_protected_build_is_guarded_audited_and_not_cached(fleet, agent, ctl, 
     ctl("secret", "set", "TOKEN", "--repo", "demo", stdin=b"hush-hush")
     run = ctl.start(".buildml/ci.yml", "--repo", "demo")
     ctl.wait_for_log(run, "build", "up")
+    ctl.wait_for_script(run, "build")
 
     token = ctl.json("token", "create", "ci", "--role", "submit")["secret"]
     refused = ctl("shell", run, "build", "--force", env={"BUILDML_TOKEN": token}, status=3)
