@@ -44,7 +44,8 @@ absl::Status RunUntilStopped(Agent& agent, const Flags& flags, const Service& se
 absl::StatusOr<std::string> ReadJoinToken(const Settings& settings) {
   if (settings.token_file.empty()) {
     return absl::InvalidArgumentError(
-        "--token-file is required to join; the server writes agent.token in its data folder");
+        "this host must join first: run `buildagent-ml join`, or give --token-file a join token, "
+        "such as agent.token in the server's data folder");
   }
   absl::StatusOr<std::string> token =
       rpc::ReadTokenFile(settings.token_file == "-" ? "/dev/stdin" : settings.token_file);

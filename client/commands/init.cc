@@ -117,8 +117,10 @@ absl::StatusOr<Exit> InitCommand(const Options& options, const InitFlags& flags,
   RETURN_IF_ERROR(MakeDirectories(file.parent_path()));
   ASSIGN_OR_RETURN(const Fd created, OpenFile(file, O_WRONLY | O_CREAT | O_EXCL));
   RETURN_IF_ERROR(WriteAll(created.get(), text));
-  return Report(options, console, Json().With("file", Json(shown)),
-                absl::StrCat("wrote ", shown, "; try it with: buildctl-ml run ", shown, " -o out"));
+  return Report(
+      options, console, Json().With("file", Json(shown)),
+      absl::StrCat("wrote ", shown, "; have git ignore out/, then try it with: buildctl-ml run ",
+                   shown, " -o out"));
 }
 
 }  // namespace

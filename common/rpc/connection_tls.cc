@@ -60,7 +60,7 @@ std::shared_ptr<grpc::ChannelCredentials> PinnedCredentials(PinJudge accepts) {
   return tls_api::TlsCredentials(options);
 }
 
-bool IsLoopbackHost(absl::string_view host) {
+bool DefaultsToPlainText(absl::string_view host) {
   return host == "localhost" || host == "127.0.0.1" || host == "[::1]";
 }
 
@@ -93,7 +93,7 @@ absl::StatusOr<ServerAddress> ServerAddress::Parse(const std::string& text) {
                      "\" is not a server address; write HOST:PORT, as in 127.0.0.1:7420"));
   }
   address.host_port = std::string(rest);
-  address.tls = address.tls || !address.pin.empty() || !IsLoopbackHost(rest.substr(0, colon));
+  address.tls = address.tls || !address.pin.empty() || !DefaultsToPlainText(rest.substr(0, colon));
   return address;
 }
 
