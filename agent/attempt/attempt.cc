@@ -18,19 +18,6 @@ namespace {
 
 constexpr absl::Duration kRemainsInterval = absl::Seconds(3);
 
-// Whether the job ran to an end of its own, so that what it made is worth keeping.
-bool LeftOutputs(const v1::Outcome& outcome) {
-  return Succeeded(outcome) || outcome.failure() == v1::FAILURE_KIND_SCRIPT ||
-         outcome.failure() == v1::FAILURE_KIND_OUT_OF_MEMORY ||
-         outcome.failure() == v1::FAILURE_KIND_TIME_LIMIT;
-}
-
-// Whether its set-up takes anything from the server, the stores or the engine.
-bool Fetches(const v1::JobSpec& spec) {
-  return spec.has_image() || spec.has_bake() || spec.engine() || !spec.checkouts().empty() ||
-         !spec.inputs().empty() || !spec.caches().empty();
-}
-
 void WarnOf(const absl::Status& status) {
   if (!status.ok()) LogWarning(status.message());
 }
@@ -42,15 +29,13 @@ Attempt::Attempt(AttemptFolder folder, records::Order order, Services services, 
       launcher_(launcher),
       job_{.folder = std::move(folder), .assignment = std::move(*order.mutable_assignment())},
       on_disk_(Exists(job_.folder.order())),
-      rebooted_(!order.boot_id().empty() && order.boot_id() != services_.settings.boot_id) {
-  if (on_disk_) {
-    Adopt();
-  } else {
-    // No further yet: should the agent die before the order is on disk, the server sends it again.
-    services_.reporter.Remember(Describe(v1::ATTEMPT_PHASE_ASSIGNED));
-  }
+      rebooted_(!order.boot_id().empty() && order.boot_id() != services_.settings.boot_id),
+      course_(job_.assignment, *this) {
+  on_disk_ ? Adopt() : course_.Begin();
   thread_ = std::thread([this] {
-    Run();
+    while (course_.Advance()) {
+    }
+    DropLog();
     finished_ = true;
   });
 }
@@ -90,121 +75,85 @@ void Attempt::SetEnterable(bool enterable) {
 
 void Attempt::Adopt() {
   const AttemptFolder& folder = job_.folder;
+  Course::Traces traces = {.rebooted = rebooted_,
+                           .has_lock = Exists(folder.lock()),
+                           .has_result = Exists(folder.result())};
+  if (auto outcome = ReadRecord<v1::Outcome>(folder.outcome()); outcome.ok()) {
+    traces.outcome = *std::move(outcome);
+  }
   // The lock file is made after the launch record is whole, and before a supervisor exists.
-  launched_ = Exists(folder.lock());
-  if (launched_) job_.launch = ReadRecord<records::Launch>(folder.launch()).value_or(job_.launch);
-  if (rebooted_) {
-    active_ = false;
-    const v1::Outcome lost = Failure(v1::FAILURE_KIND_AGENT_LOST, "the host restarted");
-    return Report(v1::ATTEMPT_PHASE_ENDED, &lost);
+  if (traces.has_lock) {
+    job_.launch = ReadRecord<records::Launch>(folder.launch()).value_or(job_.launch);
   }
-  const auto outcome = ReadRecord<v1::Outcome>(folder.outcome());
-  if (!outcome.ok() || Exists(folder.remains())) {
+  if (!rebooted_ && (!traces.outcome || Exists(folder.remains()))) {
     for (const auto& cache : job_.launch.caches()) services_.stores.caches.Hold(cache.folder());
+    if (traces.outcome) SettleResources();
   }
-  if (outcome.ok()) {
-    if (Exists(folder.remains())) SettleResources();
-    active_ = false;
-    return Report(v1::ATTEMPT_PHASE_ENDED, &*outcome);
-  }
-  if (!launched_) return Report(v1::ATTEMPT_PHASE_SETUP);
-  const bool has_result = Exists(folder.result());
-  SetEnterable(!has_result);
-  Report(has_result ? v1::ATTEMPT_PHASE_UPLOADING : v1::ATTEMPT_PHASE_RUNNING);
+  const bool may_be_running = traces.has_lock && !traces.has_result;
+  course_.Adopt(std::move(traces));
+  active_ = !course_.ended();
+  SetEnterable(active_ && may_be_running);
 }
 
-void Attempt::Run() {
-  const absl::Status created =
-      on_disk_ ? absl::OkStatus() : job_.folder.Create(job_.assignment, services_.settings.boot_id);
-  if (!created.ok()) {
-    End(Failure(v1::FAILURE_KIND_HOST_FAULT, std::string(created.message())));
-  } else if (active_) {
-    // Each report costs the server a commit, which a set-up of no length is not worth.
-    if (!on_disk_ && Fetches(job_.spec())) Report(v1::ATTEMPT_PHASE_SETUP);
-    const std::optional<v1::Outcome> outcome = RunAndShipLog();
-    if (!outcome) return;
-    End(*outcome);
-  }
-  if (!OutlastRemains()) return;
-  CleanUp();
-  dismissed_.Sleep(absl::InfiniteDuration());
-  if (!forgotten_) return;
-  WarnOf(job_.folder.Remove());
-  if (services_.deleted) services_.deleted();
+absl::Status Attempt::WriteOrder() {
+  return job_.folder.Create(job_.assignment, services_.settings.boot_id);
 }
 
-std::optional<v1::Outcome> Attempt::RunAndShipLog() {
-  LogShipper shipper(job_.assignment.attempt_id(), job_.folder.log(), services_.server, leave_);
-  const auto log_grew = [&shipper] { shipper.Wake(); };
-  if (on_disk_) log_grew();
-  JobLog log(job_.folder, job_.assignment, log_grew);
-  const Note note = [&log](const std::string& text) { log.WriteNote(text); };
-  std::optional<v1::Outcome> outcome = Execute(note, shipper);
-  if (!outcome || leave_.raised()) return std::nullopt;
-  if (!Succeeded(*outcome)) {
-    outcome->set_message(log.Mask(outcome->message()));
-    note(outcome->message());
-  }
-  *outcome->mutable_usage()->mutable_setup_time() = job_.launch.setup_time();
-  outcome->mutable_usage()->set_downloaded_bytes(job_.launch.downloaded_bytes());
-  outcome->set_log_bytes(shipper.Finish());
-  if (leave_.raised()) return std::nullopt;
-  return outcome;
+void Attempt::OpenLog() {
+  if (log_) return;
+  shipper_.emplace(job_.assignment.attempt_id(), job_.folder.log(), services_.server, leave_);
+  if (on_disk_) shipper_->Wake();
+  log_.emplace(job_.folder, job_.assignment, [this] { shipper_->Wake(); });
 }
 
-std::optional<v1::Outcome> Attempt::Execute(const Note& note, LogShipper& shipper) {
-  std::optional<v1::Outcome> result = RunOnce(note, shipper);
-  if (result && launched_ && FailedForLackOfImage(*result) && !Exists(job_.folder.remains())) {
-    // Set-up took the image for granted, and nothing of the job has run.
-    services_.stores.images.ForgetAnswers();
-    SettleResources();
-    unlink(job_.folder.lock().c_str());
-    job_.launch.Clear();
-    launched_ = false;
-    result = RunOnce(note, shipper);
-  }
-  if (result && LeftOutputs(*result)) Deliver(note, *result);
-  return result;
+void Attempt::DropLog() {
+  log_.reset();
+  shipper_.reset();
 }
 
-std::optional<v1::Outcome> Attempt::RunOnce(const Note& note, LogShipper& shipper) {
-  if (!launched_) {
-    if (const absl::Status launched = Launch(note); !launched.ok()) return SetUpFailure(launched);
-    launched_ = true;
-    SetEnterable(true);
-    Report(v1::ATTEMPT_PHASE_RUNNING);
+bool Attempt::Launch(v1::Outcome& failure) {
+  OpenLog();
+  if (const absl::Status started = SetUpAndStart(); !started.ok()) {
+    failure = SetUpFailure(started);
+    return false;
   }
-  if (on_disk_) ReportHold();
-  const bool ended = AwaitSupervisor(job_.folder, stop_, leave_, [&] {
-    if (Exists(job_.folder.log())) shipper.Wake();
-    if (reconnected_.exchange(false)) shipper.Recheck();
-    ReportHold();
-  });
-  SetEnterable(false);
-  if (!ended) return std::nullopt;
-  ReportHold();
-  return TakeResult(note);
+  SetEnterable(true);
+  return true;
 }
 
-absl::Status Attempt::Launch(const Note& note) {
+absl::Status Attempt::SetUpAndStart() {
   const absl::Time start = SteadyNow();
   unlink(job_.folder.result().c_str());
-  const absl::Status status = SetUp(job_, services_, note, stop_);
+  const absl::Status status = SetUp(job_, services_, note_, stop_);
   *job_.launch.mutable_setup_time() = ToProto(SteadyNow() - start);
   RETURN_IF_ERROR(status);
   RETURN_IF_ERROR(WriteRecord(job_.folder.launch(), job_.launch));
   return StartSupervisor(job_.folder, launcher_);
 }
 
-v1::Outcome Attempt::TakeResult(const Note& note) {
+std::optional<v1::Outcome> Attempt::AwaitResult() {
+  OpenLog();
+  if (on_disk_) ReportHold();
+  const bool ended = AwaitSupervisor(job_.folder, stop_, leave_, [this] {
+    if (Exists(job_.folder.log())) shipper_->Wake();
+    if (reconnected_.exchange(false)) shipper_->Recheck();
+    ReportHold();
+  });
+  SetEnterable(false);
+  if (!ended) return std::nullopt;
+  ReportHold();
+  return TakeResult();
+}
+
+v1::Outcome Attempt::TakeResult() {
   absl::StatusOr<v1::Outcome> result = ReadRecord<v1::Outcome>(job_.folder.result());
   const bool entered = Exists(job_.folder.entered());
-  if (entered) note("a shell was opened in this job, so its result is not cached");
+  if (entered) note_("a shell was opened in this job, so its result is not cached");
   // What a shell left in a container has gone with it.
   if (!result.ok() || (entered && !job_.launch.has_container())) {
     absl::Status cleaned = NoteRemains(job_, EndRemains(job_));
     if (cleaned.ok()) cleaned = ReclaimFolders(job_);
-    if (!cleaned.ok()) note(std::string(cleaned.message()));
+    if (!cleaned.ok()) note_(std::string(cleaned.message()));
   }
   if (result.ok()) {
     result->set_entered(entered);
@@ -215,11 +164,23 @@ v1::Outcome Attempt::TakeResult(const Note& note) {
                  "restarted");
 }
 
-void Attempt::Deliver(const Note& note, v1::Outcome& result) {
-  const bool pushes = Succeeded(result) && UsesRegistry(job_.spec());
-  if (pushes || !job_.spec().outputs().empty()) Report(v1::ATTEMPT_PHASE_UPLOADING);
-  Collect(job_, services_, note, stop_, result);
-  if (pushes && Succeeded(result)) PushImages(job_, note, stop_, result);
+bool Attempt::UndoLaunch(const v1::Outcome& result) {
+  if (!FailedForLackOfImage(result) || Exists(job_.folder.remains())) return false;
+  // Set-up took the image for granted, and nothing of the job has run.
+  services_.stores.images.ForgetAnswers();
+  SettleResources();
+  unlink(job_.folder.lock().c_str());
+  job_.launch.Clear();
+  return true;
+}
+
+bool Attempt::HasUploads(const v1::Outcome& result) const {
+  return (Succeeded(result) && UsesRegistry(spec())) || !spec().outputs().empty();
+}
+
+void Attempt::Deliver(v1::Outcome& outcome) {
+  Collect(job_, services_, note_, stop_, outcome);
+  if (Succeeded(outcome) && UsesRegistry(spec())) PushImages(job_, note_, stop_, outcome);
   RememberBuild();
 }
 
@@ -233,7 +194,21 @@ void Attempt::RememberBuild() {
   services_.builder->Remember(cache);
 }
 
-void Attempt::End(const v1::Outcome& outcome) {
+bool Attempt::CloseLog(v1::Outcome& outcome) {
+  if (leave_.raised()) return false;
+  if (!Succeeded(outcome)) {
+    outcome.set_message(log_->Mask(outcome.message()));
+    note_(outcome.message());
+  }
+  *outcome.mutable_usage()->mutable_setup_time() = job_.launch.setup_time();
+  outcome.mutable_usage()->set_downloaded_bytes(job_.launch.downloaded_bytes());
+  outcome.set_log_bytes(shipper_->Finish());
+  if (leave_.raised()) return false;
+  DropLog();
+  return true;
+}
+
+void Attempt::WriteOutcome(const v1::Outcome& outcome) {
   if (!WriteRecord(job_.folder.outcome(), outcome).ok()) {
     // A full disk is the likely cause, and this makes room.
     WarnOf(RemoveTree(job_.folder.job()));
@@ -241,7 +216,6 @@ void Attempt::End(const v1::Outcome& outcome) {
   }
   SettleResources();
   if (Fetches(job_.spec()) || !outcome.outputs().empty()) services_.reporter.StoresChanged();
-  Report(v1::ATTEMPT_PHASE_ENDED, &outcome);
   LogInfo("attempt ", job_.assignment.attempt_id(),
           Succeeded(outcome) ? " succeeded" : " failed: ", outcome.message());
 }
@@ -271,11 +245,12 @@ bool Attempt::OutlastRemains() {
   return true;
 }
 
-void Attempt::CleanUp() {
+bool Attempt::CleanUp() {
+  if (!OutlastRemains()) return false;
   // No process is left, so whatever fails here only takes room until the agent next tidies up.
   if (rebooted_) {
     WarnOf(EndRemains(job_));
-  } else if (launched_ && job_.launch.has_container()) {
+  } else if (course_.launched() && job_.launch.has_container()) {
     const std::string name = ContainerName(job_.assignment.attempt_id());
     WarnOf(EngineOf(job_).Remove(name, leave_.AsCancelled()));
   }
@@ -286,6 +261,15 @@ void Attempt::CleanUp() {
     const absl::Status pruned = services_.builder->Prune(leave_.AsCancelled());
     if (!leave_.raised()) WarnOf(Annotate(pruned, "cannot prune the build cache"));
   }
+  return true;
+}
+
+bool Attempt::DeleteOnceForgotten() {
+  dismissed_.Sleep(absl::InfiniteDuration());
+  if (!forgotten_) return false;
+  WarnOf(job_.folder.Remove());
+  if (services_.deleted) services_.deleted();
+  return true;
 }
 
 void Attempt::ReportHold() {
@@ -293,26 +277,15 @@ void Attempt::ReportHold() {
   const auto pause = ReadRecord<records::Pause>(job_.folder.hold());
   std::optional<absl::Time> end;
   if (pause.ok() && HasSupervisor(job_.folder)) end = FromProto(pause->end_time());
-  if (std::exchange(hold_end_, end) != end) Report(v1::ATTEMPT_PHASE_RUNNING);
+  if (std::exchange(hold_end_, end) != end) course_.Report(v1::ATTEMPT_PHASE_RUNNING);
 }
 
-void Attempt::Report(v1::AttemptPhase phase, const v1::Outcome* outcome) {
-  v1::AttemptReport report = Describe(phase);
-  if (outcome != nullptr) *report.mutable_outcome() = *outcome;
-  services_.reporter.Report(report);
-}
-
-v1::AttemptReport Attempt::Describe(v1::AttemptPhase phase) const {
-  v1::AttemptReport report;
-  report.set_attempt_id(job_.assignment.attempt_id());
-  report.set_execution_id(job_.assignment.execution_id());
-  report.set_phase(phase);
-  *report.mutable_grant() = job_.assignment.grant();
+void Attempt::Report(v1::AttemptReport report) {
   if (hold_end_) {
     *report.mutable_hold_time_left() =
         ToProto(std::max(*hold_end_ - SteadyNow(), absl::ZeroDuration()));
   }
-  return report;
+  services_.reporter.Report(report);
 }
 
 }  // namespace buildml::agent

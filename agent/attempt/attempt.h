@@ -12,26 +12,27 @@
 #include "agent/attempt/log_shipper.h"
 #include "agent/attempt/services.h"
 #include "agent/attempt/terminal.h"
+#include "agent/conduct/course.h"
 #include "agent/runners/job.h"
 #include "agent/runners/supervisor.h"
 #include "agent/state/job_log.h"
 
 namespace buildml::agent {
 
-// A thread takes the attempt on from wherever its folder says it is, so a new attempt and one that
-// an earlier agent left are treated alike. No method waits for that thread, and all are
-// thread-safe. Destruction does wait, and leaves a running job running.
-class Attempt {
+// The effects of a Course, whose steps a thread takes. No public method waits for that thread, and
+// all are thread-safe. Destruction does wait, and leaves a running job running.
+class Attempt final : private Course::Effects {
  public:
   // When this returns the reporter knows of the attempt, and one from disk holds its caches.
   // `launcher` must outlive it.
   Attempt(AttemptFolder folder, records::Order order, Services services, Launcher& launcher);
   Attempt(const Attempt&) = delete;
   Attempt& operator=(const Attempt&) = delete;
-  ~Attempt();
+  ~Attempt() override;
 
   void Stop() { stop_.Raise(); }
   void GoOn() const { EndHold(job_.folder); }
+  // The stream has started anew, perhaps to a server that has lost some of the log.
   void Reconnected() { reconnected_ = true; }
   // Deletes the attempt, stopping it first if need be.
   void Forget();
@@ -48,25 +49,33 @@ class Attempt {
 
  private:
   void Adopt();
-  void Run();
-  // Each returns nothing once it is told to leave.
-  std::optional<v1::Outcome> RunAndShipLog();
-  std::optional<v1::Outcome> Execute(const Note& note, LogShipper& shipper);
-  std::optional<v1::Outcome> RunOnce(const Note& note, LogShipper& shipper);
-  absl::Status Launch(const Note& note);
+
+  // These are cut short only by Leave.
+  absl::Status WriteOrder() override;
+  bool Launch(v1::Outcome& failure) override;
+  std::optional<v1::Outcome> AwaitResult() override;
+  bool UndoLaunch(const v1::Outcome& result) override;
+  bool HasUploads(const v1::Outcome& result) const override;
+  void Deliver(v1::Outcome& outcome) override;
+  bool CloseLog(v1::Outcome& outcome) override;
+  void WriteOutcome(const v1::Outcome& outcome) override;
+  bool CleanUp() override;
+  bool DeleteOnceForgotten() override;
+  void Report(v1::AttemptReport report) override;
+  void Remember(const v1::AttemptReport& report) override { services_.reporter.Remember(report); }
+
+  // Unless it is open.
+  void OpenLog();
+  void DropLog();
+  absl::Status SetUpAndStart();
   void SetEnterable(bool enterable);
-  v1::Outcome TakeResult(const Note& note);
-  void Deliver(const Note& note, v1::Outcome& result);
+  v1::Outcome TakeResult();
   void RememberBuild();
-  void End(const v1::Outcome& outcome);
   // Gives back the caches, or holds them and the host while processes may remain.
   void SettleResources();
   // False once it is told to leave.
   bool OutlastRemains();
-  void CleanUp();
   void ReportHold();
-  void Report(v1::AttemptPhase phase, const v1::Outcome* outcome = nullptr);
-  v1::AttemptReport Describe(v1::AttemptPhase phase) const;
 
   const Services services_;
   Launcher& launcher_;
@@ -75,9 +84,13 @@ class Attempt {
   const bool on_disk_;
   // Whether it began before the host last started.
   const bool rebooted_;
-  bool launched_ = false;
+  Course course_;
   bool has_remains_ = false;
   std::optional<absl::Time> hold_end_;
+  // Both are there from the set-up until the log is closed.
+  std::optional<LogShipper> shipper_;
+  std::optional<JobLog> log_;
+  const Note note_ = [this](const std::string& text) { log_->WriteNote(text); };
 
   std::mutex terminal_mutex_;
   bool enterable_ = false;

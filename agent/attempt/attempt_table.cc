@@ -16,7 +16,7 @@ bool IsAttemptId(const std::string& text) { return IsHex(text, 32); }
 
 AttemptTable::~AttemptTable() {
   // All at once, so that they wind down side by side.
-  for (const auto& [id, attempt] : attempts_) attempt->Leave();
+  for (const auto& [id, attempt] : roster_.attempts()) attempt->Leave();
 }
 
 void AttemptTable::AdoptAll() {
@@ -31,9 +31,8 @@ void AttemptTable::AdoptAll() {
     const AttemptFolder folder(root_ / id);
     absl::StatusOr<records::Order> order = folder.ReadOrder();
     if (order.ok()) {
-      has_had_work_ = true;
       LogInfo("adopting attempt ", id);
-      attempts_[id] = std::make_unique<Attempt>(folder, *std::move(order), services_, launcher_);
+      roster_.Add(id, std::make_unique<Attempt>(folder, *std::move(order), services_, launcher_));
       continue;
     }
     LogWarning("cannot adopt attempt ", id, ": ", order.status().message());
@@ -42,39 +41,24 @@ void AttemptTable::AdoptAll() {
   }
 }
 
-void AttemptTable::Start(const v1::Assignment& assignment) {
-  const std::string& id = assignment.attempt_id();
-  if (!IsAttemptId(id)) return LogWarning("ignoring an attempt with the malformed id \"", id, "\"");
+void AttemptTable::Obey(const v1::AttachResponse& orders,
+                        absl::FunctionRef<void(const std::string&)> drop_report) {
   const std::lock_guard lock(mutex_);
-  DropFinished();
-  if (attempts_.contains(id)) return;
-  has_had_work_ = true;
+  roster_.Obey(
+      orders, [this](const v1::Assignment& assignment) { return Start(assignment); }, drop_report);
+}
+
+std::unique_ptr<Attempt> AttemptTable::Start(const v1::Assignment& assignment) {
+  const std::string& id = assignment.attempt_id();
+  if (!IsAttemptId(id)) {
+    LogWarning("ignoring an attempt with the malformed id \"", id, "\"");
+    return nullptr;
+  }
+  LogInfo("starting attempt ", id);
   records::Order order;
   *order.mutable_assignment() = assignment;
-  attempts_[id] =
-      std::make_unique<Attempt>(AttemptFolder(root_ / id), std::move(order), services_, launcher_);
-  LogInfo("starting attempt ", id);
-}
-
-void AttemptTable::Stop(const std::string& id) {
-  const std::lock_guard lock(mutex_);
-  if (const auto found = attempts_.find(id); found != attempts_.end()) found->second->Stop();
-}
-
-void AttemptTable::EndHold(const std::string& id) {
-  const std::lock_guard lock(mutex_);
-  if (const auto found = attempts_.find(id); found != attempts_.end()) found->second->GoOn();
-}
-
-void AttemptTable::Forget(const std::string& id) {
-  const std::lock_guard lock(mutex_);
-  DropFinished();
-  if (const auto found = attempts_.find(id); found != attempts_.end()) found->second->Forget();
-}
-
-void AttemptTable::Reconnected() {
-  const std::lock_guard lock(mutex_);
-  for (const auto& [id, attempt] : attempts_) attempt->Reconnected();
+  return std::make_unique<Attempt>(AttemptFolder(root_ / id), std::move(order), services_,
+                                   launcher_);
 }
 
 void AttemptTable::Configure(AttemptSettings settings) {
@@ -84,40 +68,37 @@ void AttemptTable::Configure(AttemptSettings settings) {
 
 absl::StatusOr<Terminal> AttemptTable::OpenTerminal(const std::string& id, const Visit& visit) {
   const std::lock_guard lock(mutex_);
-  const auto found = attempts_.find(id);
-  if (found == attempts_.end()) return absl::NotFoundError("the agent does not hold the job");
-  return found->second->OpenTerminal(visit);
+  Attempt* const attempt = roster_.Find(id);
+  if (attempt == nullptr) return absl::NotFoundError("the agent does not hold the job");
+  return attempt->OpenTerminal(visit);
 }
 
 bool AttemptTable::IsActive(const std::string& id) {
   const std::lock_guard lock(mutex_);
-  const auto found = attempts_.find(id);
-  return found != attempts_.end() && found->second->active();
+  const Attempt* const attempt = roster_.Find(id);
+  return attempt != nullptr && attempt->active();
 }
 
 bool AttemptTable::IsIdle() {
   const std::lock_guard lock(mutex_);
-  DropFinished();
-  return std::ranges::none_of(attempts_, [](const auto& entry) { return entry.second->active(); });
+  roster_.DropFinished();
+  return std::ranges::none_of(roster_.attempts(),
+                              [](const auto& entry) { return entry.second->active(); });
 }
 
 std::set<std::string> AttemptTable::ImagesInUse() {
   const std::lock_guard lock(mutex_);
   std::set<std::string> images;
-  for (const auto& [id, attempt] : attempts_) {
+  for (const auto& [id, attempt] : roster_.attempts()) {
     const v1::Image& image = attempt->spec().image();
     if (attempt->active()) images.insert({image.pinned_reference(), image.local_id()});
   }
   return images;
 }
 
-bool AttemptTable::HasHadWork() {
+int64_t AttemptTable::CountTaken() {
   const std::lock_guard lock(mutex_);
-  return has_had_work_;
-}
-
-void AttemptTable::DropFinished() {
-  std::erase_if(attempts_, [](const auto& entry) { return entry.second->finished(); });
+  return roster_.taken();
 }
 
 }  // namespace buildml::agent

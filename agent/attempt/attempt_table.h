@@ -3,38 +3,37 @@
 #ifndef AGENT_ATTEMPT_ATTEMPT_TABLE_H_
 #define AGENT_ATTEMPT_ATTEMPT_TABLE_H_
 
-#include <map>
+#include <cstdint>
 #include <memory>
 #include <mutex>
 #include <set>
 #include <string>
 
+#include "absl/functional/function_ref.h"
 #include "agent/attempt/attempt.h"
+#include "agent/conduct/roster.h"
 
 namespace buildml::agent {
 
 // Thread-safe, and quick enough for the stream's thread. Destruction leaves jobs running.
 class AttemptTable {
  public:
-  AttemptTable(Path root, Services services)
+  AttemptTable(Path root, Services services, bool ephemeral)
       : root_(std::move(root)),
         launcher_(services.settings.supervisor_program),
-        services_(std::move(services)) {}
+        services_(std::move(services)),
+        roster_(ephemeral) {}
   AttemptTable(const AttemptTable&) = delete;
   AttemptTable& operator=(const AttemptTable&) = delete;
   ~AttemptTable();
 
-  // Takes on what an earlier agent left. Call it before Start.
+  // Takes on what an earlier agent left. Call it before Obey.
   void AdoptAll();
 
-  // Each may be repeated, and may name an attempt that is not here.
-  void Start(const v1::Assignment& assignment);
-  void Stop(const std::string& id);
-  void EndHold(const std::string& id);
-  void Forget(const std::string& id);
+  // As Roster::Obey. `drop_report` must not use the table.
+  void Obey(const v1::AttachResponse& orders,
+            absl::FunctionRef<void(const std::string&)> drop_report);
 
-  // The stream has started anew, perhaps to a server that has lost some of the logs.
-  void Reconnected();
   // For the attempts that start from now on.
   void Configure(AttemptSettings settings);
 
@@ -50,18 +49,17 @@ class AttemptTable {
   bool IsIdle();
   // The pinned references and ids of the images of those attempts.
   std::set<std::string> ImagesInUse();
-  // Whether an attempt has ever been started or adopted.
-  bool HasHadWork();
+  // How many have ever been started or adopted.
+  int64_t CountTaken();
 
  private:
-  void DropFinished();
+  std::unique_ptr<Attempt> Start(const v1::Assignment& assignment);
 
   const Path root_;
   Launcher launcher_;
   std::mutex mutex_;
   Services services_;
-  bool has_had_work_ = false;
-  std::map<std::string, std::unique_ptr<Attempt>> attempts_;
+  Roster<Attempt> roster_;
 };
 
 }  // namespace buildml::agent

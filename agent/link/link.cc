@@ -3,9 +3,10 @@
 #include <grpcpp/channel.h>
 
 #include <algorithm>
+#include <random>
 #include <thread>
 
-#include "absl/strings/str_cat.h"
+#include "agent/conduct/redial.h"
 #include "agent/link/chore.h"
 #include "buildml/v1/agent.grpc.pb.h"
 #include "common/api/terms.h"
@@ -20,15 +21,6 @@ namespace buildml::agent {
 namespace {
 
 constexpr absl::Duration kAppendTimeout = absl::Minutes(1);
-// How often the same complaint is logged.
-constexpr absl::Duration kComplaintInterval = absl::Minutes(1);
-
-// What the server refused, if no retry can help.
-const char* Refused(const absl::Status& status) {
-  if (absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status)) return "token";
-  if (absl::IsFailedPrecondition(status)) return "protocol version";
-  return absl::IsInvalidArgument(status) ? "settings" : nullptr;
-}
 
 void LogWelcome(const std::string& address, const v1::Welcome& welcome) {
   LogInfo("connected to ", address);
@@ -43,9 +35,8 @@ void LogWelcome(const std::string& address, const v1::Welcome& welcome) {
 
 absl::Status Link::Run(const v1::Hello& hello, Outbox& outbox, const OrderHandler& handler) {
   const std::string& address = connection_.address();
-  Backoff backoff;
-  absl::Time next_complaint = absl::InfinitePast();
-  absl::StatusCode last_code = absl::StatusCode::kOk;
+  Redial redial(address);
+  std::random_device random;
   while (!closed_.raised()) {
     bool attached = false;
     const absl::Status status = Attach(hello, outbox, [&](const v1::AttachResponse& orders) {
@@ -53,22 +44,10 @@ absl::Status Link::Run(const v1::Hello& hello, Outbox& outbox, const OrderHandle
       handler(orders);
     });
     if (closed_.raised()) break;
-    if (const char* what = Refused(status)) {
-      return Annotate(status,
-                      absl::StrCat("the server at ", address, " refused this agent's ", what));
-    }
-    if (attached) {
-      // Two agents with one identity would take the stream from each other as fast as they can.
-      if (!absl::IsAborted(status)) backoff = {};
-      next_complaint = absl::InfinitePast();
-      LogWarning("lost the server at ", address, "; jobs go on: ", status.message());
-    } else if (SteadyNow() >= next_complaint || status.code() != last_code) {
-      next_complaint = SteadyNow() + kComplaintInterval;
-      LogWarning(absl::IsUnavailable(status) ? "cannot reach" : "cannot join", " the server at ",
-                 address, " and will keep trying: ", status.message());
-    }
-    last_code = status.code();
-    Pause(backoff.Next());
+    const double chance = std::uniform_real_distribution<>()(random);
+    ASSIGN_OR_RETURN(const Redial::Plan plan, redial.After(status, attached, SteadyNow(), chance));
+    if (!plan.complaint.empty()) LogWarning(plan.complaint);
+    Pause(plan.pause);
   }
   return absl::OkStatus();
 }

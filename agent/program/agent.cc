@@ -23,7 +23,7 @@ Agent::Agent(const Settings& settings, StateFolder state, rpc::Connection server
       reporter_({settings.attempts.allow_host_jobs, settings.ephemeral, settings.health_interval},
                 HostMonitor(settings.host, state_.root), engine_.get(), builder_.get(), stores_,
                 outbox_),
-      attempts_(state_.root / "attempts", MakeServices()),
+      attempts_(state_.root / "attempts", MakeServices(), settings.ephemeral),
       shells_(link_.connection(), attempts_) {
   if (engine_ == nullptr && !settings.attempts.allow_host_jobs) {
     LogWarning("this agent can run nothing: install podman or docker, or pass --allow-host-jobs");
@@ -58,16 +58,7 @@ absl::Status Agent::Run() {
 }
 
 void Agent::Obey(const v1::AttachResponse& orders) {
-  if (orders.has_welcome()) attempts_.Reconnected();
-  for (const v1::Assignment& assignment : orders.start()) {
-    if (!settings_.ephemeral || !attempts_.HasHadWork()) attempts_.Start(assignment);
-  }
-  for (const std::string& id : orders.stop()) attempts_.Stop(id);
-  for (const std::string& id : orders.end_hold()) attempts_.EndHold(id);
-  for (const std::string& id : orders.forget()) {
-    attempts_.Forget(id);
-    outbox_.Forget(id);
-  }
+  attempts_.Obey(orders, [this](const std::string& id) { outbox_.Forget(id); });
   for (const v1::ShellOrder& order : orders.shells()) shells_.Open(order);
   if (orders.list_images() != 0) reporter_.RequestImages(orders.list_images());
   if (orders.probe()) reporter_.RequestProbe();
@@ -84,7 +75,7 @@ void Agent::Configure(const Settings& settings) {
 
 void Agent::ProveAlive() {
   // Every order and every report goes through one of the locks that these take.
-  attempts_.HasHadWork();
+  attempts_.CountTaken();
   reporter_.CurrentHost();
   outbox_.Post({});
 }

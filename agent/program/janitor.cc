@@ -21,7 +21,10 @@ Janitor::Janitor(const Settings& settings, const Services& services, AttemptTabl
       clock_offset_(absl::Now() - SteadyNow()),
       limits_{settings.cache_retention, settings.disk_budget, settings.host.min_free_disk},
       chore_(settings.health_interval, [this] { Tidy(); }),
-      room_watch_(absl::Seconds(1), [this] { WatchRoom(); }) {
+      watch_(absl::Seconds(1), [this] {
+        WatchRoom();
+        WatchIdleness();
+      }) {
   chore_.Request();
 }
 
@@ -37,9 +40,22 @@ Janitor::Limits Janitor::CurrentLimits() {
   return limits_;
 }
 
+// Makes room as soon as it runs short, before a job is stopped for the lack of it.
 void Janitor::WatchRoom() {
   const bool is_short = IsShortOfRoom(CurrentLimits());
   if (!std::exchange(was_short_, is_short) && is_short) chore_.Request();
+}
+
+// Gives memory back once after a spell of work, though not between jobs that follow each other.
+void Janitor::WatchIdleness() {
+  constexpr int kIdleLooks = 3;
+  // A short attempt can come and go between two looks.
+  const int64_t taken = attempts_.CountTaken();
+  if (std::exchange(attempts_taken_, taken) != taken || !attempts_.IsIdle()) {
+    looks_until_shedding_ = kIdleLooks;
+  } else if (looks_until_shedding_ > 0 && --looks_until_shedding_ == 0) {
+    ShedMemory();
+  }
 }
 
 void Janitor::Tidy() {

@@ -3,6 +3,7 @@
 #ifndef AGENT_PROGRAM_JANITOR_H_
 #define AGENT_PROGRAM_JANITOR_H_
 
+#include <cstdint>
 #include <mutex>
 #include <optional>
 
@@ -33,6 +34,7 @@ class Janitor {
 
   Limits CurrentLimits();
   void WatchRoom();
+  void WatchIdleness();
   void Tidy();
   void DropUnused(absl::Duration retention);
   absl::Status RemoveStrayContainers();
@@ -50,11 +52,13 @@ class Janitor {
 
   std::mutex mutex_;
   Limits limits_;
-  // As last seen by the watch.
+  // Only the watch uses these three.
   bool was_short_ = false;
+  int64_t attempts_taken_ = 0;
+  int looks_until_shedding_ = 0;
   Chore chore_;
-  // Makes room as soon as it runs short, before a job is stopped for the lack of it.
-  Chore room_watch_;
+  // Looks every second for what should not wait for the next round.
+  Chore watch_;
 };
 
 }  // namespace buildml::agent

@@ -1,4 +1,4 @@
-buildml_library(faults . server_store)
+buildml_library(faults . agent_conduct server_store)
 # The outbox alone, since the rest of its folder would bring in gRPC and the whole agent.
 target_sources(faults PRIVATE ${PROJECT_SOURCE_DIR}/agent/link/outbox.cc)
 

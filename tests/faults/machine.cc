@@ -1,7 +1,6 @@
 #include "tests/faults/machine.h"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "common/api/terms.h"
@@ -10,7 +9,20 @@ namespace buildml::faults {
 
 Machine::Machine(World& world, Referee& referee, Server& server, const std::string& name,
                  v1::Host host)
-    : world_(world), referee_(referee), server_(server), host_(std::move(host)) {
+    : world_(world),
+      referee_(referee),
+      server_(server),
+      host_(std::move(host)),
+      state_(world, referee),
+      services_{.world = world,
+                .referee = referee,
+                .state = state_,
+                .agent = name,
+                .host = host_,
+                .report = [this](const auto& report) { Report(report); },
+                .remember = [this](const auto& report) { process_->outbox.Remember(report); },
+                .dies = [this] { return PassPoint(); },
+                .deleted = [this] { OnDeleted(); }} {
   hello_.set_name(name);
   hello_.set_instance_id(name);
   hello_.set_protocol_version(kProtocolVersion);
@@ -22,27 +34,32 @@ std::unique_ptr<Machine> Machine::Twin(bool same_folder) const {
   referee_.OnTwin(name());
   auto twin = std::make_unique<Machine>(world_, referee_, server_, name(), host_);
   twin->hello_.set_instance_id(same_folder ? hello_.instance_id() : "twin");
-  if (same_folder && world_.OneIn(2)) twin->attempts_ = attempts_;
-  twin->KillJobs();
+  if (same_folder && world_.OneIn(2)) twin->state_.folders() = state_.folders();
+  twin->state_.Reboot();
   return twin;
 }
 
 void Machine::KillAgent(absl::Duration outage) {
-  if (outbox_ == nullptr) return;
+  if (process_ == nullptr) return;
   world_.Note("the agent of ", name(), " dies");
-  if (wire_ != nullptr) std::exchange(wire_, nullptr)->HangUp();
-  outbox_.reset();
+  HangUp();
+  process_.reset();
   world_.After(outage, [this] { StartAgent(); });
+}
+
+void Machine::KillAgentLater(int points, absl::Duration outage) {
+  points_to_live_ = points;
+  outage_ = outage;
 }
 
 void Machine::Reboot(absl::Duration outage, bool wiped) {
   world_.Note(name(), wiped ? " is wiped" : " reboots");
   referee_.Excuse(name());
-  if (wire_ != nullptr) wire_->Cut();
+  if (Wire* const stream = wire()) stream->Cut();
   KillAgent(outage);
-  KillJobs();
+  state_.Reboot();
   if (!wiped) return;
-  attempts_.clear();
+  state_.folders().clear();
   hello_.mutable_instance_id()->append("+");
 }
 
@@ -52,142 +69,94 @@ void Machine::SwitchOff() {
 }
 
 void Machine::Clog(absl::Duration time) {
-  if (wire_ != nullptr) wire_->Clog(time);
+  if (Wire* const stream = wire()) stream->Clog(time);
 }
 
 void Machine::Partition(absl::Duration time) {
   world_.Note(name(), " is cut off for ", absl::FormatDuration(time));
   cut_off_until_ = std::max(cut_off_until_, world_.now() + time);
-  if (wire_ != nullptr) wire_->Cut();
-}
-
-void Machine::KillJobs() {
-  for (auto& [id, attempt] : attempts_) {
-    if (!attempt.outcome) End(attempt, Failure(v1::FAILURE_KIND_AGENT_LOST, "the host rebooted"));
-  }
+  if (Wire* const stream = wire()) stream->Cut();
 }
 
 void Machine::StartAgent() {
   if (is_off_) return;
-  outbox_ = std::make_unique<agent::Outbox>();
+  process_ = std::make_shared<Process>(host_.ephemeral());
   v1::AttachRequest news;
   *news.mutable_host() = host_;
-  outbox_->Post(std::move(news));
-  for (const auto& [id, attempt] : attempts_) Report(attempt);
+  process_->outbox.Post(std::move(news));
+  for (const auto& [id, folder] : state_.folders()) {
+    process_->roster.Add(id, std::make_unique<Attempt>(services_, folder.order));
+  }
   Connect();
 }
 
-void Machine::Connect() {
-  if (outbox_ == nullptr || wire_ != nullptr) return;
-  if (world_.now() >= cut_off_until_) wire_ = server_.Accept();
-  if (wire_ == nullptr) return ConnectLater();
-  wire_->at_agent.receive = [this](const v1::AttachResponse& orders) { Obey(orders); };
-  wire_->at_agent.ended = [this] {
-    wire_.reset();
-    outbox_->Close();
-    ConnectLater();
-  };
-  v1::AttachRequest greeting = outbox_->Open();
-  *greeting.mutable_hello() = hello_;
-  wire_->SendToServer(std::move(greeting));
+void Machine::Later(absl::Duration delay, std::function<void()> action) {
+  world_.After(delay, [process = std::weak_ptr(process_), action = std::move(action)] {
+    if (!process.expired()) action();
+  });
 }
 
-void Machine::ConnectLater() {
-  backoff_ = std::clamp(backoff_ * 3, absl::Seconds(2), absl::Seconds(20));
-  world_.After(world_.UpTo(backoff_), [this] { Connect(); });
+void Machine::Connect() {
+  if (process_->dead) return;
+  if (world_.now() >= cut_off_until_) process_->wire = server_.Accept();
+  if (wire() == nullptr) return Redial(absl::UnavailableError("no answer"));
+  wire()->at_agent.receive = [this](const v1::AttachResponse& orders) { Obey(orders); };
+  wire()->at_agent.ended = [this] {
+    process_->outbox.Close();
+    Redial(std::exchange(process_->wire, nullptr)->status());
+  };
+  v1::AttachRequest greeting = process_->outbox.Open();
+  *greeting.mutable_hello() = hello_;
+  wire()->SendToServer(std::move(greeting));
+}
+
+void Machine::Redial(const absl::Status& status) {
+  const absl::StatusOr<agent::Redial::Plan> plan = process_->redial.After(
+      status, std::exchange(process_->attached, false), world_.now(), world_.Below(1000) / 1000.0);
+  world_.Expect(plan.ok(), name(), " gives up: ", plan.status().message());
+  if (plan.ok()) Later(plan->pause, [this] { Connect(); });
+}
+
+void Machine::HangUp() {
+  process_->dead = true;
+  if (wire() != nullptr) std::exchange(process_->wire, nullptr)->HangUp();
 }
 
 void Machine::Obey(const v1::AttachResponse& orders) {
-  backoff_ = absl::ZeroDuration();
-  for (const v1::Assignment& assignment : orders.start()) {
-    if (!attempts_.contains(assignment.attempt_id())) Launch(assignment);
-  }
-  for (const std::string& id : orders.stop()) {
-    world_.Note(name(), " is told to stop ", id);
-    Later(id, absl::Seconds(15),
-          [this](Attempt& attempt) { End(attempt, Failure(v1::FAILURE_KIND_CANCELLED, "")); });
-  }
-  for (const std::string& id : orders.forget()) {
-    const auto found = attempts_.find(id);
-    if (found == attempts_.end()) continue;
-    world_.Expect(found->second.outcome.has_value(), "attempt ", id, " is forgotten as it runs");
-    attempts_.erase(found);
-    outbox_->Forget(id);
-  }
+  process_->attached = true;
+  process_->roster.Obey(
+      orders,
+      [this](const v1::Assignment& assignment) {
+        return std::make_unique<Attempt>(services_, assignment);
+      },
+      [this](const std::string& id) { process_->outbox.Forget(id); });
   if (orders.probe()) {
     v1::AttachRequest answer;
     answer.mutable_probe_result();
-    wire_->SendToServer(std::move(answer));
+    wire()->SendToServer(std::move(answer));
   }
 }
 
-void Machine::Launch(const v1::Assignment& assignment) {
-  const std::string& id = assignment.attempt_id();
-  world_.Note(name(), " starts ", id, " for ", assignment.spec().script());
-  Attempt& launched = attempts_[id] = {assignment};
-  // A job with nothing to fetch says nothing until it runs.
-  if (world_.OneIn(2)) {
-    Report(launched);
-  } else {
-    outbox_->Remember(ReportOf(launched));
-  }
-  std::vector<const v1::Grant*> running;
-  for (const auto& [other, attempt] : attempts_) {
-    if (!attempt.outcome) running.push_back(&attempt.assignment.grant());
-  }
-  referee_.OnLaunched(name(), host_, assignment, running);
-  Later(id, world_.OneIn(4) ? absl::Seconds(5) : absl::Milliseconds(100), [this](Attempt& attempt) {
-    attempt.phase = v1::ATTEMPT_PHASE_RUNNING;
-    Report(attempt);
-  });
-  // Some outlast a lease, and some end before the server hears that they began.
-  Later(id, world_.OneIn(4) ? absl::Milliseconds(200) : absl::Minutes(2),
-        [this](Attempt& attempt) { End(attempt, RandomOutcome(attempt)); });
-}
-
-void Machine::Later(const std::string& id, absl::Duration most,
-                    std::function<void(Attempt&)> step) {
-  world_.After(world_.UpTo(most), [this, id, step = std::move(step)] {
-    const auto found = attempts_.find(id);
-    if (found != attempts_.end() && !found->second.outcome) step(found->second);
-  });
-}
-
-v1::Outcome Machine::RandomOutcome(const Attempt& attempt) {
-  constexpr std::array kFailures = {v1::FAILURE_KIND_SCRIPT, v1::FAILURE_KIND_OUT_OF_MEMORY,
-                                    v1::FAILURE_KIND_HOST_FAULT};
-  if (world_.OneIn(4)) return Failure(kFailures.at(world_.Below(kFailures.size())), "in failure");
-  v1::Outcome outcome;
-  (*outcome.mutable_values())["attempt"] = attempt.assignment.attempt_id();
-  (*outcome.mutable_values())["script"] = attempt.assignment.spec().script();
-  referee_.OnSucceeded(attempt.assignment.attempt_id());
-  return outcome;
-}
-
-void Machine::End(Attempt& attempt, v1::Outcome outcome) {
-  world_.Note(name(), " ends ", attempt.assignment.attempt_id(), " ", EnumWord(outcome.failure()));
-  attempt.phase = v1::ATTEMPT_PHASE_ENDED;
-  attempt.outcome = std::move(outcome);
-  Report(attempt);
-}
-
-v1::AttemptReport Machine::ReportOf(const Attempt& attempt) {
-  v1::AttemptReport report;
-  report.set_attempt_id(attempt.assignment.attempt_id());
-  report.set_execution_id(attempt.assignment.execution_id());
-  report.set_phase(attempt.phase);
-  *report.mutable_grant() = attempt.assignment.grant();
-  if (attempt.outcome) *report.mutable_outcome() = *attempt.outcome;
-  return report;
-}
-
-void Machine::Report(const Attempt& attempt) {
-  if (outbox_ == nullptr) return;
+void Machine::Report(const v1::AttemptReport& report) {
   v1::AttachRequest news;
-  *news.add_attempts() = ReportOf(attempt);
-  outbox_->Post(std::move(news));
+  *news.add_attempts() = report;
+  process_->outbox.Post(std::move(news));
   // Next does not block, as there is news.
-  if (wire_ != nullptr) wire_->SendToServer(outbox_->Next().value());
+  if (wire() != nullptr) wire()->SendToServer(process_->outbox.Next().value());
+}
+
+bool Machine::PassPoint() {
+  if (!process_->dead && points_to_live_ >= 0 && points_to_live_-- == 0) {
+    HangUp();
+    Later(absl::ZeroDuration(), [this] { KillAgent(outage_); });
+  }
+  return process_->dead;
+}
+
+void Machine::OnDeleted() {
+  if (!host_.ephemeral()) return;
+  HangUp();
+  Later(absl::ZeroDuration(), [this] { SwitchOff(); });
 }
 
 }  // namespace buildml::faults

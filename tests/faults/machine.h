@@ -1,15 +1,17 @@
-// A host with an agent on it: the agent's real outbox, under a model of its link, its table of
-// attempts, its state folder and its jobs.
+// A host with an agent on it: the agent's real outbox, roster and redialling, over a model of its
+// process and of gRPC.
 
 #ifndef TESTS_FAULTS_MACHINE_H_
 #define TESTS_FAULTS_MACHINE_H_
 
-#include <map>
+#include <functional>
 #include <memory>
-#include <optional>
 #include <string>
 
+#include "agent/conduct/redial.h"
+#include "agent/conduct/roster.h"
 #include "agent/link/outbox.h"
+#include "tests/faults/attempt.h"
 #include "tests/faults/server.h"
 
 namespace buildml::faults {
@@ -23,10 +25,12 @@ class Machine {
   std::unique_ptr<Machine> Twin(bool same_folder) const;
 
   const std::string& name() const { return hello_.name(); }
-  bool IsClean() const { return attempts_.empty(); }
+  bool IsClean() const { return state_.folders().empty(); }
 
   // Its jobs go on, and it starts again after `outage`.
   void KillAgent(absl::Duration outage);
+  // The same, at a point in the course of its attempts, after passing `points` others.
+  void KillAgentLater(int points, absl::Duration outage);
   // Its jobs die. With `wiped` it comes back with an empty state folder.
   void Reboot(absl::Duration outage, bool wiped);
   void SwitchOff();
@@ -35,39 +39,46 @@ class Machine {
   void Partition(absl::Duration time);
 
  private:
-  // What the state folder holds of an attempt. Its processes run until it has an outcome.
-  struct Attempt {
-    v1::Assignment assignment;
-    v1::AttemptPhase phase = v1::ATTEMPT_PHASE_SETUP;
-    std::optional<v1::Outcome> outcome;
+  // What goes with the agent's process.
+  struct Process {
+    explicit Process(bool ephemeral) : roster(ephemeral) {}
+
+    agent::Outbox outbox;
+    agent::Roster<Attempt> roster;
+    agent::Redial redial{"the end of the wire"};
+    // Null between streams.
+    std::shared_ptr<Wire> wire;
+    bool attached = false;
+    // It has died, and goes once the step that it is in returns.
+    bool dead = false;
   };
 
+  Wire* wire() const { return process_ == nullptr ? nullptr : process_->wire.get(); }
   void StartAgent();
+  // Runs `action` after `delay`, if this process is still there.
+  void Later(absl::Duration delay, std::function<void()> action);
   void Connect();
-  void ConnectLater();
+  void Redial(const absl::Status& status);
+  void HangUp();
   void Obey(const v1::AttachResponse& orders);
-  void Launch(const v1::Assignment& assignment);
-  // Runs `step` after a delay, if the attempt is then still going.
-  void Later(const std::string& id, absl::Duration most, std::function<void(Attempt&)> step);
-  v1::Outcome RandomOutcome(const Attempt& attempt);
-  void End(Attempt& attempt, v1::Outcome outcome);
-  static v1::AttemptReport ReportOf(const Attempt& attempt);
-  void Report(const Attempt& attempt);
-  void KillJobs();
+  void Report(const v1::AttemptReport& report);
+  bool PassPoint();
+  void OnDeleted();
 
   World& world_;
   Referee& referee_;
   Server& server_;
   v1::Hello hello_;
   const v1::Host host_;
-  std::map<std::string, Attempt> attempts_;
+  StateFolder state_;
+  const Attempt::Services services_;
   bool is_off_ = false;
   absl::Time cut_off_until_;
-
-  // The rest goes with the agent's process. The outbox is null while there is none.
-  std::unique_ptr<agent::Outbox> outbox_;
-  std::shared_ptr<Wire> wire_;
-  absl::Duration backoff_;
+  // Negative if the agent is not to die.
+  int points_to_live_ = -1;
+  absl::Duration outage_;
+  // Null while there is no agent.
+  std::shared_ptr<Process> process_;
 };
 
 }  // namespace buildml::faults

@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Shows that the fault simulation catches bugs, by planting some in a copy of the server's code.
+"""Shows that the fault simulation catches bugs, by planting some in a copy of the code.
 
 usage: tests/faults/plant.py BUILD_FOLDER
 
@@ -45,6 +45,12 @@ BUGS = [
         "server/store/state_keeper.cc",
         "    scheduler_.reset();\n",
         "",
+    ),
+    Bug(
+        "a restarted agent launches a job again unless it has a result",
+        "agent/conduct/course.cc",
+        "launched_ = traces.has_lock;",
+        "launched_ = traces.has_result;",
     ),
 ]
 

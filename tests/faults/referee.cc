@@ -37,7 +37,7 @@ void Referee::CheckResult(const server::ChangedExecution& change) {
   ledger_.ended_executions.insert(record.id());
   if (!Succeeded(record.outcome())) return;
   const auto& values = record.outcome().values();
-  world_.Expect(succeeded_.contains(record.final_attempt_id()) &&
+  world_.Expect(succeeded_.contains(record.final_attempt_id()) && values.contains("attempt") &&
                     values.at("attempt") == record.final_attempt_id() &&
                     values.at("script") == change.plan->spec().script(),
                 "execution ", record.id(), " has a result that is not its own");
@@ -46,6 +46,7 @@ void Referee::CheckResult(const server::ChangedExecution& change) {
 void Referee::CheckLoss(const v1::Attempt& attempt, const server::Changes& changes) {
   const std::string& agent = attempt.agent();
   if (restored_ || excused_.contains(agent) || twinned_.contains(agent)) return;
+  if (locked_in_vain_.contains(attempt.id())) return;
   const bool was_unwanted = absl::c_any_of(changes.executions, [&](const auto& change) {
     return change.record.stopping() && change.record.final_attempt_id() == attempt.id();
   });
@@ -80,19 +81,22 @@ void Referee::OnRestored() {
   restored_ = true;
 }
 
-void Referee::OnLaunched(const std::string& agent, const v1::Host& host,
+void Referee::OnLaunched(const std::string& agent, const std::string& attempt_id) {
+  world_.Expect(launched_.insert(attempt_id).second || restored_ || twinned_.contains(agent),
+                "attempt ", attempt_id, " was run twice");
+}
+
+void Referee::OnAccepted(const std::string& agent, const v1::Host& host,
                          const v1::Assignment& assignment,
-                         const std::vector<const v1::Grant*>& running) {
+                         const std::vector<const v1::Grant*>& in_use) {
   const std::string& id = assignment.attempt_id();
-  world_.Expect(launched_.insert(id).second || restored_ || twinned_.contains(agent), "attempt ",
-                id, " was run twice");
   world_.Expect(
       server::IsForkScope(assignment.spec().scope()) == (host.pool() == server::kForkPool),
       "attempt ", id, " is in the wrong pool");
   int64_t millicpus = 0;
   int64_t memory = 0;
   std::set<std::string> devices;
-  for (const v1::Grant* grant : running) {
+  for (const v1::Grant* grant : in_use) {
     millicpus += grant->millicpus();
     memory += grant->memory_bytes();
     for (const std::string& device : grant->device_ids()) {

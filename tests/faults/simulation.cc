@@ -41,9 +41,20 @@ class Simulation {
     AddRuns();
     AddMachine("large", HostOf(4, 12, 2));
     AddMachine("small", HostOf(2, 8, world_.Below(2)));
+    if (world_.OneIn(4)) {
+      v1::Host host = HostOf(2, 8, 1);
+      host.set_ephemeral(true);
+      AddMachine("ephemeral", std::move(host));
+    }
     originals_ = machines_.size();
     for (int faults = world_.Below(12); faults > 0; --faults) {
       world_.After(world_.UpTo(kStorm), [this] { Strike(); });
+    }
+    // Most steps of an attempt are too short for a fault at a random time to fall between them.
+    for (const std::unique_ptr<Machine>& machine : machines_) {
+      if (!world_.OneIn(3)) continue;
+      const int points = world_.Below(20);
+      machine->KillAgentLater(points, Outage());
     }
     const bool went_quiet = world_.RunUntil(world_.now() + absl::Hours(6));
     if (!world_.violation().empty()) return world_.violation();

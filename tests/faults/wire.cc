@@ -34,6 +34,7 @@ void Wire::Send(v1::AttachResponse message) {
 
 void Wire::Close(const absl::Status& status) {
   if (std::exchange(closed_, true)) return;
+  status_ = status;
   if (!status.ok()) world_.Note("the server ends a stream: ", status.message());
   Finish(at_agent, NextArrival(at_agent), false);
   Finish(at_server, world_.now(), true);

@@ -38,6 +38,9 @@ class Wire : public server::AgentStream, public std::enable_shared_from_this<Wir
   // Loses all that has not arrived. Each end finds out in its own time, as by a keep-alive.
   void Cut();
 
+  // What the agent's end is told when the stream is over.
+  absl::Status status() const { return cut_ ? absl::UnavailableError("cut") : status_; }
+
   End<v1::AttachResponse> at_agent;
   End<v1::AttachRequest> at_server;
 
@@ -52,6 +55,7 @@ class Wire : public server::AgentStream, public std::enable_shared_from_this<Wir
   World& world_;
   bool cut_ = false;
   bool closed_ = false;
+  absl::Status status_;
 };
 
 }  // namespace buildml::faults

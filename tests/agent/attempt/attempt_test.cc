@@ -1,5 +1,7 @@
 // Host jobs, under the real supervisor. Containers are left to the end-to-end tests.
 
+#include <google/protobuf/text_format.h>
+
 #include <csignal>
 #include <optional>
 
@@ -34,9 +36,21 @@ class TestAgent {
   void Restart() {
     table.reset();
     stores.emplace(state.path(), MiB(1));
-    table.emplace(state.path() / "attempts", Services{settings, server, server, *stores, nullptr});
+    table.emplace(state.path() / "attempts", Services{settings, server, server, *stores, nullptr},
+                  /*ephemeral=*/false);
     table->AdoptAll();
   }
+
+  void Obey(const v1::AttachResponse& orders) {
+    table->Obey(orders, [](const std::string&) {});
+  }
+  // Obeys orders that are given in protobuf's text format.
+  void Obey(const std::string& text) {
+    v1::AttachResponse orders;
+    REQUIRE(google::protobuf::TextFormat::ParseFromString(text, &orders));
+    Obey(orders);
+  }
+  void Order(const std::string& verb, const std::string& id) { Obey(verb + ": '" + id + "'"); }
 
   std::string Start(const std::string& script) {
     v1::Assignment assignment;
@@ -47,9 +61,11 @@ class TestAgent {
     *assignment.mutable_spec() = spec;
     assignment.mutable_spec()->set_script(script);
     assignment.mutable_secrets()->insert(secrets.begin(), secrets.end());
+    v1::AttachResponse orders;
+    *orders.add_start() = assignment;
     // An order may be repeated.
-    table->Start(assignment);
-    table->Start(assignment);
+    Obey(orders);
+    Obey(orders);
     return assignment.attempt_id();
   }
 
@@ -129,7 +145,7 @@ TEST_CASE_METHOD(TestAgent, "a job that ignores SIGTERM is stopped, and then fin
   spec.set_finally_script("echo tidied");
   SECTION("by an order") {
     const std::string id = StartGated("trap '' TERM", "");
-    table->Stop(id);
+    Order("stop", id);
     CHECK(End(id).failure() == v1::FAILURE_KIND_CANCELLED);
   }
   SECTION("by its time limit") {
@@ -148,7 +164,7 @@ TEST_CASE_METHOD(TestAgent, "a job and its hold on a cache survive a restart of 
   CHECK(Succeeded(End(id)));
   CHECK(log == "buildml: the cache c starts empty\nwaiting\nafter\n");
 
-  table->Forget(id);
+  Order("forget", id);
   Restart();
   CHECK_FALSE(Exists(state.path() / "attempts" / id));
 }
@@ -178,7 +194,7 @@ TEST_CASE_METHOD(TestAgent, "a server that has lost a quiet job's log gets it ag
   const std::string id = StartGated("", "");
   server.SetDown(true);
   server.SetDown(false);
-  table->Reconnected();
+  Obey("welcome {}");
   server.WaitForLog(id, "waiting");
   OpenGate();
   CHECK(Succeeded(End(id)));
@@ -204,7 +220,7 @@ TEST_CASE_METHOD(TestAgent, "a stop interrupts a set-up that waits for the serve
   server.SetDown(true);
   const std::string id = Start("true");
   server.WaitForRefusal();
-  table->Stop(id);
+  Order("stop", id);
   server.SetDown(false);
   CHECK(End(id).failure() == v1::FAILURE_KIND_CANCELLED);
   CHECK(Run("true").failure() == v1::FAILURE_KIND_SETUP);
@@ -315,10 +331,10 @@ TEST_CASE_METHOD(TestAgent, "a held job can be entered, and its pause is outside
   CHECK(lines.at(0) == "***");
   CHECK(Exists("/proc/" + lines.at(1)));
 
-  table->EndHold(id);
+  Order("end_hold", id);
   server.WaitForLog(id, "held after");
   CHECK_THAT(server.Log(id), Has("dumb\n") && !Has("tidied"));
-  table->Stop(id);
+  Order("stop", id);
   CHECK(End(id).exit_code() == 3);
   CHECK(End(id).entered());
   server.WaitForHold(id, false);
