@@ -12,7 +12,9 @@ Attempt::Attempt(const Services& services, v1::Assignment assignment)
       assignment_(std::move(assignment)),
       course_(assignment_, *this) {
   if (services_.state.folders().contains(id())) {
-    world_.Note(services_.agent, " adopts ", id());
+    world_.Note(services_.agent, " adopts ", id(), " with its order", folder().lock ? ", lock" : "",
+                folder().result ? ", result" : "", folder().outcome ? ", outcome" : "",
+                folder().rebooted ? ", from before a reboot" : "");
     course_.Adopt({.rebooted = folder().rebooted,
                    .has_lock = folder().lock,
                    .has_result = folder().result.has_value(),
