@@ -76,20 +76,19 @@ void Attempt::SetEnterable(bool enterable) {
 void Attempt::Adopt() {
   const AttemptFolder& folder = job_.folder;
   Course::Traces traces = {.rebooted = rebooted_,
-                           .has_lock = Exists(folder.lock()),
+                           .launched = WasLaunched(folder),
                            .has_result = Exists(folder.result())};
   if (auto outcome = ReadRecord<v1::Outcome>(folder.outcome()); outcome.ok()) {
     traces.outcome = *std::move(outcome);
   }
-  // The lock file is made after the launch record is whole, and before a supervisor exists.
-  if (traces.has_lock) {
+  if (traces.launched || rebooted_) {
     job_.launch = ReadRecord<records::Launch>(folder.launch()).value_or(job_.launch);
   }
   if (!rebooted_ && (!traces.outcome || Exists(folder.remains()))) {
     for (const auto& cache : job_.launch.caches()) services_.stores.caches.Hold(cache.folder());
     if (traces.outcome) SettleResources();
   }
-  const bool may_be_running = traces.has_lock && !traces.has_result;
+  const bool may_be_running = traces.launched && !traces.has_result;
   course_.Adopt(std::move(traces));
   active_ = !course_.ended();
   SetEnterable(active_ && may_be_running);

@@ -23,9 +23,8 @@ void AttemptTable::AdoptAll() {
   const std::lock_guard lock(mutex_);
   std::vector<std::string> ids = ListFolder(root_).value_or(std::vector<std::string>());
   // Those that were launched take back their caches before any other can ask for one.
-  std::partition(ids.begin(), ids.end(), [this](const std::string& id) {
-    return Exists(AttemptFolder(root_ / id).lock());
-  });
+  std::partition(ids.begin(), ids.end(),
+                 [this](const std::string& id) { return WasLaunched(AttemptFolder(root_ / id)); });
   for (const std::string& id : ids) {
     if (!IsAttemptId(id)) continue;
     const AttemptFolder folder(root_ / id);

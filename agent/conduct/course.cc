@@ -28,7 +28,7 @@ void Course::Begin() {
 }
 
 void Course::Adopt(Traces traces) {
-  launched_ = traces.has_lock;
+  launched_ = traces.launched;
   // Nothing in the folder is synced, so a result or an outcome may have been emptied.
   if (traces.rebooted) traces.outcome = Failure(v1::FAILURE_KIND_AGENT_LOST, "the host restarted");
   if (traces.outcome) {

@@ -24,7 +24,7 @@ class Course {
     virtual ~Effects() = default;
 
     virtual absl::Status WriteOrder() = 0;
-    // Sets the job up, makes the lock file and starts a supervisor. False: `failure` says why not.
+    // Sets the job up and starts a supervisor. False: `failure` says why not.
     virtual bool Launch(v1::Outcome& failure) = 0;
     // What the supervisor left, once there is none. Nothing: the wait was cut short.
     virtual std::optional<v1::Outcome> AwaitResult() = 0;
@@ -51,7 +51,8 @@ class Course {
   struct Traces {
     // The host has restarted since the order was written.
     bool rebooted = false;
-    bool has_lock = false;
+    // A supervisor has the job, or has had it.
+    bool launched = false;
     bool has_result = false;
     std::optional<v1::Outcome> outcome;
   };

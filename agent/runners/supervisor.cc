@@ -69,6 +69,12 @@ absl::StatusOr<v1::Outcome> RunJob(Job& job) {
   return outcome;
 }
 
+absl::StatusOr<Job> TakeJob(const AttemptFolder& folder) {
+  // A hole, which even a full disk has room for.
+  if (truncate(folder.lock().c_str(), 1) != 0) return ErrnoError(folder.lock().string());
+  return ReadJob(folder);
+}
+
 void WakeSupervisor(const AttemptFolder& folder) {
   const absl::StatusOr<Fd> wake = OpenFifo(folder.wake_supervisor());
   if (wake.ok()) WriteAll(wake->get(), ".").IgnoreError();
@@ -83,7 +89,7 @@ void RequestStop(const AttemptFolder& folder) {
 }  // namespace
 
 bool Supervise(const AttemptFolder& folder) {
-  absl::StatusOr<Job> job = ReadJob(folder);
+  absl::StatusOr<Job> job = TakeJob(folder);
   const absl::StatusOr<v1::Outcome> ran = job.ok() ? RunJob(*job) : job.status();
   absl::Status written = WriteRecord(
       folder.result(),
@@ -113,6 +119,12 @@ absl::Status StartSupervisor(const AttemptFolder& folder, Launcher& launcher) {
 
 bool HasSupervisor(const AttemptFolder& folder) {
   return absl::IsAlreadyExists(LockFile(folder.lock()).status());
+}
+
+bool WasLaunched(const AttemptFolder& folder) {
+  // In this order, because only a supervisor that holds the lock can still mark it.
+  std::error_code error;
+  return HasSupervisor(folder) || (std::filesystem::file_size(folder.lock(), error) > 0 && !error);
 }
 
 bool AwaitSupervisor(const AttemptFolder& folder, const Interrupt& stop, const Interrupt& leave,

@@ -18,6 +18,8 @@ bool Supervise(const AttemptFolder& folder);
 
 absl::Status StartSupervisor(const AttemptFolder& folder, Launcher& launcher);
 bool HasSupervisor(const AttemptFolder& folder);
+// Whether it has or has had one. If not, nothing of the job has run.
+bool WasLaunched(const AttemptFolder& folder);
 
 // Waits for whatever supervisor the folder has to end, passing `stop` on to it and calling `news`
 // when it has written something. Returns false, with the job untouched, once `leave` is raised.

@@ -30,7 +30,7 @@ class AttemptFolder {
   Path masks() const { return root_ / "masks"; }
   // The ids of the images that the engine held before this attempt began to pull, one a line.
   Path images_before() const { return root_ / "images-before"; }
-  // Locked for as long as the supervisor lives.
+  // Locked for as long as the supervisor lives, and empty until that has taken the job.
   Path lock() const { return root_ / "lock"; }
   // Exists once the attempt is to stop.
   Path stop() const { return root_ / "stop"; }

@@ -16,7 +16,7 @@ Attempt::Attempt(const Services& services, v1::Assignment assignment)
                 folder().result ? ", result" : "", folder().outcome ? ", outcome" : "",
                 folder().rebooted ? ", from before a reboot" : "");
     course_.Adopt({.rebooted = folder().rebooted,
-                   .has_lock = folder().lock,
+                   .launched = folder().lock,
                    .has_result = folder().result.has_value(),
                    .outcome = folder().outcome});
   } else {
@@ -67,12 +67,7 @@ bool Attempt::Launch(v1::Outcome& failure) {
     failure = Failure(stopped_ ? v1::FAILURE_KIND_CANCELLED : v1::FAILURE_KIND_SETUP, "in set-up");
     return false;
   }
-  folder().lock = true;
-  if (services_.dies()) {
-    services_.referee.OnLockedInVain(id());
-  } else {
-    services_.state.StartSupervisor(services_.agent, id());
-  }
+  if (!services_.dies()) services_.state.StartSupervisor(services_.agent, id());
   return true;
 }
 

@@ -49,7 +49,7 @@ BUGS = [
     Bug(
         "a restarted agent launches a job again unless it has a result",
         "agent/conduct/course.cc",
-        "launched_ = traces.has_lock;",
+        "launched_ = traces.launched;",
         "launched_ = traces.has_result;",
     ),
 ]

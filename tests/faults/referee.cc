@@ -46,7 +46,6 @@ void Referee::CheckResult(const server::ChangedExecution& change) {
 void Referee::CheckLoss(const v1::Attempt& attempt, const server::Changes& changes) {
   const std::string& agent = attempt.agent();
   if (restored_ || excused_.contains(agent) || twinned_.contains(agent)) return;
-  if (locked_in_vain_.contains(attempt.id())) return;
   const bool was_unwanted = absl::c_any_of(changes.executions, [&](const auto& change) {
     return change.record.stopping() && change.record.final_attempt_id() == attempt.id();
   });

@@ -35,9 +35,6 @@ class Referee {
   void OnLaunched(const std::string& agent, const std::string& attempt_id);
   // A reboot has left no trace of the attempt, so it may be started again.
   void OnOrderLost(const std::string& attempt_id) { launched_.erase(attempt_id); }
-  // The agent died between making the lock file and starting the supervisor, which loses an
-  // attempt.
-  void OnLockedInVain(const std::string& attempt_id) { locked_in_vain_.insert(attempt_id); }
   void OnSucceeded(const std::string& attempt_id) { succeeded_.insert(attempt_id); }
   // The agent has a reason of its own to lose attempts.
   void Excuse(const std::string& agent) { excused_.insert(agent); }
@@ -68,7 +65,6 @@ class Referee {
   std::set<std::string> excused_;
   std::set<std::string> twinned_;
   std::set<std::string> launched_;
-  std::set<std::string> locked_in_vain_;
   std::set<std::string> succeeded_;
 };
 

@@ -28,7 +28,7 @@ std::vector<const v1::Grant*> StateFolder::GrantsInUse() const {
 
 void StateFolder::StartSupervisor(const std::string& agent, const std::string& id) {
   Folder& folder = folders_.at(id);
-  folder.has_supervisor = true;
+  folder.lock = folder.has_supervisor = true;
   ++launches_[id];
   if (world_.OneIn(16)) {
     return EndWithin(absl::Seconds(1), id, Failure(v1::FAILURE_KIND_HOST_FAULT, kNoImage));

@@ -19,6 +19,7 @@ struct Folder {
   v1::Assignment order;
   // The order is from before the host last started.
   bool rebooted = false;
+  // A supervisor has marked the lock file.
   bool lock = false;
   std::optional<v1::Outcome> result;
   std::optional<v1::Outcome> outcome;

@@ -169,6 +169,20 @@ TEST_CASE_METHOD(TestAgent, "a job and its hold on a cache survive a restart of 
   CHECK_FALSE(Exists(state.path() / "attempts" / id));
 }
 
+TEST_CASE_METHOD(TestAgent, "a job whose agent died just before its supervisor began still runs") {
+  v1::Assignment assignment;
+  assignment.set_attempt_id(RandomHex(16));
+  *assignment.mutable_spec() = spec;
+  assignment.mutable_spec()->set_script("echo ran");
+  Ok(MakeDirectories(state.path() / "attempts"));
+  const AttemptFolder folder(state.path() / "attempts" / assignment.attempt_id());
+  Ok(folder.Create(assignment, settings.boot_id));
+  Ok(LockFile(folder.lock()));
+  Restart();
+  CHECK(Succeeded(End(assignment.attempt_id())));
+  CHECK(log == "ran\n");
+}
+
 TEST_CASE_METHOD(TestAgent, "a job whose supervisor dies is lost, and its processes go") {
   const std::string id = StartGated("echo $$ $PPID", "");
   size_t end = 0;
