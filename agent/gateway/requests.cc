@@ -156,7 +156,8 @@ absl::StatusOr<std::string> RewriteTarget(absl::string_view target, const Gatewa
   const Route route(target);
   if (route.kind.empty() && route.verb == "commit") return WithLabelsEmptied(target, rules);
   const bool lists = route.kind == "containers" && route.verb == "json";
-  const bool prunes = (route.IsLabelled() || route.kind == "images") && route.verb == "prune";
+  const bool prunes = route.verb == "prune" &&
+                      (route.IsLabelled() || route.kind == "images" || route.kind == "system");
   if (lists || prunes) return WithOwnFilter(target, rules);
   return std::string(target);
 } catch (const Json::exception& error) {

@@ -56,6 +56,8 @@ TEST_CASE("a container gets the job's labels, paths and limit") {
 
 TEST_CASE("lists and prunes reach only what the job made") {
   CHECK_THAT(Ok(RewriteTarget("/v1.41/images/prune", Rules())), testing::Has("job%3D1"));
+  CHECK_THAT(Ok(RewriteTarget("/v4.3.1/libpod/system/prune?all=true", Rules())),
+             testing::Has("job%3D1"));
   CHECK(Ok(RewriteTarget("/volumes/prune", Rules())) ==
         "/volumes/prune?filters=%7B%22label%22%3A%7B%22job%3D1%22%3Atrue%7D%7D");
   CHECK(Ok(RewriteTarget(R"(/v1.41/containers/json?filters=%7B"label":["a"]%7D&all=1)", Rules())) ==
