@@ -53,8 +53,9 @@ void Janitor::WatchIdleness() {
   const int64_t taken = attempts_.CountTaken();
   if (std::exchange(attempts_taken_, taken) != taken || !attempts_.IsIdle()) {
     looks_until_shedding_ = kIdleLooks;
-  } else if (looks_until_shedding_ > 0 && --looks_until_shedding_ == 0) {
-    ShedMemory();
+  } else if (looks_until_shedding_ > 0) {
+    --looks_until_shedding_;
+    if (looks_until_shedding_ == 0) ShedMemory();
   }
 }
 

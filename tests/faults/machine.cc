@@ -146,7 +146,9 @@ void Machine::Report(const v1::AttemptReport& report) {
 }
 
 bool Machine::PassPoint() {
-  if (!process_->dead && points_to_live_ >= 0 && points_to_live_-- == 0) {
+  if (process_->dead || points_to_live_ < 0) return process_->dead;
+  --points_to_live_;
+  if (points_to_live_ < 0) {
     HangUp();
     Later(absl::ZeroDuration(), [this] { KillAgent(outage_); });
   }
