@@ -108,7 +108,8 @@ def compare_reads(old: Site, new: Site) -> None:
     without = reads_of(new)
     for name, read in reads_of(old).items():
         pairs = [(timed_ms(read), timed_ms(without[name])) for _ in range(301)]
-        ms, least = map(statistics.median, zip(*pairs, strict=True))
+        ms = statistics.median(pair[0] for pair in pairs)
+        least = statistics.median(pair[1] for pair in pairs)
         figure = f"{ms:.2f} ms, and {least:.2f} with none"
         row(f"{name} with history", figure, "no slower: 10%", ms <= 1.1 * least)
 
