@@ -9,3 +9,5 @@ buildml_library(client_commands commands client_cli client_remote client_report 
   client_backup common_provenance)
 
 buildml_program(buildctl-ml client_commands)
+include(${PROJECT_SOURCE_DIR}/cmake/StaticClient.cmake)
+buildml_link_grpc_statically(buildctl-ml)

@@ -13,6 +13,7 @@ endif()
 find_program(MOLD_PROGRAM mold)
 if(MOLD_PROGRAM AND NOT CMAKE_CROSSCOMPILING)
   add_link_options(-fuse-ld=mold)
+  set(BUILDML_LINKS_WITH_MOLD ON)
 endif()
 add_link_options(-Wl,--as-needed)
 

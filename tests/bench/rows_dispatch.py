@@ -154,14 +154,14 @@ def compare_with_podman(site: Site, podman: engines.Engine, repeats: int) -> Non
 
 
 def logs(scale: float) -> None:
-    jobs, chunks = max(2, round(200 * scale)), 48
+    jobs, chunks = max(2, round(200 * scale)), 96
     # Numbered chunks of 64 KiB. A shell would spend more CPU on them than buildml does.
     script = f"""exec perl -e '
         $| = 1;
         my $lines = join "", map {{ sprintf "%063d\\n", $_ }} 1 .. 1023;
         for my $n (0 .. {chunks - 1}) {{
           print sprintf("%063d\\n", $n) . $lines;
-          select undef, undef, undef, 0.21;
+          select undef, undef, undef, 0.22;
         }}'"""
     lines = "".join(f"{line:063}\n" for line in range(1, 1024))
     expected = "".join(f"{number:063}\n{lines}" for number in range(chunks)).encode()
