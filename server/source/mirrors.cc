@@ -69,7 +69,8 @@ absl::Status RemoveLockFiles(const Path& root) {
     const Path& path = entry->path();
     const bool holds_objects = entry.depth() == 2 && path.parent_path().filename() == "objects";
     if (holds_objects && path.filename() != "info") entry.disable_recursion_pending();
-    if (path.extension() == ".lock") locks.push_back(path);
+    const bool is_half_packed = entry.depth() == 1 && path.filename() == "packed-refs.new";
+    if (path.extension() == ".lock" || is_half_packed) locks.push_back(path);
   }
   if (error) LogWarning("cannot look for stale locks in ", root.string(), ": ", error.message());
   for (const Path& lock : locks) RETURN_IF_ERROR(RemoveTree(lock));
@@ -165,8 +166,13 @@ absl::Status Mirrors::WithLock(const std::string& mirror, const Cancelled& cance
 // Most fetches bring nothing, and what is remembered then stays good.
 void Mirrors::NoteWrite(const git::Repository& repository, State& state) {
   std::string fingerprint = Fingerprint(repository).value_or("");
-  if (fingerprint.empty() || fingerprint != state.fingerprint) ++state.version;
+  if (!fingerprint.empty() && fingerprint == state.fingerprint) return;
+  ++state.version;
   state.fingerprint = std::move(fingerprint);
+  // Every fetch reads all the refs several times, which is slow while each is a file.
+  if (const auto packed = repository.Git({"pack-refs", "--all"}); !packed.ok()) {
+    LogWarning("cannot pack a mirror's refs: ", packed.status().message());
+  }
 }
 
 // Runs a git command that talks to the remote.

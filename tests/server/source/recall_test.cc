@@ -70,6 +70,16 @@ TEST_CASE_METHOD(Mirrored, "a commit's tags follow the remote's") {
   CHECK(tags().empty());
 }
 
+TEST_CASE_METHOD(Mirrored, "fetched refs are packed, even after a git was killed while packing") {
+  const Path mirror = Ok(mirrors.Open(remote.mirror)).git_dir();
+  Ok(WriteFile(mirror / "packed-refs.new", ""));
+  Ok(mirrors.Init());
+  Ok(upstream.Git({"branch", "topic", "main"}));
+  Update();
+  CHECK_FALSE(Exists(mirror / "refs/heads/topic"));
+  CHECK_THAT(Ok(ReadFile(mirror / "packed-refs")), testing::Has(" refs/heads/topic\n"));
+}
+
 TEST_CASE("answers never take more than their room") {
   Answers answers(Bytes(10));
   answers.Remember("a", "1234");
