@@ -114,6 +114,10 @@ def private_docker() -> Iterator[Engine]:
         unavailable("root, to start Docker")
     # pytest's folders are too long for the daemon's socket names.
     folder = Path(tempfile.mkdtemp(prefix="dockerd-", dir="/tmp"))
+    # Inside a container that is an overlay, on which Docker cannot put its own.
+    in_memory = execute(["stat", "--file-system", "--format=%T", folder]).text == "overlayfs\n"
+    if in_memory:
+        execute(["mount", "--types=tmpfs", "--options=mode=700", "tmpfs", folder])
     try:
         engine = docker_at(folder)
         daemon = Process([ROOT / "tests/e2e/private-dockerd", folder], folder / "dockerd")
@@ -124,6 +128,8 @@ def private_docker() -> Iterator[Engine]:
         finally:
             daemon.stop()
     finally:
+        if in_memory:
+            execute(["umount", "--lazy", folder])
         shutil.rmtree(folder, ignore_errors=True)
 
 
