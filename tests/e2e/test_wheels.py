@@ -5,7 +5,7 @@ import zipfile
 
 from harness.process import processes_naming
 from harness.project import copy_example
-from harness.tools import BIN, CACHE, ROOT, execute, unavailable
+from harness.tools import BIN, CACHE, ROOT, execute
 from harness.waiting import wait_until
 
 
@@ -33,8 +33,6 @@ def test_rocm_wheel(fleet, ctl, podman, tmp_path):
 
 def test_cuda_wheel(fleet, ctl, podman, tmp_path):
     cuobjdump = CACHE / "cuda/bin/cuobjdump"
-    if not cuobjdump.exists():
-        unavailable("conda-forge's nvcc, from 'deploy/install-deps test'")
     podman.make_image("cuda")
     fleet.add_agent(host_jobs=False)
     run, wheel = build_example(ctl, "cuda-wheel", tmp_path)

@@ -33,6 +33,8 @@ class Engine:
 
     def make_image(self, recipe: str) -> str:
         """Runs deploy/make-image, which is quick when the image is there already."""
+        if recipe == "cuda" and not (CACHE / "cuda/bin/nvcc").exists():
+            unavailable("conda-forge's nvcc, from 'deploy/install-deps test'")
         command: list[Argument] = [ROOT / "deploy/make-image", "--engine", self.name, recipe]
         return execute(command, env=self.env, timeout=1800).text.strip()
 
