@@ -1,5 +1,6 @@
 """What buildctl-ml prints, and how it finds a server."""
 
+import contextlib
 import json
 import re
 import signal
@@ -10,6 +11,7 @@ import pytest
 
 from harness.process import processes_naming
 from harness.tools import execute, program
+from harness.valve import Valve
 from harness.waiting import wait_until
 
 ONE_JOB = "jobs: {build: {run: 'true'}}"
@@ -30,26 +32,28 @@ def test_a_pipe_gets_plain_lines(agent, ctl, project):
     assert re.fullmatch(r"run 1 succeeded in .*: 2 jobs, 2 succeeded", printed.splitlines()[-1])
 
 
-def test_a_terminal_gets_a_live_table_and_progress_bars(agent, ctl, project, gate, tmp_path):
-    # The file is large enough for its download to outlast a frame.
+def test_a_terminal_gets_a_live_table_and_progress_bars(fleet, agent, ctl, project, gate, tmp_path):
     file = project.pipeline(f"""
         jobs:
           compile:
-            run: {gate.wait}; truncate --size 256M big
+            run: {gate.wait}; truncate --size 16M big
             outputs: [big]
           check:
             needs: [compile]
             run: "true"
         """)
-    terminal = ctl.in_terminal("run", file, "-o", tmp_path / "out")
-    terminal.wait_for(r"compile +running.*\n.*check +waiting")
-    gate.open()
-    terminal.wait_for(r"check +succeeded")
-    terminal.wait_for(r"big +\[[#-]+\] +\d+%")
-    shown = terminal.wait()
+    with contextlib.closing(Valve(fleet.server.address)) as valve:
+        valve.shut_after(8 << 20)
+        terminal = ctl.in_terminal("run", file, "-o", tmp_path / "out", "--server", valve.address)
+        terminal.wait_for(r"compile +running.*\n.*check +waiting")
+        gate.open()
+        terminal.wait_for(r"check +succeeded")
+        terminal.wait_for(r"big +\[#+-+\] +\d+%")
+        valve.open()
+        shown = terminal.wait()
     assert shown.status == 0
     assert re.search(r"\x1b\[\d*[AF]", shown.text), "the table is never redrawn in place"
-    assert (tmp_path / "out/big").stat().st_size == 256 << 20
+    assert (tmp_path / "out/big").stat().st_size == 16 << 20
 
 
 def test_a_log_cannot_drive_the_terminal(agent, ctl, project):

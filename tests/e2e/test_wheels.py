@@ -5,7 +5,7 @@ import zipfile
 
 from harness.process import processes_naming
 from harness.project import copy_example
-from harness.tools import BIN, CACHE, ROOT, execute
+from harness.tools import BIN, ROOT, cuda_tool, execute
 from harness.waiting import wait_until
 
 
@@ -32,7 +32,7 @@ def test_rocm_wheel(fleet, ctl, podman, tmp_path):
 
 
 def test_cuda_wheel(fleet, ctl, podman, tmp_path):
-    cuobjdump = CACHE / "cuda/bin/cuobjdump"
+    cuobjdump = cuda_tool("cuobjdump")
     podman.make_image("cuda")
     fleet.add_agent(host_jobs=False)
     run, wheel = build_example(ctl, "cuda-wheel", tmp_path)

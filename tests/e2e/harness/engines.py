@@ -12,7 +12,7 @@ from pathlib import Path
 
 from harness.ports import Ports
 from harness.process import Process
-from harness.tools import CACHE, ROOT, Argument, Output, execute, tool, unavailable
+from harness.tools import CACHE, ROOT, Argument, Output, cuda_tool, execute, tool, unavailable
 from harness.waiting import wait_until
 
 # Every Engine holds this image. It has sh but no bash.
@@ -33,8 +33,8 @@ class Engine:
 
     def make_image(self, recipe: str) -> str:
         """Runs deploy/make-image, which is quick when the image is there already."""
-        if recipe == "cuda" and not (CACHE / "cuda/bin/nvcc").exists():
-            unavailable("conda-forge's nvcc, from 'deploy/install-deps test'")
+        if recipe == "cuda":
+            cuda_tool("nvcc")
         command: list[Argument] = [ROOT / "deploy/make-image", "--engine", self.name, recipe]
         return execute(command, env=self.env, timeout=1800).text.strip()
 

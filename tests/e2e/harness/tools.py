@@ -48,6 +48,13 @@ def tool(name: str) -> Path:
     return Path(found)
 
 
+def cuda_tool(name: str) -> Path:
+    """A program of the CUDA toolkit."""
+    if not (CACHE / "cuda/bin" / name).exists():
+        unavailable(f"conda-forge's {name}, from 'deploy/install-deps test'")
+    return CACHE / "cuda/bin" / name
+
+
 def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
     """This process's variables, without those that would point a test at the user's own set-up."""
     clean = {

@@ -5,10 +5,10 @@ import secrets
 
 import pytest
 from stepped_jobs import MIB, SteppedJobs
-from valve import Valve
 
 from harness.locked_registry import LockedRegistry
 from harness.process import processes_naming
+from harness.valve import Valve
 from harness.waiting import wait_until
 
 

@@ -5,15 +5,9 @@ import re
 
 from wheel_makers import make_cuda_wheel, make_wheel
 
-from harness.tools import CACHE, execute, tool, unavailable
+from harness.tools import cuda_tool, execute, tool
 
 KERNEL = "__global__ void Add(float* x) { x[threadIdx.x] += 1; }\n"
-
-
-def cuda_tool(name):
-    if not (CACHE / "cuda/bin" / name).exists():
-        unavailable("conda-forge's nvcc, from 'deploy/install-deps test'")
-    return CACHE / "cuda/bin" / name
 
 
 def listed_by_cuobjdump(file):
