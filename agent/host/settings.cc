@@ -122,10 +122,7 @@ void ReadHostSettings(ConfigMap& file, HostSettings& settings) {
     ASSIGN_OR_RETURN(settings.system_root, ParseSystemRoot(text));
     return absl::OkStatus();
   });
-  file.Read("tool_timeout", settings.tool_timeout);
-  if (settings.tool_timeout == absl::ZeroDuration()) {
-    file.Fail("tool_timeout: expected more than 0");
-  }
+  file.ReadPositive("tool_timeout", settings.tool_timeout);
 }
 
 }  // namespace buildml::agent

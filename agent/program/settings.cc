@@ -24,14 +24,6 @@ absl::Status CheckLogFormat(const std::string& name) {
   return absl::InvalidArgumentError(absl::StrCat("\"", Printable(name), "\" is not text or json"));
 }
 
-void ReadPositive(ConfigMap& file, const std::string& key, absl::Duration& target) {
-  file.Parse(key, [&target](const std::string& text) -> absl::Status {
-    ASSIGN_OR_RETURN(target, ParseDuration(text));
-    if (target > absl::ZeroDuration()) return absl::OkStatus();
-    return absl::InvalidArgumentError("expected a time longer than 0");
-  });
-}
-
 void ReadKeys(ConfigMap& file, Settings& settings) {
   file.Read("server", settings.server);
   file.Read("token_file", settings.token_file);
@@ -53,10 +45,10 @@ void ReadKeys(ConfigMap& file, Settings& settings) {
   });
   file.Read("allow_host_jobs", settings.attempts.allow_host_jobs);
   file.Read("stop_grace", settings.attempts.stop_grace);
-  ReadPositive(file, "finally_timeout", settings.attempts.finally_timeout);
-  ReadPositive(file, "engine_timeout", settings.engine_timeout);
-  ReadPositive(file, "health_interval", settings.health_interval);
-  ReadPositive(file, "cache_retention", settings.cache_retention);
+  file.ReadPositive("finally_timeout", settings.attempts.finally_timeout);
+  file.ReadPositive("engine_timeout", settings.engine_timeout);
+  file.ReadPositive("health_interval", settings.health_interval);
+  file.ReadPositive("cache_retention", settings.cache_retention);
   file.Read("artifact_cache_size", settings.artifact_cache_size);
   file.Read("buildx", settings.builder.buildx);
   file.Read("builder", settings.builder.name);

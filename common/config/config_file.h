@@ -33,6 +33,12 @@ class ConfigMap {
   void Read(const std::string& key, absl::Duration& target);
   void Read(const std::string& key, std::vector<std::string>& target);
   void Read(const std::string& key, std::map<std::string, std::string>& target);
+  // As Read, for a number, a size or a time that may not be 0.
+  template <typename Value>
+  void ReadPositive(const std::string& key, Value& target) {
+    Read(key, target);
+    if (target <= Value()) Fail(key, "must be more than 0");
+  }
   // The value under `key`, or what ReadSecretFile gives for the one under `key` + "_file".
   void ReadSecret(const std::string& key, std::string& target);
   // Hands the value's text to `parse`, whose error becomes a fault at the value.

@@ -8,8 +8,7 @@ StorageSettings ReadStorageSettings(ConfigMap& map) {
     settings.s3 = s3::ReadSettings(bucket);
     bucket.Read("signed_urls", settings.signed_urls);
     bucket.Read("replicate", settings.replicate);
-    bucket.Read("interval", settings.interval);
-    if (settings.interval <= absl::ZeroDuration()) bucket.Fail("interval", "must be more than 0");
+    bucket.ReadPositive("interval", settings.interval);
   });
   return settings;
 }

@@ -11,18 +11,12 @@
 namespace buildml::server {
 namespace {
 
-template <typename Value>
-void ReadPositive(ConfigMap& map, const std::string& key, Value& target) {
-  map.Read(key, target);
-  if (target <= Value()) map.Fail(key, "must be more than 0");
-}
-
 void ReadLimits(ConfigMap& map, CoreSettings& settings) {
-  ReadPositive(map, "pipeline_size", settings.plan.limits.file_size);
-  ReadPositive(map, "jobs_per_run", settings.plan.limits.jobs);
-  ReadPositive(map, "hold_time", settings.plan.max_hold);
-  ReadPositive(map, "artifact_size", settings.scheduler.max_artifact);
-  ReadPositive(map, "log_size", settings.scheduler.max_log);
+  map.ReadPositive("pipeline_size", settings.plan.limits.file_size);
+  map.ReadPositive("jobs_per_run", settings.plan.limits.jobs);
+  map.ReadPositive("hold_time", settings.plan.max_hold);
+  map.ReadPositive("artifact_size", settings.scheduler.max_artifact);
+  map.ReadPositive("log_size", settings.scheduler.max_log);
 }
 
 void ReadScheduling(ConfigMap& map, CoreSettings& settings) {
@@ -31,23 +25,23 @@ void ReadScheduling(ConfigMap& map, CoreSettings& settings) {
     return absl::OkStatus();
   });
   SchedulerSettings& scheduler = settings.scheduler;
-  ReadPositive(map, "agent_lease", scheduler.agent_lease);
-  ReadPositive(map, "queue_deadline", scheduler.queue_deadline);
+  map.ReadPositive("agent_lease", scheduler.agent_lease);
+  map.ReadPositive("queue_deadline", scheduler.queue_deadline);
   map.Read("max_warm_wait", scheduler.max_warm_wait);
-  ReadPositive(map, "ageing", scheduler.ageing);
-  ReadPositive(map, "faults_to_suspend", scheduler.faults_to_suspend);
-  ReadPositive(map, "probe_interval", scheduler.probe_interval);
+  map.ReadPositive("ageing", scheduler.ageing);
+  map.ReadPositive("faults_to_suspend", scheduler.faults_to_suspend);
+  map.ReadPositive("probe_interval", scheduler.probe_interval);
 }
 
 void ReadRetention(ConfigMap& map, CoreSettings& settings) {
   map.Read("max_age", settings.retention.max_age);
   map.Read("max_size", settings.retention.max_size);
   map.Read("min_free", settings.retention.min_free);
-  ReadPositive(map, "interval", settings.retention.interval);
+  map.ReadPositive("interval", settings.retention.interval);
 }
 
 void ReadRemotes(ConfigMap& map, CoreSettings& settings) {
-  ReadPositive(map, "tries", settings.plan.retry.tries);
+  map.ReadPositive("tries", settings.plan.retry.tries);
   map.Read("retry_delay", settings.plan.retry.delay);
 }
 
@@ -60,7 +54,7 @@ absl::StatusOr<Settings> ReadSettings(const Path& path) {
     file.ReadMap("tls", [&](ConfigMap& map) { settings.tls = ReadTlsSettings(map); });
     file.ReadMap("limits", [&](ConfigMap& map) {
       ReadLimits(map, settings.core);
-      ReadPositive(map, "webhook_size", settings.triggers.webhook_size);
+      map.ReadPositive("webhook_size", settings.triggers.webhook_size);
     });
     file.ReadMap("triggers", [&](ConfigMap& map) { ReadTriggerSettings(map, settings.triggers); });
     file.Parse("public_url", [&](const std::string& url) {

@@ -29,7 +29,7 @@ TEST_CASE("flags override the settings file") {
 
   PutFile(file, "health_interval: 0s\nstop_grase: 1s\n");
   CHECK_THAT(ErrorOf(ResolveSettings({.config = file})),
-             Has("agent.yml:1:") && Has("longer than 0") && Has("did you mean \"stop_grace\""));
+             Has("agent.yml:1:") && Has("more than 0") && Has("did you mean \"stop_grace\""));
 }
 
 TEST_CASE("bad flags are named") {
