@@ -8,7 +8,7 @@ buildml_library(agent_bake bake agent_state common_registry)
 buildml_library(agent_snapshot snapshot agent_state LibArchive::LibArchive
   nlohmann_json::nlohmann_json)
 buildml_library(agent_gateway gateway agent_state Boost::headers nlohmann_json::nlohmann_json)
-buildml_library(agent_runners runners agent_bake agent_gateway agent_snapshot)
+buildml_library(agent_runners runners agent_bake agent_conduct agent_gateway agent_snapshot)
 buildml_library(agent_workspace workspace agent_state common_git)
 buildml_library(agent_attempt attempt agent_conduct agent_host agent_runners agent_workspace
   common_wheel)

@@ -1,14 +1,11 @@
 #include "agent/conduct/redial.h"
 
-#include <algorithm>
-
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 
 namespace buildml::agent {
 namespace {
 
-constexpr absl::Duration kLongestPause = absl::Seconds(3);
 // How often the same complaint is logged.
 constexpr absl::Duration kComplaintInterval = absl::Minutes(1);
 
@@ -30,7 +27,7 @@ absl::StatusOr<Redial::Plan> Redial::After(const absl::Status& status, bool atta
   Plan plan;
   if (attached) {
     // Two agents with one identity would take the stream from each other as fast as they can.
-    if (!absl::IsAborted(status)) ceiling_ = kFirstCeiling;
+    if (!absl::IsAborted(status)) backoff_ = Backoff();
     next_complaint_ = absl::InfinitePast();
     plan.complaint =
         absl::StrCat("lost the server at ", address_, "; jobs go on: ", status.message());
@@ -41,8 +38,7 @@ absl::StatusOr<Redial::Plan> Redial::After(const absl::Status& status, bool atta
                      " the server at ", address_, " and will keep trying: ", status.message());
   }
   last_code_ = status.code();
-  plan.pause = ceiling_ * ((1 + chance) / 2);
-  ceiling_ = std::min(ceiling_ * 2, kLongestPause);
+  plan.pause = backoff_.Next(chance);
   return plan;
 }
 

@@ -8,11 +8,11 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "agent/conduct/backoff.h"
 
 namespace buildml::agent {
 
-// Pauses double up to a few seconds, and are jittered so that a fleet does not come back to a
-// restarted server all at once. Not thread-safe.
+// Not thread-safe.
 class Redial {
  public:
   struct Plan {
@@ -30,10 +30,8 @@ class Redial {
                              double chance);
 
  private:
-  static constexpr absl::Duration kFirstCeiling = absl::Milliseconds(100);
-
   const std::string address_;
-  absl::Duration ceiling_ = kFirstCeiling;
+  Backoff backoff_;
   absl::Time next_complaint_ = absl::InfinitePast();
   absl::StatusCode last_code_ = absl::StatusCode::kOk;
 };

@@ -8,6 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "agent/conduct/backoff.h"
 #include "agent/state/interrupt.h"
 #include "buildml/v1/tokens.grpc.pb.h"
 #include "common/base/clock.h"

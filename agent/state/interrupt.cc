@@ -3,9 +3,6 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 
-#include <algorithm>
-#include <random>
-
 #include "common/base/clock.h"
 #include "common/base/status.h"
 #include "common/base/subprocess.h"
@@ -29,13 +26,6 @@ bool Interrupt::Sleep(absl::Duration time) const {
     poll(&watched, 1, PollTimeout(deadline - SteadyNow()));
   }
   return !raised();
-}
-
-absl::Duration Backoff::Next() {
-  std::random_device random;
-  const absl::Duration pause = ceiling_ * std::uniform_real_distribution<>(0.5, 1)(random);
-  ceiling_ = std::min(ceiling_ * 2, absl::Seconds(3));
-  return pause;
 }
 
 }  // namespace buildml::agent

@@ -38,16 +38,6 @@ class Interrupt {
   Fd fd_;
 };
 
-// Pauses between tries. They double up to a few seconds, and are jittered so that a fleet does not
-// come back to a restarted server all at once.
-class Backoff {
- public:
-  absl::Duration Next();
-
- private:
-  absl::Duration ceiling_ = absl::Milliseconds(100);
-};
-
 }  // namespace buildml::agent
 
 #endif  // AGENT_STATE_INTERRUPT_H_
