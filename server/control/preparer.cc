@@ -5,6 +5,7 @@
 
 #include "absl/time/clock.h"
 #include "common/api/terms.h"
+#include "common/base/clock.h"
 #include "common/base/text.h"
 #include "server/control/results.h"
 #include "server/plan/submission.h"
@@ -123,7 +124,7 @@ absl::Status Preparer::PrepareAll(RunId id, const std::shared_ptr<Desk>& desk,
     return &ended[index].job();
   };
   Batch batch;
-  absl::Time send_by = absl::Now() + kGatherTime;
+  absl::Time send_by = SteadyNow() + kGatherTime;
   for (const JobOrder& order : orders) {
     Prepared::Answer answer = desk->planner->Prepare(record.run(), order.job.index, upstream);
     if (auto* const work = std::get_if<Prepared::Work>(&answer)) {
@@ -131,9 +132,9 @@ absl::Status Preparer::PrepareAll(RunId id, const std::shared_ptr<Desk>& desk,
       if (!looked.ok()) answer = Prepared::Refused{PrintableLines(looked.message())};
     }
     batch.answers.push_back({order, std::move(answer)});
-    if (absl::Now() >= send_by || &order == &orders.back()) {
+    if (SteadyNow() >= send_by || &order == &orders.back()) {
       Answer(id, desk, std::exchange(batch, {}));
-      send_by = absl::Now() + kGatherTime;
+      send_by = SteadyNow() + kGatherTime;
     }
   }
   desk->planner->Rest();

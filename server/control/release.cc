@@ -4,6 +4,7 @@
 #include "absl/time/clock.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
+#include "common/base/clock.h"
 #include "common/base/log.h"
 #include "server/plan/registries.h"
 #include "server/store/executions.h"
@@ -183,8 +184,8 @@ Released Release(const PlanTools& tools, Loop& loop, KeyedLock& locks, const Job
   });
   Released out = {.order = order};
   const absl::Duration timeout = FromProto(job.release().timeout());
-  const absl::Time deadline = absl::Now() + timeout;
-  const std::function<bool()> stopped = [&] { return cancelled() || absl::Now() > deadline; };
+  const absl::Time deadline = SteadyNow() + timeout;
+  const std::function<bool()> stopped = [&] { return cancelled() || SteadyNow() > deadline; };
   if (status.ok()) {
     status =
         Releasing(tools, loop, locks, run.run(), stopped, out).Run(job.release(), built.outcome());

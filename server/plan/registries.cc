@@ -13,7 +13,8 @@ Registries::Registries(const PlanTools& tools, const std::string& repository,
                        const std::string& scope, std::function<bool()> cancelled)
     : tools_(tools),
       access_(tools.settings.registries, repository, scope),
-      client_({.logins = access_.Logins(), .cancelled = std::move(cancelled)}) {}
+      cancelled_(std::move(cancelled)),
+      client_({.logins = access_.Logins(), .cancelled = cancelled_}) {}
 
 absl::Status Registries::CheckTag(const std::string& tag) const {
   ASSIGN_OR_RETURN(const ImageReference reference, ImageReference::Parse(tag));
@@ -22,7 +23,8 @@ absl::Status Registries::CheckTag(const std::string& tag) const {
 }
 
 absl::Status Registries::Do(const std::function<absl::Status(registry::Client&)>& call) {
-  return WithRetries(tools_.settings.retry, [&] { return call(client_); });
+  const auto attempt = [&] { return call(client_); };
+  return WithRetries(tools_.settings.retry, attempt, cancelled_);
 }
 
 absl::StatusOr<std::string> Registries::Digest(const ImageReference& image) {

@@ -34,6 +34,7 @@ class Registries {
  private:
   const PlanTools& tools_;
   const RegistryAccess access_;
+  const std::function<bool()> cancelled_;
   registry::Client client_;
 };
 

@@ -40,7 +40,7 @@ class Uploader {
 
   absl::Status Run(Parcel& parcel) {
     for (Item& item : parcel) {
-      RETURN_IF_ERROR(WithRetries(errand_.retry, [&] { return Compare(item); }));
+      RETURN_IF_ERROR(Persist([&] { return Compare(item); }));
       item.location = PageUrl(item);
       item.settled = item.existed || errand_.dry_run;
     }
@@ -57,6 +57,10 @@ class Uploader {
   std::string Place() const { return "the repository " + rule_.name; }
   std::string PageUrl(const Item& item) const {
     return absl::StrCat(rule_.index_url, item.file.project(), "/");
+  }
+
+  absl::Status Persist(const std::function<absl::Status()>& attempt) const {
+    return WithRetries(errand_.retry, attempt, errand_.stopped);
   }
 
   std::string Credentials() const {
@@ -149,7 +153,7 @@ class Uploader {
     request.open_body = [&] { return OpenForm(errand_.blobs, item.file.sha256(), form); };
     const std::string what = absl::StrCat(Place(), " did not take ", item.file.file_name());
     bool is_duplicate = false;
-    absl::Status sent = WithRetries(errand_.retry, [&]() -> absl::Status {
+    absl::Status sent = Persist([&]() -> absl::Status {
       const absl::StatusOr<http::Reply> reply = http::Fetch(request);
       RETURN_IF_ERROR(Annotate(reply.status(), what));
       if (reply->status / 100 == 2) return absl::OkStatus();
@@ -164,7 +168,7 @@ class Uploader {
   absl::Status SettleDuplicate(Item& item, const absl::Status& refusal) {
     ASSIGN_OR_RETURN(const auto line, errand_.ledger.Find(item.file.file_name()));
     const bool sent_before = line && line->state != Ledger::State::kSending;
-    return WithRetries(errand_.retry, [&]() -> absl::Status {
+    return Persist([&]() -> absl::Status {
       pages_.erase(PageUrl(item));
       RETURN_IF_ERROR(Compare(item));
       item.existed = item.existed || sent_before;

@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "common/base/clock.h"
 #include "common/base/text.h"
 
 namespace buildml::server {
@@ -52,7 +53,8 @@ absl::Status CredentialsInUrl() {
 
 }  // namespace
 
-absl::Status WithRetries(const RetryPolicy& policy, const std::function<absl::Status()>& attempt) {
+absl::Status WithRetries(const RetryPolicy& policy, const std::function<absl::Status()>& attempt,
+                         const std::function<bool()>& cancelled) {
   absl::Duration delay = policy.delay;
   for (int tries = 1;; ++tries, delay *= 2) {
     absl::Status status = attempt();
@@ -61,7 +63,10 @@ absl::Status WithRetries(const RetryPolicy& policy, const std::function<absl::St
       return absl::FailedPreconditionError(
           absl::StrCat(status.message(), " (tried ", Count(tries, "time"), ")"));
     }
-    absl::SleepFor(delay);
+    for (const absl::Time end = SteadyNow() + delay; SteadyNow() < end;) {
+      if (cancelled && cancelled()) return absl::CancelledError("cancelled");
+      absl::SleepFor(std::min(end - SteadyNow(), absl::Milliseconds(100)));
+    }
   }
 }
 

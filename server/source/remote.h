@@ -19,8 +19,10 @@ struct RetryPolicy {
 };
 
 // Calls `attempt` until it gives something other than kUnavailable. If it never does, the error is
-// kFailedPrecondition and says how often it was tried.
-absl::Status WithRetries(const RetryPolicy& policy, const std::function<absl::Status()>& attempt);
+// kFailedPrecondition and says how often it was tried. `cancelled` is asked during each pause, and
+// true ends it with kCancelled.
+absl::Status WithRetries(const RetryPolicy& policy, const std::function<absl::Status()>& attempt,
+                         const std::function<bool()>& cancelled = nullptr);
 
 // Refuses what is neither a URL that git can fetch nor an absolute path, and a URL with a password.
 absl::Status CheckUrl(const std::string& url);

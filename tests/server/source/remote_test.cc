@@ -87,6 +87,13 @@ TEST_CASE("only a remote that is unavailable is asked again") {
   CHECK(calls == 1);
 }
 
+TEST_CASE("a pause between tries ends when the work is cancelled") {
+  const RetryPolicy policy = {.tries = 2, .delay = absl::Hours(1)};
+  int asked = 0;
+  const auto fail = [] { return absl::UnavailableError("down"); };
+  CHECK(absl::IsCancelled(WithRetries(policy, fail, [&asked] { return ++asked == 2; })));
+}
+
 TEST_CASE("a token in a URL is not registered") {
   CHECK_THAT(ErrorOf(CheckUrlToRegister("https://token@host.example/a")), Has("password or token"));
   CHECK(CheckUrlToRegister("git@host.example:a").ok());
