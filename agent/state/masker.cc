@@ -1,6 +1,7 @@
 #include "agent/state/masker.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -8,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "common/base/text.h"
 
 namespace buildml::agent {
@@ -15,8 +17,8 @@ namespace {
 
 constexpr absl::string_view kMask = "***";
 constexpr absl::string_view kCommand = "::add-mask::";
-// The rest of a longer command is dropped.
-constexpr size_t kLongestCommand = kCommand.size() + size_t{64} * 1024;
+// The rest of a longer one is dropped.
+constexpr size_t kLongestValue = size_t{64} * 1024;
 // Shorter pieces of a secret, such as a line "}", are all over any log.
 constexpr size_t kShortestPiece = 4;
 // A break is not looked for sooner, or the end of many a line would be held back.
@@ -42,6 +44,15 @@ SecretForms::Match MatchWrapped(absl::string_view form, absl::string_view text) 
     if (text[at] != form[matched]) return {};
   }
   return {.size = at};
+}
+
+// Where a command starts, or else where one might that `text` has only the beginning of.
+size_t FindCommand(absl::string_view text) {
+  const void* const found = memmem(text.data(), text.size(), kCommand.data(), kCommand.size());
+  if (found != nullptr) return static_cast<const char*>(found) - text.data();
+  size_t at = text.size() - std::min(text.size(), kCommand.size());
+  while (!absl::StartsWith(kCommand, text.substr(at))) ++at;
+  return at;
 }
 
 }  // namespace
@@ -133,26 +144,27 @@ std::string SecretScanner::Scan(absl::string_view bytes) {
 }
 
 std::string Masker::Write(absl::string_view bytes) {
+  std::string joined = std::exchange(undecided_, {});
+  if (!joined.empty()) bytes = joined.append(bytes.data(), bytes.size());
   std::string shown;
   while (!bytes.empty()) {
-    if (line_may_be_command_) {
-      ReadCommand(bytes, shown);
+    if (in_command_) {
+      ReadValue(bytes, shown);
       continue;
     }
-    size_t end = bytes.find('\n');
-    while (end < bytes.size() - 1 && bytes[end + 1] != kCommand[0]) end = bytes.find('\n', end + 1);
-    line_may_be_command_ = end != absl::string_view::npos;
-    const size_t size = line_may_be_command_ ? end + 1 : bytes.size();
-    Replace(bytes.substr(0, size), /*last=*/false, held_, shown);
-    bytes.remove_prefix(size);
+    const size_t at = FindCommand(bytes);
+    Show(bytes.substr(0, at), shown);
+    bytes.remove_prefix(at);
+    in_command_ = absl::ConsumePrefix(&bytes, kCommand);
+    if (!in_command_) undecided_ = std::string(std::exchange(bytes, {}));
   }
   return shown;
 }
 
 std::string Masker::Finish() {
-  if (command_.size() >= kCommand.size()) ObeyCommand();
+  if (in_command_) ObeyCommand();
   std::string shown;
-  Replace(std::exchange(command_, {}), /*last=*/true, held_, shown);
+  Replace(std::exchange(undecided_, {}), /*last=*/true, held_, shown);
   return shown;
 }
 
@@ -181,23 +193,25 @@ void Masker::Replace(absl::string_view bytes, bool last, Held& held, std::string
   held = {.bytes = std::string(bytes.substr(at)), .covered = done - std::min(done, at)};
 }
 
-void Masker::ReadCommand(absl::string_view& bytes, std::string& shown) {
-  for (; command_.size() < kCommand.size(); bytes.remove_prefix(1)) {
-    if (bytes.empty()) return;
-    if (bytes[0] != kCommand[command_.size()]) {
-      line_may_be_command_ = false;
-      return Replace(std::exchange(command_, {}), /*last=*/false, held_, shown);
-    }
-    command_ += bytes[0];
-  }
+void Masker::Show(absl::string_view bytes, std::string& shown) {
+  if (bytes.empty()) return;
+  in_line_ = bytes.back() != '\n';
+  Replace(bytes, /*last=*/false, held_, shown);
+}
+
+void Masker::ReadValue(absl::string_view& bytes, std::string& shown) {
   const size_t size = std::min(bytes.find('\n'), bytes.size());
-  command_.append(bytes.data(), std::min(size, kLongestCommand - command_.size()));
-  if (size < bytes.size()) ObeyCommand();
+  value_.append(bytes.data(), std::min(size, kLongestValue - value_.size()));
+  if (size < bytes.size()) {
+    ObeyCommand();
+    if (in_line_) Show("\n", shown);
+  }
   bytes.remove_prefix(std::min(size + 1, bytes.size()));
 }
 
 void Masker::ObeyCommand() {
-  std::string value = std::exchange(command_, {}).substr(kCommand.size());
+  in_command_ = false;
+  std::string value = std::exchange(value_, {});
   Add(value);
   announced_.push_back(std::move(value));
 }

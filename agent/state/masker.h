@@ -80,11 +80,12 @@ class Masker {
  public:
   void Add(absl::string_view value) { forms_.Add("masked", value, SecretForms::Reach::kEveryForm); }
 
-  // What can be shown now. A line "::add-mask::VALUE" is not shown, and adds VALUE.
+  // What can be shown now. "::add-mask::VALUE", up to the end of its line, is not shown, and adds
+  // VALUE. It need not start the line, since the program before it may not have ended its own.
   std::string Write(absl::string_view bytes);
   // What was held back.
   std::string Finish();
-  // The values that such lines have added since the last call.
+  // The values that such commands have added since the last call.
   std::vector<std::string> TakeAnnounced();
 
   // Masks a whole text that is no part of the stream.
@@ -98,14 +99,18 @@ class Masker {
   };
 
   void Replace(absl::string_view bytes, bool last, Held& held, std::string& shown) const;
-  // Consumes what `bytes` add to a line that is, or may yet be, a command.
-  void ReadCommand(absl::string_view& bytes, std::string& shown);
+  void Show(absl::string_view bytes, std::string& shown);
+  // Consumes what `bytes` add to a command's value.
+  void ReadValue(absl::string_view& bytes, std::string& shown);
   void ObeyCommand();
 
   SecretForms forms_;
   Held held_;
-  bool line_may_be_command_ = true;
-  std::string command_;
+  bool in_line_ = false;
+  // The end of the stream so far, if it may yet become a command.
+  std::string undecided_;
+  bool in_command_ = false;
+  std::string value_;
   std::vector<std::string> announced_;
 };
 

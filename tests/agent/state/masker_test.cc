@@ -60,9 +60,10 @@ TEST_CASE("base64 is hidden at each alignment, wherever its lines break") {
   CHECK(Masked({"token"}, {absl::Base64Escape("token")}) == "***");
 }
 
-TEST_CASE("a command on a line of its own masks from then on, and is not shown") {
+TEST_CASE("a command masks from then on, and is not shown") {
   CHECK(Masked({}, {"late\n::add-mask::late\r\nlate\n"}) == "late\n***\n");
-  CHECK(Masked({}, {"x ::add-mask::late\nlate"}) == "x ::add-mask::late\nlate");
+  CHECK(Masked({}, {"45%::add-mask::late\nlate"}) == "45%\n***");
+  CHECK(Masked({}, {"a::", ":add-mask:", ":late\nlate::add-mask:"}) == "a:\n***::add-mask:");
   CHECK(Masked({}, {"::add-mask::\n::add-mask::7\n1 7\n::add-mask::cut short"}) == "1 ***\n");
   CHECK(Masked({}, {"::add-mask::", std::string(1 << 20, 'x'), "\nnext"}) == "next");
 }
@@ -83,7 +84,7 @@ TEST_CASE("however a stream is cut, it is masked and scanned alike") {
       const std::vector<std::string> pieces = {
           text(random() % 9, "ab:\n"), secrets[random() % 2], "\n::add-m",
           absl::Base64Escape(text(random() % 3, "ab") + secrets[random() % 2]),
-          "\n::add-mask::" + text(4, "ab") + "\n"};
+          "::add-mask::" + text(4, "ab") + "\n"};
       stream += pieces[random() % pieces.size()];
     }
     std::vector<std::string> chunks;
@@ -93,7 +94,7 @@ TEST_CASE("however a stream is cut, it is masked and scanned alike") {
     CAPTURE(secrets, chunks);
     const std::string shown = Masked(secrets, chunks);
     REQUIRE(shown == Masked(secrets, {stream}));
-    REQUIRE_THAT(shown, !Has(secrets[0]) && !Has("\n::add-mask::"));
+    REQUIRE_THAT(shown, !Has(secrets[0]) && !Has("::add-mask::"));
 
     SecretForms forms;
     forms.Add("KEY", secrets[1], SecretForms::Reach::kValue);
