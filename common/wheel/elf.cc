@@ -44,6 +44,14 @@ struct Section {
   uint64_t link = 0;
 };
 
+// Offsets among the dynamic strings.
+struct NeededVersion {
+  auto operator<=>(const NeededVersion&) const = default;
+
+  uint64_t library = 0;
+  uint64_t name = 0;
+};
+
 struct Segment {
   uint64_t type = 0;
   uint64_t offset = 0;
@@ -228,10 +236,9 @@ class ElfReader {
     return NewestGlibc(offset_of(addresses[DT_VERNEED]), offset_of(addresses[DT_STRTAB]));
   }
 
-  // The offsets, among the dynamic strings, of the names of the versions that are needed. The table
-  // is a chain of libraries, each with a chain of versions.
-  absl::StatusOr<std::set<uint64_t>> NeededNames(absl::string_view table) const {
-    std::set<uint64_t> names;
+  // The table is a chain of libraries, each with a chain of versions.
+  absl::StatusOr<std::set<NeededVersion>> NeededVersions(absl::string_view table) const {
+    std::set<NeededVersion> needed;
     size_t rows_left = table.size() / kNeedSize;
     const auto is_row = [&](uint64_t at) {
       return Fits(at, kNeedSize, table.size()) && rows_left-- > 0;
@@ -241,26 +248,34 @@ class ElfReader {
       uint64_t version = library + Load(table, library + 8, 4);
       for (uint64_t left = Load(table, library + 2, 2); left > 0; --left) {
         if (!is_row(version)) return Malformed("list of symbol versions");
-        names.insert(Load(table, version + 8, 4));
+        needed.insert({Load(table, library + 4, 4), Load(table, version + 8, 4)});
         version += Load(table, version + 12, 4);
       }
       step = Load(table, library + 12, 4);
     }
-    return names;
+    return needed;
+  }
+
+  absl::StatusOr<std::string> DynamicString(uint64_t strings, uint64_t at) const {
+    if (at >= size_ - strings) return Malformed("list of symbol versions");
+    ASSIGN_OR_RETURN(
+        const std::string text,
+        read_(strings + at, std::min<uint64_t>(kLongestVersionName, size_ - strings - at)));
+    return std::string(NameAt(text, 0));
   }
 
   absl::StatusOr<GlibcVersion> NewestGlibc(uint64_t needs, uint64_t strings) const {
     if (needs >= size_ || strings >= size_) return Malformed("list of symbol versions");
     ASSIGN_OR_RETURN(const std::string table, read_(needs, std::min(kLargestNeeds, size_ - needs)));
-    ASSIGN_OR_RETURN(const std::set<uint64_t> names, NeededNames(table));
+    ASSIGN_OR_RETURN(const std::set<NeededVersion> needed, NeededVersions(table));
     GlibcVersion newest;
-    for (const uint64_t at : names) {
-      if (at >= size_ - strings) return Malformed("list of symbol versions");
-      ASSIGN_OR_RETURN(
-          const std::string text,
-          read_(strings + at, std::min<uint64_t>(kLongestVersionName, size_ - strings - at)));
-      absl::string_view name = NameAt(text, 0);
+    for (const NeededVersion& version : needed) {
+      ASSIGN_OR_RETURN(const std::string text, DynamicString(strings, version.name));
+      absl::string_view name = text;
       if (!absl::ConsumePrefix(&name, "GLIBC_")) continue;
+      // On some processors libgcc has a version GLIBC_2.0 of its own, under musl too.
+      ASSIGN_OR_RETURN(const std::string library, DynamicString(strings, version.library));
+      if (library.starts_with("libgcc_s")) continue;
       // The mark of packed relocations, which no older loader reads.
       if (name == "ABI_DT_RELR") name = "2.36";
       newest = std::max(newest, GlibcVersion::Parse(name).value_or(newest));

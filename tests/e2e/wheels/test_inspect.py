@@ -54,6 +54,21 @@ def test_the_glibc_needed_is_what_auditwheel_shows(lone_ctl, tmp_path):
     assert problem.startswith(f"demo/f.so needs glibc 2.{minor}, but the platform tag {older}")
 
 
+def test_a_version_of_libgcc_is_not_taken_for_one_of_glibc(lone_ctl, tmp_path):
+    (tmp_path / "versions").write_text("GLIBC_2.0 { global: frame; };")
+
+    def link(name, source, *flags):
+        command = ["cc", "-shared", "-fPIC", "-nostdlib", f"-Wl,-soname,{name}", "-o", name]
+        execute([*command, "-xc", "-", "-xnone", *flags], stdin=source.encode(), cwd=tmp_path)
+        return (tmp_path / name).read_bytes()
+
+    for library, status in (("libgcc_s-0a1b2c3d.so.1", 0), ("libc.so.6", 1)):
+        link(library, "void frame() {}", "-Wl,--version-script=versions")
+        files = {"demo/f.so": link("f.so", "void frame(); void f() { frame(); }", library)}
+        wheel = make_wheel(tmp_path, files, f"musllinux_1_2_{platform.machine()}")
+        assert ("needs glibc 2.0" in lone_ctl("inspect", wheel, status=status).text) == bool(status)
+
+
 def test_a_wheel_of_more_files_than_plain_zip_can_count(lone_ctl, tmp_path):
     wheel = make_wheel(tmp_path, {f"d/{i}": b"" for i in range(65536)}, "any", "sha512")
     assert lone_ctl.json("inspect", wheel)["files"] == 65539
