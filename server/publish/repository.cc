@@ -14,6 +14,7 @@ namespace buildml::server::publish {
 namespace {
 
 constexpr Bytes kMaxProjectPage = MiB(32);
+constexpr int kMostRedirects = 5;
 constexpr size_t kUploadPiece = size_t{1} << 20;
 // A repository checks a wheel before it answers.
 constexpr absl::Duration kRepositoryPatience = absl::Minutes(2);
@@ -54,6 +55,13 @@ class Uploader {
   }
 
  private:
+  struct Page {
+    // After redirects.
+    std::string url;
+    // By identity.
+    std::map<std::string, Link> links;
+  };
+
   std::string Place() const { return "the repository " + rule_.name; }
   std::string PageUrl(const Item& item) const {
     return absl::StrCat(rule_.index_url, item.file.project(), "/");
@@ -90,17 +98,33 @@ class Uploader {
                                    : absl::FailedPreconditionError(message);
   }
 
-  absl::StatusOr<std::vector<Link>> FetchLinks(const std::string& url) const {
-    http::Request request = NewRequest(url);
-    request.headers = {"Accept: text/html", "Cache-Control: no-cache"};
-    request.max_body = kMaxProjectPage;
-    request.follow_redirects = false;
-    const absl::StatusOr<http::Reply> reply = http::Fetch(request);
+  // The first reply that is not a redirect within the same server.
+  absl::StatusOr<http::Reply> FetchPage(std::string url) const {
+    for (int redirects = 0; redirects <= kMostRedirects; ++redirects) {
+      http::Request request = NewRequest(url);
+      request.headers = {"Accept: text/html", "Cache-Control: no-cache"};
+      request.max_body = kMaxProjectPage;
+      request.follow_redirects = false;
+      ASSIGN_OR_RETURN(http::Reply reply, http::Fetch(request));
+      if (reply.status / 100 != 3) return reply;
+      ASSIGN_OR_RETURN(url, http::ResolveUrl(url, reply.Header("location")));
+      if (!http::SameOrigin(url, request.url)) return reply;
+    }
+    return absl::FailedPreconditionError("it redirects too often");
+  }
+
+  absl::StatusOr<Page> ReadPage(const std::string& url) const {
+    const absl::StatusOr<http::Reply> reply = FetchPage(url);
     RETURN_IF_ERROR(Annotate(reply.status(), "cannot read " + url));
+    Page page = {.url = reply->url};
     // Some servers redirect to another index for a project that they lack.
-    if (reply->status == 404 || reply->status / 100 == 3) return std::vector<Link>();
+    if (reply->status == 404 || reply->status / 100 == 3) return page;
     if (reply->status != 200) return Refusal("cannot read " + url, *reply);
-    return ParseLinks(reply->body);
+    for (Link& link : ParseLinks(reply->body)) {
+      std::string identity = IdentityOf(link.file_name);
+      page.links.emplace(std::move(identity), std::move(link));
+    }
+    return page;
   }
 
   absl::StatusOr<std::string> DigestOf(const Link& link, const std::string& page_url) const {
@@ -123,17 +147,13 @@ class Uploader {
   absl::Status Compare(Item& item) {
     const std::string url = PageUrl(item);
     if (!pages_.contains(url)) {
-      ASSIGN_OR_RETURN(std::vector<Link> links, FetchLinks(url));
-      Page& page = pages_[url];
-      for (Link& link : links) {
-        std::string identity = IdentityOf(link.file_name);
-        page.emplace(std::move(identity), std::move(link));
-      }
+      ASSIGN_OR_RETURN(Page fetched, ReadPage(url));
+      pages_[url] = std::move(fetched);
     }
     const Page& page = pages_[url];
-    const auto listed = page.find(IdentityOf(item.file.file_name()));
-    if (listed == page.end()) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const std::string theirs, DigestOf(listed->second, url));
+    const auto listed = page.links.find(IdentityOf(item.file.file_name()));
+    if (listed == page.links.end()) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const std::string theirs, DigestOf(listed->second, page.url));
     if (theirs != item.file.sha256()) {
       return index::OtherBytes(Place(), item.file.file_name(), theirs, item.file.sha256());
     }
@@ -177,9 +197,6 @@ class Uploader {
                                                  " does not list it, so its bytes are unknown"));
     });
   }
-
-  // By identity.
-  using Page = std::map<std::string, Link>;
 
   const RepositoryRule& rule_;
   const Errand& errand_;

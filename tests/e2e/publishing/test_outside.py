@@ -74,6 +74,25 @@ def test_uploads_are_like_twines_and_survive_a_crash(make_fleet, repository, pro
     assert reason.endswith("HTTP 403 Unknown login __token__:***")
 
 
+def test_an_index_is_followed_only_within_its_server(make_fleet, repository, project):
+    rules = [repository.settings("main", index_url=f"{repository.url}/old/place/")]
+    fleet = make_fleet({"publishing": {"package_repositories": rules}})
+    fleet.add_agent()
+    file = stage(project, {"repository": "main"}, wheel("1"))
+    repository.files |= wheel("1", code="theirs = 1")
+    repository.gives_hashes = False
+    page = "/old/place/tiny-kernels/"
+
+    repository.moved[page] = "/simple/tiny-kernels/"
+    assert "with different bytes" in refusal(fleet.ctl, file)
+    repository.moved[page] = page
+    assert "redirects too often" in refusal(fleet.ctl, file)
+    with contextlib.closing(Repository()) as upstream:
+        upstream.files = repository.files
+        repository.moved[page] = f"{upstream.url}/simple/tiny-kernels/"
+        assert [one["existed"] for one in publications(fleet.ctl.run(file))] == [False]
+
+
 def test_a_folder_gets_pages_of_whole_runs_only(make_fleet, project, tmp_path):
     folder = tmp_path / "site" / "cu128"
     # Real rclone, except that it fails on the wheel for one platform.

@@ -23,6 +23,8 @@ class Repository(ThreadingHTTPServer):
         # Each upload's fields, with the wheel as "content" and its name as "file name".
         self.uploads: list[dict[str, list[bytes]]] = []
         self.gives_hashes = True
+        # From a path to where it redirects.
+        self.moved: dict[str, str] = {}
         # Called once a file is stored. It gives the status and the reason of the answer.
         self.answer: Callable[[], tuple[int, str]] = lambda: (200, "OK")
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
@@ -45,12 +47,16 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _reply(self, status: int, reason: str = "OK", body: bytes = b"") -> None:
         self.send_response(status, reason)
+        if self.path in self.server.moved:
+            self.send_header("Location", self.server.moved[self.path])
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
 
     def do_GET(self) -> None:
         files = self.server.files
+        if self.path in self.server.moved:
+            return self._reply(301, "Moved")
         if self.path.startswith("/files/"):
             return self._reply(200, body=files[unquote(self.path.removeprefix("/files/"))])
         if self.path != "/simple/tiny-kernels/" or not files:
