@@ -120,6 +120,12 @@ absl::StatusOr<std::string> WithOwnFilter(absl::string_view target, const Gatewa
                       "filters=", PercentEncode(WithLabelFilter(*filters, rules.own_label)));
 }
 
+// No record of the build cache is one job's, and Docker ignores a filter by label there.
+std::string WithNoBuildRecord(absl::string_view target) {
+  return absl::StrCat(target.substr(0, target.find('?')),
+                      "?filters=", PercentEncode(R"({"id":{"buildml-none":true}})"));
+}
+
 // A commit copies a container's labels. Neither engine can leave one out, but both can empty it.
 std::string WithLabelsEmptied(absl::string_view target, const GatewayRules& rules) {
   std::string changed(target);
@@ -155,6 +161,7 @@ absl::StatusOr<std::string> RewriteCreation(absl::string_view target, const std:
 absl::StatusOr<std::string> RewriteTarget(absl::string_view target, const GatewayRules& rules) try {
   const Route route(target);
   if (route.kind.empty() && route.verb == "commit") return WithLabelsEmptied(target, rules);
+  if (route.kind == "build" && route.verb == "prune") return WithNoBuildRecord(target);
   const bool lists = route.kind == "containers" && route.verb == "json";
   const bool prunes = route.verb == "prune" &&
                       (route.IsLabelled() || route.kind == "images" || route.kind == "system");

@@ -90,6 +90,19 @@ def test_a_job_uses_the_engine_and_leaves_nothing(
     engine("container", "inspect", bystander)
 
 
+def test_a_jobs_prune_spares_the_build_cache(fleet, ctl, project, docker, tmp_path):
+    fleet.add_agent(engine=docker)
+    name = f"job-{uuid.uuid4().hex}"
+    (tmp_path / "context").mkdir()
+    (tmp_path / "context" / name).touch()
+    (tmp_path / "context/Dockerfile").write_text(f"FROM scratch\nCOPY {name} /\n")
+    build = [docker.buildx, "build", "--output=type=cacheonly", tmp_path / "context"]
+    execute(build, env=docker.env)
+    run = ctl.run(job(project, "docker system prune --all --force", name))
+    assert "Total reclaimed space" in ctl.log(run.id, "build")
+    assert name in execute([docker.buildx, "du", "--verbose"], env=docker.env).text
+
+
 def await_tidying(agent):
     """Returns when the agent has been through all containers with its label."""
     label = "buildml.agent=" + (agent.state_dir / "instance-id").read_text().strip()
