@@ -36,6 +36,11 @@ struct Finding {
   std::string fix;
 };
 
+bool IsInCdiFile(const v1::Device& gpu) {
+  const std::string listed = RunChecked({.argv = {"nvidia-ctk", "cdi", "list"}}).value_or("");
+  return absl::StrContains(listed, absl::StrCat("nvidia.com/gpu=", gpu.selector(), "\n"));
+}
+
 class Doctor {
  public:
   explicit Doctor(const Settings& settings) : settings_(settings) {}
@@ -121,7 +126,10 @@ class Doctor {
     if (host.problem().empty()) {
       Add("disk", kFine, FormatBytes(Bytes(host.disk_bytes())) + " for jobs in " + state.string());
     } else {
-      Add("disk", kProblem, host.problem(), "make room, or lower disk_budget or min_free_disk");
+      Add("disk", kProblem, host.problem(),
+          absl::StartsWith(host.problem(), "low disk")
+              ? "make room, or lower disk_budget or min_free_disk"
+              : "mend the state folder's file system, and mount it for writing");
     }
     Add("host", kFine,
         absl::StrCat(host.arch(), ", ", FormatMillicpus(host.millicpus()), " CPUs, ",
@@ -134,12 +142,8 @@ class Doctor {
     const std::string name =
         absl::StrCat(device.id(), " (", device.kind(), " ", device.arch(), ")");
     if (!device.problem().empty()) {
-      return Add(
-          "device", kProblem, absl::StrCat(name, ": ", device.problem()),
-          absl::StartsWith(device.problem(), "missing")
-              ? absl::StrCat("check its driver; if it was removed on purpose, delete its file in ",
-                             settings_.state_dir, "/devices")
-              : "end the process that holds it, or reset it");
+      return Add("device", kProblem, absl::StrCat(name, ": ", device.problem()),
+                 DeviceFix(device.problem()));
     }
     for (const std::string& node : device.nodes()) {
       if (access(Under(settings_.host.system_root, node).c_str(), R_OK | W_OK) == 0) continue;
@@ -152,7 +156,23 @@ class Doctor {
       return Add("device", kProblem, name + ": containers cannot be given it",
                  "install the NVIDIA Container Toolkit");
     }
+    if (needs_toolkit && settings_.engine == "podman" && !IsInCdiFile(device)) {
+      return Add("device", kProblem, name + ": `nvidia-ctk cdi list` lacks it, which Podman needs",
+                 "run `nvidia-ctk cdi generate --device-name-strategy=uuid "
+                 "--output=/etc/cdi/nvidia.yaml`, of version 1.14 or later");
+    }
     Add("device", kFine, name);
+  }
+
+  std::string DeviceFix(const std::string& problem) const {
+    if (absl::StartsWith(problem, "missing")) {
+      return absl::StrCat("check its driver; if it was removed on purpose, delete its file in ",
+                          settings_.state_dir, "/devices");
+    }
+    if (absl::StartsWith(problem, "still busy")) return "end the process that holds it";
+    if (absl::StartsWith(problem, "MIG")) return "make MIG instances, or turn MIG off";
+    if (absl::StrContains(problem, "IOMMU")) return "turn on the IOMMU, and bind the chip to VFIO";
+    return "reset it, or reboot the host";
   }
 
   void CheckServer(const absl::StatusOr<std::string>& join_token) {
