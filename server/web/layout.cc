@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/strings/strip.h"
+#include "absl/strings/str_cat.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
 
@@ -18,14 +18,14 @@ struct CellName {
   std::string column;
 };
 
-// "build[a=1,b=2,c=3]" is the column "c=3" of the row "a=1,b=2". A value may hold commas.
+// "build[a=1,b=2,c=3]" is the column "c=3" of the row "a=1,b=2", and "call[a=1]/build" is a cell of
+// "call/build". A value may hold commas.
 CellName SplitCellName(absl::string_view name) {
   const size_t open = name.rfind('[');
-  if (open == absl::string_view::npos || !absl::ConsumeSuffix(&name, "]")) {
-    return {.job = std::string(name)};
-  }
-  const std::string job(name.substr(0, open));
-  const std::string axes(name.substr(open + 1));
+  const size_t close = name.rfind(']');
+  if (close == absl::string_view::npos || open > close) return {.job = std::string(name)};
+  const std::string job = absl::StrCat(name.substr(0, open), name.substr(close + 1));
+  const std::string axes(name.substr(open + 1, close - open - 1));
   const size_t comma = axes.rfind(',', axes.rfind('='));
   if (comma == std::string::npos) return {.job = job, .column = axes};
   return {.job = job, .row = axes.substr(0, comma), .column = axes.substr(comma + 1)};

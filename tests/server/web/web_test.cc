@@ -40,6 +40,17 @@ TEST_CASE("a matrix's last axis runs across") {
   CHECK(grids[2].columns == std::vector<std::string>{"shard=1"});
 }
 
+TEST_CASE("each job of a called pipeline has a grid of its caller's matrix") {
+  Jobs jobs;
+  for (const char* name : {"call[py=3.9]/build", "call[py=3.9]/test", "call[py=3.10]/build"}) {
+    AddJob(jobs, name);
+  }
+  const std::vector<Grid> grids = GridsOf(jobs);
+  REQUIRE(grids.size() == 2);
+  CHECK(grids[0].name == "call/build");
+  CHECK(grids[0].columns == std::vector<std::string>{"py=3.9", "py=3.10"});
+}
+
 TEST_CASE("the critical path goes back through the needs that ended last") {
   Jobs jobs;
   AddJob(jobs, "quick", {}, 10);
