@@ -5,6 +5,10 @@ CREATE TABLE repo_credentials (
   PRIMARY KEY (repository, kind)
 ) STRICT, WITHOUT ROWID;
 
+-- NULL for a working tree, and for a run from before there were events.
+ALTER TABLE runs ADD COLUMN ref TEXT;
+CREATE INDEX runs_by_ref ON runs (repository, pipeline, ref) WHERE ref IS NOT NULL;
+
 -- Runs name their deliveries, so an id is never given twice, even after pruning.
 CREATE TABLE deliveries (
   id INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -48,13 +52,15 @@ CREATE TABLE commit_statuses (
   repository TEXT NOT NULL,
   commit_id TEXT NOT NULL,
   context TEXT NOT NULL,
+  ref TEXT NOT NULL,  -- Empty unless the forge keeps a status for each
+  trusted INTEGER NOT NULL,  -- 0 for a fork's run
   delivery_id INTEGER NOT NULL,
   record BLOB NOT NULL,  -- buildml.v1.CommitStatus, without `sent` and `error`
   queued INTEGER NOT NULL,
   due INTEGER,  -- NULL once it is sent or given up
   tries INTEGER NOT NULL DEFAULT 0,
   error TEXT NOT NULL DEFAULT '',
-  UNIQUE (repository, commit_id, context)
+  UNIQUE (repository, commit_id, context, ref)
 ) STRICT;
 CREATE INDEX commit_statuses_by_delivery ON commit_statuses (delivery_id);
 CREATE INDEX commit_statuses_due ON commit_statuses (repository, due) WHERE due IS NOT NULL;

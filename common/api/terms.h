@@ -19,6 +19,14 @@ inline constexpr int kProtocolVersion = 1;
 inline constexpr char kProtectedScope[] = "protected";
 // Starts the scope of a pull request from a fork.
 inline constexpr char kForkScopePrefix[] = "fork:";
+// Starts the scope of an admin's working tree.
+inline constexpr char kUserScopePrefix[] = "user:";
+// The same for a token that is not an admin's.
+inline constexpr char kTreeScopePrefix[] = "tree:";
+
+inline bool IsWorkingTree(const v1::Run& run) {
+  return run.scope().starts_with(kUserScopePrefix) || run.scope().starts_with(kTreeScopePrefix);
+}
 
 bool HasEnded(v1::RunState state);
 bool HasEnded(v1::JobState state);

@@ -6,19 +6,9 @@
 #include <cstdint>
 #include <string>
 
-#include "buildml/v1/runs.pb.h"
 #include "common/api/terms.h"
 
 namespace buildml::server {
-
-// Starts the scope of an admin's working tree.
-inline constexpr char kUserScopePrefix[] = "user:";
-// The same for a token that is not an admin's.
-inline constexpr char kTreeScopePrefix[] = "tree:";
-
-inline bool IsWorkingTree(const v1::Run& run) {
-  return run.scope().starts_with(kUserScopePrefix) || run.scope().starts_with(kTreeScopePrefix);
-}
 
 enum class Trust : uint8_t {
   // Code that anyone at all may have written. It holds no grant.

@@ -40,7 +40,7 @@ struct RunEvent {
   std::vector<std::string> labels;
   std::string actor;
   int64_t delivery_id = 0;
-  // A second event with this key starts nothing, and gets the first one's run. Empty: no key.
+  // A second event with this key starts nothing, and gets the first one's run.
   std::string idempotency_key;
 };
 

@@ -3,7 +3,6 @@
 #include "absl/strings/str_cat.h"
 #include "common/api/terms.h"
 #include "common/pipeline/selector.h"
-#include "server/grants/scope.h"
 #include "server/store/runs.h"
 
 namespace buildml::server {

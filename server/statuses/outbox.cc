@@ -49,20 +49,24 @@ v1::CommitStatus StatusOfRun(const v1::Run& run) {
 }
 
 // An earlier delivery's run, such as one that is being superseded, never speaks over a later one's.
+// But anyone can open a pull request at any commit, so a fork's run yields to every other.
 absl::Status QueueStatus(Database& database, const v1::Run& run, const v1::CommitStatus& status,
                          absl::Time now) {
   ASSIGN_OR_RETURN(const std::string token,
                    ReadSealedCredential(database, run.repository(), kStatusToken));
   if (token.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const v1::Repo repo, ReadRepo(database, run.repository()));
+  const std::string ref = repo.forge().kind() == v1::FORGE_KIND_GITLAB ? status.ref() : "";
+  const int64_t trusted = TrustOf(run.scope()) == Trust::kFork ? 0 : 1;
   const std::string record = status.SerializeAsString();
   return database.Execute(
       "INSERT OR REPLACE INTO commit_statuses "
-      "(repository, commit_id, context, delivery_id, record, queued, due) "
-      "SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?6 WHERE NOT EXISTS (SELECT 1 FROM commit_statuses "
-      "WHERE repository = ?1 AND commit_id = ?2 AND context = ?3 "
-      "AND (delivery_id > ?4 OR (delivery_id = ?4 AND record = ?5)))",
-      {run.repository(), status.commit(), status.context(), run.delivery_id(), Blob{record},
-       absl::ToUnixMicros(now)});
+      "(repository, commit_id, context, ref, trusted, delivery_id, record, queued, due) "
+      "SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?8 WHERE NOT EXISTS (SELECT 1 FROM commit_statuses "
+      "WHERE repository = ?1 AND commit_id = ?2 AND context = ?3 AND ref = ?4 "
+      "AND ((trusted, delivery_id) > (?5, ?6) OR (delivery_id = ?6 AND record = ?7)))",
+      {run.repository(), status.commit(), status.context(), ref, trusted, run.delivery_id(),
+       Blob{record}, absl::ToUnixMicros(now)});
 }
 
 bool IsReported(const records::RunRecord& record) { return record.run().delivery_id() != 0; }

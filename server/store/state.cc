@@ -57,10 +57,10 @@ absl::Status SaveExecution(Database& database, const ChangedExecution& change, a
 absl::Status SaveRun(Database& database, const records::RunRecord& record) {
   const v1::Run& run = record.run();
   return database.Execute(
-      "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (id) DO UPDATE "
-      "SET state = ?5, record = ?6",
+      "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, nullif(?7, '')) "
+      "ON CONFLICT (id) DO UPDATE SET state = ?5, record = ?6",
       {run.id(), run.repository(), run.pipeline(), run.number(), int64_t{run.state()},
-       Blob{record.SerializeAsString()}});
+       Blob{record.SerializeAsString()}, IsWorkingTree(run) ? "" : run.ref()});
 }
 
 absl::Status SaveJob(Database& database, const ChangedJob& change) {

@@ -22,24 +22,19 @@ std::string ValueOf(const Map& values, const std::string& name) {
 absl::StatusOr<EarlierRuns> EarlierRuns::Read(Database& database, const v1::Delivery& delivery,
                                               const std::string& pipeline) {
   EarlierRuns earlier(delivery);
-  RETURN_IF_ERROR(database.Query(
-      "SELECT record FROM runs WHERE repository = ? AND pipeline = ? ORDER BY number DESC LIMIT ?",
-      {delivery.repository(), pipeline, kRunsLookedAt}, [&](const Row& row) -> absl::Status {
-        ASSIGN_OR_RETURN(records::RunRecord record, row.Parse<records::RunRecord>(0));
-        if (record.run().ref() == delivery.event().ref() && !IsWorkingTree(record.run())) {
-          earlier.runs_.push_back(std::move(record));
-        }
-        return absl::OkStatus();
-      }));
+  ASSIGN_OR_RETURN(earlier.runs_,
+                   database.Messages<records::RunRecord>(
+                       "SELECT record FROM runs WHERE repository = ? AND pipeline = ? AND ref = ? "
+                       "ORDER BY id DESC LIMIT ?",
+                       {delivery.repository(), pipeline, delivery.event().ref(), kRunsLookedAt}));
   return earlier;
 }
 
-std::vector<int64_t> EarlierRuns::Own() const {
-  std::vector<int64_t> ids;
+std::optional<int64_t> EarlierRuns::Own() const {
   for (const records::RunRecord& record : runs_) {
-    if (record.run().delivery_id() == delivery_->id()) ids.insert(ids.begin(), record.run().id());
+    if (record.run().delivery_id() == delivery_->id()) return record.run().id();
   }
-  return ids;
+  return std::nullopt;
 }
 
 absl::StatusOr<std::optional<int64_t>> EarlierRuns::Newer(const EventCommit& at) const {

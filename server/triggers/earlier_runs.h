@@ -19,8 +19,8 @@ class EarlierRuns {
   static absl::StatusOr<EarlierRuns> Read(Database& database, const v1::Delivery& delivery,
                                           const std::string& pipeline);
 
-  // Those that this very delivery started, before a restart or a retry; oldest first.
-  std::vector<int64_t> Own() const;
+  // The one that this very delivery started, before a restart or a retry.
+  std::optional<int64_t> Own() const;
   // The latest run, if its commit comes after the delivery's. A new run would count as newer than
   // it, and so would cancel it and move its tags back.
   absl::StatusOr<std::optional<int64_t>> Newer(const EventCommit& at) const;

@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/api/terms.h"
+#include "common/base/digest.h"
 #include "common/base/text.h"
 #include "server/control/run_commands.h"
 #include "server/triggers/earlier_runs.h"
@@ -25,6 +26,16 @@ v1::PipelineOutcome NotStarted(absl::string_view reason, int64_t run_id = 0) {
 }
 
 v1::PipelineOutcome Started(int64_t run_id) { return NotStarted("", run_id); }
+
+// The schedules that one delivery starts differ only in their parameters.
+std::string KeyOfStart(const v1::Delivery& delivery, const std::string& path,
+                       const std::map<std::string, std::string>& params) {
+  std::string key = absl::StrCat(delivery.id(), " ", path);
+  for (const auto& [name, value] : params) {
+    absl::StrAppend(&key, "\n", name, " ", Sha256Hex(value));
+  }
+  return key;
+}
 
 pipeline::Event::Kind MatchedKind(v1::EventKind kind) {
   using Kind = pipeline::Event::Kind;
@@ -69,7 +80,7 @@ class Launcher {
     }
     ASSIGN_OR_RETURN(const EarlierRuns earlier,
                      core_.readers.Get(EarlierRuns::Read, delivery_, path));
-    if (const std::vector<int64_t> own = earlier.Own(); !own.empty()) return Started(own.front());
+    if (const std::optional<int64_t> own = earlier.Own()) return Started(*own);
     ASSIGN_OR_RETURN(const std::optional<int64_t> twin,
                      core_.readers.Get([&](Database& database) { return earlier.Twin(database); }));
     if (twin && delivery_.replay_of() == 0) {
@@ -89,13 +100,9 @@ class Launcher {
     ASSIGN_OR_RETURN(const std::optional<int64_t> same, core_.readers.Get([&](Database& database) {
       return earlier.Unchanged(database);
     }));
-    const std::vector<int64_t> own = earlier.Own();
-    auto started = own.begin();
     for (const pipeline::Schedule& schedule : schedules) {
       if (schedule.skip_unchanged && same && delivery_.replay_of() == 0) {
         Record(path, NotStarted(absl::StrCat("nothing has changed since run ", *same)));
-      } else if (started != own.end()) {
-        Record(path, Started(*started++));
       } else {
         Record(path, Start(path, earlier, schedule.params));
       }
@@ -145,7 +152,8 @@ class Launcher {
                     .same_repository = pull.same_repository(),
                     .labels = {pull.labels().begin(), pull.labels().end()},
                     .actor = event_.actor(),
-                    .delivery_id = delivery_.id()};
+                    .delivery_id = delivery_.id(),
+                    .idempotency_key = KeyOfStart(delivery_, path, params)};
     if (!event_.before().empty()) run.values["before"] = event_.before();
     if (!pull.base_branch().empty()) run.values["base_ref"] = pull.base_branch();
     if (!pull.head_branch().empty()) run.values["head_ref"] = pull.head_branch();

@@ -6,7 +6,6 @@
 #include "common/api/times.h"
 #include "common/base/percent.h"
 #include "common/base/units.h"
-#include "server/grants/scope.h"
 
 namespace buildml::server::web {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "server/grants/scope.h"
+#include "common/api/terms.h"
 #include "server/store/repos.h"
 #include "server/store/runs.h"
 #include "server/web/parts.h"

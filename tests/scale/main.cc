@@ -201,7 +201,7 @@ absl::Status AddHistory(Database& database, int jobs) {
   const std::string key = absl::StrCat("printf('%012x%052x', (execution_id + shift) * ",
                                        (int64_t{1} << 48) / (jobs + 1), ", 0)");
   const std::vector<std::string> inserts = {
-      "runs SELECT id + n, repository, pipeline, number + n, state, record FROM shifts, runs",
+      "runs SELECT id + n, repository, pipeline, number + n, state, record, ref FROM shifts, runs",
       ("executions SELECT id + shift, state, last_used, log_bytes, record "
        "FROM shifts CROSS JOIN executions"),
       "execution_plans SELECT execution_id + shift, repository, scope, job, " + key +

@@ -18,6 +18,11 @@ def database(fleet):
         yield connection
 
 
+def is_scheduled(fleet):
+    with database(fleet) as connection:
+        return connection.execute("SELECT 1 FROM schedules").fetchall()
+
+
 def test_a_schedule_fires_once_after_downtime(fleet, ctl, hooks, project):
     project.pipeline("""
         on:
@@ -30,10 +35,6 @@ def test_a_schedule_fires_once_after_downtime(fleet, ctl, hooks, project):
     project.git("branch", "nightly")
     hooks.register(project.path)
 
-    def is_scheduled():
-        with database(fleet) as connection:
-            return connection.execute("SELECT 1 FROM schedules").fetchall()
-
     def be_down_for_decades():
         fleet.server.stop()
         with database(fleet) as connection:
@@ -41,7 +42,7 @@ def test_a_schedule_fires_once_after_downtime(fleet, ctl, hooks, project):
             connection.execute("UPDATE deliveries SET received = 1")
         fleet.server.start()
 
-    wait_until(is_scheduled, "the schedule to be read")
+    wait_until(lambda: is_scheduled(fleet), "the schedule to be read")
     be_down_for_decades()
     run = ctl.show(outcomes(hooks.settled(1))["ci"])
     assert (run["event"], run["ref"]) == ("schedule", "refs/heads/nightly")
@@ -55,7 +56,56 @@ def test_a_schedule_fires_once_after_downtime(fleet, ctl, hooks, project):
     project.pipeline('jobs: {build: {run: "true"}}')
     project.commit()
     ctl("trigger", "--repo", REPO, "--ref", "main")
-    wait_until(lambda: not is_scheduled(), "the schedule to be dropped")
+    wait_until(lambda: not is_scheduled(fleet), "the schedule to be dropped")
+
+
+def test_a_delivery_that_is_taken_again_keeps_each_schedules_run(fleet, ctl, hooks, project):
+    def schedule(*depths):
+        entries = ", ".join(f'{{cron: "0 0 29 2 *", params: {{depth: {one}}}}}' for one in depths)
+        project.pipeline(f"""
+            on: {{schedule: [{entries}]}}
+            params: {{depth: {{type: string, default: none}}}}
+            jobs: {{build: {{run: "true"}}}}
+            """)
+        return project.commit()
+
+    def restart_after(sql):
+        fleet.server.stop()
+        with database(fleet) as connection:
+            connection.execute(sql)
+        fleet.server.start()
+
+    schedule("deep")
+    hooks.register(project.path)
+    wait_until(lambda: is_scheduled(fleet), "the schedule to be read")
+    restart_after("UPDATE schedules SET due = 1")
+    assert outcomes(hooks.settled(1)) == {"ci": 1}
+
+    # As if the first of two had failed to start, and the server had stopped before noting it.
+    schedule("shallow", "deep")
+    restart_after("UPDATE deliveries SET due = 1")
+    wait_until(lambda: len(hooks.deliveries()[0]["pipelines"]) == 2, "the delivery's second turn")
+    assert {run["id"]: run["params"]["depth"] for run in ctl.json("ls")} == {1: "deep", 2: "shallow"}
+
+
+def test_a_quiet_branch_is_not_forgotten_among_other_runs(fleet, ctl, hooks, project):
+    project.pipeline('on: push\njobs: {build: {run: "true"}}')
+    older, _ = project.commit("Older"), project.commit("Newer")
+    project.git("branch", "busy")
+    hooks.register(project.path)
+
+    def trigger(*flags):
+        return outcomes(ctl.json("trigger", "--repo", REPO, *flags, "--detach"))["ci"]
+
+    ctl("cancel", trigger("--ref", "main"))
+    ctl("cancel", trigger("--ref", "busy"))
+    with database(fleet) as connection:
+        connection.executemany(
+            "INSERT INTO runs SELECT ?1, repository, pipeline, ?1, state, record, ref FROM runs "
+            "WHERE id = 2",
+            [(number,) for number in range(3, 5000)],
+        )
+    assert trigger("--ref", "main", "--commit", older) == "run 1 is of a later commit"
 
 
 def test_polling_finds_what_is_new(ctl, hooks, project, tmp_path):

@@ -165,6 +165,42 @@ def test_pull_requests(ctl, hooks, project):
     assert (scope_by_call(1), scope_by_call(3)) == ("refs/pull/1/head", "fork:refs/pull/3/head")
 
 
+def test_a_fork_cannot_replace_a_status(ctl, hooks, statuses, project):
+    waiting_pipeline(project, "check", "pull_request")
+    head = project.commit()
+    hooks.register(project.path, *statuses.flags("github"), status_token=STATUS_TOKEN)
+
+    def opened(number, head_repo):
+        project.git("update-ref", f"refs/pull/{number}/head", head)
+        request = {
+            "number": number,
+            "state": "open",
+            "updated_at": "2026-01-01T00:00:00Z",
+            "head": {"sha": head, "ref": "topic", "repo": {"id": head_repo}},
+            "base": {"ref": "main", "repo": {"id": 1}},
+        }
+        delivery = hooks.github("pull_request", {"action": "opened", "pull_request": request})
+        return outcomes(delivery)["check"]
+
+    own, forked = opened(1, head_repo=1), opened(2, head_repo=2)
+    ctl("cancel", forked)
+    ctl("cancel", own)
+    assert statuses.wait_for(head, "error")[1]["target_url"].endswith(f"/runs/{own}")
+
+
+def test_gitlab_gets_a_status_for_each_ref_of_a_commit(ctl, hooks, statuses, project):
+    waiting_pipeline(project, "ci", "push")
+    commit = project.commit()
+    project.git("branch", "stable")
+    hooks.register(project.path, *statuses.flags("gitlab"), status_token=STATUS_TOKEN)
+    first, _ = (
+        outcomes(ctl.json("trigger", "--repo", REPO, "--ref", ref, "--detach"))["ci"]
+        for ref in ("main", "stable")
+    )
+    ctl("cancel", first)
+    assert statuses.wait_for(commit, "canceled")[1]["ref"] == "main"
+
+
 def test_gitlab_statuses_wait_out_a_limit_and_a_restart(fleet, ctl, hooks, statuses, project):
     waiting_pipeline(project, "ci", "[push, buildkite]")
     commit = project.commit()
