@@ -32,9 +32,15 @@ buildml_embed_web_assets(${CMAKE_CURRENT_BINARY_DIR}/web_assets.cc)
 target_sources(server_web PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/web_assets.cc)
 buildml_proto_library(server_health_proto messages ${CMAKE_CURRENT_SOURCE_DIR}/rpc health)
 buildml_library(server_rpc rpc server_shell server_access server_health_proto server_provenance
-                server_admin server_index gRPC::grpc++_reflection server_triggers)
+                server_admin server_index gRPC::grpc++_reflection server_triggers
+                Boost::headers)
 
 buildml_library(server_program program server_monitor server_rpc server_settings server_web
                 nlohmann_json::nlohmann_json)
 
 buildml_program(buildd-ml server_program CLI11::CLI11)
+# With glibc's allocator, a fifth of the scheduling thread's time goes on it. A sanitizer has its own.
+if(NOT BUILDML_SANITIZERS)
+  find_library(TCMALLOC_LIBRARY tcmalloc_minimal REQUIRED)
+  target_link_libraries(buildd-ml PRIVATE ${TCMALLOC_LIBRARY})
+endif()

@@ -9,11 +9,11 @@
 namespace buildml::server {
 namespace {
 
-void Act(Core& core, const Changes& changes) {
-  core.hub.Deliver(WithCredentials(changes.orders, core.tools, core.vault));
+void Act(Core& core, Changes changes) {
+  core.metrics.Count(changes);
+  core.hub.Deliver(WithCredentials(std::exchange(changes.orders, {}), core.tools, core.vault));
   core.preparer.OnCommitted(changes);
   core.releaser.OnCommitted(changes);
-  core.metrics.Count(changes);
   for (const Observer& observer : core.observers) {
     if (observer.committed) observer.committed(changes);
   }
@@ -55,7 +55,7 @@ absl::Status Core::Start() {
         }
         return absl::OkStatus();
       },
-      .committed = [this](const Changes& changes) { Act(*this, changes); },
+      .committed = [this](Changes changes) { Act(*this, std::move(changes)); },
       .timed = [this](absl::Duration time) { metrics.ObserveCommit(time); },
       .reset =
           [this] {

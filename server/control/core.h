@@ -29,6 +29,7 @@ struct CoreSettings {
 struct Observer {
   // In the transaction that stores the changes. An error undoes the whole batch.
   std::function<absl::Status(Turn&, const Changes&)> saved;
+  // The orders have gone out by then, and are no longer among the changes.
   std::function<void(const Changes&)> committed;
 };
 

@@ -102,13 +102,13 @@ void Loop::Work() {
 absl::Status Loop::RunBatch(Batch& batch) {
   const absl::Time now = absl::Now();
   const int64_t rows_before = database_->total_changes();
-  ASSIGN_OR_RETURN(const std::vector<Changes> decided, keeper_.Run(batch.steps, now, hooks_.saved));
+  ASSIGN_OR_RETURN(std::vector<Changes> decided, keeper_.Run(batch.steps, now, hooks_.saved));
   if (database_->total_changes() != rows_before) {
     hooks_.timed(absl::Now() - now);
     const std::scoped_lock lock(mutex_);
     health_ = absl::OkStatus();
   }
-  for (const Changes& changes : decided) hooks_.committed(changes);
+  for (Changes& changes : decided) hooks_.committed(std::move(changes));
   return absl::OkStatus();
 }
 

@@ -29,7 +29,7 @@ class Loop {
   struct Hooks {
     // In the transaction, once the changes are written. An error undoes the whole batch.
     StateKeeper::SaveHook saved;
-    std::function<void(const Changes&)> committed;
+    std::function<void(Changes)> committed;
     std::function<void(absl::Duration)> timed;
     // The scheduler has been replaced, and the new one has no agent attached.
     std::function<void()> reset;

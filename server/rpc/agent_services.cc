@@ -1,5 +1,7 @@
 #include "server/rpc/agent_services.h"
 
+#include <boost/asio/post.hpp>
+#include <boost/asio/thread_pool.hpp>
 #include <deque>
 #include <mutex>
 
@@ -16,6 +18,9 @@ namespace {
 
 using Context = grpc::ServerContext;
 using grpc::Status;
+// gRPC encodes and sends a message on the thread that starts its write, which should not be the
+// loop's.
+using Writer = boost::asio::thread_pool;
 
 // A result counts only with its files on this disk, so one that lacks a file becomes a host fault.
 void CheckOutputs(BlobStore& blobs, v1::Outcome& outcome) {
@@ -33,21 +38,24 @@ void CheckOutputs(BlobStore& blobs, v1::Outcome& outcome) {
 class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::AttachResponse>,
                          public AgentStream {
  public:
-  static AttachCall* Start(Core& core, Assignments& assignments, Caller caller) {
-    const auto call = std::make_shared<AttachCall>(core, assignments, std::move(caller));
+  static AttachCall* Start(Core& core, Assignments& assignments, Writer& writer, Caller caller) {
+    const auto call = std::make_shared<AttachCall>(core, assignments, writer, std::move(caller));
     call->self_ = call;
     call->StartRead(&call->incoming_);
     return call.get();
   }
-  AttachCall(Core& core, Assignments& assignments, Caller caller)
-      : core_(core), assignments_(assignments), caller_(std::move(caller)) {}
+  AttachCall(Core& core, Assignments& assignments, Writer& writer, Caller caller)
+      : core_(core), assignments_(assignments), writer_(writer), caller_(std::move(caller)) {}
 
   void Send(v1::AttachResponse message) override {
     std::unique_lock lock(mutex_);
     if (closing_) return;
     assignments_.OnOrders(caller_.token, agent_, message);
-    outgoing_.push_back(std::move(message));
-    Proceed(lock);
+    const v1::AttachResponse* const added = &outgoing_.emplace_back(std::move(message));
+    if (std::exchange(writing_, true)) return;
+    lock.unlock();
+    // The call cannot finish while `writing_`.
+    boost::asio::post(writer_, [this, added] { StartWrite(added); });
   }
 
   void Close(const absl::Status& status) override {
@@ -138,6 +146,7 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
 
   Core& core_;
   Assignments& assignments_;
+  Writer& writer_;
   const Caller caller_;
   // Set before the hub knows of the stream.
   std::string agent_;
@@ -174,7 +183,7 @@ class AgentCalls final
   using WithCallbackMethod_Attach::Attach;
   grpc::ServerBidiReactor<v1::AttachRequest, v1::AttachResponse>* Attach(
       grpc::CallbackServerContext* context) override {
-    return AttachCall::Start(core_, assignments_, CallerOf(context));
+    return AttachCall::Start(core_, assignments_, writer_, CallerOf(context));
   }
 
   Status AppendLog(Context* context, const v1::AppendLogRequest* request,
@@ -215,6 +224,7 @@ class AgentCalls final
 
   Core& core_;
   Assignments& assignments_;
+  Writer writer_{1};
 };
 
 }  // namespace
