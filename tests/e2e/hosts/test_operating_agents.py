@@ -86,7 +86,7 @@ def test_the_doctor_says_what_each_device_lacks(machine, tmp_path):
     machine.set_nvidia("GPU-named", "GPU-numbered")
     machine.set_toolkit("GPU-named", "1")
     machine.add_tpu(1)
-    next(machine.root.rglob("iommu_group")).unlink()
+    (machine.root / "sys/bus/pci/devices/0000:00:04.0/iommu_group").unlink()
     config = tmp_path / "agent.yml"
     config.write_text(json.dumps({"system_root": str(machine.root), "engine": "podman"}))
     doctor = [program("buildagent-ml"), "doctor", "--config", config, "--state-dir", tmp_path]
