@@ -3,7 +3,6 @@
 #include <boost/asio/post.hpp>
 #include <boost/asio/thread_pool.hpp>
 
-#include "absl/time/clock.h"
 #include "common/api/terms.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"

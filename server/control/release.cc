@@ -1,7 +1,6 @@
 #include "server/control/release.h"
 
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/clock.h"
