@@ -85,7 +85,8 @@ def test_a_delivery_that_is_taken_again_keeps_each_schedules_run(fleet, ctl, hoo
     schedule("shallow", "deep")
     restart_after("UPDATE deliveries SET due = 1")
     wait_until(lambda: len(hooks.deliveries()[0]["pipelines"]) == 2, "the delivery's second turn")
-    assert {run["id"]: run["params"]["depth"] for run in ctl.json("ls")} == {1: "deep", 2: "shallow"}
+    depths = {run["id"]: run["params"]["depth"] for run in ctl.json("ls")}
+    assert depths == {1: "deep", 2: "shallow"}
 
 
 def test_a_quiet_branch_is_not_forgotten_among_other_runs(fleet, ctl, hooks, project):

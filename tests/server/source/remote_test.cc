@@ -91,7 +91,11 @@ TEST_CASE("a pause between tries ends when the work is cancelled") {
   const RetryPolicy policy = {.tries = 2, .delay = absl::Hours(1)};
   int asked = 0;
   const auto fail = [] { return absl::UnavailableError("down"); };
-  CHECK(absl::IsCancelled(WithRetries(policy, fail, [&asked] { return ++asked == 2; })));
+  const auto cancelled = [&asked] {
+    ++asked;
+    return asked == 2;
+  };
+  CHECK(absl::IsCancelled(WithRetries(policy, fail, cancelled)));
 }
 
 TEST_CASE("a token in a URL is not registered") {
