@@ -1,5 +1,6 @@
 #include "agent/attempt/bake_setup.h"
 
+#include "absl/strings/str_cat.h"
 #include "agent/attempt/registries.h"
 #include "agent/bake/bake_file.h"
 #include "agent/bake/cache_imports.h"
@@ -35,13 +36,30 @@ Logins LoginsByNeed(const v1::Assignment& assignment) {
   return ordered;
 }
 
-absl::Status WriteBakeFile(const Job& job, const CacheSources& caches, const Path& path) {
+// Leaves the workspace empty, so that all that is in it after the build is output.
+absl::Status MoveSourceAside(Job& job) {
+  const Path source = job.folder.job() / "source";
+  RETURN_IF_ERROR(RemoveTree(source));
+  RETURN_IF_ERROR(Rename(job.folder.workspace(), source));
+  job.launch.set_workdir(source);
+  return MakeDirectories(job.folder.workspace());
+}
+
+absl::Status WriteBakeFile(const Job& job, Builder& builder, const CacheSources& caches,
+                           const Path& path, const Interrupt& stop) {
   const AttemptFolder& folder = job.folder;
-  const BakeFolders folders = {.workspace = folder.workspace(),
+  const BakeFolders folders = {.workspace = job.launch.workdir(),
+                               .outputs = folder.workspace(),
                                .inputs = folder.inputs(),
                                .images = folder.images(),
                                .secrets = folder.bake() / "secrets"};
   ASSIGN_OR_RETURN(const BakeFile file, MakeBakeFile(job.assignment, folders, caches));
+  for (const std::string& flag : file.needed_flags) {
+    ASSIGN_OR_RETURN(const bool known, builder.HasFlag(flag, stop.AsCancelled()));
+    if (known) continue;
+    return absl::FailedPreconditionError(absl::StrCat("this host's buildx is too old for \"",
+                                                      flag.substr(2), "\", and would ignore it"));
+  }
   RETURN_IF_ERROR(MakeDirectories(folders.images));
   RETURN_IF_ERROR(MakeDirectories(folders.secrets, 0700));
   for (const auto& [secret, value] : file.secrets) RETURN_IF_ERROR(WriteFile(secret, value, 0600));
@@ -78,10 +96,11 @@ absl::Status SetUpBake(Job& job, const Services& services, const Note& note,
   const Path file = job.folder.bake() / "bake.json";
   RETURN_IF_ERROR(MakeDirectories(job.folder.bake(), 0700));
   RETURN_IF_ERROR(PlanCommand(job, *services.builder, file, stop));
-  const FoundCaches caches = FindCaches(
-      bake, [&](const ImageReference& image) { return FindDigest(job, image, stop); }, note);
+  if (HasOutputAtTop(bake)) RETURN_IF_ERROR(MoveSourceAside(job));
+  const auto find = [&](const ImageReference& image) { return FindDigest(job, image, stop); };
+  const FoundCaches caches = bake.no_cache() ? FoundCaches() : FindCaches(bake, find, note);
   *job.launch.mutable_bake()->mutable_cache() = caches.use;
-  return WriteBakeFile(job, caches.sources, file);
+  return WriteBakeFile(job, *services.builder, caches.sources, file, stop);
 }
 
 }  // namespace buildml::agent

@@ -60,6 +60,8 @@ class Writer {
       RETURN_IF_ERROR(PlaceSecrets(definition));
       ASSIGN_OR_RETURN(definition["output"], Outputs(target));
       AddJobSettings(definition);
+      if (definition.contains("call")) flags_.insert("--call");
+      if (definition.contains("policy")) flags_.insert("--policy");
       AddCaches(target, caches, definition);
       targets_[target.name()] = Literal(definition);
     } catch (const Json::exception& error) {
@@ -73,27 +75,32 @@ class Writer {
     for (const Path& outer : destinations_) {
       for (const Path& inner : destinations_) {
         if (inner == outer || !IsAtOrUnder(inner.native(), outer.native())) continue;
-        return Refuse("the output ", inner.lexically_relative(folders_.workspace).string(),
+        return Refuse("the output ", inner.lexically_relative(folders_.outputs).string(),
                       " is inside the output ",
-                      outer.lexically_relative(folders_.workspace).string());
+                      outer.lexically_relative(folders_.outputs).string());
       }
     }
     const Json file = {{"target", targets_}};
     return BakeFile{.json = file.dump(1, ' ', false, Json::error_handler_t::replace),
-                    .secrets = std::move(secrets_)};
+                    .secrets = std::move(secrets_),
+                    .needed_flags = std::move(flags_)};
   }
 
  private:
   // Where `path` really is. It need not exist.
   absl::StatusOr<Path> Inside(absl::string_view what, const Path& path) const {
-    const Path full = folders_.workspace / path;
+    return Inside(what, path, folders_.workspace);
+  }
+
+  static absl::StatusOr<Path> Inside(absl::string_view what, const Path& path, const Path& root) {
+    const Path full = root / path;
     Path real;
     // buildx resolves ".." before symlinks in some places, and after them in others.
     for (const Path& spelling : {full.lexically_normal(), full}) {
       std::error_code error;
       real = fs::weakly_canonical(spelling, error);
       if (error) return Refuse(what, " ", path.string(), ": ", error.message());
-      if (!IsAtOrUnder(real.native(), folders_.workspace.native())) {
+      if (!IsAtOrUnder(real.native(), root.native())) {
         return Refuse(what, " ", path.string(), " leads out of the workspace");
       }
       for (Path part = real; part.has_relative_path(); part = part.parent_path()) {
@@ -179,7 +186,8 @@ class Writer {
     for (const v1::Exporter& exporter : target.file_outputs()) {
       Attributes output(exporter.attributes().begin(), exporter.attributes().end());
       if (output["dest"].empty()) return Refuse("an output has no `dest`");
-      ASSIGN_OR_RETURN(const Path destination, Inside("the output", output["dest"]));
+      ASSIGN_OR_RETURN(const Path destination,
+                       Inside("the output", output["dest"], folders_.outputs));
       // Unlike a local output, a layout is written through any symlinks that are in its folder.
       std::error_code error;
       if (output["type"] != "local" && fs::is_directory(destination, error) &&
@@ -197,6 +205,11 @@ class Writer {
   void AddJobSettings(Json& definition) const {
     if (!assignment_.spec().inputs().empty()) {
       definition["contexts"][kInputsContext] = folders_.inputs.string();
+    }
+    if (assignment_.spec().bake().no_cache()) {
+      definition["no-cache"] = true;
+      // buildx refuses the two together.
+      definition.erase("no-cache-filter");
     }
     const int parallelism = assignment_.grant().parallelism();
     if (parallelism <= 0) return;
@@ -217,7 +230,13 @@ class Writer {
     Json to = Json::array();
     for (const v1::Exporter& exporter : exports) {
       Attributes attributes(exporter.attributes().begin(), exporter.attributes().end());
-      if (attributes["type"] == "registry") attributes["ignore-error"] = "true";
+      if (attributes["type"] == "registry") {
+        attributes["ignore-error"] = "true";
+        // ECR and Quay refuse BuildKit's other form, an index that lists layers. This one needs
+        // OCI's media types.
+        const auto oci = attributes.try_emplace("oci-mediatypes", "true").first;
+        attributes.try_emplace("image-manifest", oci->second);
+      }
       to.push_back(CacheEntry(std::move(attributes)));
     }
     definition["cache-to"] = std::move(to);
@@ -237,9 +256,20 @@ class Writer {
   Json targets_ = Json::object();
   std::map<Path, std::string> secrets_;
   std::vector<Path> destinations_;
+  std::set<std::string> flags_;
 };
 
 }  // namespace
+
+bool HasOutputAtTop(const v1::BakeSpec& bake) {
+  for (const v1::BakeTarget& target : bake.targets()) {
+    for (const v1::Exporter& output : target.file_outputs()) {
+      const auto dest = output.attributes().find("dest");
+      if (dest != output.attributes().end() && dest->second == ".") return true;
+    }
+  }
+  return false;
+}
 
 absl::StatusOr<BakeFile> MakeBakeFile(const v1::Assignment& assignment, const BakeFolders& folders,
                                       const CacheSources& caches) {

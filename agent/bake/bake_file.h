@@ -4,6 +4,7 @@
 #define AGENT_BAKE_BAKE_FILE_H_
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -15,8 +16,10 @@ namespace buildml::agent {
 
 // Absolute, with no symlinks in them.
 struct BakeFolders {
-  // Where buildx runs.
+  // Holds the source. buildx runs there.
   Path workspace;
+  // Takes the file outputs. It is the workspace, unless HasOutputAtTop.
+  Path outputs;
   Path inputs;
   // Takes an OCI layout for each image target.
   Path images;
@@ -28,10 +31,15 @@ struct BakeFile {
   std::string json;
   // The files that `json` names as secrets, and what to put in them.
   std::map<Path, std::string> secrets;
+  // A buildx whose "bake" lacks one of these flags would ignore an attribute of `json`.
+  std::set<std::string> needed_flags;
 };
 
 // By target, the references to take the build cache from.
 using CacheSources = std::map<std::string, std::vector<std::string>>;
+
+// Whether a target writes files to ".", where they could not be told from the source.
+bool HasOutputAtTop(const v1::BakeSpec& bake);
 
 // Looks at the workspace and writes nothing. kInvalidArgument: a path leads out of the workspace,
 // or a target wants a secret that the job does not have.

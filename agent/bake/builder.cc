@@ -49,8 +49,15 @@ absl::StatusOr<Command> Builder::BakeCommand(const Path& config, const Logins& l
   RETURN_IF_ERROR(WriteFile(config / "buildx/.buildNodeID", Sha256Hex(root_.string()).substr(48)));
   Command command = MakeCommand(tool, config);
   command.argv.emplace_back("bake");
-  if (tool.has_allow) command.argv.push_back("--allow=fs=" + allowed.string());
+  // Newer versions refuse paths outside their folder unless told otherwise.
+  if (absl::StrContains(tool.help, "--allow"))
+    command.argv.push_back("--allow=fs=" + allowed.string());
   return command;
+}
+
+absl::StatusOr<bool> Builder::HasFlag(const std::string& flag, const Cancelled& cancelled) {
+  ASSIGN_OR_RETURN(const Tool tool, FindTool(cancelled));
+  return absl::StrContains(tool.help, flag);
 }
 
 std::vector<Path> Builder::Disks() const {
@@ -106,10 +113,8 @@ absl::StatusOr<Builder::Tool> Builder::FindTool(const Cancelled& cancelled) {
   if (!settings_.buildx.empty()) candidates = {{.argv = {settings_.buildx}}};
   for (Tool& tool : candidates) {
     // Docker answers --help even for a plugin that it lacks.
-    const std::string help =
-        Call(tool, {"bake", "--help"}, settings_.timeout, cancelled).value_or("");
-    if (!absl::StrContains(help, "--metadata-file")) continue;
-    tool.has_allow = absl::StrContains(help, "--allow");
+    tool.help = Call(tool, {"bake", "--help"}, settings_.timeout, cancelled).value_or("");
+    if (!absl::StrContains(tool.help, "--metadata-file")) continue;
     ASSIGN_OR_RETURN(const std::string root,
                      Call({.argv = {"docker"}}, {"info", "--format", "{{.DockerRootDir}}"},
                           settings_.timeout, cancelled));

@@ -44,6 +44,8 @@ class Builder {
   // settings. It may use files under `allowed`.
   absl::StatusOr<Command> BakeCommand(const Path& config, const Logins& logins, const Path& allowed,
                                       const Cancelled& cancelled);
+  // Whether "buildx bake" is new enough to have the flag.
+  absl::StatusOr<bool> HasFlag(const std::string& flag, const Cancelled& cancelled);
   // Folders on the file systems that a build fills.
   std::vector<Path> Disks() const;
 
@@ -58,8 +60,8 @@ class Builder {
  private:
   struct Tool {
     std::vector<std::string> argv;
-    // Newer versions refuse paths outside their folder unless told otherwise.
-    bool has_allow = false;
+    // Of "bake".
+    std::string help;
     Path docker_root;
   };
 

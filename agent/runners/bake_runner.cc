@@ -51,7 +51,7 @@ class BakeRun {
     Command command = {.argv = {bake_.argv().begin(), bake_.argv().end()},
                        .env = {job_.launch.env().begin(), job_.launch.env().end()},
                        .inherit_env = false,
-                       .directory = job_.folder.workspace()};
+                       .directory = job_.launch.workdir()};
     const int out = output_.write.get();
     ASSIGN_OR_RETURN(Process buildx, Process::Start(command, {.out = out, .err = out}));
     progress_ = {};

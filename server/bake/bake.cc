@@ -5,6 +5,7 @@
 #include <set>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "common/base/file.h"
@@ -98,16 +99,16 @@ std::set<std::string> OnlyLinked(const Json& targets, const Json& groups, String
 
 absl::Status CheckAttributes(const Json& target) {
   const Strings safe = absl::StrSplit(
-      "annotations args attest cache-from cache-to context contexts description dockerfile "
-      "dockerfile-inline extra-hosts labels no-cache no-cache-filter output platforms pull secret "
-      "shm-size tags target ulimits",
+      "annotations args attest cache-from cache-to call context contexts description dockerfile "
+      "dockerfile-inline extra-hosts labels no-cache no-cache-filter output platforms policy pull "
+      "resources secret shm-size tags target ulimits",
       ' ');
   if (const std::string network = target.value("network", "");
       !network.empty() && network != "default" && network != "none") {
     return Refusal("the network ", Quote(network), " is refused: steps stay off the host's own");
   }
   for (const auto& [key, value] : target.items()) {
-    if (value.empty() || key == "network" || (key == "call" && value == "build")) continue;
+    if (value.empty() || key == "network") continue;
     if (key == "ssh") return Refusal(kNoSsh);
     if (key == "entitlements") {
       return Refusal("\"entitlements\" are refused: they would let steps out of their sandbox");
@@ -185,6 +186,29 @@ absl::StatusOr<Strings> CleanSecrets(const Json& list, const pipeline::Job& job,
   return secrets;
 }
 
+// buildx prints a policy in a form that it cannot read, so each is written as for its --policy.
+absl::StatusOr<Strings> CleanPolicies(const Json& list, const std::string& context) {
+  Strings policies;
+  for (const Json& policy : list) {
+    Strings fields;
+    for (const Json& file : policy.value("Files", Json())) {
+      const std::string name = file.at("Filename");
+      RETURN_IF_ERROR(Annotate(WorkspacePath(name, context).status(), "policy"));
+      fields.push_back(registry::FormatAttributes({{"filename", name}}));
+    }
+    for (const auto& [member, key] :
+         {std::pair("Reset", "reset"), std::pair("Disabled", "disabled"),
+          std::pair("Strict", "strict"), std::pair("LogLevel", "log-level")}) {
+      const Json value = policy.value(member, Json());
+      if (value.is_null()) continue;
+      fields.push_back(
+          absl::StrCat(key, "=", value.is_string() ? value.get<std::string>() : value.dump()));
+    }
+    policies.push_back(absl::StrJoin(fields, ","));
+  }
+  return policies;
+}
+
 Strings Platforms(const Json& list) {
   std::set<std::string> platforms;
   for (const std::string& text : Texts(list)) {
@@ -198,6 +222,15 @@ absl::StatusOr<EvaluatedTarget> ReadTarget(Json target, const pipeline::Job& job
   RETURN_IF_ERROR(CheckAttributes(target));
   RETURN_IF_ERROR(CleanPaths(target));
   EvaluatedTarget evaluated;
+  if (target.value("call", "") == "build") target.erase("call");
+  evaluated.call = target.value("call", "");
+  if (!evaluated.call.empty()) {
+    for (const char* key : {"tags", "output", "cache-to"}) target.erase(key);
+  }
+  if (!Take(target, "resources").empty()) {
+    warnings.emplace_back(R"("resources" is left out: steps are held to the job's "runs_on")");
+  }
+  ASSIGN_OR_RETURN(target["policy"], CleanPolicies(Take(target, "policy"), target["context"]));
   const Strings tags = Texts(Take(target, "tags"));
   RETURN_IF_ERROR(
       SetOutputs(tags, Entries(Take(target, "output"), "local", "dest"), evaluated, warnings));
@@ -213,7 +246,7 @@ absl::StatusOr<EvaluatedTarget> ReadTarget(Json target, const pipeline::Job& job
   target["platforms"] = evaluated.platforms;
   Json definition = Json::object();
   for (const auto& [key, value] : target.items()) {
-    if (!value.empty() && key != "description" && key != "call") definition[key] = value;
+    if (!value.empty() && key != "description") definition[key] = value;
   }
   evaluated.target.set_definition(definition.dump());
   return evaluated;
@@ -258,6 +291,18 @@ absl::StatusOr<Json> FileTargets(const std::string& printed, const pipeline::Bak
   return targets;
 }
 
+absl::Status CheckNoCallIsIgnored(const PrintedBake& printed) {
+  if (printed.ignored_calls_json.empty()) return absl::OkStatus();
+  const Json all = Json::parse(printed.ignored_calls_json);
+  for (const auto& [name, target] : all.at("target").items()) {
+    const std::string call = target.value("target", "");
+    if (call.empty() || call == "build") continue;
+    return Refusal("target ", Quote(name), ": the server's buildx is too old for \"call\", and ",
+                   "would build it in place of ", Quote(call));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Evaluation> Evaluate(const pipeline::Job& job, const pipeline::FileReader& read,
                                     const std::string& buildx) {
   BUILDML_CHECK(job.bake.has_value());
@@ -266,8 +311,11 @@ absl::StatusOr<Evaluation> Evaluate(const pipeline::Job& job, const pipeline::Fi
   if (job.bake->files.empty()) {
     targets["image"] = DockerfileTarget(job, *job.bake);
   } else {
-    ASSIGN_OR_RETURN(const std::string printed, PrintBake(job, read, buildx, evaluation.warnings));
-    ASSIGN_OR_RETURN(targets, FileTargets(printed, *job.bake));
+    ASSIGN_OR_RETURN(const PrintedBake printed, PrintBake(job, read, buildx));
+    ASSIGN_OR_RETURN(targets, FileTargets(printed.json, *job.bake));
+    RETURN_IF_ERROR(CheckNoCallIsIgnored(printed));
+    evaluation.warnings = printed.warnings;
+    evaluation.aliased_variables = printed.aliased;
   }
   std::map<std::string, std::string> writers;
   for (const auto& [name, target] : targets.items()) {

@@ -25,6 +25,8 @@ struct EvaluatedTarget {
   std::vector<std::string> tags;
   // Sorted. Empty: the host's own.
   std::vector<std::string> platforms;
+  // What the frontend does in place of building, such as "check". Such a target writes nothing.
+  std::string call;
 };
 
 struct Evaluation {
@@ -32,6 +34,8 @@ struct Evaluation {
   std::vector<EvaluatedTarget> targets;
   // What was left out of the files, and why.
   std::vector<std::string> warnings;
+  // As in PrintedBake.
+  std::vector<std::string> aliased_variables;
 };
 
 // Has `buildx bake --print` evaluate the job's bake files, in an empty folder that holds only them

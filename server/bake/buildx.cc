@@ -18,6 +18,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "server/bake/confine.h"
+#include "server/bake/declarations.h"
 #include "server/bake/entries.h"
 
 namespace buildml::server {
@@ -28,6 +29,8 @@ using TextsByName = std::map<std::string, std::string>;
 constexpr size_t kMostSecretFiles = 32;
 // Put before the absolute path of a secret file, it makes one that can be created.
 constexpr absl::string_view kSecretRoot = "./.buildml-secrets";
+// Starts the other name of a variable that cannot be in buildx's environment under its own.
+constexpr absl::string_view kAliasPrefix = "BUILDML_ALIAS_";
 
 // Whether the loader, the C library, Go, buildx or one of its libraries may act on the variable.
 bool Steers(absl::string_view name) {
@@ -38,7 +41,8 @@ bool Steers(absl::string_view name) {
        "LD_",      "LOCPATH", "MALLOC_",       "NLSPATH", "OPENSSL_",  "OTEL_",   "PATH",
        "PWD",      "RES_",    "SSH_",          "SSL_",    "TMP",       "TRACE",   "TZ",
        "XDG_",     "ZONEINFO"});
-  return absl::EndsWithIgnoreCase(name, "_PROXY") ||
+  return absl::EndsWithIgnoreCase(absl::StripSuffix(name, "_JSON"), "_PROXY") ||
+         absl::StartsWith(name, kAliasPrefix) ||
          std::ranges::any_of(kPrefixes, [name](auto p) { return absl::StartsWith(name, p); });
 }
 
@@ -52,11 +56,26 @@ bool Mentions(const TextsByName& files, absl::string_view name) {
   return false;
 }
 
-std::string HclString(absl::string_view text) {
-  const std::string escaped = absl::StrReplaceAll(
-      text,
-      {{"\\", "\\\\"}, {"\"", "\\\""}, {"\n", "\\n"}, {"\r", "\\r"}, {"${", "$${"}, {"%{", "%%{"}});
-  return absl::StrCat("\"", escaped, "\"");
+std::set<std::string> Declared(const TextsByName& files, Declaration::Kind kind) {
+  std::set<std::string> names;
+  for (const auto& [path, text] : files) {
+    for (const Declaration& declaration : FindDeclarations(path, text)) {
+      if (declaration.kind == kind) names.insert(declaration.name);
+    }
+  }
+  return names;
+}
+
+// With each target's `call` where its stage was, since every buildx prints that.
+TextsByName WithCallsAsStages(TextsByName files) {
+  for (auto& [path, text] : files) {
+    text = RenameDeclarations(path, text, [](const Declaration& declaration) -> std::string {
+      if (declaration.kind != Declaration::Kind::kTargetAttribute) return declaration.name;
+      if (declaration.name == "target") return "ignored";
+      return declaration.name == "call" ? "target" : declaration.name;
+    });
+  }
+  return files;
 }
 
 absl::StatusOr<TextsByName> ReadBakeFiles(const pipeline::Bake& bake,
@@ -86,6 +105,16 @@ class Printer {
       : job_(job), bake_(bake), files_(std::move(files)), folder_(std::move(folder)) {
     variables_ = bake.vars;
     variables_.insert(job.env.begin(), job.env.end());
+    aliased_ = Declared(files_, Declaration::Kind::kVariable);
+    std::erase_if(aliased_, [](const std::string& name) { return !Steers(name); });
+  }
+
+  std::vector<std::string> AliasedAndSet() const {
+    std::vector<std::string> names(aliased_.begin(), aliased_.end());
+    std::erase_if(names, [this](const std::string& name) {
+      return !variables_.contains(name) && !variables_.contains(name + "_JSON");
+    });
+    return names;
   }
 
   absl::StatusOr<std::string> Print(const std::string& program) {
@@ -101,7 +130,7 @@ class Printer {
 
  private:
   static std::string Restore(absl::string_view text) {
-    return absl::StrReplaceAll(text, {{kSecretRoot, ""}});
+    return absl::StrReplaceAll(text, {{kSecretRoot, ""}, {kAliasPrefix, ""}});
   }
 
   static absl::Status Failure(const Output& output) {
@@ -116,18 +145,27 @@ class Printer {
                              absl::StrCat("--set=*.args.", kProbeArgument, "=${")},
                     .inherit_env = false,
                     .directory = folder_ / "work"};
+    // Only a value from the environment is converted to its variable's type. So a variable whose
+    // name is unsafe there is declared under an alias, and its own name is defined as that alias.
+    const auto rename = [this](const Declaration& declaration) {
+      const bool is_aliased = declaration.kind != Declaration::Kind::kTargetAttribute &&
+                              aliased_.contains(declaration.name);
+      return absl::StrCat(is_aliased ? kAliasPrefix : "", declaration.name);
+    };
     for (const std::string& path : bake_.files) {
-      RETURN_IF_ERROR(Put(command.directory / path, files_.at(path)));
+      RETURN_IF_ERROR(
+          Put(command.directory / path, RenameDeclarations(path, files_.at(path), rename)));
       command.argv.insert(command.argv.end(), {"--file", path});
     }
-    // A top-level attribute in a later file sets a variable too, though always to text.
-    std::string attributes;
     for (const auto& [name, value] : variables_) {
-      if (!Steers(name)) {
-        command.env[name] = value;
-      } else if (Mentions(files_, name)) {
-        absl::StrAppend(&attributes, name, " = ", HclString(value), "\n");
-      }
+      command.env[absl::StrCat(Steers(name) ? kAliasPrefix : "", name)] = value;
+    }
+    command.env["DOCKER_CONFIG"] = "/nonexistent";
+    std::string attributes;
+    for (const std::string& name : aliased_) {
+      absl::StrAppend(&attributes, name, " = ", kAliasPrefix, name, "\n");
+      // A validation sees only variables. The environment would override one, though.
+      if (!command.env.contains(name)) absl::StrAppend(&attributes, "variable ", name, " {}\n");
     }
     if (!attributes.empty()) {
       RETURN_IF_ERROR(Put(folder_ / "variables.hcl", attributes));
@@ -138,7 +176,6 @@ class Printer {
       if (!IsPlainName(target, 128)) return Refusal(Quote(target), " is not a target's name");
       command.argv.push_back(target);
     }
-    command.env["DOCKER_CONFIG"] = "/nonexistent";
     return command;
   }
 
@@ -171,6 +208,7 @@ class Printer {
   const pipeline::Bake& bake_;
   TextsByName files_;
   TextsByName variables_;
+  std::set<std::string> aliased_;
   Path folder_;
   std::set<std::string> supplied_;
 };
@@ -204,19 +242,37 @@ absl::StatusOr<std::string> FindBuildx(const std::string& setting) {
           : "the one that its settings name, " + Quote(setting) + ", is not a program"));
 }
 
-absl::StatusOr<std::string> PrintBake(const pipeline::Job& job, const pipeline::FileReader& read,
-                                      const std::string& buildx,
-                                      std::vector<std::string>& warnings) {
+absl::StatusOr<PrintedBake> PrintBake(const pipeline::Job& job, const pipeline::FileReader& read,
+                                      const std::string& buildx) {
   BUILDML_CHECK(job.bake.has_value());
   ASSIGN_OR_RETURN(const std::string program, FindBuildx(buildx));
-  ASSIGN_OR_RETURN(TextsByName files, ReadBakeFiles(*job.bake, read));
+  ASSIGN_OR_RETURN(const TextsByName files, ReadBakeFiles(*job.bake, read));
+  PrintedBake printed;
   for (const auto& [name, value] : job.bake->vars) {
     // buildx itself reads the first, and NAME_JSON for a variable NAME.
     if (name == "SOURCE_DATE_EPOCH" || name.ends_with("_JSON") || Mentions(files, name)) continue;
-    warnings.push_back(absl::StrCat("bake.vars: no bake file declares ", Quote(name)));
+    printed.warnings.push_back(absl::StrCat("bake.vars: no bake file declares ", Quote(name)));
   }
   ASSIGN_OR_RETURN(const TempDir folder, TempDir::Create());
-  return Printer(job, *job.bake, std::move(files), folder.path()).Print(program);
+  Printer printer(job, *job.bake, files, folder.path());
+  ASSIGN_OR_RETURN(printed.json, printer.Print(program));
+  printed.aliased = printer.AliasedAndSet();
+
+  // buildx ignores the attributes that it does not know, and a check that is ignored would pass.
+  const std::set<std::string> attributes = Declared(files, Declaration::Kind::kTargetAttribute);
+  if (!attributes.contains("call") && !attributes.contains("policy")) return printed;
+  ASSIGN_OR_RETURN(
+      const Output help,
+      RunConfined({.argv = {program, "bake", "--help"}, .inherit_env = false}, folder.path()));
+  if (attributes.contains("policy") && !absl::StrContains(help.out, "--policy")) {
+    return Refusal("the server's buildx is too old for \"policy\", and would ignore it");
+  }
+  if (attributes.contains("call") && !absl::StrContains(help.out, "--call")) {
+    ASSIGN_OR_RETURN(
+        printed.ignored_calls_json,
+        Printer(job, *job.bake, WithCallsAsStages(files), folder.path()).Print(program));
+  }
+  return printed;
 }
 
 }  // namespace buildml::server

@@ -18,10 +18,19 @@ inline constexpr char kProbeArgument[] = "BUILDML_PROBE";
 // `setting` if it is not empty, or else the installed program.
 absl::StatusOr<std::string> FindBuildx(const std::string& setting);
 
-// The JSON that buildx makes of a job's bake files. It adds to `warnings`. Thread-safe.
-absl::StatusOr<std::string> PrintBake(const pipeline::Job& job, const pipeline::FileReader& read,
-                                      const std::string& buildx,
-                                      std::vector<std::string>& warnings);
+struct PrintedBake {
+  std::string json;
+  // Set if the files have `call` and this buildx ignores it: the same targets, each with its `call`
+  // in place of its `target`.
+  std::string ignored_calls_json;
+  // The declared variables that the job sets, and that buildx was given under another name.
+  std::vector<std::string> aliased;
+  std::vector<std::string> warnings;
+};
+
+// What buildx makes of a job's bake files. Thread-safe.
+absl::StatusOr<PrintedBake> PrintBake(const pipeline::Job& job, const pipeline::FileReader& read,
+                                      const std::string& buildx);
 
 }  // namespace buildml::server
 

@@ -66,9 +66,9 @@ absl::Status AddFiles(const std::string& type, const Strings& tags, Attributes o
                       v1::BakeTarget& target, Strings& warnings) {
   if (output["dest"].empty()) return Refusal("its ", type, " output needs a \"dest\"");
   ASSIGN_OR_RETURN(output["dest"], WorkspacePath(output["dest"]));
-  if (output["dest"] == ".") {
-    return Refusal("its ", type, " output goes to the top of the workspace, where it cannot be ",
-                   "told from the sources; give it a \"dest\" inside");
+  const bool is_folder = type == "local" || (output.contains("tar") && output["tar"] == "false");
+  if (output["dest"] == "." && !is_folder) {
+    return Refusal("its ", type, " output is a file, and \".\" is no name for one");
   }
   if ((type == "oci" || type == "docker") && !tags.empty()) {
     output["name"] = absl::StrJoin(tags, ",");
@@ -99,13 +99,18 @@ absl::Status SetOutputs(const Strings& tags, std::vector<Attributes> outputs,
   if (outputs.empty() && !tags.empty()) outputs.push_back({{"type", "registry"}});
   for (Attributes& output : outputs) {
     const std::string type = Take(output, "type");
+    if (type == "registry") output.try_emplace("push", "true");
     const bool push = TakeFlag(output, "push");
-    if (type == "registry" || (type == "image" && push) ||
-        (type == "docker" && !output.contains("dest"))) {
+    const bool is_image = type == "registry" || type == "image";
+    if (is_image && push) {
       RETURN_IF_ERROR(AddImage(tags, std::move(output), evaluated, warnings));
+    } else if (type == "docker" && !output.contains("dest")) {
+      warnings.emplace_back(
+          "its image is built but not kept, as type=docker only loads it into the builder; "
+          "type=registry pushes it, and a \"dest\" keeps it as a file");
     } else if (type == "local" || type == "tar" || type == "oci" || type == "docker") {
       RETURN_IF_ERROR(AddFiles(type, tags, std::move(output), evaluated.target, warnings));
-    } else if (type == "image") {
+    } else if (is_image) {
       warnings.emplace_back("its image is built but not kept, as the output lacks push=true");
     } else if (type != "cacheonly") {
       return Refusal("the output type ", Quote(type), " is not supported");

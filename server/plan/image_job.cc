@@ -7,6 +7,8 @@
 #include "common/api/times.h"
 #include "common/base/digest.h"
 #include "server/plan/ladder.h"
+#include "server/source/fork_hosts.h"
+#include "server/store/repos.h"
 #include "server/store/tags.h"
 
 namespace buildml::server {
@@ -63,6 +65,10 @@ absl::Status ImageJob::PlanBake(const pipeline::Bake& bake, v1::JobSpec& spec) {
                                             absl::StrJoin(bake.platforms, ",")},
                                            ", ")
                            : absl::StrJoin(bake.files, ", ");
+  // Without this part, a key may have a result for which these variables were taken as text.
+  if (!evaluation.aliased_variables.empty()) {
+    key_parts_["bake typed vars"] = absl::StrJoin(evaluation.aliased_variables, ", ");
+  }
   v1::BakeSpec& out = *spec.mutable_bake();
   out.set_builder_cache("bake-" + Sha256Hex(name_).substr(0, 16));
   out.mutable_warnings()->Assign(evaluation.warnings.begin(), evaluation.warnings.end());
@@ -76,18 +82,25 @@ absl::Status ImageJob::PlanBake(const pipeline::Bake& bake, v1::JobSpec& spec) {
 absl::Status ImageJob::PlanTarget(EvaluatedTarget evaluated, v1::JobSpec& spec) {
   v1::BakeSpec& bake = *spec.mutable_bake();
   v1::BakeTarget& target = *bake.add_targets() = std::move(evaluated.target);
-  platforms_[target.name()] = std::move(evaluated.platforms);
+  if (evaluated.call.empty()) {
+    platforms_[target.name()] = std::move(evaluated.platforms);
+  } else {
+    key_parts_["bake call " + target.name()] = evaluated.call;
+  }
   key_parts_["bake target " + target.name()] = target.repository();
   if (!target.repository().empty()) RETURN_IF_ERROR(Destination(target.repository()).status());
   RETURN_IF_ERROR(AddTags(evaluated.tags, Named(target.name())));
   RETURN_IF_ERROR(KeepAllowedExports(target, bake));
+  RETURN_IF_ERROR(KeepAllowedImports(target, bake));
   for (const v1::Exporter& output : target.file_outputs()) {
     const std::string& dest = output.attributes().at("dest");
     key_parts_[absl::StrCat("bake output ", dest, " of ", target.name())] =
         output.attributes().at("type");
-    if (!absl::c_linear_search(spec.outputs(), dest)) {
+    // With an output at the top, the agent builds beside the workspace, which holds nothing else.
+    const std::string pattern = dest == "." ? "**" : dest;
+    if (!absl::c_linear_search(spec.outputs(), pattern)) {
       // First, so that the job's own patterns can exclude some of it.
-      spec.add_outputs(dest);
+      spec.add_outputs(pattern);
       std::rotate(spec.mutable_outputs()->begin(), spec.mutable_outputs()->end() - 1,
                   spec.mutable_outputs()->end());
     }
@@ -96,11 +109,41 @@ absl::Status ImageJob::PlanTarget(EvaluatedTarget evaluated, v1::JobSpec& spec) 
     return context_.workspaces.ReadFile(spec, path, true);
   };
   return PinBaseImages(target, read, [&](const std::string& name) -> absl::StatusOr<std::string> {
-    ASSIGN_OR_RETURN(std::string pinned, context_.registries.PinReference(context_.pins, name));
+    ASSIGN_OR_RETURN(std::string pinned, PinBaseImage(name));
     key_parts_["base image " + name] = pinned.substr(pinned.find('@') + 1);
     if (!absl::c_linear_search(bake.base_images(), pinned)) bake.add_base_images(pinned);
     return pinned;
   });
+}
+
+// A digest proves no right to an image, and a builder or a stored result may hold it already.
+absl::StatusOr<std::string> ImageJob::PinBaseImage(const std::string& name) {
+  ASSIGN_OR_RETURN(std::string pinned, context_.registries.PinReference(context_.pins, name));
+  ASSIGN_OR_RETURN(const ImageReference image, ImageReference::Parse(name));
+  if (image.digest.empty()) return pinned;
+  const absl::StatusOr<std::string> readable =
+      context_.pins.Pin("reader of " + pinned, [&] { return context_.registries.Digest(image); });
+  RETURN_IF_ERROR(Annotate(readable.status(), "cannot look up image " + name));
+  return pinned;
+}
+
+// The agent asks each cache's registry, and a fork may not choose which hosts are called.
+absl::Status ImageJob::KeepAllowedImports(v1::BakeTarget& target, v1::BakeSpec& bake) const {
+  if (TrustOf(context_.run.scope()) != Trust::kFork) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const v1::Repo repo,
+                   context_.tools.readers.Get(ReadRepo, context_.run.repository()));
+  google::protobuf::RepeatedPtrField<v1::CacheImport> asked;
+  asked.Swap(target.mutable_cache_imports());
+  for (const v1::CacheImport& import : asked) {
+    const std::string& reference = import.reference();
+    const absl::Status allowed = CheckForkMayReach(repo, reference.substr(0, reference.find('/')));
+    if (allowed.ok()) {
+      *target.add_cache_imports() = import;
+    } else {
+      bake.add_warnings(absl::StrCat("the cache ", reference, " is not read: ", allowed.message()));
+    }
+  }
+  return absl::OkStatus();
 }
 
 // A cache that the run may not write is left out, so that one file serves every branch.
@@ -144,6 +187,7 @@ absl::Status ImageJob::AddLadders(const std::string& key, v1::JobSpec& spec) {
                    .branch = absl::ConsumePrefix(&branch, "refs/heads/") ? std::string(branch) : "",
                    .default_branch = context_.plan.default_branch()};
   for (v1::BakeTarget& target : *spec.mutable_bake()->mutable_targets()) {
+    if (!platforms_.contains(target.name())) continue;
     const std::vector<std::string>& platforms = platforms_[target.name()];
     ladder.owner = {run.repository(), name_, target.name(),
                     platforms.empty() ? spec.requirements().arch() : absl::StrJoin(platforms, ",")};

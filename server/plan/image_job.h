@@ -43,6 +43,8 @@ class ImageJob {
   absl::Status PlanBake(const pipeline::Bake& bake, v1::JobSpec& spec);
   absl::Status PlanTarget(EvaluatedTarget evaluated, v1::JobSpec& spec);
   absl::Status KeepAllowedExports(v1::BakeTarget& target, v1::BakeSpec& bake);
+  absl::Status KeepAllowedImports(v1::BakeTarget& target, v1::BakeSpec& bake) const;
+  absl::StatusOr<std::string> PinBaseImage(const std::string& name);
   absl::Status PlanCommit(const pipeline::CommitImage& commit, v1::JobSpec& spec);
   absl::StatusOr<std::string> Destination(const std::string& reference) const;
   absl::Status AddTags(const std::vector<std::string>& tags, records::ImageRelease image);
@@ -51,7 +53,7 @@ class ImageJob {
   const std::string& name_;
   const pipeline::Job& job_;
   std::map<std::string, std::string> key_parts_;
-  // By bake target.
+  // By bake target, of those that are built.
   std::map<std::string, std::vector<std::string>> platforms_;
   records::Release release_;
 };

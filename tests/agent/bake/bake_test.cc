@@ -50,7 +50,8 @@ class OneTarget {
   }
 
   const TempDir temp = Ok(TempDir::Create());
-  const BakeFolders folders = {canonical(temp.path()) / "work", "/in", "/images", "/private"};
+  const Path work = canonical(temp.path()) / "work";
+  const BakeFolders folders = {work, work, "/in", "/images", "/private"};
   v1::Assignment assignment;
   v1::JobSpec& spec = *assignment.mutable_spec();
   v1::BakeTarget& target = *spec.mutable_bake()->add_targets();
@@ -82,7 +83,21 @@ TEST_CASE_METHOD(OneTarget, "an image goes to a layout, and a cache export may f
   CHECK(written["cache-from"][0] == "type=registry,ref=other.test/c:main");
   CHECK(written["cache-to"][0] == "type=inline");
   CHECK(written["cache-to"][1] ==
-        "type=registry,ignore-error=true,ref=r.test/c:k,registry.insecure=true");
+        "type=registry,ignore-error=true,image-manifest=true,oci-mediatypes=true,"
+        "ref=r.test/c:k,registry.insecure=true");
+}
+
+TEST_CASE_METHOD(OneTarget, "a job that takes no cache overrides its targets' filters") {
+  spec.mutable_bake()->set_no_cache(true);
+  const Json written = Written(R"({"no-cache-filter": ["a"], "no-cache": false})");
+  CHECK(written["no-cache"] == true);
+  CHECK(!written.contains("no-cache-filter"));
+}
+
+TEST_CASE_METHOD(OneTarget, "a check or a policy needs a buildx that knows it") {
+  CHECK(Ok(Make("{}")).needed_flags.empty());
+  CHECK(Ok(Make(R"({"call": "check", "policy": ["filename=a"]})")).needed_flags ==
+        std::set<std::string>{"--call", "--policy"});
 }
 
 TEST_CASE_METHOD(OneTarget, "no path of a target leaves the workspace") {

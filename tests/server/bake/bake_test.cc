@@ -23,16 +23,21 @@ std::string Variable(const char* name) {
   return value == nullptr ? "" : value;
 }
 
-// The installed one, or the one that deploy/install-deps unpacks. Empty if there is neither.
-std::string Buildx() {
+// A buildx that deploy/install-deps fetches. Empty if it has not.
+std::string Fetched(const std::string& path) {
   std::string cache = Variable("XDG_CACHE_HOME");
   if (cache.empty()) cache = Variable("HOME") + "/.cache";
-  return FindBuildx("").value_or(
-      FindBuildx(cache + "/buildml/docker/usr/bin/docker-buildx").value_or(""));
+  return FindBuildx(cache + "/buildml/" + path).value_or("");
 }
 
-bool LacksBuildx() {
-  if (!Buildx().empty()) return false;
+// 0.13, from Debian.
+std::string OldBuildx() { return Fetched("docker/usr/bin/docker-buildx"); }
+// 0.34, from conda-forge.
+std::string NewBuildx() { return Fetched("buildx/bin/docker-buildx"); }
+std::string Buildx() { return FindBuildx("").value_or(OldBuildx()); }
+
+bool LacksBuildx(const std::string& buildx = Buildx()) {
+  if (!buildx.empty()) return false;
   if (!Variable("CI").empty()) FAIL("needs docker-buildx");
   WARN("skipped: needs docker-buildx");
   return true;
@@ -45,11 +50,13 @@ pipeline::FileReader Holding(const std::string& path, const std::string& text) {
   };
 }
 
-absl::StatusOr<Evaluation> Evaluate(const std::string& hcl, pipeline::Job job = {}) {
+absl::StatusOr<Evaluation> Evaluate(const std::string& hcl, pipeline::Job job = {},
+                                    const std::string& buildx = Buildx(),
+                                    const std::string& path = "ci/bake.hcl") {
   pipeline::Bake bake = job.bake.value_or(pipeline::Bake());
-  bake.files = {"ci/bake.hcl"};
+  bake.files = {path};
   job.bake = bake;
-  return EvaluateBake(job, Holding("ci/bake.hcl", hcl), Buildx());
+  return EvaluateBake(job, Holding(path, hcl), buildx);
 }
 
 std::string Default(const std::string& body) { return "target \"default\" {\n" + body + "\n}\n"; }
@@ -121,6 +128,105 @@ variable "HOME" { default = "unset" }
   CHECK(evaluation.warnings == Names{R"(bake.vars: no bake file declares "TYPO")"});
 }
 
+TEST_CASE("a variable keeps its type, whatever its name and however it is declared") {
+  const std::string buildx = GENERATE(OldBuildx(), NewBuildx());
+  if (LacksBuildx(buildx)) return;
+  const pipeline::Job job{
+      .env = {{"LD_PRELOAD", "true"}},
+      .bake = pipeline::Bake{.vars = {{"DEBUG", "true"}, {"GO_JOBS", "4"}, {"TZ", "false"}}}};
+  const Evaluation evaluation = Ok(Evaluate(R"(
+variable "DEBUG" { default = false }
+/* A remark. */ variable GO_JOBS {
+  default = 1
+}
+variable "LD_PRELOAD" { default = false }
+variable "DOCKER_CONFIG" { default = "own" }
+variable "TZ" {}
+TZ = true
+target "default" {
+args = {
+DEBUG = DEBUG == true
+jobs = "${GO_JOBS == 4 ? "}" : "wrong"}"
+rest = LD_PRELOAD == true && TZ == false && DOCKER_CONFIG == "own"
+text = <<-END
+variable "DEBUG" {
+END
+}
+})",
+                                            job, buildx));
+  CHECK(DefinitionOf(evaluation.targets.at(0))["args"] ==
+        Json({{"DEBUG", "true"},
+              {"jobs", "}"},
+              {"rest", "true"},
+              {"text", "variable \"DEBUG\" {\n"}}));
+  CHECK(evaluation.aliased_variables == Names{"DEBUG", "GO_JOBS", "LD_PRELOAD", "TZ"});
+
+  const std::string json = R"({"variable": {"DEBUG": {"default": false}},
+      "target": {"default": {"args": {"DEBUG": "${DEBUG == true}"}}}})";
+  CHECK(DefinitionOf(Ok(Evaluate(json, job, buildx, "a.json")).targets.at(0))["args"] ==
+        Json({{"DEBUG", "true"}}));
+  CHECK_THAT(ErrorOf(Evaluate("variable \"TZ\" { default = 1 }\n" + Default(""), job, buildx)),
+             Has("TZ") && !Has("ALIAS"));
+}
+
+TEST_CASE("a variable with a declared type is parsed and validated by buildx") {
+  if (LacksBuildx(NewBuildx())) return;
+  const auto evaluate = [](const std::string& name, const std::string& value) {
+    return Evaluate(R"(
+variable "DOCKER_TAGS" {
+  type = list(string)
+  validation {
+    condition = length(DOCKER_TAGS) == 2
+    error_message = "give two tags"
+  }
+}
+)" + Default("tags = DOCKER_TAGS"),
+                    {.bake = pipeline::Bake{.vars = {{name, value}}}}, NewBuildx());
+  };
+  const Names tags = {"r.test/a:1", "r.test/a:2"};
+  CHECK(Ok(evaluate("DOCKER_TAGS", "r.test/a:1,r.test/a:2")).targets.at(0).tags == tags);
+  CHECK(Ok(evaluate("DOCKER_TAGS_JSON", Json(tags).dump())).targets.at(0).tags == tags);
+  CHECK_THAT(ErrorOf(evaluate("DOCKER_TAGS", "r.test/a:1")), Has("give two tags"));
+}
+
+TEST_CASE("an output that buildx keeps on its host writes no registry") {
+  const std::string buildx = GENERATE(OldBuildx(), NewBuildx());
+  if (LacksBuildx(buildx)) return;
+  for (const std::string output : {"type=docker", "type=image", "type=registry,push=false",
+                                   "type=docker,dest=a.tar", "type=cacheonly", "."}) {
+    CAPTURE(output);
+    const std::string hcl = Default("tags = [\"r.test/a:1\"]\noutput = [\"" + output + "\"]");
+    const EvaluatedTarget evaluated = Ok(Evaluate(hcl, {}, buildx)).targets.at(0);
+    CHECK(evaluated.tags.empty());
+    CHECK(evaluated.target.repository().empty());
+  }
+}
+
+TEST_CASE("a check or a policy is carried out, or refused by a buildx that would ignore it") {
+  if (LacksBuildx(OldBuildx()) || LacksBuildx(NewBuildx())) return;
+  const std::string hcl = R"(
+target "_check" { call = "check" }
+target "lint" {
+  inherits = ["_check", "default"]
+  cache-to = ["r.test/cache:1"]
+}
+)" + Default("target = \"app\"\ntags = [\"r.test/a:1\"]");
+  const pipeline::Job lint{.bake = pipeline::Bake{.targets = {"lint"}}};
+  const EvaluatedTarget check = Ok(Evaluate(hcl, lint, NewBuildx())).targets.at(0);
+  CHECK(DefinitionOf(check)["call"] == "check");
+  CHECK(check.target.repository().empty());
+  CHECK(check.target.cache_exports().empty());
+  CHECK_THAT(ErrorOf(Evaluate(hcl, lint, OldBuildx())), Has(R"(too old for "call")"));
+  CHECK(DefinitionOf(Ok(Evaluate(hcl, {}, OldBuildx())).targets.at(0))["target"] == "app");
+
+  const std::string policy = Default(R"(policy = [{ filename = "a,b.rego", strict = true }])");
+  CHECK(DefinitionOf(Ok(Evaluate(policy, {}, NewBuildx())).targets.at(0))["policy"] ==
+        Json(Names{R"("filename=a,b.rego",reset=false,disabled=false,strict=true)"}));
+  CHECK_THAT(ErrorOf(Evaluate(policy, {}, OldBuildx())), Has(R"(too old for "policy")"));
+  CHECK_THAT(ErrorOf(Evaluate(Default(R"(policy = ["filename=../a"])"), {}, NewBuildx())),
+             Has("outside the workspace"));
+}
+
 TEST_CASE("secrets come from the job's, or from the workspace") {
   if (LacksBuildx()) return;
   const Evaluation evaluation = Ok(Evaluate(
@@ -138,7 +244,6 @@ TEST_CASE("what cannot be built safely is refused with the reason") {
        Cases{{"tags = ", "ci/bake.hcl:2"},
              {R"(tags = ["a:fix/b"])", "git.branch_slug"},
              {R"(output = ["type=registry"])", "nowhere to go"},
-             {R"(output = ["type=local,dest=."])", "top of the workspace"},
              {R"(output = ["../out"])", "outside the workspace"},
              {R"(context = "https://127.0.0.1/a.git")", "checkouts"},
              {R"(context = "a/../..")", "outside the workspace"},
@@ -178,8 +283,10 @@ TEST_CASE("what only a newer buildx prints is understood, or refused") {
                                      .targets.at(0);
   CHECK(DefinitionOf(target)["args"] == Json({{"a", "$${b}"}}));
   CHECK(target.tags == Names{"docker.io/a/b:1", "docker.io/a/b:2"});
+  CHECK_THAT(Ok(evaluate(R"("resources": {"memory": "2g"})")).warnings.at(0), Has("runs_on"));
   CHECK_THAT(ErrorOf(evaluate(R"("network": "host")")), Has(R"("host" is refused)"));
   CHECK_THAT(ErrorOf(evaluate(R"("entitlements": ["device"])")), Has("sandbox"));
+  CHECK_THAT(ErrorOf(evaluate(R"("output": ["type=tar,dest=."])")), Has("no name for one"));
   CHECK_THAT(ErrorOf(evaluate(R"("novel": true)")), Has("know it to be safe"));
   CHECK_THAT(ErrorOf(evaluate("]")), Has("something other than"));
   CHECK_THAT(ErrorOf(FindBuildx(folder.path() / "none")), Has("needs buildx"));
