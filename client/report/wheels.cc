@@ -32,7 +32,7 @@ std::string BinariesText(const std::vector<wheel::Binary>& binaries, const Canva
     table.Add({{binary.path},
                {binary.machine},
                {binary.glibc.empty() ? "-" : binary.glibc},
-               {CodeList(binary.gpu_code, "-")}});
+               {CodeList(binary.gpu_code, "-") + (binary.bundled ? " (bundled)" : "")}});
   }
   return table.Text(canvas);
 }
@@ -48,7 +48,8 @@ Json InspectedJson(const Inspected& wheel) {
                            .With("path", Json(binary.path))
                            .With("machine", Json(binary.machine))
                            .With("glibc", Json(binary.glibc))
-                           .With("gpu_code", Json::Array(binary.gpu_code)));
+                           .With("gpu_code", Json::Array(binary.gpu_code))
+                           .With("bundled", Json(binary.bundled)));
   }
   return Json()
       .With("file_name", Json(Printable(wheel.file_name)))

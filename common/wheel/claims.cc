@@ -10,9 +10,24 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/base/text.h"
+#include "common/wheel/pattern.h"
+#include "common/wheel/requirement.h"
 
 namespace buildml::wheel {
 namespace {
+
+const Pattern kWheelVersion(R"(1\.\d+(\.\d+)*[ \t]*)");
+
+// What makes a METADATA or WHEEL file unreadable, whatever its fields say.
+std::vector<std::string> CheckEncoding(absl::string_view file, const Metadata& fields) {
+  std::vector<std::string> problems;
+  if (!IsUtf8(fields.text)) problems.push_back(absl::StrCat(file, " is not UTF-8"));
+  if (fields.stray_line) {
+    problems.push_back(absl::StrCat(file, " has the line ", Quote(*fields.stray_line),
+                                    " among its fields, which is not NAME: VALUE"));
+  }
+  return problems;
+}
 
 bool IsVersionOf(const FileName& name, absl::string_view text) {
   const absl::StatusOr<Version> version = Version::Parse(text);
@@ -33,7 +48,8 @@ std::vector<std::string> ExpandTags(const std::vector<std::string>& lines) {
   std::set<std::string> tags;
   for (size_t i = 0; i < lines.size() && i < kEnoughToDiffer && tags.size() < kEnoughToDiffer;
        ++i) {
-    const absl::StatusOr<FileName> name = FileName::Parse("a-1-" + lines[i] + ".whl");
+    const absl::StatusOr<FileName> name =
+        FileName::Parse(absl::StrCat("a-1-", absl::StripAsciiWhitespace(lines[i]), ".whl"));
     if (name.ok() && name->build.empty() && name->variant.empty()) {
       for (std::string& tag : name->Tags()) tags.insert(std::move(tag));
     } else {
@@ -92,6 +108,21 @@ std::string CheckTag(absl::string_view tag, const ElfFacts& binary) {
 
 }  // namespace
 
+std::vector<std::string> CheckFileName(const FileName& name, absl::string_view text) {
+  std::vector<std::string> problems;
+  if (absl::StrContains(text.substr(0, text.find('-')), "__")) {
+    problems.emplace_back("the file name has \"__\" in the project's name, which pip refuses");
+  }
+  if (HasHugeNumber(name.version.text()) || HasHugeNumber(name.build)) {
+    problems.emplace_back("the file name has a number of more than 19 digits, which uv refuses");
+  }
+  if (!name.variant.empty()) {
+    problems.push_back(absl::StrCat("the file name has ", Quote(name.variant),
+                                    " after its platform tag, which pip and uv refuse"));
+  }
+  return problems;
+}
+
 std::vector<std::string> CheckDistInfo(const FileName& name, absl::string_view folder) {
   const absl::string_view stem = absl::StripSuffix(folder, ".dist-info");
   const size_t dash = stem.rfind('-');
@@ -104,7 +135,10 @@ std::vector<std::string> CheckDistInfo(const FileName& name, absl::string_view f
 }
 
 std::vector<std::string> CheckMetadata(const FileName& name, const Metadata& metadata) {
-  std::vector<std::string> problems;
+  std::vector<std::string> problems = CheckEncoding("METADATA", metadata);
+  if (metadata.Get("Name") == "UNKNOWN") {
+    problems.emplace_back("METADATA has the name UNKNOWN, which stands for no name");
+  }
   if (metadata.Get("Metadata-Version").empty()) {
     problems.emplace_back("METADATA has no Metadata-Version");
   }
@@ -119,20 +153,35 @@ std::vector<std::string> CheckMetadata(const FileName& name, const Metadata& met
       problems.push_back(absl::StrCat("METADATA has more than one ", field));
     }
   }
+  for (const auto& [field, check] : {std::pair("Requires-Python", &CheckSpecifiers),
+                                     std::pair("Requires-Dist", &CheckRequirement)}) {
+    for (const std::string& value : metadata.All(field)) {
+      if (const absl::Status status = check(absl::StripAsciiWhitespace(value)); !status.ok()) {
+        problems.push_back(
+            absl::StrCat("METADATA has ", field, " ", Quote(value), ": ", status.message()));
+      }
+    }
+  }
   return problems;
 }
 
 std::vector<std::string> CheckWheelFile(const FileName& name, const Metadata& wheel) {
-  std::vector<std::string> problems;
-  if (const std::string format = wheel.Get("Wheel-Version"); !format.starts_with("1.")) {
+  std::vector<std::string> problems = CheckEncoding("WHEEL", wheel);
+  if (const std::string format = wheel.Get("Wheel-Version"); !kWheelVersion.Matches(format)) {
     problems.push_back(
         absl::StrCat("WHEEL has Wheel-Version ", Quote(format), "; installers need 1.x"));
+  }
+  for (const auto& [field, value] : wheel.fields) {
+    if (absl::EqualsIgnoreCase(field, "Wheel-Version") && field != "Wheel-Version") {
+      problems.push_back(absl::StrCat("WHEEL has ", field, ", but uv needs Wheel-Version"));
+    }
   }
   if (const std::vector<std::string> tags = ExpandTags(wheel.All("Tag")); tags != name.Tags()) {
     problems.push_back(
         Disagreement("WHEEL", "tags", absl::StrJoin(tags, " "), absl::StrJoin(name.Tags(), " ")));
   }
-  if (const std::string build = wheel.Get("Build"); build != name.build) {
+  if (const std::string build = wheel.Get("Build");
+      absl::StripAsciiWhitespace(build) != name.build) {
     problems.push_back(Disagreement("WHEEL", "build tag", build, name.build));
   }
   return problems;

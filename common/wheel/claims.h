@@ -1,4 +1,5 @@
-// Holding a wheel's file name against what is inside. Each function gives what is untrue. No I/O.
+// Checking what a wheel's file name, METADATA and WHEEL say. Each function gives what is untrue, or
+// what an installer would refuse. No I/O.
 
 #ifndef COMMON_WHEEL_CLAIMS_H_
 #define COMMON_WHEEL_CLAIMS_H_
@@ -12,6 +13,7 @@
 
 namespace buildml::wheel {
 
+std::vector<std::string> CheckFileName(const FileName& name, absl::string_view text);
 // `folder` is "NAME-VERSION.dist-info".
 std::vector<std::string> CheckDistInfo(const FileName& name, absl::string_view folder);
 std::vector<std::string> CheckMetadata(const FileName& name, const Metadata& metadata);

@@ -73,9 +73,12 @@ class ElfReader {
     const uint64_t machine = Load(header_, 18, 2);
     const uint64_t flags = Load(header_, Pick(48, 36), 4);
     if (machine == EM_CUDA) {
-      ASSIGN_OR_RETURN(const std::string attributes, CubinAttributes());
-      return ElfFacts{.machine = "cuda",
-                      .gpu_code = CubinArch(Load(header_, EI_ABIVERSION, 1), flags, attributes)};
+      ASSIGN_OR_RETURN(const std::vector<Section> sections, Sections());
+      ASSIGN_OR_RETURN(const std::string attributes, CubinAttributes(sections));
+      ASSIGN_OR_RETURN(const std::string tools, CubinToolNotes(sections));
+      return ElfFacts{
+          .machine = "cuda",
+          .gpu_code = CubinArch(Load(header_, EI_ABIVERSION, 1), flags, attributes, tools)};
     }
     if (machine == EM_AMDGPU) return ElfFacts{.machine = "rocm", .gpu_code = AmdObjectArch(flags)};
     ElfFacts facts{.machine = MachineName(machine)};
@@ -160,31 +163,46 @@ class ElfReader {
     return sections;
   }
 
-  absl::StatusOr<std::vector<GpuSection>> GpuSections(const std::vector<Section>& sections) const {
+  absl::StatusOr<std::string> SectionNames(const std::vector<Section>& sections) const {
     uint64_t index = Load(header_, Pick(62, 50), 2);
     if (index == SHN_XINDEX) index = sections[0].link;
     if (index >= sections.size()) return Malformed("list of section names");
-    ASSIGN_OR_RETURN(const std::string names,
-                     Table(sections[index].offset, sections[index].size, "list of section names"));
+    return Table(sections[index].offset, sections[index].size, "list of section names");
+  }
+
+  absl::StatusOr<std::vector<GpuSection>> GpuSections(const std::vector<Section>& sections) const {
+    ASSIGN_OR_RETURN(const std::string names, SectionNames(sections));
     std::vector<GpuSection> found;
     for (const Section& section : sections) {
       const absl::string_view name = NameAt(names, section.name);
-      if (name != ".nv_fatbin" && name != ".hip_fatbin") continue;
+      const bool relocatable = name == "__nv_relfatbin";
+      if (name != ".nv_fatbin" && name != ".hip_fatbin" && !relocatable) continue;
       // A file of debugging data keeps the sections' names, and not their content.
       if (section.type == SHT_NOBITS || section.size == 0) continue;
       if (!Fits(section.offset, section.size, size_) || found.size() == kMostGpuSections) {
         return Malformed(absl::StrCat("section ", name));
       }
-      found.push_back({name == ".nv_fatbin" ? "cuda" : "rocm", section.offset, section.size});
+      found.push_back(
+          {name == ".hip_fatbin" ? "rocm" : "cuda", section.offset, section.size, relocatable});
     }
     return found;
   }
 
-  absl::StatusOr<std::string> CubinAttributes() const {
-    ASSIGN_OR_RETURN(const std::vector<Section> sections, Sections());
+  absl::StatusOr<std::string> CubinAttributes(const std::vector<Section>& sections) const {
     for (const Section& section : sections) {
       if (section.type == kCubinAttributesType) {
         return Table(section.offset, section.size, "section .nv.compat");
+      }
+    }
+    return "";
+  }
+
+  absl::StatusOr<std::string> CubinToolNotes(const std::vector<Section>& sections) const {
+    if (sections.empty()) return "";
+    ASSIGN_OR_RETURN(const std::string names, SectionNames(sections));
+    for (const Section& section : sections) {
+      if (NameAt(names, section.name) == ".note.nv.tkinfo") {
+        return Table(section.offset, section.size, "section .note.nv.tkinfo");
       }
     }
     return "";

@@ -34,6 +34,8 @@ struct GpuSection {
   absl::string_view kind;
   uint64_t offset = 0;
   uint64_t size = 0;
+  // It has one container for each object of a separable compilation, as they were before linking.
+  bool relocatable = false;
 };
 
 struct ElfFacts {

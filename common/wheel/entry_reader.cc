@@ -26,7 +26,7 @@ void EntryReader::EndStream::operator()(z_stream_s* stream) const {
 absl::StatusOr<EntryReader> EntryReader::Open(ZipInput& input, const ZipEntry& entry) {
   ASSIGN_OR_RETURN(const uint64_t data, FindZipData(input, entry));
   EntryReader reader(input, entry, data);
-  if (entry.deflated && entry.packed_size > 0) {
+  if (entry.deflated) {
     reader.position_.stream.reset(new z_stream());
     BUILDML_CHECK(inflateInit2(reader.position_.stream.get(), -MAX_WBITS) == Z_OK);
   }

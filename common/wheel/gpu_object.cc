@@ -2,11 +2,18 @@
 
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/wheel/cursor.h"
+#include "common/wheel/pattern.h"
 
 namespace buildml::wheel {
 namespace {
+
+// A module starts with .version and then .target, with only comments around them.
+const Pattern kPtxHead(R"((?:\s|//.*\n|/\*(?:[^*]|\*+[^*/])*\*+/)*\.version\s+[\d.]+)"
+                       R"((?:\s|//.*\n|/\*(?:[^*]|\*+[^*/])*\*+/)*\.target\s+(?:\w+\s*,\s*)*?)"
+                       R"((?:sm|compute)_([1-9]\d\d?[af]?)\b)");
 
 // An attribute is a format, a name, and two bytes of value or of the value's length.
 bool IsMarkedExact(absl::string_view attributes) {
@@ -22,11 +29,21 @@ bool IsMarkedExact(absl::string_view attributes) {
 
 }  // namespace
 
-std::string CubinArch(uint64_t abi_version, uint64_t flags, absl::string_view attributes) {
+std::string CubinArch(uint64_t abi_version, uint64_t flags, absl::string_view attributes,
+                      absl::string_view tools) {
   const bool newer = abi_version >= 8;
   const uint64_t number = (newer ? flags >> 8 : flags) & 0xFF;
   const bool exact = (flags & (newer ? 0x8 : 0x800)) != 0 || IsMarkedExact(attributes);
-  return number < 10 ? "" : absl::StrCat("sm_", number, exact ? "a" : "");
+  if (number < 10) return "";
+  std::string name = absl::StrCat("sm_", number);
+  if (exact) return name + "a";
+  // Nothing but the assembler's recorded command line tells code for a family from the plain kind.
+  return absl::StrContains(tools, absl::StrCat("-arch ", name, "f")) ? name + "f" : name;
+}
+
+std::string PtxArch(absl::string_view head) {
+  std::string arch;
+  return kPtxHead.MatchesStart(head, &arch) ? "compute_" + arch : "";
 }
 
 std::string AmdObjectArch(uint64_t flags) {

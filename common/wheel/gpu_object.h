@@ -1,4 +1,5 @@
-// The architecture of an ELF file that a GPU loads, from its header. Empty when it is not known.
+// The architecture of a file that a GPU's driver loads, from its header. Empty when it is not
+// known.
 
 #ifndef COMMON_WHEEL_GPU_OBJECT_H_
 #define COMMON_WHEEL_GPU_OBJECT_H_
@@ -13,8 +14,14 @@ namespace buildml::wheel {
 // The type of a .cubin file's section .nv.compat.
 inline constexpr uint64_t kCubinAttributesType = 0x70000086;
 
-// Of a .cubin file. `attributes` is that section, which older ones lack.
-std::string CubinArch(uint64_t abi_version, uint64_t flags, absl::string_view attributes);
+// Of a .cubin file. `attributes` is that section, and `tools` is .note.nv.tkinfo; older files lack
+// both.
+std::string CubinArch(uint64_t abi_version, uint64_t flags, absl::string_view attributes,
+                      absl::string_view tools);
+
+// Of a .ptx file, from its first kPtxHeadSize bytes.
+inline constexpr size_t kPtxHeadSize = 64 << 10;
+std::string PtxArch(absl::string_view head);
 
 // Of a .hsaco or .co file.
 std::string AmdObjectArch(uint64_t flags);

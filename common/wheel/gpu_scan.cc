@@ -1,10 +1,14 @@
 #include "common/wheel/gpu_scan.h"
 
 #include <algorithm>
+#include <map>
+#include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "common/base/status.h"
+#include "common/wheel/gpu_arch.h"
 
 namespace buildml::wheel {
 namespace {
@@ -77,6 +81,20 @@ std::optional<GpuContainer> ReadFatbin(Cursor& cursor, uint64_t room) {
   return container;
 }
 
+// For a GPU that the linked code does not suit, the driver links again, and needs code for it from
+// every object. So the PTX in NVIDIA's device runtime, which is one such object, is no use alone.
+std::set<std::string> LinkablePtx(const std::set<std::string>& code,
+                                  const std::set<std::vector<absl::string_view>>& objects) {
+  std::set<std::string> linkable;
+  for (const std::string& name : code) {
+    if (!name.starts_with("compute_")) continue;
+    const std::string device = absl::StrCat("sm_", absl::StripPrefix(name, "compute_"));
+    const auto runs = [&](const auto& object) { return CanRunAny(device, object); };
+    if (std::ranges::all_of(objects, runs)) linkable.insert(name);
+  }
+  return linkable;
+}
+
 }  // namespace
 
 absl::Status GpuScanner::Spend(int64_t effort) {
@@ -122,6 +140,7 @@ absl::Status GpuScanner::Scan(Cursor& cursor, uint64_t size) {
 
 std::optional<std::set<std::string>> GpuScanner::CodeIn(const GpuSection& section) const {
   std::optional<std::set<std::string>> code;
+  std::map<uint64_t, std::vector<absl::string_view>> containers;
   for (const Sighting& seen : sightings_) {
     if (seen.cuda != (section.kind == "cuda") || seen.offset < section.offset ||
         seen.offset - section.offset >= section.size) {
@@ -131,9 +150,14 @@ std::optional<std::set<std::string>> GpuScanner::CodeIn(const GpuSection& sectio
       return std::nullopt;
     }
     if (!code) code.emplace();
-    if (seen.code != nullptr) code->insert(*seen.code);
+    if (seen.code == nullptr) continue;
+    code->insert(*seen.code);
+    if (section.relocatable) containers[seen.offset].emplace_back(*seen.code);
   }
-  return code;
+  if (!code || !section.relocatable) return code;
+  std::set<std::vector<absl::string_view>> objects;
+  for (auto& [offset, object] : containers) objects.insert(std::move(object));
+  return LinkablePtx(*code, objects);
 }
 
 std::set<std::string> GpuScanner::AllCode() const {

@@ -26,6 +26,7 @@ class GpuScanner {
   absl::Status Scan(Cursor& cursor, uint64_t size);
 
   // The code in a section of the file. Nothing if the section has no container, or a broken one.
+  // Of a relocatable section it gives only the PTX that the driver could link.
   std::optional<std::set<std::string>> CodeIn(const GpuSection& section) const;
   // The code in every whole container of the file.
   std::set<std::string> AllCode() const;

@@ -25,16 +25,22 @@ absl::StatusOr<Metadata> Metadata::Parse(std::string text) {
       rest.remove_prefix(length);
       break;
     }
+    if (absl::StrContains(line, '\r')) metadata.stray_line = std::string(line);
     if (absl::ascii_isblank(line[0]) && !metadata.fields.empty()) {
       absl::StrAppend(&metadata.fields.back().second, "\n", line);
     } else {
       const absl::string_view name = line.substr(0, line.find(':'));
       // As for Python's reader, a line that is no field starts the body.
-      if (name == line || !std::all_of(name.begin(), name.end(), absl::ascii_isgraph)) break;
+      if (name == line || name.empty() ||
+          !std::all_of(name.begin(), name.end(), absl::ascii_isgraph)) {
+        metadata.stray_line = std::string(line);
+        break;
+      }
       if (metadata.fields.size() == kMostFields) {
         return absl::InvalidArgumentError(absl::StrCat("it has over ", kMostFields, " fields"));
       }
-      metadata.fields.emplace_back(name, absl::StripAsciiWhitespace(line.substr(name.size() + 1)));
+      const size_t value = std::min(line.find_first_not_of(" \t", name.size() + 1), line.size());
+      metadata.fields.emplace_back(name, line.substr(value));
     }
     rest.remove_prefix(length);
   }

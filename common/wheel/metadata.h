@@ -3,6 +3,7 @@
 #ifndef COMMON_WHEEL_METADATA_H_
 #define COMMON_WHEEL_METADATA_H_
 
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -22,10 +23,12 @@ struct Metadata {
 
   // The file, byte for byte.
   std::string text;
-  // Names as written, with their values. A value of several lines keeps its line feeds.
+  // Names as written, with their values. A value keeps its line feeds and its trailing spaces.
   std::vector<std::pair<std::string, std::string>> fields;
   // What follows the first empty line: the description.
   std::string body;
+  // A line that pip and uv read differently, because it is no field or holds a carriage return.
+  std::optional<std::string> stray_line;
 };
 
 }  // namespace buildml::wheel

@@ -2,9 +2,11 @@
 
 #include <openssl/evp.h>
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -31,7 +33,7 @@ std::optional<std::vector<std::string>> SplitRow(absl::string_view text, size_t&
       fields.emplace_back();
     } else if (!quoted && c == '\n') {
       break;
-    } else if (quoted || c != '\r') {
+    } else if (quoted || c != '\r' || text.substr(length, 1) != "\n") {
       fields.back() += c;
     }
   }
@@ -40,7 +42,10 @@ std::optional<std::vector<std::string>> SplitRow(absl::string_view text, size_t&
 }
 
 std::optional<RecordRow> ToRow(std::vector<std::string>& fields) {
-  if (fields.size() != 3) return std::nullopt;
+  if (fields.size() != 3 || !std::ranges::all_of(fields[1], absl::ascii_isgraph) ||
+      !std::ranges::all_of(fields[2], absl::ascii_isdigit)) {
+    return std::nullopt;
+  }
   RecordRow row{.path = std::move(fields[0]), .hash = std::move(fields[1])};
   // The format has no padding, but a digest that has some is still the right digest.
   if (row.hash.ends_with('=')) row.hash.erase(row.hash.find_last_not_of('=') + 1);
@@ -57,7 +62,6 @@ absl::Status ReadRecord(Cursor& cursor, const std::function<void(RecordRow)>& ta
         SplitRow(cursor.Peek(kLongestRow).substr(0, kLongestRow), length);
     RETURN_IF_ERROR(cursor.status());
     cursor.Skip(length);
-    if (fields && length < kLongestRow && fields->size() == 1 && fields->front().empty()) continue;
     std::optional<RecordRow> row = fields && length < kLongestRow ? ToRow(*fields) : std::nullopt;
     if (!row) {
       return absl::InvalidArgumentError(

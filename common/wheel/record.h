@@ -23,7 +23,8 @@ struct RecordRow {
   std::optional<uint64_t> size;
 };
 
-// Reads the CSV to its end. A malformed line is kInvalidArgument.
+// Reads the CSV to its end. A malformed line is kInvalidArgument; so is an empty one, on which pip
+// fails.
 absl::Status ReadRecord(Cursor& cursor, const std::function<void(RecordRow)>& take);
 
 // Hashes a file as a row of RECORD did.

@@ -9,13 +9,15 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
-#include "common/base/paths.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/wheel/bundled.h"
 #include "common/wheel/claims.h"
 #include "common/wheel/entry_reader.h"
 #include "common/wheel/gpu_arch.h"
+#include "common/wheel/gpu_object.h"
 #include "common/wheel/gpu_scan.h"
+#include "common/wheel/layout.h"
 #include "common/wheel/record.h"
 
 namespace buildml::wheel {
@@ -26,6 +28,7 @@ constexpr Bytes kLargestRecord = MiB(64);
 constexpr size_t kLongestHash = 100;
 constexpr size_t kMostProblems = 50;
 constexpr size_t kMostBinaries = 10'000;
+constexpr size_t kMostBundledNamed = 3;
 
 // A wheel's entries by name, and its .dist-info folder.
 class Contents {
@@ -98,12 +101,31 @@ class Inspection {
       : input_(source, cancelled), report_{.size = Bytes(source.size)} {}
 
   absl::StatusOr<Report> Run(absl::string_view file_name) {
-    RETURN_IF_ERROR(contents_.Read(input_));
-    RETURN_IF_ERROR(CheckName(file_name));
-    RETURN_IF_ERROR(LoadRecord());
+    RETURN_IF_ERROR(Begin(file_name));
+    bundled_.emplace(name_ ? name_->project : "", contents_.entries());
     for (size_t i = 0; i < contents_.entries().size(); ++i) {
       RETURN_IF_ERROR(CheckEntry(contents_.entries()[i], hashes_[i]));
     }
+    return Finish();
+  }
+
+  absl::StatusOr<std::vector<std::string>> RunOnStructure(absl::string_view file_name) {
+    RETURN_IF_ERROR(Begin(file_name));
+    for (const ZipEntry& entry : contents_.entries()) {
+      RETURN_IF_ERROR(FindZipData(input_, entry).status());
+    }
+    return Finish().problems;
+  }
+
+ private:
+  absl::Status Begin(absl::string_view file_name) {
+    RETURN_IF_ERROR(contents_.Read(input_));
+    RETURN_IF_ERROR(CheckName(file_name));
+    RETURN_IF_ERROR(CheckLayout());
+    return LoadRecord();
+  }
+
+  Report Finish() {
     if (unlisted_problems_ > 0) {
       report_.problems.push_back(absl::StrCat("and ", unlisted_problems_, " more"));
     }
@@ -112,7 +134,6 @@ class Inspection {
     return std::move(report_);
   }
 
- private:
   template <typename... Parts>
   void Problem(const Parts&... parts) {
     if (report_.problems.size() < kMostProblems) {
@@ -132,12 +153,24 @@ class Inspection {
       Problem(name.status().message());
       return absl::OkStatus();
     }
+    Problems(CheckFileName(*name, file_name));
     ASSIGN_OR_RETURN(Metadata fields, contents_.ReadFields(input_, "METADATA"));
     Problems(CheckMetadata(*name, fields));
     ASSIGN_OR_RETURN(fields, contents_.ReadFields(input_, "WHEEL"));
     Problems(CheckWheelFile(*name, fields));
     Problems(CheckDistInfo(*name, contents_.dist_info()));
     name_ = *std::move(name);
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckLayout() {
+    const ProblemSink sink = [this](const std::string& problem) { Problem(problem); };
+    CheckPaths(contents_.entries(), sink);
+    if (const auto index = contents_.IndexOf(contents_.dist_info() + "/entry_points.txt")) {
+      ASSIGN_OR_RETURN(const std::string text,
+                       ReadWholeEntry(input_, contents_.entries()[*index], kLargestMetadata));
+      CheckEntryPoints(text, sink);
+    }
     return absl::OkStatus();
   }
 
@@ -181,10 +214,6 @@ class Inspection {
   }
 
   absl::Status CheckEntry(const ZipEntry& entry, const std::optional<std::string>& hash) {
-    if (!IsContainedPath(absl::StripSuffix(entry.name, "/")) ||
-        absl::StrContains(entry.name, '\\')) {
-      Problem(Quote(entry.name), " is not a plain path inside the wheel");
-    }
     report_.files += entry.is_folder() ? 0 : 1;
     report_.unpacked_size += Bytes(static_cast<int64_t>(entry.size));
 
@@ -196,6 +225,9 @@ class Inspection {
       return piece;
     });
     const bool is_elf = absl::StartsWith(cursor.Peek(kElfMagic.size()), kElfMagic);
+    const std::string ptx = entry.name.ends_with(".ptx")
+                                ? PtxArch(cursor.Peek(kPtxHeadSize).substr(0, kPtxHeadSize))
+                                : "";
     const bool is_code = is_elf || IsGpuCodePath(entry.name);
     RETURN_IF_ERROR(is_code ? scanner_.Scan(cursor, entry.size) : cursor.Finish());
     if (hasher && hash) {
@@ -205,6 +237,7 @@ class Inspection {
       }
     }
     if (is_elf) return CheckElf(entry, reader);
+    if (!ptx.empty()) AddBinary(entry, {.machine = "cuda"}, {ptx});
     if (const std::set<std::string> code = is_code ? scanner_.AllCode() : std::set<std::string>();
         !code.empty()) {
       AddBinary(entry, {.machine = std::string(GpuKindOf(*code.begin()))}, code);
@@ -245,18 +278,21 @@ class Inspection {
 
   void AddBinary(const ZipEntry& entry, const ElfFacts& elf, const std::set<std::string>& code) {
     glibc_ = std::max(glibc_, elf.glibc);
-    gpu_code_.insert(code.begin(), code.end());
+    const bool bundled = bundled_->Contains(entry.name);
+    if (!bundled) gpu_code_.insert(code.begin(), code.end());
     if (report_.binaries.size() == kMostBinaries) return;
     report_.binaries.push_back({.path = Shorten(entry.name),
                                 .machine = elf.machine,
                                 .glibc = elf.glibc.Text(),
-                                .gpu_code = {code.begin(), code.end()}});
+                                .gpu_code = {code.begin(), code.end()},
+                                .bundled = bundled});
   }
 
   ZipInput input_;
   Report report_;
   Contents contents_;
   std::optional<FileName> name_;
+  std::optional<BundledFiles> bundled_;
   // What RECORD says of each entry, if it lists it.
   std::vector<std::optional<std::string>> hashes_;
   GpuScanner scanner_;
@@ -265,12 +301,24 @@ class Inspection {
   int64_t unlisted_problems_ = 0;
 };
 
-bool HasCode(const Report& report, const std::string& code) {
+bool HasCode(const std::vector<std::string>& sorted, const std::string& code) {
   const auto holds = [&](const std::string& name) {
-    return std::binary_search(report.gpu_code.begin(), report.gpu_code.end(), name);
+    return std::binary_search(sorted.begin(), sorted.end(), name);
   };
   // Machine code for a family runs wherever the plain kind does, and cuobjdump lists it as that.
   return holds(code) || (code.starts_with("sm_") && holds(code + "f"));
+}
+
+// Names the bundled libraries that have some of the `missing` code, if there are any.
+std::string BundledNote(const Report& report, const std::vector<std::string>& missing) {
+  std::vector<std::string> paths;
+  for (const Binary& binary : report.binaries) {
+    const auto has = [&](const std::string& code) { return HasCode(binary.gpu_code, code); };
+    if (binary.bundled && std::ranges::any_of(missing, has)) paths.push_back(binary.path);
+  }
+  if (paths.empty()) return "";
+  return absl::StrCat("; code in a bundled library does not count (",
+                      ListSome(paths, kMostBundledNamed), ")");
 }
 
 }  // namespace
@@ -278,6 +326,12 @@ bool HasCode(const Report& report, const std::string& code) {
 absl::StatusOr<Report> Inspect(absl::string_view file_name, const Source& source,
                                const std::function<bool()>& cancelled) {
   return Inspection(source, cancelled).Run(file_name);
+}
+
+absl::StatusOr<std::vector<std::string>> CheckStructure(absl::string_view file_name,
+                                                        const Source& source,
+                                                        const std::function<bool()>& cancelled) {
+  return Inspection(source, cancelled).RunOnStructure(file_name);
 }
 
 absl::StatusOr<Metadata> ReadMetadata(const Source& source) {
@@ -291,12 +345,13 @@ std::vector<std::string> Violations(const Report& report, const Rules& rules) {
   std::vector<std::string> violations = report.problems;
   std::vector<std::string> missing;
   for (const std::string& code : rules.gpu_archs) {
-    if (!HasCode(report, code)) missing.push_back(code);
+    if (!HasCode(report.gpu_code, code)) missing.push_back(code);
   }
   if (!missing.empty()) {
     violations.push_back(
         absl::StrCat("it lacks GPU code for ", absl::StrJoin(missing, ", "), " (it has ",
-                     report.gpu_code.empty() ? "none" : absl::StrJoin(report.gpu_code, ", "), ")"));
+                     report.gpu_code.empty() ? "none" : absl::StrJoin(report.gpu_code, ", "), ")",
+                     BundledNote(report, missing)));
   }
   if (rules.max_size > Bytes() && report.size > rules.max_size) {
     violations.push_back(absl::StrCat("its size of ", FormatBytes(report.size), " is ",

@@ -25,6 +25,8 @@ struct Binary {
   // The newest glibc that it takes a symbol from, such as "2.28". Empty: none.
   std::string glibc;
   std::vector<std::string> gpu_code;
+  // It is another project's library, copied into the wheel.
+  bool bundled = false;
 };
 
 // Paths and problems are printable, and valid UTF-8.
@@ -38,9 +40,10 @@ struct Report {
   std::vector<Binary> binaries;
   // The newest that any binary needs.
   std::string glibc;
-  // Of all the binaries, sorted, and spelled as in gpu_arch.h.
+  // Of the binaries that are not bundled, sorted, and spelled as in gpu_arch.h.
   std::vector<std::string> gpu_code;
-  // Each way in which its name, METADATA, WHEEL, RECORD or platform tag is untrue to its content.
+  // Each way in which its name, METADATA, WHEEL, RECORD or platform tag is untrue to its content,
+  // and each reason for which pip or uv would refuse it.
   std::vector<std::string> problems;
 };
 
@@ -50,6 +53,11 @@ struct Report {
 // message does not name the wheel. Other errors are the source's, or kCancelled.
 absl::StatusOr<Report> Inspect(absl::string_view file_name, const Source& source,
                                const std::function<bool()>& cancelled = {});
+
+// The problems that Inspect finds without unpacking anything outside the .dist-info folder. Errors
+// are as for Inspect.
+absl::StatusOr<std::vector<std::string>> CheckStructure(
+    absl::string_view file_name, const Source& source, const std::function<bool()>& cancelled = {});
 
 // Reads only the ZIP directory and METADATA, and checks nothing else. Errors are as for Inspect.
 absl::StatusOr<Metadata> ReadMetadata(const Source& source);

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
 #include "common/wheel/cursor.h"
+#include "common/wheel/zip_extra.h"
 
 namespace buildml::wheel {
 namespace {
@@ -27,11 +30,12 @@ constexpr size_t kLocatorSize = 20;
 constexpr size_t kEnd64Size = 56;
 constexpr size_t kCentralSize = 46;
 constexpr size_t kLocalSize = 30;
-// In a field of 32 bits: the value is in the ZIP64 extra field.
-constexpr uint64_t kDeferred = 0xFFFFFFFF;
 
-constexpr uint64_t kEncryptedFlag = 1;
+constexpr uint64_t kNewestZipVersion = 63;
+constexpr uint64_t kEncryptedFlags = 0x41;
 constexpr uint64_t kDescriptorFlag = 8;
+constexpr uint64_t kPatchFlag = 0x20;
+constexpr uint64_t kUtf8Flag = 0x800;
 constexpr uint64_t kStoredMethod = 0;
 constexpr uint64_t kDeflateMethod = 8;
 
@@ -57,50 +61,77 @@ absl::StatusOr<uint64_t> FindEndRecord(ZipInput& input) {
     return absl::InvalidArgumentError(
         "it is truncated, or is not a ZIP file: it does not end with a ZIP directory");
   }
+  // uv takes these bytes for a sign that the comment hides another ZIP file.
+  if (tail.find_first_of("\1\2\3\4\5\6\7\10", at + kEndSize) != absl::string_view::npos) {
+    return CorruptDirectory("its comment has control characters");
+  }
   return start + at;
+}
+
+// `narrow` is the ordinary end record, at `end`. Each of its fields is all ones, or repeats that of
+// the ZIP64 record.
+absl::StatusOr<DirectorySpan> ReadZip64End(ZipInput& input, absl::string_view narrow,
+                                           uint64_t end) {
+  const uint64_t end64 = end - kLocatorSize - kEnd64Size;
+  ASSIGN_OR_RETURN(const absl::string_view record, input.At(end64, kEnd64Size + kLocatorSize));
+  const absl::string_view locator = record.substr(kEnd64Size);
+  if (!absl::StartsWith(record, "PK\6\6") || LoadLittle(record, 4, 8) != kEnd64Size - 12 ||
+      LoadLittle(locator, 8, 8) != end64) {
+    return CorruptDirectory("the ZIP64 record is missing, misplaced or extended");
+  }
+  const DirectorySpan span{.entries = LoadLittle(record, 32, 8),
+                           .size = LoadLittle(record, 40, 8),
+                           .offset = LoadLittle(record, 48, 8),
+                           .end = end64};
+  if (LoadLittle(record, 16, 8) != 0 || LoadLittle(record, 24, 8) != span.entries ||
+      LoadLittle(locator, 4, 4) != 0 || LoadLittle(locator, 16, 4) != 1) {
+    return CorruptDirectory("it spans several disks");
+  }
+  const auto agrees = [&](size_t at, size_t width, uint64_t wide) {
+    const uint64_t value = LoadLittle(narrow, at, width);
+    return value == wide || value == (uint64_t{1} << (8 * width)) - 1;
+  };
+  if (!agrees(4, 2, 0) || !agrees(6, 2, 0) || !agrees(8, 2, span.entries) ||
+      !agrees(10, 2, span.entries) || !agrees(12, 4, span.size) || !agrees(16, 4, span.offset)) {
+    return CorruptDirectory("its two end records disagree");
+  }
+  return span;
 }
 
 absl::StatusOr<DirectorySpan> FindDirectory(ZipInput& input) {
   ASSIGN_OR_RETURN(const uint64_t end, FindEndRecord(input));
-  ASSIGN_OR_RETURN(absl::string_view record, input.At(end, kEndSize));
-  DirectorySpan span{.entries = LoadLittle(record, 10, 2),
-                     .size = LoadLittle(record, 12, 4),
-                     .offset = LoadLittle(record, 16, 4),
-                     .end = end};
-  if (end < kLocatorSize + kEnd64Size) return span;
-  ASSIGN_OR_RETURN(record, input.At(end - kLocatorSize, kLocatorSize));
-  if (!absl::StartsWith(record, "PK\6\7")) return span;
-  const uint64_t end64 = LoadLittle(record, 8, 8);
-  if (!Fits(end64, kEnd64Size, end - kLocatorSize)) {
-    return CorruptDirectory("the ZIP64 record is outside the file");
+  ASSIGN_OR_RETURN(const absl::string_view tail, input.At(end, kEndSize));
+  const std::string record(tail.substr(0, kEndSize));
+  if (end >= kLocatorSize + kEnd64Size) {
+    ASSIGN_OR_RETURN(const absl::string_view locator, input.At(end - kLocatorSize, kLocatorSize));
+    if (absl::StartsWith(locator, "PK\6\7")) return ReadZip64End(input, record, end);
   }
-  ASSIGN_OR_RETURN(record, input.At(end64, kEnd64Size));
-  if (!absl::StartsWith(record, "PK\6\6")) return CorruptDirectory("the ZIP64 record is missing");
-  return DirectorySpan{.entries = LoadLittle(record, 32, 8),
-                       .size = LoadLittle(record, 40, 8),
-                       .offset = LoadLittle(record, 48, 8),
-                       .end = end64};
+  if (LoadLittle(record, 4, 4) != 0 || LoadLittle(record, 8, 2) != LoadLittle(record, 10, 2)) {
+    return CorruptDirectory("it spans several disks");
+  }
+  return DirectorySpan{.entries = LoadLittle(record, 10, 2),
+                       .size = LoadLittle(record, 12, 4),
+                       .offset = LoadLittle(record, 16, 4),
+                       .end = end};
 }
 
-absl::string_view FindZip64Field(absl::string_view extra) {
-  while (extra.size() >= 4) {
-    const absl::string_view data = extra.substr(4, LoadLittle(extra, 2, 2));
-    if (LoadLittle(extra, 0, 2) == 1) return data;
-    extra.remove_prefix(4 + data.size());
-  }
-  return {};
+absl::Status BlameEntry(const ZipEntry& entry, const absl::Status& status) {
+  return status.ok() ? status : CorruptEntry(entry, status.message());
 }
 
-// Gives each deferred value its own from the extra fields. False if one is not there.
-bool Widen(absl::string_view extra, std::initializer_list<uint64_t*> values) {
-  absl::string_view wide = FindZip64Field(extra);
-  for (uint64_t* value : values) {
-    if (*value != kDeferred) continue;
-    if (wide.size() < 8) return false;
-    *value = LoadLittle(wide, 0, 8);
-    wide.remove_prefix(8);
+// `fields` starts at the version needed to extract, which the flags follow in both headers.
+absl::Status CheckFeatures(const ZipEntry& entry, absl::string_view fields) {
+  const uint64_t flags = LoadLittle(fields, 2, 2);
+  if ((flags & kEncryptedFlags) != 0) {
+    return absl::InvalidArgumentError(Shorten(entry.name) + " is encrypted");
   }
-  return true;
+  if (LoadLittle(fields, 0, 1) > kNewestZipVersion || (flags & kPatchFlag) != 0) {
+    return CorruptEntry(entry, "it needs a ZIP feature that installers lack");
+  }
+  if ((flags & kUtf8Flag) == 0 && !std::ranges::all_of(entry.name, absl::ascii_isascii)) {
+    return CorruptEntry(entry, "its name is not ASCII, and is not marked as UTF-8");
+  }
+  return absl::OkStatus();
 }
 
 // Reads the entry at `at`, and moves `at` past it.
@@ -121,20 +152,27 @@ absl::StatusOr<ZipEntry> ReadCentralEntry(ZipInput& input, uint64_t& at, uint64_
                  .packed_size = LoadLittle(header, 20, 4),
                  .offset = LoadLittle(header, 42, 4),
                  .crc = static_cast<uint32_t>(LoadLittle(header, 16, 4)),
-                 .deflated = method == kDeflateMethod};
-  if (!Widen(header.substr(kCentralSize + name_size, extra_size),
-             {&entry.size, &entry.packed_size, &entry.offset})) {
-    return CorruptEntry(entry, "its ZIP64 sizes are missing");
-  }
-  if ((LoadLittle(header, 8, 2) & kEncryptedFlag) != 0) {
-    return absl::InvalidArgumentError(Shorten(entry.name) + " is encrypted");
-  }
+                 .deflated = method == kDeflateMethod,
+                 .has_descriptor = (LoadLittle(header, 8, 2) & kDescriptorFlag) != 0};
+  const auto zip64 = ReadZipExtra(header.substr(kCentralSize + name_size, extra_size), entry.name);
+  RETURN_IF_ERROR(BlameEntry(entry, zip64.status()));
+  RETURN_IF_ERROR(BlameEntry(
+      entry,
+      WidenZipValues(zip64->value_or(""), {&entry.size, &entry.packed_size, &entry.offset})));
+  RETURN_IF_ERROR(CheckFeatures(entry, header.substr(6)));
+  if (LoadLittle(header, 34, 2) != 0) return CorruptEntry(entry, "it is on another disk");
   if (!entry.deflated && method != kStoredMethod) {
     return absl::InvalidArgumentError(absl::StrCat(
         Shorten(entry.name), " is packed with ZIP method ", method, "; only deflate is accepted"));
   }
   if (!entry.deflated && entry.size != entry.packed_size) {
     return CorruptEntry(entry, "it is not packed, and yet has two sizes");
+  }
+  if (entry.deflated && entry.packed_size == 0) return CorruptEntry(entry, "its data ends early");
+  if (entry.has_descriptor && (entry.is_folder() || !entry.deflated)) {
+    return absl::InvalidArgumentError(Shorten(entry.name) +
+                                      " has a data descriptor, which uv takes only for a deflated "
+                                      "file; write the wheel to a file, and not to a pipe");
   }
   return entry;
 }
@@ -143,6 +181,9 @@ absl::StatusOr<ZipEntry> ReadCentralEntry(ZipInput& input, uint64_t& at, uint64_
 absl::Status SetLimits(std::vector<ZipEntry>& entries, uint64_t directory) {
   std::sort(entries.begin(), entries.end(),
             [](const ZipEntry& a, const ZipEntry& b) { return a.offset < b.offset; });
+  if (!entries.empty() && entries.front().offset != 0) {
+    return CorruptEntry(entries.front(), "other bytes come before it");
+  }
   for (size_t i = 0; i < entries.size(); ++i) {
     ZipEntry& entry = entries[i];
     entry.limit = i + 1 < entries.size() ? std::min(entries[i + 1].offset, directory) : directory;
@@ -166,6 +207,53 @@ absl::Status CheckUnpackedSize(const std::vector<ZipEntry>& entries, uint64_t fi
     total += entry.size;
   }
   return absl::OkStatus();
+}
+
+// `header` is the whole local header. Gives whether it has a ZIP64 field.
+absl::StatusOr<bool> CheckLocalHeader(const ZipEntry& entry, absl::string_view header) {
+  const size_t name_size = LoadLittle(header, 26, 2);
+  const auto zip64 = ReadZipExtra(header.substr(kLocalSize + name_size), entry.name);
+  RETURN_IF_ERROR(BlameEntry(entry, zip64.status()));
+  const uint64_t crc = LoadLittle(header, 14, 4);
+  uint64_t packed_size = LoadLittle(header, 18, 4);
+  uint64_t size = LoadLittle(header, 22, 4);
+  const absl::string_view wide = zip64->value_or("");
+  // Older Pythons repeat both sizes in this field, which installers allow in a local header alone.
+  if (wide.size() != 16 || LoadLittle(wide, 0, 8) != size ||
+      LoadLittle(wide, 8, 8) != packed_size) {
+    RETURN_IF_ERROR(BlameEntry(entry, WidenZipValues(wide, {&size, &packed_size})));
+  }
+  // A writer that could not seek puts the values after the data, and zeros here.
+  const bool sizes_follow = entry.has_descriptor && packed_size == 0;
+  const bool agrees =
+      header.substr(kLocalSize, name_size) == entry.name &&
+      LoadLittle(header, 8, 2) == (entry.deflated ? kDeflateMethod : kStoredMethod) &&
+      ((LoadLittle(header, 6, 2) & kDescriptorFlag) != 0) == entry.has_descriptor &&
+      (crc == entry.crc || (entry.has_descriptor && crc == 0)) &&
+      (size == entry.size || (sizes_follow && size == 0)) &&
+      (packed_size == entry.packed_size || sizes_follow);
+  if (!agrees) return CorruptEntry(entry, "its header disagrees with the ZIP directory");
+  RETURN_IF_ERROR(CheckFeatures(entry, header.substr(4)));
+  return zip64->has_value();
+}
+
+// Between an entry's data, which ends at `start`, and the next entry.
+absl::Status CheckDescriptor(ZipInput& input, const ZipEntry& entry, uint64_t start, bool zip64) {
+  const uint64_t room = entry.limit - start;
+  if (!entry.has_descriptor) {
+    return room == 0 ? absl::OkStatus() : CorruptEntry(entry, "other bytes follow its data");
+  }
+  const size_t width = zip64 ? 8 : 4;
+  const size_t length = 4 + 2 * width;
+  if (room == length || room == 4 + length) {
+    ASSIGN_OR_RETURN(absl::string_view bytes, input.At(start, room));
+    if (absl::ConsumePrefix(&bytes, "PK\7\10") == (room > length) &&
+        LoadLittle(bytes, 0, 4) == entry.crc && LoadLittle(bytes, 4, width) == entry.packed_size &&
+        LoadLittle(bytes, 4 + width, width) == entry.size) {
+      return absl::OkStatus();
+    }
+  }
+  return CorruptEntry(entry, "its data descriptor disagrees with the ZIP directory");
 }
 
 }  // namespace
@@ -220,19 +308,10 @@ absl::StatusOr<uint64_t> FindZipData(ZipInput& input, const ZipEntry& entry) {
     return CorruptEntry(entry, "it overlaps what follows it");
   }
   ASSIGN_OR_RETURN(header, input.At(entry.offset, length));
-  bool agrees = header.substr(kLocalSize, name_size) == entry.name &&
-                LoadLittle(header, 8, 2) == (entry.deflated ? kDeflateMethod : kStoredMethod);
-  // A writer that could not seek puts the sizes after the data, and zeros here.
-  if ((LoadLittle(header, 6, 2) & kDescriptorFlag) == 0) {
-    uint64_t packed_size = LoadLittle(header, 18, 4);
-    uint64_t size = LoadLittle(header, 22, 4);
-    agrees = agrees &&
-             Widen(header.substr(kLocalSize + name_size, extra_size), {&size, &packed_size}) &&
-             size == entry.size && packed_size == entry.packed_size &&
-             LoadLittle(header, 14, 4) == entry.crc;
-  }
-  if (!agrees) return CorruptEntry(entry, "its header disagrees with the ZIP directory");
-  return entry.offset + length;
+  ASSIGN_OR_RETURN(const bool zip64, CheckLocalHeader(entry, header.substr(0, length)));
+  const uint64_t data = entry.offset + length;
+  RETURN_IF_ERROR(CheckDescriptor(input, entry, data + entry.packed_size, zip64));
+  return data;
 }
 
 absl::Status CorruptEntry(const ZipEntry& entry, absl::string_view reason) {

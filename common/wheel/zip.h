@@ -44,14 +44,16 @@ struct ZipEntry {
   uint64_t limit = 0;
   uint32_t crc = 0;
   bool deflated = false;
+  // Its CRC and sizes also follow its data.
+  bool has_descriptor = false;
 };
 
 // The entries in the order of their data. Refuses a file that is too large once unpacked, so that
 // reading them all takes a time in proportion to the file's own size.
 absl::StatusOr<std::vector<ZipEntry>> ReadZipDirectory(ZipInput& input);
 
-// Where the entry's data starts. Its local header must agree with the directory, since some
-// installers believe the one and some the other.
+// Where the entry's data starts. Its local header and descriptor must agree with the directory,
+// and reach to the next entry, since uv reads a download from its start and pip from its end.
 absl::StatusOr<uint64_t> FindZipData(ZipInput& input, const ZipEntry& entry);
 
 // kInvalidArgument: "NAME is corrupt: REASON".

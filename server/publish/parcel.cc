@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -19,16 +20,20 @@ absl::Status DescribeWheel(BlobStore& blobs, bool known_sound, const std::functi
   ASSIGN_OR_RETURN(BlobReader blob, blobs.Open(file.sha256()));
   const wheel::Source source = {
       blob.size(), [&blob](int64_t offset, size_t count) { return blob.ReadAt(offset, count); }};
-  if (!known_sound) {
-    ASSIGN_OR_RETURN(const wheel::Report report, wheel::Inspect(file.file_name(), source, stopped));
-    if (!report.sound())
-      return absl::InvalidArgumentError(ListSome(report.problems, kMostProblems));
+  std::vector<std::string> problems;
+  if (known_sound) {
+    // A stored verdict may be older than the rules on structure, which cost little to apply again.
+    ASSIGN_OR_RETURN(problems, wheel::CheckStructure(file.file_name(), source, stopped));
+  } else {
+    ASSIGN_OR_RETURN(wheel::Report report, wheel::Inspect(file.file_name(), source, stopped));
+    problems = std::move(report.problems);
   }
+  if (!problems.empty()) return absl::InvalidArgumentError(ListSome(problems, kMostProblems));
   ASSIGN_OR_RETURN(wheel::Metadata metadata, wheel::ReadMetadata(source));
   file.set_project(name.project);
   file.set_version(name.version.text());
   file.set_metadata_sha256(Sha256Hex(metadata.text));
-  file.set_requires_python(Printable(metadata.Get("Requires-Python")));
+  file.set_requires_python(Printable(absl::StripAsciiWhitespace(metadata.Get("Requires-Python"))));
   item.metadata = std::move(metadata);
   return absl::OkStatus();
 }

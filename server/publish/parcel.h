@@ -35,7 +35,8 @@ using Parcel = std::vector<Item>;
 // Equal for two file names that a destination must treat as one.
 std::string IdentityOf(const std::string& file_name);
 
-// Takes each file under its base name, and checks the wheels that no agent has found sound.
+// Takes each file under its base name, and checks the wheels. One that an agent found sound is not
+// unpacked again.
 // kInvalidArgument: a wheel failed a check.
 absl::StatusOr<Parcel> Pack(BlobStore& blobs, const std::vector<store::v1::Publish>& jobs,
                             const std::function<bool()>& stopped);

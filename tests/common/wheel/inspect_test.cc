@@ -63,6 +63,10 @@ std::string PlatformProblems(const Library& library, const std::string& platform
 TEST_CASE("every style of ZIP file gives the same report") {
   const samples::ZipStyle style{GENERATE(false, true), GENERATE(false, true),
                                 GENERATE(false, true)};
+  if (style.descriptors && !style.deflated) {
+    CHECK_THAT(Refusal(Zip(WheelFiles({}), style)), Has("only for a deflated file"));
+    return;
+  }
   const std::string library = Elf({.needs = {"GLIBC_2.2.5", "GLIBC_2.17", "GLIBC_2.4", "GCC_3.0"},
                                    .sections = {{".nv_fatbin", Fatbin({"sm_80"})}}});
   const std::string zip =
@@ -107,6 +111,7 @@ TEST_CASE("every file must be as RECORD says") {
   SECTION("added and removed") {
     files[0].path = "b\x1b.py";
     CHECK(ProblemsOf(files) ==
+          "\"b\\x1b.py\" is not a plain path inside the wheel\n"
           "a.py is in RECORD, but not in the wheel\nb\\x1b.py is not in RECORD");
   }
   SECTION("weakly hashed") {
@@ -119,13 +124,13 @@ TEST_CASE("every file must be as RECORD says") {
   }
   SECTION("quoted, with CRLF, and signed") {
     files[0].path = "a,\"b\".py";
-    record = absl::StrReplaceAll(record, {{"a.py", R"("a,""b"".py")"}, {"\n", "\r\n"}}) + "\r\n";
+    record = absl::StrReplaceAll(record, {{"a.py", R"("a,""b"".py")"}, {"\n", "\r\n"}});
     files.push_back({"demo-1.0.dist-info/RECORD.jws", "{}"});
     CHECK(ProblemsOf(files).empty());
   }
   SECTION("not CSV") {
-    record += GENERATE(std::string("a,b\n"), std::string("a,b,-1\n"), std::string("\"a,b,1\n"),
-                       std::string(9000, 'a') + ",b,1\n");
+    record += GENERATE(std::string("\n"), std::string("a,b\n"), std::string("a,b,-1\n"),
+                       std::string("\"a,b,1\n"), std::string(9000, 'a') + ",b,1\n");
     CHECK(Refusal(Zip(files)) == "line 5 of RECORD is not PATH,HASH,SIZE");
   }
   SECTION("wrong throughout") {
@@ -207,6 +212,58 @@ TEST_CASE("files of GPU code count, and other files that hold its bytes do not")
       {{"a.fatbin", Fatbin({"sm_89"})}, {"b.hsaco", object}, {"c.txt", Fatbin({"sm_70"})}}));
   CHECK(report.sound());
   CHECK(report.gpu_code == std::vector<std::string>{"gfx942", "sm_89"});
+}
+
+TEST_CASE("PTX of a separable compilation counts if every object has code for its GPU") {
+  const File linked = {".nv_fatbin", Fatbin({"sm_75"})};
+  const std::string runtime = Fatbin({"sm_75", "sm_121", "compute_121"});
+  CHECK(CodeOf({linked, {"__nv_relfatbin", Fatbin({"sm_75"}) + runtime}}) == "sm_75");
+  CHECK(CodeOf({linked, {"__nv_relfatbin", Fatbin({"compute_75"}) + Fatbin({"sm_75"})}}) ==
+        "compute_75 sm_75");
+  CHECK(CodeOf({linked, {"__nv_relfatbin", Fatbin({"compute_75"}) + Fatbin({"compute_80"})}}) ==
+        "compute_80 sm_75");
+}
+
+TEST_CASE("a .ptx file counts for the target that it declares") {
+  const Report report = ReportOn(WheelFiles(
+      {{"a.ptx", "// .target sm_70\n/* * */ .version 8.0 // x\n.target debug, sm_90a\n\xff"},
+       {"b.ptx", "A document about .target sm_75"},
+       {"c.txt", ".version 8.0\n.target sm_80\n"}}));
+  CHECK(report.gpu_code == std::vector<std::string>{"compute_90a"});
+}
+
+TEST_CASE("only the project's own libraries count") {
+  const auto counts = [](const std::string& path, const std::string& project = "demo") {
+    const std::string library = Elf({.sections = {{".nv_fatbin", Fatbin({"sm_80"})}}});
+    const Report report = ReportOn(WheelFiles({{path, library}, {"kern/__init__.py", ""}}),
+                                   project + "-1.0-py3-none-manylinux_2_28_x86_64.whl");
+    CHECK(report.binaries.at(0).bundled == report.gpu_code.empty());
+    return !report.gpu_code.empty();
+  };
+  for (const char* path :
+       {"demo.libs/libother-0a1b2c3d.so.1", "demo/.libs/other-0a1b2c3d.so",
+        "demo/lib/libother-0a1b2c3d.so", "demo/lib/libcublasLt.so.13", "libcudnn_ops_infer.so.8",
+        "demo/librccl.so", "demo/lib/rocblas/library/Kernels.so-000-gfx942.hsaco"}) {
+    CAPTURE(path);
+    CHECK_FALSE(counts(path));
+  }
+  for (const char* path :
+       {"demo/_C.so", "demo/lib/libother.so", "demo/libcublas_wrappers.so", "demo/.libs/libx.so",
+        "demo.libs/libdemo_cuda-0a1b2c3d.so.1", "demo.libs/libkernels-0a1b2c3d.so"}) {
+    CAPTURE(path);
+    CHECK(counts(path));
+  }
+  CHECK(counts("nvidia/cublas/lib/libcublasLt.so.12", "nvidia_cublas_cu12"));
+  CHECK(counts("torch/lib/libtorch_cuda.so", "torch"));
+  CHECK_FALSE(counts("torch/lib/libcublas.so.12", "torch"));
+  CHECK_FALSE(counts("torch_scatter.libs/libtorch_cuda-0a1b2c3d.so", "torch_scatter"));
+}
+
+TEST_CASE("the check of structure finds what installers refuse, and unpacks no library") {
+  std::vector<File> files = WheelFiles({{"a.so", "one"}, {"a.so/b", ""}});
+  files[0].content = "two";
+  CHECK(Ok(CheckStructure(kFileName, MemorySource(Zip(files)))) ==
+        std::vector<std::string>{"\"a.so\" is both a file and a folder"});
 }
 
 TEST_CASE("damaged binaries are named") {

@@ -3,7 +3,7 @@
 import platform
 import re
 
-from wheel_makers import make_cuda_wheel, make_wheel
+from wheel_makers import add_cuda_code, make_cuda_wheel, make_wheel
 
 from harness.tools import cuda_tool, execute, tool
 
@@ -37,6 +37,51 @@ def test_cuda_code_is_what_cuobjdump_lists(lone_ctl, tmp_path):
     }
     failed = lone_ctl("inspect", wheel, "--gpu-archs", "8.0;9.0+PTX", status=1).text
     assert "lacks GPU code for compute_90, sm_90 (" in failed
+
+
+def test_ptx_is_found_wherever_the_driver_can_use_it(lone_ctl, tmp_path):
+    (tmp_path / "add.cu").write_text(KERNEL)
+    (tmp_path / "nested.cu").write_text(KERNEL + "__global__ void All() { Add<<<1, 1>>>(0); }")
+    separable = ["-shared", "-Xcompiler=-fPIC", "-rdc=true"]
+    builds = {
+        "separable.so": [*separable, "-gencode=arch=compute_75,code=[sm_75,compute_75]", "add.cu"],
+        # This links NVIDIA's device runtime, which has PTX and code for every architecture.
+        "nested.so": [*separable, "-gencode=arch=compute_80,code=sm_80", "nested.cu"],
+        "add.ptx": ["-ptx", "-arch=compute_100f", "add.cu"],
+        "family.cubin": ["-cubin", "-arch=sm_100f", "add.ptx"],
+    }
+    for name, flags in builds.items():
+        execute([cuda_tool("nvcc"), *flags, "-o", name], cwd=tmp_path)
+    wheel = make_wheel(tmp_path, {name: (tmp_path / name).read_bytes() for name in builds})
+
+    report = lone_ctl.json("inspect", wheel, "--gpu-archs", "7.5+PTX;10.0f+PTX")
+    assert {binary["path"]: binary["gpu_code"] for binary in report["binaries"]} == {
+        "separable.so": ["compute_75", "sm_75"],
+        "nested.so": ["sm_80"],
+        "add.ptx": ["compute_100f"],
+        "family.cubin": ["sm_100f"],
+    }
+
+
+def test_of_what_auditwheel_copies_in_only_the_projects_library_counts(lone_ctl, tmp_path):
+    def link(name, *flags):
+        command = ["cc", "-shared", "-fPIC", f"-Wl,-soname,{name},--no-as-needed", "-o", name]
+        execute([*command, "-xc", "-", "-xnone", *flags], stdin=b"int x;", cwd=tmp_path)
+
+    for name, code in (("libdemo_kernels.so", "sm_90"), ("libother.so.1", "sm_80")):
+        link(name)
+        add_cuda_code(tmp_path / name, code)
+    link("_C.so", "libdemo_kernels.so", "libother.so.1")
+    built = make_wheel(tmp_path, {"demo/_C.so": (tmp_path / "_C.so").read_bytes()})
+    env = {"LD_LIBRARY_PATH": str(tmp_path), "PATH": f"{tool('patchelf').parent}:/usr/bin:/bin"}
+    execute([tool("auditwheel"), "repair", built], cwd=tmp_path, env=env)
+    (wheel,) = (tmp_path / "wheelhouse").iterdir()
+
+    report = lone_ctl.json("inspect", wheel, "--gpu-archs", "9.0")
+    assert report["gpu_code"] == ["sm_90"]
+    assert [one["gpu_code"] for one in report["binaries"] if one["bundled"]] == [["sm_80"]]
+    failed = lone_ctl("inspect", wheel, "--gpu-archs", "8.0;9.0", status=1).text
+    assert "a bundled library does not count (demo.libs/libother-" in failed
 
 
 def test_the_glibc_needed_is_what_auditwheel_shows(lone_ctl, tmp_path):

@@ -45,8 +45,8 @@ def test_a_test_job_gets_only_a_gpu_that_runs_its_wheels(fleet, ctl, project):
         fleet.add_agent(arch, config={"devices": [{"kind": "cuda", "arch": arch, "count": 1}]})
 
     make_cuda_wheel(project.path / "ampere", "sm_80")
-    make_cuda_wheel(project.path / "hopper", "sm_90")
-    make_cuda_wheel(project.path / "ptx", "sm_70", "compute_100")
+    make_cuda_wheel(project.path / "hopper", "sm_90", bundled=["sm_80"])
+    make_cuda_wheel(project.path / "ptx", "sm_70", "compute_100", bundled=["sm_80", "sm_90"])
     make_wheel(project.path / "pure", {"demo.py": b""}, "any")
     add_host("sm_86")
     add_host("sm_90")

@@ -3,9 +3,10 @@
 import base64
 import hashlib
 import platform
+import shutil
 import struct
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from harness.tools import execute
@@ -35,14 +36,25 @@ def make_wheel(
     return wheel
 
 
-def make_cuda_wheel(folder: Path, *code: str) -> Path:
-    """A wheel whose library has empty entries for `code`, such as "sm_80" and "compute_90"."""
+def add_cuda_code(library: Path, *code: str) -> None:
+    """Gives an ELF file empty entries for `code`, such as "sm_80" and "compute_90"."""
     entries = b""
     for name in code:
         kind, number = name.split("_")
         entries += struct.pack("<HHIQ12xI32x8x", 2 if kind == "sm" else 1, 0, 64, 8, int(number))
-    folder.mkdir(parents=True, exist_ok=True)
-    section, library = folder / "section", folder / "library"
+    section = library.with_name("section")
     section.write_bytes(struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(entries)) + entries)
-    execute(["objcopy", f"--add-section=.nv_fatbin={section}", "/bin/true", library])
-    return make_wheel(folder, {"demo/kernels.so": library.read_bytes()})
+    execute(["objcopy", f"--add-section=.nv_fatbin={section}", library])
+
+
+def make_cuda_wheel(folder: Path, *code: str, bundled: Sequence[str] = ()) -> Path:
+    """A wheel whose own library has `code`, with a copy of cuBLAS if `bundled` has any."""
+    folder.mkdir(parents=True, exist_ok=True)
+    library = folder / "library"
+    files = {}
+    for path, names in (("demo/kernels.so", code), ("demo/lib/libcublas.so.13", bundled)):
+        if names:
+            shutil.copy("/bin/true", library)
+            add_cuda_code(library, *names)
+            files[path] = library.read_bytes()
+    return make_wheel(folder, files)

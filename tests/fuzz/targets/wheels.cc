@@ -8,6 +8,7 @@
 #include "common/base/text.h"
 #include "common/provenance/statement.h"
 #include "common/wheel/gpu_arch.h"
+#include "common/wheel/requirement.h"
 #include "common/wheel/wheel.h"
 #include "tests/common/wheel/samples/samples.h"
 #include "tests/fuzz/targets/targets.h"
@@ -34,7 +35,7 @@ bool FuzzZip(absl::string_view input) {
   return report->sound();
 }
 
-// A changed file would get no further than its CRC, so the next three wrap it in a true ZIP file.
+// A changed file would get no further than its CRC, so the next ones wrap it in a true ZIP file.
 bool FuzzBinary(absl::string_view input) {
   return FuzzZip(samples::Zip(samples::WheelFiles({{"a.co", std::string(input)}}), kStored));
 }
@@ -50,6 +51,21 @@ bool FuzzMetadata(absl::string_view input) {
       samples::Zip(samples::WheelFiles({{"demo-1.0.dist-info/METADATA", std::string(input)},
                                         {"demo-1.0.dist-info/WHEEL", std::string(input)}}),
                    kStored));
+}
+
+bool FuzzEntryPoints(absl::string_view input) {
+  return FuzzZip(samples::Zip(
+      samples::WheelFiles({{"demo-1.0.dist-info/entry_points.txt", std::string(input)}}), kStored));
+}
+
+bool FuzzPtx(absl::string_view input) {
+  return FuzzZip(samples::Zip(samples::WheelFiles({{"a.ptx", std::string(input)}}), kStored));
+}
+
+bool FuzzRequirement(absl::string_view input) {
+  const absl::Status status = wheel::CheckRequirement(input);
+  BUILDML_CHECK(status.ok() || (absl::IsInvalidArgument(status) && IsUtf8(status.message())));
+  return status.ok();
 }
 
 bool FuzzNames(absl::string_view input) {
@@ -86,6 +102,7 @@ std::vector<std::string> BinarySeeds() {
   std::vector<std::string> seeds = {
       samples::Elf({.needs = {"GLIBC_2.17", "GCC_3.0"},
                     .sections = {{".nv_fatbin", samples::Fatbin({"sm_90a", "compute_80"})},
+                                 {"__nv_relfatbin", samples::Fatbin({"sm_80", "compute_80"})},
                                  {".hip_fatbin", bundle}}}),
       samples::Elf({.machine = EM_CUDA}), samples::Elf({.machine = EM_AMDGPU})};
   for (const int version : {1, 2, 3}) {
@@ -109,6 +126,12 @@ std::vector<Target> WheelTargets() {
        FuzzMetadata,
        {"Metadata-Version: 2.1\nName: demo\nVersion: 1.0\nLicense: a\n b\r\nWheel-Version: 1.0\n"
         "Tag: py3-none-manylinux_2_28_x86_64\n\nText"}},
+      {"entry_points", FuzzEntryPoints, {"# a\n[console_scripts]\nb = c.d:e [f]\n[g]\nh = i\n"}},
+      {"ptx", FuzzPtx, {"// a\n.version 8.0 /* b */\n.target sm_90a, debug\n"}},
+      {"requirement",
+       FuzzRequirement,
+       {"a[b,c] (>=1.0rc1,!=2.*); (os_name == 'd' or 'e' not in extra) and python_version ~= '3.9'",
+        "a @ git+https://example.org/a.git@v1 ; extra == 'b'"}},
       {"names",
        FuzzNames,
        {"a_b-1.0+cu128-1-py2.py3-none-any-x.whl", "v1!2.0rc1.post2.dev3+a.4",

@@ -42,6 +42,7 @@ std::string Zstd(const std::string& text) {
 }
 
 void AddEntry(const File& file, ZipStyle style, std::string& body, std::string& directory) {
+  if (file.path.ends_with('/')) style.descriptors = false;
   const std::string data = style.deflated ? Deflate(file.content) : file.content;
   const auto narrow = [&](uint64_t value) { return Little(style.zip64 ? 0xFFFFFFFF : value, 4); };
   const auto extra = [&](const std::string& values) {
@@ -53,13 +54,19 @@ void AddEntry(const File& file, ZipStyle style, std::string& body, std::string& 
       absl::StrCat(Little(crc32_z(0, AsBytes(file.content), file.content.size()), 4),
                    narrow(data.size()), narrow(file.content.size()));
   const std::string wide_sizes = Little(file.content.size(), 8) + Little(data.size(), 8);
+  const std::string local_extra = extra(style.descriptors ? std::string(16, '\0') : wide_sizes);
   const std::string central_extra = extra(wide_sizes + Little(body.size(), 8));
   absl::StrAppend(&directory, "PK\1\2", Little(45, 2), kind, sizes, Little(file.path.size(), 2),
                   Little(central_extra.size(), 2), std::string(10, '\0'), narrow(body.size()),
                   file.path, central_extra);
-  absl::StrAppend(&body, "PK\3\4", kind, style.descriptors ? std::string(12, '\0') : sizes,
-                  Little(file.path.size(), 2), Little(extra(wide_sizes).size(), 2), file.path,
-                  extra(wide_sizes), data, style.descriptors ? "PK\7\10" + sizes : "");
+  absl::StrAppend(
+      &body, "PK\3\4", kind, style.descriptors ? Little(0, 4) + narrow(0) + narrow(0) : sizes,
+      Little(file.path.size(), 2), Little(local_extra.size(), 2), file.path, local_extra, data);
+  if (style.descriptors) {
+    const size_t width = style.zip64 ? 8 : 4;
+    absl::StrAppend(&body, "PK\7\10", sizes.substr(0, 4), Little(data.size(), width),
+                    Little(file.content.size(), width));
+  }
 }
 
 class ElfWriter {
