@@ -22,7 +22,9 @@ struct ProvenanceFlags {
   std::string key_file;
   std::string saved;
   std::string commit;
+  // `protected_only` spells out the default, so nothing reads it.
   bool protected_only = false;
+  bool unprotected = false;
 };
 
 // Envelopes, and the key to check them with.
@@ -114,14 +116,12 @@ Exit NotVerified(const Options& options, Console& console, const std::string& re
 // signature must be right. `if_none` is the reason when there is no statement.
 absl::StatusOr<Exit> JudgeEvidence(const Evidence& evidence, const std::string& digest,
                                    const std::string& if_none, const Options& options,
-                                   const ProvenanceFlags& flags, Console& console) {
-  const provenance::Expected expected = {.repository = options.repository,
-                                         .commit = flags.commit,
-                                         .scope = flags.protected_only ? kProtectedScope : ""};
+                                   const provenance::Expected& expected, Console& console) {
   std::vector<Json> statements;
   std::vector<std::string> unmet;
   std::string text;
   std::string kept;
+  bool only_unprotected = false;
   for (size_t i = 0; i < evidence.envelopes.size(); ++i) {
     const auto verified = provenance::Verify(evidence.envelopes[i], evidence.key);
     if (!verified.ok()) {
@@ -132,6 +132,7 @@ absl::StatusOr<Exit> JudgeEvidence(const Evidence& evidence, const std::string& 
     if (!digest.empty() && !build.HasSubject(digest)) continue;
     if (const std::string how = build.Unmet(expected); !how.empty()) {
       unmet.push_back(absl::StrCat("run ", build.run_id, " built it ", how));
+      only_unprotected |= build.Unmet({expected.repository, expected.commit}).empty();
       continue;
     }
     statements.push_back(Json::Parse(verified->payload));
@@ -139,7 +140,11 @@ absl::StatusOr<Exit> JudgeEvidence(const Evidence& evidence, const std::string& 
     absl::StrAppend(&kept, evidence.envelopes[i], "\n");
   }
   if (statements.empty()) {
-    return NotVerified(options, console, unmet.empty() ? if_none : ListSome(unmet, 3));
+    if (unmet.empty()) return NotVerified(options, console, if_none);
+    return NotVerified(
+        options, console,
+        absl::StrCat(ListSome(unmet, 3),
+                     only_unprotected ? "; --unprotected accepts such a build" : ""));
   }
   if (!options.output.empty()) RETURN_IF_ERROR(WriteFile(options.output, kept));
   const Json json = Json()
@@ -159,7 +164,7 @@ absl::StatusOr<Exit> ProvenanceGetCommand(const Options& options, const Provenan
   request.set_job(options.job);
   ASSIGN_OR_RETURN(const Evidence evidence, FetchEvidence(options, flags, request));
   return JudgeEvidence(evidence, "", "none of those jobs has succeeded and made a file or an image",
-                       options, flags, console);
+                       options, {}, console);
 }
 
 absl::StatusOr<Exit> ProvenanceVerifyCommand(const Options& options, const ProvenanceFlags& flags,
@@ -171,7 +176,10 @@ absl::StatusOr<Exit> ProvenanceVerifyCommand(const Options& options, const Prove
                                                 : ReadEvidence(flags));
   const std::string if_none = absl::StrCat(flags.saved.empty() ? "the server" : flags.saved,
                                            " has no statement about sha256:", request.sha256());
-  return JudgeEvidence(evidence, request.sha256(), if_none, options, flags, console);
+  const provenance::Expected expected = {.repository = options.repository,
+                                         .commit = flags.commit,
+                                         .scope = flags.unprotected ? "" : kProtectedScope};
+  return JudgeEvidence(evidence, request.sha256(), if_none, options, expected, console);
 }
 
 absl::StatusOr<Exit> ProvenanceKeyCommand(const Options& options, Console& console) {
@@ -200,15 +208,22 @@ void AddProvenanceCommands(const Command& root, Options& options) {
   AddJobArgument(get, options);
   AddEvidenceFlags(get, options, *flags);
 
-  const Command verify = parent.AddOnline("verify", "Verify which build made a file or an image",
-                                          Bind(ProvenanceVerifyCommand, options, flags));
+  const Command verify =
+      parent.AddOnline("verify", "Verify that a protected build made a file or an image",
+                       Bind(ProvenanceVerifyCommand, options, flags));
   verify.Text("SUBJECT", "", flags->subject, "A file, IMAGE@sha256:HEX or sha256:HEX").Required();
   const Flag key = AddEvidenceFlags(verify, options, *flags);
   verify.Text("--from", "FILE", flags->saved, "Use saved statements, and no server").Needs(key);
   verify.Text("--repo", "NAME", options.repository, "It must have been built in this repository");
   verify.Parsed("--commit", "ID", flags->commit, ParseFullCommit,
                 "It must have been built from exactly this commit");
-  verify.Switch("--protected", flags->protected_only, "It must have been built by a protected run");
+  const Flag protected_only =
+      verify.Switch("--protected", flags->protected_only,
+                    "It must have been built by a protected run (the default)");
+  verify
+      .Switch("--unprotected", flags->unprotected,
+              "Accept any build: of a branch, a working tree or a fork, or with a shell opened")
+      .Excludes(protected_only);
 
   parent.AddOnline("key", "Print the server's public key", Bind(ProvenanceKeyCommand, options));
 }

@@ -240,6 +240,6 @@ def test_what_is_made_after_a_shell_is_not_verified_as_protected(agent, ctl, pro
     ctl("shell", run, "build", "--force", "--", "true")
     gate.open()
     digest = "sha256:" + ctl.wait(run).job("repair")["outputs"][0]["sha256"]
-    ctl("provenance", "verify", digest, "--repo", "demo")
-    refused = ctl("provenance", "verify", digest, "--protected", status=1)
+    ctl("provenance", "verify", digest, "--repo", "demo", "--unprotected")
+    refused = ctl("provenance", "verify", digest, status=1)
     assert "a shell was opened" in refused.error

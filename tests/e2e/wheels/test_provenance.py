@@ -86,9 +86,16 @@ def test_a_file_is_traced_to_the_run_that_built_it(make_fleet, project, lone_ctl
     assert "signature" in offline().error
 
     dirty = ctl.run(project.path / ".buildml/ci.yml")
-    assert f"run {dirty.id}," in ctl("provenance", "verify", file).text
+    assert "--unprotected accepts" in ctl("provenance", "verify", file, status=1).error
+    assert f"run {dirty.id}," in ctl("provenance", "verify", file, "--unprotected").text
     assert "in the scope" in ctl("provenance", "verify", file, "--protected", status=1).error
-    refused = ctl("provenance", "verify", file, "--commit", second_commit, status=1)
+    ctl("provenance", "verify", file, "--protected", "--unprotected", status=2)
+    ctl("provenance", "get", dirty.id, "-o", saved)
+    assert "in the scope" in offline().error
+    offline("--unprotected", status=0)
+    refused = ctl(
+        "provenance", "verify", file, "--unprotected", "--commit", second_commit, status=1
+    )
     assert "uncommitted changes" in refused.error
 
     ctl("repo", "add", "other", project.path)
@@ -111,7 +118,7 @@ def test_images_have_statements_and_lists_are_paged(agent, ctl, api, project, re
         """)
     image = ctl.run(file).job("copy")["images"]["image"]
     digest = {"sha256": image.rpartition(":")[2]}
-    built, copied = ctl.json("provenance", "verify", image)["statements"]
+    built, copied = ctl.json("provenance", "verify", image, "--unprotected")["statements"]
     assert built["subject"] == [{"name": f"{registry.address}/built", "digest": digest}]
     assert BUSYBOX in dependencies(built)
     assert copied["subject"] == [{"name": f"{registry.address}/copy", "digest": digest}]
