@@ -27,6 +27,7 @@ struct IndexFlags {
   bool unprotected = false;
   bool pruned = false;
   bool dry_run = false;
+  bool force = false;
 };
 
 absl::StatusOr<int> ParseKeep(absl::string_view text) {
@@ -113,6 +114,18 @@ absl::StatusOr<Exit> IndexCreateCommand(const Options& options, const IndexFlags
   return Exit::kSuccess;
 }
 
+absl::StatusOr<Exit> IndexRemoveCommand(const Options& options, const IndexFlags& flags,
+                                        Console& console) {
+  v1::RemoveIndexRequest request;
+  request.set_name(options.name);
+  request.set_force(flags.force);
+  ASSIGN_OR_RETURN(const Server server, Connect(options));
+  ASSIGN_OR_RETURN(const auto reply, AskOnce(server, &IndexStub::RemoveIndex, request));
+  return Report(options, console, Json(reply),
+                absl::StrCat("removed the index ", options.name, ", which served ",
+                             Count(reply.file_count(), "file")));
+}
+
 // The action of a command that `fill`s an UpdateIndexRequest.
 Action IndexUpdate(const Options& options, std::function<void(v1::UpdateIndexRequest&)> fill) {
   return [&options, fill = std::move(fill)](Console& console) -> absl::StatusOr<Exit> {
@@ -137,8 +150,16 @@ absl::StatusOr<Exit> IndexYankCommand(const Options& options, const IndexFlags& 
   ASSIGN_OR_RETURN(*request.mutable_selectors(), SelectorsOf(options, flags));
   ASSIGN_OR_RETURN(const Server server, Connect(options));
   ASSIGN_OR_RETURN(const auto reply, Ask(server, &IndexStub::YankIndexFiles, request));
-  return ReportIndexFiles(options, console, reply.files(), kUndo ? "unyanked" : "yanked",
-                          "in " + options.name);
+  const Exit exit = ReportIndexFiles(options, console, reply.files(), kUndo ? "unyanked" : "yanked",
+                                     "in " + options.name);
+  for (const std::string& line : OtherCopiesLines(reply)) {
+    if (options.json) {
+      console.Note(line);
+    } else {
+      console.Print(line + "\n");
+    }
+  }
+  return exit;
 }
 
 absl::StatusOr<Exit> IndexPromoteCommand(const Options& options, const IndexFlags& flags,
@@ -149,7 +170,8 @@ absl::StatusOr<Exit> IndexPromoteCommand(const Options& options, const IndexFlag
   ASSIGN_OR_RETURN(*request.mutable_selectors(), SelectorsOf(options, flags));
   ASSIGN_OR_RETURN(const Server server, Connect(options));
   ASSIGN_OR_RETURN(const auto reply, Ask(server, &IndexStub::PromoteIndexFiles, request));
-  return ReportIndexFiles(options, console, reply.files(), "promoted", "to " + flags.destination);
+  return ReportIndexFiles(options, console, reply.files(), "promoted",
+                          "to the index " + flags.destination);
 }
 
 void AddIndexFileCommands(const Command& index, Options& options,
@@ -171,7 +193,7 @@ void AddIndexFileCommands(const Command& index, Options& options,
   const Command promote = index.AddOnline("promote", "List one index's files in another too",
                                           Bind(IndexPromoteCommand, options, flags));
   promote.Text("FROM", "", options.name, "The index that has them").Required();
-  promote.Text("TO", "", flags->destination, "The index to get them; it may be new").Required();
+  promote.Text("TO", "", flags->destination, "The index to get them").Required();
   add_selection(promote);
 }
 
@@ -219,6 +241,9 @@ void AddIndexCommands(const Command& root, Options& options) {
   create.Switch("--public", flags->is_public, "Serve it without a token");
   create.Switch("--unprotected", flags->unprotected, "Let unprotected runs publish to it too");
   create.Parsed("--keep", "N", flags->keep, ParseKeep, "Keep each project's last N builds");
+  AddNamed(index, "remove", "Stop serving an index", Bind(IndexRemoveCommand, options, flags),
+           options)
+      .Switch("--force", flags->force, "Even if no other index serves its files");
   AddIndexSettingCommands(index, options, flags);
 }
 

@@ -78,6 +78,19 @@ std::string IndexUpdateText(const v1::UpdateIndexRequest& request,
                       Printable(ListSome(versions, kMostPrunedVersions)), "\n");
 }
 
+std::vector<std::string> OtherCopiesLines(const v1::YankIndexFilesResponse& response) {
+  std::vector<std::string> lines;
+  if (!response.still_served_by().empty()) {
+    lines.push_back("still served, and not yanked, in: " +
+                    Printable(absl::StrJoin(response.still_served_by(), ", ")));
+  }
+  if (!response.sent_to().empty()) {
+    lines.push_back("also published outside, where a yank does not reach: " +
+                    Printable(absl::StrJoin(response.sent_to(), ", ")));
+  }
+  return lines;
+}
+
 std::string PublicationsText(const std::vector<v1::Job>& jobs, const Canvas& canvas) {
   Table table({"FILE", "DESTINATION", "RESULT"});
   // Jobs that publish together may name the same file.

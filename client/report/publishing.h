@@ -21,6 +21,9 @@ std::string IndexUpdateText(const v1::UpdateIndexRequest& request,
                             const v1::UpdateIndexResponse& response, absl::Time now,
                             const Canvas& canvas);
 
+// One sentence for each kind of place that a yank did not reach.
+std::vector<std::string> OtherCopiesLines(const v1::YankIndexFilesResponse& response);
+
 // A table after an empty line, or nothing if the jobs have no publication.
 std::string PublicationsText(const std::vector<v1::Job>& jobs, const Canvas& canvas);
 

@@ -13,6 +13,7 @@ namespace buildml::server::index {
 namespace {
 
 constexpr size_t kMaxYankReason = 500;
+constexpr size_t kMostFilesNamed = 3;
 
 using Selectors = google::protobuf::RepeatedPtrField<v1::IndexFileSelector>;
 
@@ -184,6 +185,48 @@ absl::Status ApplySettings(const v1::UpdateIndexRequest& request, v1::Index& ind
   return absl::OkStatus();
 }
 
+absl::StatusOr<v1::Index> ReadDestination(Database& database, const std::string& name) {
+  absl::StatusOr<v1::Index> index = ReadIndex(database, name);
+  if (!absl::IsNotFound(index.status())) return index;
+  ASSIGN_OR_RETURN(const std::vector<v1::Index> all, ReadIndexes(database));
+  std::vector<std::string> names;
+  names.reserve(all.size());
+  for (const v1::Index& one : all) names.push_back(one.name());
+  return absl::NotFoundError(absl::StrCat(
+      "nothing was promoted, because there is no index named ", Quote(name),
+      " (`index create` makes one, and only a `publish` job reaches an outside repository or a "
+      "bucket)",
+      DidYouMean(name, names)));
+}
+
+absl::Status CheckServedElsewhere(Database& database, const std::string& index,
+                                  const IndexFiles& files) {
+  std::vector<std::string> only_here;
+  for (const v1::IndexFile& file : files) {
+    ASSIGN_OR_RETURN(const auto indexes, ReadServingIndexes(database, file.sha256()));
+    if (indexes.size() == 1) only_here.push_back(file.file_name());
+  }
+  if (only_here.empty()) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat(
+      "only ", index, " serves ", ListSome(only_here, kMostFilesNamed),
+      "; promote what you need to another index, or add --force to let retention delete it"));
+}
+
+// Lists the places from which installers still take the files that `response` has as yanked.
+absl::Status AddOtherCopies(Database& database, v1::YankIndexFilesResponse& response) {
+  std::set<std::string> indexes;
+  std::set<std::string> outside;
+  for (const v1::IndexFile& file : response.files()) {
+    ASSIGN_OR_RETURN(std::vector<std::string> found, ReadOfferingIndexes(database, file.sha256()));
+    indexes.insert(found.begin(), found.end());
+    ASSIGN_OR_RETURN(found, ReadOutsideCopies(database, file));
+    outside.insert(found.begin(), found.end());
+  }
+  response.mutable_still_served_by()->Assign(indexes.begin(), indexes.end());
+  response.mutable_sent_to()->Assign(outside.begin(), outside.end());
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status OtherBytes(const std::string& place, const std::string& name,
@@ -292,6 +335,18 @@ absl::StatusOr<v1::UpdateIndexResponse> Update(Database& database,
   return response;
 }
 
+absl::StatusOr<v1::RemoveIndexResponse> Remove(Database& database,
+                                               const v1::RemoveIndexRequest& request) {
+  RETURN_IF_ERROR(ReadIndex(database, request.name()).status());
+  ASSIGN_OR_RETURN(IndexFiles files, ReadFiles(database, {.index = request.name()}));
+  if (!request.force()) RETURN_IF_ERROR(CheckServedElsewhere(database, request.name(), files));
+  RETURN_IF_ERROR(Prune(database, request.name(), files));
+  RETURN_IF_ERROR(RemoveIndex(database, request.name()));
+  v1::RemoveIndexResponse response;
+  response.set_file_count(std::ssize(files));
+  return response;
+}
+
 absl::StatusOr<v1::YankIndexFilesResponse> Yank(Database& database,
                                                 const v1::YankIndexFilesRequest& request) {
   if (request.reason().size() > kMaxYankReason || Printable(request.reason()) != request.reason()) {
@@ -307,6 +362,7 @@ absl::StatusOr<v1::YankIndexFilesResponse> Yank(Database& database,
     RETURN_IF_ERROR(SaveFile(database, request.index(), file));
     *response.add_files() = std::move(file);
   }
+  if (!request.undo()) RETURN_IF_ERROR(AddOtherCopies(database, response));
   return response;
 }
 
@@ -316,7 +372,7 @@ absl::StatusOr<v1::PromoteIndexFilesResponse> Promote(Database& database,
   if (request.source() == request.destination()) {
     return absl::InvalidArgumentError("the source and the destination are one index");
   }
-  ASSIGN_OR_RETURN(v1::Index destination, ReadOrMake(database, request.destination(), now));
+  ASSIGN_OR_RETURN(v1::Index destination, ReadDestination(database, request.destination()));
   // Pruned files are looked at so that what is left of a run never passes for all of it.
   ASSIGN_OR_RETURN(IndexFiles files, Select(database, request.source(), request.selectors(),
                                             /*include_pruned=*/true));

@@ -73,6 +73,8 @@ absl::StatusOr<v1::CreateIndexResponse> Create(Database& database,
                                                absl::Time now);
 absl::StatusOr<v1::UpdateIndexResponse> Update(Database& database,
                                                const v1::UpdateIndexRequest& request);
+absl::StatusOr<v1::RemoveIndexResponse> Remove(Database& database,
+                                               const v1::RemoveIndexRequest& request);
 absl::StatusOr<v1::YankIndexFilesResponse> Yank(Database& database,
                                                 const v1::YankIndexFilesRequest& request);
 absl::StatusOr<v1::PromoteIndexFilesResponse> Promote(Database& database,

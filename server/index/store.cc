@@ -24,12 +24,13 @@ absl::Status NoSuchIndex(const std::string& name) {
 }
 
 absl::StatusOr<v1::Index> ReadIndex(Database& database, const std::string& name) {
-  return database.One<v1::Index>("SELECT record FROM indexes WHERE name = ?", {name},
-                                 NoSuchIndex(name));
+  return database.One<v1::Index>("SELECT record FROM indexes WHERE name = ? AND length(record) > 0",
+                                 {name}, NoSuchIndex(name));
 }
 
 absl::StatusOr<std::vector<v1::Index>> ReadIndexes(Database& database) {
-  return database.Messages<v1::Index>("SELECT record FROM indexes ORDER BY name");
+  return database.Messages<v1::Index>(
+      "SELECT record FROM indexes WHERE length(record) > 0 ORDER BY name");
 }
 
 absl::Status SaveIndex(Database& database, v1::Index index) {
@@ -38,6 +39,11 @@ absl::Status SaveIndex(Database& database, v1::Index index) {
   return database.Execute(
       "INSERT INTO indexes VALUES (?1, ?2) ON CONFLICT DO UPDATE SET record = ?2",
       {index.name(), Blob{index.SerializeAsString()}});
+}
+
+// The row stays, with an empty record, because the rows of its files refer to it.
+absl::Status RemoveIndex(Database& database, const std::string& name) {
+  return database.Execute("UPDATE indexes SET record = x'' WHERE name = ?", {name});
 }
 
 absl::StatusOr<std::vector<Holding>> ReadHoldings(Database& database, const std::string& index) {
@@ -123,6 +129,27 @@ absl::Status SaveFile(Database& database, const std::string& index, const v1::In
       "DELETE FROM wheel_metadata WHERE sha256 = ?1 AND NOT EXISTS "
       "(SELECT 1 FROM index_files WHERE sha256 = ?1 AND pruned = 0)",
       {file.sha256()});
+}
+
+absl::StatusOr<std::vector<std::string>> ReadServingIndexes(Database& database,
+                                                            const std::string& sha256) {
+  return database.Texts(
+      "SELECT DISTINCT index_name FROM index_files WHERE sha256 = ? AND pruned = 0", {sha256});
+}
+
+absl::StatusOr<std::vector<std::string>> ReadOfferingIndexes(Database& database,
+                                                             const std::string& sha256) {
+  return database.Texts(
+      "SELECT DISTINCT index_name FROM index_files WHERE sha256 = ? AND pruned = 0 AND yanked = 0",
+      {sha256});
+}
+
+absl::StatusOr<std::vector<std::string>> ReadOutsideCopies(Database& database,
+                                                           const v1::IndexFile& file) {
+  ASSIGN_OR_RETURN(const wheel::FileName name, wheel::FileName::Parse(file.file_name()));
+  return database.Texts(
+      "SELECT destination FROM sent_files WHERE identity = ? AND instr(record, ?)",
+      {Blob{name.Identity()}, Blob{file.sha256()}});
 }
 
 absl::StatusOr<std::vector<int64_t>> ReadFileRuns(Database& database, const std::string& index,

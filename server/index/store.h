@@ -20,6 +20,8 @@ absl::StatusOr<v1::Index> ReadIndex(Database& database, const std::string& name)
 // All of them, by name, without their counts.
 absl::StatusOr<std::vector<v1::Index>> ReadIndexes(Database& database);
 absl::Status SaveIndex(Database& database, v1::Index index);
+// Leaves the rows of its files, which must all be pruned.
+absl::Status RemoveIndex(Database& database, const std::string& name);
 absl::Status NoSuchIndex(const std::string& name);
 
 // What an index serves of one project from one repository.
@@ -68,6 +70,16 @@ absl::StatusOr<IndexFiles> ReadFiles(Database& database, const FileQuery& query)
 // Adds or replaces a file's row. Its blob and its METADATA are kept for as long as it is not
 // pruned.
 absl::Status SaveFile(Database& database, const std::string& index, const v1::IndexFile& file);
+
+// The indexes that serve the wheel with this digest, yanked or not.
+absl::StatusOr<std::vector<std::string>> ReadServingIndexes(Database& database,
+                                                            const std::string& sha256);
+// The same, without those in which it is yanked.
+absl::StatusOr<std::vector<std::string>> ReadOfferingIndexes(Database& database,
+                                                             const std::string& sha256);
+// The addresses of the outside destinations that the file was sent to.
+absl::StatusOr<std::vector<std::string>> ReadOutsideCopies(Database& database,
+                                                           const v1::IndexFile& file);
 
 absl::StatusOr<std::vector<int64_t>> ReadFileRuns(Database& database, const std::string& index,
                                                   const std::string& file_name);

@@ -76,6 +76,10 @@ class IndexCalls final : public v1::IndexService::Service {
                            v1::UpdateIndexResponse* response) override {
     return Change(response, [&](Turn& turn) { return index::Update(turn.database, *request); });
   }
+  grpc::Status RemoveIndex(grpc::ServerContext*, const v1::RemoveIndexRequest* request,
+                           v1::RemoveIndexResponse* response) override {
+    return Change(response, [&](Turn& turn) { return index::Remove(turn.database, *request); });
+  }
   grpc::Status YankIndexFiles(grpc::ServerContext*, const v1::YankIndexFilesRequest* request,
                               v1::YankIndexFilesResponse* response) override {
     return Change(response, [&](Turn& turn) { return index::Yank(turn.database, *request); });
@@ -110,6 +114,7 @@ void AddIndexService(Core& core, Services& services) {
                  "index.unprotected"})},
        {"UpdateIndex", kAdmins,
         Audited({"name", "is_public", "keep_last", "allow", "deny", "dry_run", "unprotected"})},
+       {"RemoveIndex", kAdmins, Audited({"name", "force"})},
        {"YankIndexFiles", kAdmins, Audited({"index", "selectors", "reason", "undo"})},
        {"PromoteIndexFiles", kAdmins, Audited({"source", "destination", "selectors"})}});
 }

@@ -60,6 +60,7 @@ RPCS = {
     "IndexService/ListIndexFiles": Rpc(READERS, {"index": "their-index"}, ABSENT),
     "IndexService/ListIndexes": Rpc(READERS, {}),
     "IndexService/PromoteIndexFiles": ADMIN_ACT,
+    "IndexService/RemoveIndex": ADMIN_ACT,
     "IndexService/UpdateIndex": ADMIN_ACT,
     "IndexService/YankIndexFiles": ADMIN_ACT,
     "ProvenanceService/GetProvenanceKey": Rpc(READERS, {}),

@@ -60,7 +60,11 @@ def test_a_wheel_goes_from_a_run_to_pip_and_uv(fleet, agent, ctl, project):
     assert "yanked: too <slow>" in ctl("index", "show", "nightly/cu128").text
     ctl("index", "unyank", "nightly/cu128", "tiny-kernels==2.0")
 
-    ctl("index", "promote", "nightly/cu128", "nightly", name)
+    promote = ("index", "promote", "nightly/cu128", "nightly", name)
+    assert 'no index named "nightly"' in ctl(*promote, status=2).error
+    ctl("index", "create", "nightly")
+    ctl(*promote)
+    assert "not yanked, in: nightly\n" in ctl("index", "yank", "nightly/cu128", name).text
     ctl("index", "public", "nightly")
     assert "pruned 1 file" in ctl("index", "keep", "nightly/cu128", 1).text
     assert fetch(url, token).status == 404
@@ -72,6 +76,13 @@ def test_a_wheel_goes_from_a_run_to_pip_and_uv(fleet, agent, ctl, project):
     fleet.server.start()
     assert ctl.json("cache", "prune")["expired"] > 0
     assert install("uv", f"{origin}/whl/nightly/") == "1.0+cu128"
+
+    assert f"only nightly serves {name}" in ctl("index", "remove", "nightly", status=2).error
+    assert "served 1 file" in ctl("index", "remove", "nightly", "--force").text
+    assert [index["name"] for index in ctl.json("index", "ls")] == ["nightly/cu128"]
+    for path in ("", "tiny-kernels/", f"tiny-kernels/{name}"):
+        assert fetch(f"{origin}/whl/nightly/{path}", token).status == 404
+        assert fetch(f"{origin}/whl/nightly/{path}").status == 401
 
 
 def test_a_run_is_published_whole_and_names_never_change(agent, ctl, project, gate):

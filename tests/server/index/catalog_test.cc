@@ -75,6 +75,19 @@ class Shop {
     return Promote(db(), request, absl::UnixEpoch());
   }
 
+  void CreateStable() {
+    v1::CreateIndexRequest request;
+    request.mutable_index()->set_name("stable");
+    Ok(Create(db(), request, absl::UnixEpoch()));
+  }
+
+  absl::StatusOr<v1::RemoveIndexResponse> RemoveNamed(const std::string& name, bool force = false) {
+    v1::RemoveIndexRequest request;
+    request.set_name(name);
+    request.set_force(force);
+    return Remove(db(), request);
+  }
+
   IndexFiles Files(const std::string& index = "nightly") { return Ok(ReadFiles(db(), {index})); }
   std::string Versions(const std::string& index = "nightly") {
     std::set<std::string> versions;
@@ -149,8 +162,11 @@ TEST_CASE("a promotion takes a whole run or nothing, and outlives its source") {
   Ok(shop.Publish(2, {x86}));
   Ok(shop.Publish(3, {WheelOf(WheelName("k-3")), WheelOf(WheelName("helper-3"))}));
   Ok(shop.YankVersion("3"));
-  CHECK_THAT(ErrorOf(shop.PromoteRun(3)), Has("is yanked in nightly"));
+  CHECK_THAT(ErrorOf(shop.PromoteRun(1)), Has("no index named \"stable\""));
   CHECK(absl::IsNotFound(ReadIndex(shop.db(), "stable").status()));
+  shop.CreateStable();
+  CHECK_THAT(ErrorOf(shop.PromoteRun(3)), Has("is yanked in nightly"));
+  CHECK(shop.Files("stable").empty());
 
   CHECK(Ok(shop.PromoteRun(1)).files_size() == 2);
   CHECK(Ok(ReadIndex(shop.db(), "stable")).repositories().empty());
@@ -160,6 +176,39 @@ TEST_CASE("a promotion takes a whole run or nothing, and outlives its source") {
   CHECK(shop.Versions("stable") == "1");
   CHECK(shop.Keeps(x86.file.file_name()));
   CHECK(ReadWheelMetadata(shop.db(), x86.file.sha256()).ok());
+}
+
+TEST_CASE("a yank names the other indexes that serve the file") {
+  Shop shop;
+  shop.Nightly(1, "1");
+  shop.Nightly(2, "2");
+  shop.CreateStable();
+  Ok(shop.PromoteRun(1));
+  CHECK(Ok(shop.YankVersion("2")).still_served_by().empty());
+  CHECK(absl::StrJoin(Ok(shop.YankVersion("1")).still_served_by(), " ") == "stable");
+  Ok(shop.RemoveNamed("stable"));
+  CHECK(Ok(shop.YankVersion("1")).still_served_by().empty());
+}
+
+TEST_CASE("removing an index loses no file unasked, and frees no name") {
+  Shop shop;
+  shop.Nightly(1, "1");
+  shop.Nightly(2, "2");
+  shop.CreateStable();
+  Ok(shop.PromoteRun(1));
+  CHECK_THAT(ErrorOf(shop.RemoveNamed("nightly")), Has("only nightly serves " + WheelName("k-2")));
+  CHECK(shop.Versions() == "1 2");
+
+  CHECK(Ok(shop.RemoveNamed("nightly", /*force=*/true)).file_count() == 2);
+  CHECK(Ok(ReadIndexes(shop.db())).size() == 1);
+  CHECK(absl::IsNotFound(shop.RemoveNamed("nightly").status()));
+  CHECK(shop.Keeps(WheelName("k-1")));
+  CHECK_FALSE(shop.Keeps(WheelName("k-2")));
+
+  CHECK_THAT(ErrorOf(shop.Publish(3, {WheelOf(WheelName("k-2"), "new")})), Has("different bytes"));
+  shop.Nightly(4, "2");
+  CHECK(shop.Versions() == "2");
+  CHECK(shop.Keeps(WheelName("k-2")));
 }
 
 TEST_CASE("an index is filled and seen by its own repositories") {
