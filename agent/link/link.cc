@@ -24,9 +24,8 @@ constexpr absl::Duration kAppendTimeout = absl::Minutes(1);
 
 void LogWelcome(const std::string& address, const v1::Welcome& welcome) {
   LogInfo("connected to ", address);
-  // A server that sends no welcome speaks the first protocol.
-  const int protocol = std::clamp(welcome.protocol_version(), 1, kProtocolVersion);
-  if (welcome.program_version().empty() || welcome.program_version() == ProgramVersion()) return;
+  if (welcome.program_version() == ProgramVersion()) return;
+  const int protocol = std::min(welcome.protocol_version(), kProtocolVersion);
   LogInfo("the server is version ", welcome.program_version(), " and this agent ", ProgramVersion(),
           "; both keep to protocol ", protocol);
 }

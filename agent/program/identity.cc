@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <csignal>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "agent/conduct/backoff.h"
@@ -112,18 +111,13 @@ absl::StatusOr<rpc::Connection> JoinAnew(const StateFolder& state, const JoinOpt
   if (!Exists(proposal)) RETURN_IF_ERROR(WriteFileDurably(proposal, rpc::NewToken() + "\n", 0600));
   ASSIGN_OR_RETURN(const std::string secret, rpc::ReadTokenFile(proposal));
   ASSIGN_OR_RETURN(const std::string join_token, options.join_token());
-  ASSIGN_OR_RETURN(rpc::Connection joining, rpc::Connection::Open(options.server, join_token));
+  ASSIGN_OR_RETURN(const rpc::Connection joining,
+                   rpc::Connection::Open(options.server, join_token));
   v1::JoinRequest request;
   request.set_name(options.name);
   request.set_instance_id(state.instance_id);
   request.set_secret_sha256(Sha256Hex(secret));
   const absl::Status joined = JoinPatiently(joining, request, options.patience);
-  // A server from before there were identities takes every call with the join token.
-  if (absl::IsUnimplemented(joined) ||
-      (absl::IsPermissionDenied(joined) &&
-       absl::EndsWith(joined.message(), "this call needs the admin token"))) {
-    return joining;
-  }
   // The secret may be the fault, if it was proposed before under another name.
   if (absl::IsInvalidArgument(joined)) RETURN_IF_ERROR(RemoveTree(proposal));
   RETURN_IF_ERROR(joined);

@@ -135,9 +135,10 @@ absl::Status StartAgent(const DevFlags& flags, const Path& folder, const Login& 
 }
 
 std::string Welcome(const Path& folder, const Json& endpoints, const Login& login, bool saved) {
-  std::string text = absl::StrCat("buildml is ready at ", login.server, "\n",  //
-                                  "  data     ", folder.string(), "\n",        //
-                                  "  metrics  ", endpoints.Text("http_url"), "/metrics\n");
+  std::string text =
+      absl::StrCat("buildml is ready at ", login.server, "\n",  //
+                   "  data     ", folder.string(), "\n",        //
+                   "  metrics  ", endpoints.Text("http_url"), "/metrics, with a token\n");
   const Login other = ReadLogin(LoginFile()).value_or(login);
   if (!saved || other != login) {
     absl::StrAppend(&text, saved ? "You are logged in to " + other.server + ". " : "",

@@ -95,11 +95,8 @@ std::string FailureReport(const Server& server, const RunView& view, const Canva
     absl::StrAppend(&text, "\n", canvas.Paint(Style::kRed, name + " failed"), "\n",
                     Indented(job.reason(), 2));
     // The log of a build that succeeded says nothing of why its tags could not be moved.
-    const bool was_built =
-        std::any_of(job.attempts().begin(), job.attempts().end(), [](const v1::Attempt& attempt) {
-          return attempt.has_outcome() && Succeeded(attempt.outcome());
-        });
-    if (!job.attempts().empty() && !was_built) {
+    const v1::Attempt* const attempt = MainAttempt(job);
+    if (attempt != nullptr && !(attempt->has_outcome() && Succeeded(attempt->outcome()))) {
       const absl::StatusOr<std::string> tail = LogTail(server, id, job);
       text += tail.ok() ? *tail : Indented(absl::StrCat("no log: ", tail.status().message()), 2);
       absl::StrAppend(&text, "  whole log:  buildctl-ml logs ", id, " ", ShellWord(name), "\n");

@@ -1,5 +1,6 @@
 // Printing jobs' logs.
 
+#include <algorithm>
 #include <deque>
 #include <optional>
 
@@ -9,6 +10,7 @@
 #include "client/report/json.h"
 #include "client/report/phrases.h"
 #include "client/terminal/log_filter.h"
+#include "common/api/terms.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 
@@ -112,9 +114,17 @@ absl::StatusOr<Exit> LogsCommand(const Options& options, Console& console) {
     RETURN_IF_ERROR(printer.Print(jobs.size() == 1 ? jobs[0].name() : options.job, false));
     return Exit::kSuccess;
   }
+  const auto lacks_attempt = [&options](const v1::Job& job) {
+    return job.attempts_size() < options.attempt;
+  };
+  if (std::ranges::all_of(jobs, lacks_attempt)) {
+    return absl::NotFoundError(absl::StrCat("no job has had ", Count(options.attempt, "attempt")));
+  }
   Exit exit = Exit::kSuccess;
   for (const v1::Job& job : jobs) {
-    if (!options.follow && job.attempts().empty()) continue;
+    const bool has_log = options.attempt == 0 ? LatestAttempt(job) != nullptr
+                                              : job.attempts_size() >= options.attempt;
+    if (!options.follow && !has_log) continue;
     const absl::Status status = printer.Print(job.name(), true);
     if (absl::IsNotFound(status)) {
       console.Note(absl::StrCat(job.name(), ": ", status.message()));

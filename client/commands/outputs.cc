@@ -91,6 +91,21 @@ void WarnOfClashes(const std::vector<PlacedFile>& files, Console& console) {
                             "; each goes under a folder named for its job"));
 }
 
+// Leaves each job with the files of its attempt `number`, and drops the jobs that had none.
+absl::Status KeepAttempt(int number, std::vector<v1::Job>& jobs) {
+  std::erase_if(jobs, [number](const v1::Job& job) { return job.attempts_size() < number; });
+  if (jobs.empty()) {
+    return absl::NotFoundError(absl::StrCat("no job has had ", Count(number, "attempt")));
+  }
+  for (v1::Job& job : jobs) {
+    const v1::Attempt& attempt = job.attempts(number - 1);
+    auto files = OutputsOf(job, attempt);
+    job.mutable_outputs()->Swap(&files);
+    job.set_expired(attempt.expired());
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<PlacedFile>> PlaceOutputs(const std::vector<v1::Job>& jobs) {
@@ -150,9 +165,12 @@ absl::StatusOr<std::vector<PlacedFile>> FetchOutputs(const Server& server,
 
 absl::StatusOr<Exit> GetCommand(const Options& options, Console& console) {
   ASSIGN_OR_RETURN(const Server server, ConnectPatiently(options, console));
-  ASSIGN_OR_RETURN(const std::vector<v1::Job> jobs, server.ListJobs(options.run_id, options.job));
-  const int64_t unended = std::count_if(jobs.begin(), jobs.end(),
-                                        [](const v1::Job& job) { return !HasEnded(job.state()); });
+  ASSIGN_OR_RETURN(std::vector<v1::Job> jobs, server.ListJobs(options.run_id, options.job));
+  if (options.attempt != 0) RETURN_IF_ERROR(KeepAttempt(options.attempt, jobs));
+  const int64_t unended = std::ranges::count_if(jobs, [&options](const v1::Job& job) {
+    return options.attempt == 0 ? !HasEnded(job.state())
+                                : !job.attempts(options.attempt - 1).has_outcome();
+  });
   if (unended > 0) {
     console.Note(absl::StrCat("warning: still waiting for ", Count(unended, "job"),
                               ", whose outputs are left out; see `buildctl-ml wait ",

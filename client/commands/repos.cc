@@ -24,7 +24,9 @@ std::string GrantsPhrase(const v1::Grants& grants) {
     const auto* const field = v1::Grants::descriptor()->field(i);
     const std::string reach =
         EnumWord(*v1::Reach_descriptor(), v1::Grants::GetReflection()->GetEnumValue(grants, field));
-    pairs.push_back(absl::StrCat(field->name(), "=", reach.empty() ? "protected" : reach));
+    const char* const usual =
+        field->number() == v1::Grants::kPublishFieldNumber ? "protected" : "none";
+    pairs.push_back(absl::StrCat(field->name(), "=", reach.empty() ? usual : reach));
   }
   return absl::StrJoin(pairs, " ");
 }
@@ -40,8 +42,14 @@ std::string RepoText(const v1::Repo& repo, const Canvas& canvas) {
   fact("default branch", repo.default_branch());
   fact("protected refs", absl::StrJoin(repo.protected_refs(), " "));
   fact("grants", GrantsPhrase(repo.grants()));
-  fact("protected pools", absl::StrJoin(repo.protected_pools(), " "));
-  fact("unprotected pools", absl::StrJoin(repo.unprotected_pools(), " "));
+  const auto pools = [](const auto& named) {
+    return named.empty() ? "default" : absl::StrJoin(named, " ");
+  };
+  fact("protected pools", pools(repo.protected_pools()));
+  fact("unprotected pools", pools(repo.unprotected_pools()));
+  fact("shared credentials", repo.shared_credentials() ? "yes" : "no");
+  fact("fork builds", repo.fork_builds() ? "yes" : "no");
+  fact("fork hosts", absl::StrJoin(repo.fork_hosts(), " "));
   fact("may check out", absl::StrJoin(repo.may_check_out(), " "));
   fact("public", repo.is_public() ? "yes" : "no");
   fact("polled", poll > absl::ZeroDuration() ? "every " + HumanDuration(poll) : "");
@@ -120,7 +128,8 @@ void AddRepoCommands(const Command& root, Options& options) {
   const Command add =
       AddNamed(repo, "add", "Register a repository", Bind(RepoAddCommand, options, flags), options);
   add.Text("URL", "", flags->url, "Where the server fetches it from").Required();
-  add.Switch("--replace", options.replace, "Change the settings of a name already registered");
+  add.Switch("--replace", options.replace,
+             "Register a name anew; it keeps its pools, credentials and grants of none");
   flags->Declare(add);
   const Command set = AddNamed(repo, "set", "Change some of a repository's settings",
                                Bind(RepoSetCommand, options, flags), options);

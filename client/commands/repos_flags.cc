@@ -80,11 +80,23 @@ void RepoFlags::Declare(const Command& command) {
                    "Refs of the protected scope (default: the default branch)");
   command.Pairs("--grant", grants,
                 "Which runs hold a grant: privileged, host_network, devices, host_jobs, engine or "
-                "publish = none, protected (the default) or all");
-  command.Repeated("--protected-pool", "POOL", protected_pools, "A pool for its protected runs");
+                "publish = none, protected or all (default: publish=protected, the rest none)");
+  command.Repeated("--protected-pool", "POOL", protected_pools,
+                   "A pool for its protected runs, or * for all that no other repository keeps");
   command.Repeated("--unprotected-pool", "POOL", unprotected_pools, "A pool for its other runs");
   command.Repeated("--may-check-out", "PATTERN", may_check_out,
                    "Private repositories, by name or URL, that its runs may have source from");
+  const Flag shared =
+      command.Switch("--shared-credentials", shared_credentials,
+                     "Give it the secrets, registries and destinations that name no repository");
+  command
+      .Switch("--no-shared-credentials", no_shared_credentials,
+              "Only those that name it (the default)")
+      .Excludes(shared);
+  const Flag forks = command.Switch("--fork-builds", fork_builds, "Build pull requests from forks");
+  command.Switch("--no-fork-builds", no_fork_builds, "Ignore them (the default)").Excludes(forks);
+  command.Repeated("--fork-host", "HOST", fork_hosts,
+                   "A host besides its own that forks may take source or images from");
   const Flag open = command.Switch("--public", is_public,
                                    "Let anyone on the HTTP port see its runs, logs and files");
   command.Switch("--no-public", not_public, "Ask for a token there (the default)").Excludes(open);
@@ -111,7 +123,7 @@ void RepoFlags::DeclareRemovals(const Command& command) {
       .OneOf({"git_token", "ssh_key", "webhook_secret", "status_token"});
   command.Repeated("--unset", "SETTING", unset, "Put a setting back to its default")
       .OneOf({"protected_refs", "grants", "protected_pools", "unprotected_pools", "may_check_out",
-              "git_user", "forge"});
+              "fork_hosts", "git_user", "forge"});
 }
 
 absl::StatusOr<v1::UpdateRepoRequest> RepoFlags::ToRequest(const std::string& name,
@@ -133,6 +145,11 @@ absl::StatusOr<v1::UpdateRepoRequest> RepoFlags::ToRequest(const std::string& na
   put_list("protected_pools", protected_pools, repo.mutable_protected_pools());
   put_list("unprotected_pools", unprotected_pools, repo.mutable_unprotected_pools());
   put_list("may_check_out", may_check_out, repo.mutable_may_check_out());
+  put_list("fork_hosts", fork_hosts, repo.mutable_fork_hosts());
+  if (given("shared_credentials", shared_credentials || no_shared_credentials)) {
+    repo.set_shared_credentials(shared_credentials);
+  }
+  if (given("fork_builds", fork_builds || no_fork_builds)) repo.set_fork_builds(fork_builds);
   if (given("is_public", is_public || not_public)) repo.set_is_public(is_public);
   if (given("poll_interval", poll.has_value())) {
     *repo.mutable_poll_interval() = ToProto(poll.value_or(absl::ZeroDuration()));

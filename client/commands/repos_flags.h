@@ -30,6 +30,11 @@ struct RepoFlags {
   std::vector<std::string> may_check_out;
   bool is_public = false;
   bool not_public = false;
+  bool shared_credentials = false;
+  bool no_shared_credentials = false;
+  bool fork_builds = false;
+  bool no_fork_builds = false;
+  std::vector<std::string> fork_hosts;
   std::optional<absl::Duration> poll;
   std::string git_user;
   std::string forge;

@@ -121,6 +121,7 @@ void AddRunCommands(const Command& root, Options& options) {
   AddPatienceFlag(logs, options);
 
   const Command get = add("get", GetCommand, "Fetch the files that jobs made");
+  get.Parsed("--attempt", "N", options.attempt, ParsePositive, "An attempt before the latest");
   AddJobArgument(get, options);
   get.Text("-o,--output", "DIR", options.output, "Where to put them").Required();
   AddPatienceFlag(get, options);

@@ -63,7 +63,8 @@ absl::StatusOr<std::string> ReadTyped(int fd, const std::string& name, Console& 
 }
 
 std::string Whose(const std::string& repository) {
-  return repository.empty() ? "every repository" : repository;
+  return repository.empty() ? "repositories with --shared-credentials, and admins' working trees"
+                            : repository;
 }
 
 absl::StatusOr<Exit> SecretListCommand(const Options& options, Console& console) {
@@ -116,7 +117,8 @@ void AddSecretCommands(const Command& root, Options& options) {
   const Command set = AddNamed(secret, "set", "Store a secret, read from standard input",
                                Bind(SecretSetCommand, options), options);
   set.HideStrayArguments(kSecretInArgument);
-  set.Text("--repo", "NAME", options.repository, "Only for this repository's runs");
+  set.Text("--repo", "NAME", options.repository,
+           "For this repository's runs (default: for those with --shared-credentials)");
   set.Switch("--unprotected", options.unprotected, "For runs of unprotected refs too");
   set.Text("--from-file", "FILE", options.file, "Take the value from this file, byte for byte");
   secret.AddOnline("ls", "List secrets, without their values", Bind(SecretListCommand, options));

@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/report/phrases.h"
+#include "common/api/terms.h"
 #include "common/base/text.h"
 
 namespace buildml::client {
@@ -47,8 +48,8 @@ std::string ImageLines(const v1::Job& job, const Canvas& canvas) {
         {{"  tag", Style::kDim}, {TagPhrase(move), move.moved() ? Style::kPlain : Style::kYellow}});
   }
   // A hit has the attempts of the build that it reuses, and BuildKit did nothing for it.
-  if (!job.cached() && !job.attempts().empty()) {
-    const v1::BuildCacheUse& use = job.attempts().rbegin()->outcome().build_cache();
+  if (!job.cached() && LatestAttempt(job) != nullptr) {
+    const v1::BuildCacheUse& use = LatestAttempt(job)->outcome().build_cache();
     for (const std::string& phrase : BuildCachePhrases(use)) {
       table.Add({{"  build cache", Style::kDim}, {phrase}});
     }

@@ -68,12 +68,12 @@ std::string Elapsed(const v1::Job& job, absl::Time now) {
 }
 
 bool IsOnAgent(const v1::Job& job) {
-  return job.state() == v1::JOB_STATE_RUNNING && !job.attempts().empty() &&
-         job.attempts().rbegin()->phase() != v1::ATTEMPT_PHASE_ENDED;
+  return job.state() == v1::JOB_STATE_RUNNING && LatestAttempt(job) != nullptr &&
+         LatestAttempt(job)->phase() != v1::ATTEMPT_PHASE_ENDED;
 }
 
 bool IsServerJob(const v1::Job& job) {
-  if (job.execution_id() != 0 || !job.attempts().empty() || job.cached()) return false;
+  if (job.execution_id() != 0 || LatestAttempt(job) != nullptr || job.cached()) return false;
   return job.state() == v1::JOB_STATE_RUNNING || !job.images().empty() || !job.tags().empty() ||
          job.has_start_time();
 }
@@ -85,7 +85,7 @@ std::string ImagePhrase(const std::string& name, const std::string& image) {
 std::string Detail(const v1::Job& job) {
   std::vector<std::string> parts;
   if (IsOnAgent(job)) {
-    parts.push_back(Whereabouts(*job.attempts().rbegin()));
+    parts.push_back(Whereabouts(*LatestAttempt(job)));
     if (job.shared()) parts.emplace_back("shared");
   } else if (job.state() == v1::JOB_STATE_RUNNING) {
     parts.emplace_back("on the server");

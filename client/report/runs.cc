@@ -53,8 +53,8 @@ std::vector<const v1::Job*> Foremost(const std::vector<v1::Job>& jobs, size_t mo
 
 Table::Cell PhaseCell(const v1::Job& job) {
   Table::Cell cell = StateCell(job);
-  if (job.state() != v1::JOB_STATE_RUNNING || job.attempts().empty()) return cell;
-  const v1::AttemptPhase phase = job.attempts().rbegin()->phase();
+  if (job.state() != v1::JOB_STATE_RUNNING || LatestAttempt(job) == nullptr) return cell;
+  const v1::AttemptPhase phase = LatestAttempt(job)->phase();
   if (phase == v1::ATTEMPT_PHASE_ASSIGNED || phase == v1::ATTEMPT_PHASE_SETUP) cell.text = "setup";
   if (phase == v1::ATTEMPT_PHASE_UPLOADING) cell.text = "uploading";
   return cell;
@@ -115,13 +115,13 @@ std::string UsageText(const std::vector<v1::Job>& jobs, const Canvas& canvas) {
   Table table({"BUILD", "QUEUE", "SETUP", "RUN", "UPLOAD", "MEMORY", "CPU"});
   bool any = false;
   for (const v1::Job& job : jobs) {
-    if (job.cached() || job.attempts().empty()) continue;
-    const v1::Outcome& outcome = job.attempts().rbegin()->outcome();
+    if (job.cached() || LatestAttempt(job) == nullptr) continue;
+    const v1::Outcome& outcome = LatestAttempt(job)->outcome();
     if (!outcome.has_usage()) continue;
     const v1::Usage& usage = outcome.usage();
-    const absl::Duration queued =
-        std::max(absl::ZeroDuration(),
-                 FromProto(job.attempts(0).start_time()) - FromProto(job.queue_time()));
+    const auto first = std::ranges::find(job.attempts(), false, &v1::Attempt::before_retry);
+    const absl::Duration queued = std::max(
+        absl::ZeroDuration(), FromProto(first->start_time()) - FromProto(job.queue_time()));
     const absl::Duration ran = FromProto(usage.run_time());
     const absl::Duration cpu = FromProto(usage.cpu_time());
     const Bytes peak(usage.peak_memory_bytes());

@@ -78,7 +78,8 @@ std::string OutcomePhrase(const v1::Attempt& attempt) {
 
 std::string AttemptText(const v1::Attempt& attempt, const Canvas& canvas) {
   std::string text = Heading(canvas, absl::StrCat("Attempt ", attempt.number()),
-                             absl::StrCat("on ", attempt.agent(), ", ", OutcomePhrase(attempt)));
+                             absl::StrCat("on ", attempt.agent(), ", ", OutcomePhrase(attempt),
+                                          attempt.before_retry() ? ", before a retry" : ""));
   text += Indented(attempt.outcome().message(), 2);
   if (!attempt.placement().empty()) text += Indented("placement: " + attempt.placement(), 2);
   if (attempt.has_grant()) text += Indented("granted: " + GrantPhrase(attempt.grant()), 2);

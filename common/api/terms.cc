@@ -16,6 +16,26 @@ bool HasEnded(v1::JobState state) {
          state == v1::JOB_STATE_CANCELLED || state == v1::JOB_STATE_SKIPPED;
 }
 
+const v1::Attempt* LatestAttempt(const v1::Job& job) {
+  if (job.attempts().empty() || job.attempts().rbegin()->before_retry()) return nullptr;
+  return &*job.attempts().rbegin();
+}
+
+const v1::Attempt* MainAttempt(const v1::Job& job) {
+  for (const v1::Attempt& attempt : job.attempts()) {
+    if (!attempt.before_retry() && attempt.has_outcome() && Succeeded(attempt.outcome())) {
+      return &attempt;
+    }
+  }
+  return LatestAttempt(job);
+}
+
+const google::protobuf::RepeatedPtrField<v1::File>& OutputsOf(const v1::Job& job,
+                                                              const v1::Attempt& attempt) {
+  const bool counts = &attempt == MainAttempt(job) && attempt.outcome().outputs().empty();
+  return counts ? job.outputs() : attempt.outcome().outputs();
+}
+
 v1::Outcome Failure(v1::FailureKind kind, const std::string& message) {
   v1::Outcome outcome;
   outcome.set_failure(kind);

@@ -35,6 +35,15 @@ inline bool Succeeded(const v1::Outcome& outcome) {
   return outcome.failure() == v1::FAILURE_KIND_UNSPECIFIED;
 }
 
+// The job's newest attempt since it was last retried, or null.
+const v1::Attempt* LatestAttempt(const v1::Job& job);
+// The attempt whose log stands for the job: the one that succeeded, or else the latest. May be
+// null.
+const v1::Attempt* MainAttempt(const v1::Job& job);
+// The files that one of the job's attempts left.
+const google::protobuf::RepeatedPtrField<v1::File>& OutputsOf(const v1::Job& job,
+                                                              const v1::Attempt& attempt);
+
 v1::Outcome Failure(v1::FailureKind kind, const std::string& message);
 
 // The commit that a checkout's files come from.

@@ -11,7 +11,11 @@ namespace buildml {
 
 absl::Status Annotate(const absl::Status& status, absl::string_view context) {
   if (status.ok()) return status;
-  return {status.code(), absl::StrCat(context, ": ", status.message())};
+  absl::Status annotated(status.code(), absl::StrCat(context, ": ", status.message()));
+  status.ForEachPayload([&annotated](absl::string_view name, const absl::Cord& payload) {
+    annotated.SetPayload(name, payload);
+  });
+  return annotated;
 }
 
 absl::Status ErrnoError(absl::string_view what) {

@@ -100,6 +100,10 @@ void ReadUnkeyed(const Field& field, const Declared& declared, Job& job) {
   std::vector<std::string> candidates;
   for (const Field& item : field.Items()) {
     const std::optional<std::string> name = item.Text();
+    if (name && std::ranges::count(job.secrets, *name, &Secret::name) > 0) {
+      job.unkeyed.insert(*name);
+      continue;
+    }
     if (!name || !declared.complete) continue;
     if (job.env.contains(*name) || (job.bake && job.bake->vars.contains(*name))) {
       job.unkeyed.insert(*name);
@@ -107,7 +111,7 @@ void ReadUnkeyed(const Field& field, const Declared& declared, Job& job) {
     if (!declared.names.contains(*name)) {
       if (candidates.empty()) candidates.assign(declared.names.begin(), declared.names.end());
       item.Fail(absl::StrCat(Quote(*name), " is not a variable in env",
-                             job.bake ? " or bake.vars" : "",
+                             job.bake ? " or bake.vars" : "", ", or one of secrets",
                              item.diagnostics().Suggest(*name, candidates)));
     }
   }

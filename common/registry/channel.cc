@@ -18,12 +18,17 @@ namespace buildml::registry {
 namespace {
 
 constexpr size_t kLongestQuote = 200;
+constexpr char kAfterLoginMark[] = "buildml/refused-after-login";
 
 bool IsWhole(const std::string& url) {
   return absl::StartsWith(url, "http://") || absl::StartsWith(url, "https://");
 }
 
 }  // namespace
+
+bool IsRefusedAfterLogin(const absl::Status& status) {
+  return status.GetPayload(kAfterLoginMark).has_value();
+}
 
 bool Covers(absl::string_view prefix, const ImageReference& image) {
   const std::string start = absl::AsciiStrToLower(absl::StripSuffix(prefix, "/")) + "/";
@@ -64,6 +69,7 @@ Channel::Channel(const Options& options, const ImageReference& image, Access acc
 }
 
 absl::StatusOr<http::Reply> Channel::Send(http::Request request, const std::string& also_pull) {
+  if (options_.may_reach) RETURN_IF_ERROR(options_.may_reach(host_));
   request.timeout = options_.timeout;
   if (!request.cancelled) request.cancelled = options_.cancelled;
   if (IsWhole(request.url) && !http::SameOrigin(request.url, bases_.front()))
@@ -110,12 +116,14 @@ absl::StatusOr<std::string> Channel::Authorize(const http::Request& request,
     return challenge_.basic && !basic_.empty() ? "Basic " + basic_ : "";
   }
   const absl::StatusOr<std::string> token = Token(request, also_pull);
+  has_logged_in_ = token.ok() && !basic_.empty();
   if (token.ok()) return "Bearer " + *token;
   return Annotate(token.status(), "its token service " + Redact(challenge_.bearer["realm"]));
 }
 
 absl::StatusOr<std::string> Channel::Token(const http::Request& request,
                                            const std::string& also_pull) {
+  has_logged_in_ = false;
   const std::string url = TokenUrl(also_pull);
   const bool downgrade =
       absl::StartsWith(bases_.front(), "https:") && !absl::StartsWithIgnoreCase(url, "https:");
@@ -170,6 +178,14 @@ absl::Status Channel::Check(const http::Reply& reply) const {
     absl::StrAppend(&code, ", Retry-After: ", wait);
   }
   code += ")";
+  if (reply.status == 401 && has_logged_in_ && access_ == Access::kPull &&
+      Challenge::Parse(reply.Header("www-authenticate")).bearer["error"] != "invalid_token") {
+    absl::Status hidden = absl::PermissionDeniedError(
+        absl::StrCat("it has no such repository, or none that the login for ",
+                     Printable(login_.prefix()), " may read", code));
+    hidden.SetPayload(kAfterLoginMark, absl::Cord());
+    return hidden;
+  }
   if (reply.status == 401 || reply.status == 403) {
     return absl::PermissionDeniedError(absl::StrCat(
         basic_.empty() ? "it wants credentials"

@@ -56,6 +56,8 @@ class Channel {
   // From BaseUrls. Only one is left once it has answered.
   std::vector<std::string> bases_;
   Challenge challenge_;
+  // The token service gave a token for the login when it was last asked.
+  bool has_logged_in_ = false;
   // By `also_pull`.
   std::map<std::string, std::string> authorizations_;
 };

@@ -28,7 +28,14 @@ struct Options {
   absl::Duration timeout = absl::Seconds(20);
   // When set, asked several times a second; true ends a call with kCancelled.
   std::function<bool()> cancelled;
+  // When set, asked about a registry's "host" or "host:port" before each request. Its error is the
+  // call's.
+  std::function<absl::Status(const std::string& host)> may_reach;
 };
+
+// Whether a kPermissionDenied came after the registry had accepted the login. That is how Docker
+// Hub and Quay say that a repository has been deleted.
+bool IsRefusedAfterLogin(const absl::Status& status);
 
 // Each call is one try, and a later one skips the blobs that have arrived. Blobs are streamed and
 // verified. Not thread-safe. Errors name the registry, the image and the HTTP status:

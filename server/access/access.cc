@@ -45,7 +45,7 @@ absl::StatusOr<std::unique_ptr<Access>> Access::Open(const Path& data_dir, Core&
 Access::Access(Core& core, std::unique_ptr<Tokens> tokens)
     : core_(core),
       tokens_(std::move(tokens)),
-      assignments_(std::make_unique<Assignments>(core.readers, *tokens_)),
+      assignments_(std::make_unique<Assignments>(core.readers, core.loop)),
       audit_log_(std::make_unique<AuditLog>(core.readers, core.loop)) {}
 
 Access::~Access() = default;

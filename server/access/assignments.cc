@@ -1,7 +1,9 @@
 #include "server/access/assignments.h"
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
 #include "server/scheduler/pools.h"
+#include "server/store/blob_owners.h"
 #include "server/store/executions.h"
 
 namespace buildml::server {
@@ -25,23 +27,28 @@ absl::StatusOr<bool> WasGiven(Database& database, const std::string& agent,
 bool MayRunIn(const v1::JobSpec& spec, const std::string& pool) {
   const auto& pools = spec.requirements().pools();
   return IsForkScope(spec.scope()) == (pool == kForkPool) &&
+         !absl::c_linear_search(spec.requirements().barred_pools(), pool) &&
          (pools.empty() || absl::c_linear_search(pools, pool));
 }
 
 }  // namespace
 
-Assignments::Given::Given(const v1::JobSpec& spec) {
+Assignments::Given::Given(const v1::JobSpec& spec)
+    : repository(spec.repository()), scope(spec.scope()) {
   for (const v1::File& file : spec.inputs()) inputs.insert(file.sha256());
   for (const v1::Checkout& checkout : spec.checkouts()) {
     absl::flat_hash_set<std::string>& ids = sources[checkout.mirror()];
-    ids.insert({checkout.commit(), checkout.snapshot()});
+    ids.insert({checkout.commit(), checkout.snapshot(), checkout.verbatim_tree()});
     for (const v1::Tag& tag : checkout.tags()) ids.insert(tag.object_id());
   }
 }
 
 absl::Status Assignments::OnHello(const Caller& caller, const v1::AttachRequest& first) {
-  RETURN_IF_ERROR(tokens_.CheckIsAgent(caller, first.hello()));
   const std::string& agent = first.hello().name();
+  if (caller.agent != agent) {
+    return absl::PermissionDeniedError(
+        absl::StrCat("the token \"", caller.name, "\" is not that of an agent with this name"));
+  }
   Attempts attempts;
   RETURN_IF_ERROR(readers_.Read([&](Database& database) -> absl::Status {
     for (const v1::AttemptReport& report : first.attempts()) {
@@ -55,17 +62,16 @@ absl::Status Assignments::OnHello(const Caller& caller, const v1::AttachRequest&
     return absl::OkStatus();
   }));
   const std::scoped_lock lock(mutex_);
-  Holder& holder = holders_[{caller.token, agent}];
+  Holder& holder = holders_[caller.token];
   // An earlier stream that is still open may be the one that stays.
   if (holder.streams++ > 0) attempts.merge(holder.attempts);
   holder.attempts = std::move(attempts);
   return absl::OkStatus();
 }
 
-void Assignments::OnOrders(TokenId token, const std::string& agent,
-                           const v1::AttachResponse& orders) {
+void Assignments::OnOrders(TokenId token, const v1::AttachResponse& orders) {
   const std::scoped_lock lock(mutex_);
-  const auto holder = holders_.find({token, agent});
+  const auto holder = holders_.find(token);
   if (holder == holders_.end()) return;
   for (const v1::Assignment& order : orders.start()) {
     holder->second.attempts.try_emplace(order.attempt_id(), order.spec());
@@ -73,19 +79,26 @@ void Assignments::OnOrders(TokenId token, const std::string& agent,
   for (const std::string& id : orders.forget()) holder->second.attempts.erase(id);
 }
 
-void Assignments::DisownOthers(TokenId token, const std::string& agent,
-                               v1::AttachRequest& message) const {
-  const std::scoped_lock lock(mutex_);
-  const Attempts& own = holders_.at({token, agent}).attempts;
+void Assignments::DisownOthers(TokenId token, v1::AttachRequest& message) {
   for (v1::AttemptReport& report : *message.mutable_attempts()) {
-    if (!own.contains(report.attempt_id())) report.clear_execution_id();
+    if (const std::scoped_lock lock(mutex_);
+        !holders_.at(token).attempts.contains(report.attempt_id())) {
+      report.clear_execution_id();
+      continue;
+    }
+    for (const v1::File& file : report.outcome().outputs()) {
+      if (AttemptMayName(token, report.attempt_id(), file.sha256()).value_or(false)) continue;
+      *report.mutable_outcome() =
+          Failure(v1::FAILURE_KIND_HOST_FAULT,
+                  absl::StrCat("the output ", file.path(), " did not reach the server"));
+      break;
+    }
   }
 }
 
-void Assignments::OnClosed(TokenId token, const std::string& agent) {
+void Assignments::OnClosed(TokenId token) {
   const std::scoped_lock lock(mutex_);
-  const std::pair key(token, agent);
-  if (--holders_.at(key).streams == 0) holders_.erase(key);
+  if (--holders_.at(token).streams == 0) holders_.erase(token);
 }
 
 absl::Status Assignments::CheckAnyAttempt(const Caller& caller) const {
@@ -116,22 +129,73 @@ absl::Status Assignments::CheckSource(const Caller& caller,
 absl::Status Assignments::Check(
     const Caller& caller, absl::string_view refusal,
     const std::function<bool(const std::string&, const Given&)>& allows) const {
-  absl::flat_hash_set<std::string> attached;
-  {
-    const std::scoped_lock lock(mutex_);
-    for (auto holder = holders_.lower_bound({caller.token, ""});
-         holder != holders_.end() && holder->first.first == caller.token; ++holder) {
-      for (const auto& [id, given] : holder->second.attempts) {
-        if (allows(id, given)) return absl::OkStatus();
-      }
-      attached.insert(holder->first.second);
-    }
+  const std::scoped_lock lock(mutex_);
+  const auto holder = holders_.find(caller.token);
+  if (holder == holders_.end()) {
+    return caller.role == Role::kAgent
+               ? absl::UnavailableError("the agent has yet to attach and report its attempts")
+               : absl::PermissionDeniedError(refusal);
   }
-  ASSIGN_OR_RETURN(const std::vector<std::string> agents, tokens_.AgentsBehind(caller));
-  if (absl::c_all_of(agents, [&](const std::string& name) { return attached.contains(name); })) {
-    return absl::PermissionDeniedError(refusal);
+  for (const auto& [id, given] : holder->second.attempts) {
+    if (allows(id, given)) return absl::OkStatus();
   }
-  return absl::UnavailableError("the agent has yet to attach and report its attempts");
+  return absl::PermissionDeniedError(refusal);
+}
+
+absl::StatusOr<bool> Assignments::MayName(const Caller& caller, const std::string& sha256) {
+  std::vector<std::string> ids;
+  ForEachAttempt(caller.token, [&ids](const std::string& id, Given&) { ids.push_back(id); });
+  bool all = true;
+  for (const std::string& id : ids) {
+    ASSIGN_OR_RETURN(const bool may, AttemptMayName(caller.token, id, sha256));
+    all = all && may;
+  }
+  return all;
+}
+
+absl::StatusOr<bool> Assignments::AttemptMayName(TokenId token, const std::string& attempt_id,
+                                                 const std::string& sha256) {
+  // It stays unset for an attempt that has been forgotten meanwhile, which names nothing more.
+  std::optional<BlobNamer> namer;
+  ForEachAttempt(token, [&](const std::string& id, const Given& given) {
+    if (id != attempt_id || given.inputs.contains(sha256) || given.may_name.contains(sha256))
+      return;
+    namer = {static_cast<int64_t>(token), given.repository, given.scope};
+  });
+  if (!namer) return true;
+  ASSIGN_OR_RETURN(const bool may, readers_.Get(MayNameBlob, *namer, sha256));
+  ForEachAttempt(token, [&](const std::string& id, Given& given) {
+    if (may && id == attempt_id) given.may_name.insert(sha256);
+  });
+  return may;
+}
+
+void Assignments::OnUploadBegun(const Caller& caller, const std::string& sha256) {
+  ForEachAttempt(caller.token, [&sha256](const std::string&, Given& given) {
+    given.uploads_begun.insert(sha256);
+  });
+}
+
+bool Assignments::HasBegunUpload(const Caller& caller, const std::string& sha256) const {
+  const auto has_begun = [&sha256](const std::string&, const Given& given) {
+    return given.uploads_begun.contains(sha256);
+  };
+  return Check(caller, "", has_begun).ok();
+}
+
+absl::Status Assignments::OnUploaded(const Caller& caller, const std::string& sha256) {
+  // Stored, since the server may restart between an upload and the report that names it.
+  return loop_.Call([&](Turn& turn) {
+    return RecordUpload(turn.database, static_cast<int64_t>(caller.token), sha256, turn.now);
+  });
+}
+
+void Assignments::ForEachAttempt(TokenId token,
+                                 absl::FunctionRef<void(const std::string&, Given&)> visit) {
+  const std::scoped_lock lock(mutex_);
+  const auto holder = holders_.find(token);
+  if (holder == holders_.end()) return;
+  for (auto& [id, given] : holder->second.attempts) visit(id, given);
 }
 
 }  // namespace buildml::server

@@ -10,8 +10,8 @@
 
 namespace buildml::server {
 
-// An HttpRoute::screen for figures about the whole server. It lets in this machine, and elsewhere
-// the tokens that see every repository.
+// An HttpRoute::screen for figures about the whole server. It lets in the tokens that see every
+// repository. Loopback is no exception, since a proxy or a tunnel makes any caller look local.
 std::optional<HttpReply> ScreenMonitoring(const Access& access, const HttpRequest& request);
 
 // `read`, until the caller's token is revoked or expires. `access` must outlive the result.

@@ -286,25 +286,4 @@ absl::Status Tokens::RemoveAgent(const std::string& agent) {
   return absl::OkStatus();
 }
 
-absl::Status Tokens::CheckIsAgent(const Caller& caller, const v1::Hello& hello) const {
-  if (IsSharedAgentToken(caller)) {
-    return readers_.Read([&](Database& database) {
-      return CheckNameIsFree(database, hello.name(), hello.instance_id(), caller.pool);
-    });
-  }
-  if (caller.role == Role::kAgent && caller.agent == hello.name()) return absl::OkStatus();
-  return absl::PermissionDeniedError(
-      absl::StrCat("the token \"", caller.name, "\" is not that of an agent with this name"));
-}
-
-absl::StatusOr<std::vector<std::string>> Tokens::AgentsBehind(const Caller& caller) const {
-  if (caller.role == Role::kAgent) return std::vector{caller.agent};
-  if (!IsSharedAgentToken(caller)) return std::vector<std::string>();
-  return readers_.Get([](Database& database) {
-    return database.Texts(
-        "SELECT name FROM agents WHERE ? || name NOT IN (SELECT name FROM tokens)",
-        {kAgentTokenPrefix});
-  });
-}
-
 }  // namespace buildml::server

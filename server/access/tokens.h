@@ -20,12 +20,6 @@ inline constexpr char kFirstJoinToken[] = "agent";
 // "admin", "submit", "read", "join" or "agent".
 std::string NameOf(Role role);
 
-// Agents from before there were identities make all their calls with agent.token, and must outlast
-// an upgrade of the server. No other join token can stand in for an identity.
-inline bool IsSharedAgentToken(const Caller& caller) {
-  return caller.role == Role::kJoin && caller.name == kFirstJoinToken;
-}
-
 // Thread-safe. Calls have the errors of their RPCs.
 class Tokens {
  public:
@@ -48,10 +42,6 @@ class Tokens {
   absl::StatusOr<v1::Token> Join(const Caller& joiner, const v1::JoinRequest& request);
   // Has the scheduler forget an agent, and revokes its token.
   absl::Status RemoveAgent(const std::string& agent);
-  // Whether the caller is the agent that `hello` says it is.
-  absl::Status CheckIsAgent(const Caller& caller, const v1::Hello& hello) const;
-  // The agents whose calls come with this token.
-  absl::StatusOr<std::vector<std::string>> AgentsBehind(const Caller& caller) const;
 
   TokenWatch& watch() { return watch_; }
 

@@ -129,9 +129,14 @@ absl::Status BlobStore::Verify(const std::string& sha256) {
   return Find(sha256, absl::InfiniteFuture()).status();
 }
 
-bool BlobStore::Has(const std::string& sha256, int64_t size) const {
+absl::StatusOr<bool> BlobStore::Has(const std::string& sha256, int64_t size) const {
   const absl::StatusOr<Found> found = Find(sha256);
-  return found.ok() ? found->entry.size == size : absl::IsUnavailable(found.status());
+  if (found.ok()) return found->entry.size == size;
+  if (IsGone(found.status())) return false;
+  const bool is_outage =
+      absl::IsUnavailable(found.status()) && !s3::IsRefusal(found.status()) && !IsOnDisk(sha256);
+  if (is_outage) return true;
+  return found.status();
 }
 
 bool BlobStore::IsOnDisk(const std::string& sha256) const {
@@ -153,7 +158,7 @@ bool BlobStore::ClaimStored(const std::string& sha256, int64_t size) {
   if (const std::scoped_lock lock(mutex_); claims_.contains(sha256)) {
     if (claims_[sha256].size == size) return true;
   }
-  return Has(sha256, size);
+  return Has(sha256, size).value_or(true);
 }
 
 void BlobStore::Unclaim(const std::string& sha256) {
@@ -235,6 +240,11 @@ absl::Status BlobStore::CopyToBucket(const std::function<bool()>& cancelled) {
     });
     return IsGone(status) ? absl::OkStatus() : status;
   });
+}
+
+absl::Status BlobStore::List(const Shelf::Visitor& visit) const {
+  for (Shelf* const shelf : shelves_) RETURN_IF_ERROR(shelf->List(visit));
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Bytes> BlobStore::Remove(const std::string& sha256,

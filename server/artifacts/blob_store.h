@@ -67,11 +67,15 @@ class BlobStore {
   // Reads the blob through, whenever that was last done.
   absl::Status Verify(const std::string& sha256);
 
-  // A blob that is kUnavailable is taken to be there, since an outage must not undo builds.
-  bool Has(const std::string& sha256, int64_t size) const;
+  // While the bucket is down a blob is taken to be there, since an outage must not undo builds. A
+  // bucket's refusal and a disk that cannot be read are errors.
+  absl::StatusOr<bool> Has(const std::string& sha256, int64_t size) const;
   bool IsOnDisk(const std::string& sha256) const;
   absl::StatusOr<Progress> Claim(const std::string& sha256);
-  // Claim and Has in one. It does no I/O for a blob that has just been uploaded or asked about.
+  // How much of an upload through the server has arrived.
+  int64_t Received(const std::string& sha256) const { return disk_->Received(sha256); }
+  // Claim and Has in one, for a build's new file. An error counts as true, so that the build is not
+  // lost. It does no I/O for a blob that has just been uploaded or asked about.
   bool ClaimStored(const std::string& sha256, int64_t size);
   void Unclaim(const std::string& sha256);
 
@@ -86,6 +90,9 @@ class BlobStore {
 
   // Gives the bucket a copy of each blob that is only on disk.
   absl::Status CopyToBucket(const std::function<bool()>& cancelled);
+
+  // Visits each blob without reading it, and twice if both the disk and the bucket have it.
+  absl::Status List(const Shelf::Visitor& visit) const;
 
   // Deletes a blob that is not claimed, held or `is_kept`, and returns the bytes freed.
   absl::StatusOr<Bytes> Remove(const std::string& sha256,

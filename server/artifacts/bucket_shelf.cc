@@ -65,7 +65,7 @@ class ReadAhead {
 absl::StatusOr<Shelf::Entry> BucketShelf::Stat(const std::string& sha256) {
   if (const std::scoped_lock lock(mutex_); SteadyNow() < outage_end_) return outage_;
   absl::StatusOr<Entry> entry = Look(sha256);
-  if (absl::IsUnavailable(entry.status())) {
+  if (absl::IsUnavailable(entry.status()) && !s3::IsRefusal(entry.status())) {
     const std::scoped_lock lock(mutex_);
     outage_ = entry.status();
     outage_end_ = SteadyNow() + kOutageMemory;
@@ -74,7 +74,13 @@ absl::StatusOr<Shelf::Entry> BucketShelf::Stat(const std::string& sha256) {
 }
 
 absl::StatusOr<Shelf::Entry> BucketShelf::Look(const std::string& sha256) {
-  ASSIGN_OR_RETURN(const s3::Object object, bucket_.Head(ShelfPath(sha256)));
+  const absl::StatusOr<s3::Object> head = bucket_.Head(ShelfPath(sha256));
+  if (absl::IsNotFound(head.status())) {
+    // A reply to HEAD has no body, so only a GET can tell a missing bucket from a missing object.
+    const absl::Status bucket = bucket_.Get(SealKey(sha256)).status();
+    if (!absl::IsNotFound(bucket)) RETURN_IF_ERROR(bucket);
+  }
+  ASSIGN_OR_RETURN(const s3::Object object, head);
   // The service guards what it holds, so a seal does not grow old.
   Entry entry = {object.size, absl::Now(), absl::StrCat(object.size, " ", object.etag, "\n")};
   if (const std::scoped_lock lock(mutex_); known_seals_.contains(sha256)) {

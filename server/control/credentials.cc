@@ -25,12 +25,22 @@ std::vector<std::string> ReferencesOf(const v1::JobSpec& spec) {
   return written;
 }
 
-void AddCredentials(v1::Assignment& assignment, const PlanTools& tools, const Vault& vault) {
+void AddLogins(v1::Assignment& assignment, const PlanTools& tools) {
   const v1::JobSpec& spec = assignment.spec();
-  const RegistryAccess access(tools.settings.registries, spec.repository(), spec.scope());
-  for (v1::RegistryLogin& login : access.LoginsFor(ReferencesOf(spec))) {
+  const std::vector<std::string> references = ReferencesOf(spec);
+  if (references.empty() || tools.settings.registries.empty()) return;
+  const absl::StatusOr<RegistryAccess> access = tools.readers.Get(
+      RegistryAccess::Read, tools.settings.registries, spec.repository(), spec.scope());
+  if (!access.ok()) {
+    return LogWarning("attempt ", assignment.attempt_id(), ": ", access.status().message());
+  }
+  for (v1::RegistryLogin& login : access->LoginsFor(references)) {
     assignment.add_logins()->Swap(&login);
   }
+}
+
+void AddSecrets(v1::Assignment& assignment, const PlanTools& tools, const Vault& vault) {
+  const v1::JobSpec& spec = assignment.spec();
   for (const v1::SecretUse& use : spec.secrets()) {
     const absl::StatusOr<SealedSecret> granted =
         tools.readers.Get(GrantSecret, spec.repository(), spec.scope(), use.name());
@@ -49,7 +59,8 @@ void AddCredentials(v1::Assignment& assignment, const PlanTools& tools, const Va
 Orders WithCredentials(Orders orders, const PlanTools& tools, const Vault& vault) {
   for (auto& [agent, message] : orders) {
     for (v1::Assignment& assignment : *message.mutable_start()) {
-      AddCredentials(assignment, tools, vault);
+      AddLogins(assignment, tools);
+      AddSecrets(assignment, tools, vault);
     }
   }
   return orders;

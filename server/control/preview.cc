@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/base/text.h"
+#include "server/control/default_branch.h"
 #include "server/control/results.h"
 #include "server/plan/miss.h"
 #include "server/plan/publishing.h"
@@ -82,7 +83,8 @@ class Preview {
                  only->release.has_publish() ? DescribePublish(only->release.publish())
                                              : "the server copies the image");
     }
-    return Skip(index);
+    const std::string& reason = std::get<Prepared::Skipped>(answer).reason;
+    return reason.empty() ? Skip(index) : Say(index, v1::VERDICT_SKIPPED, reason);
   }
 
   absl::Status Skip(int index) { return Say(index, v1::VERDICT_SKIPPED, "its \"if\" is false"); }
@@ -154,6 +156,7 @@ class Preview {
 
 absl::StatusOr<v1::PlanRunResponse> PlanRun(Core& core, const v1::RunRequest& request,
                                             const Submitter& submitter) {
+  RETURN_IF_ERROR(RefreshDefaultBranchFor(core, request));
   ASSIGN_OR_RETURN(const Draft draft, DraftRun(core.tools, request, submitter, absl::Now()));
   return Preview(core, draft).Make();
 }

@@ -27,6 +27,10 @@ class Releasing {
         registries_(tools, run.repository(), run.scope(), stopped) {}
 
   absl::Status Run(const records::Release& release, const v1::Outcome& built) {
+    if (release.dry_run()) {
+      ListTags(release);
+      return absl::OkStatus();
+    }
     // All content is in place before any tag moves, so that a failed copy moves none.
     std::vector<v1::TagMove> moves;
     for (const records::ImageRelease& image : release.images()) {
@@ -63,6 +67,17 @@ class Releasing {
 
  private:
   bool is_protected() const { return TrustOf(run_.scope()) == Trust::kProtected; }
+
+  void ListTags(const records::Release& release) {
+    for (const records::ImageRelease& image : release.images()) {
+      // A copy would be the same image, so later jobs can use the original.
+      if (image.sources_size() == 1) out_.images[image.name()] = image.sources(0);
+      for (const std::string& tag : image.tags()) {
+        out_.tags.emplace_back().set_tag(tag);
+        out_.tags.back().set_reason("this is a dry run");
+      }
+    }
+  }
 
   // Puts an image in the repository of each of its tags, and returns its digest.
   absl::StatusOr<std::string> Place(const records::ImageRelease& image, const v1::Outcome& built) {

@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/text.h"
 #include "server/artifacts/disk_space.h"
+#include "server/control/default_branch.h"
 #include "server/control/repo_credentials.h"
 #include "server/control/repo_settings.h"
 #include "server/plan/repo_names.h"
@@ -32,7 +33,8 @@ absl::Status AskRemote(Core& core, const v1::RepoCredentials& given, RepoChange&
   if (given.has_ssh_key()) login.ssh_key = given.ssh_key();
   const Mirrors::Remote remote = Mirrors::Remote::OfRepo(repo);
   ASSIGN_OR_RETURN(const std::string branch, core.mirrors.DefaultBranch(remote, &login));
-  repo.set_default_branch(Printable(branch));
+  if (repo.default_branch().empty()) repo.set_default_branch(Printable(branch));
+  FollowHead(branch, repo);
   if (IsPolled(repo) && (!IsPolled(change.old) || change.old.url() != repo.url())) {
     ASSIGN_OR_RETURN(change.refs, core.mirrors.ListRefs(remote, &login, nullptr));
   }
@@ -60,6 +62,14 @@ absl::StatusOr<v1::Repo> ReadRepoOrEmpty(Database& database, const std::string& 
   absl::StatusOr<v1::Repo> repo = ReadRepo(database, name);
   if (absl::IsNotFound(repo.status())) return v1::Repo();
   return repo;
+}
+
+absl::Status CheckNameWasNotAnothers(Database& database, const v1::Repo& repo) {
+  ASSIGN_OR_RETURN(const std::string url, UrlOfRemovedRepo(database, repo.name()));
+  if (url.empty() || CanonicalUrl(url) == CanonicalUrl(repo.url())) return absl::OkStatus();
+  return absl::AlreadyExistsError(absl::StrCat(
+      repo.name(), " was the name of ", url, ", and its history, caches and rights would pass to ",
+      "this repository; choose another name, or add --replace if it is the same one"));
 }
 
 bool SameSettings(const v1::Repo& a, const v1::Repo& b) {
@@ -90,6 +100,12 @@ absl::StatusOr<v1::Repo> AddRepo(Core& core, const v1::AddRepoRequest& request) 
   const std::string& name = request.repo().name();
   RETURN_IF_ERROR(CheckRepoName(name));
   ASSIGN_OR_RETURN(change.old, core.readers.Get(ReadRepoOrEmpty, name));
+  if (change.old.name().empty() && !request.replace()) {
+    RETURN_IF_ERROR(core.readers.Read(
+        [&](Database& database) { return CheckNameWasNotAnothers(database, request.repo()); }));
+  }
+  change.repo.clear_default_branch();
+  if (request.replace()) KeepRestrictions(change.old, change.repo);
   RETURN_IF_ERROR(PrepareChange(core, request.credentials(), /*ask_remote=*/true, change));
   if (!change.old.name().empty() && !request.replace() && !SameSettings(change.old, change.repo)) {
     return absl::AlreadyExistsError(

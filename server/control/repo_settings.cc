@@ -12,6 +12,7 @@
 #include "common/base/text.h"
 #include "common/http/client.h"
 #include "server/control/repo_credentials.h"
+#include "server/scheduler/pools.h"
 #include "server/source/remote.h"
 
 namespace buildml::server {
@@ -32,12 +33,25 @@ absl::Status CheckPatterns(const Patterns& patterns, absl::string_view of) {
 absl::Status CheckRepoPools(const v1::Repo& repo) {
   for (const auto* pools : {&repo.protected_pools(), &repo.unprotected_pools()}) {
     for (const std::string& pool : *pools) {
-      if (pool == "forks") {
+      if (pool == kForkPool) {
         return absl::InvalidArgumentError("the pool \"forks\" is for the runs of forks alone");
       }
-      if (IsPlainName(pool)) continue;
+      if (pool == kAnyPool && (pools != &repo.protected_pools() || pools->size() > 1)) {
+        return absl::InvalidArgumentError("\"*\" can only be the one protected pool");
+      }
+      if (pool == kAnyPool || IsPlainName(pool)) continue;
       return absl::InvalidArgumentError(absl::StrCat("\"", pool, "\" cannot name a pool"));
     }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckForkHosts(const v1::Repo& repo) {
+  for (const std::string& host : repo.fork_hosts()) {
+    if (!host.empty() && IsMadeOf(host, ".-_:[]")) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat("write the fork host \"", Printable(host),
+                     "\" as HOST or HOST:PORT, with no scheme or path"));
   }
   return absl::OkStatus();
 }
@@ -136,6 +150,19 @@ absl::StatusOr<v1::Repo> WithUpdate(v1::Repo repo, const v1::UpdateRepoRequest& 
   return repo;
 }
 
+void KeepRestrictions(const v1::Repo& old, v1::Repo& repo) {
+  if (repo.protected_pools().empty()) *repo.mutable_protected_pools() = old.protected_pools();
+  if (repo.unprotected_pools().empty()) *repo.mutable_unprotected_pools() = old.unprotected_pools();
+  const auto* const reflection = v1::Grants::GetReflection();
+  for (int i = 0; i < v1::Grants::descriptor()->field_count(); ++i) {
+    const auto* const grant = v1::Grants::descriptor()->field(i);
+    if (reflection->GetEnumValue(old.grants(), grant) == v1::REACH_NONE &&
+        reflection->GetEnumValue(repo.grants(), grant) == v1::REACH_UNSPECIFIED) {
+      reflection->SetEnumValue(repo.mutable_grants(), grant, v1::REACH_NONE);
+    }
+  }
+}
+
 absl::Status SettleRepo(const v1::Repo& old, const v1::RepoCredentials& given, v1::Repo& repo) {
   const std::map<std::string, std::string> values = CredentialsByKind(given);
   std::set<std::string> held(old.credentials().begin(), old.credentials().end());
@@ -148,6 +175,7 @@ absl::Status SettleRepo(const v1::Repo& old, const v1::RepoCredentials& given, v
   RETURN_IF_ERROR(CheckPatterns(repo.protected_refs(), "refs"));
   RETURN_IF_ERROR(CheckPatterns(repo.may_check_out(), "repositories"));
   RETURN_IF_ERROR(CheckRepoPools(repo));
+  RETURN_IF_ERROR(CheckForkHosts(repo));
   RETURN_IF_ERROR(CheckRepoOptions(repo));
   RETURN_IF_ERROR(CheckGitCredentials(repo));
   if (held.contains(kStatusToken)) {

@@ -24,6 +24,10 @@ bool IsPolled(const v1::Repo& repo);
 // The credentials that are present, empty ones included, by kind.
 std::map<std::string, std::string> CredentialsByKind(const v1::RepoCredentials& credentials);
 
+// For a repository that is registered again: puts back the pools, and the grants that were taken
+// away, where `repo` does not mention them.
+void KeepRestrictions(const v1::Repo& old, v1::Repo& repo);
+
 }  // namespace buildml::server
 
 #endif  // SERVER_CONTROL_REPO_SETTINGS_H_

@@ -1,6 +1,5 @@
 #include "server/control/results.h"
 
-#include "absl/algorithm/container.h"
 #include "server/plan/registries.h"
 #include "server/store/executions.h"
 #include "server/store/results.h"
@@ -19,15 +18,25 @@ absl::StatusOr<std::vector<records::ExecutionRecord>> Candidates(
   return found;
 }
 
-// Only a registry's own word that an image is gone counts. Any other failure is an error.
+// Only a registry's own word that an image is gone counts. A refused login or an outage is an
+// error.
 absl::StatusOr<bool> HasImages(const PlanTools& tools, const v1::JobSpec& spec,
                                const v1::Outcome& outcome) {
   for (const auto& [name, reference] : outcome.images()) {
     ASSIGN_OR_RETURN(const ImageReference image, ImageReference::Parse(reference));
     const absl::Status status =
         Registries(tools, spec.repository(), spec.scope()).Digest(image).status();
-    if (absl::IsNotFound(status)) return false;
+    if (absl::IsNotFound(status) || registry::IsRefusedAfterLogin(status)) return false;
     RETURN_IF_ERROR(Annotate(status, "cannot tell whether its cached image is still there"));
+  }
+  return true;
+}
+
+absl::StatusOr<bool> HasFiles(const BlobStore& blobs, const v1::Outcome& outcome) {
+  for (const v1::File& file : outcome.outputs()) {
+    const absl::StatusOr<bool> has = blobs.Has(file.sha256(), file.size());
+    RETURN_IF_ERROR(Annotate(has.status(), "cannot read its cached file " + file.path()));
+    if (!*has) return false;
   }
   return true;
 }
@@ -43,11 +52,9 @@ absl::StatusOr<ResultSearch> SearchResults(const PlanTools& tools, const BlobSto
   for (records::ExecutionRecord& record : candidates) {
     const v1::Outcome& outcome = record.outcome();
     ASSIGN_OR_RETURN(const bool has_images, HasImages(tools, plan.spec(), outcome));
-    const bool is_whole = has_images &&
-                          logs.Size(record.final_attempt_id()) >= outcome.log_bytes() &&
-                          absl::c_all_of(outcome.outputs(), [&blobs](const v1::File& file) {
-                            return blobs.Has(file.sha256(), file.size());
-                          });
+    ASSIGN_OR_RETURN(const bool has_files, HasFiles(blobs, outcome));
+    const bool is_whole =
+        has_images && has_files && logs.Size(record.final_attempt_id()) >= outcome.log_bytes();
     if (!is_whole) {
       search.damaged.push_back(ExecutionId{record.id()});
     } else if (!search.whole) {

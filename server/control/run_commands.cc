@@ -13,6 +13,7 @@
 #include "common/base/paths.h"
 #include "common/pipeline/selector.h"
 #include "server/artifacts/disk_space.h"
+#include "server/control/default_branch.h"
 #include "server/plan/submission.h"
 #include "server/store/runs.h"
 
@@ -123,7 +124,8 @@ absl::StatusOr<v1::SubmitRunResponse> SubmitRun(Core& core, const v1::SubmitRunR
   const v1::RunRequest& wanted = request.request();
   const Idempotency claim = {submitter.is_admin ? key : KeyOwnedBy("token " + submitter.name, key),
                              DigestOf(wanted)};
-  const auto make_draft = [&](absl::Time now) {
+  const auto make_draft = [&](absl::Time now) -> absl::StatusOr<Draft> {
+    RETURN_IF_ERROR(RefreshDefaultBranchFor(core, wanted));
     return DraftRun(core.tools, wanted, submitter, now);
   };
   if (!wanted.has_repo_ref()) return StartRun(core, claim, make_draft);
@@ -131,9 +133,15 @@ absl::StatusOr<v1::SubmitRunResponse> SubmitRun(Core& core, const v1::SubmitRunR
 }
 
 absl::StatusOr<v1::SubmitRunResponse> SubmitEvent(Core& core, const RunEvent& event) {
+  const auto make_draft = [&](absl::Time now) -> absl::StatusOr<Draft> {
+    if (event.ref.starts_with("refs/heads/")) {
+      RETURN_IF_ERROR(RefreshDefaultBranch(core, event.repository).status());
+    }
+    return DraftEvent(core.tools, event, now);
+  };
   return StartRunInTurn(core, event.repository, event.pipeline,
                         {KeyOwnedBy("event " + event.repository, event.idempotency_key), ""},
-                        [&](absl::Time now) { return DraftEvent(core.tools, event, now); });
+                        make_draft);
 }
 
 absl::StatusOr<v1::Run> CancelRun(Core& core, const v1::CancelRunRequest& request) {

@@ -73,13 +73,6 @@ absl::Status SendLog(const LogStore& logs, const v1::Attempt& attempt, int64_t& 
 
 }  // namespace
 
-int MainAttempt(const v1::Job& job) {
-  for (const v1::Attempt& attempt : job.attempts()) {
-    if (attempt.has_outcome() && Succeeded(attempt.outcome())) return attempt.number();
-  }
-  return job.attempts_size();
-}
-
 absl::Status WatchRun(Core& core, const v1::WatchRunRequest& request,
                       const Outlet<v1::WatchRunResponse>& outlet) {
   Notifier::Listener listener(core.notifier);
@@ -109,21 +102,27 @@ absl::Status ReadLog(Core& core, const v1::ReadLogRequest& request,
     // The job is read before its log, so one that has ended has its whole log sent below.
     ASSIGN_OR_RETURN(const records::JobRecord record, core.readers.Get(ReadJob, ref));
     const v1::Job& job = record.job();
-    if (job.expired()) {
-      return absl::NotFoundError(absl::StrCat("retention has removed the log of ", job.name()));
-    }
     if (number < 0 || number > job.attempts_size()) {
       return absl::NotFoundError(
           absl::StrCat(job.name(), " has had ", Count(job.attempts_size(), "attempt")));
     }
-    if (number == 0) number = MainAttempt(job);
+    const int main = MainAttempt(job) == nullptr ? 0 : MainAttempt(job)->number();
+    if (number == 0) number = main;
     if (number != 0) {
       const v1::Attempt& attempt = job.attempts(number - 1);
+      if (attempt.expired()) {
+        return absl::NotFoundError(absl::StrCat("retention has removed the log of ", job.name()));
+      }
       listener.Listen(LogTopic(attempt.id()));
       RETURN_IF_ERROR(SendLog(core.logs, attempt, offset, outlet));
+      if (const int64_t size = core.logs.Size(attempt.id()); size < attempt.outcome().log_bytes()) {
+        return absl::NotFoundError(
+            absl::StrCat("the server has only ", size, " of the ", attempt.outcome().log_bytes(),
+                         " bytes of this log; `admin check` lists what is lost"));
+      }
     }
     if (!request.follow()) return absl::OkStatus();
-    if (number < MainAttempt(job)) {
+    if (number < main) {
       ++number;
       offset = 0;
       continue;

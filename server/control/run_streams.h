@@ -16,9 +16,6 @@ struct Outlet {
   std::function<bool()> is_gone;
 };
 
-// The number of the attempt whose log is the job's: the one that succeeded, or else the latest.
-int MainAttempt(const v1::Job& job);
-
 absl::Status WatchRun(Core& core, const v1::WatchRunRequest& request,
                       const Outlet<v1::WatchRunResponse>& outlet);
 absl::Status ReadLog(Core& core, const v1::ReadLogRequest& request,

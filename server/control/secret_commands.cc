@@ -2,6 +2,7 @@
 
 #include "absl/time/clock.h"
 #include "common/api/times.h"
+#include "common/base/digest.h"
 #include "server/plan/repo_names.h"
 
 namespace buildml::server {
@@ -9,6 +10,11 @@ namespace buildml::server {
 absl::StatusOr<v1::Secret> SetSecret(Core& core, const v1::SetSecretRequest& request) {
   v1::Secret secret = request.secret();
   *secret.mutable_update_time() = ToProto(absl::Now());
+  ASSIGN_OR_RETURN(const std::optional<SealedSecret> old,
+                   core.readers.Get(FindSecret, secret.repository(), secret.name()));
+  // Setting the same value again, as a provisioning script does, rebuilds nothing.
+  const bool is_same = old && core.vault.Unseal(*old).value_or("") == request.value();
+  secret.set_revision(is_same ? old->secret.revision() : RandomHex(8));
   ASSIGN_OR_RETURN(const SealedSecret sealed, core.vault.Seal(secret, request.value()));
   RETURN_IF_ERROR(core.loop.Call([&](Turn& turn) -> absl::Status {
     if (!secret.repository().empty()) {

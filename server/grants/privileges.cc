@@ -3,6 +3,7 @@
 #include <array>
 #include <utility>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "server/scheduler/pools.h"
 
@@ -24,11 +25,13 @@ constexpr std::array<GrantField, 6> kGrantFields = {{{"privileged", &v1::Grants:
 
 }  // namespace
 
-Privileges::Privileges(v1::Repo repo, std::string scope, bool by_admin)
+Privileges::Privileges(v1::Repo repo, std::string scope, bool by_admin,
+                       std::set<std::string> kept_pools)
     : repo_(std::move(repo)),
       scope_(std::move(scope)),
       trust_(TrustOf(scope_)),
-      by_admin_(by_admin) {}
+      by_admin_(by_admin),
+      kept_pools_(std::move(kept_pools)) {}
 
 absl::Status Privileges::Require(Privilege privilege, absl::string_view use) const {
   const GrantField& field = kGrantFields.at(static_cast<size_t>(privilege));
@@ -39,27 +42,58 @@ absl::Status Privileges::Require(Privilege privilege, absl::string_view use) con
   if (trust_ == Trust::kFork) return refuse("a fork's run never holds");
   const v1::Reach reach = (repo_.grants().*field.reach)();
   const bool is_protected = trust_ == Trust::kProtected;
-  const bool reaches_protected = reach == v1::REACH_UNSPECIFIED || reach == v1::REACH_PROTECTED;
+  const bool reaches_protected = reach == v1::REACH_PROTECTED || (reach == v1::REACH_UNSPECIFIED &&
+                                                                  privilege == Privilege::kPublish);
   if (by_admin_ || reach == v1::REACH_ALL || (is_protected && reaches_protected)) {
     return absl::OkStatus();
   }
-  return refuse(is_protected ? "protected runs" : "runs in scope " + scope_, " of ", repo_.name(),
-                " do not hold; an admin gives it ",
-                repo_.url().empty() ? "by registering the repository, and then " : "",
-                "with \"buildctl-ml repo set ", repo_.url().empty() ? "NAME" : repo_.name(),
-                " --grant ", field.name, is_protected ? "=protected\"" : "=all\"");
+  return refuse(
+      is_protected ? "protected runs" : "runs in scope " + scope_, " of ", repo_.name(),
+      " do not hold; an admin gives it ",
+      HowToSet(absl::StrCat("--grant ", field.name, is_protected ? "=protected" : "=all")));
 }
 
-std::vector<std::string> Privileges::Pools() const {
-  if (trust_ == Trust::kFork) return {kForkPool};
-  // An admin's working tree gets the secrets of protected runs, so it runs where they do.
+absl::Status Privileges::RequirePool() const {
+  if (trust_ == Trust::kFork || !NamedPools().empty()) return absl::OkStatus();
   const bool is_unprotected = trust_ == Trust::kUnprotected;
-  const auto& named = is_unprotected ? repo_.unprotected_pools() : repo_.protected_pools();
+  const bool is_kept =
+      kept_pools_.contains(kDefaultPool) ||
+      (is_unprotected && absl::c_linear_search(repo_.protected_pools(), kDefaultPool));
+  if (!is_kept) return absl::OkStatus();
+  return absl::PermissionDeniedError(absl::StrCat(
+      "the pool \"", kDefaultPool, "\" is kept for ", is_unprotected ? "" : "another repository's ",
+      "protected runs, and ", repo_.name(), " names no pool for its ",
+      is_unprotected ? "others" : "own", "; an admin names one ",
+      HowToSet(is_unprotected ? "--unprotected-pool POOL" : "--protected-pool POOL")));
+}
+
+void Privileges::PutPools(v1::Requirements& requirements) const {
+  std::vector<std::string> pools =
+      trust_ == Trust::kFork ? std::vector<std::string>{kForkPool} : NamedPools();
+  if (pools.empty()) pools = {kDefaultPool};
+  if (pools.front() == kAnyPool) {
+    requirements.mutable_barred_pools()->Assign(kept_pools_.begin(), kept_pools_.end());
+  } else {
+    requirements.mutable_pools()->Assign(pools.begin(), pools.end());
+  }
+}
+
+std::vector<std::string> Privileges::NamedPools() const {
+  // An admin's tree that is not registered has no settings in which to name a pool.
+  if (trust_ == Trust::kAdmin && repo_.url().empty()) return {kAnyPool};
+  // An admin's working tree gets the secrets of protected runs, so it runs where they do.
+  const auto& named =
+      trust_ == Trust::kUnprotected ? repo_.unprotected_pools() : repo_.protected_pools();
   std::vector<std::string> pools(named.begin(), named.end());
   std::erase(pools, kForkPool);
-  // No pool would mean any, those of other repositories' releases included.
-  if (is_unprotected && pools.empty()) return {kDefaultPool};
   return pools;
+}
+
+std::string Privileges::HowToSet(absl::string_view flag) const {
+  const bool is_registered = !repo_.url().empty();
+  return absl::StrCat(is_registered ? "" : "by registering the repository, and then ",
+                      "with \"buildctl-ml repo set ", is_registered ? repo_.name() : "NAME", " ",
+                      flag, "\"");
 }
 
 }  // namespace buildml::server

@@ -4,6 +4,7 @@
 #define SERVER_GRANTS_PRIVILEGES_H_
 
 #include <cstdint>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -28,21 +29,30 @@ enum class Privilege : uint8_t {
 class Privileges {
  public:
   // A repository that is not registered has a name and no URL. `by_admin`: an admin started the run
-  // by hand.
-  Privileges(v1::Repo repo, std::string scope, bool by_admin);
+  // by hand. `kept_pools`: the protected pools of the other repositories.
+  Privileges(v1::Repo repo, std::string scope, bool by_admin,
+             std::set<std::string> kept_pools = {});
 
   // kPermissionDenied unless the run holds it. The message starts with `use`, which is what the job
   // asks for, and says how to give the grant.
   absl::Status Require(Privilege privilege, absl::string_view use) const;
-  // As Requirements.pools.
-  std::vector<std::string> Pools() const;
+  // kPermissionDenied if the run would fall to the default pool while that is kept for releases.
+  absl::Status RequirePool() const;
+  // Sets `pools` and `barred_pools`.
+  void PutPools(v1::Requirements& requirements) const;
   Trust trust() const { return trust_; }
 
  private:
+  // Those that its settings name for the run. Empty for the default.
+  std::vector<std::string> NamedPools() const;
+  // How an admin changes a setting of the repository, as the end of a message.
+  std::string HowToSet(absl::string_view flag) const;
+
   v1::Repo repo_;
   std::string scope_;
   Trust trust_;
   bool by_admin_;
+  std::set<std::string> kept_pools_;
 };
 
 }  // namespace buildml::server

@@ -21,7 +21,8 @@ struct RegistryRule {
   enum class Use : uint8_t { kNone, kPull, kPush };
 
   v1::RegistryLogin login;
-  // The repositories whose runs it serves. Empty: all.
+  // The repositories whose runs it serves. Empty: all of them if it has no login, and otherwise
+  // those that get shared credentials.
   std::vector<std::string> repositories;
   // What unprotected runs may use it for.
   Use unprotected = Use::kNone;
@@ -32,15 +33,25 @@ struct RegistryRule {
 // The rules as they bear on one run. Refusals are kPermissionDenied, and name the setting.
 class RegistryAccess {
  public:
-  // It borrows `rules`.
+  // It borrows `rules`. `gets_shared` is as GetsSharedCredentials gives it.
   RegistryAccess(const std::vector<RegistryRule>& rules, const std::string& repository,
-                 const std::string& scope);
+                 const std::string& scope, bool gets_shared);
+  static absl::StatusOr<RegistryAccess> Read(Database& database,
+                                             const std::vector<RegistryRule>& rules,
+                                             const std::string& repository,
+                                             const std::string& scope);
 
   // A rule that is not granted is here without its credentials, so that a shorter prefix does not
   // apply in its place.
   std::vector<v1::RegistryLogin> Logins() const;
   // Only those that apply to one of `references`.
   std::vector<v1::RegistryLogin> LoginsFor(const std::vector<std::string>& references) const;
+  // Whether the server has a login for the image that this run does not use. An agent may then hold
+  // the image for other runs, so knowing its digest does not show that this one may have it.
+  bool OthersLogInFor(const ImageReference& image) const;
+  // If the run lacks a login for the image that a setting could give it, says which. Otherwise
+  // empty.
+  std::string WhyNoLogin(const ImageReference& image) const;
 
   // Whether it may put content in a repository, by digest or on its own cache ladder.
   absl::Status CheckPush(const ImageReference& repository) const;
@@ -51,7 +62,10 @@ class RegistryAccess {
   const RegistryRule* RuleFor(const ImageReference& image) const;
   v1::RegistryLogin Granted(const RegistryRule& rule) const;
 
+  // Those that serve the repository, and those with a login that do not.
   std::vector<const RegistryRule*> rules_;
+  std::vector<const RegistryRule*> others_;
+  std::string repository_;
   std::string scope_;
   Trust trust_;
 };

@@ -10,6 +10,7 @@
 #include "common/base/digest.h"
 #include "common/base/text.h"
 #include "server/grants/scope.h"
+#include "server/grants/sharing.h"
 
 namespace buildml::server {
 namespace {
@@ -64,6 +65,15 @@ absl::StatusOr<SealedSecret> GrantSecret(Database& database, const std::string& 
     return absl::PermissionDeniedError(absl::StrCat("there is no secret ", name, " for ",
                                                     repository,
                                                     "; set it with \"buildctl-ml secret set\""));
+  }
+  if (found->secret.repository().empty()) {
+    ASSIGN_OR_RETURN(const bool is_shared, GetsSharedCredentials(database, repository, scope));
+    if (!is_shared) {
+      return absl::PermissionDeniedError(
+          absl::StrCat("the secret ", name, " was not set for ", repository,
+                       "; set it with \"buildctl-ml secret set ", name, " --repo ", repository,
+                       "\", ", HowToShareCredentials(repository)));
+    }
   }
   if (TrustOf(scope) == Trust::kUnprotected && !found->secret.unprotected()) {
     return absl::PermissionDeniedError(absl::StrCat(

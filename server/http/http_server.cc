@@ -200,10 +200,7 @@ class Exchange {
   }
 
   HttpRequest RequestOf(const Parser& parser) {
-    const asio::ip::address peer = plain_.socket().remote_endpoint(ignored_).address();
-    HttpRequest request = {
-        .method = std::string(parser.get().method_string()),
-        .is_local = peer.is_loopback() || absl::StartsWith(peer.to_string(), "::ffff:127.")};
+    HttpRequest request = {.method = std::string(parser.get().method_string())};
     for (const auto& field : parser.get()) {
       std::string& value = request.headers[absl::AsciiStrToLower(std::string(field.name_string()))];
       absl::StrAppend(&value, value.empty() ? "" : ", ", std::string(field.value()));

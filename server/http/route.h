@@ -31,8 +31,6 @@ struct HttpRequest {
   // The values of a repeated header are joined with ", ".
   std::map<std::string, std::string> headers;
   std::string body;
-  // Whether it came from this machine.
-  bool is_local = false;
 };
 
 // Gives `size` bytes of a body from `offset`, or fewer but at least one. It may block. An error

@@ -47,16 +47,18 @@ absl::StatusOr<std::optional<v1::Image>> ResolveImage(const PlanTools& tools,
     image.set_pinned_reference(absl::StrCat(reference.Repository(), "@", digest));
     return image;
   };
-  if (!reference.digest.empty()) return with_digest(reference.digest);
+  if (!reference.digest.empty()) {
+    RETURN_IF_ERROR(
+        Annotate(registries.PinDigest(pins, name).status(), "cannot use image " + name));
+    return with_digest(reference.digest);
+  }
 
   absl::StatusOr<std::string> digest = absl::NotFoundError("");
-  const auto is_absent = [&digest] {
-    return absl::IsNotFound(digest.status()) || absl::IsPermissionDenied(digest.status());
-  };
   const bool registry_first =
       reference.host.empty() ? Registries::IsPinned(pins, name) : reference.host != "localhost";
   if (registry_first) digest = registries.PinDigest(pins, name);
-  if (is_absent()) {
+  // After a refusal the registry may well have a newer image, so an agent's copy is no stand-in.
+  if (absl::IsNotFound(digest.status())) {
     const absl::StatusOr<std::string> id = OnAgents(tools, pins, name, reference, need, since);
     if (id.ok()) {
       image.set_local_id(*id);
@@ -68,7 +70,9 @@ absl::StatusOr<std::optional<v1::Image>> ResolveImage(const PlanTools& tools,
   }
   if (digest.ok()) return with_digest(*digest);
   const absl::string_view said = digest.status().message();
-  if (is_absent()) {
+  // Docker Hub refuses to talk of a repository that does not exist.
+  if (absl::IsNotFound(digest.status()) ||
+      (!registry_first && absl::IsPermissionDenied(digest.status()))) {
     return absl::NotFoundError(absl::StrCat("image ", name,
                                             " was not found: no agent that fits the job has it",
                                             said.empty() ? "" : ", and ", said));

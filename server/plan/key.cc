@@ -69,19 +69,24 @@ void AddHost(const v1::Requirements& asked, Parts& parts) {
 void AddWheelRules(const v1::JobSpec& spec, Parts& parts) {
   if (!spec.has_wheel()) return;
   const v1::WheelRules& rules = spec.wheel();
-  parts.Set("wheel", "");
+  // The number rises when the checks become stricter, so that what passed the old ones is no hit.
+  parts.Set("wheel", "checks 2");
   parts.SetList("wheel.gpu_archs", rules.gpu_archs());
   if (rules.max_bytes() > 0) parts.Set("wheel.max_size", absl::StrCat(rules.max_bytes()));
 }
 
 void AddCheckout(const v1::Checkout& checkout, Parts& parts) {
-  if (!checkout.path().empty()) return parts.Set("checkout " + checkout.path(), checkout.commit());
-  parts.Set(kCommitPart, checkout.commit());
-  parts.SetUnlessEmpty(kSnapshotPart, checkout.snapshot());
+  const std::string where = checkout.path().empty() ? "" : " in " + checkout.path();
+  parts.SetUnlessEmpty("the content of LFS and verbatim files" + where, checkout.verbatim_tree());
+  parts.SetUnlessEmpty("git attributes" + where, checkout.attributes_digest());
+  if (checkout.filtered()) return;
+  parts.Set(checkout.path().empty() ? kCommitPart : "checkout " + checkout.path(),
+            checkout.commit());
+  parts.SetUnlessEmpty(kSnapshotPart + where, checkout.snapshot());
   // One part for all of them: a repository may have thousands.
   std::set<std::string> tags;
   for (const v1::Tag& tag : checkout.tags()) tags.insert(tag.name() + " " + tag.object_id());
-  if (!tags.empty()) parts.Set(kTagsPart, Sha256Hex(absl::StrJoin(tags, "\n")));
+  if (!tags.empty()) parts.Set(kTagsPart + where, Sha256Hex(absl::StrJoin(tags, "\n")));
 }
 
 std::string Shown(const std::string& value) {
@@ -121,7 +126,7 @@ void SetKey(records::ExecutionPlan& plan, const std::string& sources_digest,
   for (const v1::SecretUse& secret : spec.secrets()) {
     parts.Set(
         absl::StrCat("secret ", secret.name(), secret.file().empty() ? "" : " at ", secret.file()),
-        "");
+        unkeyed.contains(secret.name()) ? "" : "revision " + secret.revision());
   }
   for (const auto& [name, value] : more) parts.Set(name, value);
   AddContainer(spec, parts);
@@ -130,9 +135,7 @@ void SetKey(records::ExecutionPlan& plan, const std::string& sources_digest,
   parts.SetList("outputs", spec.outputs());
   AddWheelRules(spec, parts);
   parts.SetUnlessEmpty(kSourcesPart, sources_digest);
-  for (const v1::Checkout& checkout : spec.checkouts()) {
-    if (!checkout.filtered()) AddCheckout(checkout, parts);
-  }
+  for (const v1::Checkout& checkout : spec.checkouts()) AddCheckout(checkout, parts);
   for (const v1::File& input : spec.inputs()) {
     parts.Set("input " + input.path(), input.sha256() + (input.executable() ? " executable" : ""));
   }

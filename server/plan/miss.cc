@@ -55,12 +55,20 @@ absl::StatusOr<std::vector<std::string>> ChangedFiles(Trees& trees, const v1::Jo
   return lines;
 }
 
-std::vector<std::string> ChangedTags(const v1::JobSpec& before, const v1::JobSpec& after) {
+// The tags that differ in the checkout whose tags have the key part `part`.
+std::vector<std::string> ChangedTags(const v1::JobSpec& before, const v1::JobSpec& after,
+                                     const std::string& part) {
+  const std::string where = part.substr(std::string_view(kTagsPart).size());
+  const auto has_part = [&where](const v1::Checkout& checkout) {
+    return where == (checkout.path().empty() ? "" : " in " + checkout.path());
+  };
   std::map<std::string, std::pair<std::string, std::string>> ids;
   for (const v1::Checkout& checkout : before.checkouts()) {
+    if (!has_part(checkout)) continue;
     for (const v1::Tag& tag : checkout.tags()) ids[tag.name()].first = tag.object_id();
   }
   for (const v1::Checkout& checkout : after.checkouts()) {
+    if (!has_part(checkout)) continue;
     for (const v1::Tag& tag : checkout.tags()) ids[tag.name()].second = tag.object_id();
   }
   std::vector<std::string> lines;
@@ -69,7 +77,7 @@ std::vector<std::string> ChangedTags(const v1::JobSpec& before, const v1::JobSpe
     const char* const change = id.first.empty()    ? " was added"
                                : id.second.empty() ? " was removed"
                                                    : " was moved";
-    lines.push_back(absl::StrCat("tag ", name, change));
+    lines.push_back(absl::StrCat("tag ", name, where, change));
   }
   return lines;
 }
@@ -82,8 +90,9 @@ std::vector<std::string> Detail(Trees& trees, const records::ExecutionPlan& befo
   for (const Difference& difference : Differences(before, after)) {
     source_changed = source_changed || difference.part == kSourcesPart ||
                      difference.part == kCommitPart || difference.part == kSnapshotPart;
-    if (difference.part == kTagsPart) {
-      for (std::string& line : ChangedTags(before.spec(), after.spec())) {
+    if (difference.part == kTagsPart ||
+        difference.part.starts_with(kTagsPart + std::string(" in "))) {
+      for (std::string& line : ChangedTags(before.spec(), after.spec(), difference.part)) {
         lines.push_back(std::move(line));
       }
     } else if (difference.part != kSourcesPart) {

@@ -11,6 +11,7 @@
 #include "absl/strings/strip.h"
 #include "common/api/terms.h"
 #include "common/base/text.h"
+#include "server/plan/permission.h"
 #include "server/plan/repo_names.h"
 #include "server/source/history.h"
 #include "server/store/repos.h"
@@ -58,12 +59,31 @@ RunOrigin AtCommit(const v1::Repo& repo, const Mirrors::Resolved& found) {
 
 absl::StatusOr<RunOrigin> FromRepo(const PlanTools& tools, const v1::RepoRef& wanted) {
   ASSIGN_OR_RETURN(const v1::Repo repo, tools.readers.Get(ReadRepo, wanted.repository()));
+  if (PullRequestOf(wanted.ref())) RETURN_IF_ERROR(CheckBuildsForks(repo));
   ASSIGN_OR_RETURN(const Mirrors::Resolved found,
                    tools.mirrors.Resolve(Mirrors::Remote::OfRepo(repo), wanted.ref()));
   RunOrigin origin = AtCommit(repo, found);
   origin.run.set_scope(
       ScopeOfRef(repo, found, PullRequestOf(found.ref).has_value(), /*same_repository=*/false));
   return origin;
+}
+
+// Checks a checkout that a client describes, and keeps its objects.
+absl::Status KeepSent(Mirrors& mirrors, const v1::Checkout& checkout, bool run_is_dirty) {
+  if (FilesCommit(checkout).empty()) {
+    return absl::InvalidArgumentError("the working tree has neither a commit nor a snapshot");
+  }
+  // A run that passes for its commit must not have other files.
+  if (!run_is_dirty && !(checkout.snapshot().empty() && checkout.verbatim_tree().empty())) {
+    return absl::InvalidArgumentError("the working tree has changed files, but no snapshot");
+  }
+  std::vector<std::string> ids = {checkout.commit(), checkout.snapshot(), checkout.verbatim_tree()};
+  std::erase(ids, "");
+  for (const v1::Tag& tag : checkout.tags()) {
+    RETURN_IF_ERROR(CheckRefName("refs/tags/" + tag.name()));
+    ids.push_back(tag.object_id());
+  }
+  return mirrors.Keep(checkout.mirror(), ids);
 }
 
 absl::StatusOr<RunOrigin> FromTree(const PlanTools& tools, const v1::WorkingTree& tree,
@@ -86,16 +106,13 @@ absl::StatusOr<RunOrigin> FromTree(const PlanTools& tools, const v1::WorkingTree
   source.set_commit(tree.commit());
   source.set_snapshot(tree.snapshot());
   *source.mutable_tags() = tree.tags();
-  if (FilesCommit(source).empty()) {
-    return absl::InvalidArgumentError("the working tree has neither a commit nor a snapshot");
+  source.set_verbatim_tree(tree.verbatim_tree());
+  RETURN_IF_ERROR(KeepSent(tools.mirrors, source, !tree.snapshot().empty()));
+  *origin.plan.mutable_sent_submodules() = tree.submodules();
+  for (v1::Checkout& submodule : *origin.plan.mutable_sent_submodules()) {
+    submodule.set_mirror(source.mirror());
+    RETURN_IF_ERROR(KeepSent(tools.mirrors, submodule, !tree.snapshot().empty()));
   }
-  std::vector<std::string> ids = {tree.commit(), tree.snapshot()};
-  std::erase(ids, "");
-  for (const v1::Tag& tag : tree.tags()) {
-    RETURN_IF_ERROR(CheckRefName("refs/tags/" + tag.name()));
-    ids.push_back(tag.object_id());
-  }
-  RETURN_IF_ERROR(tools.mirrors.Keep(source.mirror(), ids));
   return origin;
 }
 
@@ -196,6 +213,7 @@ absl::StatusOr<RunOrigin> OriginOfRequest(const PlanTools& tools, const v1::RunR
   origin.run.set_actor(submitter.name);
   origin.plan.set_by_admin(submitter.is_admin);
   origin.plan.set_dry_run(request.dry_run() || (request.has_working_tree() && !request.publish()));
+  origin.plan.set_pushes_nothing(request.dry_run());
   RETURN_IF_ERROR(ReadHistory(tools, origin));
   return origin;
 }
@@ -203,13 +221,14 @@ absl::StatusOr<RunOrigin> OriginOfRequest(const PlanTools& tools, const v1::RunR
 absl::StatusOr<RunOrigin> OriginOfEvent(const PlanTools& tools, const RunEvent& event) {
   RETURN_IF_ERROR(CheckEvent(event));
   ASSIGN_OR_RETURN(const v1::Repo repo, tools.readers.Get(ReadRepo, event.repository));
+  const bool is_pull_request = event.pull_request != 0 || PullRequestOf(event.ref);
+  if (is_pull_request && !event.same_repository) RETURN_IF_ERROR(CheckBuildsForks(repo));
   ASSIGN_OR_RETURN(const Mirrors::Resolved found,
                    CommitOfEvent(tools.mirrors, Mirrors::Remote::OfRepo(repo), event));
   RunOrigin origin = AtCommit(repo, found);
   v1::Run& run = origin.run;
   if (event.pull_request != 0) run.set_pull_request(event.pull_request);
-  run.set_scope(ScopeOfRef(repo, found, event.pull_request != 0 || PullRequestOf(event.ref),
-                           event.same_repository));
+  run.set_scope(ScopeOfRef(repo, found, is_pull_request, event.same_repository));
   run.set_event(event.name);
   run.set_actor(Printable(event.actor));
   run.set_delivery_id(event.delivery_id);

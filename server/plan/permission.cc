@@ -1,10 +1,10 @@
 #include "server/plan/permission.h"
 
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/api/terms.h"
@@ -20,20 +20,16 @@ bool IsOrdinaryNetwork(const std::string& network) {
   return network.empty() || network == "default" || network == "bridge" || network == "none";
 }
 
-// An unprotected run whose repository names no pool for it takes the default one, unless that is
-// where some repository builds its releases.
-absl::Status CheckDefaultPoolIsOpen(Database& database, const v1::Repo& own) {
+absl::StatusOr<std::set<std::string>> PoolsKeptByOthers(Database& database,
+                                                        const std::string& own) {
   ASSIGN_OR_RETURN(const std::vector<v1::Repo> repos, ListRepos(database, "", -1));
-  const auto reserves = [](const v1::Repo& repo) {
-    return absl::c_linear_search(repo.protected_pools(), kDefaultPool);
-  };
-  if (absl::c_none_of(repos, reserves)) return absl::OkStatus();
-  return absl::PermissionDeniedError(
-      absl::StrCat("the pool \"", kDefaultPool, "\" is kept for protected runs, and ", own.name(),
-                   " names no pool for its others; an admin names one ",
-                   own.url().empty() ? "by registering the repository, and then " : "",
-                   "with \"buildctl-ml repo set ", own.url().empty() ? "NAME" : own.name(),
-                   " --unprotected-pool POOL\""));
+  std::set<std::string> pools;
+  for (const v1::Repo& repo : repos) {
+    if (repo.name() != own)
+      pools.insert(repo.protected_pools().begin(), repo.protected_pools().end());
+  }
+  pools.erase(kAnyPool);
+  return pools;
 }
 
 }  // namespace
@@ -54,13 +50,23 @@ absl::StatusOr<Privileges> ReadPrivileges(Database& database, const v1::Run& run
   absl::StatusOr<v1::Repo> repo = ReadRepo(database, run.repository());
   if (absl::IsNotFound(repo.status())) repo.emplace().set_name(run.repository());
   RETURN_IF_ERROR(repo.status());
-  if (TrustOf(run.scope()) == Trust::kUnprotected && repo->unprotected_pools().empty()) {
-    RETURN_IF_ERROR(CheckDefaultPoolIsOpen(database, *repo));
-  }
-  return Privileges(*std::move(repo), run.scope(), IsAdminsRun(run, plan));
+  // A fork's run that is retried, or was waiting, after fork builds were turned off.
+  if (TrustOf(run.scope()) == Trust::kFork) RETURN_IF_ERROR(CheckBuildsForks(*repo));
+  ASSIGN_OR_RETURN(std::set<std::string> kept, PoolsKeptByOthers(database, run.repository()));
+  return Privileges(*std::move(repo), run.scope(), IsAdminsRun(run, plan), std::move(kept));
+}
+
+absl::Status CheckBuildsForks(const v1::Repo& repo) {
+  if (repo.fork_builds()) return absl::OkStatus();
+  return absl::PermissionDeniedError(
+      absl::StrCat("pull requests from forks of ", repo.name(),
+                   " are not built; an admin allows them with \"buildctl-ml repo set ", repo.name(),
+                   " --fork-builds\""));
 }
 
 absl::Status CheckPrivileges(const Privileges& privileges, const pipeline::Job& job, bool dry_run) {
+  // The server itself does these two, so they need no pool.
+  if (!job.publish && !job.mirror) RETURN_IF_ERROR(privileges.RequirePool());
   std::vector<std::string> refusals;
   const auto require = [&](bool asked, Privilege privilege, absl::string_view use) {
     const absl::Status held = asked ? privileges.Require(privilege, use) : absl::OkStatus();

@@ -22,6 +22,9 @@ absl::StatusOr<Privileges> ReadPrivileges(Database& database, const v1::Run& run
 // the run's.
 absl::Status CheckPrivileges(const Privileges& privileges, const pipeline::Job& job, bool dry_run);
 
+// kPermissionDenied unless the repository builds pull requests from forks.
+absl::Status CheckBuildsForks(const v1::Repo& repo);
+
 }  // namespace buildml::server
 
 #endif  // SERVER_PLAN_PERMISSION_H_

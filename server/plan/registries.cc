@@ -1,20 +1,39 @@
 #include "server/plan/registries.h"
 
 #include "absl/strings/str_cat.h"
+#include "server/grants/sharing.h"
+#include "server/source/fork_hosts.h"
+#include "server/store/repos.h"
 
 namespace buildml::server {
 namespace {
 
 std::string PinName(const std::string& image) { return "image digest " + image; }
 
+// If the database cannot be read, the run has no shared login, and a registry's refusal says so.
+bool GetsShared(const PlanTools& tools, const std::string& repository, const std::string& scope) {
+  return !tools.settings.registries.empty() &&
+         tools.readers.Get(GetsSharedCredentials, repository, scope).value_or(false);
+}
+
+absl::Status CheckHost(const PlanTools& tools, const std::string& repository,
+                       const std::string& scope, const std::string& host) {
+  if (TrustOf(scope) != Trust::kFork) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const v1::Repo repo, tools.readers.Get(ReadRepo, repository));
+  return CheckForkMayReach(repo, host);
+}
+
 }  // namespace
 
 Registries::Registries(const PlanTools& tools, const std::string& repository,
                        const std::string& scope, std::function<bool()> cancelled)
     : tools_(tools),
-      access_(tools.settings.registries, repository, scope),
+      access_(tools.settings.registries, repository, scope, GetsShared(tools, repository, scope)),
       cancelled_(std::move(cancelled)),
-      client_({.logins = access_.Logins(), .cancelled = cancelled_}) {}
+      may_reach_([&tools, repository, scope](const std::string& host) {
+        return CheckHost(tools, repository, scope, host);
+      }),
+      client_({.logins = access_.Logins(), .cancelled = cancelled_, .may_reach = may_reach_}) {}
 
 absl::Status Registries::CheckTag(const std::string& tag) const {
   ASSIGN_OR_RETURN(const ImageReference reference, ImageReference::Parse(tag));
@@ -29,16 +48,24 @@ absl::Status Registries::Do(const std::function<absl::Status(registry::Client&)>
 
 absl::StatusOr<std::string> Registries::Digest(const ImageReference& image) {
   std::string digest;
-  RETURN_IF_ERROR(Do([&](registry::Client& client) -> absl::Status {
+  const absl::Status status = Do([&](registry::Client& client) -> absl::Status {
     ASSIGN_OR_RETURN(digest, client.Digest(image));
     return absl::OkStatus();
-  }));
-  return digest;
+  });
+  if (status.ok()) return digest;
+  const std::string why = absl::IsPermissionDenied(status) ? access_.WhyNoLogin(image) : "";
+  if (why.empty()) return status;
+  return absl::PermissionDeniedError(absl::StrCat(status.message(), "; ", why));
 }
 
 absl::StatusOr<std::string> Registries::PinDigest(Pinboard& pins, const std::string& name) {
   ASSIGN_OR_RETURN(const ImageReference image, ImageReference::Parse(name));
-  if (!image.digest.empty()) return image.digest;
+  if (!image.digest.empty() && !access_.OthersLogInFor(image)) {
+    // The server asks nobody, but an agent will pull it.
+    const std::string repository = image.Repository();
+    RETURN_IF_ERROR(may_reach_(repository.substr(0, repository.find('/'))));
+    return image.digest;
+  }
   return pins.Pin(PinName(name), [&] { return Digest(image); });
 }
 

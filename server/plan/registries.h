@@ -25,7 +25,8 @@ class Registries {
   // Calls `call` with the client until the registry is no longer unavailable.
   absl::Status Do(const std::function<absl::Status(registry::Client&)>& call);
   absl::StatusOr<std::string> Digest(const ImageReference& image);
-  // The digest that `name` has for the whole run.
+  // The digest that `name` has for the whole run. A name that has a digest is looked up only if
+  // other runs have a login for it that this one lacks.
   absl::StatusOr<std::string> PinDigest(Pinboard& pins, const std::string& name);
   // The same as "host/name@sha256:…".
   absl::StatusOr<std::string> PinReference(Pinboard& pins, const std::string& name);
@@ -35,6 +36,7 @@ class Registries {
   const PlanTools& tools_;
   const RegistryAccess access_;
   const std::function<bool()> cancelled_;
+  const std::function<absl::Status(const std::string& host)> may_reach_;
   registry::Client client_;
 };
 

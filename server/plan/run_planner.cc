@@ -41,7 +41,7 @@ Need NeedOf(const pipeline::Job& job, const std::string& default_arch,
                .container = job.image || job.bake,
                .bake = job.bake.has_value(),
                .engine = job.engine};
-  for (std::string& pool : privileges.Pools()) need.requirements.add_pools(std::move(pool));
+  privileges.PutPools(need.requirements);
   return need;
 }
 
@@ -245,6 +245,11 @@ absl::StatusOr<Prepared::Answer> RunPlanner::BuildWork(const v1::Run& run,
   v1::JobSpec& spec = *plan->mutable_spec();
   spec.set_repository(run.repository());
   spec.set_scope(run.scope());
+  for (v1::SecretUse& use : *spec.mutable_secrets()) {
+    ASSIGN_OR_RETURN(const SealedSecret granted,
+                     tools_.readers.Get(GrantSecret, run.repository(), run.scope(), use.name()));
+    use.set_revision(granted.secret.revision());
+  }
   *spec.mutable_requirements() = need.requirements;
   spec.mutable_inputs()->Assign(inputs.begin(), inputs.end());
   if (const std::optional<v1::Hold> hold = HoldOf(plan_, cell)) *spec.mutable_hold() = *hold;

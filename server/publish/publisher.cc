@@ -9,6 +9,7 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "server/grants/scope.h"
+#include "server/grants/sharing.h"
 #include "server/index/catalog.h"
 #include "server/index/routes.h"
 #include "server/publish/bucket.h"
@@ -76,6 +77,8 @@ class Shipment {
               .is_admin = trust == Trust::kAdmin,
               .is_trusted = trust == Trust::kAdmin || trust == Trust::kProtected ||
                             (plan.by_admin() && trust != Trust::kFork)};
+    ASSIGN_OR_RETURN(asker_.gets_shared,
+                     GetsSharedCredentials(database, asker_.repository, record.run().scope()));
     for (const int index : group_.jobs) {
       ASSIGN_OR_RETURN(const records::JobRecord job, ReadJob(database, {group_.run, index}));
       const records::Publish& publish = jobs_.emplace_back(job.release().publish());

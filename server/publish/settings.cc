@@ -9,6 +9,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/http/client.h"
+#include "server/grants/sharing.h"
 
 namespace buildml::server::publish {
 namespace {
@@ -18,7 +19,7 @@ Grant ReadGrant(ConfigMap& map) {
   map.Read("repositories", grant.repositories);
   map.Read("unprotected", grant.unprotected);
   if (map.Has("repositories") && grant.repositories.empty()) {
-    map.Fail("repositories", "name at least one, or leave the key out for all");
+    map.Fail("repositories", "name at least one, or leave the key out");
   }
   return grant;
 }
@@ -88,8 +89,15 @@ BucketRule ReadBucketRule(ConfigMap& map) {
 }
 
 bool Serves(const Grant& grant, const Asker& asker) {
-  return asker.is_admin || grant.repositories.empty() ||
+  return asker.is_admin || (grant.repositories.empty() && asker.gets_shared) ||
          absl::c_linear_search(grant.repositories, asker.repository);
+}
+
+// The end of a refusal, for an entry that exists and does not serve the asker.
+std::string HowToBeServed(const Grant& grant, const Asker& asker) {
+  return absl::StrCat(
+      "; name it in that entry's \"repositories\"",
+      grant.repositories.empty() ? ", " + HowToShareCredentials(asker.repository) : "");
 }
 
 }  // namespace
@@ -129,28 +137,36 @@ Settings ReadPublishingSettings(ConfigMap& map) {
 absl::StatusOr<const RepositoryRule*> FindRepository(const Settings& settings,
                                                      const std::string& name, const Asker& asker) {
   std::vector<std::string> served;
+  std::string advice;
   for (const RepositoryRule& rule : settings.repositories) {
-    if (!Serves(rule.grant, asker)) continue;
+    if (!Serves(rule.grant, asker)) {
+      if (rule.name == name) advice = HowToBeServed(rule.grant, asker);
+      continue;
+    }
     if (rule.name == name) return &rule;
     served.push_back(rule.name);
   }
-  return absl::PermissionDeniedError(
-      absl::StrCat("the server's publishing.package_repositories has none named \"", name,
-                   "\" for runs of ", asker.repository, DidYouMean(name, served)));
+  return absl::PermissionDeniedError(absl::StrCat(
+      "the server's publishing.package_repositories has none named \"", name, "\" for runs of ",
+      asker.repository, advice.empty() ? DidYouMean(name, served) : advice));
 }
 
 absl::StatusOr<const BucketRule*> FindBucket(const Settings& settings, const BucketUrl& url,
                                              const Asker& asker) {
   const BucketRule* closest = nullptr;
+  std::string advice;
   for (const BucketRule& rule : settings.buckets) {
-    if (!Serves(rule.grant, asker) || !absl::StartsWith(url.text + "/", rule.prefix + "/"))
+    if (!absl::StartsWith(url.text + "/", rule.prefix + "/")) continue;
+    if (!Serves(rule.grant, asker)) {
+      advice = HowToBeServed(rule.grant, asker);
       continue;
+    }
     if (closest == nullptr || rule.prefix.size() > closest->prefix.size()) closest = &rule;
   }
   if (closest != nullptr) return closest;
   return absl::PermissionDeniedError(
       absl::StrCat("the server's publishing.buckets has no prefix of ", url.text, " for runs of ",
-                   asker.repository));
+                   asker.repository, advice));
 }
 
 }  // namespace buildml::server::publish

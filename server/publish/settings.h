@@ -13,7 +13,7 @@ namespace buildml::server::publish {
 
 // The runs that may use a destination.
 struct Grant {
-  // Empty: all.
+  // Empty: those that get shared credentials.
   std::vector<std::string> repositories;
   // Also runs outside the protected scope.
   bool unprotected = false;
@@ -67,6 +67,8 @@ struct Asker {
   bool is_admin = false;
   // It is protected, or an admin started it.
   bool is_trusted = false;
+  // As GetsSharedCredentials.
+  bool gets_shared = false;
 };
 
 // These give the rule that serves the asker's repository. Errors name the setting that is missing.

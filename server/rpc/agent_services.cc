@@ -50,7 +50,7 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
   void Send(v1::AttachResponse message) override {
     std::unique_lock lock(mutex_);
     if (closing_) return;
-    assignments_.OnOrders(caller_.token, agent_, message);
+    assignments_.OnOrders(caller_.token, message);
     const v1::AttachResponse* const added = &outgoing_.emplace_back(std::move(message));
     if (std::exchange(writing_, true)) return;
     lock.unlock();
@@ -95,7 +95,7 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
       }
       if (report.has_outcome()) CheckOutputs(core_.blobs, *report.mutable_outcome());
     }
-    assignments_.DisownOthers(caller_.token, agent_, incoming_);
+    assignments_.DisownOthers(caller_.token, incoming_);
     {
       const std::scoped_lock lock(mutex_);
       if (closing_) return;
@@ -124,7 +124,7 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
 
   void OnDone() override {
     const std::shared_ptr<AttachCall> last = std::move(self_);
-    if (!agent_.empty()) assignments_.OnClosed(caller_.token, agent_);
+    if (!agent_.empty()) assignments_.OnClosed(caller_.token);
     core_.hub.OnClosed(last);
   }
 

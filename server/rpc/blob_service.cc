@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "buildml/v1/blobs.grpc.pb.h"
+#include "server/access/assignments.h"
 #include "server/rpc/services.h"
 
 namespace buildml::server {
@@ -30,7 +31,7 @@ class BlobCalls final : public v1::BlobService::Service {
 
   grpc::Status FinishUpload(Context* context, const v1::FinishUploadRequest* request,
                             v1::FinishUploadResponse*) override {
-    absl::Status status = CheckUpload(CallerOf(context), request->size());
+    absl::Status status = CheckDirectUpload(CallerOf(context), request->sha256(), request->size());
     if (status.ok()) {
       status = core_.blobs.FinishUpload(request->sha256(), request->size(),
                                         [context] { return context->IsCancelled(); });
@@ -59,10 +60,25 @@ class BlobCalls final : public v1::BlobService::Service {
         absl::StrCat("an artifact may hold up to ", FormatBytes(limit), " (limits.artifact_size)"));
   }
 
+  // The bucket takes no second copy of a blob, so it could not show that the caller has the bytes.
+  absl::Status CheckDirectUpload(const Caller& caller, const std::string& sha256, int64_t size) {
+    RETURN_IF_ERROR(CheckUpload(caller, size));
+    ASSIGN_OR_RETURN(const bool may_name, access_.assignments().MayName(caller, sha256));
+    return may_name ? absl::OkStatus()
+                    : absl::FailedPreconditionError("this file must be sent with UploadBlob");
+  }
+
   absl::Status Stat(const Caller& caller, const std::string& sha256,
                     v1::StatBlobResponse& response) {
     RETURN_IF_ERROR(access_.CheckWritesBlobs(caller));
     ASSIGN_OR_RETURN(const BlobStore::Progress held, core_.blobs.Claim(sha256));
+    ASSIGN_OR_RETURN(const bool may_name, access_.assignments().MayName(caller, sha256));
+    if (!may_name) {
+      if (access_.assignments().HasBegunUpload(caller, sha256)) {
+        response.set_size(core_.blobs.Received(sha256));
+      }
+      return absl::OkStatus();
+    }
     response.set_stored(held.stored);
     response.set_size(held.size);
     response.set_direct(core_.blobs.TakesDirectUploads());
@@ -75,18 +91,25 @@ class BlobCalls final : public v1::BlobService::Service {
     RETURN_IF_ERROR(CheckUpload(caller, message.size()));
     if (!has_message) return absl::InvalidArgumentError("the stream is empty");
     const std::string sha256 = message.sha256();
+    Assignments& assignments = access_.assignments();
+    ASSIGN_OR_RETURN(const bool may_name, assignments.MayName(caller, sha256));
+    if (!may_name && message.offset() == 0) assignments.OnUploadBegun(caller, sha256);
+    if (!may_name && !assignments.HasBegunUpload(caller, sha256)) {
+      return absl::AbortedError("the upload goes on from byte 0");
+    }
     bool is_first = true;
     const auto next = [&]() -> std::optional<std::string> {
       if (!std::exchange(is_first, false) && !reader.Read(&message)) return std::nullopt;
       core_.metrics.CountUpload(Bytes(std::ssize(message.data())));
       return std::move(*message.mutable_data());
     };
-    return core_.blobs.Write(sha256, message.size(), message.offset(), next);
+    RETURN_IF_ERROR(core_.blobs.Write(sha256, message.size(), message.offset(), next));
+    return may_name ? absl::OkStatus() : assignments.OnUploaded(caller, sha256);
   }
 
   absl::Status Prepare(const Caller& caller, const v1::PrepareUploadRequest& request,
                        v1::PrepareUploadResponse& response) {
-    RETURN_IF_ERROR(CheckUpload(caller, request.size()));
+    RETURN_IF_ERROR(CheckDirectUpload(caller, request.sha256(), request.size()));
     ASSIGN_OR_RETURN(const DirectUpload upload,
                      core_.blobs.PrepareUpload(request.sha256(), request.size()));
     response.set_received_bytes(upload.received);

@@ -41,7 +41,6 @@ absl::Status CheckRole(const Services& services, const Caller& caller, absl::str
   const MethodRule* const rule = RuleOf(services, path);
   if (rule == nullptr) return absl::UnimplementedError("the server has no such method");
   if (rule->roles.Has(caller.role)) return absl::OkStatus();
-  if (rule->roles.Has(Role::kAgent) && IsSharedAgentToken(caller)) return absl::OkStatus();
   return absl::PermissionDeniedError(absl::StrCat("the token \"", caller.name, "\" has the role ",
                                                   NameOf(caller.role), ", which may not call ",
                                                   rule->method));

@@ -18,6 +18,7 @@ namespace {
 constexpr int64_t kMostParts = 10000;
 constexpr int kTries = 3;
 constexpr Bytes kLargestReply = MiB(16);
+constexpr char kRefusalMark[] = "buildml/refused-by-bucket";
 
 http::Request::Method MethodOf(const std::string& name) {
   using Method = http::Request::Method;
@@ -46,9 +47,13 @@ absl::Status StatusOf(const http::Reply& reply) {
   const Element error = ParseXml(reply.body).value_or(Element());
   const std::string code = error.Text("Code");
   if (reply.status == 404 && code != "NoSuchBucket") return absl::NotFoundError("not found");
-  return absl::UnavailableError(absl::StrCat(
+  absl::Status failure = absl::UnavailableError(absl::StrCat(
       "HTTP ", reply.status,
       code.empty() ? "" : Printable(absl::StrCat(" ", code, ": ", error.Text("Message")))));
+  if (reply.status < 500 && reply.status != 408 && reply.status != 429) {
+    failure.SetPayload(kRefusalMark, absl::Cord());
+  }
+  return failure;
 }
 
 absl::Time TimeOf(const std::string& text, absl::Time otherwise) {
@@ -61,6 +66,8 @@ Query PartQuery(const Upload& upload, const Part& part) {
 }
 
 }  // namespace
+
+bool IsRefusal(const absl::Status& status) { return status.GetPayload(kRefusalMark).has_value(); }
 
 std::string Bucket::name() const {
   return absl::StrCat("s3://", settings_.bucket, "/", settings_.prefix);

@@ -38,8 +38,13 @@ struct Part {
   std::string etag;
 };
 
+// Whether the service answered that it will not do what was asked, as for a wrong key or a missing
+// bucket. Unlike an outage, that lasts until somebody acts.
+bool IsRefusal(const absl::Status& status);
+
 // Thread-safe. Keys are relative to the settings' prefix. Calls block. A missing object or upload
-// is kNotFound, and every other failure of the service, a refusal included, is kUnavailable.
+// is kNotFound, and every other failure of the service, a refusal included, is kUnavailable: a
+// build's upload waits for it to be mended.
 class Bucket {
  public:
   using Cancelled = std::function<bool()>;

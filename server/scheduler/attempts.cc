@@ -110,6 +110,8 @@ void Executions::EndAttempt(Execution& execution, v1::Outcome outcome, absl::Tim
   if (execution.record.stopping() || !PrepareRetry(execution, outcome, fleet_)) {
     return End(execution, std::move(outcome), execution.latest().id(), now);
   }
+  // Another attempt's outcome will be the execution's, so this one keeps its own files and values.
+  *execution.latest().mutable_outcome() = std::move(outcome);
   *execution.record.mutable_queue_time() = ToProto(now);
   Enqueue(execution, now);
   Touch(execution);

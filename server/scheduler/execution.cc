@@ -22,7 +22,9 @@ bool Execution::Serves(const v1::JobSpec& job) const {
   if (spec().hold().on_failure() != job.hold().on_failure()) return false;
   if (queued()) {
     // A protected build keeps to its own pools, whoever waits on it.
-    if (spec().scope() == job.scope() && !absl::c_equal(has.pools(), wants.pools())) return false;
+    const bool same_pools = absl::c_equal(has.pools(), wants.pools()) &&
+                            absl::c_equal(has.barred_pools(), wants.barred_pools());
+    if (spec().scope() == job.scope() && !same_pools) return false;
     return has.millicpus() == wants.millicpus() && has.memory_bytes() == wants.memory_bytes() &&
            has.disk_bytes() == wants.disk_bytes();
   }

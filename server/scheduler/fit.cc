@@ -95,6 +95,10 @@ std::string PoolMisfit(const Need& need, const v1::Host& host) {
   if (pool == kForkPool && (need.barred_from_forks || !absl::c_linear_search(pools, pool))) {
     return absl::StrCat("the host is in the pool \"", pool, "\", which takes only forks' jobs");
   }
+  if (absl::c_linear_search(need.requirements.barred_pools(), pool)) {
+    return absl::StrCat("the host is in the pool \"", pool,
+                        "\", which another repository keeps for its protected runs");
+  }
   if (pools.empty() || absl::c_linear_search(pools, pool)) return "";
   return absl::StrCat("the job runs only in the pool \"", absl::StrJoin(pools, "\" or \""),
                       "\" and the host is in \"", pool, "\"");
@@ -130,6 +134,9 @@ std::string Need::Signature() const {
   }
   for (const std::string& pool : requirements.pools()) {
     absl::StrAppend(&text, " in ", pool.size(), ":", pool);
+  }
+  for (const std::string& pool : requirements.barred_pools()) {
+    absl::StrAppend(&text, " not in ", pool.size(), ":", pool);
   }
   if (engine) text += " engine";
   if (barred_from_forks) text += " barred";

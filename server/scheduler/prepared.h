@@ -16,8 +16,10 @@
 namespace buildml::server {
 
 struct Prepared {
-  // Its `if` is false.
-  struct Skipped {};
+  struct Skipped {
+    // Empty: its `if` is false.
+    std::string reason;
+  };
   // It cannot start as written.
   struct Refused {
     std::string message;

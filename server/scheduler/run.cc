@@ -9,6 +9,21 @@
 #include "common/base/text.h"
 
 namespace buildml::server {
+namespace {
+
+// What the cells of one job have in common: "call/build" for "call[arch=arm]/build[python=3.12]".
+std::string WithoutAxes(const std::string& name) {
+  std::string plain;
+  int depth = 0;
+  for (const char c : name) {
+    if (c == '[') ++depth;
+    if (depth == 0) plain += c;
+    if (c == ']' && depth > 0) --depth;
+  }
+  return plain;
+}
+
+}  // namespace
 
 bool Passed(const v1::Job& job) {
   return job.state() == v1::JOB_STATE_SUCCEEDED ||
@@ -26,10 +41,12 @@ Run::Run(records::RunRecord record, std::vector<records::JobRecord> jobs)
     Job& job = jobs_[index];
     job.record = std::move(jobs[index]);
     job.remaining_path += FromProto(job.record.expected_time());
+    job.leads_to_release |= !job.record.release_group().empty();
     std::reverse(job.dependents.begin(), job.dependents.end());
     for (const int need : job.record.needs()) {
       BUILDML_CHECK(need >= 0 && need < index);
       jobs_[need].dependents.push_back(index);
+      jobs_[need].leads_to_release |= job.leads_to_release;
       jobs_[need].remaining_path = std::max(jobs_[need].remaining_path, job.remaining_path);
     }
   }
@@ -66,12 +83,16 @@ void Run::Start(absl::Time now) {
     if (state(index) != v1::JOB_STATE_WAITING) continue;
     const auto& needs = job(index).needs();
     const auto failed = std::find_if(needs.begin(), needs.end(), [this, index](int need) {
-      return HasEnded(state(need)) && !IsMet(need, index);
+      return HasEnded(state(need)) && !IsSettled(need, index);
     });
     if (failed != needs.end()) {
       Finish(index, v1::JOB_STATE_SKIPPED, SkipReason(*failed), now);
     } else if (jobs_[index].unmet == 0) {
-      Ready(index);
+      ReadyOrSkip(index, now);
+    }
+    if (!HasEnded(state(index))) continue;
+    for (const int next : jobs_[index].dependents) {
+      if (IsSettled(index, next)) --jobs_[next].unmet;
     }
   }
   EndIfDone(now);
@@ -96,15 +117,15 @@ void Run::EndJob(int index, v1::JobState state, const std::string& reason, absl:
     const int need = ended.back();
     ended.pop_back();
     for (const int next : jobs_[need].dependents) {
-      const bool passed = IsMet(need, next);
-      if (passed) --jobs_[next].unmet;
+      const bool settled = IsSettled(need, next);
+      if (settled) --jobs_[next].unmet;
       if (this->state(next) != v1::JOB_STATE_WAITING) continue;
-      if (!passed) {
+      if (!settled) {
         Finish(next, v1::JOB_STATE_SKIPPED, SkipReason(need), now);
-        ended.push_back(next);
       } else if (jobs_[next].unmet == 0) {
-        Ready(next);
+        ReadyOrSkip(next, now);
       }
+      if (HasEnded(this->state(next))) ended.push_back(next);
     }
   }
   EndIfDone(now);
@@ -123,8 +144,8 @@ const std::vector<int>* Run::TakeChangedReleaseGroup() {
 }
 
 bool Run::SpoilsReleaseGroup(int index) const {
-  if (state(index) == v1::JOB_STATE_SKIPPED) return job(index).job().reason() != kIfIsFalse;
-  return HasEnded(state(index)) && state(index) != v1::JOB_STATE_SUCCEEDED;
+  return HasEnded(state(index)) && state(index) != v1::JOB_STATE_SUCCEEDED &&
+         !jobs_[index].left_out;
 }
 
 void Run::Park(int index) {
@@ -151,6 +172,24 @@ void Run::StartRelease(int index, absl::Time now) {
 bool Run::IsMet(int need, int index) const {
   return job(index).release_group().empty() ? Passed(job(need).job())
                                             : state(need) == v1::JOB_STATE_SUCCEEDED;
+}
+
+bool Run::IsSettled(int need, int index) const {
+  return IsMet(need, index) || (jobs_[index].leads_to_release && jobs_[need].left_out);
+}
+
+bool Run::IsLeftOut(int index) const {
+  if (state(index) != v1::JOB_STATE_SKIPPED || !jobs_[index].leads_to_release) return false;
+  if (job(index).job().reason() == kIfIsFalse) return true;
+  const auto is_met = [this, index](int need) { return IsMet(need, index); };
+  if (std::ranges::all_of(job(index).needs(), is_met)) return job(index).release_group().empty();
+  // By needed job, whether all of its cells that this one needs are left out.
+  std::map<std::string, bool> all_left_out;
+  for (const int need : job(index).needs()) {
+    all_left_out.try_emplace(WithoutAxes(job(need).job().name()), true).first->second &=
+        jobs_[need].left_out;
+  }
+  return std::ranges::any_of(all_left_out, [](const auto& entry) { return entry.second; });
 }
 
 std::vector<int> Run::UnreleasedWith(int index) const {
@@ -203,6 +242,10 @@ absl::Status Run::Reset(const std::vector<int>& chosen, const std::set<int>& exp
     if (old.state() == v1::JOB_STATE_SUCCEEDED && asked_for.contains(index)) {
       record.set_bypass_cache("it was retried after it had succeeded");
     }
+    const auto& earlier = record.earlier_execution_ids();
+    if (old.execution_id() != 0 && (earlier.empty() || *earlier.rbegin() != old.execution_id())) {
+      record.add_earlier_execution_ids(old.execution_id());
+    }
     record.clear_miss_reason();
     record.clear_cancel_reason();
     record.clear_release();
@@ -238,7 +281,8 @@ void Run::Recount() {
     Count(job(index).job(), 1);
     const auto& needs = job(index).needs();
     jobs_[index].unmet = static_cast<int>(std::count_if(
-        needs.begin(), needs.end(), [this, index](int need) { return !IsMet(need, index); }));
+        needs.begin(), needs.end(), [this, index](int need) { return !IsSettled(need, index); }));
+    jobs_[index].left_out = IsLeftOut(index);
   }
 }
 
@@ -266,13 +310,17 @@ void Run::Count(const v1::Job& job, int sign) {
 void Run::Finish(int index, v1::JobState state, const std::string& reason, absl::Time now) {
   BUILDML_CHECK(HasEnded(state) && !HasEnded(this->state(index)));
   SetState(index, state, reason);
+  jobs_[index].left_out = IsLeftOut(index);
   EditJob(index).clear_releasing();
   v1::Job& job = *EditJob(index).mutable_job();
   if (state == v1::JOB_STATE_CANCELLED) job.set_failure(v1::FAILURE_KIND_CANCELLED);
   *job.mutable_end_time() = ToProto(now);
 }
 
-void Run::Ready(int index) {
+void Run::ReadyOrSkip(int index, absl::Time now) {
+  for (const int need : job(index).needs()) {
+    if (!IsMet(need, index)) return Finish(index, v1::JOB_STATE_SKIPPED, SkipReason(need), now);
+  }
   SetState(index, v1::JOB_STATE_PREPARING, "");
   ready_.push_back(index);
 }
@@ -283,8 +331,13 @@ void Run::EndIfDone(absl::Time now) {
   if (run().counts().pending() + run().counts().running() > 0) return;
   std::vector<std::string> failed;
   std::vector<std::string> cancelled;
+  const v1::Job* unpublished = nullptr;
   for (const Job& entry : jobs_) {
     const v1::Job& job = entry.record.job();
+    if (unpublished == nullptr && !entry.record.release_group().empty() &&
+        job.state() == v1::JOB_STATE_SKIPPED && !entry.left_out && !job.allow_failure()) {
+      unpublished = &job;
+    }
     if (job.state() == v1::JOB_STATE_FAILED && !job.allow_failure()) failed.push_back(job.name());
     if (job.state() == v1::JOB_STATE_CANCELLED) cancelled.push_back(job.name());
   }
@@ -300,6 +353,10 @@ void Run::EndIfDone(absl::Time now) {
     run.set_state(v1::RUN_STATE_CANCELLED);
     run.set_reason(absl::StrCat(ListSome(cancelled, 3), cancelled.size() == 1 ? " was" : " were",
                                 " cancelled"));
+  } else if (unpublished != nullptr) {
+    run.set_state(v1::RUN_STATE_FAILED);
+    run.set_reason(
+        absl::StrCat(unpublished->name(), " published nothing: ", unpublished->reason()));
   } else {
     run.set_state(v1::RUN_STATE_SUCCEEDED);
     run.clear_reason();

@@ -78,18 +78,30 @@ class Run {
   struct Job {
     records::JobRecord record;
     std::vector<int> dependents;
-    // Needs that are not met.
+    // Needs that are not settled.
     int unmet = 0;
+    // It is in a release group, or a job that is in one comes after it.
+    bool leads_to_release = false;
+    // As IsLeftOut.
+    bool left_out = false;
     absl::Duration remaining_path;
   };
 
   // Whether the job at `index` may go on, as far as `need` is concerned.
   bool IsMet(int need, int index) const;
+  // Whether it is met, or is left out of a release. A job that leads to a release waits for all of
+  // its needs before it is skipped for such a one, to see whether it lost a job or only a cell.
+  bool IsSettled(int need, int index) const;
+  // Whether a job that leads to a release was skipped on purpose: on its own account, or since it
+  // needs a job that is left out whole. One that lost only some cells of a job is a release cut
+  // short.
+  bool IsLeftOut(int index) const;
   std::vector<int> UnreleasedWith(int index) const;
   void Recount();
   void Count(const v1::Job& job, int sign);
   void Finish(int index, v1::JobState state, const std::string& reason, absl::Time now);
-  void Ready(int index);
+  // For a job whose needs are all settled.
+  void ReadyOrSkip(int index, absl::Time now);
   std::string SkipReason(int need) const;
   void EndIfDone(absl::Time now);
   std::set<int> ResetClosure(const std::vector<int>& chosen, const std::set<int>& expired) const;

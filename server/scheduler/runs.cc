@@ -18,6 +18,15 @@ std::string RunningReason(const v1::Attempt& attempt, const std::string& cancel_
                           FromProto(attempt.hold_end_time()), absl::UTCTimeZone());
 }
 
+// A job that must not take a stored result must not take BuildKit's stored steps either.
+std::shared_ptr<const records::ExecutionPlan> WithoutBuildCache(
+    std::shared_ptr<const records::ExecutionPlan> plan) {
+  if (!plan->spec().has_bake()) return plan;
+  auto copy = std::make_shared<records::ExecutionPlan>(*plan);
+  copy->mutable_spec()->mutable_bake()->set_no_cache(true);
+  return copy;
+}
+
 }  // namespace
 
 const Run* Runs::Find(RunId id) const {
@@ -73,7 +82,8 @@ void Runs::OnPrepared(const Prepared& prepared, absl::Time now) {
   } else if (const auto* refused = std::get_if<Prepared::Refused>(&prepared.answer)) {
     Fail(job, Failure(v1::FAILURE_KIND_SETUP, refused->message), now);
   } else {
-    run.EndJob(job.index, v1::JOB_STATE_SKIPPED, kIfIsFalse, now);
+    const std::string& reason = std::get<Prepared::Skipped>(prepared.answer).reason;
+    run.EndJob(job.index, v1::JOB_STATE_SKIPPED, reason.empty() ? kIfIsFalse : reason, now);
   }
 }
 
@@ -271,7 +281,9 @@ void Runs::Begin(JobRef job, const Prepared::Work& work, absl::Time now) {
     // paths go first, and yet no stream of newer runs can keep a short one waiting for ever.
     const absl::Time due = FromProto(run.run().create_time()) - run.remaining_path(job.index);
     *fresh.mutable_rank_time() = ToProto(settings_.policies.longest_path ? due : now);
-    execution = &executions_.Create(work.plan, std::move(fresh), now);
+    execution = &executions_.Create(
+        record.bypass_cache().empty() ? work.plan : WithoutBuildCache(work.plan), std::move(fresh),
+        now);
   }
   record.mutable_job()->set_execution_id(execution->record.id());
   if (!execution->ended()) subscribers_[execution->id()].insert(job);

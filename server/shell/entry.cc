@@ -23,10 +23,11 @@ absl::StatusOr<LiveJob> FindLiveJob(Core& core, RunId run, const std::string& se
     return not_live(" has ended; `run --hold-on-failure` keeps a job that fails");
   }
   LiveJob live = {.name = job.name()};
-  if (job.attempts().empty()) return not_live(" has not started");
+  const v1::Attempt* const latest = LatestAttempt(job);
+  if (latest == nullptr) return not_live(" has not started");
   // The stored phase may lag behind the scheduler's.
   RETURN_IF_ERROR(core.loop.Call([&](Turn& turn) {
-    const Execution* const execution = turn.scheduler.FindAttempt(job.attempts().rbegin()->id());
+    const Execution* const execution = turn.scheduler.FindAttempt(latest->id());
     if (execution == nullptr) return not_live(" is not running");
     live.attempt = execution->latest();
     live.scope = execution->spec().scope();

@@ -70,6 +70,20 @@ absl::Status Database::RunScript(const std::string& sql) {
   return code == SQLITE_OK ? absl::OkStatus() : Failure();
 }
 
+absl::Status Database::DefineFunction(const char* name, BlobFunction function) {
+  const auto call = [](sqlite3_context* context, int /*count*/, sqlite3_value** arguments) {
+    const auto* const bytes = static_cast<const char*>(sqlite3_value_blob(*arguments));
+    const std::string given(bytes == nullptr ? "" : bytes, sqlite3_value_bytes(*arguments));
+    const std::optional<std::string> result =
+        reinterpret_cast<BlobFunction>(sqlite3_user_data(context))(given);
+    if (!result) return sqlite3_result_error(context, "the database holds a damaged record", -1);
+    sqlite3_result_blob64(context, result->data(), result->size(), SQLITE_TRANSIENT);
+  };
+  const int code = sqlite3_create_function(
+      handle_, name, 1, SQLITE_UTF8, reinterpret_cast<void*>(function), call, nullptr, nullptr);
+  return code == SQLITE_OK ? absl::OkStatus() : Failure();
+}
+
 absl::Status Database::Execute(absl::string_view sql, SqlValues values) {
   return Query(sql, values, [](const Row&) { return absl::OkStatus(); });
 }

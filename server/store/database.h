@@ -92,6 +92,10 @@ class Database {
     return std::move(messages.front());
   }
 
+  // Gives SQL a function from one blob to another. No value from it fails the statement.
+  using BlobFunction = std::optional<std::string> (*)(const std::string&);
+  absl::Status DefineFunction(const char* name, BlobFunction function);
+
   // Rows that the last statement changed.
   int64_t changes() const;
   // Rows changed since the connection was opened.

@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/api/data_folder.h"
 #include "common/base/log.h"
+#include "server/store/record_upgrades.h"
 
 namespace buildml::server {
 namespace {
@@ -26,6 +27,7 @@ absl::Status BackUpBeforeUpgrade(Database& database, const Path& data_dir, int64
 }  // namespace
 
 absl::Status Migrate(Database& database, const std::vector<std::string>& scripts) {
+  RETURN_IF_ERROR(DefineRecordUpgrades(database));
   return database.Transact([&]() -> absl::Status {
     ASSIGN_OR_RETURN(int64_t version, database.Int("PRAGMA user_version"));
     if (version > std::ssize(scripts) || version < 0) {

@@ -50,7 +50,9 @@ absl::Status SaveRepo(Database& database, const v1::Repo& repo) {
 }
 
 absl::Status DeleteRepo(Database& database, const std::string& name) {
-  RETURN_IF_ERROR(ReadRepo(database, name).status());
+  ASSIGN_OR_RETURN(const v1::Repo repo, ReadRepo(database, name));
+  RETURN_IF_ERROR(
+      database.Execute("INSERT OR REPLACE INTO removed_repos VALUES (?, ?)", {name, repo.url()}));
   for (const char* table : {"repo_credentials", "secrets", "deliveries", "schedules", "polled_refs",
                             "commit_statuses"}) {
     RETURN_IF_ERROR(
@@ -65,6 +67,12 @@ absl::Status DeleteRepo(Database& database, const std::string& name) {
       "INSERT OR IGNORE INTO run_pins SELECT id, ?, x'' FROM runs WHERE repository = ?",
       {kRepoRemovedPin, name}));
   return database.Execute("DELETE FROM repos WHERE name = ?", {name});
+}
+
+absl::StatusOr<std::string> UrlOfRemovedRepo(Database& database, const std::string& name) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> found,
+                   database.Texts("SELECT url FROM removed_repos WHERE name = ?", {name}));
+  return found.empty() ? "" : found.front();
 }
 
 absl::StatusOr<bool> WasRepoRemoved(Database& database, RunId run) {

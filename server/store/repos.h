@@ -22,6 +22,8 @@ absl::Status SaveRepo(Database& database, const v1::Repo& repo);
 // With its credentials, secrets, stored results, rights to indexes, deliveries, schedules and
 // statuses, so that another repository of that name inherits none of them.
 absl::Status DeleteRepo(Database& database, const std::string& name);
+// Empty if no repository of that name was ever removed.
+absl::StatusOr<std::string> UrlOfRemovedRepo(Database& database, const std::string& name);
 // Whether a run's repository was deleted after the run began, whatever has its name now.
 absl::StatusOr<bool> WasRepoRemoved(Database& database, RunId run);
 // Those that have not ended, newest first.

@@ -19,6 +19,38 @@ absl::StatusOr<std::vector<int>> Indices(Database& database, absl::string_view s
   return indices;
 }
 
+// Moves an execution's attempts to the end of the job's, and numbers them on from those.
+void AddAttempts(records::ExecutionRecord& execution, bool expired, bool before_retry,
+                 v1::Job& job) {
+  for (v1::Attempt& attempt : *execution.mutable_attempts()) {
+    if (before_retry && attempt.id() == execution.final_attempt_id()) {
+      attempt.mutable_outcome()->mutable_outputs()->MergeFrom(execution.outcome().outputs());
+      *attempt.mutable_outcome()->mutable_values() = execution.outcome().values();
+    }
+    attempt.set_number(job.attempts_size() + 1);
+    attempt.set_expired(expired);
+    attempt.set_before_retry(before_retry);
+    *job.add_attempts() = std::move(attempt);
+  }
+}
+
+absl::Status AddEarlierAttempts(Database& database, records::JobRecord& record) {
+  std::vector<int64_t> ids(record.earlier_execution_ids().begin(),
+                           record.earlier_execution_ids().end());
+  // After a retry, a job can take the same stored result again, or rejoin the same build.
+  if (!ids.empty() && ids.back() == record.job().execution_id()) ids.pop_back();
+  for (const int64_t id : ids) {
+    RETURN_IF_ERROR(database.Query(
+        "SELECT record, state = 'expired' FROM executions WHERE id = ?", {id},
+        [&record](const Row& row) -> absl::Status {
+          ASSIGN_OR_RETURN(auto execution, row.Parse<records::ExecutionRecord>(0));
+          AddAttempts(execution, row.Int(1) != 0, /*before_retry=*/true, *record.mutable_job());
+          return absl::OkStatus();
+        }));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<std::optional<v1::Run>> FindSubmission(Database& database,
@@ -114,12 +146,13 @@ absl::StatusOr<records::JobRecord> ReadJob(Database& database, JobRef job) {
   RETURN_IF_ERROR(database.Query(
       "SELECT jobs.record, executions.record, executions.state = 'expired' FROM jobs "
       "LEFT JOIN executions ON id = execution_id WHERE run_id = ? AND position = ?",
-      {Raw(job.run), int64_t{job.index}}, [&found](const Row& row) -> absl::Status {
+      {Raw(job.run), int64_t{job.index}}, [&](const Row& row) -> absl::Status {
         ASSIGN_OR_RETURN(found, row.Parse<records::JobRecord>(0));
         ASSIGN_OR_RETURN(auto execution, row.Parse<records::ExecutionRecord>(1));
+        RETURN_IF_ERROR(AddEarlierAttempts(database, *found));
         v1::Job& whole = *found->mutable_job();
         whole.set_expired(row.Int(2) != 0);
-        whole.mutable_attempts()->Swap(execution.mutable_attempts());
+        AddAttempts(execution, whole.expired(), /*before_retry=*/false, whole);
         // A job that was cancelled has no claim on what its build made for others.
         if (whole.state() == v1::JOB_STATE_SUCCEEDED || whole.state() == v1::JOB_STATE_FAILED) {
           whole.mutable_outputs()->Swap(execution.mutable_outcome()->mutable_outputs());

@@ -42,8 +42,9 @@ absl::Status DeleteSecret(Database& database, const std::string& repository,
   RETURN_IF_ERROR(database.Execute("DELETE FROM secrets WHERE repository = ? AND name = ?",
                                    {repository, name}));
   if (database.changes() != 0) return absl::OkStatus();
-  return absl::NotFoundError(absl::StrCat("there is no secret ", name, " for ",
-                                          repository.empty() ? "all repositories" : repository));
+  return absl::NotFoundError(
+      absl::StrCat("there is no secret ", name,
+                   repository.empty() ? " that names no repository" : " for " + repository));
 }
 
 }  // namespace buildml::server

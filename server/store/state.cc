@@ -13,12 +13,17 @@ namespace {
 
 constexpr char kDamagedPlan[] = "the database holds a damaged record";
 
+absl::Status KeepFiles(Database& database, int64_t execution_id, const v1::Outcome& outcome) {
+  for (const v1::File& file : outcome.outputs()) {
+    RETURN_IF_ERROR(database.Execute("INSERT OR IGNORE INTO execution_files VALUES (?, ?, ?)",
+                                     {file.sha256(), execution_id, file.size()}));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status SaveEnding(Database& database, const records::ExecutionPlan& plan,
                         const records::ExecutionRecord& record) {
-  for (const v1::File& file : record.outcome().outputs()) {
-    RETURN_IF_ERROR(database.Execute("INSERT OR IGNORE INTO execution_files VALUES (?, ?, ?)",
-                                     {file.sha256(), record.id(), file.size()}));
-  }
+  RETURN_IF_ERROR(KeepFiles(database, record.id(), record.outcome()));
   // Whoever entered a job with a shell may have made its outputs anything.
   if (Succeeded(record.outcome()) && !plan.key().empty() && !record.outcome().entered()) {
     RETURN_IF_ERROR(database.Execute(
@@ -50,6 +55,9 @@ absl::Status SaveExecution(Database& database, const ChangedExecution& change, a
         database.Execute("INSERT INTO execution_plans VALUES (?, ?, ?, ?, ?, ?, ?)",
                          {record.id(), plan.spec().repository(), plan.spec().scope(), plan.job(),
                           plan.key(), plan.run_id(), Blob{plan.SerializeAsString()}}));
+  }
+  for (const v1::Attempt& attempt : record.attempts()) {
+    RETURN_IF_ERROR(KeepFiles(database, record.id(), attempt.outcome()));
   }
   return record.has_outcome() ? SaveEnding(database, plan, record) : absl::OkStatus();
 }

@@ -77,9 +77,10 @@ Page JobPage(const View& view, const v1::Run& run, const v1::ExplainJobResponse&
   Html attempts;
   for (const v1::Attempt& each : job.attempts()) attempts += AttemptRow(address, each);
   Html files;
-  for (const v1::File& file : job.outputs()) {
-    files += TableRow({FileLink(view, run.id(), job, file), FormatBytes(Bytes(file.size())),
-                       Tag("code", file.sha256())});
+  const v1::Attempt* const chosen = ChosenAttempt(job, attempt);
+  for (const v1::File& file : chosen == nullptr ? job.outputs() : OutputsOf(job, *chosen)) {
+    files += TableRow({FileLink(view, run.id(), job, file, attempt),
+                       FormatBytes(Bytes(file.size())), Tag("code", file.sha256())});
   }
   const std::string log = absl::StrCat(address, "/log?attempt=", attempt);
   const Html heading =
@@ -92,7 +93,7 @@ Page JobPage(const View& view, const v1::Run& run, const v1::ExplainJobResponse&
                      Section("Attempts", Table({"Log", "State", "Agent", "Details"}, attempts)) +
                      Section("Downloads", Table({"File", "Size", "SHA-256"}, files)),
           .live = !HasEnded(job.state()),
-          .lasting = job.expired()
+          .lasting = chosen != nullptr && chosen->expired()
                          ? Section("Log", Tag("p", "dim", "Retention has removed it."))
                          : Tag("section",
                                heading + Html::Element(

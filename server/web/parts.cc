@@ -65,10 +65,20 @@ std::string SourceOf(const v1::Run& run) {
   return std::string(absl::StripPrefix(ref, "refs/heads/"));
 }
 
-Html FileLink(const View& view, int64_t run, const v1::Job& job, const v1::File& file) {
-  if (job.expired()) return Html(file.path()) + Tag("span", "dim", " (expired)");
-  return Link(view.JobAddress(run, job.index()) + "/files/" + PercentEncodePath(file.path()),
-              file.path());
+const v1::Attempt* ChosenAttempt(const v1::Job& job, int64_t number) {
+  return number == 0 ? MainAttempt(job) : &job.attempts(static_cast<int>(number) - 1);
+}
+
+Html FileLink(const View& view, int64_t run, const v1::Job& job, const v1::File& file,
+              int64_t attempt) {
+  const v1::Attempt* const maker = ChosenAttempt(job, attempt);
+  if (maker != nullptr && maker->expired()) {
+    return Html(file.path()) + Tag("span", "dim", " (expired)");
+  }
+  return Link(
+      absl::StrCat(view.JobAddress(run, job.index()), "/files/", PercentEncodePath(file.path()),
+                   attempt == 0 ? "" : absl::StrCat("?attempt=", attempt)),
+      file.path());
 }
 
 }  // namespace buildml::server::web

@@ -46,7 +46,11 @@ Html Age(const google::protobuf::Timestamp& time, absl::Time now);
 // The branch, tag or pull request, or "working tree".
 std::string SourceOf(const v1::Run& run);
 // A link to download one of a job's files.
-Html FileLink(const View& view, int64_t run, const v1::Job& job, const v1::File& file);
+// The job's attempt with that number or, for zero, the one that stands for the job. May be null.
+const v1::Attempt* ChosenAttempt(const v1::Job& job, int64_t number);
+// `attempt` is as for ChosenAttempt.
+Html FileLink(const View& view, int64_t run, const v1::Job& job, const v1::File& file,
+              int64_t attempt = 0);
 
 }  // namespace buildml::server::web
 

@@ -154,10 +154,11 @@ class Visit {
   // The whole log or, with an offset, the piece that starts there. The job was read before the log
   // is, so one that has ended has its whole log here.
   absl::StatusOr<HttpReply> Log(const v1::Run& run, const v1::Job& job) {
-    if (job.expired()) return absl::NotFoundError("retention has removed the log");
     ASSIGN_OR_RETURN(const int64_t asked, AttemptAskedFor(job));
-    const int number = asked == 0 ? MainAttempt(job) : static_cast<int>(asked);
-    const v1::Attempt attempt = number == 0 ? v1::Attempt() : job.attempts(number - 1);
+    const v1::Attempt* const chosen = ChosenAttempt(job, asked);
+    const v1::Attempt& attempt = chosen == nullptr ? v1::Attempt::default_instance() : *chosen;
+    if (attempt.expired()) return absl::NotFoundError("retention has removed the log");
+    const int number = attempt.number();
     const int64_t size = number == 0 ? 0 : core_.logs.Size(attempt.id());
     const BodyReader read = [&logs = core_.logs, id = attempt.id()](int64_t at, size_t most) {
       return logs.Read(id, at, most);
@@ -182,9 +183,14 @@ class Visit {
   }
 
   absl::StatusOr<HttpReply> File(const v1::Job& job, const std::string& path) {
-    const auto file = std::ranges::find(job.outputs(), path, &v1::File::path);
-    if (file == job.outputs().end()) return absl::NotFoundError("the job made no such file");
-    if (job.expired()) return absl::NotFoundError("retention has removed the file");
+    ASSIGN_OR_RETURN(const int64_t asked, AttemptAskedFor(job));
+    const v1::Attempt* const attempt = ChosenAttempt(job, asked);
+    const auto& files = attempt == nullptr ? job.outputs() : OutputsOf(job, *attempt);
+    const auto file = std::ranges::find(files, path, &v1::File::path);
+    if (file == files.end()) return absl::NotFoundError("the job made no such file");
+    if (attempt != nullptr && attempt->expired()) {
+      return absl::NotFoundError("retention has removed the file");
+    }
     const std::string name = Path(path).filename();
     if (request_.method != "HEAD") {
       ASSIGN_OR_RETURN(const auto url, core_.blobs.DownloadUrl(file->sha256(), name));

@@ -104,8 +104,8 @@ def test_healthz_needs_no_token(fleet):
 def test_metrics_count_runs_and_satisfy_promtool(fleet, agent, ctl, project):
     ctl.run(project.pipeline("jobs: {build: {run: 'true'}}"))
     counted = re.compile(r'^buildml_\w*runs\w*\{[^}]*"succeeded"[^}]*\} 1$', re.M)
-    wait_until(lambda: counted.search(fleet.server.get("/metrics")), "the run to be counted")
-    execute([tool("promtool"), "check", "metrics"], stdin=fleet.server.get("/metrics").encode())
+    wait_until(lambda: counted.search(fleet.server.metrics()), "the run to be counted")
+    execute([tool("promtool"), "check", "metrics"], stdin=fleet.server.metrics().encode())
 
 
 def test_a_second_server_cannot_take_the_folder_or_the_port(fleet, ctl, tmp_path):

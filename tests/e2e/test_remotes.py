@@ -19,6 +19,7 @@ from harness.caching import (
     why,
 )
 from harness.engines import BUSYBOX
+from harness.stand_in import stand_in
 
 
 def in_image(project, image, more=""):
@@ -136,6 +137,20 @@ def test_a_moved_tag_in_a_registry_is_a_miss(make_fleet, project, registry):
     assert (job["failure"], job["key"]) == ("setup", "")
     assert registry.address in job["reason"]
     assert "tried 3 times" in job["reason"]
+
+
+@pytest.mark.parametrize("status", [401, 403])
+def test_a_registry_that_refuses_is_not_replaced_by_an_agents_copy(
+    agent, ctl, project, images, status
+):
+    answer = [status]
+    with stand_in(lambda *_: (answer[0], {}, b"")) as host:
+        file = in_image(project, images.make("old", f"{host}/builder:1"))
+        job = ctl.run(file, status=1).job("build")
+        assert (job["attempts"], f"HTTP {status}" in job["reason"]) == ([], True)
+        # An image that was never pushed is found on the agents.
+        answer[0] = 404
+        assert "flavour old" in ctl.log(ctl.run(file).id, "build")
 
 
 def test_an_image_only_on_agents_is_keyed_by_its_id(agent, ctl, project, images):

@@ -74,6 +74,28 @@ TEST_CASE("without the header, the manifest is fetched and hashed") {
   CHECK(Ok(Ask(registry.host())) == Digest());
 }
 
+TEST_CASE("a deleted repository is told from a login that is refused") {
+  Options options;
+  const StandIn willing(Reply(200, "", R"({"token": "t0k"})"));
+  const auto refusal = [&options](const StandIn& tokens, const std::string& error, bool logs_in) {
+    const std::string challenge = absl::StrCat(R"(WWW-Authenticate: Bearer realm="http://)",
+                                               tokens.host(), R"(/",error=")", error, "\"");
+    const StandIn registry = Guarded(tokens, Reply(401, challenge));
+    options.logins.assign(logs_in ? 1 : 0, {});
+    for (v1::RegistryLogin& login : options.logins) {
+      login.set_prefix(registry.host());
+      login.set_username("user");
+    }
+    absl::Status status = Ask(registry.host(), options).status();
+    REQUIRE(status.code() == Code::kPermissionDenied);
+    return status;
+  };
+  CHECK(IsRefusedAfterLogin(refusal(willing, "insufficient_scope", true)));
+  CHECK_FALSE(IsRefusedAfterLogin(refusal(willing, "invalid_token", true)));
+  CHECK_FALSE(IsRefusedAfterLogin(refusal(willing, "insufficient_scope", false)));
+  CHECK_FALSE(IsRefusedAfterLogin(refusal(StandIn(Reply(401)), "insufficient_scope", true)));
+}
+
 TEST_CASE("a Bearer challenge is met with an anonymous token") {
   const StandIn tokens(
       Reply(200, "", GENERATE(R"({"token": "t0k"})", R"({"token": "", "access_token": "t0k"})")));

@@ -7,8 +7,7 @@ from harness.ctl import Json
 ADMINS = frozenset({"admin"})
 SUBMITTERS = ADMINS | {"submit"}
 READERS = SUBMITTERS | {"read"}
-# agent.token is a join token that agents from before there were identities use for everything.
-AGENTS = frozenset({"agent", "agent.token"})
+AGENTS = frozenset({"agent"})
 JOINERS = frozenset({"join", "agent.token"})
 ANY_TOKEN = READERS | AGENTS | JOINERS
 NO_TOKEN = frozenset({"none", "unknown", "revoked", "expired"})
@@ -118,7 +117,7 @@ ROUTES = {
     "GET /assets/*": Route(ANYONE, "/assets/style.css"),
     "GET /healthz": Route(ANYONE, "/healthz"),
     "GET /login": Route(READERS, "/login"),
-    "GET /metrics": Route(ANYONE, "/metrics"),
+    "GET /metrics": Route(READERS, "/metrics"),
     "GET /runs": Route(READERS, "/runs"),
     "GET /runs/*": Route(READERS, "/runs/1"),
     "GET /whl/*": Route(READERS, "/whl/private/"),

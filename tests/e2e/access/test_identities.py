@@ -48,6 +48,10 @@ class ScriptedAgent:
         request = self._blobs.UploadBlobRequest(sha256=digest, size=len(data), data=data)
         return self._code(lambda: self._store.UploadBlob(iter([request]), **self._how))
 
+    def is_stored(self, data):
+        request = self._blobs.StatBlobRequest(sha256=hashlib.sha256(data).hexdigest())
+        return self._store.StatBlob(request, **self._how).stored
+
     def download(self, sha256):
         request = self._blobs.DownloadBlobRequest(sha256=sha256)
         return self._code(lambda: list(self._store.DownloadBlob(request, **self._how)))
@@ -97,8 +101,7 @@ def report(order, phase, **more):
     return ids | {"phase": f"ATTEMPT_PHASE_{phase}", **more}
 
 
-@pytest.mark.parametrize("has_identity", [True, False], ids=["identity", "agent.token"])
-def test_an_agent_touches_only_its_own_attempts(fleet, ctl, project, scripted, join, has_identity):
+def test_an_agent_touches_only_its_own_attempts(fleet, ctl, project, scripted, join):
     project.pipeline("""
         jobs:
           make: {run: make, outputs: [out, other]}
@@ -107,12 +110,12 @@ def test_an_agent_touches_only_its_own_attempts(fleet, ctl, project, scripted, j
     earlier = project.commit()
     project.commit()
     ctl("repo", "add", "demo", project.path)
-    owner = scripted("owner", join("owner") if has_identity else fleet.server.token("agent"))
+    owner = scripted("owner", join("owner"))
     other = scripted("other", join("other"))
     assert (owner.attach(), other.attach(cpus=0)) == (CODES.OK, CODES.OK)
     assert {agent["host"]["pool"] for agent in ctl.agents().values()} == {"default"}
     assert scripted("owner", join("third")).attach() == CODES.PERMISSION_DENIED
-    assert scripted("other", fleet.server.token("agent")).attach() == CODES.ALREADY_EXISTS
+    assert scripted("new", fleet.server.token("agent")).attach() == CODES.PERMISSION_DENIED
 
     run = ctl.start(".buildml/ci.yml", "--repo", "demo")
     make = owner.next_assignment()
@@ -146,6 +149,47 @@ def test_an_agent_touches_only_its_own_attempts(fleet, ctl, project, scripted, j
 
     owner.send(attempts=[report(use, "ENDED", outcome={})])
     ctl.wait(run)
+
+
+def test_an_agent_names_another_repositorys_file_only_by_sending_it(
+    fleet, ctl, project, scripted, join
+):
+    project.pipeline("jobs: {make: {run: make, outputs: [out], retry: {host_fault: 0}}}")
+    project.commit()
+    agent = scripted("host", join("host"))
+    assert agent.attach() == CODES.OK
+    data = b"unreleased"
+    file = {"path": "out", "sha256": hashlib.sha256(data).hexdigest(), "size": len(data)}
+
+    def start(repository):
+        ctl("repo", "add", repository, project.path)
+        return ctl.start(".buildml/ci.yml", "--repo", repository), agent.next_assignment()
+
+    def ended(order):
+        return [report(order, "ENDED", outcome={"outputs": [file]})]
+
+    run, order = start("theirs")
+    assert agent.upload(data) == CODES.OK
+    agent.send(attempts=ended(order))
+    ctl.wait(run)
+    run, order = start("theirs")
+    assert agent.is_stored(data)
+    agent.send(attempts=ended(order))
+    ctl.wait(run)
+
+    run, order = start("mine")
+    assert not agent.is_stored(data)
+    agent.send(attempts=ended(order))
+    refused = ctl.wait(run, status=1).job("make")
+    assert (refused["failure"], refused["outputs"]) == ("host_fault", [])
+
+    # That it was sent is remembered through a restart.
+    run, order = start("mine")
+    assert agent.upload(data) == CODES.OK
+    fleet.server.kill()
+    fleet.server.start()
+    wait_until(lambda: agent.attach(ended(order)) == CODES.OK, "an attachment")
+    assert ctl.wait(run).job("make")["outputs"][0]["sha256"] == file["sha256"]
 
 
 def test_a_name_carries_no_attempt_into_another_pool(ctl, project, scripted, join, make_token):

@@ -95,7 +95,7 @@ def test_an_own_certificate(make_fleet, tmp_path):
     assert "no authority" in ctl("ls", status=3).error
     ctl.env["SSL_CERT_FILE"] = str(authority)
     assert ctl.json("ls") == []
-    assert https_status(server.http_address, authority, "/metrics") == 200
+    assert https_status(server.http_address, authority, "/healthz") == 200
 
     settings = tmp_path / "wrong.yml"
     settings.write_text(json.dumps({"tls": tls | {"key_file": f"{tmp_path}/authority.key"}}))

@@ -1,41 +1,9 @@
 """What the server lets a run do, by who started it and from where."""
 
-import contextlib
+from grants_kit import PULL, add_agent_in, refusals
 
-import pytest
-
-from harness.caching import QUICK_RETRIES, built, library, register
-from harness.ctl import Ctl
+from harness.caching import built, library, register
 from harness.engines import BUSYBOX
-
-PULL = ("--ref", "refs/pull/7/head")
-
-
-@pytest.fixture
-def fleet(make_fleet):
-    return make_fleet(QUICK_RETRIES)
-
-
-@pytest.fixture
-def developer(ctl, tmp_path):
-    """A client with a submit token named "dev"."""
-    with contextlib.closing(Ctl(tmp_path / "developer")) as client:
-        token = ctl("token", "create", "dev", "--role", "submit").text.strip()
-        client.env = ctl.env | client.env | {"BUILDML_TOKEN": token}
-        yield client
-
-
-def add_agent_in(fleet, pool):
-    agent = fleet.add_agent(pool, start=False)
-    agent.token_file = agent.folder / "join.token"
-    token = fleet.ctl("token", "create", f"join-{pool}", "--role", "join", "--pool", pool)
-    agent.token_file.write_text(token.text)
-    agent.start()
-
-
-def refusals(client, *arguments):
-    jobs = client.json("plan", *arguments)["jobs"]
-    return {job["name"]: job["reason"] for job in jobs if job["verdict"] == "error"}
 
 
 def test_grants_follow_the_repository_the_ref_and_the_starter(agent, ctl, developer, project):
@@ -50,12 +18,14 @@ def test_grants_follow_the_repository_the_ref_and_the_starter(agent, ctl, develo
           host_jobs: {{sources: [], run: "true"}}
           publish: {{needs: plain, publish: {{bucket: "s3://b/${{{{ needs.plain.result }}}}"}}}}
         """)
-    main = register(ctl, project)
+    main = register(ctl, project, "demo", "--fork-builds")
     topic = (*main, "--ref", "topic")
     project.git("branch", "topic")
     project.git("update-ref", PULL[1], "HEAD")
     grants = {"privileged", "host_network", "devices", "engine", "host_jobs", "publish"}
 
+    assert set(refusals(developer, *main)) == grants - {"publish"}
+    ctl("repo", "set", "demo", *(f"--grant={grant}=protected" for grant in grants))
     assert refusals(developer, *main) == refusals(ctl, *topic) == refusals(ctl, file) == {}
     refused = refusals(developer, *topic)
     assert set(refused) == set(refusals(developer, file, "--publish")) == grants
@@ -101,7 +71,8 @@ def test_a_fork_gets_no_secret_and_keeps_to_its_own_pool_and_caches(fleet, ctl, 
     project.git("update-ref", PULL[1], "HEAD")
     # Not even a pattern that matches it makes a pull request protected.
     ctl("repo", "add", "demo", project.path, "--replace", "--protect=main", f"--protect={PULL[1]}")
-    ctl("secret", "set", "TOKEN", "--unprotected", stdin=b"swordfish")
+    ctl("repo", "set", "demo", "--fork-builds")
+    ctl("secret", "set", "TOKEN", "--repo", "demo", "--unprotected", stdin=b"swordfish")
     fleet.add_agent()
     plan = {job["name"]: job for job in ctl.json("plan", *main, *PULL)["jobs"]}
     assert plan["build"]["verdict"] == "no_agent"
@@ -131,7 +102,7 @@ def test_another_repository_is_checked_out_only_by_leave(ctl, developer, project
         jobs:
           build: {{image: {BUSYBOX}, checkouts: {{p: {{repo: private}}}}, run: "true"}}
         """)
-    main = register(ctl, project)
+    main = register(ctl, project, "demo", "--fork-builds")
     project.git("update-ref", PULL[1], "HEAD")
 
     assert refusals(ctl, *main) == {}
@@ -148,7 +119,7 @@ def test_a_fork_neither_cancels_a_protected_run_nor_builds_for_it(fleet, ctl, pr
         jobs:
           build: {{image: {BUSYBOX}, sources: [], run: "exec sleep 600"}}
         """)
-    main = register(ctl, project)
+    main = register(ctl, project, "demo", "--fork-builds")
     project.git("update-ref", PULL[1], "HEAD")
     fleet.add_agent()
     add_agent_in(fleet, "forks")
@@ -173,7 +144,7 @@ def test_an_event_is_trusted_as_its_ref_is_whoever_sends_it(agent, ctl, project)
             env: {BEFORE: "${{ event.before }}"}
             run: echo ${{ event.name }} after "$BEFORE"
         """)
-    register(ctl, project)
+    register(ctl, project, "demo", "--grant", "host_jobs=protected")
     before = project.git("rev-parse", "HEAD")
     tip = project.commit()
     project.git("switch", "--create", "topic")
@@ -220,6 +191,8 @@ def test_a_removed_repository_leaves_nothing_to_its_name(agent, ctl, project):
     assert ctl.json("secret", "ls") == []
     assert ctl.json("index", "ls")[0]["repositories"] == ["other"]
 
+    stranger = library(project.path.parent / "stranger", README="x")
+    assert "was the name of" in ctl("repo", "add", "demo", stranger.path, status=2).error
     ctl("repo", "add", "demo", project.path)
     assert built(ctl.run(*main, "--only", "kept")) == {"kept"}
     ctl("retry", old.id, status=None)

@@ -11,7 +11,11 @@ QUICK_RETRIES = {"remotes": {"tries": 3, "retry_delay": "0s"}}
 
 def built(run: Run) -> set[str]:
     """The jobs that an agent ran."""
-    return {job["name"] for job in run["jobs"] if job["attempts"] and not job["cached"]}
+    return {
+        job["name"]
+        for job in run["jobs"]
+        if job["execution_id"] and job["attempts"] and not job["cached"]
+    }
 
 
 def why(ctl: Ctl, run: int, job: str) -> str:
@@ -28,10 +32,10 @@ def planned(ctl: Ctl, *arguments: Argument) -> str:
     return f"{job['verdict']}: {job['reason']}"
 
 
-def register(ctl: Ctl, project: Project, name: str = "demo") -> tuple[str, ...]:
+def register(ctl: Ctl, project: Project, name: str = "demo", *flags: Argument) -> tuple[str, ...]:
     """Commits and registers the project, and returns the arguments that run its pipeline."""
     project.commit()
-    ctl("repo", "add", name, project.path)
+    ctl("repo", "add", name, project.path, *flags)
     return (".buildml/ci.yml", "--repo", name)
 
 

@@ -79,9 +79,13 @@ class Server(Daemon):
     def token(self, kind: str = "admin") -> str:
         return (self.data_dir / f"{kind}.token").read_text().strip()
 
-    def get(self, path: str) -> str:
-        """An HTTP GET with no token. A status other than 200 raises HTTPError."""
+    def metrics(self) -> str:
+        return self.get("/metrics", self.token())
+
+    def get(self, path: str, token: str = "") -> str:
+        """An HTTP GET. A status other than 200 raises HTTPError."""
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        opener.addheaders = [("Authorization", f"Bearer {token}")] if token else []
         with opener.open(f"http://{self.http_address}{path}", timeout=PATIENCE_SECONDS) as response:
             body: bytes = response.read()
         return body.decode()

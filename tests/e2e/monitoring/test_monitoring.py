@@ -37,6 +37,8 @@ def prometheus(fleet, tmp_path):
     settings["rule_files"] = [str(RULES / name) for name in settings["rule_files"]]
     settings["scrape_configs"][0]["static_configs"] = [{"targets": [fleet.server.http_address]}]
     (tmp_path / "prometheus.yml").write_text(json.dumps(settings))
+    token = fleet.ctl("token", "create", "prometheus", "--role", "read").text
+    (tmp_path / "read.token").write_text(token)
     flags = [
         f"--config.file={tmp_path}/prometheus.yml",
         f"--storage.tsdb.path={tmp_path}/series",
@@ -110,7 +112,7 @@ def test_every_panel_shows_something_of_a_busy_fleet(fleet, ctl, project, promet
     assert (demand["jobs"], demand["fitting_hosts"]) == (1, 0)
     assert "4 tpu" in ctl("agents", "demand").text
 
-    metrics = fleet.server.get("/metrics")
+    metrics = fleet.server.metrics()
     execute([tool("promtool"), "check", "metrics"], stdin=metrics.encode())
     served = set(re.findall(r"^# TYPE buildml_(\w+)", metrics, re.M))
     alerted = re.findall(r"buildml_(\w+?)(?:_bucket)?\b", (RULES / "alerts.yml").read_text())

@@ -87,7 +87,7 @@ def fill(fleet: Fleet, project: Project) -> Json:
     project.commit()
     lists: list[list[str]] = [["repo", "ls"], ["secret", "ls"]]
     with served(project) as url:
-        ctl("repo", "add", "demo", url, "--protect", "main")
+        ctl("repo", "add", "demo", url, "--protect", "main", "--shared-credentials")
         build = (".buildml/ci.yml", *MAIN)
         ended = [ctl.run(*build), ctl.run(*build), ctl.run(".buildml/failing.yml", *MAIN, status=1)]
         if format_of(fleet.server.data_dir) > 2:

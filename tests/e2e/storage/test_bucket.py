@@ -16,6 +16,7 @@ import pytest
 from harness.caching import built
 from harness.grpcurl import Grpcurl
 from harness.process import Process, is_alive
+from harness.stand_in import stand_in
 from harness.tools import execute, program, tool
 from harness.waiting import wait_until
 
@@ -36,7 +37,7 @@ def fetch(url, data=None):
 
 
 def bytes_through(server):
-    counters = re.findall(r"^buildml_artifact_bytes_total\S+ (\S+)", server.get("/metrics"), re.M)
+    counters = re.findall(r"^buildml_artifact_bytes_total\S+ (\S+)", server.metrics(), re.M)
     assert counters
     return sum(map(float, counters))
 
@@ -152,6 +153,28 @@ def test_a_bucket_out_of_reach_loses_nothing(make_fleet, project, place, tmp_pat
         agent.process.wait_for(lambda: "s3://" in agent.process.error[said:], "the upload to wait")
     restart(fleet, place.settings())
     assert len(fleet.ctl.wait(run).job("late")["attempts"]) == 1
+
+
+def test_a_bucket_that_refuses_or_is_missing_gives_no_hit(make_fleet, project, place):
+    fleet = make_fleet({"storage": place.settings()})
+    fleet.add_agent()
+    file = project.pipeline("jobs: {make: {run: echo 1 > a, outputs: [a], cache: true}}")
+    fleet.ctl.run(file)
+    trouble = []
+
+    def bucket(path, _):
+        if trouble and ("/sha256/" in path or "/verified/" in path):
+            return trouble[0], {}, b"<Error><Code>%s</Code></Error>" % trouble[1]
+        return 503, {}, b""
+
+    with stand_in(bucket) as address:
+        restart(fleet, place.settings(endpoint=f"http://{address}"))
+        for trouble[:] in (403, b"AccessDenied"), (404, b"NoSuchBucket"):
+            job = fleet.ctl.run(file, status=1).job("make")
+            assert "cannot read its cached file a" in job["reason"]
+            assert f"HTTP {trouble[0]}" in job["reason"]
+    restart(fleet, place.settings())
+    assert built(fleet.ctl.run(file)) == set()
 
 
 def test_a_bucket_has_one_server(make_fleet, project, place, tmp_path):

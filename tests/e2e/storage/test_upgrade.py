@@ -36,6 +36,16 @@ def cut_to(found, expected):
     return found
 
 
+def as_upgraded(repo):
+    """Format 7 writes out the grants and pools that a repository had held by default."""
+    if "grants" in repo:
+        grants = repo["grants"] or {}
+        names = ("privileged", "host_network", "devices", "host_jobs", "engine")
+        repo["grants"] = grants | {name: grants.get(name) or "protected" for name in names}
+        repo["protected_pools"] = repo["protected_pools"] or ["*"]
+    return repo
+
+
 def test_the_first_release_has_its_fixture():
     assert "format-2.tar.xz" in [fixture.name for fixture in FIXTURES]
 
@@ -58,6 +68,8 @@ def test_a_stored_data_folder_opens_whole(fixture, make_fleet, podman, tmp_path)
             assert ask(data / f"backups/format-{old}.db", "PRAGMA user_version") == [(old,)]
         ctl("admin", "check")
         for command, reply in expected["replies"]:
+            if command == ["repo", "ls"] and old < 7:
+                reply[:] = map(as_upgraded, reply)
             assert cut_to(ctl.json(*command), reply) == reply
         for run, job, log in expected["logs"]:
             assert ctl.log(run, job) == log

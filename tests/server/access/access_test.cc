@@ -178,14 +178,12 @@ TEST_CASE("a watch ends for its own token only") {
   CHECK_THAT(ErrorOf(expired.get_future().get()), Has("expired"));
 }
 
-TEST_CASE("from another machine, metrics need a token that sees everything") {
+TEST_CASE("metrics need a token that sees everything") {
   const Rig rig;
-  const auto status = [&rig](const std::string& token, bool is_local = false) {
-    const HttpRequest request = {.headers = {{"authorization", "Bearer " + token}},
-                                 .is_local = is_local};
+  const auto status = [&rig](const std::string& token) {
+    const HttpRequest request = {.headers = {{"authorization", "Bearer " + token}}};
     return ScreenMonitoring(*rig.access, request).value_or(HttpReply()).status;
   };
-  CHECK(status("", true) == 200);
   CHECK(status("") == 401);
   CHECK(status(rig.InFile("agent.token")) == 403);
   CHECK(status(Ok(rig.Create(Asking("some", v1::TOKEN_ROLE_READ, "demo")))) == 403);

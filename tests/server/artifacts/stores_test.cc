@@ -70,20 +70,20 @@ TEST_CASE_METHOD(Blobs, "a blob has one upload at a time") {
     CHECK_THAT(ErrorOf(store.Write(digest, 6, 0, Once("abcdef"))), Has("under way"));
     return first();
   }));
-  CHECK(store.Has(digest, 6));
+  CHECK(Ok(store.Has(digest, 6)));
 }
 
 TEST_CASE_METHOD(Blobs, "a damaged blob is dropped when it is read") {
   Ok(store.Write(digest, 6, 0, Once("abcdef")));
   testing::PutFile(folder.path() / ShelfPath(digest), "abcdeX");
   CHECK(absl::IsDataLoss(Read(0).status()));
-  CHECK_FALSE(store.Has(digest, 6));
+  CHECK_FALSE(Ok(store.Has(digest, 6)));
 }
 
 TEST_CASE_METHOD(Blobs, "a blob that has been written to is verified before any use") {
   Ok(store.Write(digest, 6, 0, Once("abcdef")));
   testing::PutFile(folder.path() / ShelfPath(digest), "Xbcdef");
-  SECTION("a cache hit") { CHECK_FALSE(store.Has(digest, 6)); }
+  SECTION("a cache hit") { CHECK_FALSE(Ok(store.Has(digest, 6))); }
   SECTION("a range") { CHECK(absl::IsDataLoss(Read(4).status())); }
   SECTION("an upload") { CHECK_FALSE(Ok(store.Claim(digest)).stored); }
   SECTION("a hold") { CHECK(absl::IsDataLoss(store.Hold(digest).status())); }
@@ -97,7 +97,7 @@ TEST_CASE_METHOD(Blobs, "a blob that spoils with its seal whole never gives its 
   bytes[7] = 'b';
   testing::PutFile(folder.path() / ShelfPath(sha256), bytes);
   Ok(DiskShelf(folder.path()).Seal(sha256, {}));
-  REQUIRE(store.Has(sha256, std::ssize(bytes)));
+  REQUIRE(Ok(store.Has(sha256, std::ssize(bytes))));
   size_t given = 0;
   CHECK(absl::IsDataLoss(store.Read(sha256, 0, [&given](absl::string_view piece) {
     given += piece.size();
@@ -146,10 +146,10 @@ TEST_CASE_METHOD(Blobs, "a blob stays until its last hold has gone") {
 TEST_CASE_METHOD(Blobs,
                  "a blob cut short is asked for again, but not one whose size is misstated") {
   Ok(store.Write(digest, 6, 0, Once("abcdef")));
-  CHECK_FALSE(store.Has(digest, 3));
+  CHECK_FALSE(Ok(store.Has(digest, 3)));
   CHECK(Ok(store.Claim(digest)).stored);
   testing::PutFile(folder.path() / ShelfPath(digest), "abc");
-  CHECK_FALSE(store.Has(digest, 6));
+  CHECK_FALSE(Ok(store.Has(digest, 6)));
   CHECK_FALSE(Ok(store.Claim(digest)).stored);
 }
 
@@ -159,7 +159,7 @@ TEST_CASE_METHOD(Blobs, "only a blob that is neither claimed nor kept is removed
   store.Unclaim(digest);
   CHECK(Remove(true) == 0);
   CHECK(Remove(false) == 6);
-  CHECK_FALSE(store.Has(digest, 6));
+  CHECK_FALSE(Ok(store.Has(digest, 6)));
 }
 
 TEST_CASE_METHOD(Blobs, "claims and abandoned uploads last a day") {

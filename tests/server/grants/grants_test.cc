@@ -1,3 +1,5 @@
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "server/grants/privileges.h"
 #include "server/grants/registry_access.h"
 #include "server/grants/vault.h"
@@ -26,7 +28,7 @@ TEST_CASE("a run gets the password of the longest prefix that serves it, or none
       Rule("r.example/release", "narrow", RegistryRule::Use::kNone),
   };
   const auto password = [&rules](const char* repository, const char* scope, const char* image) {
-    const auto logins = RegistryAccess(rules, repository, scope).LoginsFor({image});
+    const auto logins = RegistryAccess(rules, repository, scope, true).LoginsFor({image});
     return logins.empty() ? "no login" : logins.front().password();
   };
   CHECK(password("app", kProtectedScope, "r.example/release/app:1") == "narrow");
@@ -37,14 +39,14 @@ TEST_CASE("a run gets the password of the longest prefix that serves it, or none
   CHECK(password("app", kProtectedScope, "r.example.org/app:1") == "no login");
 
   const ImageReference image = Ok(ImageReference::Parse("r.example/app:1"));
-  CHECK(RegistryAccess(rules, "app", kProtectedScope).CheckPush(image).ok());
-  CHECK_THAT(ErrorOf(RegistryAccess(rules, "app", "refs/heads/x").CheckPush(image)),
+  CHECK(RegistryAccess(rules, "app", kProtectedScope, true).CheckPush(image).ok());
+  CHECK_THAT(ErrorOf(RegistryAccess(rules, "app", "refs/heads/x", true).CheckPush(image)),
              Has("unprotected: push"));
 }
 
 TEST_CASE("a fork's run gets no password and pushes nowhere, whatever the rules allow") {
   const std::vector<RegistryRule> rules = {Rule("r.example", "open", RegistryRule::Use::kPush)};
-  const RegistryAccess fork(rules, "app", "fork:refs/pull/1/head");
+  const RegistryAccess fork(rules, "app", "fork:refs/pull/1/head", true);
   CHECK(fork.Logins().at(0).password().empty());
   CHECK(fork.LoginsFor({"r.example/app:1"}).at(0).password().empty());
   for (const char* image : {"r.example/app:1", "unlisted.example/app:1"}) {
@@ -71,17 +73,74 @@ TEST_CASE("a sealed secret opens only under its own key, name and repository") {
   CHECK_FALSE(vault.Unseal(sealed).ok());
 }
 
+TEST_CASE("a login that names no repository is only for those that get shared credentials") {
+  RegistryRule plain;
+  plain.login.set_prefix("plain.example");
+  plain.login.set_insecure(true);
+  const std::vector<RegistryRule> rules = {
+      Rule("r.example", "anyone's", RegistryRule::Use::kNone),
+      Rule("r.example", "app's", RegistryRule::Use::kNone, {"app"}), plain};
+  const ImageReference image = Ok(ImageReference::Parse("r.example/x:1"));
+  const RegistryAccess stranger(rules, "docs", kProtectedScope, false);
+  CHECK(stranger.LoginsFor({"r.example/x:1"}).empty());
+  CHECK(stranger.LoginsFor({"plain.example/x:1"}).at(0).insecure());
+  CHECK_THAT(ErrorOf(stranger.CheckPush(image)), Has("repo set docs --shared-credentials"));
+  CHECK(RegistryAccess(rules, "app", kProtectedScope, false).Logins().at(1).password() == "app's");
+}
+
+TEST_CASE("a digest shows no right to an image that another login may have pulled") {
+  const std::vector<RegistryRule> rules = {
+      Rule("r.example", "app's", RegistryRule::Use::kNone, {"app"})};
+  const auto must_ask = [&rules](const char* repository, const char* scope, const char* image) {
+    return RegistryAccess(rules, repository, scope, true)
+        .OthersLogInFor(Ok(ImageReference::Parse(image)));
+  };
+  CHECK_FALSE(must_ask("app", kProtectedScope, "r.example/x:1"));
+  CHECK(must_ask("app", "refs/heads/topic", "r.example/x:1"));
+  CHECK(must_ask("other", kProtectedScope, "r.example/x:1"));
+  CHECK_FALSE(must_ask("other", kProtectedScope, "open.example/x:1"));
+}
+
+// "release" or "not release": where a run's jobs may go.
+std::string PoolsOf(const v1::Repo& repo, const char* scope,
+                    const std::set<std::string>& kept = {}) {
+  v1::Requirements requirements;
+  Privileges(repo, scope, true, kept).PutPools(requirements);
+  return absl::StrCat(absl::StrJoin(requirements.pools(), " "),
+                      requirements.barred_pools().empty() ? "" : "not ",
+                      absl::StrJoin(requirements.barred_pools(), " "));
+}
+
 TEST_CASE("only runs that may have protected secrets reach the pools of releases") {
-  using Pools = std::vector<std::string>;
   v1::Repo repo;
-  CHECK(Privileges(repo, "user:admin", true).Pools().empty());
-  repo.add_protected_pools("release");
+  CHECK(PoolsOf(repo, "user:admin").empty());
+  CHECK(PoolsOf(repo, "user:admin", {"theirs"}) == "not theirs");
+  repo.set_url("/srv/app");
+  CHECK(PoolsOf(repo, kProtectedScope) == "default");
+  repo.add_protected_pools("*");
+  CHECK(PoolsOf(repo, kProtectedScope, {"theirs"}) == "not theirs");
+  repo.set_protected_pools(0, "release");
+  CHECK(PoolsOf(repo, kProtectedScope, {"release"}) == "release");
   for (const char* scope : {"refs/heads/topic", "tree:ci", "commit:c0ffee"}) {
-    CHECK(Privileges(repo, scope, true).Pools() == Pools{"default"});
+    CHECK(PoolsOf(repo, scope) == "default");
   }
+  repo.add_unprotected_pools("forks");
   repo.add_unprotected_pools("shared");
-  CHECK(Privileges(repo, "tree:ci", false).Pools() == Pools{"shared"});
-  CHECK(Privileges(repo, "user:admin", true).Pools() == Pools{"release"});
+  CHECK(PoolsOf(repo, "tree:ci") == "shared");
+  CHECK(PoolsOf(repo, "user:admin") == "release");
+  CHECK(PoolsOf(repo, "fork:refs/pull/1/head") == "forks");
+}
+
+TEST_CASE("no run falls to the default pool while that is kept for releases") {
+  v1::Repo repo;
+  repo.set_name("app");
+  repo.set_url("/srv/app");
+  CHECK_THAT(ErrorOf(Privileges(repo, kProtectedScope, false, {"default"}).RequirePool()),
+             Has("repo set app --protected-pool"));
+  repo.add_protected_pools("default");
+  CHECK(Privileges(repo, kProtectedScope, false, {"default"}).RequirePool().ok());
+  CHECK_THAT(ErrorOf(Privileges(repo, "tree:ci", false).RequirePool()),
+             Has("repo set app --unprotected-pool"));
 }
 
 }  // namespace

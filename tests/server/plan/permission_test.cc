@@ -45,7 +45,8 @@ TEST_CASE("each grant reaches the runs that the repository says, and never a for
       const auto check = [&](const std::string& scope, bool by_admin) {
         return CheckPrivileges({RepoWith(asking.grant, reach), scope, by_admin}, asking.job, false);
       };
-      CHECK(check(kProtectedScope, false).ok() == (reach != v1::REACH_NONE));
+      const bool by_default = reach == v1::REACH_UNSPECIFIED && asking.grant == "publish";
+      CHECK(check(kProtectedScope, false).ok() == (by_default || reach >= v1::REACH_PROTECTED));
       for (const char* scope : {"refs/heads/topic", "refs/pull/1/head", "tree:ci", "commit:c0"}) {
         CHECK(check(scope, true).ok());
         if (reach == v1::REACH_ALL) {
@@ -67,18 +68,6 @@ TEST_CASE("an ordinary container needs no grant, and a dry run only needs not to
   const pipeline::Job publish = {.publish = pipeline::Publish()};
   CHECK(CheckPrivileges({{}, "tree:ci", false}, publish, true).ok());
   CHECK_FALSE(CheckPrivileges(fork, publish, true).ok());
-}
-
-TEST_CASE("a run's pools follow its scope") {
-  using Pools = std::vector<std::string>;
-  v1::Repo repo;
-  CHECK(Privileges(repo, kProtectedScope, false).Pools().empty());
-  repo.add_protected_pools("release");
-  repo.add_unprotected_pools("forks");
-  repo.add_unprotected_pools("shared");
-  CHECK(Privileges(repo, kProtectedScope, false).Pools() == Pools{"release"});
-  CHECK(Privileges(repo, "refs/heads/topic", true).Pools() == Pools{"shared"});
-  CHECK(Privileges(repo, kForkScope, true).Pools() == Pools{"forks"});
 }
 
 }  // namespace

@@ -40,6 +40,42 @@ TEST_CASE_METHOD(Rig, "A job skipped by its own \"if\" does not hold up its rele
   CHECK(States(run) == "succeeded succeeded succeeded skipped");
 }
 
+TEST_CASE_METHOD(Rig, "A cell that is skipped as the run goes leaves the rest to be published") {
+  AddHost("h", {.cpus = 2});
+  const RunId run = Submit({{.name = "build[a]", .key = "a"},
+                            {.name = "build[b]", .answer = Prepared::Skipped{}},
+                            {.name = "lint", .key = "lint"},
+                            {.name = "test[b]", .needs = {"build[b]", "lint"}},
+                            {.name = "release[a]", .needs = {"build[a]"}, .release_group = "g"},
+                            {.name = "release[b]", .needs = {"test[b]"}, .release_group = "g"}});
+  Finish("build[a]");
+  Restart();
+  AttachAll();
+  Finish("lint");
+  Restart();
+  FinishPublishing();
+  CHECK(States(run) == "succeeded skipped succeeded skipped succeeded skipped");
+  CHECK(State(run) == "succeeded");
+}
+
+TEST_CASE_METHOD(Rig,
+                 "A release that loses some cells of a job is not green, unless it loses all") {
+  AddHost("h", {.cpus = 2});
+  const bool loses_all = GENERATE(false, true);
+  std::vector<JobDef> jobs = {{.name = "pick", .key = "pick"},
+                              {.name = "build[a]", .needs = {"pick"}, .key = "a"},
+                              {.name = "build[b]", .answer = Prepared::Skipped{}},
+                              {.name = "test", .needs = {"build[a]", "build[b]"}},
+                              {.name = "release", .needs = {"test"}, .release_group = "g"}};
+  if (loses_all) jobs[1].answer = Prepared::Skipped{};
+  const RunId run = Submit(jobs);
+  Finish("pick");
+  if (!loses_all) Finish("build[a]");
+  CHECK(publishing.empty());
+  CHECK(State(run) == (loses_all ? "succeeded" : "failed"));
+  if (!loses_all) CHECK_THAT(RunOf(run).reason(), Has("release published nothing: it needs test"));
+}
+
 TEST_CASE_METHOD(Rig, "A failed need stops the whole release group, until it is retried") {
   AddHost("h", {.cpus = 2});
   std::vector<JobDef> jobs = TwoTargets();
@@ -52,6 +88,7 @@ TEST_CASE_METHOD(Rig, "A failed need stops the whole release group, until it is 
   CHECK(JobOf(run, "publish a").reason() ==
         "it is published together with publish b, which was skipped: it needs b, which failed");
   CHECK(publishing.empty());
+  CHECK(State(run) == "failed");
 
   Ok(Retry(run, retried));
   CHECK(States(run) == "succeeded running queued waiting");

@@ -1,5 +1,6 @@
 #include "server/store/migrate.h"
 
+#include "server/store/repos.h"
 #include "tests/support/testing.h"
 
 namespace buildml::server {
@@ -63,6 +64,31 @@ TEST_CASE("a folder whose restore did not finish is refused") {
   const TempDir folder = Ok(TempDir::Create());
   testing::PutFile(folder.path() / "restore-unfinished", "");
   CHECK_THAT(ErrorOf(OpenMigrated(folder.path())), Has("did not finish"));
+}
+
+TEST_CASE("a repository of format 6 keeps what it held by default, but for fork builds") {
+  const auto database = Empty();
+  const std::vector<std::string> all = Migrations();
+  Ok(Migrate(*database, {all.begin(), all.begin() + 6}));
+  v1::Repo repo;
+  repo.set_name("plain");
+  Ok(SaveRepo(*database, repo));
+  repo.set_name("careful");
+  repo.add_protected_pools("release");
+  repo.mutable_grants()->set_engine(v1::REACH_NONE);
+  Ok(SaveRepo(*database, repo));
+  Ok(Migrate(*database, all));
+
+  const v1::Repo plain = Ok(ReadRepo(*database, "plain"));
+  CHECK(plain.grants().host_jobs() == v1::REACH_PROTECTED);
+  CHECK(plain.protected_pools(0) == "*");
+  CHECK(plain.shared_credentials());
+  CHECK_FALSE(plain.fork_builds());
+  const v1::Repo careful = Ok(ReadRepo(*database, "careful"));
+  CHECK(careful.grants().engine() == v1::REACH_NONE);
+  CHECK(careful.grants().devices() == v1::REACH_PROTECTED);
+  CHECK(careful.protected_pools_size() == 1);
+  CHECK(careful.protected_pools(0) == "release");
 }
 
 TEST_CASE("a database from a newer version is refused") {
