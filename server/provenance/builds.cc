@@ -17,28 +17,47 @@ std::string JobPosition(JobRef job) {
   return absl::StrFormat("job %020d %010d", Raw(job.run), job.index);
 }
 
+// The execution that stood for `need` when `consumer` was created: a retry can have replaced it
+// since. All of its executions, where ids cannot tell which.
+std::set<ExecutionId> ExecutionsBehind(const records::JobRecord& need, ExecutionId consumer) {
+  std::set<ExecutionId> all;
+  for (const int64_t id : need.earlier_execution_ids()) all.insert(ExecutionId{id});
+  if (need.job().execution_id() != 0) all.insert(ExecutionId{need.job().execution_id()});
+  const auto later = all.lower_bound(consumer);
+  if (later == all.begin()) return all;
+  return {*std::prev(later)};
+}
+
 // Whether a shell was opened in a job that `job` needs, however indirectly. Files, images and
-// values all pass along those edges.
-absl::StatusOr<bool> NeedsEnteredJob(Database& database, JobRef job) {
+// values all pass along those edges. `execution` is the job's own, or zero if it has none.
+absl::StatusOr<bool> NeedsEnteredJob(Database& database, JobRef job, ExecutionId execution) {
+  // Jobs, each with the execution that took its results. A job needs only lower ones, so taking the
+  // highest first visits each pair once.
+  std::set<std::pair<int, ExecutionId>, std::greater<>> pending;
+  const auto add_needs = [&pending](const records::JobRecord& record, ExecutionId consumer) {
+    for (const int index : record.needs()) pending.emplace(index, consumer);
+  };
   ASSIGN_OR_RETURN(const records::JobRecord own, ReadJob(database, job));
-  // A job needs only lower ones, so taking the highest first visits each once.
-  std::set<int, std::greater<>> pending(own.needs().begin(), own.needs().end());
+  add_needs(own, execution);
   while (!pending.empty()) {
-    const int index = pending.extract(pending.begin()).value();
+    const auto [index, consumer] = pending.extract(pending.begin()).value();
     ASSIGN_OR_RETURN(const records::JobRecord need, ReadJob(database, {job.run, index}));
-    pending.insert(need.needs().begin(), need.needs().end());
-    if (need.job().execution_id() == 0) continue;
-    ASSIGN_OR_RETURN(const records::ExecutionRecord execution,
-                     ReadExecution(database, ExecutionId{need.job().execution_id()}));
-    if (execution.outcome().entered()) return true;
+    const std::set<ExecutionId> behind = ExecutionsBehind(need, consumer);
+    if (behind.empty()) add_needs(need, consumer);
+    for (const ExecutionId id : behind) {
+      ASSIGN_OR_RETURN(const records::ExecutionRecord record, ReadExecution(database, id));
+      if (record.outcome().entered()) return true;
+      add_needs(need, id);
+    }
   }
   return false;
 }
 
 absl::StatusOr<provenance::Statement> WithNeeds(Database& database, JobRef job,
+                                                ExecutionId execution,
                                                 provenance::Statement statement) {
   if (statement.entered || statement.subjects.empty()) return statement;
-  ASSIGN_OR_RETURN(statement.entered, NeedsEnteredJob(database, job));
+  ASSIGN_OR_RETURN(statement.entered, NeedsEnteredJob(database, job, execution));
   return statement;
 }
 
@@ -88,7 +107,8 @@ absl::StatusOr<provenance::Statement> ReadStatement(Database& database, const Bu
     ASSIGN_OR_RETURN(const records::RunRecord run, ReadRun(database, build.job.run));
     ASSIGN_OR_RETURN(const records::RunPlan run_plan, ReadRunPlan(database, build.job.run));
     ASSIGN_OR_RETURN(const records::JobRecord job, ReadJob(database, build.job));
-    return WithNeeds(database, build.job, DescribeMirror(run.run(), run_plan, job));
+    return WithNeeds(database, build.job, build.execution,
+                     DescribeMirror(run.run(), run_plan, job));
   }
   ASSIGN_OR_RETURN(const records::ExecutionPlan plan, ReadExecutionPlan(database, build.execution));
   ASSIGN_OR_RETURN(const records::ExecutionRecord execution,
@@ -99,7 +119,8 @@ absl::StatusOr<provenance::Statement> ReadStatement(Database& database, const Bu
                    ReadJobNames(database, RunId{plan.run_id()}));
   const JobRef job{.run = RunId{plan.run_id()},
                    .index = static_cast<int>(std::ranges::find(names, plan.job()) - names.begin())};
-  return WithNeeds(database, job, DescribeBuild(run.run(), run_plan, plan, execution));
+  return WithNeeds(database, job, build.execution,
+                   DescribeBuild(run.run(), run_plan, plan, execution));
 }
 
 }  // namespace buildml::server

@@ -216,3 +216,8 @@ def test_what_is_made_after_a_shell_is_not_verified_as_protected(agent, ctl, pro
     ctl("provenance", "verify", digest, "--repo", "demo", "--unprotected")
     refused = ctl("provenance", "verify", digest, status=1)
     assert "a shell was opened" in refused.error
+
+    # The second build of `repair` makes the same bytes, and only that one is clean.
+    ctl("retry", run, "build")
+    assert len(ctl.json("provenance", "verify", digest, "--unprotected")["statements"]) == 2
+    assert len(ctl.json("provenance", "verify", digest)["statements"]) == 1
