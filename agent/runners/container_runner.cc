@@ -42,6 +42,7 @@ class ContainerRun {
     v1::Outcome outcome = Conclude();
     client_.reset();
     watch_.EndOutput();
+    if (filter_killed_) watch_.WriteNote(kFilterKilledNote);
     if (Succeeded(outcome) && job_.spec().has_commit_image()) {
       outcome.MergeFrom(CommitContainer(job_, watch_));
     }
@@ -121,6 +122,7 @@ class ContainerRun {
     const auto own_excess = [this] {
       return watch_.requested() == Halt::kExcess && observed_.halt != Halt::kExcess;
     };
+    WaitUntil(kFilterDrainTime + kKillTimeout, [&] { return drained_ || own_excess(); });
     WaitUntil(FromProto(job_.launch.finally_timeout()),
               [&] { return finally_status_ || own_excess(); });
     if (finally_status_) {
@@ -204,6 +206,8 @@ class ContainerRun {
       if (number(1) > *refused_before_) watch_.ReportExcess(TooManyProcesses(job_));
     }
     if (words[0] == "run") run_status_ = static_cast<int>(number(1) % 256);
+    if (words[0] == "drained") drained_ = true;
+    if (words[0] == "cut") filter_killed_ = true;
     if (words[0] == "finally") finally_status_ = static_cast<int>(number(1) % 256);
     if (words[0] != "memory") return;
     // The kernel's peak counts page cache, which a build fills up to any limit. Samples miss short
@@ -230,6 +234,8 @@ class ContainerRun {
   // Whether the wrapper has spoken, and whether it has started `run`.
   bool entered_ = false;
   bool started_ = false;
+  bool drained_ = false;
+  bool filter_killed_ = false;
   std::optional<int64_t> refused_before_;
   std::optional<int64_t> kills_before_;
   std::optional<int> run_status_;

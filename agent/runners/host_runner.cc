@@ -18,6 +18,7 @@ namespace buildml::agent {
 namespace {
 
 constexpr absl::Duration kProcessCheckInterval = absl::Milliseconds(200);
+constexpr absl::Duration kDrainCheckInterval = absl::Milliseconds(50);
 
 class HostRun {
  public:
@@ -35,6 +36,7 @@ class HostRun {
       Hold("after the script failed");
     }
     if (status.ok() && !job_.spec().finally_script().empty()) status = RunFinally();
+    if (status.ok() && !observed_.finally_timed_out) DrainLast();
     status.Update(NoteRemains(job_, KillAll()));
     if (!adopts_orphans) status.Update(NoteRemains(job_, KillStrayProcesses(job_)));
     RETURN_IF_ERROR(status);
@@ -53,23 +55,63 @@ class HostRun {
       RETURN_IF_ERROR(KillAll());
     } else if (!status_) {
       observed_.halt = watch_.requested() == Halt::kNone ? Halt::kTimeLimit : watch_.requested();
-      SignalDescendants(SIGTERM);
-      WaitUntil(FromProto(job_.launch.stop_grace()), [this] { return !has_children_; });
+      Terminate();
       RETURN_IF_ERROR(KillAll());
     }
     observed_.run_status = status_.value_or(128 + SIGKILL);
     return absl::OkStatus();
   }
 
+  // Sends SIGTERM, and waits for the grace period.
+  void Terminate() {
+    const absl::Duration grace = FromProto(job_.launch.stop_grace());
+    const absl::Time deadline = SteadyNow() + grace;
+    const auto all_ended = [this] { return !has_children_; };
+    const Leftovers first = Leftovers::Find(watch_.output_fd());
+    for (const pid_t pid : first.daemons) kill(pid, SIGTERM);
+    WaitUntil(std::min(grace, kFilterStopDelay), all_ended);
+    for (const pid_t pid : Leftovers::Find(watch_.output_fd()).filters) {
+      if (first.filters.contains(pid)) kill(pid, SIGTERM);
+    }
+    WaitUntil(deadline - SteadyNow(), all_ended);
+  }
+
   absl::Status RunFinally() {
+    Drain();
     RETURN_IF_ERROR(Start("finally"));
-    const auto own_excess = [this] {
-      return watch_.requested() == Halt::kExcess && observed_.halt != Halt::kExcess;
-    };
-    WaitUntil(FromProto(job_.launch.finally_timeout()), [&] { return status_ || own_excess(); });
+    WaitUntil(FromProto(job_.launch.finally_timeout()),
+              [this] { return status_ || HasLateExcess(); });
     observed_.finally_timed_out = !status_;
     observed_.finally_status = status_.value_or(128 + SIGKILL);
     return absl::OkStatus();
+  }
+
+  // One that came after `run` had ended.
+  bool HasLateExcess() const {
+    return watch_.requested() == Halt::kExcess && observed_.halt != Halt::kExcess;
+  }
+
+  // Waits for the processes that have the log open, and returns what is left when time is up.
+  Leftovers Drain() {
+    const absl::Time start = SteadyNow();
+    while (has_children_ && !HasLateExcess()) {
+      Leftovers left = Leftovers::Find(watch_.output_fd());
+      if (!left.have_log_open) break;
+      const absl::Duration limit = left.daemons.empty() ? kFilterDrainTime : kDaemonDrainTime;
+      if (SteadyNow() - start >= limit) return left;
+      WaitUntil(kDrainCheckInterval, [this] { return !has_children_; });
+    }
+    return {};
+  }
+
+  // A daemon keeps a filter's input open, and the filter may hold its output back until that ends.
+  void DrainLast() {
+    Leftovers left = Drain();
+    if (!left.daemons.empty()) {
+      for (const pid_t pid : left.daemons) kill(pid, SIGKILL);
+      left = Drain();
+    }
+    if (left.have_log_open && left.daemons.empty()) watch_.WriteNote(kFilterKilledNote);
   }
 
   absl::Status Start(const char* name) {
@@ -99,7 +141,7 @@ class HostRun {
     const absl::Time deadline = SteadyNow() + kSweepTimeout;
     for (Reap(); has_children_;) {
       if (SteadyNow() > deadline) return absl::InternalError("a process of the job will not die");
-      SignalDescendants(SIGKILL);
+      KillDescendants();
       WaitUntil(kKillRound, [this] { return !has_children_; });
     }
     return absl::OkStatus();

@@ -12,6 +12,17 @@
 
 namespace buildml::agent {
 
+// After a script, processes that it left may still write to the log. A filter is one that reads a
+// pipe, as `tee` does in "exec > >(tee log)", and ends by itself once it has passed everything on.
+// Any other may be a daemon that never ends. These are the waits while a process has the log open.
+inline constexpr absl::Duration kDaemonDrainTime = absl::Seconds(1);
+// Applies when only filters are left.
+inline constexpr absl::Duration kFilterDrainTime = absl::Seconds(10);
+// A job that is stopped has its filters sent SIGTERM this much later than its other processes.
+inline constexpr absl::Duration kFilterStopDelay = absl::Seconds(1);
+inline constexpr char kFilterKilledNote[] =
+    "a process that passes output on to the log did not end in time, and was killed";
+
 // An attempt that is set up and ready to run.
 struct Job {
   AttemptFolder folder;

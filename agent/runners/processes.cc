@@ -24,6 +24,7 @@ struct Descendant {
   pid_t pid = 0;
   pid_t group = 0;
   int64_t threads = 0;
+  bool zombie = false;
 };
 
 // The content of /proc/PID/`file` for each process that has one.
@@ -50,6 +51,7 @@ std::vector<Descendant> Descendants() {
     if (fields.size() > kThreadsField && absl::SimpleAtoi(fields[1], &parent) &&
         absl::SimpleAtoi(fields[2], &child.group) &&
         absl::SimpleAtoi(fields[kThreadsField], &child.threads)) {
+      child.zombie = fields[0] == "Z";
       children.emplace(parent, child);
     }
   }
@@ -94,14 +96,34 @@ std::vector<pid_t> Strays(const Job& job, const Path& cgroup) {
 
 }  // namespace
 
-void SignalDescendants(int signal) {
+void KillDescendants() {
   for (const Descendant& process : Descendants()) {
     // No fork escapes a signal to a group. The job has sessions of its own, and so groups.
-    if (signal == SIGKILL && process.group > 1 && process.group != getpgrp()) {
-      kill(-process.group, signal);
-    }
-    kill(process.pid, signal);
+    if (process.group > 1 && process.group != getpgrp()) kill(-process.group, SIGKILL);
+    kill(process.pid, SIGKILL);
   }
+}
+
+Leftovers Leftovers::Find(int log_fd) {
+  struct stat log = {};
+  fstat(log_fd, &log);
+  Leftovers found;
+  for (const Descendant& process : Descendants()) {
+    if (process.zombie) continue;
+    const Path folder = absl::StrCat("/proc/", process.pid, "/fd");
+    const absl::StatusOr<std::vector<std::string>> fds = ListFolder(folder);
+    // Another user's descriptors are hidden, and the log may be among them.
+    found.have_log_open |= !fds.ok() && !absl::IsNotFound(fds.status());
+    bool is_filter = false;
+    for (const std::string& fd : fds.value_or(std::vector<std::string>())) {
+      struct stat file = {};
+      if (stat((folder / fd).c_str(), &file) != 0) continue;
+      found.have_log_open |= file.st_dev == log.st_dev && file.st_ino == log.st_ino;
+      is_filter |= fd == "0" && S_ISFIFO(file.st_mode);
+    }
+    (is_filter ? found.filters : found.daemons).insert(process.pid);
+  }
+  return found;
 }
 
 ProcessLimit::ProcessLimit(const Job& job) : most_(job.launch.max_processes()) {

@@ -3,8 +3,11 @@
 #ifndef AGENT_RUNNERS_PROCESSES_H_
 #define AGENT_RUNNERS_PROCESSES_H_
 
+#include <sys/types.h>
+
 #include <cstdint>
 #include <functional>
+#include <set>
 
 #include "absl/status/status.h"
 #include "agent/runners/job.h"
@@ -16,8 +19,19 @@ inline constexpr absl::Duration kSweepTimeout = absl::Minutes(1);
 // Between rounds of SIGKILL, each of which can miss a process that was just being forked.
 inline constexpr absl::Duration kKillRound = absl::Milliseconds(50);
 
-// Signals everything that descends from this process.
-void SignalDescendants(int signal);
+// Kills everything that descends from this process.
+void KillDescendants();
+
+// What descends from this process, by the terms of kDaemonDrainTime.
+struct Leftovers {
+  // `log_fd` is an end of the pipe that is the job's log.
+  static Leftovers Find(int log_fd);
+
+  bool have_log_open = false;
+  std::set<pid_t> filters;
+  // All the others.
+  std::set<pid_t> daemons;
+};
 
 // Holds the descendants of this process, which must have one thread, to the job's `max_processes`.
 // The kernel does that where the job can have a cgroup. Elsewhere they are only counted.

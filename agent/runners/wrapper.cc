@@ -63,8 +63,62 @@ obey() {
   # A script's own "kill 0" must not end this.
   trap '' HUP INT TERM
   while read -r order; do
-    if [ "$order" = measure ]; then measure; else kill "-$order" -1; fi
+    case $order in
+      measure) measure ;;
+      TERM) terminate ;;
+      KILL) kill -KILL -1 ;;
+    esac
   done <"$buildml_control/orders"
+}
+
+# Lists the job's filters and its other processes, and sets buildml_open if any has the log open.
+survey() {
+  buildml_open= buildml_filters= buildml_daemons=
+  kill -0 -1 || return
+  for buildml_process in /proc/[0-9]*; do
+    [ "$buildml_process" = /proc/1 ] || [ "$buildml_process" -ef /proc/self ] && continue
+    read -r buildml_value <"$buildml_process/stat" || continue
+    case ${buildml_value##*) } in Z*) continue ;; esac
+    if [ -p "$buildml_process/fd/0" ]; then
+      buildml_filters="$buildml_filters ${buildml_process#/proc/}"
+    else
+      buildml_daemons="$buildml_daemons ${buildml_process#/proc/}"
+    fi
+    # Another user's descriptors are hidden, and the log may be among them.
+    [ -d "$buildml_process/root" ] || buildml_open=1
+    for buildml_file in "$buildml_process"/fd/*; do
+      [ "$buildml_file" -ef /proc/1/fd/1 ] && buildml_open=1
+    done
+  done
+}
+
+# In hundredths of a second.
+clock() {
+  read -r buildml_now buildml_value </proc/uptime && buildml_now=${buildml_now%.*}${buildml_now#*.}
+}
+
+# Waits for the processes that have the log open, and fails if time runs out.
+drain() {
+  clock || return 0
+  buildml_start=$buildml_now
+  while survey; [ -n "$buildml_open" ] && clock; do
+    buildml_limit=@FILTER_DRAIN_TIME@
+    [ -z "$buildml_daemons" ] || buildml_limit=@DAEMON_DRAIN_TIME@
+    [ $((buildml_now - buildml_start)) -lt "$buildml_limit" ] || return 1
+    sleep 0.02 || sleep 1
+  done
+}
+
+terminate() {
+  survey
+  [ -n "$buildml_filters" ] && clock || { kill -TERM -1; return; }
+  kill -TERM $buildml_daemons
+  buildml_start=$buildml_now
+  for buildml_process in $buildml_filters; do
+    while kill -0 "$buildml_process" && clock &&
+      [ $((buildml_now - buildml_start)) -lt @FILTER_STOP_DELAY@ ]; do sleep 0.02 || sleep 1; done
+    kill -TERM "$buildml_process"
+  done &
 }
 
 script() (
@@ -102,13 +156,23 @@ fi
 tell run "$buildml_status"
 [ -e "$buildml_control/hold-after" ] && resume
 buildml_status=0
+[ -s "$buildml_control/finally" ] && drain
+tell drained
 if [ -s "$buildml_control/finally" ]; then
   script finally
   buildml_status=$?
   measure
 fi
 tell finally "$buildml_status"
+# A daemon keeps a filter's input open, and the filter may hold its output back until that ends.
+if ! drain && [ -n "$buildml_daemons" ]; then
+  kill -KILL $buildml_daemons
+  drain
+fi
+[ -z "$buildml_open" ] || [ -n "$buildml_daemons" ] || tell cut
 )sh";
+
+std::string Hundredths(absl::Duration time) { return absl::StrCat(time / absl::Milliseconds(10)); }
 
 // Through a file, values appear in no argument list and not in the container's configuration.
 std::string Exports(const records::Launch& launch) {
@@ -125,7 +189,11 @@ std::string Exports(const records::Launch& launch) {
 
 absl::Status WriteWrapperFiles(const Job& job) {
   const Path control = job.folder.control();
-  RETURN_IF_ERROR(WriteFile(control / "wrapper", kWrapper));
+  const std::string wrapper =
+      absl::StrReplaceAll(kWrapper, {{"@FILTER_DRAIN_TIME@", Hundredths(kFilterDrainTime)},
+                                     {"@FILTER_STOP_DELAY@", Hundredths(kFilterStopDelay)},
+                                     {"@DAEMON_DRAIN_TIME@", Hundredths(kDaemonDrainTime)}});
+  RETURN_IF_ERROR(WriteFile(control / "wrapper", wrapper));
   RETURN_IF_ERROR(WriteFile(control / "env", Exports(job.launch)));
   const v1::Hold& hold = job.spec().hold();
   if (hold.before_script()) RETURN_IF_ERROR(WriteFile(control / "hold-before", ""));
