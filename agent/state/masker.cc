@@ -8,8 +8,10 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "agent/state/escapes.h"
 #include "common/base/text.h"
 
 namespace buildml::agent {
@@ -21,6 +23,8 @@ constexpr absl::string_view kCommand = "::add-mask::";
 constexpr size_t kLongestValue = size_t{64} * 1024;
 // Shorter pieces of a secret, such as a line "}", are all over any log.
 constexpr size_t kShortestPiece = 4;
+// Fewer hex digits turn up in digests by chance.
+constexpr size_t kShortestHex = 12;
 // A break is not looked for sooner, or the end of many a line would be held back.
 constexpr size_t kFirstWrap = 4;
 constexpr size_t kPairs = 1 << 16;
@@ -60,27 +64,37 @@ size_t FindCommand(absl::string_view text) {
 void SecretForms::Add(const std::string& name, absl::string_view value, Reach reach) {
   const absl::string_view trimmed = absl::StripAsciiWhitespace(value);
   if (trimmed.empty()) return;
-  AddForm({.bytes = std::string(trimmed), .name = name});
+  AddText(name, trimmed);
   if (reach == Reach::kValue) return;
 
   std::vector<absl::string_view> lines =
       absl::StrSplit(trimmed, absl::ByAnyChar("\r\n"), absl::SkipWhitespace());
   for (absl::string_view& line : lines) line = absl::StripAsciiWhitespace(line);
-  for (const char* joint : {"", " ", "\\n"}) {
-    AddForm({.bytes = absl::StrJoin(lines, joint), .name = name});
-  }
-  AddForm({.bytes = Printable(trimmed), .name = name});
-  AddBase64(name, value);
-  AddBase64(name, trimmed);
+  AddText(name, absl::StrJoin(lines, ""));
+  AddDigits(name, value);
+  AddDigits(name, trimmed);
   for (const absl::string_view line : lines) {
-    if (line.size() >= kShortestPiece) AddForm({.bytes = std::string(line), .name = name});
+    if (line.size() >= kShortestPiece) AddText(name, line);
   }
 }
 
-void SecretForms::AddBase64(const std::string& name, absl::string_view value) {
-  const auto add = [&](const std::string& bytes, size_t shortest) {
-    if (bytes.size() >= shortest) AddForm({.bytes = bytes, .wraps = true, .name = name});
+void SecretForms::AddText(const std::string& name, absl::string_view text) {
+  AddForm({.bytes = std::string(text), .name = name});
+  if (IsMadeOf(text, "")) return;
+  AddForm({.bytes = std::string(text), .spelling = Spelling::kEscaped, .name = name});
+}
+
+void SecretForms::AddDigits(const std::string& name, absl::string_view value) {
+  const auto add = [&](const std::string& digits, size_t shortest) {
+    if (digits.size() < shortest) return;
+    const std::string for_urls = absl::StrReplaceAll(digits, {{"+", "-"}, {"/", "_"}});
+    for (const std::string& bytes : {digits, for_urls}) {
+      AddForm({.bytes = bytes, .spelling = Spelling::kWrapped, .name = name});
+    }
   };
+  const std::string hex = absl::BytesToHexString(value);
+  add(hex, kShortestHex);
+  add(absl::AsciiStrToUpper(hex), kShortestHex);
   add(absl::Base64Escape(value), kShortestPiece);
   for (size_t before = 0; before < 3; ++before) {
     // Only the digits that owe nothing to the bytes around the value.
@@ -93,15 +107,24 @@ void SecretForms::AddBase64(const std::string& name, absl::string_view value) {
   }
 }
 
-void SecretForms::AddForm(Form form) {
+void SecretForms::AddForm(const Form& form) {
   const std::string& bytes = form.bytes;
+  const bool has_one_start = form.spelling != Spelling::kEscaped && bytes.size() > 1;
   starts_.resize(kPairs);
-  if (bytes.size() > 1) starts_[PairAt(bytes[0], bytes[1])] = 1;
-  for (int next = 0; bytes.size() == 1 && next < 256; ++next) {
-    starts_[PairAt(bytes[0], static_cast<char>(next))] = 1;
+  std::set<char> first_bytes;
+  for (const std::string& pair :
+       has_one_start ? std::vector{bytes.substr(0, 2)} : EscapedStarts(bytes)) {
+    starts_[PairAt(pair[0], pair[1])] = 1;
+    first_bytes.insert(pair[0]);
   }
-  std::set<Form>& alike = forms_[bytes[0]];
-  alike.insert(std::move(form));
+  for (const char first : first_bytes) forms_[first].insert(form);
+}
+
+SecretForms::Match SecretForms::MatchForm(const Form& form, absl::string_view text) {
+  if (form.spelling == Spelling::kExact) return MatchPlain(form.bytes, text);
+  if (form.spelling == Spelling::kWrapped) return MatchWrapped(form.bytes, text);
+  const EscapedMatch match = MatchEscaped(form.bytes, text);
+  return {.size = match.size, .open = match.open};
 }
 
 size_t SecretForms::NextCandidate(absl::string_view text, size_t from) const {
@@ -116,7 +139,7 @@ SecretForms::Match SecretForms::MatchStart(absl::string_view text) const {
   const auto alike = forms_.find(text[0]);
   if (alike == forms_.end()) return best;
   for (const Form& form : alike->second) {
-    const Match match = form.wraps ? MatchWrapped(form.bytes, text) : MatchPlain(form.bytes, text);
+    const Match match = MatchForm(form, text);
     best.open |= match.open;
     if (match.size <= best.size) continue;
     best.size = match.size;

@@ -17,10 +17,10 @@ namespace buildml::agent {
 class SecretForms {
  public:
   enum class Reach : uint8_t {
-    // The value, without the white space around it.
+    // The value, without the white space around it, and quoted or escaped in any way.
     kValue,
-    // Also each of its lines, the lines joined onto one, its escaped form, and its base64 at each
-    // alignment, wrapped or not.
+    // Also each of its lines, the lines joined onto one, its hex, and its base64 at each alignment.
+    // The last two may be wrapped.
     kEveryForm,
   };
 
@@ -43,19 +43,28 @@ class SecretForms {
   std::string FindIn(absl::string_view text) const;
 
  private:
+  enum class Spelling : uint8_t {
+    kExact,
+    // Line breaks may come between its bytes.
+    kWrapped,
+    // As MatchEscaped allows.
+    kEscaped,
+  };
+
   struct Form {
     auto operator<=>(const Form&) const = default;
 
     std::string bytes;
-    // Line breaks may come between its bytes.
-    bool wraps = false;
+    Spelling spelling = Spelling::kExact;
     std::string name;
   };
 
-  void AddBase64(const std::string& name, absl::string_view value);
-  void AddForm(Form form);
+  void AddText(const std::string& name, absl::string_view text);
+  void AddDigits(const std::string& name, absl::string_view value);
+  void AddForm(const Form& form);
+  static Match MatchForm(const Form& form, absl::string_view text);
 
-  // By their first byte.
+  // By each byte with which a match of theirs may start.
   std::map<char, std::set<Form>> forms_;
   // Whether a form starts with each pair of bytes, which rules out most places at one look.
   std::vector<uint8_t> starts_;

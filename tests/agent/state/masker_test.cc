@@ -60,6 +60,23 @@ TEST_CASE("base64 is hidden at each alignment, wherever its lines break") {
   CHECK(Masked({"token"}, {absl::Base64Escape("token")}) == "***");
 }
 
+TEST_CASE("an escaped secret is hidden however the stream is cut, and its near misses are not") {
+  const std::string secret = "\"a'é😀 z";
+  const auto masked = [&secret](const std::string& text) {
+    std::string shown = Masked({secret}, {text});
+    CHECK(Masked({secret}, absl::StrSplit(text, absl::ByLength(1))) == shown);
+    return shown;
+  };
+  CHECK(masked(R"(<"a'\''é😀 z>)") == "<***>");
+  CHECK(masked(R"(<\u0022a\u0027\u00E9\\ud83d\\ude00 z>)") == "<***>");
+  CHECK(masked(R"(<\"a\'\u{e9}\U0001f600\x20z>)") == "<\\***>");
+  CHECK(masked("<%22a%27%C3%A9%F0%9F%98%80+z>") == "<***>");
+  CHECK(masked("<&quot;a&#39;&#xe9;&#128512;\r\n  z>") == "<***>");
+  for (const char* other : {R"("aé😀 z)", R"("a'\u00e8😀 z)", R"("a'é😀z)", R"("a'é😀 y)"}) {
+    CHECK(masked(other) == other);
+  }
+}
+
 TEST_CASE("a command masks from then on, and is not shown") {
   CHECK(Masked({}, {"late\n::add-mask::late\r\nlate\n"}) == "late\n***\n");
   CHECK(Masked({}, {"45%::add-mask::late\nlate"}) == "45%\n***");
@@ -101,7 +118,8 @@ TEST_CASE("however a stream is cut, it is masked and scanned alike") {
     SecretScanner scanner(forms);
     bool found = false;
     for (const std::string& chunk : chunks) found = found || scanner.Scan(chunk) == "KEY";
-    REQUIRE(found == (stream.find(secrets[1]) != std::string::npos));
+    REQUIRE(found == (forms.FindIn(stream) == "KEY"));
+    REQUIRE((found || stream.find(secrets[1]) == std::string::npos));
   }
 }
 
