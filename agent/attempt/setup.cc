@@ -38,6 +38,11 @@ absl::string_view Describe(NamedCaches::Origin origin) {
                                                : "starts as a copy of the protected scope's";
 }
 
+// The server adds "@" and a digest of who may use the cache to the name in the pipeline.
+std::string CacheAsWritten(const std::string& name) {
+  return "the cache " + name.substr(0, name.find('@'));
+}
+
 class Preparer {
  public:
   Preparer(Job& job, const Services& services, const Note& note, const Interrupt& stop)
@@ -203,13 +208,14 @@ class Preparer {
     std::map<std::string, std::pair<std::string, records::CacheMount>> mounts;
     for (const auto& [name, path] : job_.spec().caches()) {
       const absl::StatusOr<records::CacheMount> mount = PlaceCache(job_, path);
-      RETURN_IF_ERROR(Annotate(mount.status(), "the cache " + name));
+      RETURN_IF_ERROR(Annotate(mount.status(), CacheAsWritten(name)));
       if (!mounts.emplace(mount->target(), std::pair(name, *mount)).second) {
         return absl::InvalidArgumentError("two caches have the path " + Printable(path));
       }
     }
     for (const auto& [target, named] : mounts) {
-      RETURN_IF_ERROR(Annotate(AttachCache(named.first, named.second), "the cache " + named.first));
+      RETURN_IF_ERROR(
+          Annotate(AttachCache(named.first, named.second), CacheAsWritten(named.first)));
     }
     return absl::OkStatus();
   }
@@ -224,7 +230,7 @@ class Preparer {
                      services_.stores.caches.Acquire(cache, cancelled_));
     mount.set_folder(copy.folder);
     *job_.launch.add_caches() = mount;
-    note_(absl::StrCat("the cache ", name, " ", Describe(copy.origin)));
+    note_(absl::StrCat(CacheAsWritten(name), " ", Describe(copy.origin)));
     if (job_.spec().has_image()) return absl::OkStatus();
     // Like a mount, the link hides any source that was there.
     RETURN_IF_ERROR(RemoveTree(mount.target()));

@@ -147,7 +147,10 @@ struct Job {
   std::vector<ExtraCheckout> checkouts;
   // The `cache` key, or its default: true in a container and for `bake`, false on the host.
   bool cache = false;
+  // Paths by name.
   std::map<std::string, std::string> caches;
+  // The names of those with `shared: true`.
+  std::set<std::string> shared_caches;
   std::vector<Input> inputs;
   std::vector<std::string> outputs;
   Bytes memory_per_job;  // Zero without `parallelism`.

@@ -254,14 +254,15 @@ std::vector<ExtraCheckout> ReadCheckouts(const Field& field) {
   return checkouts;
 }
 
-std::map<std::string, std::string> ReadCaches(const Field& field, bool on_host,
-                                              const Container& container) {
+void ReadCaches(const Field& field, bool on_host, Job& job) {
   const std::string workdir =
-      container.workdir.empty() ? std::string(kDefaultWorkdir) : container.workdir;
-  std::map<std::string, std::string> caches;
+      job.container.workdir.empty() ? std::string(kDefaultWorkdir) : job.container.workdir;
   Folders folders;
   for (const Field::Entry& entry : field.Entries()) {
-    const std::optional<std::string> path = entry.field.Parse(ParseMountPoint);
+    const bool is_map = entry.field.value().is_map();
+    const Record record = is_map ? entry.field.As(kCacheKeys) : Record(entry.field, kCacheKeys);
+    const auto path = (is_map ? record.Required("path") : entry.field).Parse(ParseMountPoint);
+    const bool shared = record["shared"].Bool().value_or(false);
     if (!entry.CheckName() || !path) continue;
     const bool absolute = absl::StartsWith(*path, "/");
     if (absolute && on_host) {
@@ -270,10 +271,10 @@ std::map<std::string, std::string> ReadCaches(const Field& field, bool on_host,
       entry.field.Fail(absl::StrCat(Quote(*path), " would cover the workspace, ", workdir));
     } else {
       folders.Claim(absolute ? *path : absl::StrCat(workdir, "/", *path), entry.key, entry.field);
-      caches[entry.key] = *path;
+      job.caches[entry.key] = *path;
+      if (shared) job.shared_caches.insert(entry.key);
     }
   }
-  return caches;
 }
 
 Bytes ReadMemoryPerJob(const Field& parallelism, Bytes memory) {
@@ -318,7 +319,7 @@ Job ReadJob(const JobValues& values, Diagnostics& diagnostics) {
   job.submodules = record["submodules"].Parse(ParseSubmodules).value_or(false);
   job.checkouts = ReadCheckouts(record["checkouts"]);
   job.cache = record["cache"].Bool().value_or(!on_host);
-  job.caches = ReadCaches(record["caches"], on_host, job.container);
+  ReadCaches(record["caches"], on_host, job);
   job.outputs = ReadPatterns(record["outputs"]);
   job.memory_per_job = ReadMemoryPerJob(record["parallelism"], job.runs_on.memory);
   return job;

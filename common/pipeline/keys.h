@@ -53,6 +53,7 @@ inline constexpr KeyTable kAcceleratorKeys = {"accelerator", "kind count arch mi
 inline constexpr KeyTable kRetryKeys = {"retry",
                                         "script out_of_memory agent_lost host_fault time_limit"};
 inline constexpr KeyTable kCheckoutKeys = {"checkout", "repo ref path if"};
+inline constexpr KeyTable kCacheKeys = {"named_cache", "path shared"};
 inline constexpr KeyTable kParallelismKeys = {"parallelism", "memory_per_job"};
 inline constexpr KeyTable kSecretKeys = {"secret", "name file"};
 inline constexpr KeyTable kBakeKeys = {
@@ -70,7 +71,7 @@ inline constexpr std::array kKeyTables = {
     kRetryKeys,     kCheckoutKeys,    kParallelismKeys, kSecretKeys,   kBakeKeys,
     kBakeCacheKeys, kCommitImageKeys, kMirrorKeys,      kWheelKeys,    kPublishKeys,
     kOnKeys,        kPushKeys,        kPullRequestKeys, kScheduleKeys, kBuildkiteKeys,
-    kExternalKeys};
+    kExternalKeys,  kCacheKeys};
 
 }  // namespace buildml::pipeline
 

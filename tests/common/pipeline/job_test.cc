@@ -51,7 +51,7 @@ jobs:
       tools: {repo: tools}
       deps: {repo: "https://git.example/d", ref: v1, path: ./third/deps/}
       never: {repo: x, if: git.tag}
-    caches: {ccache: /root/.ccache, pip: ./.pip}
+    caches: {ccache: /root/.ccache, pip: {path: ./.pip, shared: true}}
     outputs: dist/*.whl
     parallelism: {memory_per_job: 4Gi}
 )";
@@ -103,6 +103,7 @@ TEST_CASE("every key of a job is read") {
   CHECK(job.checkouts[1].ref == "v1");
   CHECK(job.checkouts[1].path == "third/deps");
   CHECK(job.caches == Texts{{"ccache", "/root/.ccache"}, {"pip", ".pip"}});
+  CHECK(job.shared_caches == std::set<std::string>{"pip"});
   CHECK(job.outputs == Names{"dist/*.whl"});
   CHECK(job.memory_per_job == GiB(4));
 }
@@ -163,6 +164,8 @@ TEST_CASE("a wrong key or value is one error that says what to do") {
            {"sources: ['!docs']", "exclusions alone select nothing"},
            {"submodules: some", "not recursive or false"},
            {"caches: {c: /c}", "use a relative path"},
+           {"caches: {c: {shared: true}}", "path"},
+           {"caches: {c: {path: c, share: true}}", R"(did you mean "shared")"},
            {"caches: {.c: c}", "not a usable name"},
            {"caches: {c: ~/.ccache}", "not expanded by a shell"},
            {"image: i, caches: {c: /workspace}", "would cover the workspace"},
