@@ -250,8 +250,11 @@ bool Attempt::CleanUp() {
   if (rebooted_) {
     WarnOf(EndRemains(job_));
   } else if (course_.launched() && job_.launch.has_container()) {
-    const std::string name = ContainerName(job_.assignment.attempt_id());
-    WarnOf(EngineOf(job_).Remove(name, leave_.AsCancelled()));
+    const std::string& id = job_.assignment.attempt_id();
+    WarnOf(EngineOf(job_).Remove(ContainerName(id), leave_.AsCancelled()));
+    if (NeedsNetworkFilter(job_)) {
+      WarnOf(EngineOf(job_).Remove(NetworkContainerName(id), leave_.AsCancelled()));
+    }
   }
   active_ = false;
   services_.stores.trash.Discard(job_.folder.job());

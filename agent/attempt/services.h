@@ -84,6 +84,8 @@ struct AttemptSettings {
   std::string state_dir;
   std::string boot_id;
   bool allow_host_jobs = false;
+  // As in records::Container.
+  std::vector<int> open_host_ports;
   // Between SIGTERM and SIGKILL.
   absl::Duration stop_grace = absl::Seconds(10);
   absl::Duration finally_timeout = absl::Minutes(5);

@@ -264,6 +264,7 @@ absl::StatusOr<records::Container> DescribeEngine(const Services& services,
   *container.mutable_engine_timeout() = ToProto(engine->timeout());
   container.set_instance_id(services.settings.instance_id);
   container.set_state_dir(services.settings.state_dir);
+  for (const int port : services.settings.open_host_ports) container.add_open_host_ports(port);
   return container;
 }
 

@@ -17,7 +17,10 @@
 #include "agent/program/account.h"
 #include "agent/program/join.h"
 #include "agent/program/serve.h"
+#include "agent/runners/container.h"
+#include "agent/runners/network_filter.h"
 #include "buildml/v1/tokens.grpc.pb.h"
+#include "common/base/digest.h"
 #include "common/base/text.h"
 #include "common/rpc/status.h"
 
@@ -84,7 +87,25 @@ class Doctor {
       Add("limits", kWarning, "a rootless engine cannot limit a container on cgroup v1",
           "boot with systemd.unified_cgroup_hierarchy=1, or use an engine that runs as root");
     }
+    CheckNetworkFilter(engine);
     if (engine.name() == "docker") CheckBuilder();
+  }
+
+  void CheckNetworkFilter(const Engine& engine) {
+    Job trial = {.folder = AttemptFolder("/")};
+    trial.assignment.set_attempt_id(RandomHex(16));
+    trial.launch.mutable_container()->set_engine(engine.name());
+    const absl::Status status = NetworkFilter::Start(trial, {}).status();
+    engine.Remove(NetworkContainerName(trial.assignment.attempt_id()), {}).IgnoreError();
+    if (status.ok()) {
+      return Add("network", kFine,
+                 "unprotected jobs are kept from this host and link-local addresses");
+    }
+    Add("network", kWarning,
+        absl::StrCat("forks' jobs get no network, and branches' jobs an unfiltered one: ",
+                     status.message()),
+        "install nftables, load the kernel's module nf_tables, and let each container have a "
+        "network of its own");
   }
 
   std::string EngineFix(absl::string_view said) const {

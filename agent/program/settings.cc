@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "agent/host/capacity.h"
 #include "agent/host/system_files.h"
@@ -22,6 +23,18 @@ absl::Status CheckEngineName(const std::string& name) {
 absl::Status CheckLogFormat(const std::string& name) {
   if (name == "text" || name == "json") return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat("\"", Printable(name), "\" is not text or json"));
+}
+
+void ReadOpenHostPorts(ConfigMap& file, std::vector<int>& ports) {
+  constexpr char kKey[] = "open_host_ports";
+  std::vector<std::string> texts;
+  file.Read(kKey, texts);
+  for (const std::string& text : texts) {
+    int& port = ports.emplace_back();
+    if (!absl::SimpleAtoi(text, &port) || port < 1 || port > 65535) {
+      file.Fail(kKey, Quote(text) + " is not a port from 1 to 65535");
+    }
+  }
 }
 
 void ReadKeys(ConfigMap& file, Settings& settings) {
@@ -44,6 +57,7 @@ void ReadKeys(ConfigMap& file, Settings& settings) {
     return absl::OkStatus();
   });
   file.Read("allow_host_jobs", settings.attempts.allow_host_jobs);
+  ReadOpenHostPorts(file, settings.attempts.open_host_ports);
   file.Read("stop_grace", settings.attempts.stop_grace);
   file.ReadPositive("finally_timeout", settings.attempts.finally_timeout);
   file.ReadPositive("engine_timeout", settings.engine_timeout);

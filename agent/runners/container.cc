@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <iterator>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -69,10 +70,31 @@ void AddLimits(const v1::Grant& grant, std::vector<std::string>& args) {
 void AddSettings(const v1::ContainerSettings& settings, std::vector<std::string>& args) {
   if (!settings.user().empty()) args.push_back("--user=" + settings.user());
   if (settings.privileged()) args.emplace_back("--privileged");
-  if (!settings.network().empty()) args.push_back("--network=" + settings.network());
   if (settings.shm_bytes() > 0) args.push_back(absl::StrCat("--shm-size=", settings.shm_bytes()));
   for (const std::string& device : settings.devices()) args.push_back("--device=" + device);
   for (const std::string& group : settings.groups()) args.push_back("--group-add=" + group);
+}
+
+void AddNetwork(const Job& job, JobNetwork network, std::vector<std::string>& args) {
+  if (network == JobNetwork::kFiltered) {
+    args.push_back("--network=container:" + NetworkContainerName(job.assignment.attempt_id()));
+    // What a packet socket sends does not pass the filter.
+    args.insert(args.end(), {"--cap-drop=NET_ADMIN", "--cap-drop=NET_RAW"});
+  } else if (network == JobNetwork::kNone) {
+    args.emplace_back("--network=none");
+  } else if (!job.spec().container().network().empty()) {
+    args.push_back("--network=" + job.spec().container().network());
+  }
+}
+
+// For an empty image, in which the host's own programs then run.
+std::vector<std::string> HostProgramFlags() {
+  std::vector<std::string> flags = {"--security-opt=label=disable",
+                                    "--env=PATH=/usr/bin:/bin:/usr/sbin:/sbin"};
+  for (const char* folder : {"/bin", "/lib", "/lib64", "/sbin", "/usr"}) {
+    if (Exists(folder)) flags.push_back(absl::StrCat("--volume=", folder, ":", folder, ":ro"));
+  }
+  return flags;
 }
 
 std::vector<Path> WritableFolders(const Job& job) {
@@ -115,6 +137,10 @@ std::string TarContainerName(const Job& job) {
 
 absl::Status RemoveOnce(const Job& job, const Engine& engine) {
   RETURN_IF_ERROR(engine.Remove(ContainerName(job.assignment.attempt_id()), {}));
+  // Podman keeps a container for as long as another has its network.
+  if (NeedsNetworkFilter(job)) {
+    RETURN_IF_ERROR(engine.Remove(NetworkContainerName(job.assignment.attempt_id()), {}));
+  }
   if (!job.spec().has_commit_image()) return absl::OkStatus();
   RETURN_IF_ERROR(engine.Remove(TarContainerName(job), {}));
   return engine.RemoveImage(TemporaryImageName(job.assignment.attempt_id()), {});
@@ -132,7 +158,42 @@ std::string TemporaryImageName(const std::string& attempt_id) {
   return "localhost/buildml-commit:" + attempt_id;
 }
 
-std::vector<std::string> RunArguments(const Job& job) {
+bool NeedsNetworkFilter(const Job& job) {
+  const v1::JobSpec& spec = job.spec();
+  if (spec.scope() == kProtectedScope || spec.scope().starts_with(kUserScopePrefix)) return false;
+  // These need a grant that is as good as control of the host, and so does any other network.
+  if (spec.container().privileged() || spec.engine()) return false;
+  const std::string& network = spec.container().network();
+  return network.empty() || network == "bridge" || network == "default";
+}
+
+std::string NetworkContainerName(const std::string& attempt_id) {
+  return ContainerName(attempt_id) + "-network";
+}
+
+std::vector<std::string> NetworkContainerArguments(const Job& job) {
+  const std::string& id = job.assignment.attempt_id();
+  std::vector<std::string> args = CommonArguments(job.engine(), id, NetworkContainerName(id));
+  args.insert(args.end(), {"--interactive", "--user=0:0", "--workdir=/", "--cap-add=NET_ADMIN"});
+  AddNetwork(job, JobNetwork::kAsAsked, args);
+  std::ranges::move(HostProgramFlags(), std::back_inserter(args));
+  return args;
+}
+
+std::vector<std::string> HostProgramArguments(const Job& job, const std::string& name) {
+  std::vector<std::string> args = CommonArguments(job.engine(), job.assignment.attempt_id(), name);
+  AddLimits(job.assignment.grant(), args);
+  std::ranges::move(HostProgramFlags(), std::back_inserter(args));
+  return args;
+}
+
+absl::Status ImportEmptyImage(const records::Container& engine, const std::string& name) {
+  const std::string empty_tar(1024, '\0');
+  return RunChecked({.argv = {engine.engine(), "import", "-", name}}, {.input = empty_tar})
+      .status();
+}
+
+std::vector<std::string> RunArguments(const Job& job, JobNetwork network) {
   const records::Container& container = job.launch.container();
   const auto gpus = job.launch.env().find(kVisibleGpus);
   std::vector<std::string> args = CommonArguments(
@@ -140,6 +201,7 @@ std::vector<std::string> RunArguments(const Job& job) {
       gpus == job.launch.env().end() ? "void" : gpus->second);
   AddLimits(job.assignment.grant(), args);
   AddSettings(job.spec().container(), args);
+  AddNetwork(job, network, args);
   if (job.launch.max_processes() > 0) {
     args.push_back(absl::StrCat("--pids-limit=", job.launch.max_processes()));
   }
@@ -228,20 +290,13 @@ absl::Status ReclaimFolders(const Job& job) {
   return Annotate(TakeBack(job.engine(), id, folders), "cannot take back the job's files");
 }
 
-// The host's own programs are mounted in an empty image.
 absl::Status TakeBack(const records::Container& engine, const std::string& name,
                       const std::vector<Path>& folders) {
   records::Container container = engine;
   container.set_image_id("localhost/buildml-empty:" + name);
-  const std::string empty_tar(1024, '\0');
-  RETURN_IF_ERROR(RunChecked({.argv = {engine.engine(), "import", "-", container.image_id()}},
-                             {.input = empty_tar})
-                      .status());
-  std::vector<std::string> flags = {"--security-opt=label=disable", "--env=PATH=/usr/bin:/bin"};
-  for (const char* folder : {"/bin", "/lib", "/lib64", "/usr"}) {
-    if (Exists(folder)) flags.push_back(absl::StrCat("--volume=", folder, ":", folder, ":ro"));
-  }
-  absl::Status status = ChangeOwner(container, name, folders, AgentAsOwner(engine), flags);
+  RETURN_IF_ERROR(ImportEmptyImage(engine, container.image_id()));
+  absl::Status status =
+      ChangeOwner(container, name, folders, AgentAsOwner(engine), HostProgramFlags());
   status.Update(EngineIn(engine).RemoveImage(container.image_id(), {}));
   return status;
 }

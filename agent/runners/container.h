@@ -3,6 +3,7 @@
 #ifndef AGENT_RUNNERS_CONTAINER_H_
 #define AGENT_RUNNERS_CONTAINER_H_
 
+#include <cstdint>
 #include <functional>
 #include <string>
 #include <vector>
@@ -19,8 +20,20 @@ std::string ContainerName(const std::string& attempt_id);
 // What the engine calls the image that it makes of the container for `commit_image`.
 std::string TemporaryImageName(const std::string& attempt_id);
 
+// Whether the job is to run behind a NetworkFilter.
+bool NeedsNetworkFilter(const Job& job);
+// The container of that filter.
+std::string NetworkContainerName(const std::string& attempt_id);
+// What follows "ENGINE" to run that container, up to its image, which must be empty.
+std::vector<std::string> NetworkContainerArguments(const Job& job);
+// The same for a container `name` that runs the host's own programs within the job's limits.
+std::vector<std::string> HostProgramArguments(const Job& job, const std::string& name);
+absl::Status ImportEmptyImage(const records::Container& engine, const std::string& name);
+
+enum class JobNetwork : uint8_t { kAsAsked, kFiltered, kNone };
+
 // What follows "ENGINE" to run the job, attached.
-std::vector<std::string> RunArguments(const Job& job);
+std::vector<std::string> RunArguments(const Job& job, JobNetwork network = JobNetwork::kAsAsked);
 // The same, to print the workspace as a tar file.
 std::vector<std::string> TarWorkspaceArguments(const Job& job);
 
@@ -38,7 +51,8 @@ absl::Status ReclaimFolders(const Job& job);
 absl::Status TakeBack(const records::Container& engine, const std::string& name,
                       const std::vector<Path>& folders);
 
-// Kills and removes the job's container, trying a few times, and what `commit_image` left.
+// Kills and removes the job's container, trying a few times, and also its network's container and
+// what `commit_image` left.
 absl::Status RemoveContainer(const Job& job);
 // Calls `remove` until it succeeds, a few times at most. An engine that hangs is not asked again.
 absl::Status RetryRemoval(const std::function<absl::Status()>& remove);

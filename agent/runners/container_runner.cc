@@ -10,6 +10,7 @@
 #include "agent/runners/container.h"
 #include "agent/runners/container_commit.h"
 #include "agent/runners/engine.h"
+#include "agent/runners/network_filter.h"
 #include "agent/runners/wrapper.h"
 #include "agent/state/files.h"
 #include "common/api/terms.h"
@@ -37,7 +38,14 @@ class ContainerRun {
   ContainerRun(const Job& job, Watch& watch) : job_(job), watch_(watch) {}
 
   absl::StatusOr<v1::Outcome> Run() {
-    RETURN_IF_ERROR(Start());
+    const absl::StatusOr<JobNetwork> network = PrepareNetwork();
+    if (Requested() || !network.ok()) {
+      // What stays runs nothing of the job's, and the agent tries again.
+      RemoveContainer(job_).IgnoreError();
+      if (Requested()) return Judge(job_, {.halt = watch_.requested()});
+      return network.status();
+    }
+    RETURN_IF_ERROR(Start(*network));
     Follow();
     v1::Outcome outcome = Conclude();
     client_.reset();
@@ -59,14 +67,35 @@ class ContainerRun {
   }
 
  private:
-  absl::Status Start() {
+  absl::StatusOr<JobNetwork> PrepareNetwork() {
+    if (!NeedsNetworkFilter(job_)) return JobNetwork::kAsAsked;
+    absl::StatusOr<NetworkFilter> filter = NetworkFilter::Start(job_, [this] {
+      watch_.Wait(absl::InfinitePast());
+      return Requested();
+    });
+    if (filter.ok()) {
+      network_filter_ = *std::move(filter);
+      watch_.WriteNote(
+          "this run is not protected, so its host and link-local addresses are closed to it");
+      return JobNetwork::kFiltered;
+    }
+    if (!absl::IsFailedPrecondition(filter.status())) return filter.status();
+    const bool fork = job_.spec().scope().starts_with(kForkScopePrefix);
+    watch_.WriteNote(absl::StrCat(
+        fork ? "this fork's job has no network" : "warning: this job's network is not filtered",
+        ", because ", job_.engine().engine(),
+        " cannot keep it from the host and link-local addresses: ", filter.status().message()));
+    return fork ? JobNetwork::kNone : JobNetwork::kAsAsked;
+  }
+
+  absl::Status Start(JobNetwork network) {
     RETURN_IF_ERROR(WriteWrapperFiles(job_));
     ASSIGN_OR_RETURN(events_, OpenFifo(job_.folder.control() / "events"));
     ASSIGN_OR_RETURN(orders_, OpenFifo(job_.folder.control() / "orders"));
     ASSIGN_OR_RETURN(resume_, OpenFifo(job_.folder.control() / "resume"));
     ASSIGN_OR_RETURN(errors_, CreatePolledPipe());
     // Podman leaves a file named "oom" in its working folder after a kill for memory.
-    Command command = {.argv = RunArguments(job_), .directory = job_.folder.root()};
+    Command command = {.argv = RunArguments(job_, network), .directory = job_.folder.root()};
     command.argv.insert(command.argv.begin(), job_.launch.container().engine());
     ASSIGN_OR_RETURN(
         client_, Process::Start(command, {.out = watch_.output_fd(), .err = errors_.write.get()}));
@@ -162,6 +191,8 @@ class ContainerRun {
     while (!done() && !exit_status_ && SteadyNow() < deadline) {
       if (SteadyNow() >= next_measure_) {
         if (started_ && !run_status_) Order("measure");
+        // Should this fail, the rules stay as they are, or the network has gone with its container.
+        if (network_filter_) network_filter_->Update().IgnoreError();
         next_measure_ = SteadyNow() + kMeasureInterval;
       }
       watch_.Wait(std::min(deadline, next_measure_), {events_.get(), errors_.read.get()});
@@ -225,6 +256,7 @@ class ContainerRun {
   Fd orders_;
   Fd resume_;
   Pipe errors_;
+  std::optional<NetworkFilter> network_filter_;
   std::optional<Process> client_;
 
   std::string unread_;

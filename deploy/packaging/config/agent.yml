@@ -14,6 +14,9 @@ state_dir: /var/lib/buildml-agent
 ## Jobs with no image run as the user buildml-agent, with no isolation from each other.
 #allow_host_jobs: false
 
+## The TCP ports of this host that containers of branches and forks may reach, such as a proxy's.
+#open_host_ports: []
+
 ## What the host offers. By default, all that it has.
 ## cpus: 48
 ## memory: 200GiB

@@ -1,0 +1,53 @@
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_split.h"
+#include "agent/runners/network_rules.h"
+#include "agent/state/masker.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "tests/fuzz/targets/targets.h"
+
+namespace buildml::fuzz {
+namespace {
+
+// The input is a secret, "|" and a log. It is accepted if something in the log is masked.
+bool FuzzMasker(absl::string_view input) {
+  const std::pair<absl::string_view, absl::string_view> halves =
+      absl::StrSplit(input, absl::MaxSplits('|', 1));
+  const auto masked = [&halves](size_t piece) {
+    agent::Masker masker;
+    masker.Add(halves.first);
+    std::string shown;
+    for (size_t at = 0; at < halves.second.size(); at += piece) {
+      shown += masker.Write(halves.second.substr(at, piece));
+    }
+    return shown + masker.Finish();
+  };
+  const std::string whole = masked(input.size());
+  // A command takes effect at once, so what is held back before it depends on the cut.
+  BUILDML_CHECK(halves.second.find("::add-mask::") != absl::string_view::npos ||
+                whole == masked(1));
+  return whole != halves.second;
+}
+
+bool FuzzRoutes(absl::string_view input) {
+  const agent::ContainerNetwork network = agent::ContainerNetwork::Parse(input);
+  BUILDML_CHECK(IsMadeOf(agent::NetworkRules(network, {}), " .,:;/-{}"));
+  return !network.gateways.empty();
+}
+
+}  // namespace
+
+std::vector<Target> AgentTargets() {
+  return {
+      {"masker",
+       FuzzMasker,
+       {R"(it's|+ echo 'it'\''s')", R"(a é😀<|"a+\u00e9\ud83d\ude00&lt;")", "secret|c2VjcmV0"}},
+      {"routes",
+       FuzzRoutes,
+       {"nameserver fe80::1%eth0\neth0 00000000 0100580A 0003 0 0 0 00000000 0 0 0\n"
+        "20010db8008800000000000000000000 40 0 00 00000000000000000000000000000000 0 1 0 1 a"}}};
+}
+
+}  // namespace buildml::fuzz
