@@ -1,5 +1,5 @@
 buildml_library(fuzz_targets targets agent_runners common_pipeline common_provenance server_webhooks
-  wheel_samples)
+  server_bake wheel_samples)
 buildml_test(fuzz_test test fuzz_targets)
 
 # Only clang has libFuzzer's main(). Every build compiles the rest, so that it cannot rot.

@@ -21,12 +21,14 @@ struct Target {
 std::vector<Target> WheelTargets();
 std::vector<Target> PipelineTargets();
 std::vector<Target> AgentTargets();
+Target BakeFileTarget();
 Target WebhookTarget();
 
 inline std::vector<Target> AllTargets() {
   std::vector<Target> targets = WheelTargets();
   for (Target& target : PipelineTargets()) targets.push_back(std::move(target));
   for (Target& target : AgentTargets()) targets.push_back(std::move(target));
+  targets.push_back(BakeFileTarget());
   targets.push_back(WebhookTarget());
   return targets;
 }
