@@ -62,6 +62,11 @@ Value Binder::Images(const std::vector<const Instance*>& upstreams, const Refere
     for (int cell = instance->first_cell; cell < instance->end_cell; ++cell) {
       const Upstream* upstream = UpstreamOf(cell);
       if (upstream == nullptr) return Value::Unknown();
+      if (upstream->result == "success" && upstream->images.empty() &&
+          !bindings_->if_no_image.ok()) {
+        diagnostics_.Abort(bindings_->if_no_image);
+        return Value::Unknown();
+      }
       any_failed = any_failed || upstream->result != "success";
       for (const auto& [name, image] : upstream->images) {
         names.insert(name);

@@ -96,6 +96,8 @@ struct Bindings {
   std::function<absl::StatusOr<Upstream>(int cell)> upstream;
   // A digest of the repository's files that the patterns select.
   std::function<absl::StatusOr<std::string>(const std::vector<std::string>& patterns)> hash_files;
+  // When set, what Bind returns if an expression reads the images of a cell that passed with none.
+  absl::Status if_no_image;
 };
 
 // A pipeline expanded for one run. Immutable, thread-safe and cheap to copy. The same files and
