@@ -69,6 +69,8 @@ absl::Status ImageJob::PlanBake(const pipeline::Bake& bake, v1::JobSpec& spec) {
   if (!evaluation.aliased_variables.empty()) {
     key_parts_["bake typed vars"] = absl::StrJoin(evaluation.aliased_variables, ", ");
   }
+  // The ladder is added once the key is known, which is too late to say so in the key.
+  if (!bake.cache_ref.empty()) WithholdWrite();
   v1::BakeSpec& out = *spec.mutable_bake();
   out.set_builder_cache("bake-" + Sha256Hex(name_).substr(0, 16));
   out.mutable_warnings()->Assign(evaluation.warnings.begin(), evaluation.warnings.end());
@@ -90,6 +92,11 @@ absl::Status ImageJob::PlanTarget(EvaluatedTarget evaluated, v1::JobSpec& spec) 
   key_parts_["bake target " + target.name()] = target.repository();
   if (!target.repository().empty()) RETURN_IF_ERROR(Destination(target.repository()).status());
   RETURN_IF_ERROR(AddTags(evaluated.tags, Named(target.name())));
+  if (!target.repository().empty() && WithholdWrite()) {
+    bake.add_warnings(absl::StrCat("this is a dry run, so the image of ", target.name(),
+                                   " is not pushed to ", target.repository()));
+    target.clear_repository();
+  }
   RETURN_IF_ERROR(KeepAllowedExports(target, bake));
   RETURN_IF_ERROR(KeepAllowedImports(target, bake));
   for (const v1::Exporter& output : target.file_outputs()) {
@@ -127,6 +134,13 @@ absl::StatusOr<std::string> ImageJob::PinBaseImage(const std::string& name) {
   return pinned;
 }
 
+// Called where the job would write to a registry. True in a dry run, whose result then gets a key
+// of its own, so that it neither stands in for a build that pushed nor keeps one going.
+bool ImageJob::WithholdWrite() {
+  if (context_.plan.pushes_nothing()) key_parts_["dry run"] = "";
+  return context_.plan.pushes_nothing();
+}
+
 // The agent asks each cache's registry, and a fork may not choose which hosts are called.
 absl::Status ImageJob::KeepAllowedImports(v1::BakeTarget& target, v1::BakeSpec& bake) const {
   if (TrustOf(context_.run.scope()) != Trust::kFork) return absl::OkStatus();
@@ -159,6 +173,7 @@ absl::Status ImageJob::KeepAllowedExports(v1::BakeTarget& target, v1::BakeSpec& 
         continue;
       }
       RETURN_IF_ERROR(allowed);
+      if (WithholdWrite()) continue;
       ASSIGN_OR_RETURN(const ImageReference cache, ImageReference::Parse(ref->second));
       release_.add_exported_caches(cache.FullTag());
     }
@@ -195,7 +210,7 @@ absl::Status ImageJob::AddLadders(const std::string& key, v1::JobSpec& spec) {
                      context_.tools.readers.Get(Recorded, ladder.Imports()));
     imports.insert(imports.end(), target.cache_imports().begin(), target.cache_imports().end());
     target.mutable_cache_imports()->Assign(imports.begin(), imports.end());
-    if (!may_write.ok()) continue;
+    if (!may_write.ok() || context_.plan.pushes_nothing()) continue;
     const std::vector<std::string> exports = ladder.Exports();
     target.mutable_ladder_export()->mutable_attributes()->insert(
         {{"type", "registry"}, {"ref", exports.front()}, {"mode", bake->cache_mode}});
@@ -208,8 +223,10 @@ absl::Status ImageJob::AddLadders(const std::string& key, v1::JobSpec& spec) {
 absl::Status ImageJob::PlanCommit(const pipeline::CommitImage& commit, v1::JobSpec& spec) {
   ASSIGN_OR_RETURN(const std::string repository,
                    Destination(commit.tags.empty() ? commit.repository : commit.tags.front()));
-  spec.mutable_commit_image()->set_repository(repository);
-  spec.mutable_commit_image()->set_workspace(commit.workspace);
+  if (!WithholdWrite()) {
+    spec.mutable_commit_image()->set_repository(repository);
+    spec.mutable_commit_image()->set_workspace(commit.workspace);
+  }
   key_parts_["commit_image"] = absl::StrCat(repository, commit.workspace ? " with workspace" : "");
   return AddTags(commit.tags, Named(kOnlyImage));
 }
@@ -228,6 +245,7 @@ std::optional<records::Release> ImageJob::TakeRelease() {
       release_.exported_caches().empty()) {
     return std::nullopt;
   }
+  release_.set_dry_run(context_.plan.pushes_nothing());
   *release_.mutable_timeout() = ToProto(job_.timeout);
   return std::move(release_);
 }

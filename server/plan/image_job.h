@@ -45,6 +45,7 @@ class ImageJob {
   absl::Status KeepAllowedExports(v1::BakeTarget& target, v1::BakeSpec& bake);
   absl::Status KeepAllowedImports(v1::BakeTarget& target, v1::BakeSpec& bake) const;
   absl::StatusOr<std::string> PinBaseImage(const std::string& name);
+  bool WithholdWrite();
   absl::Status PlanCommit(const pipeline::CommitImage& commit, v1::JobSpec& spec);
   absl::StatusOr<std::string> Destination(const std::string& reference) const;
   absl::Status AddTags(const std::vector<std::string>& tags, records::ImageRelease image);
