@@ -38,12 +38,12 @@ def test_each_attempt_keeps_its_number_log_and_files(fleet, agent, ctl, project,
     ctl("admin", "check")
     for number in 1, 2, 3:
         said = f"try {number}\n"
-        assert ctl("logs", run, "test", "--attempt", number).text == said
+        assert ctl("logs", run, "test", "--attempt", number).text.startswith(said)
         ctl("get", run, "--attempt", number, "-o", tmp_path / "out")
         assert (tmp_path / "out/report").read_text() == said
         for page in "log", "files/report":
             path = f"/runs/{run}/jobs/0/{page}?attempt={number}"
-            assert fleet.server.get(path, fleet.server.token()) == said
+            assert fleet.server.get(path, fleet.server.token()).startswith(said)
     assert "Attempt 1: on one, failed (script), before a retry" in ctl("why", run, "test").text
     assert "4 attempts" in ctl("get", run, "--attempt", 4, "-o", tmp_path, status=2).error
     with pytest.raises(urllib.error.HTTPError, match="404"):

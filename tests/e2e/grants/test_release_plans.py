@@ -39,7 +39,8 @@ def test_publish_jobs_are_planned_whole(agent, ctl, project):
     part = ctl("run", *main, "--only", "publish[x86]", status=2)
     assert "together or not at all" in part.error
 
-    run = ctl.run(*main, "-p", "broken=true")
+    run = ctl.run(*main, "-p", "broken=true", status=1)
+    assert run["reason"] == "publish[arch=x86] published nothing: it needs check, which failed"
     assert run.job("publish[arch=x86]")["reason"] == "it needs check, which failed"
     assert not any(job["publications"] for job in run["jobs"])
 
