@@ -152,7 +152,9 @@ class IsolatedHost:
         config = _HOME / f"{pool}.yml"
         config.write_text(json.dumps({"open_host_ports": [port], "min_free_disk": "1MiB"}))
         agent = fleet.agents[pool] = kind(fleet, pool, ["--config", config], engine, None)
-        agent.state_dir, agent.token_file = _HOME / pool, _HOME / f"{pool}.token"
+        # A fleet ends every process on the machine that names its agents' folders.
+        agent.state_dir = _HOME / f"{pool}-{os.getpid()}"
+        agent.token_file = _HOME / f"{pool}.token"
         token = fleet.ctl("token", "create", f"join-{pool}", "--role", "join", "--pool", pool)
         agent.token_file.write_text(token.text)
         # The thread sanitizer's own libraries are in a folder that the other user cannot read.
