@@ -7,6 +7,7 @@
 #include "common/api/times.h"
 #include "common/base/text.h"
 #include "server/grants/vault.h"
+#include "server/plan/cache_names.h"
 #include "server/plan/holds.h"
 #include "server/plan/image_job.h"
 #include "server/plan/images.h"
@@ -49,6 +50,10 @@ absl::StatusOr<const v1::Job*> YetToRun(int /*job*/) {
   return absl::UnknownError("an upstream job has yet to run");
 }
 
+absl::Status ImageNotPushed() {
+  return absl::AbortedError("it needs an image that a dry run does not push");
+}
+
 // Copies what needs no looking up.
 void CopySettings(const pipeline::Job& job, records::ExecutionPlan& plan) {
   v1::JobSpec& spec = *plan.mutable_spec();
@@ -57,7 +62,6 @@ void CopySettings(const pipeline::Job& job, records::ExecutionPlan& plan) {
   spec.mutable_env()->insert(job.env.begin(), job.env.end());
   *spec.mutable_timeout() = ToProto(job.timeout);
   spec.mutable_outputs()->Assign(job.outputs.begin(), job.outputs.end());
-  spec.mutable_caches()->insert(job.caches.begin(), job.caches.end());
   spec.set_memory_per_job_bytes(job.memory_per_job.count());
   spec.set_engine(job.engine);
   if (const std::optional<pipeline::WheelChecks>& checks = job.wheel) {
@@ -126,6 +130,9 @@ RunPlanner::RunPlanner(const PlanTools& tools, const v1::Run& run, records::RunP
 Prepared::Answer RunPlanner::Prepare(const v1::Run& run, int job, const Upstream& upstream) {
   absl::StatusOr<Prepared::Answer> answer = Build(run, job, upstream);
   answered_[job] = !answer.ok() || !std::holds_alternative<Prepared::AwaitsAgent>(*answer);
+  if (answer.status() == ImageNotPushed()) {
+    return Prepared::Skipped{std::string(answer.status().message())};
+  }
   if (!answer.ok()) return Prepared::Refused{PrintableLines(answer.status().message())};
   return *std::move(answer);
 }
@@ -183,14 +190,16 @@ absl::StatusOr<std::optional<pipeline::Job>> RunPlanner::Bind(const v1::Run& run
     }
     return result;
   };
-  return graph_.Bind(cell_of_job_[job],
-                     {.run_id = run.id(),
-                      .run_number = run.number(),
-                      .run_attempt = run.attempt(),
-                      .upstream = result_of,
-                      .hash_files = [this](const std::vector<std::string>& patterns) {
-                        return workspaces_.HashFiles(patterns);
-                      }});
+  const absl::Status if_no_image = plan_.pushes_nothing() ? ImageNotPushed() : absl::OkStatus();
+  return graph_.Bind(cell_of_job_[job], {.run_id = run.id(),
+                                         .run_number = run.number(),
+                                         .run_attempt = run.attempt(),
+                                         .upstream = result_of,
+                                         .hash_files =
+                                             [this](const std::vector<std::string>& patterns) {
+                                               return workspaces_.HashFiles(patterns);
+                                             },
+                                         .if_no_image = if_no_image});
 }
 
 absl::StatusOr<const Privileges*> RunPlanner::Authorize(const v1::Run& run,
@@ -245,10 +254,12 @@ absl::StatusOr<Prepared::Answer> RunPlanner::BuildWork(const v1::Run& run,
   v1::JobSpec& spec = *plan->mutable_spec();
   spec.set_repository(run.repository());
   spec.set_scope(run.scope());
+  std::vector<v1::Secret> secrets;
   for (v1::SecretUse& use : *spec.mutable_secrets()) {
     ASSIGN_OR_RETURN(const SealedSecret granted,
                      tools_.readers.Get(GrantSecret, run.repository(), run.scope(), use.name()));
     use.set_revision(granted.secret.revision());
+    secrets.push_back(granted.secret);
   }
   *spec.mutable_requirements() = need.requirements;
   spec.mutable_inputs()->Assign(inputs.begin(), inputs.end());
@@ -264,7 +275,11 @@ absl::StatusOr<Prepared::Answer> RunPlanner::BuildWork(const v1::Run& run,
   }
   ImageJob images({tools_, run, plan_, pins_, registries, workspaces_}, cell.name, job);
   RETURN_IF_ERROR(images.Plan(spec));
-  SetKey(*plan, sources_digest, job.unkeyed, images.key_parts());
+  const auto caches = NameCaches(job, run.pipeline(), cell.name, secrets);
+  spec.mutable_caches()->insert(caches.begin(), caches.end());
+  std::map<std::string, std::string> key_parts = images.key_parts();
+  key_parts.merge(CacheKeyParts(job, cell.name));
+  SetKey(*plan, sources_digest, job.unkeyed, key_parts);
   RETURN_IF_ERROR(images.AddLadders(plan->key(), spec));
   Prepared::Work work = {.plan = plan,
                          .priority = job.priority,
