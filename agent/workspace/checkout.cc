@@ -2,14 +2,18 @@
 
 #include <algorithm>
 #include <future>
+#include <set>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "agent/state/files.h"
 #include "common/api/terms.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/git/conversions.h"
+#include "common/git/scratch_index.h"
 
 namespace buildml::agent {
 namespace {
@@ -18,6 +22,14 @@ using Variables = std::map<std::string, std::string>;
 
 constexpr absl::Duration kGitTimeout = absl::Hours(2);
 constexpr absl::string_view kNul("\0", 1);
+
+// No other mirror or host would do better with a tree that git will not write.
+absl::Status BlameTreeIfUnwritable(const absl::Status& status) {
+  const bool unwritable = absl::StrContains(status.message(), "invalid path") ||
+                          absl::StrContains(status.message(), "is not in the cache") ||
+                          absl::StrContains(status.message(), "File name too long");
+  return unwritable ? absl::InvalidArgumentError(status.message()) : status;
+}
 
 // Runs git in a work tree with nothing of the agent's environment.
 class WorkTree {
@@ -35,13 +47,9 @@ class WorkTree {
                         {"GIT_ATTR_NOSYSTEM", "1"}});
     command.inherit_env = false;
     command.directory = folder_;
-    absl::Status status =
+    return BlameTreeIfUnwritable(
         RunChecked(command, {.input = input, .timeout = kGitTimeout, .cancelled = cancelled_})
-            .status();
-    // No other mirror or host would do better with such a tree.
-    const bool unwritable = absl::StrContains(status.message(), "invalid path") ||
-                            absl::StrContains(status.message(), "File name too long");
-    return unwritable ? absl::InvalidArgumentError(status.message()) : status;
+            .status());
   }
 
  private:
@@ -68,27 +76,62 @@ absl::Status FillFolder(const Path& workspace, const std::string& path,
   return status;
 }
 
-// Git takes .gitattributes from the index, so with only the selected files in it, no other file
-// can change how they are written.
+// Writes the checkout's verbatim files over those in `folder`, and gives their paths.
+absl::StatusOr<std::vector<std::string>> WriteVerbatim(const git::Repository& mirror,
+                                                       const v1::Checkout& checkout,
+                                                       const Path& folder, const Path& scratch,
+                                                       const Cancelled& cancelled) {
+  std::vector<std::string> paths;
+  if (checkout.verbatim_tree().empty()) return paths;
+  ASSIGN_OR_RETURN(const std::vector<git::TreeEntry> entries,
+                   mirror.ListTree(checkout.verbatim_tree()));
+  for (const git::TreeEntry& entry : entries) paths.push_back(entry.path);
+  ASSIGN_OR_RETURN(const git::ScratchIndex index,
+                   git::ScratchIndex::Create(mirror.git_dir() / "objects", scratch, entries));
+  RETURN_IF_ERROR(index.DisableConversions());
+  RETURN_IF_ERROR(BlameTreeIfUnwritable(index.CheckOut(paths, folder, cancelled)));
+  return paths;
+}
+
+// Every .gitattributes file is in the index, selected or not, so that a file has the bytes that it
+// has in a whole checkout.
 absl::Status WriteSelected(const git::Repository& mirror, const v1::Checkout& checkout,
                            const PathFilter& sources, const Path& workspace, const Path& scratch,
                            const Cancelled& cancelled) {
   ASSIGN_OR_RETURN(const std::vector<git::TreeEntry> entries,
                    mirror.ListTree(FilesCommit(checkout)));
   const std::string prefix = checkout.path().empty() ? "" : checkout.path() + "/";
-  std::string selected;
+  std::vector<git::TreeEntry> indexed;
+  std::vector<std::string> selected;
   for (const git::TreeEntry& entry : entries) {
-    if (!sources.Selects(prefix + entry.path)) continue;
-    absl::StrAppend(&selected, entry.mode, " ", entry.id, "\t", entry.path, kNul);
+    const bool is_selected = sources.Selects(prefix + entry.path);
+    if (is_selected) selected.push_back(entry.path);
+    if (is_selected || git::IsAttributesFile(entry)) indexed.push_back(entry);
   }
   if (selected.empty()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const TempDir temporary, TempDir::Create(scratch));
-  const Variables index = {{"GIT_INDEX_FILE", temporary.path() / "index"}};
-  const WorkTree tree(workspace / checkout.path(), mirror.git_dir(), cancelled);
+  ASSIGN_OR_RETURN(const git::ScratchIndex index,
+                   git::ScratchIndex::Create(mirror.git_dir() / "objects", scratch, indexed));
+  const Path folder = workspace / checkout.path();
   return FillFolder(workspace, checkout.path(), [&] {
-    RETURN_IF_ERROR(tree.Git({"update-index", "-z", "--index-info"}, index, selected));
-    return tree.Git({"checkout-index", "--all", "--force"}, index);
+    RETURN_IF_ERROR(BlameTreeIfUnwritable(index.CheckOut(selected, folder, cancelled)));
+    return WriteVerbatim(mirror, checkout, folder, scratch, cancelled).status();
   });
+}
+
+// A job's git has no filter that turns a verbatim file back into its blob. It would call the file
+// modified, which makes `git describe --dirty` wrong, and `git reset --hard` would put an LFS
+// pointer in its place. So those that are no uncommitted change are marked skip-worktree.
+absl::Status MarkUnchanged(const git::Repository& mirror, const v1::Checkout& checkout,
+                           const Path& folder, std::vector<std::string> paths,
+                           const Cancelled& cancelled) {
+  if (paths.empty() || checkout.commit().empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::string listed,
+                   mirror.Git({"diff-tree", "-r", "-z", "--name-only", "--no-renames",
+                               checkout.commit(), FilesCommit(checkout)}));
+  const std::set<std::string> changed = absl::StrSplit(listed, '\0');
+  std::erase_if(paths, [&changed](const std::string& path) { return changed.contains(path); });
+  return WorkTree(folder, folder / ".git", cancelled)
+      .Git({"update-index", "--skip-worktree", "-z", "--stdin"}, {}, git::NulTerminated(paths));
 }
 
 absl::Status WriteShallow(const Path& git_dir, const std::vector<std::string>& commits) {
@@ -158,8 +201,12 @@ absl::Status WriteCheckout(const git::Repository& mirror, const v1::Checkout& ch
   if (checkout.filtered()) {
     return WriteSelected(mirror, checkout, sources, workspace, scratch, cancelled);
   }
-  return FillFolder(workspace, checkout.path(), [&] {
-    return WriteRepository(mirror, checkout, workspace / checkout.path(), cancelled);
+  const Path folder = workspace / checkout.path();
+  return FillFolder(workspace, checkout.path(), [&]() -> absl::Status {
+    RETURN_IF_ERROR(WriteRepository(mirror, checkout, folder, cancelled));
+    ASSIGN_OR_RETURN(std::vector<std::string> verbatim,
+                     WriteVerbatim(mirror, checkout, folder, scratch, cancelled));
+    return MarkUnchanged(mirror, checkout, folder, std::move(verbatim), cancelled);
   });
 }
 

@@ -18,7 +18,7 @@ namespace {
 constexpr absl::string_view kSuffix = ".git";
 
 std::vector<std::string> Wants(const v1::Checkout& checkout) {
-  std::set<std::string> ids = {checkout.commit(), checkout.snapshot()};
+  std::set<std::string> ids = {checkout.commit(), checkout.snapshot(), checkout.verbatim_tree()};
   for (const v1::Tag& tag : checkout.tags()) ids.insert(tag.object_id());
   ids.erase("");
   return {ids.begin(), ids.end()};

@@ -51,11 +51,17 @@ absl::Status Upload(const Server& server, const Snapshot& snapshot,
   const git::Holdings holdings = {{held.commits().begin(), held.commits().end()},
                                   {held.shallow().begin(), held.shallow().end()}};
   const std::set<std::string> present(held.commits().begin(), held.commits().end());
-  const std::vector<std::string> tips = snapshot.Tips();
-  if (std::includes(present.begin(), present.end(), tips.begin(), tips.end())) {
+  std::vector<std::string> tips = snapshot.Tips();
+  const auto& missing = identity.missing_lfs_oids();
+  ASSIGN_OR_RETURN(const std::string lfs_tree,
+                   snapshot.StoreLfsContent({missing.begin(), missing.end()}));
+  if (!lfs_tree.empty()) {
+    tips.push_back(lfs_tree);
+  } else if (std::includes(present.begin(), present.end(), tips.begin(), tips.end())) {
     return absl::OkStatus();
   }
   v1::UploadTreeRequest header;
+  header.set_lfs_tree(lfs_tree);
   header.set_repository(identity.repository());
   header.mutable_tips()->Add(tips.begin(), tips.end());
   ASSIGN_OR_RETURN(const std::vector<std::string> shallow, snapshot.objects.Shallow());
@@ -74,12 +80,16 @@ absl::Status Upload(const Server& server, const Snapshot& snapshot,
 absl::StatusOr<v1::WorkingTree> SendTree(const Server& server, const PipelineFile& file,
                                          Console& console) {
   ASSIGN_OR_RETURN(Snapshot snapshot, Snapshot::Take(file, HomeFolder()));
-  for (const std::string& warning : snapshot.warnings) console.Note("warning: " + warning);
+  std::vector<const Snapshot*> parts = {&snapshot};
+  for (const Snapshot& submodule : snapshot.submodules) parts.push_back(&submodule);
   v1::IdentifyTreeRequest question;
   question.set_directory(Printable(file.top.string()));
   question.mutable_remote_urls()->Add(snapshot.remote_urls.begin(), snapshot.remote_urls.end());
+  for (const Snapshot* part : parts) {
+    for (const auto& [oid, path] : part->lfs_content) question.add_lfs_oids(oid);
+  }
   ASSIGN_OR_RETURN(const v1::IdentifyTreeResponse identity, server.IdentifyTree(question));
-  RETURN_IF_ERROR(Upload(server, snapshot, identity, console));
+  for (const Snapshot* part : parts) RETURN_IF_ERROR(Upload(server, *part, identity, console));
   snapshot.tree.set_repository(identity.repository());
   snapshot.tree.set_user(UserName());
   return std::move(snapshot.tree);
@@ -229,7 +239,7 @@ void AddSubmitCommands(const Command& root, Options& options) {
     command.Text("--ref", "REF", options.ref, "Its branch, tag or commit").Needs(repo);
     const Flag publish =
         command.Switch("--publish", flags->publish, "Let a working tree's publish jobs write");
-    command.Switch("--dry-run", flags->dry_run, "Have publish jobs check and write nothing")
+    command.Switch("--dry-run", flags->dry_run, "Publish nothing, and write to no registry")
         .Excludes(publish);
     command.Repeated("--hold", "JOB", flags->hold, "Pause this job before its script, for a shell");
     command.Switch("--hold-on-failure", flags->hold_on_failure,

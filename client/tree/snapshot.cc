@@ -1,17 +1,20 @@
 #include "client/tree/snapshot.h"
 
 #include <algorithm>
-#include <map>
-#include <set>
+#include <iterator>
+#include <optional>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "client/terminal/interrupt.h"
-#include "common/base/paths.h"
+#include "client/tree/disk_files.h"
+#include "client/tree/work_tree.h"
+#include "common/base/parallel.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/git/blobs.h"
 
 namespace buildml::client {
 namespace {
@@ -19,67 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 using Strings = std::vector<std::string>;
 
-// Runs git on the user's files, with the index and the new objects kept in a scratch folder.
-class WorkTree {
- public:
-  WorkTree(Path top, const Path& git_dir, const Path& scratch)
-      : top_(std::move(top)), repository_(git_dir, Environment(top_, scratch)) {}
-
-  const Path& top() const { return top_; }
-
-  // What git prints, without the last line feed.
-  absl::StatusOr<std::string> Git(const Strings& args, const std::string& input = "") const {
-    ASSIGN_OR_RETURN(std::string out, RunChecked(GitCommand(args), Options(input)));
-    if (absl::EndsWith(out, "\n")) out.pop_back();
-    return out;
-  }
-
-  absl::StatusOr<Strings> List(const Strings& args, char separator = '\n') const {
-    ASSIGN_OR_RETURN(const std::string out, Git(args));
-    return Strings(absl::StrSplit(out, separator, absl::SkipEmpty()));
-  }
-
-  // For the commands whose status 1 means "there is none": that gives an empty text.
-  absl::StatusOr<std::string> Find(const Strings& args) const {
-    ASSIGN_OR_RETURN(const Output output, Run(GitCommand(args), Options("")));
-    if (output.exit_code > 1) return absl::UnknownError(absl::StripAsciiWhitespace(output.err));
-    return std::string(absl::StripAsciiWhitespace(output.out));
-  }
-
- private:
-  static std::map<std::string, std::string> Environment(const Path& top, const Path& scratch) {
-    std::map<std::string, std::string> env = {{"GIT_WORK_TREE", top},
-                                              {"GIT_INDEX_FILE", scratch / "index"},
-                                              {"GIT_OBJECT_DIRECTORY", scratch / "objects"},
-                                              {"GIT_OPTIONAL_LOCKS", "0"}};
-    for (const std::string role : {"GIT_AUTHOR", "GIT_COMMITTER"}) {
-      env[role + "_NAME"] = "buildml";
-      env[role + "_EMAIL"] = "buildml@localhost";
-      env[role + "_DATE"] = "2000-01-01T00:00:00+0000";
-    }
-    return env;
-  }
-
-  static RunOptions Options(const std::string& input) {
-    return {.input = input, .timeout = absl::Hours(2), .cancelled = Interrupted};
-  }
-
-  Command GitCommand(const Strings& args) const {
-    Strings full;
-    // The user's settings would write into their repository, refuse files, or vary the commit.
-    for (const char* setting : {"core.splitIndex=false", "core.fsmonitor=false", "core.fsync=none",
-                                "core.safecrlf=false", "i18n.commitEncoding=UTF-8"}) {
-      full.insert(full.end(), {"-c", setting});
-    }
-    full.insert(full.end(), args.begin(), args.end());
-    Command command = repository_.GitCommand(full);
-    command.directory = top_;
-    return command;
-  }
-
-  Path top_;
-  git::Repository repository_;
-};
+constexpr size_t kSubmodulesAtOnce = 8;
 
 // An empty repository to stand behind a folder that has none.
 absl::StatusOr<GitFolders> MakeStandIn(const Path& top, const Path& home, const Path& scratch) {
@@ -95,23 +38,6 @@ absl::StatusOr<GitFolders> MakeStandIn(const Path& top, const Path& home, const 
   return GitFolders{.own = stand_in.git_dir(), .common = stand_in.git_dir()};
 }
 
-// Starts the scratch index and objects from the user's.
-absl::Status Borrow(const GitFolders& git, const Path& scratch) {
-  RETURN_IF_ERROR(MakeDirectories(scratch / "objects/info"));
-  RETURN_IF_ERROR(MakeDirectories(scratch / "objects/pack"));
-  RETURN_IF_ERROR(
-      WriteFile(scratch / "objects/info/alternates", (git.common / "objects").string() + "\n"));
-  const Path index = git.own / "index";
-  if (!Exists(index)) return absl::OkStatus();
-  // The copy keeps its time, by which git knows which files may have changed in the same instant.
-  std::error_code error;
-  const fs::file_time_type time = fs::last_write_time(index, error);
-  if (!error) fs::copy_file(index, scratch / "index", error);
-  if (!error) fs::last_write_time(scratch / "index", time, error);
-  if (!error) return absl::OkStatus();
-  return absl::InternalError(absl::StrCat("cannot copy ", index.string(), ": ", error.message()));
-}
-
 absl::Status RequireSha1(const WorkTree& work) {
   ASSIGN_OR_RETURN(const std::string format, work.Git({"rev-parse", "--show-object-format"}));
   if (format == "sha1") return absl::OkStatus();
@@ -124,6 +50,10 @@ absl::Status ReadHead(const WorkTree& work, v1::WorkingTree& tree) {
   ASSIGN_OR_RETURN(const std::string ref, work.Find({"symbolic-ref", "--quiet", "HEAD"}));
   tree.set_ref(Printable(ref));
   ASSIGN_OR_RETURN(*tree.mutable_commit(), work.Find({"rev-parse", "--quiet", "--verify", "HEAD"}));
+  return absl::OkStatus();
+}
+
+absl::Status ReadTags(const WorkTree& work, v1::WorkingTree& tree) {
   if (tree.commit().empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(
       const Strings tags,
@@ -155,58 +85,103 @@ absl::Status ReadRemotes(const WorkTree& work, Snapshot& snapshot) {
   return absl::OkStatus();
 }
 
-// Brings the scratch index up to date with the files, and gives its tree's id.
-absl::StatusOr<std::string> WriteTree(const WorkTree& work, const std::string& pipeline,
-                                      Snapshot& snapshot) {
-  RETURN_IF_ERROR(work.Git({"add", "--update"}).status());
-  ASSIGN_OR_RETURN(const Strings untracked,
-                   work.List({"ls-files", "-z", "--others", "--exclude-standard"}, '\0'));
-  std::error_code error;
-  const Path scratch = fs::canonical(snapshot.scratch.path(), error);
-  std::string added = pipeline + '\0';
-  Strings repositories;
-  for (const std::string& path : untracked) {
-    if (!error && IsAtOrUnder((work.top() / path).string(), scratch.string())) continue;
-    if (path.back() == '/') {
-      repositories.push_back(path);
-    } else {
-      added += path + '\0';
-    }
-  }
-  if (!repositories.empty()) {
-    snapshot.warnings.push_back(
-        absl::StrCat("untracked git repositories are not sent: ", ListSome(repositories, 5)));
-  }
-  // --remove is for a file that has gone since it was listed.
-  RETURN_IF_ERROR(
-      work.Git({"update-index", "--add", "--remove", "--replace", "-z", "--stdin"}, added)
-          .status());
-  return work.Git({"write-tree"});
-}
-
+// Commits the files, unless they are all as HEAD has them. The message names what the tree cannot
+// hold, so that the commit's id stands for every byte that is sent.
 absl::Status CommitChanges(const WorkTree& work, const std::string& files, v1::WorkingTree& tree) {
-  Strings args = {"commit-tree", "--no-gpg-sign", "-m", "Uncommitted changes", files};
+  std::string more;
+  if (!tree.verbatim_tree().empty()) absl::StrAppend(&more, "\nVerbatim: ", tree.verbatim_tree());
+  for (const v1::Checkout& submodule : tree.submodules()) {
+    if (!submodule.snapshot().empty())
+      absl::StrAppend(&more, "\nSubmodule: ", submodule.snapshot());
+  }
+  Strings args = {"commit-tree", "--no-gpg-sign", files};
   if (!tree.commit().empty()) {
     ASSIGN_OR_RETURN(const std::string committed,
                      work.Git({"rev-parse", "--verify", tree.commit() + "^{tree}"}));
-    if (committed == files) return absl::OkStatus();
+    if (committed == files && more.empty()) return absl::OkStatus();
     args.insert(args.end(), {"-p", tree.commit()});
   }
-  ASSIGN_OR_RETURN(*tree.mutable_snapshot(), work.Git(args));
+  ASSIGN_OR_RETURN(*tree.mutable_snapshot(), work.Git(args, "Uncommitted changes\n" + more));
   return absl::OkStatus();
 }
 
-absl::Status WarnOfSubmodules(const WorkTree& work, Snapshot& snapshot) {
-  if (!Exists(work.top() / ".gitmodules")) return absl::OkStatus();
-  // The index now matches every file, so whatever still differs is inside a submodule.
-  ASSIGN_OR_RETURN(
-      const Strings changed,
-      work.List({"diff-files", "-z", "--name-only", "--ignore-submodules=none"}, '\0'));
-  if (!changed.empty()) {
-    snapshot.warnings.push_back(
-        absl::StrCat("changes inside submodules are not sent: ", ListSome(changed, 5)));
+// Whether the server can take a submodule from its remote. A shallow clone cannot tell which
+// commits its remote has, and is taken to have none of its own.
+absl::StatusOr<bool> IsOnRemote(const WorkTree& work, const Snapshot& snapshot) {
+  if (!snapshot.tree.snapshot().empty()) return false;
+  ASSIGN_OR_RETURN(const Strings shallow, snapshot.objects.Shallow());
+  if (std::ranges::find(shallow, snapshot.tree.commit()) != shallow.end()) return true;
+  ASSIGN_OR_RETURN(const std::string branch, work.Git({"for-each-ref", "--count=1", "--contains",
+                                                       snapshot.tree.commit(), "refs/remotes"}));
+  return !branch.empty();
+}
+
+struct Recorded {
+  // Without its tags and remotes.
+  Snapshot snapshot;
+  WorkTree work;
+};
+
+absl::StatusOr<Recorded> RecordTree(const Path& top, const GitFolders& git, TempDir folder,
+                                    const std::string& wanted);
+
+// Adds to `parent` the submodule at `path`, if no remote has it as it is, and those within it.
+absl::Status AdoptSubmodule(const std::string& path, Recorded recorded, Snapshot& parent) {
+  // The server refuses such a path to a job that wants submodules.
+  if (!IsUtf8(path)) return absl::OkStatus();
+  Snapshot& own = recorded.snapshot;
+  for (v1::Checkout inner : own.tree.submodules()) {
+    inner.set_path(absl::StrCat(path, "/", inner.path()));
+    *parent.tree.add_submodules() = std::move(inner);
+  }
+  std::ranges::move(std::exchange(own.submodules, {}), std::back_inserter(parent.submodules));
+  if (own.tree.commit().empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const bool is_on_remote, IsOnRemote(recorded.work, own));
+  if (is_on_remote) return absl::OkStatus();
+  RETURN_IF_ERROR(ReadTags(recorded.work, own.tree));
+  v1::Checkout& checkout = *parent.tree.add_submodules();
+  checkout.set_path(path);
+  checkout.set_commit(own.tree.commit());
+  checkout.set_snapshot(own.tree.snapshot());
+  checkout.set_verbatim_tree(own.tree.verbatim_tree());
+  *checkout.mutable_tags() = own.tree.tags();
+  parent.submodules.push_back(std::move(own));
+  return absl::OkStatus();
+}
+
+absl::Status RecordSubmodules(const Path& top, const Strings& paths, Snapshot& parent) {
+  std::vector<std::optional<Recorded>> recorded(paths.size());
+  const auto record = [&](size_t i) -> absl::Status {
+    ASSIGN_OR_RETURN(const GitFolders git, GitFoldersOf(top / paths[i]));
+    ASSIGN_OR_RETURN(TempDir folder, TempDir::Create());
+    ASSIGN_OR_RETURN(recorded[i], RecordTree(top / paths[i], git, std::move(folder), ""));
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(InParallel(paths.size(), kSubmodulesAtOnce, [&](size_t i) {
+    return Annotate(record(i), "submodule " + Printable(paths[i]));
+  }));
+  for (size_t i = 0; i < paths.size(); ++i) {
+    RETURN_IF_ERROR(AdoptSubmodule(paths[i], *std::move(recorded[i]), parent));
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<Recorded> RecordTree(const Path& top, const GitFolders& git, TempDir folder,
+                                    const std::string& wanted) {
+  std::error_code error;
+  const Path scratch = fs::absolute(folder.path(), error);
+  ASSIGN_OR_RETURN(WorkTree work, WorkTree::Open(top, git, scratch));
+  RETURN_IF_ERROR(RequireSha1(work));
+  Snapshot snapshot = {
+      .scratch = std::move(folder),
+      .objects = git::Repository(git.common, {{"GIT_OBJECT_DIRECTORY", scratch / "objects"}})};
+  RETURN_IF_ERROR(ReadHead(work, snapshot.tree));
+  ASSIGN_OR_RETURN(DiskFiles files, ReadDiskFiles(work, snapshot.objects, wanted));
+  snapshot.tree.set_verbatim_tree(files.verbatim_tree);
+  snapshot.lfs_content = std::move(files.lfs_content);
+  RETURN_IF_ERROR(RecordSubmodules(top, files.submodules, snapshot));
+  RETURN_IF_ERROR(CommitChanges(work, files.tree, snapshot.tree));
+  return Recorded{std::move(snapshot), std::move(work)};
 }
 
 }  // namespace
@@ -214,29 +189,36 @@ absl::Status WarnOfSubmodules(const WorkTree& work, Snapshot& snapshot) {
 absl::StatusOr<Snapshot> Snapshot::Take(const PipelineFile& file, const Path& home) {
   ASSIGN_OR_RETURN(TempDir folder, TempDir::Create());
   std::error_code error;
-  const Path scratch = fs::absolute(folder.path(), error);
-  ASSIGN_OR_RETURN(const GitFolders git,
-                   file.git ? *file.git : MakeStandIn(file.top, home, scratch));
-  RETURN_IF_ERROR(Borrow(git, scratch));
-  const WorkTree work(file.top, git.own, scratch);
-  RETURN_IF_ERROR(RequireSha1(work));
-
-  Snapshot snapshot = {
-      .scratch = std::move(folder),
-      .objects = git::Repository(git.common, {{"GIT_OBJECT_DIRECTORY", scratch / "objects"}})};
-  if (file.git) RETURN_IF_ERROR(ReadHead(work, snapshot.tree));
-  RETURN_IF_ERROR(ReadRemotes(work, snapshot));
-  ASSIGN_OR_RETURN(const std::string files, WriteTree(work, file.path, snapshot));
-  RETURN_IF_ERROR(CommitChanges(work, files, snapshot.tree));
-  RETURN_IF_ERROR(WarnOfSubmodules(work, snapshot));
-  return snapshot;
+  ASSIGN_OR_RETURN(
+      const GitFolders git,
+      file.git ? *file.git : MakeStandIn(file.top, home, fs::absolute(folder.path(), error)));
+  ASSIGN_OR_RETURN(Recorded recorded, RecordTree(file.top, git, std::move(folder), file.path));
+  if (!file.git) recorded.snapshot.tree.clear_ref();
+  RETURN_IF_ERROR(ReadTags(recorded.work, recorded.snapshot.tree));
+  RETURN_IF_ERROR(ReadRemotes(recorded.work, recorded.snapshot));
+  return std::move(recorded.snapshot);
 }
 
 std::vector<std::string> Snapshot::Tips() const {
-  std::set<std::string> tips = {tree.commit(), tree.snapshot()};
+  std::set<std::string> tips = {tree.commit(), tree.snapshot(), tree.verbatim_tree()};
   for (const v1::Tag& tag : tree.tags()) tips.insert(tag.object_id());
   tips.erase("");
   return {tips.begin(), tips.end()};
+}
+
+absl::StatusOr<std::string> Snapshot::StoreLfsContent(const std::set<std::string>& oids) const {
+  Strings names;
+  std::vector<Path> files;
+  for (const auto& [oid, path] : lfs_content) {
+    if (!oids.contains(oid)) continue;
+    names.push_back(oid);
+    files.push_back(path);
+  }
+  if (files.empty()) return "";
+  ASSIGN_OR_RETURN(const Strings ids, git::StoreFiles(objects, files));
+  std::map<std::string, std::string> blobs;
+  for (size_t i = 0; i < names.size(); ++i) blobs[names[i]] = ids.at(i);
+  return git::StoreFlatTree(objects, blobs);
 }
 
 std::string WithoutCredentials(const std::string& url) {

@@ -3,6 +3,8 @@
 #ifndef CLIENT_TREE_SNAPSHOT_H_
 #define CLIENT_TREE_SNAPSHOT_H_
 
+#include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -22,6 +24,8 @@ struct Snapshot {
 
   // The objects that the server must hold with their history, sorted.
   std::vector<std::string> Tips() const;
+  // Stores the LFS content that it has of `oids` as a git tree. Gives its id, or nothing for none.
+  absl::StatusOr<std::string> StoreLfsContent(const std::set<std::string>& oids) const;
 
   TempDir scratch;
   // Sees the user's objects and the new ones.
@@ -29,8 +33,10 @@ struct Snapshot {
   // Without `repository` and `user`, which the tree does not know.
   v1::WorkingTree tree;
   std::vector<std::string> remote_urls;
-  // For people: what was left out.
-  std::vector<std::string> warnings;
+  // Where this machine has the content of each Git LFS file, by its SHA-256.
+  std::map<std::string, Path> lfs_content;
+  // What to send for each of `tree.submodules`.
+  std::vector<Snapshot> submodules;
 };
 
 // `url` without a password, a token in place of a user name, or a query.

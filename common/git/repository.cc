@@ -13,6 +13,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/git/bounded.h"
+#include "common/git/lfs_pointer.h"
 
 namespace buildml::git {
 namespace {
@@ -68,7 +69,9 @@ absl::StatusOr<Repository> Repository::OpenMirror(const Path& git_dir) {
 }
 
 Command Repository::GitCommand(const std::vector<std::string>& args) const {
-  Command command = {.argv = {"git", "-c", "core.hooksPath=/dev/null", "-c", "core.fsync=all"},
+  // Git streams a blob above the threshold, and holds a smaller one in memory to look for deltas.
+  Command command = {.argv = {"git", "-c", "core.hooksPath=/dev/null", "-c", "core.fsync=all", "-c",
+                              "core.bigFileThreshold=32m"},
                      .env = env_};
   command.argv.insert(command.argv.end(), args.begin(), args.end());
   command.env.insert({{"GIT_DIR", git_dir_.string()},
@@ -93,8 +96,11 @@ absl::StatusOr<std::vector<std::string>> Repository::Present(
     const std::vector<std::string>& ids) const {
   if (ids.empty()) return ids;
   RETURN_IF_ERROR(CheckIds(ids));
-  ASSIGN_OR_RETURN(std::vector<std::string> lines,
-                   GitLines({"cat-file", "--batch-check=%(objectname)"}, {.input = Lines(ids)}));
+  Command command = GitCommand({"cat-file", "--batch-check=%(objectname)"});
+  // A partial clone would ask its remote for each one that it lacks.
+  command.env["GIT_NO_LAZY_FETCH"] = "1";
+  ASSIGN_OR_RETURN(const std::string out, RunBounded(command, {.input = Lines(ids)}));
+  std::vector<std::string> lines = absl::StrSplit(out, '\n');
   std::erase_if(lines, [](const std::string& line) { return !IsObjectId(line); });
   return lines;
 }
@@ -117,7 +123,7 @@ absl::StatusOr<std::vector<TreeEntry>> Repository::ListTree(const std::string& c
   return entries;
 }
 
-absl::StatusOr<std::string> Repository::ReadFile(const std::string& commit, const std::string& path,
+absl::StatusOr<std::string> Repository::ReadBlob(const std::string& commit, const std::string& path,
                                                  Bytes limit) const {
   RETURN_IF_ERROR(CheckIds({commit}));
   absl::Status missing = absl::NotFoundError(absl::StrCat("no file ", Printable(path)));
@@ -136,6 +142,16 @@ absl::StatusOr<std::string> Repository::ReadFile(const std::string& commit, cons
   absl::string_view content = out;
   if (!absl::ConsumePrefix(&content, "blob\n")) return missing;
   return std::string(absl::StripSuffix(content, "\n"));
+}
+
+absl::StatusOr<std::string> Repository::ReadFile(const std::string& commit, const std::string& path,
+                                                 Bytes limit) const {
+  ASSIGN_OR_RETURN(std::string text, ReadBlob(commit, path, limit));
+  if (!ParseLfsPointer(text)) return text;
+  return absl::FailedPreconditionError(
+      absl::StrCat(Printable(path),
+                   " is in Git LFS, but is needed before any LFS file is fetched; commit it as an "
+                   "ordinary file"));
 }
 
 absl::StatusOr<Holdings> Repository::ListHoldings() const {
@@ -174,7 +190,8 @@ absl::Status Repository::WritePack(const std::vector<std::string>& wants, const 
   return Git({"pack-objects", "--revs", "--thin", "--delta-base-offset", "--stdout", "--quiet"},
              {.input = Lines(wants) + Lines(common, "^"),
               .on_output = sink,
-              .timeout = kTransferTimeout})
+              .timeout = absl::InfiniteDuration(),  // A slow receiver sets the pace.
+              .silence_limit = kTransferTimeout})
       .status();
 }
 

@@ -19,6 +19,7 @@ struct TreeEntry {
   std::string id;
   std::string path;
 
+  bool is_file() const { return mode.starts_with("100"); }
   bool is_submodule() const { return mode == "160000"; }
   bool operator==(const TreeEntry&) const = default;
 };
@@ -53,9 +54,12 @@ class Repository {
 
   // Those of `ids` that name an object here.
   absl::StatusOr<std::vector<std::string>> Present(const std::vector<std::string>& ids) const;
-  // Everything under a commit, in git's order.
+  // Everything under a commit or a tree, in git's order.
   absl::StatusOr<std::vector<TreeEntry>> ListTree(const std::string& commit) const;
   // kNotFound if `commit` has no such file; kOutOfRange if it is larger than `limit`.
+  absl::StatusOr<std::string> ReadBlob(const std::string& commit, const std::string& path,
+                                       Bytes limit) const;
+  // The same, but kFailedPrecondition for a Git LFS pointer, which is not the file's content.
   absl::StatusOr<std::string> ReadFile(const std::string& commit, const std::string& path,
                                        Bytes limit) const;
 

@@ -1,9 +1,13 @@
 #include "server/rpc/repo_service.h"
 
+#include <optional>
+
+#include "absl/algorithm/container.h"
 #include "buildml/v1/repos.grpc.pb.h"
 #include "server/control/repo_commands.h"
 #include "server/rpc/paging.h"
 #include "server/rpc/services.h"
+#include "server/source/lfs_store.h"
 #include "server/store/repos.h"
 
 namespace buildml::server {
@@ -20,6 +24,37 @@ absl::StatusOr<v1::ListReposResponse> ListVisibleRepos(Core& core, const Caller&
   response.set_next_page_token(page.Cut(repos, [](const v1::Repo& last) { return last.name(); }));
   response.mutable_repos()->Assign(repos.begin(), repos.end());
   return response;
+}
+
+absl::Status NameMissingLfsObjects(Mirrors& mirrors, const v1::IdentifyTreeRequest& request,
+                                   v1::IdentifyTreeResponse& response) {
+  if (request.lfs_oids().empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(
+      const LfsBlobs held,
+      LfsStore::OfWorkingTrees(mirrors, Mirrors::MirrorOf(response.repository())).List());
+  for (const std::string& oid : request.lfs_oids()) {
+    if (!held.contains(oid)) response.add_missing_lfs_oids(oid);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReceiveTreeAndLfsObjects(Core& core, const Caller& caller,
+                                      grpc::ServerReader<v1::UploadTreeRequest>& reader) {
+  std::optional<v1::UploadTreeRequest> first;
+  const auto next = [&](v1::UploadTreeRequest& message) {
+    if (!reader.Read(&message)) return false;
+    if (!first) first = message;
+    return true;
+  };
+  RETURN_IF_ERROR(ReceiveTree(core, next, [&caller](const std::string& repository) {
+    return caller.CheckSees(repository);
+  }));
+  if (first->lfs_tree().empty()) return absl::OkStatus();
+  if (!absl::c_linear_search(first->tips(), first->lfs_tree())) {
+    return absl::InvalidArgumentError("lfs_tree is not one of the tips");
+  }
+  return LfsStore::OfWorkingTrees(core.mirrors, Mirrors::MirrorOf(first->repository()))
+      .AddTree(first->lfs_tree());
 }
 
 class RepoCalls final : public v1::RepoService::Service {
@@ -50,15 +85,16 @@ class RepoCalls final : public v1::RepoService::Service {
       found = absl::PermissionDeniedError(absl::StrCat(
           "the token \"", caller.name, "\" is not for the repository of this working tree"));
     }
+    if (found.ok()) {
+      const absl::Status named = NameMissingLfsObjects(core_.mirrors, *request, *found);
+      if (!named.ok()) found = named;
+    }
     return Reply(std::move(found), response);
   }
   grpc::Status UploadTree(grpc::ServerContext* context,
                           grpc::ServerReader<v1::UploadTreeRequest>* reader,
                           v1::UploadTreeResponse*) override {
-    const Caller caller = CallerOf(context);
-    return rpc::ToGrpc(ReceiveTree(
-        core_, [reader](v1::UploadTreeRequest& message) { return reader->Read(&message); },
-        [&caller](const std::string& repository) { return caller.CheckSees(repository); }));
+    return rpc::ToGrpc(ReceiveTreeAndLfsObjects(core_, CallerOf(context), *reader));
   }
 
  private:

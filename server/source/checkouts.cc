@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "server/source/fork_hosts.h"
 
 namespace buildml::server {
 namespace {
@@ -76,9 +77,16 @@ absl::StatusOr<Mirrors::Remote> RemoteToCheckOut(const std::vector<v1::Repo>& re
           ? "a fork's run may check out only what is public"
           : absl::StrCat("an admin can allow it with \"buildctl-ml repo set ", repository,
                          " --may-check-out\"");
-  if (!IsLocalUrl(url)) return Mirrors::Remote::OfPublicUrl(by_url ? wanted : url, refusal);
-  return absl::PermissionDeniedError(
-      absl::StrCat(wanted, " is a folder on the server, which this run may not read; ", refusal));
+  if (IsLocalUrl(url)) {
+    return absl::PermissionDeniedError(
+        absl::StrCat(wanted, " is a folder on the server, which this run may not read; ", refusal));
+  }
+  Mirrors::Remote remote = Mirrors::Remote::OfPublicUrl(by_url ? wanted : url, refusal);
+  if (rights != CheckoutRights::kNone) return remote;
+  remote.fork_of = has_own ? *own : v1::Repo();
+  remote.fork_of->set_name(repository);
+  RETURN_IF_ERROR(CheckForkMayFetch(*remote.fork_of, remote.url));
+  return remote;
 }
 
 }  // namespace buildml::server

@@ -23,7 +23,8 @@ enum class CheckoutRights : uint8_t {
 
 // How a run of `repository` fetches `wanted`, which is a URL or the name of one of `registered`.
 // What it has no right to is fetched with no login, into a mirror of its own, so that it gets only
-// what a stranger would. A folder on the server that it has no right to is kPermissionDenied.
+// what a stranger would. A folder on the server that it has no right to is kPermissionDenied,
+// and so is a host that a fork's run may not reach.
 absl::StatusOr<Mirrors::Remote> RemoteToCheckOut(const std::vector<v1::Repo>& registered,
                                                  const std::string& repository,
                                                  CheckoutRights rights, const std::string& wanted);

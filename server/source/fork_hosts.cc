@@ -41,4 +41,15 @@ absl::Status CheckForkMayReach(const v1::Repo& repo, absl::string_view host_and_
       repo.name(), " --fork-host ", shown, "\""));
 }
 
+absl::Status CheckForkMayFetch(const v1::Repo& repo, const std::string& url) {
+  const std::string scheme = UrlScheme(url);
+  // With other characters before the host, git or curl could take another part for it.
+  if ((scheme != "https" && scheme != "http" && scheme != "git") ||
+      !IsMadeOf(UrlUser(url), "._-")) {
+    return absl::PermissionDeniedError(
+        "a fork's run may reach only an https, http or git URL with a plain host");
+  }
+  return CheckForkMayReach(repo, UrlHost(url));
+}
+
 }  // namespace buildml::server

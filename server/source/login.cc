@@ -29,7 +29,7 @@ std::string BasicValue(const GitLogin& login) {
 
 void UseToken(const GitLogin& login, const std::string& url, Command& git) {
   std::vector<std::pair<std::string, std::string>> settings = {
-      {absl::StrCat("http.", url, ".extraHeader"), "Authorization: Basic " + BasicValue(login)},
+      {absl::StrCat("http.", url, ".extraHeader"), "Authorization: " + AuthorizationOf(login)},
       // Git would send the header to wherever a redirect leads.
       {absl::StrCat("http.", url, ".followRedirects"), "false"},
       {"credential.helper", ""}};
@@ -68,6 +68,10 @@ void UseNoLogin(const Path& scratch, Command& git) {
   git.env["GIT_CONFIG_PARAMETERS"] = "";
   git.env["GIT_ASKPASS"] = "";
   git.env["HOME"] = scratch.string();  // For .netrc.
+}
+
+std::string AuthorizationOf(const GitLogin& login) {
+  return login.token.empty() ? "" : "Basic " + BasicValue(login);
 }
 
 std::string WithoutToken(const GitLogin& login, absl::string_view text) {

@@ -26,6 +26,9 @@ absl::Status UseLogin(const GitLogin& login, const std::string& url, const Path&
 // Leaves `git` none of the helpers, settings and keys of the server's user, and no local folder.
 void UseNoLogin(const Path& scratch, Command& git);
 
+// The value of an Authorization header with the token. Empty if there is no token.
+std::string AuthorizationOf(const GitLogin& login);
+
 // `text` without the token, which a remote may have repeated.
 std::string WithoutToken(const GitLogin& login, absl::string_view text);
 

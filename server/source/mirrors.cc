@@ -12,61 +12,37 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/git/bounded.h"
+#include "server/source/fetch_failure.h"
 #include "server/source/history.h"
+#include "server/source/redirects.h"
+#include "server/source/stall.h"
 
 namespace buildml::server {
 namespace {
 
 constexpr size_t kMirrorNameLength = 32;
-// A fetch reports its progress all along, so one that says nothing for this long has stalled.
-constexpr absl::Duration kSilenceLimit = absl::Minutes(2);
+constexpr absl::Duration kStallLimit = absl::Minutes(2);
 constexpr absl::Duration kListTimeout = absl::Seconds(45);
 
-bool SaysAny(absl::string_view said, std::initializer_list<absl::string_view> phrases) {
-  return std::ranges::any_of(
-      phrases, [said](absl::string_view phrase) { return absl::StrContains(said, phrase); });
+// A git that is killed leaves what it had received, which no later fetch uses.
+void RemoveUnfinishedPacks(const Path& mirror) {
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(mirror / "objects/pack", error), end;
+       !error && entry != end; entry.increment(error)) {
+    if (!entry->path().filename().string().starts_with("tmp_pack_")) continue;
+    RemoveTree(entry->path()).IgnoreError();
+  }
 }
 
-// kUnavailable, but for a missing ref and for what asking again will not mend.
-absl::Status RemoteFailure(const Mirrors::Remote& remote, const GitLogin& login,
-                           absl::string_view said) {
-  // Progress comes before the cause, which for SSH is on the line before git's own.
-  size_t cause = std::min(said.find("Permission denied ("), said.find("Host key verification"));
-  cause = std::min(cause, said.find("fatal: "));
-  const absl::string_view rest = said.substr(cause == absl::string_view::npos ? 0 : cause);
-  // A run with no right to a repository may know only its name, and git's words hold its URL too.
-  // SSH ends its lines with a carriage return, which has been escaped by now.
-  const std::string message =
-      !remote.refusal.empty()
-          ? "git cannot fetch it without a login; " + remote.refusal
-          : absl::StrCat("git cannot fetch from ", remote.url, ": ",
-                         absl::StripSuffix(rest.substr(0, rest.find('\n')), "\\x0d"));
-  if (SaysAny(rest, {"couldn't find remote ref", "not our ref", "unadvertised object"})) {
-    return absl::NotFoundError(message);
-  }
-  if (!login.token.empty() && absl::StrContains(rest, "returned error: 30")) {
-    return absl::FailedPreconditionError(
-        message + "; a token follows no redirect, so use the URL that it leads to");
-  }
-  if (!SaysAny(rest, {"could not read Username", "could not read Password", "Authentication failed",
-                      "Permission denied (", "Host key verification"})) {
-    return absl::UnavailableError(message);
-  }
-  if (!remote.refusal.empty()) {
-    return absl::PermissionDeniedError("it is private or does not exist; " + remote.refusal);
-  }
-  return absl::FailedPreconditionError(
-      login.token.empty() ? message : absl::StrCat(remote.url, " refused the git token"));
-}
-
-// Git would refuse for ever to write what one of these stands for. No ref's name ends like one.
-absl::Status RemoveLockFiles(const Path& root) {
+// Git would refuse for ever to write what a lock file stands for. No ref's name ends like one.
+absl::Status RemoveLeftovers(const Path& root) {
   namespace fs = std::filesystem;
   std::vector<Path> locks;
   std::error_code error;
   for (fs::recursive_directory_iterator entry(root, error), end; !error && entry != end;
        entry.increment(error)) {
     const Path& path = entry->path();
+    if (entry.depth() == 0) RemoveUnfinishedPacks(path);
     const bool holds_objects = entry.depth() == 2 && path.parent_path().filename() == "objects";
     if (holds_objects && path.filename() != "info") entry.disable_recursion_pending();
     const bool is_half_packed = entry.depth() == 1 && path.filename() == "packed-refs.new";
@@ -98,7 +74,6 @@ absl::StatusOr<std::string> Fingerprint(const git::Repository& repository) {
 std::vector<std::string> FetchArguments(const std::string& url, bool is_shallow,
                                         const std::string& extra) {
   std::vector<std::string> args = {"fetch",
-                                   "--quiet",
                                    "--progress",
                                    "--prune",
                                    "--no-write-fetch-head",
@@ -134,7 +109,7 @@ Mirrors::Remote Mirrors::Remote::OfPublicUrl(const std::string& url, const std::
 absl::Status Mirrors::Init() const {
   RETURN_IF_ERROR(RemoveTree(root_ / "scratch"));
   RETURN_IF_ERROR(MakeDirectories(root_ / "scratch"));
-  return RemoveLockFiles(root_);
+  return RemoveLeftovers(root_);
 }
 
 std::string Mirrors::MirrorOf(const std::string& repository) {
@@ -157,10 +132,10 @@ Mirrors::State& Mirrors::StateOf(const std::string& mirror) {
   return states_[mirror];
 }
 
-absl::Status Mirrors::WithLock(const std::string& mirror, const Cancelled& cancelled,
+absl::Status Mirrors::WithLock(const std::string& name, const Cancelled& cancelled,
                                const std::function<absl::Status()>& work) {
   return locks_.With(
-      mirror, [&cancelled] { return cancelled && cancelled(); }, work);
+      name, [&cancelled] { return cancelled && cancelled(); }, work);
 }
 
 // Most fetches bring nothing, and what is remembered then stays good.
@@ -175,31 +150,53 @@ void Mirrors::NoteWrite(const git::Repository& repository, State& state) {
   }
 }
 
-// Runs a git command that talks to the remote.
-absl::StatusOr<std::string> Mirrors::Ask(const Remote& remote, const GitLogin* login,
-                                         const std::vector<std::string>& args,
-                                         const RunOptions& options) {
-  GitLogin used = login == nullptr ? GitLogin() : *login;
-  if (login == nullptr && logins_ && !remote.login_of.empty()) {
-    ASSIGN_OR_RETURN(used, logins_(remote.login_of, remote.url));
-  }
+absl::StatusOr<GitLogin> Mirrors::LoginFor(const Remote& remote, const std::string& url) const {
+  if (!logins_ || remote.login_of.empty()) return GitLogin();
+  return logins_(remote.login_of, url);
+}
+
+absl::StatusOr<Command> Mirrors::GitFor(const Remote& remote, const std::vector<std::string>& args,
+                                        const Path& scratch) const {
+  ASSIGN_OR_RETURN(const GitLogin login, LoginFor(remote, remote.url));
+  return GitWithLogin(remote, login, args, scratch);
+}
+
+absl::StatusOr<Command> Mirrors::GitWithLogin(const Remote& remote, const GitLogin& login,
+                                              const std::vector<std::string>& args,
+                                              const Path& scratch) const {
   ASSIGN_OR_RETURN(const git::Repository repository, Create(remote.mirror));
-  ASSIGN_OR_RETURN(const TempDir scratch, Scratch());
   Command command = repository.GitCommand(args);
   if (remote.refusal.empty()) {
-    RETURN_IF_ERROR(UseLogin(used, remote.url, scratch.path(), root_ / "known_hosts", command));
+    RETURN_IF_ERROR(UseLogin(login, remote.url, scratch, root_ / "known_hosts", command));
   } else {
-    UseNoLogin(scratch.path(), command);
+    UseNoLogin(scratch, command);
   }
-  absl::StatusOr<std::string> out = git::RunBounded(command, options);
+  return command;
+}
+
+// Runs a git command that talks to the remote.
+absl::StatusOr<std::string> Mirrors::Ask(const Remote& remote, const GitLogin* login,
+                                         std::vector<std::string> args, Runner run) {
+  ASSIGN_OR_RETURN(const GitLogin used, login == nullptr ? LoginFor(remote, remote.url) : *login);
+  if (remote.fork_of) {
+    // Git cannot be told which hosts a redirect may lead to, so it is given where they end.
+    ASSIGN_OR_RETURN(const std::string url, RedirectedUrl(remote));
+    std::ranges::replace(args, remote.url, url);
+    args.insert(args.begin(), {"-c", "http.followRedirects=false"});
+  }
+  ASSIGN_OR_RETURN(const TempDir scratch, Scratch());
+  ASSIGN_OR_RETURN(const Command command, GitWithLogin(remote, used, args, scratch.path()));
+  absl::StatusOr<std::string> out = run(command, scratch.path());
   if (out.ok() || absl::IsCancelled(out.status()) || absl::IsOutOfRange(out.status())) return out;
-  return RemoteFailure(remote, used, WithoutToken(used, out.status().message()));
+  return FetchFailure(remote, used, WithoutToken(used, out.status().message()));
 }
 
 absl::StatusOr<std::string> Mirrors::DefaultBranch(const Remote& remote, const GitLogin* login) {
+  const auto run = [](const Command& git, const Path&) {
+    return git::RunBounded(git, {.timeout = kListTimeout});
+  };
   ASSIGN_OR_RETURN(const std::string out,
-                   Ask(remote, login, {"ls-remote", "--symref", "--", remote.url, "HEAD"},
-                       {.timeout = kListTimeout}));
+                   Ask(remote, login, {"ls-remote", "--symref", "--", remote.url, "HEAD"}, run));
   absl::string_view line = out;  // "ref: refs/heads/NAME\tHEAD"
   if (!absl::ConsumePrefix(&line, "ref: refs/heads/")) return "";
   return std::string(line.substr(0, line.find('\t')));
@@ -207,9 +204,11 @@ absl::StatusOr<std::string> Mirrors::DefaultBranch(const Remote& remote, const G
 
 absl::StatusOr<Mirrors::Refs> Mirrors::ListRefs(const Remote& remote, const GitLogin* login,
                                                 const Cancelled& cancelled) {
+  const auto run = [&cancelled](const Command& git, const Path&) {
+    return git::RunBounded(git, {.timeout = kListTimeout, .cancelled = cancelled});
+  };
   ASSIGN_OR_RETURN(const std::string out,
-                   Ask(remote, login, {"ls-remote", "--heads", "--tags", "--", remote.url},
-                       {.timeout = kListTimeout, .cancelled = cancelled}));
+                   Ask(remote, login, {"ls-remote", "--heads", "--tags", "--", remote.url}, run));
   Refs refs;
   for (const absl::string_view line : absl::StrSplit(out, '\n', absl::SkipEmpty())) {
     // An annotated tag is followed by its commit, as "NAME^{}".
@@ -235,15 +234,27 @@ absl::Status Mirrors::FetchOnce(const Remote& remote, const std::string& extra,
     // A fetch that began after this call did is as good as one of its own.
     if (extra.empty() && state.last_good_fetch > begun_before) return absl::OkStatus();
     const int64_t number = ++state.fetches_begun;
-    // A working tree from a shallow clone may have come here first.
+    // A working tree from a shallow clone may have come here first. The remote cannot deepen one
+    // of its submodules, and is not asked to every time.
     ASSIGN_OR_RETURN(const std::vector<std::string> shallow, repository.Shallow());
-    const RunOptions options = {
-        .timeout = absl::Hours(2), .silence_limit = kSilenceLimit, .cancelled = cancelled};
+    const bool deepens = !shallow.empty() && shallow != state.lasting_cuts;
+    const auto run = [&](const Command& git, const Path& scratch) -> absl::StatusOr<std::string> {
+      RETURN_IF_ERROR(RunUnlessStalled(git, kStallLimit, scratch, cancelled));
+      return "";
+    };
     absl::Status fetched =
-        Ask(remote, nullptr, FetchArguments(remote.url, !shallow.empty(), extra), options).status();
+        Ask(remote, nullptr, FetchArguments(remote.url, deepens, extra), run).status();
     NoteWrite(repository, state);
-    if (fetched.ok()) state.last_good_fetch = number;
-    return fetched;
+    if (!fetched.ok()) {
+      RemoveUnfinishedPacks(repository.git_dir());
+      return fetched;
+    }
+    state.last_good_fetch = number;
+    // A folder may be a shallow clone that is deepened later.
+    if (deepens && !IsLocalUrl(remote.url)) {
+      ASSIGN_OR_RETURN(state.lasting_cuts, repository.Shallow());
+    }
+    return absl::OkStatus();
   });
 }
 

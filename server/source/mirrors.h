@@ -8,6 +8,7 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -34,6 +35,8 @@ class Mirrors {
     std::string default_branch;  // Empty: ask the remote.
     std::string login_of;        // The repository whose login is used, if any.
     std::string refusal;         // When set, no login at all is used.
+    // Set for a fork's run: the repository whose hosts are the only ones that may be called.
+    std::optional<v1::Repo> fork_of;
   };
 
   struct Resolved {
@@ -51,7 +54,7 @@ class Mirrors {
   Mirrors(Path root, RetryPolicy retry, LoginSource logins = nullptr)
       : root_(std::move(root)), retry_(retry), logins_(std::move(logins)) {}
 
-  // Makes the folders, empties the scratch folder, and removes the locks of a git that was killed.
+  // Makes the folders, empties the scratch folder, and removes what a killed git left.
   absl::Status Init() const;
 
   static std::string MirrorOf(const std::string& repository);
@@ -59,6 +62,17 @@ class Mirrors {
   absl::StatusOr<git::Repository> Open(const std::string& mirror) const;
   // A scratch folder on the mirrors' disk.
   absl::StatusOr<TempDir> Scratch() const { return TempDir::Create(root_ / "scratch"); }
+
+  const RetryPolicy& retry() const { return retry_; }
+
+  // The login that `remote` has for `url`, which may be none.
+  absl::StatusOr<GitLogin> LoginFor(const Remote& remote, const std::string& url) const;
+  // "git ARGS" on the mirror of `remote`, with its login. `scratch` lasts as long as the command.
+  absl::StatusOr<Command> GitFor(const Remote& remote, const std::vector<std::string>& args,
+                                 const Path& scratch) const;
+  // Whatever writes to a mirror holds the lock of its name. `cancelled` may be null.
+  absl::Status WithLock(const std::string& name, const Cancelled& cancelled,
+                        const std::function<absl::Status()>& work);
 
   // These three make one try, and a remote that may yet answer is kUnavailable.
   // The branch that the remote's HEAD names. `login` takes the place of the stored one.
@@ -69,6 +83,8 @@ class Mirrors {
   // Fetches its branches and tags, and `ref` if that is another full ref; kNotFound if it lacks it.
   absl::Status Update(const Remote& remote, const std::string& ref, const Cancelled& cancelled);
 
+  // Fetches its branches and tags.
+  absl::Status Refresh(const Remote& remote) { return Fetch(remote, ""); }
   // Fetches, and finds what a branch, tag, full ref or commit id stands for now.
   absl::StatusOr<Resolved> Resolve(const Remote& remote, std::string ref);
   // Makes sure of one commit, and fetches only if it is not here.
@@ -96,17 +112,21 @@ class Mirrors {
     int64_t last_good_fetch = 0;
     // Of what Recall's answers go by, at `version`. Empty if it is not known.
     std::string fingerprint;
+    // Where the history was still cut off after the last fetch that deepened it.
+    std::vector<std::string> lasting_cuts;
   };
 
   State& StateOf(const std::string& mirror);
-  // Whatever writes to a mirror holds its lock. `cancelled` may be null.
-  absl::Status WithLock(const std::string& mirror, const Cancelled& cancelled,
-                        const std::function<absl::Status()>& work);
   // Under the lock, after a fetch or import, however it ended.
   static void NoteWrite(const git::Repository& repository, State& state);
   absl::StatusOr<git::Repository> Create(const std::string& mirror) const;
+  absl::StatusOr<Command> GitWithLogin(const Remote& remote, const GitLogin& login,
+                                       const std::vector<std::string>& args,
+                                       const Path& scratch) const;
+  using Runner =
+      absl::FunctionRef<absl::StatusOr<std::string>(const Command&, const Path& scratch)>;
   absl::StatusOr<std::string> Ask(const Remote& remote, const GitLogin* login,
-                                  const std::vector<std::string>& args, const RunOptions& options);
+                                  std::vector<std::string> args, Runner run);
   absl::Status FetchOnce(const Remote& remote, const std::string& extra,
                          const Cancelled& cancelled);
   absl::Status Fetch(const Remote& remote, const std::string& extra);

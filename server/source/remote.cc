@@ -90,12 +90,28 @@ bool IsLocalUrl(const std::string& url) { return Split(url).scheme == "file"; }
 
 std::string UrlScheme(const std::string& url) { return std::string(Split(url).scheme); }
 
+std::string UrlUser(const std::string& url) { return std::string(Split(url).user); }
+
 std::string UrlHost(const std::string& url) { return absl::AsciiStrToLower(Split(url).host); }
 
 std::string UrlPath(const std::string& url) {
   absl::string_view path = absl::StripPrefix(Split(url).path, "/");
   for (const absl::string_view suffix : {"/", ".git", "/"}) absl::ConsumeSuffix(&path, suffix);
   return std::string(path);
+}
+
+SshAddress SshAddressOf(const std::string& url) {
+  const UrlParts parts = Split(url);
+  absl::string_view host = parts.host;
+  SshAddress address = {.path = std::string(parts.path)};
+  if (const size_t colon = host.rfind(':');
+      colon != absl::string_view::npos && host.back() != ']') {
+    address.port = std::string(host.substr(colon + 1));
+    host = host.substr(0, colon);
+  }
+  address.login = absl::StrCat(parts.user, parts.user.empty() ? "" : "@",
+                               absl::StripSuffix(absl::StripPrefix(host, "["), "]"));
+  return address;
 }
 
 bool SameHost(const std::string& a, const std::string& b) {

@@ -32,10 +32,19 @@ absl::Status CheckUrlToRegister(const std::string& url);
 bool IsLocalUrl(const std::string& url);
 // "ssh" for "host:path", and "file" for a path.
 std::string UrlScheme(const std::string& url);
+// What stands before the host's "@".
+std::string UrlUser(const std::string& url);
 // With its port, if one is written.
 std::string UrlHost(const std::string& url);
 // Without the slashes around it, or ".git".
 std::string UrlPath(const std::string& url);
+// The parts of an ssh URL, as ssh and the remote's commands take them.
+struct SshAddress {
+  std::string login;  // "user@host"
+  std::string port;
+  std::string path;
+};
+SshAddress SshAddressOf(const std::string& url);
 // Whether both are on one host, whatever the scheme.
 bool SameHost(const std::string& a, const std::string& b);
 // The repository at `url`, reached by the scheme, user and host of `model`.

@@ -3,16 +3,12 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "common/api/terms.h"
 #include "common/base/status.h"
-#include "common/git/bounded.h"
+#include "common/git/blobs.h"
 
 namespace buildml::server {
 namespace {
-
-constexpr Bytes kLongestSubmoduleList = MiB(4);
 
 // About what a list takes in memory for one file.
 Bytes ListedSize(const std::string& path) { return Bytes(std::ssize(path) + 128); }
@@ -79,23 +75,17 @@ absl::StatusOr<std::vector<Submodule>> Trees::Submodules(const v1::Checkout& che
   if (submodules.empty() || !has_list) return submodules;
 
   ASSIGN_OR_RETURN(const git::Repository repository, mirrors_.Open(checkout.mirror()));
-  const absl::StatusOr<std::string> config =
-      git::RunBounded(repository.GitCommand({"config", "--no-includes", "-z", "--list", "--blob",
-                                             FilesCommit(checkout) + ":.gitmodules"}),
-                      {}, kLongestSubmoduleList);
+  auto config = git::ReadConfigBlob(repository, FilesCommit(checkout) + ":.gitmodules");
   RETURN_IF_ERROR(Annotate(config.status(), WorkspacePath(checkout, ".gitmodules")));
-  std::map<std::string, std::string> name_by_path;
-  std::map<std::string, std::string> url_by_name;
-  for (const absl::string_view setting : absl::StrSplit(*config, '\0', absl::SkipEmpty())) {
-    auto [key, value] = std::pair<absl::string_view, std::string>(
-        absl::StrSplit(setting, absl::MaxSplits('\n', 1)));
-    if (absl::ConsumeSuffix(&key, ".path")) {
-      name_by_path[value] = std::string(key);
-    } else if (absl::ConsumeSuffix(&key, ".url")) {
-      url_by_name[std::string(key)] = value;
-    }
+  std::map<std::string, std::string> section_by_path;
+  for (const auto& [key, value] : *config) {
+    if (key.ends_with(".path")) section_by_path[value] = key.substr(0, key.rfind('.'));
   }
-  for (Submodule& submodule : submodules) submodule.url = url_by_name[name_by_path[submodule.path]];
+  for (Submodule& submodule : submodules) {
+    const std::string& section = section_by_path[submodule.path];
+    submodule.url = (*config)[section + ".url"];
+    submodule.is_skipped = (*config)[section + ".update"] == "none";
+  }
   return submodules;
 }
 

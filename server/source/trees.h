@@ -17,6 +17,8 @@ struct Submodule {
   std::string path;  // Within its parent.
   std::string url;   // As .gitmodules has it.
   std::string commit;
+  // .gitmodules has "update = none", so a recursive clone leaves it out.
+  bool is_skipped = false;
 };
 
 // Remembers the trees it has listed. Not thread-safe.
@@ -26,16 +28,15 @@ class Trees {
   // can name any number of trees. A call that would pass it is kOutOfRange.
   explicit Trees(const Mirrors& mirrors, Bytes room = MiB(512)) : mirrors_(mirrors), room_(room) {}
 
+  absl::StatusOr<const std::vector<git::TreeEntry>*> List(const v1::Checkout& checkout);
   // The entries of the filtered checkouts that `filter` selects, by their path in the workspace.
   absl::StatusOr<std::map<std::string, const git::TreeEntry*>> Select(
       const std::vector<v1::Checkout>& checkouts, const PathFilter& filter);
   absl::StatusOr<std::vector<Submodule>> Submodules(const v1::Checkout& checkout);
-  // Drops the listings, and with them the entries that Select gave.
+  // Drops the listings, and with them the entries that List and Select gave.
   void Forget();
 
  private:
-  absl::StatusOr<const std::vector<git::TreeEntry>*> List(const v1::Checkout& checkout);
-
   const Mirrors& mirrors_;
   const Bytes room_;
   std::map<std::pair<std::string, std::string>, std::vector<git::TreeEntry>> listed_;

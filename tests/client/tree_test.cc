@@ -159,21 +159,19 @@ TEST_CASE_METHOD(Trees, "a tree with no commit is all snapshot, in git or not") 
   CHECK(unborn.tree.snapshot() == plain.tree.snapshot());
 }
 
-TEST_CASE_METHOD(Trees, "what lies in another repository is left out, with a warning") {
+TEST_CASE_METHOD(Trees, "a submodule is sent only if no remote has it as it is") {
   Init();
   Commit();
   Git(root, {"clone", "-q", top, "library"});
   Git(top, {"submodule", "add", "-q", root / "library", "sub"});
   Commit();
-  CHECK(Take(top).warnings.empty());
+  CHECK(Take(top).submodules.empty());
 
   PutFile(top / "sub/new", "n");
-  Git(top, {"init", "-q", "nested"});
-  const Snapshot snapshot = Take(top);
-  CHECK(snapshot.tree.snapshot().empty());
-  CHECK(snapshot.warnings ==
-        std::vector<std::string>{"untracked git repositories are not sent: nested/",
-                                 "changes inside submodules are not sent: sub"});
+  const Snapshot changed = Take(top);
+  CHECK(!changed.tree.snapshot().empty());
+  CHECK(changed.tree.submodules(0).path() == "sub");
+  CHECK(Received(changed.submodules.at(0)).at("new") == "100644 n");
 }
 
 TEST_CASE_METHOD(Trees, "outside git the top folder is found from the file and the user's folder") {

@@ -56,6 +56,7 @@ class Source {
       Ok(server.WritePack({request.wants().begin(), request.wants().end()},
                           {.commits = {held.begin(), held.end()}},
                           [&](absl::string_view bytes) { return WriteAll(pack.get(), bytes); }));
+      fetched_bytes = Ok(FileSize(pack.get()));
       return server.Shallow();
     };
     return mirrors.Use(checkout, fetch, never, [&](const git::Repository& mirror) {
@@ -71,6 +72,7 @@ class Source {
   const Path workspace = top.path() / "workspace";
   Mirrors mirrors{top.path() / "mirrors", top.path(), Trash(top.path())};
   int fetches = 0;
+  int64_t fetched_bytes = 0;
 };
 
 TEST_CASE_METHOD(Source, "a checkout stands alone, with its history and tags and no other") {
@@ -120,7 +122,7 @@ TEST_CASE_METHOD(Source, "a submodule shows as checked out") {
   CHECK(InWorkspace("git status --short").empty());
 }
 
-TEST_CASE_METHOD(Source, "a filtered checkout holds what is selected, untouched by the rest") {
+TEST_CASE_METHOD(Source, "a filtered checkout holds what is selected, as a whole one would") {
   v1::Checkout checkout = At(Commit(R"(
     mkdir src; echo 1 >src/a; echo 2 >src/tool; chmod +x src/tool; ln -s a src/link
     echo 3 >src/skip; echo 4 >docs; echo '* text eol=crlf' >.gitattributes)"),
@@ -128,8 +130,28 @@ TEST_CASE_METHOD(Source, "a filtered checkout holds what is selected, untouched 
   checkout.set_filtered(true);
   Ok(Write(checkout, {"lib/src", "!**/skip", "docs"}));
   CHECK(InWorkspace("find . ! -type d | sort") == "./lib/src/a\n./lib/src/link\n./lib/src/tool");
-  CHECK(Ok(ReadFile(workspace / "lib/src/a")) == "1\n");
+  CHECK(Ok(ReadFile(workspace / "lib/src/a")) == "1\r\n");
   CHECK(InWorkspace("test -x lib/src/tool; readlink lib/src/link") == "a");
+}
+
+TEST_CASE_METHOD(Source, "a verbatim file is written as it is, and is fetched only once") {
+  v1::Checkout checkout =
+      At(Commit("echo pointer | tee a >b; echo '* text eol=crlf' >.gitattributes"));
+  const auto verbatim = [this](const std::string& text) {
+    return Shell(upstream, "a=$(seq 100000 | git hash-object -w --stdin); b=$(echo " + text + R"( |
+        git hash-object -w --stdin); printf '100644 blob %s\t%s\n' $a a $b b | git mktree)");
+  };
+  checkout.set_verbatim_tree(verbatim("one"));
+  Ok(Write(checkout));
+  CHECK(Ok(ReadFile(workspace / "b")) == "one\n");
+  CHECK(InWorkspace("git status --short").empty());
+  CHECK(fetched_bytes > 100000);
+
+  Ok(RemoveTree(workspace));
+  checkout.set_verbatim_tree(verbatim("two"));
+  Ok(Write(checkout));
+  CHECK(InWorkspace("tail -qn1 a b") == "100000\ntwo");
+  CHECK(fetched_bytes < 1000);
 }
 
 TEST_CASE_METHOD(Source, "a checkout is not written through a symlink or over other files") {

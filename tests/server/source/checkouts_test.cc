@@ -18,6 +18,7 @@ std::vector<v1::Repo> Registered() {
   for (const char* pattern : {"tools", "https://git.example/acme/**", "https://far.example/*"}) {
     repos[0].add_may_check_out(pattern);
   }
+  repos[0].add_fork_hosts("other.example");
   return repos;
 }
 
@@ -62,6 +63,8 @@ TEST_CASE("a fork is a stranger to its own repository, and to what is listed") {
   CHECK(IsAsStranger(Wanted("git@git.example:acme/app.git", CheckoutRights::kNone)));
   CHECK(IsAsStranger(Wanted("tools", CheckoutRights::kNone)));
   CHECK(IsAsStranger(Wanted("https://git.example/acme/lib", CheckoutRights::kNone)));
+  CHECK_THAT(testing::ErrorOf(Wanted("https://far.example/lib", CheckoutRights::kNone)),
+             testing::Has("--fork-host far.example"));
 }
 
 TEST_CASE("a fetch that fails tells a stranger nothing of the URL") {
@@ -74,7 +77,7 @@ TEST_CASE("a fetch that fails tells a stranger nothing of the URL") {
   };
   CHECK_THAT(error(Mirrors::Remote::OfUrl(url)), testing::Has("unannounced"));
   CHECK(error(Mirrors::Remote::OfPublicUrl(url, "ask")) ==
-        "git cannot fetch it without a login; ask");
+        "its host does not answer, or answers with an error");
 }
 
 TEST_CASE("ssh is given the key in a private file, whatever the folder is called") {

@@ -1,0 +1,46 @@
+// Running git on the user's files without changing their repository.
+
+#ifndef CLIENT_TREE_WORK_TREE_H_
+#define CLIENT_TREE_WORK_TREE_H_
+
+#include <string>
+#include <vector>
+
+#include "client/tree/pipeline_file.h"
+#include "common/git/repository.h"
+
+namespace buildml::client {
+
+// The index and the new objects are kept in a scratch folder.
+class WorkTree {
+ public:
+  using Strings = std::vector<std::string>;
+
+  // Starts the index and the objects in `scratch` from the user's.
+  static absl::StatusOr<WorkTree> Open(const Path& top, const GitFolders& git, const Path& scratch);
+
+  const Path& top() const { return top_; }
+  const Path& git_dir() const { return repository_.git_dir(); }
+  const Path& scratch() const { return scratch_; }
+
+  // What git prints, without the last line feed.
+  absl::StatusOr<std::string> Git(const Strings& args, const std::string& input = "") const;
+  absl::StatusOr<Strings> List(const Strings& args, char separator = '\n') const;
+  // For the commands whose status 1 means "there is none": that gives an empty text.
+  absl::StatusOr<std::string> Find(const Strings& args) const;
+
+ private:
+  WorkTree(Path top, const Path& git_dir, Path scratch);
+  Command GitCommand(const Strings& args) const;
+
+  Path top_;
+  Path scratch_;
+  git::Repository repository_;
+};
+
+// The folders of the repository whose work tree is `top`.
+absl::StatusOr<GitFolders> GitFoldersOf(const Path& top);
+
+}  // namespace buildml::client
+
+#endif  // CLIENT_TREE_WORK_TREE_H_
