@@ -44,8 +44,8 @@ class Engine:
         return CACHE / "docker/usr/bin/docker-buildx"
 
     def forget_builds(self) -> None:
-        """Empties the private Docker's build cache."""
-        execute([self.buildx, "prune", "--all", "--force"], env=self.env)
+        """Removes the build caches of the private Docker's agents."""
+        self("volume", "prune", "--all", "--force", "--filter=label=buildml.builder")
 
     def images(self, *arguments: Argument) -> str:
         """What `images` prints. Podman's fails when somebody removes an image meanwhile."""
