@@ -3,7 +3,8 @@ buildml_library(server_scheduler scheduler common_api common_wheel proto_records
 buildml_library(server_bake bake common_pipeline common_registry nlohmann_json::nlohmann_json)
 buildml_library(server_s3 s3 common_config common_http Boost::headers)
 buildml_library(server_artifacts artifacts server_s3)
-buildml_library(server_source source common_api common_git)
+buildml_library(server_source source common_api common_git common_http
+                nlohmann_json::nlohmann_json)
 buildml_library(server_http http common_base Boost::headers OpenSSL::SSL)
 
 buildml_library(server_store store server_scheduler SQLite::SQLite3)

@@ -31,14 +31,16 @@ absl::StatusOr<Tags> BakedTags(const PlanTools& tools, const Draft& draft, int c
   const v1::Checkout& source = draft.plan.source();
   ASSIGN_OR_RETURN(const git::Repository repository, tools.mirrors.Open(source.mirror()));
   bool lacks_file = false;
+  bool is_in_lfs = false;
   const auto read = [&](const std::string& path) {
     auto text = repository.ReadFile(FilesCommit(source), path, tools.settings.limits.file_size);
     lacks_file = lacks_file || absl::IsNotFound(text.status());
+    is_in_lfs = is_in_lfs || absl::IsFailedPrecondition(text.status());
     return text;
   };
   absl::StatusOr<Tags> tags = TagsOf(tools, *one, read);
-  // The file may be in a repository that has not been fetched yet.
-  if (lacks_file && (one->submodules || !one->checkouts.empty())) return Tags();
+  // The file may be in a repository, or on an LFS server, that has not been fetched from yet.
+  if (is_in_lfs || (lacks_file && (one->submodules || !one->checkouts.empty()))) return Tags();
   if (one->env == other->env && one->bake->vars == other->bake->vars) return tags;
   const absl::StatusOr<Tags> again = TagsOf(tools, *other, read);
   if (tags.status() != again.status()) return Tags();

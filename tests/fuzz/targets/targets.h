@@ -23,6 +23,7 @@ std::vector<Target> PipelineTargets();
 std::vector<Target> AgentTargets();
 Target BakeFileTarget();
 Target WebhookTarget();
+Target LfsPointerTarget();
 
 inline std::vector<Target> AllTargets() {
   std::vector<Target> targets = WheelTargets();
@@ -30,6 +31,7 @@ inline std::vector<Target> AllTargets() {
   for (Target& target : AgentTargets()) targets.push_back(std::move(target));
   targets.push_back(BakeFileTarget());
   targets.push_back(WebhookTarget());
+  targets.push_back(LfsPointerTarget());
   return targets;
 }
 
