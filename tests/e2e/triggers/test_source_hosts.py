@@ -10,13 +10,15 @@ import pytest
 from code_host import GIT_TOKEN, REPO
 from lfs_host import LfsHost, with_lfs
 
-from harness.caching import add_submodule, built, library, planned
+from harness.caching import add_submodule, built, library, planned, why
 from harness.files import bytes_under
 from harness.project import Project
 
 MAIN = (".buildml/ci.yml", "--repo", REPO)
 FORK = (*MAIN, "--ref", "refs/pull/1/head")
 HOST_JOBS = ("--grant", "host_jobs=all")
+# For the image below. Setting more fork hosts replaces the list, so it is given each time.
+FORK_FLAGS = ("--fork-builds", "--fork-host", "localhost")
 # Planning fetches the source, and has no registry to ask about a digest.
 PLANNED_ONLY = f'image: "localhost/absent@sha256:{"a" * 64}", run: "true"'
 
@@ -68,6 +70,8 @@ def test_lfs_files_come_through_the_server(fleet, agent, hooks, make_host, tmp_p
     project.commit()
     run = ctl.run(*MAIN)
     assert "holds second kernel" in ctl.log(run.id, "some")
+    # A result that was built from the pointer lacks this part of the key.
+    assert "the content of LFS and verbatim files changed" in why(ctl, run.id, "some")
     assert len(storage.downloads()) == 3
     assert not any("authorization" in call.headers for call in storage.calls)
     written = bytes_under(agent.folder)
@@ -171,7 +175,7 @@ def test_a_fork_checks_out_only_from_its_forge_and_listed_hosts(ctl, hooks, make
     allow = f"buildctl-ml repo set {REPO} --fork-host {address}"
     library(tmp_path / "dep", name="dep")
     project = library(tmp_path / "main")
-    hooks.register(f"{home.url}/main", "--fork-builds")
+    hooks.register(f"{home.url}/main", *FORK_FLAGS)
     home.moved = {"renamed": f"{home.url}/dep", "emigrated": f"{other.url}/dep"}
 
     def checking_out(url):
@@ -192,7 +196,7 @@ def test_a_fork_checks_out_only_from_its_forge_and_listed_hosts(ctl, hooks, make
     assert allow in refusal(ctl, *FORK)
     assert not other.calls
 
-    ctl("repo", "set", REPO, "--fork-host", address)
+    ctl("repo", "set", REPO, *FORK_FLAGS, "--fork-host", address)
     assert refusal(ctl, *FORK) is None
     assert checking_out(f"{home.url}/emigrated") is None
 
@@ -205,13 +209,13 @@ def test_a_fork_gets_lfs_files_only_from_those_hosts(ctl, hooks, make_host, tmp_
     project.write("k.bin", b"kernel")
     project.pipeline(f"jobs: {{build: {{{PLANNED_ONLY}}}}}")
     open_pull_request(project)
-    hooks.register(f"{home.url}/main", "--fork-builds")
+    hooks.register(f"{home.url}/main", *FORK_FLAGS)
 
     home.storage = other.url
     assert allow in refusal(ctl, *FORK)
     home.storage = third.url
     third.moved["main"] = f"{other.url}/main"
-    ctl("repo", "set", REPO, "--fork-host", third.url.removeprefix("http://"))
+    ctl("repo", "set", REPO, *FORK_FLAGS, "--fork-host", third.url.removeprefix("http://"))
     assert allow in refusal(ctl, *FORK)
     assert third.downloads()
 

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/api/data_folder.h"
 #include "common/api/terms.h"
+#include "common/base/digest.h"
 #include "server/store/migrate.h"
 #include "tests/support/testing.h"
 
@@ -83,6 +84,32 @@ TEST_CASE_METHOD(Nested, "submodules nest eight deep") {
   for (int depth = 0; depth < 8; ++depth) top = Commit(1, top);
   CHECK(Ok(Lay(top)) == 9);
   CHECK_THAT(ErrorOf(Lay(Commit(1, top))), Has("nested too deeply"));
+}
+
+TEST_CASE_METHOD(Nested, "the server reads a bake file's content from LFS, and never its pointer") {
+  const std::string oid = Sha256Hex("target");
+  const std::string pointer =
+      absl::StrCat("version https://git-lfs.github.com/spec/v1\noid sha256:", oid, "\nsize 6\n");
+  Ok(upstream.Git(
+      {"fast-import", "--quiet"},
+      {.input = absl::StrCat("commit refs/heads/lfs\ncommitter t <t> 0 +0000\ndata 0\n",
+                             "M 100644 inline bake.hcl\ndata ", pointer.size(), "\n", pointer)}));
+  v1::Run run;
+  run.set_scope(kProtectedScope);
+  records::RunPlan plan;
+  plan.set_by_admin(true);
+  plan.set_origin_url(remote.url);
+  plan.mutable_source()->set_mirror(remote.mirror);
+  plan.mutable_source()->set_commit(Ok(mirrors.Resolve(remote, "lfs")).commit);
+  const PlanTools tools = {.readers = readers, .mirrors = mirrors};
+  Pinboard pins{Pins()};
+  Workspaces workspaces(tools, run, plan, pins);
+
+  CHECK_THAT(ErrorOf(workspaces.ReadFile({}, "bake.hcl", false)), Has("Git LFS file bake.hcl"));
+  testing::PutFile(git::LfsObjectPath(upstream.git_dir(), oid), "target");
+  CHECK(Ok(workspaces.ReadFile({}, "bake.hcl", false)) == "target");
+  CHECK_THAT(ErrorOf(upstream.ReadFile(plan.source().commit(), "bake.hcl", KiB(1))),
+             Has("bake.hcl is in Git LFS"));
 }
 
 TEST_CASE_METHOD(Nested, "the lists of files are bounded, all together and in each selection") {
