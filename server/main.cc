@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
+#include "common/api/data_folder.h"
 #include "common/base/log.h"
 #include "common/base/program.h"
 #include "common/base/text.h"
@@ -30,6 +31,11 @@ int Main(int argc, char** argv) {
   app.add_option("--config", flags.config, "A settings file")->type_name("FILE");
   app.add_flag("--take-over", flags.take_over,
                "Make this restored data folder the owner of the S3 bucket, and exit");
+  app.add_option("--accept-loss", flags.accept_loss,
+                 "Let the next start go on without this file of the data folder, and exit")
+      ->check(CLI::IsMember(
+          std::vector<std::string>{kDatabaseFile, kRecoveryFile, kSecretsKeyFile, kSigningKeyFile}))
+      ->excludes("--take-over");
   app.add_option("--log-format", flags.log_format, "How the server's own log is written")
       ->capture_default_str()
       ->check(CLI::IsMember({"text", "json"}));

@@ -49,8 +49,45 @@ absl::Status GiveToFolderOwner(const Path& folder) {
   return absl::InternalError(absl::StrCat("cannot list ", folder.string(), ": ", error.message()));
 }
 
+absl::Status CheckRestoreOptions(const Path& backup, const RestoreOptions& options) {
+  const Path& previous = options.previous;
+  if (previous.empty()) return absl::OkStatus();
+  if (options.keep_tokens) {
+    return absl::InvalidArgumentError("give only one of --previous and --keep-tokens");
+  }
+  if (!Exists(previous / kRecoveryFile)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("--previous: ", previous.string(), " has no ", kRecoveryFile));
+  }
+  ASSIGN_OR_RETURN(const std::string key, ReadFile(backup / kBackupData / kSecretsKeyFile));
+  // That folder may have lost its key, which is a reason to restore.
+  if (ReadFile(previous / kSecretsKeyFile).value_or(key) == key) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("--previous: ", previous.string(), " has another ", kSecretsKeyFile,
+                   " than the backup, so it is not the same server's"));
+}
+
+absl::Status CopyIfPresent(const Path& from, const Path& to) {
+  if (!Exists(from)) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::string content, ReadFile(from, GiB(1)));
+  return WriteFile(to, content, 0600);
+}
+
+// The server does the rest at its next start, since only it reads the database.
+absl::Status PrepareTokens(const Path& data_dir, const RestoreOptions& options) {
+  RETURN_IF_ERROR(WriteFile(data_dir / kRestoredMarker, options.keep_tokens ? kKeepTokens : ""));
+  if (options.keep_tokens) return absl::OkStatus();
+  for (const char* const name : kTokenFiles) RETURN_IF_ERROR(RemoveTree(data_dir / name));
+  if (options.previous.empty()) return absl::OkStatus();
+  for (const char* const name : kTokenFiles) {
+    RETURN_IF_ERROR(CopyIfPresent(options.previous / name, data_dir / name));
+  }
+  return CopyIfPresent(options.previous / kRecoveryFile, data_dir / kRecoveryFile);
+}
+
 absl::StatusOr<BackupSize> RestoreEntries(const std::vector<ManifestEntry>& entries,
                                           const Path& backup, const Path& data_dir,
+                                          const RestoreOptions& options,
                                           const RestoreProgress& progress) {
   BackupSize size;
   RETURN_IF_ERROR(WriteFileDurably(data_dir / kRestoreMarker, ""));
@@ -60,6 +97,7 @@ absl::StatusOr<BackupSize> RestoreEntries(const std::vector<ManifestEntry>& entr
                                          : RestoreFile(backup / kBackupData / entry.path, to, entry,
                                                        size, progress));
   }
+  RETURN_IF_ERROR(PrepareTokens(data_dir, options));
   RETURN_IF_ERROR(GiveToFolderOwner(data_dir));
   RETURN_IF_ERROR(SyncFileSystem(data_dir));
   RETURN_IF_ERROR(RemoveTree(data_dir / kRestoreMarker));
@@ -70,8 +108,10 @@ absl::StatusOr<BackupSize> RestoreEntries(const std::vector<ManifestEntry>& entr
 }  // namespace
 
 absl::StatusOr<BackupSize> RestoreBackup(const Path& backup, const Path& data_dir,
+                                         const RestoreOptions& options,
                                          const RestoreProgress& progress) {
   ASSIGN_OR_RETURN(const std::vector<ManifestEntry> entries, ReadManifest(backup));
+  RETURN_IF_ERROR(CheckRestoreOptions(backup, options));
   const Path lock_file = data_dir / kDataLockFile;
   if (Exists(lock_file) && absl::IsAlreadyExists(LockFile(lock_file).status())) {
     return absl::InvalidArgumentError(
@@ -83,7 +123,7 @@ absl::StatusOr<BackupSize> RestoreBackup(const Path& backup, const Path& data_di
   // A volume's top folder may be another account's. The files have their own modes either way.
   std::error_code ignored;
   std::filesystem::permissions(data_dir, std::filesystem::perms::owner_all, ignored);
-  absl::StatusOr<BackupSize> size = RestoreEntries(entries, backup, data_dir, progress);
+  absl::StatusOr<BackupSize> size = RestoreEntries(entries, backup, data_dir, options, progress);
   if (!size.ok()) EmptyFolder(data_dir);
   return size;
 }

@@ -17,7 +17,10 @@ struct AdminFlags {
   std::string backup;
   std::string data_dir;
   bool skip_bucket = false;
+  std::string previous;
+  bool keep_tokens = false;
   bool quick = false;
+  bool drop_set_aside = false;
 };
 
 Json SizeJson(const std::string& folder, const BackupSize& size) {
@@ -62,15 +65,26 @@ absl::StatusOr<Exit> AdminBackupCommand(const Options& options, const AdminFlags
 
 absl::StatusOr<BackupSize> RestoreWithProgress(const AdminFlags& flags, Console& console) {
   ProgressBar bar(console, "restore", std::nullopt);
-  return RestoreBackup(flags.backup, flags.data_dir, [&bar](Bytes done) {
-    bar.Set(done);
-    return Interrupted() ? InterruptedError() : absl::OkStatus();
-  });
+  return RestoreBackup(flags.backup, flags.data_dir, {flags.previous, flags.keep_tokens},
+                       [&bar](Bytes done) {
+                         bar.Set(done);
+                         return Interrupted() ? InterruptedError() : absl::OkStatus();
+                       });
 }
 
 absl::StatusOr<Exit> AdminRestoreCommand(const Options& options, const AdminFlags& flags,
                                          Console& console) {
   ASSIGN_OR_RETURN(const BackupSize size, RestoreWithProgress(flags, console));
+  if (flags.keep_tokens) {
+    console.Note("warning: tokens that were revoked since the backup will work again");
+  } else if (flags.previous.empty()) {
+    console.Note(
+        "The first start revokes every token, agents' included, since any may have been revoked "
+        "after "
+        "the backup, and writes a new admin.token and agent.token. If the server's last data "
+        "folder "
+        "can still be read, restore with --previous DIR to keep the tokens that are still good.");
+  }
   return Report(options, console, SizeJson(flags.data_dir, size),
                 absl::StrCat("restored ", SizeText(size), "; start buildd-ml with --data-dir ",
                              flags.data_dir));
@@ -81,11 +95,22 @@ absl::StatusOr<Exit> AdminCheckCommand(const Options& options, const AdminFlags&
   ASSIGN_OR_RETURN(const Server server, Connect(options));
   v1::CheckRequest request;
   request.set_quick(flags.quick);
+  request.set_drop_set_aside(flags.drop_set_aside);
   ASSIGN_OR_RETURN(const v1::CheckResponse found,
                    AskOnce(server, &v1::AdminService::Stub::Check, request));
   std::string text;
   for (const v1::Problem& problem : found.problems()) {
     absl::StrAppend(&text, problem.kind(), " ", problem.subject(), ": ", problem.message(), "\n");
+  }
+  if (flags.drop_set_aside) {
+    absl::StrAppend(&text, "dropped what was set aside, which freed ",
+                    FormatBytes(Bytes(found.freed_bytes())), "\n");
+  }
+  if (found.set_aside_count() > 0) {
+    absl::StrAppend(&text, "set aside for a lost or later database: ",
+                    Count(found.set_aside_count(), "artifact"), " (",
+                    FormatBytes(Bytes(found.set_aside_bytes())),
+                    "); --json lists them, and --drop-set-aside deletes them\n");
   }
   absl::StrAppend(&text, "checked the database, ", Count(found.artifacts(), "artifact"), " (",
                   FormatBytes(Bytes(found.artifact_bytes())), "), ", Count(found.logs(), "log"),
@@ -111,12 +136,18 @@ void AddAdminCommands(const Command& root, Options& options) {
                                     Bind(AdminRestoreCommand, options, flags));
   restore.Text("DIR", "", flags->backup, "The backup").Required();
   restore.Text("--data-dir", "DIR", flags->data_dir, "A new or empty folder").Required();
+  restore.Text("--previous", "DIR", flags->previous,
+               "The server's last data folder, to take the latest tokens and rights from");
+  restore.Switch("--keep-tokens", flags->keep_tokens,
+                 "Keep the backup's tokens, even those that were revoked since");
   restore.Switch("--json", options.json, "Print JSON");
 
-  admin
-      .AddOnline("check", "Look for damage, and drop damaged artifacts so that they are rebuilt",
-                 Bind(AdminCheckCommand, options, flags))
-      .Switch("--quick", flags->quick, "Read only the artifacts that have changed");
+  const Command check = admin.AddOnline(
+      "check", "Look for damage, and drop damaged artifacts so that they are rebuilt",
+      Bind(AdminCheckCommand, options, flags));
+  check.Switch("--quick", flags->quick, "Read only the artifacts that have changed");
+  check.Switch("--drop-set-aside", flags->drop_set_aside,
+               "Delete the artifacts that are kept for a lost or later database");
 }
 
 }  // namespace buildml::client

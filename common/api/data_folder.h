@@ -11,6 +11,15 @@ inline constexpr char kDataLockFile[] = "lock";
 inline constexpr char kUpgradeBackups[] = "backups";
 // There from the start of a restore to its end. No server starts while it is.
 inline constexpr char kRestoreMarker[] = "restore-unfinished";
+// There from a restore until the next start, which must not trust the database's tokens unless the
+// file holds kKeepTokens.
+inline constexpr char kRestoredMarker[] = "restored";
+inline constexpr char kKeepTokens[] = "keep tokens\n";
+// The latest tokens and other rights, for when the database is put back to an older one.
+inline constexpr char kRecoveryFile[] = "recovery.db";
+inline constexpr char kSecretsKeyFile[] = "secrets.key";
+inline constexpr char kSigningKeyFile[] = "provenance.key";
+inline constexpr const char* kTokenFiles[] = {"admin.token", "agent.token"};
 
 }  // namespace buildml
 

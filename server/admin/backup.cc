@@ -8,7 +8,6 @@
 #include "server/admin/folder_walk.h"
 #include "server/admin/kept_blobs.h"
 #include "server/artifacts/disk_space.h"
-#include "server/store/results.h"
 
 namespace buildml::server {
 namespace {
@@ -51,12 +50,9 @@ absl::Status SendBlob(Core& core, const std::string& sha256, const BackupSink& s
       sha256, 0, [&send](absl::string_view piece) { return SendData(piece, send); });
   if (status.ok()) return SendDigest(sha256, send);
   if (!absl::IsNotFound(status) && !absl::IsDataLoss(status)) return status;
-  ASSIGN_OR_RETURN(const bool kept, core.readers.Get(IsBlobKept, sha256));
   v1::BackupResponse message;
   message.set_left_out(absl::StrCat("the artifact ", sha256,
-                                    !kept                      ? " has just expired"
-                                    : absl::IsNotFound(status) ? " is missing"
-                                                               : " was damaged"));
+                                    absl::IsNotFound(status) ? " is missing" : " was damaged"));
   return send(message);
 }
 
@@ -71,15 +67,15 @@ absl::Status Snapshot(Core& core, const Path& copy) {
   return database->CopyTo(copy);
 }
 
-}  // namespace
-
-absl::Status SendBackup(Core& core, const v1::BackupRequest& request, const BackupSink& send) {
+absl::Status SendDataFolder(Core& core, const v1::BackupRequest& request, const BackupSink& send) {
   // The database is first, because a row is written only after the files that it names.
   ASSIGN_OR_RETURN(const TempDir scratch, core.mirrors.Scratch());
   const Path copy = scratch.path() / kDatabaseFile;
   RETURN_IF_ERROR(Snapshot(core, copy));
   RETURN_IF_ERROR(SendFile(copy, kDatabaseFile, 0600, send));
   RETURN_IF_ERROR(WalkDataFolder(core.data_dir, true, [&](const FolderEntry& entry) {
+    // A restore that found this copy would take it for the latest word on tokens.
+    if (entry.path == kRecoveryFile) return absl::OkStatus();
     if (entry.is_folder) return SendEntry(entry.path, entry.mode, true, send);
     return SendFile(core.data_dir / entry.path, entry.path, entry.mode, send);
   }));
@@ -89,6 +85,13 @@ absl::Status SendBackup(Core& core, const v1::BackupRequest& request, const Back
     if (skip_bucket && !core.blobs.IsOnDisk(blob.sha256)) return absl::OkStatus();
     return SendBlob(core, blob.sha256, send);
   });
+}
+
+}  // namespace
+
+absl::Status SendBackup(Core& core, const v1::BackupRequest& request, const BackupSink& send) {
+  // Whatever the copy of the database names must still be there when its turn comes.
+  return core.janitor.PauseFor([&] { return SendDataFolder(core, request, send); });
 }
 
 }  // namespace buildml::server

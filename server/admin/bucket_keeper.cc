@@ -11,6 +11,8 @@
 #include "common/base/digest.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "server/admin/recovery_file.h"
+#include "server/admin/startup.h"
 
 namespace buildml::server {
 namespace {
@@ -45,6 +47,39 @@ absl::Status CheckOwner(const s3::Bucket& bucket, const std::string& folder_id) 
   if (!owner.ok() || *owner == folder_id) return owner.status();
   return absl::FailedPreconditionError(
       absl::StrCat(bucket.name(), " belongs to another server's data folder"));
+}
+
+std::string LogPathOf(const Core& core, const v1::Attempt& attempt) {
+  return core.logs.PathOf(attempt.id()).lexically_relative(core.data_dir);
+}
+
+// Those that expired last come first, so the search is short unless a log is unknown.
+absl::StatusOr<std::set<std::string>> FindExpiredLogs(Core& core,
+                                                      const std::set<std::string>& paths) {
+  std::set<std::string> expired;
+  int64_t last_used = INT64_MAX;
+  int64_t id = 0;
+  for (bool more = true; std::exchange(more, false) && expired.size() < paths.size();) {
+    const auto take = [&](const Row& row) -> absl::Status {
+      ASSIGN_OR_RETURN(const auto record, row.Parse<records::ExecutionRecord>(2));
+      for (const v1::Attempt& attempt : record.attempts()) {
+        if (std::string path = LogPathOf(core, attempt); paths.contains(path)) {
+          expired.insert(std::move(path));
+        }
+      }
+      last_used = row.Int(0);
+      id = row.Int(1);
+      more = true;
+      return absl::OkStatus();
+    };
+    RETURN_IF_ERROR(core.readers.Read([&](Database& database) {
+      return database.Query(
+          "SELECT last_used, id, record FROM executions WHERE state = 'expired' "
+          "AND (last_used, id) < (?, ?) ORDER BY last_used DESC, id DESC LIMIT 1000",
+          {last_used, id}, take);
+    }));
+  }
+  return expired;
 }
 
 }  // namespace
@@ -119,7 +154,7 @@ void BucketKeeper::OnCommitted(const Changes& changes) {
   if (changes.ended_attempts.empty()) return;
   const std::scoped_lock lock(mutex_);
   for (const v1::Attempt& attempt : changes.ended_attempts) {
-    finished_logs_.push_back(core_.logs.PathOf(attempt.id()).lexically_relative(core_.data_dir));
+    finished_logs_.push_back(LogPathOf(core_, attempt));
   }
   wake_.notify_all();
 }
@@ -136,6 +171,9 @@ absl::Status BucketKeeper::SendFinishedLogs(Replica& replica) {
 void BucketKeeper::Replicate() {
   Replica replica(core_.data_dir, bucket_, core_.vault, [this] { return stopping(); });
   Trouble trouble("copy the data folder to the bucket");
+  const Replica::ExpiredLogs expired_logs = [this](const std::set<std::string>& paths) {
+    return FindExpiredLogs(core_, paths);
+  };
   absl::Time next_update = SteadyNow();
   absl::Time next_survey = next_update;
   while (WaitUntil(next_update, [this] { return !finished_logs_.empty(); })) {
@@ -144,7 +182,7 @@ void BucketKeeper::Replicate() {
     const bool survey = SteadyNow() >= next_survey;
     // A server that has been replaced must not delete its successor's files.
     absl::Status status = CheckOwner(bucket_, folder_id_);
-    if (status.ok()) status = replica.Update(survey);
+    if (status.ok()) status = replica.Update(survey ? expired_logs : nullptr);
     if (status.ok() && survey) next_survey = SteadyNow() + kLogSurveyInterval;
     // A file that went as it was being copied is no trouble; the next round does without it.
     if (!absl::IsNotFound(status)) trouble.Note(status);
@@ -165,14 +203,10 @@ absl::Status TakeOver(const Path& data_dir, const StorageSettings& settings) {
   if (!settings.s3) {
     return absl::InvalidArgumentError("--take-over needs a --config that has storage.s3");
   }
-  for (const char* const name : {kDatabaseFile, "secrets.key"}) {
-    if (Exists(data_dir / name)) continue;
-    return absl::FailedPreconditionError(
-        absl::StrCat((data_dir / name).string(), " is not there; restore it before taking over"));
-  }
+  RETURN_IF_ERROR(Annotate(CheckDatabaseAndSecretsKey(data_dir), "cannot take over"));
   const absl::StatusOr<Fd> lock = LockFile(data_dir / kDataLockFile);
   RETURN_IF_ERROR(Annotate(lock.status(), "cannot take over in a folder that is in use"));
-  ASSIGN_OR_RETURN(const Vault vault, Vault::Open(data_dir / "secrets.key"));
+  ASSIGN_OR_RETURN(const Vault vault, Vault::Open(data_dir / kSecretsKeyFile));
   const s3::Bucket bucket(*settings.s3);
   Replica replica(data_dir, bucket, vault, [] { return false; });
   if (settings.replicate) RETURN_IF_ERROR(replica.CheckKey());
@@ -183,6 +217,7 @@ absl::Status TakeOver(const Path& data_dir, const StorageSettings& settings) {
   RETURN_IF_ERROR(bucket.Put(kOwnerKey, folder_id));
   if (settings.replicate) {
     ASSIGN_OR_RETURN(const int64_t files, replica.Fetch());
+    RETURN_IF_ERROR(FetchLaterRecoveryFile(bucket, data_dir));
     LogInfo("fetched ", Count(files, "file"), ": keys, git mirrors and logs");
   }
   RETURN_IF_ERROR(WriteFileDurably(data_dir / kFolderIdFile, folder_id));

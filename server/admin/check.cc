@@ -4,6 +4,7 @@
 #include "common/api/data_folder.h"
 #include "common/base/text.h"
 #include "server/admin/kept_blobs.h"
+#include "server/store/blob_pins.h"
 #include "server/store/executions.h"
 #include "server/store/results.h"
 
@@ -53,6 +54,7 @@ class Examiner {
     RETURN_IF_ERROR(CheckLogs());
     RETURN_IF_ERROR(CheckMirrors());
     RETURN_IF_ERROR(CheckSecrets());
+    RETURN_IF_ERROR(ReportSetAside());
     return report_;
   }
 
@@ -182,6 +184,16 @@ class Examiner {
     });
   }
 
+  absl::Status ReportSetAside() {
+    ASSIGN_OR_RETURN(const auto set_aside, core_.readers.Get(ListSetAside));
+    report_.set_set_aside_count(std::ssize(set_aside));
+    for (const auto& [sha256, size] : set_aside) {
+      report_.set_set_aside_bytes(report_.set_aside_bytes() + size);
+      if (report_.set_aside_size() < kMostProblems) report_.add_set_aside(sha256);
+    }
+    return absl::OkStatus();
+  }
+
   Core& core_;
   const bool quick_;
   const std::function<bool()>& cancelled_;
@@ -192,7 +204,13 @@ class Examiner {
 
 absl::StatusOr<v1::CheckResponse> CheckData(Core& core, const v1::CheckRequest& request,
                                             const std::function<bool()>& cancelled) {
-  return Examiner(core, request.quick(), cancelled).Run();
+  Bytes freed;
+  if (request.drop_set_aside()) {
+    ASSIGN_OR_RETURN(freed, core.janitor.DropSetAside());
+  }
+  ASSIGN_OR_RETURN(v1::CheckResponse report, Examiner(core, request.quick(), cancelled).Run());
+  report.set_freed_bytes(freed.count());
+  return report;
 }
 
 }  // namespace buildml::server

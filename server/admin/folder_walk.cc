@@ -36,8 +36,8 @@ bool IsLeftOut(const std::string& path, const std::string& name) {
   // Litestream's folder has the database's name in its own, and `dev` keeps its agent here.
   return absl::StrContains(name, kDatabaseFile) || name.ends_with(".tmp") ||
          name == kDataLockFile || name == kFolderIdFile || name == kUpgradeBackups ||
-         name == "endpoints.json" || name == "blobs" || name == "outbox" || name == "agent" ||
-         name == "lost+found";
+         name == kRestoredMarker || name == "endpoints.json" || name == "blobs" ||
+         name == "outbox" || name == "agent" || name == "lost+found";
 }
 
 class Walker {

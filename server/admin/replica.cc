@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "common/api/data_folder.h"
 #include "common/base/parallel.h"
 #include "common/base/paths.h"
 
@@ -22,11 +23,12 @@ constexpr absl::Duration kFileClockSlack = absl::Milliseconds(50);
 constexpr absl::string_view kSealedMark = "file";
 constexpr Bytes kLargestSealed = KiB(60);
 
-std::string ReplicaKey(const std::string& path) { return absl::StrCat(kFilesPrefix, path); }
-
 // These only grow, or never change, so their size says whether a copy is current.
 bool IsAppendOnly(const std::string& path) { return IsLogPath(path) || IsGitObjectPath(path); }
-bool IsSealed(const std::string& path) { return !IsLogPath(path) && !IsMirrorPath(path); }
+// The recovery file holds only rows of the database, whose secrets are sealed already.
+bool IsSealed(const std::string& path) {
+  return !IsLogPath(path) && !IsMirrorPath(path) && path != kRecoveryFile;
+}
 
 v1::Secret SecretFor(const std::string& path) {
   v1::Secret secret;
@@ -54,6 +56,8 @@ absl::Status CompleteMirrors(const Path& folder) {
 }
 
 }  // namespace
+
+std::string ReplicaKey(const std::string& path) { return absl::StrCat(kFilesPrefix, path); }
 
 struct Replica::Changes {
   std::set<std::string> present;
@@ -132,7 +136,8 @@ absl::Status Replica::SendLogs(const std::vector<std::string>& paths) {
   });
 }
 
-absl::Status Replica::Update(bool with_logs) {
+absl::Status Replica::Update(const ExpiredLogs& expired) {
+  const bool with_logs = expired != nullptr;
   RETURN_IF_ERROR(Load());
   const absl::Time as_of = absl::Now() - kFileClockSlack;
   Changes changes;
@@ -149,12 +154,23 @@ absl::Status Replica::Update(bool with_logs) {
     changes.fault.Update(sent);
     return absl::OkStatus();
   }));
+  std::set<std::string> absent_logs;
+  for (const auto& [path, copy] : copies_) {
+    if (with_logs && IsLogPath(path) && !changes.present.contains(path)) absent_logs.insert(path);
+  }
+  std::set<std::string> expired_logs;
+  if (!absent_logs.empty()) {
+    ASSIGN_OR_RETURN(expired_logs, expired(absent_logs));
+  }
   for (auto copy = copies_.begin(); copy != copies_.end() && !cancelled_();) {
     if (changes.present.contains(copy->first) || (!with_logs && IsLogPath(copy->first))) {
       ++copy;
       continue;
     }
-    RETURN_IF_ERROR(bucket_.Delete(ReplicaKey(copy->first)));
+    // Any other log was lost from this folder or was never in it, so this is its only copy.
+    if (!IsLogPath(copy->first) || expired_logs.contains(copy->first)) {
+      RETURN_IF_ERROR(bucket_.Delete(ReplicaKey(copy->first)));
+    }
     copy = copies_.erase(copy);
   }
   return changes.fault;
@@ -169,7 +185,7 @@ absl::StatusOr<std::string> Replica::GetSealed(const std::string& path) const {
 }
 
 absl::Status Replica::CheckKey() const {
-  absl::Status status = GetSealed("secrets.key").status();
+  absl::Status status = GetSealed(kSecretsKeyFile).status();
   if (!absl::IsNotFound(status)) return status;
   return absl::FailedPreconditionError(absl::StrCat(
       bucket_.name(), " has no copy of a data folder; to take over without one, turn `replicate` ",
@@ -196,7 +212,9 @@ absl::StatusOr<int64_t> Replica::Fetch() {
   RETURN_IF_ERROR(Load());
   std::vector<std::string> paths;
   paths.reserve(copies_.size());
-  for (const auto& [path, copy] : copies_) paths.push_back(path);
+  for (const auto& [path, copy] : copies_) {
+    if (path != kRecoveryFile) paths.push_back(path);
+  }
   RETURN_IF_ERROR(InParallel(paths.size(), kCopiesAtOnce,
                              [&](size_t index) { return FetchFile(paths[index]); }));
   RETURN_IF_ERROR(CompleteMirrors(data_dir_ / "git"));

@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -15,8 +16,11 @@
 
 namespace buildml::server {
 
-// Logs and mirrors are copied as they are. Every other file may be a key, and is sealed with the
-// vault. For one thread at a time; the bucket and the vault must outlive it.
+// The key in the bucket of a file's copy. `path` is relative to the data folder.
+std::string ReplicaKey(const std::string& path);
+
+// Logs, mirrors and the recovery file are copied as they are. Every other file may be a key, and is
+// sealed with the vault. For one thread at a time; the bucket and the vault must outlive it.
 class Replica {
  public:
   Replica(Path data_dir, const s3::Bucket& bucket, const Vault& vault,
@@ -26,14 +30,19 @@ class Replica {
         vault_(vault),
         cancelled_(std::move(cancelled)) {}
 
-  // Sends what has changed, and deletes what has gone.
-  absl::Status Update(bool with_logs);
+  // Returns those of the logs, given by their paths, that retention has removed.
+  using ExpiredLogs =
+      std::function<absl::StatusOr<std::set<std::string>>(const std::set<std::string>&)>;
+
+  // Sends what has changed, and deletes what has gone. Logs are left alone if `expired` is null.
+  absl::Status Update(const ExpiredLogs& expired);
   // Paths are relative to the data folder. Those that do not exist are passed over.
   absl::Status SendLogs(const std::vector<std::string>& paths);
 
   // kFailedPrecondition unless the bucket has files that were sealed with this vault's key.
   absl::Status CheckKey() const;
-  // Writes every file of the copy into the data folder, durably, and counts them.
+  // Writes every file of the copy but the recovery file into the data folder, durably, and counts
+  // them.
   absl::StatusOr<int64_t> Fetch();
 
  private:

@@ -1,5 +1,6 @@
 #include "server/control/janitor.h"
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/time/clock.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
@@ -22,6 +23,11 @@ Janitor::~Janitor() {
 
 void Janitor::Start() {
   thread_ = std::thread([this] {
+    {
+      // Pruning tries again, and reports a failure.
+      const std::scoped_lock lock(pruning_);
+      SetAsideUnknownBlobs().IgnoreError();
+    }
     absl::Time due = absl::Now() + settings_.interval;
     while (!stop_.WaitForNotificationWithDeadline(std::min(due, absl::Now() + absl::Seconds(1)))) {
       ProbeDisk();
@@ -41,6 +47,63 @@ void Janitor::ProbeDisk() {
     return turn.database.Execute("INSERT OR REPLACE INTO write_probe VALUES (1, ?)",
                                  {absl::ToUnixMicros(turn.now)});
   });
+}
+
+absl::Status Janitor::PauseFor(const std::function<absl::Status()>& backup) {
+  const auto count = [this](int change) {
+    const std::scoped_lock lock(pruning_);
+    backups_ += change;
+  };
+  count(1);
+  const absl::Cleanup resume = [&count] { count(-1); };
+  return backup();
+}
+
+absl::Status Janitor::CheckNotPaused() const {
+  if (backups_ == 0) return absl::OkStatus();
+  return absl::FailedPreconditionError("nothing is removed while a backup is being taken");
+}
+
+absl::Status Janitor::SetAsideUnknownBlobs() {
+  if (unknown_are_set_aside_) return absl::OkStatus();
+  int64_t count = 0;
+  RETURN_IF_ERROR(blobs_.List([&](const std::string& sha256, absl::Time) -> absl::Status {
+    if (stop_.HasBeenNotified()) return absl::CancelledError("the server is stopping");
+    ASSIGN_OR_RETURN(const bool kept, readers_.Get(IsBlobKept, sha256));
+    if (kept) return absl::OkStatus();
+    const absl::StatusOr<BlobHold> hold = blobs_.Hold(sha256);
+    if (absl::IsNotFound(hold.status()) || absl::IsDataLoss(hold.status())) return absl::OkStatus();
+    RETURN_IF_ERROR(hold.status());
+    return loop_.Call([&](Turn& turn) -> absl::Status {
+      ASSIGN_OR_RETURN(const bool named_meanwhile, IsBlobKept(turn.database, sha256));
+      if (named_meanwhile) return absl::OkStatus();
+      ++count;
+      return PinBlob(turn.database, kSetAsideUnknown, sha256, hold->size);
+    });
+  }));
+  unknown_are_set_aside_ = true;
+  if (count > 0) {
+    LogWarning("set aside ", Count(count, "artifact"),
+               " that the database does not name; see `buildctl-ml admin check`");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Bytes> Janitor::DropSetAside() {
+  const std::scoped_lock lock(pruning_);
+  RETURN_IF_ERROR(CheckNotPaused());
+  RETURN_IF_ERROR(SetAsideUnknownBlobs());
+  ASSIGN_OR_RETURN(const auto set_aside, readers_.Get(ListSetAside));
+  Bytes freed;
+  for (const auto& blob : set_aside) {
+    RETURN_IF_ERROR(loop_.Call([&blob](Turn& turn) -> absl::Status {
+      RETURN_IF_ERROR(UnpinBlob(turn.database, kSetAsideUnknown, blob.first));
+      return UnpinBlob(turn.database, kSetAsidePublished, blob.first);
+    }));
+    ASSIGN_OR_RETURN(const Bytes size, RemoveBlob(blob.first));
+    freed += size;
+  }
+  return freed;
 }
 
 Bytes Janitor::Shortfall() const {
@@ -84,10 +147,12 @@ absl::StatusOr<Janitor::Removed> Janitor::ExpireUnused(absl::Time now) {
 
 absl::StatusOr<v1::PruneStorageResponse> Janitor::Prune() {
   const std::scoped_lock lock(pruning_);
+  RETURN_IF_ERROR(CheckNotPaused());
   const absl::Time now = absl::Now();
   ASSIGN_OR_RETURN(const Removed removed, ExpireUnused(now));
+  RETURN_IF_ERROR(SetAsideUnknownBlobs());
   Bytes freed = removed.size;
-  // Blobs of attempts that were retried, or left by a crash part-way through the above.
+  // Blobs of attempts that were lost, and those that an index has let go.
   for (const std::string& sha256 : blobs_.Sweep(now)) {
     ASSIGN_OR_RETURN(const Bytes size, RemoveBlob(sha256));
     freed += size;

@@ -3,6 +3,7 @@
 #ifndef SERVER_CONTROL_JANITOR_H_
 #define SERVER_CONTROL_JANITOR_H_
 
+#include <functional>
 #include <mutex>
 #include <thread>
 
@@ -32,7 +33,8 @@ struct StorageUsage {
   std::optional<DiskSpace> disk;
 };
 
-// Thread-safe. It never removes what a live run uses.
+// Thread-safe. It never removes what a live run uses, nor a blob that was there at the start and
+// that the database does not name: the database may be an old one, or not the blob's own.
 class Janitor {
  public:
   Janitor(RetentionSettings settings, Readers& readers, BlobStore& blobs, LogStore& logs,
@@ -42,7 +44,13 @@ class Janitor {
 
   // From now on it prunes at every interval, and notices when a full disk has room again.
   void Start();
+  // These two are kFailedPrecondition while a backup is being taken.
   absl::StatusOr<v1::PruneStorageResponse> Prune();
+  // Deletes the blobs that were set aside, but for those that the database names, and returns the
+  // bytes freed.
+  absl::StatusOr<Bytes> DropSetAside();
+  // Calls `backup`, and removes no artifact or log until that has returned.
+  absl::Status PauseFor(const std::function<absl::Status()>& backup);
   // It sums a table, so it is not for the loop's thread or for every second.
   absl::StatusOr<StorageUsage> Usage();
 
@@ -54,6 +62,10 @@ class Janitor {
 
   Path data_dir() const { return readers_.path().parent_path(); }
   void ProbeDisk();
+  // These two are called with `pruning_` held.
+  absl::Status CheckNotPaused() const;
+  // Does nothing once it has succeeded.
+  absl::Status SetAsideUnknownBlobs();
   // How much must go for the disk to have `min_free`.
   Bytes Shortfall() const;
   // Least recently used first, until what is left is within the settings.
@@ -67,6 +79,9 @@ class Janitor {
   LogStore& logs_;
   Loop& loop_;
   std::mutex pruning_;
+  // These two are guarded by `pruning_`.
+  int backups_ = 0;
+  bool unknown_are_set_aside_ = false;
   absl::Notification stop_;
   std::thread thread_;
 };

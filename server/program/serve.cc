@@ -5,12 +5,16 @@
 #include <cstdlib>
 #include <functional>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <thread>
 
 #include "absl/cleanup/cleanup.h"
+#include "common/api/data_folder.h"
 #include "common/base/log.h"
 #include "common/base/service.h"
 #include "server/admin/bucket_keeper.h"
+#include "server/admin/recovery_file.h"
+#include "server/admin/startup.h"
 #include "server/http/http_server.h"
 #include "server/index/routes.h"
 #include "server/monitor/monitor.h"
@@ -99,9 +103,22 @@ HttpOptions HttpOptionsOf(const Port& port, Metrics& metrics) {
           }};
 }
 
+// An admin's change is in the recovery file before it is acknowledged. A join withdraws nothing,
+// and a large fleet's joins would each wait for a rewrite.
+void ObserveCalls(Core& core, RecoveryFileWriter& recovery, Services& services) {
+  std::set<std::string> flushed;
+  for (const auto& [path, rule] : services.rules()) {
+    if (rule.audited && rule.method != "Join") flushed.insert(rule.method);
+  }
+  services.observe = [&core, &recovery, flushed](const std::string& method, absl::StatusCode code,
+                                                 absl::Duration time) {
+    if (flushed.contains(method)) recovery.Flush();
+    core.metrics.ObserveRpc(method, code, time);
+  };
+}
+
 absl::StatusOr<Services> ServicesOf(Core& core, Access& access) {
   Services services;
-  services.observe = std::bind_front(&Metrics::ObserveRpc, &core.metrics);
   AddUserServices(core, access, services);
   AddRepoService(core, services);
   AddTriggerService(core, services);
@@ -112,7 +129,7 @@ absl::StatusOr<Services> ServicesOf(Core& core, Access& access) {
   AddShellService(core, access, services);
   AddTokenServices(access, services);
   ASSIGN_OR_RETURN(const auto signer,
-                   provenance::SigningKey::Open(core.data_dir / "provenance.key"));
+                   provenance::SigningKey::Open(core.data_dir / kSigningKeyFile));
   AddProvenanceService(core, signer, services);
   return services;
 }
@@ -129,6 +146,11 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
     RETURN_IF_ERROR(TakeOver(data_dir, settings.core.storage));
     return false;
   }
+  if (!flags.accept_loss.empty()) {
+    RETURN_IF_ERROR(AcceptLoss(data_dir, flags.accept_loss));
+    return false;
+  }
+  RETURN_IF_ERROR(PrepareDataFolder(data_dir, settings.core.storage));
   ASSIGN_OR_RETURN(const std::unique_ptr<Core> core, Core::Open(data_dir, settings.core));
   ASSIGN_OR_RETURN(const std::unique_ptr<BucketKeeper> bucket_keeper, BucketKeeper::Start(*core));
   const Path endpoints = data_dir / "endpoints.json";
@@ -150,6 +172,9 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
   routes.push_back(index::Route(core->readers, core->blobs, *access));
   AddWebhookRoutes(*core, settings.triggers.webhook_size, routes);
   ASSIGN_OR_RETURN(Services services, ServicesOf(*core, *access));
+  RETURN_IF_ERROR(RecordKeyFiles(*core));
+  RecoveryFileWriter recovery(*core);
+  ObserveCalls(*core, recovery, services);
 
   ASSIGN_OR_RETURN(const auto http,
                    HttpServer::Start(HttpOptionsOf(http_port, core->metrics), routes));

@@ -17,6 +17,8 @@ struct ServerFlags {
   std::string log_format = "text";
   // Make the data folder the owner of the bucket, in place of serving.
   bool take_over = false;
+  // A file of the data folder to give up for lost, in place of serving.
+  std::string accept_loss;
 };
 
 // Returns at a stop signal, and starts the program again at SIGHUP if its settings are sound. Call

@@ -32,9 +32,9 @@ class AdminCalls final : public v1::AdminService::Service {
 }  // namespace
 
 void AddAdminService(Core& core, Services& services) {
-  services.Add<v1::AdminService>(
-      std::make_unique<AdminCalls>(core),
-      {{"Backup", kAdmins, Audited({"skip_bucket"})}, {"Check", kAdmins, Audited({"quick"})}});
+  services.Add<v1::AdminService>(std::make_unique<AdminCalls>(core),
+                                 {{"Backup", kAdmins, Audited({"skip_bucket"})},
+                                  {"Check", kAdmins, Audited({"quick", "drop_set_aside"})}});
 }
 
 }  // namespace buildml::server

@@ -50,7 +50,8 @@ class Services {
   // By "/package.Service/Method".
   const std::map<std::string, MethodRule>& rules() const { return rules_; }
 
-  // When set, is told how each unary call that was let in ended. It must not block.
+  // When set, is told how each unary call that was let in ended, before its reply is sent. It may
+  // block only for an audited call.
   std::function<void(const std::string& method, absl::StatusCode, absl::Duration)> observe;
 
  private:

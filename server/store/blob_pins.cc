@@ -19,4 +19,14 @@ absl::StatusOr<Bytes> PinnedSize(Database& database) {
   return Bytes(size);
 }
 
+absl::StatusOr<std::map<std::string, int64_t>> ListSetAside(Database& database) {
+  std::map<std::string, int64_t> sizes;
+  RETURN_IF_ERROR(database.Query("SELECT sha256, size FROM blob_pins WHERE owner IN (?, ?)",
+                                 {kSetAsideUnknown, kSetAsidePublished}, [&sizes](const Row& row) {
+                                   sizes[row.Text(0)] = row.Int(1);
+                                   return absl::OkStatus();
+                                 }));
+  return sizes;
+}
+
 }  // namespace buildml::server

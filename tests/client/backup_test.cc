@@ -38,7 +38,7 @@ struct Backups {
   }
 
   absl::StatusOr<BackupSize> Restore() const {
-    return RestoreBackup(backup, restored, [](Bytes) { return absl::OkStatus(); });
+    return RestoreBackup(backup, restored, {}, [](Bytes) { return absl::OkStatus(); });
   }
 
   const TempDir folder = Ok(TempDir::Create());

@@ -54,7 +54,7 @@ def test_a_backup_of_a_busy_server_restores_whole(fleet, agent, ctl, project, ga
     assert "not empty" in ctl("admin", "backup", backup, status=2).error
     live = ctl("admin", "restore", backup, "--data-dir", fleet.server.data_dir, status=2)
     assert "a server is using" in live.error
-    ctl("admin", "restore", backup, "--data-dir", restored)
+    ctl("admin", "restore", backup, "--data-dir", restored, "--previous", fleet.server.data_dir)
     assert (restored / "another.key").stat().st_mode & 0o777 == 0o600
 
     fleet.server.kill()
@@ -100,6 +100,7 @@ def test_check_finds_damage_and_the_next_run_mends_it(fleet, agent, ctl, project
     ctl("secret", "set", "WORD", stdin=b"open sesame")
     fleet.server.stop()
     (data / "secrets.key").unlink()
+    execute([program("buildd-ml"), "--data-dir", data, "--accept-loss", "secrets.key"])
     for stored in [path for path in data.glob("git/*/objects/*/*") if path.is_file()]:
         stored.unlink()
     fleet.server.start()

@@ -193,7 +193,9 @@ def test_a_bucket_has_one_server(make_fleet, project, place, tmp_path):
     assert "has taken over" in fleet.server.process.wait().error
     assert "belongs to another" in buildd(fleet.server, status=1).error
     fleet.server.data_dir = restored
-    fleet.server.start()
+    fleet.start()
+    # Nothing says which of the bucket's files were published after the backup.
+    assert DIGEST in fleet.ctl.json("admin", "check")["set_aside"]
     fleet.ctl("get", run.id, "-o", tmp_path / "out")
     assert (tmp_path / "out/n").read_bytes() == NUMBERS
 
@@ -258,6 +260,7 @@ def test_a_running_build_survives_a_takeover(fleet, agent, ctl, project, place, 
         wanted |= {f"files/{log.relative_to(primary)}" for log in primary.glob("logs/*/*")}
         unfinished = ctl.show(survivor).attempt("long")["id"]
         wanted = {key for key in wanted if unfinished not in key}
+        wanted.add("files/recovery.db")
         wait_until(lambda: wanted <= set(place.list()) and place.list("verified/"), "the files")
     finally:
         litestream.process.stop(signal.SIGKILL)
@@ -273,7 +276,7 @@ def test_a_running_build_survives_a_takeover(fleet, agent, ctl, project, place, 
     standby.mkdir()
     litestream.restore(standby / "buildml.db")
     (standby / "secrets.key").write_text("0" * 64)
-    assert "not sealed with" in buildd(fleet.server, "--take-over", status=1).error
+    assert "is not the key that" in buildd(fleet.server, "--take-over", status=1).error
     shutil.copy(primary / "secrets.key", standby)
     buildd(fleet.server, "--take-over")
     fleet.server.start()

@@ -11,7 +11,7 @@ import pytest
 
 from harness.caching import built
 from harness.fleet import Fleet
-from harness.tools import execute
+from harness.tools import execute, program
 
 FIXTURES = sorted((Path(__file__).parent / "fixtures").glob("format-*.tar.xz"))
 # However old the fixture grows.
@@ -57,6 +57,12 @@ def test_a_stored_data_folder_opens_whole(fixture, make_fleet, podman, tmp_path)
     data = tmp_path / "data"
     ((old,),) = ask(data / "buildml.db", "PRAGMA user_version")
     token = (data / "admin.token").read_text().strip()
+    for key in list(data.glob("*.key")):
+        aside = key.rename(tmp_path / key.name)
+        start = [program("buildd-ml"), "--data-dir", data, "--listen", "127.0.0.1:0"]
+        refused = execute([*start, "--http-listen", "127.0.0.1:0"], status=1)
+        assert f"{key.name} is missing" in refused.error
+        aside.rename(key)
 
     with contextlib.closing(Fleet(tmp_path / "upgraded", podman, AGELESS)) as fleet:
         fleet.server.data_dir = data
