@@ -50,3 +50,38 @@ CREATE TABLE key_files (
 CREATE TRIGGER release_unknown_blob AFTER INSERT ON execution_files BEGIN
   DELETE FROM blob_pins WHERE sha256 = new.sha256 AND owner = 'set aside: unknown';
 END;
+
+-- The repositories with webhooks whose branches and tags are in polled_refs, and the URL that these
+-- were listed from.
+CREATE TABLE listed_repos (
+  repository TEXT PRIMARY KEY,
+  url TEXT NOT NULL
+) STRICT, WITHOUT ROWID;
+
+-- The latest state of everything that reports under one status name on one commit. Rows are kept
+-- as long as their ref is, since a branch can be cut from a failed commit at any time.
+CREATE TABLE status_sources (
+  repository TEXT NOT NULL,
+  commit_id TEXT NOT NULL,
+  context TEXT NOT NULL COLLATE NOCASE,
+  destination TEXT NOT NULL,  -- As commit_statuses.ref
+  ref TEXT NOT NULL,          -- The run's, in full
+  variant TEXT NOT NULL,      -- Tells apart the runs of one ref, such as two schedules'
+  is_fork INTEGER NOT NULL,
+  has_run INTEGER NOT NULL,
+  delivery_id INTEGER NOT NULL,
+  record BLOB NOT NULL,       -- buildml.v1.CommitStatus
+  PRIMARY KEY (repository, commit_id, context, destination, ref, variant)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX status_sources_by_ref ON status_sources (repository, ref);
+INSERT OR IGNORE INTO status_sources
+  SELECT s.repository, commit_id, context, s.ref, d.ref, '', 1 - trusted, 0, delivery_id, s.record
+  FROM commit_statuses s JOIN deliveries d ON d.id = delivery_id;
+ALTER TABLE commit_statuses DROP COLUMN trusted;
+-- GitHub takes names that differ in case for one.
+UPDATE OR REPLACE commit_statuses SET context = lower(context);
+
+CREATE TRIGGER forget_removed_repo AFTER DELETE ON repos BEGIN
+  DELETE FROM listed_repos WHERE repository = old.name;
+  DELETE FROM status_sources WHERE repository = old.name;
+END;

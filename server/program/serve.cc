@@ -31,6 +31,7 @@
 #include "server/rpc/trigger_service.h"
 #include "server/rpc/user_services.h"
 #include "server/settings/settings.h"
+#include "server/statuses/reports.h"
 #include "server/statuses/sender.h"
 #include "server/triggers/dispatcher.h"
 #include "server/triggers/intake.h"

@@ -8,6 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "common/base/percent.h"
 #include "common/base/text.h"
@@ -74,6 +75,28 @@ std::optional<absl::Time> AskedPause(const http::Reply& reply, absl::Time now) {
   return std::nullopt;
 }
 
+std::string RunUrl(const std::string& public_url, int64_t run_id) {
+  return absl::StrCat(absl::StripSuffix(public_url, "/"), "/runs/", run_id);
+}
+
+// `path` follows the API's address.
+http::Request PostJson(const v1::Forge& forge, const std::string& token, const std::string& path,
+                       const nlohmann::json& body) {
+  const std::string text = body.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  return {.method = http::Request::Method::kPost,
+          .url = absl::StrCat(absl::StripSuffix(forge.api_url(), "/"), path),
+          .headers = {"Content-Type: application/json"},
+          .authorization = "Bearer " + token,
+          .open_body = [text]() -> absl::StatusOr<http::ByteSource> {
+            return http::ByteSource([rest = text]() mutable -> absl::StatusOr<std::string> {
+              return std::exchange(rest, "");
+            });
+          },
+          .body_size = Bytes(std::ssize(text))};
+}
+
+}  // namespace
+
 // A 403 is also how GitHub throttles, so only these words make it a matter of rights.
 bool IsDenial(const http::Reply& reply) {
   return reply.status == 404 ||
@@ -81,8 +104,6 @@ bool IsDenial(const http::Reply& reply) {
                                   absl::StrContains(reply.body, "insufficient_scope") ||
                                   absl::StrContains(reply.body, "403 Forbidden")));
 }
-
-}  // namespace
 
 http::Request StatusRequest(const v1::Forge& forge, const std::string& token,
                             const v1::CommitStatus& status, const std::string& public_url) {
@@ -92,32 +113,37 @@ http::Request StatusRequest(const v1::Forge& forge, const std::string& token,
       {github ? "context" : "name", status.context()},
       {"description",
        FitDescription(status.description(), github ? kGitHubDescription : kGitLabDescription)}};
-  if (status.run_id() != 0) {
-    body["target_url"] =
-        absl::StrCat(absl::StripSuffix(public_url, "/"), "/runs/", status.run_id());
-  }
+  if (status.run_id() != 0) body["target_url"] = RunUrl(public_url, status.run_id());
   if (!github && !status.ref().empty()) body["ref"] = status.ref();
-  const std::string text = body.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-
-  const std::string project = github ? "/repos/" + PercentEncodePath(forge.project())
-                                     : "/projects/" + PercentEncode(forge.project());
-  http::Request request = {
-      .method = http::Request::Method::kPost,
-      .url = absl::StrCat(absl::StripSuffix(forge.api_url(), "/"), project, "/statuses/",
-                          status.commit()),
-      .headers = {"Content-Type: application/json"},
-      .authorization = "Bearer " + token,
-      .open_body = [text]() -> absl::StatusOr<http::ByteSource> {
-        return http::ByteSource([rest = text]() mutable -> absl::StatusOr<std::string> {
-          return std::exchange(rest, "");
-        });
-      },
-      .body_size = Bytes(std::ssize(text))};
+  std::string project = github ? "/repos/" + PercentEncodePath(forge.project())
+                               : "/projects/" + PercentEncode(forge.project());
+  if (!github && status.fork_project_id() != 0) {
+    project = absl::StrCat("/projects/", status.fork_project_id());
+  }
+  http::Request request =
+      PostJson(forge, token, absl::StrCat(project, "/statuses/", status.commit()), body);
   if (github) {
     request.headers.emplace_back("Accept: application/vnd.github+json");
     request.headers.emplace_back("X-GitHub-Api-Version: 2022-11-28");
   }
   return request;
+}
+
+std::optional<http::Request> CommentRequest(const v1::Forge& forge, const std::string& token,
+                                            const v1::CommitStatus& status,
+                                            const std::string& public_url) {
+  const bool succeeded = status.state() == v1::STATUS_STATE_SUCCEEDED;
+  if (!succeeded && status.state() != v1::STATUS_STATE_FAILED) return std::nullopt;
+  // The fork chose the name and can steer the description, and a comment is Markdown whose lines
+  // can be commands. So the name is kept to one line in a code span, and the description stays out.
+  std::string text =
+      absl::StrCat("`", absl::StrReplaceAll(Printable(status.context()), {{"`", "'"}}), "` ",
+                   succeeded ? "succeeded" : "failed", " at ", status.commit());
+  if (status.run_id() != 0) absl::StrAppend(&text, ": ", RunUrl(public_url, status.run_id()));
+  return PostJson(forge, token,
+                  absl::StrCat("/projects/", PercentEncode(forge.project()), "/merge_requests/",
+                               status.merge_request(), "/notes"),
+                  {{"body", text}});
 }
 
 StatusVerdict JudgeStatusReply(const absl::StatusOr<http::Reply>& reply, int64_t failures,

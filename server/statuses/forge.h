@@ -16,6 +16,15 @@ namespace buildml::server {
 http::Request StatusRequest(const v1::Forge& forge, const std::string& token,
                             const v1::CommitStatus& status, const std::string& public_url);
 
+// A comment on the merge request of a status that the fork's project has denied. Nothing unless the
+// status says that something succeeded or failed.
+std::optional<http::Request> CommentRequest(const v1::Forge& forge, const std::string& token,
+                                            const v1::CommitStatus& status,
+                                            const std::string& public_url);
+
+// Whether the token may not do that, or the project or commit is not found.
+bool IsDenial(const http::Reply& reply);
+
 struct StatusVerdict {
   // Empty: the forge has the status.
   std::string error;

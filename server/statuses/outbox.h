@@ -1,5 +1,4 @@
-// The commit statuses that wait to be sent. They are stored in the transaction that makes them
-// true, so none is lost.
+// The commit statuses that wait to be sent.
 
 #ifndef SERVER_STATUSES_OUTBOX_H_
 #define SERVER_STATUSES_OUTBOX_H_
@@ -15,13 +14,10 @@ namespace buildml::server {
 // To be notified once a status has been queued and committed.
 inline constexpr char kOutboxTopic[] = "status outbox";
 
-// Queues the status of each run that a delivery started, whenever that changes.
-Observer StatusObserver(Notifier& notifier);
-
-// Queues a failed status for a pipeline that started no run. `would_be` has the repository,
-// pipeline, event, ref, commit, scope and delivery that the run would have had.
-absl::Status QueueFailedStart(Database& database, const v1::Run& would_be, const std::string& error,
-                              absl::Time now);
+// Replaces the status with the same commit, name and `destination`, unless nothing has changed.
+absl::Status QueueStatus(Database& database, const std::string& repository,
+                         const std::string& destination, int64_t delivery_id,
+                         const v1::CommitStatus& status, absl::Time now);
 
 absl::StatusOr<std::vector<v1::CommitStatus>> StatusesOfDelivery(Database& database,
                                                                  int64_t delivery_id);

@@ -37,6 +37,21 @@ absl::StatusOr<ForgeAccess> ReadForgeAccess(Database& database, const Vault& vau
   return access;
 }
 
+absl::StatusOr<http::Reply> SendStatus(const ForgeAccess& access, const v1::CommitStatus& status,
+                                       const std::string& public_url,
+                                       const std::function<bool()>& cancelled) {
+  http::Request request = StatusRequest(access.forge, access.token, status, public_url);
+  request.cancelled = cancelled;
+  absl::StatusOr<http::Reply> reply = http::Fetch(request);
+  if (status.merge_request() == 0 || !reply.ok() || !IsDenial(*reply)) return reply;
+  // Few tokens may write to a stranger's fork, so that is no failure.
+  std::optional<http::Request> comment =
+      CommentRequest(access.forge, access.token, status, public_url);
+  if (!comment) return http::Reply{.status = 200};
+  comment->cancelled = cancelled;
+  return http::Fetch(*comment);
+}
+
 }  // namespace
 
 StatusSender::StatusSender(Core& core, std::string public_url, absl::Duration spacing)
@@ -65,9 +80,8 @@ absl::StatusOr<absl::Time> StatusSender::SendIfDue(const QueuedStatus& queued) {
   if (access.ok()) {
     const absl::Time due = std::max(queued.due, access->pause);
     if (due > absl::Now()) return due;
-    http::Request request = StatusRequest(access->forge, access->token, queued.status, public_url_);
-    request.cancelled = [this] { return errand_.stopping(); };
-    absl::StatusOr<http::Reply> reply = http::Fetch(request);
+    absl::StatusOr<http::Reply> reply =
+        SendStatus(*access, queued.status, public_url_, [this] { return errand_.stopping(); });
     if (absl::IsCancelled(reply.status())) return reply.status();
     if (reply.ok()) absl::StrReplaceAll({{access->token, "***"}}, &reply->body);
     verdict = JudgeStatusReply(reply, queued.failures, absl::Now());

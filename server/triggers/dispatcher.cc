@@ -10,6 +10,7 @@
 #include "server/statuses/outbox.h"
 #include "server/store/repos.h"
 #include "server/triggers/deliveries.h"
+#include "server/triggers/missed_pushes.h"
 #include "server/triggers/schedules.h"
 
 namespace buildml::server {
@@ -19,6 +20,7 @@ constexpr int kMostBusyLanes = 32;
 // Scans stop short of that, so that they leave room for deliveries.
 constexpr int kMostLanesForScans = 8;
 constexpr absl::Duration kRestAfterError = absl::Seconds(5);
+constexpr absl::Duration kCatchUpRetry = absl::Minutes(1);
 constexpr absl::Duration kPruneInterval = absl::Hours(1);
 
 }  // namespace
@@ -100,9 +102,18 @@ void TriggerDispatcher::Work(const v1::Repo& repo, bool handle, bool scan, Lane&
   absl::Status status = handle ? lane.watcher->HandleDue(repo) : absl::OkStatus();
   if (!status.ok()) lane.not_before = absl::Now() + kRestAfterError;
   if (scan) {
-    status.Update(lane.watcher->Scan(repo));
-    lane.next_scan = absl::Now() + (IsPolled(repo) ? FromProto(repo.poll_interval())
-                                                   : settings_.schedule_refresh);
+    // A scan that a change of settings causes is no time to catch up: no webhook was lost to that.
+    const bool catch_up = lane.next_catch_up <= absl::Now();
+    status.Update(lane.watcher->Scan(repo, catch_up));
+    const absl::Time now = absl::Now();
+    absl::Duration wait =
+        IsPolled(repo) ? FromProto(repo.poll_interval()) : settings_.schedule_refresh;
+    if (catch_up && !lane.watcher->last_scan_failed()) {
+      lane.next_catch_up = now + settings_.schedule_refresh;
+    } else if (catch_up && ReliesOnWebhooks(repo)) {
+      wait = std::min(wait, kCatchUpRetry);
+    }
+    lane.next_scan = now + wait;
   }
   if (!status.ok() && !errand_.stopping()) LogWarning(repo.name(), ": ", status.message());
 }

@@ -31,6 +31,8 @@ class TriggerDispatcher {
     std::atomic<bool> busy = false;
     std::optional<RepoWatcher> watcher;
     absl::Time next_scan = absl::InfinitePast();
+    // The first scan from then on looks for pushes whose webhook never came.
+    absl::Time next_catch_up = absl::InfinitePast();
     absl::Time not_before = absl::InfinitePast();
     std::jthread thread;
   };

@@ -7,10 +7,12 @@
 #include "common/api/terms.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "server/grants/scope.h"
+#include "server/source/history.h"
 #include "server/statuses/outbox.h"
+#include "server/statuses/reports.h"
 #include "server/triggers/deliveries.h"
 #include "server/triggers/launcher.h"
+#include "server/triggers/missed_pushes.h"
 #include "server/triggers/pull_requests.h"
 
 namespace buildml::server {
@@ -33,7 +35,7 @@ absl::Status CancelPullRequest(Core& core, v1::Delivery& delivery) {
     for (const int64_t id : ids) {
       turn.scheduler.Cancel(RunId{id}, {}, turn.now, "its pull request was closed");
     }
-    return absl::OkStatus();
+    return ForgetStatusesOfRef(turn.database, delivery.repository(), delivery.event().ref());
   }));
   delivery.set_reason(ids.empty() ? "it was closed, with no run under way"
                                   : absl::StrCat("it was closed, which cancelled run ",
@@ -41,8 +43,36 @@ absl::Status CancelPullRequest(Core& core, v1::Delivery& delivery) {
   return absl::OkStatus();
 }
 
+// How far a try came with the event's commit.
+enum class CommitFound : uint8_t {
+  // It was not looked for, or could not be fetched.
+  kNo,
+  // The mirror has it, but not on the event's ref.
+  kElsewhere,
+  kOnRef,
+  kAtTip,
+};
+
+bool HasCommit(const Mirrors& mirrors, const v1::Repo& repo, const std::string& commit) {
+  const absl::StatusOr<git::Repository> mirror = mirrors.Open(Mirrors::MirrorOf(repo.name()));
+  if (!mirror.ok() || commit.empty()) return false;
+  const absl::StatusOr<std::vector<std::string>> found = FindCommits(*mirror, {commit});
+  return found.ok() && !found->front().empty();
+}
+
+void RefuseFork(const v1::Repo& repo, v1::Delivery& delivery) {
+  const bool is_call = delivery.source() == v1::DELIVERY_SOURCE_API;
+  delivery.set_reason(absl::StrCat(
+      is_call ? "no webhook has said that this pull request is the repository's own, so it counts "
+                "as a fork's"
+              : "the pull request is a fork's",
+      "; to build forks, run `buildctl-ml repo set ", repo.name(), " --fork-builds`"));
+  // A CI job that waits for the result must not pass with nothing built.
+  if (is_call) delivery.set_state(v1::DELIVERY_STATE_FAILED);
+}
+
 absl::Status ActOn(Core& core, const v1::Repo& repo, v1::Delivery& delivery,
-                   const Mirrors::Cancelled& cancelled) {
+                   const Mirrors::Cancelled& cancelled, CommitFound& found) {
   v1::Event& event = *delivery.mutable_event();
   if (event.deleted()) delivery.set_reason(event.ref() + " was deleted");
   if (event.has_pull_request()) {
@@ -55,9 +85,23 @@ absl::Status ActOn(Core& core, const v1::Repo& repo, v1::Delivery& delivery,
   }
   if (!delivery.reason().empty()) return absl::OkStatus();
   if (event.pull_request().closed()) return CancelPullRequest(core, delivery);
-  ASSIGN_OR_RETURN(const EventCommit at, LocateEvent(core.mirrors, repo, event, cancelled));
-  event.set_commit(at.commit);
-  return LaunchPipelines(core, repo, at, delivery);
+  if (event.has_pull_request()) {
+    if (!event.pull_request().same_repository() && !repo.fork_builds()) {
+      RefuseFork(repo, delivery);
+      return absl::OkStatus();
+    }
+    // The statuses of its runs are addressed by what the stored delivery says of its head.
+    RETURN_IF_ERROR(core.loop.Call(
+        [&delivery](Turn& turn) { return UpdateDelivery(turn.database, delivery, turn.now); }));
+  }
+  const absl::StatusOr<EventCommit> at = LocateEvent(core.mirrors, repo, event, cancelled);
+  if (absl::IsNotFound(at.status()) && HasCommit(core.mirrors, repo, event.commit())) {
+    found = CommitFound::kElsewhere;
+  }
+  RETURN_IF_ERROR(at.status());
+  found = at->commit == at->tip ? CommitFound::kAtTip : CommitFound::kOnRef;
+  event.set_commit(at->commit);
+  return LaunchPipelines(core, repo, *at, delivery);
 }
 
 // A forge can send its webhook a moment before it serves the commit, so every error gets some
@@ -67,23 +111,35 @@ bool IsWorthAnotherTry(const absl::Status& error, int tries, const RetryPolicy& 
   return tries < (is_outage ? kTriesWhileDown : policy.tries);
 }
 
-absl::Status QueueFailedStarts(Turn& turn, const v1::Delivery& delivery) {
+// The state of the delivery's own commit status after a try, if that has changed.
+std::optional<v1::StatusState> StateToReport(const v1::Delivery& delivery,
+                                             const absl::Status& acted, CommitFound found) {
+  if (found >= CommitFound::kOnRef && (acted.ok() || !delivery.pipelines().empty())) {
+    return v1::STATUS_STATE_SUCCEEDED;
+  }
+  if (delivery.state() == v1::DELIVERY_STATE_PENDING) {
+    if (absl::IsUnavailable(acted)) return v1::STATUS_STATE_RUNNING;
+    return std::nullopt;
+  }
+  // A commit that has left the ref, or never was on it, may be sound where it is.
+  if (!acted.ok() && found != CommitFound::kElsewhere) return v1::STATUS_STATE_FAILED;
+  if (delivery.retries() > 0) return v1::STATUS_STATE_CANCELLED;
+  return std::nullopt;
+}
+
+absl::Status StoreEffects(Turn& turn, const v1::Repo& repo, const v1::Delivery& delivery,
+                          const absl::Status& acted, CommitFound found) {
+  if (const std::optional<v1::StatusState> state = StateToReport(delivery, acted, found)) {
+    RETURN_IF_ERROR(ReportDelivery(turn.database, delivery, *state, turn.now));
+  }
+  if (delivery.state() == v1::DELIVERY_STATE_PENDING) return absl::OkStatus();
+  RETURN_IF_ERROR(ReportFailedStarts(turn.database, delivery, turn.now));
   const v1::Event& event = delivery.event();
-  v1::Run run;
-  run.set_repository(delivery.repository());
-  run.set_event(EnumWord(event.kind()));
-  run.set_ref(event.ref());
-  run.set_commit(event.commit());
-  run.set_delivery_id(delivery.id());
-  if (event.has_pull_request() && !event.pull_request().same_repository()) {
-    run.set_scope(kForkScopePrefix + event.ref());
-  }
-  for (const v1::PipelineOutcome& outcome : delivery.pipelines()) {
-    if (!outcome.failed()) continue;
-    run.set_pipeline(outcome.pipeline());
-    RETURN_IF_ERROR(QueueFailedStart(turn.database, run, outcome.reason(), turn.now));
-  }
-  return absl::OkStatus();
+  if (event.deleted())
+    RETURN_IF_ERROR(ForgetStatusesOfRef(turn.database, repo.name(), event.ref()));
+  const bool is_latest_push =
+      event.kind() == v1::EVENT_KIND_PUSH && (event.deleted() || found == CommitFound::kAtTip);
+  return is_latest_push ? NotePushSeen(turn.database, repo, event) : absl::OkStatus();
 }
 
 }  // namespace
@@ -92,7 +148,8 @@ absl::Status HandleDelivery(Core& core, const v1::Repo& repo, v1::Delivery deliv
                             const Mirrors::Cancelled& cancelled) {
   delivery.clear_reason();
   delivery.clear_pipelines();
-  absl::Status acted = ActOn(core, repo, delivery, cancelled);
+  CommitFound found = CommitFound::kNo;
+  absl::Status acted = ActOn(core, repo, delivery, cancelled, found);
   if (!acted.ok() && cancelled()) return acted;
 
   const RetryPolicy& policy = core.settings.plan.retry;
@@ -107,12 +164,12 @@ absl::Status HandleDelivery(Core& core, const v1::Repo& repo, v1::Delivery deliv
     delivery.set_state(v1::DELIVERY_STATE_FAILED);
     LogWarning("delivery ", delivery.id(), " for ", repo.name(),
                " failed: ", acted.ok() ? "a pipeline could not start" : acted.message());
-  } else {
+  } else if (delivery.state() != v1::DELIVERY_STATE_FAILED) {
     delivery.set_state(v1::DELIVERY_STATE_DONE);
   }
   RETURN_IF_ERROR(core.loop.Call([&](Turn& turn) -> absl::Status {
     RETURN_IF_ERROR(UpdateDelivery(turn.database, delivery, turn.now + delay));
-    return retry ? absl::OkStatus() : QueueFailedStarts(turn, delivery);
+    return StoreEffects(turn, repo, delivery, acted, found);
   }));
   core.notifier.Notify(DeliveryTopic(delivery.id()));
   core.notifier.Notify(kOutboxTopic);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/api/terms.h"
@@ -47,17 +46,18 @@ v1::Delivery DeliveryOfWebhook(const v1::Repo& repo, const Webhook& webhook,
                                const absl::StatusOr<Payload>& payload) {
   v1::Delivery delivery = PendingDelivery(repo.name(), webhook.source, {});
   delivery.set_sender_id(SenderId(webhook));
-  const std::string& project = repo.forge().project();
   if (!payload.ok()) {
     delivery.set_state(v1::DELIVERY_STATE_FAILED);
     delivery.set_reason(Printable(payload.status().message()));
   } else if (!payload->ignored.empty()) {
     delivery.set_state(v1::DELIVERY_STATE_DONE);
     delivery.set_reason(payload->ignored);
-  } else if (!project.empty() && !payload->project.empty() &&
-             !absl::EqualsIgnoreCase(project, payload->project)) {
+  } else if (!IsAboutRepo(*payload, repo)) {
     delivery.set_state(v1::DELIVERY_STATE_DONE);
-    delivery.set_reason(absl::StrCat("it is about ", payload->project, ", and not ", project));
+    delivery.set_reason(
+        absl::StrCat("it is about ", payload->project,
+                     "; if that is this repository, name it with `buildctl-ml repo set ",
+                     repo.name(), " --forge-project PROJECT`"));
   } else {
     *delivery.mutable_event() = payload->event;
   }

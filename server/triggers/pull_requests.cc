@@ -45,7 +45,8 @@ std::string ReconcilePullRequest(const std::vector<v1::Delivery>& others, v1::De
 
   if (!from_forge) pull.set_same_repository(now.same_repository());
   if (from_forge || pull.base_branch().empty()) pull.set_base_branch(now.base_branch());
-  if (pull.head_branch().empty()) pull.set_head_branch(now.head_branch());
+  if (pull.head_branch().empty() || !from_forge) pull.set_head_branch(now.head_branch());
+  if (!from_forge) pull.set_head_project_id(now.head_project_id());
   if (from_forge || pull.labels().empty()) *pull.mutable_labels() = now.labels();
   if (pull.added_labels().empty()) return "";
   const auto is_there = [&now](const std::string& label) {

@@ -12,7 +12,8 @@ struct TriggerSettings {
   Bytes webhook_size = MiB(25);
   // Zero: for ever.
   absl::Duration keep_deliveries = absl::Hours(24 * 30);
-  // How often a repository that is not polled is asked whether its schedules may have changed.
+  // How often a repository that is not polled is asked for its refs, to find changed schedules and
+  // missed pushes.
   absl::Duration schedule_refresh = absl::Hours(1);
   // The least time between two commit statuses sent with one token.
   absl::Duration status_spacing = absl::Seconds(1);

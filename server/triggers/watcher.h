@@ -17,13 +17,13 @@ class RepoWatcher {
 
   // Acts on some of the deliveries that are due.
   absl::Status HandleDue(const v1::Repo& repo);
-  // Asks the remote for its refs, to make pushes of what has changed if the repository is polled,
-  // and to keep up with its schedules.
-  absl::Status Scan(const v1::Repo& repo);
+  // Asks the remote for its refs, to keep up with its schedules and to make pushes of what has
+  // changed: always if the repository is polled, and with `catch_up` if it has webhooks.
+  absl::Status Scan(const v1::Repo& repo, bool catch_up);
+  bool last_scan_failed() const { return scan_fails_; }
 
  private:
-  absl::Status ScanOnce(const v1::Repo& repo);
-  absl::Status AddPushes(const v1::Repo& repo, const Mirrors::Refs& refs);
+  absl::Status ScanOnce(const v1::Repo& repo, bool catch_up);
   absl::Status ReadSchedules(const v1::Repo& repo);
 
   Core& core_;

@@ -173,6 +173,9 @@ Payload GitLabMergeRequest(const JsonFields& fields) {
   request.set_head_branch(text("source_branch"));
   request.set_same_repository(!text("source_project_id").empty() &&
                               text("source_project_id") == text("target_project_id"));
+  if (int64_t id = 0; absl::SimpleAtoi(text("source_project_id"), &id) && id > 0) {
+    request.set_head_project_id(id);
+  }
   request.set_closed(text("state") == "closed" || text("state") == "merged");
   for (const std::string& label : fields.All("labels[].title")) request.add_labels(label);
   const std::vector<std::string>& before = fields.All("changes.labels.previous[].title");
@@ -230,7 +233,9 @@ absl::StatusOr<Payload> FromBuildkite(const Webhook& webhook) {
                         "build.pull_request.base", "build.pull_request.repository"}));
   const std::string type = fields.Text("event");
   if (!type.starts_with("build.")) return Ignored(type);
-  Payload payload;
+  const std::string url = fields.Text("pipeline.repository");
+  // A URL that has no path to compare still says that the build is about something else.
+  Payload payload = {.project = UrlPath(url).empty() ? url : UrlPath(url)};
   v1::Event& event = payload.event;
   event.set_kind(v1::EVENT_KIND_BUILDKITE);
   event.set_actor(fields.Text("sender.name"));
@@ -248,8 +253,7 @@ absl::StatusOr<Payload> FromBuildkite(const Webhook& webhook) {
     v1::PullRequest& request = *event.mutable_pull_request();
     request.set_base_branch(fields.Text("build.pull_request.base"));
     request.set_head_branch(fields.Text("build.branch"));
-    request.set_same_repository(
-        !head.empty() && CanonicalUrl(head) == CanonicalUrl(fields.Text("pipeline.repository")));
+    request.set_same_repository(!head.empty() && CanonicalUrl(head) == CanonicalUrl(url));
   } else if (const std::string tag = fields.Text("build.tag"); !tag.empty()) {
     event.set_ref("refs/tags/" + tag);
   } else {
@@ -272,6 +276,16 @@ absl::StatusOr<Payload> ParsePayload(const Webhook& webhook) {
     return absl::InvalidArgumentError("the push names no commit");
   }
   return payload;
+}
+
+bool IsAboutRepo(const Payload& payload, const v1::Repo& repo) {
+  const auto is = [&payload](const std::string& name) {
+    return absl::EqualsIgnoreCase(name, payload.project);
+  };
+  if (payload.project.empty() || is(UrlPath(repo.url()))) return true;
+  if (!repo.forge().project().empty()) return is(repo.forge().project());
+  // A mirror's URL need not show the project.
+  return is(repo.name());
 }
 
 std::string SenderId(const Webhook& webhook) {

@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "buildml/v1/repos.pb.h"
 #include "buildml/v1/triggers.pb.h"
 
 namespace buildml::server {
@@ -45,6 +46,10 @@ struct Payload {
 
 // kInvalidArgument says what is malformed. Memory use is a small multiple of the body's size.
 absl::StatusOr<Payload> ParsePayload(const Webhook& webhook);
+
+// Whether the payload names no other project than the repository's. One webhook, with one secret,
+// can cover a whole organisation.
+bool IsAboutRepo(const Payload& payload, const v1::Repo& repo);
 
 // The id that stays the same when the sender delivers it again; printable, and empty if it has
 // none.

@@ -5,7 +5,7 @@ import re
 import sqlite3
 
 import yaml
-from code_host import REPO, ZEROS, outcomes
+from code_host import REPO, ZEROS, outcomes, push
 
 from harness.tools import BIN, ROOT, execute
 from harness.waiting import wait_until
@@ -33,7 +33,7 @@ def test_a_schedule_fires_once_after_downtime(fleet, ctl, hooks, project):
         """)
     project.commit()
     project.git("branch", "nightly")
-    hooks.register(project.path)
+    hooks.register(project.path, "--grant", "host_jobs=all")
 
     def be_down_for_decades():
         fleet.server.stop()
@@ -76,7 +76,7 @@ def test_a_delivery_that_is_taken_again_keeps_each_schedules_run(fleet, ctl, hoo
         fleet.server.start()
 
     schedule("deep")
-    hooks.register(project.path)
+    hooks.register(project.path, "--grant", "host_jobs=all")
     wait_until(lambda: is_scheduled(fleet), "the schedule to be read")
     restart_after("UPDATE schedules SET due = 1")
     assert outcomes(hooks.settled(1)) == {"ci": 1}
@@ -93,7 +93,7 @@ def test_a_quiet_branch_is_not_forgotten_among_other_runs(fleet, ctl, hooks, pro
     project.pipeline('on: push\njobs: {build: {run: "true"}}')
     older, _ = project.commit("Older"), project.commit("Newer")
     project.git("branch", "busy")
-    hooks.register(project.path)
+    hooks.register(project.path, "--grant", "host_jobs=all")
 
     def trigger(*flags):
         return outcomes(ctl.json("trigger", "--repo", REPO, *flags, "--detach"))["ci"]
@@ -113,7 +113,7 @@ def test_polling_finds_what_is_new(ctl, hooks, project, tmp_path):
     project.pipeline('on: push\njobs: {build: {run: "true"}}')
     project.commit()
     project.git("tag", "old")
-    hooks.register(project.path)
+    hooks.register(project.path, "--grant", "host_jobs=all")
     assert ctl.json("repo", "set", REPO, "--poll", "1s")["poll_interval"] == 1
     commit = project.commit()
     project.git("tag", "--annotate", "--message", "New", "new")
@@ -128,10 +128,39 @@ def test_polling_finds_what_is_new(ctl, hooks, project, tmp_path):
     assert "cannot fetch" in hooks.settled(3)["reason"]
 
 
+def test_what_was_pushed_during_a_restart_is_built_once(fleet, ctl, hooks, project):
+    def is_listed():
+        with database(fleet) as connection:
+            return connection.execute("SELECT 1 FROM listed_repos").fetchall()
+
+    def push_while_down(*tags):
+        fleet.server.stop()
+        with database(fleet) as connection:
+            connection.execute("UPDATE deliveries SET received = 1")
+        for tag in tags:
+            project.git("tag", "--annotate", "--message", tag, tag)
+        fleet.server.start()
+        last = f"refs/tags/{tags[-1]}"
+        wait_until(lambda: ctl.json("ls")[0]["ref"] == last, f"the run of {last}")
+        return [hooks.settled(one["id"])["event"]["ref"] for one in reversed(hooks.deliveries())]
+
+    project.pipeline('on: push\njobs: {build: {run: "true"}}')
+    before = project.commit()
+    project.git("tag", "old")
+    hooks.register(project.path, "--grant", "host_jobs=all")
+    wait_until(is_listed, "the refs to be noted")
+    hooks.github("push", push("refs/heads/main", project.commit(), before))
+
+    # Each start also prunes the earlier deliveries.
+    assert push_while_down("v1.9", "v1.10") == ["refs/tags/v1.9", "refs/tags/v1.10"]
+    assert push_while_down("v2") == ["refs/tags/v2"]
+    assert len(ctl.json("ls")) == 4
+
+
 def test_any_client_can_trigger(api, ctl, hooks, project):
     project.pipeline("on: {external: {types: [deploy]}}\njobs: {build: {run: 'true'}}")
     project.commit()
-    hooks.register(project.path)
+    hooks.register(project.path, "--grant", "host_jobs=all")
     call = "buildml.v1.TriggerService/"
     request = {"repository": REPO, "ref": "main", "type": "deploy", "idempotency_key": "k"}
     number = api.call(call + "Trigger", request).message["delivery"]["id"]
@@ -169,7 +198,7 @@ def test_the_snippets_build_a_branch_a_tag_and_a_pull_request(agent, ctl, hooks,
     project.git("tag", "v1")
     project.git("update-ref", "refs/pull/7/head", commit)
     project.git("update-ref", "refs/merge-requests/7/head", commit)
-    hooks.register(project.path, "--grant", "host_jobs=all")
+    hooks.register(project.path, "--grant", "host_jobs=all", "--fork-builds")
     token = ctl.json("token", "create", "ci", "--role", "submit", "--repo", REPO)["secret"]
 
     github = {"GITHUB_REPOSITORY": REPO, "COMMIT": commit, "GITHUB_BASE_REF": "main"}

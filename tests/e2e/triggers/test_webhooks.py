@@ -9,7 +9,7 @@ import zipfile
 from code_host import REPO, SECRET, STATUS_TOKEN, ZEROS, outcomes, push, sign
 
 from harness.engines import BUSYBOX
-from harness.tools import tool
+from harness.tools import execute, tool
 from harness.waiting import PATIENCE_SECONDS, wait_until
 
 MAIN = "refs/heads/main"
@@ -43,7 +43,8 @@ def test_a_signed_push_ends_in_a_wheel_and_a_status(agent, ctl, hooks, statuses,
         "wheels",
     )
     commit = project.commit()
-    hooks.register(project.path, *statuses.flags("github"), status_token=STATUS_TOKEN)
+    flags = ("--grant", "host_jobs=protected", *statuses.flags("github"))
+    hooks.register(project.path, *flags, status_token=STATUS_TOKEN)
 
     body = json.dumps(push(MAIN, commit, sender={"login": "pusher"})).encode()
     headers = hooks.github_headers("push", body)
@@ -121,7 +122,7 @@ def test_pull_requests(ctl, hooks, project):
     waiting_pipeline(project, "check", "{pull_request: {branches: [main]}}")
     waiting_pipeline(project, "gpu", "{pull_request: {labels: [gpu]}}")
     project.commit()
-    hooks.register(project.path, "--protect", "refs/**")
+    hooks.register(project.path, "--protect", "refs/**", "--fork-builds")
     project.git("switch", "--create", "topic")
     head = project.commit("Topic")
     for number in (1, 2, 3):
@@ -165,27 +166,58 @@ def test_pull_requests(ctl, hooks, project):
     assert (scope_by_call(1), scope_by_call(3)) == ("refs/pull/1/head", "fork:refs/pull/3/head")
 
 
-def test_a_fork_cannot_replace_a_status(ctl, hooks, statuses, project):
+def test_a_fork_starts_nothing_until_forks_are_built(fleet, ctl, hooks, project):
     waiting_pipeline(project, "check", "pull_request")
-    head = project.commit()
-    hooks.register(project.path, *statuses.flags("github"), status_token=STATUS_TOKEN)
-
-    def opened(number, head_repo):
+    project.commit()
+    hooks.register(project.path)
+    head = project.git("commit-tree", "HEAD^{tree}", "-p", "HEAD", "-m", "A stranger's")
+    for number in (1, 2):
         project.git("update-ref", f"refs/pull/{number}/head", head)
-        request = {
-            "number": number,
-            "state": "open",
-            "updated_at": "2026-01-01T00:00:00Z",
-            "head": {"sha": head, "ref": "topic", "repo": {"id": head_repo}},
-            "base": {"ref": "main", "repo": {"id": 1}},
-        }
-        delivery = hooks.github("pull_request", {"action": "opened", "pull_request": request})
-        return outcomes(delivery)["check"]
+    request = {
+        "number": 1,
+        "head": {"sha": head, "ref": "topic", "repo": {"id": 2}},
+        "base": {"ref": "main", "repo": {"id": 1}},
+    }
+    refused = hooks.github("pull_request", {"action": "opened", "pull_request": request})
+    assert (refused["state"], refused["pipelines"]) == ("done", [])
+    assert f"`buildctl-ml repo set {REPO} --fork-builds`" in refused["reason"]
+    called = ctl("trigger", "--repo", REPO, "--ref", "refs/pull/2/head", status=1)
+    assert "--fork-builds" in called.text
+    (mirror,) = (fleet.server.data_dir / "git").glob("*/HEAD")
+    assert execute(["git", "-C", mirror.parent, "cat-file", "-e", head], status=None).status != 0
 
-    own, forked = opened(1, head_repo=1), opened(2, head_repo=2)
-    ctl("cancel", forked)
-    ctl("cancel", own)
-    assert statuses.wait_for(head, "error")[1]["target_url"].endswith(f"/runs/{own}")
+    ctl("repo", "set", REPO, "--fork-builds")
+    assert started(ctl.json("repo", "replay", refused["id"], "--detach")) == {"check"}
+
+
+def test_events_about_another_repository_start_nothing(ctl, hooks, project):
+    waiting_pipeline(project, "ci", "[push, buildkite]")
+    commit = project.commit()
+    hooks.register(project.path)
+
+    def send_each(name):
+        build = {"commit": "HEAD", "branch": "main", "state": "passed"}
+        pipeline = {"repository": f"git@forge.example:{name}.git"}
+        buildkite = {"event": "build.finished", "build": build, "pipeline": pipeline}
+        gitlab = {"object_kind": "push", "ref": MAIN, "after": commit}
+        gitlab["project"] = {"path_with_namespace": name}
+        return [
+            hooks.github("push", push(MAIN, commit, repository={"full_name": name})),
+            *(
+                hooks.settled(hooks.send(sender, json.dumps(body).encode(), {header: SECRET}))
+                for sender, header, body in [
+                    ("gitlab", "X-Gitlab-Token", gitlab),
+                    ("buildkite", "X-Buildkite-Token", buildkite),
+                ]
+            ),
+        ]
+
+    assert all("it is about acme/website" in one["reason"] for one in send_each("acme/website"))
+    assert ctl.json("ls") == []
+    assert all(one["pipelines"] for one in send_each("Acme/Kernels"))
+    ctl("repo", "set", REPO, "--forge-project", "upstream/kernels")
+    assert all(one["pipelines"] for one in send_each("upstream/kernels"))
+    assert not any(one["pipelines"] for one in send_each(REPO))
 
 
 def test_gitlab_gets_a_status_for_each_ref_of_a_commit(ctl, hooks, statuses, project):
