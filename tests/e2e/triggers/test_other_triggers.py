@@ -84,7 +84,7 @@ def test_a_delivery_that_is_taken_again_keeps_each_schedules_run(fleet, ctl, hoo
     # As if the first of two had failed to start, and the server had stopped before noting it.
     schedule("shallow", "deep")
     restart_after("UPDATE deliveries SET due = 1")
-    wait_until(lambda: len(hooks.deliveries()[0]["pipelines"]) == 2, "the delivery's second turn")
+    wait_until(lambda: len(hooks.deliveries()[-1]["pipelines"]) == 2, "the delivery's second turn")
     depths = {run["id"]: run["params"]["depth"] for run in ctl.json("ls")}
     assert depths == {1: "deep", 2: "shallow"}
 
