@@ -9,6 +9,7 @@
 #include "agent/program/exit_status.h"
 #include "agent/program/join.h"
 #include "agent/program/serve.h"
+#include "agent/runners/builder_init.h"
 #include "agent/runners/launcher.h"
 #include "common/base/program.h"
 
@@ -50,6 +51,7 @@ int Main(int argc, char** argv) {
   if (argc == 3 && absl::string_view(argv[1]) == "supervise") {
     return ServeLaunches({argv[2], std::strlen(argv[2])});
   }
+  if (argc == 2 && absl::string_view(argv[1]) == kInitBuilderCommand) return InitBuilder();
   Flags flags;
   CLI::App app("Runs a buildml server's jobs on this host.", "buildagent-ml");
   AddFlags(app, flags);

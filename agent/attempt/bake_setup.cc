@@ -1,10 +1,10 @@
 #include "agent/attempt/bake_setup.h"
 
 #include "absl/strings/str_cat.h"
+#include "agent/attempt/builder_setup.h"
 #include "agent/attempt/registries.h"
 #include "agent/bake/bake_file.h"
 #include "agent/bake/cache_imports.h"
-#include "common/api/times.h"
 #include "common/base/text.h"
 #include "common/registry/registry.h"
 
@@ -76,7 +76,6 @@ absl::Status PlanCommand(Job& job, Builder& builder, const Path& file, const Int
   for (const v1::BakeTarget& target : job.spec().bake().targets()) bake.add_argv(target.name());
   for (const Path& disk : builder.Disks()) bake.add_disks(disk);
   bake.set_min_free_disk_bytes(builder.settings().min_free_disk.count());
-  *bake.mutable_engine_timeout() = ToProto(builder.settings().timeout);
   auto& env = *job.launch.mutable_env();
   env.insert(command.env.begin(), command.env.end());
   env["TMPDIR"] = job.folder.tmp();
@@ -100,7 +99,8 @@ absl::Status SetUpBake(Job& job, const Services& services, const Note& note,
   const auto find = [&](const ImageReference& image) { return FindDigest(job, image, stop); };
   const FoundCaches caches = bake.no_cache() ? FoundCaches() : FindCaches(bake, find, note);
   *job.launch.mutable_bake()->mutable_cache() = caches.use;
-  return WriteBakeFile(job, *services.builder, caches.sources, file, stop);
+  RETURN_IF_ERROR(WriteBakeFile(job, *services.builder, caches.sources, file, stop));
+  return SetUpBuilder(job, services, caches.sources, note, stop);
 }
 
 }  // namespace buildml::agent

@@ -1,11 +1,12 @@
 #include "agent/bake/builder.h"
 
-#include "absl/strings/ascii.h"
+#include <algorithm>
+#include <set>
+
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
-#include "absl/time/clock.h"
+#include "agent/bake/cache_volumes.h"
 #include "agent/state/attempt_folder.h"
 #include "agent/state/files.h"
 #include "common/base/digest.h"
@@ -15,16 +16,8 @@
 namespace buildml::agent {
 namespace {
 
-constexpr absl::Duration kPruneTimeout = absl::Minutes(30);
-
-// The value on the first line that starts with `label`.
-std::optional<absl::string_view> Field(absl::string_view text, absl::string_view label) {
-  for (absl::string_view line : absl::StrSplit(text, '\n')) {
-    line = absl::StripAsciiWhitespace(line);
-    if (absl::ConsumePrefix(&line, label)) return absl::StripAsciiWhitespace(line);
-  }
-  return std::nullopt;
-}
+constexpr absl::Duration kVolumeRemovalTimeout = absl::Minutes(30);
+constexpr char kVolumeRecords[] = "volumes";
 
 }  // namespace
 
@@ -34,11 +27,38 @@ Builder::Builder(BuilderSettings settings, Path root)
     const Path file = root_ / "jobs" / name;
     if (const auto cache = ReadRecord<v1::HostCache>(file); cache.ok()) caches_[file] = *cache;
   }
+  ForgetJobs(absl::InfinitePast());
 }
 
 absl::Status Builder::Check(const Cancelled& cancelled) {
-  ASSIGN_OR_RETURN(const std::string description, Call({"inspect"}, settings_.timeout, cancelled));
-  return CheckBuilderDescription(description);
+  if (!settings_.name.empty()) {
+    return absl::UnavailableError(
+        "each bake job gets a builder of its own, so remove \"builder\" from the agent's settings");
+  }
+  RETURN_IF_ERROR(FindTool(cancelled).status());
+  return BuilderMountFlags().status();
+}
+
+absl::StatusOr<records::BuilderPlan> Builder::Plan(const v1::JobSpec& spec,
+                                                   const Cancelled& cancelled) {
+  ASSIGN_OR_RETURN(const Tool tool, FindTool(cancelled));
+  ASSIGN_OR_RETURN(const std::vector<std::string> flags, BuilderMountFlags());
+  records::BuilderPlan plan;
+  plan.mutable_flags()->Assign(flags.begin(), flags.end());
+  plan.mutable_buildx()->Assign(tool.argv.begin(), tool.argv.end());
+  records::CacheVolumes& volumes = *plan.mutable_volumes();
+  volumes.set_prefix(VolumePrefix(root_, spec.repository(), spec.scope()));
+  volumes.set_label(VolumeLabel());
+  volumes.set_records(root_ / kVolumeRecords);
+  volumes.set_max_bytes(settings_.cache_size.count());
+  return plan;
+}
+
+absl::StatusOr<HostDaemon> Builder::DescribeHost(const Cancelled& cancelled) const {
+  ASSIGN_OR_RETURN(const std::string info,
+                   RunChecked({.argv = {"docker", "info", "--format", "{{json .}}"}},
+                              {.timeout = settings_.timeout, .cancelled = cancelled}));
+  return HostDaemon::Parse(info);
 }
 
 absl::StatusOr<Command> Builder::BakeCommand(const Path& config, const Logins& logins,
@@ -83,26 +103,57 @@ void Builder::Remember(const v1::HostCache& cache) {
 }
 
 void Builder::ForgetUnusedSince(absl::Time time, const Cancelled& cancelled) {
-  if (Caches().empty()) return;
-  const absl::Time asked = absl::Now();
-  const std::string usage = Call({"du"}, settings_.timeout, cancelled).value_or("");
-  if (Field(usage, "Total:") == "0B") time = asked;
-  const std::lock_guard lock(mutex_);
-  std::erase_if(caches_, [time](const auto& entry) {
-    return LastUse(entry.first) < time && RemoveTree(entry.first).ok();
-  });
+  for (const CacheVolume& volume : RecordedVolumes(root_ / kVolumeRecords)) {
+    if (volume.last_use < time) RemoveVolume(volume.name, cancelled);
+  }
+  ForgetJobs(time);
 }
 
 absl::Status Builder::Prune(const Cancelled& cancelled) {
-  ASSIGN_OR_RETURN(const Tool tool, FindTool(cancelled));
-  const auto prune = [&](Bytes keep) {
-    return Call(tool, {"prune", "--all", "--force", absl::StrCat("--keep-storage=", keep.count())},
-                kPruneTimeout, cancelled)
-        .status();
-  };
-  RETURN_IF_ERROR(prune(settings_.cache_size));
-  if (!FindLowDisk({tool.docker_root}, settings_.min_free_disk)) return absl::OkStatus();
-  return prune(Bytes(0));
+  ASSIGN_OR_RETURN(
+      const std::string listed,
+      RunChecked({.argv = {"docker", "volume", "ls", "--quiet", "--filter=label=" + VolumeLabel()}},
+                 {.timeout = settings_.timeout, .cancelled = cancelled}));
+  std::set<std::string> unrecorded = absl::StrSplit(listed, '\n', absl::SkipEmpty());
+  std::vector<CacheVolume> kept;
+  Bytes total;
+  for (const CacheVolume& volume : RecordedVolumes(root_ / kVolumeRecords)) {
+    if (unrecorded.erase(volume.name) == 0 && RemoveVolume(volume.name, cancelled)) continue;
+    kept.push_back(volume);
+    total += volume.size;
+  }
+  for (const std::string& name : unrecorded) RemoveVolume(name, cancelled);
+  for (const CacheVolume& volume : kept) {
+    if (total <= settings_.cache_size && !FindLowDisk({Disks().back()}, settings_.min_free_disk))
+      break;
+    if (RemoveVolume(volume.name, cancelled)) total -= volume.size;
+  }
+  ForgetJobs(absl::InfinitePast());
+  return absl::OkStatus();
+}
+
+// By the folder's path, so that volumes are still found after the folder has been emptied.
+std::string Builder::VolumeLabel() const {
+  return "buildml.builder=" + Sha256Hex(root_.string()).substr(0, 32);
+}
+
+bool Builder::RemoveVolume(const std::string& name, const Cancelled& cancelled) const {
+  // --force only lets a missing volume pass.
+  return RunChecked({.argv = {"docker", "volume", "rm", "--force", "--", name}},
+                    {.timeout = kVolumeRemovalTimeout, .cancelled = cancelled})
+             .ok() &&
+         RemoveTree(root_ / kVolumeRecords / name).ok();
+}
+
+void Builder::ForgetJobs(absl::Time time) {
+  const std::lock_guard lock(mutex_);
+  const std::vector<CacheVolume> volumes = RecordedVolumes(root_ / kVolumeRecords);
+  std::erase_if(caches_, [&](const auto& entry) {
+    const std::string prefix = VolumePrefix(root_, entry.second.repository(), entry.second.scope());
+    const bool has_volume = std::ranges::any_of(
+        volumes, [&prefix](const CacheVolume& volume) { return volume.name.starts_with(prefix); });
+    return (!has_volume || LastUse(entry.first) < time) && RemoveTree(entry.first).ok();
+  });
 }
 
 absl::StatusOr<Builder::Tool> Builder::FindTool(const Cancelled& cancelled) {
@@ -112,13 +163,14 @@ absl::StatusOr<Builder::Tool> Builder::FindTool(const Cancelled& cancelled) {
   std::vector<Tool> candidates = {{.argv = {"docker", "buildx"}}, {.argv = {"docker-buildx"}}};
   if (!settings_.buildx.empty()) candidates = {{.argv = {settings_.buildx}}};
   for (Tool& tool : candidates) {
+    Command command = MakeCommand(tool, root_ / "docker");
+    command.argv.insert(command.argv.end(), {"bake", "--help"});
+    tool.help =
+        RunChecked(command, {.timeout = settings_.timeout, .cancelled = cancelled}).value_or("");
     // Docker answers --help even for a plugin that it lacks.
-    tool.help = Call(tool, {"bake", "--help"}, settings_.timeout, cancelled).value_or("");
     if (!absl::StrContains(tool.help, "--metadata-file")) continue;
-    ASSIGN_OR_RETURN(const std::string root,
-                     Call({.argv = {"docker"}}, {"info", "--format", "{{.DockerRootDir}}"},
-                          settings_.timeout, cancelled));
-    tool.docker_root = std::string(absl::StripAsciiWhitespace(root));
+    ASSIGN_OR_RETURN(const HostDaemon host, DescribeHost(cancelled));
+    tool.docker_root = host.data_folder;
     const std::lock_guard lock(mutex_);
     return *(tool_ = tool);
   }
@@ -127,26 +179,11 @@ absl::StatusOr<Builder::Tool> Builder::FindTool(const Cancelled& cancelled) {
                                     : Printable(settings_.buildx) + " is not a working buildx");
 }
 
-Command Builder::MakeCommand(const Tool& tool, const Path& config) const {
+Command Builder::MakeCommand(const Tool& tool, const Path& config) {
   Command command = {.argv = tool.argv, .env = DockerEnvironment(config), .inherit_env = false};
-  if (!settings_.name.empty()) command.env["BUILDX_BUILDER"] = settings_.name;
   // An image is reused for other commits, so it must not name this one.
   command.env["BUILDX_GIT_INFO"] = "false";
   return command;
-}
-
-absl::StatusOr<std::string> Builder::Call(const Tool& tool, const std::vector<std::string>& args,
-                                          absl::Duration timeout,
-                                          const Cancelled& cancelled) const {
-  Command command = MakeCommand(tool, root_ / "docker");
-  command.argv.insert(command.argv.end(), args.begin(), args.end());
-  return RunChecked(command, {.timeout = timeout, .cancelled = cancelled});
-}
-
-absl::StatusOr<std::string> Builder::Call(const std::vector<std::string>& args,
-                                          absl::Duration timeout, const Cancelled& cancelled) {
-  ASSIGN_OR_RETURN(const Tool tool, FindTool(cancelled));
-  return Call(tool, args, timeout, cancelled);
 }
 
 std::optional<Path> FindLowDisk(const std::vector<Path>& folders, Bytes least) {
@@ -154,20 +191,6 @@ std::optional<Path> FindLowDisk(const std::vector<Path>& folders, Bytes least) {
     if (RoomBeside(folder).value_or(least) < least) return folder;
   }
   return std::nullopt;
-}
-
-absl::Status CheckBuilderDescription(absl::string_view description) {
-  if (const auto error = Field(description, "Error:")) {
-    return absl::UnavailableError("the builder does not work: " + Printable(*error));
-  }
-  if (Field(description, "Driver:") == "docker" &&
-      !Field(description, "org.mobyproject.buildkit.worker.snapshotter:")) {
-    return absl::UnavailableError(
-        "Docker's own builder cannot export images or caches without the containerd image store; "
-        "turn on \"containerd-snapshotter\" in daemon.json, or name another builder in the agent's "
-        "`builder` setting");
-  }
-  return absl::OkStatus();
 }
 
 }  // namespace buildml::agent

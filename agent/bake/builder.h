@@ -1,4 +1,4 @@
-// The host's BuildKit, through buildx.
+// The agent's side of its builders: the programs that they need, and the caches that they leave.
 
 #ifndef AGENT_BAKE_BUILDER_H_
 #define AGENT_BAKE_BUILDER_H_
@@ -11,6 +11,8 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "agent/bake/builder_daemon.h"
+#include "agent/bake/builder_plan.pb.h"
 #include "agent/bake/docker_config.h"
 #include "agent/state/interrupt.h"
 #include "buildml/v1/host.pb.h"
@@ -21,8 +23,9 @@ namespace buildml::agent {
 struct BuilderSettings {
   // The program. Empty: "docker buildx", or else docker-buildx.
   std::string buildx;
-  // Empty: the one inside Docker's daemon.
+  // A builder that jobs would share, which Check refuses.
   std::string name;
+  // Of all cache volumes together.
   Bytes cache_size = GiB(100);
   Bytes min_free_disk;
   // For each call that should be quick.
@@ -44,17 +47,21 @@ class Builder {
   // settings. It may use files under `allowed`.
   absl::StatusOr<Command> BakeCommand(const Path& config, const Logins& logins, const Path& allowed,
                                       const Cancelled& cancelled);
+  // The plan of a job's builder, without its network.
+  absl::StatusOr<records::BuilderPlan> Plan(const v1::JobSpec& spec, const Cancelled& cancelled);
+  absl::StatusOr<HostDaemon> DescribeHost(const Cancelled& cancelled) const;
   // Whether "buildx bake" is new enough to have the flag.
   absl::StatusOr<bool> HasFlag(const std::string& flag, const Cancelled& cancelled);
   // Folders on the file systems that a build fills.
   std::vector<Path> Disks() const;
 
-  // The jobs whose layers the builder is likely to have.
+  // The jobs whose layers a cache volume is likely to have.
   std::vector<v1::HostCache> Caches() const;
   void Remember(const v1::HostCache& cache);
-  // Forgets the jobs last run before `time`, and all of them if the builder's cache is empty.
+  // Removes the volumes last used before `time`, and forgets the jobs last run before it.
   void ForgetUnusedSince(absl::Time time, const Cancelled& cancelled);
-  // Brings the builder's cache within its budget, and empties it if the disk is still low.
+  // Removes this agent's idle volumes, least recently used first, until they are within the budget
+  // and the disk is not low.
   absl::Status Prune(const Cancelled& cancelled);
 
  private:
@@ -66,11 +73,12 @@ class Builder {
   };
 
   absl::StatusOr<Tool> FindTool(const Cancelled& cancelled);
-  Command MakeCommand(const Tool& tool, const Path& config) const;
-  absl::StatusOr<std::string> Call(const Tool& tool, const std::vector<std::string>& args,
-                                   absl::Duration timeout, const Cancelled& cancelled) const;
-  absl::StatusOr<std::string> Call(const std::vector<std::string>& args, absl::Duration timeout,
-                                   const Cancelled& cancelled);
+  static Command MakeCommand(const Tool& tool, const Path& config);
+  std::string VolumeLabel() const;
+  // False if a builder is using it, or Docker fails.
+  bool RemoveVolume(const std::string& name, const Cancelled& cancelled) const;
+  // Forgets the jobs last run before `time`, and those whose volumes are gone.
+  void ForgetJobs(absl::Time time);
 
   const BuilderSettings settings_;
   const Path root_;
@@ -87,9 +95,6 @@ class Builder {
 
 // The first of `folders` whose file system has less than `least` free.
 std::optional<Path> FindLowDisk(const std::vector<Path>& folders, Bytes least);
-
-// Whether the builder that "buildx inspect" describes can export images and caches.
-absl::Status CheckBuilderDescription(absl::string_view description);
 
 }  // namespace buildml::agent
 

@@ -32,7 +32,7 @@ std::string DockerConfigText(const Logins& logins, absl::string_view own_config)
   const Json own = Json::parse(own_config.begin(), own_config.end(), nullptr, false);
   // With no entry at all, Docker would turn to the host's credential helper.
   Json config = {{"auths", {{"buildml.invalid", Json::object()}}}};
-  for (const char* key : {"currentContext", "cliPluginsExtraDirs", "proxies"}) {
+  for (const char* key : {"cliPluginsExtraDirs", "proxies"}) {
     if (own.contains(key)) config[key] = own[key];
   }
   for (const v1::RegistryLogin& login : logins) {
@@ -46,13 +46,9 @@ std::string DockerConfigText(const Logins& logins, absl::string_view own_config)
 
 absl::Status WriteDockerConfig(const Path& folder, const Logins& logins) {
   const Path own = OwnConfigFolder();
-  const std::string named = EnvironmentVariable("BUILDX_CONFIG");
-  const Path own_buildx = named.empty() ? own / "buildx" : Path(named);
   RETURN_IF_ERROR(MakeDirectories(folder, 0700));
   RETURN_IF_ERROR(MakeDirectories(folder / "buildx"));
-  RETURN_IF_ERROR(LinkIfThere(own / "contexts", folder / "contexts"));
   RETURN_IF_ERROR(LinkIfThere(own / "cli-plugins", folder / "cli-plugins"));
-  RETURN_IF_ERROR(LinkIfThere(own_buildx / "instances", folder / "buildx/instances"));
   return WriteFile(folder / "config.json",
                    DockerConfigText(logins, ReadFile(own / "config.json").value_or("")), 0600);
 }
@@ -60,9 +56,8 @@ absl::Status WriteDockerConfig(const Path& folder, const Logins& logins) {
 std::map<std::string, std::string> DockerEnvironment(const Path& folder) {
   std::map<std::string, std::string> env = {{"DOCKER_CONFIG", folder}, {"HOME", folder}};
   // The client itself fetches a registry's tokens, hence the proxies and authorities.
-  for (const char* name : {"PATH", "DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_TLS_VERIFY",
-                           "DOCKER_CERT_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "HTTP_PROXY",
-                           "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"}) {
+  for (const char* name : {"PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "HTTP_PROXY", "HTTPS_PROXY",
+                           "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"}) {
     if (std::string value = EnvironmentVariable(name); !value.empty()) env[name] = std::move(value);
   }
   return env;

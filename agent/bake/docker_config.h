@@ -16,14 +16,14 @@ namespace buildml::agent {
 using Logins = std::vector<v1::RegistryLogin>;
 
 // A config.json, which Podman reads too. It holds one login for a host: the first of `logins`.
-// From `own_config` it takes only the keys that say how to reach the daemon, plugins and proxies.
+// From `own_config` it takes only the keys that say how to reach plugins and proxies.
 std::string DockerConfigText(const Logins& logins, absl::string_view own_config);
 
-// Makes the private `folder` a DOCKER_CONFIG with `logins`, which reaches the same daemon, plugins
-// and builders as the agent's own.
+// Makes the private `folder` a DOCKER_CONFIG with `logins`, which has the same plugins as the
+// agent's own.
 absl::Status WriteDockerConfig(const Path& folder, const Logins& logins);
 
-// The whole environment of a program that is to use that folder.
+// The whole environment of a program that is to use that folder, but for its DOCKER_HOST.
 std::map<std::string, std::string> DockerEnvironment(const Path& folder);
 
 }  // namespace buildml::agent

@@ -146,6 +146,9 @@ absl::Status Janitor::Trim(const Limits& limits) {
     LogInfo("removed ", FormatBytes(dropped), " of what was used least recently");
     services_.reporter.StoresChanged();
   }
+  if (services_.builder != nullptr && IsShortOfRoom(limits)) {
+    RETURN_IF_ERROR(services_.builder->Prune(ending_.AsCancelled()));
+  }
   return images.status();
 }
 

@@ -7,6 +7,8 @@
 #include "absl/strings/str_cat.h"
 #include "agent/bake/builder.h"
 #include "agent/bake/progress.h"
+#include "agent/runners/builder_container.h"
+#include "agent/runners/container.h"
 #include "agent/runners/engine.h"
 #include "agent/state/files.h"
 #include "common/api/terms.h"
@@ -28,9 +30,44 @@ class BakeRun {
         bake_(job.launch.bake()),
         watch_(watch),
         log_(log),
-        deadline_(SteadyNow() + job.timeout()) {}
+        deadline_(SteadyNow() + job.timeout()),
+        builder_(job) {}
 
   absl::StatusOr<v1::Outcome> Run() {
+    const absl::Status started = builder_.Start([this] {
+      watch_.Wait(absl::InfinitePast());
+      return MustStop();
+    });
+    absl::StatusOr<v1::Outcome> outcome = started.ok() ? BuildWithRetries() : ExplainStart(started);
+    if (started.ok() && builder_.CheckRunning().ok()) TidyCache();
+    // It has been told to stop, and the janitor removes it once the engine works.
+    if (const absl::Status removed = builder_.Remove(); !removed.ok()) {
+      log_.WriteNote(absl::StrCat("warning: cannot remove the builder: ", removed.message()));
+    }
+    return outcome;
+  }
+
+ private:
+  v1::Outcome ExplainStart(const absl::Status& error) {
+    if (absl::IsInvalidArgument(error)) {
+      return Failure(v1::FAILURE_KIND_SETUP, std::string(error.message()));
+    }
+    if (std::optional<v1::Outcome> stopped = ExplainStop()) return *stopped;
+    return Failure(v1::FAILURE_KIND_HOST_FAULT, std::string(error.message()));
+  }
+
+  // A job that was stopped waits only a moment for this.
+  void TidyCache() {
+    const absl::Time give_up = SteadyNow() + FromProto(job_.launch.stop_grace());
+    const absl::Status tidied = builder_.Tidy([&] {
+      watch_.Wait(absl::InfinitePast());
+      return watch_.requested() != Halt::kNone && SteadyNow() > give_up;
+    });
+    if (tidied.ok() || absl::IsCancelled(tidied)) return;
+    log_.WriteNote(absl::StrCat("warning: cannot measure the build cache: ", tidied.message()));
+  }
+
+  absl::StatusOr<v1::Outcome> BuildWithRetries() {
     ASSIGN_OR_RETURN(output_, CreatePolledPipe());
     for (int tries = 1;; ++tries) {
       RETURN_IF_ERROR(Build());
@@ -46,12 +83,8 @@ class BakeRun {
     }
   }
 
- private:
   absl::Status Build() {
-    Command command = {.argv = {bake_.argv().begin(), bake_.argv().end()},
-                       .env = {job_.launch.env().begin(), job_.launch.env().end()},
-                       .inherit_env = false,
-                       .directory = job_.launch.workdir()};
+    const Command command = builder_.ClientCommand({bake_.argv().begin(), bake_.argv().end()});
     const int out = output_.write.get();
     ASSIGN_OR_RETURN(Process buildx, Process::Start(command, {.out = out, .err = out}));
     progress_ = {};
@@ -81,6 +114,8 @@ class BakeRun {
     if (halt_ == Halt::kNone && now >= deadline_) halt_ = Halt::kTimeLimit;
     if (now >= next_disk_check_) {
       CheckDisk();
+      // The builder ends if it cannot take the news, and then so does the build.
+      builder_.UpdateFirewall().IgnoreError();
       next_disk_check_ = now + kDiskInterval;
     }
     return halt_ != Halt::kNone || low_disk_;
@@ -91,13 +126,13 @@ class BakeRun {
                             Bytes(bake_.min_free_disk_bytes()));
   }
 
-  v1::Outcome Conclude() {
+  // The failure, if time, a request, the disk or memory has ended the build.
+  std::optional<v1::Outcome> ExplainStop() {
     if (halt_ == Halt::kTimeLimit) {
       return Failure(v1::FAILURE_KIND_TIME_LIMIT,
                      "the build ran past its time limit of " + HumanDuration(job_.timeout()));
     }
     if (halt_ != Halt::kNone) return Judge(job_, {.halt = halt_});
-    if (status_ == 0) return {};
     if (!low_disk_) CheckDisk();
     if (low_disk_) {
       return Failure(v1::FAILURE_KIND_HOST_FAULT,
@@ -105,11 +140,27 @@ class BakeRun {
                                   FormatBytes(Bytes(bake_.min_free_disk_bytes())), " is free in ",
                                   Printable(low_disk_->string())));
     }
+    if (builder_.RanOutOfMemory()) {
+      const int64_t limit = job_.assignment.grant().memory_limit_bytes();
+      return Failure(
+          v1::FAILURE_KIND_OUT_OF_MEMORY,
+          absl::StrCat("the build ran out of memory",
+                       limit > 0 ? " at its limit of " + FormatBytes(Bytes(limit)) : ""));
+    }
+    return std::nullopt;
+  }
+
+  v1::Outcome Conclude() {
+    if (halt_ == Halt::kNone && status_ == 0) return {};
+    if (std::optional<v1::Outcome> stopped = ExplainStop()) return *stopped;
     // A daemon that is going down fails its builds in all sorts of words.
-    const absl::Status daemon = Engine("docker", FromProto(bake_.engine_timeout())).Check({});
+    const absl::Status daemon = EngineOf(job_).Check({});
     if (!daemon.ok()) {
       return Failure(v1::FAILURE_KIND_HOST_FAULT,
                      absl::StrCat("docker stopped working during the build: ", daemon.message()));
+    }
+    if (const absl::Status running = builder_.CheckRunning(); !running.ok()) {
+      return Failure(v1::FAILURE_KIND_HOST_FAULT, std::string(running.message()));
     }
     const std::string& error = progress_.error();
     if (error.empty()) {
@@ -142,6 +193,7 @@ class BakeRun {
   Watch& watch_;
   JobLog& log_;
   const absl::Time deadline_;
+  BuilderContainer builder_;
   Pipe output_;
 
   Progress progress_;
@@ -162,7 +214,7 @@ v1::FailureKind BuildFailureKind(absl::string_view error) {
   if (Mentions(error, {"did not complete successfully: exit code"})) return v1::FAILURE_KIND_SCRIPT;
   if (absl::EndsWith(error, "cannot allocate memory")) return v1::FAILURE_KIND_OUT_OF_MEMORY;
   if (Mentions(error, {"error reading from server", "code = unavailable", "docker daemon",
-                       "no space left on device", "no builder \""})) {
+                       "no space left on device"})) {
     return v1::FAILURE_KIND_HOST_FAULT;
   }
   if (Mentions(error, {"failed to resolve source metadata", "httpreadseeker", "failed to authorize",

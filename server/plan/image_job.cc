@@ -72,7 +72,10 @@ absl::Status ImageJob::PlanBake(const pipeline::Bake& bake, v1::JobSpec& spec) {
   // The ladder is added once the key is known, which is too late to say so in the key.
   if (!bake.cache_ref.empty()) WithholdWrite();
   v1::BakeSpec& out = *spec.mutable_bake();
-  out.set_builder_cache("bake-" + Sha256Hex(name_).substr(0, 16));
+  // An unprotected run gets nothing from a protected run's builder, so the names differ.
+  const bool is_protected = TrustOf(context_.run.scope()) == Trust::kProtected;
+  out.set_builder_cache((is_protected ? "bake-" : "bake-unprotected-") +
+                        Sha256Hex(name_).substr(0, 16));
   out.mutable_warnings()->Assign(evaluation.warnings.begin(), evaluation.warnings.end());
   for (EvaluatedTarget& target : evaluation.targets) {
     const std::string name = target.target.name();

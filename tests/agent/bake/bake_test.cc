@@ -8,6 +8,7 @@
 #include "agent/bake/bake_file.h"
 #include "agent/bake/builder.h"
 #include "agent/bake/cache_imports.h"
+#include "agent/bake/cache_volumes.h"
 #include "agent/bake/progress.h"
 #include "agent/runners/bake_runner.h"
 #include "agent/runners/engine.h"
@@ -220,29 +221,73 @@ TEST_CASE("a private Docker config has the job's logins and none of the agent's"
                          Parse<v1::RegistryLogin>("prefix: 'r.test' username: 'v' password: 'q'"),
                          Parse<v1::RegistryLogin>("prefix: 'plain.test' insecure: true")};
   CHECK(DockerConfigText(logins, R"({"auths": {"own.test": {"auth": "eDp5"}}, "credsStore": "pass",
-                                     "currentContext": "rootless"})") ==
-        R"({"auths":{"buildml.invalid":{},"r.test":{"auth":"dTpw"}},"currentContext":"rootless"})");
+                                     "currentContext": "own", "proxies": {}})") ==
+        R"({"auths":{"buildml.invalid":{},"r.test":{"auth":"dTpw"}},"proxies":{}})");
   CHECK(DockerConfigText({}, "not JSON") == R"({"auths":{"buildml.invalid":{}}})");
 }
 
-TEST_CASE("Docker's own builder needs the containerd image store") {
-  CHECK_THAT(ErrorOf(CheckBuilderDescription("Driver:   docker\n")), Has("containerd image store"));
-  Ok(CheckBuilderDescription("Driver: docker\n org.mobyproject.buildkit.worker.snapshotter: x\n"));
-  Ok(CheckBuilderDescription("Driver: docker-container\nStatus: inactive\n"));
-  CHECK_THAT(ErrorOf(CheckBuilderDescription("Driver: remote\nError: refused\n")), Has("refused"));
+TEST_CASE("a builder takes over the host daemon's registries and proxies") {
+  const HostDaemon host = Ok(HostDaemon::Parse(R"({"ServerVersion": "26.1.5+dfsg1",
+      "DockerRootDir": "/data", "HttpsProxy": "http://proxy.test:3128", "NoProxy": "",
+      "RegistryConfig": {"InsecureRegistryCIDRs": ["10.0.0.0/8"], "Mirrors": ["https://m.test/"],
+        "IndexConfigs": {"a": {"Name": "a.test", "Secure": true},
+                         "b": {"Name": "b.test:5000", "Secure": false}}}})"));
+  const Json settings = Json::parse(BuilderSettingsText(host, 7));
+  CHECK(settings["insecure-registries"].dump() == R"(["10.0.0.0/8","b.test:5000"])");
+  CHECK(settings["registry-mirrors"].dump() == R"(["https://m.test/"])");
+  CHECK(settings["proxies"].dump() == R"({"https-proxy":"http://proxy.test:3128"})");
+  CHECK_THAT(ErrorOf(HostDaemon::Parse(R"({"ServerVersion": "20.10.24"})")), Has("24 or newer"));
+  CHECK_THAT(ErrorOf(HostDaemon::Parse("{}")), Has("did not describe itself"));
 }
 
-TEST_CASE("what the builder has run outlasts a restart, but not the retention time") {
+TEST_CASE("only runs of one repository that are trusted alike share a cache volume") {
+  std::set<std::string> prefixes;
+  size_t count = 0;
+  for (const char* repository : {"a", "b"}) {
+    for (const char* scope : {"protected", "refs/heads/x", "fork:refs/pull/1/head",
+                              "fork:refs/pull/2/head", "commit:1", "user:u", "tree:u"}) {
+      prefixes.insert(VolumePrefix("agent", repository, scope));
+      ++count;
+    }
+  }
+  CHECK(prefixes.size() == count);
+  CHECK(prefixes.contains(VolumePrefix("agent", "a", "refs/heads/y")));
+  CHECK(!prefixes.contains(VolumePrefix("other agent", "a", "protected")));
+}
+
+TEST_CASE("a job goes back to the volume that it last used") {
+  const TempDir folder = Ok(TempDir::Create());
+  records::CacheVolumes volumes;
+  volumes.set_prefix("own-");
+  volumes.set_records(folder.path());
+  Ok(RecordVolumeUse(volumes, "own-2", "wheel", Bytes(5)));
+  Ok(RecordVolumeUse(volumes, "own-2", "wheel", std::nullopt));
+  CHECK(RecordedVolumes(folder.path()).at(0).size == Bytes(5));
+  Ok(RecordVolumeUse(volumes, "other-0", "image", std::nullopt));
+  CHECK(VolumeToTry(volumes, "wheel", 0) == "own-2");
+  CHECK(VolumeToTry(volumes, "wheel", 1) == "own-0");
+  CHECK(VolumeToTry(volumes, "image", 0) == "own-0");
+}
+
+TEST_CASE("a cache's size is read from buildx's summary") {
+  CHECK(ParseCacheSize("Reclaimable:\t1kB\nTotal:\t\t1.5GB\n") == Bytes(1'500'000'000));
+  CHECK(ParseCacheSize("Total:\t\t0B\n") == Bytes(0));
+  CHECK(!ParseCacheSize("Total:\n"));
+}
+
+TEST_CASE("what the builders have run outlasts a restart, but not its volume") {
   const TempDir root = Ok(TempDir::Create());
   const BuilderSettings settings = {.buildx = "false"};
   const auto cache = Parse<v1::HostCache>("repository: 'r' scope: 'protected' name: 'bake'");
+  const Path record = root.path() / "volumes" / (VolumePrefix(root.path(), "r", "protected") + "0");
+  Ok(MakeDirectories(record));
   for (int runs = 0; runs < 2; ++runs) Builder(settings, root.path()).Remember(cache);
   Builder builder(settings, root.path());
   CHECK_THAT(ErrorOf(builder.Check({})), Has("false is not a working buildx"));
   builder.ForgetUnusedSince(absl::Now() - absl::Hours(1), {});
   REQUIRE(builder.Caches().size() == 1);
   CHECK(builder.Caches()[0].name() == "bake");
-  builder.ForgetUnusedSince(absl::Now() + absl::Hours(1), {});
+  Ok(RemoveTree(record));
   CHECK(Builder(settings, root.path()).Caches().empty());
 }
 

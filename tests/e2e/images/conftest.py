@@ -38,8 +38,7 @@ def fleet(hub, make_fleet, docker):
 
 @pytest.fixture
 def builder(fleet, docker):
-    """An agent with Docker, whose builder has an empty cache."""
-    docker.forget_builds()
+    """An agent with Docker."""
     return fleet.add_agent("builder", engine=docker)
 
 
@@ -50,7 +49,7 @@ def run_ref(ctl, project):
     def run(status=0, start=False):
         project.commit()
         if not ctl.json("repo", "ls"):
-            ctl("repo", "add", "app", project.path)
+            ctl("repo", "add", "app", project.path, "--shared-credentials")
         branch = project.git("branch", "--show-current")
         arguments = [".buildml/ci.yml", "--repo", "app", "--ref", branch]
         if status == 2:

@@ -120,7 +120,7 @@ def test_credentials_are_for_protected_runs_unless_granted(make_fleet, project, 
     project.pipeline(f"jobs: {{test: {{image: {hub.address}/base:1, run: echo}}}}")
     project.commit()
     project.git("branch", "feature")
-    ctl("repo", "add", "app", project.path)
+    ctl("repo", "add", "app", project.path, "--shared-credentials")
 
     def plan(ref):
         return ctl.json("plan", ".buildml/ci.yml", "--repo", "app", "--ref", ref, status=None)
