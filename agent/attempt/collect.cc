@@ -15,6 +15,10 @@
 namespace buildml::agent {
 namespace {
 
+// A shorter secret, such as a region or a user's name, may be in a file with good reason or by
+// chance.
+constexpr size_t kShortestSoughtSecret = 16;
+
 void FailIfFirst(v1::FailureKind kind, const absl::Status& problem, v1::Outcome& outcome) {
   if (problem.ok() || !Succeeded(outcome)) return;
   outcome.MergeFrom(Failure(kind, std::string(problem.message())));
@@ -43,10 +47,32 @@ SecretForms KnownToJob(const Job& job) {
   return secrets;
 }
 
-absl::Status Upload(OutputFile& output, const Services& services, const Note& note,
-                    const Interrupt& stop) {
+SecretForms SoughtInOutputs(const Job& job) {
+  SecretForms secrets;
+  const auto add = [&secrets](const std::string& name, const std::string& value) {
+    if (value.size() >= kShortestSoughtSecret) secrets.Add(name, value, SecretForms::Reach::kValue);
+  };
+  for (const auto& [name, value] : job.assignment.secrets()) add("the secret " + name, value);
+  for (const std::string& value : ReadMasks(job.folder.masks()))
+    add("a value that the job masked", value);
+  return secrets;
+}
+
+// Whoever may read a run may fetch its files, such as a log that the script kept with `tee`.
+absl::Status RefuseSecrets(int fd, const SecretForms& secrets) {
+  if (secrets.empty()) return absl::OkStatus();
+  SecretScanner scanner(secrets);
+  return StreamFile(fd, 0, [&scanner](absl::string_view bytes) {
+    const std::string found = scanner.Scan(bytes);
+    return found.empty() ? absl::OkStatus() : absl::InvalidArgumentError("it holds " + found);
+  });
+}
+
+absl::Status Upload(OutputFile& output, const SecretForms& secrets, const Services& services,
+                    const Note& note, const Interrupt& stop) {
   const absl::StatusOr<Fd> file = OpenRegularFile(output.source);
   if (!file.ok()) return absl::InvalidArgumentError(file.status().message());
+  RETURN_IF_ERROR(RefuseSecrets(file->get(), secrets));
   ASSIGN_OR_RETURN(*output.file.mutable_sha256(), HashFile(file->get()));
   RETURN_IF_ERROR(Retry(
       stop, [&] { return services.server.Upload(output.file, file->get(), stop.AsCancelled()); },
@@ -80,8 +106,9 @@ void Collect(const Job& job, const Services& services, const Note& note, const I
   // A wheel that fails is still uploaded, so that people can look at it.
   const absl::Status checked = CheckWheels(job.spec(), found.files, note, stop);
   FailIfFirst(KindOf(checked, v1::FAILURE_KIND_WHEEL_CHECK), checked, outcome);
+  const SecretForms secrets = SoughtInOutputs(job);
   for (OutputFile& output : found.files) {
-    const absl::Status sent = Upload(output, services, note, stop);
+    const absl::Status sent = Upload(output, secrets, services, note, stop);
     if (sent.ok()) *outcome.add_outputs() = output.file;
     FailIfFirst(KindOf(sent, v1::FAILURE_KIND_OUTPUTS),
                 Annotate(sent, "cannot upload " + Printable(output.file.path())), outcome);

@@ -184,6 +184,7 @@ void HostReporter::Post(v1::AttachRequest news) {
   host.set_engine_problem(engine_problem_);
   host.set_can_bake(builder_status_ && builder_status_->ok());
   host.set_allows_host_jobs(allow_host_jobs_);
+  host.set_writes_exact_source(true);
   host.set_ephemeral(ephemeral_);
   if (!remains_.empty()) host.set_problem(remains_.begin()->second);
   v1::Inventory& inventory = *news.mutable_inventory();

@@ -15,6 +15,7 @@
 #include "absl/strings/strip.h"
 #include "common/api/times.h"
 #include "common/base/digest.h"
+#include "common/base/image_reference.h"
 #include "common/base/program.h"
 #include "common/base/status.h"
 #include "common/base/subprocess.h"
@@ -38,6 +39,17 @@ bool IsOnLoopback(absl::string_view reference) {
 Bytes SizeIn(const absl::StatusOr<std::string>& answer) {
   int64_t size = 0;
   return answer.ok() && absl::SimpleAtoi(*answer, &size) ? Bytes(size) : Bytes(0);
+}
+
+// Whether one of `repo_digests`, which are separated by spaces, is in the repository of `image`.
+// Podman finds an image by its digest under any name, and so would hand a private one to any job.
+bool CameFrom(const std::string& image, const std::string& repo_digests) {
+  const absl::StatusOr<ImageReference> wanted = ImageReference::Parse(image);
+  for (const absl::string_view text : absl::StrSplit(repo_digests, ' ', absl::SkipEmpty())) {
+    const absl::StatusOr<ImageReference> held = ImageReference::Parse(text);
+    if (wanted.ok() && held.ok() && held->Repository() == wanted->Repository()) return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -99,11 +111,12 @@ std::string Engine::ImagesStamp() const {
 absl::StatusOr<LocalImage> Engine::FindImage(const std::string& image,
                                              const Cancelled& cancelled) const {
   // Docker leaves out an empty User, and then fails a template that names it outside "index".
-  const char* const format =
-      name_ == "podman" ? R"({{.Id}}|{{.Config.User}}|{{index .Config.Labels "buildml.workspace"}})"
-                        : R"({{.Id}}|{{with index .Config "User"}}{{.}}{{end}}|)"
+  const std::string format = absl::StrCat(
+      "{{.Id}}|{{range .RepoDigests}}{{.}} {{end}}|",
+      name_ == "podman" ? R"({{.Config.User}}|{{index .Config.Labels "buildml.workspace"}})"
+                        : R"({{with index .Config "User"}}{{.}}{{end}}|)"
                           R"({{with index .Config "Labels"}})"
-                          R"({{with index . "buildml.workspace"}}{{.}}{{end}}{{end}})";
+                          R"({{with index . "buildml.workspace"}}{{.}}{{end}}{{end}})");
   const absl::StatusOr<std::string> out =
       Call({"image", "inspect", "--format", format, "--", image}, timeout_, cancelled);
   if (SaysNoSuchImage(out.status().message())) {
@@ -111,14 +124,17 @@ absl::StatusOr<LocalImage> Engine::FindImage(const std::string& image,
   }
   RETURN_IF_ERROR(out.status());
   std::vector<std::string> fields =
-      absl::StrSplit(absl::StripSuffix(*out, "\n"), absl::MaxSplits('|', 2));
-  fields.resize(3);
+      absl::StrSplit(absl::StripSuffix(*out, "\n"), absl::MaxSplits('|', 3));
+  fields.resize(4);
   const absl::string_view hex = absl::StripPrefix(fields[0], "sha256:");
   if (!IsSha256(hex)) {
     return absl::UnknownError(absl::StrCat("expected an image id, not \"", Printable(*out), "\""));
   }
+  if (absl::StrContains(image, '@') && !CameFrom(image, fields[1])) {
+    return absl::NotFoundError("the engine has that digest only from another repository");
+  }
   return LocalImage{
-      .id = absl::StrCat("sha256:", hex), .user = Printable(fields[1]), .workspaces = fields[2]};
+      .id = absl::StrCat("sha256:", hex), .user = Printable(fields[2]), .workspaces = fields[3]};
 }
 
 absl::Status Engine::Pull(const std::string& reference, const PullAccess& access,

@@ -63,7 +63,7 @@ class Engine {
   absl::StatusOr<std::vector<v1::HostImage>> ListImages(const Cancelled& cancelled) const;
   // Changes whenever that list does, and starts no process. Empty where that cannot be told.
   std::string ImagesStamp() const;
-  // kNotFound: the engine works and does not have it.
+  // kNotFound: the engine works and does not have it, or has its digest only under another name.
   absl::StatusOr<LocalImage> FindImage(const std::string& image, const Cancelled& cancelled) const;
   // kFailedPrecondition: the registry answered, and will not give this image to this host.
   absl::Status Pull(const std::string& reference, const PullAccess& access,

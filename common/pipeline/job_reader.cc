@@ -184,6 +184,14 @@ void ReadImageKeys(const Record& record, Job& job) {
     if (commit.value().is_map() && !record["image"].present() && !job.bake) {
       commit.Fail("it needs \"image\" beside it");
     }
+    // NVIDIA's toolkit leaves an empty file in the container for each file of the driver.
+    const Field accelerator = Record(record["runs_on"], kRunsOnKeys)["accelerator"];
+    if (commit.value().is_map() && job.runs_on.accelerator &&
+        job.runs_on.accelerator->kind == "cuda") {
+      accelerator.Fail(
+          "the image of a job with a CUDA device would hide the driver from later jobs; "
+          "commit the image in a job that has none");
+    }
   }
   if (record["mirror"].present()) job.mirror = ReadMirror(record["mirror"]);
 }
@@ -297,6 +305,7 @@ Job ReadJob(const JobValues& values, Diagnostics& diagnostics) {
   const bool on_host = !record["image"].present() && !record["bake"].present();
   CheckNulls(record, Record(Field(values.written, "", diagnostics), kJobKeys));
   Job job;
+  job.runs_on = ReadRunsOn(record["runs_on"]);
   ReadImageKeys(record, job);
   ReadWheelKeys(record, job);
   job.on_host = on_host && !job.mirror && !job.publish;
@@ -308,7 +317,6 @@ Job ReadJob(const JobValues& values, Diagnostics& diagnostics) {
   const Field container = record["container"];
   job.container = ReadContainer(container);
   if (on_host && container.value().is_map()) container.Fail("it needs \"image\" beside it");
-  job.runs_on = ReadRunsOn(record["runs_on"]);
   ReadEnvironment(Field(values.pipeline_env, "env", diagnostics), record, on_host, job);
   job.timeout = record["timeout"].Parse(ParseTimeout).value_or(job.timeout);
   job.priority = record["priority"].Int(-kHighestPriority, kHighestPriority).value_or(0);

@@ -36,7 +36,9 @@ RoomIndex::Amounts FreeOn(const Agent& agent) {
 // Everything that Misfit and Agent::Outage read.
 std::string Cohort::KeyOf(const Agent& agent) {
   const v1::Host& host = agent.host();
-  Need whole = {.container = !host.engine().empty(), .bake = host.can_bake()};
+  Need whole = {.container = !host.engine().empty(),
+                .bake = host.can_bake(),
+                .exact_source = host.writes_exact_source()};
   whole.requirements.set_arch(host.arch());
   whole.requirements.set_millicpus(RoundUp(host.millicpus()));
   whole.requirements.set_memory_bytes(RoundUp(host.memory_bytes()));

@@ -112,6 +112,9 @@ Need Need::Of(const v1::JobSpec& spec) {
                .bake = spec.has_bake(),
                .engine = spec.engine(),
                .local_image = spec.image().local_id()};
+  need.exact_source = absl::c_any_of(spec.checkouts(), [](const v1::Checkout& checkout) {
+    return !checkout.verbatim_tree().empty() || !checkout.attributes_digest().empty();
+  });
   // Whatever the planner or the repository's settings say, forks and others never share a host.
   if (IsForkScope(spec.scope())) {
     need.requirements.clear_pools();
@@ -139,6 +142,7 @@ std::string Need::Signature() const {
     absl::StrAppend(&text, " not in ", pool.size(), ":", pool);
   }
   if (engine) text += " engine";
+  if (exact_source) text += " exact";
   if (barred_from_forks) text += " barred";
   return text;
 }
@@ -223,6 +227,10 @@ std::string Misfit(const Need& need, const v1::Host& host) {
   }
   if (!missing_labels.empty()) {
     return absl::StrCat("the host lacks the label ", *absl::c_min_element(missing_labels));
+  }
+  if (need.exact_source && !host.writes_exact_source()) {
+    return "the job has Git LFS or converted files, and the host's agent must be upgraded for "
+           "those";
   }
   if (need.bake && !host.can_bake()) return "the job bakes, and the host lacks Docker with buildx";
   if (need.wants_engine() && host.engine().empty()) return "the host has no container engine";

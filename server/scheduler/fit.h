@@ -29,6 +29,8 @@ struct Need {
   std::string local_image;
   // It is not a fork's, though its pools name the one for forks.
   bool barred_from_forks = false;
+  // Its source has Git LFS files, or others that an agent would get wrong from the commit alone.
+  bool exact_source = false;
 };
 
 // What history and `parallelism` add to a job's need.

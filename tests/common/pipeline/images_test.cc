@@ -58,6 +58,8 @@ TEST_CASE("faults in the image keys are located and explained") {
            {"bake: {}, run: x", R"(3:11: "run" cannot be beside "bake")"},
            {"bake: {}, image: x", R"("image" cannot be beside "bake")"},
            {"bake: {}, runs_on: {accelerator: {kind: cuda}}", "cannot use one"},
+           {"image: x, run: x, runs_on: {accelerator: {kind: cuda}}, commit_image: {tags: ['a:1']}",
+            "would hide the driver"},
            {"bake: '${{ null }}'", "bake: it comes to null"},
            {"bake: {files: a.hcl, tags: 'a:1'}", "bake.tags: it is for a plain Dockerfile"},
            {"bake: {targets: a}", R"(it needs "files")"},

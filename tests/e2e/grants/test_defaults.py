@@ -71,6 +71,21 @@ def test_a_replaced_secret_is_a_miss_unless_it_is_unkeyed(agent, ctl, project):
     assert "secret KEY changed" in why(ctl, run.id, "sign")
 
 
+def test_an_output_that_holds_a_secret_stays_on_its_host(agent, ctl, project):
+    file = project.pipeline("""
+        jobs:
+          build:
+            secrets: [TOKEN, REGION]
+            run: echo "using $TOKEN" > build.log; echo "$REGION" > notes
+            outputs: [build.log, notes]
+        """)
+    ctl("secret", "set", "TOKEN", stdin=b"a-token-of-some-length")
+    ctl("secret", "set", "REGION", stdin=b"north-1")
+    job = ctl.run(file, status=1).job("build")
+    assert job["reason"] == "cannot upload build.log: it holds the secret TOKEN"
+    assert [file["path"] for file in job["outputs"]] == ["notes"]
+
+
 def test_a_private_image_on_an_agent_is_not_anyones_by_its_digest(
     make_fleet, podman, project, tmp_path
 ):

@@ -262,5 +262,15 @@ TEST_CASE_METHOD(Rig, "A lease does not run out while the server stands still") 
   CHECK(States(run) == "running");
 }
 
+TEST_CASE_METHOD(Rig, "A job with Git LFS files waits for an agent that can write them") {
+  AddHost("h");
+  const auto with_lfs = [](v1::JobSpec& spec) { spec.add_checkouts()->set_verbatim_tree("tree"); };
+  const RunId run = Submit({{.name = "a", .edit = with_lfs}});
+  CHECK_THAT(JobOf(run, "a").reason(), Has("must be upgraded"));
+  agents.at("h").host.set_writes_exact_source(true);
+  Announce("h");
+  CHECK(Running() == "a@h");
+}
+
 }  // namespace
 }  // namespace buildml::server
