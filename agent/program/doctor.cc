@@ -127,7 +127,7 @@ class Doctor {
         folder.ok() ? Builder(settings_.builder, folder->path()).Check({}) : folder.status();
     if (status.ok()) return Add("bake", kFine, "this host takes bake jobs");
     Add("bake", kWarning, absl::StrCat("this host takes no bake jobs: ", status.message()),
-        "install buildx, and turn on containerd-snapshotter in Docker's daemon.json");
+        "install Docker 24 or newer, buildx and nftables");
   }
 
   void CheckProcessLimit() {
