@@ -5,10 +5,10 @@
 #include <CLI/CLI.hpp>
 #include <cstring>
 
-#include "agent/program/doctor.h"
-#include "agent/program/exit_status.h"
-#include "agent/program/join.h"
-#include "agent/program/serve.h"
+#include "agent/main/doctor.h"
+#include "agent/main/exit_status.h"
+#include "agent/main/join.h"
+#include "agent/main/serve.h"
 #include "agent/runners/builder_init.h"
 #include "agent/runners/launcher.h"
 #include "common/base/program.h"

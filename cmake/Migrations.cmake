@@ -8,7 +8,7 @@ function(buildml_embed_migrations out)
     string(APPEND scripts "R\"migration(${text})migration\",\n")
   endforeach()
   file(CONFIGURE OUTPUT ${out} @ONLY CONTENT [[
-#include "server/store/migrate.h"
+#include "server/storage/db/migrate.h"
 std::vector<std::string> buildml::server::Migrations() { return {
 @scripts@}; }
 ]])

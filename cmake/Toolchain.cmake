@@ -29,7 +29,8 @@ endif()
 # exist in std::string's own code (GCC bug 105329). It also takes a source that a unit includes for
 # a header, in which a member from an unnamed namespace would be a fault.
 set(BUILDML_WARNINGS -Wall -Wextra -Werror -Wno-missing-field-initializers
-    "$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-subobject-linkage>")
+    "$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-subobject-linkage>"
+    "$<$<CXX_COMPILER_ID:Clang>:-Wthread-safety>")
 # Debian 13 deprecates calls whose replacements Debian 12 lacks, and its compiler has new warnings.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
   list(REMOVE_ITEM BUILDML_WARNINGS -Werror)

@@ -1,5 +1,5 @@
 -- Repositories keep the grants, pools and credentials that they held by default, and each secret gets
--- a revision. The functions are in server/store/record_upgrades.cc.
+-- a revision. The functions are in server/storage/db/record_upgrades.cc.
 UPDATE repos SET record = repo_in_format_7(record);
 UPDATE secrets SET record = secret_in_format_7(record);
 

@@ -1,45 +1,67 @@
+# One library for each folder, from the bottom up. docs/architecture.md says what each is for.
+
 buildml_library(server_scheduler scheduler common_api common_wheel proto_records
                 absl::algorithm_container)
-buildml_library(server_bake bake common_pipeline common_registry nlohmann_json::nlohmann_json)
-buildml_library(server_s3 s3 common_config common_http Boost::headers)
-buildml_library(server_artifacts artifacts server_s3)
-buildml_library(server_source source common_api common_git common_http
-                nlohmann_json::nlohmann_json)
-buildml_library(server_http http common_base Boost::headers OpenSSL::SSL)
 
-buildml_library(server_store store server_scheduler SQLite::SQLite3)
+buildml_library(server_storage_s3 storage/s3 common_config common_http Boost::headers)
+buildml_library(server_storage_blobs storage/blobs server_storage_s3)
+buildml_library(server_storage_git storage/git common_api common_git common_http
+                nlohmann_json::nlohmann_json)
+buildml_library(server_storage_db storage/db server_scheduler SQLite::SQLite3)
 buildml_embed_migrations(${CMAKE_CURRENT_BINARY_DIR}/migrations.cc)
-target_sources(server_store PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/migrations.cc)
+target_sources(server_storage_db PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/migrations.cc)
 
-buildml_library(server_metrics metrics server_scheduler prometheus-cpp::core)
-buildml_library(server_provenance provenance common_pipeline common_provenance server_store)
-buildml_library(server_grants grants common_registry server_store)
-buildml_library(server_plan plan server_bake server_grants server_source)
-buildml_library(server_control control server_artifacts server_metrics server_plan
-                absl::synchronization Boost::headers)
-buildml_library(server_admin admin server_control)
-buildml_library(server_access access common_config common_rpc server_control server_http)
-buildml_library(server_shell shell server_access)
-buildml_library(server_index index common_wheel server_access nlohmann_json::nlohmann_json)
-buildml_library(server_publish publish common_http server_index)
-buildml_library(server_webhooks webhooks server_http server_source Boost::headers)
-buildml_library(server_statuses statuses server_control nlohmann_json::nlohmann_json)
-buildml_library(server_triggers triggers server_access server_statuses server_webhooks)
-buildml_library(server_monitor monitor server_index server_triggers)
-buildml_library(server_settings settings common_config server_access server_publish server_triggers)
-buildml_library(server_web web server_access)
-include(web/assets.cmake)
-buildml_embed_web_assets(${CMAKE_CURRENT_BINARY_DIR}/web_assets.cc)
-target_sources(server_web PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/web_assets.cc)
-buildml_proto_library(server_health_proto messages ${CMAKE_CURRENT_SOURCE_DIR}/rpc health)
-buildml_library(server_rpc rpc server_shell server_access server_health_proto server_provenance
-                server_admin server_index gRPC::grpc++_reflection server_triggers
-                Boost::headers)
+buildml_library(server_loop loop server_storage_db Boost::headers)
 
-buildml_library(server_program program server_monitor server_rpc server_settings server_web
+buildml_library(server_access_policy access/policy common_registry server_storage_db)
+buildml_library(server_access_auth access/auth common_config common_http_server common_rpc
+                server_loop)
+
+buildml_library(server_agents agents server_access_auth server_access_policy)
+
+buildml_library(server_plan_bake plan/bake common_pipeline common_registry
                 nlohmann_json::nlohmann_json)
+buildml_library(server_plan_jobs plan/jobs server_agents server_plan_bake server_storage_git)
 
-buildml_program(buildd-ml server_program CLI11::CLI11)
+buildml_library(server_maintenance maintenance server_access_policy server_loop
+                server_storage_blobs server_storage_git)
+
+buildml_library(server_repos repos server_plan_jobs server_storage_blobs)
+
+buildml_library(server_publish_index publish/index common_wheel server_access_auth
+                server_storage_blobs nlohmann_json::nlohmann_json)
+buildml_library(server_publish_destinations publish/destinations server_access_policy
+                server_publish_index server_storage_git)
+buildml_library(server_publish_images publish/images server_plan_jobs)
+
+buildml_library(server_runs_provenance runs/provenance common_pipeline common_provenance
+                server_storage_db)
+buildml_library(server_runs_shell runs/shell common_pipeline server_access_auth)
+buildml_library(server_runs_cache runs/cache server_plan_jobs server_storage_blobs)
+buildml_library(server_runs_steps runs/steps server_publish_destinations server_publish_images
+                server_runs_cache)
+buildml_library(server_runs_commands runs/commands server_repos server_runs_steps)
+
+buildml_library(server_forge_webhooks forge/webhooks common_http_server server_storage_git)
+buildml_library(server_forge_statuses forge/statuses server_repos)
+buildml_library(server_forge_triggers forge/triggers server_forge_statuses server_forge_webhooks
+                server_runs_commands)
+
+buildml_library(server_api_metrics api/metrics server_scheduler prometheus-cpp::core)
+buildml_library(server_api_health api/health server_api_metrics server_forge_triggers
+                server_maintenance)
+buildml_library(server_api_web api/web server_runs_commands)
+include(api/web/assets.cmake)
+buildml_embed_web_assets(${CMAKE_CURRENT_BINARY_DIR}/web_assets.cc)
+target_sources(server_api_web PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/web_assets.cc)
+buildml_proto_library(server_health_proto messages ${CMAKE_CURRENT_SOURCE_DIR}/api/grpc health)
+buildml_library(server_api_grpc api/grpc server_api_metrics server_forge_triggers
+                server_health_proto server_maintenance server_runs_provenance server_runs_shell
+                gRPC::grpc++_reflection)
+
+buildml_library(server_main main server_api_grpc server_api_health server_api_web)
+
+buildml_program(buildd-ml server_main CLI11::CLI11)
 # With glibc's allocator, a fifth of the scheduling thread's time goes on it. A sanitizer has its own.
 if(NOT BUILDML_SANITIZERS)
   find_library(TCMALLOC_LIBRARY tcmalloc_minimal REQUIRED)

@@ -7,7 +7,7 @@
 #include "common/base/log.h"
 #include "common/base/program.h"
 #include "common/base/text.h"
-#include "server/program/serve.h"
+#include "server/main/serve.h"
 
 namespace buildml::server {
 namespace {

@@ -12,7 +12,7 @@
 #include "agent/attempt/log_shipper.h"
 #include "agent/attempt/services.h"
 #include "agent/attempt/terminal.h"
-#include "agent/conduct/course.h"
+#include "agent/logic/attempt_state_machine.h"
 #include "agent/runners/job.h"
 #include "agent/runners/supervisor.h"
 #include "agent/state/job_log.h"

@@ -11,7 +11,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "agent/attempt/attempt.h"
-#include "agent/conduct/roster.h"
+#include "agent/logic/attempt_set.h"
 
 namespace buildml::agent {
 

@@ -1,6 +1,6 @@
 #include "agent/attempt/retry.h"
 
-#include "agent/conduct/backoff.h"
+#include "agent/logic/backoff.h"
 #include "common/base/log.h"
 
 namespace buildml::agent {

@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "agent/conduct/backoff.h"
+#include "agent/logic/backoff.h"
 #include "agent/runners/engine.h"
 #include "agent/runners/wrapper.h"
 #include "agent/state/files.h"

@@ -8,8 +8,8 @@
 #include <csignal>
 #include <thread>
 
-#include "agent/link/chore.h"
-#include "agent/shell/visitor.h"
+#include "agent/connection/periodic_task.h"
+#include "agent/shell/shell_process.h"
 #include "agent/state/files.h"
 #include "buildml/v1/shell.grpc.pb.h"
 #include "common/base/clock.h"

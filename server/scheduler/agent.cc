@@ -50,7 +50,7 @@ void Holdings::SetRest(const v1::Inventory& inventory) {
   for (const v1::HostCache& cache : inventory.caches()) {
     ++caches[CacheName(cache.repository(), cache.scope(), cache.name())];
   }
-  absl::erase_if(cache_turns, [this](const auto& turn) { return !caches.contains(turn.first); });
+  absl::erase_if(cache_turns, [this](const auto& ctx) { return !caches.contains(ctx.first); });
   mirrors = {inventory.mirrors().begin(), inventory.mirrors().end()};
   blobs = {inventory.blobs().begin(), inventory.blobs().end()};
 }
@@ -64,15 +64,15 @@ bool Agent::HasWorkingDevices() const {
   return absl::c_any_of(host().devices(), [](const v1::Device& d) { return d.problem().empty(); });
 }
 
-std::string Agent::Obstacle(const Need& need) const {
-  std::string outage = Outage(need);
+std::string Agent::WhyUnavailable(const HostRequirements& need) const {
+  std::string outage = WhyOutOfService(need);
   if (!outage.empty() || need.local_image.empty() || holdings.images.contains(need.local_image)) {
     return outage;
   }
   return absl::StrCat("it does not have the image, whose id is ", need.local_image.substr(0, 19));
 }
 
-std::string Agent::Outage(const Need& need) const {
+std::string Agent::WhyOutOfService(const HostRequirements& need) const {
   // The whole text has the failure of a job, which may be another repository's.
   if (!InService()) return HostOutage(*this, "it is suspended after repeated host faults");
   if (need.wants_engine() && !host().engine_problem().empty()) return host().engine_problem();
@@ -91,12 +91,12 @@ std::string Agent::Outage(const Need& need) const {
   return DeviceProblem(*broken);
 }
 
-bool Agent::Suits(const Need& need) const {
+bool Agent::Suits(const HostRequirements& need) const {
   return !spent && IsLargeEnough(host(), need.requirements) &&
          (need.local_image.empty() || holdings.images.contains(need.local_image));
 }
 
-Share Agent::GuestAllowance(bool have_other_hosts) const {
+CpuMemory Agent::GuestAllowance(bool have_other_hosts) const {
   const auto allowance = [&](int64_t all, int64_t per_device) {
     const int64_t spare = all - per_device * host().devices_size();
     return have_other_hosts ? std::min(spare, all / 2) : std::max(spare, all / 2);
@@ -124,12 +124,12 @@ v1::Agent Agent::Describe() const {
   out.set_reason(absl::StrJoin(reasons, "; "));
 
   v1::Grant& sum = *out.mutable_allocated();
-  for (const auto& [id, hold] : holds) {
-    out.add_jobs(hold.job);
-    sum.set_millicpus(sum.millicpus() + hold.grant.millicpus());
-    sum.set_memory_bytes(sum.memory_bytes() + hold.grant.memory_bytes());
-    sum.set_disk_bytes(sum.disk_bytes() + hold.grant.disk_bytes());
-    sum.mutable_device_ids()->MergeFrom(hold.grant.device_ids());
+  for (const auto& [id, allocation] : allocations) {
+    out.add_jobs(allocation.job);
+    sum.set_millicpus(sum.millicpus() + allocation.grant.millicpus());
+    sum.set_memory_bytes(sum.memory_bytes() + allocation.grant.memory_bytes());
+    sum.set_disk_bytes(sum.disk_bytes() + allocation.grant.disk_bytes());
+    sum.mutable_device_ids()->MergeFrom(allocation.grant.device_ids());
   }
   return out;
 }

@@ -19,7 +19,7 @@ class Cohort;
 
 // What an attempt holds on its host, until the agent says that it is gone. It outlives the
 // execution when the scheduler has given up on an attempt that still runs.
-struct Hold {
+struct Allocation {
   ExecutionId execution{};
   std::string job;
   v1::Grant grant;
@@ -60,33 +60,33 @@ struct Agent {
   bool InService() const;
   bool HasWorkingDevices() const;
   // Why it takes no job of this need now, however idle. Empty if it does. Misfit is not asked.
-  std::string Obstacle(const Need& need) const;
+  std::string WhyUnavailable(const HostRequirements& need) const;
   // The same, for the causes that do not depend on its images.
-  std::string Outage(const Need& need) const;
+  std::string WhyOutOfService(const HostRequirements& need) const;
   // The rest of Misfit and Obstacle, for a member of a cohort that is in service for the need.
-  bool Suits(const Need& need) const;
+  bool Suits(const HostRequirements& need) const;
   // What jobs without devices may hold here: what leaves every device a CPU, or as much as a job
   // has ever wanted with one. That is cut to half the host while they have other hosts, and raised
   // to half when they have none.
-  Share GuestAllowance(bool have_other_hosts) const;
+  CpuMemory GuestAllowance(bool have_other_hosts) const;
   v1::Agent Describe() const;
 
   records::AgentRecord record;
   bool online = false;
   Holdings holdings;
   // By attempt id.
-  std::map<std::string, Hold> holds;
-  Room room;
+  std::map<std::string, Allocation> allocations;
+  FreeResources room;
   // It is ephemeral and has been given its job.
   bool spent = false;
 
   // Where it is filed.
-  struct Seat {
+  struct IndexSlot {
     Cohort* cohort = nullptr;
     size_t slot = 0;
     absl::Time idle_time = absl::InfinitePast();
   };
-  Seat seat;
+  IndexSlot seat;
   std::string cohort_key;
   // What it adds to the fleet's capacity.
   Capacity capacity;

@@ -38,7 +38,7 @@ bool PrepareRetry(Execution& execution, v1::Outcome& outcome, const Fleet& fleet
   const int allowed = RetriesAllowed(execution.plan->retry(), kind);
   if (kind != v1::FAILURE_KIND_OUT_OF_MEMORY || allowed == 0) return failures <= allowed;
   // Eased after the last attempt too, so that the next run does not repeat it.
-  if (EaseMemory(execution.latest(), fleet.LargestMemory(Need::Of(execution.spec())),
+  if (EaseMemory(execution.latest(), fleet.LargestMemory(HostRequirements::Of(execution.spec())),
                  *execution.record.mutable_profile())) {
     return failures <= allowed;
   }
@@ -71,7 +71,7 @@ void Executions::Occupy(Execution& execution, Agent& agent) {
   const std::optional<absl::Duration> run_time = LearnedRunTime(profile, attempt.warm());
   absl::Time end = FromProto(attempt.start_time()) + run_time.value_or(kUnknownRunTime);
   if (execution.record.pulled_image()) end += FromProto(profile.pull_time());
-  fleet_.AddHold(
+  fleet_.AddAllocation(
       agent, attempt.id(),
       {.execution = execution.id(),
        .job = execution.plan->job(),

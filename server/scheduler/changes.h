@@ -17,7 +17,7 @@ namespace buildml::server {
 struct JobOrder {
   JobRef job;
   // Comes back with the answer, so that one for a job that was reset meanwhile is dropped.
-  int64_t ticket = 0;
+  int64_t request_id = 0;
 };
 
 struct ChangedJob {

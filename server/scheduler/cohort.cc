@@ -18,9 +18,9 @@ int64_t RoundUp(int64_t size) {
 
 RoomIndex::Amounts FreeOn(const Agent& agent) {
   if (!agent.InService()) return {};
-  const Room& room = agent.room;
-  const Share guest = agent.GuestAllowance(true);
-  const Share lone = agent.GuestAllowance(false);
+  const FreeResources& room = agent.room;
+  const CpuMemory guest = agent.GuestAllowance(true);
+  const CpuMemory lone = agent.GuestAllowance(false);
   return {room.free.millicpus,
           room.free.memory.count(),
           room.disk.count(),
@@ -36,9 +36,9 @@ RoomIndex::Amounts FreeOn(const Agent& agent) {
 // Everything that Misfit and Agent::Outage read.
 std::string Cohort::KeyOf(const Agent& agent) {
   const v1::Host& host = agent.host();
-  Need whole = {.container = !host.engine().empty(),
-                .bake = host.can_bake(),
-                .exact_source = host.writes_exact_source()};
+  HostRequirements whole = {.container = !host.engine().empty(),
+                            .bake = host.can_bake(),
+                            .exact_source = host.writes_exact_source()};
   whole.requirements.set_arch(host.arch());
   whole.requirements.set_millicpus(RoundUp(host.millicpus()));
   whole.requirements.set_memory_bytes(RoundUp(host.memory_bytes()));
@@ -78,7 +78,8 @@ void Cohort::Remove(Agent& agent) {
 void Cohort::Update(Agent& agent) {
   rooms_.Set(agent.seat.slot, FreeOn(agent));
   absl::Time idle = absl::InfinitePast();
-  for (const auto& [id, hold] : agent.holds) idle = std::max(idle, hold.expected_end);
+  for (const auto& [id, allocation] : agent.allocations)
+    idle = std::max(idle, allocation.expected_end);
   if (idle == agent.seat.idle_time) return;
   auto entry = by_idle_time_.extract({agent.seat.idle_time, agent.name()});
   entry.key().first = agent.seat.idle_time = idle;

@@ -56,16 +56,16 @@ absl::Time Executions::NextWake() const {
   return next;
 }
 
-Line& Executions::AddToQueue(Execution& execution, absl::Time now) {
+NeedQueue& Executions::AddToQueue(Execution& execution, absl::Time now) {
   const records::Profile& profile = execution.record.profile();
-  Need need = Need::Of(execution.spec());
+  HostRequirements need = HostRequirements::Of(execution.spec());
   const Bytes largest = profile.raised_memory_bytes() > 0 ? fleet_.LargestMemory(need) : Bytes();
   execution.sizing = SizeByHistory(execution.spec(), profile, largest, need);
   return queue_.Add(execution, need, now);
 }
 
 void Executions::Enqueue(Execution& execution, absl::Time now) {
-  Line& line = AddToQueue(execution, now);
+  NeedQueue& line = AddToQueue(execution, now);
   Review(line, now);
   if (!line.has_host) {
     line.next_deadline = std::min(line.next_deadline, now + settings_.queue_deadline);
@@ -73,7 +73,7 @@ void Executions::Enqueue(Execution& execution, absl::Time now) {
 }
 
 // Brings a line up to date with the fleet.
-void Executions::Review(Line& line, absl::Time now) {
+void Executions::Review(NeedQueue& line, absl::Time now) {
   const bool is_new = line.fleet_version < 0 && !line.restored;
   if (std::exchange(line.fleet_version, fleet_.version()) != fleet_.version()) {
     line.cohorts = fleet_.CohortsServing(line.need);
@@ -91,10 +91,10 @@ void Executions::Review(Line& line, absl::Time now) {
                                      : RewordDelay(std::ssize(fleet_.agents()) + queue_.size());
     line.reword_time = std::min(line.reword_time, now + delay);
   }
-  if (line.reword_time <= now) Reword(line);
+  if (line.reword_time <= now) UpdateWaitReason(line);
 }
 
-void Executions::Reword(Line& line) {
+void Executions::UpdateWaitReason(NeedQueue& line) {
   line.reword_time = absl::InfiniteFuture();
   std::string problem = line.has_host ? "" : fleet_.WhyNoHost(line.need);
   if (!std::exchange(line.restored, false) && problem == line.problem) return;
@@ -102,7 +102,7 @@ void Executions::Reword(Line& line) {
   for (const Execution* execution : line.Executions()) observer_(execution->id());
 }
 
-void Executions::ExpireOverdue(Line& line, absl::Time now) {
+void Executions::ExpireOverdue(NeedQueue& line, absl::Time now) {
   line.next_deadline = absl::InfiniteFuture();
   const std::string problem = fleet_.WhyNoHost(line.need);
   for (Execution* const execution : line.Executions()) {

@@ -33,7 +33,7 @@ bool Execution::Serves(const v1::JobSpec& job) const {
          (wants.memory_bytes() != 0 && has.memory_bytes() >= wants.memory_bytes());
 }
 
-Demand Execution::demand() const { return {line->need, sizing}; }
+SizedRequest Execution::demand() const { return {line->need, sizing}; }
 
 bool MayComeBack(const v1::Attempt& attempt) {
   return attempt.outcome().failure() == v1::FAILURE_KIND_AGENT_LOST &&

@@ -10,8 +10,8 @@
 
 namespace buildml::server {
 
-struct Lane;
-struct Line;
+struct TenantQueue;
+struct NeedQueue;
 
 struct Execution {
   ExecutionId id() const { return ExecutionId{record.id()}; }
@@ -26,7 +26,7 @@ struct Execution {
   // cannot be held up or failed by a request or a limit that the job does not have.
   bool Serves(const v1::JobSpec& job) const;
   // Only while it is in the queue, whose line has the one copy of its need.
-  Demand demand() const;
+  SizedRequest demand() const;
   const v1::Attempt& latest() const { return *record.attempts().rbegin(); }
   v1::Attempt& latest() { return *record.mutable_attempts()->rbegin(); }
 
@@ -34,8 +34,8 @@ struct Execution {
   records::ExecutionRecord record;
   // Fixed while it is in the queue.
   Sizing sizing;
-  Line* line = nullptr;
-  Lane* lane = nullptr;
+  NeedQueue* line = nullptr;
+  TenantQueue* lane = nullptr;
 };
 
 // Whether the attempt was lost with its agent, whose word on it would still be taken.

@@ -30,7 +30,7 @@ void FileByKey(std::multimap<absl::string_view, Execution*>& by_key, Execution& 
 }  // namespace
 
 Executions::Executions(const SchedulerSettings& settings, Fleet& fleet, IdMaker new_attempt_id,
-                       Observer observer)
+                       LoopObserver observer)
     : settings_(settings),
       fleet_(fleet),
       new_attempt_id_(std::move(new_attempt_id)),
@@ -104,7 +104,7 @@ Execution& Executions::Create(std::shared_ptr<const records::ExecutionPlan> plan
 
 void Executions::RaisePriority(Execution& execution, int priority, absl::Time now) {
   if (execution.ended() || priority <= execution.record.priority()) return;
-  const Line* const line = execution.line;
+  const NeedQueue* const line = execution.line;
   if (line != nullptr) queue_.Remove(execution);
   execution.record.set_priority(priority);
   if (line != nullptr) queue_.Add(execution, line->need, now);

@@ -23,12 +23,12 @@ class Executions {
  public:
   // Told when an execution is placed, queued again, waits for a new reason, or ends. It must not
   // call back into this object.
-  using Observer = std::function<void(ExecutionId)>;
+  using LoopObserver = std::function<void(ExecutionId)>;
   using IdMaker = std::function<std::string()>;
 
   // `settings` and `fleet` must outlive it.
   Executions(const SchedulerSettings& settings, Fleet& fleet, IdMaker new_attempt_id,
-             Observer observer);
+             LoopObserver observer);
 
   // An execution stays here until the TakeChanges after its end.
   Execution* Find(ExecutionId id);
@@ -77,11 +77,11 @@ class Executions {
   void Touch(const Execution& execution);
 
   // In dispatch.cc.
-  Line& AddToQueue(Execution& execution, absl::Time now);
+  NeedQueue& AddToQueue(Execution& execution, absl::Time now);
   void Enqueue(Execution& execution, absl::Time now);
-  void Review(Line& line, absl::Time now);
-  void Reword(Line& line);
-  void ExpireOverdue(Line& line, absl::Time now);
+  void Review(NeedQueue& line, absl::Time now);
+  void UpdateWaitReason(NeedQueue& line);
+  void ExpireOverdue(NeedQueue& line, absl::Time now);
 
   // In attempts.cc.
   void Start(Execution& execution, const Placement& placement, absl::Time now);
@@ -97,13 +97,13 @@ class Executions {
   void AcceptLateSuccess(Execution& execution, v1::Attempt& lost, const v1::Outcome& outcome,
                          absl::Time now);
   void Readopt(Execution& execution, Agent& agent, const v1::AttemptReport& report, absl::Time now);
-  void StopStray(Agent& agent, const v1::AttemptReport& report, absl::Time now);
+  void StopOrphan(Agent& agent, const v1::AttemptReport& report, absl::Time now);
   void Lose(Agent& agent, const std::string& attempt_id, const std::string& why, absl::Time now);
 
   const SchedulerSettings& settings_;
   Fleet& fleet_;
   IdMaker new_attempt_id_;
-  Observer observer_;
+  LoopObserver observer_;
   absl::node_hash_map<ExecutionId, Execution> executions_;
   // The keys are the plans' own.
   std::multimap<absl::string_view, Execution*> by_key_;

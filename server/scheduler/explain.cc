@@ -14,15 +14,15 @@ constexpr int kMostHosts = 100;
 constexpr size_t kMostTries = 50'000;
 
 // `why_not` speaks for the hosts that fit and are in service.
-v1::QueueExplanation Verdicts(const Need& need, const Fleet& fleet,
+v1::QueueExplanation Verdicts(const HostRequirements& need, const Fleet& fleet,
                               const std::function<std::string(const Agent&)>& why_not) {
   v1::QueueExplanation out;
   for (const bool fitting : {true, false}) {
     for (const auto& [name, agent] : fleet.agents()) {
       if (out.hosts_size() == kMostHosts) return out;
-      std::string reason = Misfit(need, agent.host());
+      std::string reason = WhyUnfit(need, agent.host());
       if (reason.empty() != fitting) continue;
-      if (reason.empty()) reason = agent.Obstacle(need);
+      if (reason.empty()) reason = agent.WhyUnavailable(need);
       v1::HostVerdict& verdict = *out.add_hosts();
       verdict.set_agent(name);
       verdict.set_fits(fitting);
@@ -32,17 +32,17 @@ v1::QueueExplanation Verdicts(const Need& need, const Fleet& fleet,
   return out;
 }
 
-bool Compete(const Line& a, const Line& b) {
+bool Compete(const NeedQueue& a, const NeedQueue& b) {
   return a.need.wants_devices() == b.need.wants_devices() &&
          absl::c_find_first_of(a.cohorts, b.cohorts) != a.cohorts.end();
 }
 
 // Starts each execution where it could start soonest, and returns when.
-class Rehearsal {
+class QueueEstimator {
  public:
-  Rehearsal(const Placer& placer, absl::Time now) : placer_(placer), now_(now) {}
+  QueueEstimator(const Placer& placer, absl::Time now) : placer_(placer), now_(now) {}
 
-  std::optional<absl::Time> Start(const Execution& execution, const Line& line) {
+  std::optional<absl::Time> Start(const Execution& execution, const NeedQueue& line) {
     std::optional<Timeline::Slot> best;
     const Agent* chosen = nullptr;
     for (const Cohort* cohort : line.cohorts) {
@@ -52,9 +52,10 @@ class Rehearsal {
         const Agent& agent = *member.second;
         if (!placer_.MayUse(execution, line, agent)) continue;
         const Timeline& timeline = timelines_.try_emplace(&agent, agent, now_).first->second;
-        std::optional<Timeline::Slot> slot = timeline.Earliest([&](const Room& room, absl::Time) {
-          return placer_.Grant(execution, line, agent, room);
-        });
+        std::optional<Timeline::Slot> slot =
+            timeline.Earliest([&](const FreeResources& room, absl::Time) {
+              return placer_.Grant(execution, line, agent, room);
+            });
         if (slot && (!best || slot->start < best->start)) {
           best = std::move(slot);
           chosen = &agent;
@@ -73,7 +74,7 @@ class Rehearsal {
   std::map<const Agent*, Timeline> timelines_;
 };
 
-v1::Demand DemandFor(const Need& need, const Fleet& fleet) {
+v1::Demand DemandFor(const HostRequirements& need, const Fleet& fleet) {
   v1::Demand demand;
   *demand.mutable_requirements() = need.requirements;
   demand.set_runner(need.container ? "container" : "host");
@@ -88,7 +89,7 @@ v1::Demand DemandFor(const Need& need, const Fleet& fleet) {
 
 }  // namespace
 
-v1::QueueExplanation ExplainHosts(const Need& need, const Fleet& fleet) {
+v1::QueueExplanation ExplainHosts(const HostRequirements& need, const Fleet& fleet) {
   return Verdicts(need, fleet, [](const Agent&) { return "it is being asked for the image"; });
 }
 
@@ -96,7 +97,7 @@ v1::QueueExplanation ExplainWait(const Execution& execution, Executions& executi
                                  const Fleet& fleet, const SchedulerSettings& settings,
                                  absl::Time now) {
   Queue& queue = executions.queue();
-  const Line& line = *execution.line;
+  const NeedQueue& line = *execution.line;
   if (!line.has_host) {
     v1::QueueExplanation out = ExplainHosts(line.need, fleet);
     const std::vector<Execution*> waiting = line.Executions();
@@ -114,7 +115,7 @@ v1::QueueExplanation ExplainWait(const Execution& execution, Executions& executi
   for (Queue::Walk walk(queue, executions.usage(), now); const Execution* next = walk.Next();) {
     if (placer.Decide(*next, walk.line()).line_is_stuck) walk.SkipLine();
   }
-  placer.HoldHosts();
+  placer.ReserveHosts();
   v1::QueueExplanation out = Verdicts(
       line.need, fleet, [&](const Agent& agent) { return placer.WhyNot(execution, line, agent); });
 
@@ -122,7 +123,7 @@ v1::QueueExplanation ExplainWait(const Execution& execution, Executions& executi
     if (Compete(line, other)) out.set_length(out.length() + other.size);
   }
   Usage usage = executions.usage();
-  Rehearsal rehearsal(placer, now);
+  QueueEstimator rehearsal(placer, now);
   for (Queue::Walk walk(queue, usage, now); const Execution* next = walk.Next();) {
     if (!Compete(line, walk.line())) {
       walk.SkipLine();
@@ -142,7 +143,8 @@ v1::QueueExplanation ExplainWait(const Execution& execution, Executions& executi
 
 std::vector<v1::Demand> ListDemand(const Queue& queue, const Runs& runs, const Fleet& fleet) {
   std::map<std::string, v1::Demand> by_need;
-  const auto add = [&](const std::string& signature, const Need& need, int jobs, absl::Time since) {
+  const auto add = [&](const std::string& signature, const HostRequirements& need, int jobs,
+                       absl::Time since) {
     const auto [entry, is_new] = by_need.try_emplace(signature);
     v1::Demand& demand = entry->second;
     if (is_new) demand = DemandFor(need, fleet);

@@ -10,7 +10,7 @@
 namespace buildml::server {
 
 // What keeps each host from a need, for those that do not fit or are out of service.
-v1::QueueExplanation ExplainHosts(const Need& need, const Fleet& fleet);
+v1::QueueExplanation ExplainHosts(const HostRequirements& need, const Fleet& fleet);
 
 // Replays the last pass of placement, so the answer cannot drift from the decision. Nothing may
 // have changed since Executions::Dispatch.

@@ -24,7 +24,8 @@ std::string DescribeDevices(const v1::AcceleratorRequest& request) {
   return text;
 }
 
-std::vector<const v1::Device*> Suiting(const Room& room, const v1::AcceleratorRequest& request) {
+std::vector<const v1::Device*> Suiting(const FreeResources& room,
+                                       const v1::AcceleratorRequest& request) {
   std::vector<const v1::Device*> devices;
   for (const v1::Device* device : room.devices) {
     if (DeviceSuits(*device, request)) devices.push_back(device);
@@ -32,7 +33,7 @@ std::vector<const v1::Device*> Suiting(const Room& room, const v1::AcceleratorRe
   return devices;
 }
 
-int Parallelism(const Demand& demand, Bytes host_memory) {
+int Parallelism(const SizedRequest& demand, Bytes host_memory) {
   if (demand.sizing.memory_per_job == Bytes()) return 0;
   const v1::Requirements& asked = demand.need.requirements;
   const int64_t memory = asked.memory_bytes() > 0 ? asked.memory_bytes() : host_memory.count();
@@ -42,14 +43,16 @@ int Parallelism(const Demand& demand, Bytes host_memory) {
   return static_cast<int>(std::max<int64_t>(jobs, 1));
 }
 
-Share ShareOf(const v1::Grant& grant) { return {grant.millicpus(), Bytes(grant.memory_bytes())}; }
+CpuMemory ShareOf(const v1::Grant& grant) {
+  return {grant.millicpus(), Bytes(grant.memory_bytes())};
+}
 
-void Add(Share& to, const Share& amount, int sign) {
+void Add(CpuMemory& to, const CpuMemory& amount, int sign) {
   to.millicpus += sign * amount.millicpus;
   to.memory += Bytes(sign * amount.memory.count());
 }
 
-void LowerTo(Share& share, const Share& most) {
+void LowerTo(CpuMemory& share, const CpuMemory& most) {
   share.millicpus = std::min(share.millicpus, most.millicpus);
   share.memory = std::min(share.memory, most.memory);
 }
@@ -72,7 +75,7 @@ const v1::WheelCode* UnrunnableWheel(const v1::Device& device,
   return nullptr;
 }
 
-std::string DeviceMisfit(const v1::AcceleratorRequest& request, const v1::Host& host) {
+std::string WhyDevicesAreUnfit(const v1::AcceleratorRequest& request, const v1::Host& host) {
   const auto count = [&](const auto& test) {
     return absl::c_count_if(host.devices(), [&](const v1::Device& d) { return test(d, request); });
   };
@@ -89,7 +92,7 @@ std::string DeviceMisfit(const v1::AcceleratorRequest& request, const v1::Host& 
                       ", which the host's ", device.arch(), " cannot run");
 }
 
-std::string PoolMisfit(const Need& need, const v1::Host& host) {
+std::string WhyPoolIsUnfit(const HostRequirements& need, const v1::Host& host) {
   const auto& pools = need.requirements.pools();
   const std::string pool = PoolOf(host);
   if (pool == kForkPool && (need.barred_from_forks || !absl::c_linear_search(pools, pool))) {
@@ -106,12 +109,12 @@ std::string PoolMisfit(const Need& need, const v1::Host& host) {
 
 }  // namespace
 
-Need Need::Of(const v1::JobSpec& spec) {
-  Need need = {.requirements = spec.requirements(),
-               .container = spec.has_image() || spec.has_bake(),
-               .bake = spec.has_bake(),
-               .engine = spec.engine(),
-               .local_image = spec.image().local_id()};
+HostRequirements HostRequirements::Of(const v1::JobSpec& spec) {
+  HostRequirements need = {.requirements = spec.requirements(),
+                           .container = spec.has_image() || spec.has_bake(),
+                           .bake = spec.has_bake(),
+                           .engine = spec.engine(),
+                           .local_image = spec.image().local_id()};
   need.exact_source = absl::c_any_of(spec.checkouts(), [](const v1::Checkout& checkout) {
     return !checkout.verbatim_tree().empty() || !checkout.attributes_digest().empty();
   });
@@ -125,7 +128,7 @@ Need Need::Of(const v1::JobSpec& spec) {
   return need;
 }
 
-std::string Need::Signature() const {
+std::string HostRequirements::Signature() const {
   std::string text =
       absl::StrCat(requirements.arch(), " ", requirements.millicpus(), " ",
                    requirements.memory_bytes(), " ", requirements.disk_bytes(), " ", container,
@@ -147,16 +150,16 @@ std::string Need::Signature() const {
   return text;
 }
 
-Room Room::Of(const v1::Host& host) {
-  Room room = {.free = {host.millicpus(), Bytes(host.memory_bytes())},
-               .disk = Bytes(host.disk_bytes())};
+FreeResources FreeResources::Of(const v1::Host& host) {
+  FreeResources room = {.free = {host.millicpus(), Bytes(host.memory_bytes())},
+                        .disk = Bytes(host.disk_bytes())};
   for (const v1::Device& device : host.devices()) {
     if (device.problem().empty()) room.devices.push_back(&device);
   }
   return room;
 }
 
-bool Room::Has(const v1::Grant& grant) const {
+bool FreeResources::Has(const v1::Grant& grant) const {
   const auto is_free = [this](const std::string& id) {
     return absl::c_any_of(devices, [&id](const v1::Device* device) { return device->id() == id; });
   };
@@ -164,7 +167,7 @@ bool Room::Has(const v1::Grant& grant) const {
          !Lacks(Bytes(grant.disk_bytes()), disk) && absl::c_all_of(grant.device_ids(), is_free);
 }
 
-void Room::Take(const v1::Grant& grant) {
+void FreeResources::Take(const v1::Grant& grant) {
   Add(free, ShareOf(grant), -1);
   disk -= Bytes(grant.disk_bytes());
   if (grant.device_ids().empty()) Add(guests, ShareOf(grant), 1);
@@ -173,7 +176,7 @@ void Room::Take(const v1::Grant& grant) {
   });
 }
 
-void Room::Give(const v1::Grant& grant, const v1::Host& host) {
+void FreeResources::Give(const v1::Grant& grant, const v1::Host& host) {
   Add(free, ShareOf(grant), 1);
   disk += Bytes(grant.disk_bytes());
   if (grant.device_ids().empty()) Add(guests, ShareOf(grant), -1);
@@ -184,7 +187,7 @@ void Room::Give(const v1::Grant& grant, const v1::Host& host) {
   }
 }
 
-void Room::Intersect(const Room& other) {
+void FreeResources::Intersect(const FreeResources& other) {
   LowerTo(free, other.free);
   disk = std::min(disk, other.disk);
   std::erase_if(devices, [&other](const v1::Device* device) {
@@ -192,7 +195,7 @@ void Room::Intersect(const Room& other) {
   });
 }
 
-void Room::LimitGuests(const Share& allowance) {
+void FreeResources::LimitGuests(const CpuMemory& allowance) {
   LowerTo(free, {allowance.millicpus - guests.millicpus, allowance.memory - guests.memory});
 }
 
@@ -205,17 +208,17 @@ bool IsLargeEnough(const v1::Host& host, const v1::Requirements& asked) {
          asked.disk_bytes() <= host.disk_bytes();
 }
 
-std::string Misfit(const Need& need, const v1::Host& host) {
+std::string WhyUnfit(const HostRequirements& need, const v1::Host& host) {
   const v1::Requirements& asked = need.requirements;
   const auto short_of = [](const std::string& wanted, const std::string& had) {
     return absl::StrCat("the job needs ", wanted, " and the host has ", had);
   };
-  if (std::string misfit = PoolMisfit(need, host); !misfit.empty()) return misfit;
+  if (std::string misfit = WhyPoolIsUnfit(need, host); !misfit.empty()) return misfit;
   if (asked.arch() != host.arch()) {
     return absl::StrCat("the job needs ", asked.arch(), " and the host is ", host.arch());
   }
   if (need.wants_devices()) {
-    if (std::string misfit = DeviceMisfit(asked.accelerator(), host); !misfit.empty())
+    if (std::string misfit = WhyDevicesAreUnfit(asked.accelerator(), host); !misfit.empty())
       return misfit;
   }
   std::vector<std::string> missing_labels;
@@ -252,7 +255,7 @@ std::string Misfit(const Need& need, const v1::Host& host) {
   return "";
 }
 
-Bytes MemoryToSetAside(const Demand& demand, Bytes host_memory) {
+Bytes MemoryToSetAside(const SizedRequest& demand, Bytes host_memory) {
   const Bytes limit(demand.need.requirements.memory_bytes());
   if (limit > Bytes()) return limit;
   const Bytes for_parallelism(demand.sizing.memory_per_job.count() *
@@ -260,7 +263,8 @@ Bytes MemoryToSetAside(const Demand& demand, Bytes host_memory) {
   return std::min(std::max(demand.sizing.memory_estimate, for_parallelism), host_memory);
 }
 
-std::optional<v1::Grant> TryGrant(const Demand& demand, const v1::Host& host, const Room& room) {
+std::optional<v1::Grant> TryGrant(const SizedRequest& demand, const v1::Host& host,
+                                  const FreeResources& room) {
   const v1::Requirements& asked = demand.need.requirements;
   const Bytes memory = MemoryToSetAside(demand, Bytes(host.memory_bytes()));
   if (asked.millicpus() > room.free.millicpus || Lacks(memory, room.free.memory) ||
@@ -284,7 +288,7 @@ std::optional<v1::Grant> TryGrant(const Demand& demand, const v1::Host& host, co
   return grant;
 }
 
-std::string Shortfall(const Demand& demand, const v1::Host& host, const Room& room) {
+std::string Shortfall(const SizedRequest& demand, const v1::Host& host, const FreeResources& room) {
   const v1::Requirements& asked = demand.need.requirements;
   std::vector<std::string> lacks;
   const auto add = [&lacks](const std::string& wanted, const std::string& free) {

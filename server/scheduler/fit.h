@@ -12,8 +12,8 @@
 namespace buildml::server {
 
 // What decides which hosts could ever run a job.
-struct Need {
-  static Need Of(const v1::JobSpec& spec);
+struct HostRequirements {
+  static HostRequirements Of(const v1::JobSpec& spec);
   // Equal for equal needs.
   std::string Signature() const;
   bool wants_engine() const { return container || engine; }
@@ -42,36 +42,36 @@ struct Sizing {
 };
 
 // What a job asks of a host. It borrows the need.
-struct Demand {
-  const Need& need;
+struct SizedRequest {
+  const HostRequirements& need;
   Sizing sizing;
 };
 
 // CPUs and memory.
-struct Share {
+struct CpuMemory {
   int64_t millicpus = 0;
   Bytes memory;
 };
 
 // What is free on a host. It points into the v1::Host it was made from.
-struct Room {
+struct FreeResources {
   // All of `host`, less its devices that are out of service.
-  static Room Of(const v1::Host& host);
+  static FreeResources Of(const v1::Host& host);
   // Whether all of the grant is free.
   bool Has(const v1::Grant& grant) const;
   void Take(const v1::Grant& grant);
   // Devices given back are the first to be granted again.
   void Give(const v1::Grant& grant, const v1::Host& host);
   // Leaves only what `other` has too.
-  void Intersect(const Room& other);
+  void Intersect(const FreeResources& other);
   // Leaves only what keeps the jobs without devices within `allowance`.
-  void LimitGuests(const Share& allowance);
+  void LimitGuests(const CpuMemory& allowance);
 
-  Share free;
+  CpuMemory free;
   Bytes disk;
   std::vector<const v1::Device*> devices;
   // Held by jobs without devices.
-  Share guests;
+  CpuMemory guests;
 };
 
 bool DeviceSuits(const v1::Device& device, const v1::AcceleratorRequest& request);
@@ -80,16 +80,17 @@ bool DeviceSuits(const v1::Device& device, const v1::AcceleratorRequest& request
 bool IsLargeEnough(const v1::Host& host, const v1::Requirements& asked);
 
 // Why `host` could not run the job even if idle and healthy. Empty if it could.
-std::string Misfit(const Need& need, const v1::Host& host);
+std::string WhyUnfit(const HostRequirements& need, const v1::Host& host);
 
 // For the job, on a host with this much in all. It is never less on a larger host.
-Bytes MemoryToSetAside(const Demand& demand, Bytes host_memory);
+Bytes MemoryToSetAside(const SizedRequest& demand, Bytes host_memory);
 
 // What the job would get out of `room`, if that is enough.
-std::optional<v1::Grant> TryGrant(const Demand& demand, const v1::Host& host, const Room& room);
+std::optional<v1::Grant> TryGrant(const SizedRequest& demand, const v1::Host& host,
+                                  const FreeResources& room);
 
 // What `room` lacks, in words. Empty when TryGrant would succeed.
-std::string Shortfall(const Demand& demand, const v1::Host& host, const Room& room);
+std::string Shortfall(const SizedRequest& demand, const v1::Host& host, const FreeResources& room);
 
 }  // namespace buildml::server
 

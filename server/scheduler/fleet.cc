@@ -40,24 +40,25 @@ Agent* Fleet::Find(const std::string& name) {
   return found == agents_.end() ? nullptr : &found->second;
 }
 
-std::vector<const Cohort*> Fleet::CohortsFor(const Need& need) const {
+std::vector<const Cohort*> Fleet::CohortsFor(const HostRequirements& need) const {
   std::vector<const Cohort*> fitting;
   for (const auto& [key, cohort] : cohorts_) {
-    if (Misfit(need, cohort.offer()).empty()) fitting.push_back(&cohort);
+    if (WhyUnfit(need, cohort.offer()).empty()) fitting.push_back(&cohort);
   }
   return fitting;
 }
 
-std::vector<const Cohort*> Fleet::CohortsServing(const Need& need) const {
+std::vector<const Cohort*> Fleet::CohortsServing(const HostRequirements& need) const {
   std::vector<const Cohort*> serving = CohortsFor(need);
   std::erase_if(serving, [&need](const Cohort* cohort) {
     const auto suits = [&need](const auto& member) { return member.second->Suits(need); };
-    return !cohort->sample().Outage(need).empty() || absl::c_none_of(cohort->members(), suits);
+    return !cohort->sample().WhyOutOfService(need).empty() ||
+           absl::c_none_of(cohort->members(), suits);
   });
   return serving;
 }
 
-bool Fleet::AnyFits(const Need& need) const {
+bool Fleet::AnyFits(const HostRequirements& need) const {
   return absl::c_any_of(CohortsFor(need), [&need](const Cohort* cohort) {
     return absl::c_any_of(cohort->members(), [&need](const auto& member) {
       return IsLargeEnough(member.second->host(), need.requirements);
@@ -71,16 +72,16 @@ absl::Span<Agent* const> Fleet::HoldersOf(const std::string& name) const {
   return found->second;
 }
 
-std::string Fleet::WhyNoHost(const Need& need) const {
+std::string Fleet::WhyNoHost(const HostRequirements& need) const {
   if (agents_.empty()) return "no agent has joined the server";
   if (!CohortsServing(need).empty()) return "";
   const bool any_fits = AnyFits(need);
   // By cause, the hosts that it rules out.
   std::map<std::string, std::vector<std::string>> causes;
   for (const auto& [name, agent] : agents_) {
-    const std::string misfit = Misfit(need, agent.host());
+    const std::string misfit = WhyUnfit(need, agent.host());
     if (misfit.empty() == any_fits)
-      causes[any_fits ? agent.Obstacle(need) : misfit].push_back(name);
+      causes[any_fits ? agent.WhyUnavailable(need) : misfit].push_back(name);
   }
   std::vector<std::string> lines;
   for (const auto& [cause, names] : causes) {
@@ -91,7 +92,7 @@ std::string Fleet::WhyNoHost(const Need& need) const {
                       absl::StrJoin(lines, "; "), ")");
 }
 
-Bytes Fleet::LargestMemory(Need need) const {
+Bytes Fleet::LargestMemory(HostRequirements need) const {
   need.requirements.clear_memory_bytes();
   Bytes largest;
   for (const Cohort* cohort : CohortsFor(need)) {
@@ -140,7 +141,7 @@ void Fleet::Disconnect(Agent& agent, absl::Time now) {
 }
 
 void Fleet::Remove(Agent& agent) {
-  BUILDML_CHECK(agent.holds.empty() && !agent.online);
+  BUILDML_CHECK(agent.allocations.empty() && !agent.online);
   const std::string name = agent.name();
   LeaveCohort(agent);
   SetHoldings(agent, {});
@@ -201,26 +202,26 @@ bool Fleet::RetireSpent() {
   return !names.empty();
 }
 
-void Fleet::AddHold(Agent& agent, const std::string& attempt_id, Hold hold) {
+void Fleet::AddAllocation(Agent& agent, const std::string& attempt_id, Allocation allocation) {
   if (agent.host().ephemeral() && !std::exchange(agent.spent, true)) {
     newly_spent_.insert(agent.name());
   }
-  if (const int devices = hold.grant.device_ids_size(); devices > 0) {
+  if (const int devices = allocation.grant.device_ids_size(); devices > 0) {
     records::AgentRecord& record = agent.record;
-    const int64_t millicpus = hold.grant.millicpus() / devices;
-    const int64_t memory = hold.grant.memory_bytes() / devices;
+    const int64_t millicpus = allocation.grant.millicpus() / devices;
+    const int64_t memory = allocation.grant.memory_bytes() / devices;
     if (millicpus > record.millicpus_per_device() || memory > record.memory_bytes_per_device()) {
       record.set_millicpus_per_device(std::max(millicpus, record.millicpus_per_device()));
       record.set_memory_bytes_per_device(std::max(memory, record.memory_bytes_per_device()));
       changed_.insert(agent.name());
     }
   }
-  agent.holds.insert_or_assign(attempt_id, std::move(hold));
+  agent.allocations.insert_or_assign(attempt_id, std::move(allocation));
   Recount(agent);
 }
 
-void Fleet::ReleaseHold(Agent& agent, const std::string& attempt_id) {
-  const auto released = agent.holds.extract(attempt_id);
+void Fleet::ReleaseAllocation(Agent& agent, const std::string& attempt_id) {
+  const auto released = agent.allocations.extract(attempt_id);
   if (released.empty()) return;
   ++last_turn_;
   for (const std::string& cache : released.mapped().caches) {
@@ -312,8 +313,8 @@ void Fleet::LeaveCohort(Agent& agent) {
 }
 
 void Fleet::Recount(Agent& agent) {
-  agent.room = Room::Of(agent.host());
-  for (const auto& [id, hold] : agent.holds) agent.room.Take(hold.grant);
+  agent.room = FreeResources::Of(agent.host());
+  for (const auto& [id, allocation] : agent.allocations) agent.room.Take(allocation.grant);
   agent.seat.cohort->Update(agent);
 }
 

@@ -29,16 +29,16 @@ class Fleet {
   const Capacity& capacity() const { return capacity_; }
   // The cohorts whose offer fits, and those of them that are in service for the need. They stay
   // valid until version() changes.
-  std::vector<const Cohort*> CohortsFor(const Need& need) const;
-  std::vector<const Cohort*> CohortsServing(const Need& need) const;
+  std::vector<const Cohort*> CohortsFor(const HostRequirements& need) const;
+  std::vector<const Cohort*> CohortsServing(const HostRequirements& need) const;
   // Whether a host fits, in service or not.
-  bool AnyFits(const Need& need) const;
+  bool AnyFits(const HostRequirements& need) const;
   // The agents that have an image or a cache, by its name in Holdings.
   absl::Span<Agent* const> HoldersOf(const std::string& name) const;
   // Why no host in service fits, in words. Empty if one does.
-  std::string WhyNoHost(const Need& need) const;
+  std::string WhyNoHost(const HostRequirements& need) const;
   // The most memory on a host that fits but for memory.
-  Bytes LargestMemory(Need need) const;
+  Bytes LargestMemory(HostRequirements need) const;
 
   // Adds a stored agent as offline, with a fresh lease.
   void Restore(const records::AgentRecord& record, absl::Time now);
@@ -52,12 +52,12 @@ class Fleet {
   void Resume(Agent& agent);
   // Says whether an ephemeral agent that has just connected has had its job.
   void SetSpent(Agent& agent, bool spent);
-  // Takes the agents that AddHold has spent out of their cohorts, which it leaves alone itself so
-  // that a pass of placement can go on. Returns whether there were any.
+  // Takes the agents that AddAllocation has spent out of their cohorts, which it leaves alone
+  // itself so that a pass of placement can go on. Returns whether there were any.
   bool RetireSpent();
 
-  void AddHold(Agent& agent, const std::string& attempt_id, Hold hold);
-  void ReleaseHold(Agent& agent, const std::string& attempt_id);
+  void AddAllocation(Agent& agent, const std::string& attempt_id, Allocation allocation);
+  void ReleaseAllocation(Agent& agent, const std::string& attempt_id);
 
   // Counts host faults, and suspends a host that has too many in a row.
   void NoteOutcome(Agent& agent, const v1::Outcome& outcome, absl::Time now);

@@ -22,7 +22,7 @@ constexpr Bytes kDownloadPerSecond = MiB(100);
 bool HasFreeCopy(const Agent& agent, const std::string& cache, absl::Time ending_by) {
   const auto copies = agent.holdings.caches.find(cache);
   if (copies == agent.holdings.caches.end()) return false;
-  return copies->second > absl::c_count_if(agent.holds, [&](const auto& entry) {
+  return copies->second > absl::c_count_if(agent.allocations, [&](const auto& entry) {
            return entry.second.expected_end > ending_by &&
                   absl::c_linear_search(entry.second.caches, cache);
          });
@@ -39,8 +39,8 @@ int64_t Freshness(const v1::JobSpec& spec, const Holdings& held) {
   int64_t latest = 0;
   for (const auto& [name, path] : spec.caches()) {
     for (const std::string& scope : {spec.scope(), std::string(kProtectedScope)}) {
-      const auto turn = held.cache_turns.find(CacheName(spec.repository(), scope, name));
-      if (turn != held.cache_turns.end()) latest = std::max(latest, turn->second);
+      const auto ctx = held.cache_turns.find(CacheName(spec.repository(), scope, name));
+      if (ctx != held.cache_turns.end()) latest = std::max(latest, ctx->second);
     }
   }
   return latest;
@@ -121,8 +121,8 @@ std::string Forecast::DescribeHoldings(const v1::JobSpec& spec) const {
 
 Timeline::Timeline(const Agent& agent, absl::Time now)
     : host_(&agent.host()), now_(now), room_(agent.room) {
-  for (const auto& [id, hold] : agent.holds) {
-    endings_.emplace(hold.expected_end, Ending{&hold.grant, hold.end_is_learned});
+  for (const auto& [id, allocation] : agent.allocations) {
+    endings_.emplace(allocation.expected_end, Ending{&allocation.grant, allocation.end_is_learned});
   }
 }
 

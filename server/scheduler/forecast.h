@@ -48,12 +48,12 @@ class Timeline {
     absl::Time start;
     v1::Grant grant;
     // What is left beside the job when it starts.
-    Room spare;
+    FreeResources spare;
     // Whether `start` rests on history alone.
     bool learned = true;
   };
   // What a job would be granted out of a room at a time.
-  using Granter = std::function<std::optional<v1::Grant>(const Room&, absl::Time)>;
+  using Granter = std::function<std::optional<v1::Grant>(const FreeResources&, absl::Time)>;
 
   // The agent must not change meanwhile.
   Timeline(const Agent& agent, absl::Time now);
@@ -72,7 +72,7 @@ class Timeline {
   };
   const v1::Host* host_;
   absl::Time now_;
-  Room room_;
+  FreeResources room_;
   std::multimap<absl::Time, Ending> endings_;
   std::list<v1::Grant> booked_;
 };

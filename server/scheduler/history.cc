@@ -69,7 +69,7 @@ void ForgetStaleLimits(const records::ExecutionPlan& plan, records::Profile& pro
 }
 
 Sizing SizeByHistory(const v1::JobSpec& spec, const records::Profile& profile, Bytes largest_memory,
-                     Need& need) {
+                     HostRequirements& need) {
   Sizing sizing = {.memory_per_job = Bytes(spec.memory_per_job_bytes()),
                    .parallelism_cap = profile.parallelism_cap()};
   const int64_t limit = need.requirements.memory_bytes();

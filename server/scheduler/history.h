@@ -27,7 +27,7 @@ void ForgetStaleLimits(const records::ExecutionPlan& plan, records::Profile& pro
 // Sizes a job by its history, which may raise the memory limit in `need`. `largest_memory` bounds
 // that, so that the job still fits a fleet that has shrunk.
 Sizing SizeByHistory(const v1::JobSpec& spec, const records::Profile& profile, Bytes largest_memory,
-                     Need& need);
+                     HostRequirements& need);
 
 // Adjusts `profile` after `attempt` ran out of memory: half the parallelism, or else twice the
 // memory. False if there is nothing left to try.

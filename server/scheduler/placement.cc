@@ -28,7 +28,7 @@ bool FaultedOn(const Execution& execution, const Agent& agent) {
   });
 }
 
-bool HasUntriedHost(const Execution& execution, const Line& line) {
+bool HasUntriedHost(const Execution& execution, const NeedQueue& line) {
   return absl::c_any_of(line.cohorts, [&](const Cohort* cohort) {
     return absl::c_any_of(cohort->members(), [&](const auto& member) {
       return !FaultedOn(execution, *member.second) && member.second->Suits(line.need);
@@ -38,7 +38,7 @@ bool HasUntriedHost(const Execution& execution, const Line& line) {
 
 // Whether the execution has a host without accelerators to wait for. A retry after a host fault
 // may have none, whatever the rest of its line has.
-bool HasPlainHost(const Execution& execution, const Line& line) {
+bool HasPlainHost(const Execution& execution, const NeedQueue& line) {
   return line.has_plain_host && absl::c_none_of(execution.record.attempts(), MetHostFault);
 }
 
@@ -55,8 +55,8 @@ RoomIndex::Amounts AmountsOf(const v1::Requirements& asked) {
 
 }  // namespace
 
-bool Placer::HasRoomFor(const Line& line) {
-  const Demand least = {.need = line.need};
+bool Placer::HasRoomFor(const NeedQueue& line) {
+  const SizedRequest least = {.need = line.need};
   const auto lacks_room = [&](const Agent& agent) {
     return !agent.Suits(line.need) || !TryGrant(least, agent.host(), agent.room);
   };
@@ -70,17 +70,17 @@ bool Placer::IsGuest(const Execution& execution, const Agent& agent) const {
          agent.HasWorkingDevices();
 }
 
-bool Placer::MayUse(const Execution& execution, const Line& line, const Agent& agent) const {
+bool Placer::MayUse(const Execution& execution, const NeedQueue& line, const Agent& agent) const {
   return agent.Suits(line.need) &&
          !(FaultedOn(execution, agent) && HasUntriedHost(execution, line));
 }
 
-std::optional<v1::Grant> Placer::Grant(const Execution& execution, const Line& line,
-                                       const Agent& agent, Room room) const {
+std::optional<v1::Grant> Placer::Grant(const Execution& execution, const NeedQueue& line,
+                                       const Agent& agent, FreeResources room) const {
   if (IsGuest(execution, agent)) {
     const bool has_others = HasPlainHost(execution, line);
-    const Share allowance = agent.GuestAllowance(has_others);
-    Room idle = Room::Of(agent.host());
+    const CpuMemory allowance = agent.GuestAllowance(has_others);
+    FreeResources idle = FreeResources::Of(agent.host());
     idle.LimitGuests(allowance);
     // A job that is too big for the allowance and has no other host must still run.
     if (has_others || TryGrant(execution.demand(), agent.host(), idle)) room.LimitGuests(allowance);
@@ -126,10 +126,10 @@ bool Placer::EndsBefore(const Forecast& forecast, const Reservation& reservation
   return forecast.learned && now_ + forecast.time <= reservation.slot.start;
 }
 
-std::optional<Placement> Placer::TryNow(const Execution& execution, const Line& line,
+std::optional<Placement> Placer::TryNow(const Execution& execution, const NeedQueue& line,
                                         Agent& agent) const {
   Placement placement = {.agent = &agent, .forecast = Forecast::Of(execution, agent)};
-  Room room = agent.room;
+  FreeResources room = agent.room;
   if (const auto found = reservations_.find(&agent); found != reservations_.end()) {
     for (const Reservation& reservation : found->second) {
       if (!Binds(reservation, execution)) continue;
@@ -144,11 +144,11 @@ std::optional<Placement> Placer::TryNow(const Execution& execution, const Line& 
 }
 
 // No host of the cohort with less than this free can take the execution.
-RoomIndex::Amounts Placer::LeastRoom(const Execution& execution, const Line& line,
+RoomIndex::Amounts Placer::LeastRoom(const Execution& execution, const NeedQueue& line,
                                      const Cohort& cohort) const {
-  const Demand demand = execution.demand();
-  const Share smallest = {cohort.offer().millicpus() / 8 * 7,
-                          Bytes(cohort.offer().memory_bytes() / 8 * 7)};
+  const SizedRequest demand = execution.demand();
+  const CpuMemory smallest = {cohort.offer().millicpus() / 8 * 7,
+                              Bytes(cohort.offer().memory_bytes() / 8 * 7)};
   const int64_t cpus = demand.need.requirements.millicpus();
   RoomIndex::Amounts least = AmountsOf(demand.need.requirements);
   const Bytes memory = MemoryToSetAside(demand, smallest.memory);
@@ -168,7 +168,7 @@ RoomIndex::Amounts Placer::LeastRoom(const Execution& execution, const Line& lin
 
 // Hosts of the line's large cohorts that have the execution's image or a cache of its. Of many,
 // each execution is given different ones.
-std::vector<Agent*> Placer::SomeHolders(const Execution& execution, const Line& line) const {
+std::vector<Agent*> Placer::SomeHolders(const Execution& execution, const NeedQueue& line) const {
   std::vector<Agent*> found;
   const auto is_large = [](const Cohort* cohort) { return cohort->members().size() > kShortlist; };
   if (absl::c_none_of(line.cohorts, is_large)) return found;
@@ -184,7 +184,7 @@ std::vector<Agent*> Placer::SomeHolders(const Execution& execution, const Line& 
   return found;
 }
 
-std::vector<const Agent*> Placer::HostsToAwait(const Execution& execution, const Line& line,
+std::vector<const Agent*> Placer::HostsToAwait(const Execution& execution, const NeedQueue& line,
                                                bool as_guest) const {
   std::vector<const Agent*> hosts;
   for (const Cohort* cohort : line.cohorts) {
@@ -201,24 +201,25 @@ std::vector<const Agent*> Placer::HostsToAwait(const Execution& execution, const
   return hosts;
 }
 
-bool Placer::MayAwait(const Execution& execution, const Line& line, const Agent& agent) const {
+bool Placer::MayAwait(const Execution& execution, const NeedQueue& line, const Agent& agent) const {
   return MayUse(execution, line, agent) && ReservationAgainst(execution, agent) == nullptr;
 }
 
-std::optional<Placement> Placer::BestNow(const Execution& execution, const Line& line) {
+std::optional<Placement> Placer::BestNow(const Execution& execution, const NeedQueue& line) {
   // Lower is better. Device jobs are packed tight, to keep whole hosts free for large ones; other
   // jobs are spread out, because they share a host's disk and network.
   const auto score = [&](const Placement& placement) {
     const Agent& agent = *placement.agent;
     const Forecast forecast = settings_.policies.prefer_warm ? placement.forecast : Forecast();
-    return std::tuple(IsGuest(execution, agent), forecast.time, -forecast.freshness,
-                      line.need.wants_devices() ? agent.room.devices.size() : agent.holds.size());
+    return std::tuple(
+        IsGuest(execution, agent), forecast.time, -forecast.freshness,
+        line.need.wants_devices() ? agent.room.devices.size() : agent.allocations.size());
   };
   std::optional<Placement> best;
   std::vector<const Agent*> with_room;
   const auto consider = [&](Agent& agent) {
     if (!MayUse(execution, line, agent)) return;
-    HoldHosts();
+    ReserveHosts();
     std::optional<Placement> placement = TryNow(execution, line, agent);
     if (!placement) return;
     with_room.push_back(&agent);
@@ -252,7 +253,7 @@ std::optional<Placement> Placer::BestNow(const Execution& execution, const Line&
   return best;
 }
 
-std::optional<Placer::Wait> Placer::WarmerSoon(const Execution& execution, const Line& line,
+std::optional<Placer::Wait> Placer::WarmerSoon(const Execution& execution, const NeedQueue& line,
                                                const Placement& instead_of) const {
   const records::Profile& profile = execution.record.profile();
   const Forecast& cold = instead_of.forecast;
@@ -272,11 +273,11 @@ std::optional<Placer::Wait> Placer::WarmerSoon(const Execution& execution, const
   }
   for (const Agent* const host : hosts) {
     const Agent& agent = *host;
-    if (agent.holds.empty()) continue;
+    if (agent.allocations.empty()) continue;
     const Forecast idle = Forecast::Of(execution, agent, absl::InfiniteFuture());
     if (now_ + idle.time >= best_end) continue;
     std::optional<Timeline::Slot> slot =
-        Timeline(agent, now_).Earliest([&](const Room& room, absl::Time at) {
+        Timeline(agent, now_).Earliest([&](const FreeResources& room, absl::Time at) {
           const bool ready = Forecast::Of(execution, agent, at).warm == idle.warm;
           return ready ? Grant(execution, line, agent, room) : std::nullopt;
         });
@@ -290,18 +291,19 @@ std::optional<Placer::Wait> Placer::WarmerSoon(const Execution& execution, const
   return best;
 }
 
-std::optional<Placer::Wait> Placer::Soonest(const Execution& execution, const Line& line) const {
+std::optional<Placer::Wait> Placer::Soonest(const Execution& execution,
+                                            const NeedQueue& line) const {
   std::optional<Wait> best;
   for (const Agent* const host : HostsToAwait(execution, line, !HasPlainHost(execution, line))) {
     const Agent& agent = *host;
     std::optional<Timeline::Slot> slot =
-        Timeline(agent, now_).Earliest([&](const Room& room, absl::Time) {
+        Timeline(agent, now_).Earliest([&](const FreeResources& room, absl::Time) {
           return Grant(execution, line, agent, room);
         });
     if (!slot) continue;
     // Among hosts whose attempts are overdue, stay with the one that has drained furthest.
-    if (!best || std::pair(slot->start, agent.holds.size()) <
-                     std::pair(best->slot.start, best->agent->holds.size())) {
+    if (!best || std::pair(slot->start, agent.allocations.size()) <
+                     std::pair(best->slot.start, best->agent->allocations.size())) {
       best = Wait{&agent, *std::move(slot)};
     }
   }
@@ -334,7 +336,7 @@ void Placer::Charge(const Execution& execution, Placement& placement) {
   }
 }
 
-Placer::Decision Placer::Decide(const Execution& execution, const Line& line) {
+Placer::Decision Placer::Decide(const Execution& execution, const NeedQueue& line) {
   if (std::optional<Placement> placement = BestNow(execution, line)) {
     std::optional<Wait> warmer;
     if (waiting_for_warmth_[&line] < kLookAhead) warmer = WarmerSoon(execution, line, *placement);
@@ -351,7 +353,7 @@ Placer::Decision Placer::Decide(const Execution& execution, const Line& line) {
   return {.line_is_stuck = !HasRoomFor(line) || ++passed_over_[&line] >= kLookAhead};
 }
 
-void Placer::HoldHosts() {
+void Placer::ReserveHosts() {
   for (const auto& [execution, line] : std::exchange(unheld_, {})) {
     if (reserving_.contains(line)) continue;
     if (std::optional<Wait> wait = Soonest(*execution, *line)) {
@@ -361,7 +363,8 @@ void Placer::HoldHosts() {
   }
 }
 
-std::string Placer::WhyNot(const Execution& execution, const Line& line, const Agent& agent) const {
+std::string Placer::WhyNot(const Execution& execution, const NeedQueue& line,
+                           const Agent& agent) const {
   if (!MayUse(execution, line, agent)) return "an earlier attempt met a host fault there";
   const auto [awaited, own] = ReservationOf(execution);
   const std::string shortfall = Shortfall(execution.demand(), agent.host(), agent.room);

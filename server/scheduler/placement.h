@@ -37,25 +37,25 @@ class Placer {
       : settings_(settings), fleet_(fleet), now_(now) {}
 
   // Whether a host has free what every execution of the line asks for.
-  static bool HasRoomFor(const Line& line);
+  static bool HasRoomFor(const NeedQueue& line);
 
   // The caller starts a placement before it asks about the next execution.
-  Decision Decide(const Execution& execution, const Line& line);
+  Decision Decide(const Execution& execution, const NeedQueue& line);
   // Chooses the hosts that are held for the executions passed over so far. Decide puts that off
   // until it matters to one that could start, so call this before asking why one did not.
-  void HoldHosts();
+  void ReserveHosts();
   // When a wait for a warm host runs out.
   absl::Time next_wake() const { return next_wake_; }
 
   // Why `agent`, which fits and is in service, does not get the execution in this pass.
-  std::string WhyNot(const Execution& execution, const Line& line, const Agent& agent) const;
+  std::string WhyNot(const Execution& execution, const NeedQueue& line, const Agent& agent) const;
   // When the host that is held for the execution should have room, if one is.
   std::optional<absl::Time> HeldStart(const Execution& execution) const;
   // Whether the execution may go to `agent`, of one of the line's cohorts, once it has room.
-  bool MayUse(const Execution& execution, const Line& line, const Agent& agent) const;
+  bool MayUse(const Execution& execution, const NeedQueue& line, const Agent& agent) const;
   // What the execution would get out of `room` on `agent`, sparing its accelerators.
-  std::optional<v1::Grant> Grant(const Execution& execution, const Line& line, const Agent& agent,
-                                 Room room) const;
+  std::optional<v1::Grant> Grant(const Execution& execution, const NeedQueue& line,
+                                 const Agent& agent, FreeResources room) const;
 
  private:
   struct Reservation {
@@ -75,17 +75,18 @@ class Placer {
   // Both are null if the execution holds no host.
   std::pair<const Agent*, const Reservation*> ReservationOf(const Execution& execution) const;
   bool EndsBefore(const Forecast& forecast, const Reservation& reservation) const;
-  std::optional<Placement> TryNow(const Execution& execution, const Line& line, Agent& agent) const;
-  RoomIndex::Amounts LeastRoom(const Execution& execution, const Line& line,
+  std::optional<Placement> TryNow(const Execution& execution, const NeedQueue& line,
+                                  Agent& agent) const;
+  RoomIndex::Amounts LeastRoom(const Execution& execution, const NeedQueue& line,
                                const Cohort& cohort) const;
-  std::vector<Agent*> SomeHolders(const Execution& execution, const Line& line) const;
-  bool MayAwait(const Execution& execution, const Line& line, const Agent& agent) const;
-  std::vector<const Agent*> HostsToAwait(const Execution& execution, const Line& line,
+  std::vector<Agent*> SomeHolders(const Execution& execution, const NeedQueue& line) const;
+  bool MayAwait(const Execution& execution, const NeedQueue& line, const Agent& agent) const;
+  std::vector<const Agent*> HostsToAwait(const Execution& execution, const NeedQueue& line,
                                          bool as_guest) const;
-  std::optional<Placement> BestNow(const Execution& execution, const Line& line);
-  std::optional<Wait> WarmerSoon(const Execution& execution, const Line& line,
+  std::optional<Placement> BestNow(const Execution& execution, const NeedQueue& line);
+  std::optional<Wait> WarmerSoon(const Execution& execution, const NeedQueue& line,
                                  const Placement& instead_of) const;
-  std::optional<Wait> Soonest(const Execution& execution, const Line& line) const;
+  std::optional<Wait> Soonest(const Execution& execution, const NeedQueue& line) const;
   void Charge(const Execution& execution, Placement& placement);
 
   const SchedulerSettings& settings_;
@@ -94,11 +95,11 @@ class Placer {
   absl::Time next_wake_ = absl::InfiniteFuture();
   std::map<const Agent*, std::vector<Reservation>> reservations_;
   // Lines that hold a host for lack of room, and how many executions of each line have waited.
-  std::set<const Line*> reserving_;
-  std::map<const Line*, int> passed_over_;
-  std::map<const Line*, int> waiting_for_warmth_;
-  // For HoldHosts, in order.
-  std::vector<std::pair<const Execution*, const Line*>> unheld_;
+  std::set<const NeedQueue*> reserving_;
+  std::map<const NeedQueue*, int> passed_over_;
+  std::map<const NeedQueue*, int> waiting_for_warmth_;
+  // For ReserveHosts, in order.
+  std::vector<std::pair<const Execution*, const NeedQueue*>> unheld_;
 };
 
 }  // namespace buildml::server

@@ -26,7 +26,7 @@ struct Prepared {
   };
   // Its image can only be found on agents, and none that fits is there to ask.
   struct AwaitsAgent {
-    Need need;
+    HostRequirements need;
   };
   struct Work {
     std::shared_ptr<const records::ExecutionPlan> plan;

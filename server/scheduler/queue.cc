@@ -18,7 +18,7 @@ bool InRankOrder::operator()(const Execution* a, const Execution* b) const {
   return key(a->record) < key(b->record);
 }
 
-std::vector<Execution*> Line::Executions() const {
+std::vector<Execution*> NeedQueue::Executions() const {
   std::vector<Execution*> all;
   for (const auto& [owner, lane] : lanes) {
     all.insert(all.end(), lane.executions.begin(), lane.executions.end());
@@ -65,7 +65,7 @@ Queue::Walk::Walk(Queue& queue, const Usage& usage, absl::Time now)
 
 // Age is counted from a lane's last turn. Counted from when its jobs were queued, a long backlog
 // would outrank everyone for as long as it lasted.
-double Queue::Walk::Credit(const Lane& lane) const {
+double Queue::Walk::Credit(const TenantQueue& lane) const {
   return std::floor(absl::FDivDuration(now_ - lane.served, settings_.ageing)) / 10;
 }
 
@@ -124,11 +124,11 @@ void Queue::Walk::SkipLine() {
   std::erase_if(cursors_, [this](const Cursor& cursor) { return cursor.line == &line(); });
 }
 
-Line& Queue::Add(Execution& execution, const Need& need, absl::Time now) {
+NeedQueue& Queue::Add(Execution& execution, const HostRequirements& need, absl::Time now) {
   const auto [entry, is_new] = lines_.try_emplace(need.Signature());
-  Line& line = entry->second;
+  NeedQueue& line = entry->second;
   if (is_new) line.need = need;
-  Lane& lane = line.lanes[{execution.spec().repository(), execution.spec().scope()}];
+  TenantQueue& lane = line.lanes[{execution.spec().repository(), execution.spec().scope()}];
   if (lane.executions.empty()) lane.served = now;
   BUILDML_CHECK(execution.lane == nullptr);
   lane.executions.insert(lane.executions.end(), &execution);
@@ -140,7 +140,7 @@ Line& Queue::Add(Execution& execution, const Need& need, absl::Time now) {
 }
 
 void Queue::Remove(Execution& execution) {
-  Lane* const lane = std::exchange(execution.lane, nullptr);
+  TenantQueue* const lane = std::exchange(execution.lane, nullptr);
   BUILDML_CHECK(lane != nullptr && lane->executions.erase(&execution) == 1);
   has_empty_lanes_ = has_empty_lanes_ || lane->executions.empty();
   --std::exchange(execution.line, nullptr)->size;

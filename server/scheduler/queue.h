@@ -22,22 +22,22 @@ struct InRankOrder {
 };
 
 // The waiting executions of one need, repository and scope.
-struct Lane {
+struct TenantQueue {
   std::set<Execution*, InRankOrder> executions;
   // When it last had a turn, or began to wait.
   absl::Time served;
 };
 
 // The waiting executions of one need.
-struct Line {
+struct NeedQueue {
   std::vector<Execution*> Executions() const;
   // When an execution that has waited since `queued` fails, if it stays without a host.
   absl::Time DeadlineOf(absl::Time queued, const SchedulerSettings& settings) const {
     return std::max(queued, problem_since) + settings.queue_deadline;
   }
 
-  Need need;
-  std::map<std::pair<std::string, std::string>, Lane> lanes;
+  HostRequirements need;
+  std::map<std::pair<std::string, std::string>, TenantQueue> lanes;
   int size = 0;
 
   // The rest is as of this version of the fleet.
@@ -85,7 +85,7 @@ class Queue {
     // Null at the end.
     Execution* Next();
     // The line of the execution last returned.
-    Line& line() const { return *last_cursor_.line; }
+    NeedQueue& line() const { return *last_cursor_.line; }
     // Leaves out the rest of that line.
     void SkipLine();
 
@@ -96,14 +96,14 @@ class Queue {
       double credit = 0;
     };
     struct Cursor {
-      Line* line;
-      const Lane* lane;
+      NeedQueue* line;
+      const TenantQueue* lane;
       std::set<Execution*, InRankOrder>::const_iterator next;
       Owner* repository;
       Owner* scope;
       double credit;
     };
-    double Credit(const Lane& lane) const;
+    double Credit(const TenantQueue& lane) const;
     Owner& OwnerOf(absl::string_view repository, absl::string_view scope);
     void CatchUp();
 
@@ -119,19 +119,19 @@ class Queue {
 
   explicit Queue(const SchedulerSettings& settings) : settings_(settings) {}
 
-  Line& Add(Execution& execution, const Need& need, absl::Time now);
+  NeedQueue& Add(Execution& execution, const HostRequirements& need, absl::Time now);
   void Remove(Execution& execution);
   // Removes an execution that has been given its turn.
   void Serve(Execution& execution, absl::Time now);
   int size() const { return size_; }
   // Drops empty lanes and lines. No Walk may be under way.
   void Tidy();
-  std::map<std::string, Line>& lines() { return lines_; }
-  const std::map<std::string, Line>& lines() const { return lines_; }
+  std::map<std::string, NeedQueue>& lines() { return lines_; }
+  const std::map<std::string, NeedQueue>& lines() const { return lines_; }
 
  private:
   const SchedulerSettings& settings_;
-  std::map<std::string, Line> lines_;
+  std::map<std::string, NeedQueue> lines_;
   int size_ = 0;
   bool has_empty_lanes_ = false;
 };

@@ -51,24 +51,24 @@ void Runs::ReviewReleaseGroups(Run& run, absl::Time now) {
 
 void Runs::ReviewReleaseGroup(Run& run, const std::vector<int>& members, absl::Time now) {
   std::vector<int> open;
-  std::optional<int> spoiler;
+  std::optional<int> blocker;
   for (const int index : members) {
     if (!HasEnded(run.state(index)) && !run.job(index).releasing()) open.push_back(index);
-    if (!spoiler && run.SpoilsReleaseGroup(index)) spoiler = index;
+    if (!blocker && run.BlocksReleaseGroup(index)) blocker = index;
   }
   if (open.empty()) return;
-  if (!spoiler) {
-    const bool ready = absl::c_all_of(open, [&run](int index) { return run.IsParked(index); });
+  if (!blocker) {
+    const bool ready = absl::c_all_of(open, [&run](int index) { return run.WaitsForGroup(index); });
     if (ready) StartReleases(run, open, now);
     return;
   }
-  const v1::Job& cause = run.job(*spoiler).job();
+  const v1::Job& cause = run.job(*blocker).job();
   const std::string reason =
       absl::StrCat("it is published together with ", DescribeEnd(cause),
                    cause.state() == v1::JOB_STATE_SKIPPED ? ": " + cause.reason() : "");
   for (const int index : open) {
     if (HasEnded(run.state(index))) continue;
-    tickets_.erase({run.id(), index});
+    request_ids_.erase({run.id(), index});
     awaiting_.erase({run.id(), index});
     run.EndJob(index, v1::JOB_STATE_SKIPPED, reason, now);
   }
@@ -83,7 +83,7 @@ void Runs::CancelRelease(JobRef job, const std::string& reason, absl::Time now) 
           : reason;
   for (const int index : run.ReleaseGroupOf(job.index)) {
     if (!run.job(index).releasing()) continue;
-    tickets_.erase({job.run, index});
+    request_ids_.erase({job.run, index});
     run.EndJob(index, v1::JOB_STATE_CANCELLED, shared, now);
   }
 }

@@ -12,7 +12,7 @@ namespace buildml::server {
 namespace {
 
 // An agent with this many attempts gets no room set aside for more that the server does not know.
-constexpr size_t kMostHoldsForStrays = 1024;
+constexpr size_t kMostAllocationsForOrphans = 1024;
 
 // What an agent says that it was granted, as far as that could be true.
 v1::Grant WithinHost(const v1::Grant& claimed, const v1::Host& host) {
@@ -49,7 +49,7 @@ v1::Attempt* FindLost(Execution& execution, const Agent& agent, const std::strin
   if (execution.ended()) return nullptr;
   for (v1::Attempt& attempt : *execution.record.mutable_attempts()) {
     if (attempt.id() == attempt_id && attempt.agent() == agent.name() && MayComeBack(attempt) &&
-        Misfit(Need::Of(execution.spec()), agent.host()).empty()) {
+        WhyUnfit(HostRequirements::Of(execution.spec()), agent.host()).empty()) {
       return &attempt;
     }
   }
@@ -69,11 +69,13 @@ Execution* Executions::Running(ExecutionId id, const Agent& agent, const std::st
 void Executions::OnReport(Agent& agent, const v1::AttemptReport& report, absl::Time now) {
   const bool ended = report.phase() == v1::ATTEMPT_PHASE_ENDED;
   // By the server's own record, so that no report can free a hold and leave its execution placed.
-  const auto hold = agent.holds.find(report.attempt_id());
+  const auto allocation = agent.allocations.find(report.attempt_id());
   Execution* const execution =
-      hold == agent.holds.end() ? nullptr : Running(hold->second.execution, agent, hold->first);
+      allocation == agent.allocations.end()
+          ? nullptr
+          : Running(allocation->second.execution, agent, allocation->first);
   if (ended) {
-    fleet_.ReleaseHold(agent, report.attempt_id());
+    fleet_.ReleaseAllocation(agent, report.attempt_id());
     fleet_.OrdersFor(agent).add_forget(report.attempt_id());
   }
   if (execution == nullptr) return OnStaleReport(agent, report, now);
@@ -109,7 +111,7 @@ void Executions::OnStaleReport(Agent& agent, const v1::AttemptReport& report, ab
   } else if (lost != nullptr && lost == &execution->latest()) {
     Readopt(*execution, agent, report, now);
   } else {
-    StopStray(agent, report, now);
+    StopOrphan(agent, report, now);
   }
 }
 
@@ -141,12 +143,13 @@ void Executions::Readopt(Execution& execution, Agent& agent, const v1::AttemptRe
 }
 
 // An attempt that nothing wants keeps its room until it has stopped.
-void Executions::StopStray(Agent& agent, const v1::AttemptReport& report, absl::Time now) {
-  if (!agent.holds.contains(report.attempt_id()) && agent.holds.size() < kMostHoldsForStrays) {
-    fleet_.AddHold(agent, report.attempt_id(),
-                   {.job = "(being stopped)",
-                    .grant = WithinHost(report.grant(), agent.host()),
-                    .expected_end = now});
+void Executions::StopOrphan(Agent& agent, const v1::AttemptReport& report, absl::Time now) {
+  if (!agent.allocations.contains(report.attempt_id()) &&
+      agent.allocations.size() < kMostAllocationsForOrphans) {
+    fleet_.AddAllocation(agent, report.attempt_id(),
+                         {.job = "(being stopped)",
+                          .grant = WithinHost(report.grant(), agent.host()),
+                          .expected_end = now});
   }
   fleet_.OrdersFor(agent).add_stop(report.attempt_id());
 }
@@ -154,16 +157,16 @@ void Executions::StopStray(Agent& agent, const v1::AttemptReport& report, absl::
 void Executions::OnUnreported(Agent& agent, const std::set<std::string>& reported, absl::Time now) {
   // The agent may be running what the server knew nothing of when it made these grants: the server
   // has had to do with a twin, or its database was restored.
-  Room room = Room::Of(agent.host());
-  for (const auto& [id, hold] : agent.holds) {
-    if (reported.contains(id)) room.Take(hold.grant);
+  FreeResources room = FreeResources::Of(agent.host());
+  for (const auto& [id, allocation] : agent.allocations) {
+    if (reported.contains(id)) room.Take(allocation.grant);
   }
-  for (const auto& [id, hold] : std::map(agent.holds)) {
+  for (const auto& [id, allocation] : std::map(agent.allocations)) {
     if (reported.contains(id)) continue;
-    const Execution* const execution = Running(hold.execution, agent, id);
+    const Execution* const execution = Running(allocation.execution, agent, id);
     if (execution != nullptr && !execution->record.stopping() &&
-        execution->latest().phase() == v1::ATTEMPT_PHASE_ASSIGNED && room.Has(hold.grant)) {
-      room.Take(hold.grant);
+        execution->latest().phase() == v1::ATTEMPT_PHASE_ASSIGNED && room.Has(allocation.grant)) {
+      room.Take(allocation.grant);
       SendStart(*execution, agent);
     } else {
       Lose(agent, id, absl::StrCat("agent ", agent.name(), " came back without the attempt"), now);
@@ -172,7 +175,8 @@ void Executions::OnUnreported(Agent& agent, const std::set<std::string>& reporte
 }
 
 void Executions::LoseAttempts(Agent& agent, const std::string& why, absl::Time now) {
-  while (!agent.holds.empty()) Lose(agent, std::string(agent.holds.begin()->first), why, now);
+  while (!agent.allocations.empty())
+    Lose(agent, std::string(agent.allocations.begin()->first), why, now);
 }
 
 void Executions::Disown(const std::string& agent) {
@@ -190,8 +194,9 @@ void Executions::Disown(const std::string& agent) {
 
 void Executions::Lose(Agent& agent, const std::string& attempt_id, const std::string& why,
                       absl::Time now) {
-  Execution* const execution = Running(agent.holds.at(attempt_id).execution, agent, attempt_id);
-  fleet_.ReleaseHold(agent, attempt_id);
+  Execution* const execution =
+      Running(agent.allocations.at(attempt_id).execution, agent, attempt_id);
+  fleet_.ReleaseAllocation(agent, attempt_id);
   if (execution != nullptr) EndAttempt(*execution, Failure(v1::FAILURE_KIND_AGENT_LOST, why), now);
 }
 

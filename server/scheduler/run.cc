@@ -54,7 +54,8 @@ Run::Run(records::RunRecord record, std::vector<records::JobRecord> jobs)
     const records::JobRecord& member = job(index);
     if (member.release_group().empty()) continue;
     release_groups_[member.release_group()].push_back(index);
-    if (state(index) == v1::JOB_STATE_QUEUED && member.has_release()) parked_.insert(index);
+    if (state(index) == v1::JOB_STATE_QUEUED && member.has_release())
+      waiting_for_group_.insert(index);
   }
   Recount();
 }
@@ -106,7 +107,7 @@ void Run::SetState(int index, v1::JobState state, const std::string& reason) {
   Count(job, 1);
   if (const std::string& group = jobs_[index].record.release_group(); !group.empty()) {
     changed_release_groups_.insert(group);
-    parked_.erase(index);
+    waiting_for_group_.erase(index);
   }
 }
 
@@ -143,20 +144,21 @@ const std::vector<int>* Run::TakeChangedReleaseGroup() {
   return &release_groups_.at(group.value());
 }
 
-bool Run::SpoilsReleaseGroup(int index) const {
+bool Run::BlocksReleaseGroup(int index) const {
   return HasEnded(state(index)) && state(index) != v1::JOB_STATE_SUCCEEDED &&
          !jobs_[index].left_out;
 }
 
-void Run::Park(int index) {
+void Run::WaitForGroup(int index) {
   SetState(index, v1::JOB_STATE_QUEUED, "waiting for the jobs that are published together with it");
-  parked_.insert(index);
+  waiting_for_group_.insert(index);
 }
 
 std::optional<int> Run::DeadlockedJob() const {
   const int open = run().counts().pending() + run().counts().running();
-  if (parked_.empty() || open != waiting_ + std::ssize(parked_)) return std::nullopt;
-  return *parked_.begin();
+  if (waiting_for_group_.empty() || open != waiting_ + std::ssize(waiting_for_group_))
+    return std::nullopt;
+  return *waiting_for_group_.begin();
 }
 
 void Run::StartRelease(int index, absl::Time now) {
@@ -194,7 +196,7 @@ bool Run::IsLeftOut(int index) const {
 
 std::vector<int> Run::UnreleasedWith(int index) const {
   std::vector<int> others = ReleaseGroupOf(index);
-  std::erase_if(others, [this](int other) { return !SpoilsReleaseGroup(other); });
+  std::erase_if(others, [this](int other) { return !BlocksReleaseGroup(other); });
   return others;
 }
 

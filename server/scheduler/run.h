@@ -59,10 +59,10 @@ class Run {
   // The jobs of a release group in which a state has changed since it was last taken, or null.
   const std::vector<int>* TakeChangedReleaseGroup();
   // Whether the job has ended in a way that keeps the rest of its group from being released.
-  bool SpoilsReleaseGroup(int index) const;
+  bool BlocksReleaseGroup(int index) const;
   // Has a job that is ready to be released wait for the rest of its group.
-  void Park(int index);
-  bool IsParked(int index) const { return parked_.contains(index); }
+  void WaitForGroup(int index);
+  bool WaitsForGroup(int index) const { return waiting_for_group_.contains(index); }
   // A parked job, if the only other jobs left are waiting for their needs.
   std::optional<int> DeadlockedJob() const;
   void StartRelease(int index, absl::Time now);
@@ -112,7 +112,7 @@ class Run {
   int preparing_ = 0;
   std::map<std::string, std::vector<int>> release_groups_;
   std::set<std::string> changed_release_groups_;
-  std::set<int> parked_;
+  std::set<int> waiting_for_group_;
   std::vector<int> ready_;
   bool changed_ = false;
   std::set<int> changed_jobs_;

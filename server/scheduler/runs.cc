@@ -35,8 +35,8 @@ const Run* Runs::Find(RunId id) const {
 }
 
 bool Runs::IsWanted(const JobOrder& order) const {
-  const auto ticket = tickets_.find(order.job);
-  return ticket != tickets_.end() && ticket->second == order.ticket;
+  const auto request_id = request_ids_.find(order.job);
+  return request_id != request_ids_.end() && request_id->second == order.request_id;
 }
 
 void Runs::Restore(Run run) {
@@ -44,7 +44,7 @@ void Runs::Restore(Run run) {
   for (int index = 0; index < added.size(); ++index) {
     const v1::Job& job = added.job(index).job();
     if (HasEnded(job.state()) || job.state() == v1::JOB_STATE_WAITING) continue;
-    if (added.job(index).releasing() || added.IsParked(index)) continue;
+    if (added.job(index).releasing() || added.WaitsForGroup(index)) continue;
     if (job.execution_id() == 0) {
       Order({added.id(), index}, prepare_);
     } else {
@@ -61,7 +61,7 @@ void Runs::Submit(Run run, absl::Time now) {
 }
 
 void Runs::OnPrepared(const Prepared& prepared, absl::Time now) {
-  if (!Redeem(prepared.order)) return;
+  if (!TakePending(prepared.order)) return;
   const JobRef job = prepared.order.job;
   Run& run = Open(job.run);
   if (!run.job(job.index).job().has_queue_time()) {
@@ -88,7 +88,7 @@ void Runs::OnPrepared(const Prepared& prepared, absl::Time now) {
 }
 
 void Runs::OnReleased(const Released& released, absl::Time now) {
-  if (!Redeem(released.order)) return;
+  if (!TakePending(released.order)) return;
   const JobRef job = released.order.job;
   Run& run = Open(job.run);
   v1::Job& shown = *run.EditJob(job.index).mutable_job();
@@ -241,17 +241,17 @@ void Runs::ReviewGroup(Run& run, absl::Time now) {
 }
 
 void Runs::Order(JobRef job, std::vector<JobOrder>& orders) {
-  tickets_[job] = ++last_ticket_;
-  orders.push_back({job, last_ticket_});
+  request_ids_[job] = ++last_request_id_;
+  orders.push_back({job, last_request_id_});
 }
 
 bool Runs::HasOrdersOut(RunId id) const {
-  const auto first = tickets_.lower_bound({id, 0});
-  return first != tickets_.end() && first->first.run == id;
+  const auto first = request_ids_.lower_bound({id, 0});
+  return first != request_ids_.end() && first->first.run == id;
 }
 
-bool Runs::Redeem(const JobOrder& order) {
-  return IsWanted(order) && tickets_.erase(order.job) != 0;
+bool Runs::TakePending(const JobOrder& order) {
+  return IsWanted(order) && request_ids_.erase(order.job) != 0;
 }
 
 void Runs::Begin(JobRef job, const Prepared::Work& work, absl::Time now) {
@@ -321,7 +321,7 @@ void Runs::Succeed(JobRef job, absl::Time now) {
   Run& run = Open(job.run);
   const records::JobRecord& record = run.job(job.index);
   if (!record.has_release()) return run.EndJob(job.index, v1::JOB_STATE_SUCCEEDED, "", now);
-  if (!record.release_group().empty()) return run.Park(job.index);
+  if (!record.release_group().empty()) return run.WaitForGroup(job.index);
   StartReleases(run, {job.index}, now);
 }
 
@@ -340,7 +340,7 @@ void Runs::Fail(JobRef job, const v1::Outcome& outcome, absl::Time now) {
 void Runs::CancelJob(JobRef job, const std::string& reason, absl::Time now) {
   Run& run = Open(job.run);
   if (HasEnded(run.state(job.index)) || !run.job(job.index).cancel_reason().empty()) return;
-  tickets_.erase(job);
+  request_ids_.erase(job);
   awaiting_.erase(job);
   if (run.job(job.index).releasing()) return CancelRelease(job, reason, now);
   const ExecutionId id{run.job(job.index).job().execution_id()};
@@ -390,8 +390,8 @@ void Runs::ReviewAwaiting(absl::Time now) {
   std::map<std::string, std::string> problems;  // By the need's signature.
   for (auto entry = awaiting_.begin(); entry != awaiting_.end();) {
     const JobRef job = entry->first;
-    if (!tickets_.contains(job)) {
-      const Need& need = entry->second.need;
+    if (!request_ids_.contains(job)) {
+      const HostRequirements& need = entry->second.need;
       const auto [known, is_new] = problems.try_emplace(need.Signature());
       if (is_new) known->second = fleet_.WhyNoHost(need);
       Await(job, known->second, now);

@@ -20,7 +20,7 @@ class Runs {
  public:
   // A job that cannot be prepared until an agent that fits it is in service.
   struct Awaiting {
-    Need need;
+    HostRequirements need;
     absl::Time deadline;
   };
 
@@ -73,7 +73,7 @@ class Runs {
   void Order(JobRef job, std::vector<JobOrder>& orders);
   bool HasOrdersOut(RunId id) const;
   // Whether the order is still wanted. It is wanted only once.
-  bool Redeem(const JobOrder& order);
+  bool TakePending(const JobOrder& order);
   void Begin(JobRef job, const Prepared::Work& work, absl::Time now);
   void Follow(JobRef job, const Execution& execution, absl::Time now);
   void Succeed(JobRef job, absl::Time now);
@@ -98,8 +98,8 @@ class Runs {
   std::map<GroupKey, Group> groups_;
   absl::flat_hash_map<ExecutionId, std::set<JobRef>> subscribers_;
   // The ticket of each job whose JobOrder is out.
-  std::map<JobRef, int64_t> tickets_;
-  int64_t last_ticket_ = 0;
+  std::map<JobRef, int64_t> request_ids_;
+  int64_t last_request_id_ = 0;
   std::map<JobRef, Awaiting> awaiting_;
   int64_t awaiting_fleet_version_ = -1;
   absl::Time next_deadline_ = absl::InfiniteFuture();

@@ -83,7 +83,7 @@ absl::Status Scheduler::CheckGreeting(const v1::AttachRequest& message,
                                                  " is connected; give this one its own --name"));
   }
   // If it is the same agent after all, the other stream is dead and will soon be found so.
-  for (const auto& [id, hold] : known->holds) {
+  for (const auto& [id, allocation] : known->allocations) {
     if (reported.contains(id)) continue;
     return absl::AlreadyExistsError(absl::StrCat(
         "an agent named ", hello.name(),
@@ -113,7 +113,8 @@ absl::Status Scheduler::OnAttach(const v1::AttachRequest& message, absl::Time no
   welcome.set_program_version(ProgramVersion());
   OnAgentMessage(agent.name(), message, now);
   executions_.OnUnreported(agent, reported, now);
-  fleet_.SetSpent(agent, agent.host().ephemeral() && !(reported.empty() && agent.holds.empty()));
+  fleet_.SetSpent(agent,
+                  agent.host().ephemeral() && !(reported.empty() && agent.allocations.empty()));
   runs_.Settle(now);
   return absl::OkStatus();
 }
@@ -133,14 +134,19 @@ void Scheduler::OnAgentMessage(const std::string& agent, const v1::AttachRequest
 void Scheduler::OnDetach(const std::string& agent, absl::Time now) {
   Agent& gone = *fleet_.Find(agent);
   fleet_.Disconnect(gone, now);
-  if (!gone.spent || !gone.holds.empty()) return;
+  if (!gone.spent || !gone.allocations.empty()) return;
   executions_.Disown(agent);
   fleet_.Remove(gone);
   runs_.Settle(now);
 }
 
-void Scheduler::Tell(const Agent& agent, const v1::AttachResponse& message) {
-  fleet_.OrdersFor(agent).MergeFrom(message);
+absl::Status Scheduler::Tell(const std::string& agent, const v1::AttachResponse& message) {
+  const Agent* const found = fleet_.Find(agent);
+  if (found == nullptr || !found->online) {
+    return absl::UnavailableError("agent " + agent + " is not connected");
+  }
+  fleet_.OrdersFor(*found).MergeFrom(message);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Agent*> Scheduler::FindAgent(const std::string& name) {

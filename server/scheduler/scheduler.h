@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/scheduler/api.h"
 #include "server/scheduler/runs.h"
 
 namespace buildml::server {
@@ -22,35 +23,40 @@ struct StoredState {
   ExecutionId last_execution{};
 };
 
-class Scheduler {
+class Scheduler final : public SchedulerApi {
  public:
   Scheduler(const SchedulerSettings& settings, Executions::IdMaker new_attempt_id,
             StoredState stored, absl::Time now);
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
 
-  // The run has a new id, and all its jobs are WAITING.
-  void Submit(Run run, absl::Time now);
-  void OnPrepared(const Prepared& prepared, absl::Time now);
-  void OnReleased(const Released& released, absl::Time now);
-  // Whether an answer to the order would still count.
-  bool IsWanted(const JobOrder& order) const { return runs_.IsWanted(order); }
-  // See Runs for these two.
+  void Submit(Run run, absl::Time now) override;
+  void OnPrepared(const Prepared& prepared, absl::Time now) override;
+  void OnReleased(const Released& released, absl::Time now) override;
+  bool IsWanted(const JobOrder& order) const override { return runs_.IsWanted(order); }
   void Cancel(RunId id, const std::vector<int>& jobs, absl::Time now,
-              const std::string& reason = "cancelled on request");
+              const std::string& reason = "cancelled on request") override;
   absl::Status Retry(Run stored, std::vector<int> jobs, const std::set<int>& expired,
-                     absl::Time now);
+                     absl::Time now) override;
+  const std::map<RunId, Run>& runs() const override { return runs_.runs(); }
+  std::optional<RunId> Builder(const records::ExecutionPlan& plan) override;
+  std::optional<v1::QueueExplanation> ExplainQueue(JobRef job, absl::Time now) override;
+  std::vector<v1::Demand> ListDemand() const override;
+  std::optional<RunningAttempt> FindRunning(const std::string& attempt_id) const override;
 
-  // The first message of an agent's stream. A refused agent changes nothing.
-  absl::Status OnAttach(const v1::AttachRequest& message, absl::Time now);
-  // A later message, from an agent that is attached.
-  void OnAgentMessage(const std::string& agent, const v1::AttachRequest& message, absl::Time now);
-  void OnDetach(const std::string& agent, absl::Time now);
-  // Adds to what a connected agent is sent with this batch.
-  void Tell(const Agent& agent, const v1::AttachResponse& message);
-  absl::StatusOr<v1::Agent> DrainAgent(const std::string& name, const std::string& reason);
-  absl::StatusOr<v1::Agent> ResumeAgent(const std::string& name);
-  absl::Status RemoveAgent(const std::string& name, absl::Time now);
+  absl::Status OnAttach(const v1::AttachRequest& message, absl::Time now) override;
+  void OnAgentMessage(const std::string& agent, const v1::AttachRequest& message,
+                      absl::Time now) override;
+  void OnDetach(const std::string& agent, absl::Time now) override;
+  absl::Status Tell(const std::string& agent, const v1::AttachResponse& message) override;
+  absl::StatusOr<v1::Agent> DrainAgent(const std::string& name, const std::string& reason) override;
+  absl::StatusOr<v1::Agent> ResumeAgent(const std::string& name) override;
+  absl::Status RemoveAgent(const std::string& name, absl::Time now) override;
+  std::vector<v1::Agent> ListAgents(const std::string& after, int64_t most) const override;
+  std::string WhyNoAgentFits(const HostRequirements& need) const override;
+  std::vector<std::string> AgentsReadyFor(const HostRequirements& need) const override;
+  ImagesOnAgents FindImage(const HostRequirements& need,
+                           const ImageReference& image) const override;
 
   // Acts on the passing of time and places what can start. Call it after each batch of events,
   // and at NextWake.
@@ -60,16 +66,6 @@ class Scheduler {
   Changes TakeChanges();
 
   const Fleet& fleet() const { return fleet_; }
-  const std::map<RunId, Run>& runs() const { return runs_.runs(); }
-  // The run that started the build that a job with this plan would join.
-  std::optional<RunId> Builder(const records::ExecutionPlan& plan);
-  // Nothing if the job is not waiting for a host.
-  std::optional<v1::QueueExplanation> ExplainQueue(JobRef job, absl::Time now);
-  std::vector<v1::Demand> ListDemand() const;
-  // The execution whose latest attempt this is, while it is under way; otherwise null.
-  const Execution* FindAttempt(const std::string& attempt_id) const {
-    return executions_.FindAttempt(attempt_id);
-  }
 
  private:
   absl::Status CheckGreeting(const v1::AttachRequest& message,

@@ -8,7 +8,7 @@
 #include <optional>
 #include <string>
 
-#include "agent/conduct/course.h"
+#include "agent/logic/attempt_state_machine.h"
 #include "tests/faults/state_folder.h"
 
 namespace buildml::faults {

@@ -8,9 +8,9 @@
 #include <memory>
 #include <string>
 
-#include "agent/conduct/redial.h"
-#include "agent/conduct/roster.h"
-#include "agent/link/outbox.h"
+#include "agent/connection/report_queue.h"
+#include "agent/logic/attempt_set.h"
+#include "agent/logic/reconnect_policy.h"
 #include "tests/faults/attempt.h"
 #include "tests/faults/server.h"
 

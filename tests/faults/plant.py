@@ -42,13 +42,13 @@ BUGS = [
     ),
     Bug(
         "the scheduler's memory is kept after a failed commit",
-        "server/store/state_keeper.cc",
+        "server/loop/persistent_scheduler.cc",
         "    scheduler_.reset();\n",
         "",
     ),
     Bug(
         "a restarted agent launches a job again unless it has a result",
-        "agent/conduct/course.cc",
+        "agent/logic/attempt_state_machine.cc",
         "launched_ = traces.launched;",
         "launched_ = traces.has_result;",
     ),

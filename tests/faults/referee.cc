@@ -5,8 +5,8 @@
 #include "absl/algorithm/container.h"
 #include "common/api/terms.h"
 #include "server/scheduler/pools.h"
-#include "server/store/runs.h"
-#include "server/store/state.h"
+#include "server/storage/db/runs.h"
+#include "server/storage/db/state.h"
 
 namespace buildml::faults {
 

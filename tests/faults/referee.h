@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "server/scheduler/changes.h"
-#include "server/store/database.h"
+#include "server/storage/db/database.h"
 #include "tests/faults/world.h"
 
 namespace buildml::faults {
@@ -45,7 +45,7 @@ class Referee {
 
  private:
   // What the database must hold.
-  struct Ledger {
+  struct SentFiles {
     std::map<std::string, server::RunId> acknowledged;
     std::set<int64_t> ended_executions;
   };
@@ -56,8 +56,8 @@ class Referee {
 
   World& world_;
   const absl::Duration lease_;
-  Ledger ledger_;
-  Ledger copied_;
+  SentFiles ledger_;
+  SentFiles copied_;
   bool restored_ = false;
   absl::Time awake_since_;
   // When each agent's latest stream ended.

@@ -5,15 +5,15 @@
 
 #include "common/api/terms.h"
 #include "common/api/times.h"
-#include "server/store/migrate.h"
-#include "server/store/results.h"
-#include "server/store/runs.h"
+#include "server/storage/db/migrate.h"
+#include "server/storage/db/results.h"
+#include "server/storage/db/runs.h"
 
 namespace buildml::faults {
 namespace {
 
 using server::Database;
-using server::Turn;
+using server::LoopContext;
 
 template <typename Value>
 Value Checked(absl::StatusOr<Value> value) {
@@ -22,16 +22,16 @@ Value Checked(absl::StatusOr<Value> value) {
 }
 
 // As SubmitRun does it, in the loop's turn.
-absl::StatusOr<server::RunId> SubmitOnce(Turn& turn, const Pipeline& pipeline) {
+absl::StatusOr<server::RunId> SubmitOnce(LoopContext& ctx, const Pipeline& pipeline) {
   const server::Idempotency claim = {.key = pipeline.name()};
   ASSIGN_OR_RETURN(const std::optional<v1::Run> earlier,
-                   server::FindSubmission(turn.database, claim));
+                   server::FindSubmission(ctx.database, claim));
   if (earlier) return server::RunId{earlier->id()};
   records::RunRecord record = pipeline.run;
-  RETURN_IF_ERROR(server::ReserveRun(turn.database, {}, claim, *record.mutable_run()));
-  *record.mutable_run()->mutable_create_time() = ToProto(turn.now);
+  RETURN_IF_ERROR(server::ReserveRun(ctx.database, {}, claim, *record.mutable_run()));
+  *record.mutable_run()->mutable_create_time() = ToProto(ctx.now);
   const server::RunId id{record.run().id()};
-  turn.scheduler.Submit(server::Run(std::move(record), pipeline.jobs), turn.now);
+  ctx.scheduler.Submit(server::Run(std::move(record), pipeline.jobs), ctx.now);
   return id;
 }
 
@@ -51,11 +51,11 @@ Server::Server(World& world, Referee& referee, const server::SchedulerSettings& 
 void Server::Start() {
   if (process_ != nullptr) return;
   world_.Note("the server starts");
-  process_ = std::make_unique<Process>(
-      Process{{settings_, *database_, [this] { return absl::StrCat("a", ++last_attempt_); }},
-              server::Switchboard([this](const std::string& agent, const auto&, bool attached) {
-                referee_.OnAttachment(agent, attached);
-              })});
+  process_ = std::make_unique<Process>(Process{
+      {settings_, *database_, [this] { return absl::StrCat("a", ++last_attempt_); }},
+      server::AgentStreamTable([this](const std::string& agent, const auto&, bool attached) {
+        referee_.OnAttachment(agent, attached);
+      })});
   BUILDML_CHECK(process_->keeper.Load(world_.now()).ok());
   frozen_until_ = world_.now();
   referee_.OnServerAwake();
@@ -68,8 +68,8 @@ std::shared_ptr<Wire> Server::Accept() {
   wire->at_server.receive = [this, raw = wire.get()](const v1::AttachRequest& message) {
     const std::shared_ptr<Wire> stream = raw->shared_from_this();
     Post(
-        [this, stream, message](Turn& turn) {
-          return process_->switchboard.OnMessage(turn.scheduler, stream, message, turn.now);
+        [this, stream, message](LoopContext& ctx) {
+          return process_->switchboard.OnMessage(ctx.scheduler, stream, message, ctx.now);
         },
         false,
         [stream](const absl::Status& status) {
@@ -78,8 +78,8 @@ std::shared_ptr<Wire> Server::Accept() {
   };
   wire->at_server.ended = [this, raw = wire.get()] {
     Post(
-        [this, stream = raw->shared_from_this()](Turn& turn) {
-          process_->switchboard.OnClosed(turn.scheduler, stream, turn.now);
+        [this, stream = raw->shared_from_this()](LoopContext& ctx) {
+          process_->switchboard.OnClosed(ctx.scheduler, stream, ctx.now);
           return absl::OkStatus();
         },
         false);
@@ -90,8 +90,8 @@ std::shared_ptr<Wire> Server::Accept() {
 void Server::Submit(const Pipeline& pipeline) {
   const auto id = std::make_shared<server::RunId>();
   Post(
-      [id, &pipeline](Turn& turn) -> absl::Status {
-        ASSIGN_OR_RETURN(*id, SubmitOnce(turn, pipeline));
+      [id, &pipeline](LoopContext& ctx) -> absl::Status {
+        ASSIGN_OR_RETURN(*id, SubmitOnce(ctx, pipeline));
         return absl::OkStatus();
       },
       true,
@@ -106,8 +106,8 @@ void Server::Submit(const Pipeline& pipeline) {
 void Server::Cancel(server::RunId run, const std::vector<int>& jobs) {
   world_.Note("run ", Raw(run), jobs.empty() ? "" : "'s first job", " is cancelled");
   Post(
-      [run, jobs](Turn& turn) {
-        turn.scheduler.Cancel(run, jobs, turn.now);
+      [run, jobs](LoopContext& ctx) {
+        ctx.scheduler.Cancel(run, jobs, ctx.now);
         return absl::OkStatus();
       },
       true);
@@ -116,9 +116,9 @@ void Server::Cancel(server::RunId run, const std::vector<int>& jobs) {
 void Server::Retry(server::RunId run) {
   world_.Note("run ", Raw(run), " is retried");
   Post(
-      [run](Turn& turn) -> absl::Status {
-        ASSIGN_OR_RETURN(server::Run stored, server::LoadRun(turn.database, run));
-        return turn.scheduler.Retry(std::move(stored), {}, {}, turn.now);
+      [run](LoopContext& ctx) -> absl::Status {
+        ASSIGN_OR_RETURN(server::Run stored, server::LoadRun(ctx.database, run));
+        return ctx.scheduler.Retry(std::move(stored), {}, {}, ctx.now);
       },
       true);
 }
@@ -171,14 +171,14 @@ void Server::RestoreFromCopy(absl::Duration lag) {
 
 bool Server::HoldsNothing() {
   bool is_empty = true;
-  std::vector<server::StateKeeper::Step> look = {{[&is_empty](Turn& turn) {
-    for (const auto& [name, agent] : turn.scheduler.fleet().agents()) {
-      is_empty = is_empty && agent.holds.empty();
+  std::vector<server::PersistentScheduler::Step> look = {{[&is_empty](LoopContext& ctx) {
+    for (const auto& [name, agent] : ctx.scheduler.fleet().agents()) {
+      is_empty = is_empty && agent.allocations.empty();
     }
     return absl::OkStatus();
   }}};
-  Checked(process_->keeper.Run(look, world_.now(),
-                               [](Turn&, const server::Changes&) { return absl::OkStatus(); }));
+  Checked(process_->keeper.Run(
+      look, world_.now(), [](LoopContext&, const server::Changes&) { return absl::OkStatus(); }));
   return is_empty;
 }
 
@@ -208,7 +208,7 @@ void Server::RunBatch() {
   if (std::exchange(process_->needs_loading, false)) referee_.OnServerAwake();
   const absl::StatusOr<std::vector<server::Changes>> decided =
       process_->keeper.Run(process_->steps, world_.now(),
-                           [this](Turn&, const server::Changes&) { return SpoilCommit(); });
+                           [this](LoopContext&, const server::Changes&) { return SpoilCommit(); });
   if (decided.ok()) {
     for (const server::Changes& changes : *decided) referee_.OnCommitted(changes, *database_);
     if (doom_ && !decided->empty()) return Crash(*std::exchange(doom_, std::nullopt));
@@ -224,7 +224,7 @@ void Server::RunBatch() {
     process_->switchboard.CloseAll(decided.status());
     WakeBy(world_.now() + absl::Seconds(1));
   }
-  const std::vector<server::StateKeeper::Step> steps = std::exchange(process_->steps, {});
+  const std::vector<server::PersistentScheduler::Step> steps = std::exchange(process_->steps, {});
   const std::vector<Done> callers = std::exchange(process_->callers, {});
   for (size_t index = 0; index < steps.size(); ++index) {
     if (callers[index]) callers[index](decided.ok() ? steps[index].status : decided.status());
@@ -253,18 +253,18 @@ void Server::Answer(Event event) {
 }
 
 void Server::Prepare(const server::JobOrder& order) {
-  Answer([this, order](Turn& turn) -> absl::Status {
-    const auto run = turn.scheduler.runs().find(order.job.run);
-    if (run == turn.scheduler.runs().end()) return absl::OkStatus();
+  Answer([this, order](LoopContext& ctx) -> absl::Status {
+    const auto run = ctx.scheduler.runs().find(order.job.run);
+    if (run == ctx.scheduler.runs().end()) return absl::OkStatus();
     const Pipeline& pipeline = pipelines_.at(std::stoul(run->second.run().commit()));
     server::Prepared prepared = {order, pipeline.answers.at(order.job.index)};
     if (auto* const work = std::get_if<server::Prepared::Work>(&prepared.answer)) {
       ASSIGN_OR_RETURN(
           const std::vector<server::ExecutionId> results,
-          server::FindResults(turn.database, work->plan->key(), work->plan->spec().scope()));
+          server::FindResults(ctx.database, work->plan->key(), work->plan->spec().scope()));
       if (!results.empty()) work->result = results.front();
     }
-    turn.scheduler.OnPrepared(prepared, turn.now);
+    ctx.scheduler.OnPrepared(prepared, ctx.now);
     return absl::OkStatus();
   });
 }
@@ -272,9 +272,9 @@ void Server::Prepare(const server::JobOrder& order) {
 void Server::Release(const std::vector<server::JobOrder>& orders) {
   const v1::Outcome outcome =
       world_.OneIn(6) ? Failure(v1::FAILURE_KIND_PUBLISH, "") : v1::Outcome();
-  Answer([orders, outcome](Turn& turn) {
+  Answer([orders, outcome](LoopContext& ctx) {
     for (const server::JobOrder& order : orders) {
-      turn.scheduler.OnReleased({.order = order, .outcome = outcome}, turn.now);
+      ctx.scheduler.OnReleased({.order = order, .outcome = outcome}, ctx.now);
     }
     return absl::OkStatus();
   });

@@ -9,7 +9,7 @@
 #include <optional>
 #include <vector>
 
-#include "server/store/state_keeper.h"
+#include "server/loop/persistent_scheduler.h"
 #include "tests/faults/referee.h"
 #include "tests/faults/wire.h"
 #include "tests/faults/workload.h"
@@ -45,14 +45,14 @@ class Server {
   server::Database& database() { return *database_; }
 
  private:
-  using Event = std::function<absl::Status(server::Turn&)>;
+  using Event = std::function<absl::Status(server::LoopContext&)>;
   using Done = std::function<void(const absl::Status&)>;
 
   // What a crash takes with it.
   struct Process {
-    server::StateKeeper keeper;
-    server::Switchboard switchboard;
-    std::vector<server::StateKeeper::Step> steps;
+    server::PersistentScheduler keeper;
+    server::AgentStreamTable switchboard;
+    std::vector<server::PersistentScheduler::Step> steps;
     std::vector<Done> callers;
     std::vector<std::shared_ptr<Wire>> wires;
     absl::Time next_batch = absl::InfiniteFuture();

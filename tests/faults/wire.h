@@ -6,7 +6,7 @@
 #include <functional>
 #include <memory>
 
-#include "server/scheduler/switchboard.h"
+#include "server/agents/stream_table.h"
 #include "tests/faults/world.h"
 
 namespace buildml::faults {

@@ -1,5 +1,5 @@
-buildml_library(fuzz_targets targets agent_runners common_pipeline common_provenance server_webhooks
-  server_bake wheel_samples)
+buildml_library(fuzz_targets targets agent_runners common_pipeline common_provenance server_forge_webhooks
+  server_plan_bake wheel_samples)
 buildml_test(fuzz_test test fuzz_targets)
 
 # Only clang has libFuzzer's main(). Every build compiles the rest, so that it cannot rot.
@@ -7,7 +7,7 @@ add_library(fuzz_entry OBJECT main.cc)
 buildml_link(fuzz_entry fuzz_targets)
 if(BUILDML_SANITIZERS MATCHES "fuzzer-no-link")
   # clang 14 cannot instrument Asio's coroutines for these.
-  target_compile_options(server_http PRIVATE -fno-sanitize=function,fuzzer-no-link)
+  target_compile_options(common_http_server PRIVATE -fno-sanitize=function,fuzzer-no-link)
   add_executable(buildml-fuzz)
   target_link_libraries(buildml-fuzz PRIVATE fuzz_entry)
   target_link_options(buildml-fuzz PRIVATE -fsanitize=fuzzer)

@@ -1,2 +1,2 @@
 add_executable(buildml-scale main.cc)
-buildml_link(buildml-scale server_store)
+buildml_link(buildml-scale server_loop)

@@ -14,10 +14,10 @@
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/digest.h"
-#include "server/store/migrate.h"
-#include "server/store/results.h"
-#include "server/store/runs.h"
-#include "server/store/state_keeper.h"
+#include "server/loop/persistent_scheduler.h"
+#include "server/storage/db/migrate.h"
+#include "server/storage/db/results.h"
+#include "server/storage/db/runs.h"
 
 namespace buildml::server {
 namespace {
@@ -96,7 +96,7 @@ class Bench {
       host.set_millicpus(int64_t{kCpusPerHost} * 1000);
       host.set_memory_bytes(GiB(16).count() - int64_t{number} * 4096);
       RETURN_IF_ERROR(
-          Tell([&](Turn& turn) { return turn.scheduler.OnAttach(greeting, turn.now); }));
+          Tell([&](LoopContext& ctx) { return ctx.scheduler.OnAttach(greeting, ctx.now); }));
     }
     return Commit();
   }
@@ -118,8 +118,8 @@ class Bench {
       v1::AttachRequest message;
       *message.add_attempts() = running_.front().second;
       message.mutable_attempts(0)->set_phase(v1::ATTEMPT_PHASE_ENDED);
-      RETURN_IF_ERROR(Tell([agent = Pop(), message](Turn& turn) {
-        turn.scheduler.OnAgentMessage(agent, message, turn.now);
+      RETURN_IF_ERROR(Tell([agent = Pop(), message](LoopContext& ctx) {
+        ctx.scheduler.OnAgentMessage(agent, message, ctx.now);
         return absl::OkStatus();
       }));
     }
@@ -127,20 +127,20 @@ class Bench {
   }
 
  private:
-  static absl::Status SubmitRun(Turn& turn) {
+  static absl::Status SubmitRun(LoopContext& ctx) {
     records::RunRecord record;
     v1::Run& run = *record.mutable_run();
     run.set_repository("repo");
-    RETURN_IF_ERROR(ReserveRun(turn.database, {}, {}, run));
+    RETURN_IF_ERROR(ReserveRun(ctx.database, {}, {}, run));
     run.set_scope(absl::StrCat("refs/heads/", run.id() % 10));
-    *run.mutable_create_time() = ToProto(turn.now);
+    *run.mutable_create_time() = ToProto(ctx.now);
     std::vector<records::JobRecord> jobs(kJobsPerRun);
     for (int index = 0; index < kJobsPerRun; ++index) {
       jobs[index].mutable_job()->set_index(index);
       jobs[index].mutable_job()->set_name(absl::StrCat("build[cell=", index, "]"));
       jobs[index].mutable_job()->set_state(v1::JOB_STATE_WAITING);
     }
-    turn.scheduler.Submit(Run(std::move(record), std::move(jobs)), turn.now);
+    ctx.scheduler.Submit(Run(std::move(record), std::move(jobs)), ctx.now);
     return absl::OkStatus();
   }
 
@@ -150,17 +150,17 @@ class Bench {
     return agent;
   }
 
-  absl::Status Tell(std::function<absl::Status(Turn&)> event) {
+  absl::Status Tell(std::function<absl::Status(LoopContext&)> event) {
     steps_.push_back({std::move(event), false});
     return steps_.size() < kBatch ? absl::OkStatus() : Commit();
   }
 
   absl::Status Commit() {
-    std::vector<StateKeeper::Step> steps = std::exchange(steps_, {});
-    ASSIGN_OR_RETURN(
-        const std::vector<Changes> decided,
-        keeper_->Run(steps, absl::Now(), [](Turn&, const Changes&) { return absl::OkStatus(); }));
-    for (const StateKeeper::Step& step : steps) RETURN_IF_ERROR(step.status);
+    std::vector<PersistentScheduler::Step> steps = std::exchange(steps_, {});
+    ASSIGN_OR_RETURN(const std::vector<Changes> decided,
+                     keeper_->Run(steps, absl::Now(),
+                                  [](LoopContext&, const Changes&) { return absl::OkStatus(); }));
+    for (const PersistentScheduler::Step& step : steps) RETURN_IF_ERROR(step.status);
     for (const Changes& changes : decided) Act(changes);
     return absl::OkStatus();
   }
@@ -174,10 +174,10 @@ class Bench {
       }
     }
     if (changes.prepare.empty()) return;
-    steps_.push_back({[orders = changes.prepare](Turn& turn) {
+    steps_.push_back({[orders = changes.prepare](LoopContext& ctx) {
       for (const JobOrder& order : orders) {
-        const v1::Run& run = turn.scheduler.runs().at(order.job.run).run();
-        turn.scheduler.OnPrepared({order, WorkFor(run, order.job.index)}, turn.now);
+        const v1::Run& run = ctx.scheduler.runs().at(order.job.run).run();
+        ctx.scheduler.OnPrepared({order, WorkFor(run, order.job.index)}, ctx.now);
       }
       return absl::OkStatus();
     }});
@@ -185,8 +185,8 @@ class Bench {
 
   Database& database_;
   const int agents_;
-  std::optional<StateKeeper> keeper_;
-  std::vector<StateKeeper::Step> steps_;
+  std::optional<PersistentScheduler> keeper_;
+  std::vector<PersistentScheduler::Step> steps_;
   // With each agent's name, oldest first.
   std::deque<std::pair<std::string, v1::AttemptReport>> running_;
 };

@@ -1,18 +1,16 @@
-buildml_test(server_bake_test bake server_bake)
-buildml_test(server_scheduler_test scheduler server_scheduler)
-buildml_test(server_artifacts_test artifacts server_artifacts)
-buildml_test(server_admin_test admin server_admin)
-buildml_test(server_metrics_test metrics server_monitor)
-buildml_test(server_http_test http server_http common_http)
-buildml_test(server_access_test access server_access)
-buildml_test(server_web_test web server_web)
-buildml_test(server_rpc_test rpc server_rpc)
-buildml_test(server_settings_test settings server_settings)
-buildml_test(server_provenance_test provenance server_provenance)
-buildml_test(server_grants_test grants server_grants)
-buildml_test(server_index_test index server_index)
-buildml_test(server_publish_test publish server_publish)
-buildml_test(server_plan_test plan server_plan)
-buildml_test(server_source_test source server_source)
-buildml_test(server_triggers_test triggers server_triggers)
-buildml_test(server_store_test store server_store)
+# A test program for each folder, which links the library of the same folder of server/.
+foreach(folder IN ITEMS
+    access/auth access/policy
+    api/grpc api/web
+    forge/triggers
+    main maintenance
+    plan/bake plan/jobs
+    publish/destinations publish/index
+    runs/provenance
+    scheduler
+    storage/blobs storage/db storage/git
+)
+  string(REPLACE "/" "_" library server_${folder})
+  buildml_test(${library}_test ${folder} ${library})
+endforeach()
+buildml_test(server_api_metrics_test api/metrics server_api_health)

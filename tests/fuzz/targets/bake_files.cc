@@ -1,5 +1,5 @@
 #include "common/base/status.h"
-#include "server/bake/declarations.h"
+#include "server/plan/bake/declarations.h"
 #include "tests/fuzz/targets/targets.h"
 
 namespace buildml::fuzz {

@@ -4,7 +4,7 @@
 #include "absl/strings/str_split.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
-#include "server/webhooks/webhook.h"
+#include "server/forge/webhooks/webhook.h"
 #include "tests/fuzz/targets/targets.h"
 
 namespace buildml::fuzz {

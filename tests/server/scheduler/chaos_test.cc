@@ -142,7 +142,7 @@ class Chaos : Rig {
 
   // Judged by what the agent was told, not by the scheduler's own books.
   static void CheckGrants(const FakeAgent& agent) {
-    Share used;
+    CpuMemory used;
     std::set<std::string> devices;
     for (const auto& [id, attempt] : agent.attempts) {
       if (attempt.outcome) continue;

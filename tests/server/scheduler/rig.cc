@@ -334,7 +334,7 @@ Prepared::Answer Rig::Evaluate(JobRef job) {
   }
   auto plan = std::make_shared<records::ExecutionPlan>();
   *plan->mutable_spec() = SpecOf(def, run.record.run());
-  const Need need = Need::Of(plan->spec());
+  const HostRequirements need = HostRequirements::Of(plan->spec());
   if (def.asks_agent && !scheduler_->fleet().WhyNoHost(need).empty()) {
     return Prepared::AwaitsAgent{need};
   }

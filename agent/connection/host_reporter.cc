@@ -1,0 +1,211 @@
+#include "agent/connection/host_reporter.h"
+
+#include <chrono>
+
+#include "absl/strings/str_cat.h"
+#include "common/base/log.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+
+namespace buildml::agent {
+namespace {
+
+constexpr size_t kReportedBlobs = 1024;
+// Longer, and a hung engine could cost running jobs their leases.
+constexpr std::chrono::seconds kFirstCheckWait(5);
+
+}  // namespace
+
+HostReporter::HostReporter(const Settings& settings, HostMonitor monitor, Engine* engine,
+                           Builder* builder, Stores& stores, Outbox& outbox)
+    : ephemeral_(settings.ephemeral),
+      engine_(engine),
+      builder_(builder),
+      stores_(stores),
+      outbox_(outbox),
+      monitor_(std::move(monitor)),
+      allow_host_jobs_(settings.allow_host_jobs),
+      engine_problem_(engine == nullptr ? "" : engine->name() + " has not answered yet"),
+      checker_(settings.interval, [this] { CheckAll(); }),
+      lister_(absl::InfiniteDuration(), [this] { AnswerImages(); }) {
+  const std::future<void> checked = first_check_.get_future();
+  checker_.Request();
+  InspectAndPost({}, {});
+  checked.wait_for(kFirstCheckWait);
+}
+
+void HostReporter::RequestImages(int64_t token) {
+  images_token_ = token;
+  lister_.Request();
+}
+
+void HostReporter::RequestProbe() {
+  probe_requested_ = true;
+  checker_.Request();
+}
+
+void HostReporter::Configure(HostSettings host, bool allow_host_jobs) {
+  {
+    const std::scoped_lock lock(monitor_mutex_, mutex_);
+    monitor_.Configure(std::move(host));
+    allow_host_jobs_ = allow_host_jobs;
+  }
+  InspectAndPost({}, {});
+}
+
+v1::Host HostReporter::CurrentHost() {
+  const std::lock_guard lock(mutex_);
+  return host_;
+}
+
+void HostReporter::Report(const v1::AttemptReport& report) {
+  v1::AttachRequest news;
+  *news.add_attempts() = report;
+  if (report.phase() != v1::ATTEMPT_PHASE_ENDED) return outbox_.Post(std::move(news));
+  const bool fault = report.outcome().failure() == v1::FAILURE_KIND_HOST_FAULT;
+  const auto& devices = report.grant().device_ids();
+  if (!fault && devices.empty()) return outbox_.Post(std::move(news));
+  // Before the report, so that the next job is not sent to what has just broken.
+  if (fault) CheckEngine(/*thorough=*/true);
+  InspectAndPost({devices.begin(), devices.end()}, std::move(news));
+}
+
+void HostReporter::PulledImage() {
+  // On failure the list stays as it was until the next check.
+  if (ListImages().ok()) Post({});
+}
+
+void HostReporter::SetRemains(const std::string& attempt_id, const std::string& problem) {
+  {
+    const std::lock_guard lock(mutex_);
+    remains_[attempt_id] = problem;
+    if (problem.empty()) remains_.erase(attempt_id);
+  }
+  Post({});
+}
+
+void HostReporter::CheckAll() {
+  const bool probe = probe_requested_.exchange(false);
+  CheckEngine(/*thorough=*/probe);
+  Post({});
+  std::call_once(first_check_once_, [this] { first_check_.set_value(); });
+  InspectAndPost({}, {});
+  PostLoad();
+  if (!probe) return;
+  v1::AttachRequest news;
+  news.mutable_probe_result()->set_problem(Probe());
+  outbox_.Post(std::move(news));
+}
+
+void HostReporter::PostLoad() {
+  const std::lock_guard looking(monitor_mutex_);
+  v1::AttachRequest news;
+  *news.mutable_load() = meter_.Measure(CurrentHost(), monitor_.settings(), monitor_.state_dir());
+  outbox_.Post(std::move(news));
+}
+
+void HostReporter::CheckEngine(bool thorough) {
+  if (engine_ == nullptr) return;
+  {
+    const std::lock_guard lock(mutex_);
+    thorough = thorough || !engine_problem_.empty();
+  }
+  const absl::Status status = thorough ? engine_->Check(ending_.AsCancelled()) : absl::OkStatus();
+  if (status.ok() && builder_ != nullptr) CheckBuilder();
+  SetEngineStatus(status.ok() ? ListImages() : status);
+}
+
+void HostReporter::CheckBuilder() {
+  const absl::Status status = builder_->Check(ending_.AsCancelled());
+  const std::lock_guard lock(mutex_);
+  if (ending_.raised() || builder_status_ == status) return;
+  status.ok() ? LogInfo("this host takes bake jobs")
+              : LogWarning("this host takes no bake jobs: ", Printable(status.message()));
+  builder_status_ = status;
+}
+
+void HostReporter::AnswerImages() {
+  v1::AttachRequest news;
+  news.set_listed_images(images_token_.exchange(0));
+  if (engine_ != nullptr && !ImagesAreCurrent()) {
+    if (const absl::Status status = ListImages(); !status.ok()) SetEngineStatus(status);
+  }
+  Post(std::move(news));
+}
+
+// A job with a local image waits for the answer, and Podman takes tens of milliseconds to start.
+bool HostReporter::ImagesAreCurrent() {
+  const std::string stamp = engine_->ImagesStamp();
+  const std::lock_guard lock(mutex_);
+  return !stamp.empty() && stamp == images_stamp_;
+}
+
+absl::Status HostReporter::ListImages() {
+  std::unique_lock lock(mutex_);
+  const int64_t listing = ++listings_begun_;
+  lock.unlock();
+  std::string stamp = engine_->ImagesStamp();
+  ASSIGN_OR_RETURN(std::vector<v1::HostImage> images, engine_->ListImages(ending_.AsCancelled()));
+  lock.lock();
+  if (listing > newest_listing_) {
+    newest_listing_ = listing;
+    images_ = std::move(images);
+    images_stamp_ = std::move(stamp);
+  }
+  return absl::OkStatus();
+}
+
+void HostReporter::SetEngineStatus(const absl::Status& status) {
+  if (ending_.raised()) return;
+  const std::string problem =
+      Printable(Annotate(status, engine_->name() + " does not work").message());
+  const std::lock_guard lock(mutex_);
+  if (problem == engine_problem_) return;
+  status.ok() ? LogInfo(engine_->name(), " works") : LogWarning(problem);
+  engine_problem_ = problem;
+}
+
+void HostReporter::InspectAndPost(const std::vector<std::string>& released,
+                                  v1::AttachRequest news) {
+  const std::lock_guard looking(monitor_mutex_);
+  if (!released.empty()) monitor_.Released(released);
+  v1::Host host = monitor_.Inspect();
+  {
+    const std::lock_guard lock(mutex_);
+    host_ = std::move(host);
+  }
+  Post(std::move(news));
+}
+
+void HostReporter::Post(v1::AttachRequest news) {
+  const std::lock_guard lock(mutex_);
+  v1::Host& host = *news.mutable_host() = host_;
+  host.set_engine(engine_ == nullptr ? "" : engine_->name());
+  host.set_engine_problem(engine_problem_);
+  host.set_can_bake(builder_status_ && builder_status_->ok());
+  host.set_allows_host_jobs(allow_host_jobs_);
+  host.set_writes_exact_source(true);
+  host.set_ephemeral(ephemeral_);
+  if (!remains_.empty()) host.set_problem(remains_.begin()->second);
+  v1::Inventory& inventory = *news.mutable_inventory();
+  for (const v1::HostImage& image : images_) *inventory.add_images() = image;
+  for (const v1::HostCache& cache : stores_.caches.List()) *inventory.add_caches() = cache;
+  if (builder_ != nullptr) {
+    for (const v1::HostCache& cache : builder_->Caches()) *inventory.add_caches() = cache;
+  }
+  for (const std::string& mirror : stores_.mirrors.List()) inventory.add_mirrors(mirror);
+  for (const std::string& blob : stores_.blobs.Recent(kReportedBlobs)) inventory.add_blobs(blob);
+  outbox_.Post(std::move(news));
+}
+
+std::string HostReporter::Probe() {
+  const absl::StatusOr<TempDir> folder = TempDir::Create(stores_.scratch);
+  const absl::Status written =
+      folder.ok() ? WriteFileDurably(folder->path() / "probe", "probe") : folder.status();
+  if (!written.ok()) return Printable(written.message());
+  const std::lock_guard lock(mutex_);
+  if (!remains_.empty()) return remains_.begin()->second;
+  return host_.problem().empty() ? engine_problem_ : host_.problem();
+}
+
+}  // namespace buildml::agent

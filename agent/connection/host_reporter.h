@@ -1,0 +1,107 @@
+// Keeping the server's picture of this host true.
+
+#ifndef AGENT_CONNECTION_HOST_REPORTER_H_
+#define AGENT_CONNECTION_HOST_REPORTER_H_
+
+#include <atomic>
+#include <cstdint>
+#include <future>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agent/attempt/services.h"
+#include "agent/connection/periodic_task.h"
+#include "agent/connection/report_queue.h"
+#include "agent/host/host.h"
+#include "agent/host/load.h"
+
+namespace buildml::agent {
+
+// Looks at the host, its engine and its stores, and posts what it finds along with the attempts'
+// reports. What it is given must outlive it. Thread-safe.
+class HostReporter : public Reporter {
+ public:
+  struct Settings {
+    bool allow_host_jobs = false;
+    bool ephemeral = false;
+    absl::Duration interval;
+  };
+
+  // Posts the first picture. An engine that is slow to answer is in it as not working.
+  HostReporter(const Settings& settings, HostMonitor monitor, Engine* engine, Builder* builder,
+               Stores& stores, Outbox& outbox);
+  HostReporter(const HostReporter&) = delete;
+  HostReporter& operator=(const HostReporter&) = delete;
+  ~HostReporter() override { ending_.Raise(); }
+
+  // These return at once, and the answers are posted.
+  void RequestImages(int64_t token);
+  void RequestProbe();
+
+  // Looks at the host under new settings, and posts it.
+  void Configure(HostSettings host, bool allow_host_jobs);
+
+  v1::Host CurrentHost() override;
+  void Report(const v1::AttemptReport& report) override;
+  void Remember(const v1::AttemptReport& report) override { outbox_.Remember(report); }
+  void PulledImage() override;
+  void StoresChanged() override { Post({}); }
+  void SetRemains(const std::string& attempt_id, const std::string& problem) override;
+
+ private:
+  void CheckAll();
+  // `thorough` asks more of an engine that has worked so far than to list its images.
+  void CheckEngine(bool thorough);
+  void PostLoad();
+  void CheckBuilder();
+  void AnswerImages();
+  bool ImagesAreCurrent();
+  absl::Status ListImages();
+  void SetEngineStatus(const absl::Status& status);
+  // Looks at the host, and posts it with `news`.
+  void InspectAndPost(const std::vector<std::string>& released, v1::AttachRequest news);
+  // Posts `news` with the latest picture of everything.
+  void Post(v1::AttachRequest news);
+  std::string Probe();
+
+  const bool ephemeral_;
+  Engine* const engine_;
+  Builder* const builder_;
+  Stores& stores_;
+  Outbox& outbox_;
+  Interrupt ending_;
+
+  // Held from a look at the host until it is posted, so that an old look never replaces a new one.
+  std::mutex monitor_mutex_;
+  HostMonitor monitor_;
+  LoadMeter meter_;
+
+  std::mutex mutex_;
+  v1::Host host_;
+  bool allow_host_jobs_;
+  // By attempt.
+  std::map<std::string, std::string> remains_;
+  std::string engine_problem_;
+  // Nothing until the builder has been checked.
+  std::optional<absl::Status> builder_status_;
+  std::vector<v1::HostImage> images_;
+  // The engine's, from just before they were listed.
+  std::string images_stamp_;
+  // Listings may overlap; the one that began last counts.
+  int64_t listings_begun_ = 0;
+  int64_t newest_listing_ = 0;
+
+  std::atomic<int64_t> images_token_ = 0;
+  std::atomic<bool> probe_requested_ = false;
+  std::promise<void> first_check_;
+  std::once_flag first_check_once_;
+  Chore checker_;
+  Chore lister_;
+};
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_CONNECTION_HOST_REPORTER_H_

@@ -1,0 +1,53 @@
+// The agent's side of the API: the stream, and the calls that move bytes.
+
+#ifndef AGENT_CONNECTION_SERVER_CONNECTION_H_
+#define AGENT_CONNECTION_SERVER_CONNECTION_H_
+
+#include <functional>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "agent/attempt/services.h"
+#include "agent/connection/report_queue.h"
+#include "common/rpc/connection.h"
+
+namespace buildml::agent {
+
+// Thread-safe.
+class Link : public Server {
+ public:
+  using OrderHandler = std::function<void(const v1::AttachResponse&)>;
+
+  explicit Link(rpc::Connection connection) : connection_(std::move(connection)) {}
+
+  // Holds the stream, and connects again whenever it breaks, until Close or until the server
+  // refuses this agent for good, which is the error returned. `handler` must not block.
+  absl::Status Run(const v1::Hello& hello, Outbox& outbox, const OrderHandler& handler);
+  void Close();
+
+  const rpc::Connection& connection() const { return connection_; }
+
+  absl::StatusOr<int64_t> AppendLog(const v1::AppendLogRequest& request) override;
+  absl::StatusOr<std::vector<std::string>> FetchSource(const v1::FetchSourceRequest& request,
+                                                       const ByteSink& pack,
+                                                       const Cancelled& cancelled) override;
+  absl::Status Upload(const v1::File& file, int fd, const Cancelled& cancelled) override;
+  absl::Status Download(const v1::File& file, const Path& destination,
+                        const Cancelled& cancelled) override;
+
+ private:
+  // One stream, to its end.
+  absl::Status Attach(const v1::Hello& hello, Outbox& outbox, const OrderHandler& handler);
+  void Pause(absl::Duration time) const;
+
+  const rpc::Connection connection_;
+  Interrupt closed_;
+  std::mutex mutex_;
+  // Of the open stream.
+  grpc::ClientContext* context_ = nullptr;
+};
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_CONNECTION_SERVER_CONNECTION_H_

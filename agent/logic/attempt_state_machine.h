@@ -1,0 +1,111 @@
+// What an attempt does next, and what it tells the server on the way.
+
+#ifndef AGENT_LOGIC_ATTEMPT_STATE_MACHINE_H_
+#define AGENT_LOGIC_ATTEMPT_STATE_MACHINE_H_
+
+#include <cstdint>
+#include <optional>
+
+#include "absl/status/status.h"
+#include "buildml/v1/agent.pb.h"
+
+namespace buildml::agent {
+
+// Whether a job's set-up takes anything from the server, the stores or the engine.
+bool Fetches(const v1::JobSpec& spec);
+
+// The steps of one attempt. The agent may die during or after any of them, and the next agent goes
+// on from what the attempt's folder holds. Not thread-safe.
+class Course {
+ public:
+  // The work of the steps, in their order.
+  class Effects {
+   public:
+    virtual ~Effects() = default;
+
+    virtual absl::Status WriteOrder() = 0;
+    // Sets the job up and starts a supervisor. False: `failure` says why not.
+    virtual bool Launch(v1::Outcome& failure) = 0;
+    // What the supervisor left, once there is none. Nothing: the wait was cut short.
+    virtual std::optional<v1::Outcome> AwaitResult() = 0;
+    // If `result` shows that nothing of the job ran and another set-up may help, removes the lock
+    // file and returns true.
+    virtual bool UndoLaunch(const v1::Outcome& result) = 0;
+    virtual bool HasUploads(const v1::Outcome& result) const = 0;
+    // Gives the server the outputs, and adds them to `outcome`.
+    virtual void Deliver(v1::Outcome& outcome) = 0;
+    // The same for the log. False: it was cut short, and so may the set-up or the delivery have
+    // been.
+    virtual bool CloseLog(v1::Outcome& outcome) = 0;
+    virtual void WriteOutcome(const v1::Outcome& outcome) = 0;
+    // These two return false if they were cut short.
+    virtual bool CleanUp() = 0;
+    virtual bool DeleteOnceForgotten() = 0;
+
+    virtual void Report(v1::AttemptReport report) = 0;
+    // Has `report` sent only if the stream starts anew before the next.
+    virtual void Remember(const v1::AttemptReport& report) = 0;
+  };
+
+  // What an earlier agent left beside the order.
+  struct Traces {
+    // The host has restarted since the order was written.
+    bool rebooted = false;
+    // A supervisor has the job, or has had it.
+    bool launched = false;
+    bool has_result = false;
+    std::optional<v1::Outcome> outcome;
+  };
+
+  // Both must outlive it.
+  Course(const v1::Assignment& assignment, Effects& effects)
+      : assignment_(assignment), effects_(effects) {}
+
+  // Call one of these first. It makes the attempt known before it returns.
+  void Begin();
+  void Adopt(Traces traces);
+
+  // Takes the next step. False if none is left, or if it was cut short and is still the next.
+  bool Advance();
+
+  // Says how far the attempt has come.
+  void Report(v1::AttemptPhase phase) { effects_.Report(Describe(phase)); }
+
+  // Whether a supervisor may have been started.
+  bool launched() const { return launched_; }
+  // Whether its outcome has been reported.
+  bool ended() const { return step_ > Step::kReportEnd; }
+
+ private:
+  enum class Step : uint8_t {
+    kWriteOrder,
+    kLaunch,
+    kAwaitResult,
+    kDeliver,
+    kCloseLog,
+    kWriteOutcome,
+    kReportEnd,
+    kCleanUp,
+    kDelete,
+    kNone,
+  };
+
+  // Each takes a step, and returns the next.
+  Step Take(Step step);
+  Step WriteOrder();
+  Step Launch();
+  Step AwaitResult();
+  Step ReportEnd();
+  v1::AttemptReport Describe(v1::AttemptPhase phase) const;
+
+  const v1::Assignment& assignment_;
+  Effects& effects_;
+  Step step_ = Step::kWriteOrder;
+  bool launched_ = false;
+  bool may_launch_again_ = true;
+  v1::Outcome outcome_;
+};
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_LOGIC_ATTEMPT_STATE_MACHINE_H_

@@ -1,0 +1,25 @@
+// Pauses between tries.
+
+#ifndef AGENT_LOGIC_BACKOFF_H_
+#define AGENT_LOGIC_BACKOFF_H_
+
+#include "absl/time/time.h"
+
+namespace buildml::agent {
+
+// Pauses double up to a few seconds, and are jittered so that a fleet does not come back to a
+// restarted server all at once. Not thread-safe.
+class Backoff {
+ public:
+  // `chance` is drawn evenly from 0 to 1.
+  absl::Duration Next(double chance);
+  // Draws it itself.
+  absl::Duration Next();
+
+ private:
+  absl::Duration ceiling_ = absl::Milliseconds(100);
+};
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_LOGIC_BACKOFF_H_

@@ -1,0 +1,34 @@
+// The user that the agent runs as, for commands that root runs on its behalf.
+
+#ifndef AGENT_MAIN_ACCOUNT_H_
+#define AGENT_MAIN_ACCOUNT_H_
+
+#include <sys/types.h>
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "absl/status/status.h"
+#include "common/base/file.h"
+
+namespace buildml::agent {
+
+struct Account {
+  static std::optional<Account> Named(const std::string& name);
+  static std::optional<Account> Owning(const Path& path);
+
+  // Makes this process the user's for good, with the user's groups and home.
+  absl::Status Become() const;
+  // Calls `work` with the user's rights to files, and then takes root's back.
+  absl::Status ActAs(const std::function<absl::Status()>& work) const;
+
+  std::string name;
+  uid_t user = 0;
+  gid_t group = 0;
+  std::string home;
+};
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_MAIN_ACCOUNT_H_

@@ -1,0 +1,83 @@
+#include "agent/main/agent.h"
+
+#include "absl/strings/str_join.h"
+#include "agent/host/capacity.h"
+#include "common/api/terms.h"
+#include "common/base/log.h"
+#include "common/base/program.h"
+#include "common/base/text.h"
+
+namespace buildml::agent {
+
+Agent::Agent(const Settings& settings, StateFolder state, rpc::Connection server)
+    : settings_(settings),
+      state_(std::move(state)),
+      engine_(settings.engine.empty()
+                  ? nullptr
+                  : std::make_unique<Engine>(settings.engine, settings.engine_timeout)),
+      builder_(settings.engine == "docker"
+                   ? std::make_unique<Builder>(settings.builder, state_.root / "builder")
+                   : nullptr),
+      stores_(state_.root, settings.artifact_cache_size),
+      link_(std::move(server)),
+      reporter_({settings.attempts.allow_host_jobs, settings.ephemeral, settings.health_interval},
+                HostMonitor(settings.host, state_.root), engine_.get(), builder_.get(), stores_,
+                outbox_),
+      attempts_(state_.root / "attempts", MakeServices(), settings.ephemeral),
+      shells_(link_.connection(), attempts_) {
+  if (engine_ == nullptr && !settings.attempts.allow_host_jobs) {
+    LogWarning("this agent can run nothing: install podman or docker, or pass --allow-host-jobs");
+  }
+  attempts_.AdoptAll();
+  janitor_.emplace(settings, MakeServices(), attempts_);
+}
+
+AttemptSettings Agent::ForAttempts(const Settings& settings) const {
+  AttemptSettings attempts = settings.attempts;
+  attempts.instance_id = state_.instance_id;
+  attempts.state_dir = Printable(state_.root.string());
+  attempts.boot_id = settings_.attempts.boot_id;
+  if (attempts.allow_host_jobs) attempts.parent_cgroup = DivisibleCgroup();
+  return attempts;
+}
+
+Services Agent::MakeServices() {
+  Services services = {ForAttempts(settings_), link_,         reporter_, stores_,
+                       engine_.get(),          builder_.get()};
+  if (settings_.ephemeral) services.deleted = [this] { Stop(); };
+  return services;
+}
+
+absl::Status Agent::Run() {
+  v1::Hello hello;
+  hello.set_name(settings_.name);
+  hello.set_instance_id(state_.instance_id);
+  hello.set_protocol_version(kProtocolVersion);
+  hello.set_program_version(ProgramVersion());
+  return link_.Run(hello, outbox_, [this](const v1::AttachResponse& orders) { Obey(orders); });
+}
+
+void Agent::Obey(const v1::AttachResponse& orders) {
+  attempts_.Obey(orders, [this](const std::string& id) { outbox_.Forget(id); });
+  for (const v1::ShellOrder& order : orders.shells()) shells_.Open(order);
+  if (orders.list_images() != 0) reporter_.RequestImages(orders.list_images());
+  if (orders.probe()) reporter_.RequestProbe();
+}
+
+void Agent::Configure(const Settings& settings) {
+  attempts_.Configure(ForAttempts(settings));
+  reporter_.Configure(settings.host, settings.attempts.allow_host_jobs);
+  janitor_->Configure(settings);
+  if (const auto keys = KeysNeedingRestart(settings_, settings); !keys.empty()) {
+    LogWarning("only a restart changes ", absl::StrJoin(keys, ", "));
+  }
+}
+
+void Agent::ProveAlive() {
+  // Every order and every report goes through one of the locks that these take.
+  attempts_.CountTaken();
+  reporter_.CurrentHost();
+  outbox_.Post({});
+}
+
+}  // namespace buildml::agent

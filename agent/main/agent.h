@@ -1,0 +1,59 @@
+// The agent's parts, joined.
+
+#ifndef AGENT_MAIN_AGENT_H_
+#define AGENT_MAIN_AGENT_H_
+
+#include <memory>
+
+#include "agent/attempt/attempt_table.h"
+#include "agent/connection/host_reporter.h"
+#include "agent/connection/server_connection.h"
+#include "agent/main/host_cleaner.h"
+#include "agent/main/settings.h"
+#include "agent/main/state_folder.h"
+#include "agent/shell/shells.h"
+
+namespace buildml::agent {
+
+// Destroying it leaves jobs running, for the next agent on this state folder to adopt.
+class Agent {
+ public:
+  // Looks at the host and adopts the attempts in `state`.
+  Agent(const Settings& settings, StateFolder state, rpc::Connection server);
+  Agent(const Agent&) = delete;
+  Agent& operator=(const Agent&) = delete;
+
+  // Serves until Stop, until an ephemeral agent's job is over, or until the server refuses this
+  // agent, which is the error returned.
+  absl::Status Run();
+
+  // These are thread-safe.
+  void Stop() { link_.Close(); }
+  // Takes on all of `settings` that needs no restart. Jobs that have started keep theirs.
+  void Configure(const Settings& settings);
+  // Hangs if the agent does.
+  void ProveAlive();
+
+ private:
+  AttemptSettings ForAttempts(const Settings& settings) const;
+  Services MakeServices();
+  void Obey(const v1::AttachResponse& orders);
+
+  // As at the start.
+  const Settings settings_;
+  const StateFolder state_;
+  const std::unique_ptr<Engine> engine_;
+  const std::unique_ptr<Builder> builder_;
+  Stores stores_;
+  Outbox outbox_;
+  Link link_;
+  HostReporter reporter_;
+  AttemptTable attempts_;
+  Shells shells_;
+  // Made once the attempts are adopted.
+  std::optional<Janitor> janitor_;
+};
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_MAIN_AGENT_H_

@@ -1,0 +1,265 @@
+#include "agent/main/doctor.h"
+
+#include <grpcpp/channel.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "agent/host/accelerators.h"
+#include "agent/host/capacity.h"
+#include "agent/host/system_files.h"
+#include "agent/main/account.h"
+#include "agent/main/join.h"
+#include "agent/main/serve.h"
+#include "agent/runners/container.h"
+#include "agent/runners/network_filter.h"
+#include "buildml/v1/tokens.grpc.pb.h"
+#include "common/base/digest.h"
+#include "common/base/text.h"
+#include "common/rpc/status.h"
+
+namespace buildml::agent {
+namespace {
+
+constexpr char kFine[] = "ok";
+// Some jobs cannot run here, or run less well.
+constexpr char kWarning[] = "warning";
+constexpr char kProblem[] = "problem";
+
+struct Finding {
+  std::string check;
+  std::string verdict;
+  std::string detail;
+  std::string fix;
+};
+
+bool IsInCdiFile(const v1::Device& gpu) {
+  const std::string listed = RunChecked({.argv = {"nvidia-ctk", "cdi", "list"}}).value_or("");
+  return absl::StrContains(listed, absl::StrCat("nvidia.com/gpu=", gpu.selector(), "\n"));
+}
+
+class Doctor {
+ public:
+  explicit Doctor(const Settings& settings) : settings_(settings) {}
+
+  std::vector<Finding> Examine(const absl::StatusOr<std::string>& join_token) && {
+    CheckGit();
+    CheckEngine();
+    if (settings_.attempts.allow_host_jobs) CheckProcessLimit();
+    CheckHost();
+    CheckServer(join_token);
+    return std::move(findings_);
+  }
+
+ private:
+  void Add(const char* check, const char* verdict, absl::string_view detail,
+           absl::string_view fix = "") {
+    findings_.push_back({check, verdict, Printable(detail), Printable(fix)});
+  }
+
+  void CheckGit() {
+    const absl::StatusOr<std::string> version = RunChecked({.argv = {"git", "--version"}});
+    if (version.ok()) return Add("git", kFine, absl::StripAsciiWhitespace(*version));
+    Add("git", kProblem, version.status().message(), "install git");
+  }
+
+  void CheckEngine() {
+    if (settings_.engine.empty()) {
+      return Add("engine", settings_.attempts.allow_host_jobs ? kWarning : kProblem,
+                 "there is none, so no job with an image runs here",
+                 "install podman or docker, and leave `engine` unset or name it");
+    }
+    Engine engine(settings_.engine, settings_.engine_timeout);
+    const absl::StatusOr<bool> rootless = engine.IsRootless({});
+    if (!rootless.ok()) {
+      const absl::string_view said = rootless.status().message();
+      return Add("engine", kProblem, absl::StrCat(engine.name(), " does not work: ", said),
+                 EngineFix(said));
+    }
+    Add("engine", kFine, engine.name() + (*rootless ? " works, without root" : " works"));
+    if (*rootless && !Exists("/sys/fs/cgroup/cgroup.controllers")) {
+      Add("limits", kWarning, "a rootless engine cannot limit a container on cgroup v1",
+          "boot with systemd.unified_cgroup_hierarchy=1, or use an engine that runs as root");
+    }
+    CheckNetworkFilter(engine);
+    if (engine.name() == "docker") CheckBuilder();
+  }
+
+  void CheckNetworkFilter(const Engine& engine) {
+    Job trial = {.folder = AttemptFolder("/")};
+    trial.assignment.set_attempt_id(RandomHex(16));
+    trial.launch.mutable_container()->set_engine(engine.name());
+    const absl::Status status = NetworkFilter::Start(trial, {}).status();
+    engine.Remove(NetworkContainerName(trial.assignment.attempt_id()), {}).IgnoreError();
+    if (status.ok()) {
+      return Add("network", kFine,
+                 "unprotected jobs are kept from this host and link-local addresses");
+    }
+    Add("network", kWarning,
+        absl::StrCat("forks' jobs get no network, and branches' jobs an unfiltered one: ",
+                     status.message()),
+        "install nftables, load the kernel's module nf_tables, and let each container have a "
+        "network of its own");
+  }
+
+  std::string EngineFix(absl::string_view said) const {
+    const std::string& engine = settings_.engine;
+    if (Mentions(said, {"not installed"})) return "install " + engine;
+    if (engine == "docker" && Mentions(said, {"permission denied"})) {
+      return "add the agent's user to the group docker, and restart the agent";
+    }
+    if (Mentions(said, {"subuid", "subgid", "newuidmap", "newgidmap"})) {
+      return "install uidmap, and give the agent's user ranges in /etc/subuid and /etc/subgid";
+    }
+    if (engine == "docker") return "start the daemon with `systemctl enable --now docker`";
+    return "run `podman info` as the agent's user, and mend what it reports";
+  }
+
+  void CheckBuilder() {
+    const absl::StatusOr<TempDir> folder = TempDir::Create();
+    const absl::Status status =
+        folder.ok() ? Builder(settings_.builder, folder->path()).Check({}) : folder.status();
+    if (status.ok()) return Add("bake", kFine, "this host takes bake jobs");
+    Add("bake", kWarning, absl::StrCat("this host takes no bake jobs: ", status.message()),
+        "install Docker 24 or newer, buildx and nftables");
+  }
+
+  void CheckProcessLimit() {
+    // On cgroup v2 the answer depends on the service's cgroup, which is not this process's.
+    if (Exists("/sys/fs/cgroup/cgroup.controllers") || !DivisibleCgroup().empty()) return;
+    Add("limits", kWarning, "a host job's processes can be counted, but not held to a limit",
+        "give the agent a pids cgroup that it may write to");
+  }
+
+  void CheckHost() {
+    const Path state = settings_.state_dir;
+    if (!Exists(state) || access(state.c_str(), R_OK | W_OK | X_OK) != 0) {
+      return Add("disk", kProblem, "this user has no state folder " + settings_.state_dir,
+                 "run `buildagent-ml join`, or run this command with sudo");
+    }
+    const v1::Host host = HostMonitor(settings_.host, state).Inspect();
+    if (host.problem().empty()) {
+      Add("disk", kFine, FormatBytes(Bytes(host.disk_bytes())) + " for jobs in " + state.string());
+    } else {
+      Add("disk", kProblem, host.problem(),
+          absl::StartsWith(host.problem(), "low disk")
+              ? "make room, or lower disk_budget or min_free_disk"
+              : "mend the state folder's file system, and mount it for writing");
+    }
+    Add("host", kFine,
+        absl::StrCat(host.arch(), ", ", FormatMillicpus(host.millicpus()), " CPUs, ",
+                     FormatBytes(Bytes(host.memory_bytes())), ", ",
+                     Count(host.devices_size(), "accelerator")));
+    for (const v1::Device& device : host.devices()) CheckDevice(device);
+  }
+
+  void CheckDevice(const v1::Device& device) {
+    const std::string name =
+        absl::StrCat(device.id(), " (", device.kind(), " ", device.arch(), ")");
+    if (!device.problem().empty()) {
+      return Add("device", kProblem, absl::StrCat(name, ": ", device.problem()),
+                 DeviceFix(device.problem()));
+    }
+    for (const std::string& node : device.nodes()) {
+      if (access(Under(settings_.host.system_root, node).c_str(), R_OK | W_OK) == 0) continue;
+      return Add("device", kWarning, absl::StrCat(name, ": this user may not open ", node),
+                 "add the agent's user to the file's group, often render or video");
+    }
+    const bool needs_toolkit =
+        device.kind() == kCuda && device.nodes().empty() && !settings_.engine.empty();
+    if (needs_toolkit && !RunChecked({.argv = {"nvidia-ctk", "--version"}}).ok()) {
+      return Add("device", kProblem, name + ": containers cannot be given it",
+                 "install the NVIDIA Container Toolkit");
+    }
+    if (needs_toolkit && settings_.engine == "podman" && !IsInCdiFile(device)) {
+      return Add("device", kProblem, name + ": `nvidia-ctk cdi list` lacks it, which Podman needs",
+                 "run `nvidia-ctk cdi generate --device-name-strategy=uuid "
+                 "--output=/etc/cdi/nvidia.yaml`, of version 1.14 or later");
+    }
+    Add("device", kFine, name);
+  }
+
+  std::string DeviceFix(const std::string& problem) const {
+    if (absl::StartsWith(problem, "missing")) {
+      return absl::StrCat("check its driver; if it was removed on purpose, delete its file in ",
+                          settings_.state_dir, "/devices");
+    }
+    if (absl::StartsWith(problem, "still busy")) return "end the process that holds it";
+    if (absl::StartsWith(problem, "MIG")) return "make MIG instances, or turn MIG off";
+    if (absl::StrContains(problem, "IOMMU")) return "turn on the IOMMU, and bind the chip to VFIO";
+    return "reset it, or reboot the host";
+  }
+
+  void CheckServer(const absl::StatusOr<std::string>& join_token) {
+    const auto own = rpc::ReadTokenFile(Path(settings_.state_dir) / "identity.token");
+    const absl::StatusOr<std::string>& token = own.ok() ? own : join_token;
+    constexpr char kJoin[] = "run `buildagent-ml join` with a join token that is still good";
+    if (!token.ok()) return Add("server", kProblem, "this host has not joined a server", kJoin);
+    const auto server = rpc::Connection::Open(settings_.server, *token);
+    const absl::StatusOr<std::string> name =
+        server.ok() ? AskServerWhoThisIs(*server) : server.status();
+    if (name.ok()) {
+      return Add("server", kFine, absl::StrCat(server->address(), " knows this host as ", *name));
+    }
+    Add("server", kProblem, name.status().message(),
+        absl::IsUnauthenticated(name.status())
+            ? kJoin
+            : "check `server` in the settings, that buildd-ml runs, and any firewall between");
+  }
+
+  const Settings& settings_;
+  std::vector<Finding> findings_;
+};
+
+void PrintFindings(const std::vector<Finding>& findings, bool json) {
+  nlohmann::json list = nlohmann::json::array();
+  std::string text;
+  for (const Finding& found : findings) {
+    list.push_back({{"check", found.check},
+                    {"verdict", found.verdict},
+                    {"detail", found.detail},
+                    {"fix", found.fix}});
+    absl::StrAppendFormat(&text, "%-8s %-7s %s\n", found.verdict, found.check, found.detail);
+    if (!found.fix.empty()) absl::StrAppendFormat(&text, "%-16s fix: %s\n", "", found.fix);
+  }
+  std::cout << (json ? list.dump(2) + "\n" : text);
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> AskServerWhoThisIs(const rpc::Connection& server) {
+  v1::GetOwnTokenResponse response;
+  const absl::Status status =
+      rpc::FromGrpc(v1::TokenService::NewStub(server.channel())
+                        ->GetOwnToken(server.NewContext(absl::Seconds(10)).get(), {}, &response));
+  if (status.ok()) return response.token().name();
+  if (absl::IsUnauthenticated(status)) {
+    return Annotate(status, "the server at " + server.address() + " refused this agent's token");
+  }
+  const std::string tls = server.TlsProblem();
+  return absl::UnavailableError(absl::StrCat("cannot reach the server at ", server.address(), ": ",
+                                             tls.empty() ? std::string(status.message()) : tls));
+}
+
+absl::StatusOr<bool> RunDoctor(Flags flags, bool json) {
+  if (!flags.config && !flags.state_dir && Exists(kServiceConfig)) flags.config = kServiceConfig;
+  ASSIGN_OR_RETURN(Settings settings, ResolveSettings(flags, kServiceStateDir));
+  std::error_code error;
+  settings.state_dir = std::filesystem::absolute(settings.state_dir, error);
+  const absl::StatusOr<std::string> join_token = ReadJoinToken(settings);
+  if (const auto owner = Account::Owning(settings.state_dir);
+      owner && geteuid() == 0 && owner->user != 0) {
+    RETURN_IF_ERROR(owner->Become());
+  }
+  const std::vector<Finding> findings = Doctor(settings).Examine(join_token);
+  PrintFindings(findings, json);
+  return std::ranges::count(findings, kProblem, &Finding::verdict) == 0;
+}
+
+}  // namespace buildml::agent

@@ -1,0 +1,78 @@
+#include "agent/main/serve.h"
+
+#include <unistd.h>
+
+#include <chrono>
+#include <csignal>
+#include <cstdlib>
+#include <future>
+#include <optional>
+
+#include "agent/main/agent.h"
+#include "agent/main/exit_status.h"
+#include "agent/main/identity.h"
+#include "common/base/log.h"
+#include "common/base/program.h"
+#include "common/base/service.h"
+
+namespace buildml::agent {
+namespace {
+
+// Everything is recoverable from disk, so a thread stuck on a dead server or tool is not awaited.
+constexpr std::chrono::seconds kShutdownTime(2);
+
+absl::Status RunUntilStopped(Agent& agent, const Flags& flags, const Service& service) {
+  auto served = std::async(std::launch::async, [&agent] {
+    absl::Status refusal = agent.Run();
+    // Ends the wait below when no signal has.
+    kill(getpid(), SIGTERM);
+    return refusal;
+  });
+  const auto reload = [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(const Settings settings, ResolveSettings(flags));
+    agent.Configure(settings);
+    return absl::OkStatus();
+  };
+  service.Run({.reload = reload, .prove_alive = [&agent] { agent.ProveAlive(); }});
+  agent.Stop();
+  const absl::Status refusal = served.get();
+  return refusal.ok() ? refusal : absl::PermissionDeniedError(refusal.message());
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> ReadJoinToken(const Settings& settings) {
+  if (settings.token_file.empty()) {
+    return absl::InvalidArgumentError(
+        "this host must join first: run `buildagent-ml join`, or give --token-file a join token, "
+        "such as agent.token in the server's data folder");
+  }
+  absl::StatusOr<std::string> token =
+      rpc::ReadTokenFile(settings.token_file == "-" ? "/dev/stdin" : settings.token_file);
+  if (token.ok()) return token;
+  return absl::InvalidArgumentError(Annotate(token.status(), "--token-file").message());
+}
+
+absl::Status Serve(const Flags& flags) {
+  const Service service;
+  if (flags.log_format == "json") UseJsonLog();
+  ASSIGN_OR_RETURN(const Settings settings, ResolveSettings(flags));
+  if (settings.log_format == "json") UseJsonLog();
+  ASSIGN_OR_RETURN(StateFolder state, StateFolder::Open(settings.state_dir));
+  LogInfo("buildagent-ml ", ProgramVersion(), " is starting as ", settings.name);
+  absl::StatusOr<rpc::Connection> server = ConnectAsAgent(
+      state, {.server = settings.server, .name = settings.name, .join_token = [&settings] {
+                return ReadJoinToken(settings);
+              }});
+  if (absl::IsCancelled(server.status())) return absl::OkStatus();
+  RETURN_IF_ERROR(server.status());
+
+  std::optional<Agent> agent(std::in_place, settings, std::move(state), *std::move(server));
+  absl::Status refusal = RunUntilStopped(*agent, flags, service);
+  if (refusal.ok()) LogInfo("stopping; running jobs go on");
+  auto ended = std::async(std::launch::async, [&agent] { agent.reset(); });
+  if (ended.wait_for(kShutdownTime) != std::future_status::ready) std::_Exit(Conclude(refusal));
+  return refusal;
+}
+
+}  // namespace buildml::agent

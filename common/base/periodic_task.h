@@ -1,0 +1,47 @@
+// A thread that repeats one piece of work, on a timer and on request.
+
+#ifndef COMMON_BASE_PERIODIC_TASK_H_
+#define COMMON_BASE_PERIODIC_TASK_H_
+
+#include <functional>
+#include <thread>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+
+namespace buildml {
+
+// Thread-safe. Destruction stops it.
+class PeriodicTask {
+ public:
+  // Returns how long to wait before the next run, if nobody asks for one sooner.
+  using Work = std::function<absl::Duration()>;
+
+  PeriodicTask() = default;
+  PeriodicTask(const PeriodicTask&) = delete;
+  PeriodicTask& operator=(const PeriodicTask&) = delete;
+  ~PeriodicTask() { Stop(); }
+
+  // Starts the thread, whose first run comes after `delay`. Call it once.
+  void Start(absl::Duration delay, Work work);
+  // Asks for a run now. All the requests that come during a run are served by one more.
+  void Request();
+  // Waits for a run that is under way. Long work should give up once `stopping` is true.
+  void Stop();
+  bool stopping() const;
+
+ private:
+  // False once the task is stopping.
+  bool WaitForRun(absl::Duration delay);
+
+  mutable absl::Mutex mutex_;
+  bool requested_ ABSL_GUARDED_BY(mutex_) = false;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  absl::CondVar changed_;
+  std::thread thread_;
+};
+
+}  // namespace buildml
+
+#endif  // COMMON_BASE_PERIODIC_TASK_H_

@@ -1,0 +1,316 @@
+#include "common/http_server/http_server.h"
+
+#include <algorithm>
+#include <boost/asio/co_spawn.hpp>
+#include <boost/asio/detached.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/redirect_error.hpp>
+#include <boost/asio/ssl.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/thread_pool.hpp>
+#include <boost/asio/use_awaitable.hpp>
+#include <boost/asio/write.hpp>
+#include <boost/beast/core/tcp_stream.hpp>
+#include <boost/beast/http/buffer_body.hpp>
+#include <boost/beast/http/parser.hpp>
+#include <thread>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "common/base/clock.h"
+#include "common/base/log.h"
+#include "common/http_server/wire.h"
+
+namespace buildml::server {
+
+namespace asio = boost::asio;
+using asio::ip::tcp;
+
+struct HttpServer::Parts {
+  static constexpr size_t kWorkers = 32;
+
+  HttpOptions options;
+  HttpRoutes routes;
+  std::optional<asio::ssl::context> tls;
+  // These two belong to the one thread that runs `context`.
+  int connections = 0;
+  Bytes large_bodies;
+  asio::io_context context{1};
+  tcp::acceptor acceptor{context};
+  // Downloads and pages can wait long for storage, and must not hold up a webhook or a probe.
+  asio::thread_pool download_workers{kWorkers};
+  asio::thread_pool prompt_workers{kWorkers / 2};
+  std::thread thread;
+};
+
+namespace {
+
+namespace beast = boost::beast;
+using Parser = beast::http::request_parser<beast::http::buffer_body>;
+
+constexpr int kMostConnections = 1024;
+constexpr Bytes kMaxHeader = KiB(16);
+// Bodies past this size share a budget, so that they cannot crowd the ordinary ones out. A route
+// that takes more than the budget has its own limit for one.
+constexpr Bytes kSmallBody = KiB(64);
+constexpr Bytes kLargeBodyBudget = MiB(64);
+constexpr Bytes kSlowestBodyPerSecond = KiB(64);
+constexpr Bytes kReplyPiece = KiB(256);
+constexpr absl::Duration kWritePatience = absl::Minutes(1);
+
+// One caller's connection.
+class Exchange {
+ public:
+  Exchange(HttpServer::Parts& server, tcp::socket socket)
+      : server_(server), plain_(std::move(socket)) {}
+
+  asio::awaitable<void> Serve() {
+    Allow(server_.options.patience);
+    if (server_.tls && !co_await ShakeHands()) co_return;
+    for (bool more = true; more;) more = co_await ServeOne();
+    // Closing a socket with unread bytes would reset it, and could take a refusal with it.
+    shutdown(plain_.socket().native_handle(), SHUT_WR);
+    Allow(absl::Seconds(1));
+    while (!error_) co_await plain_.async_read_some(asio::buffer(piece_), Token());
+  }
+
+ private:
+  asio::redirect_error_t<asio::use_awaitable_t<>> Token() { return {asio::use_awaitable, error_}; }
+  void Allow(absl::Duration time) { plain_.expires_after(absl::ToChronoNanoseconds(time)); }
+
+  asio::awaitable<bool> ShakeHands() {
+    tls_.emplace(plain_, *server_.tls);
+    co_await tls_->async_handshake(asio::ssl::stream_base::server, Token());
+    co_return !error_;
+  }
+
+  asio::awaitable<void> Receive() {
+    size_t size = 0;
+    if (tls_) {
+      size = co_await tls_->async_read_some(asio::buffer(piece_), Token());
+    } else {
+      size = co_await plain_.async_read_some(asio::buffer(piece_), Token());
+    }
+    unparsed_.append(piece_.data(), size);
+  }
+
+  asio::awaitable<void> Send(absl::string_view bytes) {
+    Allow(kWritePatience);
+    const asio::const_buffer buffer(bytes.data(), bytes.size());
+    if (tls_) {
+      co_await asio::async_write(*tls_, buffer, Token());
+    } else {
+      co_await asio::async_write(plain_, buffer, Token());
+    }
+  }
+
+  // Runs `work` on the pool of the request's route.
+  asio::awaitable<void> Offload(const std::function<void()>& work) {
+    co_await asio::co_spawn(*workers_, Run(work), asio::use_awaitable);
+  }
+  static asio::awaitable<void> Run(const std::function<void()>& work) {
+    work();
+    co_return;
+  }
+
+  // Gives the parser more of the request. False if the request is malformed.
+  asio::awaitable<bool> Feed(Parser& parser) {
+    while (!error_) {
+      boost::system::error_code parsed = beast::http::error::need_more;
+      if (!unparsed_.empty()) unparsed_.erase(0, parser.put(asio::buffer(unparsed_), parsed));
+      if (parsed != beast::http::error::need_more) {
+        co_return !parsed || parsed == beast::http::error::need_buffer;
+      }
+      if (std::ssize(unparsed_) > kMaxHeader.count()) co_return false;
+      co_await Receive();
+    }
+    co_return true;
+  }
+
+  // Nothing if the whole body came, or the connection broke; otherwise the refusal.
+  asio::awaitable<std::optional<HttpReply>> ReadBody(Parser& parser, const HttpRoute& route,
+                                                     std::string& body) {
+    std::string piece(piece_.size(), '\0');
+    const absl::Time start = SteadyNow();
+    body.reserve(parser.content_length().value_or(0));
+    while (!parser.is_done() && !error_) {
+      const auto earned = absl::Seconds(std::ssize(body) / kSlowestBodyPerSecond.count());
+      const absl::Duration patience = server_.options.patience;
+      Allow(std::min(patience, start + patience + earned - SteadyNow()));
+      parser.get().body() = {.data = piece.data(), .size = piece.size()};
+      if (!co_await Feed(parser)) co_return HttpReply{400, "the body is malformed\n"};
+      const Bytes got(std::ssize(piece) - static_cast<int64_t>(parser.get().body().size));
+      const Bytes total = Bytes(std::ssize(body)) + got;
+      if (total > route.max_body) co_return TooLarge(route);
+      if (total > kSmallBody) {
+        if (server_.large_bodies + got > std::max(kLargeBodyBudget, route.max_body)) {
+          co_return HttpReply{503, "too many large requests are under way; try again\n"};
+        }
+        server_.large_bodies += got;
+        charged_ += got;
+      }
+      body.append(piece, 0, got.count());
+    }
+    co_return std::nullopt;
+  }
+
+  asio::awaitable<HttpReply> Answer(Parser& parser, const HttpRoute& route, HttpRequest& request) {
+    const absl::Cleanup repay = [this] { server_.large_bodies -= std::exchange(charged_, {}); };
+    std::optional<HttpReply> reply;
+    if (parser.content_length().value_or(0) > static_cast<uint64_t>(route.max_body.count())) {
+      co_return TooLarge(route);
+    }
+    const std::function<void()> screen = [&] { reply = route.screen(request); };
+    if (route.screen) co_await Offload(screen);
+    if (!reply && !parser.is_done()) {
+      if (absl::EqualsIgnoreCase(request.Header("expect"), "100-continue")) {
+        co_await Send("HTTP/1.1 100 Continue\r\n\r\n");
+      }
+      reply = co_await ReadBody(parser, route, request.body);
+    }
+    if (error_) co_return HttpReply{408};
+    const std::function<void()> handle = [&] { reply = route.handle(request); };
+    if (!reply) co_await Offload(handle);
+    std::string().swap(request.body);
+    co_return *std::move(reply);
+  }
+
+  asio::awaitable<void> SendReply(HttpReply reply, bool with_body, bool keep_alive) {
+    std::string head = RenderHead(reply, keep_alive);
+    if (with_body && !reply.reader) head += reply.body;
+    co_await Send(head);
+    if (!with_body || !reply.reader) co_return;
+    int64_t sent = 0;
+    absl::StatusOr<std::string> piece;
+    const std::function<void()> read = [&] {
+      piece = reply.reader(sent, std::min(reply.length - sent, kReplyPiece.count()));
+    };
+    while (sent < reply.length && !error_) {
+      co_await Offload(read);
+      if (!piece.ok() || piece->empty()) {
+        LogWarning("broke off an HTTP reply: ", piece.status().message());
+        error_ = asio::error::connection_aborted;
+        co_return;
+      }
+      co_await Send(*piece);
+      sent += std::ssize(*piece);
+    }
+  }
+
+  HttpRequest RequestOf(const Parser& parser) {
+    HttpRequest request = {.method = std::string(parser.get().method_string())};
+    for (const auto& field : parser.get()) {
+      std::string& value = request.headers[absl::AsciiStrToLower(std::string(field.name_string()))];
+      absl::StrAppend(&value, value.empty() ? "" : ", ", std::string(field.value()));
+    }
+    return request;
+  }
+
+  // Whether the connection may carry another request.
+  asio::awaitable<bool> ServeOne() {
+    Parser parser;
+    parser.header_limit(kMaxHeader.count());
+    parser.body_limit(std::numeric_limits<uint64_t>::max());
+    Allow(server_.options.patience);
+    const bool well_formed = co_await Feed(parser);
+    if (error_) co_return false;
+    HttpRequest request = RequestOf(parser);
+    HttpReply reply = {400, "the request is malformed, or its header is too large\n"};
+    const HttpRoute* const route =
+        well_formed ? Dispatch(server_.routes, std::string(parser.get().target()), request, reply)
+                    : nullptr;
+    if (route != nullptr) {
+      const bool is_download = route->is_prefix && route->method == "GET";
+      workers_ = is_download ? &server_.download_workers : &server_.prompt_workers;
+      const absl::Time start = SteadyNow();
+      reply = co_await Answer(parser, *route, request);
+      const auto& observe = server_.options.observe;
+      if (observe) observe(*route, reply.status, SteadyNow() - start);
+      if (error_) co_return false;
+    }
+    const bool more = well_formed && parser.is_done() && parser.keep_alive();
+    co_await SendReply(std::move(reply), request.method != "HEAD", more);
+    co_return more && !error_;
+  }
+
+  HttpServer::Parts& server_;
+  asio::thread_pool* workers_ = nullptr;
+  beast::tcp_stream plain_;
+  std::optional<asio::ssl::stream<beast::tcp_stream&>> tls_;
+  // The first failure of the connection itself, a time-out included.
+  boost::system::error_code error_;
+  boost::system::error_code ignored_;
+  std::array<char, 16384> piece_ = {};
+  std::string unparsed_;
+  Bytes charged_;
+};
+
+asio::awaitable<void> ServeConnection(HttpServer::Parts* server, tcp::socket socket) {
+  const absl::Cleanup leave = [server] { --server->connections; };
+  Exchange exchange(*server, std::move(socket));
+  co_await exchange.Serve();
+}
+
+asio::awaitable<void> Accept(HttpServer::Parts* server) {
+  boost::system::error_code error;
+  auto token = asio::redirect_error(asio::use_awaitable, error);
+  while (true) {
+    if (server->connections < kMostConnections) {
+      tcp::socket socket = co_await server->acceptor.async_accept(token);
+      if (!error) {
+        // NOLINTNEXTLINE(bugprone-unused-return-value): it repeats `error`, which costs only speed.
+        socket.set_option(tcp::no_delay(true), error);
+        ++server->connections;
+        asio::co_spawn(server->context, ServeConnection(server, std::move(socket)), asio::detached);
+        continue;
+      }
+    }
+    // Out of connections or descriptors, which trying again at once would not cure.
+    asio::steady_timer pause(server->context, std::chrono::milliseconds(20));
+    co_await pause.async_wait(token);
+  }
+}
+
+asio::ssl::context TlsContext(const HttpOptions& options) {
+  asio::ssl::context context(asio::ssl::context::tls_server);
+  SSL_CTX_set_min_proto_version(context.native_handle(), TLS1_2_VERSION);
+  context.use_certificate_chain(asio::buffer(options.certificate));
+  context.use_private_key(asio::buffer(options.key), asio::ssl::context::pem);
+  return context;
+}
+
+}  // namespace
+
+HttpServer::HttpServer() : parts_(std::make_unique<Parts>()) {}
+
+HttpServer::~HttpServer() {
+  parts_->context.stop();
+  if (parts_->thread.joinable()) parts_->thread.join();
+  // Handlers use what the stopped connections hold.
+  parts_->download_workers.join();
+  parts_->prompt_workers.join();
+}
+
+absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(HttpOptions options,
+                                                              HttpRoutes routes) {
+  std::unique_ptr<HttpServer> self(new HttpServer());
+  Parts& parts = *self->parts_;
+  try {
+    if (!options.certificate.empty()) parts.tls = TlsContext(options);
+    const tcp::endpoint endpoint(asio::ip::make_address(options.host), options.port);
+    parts.acceptor = tcp::acceptor(parts.context, endpoint);
+    self->port_ = parts.acceptor.local_endpoint().port();
+  } catch (const boost::system::system_error& error) {
+    return absl::UnavailableError(absl::StrCat("cannot listen on ", options.host, ":", options.port,
+                                               ": ", error.code().message()));
+  }
+  parts.options = std::move(options);
+  parts.routes = std::move(routes);
+  asio::co_spawn(parts.context, Accept(&parts), asio::detached);
+  parts.thread = std::thread([&parts] { parts.context.run(); });
+  return self;
+}
+
+}  // namespace buildml::server

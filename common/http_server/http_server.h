@@ -1,0 +1,49 @@
+// The HTTP/1.1 listener. Whatever its callers send, and however slowly, its memory is bounded.
+
+#ifndef COMMON_HTTP_SERVER_HTTP_SERVER_H_
+#define COMMON_HTTP_SERVER_HTTP_SERVER_H_
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "common/http_server/route.h"
+
+namespace buildml::server {
+
+struct HttpOptions {
+  // An IP address, and a port or zero for any that is free.
+  std::string host;
+  int port = 0;
+  // A PEM certificate chain and its key. Empty: no TLS.
+  std::string certificate;
+  std::string key;
+  // The longest wait for a request's header, and the head start that its body has on the slowest
+  // rate allowed.
+  absl::Duration patience = absl::Seconds(5);
+  // When set, is told how long each route took to have a reply ready. It must not block.
+  std::function<void(const HttpRoute&, unsigned status, absl::Duration)> observe;
+};
+
+// Serves until it is destroyed.
+class HttpServer {
+ public:
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(HttpOptions options, HttpRoutes routes);
+  ~HttpServer();
+
+  int port() const { return port_; }
+
+  struct Parts;
+
+ private:
+  HttpServer();
+
+  std::unique_ptr<Parts> parts_;
+  int port_ = 0;
+};
+
+}  // namespace buildml::server
+
+#endif  // COMMON_HTTP_SERVER_HTTP_SERVER_H_

@@ -1,0 +1,82 @@
+// What the HTTP port's handlers take and give.
+
+#ifndef COMMON_HTTP_SERVER_ROUTE_H_
+#define COMMON_HTTP_SERVER_ROUTE_H_
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "common/base/units.h"
+
+namespace buildml::server {
+
+struct HttpRequest {
+  // Each is empty if it is absent. A header's `name` is in lower case.
+  std::string Header(const std::string& name) const;
+  std::string Query(const std::string& name) const;
+
+  // A HEAD request goes to the GET route, and its reply is sent without the body.
+  std::string method;
+  // Percent-decoded, without the query. A "+" stays a "+".
+  std::string path;
+  // What follows the route's own path.
+  std::string rest;
+  std::map<std::string, std::string> query;
+  // The values of a repeated header are joined with ", ".
+  std::map<std::string, std::string> headers;
+  std::string body;
+};
+
+// Gives `size` bytes of a body from `offset`, or fewer but at least one. It may block. An error
+// breaks the connection off, so that the caller cannot take a part for the whole.
+using BodyReader = std::function<absl::StatusOr<std::string>(int64_t offset, size_t size)>;
+
+struct HttpReply {
+  unsigned status = 200;
+  std::string body;
+  std::string content_type = "text/plain; charset=utf-8";
+  // A value with a control character turns the reply into a 500.
+  std::vector<std::pair<std::string, std::string>> headers;
+  // When set, the body is `length` bytes from here, asked for in order, in place of `body`.
+  BodyReader reader;
+  int64_t length = 0;
+};
+
+// The functions run on a pool of threads, and may block.
+struct HttpRoute {
+  std::string method = "GET";
+  std::string path;
+  // It also takes every path that starts with `path`, unless a route with a longer one does.
+  bool is_prefix = false;
+  std::function<HttpReply(const HttpRequest&)> handle;
+  // A larger body is refused with 413, in words that name `limit_name`.
+  Bytes max_body;
+  std::string limit_name;
+  // When set, sees the request before its body is read, and may refuse it.
+  std::function<std::optional<HttpReply>(const HttpRequest&)> screen;
+};
+
+using HttpRoutes = std::vector<HttpRoute>;
+
+// The status and message of an error. kUnauthenticated asks for Basic credentials.
+HttpReply ErrorReply(const absl::Status& error);
+
+// `size` bytes from `read`, or the part that the request's Range and If-Range ask for, or 304 if it
+// has them already. `etag` comes without quotes.
+HttpReply FileReply(const HttpRequest& request, int64_t size, const std::string& etag,
+                    BodyReader read);
+
+// The fields of a query or of an application/x-www-form-urlencoded body; the first 64 at most.
+std::optional<std::map<std::string, std::string>> ParseForm(absl::string_view text);
+// For an element's text or a quoted attribute.
+std::string EscapeHtml(absl::string_view text);
+
+}  // namespace buildml::server
+
+#endif  // COMMON_HTTP_SERVER_ROUTE_H_

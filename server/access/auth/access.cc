@@ -1,0 +1,70 @@
+#include "server/access/auth/access.h"
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+#include "server/access/auth/audit_log.h"
+#include "server/access/auth/tokens.h"
+
+namespace buildml::server {
+namespace {
+
+absl::StatusOr<std::string> SecretIn(absl::string_view authorization) {
+  const std::pair<absl::string_view, absl::string_view> words =
+      absl::StrSplit(authorization, absl::MaxSplits(' ', 1));
+  const absl::string_view credentials = absl::StripAsciiWhitespace(words.second);
+  if (absl::EqualsIgnoreCase(words.first, "Bearer")) return std::string(credentials);
+  std::string login;
+  if (absl::EqualsIgnoreCase(words.first, "Basic") && absl::Base64Unescape(credentials, &login)) {
+    if (const size_t colon = login.find(':'); colon != std::string::npos) {
+      return login.substr(colon + 1);
+    }
+  }
+  return absl::UnauthenticatedError("every call needs the header \"authorization: Bearer TOKEN\"");
+}
+
+// The repositories whose jobs have made a blob.
+absl::StatusOr<std::vector<std::string>> MakersOf(Database& database, const std::string& sha256) {
+  return database.Texts(
+      "SELECT DISTINCT repository FROM execution_files CROSS JOIN execution_plans "
+      "USING (execution_id) WHERE sha256 = ?",
+      {sha256});
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Access>> Access::Open(const Path& data_dir, Readers& readers,
+                                                     Loop& loop) {
+  auto tokens = std::make_unique<Tokens>(data_dir, readers, loop);
+  RETURN_IF_ERROR(tokens->AdoptFiles());
+  return std::unique_ptr<Access>(new Access(readers, loop, std::move(tokens)));
+}
+
+Access::Access(Readers& readers, Loop& loop, std::unique_ptr<Tokens> tokens)
+    : readers_(readers),
+      tokens_(std::move(tokens)),
+      audit_log_(std::make_unique<AuditLog>(readers, loop)) {}
+
+Access::~Access() = default;
+
+absl::StatusOr<Caller> Access::Authenticate(absl::string_view authorization) const {
+  ASSIGN_OR_RETURN(const std::string secret, SecretIn(authorization));
+  return tokens_->Identify(secret);
+}
+
+absl::Status Access::CheckStillValid(const Caller& caller) const {
+  return tokens_->CheckStillValid(caller);
+}
+
+absl::Status Access::CheckUserReadsBlob(const Caller& caller, const std::string& sha256) const {
+  if (caller.SeesEverything()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::vector<std::string> makers, readers_.Get(MakersOf, sha256));
+  for (const std::string& repository : makers) {
+    if (caller.MaySee(repository)) return absl::OkStatus();
+  }
+  return absl::PermissionDeniedError(
+      absl::StrCat("no repository that the token \"", caller.name, "\" is for has that file"));
+}
+
+}  // namespace buildml::server

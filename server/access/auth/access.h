@@ -1,0 +1,51 @@
+// What the listeners ask before they serve anything: who is calling, and what they may touch.
+
+#ifndef SERVER_ACCESS_AUTH_ACCESS_H_
+#define SERVER_ACCESS_AUTH_ACCESS_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/base/file.h"
+#include "server/access/auth/caller.h"
+
+namespace buildml::server {
+
+class AuditLog;
+class Loop;
+class Readers;
+class Tokens;
+
+// Thread-safe. No call may be made from the loop's thread.
+class Access {
+ public:
+  // Reads admin.token and agent.token in `data_dir`, and makes whichever is not there.
+  static absl::StatusOr<std::unique_ptr<Access>> Open(const Path& data_dir, Readers& readers,
+                                                      Loop& loop);
+  ~Access();
+
+  // `authorization` is the header's value: "Bearer TOKEN", or "Basic" with the token as the
+  // password. kUnauthenticated says what is wrong with it.
+  absl::StatusOr<Caller> Authenticate(absl::string_view authorization) const;
+  // kUnauthenticated once the caller's token is revoked or has expired. gRPC streams are ended
+  // without it; a long HTTP reply asks as it goes.
+  absl::Status CheckStillValid(const Caller& caller) const;
+
+  // kPermissionDenied unless a repository that the user sees has made the blob.
+  absl::Status CheckUserReadsBlob(const Caller& caller, const std::string& sha256) const;
+
+  Tokens& tokens() { return *tokens_; }
+  AuditLog& audit_log() { return *audit_log_; }
+
+ private:
+  Access(Readers& readers, Loop& loop, std::unique_ptr<Tokens> tokens);
+
+  Readers& readers_;
+  const std::unique_ptr<Tokens> tokens_;
+  const std::unique_ptr<AuditLog> audit_log_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_ACCESS_AUTH_ACCESS_H_

@@ -1,0 +1,76 @@
+// Who is calling.
+
+#ifndef SERVER_ACCESS_AUTH_CALLER_H_
+#define SERVER_ACCESS_AUTH_CALLER_H_
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+
+namespace buildml::server {
+
+enum class Role : uint8_t { kNone, kAdmin, kSubmit, kRead, kJoin, kAgent };
+
+enum class TokenId : int64_t {};
+
+// A set of roles.
+class Roles {
+ public:
+  constexpr explicit Roles(Role role) : bits_(1U << static_cast<unsigned>(role)) {}
+
+  constexpr Roles operator|(Roles other) const {
+    other.bits_ |= bits_;
+    return other;
+  }
+  constexpr bool Has(Role role) const { return (bits_ & Roles(role).bits_) != 0; }
+
+ private:
+  unsigned bits_;
+};
+
+inline constexpr Roles kAdmins(Role::kAdmin);
+inline constexpr Roles kSubmitters = kAdmins | Roles(Role::kSubmit);
+inline constexpr Roles kReaders = kSubmitters | Roles(Role::kRead);
+inline constexpr Roles kAgents(Role::kAgent);
+inline constexpr Roles kJoiners(Role::kJoin);
+inline constexpr Roles kAnyToken = kReaders | kAgents | kJoiners;
+
+// The holder of a token. One made by default is nobody, and sees nothing.
+struct Caller {
+  bool is_admin() const { return role == Role::kAdmin; }
+  bool SeesEverything() const { return kReaders.Has(role) && repositories.empty(); }
+
+  bool MaySee(absl::string_view repository) const {
+    return SeesEverything() ||
+           std::find(repositories.begin(), repositories.end(), repository) != repositories.end();
+  }
+
+  // kPermissionDenied unless MaySee. Its message has the name, so it is for a name that the caller
+  // gave; what the caller found by an id is better reported as not found.
+  absl::Status CheckSees(absl::string_view repository) const {
+    if (MaySee(repository)) return absl::OkStatus();
+    return absl::PermissionDeniedError(
+        absl::StrCat("the token \"", name, "\" is not for the repository \"", repository, "\""));
+  }
+
+  Role role = Role::kNone;
+  TokenId token{};
+  // The token's.
+  std::string name;
+  // Empty: every one. Only submit and read tokens have any.
+  std::vector<std::string> repositories;
+  // With kAgent: the agent's name.
+  std::string agent;
+  // With kAgent and kJoin.
+  std::string pool;
+  absl::Time expiry = absl::InfiniteFuture();
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_ACCESS_AUTH_CALLER_H_

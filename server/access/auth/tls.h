@@ -1,0 +1,46 @@
+// The server's certificate: the operator's own, or one that it makes for itself.
+
+#ifndef SERVER_ACCESS_AUTH_TLS_H_
+#define SERVER_ACCESS_AUTH_TLS_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/config/config_file.h"
+
+namespace buildml::server {
+
+struct TlsSettings {
+  // Both or neither.
+  std::string certificate_file;
+  std::string key_file;
+  // More host names and addresses for a generated certificate.
+  std::vector<std::string> names;
+  bool on_loopback = false;
+};
+
+// Reads the map under `tls`.
+TlsSettings ReadTlsSettings(ConfigMap& map);
+
+struct Certificate {
+  // What a client gives as the address of a gRPC port that shows this certificate.
+  std::string Pinned(const std::string& host_port) const {
+    return pin.empty() ? host_port : host_port + "@" + pin;
+  }
+
+  // Both are PEM.
+  std::string chain;
+  std::string key;
+  // "sha256:HEX".
+  std::string pin;
+};
+
+// The certificate of a port that listens on `ip`; empty if that port speaks no TLS. Without one in
+// the settings it is tls.crt and tls.key in `data_dir`, which are made the first time.
+absl::StatusOr<Certificate> OpenCertificate(const TlsSettings& settings, const Path& data_dir,
+                                            const std::string& ip);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_ACCESS_AUTH_TLS_H_

@@ -1,0 +1,53 @@
+// Tells open streams when their token has stopped being good.
+
+#ifndef SERVER_ACCESS_AUTH_TOKEN_WATCH_H_
+#define SERVER_ACCESS_AUTH_TOKEN_WATCH_H_
+
+#include <condition_variable>
+#include <functional>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "server/access/auth/caller.h"
+
+namespace buildml::server {
+
+// Thread-safe.
+class TokenWatch {
+ public:
+  using OnEnd = std::function<void(const absl::Status&)>;
+
+  TokenWatch();
+  ~TokenWatch();
+
+  // Calls `on_end` at most once, on the watch's own thread, when the caller's token is revoked or
+  // expires. Dropping the handle ends the watch, but does not wait for a call that has begun.
+  // Handles must not outlive this object.
+  [[nodiscard]] std::shared_ptr<void> Add(const Caller& caller, OnEnd on_end);
+  void OnRevoked(TokenId token);
+
+ private:
+  struct Entry {
+    TokenId token{};
+    absl::Time end;
+    bool revoked = false;
+    OnEnd on_end;
+  };
+
+  void Work();
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::list<Entry> entries_;
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+absl::Status RevokedError();
+absl::Status ExpiredError(absl::Time expiry);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_ACCESS_AUTH_TOKEN_WATCH_H_

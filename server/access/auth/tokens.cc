@@ -1,0 +1,289 @@
+#include "server/access/auth/tokens.h"
+
+#include <set>
+
+#include "absl/strings/strip.h"
+#include "absl/time/clock.h"
+#include "common/api/times.h"
+#include "common/base/digest.h"
+#include "common/base/text.h"
+#include "common/rpc/connection.h"
+#include "server/scheduler/pools.h"
+#include "server/storage/db/repos.h"
+
+namespace buildml::server {
+namespace {
+
+constexpr size_t kShortestToken = 16;
+constexpr char kAgentTokenPrefix[] = "agent/";
+constexpr absl::Duration kLongestLifetime = absl::Hours(24 * 365 * 100);
+
+std::string TokenNameOfAgent(const std::string& agent) { return kAgentTokenPrefix + agent; }
+
+Role RoleOf(const v1::Token& token) {
+  switch (token.role()) {
+    case v1::TOKEN_ROLE_ADMIN:
+      return Role::kAdmin;
+    case v1::TOKEN_ROLE_SUBMIT:
+      return Role::kSubmit;
+    case v1::TOKEN_ROLE_READ:
+      return Role::kRead;
+    case v1::TOKEN_ROLE_JOIN:
+      return Role::kJoin;
+    case v1::TOKEN_ROLE_AGENT:
+      return Role::kAgent;
+    default:
+      return Role::kNone;
+  }
+}
+
+Caller HolderOf(TokenId id, const v1::Token& token) {
+  Caller caller = {.role = RoleOf(token),
+                   .token = id,
+                   .name = token.name(),
+                   .repositories = {token.repositories().begin(), token.repositories().end()},
+                   .pool = token.pool()};
+  if (caller.role == Role::kAgent) {
+    caller.agent = std::string(absl::StripPrefix(token.name(), kAgentTokenPrefix));
+  }
+  if (token.has_expire_time()) caller.expiry = FromProto(token.expire_time());
+  return caller;
+}
+
+absl::StatusOr<std::string> HashOfTokenFile(const Path& path) {
+  if (!Exists(path)) RETURN_IF_ERROR(WriteFileDurably(path, rpc::NewToken() + "\n", 0600));
+  ASSIGN_OR_RETURN(const std::string token, rpc::ReadTokenFile(path));
+  if (token.size() >= kShortestToken) return Sha256Hex(token);
+  return absl::InvalidArgumentError(
+      absl::StrCat(path.string(), " holds fewer than ", kShortestToken,
+                   " characters; delete it to have a new token made"));
+}
+
+// Empty if there is no such token.
+absl::StatusOr<std::string> HashOfToken(Database& database, const std::string& name) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> found,
+                   database.Texts("SELECT sha256 FROM tokens WHERE name = ?", {name}));
+  return found.empty() ? "" : found.front();
+}
+
+// Zero if there is no such token.
+absl::StatusOr<int64_t> IdOfToken(Database& database, const std::string& name) {
+  return database.Int("SELECT id FROM tokens WHERE name = ?", {name});
+}
+
+absl::Status DeleteToken(Database& database, int64_t id) {
+  return database.Execute("DELETE FROM tokens WHERE id = ?", {id});
+}
+
+absl::Status SaveToken(LoopContext& ctx, const std::string& sha256, v1::Token& token) {
+  *token.mutable_create_time() = ToProto(ctx.now);
+  return ctx.database.Execute("INSERT OR REPLACE INTO tokens VALUES (NULL, ?, ?, ?)",
+                              {token.name(), sha256, Blob{token.SerializeAsString()}});
+}
+
+absl::Status AdoptToken(LoopContext& ctx, const std::string& name, v1::TokenRole role,
+                        const std::string& sha256) {
+  ASSIGN_OR_RETURN(const std::string stored, HashOfToken(ctx.database, name));
+  if (stored == sha256) return absl::OkStatus();
+  v1::Token token;
+  token.set_name(name);
+  token.set_role(role);
+  if (role == v1::TOKEN_ROLE_JOIN) token.set_pool(kDefaultPool);
+  return SaveToken(ctx, sha256, token);
+}
+
+absl::Status CheckPlain(absl::string_view what, const std::string& name) {
+  if (IsPlainName(name)) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat(what, " takes 1 to 63 letters, digits, \".\", \"_\" or \"-\""));
+}
+
+// The fields of `asked` that a caller may set, checked and in their stored form.
+absl::StatusOr<v1::Token> CheckedToken(const v1::Token& asked) {
+  RETURN_IF_ERROR(CheckPlain("a token's name", asked.name()));
+  if (asked.name() == kFirstAdminToken || asked.name() == kFirstJoinToken) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the name \"", asked.name(), "\" is kept for ", asked.name(), ".token"));
+  }
+  const Role role = RoleOf(asked);
+  if (role == Role::kNone || role == Role::kAgent) {
+    return absl::InvalidArgumentError("a token's role is admin, submit, read or join");
+  }
+  if (role != Role::kSubmit && role != Role::kRead && !asked.repositories().empty()) {
+    return absl::InvalidArgumentError("only submit and read tokens can be kept to repositories");
+  }
+  if (role != Role::kJoin && !asked.pool().empty()) {
+    return absl::InvalidArgumentError("only a join token has a pool");
+  }
+  v1::Token token;
+  token.set_name(asked.name());
+  token.set_role(asked.role());
+  const std::set<std::string> distinct(asked.repositories().begin(), asked.repositories().end());
+  token.mutable_repositories()->Assign(distinct.begin(), distinct.end());
+  if (role == Role::kJoin) {
+    token.set_pool(asked.pool().empty() ? kDefaultPool : asked.pool());
+    RETURN_IF_ERROR(CheckPlain("a pool's name", token.pool()));
+  }
+  return token;
+}
+
+// An agent that has a record and no token owns its name through its instance id. It may still
+// hold attempts, so it cannot change its pool.
+absl::Status CheckNameIsFree(Database& database, const std::string& name,
+                             const std::string& instance_id, const std::string& pool) {
+  ASSIGN_OR_RETURN(const std::string identity, HashOfToken(database, TokenNameOfAgent(name)));
+  ASSIGN_OR_RETURN(
+      const std::vector<records::AgentRecord> known,
+      database.Messages<records::AgentRecord>("SELECT record FROM agents WHERE name = ?", {name}));
+  if (identity.empty() && (known.empty() || SecretsEqual(known[0].instance_id(), instance_id))) {
+    if (known.empty() || PoolOf(known[0].host()) == pool) return absl::OkStatus();
+    return absl::AlreadyExistsError(absl::StrCat(name, " is in the pool ", PoolOf(known[0].host()),
+                                                 "; to move it to ", pool,
+                                                 ", run `buildctl-ml agents remove ", name, "`"));
+  }
+  return absl::AlreadyExistsError(absl::StrCat(
+      "another agent named ", name, " has joined; give this one its own --name or, if that one is ",
+      "gone for good, run `buildctl-ml agents remove ", name, "`"));
+}
+
+}  // namespace
+
+std::string NameOf(Role role) {
+  constexpr const char* kNames[] = {"none", "admin", "submit", "read", "join", "agent"};
+  return kNames[static_cast<size_t>(role)];
+}
+
+absl::Status Tokens::AdoptFiles() {
+  ASSIGN_OR_RETURN(const std::string admin, HashOfTokenFile(FileOf(kFirstAdminToken)));
+  ASSIGN_OR_RETURN(const std::string join, HashOfTokenFile(FileOf(kFirstJoinToken)));
+  if (admin == join) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "admin.token and agent.token in ", data_dir_.string(),
+        " are the same, which would make every agent an admin; delete one to have it made anew"));
+  }
+  return loop_.Call([&](LoopContext& ctx) -> absl::Status {
+    RETURN_IF_ERROR(AdoptToken(ctx, kFirstAdminToken, v1::TOKEN_ROLE_ADMIN, admin));
+    return AdoptToken(ctx, kFirstJoinToken, v1::TOKEN_ROLE_JOIN, join);
+  });
+}
+
+absl::StatusOr<Caller> Tokens::Identify(absl::string_view secret) const {
+  Caller caller;
+  RETURN_IF_ERROR(readers_.Read([&](Database& database) {
+    return database.Query("SELECT id, record FROM tokens WHERE sha256 = ?", {Sha256Hex(secret)},
+                          [&caller](const Row& row) -> absl::Status {
+                            ASSIGN_OR_RETURN(const auto token, row.Parse<v1::Token>(1));
+                            caller = HolderOf(TokenId{row.Int(0)}, token);
+                            return absl::OkStatus();
+                          });
+  }));
+  if (caller.role == Role::kNone) {
+    return absl::UnauthenticatedError("the token is not known here, or has been revoked");
+  }
+  if (caller.expiry <= absl::Now()) return ExpiredError(caller.expiry);
+  return caller;
+}
+
+absl::Status Tokens::CheckStillValid(const Caller& caller) const {
+  return caller.expiry <= absl::Now() ? ExpiredError(caller.expiry) : Describe(caller).status();
+}
+
+absl::StatusOr<v1::Token> Tokens::Describe(const Caller& caller) const {
+  return readers_.Get([&caller](Database& database) {
+    return database.One<v1::Token>("SELECT record FROM tokens WHERE id = ?",
+                                   {static_cast<int64_t>(caller.token)}, RevokedError());
+  });
+}
+
+absl::StatusOr<std::vector<v1::Token>> Tokens::List(const std::string& after, int64_t most) const {
+  return readers_.Get([&](Database& database) {
+    return database.Messages<v1::Token>(
+        "SELECT record FROM tokens WHERE name > ? ORDER BY name LIMIT ?", {after, most});
+  });
+}
+
+absl::StatusOr<v1::CreateTokenResponse> Tokens::Create(const Caller& creator,
+                                                       const v1::CreateTokenRequest& request) {
+  v1::CreateTokenResponse response;
+  v1::Token& token = *response.mutable_token();
+  ASSIGN_OR_RETURN(token, CheckedToken(request.token()));
+  token.set_creator(creator.name);
+  if (request.has_lifetime()) {
+    const absl::Duration lifetime = FromProto(request.lifetime());
+    if (lifetime <= absl::ZeroDuration() || lifetime > kLongestLifetime) {
+      return absl::InvalidArgumentError("a token's lifetime is more than 0 and up to 100 years");
+    }
+    *token.mutable_expire_time() = ToProto(absl::Now() + lifetime);
+  }
+  response.set_secret(rpc::NewToken());
+  RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
+    for (const std::string& repository : token.repositories()) {
+      RETURN_IF_ERROR(ReadRepo(ctx.database, repository).status());
+    }
+    ASSIGN_OR_RETURN(const std::string taken, HashOfToken(ctx.database, token.name()));
+    if (taken.empty()) return SaveToken(ctx, Sha256Hex(response.secret()), token);
+    return absl::AlreadyExistsError(
+        absl::StrCat("there is a token named \"", token.name(), "\"; revoke it first"));
+  }));
+  return response;
+}
+
+absl::Status Tokens::Revoke(const std::string& name) {
+  // The file goes first, or the next start would bring the token back.
+  if (name == kFirstAdminToken || name == kFirstJoinToken) {
+    RETURN_IF_ERROR(RemoveTree(FileOf(name)));
+    RETURN_IF_ERROR(SyncDirectory(data_dir_));
+  }
+  int64_t id = 0;
+  RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
+    ASSIGN_OR_RETURN(id, IdOfToken(ctx.database, name));
+    if (id != 0) return DeleteToken(ctx.database, id);
+    ASSIGN_OR_RETURN(const auto names, ctx.database.Texts("SELECT name FROM tokens"));
+    return absl::NotFoundError(
+        absl::StrCat("there is no token named \"", name, "\"", DidYouMean(name, names)));
+  }));
+  watch_.OnRevoked(TokenId{id});
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::Token> Tokens::Join(const Caller& joiner, const v1::JoinRequest& request) {
+  RETURN_IF_ERROR(CheckPlain("an agent's name", request.name()));
+  const std::string& sha256 = request.secret_sha256();
+  if (request.instance_id().empty() || !IsSha256(sha256)) {
+    return absl::InvalidArgumentError("joining needs an instance id and the hash of a secret");
+  }
+  v1::Token token;
+  token.set_name(TokenNameOfAgent(request.name()));
+  token.set_role(v1::TOKEN_ROLE_AGENT);
+  token.set_pool(joiner.pool);
+  token.set_creator(joiner.name);
+  RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
+    ASSIGN_OR_RETURN(
+        const std::vector<v1::Token> same,
+        ctx.database.Messages<v1::Token>("SELECT record FROM tokens WHERE sha256 = ?", {sha256}));
+    if (same.empty()) {
+      RETURN_IF_ERROR(
+          CheckNameIsFree(ctx.database, request.name(), request.instance_id(), joiner.pool));
+      return SaveToken(ctx, sha256, token);
+    }
+    if (same[0].name() != token.name()) return absl::InvalidArgumentError("the secret is not new");
+    token = same[0];
+    return absl::OkStatus();
+  }));
+  return token;
+}
+
+absl::Status Tokens::RemoveAgent(const std::string& agent) {
+  int64_t id = 0;
+  RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
+    ASSIGN_OR_RETURN(id, IdOfToken(ctx.database, TokenNameOfAgent(agent)));
+    absl::Status removed = ctx.scheduler.RemoveAgent(agent, ctx.now);
+    // One that joined and never attached has nothing but a token.
+    if (!removed.ok() && !(absl::IsNotFound(removed) && id != 0)) return removed;
+    return DeleteToken(ctx.database, id);
+  }));
+  watch_.OnRevoked(TokenId{id});
+  return absl::OkStatus();
+}
+
+}  // namespace buildml::server

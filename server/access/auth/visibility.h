@@ -1,0 +1,20 @@
+// What a token that is kept to repositories is not told about the fleet.
+
+#ifndef SERVER_ACCESS_AUTH_VISIBILITY_H_
+#define SERVER_ACCESS_AUTH_VISIBILITY_H_
+
+#include "buildml/v1/fleet.pb.h"
+#include "server/access/auth/caller.h"
+
+namespace buildml::server {
+
+// An agent's jobs, and the reason for its state, may speak of any repository.
+inline void HideOthersJobs(const Caller& caller, v1::Agent& agent) {
+  if (caller.SeesEverything()) return;
+  agent.clear_jobs();
+  agent.clear_reason();
+}
+
+}  // namespace buildml::server
+
+#endif  // SERVER_ACCESS_AUTH_VISIBILITY_H_

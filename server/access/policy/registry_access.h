@@ -1,0 +1,75 @@
+// What a run may read from registries and write to them.
+
+#ifndef SERVER_ACCESS_POLICY_REGISTRY_ACCESS_H_
+#define SERVER_ACCESS_POLICY_REGISTRY_ACCESS_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "common/base/image_reference.h"
+#include "server/access/policy/scope.h"
+#include "server/storage/db/database.h"
+
+namespace buildml::server {
+
+// Starts the tags of the cache ladder, which no pipeline may write by name.
+inline constexpr char kLadderTagPrefix[] = "buildml-";
+
+// One entry of the `registries` setting.
+struct RegistryRule {
+  enum class Use : uint8_t { kNone, kPull, kPush };
+
+  v1::RegistryLogin login;
+  // The repositories whose runs it serves. Empty: all of them if it has no login, and otherwise
+  // those that get shared credentials.
+  std::vector<std::string> repositories;
+  // What unprotected runs may use it for.
+  Use unprotected = Use::kNone;
+  // Patterns of the tags that they may write.
+  std::vector<std::string> unprotected_tags;
+};
+
+// The rules as they bear on one run. Refusals are kPermissionDenied, and name the setting.
+class RegistryAccess {
+ public:
+  // It borrows `rules`. `gets_shared` is as GetsSharedCredentials gives it.
+  RegistryAccess(const std::vector<RegistryRule>& rules, const std::string& repository,
+                 const std::string& scope, bool gets_shared);
+  static absl::StatusOr<RegistryAccess> Read(Database& database,
+                                             const std::vector<RegistryRule>& rules,
+                                             const std::string& repository,
+                                             const std::string& scope);
+
+  // A rule that is not granted is here without its credentials, so that a shorter prefix does not
+  // apply in its place.
+  std::vector<v1::RegistryLogin> Logins() const;
+  // Only those that apply to one of `references`.
+  std::vector<v1::RegistryLogin> LoginsFor(const std::vector<std::string>& references) const;
+  // Whether the server has a login for the image that this run does not use. An agent may then hold
+  // the image for other runs, so knowing its digest does not show that this one may have it.
+  bool OthersLogInFor(const ImageReference& image) const;
+  // If the run lacks a login for the image that a setting could give it, says which. Otherwise
+  // empty.
+  std::string WhyNoLogin(const ImageReference& image) const;
+
+  // Whether it may put content in a repository, by digest or on its own cache ladder.
+  absl::Status CheckPush(const ImageReference& repository) const;
+  // Whether it may write a tag that its pipeline or its bake files name.
+  absl::Status CheckTag(Database& database, const ImageReference& tag) const;
+
+ private:
+  const RegistryRule* RuleFor(const ImageReference& image) const;
+  v1::RegistryLogin Granted(const RegistryRule& rule) const;
+
+  // Those that serve the repository, and those with a login that do not.
+  std::vector<const RegistryRule*> rules_;
+  std::vector<const RegistryRule*> others_;
+  std::string repository_;
+  std::string scope_;
+  Trust trust_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_ACCESS_POLICY_REGISTRY_ACCESS_H_

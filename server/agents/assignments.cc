@@ -1,0 +1,201 @@
+#include "server/agents/assignments.h"
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "server/scheduler/pools.h"
+#include "server/storage/db/blob_owners.h"
+#include "server/storage/db/executions.h"
+
+namespace buildml::server {
+namespace {
+
+absl::StatusOr<bool> WasGiven(Database& database, const std::string& agent,
+                              const v1::AttemptReport& report) {
+  const absl::StatusOr<records::ExecutionRecord> execution =
+      ReadExecution(database, ExecutionId{report.execution_id()});
+  if (absl::IsNotFound(execution.status())) return false;
+  RETURN_IF_ERROR(execution.status());
+  return absl::c_any_of(execution->attempts(), [&](const v1::Attempt& attempt) {
+    return attempt.id() == report.attempt_id() && attempt.agent() == agent &&
+           // One that the agent itself reported as ended is over for good.
+           (!attempt.has_outcome() || attempt.outcome().failure() == v1::FAILURE_KIND_AGENT_LOST ||
+            attempt.outcome().failure() == v1::FAILURE_KIND_CANCELLED);
+  });
+}
+
+// An attempt names its agent only, and that name may since have passed to a host in another pool.
+bool MayRunIn(const v1::JobSpec& spec, const std::string& pool) {
+  const auto& pools = spec.requirements().pools();
+  return IsForkScope(spec.scope()) == (pool == kForkPool) &&
+         !absl::c_linear_search(spec.requirements().barred_pools(), pool) &&
+         (pools.empty() || absl::c_linear_search(pools, pool));
+}
+
+}  // namespace
+
+Assignments::Given::Given(const v1::JobSpec& spec)
+    : repository(spec.repository()), scope(spec.scope()) {
+  for (const v1::File& file : spec.inputs()) inputs.insert(file.sha256());
+  for (const v1::Checkout& checkout : spec.checkouts()) {
+    absl::flat_hash_set<std::string>& ids = sources[checkout.mirror()];
+    ids.insert({checkout.commit(), checkout.snapshot(), checkout.verbatim_tree()});
+    for (const v1::Tag& tag : checkout.tags()) ids.insert(tag.object_id());
+  }
+}
+
+absl::Status Assignments::OnHello(const Caller& caller, const v1::AttachRequest& first) {
+  const std::string& agent = first.hello().name();
+  if (caller.agent != agent) {
+    return absl::PermissionDeniedError(
+        absl::StrCat("the token \"", caller.name, "\" is not that of an agent with this name"));
+  }
+  Attempts attempts;
+  RETURN_IF_ERROR(readers_.Read([&](Database& database) -> absl::Status {
+    for (const v1::AttemptReport& report : first.attempts()) {
+      ASSIGN_OR_RETURN(const bool is_own, WasGiven(database, agent, report));
+      if (!is_own) continue;
+      ASSIGN_OR_RETURN(const records::ExecutionPlan plan,
+                       ReadExecutionPlan(database, ExecutionId{report.execution_id()}));
+      if (MayRunIn(plan.spec(), caller.pool))
+        attempts.try_emplace(report.attempt_id(), plan.spec());
+    }
+    return absl::OkStatus();
+  }));
+  const std::scoped_lock lock(mutex_);
+  AgentEntry& entry = agents_[caller.token];
+  // An earlier stream that is still open may be the one that stays.
+  if (entry.streams++ > 0) attempts.merge(entry.attempts);
+  entry.attempts = std::move(attempts);
+  return absl::OkStatus();
+}
+
+void Assignments::OnOrders(TokenId token, const v1::AttachResponse& orders) {
+  const std::scoped_lock lock(mutex_);
+  const auto entry = agents_.find(token);
+  if (entry == agents_.end()) return;
+  for (const v1::Assignment& order : orders.start()) {
+    entry->second.attempts.try_emplace(order.attempt_id(), order.spec());
+  }
+  for (const std::string& id : orders.forget()) entry->second.attempts.erase(id);
+}
+
+void Assignments::DisownOthers(TokenId token, v1::AttachRequest& message) {
+  for (v1::AttemptReport& report : *message.mutable_attempts()) {
+    if (const std::scoped_lock lock(mutex_);
+        !agents_.at(token).attempts.contains(report.attempt_id())) {
+      report.clear_execution_id();
+      continue;
+    }
+    for (const v1::File& file : report.outcome().outputs()) {
+      if (AttemptMayName(token, report.attempt_id(), file.sha256()).value_or(false)) continue;
+      *report.mutable_outcome() =
+          Failure(v1::FAILURE_KIND_HOST_FAULT,
+                  absl::StrCat("the output ", file.path(), " did not reach the server"));
+      break;
+    }
+  }
+}
+
+void Assignments::OnClosed(TokenId token) {
+  const std::scoped_lock lock(mutex_);
+  if (--agents_.at(token).streams == 0) agents_.erase(token);
+}
+
+absl::Status Assignments::CheckAnyAttempt(const Caller& caller) const {
+  return Check(caller, "the agent has no attempt", [](const auto&, const auto&) { return true; });
+}
+
+absl::Status Assignments::CheckAttempt(const Caller& caller, const std::string& attempt_id) const {
+  return Check(caller, "the attempt is not this agent's",
+               [&](const std::string& id, const Given&) { return id == attempt_id; });
+}
+
+absl::Status Assignments::CheckInput(const Caller& caller, const std::string& sha256) const {
+  return Check(caller, "none of this agent's attempts takes that file",
+               [&](const auto&, const Given& given) { return given.inputs.contains(sha256); });
+}
+
+absl::Status Assignments::CheckSource(const Caller& caller,
+                                      const v1::FetchSourceRequest& request) const {
+  const auto has_all = [&request](const std::string&, const Given& given) {
+    const auto ids = given.sources.find(request.mirror());
+    return ids != given.sources.end() && absl::c_all_of(request.wants(), [&](const auto& id) {
+             return ids->second.contains(id);
+           });
+  };
+  return Check(caller, "none of this agent's attempts has that source", has_all);
+}
+
+absl::Status Assignments::Check(
+    const Caller& caller, absl::string_view refusal,
+    const std::function<bool(const std::string&, const Given&)>& allows) const {
+  const std::scoped_lock lock(mutex_);
+  const auto entry = agents_.find(caller.token);
+  if (entry == agents_.end()) {
+    return caller.role == Role::kAgent
+               ? absl::UnavailableError("the agent has yet to attach and report its attempts")
+               : absl::PermissionDeniedError(refusal);
+  }
+  for (const auto& [id, given] : entry->second.attempts) {
+    if (allows(id, given)) return absl::OkStatus();
+  }
+  return absl::PermissionDeniedError(refusal);
+}
+
+absl::StatusOr<bool> Assignments::MayName(const Caller& caller, const std::string& sha256) {
+  std::vector<std::string> ids;
+  ForEachAttempt(caller.token, [&ids](const std::string& id, Given&) { ids.push_back(id); });
+  bool all = true;
+  for (const std::string& id : ids) {
+    ASSIGN_OR_RETURN(const bool may, AttemptMayName(caller.token, id, sha256));
+    all = all && may;
+  }
+  return all;
+}
+
+absl::StatusOr<bool> Assignments::AttemptMayName(TokenId token, const std::string& attempt_id,
+                                                 const std::string& sha256) {
+  // It stays unset for an attempt that has been forgotten meanwhile, which names nothing more.
+  std::optional<BlobNamer> namer;
+  ForEachAttempt(token, [&](const std::string& id, const Given& given) {
+    if (id != attempt_id || given.inputs.contains(sha256) || given.may_name.contains(sha256))
+      return;
+    namer = {static_cast<int64_t>(token), given.repository, given.scope};
+  });
+  if (!namer) return true;
+  ASSIGN_OR_RETURN(const bool may, readers_.Get(MayNameBlob, *namer, sha256));
+  ForEachAttempt(token, [&](const std::string& id, Given& given) {
+    if (may && id == attempt_id) given.may_name.insert(sha256);
+  });
+  return may;
+}
+
+void Assignments::OnUploadBegun(const Caller& caller, const std::string& sha256) {
+  ForEachAttempt(caller.token, [&sha256](const std::string&, Given& given) {
+    given.uploads_begun.insert(sha256);
+  });
+}
+
+bool Assignments::HasBegunUpload(const Caller& caller, const std::string& sha256) const {
+  const auto has_begun = [&sha256](const std::string&, const Given& given) {
+    return given.uploads_begun.contains(sha256);
+  };
+  return Check(caller, "", has_begun).ok();
+}
+
+absl::Status Assignments::OnUploaded(const Caller& caller, const std::string& sha256) {
+  // Stored, since the server may restart between an upload and the report that names it.
+  return loop_.Call([&](LoopContext& ctx) {
+    return RecordUpload(ctx.database, static_cast<int64_t>(caller.token), sha256, ctx.now);
+  });
+}
+
+void Assignments::ForEachAttempt(TokenId token,
+                                 absl::FunctionRef<void(const std::string&, Given&)> visit) {
+  const std::scoped_lock lock(mutex_);
+  const auto entry = agents_.find(token);
+  if (entry == agents_.end()) return;
+  for (auto& [id, given] : entry->second.attempts) visit(id, given);
+}
+
+}  // namespace buildml::server

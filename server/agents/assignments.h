@@ -1,0 +1,85 @@
+// What each agent has been given, and so may touch. It is learned from the agents' streams, so the
+// calls that move logs, files and source never wait for the scheduler.
+
+#ifndef SERVER_AGENTS_ASSIGNMENTS_H_
+#define SERVER_AGENTS_ASSIGNMENTS_H_
+
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/functional/function_ref.h"
+#include "buildml/v1/agent.pb.h"
+#include "server/access/auth/tokens.h"
+
+namespace buildml::server {
+
+// Thread-safe.
+class Assignments {
+ public:
+  Assignments(Readers& readers, Loop& loop) : readers_(readers), loop_(loop) {}
+
+  // An agent's stream has begun with `first`. Of the attempts that it reports, it is left with
+  // those that the database says are its own. If this succeeds, OnClosed must follow.
+  absl::Status OnHello(const Caller& caller, const v1::AttachRequest& first);
+  // Call it before the orders are sent.
+  void OnOrders(TokenId token, const v1::AttachResponse& orders);
+  // Takes the execution id out of each report on an attempt that is not the agent's own. The
+  // scheduler then has the attempt stopped, and can take no result from it. An outcome that names a
+  // file that is not the agent's to name becomes a host fault.
+  void DisownOthers(TokenId token, v1::AttachRequest& message);
+  void OnClosed(TokenId token);
+
+  // These give kPermissionDenied, or kUnavailable while the agent has yet to report.
+  absl::Status CheckAnyAttempt(const Caller& caller) const;
+  absl::Status CheckAttempt(const Caller& caller, const std::string& attempt_id) const;
+  absl::Status CheckInput(const Caller& caller, const std::string& sha256) const;
+  absl::Status CheckSource(const Caller& caller, const v1::FetchSourceRequest& request) const;
+
+  // Whether each of the caller's attempts may name the blob as an output without sending it.
+  absl::StatusOr<bool> MayName(const Caller& caller, const std::string& sha256);
+  // For a blob that it may not name: the caller starts to send it from its first byte; whether it
+  // has started so; and the server has taken the last byte.
+  void OnUploadBegun(const Caller& caller, const std::string& sha256);
+  bool HasBegunUpload(const Caller& caller, const std::string& sha256) const;
+  absl::Status OnUploaded(const Caller& caller, const std::string& sha256);
+
+ private:
+  struct Given {
+    explicit Given(const v1::JobSpec& spec);
+
+    std::string repository;
+    std::string scope;
+    absl::flat_hash_set<std::string> inputs;
+    // The blobs that it has been told it may name. Another repository may have made them since.
+    absl::flat_hash_set<std::string> may_name;
+    absl::flat_hash_set<std::string> uploads_begun;
+    // Git object ids, by mirror.
+    std::map<std::string, absl::flat_hash_set<std::string>> sources;
+  };
+  using Attempts = std::map<std::string, Given>;
+  struct AgentEntry {
+    Attempts attempts;
+    int streams = 0;
+  };
+
+  absl::Status Check(const Caller& caller, absl::string_view refusal,
+                     const std::function<bool(const std::string&, const Given&)>& allows) const;
+
+  // Under the lock.
+  void ForEachAttempt(TokenId token, absl::FunctionRef<void(const std::string&, Given&)> visit);
+  absl::StatusOr<bool> AttemptMayName(TokenId token, const std::string& attempt_id,
+                                      const std::string& sha256);
+
+  Readers& readers_;
+  Loop& loop_;
+  mutable std::mutex mutex_;
+  std::map<TokenId, AgentEntry> agents_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_AGENTS_ASSIGNMENTS_H_

@@ -1,0 +1,71 @@
+#include "server/agents/order_credentials.h"
+
+#include "common/base/log.h"
+
+namespace buildml::server {
+namespace {
+
+// Those that it writes come first.
+std::vector<std::string> ReferencesOf(const v1::JobSpec& spec) {
+  std::vector<std::string> written = {spec.commit_image().repository()};
+  std::vector<std::string> read(spec.bake().base_images().begin(), spec.bake().base_images().end());
+  read.push_back(spec.image().pinned_reference());
+  const auto add = [&written](const v1::Exporter& exporter) {
+    const auto ref = exporter.attributes().find("ref");
+    if (ref != exporter.attributes().end()) written.push_back(ref->second);
+  };
+  for (const v1::BakeTarget& target : spec.bake().targets()) {
+    add(target.ladder_export());
+    for (const v1::Exporter& exporter : target.cache_exports()) add(exporter);
+    written.push_back(target.repository());
+    for (const v1::CacheImport& import : target.cache_imports()) read.push_back(import.reference());
+  }
+  written.insert(written.end(), read.begin(), read.end());
+  std::erase(written, "");
+  return written;
+}
+
+void AddLogins(v1::Assignment& assignment, Readers& readers,
+               const std::vector<RegistryRule>& registries) {
+  const v1::JobSpec& spec = assignment.spec();
+  const std::vector<std::string> references = ReferencesOf(spec);
+  if (references.empty() || registries.empty()) return;
+  const absl::StatusOr<RegistryAccess> access =
+      readers.Get(RegistryAccess::Read, registries, spec.repository(), spec.scope());
+  if (!access.ok()) {
+    return LogWarning("attempt ", assignment.attempt_id(), ": ", access.status().message());
+  }
+  for (v1::RegistryLogin& login : access->LoginsFor(references)) {
+    assignment.add_logins()->Swap(&login);
+  }
+}
+
+void AddSecrets(v1::Assignment& assignment, Readers& readers, const Vault& vault) {
+  const v1::JobSpec& spec = assignment.spec();
+  for (const v1::SecretUse& use : spec.secrets()) {
+    const absl::StatusOr<SealedSecret> granted =
+        readers.Get(GrantSecret, spec.repository(), spec.scope(), use.name());
+    const absl::StatusOr<std::string> value =
+        granted.ok() ? vault.Unseal(*granted) : granted.status();
+    if (value.ok()) {
+      (*assignment.mutable_secrets())[use.name()] = *value;
+    } else {
+      LogWarning("attempt ", assignment.attempt_id(), ": ", value.status().message());
+    }
+  }
+}
+
+}  // namespace
+
+Orders WithCredentials(Orders orders, Readers& readers, const std::vector<RegistryRule>& registries,
+                       const Vault& vault) {
+  for (auto& [agent, message] : orders) {
+    for (v1::Assignment& assignment : *message.mutable_start()) {
+      AddLogins(assignment, readers, registries);
+      AddSecrets(assignment, readers, vault);
+    }
+  }
+  return orders;
+}
+
+}  // namespace buildml::server

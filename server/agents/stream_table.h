@@ -1,0 +1,54 @@
+// Which stream belongs to which agent.
+
+#ifndef SERVER_AGENTS_STREAM_TABLE_H_
+#define SERVER_AGENTS_STREAM_TABLE_H_
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "absl/container/flat_hash_map.h"
+#include "server/scheduler/api.h"
+
+namespace buildml::server {
+
+// The server's end of one stream. Calls never block, and do nothing once it is closed.
+class AgentStream {
+ public:
+  virtual ~AgentStream() = default;
+  virtual void Send(v1::AttachResponse message) = 0;
+  virtual void Close(const absl::Status& status) = 0;
+};
+
+// Not thread-safe.
+class AgentStreamTable {
+ public:
+  using Stream = std::shared_ptr<AgentStream>;
+  // Told when a stream has been accepted as an agent's, and when it no longer is.
+  using Observer = std::function<void(const std::string& agent, const Stream&, bool attached)>;
+
+  explicit AgentStreamTable(Observer observer) : observer_(std::move(observer)) {}
+
+  // After an error, the caller closes the stream with it.
+  absl::Status OnMessage(SchedulerApi& scheduler, const Stream& stream,
+                         const v1::AttachRequest& message, absl::Time now);
+  void OnClosed(SchedulerApi& scheduler, const Stream& stream, absl::Time now);
+  // Null unless the stream is an agent's.
+  const std::string* NameOf(const Stream& stream) const;
+
+  void Deliver(Orders orders);
+  // For when the scheduler has gone, which is therefore not told.
+  void CloseAll(const absl::Status& status);
+
+ private:
+  void Drop(const std::string& agent, const absl::Status& status);
+
+  Observer observer_;
+  std::map<std::string, Stream> streams_;
+  absl::flat_hash_map<AgentStream*, std::string> names_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_AGENTS_STREAM_TABLE_H_

@@ -1,0 +1,16 @@
+// AgentService.
+
+#ifndef SERVER_API_GRPC_AGENT_SERVICES_H_
+#define SERVER_API_GRPC_AGENT_SERVICES_H_
+
+#include "server/access/auth/access.h"
+#include "server/api/grpc/service_registry.h"
+#include "server/main/server.h"
+
+namespace buildml::server {
+
+void AddAgentServices(Core& core, Access& access, ServiceRegistry& services);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_API_GRPC_AGENT_SERVICES_H_

@@ -1,0 +1,230 @@
+#include "server/api/grpc/auth_interceptor.h"
+
+#include <google/protobuf/util/field_mask_util.h>
+#include <grpc/grpc.h>
+#include <grpcpp/security/auth_metadata_processor.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server_builder.h>
+#include <grpcpp/support/server_interceptor.h>
+
+#include <mutex>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
+#include "common/base/clock.h"
+#include "server/access/auth/audit_log.h"
+#include "server/access/auth/tokens.h"
+#include "server/api/grpc/rpc_util.h"
+
+namespace buildml::server {
+namespace {
+
+namespace hooks = grpc::experimental;
+
+absl::string_view HeaderOf(const std::multimap<grpc::string_ref, grpc::string_ref>& metadata,
+                           const char* name) {
+  const auto found = metadata.find(name);
+  if (found == metadata.end()) return {};
+  return {found->second.data(), found->second.size()};
+}
+
+const MethodRule* RuleOf(const ServiceRegistry& services, absl::string_view path) {
+  const auto found = services.rules().find(std::string(path));
+  return found == services.rules().end() ? nullptr : &found->second;
+}
+
+absl::Status CheckRole(const ServiceRegistry& services, const Caller& caller,
+                       absl::string_view path) {
+  if (absl::StartsWith(path, "/grpc.health.") || absl::StartsWith(path, "/grpc.reflection.")) {
+    return absl::OkStatus();
+  }
+  const MethodRule* const rule = RuleOf(services, path);
+  if (rule == nullptr) return absl::UnimplementedError("the server has no such method");
+  if (rule->roles.Has(caller.role)) return absl::OkStatus();
+  return absl::PermissionDeniedError(absl::StrCat("the token \"", caller.name, "\" has the role ",
+                                                  NameOf(caller.role), ", which may not call ",
+                                                  rule->method));
+}
+
+// Judges a call by its headers, so nothing that a refused caller sends after them is ever held.
+class AuthProcessor final : public grpc::AuthMetadataProcessor {
+ public:
+  AuthProcessor(const Access& access, const ServiceRegistry& services)
+      : access_(access), services_(services) {}
+
+  // It reads one row, and a reader never waits for the writer.
+  bool IsBlocking() const override { return false; }
+
+  grpc::Status Process(const InputMetadata& metadata, grpc::AuthContext*, OutputMetadata*,
+                       OutputMetadata*) override {
+    const absl::StatusOr<Caller> caller = access_.Authenticate(HeaderOf(metadata, "authorization"));
+    return rpc::ToGrpc(caller.ok() ? CheckRole(services_, *caller, HeaderOf(metadata, ":path"))
+                                   : caller.status());
+  }
+
+ private:
+  const Access& access_;
+  const ServiceRegistry& services_;
+};
+
+// gRPC has no place for data of one call: its AuthContext belongs to the connection.
+class CallersOfCalls {
+ public:
+  static CallersOfCalls& Get() {
+    static auto* const only = new CallersOfCalls();
+    return *only;
+  }
+
+  void Add(const grpc::ServerContextBase* context, const Caller* caller) {
+    const std::scoped_lock lock(mutex_);
+    callers_[context] = caller;
+  }
+
+  // A call can outlive its context, whose address may be a newer call's by now.
+  void Remove(const grpc::ServerContextBase* context, const Caller* caller) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = callers_.find(context);
+    if (found != callers_.end() && found->second == caller) callers_.erase(found);
+  }
+
+  Caller Find(const grpc::ServerContextBase* context) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = callers_.find(context);
+    return found == callers_.end() ? Caller() : *found->second;
+  }
+
+ private:
+  std::mutex mutex_;
+  absl::flat_hash_map<const grpc::ServerContextBase*, const Caller*> callers_;
+};
+
+// ServerContext::TryCancel would give the client CANCELLED, which it would retry.
+TokenWatch::OnEnd EnderOf(grpc::ServerContextBase& context) {
+  grpc_call_ref(context.c_call());
+  return [call = std::shared_ptr<grpc_call>(context.c_call(), grpc_call_unref)](
+             const absl::Status& why) {
+    grpc_call_cancel_with_status(call.get(), static_cast<grpc_status_code>(why.code()),
+                                 std::string(why.message()).c_str(), nullptr);
+  };
+}
+
+// Stays with one admitted call until it is over.
+class CallInterceptor final : public hooks::Interceptor {
+ public:
+  CallInterceptor(Access& access, const ServiceRegistry& services, hooks::ServerRpcInfo& call)
+      : access_(access),
+        services_(services),
+        rule_(RuleOf(services, absl::NullSafeStringView(call.method()))),
+        context_(call.server_context()),
+        is_stream_(call.type() != hooks::ServerRpcInfo::Type::UNARY) {}
+  ~CallInterceptor() override { CallersOfCalls::Get().Remove(context_, &caller_); }
+
+  void Intercept(hooks::InterceptorBatchMethods* batch) override {
+    using Point = hooks::InterceptionHookPoints;
+    if (batch->QueryInterceptionHookPoint(Point::POST_RECV_INITIAL_METADATA)) OnStart();
+    // Only our own services have rules, and only their messages are sure to be protobuf's.
+    if (rule_ != nullptr && batch->QueryInterceptionHookPoint(Point::POST_RECV_MESSAGE)) {
+      auto* const request = static_cast<google::protobuf::Message*>(batch->GetRecvMessage());
+      if (request != nullptr) OnRequest(*request);
+    }
+    if (batch->QueryInterceptionHookPoint(Point::PRE_SEND_STATUS)) {
+      OnEnd(static_cast<absl::StatusCode>(batch->GetSendStatus().error_code()));
+    }
+    batch->Proceed();
+  }
+
+ private:
+  // The token is looked up again, since a request can follow its headers after any delay.
+  void OnStart() {
+    const absl::StatusOr<Caller> caller =
+        access_.Authenticate(HeaderOf(context_->client_metadata(), "authorization"));
+    absl::Status status = caller.status();
+    if (status.ok() && is_stream_) {
+      watch_ = access_.tokens().watch().Add(*caller, EnderOf(*context_));
+      status = access_.CheckStillValid(*caller);
+    }
+    if (status.ok()) {
+      caller_ = *caller;
+    } else {
+      const TokenWatch::OnEnd end = EnderOf(*context_);
+      end(status);
+    }
+    CallersOfCalls::Get().Add(context_, &caller_);
+  }
+
+  void OnRequest(google::protobuf::Message& request) {
+    // An interceptor cannot keep the handler from running, but it can leave it nothing to act on.
+    if (caller_.role == Role::kNone) return request.Clear();
+    if (!rule_->audited || finish_audit_ != nullptr) return;
+    v1::AuditEntry entry;
+    entry.set_actor(caller_.name);
+    entry.set_action(rule_->method);
+    entry.set_detail(AuditDetail(request, *rule_->audited));
+    entry.set_peer(context_->peer());
+    finish_audit_ = access_.audit_log().Begin(std::move(entry));
+  }
+
+  void OnEnd(absl::StatusCode code) {
+    if (finish_audit_ != nullptr) finish_audit_(code);
+    if (rule_ == nullptr || is_stream_ || services_.observe == nullptr) return;
+    services_.observe(rule_->method, code, SteadyNow() - start_);
+  }
+
+  Access& access_;
+  const ServiceRegistry& services_;
+  const MethodRule* const rule_;
+  grpc::ServerContextBase* const context_;
+  const bool is_stream_;
+  const absl::Time start_ = SteadyNow();
+  Caller caller_;
+  std::shared_ptr<void> watch_;
+  AuditLog::Finish finish_audit_;
+};
+
+class CallInterceptorFactory final : public hooks::ServerInterceptorFactoryInterface {
+ public:
+  CallInterceptorFactory(Access& access, const ServiceRegistry& services)
+      : access_(access), services_(services) {}
+
+  hooks::Interceptor* CreateServerInterceptor(hooks::ServerRpcInfo* call) override {
+    return new CallInterceptor(access_, services_, *call);
+  }
+
+ private:
+  Access& access_;
+  const ServiceRegistry& services_;
+};
+
+absl::Status CheckRule(const std::string& path, const MethodRule& rule) {
+  const auto* const method = google::protobuf::DescriptorPool::generated_pool()->FindMethodByName(
+      absl::StrReplaceAll(path.substr(1), {{"/", "."}}));
+  if (method == nullptr) return absl::InternalError("there is no method " + path);
+  for (const std::string& field : rule.audited.value_or(std::vector<std::string>())) {
+    if (google::protobuf::util::FieldMaskUtil::GetFieldDescriptors(method->input_type(), field,
+                                                                   nullptr)) {
+      continue;
+    }
+    return absl::InternalError(absl::StrCat("the request of ", path, " has no field ", field));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Caller CallerOf(const grpc::ServerContextBase* context) {
+  return CallersOfCalls::Get().Find(context);
+}
+
+absl::Status InstallAuthInterceptor(Access& access, const ServiceRegistry& services,
+                                    grpc::ServerCredentials& credentials,
+                                    grpc::ServerBuilder& builder) {
+  for (const auto& [path, rule] : services.rules()) RETURN_IF_ERROR(CheckRule(path, rule));
+  credentials.SetAuthMetadataProcessor(std::make_shared<AuthProcessor>(access, services));
+  std::vector<std::unique_ptr<hooks::ServerInterceptorFactoryInterface>> factories;
+  factories.push_back(std::make_unique<CallInterceptorFactory>(access, services));
+  builder.experimental().SetInterceptorCreators(std::move(factories));
+  return absl::OkStatus();
+}
+
+}  // namespace buildml::server

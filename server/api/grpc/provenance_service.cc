@@ -1,0 +1,92 @@
+#include "server/api/grpc/provenance_service.h"
+
+#include "buildml/v1/provenance.grpc.pb.h"
+#include "common/base/digest.h"
+#include "server/api/grpc/paging.h"
+#include "server/api/grpc/rpc_util.h"
+#include "server/runs/provenance/builds.h"
+
+namespace buildml::server {
+namespace {
+
+// A statement can have thousands of subjects, so a page ends at this size too.
+constexpr size_t kProvenancePageBytes = 1 << 20;
+
+absl::Status CheckProvenanceRequest(const v1::ListProvenanceRequest& request) {
+  if ((request.run_id() == 0) == request.sha256().empty() ||
+      (request.run_id() == 0 && !request.job().empty())) {
+    return absl::InvalidArgumentError("give either a run, with a job if you like, or a digest");
+  }
+  return request.sha256().empty() || IsSha256(request.sha256())
+             ? absl::OkStatus()
+             : absl::InvalidArgumentError("a digest is 64 lower-case hex digits");
+}
+
+class ProvenanceCalls final : public v1::ProvenanceService::Service {
+ public:
+  ProvenanceCalls(Core& core, provenance::SigningKey key) : core_(core), key_(std::move(key)) {}
+
+  grpc::Status GetProvenanceKey(grpc::ServerContext*, const v1::GetProvenanceKeyRequest*,
+                                v1::GetProvenanceKeyResponse* response) override {
+    response->set_public_key(key_.Public().Pem());
+    response->set_key_id(key_.Public().Id());
+    return grpc::Status::OK;
+  }
+
+  grpc::Status ListProvenance(grpc::ServerContext* context,
+                              const v1::ListProvenanceRequest* request,
+                              v1::ListProvenanceResponse* response) override {
+    return Reply(List(CallerOf(context), *request), response);
+  }
+
+ private:
+  absl::StatusOr<std::vector<BuildRef>> Candidates(const Caller& caller,
+                                                   const v1::ListProvenanceRequest& request) {
+    RETURN_IF_ERROR(CheckProvenanceRequest(request));
+    if (request.run_id() == 0) return core_.readers.Get(BuildsMentioning, request.sha256());
+    RETURN_IF_ERROR(CheckSeesRun(core_, caller, RunId{request.run_id()}));
+    return core_.readers.Get(BuildsOfRun, RunId{request.run_id()}, request.job());
+  }
+
+  absl::StatusOr<v1::ListProvenanceResponse> List(const Caller& caller,
+                                                  const v1::ListProvenanceRequest& request) {
+    ASSIGN_OR_RETURN(const Page page, Page::Of(request));
+    ASSIGN_OR_RETURN(const std::vector<BuildRef> builds, Candidates(caller, request));
+    v1::ListProvenanceResponse response;
+    std::string last;
+    size_t bytes = 0;
+    for (const BuildRef& build : builds) {
+      if (build.position <= page.after) continue;
+      ASSIGN_OR_RETURN(const provenance::Statement statement,
+                       core_.readers.Get(ReadStatement, build));
+      if (statement.subjects.empty() || !caller.MaySee(statement.repository) ||
+          (request.run_id() == 0 && !statement.HasSubject(request.sha256()))) {
+        continue;
+      }
+      std::string envelope = provenance::Seal(statement, key_);
+      bytes += envelope.size();
+      if (response.envelopes_size() == page.size ||
+          (!last.empty() && bytes > kProvenancePageBytes)) {
+        response.set_next_page_token(Page::Token(last));
+        break;
+      }
+      response.add_envelopes(std::move(envelope));
+      last = build.position;
+    }
+    return response;
+  }
+
+  Core& core_;
+  const provenance::SigningKey key_;
+};
+
+}  // namespace
+
+void AddProvenanceService(Core& core, const provenance::SigningKey& key,
+                          ServiceRegistry& services) {
+  services.Add<v1::ProvenanceService>(
+      std::make_unique<ProvenanceCalls>(core, key),
+      {{"GetProvenanceKey", kReaders}, {"ListProvenance", kReaders}});
+}
+
+}  // namespace buildml::server

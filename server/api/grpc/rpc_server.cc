@@ -1,0 +1,92 @@
+#include "server/api/grpc/rpc_server.h"
+
+#include <grpc/grpc.h>
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/resource_quota.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+
+#include "absl/strings/str_cat.h"
+#include "common/rpc/connection.h"
+#include "health.pb.h"
+#include "server/api/grpc/auth_interceptor.h"
+#include "server/api/grpc/rpc_util.h"
+
+namespace buildml::server {
+namespace {
+
+std::shared_ptr<grpc::ServerCredentials> CredentialsOf(const Certificate& certificate) {
+  // Plain text on the wire, like insecure credentials, but these run the gate.
+  if (certificate.chain.empty()) return grpc::experimental::LocalServerCredentials(LOCAL_TCP);
+  grpc::SslServerCredentialsOptions options;
+  options.pem_key_cert_pairs.push_back({certificate.key, certificate.chain});
+  return grpc::SslServerCredentials(options);
+}
+
+// What a peer can hold without a token: a connection that is silent, or whose calls are refused.
+void LimitStrangers(grpc::ServerBuilder& builder) {
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 5000);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, 60000);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 1024);
+  builder.AddChannelArgument(GRPC_ARG_MAX_METADATA_SIZE, 8 << 10);
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(GiB(1).count()));
+}
+
+}  // namespace
+
+struct RpcServer::Parts {
+  ServiceRegistry services;
+  std::unique_ptr<grpc::Server> server;
+};
+
+RpcServer::RpcServer() : parts_(std::make_unique<Parts>()) {}
+
+RpcServer::~RpcServer() {
+  if (parts_->server == nullptr) return;
+  parts_->server->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(500));
+}
+
+absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const std::string& address,
+                                                            const Certificate& certificate,
+                                                            Access& access,
+                                                            ServiceRegistry services) {
+  rpc::StartGrpc();
+  grpc::EnableDefaultHealthCheckService(true);
+  // Nothing else names the health messages, and the linker would leave their descriptors out.
+  google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  std::unique_ptr<RpcServer> self(new RpcServer());
+  Parts& parts = *self->parts_;
+  parts.services = std::move(services);
+
+  const auto credentials = CredentialsOf(certificate);
+  grpc::ServerBuilder builder;
+  RETURN_IF_ERROR(InstallAuthInterceptor(access, parts.services, *credentials, builder));
+  LimitStrangers(builder);
+  builder.AddListeningPort(address, credentials, &self->port_);
+  for (const auto& [name, service] : parts.services.all()) builder.RegisterService(service.get());
+  builder.SetMaxReceiveMessageSize(64 << 20);
+  // Left to itself, an upload's window grows to hold whatever the disk has not taken yet.
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 << 20);
+  // Otherwise a second server on the port would quietly take half the calls.
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  // Nothing reads its record of each connection.
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
+  // Pings find an agent whose host has vanished.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 15000);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20000);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5000);
+  parts.server = builder.BuildAndStart();
+  if (parts.server == nullptr) {
+    return absl::UnavailableError(
+        absl::StrCat("cannot listen on ", address,
+                     "; is it an address of this machine that no other program uses?"));
+  }
+  return self;
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,36 @@
+// The gRPC listener.
+
+#ifndef SERVER_API_GRPC_RPC_SERVER_H_
+#define SERVER_API_GRPC_RPC_SERVER_H_
+
+#include <memory>
+#include <string>
+
+#include "server/access/auth/access.h"
+#include "server/access/auth/tls.h"
+#include "server/api/grpc/service_registry.h"
+
+namespace buildml::server {
+
+// Serves until it is destroyed. Stop the core first, so that open streams end by themselves.
+class RpcServer {
+ public:
+  // `address` is "HOST:PORT". With an empty certificate it speaks no TLS, and on loopback only.
+  static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const std::string& address,
+                                                          const Certificate& certificate,
+                                                          Access& access, ServiceRegistry services);
+  ~RpcServer();
+
+  int port() const { return port_; }
+
+ private:
+  struct Parts;
+  RpcServer();
+
+  std::unique_ptr<Parts> parts_;
+  int port_ = 0;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_API_GRPC_RPC_SERVER_H_

@@ -1,0 +1,38 @@
+// What the gRPC services share. Each only translates between gRPC and the parts that it is given,
+// which must outlive it.
+
+#ifndef SERVER_API_GRPC_RPC_UTIL_H_
+#define SERVER_API_GRPC_RPC_UTIL_H_
+
+#include <grpcpp/impl/service_type.h>
+#include <grpcpp/server_context.h>
+#include <grpcpp/support/status.h>
+
+#include <memory>
+
+#include "common/rpc/status.h"
+#include "server/access/auth/access.h"
+#include "server/api/grpc/service_registry.h"
+#include "server/main/server.h"
+
+namespace buildml::server {
+
+// Who makes the call. Its role is one that the method's rule allows, or it is nobody, if its token
+// was revoked a moment ago.
+Caller CallerOf(const grpc::ServerContextBase* context);
+
+// kNotFound, as for a run that does not exist, unless the caller may see the run's repository.
+absl::Status CheckSeesRun(Core& core, const Caller& caller, RunId run);
+
+inline absl::Status CallerGone() { return absl::CancelledError("the caller has gone"); }
+
+template <typename Message>
+grpc::Status Reply(absl::StatusOr<Message> result, Message* response) {
+  if (!result.ok()) return rpc::ToGrpc(result.status());
+  *response = *std::move(result);
+  return grpc::Status::OK;
+}
+
+}  // namespace buildml::server
+
+#endif  // SERVER_API_GRPC_RPC_UTIL_H_

@@ -1,0 +1,149 @@
+#include "server/api/health/monitor.h"
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "common/api/times.h"
+#include "common/base/clock.h"
+#include "common/base/program.h"
+#include "server/access/auth/routes.h"
+#include "server/forge/statuses/outbox.h"
+#include "server/forge/triggers/deliveries.h"
+#include "server/publish/index/store.h"
+#include "server/storage/db/executions.h"
+
+namespace buildml::server {
+namespace {
+
+constexpr size_t kMostIndexes = 1000;
+// Adding up what is stored reads a whole table.
+constexpr absl::Duration kUsageLifetime = absl::Minutes(1);
+
+absl::Status CountSavings(Metrics& metrics, Database& database, const Changes& changes) {
+  std::vector<ExecutionId> builds = changes.hits;
+  for (const ChangedJob& change : changes.jobs) {
+    const v1::Job& job = change.record.job();
+    if (job.shared() && job.state() == v1::JOB_STATE_SUCCEEDED) {
+      builds.push_back(ExecutionId{job.execution_id()});
+    }
+  }
+  for (const ExecutionId id : builds) {
+    const absl::StatusOr<records::ExecutionRecord> build = ReadExecution(database, id);
+    if (build.ok()) metrics.CountSaved(*build);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status AddIndexes(Database& database, Gauges& gauges) {
+  ASSIGN_OR_RETURN(std::vector<v1::Index> indexes, index::ReadIndexes(database));
+  indexes.resize(std::min(indexes.size(), kMostIndexes));
+  for (const v1::Index& one : indexes) {
+    if (!one.has_last_publish_time()) continue;
+    gauges.Add("buildml_index_publish_age_seconds", "Time since an index's last publish.",
+               {{"index", one.name()}},
+               absl::ToDoubleSeconds(absl::Now() - FromProto(one.last_publish_time())));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status AddBacklogs(Database& database, Gauges& gauges) {
+  ASSIGN_OR_RETURN(const int64_t deliveries, CountPendingDeliveries(database));
+  gauges.Add("buildml_pending_deliveries", "Stored events that are yet to be acted on.", {},
+             static_cast<double>(deliveries));
+  ASSIGN_OR_RETURN(const int64_t statuses, CountUnsentStatuses(database));
+  gauges.Add("buildml_unsent_statuses", "Commit statuses in the outbox.", {},
+             static_cast<double>(statuses));
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Monitor::Monitor(Core& core) : core_(core) {
+  core.Observe({.saved = [&metrics = core.metrics](LoopContext& ctx, const Changes& changes) {
+    return CountSavings(metrics, ctx.database, changes);
+  }});
+  core.hub.SetLoadHook([this](const std::string& agent, const v1::HostLoad& load) {
+    const std::scoped_lock lock(loads_mutex_);
+    loads_[agent] = load;
+  });
+  core.Observe({.committed = [this](const Changes& changes) {
+    const std::scoped_lock lock(loads_mutex_);
+    for (const std::string& agent : changes.removed_agents) loads_.erase(agent);
+  }});
+}
+
+Monitor::~Monitor() { core_.hub.SetLoadHook(nullptr); }
+
+HttpRoutes Monitor::Routes(const Access& access) {
+  const auto health = [this](const HttpRequest&) -> HttpReply {
+    const absl::Status status = core_.loop.Health();
+    if (status.ok()) return {.body = "ok\n"};
+    return {.status = 503, .body = absl::StrCat(status.message(), "\n")};
+  };
+  const auto metrics = [this](const HttpRequest&) -> HttpReply {
+    return {.body = Scrape(), .content_type = "text/plain; version=0.0.4; charset=utf-8"};
+  };
+  const auto screen = [&access](const HttpRequest& request) {
+    return ScreenMonitoring(access, request);
+  };
+  return {{.path = "/healthz", .handle = health},
+          {.path = "/metrics", .handle = metrics, .screen = screen}};
+}
+
+std::string Monitor::Scrape() {
+  // A part that cannot be read is left out, for the rest is then all the more worth having.
+  Gauges gauges;
+  absl::Status status = AddFleet(gauges);
+  status.Update(AddStorage(gauges));
+  status.Update(core_.readers.Read([&](Database& database) -> absl::Status {
+    RETURN_IF_ERROR(AddBacklogs(database, gauges));
+    return AddIndexes(database, gauges);
+  }));
+  status.Update(core_.loop.Health());
+  gauges.Add("buildml_healthy", "Whether the server can read and write its database.", {},
+             status.ok() ? 1 : 0);
+  gauges.Add("buildml_build_info", "1, under the server's version.",
+             {{"version", ProgramVersion()}}, 1);
+  return core_.metrics.Render() + gauges.Render();
+}
+
+absl::Status Monitor::AddFleet(Gauges& gauges) {
+  FleetSample sample;
+  RETURN_IF_ERROR(core_.loop.Call([&sample](LoopContext& ctx) {
+    for (const auto& [id, run] : ctx.scheduler.runs()) {
+      for (int job = 0; job < run.size(); ++job) ++sample.jobs[run.state(job)];
+    }
+    for (const auto& [name, agent] : ctx.scheduler.fleet().agents()) {
+      sample.agents.push_back(agent.Describe());
+    }
+    sample.demands = ctx.scheduler.ListDemand();
+    return absl::OkStatus();
+  }));
+  std::map<std::string, v1::HostLoad> loads;
+  {
+    const std::scoped_lock lock(loads_mutex_);
+    loads = loads_;
+  }
+  AddFleetGauges(sample, loads, absl::Now(), gauges);
+  return absl::OkStatus();
+}
+
+absl::Status Monitor::AddStorage(Gauges& gauges) {
+  const std::scoped_lock lock(usage_mutex_);
+  if (SteadyNow() - usage_time_ > kUsageLifetime) {
+    ASSIGN_OR_RETURN(usage_, core_.retention.Usage());
+    usage_time_ = SteadyNow();
+  }
+  const auto add = [&gauges](const char* name, const char* help, const Labels& labels, Bytes size) {
+    gauges.Add(name, help, labels, static_cast<double>(size.count()));
+  };
+  constexpr char kHelp[] = "Artifacts and logs that are kept, by what keeps them.";
+  add("buildml_stored_bytes", kHelp, {{"keeper", "results"}}, usage_.kept);
+  add("buildml_stored_bytes", kHelp, {{"keeper", "indexes"}}, usage_.pinned);
+  if (const std::optional<DiskSpace>& disk = usage_.disk) {
+    add("buildml_server_disk_bytes", "The disk that holds the data folder.", {}, disk->total);
+    add("buildml_server_disk_free_bytes", "What is left of it.", {}, disk->free);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,103 @@
+#include "absl/strings/str_cat.h"
+#include "common/api/terms.h"
+#include "common/api/times.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "server/api/web/pages.h"
+
+namespace buildml::server::web {
+namespace {
+
+Html CacheFacts(const v1::CacheExplanation& cache) {
+  Html differences;
+  for (const std::string& difference : cache.differences()) differences += Tag("li", difference);
+  return Html(cache.summary()) + (differences.empty() ? Html() : Tag("ul", differences));
+}
+
+Html QueueFacts(const v1::QueueExplanation& queue) {
+  Html hosts;
+  for (const v1::HostVerdict& host : queue.hosts()) {
+    hosts += Tag("li", host.agent() + ": " + host.reason());
+  }
+  return Html(absl::StrCat("number ", queue.position(), " of ", queue.length())) + Tag("ul", hosts);
+}
+
+Html JobFacts(const View& view, const v1::ExplainJobResponse& explained) {
+  const v1::Job& job = explained.job();
+  const auto& needs = explained.waiting_for();
+  Html facts =
+      Fact("Reason", job.reason()) + Fact("Waits for", ListSome({needs.begin(), needs.end()}, 10)) +
+      Fact("Time", TimeTaken(job, view.now)) + Fact("Cache", CacheFacts(explained.cache()));
+  if (explained.has_queue()) facts += Fact("Queue", QueueFacts(explained.queue()));
+  if (!job.key().empty()) facts += Fact("Key", Tag("code", job.key()));
+  for (const auto& [name, image] : std::map(job.images().begin(), job.images().end())) {
+    facts += Fact("Image", Tag("code", image));
+  }
+  for (const v1::TagMove& move : job.tags()) {
+    facts +=
+        Fact("Tag", Tag("code", move.tag()) + (move.moved() ? "" : " not moved: " + move.reason()));
+  }
+  for (const v1::Publication& file : job.publications()) {
+    facts += Fact(file.dry_run() ? "Would publish" : "Published",
+                  file.file_name() + " to " + file.destination());
+  }
+  return Tag("dl", facts);
+}
+
+std::string UsageOf(const v1::Usage& usage) {
+  if (!usage.has_run_time()) return "";
+  std::string text = absl::StrCat("set-up ", HumanDuration(FromProto(usage.setup_time())), ", run ",
+                                  HumanDuration(FromProto(usage.run_time())), ", upload ",
+                                  HumanDuration(FromProto(usage.upload_time())));
+  if (usage.peak_memory_bytes() > 0) {
+    absl::StrAppend(&text, ", peak memory ", FormatBytes(Bytes(usage.peak_memory_bytes())));
+  }
+  return text;
+}
+
+Html AttemptRow(const std::string& job_address, const v1::Attempt& attempt) {
+  const v1::Outcome& outcome = attempt.outcome();
+  const char* state = Succeeded(outcome) ? "succeeded" : "failed";
+  if (outcome.failure() == v1::FAILURE_KIND_CANCELLED) state = "cancelled";
+  if (!attempt.has_outcome()) state = "running";
+  return TableRow({Link(absl::StrCat(job_address, "?attempt=", attempt.number()),
+                        absl::StrCat("attempt ", attempt.number())),
+                   Badge(state), attempt.agent(),
+                   Tag("div", "reason", outcome.message()) +
+                       Tag("div", "reason", UsageOf(outcome.usage())) +
+                       Tag("div", "reason dim", attempt.placement())});
+}
+
+}  // namespace
+
+Page JobPage(const View& view, const v1::Run& run, const v1::ExplainJobResponse& explained,
+             int64_t attempt) {
+  const v1::Job& job = explained.job();
+  const std::string address = view.JobAddress(run.id(), job.index());
+  Html attempts;
+  for (const v1::Attempt& each : job.attempts()) attempts += AttemptRow(address, each);
+  Html files;
+  const v1::Attempt* const chosen = ChosenAttempt(job, attempt);
+  for (const v1::File& file : chosen == nullptr ? job.outputs() : OutputsOf(job, *chosen)) {
+    files += TableRow({FileLink(view, run.id(), job, file, attempt),
+                       FormatBytes(Bytes(file.size())), Tag("code", file.sha256())});
+  }
+  const std::string log = absl::StrCat(address, "/log?attempt=", attempt);
+  const Html heading =
+      Tag("h2", Html(attempt == 0 ? "Log " : absl::StrCat("Log of attempt ", attempt, " ")) +
+                    Tag("small", Link(log, "download")));
+  const Html parent = Link(view.RunAddress(run.id()), absl::StrCat(run.name(), " #", run.number()));
+  return {.title = job.name(),
+          .content = Tag("h1", parent + (" / " + job.name() + " ") + Badge(StateWord(job))) +
+                     JobFacts(view, explained) +
+                     Section("Attempts", Table({"Log", "State", "Agent", "Details"}, attempts)) +
+                     Section("Downloads", Table({"File", "Size", "SHA-256"}, files)),
+          .live = !HasEnded(job.state()),
+          .lasting = chosen != nullptr && chosen->expired()
+                         ? Section("Log", Tag("p", "dim", "Retention has removed it."))
+                         : Tag("section",
+                               heading + Html::Element(
+                                             "pre", {{"id", "log"}, {"data-address", log}}, {}))};
+}
+
+}  // namespace buildml::server::web

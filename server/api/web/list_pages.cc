@@ -1,0 +1,81 @@
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/api/terms.h"
+#include "common/api/times.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "server/api/web/pages.h"
+#include "server/scheduler/pools.h"
+
+namespace buildml::server::web {
+namespace {
+
+std::string Progress(const v1::JobCounts& counts) {
+  std::string text = absl::StrCat(counts.succeeded(), " of ", counts.total() - counts.skipped());
+  if (counts.failed() > 0) absl::StrAppend(&text, ", ", counts.failed(), " failed");
+  return text;
+}
+
+std::string DevicesInUse(const v1::Agent& agent) {
+  std::map<std::string, int> models;
+  for (const v1::Device& device : agent.host().devices()) {
+    ++models[device.model().empty() ? device.kind() : device.model()];
+  }
+  if (models.empty()) return "";
+  const auto format = [](std::string* out, const auto& model) {
+    absl::StrAppend(out, model.second, " × ", model.first);
+  };
+  return absl::StrCat(agent.allocated().device_ids_size(), " of ",
+                      absl::StrJoin(models, ", ", format));
+}
+
+Html AgentRow(const View& view, const v1::Agent& agent) {
+  const v1::Host& host = agent.host();
+  const v1::Grant& used = agent.allocated();
+  return TableRow(
+      {agent.name(), Badge(EnumWord(agent.state())), Age(agent.since_time(), view.now),
+       PoolOf(host), host.arch(),
+       absl::StrCat(FormatMillicpus(used.millicpus()), " of ", FormatMillicpus(host.millicpus())),
+       absl::StrCat(FormatBytes(Bytes(used.memory_bytes())), " of ",
+                    FormatBytes(Bytes(host.memory_bytes()))),
+       DevicesInUse(agent),
+       Tag("div", "reason", ListSome({agent.jobs().begin(), agent.jobs().end()}, 5)) +
+           Tag("div", "reason dim", agent.reason())});
+}
+
+}  // namespace
+
+Page RunsPage(const View& view, const std::vector<v1::Run>& runs, const std::string& repository,
+              bool has_more) {
+  Html rows;
+  for (const v1::Run& run : runs) {
+    rows += TableRow({Link(view.RunAddress(run.id()), absl::StrCat(run.name(), " #", run.number())),
+                      Badge(EnumWord(run.state())),
+                      Link(view.RunsAddress(run.repository()), run.repository()), SourceOf(run),
+                      Tag("code", run.commit().substr(0, 10)), Progress(run.counts()),
+                      Age(run.create_time(), view.now), TimeTaken(run, view.now)});
+  }
+  const std::string title = repository.empty() ? "Runs" : "Runs of " + repository;
+  Html content = Tag("h1", title);
+  content += Table(
+      {"Run", "State", "Repository", "Source", "Commit", "Jobs done", "Started", "Time"}, rows);
+  if (runs.empty()) content += Tag("p", "dim", "There are no runs to show.");
+  if (has_more) {
+    const std::string older =
+        absl::StrCat(view.RunsAddress(repository), "&before=", runs.back().id());
+    content += Tag("p", Link(older, "Older runs"));
+  }
+  return {.title = title, .content = content, .live = true};
+}
+
+Page AgentsPage(const View& view, const std::vector<v1::Agent>& agents) {
+  Html rows;
+  for (const v1::Agent& agent : agents) rows += AgentRow(view, agent);
+  Html content = Tag("h1", "Agents");
+  content += Table(
+      {"Agent", "State", "Since", "Pool", "Arch", "CPUs", "Memory", "Accelerators", "Doing"}, rows);
+  if (agents.empty()) content += Tag("p", "dim", "No agent has joined.");
+  return {.title = "Agents", .content = content, .live = true};
+}
+
+}  // namespace buildml::server::web

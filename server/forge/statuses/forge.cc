@@ -1,0 +1,175 @@
+#include "server/forge/statuses/forge.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
+#include "common/base/percent.h"
+#include "common/base/text.h"
+
+namespace buildml::server {
+namespace {
+
+constexpr size_t kGitHubDescription = 140;
+constexpr size_t kGitLabDescription = 255;
+constexpr size_t kQuotedReply = 300;
+// Tries for a status that the token may not set, or whose project or commit is not found.
+constexpr int kTriesWhenDenied = 8;
+constexpr absl::Duration kLongestBackOff = absl::Hours(1);
+constexpr absl::Duration kLongestPause = absl::Hours(24);
+
+// One line of at most `most` characters, and none of four bytes, which GitHub refuses.
+std::string FitDescription(const std::string& text, size_t most) {
+  const std::string line = Printable(text.substr(0, text.find('\n')));
+  std::vector<std::string> characters;
+  for (size_t at = 0; at < line.size() && characters.size() <= most;) {
+    const auto lead = static_cast<unsigned char>(line[at]);
+    const size_t size = lead < 0x80 ? 1 : lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
+    characters.push_back(size == 4 ? "?" : line.substr(at, size));
+    at += size;
+  }
+  if (characters.size() > most) {
+    characters.resize(most);
+    characters.back() = "…";
+  }
+  return absl::StrJoin(characters, "");
+}
+
+const char* StateWord(v1::StatusState state, bool github) {
+  switch (state) {
+    case v1::STATUS_STATE_SUCCEEDED:
+      return "success";
+    case v1::STATUS_STATE_FAILED:
+      return github ? "failure" : "failed";
+    case v1::STATUS_STATE_CANCELLED:
+      return github ? "error" : "canceled";
+    default:
+      return github ? "pending" : "running";
+  }
+}
+
+absl::Duration BackOff(absl::Duration first, int64_t failures) {
+  return std::min(first * (int64_t{1} << std::min<int64_t>(failures, 20)), kLongestBackOff);
+}
+
+// When the reply's headers say that calls may go on, if they say.
+std::optional<absl::Time> AskedPause(const http::Reply& reply, absl::Time now) {
+  int64_t seconds = 0;
+  absl::Time date;
+  const std::string after = reply.Header("retry-after");
+  if (absl::SimpleAtoi(after, &seconds)) return now + absl::Seconds(seconds);
+  if (absl::ParseTime("%a, %d %b %Y %H:%M:%S GMT", after, &date, nullptr)) return date;
+  for (const char* prefix : {"x-ratelimit-", "ratelimit-"}) {
+    if (reply.Header(absl::StrCat(prefix, "remaining")) == "0" &&
+        absl::SimpleAtoi(reply.Header(absl::StrCat(prefix, "reset")), &seconds)) {
+      // The time is rounded down to a second.
+      return absl::FromUnixSeconds(seconds) + absl::Seconds(1);
+    }
+  }
+  return std::nullopt;
+}
+
+std::string RunUrl(const std::string& public_url, int64_t run_id) {
+  return absl::StrCat(absl::StripSuffix(public_url, "/"), "/runs/", run_id);
+}
+
+// `path` follows the API's address.
+http::Request PostJson(const v1::Forge& forge, const std::string& token, const std::string& path,
+                       const nlohmann::json& body) {
+  const std::string text = body.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  return {.method = http::Request::Method::kPost,
+          .url = absl::StrCat(absl::StripSuffix(forge.api_url(), "/"), path),
+          .headers = {"Content-Type: application/json"},
+          .authorization = "Bearer " + token,
+          .open_body = [text]() -> absl::StatusOr<http::ByteSource> {
+            return http::ByteSource([rest = text]() mutable -> absl::StatusOr<std::string> {
+              return std::exchange(rest, "");
+            });
+          },
+          .body_size = Bytes(std::ssize(text))};
+}
+
+}  // namespace
+
+// A 403 is also how GitHub throttles, so only these words make it a matter of rights.
+bool IsDenial(const http::Reply& reply) {
+  return reply.status == 404 ||
+         (reply.status == 403 && (absl::StrContains(reply.body, "not accessible") ||
+                                  absl::StrContains(reply.body, "insufficient_scope") ||
+                                  absl::StrContains(reply.body, "403 Forbidden")));
+}
+
+http::Request StatusRequest(const v1::Forge& forge, const std::string& token,
+                            const v1::CommitStatus& status, const std::string& public_url) {
+  const bool github = forge.kind() == v1::FORGE_KIND_GITHUB;
+  nlohmann::json body = {
+      {"state", StateWord(status.state(), github)},
+      {github ? "context" : "name", status.context()},
+      {"description",
+       FitDescription(status.description(), github ? kGitHubDescription : kGitLabDescription)}};
+  if (status.run_id() != 0) body["target_url"] = RunUrl(public_url, status.run_id());
+  if (!github && !status.ref().empty()) body["ref"] = status.ref();
+  std::string project = github ? "/repos/" + PercentEncodePath(forge.project())
+                               : "/projects/" + PercentEncode(forge.project());
+  if (!github && status.fork_project_id() != 0) {
+    project = absl::StrCat("/projects/", status.fork_project_id());
+  }
+  http::Request request =
+      PostJson(forge, token, absl::StrCat(project, "/statuses/", status.commit()), body);
+  if (github) {
+    request.headers.emplace_back("Accept: application/vnd.github+json");
+    request.headers.emplace_back("X-GitHub-Api-Version: 2022-11-28");
+  }
+  return request;
+}
+
+std::optional<http::Request> CommentRequest(const v1::Forge& forge, const std::string& token,
+                                            const v1::CommitStatus& status,
+                                            const std::string& public_url) {
+  const bool succeeded = status.state() == v1::STATUS_STATE_SUCCEEDED;
+  if (!succeeded && status.state() != v1::STATUS_STATE_FAILED) return std::nullopt;
+  // The fork chose the name and can steer the description, and a comment is Markdown whose lines
+  // can be commands. So the name is kept to one line in a code span, and the description stays out.
+  std::string text =
+      absl::StrCat("`", absl::StrReplaceAll(Printable(status.context()), {{"`", "'"}}), "` ",
+                   succeeded ? "succeeded" : "failed", " at ", status.commit());
+  if (status.run_id() != 0) absl::StrAppend(&text, ": ", RunUrl(public_url, status.run_id()));
+  return PostJson(forge, token,
+                  absl::StrCat("/projects/", PercentEncode(forge.project()), "/merge_requests/",
+                               status.merge_request(), "/notes"),
+                  {{"body", text}});
+}
+
+StatusVerdict JudgeStatusReply(const absl::StatusOr<http::Reply>& reply, int64_t failures,
+                               absl::Time now) {
+  const absl::Time soon = now + BackOff(absl::Seconds(1), failures);
+  const absl::Time later = now + BackOff(absl::Minutes(1), failures);
+  if (!reply.ok()) return {Printable(reply.status().message()), now, soon};
+
+  const int code = reply->status;
+  const std::optional<absl::Time> asked = AskedPause(*reply, now);
+  StatusVerdict verdict;
+  if (asked) verdict.pause = std::min(*asked, now + kLongestPause);
+  // GitLab refuses a state that the status already has.
+  if (code / 100 == 2 || (code == 400 && absl::StrContains(reply->body, "Cannot transition"))) {
+    return verdict;
+  }
+  verdict.error = absl::StrCat("HTTP ", code, ": ", Shorten(reply->body, kQuotedReply));
+  const bool throttled = code == 401 || code == 403 || code == 429;
+  if (!asked && IsDenial(*reply)) {
+    if (failures + 1 < kTriesWhenDenied) verdict.retry = later;
+  } else if (throttled || code == 408 || code == 409 || code >= 500) {
+    verdict.retry = now;
+    // A time that has passed, as with clocks that differ, is no reason to ask at full speed.
+    verdict.pause = std::max(verdict.pause, throttled && !asked ? later : soon);
+  }
+  return verdict;
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,43 @@
+// GitHub's and GitLab's calls for a commit status, and what their replies ask for. No I/O.
+
+#ifndef SERVER_FORGE_STATUSES_FORGE_H_
+#define SERVER_FORGE_STATUSES_FORGE_H_
+
+#include <optional>
+#include <string>
+
+#include "buildml/v1/repos.pb.h"
+#include "buildml/v1/triggers.pb.h"
+#include "common/http/client.h"
+
+namespace buildml::server {
+
+// A run's status links to its page under `public_url`.
+http::Request StatusRequest(const v1::Forge& forge, const std::string& token,
+                            const v1::CommitStatus& status, const std::string& public_url);
+
+// A comment on the merge request of a status that the fork's project has denied. Nothing unless the
+// status says that something succeeded or failed.
+std::optional<http::Request> CommentRequest(const v1::Forge& forge, const std::string& token,
+                                            const v1::CommitStatus& status,
+                                            const std::string& public_url);
+
+// Whether the token may not do that, or the project or commit is not found.
+bool IsDenial(const http::Reply& reply);
+
+struct StatusVerdict {
+  // Empty: the forge has the status.
+  std::string error;
+  // When to send it again; absent if there is no point.
+  std::optional<absl::Time> retry;
+  // No call with the token may be made before this.
+  absl::Time pause = absl::InfinitePast();
+};
+
+// `failures` counts the earlier tries of this status.
+StatusVerdict JudgeStatusReply(const absl::StatusOr<http::Reply>& reply, int64_t failures,
+                               absl::Time now);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_FORGE_STATUSES_FORGE_H_

@@ -1,0 +1,233 @@
+#include "server/forge/statuses/reports.h"
+
+#include <algorithm>
+#include <map>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "common/api/terms.h"
+#include "common/base/digest.h"
+#include "common/base/text.h"
+#include "server/access/policy/scope.h"
+#include "server/forge/statuses/combine.h"
+#include "server/forge/statuses/outbox.h"
+#include "server/repos/repo_credentials.h"
+#include "server/storage/db/repos.h"
+
+namespace buildml::server {
+namespace {
+
+// Named by its file and not by its `name`, which a broken file does not have.
+v1::CommitStatus BlankStatus(const v1::Run& run) {
+  v1::CommitStatus status;
+  status.set_commit(run.commit());
+  status.set_run_id(run.id());
+  const std::string file = run.pipeline().empty() ? "" : "/" + Path(run.pipeline()).stem().string();
+  status.set_context(absl::StrCat("buildml", file, " (", run.event(), ")"));
+  return status;
+}
+
+v1::CommitStatus StatusOfRun(const v1::Run& run) {
+  v1::CommitStatus status = BlankStatus(run);
+  const auto set = [&](v1::StatusState state, const std::string& words) {
+    status.set_state(state);
+    status.set_description(absl::StrCat("Run ", run.id(), " ", words));
+  };
+  const std::string reason = run.reason().empty() ? "" : ": " + run.reason();
+  if (run.state() == v1::RUN_STATE_SUCCEEDED) {
+    set(v1::STATUS_STATE_SUCCEEDED, absl::StrCat("succeeded: ", Count(run.counts().total(), "job"),
+                                                 ", ", run.counts().cached(), " cached"));
+  } else if (run.state() == v1::RUN_STATE_FAILED) {
+    set(v1::STATUS_STATE_FAILED, "failed" + reason);
+  } else if (run.state() == v1::RUN_STATE_CANCELLED) {
+    set(v1::STATUS_STATE_CANCELLED, "was cancelled" + reason);
+  } else {
+    set(v1::STATUS_STATE_RUNNING, "has started");
+  }
+  return status;
+}
+
+// The fields that a run of the delivery would have, but for its pipeline.
+v1::Run RunOfDelivery(const v1::Delivery& delivery) {
+  const v1::Event& event = delivery.event();
+  v1::Run run;
+  run.set_repository(delivery.repository());
+  run.set_event(EnumWord(event.kind()));
+  run.set_ref(event.ref());
+  run.set_commit(event.commit());
+  run.set_delivery_id(delivery.id());
+  if (event.has_pull_request() && !event.pull_request().same_repository()) {
+    run.set_scope(kForkScopePrefix + event.ref());
+  }
+  return run;
+}
+
+// Runs with one variant are tries at the same thing, so the latest replaces the others. Those of
+// two schedules, or of two types of external event, are not.
+std::string VariantOf(const v1::Run& run, const v1::Event& event) {
+  Sha256 hash;
+  hash.UpdateField(run.pipeline());
+  for (const auto& [name, value] :
+       std::map<std::string, std::string>(run.params().begin(), run.params().end())) {
+    hash.UpdateField(name);
+    hash.UpdateField(value);
+  }
+  for (const char* const name : {"cron", "type", "pipeline"}) {
+    hash.UpdateField(event.values().contains(name) ? event.values().at(name) : "");
+  }
+  return hash.Finish().substr(0, 16);
+}
+
+// GitLab files a status under a ref, and picks any pipeline of the commit if it is given none. A
+// merge request shows the pipelines of its source branch, in the project that has that branch.
+std::vector<v1::CommitStatus> AddressForGitLab(const v1::Run& run, const v1::PullRequest& pull,
+                                               v1::CommitStatus status) {
+  absl::string_view ref = run.ref();
+  if (!absl::ConsumePrefix(&ref, "refs/heads/")) absl::ConsumePrefix(&ref, "refs/tags/");
+  status.set_ref(std::string(ref));
+  if (pull.head_branch().empty()) return {status};
+  v1::CommitStatus on_branch = status;
+  on_branch.set_ref(pull.head_branch());
+  if (pull.same_repository()) return {on_branch};
+  if (pull.head_project_id() == 0) return {status};
+  on_branch.set_fork_project_id(pull.head_project_id());
+  on_branch.set_merge_request(pull.number());
+  return {status, on_branch};
+}
+
+// The statuses of one commit and name replace each other on the forge if this is equal.
+std::string DestinationOf(const v1::CommitStatus& status) {
+  if (status.fork_project_id() == 0) return status.ref();
+  return absl::StrCat(status.fork_project_id(), ":", status.ref());
+}
+
+// Returns whether anything changed. An earlier delivery's run, such as one that is being
+// superseded, never replaces a later one's.
+absl::StatusOr<bool> SaveSource(Database& database, const v1::Run& run, const std::string& variant,
+                                const v1::CommitStatus& status) {
+  const std::string destination = DestinationOf(status);
+  RETURN_IF_ERROR(database.Execute(
+      "INSERT INTO status_sources VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10) "
+      "ON CONFLICT DO UPDATE SET is_fork = ?7, has_run = ?8, delivery_id = ?9, record = ?10 "
+      "WHERE delivery_id < ?9 OR (delivery_id = ?9 AND record != ?10)",
+      {run.repository(), run.commit(), status.context(), destination, run.ref(), variant,
+       int64_t{TrustOf(run.scope()) == Trust::kFork ? 1 : 0}, int64_t{run.id() != 0 ? 1 : 0},
+       run.delivery_id(), Blob{status.SerializeAsString()}}));
+  if (database.changes() == 0) return false;
+  // A start that failed had no parameters yet, and the rows that a migration made have no variant.
+  RETURN_IF_ERROR(database.Execute(
+      "DELETE FROM status_sources WHERE repository = ?1 AND commit_id = ?2 AND context = ?3 "
+      "AND destination = ?4 AND ref = ?5 AND NOT has_run "
+      "AND (delivery_id < ?6 OR (delivery_id = ?6 AND variant = ''))",
+      {run.repository(), run.commit(), status.context(), destination, run.ref(),
+       run.delivery_id()}));
+  return true;
+}
+
+absl::StatusOr<std::vector<StatusSource>> ReadSources(Database& database,
+                                                      const std::string& repository,
+                                                      const v1::CommitStatus& like) {
+  std::vector<StatusSource> sources;
+  RETURN_IF_ERROR(database.Query(
+      "SELECT ref, is_fork, delivery_id, record FROM status_sources "
+      "WHERE repository = ? AND commit_id = ? AND context = ? AND destination = ?",
+      {repository, like.commit(), like.context(), DestinationOf(like)},
+      [&sources](const Row& row) -> absl::Status {
+        ASSIGN_OR_RETURN(v1::CommitStatus status, row.Parse<v1::CommitStatus>(3));
+        sources.push_back({row.Text(0), row.Int(1) != 0, row.Int(2), std::move(status)});
+        return absl::OkStatus();
+      }));
+  return sources;
+}
+
+absl::Status ReportStatus(Database& database, const v1::Run& run, const v1::CommitStatus& status,
+                          absl::Time now) {
+  ASSIGN_OR_RETURN(const std::string token,
+                   ReadSealedCredential(database, run.repository(), kStatusToken));
+  if (token.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const v1::Repo repo, ReadRepo(database, run.repository()));
+  // A run can be retried after its delivery has been pruned.
+  ASSIGN_OR_RETURN(const std::vector<v1::Delivery> delivery,
+                   database.Messages<v1::Delivery>("SELECT record FROM deliveries WHERE id = ?",
+                                                   {run.delivery_id()}));
+  const v1::Event& event = delivery.empty() ? v1::Event::default_instance() : delivery[0].event();
+  const std::vector<v1::CommitStatus> addressed =
+      repo.forge().kind() == v1::FORGE_KIND_GITLAB
+          ? AddressForGitLab(run, event.pull_request(), status)
+          : std::vector{status};
+  for (const v1::CommitStatus& one : addressed) {
+    ASSIGN_OR_RETURN(const bool changed, SaveSource(database, run, VariantOf(run, event), one));
+    if (!changed) continue;
+    ASSIGN_OR_RETURN(const std::vector<StatusSource> sources,
+                     ReadSources(database, repo.name(), one));
+    for (const StatusSource& shown : CombineStatuses(repo, sources, run.ref())) {
+      RETURN_IF_ERROR(QueueStatus(database, repo.name(), DestinationOf(one), shown.delivery_id,
+                                  shown.status, now));
+    }
+  }
+  return absl::OkStatus();
+}
+
+bool IsReported(const records::RunRecord& record) { return record.run().delivery_id() != 0; }
+
+}  // namespace
+
+LoopObserver StatusObserver(Notifier& notifier) {
+  return {.saved = [](LoopContext& ctx, const Changes& changes) -> absl::Status {
+            for (const records::RunRecord& record : changes.runs) {
+              if (!IsReported(record)) continue;
+              RETURN_IF_ERROR(
+                  ReportStatus(ctx.database, record.run(), StatusOfRun(record.run()), ctx.now));
+            }
+            return absl::OkStatus();
+          },
+          .committed =
+              [&notifier](const Changes& changes) {
+                if (std::ranges::any_of(changes.runs, IsReported)) notifier.Notify(kOutboxTopic);
+              }};
+}
+
+absl::Status ReportFailedStarts(Database& database, const v1::Delivery& delivery, absl::Time now) {
+  v1::Run run = RunOfDelivery(delivery);
+  for (const v1::PipelineOutcome& outcome : delivery.pipelines()) {
+    if (!outcome.failed()) continue;
+    run.set_pipeline(outcome.pipeline());
+    v1::CommitStatus status = BlankStatus(run);
+    status.set_state(v1::STATUS_STATE_FAILED);
+    status.set_description(outcome.reason().substr(0, outcome.reason().find('\n')));
+    RETURN_IF_ERROR(ReportStatus(database, run, status, now));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReportDelivery(Database& database, const v1::Delivery& delivery, v1::StatusState state,
+                            absl::Time now) {
+  const v1::Run run = RunOfDelivery(delivery);
+  if (run.commit().empty()) return absl::OkStatus();
+  v1::CommitStatus status = BlankStatus(run);
+  status.set_state(state);
+  if (state == v1::STATUS_STATE_SUCCEEDED || state == v1::STATUS_STATE_CANCELLED) {
+    ASSIGN_OR_RETURN(const int64_t earlier,
+                     database.Int("SELECT count(*) FROM status_sources WHERE repository = ? "
+                                  "AND commit_id = ? AND context = ? AND ref = ?",
+                                  {run.repository(), run.commit(), status.context(), run.ref()}));
+    if (earlier == 0) return absl::OkStatus();
+  }
+  // Git's own words can name private hosts, and a status is as public as its repository.
+  const char* const words =
+      state == v1::STATUS_STATE_SUCCEEDED   ? "has read the commit's pipelines"
+      : state == v1::STATUS_STATE_CANCELLED ? "has nothing left to build"
+      : state == v1::STATUS_STATE_RUNNING
+          ? "cannot fetch the commit yet, and will try again"
+          : "could not fetch the commit or read its pipelines; see buildctl-ml repo deliveries";
+  status.set_description(absl::StrCat("Delivery ", delivery.id(), " ", words));
+  return ReportStatus(database, run, status, now);
+}
+
+absl::Status ForgetStatusesOfRef(Database& database, const std::string& repository,
+                                 const std::string& ref) {
+  return database.Execute("DELETE FROM status_sources WHERE repository = ? AND ref = ?",
+                          {repository, ref});
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,109 @@
+#include "server/forge/triggers/commits.h"
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "server/storage/git/history.h"
+
+namespace buildml::server {
+namespace {
+
+constexpr size_t kMostPipelineFiles = 100;
+
+// Returns the ref that holds the event's commit.
+absl::StatusOr<std::string> FetchEventRef(Mirrors& mirrors, const Mirrors::Remote& remote,
+                                          const v1::Event& event,
+                                          const Mirrors::Cancelled& cancelled) {
+  absl::Status fetched = mirrors.Update(remote, event.ref(), cancelled);
+  if (fetched.ok()) return event.ref();
+  if (!absl::IsNotFound(fetched)) return fetched;
+  // A copy of a repository has its branches, but not always the forge's refs for pull requests.
+  std::string branch = "refs/heads/" + event.pull_request().head_branch();
+  if (!event.pull_request().same_repository() || !CheckRefName(branch).ok()) {
+    return absl::NotFoundError(absl::StrCat(remote.url, " has no ", event.ref()));
+  }
+  RETURN_IF_ERROR(mirrors.Update(remote, "", cancelled));
+  return branch;
+}
+
+}  // namespace
+
+absl::StatusOr<EventCommit> LocateEvent(Mirrors& mirrors, const v1::Repo& repo,
+                                        const v1::Event& event,
+                                        const Mirrors::Cancelled& cancelled) {
+  const Mirrors::Remote remote = Mirrors::Remote::OfRepo(repo);
+  ASSIGN_OR_RETURN(const std::string ref, FetchEventRef(mirrors, remote, event, cancelled));
+  ASSIGN_OR_RETURN(git::Repository mirror, mirrors.Open(remote.mirror));
+  const std::string held = MirroredRef(ref);
+  ASSIGN_OR_RETURN(const std::vector<std::string> found,
+                   FindCommits(mirror, {held, event.commit().empty() ? held : event.commit()}));
+  EventCommit at = {.mirror = std::move(mirror), .commit = found[1], .tip = found[0]};
+  if (at.tip.empty()) return absl::NotFoundError(absl::StrCat(remote.url, " has no ", ref));
+  bool is_on_ref = at.commit == at.tip;
+  if (!is_on_ref && !at.commit.empty() && !ref.starts_with("refs/tags/")) {
+    // Merging a pull request vouches for its result, and not for each commit on the way there.
+    const auto is_on = IsProtected(repo, ref) ? IsOnMainLine : IsInHistory;
+    ASSIGN_OR_RETURN(is_on_ref, is_on(at.mirror, at.commit, at.tip));
+  }
+  if (!is_on_ref) {
+    return absl::NotFoundError(absl::StrCat("commit ", event.commit().substr(0, 12), " is not on ",
+                                            ref, ", which is at ", at.tip.substr(0, 12)));
+  }
+  RETURN_IF_ERROR(mirrors.Keep(remote.mirror, {at.commit}));
+  return at;
+}
+
+absl::StatusOr<std::string> TipOfBranch(const git::Repository& mirror, const std::string& branch) {
+  if (!CheckRefName(branch).ok()) return "";
+  ASSIGN_OR_RETURN(const std::vector<std::string> found,
+                   FindCommits(mirror, {"refs/heads/" + branch}));
+  return found[0];
+}
+
+pipeline::Event::Paths PathsOfEvent(const EventCommit& at, const v1::Repo& repo,
+                                    const v1::Event& event) {
+  const bool is_pull = event.has_pull_request();
+  if (!is_pull && !event.before().empty()) {
+    return DifferingPaths(at.mirror, event.before(), at.commit);
+  }
+  // A pull request, and a new branch, change what they have beyond the branch that they left.
+  const absl::StatusOr<std::string> other =
+      TipOfBranch(at.mirror, is_pull ? event.pull_request().base_branch() : repo.default_branch());
+  if (!other.ok() || other->empty()) return std::nullopt;
+  const std::optional<std::string> base = FindMergeBase(at.mirror, *other, at.commit);
+  if (!base || *base == at.commit) return std::nullopt;
+  return DifferingPaths(at.mirror, *base, at.commit);
+}
+
+absl::StatusOr<std::vector<std::string>> ListPipelineFiles(const git::Repository& mirror,
+                                                           const std::string& commit) {
+  ASSIGN_OR_RETURN(const std::string listed,
+                   mirror.Git({"ls-tree", "-z", "--name-only", commit, "--", ".buildml/"}));
+  std::vector<std::string> paths;
+  for (const absl::string_view name : absl::StrSplit(listed, '\0', absl::SkipEmpty())) {
+    std::string path = Printable(name);
+    if (path != name || !(path.ends_with(".yml") || path.ends_with(".yaml"))) continue;
+    if (paths.size() == kMostPipelineFiles) {
+      return absl::OutOfRangeError(
+          absl::StrCat(".buildml holds more than ", kMostPipelineFiles, " pipeline files"));
+    }
+    paths.push_back(std::move(path));
+  }
+  return paths;
+}
+
+absl::StatusOr<pipeline::Triggers> ReadPipelineTriggers(const git::Repository& mirror,
+                                                        const std::string& commit,
+                                                        const std::string& path,
+                                                        const pipeline::Limits& limits) {
+  const absl::StatusOr<std::string> text = mirror.ReadFile(commit, path, limits.file_size);
+  if (absl::IsOutOfRange(text.status())) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(text.status().message(), " (limits.pipeline_size)"));
+  }
+  RETURN_IF_ERROR(text.status());
+  return pipeline::Triggers::Read(path, *text, limits);
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,47 @@
+// Checking an event against the repository, and reading what its commit holds.
+
+#ifndef SERVER_FORGE_TRIGGERS_COMMITS_H_
+#define SERVER_FORGE_TRIGGERS_COMMITS_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "buildml/v1/triggers.pb.h"
+#include "common/pipeline/triggers.h"
+#include "server/storage/git/mirrors.h"
+
+namespace buildml::server {
+
+// A commit that is known to be on its event's ref.
+struct EventCommit {
+  git::Repository mirror;
+  std::string commit;
+  // What the ref names now.
+  std::string tip;
+};
+
+// Fetches, in one try. kNotFound if the ref is missing or the commit is not on it.
+absl::StatusOr<EventCommit> LocateEvent(Mirrors& mirrors, const v1::Repo& repo,
+                                        const v1::Event& event,
+                                        const Mirrors::Cancelled& cancelled);
+
+// The files that a push or a pull request changes, if that can be told.
+pipeline::Event::Paths PathsOfEvent(const EventCommit& at, const v1::Repo& repo,
+                                    const v1::Event& event);
+
+// Empty if the mirror has no such branch.
+absl::StatusOr<std::string> TipOfBranch(const git::Repository& mirror, const std::string& branch);
+
+// The .yml and .yaml files directly in .buildml. kOutOfRange if there are too many.
+absl::StatusOr<std::vector<std::string>> ListPipelineFiles(const git::Repository& mirror,
+                                                           const std::string& commit);
+// A fault in the file is kInvalidArgument.
+absl::StatusOr<pipeline::Triggers> ReadPipelineTriggers(const git::Repository& mirror,
+                                                        const std::string& commit,
+                                                        const std::string& path,
+                                                        const pipeline::Limits& limits);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_FORGE_TRIGGERS_COMMITS_H_

@@ -1,0 +1,65 @@
+// Deliveries in the database.
+
+#ifndef SERVER_FORGE_TRIGGERS_DELIVERIES_H_
+#define SERVER_FORGE_TRIGGERS_DELIVERIES_H_
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "buildml/v1/triggers.pb.h"
+#include "server/storage/db/database.h"
+
+namespace buildml::server {
+
+// To be notified once a pending delivery has been committed.
+inline constexpr char kPendingTopic[] = "pending deliveries";
+// Notified when that delivery has changed.
+std::string DeliveryTopic(int64_t id);
+
+// One that is yet to be stored.
+v1::Delivery PendingDelivery(const std::string& repository, v1::DeliverySource source,
+                             v1::Event event);
+
+// Gives it its id and time. `digest` is of what was sent, or empty.
+absl::Status AddDelivery(Database& database, const std::string& digest, absl::Time now,
+                         v1::Delivery& delivery);
+// `due` counts only if it is still pending.
+absl::Status UpdateDelivery(Database& database, const v1::Delivery& delivery, absl::Time due);
+
+struct EarlierDelivery {
+  v1::Delivery delivery;
+  bool same_content = false;
+};
+// The stored delivery that this one repeats, by the sender's id or by its content.
+absl::StatusOr<std::optional<EarlierDelivery>> FindRepeated(Database& database,
+                                                            const v1::Delivery& delivery,
+                                                            const std::string& digest);
+
+absl::Status NoSuchDelivery(int64_t id);
+// These two fill in `statuses`.
+absl::StatusOr<v1::Delivery> ReadDelivery(Database& database, int64_t id);
+// Newest first, starting below `before`.
+absl::StatusOr<std::vector<v1::Delivery>> ListDeliveries(Database& database,
+                                                         const std::string& repository,
+                                                         int64_t before, int64_t most);
+// The newest few that name the ref, newest first.
+absl::StatusOr<std::vector<v1::Delivery>> DeliveriesOfRef(Database& database,
+                                                          const std::string& repository,
+                                                          const std::string& ref);
+
+// When each repository's first pending delivery is due.
+absl::StatusOr<std::map<std::string, absl::Time>> DueTimes(Database& database);
+// The oldest few of those that are due.
+absl::StatusOr<std::vector<v1::Delivery>> DueDeliveries(Database& database,
+                                                        const std::string& repository,
+                                                        absl::Time now);
+absl::StatusOr<int64_t> CountPendingDeliveries(Database& database);
+// Removes some of those that came before `limit` and are done, and says whether there may be more.
+absl::StatusOr<bool> PruneDeliveries(Database& database, absl::Time limit);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_FORGE_TRIGGERS_DELIVERIES_H_

@@ -1,0 +1,122 @@
+#include "server/forge/triggers/dispatcher.h"
+
+#include <algorithm>
+
+#include "absl/time/clock.h"
+#include "common/api/times.h"
+#include "common/base/log.h"
+#include "server/forge/statuses/outbox.h"
+#include "server/forge/triggers/deliveries.h"
+#include "server/forge/triggers/missed_pushes.h"
+#include "server/forge/triggers/schedules.h"
+#include "server/repos/repo_commands.h"
+#include "server/repos/repo_settings.h"
+#include "server/storage/db/repos.h"
+
+namespace buildml::server {
+namespace {
+
+constexpr int kMostBusyLanes = 32;
+// Scans stop short of that, so that they leave room for deliveries.
+constexpr int kMostLanesForScans = 8;
+constexpr absl::Duration kRestAfterError = absl::Seconds(5);
+constexpr absl::Duration kCatchUpRetry = absl::Minutes(1);
+constexpr absl::Duration kPruneInterval = absl::Hours(1);
+
+}  // namespace
+
+TriggerDispatcher::TriggerDispatcher(Core& core, const TriggerSettings& settings)
+    : core_(core), settings_(settings), worker_(core.notifier, {kPendingTopic, kReposTopic}) {
+  worker_.Start("act on deliveries", [this] { return Dispatch(); });
+}
+
+absl::StatusOr<absl::Time> TriggerDispatcher::Dispatch() {
+  ASSIGN_OR_RETURN(absl::Time next, FireDueSchedules());
+  ASSIGN_OR_RETURN(const auto due, core_.readers.Get(DueTimes));
+  ASSIGN_OR_RETURN(const std::vector<v1::Repo> repos, core_.readers.Get(ListRepos, "", -1));
+  for (auto& [name, worker] : workers_) {
+    if (!std::ranges::binary_search(repos, name, {}, &v1::Repo::name)) worker.settings.clear();
+  }
+  std::erase_if(workers_, [](const auto& worker) {
+    return worker.second.settings.empty() && !worker.second.busy;
+  });
+  auto busy_lanes = static_cast<int>(std::ranges::count_if(
+      workers_, [](const auto& worker) { return worker.second.busy.load(); }));
+  for (const v1::Repo& repo : repos) {
+    const auto first = due.find(repo.name());
+    const absl::Time delivery_due = first == due.end() ? absl::InfiniteFuture() : first->second;
+    next = std::min(next, Consider(repo, delivery_due, busy_lanes));
+  }
+  ASSIGN_OR_RETURN(const absl::Time prune, PruneIfDue());
+  return std::min(next, prune);
+}
+
+absl::StatusOr<absl::Time> TriggerDispatcher::FireDueSchedules() {
+  ASSIGN_OR_RETURN(const absl::Time due, core_.readers.Get(NextScheduleTime));
+  if (due > absl::Now()) return due;
+  RETURN_IF_ERROR(
+      core_.loop.Call([](LoopContext& ctx) { return FireSchedules(ctx.database, ctx.now); }));
+  return absl::Now();
+}
+
+absl::StatusOr<absl::Time> TriggerDispatcher::PruneIfDue() {
+  if (settings_.keep_deliveries == absl::ZeroDuration()) return absl::InfiniteFuture();
+  if (next_prune_ > absl::Now()) return next_prune_;
+  bool more = false;
+  RETURN_IF_ERROR(core_.loop.Call([&](LoopContext& ctx) -> absl::Status {
+    const absl::Time limit = ctx.now - settings_.keep_deliveries;
+    ASSIGN_OR_RETURN(more, PruneDeliveries(ctx.database, limit));
+    return PruneStatuses(ctx.database, limit);
+  }));
+  next_prune_ = absl::Now() + (more ? absl::ZeroDuration() : kPruneInterval);
+  return next_prune_;
+}
+
+// A lane that ends wakes the dispatcher, so whatever waits for one needs no time.
+absl::Time TriggerDispatcher::Consider(const v1::Repo& repo, absl::Time delivery_due,
+                                       int& busy_lanes) {
+  RepoWorker& worker = workers_[repo.name()];
+  if (worker.busy) return absl::InfiniteFuture();
+  if (std::string settings = repo.SerializeAsString(); settings != worker.settings) {
+    worker.settings = std::move(settings);
+    worker.watcher.emplace(core_, [this] { return worker_.stopping(); });
+    worker.next_scan = absl::InfinitePast();
+  }
+  const absl::Time now = absl::Now();
+  const absl::Time due = std::max(worker.not_before, std::min(delivery_due, worker.next_scan));
+  if (due > now) return due;
+  const bool handle = delivery_due <= now;
+  if (busy_lanes >= (handle ? kMostBusyLanes : kMostLanesForScans)) {
+    return handle ? absl::InfiniteFuture() : delivery_due;
+  }
+  ++busy_lanes;
+  worker.busy = true;
+  worker.thread = std::jthread([this, repo, handle, scan = worker.next_scan <= now, &worker] {
+    Work(repo, handle, scan, worker);
+    worker.busy = false;
+    core_.notifier.Notify(kPendingTopic);
+  });
+  return absl::InfiniteFuture();
+}
+
+void TriggerDispatcher::Work(const v1::Repo& repo, bool handle, bool scan, RepoWorker& worker) {
+  absl::Status status = handle ? worker.watcher->HandleDue(repo) : absl::OkStatus();
+  if (!status.ok()) worker.not_before = absl::Now() + kRestAfterError;
+  if (scan) {
+    // A scan that a change of settings causes is no time to catch up: no webhook was lost to that.
+    const bool catch_up = worker.next_catch_up <= absl::Now();
+    status.Update(worker.watcher->Scan(repo, catch_up));
+    const absl::Time now = absl::Now();
+    absl::Duration wait =
+        IsPolled(repo) ? FromProto(repo.poll_interval()) : settings_.schedule_refresh;
+    if (catch_up && !worker.watcher->last_scan_failed()) {
+      worker.next_catch_up = now + settings_.schedule_refresh;
+    } else if (catch_up && ReliesOnWebhooks(repo)) {
+      wait = std::min(wait, kCatchUpRetry);
+    }
+    worker.next_scan = now + wait;
+  }
+  if (!status.ok() && !worker_.stopping()) LogWarning(repo.name(), ": ", status.message());
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,41 @@
+// What a pipeline has already run, which decides whether an event is news to it.
+
+#ifndef SERVER_FORGE_TRIGGERS_EARLIER_RUNS_H_
+#define SERVER_FORGE_TRIGGERS_EARLIER_RUNS_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/forge/triggers/commits.h"
+#include "server/scheduler/types.h"
+#include "server/storage/db/database.h"
+
+namespace buildml::server {
+
+// The recent runs of one pipeline on the ref of one delivery, which it borrows.
+class EarlierRuns {
+ public:
+  static absl::StatusOr<EarlierRuns> Read(Database& database, const v1::Delivery& delivery,
+                                          const std::string& pipeline);
+
+  // The one that this very delivery started, before a restart or a retry.
+  std::optional<int64_t> Own() const;
+  // The latest run, if its commit comes after the delivery's. A new run would count as newer than
+  // it, and so would cancel it and move its tags back.
+  absl::StatusOr<std::optional<int64_t>> Newer(const EventCommit& at) const;
+  // The run that the same push or pull request started by another road, such as polling.
+  absl::StatusOr<std::optional<int64_t>> Twin(Database& database) const;
+  // The last run of the delivery's schedule, if that was at the same commit.
+  absl::StatusOr<std::optional<int64_t>> Unchanged(Database& database) const;
+
+ private:
+  explicit EarlierRuns(const v1::Delivery& delivery) : delivery_(&delivery) {}
+
+  const v1::Delivery* delivery_;
+  std::vector<records::RunRecord> runs_;  // Newest first.
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_FORGE_TRIGGERS_EARLIER_RUNS_H_

@@ -1,0 +1,178 @@
+#include "server/forge/triggers/handler.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/api/terms.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "server/forge/statuses/outbox.h"
+#include "server/forge/statuses/reports.h"
+#include "server/forge/triggers/deliveries.h"
+#include "server/forge/triggers/missed_pushes.h"
+#include "server/forge/triggers/pipeline_starter.h"
+#include "server/forge/triggers/pull_requests.h"
+#include "server/storage/git/history.h"
+
+namespace buildml::server {
+namespace {
+
+// With the default delay, these last about five hours.
+constexpr int kTriesWhileDown = 30;
+constexpr absl::Duration kLongestRetryDelay = absl::Minutes(15);
+
+absl::Status CancelPullRequest(Core& core, v1::Delivery& delivery) {
+  std::vector<int64_t> ids;
+  RETURN_IF_ERROR(core.loop.Call([&](LoopContext& ctx) {
+    for (const auto& [id, live] : ctx.scheduler.runs()) {
+      const v1::Run& run = live.run();
+      if (run.repository() == delivery.repository() && run.ref() == delivery.event().ref() &&
+          !HasEnded(run.state())) {
+        ids.push_back(run.id());
+      }
+    }
+    for (const int64_t id : ids) {
+      ctx.scheduler.Cancel(RunId{id}, {}, ctx.now, "its pull request was closed");
+    }
+    return ForgetStatusesOfRef(ctx.database, delivery.repository(), delivery.event().ref());
+  }));
+  delivery.set_reason(ids.empty() ? "it was closed, with no run under way"
+                                  : absl::StrCat("it was closed, which cancelled run ",
+                                                 absl::StrJoin(ids, " and ")));
+  return absl::OkStatus();
+}
+
+// How far a try came with the event's commit.
+enum class CommitFound : uint8_t {
+  // It was not looked for, or could not be fetched.
+  kNo,
+  // The mirror has it, but not on the event's ref.
+  kElsewhere,
+  kOnRef,
+  kAtTip,
+};
+
+bool HasCommit(const Mirrors& mirrors, const v1::Repo& repo, const std::string& commit) {
+  const absl::StatusOr<git::Repository> mirror = mirrors.Open(Mirrors::MirrorOf(repo.name()));
+  if (!mirror.ok() || commit.empty()) return false;
+  const absl::StatusOr<std::vector<std::string>> found = FindCommits(*mirror, {commit});
+  return found.ok() && !found->front().empty();
+}
+
+void RefuseFork(const v1::Repo& repo, v1::Delivery& delivery) {
+  const bool is_call = delivery.source() == v1::DELIVERY_SOURCE_API;
+  delivery.set_reason(absl::StrCat(
+      is_call ? "no webhook has said that this pull request is the repository's own, so it counts "
+                "as a fork's"
+              : "the pull request is a fork's",
+      "; to build forks, run `buildctl-ml repo set ", repo.name(), " --fork-builds`"));
+  // A CI job that waits for the result must not pass with nothing built.
+  if (is_call) delivery.set_state(v1::DELIVERY_STATE_FAILED);
+}
+
+absl::Status ActOn(Core& core, const v1::Repo& repo, v1::Delivery& delivery,
+                   const Mirrors::Cancelled& cancelled, CommitFound& found) {
+  v1::Event& event = *delivery.mutable_event();
+  if (event.deleted()) delivery.set_reason(event.ref() + " was deleted");
+  if (event.has_pull_request()) {
+    ASSIGN_OR_RETURN(const std::vector<v1::Delivery> others,
+                     core.readers.Get(DeliveriesOfRef, repo.name(), event.ref()));
+    delivery.set_reason(ReconcilePullRequest(others, delivery));
+    if (event.pull_request().base_branch().empty()) {
+      event.mutable_pull_request()->set_base_branch(repo.default_branch());
+    }
+  }
+  if (!delivery.reason().empty()) return absl::OkStatus();
+  if (event.pull_request().closed()) return CancelPullRequest(core, delivery);
+  if (event.has_pull_request()) {
+    if (!event.pull_request().same_repository() && !repo.fork_builds()) {
+      RefuseFork(repo, delivery);
+      return absl::OkStatus();
+    }
+    // The statuses of its runs are addressed by what the stored delivery says of its head.
+    RETURN_IF_ERROR(core.loop.Call(
+        [&delivery](LoopContext& ctx) { return UpdateDelivery(ctx.database, delivery, ctx.now); }));
+  }
+  const absl::StatusOr<EventCommit> at = LocateEvent(core.mirrors, repo, event, cancelled);
+  if (absl::IsNotFound(at.status()) && HasCommit(core.mirrors, repo, event.commit())) {
+    found = CommitFound::kElsewhere;
+  }
+  RETURN_IF_ERROR(at.status());
+  found = at->commit == at->tip ? CommitFound::kAtTip : CommitFound::kOnRef;
+  event.set_commit(at->commit);
+  return StartPipelines(core, repo, *at, delivery);
+}
+
+// A forge can send its webhook a moment before it serves the commit, so every error gets some
+// tries.
+bool IsWorthAnotherTry(const absl::Status& error, int tries, const RetryPolicy& policy) {
+  const bool is_outage = absl::IsUnavailable(error) || absl::IsResourceExhausted(error);
+  return tries < (is_outage ? kTriesWhileDown : policy.tries);
+}
+
+// The state of the delivery's own commit status after a try, if that has changed.
+std::optional<v1::StatusState> StateToReport(const v1::Delivery& delivery,
+                                             const absl::Status& acted, CommitFound found) {
+  if (found >= CommitFound::kOnRef && (acted.ok() || !delivery.pipelines().empty())) {
+    return v1::STATUS_STATE_SUCCEEDED;
+  }
+  if (delivery.state() == v1::DELIVERY_STATE_PENDING) {
+    if (absl::IsUnavailable(acted)) return v1::STATUS_STATE_RUNNING;
+    return std::nullopt;
+  }
+  // A commit that has left the ref, or never was on it, may be sound where it is.
+  if (!acted.ok() && found != CommitFound::kElsewhere) return v1::STATUS_STATE_FAILED;
+  if (delivery.retries() > 0) return v1::STATUS_STATE_CANCELLED;
+  return std::nullopt;
+}
+
+absl::Status StoreEffects(LoopContext& ctx, const v1::Repo& repo, const v1::Delivery& delivery,
+                          const absl::Status& acted, CommitFound found) {
+  if (const std::optional<v1::StatusState> state = StateToReport(delivery, acted, found)) {
+    RETURN_IF_ERROR(ReportDelivery(ctx.database, delivery, *state, ctx.now));
+  }
+  if (delivery.state() == v1::DELIVERY_STATE_PENDING) return absl::OkStatus();
+  RETURN_IF_ERROR(ReportFailedStarts(ctx.database, delivery, ctx.now));
+  const v1::Event& event = delivery.event();
+  if (event.deleted()) RETURN_IF_ERROR(ForgetStatusesOfRef(ctx.database, repo.name(), event.ref()));
+  const bool is_latest_push =
+      event.kind() == v1::EVENT_KIND_PUSH && (event.deleted() || found == CommitFound::kAtTip);
+  return is_latest_push ? NotePushSeen(ctx.database, repo, event) : absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status HandleDelivery(Core& core, const v1::Repo& repo, v1::Delivery delivery,
+                            const Mirrors::Cancelled& cancelled) {
+  delivery.clear_reason();
+  delivery.clear_pipelines();
+  CommitFound found = CommitFound::kNo;
+  absl::Status acted = ActOn(core, repo, delivery, cancelled, found);
+  if (!acted.ok() && cancelled()) return acted;
+
+  const RetryPolicy& policy = core.settings.plan.retry;
+  const absl::Duration delay =
+      std::min(policy.delay * (int64_t{1} << std::min(delivery.retries(), 20)), kLongestRetryDelay);
+  const bool retry = !acted.ok() && IsWorthAnotherTry(acted, delivery.retries() + 1, policy);
+  if (!acted.ok()) delivery.set_reason(PrintableLines(acted.message()));
+  if (retry) {
+    delivery.set_retries(delivery.retries() + 1);
+  } else if (!acted.ok() ||
+             std::ranges::any_of(delivery.pipelines(), &v1::PipelineOutcome::failed)) {
+    delivery.set_state(v1::DELIVERY_STATE_FAILED);
+    LogWarning("delivery ", delivery.id(), " for ", repo.name(),
+               " failed: ", acted.ok() ? "a pipeline could not start" : acted.message());
+  } else if (delivery.state() != v1::DELIVERY_STATE_FAILED) {
+    delivery.set_state(v1::DELIVERY_STATE_DONE);
+  }
+  RETURN_IF_ERROR(core.loop.Call([&](LoopContext& ctx) -> absl::Status {
+    RETURN_IF_ERROR(UpdateDelivery(ctx.database, delivery, ctx.now + delay));
+    return StoreEffects(ctx, repo, delivery, acted, found);
+  }));
+  core.notifier.Notify(DeliveryTopic(delivery.id()));
+  core.notifier.Notify(kOutboxTopic);
+  return absl::OkStatus();
+}
+
+}  // namespace buildml::server

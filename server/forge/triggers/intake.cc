@@ -1,0 +1,220 @@
+#include "server/forge/triggers/intake.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "common/api/terms.h"
+#include "common/base/digest.h"
+#include "common/base/text.h"
+#include "server/forge/triggers/deliveries.h"
+#include "server/forge/webhooks/webhook.h"
+#include "server/repos/repo_credentials.h"
+#include "server/storage/db/repos.h"
+
+namespace buildml::server {
+namespace {
+
+constexpr size_t kLongestTriggerKey = 200;
+constexpr Bytes kLargestTrigger = KiB(64);
+constexpr absl::Duration kLongestDeliveryWait = absl::Seconds(10);
+// The `event` values that the server sets.
+constexpr absl::string_view kOwnValues[] = {"action", "base_ref", "head_ref", "before",
+                                            "cron",   "type",     "pipeline", "state"};
+
+absl::StatusOr<v1::TriggerResponse> Accept(Core& core, const v1::Delivery& delivery,
+                                           const std::string& digest) {
+  v1::TriggerResponse response;
+  RETURN_IF_ERROR(core.loop.Call([&](LoopContext& ctx) -> absl::Status {
+    RETURN_IF_ERROR(ReadRepo(ctx.database, delivery.repository()).status());
+    ASSIGN_OR_RETURN(const std::optional<EarlierDelivery> earlier,
+                     FindRepeated(ctx.database, delivery, digest));
+    response.set_duplicate(earlier.has_value());
+    *response.mutable_delivery() = earlier ? earlier->delivery : delivery;
+    if (!earlier) return AddDelivery(ctx.database, digest, ctx.now, *response.mutable_delivery());
+    if (earlier->same_content || delivery.source() != v1::DELIVERY_SOURCE_API) {
+      return absl::OkStatus();
+    }
+    return absl::AlreadyExistsError(absl::StrCat("the idempotency key was used for delivery ",
+                                                 earlier->delivery.id(), ", a different event"));
+  }));
+  core.notifier.Notify(kPendingTopic);
+  return response;
+}
+
+v1::Delivery DeliveryOfWebhook(const v1::Repo& repo, const Webhook& webhook,
+                               const absl::StatusOr<Payload>& payload) {
+  v1::Delivery delivery = PendingDelivery(repo.name(), webhook.source, {});
+  delivery.set_sender_id(SenderId(webhook));
+  if (!payload.ok()) {
+    delivery.set_state(v1::DELIVERY_STATE_FAILED);
+    delivery.set_reason(Printable(payload.status().message()));
+  } else if (!payload->ignored.empty()) {
+    delivery.set_state(v1::DELIVERY_STATE_DONE);
+    delivery.set_reason(payload->ignored);
+  } else if (!IsAboutRepo(*payload, repo)) {
+    delivery.set_state(v1::DELIVERY_STATE_DONE);
+    delivery.set_reason(
+        absl::StrCat("it is about ", payload->project,
+                     "; if that is this repository, name it with `buildctl-ml repo set ",
+                     repo.name(), " --forge-project PROJECT`"));
+  } else {
+    *delivery.mutable_event() = payload->event;
+  }
+  return delivery;
+}
+
+absl::StatusOr<v1::TriggerResponse> ReceiveWebhook(Core& core, const std::string& repository,
+                                                   const Webhook& webhook) {
+  ASSIGN_OR_RETURN(const std::string secret,
+                   core.readers.Get(ReadCredential, core.vault, repository, kWebhookSecret));
+  RETURN_IF_ERROR(VerifyWebhook(webhook, secret, absl::Now()));
+  ASSIGN_OR_RETURN(const v1::Repo repo, core.readers.Get(ReadRepo, repository));
+  const absl::StatusOr<Payload> payload = ParsePayload(webhook);
+  // A malformed one is stored too, for whoever wonders why nothing started.
+  ASSIGN_OR_RETURN(
+      v1::TriggerResponse response,
+      Accept(core, DeliveryOfWebhook(repo, webhook, payload), Sha256Hex(webhook.body)));
+  RETURN_IF_ERROR(payload.status());
+  return response;
+}
+
+HttpRoute WebhookRoute(Core& core, v1::DeliverySource source, Bytes max_body) {
+  const auto handle = [&core, source](const HttpRequest& request) -> HttpReply {
+    const absl::StatusOr<v1::TriggerResponse> taken =
+        ReceiveWebhook(core, request.rest, {source, request.headers, request.body});
+    if (!taken.ok()) return ErrorReply(taken.status());
+    return {
+        .status = taken->duplicate() ? 200U : 202U,
+        .body = absl::StrCat(R"({"delivery_id": )", taken->delivery().id(), R"(, "duplicate": )",
+                             taken->duplicate() ? "true" : "false", "}\n"),
+        .content_type = "application/json"};
+  };
+  const auto screen = [&core, source](const HttpRequest& request) -> std::optional<HttpReply> {
+    const absl::StatusOr<std::string> secret =
+        core.readers.Get(ReadCredential, core.vault, request.rest, kWebhookSecret);
+    // Refusing an unknown repository before its body would tell a stranger which ones are known.
+    const absl::Status checked =
+        secret.ok() ? VerifyWebhookHeaders({source, request.headers},
+                                           secret->empty() ? RandomHex(16) : *secret, absl::Now())
+                    : secret.status();
+    if (checked.ok()) return std::nullopt;
+    return ErrorReply(checked);
+  };
+  return {.method = "POST",
+          .path = absl::StrCat("/hooks/", EnumWord(source), "/"),
+          .is_prefix = true,
+          .handle = handle,
+          .max_body = max_body,
+          .limit_name = "limits.webhook_size",
+          .screen = screen};
+}
+
+absl::Status CheckTriggerRequest(const v1::TriggerRequest& request) {
+  if (request.idempotency_key().size() > kLongestTriggerKey) {
+    return absl::InvalidArgumentError("the idempotency key is longer than 200 bytes");
+  }
+  if (request.ByteSizeLong() > static_cast<size_t>(kLargestTrigger.count())) {
+    return absl::InvalidArgumentError("a trigger is limited to " + FormatBytes(kLargestTrigger));
+  }
+  for (const auto& [name, value] : request.values()) {
+    if (IsPlainName(name) && std::ranges::find(kOwnValues, name) == std::end(kOwnValues)) continue;
+    return absl::InvalidArgumentError(absl::StrCat("\"", name, "\" cannot name a value"));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::Event> EventOfRequest(const v1::TriggerRequest& request) {
+  v1::Event event;
+  event.set_kind(v1::EVENT_KIND_PUSH);
+  event.set_ref(request.ref().starts_with("refs/") ? request.ref() : "refs/heads/" + request.ref());
+  event.set_commit(request.commit());
+  // CI systems give zeros for a new branch.
+  if (request.before().find_first_not_of('0') != std::string::npos) {
+    event.set_before(request.before());
+  }
+  *event.mutable_values() = request.values();
+  RETURN_IF_ERROR(CheckEvent(event));
+  if (const int64_t number = PullRequestNumber(event.ref()); number != 0) {
+    event.set_kind(v1::EVENT_KIND_PULL_REQUEST);
+    v1::PullRequest& pull = *event.mutable_pull_request();
+    pull.set_number(number);
+    pull.set_base_branch(request.base_branch());
+    *pull.mutable_labels() = request.labels();
+    pull.set_closed(request.closed());
+  } else if (request.closed() || !request.labels().empty() || !request.base_branch().empty()) {
+    return absl::InvalidArgumentError(
+        "only a pull request has labels or a base, or is closed; its ref is refs/pull/N/head or "
+        "refs/merge-requests/N/head");
+  }
+  if (!request.type().empty()) {
+    event.set_kind(v1::EVENT_KIND_EXTERNAL);
+    (*event.mutable_values())["type"] = request.type();
+  }
+  return event;
+}
+
+// A map's bytes come in no fixed order.
+std::string DigestOfTrigger(v1::TriggerRequest request) {
+  Sha256 hash;
+  for (const auto& [name, value] :
+       std::map<std::string, std::string>(request.values().begin(), request.values().end())) {
+    hash.UpdateField(name);
+    hash.UpdateField(value);
+  }
+  request.clear_values();
+  hash.UpdateField(request.SerializeAsString());
+  return hash.Finish();
+}
+
+absl::StatusOr<v1::Delivery> ReadVisibleDelivery(Core& core, int64_t id, const Caller& caller) {
+  ASSIGN_OR_RETURN(v1::Delivery delivery, core.readers.Get(ReadDelivery, id));
+  if (!caller.MaySee(delivery.repository())) return NoSuchDelivery(id);
+  return delivery;
+}
+
+}  // namespace
+
+void AddWebhookRoutes(Core& core, Bytes max_body, HttpRoutes& routes) {
+  for (const v1::DeliverySource source :
+       {v1::DELIVERY_SOURCE_GITHUB, v1::DELIVERY_SOURCE_GITLAB, v1::DELIVERY_SOURCE_BUILDKITE}) {
+    routes.push_back(WebhookRoute(core, source, max_body));
+  }
+}
+
+absl::StatusOr<v1::TriggerResponse> Trigger(Core& core, const v1::TriggerRequest& request,
+                                            const Caller& caller) {
+  RETURN_IF_ERROR(caller.CheckSees(request.repository()));
+  RETURN_IF_ERROR(CheckTriggerRequest(request));
+  ASSIGN_OR_RETURN(v1::Event event, EventOfRequest(request));
+  event.set_actor(caller.name);
+  v1::Delivery delivery =
+      PendingDelivery(request.repository(), v1::DELIVERY_SOURCE_API, std::move(event));
+  delivery.set_sender_id(request.idempotency_key());
+  return Accept(core, delivery, DigestOfTrigger(request));
+}
+
+absl::StatusOr<v1::Delivery> GetDelivery(Core& core, const v1::GetDeliveryRequest& request,
+                                         const Caller& caller) {
+  Notifier::Listener listener(core.notifier);
+  listener.Listen(DeliveryTopic(request.delivery_id()));
+  ASSIGN_OR_RETURN(v1::Delivery delivery, ReadVisibleDelivery(core, request.delivery_id(), caller));
+  if (!request.wait() || delivery.state() != v1::DELIVERY_STATE_PENDING) return delivery;
+  listener.Wait(kLongestDeliveryWait);
+  if (core.notifier.closed()) return absl::UnavailableError("the server is stopping");
+  return ReadVisibleDelivery(core, request.delivery_id(), caller);
+}
+
+absl::StatusOr<v1::Delivery> ReplayDelivery(Core& core, int64_t id, const Caller& caller) {
+  ASSIGN_OR_RETURN(const v1::Delivery original, ReadVisibleDelivery(core, id, caller));
+  if (original.event().kind() == v1::EVENT_KIND_UNSPECIFIED) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("delivery ", id, " holds no event to replay: ", original.reason()));
+  }
+  v1::Delivery replay = PendingDelivery(original.repository(), original.source(), original.event());
+  replay.set_replay_of(id);
+  ASSIGN_OR_RETURN(const v1::TriggerResponse response, Accept(core, replay, ""));
+  return response.delivery();
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,121 @@
+#include "server/forge/triggers/missed_pushes.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "server/forge/triggers/deliveries.h"
+#include "server/repos/repo_credentials.h"
+#include "server/repos/repo_settings.h"
+#include "server/storage/db/repos.h"
+
+namespace buildml::server {
+namespace {
+
+constexpr int64_t kDeliveriesLookedAt = 200;
+
+// Pushes that turn `before` into `after`.
+std::vector<v1::Event> PushesBetween(PolledRefs before, const Mirrors::Refs& after) {
+  std::vector<v1::Event> pushes;
+  const auto add = [&](const std::string& ref, const std::string& from, const std::string& to) {
+    v1::Event& event = pushes.emplace_back();
+    event.set_kind(v1::EVENT_KIND_PUSH);
+    event.set_ref(ref);
+    event.set_before(from);
+    event.set_commit(to);
+    event.set_deleted(to.empty());
+  };
+  for (const auto& [ref, commit] : after) {
+    if (before[ref] != commit) add(ref, before[ref], commit);
+    before.erase(ref);
+  }
+  for (const auto& [ref, commit] : before) add(ref, commit, "");
+  // The later run wins a registry tag such as "latest", so v1.10 must come after v1.9.
+  std::ranges::sort(pushes, [](const v1::Event& a, const v1::Event& b) {
+    return strverscmp(a.ref().c_str(), b.ref().c_str()) < 0;
+  });
+  return pushes;
+}
+
+// Buildkite tells of builds, so a repository that hears only from it has missed no push.
+absl::StatusOr<bool> HearsOnlyFromBuildkite(Database& database, const std::string& repository) {
+  ASSIGN_OR_RETURN(const std::vector<v1::Delivery> recent,
+                   ListDeliveries(database, repository, INT64_MAX, kDeliveriesLookedAt));
+  const auto has = [&recent](v1::DeliverySource source) {
+    return std::ranges::find(recent, source, &v1::Delivery::source) != recent.end();
+  };
+  return has(v1::DELIVERY_SOURCE_BUILDKITE) && !has(v1::DELIVERY_SOURCE_GITHUB) &&
+         !has(v1::DELIVERY_SOURCE_GITLAB);
+}
+
+absl::StatusOr<bool> IsPushPending(Database& database, const std::string& repository,
+                                   const v1::Event& push) {
+  ASSIGN_OR_RETURN(const std::vector<v1::Delivery> others,
+                   DeliveriesOfRef(database, repository, push.ref()));
+  return std::ranges::any_of(others, [&push](const v1::Delivery& other) {
+    return other.state() == v1::DELIVERY_STATE_PENDING && other.event().kind() == push.kind() &&
+           other.event().commit() == push.commit();
+  });
+}
+
+absl::StatusOr<std::vector<std::string>> ReadListedUrl(Database& database,
+                                                       const std::string& repository) {
+  return database.Texts("SELECT url FROM listed_repos WHERE repository = ?", {repository});
+}
+
+// Stores `pushes` and `refs`, unless the repository has gone or moved since the refs were listed.
+absl::Status StorePushes(LoopContext& ctx, const v1::Repo& repo,
+                         const std::vector<v1::Event>& pushes, const Mirrors::Refs& refs) {
+  ASSIGN_OR_RETURN(const v1::Repo stored, ReadRepo(ctx.database, repo.name()));
+  if (stored.url() != repo.url() || IsPolled(stored) != IsPolled(repo)) return absl::OkStatus();
+  for (const v1::Event& push : pushes) {
+    ASSIGN_OR_RETURN(const bool is_pending, IsPushPending(ctx.database, repo.name(), push));
+    if (is_pending) continue;
+    v1::Delivery delivery = PendingDelivery(repo.name(), v1::DELIVERY_SOURCE_POLL, push);
+    RETURN_IF_ERROR(AddDelivery(ctx.database, "", ctx.now, delivery));
+  }
+  RETURN_IF_ERROR(
+      ctx.database.Execute("REPLACE INTO listed_repos VALUES (?, ?)", {repo.name(), repo.url()}));
+  return SavePolledRefs(ctx.database, repo.name(), refs);
+}
+
+}  // namespace
+
+bool ReliesOnWebhooks(const v1::Repo& repo) {
+  return HasCredential(repo, kWebhookSecret) && !IsPolled(repo);
+}
+
+absl::Status AddMissedPushes(Core& core, const v1::Repo& repo, const Mirrors::Refs& refs,
+                             bool catch_up) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> listed,
+                   core.readers.Get(ReadListedUrl, repo.name()));
+  if (!IsPolled(repo) && !ReliesOnWebhooks(repo)) {
+    if (listed.empty()) return absl::OkStatus();
+    // What is pushed from here on was not missed, should webhooks be turned on again.
+    return core.loop.Call([&repo](LoopContext& ctx) {
+      return ctx.database.Execute("DELETE FROM listed_repos WHERE repository = ?", {repo.name()});
+    });
+  }
+  std::vector<v1::Event> pushes;
+  // Turning polling on stores the refs, so a polled repository always has some to compare with.
+  if (IsPolled(repo) || listed == std::vector{repo.url()}) {
+    if (!IsPolled(repo) && !catch_up) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const PolledRefs known, core.readers.Get(ReadPolledRefs, repo.name()));
+    if (known == refs) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const bool only_buildkite,
+                     core.readers.Get(HearsOnlyFromBuildkite, repo.name()));
+    if (IsPolled(repo) || !only_buildkite) pushes = PushesBetween(known, refs);
+  }
+  return core.loop.Call([&](LoopContext& ctx) { return StorePushes(ctx, repo, pushes, refs); });
+}
+
+absl::Status NotePushSeen(Database& database, const v1::Repo& repo, const v1::Event& push) {
+  if (!ReliesOnWebhooks(repo)) return absl::OkStatus();
+  if (push.deleted()) {
+    return database.Execute("DELETE FROM polled_refs WHERE repository = ? AND ref = ?",
+                            {repo.name(), push.ref()});
+  }
+  return database.Execute("REPLACE INTO polled_refs VALUES (?, ?, ?)",
+                          {repo.name(), push.ref(), push.commit()});
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,26 @@
+// Finding pushes by comparing a remote's refs with those last seen: all of a polled repository's,
+// and for one with webhooks those that no webhook told of.
+
+#ifndef SERVER_FORGE_TRIGGERS_MISSED_PUSHES_H_
+#define SERVER_FORGE_TRIGGERS_MISSED_PUSHES_H_
+
+#include "buildml/v1/repos.pb.h"
+#include "buildml/v1/triggers.pb.h"
+#include "server/main/server.h"
+
+namespace buildml::server {
+
+// Whether it learns of pushes by webhook, and not by polling.
+bool ReliesOnWebhooks(const v1::Repo& repo);
+
+// Adds a delivery for each of `refs`, the remote's, that has changed unannounced. For a repository
+// that relies on webhooks, the first call only notes the refs, and later ones need `catch_up`.
+absl::Status AddMissedPushes(Core& core, const v1::Repo& repo, const Mirrors::Refs& refs,
+                             bool catch_up);
+
+// Notes that a push which left its ref as it is now has been acted on.
+absl::Status NotePushSeen(Database& database, const v1::Repo& repo, const v1::Event& push);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_FORGE_TRIGGERS_MISSED_PUSHES_H_

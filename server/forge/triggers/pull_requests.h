@@ -1,0 +1,19 @@
+// Making sense of a pull request's events, which may arrive in any order. No I/O.
+
+#ifndef SERVER_FORGE_TRIGGERS_PULL_REQUESTS_H_
+#define SERVER_FORGE_TRIGGERS_PULL_REQUESTS_H_
+
+#include <string>
+#include <vector>
+
+#include "buildml/v1/triggers.pb.h"
+
+namespace buildml::server {
+
+// Brings the delivery's pull request up to date with the latest of `others`, the deliveries for its
+// ref, that came from GitHub or GitLab. Returns why the delivery is to do nothing, if it is.
+std::string ReconcilePullRequest(const std::vector<v1::Delivery>& others, v1::Delivery& delivery);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_FORGE_TRIGGERS_PULL_REQUESTS_H_

@@ -1,0 +1,126 @@
+#include "server/forge/triggers/schedules.h"
+
+#include <compare>
+#include <set>
+
+#include "common/base/text.h"
+#include "server/forge/triggers/deliveries.h"
+#include "server/storage/db/repos.h"
+
+namespace buildml::server {
+namespace {
+
+struct ScheduleRow {
+  auto operator<=>(const ScheduleRow&) const = default;
+
+  std::string repository;
+  std::string pipeline;
+  std::string cron;
+  std::string branch;
+};
+
+const std::string& BranchOf(const pipeline::Schedule& schedule, const v1::Repo& repo) {
+  return schedule.branch.empty() ? repo.default_branch() : schedule.branch;
+}
+
+absl::StatusOr<std::set<ScheduleRow>> ReadScheduleRows(Database& database,
+                                                       absl::string_view condition,
+                                                       SqlValues values) {
+  std::set<ScheduleRow> rows;
+  RETURN_IF_ERROR(database.Query(
+      absl::StrCat("SELECT repository, pipeline, cron, branch FROM schedules WHERE ", condition),
+      values, [&rows](const Row& row) {
+        rows.insert({row.Text(0), row.Text(1), row.Text(2), row.Text(3)});
+        return absl::OkStatus();
+      }));
+  return rows;
+}
+
+absl::Status SetNextTime(Database& database, const ScheduleRow& row, absl::Time now) {
+  ASSIGN_OR_RETURN(const pipeline::Cron cron, pipeline::Cron::Parse(row.cron));
+  return database.Execute(
+      "INSERT OR REPLACE INTO schedules VALUES (?, ?, ?, ?, ?)",
+      {row.repository, row.pipeline, row.cron, row.branch, absl::ToUnixMicros(cron.Next(now))});
+}
+
+absl::Status StoreSchedules(LoopContext& ctx, const std::string& repository,
+                            const std::set<ScheduleRow>& wanted,
+                            const std::set<std::string>& broken) {
+  RETURN_IF_ERROR(ReadRepo(ctx.database, repository).status());
+  ASSIGN_OR_RETURN(std::set<ScheduleRow> stored,
+                   ReadScheduleRows(ctx.database, "repository = ?", {repository}));
+  for (const ScheduleRow& row : wanted) {
+    if (stored.erase(row) == 0) RETURN_IF_ERROR(SetNextTime(ctx.database, row, ctx.now));
+  }
+  for (const ScheduleRow& row : stored) {
+    if (broken.contains(row.pipeline)) continue;
+    RETURN_IF_ERROR(ctx.database.Execute(
+        "DELETE FROM schedules WHERE repository = ? AND pipeline = ? AND cron = ? AND branch = ?",
+        {row.repository, row.pipeline, row.cron, row.branch}));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status SyncSchedules(Core& core, const v1::Repo& repo, const git::Repository& mirror,
+                           const std::string& commit) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> paths, ListPipelineFiles(mirror, commit));
+  std::set<ScheduleRow> wanted;
+  std::set<std::string> broken;
+  for (const std::string& path : paths) {
+    const absl::StatusOr<pipeline::Triggers> triggers =
+        ReadPipelineTriggers(mirror, commit, path, core.settings.plan.limits);
+    if (absl::IsInvalidArgument(triggers.status()) || absl::IsNotFound(triggers.status())) {
+      broken.insert(path);
+      continue;
+    }
+    RETURN_IF_ERROR(triggers.status());
+    for (const pipeline::Schedule& schedule : triggers->schedules) {
+      wanted.insert({repo.name(), path, schedule.cron.text(), Printable(BranchOf(schedule, repo))});
+    }
+  }
+  return core.loop.Call(
+      [&](LoopContext& ctx) { return StoreSchedules(ctx, repo.name(), wanted, broken); });
+}
+
+absl::StatusOr<absl::Time> NextScheduleTime(Database& database) {
+  ASSIGN_OR_RETURN(const int64_t due, database.Int("SELECT min(due) FROM schedules"));
+  return due == 0 ? absl::InfiniteFuture() : absl::FromUnixMicros(due);
+}
+
+absl::Status FireSchedules(Database& database, absl::Time now) {
+  ASSIGN_OR_RETURN(const std::set<ScheduleRow> due,
+                   ReadScheduleRows(database, "due <= ?", {absl::ToUnixMicros(now)}));
+  for (const ScheduleRow& row : due) {
+    RETURN_IF_ERROR(SetNextTime(database, row, now));
+    v1::Event event;
+    event.set_kind(v1::EVENT_KIND_SCHEDULE);
+    event.set_ref("refs/heads/" + row.branch);
+    event.set_pipeline(row.pipeline);
+    (*event.mutable_values())["cron"] = row.cron;
+    v1::Delivery delivery =
+        PendingDelivery(row.repository, v1::DELIVERY_SOURCE_SCHEDULE, std::move(event));
+    RETURN_IF_ERROR(AddDelivery(database, "", now, delivery));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<pipeline::Schedule>> SchedulesOfEvent(const git::Repository& mirror,
+                                                                 const v1::Repo& repo,
+                                                                 const v1::Event& event,
+                                                                 const pipeline::Limits& limits) {
+  ASSIGN_OR_RETURN(const std::string tip, TipOfBranch(mirror, repo.default_branch()));
+  if (tip.empty()) return std::vector<pipeline::Schedule>();
+  absl::StatusOr<pipeline::Triggers> triggers =
+      ReadPipelineTriggers(mirror, tip, event.pipeline(), limits);
+  if (absl::IsNotFound(triggers.status())) return std::vector<pipeline::Schedule>();
+  RETURN_IF_ERROR(triggers.status());
+  std::erase_if(triggers->schedules, [&](const pipeline::Schedule& schedule) {
+    return schedule.cron.text() != event.values().at("cron") ||
+           "refs/heads/" + BranchOf(schedule, repo) != event.ref();
+  });
+  return std::move(triggers->schedules);
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,33 @@
+// `on.schedule`. The default branch's files say what is scheduled, and the database when each is
+// due.
+
+#ifndef SERVER_FORGE_TRIGGERS_SCHEDULES_H_
+#define SERVER_FORGE_TRIGGERS_SCHEDULES_H_
+
+#include <string>
+#include <vector>
+
+#include "server/forge/triggers/commits.h"
+#include "server/main/server.h"
+
+namespace buildml::server {
+
+// Makes the stored schedules those of `commit`. One that stays keeps its time. So do those of a
+// file that is broken, so that its fault is reported when they fire.
+absl::Status SyncSchedules(Core& core, const v1::Repo& repo, const git::Repository& mirror,
+                           const std::string& commit);
+
+// The far future if there is none.
+absl::StatusOr<absl::Time> NextScheduleTime(Database& database);
+// Adds one delivery for each schedule that is due, however many of its times have passed.
+absl::Status FireSchedules(Database& database, absl::Time now);
+
+// Those that a schedule's event stands for, as the default branch has them now.
+absl::StatusOr<std::vector<pipeline::Schedule>> SchedulesOfEvent(const git::Repository& mirror,
+                                                                 const v1::Repo& repo,
+                                                                 const v1::Event& event,
+                                                                 const pipeline::Limits& limits);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_FORGE_TRIGGERS_SCHEDULES_H_

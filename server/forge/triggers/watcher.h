@@ -1,0 +1,38 @@
+// Everything that the server does for one repository without being asked by a user.
+
+#ifndef SERVER_FORGE_TRIGGERS_WATCHER_H_
+#define SERVER_FORGE_TRIGGERS_WATCHER_H_
+
+#include <string>
+
+#include "server/main/server.h"
+
+namespace buildml::server {
+
+// Its calls block on git. Not thread-safe; the core must outlive it.
+class RepoWatcher {
+ public:
+  RepoWatcher(Core& core, Mirrors::Cancelled cancelled)
+      : core_(core), cancelled_(std::move(cancelled)) {}
+
+  // Acts on some of the deliveries that are due.
+  absl::Status HandleDue(const v1::Repo& repo);
+  // Asks the remote for its refs, to keep up with its schedules and to make pushes of what has
+  // changed: always if the repository is polled, and with `catch_up` if it has webhooks.
+  absl::Status Scan(const v1::Repo& repo, bool catch_up);
+  bool last_scan_failed() const { return scan_fails_; }
+
+ private:
+  absl::Status ScanOnce(const v1::Repo& repo, bool catch_up);
+  absl::Status ReadSchedules(const v1::Repo& repo);
+
+  Core& core_;
+  const Mirrors::Cancelled cancelled_;
+  // The commit whose schedules are stored.
+  std::string schedules_of_;
+  bool scan_fails_ = false;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_FORGE_TRIGGERS_WATCHER_H_

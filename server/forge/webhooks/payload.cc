@@ -1,0 +1,321 @@
+#include <algorithm>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "common/api/times.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/git/repository.h"
+#include "common/http_server/route.h"
+#include "server/forge/webhooks/json_fields.h"
+#include "server/forge/webhooks/webhook.h"
+#include "server/storage/git/remote.h"
+
+namespace buildml::server {
+namespace {
+
+constexpr size_t kLongestHeaderText = 200;
+constexpr size_t kLongestRef = 1000;
+
+std::string HeaderText(const Webhook& webhook, const std::string& name) {
+  return Printable(webhook.Header(name).substr(0, kLongestHeaderText));
+}
+
+Payload Ignored(const std::string& name) {
+  if (name == "ping") return {.ignored = "a ping: the webhook works"};
+  return {.ignored = absl::StrCat("\"", name, "\" events start nothing")};
+}
+
+bool IsNoCommit(const std::string& id) { return id.find_first_not_of('0') == std::string::npos; }
+
+absl::StatusOr<std::string> FormPayload(absl::string_view body) {
+  std::optional<std::map<std::string, std::string>> form = ParseForm(body);
+  if (form && form->contains("payload")) return std::move(form->at("payload"));
+  return absl::InvalidArgumentError("the body is not a form with a field named \"payload\"");
+}
+
+// `peeled` is the commit of an annotated tag, for which `after` is the tag object.
+Payload Push(const JsonFields& fields, const std::string& peeled) {
+  Payload payload;
+  v1::Event& event = payload.event;
+  const std::string ref = fields.Text("ref");
+  if (ref.starts_with("refs/") && !ref.starts_with("refs/heads/") &&
+      !ref.starts_with("refs/tags/")) {
+    return {.ignored = absl::StrCat(ref, " is neither a branch nor a tag")};
+  }
+  event.set_kind(v1::EVENT_KIND_PUSH);
+  event.set_ref(ref);
+  const std::string after = fields.Text("after");
+  event.set_deleted(!after.empty() && IsNoCommit(after));
+  if (!event.deleted()) {
+    event.set_commit(ref.starts_with("refs/tags/") && !peeled.empty() ? peeled : after);
+  }
+  if (!IsNoCommit(fields.Text("before"))) event.set_before(fields.Text("before"));
+  return payload;
+}
+
+void SetPullRequest(bool on_gitlab, const std::string& number, v1::Event& event) {
+  event.set_ref(absl::StrCat(on_gitlab ? "refs/merge-requests/" : "refs/pull/", number, "/head"));
+  event.mutable_pull_request()->set_number(PullRequestNumber(event.ref()));
+}
+
+// `action` is in GitHub's words.
+void SetAction(const std::string& action, v1::Event& event) {
+  v1::PullRequest& request = *event.mutable_pull_request();
+  (*event.mutable_values())["action"] = action;
+  if (action == "closed") request.set_closed(true);
+  const bool builds = action == "opened" || action == "reopened" || action == "synchronize" ||
+                      (action == "labeled" && !request.added_labels().empty());
+  request.set_unchanged(request.closed() ? action != "closed" : !builds);
+}
+
+void SetUpdateTime(const std::string& text, v1::PullRequest& request) {
+  absl::Time time;
+  if ((absl::ParseTime(absl::RFC3339_full, text, &time, nullptr) ||
+       absl::ParseTime("%Y-%m-%d %H:%M:%S UTC", text, &time, nullptr) ||
+       absl::ParseTime("%Y-%m-%d %H:%M:%S %z", text, &time, nullptr)) &&
+      time > absl::UnixEpoch() && absl::ToCivilYear(time, absl::UTCTimeZone()).year() <= 9999) {
+    *request.mutable_update_time() = ToProto(time);
+  }
+}
+
+absl::StatusOr<Payload> GitHubPush(absl::string_view json) {
+  ASSIGN_OR_RETURN(const JsonFields fields,
+                   JsonFields::Read(json, {"ref", "before", "after", "head_commit.id",
+                                           "repository.full_name", "sender.login"}));
+  Payload payload = Push(fields, fields.Text("head_commit.id"));
+  payload.project = fields.Text("repository.full_name");
+  payload.event.set_actor(fields.Text("sender.login"));
+  return payload;
+}
+
+absl::StatusOr<Payload> GitHubPullRequest(absl::string_view json) {
+  ASSIGN_OR_RETURN(
+      const JsonFields fields,
+      JsonFields::Read(
+          json, {"action", "number", "label.name", "repository.full_name", "sender.login",
+                 "pull_request.number", "pull_request.state", "pull_request.title",
+                 "pull_request.updated_at", "pull_request.labels[].name", "pull_request.head.sha",
+                 "pull_request.head.ref", "pull_request.head.repo.id", "pull_request.base.ref",
+                 "pull_request.base.repo.id"}));
+  const auto text = [&fields](const char* name) {
+    return fields.Text(absl::StrCat("pull_request.", name));
+  };
+  Payload payload = {.project = fields.Text("repository.full_name")};
+  v1::Event& event = payload.event;
+  event.set_kind(v1::EVENT_KIND_PULL_REQUEST);
+  SetPullRequest(false, text("number").empty() ? fields.Text("number") : text("number"), event);
+  event.set_commit(text("head.sha"));
+  event.set_actor(fields.Text("sender.login"));
+  (*event.mutable_values())["title"] = text("title");
+  v1::PullRequest& request = *event.mutable_pull_request();
+  request.set_base_branch(text("base.ref"));
+  request.set_head_branch(text("head.ref"));
+  // A fork that has been deleted has no id.
+  request.set_same_repository(!text("head.repo.id").empty() &&
+                              text("head.repo.id") == text("base.repo.id"));
+  request.set_closed(text("state") == "closed");
+  for (const std::string& label : fields.All("pull_request.labels[].name")) {
+    request.add_labels(label);
+  }
+  const std::string action = fields.Text("action");
+  if (action == "labeled" && !fields.Text("label.name").empty()) {
+    request.add_added_labels(fields.Text("label.name"));
+  }
+  SetUpdateTime(text("updated_at"), request);
+  SetAction(action, event);
+  return payload;
+}
+
+absl::StatusOr<Payload> FromGitHub(const Webhook& webhook) {
+  const std::string name = HeaderText(webhook, "x-github-event");
+  if (name.empty()) return absl::InvalidArgumentError("the X-GitHub-Event header is missing");
+  absl::string_view json = webhook.body;
+  std::string decoded;
+  // curl calls every body a form, unless it is told otherwise.
+  if (absl::StartsWithIgnoreCase(webhook.Header("content-type"),
+                                 "application/x-www-form-urlencoded") &&
+      !absl::StartsWith(json, "{")) {
+    ASSIGN_OR_RETURN(decoded, FormPayload(json));
+    json = decoded;
+  }
+  if (name == "push") return GitHubPush(json);
+  if (name == "pull_request") return GitHubPullRequest(json);
+  RETURN_IF_ERROR(JsonFields::Read(json, {}).status());
+  return Ignored(name);
+}
+
+std::string GitLabAction(const JsonFields& fields, const v1::PullRequest& request) {
+  std::string action = fields.Text("object_attributes.action");
+  if (action == "close" || action == "merge") return "closed";
+  if (action == "open") return "opened";
+  if (action == "reopen") return "reopened";
+  if (action.empty()) return request.closed() ? "closed" : "synchronize";
+  if (action != "update") return action;
+  if (!fields.Text("object_attributes.oldrev").empty()) return "synchronize";
+  return request.added_labels().empty() ? "edited" : "labeled";
+}
+
+Payload GitLabMergeRequest(const JsonFields& fields) {
+  const auto text = [&fields](const char* name) {
+    return fields.Text(absl::StrCat("object_attributes.", name));
+  };
+  Payload payload;
+  v1::Event& event = payload.event;
+  event.set_kind(v1::EVENT_KIND_PULL_REQUEST);
+  SetPullRequest(true, text("iid"), event);
+  event.set_commit(text("last_commit.id"));
+  (*event.mutable_values())["title"] = text("title");
+  v1::PullRequest& request = *event.mutable_pull_request();
+  request.set_base_branch(text("target_branch"));
+  request.set_head_branch(text("source_branch"));
+  request.set_same_repository(!text("source_project_id").empty() &&
+                              text("source_project_id") == text("target_project_id"));
+  if (int64_t id = 0; absl::SimpleAtoi(text("source_project_id"), &id) && id > 0) {
+    request.set_head_project_id(id);
+  }
+  request.set_closed(text("state") == "closed" || text("state") == "merged");
+  for (const std::string& label : fields.All("labels[].title")) request.add_labels(label);
+  const std::vector<std::string>& before = fields.All("changes.labels.previous[].title");
+  for (const std::string& label : fields.All("changes.labels.current[].title")) {
+    if (std::ranges::find(before, label) == before.end()) request.add_added_labels(label);
+  }
+  const std::string action = GitLabAction(fields, request);
+  if (action != "labeled") request.clear_added_labels();
+  SetUpdateTime(text("updated_at"), request);
+  SetAction(action, event);
+  return payload;
+}
+
+absl::StatusOr<Payload> FromGitLab(const Webhook& webhook) {
+  ASSIGN_OR_RETURN(const JsonFields fields,
+                   JsonFields::Read(webhook.body, {"object_kind",
+                                                   "ref",
+                                                   "before",
+                                                   "after",
+                                                   "checkout_sha",
+                                                   "project.path_with_namespace",
+                                                   "user_username",
+                                                   "user.username",
+                                                   "labels[].title",
+                                                   "changes.labels.previous[].title",
+                                                   "changes.labels.current[].title",
+                                                   "object_attributes.iid",
+                                                   "object_attributes.action",
+                                                   "object_attributes.state",
+                                                   "object_attributes.title",
+                                                   "object_attributes.oldrev",
+                                                   "object_attributes.updated_at",
+                                                   "object_attributes.last_commit.id",
+                                                   "object_attributes.source_branch",
+                                                   "object_attributes.target_branch",
+                                                   "object_attributes.source_project_id",
+                                                   "object_attributes.target_project_id"}));
+  const std::string kind = fields.Text("object_kind");
+  const bool is_push = kind == "push" || kind == "tag_push";
+  if (!is_push && kind != "merge_request") return Ignored(kind);
+  Payload payload =
+      is_push ? Push(fields, fields.Text("checkout_sha")) : GitLabMergeRequest(fields);
+  payload.project = fields.Text("project.path_with_namespace");
+  payload.event.set_actor(fields.Text(is_push ? "user_username" : "user.username"));
+  return payload;
+}
+
+absl::StatusOr<Payload> FromBuildkite(const Webhook& webhook) {
+  ASSIGN_OR_RETURN(
+      const JsonFields fields,
+      JsonFields::Read(webhook.body,
+                       {"event", "sender.name", "pipeline.slug", "pipeline.repository",
+                        "pipeline.provider.id", "build.commit", "build.branch", "build.tag",
+                        "build.state", "build.blocked", "build.web_url", "build.pull_request.id",
+                        "build.pull_request.base", "build.pull_request.repository"}));
+  const std::string type = fields.Text("event");
+  if (!type.starts_with("build.")) return Ignored(type);
+  const std::string url = fields.Text("pipeline.repository");
+  // A URL that has no path to compare still says that the build is about something else.
+  Payload payload = {.project = UrlPath(url).empty() ? url : UrlPath(url)};
+  v1::Event& event = payload.event;
+  event.set_kind(v1::EVENT_KIND_BUILDKITE);
+  event.set_actor(fields.Text("sender.name"));
+  // A build that someone started by hand may be of "HEAD".
+  if (fields.Text("build.commit") != "HEAD") event.set_commit(fields.Text("build.commit"));
+  auto& values = *event.mutable_values();
+  values["type"] = type;
+  values["pipeline"] = fields.Text("pipeline.slug");
+  // A build that waits at a block step is reported as finished and passed.
+  values["state"] = fields.Text("build.blocked") == "true" ? "blocked" : fields.Text("build.state");
+  values["url"] = fields.Text("build.web_url");
+  if (const std::string number = fields.Text("build.pull_request.id"); !number.empty()) {
+    SetPullRequest(fields.Text("pipeline.provider.id").starts_with("gitlab"), number, event);
+    const std::string head = fields.Text("build.pull_request.repository");
+    v1::PullRequest& request = *event.mutable_pull_request();
+    request.set_base_branch(fields.Text("build.pull_request.base"));
+    request.set_head_branch(fields.Text("build.branch"));
+    request.set_same_repository(!head.empty() && CanonicalUrl(head) == CanonicalUrl(url));
+  } else if (const std::string tag = fields.Text("build.tag"); !tag.empty()) {
+    event.set_ref("refs/tags/" + tag);
+  } else {
+    event.set_ref("refs/heads/" + fields.Text("build.branch"));
+  }
+  return payload;
+}
+
+}  // namespace
+
+absl::StatusOr<Payload> ParsePayload(const Webhook& webhook) {
+  absl::StatusOr<Payload> payload = absl::InvalidArgumentError("the sender is unknown");
+  if (webhook.source == v1::DELIVERY_SOURCE_GITHUB) payload = FromGitHub(webhook);
+  if (webhook.source == v1::DELIVERY_SOURCE_GITLAB) payload = FromGitLab(webhook);
+  if (webhook.source == v1::DELIVERY_SOURCE_BUILDKITE) payload = FromBuildkite(webhook);
+  if (!payload.ok() || !payload->ignored.empty()) return payload;
+  const v1::Event& event = payload->event;
+  RETURN_IF_ERROR(CheckEvent(event));
+  if (event.commit().empty() && event.kind() == v1::EVENT_KIND_PUSH && !event.deleted()) {
+    return absl::InvalidArgumentError("the push names no commit");
+  }
+  return payload;
+}
+
+bool IsAboutRepo(const Payload& payload, const v1::Repo& repo) {
+  const auto is = [&payload](const std::string& name) {
+    return absl::EqualsIgnoreCase(name, payload.project);
+  };
+  if (payload.project.empty() || is(UrlPath(repo.url()))) return true;
+  if (!repo.forge().project().empty()) return is(repo.forge().project());
+  // A mirror's URL need not show the project.
+  return is(repo.name());
+}
+
+std::string SenderId(const Webhook& webhook) {
+  if (webhook.source == v1::DELIVERY_SOURCE_GITHUB) return HeaderText(webhook, "x-github-delivery");
+  if (webhook.source != v1::DELIVERY_SOURCE_GITLAB) return "";
+  const std::string id = HeaderText(webhook, "webhook-id");
+  return id.empty() ? HeaderText(webhook, "idempotency-key") : id;
+}
+
+int64_t PullRequestNumber(absl::string_view ref) {
+  int64_t number = 0;
+  const bool is_head = (absl::ConsumePrefix(&ref, "refs/pull/") ||
+                        absl::ConsumePrefix(&ref, "refs/merge-requests/")) &&
+                       absl::ConsumeSuffix(&ref, "/head") && absl::SimpleAtoi(ref, &number);
+  return is_head && number > 0 && absl::StrCat(number) == ref ? number : 0;
+}
+
+absl::Status CheckEvent(const v1::Event& event) {
+  const std::string& ref = event.ref();
+  const bool known = ref.starts_with("refs/heads/") || ref.starts_with("refs/tags/") ||
+                     PullRequestNumber(ref) != 0;
+  if (!known || ref.ends_with('/') || ref.size() > kLongestRef || !CheckRefName(ref).ok()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(Quote(ref), " is not a branch, a tag or the head of a pull request"));
+  }
+  for (const std::string* id : {&event.commit(), &event.before()}) {
+    if (id->empty() || git::IsObjectId(*id)) continue;
+    return absl::InvalidArgumentError(absl::StrCat(Quote(*id), " is not a commit id of 40 digits"));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,65 @@
+// Requests from GitHub, GitLab and Buildkite: who sent one, and what it says. These functions do no
+// I/O and take any bytes.
+
+#ifndef SERVER_FORGE_WEBHOOKS_WEBHOOK_H_
+#define SERVER_FORGE_WEBHOOKS_WEBHOOK_H_
+
+#include <map>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "buildml/v1/repos.pb.h"
+#include "buildml/v1/triggers.pb.h"
+
+namespace buildml::server {
+
+// It borrows its body.
+struct Webhook {
+  // Empty if it is absent.
+  std::string Header(const std::string& name) const {
+    const auto found = headers.find(name);
+    return found == headers.end() ? "" : found->second;
+  }
+
+  v1::DeliverySource source = v1::DELIVERY_SOURCE_UNSPECIFIED;
+  // By lower-case name.
+  std::map<std::string, std::string> headers;
+  absl::string_view body;
+};
+
+// kUnauthenticated unless the sender knows `secret`. Nobody knows an empty one.
+absl::Status VerifyWebhook(const Webhook& webhook, const std::string& secret, absl::Time now);
+// The refusals of VerifyWebhook that do not depend on the body, which may then stay unread.
+absl::Status VerifyWebhookHeaders(const Webhook& webhook, const std::string& secret,
+                                  absl::Time now);
+
+// Every text is printable, and of bounded length.
+struct Payload {
+  // The sender's name for the repository, such as "owner/name". It may be empty.
+  std::string project;
+  // Its ref and commits are well formed.
+  v1::Event event;
+  // Why the event has no kind.
+  std::string ignored;
+};
+
+// kInvalidArgument says what is malformed. Memory use is a small multiple of the body's size.
+absl::StatusOr<Payload> ParsePayload(const Webhook& webhook);
+
+// Whether the payload names no other project than the repository's. One webhook, with one secret,
+// can cover a whole organisation.
+bool IsAboutRepo(const Payload& payload, const v1::Repo& repo);
+
+// The id that stays the same when the sender delivers it again; printable, and empty if it has
+// none.
+std::string SenderId(const Webhook& webhook);
+
+// N for "refs/pull/N/head" and "refs/merge-requests/N/head"; otherwise zero.
+int64_t PullRequestNumber(absl::string_view ref);
+// Refuses a ref that is not a branch, a tag or a pull request's head, and a malformed commit id.
+absl::Status CheckEvent(const v1::Event& event);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_FORGE_WEBHOOKS_WEBHOOK_H_

@@ -1,0 +1,116 @@
+#include "server/loop/loop.h"
+
+#include <future>
+
+#include "absl/time/clock.h"
+#include "common/base/digest.h"
+#include "common/base/log.h"
+
+namespace buildml::server {
+namespace {
+
+constexpr absl::Duration kPauseAfterFailure = absl::Seconds(1);
+// The orders of a batch go out together, and their answers come back together. From thousands of
+// agents those would keep every other caller waiting behind them.
+constexpr size_t kMostStepsInBatch = 256;
+
+}  // namespace
+
+Loop::Loop(const SchedulerSettings& settings, std::unique_ptr<Database> database)
+    : database_(std::move(database)),
+      scheduler_(settings, *database_, [] { return RandomHex(16); }) {}
+
+absl::Status Loop::Start(Hooks hooks) {
+  hooks_ = std::move(hooks);
+  RETURN_IF_ERROR(scheduler_.Load(absl::Now()));
+  thread_ = std::thread([this] { Work(); });
+  return absl::OkStatus();
+}
+
+void Loop::Stop() {
+  {
+    const std::scoped_lock lock(mutex_);
+    stopping_ = true;
+  }
+  wake_.notify_one();
+  if (thread_.joinable()) thread_.join();
+}
+
+void Loop::Post(Event event, Done done) { Add({.event = std::move(event)}, std::move(done)); }
+
+void Loop::PostToScheduler(Event event, Done done) {
+  Add({.event = std::move(event), .uses_database = false}, std::move(done));
+}
+
+void Loop::Add(PersistentScheduler::Step step, Done done) {
+  std::unique_lock lock(mutex_);
+  if (stopping_) {
+    lock.unlock();
+    if (done) done(absl::UnavailableError("the server is stopping"));
+    return;
+  }
+  pending_.push_back({std::move(step), std::move(done)});
+  lock.unlock();
+  wake_.notify_one();
+}
+
+absl::Status Loop::Call(Event event) {
+  const auto result = std::make_shared<std::promise<absl::Status>>();
+  Post(std::move(event), [result](const absl::Status& status) { result->set_value(status); });
+  return result->get_future().get();
+}
+
+absl::Status Loop::Health() const {
+  const std::scoped_lock lock(mutex_);
+  return health_;
+}
+
+std::optional<Loop::Batch> Loop::TakeBatch(absl::Time wake) {
+  std::unique_lock lock(mutex_);
+  const absl::Duration wait = std::clamp(wake - absl::Now(), absl::ZeroDuration(), absl::Hours(24));
+  wake_.wait_for(lock, absl::ToChronoNanoseconds(wait),
+                 [this] { return stopping_ || !pending_.empty(); });
+  if (stopping_ && pending_.empty()) return std::nullopt;
+  Batch batch;
+  for (; !pending_.empty() && batch.steps.size() < kMostStepsInBatch; pending_.pop_front()) {
+    batch.steps.push_back(std::move(pending_.front().step));
+    batch.callers.push_back(std::move(pending_.front().done));
+  }
+  return batch;
+}
+
+void Loop::Work() {
+  absl::Time next_wake = absl::InfinitePast();
+  while (std::optional<Batch> taken = TakeBatch(next_wake)) {
+    Batch& batch = *taken;
+    const absl::Status committed = RunBatch(batch);
+    if (committed.ok()) {
+      next_wake = scheduler_.NextWake();
+    } else {
+      LogError("cannot commit; going back to what is stored: ", committed.message());
+      hooks_.reset();
+      next_wake = absl::Now() + kPauseAfterFailure;
+      const std::scoped_lock lock(mutex_);
+      health_ = committed;
+    }
+    for (size_t index = 0; index < batch.steps.size(); ++index) {
+      const Done& done = batch.callers[index];
+      if (done) done(committed.ok() ? batch.steps[index].status : committed);
+    }
+  }
+}
+
+absl::Status Loop::RunBatch(Batch& batch) {
+  const absl::Time now = absl::Now();
+  const int64_t rows_before = database_->total_changes();
+  ASSIGN_OR_RETURN(std::vector<Changes> decided, scheduler_.Run(batch.steps, now, hooks_.saved));
+  if (database_->total_changes() != rows_before) {
+    hooks_.timed(absl::Now() - now);
+    const std::scoped_lock lock(mutex_);
+    health_ = absl::OkStatus();
+  }
+  for (Changes& changes : decided) hooks_.committed(std::move(changes));
+  return absl::OkStatus();
+}
+
+}  // namespace buildml::server

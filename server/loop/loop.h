@@ -1,0 +1,86 @@
+// The thread that owns the scheduler: decide, commit, act.
+
+#ifndef SERVER_LOOP_LOOP_H_
+#define SERVER_LOOP_LOOP_H_
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "server/loop/persistent_scheduler.h"
+
+namespace buildml::server {
+
+// It takes the events that have arrived, runs them in one transaction, and only then answers their
+// callers and acts. If the transaction fails, memory is thrown away and read again from the
+// database, just as after a crash. Thread-safe.
+class Loop {
+ public:
+  // It must not block. Its error goes to its caller, and undoes nothing that it did.
+  using Event = std::function<absl::Status(LoopContext&)>;
+  using Done = std::function<void(const absl::Status&)>;
+
+  // These run on the loop's thread, and must not block.
+  struct Hooks {
+    // In the transaction, once the changes are written. An error undoes the whole batch.
+    PersistentScheduler::SaveHook saved;
+    std::function<void(Changes)> committed;
+    std::function<void(absl::Duration)> timed;
+    // The scheduler has been replaced, and the new one has no agent attached.
+    std::function<void()> reset;
+  };
+
+  Loop(const SchedulerSettings& settings, std::unique_ptr<Database> database);
+  ~Loop() { Stop(); }
+
+  absl::Status Start(Hooks hooks);
+  // Finishes the events already given. Later ones are kUnavailable.
+  void Stop();
+
+  // `done` is called once the event is committed, or has failed to be.
+  void Post(Event event, Done done = nullptr);
+  // The same, and cheaper, for an event that does not use `LoopContext::database`.
+  void PostToScheduler(Event event, Done done = nullptr);
+  // Posts and waits. Never call it from the loop's own thread.
+  absl::Status Call(Event event);
+
+  // Why the last write failed, until one succeeds.
+  absl::Status Health() const;
+
+ private:
+  struct Pending {
+    PersistentScheduler::Step step;
+    Done done;
+  };
+  struct Batch {
+    std::vector<PersistentScheduler::Step> steps;
+    // One for each step.
+    std::vector<Done> callers;
+  };
+
+  void Add(PersistentScheduler::Step step, Done done);
+  // Waits for an event, or until `wake`. Nothing once the loop is stopping and has no event left.
+  std::optional<Batch> TakeBatch(absl::Time wake);
+  void Work();
+  absl::Status RunBatch(Batch& batch);
+
+  const std::unique_ptr<Database> database_;
+  PersistentScheduler scheduler_;
+  Hooks hooks_;
+  std::thread thread_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable wake_;
+  std::deque<Pending> pending_;
+  bool stopping_ = false;
+  absl::Status health_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_LOOP_LOOP_H_

@@ -1,0 +1,35 @@
+// What work that is given to the loop may use.
+
+#ifndef SERVER_LOOP_LOOP_CONTEXT_H_
+#define SERVER_LOOP_LOOP_CONTEXT_H_
+
+#include <functional>
+
+#include "absl/time/time.h"
+#include "server/scheduler/api.h"
+
+namespace buildml::server {
+
+class Database;
+
+// Valid while the event that was given it runs.
+struct LoopContext {
+  SchedulerApi& scheduler;
+  // To be passed to the functions of server/storage/db. It is in the batch's transaction, and has
+  // the changes of every earlier event.
+  Database& database;
+  absl::Time now;
+};
+
+// Sees what the scheduler decides. Both run on the loop's thread and must not block; either may be
+// null.
+struct LoopObserver {
+  // In the transaction that stores the changes. An error undoes the whole batch.
+  std::function<absl::Status(LoopContext&, const Changes&)> saved;
+  // The orders have gone out by then, and are no longer among the changes.
+  std::function<void(const Changes&)> committed;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_LOOP_LOOP_CONTEXT_H_

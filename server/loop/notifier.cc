@@ -1,0 +1,55 @@
+#include "server/loop/notifier.h"
+
+#include <utility>
+
+namespace buildml::server {
+
+Notifier::Listener::~Listener() {
+  const std::scoped_lock lock(notifier_.mutex_);
+  for (const std::string& topic : topics_) {
+    const auto entry = notifier_.listeners_.find(topic);
+    entry->second.erase(this);
+    if (entry->second.empty()) notifier_.listeners_.erase(entry);
+  }
+}
+
+void Notifier::Listener::Listen(const std::string& topic) {
+  if (!topics_.insert(topic).second) return;
+  const std::scoped_lock lock(notifier_.mutex_);
+  notifier_.listeners_[topic].insert(this);
+}
+
+bool Notifier::Listener::Wait(absl::Duration timeout) {
+  std::unique_lock lock(notifier_.mutex_);
+  wake_.wait_for(lock, absl::ToChronoMilliseconds(timeout),
+                 [this] { return has_news_ || notifier_.closed_; });
+  return std::exchange(has_news_, false);
+}
+
+void Notifier::Notify(const std::string& topic) {
+  const std::scoped_lock lock(mutex_);
+  const auto entry = listeners_.find(topic);
+  if (entry == listeners_.end()) return;
+  for (Listener* const listener : entry->second) {
+    listener->has_news_ = true;
+    listener->wake_.notify_one();
+  }
+}
+
+void Notifier::Close() {
+  const std::scoped_lock lock(mutex_);
+  closed_ = true;
+  for (const auto& [topic, listeners] : listeners_) {
+    for (Listener* const listener : listeners) listener->wake_.notify_one();
+  }
+}
+
+bool Notifier::closed() const {
+  const std::scoped_lock lock(mutex_);
+  return closed_;
+}
+
+std::string RunTopic(int64_t run_id) { return "run " + std::to_string(run_id); }
+std::string LogTopic(const std::string& attempt_id) { return "log " + attempt_id; }
+
+}  // namespace buildml::server

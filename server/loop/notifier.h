@@ -1,0 +1,55 @@
+// Wakes the threads that stream a run or a log when there is something new to read.
+
+#ifndef SERVER_LOOP_NOTIFIER_H_
+#define SERVER_LOOP_NOTIFIER_H_
+
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <set>
+#include <string>
+
+#include "absl/time/time.h"
+
+namespace buildml::server {
+
+// Thread-safe. It carries no data, so a slow listener holds nobody up.
+class Notifier {
+ public:
+  // Listen first and read after, and no news is missed.
+  class Listener {
+   public:
+    explicit Listener(Notifier& notifier) : notifier_(notifier) {}
+    Listener(const Listener&) = delete;
+    Listener& operator=(const Listener&) = delete;
+    ~Listener();
+
+    void Listen(const std::string& topic);
+    // Whether there has been news since the last call.
+    bool Wait(absl::Duration timeout);
+
+   private:
+    friend class Notifier;
+    Notifier& notifier_;
+    std::set<std::string> topics_;
+    std::condition_variable wake_;
+    bool has_news_ = false;
+  };
+
+  void Notify(const std::string& topic);
+  // Wakes every listener, for the server is stopping.
+  void Close();
+  bool closed() const;
+
+ private:
+  mutable std::mutex mutex_;
+  std::map<std::string, std::set<Listener*>> listeners_;
+  bool closed_ = false;
+};
+
+std::string RunTopic(int64_t run_id);
+std::string LogTopic(const std::string& attempt_id);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_LOOP_NOTIFIER_H_

@@ -1,0 +1,55 @@
+// Keeps the scheduler and the database in step.
+
+#ifndef SERVER_LOOP_PERSISTENT_SCHEDULER_H_
+#define SERVER_LOOP_PERSISTENT_SCHEDULER_H_
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "server/loop/loop_context.h"
+#include "server/storage/db/database.h"
+
+namespace buildml::server {
+
+class Scheduler;
+
+// It reads no clock and has no thread. Not thread-safe.
+class PersistentScheduler {
+ public:
+  using SaveHook = std::function<absl::Status(LoopContext&, const Changes&)>;
+  struct Step {
+    // It must not block. Its error undoes nothing that it did.
+    std::function<absl::Status(LoopContext&)> event;
+    // If not, the changes of earlier events need not be written before it runs, and a row that
+    // several of them change is written once.
+    bool uses_database = true;
+    // What `event` returned.
+    absl::Status status;
+  };
+
+  // The database must outlive it.
+  PersistentScheduler(const SchedulerSettings& settings, Database& database,
+                      std::function<std::string()> new_attempt_id);
+  ~PersistentScheduler();
+
+  // Makes a scheduler of what is stored, with no agent attached.
+  absl::Status Load(absl::Time now);
+  // Runs the steps and advances the scheduler, in one transaction, and returns what is then to be
+  // acted on. After an error nothing is stored, and the next call begins with Load. `saved` is
+  // given the changes as they are written, and its error undoes them all.
+  absl::StatusOr<std::vector<Changes>> Run(std::vector<Step>& steps, absl::Time now,
+                                           const SaveHook& saved);
+  // When Run is due though there is no step. Only after a call that succeeded.
+  absl::Time NextWake() const;
+
+ private:
+  const SchedulerSettings settings_;
+  Database& database_;
+  const std::function<std::string()> new_attempt_id_;
+  std::unique_ptr<Scheduler> scheduler_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_LOOP_PERSISTENT_SCHEDULER_H_

@@ -1,0 +1,64 @@
+// Work that the server does for a job away from the loop, because it blocks: preparing the job,
+// moving its tags, or publishing its files.
+
+#ifndef SERVER_LOOP_SERVER_STEP_H_
+#define SERVER_LOOP_SERVER_STEP_H_
+
+#include <atomic>
+#include <functional>
+#include <memory>
+
+#include "common/base/clock.h"
+#include "server/loop/loop_context.h"
+
+namespace buildml::server {
+
+// Copies share one flag, which any thread may raise.
+class CancelFlag {
+ public:
+  void Raise() const { *raised_ = true; }
+  bool raised() const { return *raised_; }
+
+ private:
+  std::shared_ptr<std::atomic<bool>> raised_ = std::make_shared<std::atomic<bool>>(false);
+};
+
+// How a step learns that it must stop, and how it gives its results.
+class StepContext {
+ public:
+  using Answer = std::function<absl::Status(LoopContext&)>;
+
+  // `post` has the loop run an answer.
+  StepContext(CancelFlag cancelled, std::function<void(Answer)> post)
+      : cancelled_(std::move(cancelled)), post_(std::move(post)) {}
+
+  // Sets the deadline, counting from now. A step calls it once it has read its job's limit.
+  void SetTimeLimit(absl::Duration limit) { deadline_ = SteadyNow() + limit; }
+  // True once the step is cancelled or past its deadline.
+  bool ShouldStop() const { return cancelled_.raised() || SteadyNow() > deadline_; }
+
+  // Has the loop run `answer`, unless the step is cancelled by then. So if the answer of a step
+  // that stopped early does run, the step ran out of time.
+  void Post(Answer answer) const {
+    post_([cancelled = cancelled_, answer = std::move(answer)](LoopContext& ctx) {
+      return cancelled.raised() ? absl::OkStatus() : answer(ctx);
+    });
+  }
+
+ private:
+  const CancelFlag cancelled_;
+  const std::function<void(Answer)> post_;
+  absl::Time deadline_ = absl::InfiniteFuture();
+};
+
+// The scheduler orders a step again after a restart, so taking one twice must do no harm.
+class ServerStep {
+ public:
+  virtual ~ServerStep() = default;
+  // May block. The step lives until the answers that it posts have been committed or dropped.
+  virtual void Run(StepContext& context) = 0;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_LOOP_SERVER_STEP_H_

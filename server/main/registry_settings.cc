@@ -1,0 +1,62 @@
+#include "server/main/registry_settings.h"
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "common/base/text.h"
+
+namespace buildml::server {
+namespace {
+
+absl::Status ParsePrefix(const std::string& text, v1::RegistryLogin& login) {
+  const std::string prefix(absl::StripSuffix(text, "/"));
+  const absl::StatusOr<ImageReference> below = ImageReference::Parse(prefix + "/a/b");
+  if (!below.ok() || below->host.empty()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("write \"", text,
+                     "\" as HOST or HOST/NAME, with no scheme or tag; Docker Hub is docker.io"));
+  }
+  login.set_prefix(below->host + prefix.substr(std::min(prefix.find('/'), prefix.size())));
+  return absl::OkStatus();
+}
+
+absl::Status ParseUse(const std::string& text, RegistryRule::Use& use) {
+  if (text == "pull") {
+    use = RegistryRule::Use::kPull;
+  } else if (text == "push") {
+    use = RegistryRule::Use::kPush;
+  } else if (text != "none") {
+    return absl::InvalidArgumentError("expected none, pull or push");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+RegistryRule ReadRegistryRule(ConfigMap& map) {
+  RegistryRule rule;
+  v1::RegistryLogin& login = rule.login;
+  map.Parse("prefix", [&](const std::string& text) { return ParsePrefix(text, login); });
+  map.Read("username", *login.mutable_username());
+  map.ReadSecret("password", *login.mutable_password());
+  bool insecure = false;
+  map.Read("insecure", insecure);
+  login.set_insecure(insecure);
+  map.Read("repositories", rule.repositories);
+  map.Parse("unprotected",
+            [&](const std::string& text) { return ParseUse(text, rule.unprotected); });
+  map.Read("unprotected_tags", rule.unprotected_tags);
+
+  if (!map.Has("prefix")) map.Fail("a registry needs a prefix");
+  if (map.Has("username") != (map.Has("password") || map.Has("password_file"))) {
+    map.Fail("a username and a password go together");
+  }
+  if (!IsUtf8(login.username()) || !IsUtf8(login.password())) {
+    map.Fail("the username or the password is not UTF-8 text");
+  }
+  if (!rule.unprotected_tags.empty() && rule.unprotected != RegistryRule::Use::kPush) {
+    map.Fail("unprotected_tags needs \"unprotected: push\"");
+  }
+  return rule;
+}
+
+}  // namespace buildml::server

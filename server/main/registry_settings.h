@@ -1,0 +1,16 @@
+// The `registries` setting.
+
+#ifndef SERVER_MAIN_REGISTRY_SETTINGS_H_
+#define SERVER_MAIN_REGISTRY_SETTINGS_H_
+
+#include "common/config/config_file.h"
+#include "server/access/policy/registry_access.h"
+
+namespace buildml::server {
+
+// Reads one entry, and the password file that it names.
+RegistryRule ReadRegistryRule(ConfigMap& map);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_MAIN_REGISTRY_SETTINGS_H_

@@ -1,0 +1,230 @@
+#include "server/main/serve.h"
+
+#include <sys/resource.h>
+
+#include <cstdlib>
+#include <functional>
+#include <nlohmann/json.hpp>
+#include <set>
+#include <thread>
+
+#include "absl/cleanup/cleanup.h"
+#include "common/api/data_folder.h"
+#include "common/base/log.h"
+#include "common/base/service.h"
+#include "common/http_server/http_server.h"
+#include "server/api/grpc/admin_service.h"
+#include "server/api/grpc/agent_services.h"
+#include "server/api/grpc/blob_service.h"
+#include "server/api/grpc/index_service.h"
+#include "server/api/grpc/provenance_service.h"
+#include "server/api/grpc/repo_service.h"
+#include "server/api/grpc/rpc_server.h"
+#include "server/api/grpc/shell_service.h"
+#include "server/api/grpc/token_service.h"
+#include "server/api/grpc/trigger_service.h"
+#include "server/api/grpc/user_services.h"
+#include "server/api/health/monitor.h"
+#include "server/api/web/routes.h"
+#include "server/forge/statuses/reports.h"
+#include "server/forge/statuses/sender.h"
+#include "server/forge/triggers/dispatcher.h"
+#include "server/forge/triggers/intake.h"
+#include "server/main/settings.h"
+#include "server/maintenance/bucket_keeper.h"
+#include "server/maintenance/recovery_file.h"
+#include "server/maintenance/startup.h"
+#include "server/publish/destinations/publisher.h"
+#include "server/publish/index/routes.h"
+
+namespace buildml::server {
+namespace {
+
+constexpr std::chrono::seconds kStopGrace(5);
+
+// Each agent and each followed run holds a descriptor, and the usual soft limit is only 1024.
+void RaiseDescriptorLimit() {
+  rlimit limit = {};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// A call can wait minutes for a silent git remote or registry. With everything committed, the
+// process may as well `end` under it.
+void EndAfterGrace(std::function<void()> end) {
+  std::thread([end = std::move(end)] {
+    std::this_thread::sleep_for(kStopGrace);
+    LogWarning("stopping without the calls that still wait for something remote");
+    end();
+  }).detach();
+}
+
+std::vector<std::string> ArgumentsOf(const ServerFlags& flags) {
+  std::vector<std::string> arguments = {"--data-dir=" + flags.data_dir, "--listen=" + flags.listen,
+                                        "--http-listen=" + flags.http_listen,
+                                        "--log-format=" + flags.log_format};
+  if (!flags.config.empty()) arguments.push_back("--config=" + flags.config);
+  return arguments;
+}
+
+struct Port {
+  static absl::StatusOr<Port> Open(const ListenAddress& address, const Settings& settings,
+                                   const Path& data_dir) {
+    ASSIGN_OR_RETURN(Certificate tls, OpenCertificate(settings.tls, data_dir, address.ip));
+    return Port{address, std::move(tls)};
+  }
+  std::string Text() const { return address.WithPort(address.port); }
+  std::string Url() const { return (tls.pin.empty() ? "http://" : "https://") + Text(); }
+
+  ListenAddress address;
+  Certificate tls;
+};
+
+std::string RouteName(const HttpRoute& route) { return route.path + (route.is_prefix ? "*" : ""); }
+
+std::string EndpointsJson(const Port& grpc, const Port& http, const HttpRoutes& routes) {
+  nlohmann::json document = {{"grpc", grpc.Text()},
+                             {"grpc_pin", grpc.tls.pin},
+                             {"http", http.Text()},
+                             {"http_url", http.Url()}};
+  for (const HttpRoute& route : routes) {
+    document["routes"].push_back(route.method + " " + RouteName(route));
+  }
+  return document.dump(2) + "\n";
+}
+
+HttpOptions HttpOptionsOf(const Port& port, Metrics& metrics) {
+  return {.host = port.address.ip,
+          .port = port.address.port,
+          .certificate = port.tls.chain,
+          .key = port.tls.key,
+          .observe = [&metrics](const HttpRoute& route, unsigned status, absl::Duration time) {
+            metrics.ObserveHttp(RouteName(route), status, time);
+          }};
+}
+
+// An admin's change is in the recovery file before it is acknowledged. A join withdraws nothing,
+// and a large fleet's joins would each wait for a rewrite.
+void ObserveCalls(Core& core, RecoveryFileWriter& recovery, ServiceRegistry& services) {
+  std::set<std::string> flushed;
+  for (const auto& [path, rule] : services.rules()) {
+    if (rule.audited && rule.method != "Join") flushed.insert(rule.method);
+  }
+  services.observe = [&core, &recovery, flushed](const std::string& method, absl::StatusCode code,
+                                                 absl::Duration time) {
+    if (flushed.contains(method)) recovery.Flush();
+    core.metrics.ObserveRpc(method, code, time);
+  };
+}
+
+absl::StatusOr<ServiceRegistry> ServicesOf(Core& core, Access& access) {
+  ServiceRegistry services;
+  AddUserServices(core, access, services);
+  AddRepoService(core, services);
+  AddTriggerService(core, services);
+  AddAgentServices(core, access, services);
+  AddBlobService(core, access, services);
+  AddIndexService(core, services);
+  AddAdminService(core, services);
+  AddShellService(core, access, services);
+  AddTokenServices(access, services);
+  ASSIGN_OR_RETURN(const auto signer,
+                   provenance::SigningKey::Open(core.data_dir / kSigningKeyFile));
+  AddProvenanceService(core, signer, services);
+  return services;
+}
+
+// Serves until it is told to stop or to restart, and says which. It writes the ports that it got
+// into `flags`.
+absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
+  ASSIGN_OR_RETURN(const ListenAddress rpc_address, ListenAddress::Parse(flags.listen));
+  ASSIGN_OR_RETURN(const ListenAddress http_address, ListenAddress::Parse(flags.http_listen));
+  ASSIGN_OR_RETURN(const Settings settings, ReadSettings(flags.config));
+  if (flags.data_dir.empty()) return absl::InvalidArgumentError("--data-dir is empty");
+  const Path data_dir = std::filesystem::absolute(flags.data_dir);
+  if (flags.take_over) {
+    RETURN_IF_ERROR(TakeOver(data_dir, settings.core.storage));
+    return false;
+  }
+  if (!flags.accept_loss.empty()) {
+    RETURN_IF_ERROR(AcceptLoss(data_dir, flags.accept_loss));
+    return false;
+  }
+  RETURN_IF_ERROR(PrepareDataFolder(data_dir, settings.core.storage));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Core> core, Core::Open(data_dir, settings.core));
+  ASSIGN_OR_RETURN(const std::unique_ptr<BucketKeeper> bucket_keeper, BucketKeeper::Start(*core));
+  const Path endpoints = data_dir / "endpoints.json";
+  RETURN_IF_ERROR(RemoveTree(endpoints));
+  ASSIGN_OR_RETURN(Port rpc_port, Port::Open(rpc_address, settings, data_dir));
+  ASSIGN_OR_RETURN(Port http_port, Port::Open(http_address, settings, data_dir));
+
+  // What observes the core is made before it starts, and outlives its stop.
+  core->Observe(StatusObserver(core->notifier));
+  Monitor monitor(*core);
+  RETURN_IF_ERROR(core->Start());
+  const absl::Cleanup stop = [&core] { core->Stop(); };
+
+  ASSIGN_OR_RETURN(const std::unique_ptr<Access> access,
+                   Access::Open(data_dir, core->readers, core->loop));
+
+  HttpRoutes routes = monitor.Routes(*access);
+  web::AddRoutes(*core, *access, routes);
+  routes.push_back(index::Route(core->readers, core->blobs, *access));
+  AddWebhookRoutes(*core, settings.triggers.webhook_size, routes);
+  ASSIGN_OR_RETURN(ServiceRegistry services, ServicesOf(*core, *access));
+  RETURN_IF_ERROR(RecordKeyFiles(*core));
+  RecoveryFileWriter recovery(*core);
+  ObserveCalls(*core, recovery, services);
+
+  ASSIGN_OR_RETURN(const auto http,
+                   HttpServer::Start(HttpOptionsOf(http_port, core->metrics), routes));
+  ASSIGN_OR_RETURN(const auto rpc,
+                   RpcServer::Start(rpc_port.Text(), rpc_port.tls, *access, std::move(services)));
+  rpc_port.address.port = rpc->port();
+  http_port.address.port = http->port();
+  flags.listen = rpc_port.Text();
+  flags.http_listen = http_port.Text();
+
+  const TriggerDispatcher dispatcher(*core, settings.triggers);
+  const StatusSender statuses(*core,
+                              settings.public_url.empty() ? http_port.Url() : settings.public_url,
+                              settings.triggers.status_spacing);
+  RETURN_IF_ERROR(WriteFileDurably(endpoints, EndpointsJson(rpc_port, http_port, routes)));
+  LogInfo("serving gRPC on ", rpc_port.tls.Pinned(flags.listen), " and HTTP on ", http_port.Url(),
+          " from ", data_dir.string());
+
+  const auto check_settings = [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(const Settings next, ReadSettings(flags.config));
+    RETURN_IF_ERROR(Port::Open(rpc_address, next, data_dir).status());
+    RETURN_IF_ERROR(Port::Open(http_address, next, data_dir).status());
+    const auto& bucket = next.core.storage.s3;
+    return bucket ? ClaimBucket(s3::Bucket(*bucket), data_dir).status() : absl::OkStatus();
+  };
+  const auto prove_alive = [&core] {
+    core->loop.Call([](LoopContext&) { return absl::OkStatus(); }).IgnoreError();
+  };
+  const bool restart = service.Run(
+      {.reload = check_settings, .reloads_by_restart = true, .prove_alive = prove_alive});
+  LogInfo(restart ? "restarting with the new settings" : "stopping", "; builds on agents go on");
+  core->Stop();
+  RETURN_IF_ERROR(RemoveTree(endpoints));
+  EndAfterGrace([service, flags, restart] {
+    if (restart) service.Restart(ArgumentsOf(flags));
+    std::_Exit(0);
+  });
+  return restart;
+}
+
+}  // namespace
+
+absl::Status Serve(const ServerFlags& given) {
+  const Service service;
+  RaiseDescriptorLimit();
+  ServerFlags flags = given;
+  ASSIGN_OR_RETURN(const bool restart, ServeOnce(service, flags));
+  if (restart) service.Restart(ArgumentsOf(flags));
+  return absl::OkStatus();
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,111 @@
+#include "server/main/server.h"
+
+#include "absl/strings/str_cat.h"
+#include "common/api/data_folder.h"
+#include "server/agents/order_credentials.h"
+#include "server/repos/repo_credentials.h"
+#include "server/storage/db/migrate.h"
+
+namespace buildml::server {
+namespace {
+
+void Act(Core& core, Changes changes) {
+  core.metrics.Count(changes);
+  core.connections.Deliver(WithCredentials(std::exchange(changes.orders, {}), core.readers,
+                                           core.settings.plan.registries, core.vault));
+  core.connections.OnCommitted(changes);
+  core.planners.OnCommitted(changes);
+  core.release_steps.OnCommitted(changes);
+  for (const LoopObserver& observer : core.observers) {
+    if (observer.committed) observer.committed(changes);
+  }
+  for (const records::RunRecord& record : changes.runs) {
+    core.notifier.Notify(RunTopic(record.run().id()));
+  }
+  for (const ChangedExecution& change : changes.executions) {
+    for (const v1::File& file : change.record.outcome().outputs()) {
+      core.blobs.Unclaim(file.sha256());
+    }
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Core>> Core::Open(const Path& data_dir,
+                                                 const CoreSettings& settings) {
+  RETURN_IF_ERROR(MakeDirectories(data_dir, 0700));
+  absl::StatusOr<Fd> lock = LockFile(data_dir / kDataLockFile);
+  if (absl::IsAlreadyExists(lock.status())) {
+    return absl::AlreadyExistsError(absl::StrCat("another server is using ", data_dir.string()));
+  }
+  RETURN_IF_ERROR(lock.status());
+  ASSIGN_OR_RETURN(std::unique_ptr<Database> database, OpenMigrated(data_dir));
+
+  ASSIGN_OR_RETURN(Vault vault, Vault::Open(data_dir / "secrets.key"));
+  auto core = std::make_unique<Core>(data_dir, settings, *std::move(lock), std::move(vault),
+                                     std::move(database));
+  RETURN_IF_ERROR(core->blobs.Init());
+  RETURN_IF_ERROR(core->mirrors.Init());
+  RETURN_IF_ERROR(core->publisher.Init());
+  return core;
+}
+
+absl::Status Core::Start() {
+  RETURN_IF_ERROR(loop.Start({
+      .saved = [this](LoopContext& ctx, const Changes& changes) -> absl::Status {
+        for (const LoopObserver& observer : observers) {
+          if (observer.saved) RETURN_IF_ERROR(observer.saved(ctx, changes));
+        }
+        return absl::OkStatus();
+      },
+      .committed = [this](Changes changes) { Act(*this, std::move(changes)); },
+      .timed = [this](absl::Duration time) { metrics.ObserveCommit(time); },
+      .reset =
+          [this] {
+            connections.CloseAll(absl::UnavailableError("the server cannot write to its database"));
+            planners.CancelAll();
+            release_steps.CancelAll();
+          },
+  }));
+  retention.Start();
+  return absl::OkStatus();
+}
+
+Core::Core(const Path& data_dir, const CoreSettings& settings, Fd lock, Vault vault,
+           std::unique_ptr<Database> database)
+    : data_dir(data_dir),
+      settings(settings),
+      lock(std::move(lock)),
+      vault(std::move(vault)),
+      readers(data_dir / kDatabaseFile),
+      blobs(data_dir / "blobs", settings.storage),
+      logs(data_dir / "logs"),
+      mirrors(data_dir / "git", settings.plan.retry,
+              [this](const std::string& repository, const std::string& url) {
+                return readers.Get(ReadGitLogin, this->vault, repository, url);
+              }),
+      loop(settings.scheduler, std::move(database)),
+      connections(loop),
+      assignments(readers, loop),
+      deps{settings.plan, readers, mirrors, &connections},
+      tagger(deps, loop),
+      publisher(settings.publishing, settings.plan.retry, data_dir / "outbox", readers, loop,
+                blobs),
+      planners(deps, blobs, logs, loop),
+      release_steps(loop, tagger, publisher),
+      default_branches(readers, loop, mirrors, notifier, settings.plan.retry),
+      repos(readers, loop, mirrors, this->vault, notifier),
+      trees(readers, mirrors, data_dir, settings.scheduler.max_artifact),
+      runs(deps, loop, planners, default_branches, notifier, data_dir),
+      previewer(deps, loop, default_branches, blobs, logs),
+      run_streams(readers, logs, notifier),
+      retention(settings.retention, readers, blobs, logs, loop) {}
+
+void Core::Stop() {
+  loop.Stop();
+  // The loop's thread is gone, so this one may stand in for it.
+  connections.CloseAll(absl::UnavailableError("the server is stopping"));
+  notifier.Close();
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,81 @@
+// The server's parts, joined together. gRPC and HTTP are laid over this.
+
+#ifndef SERVER_MAIN_SERVER_H_
+#define SERVER_MAIN_SERVER_H_
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "server/access/policy/vault.h"
+#include "server/agents/assignments.h"
+#include "server/agents/connections.h"
+#include "server/api/metrics/metrics.h"
+#include "server/loop/notifier.h"
+#include "server/maintenance/retention.h"
+#include "server/repos/repo_commands.h"
+#include "server/repos/tree_uploads.h"
+#include "server/runs/commands/preview.h"
+#include "server/runs/commands/run_commands.h"
+#include "server/runs/commands/run_streams.h"
+#include "server/runs/steps/job_planner_pool.h"
+#include "server/runs/steps/release_steps.h"
+
+namespace buildml::server {
+
+struct CoreSettings {
+  SchedulerSettings scheduler;
+  PlanSettings plan;
+  RetentionSettings retention;
+  StorageSettings storage;
+  publish::Settings publishing;
+};
+
+// Every member is thread-safe, but for the calls that say they belong to the loop's thread.
+struct Core {
+  // Locks `data_dir` and migrates its database. The readers work from here on, but an event posted
+  // to the loop waits for Start.
+  static absl::StatusOr<std::unique_ptr<Core>> Open(const Path& data_dir,
+                                                    const CoreSettings& settings);
+  Core(const Path& data_dir, const CoreSettings& settings, Fd lock, Vault vault,
+       std::unique_ptr<Database> database);
+  ~Core() { Stop(); }
+
+  // Before Start. What `observer` uses must live until Stop.
+  void Observe(LoopObserver observer) { observers.push_back(std::move(observer)); }
+  // Takes up the work that was under way.
+  absl::Status Start();
+  // Ends agents' streams and the loop. Calls that change something fail from here on.
+  void Stop();
+
+  const Path data_dir;
+  const CoreSettings settings;
+  const Fd lock;
+  const Vault vault;
+  Readers readers;
+  BlobStore blobs;
+  LogStore logs;
+  Mirrors mirrors;
+  Metrics metrics;
+  Notifier notifier;
+  std::vector<LoopObserver> observers;
+  Loop loop;
+  AgentConnections connections;
+  Assignments assignments;
+  const PlanDeps deps;
+  ImageTagger tagger;
+  publish::Publisher publisher;
+  JobPlannerPool planners;
+  ReleaseSteps release_steps;
+  DefaultBranches default_branches;
+  RepoCommands repos;
+  TreeUploads trees;
+  RunCommands runs;
+  RunPreviewer previewer;
+  RunStreams run_streams;
+  Retention retention;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_MAIN_SERVER_H_

@@ -1,0 +1,104 @@
+#include "server/main/settings.h"
+
+#include <arpa/inet.h>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "common/config/config_file.h"
+#include "server/main/registry_settings.h"
+
+namespace buildml::server {
+namespace {
+
+void ReadLimits(ConfigMap& map, CoreSettings& settings) {
+  map.ReadPositive("pipeline_size", settings.plan.limits.file_size);
+  map.ReadPositive("jobs_per_run", settings.plan.limits.jobs);
+  map.ReadPositive("hold_time", settings.plan.max_hold);
+  map.ReadPositive("artifact_size", settings.scheduler.max_artifact);
+  map.ReadPositive("log_size", settings.scheduler.max_log);
+}
+
+void ReadScheduling(ConfigMap& map, CoreSettings& settings) {
+  map.Parse("default_arch", [&settings](const std::string& text) -> absl::Status {
+    ASSIGN_OR_RETURN(settings.plan.default_arch, ParseArch(text));
+    return absl::OkStatus();
+  });
+  SchedulerSettings& scheduler = settings.scheduler;
+  map.ReadPositive("agent_lease", scheduler.agent_lease);
+  map.ReadPositive("queue_deadline", scheduler.queue_deadline);
+  map.Read("max_warm_wait", scheduler.max_warm_wait);
+  map.ReadPositive("ageing", scheduler.ageing);
+  map.ReadPositive("faults_to_suspend", scheduler.faults_to_suspend);
+  map.ReadPositive("probe_interval", scheduler.probe_interval);
+}
+
+void ReadRetention(ConfigMap& map, CoreSettings& settings) {
+  map.Read("max_age", settings.retention.max_age);
+  map.Read("max_size", settings.retention.max_size);
+  map.Read("min_free", settings.retention.min_free);
+  map.ReadPositive("interval", settings.retention.interval);
+}
+
+void ReadRemotes(ConfigMap& map, CoreSettings& settings) {
+  map.ReadPositive("tries", settings.plan.retry.tries);
+  map.Read("retry_delay", settings.plan.retry.delay);
+}
+
+}  // namespace
+
+absl::StatusOr<Settings> ReadSettings(const Path& path) {
+  Settings settings;
+  if (path.empty()) return settings;
+  RETURN_IF_ERROR(ConfigMap::ReadFile(path, [&settings](ConfigMap& file) {
+    file.ReadMap("tls", [&](ConfigMap& map) { settings.tls = ReadTlsSettings(map); });
+    file.ReadMap("limits", [&](ConfigMap& map) {
+      ReadLimits(map, settings.core);
+      map.ReadPositive("webhook_size", settings.triggers.webhook_size);
+    });
+    file.ReadMap("triggers", [&](ConfigMap& map) { ReadTriggerSettings(map, settings.triggers); });
+    file.Parse("public_url", [&](const std::string& url) {
+      settings.public_url = url;
+      if (url.starts_with("https://") || url.starts_with("http://")) return absl::OkStatus();
+      return absl::InvalidArgumentError("must start with https:// or http://");
+    });
+    file.ReadMap("scheduling", [&](ConfigMap& map) { ReadScheduling(map, settings.core); });
+    file.ReadMap("storage",
+                 [&](ConfigMap& map) { settings.core.storage = ReadStorageSettings(map); });
+    file.ReadMap("retention", [&](ConfigMap& map) { ReadRetention(map, settings.core); });
+    file.ReadMap("remotes", [&](ConfigMap& map) { ReadRemotes(map, settings.core); });
+    file.ReadMaps("registries", [&](ConfigMap& map) {
+      settings.core.plan.registries.push_back(ReadRegistryRule(map));
+    });
+    file.ReadMap("publishing", [&](ConfigMap& map) {
+      settings.core.publishing = publish::ReadPublishingSettings(map);
+    });
+    file.Read("buildx", settings.core.plan.buildx);
+  }));
+  return settings;
+}
+
+absl::StatusOr<ListenAddress> ListenAddress::Parse(const std::string& text) {
+  ListenAddress address;
+  const size_t colon = text.rfind(':');
+  if (colon == std::string::npos || !absl::SimpleAtoi(text.substr(colon + 1), &address.port) ||
+      address.port < 0 || address.port > 65535) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("\"", text, "\" is not an address; write HOST:PORT, as in 127.0.0.1:7420"));
+  }
+  const std::string host = text.substr(0, colon);
+  const bool is_v6 = host.starts_with('[') && host.ends_with(']');
+  address.ip = is_v6 ? host.substr(1, host.size() - 2) : host;
+  if (host == "localhost") address.ip = "127.0.0.1";
+  in6_addr parsed = {};
+  if (inet_pton(is_v6 ? AF_INET6 : AF_INET, address.ip.c_str(), &parsed) == 1) return address;
+  return absl::InvalidArgumentError(absl::StrCat(
+      "cannot listen on ", text, ": give an IP address, such as 0.0.0.0 or [::] for every one"));
+}
+
+std::string ListenAddress::WithPort(int bound) const {
+  return absl::StrContains(ip, ':') ? absl::StrCat("[", ip, "]:", bound)
+                                    : absl::StrCat(ip, ":", bound);
+}
+
+}  // namespace buildml::server

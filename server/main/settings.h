@@ -1,0 +1,38 @@
+// The server's settings file and listening addresses.
+
+#ifndef SERVER_MAIN_SETTINGS_H_
+#define SERVER_MAIN_SETTINGS_H_
+
+#include <string>
+
+#include "server/access/auth/tls.h"
+#include "server/forge/triggers/settings.h"
+#include "server/main/server.h"
+#include "server/publish/destinations/settings.h"
+
+namespace buildml::server {
+
+struct Settings {
+  CoreSettings core;
+  TlsSettings tls;
+  // Where others reach the HTTP port, for links. Empty: the address that it listens on.
+  std::string public_url;
+  TriggerSettings triggers;
+};
+
+// An empty path gives the defaults.
+absl::StatusOr<Settings> ReadSettings(const Path& path);
+
+struct ListenAddress {
+  // Reads "HOST:PORT", where HOST is an IP address or "localhost".
+  static absl::StatusOr<ListenAddress> Parse(const std::string& text);
+  std::string WithPort(int bound) const;
+
+  std::string ip;
+  // Zero: any that is free.
+  int port = 0;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_MAIN_SETTINGS_H_

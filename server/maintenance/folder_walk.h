@@ -1,0 +1,42 @@
+// Which files of a live data folder a copy needs, and in what order.
+
+#ifndef SERVER_MAINTENANCE_FOLDER_WALK_H_
+#define SERVER_MAINTENANCE_FOLDER_WALK_H_
+
+#include <functional>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "common/base/file.h"
+
+namespace buildml::server {
+
+// Tells this data folder from every other, a restored one included.
+inline constexpr char kFolderIdFile[] = "folder-id";
+
+struct FolderEntry {
+  // Relative to the data folder.
+  std::string path;
+  bool is_folder = false;
+  mode_t mode = 0;
+  int64_t size = 0;
+  absl::Time changed;
+};
+
+// It returns kNotFound for a file that has gone, which is no error.
+using EntryVisitor = std::function<absl::Status(const FolderEntry&)>;
+
+// Visits everything but the database, the artifacts and what is temporary, so a file that a new
+// feature keeps needs no mention here. Files that are read in this order make sound git mirrors
+// even while git is at work on them: a ref is read before the objects that it needs.
+absl::Status WalkDataFolder(const Path& data_dir, bool with_logs, const EntryVisitor& visit);
+
+inline bool IsLogPath(const std::string& path) { return path.starts_with("logs/"); }
+inline bool IsMirrorPath(const std::string& path) { return path.starts_with("git/"); }
+// Whether it is under git/MIRROR/objects.
+bool IsGitObjectPath(const std::string& path);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_MAINTENANCE_FOLDER_WALK_H_

@@ -1,0 +1,91 @@
+// Retention: removes the files and logs of executions that are old, or do not fit.
+
+#ifndef SERVER_MAINTENANCE_RETENTION_H_
+#define SERVER_MAINTENANCE_RETENTION_H_
+
+#include <functional>
+#include <mutex>
+#include <thread>
+
+#include "absl/synchronization/notification.h"
+#include "buildml/v1/cache.pb.h"
+#include "server/loop/loop.h"
+#include "server/storage/blobs/blob_store.h"
+#include "server/storage/blobs/disk_space.h"
+#include "server/storage/blobs/log_store.h"
+
+namespace buildml::server {
+
+struct RetentionSettings {
+  // Since an execution was made or last taken from the cache. Zero: no limit.
+  absl::Duration max_age = absl::Hours(24 * 30);
+  // Of all artifacts and logs. Zero: no limit.
+  Bytes max_size;
+  // Of the data folder's disk. Zero: its free space removes nothing.
+  Bytes min_free;
+  absl::Duration interval = absl::Minutes(10);
+};
+
+struct StorageUsage {
+  // Artifacts and logs that retention may remove, and blobs that it may not.
+  Bytes kept;
+  Bytes pinned;
+  std::optional<DiskSpace> disk;
+};
+
+// Thread-safe. It never removes what a live run uses, nor a blob that was there at the start and
+// that the database does not name: the database may be an old one, or not the blob's own.
+class Retention {
+ public:
+  Retention(RetentionSettings settings, Readers& readers, BlobStore& blobs, LogStore& logs,
+            Loop& loop)
+      : settings_(settings), readers_(readers), blobs_(blobs), logs_(logs), loop_(loop) {}
+  ~Retention();
+
+  // From now on it prunes at every interval, and notices when a full disk has room again.
+  void Start();
+  // These two are kFailedPrecondition while a backup is being taken.
+  absl::StatusOr<v1::PruneStorageResponse> Prune();
+  // Deletes the blobs that were set aside, but for those that the database names, and returns the
+  // bytes freed.
+  absl::StatusOr<Bytes> DropSetAside();
+  // Calls `backup`, and removes no artifact or log until that has returned.
+  absl::Status PauseFor(const std::function<absl::Status()>& backup);
+  // It sums a table, so it is not for the loop's thread or for every second.
+  absl::StatusOr<StorageUsage> Usage();
+
+ private:
+  struct Removed {
+    int executions = 0;
+    Bytes size;
+  };
+
+  Path data_dir() const { return readers_.path().parent_path(); }
+  void ProbeDisk();
+  // These two are called with `pruning_` held.
+  absl::Status CheckNotPaused() const;
+  // Does nothing once it has succeeded.
+  absl::Status SetAsideUnknownBlobs();
+  // How much must go for the disk to have `min_free`.
+  Bytes Shortfall() const;
+  // Least recently used first, until what is left is within the settings.
+  absl::StatusOr<Removed> ExpireUnused(absl::Time now);
+  absl::StatusOr<Bytes> RemoveBlob(const std::string& sha256);
+  absl::StatusOr<Bytes> RemoveFilesOf(ExecutionId id);
+
+  const RetentionSettings settings_;
+  Readers& readers_;
+  BlobStore& blobs_;
+  LogStore& logs_;
+  Loop& loop_;
+  std::mutex pruning_;
+  // These two are guarded by `pruning_`.
+  int backups_ = 0;
+  bool unknown_are_set_aside_ = false;
+  absl::Notification stop_;
+  std::thread thread_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_MAINTENANCE_RETENTION_H_

@@ -1,0 +1,29 @@
+// What a start checks and mends in the data folder, before anything is made or deleted there.
+
+#ifndef SERVER_MAINTENANCE_STARTUP_H_
+#define SERVER_MAINTENANCE_STARTUP_H_
+
+#include <string>
+
+#include "server/main/server.h"
+
+namespace buildml::server {
+
+// kFailedPrecondition, with the folder as it was, if it has lost its database, its recovery file or
+// a key, or has another server's. Otherwise it migrates the database and, if that is a restored
+// one, takes from it the rights that have been withdrawn since, or may have been.
+absl::Status PrepareDataFolder(const Path& data_dir, const StorageSettings& storage);
+
+// kFailedPrecondition unless the folder has a database, and the secrets.key that goes with it.
+absl::Status CheckDatabaseAndSecretsKey(const Path& data_dir);
+
+// Has the database remember the key files. Call it once they have been made and the core has
+// started.
+absl::Status RecordKeyFiles(Core& core);
+
+// Lets the next start go on without `file`, which is the database, the recovery file or a key.
+absl::Status AcceptLoss(const Path& data_dir, const std::string& file);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_MAINTENANCE_STARTUP_H_

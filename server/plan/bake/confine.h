@@ -1,0 +1,17 @@
+// Runs a program that is given users' input, so that it cannot change this machine.
+
+#ifndef SERVER_PLAN_BAKE_CONFINE_H_
+#define SERVER_PLAN_BAKE_CONFINE_H_
+
+#include "absl/status/statusor.h"
+#include "common/base/subprocess.h"
+
+namespace buildml::server {
+
+// As Run, with bounded time, memory and output. The program can open no socket, and the files and
+// folders that it creates only seem to be made. `scratch` is a folder for its output. Thread-safe.
+absl::StatusOr<Output> RunConfined(const Command& command, const Path& scratch);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_PLAN_BAKE_CONFINE_H_

@@ -1,0 +1,49 @@
+#include "server/plan/jobs/cache_names.h"
+
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/base/digest.h"
+
+namespace buildml::server {
+namespace {
+
+// Equal for two jobs only if each may see whatever the other is given.
+std::string SecretsHeld(const std::vector<v1::Secret>& secrets) {
+  std::set<std::string> names;
+  for (const v1::Secret& secret : secrets) {
+    // No unprotected job comes to this text, even once the secret has been opened to branches.
+    if (!secret.unprotected()) return "protected secrets";
+    names.insert(secret.name());
+  }
+  return absl::StrJoin(names, ",");
+}
+
+}  // namespace
+
+std::map<std::string, std::string> NameCaches(const pipeline::Job& job, const std::string& pipeline,
+                                              const std::string& cell,
+                                              const std::vector<v1::Secret>& secrets) {
+  std::map<std::string, std::string> caches;
+  for (const auto& [name, path] : job.caches) {
+    Sha256 users;
+    users.UpdateField(SecretsHeld(secrets));
+    if (!job.shared_caches.contains(name)) {
+      users.UpdateField(pipeline);
+      users.UpdateField(cell);
+    }
+    caches[absl::StrCat(name, "@", users.Finish().substr(0, 32))] = path;
+  }
+  return caches;
+}
+
+std::map<std::string, std::string> CacheKeyParts(const pipeline::Job& job,
+                                                 const std::string& cell) {
+  // One job of a file becomes several cells through a matrix, "a[k=v]", or through calls, "a/b".
+  const bool has_siblings = cell.find_first_of("[/") != std::string::npos;
+  if (!has_siblings || job.shared_caches.size() == job.caches.size()) return {};
+  return {{"caches", "its own"}};
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,283 @@
+#include "server/plan/jobs/image_job.h"
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
+#include "common/api/times.h"
+#include "common/base/digest.h"
+#include "server/plan/jobs/ladder.h"
+#include "server/storage/db/repos.h"
+#include "server/storage/db/tags.h"
+#include "server/storage/git/fork_hosts.h"
+
+namespace buildml::server {
+namespace {
+
+// The name of the one image of `commit_image` and `mirror`.
+constexpr char kOnlyImage[] = "image";
+
+records::ImageRelease Named(const std::string& name) {
+  records::ImageRelease image;
+  image.set_name(name);
+  return image;
+}
+
+// Those that some run has written.
+absl::StatusOr<std::vector<v1::CacheImport>> Recorded(Database& database,
+                                                      const std::vector<v1::CacheImport>& imports) {
+  std::vector<v1::CacheImport> recorded;
+  for (const v1::CacheImport& import : imports) {
+    ASSIGN_OR_RETURN(const TagRecord record, ReadTag(database, import.reference()));
+    if (record.written) recorded.push_back(import);
+  }
+  return recorded;
+}
+
+}  // namespace
+
+absl::Status TagClash(const std::string& tag, const std::string& first, const std::string& second) {
+  return absl::InvalidArgumentError(
+      absl::StrCat(first, " and ", second, " would both write the tag ", tag));
+}
+
+absl::Status ImageJob::Plan(v1::JobSpec& spec) {
+  if (const std::optional<pipeline::Bake>& bake = job_.bake) return PlanBake(*bake, spec);
+  if (const std::optional<pipeline::CommitImage>& commit = job_.commit_image) {
+    return PlanCommit(*commit, spec);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ImageJob::PlanBake(const pipeline::Bake& bake, v1::JobSpec& spec) {
+  const pipeline::FileReader read = [&](const std::string& path) -> absl::StatusOr<std::string> {
+    ASSIGN_OR_RETURN(std::string text, context_.workspaces.ReadFile(spec, path, false));
+    key_parts_["bake file " + path] = Sha256Hex(text);
+    return text;
+  };
+  ASSIGN_OR_RETURN(Evaluation evaluation, EvaluateBake(job_, read, context_.deps.settings.buildx));
+  // The evaluated definition is not keyed, or a variable could never be left out with `unkeyed`.
+  for (const auto& [name, value] : bake.vars) {
+    if (!job_.unkeyed.contains(name)) key_parts_["bake var " + name] = value;
+  }
+  key_parts_["bake"] = bake.files.empty()
+                           ? absl::StrJoin({bake.dockerfile, bake.context, bake.stage,
+                                            absl::StrJoin(bake.platforms, ",")},
+                                           ", ")
+                           : absl::StrJoin(bake.files, ", ");
+  // Without this part, a key may have a result for which these variables were taken as text.
+  if (!evaluation.aliased_variables.empty()) {
+    key_parts_["bake typed vars"] = absl::StrJoin(evaluation.aliased_variables, ", ");
+  }
+  // The ladder is added once the key is known, which is too late to say so in the key.
+  if (!bake.cache_ref.empty()) WithholdWrite();
+  v1::BakeSpec& out = *spec.mutable_bake();
+  // An unprotected run gets nothing from a protected run's builder, so the names differ.
+  const bool is_protected = TrustOf(context_.run.scope()) == Trust::kProtected;
+  out.set_builder_cache((is_protected ? "bake-" : "bake-unprotected-") +
+                        Sha256Hex(name_).substr(0, 16));
+  out.mutable_warnings()->Assign(evaluation.warnings.begin(), evaluation.warnings.end());
+  for (EvaluatedTarget& target : evaluation.targets) {
+    const std::string name = target.target.name();
+    RETURN_IF_ERROR(Annotate(PlanTarget(std::move(target), spec), "target " + name));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ImageJob::PlanTarget(EvaluatedTarget evaluated, v1::JobSpec& spec) {
+  v1::BakeSpec& bake = *spec.mutable_bake();
+  v1::BakeTarget& target = *bake.add_targets() = std::move(evaluated.target);
+  if (evaluated.call.empty()) {
+    platforms_[target.name()] = std::move(evaluated.platforms);
+  } else {
+    key_parts_["bake call " + target.name()] = evaluated.call;
+  }
+  key_parts_["bake target " + target.name()] = target.repository();
+  if (!target.repository().empty()) RETURN_IF_ERROR(Destination(target.repository()).status());
+  RETURN_IF_ERROR(AddTags(evaluated.tags, Named(target.name())));
+  if (!target.repository().empty() && WithholdWrite()) {
+    bake.add_warnings(absl::StrCat("this is a dry run, so the image of ", target.name(),
+                                   " is not pushed to ", target.repository()));
+    target.clear_repository();
+  }
+  RETURN_IF_ERROR(KeepAllowedExports(target, bake));
+  RETURN_IF_ERROR(KeepAllowedImports(target, bake));
+  for (const v1::Exporter& output : target.file_outputs()) {
+    const std::string& dest = output.attributes().at("dest");
+    key_parts_[absl::StrCat("bake output ", dest, " of ", target.name())] =
+        output.attributes().at("type");
+    // With an output at the top, the agent builds beside the workspace, which holds nothing else.
+    const std::string pattern = dest == "." ? "**" : dest;
+    if (!absl::c_linear_search(spec.outputs(), pattern)) {
+      // First, so that the job's own patterns can exclude some of it.
+      spec.add_outputs(pattern);
+      std::rotate(spec.mutable_outputs()->begin(), spec.mutable_outputs()->end() - 1,
+                  spec.mutable_outputs()->end());
+    }
+  }
+  const auto read = [&](const std::string& path) {
+    return context_.workspaces.ReadFile(spec, path, true);
+  };
+  return PinBaseImages(target, read, [&](const std::string& name) -> absl::StatusOr<std::string> {
+    ASSIGN_OR_RETURN(std::string pinned, PinBaseImage(name));
+    key_parts_["base image " + name] = pinned.substr(pinned.find('@') + 1);
+    if (!absl::c_linear_search(bake.base_images(), pinned)) bake.add_base_images(pinned);
+    return pinned;
+  });
+}
+
+// A digest proves no right to an image, and a builder or a stored result may hold it already.
+absl::StatusOr<std::string> ImageJob::PinBaseImage(const std::string& name) {
+  ASSIGN_OR_RETURN(std::string pinned, context_.registries.PinReference(context_.pins, name));
+  ASSIGN_OR_RETURN(const ImageReference image, ImageReference::Parse(name));
+  if (image.digest.empty()) return pinned;
+  const absl::StatusOr<std::string> readable =
+      context_.pins.Pin("reader of " + pinned, [&] { return context_.registries.Digest(image); });
+  RETURN_IF_ERROR(Annotate(readable.status(), "cannot look up image " + name));
+  return pinned;
+}
+
+// Called where the job would write to a registry. True in a dry run, whose result then gets a key
+// of its own, so that it neither stands in for a build that pushed nor keeps one going.
+bool ImageJob::WithholdWrite() {
+  if (context_.plan.pushes_nothing()) key_parts_["dry run"] = "";
+  return context_.plan.pushes_nothing();
+}
+
+// The agent asks each cache's registry, and a fork may not choose which hosts are called.
+absl::Status ImageJob::KeepAllowedImports(v1::BakeTarget& target, v1::BakeSpec& bake) const {
+  if (TrustOf(context_.run.scope()) != Trust::kFork) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const v1::Repo repo,
+                   context_.deps.readers.Get(ReadRepo, context_.run.repository()));
+  google::protobuf::RepeatedPtrField<v1::CacheImport> asked;
+  asked.Swap(target.mutable_cache_imports());
+  for (const v1::CacheImport& import : asked) {
+    const std::string& reference = import.reference();
+    const absl::Status allowed = CheckForkMayReach(repo, reference.substr(0, reference.find('/')));
+    if (allowed.ok()) {
+      *target.add_cache_imports() = import;
+    } else {
+      bake.add_warnings(absl::StrCat("the cache ", reference, " is not read: ", allowed.message()));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// A cache that the run may not write is left out, so that one file serves every branch.
+absl::Status ImageJob::KeepAllowedExports(v1::BakeTarget& target, v1::BakeSpec& bake) {
+  google::protobuf::RepeatedPtrField<v1::Exporter> asked;
+  asked.Swap(target.mutable_cache_exports());
+  for (const v1::Exporter& exporter : asked) {
+    if (const auto ref = exporter.attributes().find("ref"); ref != exporter.attributes().end()) {
+      const absl::Status allowed = context_.registries.CheckTag(ref->second);
+      if (absl::IsPermissionDenied(allowed)) {
+        bake.add_warnings(
+            absl::StrCat("the cache of ", target.name(), " is not exported: ", allowed.message()));
+        continue;
+      }
+      RETURN_IF_ERROR(allowed);
+      if (WithholdWrite()) continue;
+      ASSIGN_OR_RETURN(const ImageReference cache, ImageReference::Parse(ref->second));
+      release_.add_exported_caches(cache.FullTag());
+    }
+    *target.add_cache_exports() = exporter;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ImageJob::AddLadders(const std::string& key, v1::JobSpec& spec) {
+  const std::optional<pipeline::Bake>& bake = job_.bake;
+  if (!bake || bake->cache_ref.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const ImageReference location, ImageReference::Parse(bake->cache_ref));
+  const absl::Status may_write = context_.registries.access().CheckPush(location);
+  if (!may_write.ok()) {
+    spec.mutable_bake()->add_warnings(
+        absl::StrCat("the cache is not exported: ", may_write.message()));
+  }
+  const v1::Run& run = context_.run;
+  absl::string_view branch = run.ref();
+  Ladder ladder = {.location = location.Repository(),
+                   .scope = run.scope(),
+                   .key = key,
+                   .commit = run.commit(),
+                   .parent = context_.plan.parent(),
+                   .merge_base = context_.plan.merge_base(),
+                   .branch = absl::ConsumePrefix(&branch, "refs/heads/") ? std::string(branch) : "",
+                   .default_branch = context_.plan.default_branch()};
+  for (v1::BakeTarget& target : *spec.mutable_bake()->mutable_targets()) {
+    if (!platforms_.contains(target.name())) continue;
+    const std::vector<std::string>& platforms = platforms_[target.name()];
+    ladder.owner = {run.repository(), name_, target.name(),
+                    platforms.empty() ? spec.requirements().arch() : absl::StrJoin(platforms, ",")};
+    ASSIGN_OR_RETURN(std::vector<v1::CacheImport> imports,
+                     context_.deps.readers.Get(Recorded, ladder.Imports()));
+    imports.insert(imports.end(), target.cache_imports().begin(), target.cache_imports().end());
+    target.mutable_cache_imports()->Assign(imports.begin(), imports.end());
+    if (!may_write.ok() || context_.plan.pushes_nothing()) continue;
+    const std::vector<std::string> exports = ladder.Exports();
+    target.mutable_ladder_export()->mutable_attributes()->insert(
+        {{"type", "registry"}, {"ref", exports.front()}, {"mode", bake->cache_mode}});
+    records::ImageRelease& rungs = *release_.add_ladders() = Named(target.name());
+    rungs.mutable_tags()->Assign(exports.begin(), exports.end());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ImageJob::PlanCommit(const pipeline::CommitImage& commit, v1::JobSpec& spec) {
+  ASSIGN_OR_RETURN(const std::string repository,
+                   Destination(commit.tags.empty() ? commit.repository : commit.tags.front()));
+  if (!WithholdWrite()) {
+    spec.mutable_commit_image()->set_repository(repository);
+    spec.mutable_commit_image()->set_workspace(commit.workspace);
+  }
+  key_parts_["commit_image"] = absl::StrCat(repository, commit.workspace ? " with workspace" : "");
+  return AddTags(commit.tags, Named(kOnlyImage));
+}
+
+absl::Status ImageJob::PlanMirror(const pipeline::Mirror& mirror) {
+  records::ImageRelease image = Named(kOnlyImage);
+  for (const std::string& name : mirror.from) {
+    ASSIGN_OR_RETURN(*image.add_sources(), context_.registries.PinReference(context_.pins, name));
+  }
+  release_.set_only_if_tip(mirror.only_if_tip);
+  return AddTags(mirror.to, std::move(image));
+}
+
+std::optional<records::Release> ImageJob::TakeRelease() {
+  if (release_.images().empty() && release_.ladders().empty() &&
+      release_.exported_caches().empty()) {
+    return std::nullopt;
+  }
+  release_.set_dry_run(context_.plan.pushes_nothing());
+  *release_.mutable_timeout() = ToProto(job_.timeout);
+  return std::move(release_);
+}
+
+// The repository of `reference`, if the run may push there.
+absl::StatusOr<std::string> ImageJob::Destination(const std::string& reference) const {
+  ASSIGN_OR_RETURN(const ImageReference image, ImageReference::Parse(reference));
+  if (image.host == "localhost") {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "cannot push to ", reference, ": a name under \"localhost\" needs its registry's port"));
+  }
+  RETURN_IF_ERROR(context_.registries.access().CheckPush(image));
+  return image.Repository();
+}
+
+absl::Status ImageJob::AddTags(const std::vector<std::string>& tags, records::ImageRelease image) {
+  for (const std::string& text : tags) {
+    RETURN_IF_ERROR(Destination(text).status());
+    RETURN_IF_ERROR(context_.registries.CheckTag(text));
+    ASSIGN_OR_RETURN(const ImageReference reference, ImageReference::Parse(text));
+    const std::string tag = reference.FullTag();
+    // This catches the clashes that could not be seen when the run was submitted.
+    ASSIGN_OR_RETURN(const std::string writer,
+                     context_.pins.Pin("writer of " + tag, [this] { return name_; }));
+    if (writer != name_) return TagClash(tag, writer, name_);
+    if (!absl::c_linear_search(image.tags(), tag)) image.add_tags(tag);
+  }
+  if (!image.tags().empty()) *release_.add_images() = std::move(image);
+  return absl::OkStatus();
+}
+
+}  // namespace buildml::server

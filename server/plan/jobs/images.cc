@@ -1,0 +1,85 @@
+#include "server/plan/jobs/images.h"
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "server/agents/connections.h"
+
+namespace buildml::server {
+namespace {
+
+// From OnAgents, when there is nobody to ask.
+constexpr absl::StatusCode kNobodyToAsk = absl::StatusCode::kAborted;
+
+// Hosts may each have built their own image under one name. A run keeps to one id wherever a host
+// that fits has it, and otherwise takes what the hosts that fit do have.
+absl::StatusOr<std::string> OnAgents(const PlanDeps& deps, RunPins& pins, const std::string& name,
+                                     const ImageReference& reference, const HostRequirements& need,
+                                     absl::Time since) {
+  return pins.Pin(
+      absl::StrCat("image id ", name, " for ", need.Signature()),
+      [&]() -> absl::StatusOr<std::string> {
+        // Listing images is slow, and an id that the run already uses needs no fresh list.
+        if (const std::optional<std::string> usual = pins.Find("image id " + name)) {
+          ASSIGN_OR_RETURN(const ImagesOnAgents known,
+                           deps.agents->FindImage(need, reference, absl::InfinitePast()));
+          if (absl::c_linear_search(known.ids, *usual)) return *usual;
+        }
+        ASSIGN_OR_RETURN(const ImagesOnAgents found,
+                         deps.agents->FindImage(need, reference, since));
+        if (found.ids.empty()) {
+          return absl::Status(found.asked ? absl::StatusCode::kNotFound : kNobodyToAsk, "");
+        }
+        ASSIGN_OR_RETURN(const std::string usual,
+                         pins.Pin("image id " + name, [&found] { return found.ids.front(); }));
+        return absl::c_linear_search(found.ids, usual) ? usual : found.ids.front();
+      });
+}
+
+}  // namespace
+
+absl::StatusOr<std::optional<v1::Image>> ResolveImage(const PlanDeps& deps, Registries& registries,
+                                                      RunPins& pins, const std::string& name,
+                                                      const HostRequirements& need,
+                                                      absl::Time since) {
+  ASSIGN_OR_RETURN(const ImageReference reference, ImageReference::Parse(name));
+  v1::Image image;
+  image.set_reference(name);
+  const auto with_digest = [&](const std::string& digest) {
+    image.set_digest(digest);
+    image.set_pinned_reference(absl::StrCat(reference.Repository(), "@", digest));
+    return image;
+  };
+  if (!reference.digest.empty()) {
+    RETURN_IF_ERROR(
+        Annotate(registries.PinDigest(pins, name).status(), "cannot use image " + name));
+    return with_digest(reference.digest);
+  }
+
+  absl::StatusOr<std::string> digest = absl::NotFoundError("");
+  const bool registry_first =
+      reference.host.empty() ? Registries::IsPinned(pins, name) : reference.host != "localhost";
+  if (registry_first) digest = registries.PinDigest(pins, name);
+  // After a refusal the registry may well have a newer image, so an agent's copy is no stand-in.
+  if (absl::IsNotFound(digest.status())) {
+    const absl::StatusOr<std::string> id = OnAgents(deps, pins, name, reference, need, since);
+    if (id.ok()) {
+      image.set_local_id(*id);
+      return image;
+    }
+    if (id.status().code() == kNobodyToAsk) return std::nullopt;
+    if (!absl::IsNotFound(id.status())) return id.status();
+    if (reference.host.empty()) digest = registries.PinDigest(pins, name);
+  }
+  if (digest.ok()) return with_digest(*digest);
+  const absl::string_view said = digest.status().message();
+  // Docker Hub refuses to talk of a repository that does not exist.
+  if (absl::IsNotFound(digest.status()) ||
+      (!registry_first && absl::IsPermissionDenied(digest.status()))) {
+    return absl::NotFoundError(absl::StrCat("image ", name,
+                                            " was not found: no agent that fits the job has it",
+                                            said.empty() ? "" : ", and ", said));
+  }
+  return Annotate(digest.status(), absl::StrCat("cannot look up image ", name));
+}
+
+}  // namespace buildml::server

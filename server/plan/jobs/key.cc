@@ -1,0 +1,177 @@
+#include "server/plan/jobs/key.h"
+
+#include <map>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/base/digest.h"
+#include "common/base/text.h"
+
+namespace buildml::server {
+namespace {
+
+// Changing what a key covers, or how, needs a new number. Every stored result then misses.
+constexpr char kKeyFormat[] = "1";
+constexpr size_t kLongestShownValue = 100;
+constexpr absl::string_view kDigestMark = "digest ";
+
+// Sorted by name, so that the order of a pipeline's maps does not count.
+class Parts {
+ public:
+  void Set(const std::string& name, const std::string& value) { parts_[name] = value; }
+  void SetUnlessEmpty(const std::string& name, const std::string& value) {
+    if (!value.empty()) Set(name, value);
+  }
+  template <typename Strings>
+  void SetList(const std::string& name, const Strings& values) {
+    SetUnlessEmpty(name,
+                   absl::StrJoin(values, ", ", [](std::string* out, const std::string& value) {
+                     absl::StrAppend(out, "\"", absl::Utf8SafeCEscape(value), "\"");
+                   }));
+  }
+  const std::map<std::string, std::string>& all() const { return parts_; }
+
+ private:
+  std::map<std::string, std::string> parts_;
+};
+
+void AddContainer(const v1::JobSpec& spec, Parts& parts) {
+  if (!spec.has_image()) return;
+  const v1::Image& image = spec.image();
+  parts.Set("image", image.digest().empty() ? image.local_id() : image.digest());
+  const v1::ContainerSettings& container = spec.container();
+  parts.SetUnlessEmpty("container.user", container.user());
+  parts.SetUnlessEmpty("container.workdir", container.workdir());
+  parts.SetUnlessEmpty("container.network", container.network());
+  if (container.privileged()) parts.Set("container.privileged", "true");
+  if (container.shm_bytes() > 0) {
+    parts.Set("container.shm_size", absl::StrCat(container.shm_bytes()));
+  }
+  parts.SetList("container.devices", container.devices());
+  parts.SetList("container.groups", container.groups());
+}
+
+void AddHost(const v1::Requirements& asked, Parts& parts) {
+  parts.Set("runs_on.arch", asked.arch());
+  for (const auto& [name, value] : asked.labels()) parts.Set("label " + name, value);
+  if (!asked.has_accelerator()) return;
+  const v1::AcceleratorRequest& accelerator = asked.accelerator();
+  parts.Set("accelerator.kind", accelerator.kind());
+  parts.Set("accelerator.count", absl::StrCat(accelerator.count()));
+  parts.SetList("accelerator.arch", accelerator.archs());
+  if (accelerator.min_memory_bytes() > 0) {
+    parts.Set("accelerator.min_memory", absl::StrCat(accelerator.min_memory_bytes()));
+  }
+}
+
+void AddWheelRules(const v1::JobSpec& spec, Parts& parts) {
+  if (!spec.has_wheel()) return;
+  const v1::WheelRules& rules = spec.wheel();
+  // The number rises when the checks become stricter, so that what passed the old ones is no hit.
+  parts.Set("wheel", "checks 2");
+  parts.SetList("wheel.gpu_archs", rules.gpu_archs());
+  if (rules.max_bytes() > 0) parts.Set("wheel.max_size", absl::StrCat(rules.max_bytes()));
+}
+
+void AddCheckout(const v1::Checkout& checkout, Parts& parts) {
+  const std::string where = checkout.path().empty() ? "" : " in " + checkout.path();
+  parts.SetUnlessEmpty("the content of LFS and verbatim files" + where, checkout.verbatim_tree());
+  parts.SetUnlessEmpty("git attributes" + where, checkout.attributes_digest());
+  if (checkout.filtered()) return;
+  parts.Set(checkout.path().empty() ? kCommitPart : "checkout " + checkout.path(),
+            checkout.commit());
+  parts.SetUnlessEmpty(kSnapshotPart + where, checkout.snapshot());
+  // One part for all of them: a repository may have thousands.
+  std::set<std::string> tags;
+  for (const v1::Tag& tag : checkout.tags()) tags.insert(tag.name() + " " + tag.object_id());
+  if (!tags.empty()) parts.Set(kTagsPart + where, Sha256Hex(absl::StrJoin(tags, "\n")));
+}
+
+std::string Shown(const std::string& value) {
+  if (value.size() <= kLongestShownValue && Printable(value) == value) return value;
+  return absl::StrCat(kDigestMark, Sha256Hex(value));
+}
+
+std::map<std::string, std::string> ByName(const records::ExecutionPlan& plan) {
+  std::map<std::string, std::string> values;
+  for (const v1::KeyPart& part : plan.parts()) values[part.name()] = part.value();
+  return values;
+}
+
+// Long runs of hex digits cut to twelve, and other text in quotes.
+std::string Brief(const std::string& value) {
+  const size_t start = absl::StartsWith(value, "sha256:") ? 7 : 0;
+  const size_t end = std::min(value.find(' '), value.size());
+  if (end - start >= 40 && IsHex(value.substr(start, end - start), end - start)) {
+    return value.substr(0, start + 12) + value.substr(end);
+  }
+  return absl::StartsWith(value, "\"") ? value : absl::StrCat("\"", value, "\"");
+}
+
+}  // namespace
+
+void SetKey(records::ExecutionPlan& plan, const std::string& sources_digest,
+            const std::set<std::string>& unkeyed, const std::map<std::string, std::string>& more) {
+  const v1::JobSpec& spec = plan.spec();
+  Parts parts;
+  parts.Set("key format", kKeyFormat);
+  parts.Set("repository", spec.repository());
+  parts.Set("run", spec.script());
+  parts.SetUnlessEmpty("finally", spec.finally_script());
+  for (const auto& [name, value] : spec.env()) {
+    if (!unkeyed.contains(name)) parts.Set("env " + name, value);
+  }
+  for (const v1::SecretUse& secret : spec.secrets()) {
+    parts.Set(
+        absl::StrCat("secret ", secret.name(), secret.file().empty() ? "" : " at ", secret.file()),
+        unkeyed.contains(secret.name()) ? "" : "revision " + secret.revision());
+  }
+  for (const auto& [name, value] : more) parts.Set(name, value);
+  AddContainer(spec, parts);
+  AddHost(spec.requirements(), parts);
+  if (spec.engine()) parts.Set("engine", "true");
+  parts.SetList("outputs", spec.outputs());
+  AddWheelRules(spec, parts);
+  parts.SetUnlessEmpty(kSourcesPart, sources_digest);
+  for (const v1::Checkout& checkout : spec.checkouts()) AddCheckout(checkout, parts);
+  for (const v1::File& input : spec.inputs()) {
+    parts.Set("input " + input.path(), input.sha256() + (input.executable() ? " executable" : ""));
+  }
+
+  Sha256 key;
+  plan.clear_parts();
+  for (const auto& [name, value] : parts.all()) {
+    key.UpdateField(name);
+    key.UpdateField(value);
+    v1::KeyPart& part = *plan.add_parts();
+    part.set_name(PrintableLines(name));
+    part.set_value(Shown(value));
+  }
+  plan.set_key(key.Finish());
+}
+
+std::vector<Difference> Differences(const records::ExecutionPlan& before,
+                                    const records::ExecutionPlan& after) {
+  const auto describe = [](const char* word, const std::string& value) {
+    return value.empty() || absl::StartsWith(value, kDigestMark)
+               ? ""
+               : absl::StrCat(" ", word, " ", Brief(value));
+  };
+  std::map<std::string, std::string> old_values = ByName(before);
+  std::vector<Difference> differences;
+  for (const auto& [name, value] : ByName(after)) {
+    const auto old = old_values.extract(name);
+    if (old.empty()) {
+      differences.push_back({name, absl::StrCat(name, " was added", describe("as", value))});
+    } else if (old.mapped() != value) {
+      differences.push_back({name, absl::StrCat(name, " changed", describe("from", old.mapped()),
+                                                describe("to", value))});
+    }
+  }
+  for (const auto& [name, value] : old_values) differences.push_back({name, name + " was removed"});
+  return differences;
+}
+
+}  // namespace buildml::server

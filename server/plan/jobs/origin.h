@@ -1,0 +1,24 @@
+// Where a run's source comes from, and so how far it is trusted.
+
+#ifndef SERVER_PLAN_JOBS_ORIGIN_H_
+#define SERVER_PLAN_JOBS_ORIGIN_H_
+
+#include "server/plan/jobs/plan_deps.h"
+#include "server/plan/jobs/submitter.h"
+
+namespace buildml::server {
+
+// The parts of a run that do not depend on its pipeline. Its source is in the mirror, and kept.
+struct RunOrigin {
+  v1::Run run;
+  records::RunPlan plan;
+};
+
+// These may wait on a remote. The errors are those of SubmitRun and SubmitEvent.
+absl::StatusOr<RunOrigin> OriginOfRequest(const PlanDeps& deps, const v1::RunRequest& request,
+                                          const Submitter& submitter);
+absl::StatusOr<RunOrigin> OriginOfEvent(const PlanDeps& deps, const RunEvent& event);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_PLAN_JOBS_ORIGIN_H_

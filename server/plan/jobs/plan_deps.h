@@ -1,0 +1,43 @@
+// What planning works with.
+
+#ifndef SERVER_PLAN_JOBS_PLAN_DEPS_H_
+#define SERVER_PLAN_JOBS_PLAN_DEPS_H_
+
+#include <string>
+#include <vector>
+
+#include "common/base/image_reference.h"
+#include "common/pipeline/pipeline.h"
+#include "server/access/policy/registry_access.h"
+#include "server/scheduler/fit.h"
+#include "server/storage/db/database.h"
+#include "server/storage/git/mirrors.h"
+
+namespace buildml::server {
+
+class AgentConnections;
+
+struct PlanSettings {
+  pipeline::Limits limits;
+  // For jobs with no `runs_on.arch`. It is part of a key, so it cannot wait for placement.
+  std::string default_arch = NativeArch();
+  // The longest that a run may ask for a job to be held.
+  absl::Duration max_hold = absl::Hours(4);
+  RetryPolicy retry;
+  std::vector<RegistryRule> registries;
+  // The program that evaluates bake files. Empty: the one that is installed.
+  std::string buildx;
+};
+
+// Everything here is thread-safe, and outlives whatever is given it.
+struct PlanDeps {
+  PlanSettings settings;
+  Readers& readers;
+  Mirrors& mirrors;
+  // Asked for the images that are in no registry. Null where no job can have such an image.
+  AgentConnections* agents = nullptr;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_PLAN_JOBS_PLAN_DEPS_H_

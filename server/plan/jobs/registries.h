@@ -1,0 +1,45 @@
+// Asking registries on behalf of a run, with its credentials and with retries.
+
+#ifndef SERVER_PLAN_JOBS_REGISTRIES_H_
+#define SERVER_PLAN_JOBS_REGISTRIES_H_
+
+#include <functional>
+#include <string>
+
+#include "common/registry/registry.h"
+#include "server/plan/jobs/plan_deps.h"
+#include "server/plan/jobs/run_pins.h"
+
+namespace buildml::server {
+
+// Not thread-safe. It borrows `deps`.
+class Registries {
+ public:
+  Registries(const PlanDeps& deps, const std::string& repository, const std::string& scope,
+             std::function<bool()> cancelled = nullptr);
+
+  const RegistryAccess& access() const { return access_; }
+  // RegistryAccess::CheckTag, against what is committed.
+  absl::Status CheckTag(const std::string& tag) const;
+
+  // Calls `call` with the client until the registry is no longer unavailable.
+  absl::Status Do(const std::function<absl::Status(registry::Client&)>& call);
+  absl::StatusOr<std::string> Digest(const ImageReference& image);
+  // The digest that `name` has for the whole run. A name that has a digest is looked up only if
+  // other runs have a login for it that this one lacks.
+  absl::StatusOr<std::string> PinDigest(RunPins& pins, const std::string& name);
+  // The same as "host/name@sha256:…".
+  absl::StatusOr<std::string> PinReference(RunPins& pins, const std::string& name);
+  static bool IsPinned(const RunPins& pins, const std::string& name);
+
+ private:
+  const PlanDeps& deps_;
+  const RegistryAccess access_;
+  const std::function<bool()> cancelled_;
+  const std::function<absl::Status(const std::string& host)> may_reach_;
+  registry::Client client_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_PLAN_JOBS_REGISTRIES_H_

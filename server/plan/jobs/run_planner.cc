@@ -1,0 +1,296 @@
+#include "server/plan/jobs/run_planner.h"
+
+#include "absl/algorithm/container.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "common/api/times.h"
+#include "common/base/text.h"
+#include "server/access/policy/vault.h"
+#include "server/plan/jobs/cache_names.h"
+#include "server/plan/jobs/debug_holds.h"
+#include "server/plan/jobs/image_job.h"
+#include "server/plan/jobs/images.h"
+#include "server/plan/jobs/inputs.h"
+#include "server/plan/jobs/key.h"
+#include "server/plan/jobs/permission.h"
+#include "server/plan/jobs/publishing.h"
+
+namespace buildml::server {
+namespace {
+
+v1::Requirements RequirementsOf(const pipeline::RunsOn& runs_on, const std::string& default_arch) {
+  v1::Requirements out;
+  out.set_arch(runs_on.arch.empty() ? default_arch : runs_on.arch);
+  out.set_millicpus(runs_on.millicpus);
+  out.set_memory_bytes(runs_on.memory.count());
+  out.set_disk_bytes(runs_on.disk.count());
+  out.mutable_labels()->insert(runs_on.labels.begin(), runs_on.labels.end());
+  if (const std::optional<pipeline::Accelerator>& wanted = runs_on.accelerator) {
+    v1::AcceleratorRequest& accelerator = *out.mutable_accelerator();
+    accelerator.set_kind(wanted->kind);
+    accelerator.set_count(wanted->count);
+    accelerator.mutable_archs()->Assign(wanted->archs.begin(), wanted->archs.end());
+    accelerator.set_min_memory_bytes(wanted->min_memory.count());
+  }
+  return out;
+}
+
+HostRequirements HostRequirementsOf(const pipeline::Job& job, const std::string& default_arch,
+                                    const Privileges& privileges) {
+  HostRequirements need = {.requirements = RequirementsOf(job.runs_on, default_arch),
+                           .container = job.image || job.bake,
+                           .bake = job.bake.has_value(),
+                           .engine = job.engine};
+  privileges.PutPools(need.requirements);
+  return need;
+}
+
+absl::StatusOr<const v1::Job*> YetToRun(int /*job*/) {
+  return absl::UnknownError("an upstream job has yet to run");
+}
+
+absl::Status ImageNotPushed() {
+  return absl::AbortedError("it needs an image that a dry run does not push");
+}
+
+// Copies what needs no looking up.
+void CopySettings(const pipeline::Job& job, records::ExecutionPlan& plan) {
+  v1::JobSpec& spec = *plan.mutable_spec();
+  spec.set_script(job.script);
+  spec.set_finally_script(job.finally_script);
+  spec.mutable_env()->insert(job.env.begin(), job.env.end());
+  *spec.mutable_timeout() = ToProto(job.timeout);
+  spec.mutable_outputs()->Assign(job.outputs.begin(), job.outputs.end());
+  spec.set_memory_per_job_bytes(job.memory_per_job.count());
+  spec.set_engine(job.engine);
+  if (const std::optional<pipeline::WheelChecks>& checks = job.wheel) {
+    v1::WheelRules& rules = *spec.mutable_wheel();
+    rules.mutable_gpu_archs()->Assign(checks->gpu_archs.begin(), checks->gpu_archs.end());
+    rules.set_max_bytes(checks->max_size.count());
+  }
+  for (const pipeline::Secret& secret : job.secrets) {
+    v1::SecretUse& use = *spec.add_secrets();
+    use.set_name(secret.name);
+    use.set_file(secret.file);
+  }
+
+  const pipeline::Container& from = job.container;
+  v1::ContainerSettings& container = *spec.mutable_container();
+  container.set_user(from.user);
+  container.set_workdir(from.workdir);
+  container.set_privileged(from.privileged);
+  container.set_network(from.network);
+  container.set_shm_bytes(from.shm_size.count());
+  container.mutable_devices()->Assign(from.devices.begin(), from.devices.end());
+  container.mutable_groups()->Assign(from.groups.begin(), from.groups.end());
+
+  records::RetryRule& retry = *plan.mutable_retry();
+  retry.set_script(job.retry.script);
+  retry.set_out_of_memory(job.retry.out_of_memory);
+  retry.set_agent_lost(job.retry.agent_lost);
+  retry.set_host_fault(job.retry.host_fault);
+  retry.set_time_limit(job.retry.time_limit);
+}
+
+// Why its result is neither taken, shared nor stored. Empty if it may be.
+std::string WhyNotCached(const pipeline::Job& job, const v1::JobSpec& spec) {
+  // A pause after a failure needs no such care, as no failure is stored and each attempt starts
+  // afresh.
+  if (spec.hold().before_script()) return "the run was started with --hold for this job";
+  if (job.cache) return "";
+  return job.on_host ? "a job on the host is cached only with \"cache: true\""
+                     : "the job has \"cache: false\"";
+}
+
+}  // namespace
+
+RunPlanner::RunPlanner(const PlanDeps& deps, const v1::Run& run, records::RunPlan plan,
+                       pipeline::Graph graph, const std::vector<std::string>& job_names, Pins pins)
+    : deps_(deps),
+      plan_(std::move(plan)),
+      graph_(std::move(graph)),
+      cell_of_job_(job_names.size(), -1),
+      job_of_cell_(graph_.cells().size(), -1),
+      answered_(job_names.size()),
+      pins_(std::move(pins)),
+      workspaces_(deps, run, plan_, pins_) {
+  absl::flat_hash_map<absl::string_view, int> cell_by_name;
+  for (const pipeline::Cell& cell : graph_.cells()) {
+    cell_by_name.emplace(cell.name, static_cast<int>(cell_by_name.size()));
+  }
+  for (int job = 0; job < std::ssize(job_names); ++job) {
+    const auto found = cell_by_name.find(job_names[job]);
+    if (found == cell_by_name.end()) continue;
+    cell_of_job_[job] = found->second;
+    job_of_cell_[found->second] = job;
+  }
+}
+
+Prepared::Answer RunPlanner::Prepare(const v1::Run& run, int job, const Upstream& upstream) {
+  absl::StatusOr<Prepared::Answer> answer = Build(run, job, upstream);
+  answered_[job] = !answer.ok() || !std::holds_alternative<Prepared::AwaitsAgent>(*answer);
+  if (answer.status() == ImageNotPushed()) {
+    return Prepared::Skipped{std::string(answer.status().message())};
+  }
+  if (!answer.ok()) return Prepared::Refused{PrintableLines(answer.status().message())};
+  return *std::move(answer);
+}
+
+RunPlanner::JobPreview RunPlanner::PreviewJob(const v1::Run& run, int job) {
+  const absl::StatusOr<std::optional<pipeline::Job>> bound = Bind(run, job, YetToRun);
+  const std::optional<pipeline::Job> known = bound.ok() ? *bound : graph_.Sketch(cell_of_job_[job]);
+  if (!known) return {.skipped = bound.ok()};
+  const absl::StatusOr<const Privileges*> privileges = Authorize(run, *known);
+  if (!privileges.ok()) return {.refusal = PrintableLines(privileges.status().message())};
+  if (!bound.ok() || known->mirror || known->publish) return {};
+  return {.need = HostRequirementsOf(*known, deps_.settings.default_arch, **privileges)};
+}
+
+absl::Status RunPlanner::CheckSources(const v1::Run& run,
+                                      const std::vector<records::JobRecord>& jobs) {
+  // By job, whether it is certain that no "if" skips it.
+  std::vector<bool> wanted(jobs.size());
+  for (int job = 0; job < std::ssize(jobs); ++job) {
+    if (!absl::c_all_of(jobs[job].needs(), [&wanted](int need) -> bool { return wanted[need]; })) {
+      continue;
+    }
+    const absl::StatusOr<std::optional<pipeline::Job>> bound = Bind(run, job, YetToRun);
+    if (!bound.ok()) continue;
+    if (const std::optional<pipeline::Job>& known = *bound) {
+      wanted[job] = true;
+      RETURN_IF_ERROR(workspaces_.CheckSources(*known));
+    }
+  }
+  return absl::OkStatus();
+}
+
+void RunPlanner::EndBatch() {
+  images_since_.reset();
+  privileges_.reset();
+  pins_.ForgetFailures();
+  workspaces_.EndBatch();
+}
+
+bool RunPlanner::HasAnsweredAll() const { return !absl::c_linear_search(answered_, false); }
+
+absl::StatusOr<std::optional<pipeline::Job>> RunPlanner::Bind(const v1::Run& run, int job,
+                                                              const Upstream& upstream) {
+  if (cell_of_job_[job] < 0) {
+    return absl::FailedPreconditionError(
+        "this version of the server expands the pipeline differently; start a new run");
+  }
+  const auto result_of = [&](int cell) -> absl::StatusOr<pipeline::Upstream> {
+    ASSIGN_OR_RETURN(const v1::Job* const ended, upstream(job_of_cell_[cell]));
+    pipeline::Upstream result = {ended->state() == v1::JOB_STATE_SUCCEEDED ? "success" : "failure",
+                                 {ended->values().begin(), ended->values().end()},
+                                 {ended->images().begin(), ended->images().end()}};
+    if (ended->publications_size() > 0) {
+      result.values["destination"] = ended->publications(0).destination();
+    }
+    return result;
+  };
+  const absl::Status if_no_image = plan_.pushes_nothing() ? ImageNotPushed() : absl::OkStatus();
+  return graph_.Bind(cell_of_job_[job], {.run_id = run.id(),
+                                         .run_number = run.number(),
+                                         .run_attempt = run.attempt(),
+                                         .upstream = result_of,
+                                         .hash_files =
+                                             [this](const std::vector<std::string>& patterns) {
+                                               return workspaces_.HashFiles(patterns);
+                                             },
+                                         .if_no_image = if_no_image});
+}
+
+absl::StatusOr<const Privileges*> RunPlanner::Authorize(const v1::Run& run,
+                                                        const pipeline::Job& job) {
+  if (privileges_ == nullptr) {
+    ASSIGN_OR_RETURN(Privileges read, deps_.readers.Get(ReadPrivileges, run, plan_));
+    privileges_ = std::make_unique<Privileges>(std::move(read));
+  }
+  RETURN_IF_ERROR(CheckPrivileges(*privileges_, job, plan_.dry_run()));
+  for (const pipeline::Secret& secret : job.secrets) {
+    RETURN_IF_ERROR(
+        deps_.readers.Get(GrantSecret, run.repository(), run.scope(), secret.name).status());
+  }
+  return privileges_.get();
+}
+
+absl::StatusOr<Prepared::Answer> RunPlanner::Build(const v1::Run& run, int job,
+                                                   const Upstream& upstream) {
+  ASSIGN_OR_RETURN(const std::optional<pipeline::Job> bound, Bind(run, job, upstream));
+  if (!bound) return Prepared::Skipped{};
+  ASSIGN_OR_RETURN(const Privileges* const privileges, Authorize(run, *bound));
+  const pipeline::Cell& cell = graph_.cells()[cell_of_job_[job]];
+  if (const std::optional<pipeline::Mirror>& mirror = bound->mirror) {
+    Registries registries(deps_, run.repository(), run.scope());
+    ImageJob images({deps_, run, plan_, pins_, registries, workspaces_}, cell.name, *bound);
+    RETURN_IF_ERROR(images.PlanMirror(*mirror));
+    return Prepared::ReleaseOnly{images.TakeRelease().value_or(records::Release())};
+  }
+  const EndedCells ended = [&](int need) { return upstream(job_of_cell_[need]); };
+  ASSIGN_OR_RETURN(const std::vector<v1::File> inputs, GatherInputs(*bound, ended));
+  if (const std::optional<pipeline::Publish>& publish = bound->publish) {
+    RETURN_IF_ERROR(CheckAllSucceeded(cell, ended));
+    records::Release release;
+    ASSIGN_OR_RETURN(*release.mutable_publish(), PlanPublish(*publish, inputs, plan_.dry_run()));
+    *release.mutable_timeout() = ToProto(bound->timeout);
+    return Prepared::ReleaseOnly{std::move(release)};
+  }
+  HostRequirements need = HostRequirementsOf(*bound, deps_.settings.default_arch, *privileges);
+  if (need.wants_devices()) AskForWheels(inputs, *need.requirements.mutable_accelerator());
+  return BuildWork(run, cell, *bound, need, inputs);
+}
+
+absl::StatusOr<Prepared::Answer> RunPlanner::BuildWork(const v1::Run& run,
+                                                       const pipeline::Cell& cell,
+                                                       const pipeline::Job& job,
+                                                       const HostRequirements& need,
+                                                       const std::vector<v1::File>& inputs) {
+  auto plan = std::make_shared<records::ExecutionPlan>();
+  plan->set_pipeline(run.pipeline());
+  plan->set_job(cell.name);
+  plan->set_run_id(run.id());
+  CopySettings(job, *plan);
+  v1::JobSpec& spec = *plan->mutable_spec();
+  spec.set_repository(run.repository());
+  spec.set_scope(run.scope());
+  std::vector<v1::Secret> secrets;
+  for (v1::SecretUse& use : *spec.mutable_secrets()) {
+    ASSIGN_OR_RETURN(const SealedSecret granted,
+                     deps_.readers.Get(GrantSecret, run.repository(), run.scope(), use.name()));
+    use.set_revision(granted.secret.revision());
+    secrets.push_back(granted.secret);
+  }
+  *spec.mutable_requirements() = need.requirements;
+  spec.mutable_inputs()->Assign(inputs.begin(), inputs.end());
+  if (const std::optional<v1::Hold> hold = HoldOf(plan_, cell)) *spec.mutable_hold() = *hold;
+  ASSIGN_OR_RETURN(const std::string sources_digest, workspaces_.AddCheckouts(job, spec));
+  Registries registries(deps_, run.repository(), run.scope());
+  if (const std::optional<std::string>& name = job.image) {
+    if (!images_since_) images_since_ = absl::Now();
+    ASSIGN_OR_RETURN(std::optional<v1::Image> image,
+                     ResolveImage(deps_, registries, pins_, *name, need, *images_since_));
+    if (!image) return Prepared::AwaitsAgent{need};
+    *spec.mutable_image() = *std::move(image);
+  }
+  ImageJob images({deps_, run, plan_, pins_, registries, workspaces_}, cell.name, job);
+  RETURN_IF_ERROR(images.Plan(spec));
+  const auto caches = NameCaches(job, run.pipeline(), cell.name, secrets);
+  spec.mutable_caches()->insert(caches.begin(), caches.end());
+  std::map<std::string, std::string> key_parts = images.key_parts();
+  key_parts.merge(CacheKeyParts(job, cell.name));
+  SetKey(*plan, sources_digest, job.unkeyed, key_parts);
+  RETURN_IF_ERROR(images.AddLadders(plan->key(), spec));
+  Prepared::Work work = {.plan = plan,
+                         .priority = job.priority,
+                         .miss_reason = WhyNotCached(job, spec),
+                         .release = images.TakeRelease()};
+  if (!work.miss_reason.empty()) {
+    plan->clear_key();
+    plan->clear_parts();
+  }
+  return work;
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,80 @@
+// Turning the jobs of one run into work, as the jobs before them end.
+
+#ifndef SERVER_PLAN_JOBS_RUN_PLANNER_H_
+#define SERVER_PLAN_JOBS_RUN_PLANNER_H_
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/access/policy/privileges.h"
+#include "server/plan/jobs/plan_deps.h"
+#include "server/plan/jobs/run_pins.h"
+#include "server/plan/jobs/workspace.h"
+#include "server/scheduler/prepared.h"
+
+namespace buildml::server {
+
+// Calls may wait on git remotes, registries and agents. Not thread-safe.
+class RunPlanner {
+ public:
+  // Gives an ended job of the run, with its outputs and values, by its index.
+  using Upstream = std::function<absl::StatusOr<const v1::Job*>(int)>;
+
+  struct JobPreview {
+    bool skipped = false;
+    // The grant or secret that it lacks, in words.
+    std::string refusal;
+    // Absent when it takes no agent, or that depends on the jobs before it.
+    std::optional<HostRequirements> need;
+  };
+
+  // `job_names` are the run's, by index. They are all or some of the graph's cells.
+  RunPlanner(const PlanDeps& deps, const v1::Run& run, records::RunPlan plan, pipeline::Graph graph,
+             const std::vector<std::string>& job_names, Pins pins);
+  RunPlanner(const RunPlanner&) = delete;
+  RunPlanner& operator=(const RunPlanner&) = delete;
+
+  // Work comes without its `result`, and with no profile.
+  Prepared::Answer Prepare(const v1::Run& run, int job, const Upstream& upstream);
+  // What can be told of a job before those that it needs have ended.
+  JobPreview PreviewJob(const v1::Run& run, int job);
+  // Refuses, before the run starts, a `sources` pattern that matches nothing. Jobs of which that
+  // cannot be told yet are left for Prepare to refuse.
+  absl::Status CheckSources(const v1::Run& run, const std::vector<records::JobRecord>& jobs);
+
+  Pins TakeFreshPins() { return pins_.TakeFresh(); }
+  // Ends a batch of calls. What failed in it is tried afresh in the next.
+  void EndBatch();
+  // Whether every job has had an answer that the scheduler will not normally ask for again.
+  bool HasAnsweredAll() const;
+
+ private:
+  absl::StatusOr<std::optional<pipeline::Job>> Bind(const v1::Run& run, int job,
+                                                    const Upstream& upstream);
+  absl::StatusOr<Prepared::Answer> Build(const v1::Run& run, int job, const Upstream& upstream);
+  absl::StatusOr<Prepared::Answer> BuildWork(const v1::Run& run, const pipeline::Cell& cell,
+                                             const pipeline::Job& job, const HostRequirements& need,
+                                             const std::vector<v1::File>& inputs);
+  // Refuses a job that asks for a grant or a secret that the run lacks.
+  absl::StatusOr<const Privileges*> Authorize(const v1::Run& run, const pipeline::Job& job);
+
+  const PlanDeps& deps_;
+  const records::RunPlan plan_;
+  const pipeline::Graph graph_;
+  std::vector<int> cell_of_job_;
+  std::vector<int> job_of_cell_;
+  std::vector<bool> answered_;
+  RunPins pins_;
+  Workspaces workspaces_;
+  // Read once in a batch.
+  std::unique_ptr<const Privileges> privileges_;
+  // When this batch first needed an image.
+  std::optional<absl::Time> images_since_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_PLAN_JOBS_RUN_PLANNER_H_

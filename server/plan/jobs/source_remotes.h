@@ -1,0 +1,52 @@
+// Where a run's submodules, checkouts and Git LFS files come from, and with which login.
+
+#ifndef SERVER_PLAN_JOBS_SOURCE_REMOTES_H_
+#define SERVER_PLAN_JOBS_SOURCE_REMOTES_H_
+
+#include <string>
+
+#include "buildml/store/v1/records.pb.h"
+#include "server/plan/jobs/plan_deps.h"
+#include "server/storage/git/checkouts.h"
+
+namespace buildml::server {
+
+// A repository as a pipeline or a .gitmodules file names it.
+struct NamedRepository {
+  // A URL or a registered name.
+  std::string name;
+  // The URL of the repository that names it.
+  std::string named_by;
+  // In place of both: it is the repository that the run is of.
+  bool is_own = false;
+};
+
+struct LfsRemote {
+  Mirrors::Remote remote;
+  // As for FetchLfsFiles.
+  std::string endpoint;
+};
+
+// For one run. It borrows its arguments but `run`.
+class SourceRemotes {
+ public:
+  SourceRemotes(const PlanDeps& deps, const v1::Run& run, const records::RunPlan& plan);
+
+  // kPermissionDenied if the run may not fetch it.
+  absl::StatusOr<Mirrors::Remote> RemoteOf(const NamedRepository& named) const;
+  // `lfs_url` is what the repository's .lfsconfig says, and may be empty.
+  absl::StatusOr<LfsRemote> LfsRemoteOf(const NamedRepository& named,
+                                        const std::string& lfs_url) const;
+
+ private:
+  absl::StatusOr<Mirrors::Remote> OwnRemote() const;
+
+  const PlanDeps& deps_;
+  const std::string origin_url_;
+  const std::string repository_;
+  const CheckoutRights rights_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_PLAN_JOBS_SOURCE_REMOTES_H_

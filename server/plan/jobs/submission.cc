@@ -1,0 +1,204 @@
+#include "server/plan/jobs/submission.h"
+
+#include <limits>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "common/api/terms.h"
+#include "common/api/times.h"
+#include "common/base/paths.h"
+#include "common/base/text.h"
+#include "common/pipeline/selector.h"
+#include "server/plan/jobs/debug_holds.h"
+#include "server/plan/jobs/origin.h"
+#include "server/plan/jobs/publishing.h"
+#include "server/plan/jobs/tag_check.h"
+#include "server/scheduler/history.h"
+#include "server/storage/db/executions.h"
+
+namespace buildml::server {
+namespace {
+
+std::string After(absl::string_view prefix, absl::string_view text) {
+  return absl::ConsumePrefix(&text, prefix) ? std::string(text) : "";
+}
+
+pipeline::Submission SubmissionOf(const v1::Run& run, const records::RunPlan& plan) {
+  return {.params = {plan.params().begin(), plan.params().end()},
+          .git = {.commit = plan.source().commit(),
+                  .commit_time = FromProto(plan.commit_time()),
+                  .ref = run.ref(),
+                  .branch = After("refs/heads/", run.ref()),
+                  .tag = plan.tag(),
+                  .parent = plan.parent(),
+                  .merge_base = plan.merge_base()},
+          .date = FromProto(plan.date()),
+          .event = {.name = run.event().empty() ? "manual" : run.event(),
+                    .pull_request = run.pull_request(),
+                    .fork = TrustOf(run.scope()) == Trust::kFork,
+                    .actor = run.actor(),
+                    .labels = {plan.labels().begin(), plan.labels().end()},
+                    .values = {plan.event_values().begin(), plan.event_values().end()}}};
+}
+
+// The cells that `only` names and those they need; all of them when it is empty.
+absl::StatusOr<std::vector<bool>> ChooseCells(const std::vector<pipeline::Cell>& cells,
+                                              const v1::RunRequest& request) {
+  std::vector<bool> chosen(cells.size(), request.only().empty());
+  if (request.only().empty()) return chosen;
+  std::vector<std::string> names;
+  names.reserve(cells.size());
+  for (const pipeline::Cell& cell : cells) names.push_back(cell.name);
+  for (const std::string& selector : request.only()) {
+    const absl::StatusOr<std::vector<int>> matches = pipeline::SelectJobs(names, selector);
+    if (!matches.ok()) return absl::InvalidArgumentError(matches.status().message());
+    for (const int index : *matches) chosen[index] = true;
+  }
+  for (size_t index = cells.size(); index-- > 0;) {
+    if (!chosen[index]) continue;
+    for (const int need : cells[index].needs) chosen[need] = true;
+  }
+  return chosen;
+}
+
+std::vector<pipeline::Cell> CellsAmong(const std::vector<pipeline::Cell>& cells,
+                                       const std::vector<bool>& chosen) {
+  std::vector<pipeline::Cell> among;
+  for (size_t index = 0; index < cells.size(); ++index) {
+    if (chosen[index]) among.push_back(cells[index]);
+  }
+  return among;
+}
+
+absl::StatusOr<std::vector<records::JobRecord>> MakeJobs(
+    Database& database, const v1::Run& run, const std::vector<pipeline::Cell>& cells,
+    const std::vector<bool>& chosen, const std::vector<std::string>& release_groups) {
+  std::vector<records::JobRecord> jobs;
+  std::vector<int> job_of_cell(cells.size());
+  for (size_t index = 0; index < cells.size(); ++index) {
+    if (!chosen[index]) continue;
+    const pipeline::Cell& cell = cells[index];
+    job_of_cell[index] = static_cast<int>(jobs.size());
+    records::JobRecord& record = jobs.emplace_back();
+    v1::Job& job = *record.mutable_job();
+    job.set_index(job_of_cell[index]);
+    job.set_name(cell.name);
+    job.set_state(v1::JOB_STATE_WAITING);
+    job.set_allow_failure(cell.allow_failure);
+    for (const int need : cell.needs) record.add_needs(job_of_cell[need]);
+    record.set_group(cell.group);
+    record.set_fail_fast(cell.fail_fast);
+    record.set_release_group(release_groups[index]);
+    ASSIGN_OR_RETURN(const records::Profile profile,
+                     ReadProfile(database, run.repository(), run.pipeline(), cell.name));
+    *record.mutable_expected_time() =
+        ToProto(LearnedRunTime(profile, true).value_or(kUnknownRunTime));
+  }
+  return jobs;
+}
+
+// Keeps in `plan` each file that it reads.
+absl::StatusOr<pipeline::Graph> LoadGraph(const PlanDeps& deps, const std::string& path,
+                                          const v1::Run& run, records::RunPlan& plan) {
+  const std::string& commit = FilesCommit(plan.source());
+  const auto read = [&](const std::string& file) -> absl::StatusOr<std::string> {
+    const auto known = plan.files().find(file);
+    if (known != plan.files().end()) return known->second;
+    const auto ask = [&](const git::Repository& repository) {
+      return repository.ReadFile(commit, file, deps.settings.limits.file_size);
+    };
+    ASSIGN_OR_RETURN(
+        std::string text,
+        deps.mirrors.Cached(plan.source().mirror(), absl::StrCat("file ", commit, " ", file), ask));
+    return (*plan.mutable_files())[file] = std::move(text);
+  };
+  if (const absl::Status top = read(path).status(); absl::IsNotFound(top)) {
+    return absl::NotFoundError(
+        absl::StrCat(run.repository(), " has no file ", path, " at commit ", commit.substr(0, 12)));
+  } else if (absl::IsOutOfRange(top)) {
+    return absl::InvalidArgumentError(absl::StrCat(top.message(), " (limits.pipeline_size)"));
+  }
+  return pipeline::Graph::Load(path, read, SubmissionOf(run, plan), deps.settings.limits);
+}
+
+// `request` says what to run; its source is not looked at.
+absl::StatusOr<Draft> DraftFrom(const PlanDeps& deps, RunOrigin origin, const std::string& path,
+                                const v1::RunRequest& request, absl::Time now) {
+  v1::Run& run = origin.run;
+  records::RunPlan& plan = origin.plan;
+  *plan.mutable_params() = request.params();
+  *plan.mutable_date() = ToProto(now);
+
+  ASSIGN_OR_RETURN(pipeline::Graph graph, LoadGraph(deps, path, run, plan));
+  run.set_name(graph.name());
+  run.set_pipeline(path);
+  run.set_commit(plan.source().commit());
+  run.set_dirty(!plan.source().snapshot().empty());
+  run.set_attempt(1);
+  run.set_state(v1::RUN_STATE_WAITING);
+  run.mutable_params()->insert(graph.params().begin(), graph.params().end());
+  records::RunRecord record;
+  if (const std::optional<pipeline::Concurrency>& concurrency = graph.concurrency()) {
+    run.set_concurrency_group(concurrency->group);
+    record.set_cancel_in_progress(concurrency->cancel_in_progress);
+  }
+  ASSIGN_OR_RETURN(const std::vector<bool> chosen, ChooseCells(graph.cells(), request));
+  RETURN_IF_ERROR(
+      PlanHolds(request, CellsAmong(graph.cells(), chosen), deps.settings.max_hold, plan));
+  ASSIGN_OR_RETURN(const std::vector<std::string> groups,
+                   ReleaseGroups(graph, chosen, plan.dry_run()));
+  ASSIGN_OR_RETURN(std::vector<records::JobRecord> jobs,
+                   deps.readers.Get(MakeJobs, run, graph.cells(), chosen, groups));
+  if (request.no_cache()) {
+    for (records::JobRecord& job : jobs) {
+      job.set_bypass_cache("the run was started with --no-cache");
+    }
+  }
+  *record.mutable_run() = std::move(run);
+  Draft draft = {std::move(record), std::move(plan), std::move(jobs), std::move(graph)};
+  RETURN_IF_ERROR(CheckTags(deps, draft));
+  return draft;
+}
+
+}  // namespace
+
+std::vector<std::string> Draft::JobNames() const {
+  std::vector<std::string> names;
+  names.reserve(jobs.size());
+  for (const records::JobRecord& record : jobs) names.push_back(record.job().name());
+  return names;
+}
+
+absl::StatusOr<Draft> DraftRun(const PlanDeps& deps, const v1::RunRequest& request,
+                               const Submitter& submitter, absl::Time now) {
+  ASSIGN_OR_RETURN(const std::string path, CleanRelativePath(request.pipeline()));
+  if (path.empty() || request.source_case() == v1::RunRequest::SOURCE_NOT_SET) {
+    return absl::InvalidArgumentError("a run needs a pipeline file, and a ref or a working tree");
+  }
+  ASSIGN_OR_RETURN(RunOrigin origin, OriginOfRequest(deps, request, submitter));
+  return DraftFrom(deps, std::move(origin), path, request, now);
+}
+
+absl::StatusOr<Draft> DraftEvent(const PlanDeps& deps, const RunEvent& event, absl::Time now) {
+  ASSIGN_OR_RETURN(const std::string path, CleanRelativePath(event.pipeline));
+  if (path.empty() || !IsUtf8(path)) {
+    return absl::InvalidArgumentError("a run needs a pipeline file whose path is UTF-8");
+  }
+  ASSIGN_OR_RETURN(RunOrigin origin, OriginOfEvent(deps, event));
+  v1::RunRequest request;
+  request.mutable_params()->insert(event.params.begin(), event.params.end());
+  return DraftFrom(deps, std::move(origin), path, request, now);
+}
+
+absl::StatusOr<pipeline::Graph> ReloadGraph(const v1::Run& run, const records::RunPlan& plan) {
+  const auto read = [&plan](const std::string& file) -> absl::StatusOr<std::string> {
+    const auto found = plan.files().find(file);
+    if (found == plan.files().end()) return absl::NotFoundError("the run did not keep " + file);
+    return found->second;
+  };
+  // A run that was accepted goes on, even if the limits have been lowered since.
+  const pipeline::Limits none = {.file_size = GiB(1), .jobs = std::numeric_limits<int>::max() / 2};
+  return pipeline::Graph::Load(run.pipeline(), read, SubmissionOf(run, plan), none);
+}
+
+}  // namespace buildml::server

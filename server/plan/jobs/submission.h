@@ -1,0 +1,34 @@
+// From a request to a run that is ready to be stored.
+
+#ifndef SERVER_PLAN_JOBS_SUBMISSION_H_
+#define SERVER_PLAN_JOBS_SUBMISSION_H_
+
+#include <vector>
+
+#include "server/plan/jobs/plan_deps.h"
+#include "server/plan/jobs/submitter.h"
+
+namespace buildml::server {
+
+struct Draft {
+  std::vector<std::string> JobNames() const;
+
+  // Without its id, number and creation time.
+  records::RunRecord record;
+  records::RunPlan plan;
+  std::vector<records::JobRecord> jobs;
+  pipeline::Graph graph;
+};
+
+// Fetches the source, and reads and expands the pipeline. The errors are those of SubmitRun.
+absl::StatusOr<Draft> DraftRun(const PlanDeps& deps, const v1::RunRequest& request,
+                               const Submitter& submitter, absl::Time now);
+// The same, with the errors of SubmitEvent.
+absl::StatusOr<Draft> DraftEvent(const PlanDeps& deps, const RunEvent& event, absl::Time now);
+
+// The graph of a stored run.
+absl::StatusOr<pipeline::Graph> ReloadGraph(const v1::Run& run, const records::RunPlan& plan);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_PLAN_JOBS_SUBMISSION_H_

@@ -1,0 +1,49 @@
+// Who or what starts a run.
+
+#ifndef SERVER_PLAN_JOBS_SUBMITTER_H_
+#define SERVER_PLAN_JOBS_SUBMITTER_H_
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace buildml::server {
+
+// The holder of a token, who starts a run by hand.
+struct Submitter {
+  // The token's name. It is the run's actor and, but for an admin, the scope of its working trees.
+  std::string name;
+  bool is_admin = false;
+};
+
+// One pipeline of a registered repository, to be run because something happened.
+struct RunEvent {
+  std::string repository;
+  std::string pipeline;  // Its path.
+  // "push", "pull_request", "schedule", "buildkite" or "external".
+  std::string name;
+  // In full: "refs/heads/…", "refs/tags/…", "refs/pull/N/head" or "refs/merge-requests/N/head".
+  std::string ref;
+  // The commit to build, in full; empty for the one that `ref` names now. It must be in the history
+  // of a branch, or be what a tag names. It is fetched only if the mirror does not show that.
+  std::string commit;
+  std::map<std::string, std::string> params;
+  // For the `event` context, which has these of them: action, base_ref and head_ref (branches'
+  // short names), title, before, cron, type, pipeline, state and url. Any other is read as
+  // `event.values.NAME`.
+  std::map<std::string, std::string> values;
+  int64_t pull_request = 0;
+  // Whether a pull request's head is known to be a branch of the repository itself. Without it, a
+  // pull request's ref counts as a fork's.
+  bool same_repository = false;
+  std::vector<std::string> labels;
+  std::string actor;
+  int64_t delivery_id = 0;
+  // A second event with this key starts nothing, and gets the first one's run.
+  std::string idempotency_key;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_PLAN_JOBS_SUBMITTER_H_

@@ -1,0 +1,326 @@
+#include "server/plan/jobs/workspace.h"
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "common/api/terms.h"
+#include "common/base/digest.h"
+#include "common/base/parallel.h"
+#include "common/base/text.h"
+
+namespace buildml::server {
+namespace {
+
+constexpr size_t kMostCheckouts = 1000;
+constexpr int kDeepestSubmodule = 8;
+constexpr size_t kFetchesAtOnce = 8;
+
+bool MaySelectUnder(const PathFilter& filter, const std::string& folder) {
+  return absl::c_any_of(filter.patterns(), [&folder](const PathPattern& pattern) {
+    return !pattern.excludes() && pattern.MayMatchUnder(folder);
+  });
+}
+
+absl::Status CheckMatched(const std::vector<std::string>& sources,
+                          const std::vector<std::string>& locations,
+                          std::optional<size_t> unmatched) {
+  if (!unmatched) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(locations.at(*unmatched), ": sources: \"",
+                                                 sources.at(*unmatched),
+                                                 "\" matches no file that git has"));
+}
+
+absl::Status CheckRoomForOneMore(const std::vector<v1::Checkout>& checkouts) {
+  if (checkouts.size() < kMostCheckouts) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("a job may have ", kMostCheckouts, " submodules and checkouts in all"));
+}
+
+std::string OriginKey(const v1::Checkout& checkout) {
+  return absl::StrCat(checkout.mirror(), " ", FilesCommit(checkout), " ", checkout.path());
+}
+
+// The pin that says that the run has fetched a mirror's branches and tags.
+std::string FetchedPin(const Mirrors::Remote& remote) { return "fetched " + remote.mirror; }
+
+absl::StatusOr<std::string> AsPin(const absl::Status& status) {
+  RETURN_IF_ERROR(status);
+  return "done";
+}
+
+}  // namespace
+
+Workspaces::Workspaces(const PlanDeps& deps, const v1::Run& run, const records::RunPlan& plan,
+                       RunPins& pins)
+    : deps_(deps), plan_(plan), pins_(pins), remotes_(deps, run, plan), trees_(deps.mirrors) {
+  Remember({.checkout = plan.source(),
+            .repository = {.is_own = true},
+            .was_sent = !plan.tags_in_mirror()});
+}
+
+absl::StatusOr<std::string> Workspaces::AddCheckouts(const pipeline::Job& job, v1::JobSpec& spec) {
+  std::vector<v1::Checkout> checkouts;
+  std::string digest;
+  if (!job.sources) {
+    ASSIGN_OR_RETURN(checkouts.emplace_back(), WholeSource());
+    if (job.submodules) {
+      RETURN_IF_ERROR(AddSubmodules(plan_.source(), plan_.origin_url(), nullptr, 0, checkouts));
+    }
+  } else if (!job.sources->empty()) {
+    ASSIGN_OR_RETURN(const Selection* const selection, Select(*job.sources, job.submodules));
+    RETURN_IF_ERROR(CheckMatched(*job.sources, job.source_locations, selection->unmatched));
+    checkouts = selection->checkouts;
+    digest = selection->digest;
+    spec.mutable_sources()->Assign(job.sources->begin(), job.sources->end());
+  }
+  for (const pipeline::ExtraCheckout& extra : job.checkouts) {
+    RETURN_IF_ERROR(Annotate(AddExtra(extra, job.submodules, checkouts), "checkout " + extra.name));
+  }
+  for (v1::Checkout& checkout : checkouts) {
+    const absl::Status status =
+        DescribeFiles(job.sources.value_or(std::vector<std::string>()), checkout);
+    RETURN_IF_ERROR(checkout.path().empty() ? status : Annotate(status, checkout.path()));
+  }
+  spec.mutable_checkouts()->Assign(checkouts.begin(), checkouts.end());
+  return digest;
+}
+
+absl::Status Workspaces::CheckSources(const pipeline::Job& job) {
+  if (!job.sources || job.sources->empty() || job.submodules) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Selection* const selection, Select(*job.sources, false));
+  return CheckMatched(*job.sources, job.source_locations, selection->unmatched);
+}
+
+absl::StatusOr<std::string> Workspaces::ReadFile(const v1::JobSpec& spec, const std::string& path,
+                                                 bool in_workspace) {
+  // A checkout comes after those that it lies in, so the last that holds the path is the nearest.
+  const v1::Checkout* holder = nullptr;
+  for (const v1::Checkout& checkout : spec.checkouts()) {
+    if (path.starts_with(WorkspacePath(checkout, ""))) holder = &checkout;
+  }
+  ASSIGN_OR_RETURN(const PathFilter sources, PathFilter::Parse(spec.sources()));
+  if (in_workspace && (holder == nullptr || (holder->filtered() && !sources.Selects(path)))) {
+    return absl::NotFoundError(absl::StrCat(path, " is not among the job's \"sources\""));
+  }
+  const v1::Checkout& checkout = holder == nullptr ? plan_.source() : *holder;
+  return CheckoutFiles(deps_.mirrors, remotes_, trees_)
+      .Read(OriginOf(checkout), path.substr(WorkspacePath(checkout, "").size()),
+            deps_.settings.limits.file_size);
+}
+
+absl::StatusOr<std::string> Workspaces::HashFiles(const std::vector<std::string>& patterns) {
+  ASSIGN_OR_RETURN(const Selection* const selection, Select(patterns, false));
+  if (const std::optional<size_t> at = selection->unmatched) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("hashFiles: \"", patterns[*at], "\" matches no file that git has"));
+  }
+  return selection->digest;
+}
+
+// Finding a commit's tags walks its history, which a run whose jobs all have `sources` is spared.
+absl::StatusOr<v1::Checkout> Workspaces::WholeSource() {
+  v1::Checkout source = plan_.source();
+  if (!plan_.tags_in_mirror()) return source;
+  const auto with_tags = [&]() -> absl::StatusOr<std::string> {
+    RETURN_IF_ERROR(deps_.mirrors.AddTags(source));
+    return source.SerializeAsString();
+  };
+  ASSIGN_OR_RETURN(const std::string pinned, pins_.Pin("source with tags", with_tags));
+  if (!source.ParseFromString(pinned)) return absl::DataLossError("the run's tags are damaged");
+  return source;
+}
+
+absl::StatusOr<const Workspaces::Selection*> Workspaces::Select(
+    const std::vector<std::string>& patterns, bool submodules) {
+  const std::pair key(patterns, submodules);
+  if (const auto known = selections_.find(key); known != selections_.end()) return &known->second;
+  ASSIGN_OR_RETURN(const PathFilter filter, PathFilter::Parse(patterns));
+  v1::Checkout top = plan_.source();
+  top.set_filtered(true);
+  top.clear_tags();
+  Selection selection = {.checkouts = {top}};
+  if (submodules) {
+    RETURN_IF_ERROR(AddSubmodules(top, plan_.origin_url(), &filter, 0, selection.checkouts));
+  }
+  ASSIGN_OR_RETURN(const auto files, trees_.Select(selection.checkouts, filter));
+  Sha256 hash;
+  for (const auto& [path, entry] : files) {
+    hash.UpdateField(path);
+    hash.Update(entry->mode);
+    hash.Update(entry->id);
+  }
+  selection.digest = hash.Finish();
+  for (size_t at = 0; at < patterns.size() && !selection.unmatched; ++at) {
+    const PathPattern& pattern = filter.patterns()[at];
+    const auto matches = [&pattern](const auto& file) { return pattern.Matches(file.first); };
+    if (!pattern.excludes() && !absl::c_any_of(files, matches)) selection.unmatched = at;
+  }
+  return &selections_.emplace(key, std::move(selection)).first->second;
+}
+
+// With a filter, leaves out the submodules of which it selects nothing.
+absl::Status Workspaces::AddSubmodules(const v1::Checkout& parent, const std::string& parent_url,
+                                       const PathFilter* filter, int depth,
+                                       std::vector<v1::Checkout>& out) {
+  ASSIGN_OR_RETURN(std::vector<Submodule> submodules, trees_.Submodules(parent));
+  std::erase_if(submodules, [&](const Submodule& submodule) {
+    return (submodule.is_skipped && FindSent(parent, submodule) == nullptr) ||
+           (filter != nullptr && !MaySelectUnder(*filter, WorkspacePath(parent, submodule.path)));
+  });
+  const auto remote_of = [&](const Submodule& submodule) -> absl::StatusOr<Mirrors::Remote> {
+    if (submodule.url.empty()) return absl::NotFoundError(".gitmodules gives no URL for it");
+    const std::string url = ResolveUrl(parent_url, submodule.url);
+    RETURN_IF_ERROR(CheckUrl(url));
+    return remotes_.RemoteOf({url, parent_url});
+  };
+  if (filter == nullptr && out.size() + submodules.size() <= kMostCheckouts) {
+    std::vector<Mirrors::Remote> remotes;
+    for (const Submodule& submodule : submodules) {
+      if (FindSent(parent, submodule) != nullptr) continue;
+      if (const auto remote = remote_of(submodule); remote.ok()) remotes.push_back(*remote);
+    }
+    FetchTogether(remotes);
+  }
+  for (const Submodule& submodule : submodules) {
+    const std::string path = WorkspacePath(parent, submodule.path);
+    const auto add = [&]() -> absl::Status {
+      if (depth == kDeepestSubmodule || !IsContainedPath(path) || !IsUtf8(path)) {
+        return absl::InvalidArgumentError("its path is malformed or nested too deeply");
+      }
+      RETURN_IF_ERROR(CheckRoomForOneMore(out));
+      const v1::Checkout* const sent = FindSent(parent, submodule);
+      v1::Checkout checkout = sent != nullptr ? *sent : v1::Checkout();
+      checkout.set_filtered(filter != nullptr);
+      if (checkout.filtered()) checkout.clear_tags();
+      const NamedRepository named = {ResolveUrl(parent_url, submodule.url), parent_url};
+      std::string url = named.name;
+      if (sent == nullptr) {
+        ASSIGN_OR_RETURN(const Mirrors::Remote remote, remote_of(submodule));
+        checkout.set_mirror(remote.mirror);
+        checkout.set_path(path);
+        checkout.set_commit(submodule.commit);
+        RETURN_IF_ERROR(Obtain(remote, checkout));
+        url = remote.url;
+      }
+      Remember({checkout, named, sent != nullptr});
+      out.push_back(checkout);
+      return AddSubmodules(checkout, url, filter, depth + 1, out);
+    };
+    RETURN_IF_ERROR(Annotate(add(), "submodule " + Printable(path)));
+  }
+  return absl::OkStatus();
+}
+
+const v1::Checkout* Workspaces::FindSent(const v1::Checkout& parent,
+                                         const Submodule& submodule) const {
+  const std::string path = WorkspacePath(parent, submodule.path);
+  for (const v1::Checkout& sent : plan_.sent_submodules()) {
+    if (sent.path() == path && sent.commit() == submodule.commit) return &sent;
+  }
+  return nullptr;
+}
+
+// Pins how each fetch ended, which Obtain then reports.
+void Workspaces::FetchTogether(const std::vector<Mirrors::Remote>& remotes) {
+  std::vector<const Mirrors::Remote*> due;
+  for (const Mirrors::Remote& remote : remotes) {
+    if (tried_.insert(remote.mirror).second && !pins_.Find(FetchedPin(remote))) {
+      due.push_back(&remote);
+    }
+  }
+  std::vector<std::optional<absl::Status>> results(due.size());
+  InParallel(due.size(), kFetchesAtOnce, [&](size_t i) {
+    return results[i].emplace(deps_.mirrors.Refresh(*due[i]));
+  }).IgnoreError();
+  for (size_t i = 0; i < due.size(); ++i) {
+    if (results[i])
+      pins_.Pin(FetchedPin(*due[i]), [&] { return AsPin(*results[i]); }).IgnoreError();
+  }
+}
+
+absl::Status Workspaces::AddExtra(const pipeline::ExtraCheckout& extra, bool submodules,
+                                  std::vector<v1::Checkout>& out) {
+  RETURN_IF_ERROR(CheckRoomForOneMore(out));
+  const NamedRepository named = {extra.repo, plan_.origin_url()};
+  ASSIGN_OR_RETURN(const Mirrors::Remote remote, remotes_.RemoteOf(named));
+  const auto resolve = [&]() -> absl::StatusOr<std::string> {
+    ASSIGN_OR_RETURN(const Mirrors::Resolved found, deps_.mirrors.Resolve(remote, extra.ref));
+    pins_.Pin(FetchedPin(remote), [] { return AsPin(absl::OkStatus()); }).IgnoreError();
+    return found.commit;
+  };
+  v1::Checkout checkout;
+  checkout.set_mirror(remote.mirror);
+  checkout.set_path(extra.path);
+  ASSIGN_OR_RETURN(*checkout.mutable_commit(),
+                   pins_.Pin(absl::StrCat("commit ", remote.mirror, " ", extra.ref), resolve));
+  RETURN_IF_ERROR(Obtain(remote, checkout));
+  Remember({checkout, named});
+  out.push_back(checkout);
+  return submodules ? AddSubmodules(checkout, remote.url, nullptr, 0, out) : absl::OkStatus();
+}
+
+absl::Status Workspaces::Obtain(const Mirrors::Remote& remote, v1::Checkout& checkout) {
+  const std::string what = absl::StrCat(remote.mirror, " ", checkout.commit());
+  if (!checkout.filtered()) {
+    // A commit that the mirror has may have been tagged since.
+    const auto fetch = [&] { return AsPin(deps_.mirrors.Refresh(remote)); };
+    RETURN_IF_ERROR(pins_.Pin(FetchedPin(remote), fetch).status());
+  }
+  const auto obtain = [&]() -> absl::StatusOr<std::string> {
+    RETURN_IF_ERROR(deps_.mirrors.Obtain(remote, checkout.commit()));
+    return checkout.commit();
+  };
+  RETURN_IF_ERROR(pins_.Pin("commit " + what, obtain).status());
+  if (checkout.filtered()) return absl::OkStatus();
+  const auto find_tags = [&]() -> absl::StatusOr<v1::Checkout> {
+    v1::Checkout tagged = checkout;
+    RETURN_IF_ERROR(deps_.mirrors.AddTags(tagged));
+    tagged.clear_path();
+    return tagged;
+  };
+  return MergePinned("tags " + what, find_tags, checkout);
+}
+
+absl::Status Workspaces::DescribeFiles(const std::vector<std::string>& patterns,
+                                       v1::Checkout& checkout) {
+  const CheckoutOrigin& origin = OriginOf(checkout);
+  Sha256 name;
+  name.UpdateField(origin.repository.name);
+  name.UpdateField(origin.checkout.verbatim_tree());
+  if (checkout.filtered()) {
+    name.UpdateField(checkout.path());
+    for (const std::string& pattern : patterns) name.UpdateField(pattern);
+  }
+  const auto describe = [&]() -> absl::StatusOr<v1::Checkout> {
+    ASSIGN_OR_RETURN(const PathFilter filter, PathFilter::Parse(patterns));
+    return CheckoutFiles(deps_.mirrors, remotes_, trees_)
+        .Describe(origin, checkout.filtered() ? &filter : nullptr);
+  };
+  checkout.clear_verbatim_tree();
+  return MergePinned(
+      absl::StrCat("files ", checkout.mirror(), " ", FilesCommit(checkout), " ", name.Finish()),
+      describe, checkout);
+}
+
+absl::Status Workspaces::MergePinned(const std::string& name,
+                                     const std::function<absl::StatusOr<v1::Checkout>()>& describe,
+                                     v1::Checkout& checkout) {
+  const auto resolve = [&describe]() -> absl::StatusOr<std::string> {
+    ASSIGN_OR_RETURN(const v1::Checkout described, describe());
+    return described.SerializeAsString();
+  };
+  ASSIGN_OR_RETURN(const std::string pinned, pins_.Pin(name, resolve));
+  if (checkout.MergeFromString(pinned)) return absl::OkStatus();
+  return absl::DataLossError("the run's record of its source is damaged");
+}
+
+void Workspaces::Remember(CheckoutOrigin origin) {
+  origin.checkout.clear_tags();
+  const std::string key = OriginKey(origin.checkout);
+  origins_.try_emplace(key, std::move(origin));
+}
+
+const CheckoutOrigin& Workspaces::OriginOf(const v1::Checkout& checkout) const {
+  return origins_.at(OriginKey(checkout));
+}
+
+}  // namespace buildml::server

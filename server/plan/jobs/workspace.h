@@ -1,0 +1,82 @@
+// Working out which source a job gets.
+
+#ifndef SERVER_PLAN_JOBS_WORKSPACE_H_
+#define SERVER_PLAN_JOBS_WORKSPACE_H_
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "server/plan/jobs/checkout_files.h"
+#include "server/plan/jobs/plan_deps.h"
+#include "server/plan/jobs/run_pins.h"
+#include "server/storage/git/trees.h"
+
+namespace buildml::server {
+
+// For the jobs of one run. Not thread-safe; it borrows its arguments but `run`.
+class Workspaces {
+ public:
+  Workspaces(const PlanDeps& deps, const v1::Run& run, const records::RunPlan& plan, RunPins& pins);
+
+  // Sets the spec's `checkouts` and `sources`, and returns the digest of the files that `sources`
+  // selects, which is empty if it has none. It fetches the LFS files that the job gets.
+  absl::StatusOr<std::string> AddCheckouts(const pipeline::Job& job, v1::JobSpec& spec);
+  // The error that Lay would give for `sources`, where no remote has to be asked to know it.
+  absl::Status CheckSources(const pipeline::Job& job);
+  // A file of one of the spec's checkouts or else of the run's source. With `in_workspace`, it
+  // must be among those that the job gets.
+  absl::StatusOr<std::string> ReadFile(const v1::JobSpec& spec, const std::string& path,
+                                       bool in_workspace);
+  // For hashFiles().
+  absl::StatusOr<std::string> HashFiles(const std::vector<std::string>& patterns);
+  // Frees the memory that only a batch of work needs.
+  void EndBatch() { trees_.Forget(); }
+
+ private:
+  struct Selection {
+    std::vector<v1::Checkout> checkouts;
+    std::string digest;
+    // The position of an including pattern that matches no file.
+    std::optional<size_t> unmatched;
+  };
+
+  absl::StatusOr<v1::Checkout> WholeSource();
+  absl::StatusOr<const Selection*> Select(const std::vector<std::string>& patterns,
+                                          bool submodules);
+  absl::Status AddSubmodules(const v1::Checkout& parent, const std::string& parent_url,
+                             const PathFilter* filter, int depth, std::vector<v1::Checkout>& out);
+  // Null unless it came with the run's working tree.
+  const v1::Checkout* FindSent(const v1::Checkout& parent, const Submodule& submodule) const;
+  void FetchTogether(const std::vector<Mirrors::Remote>& remotes);
+  absl::Status AddExtra(const pipeline::ExtraCheckout& extra, bool submodules,
+                        std::vector<v1::Checkout>& out);
+  // Makes sure of the checkout's commit, and gives it its tags unless it is filtered.
+  absl::Status Obtain(const Mirrors::Remote& remote, v1::Checkout& checkout);
+  // Sets what the checkout's files have besides their blobs.
+  absl::Status DescribeFiles(const std::vector<std::string>& patterns, v1::Checkout& checkout);
+  // Gives `checkout` the fields that `describe` gave when the run first asked for `name`.
+  absl::Status MergePinned(const std::string& name,
+                           const std::function<absl::StatusOr<v1::Checkout>()>& describe,
+                           v1::Checkout& checkout);
+  void Remember(CheckoutOrigin origin);
+  const CheckoutOrigin& OriginOf(const v1::Checkout& checkout) const;
+
+  const PlanDeps& deps_;
+  const records::RunPlan& plan_;
+  RunPins& pins_;
+  const SourceRemotes remotes_;
+  Trees trees_;
+  // Of each checkout that has been laid out, by its mirror, commit and path.
+  std::map<std::string, CheckoutOrigin> origins_;
+  // The mirrors that FetchTogether has been asked for.
+  std::set<std::string> tried_;
+  std::map<std::pair<std::vector<std::string>, bool>, Selection> selections_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_PLAN_JOBS_WORKSPACE_H_

@@ -1,0 +1,47 @@
+// The files of a group of publish jobs, checked and ready to go.
+
+#ifndef SERVER_PUBLISH_DESTINATIONS_PUBLISH_FILES_H_
+#define SERVER_PUBLISH_DESTINATIONS_PUBLISH_FILES_H_
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "buildml/store/v1/records.pb.h"
+#include "buildml/v1/indexes.pb.h"
+#include "common/wheel/metadata.h"
+#include "server/storage/blobs/blob_store.h"
+
+namespace buildml::server::publish {
+
+struct PublishFile {
+  // Of a file that is not a wheel, only the name, the digest and the size.
+  v1::IndexFile file;
+  std::optional<wheel::Metadata> metadata;
+  BlobLease hold;
+  // The positions in the group of the jobs that name it.
+  std::vector<size_t> jobs;
+
+  // The destination sets these. `settled`: it is there, or a dry run found that it could be.
+  bool settled = false;
+  bool existed = false;
+  std::string location;
+};
+
+// No two items have one identity.
+using PublishFiles = std::vector<PublishFile>;
+
+// Equal for two file names that a destination must treat as one.
+std::string IdentityOf(const std::string& file_name);
+
+// Takes each file under its base name, and checks the wheels. One that an agent found sound is not
+// unpacked again.
+// kInvalidArgument: a wheel failed a check.
+absl::StatusOr<PublishFiles> CollectFiles(BlobStore& blobs,
+                                          const std::vector<store::v1::Publish>& jobs,
+                                          const std::function<bool()>& stopped);
+
+}  // namespace buildml::server::publish
+
+#endif  // SERVER_PUBLISH_DESTINATIONS_PUBLISH_FILES_H_

@@ -1,0 +1,205 @@
+#include "server/publish/destinations/publisher.h"
+
+#include <memory>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "common/api/terms.h"
+#include "common/api/times.h"
+#include "common/base/clock.h"
+#include "common/base/text.h"
+#include "server/access/policy/scope.h"
+#include "server/access/policy/sharing.h"
+#include "server/publish/destinations/bucket.h"
+#include "server/publish/destinations/repository.h"
+#include "server/publish/index/catalog.h"
+#include "server/publish/index/routes.h"
+#include "server/storage/db/runs.h"
+
+namespace buildml::server::publish {
+namespace {
+
+std::string DestinationOf(const records::Publish& publish) {
+  if (publish.has_index()) return "index:" + publish.index();
+  return publish.has_repository() ? "repository:" + publish.repository() : publish.bucket();
+}
+
+}  // namespace
+
+class Publisher::Step final : public ServerStep {
+ public:
+  Step(Publisher& publisher, std::vector<JobOrder> orders)
+      : publisher_(publisher), orders_(std::move(orders)), run_id_(orders_.front().job.run) {}
+
+  void Run(StepContext& context) override {
+    stopped_ = [&context] { return context.ShouldStop(); };
+    status_ = publisher_.readers_.Read([this](Database& database) { return Load(database); });
+    context.SetTimeLimit(timeout_);
+    if (status_.ok()) CheckAndSend();
+    context.Post([this](LoopContext& ctx) {
+      Finish(ctx);
+      return absl::OkStatus();
+    });
+  }
+
+ private:
+  void CheckAndSend() {
+    absl::StatusOr<PublishFiles> files = CollectFiles(publisher_.blobs_, jobs_, stopped_);
+    status_ = files.status();
+    if (absl::IsInvalidArgument(status_)) failure_ = v1::FAILURE_KIND_WHEEL_CHECK;
+    if (!status_.ok()) return;
+    files_ = *std::move(files);
+    if (jobs_[0].has_repository()) status_ = ToRepository(jobs_[0].repository());
+    if (jobs_[0].has_bucket()) status_ = ToBucket(jobs_[0].bucket());
+  }
+
+  // Wheels enter an index here, so that they are committed together with their jobs' success.
+  void Finish(LoopContext& ctx) {
+    const auto is_wanted = [&ctx](const JobOrder& order) { return ctx.scheduler.IsWanted(order); };
+    if (!absl::c_all_of(orders_, is_wanted)) return;
+    if (status_.ok() && jobs_[0].has_index()) status_ = ToIndex(jobs_[0].index(), ctx);
+    v1::Outcome outcome;
+    if (absl::IsCancelled(status_)) {
+      outcome = Failure(v1::FAILURE_KIND_TIME_LIMIT,
+                        "publishing took more than the time limit of " + HumanDuration(timeout_));
+    } else if (!status_.ok()) {
+      outcome = Failure(failure_, PrintableLines(status_.message()));
+    }
+    std::vector<std::vector<v1::Publication>> publications = Publications();
+    publications.resize(orders_.size());
+    for (size_t i = 0; i < orders_.size(); ++i) {
+      ctx.scheduler.OnReleased(
+          {.order = orders_[i], .outcome = outcome, .publications = std::move(publications[i])},
+          ctx.now);
+    }
+  }
+
+  absl::Status Load(Database& database) {
+    ASSIGN_OR_RETURN(const records::RunRecord record, ReadRun(database, run_id_));
+    ASSIGN_OR_RETURN(const records::RunPlan plan, ReadRunPlan(database, run_id_));
+    const Trust trust = TrustOf(record.run().scope());
+    publishing_run_ = {.repository = record.run().repository(),
+                       .is_admin = trust == Trust::kAdmin,
+                       .is_trusted = trust == Trust::kAdmin || trust == Trust::kProtected ||
+                                     (plan.by_admin() && trust != Trust::kFork)};
+    ASSIGN_OR_RETURN(
+        publishing_run_.gets_shared,
+        GetsSharedCredentials(database, publishing_run_.repository, record.run().scope()));
+    for (const JobOrder& order : orders_) {
+      ASSIGN_OR_RETURN(const records::JobRecord job, ReadJob(database, order.job));
+      const records::Publish& publish = jobs_.emplace_back(job.release().publish());
+      timeout_ = std::max(timeout_, FromProto(job.release().timeout()));
+      if (DestinationOf(publish) != DestinationOf(jobs_[0]) ||
+          publish.dry_run() != jobs_[0].dry_run()) {
+        return absl::FailedPreconditionError(
+            "jobs that publish together must have one destination, and all or none be dry runs");
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  bool is_dry_run() const { return jobs_[0].dry_run(); }
+
+  absl::Status ToIndex(const std::string& name, LoopContext& ctx) {
+    index::UploadBatch delivery = {.index = name,
+                                   .repository = publishing_run_.repository,
+                                   .run_id = Raw(run_id_),
+                                   .by_admin = publishing_run_.is_admin,
+                                   // A branch may rehearse a release.
+                                   .is_trusted = publishing_run_.is_trusted || is_dry_run()};
+    for (const PublishFile& item : files_) {
+      BUILDML_CHECK(item.metadata.has_value());
+      delivery.wheels.push_back({item.file, item.metadata->text});
+    }
+    ASSIGN_OR_RETURN(const std::vector<index::Entry> entries,
+                     is_dry_run() ? index::CheckUploadBatch(ctx.database, delivery)
+                                  : index::AddUploadBatch(ctx.database, delivery, ctx.now));
+    for (size_t i = 0; i < entries.size(); ++i) {
+      files_[i].settled = true;
+      files_[i].existed = entries[i].existed;
+      if (!entries[i].file.pruned()) files_[i].location = index::FilePath(name, entries[i].file);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ToRepository(const std::string& name) {
+    ASSIGN_OR_RETURN(const RepositoryRule* rule,
+                     FindRepository(publisher_.settings_, name, publishing_run_));
+    // By address, since a name in the settings may come to mean another repository.
+    return SendOutside(rule->upload_url, rule->policy, [&](const PublishContext& context) {
+      return SendToRepository(*rule, context, files_);
+    });
+  }
+
+  absl::Status ToBucket(const std::string& text) {
+    ASSIGN_OR_RETURN(const BucketUrl url, BucketUrl::Parse(text));
+    ASSIGN_OR_RETURN(const BucketRule* rule,
+                     FindBucket(publisher_.settings_, url, publishing_run_));
+    const bool static_index =
+        absl::c_any_of(jobs_, [](const records::Publish& job) { return job.static_index(); });
+    return SendOutside(url.text, rule->policy, [&](const PublishContext& context) {
+      const Rclone folder(publisher_.settings_.rclone, url, rule->options, context.retry, stopped_);
+      return SendToBucket(folder, context, publisher_.scratch_, static_index, files_);
+    });
+  }
+
+  absl::Status SendOutside(const std::string& address, const DestinationPolicy& policy,
+                           const std::function<absl::Status(const PublishContext&)>& send) {
+    const bool is_granted = publishing_run_.is_trusted || policy.unprotected;
+    if (!is_granted && !is_dry_run()) {
+      return absl::PermissionDeniedError(
+          absl::StrCat("only protected runs may publish to ", DestinationOf(jobs_[0]),
+                       ", unless its entry in the server's settings has \"unprotected: true\""));
+    }
+    SentFiles sent_files(publisher_.readers_, publisher_.loop_, address);
+    const auto work = [&]() -> absl::Status {
+      RETURN_IF_ERROR(sent_files.Check(files_));
+      if (is_granted) {
+        return send({publisher_.blobs_, sent_files, publisher_.retry_, is_dry_run(), stopped_});
+      }
+      // Such a dry run may not use the credentials, even to look.
+      for (PublishFile& item : files_) item.settled = true;
+      return absl::OkStatus();
+    };
+    return is_dry_run() ? work() : publisher_.locks_.With(address, stopped_, work);
+  }
+
+  std::vector<std::vector<v1::Publication>> Publications() const {
+    std::vector<std::vector<v1::Publication>> by_job(jobs_.size());
+    for (const PublishFile& item : files_) {
+      if (!item.settled) continue;
+      v1::Publication publication;
+      publication.set_file_name(item.file.file_name());
+      publication.set_sha256(item.file.sha256());
+      publication.set_destination(DestinationOf(jobs_[0]));
+      publication.set_location(item.location);
+      publication.set_existed(item.existed);
+      publication.set_dry_run(is_dry_run());
+      for (const size_t job : item.jobs) by_job[job].push_back(publication);
+    }
+    return by_job;
+  }
+
+  Publisher& publisher_;
+  const std::vector<JobOrder> orders_;
+  const RunId run_id_;
+  PublishingRun publishing_run_;
+  std::vector<records::Publish> jobs_;
+  absl::Duration timeout_;
+  std::function<bool()> stopped_;
+  // The leases on these files last until the transaction that pins them has been committed.
+  PublishFiles files_;
+  absl::Status status_;
+  v1::FailureKind failure_ = v1::FAILURE_KIND_PUBLISH;
+};
+
+absl::Status Publisher::Init() const {
+  RETURN_IF_ERROR(RemoveTree(scratch_));
+  return MakeDirectories(scratch_, 0700);
+}
+
+std::shared_ptr<ServerStep> Publisher::MakeStep(const std::vector<JobOrder>& orders) {
+  return std::make_shared<Step>(*this, orders);
+}
+
+}  // namespace buildml::server::publish

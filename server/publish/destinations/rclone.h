@@ -1,0 +1,60 @@
+// One folder of a bucket, reached through rclone.
+
+#ifndef SERVER_PUBLISH_DESTINATIONS_RCLONE_H_
+#define SERVER_PUBLISH_DESTINATIONS_RCLONE_H_
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "server/publish/destinations/settings.h"
+#include "server/storage/git/remote.h"
+
+namespace buildml::server::publish {
+
+// Its calls block. Credentials reach rclone through its environment, never its arguments, and are
+// masked in errors. Names are relative to the folder.
+class Rclone {
+ public:
+  struct Entry {
+    bool is_folder = false;
+    int64_t size = 0;
+  };
+  using Listing = std::map<std::string, Entry>;
+
+  enum class Content : uint8_t { kFixed, kPage };
+
+  Rclone(std::string program, BucketUrl url, std::map<std::string, std::string> options,
+         RetryPolicy retry, std::function<bool()> stopped);
+
+  const BucketUrl& url() const { return url_; }
+
+  // A folder that does not exist is empty.
+  absl::StatusOr<Listing> List() const;
+  // Downloads the file to learn it.
+  absl::StatusOr<std::string> Sha256Of(const std::string& name) const;
+  // Replaces whatever has the name. A reader never finds a part of the file.
+  absl::Status Put(const Path& file, const std::string& name, Content content) const;
+  // Removes what a Put that broke off has left. No Put to the folder may be under way.
+  absl::Status RemovePartials(const Listing& listing) const;
+
+ private:
+  std::string Remote(const std::string& name) const;
+  // Its output. kNotFound: there is no such folder.
+  absl::StatusOr<std::string> Call(const std::vector<std::string>& arguments) const;
+  std::string Complaint(const std::string& log) const;
+
+  const std::string program_;
+  const BucketUrl url_;
+  std::map<std::string, std::string> options_;
+  const RetryPolicy retry_;
+  const std::function<bool()> stopped_;
+};
+
+// Starts the name of a file that is still being written.
+inline constexpr char kPartialPrefix[] = ".buildml-";
+
+}  // namespace buildml::server::publish
+
+#endif  // SERVER_PUBLISH_DESTINATIONS_RCLONE_H_

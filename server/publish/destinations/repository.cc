@@ -1,0 +1,215 @@
+#include "server/publish/destinations/repository.h"
+
+#include <map>
+#include <memory>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "common/http/client.h"
+#include "server/publish/destinations/upload_api.h"
+#include "server/publish/index/catalog.h"
+
+namespace buildml::server::publish {
+namespace {
+
+constexpr Bytes kMaxProjectPage = MiB(32);
+constexpr int kMostRedirects = 5;
+constexpr size_t kUploadPiece = size_t{1} << 20;
+// A repository checks a wheel before it answers.
+constexpr absl::Duration kRepositoryPatience = absl::Minutes(2);
+
+bool IsPassing(int status) { return status >= 500 || status == 429 || status == 408; }
+
+absl::StatusOr<http::ByteSource> OpenForm(BlobStore& blobs, const std::string& sha256,
+                                          const UploadForm& form) {
+  ASSIGN_OR_RETURN(BlobReader opened, blobs.Open(sha256, BlobStore::Reading::kWhole));
+  return http::ByteSource([blob = std::make_shared<BlobReader>(std::move(opened)), head = form.head,
+                           tail = form.tail,
+                           offset = int64_t{0}]() mutable -> absl::StatusOr<std::string> {
+    if (!head.empty()) return std::exchange(head, "");
+    if (offset == blob->size()) return std::exchange(tail, "");
+    ASSIGN_OR_RETURN(std::string piece, blob->ReadAt(offset, kUploadPiece));
+    offset += std::ssize(piece);
+    return piece;
+  });
+}
+
+class Uploader {
+ public:
+  Uploader(const RepositoryRule& rule, const PublishContext& context)
+      : rule_(rule), worker_(context) {}
+
+  absl::Status Run(PublishFiles& files) {
+    for (PublishFile& item : files) {
+      RETURN_IF_ERROR(Persist([&] { return Compare(item); }));
+      item.location = PageUrl(item);
+      item.settled = item.existed || worker_.dry_run;
+    }
+    if (worker_.dry_run) return absl::OkStatus();
+    for (PublishFile& item : files) {
+      if (item.settled) continue;
+      RETURN_IF_ERROR(worker_.sent_files.Send(item.file, [&] { return Upload(item); }));
+      item.settled = true;
+    }
+    return worker_.sent_files.MarkWhole(files);
+  }
+
+ private:
+  struct Page {
+    // After redirects.
+    std::string url;
+    // By identity.
+    std::map<std::string, Link> links;
+  };
+
+  std::string Place() const { return "the repository " + rule_.name; }
+  std::string PageUrl(const PublishFile& item) const {
+    return absl::StrCat(rule_.index_url, item.file.project(), "/");
+  }
+
+  absl::Status Persist(const std::function<absl::Status()>& attempt) const {
+    return WithRetries(worker_.retry, attempt, worker_.stopped);
+  }
+
+  std::string Credentials() const {
+    return absl::Base64Escape(absl::StrCat(rule_.username, ":", rule_.password));
+  }
+
+  http::Request NewRequest(const std::string& url) const {
+    http::Request request;
+    request.url = url;
+    const bool is_ours =
+        http::SameOrigin(url, rule_.upload_url) || http::SameOrigin(url, rule_.index_url);
+    if (is_ours && !rule_.password.empty()) request.authorization = "Basic " + Credentials();
+    request.timeout = kRepositoryPatience;
+    request.cancelled = worker_.stopped;
+    return request;
+  }
+
+  // Its words reach everyone who can see the run, and a server may repeat what it was sent.
+  absl::Status Refusal(const std::string& what, const http::Reply& reply) const {
+    std::string words = absl::StrCat(reply.reason, " ", reply.body);
+    if (!rule_.password.empty()) {
+      absl::StrReplaceAll({{rule_.password, "***"}, {Credentials(), "***"}}, &words);
+    }
+    std::string message = absl::StrCat(what, ": HTTP ", reply.status, " ", PlainWords(words));
+    if (reply.status / 100 == 3) message += "; upload_url must be the final address";
+    return IsPassing(reply.status) ? absl::UnavailableError(message)
+                                   : absl::FailedPreconditionError(message);
+  }
+
+  // The first reply that is not a redirect within the same server.
+  absl::StatusOr<http::Reply> FetchPage(std::string url) const {
+    for (int redirects = 0; redirects <= kMostRedirects; ++redirects) {
+      http::Request request = NewRequest(url);
+      request.headers = {"Accept: text/html", "Cache-Control: no-cache"};
+      request.max_body = kMaxProjectPage;
+      request.follow_redirects = false;
+      ASSIGN_OR_RETURN(http::Reply reply, http::Fetch(request));
+      if (reply.status / 100 != 3) return reply;
+      ASSIGN_OR_RETURN(url, http::ResolveUrl(url, reply.Header("location")));
+      if (!http::SameOrigin(url, request.url)) return reply;
+    }
+    return absl::FailedPreconditionError("it redirects too often");
+  }
+
+  absl::StatusOr<Page> ReadPage(const std::string& url) const {
+    const absl::StatusOr<http::Reply> reply = FetchPage(url);
+    RETURN_IF_ERROR(Annotate(reply.status(), "cannot read " + url));
+    Page page = {.url = reply->url};
+    // Some servers redirect to another index for a project that they lack.
+    if (reply->status == 404 || reply->status / 100 == 3) return page;
+    if (reply->status != 200) return Refusal("cannot read " + url, *reply);
+    for (Link& link : ParseLinks(reply->body)) {
+      std::string identity = IdentityOf(link.file_name);
+      page.links.emplace(std::move(identity), std::move(link));
+    }
+    return page;
+  }
+
+  absl::StatusOr<std::string> DigestOf(const Link& link, const std::string& page_url) const {
+    if (!link.sha256.empty()) return link.sha256;
+    ASSIGN_OR_RETURN(const std::string url, http::ResolveUrl(page_url, link.url));
+    Sha256 hash;
+    http::Request request = NewRequest(url);
+    request.sink = [&hash](absl::string_view bytes) {
+      hash.Update(bytes);
+      return absl::OkStatus();
+    };
+    const std::string what = absl::StrCat("cannot read ", link.file_name, " from ", Place());
+    const absl::StatusOr<http::Reply> reply = http::Fetch(request);
+    RETURN_IF_ERROR(Annotate(reply.status(), what));
+    if (reply->status != 200) return Refusal(what, *reply);
+    return hash.Finish();
+  }
+
+  // Sets `existed` if the index lists the wheel.
+  absl::Status Compare(PublishFile& item) {
+    const std::string url = PageUrl(item);
+    if (!pages_.contains(url)) {
+      ASSIGN_OR_RETURN(Page fetched, ReadPage(url));
+      pages_[url] = std::move(fetched);
+    }
+    const Page& page = pages_[url];
+    const auto listed = page.links.find(IdentityOf(item.file.file_name()));
+    if (listed == page.links.end()) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const std::string theirs, DigestOf(listed->second, page.url));
+    if (theirs != item.file.sha256()) {
+      return index::OtherBytes(Place(), item.file.file_name(), theirs, item.file.sha256());
+    }
+    item.existed = true;
+    return absl::OkStatus();
+  }
+
+  absl::Status Upload(PublishFile& item) {
+    BUILDML_CHECK(item.metadata.has_value());
+    ASSIGN_OR_RETURN(const UploadForm form, MakeUploadForm(item.file, *item.metadata));
+    http::Request request = NewRequest(rule_.upload_url);
+    request.method = http::Request::Method::kPost;
+    request.headers = {"Content-Type: " + form.content_type};
+    request.follow_redirects = false;
+    request.body_size =
+        Bytes(std::ssize(form.head) + item.file.size_bytes() + std::ssize(form.tail));
+    request.open_body = [&] { return OpenForm(worker_.blobs, item.file.sha256(), form); };
+    const std::string what = absl::StrCat(Place(), " did not take ", item.file.file_name());
+    bool is_duplicate = false;
+    absl::Status sent = Persist([&]() -> absl::Status {
+      const absl::StatusOr<http::Reply> reply = http::Fetch(request);
+      RETURN_IF_ERROR(Annotate(reply.status(), what));
+      if (reply->status / 100 == 2) return absl::OkStatus();
+      is_duplicate = SaysDuplicate(reply->status, absl::StrCat(reply->reason, " ", reply->body));
+      return Refusal(what, *reply);
+    });
+    return is_duplicate ? SettleDuplicate(item, sent) : sent;
+  }
+
+  // The name may have been taken by our own upload whose answer was lost, or by other bytes. The
+  // refusal does not say which, and the index may lag behind it.
+  absl::Status SettleDuplicate(PublishFile& item, const absl::Status& refusal) {
+    ASSIGN_OR_RETURN(const auto line, worker_.sent_files.Find(item.file.file_name()));
+    const bool sent_before = line && line->state != SentFiles::State::kSending;
+    return Persist([&]() -> absl::Status {
+      pages_.erase(PageUrl(item));
+      RETURN_IF_ERROR(Compare(item));
+      item.existed = item.existed || sent_before;
+      if (item.existed) return absl::OkStatus();
+      return absl::UnavailableError(absl::StrCat(refusal.message(), "; ", PageUrl(item),
+                                                 " does not list it, so its bytes are unknown"));
+    });
+  }
+
+  const RepositoryRule& rule_;
+  const PublishContext& worker_;
+  // By address.
+  std::map<std::string, Page> pages_;
+};
+
+}  // namespace
+
+absl::Status SendToRepository(const RepositoryRule& rule, const PublishContext& context,
+                              PublishFiles& files) {
+  return Uploader(rule, context).Run(files);
+}
+
+}  // namespace buildml::server::publish

@@ -1,0 +1,173 @@
+#include "server/publish/destinations/settings.h"
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "common/base/paths.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/http/client.h"
+#include "server/access/policy/sharing.h"
+
+namespace buildml::server::publish {
+namespace {
+
+DestinationPolicy ReadPolicy(ConfigMap& map) {
+  DestinationPolicy policy;
+  map.Read("repositories", policy.repositories);
+  map.Read("unprotected", policy.unprotected);
+  if (map.Has("repositories") && policy.repositories.empty()) {
+    map.Fail("repositories", "name at least one, or leave the key out");
+  }
+  return policy;
+}
+
+void ReadUrl(ConfigMap& map, const std::string& key, std::string& target) {
+  if (!map.Has(key)) map.Fail("a package repository needs " + key);
+  map.Parse(key, [&target](const std::string& url) {
+    target = url;
+    if (!http::IsPrivateUrl(url) || Printable(url) != url) {
+      return absl::InvalidArgumentError("expected an https:// address, or http:// on loopback");
+    }
+    // Addresses are shown to everyone who can see a run.
+    if (url.find('@') < url.find('/', url.find("//") + 2)) {
+      return absl::InvalidArgumentError("give the login as username and password, not here");
+    }
+    return absl::OkStatus();
+  });
+}
+
+RepositoryRule ReadRepositoryRule(ConfigMap& map) {
+  RepositoryRule rule;
+  map.Read("name", rule.name);
+  if (!IsPlainName(rule.name)) {
+    map.Fail(R"(a package repository needs a name of letters, digits, ".", "_" and "-")");
+  }
+  ReadUrl(map, "upload_url", rule.upload_url);
+  ReadUrl(map, "index_url", rule.index_url);
+  if (!absl::EndsWith(rule.index_url, "/")) rule.index_url += '/';
+  map.Read("username", rule.username);
+  map.ReadSecret("password", rule.password);
+  rule.policy = ReadPolicy(map);
+  return rule;
+}
+
+bool IsOptionName(const std::string& name) {
+  return !name.empty() && name != "type" && absl::c_all_of(name, [](char c) {
+    return absl::ascii_islower(c) || absl::ascii_isdigit(c) || c == '_';
+  });
+}
+
+BucketRule ReadBucketRule(ConfigMap& map) {
+  BucketRule rule;
+  if (!map.Has("prefix")) map.Fail("a bucket needs a prefix");
+  map.Parse("prefix", [&rule](const std::string& text) -> absl::Status {
+    ASSIGN_OR_RETURN(BucketUrl url, BucketUrl::Parse(text));
+    rule.prefix = std::move(url.text);
+    return absl::OkStatus();
+  });
+  map.Read("options", rule.options);
+  std::map<std::string, std::string> files;
+  map.Read("option_files", files);
+  for (const auto& [name, path] : files) {
+    if (rule.options.contains(name)) map.Fail("option_files", name + " is in options too");
+    if (const absl::StatusOr<std::string> secret = ReadSecretFile(path); secret.ok()) {
+      rule.options[name] = *secret;
+    } else {
+      map.Fail("option_files", std::string(secret.status().message()));
+    }
+  }
+  for (const auto& [name, value] : rule.options) {
+    if (IsOptionName(name)) continue;
+    map.Fail(absl::StrCat("\"", name, "\" is not an option; spell it as in rclone's own file, ",
+                          "such as secret_access_key, and leave out the type"));
+  }
+  rule.policy = ReadPolicy(map);
+  return rule;
+}
+
+bool Serves(const DestinationPolicy& policy, const PublishingRun& run) {
+  return run.is_admin || (policy.repositories.empty() && run.gets_shared) ||
+         absl::c_linear_search(policy.repositories, run.repository);
+}
+
+// The end of a refusal, for an entry that exists and does not serve the asker.
+std::string HowToBeServed(const DestinationPolicy& policy, const PublishingRun& run) {
+  return absl::StrCat(
+      "; name it in that entry's \"repositories\"",
+      policy.repositories.empty() ? ", " + HowToShareCredentials(run.repository) : "");
+}
+
+}  // namespace
+
+absl::StatusOr<BucketUrl> BucketUrl::Parse(absl::string_view text) {
+  static constexpr std::pair<const char*, const char*> kBackends[] = {
+      {"s3://", "s3"}, {"gs://", "gcs"}, {"az://", "azureblob"}, {"file:///", "local"}};
+  for (const auto& [scheme, backend] : kBackends) {
+    absl::string_view path = absl::StripSuffix(text, "/");
+    if (!absl::ConsumePrefix(&path, scheme)) continue;
+    if (!IsContainedPath(path) || Printable(path) != path) break;
+    BucketUrl url = {absl::StrCat(scheme, path), backend, std::string(path)};
+    if (url.is_local()) url.path.insert(0, "/");
+    return url;
+  }
+  return absl::InvalidArgumentError(absl::StrCat(
+      "write \"", Printable(text),
+      "\" as s3://BUCKET/PATH, gs://BUCKET/PATH, az://CONTAINER/PATH or file:///PATH"));
+}
+
+Settings ReadPublishingSettings(ConfigMap& map) {
+  Settings settings;
+  map.ReadMaps("package_repositories", [&settings](ConfigMap& entry) {
+    RepositoryRule rule = ReadRepositoryRule(entry);
+    for (const RepositoryRule& other : settings.repositories) {
+      if (other.name == rule.name) entry.Fail("there is already one named " + rule.name);
+    }
+    settings.repositories.push_back(std::move(rule));
+  });
+  map.ReadMaps("buckets", [&settings](ConfigMap& entry) {
+    settings.buckets.push_back(ReadBucketRule(entry));
+  });
+  map.Read("rclone", settings.rclone);
+  return settings;
+}
+
+absl::StatusOr<const RepositoryRule*> FindRepository(const Settings& settings,
+                                                     const std::string& name,
+                                                     const PublishingRun& run) {
+  std::vector<std::string> served;
+  std::string advice;
+  for (const RepositoryRule& rule : settings.repositories) {
+    if (!Serves(rule.policy, run)) {
+      if (rule.name == name) advice = HowToBeServed(rule.policy, run);
+      continue;
+    }
+    if (rule.name == name) return &rule;
+    served.push_back(rule.name);
+  }
+  return absl::PermissionDeniedError(absl::StrCat(
+      "the server's publishing.package_repositories has none named \"", name, "\" for runs of ",
+      run.repository, advice.empty() ? DidYouMean(name, served) : advice));
+}
+
+absl::StatusOr<const BucketRule*> FindBucket(const Settings& settings, const BucketUrl& url,
+                                             const PublishingRun& run) {
+  const BucketRule* closest = nullptr;
+  std::string advice;
+  for (const BucketRule& rule : settings.buckets) {
+    if (!absl::StartsWith(url.text + "/", rule.prefix + "/")) continue;
+    if (!Serves(rule.policy, run)) {
+      advice = HowToBeServed(rule.policy, run);
+      continue;
+    }
+    if (closest == nullptr || rule.prefix.size() > closest->prefix.size()) closest = &rule;
+  }
+  if (closest != nullptr) return closest;
+  return absl::PermissionDeniedError(
+      absl::StrCat("the server's publishing.buckets has no prefix of ", url.text, " for runs of ",
+                   run.repository, advice));
+}
+
+}  // namespace buildml::server::publish

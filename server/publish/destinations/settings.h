@@ -1,0 +1,83 @@
+// The `publishing` part of the server's settings: outside destinations, and who may use them.
+
+#ifndef SERVER_PUBLISH_DESTINATIONS_SETTINGS_H_
+#define SERVER_PUBLISH_DESTINATIONS_SETTINGS_H_
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "common/config/config_file.h"
+
+namespace buildml::server::publish {
+
+// The runs that may use a destination.
+struct DestinationPolicy {
+  // Empty: those that get shared credentials.
+  std::vector<std::string> repositories;
+  // Also runs outside the protected scope.
+  bool unprotected = false;
+};
+
+// A package repository with the upload API of PyPI.
+struct RepositoryRule {
+  std::string name;
+  std::string upload_url;
+  // Its simple index, ending in "/". It tells what a name that is taken holds.
+  std::string index_url;
+  std::string username = "__token__";
+  std::string password;
+  DestinationPolicy policy;
+};
+
+// A folder in a bucket, or on the server's own file system.
+struct BucketUrl {
+  // "s3://", "gs://", "az://" or "file:///", and then a path with no "." or ".." part.
+  static absl::StatusOr<BucketUrl> Parse(absl::string_view text);
+
+  bool is_local() const { return backend == "local"; }
+
+  // With no "/" at its end.
+  std::string text;
+  // As rclone names them.
+  std::string backend;
+  std::string path;
+};
+
+struct BucketRule {
+  // It covers this URL and all below it.
+  std::string prefix;
+  // Of rclone's backend.
+  std::map<std::string, std::string> options;
+  DestinationPolicy policy;
+};
+
+struct Settings {
+  std::vector<RepositoryRule> repositories;
+  std::vector<BucketRule> buckets;
+  std::string rclone = "rclone";
+};
+
+Settings ReadPublishingSettings(ConfigMap& map);
+
+// The run that asks for a destination.
+struct PublishingRun {
+  std::string repository;
+  // It is an admin's working tree, which holds every grant.
+  bool is_admin = false;
+  // It is protected, or an admin started it.
+  bool is_trusted = false;
+  // As GetsSharedCredentials.
+  bool gets_shared = false;
+};
+
+// These give the rule that serves the asker's repository. Errors name the setting that is missing.
+absl::StatusOr<const RepositoryRule*> FindRepository(const Settings& settings,
+                                                     const std::string& name,
+                                                     const PublishingRun& run);
+absl::StatusOr<const BucketRule*> FindBucket(const Settings& settings, const BucketUrl& url,
+                                             const PublishingRun& run);
+
+}  // namespace buildml::server::publish
+
+#endif  // SERVER_PUBLISH_DESTINATIONS_SETTINGS_H_

@@ -1,0 +1,241 @@
+#include "server/publish/images/image_tagger.h"
+
+#include "absl/strings/str_cat.h"
+#include "common/api/terms.h"
+#include "common/api/times.h"
+#include "common/base/clock.h"
+#include "common/base/log.h"
+#include "server/plan/jobs/registries.h"
+#include "server/storage/db/executions.h"
+#include "server/storage/db/repos.h"
+#include "server/storage/db/runs.h"
+#include "server/storage/db/tags.h"
+
+namespace buildml::server {
+namespace {
+
+class TagMover {
+ public:
+  TagMover(const PlanDeps& deps, Loop& loop, KeyedLock& locks, const v1::Run& run,
+           const std::function<bool()>& stopped, Released& out)
+      : deps_(deps),
+        loop_(loop),
+        locks_(locks),
+        run_(run),
+        stopped_(stopped),
+        out_(out),
+        registries_(deps, run.repository(), run.scope(), stopped) {}
+
+  absl::Status Run(const records::Release& release, const v1::Outcome& built) {
+    if (release.dry_run()) {
+      ListTags(release);
+      return absl::OkStatus();
+    }
+    // All content is in place before any tag moves, so that a failed copy moves none.
+    std::vector<v1::TagMove> moves;
+    for (const records::ImageRelease& image : release.images()) {
+      ASSIGN_OR_RETURN(const std::string digest, Place(image, built));
+      for (const std::string& tag : image.tags()) {
+        moves.emplace_back().set_tag(tag);
+        moves.back().set_digest(digest);
+      }
+    }
+    std::string hindrance;
+    if (release.only_if_tip()) {
+      ASSIGN_OR_RETURN(hindrance, WhyNotTip());
+    }
+    for (v1::TagMove& move : moves) {
+      move.set_reason(hindrance);
+      if (hindrance.empty()) {
+        RETURN_IF_ERROR(registries_.CheckTag(move.tag()));
+        RETURN_IF_ERROR(Annotate(Move(move), "cannot move " + move.tag()));
+      }
+      out_.tags.push_back(move);
+    }
+    for (const records::ImageRelease& ladder : release.ladders()) {
+      if (const absl::Status status = TagBuildCache(ladder, built); !status.ok()) {
+        LogWarning("run ", run_.id(), ": the cache ladder is incomplete: ", status.message());
+      }
+    }
+    return loop_.Call([&](LoopContext& ctx) -> absl::Status {
+      for (const std::string& cache : release.exported_caches()) {
+        RETURN_IF_ERROR(ClaimTag(ctx.database, cache, RunId{run_.id()}, is_protected()));
+      }
+      return absl::OkStatus();
+    });
+  }
+
+ private:
+  bool is_protected() const { return TrustOf(run_.scope()) == Trust::kProtected; }
+
+  void ListTags(const records::Release& release) {
+    for (const records::ImageRelease& image : release.images()) {
+      // A copy would be the same image, so later jobs can use the original.
+      if (image.sources_size() == 1) out_.images[image.name()] = image.sources(0);
+      for (const std::string& tag : image.tags()) {
+        out_.tags.emplace_back().set_tag(tag);
+        out_.tags.back().set_reason("this is a dry run");
+      }
+    }
+  }
+
+  // Puts an image in the repository of each of its tags, and returns its digest.
+  absl::StatusOr<std::string> Place(const records::ImageRelease& image, const v1::Outcome& built) {
+    std::vector<ImageReference> sources;
+    for (const std::string& source : image.sources()) {
+      ASSIGN_OR_RETURN(sources.emplace_back(), ImageReference::Parse(source));
+    }
+    if (sources.empty()) {
+      const auto made = built.images().find(image.name());
+      if (made == built.images().end()) {
+        return absl::NotFoundError("the build made no image named " + image.name());
+      }
+      ASSIGN_OR_RETURN(sources.emplace_back(), ImageReference::Parse(made->second));
+    }
+    ASSIGN_OR_RETURN(ImageReference placed, ImageReference::Parse(image.tags(0)));
+    RETURN_IF_ERROR(registries_.Do([&](registry::Client& client) -> absl::Status {
+      placed.digest = sources.front().digest;
+      if (sources.size() == 1) return Copy(client, sources.front(), placed);
+      ASSIGN_OR_RETURN(placed.digest, client.Join(sources, placed));
+      return absl::OkStatus();
+    }));
+    for (const std::string& tag : image.tags()) {
+      ASSIGN_OR_RETURN(const ImageReference to, ImageReference::Parse(tag));
+      RETURN_IF_ERROR(
+          registries_.Do([&](registry::Client& client) { return Copy(client, placed, to); }));
+    }
+    if (!image.sources().empty()) {
+      out_.images[image.name()] = absl::StrCat(placed.Repository(), "@", placed.digest);
+    }
+    return placed.digest;
+  }
+
+  static absl::Status Copy(registry::Client& client, const ImageReference& from,
+                           const ImageReference& to) {
+    return from.Repository() == to.Repository() ? absl::OkStatus() : client.Copy(from, to);
+  }
+
+  // Empty if the run's commit is what its ref names now.
+  absl::StatusOr<std::string> WhyNotTip() {
+    const absl::StatusOr<v1::Repo> repo = deps_.readers.Get(ReadRepo, run_.repository());
+    if (absl::IsNotFound(repo.status())) return "only_if_tip needs a registered repository";
+    RETURN_IF_ERROR(repo.status());
+    if (run_.dirty()) return "only_if_tip is set, and the run has uncommitted changes";
+    const absl::StatusOr<Mirrors::Resolved> tip =
+        deps_.mirrors.Resolve(Mirrors::Remote::OfRepo(*repo), run_.ref());
+    if (absl::IsNotFound(tip.status())) return absl::StrCat(run_.ref(), " is not on the remote");
+    RETURN_IF_ERROR(tip.status());
+    if (tip->commit == run_.commit()) return "";
+    return absl::StrCat("the tip of ", tip->ref, " is ", tip->commit.substr(0, 12),
+                        ", not this run's commit");
+  }
+
+  // The claim is stored before the tag moves, so no crash can let an older run move it back.
+  absl::Status Move(v1::TagMove& move) {
+    const RunId run{run_.id()};
+    ASSIGN_OR_RETURN(const ImageReference tag, ImageReference::Parse(move.tag()));
+    return locks_.With(move.tag(), stopped_, [&]() -> absl::Status {
+      if (stopped_()) return absl::CancelledError("stopped");
+      RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
+        ASSIGN_OR_RETURN(const TagRecord last, ReadTag(ctx.database, move.tag()));
+        if (last.is_protected && !is_protected()) {
+          return absl::PermissionDeniedError("a protected run has just written it");
+        }
+        if (last.run <= run || last.is_protected != is_protected()) {
+          return ClaimTag(ctx.database, move.tag(), run, is_protected());
+        }
+        move.set_reason(absl::StrCat("run ", Raw(last.run), ", which is newer, has taken it over"));
+        return absl::OkStatus();
+      }));
+      if (!move.reason().empty()) return absl::OkStatus();
+      RETURN_IF_ERROR(
+          registries_.Do([&](registry::Client& client) { return client.Tag(tag, move.digest()); }));
+      move.set_moved(true);
+      return loop_.Call([&](LoopContext& ctx) { return MarkTagWritten(ctx.database, move.tag()); });
+    });
+  }
+
+  // Points this run's rungs at the cache that the build exported, in whichever run that was.
+  absl::Status TagBuildCache(const records::ImageRelease& ladder, const v1::Outcome& built) {
+    const auto exported = built.ladder_exports().find(ladder.name());
+    if (exported == built.ladder_exports().end()) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const ImageReference cache, ImageReference::Parse(exported->second));
+    ASSIGN_OR_RETURN(const ImageReference home, ImageReference::Parse(ladder.tags(0)));
+    RETURN_IF_ERROR(
+        registries_.Do([&](registry::Client& client) { return Copy(client, cache, home); }));
+    for (const std::string& rung : ladder.tags()) {
+      v1::TagMove move;
+      move.set_tag(rung);
+      move.set_digest(cache.digest);
+      RETURN_IF_ERROR(Move(move));
+    }
+    return absl::OkStatus();
+  }
+
+  const PlanDeps& deps_;
+  Loop& loop_;
+  KeyedLock& locks_;
+  const v1::Run& run_;
+  const std::function<bool()>& stopped_;
+  Released& out_;
+  Registries registries_;
+};
+
+class TagStep final : public ServerStep {
+ public:
+  TagStep(const PlanDeps& deps, Loop& loop, KeyedLock& locks, const JobOrder& order)
+      : deps_(deps), loop_(loop), locks_(locks), order_(order) {}
+
+  void Run(StepContext& context) override {
+    context.Post([released = MoveTags(context)](LoopContext& ctx) {
+      ctx.scheduler.OnReleased(released, ctx.now);
+      return absl::OkStatus();
+    });
+  }
+
+ private:
+  Released MoveTags(StepContext& context);
+
+  const PlanDeps& deps_;
+  Loop& loop_;
+  KeyedLock& locks_;
+  const JobOrder order_;
+};
+
+Released TagStep::MoveTags(StepContext& context) {
+  records::RunRecord run;
+  records::JobRecord job;
+  records::ExecutionRecord built;
+  absl::Status status = deps_.readers.Read([&](Database& database) -> absl::Status {
+    ASSIGN_OR_RETURN(run, ReadRun(database, order_.job.run));
+    ASSIGN_OR_RETURN(job, ReadJob(database, order_.job));
+    if (job.job().execution_id() != 0) {
+      ASSIGN_OR_RETURN(built, ReadExecution(database, ExecutionId{job.job().execution_id()}));
+    }
+    return absl::OkStatus();
+  });
+  Released out = {.order = order_};
+  const absl::Duration timeout = FromProto(job.release().timeout());
+  context.SetTimeLimit(timeout);
+  const std::function<bool()> stopped = [&context] { return context.ShouldStop(); };
+  if (status.ok()) {
+    status =
+        TagMover(deps_, loop_, locks_, run.run(), stopped, out).Run(job.release(), built.outcome());
+  }
+  if (absl::IsCancelled(status)) {
+    out.outcome =
+        Failure(v1::FAILURE_KIND_TIME_LIMIT,
+                "copying images took more than the time limit of " + HumanDuration(timeout));
+  } else if (!status.ok()) {
+    out.outcome = Failure(v1::FAILURE_KIND_REGISTRY, std::string(status.message()));
+  }
+  return out;
+}
+
+}  // namespace
+
+std::shared_ptr<ServerStep> ImageTagger::MakeStep(const JobOrder& order) {
+  return std::make_shared<TagStep>(deps_, loop_, locks_, order);
+}
+
+}  // namespace buildml::server

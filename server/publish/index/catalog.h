@@ -1,0 +1,90 @@
+// The rules of the package indexes.
+//
+// The calls that write belong in a turn of the loop, which undoes nothing when an event fails. So
+// each makes all its checks before its first write. Errors are those of IndexService.
+
+#ifndef SERVER_PUBLISH_INDEX_CATALOG_H_
+#define SERVER_PUBLISH_INDEX_CATALOG_H_
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "server/publish/index/store.h"
+
+namespace buildml::server::index {
+
+// Whether a caller may see what a repository has published.
+using Sees = std::function<bool(const std::string& repository)>;
+
+// An index as one caller sees it.
+struct View {
+  // kNotFound: there is no such index, or it has nothing for this caller.
+  static absl::StatusOr<View> Open(Database& database, const std::string& name, const Sees& sees);
+
+  // With its counts, and only the repositories that the caller sees.
+  v1::Index index;
+  // Sorted.
+  std::vector<std::string> projects;
+};
+
+// Whether a caller may see one of an index's files.
+bool Shows(const v1::Index& index, const v1::IndexFile& file, const Sees& sees);
+
+// All that one run publishes to one index.
+struct UploadBatch {
+  struct Wheel {
+    // Its name, project, version, digests, size and `requires_python`.
+    v1::IndexFile file;
+    std::string metadata;
+  };
+
+  std::string index;
+  std::string repository;
+  int64_t run_id = 0;
+  // It may fill an index that does not list its repository.
+  bool by_admin = false;
+  // It may make an index, and fill one that is not open to unprotected runs.
+  bool is_trusted = false;
+  // No two have one name.
+  std::vector<Wheel> wheels;
+};
+
+// What an index has for one wheel of a delivery.
+struct Entry {
+  v1::IndexFile file;
+  // It had the same bytes before, if only pruned.
+  bool existed = false;
+};
+
+// Makes the checks of Deliver, and writes nothing.
+absl::StatusOr<std::vector<Entry>> CheckUploadBatch(Database& database, const UploadBatch& batch);
+
+// Lists all the wheels or none, making the index if it is new, and then prunes. The entries are in
+// the order of the wheels.
+//   kPermissionDenied: the repository, or an unprotected run, may not make or fill the index.
+//   kAlreadyExists: a name has, or had, other bytes.
+absl::StatusOr<std::vector<Entry>> AddUploadBatch(Database& database, const UploadBatch& batch,
+                                                  absl::Time now);
+
+absl::StatusOr<v1::CreateIndexResponse> Create(Database& database,
+                                               const v1::CreateIndexRequest& request,
+                                               absl::Time now);
+absl::StatusOr<v1::UpdateIndexResponse> Update(Database& database,
+                                               const v1::UpdateIndexRequest& request);
+absl::StatusOr<v1::RemoveIndexResponse> Remove(Database& database,
+                                               const v1::RemoveIndexRequest& request);
+absl::StatusOr<v1::YankIndexFilesResponse> Yank(Database& database,
+                                                const v1::YankIndexFilesRequest& request);
+absl::StatusOr<v1::PromoteIndexFilesResponse> Promote(Database& database,
+                                                      const v1::PromoteIndexFilesRequest& request,
+                                                      absl::Time now);
+
+// kAlreadyExists: `place` holds, or held, `name` with the digest `theirs` and not `ours`.
+absl::Status OtherBytes(const std::string& place, const std::string& name,
+                        const std::string& theirs, const std::string& ours);
+
+}  // namespace buildml::server::index
+
+#endif  // SERVER_PUBLISH_INDEX_CATALOG_H_

@@ -1,0 +1,193 @@
+#include "server/publish/index/routes.h"
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "common/base/digest.h"
+#include "common/base/percent.h"
+#include "common/wheel/name.h"
+#include "server/access/auth/routes.h"
+#include "server/publish/index/catalog.h"
+#include "server/publish/index/pages.h"
+
+namespace buildml::server::index {
+namespace {
+
+constexpr char kRoutePrefix[] = "/whl/";
+
+// A path's folder, and its last part.
+std::pair<std::string, std::string> SplitLast(absl::string_view path) {
+  const size_t slash = path.rfind('/');
+  if (slash == absl::string_view::npos) return {"", std::string(path)};
+  return {std::string(path.substr(0, slash)), std::string(path.substr(slash + 1))};
+}
+
+// Relative, so that it holds behind a proxy that adds to the path.
+HttpReply MovedTo(absl::string_view folder, const std::string& name) {
+  return {.status = 301,
+          .headers = {{"Location", absl::StrCat(folder, PercentEncodePath(name), "/")}}};
+}
+
+void AllowCaching(const v1::Index& index, absl::string_view how, HttpReply& reply) {
+  reply.headers.emplace_back("Cache-Control",
+                             absl::StrCat(index.is_public() ? "public, " : "private, ", how));
+}
+
+// Answers one request.
+class IndexRequest {
+ public:
+  IndexRequest(Readers& readers, BlobStore& blobs, const Access& access, const HttpRequest& request)
+      : readers_(readers),
+        blobs_(blobs),
+        access_(access),
+        request_(request),
+        caller_(access.Authenticate(request.Header("authorization"))),
+        sees_([this](const std::string& repository) {
+          return caller_.ok() && kReaders.Has(caller_->role) && caller_->MaySee(repository);
+        }) {}
+
+  absl::StatusOr<HttpReply> Answer() {
+    absl::string_view path = request_.rest;
+    if (path.empty()) return absl::NotFoundError("an index is at /whl/NAME/");
+    if (absl::ConsumeSuffix(&path, "/")) return Page(std::string(path));
+    if (wheel::IsWheelPath(path)) return Download(path, /*metadata=*/false);
+    if (absl::ConsumeSuffix(&path, kMetadataSuffix)) return Download(path, /*metadata=*/true);
+    return MovedTo("./", SplitLast(path).second);
+  }
+
+ private:
+  // A caller who may not read learns nothing of what exists. A public index says "not found" to
+  // anyone, because an installer that has several indexes then goes on to the next.
+  absl::Status Missing(const v1::Index& index) const {
+    if (!index.is_public() && !caller_.ok()) {
+      if (!request_.Header("authorization").empty()) return caller_.status();
+      return absl::UnauthenticatedError(
+          "log in as __token__, with a token as the password; only public indexes need none");
+    }
+    if (!index.is_public() && !kReaders.Has(caller_->role)) {
+      return absl::PermissionDeniedError("this kind of token cannot read an index");
+    }
+    return absl::NotFoundError("there is no such index, project or file");
+  }
+
+  // One that does not exist is like a private one with no files.
+  static absl::StatusOr<v1::Index> IndexOrEmpty(Database& database, const std::string& name) {
+    absl::StatusOr<v1::Index> index = ReadIndex(database, name);
+    if (absl::IsNotFound(index.status())) return v1::Index();
+    return index;
+  }
+
+  absl::StatusOr<HttpReply> Page(const std::string& path) {
+    const std::optional<std::string> type = ChooseType(request_.Header("accept"));
+    if (!type) {
+      return HttpReply{.status = 406,
+                       .body = absl::StrCat("pages come as ", kSimpleJsonType, ", ",
+                                            kSimpleHtmlType, " or ", kHtmlType, "\n")};
+    }
+    return readers_.Get([&](Database& database) { return FindPage(database, path, *type); });
+  }
+
+  // "a/b" may be the project b of the index a, or the index a/b. The project comes first, so that
+  // no new index can hide it from installers.
+  absl::StatusOr<HttpReply> FindPage(Database& database, const std::string& path,
+                                     const std::string& type) {
+    const auto [parent, last] = SplitLast(path);
+    const std::string project = wheel::NormalizeProject(last);
+    const bool json = type == kSimpleJsonType;
+    ASSIGN_OR_RETURN(const v1::Index index, IndexOrEmpty(database, parent));
+    if (!project.empty()) {
+      FileQuery query = {.index = parent};
+      query.selector.set_project(project);
+      query.filter = [&](const v1::IndexFile& file) { return Shows(index, file, sees_); };
+      ASSIGN_OR_RETURN(const IndexFiles files, ReadFiles(database, query));
+      if (!files.empty()) {
+        if (last != project) return MovedTo("../", project);
+        return PageReply(index, type,
+                         json ? ProjectJson(project, files) : ProjectHtml(project, files));
+      }
+    }
+    const absl::StatusOr<View> view = View::Open(database, path, sees_);
+    if (absl::IsNotFound(view.status())) return Missing(index);
+    RETURN_IF_ERROR(view.status());
+    return PageReply(view->index, type, json ? RootJson(view->projects) : RootHtml(view->projects));
+  }
+
+  HttpReply PageReply(const v1::Index& index, const std::string& type, std::string body) const {
+    const std::string etag = absl::StrCat("\"", Sha256Hex(type + body).substr(0, 32), "\"");
+    HttpReply reply = {.content_type = type == kSimpleJsonType ? type : type + "; charset=utf-8",
+                       .headers = {{"ETag", etag}, {"Vary", "Accept"}}};
+    // A publish or a yank must show at once.
+    AllowCaching(index, "no-cache", reply);
+    if (absl::StrContains(request_.Header("if-none-match"), etag)) {
+      reply.status = 304;
+    } else {
+      reply.body = std::move(body);
+    }
+    return reply;
+  }
+
+  absl::StatusOr<HttpReply> Download(absl::string_view path, bool metadata) {
+    const auto [folder, file_name] = SplitLast(path);
+    const auto [index_name, project] = SplitLast(folder);
+    ASSIGN_OR_RETURN(const v1::Index index, readers_.Get(IndexOrEmpty, index_name));
+    ASSIGN_OR_RETURN(const auto file, readers_.Get(FindFile, index_name, file_name));
+    if (!file || file->project() != project || !Shows(index, *file, sees_)) return Missing(index);
+    if (file->pruned()) return absl::NotFoundError(file_name + " has been pruned from this index");
+    if (!metadata && request_.method != "HEAD") {
+      ASSIGN_OR_RETURN(const auto url, blobs_.DownloadUrl(file->sha256(), file->file_name()));
+      // The address expires, so it may not be kept.
+      if (url) {
+        return HttpReply{.status = 302,
+                         .headers = {{"Location", *url}, {"Cache-Control", "no-store"}}};
+      }
+    }
+    ASSIGN_OR_RETURN(HttpReply reply, metadata ? MetadataReply(*file) : WheelReply(index, *file));
+    if (reply.status < 400) AllowCaching(index, "max-age=31536000, immutable", reply);
+    return reply;
+  }
+
+  absl::StatusOr<HttpReply> MetadataReply(const v1::IndexFile& file) {
+    ASSIGN_OR_RETURN(std::string text, readers_.Get(ReadWheelMetadata, file.sha256()));
+    const int64_t size = std::ssize(text);
+    return FileReply(request_, size, file.metadata_sha256(),
+                     [text = std::move(text)](int64_t offset, size_t most) {
+                       return text.substr(offset, most);
+                     });
+  }
+
+  absl::StatusOr<HttpReply> WheelReply(const v1::Index& index, const v1::IndexFile& file) {
+    const auto reading =
+        request_.Header("range").empty() ? BlobStore::Reading::kWhole : BlobStore::Reading::kParts;
+    ASSIGN_OR_RETURN(BlobReader opened, blobs_.Open(file.sha256(), reading));
+    BodyReader read = [blob = std::make_shared<BlobReader>(std::move(opened))](
+                          int64_t offset, size_t most) { return blob->ReadAt(offset, most); };
+    if (!index.is_public()) read = WhileTokenLasts(access_, *caller_, std::move(read));
+    return FileReply(request_, file.size_bytes(), file.sha256(), std::move(read));
+  }
+
+  Readers& readers_;
+  BlobStore& blobs_;
+  const Access& access_;
+  const HttpRequest& request_;
+  const absl::StatusOr<Caller> caller_;
+  const Sees sees_;
+};
+
+}  // namespace
+
+HttpRoute Route(Readers& readers, BlobStore& blobs, const Access& access) {
+  return {.path = kRoutePrefix,
+          .is_prefix = true,
+          .handle = [&readers, &blobs, &access](const HttpRequest& request) {
+            absl::StatusOr<HttpReply> reply =
+                IndexRequest(readers, blobs, access, request).Answer();
+            return reply.ok() ? *std::move(reply) : ErrorReply(reply.status());
+          }};
+}
+
+std::string FilePath(const std::string& index, const v1::IndexFile& file) {
+  return PercentEncodePath(
+      absl::StrCat(kRoutePrefix, index, "/", file.project(), "/", file.file_name()));
+}
+
+}  // namespace buildml::server::index

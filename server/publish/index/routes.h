@@ -1,0 +1,24 @@
+// The package indexes on the HTTP port.
+
+#ifndef SERVER_PUBLISH_INDEX_ROUTES_H_
+#define SERVER_PUBLISH_INDEX_ROUTES_H_
+
+#include <string>
+
+#include "buildml/v1/indexes.pb.h"
+#include "common/http_server/route.h"
+#include "server/access/auth/access.h"
+#include "server/storage/blobs/blob_store.h"
+#include "server/storage/db/database.h"
+
+namespace buildml::server::index {
+
+// Everything under /whl/. The arguments must outlive it.
+HttpRoute Route(Readers& readers, BlobStore& blobs, const Access& access);
+
+// Where that route serves a file.
+std::string FilePath(const std::string& index, const v1::IndexFile& file);
+
+}  // namespace buildml::server::index
+
+#endif  // SERVER_PUBLISH_INDEX_ROUTES_H_

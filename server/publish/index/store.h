@@ -1,0 +1,96 @@
+// Package indexes and their files in the database. The rules for changing them are in catalog.h.
+
+#ifndef SERVER_PUBLISH_INDEX_STORE_H_
+#define SERVER_PUBLISH_INDEX_STORE_H_
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "buildml/v1/indexes.pb.h"
+#include "server/storage/db/database.h"
+
+namespace buildml::server::index {
+
+using IndexFiles = std::vector<v1::IndexFile>;
+
+// kNotFound: there is none.
+absl::StatusOr<v1::Index> ReadIndex(Database& database, const std::string& name);
+// All of them, by name, without their counts.
+absl::StatusOr<std::vector<v1::Index>> ReadIndexes(Database& database);
+absl::Status SaveIndex(Database& database, v1::Index index);
+// Leaves the rows of its files, which must all be pruned.
+absl::Status RemoveIndex(Database& database, const std::string& name);
+absl::Status NoSuchIndex(const std::string& name);
+
+// What an index serves of one project from one repository.
+struct IndexedFile {
+  std::string project;
+  std::string repository;
+  int64_t files = 0;
+  Bytes size;
+};
+
+// By project.
+absl::StatusOr<std::vector<IndexedFile>> ReadHoldings(Database& database, const std::string& index);
+
+// One version that an index serves.
+struct ServedVersion {
+  std::string version;
+  // The newest to have published a file of it.
+  int64_t run_id = 0;
+  bool all_yanked = false;
+};
+
+absl::StatusOr<std::vector<ServedVersion>> ReadVersions(Database& database,
+                                                        const std::string& index,
+                                                        const std::string& project);
+
+// The file under any spelling of `file_name`, pruned or not.
+absl::StatusOr<std::optional<v1::IndexFile>> FindFile(Database& database, const std::string& index,
+                                                      const std::string& file_name);
+
+struct FileQuery {
+  std::string index;
+  v1::IndexFileSelector selector;
+  bool include_pruned = false;
+  // Start past this project's file of this name.
+  std::string after_project;
+  std::string after_file;
+  // Negative: no limit.
+  int64_t most = -1;
+  // When set, only the files that it passes count.
+  std::function<bool(const v1::IndexFile&)> filter;
+};
+
+// By project and name. kInvalidArgument: the selector's version is not one.
+absl::StatusOr<IndexFiles> ReadFiles(Database& database, const FileQuery& query);
+
+// Adds or replaces a file's row. Its blob and its METADATA are kept for as long as it is not
+// pruned.
+absl::Status SaveFile(Database& database, const std::string& index, const v1::IndexFile& file);
+
+// The indexes that serve the wheel with this digest, yanked or not.
+absl::StatusOr<std::vector<std::string>> ReadServingIndexes(Database& database,
+                                                            const std::string& sha256);
+// The same, without those in which it is yanked.
+absl::StatusOr<std::vector<std::string>> ReadOfferingIndexes(Database& database,
+                                                             const std::string& sha256);
+// The addresses of the outside destinations that the file was sent to.
+absl::StatusOr<std::vector<std::string>> ReadOutsideCopies(Database& database,
+                                                           const v1::IndexFile& file);
+
+absl::StatusOr<std::vector<int64_t>> ReadFileRuns(Database& database, const std::string& index,
+                                                  const std::string& file_name);
+absl::Status AddFileRun(Database& database, const std::string& index, const std::string& file_name,
+                        int64_t run_id);
+
+// By the digest of the wheel. kNotFound: no index serves it.
+absl::StatusOr<std::string> ReadWheelMetadata(Database& database, const std::string& sha256);
+absl::Status SaveWheelMetadata(Database& database, const std::string& sha256,
+                               const std::string& content);
+
+}  // namespace buildml::server::index
+
+#endif  // SERVER_PUBLISH_INDEX_STORE_H_

@@ -1,0 +1,140 @@
+#include "server/repos/repo_commands.h"
+
+#include "absl/strings/str_cat.h"
+#include "common/base/text.h"
+#include "server/plan/jobs/repo_names.h"
+#include "server/repos/default_branch.h"
+#include "server/repos/repo_credentials.h"
+#include "server/repos/repo_settings.h"
+#include "server/storage/db/repos.h"
+
+namespace buildml::server {
+namespace {
+
+absl::StatusOr<v1::Repo> ReadRepoOrEmpty(Database& database, const std::string& name) {
+  absl::StatusOr<v1::Repo> repo = ReadRepo(database, name);
+  if (absl::IsNotFound(repo.status())) return v1::Repo();
+  return repo;
+}
+
+absl::Status CheckNameWasNotAnothers(Database& database, const v1::Repo& repo) {
+  ASSIGN_OR_RETURN(const std::string url, UrlOfRemovedRepo(database, repo.name()));
+  if (url.empty() || CanonicalUrl(url) == CanonicalUrl(repo.url())) return absl::OkStatus();
+  return absl::AlreadyExistsError(absl::StrCat(
+      repo.name(), " was the name of ", url, ", and its history, caches and rights would pass to ",
+      "this repository; choose another name, or add --replace if it is the same one"));
+}
+
+bool SameSettings(const v1::Repo& a, const v1::Repo& b) {
+  return a.SerializeAsString() == b.SerializeAsString();
+}
+
+}  // namespace
+
+// A repository as it is about to be stored.
+struct RepoCommands::RepoChange {
+  v1::Repo old;  // Empty for a new one.
+  v1::Repo repo;
+  // By kind; only those that change.
+  std::map<std::string, std::string> sealed;
+  // Where polling starts from, so that what is there already is not taken for a push.
+  std::optional<Mirrors::Refs> refs;
+};
+
+absl::Status RepoCommands::AskRemote(const v1::RepoCredentials& given, RepoChange& change) {
+  v1::Repo& repo = change.repo;
+  ASSIGN_OR_RETURN(GitLogin login, readers_.Get(ReadGitLogin, vault_, repo.name(), repo.url()));
+  login.user = repo.git_user();
+  if (given.has_git_token()) login.token = given.git_token();
+  if (given.has_ssh_key()) login.ssh_key = given.ssh_key();
+  const Mirrors::Remote remote = Mirrors::Remote::OfRepo(repo);
+  ASSIGN_OR_RETURN(const std::string branch, mirrors_.DefaultBranch(remote, &login));
+  if (repo.default_branch().empty()) repo.set_default_branch(Printable(branch));
+  FollowHead(branch, repo);
+  if (IsPolled(repo) && (!IsPolled(change.old) || change.old.url() != repo.url())) {
+    ASSIGN_OR_RETURN(change.refs, mirrors_.ListRefs(remote, &login, nullptr));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RepoCommands::PrepareChange(const v1::RepoCredentials& given, bool ask_remote,
+                                         RepoChange& change) {
+  v1::Repo& repo = change.repo;
+  RETURN_IF_ERROR(SettleRepo(change.old, given, repo));
+  for (const auto& [kind, value] : CredentialsByKind(given)) {
+    ASSIGN_OR_RETURN(change.sealed[kind], SealCredential(vault_, repo.name(), kind, value));
+  }
+  if (const absl::Status asked = ask_remote ? AskRemote(given, change) : absl::OkStatus();
+      !asked.ok()) {
+    return absl::FailedPreconditionError(asked.message());
+  }
+  if (repo.protected_refs().empty() && !repo.default_branch().empty()) {
+    repo.add_protected_refs(repo.default_branch());
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::Repo> RepoCommands::StoreChange(const RepoChange& change) {
+  const std::string& name = change.repo.name();
+  RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
+    ASSIGN_OR_RETURN(const v1::Repo stored, ReadRepoOrEmpty(ctx.database, name));
+    if (!SameSettings(stored, change.old) && !SameSettings(stored, change.repo)) {
+      return absl::AbortedError(absl::StrCat(name, " was changed meanwhile; try again"));
+    }
+    for (const auto& [kind, sealed] : change.sealed) {
+      RETURN_IF_ERROR(SaveSealedCredential(ctx.database, name, kind, sealed));
+    }
+    if (change.refs) RETURN_IF_ERROR(SavePolledRefs(ctx.database, name, *change.refs));
+    return SaveRepo(ctx.database, change.repo);
+  }));
+  notifier_.Notify(kReposTopic);
+  return change.repo;
+}
+
+absl::StatusOr<v1::Repo> RepoCommands::Add(const v1::AddRepoRequest& request) {
+  RepoChange change = {.repo = request.repo()};
+  const std::string& name = request.repo().name();
+  RETURN_IF_ERROR(CheckRepoName(name));
+  ASSIGN_OR_RETURN(change.old, readers_.Get(ReadRepoOrEmpty, name));
+  if (change.old.name().empty() && !request.replace()) {
+    RETURN_IF_ERROR(readers_.Read(
+        [&](Database& database) { return CheckNameWasNotAnothers(database, request.repo()); }));
+  }
+  change.repo.clear_default_branch();
+  if (request.replace()) KeepRestrictions(change.old, change.repo);
+  RETURN_IF_ERROR(PrepareChange(request.credentials(), /*ask_remote=*/true, change));
+  if (!change.old.name().empty() && !request.replace() && !SameSettings(change.old, change.repo)) {
+    return absl::AlreadyExistsError(
+        absl::StrCat(name, " is registered with other settings; use --replace to change them"));
+  }
+  return StoreChange(change);
+}
+
+absl::StatusOr<v1::Repo> RepoCommands::Update(const v1::UpdateRepoRequest& request) {
+  RepoChange change;
+  ASSIGN_OR_RETURN(change.old, readers_.Get(ReadRepo, request.repo().name()));
+  ASSIGN_OR_RETURN(change.repo, WithUpdate(change.old, request));
+  // Taking a grant or a credential away must work while the remote is down.
+  const v1::RepoCredentials& given = request.credentials();
+  const bool ask_remote = change.repo.url() != change.old.url() || !given.git_token().empty() ||
+                          !given.ssh_key().empty() ||
+                          (IsPolled(change.repo) && !IsPolled(change.old));
+  RETURN_IF_ERROR(PrepareChange(given, ask_remote, change));
+  return StoreChange(change);
+}
+
+absl::Status RepoCommands::Remove(const std::string& name) {
+  RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
+    ASSIGN_OR_RETURN(const std::vector<RunId> live, ListLiveRunsOfRepo(ctx.database, name));
+    RETURN_IF_ERROR(DeleteRepo(ctx.database, name));
+    // They would go on to store results under the name.
+    for (const RunId id : live) {
+      ctx.scheduler.Cancel(id, {}, ctx.now, "its repository was removed");
+    }
+    return absl::OkStatus();
+  }));
+  notifier_.Notify(kReposTopic);
+  return absl::OkStatus();
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,46 @@
+// RepoService's calls that register, change and remove repositories.
+
+#ifndef SERVER_REPOS_REPO_COMMANDS_H_
+#define SERVER_REPOS_REPO_COMMANDS_H_
+
+#include <string>
+
+#include "buildml/v1/repos.pb.h"
+#include "server/access/policy/vault.h"
+#include "server/loop/loop.h"
+#include "server/loop/notifier.h"
+#include "server/storage/git/mirrors.h"
+
+namespace buildml::server {
+
+// Notified when a repository has been added, changed or removed.
+inline constexpr char kReposTopic[] = "repositories";
+
+// Thread-safe. Each call blocks, and has the errors of its RPC.
+class RepoCommands {
+ public:
+  RepoCommands(Readers& readers, Loop& loop, Mirrors& mirrors, const Vault& vault,
+               Notifier& notifier)
+      : readers_(readers), loop_(loop), mirrors_(mirrors), vault_(vault), notifier_(notifier) {}
+
+  absl::StatusOr<v1::Repo> Add(const v1::AddRepoRequest& request);
+  absl::StatusOr<v1::Repo> Update(const v1::UpdateRepoRequest& request);
+  absl::Status Remove(const std::string& name);
+
+ private:
+  struct RepoChange;
+
+  absl::Status AskRemote(const v1::RepoCredentials& given, RepoChange& change);
+  absl::Status PrepareChange(const v1::RepoCredentials& given, bool ask_remote, RepoChange& change);
+  absl::StatusOr<v1::Repo> StoreChange(const RepoChange& change);
+
+  Readers& readers_;
+  Loop& loop_;
+  Mirrors& mirrors_;
+  const Vault& vault_;
+  Notifier& notifier_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_REPOS_REPO_COMMANDS_H_

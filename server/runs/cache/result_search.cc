@@ -1,0 +1,67 @@
+#include "server/runs/cache/result_search.h"
+
+#include "server/plan/jobs/registries.h"
+#include "server/storage/db/executions.h"
+#include "server/storage/db/results.h"
+
+namespace buildml::server {
+namespace {
+
+absl::StatusOr<std::vector<records::ExecutionRecord>> Candidates(
+    Database& database, const records::ExecutionPlan& plan) {
+  ASSIGN_OR_RETURN(const std::vector<ExecutionId> ids,
+                   FindResults(database, plan.key(), plan.spec().scope()));
+  std::vector<records::ExecutionRecord> found;
+  for (const ExecutionId id : ids) {
+    ASSIGN_OR_RETURN(found.emplace_back(), ReadExecution(database, id));
+  }
+  return found;
+}
+
+// Only a registry's own word that an image is gone counts. A refused login or an outage is an
+// error.
+absl::StatusOr<bool> HasImages(const PlanDeps& deps, const v1::JobSpec& spec,
+                               const v1::Outcome& outcome) {
+  for (const auto& [name, reference] : outcome.images()) {
+    ASSIGN_OR_RETURN(const ImageReference image, ImageReference::Parse(reference));
+    const absl::Status status =
+        Registries(deps, spec.repository(), spec.scope()).Digest(image).status();
+    if (absl::IsNotFound(status) || registry::IsRefusedAfterLogin(status)) return false;
+    RETURN_IF_ERROR(Annotate(status, "cannot tell whether its cached image is still there"));
+  }
+  return true;
+}
+
+absl::StatusOr<bool> HasFiles(const BlobStore& blobs, const v1::Outcome& outcome) {
+  for (const v1::File& file : outcome.outputs()) {
+    const absl::StatusOr<bool> has = blobs.Has(file.sha256(), file.size());
+    RETURN_IF_ERROR(Annotate(has.status(), "cannot read its cached file " + file.path()));
+    if (!*has) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+absl::StatusOr<ResultSearch> SearchResults(const PlanDeps& deps, const BlobStore& blobs,
+                                           const LogStore& logs,
+                                           const records::ExecutionPlan& plan) {
+  ResultSearch search;
+  ASSIGN_OR_RETURN(std::vector<records::ExecutionRecord> candidates,
+                   deps.readers.Get(Candidates, plan));
+  for (records::ExecutionRecord& record : candidates) {
+    const v1::Outcome& outcome = record.outcome();
+    ASSIGN_OR_RETURN(const bool has_images, HasImages(deps, plan.spec(), outcome));
+    ASSIGN_OR_RETURN(const bool has_files, HasFiles(blobs, outcome));
+    const bool is_whole =
+        has_images && has_files && logs.Size(record.final_attempt_id()) >= outcome.log_bytes();
+    if (!is_whole) {
+      search.damaged.push_back(ExecutionId{record.id()});
+    } else if (!search.whole) {
+      search.whole = std::move(record);
+    }
+  }
+  return search;
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,32 @@
+// Looking for a stored result that is still whole.
+
+#ifndef SERVER_RUNS_CACHE_RESULT_SEARCH_H_
+#define SERVER_RUNS_CACHE_RESULT_SEARCH_H_
+
+#include <optional>
+#include <vector>
+
+#include "server/plan/jobs/plan_deps.h"
+#include "server/storage/blobs/blob_store.h"
+#include "server/storage/blobs/log_store.h"
+
+namespace buildml::server {
+
+struct ResultSearch {
+  // The first whole result that the plan's scope may read.
+  std::optional<records::ExecutionRecord> whole;
+  // Results that have lost a file, an image or their log.
+  std::vector<ExecutionId> damaged;
+};
+
+inline constexpr char kDamagedResult[] =
+    "a file, an image or the log of its stored result was missing";
+
+// It reads the disk and asks registries, so not from the loop's thread.
+absl::StatusOr<ResultSearch> SearchResults(const PlanDeps& deps, const BlobStore& blobs,
+                                           const LogStore& logs,
+                                           const records::ExecutionPlan& plan);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_RUNS_CACHE_RESULT_SEARCH_H_

@@ -1,0 +1,41 @@
+#include "server/runs/commands/explain_job.h"
+
+#include "common/api/terms.h"
+#include "common/pipeline/selector.h"
+#include "server/plan/jobs/miss.h"
+#include "server/storage/db/runs.h"
+
+namespace buildml::server {
+
+absl::StatusOr<v1::ExplainJobResponse> ExplainJob(const PlanDeps& deps, Loop& loop,
+                                                  const v1::ExplainJobRequest& request) {
+  JobRef ref = {.run = RunId{request.run_id()}};
+  v1::ExplainJobResponse response;
+  records::JobRecord record;
+  RETURN_IF_ERROR(deps.readers.Read([&](Database& database) -> absl::Status {
+    ASSIGN_OR_RETURN(const std::vector<std::string> names, ReadJobNames(database, ref.run));
+    ASSIGN_OR_RETURN(ref.index, pipeline::SelectJob(names, request.job()));
+    ASSIGN_OR_RETURN(record, ReadJob(database, ref));
+    if (record.job().state() != v1::JOB_STATE_WAITING) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const Run run, LoadRun(database, ref.run));
+    record.mutable_job()->set_reason(run.run().reason());
+    for (const int need : record.needs()) {
+      if (!HasEnded(run.state(need))) response.add_waiting_for(names[need]);
+    }
+    return absl::OkStatus();
+  }));
+  *response.mutable_job() = record.job();
+  if (record.job().state() == v1::JOB_STATE_QUEUED) {
+    RETURN_IF_ERROR(loop.Call([&](LoopContext& ctx) {
+      if (auto queue = ctx.scheduler.ExplainQueue(ref, ctx.now)) {
+        *response.mutable_queue() = *std::move(queue);
+      }
+      return absl::OkStatus();
+    }));
+  }
+  ASSIGN_OR_RETURN(std::optional<v1::CacheExplanation> cache, ExplainCache(deps, record));
+  if (cache) *response.mutable_cache() = *std::move(cache);
+  return response;
+}
+
+}  // namespace buildml::server

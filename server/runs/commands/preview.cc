@@ -1,0 +1,170 @@
+#include "server/runs/commands/preview.h"
+
+#include <limits>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "common/base/text.h"
+#include "server/plan/jobs/miss.h"
+#include "server/plan/jobs/publishing.h"
+#include "server/plan/jobs/run_planner.h"
+#include "server/plan/jobs/submission.h"
+#include "server/repos/default_branch.h"
+#include "server/runs/cache/result_search.h"
+
+namespace buildml::server {
+namespace {
+
+// Comparing with earlier results can list two git trees for each job.
+constexpr int kMostMissesExplained = 50;
+
+// Walks the jobs in order with the real planner, taking cached results as it goes.
+class Preview {
+ public:
+  Preview(const PlanDeps& deps, Loop& loop, const BlobStore& blobs, const LogStore& logs,
+          const Draft& draft)
+      : deps_(deps),
+        loop_(loop),
+        blobs_(blobs),
+        logs_(logs),
+        draft_(draft),
+        planner_(deps_, draft.record.run(), draft.plan, draft.graph, draft.JobNames(), Pins()),
+        cached_(draft.jobs.size()) {}
+
+  absl::StatusOr<v1::PlanRunResponse> Make() {
+    RETURN_IF_ERROR(planner_.CheckSources(run(), draft_.jobs));
+    response_.set_scope(run().scope());
+    for (const records::JobRecord& job : draft_.jobs) {
+      response_.add_jobs()->set_name(job.job().name());
+      RETURN_IF_ERROR(Judge(job));
+    }
+    RETURN_IF_ERROR(loop_.Call([this](LoopContext& ctx) {
+      AskScheduler(ctx.scheduler);
+      return absl::OkStatus();
+    }));
+    return std::move(response_);
+  }
+
+ private:
+  const v1::Run& run() const { return draft_.record.run(); }
+
+  absl::Status Say(int index, v1::Verdict verdict, const std::string& reason) {
+    response_.mutable_jobs(index)->set_verdict(verdict);
+    response_.mutable_jobs(index)->set_reason(reason);
+    return absl::OkStatus();
+  }
+
+  absl::Status Judge(const records::JobRecord& job) {
+    const int index = job.job().index();
+    std::vector<std::string> to_run;
+    for (const int need : job.needs()) {
+      const v1::PlannedJob& before = response_.jobs(need);
+      const bool will_fail = before.verdict() == v1::VERDICT_ERROR;
+      if (before.verdict() == v1::VERDICT_SKIPPED ||
+          (will_fail && !draft_.jobs[need].job().allow_failure())) {
+        return Say(index, v1::VERDICT_SKIPPED, "it needs " + before.name());
+      }
+      if (before.verdict() != v1::VERDICT_CACHED) to_run.push_back(before.name());
+    }
+    if (!to_run.empty()) {
+      const RunPlanner::JobPreview foresight = planner_.PreviewJob(run(), index);
+      if (foresight.skipped) return Skip(index);
+      if (!foresight.refusal.empty()) return Say(index, v1::VERDICT_ERROR, foresight.refusal);
+      if (foresight.need) needs_[index] = *foresight.need;
+      return Say(index, v1::VERDICT_UNKNOWN, "it depends on " + ListSome(to_run, 2));
+    }
+    const Prepared::Answer answer =
+        planner_.Prepare(run(), index, [this](int need) { return &cached_[need]; });
+    if (const auto* work = std::get_if<Prepared::Work>(&answer)) return JudgeWork(job, *work);
+    if (const auto* refused = std::get_if<Prepared::Refused>(&answer)) {
+      return Say(index, v1::VERDICT_ERROR, refused->message);
+    }
+    if (const auto* awaits = std::get_if<Prepared::AwaitsAgent>(&answer)) {
+      needs_[index] = awaits->need;
+      return Say(index, v1::VERDICT_UNKNOWN, "no agent could be asked for its image");
+    }
+    if (const auto* only = std::get_if<Prepared::ReleaseOnly>(&answer)) {
+      return Say(index, v1::VERDICT_RUN,
+                 only->release.has_publish() ? DescribePublish(only->release.publish())
+                                             : "the server copies the image");
+    }
+    const std::string& reason = std::get<Prepared::Skipped>(answer).reason;
+    return reason.empty() ? Skip(index) : Say(index, v1::VERDICT_SKIPPED, reason);
+  }
+
+  absl::Status Skip(int index) { return Say(index, v1::VERDICT_SKIPPED, "its \"if\" is false"); }
+
+  absl::Status JudgeWork(const records::JobRecord& job, const Prepared::Work& work) {
+    const int index = job.job().index();
+    const records::ExecutionPlan& plan = *work.plan;
+    response_.mutable_jobs(index)->set_key(plan.key());
+    needs_[index] = HostRequirements::Of(plan.spec());
+    if (plan.key().empty()) return Say(index, v1::VERDICT_RUN, work.miss_reason);
+    if (!job.bypass_cache().empty()) return Say(index, v1::VERDICT_RUN, job.bypass_cache());
+    shareable_[index] = work.plan;
+    const absl::StatusOr<ResultSearch> search = SearchResults(deps_, blobs_, logs_, plan);
+    if (!search.ok()) {
+      return Say(index, v1::VERDICT_ERROR, PrintableLines(search.status().message()));
+    }
+    if (const std::optional<records::ExecutionRecord>& result = search->whole) {
+      needs_.erase(index);
+      cached_[index] = job.job();
+      cached_[index].set_state(v1::JOB_STATE_SUCCEEDED);
+      *cached_[index].mutable_outputs() = result->outcome().outputs();
+      *cached_[index].mutable_values() = result->outcome().values();
+      *cached_[index].mutable_images() = result->outcome().images();
+      return Say(index, v1::VERDICT_CACHED, "");
+    }
+    if (!search->damaged.empty()) return Say(index, v1::VERDICT_RUN, kDamagedResult);
+    if (++misses_ > kMostMissesExplained) {
+      return Say(index, v1::VERDICT_RUN, "no result has its key");
+    }
+    ASSIGN_OR_RETURN(const v1::CacheExplanation miss,
+                     ExplainMiss(deps_, plan, ExecutionId{std::numeric_limits<int64_t>::max()}));
+    const std::vector<std::string> differences(miss.differences().begin(),
+                                               miss.differences().end());
+    return Say(index, v1::VERDICT_RUN,
+               differences.empty() ? miss.summary()
+                                   : absl::StrCat("since run ", miss.nearest_run_id(), ": ",
+                                                  ListSome(differences, 2)));
+  }
+
+  void AskScheduler(SchedulerApi& scheduler) {
+    for (const auto& [index, need] : needs_) {
+      v1::PlannedJob& job = *response_.mutable_jobs(index);
+      const auto plan = shareable_.find(index);
+      if (const auto builder =
+              plan == shareable_.end() ? std::nullopt : scheduler.Builder(*plan->second)) {
+        job.set_reason(
+            absl::StrCat("it would share the build that run ", Raw(*builder), " started"));
+      } else if (const std::string why = scheduler.WhyNoAgentFits(need); !why.empty()) {
+        job.set_verdict(v1::VERDICT_NO_AGENT);
+        job.set_reason(why);
+      }
+    }
+  }
+
+  const PlanDeps& deps_;
+  Loop& loop_;
+  const BlobStore& blobs_;
+  const LogStore& logs_;
+  const Draft& draft_;
+  RunPlanner planner_;
+  v1::PlanRunResponse response_;
+  // By job: what a cached one came to, and what one that may have to run needs.
+  std::vector<v1::Job> cached_;
+  std::map<int, HostRequirements> needs_;
+  std::map<int, std::shared_ptr<const records::ExecutionPlan>> shareable_;
+  int misses_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<v1::PlanRunResponse> RunPreviewer::PlanRun(const v1::RunRequest& request,
+                                                          const Submitter& submitter) const {
+  RETURN_IF_ERROR(default_branches_.RefreshFor(request));
+  ASSIGN_OR_RETURN(const Draft draft, DraftRun(deps_, request, submitter, absl::Now()));
+  return Preview(deps_, loop_, blobs_, logs_, draft).Make();
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,167 @@
+#include "server/runs/commands/run_commands.h"
+
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+
+#include "absl/algorithm/container.h"
+#include "absl/functional/function_ref.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "common/api/times.h"
+#include "common/base/digest.h"
+#include "common/base/log.h"
+#include "common/base/paths.h"
+#include "common/pipeline/selector.h"
+#include "server/plan/jobs/submission.h"
+#include "server/repos/default_branch.h"
+#include "server/storage/blobs/disk_space.h"
+#include "server/storage/db/runs.h"
+
+namespace buildml::server {
+namespace {
+
+constexpr size_t kLongestIdempotencyKey = 200;
+
+std::string DigestOf(const v1::RunRequest& request) {
+  std::string bytes;
+  {
+    google::protobuf::io::StringOutputStream stream(&bytes);
+    google::protobuf::io::CodedOutputStream coded(&stream);
+    coded.SetSerializationDeterministic(true);
+    request.SerializeToCodedStream(&coded);
+  }
+  return Sha256Hex(bytes);
+}
+
+// One job, or every cell under a plain name. None for an empty selector.
+absl::StatusOr<std::vector<int>> JobsToSteer(Database& database, RunId run,
+                                             const std::string& selector) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, ReadJobNames(database, run));
+  if (selector.empty()) return std::vector<int>();
+  ASSIGN_OR_RETURN(std::vector<int> matches, pipeline::SelectJobs(names, selector));
+  const bool is_whole_job = absl::c_all_of(matches, [&](int index) {
+    return pipeline::PlainName(names[index]) == selector ||
+           names[index].starts_with(selector + "/");
+  });
+  if (!is_whole_job) RETURN_IF_ERROR(pipeline::SelectJob(names, selector).status());
+  return matches;
+}
+
+absl::StatusOr<v1::Run> CurrentRun(Readers& readers, RunId id) {
+  ASSIGN_OR_RETURN(const records::RunRecord record, readers.Get(ReadRun, id));
+  return record.run();
+}
+
+// Each kind of starter has keys of its own, so that none can take another's, or learn of its runs.
+std::string KeyOwnedBy(absl::string_view owner, const std::string& key) {
+  return key.empty() ? "" : absl::StrCat(owner, "\n", key);
+}
+
+}  // namespace
+
+absl::StatusOr<v1::SubmitRunResponse> RunCommands::StartRun(const Idempotency& claim,
+                                                            Drafter make_draft) {
+  v1::SubmitRunResponse response;
+  const auto find_earlier = [&](Database& database) -> absl::Status {
+    ASSIGN_OR_RETURN(std::optional<v1::Run> earlier, FindSubmission(database, claim));
+    response.set_duplicate(earlier.has_value());
+    if (earlier) *response.mutable_run() = *std::move(earlier);
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(readers_.Read(find_earlier));
+  if (response.duplicate()) return response;
+
+  RETURN_IF_ERROR(CheckRoomForRuns(data_dir_));
+  const absl::Time submitted = absl::Now();
+  ASSIGN_OR_RETURN(Draft draft, make_draft(submitted));
+  auto planner = std::make_unique<RunPlanner>(deps_, draft.record.run(), draft.plan, draft.graph,
+                                              draft.JobNames(), Pins());
+  RETURN_IF_ERROR(planner->CheckSources(draft.record.run(), draft.jobs));
+  RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
+    // Again, because the same request may have come twice at once.
+    RETURN_IF_ERROR(find_earlier(ctx.database));
+    if (response.duplicate()) return absl::OkStatus();
+    v1::Run& run = *draft.record.mutable_run();
+    RETURN_IF_ERROR(ReserveRun(ctx.database, draft.plan, claim, run));
+    *run.mutable_create_time() = ToProto(submitted);
+    const RunId id{run.id()};
+    planners_.Adopt(id, std::move(planner));
+    ctx.scheduler.Submit(Run(std::move(draft.record), std::move(draft.jobs)), ctx.now);
+    *response.mutable_run() = ctx.scheduler.runs().at(id).run();
+    return absl::OkStatus();
+  }));
+  const v1::Run& run = response.run();
+  if (!response.duplicate()) {
+    LogInfo("run ", run.id(), ": ", run.pipeline(), " of ", run.repository());
+  }
+  return response;
+}
+
+// A higher id means a newer run, to concurrency groups and to tags. So no run may resolve its ref
+// before another does and get its id after it.
+absl::StatusOr<v1::SubmitRunResponse> RunCommands::StartRunInOrder(const std::string& repository,
+                                                                   const std::string& pipeline,
+                                                                   const Idempotency& claim,
+                                                                   Drafter make_draft) {
+  v1::SubmitRunResponse response;
+  RETURN_IF_ERROR(submitting_.With(
+      repository + " " + CleanRelativePath(pipeline).value_or(""),
+      [this] { return notifier_.closed(); },
+      [&]() -> absl::Status {
+        ASSIGN_OR_RETURN(response, StartRun(claim, make_draft));
+        return absl::OkStatus();
+      }));
+  return response;
+}
+
+absl::StatusOr<v1::SubmitRunResponse> RunCommands::Submit(const v1::SubmitRunRequest& request,
+                                                          const Submitter& submitter) {
+  const std::string& key = request.idempotency_key();
+  if (key.size() > kLongestIdempotencyKey) {
+    return absl::InvalidArgumentError("the idempotency key is longer than 200 bytes");
+  }
+  const v1::RunRequest& wanted = request.request();
+  const Idempotency claim = {submitter.is_admin ? key : KeyOwnedBy("token " + submitter.name, key),
+                             DigestOf(wanted)};
+  const auto make_draft = [&](absl::Time now) -> absl::StatusOr<Draft> {
+    RETURN_IF_ERROR(default_branches_.RefreshFor(wanted));
+    return DraftRun(deps_, wanted, submitter, now);
+  };
+  if (!wanted.has_repo_ref()) return StartRun(claim, make_draft);
+  return StartRunInOrder(wanted.repo_ref().repository(), wanted.pipeline(), claim, make_draft);
+}
+
+absl::StatusOr<v1::SubmitRunResponse> RunCommands::SubmitEvent(const RunEvent& event) {
+  const auto make_draft = [&](absl::Time now) -> absl::StatusOr<Draft> {
+    if (event.ref.starts_with("refs/heads/")) {
+      RETURN_IF_ERROR(default_branches_.Refresh(event.repository).status());
+    }
+    return DraftEvent(deps_, event, now);
+  };
+  return StartRunInOrder(event.repository, event.pipeline,
+                         {KeyOwnedBy("event " + event.repository, event.idempotency_key), ""},
+                         make_draft);
+}
+
+absl::StatusOr<v1::Run> RunCommands::Cancel(const v1::CancelRunRequest& request) {
+  const RunId id{request.run_id()};
+  ASSIGN_OR_RETURN(const std::vector<int> jobs, readers_.Get(JobsToSteer, id, request.job()));
+  RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) {
+    ctx.scheduler.Cancel(id, jobs, ctx.now);
+    return absl::OkStatus();
+  }));
+  return CurrentRun(readers_, id);
+}
+
+absl::StatusOr<v1::Run> RunCommands::Retry(const v1::RetryRunRequest& request) {
+  const RunId id{request.run_id()};
+  ASSIGN_OR_RETURN(const std::vector<int> jobs, readers_.Get(JobsToSteer, id, request.job()));
+  RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
+    ASSIGN_OR_RETURN(Run stored, LoadRun(ctx.database, id));
+    ASSIGN_OR_RETURN(const std::set<int> expired, ExpiredJobs(ctx.database, id));
+    return ctx.scheduler.Retry(std::move(stored), jobs, expired, ctx.now);
+  }));
+  return CurrentRun(readers_, id);
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,135 @@
+#include "server/runs/commands/run_streams.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "common/api/terms.h"
+#include "common/base/text.h"
+#include "common/pipeline/selector.h"
+#include "server/storage/db/runs.h"
+
+namespace buildml::server {
+namespace {
+
+// Well under the 4 MiB that gRPC clients accept by default.
+constexpr size_t kWatchMessageBytes = size_t{1} << 20;
+constexpr size_t kLogMessageBytes = size_t{256} << 10;
+
+absl::Status Gone() { return absl::CancelledError("the caller has gone"); }
+
+absl::Status AwaitNews(const Notifier& notifier, Notifier::Listener& listener,
+                       const std::function<bool()>& is_gone) {
+  // The timeout only serves to notice a caller that has left a quiet stream.
+  while (!listener.Wait(absl::Seconds(1))) {
+    if (notifier.closed()) return absl::UnavailableError("the server is stopping");
+    if (is_gone()) return Gone();
+  }
+  return absl::OkStatus();
+}
+
+// Everything that changed after `revision`, which is moved on. The last message has the run.
+absl::Status ReadNews(Database& database, const v1::WatchRunRequest& request, int64_t& revision,
+                      std::vector<v1::WatchRunResponse>& messages) {
+  const RunId id{request.run_id()};
+  ASSIGN_OR_RETURN(const records::RunRecord record, ReadRun(database, id));
+  if (record.revision() == revision) return absl::OkStatus();
+  std::vector<int> changed;
+  if (!request.run_only()) {
+    ASSIGN_OR_RETURN(changed, JobsChangedAfter(database, id, revision));
+  }
+  messages.emplace_back();
+  size_t bytes = 0;
+  for (const int index : changed) {
+    ASSIGN_OR_RETURN(records::JobRecord job, ReadJob(database, {id, index}));
+    if (bytes > kWatchMessageBytes) {
+      messages.emplace_back();
+      bytes = 0;
+    }
+    bytes += job.job().ByteSizeLong();
+    messages.back().add_jobs()->Swap(job.mutable_job());
+  }
+  *messages.back().mutable_run() = record.run();
+  revision = record.revision();
+  return absl::OkStatus();
+}
+
+// Sends an attempt's log from `offset` to its present end, and moves `offset` there.
+absl::Status SendLog(const LogStore& logs, const v1::Attempt& attempt, int64_t& offset,
+                     const StreamWriter<v1::ReadLogResponse>& writer) {
+  const int64_t size = logs.Size(attempt.id());
+  if (offset < 0) offset = std::max<int64_t>(size + offset, 0);
+  v1::ReadLogResponse message;
+  message.set_attempt(attempt.number());
+  while (offset < size) {
+    const size_t most = std::min<size_t>(size - offset, kLogMessageBytes);
+    ASSIGN_OR_RETURN(*message.mutable_data(), logs.Read(attempt.id(), offset, most));
+    if (message.data().empty()) break;
+    message.set_offset(offset);
+    if (!writer.send(message)) return Gone();
+    offset += std::ssize(message.data());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status RunStreams::WatchRun(const v1::WatchRunRequest& request,
+                                  const StreamWriter<v1::WatchRunResponse>& writer) {
+  Notifier::Listener listener(notifier_);
+  listener.Listen(RunTopic(request.run_id()));
+  for (int64_t revision = -1;;) {
+    std::vector<v1::WatchRunResponse> messages;
+    RETURN_IF_ERROR(readers_.Read(
+        [&](Database& database) { return ReadNews(database, request, revision, messages); }));
+    for (const v1::WatchRunResponse& message : messages) {
+      if (!writer.send(message)) return Gone();
+      if (HasEnded(message.run().state())) return absl::OkStatus();
+    }
+    RETURN_IF_ERROR(AwaitNews(notifier_, listener, writer.is_gone));
+  }
+}
+
+absl::Status RunStreams::ReadLog(const v1::ReadLogRequest& request,
+                                 const StreamWriter<v1::ReadLogResponse>& writer) {
+  JobRef ref = {.run = RunId{request.run_id()}};
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, readers_.Get(ReadJobNames, ref.run));
+  ASSIGN_OR_RETURN(ref.index, pipeline::SelectJob(names, request.job()));
+  Notifier::Listener listener(notifier_);
+  listener.Listen(RunTopic(request.run_id()));
+  int number = request.attempt();
+  int64_t offset = request.offset();
+  while (true) {
+    // The job is read before its log, so one that has ended has its whole log sent below.
+    ASSIGN_OR_RETURN(const records::JobRecord record, readers_.Get(ReadJob, ref));
+    const v1::Job& job = record.job();
+    if (number < 0 || number > job.attempts_size()) {
+      return absl::NotFoundError(
+          absl::StrCat(job.name(), " has had ", Count(job.attempts_size(), "attempt")));
+    }
+    const int main = MainAttempt(job) == nullptr ? 0 : MainAttempt(job)->number();
+    if (number == 0) number = main;
+    if (number != 0) {
+      const v1::Attempt& attempt = job.attempts(number - 1);
+      if (attempt.expired()) {
+        return absl::NotFoundError(absl::StrCat("retention has removed the log of ", job.name()));
+      }
+      listener.Listen(LogTopic(attempt.id()));
+      RETURN_IF_ERROR(SendLog(logs_, attempt, offset, writer));
+      if (const int64_t size = logs_.Size(attempt.id()); size < attempt.outcome().log_bytes()) {
+        return absl::NotFoundError(
+            absl::StrCat("the server has only ", size, " of the ", attempt.outcome().log_bytes(),
+                         " bytes of this log; `admin check` lists what is lost"));
+      }
+    }
+    if (!request.follow()) return absl::OkStatus();
+    if (number < main) {
+      ++number;
+      offset = 0;
+      continue;
+    }
+    if (HasEnded(job.state())) return absl::OkStatus();
+    RETURN_IF_ERROR(AwaitNews(notifier_, listener, writer.is_gone));
+  }
+}
+
+}  // namespace buildml::server

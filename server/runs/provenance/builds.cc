@@ -1,0 +1,126 @@
+#include "server/runs/provenance/builds.h"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "absl/strings/str_format.h"
+#include "common/pipeline/selector.h"
+#include "server/runs/provenance/describe.h"
+#include "server/storage/db/executions.h"
+#include "server/storage/db/runs.h"
+
+namespace buildml::server {
+namespace {
+
+std::string JobPosition(JobRef job) {
+  return absl::StrFormat("job %020d %010d", Raw(job.run), job.index);
+}
+
+// The execution that stood for `need` when `consumer` was created: a retry can have replaced it
+// since. All of its executions, where ids cannot tell which.
+std::set<ExecutionId> ExecutionsBehind(const records::JobRecord& need, ExecutionId consumer) {
+  std::set<ExecutionId> all;
+  for (const int64_t id : need.earlier_execution_ids()) all.insert(ExecutionId{id});
+  if (need.job().execution_id() != 0) all.insert(ExecutionId{need.job().execution_id()});
+  const auto later = all.lower_bound(consumer);
+  if (later == all.begin()) return all;
+  return {*std::prev(later)};
+}
+
+// Whether a shell was opened in a job that `job` needs, however indirectly. Files, images and
+// values all pass along those edges. `execution` is the job's own, or zero if it has none.
+absl::StatusOr<bool> NeedsEnteredJob(Database& database, JobRef job, ExecutionId execution) {
+  // Jobs, each with the execution that took its results. A job needs only lower ones, so taking the
+  // highest first visits each pair once.
+  std::set<std::pair<int, ExecutionId>, std::greater<>> pending;
+  const auto add_needs = [&pending](const records::JobRecord& record, ExecutionId consumer) {
+    for (const int index : record.needs()) pending.emplace(index, consumer);
+  };
+  ASSIGN_OR_RETURN(const records::JobRecord own, ReadJob(database, job));
+  add_needs(own, execution);
+  while (!pending.empty()) {
+    const auto [index, consumer] = pending.extract(pending.begin()).value();
+    ASSIGN_OR_RETURN(const records::JobRecord need, ReadJob(database, {job.run, index}));
+    const std::set<ExecutionId> behind = ExecutionsBehind(need, consumer);
+    if (behind.empty()) add_needs(need, consumer);
+    for (const ExecutionId id : behind) {
+      ASSIGN_OR_RETURN(const records::ExecutionRecord record, ReadExecution(database, id));
+      if (record.outcome().entered()) return true;
+      add_needs(need, id);
+    }
+  }
+  return false;
+}
+
+absl::StatusOr<provenance::Statement> WithNeeds(Database& database, JobRef job,
+                                                ExecutionId execution,
+                                                provenance::Statement statement) {
+  if (statement.entered || statement.subjects.empty()) return statement;
+  ASSIGN_OR_RETURN(statement.entered, NeedsEnteredJob(database, job, execution));
+  return statement;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<BuildRef>> BuildsOfRun(Database& database, RunId run,
+                                                  const std::string& selector) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, ReadJobNames(database, run));
+  std::vector<int> indices(names.size());
+  std::iota(indices.begin(), indices.end(), 0);
+  if (!selector.empty()) {
+    ASSIGN_OR_RETURN(indices, pipeline::SelectJobs(names, selector));
+  }
+  std::vector<BuildRef> builds;
+  for (const int index : indices) {
+    const JobRef job{.run = run, .index = index};
+    ASSIGN_OR_RETURN(const records::JobRecord record, ReadJob(database, job));
+    if (record.job().state() != v1::JOB_STATE_SUCCEEDED) continue;
+    builds.push_back({JobPosition(job), ExecutionId{record.job().execution_id()}, job});
+  }
+  return builds;
+}
+
+absl::StatusOr<std::vector<BuildRef>> BuildsMentioning(Database& database,
+                                                       const std::string& sha256) {
+  std::vector<BuildRef> builds;
+  RETURN_IF_ERROR(database.Query("SELECT id FROM executions WHERE instr(record, ?) ORDER BY id",
+                                 {Blob{sha256}}, [&builds](const Row& row) {
+                                   builds.push_back(
+                                       {.position = absl::StrFormat("execution %020d", row.Int(0)),
+                                        .execution = ExecutionId{row.Int(0)}});
+                                   return absl::OkStatus();
+                                 }));
+  RETURN_IF_ERROR(database.Query(
+      "SELECT run_id, position FROM jobs WHERE execution_id IS NULL AND instr(record, ?) "
+      "ORDER BY run_id, position",
+      {Blob{sha256}}, [&builds](const Row& row) {
+        const JobRef job{.run = RunId{row.Int(0)}, .index = static_cast<int>(row.Int(1))};
+        builds.push_back({.position = JobPosition(job), .job = job});
+        return absl::OkStatus();
+      }));
+  return builds;
+}
+
+absl::StatusOr<provenance::Statement> ReadStatement(Database& database, const BuildRef& build) {
+  if (build.execution == ExecutionId{}) {
+    ASSIGN_OR_RETURN(const records::RunRecord run, ReadRun(database, build.job.run));
+    ASSIGN_OR_RETURN(const records::RunPlan run_plan, ReadRunPlan(database, build.job.run));
+    ASSIGN_OR_RETURN(const records::JobRecord job, ReadJob(database, build.job));
+    return WithNeeds(database, build.job, build.execution,
+                     DescribeMirror(run.run(), run_plan, job));
+  }
+  ASSIGN_OR_RETURN(const records::ExecutionPlan plan, ReadExecutionPlan(database, build.execution));
+  ASSIGN_OR_RETURN(const records::ExecutionRecord execution,
+                   ReadExecution(database, build.execution));
+  ASSIGN_OR_RETURN(const records::RunRecord run, ReadRun(database, RunId{plan.run_id()}));
+  ASSIGN_OR_RETURN(const records::RunPlan run_plan, ReadRunPlan(database, RunId{plan.run_id()}));
+  ASSIGN_OR_RETURN(const std::vector<std::string> names,
+                   ReadJobNames(database, RunId{plan.run_id()}));
+  const JobRef job{.run = RunId{plan.run_id()},
+                   .index = static_cast<int>(std::ranges::find(names, plan.job()) - names.begin())};
+  return WithNeeds(database, job, build.execution,
+                   DescribeBuild(run.run(), run_plan, plan, execution));
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,36 @@
+// Finding builds in the history, which outlasts their files.
+
+#ifndef SERVER_RUNS_PROVENANCE_BUILDS_H_
+#define SERVER_RUNS_PROVENANCE_BUILDS_H_
+
+#include <string>
+#include <vector>
+
+#include "common/provenance/statement.h"
+#include "server/scheduler/types.h"
+#include "server/storage/db/database.h"
+
+namespace buildml::server {
+
+// An execution or, where that is zero, a job that the server carried out itself.
+struct BuildRef {
+  // Rises along each list below.
+  std::string position;
+  ExecutionId execution{};
+  JobRef job;
+};
+
+// What stands behind each job that `selector` matches and that succeeded. Empty matches all.
+absl::StatusOr<std::vector<BuildRef>> BuildsOfRun(Database& database, RunId run,
+                                                  const std::string& selector);
+
+// The builds whose records mention the digest, as a subject or otherwise. It reads the whole
+// history, since no index has the digests of images or of expired files.
+absl::StatusOr<std::vector<BuildRef>> BuildsMentioning(Database& database,
+                                                       const std::string& sha256);
+
+absl::StatusOr<provenance::Statement> ReadStatement(Database& database, const BuildRef& build);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_RUNS_PROVENANCE_BUILDS_H_

@@ -1,0 +1,123 @@
+#include "server/runs/provenance/describe.h"
+
+#include <map>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "common/api/terms.h"
+#include "common/api/times.h"
+
+namespace buildml::server {
+namespace {
+
+using provenance::Resource;
+using provenance::Statement;
+
+// A working tree's remote may have a token in its URL, and statements are handed on to strangers.
+// A path on someone's machine says nothing to them.
+std::string SourceUri(const std::string& url) {
+  const size_t scheme = url.find("://");
+  if (scheme == std::string::npos || url.starts_with("file:")) return "";
+  absl::string_view rest = absl::string_view(url).substr(scheme + 3);
+  if (const size_t at = rest.rfind('@'); at != absl::string_view::npos) rest.remove_prefix(at + 1);
+  return absl::StrCat("git+", url.substr(0, scheme + 3), rest.substr(0, rest.find_first_of("?#")));
+}
+
+// Of "NAME@sha256:HEX".
+Resource ImageResource(absl::string_view pinned) {
+  return {.name = std::string(pinned.substr(0, pinned.rfind('@'))),
+          .algorithm = "sha256",
+          .digest = std::string(pinned.substr(pinned.rfind(':') + 1))};
+}
+
+void AddImageSubjects(const google::protobuf::Map<std::string, std::string>& images,
+                      Statement& statement) {
+  // The order of a protobuf map differs from one process to the next.
+  const std::map<std::string, std::string> sorted(images.begin(), images.end());
+  for (const auto& [target, pinned] : sorted) {
+    statement.subjects.push_back(ImageResource(pinned));
+  }
+}
+
+Statement DescribeRun(const v1::Run& run, const records::RunPlan& plan) {
+  Statement statement{.repository = run.repository(),
+                      .ref = run.ref(),
+                      .commit = run.commit(),
+                      .dirty = run.dirty(),
+                      .pipeline = run.pipeline(),
+                      .params = {run.params().begin(), run.params().end()},
+                      .run_id = run.id(),
+                      .scope = run.scope()};
+  if (const std::string& commit = plan.source().commit(); !commit.empty()) {
+    std::string uri = SourceUri(plan.origin_url());
+    if (!uri.empty() && !run.ref().empty()) absl::StrAppend(&uri, "@", run.ref());
+    statement.dependencies.push_back({"source", "gitCommit", commit, uri});
+  }
+  if (const std::string& snapshot = plan.source().snapshot(); !snapshot.empty()) {
+    statement.dependencies.push_back({"uncommitted changes", "gitCommit", snapshot});
+  }
+  return statement;
+}
+
+void AddDependencies(const v1::JobSpec& spec, std::vector<Resource>& dependencies) {
+  for (const v1::Checkout& checkout : spec.checkouts()) {
+    if (checkout.path().empty()) continue;
+    dependencies.push_back({"checkout " + checkout.path(), "gitCommit", FilesCommit(checkout)});
+  }
+  if (const v1::Image& image = spec.image(); spec.has_image()) {
+    dependencies.push_back(ImageResource(
+        image.digest().empty() ? absl::StrCat(image.reference(), "@", image.local_id())
+                               : image.pinned_reference()));
+  }
+  for (const std::string& base : spec.bake().base_images()) {
+    dependencies.push_back(ImageResource(base));
+  }
+  for (const v1::File& input : spec.inputs()) {
+    dependencies.push_back({"input " + input.path(), "sha256", input.sha256()});
+  }
+}
+
+}  // namespace
+
+Statement DescribeBuild(const v1::Run& run, const records::RunPlan& run_plan,
+                        const records::ExecutionPlan& plan,
+                        const records::ExecutionRecord& execution) {
+  Statement statement = DescribeRun(run, run_plan);
+  if (!execution.has_outcome() || !Succeeded(execution.outcome())) return statement;
+  for (const v1::File& file : execution.outcome().outputs()) {
+    statement.subjects.push_back({file.path(), "sha256", file.sha256()});
+  }
+  AddImageSubjects(execution.outcome().images(), statement);
+  AddDependencies(plan.spec(), statement.dependencies);
+  statement.job = plan.job();
+  statement.key = plan.key();
+  statement.entered = execution.outcome().entered();
+  statement.invocation_id = execution.final_attempt_id();
+  statement.end_time = FromProto(execution.end_time());
+  for (const v1::Attempt& attempt : execution.attempts()) {
+    if (attempt.id() != execution.final_attempt_id()) continue;
+    statement.agent = attempt.agent();
+    statement.start_time = FromProto(attempt.start_time());
+  }
+  return statement;
+}
+
+Statement DescribeMirror(const v1::Run& run, const records::RunPlan& run_plan,
+                         const records::JobRecord& job) {
+  Statement statement = DescribeRun(run, run_plan);
+  if (job.job().state() != v1::JOB_STATE_SUCCEEDED) return statement;
+  AddImageSubjects(job.job().images(), statement);
+  for (const records::ImageRelease& image : job.release().images()) {
+    for (const std::string& source : image.sources()) {
+      statement.dependencies.push_back(ImageResource(source));
+    }
+  }
+  statement.job = job.job().name();
+  statement.invocation_id = absl::StrCat("run-", run.id(), "-job-", job.job().index());
+  statement.end_time = FromProto(job.job().end_time());
+  statement.start_time =
+      job.job().has_start_time() ? FromProto(job.job().start_time()) : statement.end_time;
+  return statement;
+}
+
+}  // namespace buildml::server

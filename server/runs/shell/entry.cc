@@ -1,0 +1,71 @@
+#include "server/runs/shell/entry.h"
+
+#include "absl/strings/str_cat.h"
+#include "common/api/terms.h"
+#include "common/pipeline/selector.h"
+#include "server/storage/db/runs.h"
+
+namespace buildml::server {
+
+absl::StatusOr<LiveJob> FindLiveJob(Readers& readers, Loop& loop, RunId run,
+                                    const std::string& selector) {
+  v1::Job job;
+  RETURN_IF_ERROR(readers.Read([&](Database& database) -> absl::Status {
+    ASSIGN_OR_RETURN(const std::vector<std::string> names, ReadJobNames(database, run));
+    ASSIGN_OR_RETURN(const int index, pipeline::SelectJob(names, selector));
+    ASSIGN_OR_RETURN(const records::JobRecord record, ReadJob(database, {run, index}));
+    job = record.job();
+    return absl::OkStatus();
+  }));
+  const auto not_live = [&job](absl::string_view why) {
+    return absl::FailedPreconditionError(absl::StrCat(job.name(), why));
+  };
+  if (HasEnded(job.state())) {
+    return not_live(" has ended; `run --hold-on-failure` keeps a job that fails");
+  }
+  LiveJob live = {.name = job.name()};
+  const v1::Attempt* const latest = LatestAttempt(job);
+  if (latest == nullptr) return not_live(" has not started");
+  // The stored phase may lag behind the scheduler's.
+  RETURN_IF_ERROR(loop.Call([&](LoopContext& ctx) {
+    const std::optional<RunningAttempt> running = ctx.scheduler.FindRunning(latest->id());
+    if (!running) return not_live(" is not running");
+    const v1::JobSpec& spec = running->plan->spec();
+    live.attempt = running->attempt;
+    live.scope = spec.scope();
+    live.hold = spec.hold();
+    live.is_bake = spec.has_bake();
+    return absl::OkStatus();
+  }));
+  if (live.attempt.phase() < v1::ATTEMPT_PHASE_RUNNING) return not_live(" is still being set up");
+  if (live.attempt.phase() > v1::ATTEMPT_PHASE_RUNNING) return not_live(" is past its script");
+  return live;
+}
+
+absl::StatusOr<v1::ShellEntry> AdmitToJob(const Caller& caller, const LiveJob& job, bool force) {
+  // The scripts of a token's own tree are its own, so a shell there gives it nothing new.
+  const bool own = caller.role == Role::kSubmit && job.scope == kTreeScopePrefix + caller.name;
+  if (!caller.is_admin() && !own) {
+    return absl::PermissionDeniedError(absl::StrCat("only an admin may enter a job of the scope ",
+                                                    job.scope, "; the token \"", caller.name,
+                                                    "\" may enter those of its own working trees"));
+  }
+  if (job.is_bake) {
+    return absl::FailedPreconditionError(job.name + " is a bake job, and BuildKit has no shell");
+  }
+  v1::ShellEntry entry;
+  entry.set_job(job.name);
+  entry.set_agent(job.attempt.agent());
+  entry.set_held(job.attempt.has_hold_end_time());
+  // With both kinds of hold, which one this is cannot be told.
+  entry.set_may_succeed(!entry.held() || job.hold.before_script());
+  if (entry.may_succeed() && job.scope == kProtectedScope && !force) {
+    return absl::FailedPreconditionError(
+        job.name +
+        " is a protected build, and what it makes may be published with whatever a "
+        "shell changes; --force enters it all the same");
+  }
+  return entry;
+}
+
+}  // namespace buildml::server

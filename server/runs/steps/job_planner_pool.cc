@@ -1,0 +1,202 @@
+#include "server/runs/steps/job_planner_pool.h"
+
+#include "absl/synchronization/mutex.h"
+#include "common/api/terms.h"
+#include "common/base/clock.h"
+#include "common/base/text.h"
+#include "server/plan/jobs/submission.h"
+#include "server/runs/cache/result_search.h"
+#include "server/storage/db/executions.h"
+#include "server/storage/db/results.h"
+
+namespace buildml::server {
+namespace {
+
+// Many, because runs that wait for a silent remote must leave threads for the others.
+constexpr size_t kThreads = 128;
+// Answers gather for this long before they go to the scheduler together.
+constexpr absl::Duration kGatherTime = absl::Milliseconds(20);
+// For the jobs that became ready together. The first fetch of a large repository can take hours.
+constexpr absl::Duration kPrepareTimeLimit = absl::Hours(24);
+
+absl::StatusOr<std::unique_ptr<RunPlanner>> LoadPlanner(Database& database, const PlanDeps& deps,
+                                                        const v1::Run& run) {
+  const RunId id{run.id()};
+  ASSIGN_OR_RETURN(records::RunPlan plan, ReadRunPlan(database, id));
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, ReadJobNames(database, id));
+  ASSIGN_OR_RETURN(Pins pins, ReadPins(database, id));
+  ASSIGN_OR_RETURN(pipeline::Graph graph, ReloadGraph(run, plan));
+  return std::make_unique<RunPlanner>(deps, run, std::move(plan), std::move(graph), names,
+                                      std::move(pins));
+}
+
+// The look-up is made on the loop's thread, so that no build can end between it and the
+// scheduler's look at the builds in flight.
+absl::Status AddResult(Database& database, Prepared& prepared) {
+  auto* const work = std::get_if<Prepared::Work>(&prepared.answer);
+  if (work == nullptr || work->plan->key().empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::vector<ExecutionId> results,
+                   FindResults(database, work->plan->key(), work->plan->spec().scope()));
+  if (!results.empty()) work->result = results.front();
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+// The jobs of one live run that wait to be prepared.
+struct JobPlannerPool::RunQueue {
+  absl::Mutex mutex;
+  std::vector<JobOrder> orders ABSL_GUARDED_BY(mutex);
+  bool has_step ABSL_GUARDED_BY(mutex) = false;
+  CancelFlag cancelled;
+  // For the queue's one step. Null while it is not needed.
+  std::unique_ptr<RunPlanner> planner;
+};
+
+// Prepares a run's jobs until its queue is empty.
+class JobPlannerPool::Step final : public ServerStep {
+ public:
+  Step(const JobPlannerPool& pool, RunId id, std::shared_ptr<RunQueue> queue)
+      : deps_(pool.deps_),
+        blobs_(pool.blobs_),
+        logs_(pool.logs_),
+        loop_(pool.loop_),
+        id_(id),
+        queue_(std::move(queue)) {}
+
+  void Run(StepContext& context) override {
+    for (std::vector<JobOrder> orders = TakeOrders(); !orders.empty(); orders = TakeOrders()) {
+      context.SetTimeLimit(kPrepareTimeLimit);
+      const absl::Status status = PrepareAll(orders, context);
+      if (status.ok()) continue;
+      Batch refusals;
+      for (const JobOrder& order : orders) {
+        refusals.answers.push_back({order, Prepared::Refused{PrintableLines(status.message())}});
+      }
+      Post(std::move(refusals), context);
+    }
+  }
+
+ private:
+  struct Batch {
+    std::vector<Prepared> answers;
+    // Stored results that have lost a file, and must not be taken.
+    std::vector<ExecutionId> damaged;
+  };
+
+  std::vector<JobOrder> TakeOrders() {
+    const absl::MutexLock lock(&queue_->mutex);
+    queue_->has_step = !queue_->orders.empty();
+    return std::exchange(queue_->orders, {});
+  }
+
+  // After an error no order has been answered.
+  absl::Status PrepareAll(const std::vector<JobOrder>& orders, const StepContext& context) {
+    ASSIGN_OR_RETURN(const records::RunRecord record, deps_.readers.Get(ReadRun, id_));
+    std::unique_ptr<RunPlanner>& planner = queue_->planner;
+    if (planner == nullptr) {
+      ASSIGN_OR_RETURN(planner, deps_.readers.Get(LoadPlanner, deps_, record.run()));
+    }
+    std::map<int, records::JobRecord> ended;
+    const RunPlanner::Upstream upstream = [&](int index) -> absl::StatusOr<const v1::Job*> {
+      if (!ended.contains(index)) {
+        ASSIGN_OR_RETURN(ended[index], deps_.readers.Get(ReadJob, JobRef{id_, index}));
+      }
+      return &ended[index].job();
+    };
+    Batch batch;
+    absl::Time send_by = SteadyNow() + kGatherTime;
+    for (const JobOrder& order : orders) {
+      Prepared::Answer answer = context.ShouldStop()
+                                    ? Prepared::Refused{"preparing the run's jobs took over " +
+                                                        HumanDuration(kPrepareTimeLimit)}
+                                    : planner->Prepare(record.run(), order.job.index, upstream);
+      if (auto* const work = std::get_if<Prepared::Work>(&answer)) {
+        const absl::Status added = AddHistoryAndCacheState(*work, batch);
+        if (!added.ok()) answer = Prepared::Refused{PrintableLines(added.message())};
+      }
+      batch.answers.push_back({order, std::move(answer)});
+      if (SteadyNow() >= send_by || &order == &orders.back()) {
+        Post(std::exchange(batch, {}), context);
+        send_by = SteadyNow() + kGatherTime;
+      }
+    }
+    planner->EndBatch();
+    if (planner->HasAnsweredAll()) {
+      // The graph takes as much memory as the queued jobs, and a retry can read it again. That must
+      // find the pins, so wait for the answers. If they fail to commit, this step is cancelled.
+      planner.reset();
+      loop_.Call([](LoopContext&) { return absl::OkStatus(); }).IgnoreError();
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status AddHistoryAndCacheState(Prepared::Work& work, Batch& batch) const {
+    const records::ExecutionPlan& plan = *work.plan;
+    ASSIGN_OR_RETURN(work.profile, deps_.readers.Get(ReadProfile, plan.spec().repository(),
+                                                     plan.pipeline(), plan.job()));
+    if (plan.key().empty()) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const ResultSearch search, SearchResults(deps_, blobs_, logs_, plan));
+    if (!search.damaged.empty()) work.miss_reason = kDamagedResult;
+    batch.damaged.insert(batch.damaged.end(), search.damaged.begin(), search.damaged.end());
+    return absl::OkStatus();
+  }
+
+  void Post(Batch batch, const StepContext& context) {
+    Pins pins = queue_->planner == nullptr ? Pins() : queue_->planner->TakeFreshPins();
+    context.Post([id = id_, batch = std::make_shared<Batch>(std::move(batch)),
+                  pins = std::move(pins)](LoopContext& ctx) -> absl::Status {
+      RETURN_IF_ERROR(AddPins(ctx.database, id, pins));
+      for (const ExecutionId result : batch->damaged) {
+        RETURN_IF_ERROR(DropResult(ctx.database, result));
+      }
+      for (Prepared& prepared : batch->answers) {
+        RETURN_IF_ERROR(AddResult(ctx.database, prepared));
+        ctx.scheduler.OnPrepared(prepared, ctx.now);
+      }
+      return absl::OkStatus();
+    });
+  }
+
+  const PlanDeps& deps_;
+  const BlobStore& blobs_;
+  const LogStore& logs_;
+  Loop& loop_;
+  const RunId id_;
+  const std::shared_ptr<RunQueue> queue_;
+};
+
+JobPlannerPool::JobPlannerPool(const PlanDeps& deps, const BlobStore& blobs, const LogStore& logs,
+                               Loop& loop)
+    : deps_(deps), blobs_(blobs), logs_(logs), loop_(loop), pool_(loop, kThreads) {}
+
+JobPlannerPool::~JobPlannerPool() { CancelAll(); }
+
+void JobPlannerPool::Adopt(RunId run, std::unique_ptr<RunPlanner> planner) {
+  (queues_[run] = std::make_shared<RunQueue>())->planner = std::move(planner);
+}
+
+void JobPlannerPool::OnCommitted(const Changes& changes) {
+  std::map<RunId, std::vector<JobOrder>> by_run;
+  for (const JobOrder& order : changes.prepare) by_run[order.job.run].push_back(order);
+  for (const auto& [id, orders] : by_run) {
+    std::shared_ptr<RunQueue>& queue = queues_[id];
+    if (queue == nullptr) queue = std::make_shared<RunQueue>();
+    const absl::MutexLock lock(&queue->mutex);
+    queue->orders.insert(queue->orders.end(), orders.begin(), orders.end());
+    if (!std::exchange(queue->has_step, true)) {
+      pool_.Start(std::make_shared<Step>(*this, id, queue), queue->cancelled);
+    }
+  }
+  for (const records::RunRecord& record : changes.runs) {
+    if (!HasEnded(record.run().state())) continue;
+    const auto ended = queues_.extract(RunId{record.run().id()});
+    if (!ended.empty()) ended.mapped()->cancelled.Raise();
+  }
+}
+
+void JobPlannerPool::CancelAll() {
+  for (const auto& [id, queue] : std::exchange(queues_, {})) queue->cancelled.Raise();
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,44 @@
+// The steps that prepare jobs: evaluating their expressions, pinning their images and source, and
+// looking up their keys.
+
+#ifndef SERVER_RUNS_STEPS_JOB_PLANNER_POOL_H_
+#define SERVER_RUNS_STEPS_JOB_PLANNER_POOL_H_
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "server/loop/step_pool.h"
+#include "server/plan/jobs/run_planner.h"
+#include "server/storage/blobs/blob_store.h"
+#include "server/storage/blobs/log_store.h"
+
+namespace buildml::server {
+
+// Runs are prepared side by side, and each run's jobs one after another.
+class JobPlannerPool {
+ public:
+  JobPlannerPool(const PlanDeps& deps, const BlobStore& blobs, const LogStore& logs, Loop& loop);
+  ~JobPlannerPool();
+
+  // These three are for the loop's thread. Adopt saves reading a new run's pipeline a second time.
+  void Adopt(RunId run, std::unique_ptr<RunPlanner> planner);
+  void OnCommitted(const Changes& changes);
+  // Forgets every run. Answers still being worked out are dropped.
+  void CancelAll();
+
+ private:
+  struct RunQueue;
+  class Step;
+
+  const PlanDeps& deps_;
+  const BlobStore& blobs_;
+  const LogStore& logs_;
+  Loop& loop_;
+  std::map<RunId, std::shared_ptr<RunQueue>> queues_;
+  StepPool pool_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_RUNS_STEPS_JOB_PLANNER_POOL_H_

@@ -1,0 +1,36 @@
+// Starts a step for each of the scheduler's orders to move tags or to publish, and cancels it when
+// its jobs end.
+
+#ifndef SERVER_RUNS_STEPS_RELEASE_STEPS_H_
+#define SERVER_RUNS_STEPS_RELEASE_STEPS_H_
+
+#include <map>
+
+#include "server/loop/step_pool.h"
+#include "server/publish/destinations/publisher.h"
+#include "server/publish/images/image_tagger.h"
+
+namespace buildml::server {
+
+// For the loop's thread, or for the one that has stopped it.
+class ReleaseSteps {
+ public:
+  ReleaseSteps(Loop& loop, ImageTagger& tagger, publish::Publisher& publisher);
+  ~ReleaseSteps() { CancelAll(); }
+
+  void OnCommitted(const Changes& changes);
+  // The answers of the steps under way are dropped.
+  void CancelAll();
+
+ private:
+  ImageTagger& tagger_;
+  publish::Publisher& publisher_;
+  std::map<JobRef, CancelFlag> under_way_;
+  // Apart, so that slow uploads hold up no tag.
+  StepPool tagging_;
+  StepPool publishing_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_RUNS_STEPS_RELEASE_STEPS_H_

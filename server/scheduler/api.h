@@ -1,0 +1,88 @@
+// What the rest of the server may ask of the scheduler. This header and those that it includes are
+// the scheduler's public ones; only the loop includes scheduler.h.
+
+#ifndef SERVER_SCHEDULER_API_H_
+#define SERVER_SCHEDULER_API_H_
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "buildml/v1/fleet.pb.h"
+#include "common/base/image_reference.h"
+#include "server/scheduler/prepared.h"
+#include "server/scheduler/run.h"
+
+namespace buildml::server {
+
+// What the agents that fit a job have under an image's name.
+struct ImagesOnAgents {
+  // Whether an agent that fits is in service, and so could be asked.
+  bool asked = false;
+  // Image ids, newest first: of the agents in service or, if they have none, of the others.
+  std::vector<std::string> ids;
+};
+
+struct RunningAttempt {
+  v1::Attempt attempt;
+  std::shared_ptr<const records::ExecutionPlan> plan;
+};
+
+// Not thread-safe: it is reached only through a LoopContext.
+class SchedulerApi {
+ public:
+  virtual ~SchedulerApi() = default;
+
+  // The run has a new id, and all its jobs are WAITING.
+  virtual void Submit(Run run, absl::Time now) = 0;
+  virtual void OnPrepared(const Prepared& prepared, absl::Time now) = 0;
+  virtual void OnReleased(const Released& released, absl::Time now) = 0;
+  // Whether an answer to the order would still count.
+  virtual bool IsWanted(const JobOrder& order) const = 0;
+  // Cancels the jobs with these indices or, if there are none, the whole run.
+  virtual void Cancel(RunId id, const std::vector<int>& jobs, absl::Time now,
+                      const std::string& reason = "cancelled on request") = 0;
+  // Runs `jobs` again or, if there are none, those that failed or were cancelled. `stored` is the
+  // run as the database has it, and `expired` are its jobs whose files retention has removed.
+  virtual absl::Status Retry(Run stored, std::vector<int> jobs, const std::set<int>& expired,
+                             absl::Time now) = 0;
+  // The runs that have not ended.
+  virtual const std::map<RunId, Run>& runs() const = 0;
+  // The run that started the build that a job with this plan would join.
+  virtual std::optional<RunId> Builder(const records::ExecutionPlan& plan) = 0;
+  // Nothing if the job is not waiting for a host.
+  virtual std::optional<v1::QueueExplanation> ExplainQueue(JobRef job, absl::Time now) = 0;
+  virtual std::vector<v1::Demand> ListDemand() const = 0;
+  // Nothing unless the attempt is under way.
+  virtual std::optional<RunningAttempt> FindRunning(const std::string& attempt_id) const = 0;
+
+  // The first message of an agent's stream. A refused agent changes nothing.
+  virtual absl::Status OnAttach(const v1::AttachRequest& message, absl::Time now) = 0;
+  // A later message, from an agent that is attached.
+  virtual void OnAgentMessage(const std::string& agent, const v1::AttachRequest& message,
+                              absl::Time now) = 0;
+  virtual void OnDetach(const std::string& agent, absl::Time now) = 0;
+  // Adds to what an agent is sent with this batch. kUnavailable if it is not connected.
+  virtual absl::Status Tell(const std::string& agent, const v1::AttachResponse& message) = 0;
+  virtual absl::StatusOr<v1::Agent> DrainAgent(const std::string& name,
+                                               const std::string& reason) = 0;
+  virtual absl::StatusOr<v1::Agent> ResumeAgent(const std::string& name) = 0;
+  virtual absl::Status RemoveAgent(const std::string& name, absl::Time now) = 0;
+  // By name, starting past `after`. A negative `most` is no limit.
+  virtual std::vector<v1::Agent> ListAgents(const std::string& after, int64_t most) const = 0;
+  // Empty if some known agent could take such a job, whether or not it is in service.
+  virtual std::string WhyNoAgentFits(const HostRequirements& need) const = 0;
+  // The names of the agents that fit and are in service.
+  virtual std::vector<std::string> AgentsReadyFor(const HostRequirements& need) const = 0;
+  // Goes by the lists that the agents last sent.
+  virtual ImagesOnAgents FindImage(const HostRequirements& need,
+                                   const ImageReference& image) const = 0;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_SCHEDULER_API_H_

@@ -1,0 +1,70 @@
+// The part of Scheduler that answers questions about agents and attempts, and changes nothing.
+
+#include "absl/algorithm/container.h"
+#include "common/api/times.h"
+#include "server/scheduler/scheduler.h"
+
+namespace buildml::server {
+namespace {
+
+bool HasName(const v1::HostImage& held, const ImageReference& wanted) {
+  return absl::c_any_of(held.references(), [&wanted](const std::string& text) {
+    const absl::StatusOr<ImageReference> name = ImageReference::Parse(text);
+    return name.ok() && wanted.Names(*name);
+  });
+}
+
+template <typename Visitor>
+void ForEachFitting(const Fleet& fleet, const HostRequirements& need, Visitor visit) {
+  for (const Cohort* cohort : fleet.CohortsFor(need)) {
+    for (const auto& [name, agent] : cohort->members()) {
+      if (!IsLargeEnough(agent->host(), need.requirements)) continue;
+      visit(*agent, agent->WhyUnavailable(need).empty());
+    }
+  }
+}
+
+}  // namespace
+
+std::optional<RunningAttempt> Scheduler::FindRunning(const std::string& attempt_id) const {
+  const Execution* const execution = executions_.FindAttempt(attempt_id);
+  if (execution == nullptr) return std::nullopt;
+  return RunningAttempt{execution->latest(), execution->plan};
+}
+
+std::vector<v1::Agent> Scheduler::ListAgents(const std::string& after, int64_t most) const {
+  std::vector<v1::Agent> listed;
+  for (auto next = fleet_.agents().upper_bound(after);
+       next != fleet_.agents().end() && std::ssize(listed) != most; ++next) {
+    listed.push_back(next->second.Describe());
+  }
+  return listed;
+}
+
+std::string Scheduler::WhyNoAgentFits(const HostRequirements& need) const {
+  return fleet_.AnyFits(need) ? "" : fleet_.WhyNoHost(need);
+}
+
+std::vector<std::string> Scheduler::AgentsReadyFor(const HostRequirements& need) const {
+  std::vector<std::string> names;
+  ForEachFitting(fleet_, need, [&names](const Agent& agent, bool in_service) {
+    if (in_service) names.push_back(agent.name());
+  });
+  return names;
+}
+
+ImagesOnAgents Scheduler::FindImage(const HostRequirements& need,
+                                    const ImageReference& image) const {
+  std::map<bool, std::set<std::pair<absl::Time, std::string>, std::greater<>>> by_service;
+  ForEachFitting(fleet_, need, [&](const Agent& agent, bool in_service) {
+    for (const v1::HostImage& held : agent.record.images()) {
+      if (!HasName(held, image)) continue;
+      by_service[in_service].emplace(FromProto(held.create_time()), held.id());
+    }
+  });
+  ImagesOnAgents found = {.asked = fleet_.WhyNoHost(need).empty()};
+  for (const auto& [time, id] : by_service[by_service.contains(true)]) found.ids.push_back(id);
+  return found;
+}
+
+}  // namespace buildml::server

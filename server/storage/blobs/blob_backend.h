@@ -1,0 +1,48 @@
+// A place where blobs lie: the disk, or a bucket.
+
+#ifndef SERVER_STORAGE_BLOBS_BLOB_BACKEND_H_
+#define SERVER_STORAGE_BLOBS_BLOB_BACKEND_H_
+
+#include <functional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "server/storage/blobs/blob_reader.h"
+
+namespace buildml::server {
+
+// Thread-safe, but the caller keeps two changes to one blob apart. It trusts the form of digests.
+// A shelf only remembers that a blob was verified, in a seal that any change to the blob breaks;
+// BlobStore does the verifying.
+class BlobBackend {
+ public:
+  struct Entry {
+    int64_t size = 0;
+    // When it was sealed; the infinite past if it has no seal.
+    absl::Time verified = absl::InfinitePast();
+    // What a seal is tied to.
+    std::string version;
+  };
+  using Visitor = std::function<absl::Status(const std::string& sha256, absl::Time written)>;
+
+  virtual ~BlobBackend() = default;
+
+  // kNotFound if it is not here.
+  virtual absl::StatusOr<Entry> Stat(const std::string& sha256) = 0;
+  // Reads it through. An error says nothing about its bytes.
+  virtual absl::StatusOr<std::string> Hash(const std::string& sha256) = 0;
+  virtual absl::Status MarkVerified(const std::string& sha256, const Entry& entry) = 0;
+  virtual absl::StatusOr<BlobReader::Fetch> Open(const std::string& sha256, const Entry& entry) = 0;
+  virtual absl::Status Delete(const std::string& sha256) = 0;
+  virtual absl::Status List(const Visitor& visit) = 0;
+};
+
+// A blob's place under the top of any shelf.
+inline std::string BlobPath(const std::string& sha256) {
+  return "sha256/" + sha256.substr(0, 2) + "/" + sha256;
+}
+
+}  // namespace buildml::server
+
+#endif  // SERVER_STORAGE_BLOBS_BLOB_BACKEND_H_

@@ -1,0 +1,59 @@
+#include "server/storage/blobs/log_store.h"
+
+#include <fcntl.h>
+
+#include "common/base/digest.h"
+#include "common/base/status.h"
+#include "server/storage/blobs/disk_space.h"
+
+namespace buildml::server {
+
+Path LogStore::PathOf(const std::string& attempt_id) const {
+  return root_ / attempt_id.substr(0, 2) / (attempt_id + ".log");
+}
+
+absl::StatusOr<int64_t> LogStore::Append(const std::string& attempt_id, int64_t offset,
+                                         absl::string_view bytes, bool sync) {
+  if (!IsHex(attempt_id, 32) || offset < 0) {
+    return absl::InvalidArgumentError("the attempt id or the offset is malformed");
+  }
+  const Path path = PathOf(attempt_id);
+  std::unique_lock lock(append_locks_[std::hash<std::string>()(attempt_id) % append_locks_.size()]);
+  int64_t size = Size(attempt_id);
+  if (size == 0 && bytes.empty()) return size;
+  if (size == 0) RETURN_IF_ERROR(MakeDirectories(path.parent_path()));
+  ASSIGN_OR_RETURN(const Fd fd, OpenFile(path, O_WRONLY | O_CREAT | O_APPEND));
+  if (offset <= size && size - offset < std::ssize(bytes)) {
+    bytes.remove_prefix(size - offset);
+    RETURN_IF_ERROR(CheckRoom(root_, Bytes(std::ssize(bytes)), kLeftByRuns));
+    RETURN_IF_ERROR(Annotate(WriteAll(fd.get(), bytes), "the server's log store"));
+    size += std::ssize(bytes);
+  }
+  lock.unlock();
+  if (sync) {
+    RETURN_IF_ERROR(SyncFile(fd.get()));
+    RETURN_IF_ERROR(SyncDirectory(path.parent_path()));
+    RETURN_IF_ERROR(SyncDirectory(root_));
+  }
+  return size;
+}
+
+int64_t LogStore::Size(const std::string& attempt_id) const {
+  std::error_code error;
+  const uintmax_t size = std::filesystem::file_size(PathOf(attempt_id), error);
+  return error ? 0 : static_cast<int64_t>(size);
+}
+
+absl::StatusOr<std::string> LogStore::Read(const std::string& attempt_id, int64_t offset,
+                                           size_t most) const {
+  const absl::StatusOr<Fd> fd = OpenFile(PathOf(attempt_id), O_RDONLY);
+  if (absl::IsNotFound(fd.status())) return "";
+  RETURN_IF_ERROR(fd.status());
+  return ReadAt(fd->get(), offset, most);
+}
+
+absl::Status LogStore::Remove(const std::string& attempt_id) const {
+  return RemoveTree(PathOf(attempt_id));
+}
+
+}  // namespace buildml::server

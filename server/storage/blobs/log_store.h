@@ -1,0 +1,38 @@
+// Attempts' logs on disk, as bytes with offsets.
+
+#ifndef SERVER_STORAGE_BLOBS_LOG_STORE_H_
+#define SERVER_STORAGE_BLOBS_LOG_STORE_H_
+
+#include <array>
+#include <mutex>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/base/file.h"
+
+namespace buildml::server {
+
+// Thread-safe. A log that was never written is empty.
+class LogStore {
+ public:
+  explicit LogStore(Path root) : root_(std::move(root)) {}
+
+  // Adds the part of `bytes` that is past the log's end, unless that would leave a gap, and
+  // returns the log's size. kResourceExhausted: the disk is full, or nearly.
+  absl::StatusOr<int64_t> Append(const std::string& attempt_id, int64_t offset,
+                                 absl::string_view bytes, bool sync);
+  int64_t Size(const std::string& attempt_id) const;
+  absl::StatusOr<std::string> Read(const std::string& attempt_id, int64_t offset,
+                                   size_t most) const;
+  absl::Status Remove(const std::string& attempt_id) const;
+  Path PathOf(const std::string& attempt_id) const;
+
+ private:
+  const Path root_;
+  // A call that is retried can overlap with its first try.
+  std::array<std::mutex, 64> append_locks_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_STORAGE_BLOBS_LOG_STORE_H_

@@ -1,0 +1,219 @@
+#include "server/storage/blobs/s3_backend.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "common/base/clock.h"
+#include "common/base/status.h"
+
+namespace buildml::server {
+namespace {
+
+constexpr size_t kMostKnownMarks = 50000;
+// Few enough to be sent before their URLs expire.
+constexpr size_t kPartsAtOnce = 32;
+constexpr absl::Duration kOutageMemory = absl::Seconds(1);
+constexpr Bytes kLeastReadAhead = KiB(256);
+constexpr Bytes kMostReadAhead = MiB(8);
+
+std::string VerifiedMarkKey(const std::string& sha256) {
+  return absl::StrCat("verified/", sha256.substr(0, 2), "/", sha256);
+}
+
+std::string DigestInKey(const std::string& key) { return key.substr(key.rfind('/') + 1); }
+
+// Serves reads from ranged requests, which grow while the reads run in order.
+class ReadAhead {
+ public:
+  ReadAhead(const s3::Bucket& bucket, std::string key, int64_t size)
+      : bucket_(&bucket), key_(std::move(key)), size_(size) {}
+
+  absl::StatusOr<std::string> operator()(int64_t offset, size_t length) {
+    std::string bytes;
+    while (bytes.size() < length) {
+      if (offset < start_ || offset >= start_ + std::ssize(window_)) RETURN_IF_ERROR(Move(offset));
+      if (window_.empty()) break;
+      const absl::string_view piece =
+          absl::string_view(window_).substr(offset - start_, length - bytes.size());
+      bytes.append(piece.data(), piece.size());
+      offset += std::ssize(piece);
+    }
+    return bytes;
+  }
+
+ private:
+  absl::Status Move(int64_t offset) {
+    const bool in_order = offset == start_ + std::ssize(window_);
+    const int64_t wanted = std::clamp<int64_t>(in_order ? 4 * std::ssize(window_) : 0,
+                                               kLeastReadAhead.count(), kMostReadAhead.count());
+    window_.clear();
+    start_ = offset;
+    ASSIGN_OR_RETURN(window_, bucket_->GetRange(key_, offset, std::min(wanted, size_ - offset)));
+    return absl::OkStatus();
+  }
+
+  const s3::Bucket* bucket_;
+  std::string key_;
+  int64_t size_;
+  int64_t start_ = 0;
+  std::string window_;
+};
+
+}  // namespace
+
+absl::StatusOr<BlobBackend::Entry> S3Backend::Stat(const std::string& sha256) {
+  if (const std::scoped_lock lock(mutex_); SteadyNow() < outage_end_) return outage_;
+  absl::StatusOr<Entry> entry = Look(sha256);
+  if (absl::IsUnavailable(entry.status()) && !s3::IsRefusal(entry.status())) {
+    const std::scoped_lock lock(mutex_);
+    outage_ = entry.status();
+    outage_end_ = SteadyNow() + kOutageMemory;
+  }
+  return entry;
+}
+
+absl::StatusOr<BlobBackend::Entry> S3Backend::Look(const std::string& sha256) {
+  const absl::StatusOr<s3::Object> head = bucket_.Head(BlobPath(sha256));
+  if (absl::IsNotFound(head.status())) {
+    // A reply to HEAD has no body, so only a GET can tell a missing bucket from a missing object.
+    const absl::Status bucket = bucket_.Get(VerifiedMarkKey(sha256)).status();
+    if (!absl::IsNotFound(bucket)) RETURN_IF_ERROR(bucket);
+  }
+  ASSIGN_OR_RETURN(const s3::Object object, head);
+  // The service guards what it holds, so a seal does not grow old.
+  Entry entry = {object.size, absl::Now(), absl::StrCat(object.size, " ", object.etag, "\n")};
+  if (const std::scoped_lock lock(mutex_); known_marks_.contains(sha256)) {
+    if (known_marks_[sha256] == entry.version) return entry;
+  }
+  const absl::StatusOr<std::string> seal = bucket_.Get(VerifiedMarkKey(sha256));
+  if (!seal.ok() && !absl::IsNotFound(seal.status())) return seal.status();
+  if (seal.ok() && *seal == entry.version) {
+    Remember(sha256, *seal);
+  } else {
+    entry.verified = absl::InfinitePast();
+  }
+  return entry;
+}
+
+void S3Backend::Remember(const std::string& sha256, const std::string& seal) {
+  const std::scoped_lock lock(mutex_);
+  if (known_marks_.size() >= kMostKnownMarks) known_marks_.clear();
+  known_marks_[sha256] = seal;
+}
+
+absl::StatusOr<std::string> S3Backend::Hash(const std::string& sha256) {
+  Sha256 hash;
+  RETURN_IF_ERROR(bucket_.Stream(BlobPath(sha256), [&hash](absl::string_view piece) {
+    hash.Update(piece);
+    return absl::OkStatus();
+  }));
+  return hash.Finish();
+}
+
+absl::Status S3Backend::MarkVerified(const std::string& sha256, const Entry& entry) {
+  RETURN_IF_ERROR(bucket_.Put(VerifiedMarkKey(sha256), entry.version));
+  Remember(sha256, entry.version);
+  return absl::OkStatus();
+}
+
+absl::Status S3Backend::ClearVerified(const std::string& sha256) {
+  {
+    const std::scoped_lock lock(mutex_);
+    known_marks_.erase(sha256);
+  }
+  return bucket_.Delete(VerifiedMarkKey(sha256));
+}
+
+absl::StatusOr<BlobReader::Fetch> S3Backend::Open(const std::string& sha256, const Entry& entry) {
+  return BlobReader::Fetch(ReadAhead(bucket_, BlobPath(sha256), entry.size));
+}
+
+absl::Status S3Backend::Delete(const std::string& sha256) {
+  RETURN_IF_ERROR(ClearVerified(sha256));
+  return bucket_.Delete(BlobPath(sha256));
+}
+
+absl::Status S3Backend::List(const Visitor& visit) {
+  return bucket_.List("sha256/", [&visit](const s3::Object& object) {
+    const std::string sha256 = DigestInKey(object.key);
+    return IsSha256(sha256) ? visit(sha256, object.modified) : absl::OkStatus();
+  });
+}
+
+std::string S3Backend::DownloadUrl(const std::string& sha256, const std::string& file_name) const {
+  return bucket_.SignGet(BlobPath(sha256), file_name);
+}
+
+absl::Status S3Backend::Commit(const std::string& sha256, int fd,
+                               const s3::Bucket::Cancelled& cancelled) {
+  ASSIGN_OR_RETURN(const int64_t size, FileSize(fd));
+  RETURN_IF_ERROR(bucket_.PutFile(BlobPath(sha256), fd, size, cancelled));
+  ASSIGN_OR_RETURN(const Entry entry, Look(sha256));
+  return MarkVerified(sha256, entry);
+}
+
+absl::StatusOr<s3::Upload> S3Backend::FindUpload(const std::string& sha256) const {
+  ASSIGN_OR_RETURN(const std::vector<s3::Upload> uploads, bucket_.ListUploads(BlobPath(sha256)));
+  for (const s3::Upload& upload : uploads) {
+    if (upload.key == BlobPath(sha256)) return upload;
+  }
+  return absl::AbortedError("no upload of this blob is under way");
+}
+
+absl::StatusOr<std::vector<s3::Part>> S3Backend::Survey(const s3::Upload& upload,
+                                                        int64_t size) const {
+  std::vector<s3::Part> parts = bucket_.PartsOf(size);
+  const absl::StatusOr<std::vector<s3::Part>> arrived = bucket_.ListParts(upload);
+  if (absl::IsNotFound(arrived.status())) return absl::AbortedError("the upload has been dropped");
+  RETURN_IF_ERROR(arrived.status());
+  for (const s3::Part& part : *arrived) {
+    if (part.number < 1 || part.number > std::ssize(parts)) continue;
+    if (s3::Part& wanted = parts[part.number - 1]; wanted.size == part.size) {
+      wanted.etag = part.etag;
+    }
+  }
+  return parts;
+}
+
+absl::StatusOr<DirectUpload> S3Backend::PrepareUpload(const std::string& sha256,
+                                                      int64_t size) const {
+  absl::StatusOr<s3::Upload> upload = FindUpload(sha256);
+  if (absl::IsAborted(upload.status())) upload = bucket_.StartUpload(BlobPath(sha256));
+  RETURN_IF_ERROR(upload.status());
+  ASSIGN_OR_RETURN(const std::vector<s3::Part> parts, Survey(*upload, size));
+  DirectUpload direct;
+  for (const s3::Part& part : parts) {
+    if (!part.etag.empty()) {
+      direct.received += part.size;
+    } else if (direct.missing.size() < kPartsAtOnce) {
+      direct.missing.push_back({part.offset, part.size, bucket_.SignPart(*upload, part)});
+    }
+  }
+  return direct;
+}
+
+absl::Status S3Backend::CompleteUpload(const std::string& sha256, int64_t size) {
+  ASSIGN_OR_RETURN(const s3::Upload upload, FindUpload(sha256));
+  ASSIGN_OR_RETURN(const std::vector<s3::Part> parts, Survey(upload, size));
+  for (const s3::Part& part : parts) {
+    if (!part.etag.empty()) continue;
+    return absl::AbortedError(absl::StrCat("the upload lacks the bytes from ", part.offset));
+  }
+  // An ETag is an MD5, so a seal left by an earlier blob could be made to fit other bytes.
+  RETURN_IF_ERROR(ClearVerified(sha256));
+  const absl::Status status = bucket_.Complete(upload, parts);
+  return absl::IsNotFound(status) ? absl::AbortedError("the upload has been dropped") : status;
+}
+
+absl::Status S3Backend::DropUploadsBefore(
+    absl::Time time, const std::function<bool(const std::string&)>& is_wanted) const {
+  ASSIGN_OR_RETURN(const std::vector<s3::Upload> uploads, bucket_.ListUploads("sha256/"));
+  for (const s3::Upload& upload : uploads) {
+    if (upload.started >= time || is_wanted(DigestInKey(upload.key))) continue;
+    RETURN_IF_ERROR(bucket_.Abort(upload));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,16 @@
+#include "server/storage/blobs/settings.h"
+
+namespace buildml::server {
+
+StorageSettings ReadStorageSettings(ConfigMap& map) {
+  StorageSettings settings;
+  map.ReadMap("s3", [&settings](ConfigMap& bucket) {
+    settings.s3 = s3::ReadSettings(bucket);
+    bucket.Read("signed_urls", settings.signed_urls);
+    bucket.Read("replicate", settings.replicate);
+    bucket.ReadPositive("interval", settings.interval);
+  });
+  return settings;
+}
+
+}  // namespace buildml::server

@@ -1,0 +1,33 @@
+// Whose a blob is. Knowing a file's digest is not having the file, so an agent may name another
+// repository's blob as an output only after it has sent the bytes.
+
+#ifndef SERVER_STORAGE_DB_BLOB_OWNERS_H_
+#define SERVER_STORAGE_DB_BLOB_OWNERS_H_
+
+#include <string>
+
+#include "absl/time/time.h"
+#include "server/storage/db/database.h"
+
+namespace buildml::server {
+
+struct BlobNamer {
+  // The agent's.
+  int64_t token_id = 0;
+  // Those of its attempt.
+  std::string repository;
+  std::string scope;
+};
+
+// True if the blob is nobody's yet, is the repository's own, or was sent by this agent. A fork
+// counts as the repository only for what protected runs made.
+absl::StatusOr<bool> MayNameBlob(Database& database, const BlobNamer& namer,
+                                 const std::string& sha256);
+
+// Notes that the agent has sent every byte of the blob. The note lasts a week.
+absl::Status RecordUpload(Database& database, int64_t token_id, const std::string& sha256,
+                          absl::Time now);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_STORAGE_DB_BLOB_OWNERS_H_

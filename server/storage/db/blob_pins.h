@@ -1,0 +1,33 @@
+// Blobs that are kept apart from the executions that made them, such as published wheels.
+
+#ifndef SERVER_STORAGE_DB_BLOB_PINS_H_
+#define SERVER_STORAGE_DB_BLOB_PINS_H_
+
+#include <map>
+#include <string>
+
+#include "server/storage/db/database.h"
+
+namespace buildml::server {
+
+// The owners of blobs that a lost or later database may name. They stay until an admin drops them.
+// The database does not name it. A trigger that spells this out drops the pin once a build does.
+inline constexpr char kSetAsideUnknown[] = "set aside: unknown";
+// The database has it as a build's output, but it was published since, or may have been.
+inline constexpr char kSetAsidePublished[] = "set aside: published";
+
+// Retention leaves a blob alone while any owner pins it. Until the pin is committed, the caller
+// must have a BlobLease on the blob, or read another pin of it in the same transaction. Pinning
+// twice is pinning once.
+absl::Status PinBlob(Database& database, const std::string& owner, const std::string& sha256,
+                     int64_t size);
+// A blob that nothing keeps any more goes at the first pruning after it is a day old.
+absl::Status UnpinBlob(Database& database, const std::string& owner, const std::string& sha256);
+
+absl::StatusOr<Bytes> PinnedSize(Database& database);
+// Sizes by digest.
+absl::StatusOr<std::map<std::string, int64_t>> ListSetAside(Database& database);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_STORAGE_DB_BLOB_PINS_H_

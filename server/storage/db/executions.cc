@@ -1,0 +1,75 @@
+#include "server/storage/db/executions.h"
+
+#include "absl/strings/str_cat.h"
+#include "common/api/terms.h"
+
+namespace buildml::server {
+namespace {
+
+absl::Status NoSuchExecution(ExecutionId id) {
+  return absl::NotFoundError(absl::StrCat("there is no execution ", Raw(id)));
+}
+
+}  // namespace
+
+absl::StatusOr<records::ExecutionRecord> ReadExecution(Database& database, ExecutionId id) {
+  return database.One<records::ExecutionRecord>("SELECT record FROM executions WHERE id = ?",
+                                                {Raw(id)}, NoSuchExecution(id));
+}
+
+absl::StatusOr<records::ExecutionPlan> ReadExecutionPlan(Database& database, ExecutionId id) {
+  return database.One<records::ExecutionPlan>(
+      "SELECT plan FROM execution_plans WHERE execution_id = ?", {Raw(id)}, NoSuchExecution(id));
+}
+
+absl::StatusOr<records::Profile> ReadProfile(Database& database, const std::string& repository,
+                                             const std::string& pipeline, const std::string& job) {
+  ASSIGN_OR_RETURN(
+      const std::vector<records::Profile> found,
+      database.Messages<records::Profile>(
+          "SELECT record FROM profiles WHERE repository = ? AND pipeline = ? AND job = ?",
+          {repository, pipeline, job}));
+  return found.empty() ? records::Profile() : found.front();
+}
+
+absl::StatusOr<std::vector<EarlierExecution>> ExecutionsWithKey(Database& database,
+                                                                const std::string& key,
+                                                                ExecutionId before) {
+  std::vector<EarlierExecution> found;
+  RETURN_IF_ERROR(
+      database.Query("SELECT id, p.scope, run_id, state = 'expired', results.key IS NOT NULL "
+                     "FROM execution_plans p CROSS JOIN executions ON id = p.execution_id "
+                     "LEFT JOIN results ON results.execution_id = id "
+                     "WHERE p.key = ? AND p.execution_id < ? ORDER BY p.execution_id DESC LIMIT 50",
+                     {key, Raw(before)}, [&found](const Row& row) {
+                       found.push_back({ExecutionId{row.Int(0)}, row.Text(1), RunId{row.Int(2)},
+                                        row.Int(3) != 0, row.Int(4) != 0});
+                       return absl::OkStatus();
+                     }));
+  return found;
+}
+
+absl::StatusOr<std::vector<records::ExecutionPlan>> ResultsLike(Database& database,
+                                                                const records::ExecutionPlan& like,
+                                                                ExecutionId before) {
+  const auto named = [&](const std::string& first, const std::string& last) {
+    // With one name the index is in the order wanted, and the job's older results are never read.
+    const std::string sql = absl::StrCat(
+        "SELECT plan FROM execution_plans WHERE execution_id IN ("
+        "SELECT execution_id FROM execution_plans p CROSS JOIN results USING (execution_id) "
+        "WHERE repository = ?1 AND ",
+        first == last ? "job = ?2" : "job BETWEEN ?2 AND ?3",
+        " AND results.scope IN (?4, ?5) AND p.execution_id < ?6 "
+        "ORDER BY p.execution_id DESC LIMIT 20) ORDER BY execution_id DESC");
+    return database.Messages<records::ExecutionPlan>(
+        sql,
+        {like.spec().repository(), first, last, like.spec().scope(), kProtectedScope, Raw(before)});
+  };
+  ASSIGN_OR_RETURN(std::vector<records::ExecutionPlan> plans, named(like.job(), like.job()));
+  const size_t bracket = like.job().find('[');
+  if (!plans.empty() || bracket == std::string::npos) return plans;
+  const std::string plain = like.job().substr(0, bracket);
+  return named(plain + "[", plain + "\\");  // A backslash is the character after "[".
+}
+
+}  // namespace buildml::server

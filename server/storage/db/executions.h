@@ -1,0 +1,43 @@
+// The history of executions in the database.
+
+#ifndef SERVER_STORAGE_DB_EXECUTIONS_H_
+#define SERVER_STORAGE_DB_EXECUTIONS_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/scheduler/types.h"
+#include "server/storage/db/database.h"
+
+namespace buildml::server {
+
+absl::StatusOr<records::ExecutionRecord> ReadExecution(Database& database, ExecutionId id);
+absl::StatusOr<records::ExecutionPlan> ReadExecutionPlan(Database& database, ExecutionId id);
+
+// Empty for a job that has never run.
+absl::StatusOr<records::Profile> ReadProfile(Database& database, const std::string& repository,
+                                             const std::string& pipeline, const std::string& job);
+
+struct EarlierExecution {
+  ExecutionId id{};
+  std::string scope;
+  RunId run{};
+  bool expired = false;
+  bool is_result = false;
+};
+
+// The newest executions before `before` that had this key, in any scope.
+absl::StatusOr<std::vector<EarlierExecution>> ExecutionsWithKey(Database& database,
+                                                                const std::string& key,
+                                                                ExecutionId before);
+
+// The plans of the newest results before `before` that `like`'s scope may read: those of the same
+// job or, if it has none, of other cells of its matrix.
+absl::StatusOr<std::vector<records::ExecutionPlan>> ResultsLike(Database& database,
+                                                                const records::ExecutionPlan& like,
+                                                                ExecutionId before);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_STORAGE_DB_EXECUTIONS_H_

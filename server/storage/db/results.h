@@ -1,0 +1,47 @@
+// The cache of results in the database, and what retention asks of it.
+
+#ifndef SERVER_STORAGE_DB_RESULTS_H_
+#define SERVER_STORAGE_DB_RESULTS_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "buildml/v1/cache.pb.h"
+#include "server/scheduler/types.h"
+#include "server/storage/db/database.h"
+
+namespace buildml::server {
+
+// The results with `key` that `scope` may read, its own first.
+absl::StatusOr<std::vector<ExecutionId>> FindResults(Database& database, const std::string& key,
+                                                     const std::string& scope);
+absl::Status DropResult(Database& database, ExecutionId id);
+
+struct StoredResult {
+  ExecutionId id{};
+  v1::Result result;  // Without its parts and outcome.
+};
+
+// Newest first, starting below `before`. A negative `most` is no limit.
+absl::StatusOr<std::vector<StoredResult>> ListResults(Database& database,
+                                                      const v1::ResultFilter& filter,
+                                                      ExecutionId before, int64_t most);
+
+struct Unused {
+  ExecutionId id{};
+  absl::Time last_used = absl::InfinitePast();
+};
+
+// The ended executions that no live run uses, least recently used first, starting past `after`.
+absl::StatusOr<std::vector<Unused>> ListUnused(Database& database, const Unused& after,
+                                               int64_t most);
+// The size of every blob and log that is kept, but for pinned blobs.
+absl::StatusOr<Bytes> StoredSize(Database& database);
+// Gives up an execution's result, files and logs, unless it has been used since it was listed.
+absl::StatusOr<bool> Expire(Database& database, const Unused& execution);
+absl::StatusOr<bool> IsBlobKept(Database& database, const std::string& sha256);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_STORAGE_DB_RESULTS_H_

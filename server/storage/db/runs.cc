@@ -1,0 +1,183 @@
+#include "server/storage/db/runs.h"
+
+#include "absl/strings/str_cat.h"
+
+namespace buildml::server {
+namespace {
+
+absl::Status NoSuchRun(RunId id) {
+  return absl::NotFoundError(absl::StrCat("there is no run ", Raw(id)));
+}
+
+absl::StatusOr<std::vector<int>> Indices(Database& database, absl::string_view sql,
+                                         SqlValues values) {
+  std::vector<int> indices;
+  RETURN_IF_ERROR(database.Query(sql, values, [&indices](const Row& row) {
+    indices.push_back(static_cast<int>(row.Int(0)));
+    return absl::OkStatus();
+  }));
+  return indices;
+}
+
+// Moves an execution's attempts to the end of the job's, and numbers them on from those.
+void AddAttempts(records::ExecutionRecord& execution, bool expired, bool before_retry,
+                 v1::Job& job) {
+  for (v1::Attempt& attempt : *execution.mutable_attempts()) {
+    if (before_retry && attempt.id() == execution.final_attempt_id()) {
+      attempt.mutable_outcome()->mutable_outputs()->MergeFrom(execution.outcome().outputs());
+      *attempt.mutable_outcome()->mutable_values() = execution.outcome().values();
+    }
+    attempt.set_number(job.attempts_size() + 1);
+    attempt.set_expired(expired);
+    attempt.set_before_retry(before_retry);
+    *job.add_attempts() = std::move(attempt);
+  }
+}
+
+absl::Status AddEarlierAttempts(Database& database, records::JobRecord& record) {
+  std::vector<int64_t> ids(record.earlier_execution_ids().begin(),
+                           record.earlier_execution_ids().end());
+  // After a retry, a job can take the same stored result again, or rejoin the same build.
+  if (!ids.empty() && ids.back() == record.job().execution_id()) ids.pop_back();
+  for (const int64_t id : ids) {
+    RETURN_IF_ERROR(database.Query(
+        "SELECT record, state = 'expired' FROM executions WHERE id = ?", {id},
+        [&record](const Row& row) -> absl::Status {
+          ASSIGN_OR_RETURN(auto execution, row.Parse<records::ExecutionRecord>(0));
+          AddAttempts(execution, row.Int(1) != 0, /*before_retry=*/true, *record.mutable_job());
+          return absl::OkStatus();
+        }));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::optional<v1::Run>> FindSubmission(Database& database,
+                                                      const Idempotency& claim) {
+  std::optional<v1::Run> found;
+  RETURN_IF_ERROR(database.Query(
+      "SELECT record, request_digest FROM run_plans JOIN runs ON id = run_id "
+      "WHERE idempotency_key = ?",
+      {claim.key}, [&](const Row& row) -> absl::Status {
+        ASSIGN_OR_RETURN(const auto record, row.Parse<records::RunRecord>(0));
+        found = record.run();
+        if (row.Text(1) == claim.request_digest) return absl::OkStatus();
+        return absl::AlreadyExistsError(absl::StrCat(
+            "the idempotency key started run ", record.run().id(), " from a different request"));
+      }));
+  return found;
+}
+
+absl::Status ReserveRun(Database& database, const records::RunPlan& plan, const Idempotency& claim,
+                        v1::Run& run) {
+  ASSIGN_OR_RETURN(const int64_t last_id, database.Int("SELECT max(id) FROM runs"));
+  ASSIGN_OR_RETURN(
+      const int64_t last_number,
+      database.Int("SELECT max(number) FROM runs WHERE repository = ? AND pipeline = ?",
+                   {run.repository(), run.pipeline()}));
+  run.set_id(last_id + 1);
+  run.set_number(last_number + 1);
+  return database.Execute(
+      "INSERT INTO run_plans VALUES (?, nullif(?, ''), ?, ?)",
+      {run.id(), claim.key, claim.request_digest, Blob{plan.SerializeAsString()}});
+}
+
+absl::StatusOr<records::RunRecord> ReadRun(Database& database, RunId id) {
+  return database.One<records::RunRecord>("SELECT record FROM runs WHERE id = ?", {Raw(id)},
+                                          NoSuchRun(id));
+}
+
+absl::StatusOr<records::RunPlan> ReadRunPlan(Database& database, RunId id) {
+  return database.One<records::RunPlan>("SELECT plan FROM run_plans WHERE run_id = ?", {Raw(id)},
+                                        NoSuchRun(id));
+}
+
+absl::StatusOr<Run> LoadRun(Database& database, RunId id) {
+  ASSIGN_OR_RETURN(records::RunRecord record, ReadRun(database, id));
+  ASSIGN_OR_RETURN(std::vector<records::JobRecord> jobs,
+                   database.Messages<records::JobRecord>(
+                       "SELECT record FROM jobs WHERE run_id = ? ORDER BY position", {Raw(id)}));
+  return Run(std::move(record), std::move(jobs));
+}
+
+absl::StatusOr<std::vector<v1::Run>> ListRuns(Database& database, const v1::ListRunsRequest& filter,
+                                              RunId before, int64_t most) {
+  // A statement for each set of filters, so that each can use its index.
+  const std::string sql =
+      absl::StrCat("SELECT record FROM runs WHERE id < ?1",
+                   filter.repository().empty() ? "" : " AND repository = ?2",
+                   filter.state() == v1::RUN_STATE_UNSPECIFIED ? "" : " AND state = ?3",
+                   " ORDER BY id DESC LIMIT ?4");
+  ASSIGN_OR_RETURN(std::vector<records::RunRecord> found,
+                   database.Messages<records::RunRecord>(
+                       sql, {Raw(before), filter.repository(), int64_t{filter.state()}, most}));
+  std::vector<v1::Run> runs;
+  runs.reserve(found.size());
+  for (records::RunRecord& record : found) runs.push_back(std::move(*record.mutable_run()));
+  return runs;
+}
+
+absl::StatusOr<Pins> ReadPins(Database& database, RunId id) {
+  Pins pins;
+  RETURN_IF_ERROR(database.Query("SELECT name, value FROM run_pins WHERE run_id = ?", {Raw(id)},
+                                 [&pins](const Row& row) {
+                                   pins[row.Text(0)] = row.Text(1);
+                                   return absl::OkStatus();
+                                 }));
+  return pins;
+}
+
+absl::Status AddPins(Database& database, RunId id, const Pins& pins) {
+  for (const auto& [name, value] : pins) {
+    RETURN_IF_ERROR(database.Execute("INSERT OR IGNORE INTO run_pins VALUES (?, ?, ?)",
+                                     {Raw(id), Blob{name}, Blob{value}}));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<std::string>> ReadJobNames(Database& database, RunId id) {
+  RETURN_IF_ERROR(ReadRun(database, id).status());
+  return database.Texts("SELECT name FROM jobs WHERE run_id = ? ORDER BY position", {Raw(id)});
+}
+
+absl::StatusOr<records::JobRecord> ReadJob(Database& database, JobRef job) {
+  absl::StatusOr<records::JobRecord> found = NoSuchRun(job.run);
+  RETURN_IF_ERROR(database.Query(
+      "SELECT jobs.record, executions.record, executions.state = 'expired' FROM jobs "
+      "LEFT JOIN executions ON id = execution_id WHERE run_id = ? AND position = ?",
+      {Raw(job.run), int64_t{job.index}}, [&](const Row& row) -> absl::Status {
+        ASSIGN_OR_RETURN(found, row.Parse<records::JobRecord>(0));
+        ASSIGN_OR_RETURN(auto execution, row.Parse<records::ExecutionRecord>(1));
+        RETURN_IF_ERROR(AddEarlierAttempts(database, *found));
+        v1::Job& whole = *found->mutable_job();
+        whole.set_expired(row.Int(2) != 0);
+        AddAttempts(execution, whole.expired(), /*before_retry=*/false, whole);
+        // A job that was cancelled has no claim on what its build made for others.
+        if (whole.state() == v1::JOB_STATE_SUCCEEDED || whole.state() == v1::JOB_STATE_FAILED) {
+          whole.mutable_outputs()->Swap(execution.mutable_outcome()->mutable_outputs());
+          whole.mutable_values()->swap(*execution.mutable_outcome()->mutable_values());
+          const auto& images = execution.outcome().images();
+          whole.mutable_images()->insert(images.begin(), images.end());
+        }
+        return absl::OkStatus();
+      }));
+  return found;
+}
+
+absl::StatusOr<std::vector<int>> JobsChangedAfter(Database& database, RunId id, int64_t revision) {
+  return Indices(database,
+                 "SELECT position FROM jobs WHERE run_id = ? AND revision > ? ORDER BY position",
+                 {Raw(id), revision});
+}
+
+absl::StatusOr<std::set<int>> ExpiredJobs(Database& database, RunId id) {
+  ASSIGN_OR_RETURN(const std::vector<int> indices,
+                   Indices(database,
+                           "SELECT position FROM jobs CROSS JOIN executions ON id = execution_id "
+                           "WHERE run_id = ? AND state = 'expired'",
+                           {Raw(id)}));
+  return std::set<int>(indices.begin(), indices.end());
+}
+
+}  // namespace buildml::server

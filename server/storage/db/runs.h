@@ -1,0 +1,52 @@
+// Runs and their jobs in the database. A run that is not there is kNotFound.
+
+#ifndef SERVER_STORAGE_DB_RUNS_H_
+#define SERVER_STORAGE_DB_RUNS_H_
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "server/scheduler/run.h"
+#include "server/storage/db/database.h"
+
+namespace buildml::server {
+
+// What a run has fixed since it was submitted, by name.
+using Pins = std::map<std::string, std::string>;
+
+struct Idempotency {
+  std::string key;  // Empty: none was given.
+  std::string request_digest;
+};
+
+// The run that was submitted under this key, if any. kAlreadyExists if it was for another request.
+absl::StatusOr<std::optional<v1::Run>> FindSubmission(Database& database, const Idempotency& claim);
+// Gives `run` its id and number, and stores its plan. SaveChanges must store the run itself in the
+// same transaction.
+absl::Status ReserveRun(Database& database, const records::RunPlan& plan, const Idempotency& claim,
+                        v1::Run& run);
+
+absl::StatusOr<records::RunRecord> ReadRun(Database& database, RunId id);
+absl::StatusOr<records::RunPlan> ReadRunPlan(Database& database, RunId id);
+absl::StatusOr<Run> LoadRun(Database& database, RunId id);
+// Newest first, starting below `before`.
+absl::StatusOr<std::vector<v1::Run>> ListRuns(Database& database, const v1::ListRunsRequest& filter,
+                                              RunId before, int64_t most);
+
+absl::StatusOr<Pins> ReadPins(Database& database, RunId id);
+absl::Status AddPins(Database& database, RunId id, const Pins& pins);
+
+absl::StatusOr<std::vector<std::string>> ReadJobNames(Database& database, RunId id);
+// Its `job` has its execution's attempts, outputs and values.
+absl::StatusOr<records::JobRecord> ReadJob(Database& database, JobRef job);
+// The indices of the jobs that changed after a revision of their run.
+absl::StatusOr<std::vector<int>> JobsChangedAfter(Database& database, RunId id, int64_t revision);
+// The indices of the jobs whose files retention has removed.
+absl::StatusOr<std::set<int>> ExpiredJobs(Database& database, RunId id);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_STORAGE_DB_RUNS_H_

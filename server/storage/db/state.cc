@@ -1,0 +1,151 @@
+#include "server/storage/db/state.h"
+
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/wire_format_lite.h>
+
+#include "common/api/terms.h"
+#include "server/scheduler/history.h"
+#include "server/storage/db/executions.h"
+#include "server/storage/db/runs.h"
+
+namespace buildml::server {
+namespace {
+
+constexpr char kDamagedPlan[] = "the database holds a damaged record";
+
+absl::Status KeepFiles(Database& database, int64_t execution_id, const v1::Outcome& outcome) {
+  for (const v1::File& file : outcome.outputs()) {
+    RETURN_IF_ERROR(database.Execute("INSERT OR IGNORE INTO execution_files VALUES (?, ?, ?)",
+                                     {file.sha256(), execution_id, file.size()}));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SaveEnding(Database& database, const records::ExecutionPlan& plan,
+                        const records::ExecutionRecord& record) {
+  RETURN_IF_ERROR(KeepFiles(database, record.id(), record.outcome()));
+  // Whoever entered a job with a shell may have made its outputs anything.
+  if (Succeeded(record.outcome()) && !plan.key().empty() && !record.outcome().entered()) {
+    RETURN_IF_ERROR(database.Execute(
+        "INSERT OR REPLACE INTO results (execution_id, key, scope) VALUES (?, ?, ?)",
+        {record.id(), plan.key(), plan.spec().scope()}));
+  }
+  if (record.attempts().empty()) return absl::OkStatus();
+  const std::string& repository = plan.spec().repository();
+  ASSIGN_OR_RETURN(records::Profile profile,
+                   ReadProfile(database, repository, plan.pipeline(), plan.job()));
+  Learn(plan, record, profile);
+  return database.Execute(
+      "INSERT OR REPLACE INTO profiles VALUES (?, ?, ?, ?)",
+      {repository, plan.pipeline(), plan.job(), Blob{profile.SerializeAsString()}});
+}
+
+absl::Status SaveExecution(Database& database, const ChangedExecution& change, absl::Time now) {
+  const records::ExecutionRecord& record = change.record;
+  const records::ExecutionPlan& plan = *change.plan;
+  int64_t log_bytes = 0;
+  for (const v1::Attempt& attempt : record.attempts()) log_bytes += attempt.outcome().log_bytes();
+  RETURN_IF_ERROR(
+      database.Execute("INSERT INTO executions VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE "
+                       "SET state = ?2, last_used = ?3, log_bytes = ?4, record = ?5",
+                       {record.id(), record.has_outcome() ? "ended" : "live",
+                        absl::ToUnixMicros(now), log_bytes, Blob{record.SerializeAsString()}}));
+  if (change.is_new) {
+    RETURN_IF_ERROR(
+        database.Execute("INSERT INTO execution_plans VALUES (?, ?, ?, ?, ?, ?, ?)",
+                         {record.id(), plan.spec().repository(), plan.spec().scope(), plan.job(),
+                          plan.key(), plan.run_id(), Blob{plan.SerializeAsString()}}));
+  }
+  for (const v1::Attempt& attempt : record.attempts()) {
+    RETURN_IF_ERROR(KeepFiles(database, record.id(), attempt.outcome()));
+  }
+  return record.has_outcome() ? SaveEnding(database, plan, record) : absl::OkStatus();
+}
+
+absl::Status SaveRun(Database& database, const records::RunRecord& record) {
+  const v1::Run& run = record.run();
+  return database.Execute(
+      "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, nullif(?7, '')) "
+      "ON CONFLICT (id) DO UPDATE SET state = ?5, record = ?6",
+      {run.id(), run.repository(), run.pipeline(), run.number(), int64_t{run.state()},
+       Blob{record.SerializeAsString()}, IsWorkingTree(run) ? "" : run.ref()});
+}
+
+absl::Status SaveJob(Database& database, const ChangedJob& change) {
+  const v1::Job& job = change.record.job();
+  return database.Execute(
+      "INSERT INTO jobs VALUES (?1, ?2, ?3, ?4, nullif(?5, 0), ?6) ON CONFLICT DO UPDATE "
+      "SET revision = ?4, execution_id = nullif(?5, 0), record = ?6",
+      {Raw(change.run), int64_t{job.index()}, job.name(), change.revision, job.execution_id(),
+       Blob{change.record.SerializeAsString()}});
+}
+
+// The parts are stepped over, since building them would be a large share of a restart.
+absl::StatusOr<std::shared_ptr<records::ExecutionPlan>> ParseWithoutParts(
+    const std::string& bytes) {
+  using Format = google::protobuf::internal::WireFormatLite;
+  google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(bytes.data()),
+                                               static_cast<int>(bytes.size()));
+  std::string kept;
+  kept.reserve(bytes.size());
+  for (int start = 0; start < std::ssize(bytes); start = input.CurrentPosition()) {
+    const uint32_t tag = input.ReadTag();
+    if (!Format::SkipField(&input, tag)) return absl::DataLossError(kDamagedPlan);
+    if (Format::GetTagFieldNumber(tag) == records::ExecutionPlan::kPartsFieldNumber) continue;
+    kept.append(bytes, start, input.CurrentPosition() - start);
+  }
+  auto plan = std::make_shared<records::ExecutionPlan>();
+  if (!plan->ParseFromString(kept)) return absl::DataLossError(kDamagedPlan);
+  return plan;
+}
+
+}  // namespace
+
+absl::Status SaveChanges(Database& database, const Changes& changes, absl::Time now) {
+  for (const records::AgentRecord& agent : changes.agents) {
+    RETURN_IF_ERROR(database.Execute("INSERT OR REPLACE INTO agents VALUES (?, ?)",
+                                     {agent.name(), Blob{agent.SerializeAsString()}}));
+  }
+  for (const std::string& name : changes.removed_agents) {
+    RETURN_IF_ERROR(database.Execute("DELETE FROM agents WHERE name = ?", {name}));
+  }
+  for (const ChangedExecution& change : changes.executions) {
+    RETURN_IF_ERROR(SaveExecution(database, change, now));
+  }
+  for (const records::RunRecord& run : changes.runs) RETURN_IF_ERROR(SaveRun(database, run));
+  for (const ChangedJob& job : changes.jobs) RETURN_IF_ERROR(SaveJob(database, job));
+  for (const ExecutionId id : changes.hits) {
+    RETURN_IF_ERROR(
+        database.Execute("UPDATE results SET hits = hits + 1 WHERE execution_id = ?", {Raw(id)}));
+    RETURN_IF_ERROR(database.Execute("UPDATE executions SET last_used = ? WHERE id = ?",
+                                     {absl::ToUnixMicros(now), Raw(id)}));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<StoredState> LoadLiveState(Database& database) {
+  StoredState state;
+  ASSIGN_OR_RETURN(state.agents,
+                   database.Messages<records::AgentRecord>("SELECT record FROM agents"));
+  ASSIGN_OR_RETURN(const int64_t last, database.Int("SELECT max(id) FROM executions"));
+  state.last_execution = ExecutionId{last};
+  RETURN_IF_ERROR(database.Query(
+      "SELECT plan, record FROM executions JOIN execution_plans ON execution_id = id "
+      "WHERE state = 'live'",
+      {}, [&state](const Row& row) -> absl::Status {
+        ASSIGN_OR_RETURN(auto plan, ParseWithoutParts(row.Text(0)));
+        ASSIGN_OR_RETURN(auto record, row.Parse<records::ExecutionRecord>(1));
+        state.executions.push_back({std::move(plan), std::move(record)});
+        return absl::OkStatus();
+      }));
+  RETURN_IF_ERROR(database.Query("SELECT id FROM runs WHERE state IN (?, ?)",
+                                 {int64_t{v1::RUN_STATE_WAITING}, int64_t{v1::RUN_STATE_RUNNING}},
+                                 [&](const Row& row) -> absl::Status {
+                                   ASSIGN_OR_RETURN(Run run, LoadRun(database, RunId{row.Int(0)}));
+                                   state.runs.push_back(std::move(run));
+                                   return absl::OkStatus();
+                                 }));
+  return state;
+}
+
+}  // namespace buildml::server

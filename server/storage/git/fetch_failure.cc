@@ -1,0 +1,77 @@
+#include "server/storage/git/fetch_failure.h"
+
+#include <algorithm>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+
+namespace buildml::server {
+namespace {
+
+bool SaysAny(absl::string_view said, std::initializer_list<absl::string_view> phrases) {
+  return std::ranges::any_of(
+      phrases, [said](absl::string_view phrase) { return absl::StrContains(said, phrase); });
+}
+
+// Progress comes before the cause, which for SSH is on a line before git's own.
+absl::string_view FromCause(absl::string_view said) {
+  size_t cause = absl::string_view::npos;
+  for (const absl::string_view start :
+       {"Permission denied (", "Host key verification", "ssh: ", "ERROR: ", "fatal: "}) {
+    cause = std::min(cause, said.find(start));
+  }
+  if (cause == absl::string_view::npos) cause = said.find("error: ");
+  return said.substr(cause == absl::string_view::npos ? 0 : cause);
+}
+
+// A folder that is missing may be on a disk that is not mounted yet, so it counts as down.
+bool IsGone(const std::string& url, absl::string_view cause) {
+  return !IsLocalUrl(url) &&
+         SaysAny(cause, {"' not found", "returned error: 404", "returned error: 410",
+                         "Repository not found", "project you were looking for could not be found",
+                         "does not appear to be a git repository", "repository not exported"});
+}
+
+bool IsRefusal(absl::string_view cause) {
+  return SaysAny(cause, {"could not read Username", "could not read Password",
+                         "Authentication failed", "returned error: 401", "returned error: 403",
+                         "Permission denied (", "Host key verification"});
+}
+
+}  // namespace
+
+absl::Status FetchFailure(const Mirrors::Remote& remote, const GitLogin& login,
+                          absl::string_view said) {
+  const absl::string_view cause = FromCause(said);
+  // A run with no right to a repository may know only its name, and git's words hold its URL too.
+  // SSH ends its lines with a carriage return, which has been escaped by now.
+  const std::string message =
+      !remote.refusal.empty()
+          ? "git cannot fetch it without a login; " + remote.refusal
+          : absl::StrCat("git cannot fetch from ", remote.url, ": ",
+                         absl::StripSuffix(cause.substr(0, cause.find('\n')), "\\x0d"));
+  if (SaysAny(cause, {"couldn't find remote ref", "not our ref", "unadvertised object"})) {
+    return absl::NotFoundError(message);
+  }
+  if (!login.token.empty() && absl::StrContains(cause, "returned error: 30")) {
+    return absl::FailedPreconditionError(
+        message + "; a token follows no redirect, so use the URL that it leads to");
+  }
+  const bool gone = IsGone(remote.url, cause);
+  if (!gone && !IsRefusal(cause)) {
+    return absl::UnavailableError(
+        remote.refusal.empty() ? message : "its host does not answer, or answers with an error");
+  }
+  if (!remote.refusal.empty()) {
+    return absl::PermissionDeniedError("it is private or does not exist; " + remote.refusal);
+  }
+  if (gone) {
+    return absl::FailedPreconditionError(
+        message + "; the repository is gone, or is hidden from the server's login");
+  }
+  return absl::FailedPreconditionError(
+      login.token.empty() ? message : absl::StrCat(remote.url, " refused the git token"));
+}
+
+}  // namespace buildml::server

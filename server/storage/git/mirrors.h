@@ -1,0 +1,145 @@
+// The server's git mirrors: one for each repository, and one for each other URL that a pipeline
+// names. Agents take their source from these, so they need no access to any remote.
+
+#ifndef SERVER_STORAGE_GIT_MIRRORS_H_
+#define SERVER_STORAGE_GIT_MIRRORS_H_
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "buildml/v1/work.pb.h"
+#include "common/base/keyed_lock.h"
+#include "common/git/repository.h"
+#include "server/storage/git/login.h"
+#include "server/storage/git/query_cache.h"
+#include "server/storage/git/remote.h"
+
+namespace buildml::server {
+
+// Thread-safe. Calls that reach a remote block, and retry.
+class Mirrors {
+ public:
+  struct Remote {
+    static Remote OfRepo(const v1::Repo& repo);
+    static Remote OfUrl(const std::string& url);
+    // For whoever may have only what is public. `refusal` says what to do if it is not.
+    static Remote OfPublicUrl(const std::string& url, const std::string& refusal);
+    std::string mirror;
+    std::string url;
+    std::string default_branch;  // Empty: ask the remote.
+    std::string login_of;        // The repository whose login is used, if any.
+    std::string refusal;         // When set, no login at all is used.
+    // Set for a fork's run: the repository whose hosts are the only ones that may be called.
+    std::optional<v1::Repo> fork_of;
+  };
+
+  struct Resolved {
+    std::string ref;  // Full; empty for a commit id.
+    std::string commit;
+  };
+
+  // A registered repository's login, if it is one for the host of `url`.
+  using LoginSource = std::function<absl::StatusOr<GitLogin>(const std::string& repository,
+                                                             const std::string& url)>;
+  using Cancelled = std::function<bool()>;
+  // Commits, by full ref.
+  using Refs = std::map<std::string, std::string>;
+
+  Mirrors(Path root, RetryPolicy retry, LoginSource logins = nullptr)
+      : root_(std::move(root)), retry_(retry), logins_(std::move(logins)) {}
+
+  // Makes the folders, empties the scratch folder, and removes what a killed git left.
+  absl::Status Init() const;
+
+  static std::string MirrorOf(const std::string& repository);
+  // kNotFound if nothing was ever put in it.
+  absl::StatusOr<git::Repository> Open(const std::string& mirror) const;
+  // A scratch folder on the mirrors' disk.
+  absl::StatusOr<TempDir> Scratch() const { return TempDir::Create(root_ / "scratch"); }
+
+  const RetryPolicy& retry() const { return retry_; }
+
+  // The login that `remote` has for `url`, which may be none.
+  absl::StatusOr<GitLogin> LoginFor(const Remote& remote, const std::string& url) const;
+  // "git ARGS" on the mirror of `remote`, with its login. `scratch` lasts as long as the command.
+  absl::StatusOr<Command> GitFor(const Remote& remote, const std::vector<std::string>& args,
+                                 const Path& scratch) const;
+  // Whatever writes to a mirror holds the lock of its name. `cancelled` may be null.
+  absl::Status WithLock(const std::string& name, const Cancelled& cancelled,
+                        const std::function<absl::Status()>& work);
+
+  // These three make one try, and a remote that may yet answer is kUnavailable.
+  // The branch that the remote's HEAD names. `login` takes the place of the stored one.
+  absl::StatusOr<std::string> DefaultBranch(const Remote& remote, const GitLogin* login = nullptr);
+  // Its branches and tags.
+  absl::StatusOr<Refs> ListRefs(const Remote& remote, const GitLogin* login,
+                                const Cancelled& cancelled);
+  // Fetches its branches and tags, and `ref` if that is another full ref; kNotFound if it lacks it.
+  absl::Status Update(const Remote& remote, const std::string& ref, const Cancelled& cancelled);
+
+  // Fetches its branches and tags.
+  absl::Status Refresh(const Remote& remote) { return Fetch(remote, ""); }
+  // Fetches, and finds what a branch, tag, full ref or commit id stands for now.
+  absl::StatusOr<Resolved> Resolve(const Remote& remote, std::string ref);
+  // Makes sure of one commit, and fetches only if it is not here.
+  absl::Status Obtain(const Remote& remote, const std::string& commit);
+  // Adds to `checkout` the tags that lead to its commit, and keeps them.
+  absl::Status AddTags(v1::Checkout& checkout);
+  absl::Status Import(const std::string& mirror, int pack_fd, const std::vector<std::string>& tips,
+                      const std::vector<std::string>& shallow);
+  // Protects objects from garbage collection. kNotFound unless they are here with their history.
+  absl::Status Keep(const std::string& mirror, const std::vector<std::string>& ids);
+
+  // What `ask` says of the mirror, going by its objects, branches and tags and by no other ref. It
+  // is not asked again if it has answered the same `question` since a branch, a tag or the depth of
+  // the history last changed, as far as a bounded memory goes. Errors are not remembered.
+  absl::StatusOr<std::string> Cached(
+      const std::string& mirror, const std::string& question,
+      absl::FunctionRef<absl::StatusOr<std::string>(const git::Repository&)> ask);
+
+ private:
+  struct State {
+    // Rises as a fetch or import ends that may have changed what Recall's answers go by.
+    std::atomic<int64_t> version = 0;
+    std::atomic<int64_t> fetches_begun = 0;
+    // The rest is under the mirror's lock. The number of the last fetch that succeeded.
+    int64_t last_good_fetch = 0;
+    // Of what Recall's answers go by, at `version`. Empty if it is not known.
+    std::string fingerprint;
+    // Where the history was still cut off after the last fetch that deepened it.
+    std::vector<std::string> lasting_cuts;
+  };
+
+  State& StateOf(const std::string& mirror);
+  // Under the lock, after a fetch or import, however it ended.
+  static void NoteWrite(const git::Repository& repository, State& state);
+  absl::StatusOr<git::Repository> Create(const std::string& mirror) const;
+  absl::StatusOr<Command> GitWithLogin(const Remote& remote, const GitLogin& login,
+                                       const std::vector<std::string>& args,
+                                       const Path& scratch) const;
+  using Runner =
+      absl::FunctionRef<absl::StatusOr<std::string>(const Command&, const Path& scratch)>;
+  absl::StatusOr<std::string> Ask(const Remote& remote, const GitLogin* login,
+                                  std::vector<std::string> args, Runner run);
+  absl::Status FetchOnce(const Remote& remote, const std::string& extra,
+                         const Cancelled& cancelled);
+  absl::Status Fetch(const Remote& remote, const std::string& extra);
+
+  const Path root_;
+  const RetryPolicy retry_;
+  const LoginSource logins_;
+  KeyedLock locks_;
+  std::mutex states_mutex_;
+  std::map<std::string, State> states_;
+  GitQueryCache query_cache_{MiB(8)};
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_STORAGE_GIT_MIRRORS_H_

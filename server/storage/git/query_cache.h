@@ -1,0 +1,33 @@
+// A bounded memory of answers that took time to work out.
+
+#ifndef SERVER_STORAGE_GIT_QUERY_CACHE_H_
+#define SERVER_STORAGE_GIT_QUERY_CACHE_H_
+
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "common/base/units.h"
+
+namespace buildml::server {
+
+// Thread-safe. When it is full it forgets everything.
+class GitQueryCache {
+ public:
+  // `room` is for the text of the questions and their answers.
+  explicit GitQueryCache(Bytes room) : room_(room) {}
+
+  std::optional<std::string> Find(const std::string& question) const;
+  void Remember(const std::string& question, const std::string& answer);
+
+ private:
+  const Bytes room_;
+  mutable std::mutex mutex_;
+  std::map<std::string, std::string> query_cache_;
+  Bytes used_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_STORAGE_GIT_QUERY_CACHE_H_

@@ -1,0 +1,24 @@
+// Running a program that may take any time, as long as it gets on.
+
+#ifndef SERVER_STORAGE_GIT_STALL_H_
+#define SERVER_STORAGE_GIT_STALL_H_
+
+#include <functional>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "common/base/subprocess.h"
+
+namespace buildml::server {
+
+// As RunChecked, with no output and no limit on the whole. kDeadlineExceeded once the program and
+// its children have neither moved a byte nor been busy for `limit`.
+//
+// What git prints would not tell: it is silent while it receives a few large objects, and for
+// minutes while it checks a long history. `scratch` is a folder for a temporary file.
+absl::Status RunUnlessStalled(const Command& command, absl::Duration limit, const Path& scratch,
+                              const std::function<bool()>& cancelled);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_STORAGE_GIT_STALL_H_

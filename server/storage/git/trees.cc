@@ -1,0 +1,92 @@
+#include "server/storage/git/trees.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "common/api/terms.h"
+#include "common/base/status.h"
+#include "common/git/blobs.h"
+
+namespace buildml::server {
+namespace {
+
+// About what a list takes in memory for one file.
+Bytes ListedSize(const std::string& path) { return Bytes(std::ssize(path) + 128); }
+
+Bytes ListedSize(const std::vector<git::TreeEntry>& entries) {
+  Bytes size;
+  for (const git::TreeEntry& entry : entries) size += ListedSize(entry.path);
+  return size;
+}
+
+absl::Status TooManyFiles(Bytes room) {
+  return absl::OutOfRangeError(
+      absl::StrCat("the run's source has too many files: their list takes more than the limit of ",
+                   FormatBytes(room)));
+}
+
+}  // namespace
+
+std::string WorkspacePath(const v1::Checkout& checkout, const std::string& path) {
+  return checkout.path().empty() ? path : absl::StrCat(checkout.path(), "/", path);
+}
+
+void Trees::Forget() {
+  listed_.clear();
+  listed_size_ = Bytes();
+}
+
+absl::StatusOr<const std::vector<git::TreeEntry>*> Trees::List(const v1::Checkout& checkout) {
+  const std::pair key(checkout.mirror(), FilesCommit(checkout));
+  if (const auto found = listed_.find(key); found != listed_.end()) return &found->second;
+  ASSIGN_OR_RETURN(const git::Repository repository, mirrors_.Open(key.first));
+  ASSIGN_OR_RETURN(std::vector<git::TreeEntry> entries, repository.ListTree(key.second));
+  const Bytes size = listed_size_ + ListedSize(entries);
+  if (size > room_) return TooManyFiles(room_);
+  listed_size_ = size;
+  return &listed_.emplace(key, std::move(entries)).first->second;
+}
+
+absl::StatusOr<std::map<std::string, const git::TreeEntry*>> Trees::Select(
+    const std::vector<v1::Checkout>& checkouts, const PathFilter& filter) {
+  std::map<std::string, const git::TreeEntry*> selected;
+  Bytes size;
+  for (const v1::Checkout& checkout : checkouts) {
+    if (!checkout.filtered()) continue;
+    ASSIGN_OR_RETURN(const std::vector<git::TreeEntry>* const entries, List(checkout));
+    for (const git::TreeEntry& entry : *entries) {
+      std::string path = WorkspacePath(checkout, entry.path);
+      size += ListedSize(path);
+      if (size > room_) return TooManyFiles(room_);
+      if (filter.Selects(path)) selected.emplace_hint(selected.end(), std::move(path), &entry);
+    }
+  }
+  return selected;
+}
+
+absl::StatusOr<std::vector<Submodule>> Trees::Submodules(const v1::Checkout& checkout) {
+  ASSIGN_OR_RETURN(const std::vector<git::TreeEntry>* const entries, List(checkout));
+  std::vector<Submodule> submodules;
+  bool has_list = false;
+  for (const git::TreeEntry& entry : *entries) {
+    if (entry.is_submodule()) submodules.push_back({.path = entry.path, .commit = entry.id});
+    has_list = has_list || entry.path == ".gitmodules";
+  }
+  if (submodules.empty() || !has_list) return submodules;
+
+  ASSIGN_OR_RETURN(const git::Repository repository, mirrors_.Open(checkout.mirror()));
+  auto config = git::ReadConfigBlob(repository, FilesCommit(checkout) + ":.gitmodules");
+  RETURN_IF_ERROR(Annotate(config.status(), WorkspacePath(checkout, ".gitmodules")));
+  std::map<std::string, std::string> section_by_path;
+  for (const auto& [key, value] : *config) {
+    if (key.ends_with(".path")) section_by_path[value] = key.substr(0, key.rfind('.'));
+  }
+  for (Submodule& submodule : submodules) {
+    const std::string& section = section_by_path[submodule.path];
+    submodule.url = (*config)[section + ".url"];
+    submodule.is_skipped = (*config)[section + ".update"] == "none";
+  }
+  return submodules;
+}
+
+}  // namespace buildml::server

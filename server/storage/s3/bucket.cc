@@ -1,0 +1,266 @@
+#include "server/storage/s3/bucket.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "absl/time/clock.h"
+#include "common/base/clock.h"
+#include "common/base/percent.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+
+namespace buildml::server::s3 {
+namespace {
+
+constexpr int64_t kMostParts = 10000;
+constexpr int kTries = 3;
+constexpr Bytes kLargestReply = MiB(16);
+constexpr char kRefusalMark[] = "buildml/refused-by-bucket";
+
+http::Request::Method MethodOf(const std::string& name) {
+  using Method = http::Request::Method;
+  if (name == "HEAD") return Method::kHead;
+  if (name == "PUT") return Method::kPut;
+  if (name == "POST") return Method::kPost;
+  return name == "DELETE" ? Method::kDelete : Method::kGet;
+}
+
+// The request borrows `text`.
+http::Request WithText(const std::string& text) {
+  const auto open = [&text]() -> absl::StatusOr<http::ByteSource> {
+    return [rest = text]() mutable { return std::exchange(rest, {}); };
+  };
+  return {.open_body = open, .body_size = Bytes(std::ssize(text))};
+}
+
+http::Request WithSlice(int fd, int64_t offset, int64_t size, const Bucket::Cancelled& cancelled) {
+  return {.open_body = http::FileSlice(fd, offset, Bytes(size)),
+          .body_size = Bytes(size),
+          .cancelled = cancelled};
+}
+
+absl::Status StatusOf(const http::Reply& reply) {
+  if (reply.status / 100 == 2) return absl::OkStatus();
+  const Element error = ParseXml(reply.body).value_or(Element());
+  const std::string code = error.Text("Code");
+  if (reply.status == 404 && code != "NoSuchBucket") return absl::NotFoundError("not found");
+  absl::Status failure = absl::UnavailableError(absl::StrCat(
+      "HTTP ", reply.status,
+      code.empty() ? "" : Printable(absl::StrCat(" ", code, ": ", error.Text("Message")))));
+  if (reply.status < 500 && reply.status != 408 && reply.status != 429) {
+    failure.SetPayload(kRefusalMark, absl::Cord());
+  }
+  return failure;
+}
+
+absl::Time TimeOf(const std::string& text, absl::Time otherwise) {
+  absl::Time time;
+  return absl::ParseTime(absl::RFC3339_full, text, &time, nullptr) ? time : otherwise;
+}
+
+Query PartQuery(const Upload& upload, const Part& part) {
+  return {{"uploadId", upload.id}, {"partNumber", absl::StrCat(part.number)}};
+}
+
+}  // namespace
+
+bool IsRefusal(const absl::Status& status) { return status.GetPayload(kRefusalMark).has_value(); }
+
+std::string Bucket::name() const {
+  return absl::StrCat("s3://", settings_.bucket, "/", settings_.prefix);
+}
+
+absl::StatusOr<http::Reply> Bucket::Send(PresignRequest presign, http::Request request) const {
+  const std::string context = absl::StrCat(name(), Printable(presign.key));
+  if (!presign.key.empty()) presign.key.insert(0, settings_.prefix);
+  request.method = MethodOf(presign.method);
+  request.url = Sign(settings_, settings_.endpoint, presign, absl::Now());
+  request.max_body = kLargestReply;
+  // S3 expects a few calls to fail and be made again. A sink cannot take its bytes twice.
+  const absl::Time give_up = SteadyNow() + (request.sink ? absl::ZeroDuration() : request.timeout);
+  for (int tries = 1;; ++tries) {
+    absl::StatusOr<http::Reply> reply = http::Fetch(request);
+    const absl::Status status = reply.ok() ? StatusOf(*reply) : reply.status();
+    if (status.ok()) return reply;
+    const bool passing = reply.ok() ? reply->status >= 500 : absl::IsUnavailable(status);
+    if (!passing || tries == kTries || SteadyNow() >= give_up) {
+      return Annotate(
+          absl::IsFailedPrecondition(status) ? absl::UnavailableError(status.message()) : status,
+          context);
+    }
+    absl::SleepFor(absl::Milliseconds(100) * tries);
+  }
+}
+
+absl::StatusOr<Element> Bucket::Ask(PresignRequest presign, http::Request request) const {
+  ASSIGN_OR_RETURN(const http::Reply reply, Send(std::move(presign), std::move(request)));
+  absl::StatusOr<Element> root = ParseXml(reply.body);
+  // A slow call says 200 first, and may fail afterwards.
+  if (root.ok() && root->name == "Error")
+    root = absl::UnavailableError(Printable(root->Text("Code")));
+  if (!root.ok()) return Annotate(root.status(), name());
+  return root;
+}
+
+absl::StatusOr<Object> Bucket::Head(const std::string& key) const {
+  ASSIGN_OR_RETURN(const http::Reply reply, Send({"HEAD", key}));
+  Object object = {.key = key, .etag = reply.Header("etag")};
+  if (absl::SimpleAtoi(reply.Header("content-length"), &object.size)) return object;
+  return absl::UnavailableError(absl::StrCat(name(), key, ": the reply has no size"));
+}
+
+absl::StatusOr<std::string> Bucket::Get(const std::string& key) const {
+  ASSIGN_OR_RETURN(http::Reply reply, Send({"GET", key}));
+  return std::move(reply.body);
+}
+
+absl::StatusOr<std::string> Bucket::GetRange(const std::string& key, int64_t offset,
+                                             int64_t size) const {
+  const std::string range = absl::StrCat("Range: bytes=", offset, "-", offset + size - 1);
+  ASSIGN_OR_RETURN(http::Reply reply, Send({"GET", key}, {.headers = {range}}));
+  if (reply.status == 206 || offset == 0) return std::move(reply.body);
+  return absl::UnavailableError(absl::StrCat(name(), " does not serve ranges"));
+}
+
+absl::Status Bucket::Stream(const std::string& key, const ByteSink& sink) const {
+  return Send({"GET", key}, {.sink = sink}).status();
+}
+
+absl::Status Bucket::Put(const std::string& key, const std::string& bytes) const {
+  return Send({"PUT", key}, WithText(bytes)).status();
+}
+
+absl::Status Bucket::PutFile(const std::string& key, int fd, int64_t size,
+                             const Cancelled& cancelled) const {
+  if (Bytes(size) <= settings_.part_size) {
+    return Send({"PUT", key}, WithSlice(fd, 0, size, cancelled)).status();
+  }
+  ASSIGN_OR_RETURN(const Upload upload, StartUpload(key));
+  absl::Status status = PutParts(upload, fd, size, cancelled);
+  if (!status.ok()) Abort(upload).IgnoreError();
+  return status;
+}
+
+absl::Status Bucket::PutParts(const Upload& upload, int fd, int64_t size,
+                              const Cancelled& cancelled) const {
+  std::vector<Part> parts = PartsOf(size);
+  for (Part& part : parts) {
+    ASSIGN_OR_RETURN(const http::Reply reply,
+                     Send({"PUT", upload.key, PartQuery(upload, part)},
+                          WithSlice(fd, part.offset, part.size, cancelled)));
+    part.etag = reply.Header("etag");
+  }
+  return Complete(upload, parts);
+}
+
+absl::Status Bucket::Delete(const std::string& key) const {
+  const absl::Status status = Send({"DELETE", key}).status();
+  return absl::IsNotFound(status) ? absl::OkStatus() : status;
+}
+
+absl::Status Bucket::List(const std::string& prefix,
+                          const std::function<absl::Status(const Object&)>& visit) const {
+  Query query = {{"list-type", "2"}, {"prefix", settings_.prefix + prefix}};
+  while (true) {
+    ASSIGN_OR_RETURN(const Element page, Ask({"GET", "", query}));
+    for (const Element& item : page.children) {
+      if (item.name != "Contents") continue;
+      RETURN_IF_ERROR(
+          visit({.key = std::string(absl::StripPrefix(item.Text("Key"), settings_.prefix)),
+                 .size = item.Number("Size"),
+                 .etag = item.Text("ETag"),
+                 .modified = TimeOf(item.Text("LastModified"), absl::Now())}));
+    }
+    const std::string next = page.Text("NextContinuationToken");
+    if (page.Text("IsTruncated") != "true" || next.empty()) return absl::OkStatus();
+    query["continuation-token"] = next;
+  }
+}
+
+std::vector<Part> Bucket::PartsOf(int64_t size) const {
+  const int64_t each = std::max(settings_.part_size.count(), size / kMostParts + 1);
+  std::vector<Part> parts;
+  for (int64_t offset = 0; offset < size; offset += each) {
+    parts.push_back({std::ssize(parts) + 1, offset, std::min(each, size - offset)});
+  }
+  return parts;
+}
+
+absl::StatusOr<Upload> Bucket::StartUpload(const std::string& key) const {
+  ASSIGN_OR_RETURN(const Element reply, Ask({"POST", key, {{"uploads", ""}}}));
+  return Upload{key, reply.Text("UploadId")};
+}
+
+absl::StatusOr<std::vector<Upload>> Bucket::ListUploads(const std::string& prefix) const {
+  const Query query = {{"uploads", ""}, {"prefix", settings_.prefix + prefix}};
+  ASSIGN_OR_RETURN(const Element page, Ask({"GET", "", query}));
+  std::vector<Upload> uploads;
+  for (const Element& item : page.children) {
+    if (item.name != "Upload") continue;
+    uploads.push_back({std::string(absl::StripPrefix(item.Text("Key"), settings_.prefix)),
+                       item.Text("UploadId"),
+                       TimeOf(item.Text("Initiated"), absl::InfinitePast())});
+  }
+  return uploads;
+}
+
+absl::StatusOr<std::vector<Part>> Bucket::ListParts(const Upload& upload) const {
+  Query query = {{"uploadId", upload.id}};
+  std::vector<Part> parts;
+  while (true) {
+    ASSIGN_OR_RETURN(const Element page, Ask({"GET", upload.key, query}));
+    for (const Element& item : page.children) {
+      if (item.name != "Part") continue;
+      parts.push_back({.number = item.Number("PartNumber"),
+                       .size = item.Number("Size"),
+                       .etag = item.Text("ETag")});
+    }
+    const std::string next = page.Text("NextPartNumberMarker");
+    if (page.Text("IsTruncated") != "true" || next == query["part-number-marker"]) return parts;
+    query["part-number-marker"] = next;
+  }
+}
+
+absl::Status Bucket::Complete(const Upload& upload, const std::vector<Part>& parts) const {
+  Element root = {.name = "CompleteMultipartUpload"};
+  for (const Part& part : parts) {
+    root.children.push_back(
+        {.name = "Part",
+         .children = {{"PartNumber", absl::StrCat(part.number)}, {"ETag", part.etag}}});
+  }
+  const std::string list = WriteXml(root);
+  http::Request request = WithText(list);
+  request.headers = {"Content-Type: application/xml"};
+  request.timeout = absl::Minutes(15);
+  return Ask({"POST", upload.key, {{"uploadId", upload.id}}}, std::move(request)).status();
+}
+
+absl::Status Bucket::Abort(const Upload& upload) const {
+  const absl::Status status = Send({"DELETE", upload.key, {{"uploadId", upload.id}}}).status();
+  return absl::IsNotFound(status) ? absl::OkStatus() : status;
+}
+
+std::string Bucket::SignGet(const std::string& key, const std::string& file_name) const {
+  PresignRequest presign = {"GET", settings_.prefix + key};
+  if (!file_name.empty()) {
+    // pip reads only the plain form, so that is used wherever it needs no escapes.
+    const bool plain = std::all_of(file_name.begin(), file_name.end(), [](char c) {
+      return c > ' ' && c <= '~' && c != '"' && c != '\\' && c != '%';
+    });
+    presign.query["response-content-disposition"] =
+        plain ? absl::StrCat("attachment;filename=\"", file_name, "\"")
+              : absl::StrCat("attachment;filename*=UTF-8''", PercentEncode(file_name));
+  }
+  return Sign(settings_, settings_.public_endpoint, presign, absl::Now());
+}
+
+std::string Bucket::SignPart(const Upload& upload, const Part& part) const {
+  return Sign(settings_, settings_.public_endpoint,
+              {"PUT", settings_.prefix + upload.key, PartQuery(upload, part), part.size},
+              absl::Now());
+}
+
+}  // namespace buildml::server::s3

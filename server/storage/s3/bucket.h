@@ -1,0 +1,97 @@
+// The calls of S3's API that the server makes.
+
+#ifndef SERVER_STORAGE_S3_BUCKET_H_
+#define SERVER_STORAGE_S3_BUCKET_H_
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/http/client.h"
+#include "server/storage/s3/signing.h"
+#include "server/storage/s3/xml.h"
+
+namespace buildml::server::s3 {
+
+struct Object {
+  std::string key;
+  int64_t size = 0;
+  std::string etag;
+  // From List only.
+  absl::Time modified;
+};
+
+// An object on its way up in parts. Nothing shows under its key until it is completed.
+struct Upload {
+  std::string key;
+  std::string id;
+  // From ListUploads only, and the infinite past where the service does not say.
+  absl::Time started = absl::InfinitePast();
+};
+
+struct Part {
+  // From 1.
+  int64_t number = 0;
+  int64_t offset = 0;
+  int64_t size = 0;
+  std::string etag;
+};
+
+// Whether the service answered that it will not do what was asked, as for a wrong key or a missing
+// bucket. Unlike an outage, that lasts until somebody acts.
+bool IsRefusal(const absl::Status& status);
+
+// Thread-safe. Keys are relative to the settings' prefix. Calls block. A missing object or upload
+// is kNotFound, and every other failure of the service, a refusal included, is kUnavailable: a
+// build's upload waits for it to be mended.
+class Bucket {
+ public:
+  using Cancelled = std::function<bool()>;
+
+  explicit Bucket(Settings settings) : settings_(std::move(settings)) {}
+
+  // "s3://BUCKET/PREFIX".
+  std::string name() const;
+
+  absl::StatusOr<Object> Head(const std::string& key) const;
+  // For objects of a few MiB at most.
+  absl::StatusOr<std::string> Get(const std::string& key) const;
+  absl::StatusOr<std::string> GetRange(const std::string& key, int64_t offset, int64_t size) const;
+  absl::Status Stream(const std::string& key, const ByteSink& sink) const;
+  absl::Status Put(const std::string& key, const std::string& bytes) const;
+  // The first `size` bytes of the file, in parts if they are many.
+  absl::Status PutFile(const std::string& key, int fd, int64_t size,
+                       const Cancelled& cancelled = nullptr) const;
+  // Succeeds if it is not there.
+  absl::Status Delete(const std::string& key) const;
+  absl::Status List(const std::string& prefix,
+                    const std::function<absl::Status(const Object&)>& visit) const;
+
+  // How an object of that size is cut up.
+  std::vector<Part> PartsOf(int64_t size) const;
+  absl::StatusOr<Upload> StartUpload(const std::string& key) const;
+  // The first thousand.
+  absl::StatusOr<std::vector<Upload>> ListUploads(const std::string& prefix) const;
+  // Those that have arrived, without their offsets.
+  absl::StatusOr<std::vector<Part>> ListParts(const Upload& upload) const;
+  absl::Status Complete(const Upload& upload, const std::vector<Part>& parts) const;
+  absl::Status Abort(const Upload& upload) const;
+
+  // URLs for others, good for an hour. `file_name` may be empty.
+  std::string SignGet(const std::string& key, const std::string& file_name) const;
+  std::string SignPart(const Upload& upload, const Part& part) const;
+
+ private:
+  // `request` needs neither a method nor a URL. `presign.key` is relative; empty is the bucket.
+  absl::StatusOr<http::Reply> Send(PresignRequest presign, http::Request request = {}) const;
+  absl::StatusOr<Element> Ask(PresignRequest presign, http::Request request = {}) const;
+  absl::Status PutParts(const Upload& upload, int fd, int64_t size,
+                        const Cancelled& cancelled) const;
+
+  const Settings settings_;
+};
+
+}  // namespace buildml::server::s3
+
+#endif  // SERVER_STORAGE_S3_BUCKET_H_

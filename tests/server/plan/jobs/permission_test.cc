@@ -1,0 +1,74 @@
+#include "server/plan/jobs/permission.h"
+
+#include <string>
+#include <vector>
+
+#include "tests/support/testing.h"
+
+namespace buildml::server {
+namespace {
+
+using testing::ErrorOf;
+using testing::Has;
+
+constexpr char kForkScope[] = "fork:refs/pull/1/head";
+
+struct Asking {
+  std::string grant;
+  pipeline::Job job;
+};
+
+v1::Repo RepoWith(const std::string& grant, v1::Reach reach) {
+  v1::Repo repo;
+  repo.set_name("app");
+  repo.set_url("/srv/app");
+  v1::Grants::GetReflection()->SetEnumValue(
+      repo.mutable_grants(), v1::Grants::descriptor()->FindFieldByName(grant), reach);
+  return repo;
+}
+
+TEST_CASE("each grant reaches the runs that the repository says, and never a fork's") {
+  const std::vector<Asking> askings = {
+      {"privileged", {.container = {.privileged = true}}},
+      {"host_network", {.container = {.network = "host"}}},
+      {"host_network", {.container = {.network = "container:other"}}},
+      {"devices", {.container = {.devices = {"/dev/fuse"}}}},
+      {"devices", {.container = {.groups = {"disk"}}}},
+      {"host_jobs", {.on_host = true}},
+      {"engine", {.engine = true}},
+      {"publish", {.publish = pipeline::Publish()}},
+  };
+  for (const Asking& asking : askings) {
+    for (const v1::Reach reach :
+         {v1::REACH_UNSPECIFIED, v1::REACH_NONE, v1::REACH_PROTECTED, v1::REACH_ALL}) {
+      CAPTURE(asking.grant, reach);
+      const auto check = [&](const std::string& scope, bool by_admin) {
+        return CheckPrivileges({RepoWith(asking.grant, reach), scope, by_admin}, asking.job, false);
+      };
+      const bool by_default = reach == v1::REACH_UNSPECIFIED && asking.grant == "publish";
+      CHECK(check(kProtectedScope, false).ok() == (by_default || reach >= v1::REACH_PROTECTED));
+      for (const char* scope : {"refs/heads/topic", "refs/pull/1/head", "tree:ci", "commit:c0"}) {
+        CHECK(check(scope, true).ok());
+        if (reach == v1::REACH_ALL) {
+          CHECK(check(scope, false).ok());
+        } else {
+          CHECK_THAT(ErrorOf(check(scope, false)), Has("app --grant " + asking.grant + "=all"));
+        }
+      }
+      CHECK_THAT(ErrorOf(check(kForkScope, true)), Has('"' + asking.grant + "\", which a fork's"));
+    }
+  }
+}
+
+TEST_CASE("an ordinary container needs no grant, and a dry run only needs not to be a fork's") {
+  const Privileges fork({}, kForkScope, false);
+  for (const char* network : {"", "none", "bridge"}) {
+    CHECK(CheckPrivileges(fork, {.container = {.user = "root", .network = network}}, false).ok());
+  }
+  const pipeline::Job publish = {.publish = pipeline::Publish()};
+  CHECK(CheckPrivileges({{}, "tree:ci", false}, publish, true).ok());
+  CHECK_FALSE(CheckPrivileges(fork, publish, true).ok());
+}
+
+}  // namespace
+}  // namespace buildml::server
