@@ -1,18 +1,17 @@
 #include "server/plan/bake/confine.h"
 
 #include <fcntl.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <sys/prctl.h>
+#include <seccomp.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 
-#include <array>
 #include <cerrno>
 #include <cstddef>
+#include <cstdint>
+#include <memory>
 #include <thread>
 
 #include "absl/strings/str_cat.h"
+#include "absl/synchronization/mutex.h"
 #include "common/base/status.h"
 
 namespace buildml::server {
@@ -23,29 +22,43 @@ constexpr rlim_t kMemoryLimit = rlim_t{2} << 30;
 constexpr rlim_t kOutputLimit = rlim_t{16} << 20;
 constexpr size_t kKeptErrorBytes = 4096;
 
+// libseccomp returns a negated errno.
+absl::Status SeccompStatus(int result) {
+  if (result == 0) return absl::OkStatus();
+  errno = -result;
+  return ErrnoError("cannot set a seccomp filter");
+}
+
 // Even with --print, buildx 0.13 creates or empties the `dest` of each output, wherever that is.
 // Refusing would fail honest files too, so those calls return 0: success, and for openat the
-// descriptor of /dev/null. Go makes no other calls for this. The filter binds the calling thread
-// and its children for good.
-absl::Status ConfineThread() {
-  constexpr unsigned kPretend = SECCOMP_RET_ERRNO;
-  auto filter = std::to_array<sock_filter>({
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_socket, 0, 1),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EACCES),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mkdirat, 3, 0),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_openat, 0, 3),
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, args[2])),
-      BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, O_CREAT | O_TRUNC, 0, 1),
-      BPF_STMT(BPF_RET | BPF_K, kPretend),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-  });
-  const sock_fprog program = {.len = filter.size(), .filter = filter.data()};
-  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
-      prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) != 0) {
-    return ErrnoError("cannot set a seccomp filter");
+// descriptor of /dev/null. Go makes no other calls for this.
+absl::Status AddConfinementRules(scmp_filter_ctx filter) {
+  constexpr uint32_t kPretend = SCMP_ACT_ERRNO(0);
+  RETURN_IF_ERROR(
+      SeccompStatus(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EACCES), SCMP_SYS(socket), 0)));
+  RETURN_IF_ERROR(SeccompStatus(seccomp_rule_add(filter, kPretend, SCMP_SYS(mkdirat), 0)));
+  for (const scmp_datum_t flag : {O_CREAT, O_TRUNC}) {
+    const scmp_arg_cmp has_flag = {
+        .arg = 2, .op = SCMP_CMP_MASKED_EQ, .datum_a = flag, .datum_b = flag};
+    RETURN_IF_ERROR(
+        SeccompStatus(seccomp_rule_add_array(filter, kPretend, SCMP_SYS(openat), 1, &has_flag)));
   }
   return absl::OkStatus();
+}
+
+// The filter binds the calling thread and its children for good. It kills a thread that makes a
+// system call of another architecture, whose numbers the rules would not match.
+absl::Status ConfineThread() {
+  // libseccomp keeps the kernel's features in globals that it does not lock.
+  static absl::Mutex library_mutex(absl::kConstInit);
+  const absl::MutexLock lock(&library_mutex);
+  const std::unique_ptr<void, void (*)(scmp_filter_ctx)> filter(seccomp_init(SCMP_ACT_ALLOW),
+                                                                seccomp_release);
+  if (filter == nullptr) return SeccompStatus(-ENOMEM);
+  // Without this, every refusal by the kernel is reported as ECANCELED.
+  RETURN_IF_ERROR(SeccompStatus(seccomp_attr_set(filter.get(), SCMP_FLTATR_API_SYSRAWRC, 1)));
+  RETURN_IF_ERROR(AddConfinementRules(filter.get()));
+  return SeccompStatus(seccomp_load(filter.get()));
 }
 
 absl::StatusOr<Process> StartConfined(const Command& command, const Stdio& stdio) {
