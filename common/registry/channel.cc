@@ -20,7 +20,7 @@ namespace {
 constexpr size_t kLongestQuote = 200;
 constexpr char kAfterLoginMark[] = "buildml/refused-after-login";
 
-bool IsWhole(const std::string& url) {
+bool IsAbsoluteUrl(const std::string& url) {
   return absl::StartsWith(url, "http://") || absl::StartsWith(url, "https://");
 }
 
@@ -45,15 +45,12 @@ const v1::RegistryLogin* LoginFor(const std::vector<v1::RegistryLogin>& logins,
   return best;
 }
 
-std::vector<std::string> BaseUrls(const ImageReference& image, bool insecure) {
+std::string BaseUrl(const ImageReference& image, bool insecure) {
   const std::string full = image.Repository();
   const std::string host = full.substr(0, full.find('/'));
   const std::string rest = absl::StrCat(host == "docker.io" ? "registry-1.docker.io" : host, "/v2",
                                         full.substr(host.size()), "/");
-  std::vector<std::string> urls;
-  if (insecure || http::IsLoopbackHost(host)) urls.push_back("http://" + rest);
-  urls.push_back("https://" + rest);
-  return urls;
+  return (insecure || http::IsLoopbackHost(host) ? "http://" : "https://") + rest;
 }
 
 Channel::Channel(const Options& options, const ImageReference& image, Access access)
@@ -65,49 +62,31 @@ Channel::Channel(const Options& options, const ImageReference& image, Access acc
   const std::string full = image.Repository();
   host_ = full.substr(0, full.find('/'));
   name_ = full.substr(host_.size() + 1);
-  bases_ = BaseUrls(image, login_.insecure());
+  base_url_ = BaseUrl(image, login_.insecure());
 }
 
 absl::StatusOr<http::Reply> Channel::Send(http::Request request, const std::string& also_pull) {
   if (options_.may_reach) RETURN_IF_ERROR(options_.may_reach(host_));
   request.timeout = options_.timeout;
   if (!request.cancelled) request.cancelled = options_.cancelled;
-  if (IsWhole(request.url) && !http::SameOrigin(request.url, bases_.front()))
+  if (!IsAbsoluteUrl(request.url)) {
+    request.url = base_url_ + request.url;
+  } else if (!http::SameOrigin(request.url, base_url_)) {
     return http::Fetch(request);
+  }
   std::string& authorization = authorizations_[also_pull];
   if (authorization.empty()) {
     ASSIGN_OR_RETURN(authorization, Authorize(request, also_pull));
   }
   request.authorization = authorization;
-  ASSIGN_OR_RETURN(http::Reply reply, Reach(request));
+  ASSIGN_OR_RETURN(http::Reply reply, http::Fetch(request));
   // A host that a redirect led to must not say where the password goes.
-  if (reply.status != 401 || !http::SameOrigin(reply.url, bases_.front())) return reply;
+  if (reply.status != 401 || !http::SameOrigin(reply.url, base_url_)) return reply;
   challenge_ = Challenge::Parse(reply.Header("www-authenticate"));
   ASSIGN_OR_RETURN(authorization, Authorize(request, also_pull));
   if (authorization.empty() || authorization == request.authorization) return reply;
   request.authorization = authorization;
-  return Reach(request);
-}
-
-// The reply of the first address that speaks its scheme. A TLS port hangs up on plain HTTP, or
-// answers 400.
-absl::StatusOr<http::Reply> Channel::Reach(http::Request request) {
-  if (IsWhole(request.url)) return http::Fetch(request);
-  const std::string path = request.url;
-  request.url = bases_.front() + path;
-  absl::StatusOr<http::Reply> first = http::Fetch(request);
-  if (first.ok() && first->status != 400) bases_.resize(1);
-  if (bases_.size() == 1 || absl::IsCancelled(first.status())) return first;
-  request.url = bases_.back() + path;
-  absl::StatusOr<http::Reply> second = http::Fetch(request);
-  if (second.ok()) bases_.erase(bases_.begin());
-  if (second.ok() || absl::IsCancelled(second.status())) return second;
-  absl::Status plain = first.ok() ? Check(*first) : first.status();
-  // Only a port that speaks TLS has anything to add to the first failure.
-  const bool tls_port = first.ok() || absl::StrContains(second.status().message(), "certificate");
-  if (!tls_port) return plain;
-  return absl::FailedPreconditionError(
-      absl::StrCat(plain.message(), "; over HTTPS: ", second.status().message()));
+  return http::Fetch(request);
 }
 
 absl::StatusOr<std::string> Channel::Authorize(const http::Request& request,
@@ -126,7 +105,7 @@ absl::StatusOr<std::string> Channel::Token(const http::Request& request,
   has_logged_in_ = false;
   const std::string url = TokenUrl(also_pull);
   const bool downgrade =
-      absl::StartsWith(bases_.front(), "https:") && !absl::StartsWithIgnoreCase(url, "https:");
+      absl::StartsWith(base_url_, "https:") && !absl::StartsWithIgnoreCase(url, "https:");
   if (downgrade || (!basic_.empty() && !login_.insecure() && !http::IsPrivateUrl(url))) {
     return absl::FailedPreconditionError("it does not use HTTPS");
   }

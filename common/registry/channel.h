@@ -5,7 +5,6 @@
 
 #include <map>
 #include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/http/client.h"
@@ -16,8 +15,9 @@ namespace buildml::registry {
 
 enum class Access { kPull, kPush };
 
-// The addresses that "/v2/NAME/" may have, in the order to try. `insecure` is as in RegistryLogin.
-std::vector<std::string> BaseUrls(const ImageReference& image, bool insecure);
+// The URL of the image's "/v2/NAME/". The scheme is plain HTTP if the registry's login says
+// `insecure` or its host is on loopback, and HTTPS otherwise. The other scheme is never tried.
+std::string BaseUrl(const ImageReference& image, bool insecure);
 
 // Credentials go to the registry and to the token service that it names, and nowhere else. Tokens
 // are kept until they are refused. Not thread-safe.
@@ -38,7 +38,6 @@ class Channel {
   absl::Status Check(const http::Reply& reply) const;
 
  private:
-  absl::StatusOr<http::Reply> Reach(http::Request request);
   // The Authorization header's value that meets `challenge_`, or nothing if none can.
   absl::StatusOr<std::string> Authorize(const http::Request& request, const std::string& also_pull);
   absl::StatusOr<std::string> Token(const http::Request& request, const std::string& also_pull);
@@ -53,8 +52,7 @@ class Channel {
   std::string basic_;
   std::string host_;
   std::string name_;
-  // From BaseUrls. Only one is left once it has answered.
-  std::vector<std::string> bases_;
+  std::string base_url_;
   Challenge challenge_;
   // The token service gave a token for the login when it was last asked.
   bool has_logged_in_ = false;

@@ -18,7 +18,6 @@ using testing::ErrorOf;
 using testing::Has;
 using testing::Ok;
 using Code = absl::StatusCode;
-using Urls = std::vector<std::string>;
 
 constexpr char kManifest[] = R"({"schemaVersion": 2, "manifests": []})";
 
@@ -41,14 +40,13 @@ StandIn Guarded(const StandIn& tokens, const std::string& granted = Found()) {
 }
 
 TEST_CASE("names map to registries, and only loopback and listed hosts get plain HTTP") {
-  const auto urls = [](const std::string& image) { return BaseUrls(Image(image), false); };
-  CHECK(urls("gcc") == Urls{"https://registry-1.docker.io/v2/library/gcc/"});
-  CHECK(urls("docker.io/a/b:1") == Urls{"https://registry-1.docker.io/v2/a/b/"});
-  CHECK(urls("lab.example/a:1") == Urls{"https://lab.example/v2/a/"});
-  CHECK(BaseUrls(Image("lab.example:80/a:1"), /*insecure=*/true) ==
-        Urls{"http://lab.example:80/v2/a/", "https://lab.example:80/v2/a/"});
+  const auto url = [](const std::string& image) { return BaseUrl(Image(image), false); };
+  CHECK(url("gcc") == "https://registry-1.docker.io/v2/library/gcc/");
+  CHECK(url("docker.io/a/b:1") == "https://registry-1.docker.io/v2/a/b/");
+  CHECK(url("lab.example/a:1") == "https://lab.example/v2/a/");
+  CHECK(BaseUrl(Image("lab.example:80/a:1"), /*insecure=*/true) == "http://lab.example:80/v2/a/");
   for (const std::string host : {"localhost", "127.1.2.3:9", "[::1]:9"}) {
-    CHECK(urls(host + "/a:1") == Urls{"http://" + host + "/v2/a/", "https://" + host + "/v2/a/"});
+    CHECK(url(host + "/a:1") == "http://" + host + "/v2/a/");
   }
   for (const char* host : {"127.0.0.1.example", "localhost.example", "128.0.0.1", "[::2]"}) {
     CHECK_FALSE(http::IsLoopbackHost(host));
