@@ -1,11 +1,11 @@
 #include "client/commands/follow.h"
 
 #include <algorithm>
-#include <mutex>
 #include <optional>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "client/commands/outputs.h"
 #include "client/report/images.h"
@@ -30,11 +30,13 @@ constexpr absl::Duration kShortestWait = absl::Seconds(1);
 // Keeps `view` up to date, and shows it, until the run ends.
 absl::Status Watch(const Server& server, int64_t run_id, Following how, absl::Time deadline,
                    Console& console, RunView& view) {
-  std::mutex mutex;  // Guards `view` against the live area's thread.
+  // Orders this thread's writes to `view` with the live area's reads. A parameter cannot be
+  // annotated.
+  absl::Mutex mutex;
   std::optional<LiveArea> table;
   if (how == Following::kProgress && console.CanRedraw()) {
     table.emplace(console, Console::Stream::kOut, [&](const Canvas& canvas) {
-      const std::lock_guard lock(mutex);
+      const absl::MutexLock lock(&mutex);
       return view.run.id() == 0 ? std::vector<std::string>() : JobsFrame(view, absl::Now(), canvas);
     });
   }
@@ -42,7 +44,7 @@ absl::Status Watch(const Server& server, int64_t run_id, Following how, absl::Ti
   request.set_run_id(run_id);
   return server.WatchRun(request, deadline, [&](const v1::WatchRunResponse& change) {
     if (how == Following::kProgress && !table) console.Print(ChangeLines(view, change));
-    const std::lock_guard lock(mutex);
+    const absl::MutexLock lock(&mutex);
     const v1::WatchRunResponse news = view.Apply(change);
     if (how == Following::kJsonLines && news.has_run()) console.Print(Json(news).Line());
   });

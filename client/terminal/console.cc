@@ -4,7 +4,6 @@
 #include <termios.h>
 
 #include <algorithm>
-#include <chrono>
 
 #include "absl/strings/str_cat.h"
 #include "common/base/file.h"
@@ -14,6 +13,8 @@
 
 namespace buildml::client {
 namespace {
+
+constexpr absl::Duration kFrameInterval = absl::Milliseconds(100);
 
 // Takes the cursor from the line below `lines` lines to the start of the first.
 std::string Rewind(size_t lines) { return lines == 0 ? "" : absl::StrCat("\r\x1b[", lines, "A"); }
@@ -58,7 +59,7 @@ Canvas Console::GetCanvas(Stream stream) const {
 }
 
 void Console::Print(absl::string_view bytes, Stream stream) {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   if (!drawn_.empty()) {
     WriteAll(FdOf(drawn_on_), Rewind(drawn_.size()) + Drawing({})).IgnoreError();
     drawn_.clear();  // The next frame brings the lines back.
@@ -70,12 +71,12 @@ void Console::Print(absl::string_view bytes, Stream stream) {
 void Console::Note(absl::string_view text) { Print(PrintableLines(text) + "\n", Stream::kErr); }
 
 absl::Status Console::status() const {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   return status_;
 }
 
 void Console::Redraw(Stream stream, const std::vector<std::string>& lines) {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   if (lines == drawn_) return;
   WriteAll(FdOf(stream), Rewind(drawn_.size()) + Drawing(lines)).IgnoreError();
   drawn_on_ = stream;
@@ -94,29 +95,25 @@ LiveArea::LiveArea(Console& console, Console::Stream stream, Painter painter)
   // An echoed Enter would move the cursor from under the lines. But when only errors go to the
   // terminal, it may belong to a pager.
   if (console_.IsTerminal()) echo_off_.emplace(console_.FdOf(stream_));
-  thread_ = std::thread([this] { Animate(); });
+  redraws_.Start(kFrameInterval, [this] {
+    DrawFrame();
+    return kFrameInterval;
+  });
+  is_shown_ = true;
 }
 
 LiveArea::~LiveArea() {
-  if (!thread_.joinable()) return;
-  {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
-  }
-  wake_.notify_one();
-  thread_.join();
+  if (!is_shown_) return;
+  redraws_.Stop();
   console_.Redraw(stream_, {});
 }
 
-void LiveArea::Animate() {
-  std::unique_lock lock(mutex_);
-  while (!wake_.wait_for(lock, std::chrono::milliseconds(100), [this] { return stopping_; })) {
-    Canvas canvas = console_.GetCanvas(stream_);
-    --canvas.rows;  // The cursor rests on a row of its own.
-    std::vector<std::string> lines = painter_(canvas);
-    lines.resize(std::min(lines.size(), canvas.rows));
-    console_.Redraw(stream_, lines);
-  }
+void LiveArea::DrawFrame() {
+  Canvas canvas = console_.GetCanvas(stream_);
+  --canvas.rows;  // The cursor rests on a row of its own.
+  std::vector<std::string> lines = painter_(canvas);
+  lines.resize(std::min(lines.size(), canvas.rows));
+  console_.Redraw(stream_, lines);
 }
 
 }  // namespace buildml::client

@@ -5,17 +5,17 @@
 
 #include <unistd.h>
 
-#include <condition_variable>
 #include <functional>
-#include <mutex>
 #include <optional>
 #include <string>
-#include <thread>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
+#include "absl/synchronization/mutex.h"
 #include "client/terminal/table.h"
+#include "common/base/periodic_task.h"
 
 namespace buildml::client {
 
@@ -48,10 +48,10 @@ class Console {
 
   const int out_fd_;
   const int err_fd_;
-  mutable std::mutex mutex_;
-  absl::Status status_;
-  Stream drawn_on_ = Stream::kOut;
-  std::vector<std::string> drawn_;
+  mutable absl::Mutex mutex_;
+  absl::Status status_ ABSL_GUARDED_BY(mutex_);
+  Stream drawn_on_ ABSL_GUARDED_BY(mutex_) = Stream::kOut;
+  std::vector<std::string> drawn_ ABSL_GUARDED_BY(mutex_);
 };
 
 // While it lives, the terminal at `fd` does not echo what is typed. It does nothing if `fd` is not
@@ -82,16 +82,14 @@ class LiveArea {
   ~LiveArea();
 
  private:
-  void Animate();
+  void DrawFrame();
 
   Console& console_;
   const Console::Stream stream_;
   const Painter painter_;
   std::optional<EchoOff> echo_off_;
-  std::mutex mutex_;
-  std::condition_variable wake_;
-  bool stopping_ = false;
-  std::thread thread_;
+  bool is_shown_ = false;
+  PeriodicTask redraws_;
 };
 
 }  // namespace buildml::client

@@ -6,10 +6,11 @@
 
 #include <atomic>
 #include <csignal>
-#include <mutex>
 #include <thread>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
 #include "common/base/status.h"
 #include "common/base/subprocess.h"
 
@@ -19,8 +20,8 @@ namespace {
 struct State {
   std::atomic<int> signal = 0;
   int event_fd = -1;  // Readable once `signal` is set.
-  std::mutex mutex;
-  std::list<std::function<void()>> actions;
+  absl::Mutex mutex;
+  std::list<std::function<void()>> actions ABSL_GUARDED_BY(mutex);
 };
 
 State& TheState() {
@@ -34,7 +35,7 @@ void Listen(sigset_t signals) {
   int signal = 0;
   sigwait(&signals, &signal);
   {
-    const std::lock_guard lock(state.mutex);
+    const absl::MutexLock lock(&state.mutex);
     state.signal = signal;
     eventfd_write(state.event_fd, 1);
     for (const std::function<void()>& action : state.actions) action();
@@ -84,14 +85,14 @@ absl::Status AwaitInput(std::initializer_list<int> fds, absl::Duration timeout) 
 
 OnInterrupt::OnInterrupt(std::function<void()> action) {
   State& state = TheState();
-  const std::lock_guard lock(state.mutex);
+  const absl::MutexLock lock(&state.mutex);
   if (state.signal != 0) action();
   entry_ = state.actions.insert(state.actions.end(), std::move(action));
 }
 
 OnInterrupt::~OnInterrupt() {
   State& state = TheState();
-  const std::lock_guard lock(state.mutex);
+  const absl::MutexLock lock(&state.mutex);
   state.actions.erase(entry_);
 }
 

@@ -1,22 +1,26 @@
 #include "common/base/keyed_lock.h"
 
-#include <chrono>
+#include "absl/time/time.h"
 
 namespace buildml {
 
 absl::Status KeyedLock::With(const std::string& key, const std::function<bool()>& cancelled,
                              const std::function<absl::Status()>& work) {
-  std::unique_lock lock(mutex_);
-  while (!held_.insert(key).second) {
-    if (cancelled()) return absl::CancelledError("cancelled");
-    released_.wait_for(lock, std::chrono::milliseconds(100));
-  }
-  lock.unlock();
+  if (!Acquire(key, cancelled)) return absl::CancelledError("cancelled");
   absl::Status status = work();
-  lock.lock();
-  held_.erase(key);
-  released_.notify_all();
+  const absl::MutexLock lock(&mutex_);
+  locked_keys_.erase(key);
+  released_.SignalAll();
   return status;
+}
+
+bool KeyedLock::Acquire(const std::string& key, const std::function<bool()>& cancelled) {
+  const absl::MutexLock lock(&mutex_);
+  while (!locked_keys_.insert(key).second) {
+    if (cancelled()) return false;
+    released_.WaitWithTimeout(&mutex_, absl::Milliseconds(100));
+  }
+  return true;
 }
 
 }  // namespace buildml

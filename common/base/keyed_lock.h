@@ -3,28 +3,31 @@
 #ifndef COMMON_BASE_KEYED_LOCK_H_
 #define COMMON_BASE_KEYED_LOCK_H_
 
-#include <condition_variable>
 #include <functional>
-#include <mutex>
 #include <set>
 #include <string>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
+#include "absl/synchronization/mutex.h"
 
 namespace buildml {
 
 // Thread-safe.
 class KeyedLock {
  public:
-  // Calls `work` while no other call with this key does. While it waits it asks `cancelled`,
-  // which must not use this lock; true is kCancelled.
+  // Calls `work` while no other call with this key does. `cancelled` is polled during the wait and
+  // must not use this lock; if it returns true, the result is kCancelled.
   absl::Status With(const std::string& key, const std::function<bool()>& cancelled,
                     const std::function<absl::Status()>& work);
 
  private:
-  std::mutex mutex_;
-  std::condition_variable released_;
-  std::set<std::string> held_;
+  // False if the wait was cancelled.
+  bool Acquire(const std::string& key, const std::function<bool()>& cancelled);
+
+  absl::Mutex mutex_;
+  absl::CondVar released_;
+  std::set<std::string> locked_keys_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace buildml

@@ -1,22 +1,21 @@
 #include "common/registry/download.h"
 
 #include <atomic>
-#include <chrono>
-#include <condition_variable>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <thread>
 #include <utility>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/strings/str_cat.h"
+#include "absl/synchronization/mutex.h"
 #include "common/base/status.h"
 
 namespace buildml::registry {
 namespace {
 
 constexpr Bytes kMostAhead = MiB(2);
-constexpr std::chrono::milliseconds kCancelCheck(100);
+constexpr absl::Duration kCancelCheck = absl::Milliseconds(100);
 
 class Download {
  public:
@@ -24,21 +23,21 @@ class Download {
       : thread_([this, &from, digest] { Receive(from, digest); }) {}
   ~Download() {
     {
-      const std::lock_guard lock(mutex_);
+      const absl::MutexLock lock(&mutex_);
       abandoned_ = true;
     }
-    changed_.notify_all();
+    changed_.SignalAll();
     thread_.join();
   }
 
-  // What has come since the last call, or nothing if that takes a while. Empty at the end.
+  // The bytes received since the last call: nullopt if none came within kCancelCheck, and an empty
+  // string at the end of the blob.
   std::optional<absl::StatusOr<std::string>> Next() {
-    std::unique_lock lock(mutex_);
-    if (!changed_.wait_for(lock, kCancelCheck, [this] { return !buffer_.empty() || end_; })) {
-      return std::nullopt;
-    }
+    const absl::MutexLock lock(&mutex_);
+    if (buffer_.empty() && !end_) changed_.WaitWithTimeout(&mutex_, kCancelCheck);
+    if (buffer_.empty() && !end_) return std::nullopt;
     if (end_ && !end_->ok()) return absl::StatusOr<std::string>(*end_);
-    changed_.notify_all();
+    changed_.SignalAll();
     return absl::StatusOr<std::string>(std::exchange(buffer_, ""));
   }
 
@@ -47,24 +46,24 @@ class Download {
     absl::Status status = from.GetBlob(
         digest, [this](absl::string_view piece) { return Keep(piece); },
         [this] { return abandoned_.load(); });
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(&mutex_);
     end_ = std::move(status);
-    changed_.notify_all();
+    changed_.SignalAll();
   }
 
   absl::Status Keep(absl::string_view piece) {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [this] { return abandoned_ || std::ssize(buffer_) < kMostAhead.count(); });
+    const absl::MutexLock lock(&mutex_);
+    while (!abandoned_ && std::ssize(buffer_) >= kMostAhead.count()) changed_.Wait(&mutex_);
     if (abandoned_) return absl::CancelledError("cancelled");
     buffer_.append(piece.data(), piece.size());
-    changed_.notify_all();
+    changed_.SignalAll();
     return absl::OkStatus();
   }
 
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::string buffer_;
-  std::optional<absl::Status> end_;
+  absl::Mutex mutex_;
+  absl::CondVar changed_;
+  std::string buffer_ ABSL_GUARDED_BY(mutex_);
+  std::optional<absl::Status> end_ ABSL_GUARDED_BY(mutex_);
   std::atomic<bool> abandoned_ = false;
   std::thread thread_;
 };

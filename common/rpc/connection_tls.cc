@@ -6,14 +6,15 @@
 #include <openssl/pem.h>
 
 #include <functional>
-#include <mutex>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "common/base/digest.h"
 #include "common/base/file.h"
@@ -113,12 +114,12 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> ServerAddress::Credent
 
 std::string ServerAddress::ProbePin() const {
   struct Seen {
-    std::mutex mutex;
-    std::string pin;
+    absl::Mutex mutex;
+    std::string pin ABSL_GUARDED_BY(mutex);
   };
   const auto seen = std::make_shared<Seen>();
   const auto note = [seen](const std::string& shown) {
-    const std::scoped_lock lock(seen->mutex);
+    const absl::MutexLock lock(&seen->mutex);
     seen->pin = shown;
     return false;
   };
@@ -130,7 +131,7 @@ std::string ServerAddress::ProbePin() const {
   while (state != GRPC_CHANNEL_TRANSIENT_FAILURE && channel->WaitForStateChange(state, deadline)) {
     state = channel->GetState(/*try_to_connect=*/true);
   }
-  const std::scoped_lock lock(seen->mutex);
+  const absl::MutexLock lock(&seen->mutex);
   return seen->pin;
 }
 

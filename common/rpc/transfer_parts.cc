@@ -1,8 +1,8 @@
 #include "common/rpc/transfer_parts.h"
 
-#include <mutex>
-
+#include "absl/base/thread_annotations.h"
 #include "absl/strings/str_cat.h"
+#include "absl/synchronization/mutex.h"
 #include "buildml/v1/blobs.grpc.pb.h"
 #include "common/base/parallel.h"
 #include "common/base/status.h"
@@ -35,20 +35,23 @@ absl::Status PutPart(const v1::UploadPart& part, int fd, const std::function<boo
 }
 
 absl::Status PutParts(const v1::PrepareUploadResponse& plan, int fd, const Progress& progress) {
-  std::mutex mutex;
-  int64_t sent = plan.received_bytes();
+  struct {
+    absl::Mutex mutex;
+    int64_t bytes ABSL_GUARDED_BY(mutex) = 0;
+  } sent;
   const std::function<bool()> cancelled = [&] {
-    const std::scoped_lock lock(mutex);
-    return !progress(sent);
+    const absl::MutexLock lock(&sent.mutex);
+    return !progress(plan.received_bytes() + sent.bytes);
   };
   absl::Status status = InParallel(plan.parts().size(), kPartConnections, [&](size_t index) {
     const v1::UploadPart& part = plan.parts(static_cast<int>(index));
     absl::Status put = PutPart(part, fd, cancelled);
-    const std::scoped_lock lock(mutex);
-    if (put.ok()) sent += part.size();
+    const absl::MutexLock lock(&sent.mutex);
+    if (put.ok()) sent.bytes += part.size();
     return put;
   });
-  if (sent > 0 || !absl::IsUnavailable(status)) return status;
+  const absl::MutexLock lock(&sent.mutex);
+  if (plan.received_bytes() + sent.bytes > 0 || !absl::IsUnavailable(status)) return status;
   return absl::FailedPreconditionError(status.message());
 }
 

@@ -157,14 +157,14 @@ absl::StatusOr<BlobStore::Progress> BlobStore::Claim(const std::string& sha256) 
 bool BlobStore::ClaimStored(const std::string& sha256, int64_t size) {
   if (!IsSha256(sha256)) return false;
   Mark(sha256);
-  if (const std::scoped_lock lock(mutex_); claims_.contains(sha256)) {
+  if (const absl::MutexLock lock(&mutex_); claims_.contains(sha256)) {
     if (claims_[sha256].size == size) return true;
   }
   return Has(sha256, size).value_or(true);
 }
 
 void BlobStore::Unclaim(const std::string& sha256) {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   claims_.erase(sha256);
 }
 
@@ -172,11 +172,11 @@ absl::Status BlobStore::Write(const std::string& sha256, int64_t size, int64_t o
                               const Source& next) {
   RETURN_IF_ERROR(CheckDigest(sha256));
   Mark(sha256);
-  if (const std::scoped_lock lock(mutex_); !uploading_.insert(sha256).second) {
+  if (const absl::MutexLock lock(&mutex_); !uploading_.insert(sha256).second) {
     return absl::AbortedError("another upload of this blob is under way");
   }
   const absl::Cleanup done = [&] {
-    const std::scoped_lock lock(mutex_);
+    const absl::MutexLock lock(&mutex_);
     uploading_.erase(sha256);
   };
   absl::Status status = Store(sha256, size, offset, next);
@@ -272,7 +272,7 @@ absl::StatusOr<Bytes> BlobStore::Remove(const std::string& sha256,
 std::vector<std::string> BlobStore::Sweep(absl::Time now) {
   const absl::Time cutoff = now - kClaimTime;
   {
-    const std::scoped_lock lock(mutex_);
+    const absl::MutexLock lock(&mutex_);
     std::erase_if(claims_, [cutoff](const auto& claim) { return claim.second.time < cutoff; });
   }
   const auto is_wanted = [this](const std::string& sha256) { return IsWanted(sha256); };
@@ -290,27 +290,27 @@ std::vector<std::string> BlobStore::Sweep(absl::Time now) {
 }
 
 void BlobStore::Mark(const std::string& sha256) {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   claims_[sha256].time = absl::Now();
 }
 
 void BlobStore::NoteSize(const std::string& sha256, std::optional<int64_t> size) const {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   if (const auto claim = claims_.find(sha256); claim != claims_.end()) claim->second.size = size;
 }
 
 std::shared_ptr<void> BlobStore::NewLeaseToken(const std::string& sha256) {
-  std::unique_lock lock(mutex_);
-  const auto hold = leases_.insert(sha256);
-  lock.unlock();
-  return {this, [hold](BlobStore* store) {
-            const std::scoped_lock release(store->mutex_);
-            store->leases_.erase(hold);
+  absl::ReleasableMutexLock lock(&mutex_);
+  const auto lease = leases_.insert(sha256);
+  lock.Release();
+  return {this, [lease](BlobStore* store) {
+            const absl::MutexLock release(&store->mutex_);
+            store->leases_.erase(lease);
           }};
 }
 
 bool BlobStore::IsWanted(const std::string& sha256) const {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   return claims_.contains(sha256) || leases_.contains(sha256);
 }
 

@@ -6,13 +6,14 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "common/base/file.h"
 #include "common/base/keyed_lock.h"
@@ -137,10 +138,10 @@ class BlobStore {
   std::vector<BlobBackend*> backends_;
   mutable KeyedLock busy_;
 
-  mutable std::mutex mutex_;
-  mutable std::map<std::string, Claimed> claims_;
-  std::multiset<std::string> leases_;
-  std::set<std::string> uploading_;
+  mutable absl::Mutex mutex_;
+  mutable std::map<std::string, Claimed> claims_ ABSL_GUARDED_BY(mutex_);
+  std::multiset<std::string> leases_ ABSL_GUARDED_BY(mutex_);
+  std::set<std::string> uploading_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace buildml::server

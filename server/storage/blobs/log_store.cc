@@ -18,7 +18,8 @@ absl::StatusOr<int64_t> LogStore::Append(const std::string& attempt_id, int64_t 
     return absl::InvalidArgumentError("the attempt id or the offset is malformed");
   }
   const Path path = PathOf(attempt_id);
-  std::unique_lock lock(append_locks_[std::hash<std::string>()(attempt_id) % append_locks_.size()]);
+  absl::ReleasableMutexLock lock(
+      &append_locks_[std::hash<std::string>()(attempt_id) % append_locks_.size()]);
   int64_t size = Size(attempt_id);
   if (size == 0 && bytes.empty()) return size;
   if (size == 0) RETURN_IF_ERROR(MakeDirectories(path.parent_path()));
@@ -29,7 +30,7 @@ absl::StatusOr<int64_t> LogStore::Append(const std::string& attempt_id, int64_t 
     RETURN_IF_ERROR(Annotate(WriteAll(fd.get(), bytes), "the server's log store"));
     size += std::ssize(bytes);
   }
-  lock.unlock();
+  lock.Release();
   if (sync) {
     RETURN_IF_ERROR(SyncFile(fd.get()));
     RETURN_IF_ERROR(SyncDirectory(path.parent_path()));

@@ -4,10 +4,10 @@
 #define SERVER_STORAGE_BLOBS_LOG_STORE_H_
 
 #include <array>
-#include <mutex>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "common/base/file.h"
 
 namespace buildml::server {
@@ -29,8 +29,9 @@ class LogStore {
 
  private:
   const Path root_;
-  // A call that is retried can overlap with its first try.
-  std::array<std::mutex, 64> append_locks_;
+  // Each guards the files of the attempts whose ids hash to it, since an Append that is retried can
+  // overlap with its first try.
+  std::array<absl::Mutex, 64> append_locks_;
 };
 
 }  // namespace buildml::server

@@ -63,10 +63,10 @@ class ReadAhead {
 }  // namespace
 
 absl::StatusOr<BlobBackend::Entry> S3Backend::Stat(const std::string& sha256) {
-  if (const std::scoped_lock lock(mutex_); SteadyNow() < outage_end_) return outage_;
+  if (const absl::MutexLock lock(&mutex_); SteadyNow() < outage_end_) return outage_;
   absl::StatusOr<Entry> entry = Look(sha256);
   if (absl::IsUnavailable(entry.status()) && !s3::IsRefusal(entry.status())) {
-    const std::scoped_lock lock(mutex_);
+    const absl::MutexLock lock(&mutex_);
     outage_ = entry.status();
     outage_end_ = SteadyNow() + kOutageMemory;
   }
@@ -83,7 +83,7 @@ absl::StatusOr<BlobBackend::Entry> S3Backend::Look(const std::string& sha256) {
   ASSIGN_OR_RETURN(const s3::Object object, head);
   // The service guards what it holds, so a seal does not grow old.
   Entry entry = {object.size, absl::Now(), absl::StrCat(object.size, " ", object.etag, "\n")};
-  if (const std::scoped_lock lock(mutex_); known_marks_.contains(sha256)) {
+  if (const absl::MutexLock lock(&mutex_); known_marks_.contains(sha256)) {
     if (known_marks_[sha256] == entry.version) return entry;
   }
   const absl::StatusOr<std::string> seal = bucket_.Get(VerifiedMarkKey(sha256));
@@ -97,7 +97,7 @@ absl::StatusOr<BlobBackend::Entry> S3Backend::Look(const std::string& sha256) {
 }
 
 void S3Backend::Remember(const std::string& sha256, const std::string& seal) {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   if (known_marks_.size() >= kMostKnownMarks) known_marks_.clear();
   known_marks_[sha256] = seal;
 }
@@ -119,7 +119,7 @@ absl::Status S3Backend::MarkVerified(const std::string& sha256, const Entry& ent
 
 absl::Status S3Backend::ClearVerified(const std::string& sha256) {
   {
-    const std::scoped_lock lock(mutex_);
+    const absl::MutexLock lock(&mutex_);
     known_marks_.erase(sha256);
   }
   return bucket_.Delete(VerifiedMarkKey(sha256));

@@ -3,10 +3,11 @@
 #ifndef SERVER_STORAGE_BLOBS_S3_BACKEND_H_
 #define SERVER_STORAGE_BLOBS_S3_BACKEND_H_
 
-#include <mutex>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/container/flat_hash_map.h"
+#include "absl/synchronization/mutex.h"
 #include "server/storage/blobs/blob_backend.h"
 #include "server/storage/s3/bucket.h"
 
@@ -58,11 +59,11 @@ class S3Backend final : public BlobBackend {
   absl::StatusOr<std::vector<s3::Part>> Survey(const s3::Upload& upload, int64_t size) const;
 
   const s3::Bucket bucket_;
-  std::mutex mutex_;
-  absl::flat_hash_map<std::string, std::string> known_marks_;
+  absl::Mutex mutex_;
+  absl::flat_hash_map<std::string, std::string> known_marks_ ABSL_GUARDED_BY(mutex_);
   // Stat repeats this for a moment, so that a job with many files waits out one timeout.
-  absl::Status outage_;
-  absl::Time outage_end_ = absl::InfinitePast();
+  absl::Status outage_ ABSL_GUARDED_BY(mutex_);
+  absl::Time outage_end_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
 };
 
 }  // namespace buildml::server

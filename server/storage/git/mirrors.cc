@@ -128,7 +128,7 @@ absl::StatusOr<git::Repository> Mirrors::Create(const std::string& mirror) const
 }
 
 Mirrors::State& Mirrors::StateOf(const std::string& mirror) {
-  const std::scoped_lock lock(states_mutex_);
+  const absl::MutexLock lock(&states_mutex_);
   return states_[mirror];
 }
 

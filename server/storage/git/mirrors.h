@@ -7,12 +7,13 @@
 #include <atomic>
 #include <functional>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/functional/function_ref.h"
+#include "absl/synchronization/mutex.h"
 #include "buildml/v1/work.pb.h"
 #include "common/base/keyed_lock.h"
 #include "common/git/repository.h"
@@ -135,8 +136,8 @@ class Mirrors {
   const RetryPolicy retry_;
   const LoginSource logins_;
   KeyedLock locks_;
-  std::mutex states_mutex_;
-  std::map<std::string, State> states_;
+  absl::Mutex states_mutex_;
+  std::map<std::string, State> states_ ABSL_GUARDED_BY(states_mutex_);
   GitQueryCache query_cache_{MiB(8)};
 };
 

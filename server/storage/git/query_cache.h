@@ -4,10 +4,11 @@
 #define SERVER_STORAGE_GIT_QUERY_CACHE_H_
 
 #include <map>
-#include <mutex>
 #include <optional>
 #include <string>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
 #include "common/base/units.h"
 
 namespace buildml::server {
@@ -23,9 +24,9 @@ class GitQueryCache {
 
  private:
   const Bytes room_;
-  mutable std::mutex mutex_;
-  std::map<std::string, std::string> query_cache_;
-  Bytes used_;
+  mutable absl::Mutex mutex_;
+  std::map<std::string, std::string> answers_ ABSL_GUARDED_BY(mutex_);
+  Bytes used_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace buildml::server
