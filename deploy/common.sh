@@ -42,6 +42,12 @@ lock() {
   flock "$descriptor"
 }
 
+# Runs cmake, with the arguments after $1, once no other script is doing so in the build folder $1.
+locked_cmake() {
+  mkdir -p "$1"
+  flock --close "$1" cmake "${@:2}"
+}
+
 # Prints "URI SUITE" for each source in this machine's apt lists that carries the label $1.
 apt_sources() {
   # shellcheck disable=SC2016 # apt expands these fields.
