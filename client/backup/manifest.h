@@ -19,7 +19,7 @@ inline constexpr char kManifestEnding[] = "end\n";
 struct ManifestEntry {
   std::string path;
   mode_t mode = 0;
-  // Empty for a folder.
+  // The file's digest; empty for a folder.
   std::string sha256;
 };
 

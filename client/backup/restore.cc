@@ -60,7 +60,7 @@ absl::Status CheckRestoreOptions(const Path& backup, const RestoreOptions& optio
         absl::StrCat("--previous: ", previous.string(), " has no ", kRecoveryFile));
   }
   ASSIGN_OR_RETURN(const std::string key, ReadFile(backup / kBackupData / kSecretsKeyFile));
-  // That folder may have lost its key, which is a reason to restore.
+  // The previous folder may have lost its key, which is a reason to restore.
   if (ReadFile(previous / kSecretsKeyFile).value_or(key) == key) return absl::OkStatus();
   return absl::InvalidArgumentError(
       absl::StrCat("--previous: ", previous.string(), " has another ", kSecretsKeyFile,

@@ -21,7 +21,8 @@ BackupWriter::~BackupWriter() {
 
 absl::Status BackupWriter::Start() {
   RETURN_IF_ERROR(ClaimEmptyFolder(folder_));
-  // It will hold the server's keys. Of two backups into one folder, only one gets past this.
+  // The data folder will hold the server's keys. Of two backups into one folder, only one gets past
+  // its creation.
   const Path data = folder_ / kBackupData;
   if (mkdir(data.c_str(), 0700) != 0) return ErrnoError("cannot make " + data.string());
   unfinished_ = true;

@@ -109,7 +109,7 @@ class CommandLine {
   std::map<const CLI::App*, std::string> stray_messages_;
 };
 
-// For Command::Parsed.
+// Parsers of flag values, for Command::Parsed.
 absl::StatusOr<int> ParseCount(absl::string_view text);
 absl::StatusOr<int> ParsePositive(absl::string_view text);
 absl::StatusOr<int64_t> ParseRunId(absl::string_view text);

@@ -22,13 +22,13 @@ struct Options {
   std::optional<absl::Duration> reconnect_timeout;
   bool json = false;
 
-  // What to run.
+  // The pipeline to run, and its arguments.
   std::string file;
   std::string repository;
   std::string ref;
   std::string idempotency_key;
 
-  // What to look at, and how.
+  // The run and job to look at, and how to show them.
   int64_t run_id = 0;
   std::string job;
   std::string output;
@@ -101,7 +101,7 @@ CommandGroup AddIndexCommands;
 CommandGroup AddAdminCommands;
 CommandGroup AddSecretCommands;
 
-// In the order of --help.
+// Every group of commands, in the order of --help.
 inline constexpr CommandGroup* kCommandGroups[] = {
     AddDevCommand,          //
     AddInitCommand,         //

@@ -1,4 +1,4 @@
-// Which server to talk to, and with what token.
+// Finds the server to talk to, and the token to show it.
 
 #ifndef CLIENT_COMMANDS_CONNECT_H_
 #define CLIENT_COMMANDS_CONNECT_H_
@@ -22,7 +22,7 @@ struct Login {
   bool operator==(const Login&) const = default;
 };
 
-// What the flags and the environment say; either part may be empty.
+// The server and token that the flags and the environment give; either may be empty.
 absl::StatusOr<Login> GivenLogin(const Options& options);
 
 // Fills in what `given` lacks from the first of `saved` that suits. A saved token goes only to the

@@ -21,7 +21,7 @@ enum class Following {
 absl::StatusOr<Exit> Follow(const Server& server, int64_t run_id, Following how,
                             const Options& options, Console& console);
 
-// What `run` and `retry` do once the server has said yes: follow, or detach.
+// Follows a run that the server has just accepted, or detaches from it, for `run` and `retry`.
 absl::StatusOr<Exit> FollowOrDetach(const Server& server, const v1::Run& run,
                                     const Options& options, Console& console);
 

@@ -59,7 +59,7 @@ struct InitFlags {
 // Whether `text` means the same to YAML, a path pattern and the shell.
 bool NeedsNoEscapes(absl::string_view text) { return IsMadeOf(text, "._-/:@+"); }
 
-// Those of `names` that are in `folder`.
+// The `names` that are in `folder`.
 template <typename Names>
 std::vector<Path> PresentIn(const Path& folder, const Names& names) {
   std::vector<Path> present;

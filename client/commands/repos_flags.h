@@ -15,11 +15,11 @@
 namespace buildml::client {
 
 struct RepoFlags {
-  // It must outlive the command.
+  // Adds the repository flags to `command`. This object must outlive the command.
   void Declare(const Command& command);
-  // Those that only make sense for a repository that exists.
+  // Adds the flags that remove a setting, which make sense only for a repository that exists.
   void DeclareRemovals(const Command& command);
-  // What was given, and nothing else. It reads the files that hold credentials.
+  // A request with only the settings that were given. Reads the files that hold credentials.
   absl::StatusOr<v1::UpdateRepoRequest> ToRequest(const std::string& name, Console& console) const;
 
   std::string url;
@@ -40,7 +40,7 @@ struct RepoFlags {
   std::string forge;
   std::string forge_api;
   std::string forge_project;
-  // By the field of v1::RepoCredentials.
+  // The file to read for each field of v1::RepoCredentials, by the field's name.
   std::map<std::string, std::string> credential_files;
   std::vector<std::string> forget;
   std::vector<std::string> unset;

@@ -90,9 +90,9 @@ std::string DescribeEntry(const v1::ShellEntry& entry, const Options& options) {
   return text;
 }
 
-// Nothing if the stream broke.
-std::optional<v1::ShellEnd> Converse(ShellStream& stream, const v1::ShellStart& start,
-                                     Console& console) {
+// Relays a shell's input and output until it ends. Returns nullopt if the stream broke.
+std::optional<v1::ShellEnd> RelayShell(ShellStream& stream, const v1::ShellStart& start,
+                                       Console& console) {
   std::optional<RawKeyboard> raw;
   if (start.has_window()) raw.emplace();
   const std::jthread sender(SendShellInput, std::ref(stream), start);
@@ -134,10 +134,10 @@ absl::StatusOr<Exit> ShellCommand(const Options& options, const ShellFlags& flag
   std::optional<v1::ShellEnd> end;
   if (v1::OpenShellResponse greeting; stream->Write(first) && stream->Read(&greeting)) {
     console.Note(DescribeEntry(greeting.entry(), options));
-    end = Converse(*stream, first.start(), console);
+    end = RelayShell(*stream, first.start(), console);
   }
   const grpc::Status finished = stream->Finish();
-  // These are about the job's agent, and not about the way to the server.
+  // Some UNAVAILABLE errors are about the job's agent, and not about the way to the server.
   const bool lost_agent = finished.error_code() == grpc::UNAVAILABLE &&
                           server.connection().channel()->GetState(false) == GRPC_CHANNEL_READY;
   if (lost_agent) return rpc::FromGrpc(finished);

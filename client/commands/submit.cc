@@ -95,7 +95,7 @@ absl::StatusOr<v1::WorkingTree> SendTree(const Server& server, const PipelineFil
   return std::move(snapshot.tree);
 }
 
-// What `run` and `plan` are asked about: a registered repository, or a tree on this machine.
+// The source that `run` and `plan` work on: a registered repository, or a tree on this machine.
 class Source {
  public:
   // Finds what can be found wrong without a server.

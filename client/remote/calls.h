@@ -57,7 +57,7 @@ class Call {
 template <typename Stub, typename Request, typename Response>
 using Method = grpc::Status (Stub::*)(grpc::ClientContext*, const Request&, Response*);
 
-// For a call that is not safe to repeat.
+// Makes a call without retries, for one that is not safe to repeat.
 template <typename Stub, typename Request, typename Response>
 absl::StatusOr<Response> AskOnce(const Server& server, Method<Stub, Request, Response> method,
                                  const Request& request) {

@@ -37,7 +37,7 @@ class Server {
   // streams go on from where they broke.
   void SetPatience(absl::Duration patience, std::function<void(const std::string&)> notify);
 
-  // For calls.h.
+  // The parts that calls.h makes its calls with.
   const rpc::Connection& connection() const { return connection_; }
   const Reconnector& reconnector() const { return reconnector_; }
 

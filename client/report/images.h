@@ -1,4 +1,4 @@
-// What jobs did with images, for people. Every text that comes back is printable.
+// Describes, for people, what jobs did with images. Every text that comes back is printable.
 
 #ifndef CLIENT_REPORT_IMAGES_H_
 #define CLIENT_REPORT_IMAGES_H_

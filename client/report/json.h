@@ -33,7 +33,7 @@ class Json {
   // Text that is not JSON gives a value with no members.
   static Json Parse(const std::string& text);
 
-  // This object and one more member.
+  // A copy of this object with one more member.
   Json With(const std::string& name, const Json& value) const;
   // The member's text. Empty if there is no such member or it is not a string.
   std::string Text(const std::string& name) const;

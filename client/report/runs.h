@@ -12,7 +12,7 @@
 
 namespace buildml::client {
 
-// What is known of a run.
+// The client's picture of a run, built from the changes that the server sends.
 struct RunView {
   // Takes in a change, and gives back the part of it that is news.
   v1::WatchRunResponse Apply(const v1::WatchRunResponse& change);

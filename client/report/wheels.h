@@ -1,4 +1,4 @@
-// What `inspect` prints.
+// Formats the output of `inspect`.
 
 #ifndef CLIENT_REPORT_WHEELS_H_
 #define CLIENT_REPORT_WHEELS_H_

@@ -19,7 +19,7 @@ absl::Status CatchInterrupts();
 int InterruptSignal();
 inline bool Interrupted() { return InterruptSignal() != 0; }
 
-// What interrupted work returns: kCancelled.
+// The kCancelled error that interrupted work returns.
 absl::Status InterruptedError();
 
 // Sleeps, unless interrupted.

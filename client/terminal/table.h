@@ -14,7 +14,7 @@ namespace buildml::client {
 
 enum class Style { kPlain, kBold, kDim, kRed, kGreen, kYellow, kCyan };
 
-// What text is being laid out for. A pipe has no edges.
+// The size and abilities of the output that text is laid out for. A pipe has no edges.
 struct Canvas {
   static constexpr size_t kUnbounded = std::numeric_limits<size_t>::max();
 

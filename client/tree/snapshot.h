@@ -35,7 +35,7 @@ struct Snapshot {
   std::vector<std::string> remote_urls;
   // Where this machine has the content of each Git LFS file, by its SHA-256.
   std::map<std::string, Path> lfs_content;
-  // What to send for each of `tree.submodules`.
+  // The snapshot to send for each of `tree.submodules`.
   std::vector<Snapshot> submodules;
 };
 

@@ -23,7 +23,7 @@ class WorkTree {
   const Path& git_dir() const { return repository_.git_dir(); }
   const Path& scratch() const { return scratch_; }
 
-  // What git prints, without the last line feed.
+  // Runs git, and returns its output without the last line feed.
   absl::StatusOr<std::string> Git(const Strings& args, const std::string& input = "") const;
   absl::StatusOr<Strings> List(const Strings& args, char separator = '\n') const;
   // For the commands whose status 1 means "there is none": that gives an empty text.

@@ -1,4 +1,4 @@
-// What the API's values mean, for all three programs.
+// The meanings of the API's values, shared by all three programs.
 
 #ifndef COMMON_API_TERMS_H_
 #define COMMON_API_TERMS_H_

@@ -1,4 +1,4 @@
-// What a program knows of itself.
+// The running program's version and environment.
 
 #ifndef COMMON_BASE_PROGRAM_H_
 #define COMMON_BASE_PROGRAM_H_
@@ -9,7 +9,7 @@ namespace buildml {
 
 const char* ProgramVersion();
 
-// Empty if it is not set.
+// The variable's value; empty if it is not set.
 std::string EnvironmentVariable(const char* name);
 
 }  // namespace buildml

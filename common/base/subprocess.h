@@ -23,7 +23,7 @@ struct Command {
   // Set on top of this process's environment, or in place of it.
   std::map<std::string, std::string> env;
   bool inherit_env = true;
-  // Empty: this process's own.
+  // The working directory; empty for this process's own.
   Path directory;
 };
 
@@ -91,7 +91,8 @@ struct Output {
 // kCancelled, or that of `on_output`.
 absl::StatusOr<Output> Run(const Command& command, const RunOptions& options = {});
 
-// Its standard output. A status other than 0 is kUnknown, with what the program printed as errors.
+// Runs the command and returns its standard output. An exit status other than 0 is kUnknown, with
+// what the program printed as errors.
 absl::StatusOr<std::string> RunChecked(const Command& command, const RunOptions& options = {});
 
 // The milliseconds that poll(2) should wait for `timeout`.

@@ -23,7 +23,7 @@ std::string PrintableLines(absl::string_view text);
 inline constexpr size_t kUsualExcerpt = 200;
 inline constexpr size_t kWholeText = absl::string_view::npos;
 std::string Shorten(absl::string_view text, size_t most = kUsualExcerpt);
-// The same, in double quotes.
+// Shorten's result, in double quotes.
 std::string Quote(absl::string_view text, size_t most = kUsualExcerpt);
 
 // "; did you mean "x"?" for the candidate that `word` is a likely typo of, or nothing.

@@ -47,7 +47,7 @@ struct ConfigMap::State {
     for (const auto& entry : node) {
       if (entry.first.Scalar() != key) continue;
       if (entry.second.Type() == type) return entry.second;
-      // What is left of a map or a list when all its lines are commented out.
+      // A map or a list whose lines are all commented out is parsed as null.
       if (entry.second.IsNull() && type != YAML::NodeType::Scalar) return YAML::Node(type);
       Fault(entry.first.Mark(), absl::StrCat(key, ": expected ", expected));
     }

@@ -14,8 +14,8 @@ namespace buildml::git {
 // Room for the list of a tree with two million files.
 inline constexpr Bytes kLongestOutput = MiB(256);
 
-// As RunChecked, but kOutOfRange once it would hold more than `limit`. What goes to
-// `options.on_output` is not held, and has no limit.
+// As RunChecked, but kOutOfRange once the kept output would pass `limit`. Output that goes to
+// `options.on_output` is not kept, and has no limit.
 absl::StatusOr<std::string> RunBounded(const Command& command, const RunOptions& options = {},
                                        Bytes limit = kLongestOutput);
 

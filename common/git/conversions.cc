@@ -26,7 +26,7 @@ bool ConvertsOnCheckout(const Attributes& attributes) {
          attributes.contains("working-tree-encoding");
 }
 
-// Those of `entries` that are pointers. A file that was committed without git-lfs is not.
+// The `entries` that are Git LFS pointers. A file that was committed without git-lfs is not one.
 absl::StatusOr<std::vector<LfsFile>> ReadPointers(const Repository& repository,
                                                   const std::vector<TreeEntry>& entries) {
   std::vector<std::string> ids;

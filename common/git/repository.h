@@ -24,7 +24,7 @@ struct TreeEntry {
   bool operator==(const TreeEntry&) const = default;
 };
 
-// What the receiver of a pack already has.
+// The objects that the receiver of a pack already has.
 struct Holdings {
   std::vector<std::string> commits;
   // Commits whose parents it lacks.
@@ -52,7 +52,7 @@ class Repository {
   absl::StatusOr<std::vector<std::string>> GitLines(const std::vector<std::string>& args,
                                                     const RunOptions& options = {}) const;
 
-  // Those of `ids` that name an object here.
+  // The `ids` that name an object in this repository.
   absl::StatusOr<std::vector<std::string>> Present(const std::vector<std::string>& ids) const;
   // Everything under a commit or a tree, in git's order.
   absl::StatusOr<std::vector<TreeEntry>> ListTree(const std::string& commit) const;

@@ -83,7 +83,7 @@ size_t TakeHeader(char* data, size_t /*size*/, size_t count, void* context) {
   if (exchange.header_room < 0) return 0;
   const absl::string_view line(data, count);
   if (absl::StartsWith(line, "HTTP/")) {
-    // What came before was a proxy's reply or an interim one.
+    // A status line starts a new reply. Any earlier headers were a proxy's or an interim reply's.
     exchange.reply.headers.clear();
     const std::vector<absl::string_view> words = absl::StrSplit(line, absl::MaxSplits(' ', 2));
     exchange.reply.reason =

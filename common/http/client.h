@@ -31,10 +31,10 @@ struct Request {
   std::string url;
   // Each is "Name: value".
   std::vector<std::string> headers;
-  // That header's value. It goes to the scheme, host and port of `url`, and to no other that a
-  // redirect leads to.
+  // The Authorization header's value. It goes to the scheme, host and port of `url`, and to no
+  // other that a redirect leads to.
   std::string authorization;
-  // What to upload: exactly `body_size` bytes. It is opened anew after a redirect.
+  // Opens the body to upload, which is exactly `body_size` bytes. Called again after a redirect.
   SourceOpener open_body;
   Bytes body_size;
   // When set, takes the body of a reply with `sink_status` as it comes, however large.
@@ -45,7 +45,7 @@ struct Request {
   absl::Duration timeout = absl::Seconds(20);
   // When set, asked several times a second; true is kCancelled.
   std::function<bool()> cancelled;
-  // Otherwise a redirect is the reply.
+  // When false, a redirect is returned as the reply.
   bool follow_redirects = true;
 };
 

@@ -34,7 +34,7 @@ struct HttpServer::Parts {
   HttpOptions options;
   HttpRoutes routes;
   std::optional<asio::ssl::context> tls;
-  // These two belong to the one thread that runs `context`.
+  // `connections` and `large_bodies` belong to the one thread that runs `context`.
   int connections = 0;
   Bytes large_bodies;
   asio::io_context context{1};

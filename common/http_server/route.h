@@ -1,4 +1,4 @@
-// What the HTTP port's handlers take and give.
+// The requests, replies and routes of the HTTP port's handlers.
 
 #ifndef COMMON_HTTP_SERVER_ROUTE_H_
 #define COMMON_HTTP_SERVER_ROUTE_H_
@@ -25,7 +25,7 @@ struct HttpRequest {
   std::string method;
   // Percent-decoded, without the query. A "+" stays a "+".
   std::string path;
-  // What follows the route's own path.
+  // The part of the path that follows the route's own.
   std::string rest;
   std::map<std::string, std::string> query;
   // The values of a repeated header are joined with ", ".
@@ -52,7 +52,8 @@ struct HttpReply {
 struct HttpRoute {
   std::string method = "GET";
   std::string path;
-  // It also takes every path that starts with `path`, unless a route with a longer one does.
+  // Whether the route also takes every path that starts with `path`, unless a route with a longer
+  // one does.
   bool is_prefix = false;
   std::function<HttpReply(const HttpRequest&)> handle;
   // A larger body is refused with 413, in words that name `limit_name`.

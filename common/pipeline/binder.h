@@ -19,8 +19,9 @@
 
 namespace buildml::pipeline {
 
-// What a null `submission` or `bindings` would have given is unknown, which is how cells are
-// checked ahead of time. The arguments must outlive it, as it must its scopes. Not thread-safe.
+// Evaluates the expressions of a cell. Values that would come from a null `submission` or
+// `bindings` are unknown, which is how cells are checked ahead of time. The arguments must outlive
+// the binder, and the binder its scopes. Not thread-safe.
 class Binder {
  public:
   Binder(const Submission* submission, const Bindings* bindings, Diagnostics& diagnostics)
@@ -35,7 +36,7 @@ class Binder {
   bool IsWanted(const Instance& instance);
   // The arguments that `caller` gives its callee.
   Arguments ArgumentsOf(const Instance& caller);
-  // Nothing if it is skipped.
+  // The cell's job, fully evaluated; nullopt if the cell is skipped.
   std::optional<Job> Bind(const Instance& cell);
   // As Graph's, but KnownTags does not ask whether the cell will run.
   std::optional<Job> SketchBake(const Instance& cell, const std::string& stand_in);
@@ -43,7 +44,8 @@ class Binder {
 
   // "index:NAME", "repository:NAME" or a bucket's URL, for a `publish` cell. Empty if unknown.
   std::string Destination(const Instance& cell);
-  // Its `repository` and `bucket` as they evaluate, whether or not that makes a valid place.
+  // A `publish` cell's `repository` and `bucket` as they evaluate, whether or not that makes a
+  // valid destination.
   std::string UncheckedDestination(const Instance& cell);
 
   // Reports whatever can already be seen to be wrong.

@@ -15,7 +15,7 @@ namespace buildml::pipeline {
 // Minute, hour, day of the month, month and day of the week, in UTC. Immutable.
 class Cron {
  public:
-  // One that would never fire, such as "0 0 30 2 *", is an error.
+  // A schedule that would never fire, such as "0 0 30 2 *", is an error.
   static absl::StatusOr<Cron> Parse(absl::string_view text);
 
   // As written, with one space between fields.

@@ -35,8 +35,8 @@ struct JobDefinition {
   // Whether `settings` has the key, and not as null.
   bool Has(absl::string_view key) const;
   bool makes_images() const { return Has("bake") || Has("commit_image") || Has("mirror"); }
-  // What of `publish` is settled before the run starts: its index, or the whole if that is one
-  // expression.
+  // The part of `publish` that is settled before the run starts: its index, or the whole if that is
+  // one expression.
   Value EarlyPublish() const;
   // The values whose expressions are evaluated once the job's needs have ended.
   std::vector<Value> LateValues() const;
@@ -60,7 +60,7 @@ struct JobDefinition {
   const PipelineFile* callee = nullptr;  // Stays null if it cannot be loaded.
 };
 
-// Its values point to `path`, so it stays where it is made.
+// A parsed pipeline file. Its values point to `path`, so it must not be moved.
 struct PipelineFile {
   std::string path;
   std::string name;

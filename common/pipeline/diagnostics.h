@@ -26,7 +26,7 @@ struct Location {
 // kInvalidArgument: `text` in quotes, a space, and `why`.
 absl::Status Refuse(absl::string_view text, absl::string_view why);
 
-// Not thread-safe.
+// Collects the errors found in a pipeline. Not thread-safe.
 class Diagnostics {
  public:
   // Repeats are dropped, as are all but the first few messages for one place: the cells of a

@@ -15,7 +15,8 @@
 
 namespace buildml::pipeline {
 
-// What expressions can see. A callback reports its own errors, and then returns unknown.
+// The contexts that expressions can read. A callback reports its own errors, and then returns
+// unknown.
 struct Scope {
   std::function<Value(const Reference&, const Location&)> look_up;
   std::function<Value(const std::vector<std::string>& patterns)> hash_files;

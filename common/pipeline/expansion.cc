@@ -17,7 +17,7 @@ constexpr size_t kMostEdges = 2'000'000;
 // Repeats included. Past this, more cells would only say the same again.
 constexpr int64_t kMostErrors = 100'000;
 
-// What a cell takes from the callers around it.
+// The settings that a cell takes from the callers around it.
 struct Inherited {
   std::vector<int> needs;
   std::optional<int> fail_fast_group;
@@ -217,7 +217,8 @@ class Expander {
         Call{.file = caller.job->callee, .caller = &caller, .late = LateArguments(caller)});
     caller.callee = &call;
     if (binder_.IsSkipped(caller)) {
-      // Its `if` may be there just because its arguments would be wrong.
+      // Errors in a skipped call's arguments are ignored: its `if` may be there just because they
+      // would be wrong.
       Diagnostics ignored;
       call.arguments = Binder(submission_, nullptr, ignored).ArgumentsOf(caller);
       diagnostics_.Spend(ignored.spent(), caller.job->at);

@@ -16,14 +16,14 @@
 
 namespace buildml::pipeline {
 
-// Its parts point to one another, so it stays where it is made.
+// A pipeline expanded into cells. The members point to one another, so it must not be moved.
 struct Expansion {
   Files files;
   std::deque<Call> calls;  // The submitted file's comes first.
   std::deque<Instance> instances;
   std::vector<Cell> cells;
   std::vector<const Instance*> cell_instances;
-  // By cell, for those that have any.
+  // The image tags known before the run starts, by cell, for the cells that have any.
   std::map<int, std::vector<std::string>> known_tags;
   std::optional<Concurrency> concurrency;
 };

@@ -18,7 +18,7 @@
 namespace buildml::pipeline {
 namespace {
 
-// It bounds the depth of the tree, and so of every recursion over it.
+// The limit on terms bounds the depth of the tree, and so of every recursion over it.
 constexpr int kMostTerms = 300;
 constexpr size_t kLongestShown = 40;
 
@@ -27,7 +27,7 @@ struct ContextSyntax {
   absl::string_view properties;  // Empty: the pipeline chooses them.
 };
 
-// In the order of Context.
+// The syntax of each context, in the order of the enum Context.
 constexpr std::array<ContextSyntax, 7> kContexts = {{
     {"matrix", ""},
     {"params", ""},
@@ -85,7 +85,8 @@ std::string ContextHint(absl::string_view name) {
   return SuggestOrList(name, Names(kContexts));
 }
 
-// What `rest` starts with, if a quote of it would look like nothing or like a plain space.
+// A name for the character that `rest` starts with, if a quote of it would look like nothing or
+// like a plain space.
 absl::string_view NameOfBlank(absl::string_view rest) {
   constexpr std::pair<const char*, const char*> kBlanks[] = {
       {"\u00a0", "a no-break space (U+00A0)"},   {"\u202f", "a narrow no-break space (U+202F)"},

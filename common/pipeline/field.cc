@@ -102,7 +102,7 @@ bool Field::Entry::CheckName() const {
 Field Record::operator[](absl::string_view key) const {
   BUILDML_CHECK(table_->Has(key));
   if (const Value* value = field_.value().Find(key)) return field_.Child(key, *value);
-  // What is inside an unknown value is unknown too.
+  // The members of an unknown value are unknown too.
   const Value inside = field_.value().is_unknown() ? Value::Unknown() : Value();
   return {inside.At(field_.value().at()), "", field_.diagnostics()};
 }

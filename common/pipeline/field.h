@@ -43,7 +43,7 @@ class Field {
   std::optional<int> Int(int least, int most) const;
   std::optional<std::string> OneOf(const std::vector<std::string>& choices) const;
 
-  // Its text through `parse`, which returns an absl::StatusOr.
+  // Passes the field's text through `parse`, which returns an absl::StatusOr.
   template <typename Parser>
   auto Parse(Parser parse) const -> std::optional<typename decltype(parse(""))::value_type> {
     const std::optional<std::string> text = Text();
@@ -56,7 +56,7 @@ class Field {
 
   // Nested lists are flattened and nulls left out. Anything but a list is a list of one.
   std::vector<Field> Items() const;
-  // Of a map whose keys the pipeline chooses.
+  // The entries of a map whose keys the pipeline chooses.
   std::vector<Entry> Entries() const;
   // As a map with the keys of `table`, which must outlive the result. Other keys are errors.
   Record As(const KeyTable& table) const;

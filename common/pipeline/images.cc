@@ -18,7 +18,7 @@ namespace {
 
 constexpr size_t kLongestName = 128;
 
-// What follows the name's ":", however wrong. The ":" of a host's port does not count.
+// The text after the name's ":", however wrong. The ":" of a host's port does not count.
 std::optional<absl::string_view> TagPart(absl::string_view text) {
   const size_t slash = text.find('/');
   size_t colon = text.rfind(':', slash);

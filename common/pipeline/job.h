@@ -88,7 +88,7 @@ struct Bake {
   std::string repository;  // Where the image goes if it has no tags.
   std::string output;      // A folder for the stage's files.
 
-  // The ladder's repository; empty without `cache`.
+  // The registry repository of the build cache; empty without `cache`.
   std::string cache_ref;
   std::string cache_mode = "max";
 };
@@ -112,7 +112,7 @@ struct WheelChecks {
   Bytes max_size;  // Zero: no limit.
 };
 
-// It has exactly one of `index`, `repository` and `bucket`.
+// A job's `publish` key. Exactly one of `index`, `repository` and `bucket` is set.
 struct Publish {
   std::string index;
   std::string repository;  // A name from the server's settings.
@@ -124,7 +124,8 @@ struct Publish {
   bool dry_run = false;
 };
 
-// It has exactly one of a script, `bake`, `mirror` and `publish`.
+// A cell with its expressions evaluated. A job has exactly one of a script, `bake`, `mirror` and
+// `publish`.
 struct Job {
   std::string script;
   std::string finally_script;
@@ -143,7 +144,7 @@ struct Job {
   // "file:line:column" of each of `sources`, for errors about them.
   std::vector<std::string> source_locations;
   bool submodules = false;
-  // Only those whose `if` holds.
+  // The extra checkouts whose `if` holds.
   std::vector<ExtraCheckout> checkouts;
   // The `cache` key, or its default: true in a container and for `bake`, false on the host.
   bool cache = false;

@@ -15,7 +15,7 @@ struct Hint {
   absl::string_view advice;
 };
 
-// What people who know other CI systems write.
+// Hints for the keys that people bring from other CI systems.
 constexpr auto kHints = std::to_array<Hint>({
     {"pipeline", "inputs", "declare them under \"params\""},
     {"pipeline", "outputs", "write \"returns\""},

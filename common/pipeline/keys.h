@@ -41,7 +41,7 @@ inline constexpr KeyTable kJobKeys = {
     "run uses with finally image container runs_on matrix needs if timeout priority fail_fast "
     "allow_failure retry sources cache unkeyed submodules checkouts caches env outputs parallelism "
     "secrets bake commit_image mirror publish wheel engine"};
-// Those of kJobKeys that go with `uses`.
+// The keys of kJobKeys that go with `uses`.
 inline constexpr KeyTable kCallKeys = {"call", "uses with matrix needs if fail_fast allow_failure"};
 // Any other key of a matrix is an axis.
 inline constexpr KeyTable kMatrixKeys = {"matrix", "include exclude from axes"};

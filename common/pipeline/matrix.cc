@@ -301,7 +301,8 @@ class MatrixExpander {
     }
   }
 
-  // Its axes are those of the matrix that it sets, or else its `name`.
+  // The cell that an `include` entry adds. It is named after the matrix's axes that the entry sets,
+  // as in "build[python=3.14]". If the entry sets none, its `name` key names the cell.
   Row NewRow(const std::vector<Field::Entry>& entry) const {
     Row row;
     for (size_t axis = 0; axis < axes_.size(); ++axis) {

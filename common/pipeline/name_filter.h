@@ -20,7 +20,7 @@ class NamePattern {
  public:
   static absl::StatusOr<NamePattern> Parse(absl::string_view text);
 
-  // It starts with "!".
+  // Whether the pattern starts with "!".
   bool excludes() const { return excludes_; }
   // Whether the whole of `name` fits it.
   bool Matches(absl::string_view name) const;
@@ -37,7 +37,7 @@ struct NameFilter {
   bool Passes(absl::string_view name) const;
 
   std::vector<NamePattern> patterns;
-  // It is an "-ignore" key, and passes what is not listed.
+  // Whether the filter comes from an "-ignore" key, and so passes the names that are not listed.
   bool ignores = false;
 };
 

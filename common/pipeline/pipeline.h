@@ -46,11 +46,11 @@ struct EventFacts {
   bool fork = false;
   std::string actor;
   std::vector<std::string> labels;
-  // Its other properties, such as "base_ref".
+  // The event's other properties, such as "base_ref".
   std::map<std::string, std::string> values;
 };
 
-// What is known of a run when it is submitted.
+// The facts that are known of a run when it is submitted.
 struct Submission {
   std::map<std::string, std::string> params;  // As typed.
   GitFacts git;
@@ -78,7 +78,7 @@ struct Concurrency {
 // A branch's name as an image tag of at most 100 characters. Different branches never collide.
 std::string BranchSlug(const std::string& branch);
 
-// What an upstream cell came to.
+// The outcome of a cell that a job needs.
 struct Upstream {
   std::string result;  // "success", or "failure" under `allow_failure`.
   std::map<std::string, std::string> values;
@@ -86,8 +86,8 @@ struct Upstream {
   std::map<std::string, std::string> images;
 };
 
-// What a job's expressions can see once the jobs it needs have ended. An error from a callback
-// comes back from Bind with its code unchanged.
+// The values that a job's expressions can read once the jobs it needs have ended. An error from a
+// callback comes back from Bind with its code unchanged.
 struct Bindings {
   int64_t run_id = 0;
   int64_t run_number = 0;
@@ -117,9 +117,10 @@ class Graph {
   // Evaluates a cell. Nothing: its `if` is false.
   absl::StatusOr<std::optional<Job>> Bind(int cell, const Bindings& bindings) const;
 
-  // What can be told of a `bake` cell before the run starts, for finding its tags: the job, with
-  // `stand_in` in place of each piece of text in `env` and `bake.vars` that is not known yet.
-  // Nothing if it has no bake files, may be skipped, or its files or targets are not known yet.
+  // A `bake` cell's job as far as it is known before the run starts, for finding its tags.
+  // `stand_in` takes the place of each piece of text in `env` and `bake.vars` that is not known
+  // yet. Returns nullopt if the cell has no bake files, may be skipped, or its files or targets are
+  // not known yet.
   std::optional<Job> SketchBake(int cell, const std::string& stand_in) const;
   // The tags that a cell which is sure to run writes, as far as the pipeline spells them out and
   // they are known before the run starts. Each is "host/name:tag".

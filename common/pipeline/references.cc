@@ -13,7 +13,7 @@
 namespace buildml::pipeline {
 namespace {
 
-// What the expressions in one part of a file can see.
+// The names that the expressions in one part of a file may refer to.
 struct Place {
   absl::string_view name;
   const JobDefinition* job = nullptr;  // Whose matrix and needs.

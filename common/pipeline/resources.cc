@@ -27,7 +27,7 @@ absl::StatusOr<std::string> ParseCudaArch(absl::string_view text) {
   if (absl::ConsumePrefix(&rest, "sm") || absl::ConsumePrefix(&rest, "compute")) {
     absl::ConsumePrefix(&rest, "_");
   }
-  // These suffixes choose what a compiler emits. The device is the same.
+  // Suffixes such as "+ptx" choose what a compiler emits. The device is the same.
   absl::ConsumeSuffix(&rest, "+ptx");
   if (!absl::ConsumeSuffix(&rest, "a")) absl::ConsumeSuffix(&rest, "f");
   std::string digits(rest);

@@ -19,8 +19,8 @@ namespace buildml::pipeline {
 // Weighs one row's part in a search against a byte of evaluation, for Diagnostics::Spend.
 inline constexpr size_t kWorkPerRow = 32;
 
-// What a matrix value is known by: its text, or a map's `name`, with a hash in place of the end
-// of a long one. Nothing for a map without a name.
+// The label of a matrix value: its text, or a map's `name`, with a hash in place of the end of a
+// long one. Returns nullopt for a map without a name.
 std::optional<std::string> LabelOf(const Value& value);
 
 struct Setting {
@@ -36,7 +36,7 @@ struct Row {
   // "[python=3.10,target=cu128]", printable and with no other brackets. Empty without axes.
   std::string Suffix() const;
   Origin SuffixOrigin() const;
-  // Its labels on `axes`, as one string that no other labels give.
+  // The row's labels on `axes`, as one string that no other labels give.
   std::string Identity(const std::vector<std::string>& axes) const;
   std::vector<std::string> Axes() const;
   // The `matrix` context.

@@ -15,14 +15,14 @@ namespace buildml::pipeline {
 namespace {
 
 // Each method says why the event does not pass one part of the filter, or nothing.
-class Objections {
+class FilterMismatches {
  public:
-  Objections(const Event& event, const EventFilter& filter)
+  FilterMismatches(const Event& event, const EventFilter& filter)
       : event_(event), filter_(filter), where_(absl::StrCat("on.", EventName(event.kind))) {}
 
   std::string First() const {
-    for (const auto part :
-         {&Objections::Source, &Objections::Ref, &Objections::Labels, &Objections::Paths}) {
+    for (const auto part : {&FilterMismatches::Source, &FilterMismatches::Ref,
+                            &FilterMismatches::Labels, &FilterMismatches::Paths}) {
       if (std::string reason = (this->*part)(); !reason.empty()) return reason;
     }
     return "";
@@ -112,7 +112,7 @@ Verdict Triggers::Match(const Event& event) const {
   if (filter == filters.end()) {
     return {.reason = absl::StrCat("it has no on.", EventName(event.kind))};
   }
-  std::string reason = Objections(event, filter->second).First();
+  std::string reason = FilterMismatches(event, filter->second).First();
   return {.starts = reason.empty(), .reason = std::move(reason)};
 }
 

@@ -30,7 +30,7 @@ struct Event {
   // It is called at most once, and only when the answer decides. Null: it cannot be told.
   std::function<Paths()> changed_paths;
 
-  // Those that a pull request has now.
+  // The labels that a pull request has now.
   std::vector<std::string> labels;
   // Set when all that happened is that this label was added.
   std::string added_label;
@@ -48,7 +48,7 @@ struct Verdict {
   std::string reason;
 };
 
-// What an event of one kind must pass. An absent filter passes everything.
+// The filters that an event of one kind must pass. An absent filter passes everything.
 struct EventFilter {
   std::optional<NameFilter> branches;
   std::optional<NameFilter> tags;
@@ -76,7 +76,7 @@ struct Triggers {
 
   Verdict Match(const Event& event) const;
 
-  // As Graph::name.
+  // The pipeline's name, the same as Graph::name.
   std::string name;
   std::map<Event::Kind, EventFilter> filters;
   std::vector<Schedule> schedules;

@@ -75,11 +75,11 @@ class Value {
   // False for null, false and empty text.
   bool truthy() const;
   const Location& at() const { return at_; }
-  // These cover everything inside the value too.
+  // `origin`, `has_templates` and the measures below cover everything inside the value too.
   Origin origin() const { return origin_; }
   bool has_templates() const;
-  size_t size() const;   // About the bytes it takes to write it out.
-  size_t count() const;  // Of values.
+  size_t size() const;   // Roughly the bytes of the value as text.
+  size_t count() const;  // The number of values.
   int depth() const;
 
  private:
@@ -102,7 +102,7 @@ struct Value::Member {
 // Whether `value` is unknown, or anything inside it is.
 bool HoldsUnknown(const Value& value);
 
-// What `==` means. Scalars are compared as text, and a map equals the text that is its `name`.
+// The language's `==`. Scalars are compared as text, and a map equals the text that is its `name`.
 bool Equal(const Value& a, const Value& b);
 
 }  // namespace buildml::pipeline

@@ -10,7 +10,7 @@
 
 namespace buildml::pipeline {
 
-// Nothing if it is absent or false.
+// Reads a job's `wheel` key. Returns nullopt if the key is absent or false.
 std::optional<WheelChecks> ReadWheelChecks(const Field& field);
 Publish ReadPublish(const Field& field);
 

@@ -22,7 +22,8 @@ constexpr char kTimeFormat[] = "%Y-%m-%d%ET%H:%M:%E*SZ";
 // Each costs a pass over the payload.
 constexpr size_t kMostSignatures = 16;
 
-// What DSSE signs, so that no payload can pass for one of another type.
+// The bytes that DSSE signs. They include the type, so that no payload can pass for one of another
+// type.
 std::string SignedBytes(absl::string_view type, absl::string_view payload) {
   return absl::StrCat("DSSEv1 ", type.size(), " ", type, " ", payload.size(), " ", payload);
 }

@@ -21,11 +21,11 @@ struct Resource {
   // "sha256" or "gitCommit".
   std::string algorithm;
   std::string digest;
-  // Empty when unknown.
+  // Where the resource can be fetched; empty if that is unknown.
   std::string uri;
 };
 
-// What a verifier asks of a build. An empty member asks nothing.
+// The facts that a verifier requires of a build. An empty member requires nothing.
 struct Expected {
   std::string repository;
   std::string commit;
@@ -52,7 +52,7 @@ struct Statement {
 
   int64_t run_id = 0;
   std::string scope;
-  // Empty for a job that is never cached.
+  // The job's cache key; empty for a job that is never cached.
   std::string key;
   // Empty for an image that the server copied.
   std::string agent;

@@ -1,4 +1,4 @@
-// What a registry asks for when it answers 401.
+// Parses the WWW-Authenticate header of a registry's 401 reply.
 
 #ifndef COMMON_REGISTRY_CHALLENGE_H_
 #define COMMON_REGISTRY_CHALLENGE_H_

@@ -56,7 +56,7 @@ class Channel {
   Challenge challenge_;
   // The token service gave a token for the login when it was last asked.
   bool has_logged_in_ = false;
-  // By `also_pull`.
+  // The Authorization header's value for each `also_pull` that Send has been given.
   std::map<std::string, std::string> authorizations_;
 };
 

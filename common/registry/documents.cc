@@ -36,8 +36,8 @@ bool NestsTooDeeply(absl::string_view text) {
   return depth > kDeepestJson;
 }
 
-// What is malformed or too deep has no members. The parser's callback could limit the depth, but
-// with one it takes quadratic time over a list of objects.
+// Text that is malformed or too deep gives a value with no members. The parser's callback could
+// limit the depth, but with one it takes quadratic time over a list of objects.
 Json ParseJson(absl::string_view text) {
   if (NestsTooDeeply(text)) return nullptr;
   return Json::parse(text.begin(), text.end(), nullptr, /*allow_exceptions=*/false);

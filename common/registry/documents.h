@@ -12,7 +12,7 @@
 
 namespace buildml::registry {
 
-// What the distribution specification lets a registry refuse.
+// The distribution specification lets a registry refuse a manifest over this size.
 inline constexpr Bytes kMaxManifest = MiB(4);
 // Indexes within indexes.
 inline constexpr int kMostNesting = 8;
@@ -26,7 +26,7 @@ inline constexpr char kDockerManifest[] = "application/vnd.docker.distribution.m
 bool IsDigest(absl::string_view text);
 std::string DigestOf(absl::string_view bytes);
 
-// What a manifest says of something that it refers to.
+// A manifest's reference to a blob or to another manifest.
 struct Descriptor {
   // Otherwise it is a blob, which even an index may list, as BuildKit's caches do.
   bool IsManifest() const;

@@ -18,7 +18,7 @@ struct Member {
   Repository* repository = nullptr;
 };
 
-// What `reference` holds, with its indexes flattened.
+// The images that `reference` holds, with its indexes flattened.
 absl::StatusOr<std::vector<Member>> MembersOf(Repository& repository, const std::string& reference);
 
 // Each once: images by platform, then attestations. Two for one platform are kInvalidArgument.

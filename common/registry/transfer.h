@@ -14,13 +14,13 @@ namespace buildml::registry {
 
 // Where manifests and blobs come from.
 struct Source {
-  // For messages.
+  // The source's name in messages.
   std::string name;
   // Checked against the digest.
   std::function<absl::StatusOr<Manifest>(const std::string& digest)> manifest;
-  // Not checked.
+  // Opens a blob, whose bytes are not checked against the digest.
   std::function<absl::StatusOr<http::ByteSource>(const std::string& digest)> blob;
-  // Its name, if it is a repository of the destination's registry.
+  // The source's repository name, if it is in the destination's registry and blobs can be mounted.
   std::string mount_from;
 };
 

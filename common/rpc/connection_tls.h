@@ -30,7 +30,7 @@ struct ServerAddress {
 
   std::string host_port;
   bool tls = false;
-  // Empty, or "sha256:HEX".
+  // The pin of the server's certificate, as "sha256:HEX"; empty for none.
   std::string pin;
 };
 

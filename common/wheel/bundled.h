@@ -24,7 +24,7 @@ class BundledFiles {
   bool Contains(absl::string_view path) const;
 
  private:
-  // These are in lower case, and have no separators.
+  // The names of the project and its packages, in lower case and without separators.
   std::string project_;
   std::set<std::string> packages_;
 };

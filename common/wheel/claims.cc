@@ -18,7 +18,7 @@ namespace {
 
 const Pattern kWheelVersion(R"(1\.\d+(\.\d+)*[ \t]*)");
 
-// What makes a METADATA or WHEEL file unreadable, whatever its fields say.
+// The faults that make a METADATA or WHEEL file unreadable, whatever its fields say.
 std::vector<std::string> CheckEncoding(absl::string_view file, const Metadata& fields) {
   std::vector<std::string> problems;
   if (!IsUtf8(fields.text)) problems.push_back(absl::StrCat(file, " is not UTF-8"));
@@ -59,7 +59,7 @@ std::vector<std::string> ExpandTags(const std::vector<std::string>& lines) {
   return {tags.begin(), tags.end()};
 }
 
-// What a platform tag for Linux promises.
+// The promises of a platform tag for Linux.
 struct LinuxPlatform {
   std::string machine;
   // The oldest on which the wheel works. Absent: any will do.

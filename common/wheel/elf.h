@@ -1,4 +1,4 @@
-// What an ELF file needs of a host, and where it keeps GPU code. No I/O of its own.
+// Reads what an ELF file needs of a host, and where it keeps GPU code. Does no I/O of its own.
 
 #ifndef COMMON_WHEEL_ELF_H_
 #define COMMON_WHEEL_ELF_H_
@@ -34,7 +34,8 @@ struct GpuSection {
   absl::string_view kind;
   uint64_t offset = 0;
   uint64_t size = 0;
-  // It has one container for each object of a separable compilation, as they were before linking.
+  // Whether the section has one container for each object of a separable compilation, as they were
+  // before linking.
   bool relocatable = false;
 };
 

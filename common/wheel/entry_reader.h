@@ -57,7 +57,7 @@ class EntryReader {
   Position position_;
   // The bytes just before `position_`.
   std::string chunk_;
-  // Empty for an entry of one chunk.
+  // A copy of the entry's first chunk; empty for an entry of one chunk.
   std::string first_chunk_;
   std::vector<Position> bookmarks_;
   uint64_t crc_ = 0;

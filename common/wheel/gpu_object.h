@@ -23,7 +23,7 @@ std::string CubinArch(uint64_t abi_version, uint64_t flags, absl::string_view at
 inline constexpr size_t kPtxHeadSize = 64 << 10;
 std::string PtxArch(absl::string_view head);
 
-// Of a .hsaco or .co file.
+// The GPU architecture that the ELF flags of a .hsaco or .co file name.
 std::string AmdObjectArch(uint64_t flags);
 
 }  // namespace buildml::wheel

@@ -18,14 +18,14 @@ struct Metadata {
 
   // The values of a field, in order. Case does not matter in `name`.
   std::vector<std::string> All(absl::string_view name) const;
-  // Its first value, or nothing.
+  // The field's first value; empty if there is no such field.
   std::string Get(absl::string_view name) const;
 
   // The file, byte for byte.
   std::string text;
   // Names as written, with their values. A value keeps its line feeds and its trailing spaces.
   std::vector<std::pair<std::string, std::string>> fields;
-  // What follows the first empty line: the description.
+  // The description, which follows the first empty line.
   std::string body;
   // A line that pip and uv read differently, because it is no field or holds a carriage return.
   std::optional<std::string> stray_line;

@@ -14,7 +14,8 @@ namespace buildml::wheel {
 
 inline constexpr absl::string_view kBundleMagic = "__CLANG_OFFLOAD_BUNDLE__";
 inline constexpr absl::string_view kPackedBundleMagic = "CCOB";
-// This much of a bundle holds its list of targets, even in zstd's largest block.
+// The first kBundleHeadSize bytes of a bundle hold its list of targets, even in zstd's largest
+// block.
 inline constexpr size_t kBundleHeadSize = 160 << 10;
 
 // A CUDA container or a ROCm bundle.

@@ -34,7 +34,7 @@ class RecordHasher {
   static std::optional<RecordHasher> Like(absl::string_view hash);
 
   void Update(absl::string_view bytes);
-  // As in RecordRow. Call it once.
+  // The hash, written as in RecordRow. Call it once.
   std::string Finish();
 
  private:

@@ -293,7 +293,7 @@ class Inspection {
   Contents contents_;
   std::optional<FileName> name_;
   std::optional<BundledFiles> bundled_;
-  // What RECORD says of each entry, if it lists it.
+  // The hash that RECORD gives for each entry, if it lists the entry.
   std::vector<std::optional<std::string>> hashes_;
   GpuScanner scanner_;
   GlibcVersion glibc_;

@@ -25,7 +25,7 @@ struct Binary {
   // The newest glibc that it takes a symbol from, such as "2.28". Empty: none.
   std::string glibc;
   std::vector<std::string> gpu_code;
-  // It is another project's library, copied into the wheel.
+  // Whether the file is another project's library, copied into the wheel.
   bool bundled = false;
 };
 
@@ -62,7 +62,7 @@ absl::StatusOr<std::vector<std::string>> CheckStructure(
 // Reads only the ZIP directory and METADATA, and checks nothing else. Errors are as for Inspect.
 absl::StatusOr<Metadata> ReadMetadata(const Source& source);
 
-// What a job's `wheel` key asks of each wheel.
+// The checks that a job's `wheel` key asks for on each wheel.
 struct Rules {
   std::vector<std::string> gpu_archs;
   // Zero: no limit.

@@ -38,13 +38,13 @@ struct ZipEntry {
   std::string name;
   uint64_t size = 0;
   uint64_t packed_size = 0;
-  // Of its local header.
+  // The offset of the entry's local header.
   uint64_t offset = 0;
   // Where the next entry, or the directory, starts.
   uint64_t limit = 0;
   uint32_t crc = 0;
   bool deflated = false;
-  // Its CRC and sizes also follow its data.
+  // Whether the entry's CRC and sizes also follow its data.
   bool has_descriptor = false;
 };
 

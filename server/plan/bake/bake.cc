@@ -252,7 +252,7 @@ absl::StatusOr<EvaluatedTarget> ReadTarget(Json target, const pipeline::Job& job
   return evaluated;
 }
 
-// What a bake file would say for the job's plain Dockerfile.
+// The bake target that is equivalent to the job's plain Dockerfile.
 Json DockerfileTarget(const pipeline::Job& job, const pipeline::Bake& bake) {
   Json target = {{"context", bake.context.empty() ? "." : bake.context},
                  {"args", bake.vars},

@@ -18,23 +18,24 @@ namespace buildml::server {
 inline constexpr char kInputsContext[] = "buildml-inputs";
 
 struct EvaluatedTarget {
-  // Its `cache_imports` and `cache_exports` are as the files ask, with references in full; whether
-  // the run may use them is for the caller to say. Base images are not pinned yet.
+  // The target's `cache_imports` and `cache_exports` are as the files ask, with references in full;
+  // whether the run may use them is for the caller to say. Base images are not pinned yet.
   v1::BakeTarget target;
   // Each is "host/name:tag". The first one's repository is the target's.
   std::vector<std::string> tags;
   // Sorted. Empty: the host's own.
   std::vector<std::string> platforms;
-  // What the frontend does in place of building, such as "check". Such a target writes nothing.
+  // The frontend method that runs in place of a build, such as "check". Such a target writes
+  // nothing.
   std::string call;
 };
 
 struct Evaluation {
-  // By name.
+  // The targets, sorted by name.
   std::vector<EvaluatedTarget> targets;
-  // What was left out of the files, and why.
+  // Each setting that was left out of the files, and why.
   std::vector<std::string> warnings;
-  // As in PrintedBake.
+  // A copy of PrintedBake::aliased_variables.
   std::vector<std::string> aliased_variables;
 };
 

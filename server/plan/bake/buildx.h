@@ -28,7 +28,7 @@ struct PrintedBake {
   std::vector<std::string> warnings;
 };
 
-// What buildx makes of a job's bake files. Thread-safe.
+// Has buildx resolve a job's bake files, without building. Thread-safe.
 absl::StatusOr<PrintedBake> PrintBake(const pipeline::Job& job, const pipeline::FileReader& read,
                                       const std::string& buildx);
 

@@ -76,7 +76,7 @@ absl::StatusOr<Output> RunConfined(const Command& command, const Path& scratch) 
   ASSIGN_OR_RETURN(const Fd out, OpenFile(scratch / "stdout", O_RDWR | O_CREAT | O_TRUNC));
   ASSIGN_OR_RETURN(const Fd err, OpenFile(scratch / "stderr", O_RDWR | O_CREAT | O_TRUNC));
   ASSIGN_OR_RETURN(Process process, StartConfined(command, {.out = out.get(), .err = err.get()}));
-  // These fail only if the limit is lower already.
+  // prlimit fails only if the limit is lower already.
   const rlimit memory = {kMemoryLimit, kMemoryLimit};
   const rlimit file_size = {kOutputLimit, kOutputLimit};
   prlimit(process.pid(), RLIMIT_DATA, &memory, nullptr);

@@ -25,7 +25,7 @@ struct Declaration {
 
   Kind kind = Kind::kVariable;
   std::string name;
-  // Of the name in the file's text.
+  // The offset of the name in the file's text.
   size_t offset = 0;
 };
 

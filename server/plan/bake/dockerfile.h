@@ -27,7 +27,7 @@ struct Dockerfile {
     int line = 0;
     int last_line = 0;
     std::vector<Source> sources;
-    // Those under ONBUILD, which the stages built on this one use.
+    // The sources under ONBUILD, which the stages built on this one use.
     std::vector<Source> inherited_sources;
   };
 

@@ -56,7 +56,7 @@ absl::Status AddImage(Strings names, Attributes output, EvaluatedTarget& evaluat
     }
     if (!by_digest && std::ranges::count(evaluated.tags, tag) == 0) evaluated.tags.push_back(tag);
   }
-  // These are about a local image store, which the image never enters.
+  // The attributes dropped here are about a local image store, which the image never enters.
   for (const char* key : {"name-canonical", "unpack", "store"}) output.erase(key);
   Keep(output, {}, *evaluated.target.mutable_image_attributes(), warnings);
   return absl::OkStatus();

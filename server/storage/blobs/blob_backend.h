@@ -12,16 +12,16 @@
 
 namespace buildml::server {
 
-// Thread-safe, but the caller keeps two changes to one blob apart. It trusts the form of digests.
-// A shelf only remembers that a blob was verified, in a seal that any change to the blob breaks;
-// BlobStore does the verifying.
+// A place where blobs are kept. Thread-safe, but the caller keeps two changes to one blob apart,
+// and checks the form of digests. BlobStore does the verifying; a backend only remembers that a
+// blob was verified, in a mark that any change to the blob breaks.
 class BlobBackend {
  public:
   struct Entry {
     int64_t size = 0;
-    // When it was sealed; the infinite past if it has no seal.
+    // When the blob was marked as verified; the infinite past if it has no mark.
     absl::Time verified = absl::InfinitePast();
-    // What a seal is tied to.
+    // The version of the blob's content that a verified mark is tied to.
     std::string version;
   };
   using Visitor = std::function<absl::Status(const std::string& sha256, absl::Time written)>;
@@ -38,7 +38,7 @@ class BlobBackend {
   virtual absl::Status List(const Visitor& visit) = 0;
 };
 
-// A blob's place under the top of any shelf.
+// A blob's path under the root of any backend.
 inline std::string BlobPath(const std::string& sha256) {
   return "sha256/" + sha256.substr(0, 2) + "/" + sha256;
 }

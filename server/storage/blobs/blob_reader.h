@@ -39,7 +39,7 @@ class BlobReader {
   int64_t size_;
   Fetch fetch_;
   std::function<absl::Status()> on_mismatch_;
-  // Of the first `hashed_` bytes.
+  // The hash of the blob's first `hashed_` bytes.
   Sha256 hash_;
   int64_t hashed_ = 0;
 };

@@ -26,15 +26,15 @@ bool IsGone(const absl::Status& status) {
   return absl::IsNotFound(status) || absl::IsDataLoss(status);
 }
 
-// The shelf's copy if it is sound. One that is not is deleted, and is kDataLoss.
-absl::StatusOr<BlobBackend::Entry> Examine(BlobBackend& backend, const std::string& sha256,
-                                           absl::Time since) {
+// The backend's copy of a blob, if it is sound. A damaged copy is deleted, and is kDataLoss.
+absl::StatusOr<BlobBackend::Entry> SoundEntry(BlobBackend& backend, const std::string& sha256,
+                                              absl::Time since) {
   ASSIGN_OR_RETURN(BlobBackend::Entry entry, backend.Stat(sha256));
   if (entry.verified > since) return entry;
   ASSIGN_OR_RETURN(const std::string digest, backend.Hash(sha256));
   if (digest == sha256) {
-    if (const absl::Status sealed = backend.MarkVerified(sha256, entry); !sealed.ok()) {
-      LogWarning("a blob will have to be verified again: ", sealed.message());
+    if (const absl::Status marked = backend.MarkVerified(sha256, entry); !marked.ok()) {
+      LogWarning("a blob will have to be verified again: ", marked.message());
     }
     return entry;
   }
@@ -68,7 +68,7 @@ absl::StatusOr<BlobStore::Found> BlobStore::Search(const std::string& sha256,
   absl::Status absent =
       absl::NotFoundError("the server does not have this file; retention may have removed it");
   for (BlobBackend* const backend : backends_) {
-    const absl::StatusOr<BlobBackend::Entry> entry = Examine(*backend, sha256, since);
+    const absl::StatusOr<BlobBackend::Entry> entry = SoundEntry(*backend, sha256, since);
     if (entry.ok()) {
       NoteSize(sha256, entry->size);
       return Found{backend, *entry};
@@ -97,7 +97,7 @@ absl::StatusOr<BlobStore::Found> BlobStore::Find(const std::string& sha256,
 }
 
 absl::StatusOr<BlobLease> BlobStore::Lease(const std::string& sha256) {
-  // First, so that a removal either sees the hold or is over before the search.
+  // The lease comes first, so that a removal either sees it or is over before the search.
   std::shared_ptr<void> token = NewLeaseToken(sha256);
   ASSIGN_OR_RETURN(const Found found, Find(sha256));
   return BlobLease{sha256, found.entry.size, std::move(token)};
@@ -147,7 +147,7 @@ bool BlobStore::IsOnDisk(const std::string& sha256) const {
 
 absl::StatusOr<BlobStore::Progress> BlobStore::Claim(const std::string& sha256) {
   RETURN_IF_ERROR(CheckDigest(sha256));
-  Mark(sha256);
+  RenewClaim(sha256);
   const absl::StatusOr<Found> found = Find(sha256);
   if (found.ok()) return Progress{true, found->entry.size};
   if (!IsGone(found.status())) return found.status();
@@ -156,7 +156,7 @@ absl::StatusOr<BlobStore::Progress> BlobStore::Claim(const std::string& sha256) 
 
 bool BlobStore::ClaimStored(const std::string& sha256, int64_t size) {
   if (!IsSha256(sha256)) return false;
-  Mark(sha256);
+  RenewClaim(sha256);
   if (const absl::MutexLock lock(&mutex_); claims_.contains(sha256)) {
     if (claims_[sha256].size == size) return true;
   }
@@ -171,7 +171,7 @@ void BlobStore::Unclaim(const std::string& sha256) {
 absl::Status BlobStore::Write(const std::string& sha256, int64_t size, int64_t offset,
                               const Source& next) {
   RETURN_IF_ERROR(CheckDigest(sha256));
-  Mark(sha256);
+  RenewClaim(sha256);
   if (const absl::MutexLock lock(&mutex_); !uploading_.insert(sha256).second) {
     return absl::AbortedError("another upload of this blob is under way");
   }
@@ -205,7 +205,7 @@ absl::StatusOr<DirectUpload> BlobStore::PrepareUpload(const std::string& sha256,
   RETURN_IF_ERROR(CheckDirect(size));
   DirectUpload upload = {.received = size};
   RETURN_IF_ERROR(Exclusively(sha256, [&]() -> absl::Status {
-    Mark(sha256);
+    RenewClaim(sha256);
     ASSIGN_OR_RETURN(const bool stored, IsStored(sha256));
     if (stored) return absl::OkStatus();
     ASSIGN_OR_RETURN(upload, bucket_->PrepareUpload(sha256, size));
@@ -219,7 +219,7 @@ absl::Status BlobStore::FinishUpload(const std::string& sha256, int64_t size,
   RETURN_IF_ERROR(CheckDirect(size));
   RETURN_IF_ERROR(CheckDigest(sha256));
   return busy_.With(sha256, cancelled, [&]() -> absl::Status {
-    Mark(sha256);
+    RenewClaim(sha256);
     // Completing is the only way for another's bytes to reach the key.
     ASSIGN_OR_RETURN(const bool stored, IsStored(sha256));
     if (stored) return absl::OkStatus();
@@ -232,11 +232,11 @@ absl::Status BlobStore::FinishUpload(const std::string& sha256, int64_t size,
 absl::Status BlobStore::CopyToBucket(const std::function<bool()>& cancelled) {
   return disk_->List([&](const std::string& sha256, absl::Time) -> absl::Status {
     if (cancelled()) return absl::CancelledError("cancelled");
-    const std::shared_ptr<void> hold = NewLeaseToken(sha256);
+    const std::shared_ptr<void> lease = NewLeaseToken(sha256);
     const absl::Status status = Exclusively(sha256, [&]() -> absl::Status {
-      absl::Status there = Examine(*bucket_, sha256, absl::InfinitePast()).status();
+      absl::Status there = SoundEntry(*bucket_, sha256, absl::InfinitePast()).status();
       if (!IsGone(there)) return there;
-      RETURN_IF_ERROR(Examine(*disk_, sha256, absl::InfiniteFuture()).status());
+      RETURN_IF_ERROR(SoundEntry(*disk_, sha256, absl::InfiniteFuture()).status());
       ASSIGN_OR_RETURN(const Fd fd, OpenFile(disk_->PathOf(sha256), O_RDONLY));
       return bucket_->Commit(sha256, fd.get(), cancelled);
     });
@@ -253,7 +253,7 @@ absl::StatusOr<Bytes> BlobStore::Remove(const std::string& sha256,
                                         const std::function<absl::StatusOr<bool>()>& is_kept) {
   Bytes freed;
   RETURN_IF_ERROR(Exclusively(sha256, [&]() -> absl::Status {
-    // A claim or a hold ends only after its row is committed, so in this order one of them shows.
+    // A claim or a lease ends only after its row is committed, so in this order one of them shows.
     if (IsWanted(sha256)) return absl::OkStatus();
     ASSIGN_OR_RETURN(const bool kept, is_kept());
     if (kept) return absl::OkStatus();
@@ -289,7 +289,7 @@ std::vector<std::string> BlobStore::Sweep(absl::Time now) {
   return digests;
 }
 
-void BlobStore::Mark(const std::string& sha256) {
+void BlobStore::RenewClaim(const std::string& sha256) {
   const absl::MutexLock lock(&mutex_);
   claims_[sha256].time = absl::Now();
 }

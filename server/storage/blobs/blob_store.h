@@ -24,9 +24,9 @@
 
 namespace buildml::server {
 
-// Keeps retention away from a stored blob while it, or a copy of it, lives. To keep a blob for
-// good, take a hold, commit PinBlob (server/storage/db/blob_pins.h), and then let the hold go. It
-// must not outlive its store.
+// Keeps retention away from a stored blob while the lease, or a copy of it, lives. To keep a blob
+// for good, take a lease, commit PinBlob (server/storage/db/blob_pins.h), and then drop the lease.
+// A lease must not outlive its store.
 struct BlobLease {
   std::string sha256;
   int64_t size = 0;
@@ -95,7 +95,7 @@ class BlobStore {
   // Visits each blob without reading it, and twice if both the disk and the bucket have it.
   absl::Status List(const BlobBackend::Visitor& visit) const;
 
-  // Deletes a blob that is not claimed, held or `is_kept`, and returns the bytes freed.
+  // Deletes a blob that is not claimed, leased or `is_kept`, and returns the bytes freed.
   absl::StatusOr<Bytes> Remove(const std::string& sha256,
                                const std::function<absl::StatusOr<bool>()>& is_kept);
   // Deletes uploads abandoned for a day, and lists the blobs that are older than that.
@@ -109,7 +109,7 @@ class BlobStore {
 
   struct Claimed {
     absl::Time time;
-    // Set once the blob is known to be stored.
+    // The blob's size, once it is known to be stored.
     std::optional<int64_t> size;
   };
 
@@ -119,14 +119,14 @@ class BlobStore {
   // The blob, read through unless it was verified after `since`.
   absl::StatusOr<Found> Find(const std::string& sha256,
                              absl::Time since = absl::InfinitePast()) const;
-  // These are called from Exclusively.
+  // Search and IsStored must be called from within Exclusively.
   absl::StatusOr<Found> Search(const std::string& sha256, absl::Time since) const;
   absl::StatusOr<bool> IsStored(const std::string& sha256) const;
 
   // Receives an upload, and makes it the blob.
   absl::Status Store(const std::string& sha256, int64_t size, int64_t offset, const Source& next);
   absl::Status CheckDirect(int64_t size) const;
-  void Mark(const std::string& sha256);
+  void RenewClaim(const std::string& sha256);
   void NoteSize(const std::string& sha256, std::optional<int64_t> size) const;
   std::shared_ptr<void> NewLeaseToken(const std::string& sha256);
   bool IsWanted(const std::string& sha256) const;
@@ -134,7 +134,7 @@ class BlobStore {
   const std::unique_ptr<DiskBackend> disk_;
   const std::unique_ptr<S3Backend> bucket_;
   const bool signed_urls_;
-  // In the order that they are searched.
+  // The backends, in the order that they are searched.
   std::vector<BlobBackend*> backends_;
   mutable KeyedLock busy_;
 

@@ -50,9 +50,10 @@ absl::StatusOr<BlobBackend::Entry> DiskBackend::Stat(const std::string& sha256) 
   struct stat info = {};
   if (stat(PathOf(sha256).c_str(), &info) != 0) return ErrnoError("cannot find a blob");
   // The change time gives away a tool that wrote the file and then put the other time back.
-  const bool sealed = info.st_mtim.tv_nsec == VerifiedMarkNanoseconds(sha256) &&
-                      std::abs(info.st_ctim.tv_sec - info.st_mtim.tv_sec) <= 1;
-  return Entry{info.st_size, sealed ? absl::TimeFromTimespec(info.st_mtim) : absl::InfinitePast()};
+  const bool is_marked = info.st_mtim.tv_nsec == VerifiedMarkNanoseconds(sha256) &&
+                         std::abs(info.st_ctim.tv_sec - info.st_mtim.tv_sec) <= 1;
+  return Entry{info.st_size,
+               is_marked ? absl::TimeFromTimespec(info.st_mtim) : absl::InfinitePast()};
 }
 
 absl::StatusOr<std::string> DiskBackend::Hash(const std::string& sha256) {
@@ -65,8 +66,8 @@ absl::StatusOr<std::string> DiskBackend::Hash(const std::string& sha256) {
 }
 
 absl::Status DiskBackend::MarkVerified(const std::string& sha256, const Entry& /*entry*/) {
-  const timespec seal = {absl::ToTimeT(absl::Now()), VerifiedMarkNanoseconds(sha256)};
-  const std::array<timespec, 2> times = {seal, seal};
+  const timespec mark = {absl::ToTimeT(absl::Now()), VerifiedMarkNanoseconds(sha256)};
+  const std::array<timespec, 2> times = {mark, mark};
   if (utimensat(AT_FDCWD, PathOf(sha256).c_str(), times.data(), 0) == 0) return absl::OkStatus();
   return ErrnoError("cannot set the time of " + PathOf(sha256).string());
 }
@@ -128,7 +129,7 @@ absl::Status DiskBackend::Commit(const std::string& sha256, int fd) {
   const Path path = PathOf(sha256);
   RETURN_IF_ERROR(MakeDirectories(path.parent_path()));
   RETURN_IF_ERROR(Rename(UploadPath(sha256), path));
-  // Without its seal it is only read once more.
+  // A blob that lacks its verified mark is only read once more.
   MarkVerified(sha256, {}).IgnoreError();
   RETURN_IF_ERROR(SyncDirectory(path.parent_path()));
   return SyncDirectory(root_ / "sha256");

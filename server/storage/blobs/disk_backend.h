@@ -10,8 +10,8 @@
 
 namespace buildml::server {
 
-// A blob's seal is its modification time: the fraction of a second is one that the digest gives.
-// So it needs no file of its own, and every write or copy breaks it.
+// A blob's verified mark is its modification time: the fraction of a second is one that the digest
+// gives. So the mark needs no file of its own, and every write or copy breaks it.
 class DiskBackend final : public BlobBackend {
  public:
   // Gives the next bytes of an upload, or nothing at its end.
@@ -34,7 +34,7 @@ class DiskBackend final : public BlobBackend {
   // Adds to an upload, and returns its file once that is whole and has the digest.
   absl::StatusOr<Fd> Receive(const std::string& sha256, int64_t size, int64_t offset,
                              const Source& next) const;
-  // Makes the upload, which is open at `fd`, a durable and sealed blob.
+  // Makes the upload, which is open at `fd`, a durable blob that is marked as verified.
   absl::Status Commit(const std::string& sha256, int fd);
   void DropUpload(const std::string& sha256) const;
   absl::Status DropUploadsBefore(absl::Time time,

@@ -10,8 +10,8 @@
 
 namespace buildml::server {
 
-// What each must leave free. Artifacts stop first, then logs and new runs, so that the database can
-// still record a result, a cancellation or a pruning.
+// The space that each kind of write must leave free. Artifacts stop first, then logs and new runs,
+// so that the database can still record a result, a cancellation or a pruning.
 inline constexpr Bytes kLeftByArtifacts = MiB(32);
 inline constexpr Bytes kLeftByRuns = MiB(8);
 
@@ -20,7 +20,7 @@ struct DiskSpace {
   Bytes free;
 };
 
-// Nothing if the file system does not say.
+// The space on the folder's file system; nullopt if the file system does not say.
 std::optional<DiskSpace> SpaceAt(const Path& folder);
 
 // kResourceExhausted unless `wanted` fits with `reserve` to spare.

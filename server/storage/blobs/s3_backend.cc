@@ -64,7 +64,7 @@ class ReadAhead {
 
 absl::StatusOr<BlobBackend::Entry> S3Backend::Stat(const std::string& sha256) {
   if (const absl::MutexLock lock(&mutex_); SteadyNow() < outage_end_) return outage_;
-  absl::StatusOr<Entry> entry = Look(sha256);
+  absl::StatusOr<Entry> entry = FetchEntry(sha256);
   if (absl::IsUnavailable(entry.status()) && !s3::IsRefusal(entry.status())) {
     const absl::MutexLock lock(&mutex_);
     outage_ = entry.status();
@@ -73,7 +73,7 @@ absl::StatusOr<BlobBackend::Entry> S3Backend::Stat(const std::string& sha256) {
   return entry;
 }
 
-absl::StatusOr<BlobBackend::Entry> S3Backend::Look(const std::string& sha256) {
+absl::StatusOr<BlobBackend::Entry> S3Backend::FetchEntry(const std::string& sha256) {
   const absl::StatusOr<s3::Object> head = bucket_.Head(BlobPath(sha256));
   if (absl::IsNotFound(head.status())) {
     // A reply to HEAD has no body, so only a GET can tell a missing bucket from a missing object.
@@ -81,25 +81,25 @@ absl::StatusOr<BlobBackend::Entry> S3Backend::Look(const std::string& sha256) {
     if (!absl::IsNotFound(bucket)) RETURN_IF_ERROR(bucket);
   }
   ASSIGN_OR_RETURN(const s3::Object object, head);
-  // The service guards what it holds, so a seal does not grow old.
+  // The service guards what it holds, so a verified mark does not grow old.
   Entry entry = {object.size, absl::Now(), absl::StrCat(object.size, " ", object.etag, "\n")};
   if (const absl::MutexLock lock(&mutex_); known_marks_.contains(sha256)) {
     if (known_marks_[sha256] == entry.version) return entry;
   }
-  const absl::StatusOr<std::string> seal = bucket_.Get(VerifiedMarkKey(sha256));
-  if (!seal.ok() && !absl::IsNotFound(seal.status())) return seal.status();
-  if (seal.ok() && *seal == entry.version) {
-    Remember(sha256, *seal);
+  const absl::StatusOr<std::string> mark = bucket_.Get(VerifiedMarkKey(sha256));
+  if (!mark.ok() && !absl::IsNotFound(mark.status())) return mark.status();
+  if (mark.ok() && *mark == entry.version) {
+    RememberMark(sha256, *mark);
   } else {
     entry.verified = absl::InfinitePast();
   }
   return entry;
 }
 
-void S3Backend::Remember(const std::string& sha256, const std::string& seal) {
+void S3Backend::RememberMark(const std::string& sha256, const std::string& mark) {
   const absl::MutexLock lock(&mutex_);
   if (known_marks_.size() >= kMostKnownMarks) known_marks_.clear();
-  known_marks_[sha256] = seal;
+  known_marks_[sha256] = mark;
 }
 
 absl::StatusOr<std::string> S3Backend::Hash(const std::string& sha256) {
@@ -113,7 +113,7 @@ absl::StatusOr<std::string> S3Backend::Hash(const std::string& sha256) {
 
 absl::Status S3Backend::MarkVerified(const std::string& sha256, const Entry& entry) {
   RETURN_IF_ERROR(bucket_.Put(VerifiedMarkKey(sha256), entry.version));
-  Remember(sha256, entry.version);
+  RememberMark(sha256, entry.version);
   return absl::OkStatus();
 }
 
@@ -149,7 +149,7 @@ absl::Status S3Backend::Commit(const std::string& sha256, int fd,
                                const s3::Bucket::Cancelled& cancelled) {
   ASSIGN_OR_RETURN(const int64_t size, FileSize(fd));
   RETURN_IF_ERROR(bucket_.PutFile(BlobPath(sha256), fd, size, cancelled));
-  ASSIGN_OR_RETURN(const Entry entry, Look(sha256));
+  ASSIGN_OR_RETURN(const Entry entry, FetchEntry(sha256));
   return MarkVerified(sha256, entry);
 }
 
@@ -161,8 +161,8 @@ absl::StatusOr<s3::Upload> S3Backend::FindUpload(const std::string& sha256) cons
   return absl::AbortedError("no upload of this blob is under way");
 }
 
-absl::StatusOr<std::vector<s3::Part>> S3Backend::Survey(const s3::Upload& upload,
-                                                        int64_t size) const {
+absl::StatusOr<std::vector<s3::Part>> S3Backend::ExpectedParts(const s3::Upload& upload,
+                                                               int64_t size) const {
   std::vector<s3::Part> parts = bucket_.PartsOf(size);
   const absl::StatusOr<std::vector<s3::Part>> arrived = bucket_.ListParts(upload);
   if (absl::IsNotFound(arrived.status())) return absl::AbortedError("the upload has been dropped");
@@ -181,7 +181,7 @@ absl::StatusOr<DirectUpload> S3Backend::PrepareUpload(const std::string& sha256,
   absl::StatusOr<s3::Upload> upload = FindUpload(sha256);
   if (absl::IsAborted(upload.status())) upload = bucket_.StartUpload(BlobPath(sha256));
   RETURN_IF_ERROR(upload.status());
-  ASSIGN_OR_RETURN(const std::vector<s3::Part> parts, Survey(*upload, size));
+  ASSIGN_OR_RETURN(const std::vector<s3::Part> parts, ExpectedParts(*upload, size));
   DirectUpload direct;
   for (const s3::Part& part : parts) {
     if (!part.etag.empty()) {
@@ -195,12 +195,12 @@ absl::StatusOr<DirectUpload> S3Backend::PrepareUpload(const std::string& sha256,
 
 absl::Status S3Backend::CompleteUpload(const std::string& sha256, int64_t size) {
   ASSIGN_OR_RETURN(const s3::Upload upload, FindUpload(sha256));
-  ASSIGN_OR_RETURN(const std::vector<s3::Part> parts, Survey(upload, size));
+  ASSIGN_OR_RETURN(const std::vector<s3::Part> parts, ExpectedParts(upload, size));
   for (const s3::Part& part : parts) {
     if (!part.etag.empty()) continue;
     return absl::AbortedError(absl::StrCat("the upload lacks the bytes from ", part.offset));
   }
-  // An ETag is an MD5, so a seal left by an earlier blob could be made to fit other bytes.
+  // An ETag is an MD5, so a mark left by an earlier blob could be made to fit other bytes.
   RETURN_IF_ERROR(ClearVerified(sha256));
   const absl::Status status = bucket_.Complete(upload, parts);
   return absl::IsNotFound(status) ? absl::AbortedError("the upload has been dropped") : status;

@@ -26,9 +26,10 @@ struct DirectUpload {
   int64_t received = 0;
 };
 
-// A blob's seal is a second, small object that holds its ETag. Others are given URLs only for the
-// parts of a multipart upload, which change no object and are void once the server completes it.
-// The bucket itself remembers such an upload, so it outlasts a restart of either side.
+// A blob's verified mark is a second, small object that holds its ETag. Others are given URLs only
+// for the parts of a multipart upload, which change no object and are void once the server
+// completes it. The bucket itself remembers such an upload, so it outlasts a restart of either
+// side.
 class S3Backend final : public BlobBackend {
  public:
   explicit S3Backend(const s3::Settings& settings) : bucket_(settings) {}
@@ -41,22 +42,22 @@ class S3Backend final : public BlobBackend {
   absl::Status List(const Visitor& visit) override;
 
   std::string DownloadUrl(const std::string& sha256, const std::string& file_name) const;
-  // Stores and seals a file that is known to have the digest.
+  // Stores a file that is known to have the digest, and marks it as verified.
   absl::Status Commit(const std::string& sha256, int fd, const s3::Bucket::Cancelled& cancelled);
 
   absl::StatusOr<DirectUpload> PrepareUpload(const std::string& sha256, int64_t size) const;
-  // Joins the parts into a blob with no seal. kAborted if some are missing.
+  // Joins the parts into a blob that is not yet verified. kAborted if some are missing.
   absl::Status CompleteUpload(const std::string& sha256, int64_t size);
   absl::Status DropUploadsBefore(absl::Time time,
                                  const std::function<bool(const std::string&)>& is_wanted) const;
 
  private:
-  absl::StatusOr<Entry> Look(const std::string& sha256);
-  void Remember(const std::string& sha256, const std::string& seal);
+  absl::StatusOr<Entry> FetchEntry(const std::string& sha256);
+  void RememberMark(const std::string& sha256, const std::string& mark);
   absl::Status ClearVerified(const std::string& sha256);
   absl::StatusOr<s3::Upload> FindUpload(const std::string& sha256) const;
   // All the parts of the blob. Those that have arrived have an ETag.
-  absl::StatusOr<std::vector<s3::Part>> Survey(const s3::Upload& upload, int64_t size) const;
+  absl::StatusOr<std::vector<s3::Part>> ExpectedParts(const s3::Upload& upload, int64_t size) const;
 
   const s3::Bucket bucket_;
   absl::Mutex mutex_;

@@ -53,7 +53,8 @@ absl::StatusOr<Mirrors::Remote> RemoteToCheckOut(const std::vector<v1::Repo>& re
   };
   const auto own = std::ranges::find(registered, repository, &v1::Repo::name);
   const bool has_own = own != registered.end();
-  // Its mirror holds every branch and the working trees that were sent, which are not a fork's.
+  // A repository's own mirror holds every branch and the working trees that were sent, which a
+  // fork's run may not read.
   if (has_own && is_wanted(*own) && rights != CheckoutRights::kNone) {
     return Mirrors::Remote::OfRepo(*own);
   }

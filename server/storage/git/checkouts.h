@@ -1,4 +1,4 @@
-// Which other repositories a run may take source from, as a submodule or a checkout.
+// Decides which other repositories a run may take source from, as a submodule or a checkout.
 
 #ifndef SERVER_STORAGE_GIT_CHECKOUTS_H_
 #define SERVER_STORAGE_GIT_CHECKOUTS_H_
@@ -11,11 +11,11 @@
 
 namespace buildml::server {
 
-// What a run may read beyond its own repository and what is open to anyone.
+// The repositories that a run may read besides its own and those open to anyone.
 enum class CheckoutRights : uint8_t {
   // A fork's run.
   kNone,
-  // What its repository's `may_check_out` lists.
+  // The repositories that the `may_check_out` of the run's own lists.
   kListed,
   // An admin's own run: whatever the server can read.
   kAll,

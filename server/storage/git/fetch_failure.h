@@ -1,4 +1,4 @@
-// What went wrong with a remote: it is gone, it refuses, or it is down.
+// Tells why a fetch failed: the remote is gone, it refuses, or it is down.
 
 #ifndef SERVER_STORAGE_GIT_FETCH_FAILURE_H_
 #define SERVER_STORAGE_GIT_FETCH_FAILURE_H_

@@ -99,7 +99,7 @@ absl::StatusOr<LfsLink> AuthenticateOverSsh(Mirrors& mirrors, const Mirrors::Rem
   return FetchFailure(remote, {}, PrintableLines(said->err));
 }
 
-// What git's credential helpers have for `url`, as an Authorization header's value.
+// The login that git's credential helpers have for `url`, as an Authorization header's value.
 std::string StoredAuthorization(Mirrors& mirrors, const Mirrors::Remote& remote,
                                 const std::string& url) {
   const absl::StatusOr<TempDir> scratch = mirrors.Scratch();

@@ -1,4 +1,4 @@
-// A client of Git LFS's batch API and its basic transfer. git-lfs itself cannot be held to the
+// A client of Git LFS's batch API and its basic transfer. git-lfs itself cannot be limited to the
 // hosts that a fork's run may reach.
 
 #ifndef SERVER_STORAGE_GIT_LFS_API_H_

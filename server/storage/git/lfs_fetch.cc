@@ -17,7 +17,7 @@
 namespace buildml::server {
 namespace {
 
-// As git-lfs has them.
+// The batch size and the number of downloads are git-lfs's own defaults.
 constexpr size_t kLfsBatchSize = 100;
 constexpr size_t kLfsDownloadsAtOnce = 8;
 

@@ -75,10 +75,10 @@ class Mirrors {
   absl::Status WithLock(const std::string& name, const Cancelled& cancelled,
                         const std::function<absl::Status()>& work);
 
-  // These three make one try, and a remote that may yet answer is kUnavailable.
-  // The branch that the remote's HEAD names. `login` takes the place of the stored one.
+  // The branch that the remote's HEAD names. `login` takes the place of the stored one. This call
+  // and the next two make one try, and a remote that may yet answer is kUnavailable.
   absl::StatusOr<std::string> DefaultBranch(const Remote& remote, const GitLogin* login = nullptr);
-  // Its branches and tags.
+  // The remote's branches and tags.
   absl::StatusOr<Refs> ListRefs(const Remote& remote, const GitLogin* login,
                                 const Cancelled& cancelled);
   // Fetches its branches and tags, and `ref` if that is another full ref; kNotFound if it lacks it.
@@ -97,21 +97,23 @@ class Mirrors {
   // Protects objects from garbage collection. kNotFound unless they are here with their history.
   absl::Status Keep(const std::string& mirror, const std::vector<std::string>& ids);
 
-  // What `ask` says of the mirror, going by its objects, branches and tags and by no other ref. It
-  // is not asked again if it has answered the same `question` since a branch, a tag or the depth of
-  // the history last changed, as far as a bounded memory goes. Errors are not remembered.
+  // Caches the answer of `ask`, which may depend on the mirror's objects, branches and tags and on
+  // no other ref. `ask` is not called again if it has answered the same `question` since a branch,
+  // a tag or the depth of the history last changed, as far as a bounded memory goes. Errors are not
+  // remembered.
   absl::StatusOr<std::string> Cached(
       const std::string& mirror, const std::string& question,
       absl::FunctionRef<absl::StatusOr<std::string>(const git::Repository&)> ask);
 
  private:
   struct State {
-    // Rises as a fetch or import ends that may have changed what Recall's answers go by.
+    // Rises at the end of a fetch or import that may have made the answers of Cached stale.
     std::atomic<int64_t> version = 0;
     std::atomic<int64_t> fetches_begun = 0;
     // The rest is under the mirror's lock. The number of the last fetch that succeeded.
     int64_t last_good_fetch = 0;
-    // Of what Recall's answers go by, at `version`. Empty if it is not known.
+    // A fingerprint of all that the answers of Cached depend on, at `version`. Empty if it is not
+    // known.
     std::string fingerprint;
     // Where the history was still cut off after the last fetch that deepened it.
     std::vector<std::string> lasting_cuts;

@@ -32,9 +32,9 @@ absl::Status CheckUrlToRegister(const std::string& url);
 bool IsLocalUrl(const std::string& url);
 // "ssh" for "host:path", and "file" for a path.
 std::string UrlScheme(const std::string& url);
-// What stands before the host's "@".
+// The user name before the host's "@".
 std::string UrlUser(const std::string& url);
-// With its port, if one is written.
+// The URL's host, with its port if one is written.
 std::string UrlHost(const std::string& url);
 // Without the slashes around it, or ".git".
 std::string UrlPath(const std::string& url);

@@ -24,14 +24,14 @@ constexpr int64_t kKeptErrorText = int64_t{16} << 10;
 // A process that waits on the network wakes often enough to use a little time, but not this share.
 constexpr double kBusyShare = 0.02;
 
-struct Effort {
+struct Activity {
   int64_t bytes = 0;
   absl::Duration cpu;
 };
 
 // Of all the processes in a session. One that ends while it is being read counts for nothing.
-Effort EffortOf(pid_t session) {
-  Effort effort;
+Activity ActivityOf(pid_t session) {
+  Activity activity;
   std::error_code error;
   for (std::filesystem::directory_iterator entry("/proc", error), end; !error && entry != end;
        entry.increment(error)) {
@@ -42,15 +42,15 @@ Effort EffortOf(pid_t session) {
     std::ifstream io(entry->path() / "io");
     std::string name;
     for (int64_t count = 0; io >> name >> count;) {
-      if (name == "rchar:" || name == "wchar:") effort.bytes += count;
+      if (name == "rchar:" || name == "wchar:") activity.bytes += count;
     }
     clockid_t clock = 0;
     timespec used = {};
     if (clock_getcpuclockid(pid, &clock) == 0 && clock_gettime(clock, &used) == 0) {
-      effort.cpu += absl::DurationFromTimespec(used);
+      activity.cpu += absl::DurationFromTimespec(used);
     }
   }
-  return effort;
+  return activity;
 }
 
 absl::Status ExitError(const Command& command, int exit_code, int errors) {
@@ -70,7 +70,7 @@ absl::Status RunUnlessStalled(const Command& command, absl::Duration limit, cons
   ASSIGN_OR_RETURN(Process process, Process::Start(command, {.err = errors.get()}));
   const absl::Duration interval = limit / kLooksPerLimit;
   absl::Time next_look = SteadyNow() + interval;
-  Effort last;
+  Activity last;
   for (int idle_looks = 0; idle_looks < kLooksPerLimit;) {
     if (const std::optional<int> exit_code = process.Wait(absl::Milliseconds(100))) {
       return *exit_code == 0 ? absl::OkStatus() : ExitError(command, *exit_code, errors.get());
@@ -78,7 +78,7 @@ absl::Status RunUnlessStalled(const Command& command, absl::Duration limit, cons
     if (cancelled && cancelled()) return absl::CancelledError("cancelled");
     if (SteadyNow() < next_look) continue;
     next_look = SteadyNow() + interval;
-    const Effort now = EffortOf(process.pid());
+    const Activity now = ActivityOf(process.pid());
     const bool idle = now.bytes == last.bytes && now.cpu - last.cpu < interval * kBusyShare;
     idle_looks = idle ? idle_looks + 1 : 0;
     last = now;

@@ -18,7 +18,7 @@ struct Object {
   std::string key;
   int64_t size = 0;
   std::string etag;
-  // From List only.
+  // The time of the last change, which only List fills in.
   absl::Time modified;
 };
 
@@ -31,7 +31,7 @@ struct Upload {
 };
 
 struct Part {
-  // From 1.
+  // Parts are numbered from 1.
   int64_t number = 0;
   int64_t offset = 0;
   int64_t size = 0;
@@ -55,7 +55,7 @@ class Bucket {
   std::string name() const;
 
   absl::StatusOr<Object> Head(const std::string& key) const;
-  // For objects of a few MiB at most.
+  // Get and Put hold an object in memory, so they are for a few MiB at most.
   absl::StatusOr<std::string> Get(const std::string& key) const;
   absl::StatusOr<std::string> GetRange(const std::string& key, int64_t offset, int64_t size) const;
   absl::Status Stream(const std::string& key, const ByteSink& sink) const;
@@ -73,7 +73,7 @@ class Bucket {
   absl::StatusOr<Upload> StartUpload(const std::string& key) const;
   // The first thousand.
   absl::StatusOr<std::vector<Upload>> ListUploads(const std::string& prefix) const;
-  // Those that have arrived, without their offsets.
+  // The parts that have arrived, without their offsets.
   absl::StatusOr<std::vector<Part>> ListParts(const Upload& upload) const;
   absl::Status Complete(const Upload& upload, const std::vector<Part>& parts) const;
   absl::Status Abort(const Upload& upload) const;

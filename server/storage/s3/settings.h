@@ -14,7 +14,7 @@ struct Settings {
   std::string endpoint;
   std::string public_endpoint;
   std::string bucket;
-  // Empty, or ending in "/".
+  // The start of every key in the bucket: empty, or ending in "/".
   std::string prefix;
   std::string region = "us-east-1";
   // Whether the bucket's name is in the path, and not in the host's name.
