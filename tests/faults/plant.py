@@ -30,8 +30,8 @@ BUGS = [
     Bug(
         "an attempt that was given up on holds nothing while it is stopped",
         "server/scheduler/reports.cc",
-        "agent.holds.size() < kMostHoldsForStrays",
-        "agent.holds.size() > kMostHoldsForStrays",
+        "agent.allocations.size() < kMostAllocationsForOrphans",
+        "agent.allocations.size() > kMostAllocationsForOrphans",
     ),
     Bug(
         "a lease goes on running while the server is down",

@@ -21,7 +21,7 @@ Value Checked(absl::StatusOr<Value> value) {
   return *std::move(value);
 }
 
-// As SubmitRun does it, in the loop's turn.
+// As SubmitRun does it, on the loop.
 absl::StatusOr<server::RunId> SubmitOnce(LoopContext& ctx, const Pipeline& pipeline) {
   const server::Idempotency claim = {.key = pipeline.name()};
   ASSIGN_OR_RETURN(const std::optional<v1::Run> earlier,
@@ -48,15 +48,18 @@ Server::Server(World& world, Referee& referee, const server::SchedulerSettings& 
   Start();
 }
 
+Server::Process::Process(Server& owner)
+    : scheduler(owner.settings_, *owner.database_,
+                [&owner] { return absl::StrCat("a", ++owner.last_attempt_); }),
+      streams([&owner](const std::string& agent, const auto&, bool attached) {
+        owner.referee_.OnAttachment(agent, attached);
+      }) {}
+
 void Server::Start() {
   if (process_ != nullptr) return;
   world_.Note("the server starts");
-  process_ = std::make_unique<Process>(Process{
-      {settings_, *database_, [this] { return absl::StrCat("a", ++last_attempt_); }},
-      server::AgentStreamTable([this](const std::string& agent, const auto&, bool attached) {
-        referee_.OnAttachment(agent, attached);
-      })});
-  BUILDML_CHECK(process_->keeper.Load(world_.now()).ok());
+  process_ = std::make_unique<Process>(*this);
+  BUILDML_CHECK(process_->scheduler.Load(world_.now()).ok());
   frozen_until_ = world_.now();
   referee_.OnServerAwake();
   WakeBy(world_.now());
@@ -69,7 +72,7 @@ std::shared_ptr<Wire> Server::Accept() {
     const std::shared_ptr<Wire> stream = raw->shared_from_this();
     Post(
         [this, stream, message](LoopContext& ctx) {
-          return process_->switchboard.OnMessage(ctx.scheduler, stream, message, ctx.now);
+          return process_->streams.OnMessage(ctx.scheduler, stream, message, ctx.now);
         },
         false,
         [stream](const absl::Status& status) {
@@ -79,7 +82,7 @@ std::shared_ptr<Wire> Server::Accept() {
   wire->at_server.ended = [this, raw = wire.get()] {
     Post(
         [this, stream = raw->shared_from_this()](LoopContext& ctx) {
-          process_->switchboard.OnClosed(ctx.scheduler, stream, ctx.now);
+          process_->streams.OnClosed(ctx.scheduler, stream, ctx.now);
           return absl::OkStatus();
         },
         false);
@@ -132,7 +135,7 @@ void Server::Crash(absl::Duration outage) {
     wire->at_server.open = false;
     if (wire->at_agent.open) wire->Cut();
   }
-  dead->switchboard.CloseAll(absl::OkStatus());
+  dead->streams.CloseAll(absl::OkStatus());
   for (const Done& done : dead->callers) {
     if (done) done(absl::UnavailableError("the server has crashed"));
   }
@@ -169,15 +172,15 @@ void Server::RestoreFromCopy(absl::Duration lag) {
   });
 }
 
-bool Server::HoldsNothing() {
+bool Server::HasNoAllocations() {
   bool is_empty = true;
   std::vector<server::PersistentScheduler::Step> look = {{[&is_empty](LoopContext& ctx) {
-    for (const auto& [name, agent] : ctx.scheduler.fleet().agents()) {
-      is_empty = is_empty && agent.allocations.empty();
+    for (const v1::Agent& agent : ctx.scheduler.ListAgents("", -1)) {
+      is_empty = is_empty && agent.jobs().empty();
     }
     return absl::OkStatus();
   }}};
-  Checked(process_->keeper.Run(
+  Checked(process_->scheduler.Run(
       look, world_.now(), [](LoopContext&, const server::Changes&) { return absl::OkStatus(); }));
   return is_empty;
 }
@@ -206,14 +209,15 @@ void Server::WakeBy(absl::Time time) {
 
 void Server::RunBatch() {
   if (std::exchange(process_->needs_loading, false)) referee_.OnServerAwake();
-  const absl::StatusOr<std::vector<server::Changes>> decided =
-      process_->keeper.Run(process_->steps, world_.now(),
-                           [this](LoopContext&, const server::Changes&) { return SpoilCommit(); });
+  const absl::StatusOr<std::vector<server::Changes>> decided = process_->scheduler.Run(
+      process_->steps, world_.now(),
+      [this](LoopContext&, const server::Changes&) { return SpoilCommit(); });
   if (decided.ok()) {
     for (const server::Changes& changes : *decided) referee_.OnCommitted(changes, *database_);
-    if (doom_ && !decided->empty()) return Crash(*std::exchange(doom_, std::nullopt));
+    if (outage_after_commit_ && !decided->empty())
+      return Crash(*std::exchange(outage_after_commit_, std::nullopt));
     for (const server::Changes& changes : *decided) Act(changes);
-    const absl::Time next = process_->keeper.NextWake();
+    const absl::Time next = process_->scheduler.NextWake();
     world_.Expect(next > world_.now(), "the scheduler asks to be woken at once");
     WakeBy(next);
   } else {
@@ -221,7 +225,7 @@ void Server::RunBatch() {
     world_.Expect(world_.now() < failing_until_, "a commit failed: ", decided.status().message());
     ++epoch_;
     process_->needs_loading = true;
-    process_->switchboard.CloseAll(decided.status());
+    process_->streams.CloseAll(decided.status());
     WakeBy(world_.now() + absl::Seconds(1));
   }
   const std::vector<server::PersistentScheduler::Step> steps = std::exchange(process_->steps, {});
@@ -239,7 +243,7 @@ absl::Status Server::SpoilCommit() {
 }
 
 void Server::Act(const server::Changes& changes) {
-  process_->switchboard.Deliver(changes.orders);
+  process_->streams.Deliver(changes.orders);
   for (const server::JobOrder& order : changes.prepare) Prepare(order);
   for (const server::JobOrder& order : changes.release) Release({order});
   for (const std::vector<server::JobOrder>& orders : changes.publish) Release(orders);

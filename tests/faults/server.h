@@ -18,7 +18,7 @@ namespace buildml::faults {
 
 class Server {
  public:
-  // The world, the referee and the pipelines must outlive it.
+  // The world, the referee and the pipelines must outlive the server.
   Server(World& world, Referee& referee, const server::SchedulerSettings& settings,
          const std::vector<Pipeline>& pipelines);
 
@@ -30,28 +30,30 @@ class Server {
   void Cancel(server::RunId run, const std::vector<int>& jobs);
   void Retry(server::RunId run);
 
-  // It starts again after `outage`.
+  // Kills the server, which starts again after `outage`.
   void Crash(absl::Duration outage);
-  // The same, between its next commit and acting on it.
-  void CrashAfterCommit(absl::Duration outage) { doom_ = outage; }
+  // Like Crash, but between the next commit and acting on it.
+  void CrashAfterCommit(absl::Duration outage) { outage_after_commit_ = outage; }
   void FailCommits(absl::Duration time) { failing_until_ = world_.now() + time; }
-  // It stands still, as if stopped by a signal.
+  // Pauses the server, as if it were stopped by a signal.
   void Freeze(absl::Duration time);
   // Copies the database now, and after `lag` crashes and starts from the copy.
   void RestoreFromCopy(absl::Duration lag);
 
   // Whether the scheduler has nothing set aside on any host.
-  bool HoldsNothing();
+  bool HasNoAllocations();
   server::Database& database() { return *database_; }
 
  private:
   using Event = std::function<absl::Status(server::LoopContext&)>;
   using Done = std::function<void(const absl::Status&)>;
 
-  // What a crash takes with it.
+  // The state that a crash loses.
   struct Process {
-    server::PersistentScheduler keeper;
-    server::AgentStreamTable switchboard;
+    explicit Process(Server& owner);
+
+    server::PersistentScheduler scheduler;
+    server::AgentStreamTable streams;
     std::vector<server::PersistentScheduler::Step> steps;
     std::vector<Done> callers;
     std::vector<std::shared_ptr<Wire>> wires;
@@ -80,7 +82,7 @@ class Server {
   // Rises whenever the scheduler is thrown away.
   int epoch_ = 0;
   int last_attempt_ = 0;
-  std::optional<absl::Duration> doom_;
+  std::optional<absl::Duration> outage_after_commit_;
   absl::Time failing_until_;
   absl::Time frozen_until_;
   bool has_copy_ = false;

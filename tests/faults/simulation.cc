@@ -60,7 +60,7 @@ class Simulation {
     if (!world_.violation().empty()) return world_.violation();
     referee_.CheckEnd(server_.database());
     world_.Expect(went_quiet, "the fleet never came to rest");
-    world_.Expect(server_.HoldsNothing(), "resources are still set aside");
+    world_.Expect(server_.HasNoAllocations(), "resources are still set aside");
     for (const std::unique_ptr<Machine>& machine : machines_) {
       world_.Expect(machine->IsClean(), machine->name(), " was never told to forget an attempt");
     }

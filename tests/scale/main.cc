@@ -75,10 +75,10 @@ class Bench {
   Bench(Database& database, int agents) : database_(database), agents_(agents) {}
 
   absl::Status Restart() {
-    keeper_.emplace(SchedulerSettings(), database_, [] { return RandomHex(16); });
+    scheduler_.emplace(SchedulerSettings(), database_, [] { return RandomHex(16); });
     return Commit();
   }
-  void Stop() { keeper_.reset(); }
+  void Stop() { scheduler_.reset(); }
 
   absl::Status ConnectAll() {
     std::map<std::string, v1::AttachRequest> greetings;
@@ -158,8 +158,9 @@ class Bench {
   absl::Status Commit() {
     std::vector<PersistentScheduler::Step> steps = std::exchange(steps_, {});
     ASSIGN_OR_RETURN(const std::vector<Changes> decided,
-                     keeper_->Run(steps, absl::Now(),
-                                  [](LoopContext&, const Changes&) { return absl::OkStatus(); }));
+                     scheduler_->Run(steps, absl::Now(), [](LoopContext&, const Changes&) {
+                       return absl::OkStatus();
+                     }));
     for (const PersistentScheduler::Step& step : steps) RETURN_IF_ERROR(step.status);
     for (const Changes& changes : decided) Act(changes);
     return absl::OkStatus();
@@ -185,7 +186,7 @@ class Bench {
 
   Database& database_;
   const int agents_;
-  std::optional<PersistentScheduler> keeper_;
+  std::optional<PersistentScheduler> scheduler_;
   std::vector<PersistentScheduler::Step> steps_;
   // With each agent's name, oldest first.
   std::deque<std::pair<std::string, v1::AttemptReport>> running_;
