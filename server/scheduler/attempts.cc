@@ -100,7 +100,7 @@ void Executions::CloseAttempt(Execution& execution, const v1::Outcome& outcome, 
   *attempt.mutable_outcome() = OutcomeForAttempt(outcome);
   attempt.clear_hold_end_time();
   by_attempt_.erase(attempt.id());
-  if (MayComeBack(attempt)) lost_on_.emplace(attempt.agent(), execution.id());
+  if (execution.MayComeBack(attempt)) lost_on_.emplace(attempt.agent(), execution.id());
   ended_attempts_.push_back(attempt);
   usage_.Charge(execution.spec(), -1);
 }

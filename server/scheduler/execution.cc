@@ -6,12 +6,6 @@
 #include "server/scheduler/queue.h"
 
 namespace buildml::server {
-namespace {
-
-// Ends the message of a lost attempt whose result is no longer accepted.
-constexpr char kDisowned[] = "; that agent is no longer known";
-
-}  // namespace
 
 bool Execution::Serves(const v1::JobSpec& job) const {
   if (spec().scope() != job.scope() && spec().scope() != kProtectedScope) return false;
@@ -35,13 +29,14 @@ bool Execution::Serves(const v1::JobSpec& job) const {
 
 SizedRequest Execution::demand() const { return {line->need, sizing}; }
 
-bool MayComeBack(const v1::Attempt& attempt) {
+bool Execution::MayComeBack(const v1::Attempt& attempt) const {
   return attempt.outcome().failure() == v1::FAILURE_KIND_AGENT_LOST &&
-         !attempt.outcome().message().ends_with(kDisowned);
+         !absl::c_linear_search(record.disowned_attempt_ids(), attempt.id());
 }
 
-void MarkDisowned(v1::Attempt& attempt) {
-  attempt.mutable_outcome()->mutable_message()->append(kDisowned);
+void Execution::Disown(v1::Attempt& attempt) {
+  record.add_disowned_attempt_ids(attempt.id());
+  attempt.mutable_outcome()->mutable_message()->append("; that agent is no longer known");
 }
 
 v1::Outcome OutcomeForAttempt(v1::Outcome outcome) {

@@ -27,6 +27,10 @@ struct Execution {
   bool Serves(const v1::JobSpec& job) const;
   // Only while it is in the queue, whose line has the one copy of its need.
   SizedRequest demand() const;
+  // Whether `attempt` was lost with its agent, and a report on it would still be accepted.
+  bool MayComeBack(const v1::Attempt& attempt) const;
+  // Makes MayComeBack false for good, and says so in the attempt's message.
+  void Disown(v1::Attempt& attempt);
   const v1::Attempt& latest() const { return *record.attempts().rbegin(); }
   v1::Attempt& latest() { return *record.mutable_attempts()->rbegin(); }
 
@@ -37,11 +41,6 @@ struct Execution {
   NeedQueue* line = nullptr;
   TenantQueue* lane = nullptr;
 };
-
-// Whether the attempt was lost with its agent, whose word on it would still be taken.
-bool MayComeBack(const v1::Attempt& attempt);
-// Makes that false for good.
-void MarkDisowned(v1::Attempt& attempt);
 
 // An attempt's record leaves the files and values to its execution.
 v1::Outcome OutcomeForAttempt(v1::Outcome outcome);

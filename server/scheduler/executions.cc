@@ -78,7 +78,7 @@ void Executions::Restore(std::shared_ptr<const records::ExecutionPlan> plan,
                          records::ExecutionRecord record, absl::Time now) {
   Execution& execution = Insert(std::move(plan), std::move(record));
   for (const v1::Attempt& attempt : execution.record.attempts()) {
-    if (MayComeBack(attempt)) lost_on_.emplace(attempt.agent(), execution.id());
+    if (execution.MayComeBack(attempt)) lost_on_.emplace(attempt.agent(), execution.id());
   }
   if (!execution.placed()) {
     AddToQueue(execution, now).restored = true;

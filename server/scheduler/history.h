@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "server/scheduler/execution.h"
+#include "server/scheduler/fit.h"
 
 namespace buildml::server {
 

@@ -48,7 +48,8 @@ bool NoteHold(v1::Attempt& attempt, const v1::AttemptReport& report, absl::Time 
 v1::Attempt* FindLost(Execution& execution, const Agent& agent, const std::string& attempt_id) {
   if (execution.ended()) return nullptr;
   for (v1::Attempt& attempt : *execution.record.mutable_attempts()) {
-    if (attempt.id() == attempt_id && attempt.agent() == agent.name() && MayComeBack(attempt) &&
+    if (attempt.id() == attempt_id && attempt.agent() == agent.name() &&
+        execution.MayComeBack(attempt) &&
         WhyUnfit(HostRequirements::Of(execution.spec()), agent.host()).empty()) {
       return &attempt;
     }
@@ -185,8 +186,8 @@ void Executions::Disown(const std::string& agent) {
     Execution& execution = executions_.at(entry->second);
     if (execution.ended()) continue;
     for (v1::Attempt& attempt : *execution.record.mutable_attempts()) {
-      if (attempt.agent() != agent || !MayComeBack(attempt)) continue;
-      MarkDisowned(attempt);
+      if (attempt.agent() != agent || !execution.MayComeBack(attempt)) continue;
+      execution.Disown(attempt);
       Touch(execution);
     }
   }

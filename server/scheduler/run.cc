@@ -7,6 +7,7 @@
 #include "common/api/times.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "server/scheduler/history.h"
 
 namespace buildml::server {
 namespace {
@@ -33,6 +34,10 @@ bool Passed(const v1::Job& job) {
 std::string DescribeEnd(const v1::Job& job) {
   return absl::StrCat(job.name(), ", which ", job.state() == v1::JOB_STATE_FAILED ? "" : "was ",
                       EnumWord(job.state()));
+}
+
+absl::Duration ExpectedRunTime(const records::Profile& profile) {
+  return LearnedRunTime(profile, true).value_or(kUnknownRunTime);
 }
 
 Run::Run(records::RunRecord record, std::vector<records::JobRecord> jobs)
@@ -132,6 +137,11 @@ void Run::EndJob(int index, v1::JobState state, const std::string& reason, absl:
   EndIfDone(now);
 }
 
+void Run::SkipByIf(int index, absl::Time now) {
+  EditJob(index).set_skipped_by_if(true);
+  EndJob(index, v1::JOB_STATE_SKIPPED, "its \"if\" is false", now);
+}
+
 const std::vector<int>& Run::ReleaseGroupOf(int index) const {
   static const std::vector<int> kNone;
   const auto found = release_groups_.find(job(index).release_group());
@@ -182,7 +192,7 @@ bool Run::IsSettled(int need, int index) const {
 
 bool Run::IsLeftOut(int index) const {
   if (state(index) != v1::JOB_STATE_SKIPPED || !jobs_[index].leads_to_release) return false;
-  if (job(index).job().reason() == kIfIsFalse) return true;
+  if (job(index).skipped_by_if()) return true;
   const auto is_met = [this, index](int need) { return IsMet(need, index); };
   if (std::ranges::all_of(job(index).needs(), is_met)) return job(index).release_group().empty();
   // By needed job, whether all of its cells that this one needs are left out.
@@ -251,6 +261,7 @@ absl::Status Run::Reset(const std::vector<int>& chosen, const std::set<int>& exp
     record.clear_miss_reason();
     record.clear_cancel_reason();
     record.clear_release();
+    record.clear_skipped_by_if();
     v1::Job& job = *record.mutable_job();
     job.Clear();
     job.set_index(old.index());

@@ -20,8 +20,8 @@ bool Passed(const v1::Job& job);
 // "build, which failed".
 std::string DescribeEnd(const v1::Job& job);
 
-// The reason of a job that was skipped on its own account.
-inline constexpr char kIfIsFalse[] = "its \"if\" is false";
+// The script time that JobRecord.expected_time assumes for a job with this history.
+absl::Duration ExpectedRunTime(const records::Profile& profile);
 
 // It knows nothing of executions; Runs tells it what they come to.
 class Run {
@@ -51,6 +51,8 @@ class Run {
   void SetState(int index, v1::JobState state, const std::string& reason);
   // Ends a job, readies or skips those after it, and ends the run with its last job.
   void EndJob(int index, v1::JobState state, const std::string& reason, absl::Time now);
+  // Ends a job whose own `if` is false.
+  void SkipByIf(int index, absl::Time now);
   // The jobs that have become PREPARING for their needs being met, since the last call.
   std::vector<int> TakeReady() { return std::exchange(ready_, {}); }
 

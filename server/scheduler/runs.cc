@@ -83,7 +83,8 @@ void Runs::OnPrepared(const Prepared& prepared, absl::Time now) {
     Fail(job, Failure(v1::FAILURE_KIND_SETUP, refused->message), now);
   } else {
     const std::string& reason = std::get<Prepared::Skipped>(prepared.answer).reason;
-    run.EndJob(job.index, v1::JOB_STATE_SKIPPED, reason.empty() ? kIfIsFalse : reason, now);
+    if (reason.empty()) return run.SkipByIf(job.index, now);
+    run.EndJob(job.index, v1::JOB_STATE_SKIPPED, reason, now);
   }
 }
 

@@ -11,6 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "server/scheduler/api.h"
+#include "server/scheduler/history.h"  // For Learn, which whoever stores the changes calls.
 #include "server/scheduler/runs.h"
 
 namespace buildml::server {

@@ -206,7 +206,7 @@ absl::Status AddHistory(Database& database, int jobs) {
       ("executions SELECT id + shift, state, last_used, log_bytes, record "
        "FROM shifts CROSS JOIN executions"),
       "execution_plans SELECT execution_id + shift, repository, scope, job, " + key +
-          ", run_id + n, plan FROM shifts CROSS JOIN execution_plans",
+          ", run_id + n, plan, parts FROM shifts CROSS JOIN execution_plans",
       "results (execution_id, key, scope) SELECT execution_id + shift, " + key +
           ", scope FROM shifts CROSS JOIN results",
       ("jobs SELECT run_id + n, position, name, revision, execution_id + shift, record "

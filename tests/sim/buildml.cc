@@ -4,7 +4,6 @@
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/status.h"
-#include "server/scheduler/history.h"
 #include "server/scheduler/scheduler.h"
 
 namespace buildml::sim {
@@ -83,8 +82,7 @@ class Buildml : public Contender {
       jobs[index].mutable_job()->set_index(index);
       jobs[index].mutable_job()->set_state(v1::JOB_STATE_WAITING);
       jobs[index].mutable_needs()->Add(job.needs.begin(), job.needs.end());
-      *jobs[index].mutable_expected_time() = ToProto(
-          server::LearnedRunTime(profiles_[job.name], true).value_or(server::kUnknownRunTime));
+      *jobs[index].mutable_expected_time() = ToProto(server::ExpectedRunTime(profiles_[job.name]));
     }
     scheduler_.Submit(server::Run(std::move(record), std::move(jobs)), world_.now());
   }

@@ -13,7 +13,7 @@
 #include "server/plan/jobs/origin.h"
 #include "server/plan/jobs/publishing.h"
 #include "server/plan/jobs/tag_check.h"
-#include "server/scheduler/history.h"
+#include "server/scheduler/run.h"
 #include "server/storage/db/executions.h"
 
 namespace buildml::server {
@@ -91,8 +91,7 @@ absl::StatusOr<std::vector<records::JobRecord>> MakeJobs(
     record.set_release_group(release_groups[index]);
     ASSIGN_OR_RETURN(const records::Profile profile,
                      ReadProfile(database, run.repository(), run.pipeline(), cell.name));
-    *record.mutable_expected_time() =
-        ToProto(LearnedRunTime(profile, true).value_or(kUnknownRunTime));
+    *record.mutable_expected_time() = ToProto(ExpectedRunTime(profile));
   }
   return jobs;
 }

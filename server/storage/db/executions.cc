@@ -10,6 +10,20 @@ absl::Status NoSuchExecution(ExecutionId id) {
   return absl::NotFoundError(absl::StrCat("there is no execution ", Raw(id)));
 }
 
+// `sql` selects the columns `plan` and `parts`, which are joined into one message.
+absl::StatusOr<std::vector<records::ExecutionPlan>> QueryPlans(Database& database,
+                                                               absl::string_view sql,
+                                                               SqlValues values) {
+  std::vector<records::ExecutionPlan> plans;
+  RETURN_IF_ERROR(database.Query(sql, values, [&plans](const Row& row) -> absl::Status {
+    ASSIGN_OR_RETURN(plans.emplace_back(), row.Parse<records::ExecutionPlan>(0));
+    ASSIGN_OR_RETURN(auto parts, row.Parse<records::KeyParts>(1));
+    plans.back().mutable_parts()->Swap(parts.mutable_parts());
+    return absl::OkStatus();
+  }));
+  return plans;
+}
+
 }  // namespace
 
 absl::StatusOr<records::ExecutionRecord> ReadExecution(Database& database, ExecutionId id) {
@@ -18,8 +32,21 @@ absl::StatusOr<records::ExecutionRecord> ReadExecution(Database& database, Execu
 }
 
 absl::StatusOr<records::ExecutionPlan> ReadExecutionPlan(Database& database, ExecutionId id) {
-  return database.One<records::ExecutionPlan>(
-      "SELECT plan FROM execution_plans WHERE execution_id = ?", {Raw(id)}, NoSuchExecution(id));
+  ASSIGN_OR_RETURN(
+      std::vector<records::ExecutionPlan> plans,
+      QueryPlans(database, "SELECT plan, parts FROM execution_plans WHERE execution_id = ?",
+                 {Raw(id)}));
+  if (plans.empty()) return NoSuchExecution(id);
+  return std::move(plans.front());
+}
+
+absl::Status InsertExecutionPlan(Database& database, ExecutionId id, records::ExecutionPlan plan) {
+  records::KeyParts parts;
+  parts.mutable_parts()->Swap(plan.mutable_parts());
+  return database.Execute(
+      "INSERT INTO execution_plans VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+      {Raw(id), plan.spec().repository(), plan.spec().scope(), plan.job(), plan.key(),
+       plan.run_id(), Blob{plan.SerializeAsString()}, Blob{parts.SerializeAsString()}});
 }
 
 absl::StatusOr<records::Profile> ReadProfile(Database& database, const std::string& repository,
@@ -55,14 +82,14 @@ absl::StatusOr<std::vector<records::ExecutionPlan>> ResultsLike(Database& databa
   const auto named = [&](const std::string& first, const std::string& last) {
     // With one name the index is in the order wanted, and the job's older results are never read.
     const std::string sql = absl::StrCat(
-        "SELECT plan FROM execution_plans WHERE execution_id IN ("
+        "SELECT plan, parts FROM execution_plans WHERE execution_id IN ("
         "SELECT execution_id FROM execution_plans p CROSS JOIN results USING (execution_id) "
         "WHERE repository = ?1 AND ",
         first == last ? "job = ?2" : "job BETWEEN ?2 AND ?3",
         " AND results.scope IN (?4, ?5) AND p.execution_id < ?6 "
         "ORDER BY p.execution_id DESC LIMIT 20) ORDER BY execution_id DESC");
-    return database.Messages<records::ExecutionPlan>(
-        sql,
+    return QueryPlans(
+        database, sql,
         {like.spec().repository(), first, last, like.spec().scope(), kProtectedScope, Raw(before)});
   };
   ASSIGN_OR_RETURN(std::vector<records::ExecutionPlan> plans, named(like.job(), like.job()));

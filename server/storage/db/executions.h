@@ -13,7 +13,10 @@
 namespace buildml::server {
 
 absl::StatusOr<records::ExecutionRecord> ReadExecution(Database& database, ExecutionId id);
+// The plan comes with its key's parts.
 absl::StatusOr<records::ExecutionPlan> ReadExecutionPlan(Database& database, ExecutionId id);
+// The execution's own row must exist.
+absl::Status InsertExecutionPlan(Database& database, ExecutionId id, records::ExecutionPlan plan);
 
 // Empty for a job that has never run.
 absl::StatusOr<records::Profile> ReadProfile(Database& database, const std::string& repository,

@@ -1,5 +1,6 @@
 #include "server/storage/db/record_upgrades.h"
 
+#include "buildml/store/v1/records.pb.h"
 #include "buildml/v1/repos.pb.h"
 #include "buildml/v1/secrets.pb.h"
 #include "common/base/digest.h"
@@ -32,11 +33,52 @@ std::optional<std::string> SecretInFormat7(const std::string& record) {
   return secret.SerializeAsString();
 }
 
+// The functions for format 9 go through the whole history, so they leave a damaged record as it is:
+// one old build must not keep the server from starting.
+
+std::optional<std::string> KeyPartsInFormat9(const std::string& record) {
+  store::v1::ExecutionPlan plan;
+  store::v1::KeyParts parts;
+  if (plan.ParseFromString(record)) parts.mutable_parts()->Swap(plan.mutable_parts());
+  return parts.SerializeAsString();
+}
+
+std::optional<std::string> PlanInFormat9(const std::string& record) {
+  store::v1::ExecutionPlan plan;
+  if (!plan.ParseFromString(record)) return record;
+  plan.clear_parts();
+  return plan.SerializeAsString();
+}
+
+std::optional<std::string> JobInFormat9(const std::string& record) {
+  store::v1::JobRecord job;
+  if (!job.ParseFromString(record)) return record;
+  job.set_skipped_by_if(job.job().state() == v1::JOB_STATE_SKIPPED &&
+                        job.job().reason() == "its \"if\" is false");
+  return job.SerializeAsString();
+}
+
+std::optional<std::string> ExecutionInFormat9(const std::string& record) {
+  store::v1::ExecutionRecord execution;
+  if (!execution.ParseFromString(record)) return record;
+  for (const v1::Attempt& attempt : execution.attempts()) {
+    if (attempt.outcome().failure() == v1::FAILURE_KIND_AGENT_LOST &&
+        attempt.outcome().message().ends_with("; that agent is no longer known")) {
+      execution.add_disowned_attempt_ids(attempt.id());
+    }
+  }
+  return execution.SerializeAsString();
+}
+
 }  // namespace
 
 absl::Status DefineRecordUpgrades(Database& database) {
   RETURN_IF_ERROR(database.DefineFunction("repo_in_format_7", RepoInFormat7));
-  return database.DefineFunction("secret_in_format_7", SecretInFormat7);
+  RETURN_IF_ERROR(database.DefineFunction("secret_in_format_7", SecretInFormat7));
+  RETURN_IF_ERROR(database.DefineFunction("key_parts_in_format_9", KeyPartsInFormat9));
+  RETURN_IF_ERROR(database.DefineFunction("plan_in_format_9", PlanInFormat9));
+  RETURN_IF_ERROR(database.DefineFunction("job_in_format_9", JobInFormat9));
+  return database.DefineFunction("execution_in_format_9", ExecutionInFormat9);
 }
 
 }  // namespace buildml::server

@@ -1,17 +1,11 @@
 #include "server/storage/db/state.h"
 
-#include <google/protobuf/io/coded_stream.h>
-#include <google/protobuf/wire_format_lite.h>
-
 #include "common/api/terms.h"
-#include "server/scheduler/history.h"
 #include "server/storage/db/executions.h"
 #include "server/storage/db/runs.h"
 
 namespace buildml::server {
 namespace {
-
-constexpr char kDamagedPlan[] = "the database holds a damaged record";
 
 absl::Status KeepFiles(Database& database, int64_t execution_id, const v1::Outcome& outcome) {
   for (const v1::File& file : outcome.outputs()) {
@@ -50,12 +44,7 @@ absl::Status SaveExecution(Database& database, const ChangedExecution& change, a
                        "SET state = ?2, last_used = ?3, log_bytes = ?4, record = ?5",
                        {record.id(), record.has_outcome() ? "ended" : "live",
                         absl::ToUnixMicros(now), log_bytes, Blob{record.SerializeAsString()}}));
-  if (change.is_new) {
-    RETURN_IF_ERROR(
-        database.Execute("INSERT INTO execution_plans VALUES (?, ?, ?, ?, ?, ?, ?)",
-                         {record.id(), plan.spec().repository(), plan.spec().scope(), plan.job(),
-                          plan.key(), plan.run_id(), Blob{plan.SerializeAsString()}}));
-  }
+  if (change.is_new) RETURN_IF_ERROR(InsertExecutionPlan(database, ExecutionId{record.id()}, plan));
   for (const v1::Attempt& attempt : record.attempts()) {
     RETURN_IF_ERROR(KeepFiles(database, record.id(), attempt.outcome()));
   }
@@ -78,25 +67,6 @@ absl::Status SaveJob(Database& database, const ChangedJob& change) {
       "SET revision = ?4, execution_id = nullif(?5, 0), record = ?6",
       {Raw(change.run), int64_t{job.index()}, job.name(), change.revision, job.execution_id(),
        Blob{change.record.SerializeAsString()}});
-}
-
-// The parts are stepped over, since building them would be a large share of a restart.
-absl::StatusOr<std::shared_ptr<records::ExecutionPlan>> ParseWithoutParts(
-    const std::string& bytes) {
-  using Format = google::protobuf::internal::WireFormatLite;
-  google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(bytes.data()),
-                                               static_cast<int>(bytes.size()));
-  std::string kept;
-  kept.reserve(bytes.size());
-  for (int start = 0; start < std::ssize(bytes); start = input.CurrentPosition()) {
-    const uint32_t tag = input.ReadTag();
-    if (!Format::SkipField(&input, tag)) return absl::DataLossError(kDamagedPlan);
-    if (Format::GetTagFieldNumber(tag) == records::ExecutionPlan::kPartsFieldNumber) continue;
-    kept.append(bytes, start, input.CurrentPosition() - start);
-  }
-  auto plan = std::make_shared<records::ExecutionPlan>();
-  if (!plan->ParseFromString(kept)) return absl::DataLossError(kDamagedPlan);
-  return plan;
 }
 
 }  // namespace
@@ -133,9 +103,10 @@ absl::StatusOr<StoredState> LoadLiveState(Database& database) {
       "SELECT plan, record FROM executions JOIN execution_plans ON execution_id = id "
       "WHERE state = 'live'",
       {}, [&state](const Row& row) -> absl::Status {
-        ASSIGN_OR_RETURN(auto plan, ParseWithoutParts(row.Text(0)));
+        ASSIGN_OR_RETURN(auto plan, row.Parse<records::ExecutionPlan>(0));
         ASSIGN_OR_RETURN(auto record, row.Parse<records::ExecutionRecord>(1));
-        state.executions.push_back({std::move(plan), std::move(record)});
+        state.executions.push_back(
+            {std::make_shared<records::ExecutionPlan>(std::move(plan)), std::move(record)});
         return absl::OkStatus();
       }));
   RETURN_IF_ERROR(database.Query("SELECT id FROM runs WHERE state IN (?, ?)",

@@ -11,6 +11,7 @@ namespace buildml::server {
 // An execution that has succeeded becomes a result here, and one that has ended is learned from.
 absl::Status SaveChanges(Database& database, const Changes& changes, absl::Time now);
 
+// The plans come without their keys' parts, whose parsing would be a large share of a restart.
 absl::StatusOr<StoredState> LoadLiveState(Database& database);
 
 }  // namespace buildml::server

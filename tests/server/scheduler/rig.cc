@@ -74,8 +74,7 @@ RunId Rig::Submit(const std::vector<JobDef>& jobs, const RunDef& run) {
     job.set_release_group(def.release_group);
     job.set_fail_fast(def.fail_fast);
     job.set_group(def.fail_fast ? -1 : job.job().index());
-    *job.mutable_expected_time() =
-        ToProto(LearnedRunTime(profiles[def.name], true).value_or(kUnknownRunTime));
+    *job.mutable_expected_time() = ToProto(ExpectedRunTime(profiles[def.name]));
     for (const std::string& need : def.needs) job.add_needs(IndexOf(id, need));
   }
   scheduler_->Submit(Run(std::move(record), std::move(records)), now_);
