@@ -38,12 +38,10 @@ std::map<std::string, std::string> NameCaches(const pipeline::Job& job, const st
   return caches;
 }
 
-std::map<std::string, std::string> CacheKeyParts(const pipeline::Job& job,
-                                                 const std::string& cell) {
+bool HasCachesPerCell(const pipeline::Job& job, const std::string& cell) {
   // One job of a file becomes several cells through a matrix, "a[k=v]", or through calls, "a/b".
   const bool has_siblings = cell.find_first_of("[/") != std::string::npos;
-  if (!has_siblings || job.shared_caches.size() == job.caches.size()) return {};
-  return {{"caches", "its own"}};
+  return has_siblings && job.shared_caches.size() != job.caches.size();
 }
 
 }  // namespace buildml::server

@@ -21,9 +21,9 @@ std::map<std::string, std::string> NameCaches(const pipeline::Job& job, const st
                                               const std::string& cell,
                                               const std::vector<v1::Secret>& secrets);
 
-// What a cell's caches add to its key. A result that was built from another cell's cache must not
-// stand in for a cell that keeps its own.
-std::map<std::string, std::string> CacheKeyParts(const pipeline::Job& job, const std::string& cell);
+// Whether the cell has siblings and a cache that it does not share with them. This is keyed, since
+// a result that was built from another cell's cache must not stand in for such a cell.
+bool HasCachesPerCell(const pipeline::Job& job, const std::string& cell);
 
 }  // namespace buildml::server
 

@@ -41,36 +41,26 @@ absl::Status TagClash(const std::string& tag, const std::string& first, const st
       absl::StrCat(first, " and ", second, " would both write the tag ", tag));
 }
 
-absl::Status ImageJob::Plan(v1::JobSpec& spec) {
-  if (const std::optional<pipeline::Bake>& bake = job_.bake) return PlanBake(*bake, spec);
+absl::Status ImageJob::Plan(JobDescription& description) {
+  if (const std::optional<pipeline::Bake>& bake = job_.bake) return PlanBake(*bake, description);
   if (const std::optional<pipeline::CommitImage>& commit = job_.commit_image) {
-    return PlanCommit(*commit, spec);
+    return PlanCommit(*commit, description);
   }
   return absl::OkStatus();
 }
 
-absl::Status ImageJob::PlanBake(const pipeline::Bake& bake, v1::JobSpec& spec) {
+absl::Status ImageJob::PlanBake(const pipeline::Bake& bake, JobDescription& description) {
+  v1::JobSpec& spec = description.spec;
   const pipeline::FileReader read = [&](const std::string& path) -> absl::StatusOr<std::string> {
     ASSIGN_OR_RETURN(std::string text, context_.workspaces.ReadFile(spec, path, false));
-    key_parts_["bake file " + path] = Sha256Hex(text);
+    description.bake.file_digests[path] = Sha256Hex(text);
     return text;
   };
   ASSIGN_OR_RETURN(Evaluation evaluation, EvaluateBake(job_, read, context_.deps.settings.buildx));
-  // The evaluated definition is not keyed, or a variable could never be left out with `unkeyed`.
-  for (const auto& [name, value] : bake.vars) {
-    if (!job_.unkeyed.contains(name)) key_parts_["bake var " + name] = value;
-  }
-  key_parts_["bake"] = bake.files.empty()
-                           ? absl::StrJoin({bake.dockerfile, bake.context, bake.stage,
-                                            absl::StrJoin(bake.platforms, ",")},
-                                           ", ")
-                           : absl::StrJoin(bake.files, ", ");
-  // Without this part, a key may have a result for which these variables were taken as text.
-  if (!evaluation.aliased_variables.empty()) {
-    key_parts_["bake typed vars"] = absl::StrJoin(evaluation.aliased_variables, ", ");
-  }
+  description.bake.settings = bake;
+  description.bake.typed_variables = evaluation.aliased_variables;
   // The ladder is added once the key is known, which is too late to say so in the key.
-  if (!bake.cache_ref.empty()) WithholdWrite();
+  if (!bake.cache_ref.empty()) WithholdWrite(description);
   v1::BakeSpec& out = *spec.mutable_bake();
   // An unprotected run gets nothing from a protected run's builder, so the names differ.
   const bool is_protected = TrustOf(context_.run.scope()) == Trust::kProtected;
@@ -79,33 +69,34 @@ absl::Status ImageJob::PlanBake(const pipeline::Bake& bake, v1::JobSpec& spec) {
   out.mutable_warnings()->Assign(evaluation.warnings.begin(), evaluation.warnings.end());
   for (EvaluatedTarget& target : evaluation.targets) {
     const std::string name = target.target.name();
-    RETURN_IF_ERROR(Annotate(PlanTarget(std::move(target), spec), "target " + name));
+    RETURN_IF_ERROR(Annotate(PlanTarget(std::move(target), description), "target " + name));
   }
   return absl::OkStatus();
 }
 
-absl::Status ImageJob::PlanTarget(EvaluatedTarget evaluated, v1::JobSpec& spec) {
+absl::Status ImageJob::PlanTarget(EvaluatedTarget evaluated, JobDescription& description) {
+  v1::JobSpec& spec = description.spec;
   v1::BakeSpec& bake = *spec.mutable_bake();
   v1::BakeTarget& target = *bake.add_targets() = std::move(evaluated.target);
   if (evaluated.call.empty()) {
     platforms_[target.name()] = std::move(evaluated.platforms);
   } else {
-    key_parts_["bake call " + target.name()] = evaluated.call;
+    description.bake.calls[target.name()] = evaluated.call;
   }
-  key_parts_["bake target " + target.name()] = target.repository();
   if (!target.repository().empty()) RETURN_IF_ERROR(Destination(target.repository()).status());
   RETURN_IF_ERROR(AddTags(evaluated.tags, Named(target.name())));
-  if (!target.repository().empty() && WithholdWrite()) {
+  WithheldWrites* const withheld =
+      target.repository().empty() ? nullptr : WithholdWrite(description);
+  if (withheld != nullptr) {
+    withheld->repositories[target.name()] = target.repository();
     bake.add_warnings(absl::StrCat("this is a dry run, so the image of ", target.name(),
                                    " is not pushed to ", target.repository()));
     target.clear_repository();
   }
-  RETURN_IF_ERROR(KeepAllowedExports(target, bake));
+  RETURN_IF_ERROR(KeepAllowedExports(target, description));
   RETURN_IF_ERROR(KeepAllowedImports(target, bake));
   for (const v1::Exporter& output : target.file_outputs()) {
     const std::string& dest = output.attributes().at("dest");
-    key_parts_[absl::StrCat("bake output ", dest, " of ", target.name())] =
-        output.attributes().at("type");
     // With an output at the top, the agent builds beside the workspace, which holds nothing else.
     const std::string pattern = dest == "." ? "**" : dest;
     if (!absl::c_linear_search(spec.outputs(), pattern)) {
@@ -120,7 +111,7 @@ absl::Status ImageJob::PlanTarget(EvaluatedTarget evaluated, v1::JobSpec& spec) 
   };
   return PinBaseImages(target, read, [&](const std::string& name) -> absl::StatusOr<std::string> {
     ASSIGN_OR_RETURN(std::string pinned, PinBaseImage(name));
-    key_parts_["base image " + name] = pinned.substr(pinned.find('@') + 1);
+    description.bake.base_images[name] = pinned.substr(pinned.find('@') + 1);
     if (!absl::c_linear_search(bake.base_images(), pinned)) bake.add_base_images(pinned);
     return pinned;
   });
@@ -137,11 +128,11 @@ absl::StatusOr<std::string> ImageJob::PinBaseImage(const std::string& name) {
   return pinned;
 }
 
-// Called where the job would write to a registry. True in a dry run, whose result then gets a key
-// of its own, so that it neither stands in for a build that pushed nor keeps one going.
-bool ImageJob::WithholdWrite() {
-  if (context_.plan.pushes_nothing()) key_parts_["dry run"] = "";
-  return context_.plan.pushes_nothing();
+// Called where the job would write to a registry. In a dry run, returns the place to note the write
+// that is left out; otherwise null.
+WithheldWrites* ImageJob::WithholdWrite(JobDescription& description) const {
+  if (!context_.plan.pushes_nothing()) return nullptr;
+  return description.withheld ? &*description.withheld : &description.withheld.emplace();
 }
 
 // The agent asks each cache's registry, and a fork may not choose which hosts are called.
@@ -164,7 +155,8 @@ absl::Status ImageJob::KeepAllowedImports(v1::BakeTarget& target, v1::BakeSpec& 
 }
 
 // A cache that the run may not write is left out, so that one file serves every branch.
-absl::Status ImageJob::KeepAllowedExports(v1::BakeTarget& target, v1::BakeSpec& bake) {
+absl::Status ImageJob::KeepAllowedExports(v1::BakeTarget& target, JobDescription& description) {
+  v1::BakeSpec& bake = *description.spec.mutable_bake();
   google::protobuf::RepeatedPtrField<v1::Exporter> asked;
   asked.Swap(target.mutable_cache_exports());
   for (const v1::Exporter& exporter : asked) {
@@ -176,7 +168,7 @@ absl::Status ImageJob::KeepAllowedExports(v1::BakeTarget& target, v1::BakeSpec& 
         continue;
       }
       RETURN_IF_ERROR(allowed);
-      if (WithholdWrite()) continue;
+      if (WithholdWrite(description) != nullptr) continue;
       ASSIGN_OR_RETURN(const ImageReference cache, ImageReference::Parse(ref->second));
       release_.add_exported_caches(cache.FullTag());
     }
@@ -223,14 +215,15 @@ absl::Status ImageJob::AddLadders(const std::string& key, v1::JobSpec& spec) {
   return absl::OkStatus();
 }
 
-absl::Status ImageJob::PlanCommit(const pipeline::CommitImage& commit, v1::JobSpec& spec) {
+absl::Status ImageJob::PlanCommit(const pipeline::CommitImage& commit,
+                                  JobDescription& description) {
   ASSIGN_OR_RETURN(const std::string repository,
                    Destination(commit.tags.empty() ? commit.repository : commit.tags.front()));
-  if (!WithholdWrite()) {
-    spec.mutable_commit_image()->set_repository(repository);
-    spec.mutable_commit_image()->set_workspace(commit.workspace);
-  }
-  key_parts_["commit_image"] = absl::StrCat(repository, commit.workspace ? " with workspace" : "");
+  WithheldWrites* const withheld = WithholdWrite(description);
+  v1::CommitSpec& out = withheld != nullptr ? withheld->commit_image.emplace()
+                                            : *description.spec.mutable_commit_image();
+  out.set_repository(repository);
+  out.set_workspace(commit.workspace);
   return AddTags(commit.tags, Named(kOnlyImage));
 }
 

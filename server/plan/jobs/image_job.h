@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "server/plan/bake/bake.h"
+#include "server/plan/jobs/job_description.h"
 #include "server/plan/jobs/registries.h"
 #include "server/plan/jobs/workspace.h"
 
@@ -28,10 +29,8 @@ class ImageJob {
   ImageJob(Context context, const std::string& name, const pipeline::Job& job)
       : context_(context), name_(name), job_(job) {}
 
-  // Fills in the spec's `bake` or `commit_image`, if the job has one. Its checkouts must be set.
-  absl::Status Plan(v1::JobSpec& spec);
-  // After Plan: what the key covers beyond the spec.
-  const std::map<std::string, std::string>& key_parts() const { return key_parts_; }
+  // Describes the job's `bake` or `commit_image`, if it has one. The spec's checkouts must be set.
+  absl::Status Plan(JobDescription& description);
   // After Plan: gives each bake target its cache ladder, if the job has one.
   absl::Status AddLadders(const std::string& key, v1::JobSpec& spec);
   absl::Status PlanMirror(const pipeline::Mirror& mirror);
@@ -40,20 +39,19 @@ class ImageJob {
   std::optional<records::Release> TakeRelease();
 
  private:
-  absl::Status PlanBake(const pipeline::Bake& bake, v1::JobSpec& spec);
-  absl::Status PlanTarget(EvaluatedTarget evaluated, v1::JobSpec& spec);
-  absl::Status KeepAllowedExports(v1::BakeTarget& target, v1::BakeSpec& bake);
+  absl::Status PlanBake(const pipeline::Bake& bake, JobDescription& description);
+  absl::Status PlanTarget(EvaluatedTarget evaluated, JobDescription& description);
+  absl::Status KeepAllowedExports(v1::BakeTarget& target, JobDescription& description);
   absl::Status KeepAllowedImports(v1::BakeTarget& target, v1::BakeSpec& bake) const;
   absl::StatusOr<std::string> PinBaseImage(const std::string& name);
-  bool WithholdWrite();
-  absl::Status PlanCommit(const pipeline::CommitImage& commit, v1::JobSpec& spec);
+  WithheldWrites* WithholdWrite(JobDescription& description) const;
+  absl::Status PlanCommit(const pipeline::CommitImage& commit, JobDescription& description);
   absl::StatusOr<std::string> Destination(const std::string& reference) const;
   absl::Status AddTags(const std::vector<std::string>& tags, records::ImageRelease image);
 
   const Context context_;
   const std::string& name_;
   const pipeline::Job& job_;
-  std::map<std::string, std::string> key_parts_;
   // By bake target, of those that are built.
   std::map<std::string, std::vector<std::string>> platforms_;
   records::Release release_;

@@ -1,6 +1,7 @@
 #include "server/plan/jobs/key.h"
 
 #include <map>
+#include <set>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
@@ -89,6 +90,44 @@ void AddCheckout(const v1::Checkout& checkout, Parts& parts) {
   if (!tags.empty()) parts.Set(kTagsPart + where, Sha256Hex(absl::StrJoin(tags, "\n")));
 }
 
+void AddBakeTarget(const JobDescription& job, const v1::BakeTarget& target, Parts& parts) {
+  const std::string& name = target.name();
+  const bool is_withheld = job.withheld && job.withheld->repositories.contains(name);
+  parts.Set("bake target " + name,
+            is_withheld ? job.withheld->repositories.at(name) : target.repository());
+  for (const v1::Exporter& output : target.file_outputs()) {
+    parts.Set(absl::StrCat("bake output ", output.attributes().at("dest"), " of ", name),
+              output.attributes().at("type"));
+  }
+}
+
+void AddBake(const JobDescription& job, Parts& parts) {
+  if (!job.spec.has_bake()) return;
+  const pipeline::Bake& bake = job.bake.settings;
+  parts.Set("bake", bake.files.empty() ? absl::StrJoin({bake.dockerfile, bake.context, bake.stage,
+                                                        absl::StrJoin(bake.platforms, ",")},
+                                                       ", ")
+                                       : absl::StrJoin(bake.files, ", "));
+  for (const auto& [name, value] : bake.vars) {
+    if (!job.unkeyed.contains(name)) parts.Set("bake var " + name, value);
+  }
+  for (const auto& [path, digest] : job.bake.file_digests) parts.Set("bake file " + path, digest);
+  if (!job.bake.typed_variables.empty()) {
+    parts.Set("bake typed vars", absl::StrJoin(job.bake.typed_variables, ", "));
+  }
+  for (const auto& [target, call] : job.bake.calls) parts.Set("bake call " + target, call);
+  for (const auto& [name, digest] : job.bake.base_images) parts.Set("base image " + name, digest);
+  for (const v1::BakeTarget& target : job.spec.bake().targets()) AddBakeTarget(job, target, parts);
+}
+
+void AddCommitImage(const JobDescription& job, Parts& parts) {
+  std::optional<v1::CommitSpec> commit = job.withheld ? job.withheld->commit_image : std::nullopt;
+  if (job.spec.has_commit_image()) commit = job.spec.commit_image();
+  if (!commit) return;
+  parts.Set("commit_image",
+            absl::StrCat(commit->repository(), commit->workspace() ? " with workspace" : ""));
+}
+
 std::string Shown(const std::string& value) {
   if (value.size() <= kLongestShownValue && Printable(value) == value) return value;
   return absl::StrCat(kDigestMark, Sha256Hex(value));
@@ -112,44 +151,47 @@ std::string Brief(const std::string& value) {
 
 }  // namespace
 
-void SetKey(records::ExecutionPlan& plan, const std::string& sources_digest,
-            const std::set<std::string>& unkeyed, const std::map<std::string, std::string>& more) {
-  const v1::JobSpec& spec = plan.spec();
+JobKey KeyOf(const JobDescription& job) {
+  const v1::JobSpec& spec = job.spec;
   Parts parts;
   parts.Set("key format", kKeyFormat);
   parts.Set("repository", spec.repository());
   parts.Set("run", spec.script());
   parts.SetUnlessEmpty("finally", spec.finally_script());
   for (const auto& [name, value] : spec.env()) {
-    if (!unkeyed.contains(name)) parts.Set("env " + name, value);
+    if (!job.unkeyed.contains(name)) parts.Set("env " + name, value);
   }
   for (const v1::SecretUse& secret : spec.secrets()) {
     parts.Set(
         absl::StrCat("secret ", secret.name(), secret.file().empty() ? "" : " at ", secret.file()),
-        unkeyed.contains(secret.name()) ? "" : "revision " + secret.revision());
+        job.unkeyed.contains(secret.name()) ? "" : "revision " + secret.revision());
   }
-  for (const auto& [name, value] : more) parts.Set(name, value);
+  if (job.has_caches_per_cell) parts.Set("caches", "its own");
+  if (job.withheld) parts.Set("dry run", "");
+  AddBake(job, parts);
+  AddCommitImage(job, parts);
   AddContainer(spec, parts);
   AddHost(spec.requirements(), parts);
   if (spec.engine()) parts.Set("engine", "true");
   parts.SetList("outputs", spec.outputs());
   AddWheelRules(spec, parts);
-  parts.SetUnlessEmpty(kSourcesPart, sources_digest);
+  parts.SetUnlessEmpty(kSourcesPart, job.sources_digest);
   for (const v1::Checkout& checkout : spec.checkouts()) AddCheckout(checkout, parts);
   for (const v1::File& input : spec.inputs()) {
     parts.Set("input " + input.path(), input.sha256() + (input.executable() ? " executable" : ""));
   }
 
-  Sha256 key;
-  plan.clear_parts();
+  JobKey key;
+  Sha256 hash;
   for (const auto& [name, value] : parts.all()) {
-    key.UpdateField(name);
-    key.UpdateField(value);
-    v1::KeyPart& part = *plan.add_parts();
+    hash.UpdateField(name);
+    hash.UpdateField(value);
+    v1::KeyPart& part = *key.parts.Add();
     part.set_name(PrintableLines(name));
     part.set_value(Shown(value));
   }
-  plan.set_key(key.Finish());
+  key.digest = hash.Finish();
+  return key;
 }
 
 std::vector<Difference> Differences(const records::ExecutionPlan& before,

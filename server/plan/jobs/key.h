@@ -3,11 +3,10 @@
 #ifndef SERVER_PLAN_JOBS_KEY_H_
 #define SERVER_PLAN_JOBS_KEY_H_
 
-#include <map>
-#include <set>
 #include <string>
 #include <vector>
 
+#include "server/plan/jobs/job_description.h"
 #include "server/scheduler/types.h"
 
 namespace buildml::server {
@@ -18,11 +17,14 @@ inline constexpr char kCommitPart[] = "commit";
 inline constexpr char kSnapshotPart[] = "snapshot of uncommitted changes";
 inline constexpr char kTagsPart[] = "tags";
 
-// Sets the plan's `parts` and `key` from its spec. `sources_digest` covers the files of the
-// filtered checkouts, whose commits are left out. `more` are parts that the spec does not show.
-void SetKey(records::ExecutionPlan& plan, const std::string& sources_digest,
-            const std::set<std::string>& unkeyed,
-            const std::map<std::string, std::string>& more = {});
+struct JobKey {
+  // ExecutionPlan.key: the SHA-256 of all the parts.
+  std::string digest;
+  // The parts by name, as they are shown: a long value is replaced by its digest.
+  google::protobuf::RepeatedPtrField<v1::KeyPart> parts;
+};
+
+JobKey KeyOf(const JobDescription& job);
 
 struct Difference {
   std::string part;

@@ -54,9 +54,9 @@ absl::Status ImageNotPushed() {
   return absl::AbortedError("it needs an image that a dry run does not push");
 }
 
-// Copies what needs no looking up.
-void CopySettings(const pipeline::Job& job, records::ExecutionPlan& plan) {
-  v1::JobSpec& spec = *plan.mutable_spec();
+// The part of a job's spec that needs no looking up.
+v1::JobSpec SettingsOf(const pipeline::Job& job) {
+  v1::JobSpec spec;
   spec.set_script(job.script);
   spec.set_finally_script(job.finally_script);
   spec.mutable_env()->insert(job.env.begin(), job.env.end());
@@ -84,13 +84,17 @@ void CopySettings(const pipeline::Job& job, records::ExecutionPlan& plan) {
   container.set_shm_bytes(from.shm_size.count());
   container.mutable_devices()->Assign(from.devices.begin(), from.devices.end());
   container.mutable_groups()->Assign(from.groups.begin(), from.groups.end());
+  return spec;
+}
 
-  records::RetryRule& retry = *plan.mutable_retry();
+records::RetryRule RetryRuleOf(const pipeline::Job& job) {
+  records::RetryRule retry;
   retry.set_script(job.retry.script);
   retry.set_out_of_memory(job.retry.out_of_memory);
   retry.set_agent_lost(job.retry.agent_lost);
   retry.set_host_fault(job.retry.host_fault);
   retry.set_time_limit(job.retry.time_limit);
+  return retry;
 }
 
 // Why its result is neither taken, shared nor stored. Empty if it may be.
@@ -247,12 +251,10 @@ absl::StatusOr<Prepared::Answer> RunPlanner::BuildWork(const v1::Run& run,
                                                        const pipeline::Job& job,
                                                        const HostRequirements& need,
                                                        const std::vector<v1::File>& inputs) {
-  auto plan = std::make_shared<records::ExecutionPlan>();
-  plan->set_pipeline(run.pipeline());
-  plan->set_job(cell.name);
-  plan->set_run_id(run.id());
-  CopySettings(job, *plan);
-  v1::JobSpec& spec = *plan->mutable_spec();
+  JobDescription description = {.spec = SettingsOf(job),
+                                .unkeyed = job.unkeyed,
+                                .has_caches_per_cell = HasCachesPerCell(job, cell.name)};
+  v1::JobSpec& spec = description.spec;
   spec.set_repository(run.repository());
   spec.set_scope(run.scope());
   std::vector<v1::Secret> secrets;
@@ -265,7 +267,7 @@ absl::StatusOr<Prepared::Answer> RunPlanner::BuildWork(const v1::Run& run,
   *spec.mutable_requirements() = need.requirements;
   spec.mutable_inputs()->Assign(inputs.begin(), inputs.end());
   if (const std::optional<v1::Hold> hold = HoldOf(plan_, cell)) *spec.mutable_hold() = *hold;
-  ASSIGN_OR_RETURN(const std::string sources_digest, workspaces_.AddCheckouts(job, spec));
+  ASSIGN_OR_RETURN(description.sources_digest, workspaces_.AddCheckouts(job, spec));
   Registries registries(deps_, run.repository(), run.scope());
   if (const std::optional<std::string>& name = job.image) {
     if (!images_since_) images_since_ = absl::Now();
@@ -275,22 +277,28 @@ absl::StatusOr<Prepared::Answer> RunPlanner::BuildWork(const v1::Run& run,
     *spec.mutable_image() = *std::move(image);
   }
   ImageJob images({deps_, run, plan_, pins_, registries, workspaces_}, cell.name, job);
-  RETURN_IF_ERROR(images.Plan(spec));
+  RETURN_IF_ERROR(images.Plan(description));
   const auto caches = NameCaches(job, run.pipeline(), cell.name, secrets);
   spec.mutable_caches()->insert(caches.begin(), caches.end());
-  std::map<std::string, std::string> key_parts = images.key_parts();
-  key_parts.merge(CacheKeyParts(job, cell.name));
-  SetKey(*plan, sources_digest, job.unkeyed, key_parts);
-  RETURN_IF_ERROR(images.AddLadders(plan->key(), spec));
-  Prepared::Work work = {.plan = plan,
-                         .priority = job.priority,
-                         .miss_reason = WhyNotCached(job, spec),
-                         .release = images.TakeRelease()};
-  if (!work.miss_reason.empty()) {
-    plan->clear_key();
-    plan->clear_parts();
+  JobKey key = KeyOf(description);
+  // The ladder's references are made from the key, so they alone are added after it.
+  RETURN_IF_ERROR(images.AddLadders(key.digest, spec));
+
+  const std::string miss_reason = WhyNotCached(job, spec);
+  auto plan = std::make_shared<records::ExecutionPlan>();
+  *plan->mutable_spec() = std::move(spec);
+  if (miss_reason.empty()) {
+    plan->set_key(key.digest);
+    plan->mutable_parts()->Swap(&key.parts);
   }
-  return work;
+  *plan->mutable_retry() = RetryRuleOf(job);
+  plan->set_pipeline(run.pipeline());
+  plan->set_job(cell.name);
+  plan->set_run_id(run.id());
+  return Prepared::Work{.plan = std::move(plan),
+                        .priority = job.priority,
+                        .miss_reason = miss_reason,
+                        .release = images.TakeRelease()};
 }
 
 }  // namespace buildml::server

@@ -17,13 +17,13 @@ TEST_CASE("no cache is kept under its bare name") {
 
 TEST_CASE("caches are in the key only for a cell with siblings that keeps its own") {
   pipeline::Job job;
-  CHECK(CacheKeyParts(job, "build[torch=2.9]").empty());
+  CHECK_FALSE(HasCachesPerCell(job, "build[torch=2.9]"));
   job.caches["build"] = "build";
-  CHECK(CacheKeyParts(job, "build").empty());
-  CHECK(CacheKeyParts(job, "build[torch=2.9]").size() == 1);
-  CHECK(CacheKeyParts(job, "cuda/build") == CacheKeyParts(job, "build[torch=2.8]"));
+  CHECK_FALSE(HasCachesPerCell(job, "build"));
+  CHECK(HasCachesPerCell(job, "build[torch=2.9]"));
+  CHECK(HasCachesPerCell(job, "cuda/build"));
   job.shared_caches.insert("build");
-  CHECK(CacheKeyParts(job, "build[torch=2.9]").empty());
+  CHECK_FALSE(HasCachesPerCell(job, "build[torch=2.9]"));
 }
 
 }  // namespace

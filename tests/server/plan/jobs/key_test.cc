@@ -32,8 +32,41 @@ records::ExecutionPlan Keyed(const std::string& change, const std::string& sourc
   v1::JobSpec over;
   REQUIRE(google::protobuf::TextFormat::ParseFromString(change, &over));
   plan.mutable_spec()->MergeFrom(over);
-  SetKey(plan, sources, {"TRACE"});
+  const JobKey key = KeyOf({.spec = plan.spec(), .sources_digest = sources, .unkeyed = {"TRACE"}});
+  plan.set_key(key.digest);
+  *plan.mutable_parts() = key.parts;
   return plan;
+}
+
+// A change to one of these digests makes stored results miss, and needs a new kKeyFormat.
+TEST_CASE("keys of format 1 stay as they are") {
+  CHECK(Keyed("").key() == "1036024ec2be5a73eafc5a99e2079b6927838a13c66b188c3d6eb2f29bef6f75");
+
+  JobDescription bake = {
+      .unkeyed = {"TRACE"},
+      .has_caches_per_cell = true,
+      .bake = {.settings = {.files = {"a.hcl", "b.hcl"}, .vars = {{"V", "1"}, {"TRACE", "1"}}},
+               .file_digests = {{"a.hcl", "aa"}},
+               .typed_variables = {"T", "U"},
+               .calls = {{"lint", "check"}},
+               .base_images = {{"debian", "sha256:dd"}}}};
+  bake.spec.mutable_bake()->add_targets()->set_name("lint");
+  v1::BakeTarget& app = *bake.spec.mutable_bake()->add_targets();
+  app.set_name("app");
+  app.set_repository("r.example/app");
+  app.add_file_outputs()->mutable_attributes()->insert({{"type", "local"}, {"dest", "out"}});
+  CHECK(KeyOf(bake).digest == "4765189c622411f6dbb3ad2c85a37d87e8654567fb998dd78e968262117eca4a");
+  bake.withheld.emplace().repositories["app"] = app.repository();
+  app.clear_repository();
+  CHECK(KeyOf(bake).digest == "716535177ef40a8a14876b261e4e04aacac3625b2a48c876ba800b1af991b021");
+
+  JobDescription commit;
+  commit.spec.mutable_commit_image()->set_repository("r.example/dev");
+  commit.spec.mutable_commit_image()->set_workspace(true);
+  CHECK(KeyOf(commit).digest == "f4fd031858ba7489fd901a6176b0e030451798def0452514057d986bd83a16a9");
+  commit.withheld.emplace().commit_image = commit.spec.commit_image();
+  commit.spec.clear_commit_image();
+  CHECK(KeyOf(commit).digest == "1af33a5528a436a8815e68804f35044f138cd87b8bf7d8f29563fd803d974332");
 }
 
 TEST_CASE("each part changes the key, and is named as the one difference") {
