@@ -10,10 +10,10 @@ namespace buildml::server {
 namespace {
 
 // Why the whole host is out of service.
-std::string HostOutage(const Agent& agent, const std::string& suspension) {
+std::string WhyHostOutOfService(const Agent& agent, const std::string& suspension) {
   const records::AgentRecord& record = agent.record;
   if (!agent.online) return "it is offline";
-  if (agent.spent) return "it is ephemeral and has had its one job";
+  if (agent.ephemeral_used) return "it is ephemeral and has had its one job";
   if (record.draining()) {
     return absl::StrCat("it is draining", record.drain_reason().empty() ? "" : ": ",
                         record.drain_reason());
@@ -33,7 +33,7 @@ std::string CacheName(const std::string& repository, const std::string& scope,
   return absl::StrCat(repository, "\n", scope, "\n", name);
 }
 
-void Holdings::SetImages(const google::protobuf::RepeatedPtrField<v1::HostImage>& list) {
+void IndexedInventory::SetImages(const google::protobuf::RepeatedPtrField<v1::HostImage>& list) {
   images.clear();
   for (const v1::HostImage& image : list) {
     images.insert(image.id());
@@ -45,18 +45,18 @@ void Holdings::SetImages(const google::protobuf::RepeatedPtrField<v1::HostImage>
   }
 }
 
-void Holdings::SetRest(const v1::Inventory& inventory) {
+void IndexedInventory::SetRest(const v1::Inventory& inventory) {
   caches.clear();
   for (const v1::HostCache& cache : inventory.caches()) {
     ++caches[CacheName(cache.repository(), cache.scope(), cache.name())];
   }
-  absl::erase_if(cache_turns, [this](const auto& ctx) { return !caches.contains(ctx.first); });
+  absl::erase_if(cache_last_used, [this](const auto& ctx) { return !caches.contains(ctx.first); });
   mirrors = {inventory.mirrors().begin(), inventory.mirrors().end()};
   blobs = {inventory.blobs().begin(), inventory.blobs().end()};
 }
 
 bool Agent::InService() const {
-  return online && !spent && !record.draining() && record.suspension().empty() &&
+  return online && !ephemeral_used && !record.draining() && record.suspension().empty() &&
          host().problem().empty();
 }
 
@@ -65,16 +65,17 @@ bool Agent::HasWorkingDevices() const {
 }
 
 std::string Agent::WhyUnavailable(const HostRequirements& need) const {
-  std::string outage = WhyOutOfService(need);
-  if (!outage.empty() || need.local_image.empty() || holdings.images.contains(need.local_image)) {
-    return outage;
+  std::string why_out_of_service = WhyOutOfService(need);
+  if (!why_out_of_service.empty() || need.local_image.empty() ||
+      inventory.images.contains(need.local_image)) {
+    return why_out_of_service;
   }
   return absl::StrCat("it does not have the image, whose id is ", need.local_image.substr(0, 19));
 }
 
 std::string Agent::WhyOutOfService(const HostRequirements& need) const {
-  // The whole text has the failure of a job, which may be another repository's.
-  if (!InService()) return HostOutage(*this, "it is suspended after repeated host faults");
+  // The whole text of a suspension quotes the failure of a job, which may be another repository's.
+  if (!InService()) return WhyHostOutOfService(*this, "it is suspended after repeated host faults");
   if (need.wants_engine() && !host().engine_problem().empty()) return host().engine_problem();
   if (!need.wants_devices()) return "";
   int working = 0;
@@ -92,11 +93,11 @@ std::string Agent::WhyOutOfService(const HostRequirements& need) const {
 }
 
 bool Agent::Suits(const HostRequirements& need) const {
-  return !spent && IsLargeEnough(host(), need.requirements) &&
-         (need.local_image.empty() || holdings.images.contains(need.local_image));
+  return !ephemeral_used && IsLargeEnough(host(), need.requirements) &&
+         (need.local_image.empty() || inventory.images.contains(need.local_image));
 }
 
-CpuMemory Agent::GuestAllowance(bool have_other_hosts) const {
+CpuMemory Agent::CpuJobAllowance(bool have_other_hosts) const {
   const auto allowance = [&](int64_t all, int64_t per_device) {
     const int64_t spare = all - per_device * host().devices_size();
     return have_other_hosts ? std::min(spare, all / 2) : std::max(spare, all / 2);
@@ -113,10 +114,10 @@ v1::Agent Agent::Describe() const {
   *out.mutable_since_time() = record.since_time();
 
   std::vector<std::string> reasons;
-  if (!InService()) reasons.push_back(HostOutage(*this, record.suspension()));
+  if (!InService()) reasons.push_back(WhyHostOutOfService(*this, record.suspension()));
   if (!host().engine_problem().empty()) reasons.push_back(host().engine_problem());
   out.set_state(reasons.empty() ? v1::AGENT_STATE_READY : v1::AGENT_STATE_UNHEALTHY);
-  if (record.draining() || spent) out.set_state(v1::AGENT_STATE_DRAINING);
+  if (record.draining() || ephemeral_used) out.set_state(v1::AGENT_STATE_DRAINING);
   if (!online) out.set_state(v1::AGENT_STATE_OFFLINE);
   for (const v1::Device& device : host().devices()) {
     if (!device.problem().empty()) reasons.push_back(DeviceProblem(device));

@@ -17,8 +17,8 @@ namespace buildml::server {
 
 class Cohort;
 
-// What an attempt holds on its host, until the agent says that it is gone. It outlives the
-// execution when the scheduler has given up on an attempt that still runs.
+// The resources that an attempt has on its host, until the agent says that it is gone. An
+// allocation outlives its execution when the scheduler has given up on an attempt that still runs.
 struct Allocation {
   ExecutionId execution{};
   std::string job;
@@ -26,7 +26,7 @@ struct Allocation {
   absl::Time expected_end;
   // Whether `expected_end` comes from history, and not from a guess.
   bool end_is_learned = false;
-  // As CacheName gives them.
+  // The named caches that the attempt uses, as CacheName gives them.
   std::vector<std::string> caches;
 };
 
@@ -34,16 +34,17 @@ std::string CacheName(const std::string& repository, const std::string& scope,
                       const std::string& name);
 
 // An agent's Inventory, indexed.
-struct Holdings {
+struct IndexedInventory {
   void SetImages(const google::protobuf::RepeatedPtrField<v1::HostImage>& list);
   void SetRest(const v1::Inventory& inventory);
 
   // Image ids and manifest digests.
   absl::flat_hash_set<std::string> images;
-  // How many copies there are of each.
+  // The number of copies of each named cache.
   absl::flat_hash_map<std::string, int> caches;
-  // When each was last used, as a count of the fleet's ended attempts since the server started.
-  absl::flat_hash_map<std::string, int64_t> cache_turns;
+  // When each cache was last used, as a count of the fleet's ended attempts since the server
+  // started.
+  absl::flat_hash_map<std::string, int64_t> cache_last_used;
   absl::flat_hash_set<std::string> mirrors;
   absl::flat_hash_set<std::string> blobs;
 };
@@ -53,42 +54,44 @@ struct Capacity {
   int64_t devices = 0;
 };
 
-// Changed only through Fleet, which keeps `room` and its own indexes true.
+// An agent is changed only through Fleet, which keeps `available` and its own indexes true.
 struct Agent {
   const std::string& name() const { return record.name(); }
   const v1::Host& host() const { return record.host(); }
   bool InService() const;
   bool HasWorkingDevices() const;
-  // Why it takes no job of this need now, however idle. Empty if it does. Misfit is not asked.
+  // Why the agent takes no job of this need now, however idle. Empty if it does. The causes in
+  // WhyUnfit are not checked.
   std::string WhyUnavailable(const HostRequirements& need) const;
-  // The same, for the causes that do not depend on its images.
+  // Like WhyUnavailable, but only for the causes that do not depend on the agent's images.
   std::string WhyOutOfService(const HostRequirements& need) const;
-  // The rest of Misfit and Obstacle, for a member of a cohort that is in service for the need.
+  // The checks of WhyUnfit and WhyUnavailable that differ within a cohort, for a member of one that
+  // is in service for the need.
   bool Suits(const HostRequirements& need) const;
-  // What jobs without devices may hold here: what leaves every device a CPU, or as much as a job
-  // has ever wanted with one. That is cut to half the host while they have other hosts, and raised
-  // to half when they have none.
-  CpuMemory GuestAllowance(bool have_other_hosts) const;
+  // The most that jobs without devices may use on this host: the amount that leaves every device a
+  // CPU, or as much as a job has ever wanted with one. That is cut to half the host while they have
+  // other hosts, and raised to half when they have none.
+  CpuMemory CpuJobAllowance(bool have_other_hosts) const;
   v1::Agent Describe() const;
 
   records::AgentRecord record;
   bool online = false;
-  Holdings holdings;
+  IndexedInventory inventory;
   // By attempt id.
   std::map<std::string, Allocation> allocations;
-  FreeResources room;
-  // It is ephemeral and has been given its job.
-  bool spent = false;
+  FreeResources available;
+  // The agent is ephemeral and has been given its one job.
+  bool ephemeral_used = false;
 
-  // Where it is filed.
+  // The agent's place in its cohort's indexes.
   struct IndexSlot {
     Cohort* cohort = nullptr;
     size_t slot = 0;
     absl::Time idle_time = absl::InfinitePast();
   };
-  IndexSlot seat;
+  IndexSlot index_slot;
   std::string cohort_key;
-  // What it adds to the fleet's capacity.
+  // The agent's part of the fleet's capacity.
   Capacity capacity;
 };
 

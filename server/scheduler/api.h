@@ -1,5 +1,6 @@
-// What the rest of the server may ask of the scheduler. This header and those that it includes are
-// the scheduler's public ones; only the loop includes scheduler.h.
+// The scheduler's interface for the rest of the server. The public headers are this one, run.h,
+// changes.h, prepared.h, fit.h, types.h and pools.h. Only the loop and the code that stores the
+// scheduler's state include scheduler.h.
 
 #ifndef SERVER_SCHEDULER_API_H_
 #define SERVER_SCHEDULER_API_H_
@@ -19,7 +20,7 @@
 
 namespace buildml::server {
 
-// What the agents that fit a job have under an image's name.
+// The images that the agents which fit a job have under one name.
 struct ImagesOnAgents {
   // Whether an agent that fits is in service, and so could be asked.
   bool asked = false;
@@ -32,12 +33,12 @@ struct RunningAttempt {
   std::shared_ptr<const records::ExecutionPlan> plan;
 };
 
-// Not thread-safe: it is reached only through a LoopContext.
+// The scheduler is not thread-safe, and is reached only through a LoopContext.
 class SchedulerApi {
  public:
   virtual ~SchedulerApi() = default;
 
-  // The run has a new id, and all its jobs are WAITING.
+  // Adds a run, which must have a new id and only WAITING jobs.
   virtual void Submit(Run run, absl::Time now) = 0;
   virtual void OnPrepared(const Prepared& prepared, absl::Time now) = 0;
   virtual void OnReleased(const Released& released, absl::Time now) = 0;
@@ -54,10 +55,10 @@ class SchedulerApi {
   virtual const std::map<RunId, Run>& runs() const = 0;
   // The run that started the build that a job with this plan would join.
   virtual std::optional<RunId> Builder(const records::ExecutionPlan& plan) = 0;
-  // Nothing if the job is not waiting for a host.
+  // Why the job waits for a host. Nothing if it does not.
   virtual std::optional<v1::QueueExplanation> ExplainQueue(JobRef job, absl::Time now) = 0;
   virtual std::vector<v1::Demand> ListDemand() const = 0;
-  // Nothing unless the attempt is under way.
+  // The attempt with its plan. Nothing unless it is under way.
   virtual std::optional<RunningAttempt> FindRunning(const std::string& attempt_id) const = 0;
 
   // The first message of an agent's stream. A refused agent changes nothing.
@@ -72,13 +73,13 @@ class SchedulerApi {
                                                const std::string& reason) = 0;
   virtual absl::StatusOr<v1::Agent> ResumeAgent(const std::string& name) = 0;
   virtual absl::Status RemoveAgent(const std::string& name, absl::Time now) = 0;
-  // By name, starting past `after`. A negative `most` is no limit.
+  // The agents in order of name, starting past `after`. A negative `most` is no limit.
   virtual std::vector<v1::Agent> ListAgents(const std::string& after, int64_t most) const = 0;
-  // Empty if some known agent could take such a job, whether or not it is in service.
+  // Why no known agent could take such a job, in service or not. Empty if one could.
   virtual std::string WhyNoAgentFits(const HostRequirements& need) const = 0;
   // The names of the agents that fit and are in service.
   virtual std::vector<std::string> AgentsReadyFor(const HostRequirements& need) const = 0;
-  // Goes by the lists that the agents last sent.
+  // Looks `image` up in the inventories that the agents last sent.
   virtual ImagesOnAgents FindImage(const HostRequirements& need,
                                    const ImageReference& image) const = 0;
 };

@@ -37,7 +37,7 @@ bool PrepareRetry(Execution& execution, v1::Outcome& outcome, const Fleet& fleet
       [kind](const v1::Attempt& attempt) { return attempt.outcome().failure() == kind; });
   const int allowed = RetriesAllowed(execution.plan->retry(), kind);
   if (kind != v1::FAILURE_KIND_OUT_OF_MEMORY || allowed == 0) return failures <= allowed;
-  // Eased after the last attempt too, so that the next run does not repeat it.
+  // Memory is eased after the last attempt too, so that the next run does not run out again.
   if (EaseMemory(execution.latest(), fleet.LargestMemory(HostRequirements::Of(execution.spec())),
                  *execution.record.mutable_profile())) {
     return failures <= allowed;

@@ -1,4 +1,4 @@
-// What the scheduler has decided: records to store, and acts to carry out once they are stored.
+// The scheduler's decisions: records to store, and actions to carry out once they are stored.
 
 #ifndef SERVER_SCHEDULER_CHANGES_H_
 #define SERVER_SCHEDULER_CHANGES_H_
@@ -16,7 +16,8 @@ namespace buildml::server {
 // An order to do something for a job away from the scheduler's thread, and to answer.
 struct JobOrder {
   JobRef job;
-  // Comes back with the answer, so that one for a job that was reset meanwhile is dropped.
+  // The id comes back with the answer, so that an answer for a job that was reset meanwhile is
+  // dropped.
   int64_t request_id = 0;
 };
 
@@ -32,11 +33,11 @@ struct ChangedExecution {
   bool is_new = false;
 };
 
-// By agent name.
+// The messages to send, by agent name.
 using Orders = std::map<std::string, v1::AttachResponse>;
 
 struct Changes {
-  // Whatever is not named here comes with a change to a run or an execution.
+  // The members that are not tested here are only ever set together with `runs` or `executions`.
   bool empty() const {
     return runs.empty() && executions.empty() && agents.empty() && removed_agents.empty() &&
            prepare.empty() && release.empty() && publish.empty() && orders.empty();
@@ -54,8 +55,8 @@ struct Changes {
   std::vector<JobOrder> prepare;
   // Jobs whose `release` is to be carried out; see Scheduler::OnReleased.
   std::vector<JobOrder> release;
-  // The same for jobs that publish, which are never in `release`. Each entry is one job, or the
-  // jobs of a run that share a `release_group`, by index. Each job gets an answer of its own.
+  // Jobs that publish, which are never in `release`. Each entry is one job, or the jobs of a run
+  // that share a `release_group`, by index. Each job gets a Released of its own.
   std::vector<std::vector<JobOrder>> publish;
   Orders orders;
   std::vector<v1::Attempt> ended_attempts;

@@ -9,31 +9,32 @@
 namespace buildml::server {
 namespace {
 
-// To four binary digits. Machines of one model seldom report the very same memory and disk.
+// Rounds up to four binary digits. Machines of one model seldom report the very same memory and
+// disk.
 int64_t RoundUp(int64_t size) {
   const auto exact = static_cast<uint64_t>(std::clamp<int64_t>(size, 0, int64_t{1} << 62));
   const uint64_t step = std::max<uint64_t>(std::bit_floor(exact) / 8, 1);
   return static_cast<int64_t>((exact + step - 1) / step * step);
 }
 
-RoomIndex::Amounts FreeOn(const Agent& agent) {
+FreeIndex::Amounts FreeOn(const Agent& agent) {
   if (!agent.InService()) return {};
-  const FreeResources& room = agent.room;
-  const CpuMemory guest = agent.GuestAllowance(true);
-  const CpuMemory lone = agent.GuestAllowance(false);
-  return {room.free.millicpus,
-          room.free.memory.count(),
-          room.disk.count(),
-          std::ssize(room.devices),
-          guest.millicpus - room.guests.millicpus,
-          (guest.memory - room.guests.memory).count(),
-          lone.millicpus - room.guests.millicpus,
-          (lone.memory - room.guests.memory).count()};
+  const FreeResources& available = agent.available;
+  const CpuMemory allowance = agent.CpuJobAllowance(true);
+  const CpuMemory lone = agent.CpuJobAllowance(false);
+  return {available.free.millicpus,
+          available.free.memory.count(),
+          available.disk.count(),
+          std::ssize(available.devices),
+          allowance.millicpus - available.used_by_cpu_jobs.millicpus,
+          (allowance.memory - available.used_by_cpu_jobs.memory).count(),
+          lone.millicpus - available.used_by_cpu_jobs.millicpus,
+          (lone.memory - available.used_by_cpu_jobs.memory).count()};
 }
 
 }  // namespace
 
-// Everything that Misfit and Agent::Outage read.
+// Everything that WhyUnfit and Agent::WhyOutOfService read.
 std::string Cohort::KeyOf(const Agent& agent) {
   const v1::Host& host = agent.host();
   HostRequirements whole = {.container = !host.engine().empty(),
@@ -64,25 +65,25 @@ Cohort::Cohort(const Agent& first) : offer_(first.host()) {
 
 void Cohort::Add(Agent& agent) {
   members_[agent.name()] = &agent;
-  agent.seat = {.cohort = this, .slot = rooms_.Add(agent)};
-  by_idle_time_[{agent.seat.idle_time, agent.name()}] = &agent;
+  agent.index_slot = {.cohort = this, .slot = free_index_.Add(agent)};
+  by_idle_time_[{agent.index_slot.idle_time, agent.name()}] = &agent;
 }
 
 void Cohort::Remove(Agent& agent) {
   members_.erase(agent.name());
-  rooms_.Remove(agent.seat.slot);
-  by_idle_time_.erase({agent.seat.idle_time, agent.name()});
-  agent.seat = {};
+  free_index_.Remove(agent.index_slot.slot);
+  by_idle_time_.erase({agent.index_slot.idle_time, agent.name()});
+  agent.index_slot = {};
 }
 
 void Cohort::Update(Agent& agent) {
-  rooms_.Set(agent.seat.slot, FreeOn(agent));
+  free_index_.Set(agent.index_slot.slot, FreeOn(agent));
   absl::Time idle = absl::InfinitePast();
   for (const auto& [id, allocation] : agent.allocations)
     idle = std::max(idle, allocation.expected_end);
-  if (idle == agent.seat.idle_time) return;
-  auto entry = by_idle_time_.extract({agent.seat.idle_time, agent.name()});
-  entry.key().first = agent.seat.idle_time = idle;
+  if (idle == agent.index_slot.idle_time) return;
+  auto entry = by_idle_time_.extract({agent.index_slot.idle_time, agent.name()});
+  entry.key().first = agent.index_slot.idle_time = idle;
   by_idle_time_.insert(std::move(entry));
 }
 

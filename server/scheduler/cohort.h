@@ -8,40 +8,41 @@
 #include <utility>
 
 #include "server/scheduler/agent.h"
-#include "server/scheduler/room_index.h"
+#include "server/scheduler/free_index.h"
 
 namespace buildml::server {
 
-// Its members offer the same and are in service for the same needs. They differ in their images
-// and a little in size, which Agent::Suits checks. It has a member whenever Fleet shows it.
+// A cohort's members offer the same and are in service for the same needs. They differ in their
+// images and a little in size, which Agent::Suits checks. Fleet never shows an empty cohort.
 class Cohort {
  public:
   using ByName = std::map<absl::string_view, Agent*>;
   using ByIdleTime = std::map<std::pair<absl::Time, absl::string_view>, Agent*>;
 
-  // Equal for the agents of one cohort.
+  // A text that is equal for the agents of one cohort.
   static std::string KeyOf(const Agent& agent);
   explicit Cohort(const Agent& first);
 
-  // Sizes are rounded up: no member has more, and each has over seven eighths.
+  // The host that stands for all members. Its sizes are rounded up: no member has more, and each
+  // has over seven eighths.
   const v1::Host& offer() const { return offer_; }
   const Agent& sample() const { return *members_.begin()->second; }
   const ByName& members() const { return members_; }
-  // By when all their attempts are expected to have ended.
+  // The members, by when all their attempts are expected to have ended.
   const ByIdleTime& by_idle_time() const { return by_idle_time_; }
-  // Only members in service have room here.
-  const RoomIndex& rooms() const { return rooms_; }
+  // The members' free resources. A member that is out of service has none here.
+  const FreeIndex& free_index() const { return free_index_; }
 
   void Add(Agent& agent);
   void Remove(Agent& agent);
-  // After a change to the member's holds.
+  // Indexes a member again after a change to its allocations.
   void Update(Agent& agent);
 
  private:
   v1::Host offer_;
   ByName members_;
   ByIdleTime by_idle_time_;
-  RoomIndex rooms_;
+  FreeIndex free_index_;
 };
 
 }  // namespace buildml::server

@@ -10,10 +10,10 @@
 namespace buildml::server {
 namespace {
 
-// Saying why a line has no host reads every agent and rewrites each of its jobs. With many of
+// Saying why a NeedQueue has no host reads every agent and rewrites each of its jobs. With many of
 // either, that waits for a time in proportion. By then the agents of a server that has restarted
 // are back, and there is nothing to say.
-absl::Duration RewordDelay(int64_t agents_and_jobs) {
+absl::Duration WaitReasonDelay(int64_t agents_and_jobs) {
   return agents_and_jobs <= 500 ? absl::ZeroDuration() : absl::Milliseconds(agents_and_jobs);
 }
 
@@ -21,9 +21,9 @@ absl::Duration RewordDelay(int64_t agents_and_jobs) {
 
 void Executions::ReviewQueue(absl::Time now) {
   queue_.Tidy();
-  for (auto& [signature, line] : queue_.lines()) {
-    Review(line, now);
-    if (line.next_deadline <= now) ExpireOverdue(line, now);
+  for (auto& [signature, need_queue] : queue_.need_queues()) {
+    Review(need_queue, now);
+    if (need_queue.next_deadline <= now) ExpireOverdue(need_queue, now);
   }
 }
 
@@ -31,7 +31,7 @@ void Executions::Dispatch(absl::Time now) {
   usage_.SetCapacity(fleet_.capacity());
   warm_wake_ = absl::InfiniteFuture();
   const auto has_room = [this] {
-    return absl::c_any_of(queue_.lines(), [](const auto& entry) {
+    return absl::c_any_of(queue_.need_queues(), [](const auto& entry) {
       return entry.second.size > 0 && Placer::HasRoomFor(entry.second);
     });
   };
@@ -39,8 +39,8 @@ void Executions::Dispatch(absl::Time now) {
   Placer placer(settings_, fleet_, now);
   Queue::Walk walk(queue_, usage_, now);
   while (Execution* const execution = walk.Next()) {
-    const Placer::Decision decision = placer.Decide(*execution, walk.line());
-    if (decision.line_is_stuck) walk.SkipLine();
+    const Placer::Decision decision = placer.Decide(*execution, walk.need_queue());
+    if (decision.need_queue_is_stuck) walk.SkipNeedQueue();
     if (!decision.placement) continue;
     Start(*execution, *decision.placement, now);
     if (!has_room()) break;
@@ -50,8 +50,8 @@ void Executions::Dispatch(absl::Time now) {
 
 absl::Time Executions::NextWake() const {
   absl::Time next = std::min(warm_wake_, phases_due_);
-  for (const auto& [signature, line] : queue_.lines()) {
-    next = std::min({next, line.next_deadline, line.reword_time});
+  for (const auto& [signature, need_queue] : queue_.need_queues()) {
+    next = std::min({next, need_queue.next_deadline, need_queue.problem_update_time});
   }
   return next;
 }
@@ -65,51 +65,52 @@ NeedQueue& Executions::AddToQueue(Execution& execution, absl::Time now) {
 }
 
 void Executions::Enqueue(Execution& execution, absl::Time now) {
-  NeedQueue& line = AddToQueue(execution, now);
-  Review(line, now);
-  if (!line.has_host) {
-    line.next_deadline = std::min(line.next_deadline, now + settings_.queue_deadline);
+  NeedQueue& need_queue = AddToQueue(execution, now);
+  Review(need_queue, now);
+  if (!need_queue.has_host) {
+    need_queue.next_deadline = std::min(need_queue.next_deadline, now + settings_.queue_deadline);
   }
 }
 
-// Brings a line up to date with the fleet.
-void Executions::Review(NeedQueue& line, absl::Time now) {
-  const bool is_new = line.fleet_version < 0 && !line.restored;
-  if (std::exchange(line.fleet_version, fleet_.version()) != fleet_.version()) {
-    line.cohorts = fleet_.CohortsServing(line.need);
-    line.has_plain_host = absl::c_any_of(
-        line.cohorts, [](const Cohort* cohort) { return !cohort->sample().HasWorkingDevices(); });
-    const bool had_host = std::exchange(line.has_host, !line.cohorts.empty());
-    if (line.has_host) {
-      line.next_deadline = absl::InfiniteFuture();
+// Brings a NeedQueue up to date with the fleet.
+void Executions::Review(NeedQueue& need_queue, absl::Time now) {
+  const bool is_new = need_queue.fleet_version < 0 && !need_queue.restored;
+  if (std::exchange(need_queue.fleet_version, fleet_.version()) != fleet_.version()) {
+    need_queue.cohorts = fleet_.CohortsServing(need_queue.need);
+    need_queue.has_plain_host = absl::c_any_of(need_queue.cohorts, [](const Cohort* cohort) {
+      return !cohort->sample().HasWorkingDevices();
+    });
+    const bool had_host = std::exchange(need_queue.has_host, !need_queue.cohorts.empty());
+    if (need_queue.has_host) {
+      need_queue.next_deadline = absl::InfiniteFuture();
     } else if (had_host) {
-      line.problem_since = now;
-      line.next_deadline = now + settings_.queue_deadline;
+      need_queue.problem_since = now;
+      need_queue.next_deadline = now + settings_.queue_deadline;
     }
-    const absl::Duration delay = line.has_host || is_new
+    const absl::Duration delay = need_queue.has_host || is_new
                                      ? absl::ZeroDuration()
-                                     : RewordDelay(std::ssize(fleet_.agents()) + queue_.size());
-    line.reword_time = std::min(line.reword_time, now + delay);
+                                     : WaitReasonDelay(std::ssize(fleet_.agents()) + queue_.size());
+    need_queue.problem_update_time = std::min(need_queue.problem_update_time, now + delay);
   }
-  if (line.reword_time <= now) UpdateWaitReason(line);
+  if (need_queue.problem_update_time <= now) UpdateWaitReason(need_queue);
 }
 
-void Executions::UpdateWaitReason(NeedQueue& line) {
-  line.reword_time = absl::InfiniteFuture();
-  std::string problem = line.has_host ? "" : fleet_.WhyNoHost(line.need);
-  if (!std::exchange(line.restored, false) && problem == line.problem) return;
-  line.problem = std::move(problem);
-  for (const Execution* execution : line.Executions()) observer_(execution->id());
+void Executions::UpdateWaitReason(NeedQueue& need_queue) {
+  need_queue.problem_update_time = absl::InfiniteFuture();
+  std::string problem = need_queue.has_host ? "" : fleet_.WhyNoHost(need_queue.need);
+  if (!std::exchange(need_queue.restored, false) && problem == need_queue.problem) return;
+  need_queue.problem = std::move(problem);
+  for (const Execution* execution : need_queue.Executions()) observer_(execution->id());
 }
 
-void Executions::ExpireOverdue(NeedQueue& line, absl::Time now) {
-  line.next_deadline = absl::InfiniteFuture();
-  const std::string problem = fleet_.WhyNoHost(line.need);
-  for (Execution* const execution : line.Executions()) {
+void Executions::ExpireOverdue(NeedQueue& need_queue, absl::Time now) {
+  need_queue.next_deadline = absl::InfiniteFuture();
+  const std::string problem = fleet_.WhyNoHost(need_queue.need);
+  for (Execution* const execution : need_queue.Executions()) {
     const absl::Time deadline =
-        line.DeadlineOf(FromProto(execution->record.queue_time()), settings_);
+        need_queue.DeadlineOf(FromProto(execution->record.queue_time()), settings_);
     if (deadline > now) {
-      line.next_deadline = std::min(line.next_deadline, deadline);
+      need_queue.next_deadline = std::min(need_queue.next_deadline, deadline);
       continue;
     }
     queue_.Remove(*execution);

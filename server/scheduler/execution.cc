@@ -27,7 +27,7 @@ bool Execution::Serves(const v1::JobSpec& job) const {
          (wants.memory_bytes() != 0 && has.memory_bytes() >= wants.memory_bytes());
 }
 
-SizedRequest Execution::demand() const { return {line->need, sizing}; }
+SizedRequest Execution::sized_request() const { return {need_queue->need, sizing}; }
 
 bool Execution::MayComeBack(const v1::Attempt& attempt) const {
   return attempt.outcome().failure() == v1::FAILURE_KIND_AGENT_LOST &&

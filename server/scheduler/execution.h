@@ -17,16 +17,17 @@ struct Execution {
   ExecutionId id() const { return ExecutionId{record.id()}; }
   const v1::JobSpec& spec() const { return plan->spec(); }
   bool ended() const { return record.has_outcome(); }
-  // Whether its latest attempt is on an agent.
+  // Whether the latest attempt is on an agent.
   bool placed() const {
     return !record.attempts().empty() && latest().phase() != v1::ATTEMPT_PHASE_ENDED;
   }
   bool queued() const { return !ended() && !placed(); }
-  // Whether a job with its key may wait on it: its scope is the job's or the protected one, and it
-  // cannot be held up or failed by a request or a limit that the job does not have.
+  // Whether a job with the same key may wait on this execution: its scope is the job's or the
+  // protected one, and it cannot be held up or failed by a request or a limit that the job does not
+  // have.
   bool Serves(const v1::JobSpec& job) const;
-  // Only while it is in the queue, whose line has the one copy of its need.
-  SizedRequest demand() const;
+  // Valid only while the execution is queued, since its NeedQueue has the one copy of its need.
+  SizedRequest sized_request() const;
   // Whether `attempt` was lost with its agent, and a report on it would still be accepted.
   bool MayComeBack(const v1::Attempt& attempt) const;
   // Makes MayComeBack false for good, and says so in the attempt's message.
@@ -36,10 +37,10 @@ struct Execution {
 
   std::shared_ptr<const records::ExecutionPlan> plan;
   records::ExecutionRecord record;
-  // Fixed while it is in the queue.
+  // The sizing and the queues are fixed while the execution is queued.
   Sizing sizing;
-  NeedQueue* line = nullptr;
-  TenantQueue* lane = nullptr;
+  NeedQueue* need_queue = nullptr;
+  TenantQueue* tenant_queue = nullptr;
 };
 
 // An attempt's record leaves the files and values to its execution.

@@ -17,7 +17,7 @@ v1::Outcome Cancelled() { return Failure(v1::FAILURE_KIND_CANCELLED, "cancelled"
 
 std::shared_ptr<const records::ExecutionPlan> WithoutParts(const records::ExecutionPlan& plan) {
   auto lean = std::make_shared<records::ExecutionPlan>(plan);
-  // Clearing them would keep their memory.
+  // Clearing the parts would not free their memory.
   google::protobuf::RepeatedPtrField<v1::KeyPart>().Swap(lean->mutable_parts());
   return lean;
 }
@@ -30,7 +30,7 @@ void FileByKey(std::multimap<absl::string_view, Execution*>& by_key, Execution& 
 }  // namespace
 
 Executions::Executions(const SchedulerSettings& settings, Fleet& fleet, IdMaker new_attempt_id,
-                       LoopObserver observer)
+                       Observer observer)
     : settings_(settings),
       fleet_(fleet),
       new_attempt_id_(std::move(new_attempt_id)),
@@ -55,7 +55,7 @@ Execution* Executions::FindShared(const records::ExecutionPlan& plan) {
 }
 
 std::string Executions::WaitReason(const Execution& execution) {
-  const std::string& problem = execution.line->problem;
+  const std::string& problem = execution.need_queue->problem;
   std::string reason = problem.empty() ? "waiting for a host with room" : problem;
   if (!execution.record.attempts().empty()) {
     const v1::Attempt& last = execution.latest();
@@ -104,10 +104,10 @@ Execution& Executions::Create(std::shared_ptr<const records::ExecutionPlan> plan
 
 void Executions::RaisePriority(Execution& execution, int priority, absl::Time now) {
   if (execution.ended() || priority <= execution.record.priority()) return;
-  const NeedQueue* const line = execution.line;
-  if (line != nullptr) queue_.Remove(execution);
+  const NeedQueue* const need_queue = execution.need_queue;
+  if (need_queue != nullptr) queue_.Remove(execution);
   execution.record.set_priority(priority);
-  if (line != nullptr) queue_.Add(execution, line->need, now);
+  if (need_queue != nullptr) queue_.Add(execution, need_queue->need, now);
   changed_.insert(execution.id());
 }
 
@@ -122,7 +122,7 @@ void Executions::Stop(Execution& execution, absl::Time now) {
   changed_.insert(execution.id());
   const Agent& agent = *fleet_.Find(execution.latest().agent());
   fleet_.OrdersFor(agent).add_stop(execution.latest().id());
-  // An absent agent is told when it comes back. Its hold stays until then.
+  // An absent agent is told to stop when it comes back. The allocation stays until then.
   if (!agent.online) EndAttempt(execution, Cancelled(), now);
 }
 
@@ -139,8 +139,8 @@ void Executions::TakeChanges(Changes& changes) {
       }
       executions_.erase(id);
     } else if (is_new) {
-      // The parts of its key are half of a plan, and nothing needs them once they are stored. A
-      // plan whose parts were cleared still has their memory, so it is copied too.
+      // A key's parts are half of a plan, and nothing needs them once they are stored. A plan whose
+      // parts were cleared still has their memory, so it is copied too.
       Unshare(execution);
       execution.plan = WithoutParts(*execution.plan);
       FileByKey(by_key_, execution);

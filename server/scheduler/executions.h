@@ -21,20 +21,21 @@ namespace buildml::server {
 
 class Executions {
  public:
-  // Told when an execution is placed, queued again, waits for a new reason, or ends. It must not
-  // call back into this object.
-  using LoopObserver = std::function<void(ExecutionId)>;
+  // An observer is told when an execution is placed, queued again, waits for a new reason, or ends.
+  // It must not call back into Executions.
+  using Observer = std::function<void(ExecutionId)>;
   using IdMaker = std::function<std::string()>;
 
-  // `settings` and `fleet` must outlive it.
+  // `settings` and `fleet` must outlive this object.
   Executions(const SchedulerSettings& settings, Fleet& fleet, IdMaker new_attempt_id,
-             LoopObserver observer);
+             Observer observer);
 
   // An execution stays here until the TakeChanges after its end.
   Execution* Find(ExecutionId id);
   // The execution that has this attempt under way, or null.
   const Execution* FindAttempt(const std::string& attempt_id) const;
-  // One that a job with this plan can join: it has the key, and Serves it.
+  // An execution that a job with this plan can join: it has the key, and Serves the job. Null if
+  // there is none.
   Execution* FindShared(const records::ExecutionPlan& plan);
   // Why a queued execution waits, in a few words.
   static std::string WaitReason(const Execution& execution);
@@ -45,18 +46,18 @@ class Executions {
   void ContinueAfter(ExecutionId last) { last_id_ = Raw(last); }
   void Restore(std::shared_ptr<const records::ExecutionPlan> plan, records::ExecutionRecord record,
                absl::Time now);
-  // `record` gives its priority, rank and profile.
+  // Queues a new execution. `record` gives its priority, rank and profile.
   Execution& Create(std::shared_ptr<const records::ExecutionPlan> plan,
                     records::ExecutionRecord record, absl::Time now);
   void RaisePriority(Execution& execution, int priority, absl::Time now);
-  // No job wants it any more.
+  // Stops an execution that no job wants any more.
   void Stop(Execution& execution, absl::Time now);
 
   void OnReport(Agent& agent, const v1::AttemptReport& report, absl::Time now);
-  // Settles the attempts that a newly connected agent should hold and did not report.
+  // Settles the attempts that a newly connected agent should have and did not report.
   void OnUnreported(Agent& agent, const std::set<std::string>& reported, absl::Time now);
   void LoseAttempts(Agent& agent, const std::string& why, absl::Time now);
-  // Whoever has this name from now on cannot answer for the attempts that were lost under it.
+  // Refuses from now on any result for the attempts that were lost under this agent's name.
   void Disown(const std::string& agent);
 
   // Counts the phases that have waited for `phase_delay` among the changes.
@@ -79,9 +80,9 @@ class Executions {
   // In dispatch.cc.
   NeedQueue& AddToQueue(Execution& execution, absl::Time now);
   void Enqueue(Execution& execution, absl::Time now);
-  void Review(NeedQueue& line, absl::Time now);
-  void UpdateWaitReason(NeedQueue& line);
-  void ExpireOverdue(NeedQueue& line, absl::Time now);
+  void Review(NeedQueue& need_queue, absl::Time now);
+  void UpdateWaitReason(NeedQueue& need_queue);
+  void ExpireOverdue(NeedQueue& need_queue, absl::Time now);
 
   // In attempts.cc.
   void Start(Execution& execution, const Placement& placement, absl::Time now);
@@ -103,9 +104,9 @@ class Executions {
   const SchedulerSettings& settings_;
   Fleet& fleet_;
   IdMaker new_attempt_id_;
-  LoopObserver observer_;
+  Observer observer_;
   absl::node_hash_map<ExecutionId, Execution> executions_;
-  // The keys are the plans' own.
+  // The executions that can be shared, by job key. Each view points into its execution's plan.
   std::multimap<absl::string_view, Execution*> by_key_;
   absl::flat_hash_map<std::string, const Execution*> by_attempt_;
   // Agents, with the executions that have lost an attempt there.

@@ -13,7 +13,7 @@ constexpr int kMostHosts = 100;
 // scheduler, and mean little.
 constexpr size_t kMostTries = 50'000;
 
-// `why_not` speaks for the hosts that fit and are in service.
+// `why_not` gives the reason for each host that fits and is in service.
 v1::QueueExplanation Verdicts(const HostRequirements& need, const Fleet& fleet,
                               const std::function<std::string(const Agent&)>& why_not) {
   v1::QueueExplanation out;
@@ -42,19 +42,19 @@ class QueueEstimator {
  public:
   QueueEstimator(const Placer& placer, absl::Time now) : placer_(placer), now_(now) {}
 
-  std::optional<absl::Time> Start(const Execution& execution, const NeedQueue& line) {
+  std::optional<absl::Time> Start(const Execution& execution, const NeedQueue& need_queue) {
     std::optional<Timeline::Slot> best;
     const Agent* chosen = nullptr;
-    for (const Cohort* cohort : line.cohorts) {
+    for (const Cohort* cohort : need_queue.cohorts) {
       tries_ += cohort->members().size();
       if (tries_ > kMostTries) return std::nullopt;
       for (const auto& member : cohort->members()) {
         const Agent& agent = *member.second;
-        if (!placer_.MayUse(execution, line, agent)) continue;
+        if (!placer_.MayUse(execution, need_queue, agent)) continue;
         const Timeline& timeline = timelines_.try_emplace(&agent, agent, now_).first->second;
         std::optional<Timeline::Slot> slot =
-            timeline.Earliest([&](const FreeResources& room, absl::Time) {
-              return placer_.Grant(execution, line, agent, room);
+            timeline.Earliest([&](const FreeResources& available, absl::Time) {
+              return placer_.Grant(execution, need_queue, agent, available);
             });
         if (slot && (!best || slot->start < best->start)) {
           best = std::move(slot);
@@ -97,44 +97,46 @@ v1::QueueExplanation ExplainWait(const Execution& execution, Executions& executi
                                  const Fleet& fleet, const SchedulerSettings& settings,
                                  absl::Time now) {
   Queue& queue = executions.queue();
-  const NeedQueue& line = *execution.line;
-  if (!line.has_host) {
-    v1::QueueExplanation out = ExplainHosts(line.need, fleet);
-    const std::vector<Execution*> waiting = line.Executions();
+  const NeedQueue& need_queue = *execution.need_queue;
+  if (!need_queue.has_host) {
+    v1::QueueExplanation out = ExplainHosts(need_queue.need, fleet);
+    const std::vector<Execution*> waiting = need_queue.Executions();
     out.set_length(static_cast<int32_t>(waiting.size()));
     out.set_position(1 +
                      static_cast<int32_t>(absl::c_count_if(waiting, [&](const Execution* other) {
                        return InRankOrder()(other, &execution);
                      })));
     *out.mutable_deadline_time() =
-        ToProto(line.DeadlineOf(FromProto(execution.record.queue_time()), settings));
+        ToProto(need_queue.DeadlineOf(FromProto(execution.record.queue_time()), settings));
     return out;
   }
 
   Placer placer(settings, fleet, now);
   for (Queue::Walk walk(queue, executions.usage(), now); const Execution* next = walk.Next();) {
-    if (placer.Decide(*next, walk.line()).line_is_stuck) walk.SkipLine();
+    if (placer.Decide(*next, walk.need_queue()).need_queue_is_stuck) walk.SkipNeedQueue();
   }
   placer.ReserveHosts();
-  v1::QueueExplanation out = Verdicts(
-      line.need, fleet, [&](const Agent& agent) { return placer.WhyNot(execution, line, agent); });
+  v1::QueueExplanation out = Verdicts(need_queue.need, fleet, [&](const Agent& agent) {
+    return placer.WhyNot(execution, need_queue, agent);
+  });
 
-  for (const auto& [signature, other] : queue.lines()) {
-    if (Compete(line, other)) out.set_length(out.length() + other.size);
+  for (const auto& [signature, other] : queue.need_queues()) {
+    if (Compete(need_queue, other)) out.set_length(out.length() + other.size);
   }
   Usage usage = executions.usage();
-  QueueEstimator rehearsal(placer, now);
+  QueueEstimator estimator(placer, now);
   for (Queue::Walk walk(queue, usage, now); const Execution* next = walk.Next();) {
-    if (!Compete(line, walk.line())) {
-      walk.SkipLine();
+    if (!Compete(need_queue, walk.need_queue())) {
+      walk.SkipNeedQueue();
       continue;
     }
     out.set_position(out.position() + 1);
     usage.Charge(next->spec(), 1);
-    const std::optional<absl::Time> start = rehearsal.Start(*next, walk.line());
+    const std::optional<absl::Time> start = estimator.Start(*next, walk.need_queue());
     if (next != &execution) continue;
     if (start) {
-      *out.mutable_estimated_start_time() = ToProto(placer.HeldStart(execution).value_or(*start));
+      *out.mutable_estimated_start_time() =
+          ToProto(placer.ReservedStart(execution).value_or(*start));
     }
     break;
   }
@@ -153,12 +155,12 @@ std::vector<v1::Demand> ListDemand(const Queue& queue, const Runs& runs, const F
       *demand.mutable_oldest_queue_time() = ToProto(since);
     }
   };
-  for (const auto& [signature, line] : queue.lines()) {
+  for (const auto& [signature, need_queue] : queue.need_queues()) {
     absl::Time oldest = absl::InfiniteFuture();
-    for (const Execution* execution : line.Executions()) {
+    for (const Execution* execution : need_queue.Executions()) {
       oldest = std::min(oldest, FromProto(execution->record.queue_time()));
     }
-    if (line.size > 0) add(signature, line.need, line.size, oldest);
+    if (need_queue.size > 0) add(signature, need_queue.need, need_queue.size, oldest);
   }
   for (const auto& [job, awaiting] : runs.awaiting()) {
     add(awaiting.need.Signature(), awaiting.need, 1,

@@ -9,7 +9,7 @@
 
 namespace buildml::server {
 
-// What keeps each host from a need, for those that do not fit or are out of service.
+// Why each host that does not fit, or is out of service, cannot take a job of this need.
 v1::QueueExplanation ExplainHosts(const HostRequirements& need, const Fleet& fleet);
 
 // Replays the last pass of placement, so the answer cannot drift from the decision. Nothing may

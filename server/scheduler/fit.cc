@@ -24,22 +24,22 @@ std::string DescribeDevices(const v1::AcceleratorRequest& request) {
   return text;
 }
 
-std::vector<const v1::Device*> Suiting(const FreeResources& room,
+std::vector<const v1::Device*> Suiting(const FreeResources& available,
                                        const v1::AcceleratorRequest& request) {
   std::vector<const v1::Device*> devices;
-  for (const v1::Device* device : room.devices) {
+  for (const v1::Device* device : available.devices) {
     if (DeviceSuits(*device, request)) devices.push_back(device);
   }
   return devices;
 }
 
-int Parallelism(const SizedRequest& demand, Bytes host_memory) {
-  if (demand.sizing.memory_per_job == Bytes()) return 0;
-  const v1::Requirements& asked = demand.need.requirements;
+int Parallelism(const SizedRequest& sized, Bytes host_memory) {
+  if (sized.sizing.memory_per_job == Bytes()) return 0;
+  const v1::Requirements& asked = sized.need.requirements;
   const int64_t memory = asked.memory_bytes() > 0 ? asked.memory_bytes() : host_memory.count();
-  int64_t jobs = std::min(asked.millicpus() / 1000, memory / demand.sizing.memory_per_job.count());
-  if (demand.sizing.parallelism_cap > 0)
-    jobs = std::min<int64_t>(jobs, demand.sizing.parallelism_cap);
+  int64_t jobs = std::min(asked.millicpus() / 1000, memory / sized.sizing.memory_per_job.count());
+  if (sized.sizing.parallelism_cap > 0)
+    jobs = std::min<int64_t>(jobs, sized.sizing.parallelism_cap);
   return static_cast<int>(std::max<int64_t>(jobs, 1));
 }
 
@@ -151,12 +151,12 @@ std::string HostRequirements::Signature() const {
 }
 
 FreeResources FreeResources::Of(const v1::Host& host) {
-  FreeResources room = {.free = {host.millicpus(), Bytes(host.memory_bytes())},
-                        .disk = Bytes(host.disk_bytes())};
+  FreeResources available = {.free = {host.millicpus(), Bytes(host.memory_bytes())},
+                             .disk = Bytes(host.disk_bytes())};
   for (const v1::Device& device : host.devices()) {
-    if (device.problem().empty()) room.devices.push_back(&device);
+    if (device.problem().empty()) available.devices.push_back(&device);
   }
-  return room;
+  return available;
 }
 
 bool FreeResources::Has(const v1::Grant& grant) const {
@@ -170,7 +170,7 @@ bool FreeResources::Has(const v1::Grant& grant) const {
 void FreeResources::Take(const v1::Grant& grant) {
   Add(free, ShareOf(grant), -1);
   disk -= Bytes(grant.disk_bytes());
-  if (grant.device_ids().empty()) Add(guests, ShareOf(grant), 1);
+  if (grant.device_ids().empty()) Add(used_by_cpu_jobs, ShareOf(grant), 1);
   std::erase_if(devices, [&grant](const v1::Device* device) {
     return absl::c_linear_search(grant.device_ids(), device->id());
   });
@@ -179,7 +179,7 @@ void FreeResources::Take(const v1::Grant& grant) {
 void FreeResources::Give(const v1::Grant& grant, const v1::Host& host) {
   Add(free, ShareOf(grant), 1);
   disk += Bytes(grant.disk_bytes());
-  if (grant.device_ids().empty()) Add(guests, ShareOf(grant), -1);
+  if (grant.device_ids().empty()) Add(used_by_cpu_jobs, ShareOf(grant), -1);
   for (const v1::Device& device : host.devices()) {
     if (device.problem().empty() && absl::c_linear_search(grant.device_ids(), device.id())) {
       devices.insert(devices.begin(), &device);
@@ -195,8 +195,9 @@ void FreeResources::Intersect(const FreeResources& other) {
   });
 }
 
-void FreeResources::LimitGuests(const CpuMemory& allowance) {
-  LowerTo(free, {allowance.millicpus - guests.millicpus, allowance.memory - guests.memory});
+void FreeResources::LimitCpuJobs(const CpuMemory& allowance) {
+  LowerTo(free, {allowance.millicpus - used_by_cpu_jobs.millicpus,
+                 allowance.memory - used_by_cpu_jobs.memory});
 }
 
 bool DeviceSuits(const v1::Device& device, const v1::AcceleratorRequest& request) {
@@ -213,13 +214,13 @@ std::string WhyUnfit(const HostRequirements& need, const v1::Host& host) {
   const auto short_of = [](const std::string& wanted, const std::string& had) {
     return absl::StrCat("the job needs ", wanted, " and the host has ", had);
   };
-  if (std::string misfit = WhyPoolIsUnfit(need, host); !misfit.empty()) return misfit;
+  if (std::string why_unfit = WhyPoolIsUnfit(need, host); !why_unfit.empty()) return why_unfit;
   if (asked.arch() != host.arch()) {
     return absl::StrCat("the job needs ", asked.arch(), " and the host is ", host.arch());
   }
   if (need.wants_devices()) {
-    if (std::string misfit = WhyDevicesAreUnfit(asked.accelerator(), host); !misfit.empty())
-      return misfit;
+    if (std::string why_unfit = WhyDevicesAreUnfit(asked.accelerator(), host); !why_unfit.empty())
+      return why_unfit;
   }
   std::vector<std::string> missing_labels;
   for (const auto& [name, value] : asked.labels()) {
@@ -255,24 +256,24 @@ std::string WhyUnfit(const HostRequirements& need, const v1::Host& host) {
   return "";
 }
 
-Bytes MemoryToSetAside(const SizedRequest& demand, Bytes host_memory) {
-  const Bytes limit(demand.need.requirements.memory_bytes());
+Bytes MemoryToSetAside(const SizedRequest& sized, Bytes host_memory) {
+  const Bytes limit(sized.need.requirements.memory_bytes());
   if (limit > Bytes()) return limit;
-  const Bytes for_parallelism(demand.sizing.memory_per_job.count() *
-                              Parallelism(demand, host_memory));
-  return std::min(std::max(demand.sizing.memory_estimate, for_parallelism), host_memory);
+  const Bytes for_parallelism(sized.sizing.memory_per_job.count() *
+                              Parallelism(sized, host_memory));
+  return std::min(std::max(sized.sizing.memory_estimate, for_parallelism), host_memory);
 }
 
-std::optional<v1::Grant> TryGrant(const SizedRequest& demand, const v1::Host& host,
-                                  const FreeResources& room) {
-  const v1::Requirements& asked = demand.need.requirements;
-  const Bytes memory = MemoryToSetAside(demand, Bytes(host.memory_bytes()));
-  if (asked.millicpus() > room.free.millicpus || Lacks(memory, room.free.memory) ||
-      Lacks(Bytes(asked.disk_bytes()), room.disk)) {
+std::optional<v1::Grant> TryGrant(const SizedRequest& sized, const v1::Host& host,
+                                  const FreeResources& available) {
+  const v1::Requirements& asked = sized.need.requirements;
+  const Bytes memory = MemoryToSetAside(sized, Bytes(host.memory_bytes()));
+  if (asked.millicpus() > available.free.millicpus || Lacks(memory, available.free.memory) ||
+      Lacks(Bytes(asked.disk_bytes()), available.disk)) {
     return std::nullopt;
   }
   std::vector<const v1::Device*> devices;
-  if (asked.has_accelerator()) devices = Suiting(room, asked.accelerator());
+  if (asked.has_accelerator()) devices = Suiting(available, asked.accelerator());
   if (std::ssize(devices) < asked.accelerator().count()) return std::nullopt;
   // The smallest that will do, which leaves the large ones to the jobs that need them.
   absl::c_stable_sort(devices, [](const v1::Device* a, const v1::Device* b) {
@@ -284,31 +285,32 @@ std::optional<v1::Grant> TryGrant(const SizedRequest& demand, const v1::Host& ho
   grant.set_memory_bytes(memory.count());
   grant.set_memory_limit_bytes(asked.memory_bytes());
   grant.set_disk_bytes(asked.disk_bytes());
-  grant.set_parallelism(Parallelism(demand, Bytes(host.memory_bytes())));
+  grant.set_parallelism(Parallelism(sized, Bytes(host.memory_bytes())));
   return grant;
 }
 
-std::string Shortfall(const SizedRequest& demand, const v1::Host& host, const FreeResources& room) {
-  const v1::Requirements& asked = demand.need.requirements;
+std::string Shortfall(const SizedRequest& sized, const v1::Host& host,
+                      const FreeResources& available) {
+  const v1::Requirements& asked = sized.need.requirements;
   std::vector<std::string> lacks;
   const auto add = [&lacks](const std::string& wanted, const std::string& free) {
     lacks.push_back(absl::StrCat(wanted, " (", free, " free)"));
   };
-  if (const int64_t free = std::ssize(Suiting(room, asked.accelerator()));
+  if (const int64_t free = std::ssize(Suiting(available, asked.accelerator()));
       free < asked.accelerator().count()) {
     add(DescribeDevices(asked.accelerator()), absl::StrCat(free));
   }
-  if (asked.millicpus() > room.free.millicpus) {
+  if (asked.millicpus() > available.free.millicpus) {
     add(FormatMillicpus(asked.millicpus()) + (asked.millicpus() == 1000 ? " CPU" : " CPUs"),
-        FormatMillicpus(std::max<int64_t>(room.free.millicpus, 0)));
+        FormatMillicpus(std::max<int64_t>(available.free.millicpus, 0)));
   }
-  if (const Bytes memory = MemoryToSetAside(demand, Bytes(host.memory_bytes()));
-      Lacks(memory, room.free.memory)) {
-    add(FormatBytes(memory) + " of memory", FormatBytes(std::max(room.free.memory, Bytes())));
+  if (const Bytes memory = MemoryToSetAside(sized, Bytes(host.memory_bytes()));
+      Lacks(memory, available.free.memory)) {
+    add(FormatBytes(memory) + " of memory", FormatBytes(std::max(available.free.memory, Bytes())));
   }
-  if (Lacks(Bytes(asked.disk_bytes()), room.disk)) {
+  if (Lacks(Bytes(asked.disk_bytes()), available.disk)) {
     add(FormatBytes(Bytes(asked.disk_bytes())) + " of disk",
-        FormatBytes(std::max(room.disk, Bytes())));
+        FormatBytes(std::max(available.disk, Bytes())));
   }
   return lacks.empty() ? "" : absl::StrCat("the job needs ", absl::StrJoin(lacks, ", "));
 }

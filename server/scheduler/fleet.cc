@@ -12,7 +12,8 @@
 namespace buildml::server {
 namespace {
 
-// Past any real host, and low enough that sums over a fleet or over a host's holds cannot overflow.
+// A bound past any real host, and low enough that sums over a fleet or over a host's allocations
+// cannot overflow.
 constexpr int64_t kMostMillicpus = 1'000'000'000;
 constexpr Bytes kLargestSize = GiB(int64_t{1} << 22);
 
@@ -22,13 +23,13 @@ std::string Serialized(const google::protobuf::RepeatedPtrField<v1::HostImage>& 
   return bytes;
 }
 
-// Calls `visit` with each image and cache that `held` has and `other` has not.
+// Calls `visit` with each image and cache that `inventory` has and `other` has not.
 template <typename Visitor>
-void ForEachExtra(const Holdings& held, const Holdings& other, Visitor visit) {
-  for (const std::string& image : held.images) {
+void ForEachExtra(const IndexedInventory& inventory, const IndexedInventory& other, Visitor visit) {
+  for (const std::string& image : inventory.images) {
     if (!other.images.contains(image)) visit(image);
   }
-  for (const auto& [cache, copies] : held.caches) {
+  for (const auto& [cache, copies] : inventory.caches) {
     if (!other.caches.contains(cache)) visit(cache);
   }
 }
@@ -66,9 +67,9 @@ bool Fleet::AnyFits(const HostRequirements& need) const {
   });
 }
 
-absl::Span<Agent* const> Fleet::HoldersOf(const std::string& name) const {
-  const auto found = holders_.find(name);
-  if (found == holders_.end()) return {};
+absl::Span<Agent* const> Fleet::AgentsWith(const std::string& name) const {
+  const auto found = agents_with_.find(name);
+  if (found == agents_with_.end()) return {};
   return found->second;
 }
 
@@ -79,9 +80,9 @@ std::string Fleet::WhyNoHost(const HostRequirements& need) const {
   // By cause, the hosts that it rules out.
   std::map<std::string, std::vector<std::string>> causes;
   for (const auto& [name, agent] : agents_) {
-    const std::string misfit = WhyUnfit(need, agent.host());
-    if (misfit.empty() == any_fits)
-      causes[any_fits ? agent.WhyUnavailable(need) : misfit].push_back(name);
+    const std::string why_unfit = WhyUnfit(need, agent.host());
+    if (why_unfit.empty() == any_fits)
+      causes[any_fits ? agent.WhyUnavailable(need) : why_unfit].push_back(name);
   }
   std::vector<std::string> lines;
   for (const auto& [cause, names] : causes) {
@@ -108,9 +109,9 @@ Bytes Fleet::LargestMemory(HostRequirements need) const {
 void Fleet::Restore(const records::AgentRecord& record, absl::Time now) {
   Agent& agent = agents_[record.name()];
   agent.record = record;
-  Holdings holdings;
-  holdings.SetImages(record.images());
-  SetHoldings(agent, std::move(holdings));
+  IndexedInventory indexed;
+  indexed.SetImages(record.images());
+  ReplaceInventory(agent, std::move(indexed));
   StartLease(agent.name(), now);
   Refresh(agent);
   changed_.erase(agent.name());
@@ -118,7 +119,7 @@ void Fleet::Restore(const records::AgentRecord& record, absl::Time now) {
 
 Agent& Fleet::Connect(const v1::Hello& hello, absl::Time now) {
   Agent& agent = agents_[hello.name()];
-  // Its cohort keeps a view of the name.
+  // The agent's cohort keeps a view of its name.
   if (agent.name().empty()) agent.record.set_name(hello.name());
   agent.record.set_instance_id(hello.instance_id());
   agent.record.set_program_version(hello.program_version());
@@ -144,10 +145,10 @@ void Fleet::Remove(Agent& agent) {
   BUILDML_CHECK(agent.allocations.empty() && !agent.online);
   const std::string name = agent.name();
   LeaveCohort(agent);
-  SetHoldings(agent, {});
+  ReplaceInventory(agent, {});
   leases_.Clear(name);
   probes_.Clear(name);
-  newly_spent_.erase(name);
+  newly_used_ephemerals_.erase(name);
   changed_.insert(name);
   agents_.erase(name);
   ++version_;
@@ -163,17 +164,17 @@ void Fleet::SetHost(Agent& agent, const v1::Host& host) {
 }
 
 void Fleet::SetInventory(Agent& agent, const v1::Inventory& inventory) {
-  Holdings holdings = {.images = agent.holdings.images,
-                       .cache_turns = std::move(agent.holdings.cache_turns)};
-  holdings.SetRest(inventory);
+  IndexedInventory indexed = {.images = agent.inventory.images,
+                              .cache_last_used = std::move(agent.inventory.cache_last_used)};
+  indexed.SetRest(inventory);
   // A dead engine lists no images, which does not mean that they are gone.
   const bool has_new_images = agent.host().engine_problem().empty() &&
                               Serialized(inventory.images()) != Serialized(agent.record.images());
   if (has_new_images) {
     *agent.record.mutable_images() = inventory.images();
-    holdings.SetImages(inventory.images());
+    indexed.SetImages(inventory.images());
   }
-  SetHoldings(agent, std::move(holdings));
+  ReplaceInventory(agent, std::move(indexed));
   if (has_new_images) Refresh(agent);
 }
 
@@ -192,19 +193,19 @@ void Fleet::Resume(Agent& agent) {
   Refresh(agent);
 }
 
-void Fleet::SetSpent(Agent& agent, bool spent) {
-  if (std::exchange(agent.spent, spent) != spent) Refresh(agent);
+void Fleet::SetEphemeralUsed(Agent& agent, bool ephemeral_used) {
+  if (std::exchange(agent.ephemeral_used, ephemeral_used) != ephemeral_used) Refresh(agent);
 }
 
-bool Fleet::RetireSpent() {
-  const std::set<std::string> names = std::exchange(newly_spent_, {});
+bool Fleet::RetireUsedEphemerals() {
+  const std::set<std::string> names = std::exchange(newly_used_ephemerals_, {});
   for (const std::string& name : names) Refresh(agents_.at(name));
   return !names.empty();
 }
 
 void Fleet::AddAllocation(Agent& agent, const std::string& attempt_id, Allocation allocation) {
-  if (agent.host().ephemeral() && !std::exchange(agent.spent, true)) {
-    newly_spent_.insert(agent.name());
+  if (agent.host().ephemeral() && !std::exchange(agent.ephemeral_used, true)) {
+    newly_used_ephemerals_.insert(agent.name());
   }
   if (const int devices = allocation.grant.device_ids_size(); devices > 0) {
     records::AgentRecord& record = agent.record;
@@ -223,9 +224,9 @@ void Fleet::AddAllocation(Agent& agent, const std::string& attempt_id, Allocatio
 void Fleet::ReleaseAllocation(Agent& agent, const std::string& attempt_id) {
   const auto released = agent.allocations.extract(attempt_id);
   if (released.empty()) return;
-  ++last_turn_;
+  ++use_clock_;
   for (const std::string& cache : released.mapped().caches) {
-    agent.holdings.cache_turns[cache] = last_turn_;
+    agent.inventory.cache_last_used[cache] = use_clock_;
   }
   Recount(agent);
 }
@@ -306,16 +307,16 @@ void Fleet::Refresh(Agent& agent) {
 }
 
 void Fleet::LeaveCohort(Agent& agent) {
-  Cohort* const cohort = agent.seat.cohort;
+  Cohort* const cohort = agent.index_slot.cohort;
   if (cohort == nullptr) return;
   cohort->Remove(agent);
   if (cohort->members().empty()) cohorts_.erase(agent.cohort_key);
 }
 
 void Fleet::Recount(Agent& agent) {
-  agent.room = FreeResources::Of(agent.host());
-  for (const auto& [id, allocation] : agent.allocations) agent.room.Take(allocation.grant);
-  agent.seat.cohort->Update(agent);
+  agent.available = FreeResources::Of(agent.host());
+  for (const auto& [id, allocation] : agent.allocations) agent.available.Take(allocation.grant);
+  agent.index_slot.cohort->Update(agent);
 }
 
 void Fleet::SetCapacity(Agent& agent, const Capacity& capacity) {
@@ -324,15 +325,15 @@ void Fleet::SetCapacity(Agent& agent, const Capacity& capacity) {
   agent.capacity = capacity;
 }
 
-void Fleet::SetHoldings(Agent& agent, Holdings holdings) {
-  ForEachExtra(agent.holdings, holdings, [&](const std::string& name) {
-    std::vector<Agent*>& holders = holders_.at(name);
-    holders.erase(absl::c_find(holders, &agent));
-    if (holders.empty()) holders_.erase(name);
+void Fleet::ReplaceInventory(Agent& agent, IndexedInventory indexed) {
+  ForEachExtra(agent.inventory, indexed, [&](const std::string& name) {
+    std::vector<Agent*>& agents = agents_with_.at(name);
+    agents.erase(absl::c_find(agents, &agent));
+    if (agents.empty()) agents_with_.erase(name);
   });
-  ForEachExtra(holdings, agent.holdings,
-               [&](const std::string& name) { holders_[name].push_back(&agent); });
-  agent.holdings = std::move(holdings);
+  ForEachExtra(indexed, agent.inventory,
+               [&](const std::string& name) { agents_with_[name].push_back(&agent); });
+  agent.inventory = std::move(indexed);
 }
 
 void Fleet::StartLease(const std::string& name, absl::Time now) {

@@ -1,4 +1,5 @@
-// The agents: who is there, what each offers and holds, and whether it is in service.
+// The agents: which are connected, what each offers and has allocated, and whether it is in
+// service.
 
 #ifndef SERVER_SCHEDULER_FLEET_H_
 #define SERVER_SCHEDULER_FLEET_H_
@@ -17,15 +18,16 @@ namespace buildml::server {
 
 class Fleet {
  public:
-  // `settings` must outlive it.
+  // `settings` must outlive the fleet.
   explicit Fleet(const SchedulerSettings& settings) : settings_(settings) {}
 
   // An agent keeps its address until it is removed.
   Agent* Find(const std::string& name);
   const std::map<std::string, Agent>& agents() const { return agents_; }
-  // Rises whenever something changes but free room and holdings other than images.
+  // A number that rises with every change, except to free resources and to the parts of inventories
+  // other than images.
   int64_t version() const { return version_; }
-  // Of the agents that are connected.
+  // The total of the agents that are connected.
   const Capacity& capacity() const { return capacity_; }
   // The cohorts whose offer fits, and those of them that are in service for the need. They stay
   // valid until version() changes.
@@ -33,8 +35,8 @@ class Fleet {
   std::vector<const Cohort*> CohortsServing(const HostRequirements& need) const;
   // Whether a host fits, in service or not.
   bool AnyFits(const HostRequirements& need) const;
-  // The agents that have an image or a cache, by its name in Holdings.
-  absl::Span<Agent* const> HoldersOf(const std::string& name) const;
+  // The agents that have an image or a cache, by its name in IndexedInventory.
+  absl::Span<Agent* const> AgentsWith(const std::string& name) const;
   // Why no host in service fits, in words. Empty if one does.
   std::string WhyNoHost(const HostRequirements& need) const;
   // The most memory on a host that fits but for memory.
@@ -44,17 +46,17 @@ class Fleet {
   void Restore(const records::AgentRecord& record, absl::Time now);
   Agent& Connect(const v1::Hello& hello, absl::Time now);
   void Disconnect(Agent& agent, absl::Time now);
-  // Its holds must have been released.
+  // The agent's allocations must have been released.
   void Remove(Agent& agent);
   void SetHost(Agent& agent, const v1::Host& host);
   void SetInventory(Agent& agent, const v1::Inventory& inventory);
   void Drain(Agent& agent, const std::string& reason);
   void Resume(Agent& agent);
   // Says whether an ephemeral agent that has just connected has had its job.
-  void SetSpent(Agent& agent, bool spent);
-  // Takes the agents that AddAllocation has spent out of their cohorts, which it leaves alone
-  // itself so that a pass of placement can go on. Returns whether there were any.
-  bool RetireSpent();
+  void SetEphemeralUsed(Agent& agent, bool ephemeral_used);
+  // Takes the ephemeral agents that have been given their job out of their cohorts. AddAllocation
+  // leaves them there so that a pass of placement can go on. Returns whether there were any.
+  bool RetireUsedEphemerals();
 
   void AddAllocation(Agent& agent, const std::string& attempt_id, Allocation allocation);
   void ReleaseAllocation(Agent& agent, const std::string& attempt_id);
@@ -71,26 +73,26 @@ class Fleet {
   void TakeChanges(Changes& changes);
 
  private:
-  // Files the agent again after a change to its record or its presence.
+  // Indexes the agent again after a change to its record or its presence.
   void Refresh(Agent& agent);
   void LeaveCohort(Agent& agent);
   void Recount(Agent& agent);
   void SetCapacity(Agent& agent, const Capacity& capacity);
-  void SetHoldings(Agent& agent, Holdings holdings);
+  void ReplaceInventory(Agent& agent, IndexedInventory indexed);
   void StartLease(const std::string& name, absl::Time now);
 
   const SchedulerSettings& settings_;
   std::map<std::string, Agent> agents_;
   std::map<std::string, Cohort> cohorts_;
-  absl::flat_hash_map<std::string, std::vector<Agent*>> holders_;
+  absl::flat_hash_map<std::string, std::vector<Agent*>> agents_with_;
   Capacity capacity_;
-  std::set<std::string> newly_spent_;
+  std::set<std::string> newly_used_ephemerals_;
   Timers leases_;
   // While a lease runs: the last time that the server is known to have been running.
   absl::Time awake_;
   Timers probes_;
   int64_t version_ = 0;
-  int64_t last_turn_ = 0;
+  int64_t use_clock_ = 0;
   std::set<std::string> changed_;
   Orders orders_;
 };

@@ -18,44 +18,45 @@ namespace buildml::server {
 // The names, as CacheName gives them, of the caches that a job writes.
 std::vector<std::string> CachesOf(const v1::JobSpec& spec);
 
-// The names, as in Holdings, of the image and the caches that make a job faster on a host.
-std::vector<std::string> WarmersOf(const v1::JobSpec& spec);
+// The names, as in IndexedInventory, of the image and the caches that make a job faster on a host.
+std::vector<std::string> ImageAndCachesOf(const v1::JobSpec& spec);
 
 struct Forecast {
   // `ending_by` treats the caches of the attempts expected to end by then as free.
   static Forecast Of(const Execution& execution, const Agent& agent,
                      absl::Time ending_by = absl::InfinitePast());
   // "the image, the caches and the git mirror": what the host holds that the job uses.
-  std::string DescribeHoldings(const v1::JobSpec& spec) const;
+  std::string DescribeInventory(const v1::JobSpec& spec) const;
 
   bool has_image = true;
   // A job without caches is warm anywhere.
   bool warm = true;
-  // Among warm hosts, higher where the caches were used later, and so hold more that is of use.
+  // A rank among warm hosts: higher where the caches were used later, and so hold more that is of
+  // use.
   int64_t freshness = 0;
   bool has_source = true;
   bool has_inputs = true;
-  // From placement to the end of the script.
+  // The time from placement to the end of the script.
   absl::Duration time;
   // Whether `time` comes from history.
   bool learned = false;
 };
 
-// A host's room as its attempts are expected to end.
+// A host's free resources over time, as its attempts are expected to end.
 class Timeline {
  public:
   struct Slot {
     absl::Time start;
     v1::Grant grant;
-    // What is left beside the job when it starts.
+    // The resources that are left beside the job when it starts.
     FreeResources spare;
     // Whether `start` rests on history alone.
     bool learned = true;
   };
-  // What a job would be granted out of a room at a time.
+  // Gives a job's allocation out of the resources that are free at a time, if they are enough.
   using Granter = std::function<std::optional<v1::Grant>(const FreeResources&, absl::Time)>;
 
-  // The agent must not change meanwhile.
+  // The agent must not change while the timeline exists.
   Timeline(const Agent& agent, absl::Time now);
   Timeline(const Timeline&) = delete;
   Timeline& operator=(const Timeline&) = delete;
@@ -66,13 +67,13 @@ class Timeline {
 
  private:
   struct Ending {
-    // The agent's, or one of `booked_`.
+    // Points into the agent's allocations or into `booked_`.
     const v1::Grant* grant;
     bool learned;
   };
   const v1::Host* host_;
   absl::Time now_;
-  FreeResources room_;
+  FreeResources available_;
   std::multimap<absl::Time, Ending> endings_;
   std::list<v1::Grant> booked_;
 };

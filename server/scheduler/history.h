@@ -1,4 +1,4 @@
-// What is learned from a job's executions, and how it sizes the next.
+// A job's profile: how its executions add to it, and how it sizes the next one.
 
 #ifndef SERVER_SCHEDULER_HISTORY_H_
 #define SERVER_SCHEDULER_HISTORY_H_
@@ -10,7 +10,7 @@
 
 namespace buildml::server {
 
-// Stands in for the script time of a job that has never succeeded.
+// The script time that is assumed for a job that has never succeeded.
 inline constexpr absl::Duration kUnknownRunTime = absl::Minutes(10);
 
 // The script's time on a host with or without its caches, if any is known.

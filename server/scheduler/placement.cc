@@ -11,7 +11,7 @@
 namespace buildml::server {
 namespace {
 
-// How far down a line a pass looks for a job that can fill in.
+// How far down a NeedQueue a pass looks for a job that can fill in.
 constexpr int kLookAhead = 16;
 // How many hosts of a cohort, and how many that hold one image or cache, a job is tried on.
 constexpr size_t kShortlist = 16;
@@ -28,18 +28,18 @@ bool FaultedOn(const Execution& execution, const Agent& agent) {
   });
 }
 
-bool HasUntriedHost(const Execution& execution, const NeedQueue& line) {
-  return absl::c_any_of(line.cohorts, [&](const Cohort* cohort) {
+bool HasUntriedHost(const Execution& execution, const NeedQueue& need_queue) {
+  return absl::c_any_of(need_queue.cohorts, [&](const Cohort* cohort) {
     return absl::c_any_of(cohort->members(), [&](const auto& member) {
-      return !FaultedOn(execution, *member.second) && member.second->Suits(line.need);
+      return !FaultedOn(execution, *member.second) && member.second->Suits(need_queue.need);
     });
   });
 }
 
 // Whether the execution has a host without accelerators to wait for. A retry after a host fault
-// may have none, whatever the rest of its line has.
-bool HasPlainHost(const Execution& execution, const NeedQueue& line) {
-  return line.has_plain_host && absl::c_none_of(execution.record.attempts(), MetHostFault);
+// may have none, whatever the rest of its NeedQueue has.
+bool HasPlainHost(const Execution& execution, const NeedQueue& need_queue) {
+  return need_queue.has_plain_host && absl::c_none_of(execution.record.attempts(), MetHostFault);
 }
 
 // Whoever may see one repository's jobs may not be allowed to see another's.
@@ -49,53 +49,56 @@ std::string NameFor(const Execution& reader, const Execution& named, bool with_r
   return with_run ? absl::StrCat(job, " of run ", named.plan->run_id()) : job;
 }
 
-RoomIndex::Amounts AmountsOf(const v1::Requirements& asked) {
+FreeIndex::Amounts AmountsOf(const v1::Requirements& asked) {
   return {asked.millicpus(), asked.memory_bytes(), asked.disk_bytes(), asked.accelerator().count()};
 }
 
 }  // namespace
 
-bool Placer::HasRoomFor(const NeedQueue& line) {
-  const SizedRequest least = {.need = line.need};
+bool Placer::HasRoomFor(const NeedQueue& need_queue) {
+  const SizedRequest least = {.need = need_queue.need};
   const auto lacks_room = [&](const Agent& agent) {
-    return !agent.Suits(line.need) || !TryGrant(least, agent.host(), agent.room);
+    return !agent.Suits(need_queue.need) || !TryGrant(least, agent.host(), agent.available);
   };
-  return !absl::c_all_of(line.cohorts, [&](const Cohort* cohort) {
-    return cohort->rooms().Visit(AmountsOf(line.need.requirements), lacks_room);
+  return !absl::c_all_of(need_queue.cohorts, [&](const Cohort* cohort) {
+    return cohort->free_index().Visit(AmountsOf(need_queue.need.requirements), lacks_room);
   });
 }
 
-bool Placer::IsGuest(const Execution& execution, const Agent& agent) const {
-  return settings_.policies.spare_accelerators && !execution.demand().need.wants_devices() &&
+bool Placer::IsCpuJobOnGpuHost(const Execution& execution, const Agent& agent) const {
+  return settings_.policies.spare_accelerators && !execution.sized_request().need.wants_devices() &&
          agent.HasWorkingDevices();
 }
 
-bool Placer::MayUse(const Execution& execution, const NeedQueue& line, const Agent& agent) const {
-  return agent.Suits(line.need) &&
-         !(FaultedOn(execution, agent) && HasUntriedHost(execution, line));
+bool Placer::MayUse(const Execution& execution, const NeedQueue& need_queue,
+                    const Agent& agent) const {
+  return agent.Suits(need_queue.need) &&
+         !(FaultedOn(execution, agent) && HasUntriedHost(execution, need_queue));
 }
 
-std::optional<v1::Grant> Placer::Grant(const Execution& execution, const NeedQueue& line,
-                                       const Agent& agent, FreeResources room) const {
-  if (IsGuest(execution, agent)) {
-    const bool has_others = HasPlainHost(execution, line);
-    const CpuMemory allowance = agent.GuestAllowance(has_others);
+std::optional<v1::Grant> Placer::Grant(const Execution& execution, const NeedQueue& need_queue,
+                                       const Agent& agent, FreeResources available) const {
+  if (IsCpuJobOnGpuHost(execution, agent)) {
+    const bool has_others = HasPlainHost(execution, need_queue);
+    const CpuMemory allowance = agent.CpuJobAllowance(has_others);
     FreeResources idle = FreeResources::Of(agent.host());
-    idle.LimitGuests(allowance);
+    idle.LimitCpuJobs(allowance);
     // A job that is too big for the allowance and has no other host must still run.
-    if (has_others || TryGrant(execution.demand(), agent.host(), idle)) room.LimitGuests(allowance);
+    if (has_others || TryGrant(execution.sized_request(), agent.host(), idle))
+      available.LimitCpuJobs(allowance);
   }
-  return TryGrant(execution.demand(), agent.host(), room);
+  return TryGrant(execution.sized_request(), agent.host(), available);
 }
 
-// A job without devices never holds a host against one that wants them, unless the two compete
+// A job without devices never reserves a host against one that wants them, unless the two compete
 // for the whole host.
 bool Placer::Binds(const Reservation& reservation, const Execution& execution) const {
   const Timeline::Slot& slot = reservation.slot;
   const bool is_large = slot.grant.millicpus() > slot.spare.free.millicpus ||
                         Bytes(slot.grant.memory_bytes()) > slot.spare.free.memory;
-  return !settings_.policies.spare_accelerators || !execution.demand().need.wants_devices() ||
-         reservation.holder->demand().need.wants_devices() || is_large;
+  return !settings_.policies.spare_accelerators ||
+         !execution.sized_request().need.wants_devices() ||
+         reservation.execution->sized_request().need.wants_devices() || is_large;
 }
 
 const Placer::Reservation* Placer::ReservationAgainst(const Execution& execution,
@@ -103,7 +106,7 @@ const Placer::Reservation* Placer::ReservationAgainst(const Execution& execution
   const auto found = reservations_.find(&agent);
   if (found == reservations_.end()) return nullptr;
   const auto binding = absl::c_find_if(
-      found->second, [&](const Reservation& held) { return Binds(held, execution); });
+      found->second, [&](const Reservation& reserved) { return Binds(reserved, execution); });
   return binding == found->second.end() ? nullptr : &*binding;
 }
 
@@ -111,13 +114,13 @@ std::pair<const Agent*, const Placer::Reservation*> Placer::ReservationOf(
     const Execution& execution) const {
   for (const auto& [agent, reservations] : reservations_) {
     for (const Reservation& reservation : reservations) {
-      if (reservation.holder == &execution) return {agent, &reservation};
+      if (reservation.execution == &execution) return {agent, &reservation};
     }
   }
   return {};
 }
 
-std::optional<absl::Time> Placer::HeldStart(const Execution& execution) const {
+std::optional<absl::Time> Placer::ReservedStart(const Execution& execution) const {
   const Reservation* const own = ReservationOf(execution).second;
   return own == nullptr ? std::nullopt : std::optional(own->slot.start);
 }
@@ -126,73 +129,76 @@ bool Placer::EndsBefore(const Forecast& forecast, const Reservation& reservation
   return forecast.learned && now_ + forecast.time <= reservation.slot.start;
 }
 
-std::optional<Placement> Placer::TryNow(const Execution& execution, const NeedQueue& line,
+std::optional<Placement> Placer::TryNow(const Execution& execution, const NeedQueue& need_queue,
                                         Agent& agent) const {
   Placement placement = {.agent = &agent, .forecast = Forecast::Of(execution, agent)};
-  FreeResources room = agent.room;
+  FreeResources available = agent.available;
   if (const auto found = reservations_.find(&agent); found != reservations_.end()) {
     for (const Reservation& reservation : found->second) {
       if (!Binds(reservation, execution)) continue;
       if (!settings_.policies.backfill) return std::nullopt;
-      if (!EndsBefore(placement.forecast, reservation)) room.Intersect(reservation.slot.spare);
+      if (!EndsBefore(placement.forecast, reservation)) available.Intersect(reservation.slot.spare);
     }
   }
-  std::optional<v1::Grant> grant = Grant(execution, line, agent, std::move(room));
+  std::optional<v1::Grant> grant = Grant(execution, need_queue, agent, std::move(available));
   if (!grant) return std::nullopt;
   placement.grant = *std::move(grant);
   return placement;
 }
 
 // No host of the cohort with less than this free can take the execution.
-RoomIndex::Amounts Placer::LeastRoom(const Execution& execution, const NeedQueue& line,
+FreeIndex::Amounts Placer::LeastFree(const Execution& execution, const NeedQueue& need_queue,
                                      const Cohort& cohort) const {
-  const SizedRequest demand = execution.demand();
+  const SizedRequest sized = execution.sized_request();
   const CpuMemory smallest = {cohort.offer().millicpus() / 8 * 7,
                               Bytes(cohort.offer().memory_bytes() / 8 * 7)};
-  const int64_t cpus = demand.need.requirements.millicpus();
-  RoomIndex::Amounts least = AmountsOf(demand.need.requirements);
-  const Bytes memory = MemoryToSetAside(demand, smallest.memory);
-  least[RoomIndex::kMemory] = memory.count();
-  if (!IsGuest(execution, cohort.sample())) return least;
-  const Bytes most_memory = MemoryToSetAside(demand, Bytes(cohort.offer().memory_bytes()));
-  if (HasPlainHost(execution, line)) {
-    least[RoomIndex::kGuestCpus] = cpus;
-    least[RoomIndex::kGuestMemory] = memory.count();
+  const int64_t cpus = sized.need.requirements.millicpus();
+  FreeIndex::Amounts least = AmountsOf(sized.need.requirements);
+  const Bytes memory = MemoryToSetAside(sized, smallest.memory);
+  least[FreeIndex::kMemory] = memory.count();
+  if (!IsCpuJobOnGpuHost(execution, cohort.sample())) return least;
+  const Bytes most_memory = MemoryToSetAside(sized, Bytes(cohort.offer().memory_bytes()));
+  if (HasPlainHost(execution, need_queue)) {
+    least[FreeIndex::kCpuJobCpus] = cpus;
+    least[FreeIndex::kCpuJobMemory] = memory.count();
   } else if (cpus <= smallest.millicpus / 2 && most_memory.count() <= smallest.memory.count() / 2) {
-    // It is not too big for any member's allowance, and so is bound by it.
-    least[RoomIndex::kLoneGuestCpus] = cpus;
-    least[RoomIndex::kLoneGuestMemory] = memory.count();
+    // The job is not too big for any member's allowance, and so is bound by that.
+    least[FreeIndex::kCpuJobCpusIfOnlyHost] = cpus;
+    least[FreeIndex::kCpuJobMemoryIfOnlyHost] = memory.count();
   }
   return least;
 }
 
-// Hosts of the line's large cohorts that have the execution's image or a cache of its. Of many,
-// each execution is given different ones.
-std::vector<Agent*> Placer::SomeHolders(const Execution& execution, const NeedQueue& line) const {
+// Hosts of the NeedQueue's large cohorts that have the execution's image or a cache of its. Of
+// many, each execution is given different ones.
+std::vector<Agent*> Placer::SomeWarmAgents(const Execution& execution,
+                                           const NeedQueue& need_queue) const {
   std::vector<Agent*> found;
   const auto is_large = [](const Cohort* cohort) { return cohort->members().size() > kShortlist; };
-  if (absl::c_none_of(line.cohorts, is_large)) return found;
-  for (const std::string& name : WarmersOf(execution.spec())) {
-    const absl::Span<Agent* const> holders = fleet_.HoldersOf(name);
+  if (absl::c_none_of(need_queue.cohorts, is_large)) return found;
+  for (const std::string& name : ImageAndCachesOf(execution.spec())) {
+    const absl::Span<Agent* const> agents = fleet_.AgentsWith(name);
     const size_t first = static_cast<size_t>(execution.record.id()) * kShortlist;
-    for (size_t step = 0; step < std::min(holders.size(), kShortlist); ++step) {
-      Agent* const agent = holders[(first + step) % holders.size()];
-      const Cohort* const cohort = agent->seat.cohort;
-      if (is_large(cohort) && absl::c_linear_search(line.cohorts, cohort)) found.push_back(agent);
+    for (size_t step = 0; step < std::min(agents.size(), kShortlist); ++step) {
+      Agent* const agent = agents[(first + step) % agents.size()];
+      const Cohort* const cohort = agent->index_slot.cohort;
+      if (is_large(cohort) && absl::c_linear_search(need_queue.cohorts, cohort))
+        found.push_back(agent);
     }
   }
   return found;
 }
 
-std::vector<const Agent*> Placer::HostsToAwait(const Execution& execution, const NeedQueue& line,
-                                               bool as_guest) const {
+std::vector<const Agent*> Placer::HostsToAwait(const Execution& execution,
+                                               const NeedQueue& need_queue,
+                                               bool allow_cpu_job_on_gpu_host) const {
   std::vector<const Agent*> hosts;
-  for (const Cohort* cohort : line.cohorts) {
-    if (!as_guest && IsGuest(execution, cohort->sample())) continue;
+  for (const Cohort* cohort : need_queue.cohorts) {
+    if (!allow_cpu_job_on_gpu_host && IsCpuJobOnGpuHost(execution, cohort->sample())) continue;
     const size_t before = hosts.size();
-    // A host that is held for a large job drains, and so stays among the first to be idle.
+    // A host that is reserved for a large job drains, and so stays among the first to be idle.
     for (const auto& [idle, agent] : cohort->by_idle_time()) {
-      if (MayAwait(execution, line, *agent)) hosts.push_back(agent);
+      if (MayAwait(execution, need_queue, *agent)) hosts.push_back(agent);
       if (hosts.size() - before == kShortlist) break;
     }
     std::sort(hosts.begin() + static_cast<std::ptrdiff_t>(before), hosts.end(),
@@ -201,47 +207,50 @@ std::vector<const Agent*> Placer::HostsToAwait(const Execution& execution, const
   return hosts;
 }
 
-bool Placer::MayAwait(const Execution& execution, const NeedQueue& line, const Agent& agent) const {
-  return MayUse(execution, line, agent) && ReservationAgainst(execution, agent) == nullptr;
+bool Placer::MayAwait(const Execution& execution, const NeedQueue& need_queue,
+                      const Agent& agent) const {
+  return MayUse(execution, need_queue, agent) && ReservationAgainst(execution, agent) == nullptr;
 }
 
-std::optional<Placement> Placer::BestNow(const Execution& execution, const NeedQueue& line) {
-  // Lower is better. Device jobs are packed tight, to keep whole hosts free for large ones; other
-  // jobs are spread out, because they share a host's disk and network.
+std::optional<Placement> Placer::BestNow(const Execution& execution, const NeedQueue& need_queue) {
+  // A lower score is better. Device jobs are packed tight, to keep whole hosts free for large ones;
+  // other jobs are spread out, because they share a host's disk and network.
   const auto score = [&](const Placement& placement) {
     const Agent& agent = *placement.agent;
     const Forecast forecast = settings_.policies.prefer_warm ? placement.forecast : Forecast();
-    return std::tuple(
-        IsGuest(execution, agent), forecast.time, -forecast.freshness,
-        line.need.wants_devices() ? agent.room.devices.size() : agent.allocations.size());
+    return std::tuple(IsCpuJobOnGpuHost(execution, agent), forecast.time, -forecast.freshness,
+                      need_queue.need.wants_devices() ? agent.available.devices.size()
+                                                      : agent.allocations.size());
   };
   std::optional<Placement> best;
   std::vector<const Agent*> with_room;
   const auto consider = [&](Agent& agent) {
-    if (!MayUse(execution, line, agent)) return;
+    if (!MayUse(execution, need_queue, agent)) return;
     ReserveHosts();
-    std::optional<Placement> placement = TryNow(execution, line, agent);
+    std::optional<Placement> placement = TryNow(execution, need_queue, agent);
     if (!placement) return;
     with_room.push_back(&agent);
-    const bool wins_tie =
-        best && best->agent->seat.cohort == agent.seat.cohort && agent.name() < best->agent->name();
+    const bool wins_tie = best && best->agent->index_slot.cohort == agent.index_slot.cohort &&
+                          agent.name() < best->agent->name();
     if (!best ||
         (wins_tie ? score(*placement) <= score(*best) : score(*placement) < score(*best))) {
       best = std::move(placement);
     }
   };
   bool saw_all = true;
-  for (const Cohort* cohort : line.cohorts) {
+  for (const Cohort* cohort : need_queue.cohorts) {
     const size_t enough = with_room.size() + kShortlist;
-    saw_all &= cohort->rooms().Visit(LeastRoom(execution, line, *cohort), [&](Agent& agent) {
-      consider(agent);
-      return with_room.size() < enough;
-    });
+    saw_all &=
+        cohort->free_index().Visit(LeastFree(execution, need_queue, *cohort), [&](Agent& agent) {
+          consider(agent);
+          return with_room.size() < enough;
+        });
   }
   if (!saw_all) {
-    for (Agent* const holder : SomeHolders(execution, line)) {
-      if (holder->room.free.millicpus > 0 && !absl::c_linear_search(with_room, holder)) {
-        consider(*holder);
+    for (Agent* const warm_agent : SomeWarmAgents(execution, need_queue)) {
+      if (warm_agent->available.free.millicpus > 0 &&
+          !absl::c_linear_search(with_room, warm_agent)) {
+        consider(*warm_agent);
       }
     }
   }
@@ -253,7 +262,8 @@ std::optional<Placement> Placer::BestNow(const Execution& execution, const NeedQ
   return best;
 }
 
-std::optional<Placer::Wait> Placer::WarmerSoon(const Execution& execution, const NeedQueue& line,
+std::optional<Placer::Wait> Placer::WarmerSoon(const Execution& execution,
+                                               const NeedQueue& need_queue,
                                                const Placement& instead_of) const {
   const records::Profile& profile = execution.record.profile();
   const Forecast& cold = instead_of.forecast;
@@ -267,9 +277,10 @@ std::optional<Placer::Wait> Placer::WarmerSoon(const Execution& execution, const
   }
   std::optional<Wait> best;
   absl::Time best_end = now_ + cold.time - kLeastWarmGain;
-  std::vector<const Agent*> hosts = HostsToAwait(execution, line, false);
-  for (const Agent* const holder : SomeHolders(execution, line)) {
-    if (!IsGuest(execution, *holder) && MayAwait(execution, line, *holder)) hosts.push_back(holder);
+  std::vector<const Agent*> hosts = HostsToAwait(execution, need_queue, false);
+  for (const Agent* const warm_agent : SomeWarmAgents(execution, need_queue)) {
+    if (!IsCpuJobOnGpuHost(execution, *warm_agent) && MayAwait(execution, need_queue, *warm_agent))
+      hosts.push_back(warm_agent);
   }
   for (const Agent* const host : hosts) {
     const Agent& agent = *host;
@@ -277,9 +288,9 @@ std::optional<Placer::Wait> Placer::WarmerSoon(const Execution& execution, const
     const Forecast idle = Forecast::Of(execution, agent, absl::InfiniteFuture());
     if (now_ + idle.time >= best_end) continue;
     std::optional<Timeline::Slot> slot =
-        Timeline(agent, now_).Earliest([&](const FreeResources& room, absl::Time at) {
+        Timeline(agent, now_).Earliest([&](const FreeResources& available, absl::Time at) {
           const bool ready = Forecast::Of(execution, agent, at).warm == idle.warm;
-          return ready ? Grant(execution, line, agent, room) : std::nullopt;
+          return ready ? Grant(execution, need_queue, agent, available) : std::nullopt;
         });
     // If the host is late, the job gives up once the wait has eaten what it stood to gain.
     const absl::Time give_up = queued + std::min(cold.time - idle.time, settings_.max_warm_wait);
@@ -292,13 +303,14 @@ std::optional<Placer::Wait> Placer::WarmerSoon(const Execution& execution, const
 }
 
 std::optional<Placer::Wait> Placer::Soonest(const Execution& execution,
-                                            const NeedQueue& line) const {
+                                            const NeedQueue& need_queue) const {
   std::optional<Wait> best;
-  for (const Agent* const host : HostsToAwait(execution, line, !HasPlainHost(execution, line))) {
+  for (const Agent* const host :
+       HostsToAwait(execution, need_queue, !HasPlainHost(execution, need_queue))) {
     const Agent& agent = *host;
     std::optional<Timeline::Slot> slot =
-        Timeline(agent, now_).Earliest([&](const FreeResources& room, absl::Time) {
-          return Grant(execution, line, agent, room);
+        Timeline(agent, now_).Earliest([&](const FreeResources& available, absl::Time) {
+          return Grant(execution, need_queue, agent, available);
         });
     if (!slot) continue;
     // Among hosts whose attempts are overdue, stay with the one that has drained furthest.
@@ -314,16 +326,16 @@ std::optional<Placer::Wait> Placer::Soonest(const Execution& execution,
 void Placer::Charge(const Execution& execution, Placement& placement) {
   const Agent& agent = *placement.agent;
   std::string& reason = placement.reason;
-  if (const std::string held = placement.forecast.DescribeHoldings(execution.spec());
-      !held.empty()) {
-    absl::StrAppend(&reason, "; it holds ", held);
+  if (const std::string present = placement.forecast.DescribeInventory(execution.spec());
+      !present.empty()) {
+    absl::StrAppend(&reason, "; it holds ", present);
   }
-  if (IsGuest(execution, agent)) {
+  if (IsCpuJobOnGpuHost(execution, agent)) {
     absl::StrAppend(&reason, "; no host without accelerators could take the job");
   }
-  if (const Reservation* held = ReservationAgainst(execution, agent)) {
-    absl::StrAppend(&reason, "; the job fills in while ", NameFor(execution, *held->holder, false),
-                    " waits");
+  if (const Reservation* reserved = ReservationAgainst(execution, agent)) {
+    absl::StrAppend(&reason, "; the job fills in while ",
+                    NameFor(execution, *reserved->execution, false), " waits");
   }
   if (const std::string eased = DescribeEasing(execution.record.profile(), placement.grant);
       !eased.empty()) {
@@ -336,51 +348,53 @@ void Placer::Charge(const Execution& execution, Placement& placement) {
   }
 }
 
-Placer::Decision Placer::Decide(const Execution& execution, const NeedQueue& line) {
-  if (std::optional<Placement> placement = BestNow(execution, line)) {
+Placer::Decision Placer::Decide(const Execution& execution, const NeedQueue& need_queue) {
+  if (std::optional<Placement> placement = BestNow(execution, need_queue)) {
     std::optional<Wait> warmer;
-    if (waiting_for_warmth_[&line] < kLookAhead) warmer = WarmerSoon(execution, line, *placement);
+    if (waiting_for_warmth_[&need_queue] < kLookAhead)
+      warmer = WarmerSoon(execution, need_queue, *placement);
     if (!warmer) {
       Charge(execution, *placement);
       return {.placement = std::move(placement)};
     }
-    ++waiting_for_warmth_[&line];
+    ++waiting_for_warmth_[&need_queue];
     next_wake_ = std::min(next_wake_, warmer->give_up);
     reservations_[warmer->agent].push_back({&execution, std::move(warmer->slot), true});
     return {};
   }
-  if (settings_.policies.reserve) unheld_.emplace_back(&execution, &line);
-  return {.line_is_stuck = !HasRoomFor(line) || ++passed_over_[&line] >= kLookAhead};
+  if (settings_.policies.reserve) unreserved_.emplace_back(&execution, &need_queue);
+  return {.need_queue_is_stuck =
+              !HasRoomFor(need_queue) || ++passed_over_[&need_queue] >= kLookAhead};
 }
 
 void Placer::ReserveHosts() {
-  for (const auto& [execution, line] : std::exchange(unheld_, {})) {
-    if (reserving_.contains(line)) continue;
-    if (std::optional<Wait> wait = Soonest(*execution, *line)) {
+  for (const auto& [execution, need_queue] : std::exchange(unreserved_, {})) {
+    if (reserving_.contains(need_queue)) continue;
+    if (std::optional<Wait> wait = Soonest(*execution, *need_queue)) {
       reservations_[wait->agent].push_back({execution, std::move(wait->slot)});
-      reserving_.insert(line);
+      reserving_.insert(need_queue);
     }
   }
 }
 
-std::string Placer::WhyNot(const Execution& execution, const NeedQueue& line,
+std::string Placer::WhyNot(const Execution& execution, const NeedQueue& need_queue,
                            const Agent& agent) const {
-  if (!MayUse(execution, line, agent)) return "an earlier attempt met a host fault there";
+  if (!MayUse(execution, need_queue, agent)) return "an earlier attempt met a host fault there";
   const auto [awaited, own] = ReservationOf(execution);
-  const std::string shortfall = Shortfall(execution.demand(), agent.host(), agent.room);
+  const std::string shortfall = Shortfall(execution.sized_request(), agent.host(), agent.available);
   if (own != nullptr && awaited == &agent) {
     return absl::StrCat(own->for_warmth ? "it is warm, and " : "", "it is held for this job",
                         shortfall.empty() ? "" : "; ", shortfall);
   }
   if (!shortfall.empty()) return absl::StrCat("it is busy: ", shortfall);
-  if (!Grant(execution, line, agent, agent.room)) {
+  if (!Grant(execution, need_queue, agent, agent.available)) {
     return "its free CPUs and memory are kept for jobs that use its accelerators";
   }
   if (own != nullptr && own->for_warmth) {
     return absl::StrCat("it is cold, and waiting for ", awaited->name(), " should finish sooner");
   }
-  if (const Reservation* held = ReservationAgainst(execution, agent)) {
-    return "it is held for " + NameFor(execution, *held->holder, true);
+  if (const Reservation* reserved = ReservationAgainst(execution, agent)) {
+    return "it is held for " + NameFor(execution, *reserved->execution, true);
   }
   return "jobs ahead in the queue come first";
 }

@@ -22,44 +22,45 @@ struct Placement {
   std::string reason;
 };
 
-// One pass over the queue. An execution that must wait holds a host against those that come later
-// in the pass, so nothing about waiting is kept from one pass to the next.
+// One pass over the queue. An execution that must wait reserves a host against those that come
+// later in the pass, so nothing about waiting is kept from one pass to the next.
 class Placer {
  public:
   struct Decision {
-    // Set if it starts now.
+    // Set if the execution starts now.
     std::optional<Placement> placement;
-    // Otherwise: whether the rest of its line need not be tried.
-    bool line_is_stuck = false;
+    // With no placement: whether the rest of the execution's NeedQueue need not be tried.
+    bool need_queue_is_stuck = false;
   };
 
   Placer(const SchedulerSettings& settings, const Fleet& fleet, absl::Time now)
       : settings_(settings), fleet_(fleet), now_(now) {}
 
-  // Whether a host has free what every execution of the line asks for.
-  static bool HasRoomFor(const NeedQueue& line);
+  // Whether a host has free what every execution of the NeedQueue asks for.
+  static bool HasRoomFor(const NeedQueue& need_queue);
 
   // The caller starts a placement before it asks about the next execution.
-  Decision Decide(const Execution& execution, const NeedQueue& line);
-  // Chooses the hosts that are held for the executions passed over so far. Decide puts that off
-  // until it matters to one that could start, so call this before asking why one did not.
+  Decision Decide(const Execution& execution, const NeedQueue& need_queue);
+  // Reserves hosts for the executions passed over so far. Decide puts that off until it matters to
+  // one that could start, so call this before asking why one did not.
   void ReserveHosts();
   // When a wait for a warm host runs out.
   absl::Time next_wake() const { return next_wake_; }
 
   // Why `agent`, which fits and is in service, does not get the execution in this pass.
-  std::string WhyNot(const Execution& execution, const NeedQueue& line, const Agent& agent) const;
-  // When the host that is held for the execution should have room, if one is.
-  std::optional<absl::Time> HeldStart(const Execution& execution) const;
-  // Whether the execution may go to `agent`, of one of the line's cohorts, once it has room.
-  bool MayUse(const Execution& execution, const NeedQueue& line, const Agent& agent) const;
-  // What the execution would get out of `room` on `agent`, sparing its accelerators.
-  std::optional<v1::Grant> Grant(const Execution& execution, const NeedQueue& line,
-                                 const Agent& agent, FreeResources room) const;
+  std::string WhyNot(const Execution& execution, const NeedQueue& need_queue,
+                     const Agent& agent) const;
+  // When the host that is reserved for the execution should have room, if one is.
+  std::optional<absl::Time> ReservedStart(const Execution& execution) const;
+  // Whether the execution may go to `agent`, of one of the NeedQueue's cohorts, once it has room.
+  bool MayUse(const Execution& execution, const NeedQueue& need_queue, const Agent& agent) const;
+  // The execution's allocation out of `available` on `agent`, sparing the agent's accelerators.
+  std::optional<v1::Grant> Grant(const Execution& execution, const NeedQueue& need_queue,
+                                 const Agent& agent, FreeResources available) const;
 
  private:
   struct Reservation {
-    const Execution* holder;
+    const Execution* execution;
     Timeline::Slot slot;
     bool for_warmth = false;
   };
@@ -69,24 +70,24 @@ class Placer {
     absl::Time give_up = absl::InfiniteFuture();
   };
 
-  bool IsGuest(const Execution& execution, const Agent& agent) const;
+  bool IsCpuJobOnGpuHost(const Execution& execution, const Agent& agent) const;
   bool Binds(const Reservation& reservation, const Execution& execution) const;
   const Reservation* ReservationAgainst(const Execution& execution, const Agent& agent) const;
-  // Both are null if the execution holds no host.
+  // The host that the execution has reserved, and the reservation. Both are null if it has none.
   std::pair<const Agent*, const Reservation*> ReservationOf(const Execution& execution) const;
   bool EndsBefore(const Forecast& forecast, const Reservation& reservation) const;
-  std::optional<Placement> TryNow(const Execution& execution, const NeedQueue& line,
+  std::optional<Placement> TryNow(const Execution& execution, const NeedQueue& need_queue,
                                   Agent& agent) const;
-  RoomIndex::Amounts LeastRoom(const Execution& execution, const NeedQueue& line,
+  FreeIndex::Amounts LeastFree(const Execution& execution, const NeedQueue& need_queue,
                                const Cohort& cohort) const;
-  std::vector<Agent*> SomeHolders(const Execution& execution, const NeedQueue& line) const;
-  bool MayAwait(const Execution& execution, const NeedQueue& line, const Agent& agent) const;
-  std::vector<const Agent*> HostsToAwait(const Execution& execution, const NeedQueue& line,
-                                         bool as_guest) const;
-  std::optional<Placement> BestNow(const Execution& execution, const NeedQueue& line);
-  std::optional<Wait> WarmerSoon(const Execution& execution, const NeedQueue& line,
+  std::vector<Agent*> SomeWarmAgents(const Execution& execution, const NeedQueue& need_queue) const;
+  bool MayAwait(const Execution& execution, const NeedQueue& need_queue, const Agent& agent) const;
+  std::vector<const Agent*> HostsToAwait(const Execution& execution, const NeedQueue& need_queue,
+                                         bool allow_cpu_job_on_gpu_host) const;
+  std::optional<Placement> BestNow(const Execution& execution, const NeedQueue& need_queue);
+  std::optional<Wait> WarmerSoon(const Execution& execution, const NeedQueue& need_queue,
                                  const Placement& instead_of) const;
-  std::optional<Wait> Soonest(const Execution& execution, const NeedQueue& line) const;
+  std::optional<Wait> Soonest(const Execution& execution, const NeedQueue& need_queue) const;
   void Charge(const Execution& execution, Placement& placement);
 
   const SchedulerSettings& settings_;
@@ -94,12 +95,13 @@ class Placer {
   absl::Time now_;
   absl::Time next_wake_ = absl::InfiniteFuture();
   std::map<const Agent*, std::vector<Reservation>> reservations_;
-  // Lines that hold a host for lack of room, and how many executions of each line have waited.
+  // The NeedQueues that have reserved a host for lack of room, and how many executions of each have
+  // waited.
   std::set<const NeedQueue*> reserving_;
   std::map<const NeedQueue*, int> passed_over_;
   std::map<const NeedQueue*, int> waiting_for_warmth_;
-  // For ReserveHosts, in order.
-  std::vector<std::pair<const Execution*, const NeedQueue*>> unheld_;
+  // The executions that ReserveHosts has yet to reserve a host for, in order.
+  std::vector<std::pair<const Execution*, const NeedQueue*>> unreserved_;
 };
 
 }  // namespace buildml::server

@@ -13,7 +13,7 @@ namespace buildml::server {
 inline constexpr char kDefaultPool[] = "default";
 // The only pool that takes the jobs of forks, and it takes no others.
 inline constexpr char kForkPool[] = "forks";
-// As a repository's only protected pool, it stands for every pool that no other repository keeps.
+// As a repository's only protected pool, "*" stands for every pool that no other repository keeps.
 inline constexpr char kAnyPool[] = "*";
 
 inline std::string PoolOf(const v1::Host& host) {

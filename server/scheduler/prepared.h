@@ -1,4 +1,4 @@
-// The answers to the scheduler's orders: what evaluating a job came to, and what releasing it did.
+// The answers to the scheduler's orders: the results of evaluating a job and of releasing it.
 
 #ifndef SERVER_SCHEDULER_PREPARED_H_
 #define SERVER_SCHEDULER_PREPARED_H_
@@ -17,14 +17,14 @@ namespace buildml::server {
 
 struct Prepared {
   struct Skipped {
-    // Empty: its `if` is false.
+    // Empty if the job's own `if` is false.
     std::string reason;
   };
-  // It cannot start as written.
+  // The job cannot start as written.
   struct Refused {
     std::string message;
   };
-  // Its image can only be found on agents, and none that fits is there to ask.
+  // The job's image can only be found on agents, and none that fits is there to ask.
   struct AwaitsAgent {
     HostRequirements need;
   };
@@ -32,15 +32,15 @@ struct Prepared {
     std::shared_ptr<const records::ExecutionPlan> plan;
     records::Profile profile;
     int priority = 0;
-    // Why it is not cached, where that is known without comparing keys.
+    // Why the job is not cached, where that is known without comparing keys.
     std::string miss_reason;
-    // A stored result with its key that its scope may read.
+    // A stored result that has the job's key, and that the job's scope may read.
     std::optional<ExecutionId> result;
-    // What the server does once the work has succeeded.
+    // The server's own step, such as moving tags, once the work has succeeded.
     std::optional<records::Release> release;
   };
-  // There is nothing to build, and the server does all of it. A job with a `release_group` is never
-  // Work.
+  // The job has nothing to build, and only a step on the server. A job with a `release_group` is
+  // never Work.
   struct ReleaseOnly {
     records::Release release;
   };
@@ -53,9 +53,9 @@ struct Prepared {
 struct Released {
   JobOrder order;
   v1::Outcome outcome;
-  // Those that the server itself made.
+  // The images that the server itself made, as in Job.images.
   std::map<std::string, std::string> images;
-  // What was done before any failure too.
+  // The tags and publications include those that were done before a failure.
   std::vector<v1::TagMove> tags;
   std::vector<v1::Publication> publications;
 };

@@ -7,8 +7,8 @@
 namespace buildml::server {
 namespace {
 
-bool HasName(const v1::HostImage& held, const ImageReference& wanted) {
-  return absl::c_any_of(held.references(), [&wanted](const std::string& text) {
+bool HasName(const v1::HostImage& listed, const ImageReference& wanted) {
+  return absl::c_any_of(listed.references(), [&wanted](const std::string& text) {
     const absl::StatusOr<ImageReference> name = ImageReference::Parse(text);
     return name.ok() && wanted.Names(*name);
   });
@@ -57,9 +57,9 @@ ImagesOnAgents Scheduler::FindImage(const HostRequirements& need,
                                     const ImageReference& image) const {
   std::map<bool, std::set<std::pair<absl::Time, std::string>, std::greater<>>> by_service;
   ForEachFitting(fleet_, need, [&](const Agent& agent, bool in_service) {
-    for (const v1::HostImage& held : agent.record.images()) {
-      if (!HasName(held, image)) continue;
-      by_service[in_service].emplace(FromProto(held.create_time()), held.id());
+    for (const v1::HostImage& listed : agent.record.images()) {
+      if (!HasName(listed, image)) continue;
+      by_service[in_service].emplace(FromProto(listed.create_time()), listed.id());
     }
   });
   ImagesOnAgents found = {.asked = fleet_.WhyNoHost(need).empty()};

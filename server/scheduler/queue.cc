@@ -20,8 +20,8 @@ bool InRankOrder::operator()(const Execution* a, const Execution* b) const {
 
 std::vector<Execution*> NeedQueue::Executions() const {
   std::vector<Execution*> all;
-  for (const auto& [owner, lane] : lanes) {
-    all.insert(all.end(), lane.executions.begin(), lane.executions.end());
+  for (const auto& [owner, tenant_queue] : tenant_queues) {
+    all.insert(all.end(), tenant_queue.executions.begin(), tenant_queue.executions.end());
   }
   return all;
 }
@@ -53,20 +53,21 @@ double Usage::Fraction(const std::string& repository, const std::string& scope) 
 
 Queue::Walk::Walk(Queue& queue, const Usage& usage, absl::Time now)
     : settings_(queue.settings_), usage_(usage), now_(now) {
-  for (auto& [signature, line] : queue.lines_) {
-    if (!line.has_host) continue;
-    for (const auto& [owner, lane] : line.lanes) {
-      if (lane.executions.empty()) continue;
-      cursors_.push_back({&line, &lane, lane.executions.begin(), &OwnerOf(owner.first, ""),
-                          &OwnerOf(owner.first, owner.second), Credit(lane)});
+  for (auto& [signature, need_queue] : queue.need_queues_) {
+    if (!need_queue.has_host) continue;
+    for (const auto& [owner, tenant_queue] : need_queue.tenant_queues) {
+      if (tenant_queue.executions.empty()) continue;
+      cursors_.push_back({&need_queue, &tenant_queue, tenant_queue.executions.begin(),
+                          &OwnerOf(owner.first, ""), &OwnerOf(owner.first, owner.second),
+                          Credit(tenant_queue)});
     }
   }
 }
 
-// Age is counted from a lane's last turn. Counted from when its jobs were queued, a long backlog
-// would outrank everyone for as long as it lasted.
-double Queue::Walk::Credit(const TenantQueue& lane) const {
-  return std::floor(absl::FDivDuration(now_ - lane.served, settings_.ageing)) / 10;
+// Age is counted from when a TenantQueue last had a job placed. Counted from when its jobs were
+// queued, a long backlog would outrank everyone for as long as it lasted.
+double Queue::Walk::Credit(const TenantQueue& tenant_queue) const {
+  return std::floor(absl::FDivDuration(now_ - tenant_queue.served, settings_.ageing)) / 10;
 }
 
 Queue::Walk::Owner& Queue::Walk::OwnerOf(absl::string_view repository, absl::string_view scope) {
@@ -83,10 +84,12 @@ void Queue::Walk::CatchUp() {
     last_cursor_.scope->used = usage_.Fraction(spec.repository(), spec.scope());
   }
   for (Cursor& cursor : cursors_) {
-    if (cursor.lane == last_cursor_.lane) cursor.credit = Credit(*cursor.lane);
+    if (cursor.tenant_queue == last_cursor_.tenant_queue)
+      cursor.credit = Credit(*cursor.tenant_queue);
     cursor.repository->credit = cursor.scope->credit = 0;
   }
-  // A repository or a scope has the credit of its oldest lane, so its own jobs keep their order.
+  // A repository or a scope has the credit of its oldest TenantQueue, so its own jobs keep their
+  // order.
   for (const Cursor& cursor : cursors_) {
     cursor.repository->credit = std::max(cursor.repository->credit, cursor.credit);
     cursor.scope->credit = std::max(cursor.scope->credit, cursor.credit);
@@ -99,7 +102,7 @@ Execution* Queue::Walk::Next() {
   const auto share = [this](const Owner* owner) {
     return settings_.policies.fair_share ? owner->used - owner->credit : 0.0;
   };
-  // Lower goes first.
+  // The cursor with the lowest claim goes first.
   const auto claim = [&](const Cursor& cursor) {
     return std::tuple(-int64_t{(*cursor.next)->record.priority()}, share(cursor.repository),
                       share(cursor.scope));
@@ -116,49 +119,54 @@ Execution* Queue::Walk::Next() {
   Execution* const execution = *best->next;
   last_ = execution;
   last_cursor_ = *best;
-  if (++best->next == best->lane->executions.end()) cursors_.erase(best);
+  if (++best->next == best->tenant_queue->executions.end()) cursors_.erase(best);
   return execution;
 }
 
-void Queue::Walk::SkipLine() {
-  std::erase_if(cursors_, [this](const Cursor& cursor) { return cursor.line == &line(); });
+void Queue::Walk::SkipNeedQueue() {
+  std::erase_if(cursors_,
+                [this](const Cursor& cursor) { return cursor.need_queue == &need_queue(); });
 }
 
 NeedQueue& Queue::Add(Execution& execution, const HostRequirements& need, absl::Time now) {
-  const auto [entry, is_new] = lines_.try_emplace(need.Signature());
-  NeedQueue& line = entry->second;
-  if (is_new) line.need = need;
-  TenantQueue& lane = line.lanes[{execution.spec().repository(), execution.spec().scope()}];
-  if (lane.executions.empty()) lane.served = now;
-  BUILDML_CHECK(execution.lane == nullptr);
-  lane.executions.insert(lane.executions.end(), &execution);
-  execution.line = &line;
-  execution.lane = &lane;
-  ++line.size;
+  const auto [entry, is_new] = need_queues_.try_emplace(need.Signature());
+  NeedQueue& need_queue = entry->second;
+  if (is_new) need_queue.need = need;
+  TenantQueue& tenant_queue =
+      need_queue.tenant_queues[{execution.spec().repository(), execution.spec().scope()}];
+  if (tenant_queue.executions.empty()) tenant_queue.served = now;
+  BUILDML_CHECK(execution.tenant_queue == nullptr);
+  tenant_queue.executions.insert(tenant_queue.executions.end(), &execution);
+  execution.need_queue = &need_queue;
+  execution.tenant_queue = &tenant_queue;
+  ++need_queue.size;
   ++size_;
-  return line;
+  return need_queue;
 }
 
 void Queue::Remove(Execution& execution) {
-  TenantQueue* const lane = std::exchange(execution.lane, nullptr);
-  BUILDML_CHECK(lane != nullptr && lane->executions.erase(&execution) == 1);
-  has_empty_lanes_ = has_empty_lanes_ || lane->executions.empty();
-  --std::exchange(execution.line, nullptr)->size;
+  TenantQueue* const tenant_queue = std::exchange(execution.tenant_queue, nullptr);
+  BUILDML_CHECK(tenant_queue != nullptr && tenant_queue->executions.erase(&execution) == 1);
+  has_empty_tenant_queues_ = has_empty_tenant_queues_ || tenant_queue->executions.empty();
+  --std::exchange(execution.need_queue, nullptr)->size;
   --size_;
 }
 
 void Queue::Serve(Execution& execution, absl::Time now) {
-  // A job that slipped past the head of its lane has not ended the head's wait.
-  if (*execution.lane->executions.begin() == &execution) execution.lane->served = now;
+  // A job that slipped past the head of its TenantQueue has not ended the head's wait.
+  if (*execution.tenant_queue->executions.begin() == &execution)
+    execution.tenant_queue->served = now;
   Remove(execution);
 }
 
 void Queue::Tidy() {
-  if (!std::exchange(has_empty_lanes_, false)) return;
-  for (auto& [signature, line] : lines_) {
-    std::erase_if(line.lanes, [](const auto& lane) { return lane.second.executions.empty(); });
+  if (!std::exchange(has_empty_tenant_queues_, false)) return;
+  for (auto& [signature, need_queue] : need_queues_) {
+    std::erase_if(need_queue.tenant_queues,
+                  [](const auto& tenant_queue) { return tenant_queue.second.executions.empty(); });
   }
-  std::erase_if(lines_, [](const auto& line) { return line.second.lanes.empty(); });
+  std::erase_if(need_queues_,
+                [](const auto& need_queue) { return need_queue.second.tenant_queues.empty(); });
 }
 
 }  // namespace buildml::server

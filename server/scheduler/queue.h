@@ -16,7 +16,7 @@
 
 namespace buildml::server {
 
-// Priority first, then rank.
+// Orders executions by priority, and then by rank.
 struct InRankOrder {
   bool operator()(const Execution* a, const Execution* b) const;
 };
@@ -24,7 +24,7 @@ struct InRankOrder {
 // The waiting executions of one need, repository and scope.
 struct TenantQueue {
   std::set<Execution*, InRankOrder> executions;
-  // When it last had a turn, or began to wait.
+  // When one of its executions was last placed, or it began to wait.
   absl::Time served;
 };
 
@@ -37,25 +37,25 @@ struct NeedQueue {
   }
 
   HostRequirements need;
-  std::map<std::pair<std::string, std::string>, TenantQueue> lanes;
+  std::map<std::pair<std::string, std::string>, TenantQueue> tenant_queues;
   int size = 0;
 
-  // The rest is as of this version of the fleet.
+  // The members below are as of this version of the fleet.
   int64_t fleet_version = -1;
-  // Those that fit and are in service.
+  // The cohorts that fit the need and are in service.
   std::vector<const Cohort*> cohorts;
   bool has_host = true;
-  // Whether a host without accelerators is in service for it.
+  // Whether a host without accelerators is in service for the need.
   bool has_plain_host = false;
   absl::Time problem_since;
   // No execution's queue deadline comes before this.
   absl::Time next_deadline = absl::InfiniteFuture();
 
-  // What its jobs say of why no host in service fits; empty if one does.
+  // The reason that the jobs show when no host in service fits; empty if one does.
   std::string problem;
   // When `problem` is next brought up to date.
-  absl::Time reword_time = absl::InfiniteFuture();
-  // Its jobs were read from the store, and may say anything.
+  absl::Time problem_update_time = absl::InfiniteFuture();
+  // The jobs were read from the store, so the reasons that they show may be stale.
   bool restored = false;
 };
 
@@ -67,7 +67,8 @@ class Usage {
   void SetCapacity(const Capacity& capacity) { capacity_ = capacity; }
   // `sign` is 1 when an attempt starts and -1 when it ends.
   void Charge(const v1::JobSpec& spec, int sign);
-  // The greater of its fraction of the CPUs and of the devices. An empty scope means all scopes.
+  // The greater of a scope's fractions of the CPUs and of the devices. An empty scope means all of
+  // the repository's.
   double Fraction(const std::string& repository, const std::string& scope) const;
 
  private:
@@ -77,17 +78,17 @@ class Usage {
 
 class Queue {
  public:
-  // Goes through the lines that have a host in service, best claim first. The execution last
+  // Goes through the NeedQueues that have a host in service, best claim first. The execution last
   // returned may be removed from the queue meanwhile, and `usage` may change.
   class Walk {
    public:
     Walk(Queue& queue, const Usage& usage, absl::Time now);
     // Null at the end.
     Execution* Next();
-    // The line of the execution last returned.
-    NeedQueue& line() const { return *last_cursor_.line; }
-    // Leaves out the rest of that line.
-    void SkipLine();
+    // The NeedQueue of the execution last returned.
+    NeedQueue& need_queue() const { return *last_cursor_.need_queue; }
+    // Leaves out the rest of that NeedQueue.
+    void SkipNeedQueue();
 
    private:
     // A repository, or a scope of one.
@@ -96,14 +97,14 @@ class Queue {
       double credit = 0;
     };
     struct Cursor {
-      NeedQueue* line;
-      const TenantQueue* lane;
+      NeedQueue* need_queue;
+      const TenantQueue* tenant_queue;
       std::set<Execution*, InRankOrder>::const_iterator next;
       Owner* repository;
       Owner* scope;
       double credit;
     };
-    double Credit(const TenantQueue& lane) const;
+    double Credit(const TenantQueue& tenant_queue) const;
     Owner& OwnerOf(absl::string_view repository, absl::string_view scope);
     void CatchUp();
 
@@ -121,19 +122,19 @@ class Queue {
 
   NeedQueue& Add(Execution& execution, const HostRequirements& need, absl::Time now);
   void Remove(Execution& execution);
-  // Removes an execution that has been given its turn.
+  // Removes an execution that has been placed, and restarts its TenantQueue's wait.
   void Serve(Execution& execution, absl::Time now);
   int size() const { return size_; }
-  // Drops empty lanes and lines. No Walk may be under way.
+  // Drops empty TenantQueues and NeedQueues. No Walk may be under way.
   void Tidy();
-  std::map<std::string, NeedQueue>& lines() { return lines_; }
-  const std::map<std::string, NeedQueue>& lines() const { return lines_; }
+  std::map<std::string, NeedQueue>& need_queues() { return need_queues_; }
+  const std::map<std::string, NeedQueue>& need_queues() const { return need_queues_; }
 
  private:
   const SchedulerSettings& settings_;
-  std::map<std::string, NeedQueue> lines_;
+  std::map<std::string, NeedQueue> need_queues_;
   int size_ = 0;
-  bool has_empty_lanes_ = false;
+  bool has_empty_tenant_queues_ = false;
 };
 
 }  // namespace buildml::server

@@ -11,10 +11,11 @@
 namespace buildml::server {
 namespace {
 
-// An agent with this many attempts gets no room set aside for more that the server does not know.
+// An agent with this many allocations gets no more for orphans: attempts that the server does not
+// know.
 constexpr size_t kMostAllocationsForOrphans = 1024;
 
-// What an agent says that it was granted, as far as that could be true.
+// The allocation that an agent reports, cut to what its host has.
 v1::Grant WithinHost(const v1::Grant& claimed, const v1::Host& host) {
   const auto within = [](int64_t amount, int64_t all) {
     return std::max<int64_t>(std::min(amount, all), 0);
@@ -29,7 +30,7 @@ v1::Grant WithinHost(const v1::Grant& claimed, const v1::Host& host) {
   return grant;
 }
 
-// Returns whether the attempt changed.
+// Records whether the attempt is paused for a shell. Returns whether the attempt changed.
 bool NoteHold(v1::Attempt& attempt, const v1::AttemptReport& report, absl::Time now) {
   const bool was_held = attempt.has_hold_end_time();
   if (!report.has_hold_time_left()) {
@@ -69,7 +70,8 @@ Execution* Executions::Running(ExecutionId id, const Agent& agent, const std::st
 
 void Executions::OnReport(Agent& agent, const v1::AttemptReport& report, absl::Time now) {
   const bool ended = report.phase() == v1::ATTEMPT_PHASE_ENDED;
-  // By the server's own record, so that no report can free a hold and leave its execution placed.
+  // The execution is found by the server's own record, so that no report can free an allocation and
+  // leave its execution placed.
   const auto allocation = agent.allocations.find(report.attempt_id());
   Execution* const execution =
       allocation == agent.allocations.end()
@@ -143,7 +145,7 @@ void Executions::Readopt(Execution& execution, Agent& agent, const v1::AttemptRe
   Touch(execution);
 }
 
-// An attempt that nothing wants keeps its room until it has stopped.
+// An orphan, an attempt that nothing wants, keeps its allocation until it has stopped.
 void Executions::StopOrphan(Agent& agent, const v1::AttemptReport& report, absl::Time now) {
   if (!agent.allocations.contains(report.attempt_id()) &&
       agent.allocations.size() < kMostAllocationsForOrphans) {
@@ -156,18 +158,19 @@ void Executions::StopOrphan(Agent& agent, const v1::AttemptReport& report, absl:
 }
 
 void Executions::OnUnreported(Agent& agent, const std::set<std::string>& reported, absl::Time now) {
-  // The agent may be running what the server knew nothing of when it made these grants: the server
-  // has had to do with a twin, or its database was restored.
-  FreeResources room = FreeResources::Of(agent.host());
+  // The agent may be running attempts that the server knew nothing of when it made these
+  // allocations: another agent had the same name, or the database was restored.
+  FreeResources available = FreeResources::Of(agent.host());
   for (const auto& [id, allocation] : agent.allocations) {
-    if (reported.contains(id)) room.Take(allocation.grant);
+    if (reported.contains(id)) available.Take(allocation.grant);
   }
   for (const auto& [id, allocation] : std::map(agent.allocations)) {
     if (reported.contains(id)) continue;
     const Execution* const execution = Running(allocation.execution, agent, id);
     if (execution != nullptr && !execution->record.stopping() &&
-        execution->latest().phase() == v1::ATTEMPT_PHASE_ASSIGNED && room.Has(allocation.grant)) {
-      room.Take(allocation.grant);
+        execution->latest().phase() == v1::ATTEMPT_PHASE_ASSIGNED &&
+        available.Has(allocation.grant)) {
+      available.Take(allocation.grant);
       SendStart(*execution, agent);
     } else {
       Lose(agent, id, absl::StrCat("agent ", agent.name(), " came back without the attempt"), now);

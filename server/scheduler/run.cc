@@ -12,7 +12,7 @@
 namespace buildml::server {
 namespace {
 
-// What the cells of one job have in common: "call/build" for "call[arch=arm]/build[python=3.12]".
+// The name that the cells of one job share: "call/build" for "call[arch=arm]/build[python=3.12]".
 std::string WithoutAxes(const std::string& name) {
   std::string plain;
   int depth = 0;
@@ -180,7 +180,7 @@ void Run::StartRelease(int index, absl::Time now) {
   SetState(index, v1::JOB_STATE_RUNNING, record.release().has_publish() ? "publishing" : doing);
 }
 
-// What is published must have succeeded, which `allow_failure` does not make so.
+// A job that publishes needs true successes: a failure under `allow_failure` does not count.
 bool Run::IsMet(int need, int index) const {
   return job(index).release_group().empty() ? Passed(job(need).job())
                                             : state(need) == v1::JOB_STATE_SUCCEEDED;

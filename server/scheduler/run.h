@@ -23,7 +23,7 @@ std::string DescribeEnd(const v1::Job& job);
 // The script time that JobRecord.expected_time assumes for a job with this history.
 absl::Duration ExpectedRunTime(const records::Profile& profile);
 
-// It knows nothing of executions; Runs tells it what they come to.
+// A Run knows nothing of executions; Runs tells it their outcomes.
 class Run {
  public:
   Run(records::RunRecord record, std::vector<records::JobRecord> jobs);
@@ -39,10 +39,10 @@ class Run {
   // The expected time from the job's start to the end of the last job after it.
   absl::Duration remaining_path(int index) const { return jobs_[index].remaining_path; }
 
-  // For changes other than to a state.
+  // Edit and EditJob mark the record as changed. They are not for changing a job's state.
   records::RunRecord& Edit();
   records::JobRecord& EditJob(int index);
-  // Has every job stored, as a new run needs.
+  // Marks every job as changed, so that all of a new run is stored.
   void EditAll();
 
   // Sets the run going, or going again after Reset.
@@ -62,10 +62,11 @@ class Run {
   const std::vector<int>* TakeChangedReleaseGroup();
   // Whether the job has ended in a way that keeps the rest of its group from being released.
   bool BlocksReleaseGroup(int index) const;
-  // Has a job that is ready to be released wait for the rest of its group.
+  // Makes a job that is ready to be released wait for the rest of its group.
   void WaitForGroup(int index);
   bool WaitsForGroup(int index) const { return waiting_for_group_.contains(index); }
-  // A parked job, if the only other jobs left are waiting for their needs.
+  // A job that waits for its release group, if the only other jobs left are waiting for their
+  // needs.
   std::optional<int> DeadlockedJob() const;
   void StartRelease(int index, absl::Time now);
 
@@ -80,19 +81,19 @@ class Run {
   struct Job {
     records::JobRecord record;
     std::vector<int> dependents;
-    // Needs that are not settled.
+    // The number of needs that are not settled.
     int unmet = 0;
-    // It is in a release group, or a job that is in one comes after it.
+    // The job is in a release group, or a job that is in one comes after it.
     bool leads_to_release = false;
-    // As IsLeftOut.
+    // The last result of IsLeftOut.
     bool left_out = false;
     absl::Duration remaining_path;
   };
 
   // Whether the job at `index` may go on, as far as `need` is concerned.
   bool IsMet(int need, int index) const;
-  // Whether it is met, or is left out of a release. A job that leads to a release waits for all of
-  // its needs before it is skipped for such a one, to see whether it lost a job or only a cell.
+  // Whether `need` is met, or is left out of a release. A job that leads to a release waits for all
+  // of its needs before it is skipped for such a one, to see whether it lost a job or only a cell.
   bool IsSettled(int need, int index) const;
   // Whether a job that leads to a release was skipped on purpose: on its own account, or since it
   // needs a job that is left out whole. One that lost only some cells of a job is a release cut
@@ -102,7 +103,7 @@ class Run {
   void Recount();
   void Count(const v1::Job& job, int sign);
   void Finish(int index, v1::JobState state, const std::string& reason, absl::Time now);
-  // For a job whose needs are all settled.
+  // Starts preparing a job whose needs are all settled, or skips it if one is not met.
   void ReadyOrSkip(int index, absl::Time now);
   std::string SkipReason(int need) const;
   void EndIfDone(absl::Time now);

@@ -174,7 +174,7 @@ Runs::GroupKey Runs::GroupOf(const Run& run) {
           run.run().concurrency_group()};
 }
 
-// A run that is about to be changed.
+// Returns a run for changing, and marks it as changed.
 Run& Runs::Open(RunId id) {
   changed_.insert(id);
   unreviewed_.insert(id);
@@ -278,8 +278,9 @@ void Runs::Begin(JobRef job, const Prepared::Work& work, absl::Time now) {
     records::ExecutionRecord fresh;
     fresh.set_priority(work.priority);
     *fresh.mutable_profile() = work.profile;
-    // The time by which it would have had to start for the run to end as it was submitted. Long
-    // paths go first, and yet no stream of newer runs can keep a short one waiting for ever.
+    // A job's rank is the time by which it would have had to start for the run to end as it was
+    // submitted. Long paths go first, and yet no stream of newer runs can keep a short one waiting
+    // for ever.
     const absl::Time due = FromProto(run.run().create_time()) - run.remaining_path(job.index);
     *fresh.mutable_rank_time() = ToProto(settings_.policies.longest_path ? due : now);
     execution = &executions_.Create(
@@ -291,7 +292,7 @@ void Runs::Begin(JobRef job, const Prepared::Work& work, absl::Time now) {
   Follow(job, *execution, now);
 }
 
-// Brings a job into line with its execution.
+// Updates a job's state from its execution's.
 void Runs::Follow(JobRef job, const Execution& execution, absl::Time now) {
   Run& run = Open(job.run);
   if (HasEnded(run.state(job.index))) return;
@@ -397,7 +398,7 @@ void Runs::ReviewAwaiting(absl::Time now) {
       if (is_new) known->second = fleet_.WhyNoHost(need);
       Await(job, known->second, now);
     }
-    // Found afresh, because one job's failure can cancel others.
+    // The next job is looked up afresh, because one job's failure can cancel others.
     entry = awaiting_.upper_bound(job);
   }
 }

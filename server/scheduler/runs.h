@@ -24,7 +24,7 @@ class Runs {
     absl::Time deadline;
   };
 
-  // The arguments must outlive it.
+  // The arguments must outlive this object.
   Runs(const SchedulerSettings& settings, const Fleet& fleet, Executions& executions)
       : settings_(settings), fleet_(fleet), executions_(executions) {}
 
@@ -40,10 +40,10 @@ class Runs {
   void Submit(Run run, absl::Time now);
   void OnPrepared(const Prepared& prepared, absl::Time now);
   void OnReleased(const Released& released, absl::Time now);
-  // With no jobs named, the whole run.
+  // Cancels `jobs` or, if there are none, the whole run.
   void Cancel(RunId id, const std::vector<int>& jobs, const std::string& reason, absl::Time now);
-  // With no jobs named, those that failed or were cancelled. `stored` is used if the run is not
-  // here; `expired` is as for Run::Reset.
+  // Runs `jobs` again or, if there are none, those that failed or were cancelled. `stored` is used
+  // if the run is not live; `expired` is as for Run::Reset.
   absl::Status Retry(Run stored, std::vector<int> jobs, const std::set<int>& expired,
                      absl::Time now);
 
@@ -60,7 +60,7 @@ class Runs {
   // The live runs of a concurrency group.
   struct Group {
     std::set<RunId> members;
-    // Nothing follows for it until a run joins or ends.
+    // The group needs no review until a run joins or ends.
     bool settled = false;
   };
 
@@ -72,7 +72,7 @@ class Runs {
   void ReviewGroup(Run& run, absl::Time now);
   void Order(JobRef job, std::vector<JobOrder>& orders);
   bool HasOrdersOut(RunId id) const;
-  // Whether the order is still wanted. It is wanted only once.
+  // Whether an answer to the order is still wanted. True only once for each order.
   bool TakePending(const JobOrder& order);
   void Begin(JobRef job, const Prepared::Work& work, absl::Time now);
   void Follow(JobRef job, const Execution& execution, absl::Time now);
@@ -97,7 +97,7 @@ class Runs {
   std::map<RunId, Run> runs_;
   std::map<GroupKey, Group> groups_;
   absl::flat_hash_map<ExecutionId, std::set<JobRef>> subscribers_;
-  // The ticket of each job whose JobOrder is out.
+  // The request id of each job whose JobOrder is out.
   std::map<JobRef, int64_t> request_ids_;
   int64_t last_request_id_ = 0;
   std::map<JobRef, Awaiting> awaiting_;

@@ -113,8 +113,8 @@ absl::Status Scheduler::OnAttach(const v1::AttachRequest& message, absl::Time no
   welcome.set_program_version(ProgramVersion());
   OnAgentMessage(agent.name(), message, now);
   executions_.OnUnreported(agent, reported, now);
-  fleet_.SetSpent(agent,
-                  agent.host().ephemeral() && !(reported.empty() && agent.allocations.empty()));
+  fleet_.SetEphemeralUsed(
+      agent, agent.host().ephemeral() && !(reported.empty() && agent.allocations.empty()));
   runs_.Settle(now);
   return absl::OkStatus();
 }
@@ -134,7 +134,7 @@ void Scheduler::OnAgentMessage(const std::string& agent, const v1::AttachRequest
 void Scheduler::OnDetach(const std::string& agent, absl::Time now) {
   Agent& gone = *fleet_.Find(agent);
   fleet_.Disconnect(gone, now);
-  if (!gone.spent || !gone.allocations.empty()) return;
+  if (!gone.ephemeral_used || !gone.allocations.empty()) return;
   executions_.Disown(agent);
   fleet_.Remove(gone);
   runs_.Settle(now);
@@ -193,7 +193,7 @@ void Scheduler::Advance(absl::Time now) {
     executions_.Disown(agent->name());
     fleet_.Remove(*agent);
   }
-  fleet_.RetireSpent();
+  fleet_.RetireUsedEphemerals();
   executions_.StorePhases(now);
   do {
     runs_.ReviewAwaiting(now);
@@ -201,7 +201,7 @@ void Scheduler::Advance(absl::Time now) {
     runs_.Settle(now);
     executions_.Dispatch(now);
     runs_.Settle(now);
-  } while (fleet_.RetireSpent());
+  } while (fleet_.RetireUsedEphemerals());
 }
 
 absl::Time Scheduler::NextWake() const {

@@ -1,5 +1,5 @@
-// The scheduler's core. It does no I/O and reads no clock: events come in with the time, and
-// decisions go out through TakeChanges. Not thread-safe.
+// The scheduler. It does no I/O and reads no clock: events come in with the time, and decisions go
+// out through TakeChanges. Not thread-safe.
 
 #ifndef SERVER_SCHEDULER_SCHEDULER_H_
 #define SERVER_SCHEDULER_SCHEDULER_H_
@@ -16,7 +16,7 @@
 
 namespace buildml::server {
 
-// What was live when the server last stopped.
+// The agents, executions and runs that were live when the server last stopped.
 struct StoredState {
   std::vector<records::AgentRecord> agents;
   std::vector<ChangedExecution> executions;
@@ -63,7 +63,7 @@ class Scheduler final : public SchedulerApi {
   // and at NextWake.
   void Advance(absl::Time now);
   absl::Time NextWake() const;
-  // Everything decided since the last call. What has ended is forgotten here.
+  // Everything decided since the last call. Runs and executions that have ended are then forgotten.
   Changes TakeChanges();
 
   const Fleet& fleet() const { return fleet_; }

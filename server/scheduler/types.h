@@ -27,13 +27,14 @@ struct JobRef {
   auto operator<=>(const JobRef&) const = default;
 };
 
-// The server runs with all of these. The simulator switches them off to measure what each is worth.
+// The rules of placement. The server runs with all of them; the simulator switches them off to
+// measure what each is worth.
 struct Policies {
   bool fair_share = true;
   bool longest_path = true;
-  // Hold a host for a job that fits nowhere yet.
+  // Reserve a host for a job that fits nowhere yet.
   bool reserve = true;
-  // Let short jobs use a held host meanwhile.
+  // Let short jobs use a reserved host meanwhile.
   bool backfill = true;
   bool prefer_warm = true;
   bool wait_for_warm = true;
@@ -46,7 +47,8 @@ struct SchedulerSettings {
   // How long a job waits while no host in service fits it.
   absl::Duration queue_deadline = absl::Hours(24);
   absl::Duration max_warm_wait = absl::Minutes(10);
-  // Each such wait without a turn counts as a tenth of the fleet less in use.
+  // Fair share: for each wait of this length with no job placed, a repository or scope counts as
+  // using a tenth of the fleet less.
   absl::Duration ageing = absl::Minutes(10);
   int faults_to_suspend = 3;
   absl::Duration probe_interval = absl::Seconds(30);

@@ -36,8 +36,8 @@ BUGS = [
     Bug(
         "a lease goes on running while the server is down",
         "server/scheduler/fleet.cc",
-        "SetHoldings(agent, std::move(holdings));\n  StartLease(agent.name(), now);",
-        "SetHoldings(agent, std::move(holdings));\n"
+        "ReplaceInventory(agent, std::move(indexed));\n  StartLease(agent.name(), now);",
+        "ReplaceInventory(agent, std::move(indexed));\n"
         "  StartLease(agent.name(), FromProto(record.since_time()));\n  awake_ = now;",
     ),
     Bug(

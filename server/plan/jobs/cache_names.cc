@@ -9,7 +9,7 @@
 namespace buildml::server {
 namespace {
 
-// Equal for two jobs only if each may see whatever the other is given.
+// A text that is equal for two jobs only if each may see every secret that the other is given.
 std::string SecretsHeld(const std::vector<v1::Secret>& secrets) {
   std::set<std::string> names;
   for (const v1::Secret& secret : secrets) {

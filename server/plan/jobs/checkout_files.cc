@@ -85,7 +85,7 @@ absl::StatusOr<git::Conversions> CheckoutFiles::ConversionsOf(const v1::Checkout
                               scratch.path());
 }
 
-// Most commits have none, and are then listed for their first run only.
+// Most commits have no LFS files, and are then listed for their first run only.
 absl::StatusOr<bool> CheckoutFiles::HasLfsFiles(const v1::Checkout& checkout) {
   const auto count = [&](const git::Repository&) -> absl::StatusOr<std::string> {
     ASSIGN_OR_RETURN(const git::Conversions conversions, ConversionsOf(checkout));
@@ -123,7 +123,7 @@ absl::StatusOr<LfsBlobs> CheckoutFiles::ObtainLfs(const CheckoutOrigin& origin,
   return blobs;
 }
 
-// Empty for no entries.
+// Returns an empty id if there are no entries.
 absl::StatusOr<std::string> CheckoutFiles::StoreTree(const std::string& mirror,
                                                      const std::vector<git::TreeEntry>& entries) {
   if (entries.empty()) return "";

@@ -17,11 +17,11 @@ namespace buildml::server {
 struct CheckoutOrigin {
   v1::Checkout checkout;
   NamedRepository repository;
-  // It came with a working tree, and so may have the LFS content that was sent.
+  // The checkout came with a working tree, and so may have the LFS content that was sent.
   bool was_sent = false;
 };
 
-// It borrows its arguments.
+// CheckoutFiles borrows its constructor's arguments.
 class CheckoutFiles {
  public:
   CheckoutFiles(Mirrors& mirrors, const SourceRemotes& remotes, Trees& trees)

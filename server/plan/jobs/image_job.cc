@@ -23,7 +23,7 @@ records::ImageRelease Named(const std::string& name) {
   return image;
 }
 
-// Those that some run has written.
+// The cache references among `imports` that some run has written.
 absl::StatusOr<std::vector<v1::CacheImport>> Recorded(Database& database,
                                                       const std::vector<v1::CacheImport>& imports) {
   std::vector<v1::CacheImport> recorded;
@@ -100,7 +100,7 @@ absl::Status ImageJob::PlanTarget(EvaluatedTarget evaluated, JobDescription& des
     // With an output at the top, the agent builds beside the workspace, which holds nothing else.
     const std::string pattern = dest == "." ? "**" : dest;
     if (!absl::c_linear_search(spec.outputs(), pattern)) {
-      // First, so that the job's own patterns can exclude some of it.
+      // The pattern goes first, so that the job's own patterns can exclude some of it.
       spec.add_outputs(pattern);
       std::rotate(spec.mutable_outputs()->begin(), spec.mutable_outputs()->end() - 1,
                   spec.mutable_outputs()->end());

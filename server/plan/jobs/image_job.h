@@ -14,7 +14,7 @@
 
 namespace buildml::server {
 
-// For one job. It borrows everything it is given.
+// An ImageJob plans one job, and borrows everything it is given.
 class ImageJob {
  public:
   struct Context {
@@ -35,7 +35,7 @@ class ImageJob {
   absl::Status AddLadders(const std::string& key, v1::JobSpec& spec);
   absl::Status PlanMirror(const pipeline::Mirror& mirror);
 
-  // What is left for the server once the content exists. Nothing if the job names no tag.
+  // The tags that the server moves once the content exists. Nothing if the job names no tag.
   std::optional<records::Release> TakeRelease();
 
  private:
@@ -52,7 +52,7 @@ class ImageJob {
   const Context context_;
   const std::string& name_;
   const pipeline::Job& job_;
-  // By bake target, of those that are built.
+  // The platforms of each bake target that is built.
   std::map<std::string, std::vector<std::string>> platforms_;
   records::Release release_;
 };

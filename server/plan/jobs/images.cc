@@ -7,7 +7,7 @@
 namespace buildml::server {
 namespace {
 
-// From OnAgents, when there is nobody to ask.
+// The code that OnAgents returns when no agent that fits is in service.
 constexpr absl::StatusCode kNobodyToAsk = absl::StatusCode::kAborted;
 
 // Hosts may each have built their own image under one name. A run keeps to one id wherever a host

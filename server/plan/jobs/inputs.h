@@ -1,4 +1,4 @@
-// What a job takes from the jobs that it needs.
+// The files that a job takes from the jobs that it needs.
 
 #ifndef SERVER_PLAN_JOBS_INPUTS_H_
 #define SERVER_PLAN_JOBS_INPUTS_H_

@@ -18,7 +18,8 @@ constexpr char kKeyFormat[] = "1";
 constexpr size_t kLongestShownValue = 100;
 constexpr absl::string_view kDigestMark = "digest ";
 
-// Sorted by name, so that the order of a pipeline's maps does not count.
+// The named parts of a key. They are sorted by name, so that the order of a pipeline's maps does
+// not count.
 class Parts {
  public:
   void Set(const std::string& name, const std::string& value) { parts_[name] = value; }
@@ -84,7 +85,7 @@ void AddCheckout(const v1::Checkout& checkout, Parts& parts) {
   parts.Set(checkout.path().empty() ? kCommitPart : "checkout " + checkout.path(),
             checkout.commit());
   parts.SetUnlessEmpty(kSnapshotPart + where, checkout.snapshot());
-  // One part for all of them: a repository may have thousands.
+  // All tags make one part, since a repository may have thousands.
   std::set<std::string> tags;
   for (const v1::Tag& tag : checkout.tags()) tags.insert(tag.name() + " " + tag.object_id());
   if (!tags.empty()) parts.Set(kTagsPart + where, Sha256Hex(absl::StrJoin(tags, "\n")));

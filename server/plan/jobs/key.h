@@ -28,7 +28,7 @@ JobKey KeyOf(const JobDescription& job);
 
 struct Difference {
   std::string part;
-  // For people.
+  // The difference in words, such as "env CC was removed".
   std::string text;
 };
 

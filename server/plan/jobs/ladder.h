@@ -17,9 +17,9 @@ struct Ladder {
   // manifest.
   std::vector<std::string> Exports() const;
 
-  // Where it lives, as "host/name".
+  // The registry repository that holds the ladder, as "host/name".
   std::string location;
-  // What sets this ladder apart: the repository, job, target and platforms.
+  // The fields that set this ladder apart from others: the repository, job, target and platforms.
   std::vector<std::string> owner;
   std::string scope;
 

@@ -111,7 +111,7 @@ std::vector<std::string> Detail(Trees& trees, const records::ExecutionPlan& befo
   return lines;
 }
 
-// What became of earlier executions with the very same key. Empty if there were none.
+// Says what became of earlier executions with the very same key. Empty if there were none.
 absl::StatusOr<std::string> FateOfSameKey(Database& database, const records::ExecutionPlan& plan,
                                           ExecutionId before) {
   ASSIGN_OR_RETURN(const std::vector<EarlierExecution> earlier,
@@ -149,7 +149,7 @@ absl::StatusOr<v1::CacheExplanation> ExplainMiss(const PlanDeps& deps,
     out.set_summary("the job has no earlier result that this scope may read");
     return out;
   }
-  // The fewest differing parts, and among those the newest.
+  // The nearest result has the fewest differing parts, and among those is the newest.
   const records::ExecutionPlan& nearest = *std::min_element(
       candidates.begin(), candidates.end(), [&plan](const auto& a, const auto& b) {
         return Differences(a, plan).size() < Differences(b, plan).size();

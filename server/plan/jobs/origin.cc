@@ -39,7 +39,7 @@ std::string ScopeOfRef(const v1::Repo& repo, const Mirrors::Resolved& found, boo
   return found.ref.empty() ? "commit:" + found.commit : found.ref;
 }
 
-// Everything but the scope.
+// The origin of a run at a commit, with everything set but its scope.
 RunOrigin AtCommit(const v1::Repo& repo, const Mirrors::Resolved& found) {
   RunOrigin origin;
   origin.run.set_repository(repo.name());
@@ -116,7 +116,7 @@ absl::StatusOr<RunOrigin> FromTree(const PlanDeps& deps, const v1::WorkingTree& 
   return origin;
 }
 
-// Whether the mirror, as it is now, shows that.
+// Whether the mirror, without a fetch, shows that the commit is on the ref.
 bool IsOnRef(const Mirrors& mirrors, const Mirrors::Remote& remote,
              const Mirrors::Resolved& named) {
   const absl::StatusOr<git::Repository> repository = mirrors.Open(remote.mirror);
@@ -164,7 +164,7 @@ absl::Status CheckEvent(const RunEvent& event) {
       absl::StrCat("an event's values and labels are limited to ", kMostEventBytes >> 10, " KiB"));
 }
 
-// As text that a proto and a variable can hold.
+// An event's value, as text that a proto and a variable can hold.
 std::string EventText(const std::string& text) {
   return IsUtf8(text) && !absl::StrContains(text, '\0') ? text : PrintableLines(text);
 }

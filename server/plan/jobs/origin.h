@@ -14,7 +14,7 @@ struct RunOrigin {
   records::RunPlan plan;
 };
 
-// These may wait on a remote. The errors are those of SubmitRun and SubmitEvent.
+// Finding an origin may wait on a remote. The errors are those of SubmitRun and SubmitEvent.
 absl::StatusOr<RunOrigin> OriginOfRequest(const PlanDeps& deps, const v1::RunRequest& request,
                                           const Submitter& submitter);
 absl::StatusOr<RunOrigin> OriginOfEvent(const PlanDeps& deps, const RunEvent& event);

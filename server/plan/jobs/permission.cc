@@ -15,7 +15,8 @@
 namespace buildml::server {
 namespace {
 
-// Any other is the host's, another container's, or one that an operator made for something else.
+// A network that is not ordinary is the host's, another container's, or one that an operator made
+// for something else.
 bool IsOrdinaryNetwork(const std::string& network) {
   return network.empty() || network == "default" || network == "bridge" || network == "none";
 }
@@ -65,7 +66,7 @@ absl::Status CheckBuildsForks(const v1::Repo& repo) {
 }
 
 absl::Status CheckPrivileges(const Privileges& privileges, const pipeline::Job& job, bool dry_run) {
-  // The server itself does these two, so they need no pool.
+  // The server itself publishes and mirrors, so those jobs need no pool.
   if (!job.publish && !job.mirror) RETURN_IF_ERROR(privileges.RequirePool());
   std::vector<std::string> refusals;
   const auto require = [&](bool asked, Privilege privilege, absl::string_view use) {

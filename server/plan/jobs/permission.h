@@ -13,8 +13,8 @@ namespace buildml::server {
 // Whether an admin started the run by hand.
 bool IsAdminsRun(const v1::Run& run, const records::RunPlan& plan);
 
-// By the repository's settings as they are now. Fails if the repository has been removed, or has no
-// pool that the run may use.
+// The run's privileges, by the repository's settings as they are now. Fails if the repository has
+// been removed, or has no pool that the run may use.
 absl::StatusOr<Privileges> ReadPrivileges(Database& database, const v1::Run& run,
                                           const records::RunPlan& plan);
 

@@ -1,4 +1,4 @@
-// What planning works with.
+// The settings, stores and clients that planning uses.
 
 #ifndef SERVER_PLAN_JOBS_PLAN_DEPS_H_
 #define SERVER_PLAN_JOBS_PLAN_DEPS_H_
@@ -19,7 +19,8 @@ class AgentConnections;
 
 struct PlanSettings {
   pipeline::Limits limits;
-  // For jobs with no `runs_on.arch`. It is part of a key, so it cannot wait for placement.
+  // The architecture of jobs with no `runs_on.arch`. It is part of a key, so it cannot wait for
+  // placement.
   std::string default_arch = NativeArch();
   // The longest that a run may ask for a job to be held.
   absl::Duration max_hold = absl::Hours(4);
@@ -29,12 +30,13 @@ struct PlanSettings {
   std::string buildx;
 };
 
-// Everything here is thread-safe, and outlives whatever is given it.
+// Every member is thread-safe, and outlives whatever is given this struct.
 struct PlanDeps {
   PlanSettings settings;
   Readers& readers;
   Mirrors& mirrors;
-  // Asked for the images that are in no registry. Null where no job can have such an image.
+  // The agents are asked for the images that are in no registry. Null where no job can have such an
+  // image.
   AgentConnections* agents = nullptr;
 };
 

@@ -12,7 +12,7 @@
 
 namespace buildml::server {
 
-// Not thread-safe. It borrows `deps`.
+// Registries is not thread-safe, and borrows `deps`.
 class Registries {
  public:
   Registries(const PlanDeps& deps, const std::string& repository, const std::string& scope,
@@ -28,7 +28,7 @@ class Registries {
   // The digest that `name` has for the whole run. A name that has a digest is looked up only if
   // other runs have a login for it that this one lacks.
   absl::StatusOr<std::string> PinDigest(RunPins& pins, const std::string& name);
-  // The same as "host/name@sha256:…".
+  // Like PinDigest, but returns "host/name@sha256:…".
   absl::StatusOr<std::string> PinReference(RunPins& pins, const std::string& name);
   static bool IsPinned(const RunPins& pins, const std::string& name);
 

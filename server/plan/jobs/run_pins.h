@@ -1,4 +1,4 @@
-// What a run fixes once and then keeps: image digests and the commits of checkouts.
+// The values that a run resolves once and then keeps: image digests and the commits of checkouts.
 
 #ifndef SERVER_PLAN_JOBS_RUN_PINS_H_
 #define SERVER_PLAN_JOBS_RUN_PINS_H_
@@ -40,7 +40,7 @@ class RunPins {
   }
 
   void ForgetFailures() { failures_.clear(); }
-  // Those made since the last call, to be stored.
+  // The pins that were made since the last call, to be stored.
   Pins TakeFresh() { return std::exchange(fresh_, {}); }
 
  private:

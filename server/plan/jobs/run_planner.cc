@@ -97,7 +97,7 @@ records::RetryRule RetryRuleOf(const pipeline::Job& job) {
   return retry;
 }
 
-// Why its result is neither taken, shared nor stored. Empty if it may be.
+// Why the job's result is neither taken from the cache, shared nor stored. Empty if it may be.
 std::string WhyNotCached(const pipeline::Job& job, const v1::JobSpec& spec) {
   // A pause after a failure needs no such care, as no failure is stored and each attempt starts
   // afresh.

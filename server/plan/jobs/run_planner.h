@@ -25,9 +25,9 @@ class RunPlanner {
 
   struct JobPreview {
     bool skipped = false;
-    // The grant or secret that it lacks, in words.
+    // The grant or secret that the job needs and the run lacks, in words.
     std::string refusal;
-    // Absent when it takes no agent, or that depends on the jobs before it.
+    // Absent when the job takes no agent, or its need depends on the jobs before it.
     std::optional<HostRequirements> need;
   };
 
@@ -37,16 +37,16 @@ class RunPlanner {
   RunPlanner(const RunPlanner&) = delete;
   RunPlanner& operator=(const RunPlanner&) = delete;
 
-  // Work comes without its `result`, and with no profile.
+  // Evaluates a job whose needs have ended. A Work answer lacks its `result` and `profile`.
   Prepared::Answer Prepare(const v1::Run& run, int job, const Upstream& upstream);
-  // What can be told of a job before those that it needs have ended.
+  // Evaluates a job as far as is possible before the jobs that it needs have ended.
   JobPreview PreviewJob(const v1::Run& run, int job);
   // Refuses, before the run starts, a `sources` pattern that matches nothing. Jobs of which that
   // cannot be told yet are left for Prepare to refuse.
   absl::Status CheckSources(const v1::Run& run, const std::vector<records::JobRecord>& jobs);
 
   Pins TakeFreshPins() { return pins_.TakeFresh(); }
-  // Ends a batch of calls. What failed in it is tried afresh in the next.
+  // Ends a batch of calls. A look-up that failed in it is tried afresh in the next.
   void EndBatch();
   // Whether every job has had an answer that the scheduler will not normally ask for again.
   bool HasAnsweredAll() const;
@@ -69,7 +69,7 @@ class RunPlanner {
   std::vector<bool> answered_;
   RunPins pins_;
   Workspaces workspaces_;
-  // Read once in a batch.
+  // The run's privileges, which are read once in a batch.
   std::unique_ptr<const Privileges> privileges_;
   // When this batch first needed an image.
   std::optional<absl::Time> images_since_;

@@ -17,7 +17,7 @@ struct NamedRepository {
   std::string name;
   // The URL of the repository that names it.
   std::string named_by;
-  // In place of both: it is the repository that the run is of.
+  // Set in place of `name` and `named_by` for the run's own repository.
   bool is_own = false;
 };
 
@@ -27,7 +27,7 @@ struct LfsRemote {
   std::string endpoint;
 };
 
-// For one run. It borrows its arguments but `run`.
+// SourceRemotes serves one run, and borrows its constructor's arguments except `run`.
 class SourceRemotes {
  public:
   SourceRemotes(const PlanDeps& deps, const v1::Run& run, const records::RunPlan& plan);

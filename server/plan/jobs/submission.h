@@ -13,7 +13,7 @@ namespace buildml::server {
 struct Draft {
   std::vector<std::string> JobNames() const;
 
-  // Without its id, number and creation time.
+  // The record lacks the run's id, number and creation time.
   records::RunRecord record;
   records::RunPlan plan;
   std::vector<records::JobRecord> jobs;
@@ -23,7 +23,7 @@ struct Draft {
 // Fetches the source, and reads and expands the pipeline. The errors are those of SubmitRun.
 absl::StatusOr<Draft> DraftRun(const PlanDeps& deps, const v1::RunRequest& request,
                                const Submitter& submitter, absl::Time now);
-// The same, with the errors of SubmitEvent.
+// Like DraftRun, but for an event, and with the errors of SubmitEvent.
 absl::StatusOr<Draft> DraftEvent(const PlanDeps& deps, const RunEvent& event, absl::Time now);
 
 // The graph of a stored run.

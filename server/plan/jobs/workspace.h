@@ -17,7 +17,8 @@
 
 namespace buildml::server {
 
-// For the jobs of one run. Not thread-safe; it borrows its arguments but `run`.
+// Workspaces serves the jobs of one run. It is not thread-safe, and borrows its constructor's
+// arguments except `run`.
 class Workspaces {
  public:
   Workspaces(const PlanDeps& deps, const v1::Run& run, const records::RunPlan& plan, RunPins& pins);
@@ -25,13 +26,14 @@ class Workspaces {
   // Sets the spec's `checkouts` and `sources`, and returns the digest of the files that `sources`
   // selects, which is empty if it has none. It fetches the LFS files that the job gets.
   absl::StatusOr<std::string> AddCheckouts(const pipeline::Job& job, v1::JobSpec& spec);
-  // The error that Lay would give for `sources`, where no remote has to be asked to know it.
+  // The error that AddCheckouts would give for `sources`, where no remote has to be asked to know
+  // it.
   absl::Status CheckSources(const pipeline::Job& job);
   // A file of one of the spec's checkouts or else of the run's source. With `in_workspace`, it
   // must be among those that the job gets.
   absl::StatusOr<std::string> ReadFile(const v1::JobSpec& spec, const std::string& path,
                                        bool in_workspace);
-  // For hashFiles().
+  // Evaluates the expression hashFiles(patterns).
   absl::StatusOr<std::string> HashFiles(const std::vector<std::string>& patterns);
   // Frees the memory that only a batch of work needs.
   void EndBatch() { trees_.Forget(); }
@@ -49,14 +51,14 @@ class Workspaces {
                                           bool submodules);
   absl::Status AddSubmodules(const v1::Checkout& parent, const std::string& parent_url,
                              const PathFilter* filter, int depth, std::vector<v1::Checkout>& out);
-  // Null unless it came with the run's working tree.
+  // The submodule as it came with the run's working tree. Null if it did not.
   const v1::Checkout* FindSent(const v1::Checkout& parent, const Submodule& submodule) const;
   void FetchTogether(const std::vector<Mirrors::Remote>& remotes);
   absl::Status AddExtra(const pipeline::ExtraCheckout& extra, bool submodules,
                         std::vector<v1::Checkout>& out);
   // Makes sure of the checkout's commit, and gives it its tags unless it is filtered.
   absl::Status Obtain(const Mirrors::Remote& remote, v1::Checkout& checkout);
-  // Sets what the checkout's files have besides their blobs.
+  // Sets the checkout's `verbatim_tree` and `attributes_digest`.
   absl::Status DescribeFiles(const std::vector<std::string>& patterns, v1::Checkout& checkout);
   // Gives `checkout` the fields that `describe` gave when the run first asked for `name`.
   absl::Status MergePinned(const std::string& name,
@@ -70,7 +72,7 @@ class Workspaces {
   RunPins& pins_;
   const SourceRemotes remotes_;
   Trees trees_;
-  // Of each checkout that has been laid out, by its mirror, commit and path.
+  // The origin of each checkout that has been added, by its mirror, commit and path.
   std::map<std::string, CheckoutOrigin> origins_;
   // The mirrors that FetchTogether has been asked for.
   std::set<std::string> tried_;

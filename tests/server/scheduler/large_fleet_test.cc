@@ -17,25 +17,25 @@ void AddHosts(Rig& rig, int count, const HostDef& host) {
   rig.Settle();
 }
 
-TEST_CASE("The index of room finds exactly the hosts that have enough") {
+TEST_CASE("The index of free resources finds exactly the hosts that have enough") {
   std::mt19937 random(1);
   const auto amounts = [&random] {
-    RoomIndex::Amounts drawn = {};
+    FreeIndex::Amounts drawn = {};
     for (size_t resource = 0; resource < 3; ++resource) drawn.at(resource) = random() % 4;
     return drawn;
   };
-  RoomIndex index;
+  FreeIndex index;
   std::vector<Agent> agents(70);
-  std::map<Agent*, RoomIndex::Amounts> free;
+  std::map<Agent*, FreeIndex::Amounts> free;
   for (int step = 0; step < 500; ++step) {
     Agent& agent = agents[random() % agents.size()];
-    if (!free.contains(&agent)) agent.seat.slot = index.Add(agent);
-    index.Set(agent.seat.slot, free[&agent] = amounts());
+    if (!free.contains(&agent)) agent.index_slot.slot = index.Add(agent);
+    index.Set(agent.index_slot.slot, free[&agent] = amounts());
     if (random() % 5 == 0) {
-      index.Remove(agent.seat.slot);
+      index.Remove(agent.index_slot.slot);
       free.erase(&agent);
     }
-    const RoomIndex::Amounts wanted = amounts();
+    const FreeIndex::Amounts wanted = amounts();
     std::set<Agent*> expected;
     for (const auto& [host, has] : free) {
       if (has[0] > 0 && std::ranges::equal(has, wanted, std::greater_equal()))
@@ -47,7 +47,8 @@ TEST_CASE("The index of room finds exactly the hosts that have enough") {
   }
 }
 
-TEST_CASE_METHOD(Rig, "Every slot of a large fleet is filled, as far as guests may") {
+TEST_CASE_METHOD(Rig,
+                 "Every slot of a large fleet is filled, as far as CPU jobs may use GPU hosts") {
   const bool has_gpus = GENERATE(false, true);
   AddHosts(*this, 40, {.cpus = 4, .gpus = has_gpus ? 2 : 0});
   const RunId run = Submit(Copies(170, {"j"}));

@@ -1,10 +1,10 @@
-#include "server/scheduler/room_index.h"
+#include "server/scheduler/free_index.h"
 
 #include <algorithm>
 
 namespace buildml::server {
 
-size_t RoomIndex::Add(Agent& agent) {
+size_t FreeIndex::Add(Agent& agent) {
   if (free_slots_.empty()) Grow();
   const size_t slot = free_slots_.back();
   free_slots_.pop_back();
@@ -12,25 +12,25 @@ size_t RoomIndex::Add(Agent& agent) {
   return slot;
 }
 
-void RoomIndex::Remove(size_t slot) {
+void FreeIndex::Remove(size_t slot) {
   Set(slot, {});
   agents_[slot] = nullptr;
   free_slots_.push_back(slot);
 }
 
-void RoomIndex::Set(size_t slot, const Amounts& free) {
+void FreeIndex::Set(size_t slot, const Amounts& free) {
   size_t node = agents_.size() + slot;
   // The memory of a host without a CPU to spare must not draw a search towards it.
   nodes_[node] = free[kCpus] > 0 ? free : Amounts{};
   for (node /= 2; node > 0; node /= 2) Join(node);
 }
 
-bool RoomIndex::Visit(Amounts wanted, Visitor visit) const {
+bool FreeIndex::Visit(Amounts wanted, Visitor visit) const {
   wanted[kCpus] = std::max<int64_t>(wanted[kCpus], 1);
   return agents_.empty() || VisitBelow(1, wanted, visit);
 }
 
-bool RoomIndex::VisitBelow(size_t node, const Amounts& wanted, Visitor visit) const {
+bool FreeIndex::VisitBelow(size_t node, const Amounts& wanted, Visitor visit) const {
   for (size_t resource = 0; resource < kResources; ++resource) {
     // A host that is overdrawn on something still takes jobs that ask for none of it.
     if (wanted[resource] > 0 && nodes_[node][resource] < wanted[resource]) return true;
@@ -44,13 +44,13 @@ bool RoomIndex::VisitBelow(size_t node, const Amounts& wanted, Visitor visit) co
   return VisitBelow(first, wanted, visit) && VisitBelow(first ^ 1, wanted, visit);
 }
 
-void RoomIndex::Join(size_t node) {
+void FreeIndex::Join(size_t node) {
   for (size_t resource = 0; resource < kResources; ++resource) {
     nodes_[node][resource] = std::max(nodes_[2 * node][resource], nodes_[2 * node + 1][resource]);
   }
 }
 
-void RoomIndex::Grow() {
+void FreeIndex::Grow() {
   const size_t old_size = agents_.size();
   const size_t size = std::max<size_t>(2 * old_size, 1);
   std::vector<Amounts> nodes(2 * size);

@@ -1,7 +1,7 @@
 // Finds hosts with enough free, without looking at the others.
 
-#ifndef SERVER_SCHEDULER_ROOM_INDEX_H_
-#define SERVER_SCHEDULER_ROOM_INDEX_H_
+#ifndef SERVER_SCHEDULER_FREE_INDEX_H_
+#define SERVER_SCHEDULER_FREE_INDEX_H_
 
 #include <array>
 #include <cstddef>
@@ -15,24 +15,25 @@ namespace buildml::server {
 struct Agent;
 
 // A binary tree over the hosts, in which each node has the most of each resource on any host below.
-class RoomIndex {
+class FreeIndex {
  public:
   enum Resource : uint8_t {
     kCpus,
     kMemory,
     kDisk,
     kDevices,
-    // What a job without devices may take, if it has other hosts and if it has none.
-    kGuestCpus,
-    kGuestMemory,
-    kLoneGuestCpus,
-    kLoneGuestMemory,
+    // The CPUs and memory that a job without devices may take: first if it has other hosts, then if
+    // it has none.
+    kCpuJobCpus,
+    kCpuJobMemory,
+    kCpuJobCpusIfOnlyHost,
+    kCpuJobMemoryIfOnlyHost,
     kResources,
   };
   using Amounts = std::array<int64_t, kResources>;
   using Visitor = absl::FunctionRef<bool(Agent&)>;
 
-  // Returns the host's slot. It has nothing free until Set.
+  // Adds a host, with nothing free until Set, and returns its slot.
   size_t Add(Agent& agent);
   void Remove(size_t slot);
   void Set(size_t slot, const Amounts& free);
@@ -47,7 +48,7 @@ class RoomIndex {
   void Join(size_t node);
   void Grow();
 
-  // By slot. The size is zero or a power of two.
+  // The hosts by slot. The size is zero or a power of two.
   std::vector<Agent*> agents_;
   std::vector<size_t> free_slots_;
   // The root is at 1, the children of n at 2n and 2n + 1, and slot s at agents_.size() + s.
@@ -56,4 +57,4 @@ class RoomIndex {
 
 }  // namespace buildml::server
 
-#endif  // SERVER_SCHEDULER_ROOM_INDEX_H_
+#endif  // SERVER_SCHEDULER_FREE_INDEX_H_
