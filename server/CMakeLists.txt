@@ -48,8 +48,7 @@ buildml_library(server_forge_triggers forge/triggers server_forge_statuses serve
                 server_runs_commands)
 
 buildml_library(server_api_metrics api/metrics server_scheduler prometheus-cpp::core)
-buildml_library(server_api_health api/health server_api_metrics server_forge_triggers
-                server_maintenance)
+buildml_library(server_api_health api/health server_agents server_api_metrics server_maintenance)
 buildml_library(server_api_web api/web server_runs_commands)
 include(api/web/assets.cmake)
 buildml_embed_web_assets(${CMAKE_CURRENT_BINARY_DIR}/web_assets.cc)

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <functional>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <set>
 #include <thread>
 
@@ -14,16 +15,19 @@
 #include "common/base/service.h"
 #include "common/http_server/http_server.h"
 #include "server/api/grpc/admin_service.h"
-#include "server/api/grpc/agent_services.h"
+#include "server/api/grpc/agent_service.h"
 #include "server/api/grpc/blob_service.h"
+#include "server/api/grpc/cache_service.h"
+#include "server/api/grpc/fleet_service.h"
 #include "server/api/grpc/index_service.h"
 #include "server/api/grpc/provenance_service.h"
 #include "server/api/grpc/repo_service.h"
 #include "server/api/grpc/rpc_server.h"
+#include "server/api/grpc/run_service.h"
+#include "server/api/grpc/secret_service.h"
 #include "server/api/grpc/shell_service.h"
 #include "server/api/grpc/token_service.h"
 #include "server/api/grpc/trigger_service.h"
-#include "server/api/grpc/user_services.h"
 #include "server/api/health/monitor.h"
 #include "server/api/web/routes.h"
 #include "server/forge/statuses/reports.h"
@@ -31,8 +35,9 @@
 #include "server/forge/triggers/dispatcher.h"
 #include "server/forge/triggers/intake.h"
 #include "server/main/settings.h"
-#include "server/maintenance/bucket_keeper.h"
+#include "server/maintenance/bucket_ownership.h"
 #include "server/maintenance/recovery_file.h"
+#include "server/maintenance/replicator.h"
 #include "server/maintenance/startup.h"
 #include "server/publish/destinations/publisher.h"
 #include "server/publish/index/routes.h"
@@ -106,32 +111,39 @@ HttpOptions HttpOptionsOf(const Port& port, Metrics& metrics) {
 
 // An admin's change is in the recovery file before it is acknowledged. A join withdraws nothing,
 // and a large fleet's joins would each wait for a rewrite.
-void ObserveCalls(Core& core, RecoveryFileWriter& recovery, ServiceRegistry& services) {
+void ObserveCalls(Server& server, RecoveryFileWriter& recovery, ServiceRegistry& services) {
   std::set<std::string> flushed;
   for (const auto& [path, rule] : services.rules()) {
     if (rule.audited && rule.method != "Join") flushed.insert(rule.method);
   }
-  services.observe = [&core, &recovery, flushed](const std::string& method, absl::StatusCode code,
-                                                 absl::Duration time) {
+  services.observe = [&server, &recovery, flushed](const std::string& method, absl::StatusCode code,
+                                                   absl::Duration time) {
     if (flushed.contains(method)) recovery.Flush();
-    core.metrics.ObserveRpc(method, code, time);
+    server.metrics.ObserveRpc(method, code, time);
   };
 }
 
-absl::StatusOr<ServiceRegistry> ServicesOf(Core& core, Access& access) {
+absl::StatusOr<ServiceRegistry> ServicesOf(Server& server, Access& access, EventIntake& intake,
+                                           BackupSender& backups, IntegrityChecker& checker) {
   ServiceRegistry services;
-  AddUserServices(core, access, services);
-  AddRepoService(core, services);
-  AddTriggerService(core, services);
-  AddAgentServices(core, access, services);
-  AddBlobService(core, access, services);
-  AddIndexService(core, services);
-  AddAdminService(core, services);
-  AddShellService(core, access, services);
+  AddRunService(server.readers, server.loop, server.deps, server.runs, server.previewer,
+                server.run_streams, services);
+  AddFleetService(server.loop, access.tokens(), services);
+  AddCacheService(server.readers, server.loop, server.retention, services);
+  AddSecretService(server.readers, server.loop, server.vault, services);
+  AddRepoService(server.readers, server.mirrors, server.repos, server.trees, services);
+  AddTriggerService(server.readers, intake, services);
+  AddAgentService(server.loop, server.connections, server.assignments, server.blobs, server.logs,
+                  server.mirrors, server.notifier, services);
+  AddBlobService(server.blobs, server.assignments, access, server.metrics,
+                 server.settings.scheduler.max_artifact, services);
+  AddIndexService(server.readers, server.loop, services);
+  AddAdminService(backups, checker, services);
+  AddShellService(server.readers, server.loop, server.connections, server.assignments, services);
   AddTokenServices(access, services);
   ASSIGN_OR_RETURN(const auto signer,
-                   provenance::SigningKey::Open(core.data_dir / kSigningKeyFile));
-  AddProvenanceService(core, signer, services);
+                   provenance::SigningKey::Open(server.data_dir / kSigningKeyFile));
+  AddProvenanceService(server.readers, signer, services);
   return services;
 }
 
@@ -144,41 +156,60 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
   if (flags.data_dir.empty()) return absl::InvalidArgumentError("--data-dir is empty");
   const Path data_dir = std::filesystem::absolute(flags.data_dir);
   if (flags.take_over) {
-    RETURN_IF_ERROR(TakeOver(data_dir, settings.core.storage));
+    RETURN_IF_ERROR(TakeOver(data_dir, settings.server.storage));
     return false;
   }
   if (!flags.accept_loss.empty()) {
     RETURN_IF_ERROR(AcceptLoss(data_dir, flags.accept_loss));
     return false;
   }
-  RETURN_IF_ERROR(PrepareDataFolder(data_dir, settings.core.storage));
-  ASSIGN_OR_RETURN(const std::unique_ptr<Core> core, Core::Open(data_dir, settings.core));
-  ASSIGN_OR_RETURN(const std::unique_ptr<BucketKeeper> bucket_keeper, BucketKeeper::Start(*core));
+  RETURN_IF_ERROR(PrepareDataFolder(data_dir, settings.server.storage));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Open(data_dir, settings.server));
+  const StorageSettings& storage = settings.server.storage;
+  ASSIGN_OR_RETURN(const std::unique_ptr<BucketOwnership> ownership,
+                   BucketOwnership::Claim(data_dir, storage));
+  // Declared before `stop`, so that it outlives the loop that calls its observer.
+  std::optional<Replicator> replicator;
+  if (ownership != nullptr && storage.replicate) {
+    replicator.emplace(data_dir, storage.interval, *ownership, server->vault, server->readers,
+                       server->blobs, server->logs);
+    server->Observe(replicator->Observer());
+  }
   const Path endpoints = data_dir / "endpoints.json";
   RETURN_IF_ERROR(RemoveTree(endpoints));
   ASSIGN_OR_RETURN(Port rpc_port, Port::Open(rpc_address, settings, data_dir));
   ASSIGN_OR_RETURN(Port http_port, Port::Open(http_address, settings, data_dir));
 
-  // What observes the core is made before it starts, and outlives its stop.
-  core->Observe(StatusObserver(core->notifier));
-  Monitor monitor(*core);
-  RETURN_IF_ERROR(core->Start());
-  const absl::Cleanup stop = [&core] { core->Stop(); };
+  server->Observe(StatusObserver(server->notifier));
+  server->Observe(SavingsObserver(server->metrics));
+  RETURN_IF_ERROR(server->Start());
+  const absl::Cleanup stop = [&server] { server->Stop(); };
 
   ASSIGN_OR_RETURN(const std::unique_ptr<Access> access,
-                   Access::Open(data_dir, core->readers, core->loop));
+                   Access::Open(data_dir, server->readers, server->loop));
 
+  // The listeners are declared after the parts that they call, and so stop before those go.
+  Monitor monitor(server->readers, server->loop, server->connections, server->retention,
+                  server->metrics);
+  EventIntake intake(server->readers, server->loop, server->vault, server->notifier);
+  BackupSender backups(data_dir, storage.s3.has_value(), server->readers, server->blobs,
+                       server->mirrors, server->retention);
+  IntegrityChecker checker(data_dir, server->readers, server->loop, server->blobs, server->logs,
+                           server->mirrors, server->vault, server->retention);
   HttpRoutes routes = monitor.Routes(*access);
-  web::AddRoutes(*core, *access, routes);
-  routes.push_back(index::Route(core->readers, core->blobs, *access));
-  AddWebhookRoutes(*core, settings.triggers.webhook_size, routes);
-  ASSIGN_OR_RETURN(ServiceRegistry services, ServicesOf(*core, *access));
-  RETURN_IF_ERROR(RecordKeyFiles(*core));
-  RecoveryFileWriter recovery(*core);
-  ObserveCalls(*core, recovery, services);
+  web::AddRoutes(server->readers, server->loop, server->deps, server->blobs, server->logs, *access,
+                 routes);
+  routes.push_back(index::Route(server->readers, server->blobs, *access));
+  intake.AddWebhookRoutes(settings.triggers.webhook_size, routes);
+  ASSIGN_OR_RETURN(ServiceRegistry services,
+                   ServicesOf(*server, *access, intake, backups, checker));
+  RETURN_IF_ERROR(RecordKeyFiles(data_dir, server->readers, server->loop));
+  RecoveryFileWriter recovery(data_dir, server->readers, server->loop, server->mirrors,
+                              server->notifier);
+  ObserveCalls(*server, recovery, services);
 
   ASSIGN_OR_RETURN(const auto http,
-                   HttpServer::Start(HttpOptionsOf(http_port, core->metrics), routes));
+                   HttpServer::Start(HttpOptionsOf(http_port, server->metrics), routes));
   ASSIGN_OR_RETURN(const auto rpc,
                    RpcServer::Start(rpc_port.Text(), rpc_port.tls, *access, std::move(services)));
   rpc_port.address.port = rpc->port();
@@ -186,8 +217,12 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
   flags.listen = rpc_port.Text();
   flags.http_listen = http_port.Text();
 
-  const TriggerDispatcher dispatcher(*core, settings.triggers);
-  const StatusSender statuses(*core,
+  const PlanSettings& plan = settings.server.plan;
+  DeliveryHandler handler(server->readers, server->loop, server->mirrors, server->notifier,
+                          server->runs, plan.limits, plan.retry);
+  const TriggerDispatcher dispatcher(server->readers, server->loop, server->mirrors,
+                                     server->notifier, handler, plan.limits, settings.triggers);
+  const StatusSender statuses(server->readers, server->loop, server->vault, server->notifier,
                               settings.public_url.empty() ? http_port.Url() : settings.public_url,
                               settings.triggers.status_spacing);
   RETURN_IF_ERROR(WriteFileDurably(endpoints, EndpointsJson(rpc_port, http_port, routes)));
@@ -198,16 +233,16 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
     ASSIGN_OR_RETURN(const Settings next, ReadSettings(flags.config));
     RETURN_IF_ERROR(Port::Open(rpc_address, next, data_dir).status());
     RETURN_IF_ERROR(Port::Open(http_address, next, data_dir).status());
-    const auto& bucket = next.core.storage.s3;
+    const auto& bucket = next.server.storage.s3;
     return bucket ? ClaimBucket(s3::Bucket(*bucket), data_dir).status() : absl::OkStatus();
   };
-  const auto prove_alive = [&core] {
-    core->loop.Call([](LoopContext&) { return absl::OkStatus(); }).IgnoreError();
+  const auto prove_alive = [&server] {
+    server->loop.Call([](LoopContext&) { return absl::OkStatus(); }).IgnoreError();
   };
   const bool restart = service.Run(
       {.reload = check_settings, .reloads_by_restart = true, .prove_alive = prove_alive});
   LogInfo(restart ? "restarting with the new settings" : "stopping", "; builds on agents go on");
-  core->Stop();
+  server->Stop();
   RETURN_IF_ERROR(RemoveTree(endpoints));
   EndAfterGrace([service, flags, restart] {
     if (restart) service.Restart(ArgumentsOf(flags));

@@ -9,30 +9,30 @@
 namespace buildml::server {
 namespace {
 
-void Act(Core& core, Changes changes) {
-  core.metrics.Count(changes);
-  core.connections.Deliver(WithCredentials(std::exchange(changes.orders, {}), core.readers,
-                                           core.settings.plan.registries, core.vault));
-  core.connections.OnCommitted(changes);
-  core.planners.OnCommitted(changes);
-  core.release_steps.OnCommitted(changes);
-  for (const LoopObserver& observer : core.observers) {
+void Act(Server& server, Changes changes) {
+  server.metrics.Count(changes);
+  server.connections.Deliver(WithCredentials(std::exchange(changes.orders, {}), server.readers,
+                                             server.settings.plan.registries, server.vault));
+  server.connections.OnCommitted(changes);
+  server.planners.OnCommitted(changes);
+  server.release_steps.OnCommitted(changes);
+  for (const LoopObserver& observer : server.observers) {
     if (observer.committed) observer.committed(changes);
   }
   for (const records::RunRecord& record : changes.runs) {
-    core.notifier.Notify(RunTopic(record.run().id()));
+    server.notifier.Notify(RunTopic(record.run().id()));
   }
   for (const ChangedExecution& change : changes.executions) {
     for (const v1::File& file : change.record.outcome().outputs()) {
-      core.blobs.Unclaim(file.sha256());
+      server.blobs.Unclaim(file.sha256());
     }
   }
 }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Core>> Core::Open(const Path& data_dir,
-                                                 const CoreSettings& settings) {
+absl::StatusOr<std::unique_ptr<Server>> Server::Open(const Path& data_dir,
+                                                     const ServerSettings& settings) {
   RETURN_IF_ERROR(MakeDirectories(data_dir, 0700));
   absl::StatusOr<Fd> lock = LockFile(data_dir / kDataLockFile);
   if (absl::IsAlreadyExists(lock.status())) {
@@ -42,15 +42,15 @@ absl::StatusOr<std::unique_ptr<Core>> Core::Open(const Path& data_dir,
   ASSIGN_OR_RETURN(std::unique_ptr<Database> database, OpenMigrated(data_dir));
 
   ASSIGN_OR_RETURN(Vault vault, Vault::Open(data_dir / "secrets.key"));
-  auto core = std::make_unique<Core>(data_dir, settings, *std::move(lock), std::move(vault),
-                                     std::move(database));
-  RETURN_IF_ERROR(core->blobs.Init());
-  RETURN_IF_ERROR(core->mirrors.Init());
-  RETURN_IF_ERROR(core->publisher.Init());
-  return core;
+  auto server = std::make_unique<Server>(data_dir, settings, *std::move(lock), std::move(vault),
+                                         std::move(database));
+  RETURN_IF_ERROR(server->blobs.Init());
+  RETURN_IF_ERROR(server->mirrors.Init());
+  RETURN_IF_ERROR(server->publisher.Init());
+  return server;
 }
 
-absl::Status Core::Start() {
+absl::Status Server::Start() {
   RETURN_IF_ERROR(loop.Start({
       .saved = [this](LoopContext& ctx, const Changes& changes) -> absl::Status {
         for (const LoopObserver& observer : observers) {
@@ -71,8 +71,8 @@ absl::Status Core::Start() {
   return absl::OkStatus();
 }
 
-Core::Core(const Path& data_dir, const CoreSettings& settings, Fd lock, Vault vault,
-           std::unique_ptr<Database> database)
+Server::Server(const Path& data_dir, const ServerSettings& settings, Fd lock, Vault vault,
+               std::unique_ptr<Database> database)
     : data_dir(data_dir),
       settings(settings),
       lock(std::move(lock)),
@@ -101,7 +101,7 @@ Core::Core(const Path& data_dir, const CoreSettings& settings, Fd lock, Vault va
       run_streams(readers, logs, notifier),
       retention(settings.retention, readers, blobs, logs, loop) {}
 
-void Core::Stop() {
+void Server::Stop() {
   loop.Stop();
   // The loop's thread is gone, so this one may stand in for it.
   connections.CloseAll(absl::UnavailableError("the server is stopping"));

@@ -1,4 +1,4 @@
-// The server's parts, joined together. gRPC and HTTP are laid over this.
+// The server's parts, joined together. Only main sees them all: each is given those that it uses.
 
 #ifndef SERVER_MAIN_SERVER_H_
 #define SERVER_MAIN_SERVER_H_
@@ -23,7 +23,7 @@
 
 namespace buildml::server {
 
-struct CoreSettings {
+struct ServerSettings {
   SchedulerSettings scheduler;
   PlanSettings plan;
   RetentionSettings retention;
@@ -32,16 +32,16 @@ struct CoreSettings {
 };
 
 // Every member is thread-safe, but for the calls that say they belong to the loop's thread.
-struct Core {
+struct Server {
   // Locks `data_dir` and migrates its database. The readers work from here on, but an event posted
   // to the loop waits for Start.
-  static absl::StatusOr<std::unique_ptr<Core>> Open(const Path& data_dir,
-                                                    const CoreSettings& settings);
-  Core(const Path& data_dir, const CoreSettings& settings, Fd lock, Vault vault,
-       std::unique_ptr<Database> database);
-  ~Core() { Stop(); }
+  static absl::StatusOr<std::unique_ptr<Server>> Open(const Path& data_dir,
+                                                      const ServerSettings& settings);
+  Server(const Path& data_dir, const ServerSettings& settings, Fd lock, Vault vault,
+         std::unique_ptr<Database> database);
+  ~Server() { Stop(); }
 
-  // Before Start. What `observer` uses must live until Stop.
+  // Call it before Start. Everything that `observer` uses must live until Stop.
   void Observe(LoopObserver observer) { observers.push_back(std::move(observer)); }
   // Takes up the work that was under way.
   absl::Status Start();
@@ -49,7 +49,7 @@ struct Core {
   void Stop();
 
   const Path data_dir;
-  const CoreSettings settings;
+  const ServerSettings settings;
   const Fd lock;
   const Vault vault;
   Readers readers;

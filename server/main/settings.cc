@@ -11,7 +11,7 @@
 namespace buildml::server {
 namespace {
 
-void ReadLimits(ConfigMap& map, CoreSettings& settings) {
+void ReadLimits(ConfigMap& map, ServerSettings& settings) {
   map.ReadPositive("pipeline_size", settings.plan.limits.file_size);
   map.ReadPositive("jobs_per_run", settings.plan.limits.jobs);
   map.ReadPositive("hold_time", settings.plan.max_hold);
@@ -19,7 +19,7 @@ void ReadLimits(ConfigMap& map, CoreSettings& settings) {
   map.ReadPositive("log_size", settings.scheduler.max_log);
 }
 
-void ReadScheduling(ConfigMap& map, CoreSettings& settings) {
+void ReadScheduling(ConfigMap& map, ServerSettings& settings) {
   map.Parse("default_arch", [&settings](const std::string& text) -> absl::Status {
     ASSIGN_OR_RETURN(settings.plan.default_arch, ParseArch(text));
     return absl::OkStatus();
@@ -33,14 +33,14 @@ void ReadScheduling(ConfigMap& map, CoreSettings& settings) {
   map.ReadPositive("probe_interval", scheduler.probe_interval);
 }
 
-void ReadRetention(ConfigMap& map, CoreSettings& settings) {
+void ReadRetention(ConfigMap& map, ServerSettings& settings) {
   map.Read("max_age", settings.retention.max_age);
   map.Read("max_size", settings.retention.max_size);
   map.Read("min_free", settings.retention.min_free);
   map.ReadPositive("interval", settings.retention.interval);
 }
 
-void ReadRemotes(ConfigMap& map, CoreSettings& settings) {
+void ReadRemotes(ConfigMap& map, ServerSettings& settings) {
   map.ReadPositive("tries", settings.plan.retry.tries);
   map.Read("retry_delay", settings.plan.retry.delay);
 }
@@ -53,7 +53,7 @@ absl::StatusOr<Settings> ReadSettings(const Path& path) {
   RETURN_IF_ERROR(ConfigMap::ReadFile(path, [&settings](ConfigMap& file) {
     file.ReadMap("tls", [&](ConfigMap& map) { settings.tls = ReadTlsSettings(map); });
     file.ReadMap("limits", [&](ConfigMap& map) {
-      ReadLimits(map, settings.core);
+      ReadLimits(map, settings.server);
       map.ReadPositive("webhook_size", settings.triggers.webhook_size);
     });
     file.ReadMap("triggers", [&](ConfigMap& map) { ReadTriggerSettings(map, settings.triggers); });
@@ -62,18 +62,18 @@ absl::StatusOr<Settings> ReadSettings(const Path& path) {
       if (url.starts_with("https://") || url.starts_with("http://")) return absl::OkStatus();
       return absl::InvalidArgumentError("must start with https:// or http://");
     });
-    file.ReadMap("scheduling", [&](ConfigMap& map) { ReadScheduling(map, settings.core); });
+    file.ReadMap("scheduling", [&](ConfigMap& map) { ReadScheduling(map, settings.server); });
     file.ReadMap("storage",
-                 [&](ConfigMap& map) { settings.core.storage = ReadStorageSettings(map); });
-    file.ReadMap("retention", [&](ConfigMap& map) { ReadRetention(map, settings.core); });
-    file.ReadMap("remotes", [&](ConfigMap& map) { ReadRemotes(map, settings.core); });
+                 [&](ConfigMap& map) { settings.server.storage = ReadStorageSettings(map); });
+    file.ReadMap("retention", [&](ConfigMap& map) { ReadRetention(map, settings.server); });
+    file.ReadMap("remotes", [&](ConfigMap& map) { ReadRemotes(map, settings.server); });
     file.ReadMaps("registries", [&](ConfigMap& map) {
-      settings.core.plan.registries.push_back(ReadRegistryRule(map));
+      settings.server.plan.registries.push_back(ReadRegistryRule(map));
     });
     file.ReadMap("publishing", [&](ConfigMap& map) {
-      settings.core.publishing = publish::ReadPublishingSettings(map);
+      settings.server.publishing = publish::ReadPublishingSettings(map);
     });
-    file.Read("buildx", settings.core.plan.buildx);
+    file.Read("buildx", settings.server.plan.buildx);
   }));
   return settings;
 }

@@ -13,7 +13,7 @@
 namespace buildml::server {
 
 struct Settings {
-  CoreSettings core;
+  ServerSettings server;
   TlsSettings tls;
   // Where others reach the HTTP port, for links. Empty: the address that it listens on.
   std::string public_url;

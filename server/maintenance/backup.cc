@@ -6,8 +6,9 @@
 #include "common/api/data_folder.h"
 #include "common/base/digest.h"
 #include "server/maintenance/folder_walk.h"
-#include "server/maintenance/kept_blobs.h"
 #include "server/storage/blobs/disk_space.h"
+#include "server/storage/db/kept_blobs.h"
+#include "server/storage/db/upkeep.h"
 
 namespace buildml::server {
 namespace {
@@ -44,10 +45,10 @@ absl::Status SendFile(const Path& source, const std::string& path, mode_t mode,
   return SendDigest(hash.Finish(), send);
 }
 
-absl::Status SendBlob(Core& core, const std::string& sha256, const BackupSink& send) {
+absl::Status SendBlob(BlobStore& blobs, const std::string& sha256, const BackupSink& send) {
   RETURN_IF_ERROR(SendEntry("blobs/" + BlobPath(sha256), 0644, false, send));
-  absl::Status status = core.blobs.Read(
-      sha256, 0, [&send](absl::string_view piece) { return SendData(piece, send); });
+  absl::Status status =
+      blobs.Read(sha256, 0, [&send](absl::string_view piece) { return SendData(piece, send); });
   if (status.ok()) return SendDigest(sha256, send);
   if (!absl::IsNotFound(status) && !absl::IsDataLoss(status)) return status;
   v1::BackupResponse message;
@@ -56,42 +57,34 @@ absl::Status SendBlob(Core& core, const std::string& sha256, const BackupSink& s
   return send(message);
 }
 
-absl::Status Snapshot(Core& core, const Path& copy) {
-  ASSIGN_OR_RETURN(const std::unique_ptr<Database> database,
-                   Database::Open(core.readers.path(), Database::Access::kRead));
-  ASSIGN_OR_RETURN(const int64_t size,
-                   database->Int("SELECT page_count * page_size "
-                                 "FROM pragma_page_count(), pragma_page_size()"));
-  RETURN_IF_ERROR(Annotate(CheckRoom(copy.parent_path(), Bytes(size), kLeftByRuns),
-                           "cannot copy the database"));
-  return database->CopyTo(copy);
-}
+}  // namespace
 
-absl::Status SendDataFolder(Core& core, const v1::BackupRequest& request, const BackupSink& send) {
+absl::Status BackupSender::SendDataFolder(const v1::BackupRequest& request,
+                                          const BackupSink& send) {
   // The database is first, because a row is written only after the files that it names.
-  ASSIGN_OR_RETURN(const TempDir scratch, core.mirrors.Scratch());
+  ASSIGN_OR_RETURN(const TempDir scratch, mirrors_.Scratch());
   const Path copy = scratch.path() / kDatabaseFile;
-  RETURN_IF_ERROR(Snapshot(core, copy));
+  RETURN_IF_ERROR(CopyDatabase(readers_.path(), copy, [&copy](Bytes size) {
+    return Annotate(CheckRoom(copy.parent_path(), size, kLeftByRuns), "cannot copy the database");
+  }));
   RETURN_IF_ERROR(SendFile(copy, kDatabaseFile, 0600, send));
-  RETURN_IF_ERROR(WalkDataFolder(core.data_dir, true, [&](const FolderEntry& entry) {
+  RETURN_IF_ERROR(WalkDataFolder(data_dir_, true, [&](const FolderEntry& entry) {
     // A restore that found this copy would take it for the latest word on tokens.
     if (entry.path == kRecoveryFile) return absl::OkStatus();
     if (entry.is_folder) return SendEntry(entry.path, entry.mode, true, send);
-    return SendFile(core.data_dir / entry.path, entry.path, entry.mode, send);
+    return SendFile(data_dir_ / entry.path, entry.path, entry.mode, send);
   }));
   Readers snapshot(copy);
-  const bool skip_bucket = request.skip_bucket() && core.settings.storage.s3;
+  const bool skip_bucket = request.skip_bucket() && has_bucket_;
   return ForEachKeptBlob(snapshot, [&](const KeptBlob& blob) {
-    if (skip_bucket && !core.blobs.IsOnDisk(blob.sha256)) return absl::OkStatus();
-    return SendBlob(core, blob.sha256, send);
+    if (skip_bucket && !blobs_.IsOnDisk(blob.sha256)) return absl::OkStatus();
+    return SendBlob(blobs_, blob.sha256, send);
   });
 }
 
-}  // namespace
-
-absl::Status SendBackup(Core& core, const v1::BackupRequest& request, const BackupSink& send) {
+absl::Status BackupSender::Send(const v1::BackupRequest& request, const BackupSink& send) {
   // Whatever the copy of the database names must still be there when its turn comes.
-  return core.retention.PauseFor([&] { return SendDataFolder(core, request, send); });
+  return retention_.PauseFor([&] { return SendDataFolder(request, send); });
 }
 
 }  // namespace buildml::server

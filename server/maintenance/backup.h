@@ -6,14 +6,40 @@
 #include <functional>
 
 #include "buildml/v1/admin.pb.h"
-#include "server/main/server.h"
+#include "server/maintenance/retention.h"
+#include "server/storage/blobs/blob_store.h"
+#include "server/storage/db/readers.h"
+#include "server/storage/git/mirrors.h"
 
 namespace buildml::server {
 
 using BackupSink = std::function<absl::Status(const v1::BackupResponse&)>;
 
-// It blocks, and has that call's errors and those of `send`.
-absl::Status SendBackup(Core& core, const v1::BackupRequest& request, const BackupSink& send);
+// Streams a consistent copy of the data folder while the server works. Thread-safe.
+class BackupSender {
+ public:
+  BackupSender(Path data_dir, bool has_bucket, Readers& readers, BlobStore& blobs, Mirrors& mirrors,
+               Retention& retention)
+      : data_dir_(std::move(data_dir)),
+        has_bucket_(has_bucket),
+        readers_(readers),
+        blobs_(blobs),
+        mirrors_(mirrors),
+        retention_(retention) {}
+
+  // Blocks, and has the errors of its RPC and those of `send`.
+  absl::Status Send(const v1::BackupRequest& request, const BackupSink& send);
+
+ private:
+  absl::Status SendDataFolder(const v1::BackupRequest& request, const BackupSink& send);
+
+  const Path data_dir_;
+  const bool has_bucket_;
+  Readers& readers_;
+  BlobStore& blobs_;
+  Mirrors& mirrors_;
+  Retention& retention_;
+};
 
 }  // namespace buildml::server
 

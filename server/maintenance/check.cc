@@ -3,54 +3,33 @@
 #include "absl/strings/str_cat.h"
 #include "common/api/data_folder.h"
 #include "common/base/text.h"
-#include "server/maintenance/kept_blobs.h"
 #include "server/storage/db/blob_pins.h"
 #include "server/storage/db/executions.h"
+#include "server/storage/db/kept_blobs.h"
 #include "server/storage/db/results.h"
+#include "server/storage/db/searches.h"
+#include "server/storage/db/secrets.h"
+#include "server/storage/db/upkeep.h"
 
 namespace buildml::server {
 namespace {
 
 constexpr int kMostProblems = 1000;
 
-absl::StatusOr<std::vector<ExecutionId>> ExecutionIds(Database& database, absl::string_view sql,
-                                                      SqlValues values) {
-  std::vector<ExecutionId> ids;
-  RETURN_IF_ERROR(database.Query(sql, values, [&ids](const Row& row) {
-    ids.push_back(ExecutionId{row.Int(0)});
-    return absl::OkStatus();
-  }));
-  return ids;
-}
+}  // namespace
 
-// Who misses a blob that is gone.
-struct BlobUsers {
-  std::vector<ExecutionId> results;
-  std::vector<std::string> owners;
-};
-
-absl::StatusOr<BlobUsers> UsersOf(Database& database, const std::string& sha256) {
-  BlobUsers users;
-  ASSIGN_OR_RETURN(users.results, ExecutionIds(database,
-                                               "SELECT execution_id FROM execution_files "
-                                               "JOIN results USING (execution_id) WHERE sha256 = ?",
-                                               {sha256}));
-  ASSIGN_OR_RETURN(users.owners,
-                   database.Texts("SELECT owner FROM blob_pins WHERE sha256 = ?", {sha256}));
-  return users;
-}
-
-class IntegrityChecker {
+// One check, and its report so far.
+class IntegrityChecker::Pass {
  public:
-  IntegrityChecker(Core& core, bool quick, const std::function<bool()>& cancelled)
-      : core_(core), quick_(quick), cancelled_(cancelled) {}
+  Pass(const IntegrityChecker& checker, bool quick, const std::function<bool()>& cancelled)
+      : checker_(checker), quick_(quick), cancelled_(cancelled) {}
 
   absl::StatusOr<v1::CheckResponse> Run() {
     CheckDatabase();
     // The rest is found through the database, and would be judged and dropped on its word.
     if (report_.problem_count() > 0) return report_;
-    RETURN_IF_ERROR(
-        ForEachKeptBlob(core_.readers, [this](const KeptBlob& blob) { return CheckBlob(blob); }));
+    RETURN_IF_ERROR(ForEachKeptBlob(checker_.readers_,
+                                    [this](const KeptBlob& blob) { return CheckBlob(blob); }));
     RETURN_IF_ERROR(CheckLogs());
     RETURN_IF_ERROR(CheckMirrors());
     RETURN_IF_ERROR(CheckSecrets());
@@ -68,12 +47,12 @@ class IntegrityChecker {
     problem.set_message(Printable(message));
   }
 
-  absl::Status GoOn() const {
+  absl::Status CheckNotCancelled() const {
     return cancelled_() ? absl::CancelledError("the caller has gone") : absl::OkStatus();
   }
 
   absl::Status DropResults(const std::vector<ExecutionId>& ids) {
-    return core_.loop.Call([&ids](LoopContext& ctx) -> absl::Status {
+    return checker_.loop_.Call([&ids](LoopContext& ctx) -> absl::Status {
       for (const ExecutionId id : ids) RETURN_IF_ERROR(DropResult(ctx.database, id));
       return absl::OkStatus();
     });
@@ -81,27 +60,20 @@ class IntegrityChecker {
 
   void CheckDatabase() {
     // A connection that has been used could answer from its cache of pages.
-    Readers fresh(core_.readers.path());
-    const absl::Status status = fresh.Read([this](Database& database) -> absl::Status {
-      ASSIGN_OR_RETURN(const std::vector<std::string> faults,
-                       database.Texts("SELECT integrity_check FROM pragma_integrity_check "
-                                      "WHERE integrity_check != 'ok' UNION "
-                                      "SELECT 'a row of ' || \"table\" || ' names none of ' || "
-                                      "parent FROM pragma_foreign_key_check"));
-      for (const std::string& fault : faults) Add("database", kDatabaseFile, fault);
-      return absl::OkStatus();
-    });
-    if (!status.ok()) Add("database", kDatabaseFile, status.message());
+    Readers fresh(checker_.readers_.path());
+    const absl::StatusOr<std::vector<std::string>> faults = fresh.Get(FindDatabaseFaults);
+    if (!faults.ok()) return Add("database", kDatabaseFile, faults.status().message());
+    for (const std::string& fault : *faults) Add("database", kDatabaseFile, fault);
   }
 
   absl::Status CheckBlob(const KeptBlob& blob) {
-    RETURN_IF_ERROR(GoOn());
+    RETURN_IF_ERROR(CheckNotCancelled());
     report_.set_artifacts(report_.artifacts() + 1);
     report_.set_artifact_bytes(report_.artifact_bytes() + blob.size);
     absl::Status status =
-        quick_ ? core_.blobs.Lease(blob.sha256).status() : core_.blobs.Verify(blob.sha256);
+        quick_ ? checker_.blobs_.Lease(blob.sha256).status() : checker_.blobs_.Verify(blob.sha256);
     // A bucket that is out of reach says nothing of this blob, and would hold up every other.
-    if (status.ok() || (absl::IsUnavailable(status) && !core_.blobs.IsOnDisk(blob.sha256))) {
+    if (status.ok() || (absl::IsUnavailable(status) && !checker_.blobs_.IsOnDisk(blob.sha256))) {
       return status;
     }
     const bool damaged = absl::IsDataLoss(status);
@@ -110,7 +82,7 @@ class IntegrityChecker {
           absl::StrCat("could not be examined, and has been kept: ", status.message()));
       return absl::OkStatus();
     }
-    ASSIGN_OR_RETURN(const BlobUsers users, core_.readers.Get(UsersOf, blob.sha256));
+    ASSIGN_OR_RETURN(const BlobUsers users, checker_.readers_.Get(UsersOfBlob, blob.sha256));
     // Retention has just removed it, or its loss has been dealt with before.
     if (!damaged && users.results.empty() && users.owners.empty()) return absl::OkStatus();
     RETURN_IF_ERROR(DropResults(users.results));
@@ -128,20 +100,17 @@ class IntegrityChecker {
   }
 
   absl::Status CheckLogs() {
-    ASSIGN_OR_RETURN(const std::vector<ExecutionId> results,
-                     core_.readers.Get([](Database& database) {
-                       return ExecutionIds(database, "SELECT execution_id FROM results", {});
-                     }));
+    ASSIGN_OR_RETURN(const std::vector<ExecutionId> results, checker_.readers_.Get(ListResultIds));
     for (const ExecutionId id : results) {
-      RETURN_IF_ERROR(GoOn());
+      RETURN_IF_ERROR(CheckNotCancelled());
       report_.set_logs(report_.logs() + 1);
-      ASSIGN_OR_RETURN(const records::ExecutionRecord record, core_.readers.Get(ReadExecution, id));
-      if (core_.logs.Size(record.final_attempt_id()) >= record.outcome().log_bytes()) continue;
+      ASSIGN_OR_RETURN(const records::ExecutionRecord record,
+                       checker_.readers_.Get(ReadExecution, id));
+      if (checker_.logs_.Size(record.final_attempt_id()) >= record.outcome().log_bytes()) continue;
       bool was_result = false;
-      RETURN_IF_ERROR(core_.loop.Call([&](LoopContext& ctx) {
-        absl::Status dropped = DropResult(ctx.database, id);
-        was_result = ctx.database.changes() > 0;
-        return dropped;
+      RETURN_IF_ERROR(checker_.loop_.Call([&](LoopContext& ctx) -> absl::Status {
+        ASSIGN_OR_RETURN(was_result, DropResultIfAny(ctx.database, id));
+        return absl::OkStatus();
       }));
       if (!was_result) continue;
       Add("log", record.final_attempt_id(),
@@ -152,10 +121,10 @@ class IntegrityChecker {
 
   absl::Status CheckMirrors() {
     std::error_code error;
-    for (std::filesystem::directory_iterator entry(core_.data_dir / "git", error), end;
+    for (std::filesystem::directory_iterator entry(checker_.data_dir_ / "git", error), end;
          !error && entry != end; entry.increment(error)) {
       const std::string name = entry->path().filename();
-      const absl::StatusOr<git::Repository> mirror = core_.mirrors.Open(name);
+      const absl::StatusOr<git::Repository> mirror = checker_.mirrors_.Open(name);
       if (!mirror.ok()) continue;
       report_.set_mirrors(report_.mirrors() + 1);
       // Not `git fsck`, which also finds fault with old commits that are merely ill-formed.
@@ -164,7 +133,7 @@ class IntegrityChecker {
               ->Git({"rev-list", "--all", "--quiet", quick_ ? "--objects" : "--verify-objects"},
                     {.timeout = absl::Hours(6), .cancelled = cancelled_})
               .status();
-      RETURN_IF_ERROR(GoOn());
+      RETURN_IF_ERROR(CheckNotCancelled());
       if (!status.ok()) Add("mirror", "git/" + name, status.message());
     }
     if (error) Add("mirror", "git", error.message());
@@ -172,20 +141,18 @@ class IntegrityChecker {
   }
 
   absl::Status CheckSecrets() {
-    return core_.readers.Read([this](Database& database) {
-      return database.Query(
-          "SELECT record, sealed FROM secrets", {}, [this](const Row& row) -> absl::Status {
-            report_.set_secrets(report_.secrets() + 1);
-            ASSIGN_OR_RETURN(const v1::Secret secret, row.Parse<v1::Secret>(0));
-            const absl::Status status = core_.vault.Unseal({secret, row.Text(1)}).status();
-            if (!status.ok()) Add("secret", secret.name(), status.message());
-            return absl::OkStatus();
-          });
-    });
+    ASSIGN_OR_RETURN(const std::vector<SealedSecret> secrets,
+                     checker_.readers_.Get(ListSealedSecrets));
+    for (const SealedSecret& stored : secrets) {
+      report_.set_secrets(report_.secrets() + 1);
+      const absl::Status status = checker_.vault_.Unseal(stored).status();
+      if (!status.ok()) Add("secret", stored.secret.name(), status.message());
+    }
+    return absl::OkStatus();
   }
 
   absl::Status ReportSetAside() {
-    ASSIGN_OR_RETURN(const auto set_aside, core_.readers.Get(ListSetAside));
+    ASSIGN_OR_RETURN(const auto set_aside, checker_.readers_.Get(ListSetAside));
     report_.set_set_aside_count(std::ssize(set_aside));
     for (const auto& [sha256, size] : set_aside) {
       report_.set_set_aside_bytes(report_.set_aside_bytes() + size);
@@ -194,22 +161,19 @@ class IntegrityChecker {
     return absl::OkStatus();
   }
 
-  Core& core_;
+  const IntegrityChecker& checker_;
   const bool quick_;
   const std::function<bool()>& cancelled_;
   v1::CheckResponse report_;
 };
 
-}  // namespace
-
-absl::StatusOr<v1::CheckResponse> CheckData(Core& core, const v1::CheckRequest& request,
-                                            const std::function<bool()>& cancelled) {
+absl::StatusOr<v1::CheckResponse> IntegrityChecker::Check(const v1::CheckRequest& request,
+                                                          const std::function<bool()>& cancelled) {
   Bytes freed;
   if (request.drop_set_aside()) {
-    ASSIGN_OR_RETURN(freed, core.retention.DropSetAside());
+    ASSIGN_OR_RETURN(freed, retention_.DropSetAside());
   }
-  ASSIGN_OR_RETURN(v1::CheckResponse report,
-                   IntegrityChecker(core, request.quick(), cancelled).Run());
+  ASSIGN_OR_RETURN(v1::CheckResponse report, Pass(*this, request.quick(), cancelled).Run());
   report.set_freed_bytes(freed.count());
   return report;
 }

@@ -6,13 +6,47 @@
 #include <functional>
 
 #include "buildml/v1/admin.pb.h"
-#include "server/main/server.h"
+#include "server/access/policy/vault.h"
+#include "server/loop/loop.h"
+#include "server/maintenance/retention.h"
+#include "server/storage/blobs/blob_store.h"
+#include "server/storage/blobs/log_store.h"
+#include "server/storage/db/readers.h"
+#include "server/storage/git/mirrors.h"
 
 namespace buildml::server {
 
-// It blocks, and has that call's errors.
-absl::StatusOr<v1::CheckResponse> CheckData(Core& core, const v1::CheckRequest& request,
-                                            const std::function<bool()>& cancelled);
+// Compares the data folder with what its database says, and drops the results that have lost a
+// file. Thread-safe.
+class IntegrityChecker {
+ public:
+  IntegrityChecker(Path data_dir, Readers& readers, Loop& loop, BlobStore& blobs, LogStore& logs,
+                   Mirrors& mirrors, const Vault& vault, Retention& retention)
+      : data_dir_(std::move(data_dir)),
+        readers_(readers),
+        loop_(loop),
+        blobs_(blobs),
+        logs_(logs),
+        mirrors_(mirrors),
+        vault_(vault),
+        retention_(retention) {}
+
+  // Blocks, and has the errors of its RPC.
+  absl::StatusOr<v1::CheckResponse> Check(const v1::CheckRequest& request,
+                                          const std::function<bool()>& cancelled);
+
+ private:
+  class Pass;
+
+  const Path data_dir_;
+  Readers& readers_;
+  Loop& loop_;
+  BlobStore& blobs_;
+  LogStore& logs_;
+  Mirrors& mirrors_;
+  const Vault& vault_;
+  Retention& retention_;
+};
 
 }  // namespace buildml::server
 

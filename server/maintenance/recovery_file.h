@@ -4,40 +4,32 @@
 #ifndef SERVER_MAINTENANCE_RECOVERY_FILE_H_
 #define SERVER_MAINTENANCE_RECOVERY_FILE_H_
 
-#include <mutex>
 #include <optional>
 #include <string>
 
+#include "absl/synchronization/mutex.h"
 #include "server/loop/background_worker.h"
-#include "server/main/server.h"
+#include "server/loop/loop.h"
+#include "server/storage/db/readers.h"
+#include "server/storage/db/recovery.h"
+#include "server/storage/git/mirrors.h"
 #include "server/storage/s3/bucket.h"
 
 namespace buildml::server {
 
-// The row of `database_version`, which a database and its recovery file both have.
-struct DatabaseVersion {
-  std::string id;
-  int64_t serial = 0;
-  bool saved = false;
-};
-
-absl::StatusOr<DatabaseVersion> ReadDatabaseVersion(Database& database);
 // Nothing if there is no such file.
 absl::StatusOr<std::optional<DatabaseVersion>> ReadRecoveryVersion(const Path& file);
-
-// Makes the database agree with the recovery file that is attached to it as `newer`. Call it in a
-// transaction.
-absl::Status ApplyRecoveryFile(Database& database);
 
 // Replaces the folder's recovery file with the bucket's copy if that is a later one of the same
 // database, or if the folder has none.
 absl::Status FetchLaterRecoveryFile(const s3::Bucket& bucket, const Path& data_dir);
 
-// Keeps the recovery file within a second of the database while it lives. The core must have
-// started, and must outlive it. Thread-safe.
+// Keeps the recovery file within a second of the database while it lives. The loop must have
+// started. Thread-safe.
 class RecoveryFileWriter {
  public:
-  explicit RecoveryFileWriter(Core& core);
+  RecoveryFileWriter(const Path& data_dir, Readers& readers, Loop& loop, Mirrors& mirrors,
+                     Notifier& notifier);
   ~RecoveryFileWriter();
 
   // Brings the file up to date before it returns. A failure is logged, and tried again shortly.
@@ -46,9 +38,12 @@ class RecoveryFileWriter {
  private:
   absl::Status WriteIfChanged();
 
-  Core& core_;
-  std::mutex mutex_;
-  std::optional<int64_t> written_serial_;
+  const Path file_;
+  Readers& readers_;
+  Loop& loop_;
+  Mirrors& mirrors_;
+  absl::Mutex mutex_;
+  std::optional<int64_t> written_serial_ ABSL_GUARDED_BY(mutex_);
   BackgroundWorker worker_;
 };
 

@@ -80,7 +80,7 @@ absl::Status Replica::Load() {
 }
 
 void Replica::Record(const std::string& path, const Copy& copy) {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   copies_[path] = copy;
 }
 
@@ -150,7 +150,7 @@ absl::Status Replica::Update(const ExpiredLogs& expired) {
     if (cancelled_()) return absl::CancelledError("cancelled");
     const auto& [path, content] = changes.small[index];
     const absl::Status sent = SendSmall(path, content, as_of);
-    const std::scoped_lock lock(mutex_);
+    const absl::MutexLock lock(&mutex_);
     changes.fault.Update(sent);
     return absl::OkStatus();
   }));

@@ -5,11 +5,11 @@
 
 #include <functional>
 #include <map>
-#include <mutex>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "absl/synchronization/mutex.h"
 #include "server/access/policy/vault.h"
 #include "server/maintenance/folder_walk.h"
 #include "server/storage/s3/bucket.h"
@@ -67,8 +67,9 @@ class Replica {
   const Vault& vault_;
   const std::function<bool()> cancelled_;
   bool loaded_ = false;
-  // For the threads that a call starts.
-  std::mutex mutex_;
+  // Taken only by the threads that one call starts. The calling thread uses `copies_` without it
+  // while there are none, which an annotation cannot express.
+  absl::Mutex mutex_;
   std::map<std::string, Copy> copies_;
 };
 

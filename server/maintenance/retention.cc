@@ -1,5 +1,7 @@
 #include "server/maintenance/retention.h"
 
+#include <algorithm>
+
 #include "absl/cleanup/cleanup.h"
 #include "absl/time/clock.h"
 #include "common/base/log.h"
@@ -7,51 +9,47 @@
 #include "server/storage/db/blob_pins.h"
 #include "server/storage/db/executions.h"
 #include "server/storage/db/results.h"
+#include "server/storage/db/upkeep.h"
 
 namespace buildml::server {
 namespace {
 
 // Most prunings stop at the first few.
 constexpr int64_t kUnusedPage = 100;
+constexpr absl::Duration kDiskProbeInterval = absl::Seconds(1);
 
 }  // namespace
 
-Retention::~Retention() {
-  stop_.Notify();
-  if (thread_.joinable()) thread_.join();
+void Retention::Start() {
+  task_.Start(absl::ZeroDuration(), [this] { return Tick(); });
 }
 
-void Retention::Start() {
-  thread_ = std::thread([this] {
-    {
-      // Pruning tries again, and reports a failure.
-      const std::scoped_lock lock(pruning_);
-      SetAsideUnknownBlobs().IgnoreError();
+absl::Duration Retention::Tick() {
+  if (!next_pruning_) {
+    const absl::MutexLock lock(&pruning_);
+    // Pruning tries again, and reports a failure.
+    SetAsideUnknownBlobs().IgnoreError();
+    next_pruning_ = absl::Now() + settings_.interval;
+  }
+  ProbeDisk();
+  if (!task_.stopping() && absl::Now() >= *next_pruning_) {
+    if (const auto pruned = Prune(); !pruned.ok()) {
+      LogWarning("retention: ", pruned.status().message());
     }
-    absl::Time due = absl::Now() + settings_.interval;
-    while (!stop_.WaitForNotificationWithDeadline(std::min(due, absl::Now() + absl::Seconds(1)))) {
-      ProbeDisk();
-      if (absl::Now() < due) continue;
-      if (const auto pruned = Prune(); !pruned.ok()) {
-        LogWarning("retention: ", pruned.status().message());
-      }
-      due = absl::Now() + settings_.interval;
-    }
-  });
+    next_pruning_ = absl::Now() + settings_.interval;
+  }
+  return std::min(*next_pruning_ - absl::Now(), kDiskProbeInterval);
 }
 
 // The loop is healthy again only after a write, and an idle server would make none.
 void Retention::ProbeDisk() {
   if (loop_.Health().ok() || !CheckRoomForRuns(data_dir()).ok()) return;
-  loop_.Post([](LoopContext& ctx) {
-    return ctx.database.Execute("INSERT OR REPLACE INTO write_probe VALUES (1, ?)",
-                                {absl::ToUnixMicros(ctx.now)});
-  });
+  loop_.Post([](LoopContext& ctx) { return WriteProbe(ctx.database, ctx.now); });
 }
 
 absl::Status Retention::PauseFor(const std::function<absl::Status()>& backup) {
   const auto count = [this](int change) {
-    const std::scoped_lock lock(pruning_);
+    const absl::MutexLock lock(&pruning_);
     backups_ += change;
   };
   count(1);
@@ -68,17 +66,18 @@ absl::Status Retention::SetAsideUnknownBlobs() {
   if (unknown_are_set_aside_) return absl::OkStatus();
   int64_t count = 0;
   RETURN_IF_ERROR(blobs_.List([&](const std::string& sha256, absl::Time) -> absl::Status {
-    if (stop_.HasBeenNotified()) return absl::CancelledError("the server is stopping");
+    if (task_.stopping()) return absl::CancelledError("the server is stopping");
     ASSIGN_OR_RETURN(const bool kept, readers_.Get(IsBlobKept, sha256));
     if (kept) return absl::OkStatus();
-    const absl::StatusOr<BlobLease> hold = blobs_.Lease(sha256);
-    if (absl::IsNotFound(hold.status()) || absl::IsDataLoss(hold.status())) return absl::OkStatus();
-    RETURN_IF_ERROR(hold.status());
+    const absl::StatusOr<BlobLease> lease = blobs_.Lease(sha256);
+    if (absl::IsNotFound(lease.status()) || absl::IsDataLoss(lease.status()))
+      return absl::OkStatus();
+    RETURN_IF_ERROR(lease.status());
     return loop_.Call([&](LoopContext& ctx) -> absl::Status {
       ASSIGN_OR_RETURN(const bool named_meanwhile, IsBlobKept(ctx.database, sha256));
       if (named_meanwhile) return absl::OkStatus();
       ++count;
-      return PinBlob(ctx.database, kSetAsideUnknown, sha256, hold->size);
+      return PinBlob(ctx.database, kSetAsideUnknown, sha256, lease->size);
     });
   }));
   unknown_are_set_aside_ = true;
@@ -90,7 +89,7 @@ absl::Status Retention::SetAsideUnknownBlobs() {
 }
 
 absl::StatusOr<Bytes> Retention::DropSetAside() {
-  const std::scoped_lock lock(pruning_);
+  const absl::MutexLock lock(&pruning_);
   RETURN_IF_ERROR(CheckNotPaused());
   RETURN_IF_ERROR(SetAsideUnknownBlobs());
   ASSIGN_OR_RETURN(const auto set_aside, readers_.Get(ListSetAside));
@@ -146,7 +145,7 @@ absl::StatusOr<Retention::Removed> Retention::ExpireUnused(absl::Time now) {
 }
 
 absl::StatusOr<v1::PruneStorageResponse> Retention::Prune() {
-  const std::scoped_lock lock(pruning_);
+  const absl::MutexLock lock(&pruning_);
   RETURN_IF_ERROR(CheckNotPaused());
   const absl::Time now = absl::Now();
   ASSIGN_OR_RETURN(const Removed removed, ExpireUnused(now));

@@ -4,11 +4,11 @@
 #define SERVER_MAINTENANCE_RETENTION_H_
 
 #include <functional>
-#include <mutex>
-#include <thread>
+#include <optional>
 
-#include "absl/synchronization/notification.h"
+#include "absl/synchronization/mutex.h"
 #include "buildml/v1/cache.pb.h"
+#include "common/base/periodic_task.h"
 #include "server/loop/loop.h"
 #include "server/storage/blobs/blob_store.h"
 #include "server/storage/blobs/disk_space.h"
@@ -40,18 +40,17 @@ class Retention {
   Retention(RetentionSettings settings, Readers& readers, BlobStore& blobs, LogStore& logs,
             Loop& loop)
       : settings_(settings), readers_(readers), blobs_(blobs), logs_(logs), loop_(loop) {}
-  ~Retention();
 
-  // From now on it prunes at every interval, and notices when a full disk has room again.
+  // Starts a thread that prunes at every interval, and notices when a full disk has room again.
   void Start();
-  // These two are kFailedPrecondition while a backup is being taken.
+  // Prune and DropSetAside are kFailedPrecondition while a backup is being taken.
   absl::StatusOr<v1::PruneStorageResponse> Prune();
   // Deletes the blobs that were set aside, but for those that the database names, and returns the
   // bytes freed.
   absl::StatusOr<Bytes> DropSetAside();
   // Calls `backup`, and removes no artifact or log until that has returned.
   absl::Status PauseFor(const std::function<absl::Status()>& backup);
-  // It sums a table, so it is not for the loop's thread or for every second.
+  // Sums a table, so it is not for the loop's thread or for every second.
   absl::StatusOr<StorageUsage> Usage();
 
  private:
@@ -61,11 +60,12 @@ class Retention {
   };
 
   Path data_dir() const { return readers_.path().parent_path(); }
+  // Does the periodic work that is due, and returns the time until more is.
+  absl::Duration Tick();
   void ProbeDisk();
-  // These two are called with `pruning_` held.
-  absl::Status CheckNotPaused() const;
+  absl::Status CheckNotPaused() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(pruning_);
   // Does nothing once it has succeeded.
-  absl::Status SetAsideUnknownBlobs();
+  absl::Status SetAsideUnknownBlobs() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pruning_);
   // How much must go for the disk to have `min_free`.
   Bytes Shortfall() const;
   // Least recently used first, until what is left is within the settings.
@@ -78,12 +78,12 @@ class Retention {
   BlobStore& blobs_;
   LogStore& logs_;
   Loop& loop_;
-  std::mutex pruning_;
-  // These two are guarded by `pruning_`.
-  int backups_ = 0;
-  bool unknown_are_set_aside_ = false;
-  absl::Notification stop_;
-  std::thread thread_;
+  absl::Mutex pruning_;
+  int backups_ ABSL_GUARDED_BY(pruning_) = 0;
+  bool unknown_are_set_aside_ ABSL_GUARDED_BY(pruning_) = false;
+  // Only the task uses it, and sets it in its first run.
+  std::optional<absl::Time> next_pruning_;
+  PeriodicTask task_;
 };
 
 }  // namespace buildml::server

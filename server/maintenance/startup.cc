@@ -1,53 +1,18 @@
 #include "server/maintenance/startup.h"
 
-#include <map>
-
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 #include "common/api/data_folder.h"
 #include "common/base/digest.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "server/maintenance/folder_walk.h"
 #include "server/maintenance/recovery_file.h"
-#include "server/storage/db/blob_pins.h"
 #include "server/storage/db/migrate.h"
 
 namespace buildml::server {
 namespace {
-
-// The first formats whose servers made each key.
-constexpr int64_t kFormatWithSecretsKey = 2;
-constexpr int64_t kFormatWithSigningKey = 6;
-
-// What a database says of its folder. It is read before a migration, and so from any format.
-struct Expectations {
-  // Zero for a database that is missing or empty.
-  int64_t format = 0;
-  DatabaseVersion version;
-  // Digests by file name, as in `key_files`.
-  std::map<std::string, std::string> keys;
-};
-
-absl::StatusOr<Expectations> QueryExpectations(Database& database) {
-  Expectations expected;
-  ASSIGN_OR_RETURN(expected.format, database.Int("PRAGMA user_version"));
-  ASSIGN_OR_RETURN(const int64_t has_tables,
-                   database.Int("SELECT count(*) FROM sqlite_schema WHERE name = 'key_files'"));
-  if (has_tables == 0) {
-    if (expected.format >= kFormatWithSecretsKey) expected.keys[kSecretsKeyFile] = "";
-    if (expected.format >= kFormatWithSigningKey) expected.keys[kSigningKeyFile] = "";
-    return expected;
-  }
-  ASSIGN_OR_RETURN(expected.version, ReadDatabaseVersion(database));
-  RETURN_IF_ERROR(database.Query("SELECT name, sha256 FROM key_files", {}, [&](const Row& row) {
-    expected.keys[row.Text(0)] = row.Text(1);
-    return absl::OkStatus();
-  }));
-  return expected;
-}
 
 absl::StatusOr<Expectations> ReadExpectations(const Path& data_dir) {
   const Path file = data_dir / kDatabaseFile;
@@ -122,11 +87,9 @@ absl::StatusOr<std::optional<DatabaseVersion>> MatchRecoveryFile(const Path& dat
                    "Copy it from the folder that the server last used", kCost);
 }
 
-// A token's file would bring the token back at the next start. `kept` is a query for hashes.
-absl::Status RemoveRevokedTokenFiles(Database& database, const Path& data_dir,
-                                     absl::string_view kept) {
-  ASSIGN_OR_RETURN(const std::vector<std::string> revoked,
-                   database.Texts(absl::StrCat("SELECT sha256 FROM main.tokens EXCEPT ", kept)));
+// A token's file would bring the token back at the next start. `revoked` holds hashes.
+absl::Status RemoveRevokedTokenFiles(const Path& data_dir,
+                                     const std::vector<std::string>& revoked) {
   for (const char* const name : kTokenFiles) {
     if (!Exists(data_dir / name)) continue;
     ASSIGN_OR_RETURN(const std::string digest, DigestOfSecretFile(data_dir / name));
@@ -135,26 +98,11 @@ absl::Status RemoveRevokedTokenFiles(Database& database, const Path& data_dir,
   return SyncDirectory(data_dir);
 }
 
-absl::Status ResumeService(Database& database, int64_t least_serial) {
-  const int64_t now = absl::ToUnixMicros(absl::Now());
-  // The database cannot know what was used while it lay in a backup, so that time ages nothing.
-  ASSIGN_OR_RETURN(const int64_t last,
-                   database.Int("SELECT max(last_used) FROM executions WHERE state = 'ended'"));
-  RETURN_IF_ERROR(
-      database.Execute("UPDATE executions SET last_used = last_used + ? WHERE state = 'ended'",
-                       {std::max<int64_t>(now - last, 0)}));
-  // The time puts this history after the abandoned one, should a database of that come back.
-  return database.Execute("UPDATE database_version SET serial = max(serial, ?, ?) + 1",
-                          {least_serial, now});
-}
-
 absl::Status RecoverFromFile(Database& database, const Path& data_dir, int64_t serial) {
-  RETURN_IF_ERROR(database.Execute("ATTACH ? AS newer", {(data_dir / kRecoveryFile).native()}));
-  RETURN_IF_ERROR(RemoveRevokedTokenFiles(database, data_dir, "SELECT sha256 FROM newer.tokens"));
-  RETURN_IF_ERROR(database.Transact([&]() -> absl::Status {
-    RETURN_IF_ERROR(ApplyRecoveryFile(database));
-    return ResumeService(database, serial);
-  }));
+  RETURN_IF_ERROR(AttachRecoveryFile(database, data_dir / kRecoveryFile));
+  ASSIGN_OR_RETURN(const std::vector<std::string> revoked, TokensRevokedSince(database));
+  RETURN_IF_ERROR(RemoveRevokedTokenFiles(data_dir, revoked));
+  RETURN_IF_ERROR(RestoreFromRecoveryFile(database, serial));
   LogWarning(
       "the database is older than the one that was last used; tokens, repositories, secrets, "
       "indexes' settings and yanks have been brought up to date from ",
@@ -162,25 +110,14 @@ absl::Status RecoverFromFile(Database& database, const Path& data_dir, int64_t s
   return absl::OkStatus();
 }
 
-// Any build's output may have been published since the database was copied.
-absl::Status SetAsideOutputs(Database& database) {
-  return database.Execute(
-      "INSERT OR IGNORE INTO blob_pins SELECT sha256, ?, size FROM execution_files "
-      "WHERE sha256 NOT IN (SELECT sha256 FROM blob_pins)",
-      {kSetAsidePublished});
-}
-
 absl::Status RecoverWithoutFile(Database& database, const Path& data_dir, bool has_bucket) {
   ASSIGN_OR_RETURN(const std::string marker, ReadFile(data_dir / kRestoredMarker));
   const bool revoke = marker != kKeepTokens;
-  if (revoke) RETURN_IF_ERROR(RemoveRevokedTokenFiles(database, data_dir, "SELECT ''"));
-  RETURN_IF_ERROR(database.Transact([&]() -> absl::Status {
-    if (revoke) RETURN_IF_ERROR(database.Execute("DELETE FROM tokens"));
-    // The files on disk are the backup's copies, but those in a bucket may be the only ones.
-    if (has_bucket) RETURN_IF_ERROR(SetAsideOutputs(database));
-    RETURN_IF_ERROR(database.Execute("UPDATE database_version SET saved = 0"));
-    return ResumeService(database, 0);
-  }));
+  if (revoke) {
+    ASSIGN_OR_RETURN(const std::vector<std::string> revoked, AllTokenHashes(database));
+    RETURN_IF_ERROR(RemoveRevokedTokenFiles(data_dir, revoked));
+  }
+  RETURN_IF_ERROR(RestoreWithoutRecoveryFile(database, revoke, has_bucket));
   if (revoke) {
     LogWarning(
         "the database is a restored one, so every token has been revoked. Log in with the new ",
@@ -204,8 +141,7 @@ absl::StatusOr<std::unique_ptr<Database>> OpenKeepingKeys(const Path& data_dir,
                                                           const Expectations& expected) {
   ASSIGN_OR_RETURN(std::unique_ptr<Database> database, OpenMigrated(data_dir));
   for (const auto& [name, digest] : expected.keys) {
-    RETURN_IF_ERROR(
-        database->Execute("INSERT OR IGNORE INTO key_files VALUES (?, ?)", {name, digest}));
+    RETURN_IF_ERROR(AddKeyFileIfNew(*database, name, digest));
   }
   return database;
 }
@@ -217,7 +153,7 @@ absl::Status StartNewDatabase(const Path& data_dir) {
       OpenKeepingKeys(data_dir, {.keys = {{kSecretsKeyFile, ""}, {kSigningKeyFile, ""}}}));
   if (!recovery) return absl::OkStatus();
   // As the oldest version of the lost database, it gets back all that the recovery file has.
-  return database->Execute("UPDATE database_version SET id = ?, serial = -1", {recovery->id});
+  return AdoptDatabaseId(*database, recovery->id);
 }
 
 }  // namespace
@@ -261,14 +197,13 @@ absl::Status CheckDatabaseAndSecretsKey(const Path& data_dir) {
       " is not there; restore it first");
 }
 
-absl::Status RecordKeyFiles(Core& core) {
-  ASSIGN_OR_RETURN(Expectations expected, core.readers.Get(QueryExpectations));
+absl::Status RecordKeyFiles(const Path& data_dir, Readers& readers, Loop& loop) {
+  ASSIGN_OR_RETURN(Expectations expected, readers.Get(QueryExpectations));
   for (const char* const name : {kSecretsKeyFile, kSigningKeyFile}) {
     if (!expected.keys[name].empty()) continue;
-    ASSIGN_OR_RETURN(const std::string digest, DigestOfSecretFile(core.data_dir / name));
-    RETURN_IF_ERROR(core.loop.Call([&](LoopContext& ctx) {
-      return ctx.database.Execute("REPLACE INTO key_files VALUES (?, ?)", {name, digest});
-    }));
+    ASSIGN_OR_RETURN(const std::string digest, DigestOfSecretFile(data_dir / name));
+    RETURN_IF_ERROR(
+        loop.Call([&](LoopContext& ctx) { return SaveKeyFile(ctx.database, name, digest); }));
   }
   return absl::OkStatus();
 }
@@ -295,7 +230,7 @@ absl::Status AcceptLoss(const Path& data_dir, const std::string& file) {
       RETURN_IF_ERROR(SetAsideOutputs(*database));
       RETURN_IF_ERROR(WriteFileDurably(data_dir / kRestoredMarker, ""));
     } else {
-      RETURN_IF_ERROR(database->Execute("DELETE FROM key_files WHERE name = ?", {file}));
+      RETURN_IF_ERROR(DeleteKeyFile(*database, file));
     }
   }
   LogInfo("the next start goes on without the lost ", file);

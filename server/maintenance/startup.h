@@ -1,11 +1,13 @@
-// What a start checks and mends in the data folder, before anything is made or deleted there.
+// The checks and repairs of the data folder at a start, before anything is made or deleted there.
 
 #ifndef SERVER_MAINTENANCE_STARTUP_H_
 #define SERVER_MAINTENANCE_STARTUP_H_
 
 #include <string>
 
-#include "server/main/server.h"
+#include "server/loop/loop.h"
+#include "server/storage/blobs/settings.h"
+#include "server/storage/db/readers.h"
 
 namespace buildml::server {
 
@@ -17,9 +19,9 @@ absl::Status PrepareDataFolder(const Path& data_dir, const StorageSettings& stor
 // kFailedPrecondition unless the folder has a database, and the secrets.key that goes with it.
 absl::Status CheckDatabaseAndSecretsKey(const Path& data_dir);
 
-// Has the database remember the key files. Call it once they have been made and the core has
+// Has the database remember the key files. Call it once they have been made and the loop has
 // started.
-absl::Status RecordKeyFiles(Core& core);
+absl::Status RecordKeyFiles(const Path& data_dir, Readers& readers, Loop& loop);
 
 // Lets the next start go on without `file`, which is the database, the recovery file or a key.
 absl::Status AcceptLoss(const Path& data_dir, const std::string& file);

@@ -10,29 +10,30 @@ namespace {
 
 class AdminCalls final : public v1::AdminService::Service {
  public:
-  explicit AdminCalls(Core& core) : core_(core) {}
+  AdminCalls(BackupSender& backups, IntegrityChecker& checker)
+      : backups_(backups), checker_(checker) {}
 
   grpc::Status Backup(grpc::ServerContext*, const v1::BackupRequest* request,
                       grpc::ServerWriter<v1::BackupResponse>* writer) override {
-    return rpc::ToGrpc(SendBackup(core_, *request, [writer](const v1::BackupResponse& message) {
+    return rpc::ToGrpc(backups_.Send(*request, [writer](const v1::BackupResponse& message) {
       return writer->Write(message) ? absl::OkStatus() : CallerGone();
     }));
   }
 
   grpc::Status Check(grpc::ServerContext* context, const v1::CheckRequest* request,
                      v1::CheckResponse* response) override {
-    return Reply(CheckData(core_, *request, [context] { return context->IsCancelled(); }),
-                 response);
+    return Reply(checker_.Check(*request, [context] { return context->IsCancelled(); }), response);
   }
 
  private:
-  Core& core_;
+  BackupSender& backups_;
+  IntegrityChecker& checker_;
 };
 
 }  // namespace
 
-void AddAdminService(Core& core, ServiceRegistry& services) {
-  services.Add<v1::AdminService>(std::make_unique<AdminCalls>(core),
+void AddAdminService(BackupSender& backups, IntegrityChecker& checker, ServiceRegistry& services) {
+  services.Add<v1::AdminService>(std::make_unique<AdminCalls>(backups, checker),
                                  {{"Backup", kAdmins, Audited({"skip_bucket"})},
                                   {"Check", kAdmins, Audited({"quick", "drop_set_aside"})}});
 }

@@ -4,11 +4,12 @@
 #define SERVER_API_GRPC_ADMIN_SERVICE_H_
 
 #include "server/api/grpc/service_registry.h"
-#include "server/main/server.h"
+#include "server/maintenance/backup.h"
+#include "server/maintenance/check.h"
 
 namespace buildml::server {
 
-void AddAdminService(Core& core, ServiceRegistry& services);
+void AddAdminService(BackupSender& backups, IntegrityChecker& checker, ServiceRegistry& services);
 
 }  // namespace buildml::server
 

@@ -7,11 +7,10 @@
 #include <grpcpp/server_builder.h>
 #include <grpcpp/support/server_interceptor.h>
 
-#include <mutex>
-
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
+#include "absl/synchronization/mutex.h"
 #include "common/base/clock.h"
 #include "server/access/auth/audit_log.h"
 #include "server/access/auth/tokens.h"
@@ -53,7 +52,8 @@ class AuthProcessor final : public grpc::AuthMetadataProcessor {
   AuthProcessor(const Access& access, const ServiceRegistry& services)
       : access_(access), services_(services) {}
 
-  // It reads one row, and a reader never waits for the writer.
+  // The look-up reads one row by its index, and a reader never waits for the writer. Blocking would
+  // send every call through another of gRPC's pools.
   bool IsBlocking() const override { return false; }
 
   grpc::Status Process(const InputMetadata& metadata, grpc::AuthContext*, OutputMetadata*,
@@ -77,26 +77,27 @@ class CallersOfCalls {
   }
 
   void Add(const grpc::ServerContextBase* context, const Caller* caller) {
-    const std::scoped_lock lock(mutex_);
+    const absl::MutexLock lock(&mutex_);
     callers_[context] = caller;
   }
 
   // A call can outlive its context, whose address may be a newer call's by now.
   void Remove(const grpc::ServerContextBase* context, const Caller* caller) {
-    const std::scoped_lock lock(mutex_);
+    const absl::MutexLock lock(&mutex_);
     const auto found = callers_.find(context);
     if (found != callers_.end() && found->second == caller) callers_.erase(found);
   }
 
   Caller Find(const grpc::ServerContextBase* context) {
-    const std::scoped_lock lock(mutex_);
+    const absl::MutexLock lock(&mutex_);
     const auto found = callers_.find(context);
     return found == callers_.end() ? Caller() : *found->second;
   }
 
  private:
-  std::mutex mutex_;
-  absl::flat_hash_map<const grpc::ServerContextBase*, const Caller*> callers_;
+  absl::Mutex mutex_;
+  absl::flat_hash_map<const grpc::ServerContextBase*, const Caller*> callers_
+      ABSL_GUARDED_BY(mutex_);
 };
 
 // ServerContext::TryCancel would give the client CANCELLED, which it would retry.

@@ -1,4 +1,4 @@
-// What every call passes through, gRPC's own services included: the check of its token and role,
+// The steps that every call passes, gRPC's own services included: the check of its token and role,
 // the audit log, and the end of streams whose token has stopped being good.
 
 #ifndef SERVER_API_GRPC_AUTH_INTERCEPTOR_H_

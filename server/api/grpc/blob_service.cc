@@ -12,7 +12,13 @@ class BlobCalls final : public v1::BlobService::Service {
  public:
   using Context = grpc::ServerContext;
 
-  BlobCalls(Core& core, Access& access) : core_(core), access_(access) {}
+  BlobCalls(BlobStore& blobs, Assignments& assignments, const Access& access, Metrics& metrics,
+            Bytes max_artifact)
+      : blobs_(blobs),
+        assignments_(assignments),
+        access_(access),
+        metrics_(metrics),
+        max_artifact_(max_artifact) {}
 
   grpc::Status StatBlob(Context* context, const v1::StatBlobRequest* request,
                         v1::StatBlobResponse* response) override {
@@ -33,8 +39,8 @@ class BlobCalls final : public v1::BlobService::Service {
                             v1::FinishUploadResponse*) override {
     absl::Status status = CheckDirectUpload(CallerOf(context), request->sha256(), request->size());
     if (status.ok()) {
-      status = core_.blobs.FinishUpload(request->sha256(), request->size(),
-                                        [context] { return context->IsCancelled(); });
+      status = blobs_.FinishUpload(request->sha256(), request->size(),
+                                   [context] { return context->IsCancelled(); });
     }
     return rpc::ToGrpc(status);
   }
@@ -47,7 +53,7 @@ class BlobCalls final : public v1::BlobService::Service {
   grpc::Status VerifyBlob(Context* context, const v1::VerifyBlobRequest* request,
                           v1::VerifyBlobResponse*) override {
     absl::Status status = CheckReads(CallerOf(context), request->sha256());
-    if (status.ok()) status = core_.blobs.Verify(request->sha256());
+    if (status.ok()) status = blobs_.Verify(request->sha256());
     return rpc::ToGrpc(status);
   }
 
@@ -55,26 +61,26 @@ class BlobCalls final : public v1::BlobService::Service {
   // A user may read the files of the repositories that it sees, and an agent its attempts' inputs.
   absl::Status CheckReads(const Caller& caller, const std::string& sha256) const {
     return kReaders.Has(caller.role) ? access_.CheckUserReadsBlob(caller, sha256)
-                                     : core_.assignments.CheckInput(caller, sha256);
+                                     : assignments_.CheckInput(caller, sha256);
   }
 
   // An admin may upload, and ask how far an upload came. So may an agent while it has an attempt.
   absl::Status CheckWrites(const Caller& caller) const {
-    return caller.is_admin() ? absl::OkStatus() : core_.assignments.CheckAnyAttempt(caller);
+    return caller.is_admin() ? absl::OkStatus() : assignments_.CheckAnyAttempt(caller);
   }
 
   absl::Status CheckUpload(const Caller& caller, int64_t size) const {
     RETURN_IF_ERROR(CheckWrites(caller));
-    const Bytes limit = core_.settings.scheduler.max_artifact;
-    if (size >= 0 && Bytes(size) <= limit) return absl::OkStatus();
-    return absl::InvalidArgumentError(
-        absl::StrCat("an artifact may hold up to ", FormatBytes(limit), " (limits.artifact_size)"));
+
+    if (size >= 0 && Bytes(size) <= max_artifact_) return absl::OkStatus();
+    return absl::InvalidArgumentError(absl::StrCat(
+        "an artifact may hold up to ", FormatBytes(max_artifact_), " (limits.artifact_size)"));
   }
 
   // The bucket takes no second copy of a blob, so it could not show that the caller has the bytes.
   absl::Status CheckDirectUpload(const Caller& caller, const std::string& sha256, int64_t size) {
     RETURN_IF_ERROR(CheckUpload(caller, size));
-    ASSIGN_OR_RETURN(const bool may_name, core_.assignments.MayName(caller, sha256));
+    ASSIGN_OR_RETURN(const bool may_name, assignments_.MayName(caller, sha256));
     return may_name ? absl::OkStatus()
                     : absl::FailedPreconditionError("this file must be sent with UploadBlob");
   }
@@ -82,17 +88,17 @@ class BlobCalls final : public v1::BlobService::Service {
   absl::Status Stat(const Caller& caller, const std::string& sha256,
                     v1::StatBlobResponse& response) {
     RETURN_IF_ERROR(CheckWrites(caller));
-    ASSIGN_OR_RETURN(const BlobStore::Progress held, core_.blobs.Claim(sha256));
-    ASSIGN_OR_RETURN(const bool may_name, core_.assignments.MayName(caller, sha256));
+    ASSIGN_OR_RETURN(const BlobStore::Progress held, blobs_.Claim(sha256));
+    ASSIGN_OR_RETURN(const bool may_name, assignments_.MayName(caller, sha256));
     if (!may_name) {
-      if (core_.assignments.HasBegunUpload(caller, sha256)) {
-        response.set_size(core_.blobs.Received(sha256));
+      if (assignments_.HasBegunUpload(caller, sha256)) {
+        response.set_size(blobs_.Received(sha256));
       }
       return absl::OkStatus();
     }
     response.set_stored(held.stored);
     response.set_size(held.size);
-    response.set_direct(core_.blobs.TakesDirectUploads());
+    response.set_direct(blobs_.TakesDirectUploads());
     return absl::OkStatus();
   }
 
@@ -102,27 +108,27 @@ class BlobCalls final : public v1::BlobService::Service {
     RETURN_IF_ERROR(CheckUpload(caller, message.size()));
     if (!has_message) return absl::InvalidArgumentError("the stream is empty");
     const std::string sha256 = message.sha256();
-    Assignments& assignments = core_.assignments;
-    ASSIGN_OR_RETURN(const bool may_name, assignments.MayName(caller, sha256));
-    if (!may_name && message.offset() == 0) assignments.OnUploadBegun(caller, sha256);
-    if (!may_name && !assignments.HasBegunUpload(caller, sha256)) {
+
+    ASSIGN_OR_RETURN(const bool may_name, assignments_.MayName(caller, sha256));
+    if (!may_name && message.offset() == 0) assignments_.OnUploadBegun(caller, sha256);
+    if (!may_name && !assignments_.HasBegunUpload(caller, sha256)) {
       return absl::AbortedError("the upload goes on from byte 0");
     }
     bool is_first = true;
     const auto next = [&]() -> std::optional<std::string> {
       if (!std::exchange(is_first, false) && !reader.Read(&message)) return std::nullopt;
-      core_.metrics.CountUpload(Bytes(std::ssize(message.data())));
+      metrics_.CountUpload(Bytes(std::ssize(message.data())));
       return std::move(*message.mutable_data());
     };
-    RETURN_IF_ERROR(core_.blobs.Write(sha256, message.size(), message.offset(), next));
-    return may_name ? absl::OkStatus() : assignments.OnUploaded(caller, sha256);
+    RETURN_IF_ERROR(blobs_.Write(sha256, message.size(), message.offset(), next));
+    return may_name ? absl::OkStatus() : assignments_.OnUploaded(caller, sha256);
   }
 
   absl::Status Prepare(const Caller& caller, const v1::PrepareUploadRequest& request,
                        v1::PrepareUploadResponse& response) {
     RETURN_IF_ERROR(CheckDirectUpload(caller, request.sha256(), request.size()));
     ASSIGN_OR_RETURN(const DirectUpload upload,
-                     core_.blobs.PrepareUpload(request.sha256(), request.size()));
+                     blobs_.PrepareUpload(request.sha256(), request.size()));
     response.set_received_bytes(upload.received);
     for (const SignedPart& missing : upload.missing) {
       v1::UploadPart& part = *response.add_parts();
@@ -139,33 +145,38 @@ class BlobCalls final : public v1::BlobService::Service {
     v1::DownloadBlobResponse message;
     const auto send = [&] { return writer.Write(message) ? absl::OkStatus() : CallerGone(); };
     if (request.accept_url()) {
-      ASSIGN_OR_RETURN(const auto url, core_.blobs.DownloadUrl(request.sha256(), ""));
+      ASSIGN_OR_RETURN(const auto url, blobs_.DownloadUrl(request.sha256(), ""));
       message.set_url(url.value_or(""));
       if (url) return send();
     }
-    return core_.blobs.Read(request.sha256(), request.offset(), [&](absl::string_view bytes) {
-      core_.metrics.CountDownload(Bytes(std::ssize(bytes)));
+    return blobs_.Read(request.sha256(), request.offset(), [&](absl::string_view bytes) {
+      metrics_.CountDownload(Bytes(std::ssize(bytes)));
       message.set_data(bytes.data(), bytes.size());
       return send();
     });
   }
 
-  Core& core_;
-  Access& access_;
+  BlobStore& blobs_;
+  Assignments& assignments_;
+  const Access& access_;
+  Metrics& metrics_;
+  const Bytes max_artifact_;
 };
 
 }  // namespace
 
-void AddBlobService(Core& core, Access& access, ServiceRegistry& services) {
+void AddBlobService(BlobStore& blobs, Assignments& assignments, const Access& access,
+                    Metrics& metrics, Bytes max_artifact, ServiceRegistry& services) {
   constexpr Roles kUploaders = kAdmins | kAgents;
   constexpr Roles kDownloaders = kReaders | kAgents;
-  services.Add<v1::BlobService>(std::make_unique<BlobCalls>(core, access),
-                                {{"StatBlob", kUploaders},
-                                 {"UploadBlob", kUploaders},
-                                 {"PrepareUpload", kUploaders},
-                                 {"FinishUpload", kUploaders},
-                                 {"DownloadBlob", kDownloaders},
-                                 {"VerifyBlob", kDownloaders}});
+  services.Add<v1::BlobService>(
+      std::make_unique<BlobCalls>(blobs, assignments, access, metrics, max_artifact),
+      {{"StatBlob", kUploaders},
+       {"UploadBlob", kUploaders},
+       {"PrepareUpload", kUploaders},
+       {"FinishUpload", kUploaders},
+       {"DownloadBlob", kDownloaders},
+       {"VerifyBlob", kDownloaders}});
 }
 
 }  // namespace buildml::server

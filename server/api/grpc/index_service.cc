@@ -56,16 +56,16 @@ absl::StatusOr<v1::ListIndexFilesResponse> ServeListIndexFiles(
 
 class IndexCalls final : public v1::IndexService::Service {
  public:
-  explicit IndexCalls(Core& core) : core_(core) {}
+  IndexCalls(Readers& readers, Loop& loop) : readers_(readers), loop_(loop) {}
 
   grpc::Status ListIndexes(grpc::ServerContext* context, const v1::ListIndexesRequest* request,
                            v1::ListIndexesResponse* response) override {
-    return Reply(core_.readers.Get(ServeListIndexes, *request, SightOf(context)), response);
+    return Reply(readers_.Get(ServeListIndexes, *request, SightOf(context)), response);
   }
   grpc::Status ListIndexFiles(grpc::ServerContext* context,
                               const v1::ListIndexFilesRequest* request,
                               v1::ListIndexFilesResponse* response) override {
-    return Reply(core_.readers.Get(ServeListIndexFiles, *request, SightOf(context)), response);
+    return Reply(readers_.Get(ServeListIndexFiles, *request, SightOf(context)), response);
   }
   grpc::Status CreateIndex(grpc::ServerContext*, const v1::CreateIndexRequest* request,
                            v1::CreateIndexResponse* response) override {
@@ -96,20 +96,21 @@ class IndexCalls final : public v1::IndexService::Service {
  private:
   template <typename Response, typename Act>
   grpc::Status Change(Response* response, const Act& act) {
-    return rpc::ToGrpc(core_.loop.Call([&](LoopContext& ctx) -> absl::Status {
+    return rpc::ToGrpc(loop_.Call([&](LoopContext& ctx) -> absl::Status {
       ASSIGN_OR_RETURN(*response, act(ctx));
       return absl::OkStatus();
     }));
   }
 
-  Core& core_;
+  Readers& readers_;
+  Loop& loop_;
 };
 
 }  // namespace
 
-void AddIndexService(Core& core, ServiceRegistry& services) {
+void AddIndexService(Readers& readers, Loop& loop, ServiceRegistry& services) {
   services.Add<v1::IndexService>(
-      std::make_unique<IndexCalls>(core),
+      std::make_unique<IndexCalls>(readers, loop),
       {{"ListIndexes", kReaders},
        {"ListIndexFiles", kReaders},
        {"CreateIndex", kAdmins,

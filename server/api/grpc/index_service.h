@@ -4,12 +4,12 @@
 #define SERVER_API_GRPC_INDEX_SERVICE_H_
 
 #include "server/api/grpc/service_registry.h"
-#include "server/main/server.h"
+#include "server/loop/loop.h"
+#include "server/storage/db/readers.h"
 
 namespace buildml::server {
 
-// `core` must outlive the services.
-void AddIndexService(Core& core, ServiceRegistry& services);
+void AddIndexService(Readers& readers, Loop& loop, ServiceRegistry& services);
 
 }  // namespace buildml::server
 

@@ -9,6 +9,7 @@
 #include "server/api/grpc/paging.h"
 #include "server/storage/db/results.h"
 #include "server/storage/db/runs.h"
+#include "server/storage/db/secrets.h"
 
 namespace buildml::server {
 namespace {
@@ -65,12 +66,12 @@ absl::StatusOr<std::vector<Item>> ListVisible(const Caller& caller, Filter filte
 
 }  // namespace
 
-absl::StatusOr<v1::ListRunsResponse> ServeListRuns(Core& core, const Caller& caller,
+absl::StatusOr<v1::ListRunsResponse> ServeListRuns(Readers& readers, const Caller& caller,
                                                    const v1::ListRunsRequest& request) {
   ASSIGN_OR_RETURN(const Page page, Page::Of(request));
   ASSIGN_OR_RETURN(const int64_t before, page.Number(kPastEveryId));
   const auto list = [&](const v1::ListRunsRequest& filter) {
-    return core.readers.Get(ListRuns, filter, RunId{before}, page.size + 1);
+    return readers.Get(ListRuns, filter, RunId{before}, page.size + 1);
   };
   ASSIGN_OR_RETURN(
       std::vector<v1::Run> runs,
@@ -82,20 +83,17 @@ absl::StatusOr<v1::ListRunsResponse> ServeListRuns(Core& core, const Caller& cal
   return response;
 }
 
-absl::StatusOr<v1::ListJobsResponse> ServeListJobs(Core& core, const v1::ListJobsRequest& request) {
-  return core.readers.Get(ReadJobPage, request);
+absl::StatusOr<v1::ListJobsResponse> ServeListJobs(Readers& readers,
+                                                   const v1::ListJobsRequest& request) {
+  return readers.Get(ReadJobPage, request);
 }
 
-absl::StatusOr<v1::ListAgentsResponse> ServeListAgents(Core& core, const Caller& caller,
+absl::StatusOr<v1::ListAgentsResponse> ServeListAgents(Loop& loop, const Caller& caller,
                                                        const v1::ListAgentsRequest& request) {
   ASSIGN_OR_RETURN(const Page page, Page::Of(request));
   std::vector<v1::Agent> agents;
-  RETURN_IF_ERROR(core.loop.Call([&](LoopContext& ctx) {
-    const std::map<std::string, Agent>& all = ctx.scheduler.fleet().agents();
-    for (auto next = all.upper_bound(page.after);
-         next != all.end() && std::ssize(agents) <= page.size; ++next) {
-      agents.push_back(next->second.Describe());
-    }
+  RETURN_IF_ERROR(loop.Call([&](LoopContext& ctx) {
+    agents = ctx.scheduler.ListAgents(page.after, page.size + 1);
     return absl::OkStatus();
   }));
   for (v1::Agent& agent : agents) HideOthersJobs(caller, agent);
@@ -105,12 +103,12 @@ absl::StatusOr<v1::ListAgentsResponse> ServeListAgents(Core& core, const Caller&
   return response;
 }
 
-absl::StatusOr<v1::ListResultsResponse> ServeListResults(Core& core, const Caller& caller,
+absl::StatusOr<v1::ListResultsResponse> ServeListResults(Readers& readers, const Caller& caller,
                                                          const v1::ListResultsRequest& request) {
   ASSIGN_OR_RETURN(const Page page, Page::Of(request));
   ASSIGN_OR_RETURN(const int64_t before, page.Number(kPastEveryId));
   const auto list = [&](const v1::ResultFilter& filter) {
-    return core.readers.Get(ListResults, filter, ExecutionId{before}, page.size + 1);
+    return readers.Get(ListResults, filter, ExecutionId{before}, page.size + 1);
   };
   ASSIGN_OR_RETURN(std::vector<StoredResult> results,
                    ListVisible<StoredResult>(caller, request.filter(), list,
@@ -122,11 +120,11 @@ absl::StatusOr<v1::ListResultsResponse> ServeListResults(Core& core, const Calle
   return response;
 }
 
-absl::StatusOr<v1::ListSecretsResponse> ServeListSecrets(Core& core,
+absl::StatusOr<v1::ListSecretsResponse> ServeListSecrets(Readers& readers,
                                                          const v1::ListSecretsRequest& request) {
   ASSIGN_OR_RETURN(const Page page, Page::Of(request));
   ASSIGN_OR_RETURN(std::vector<v1::Secret> secrets,
-                   core.readers.Get(ListSecrets, page.after, page.size + 1));
+                   readers.Get(ListSecrets, page.after, page.size + 1));
   v1::ListSecretsResponse response;
   response.set_next_page_token(page.Cut(secrets, PositionOf));
   response.mutable_secrets()->Assign(secrets.begin(), secrets.end());

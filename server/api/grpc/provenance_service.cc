@@ -24,7 +24,8 @@ absl::Status CheckProvenanceRequest(const v1::ListProvenanceRequest& request) {
 
 class ProvenanceCalls final : public v1::ProvenanceService::Service {
  public:
-  ProvenanceCalls(Core& core, provenance::SigningKey key) : core_(core), key_(std::move(key)) {}
+  ProvenanceCalls(Readers& readers, provenance::SigningKey key)
+      : readers_(readers), key_(std::move(key)) {}
 
   grpc::Status GetProvenanceKey(grpc::ServerContext*, const v1::GetProvenanceKeyRequest*,
                                 v1::GetProvenanceKeyResponse* response) override {
@@ -43,9 +44,9 @@ class ProvenanceCalls final : public v1::ProvenanceService::Service {
   absl::StatusOr<std::vector<BuildRef>> Candidates(const Caller& caller,
                                                    const v1::ListProvenanceRequest& request) {
     RETURN_IF_ERROR(CheckProvenanceRequest(request));
-    if (request.run_id() == 0) return core_.readers.Get(BuildsMentioning, request.sha256());
-    RETURN_IF_ERROR(CheckSeesRun(core_, caller, RunId{request.run_id()}));
-    return core_.readers.Get(BuildsOfRun, RunId{request.run_id()}, request.job());
+    if (request.run_id() == 0) return readers_.Get(BuildsMentioning, request.sha256());
+    RETURN_IF_ERROR(CheckSeesRun(readers_, caller, RunId{request.run_id()}));
+    return readers_.Get(BuildsOfRun, RunId{request.run_id()}, request.job());
   }
 
   absl::StatusOr<v1::ListProvenanceResponse> List(const Caller& caller,
@@ -57,8 +58,7 @@ class ProvenanceCalls final : public v1::ProvenanceService::Service {
     size_t bytes = 0;
     for (const BuildRef& build : builds) {
       if (build.position <= page.after) continue;
-      ASSIGN_OR_RETURN(const provenance::Statement statement,
-                       core_.readers.Get(ReadStatement, build));
+      ASSIGN_OR_RETURN(const provenance::Statement statement, readers_.Get(ReadStatement, build));
       if (statement.subjects.empty() || !caller.MaySee(statement.repository) ||
           (request.run_id() == 0 && !statement.HasSubject(request.sha256()))) {
         continue;
@@ -76,16 +76,16 @@ class ProvenanceCalls final : public v1::ProvenanceService::Service {
     return response;
   }
 
-  Core& core_;
+  Readers& readers_;
   const provenance::SigningKey key_;
 };
 
 }  // namespace
 
-void AddProvenanceService(Core& core, const provenance::SigningKey& key,
+void AddProvenanceService(Readers& readers, const provenance::SigningKey& key,
                           ServiceRegistry& services) {
   services.Add<v1::ProvenanceService>(
-      std::make_unique<ProvenanceCalls>(core, key),
+      std::make_unique<ProvenanceCalls>(readers, key),
       {{"GetProvenanceKey", kReaders}, {"ListProvenance", kReaders}});
 }
 

@@ -5,12 +5,12 @@
 
 #include "common/provenance/keys.h"
 #include "server/api/grpc/service_registry.h"
-#include "server/main/server.h"
+#include "server/storage/db/readers.h"
 
 namespace buildml::server {
 
-// `core` must outlive the service.
-void AddProvenanceService(Core& core, const provenance::SigningKey& key, ServiceRegistry& services);
+void AddProvenanceService(Readers& readers, const provenance::SigningKey& key,
+                          ServiceRegistry& services);
 
 }  // namespace buildml::server
 

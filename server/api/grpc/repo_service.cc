@@ -13,12 +13,12 @@
 namespace buildml::server {
 namespace {
 
-absl::StatusOr<v1::ListReposResponse> ListVisibleRepos(Core& core, const Caller& caller,
+absl::StatusOr<v1::ListReposResponse> ListVisibleRepos(Readers& readers, const Caller& caller,
                                                        const v1::ListReposRequest& request) {
   ASSIGN_OR_RETURN(const Page page, Page::Of(request));
   ASSIGN_OR_RETURN(
       std::vector<v1::Repo> repos,
-      core.readers.Get(ListRepos, page.after, caller.SeesEverything() ? page.size + 1 : -1));
+      readers.Get(ListRepos, page.after, caller.SeesEverything() ? page.size + 1 : -1));
   std::erase_if(repos, [&caller](const v1::Repo& repo) { return !caller.MaySee(repo.name()); });
   v1::ListReposResponse response;
   response.set_next_page_token(page.Cut(repos, [](const v1::Repo& last) { return last.name(); }));
@@ -38,7 +38,7 @@ absl::Status NameMissingLfsObjects(Mirrors& mirrors, const v1::IdentifyTreeReque
   return absl::OkStatus();
 }
 
-absl::Status ReceiveTreeAndLfsObjects(Core& core, const Caller& caller,
+absl::Status ReceiveTreeAndLfsObjects(TreeUploads& trees, Mirrors& mirrors, const Caller& caller,
                                       grpc::ServerReader<v1::UploadTreeRequest>& reader) {
   std::optional<v1::UploadTreeRequest> first;
   const auto next = [&](v1::UploadTreeRequest& message) {
@@ -46,47 +46,47 @@ absl::Status ReceiveTreeAndLfsObjects(Core& core, const Caller& caller,
     if (!first) first = message;
     return true;
   };
-  RETURN_IF_ERROR(ReceiveTree(core, next, [&caller](const std::string& repository) {
-    return caller.CheckSees(repository);
-  }));
+  RETURN_IF_ERROR(trees.Receive(
+      next, [&caller](const std::string& repository) { return caller.CheckSees(repository); }));
   if (first->lfs_tree().empty()) return absl::OkStatus();
   if (!absl::c_linear_search(first->tips(), first->lfs_tree())) {
     return absl::InvalidArgumentError("lfs_tree is not one of the tips");
   }
-  return LfsStore::OfWorkingTrees(core.mirrors, Mirrors::MirrorOf(first->repository()))
+  return LfsStore::OfWorkingTrees(mirrors, Mirrors::MirrorOf(first->repository()))
       .AddTree(first->lfs_tree());
 }
 
 class RepoCalls final : public v1::RepoService::Service {
  public:
-  explicit RepoCalls(Core& core) : core_(core) {}
+  RepoCalls(Readers& readers, Mirrors& mirrors, RepoCommands& repos, TreeUploads& trees)
+      : readers_(readers), mirrors_(mirrors), repos_(repos), trees_(trees) {}
 
   grpc::Status AddRepo(grpc::ServerContext*, const v1::AddRepoRequest* request,
                        v1::AddRepoResponse* response) override {
-    return Reply(server::AddRepo(core_, *request), response->mutable_repo());
+    return Reply(repos_.Add(*request), response->mutable_repo());
   }
   grpc::Status UpdateRepo(grpc::ServerContext*, const v1::UpdateRepoRequest* request,
                           v1::UpdateRepoResponse* response) override {
-    return Reply(server::UpdateRepo(core_, *request), response->mutable_repo());
+    return Reply(repos_.Update(*request), response->mutable_repo());
   }
   grpc::Status ListRepos(grpc::ServerContext* context, const v1::ListReposRequest* request,
                          v1::ListReposResponse* response) override {
-    return Reply(ListVisibleRepos(core_, CallerOf(context), *request), response);
+    return Reply(ListVisibleRepos(readers_, CallerOf(context), *request), response);
   }
   grpc::Status RemoveRepo(grpc::ServerContext*, const v1::RemoveRepoRequest* request,
                           v1::RemoveRepoResponse*) override {
-    return rpc::ToGrpc(server::RemoveRepo(core_, request->name()));
+    return rpc::ToGrpc(repos_.Remove(request->name()));
   }
   grpc::Status IdentifyTree(grpc::ServerContext* context, const v1::IdentifyTreeRequest* request,
                             v1::IdentifyTreeResponse* response) override {
     const Caller caller = CallerOf(context);
-    absl::StatusOr<v1::IdentifyTreeResponse> found = DescribeTree(core_, *request);
+    absl::StatusOr<v1::IdentifyTreeResponse> found = trees_.Describe(*request);
     if (found.ok() && !caller.MaySee(found->repository())) {
       found = absl::PermissionDeniedError(absl::StrCat(
           "the token \"", caller.name, "\" is not for the repository of this working tree"));
     }
     if (found.ok()) {
-      const absl::Status named = NameMissingLfsObjects(core_.mirrors, *request, *found);
+      const absl::Status named = NameMissingLfsObjects(mirrors_, *request, *found);
       if (!named.ok()) found = named;
     }
     return Reply(std::move(found), response);
@@ -94,17 +94,21 @@ class RepoCalls final : public v1::RepoService::Service {
   grpc::Status UploadTree(grpc::ServerContext* context,
                           grpc::ServerReader<v1::UploadTreeRequest>* reader,
                           v1::UploadTreeResponse*) override {
-    return rpc::ToGrpc(ReceiveTreeAndLfsObjects(core_, CallerOf(context), *reader));
+    return rpc::ToGrpc(ReceiveTreeAndLfsObjects(trees_, mirrors_, CallerOf(context), *reader));
   }
 
  private:
-  Core& core_;
+  Readers& readers_;
+  Mirrors& mirrors_;
+  RepoCommands& repos_;
+  TreeUploads& trees_;
 };
 
 }  // namespace
 
-void AddRepoService(Core& core, ServiceRegistry& services) {
-  services.Add<v1::RepoService>(std::make_unique<RepoCalls>(core),
+void AddRepoService(Readers& readers, Mirrors& mirrors, RepoCommands& repos, TreeUploads& trees,
+                    ServiceRegistry& services) {
+  services.Add<v1::RepoService>(std::make_unique<RepoCalls>(readers, mirrors, repos, trees),
                                 {{"AddRepo", kAdmins, Audited({"repo", "replace"})},
                                  {"UpdateRepo", kAdmins, Audited({"repo", "fields"})},
                                  {"ListRepos", kReaders},

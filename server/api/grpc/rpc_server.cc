@@ -18,14 +18,14 @@ namespace buildml::server {
 namespace {
 
 std::shared_ptr<grpc::ServerCredentials> CredentialsOf(const Certificate& certificate) {
-  // Plain text on the wire, like insecure credentials, but these run the gate.
+  // Plain text on the wire, like insecure credentials, but these run the AuthProcessor.
   if (certificate.chain.empty()) return grpc::experimental::LocalServerCredentials(LOCAL_TCP);
   grpc::SslServerCredentialsOptions options;
   options.pem_key_cert_pairs.push_back({certificate.key, certificate.chain});
   return grpc::SslServerCredentials(options);
 }
 
-// What a peer can hold without a token: a connection that is silent, or whose calls are refused.
+// Bounds what a peer can hold without a token: a silent connection, or one whose calls are refused.
 void LimitStrangers(grpc::ServerBuilder& builder) {
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 5000);
   builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, 60000);
@@ -73,7 +73,7 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const std::string& a
   builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 << 20);
   // Otherwise a second server on the port would quietly take half the calls.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  // Nothing reads its record of each connection.
+  // Nothing reads channelz's record of each connection.
   builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
   // Pings find an agent whose host has vanished.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 15000);

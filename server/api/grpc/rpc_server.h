@@ -12,7 +12,7 @@
 
 namespace buildml::server {
 
-// Serves until it is destroyed. Stop the core first, so that open streams end by themselves.
+// Serves until it is destroyed. Stop the loop first, so that open streams end by themselves.
 class RpcServer {
  public:
   // `address` is "HOST:PORT". With an empty certificate it speaks no TLS, and on loopback only.

@@ -1,5 +1,5 @@
-// What the gRPC services share. Each only translates between gRPC and the parts that it is given,
-// which must outlive it.
+// Helpers for the gRPC services. A service only translates between gRPC and the parts that it is
+// given, which must outlive it.
 
 #ifndef SERVER_API_GRPC_RPC_UTIL_H_
 #define SERVER_API_GRPC_RPC_UTIL_H_
@@ -13,7 +13,8 @@
 #include "common/rpc/status.h"
 #include "server/access/auth/access.h"
 #include "server/api/grpc/service_registry.h"
-#include "server/main/server.h"
+#include "server/scheduler/types.h"
+#include "server/storage/db/readers.h"
 
 namespace buildml::server {
 
@@ -22,7 +23,7 @@ namespace buildml::server {
 Caller CallerOf(const grpc::ServerContextBase* context);
 
 // kNotFound, as for a run that does not exist, unless the caller may see the run's repository.
-absl::Status CheckSeesRun(Core& core, const Caller& caller, RunId run);
+absl::Status CheckSeesRun(Readers& readers, const Caller& caller, RunId run);
 
 inline absl::Status CallerGone() { return absl::CancelledError("the caller has gone"); }
 

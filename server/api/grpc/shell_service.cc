@@ -77,7 +77,8 @@ class ShellRelay {
 
 class ShellCalls final : public v1::ShellService::Service {
  public:
-  ShellCalls(Core& core, Access& access) : core_(core), access_(access) {}
+  ShellCalls(Readers& readers, Loop& loop, AgentConnections& connections, Assignments& assignments)
+      : readers_(readers), loop_(loop), connections_(connections), assignments_(assignments) {}
 
   grpc::Status OpenShell(grpc::ServerContext* context, ShellUserStream* stream) override {
     return rpc::ToGrpc(Open(*context, *stream));
@@ -98,14 +99,14 @@ class ShellCalls final : public v1::ShellService::Service {
         .write = [stream](const v1::ServeShellResponse& message) { return stream->Write(message); },
         .cancel = [context] { context->TryCancel(); }};
     return rpc::ToGrpc(rendezvous_.Arrive(first.shell_id(), line, [&](const std::string& attempt) {
-      return core_.assignments.CheckAttempt(CallerOf(context), attempt);
+      return assignments_.CheckAttempt(CallerOf(context), attempt);
     }));
   }
 
  private:
   absl::StatusOr<LiveJob> Find(const Caller& caller, int64_t run, const std::string& selector) {
-    RETURN_IF_ERROR(CheckSeesRun(core_, caller, RunId{run}));
-    return FindLiveJob(core_, RunId{run}, selector);
+    RETURN_IF_ERROR(CheckSeesRun(readers_, caller, RunId{run}));
+    return FindLiveJob(readers_, loop_, RunId{run}, selector);
   }
 
   absl::Status Open(grpc::ServerContext& context, ShellUserStream& user) {
@@ -127,7 +128,7 @@ class ShellCalls final : public v1::ShellService::Service {
       v1::AttachResponse message;
       message.add_shells()->set_shell_id(shell_id);
       message.mutable_shells(0)->set_attempt_id(job.attempt.id());
-      return core_.hub.SendToAgentOf(job.attempt.id(), message);
+      return connections_.SendToAgentOf(job.attempt.id(), message);
     };
     const auto keep_waiting = [&, deadline = SteadyNow() + kShellAnswerTimeout] {
       if (context.IsCancelled()) return CallerGone();
@@ -150,23 +151,26 @@ class ShellCalls final : public v1::ShellService::Service {
     }
     v1::AttachResponse order;
     order.add_end_hold(job.attempt.id());
-    RETURN_IF_ERROR(core_.hub.SendToAgentOf(job.attempt.id(), order));
+    RETURN_IF_ERROR(connections_.SendToAgentOf(job.attempt.id(), order));
     v1::ResumeJobResponse response;
     response.set_job(job.name);
     return response;
   }
 
-  Core& core_;
-  Access& access_;
+  Readers& readers_;
+  Loop& loop_;
+  AgentConnections& connections_;
+  Assignments& assignments_;
   Rendezvous rendezvous_;
 };
 
 }  // namespace
 
-void AddShellService(Core& core, Access& access, ServiceRegistry& services) {
+void AddShellService(Readers& readers, Loop& loop, AgentConnections& connections,
+                     Assignments& assignments, ServiceRegistry& services) {
   // A command is left out of the audit log, as what is typed is: either may hold a secret.
   services.Add<v1::ShellService>(
-      std::make_unique<ShellCalls>(core, access),
+      std::make_unique<ShellCalls>(readers, loop, connections, assignments),
       {{"OpenShell", kSubmitters, Audited({"start.run_id", "start.job", "start.force"})},
        {"ResumeJob", kSubmitters, Audited({"run_id", "job"})},
        {"ServeShell", kAgents}});

@@ -3,14 +3,16 @@
 #ifndef SERVER_API_GRPC_SHELL_SERVICE_H_
 #define SERVER_API_GRPC_SHELL_SERVICE_H_
 
-#include "server/access/auth/access.h"
+#include "server/agents/assignments.h"
+#include "server/agents/connections.h"
 #include "server/api/grpc/service_registry.h"
-#include "server/main/server.h"
+#include "server/loop/loop.h"
+#include "server/storage/db/readers.h"
 
 namespace buildml::server {
 
-// `core` and `access` must outlive the services.
-void AddShellService(Core& core, Access& access, ServiceRegistry& services);
+void AddShellService(Readers& readers, Loop& loop, AgentConnections& connections,
+                     Assignments& assignments, ServiceRegistry& services);
 
 }  // namespace buildml::server
 

@@ -4,11 +4,12 @@
 #define SERVER_API_GRPC_TRIGGER_SERVICE_H_
 
 #include "server/api/grpc/service_registry.h"
-#include "server/main/server.h"
+#include "server/forge/triggers/intake.h"
+#include "server/storage/db/readers.h"
 
 namespace buildml::server {
 
-void AddTriggerService(Core& core, ServiceRegistry& services);
+void AddTriggerService(Readers& readers, EventIntake& intake, ServiceRegistry& services);
 
 }  // namespace buildml::server
 

@@ -13,7 +13,7 @@
 namespace buildml::server {
 namespace {
 
-// With series of their own. Totals count every host.
+// The most hosts that get series of their own. Totals count every host.
 constexpr size_t kMostHosts = 1000;
 constexpr int kMostDevicesOfHost = 64;
 constexpr size_t kMostKinds = 64;

@@ -16,7 +16,7 @@ namespace buildml::server {
 
 class Gauges {
  public:
-  // What is added under the same name and labels is summed.
+  // Values that are added under the same name and labels are summed.
   void Add(const std::string& name, const char* help, const Labels& labels, double value);
   // In Prometheus's text format.
   std::string Render() const;
@@ -29,7 +29,7 @@ class Gauges {
   std::map<std::string, Family> families_;
 };
 
-// What the scheduler held at one moment.
+// The scheduler's jobs, agents and queue at one moment.
 struct FleetSample {
   std::map<v1::JobState, int> jobs;
   std::vector<v1::Agent> agents;

@@ -6,10 +6,10 @@
 #include "common/base/clock.h"
 #include "common/base/program.h"
 #include "server/access/auth/routes.h"
-#include "server/forge/statuses/outbox.h"
-#include "server/forge/triggers/deliveries.h"
-#include "server/publish/index/store.h"
+#include "server/storage/db/commit_statuses.h"
+#include "server/storage/db/deliveries.h"
 #include "server/storage/db/executions.h"
+#include "server/storage/db/indexes.h"
 
 namespace buildml::server {
 namespace {
@@ -57,25 +57,15 @@ absl::Status AddBacklogs(Database& database, Gauges& gauges) {
 
 }  // namespace
 
-Monitor::Monitor(Core& core) : core_(core) {
-  core.Observe({.saved = [&metrics = core.metrics](LoopContext& ctx, const Changes& changes) {
+LoopObserver SavingsObserver(Metrics& metrics) {
+  return {.saved = [&metrics](LoopContext& ctx, const Changes& changes) {
     return CountSavings(metrics, ctx.database, changes);
-  }});
-  core.hub.SetLoadHook([this](const std::string& agent, const v1::HostLoad& load) {
-    const std::scoped_lock lock(loads_mutex_);
-    loads_[agent] = load;
-  });
-  core.Observe({.committed = [this](const Changes& changes) {
-    const std::scoped_lock lock(loads_mutex_);
-    for (const std::string& agent : changes.removed_agents) loads_.erase(agent);
-  }});
+  }};
 }
-
-Monitor::~Monitor() { core_.hub.SetLoadHook(nullptr); }
 
 HttpRoutes Monitor::Routes(const Access& access) {
   const auto health = [this](const HttpRequest&) -> HttpReply {
-    const absl::Status status = core_.loop.Health();
+    const absl::Status status = loop_.Health();
     if (status.ok()) return {.body = "ok\n"};
     return {.status = 503, .body = absl::StrCat(status.message(), "\n")};
   };
@@ -94,43 +84,36 @@ std::string Monitor::Scrape() {
   Gauges gauges;
   absl::Status status = AddFleet(gauges);
   status.Update(AddStorage(gauges));
-  status.Update(core_.readers.Read([&](Database& database) -> absl::Status {
+  status.Update(readers_.Read([&](Database& database) -> absl::Status {
     RETURN_IF_ERROR(AddBacklogs(database, gauges));
     return AddIndexes(database, gauges);
   }));
-  status.Update(core_.loop.Health());
+  status.Update(loop_.Health());
   gauges.Add("buildml_healthy", "Whether the server can read and write its database.", {},
              status.ok() ? 1 : 0);
   gauges.Add("buildml_build_info", "1, under the server's version.",
              {{"version", ProgramVersion()}}, 1);
-  return core_.metrics.Render() + gauges.Render();
+  return metrics_.Render() + gauges.Render();
 }
 
 absl::Status Monitor::AddFleet(Gauges& gauges) {
   FleetSample sample;
-  RETURN_IF_ERROR(core_.loop.Call([&sample](LoopContext& ctx) {
+  RETURN_IF_ERROR(loop_.Call([&sample](LoopContext& ctx) {
     for (const auto& [id, run] : ctx.scheduler.runs()) {
       for (int job = 0; job < run.size(); ++job) ++sample.jobs[run.state(job)];
     }
-    for (const auto& [name, agent] : ctx.scheduler.fleet().agents()) {
-      sample.agents.push_back(agent.Describe());
-    }
+    sample.agents = ctx.scheduler.ListAgents("", -1);
     sample.demands = ctx.scheduler.ListDemand();
     return absl::OkStatus();
   }));
-  std::map<std::string, v1::HostLoad> loads;
-  {
-    const std::scoped_lock lock(loads_mutex_);
-    loads = loads_;
-  }
-  AddFleetGauges(sample, loads, absl::Now(), gauges);
+  AddFleetGauges(sample, connections_.Loads(), absl::Now(), gauges);
   return absl::OkStatus();
 }
 
 absl::Status Monitor::AddStorage(Gauges& gauges) {
-  const std::scoped_lock lock(usage_mutex_);
+  const absl::MutexLock lock(&usage_mutex_);
   if (SteadyNow() - usage_time_ > kUsageLifetime) {
-    ASSIGN_OR_RETURN(usage_, core_.retention.Usage());
+    ASSIGN_OR_RETURN(usage_, retention_.Usage());
     usage_time_ = SteadyNow();
   }
   const auto add = [&gauges](const char* name, const char* help, const Labels& labels, Bytes size) {

@@ -3,24 +3,33 @@
 #ifndef SERVER_API_HEALTH_MONITOR_H_
 #define SERVER_API_HEALTH_MONITOR_H_
 
-#include <map>
-#include <mutex>
 #include <string>
 
+#include "absl/synchronization/mutex.h"
 #include "common/http_server/route.h"
 #include "server/access/auth/access.h"
+#include "server/agents/connections.h"
 #include "server/api/health/gauges.h"
-#include "server/main/server.h"
+#include "server/api/metrics/metrics.h"
+#include "server/loop/loop.h"
+#include "server/maintenance/retention.h"
+#include "server/storage/db/readers.h"
 
 namespace buildml::server {
 
-// Thread-safe. Make it before the core starts.
+// Counts the builds that jobs did not have to repeat.
+LoopObserver SavingsObserver(Metrics& metrics);
+
+// Thread-safe.
 class Monitor {
  public:
-  explicit Monitor(Core& core);
-  Monitor(const Monitor&) = delete;
-  Monitor& operator=(const Monitor&) = delete;
-  ~Monitor();
+  Monitor(Readers& readers, Loop& loop, AgentConnections& connections, Retention& retention,
+          Metrics& metrics)
+      : readers_(readers),
+        loop_(loop),
+        connections_(connections),
+        retention_(retention),
+        metrics_(metrics) {}
 
   HttpRoutes Routes(const Access& access);
 
@@ -29,13 +38,14 @@ class Monitor {
   absl::Status AddFleet(Gauges& gauges);
   absl::Status AddStorage(Gauges& gauges);
 
-  Core& core_;
-  std::mutex loads_mutex_;
-  // By agent; the latest of each.
-  std::map<std::string, v1::HostLoad> loads_;
-  std::mutex usage_mutex_;
-  StorageUsage usage_;
-  absl::Time usage_time_ = absl::InfinitePast();
+  Readers& readers_;
+  Loop& loop_;
+  AgentConnections& connections_;
+  Retention& retention_;
+  Metrics& metrics_;
+  absl::Mutex usage_mutex_;
+  StorageUsage usage_ ABSL_GUARDED_BY(usage_mutex_);
+  absl::Time usage_time_ ABSL_GUARDED_BY(usage_mutex_) = absl::InfinitePast();
 };
 
 }  // namespace buildml::server

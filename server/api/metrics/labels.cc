@@ -8,7 +8,7 @@ namespace buildml::server {
 Labels LabelBudget::Admit(Labels labels) {
   constexpr size_t kLongestValue = 200;
   for (auto& [name, value] : labels) value = Printable(value.substr(0, kLongestValue));
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   if (admitted_.size() < most_) admitted_.insert(labels);
   if (admitted_.contains(labels)) return labels;
   for (auto& [name, value] : labels) value = "other";

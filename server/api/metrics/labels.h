@@ -4,10 +4,10 @@
 #define SERVER_API_METRICS_LABELS_H_
 
 #include <map>
-#include <mutex>
 #include <set>
 #include <string>
 
+#include "absl/synchronization/mutex.h"
 #include "buildml/v1/work.pb.h"
 
 namespace buildml::server {
@@ -24,8 +24,8 @@ class LabelBudget {
 
  private:
   const size_t most_;
-  std::mutex mutex_;
-  std::set<Labels> admitted_;
+  absl::Mutex mutex_;
+  std::set<Labels> admitted_ ABSL_GUARDED_BY(mutex_);
 };
 
 // The kind of host that a job needs: `arch`, `accelerator` and `pool`.

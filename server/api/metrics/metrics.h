@@ -21,7 +21,7 @@ class Metrics {
 
   // Counts what has started or ended in committed changes.
   void Count(const Changes& changes);
-  // Of a build that a job did not have to repeat.
+  // Counts the time of a build that a job did not have to repeat.
   void CountSaved(const records::ExecutionRecord& build);
   void CountUpload(Bytes size);
   void CountDownload(Bytes size);

@@ -14,7 +14,6 @@
 #include "server/api/web/assets.h"
 #include "server/api/web/pages.h"
 #include "server/api/web/web_user.h"
-#include "server/main/server.h"
 #include "server/runs/commands/explain_job.h"
 #include "server/runs/commands/run_streams.h"
 #include "server/storage/db/runs.h"
@@ -46,8 +45,16 @@ absl::StatusOr<Jobs> ReadJobs(Database& database, const v1::Run& run) {
 // Answers one request.
 class PageRequest {
  public:
-  PageRequest(Core& core, const Access& access, const HttpRequest& request)
-      : core_(core), access_(access), request_(request), user_(access, request) {
+  PageRequest(Readers& readers, Loop& loop, const PlanDeps& deps, BlobStore& blobs, LogStore& logs,
+              const Access& access, const HttpRequest& request)
+      : readers_(readers),
+        loop_(loop),
+        deps_(deps),
+        blobs_(blobs),
+        logs_(logs),
+        access_(access),
+        request_(request),
+        user_(access, request) {
     view_ = {.root = "./", .now = absl::Now(), .user = user_.caller().name};
     for (auto depth = std::ranges::count(request.path, '/'); depth > 1; --depth)
       view_.root += "../";
@@ -64,7 +71,7 @@ class PageRequest {
   absl::StatusOr<HttpReply> Runs() {
     ASSIGN_OR_RETURN(const int64_t before, Number("before", std::numeric_limits<int64_t>::max()));
     const std::string repository = request_.Query("repo");
-    ASSIGN_OR_RETURN(std::vector<v1::Run> runs, core_.readers.Get([&](Database& database) {
+    ASSIGN_OR_RETURN(std::vector<v1::Run> runs, readers_.Get([&](Database& database) {
       return user_.FindRuns(database, repository, RunId{before}, kRunsPerPage + 1);
     }));
     const bool has_more = std::ssize(runs) > kRunsPerPage;
@@ -75,10 +82,8 @@ class PageRequest {
   absl::StatusOr<HttpReply> Agents() {
     RETURN_IF_ERROR(user_.standing());
     std::vector<v1::Agent> agents;
-    RETURN_IF_ERROR(core_.loop.Call([&agents](LoopContext& ctx) {
-      for (const auto& [name, agent] : ctx.scheduler.fleet().agents()) {
-        agents.push_back(agent.Describe());
-      }
+    RETURN_IF_ERROR(loop_.Call([&agents](LoopContext& ctx) {
+      agents = ctx.scheduler.ListAgents("", -1);
       return absl::OkStatus();
     }));
     for (v1::Agent& agent : agents) HideOthersJobs(user_.caller(), agent);
@@ -90,11 +95,11 @@ class PageRequest {
     const std::vector<std::string> parts = absl::StrSplit(request_.rest, absl::MaxSplits('/', 4));
     int64_t id = 0;
     if (!absl::SimpleAtoi(parts[0], &id)) return NoSuchPage();
-    ASSIGN_OR_RETURN(const v1::Run run, core_.readers.Get([&](Database& database) {
+    ASSIGN_OR_RETURN(const v1::Run run, readers_.Get([&](Database& database) {
       return user_.FindRun(database, RunId{id});
     }));
     if (parts.size() == 1) {
-      ASSIGN_OR_RETURN(const Jobs jobs, core_.readers.Get(ReadJobs, run));
+      ASSIGN_OR_RETURN(const Jobs jobs, readers_.Get(ReadJobs, run));
       return Show(RunPage(view_, run, jobs));
     }
     int index = 0;
@@ -102,7 +107,7 @@ class PageRequest {
         index < 0 || index >= run.counts().total()) {
       return NoSuchPage();
     }
-    ASSIGN_OR_RETURN(const auto record, core_.readers.Get(ReadJob, JobRef{RunId{id}, index}));
+    ASSIGN_OR_RETURN(const auto record, readers_.Get(ReadJob, JobRef{RunId{id}, index}));
     if (parts.size() == 3) return Job(run, record.job());
     if (parts.size() == 4 && parts[3] == "log") return Log(run, record.job());
     if (parts.size() == 5 && parts[3] == "files") return File(record.job(), parts[4]);
@@ -146,7 +151,7 @@ class PageRequest {
       v1::ExplainJobRequest question;
       question.set_run_id(run.id());
       question.set_job(job.name());
-      ASSIGN_OR_RETURN(explained, ExplainJob(core_, question));
+      ASSIGN_OR_RETURN(explained, ExplainJob(deps_, loop_, question));
     }
     return Show(JobPage(view_, run, explained, attempt));
   }
@@ -159,8 +164,8 @@ class PageRequest {
     const v1::Attempt& attempt = chosen == nullptr ? v1::Attempt::default_instance() : *chosen;
     if (attempt.expired()) return absl::NotFoundError("retention has removed the log");
     const int number = attempt.number();
-    const int64_t size = number == 0 ? 0 : core_.logs.Size(attempt.id());
-    const BodyReader read = [&logs = core_.logs, id = attempt.id()](int64_t at, size_t most) {
+    const int64_t size = number == 0 ? 0 : logs_.Size(attempt.id());
+    const BodyReader read = [&logs = logs_, id = attempt.id()](int64_t at, size_t most) {
       return logs.Read(id, at, most);
     };
     if (request_.Query("offset").empty()) {
@@ -193,12 +198,12 @@ class PageRequest {
     }
     const std::string name = Path(path).filename();
     if (request_.method != "HEAD") {
-      ASSIGN_OR_RETURN(const auto url, core_.blobs.DownloadUrl(file->sha256(), name));
+      ASSIGN_OR_RETURN(const auto url, blobs_.DownloadUrl(file->sha256(), name));
       if (url) return Redirect(*url);
     }
     const auto reading =
         request_.Header("range").empty() ? BlobStore::Reading::kWhole : BlobStore::Reading::kParts;
-    ASSIGN_OR_RETURN(BlobReader opened, core_.blobs.Open(file->sha256(), reading));
+    ASSIGN_OR_RETURN(BlobReader opened, blobs_.Open(file->sha256(), reading));
     return Attachment(name, file->size(), file->sha256(),
                       [blob = std::make_shared<BlobReader>(std::move(opened))](
                           int64_t at, size_t most) { return blob->ReadAt(at, most); });
@@ -214,7 +219,11 @@ class PageRequest {
     return reply;
   }
 
-  Core& core_;
+  Readers& readers_;
+  Loop& loop_;
+  const PlanDeps& deps_;
+  BlobStore& blobs_;
+  LogStore& logs_;
   const Access& access_;
   const HttpRequest& request_;
   const WebUser user_;
@@ -239,12 +248,13 @@ HttpRoute AssetRoute() {
 
 }  // namespace
 
-void AddRoutes(Core& core, const Access& access, HttpRoutes& routes) {
-  const auto handler = [&core, &access](absl::StatusOr<HttpReply> (PageRequest::*answer)()) {
-    return [&core, &access, answer](const HttpRequest& request) {
-      PageRequest visit(core, access, request);
-      absl::StatusOr<HttpReply> answered = (visit.*answer)();
-      HttpReply reply = answered.ok() ? *std::move(answered) : visit.Refuse(answered.status());
+void AddRoutes(Readers& readers, Loop& loop, const PlanDeps& deps, BlobStore& blobs, LogStore& logs,
+               const Access& access, HttpRoutes& routes) {
+  const auto handler = [&](absl::StatusOr<HttpReply> (PageRequest::*answer)()) {
+    return [&, answer](const HttpRequest& request) {
+      PageRequest page(readers, loop, deps, blobs, logs, access, request);
+      absl::StatusOr<HttpReply> answered = (page.*answer)();
+      HttpReply reply = answered.ok() ? *std::move(answered) : page.Refuse(answered.status());
       reply.headers.insert(reply.headers.end(), {{"Content-Security-Policy", kContentPolicy},
                                                  {"Referrer-Policy", "no-referrer"},
                                                  {"Cache-Control", "no-store"}});

@@ -9,17 +9,17 @@
 #include "common/http_server/route.h"
 #include "server/access/auth/access.h"
 #include "server/scheduler/types.h"
-#include "server/storage/db/database.h"
+#include "server/storage/db/readers.h"
 
 namespace buildml::server::web {
 
-// One without a good token still sees what is public, since a browser goes on sending a token that
-// has expired.
+// A user without a good token still sees what is public, since a browser goes on sending a token
+// that has expired.
 class WebUser {
  public:
   WebUser(const Access& access, const HttpRequest& request);
 
-  // OK if it has a token that reads; otherwise kUnauthenticated or kPermissionDenied.
+  // OK if the user has a token that reads; otherwise kUnauthenticated or kPermissionDenied.
   const absl::Status& standing() const { return standing_; }
   // Nobody, unless `standing` is OK.
   const Caller& caller() const { return caller_; }

@@ -8,17 +8,9 @@
 
 #include "buildml/v1/repos.pb.h"
 #include "buildml/v1/triggers.pb.h"
+#include "server/storage/db/commit_statuses.h"
 
 namespace buildml::server {
-
-// The latest state of one run, or of one pipeline that could not start.
-struct StatusSource {
-  // In full.
-  std::string ref;
-  bool is_fork = false;
-  int64_t delivery_id = 0;
-  v1::CommitStatus status;
-};
 
 // The statuses to send after a source of `changed_ref`, which is among `sources`, has changed. The
 // first has the shared name, and the worst state among the most trusted refs. If there are several

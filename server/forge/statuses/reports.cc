@@ -10,14 +10,15 @@
 #include "common/base/text.h"
 #include "server/access/policy/scope.h"
 #include "server/forge/statuses/combine.h"
-#include "server/forge/statuses/outbox.h"
 #include "server/repos/repo_credentials.h"
+#include "server/storage/db/commit_statuses.h"
+#include "server/storage/db/deliveries.h"
 #include "server/storage/db/repos.h"
 
 namespace buildml::server {
 namespace {
 
-// Named by its file and not by its `name`, which a broken file does not have.
+// A status is named by its file and not by its `name`, which a broken file does not have.
 v1::CommitStatus BlankStatus(const v1::Run& run) {
   v1::CommitStatus status;
   status.set_commit(run.commit());
@@ -101,45 +102,6 @@ std::string DestinationOf(const v1::CommitStatus& status) {
   return absl::StrCat(status.fork_project_id(), ":", status.ref());
 }
 
-// Returns whether anything changed. An earlier delivery's run, such as one that is being
-// superseded, never replaces a later one's.
-absl::StatusOr<bool> SaveSource(Database& database, const v1::Run& run, const std::string& variant,
-                                const v1::CommitStatus& status) {
-  const std::string destination = DestinationOf(status);
-  RETURN_IF_ERROR(database.Execute(
-      "INSERT INTO status_sources VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10) "
-      "ON CONFLICT DO UPDATE SET is_fork = ?7, has_run = ?8, delivery_id = ?9, record = ?10 "
-      "WHERE delivery_id < ?9 OR (delivery_id = ?9 AND record != ?10)",
-      {run.repository(), run.commit(), status.context(), destination, run.ref(), variant,
-       int64_t{TrustOf(run.scope()) == Trust::kFork ? 1 : 0}, int64_t{run.id() != 0 ? 1 : 0},
-       run.delivery_id(), Blob{status.SerializeAsString()}}));
-  if (database.changes() == 0) return false;
-  // A start that failed had no parameters yet, and the rows that a migration made have no variant.
-  RETURN_IF_ERROR(database.Execute(
-      "DELETE FROM status_sources WHERE repository = ?1 AND commit_id = ?2 AND context = ?3 "
-      "AND destination = ?4 AND ref = ?5 AND NOT has_run "
-      "AND (delivery_id < ?6 OR (delivery_id = ?6 AND variant = ''))",
-      {run.repository(), run.commit(), status.context(), destination, run.ref(),
-       run.delivery_id()}));
-  return true;
-}
-
-absl::StatusOr<std::vector<StatusSource>> ReadSources(Database& database,
-                                                      const std::string& repository,
-                                                      const v1::CommitStatus& like) {
-  std::vector<StatusSource> sources;
-  RETURN_IF_ERROR(database.Query(
-      "SELECT ref, is_fork, delivery_id, record FROM status_sources "
-      "WHERE repository = ? AND commit_id = ? AND context = ? AND destination = ?",
-      {repository, like.commit(), like.context(), DestinationOf(like)},
-      [&sources](const Row& row) -> absl::Status {
-        ASSIGN_OR_RETURN(v1::CommitStatus status, row.Parse<v1::CommitStatus>(3));
-        sources.push_back({row.Text(0), row.Int(1) != 0, row.Int(2), std::move(status)});
-        return absl::OkStatus();
-      }));
-  return sources;
-}
-
 absl::Status ReportStatus(Database& database, const v1::Run& run, const v1::CommitStatus& status,
                           absl::Time now) {
   ASSIGN_OR_RETURN(const std::string token,
@@ -147,19 +109,19 @@ absl::Status ReportStatus(Database& database, const v1::Run& run, const v1::Comm
   if (token.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const v1::Repo repo, ReadRepo(database, run.repository()));
   // A run can be retried after its delivery has been pruned.
-  ASSIGN_OR_RETURN(const std::vector<v1::Delivery> delivery,
-                   database.Messages<v1::Delivery>("SELECT record FROM deliveries WHERE id = ?",
-                                                   {run.delivery_id()}));
-  const v1::Event& event = delivery.empty() ? v1::Event::default_instance() : delivery[0].event();
+  ASSIGN_OR_RETURN(const v1::Event event, ReadEventOfDelivery(database, run.delivery_id()));
+  const bool is_fork = TrustOf(run.scope()) == Trust::kFork;
   const std::vector<v1::CommitStatus> addressed =
       repo.forge().kind() == v1::FORGE_KIND_GITLAB
           ? AddressForGitLab(run, event.pull_request(), status)
           : std::vector{status};
   for (const v1::CommitStatus& one : addressed) {
-    ASSIGN_OR_RETURN(const bool changed, SaveSource(database, run, VariantOf(run, event), one));
+    ASSIGN_OR_RETURN(
+        const bool changed,
+        SaveStatusSource(database, run, is_fork, VariantOf(run, event), DestinationOf(one), one));
     if (!changed) continue;
     ASSIGN_OR_RETURN(const std::vector<StatusSource> sources,
-                     ReadSources(database, repo.name(), one));
+                     ReadStatusSources(database, repo.name(), DestinationOf(one), one));
     for (const StatusSource& shown : CombineStatuses(repo, sources, run.ref())) {
       RETURN_IF_ERROR(QueueStatus(database, repo.name(), DestinationOf(one), shown.delivery_id,
                                   shown.status, now));
@@ -207,10 +169,7 @@ absl::Status ReportDelivery(Database& database, const v1::Delivery& delivery, v1
   v1::CommitStatus status = BlankStatus(run);
   status.set_state(state);
   if (state == v1::STATUS_STATE_SUCCEEDED || state == v1::STATUS_STATE_CANCELLED) {
-    ASSIGN_OR_RETURN(const int64_t earlier,
-                     database.Int("SELECT count(*) FROM status_sources WHERE repository = ? "
-                                  "AND commit_id = ? AND context = ? AND ref = ?",
-                                  {run.repository(), run.commit(), status.context(), run.ref()}));
+    ASSIGN_OR_RETURN(const int64_t earlier, CountStatusSources(database, run, status.context()));
     if (earlier == 0) return absl::OkStatus();
   }
   // Git's own words can name private hosts, and a status is as public as its repository.
@@ -222,12 +181,6 @@ absl::Status ReportDelivery(Database& database, const v1::Delivery& delivery, v1
           : "could not fetch the commit or read its pipelines; see buildctl-ml repo deliveries";
   status.set_description(absl::StrCat("Delivery ", delivery.id(), " ", words));
   return ReportStatus(database, run, status, now);
-}
-
-absl::Status ForgetStatusesOfRef(Database& database, const std::string& repository,
-                                 const std::string& ref) {
-  return database.Execute("DELETE FROM status_sources WHERE repository = ? AND ref = ?",
-                          {repository, ref});
 }
 
 }  // namespace buildml::server

@@ -7,9 +7,13 @@
 #include <string>
 
 #include "buildml/v1/triggers.pb.h"
-#include "server/main/server.h"
+#include "server/loop/loop_context.h"
+#include "server/loop/notifier.h"
 
 namespace buildml::server {
+
+// To be notified once a status has been queued and committed.
+inline constexpr char kOutboxTopic[] = "status outbox";
 
 // Queues the status of each run that a delivery started, whenever that changes.
 LoopObserver StatusObserver(Notifier& notifier);
@@ -21,10 +25,6 @@ absl::Status ReportFailedStarts(Database& database, const v1::Delivery& delivery
 // read. SUCCEEDED and CANCELLED only replace an earlier one.
 absl::Status ReportDelivery(Database& database, const v1::Delivery& delivery, v1::StatusState state,
                             absl::Time now);
-
-// The runs of a ref that was deleted or closed stop counting towards statuses that it shared.
-absl::Status ForgetStatusesOfRef(Database& database, const std::string& repository,
-                                 const std::string& ref);
 
 }  // namespace buildml::server
 

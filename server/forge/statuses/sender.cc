@@ -8,6 +8,7 @@
 #include "common/base/digest.h"
 #include "common/base/log.h"
 #include "server/forge/statuses/forge.h"
+#include "server/forge/statuses/reports.h"
 #include "server/repos/repo_commands.h"
 #include "server/repos/repo_credentials.h"
 #include "server/storage/db/repos.h"
@@ -54,16 +55,19 @@ absl::StatusOr<http::Reply> SendStatus(const ForgeAccess& access, const v1::Comm
 
 }  // namespace
 
-StatusSender::StatusSender(Core& core, std::string public_url, absl::Duration spacing)
-    : core_(core),
+StatusSender::StatusSender(Readers& readers, Loop& loop, const Vault& vault, Notifier& notifier,
+                           std::string public_url, absl::Duration spacing)
+    : readers_(readers),
+      loop_(loop),
+      vault_(vault),
       public_url_(std::move(public_url)),
       spacing_(spacing),
-      worker_(core.notifier, {kOutboxTopic, kReposTopic}) {
+      worker_(notifier, {kOutboxTopic, kReposTopic}) {
   worker_.Start("send commit statuses", [this] { return SendDue(); });
 }
 
 absl::StatusOr<absl::Time> StatusSender::SendDue() {
-  ASSIGN_OR_RETURN(const std::vector<QueuedStatus> first, core_.readers.Get(FirstStatuses));
+  ASSIGN_OR_RETURN(const std::vector<QueuedStatus> first, readers_.Get(FirstStatuses));
   absl::Time next = absl::InfiniteFuture();
   for (const QueuedStatus& queued : first) {
     ASSIGN_OR_RETURN(const absl::Time due, SendIfDue(queued));
@@ -74,7 +78,7 @@ absl::StatusOr<absl::Time> StatusSender::SendDue() {
 
 absl::StatusOr<absl::Time> StatusSender::SendIfDue(const QueuedStatus& queued) {
   const absl::StatusOr<ForgeAccess> access =
-      core_.readers.Get(ReadForgeAccess, core_.vault, queued.repository);
+      readers_.Get(ReadForgeAccess, vault_, queued.repository);
   if (absl::IsUnavailable(access.status())) return access.status();
   StatusVerdict verdict = {.error = std::string(access.status().message())};
   if (access.ok()) {
@@ -91,7 +95,7 @@ absl::StatusOr<absl::Time> StatusSender::SendIfDue(const QueuedStatus& queued) {
     LogWarning(queued.repository, ": ", verdict.retry ? "cannot yet" : "will not", " set \"",
                queued.status.context(), "\" on ", queued.status.commit(), ": ", verdict.error);
   }
-  RETURN_IF_ERROR(core_.loop.Call([&](LoopContext& ctx) -> absl::Status {
+  RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
     RETURN_IF_ERROR(RecordStatusTry(ctx.database, queued.id, verdict.error, verdict.retry));
     if (!access.ok()) return absl::OkStatus();
     return SaveStatusPause(ctx.database, access->account,

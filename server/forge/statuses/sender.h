@@ -5,23 +5,29 @@
 
 #include <string>
 
-#include "server/forge/statuses/outbox.h"
+#include "server/access/policy/vault.h"
 #include "server/loop/background_worker.h"
+#include "server/loop/loop.h"
+#include "server/storage/db/commit_statuses.h"
+#include "server/storage/db/readers.h"
 
 namespace buildml::server {
 
-// Works on a thread of its own while it lives. The core must have started, and must outlive it.
+// Works on a thread of its own while it lives. The loop must have started.
 class StatusSender {
  public:
   // `spacing` is the least time between two calls with one token.
-  StatusSender(Core& core, std::string public_url, absl::Duration spacing);
+  StatusSender(Readers& readers, Loop& loop, const Vault& vault, Notifier& notifier,
+               std::string public_url, absl::Duration spacing);
 
  private:
-  // These give the time of their next call.
+  // Each returns the time at which it is next due.
   absl::StatusOr<absl::Time> SendDue();
   absl::StatusOr<absl::Time> SendIfDue(const QueuedStatus& queued);
 
-  Core& core_;
+  Readers& readers_;
+  Loop& loop_;
+  const Vault& vault_;
   const std::string public_url_;
   const absl::Duration spacing_;
   BackgroundWorker worker_;

@@ -5,57 +5,69 @@
 #include "absl/time/clock.h"
 #include "common/api/times.h"
 #include "common/base/log.h"
-#include "server/forge/statuses/outbox.h"
-#include "server/forge/triggers/deliveries.h"
 #include "server/forge/triggers/missed_pushes.h"
 #include "server/forge/triggers/schedules.h"
+#include "server/forge/triggers/topics.h"
 #include "server/repos/repo_commands.h"
 #include "server/repos/repo_settings.h"
+#include "server/storage/db/commit_statuses.h"
+#include "server/storage/db/deliveries.h"
 #include "server/storage/db/repos.h"
+#include "server/storage/db/schedules.h"
 
 namespace buildml::server {
 namespace {
 
-constexpr int kMostBusyLanes = 32;
-// Scans stop short of that, so that they leave room for deliveries.
-constexpr int kMostLanesForScans = 8;
+constexpr int kMostBusyWorkers = 32;
+// Scans get fewer workers, so that they leave room for deliveries.
+constexpr int kMostWorkersForScans = 8;
 constexpr absl::Duration kRestAfterError = absl::Seconds(5);
 constexpr absl::Duration kCatchUpRetry = absl::Minutes(1);
 constexpr absl::Duration kPruneInterval = absl::Hours(1);
 
 }  // namespace
 
-TriggerDispatcher::TriggerDispatcher(Core& core, const TriggerSettings& settings)
-    : core_(core), settings_(settings), worker_(core.notifier, {kPendingTopic, kReposTopic}) {
+TriggerDispatcher::TriggerDispatcher(Readers& readers, Loop& loop, Mirrors& mirrors,
+                                     Notifier& notifier, DeliveryHandler& handler,
+                                     const pipeline::Limits& limits,
+                                     const TriggerSettings& settings)
+    : readers_(readers),
+      loop_(loop),
+      mirrors_(mirrors),
+      notifier_(notifier),
+      handler_(handler),
+      limits_(limits),
+      settings_(settings),
+      worker_(notifier, {kPendingTopic, kReposTopic}) {
   worker_.Start("act on deliveries", [this] { return Dispatch(); });
 }
 
 absl::StatusOr<absl::Time> TriggerDispatcher::Dispatch() {
   ASSIGN_OR_RETURN(absl::Time next, FireDueSchedules());
-  ASSIGN_OR_RETURN(const auto due, core_.readers.Get(DueTimes));
-  ASSIGN_OR_RETURN(const std::vector<v1::Repo> repos, core_.readers.Get(ListRepos, "", -1));
+  ASSIGN_OR_RETURN(const auto due, readers_.Get(DueTimes));
+  ASSIGN_OR_RETURN(const std::vector<v1::Repo> repos, readers_.Get(ListRepos, "", -1));
   for (auto& [name, worker] : workers_) {
     if (!std::ranges::binary_search(repos, name, {}, &v1::Repo::name)) worker.settings.clear();
   }
   std::erase_if(workers_, [](const auto& worker) {
     return worker.second.settings.empty() && !worker.second.busy;
   });
-  auto busy_lanes = static_cast<int>(std::ranges::count_if(
+  auto busy_workers = static_cast<int>(std::ranges::count_if(
       workers_, [](const auto& worker) { return worker.second.busy.load(); }));
   for (const v1::Repo& repo : repos) {
     const auto first = due.find(repo.name());
     const absl::Time delivery_due = first == due.end() ? absl::InfiniteFuture() : first->second;
-    next = std::min(next, Consider(repo, delivery_due, busy_lanes));
+    next = std::min(next, Consider(repo, delivery_due, busy_workers));
   }
   ASSIGN_OR_RETURN(const absl::Time prune, PruneIfDue());
   return std::min(next, prune);
 }
 
 absl::StatusOr<absl::Time> TriggerDispatcher::FireDueSchedules() {
-  ASSIGN_OR_RETURN(const absl::Time due, core_.readers.Get(NextScheduleTime));
+  ASSIGN_OR_RETURN(const absl::Time due, readers_.Get(NextScheduleTime));
   if (due > absl::Now()) return due;
   RETURN_IF_ERROR(
-      core_.loop.Call([](LoopContext& ctx) { return FireSchedules(ctx.database, ctx.now); }));
+      loop_.Call([](LoopContext& ctx) { return FireSchedules(ctx.database, ctx.now); }));
   return absl::Now();
 }
 
@@ -63,7 +75,7 @@ absl::StatusOr<absl::Time> TriggerDispatcher::PruneIfDue() {
   if (settings_.keep_deliveries == absl::ZeroDuration()) return absl::InfiniteFuture();
   if (next_prune_ > absl::Now()) return next_prune_;
   bool more = false;
-  RETURN_IF_ERROR(core_.loop.Call([&](LoopContext& ctx) -> absl::Status {
+  RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
     const absl::Time limit = ctx.now - settings_.keep_deliveries;
     ASSIGN_OR_RETURN(more, PruneDeliveries(ctx.database, limit));
     return PruneStatuses(ctx.database, limit);
@@ -72,29 +84,30 @@ absl::StatusOr<absl::Time> TriggerDispatcher::PruneIfDue() {
   return next_prune_;
 }
 
-// A lane that ends wakes the dispatcher, so whatever waits for one needs no time.
+// A worker that ends wakes the dispatcher, so whatever waits for one needs no time.
 absl::Time TriggerDispatcher::Consider(const v1::Repo& repo, absl::Time delivery_due,
-                                       int& busy_lanes) {
+                                       int& busy_workers) {
   RepoWorker& worker = workers_[repo.name()];
   if (worker.busy) return absl::InfiniteFuture();
   if (std::string settings = repo.SerializeAsString(); settings != worker.settings) {
     worker.settings = std::move(settings);
-    worker.watcher.emplace(core_, [this] { return worker_.stopping(); });
+    worker.watcher.emplace(readers_, loop_, mirrors_, handler_, limits_,
+                           [this] { return worker_.stopping(); });
     worker.next_scan = absl::InfinitePast();
   }
   const absl::Time now = absl::Now();
   const absl::Time due = std::max(worker.not_before, std::min(delivery_due, worker.next_scan));
   if (due > now) return due;
   const bool handle = delivery_due <= now;
-  if (busy_lanes >= (handle ? kMostBusyLanes : kMostLanesForScans)) {
+  if (busy_workers >= (handle ? kMostBusyWorkers : kMostWorkersForScans)) {
     return handle ? absl::InfiniteFuture() : delivery_due;
   }
-  ++busy_lanes;
+  ++busy_workers;
   worker.busy = true;
   worker.thread = std::jthread([this, repo, handle, scan = worker.next_scan <= now, &worker] {
     Work(repo, handle, scan, worker);
     worker.busy = false;
-    core_.notifier.Notify(kPendingTopic);
+    notifier_.Notify(kPendingTopic);
   });
   return absl::InfiniteFuture();
 }

@@ -16,18 +16,19 @@
 namespace buildml::server {
 
 // A repository with work has a thread to itself, so its deliveries are taken in order and a slow
-// remote holds up no other. It works while it lives. The core must have started, and must outlive
-// it.
+// remote holds up no other. The dispatcher works while it lives. The loop must have started.
 class TriggerDispatcher {
  public:
-  TriggerDispatcher(Core& core, const TriggerSettings& settings);
+  TriggerDispatcher(Readers& readers, Loop& loop, Mirrors& mirrors, Notifier& notifier,
+                    DeliveryHandler& handler, const pipeline::Limits& limits,
+                    const TriggerSettings& settings);
   ~TriggerDispatcher() { worker_.Stop(); }
 
  private:
   struct RepoWorker {
     // The repository's settings that `watcher` was made for. Empty once it has been removed.
     std::string settings;
-    // While it is set, the members below belong to `thread`.
+    // While `busy` is set, the members below belong to `thread`.
     std::atomic<bool> busy = false;
     std::optional<RepoWatcher> watcher;
     absl::Time next_scan = absl::InfinitePast();
@@ -37,15 +38,20 @@ class TriggerDispatcher {
     std::jthread thread;
   };
 
-  // These give the time of their next call.
+  // Each returns the time at which it is next due.
   absl::StatusOr<absl::Time> Dispatch();
   absl::StatusOr<absl::Time> FireDueSchedules();
   absl::StatusOr<absl::Time> PruneIfDue();
-  absl::Time Consider(const v1::Repo& repo, absl::Time delivery_due, int& busy_lanes);
+  absl::Time Consider(const v1::Repo& repo, absl::Time delivery_due, int& busy_workers);
 
   void Work(const v1::Repo& repo, bool handle, bool scan, RepoWorker& worker);
 
-  Core& core_;
+  Readers& readers_;
+  Loop& loop_;
+  Mirrors& mirrors_;
+  Notifier& notifier_;
+  DeliveryHandler& handler_;
+  const pipeline::Limits& limits_;
   const TriggerSettings settings_;
   BackgroundWorker worker_;
   absl::Time next_prune_ = absl::InfinitePast();

@@ -22,11 +22,8 @@ std::string ValueOf(const Map& values, const std::string& name) {
 absl::StatusOr<EarlierRuns> EarlierRuns::Read(Database& database, const v1::Delivery& delivery,
                                               const std::string& pipeline) {
   EarlierRuns earlier(delivery);
-  ASSIGN_OR_RETURN(earlier.runs_,
-                   database.Messages<records::RunRecord>(
-                       "SELECT record FROM runs WHERE repository = ? AND pipeline = ? AND ref = ? "
-                       "ORDER BY id DESC LIMIT ?",
-                       {delivery.repository(), pipeline, delivery.event().ref(), kRunsLookedAt}));
+  ASSIGN_OR_RETURN(earlier.runs_, ListRunsOnRef(database, delivery.repository(), pipeline,
+                                                delivery.event().ref(), kRunsLookedAt));
   return earlier;
 }
 

@@ -1,4 +1,4 @@
-// What a pipeline has already run, which decides whether an event is news to it.
+// The earlier runs of a pipeline, which decide whether an event is news to it.
 
 #ifndef SERVER_FORGE_TRIGGERS_EARLIER_RUNS_H_
 #define SERVER_FORGE_TRIGGERS_EARLIER_RUNS_H_
@@ -9,7 +9,7 @@
 
 #include "server/forge/triggers/commits.h"
 #include "server/scheduler/types.h"
-#include "server/storage/db/database.h"
+#include "server/storage/db/readers.h"
 
 namespace buildml::server {
 
@@ -19,7 +19,7 @@ class EarlierRuns {
   static absl::StatusOr<EarlierRuns> Read(Database& database, const v1::Delivery& delivery,
                                           const std::string& pipeline);
 
-  // The one that this very delivery started, before a restart or a retry.
+  // The run that this very delivery started, before a restart or a retry.
   std::optional<int64_t> Own() const;
   // The latest run, if its commit comes after the delivery's. A new run would count as newer than
   // it, and so would cancel it and move its tags back.

@@ -7,12 +7,13 @@
 #include "common/api/terms.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "server/forge/statuses/outbox.h"
 #include "server/forge/statuses/reports.h"
-#include "server/forge/triggers/deliveries.h"
 #include "server/forge/triggers/missed_pushes.h"
 #include "server/forge/triggers/pipeline_starter.h"
 #include "server/forge/triggers/pull_requests.h"
+#include "server/forge/triggers/topics.h"
+#include "server/storage/db/commit_statuses.h"
+#include "server/storage/db/deliveries.h"
 #include "server/storage/git/history.h"
 
 namespace buildml::server {
@@ -22,9 +23,9 @@ namespace {
 constexpr int kTriesWhileDown = 30;
 constexpr absl::Duration kLongestRetryDelay = absl::Minutes(15);
 
-absl::Status CancelPullRequest(Core& core, v1::Delivery& delivery) {
+absl::Status CancelPullRequest(Loop& loop, v1::Delivery& delivery) {
   std::vector<int64_t> ids;
-  RETURN_IF_ERROR(core.loop.Call([&](LoopContext& ctx) {
+  RETURN_IF_ERROR(loop.Call([&](LoopContext& ctx) {
     for (const auto& [id, live] : ctx.scheduler.runs()) {
       const v1::Run& run = live.run();
       if (run.repository() == delivery.repository() && run.ref() == delivery.event().ref() &&
@@ -43,16 +44,6 @@ absl::Status CancelPullRequest(Core& core, v1::Delivery& delivery) {
   return absl::OkStatus();
 }
 
-// How far a try came with the event's commit.
-enum class CommitFound : uint8_t {
-  // It was not looked for, or could not be fetched.
-  kNo,
-  // The mirror has it, but not on the event's ref.
-  kElsewhere,
-  kOnRef,
-  kAtTip,
-};
-
 bool HasCommit(const Mirrors& mirrors, const v1::Repo& repo, const std::string& commit) {
   const absl::StatusOr<git::Repository> mirror = mirrors.Open(Mirrors::MirrorOf(repo.name()));
   if (!mirror.ok() || commit.empty()) return false;
@@ -69,39 +60,6 @@ void RefuseFork(const v1::Repo& repo, v1::Delivery& delivery) {
       "; to build forks, run `buildctl-ml repo set ", repo.name(), " --fork-builds`"));
   // A CI job that waits for the result must not pass with nothing built.
   if (is_call) delivery.set_state(v1::DELIVERY_STATE_FAILED);
-}
-
-absl::Status ActOn(Core& core, const v1::Repo& repo, v1::Delivery& delivery,
-                   const Mirrors::Cancelled& cancelled, CommitFound& found) {
-  v1::Event& event = *delivery.mutable_event();
-  if (event.deleted()) delivery.set_reason(event.ref() + " was deleted");
-  if (event.has_pull_request()) {
-    ASSIGN_OR_RETURN(const std::vector<v1::Delivery> others,
-                     core.readers.Get(DeliveriesOfRef, repo.name(), event.ref()));
-    delivery.set_reason(ReconcilePullRequest(others, delivery));
-    if (event.pull_request().base_branch().empty()) {
-      event.mutable_pull_request()->set_base_branch(repo.default_branch());
-    }
-  }
-  if (!delivery.reason().empty()) return absl::OkStatus();
-  if (event.pull_request().closed()) return CancelPullRequest(core, delivery);
-  if (event.has_pull_request()) {
-    if (!event.pull_request().same_repository() && !repo.fork_builds()) {
-      RefuseFork(repo, delivery);
-      return absl::OkStatus();
-    }
-    // The statuses of its runs are addressed by what the stored delivery says of its head.
-    RETURN_IF_ERROR(core.loop.Call(
-        [&delivery](LoopContext& ctx) { return UpdateDelivery(ctx.database, delivery, ctx.now); }));
-  }
-  const absl::StatusOr<EventCommit> at = LocateEvent(core.mirrors, repo, event, cancelled);
-  if (absl::IsNotFound(at.status()) && HasCommit(core.mirrors, repo, event.commit())) {
-    found = CommitFound::kElsewhere;
-  }
-  RETURN_IF_ERROR(at.status());
-  found = at->commit == at->tip ? CommitFound::kAtTip : CommitFound::kOnRef;
-  event.set_commit(at->commit);
-  return StartPipelines(core, repo, *at, delivery);
 }
 
 // A forge can send its webhook a moment before it serves the commit, so every error gets some
@@ -143,18 +101,50 @@ absl::Status StoreEffects(LoopContext& ctx, const v1::Repo& repo, const v1::Deli
 
 }  // namespace
 
-absl::Status HandleDelivery(Core& core, const v1::Repo& repo, v1::Delivery delivery,
-                            const Mirrors::Cancelled& cancelled) {
+absl::Status DeliveryHandler::ActOn(const v1::Repo& repo, v1::Delivery& delivery,
+                                    const Mirrors::Cancelled& cancelled, CommitFound& found) {
+  v1::Event& event = *delivery.mutable_event();
+  if (event.deleted()) delivery.set_reason(event.ref() + " was deleted");
+  if (event.has_pull_request()) {
+    ASSIGN_OR_RETURN(const std::vector<v1::Delivery> others,
+                     readers_.Get(DeliveriesOfRef, repo.name(), event.ref()));
+    delivery.set_reason(ReconcilePullRequest(others, delivery));
+    if (event.pull_request().base_branch().empty()) {
+      event.mutable_pull_request()->set_base_branch(repo.default_branch());
+    }
+  }
+  if (!delivery.reason().empty()) return absl::OkStatus();
+  if (event.pull_request().closed()) return CancelPullRequest(loop_, delivery);
+  if (event.has_pull_request()) {
+    if (!event.pull_request().same_repository() && !repo.fork_builds()) {
+      RefuseFork(repo, delivery);
+      return absl::OkStatus();
+    }
+    // The statuses of its runs are addressed by what the stored delivery says of its head.
+    RETURN_IF_ERROR(loop_.Call(
+        [&delivery](LoopContext& ctx) { return UpdateDelivery(ctx.database, delivery, ctx.now); }));
+  }
+  const absl::StatusOr<EventCommit> at = LocateEvent(mirrors_, repo, event, cancelled);
+  if (absl::IsNotFound(at.status()) && HasCommit(mirrors_, repo, event.commit())) {
+    found = CommitFound::kElsewhere;
+  }
+  RETURN_IF_ERROR(at.status());
+  found = at->commit == at->tip ? CommitFound::kAtTip : CommitFound::kOnRef;
+  event.set_commit(at->commit);
+  return StartPipelines(readers_, runs_, limits_, repo, *at, delivery);
+}
+
+absl::Status DeliveryHandler::Handle(const v1::Repo& repo, v1::Delivery delivery,
+                                     const Mirrors::Cancelled& cancelled) {
   delivery.clear_reason();
   delivery.clear_pipelines();
   CommitFound found = CommitFound::kNo;
-  absl::Status acted = ActOn(core, repo, delivery, cancelled, found);
+  absl::Status acted = ActOn(repo, delivery, cancelled, found);
   if (!acted.ok() && cancelled()) return acted;
 
-  const RetryPolicy& policy = core.settings.plan.retry;
   const absl::Duration delay =
-      std::min(policy.delay * (int64_t{1} << std::min(delivery.retries(), 20)), kLongestRetryDelay);
-  const bool retry = !acted.ok() && IsWorthAnotherTry(acted, delivery.retries() + 1, policy);
+      std::min(retry_.delay * (int64_t{1} << std::min(delivery.retries(), 20)), kLongestRetryDelay);
+  const bool retry = !acted.ok() && IsWorthAnotherTry(acted, delivery.retries() + 1, retry_);
   if (!acted.ok()) delivery.set_reason(PrintableLines(acted.message()));
   if (retry) {
     delivery.set_retries(delivery.retries() + 1);
@@ -166,12 +156,12 @@ absl::Status HandleDelivery(Core& core, const v1::Repo& repo, v1::Delivery deliv
   } else if (delivery.state() != v1::DELIVERY_STATE_FAILED) {
     delivery.set_state(v1::DELIVERY_STATE_DONE);
   }
-  RETURN_IF_ERROR(core.loop.Call([&](LoopContext& ctx) -> absl::Status {
+  RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
     RETURN_IF_ERROR(UpdateDelivery(ctx.database, delivery, ctx.now + delay));
     return StoreEffects(ctx, repo, delivery, acted, found);
   }));
-  core.notifier.Notify(DeliveryTopic(delivery.id()));
-  core.notifier.Notify(kOutboxTopic);
+  notifier_.Notify(DeliveryTopic(delivery.id()));
+  notifier_.Notify(kOutboxTopic);
   return absl::OkStatus();
 }
 

@@ -3,15 +3,58 @@
 #ifndef SERVER_FORGE_TRIGGERS_HANDLER_H_
 #define SERVER_FORGE_TRIGGERS_HANDLER_H_
 
+#include <cstdint>
+
 #include "buildml/v1/triggers.pb.h"
-#include "server/main/server.h"
+#include "common/pipeline/triggers.h"
+#include "server/loop/loop.h"
+#include "server/loop/notifier.h"
+#include "server/runs/commands/run_commands.h"
+#include "server/storage/db/readers.h"
+#include "server/storage/git/mirrors.h"
 
 namespace buildml::server {
 
-// Makes one try, and stores what came of it or when to try again. It blocks on git. An error means
-// that nothing could be stored. The caller keeps calls for one repository apart.
-absl::Status HandleDelivery(Core& core, const v1::Repo& repo, v1::Delivery delivery,
-                            const Mirrors::Cancelled& cancelled);
+// How far a try came with the event's commit.
+enum class CommitFound : uint8_t {
+  // It was not looked for, or could not be fetched.
+  kNo,
+  // The mirror has it, but not on the event's ref.
+  kElsewhere,
+  kOnRef,
+  kAtTip,
+};
+
+// Thread-safe, but the caller keeps calls for one repository apart.
+class DeliveryHandler {
+ public:
+  DeliveryHandler(Readers& readers, Loop& loop, Mirrors& mirrors, Notifier& notifier,
+                  RunCommands& runs, const pipeline::Limits& limits, RetryPolicy retry)
+      : readers_(readers),
+        loop_(loop),
+        mirrors_(mirrors),
+        notifier_(notifier),
+        runs_(runs),
+        limits_(limits),
+        retry_(retry) {}
+
+  // Makes one try, and stores what came of it or when to try again. It blocks on git. An error
+  // means that nothing could be stored.
+  absl::Status Handle(const v1::Repo& repo, v1::Delivery delivery,
+                      const Mirrors::Cancelled& cancelled);
+
+ private:
+  absl::Status ActOn(const v1::Repo& repo, v1::Delivery& delivery,
+                     const Mirrors::Cancelled& cancelled, CommitFound& found);
+
+  Readers& readers_;
+  Loop& loop_;
+  Mirrors& mirrors_;
+  Notifier& notifier_;
+  RunCommands& runs_;
+  const pipeline::Limits& limits_;
+  const RetryPolicy retry_;
+};
 
 }  // namespace buildml::server
 

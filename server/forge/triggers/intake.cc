@@ -7,9 +7,10 @@
 #include "common/api/terms.h"
 #include "common/base/digest.h"
 #include "common/base/text.h"
-#include "server/forge/triggers/deliveries.h"
+#include "server/forge/triggers/topics.h"
 #include "server/forge/webhooks/webhook.h"
 #include "server/repos/repo_credentials.h"
+#include "server/storage/db/deliveries.h"
 #include "server/storage/db/repos.h"
 
 namespace buildml::server {
@@ -21,26 +22,6 @@ constexpr absl::Duration kLongestDeliveryWait = absl::Seconds(10);
 // The `event` values that the server sets.
 constexpr absl::string_view kOwnValues[] = {"action", "base_ref", "head_ref", "before",
                                             "cron",   "type",     "pipeline", "state"};
-
-absl::StatusOr<v1::TriggerResponse> Accept(Core& core, const v1::Delivery& delivery,
-                                           const std::string& digest) {
-  v1::TriggerResponse response;
-  RETURN_IF_ERROR(core.loop.Call([&](LoopContext& ctx) -> absl::Status {
-    RETURN_IF_ERROR(ReadRepo(ctx.database, delivery.repository()).status());
-    ASSIGN_OR_RETURN(const std::optional<EarlierDelivery> earlier,
-                     FindRepeated(ctx.database, delivery, digest));
-    response.set_duplicate(earlier.has_value());
-    *response.mutable_delivery() = earlier ? earlier->delivery : delivery;
-    if (!earlier) return AddDelivery(ctx.database, digest, ctx.now, *response.mutable_delivery());
-    if (earlier->same_content || delivery.source() != v1::DELIVERY_SOURCE_API) {
-      return absl::OkStatus();
-    }
-    return absl::AlreadyExistsError(absl::StrCat("the idempotency key was used for delivery ",
-                                                 earlier->delivery.id(), ", a different event"));
-  }));
-  core.notifier.Notify(kPendingTopic);
-  return response;
-}
 
 v1::Delivery DeliveryOfWebhook(const v1::Repo& repo, const Webhook& webhook,
                                const absl::StatusOr<Payload>& payload) {
@@ -62,52 +43,6 @@ v1::Delivery DeliveryOfWebhook(const v1::Repo& repo, const Webhook& webhook,
     *delivery.mutable_event() = payload->event;
   }
   return delivery;
-}
-
-absl::StatusOr<v1::TriggerResponse> ReceiveWebhook(Core& core, const std::string& repository,
-                                                   const Webhook& webhook) {
-  ASSIGN_OR_RETURN(const std::string secret,
-                   core.readers.Get(ReadCredential, core.vault, repository, kWebhookSecret));
-  RETURN_IF_ERROR(VerifyWebhook(webhook, secret, absl::Now()));
-  ASSIGN_OR_RETURN(const v1::Repo repo, core.readers.Get(ReadRepo, repository));
-  const absl::StatusOr<Payload> payload = ParsePayload(webhook);
-  // A malformed one is stored too, for whoever wonders why nothing started.
-  ASSIGN_OR_RETURN(
-      v1::TriggerResponse response,
-      Accept(core, DeliveryOfWebhook(repo, webhook, payload), Sha256Hex(webhook.body)));
-  RETURN_IF_ERROR(payload.status());
-  return response;
-}
-
-HttpRoute WebhookRoute(Core& core, v1::DeliverySource source, Bytes max_body) {
-  const auto handle = [&core, source](const HttpRequest& request) -> HttpReply {
-    const absl::StatusOr<v1::TriggerResponse> taken =
-        ReceiveWebhook(core, request.rest, {source, request.headers, request.body});
-    if (!taken.ok()) return ErrorReply(taken.status());
-    return {
-        .status = taken->duplicate() ? 200U : 202U,
-        .body = absl::StrCat(R"({"delivery_id": )", taken->delivery().id(), R"(, "duplicate": )",
-                             taken->duplicate() ? "true" : "false", "}\n"),
-        .content_type = "application/json"};
-  };
-  const auto screen = [&core, source](const HttpRequest& request) -> std::optional<HttpReply> {
-    const absl::StatusOr<std::string> secret =
-        core.readers.Get(ReadCredential, core.vault, request.rest, kWebhookSecret);
-    // Refusing an unknown repository before its body would tell a stranger which ones are known.
-    const absl::Status checked =
-        secret.ok() ? VerifyWebhookHeaders({source, request.headers},
-                                           secret->empty() ? RandomHex(16) : *secret, absl::Now())
-                    : secret.status();
-    if (checked.ok()) return std::nullopt;
-    return ErrorReply(checked);
-  };
-  return {.method = "POST",
-          .path = absl::StrCat("/hooks/", EnumWord(source), "/"),
-          .is_prefix = true,
-          .handle = handle,
-          .max_body = max_body,
-          .limit_name = "limits.webhook_size",
-          .screen = screen};
 }
 
 absl::Status CheckTriggerRequest(const v1::TriggerRequest& request) {
@@ -167,23 +102,17 @@ std::string DigestOfTrigger(v1::TriggerRequest request) {
   return hash.Finish();
 }
 
-absl::StatusOr<v1::Delivery> ReadVisibleDelivery(Core& core, int64_t id, const Caller& caller) {
-  ASSIGN_OR_RETURN(v1::Delivery delivery, core.readers.Get(ReadDelivery, id));
-  if (!caller.MaySee(delivery.repository())) return NoSuchDelivery(id);
-  return delivery;
-}
-
 }  // namespace
 
-void AddWebhookRoutes(Core& core, Bytes max_body, HttpRoutes& routes) {
+void EventIntake::AddWebhookRoutes(Bytes max_body, HttpRoutes& routes) {
   for (const v1::DeliverySource source :
        {v1::DELIVERY_SOURCE_GITHUB, v1::DELIVERY_SOURCE_GITLAB, v1::DELIVERY_SOURCE_BUILDKITE}) {
-    routes.push_back(WebhookRoute(core, source, max_body));
+    routes.push_back(WebhookRoute(source, max_body));
   }
 }
 
-absl::StatusOr<v1::TriggerResponse> Trigger(Core& core, const v1::TriggerRequest& request,
-                                            const Caller& caller) {
+absl::StatusOr<v1::TriggerResponse> EventIntake::Trigger(const v1::TriggerRequest& request,
+                                                         const Caller& caller) {
   RETURN_IF_ERROR(caller.CheckSees(request.repository()));
   RETURN_IF_ERROR(CheckTriggerRequest(request));
   ASSIGN_OR_RETURN(v1::Event event, EventOfRequest(request));
@@ -191,30 +120,101 @@ absl::StatusOr<v1::TriggerResponse> Trigger(Core& core, const v1::TriggerRequest
   v1::Delivery delivery =
       PendingDelivery(request.repository(), v1::DELIVERY_SOURCE_API, std::move(event));
   delivery.set_sender_id(request.idempotency_key());
-  return Accept(core, delivery, DigestOfTrigger(request));
+  return Accept(delivery, DigestOfTrigger(request));
 }
 
-absl::StatusOr<v1::Delivery> GetDelivery(Core& core, const v1::GetDeliveryRequest& request,
-                                         const Caller& caller) {
-  Notifier::Listener listener(core.notifier);
+absl::StatusOr<v1::Delivery> EventIntake::GetDelivery(const v1::GetDeliveryRequest& request,
+                                                      const Caller& caller) {
+  Notifier::Listener listener(notifier_);
   listener.Listen(DeliveryTopic(request.delivery_id()));
-  ASSIGN_OR_RETURN(v1::Delivery delivery, ReadVisibleDelivery(core, request.delivery_id(), caller));
+  ASSIGN_OR_RETURN(v1::Delivery delivery, ReadVisibleDelivery(request.delivery_id(), caller));
   if (!request.wait() || delivery.state() != v1::DELIVERY_STATE_PENDING) return delivery;
   listener.Wait(kLongestDeliveryWait);
-  if (core.notifier.closed()) return absl::UnavailableError("the server is stopping");
-  return ReadVisibleDelivery(core, request.delivery_id(), caller);
+  if (notifier_.closed()) return absl::UnavailableError("the server is stopping");
+  return ReadVisibleDelivery(request.delivery_id(), caller);
 }
 
-absl::StatusOr<v1::Delivery> ReplayDelivery(Core& core, int64_t id, const Caller& caller) {
-  ASSIGN_OR_RETURN(const v1::Delivery original, ReadVisibleDelivery(core, id, caller));
+absl::StatusOr<v1::Delivery> EventIntake::ReplayDelivery(int64_t id, const Caller& caller) {
+  ASSIGN_OR_RETURN(const v1::Delivery original, ReadVisibleDelivery(id, caller));
   if (original.event().kind() == v1::EVENT_KIND_UNSPECIFIED) {
     return absl::FailedPreconditionError(
         absl::StrCat("delivery ", id, " holds no event to replay: ", original.reason()));
   }
   v1::Delivery replay = PendingDelivery(original.repository(), original.source(), original.event());
   replay.set_replay_of(id);
-  ASSIGN_OR_RETURN(const v1::TriggerResponse response, Accept(core, replay, ""));
+  ASSIGN_OR_RETURN(const v1::TriggerResponse response, Accept(replay, ""));
   return response.delivery();
+}
+
+absl::StatusOr<v1::TriggerResponse> EventIntake::Accept(const v1::Delivery& delivery,
+                                                        const std::string& digest) {
+  v1::TriggerResponse response;
+  RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
+    RETURN_IF_ERROR(ReadRepo(ctx.database, delivery.repository()).status());
+    ASSIGN_OR_RETURN(const std::optional<EarlierDelivery> earlier,
+                     FindRepeated(ctx.database, delivery, digest));
+    response.set_duplicate(earlier.has_value());
+    *response.mutable_delivery() = earlier ? earlier->delivery : delivery;
+    if (!earlier) return AddDelivery(ctx.database, digest, ctx.now, *response.mutable_delivery());
+    if (earlier->same_content || delivery.source() != v1::DELIVERY_SOURCE_API) {
+      return absl::OkStatus();
+    }
+    return absl::AlreadyExistsError(absl::StrCat("the idempotency key was used for delivery ",
+                                                 earlier->delivery.id(), ", a different event"));
+  }));
+  notifier_.Notify(kPendingTopic);
+  return response;
+}
+
+absl::StatusOr<v1::TriggerResponse> EventIntake::ReceiveWebhook(const std::string& repository,
+                                                                const Webhook& webhook) {
+  ASSIGN_OR_RETURN(const std::string secret,
+                   readers_.Get(ReadCredential, vault_, repository, kWebhookSecret));
+  RETURN_IF_ERROR(VerifyWebhook(webhook, secret, absl::Now()));
+  ASSIGN_OR_RETURN(const v1::Repo repo, readers_.Get(ReadRepo, repository));
+  const absl::StatusOr<Payload> payload = ParsePayload(webhook);
+  // A malformed one is stored too, for whoever wonders why nothing started.
+  ASSIGN_OR_RETURN(v1::TriggerResponse response,
+                   Accept(DeliveryOfWebhook(repo, webhook, payload), Sha256Hex(webhook.body)));
+  RETURN_IF_ERROR(payload.status());
+  return response;
+}
+
+HttpRoute EventIntake::WebhookRoute(v1::DeliverySource source, Bytes max_body) {
+  const auto handle = [this, source](const HttpRequest& request) -> HttpReply {
+    const absl::StatusOr<v1::TriggerResponse> taken =
+        ReceiveWebhook(request.rest, {source, request.headers, request.body});
+    if (!taken.ok()) return ErrorReply(taken.status());
+    return {
+        .status = taken->duplicate() ? 200U : 202U,
+        .body = absl::StrCat(R"({"delivery_id": )", taken->delivery().id(), R"(, "duplicate": )",
+                             taken->duplicate() ? "true" : "false", "}\n"),
+        .content_type = "application/json"};
+  };
+  const auto screen = [this, source](const HttpRequest& request) -> std::optional<HttpReply> {
+    const absl::StatusOr<std::string> secret =
+        readers_.Get(ReadCredential, vault_, request.rest, kWebhookSecret);
+    // Refusing an unknown repository before its body would tell a stranger which ones are known.
+    const absl::Status checked =
+        secret.ok() ? VerifyWebhookHeaders({source, request.headers},
+                                           secret->empty() ? RandomHex(16) : *secret, absl::Now())
+                    : secret.status();
+    if (checked.ok()) return std::nullopt;
+    return ErrorReply(checked);
+  };
+  return {.method = "POST",
+          .path = absl::StrCat("/hooks/", EnumWord(source), "/"),
+          .is_prefix = true,
+          .handle = handle,
+          .max_body = max_body,
+          .limit_name = "limits.webhook_size",
+          .screen = screen};
+}
+
+absl::StatusOr<v1::Delivery> EventIntake::ReadVisibleDelivery(int64_t id, const Caller& caller) {
+  ASSIGN_OR_RETURN(v1::Delivery delivery, readers_.Get(ReadDelivery, id));
+  if (!caller.MaySee(delivery.repository())) return NoSuchDelivery(id);
+  return delivery;
 }
 
 }  // namespace buildml::server

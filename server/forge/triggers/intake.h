@@ -1,24 +1,50 @@
-// Taking events in. Each is committed before its sender is answered, and nothing here waits for
-// git. The calls block, and have the errors of TriggerService's.
+// Taking events in, by webhook and by call.
 
 #ifndef SERVER_FORGE_TRIGGERS_INTAKE_H_
 #define SERVER_FORGE_TRIGGERS_INTAKE_H_
 
+#include <string>
+
 #include "buildml/v1/triggers.pb.h"
 #include "common/http_server/route.h"
 #include "server/access/auth/caller.h"
-#include "server/main/server.h"
+#include "server/access/policy/vault.h"
+#include "server/forge/webhooks/webhook.h"
+#include "server/loop/loop.h"
+#include "server/loop/notifier.h"
+#include "server/storage/db/readers.h"
 
 namespace buildml::server {
 
-// POST /hooks/SENDER/REPOSITORY for each sender. The core must outlive them.
-void AddWebhookRoutes(Core& core, Bytes max_body, HttpRoutes& routes);
+// Commits each event before its sender is answered, and never waits for git. Thread-safe. Each call
+// blocks, and has the errors of its RPC in TriggerService.
+class EventIntake {
+ public:
+  EventIntake(Readers& readers, Loop& loop, const Vault& vault, Notifier& notifier)
+      : readers_(readers), loop_(loop), vault_(vault), notifier_(notifier) {}
 
-absl::StatusOr<v1::TriggerResponse> Trigger(Core& core, const v1::TriggerRequest& request,
-                                            const Caller& caller);
-absl::StatusOr<v1::Delivery> GetDelivery(Core& core, const v1::GetDeliveryRequest& request,
-                                         const Caller& caller);
-absl::StatusOr<v1::Delivery> ReplayDelivery(Core& core, int64_t id, const Caller& caller);
+  // Adds POST /hooks/SENDER/REPOSITORY for each sender. The routes must not outlive this object.
+  void AddWebhookRoutes(Bytes max_body, HttpRoutes& routes);
+
+  absl::StatusOr<v1::TriggerResponse> Trigger(const v1::TriggerRequest& request,
+                                              const Caller& caller);
+  absl::StatusOr<v1::Delivery> GetDelivery(const v1::GetDeliveryRequest& request,
+                                           const Caller& caller);
+  absl::StatusOr<v1::Delivery> ReplayDelivery(int64_t id, const Caller& caller);
+
+ private:
+  absl::StatusOr<v1::TriggerResponse> Accept(const v1::Delivery& delivery,
+                                             const std::string& digest);
+  absl::StatusOr<v1::TriggerResponse> ReceiveWebhook(const std::string& repository,
+                                                     const Webhook& webhook);
+  HttpRoute WebhookRoute(v1::DeliverySource source, Bytes max_body);
+  absl::StatusOr<v1::Delivery> ReadVisibleDelivery(int64_t id, const Caller& caller);
+
+  Readers& readers_;
+  Loop& loop_;
+  const Vault& vault_;
+  Notifier& notifier_;
+};
 
 }  // namespace buildml::server
 

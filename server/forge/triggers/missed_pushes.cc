@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "server/forge/triggers/deliveries.h"
 #include "server/repos/repo_credentials.h"
 #include "server/repos/repo_settings.h"
+#include "server/storage/db/deliveries.h"
 #include "server/storage/db/repos.h"
 
 namespace buildml::server {
@@ -57,11 +57,6 @@ absl::StatusOr<bool> IsPushPending(Database& database, const std::string& reposi
   });
 }
 
-absl::StatusOr<std::vector<std::string>> ReadListedUrl(Database& database,
-                                                       const std::string& repository) {
-  return database.Texts("SELECT url FROM listed_repos WHERE repository = ?", {repository});
-}
-
 // Stores `pushes` and `refs`, unless the repository has gone or moved since the refs were listed.
 absl::Status StorePushes(LoopContext& ctx, const v1::Repo& repo,
                          const std::vector<v1::Event>& pushes, const Mirrors::Refs& refs) {
@@ -73,8 +68,7 @@ absl::Status StorePushes(LoopContext& ctx, const v1::Repo& repo,
     v1::Delivery delivery = PendingDelivery(repo.name(), v1::DELIVERY_SOURCE_POLL, push);
     RETURN_IF_ERROR(AddDelivery(ctx.database, "", ctx.now, delivery));
   }
-  RETURN_IF_ERROR(
-      ctx.database.Execute("REPLACE INTO listed_repos VALUES (?, ?)", {repo.name(), repo.url()}));
+  RETURN_IF_ERROR(SaveListedUrl(ctx.database, repo.name(), repo.url()));
   return SavePolledRefs(ctx.database, repo.name(), refs);
 }
 
@@ -84,38 +78,31 @@ bool ReliesOnWebhooks(const v1::Repo& repo) {
   return HasCredential(repo, kWebhookSecret) && !IsPolled(repo);
 }
 
-absl::Status AddMissedPushes(Core& core, const v1::Repo& repo, const Mirrors::Refs& refs,
-                             bool catch_up) {
-  ASSIGN_OR_RETURN(const std::vector<std::string> listed,
-                   core.readers.Get(ReadListedUrl, repo.name()));
+absl::Status AddMissedPushes(Readers& readers, Loop& loop, const v1::Repo& repo,
+                             const Mirrors::Refs& refs, bool catch_up) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> listed, readers.Get(ReadListedUrl, repo.name()));
   if (!IsPolled(repo) && !ReliesOnWebhooks(repo)) {
     if (listed.empty()) return absl::OkStatus();
     // What is pushed from here on was not missed, should webhooks be turned on again.
-    return core.loop.Call([&repo](LoopContext& ctx) {
-      return ctx.database.Execute("DELETE FROM listed_repos WHERE repository = ?", {repo.name()});
-    });
+    return loop.Call(
+        [&repo](LoopContext& ctx) { return DeleteListedUrl(ctx.database, repo.name()); });
   }
   std::vector<v1::Event> pushes;
   // Turning polling on stores the refs, so a polled repository always has some to compare with.
   if (IsPolled(repo) || listed == std::vector{repo.url()}) {
     if (!IsPolled(repo) && !catch_up) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const PolledRefs known, core.readers.Get(ReadPolledRefs, repo.name()));
+    ASSIGN_OR_RETURN(const PolledRefs known, readers.Get(ReadPolledRefs, repo.name()));
     if (known == refs) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const bool only_buildkite,
-                     core.readers.Get(HearsOnlyFromBuildkite, repo.name()));
+    ASSIGN_OR_RETURN(const bool only_buildkite, readers.Get(HearsOnlyFromBuildkite, repo.name()));
     if (IsPolled(repo) || !only_buildkite) pushes = PushesBetween(known, refs);
   }
-  return core.loop.Call([&](LoopContext& ctx) { return StorePushes(ctx, repo, pushes, refs); });
+  return loop.Call([&](LoopContext& ctx) { return StorePushes(ctx, repo, pushes, refs); });
 }
 
 absl::Status NotePushSeen(Database& database, const v1::Repo& repo, const v1::Event& push) {
   if (!ReliesOnWebhooks(repo)) return absl::OkStatus();
-  if (push.deleted()) {
-    return database.Execute("DELETE FROM polled_refs WHERE repository = ? AND ref = ?",
-                            {repo.name(), push.ref()});
-  }
-  return database.Execute("REPLACE INTO polled_refs VALUES (?, ?, ?)",
-                          {repo.name(), push.ref(), push.commit()});
+  if (push.deleted()) return DeletePolledRef(database, repo.name(), push.ref());
+  return SavePolledRef(database, repo.name(), push.ref(), push.commit());
 }
 
 }  // namespace buildml::server

@@ -6,17 +6,19 @@
 
 #include "buildml/v1/repos.pb.h"
 #include "buildml/v1/triggers.pb.h"
-#include "server/main/server.h"
+#include "server/loop/loop.h"
+#include "server/storage/db/readers.h"
+#include "server/storage/git/mirrors.h"
 
 namespace buildml::server {
 
-// Whether it learns of pushes by webhook, and not by polling.
+// Whether the repository learns of pushes by webhook, and not by polling.
 bool ReliesOnWebhooks(const v1::Repo& repo);
 
 // Adds a delivery for each of `refs`, the remote's, that has changed unannounced. For a repository
 // that relies on webhooks, the first call only notes the refs, and later ones need `catch_up`.
-absl::Status AddMissedPushes(Core& core, const v1::Repo& repo, const Mirrors::Refs& refs,
-                             bool catch_up);
+absl::Status AddMissedPushes(Readers& readers, Loop& loop, const v1::Repo& repo,
+                             const Mirrors::Refs& refs, bool catch_up);
 
 // Notes that a push which left its ref as it is now has been acted on.
 absl::Status NotePushSeen(Database& database, const v1::Repo& repo, const v1::Event& push);

@@ -46,20 +46,27 @@ pipeline::Event::Kind MatchedKind(v1::EventKind kind) {
 
 class PipelineStarter {
  public:
-  PipelineStarter(Core& core, const v1::Repo& repo, const EventCommit& at, v1::Delivery& delivery)
-      : core_(core), repo_(repo), at_(at), delivery_(delivery), event_(delivery.event()) {}
+  PipelineStarter(Readers& readers, RunCommands& runs, const pipeline::Limits& limits,
+                  const v1::Repo& repo, const EventCommit& at, v1::Delivery& delivery)
+      : readers_(readers),
+        runs_(runs),
+        limits_(limits),
+        repo_(repo),
+        at_(at),
+        delivery_(delivery),
+        event_(delivery.event()) {}
 
-  absl::Status Launch() {
+  absl::Status StartAll() {
     if (event_.kind() == v1::EVENT_KIND_SCHEDULE) {
-      const absl::Status launched = LaunchSchedules();
-      if (!launched.ok()) Record(event_.pipeline(), launched);
-      return trouble_;
+      const absl::Status started = StartSchedules();
+      if (!started.ok()) Record(event_.pipeline(), started);
+      return retryable_error_;
     }
     ASSIGN_OR_RETURN(const std::vector<std::string> paths,
                      ListPipelineFiles(at_.mirror, at_.commit));
     if (paths.empty()) delivery_.set_reason("the commit has no .buildml/*.yml");
-    for (const std::string& path : paths) Record(path, LaunchIfWanted(path));
-    return trouble_;
+    for (const std::string& path : paths) Record(path, StartIfWanted(path));
+    return retryable_error_;
   }
 
  private:
@@ -68,21 +75,19 @@ class PipelineStarter {
     outcome = result.ok() ? *result : NotStarted(result.status().message());
     outcome.set_pipeline(path);
     outcome.set_failed(!result.ok());
-    if (!IsFaultOfPipeline(result.status())) trouble_.Update(result.status());
+    if (!IsFaultOfPipeline(result.status())) retryable_error_.Update(result.status());
   }
 
-  absl::StatusOr<v1::PipelineOutcome> LaunchIfWanted(const std::string& path) {
-    ASSIGN_OR_RETURN(
-        const pipeline::Triggers triggers,
-        ReadPipelineTriggers(at_.mirror, at_.commit, path, core_.settings.plan.limits));
+  absl::StatusOr<v1::PipelineOutcome> StartIfWanted(const std::string& path) {
+    ASSIGN_OR_RETURN(const pipeline::Triggers triggers,
+                     ReadPipelineTriggers(at_.mirror, at_.commit, path, limits_));
     if (const pipeline::Verdict verdict = Match(triggers); !verdict.starts) {
       return NotStarted(verdict.reason);
     }
-    ASSIGN_OR_RETURN(const EarlierRuns earlier,
-                     core_.readers.Get(EarlierRuns::Read, delivery_, path));
+    ASSIGN_OR_RETURN(const EarlierRuns earlier, readers_.Get(EarlierRuns::Read, delivery_, path));
     if (const std::optional<int64_t> own = earlier.Own()) return Started(*own);
     ASSIGN_OR_RETURN(const std::optional<int64_t> twin,
-                     core_.readers.Get([&](Database& database) { return earlier.Twin(database); }));
+                     readers_.Get([&](Database& database) { return earlier.Twin(database); }));
     if (twin && delivery_.replay_of() == 0) {
       return NotStarted(absl::StrCat("run ", *twin, " is already of this commit"), *twin);
     }
@@ -90,16 +95,14 @@ class PipelineStarter {
   }
 
   // The default branch says what is scheduled, and may have changed since the event was made.
-  absl::Status LaunchSchedules() {
+  absl::Status StartSchedules() {
     const std::string& path = event_.pipeline();
     ASSIGN_OR_RETURN(const std::vector<pipeline::Schedule> schedules,
-                     SchedulesOfEvent(at_.mirror, repo_, event_, core_.settings.plan.limits));
+                     SchedulesOfEvent(at_.mirror, repo_, event_, limits_));
     if (schedules.empty()) Record(path, NotStarted("it no longer has this schedule"));
-    ASSIGN_OR_RETURN(const EarlierRuns earlier,
-                     core_.readers.Get(EarlierRuns::Read, delivery_, path));
-    ASSIGN_OR_RETURN(const std::optional<int64_t> same, core_.readers.Get([&](Database& database) {
-      return earlier.Unchanged(database);
-    }));
+    ASSIGN_OR_RETURN(const EarlierRuns earlier, readers_.Get(EarlierRuns::Read, delivery_, path));
+    ASSIGN_OR_RETURN(const std::optional<int64_t> same,
+                     readers_.Get([&](Database& database) { return earlier.Unchanged(database); }));
     for (const pipeline::Schedule& schedule : schedules) {
       if (schedule.skip_unchanged && same && delivery_.replay_of() == 0) {
         Record(path, NotStarted(absl::StrCat("nothing has changed since run ", *same)));
@@ -157,25 +160,27 @@ class PipelineStarter {
     if (!event_.before().empty()) run.values["before"] = event_.before();
     if (!pull.base_branch().empty()) run.values["base_ref"] = pull.base_branch();
     if (!pull.head_branch().empty()) run.values["head_ref"] = pull.head_branch();
-    ASSIGN_OR_RETURN(const v1::SubmitRunResponse response, SubmitEvent(core_, run));
+    ASSIGN_OR_RETURN(const v1::SubmitRunResponse response, runs_.SubmitEvent(run));
     return Started(response.run().id());
   }
 
-  Core& core_;
+  Readers& readers_;
+  RunCommands& runs_;
+  const pipeline::Limits& limits_;
   const v1::Repo& repo_;
   const EventCommit& at_;
   v1::Delivery& delivery_;
   const v1::Event& event_;
   bool knows_paths_ = false;
   pipeline::Event::Paths paths_;
-  absl::Status trouble_;
+  absl::Status retryable_error_;
 };
 
 }  // namespace
 
-absl::Status StartPipelines(Core& core, const v1::Repo& repo, const EventCommit& at,
-                            v1::Delivery& delivery) {
-  return PipelineStarter(core, repo, at, delivery).Launch();
+absl::Status StartPipelines(Readers& readers, RunCommands& runs, const pipeline::Limits& limits,
+                            const v1::Repo& repo, const EventCommit& at, v1::Delivery& delivery) {
+  return PipelineStarter(readers, runs, limits, repo, at, delivery).StartAll();
 }
 
 }  // namespace buildml::server

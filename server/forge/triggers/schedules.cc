@@ -1,76 +1,49 @@
 #include "server/forge/triggers/schedules.h"
 
-#include <compare>
 #include <set>
 
 #include "common/base/text.h"
-#include "server/forge/triggers/deliveries.h"
+#include "server/storage/db/deliveries.h"
 #include "server/storage/db/repos.h"
+#include "server/storage/db/schedules.h"
 
 namespace buildml::server {
 namespace {
-
-struct ScheduleRow {
-  auto operator<=>(const ScheduleRow&) const = default;
-
-  std::string repository;
-  std::string pipeline;
-  std::string cron;
-  std::string branch;
-};
 
 const std::string& BranchOf(const pipeline::Schedule& schedule, const v1::Repo& repo) {
   return schedule.branch.empty() ? repo.default_branch() : schedule.branch;
 }
 
-absl::StatusOr<std::set<ScheduleRow>> ReadScheduleRows(Database& database,
-                                                       absl::string_view condition,
-                                                       SqlValues values) {
-  std::set<ScheduleRow> rows;
-  RETURN_IF_ERROR(database.Query(
-      absl::StrCat("SELECT repository, pipeline, cron, branch FROM schedules WHERE ", condition),
-      values, [&rows](const Row& row) {
-        rows.insert({row.Text(0), row.Text(1), row.Text(2), row.Text(3)});
-        return absl::OkStatus();
-      }));
-  return rows;
-}
-
 absl::Status SetNextTime(Database& database, const ScheduleRow& row, absl::Time now) {
   ASSIGN_OR_RETURN(const pipeline::Cron cron, pipeline::Cron::Parse(row.cron));
-  return database.Execute(
-      "INSERT OR REPLACE INTO schedules VALUES (?, ?, ?, ?, ?)",
-      {row.repository, row.pipeline, row.cron, row.branch, absl::ToUnixMicros(cron.Next(now))});
+  return SaveSchedule(database, row, cron.Next(now));
 }
 
 absl::Status StoreSchedules(LoopContext& ctx, const std::string& repository,
                             const std::set<ScheduleRow>& wanted,
                             const std::set<std::string>& broken) {
   RETURN_IF_ERROR(ReadRepo(ctx.database, repository).status());
-  ASSIGN_OR_RETURN(std::set<ScheduleRow> stored,
-                   ReadScheduleRows(ctx.database, "repository = ?", {repository}));
+  ASSIGN_OR_RETURN(std::set<ScheduleRow> stored, SchedulesOfRepo(ctx.database, repository));
   for (const ScheduleRow& row : wanted) {
     if (stored.erase(row) == 0) RETURN_IF_ERROR(SetNextTime(ctx.database, row, ctx.now));
   }
   for (const ScheduleRow& row : stored) {
     if (broken.contains(row.pipeline)) continue;
-    RETURN_IF_ERROR(ctx.database.Execute(
-        "DELETE FROM schedules WHERE repository = ? AND pipeline = ? AND cron = ? AND branch = ?",
-        {row.repository, row.pipeline, row.cron, row.branch}));
+    RETURN_IF_ERROR(DeleteSchedule(ctx.database, row));
   }
   return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::Status SyncSchedules(Core& core, const v1::Repo& repo, const git::Repository& mirror,
-                           const std::string& commit) {
+absl::Status SyncSchedules(Loop& loop, const pipeline::Limits& limits, const v1::Repo& repo,
+                           const git::Repository& mirror, const std::string& commit) {
   ASSIGN_OR_RETURN(const std::vector<std::string> paths, ListPipelineFiles(mirror, commit));
   std::set<ScheduleRow> wanted;
   std::set<std::string> broken;
   for (const std::string& path : paths) {
     const absl::StatusOr<pipeline::Triggers> triggers =
-        ReadPipelineTriggers(mirror, commit, path, core.settings.plan.limits);
+        ReadPipelineTriggers(mirror, commit, path, limits);
     if (absl::IsInvalidArgument(triggers.status()) || absl::IsNotFound(triggers.status())) {
       broken.insert(path);
       continue;
@@ -80,18 +53,12 @@ absl::Status SyncSchedules(Core& core, const v1::Repo& repo, const git::Reposito
       wanted.insert({repo.name(), path, schedule.cron.text(), Printable(BranchOf(schedule, repo))});
     }
   }
-  return core.loop.Call(
+  return loop.Call(
       [&](LoopContext& ctx) { return StoreSchedules(ctx, repo.name(), wanted, broken); });
 }
 
-absl::StatusOr<absl::Time> NextScheduleTime(Database& database) {
-  ASSIGN_OR_RETURN(const int64_t due, database.Int("SELECT min(due) FROM schedules"));
-  return due == 0 ? absl::InfiniteFuture() : absl::FromUnixMicros(due);
-}
-
 absl::Status FireSchedules(Database& database, absl::Time now) {
-  ASSIGN_OR_RETURN(const std::set<ScheduleRow> due,
-                   ReadScheduleRows(database, "due <= ?", {absl::ToUnixMicros(now)}));
+  ASSIGN_OR_RETURN(const std::set<ScheduleRow> due, DueSchedules(database, now));
   for (const ScheduleRow& row : due) {
     RETURN_IF_ERROR(SetNextTime(database, row, now));
     v1::Event event;

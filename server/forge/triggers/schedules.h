@@ -8,21 +8,19 @@
 #include <vector>
 
 #include "server/forge/triggers/commits.h"
-#include "server/main/server.h"
+#include "server/loop/loop.h"
 
 namespace buildml::server {
 
 // Makes the stored schedules those of `commit`. One that stays keeps its time. So do those of a
 // file that is broken, so that its fault is reported when they fire.
-absl::Status SyncSchedules(Core& core, const v1::Repo& repo, const git::Repository& mirror,
-                           const std::string& commit);
+absl::Status SyncSchedules(Loop& loop, const pipeline::Limits& limits, const v1::Repo& repo,
+                           const git::Repository& mirror, const std::string& commit);
 
-// The far future if there is none.
-absl::StatusOr<absl::Time> NextScheduleTime(Database& database);
 // Adds one delivery for each schedule that is due, however many of its times have passed.
 absl::Status FireSchedules(Database& database, absl::Time now);
 
-// Those that a schedule's event stands for, as the default branch has them now.
+// The schedules that a schedule's event stands for, as the default branch has them now.
 absl::StatusOr<std::vector<pipeline::Schedule>> SchedulesOfEvent(const git::Repository& mirror,
                                                                  const v1::Repo& repo,
                                                                  const v1::Event& event,

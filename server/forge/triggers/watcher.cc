@@ -2,20 +2,20 @@
 
 #include "absl/time/clock.h"
 #include "common/base/text.h"
-#include "server/forge/triggers/deliveries.h"
 #include "server/forge/triggers/handler.h"
 #include "server/forge/triggers/missed_pushes.h"
 #include "server/forge/triggers/schedules.h"
 #include "server/repos/repo_settings.h"
+#include "server/storage/db/deliveries.h"
 #include "server/storage/db/repos.h"
 
 namespace buildml::server {
 
 absl::Status RepoWatcher::HandleDue(const v1::Repo& repo) {
   ASSIGN_OR_RETURN(std::vector<v1::Delivery> due,
-                   core_.readers.Get(DueDeliveries, repo.name(), absl::Now()));
+                   readers_.Get(DueDeliveries, repo.name(), absl::Now()));
   for (v1::Delivery& delivery : due) {
-    RETURN_IF_ERROR(HandleDelivery(core_, repo, std::move(delivery), cancelled_));
+    RETURN_IF_ERROR(handler_.Handle(repo, std::move(delivery), cancelled_));
   }
   return ReadSchedules(repo);
 }
@@ -29,7 +29,7 @@ absl::Status RepoWatcher::Scan(const v1::Repo& repo, bool catch_up) {
   v1::Delivery failure = PendingDelivery(repo.name(), v1::DELIVERY_SOURCE_POLL, {});
   failure.set_state(v1::DELIVERY_STATE_FAILED);
   failure.set_reason(Printable(scanned.message()));
-  RETURN_IF_ERROR(core_.loop.Call([&](LoopContext& ctx) -> absl::Status {
+  RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
     RETURN_IF_ERROR(ReadRepo(ctx.database, repo.name()).status());
     return AddDelivery(ctx.database, "", ctx.now, failure);
   }));
@@ -38,20 +38,19 @@ absl::Status RepoWatcher::Scan(const v1::Repo& repo, bool catch_up) {
 
 absl::Status RepoWatcher::ScanOnce(const v1::Repo& repo, bool catch_up) {
   const Mirrors::Remote remote = Mirrors::Remote::OfRepo(repo);
-  ASSIGN_OR_RETURN(const Mirrors::Refs refs, core_.mirrors.ListRefs(remote, nullptr, cancelled_));
-  RETURN_IF_ERROR(AddMissedPushes(core_, repo, refs, catch_up));
+  ASSIGN_OR_RETURN(const Mirrors::Refs refs, mirrors_.ListRefs(remote, nullptr, cancelled_));
+  RETURN_IF_ERROR(AddMissedPushes(readers_, loop_, repo, refs, catch_up));
   const auto tip = refs.find("refs/heads/" + repo.default_branch());
   if (tip == refs.end() || tip->second == schedules_of_) return absl::OkStatus();
-  RETURN_IF_ERROR(core_.mirrors.Update(remote, "", cancelled_));
+  RETURN_IF_ERROR(mirrors_.Update(remote, "", cancelled_));
   return ReadSchedules(repo);
 }
 
 absl::Status RepoWatcher::ReadSchedules(const v1::Repo& repo) {
-  ASSIGN_OR_RETURN(const git::Repository mirror,
-                   core_.mirrors.Open(Mirrors::MirrorOf(repo.name())));
+  ASSIGN_OR_RETURN(const git::Repository mirror, mirrors_.Open(Mirrors::MirrorOf(repo.name())));
   ASSIGN_OR_RETURN(const std::string tip, TipOfBranch(mirror, repo.default_branch()));
   if (tip.empty() || tip == schedules_of_) return absl::OkStatus();
-  RETURN_IF_ERROR(SyncSchedules(core_, repo, mirror, tip));
+  RETURN_IF_ERROR(SyncSchedules(loop_, limits_, repo, mirror, tip));
   schedules_of_ = tip;
   return absl::OkStatus();
 }

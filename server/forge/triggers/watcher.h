@@ -5,15 +5,25 @@
 
 #include <string>
 
-#include "server/main/server.h"
+#include "common/pipeline/triggers.h"
+#include "server/forge/triggers/handler.h"
+#include "server/loop/loop.h"
+#include "server/storage/db/readers.h"
+#include "server/storage/git/mirrors.h"
 
 namespace buildml::server {
 
-// Its calls block on git. Not thread-safe; the core must outlive it.
+// Not thread-safe. Each call blocks on git.
 class RepoWatcher {
  public:
-  RepoWatcher(Core& core, Mirrors::Cancelled cancelled)
-      : core_(core), cancelled_(std::move(cancelled)) {}
+  RepoWatcher(Readers& readers, Loop& loop, Mirrors& mirrors, DeliveryHandler& handler,
+              const pipeline::Limits& limits, Mirrors::Cancelled cancelled)
+      : readers_(readers),
+        loop_(loop),
+        mirrors_(mirrors),
+        handler_(handler),
+        limits_(limits),
+        cancelled_(std::move(cancelled)) {}
 
   // Acts on some of the deliveries that are due.
   absl::Status HandleDue(const v1::Repo& repo);
@@ -26,7 +36,11 @@ class RepoWatcher {
   absl::Status ScanOnce(const v1::Repo& repo, bool catch_up);
   absl::Status ReadSchedules(const v1::Repo& repo);
 
-  Core& core_;
+  Readers& readers_;
+  Loop& loop_;
+  Mirrors& mirrors_;
+  DeliveryHandler& handler_;
+  const pipeline::Limits& limits_;
   const Mirrors::Cancelled cancelled_;
   // The commit whose schedules are stored.
   std::string schedules_of_;

@@ -241,13 +241,13 @@ absl::StatusOr<View> View::Open(Database& database, const std::string& name, con
   View view;
   ASSIGN_OR_RETURN(view.index, ReadIndex(database, name));
   v1::Index& index = view.index;
-  ASSIGN_OR_RETURN(const std::vector<IndexedFile> holdings, ReadHoldings(database, name));
-  for (const IndexedFile& holding : holdings) {
-    if (!index.is_public() && !sees(holding.repository)) continue;
-    index.set_file_count(index.file_count() + holding.files);
-    index.set_size_bytes(index.size_bytes() + holding.size.count());
-    if (view.projects.empty() || view.projects.back() != holding.project) {
-      view.projects.push_back(holding.project);
+  ASSIGN_OR_RETURN(const std::vector<ProjectTotals> totals, ReadProjectTotals(database, name));
+  for (const ProjectTotals& total : totals) {
+    if (!index.is_public() && !sees(total.repository)) continue;
+    index.set_file_count(index.file_count() + total.files);
+    index.set_size_bytes(index.size_bytes() + total.size.count());
+    if (view.projects.empty() || view.projects.back() != total.project) {
+      view.projects.push_back(total.project);
     }
   }
   auto& fillers = *index.mutable_repositories();

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "server/publish/index/store.h"
+#include "server/storage/db/indexes.h"
 
 namespace buildml::server::index {
 

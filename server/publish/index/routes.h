@@ -9,7 +9,7 @@
 #include "common/http_server/route.h"
 #include "server/access/auth/access.h"
 #include "server/storage/blobs/blob_store.h"
-#include "server/storage/db/database.h"
+#include "server/storage/db/readers.h"
 
 namespace buildml::server::index {
 

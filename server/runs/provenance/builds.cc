@@ -9,6 +9,7 @@
 #include "server/runs/provenance/describe.h"
 #include "server/storage/db/executions.h"
 #include "server/storage/db/runs.h"
+#include "server/storage/db/searches.h"
 
 namespace buildml::server {
 namespace {
@@ -84,21 +85,14 @@ absl::StatusOr<std::vector<BuildRef>> BuildsOfRun(Database& database, RunId run,
 absl::StatusOr<std::vector<BuildRef>> BuildsMentioning(Database& database,
                                                        const std::string& sha256) {
   std::vector<BuildRef> builds;
-  RETURN_IF_ERROR(database.Query("SELECT id FROM executions WHERE instr(record, ?) ORDER BY id",
-                                 {Blob{sha256}}, [&builds](const Row& row) {
-                                   builds.push_back(
-                                       {.position = absl::StrFormat("execution %020d", row.Int(0)),
-                                        .execution = ExecutionId{row.Int(0)}});
-                                   return absl::OkStatus();
-                                 }));
-  RETURN_IF_ERROR(database.Query(
-      "SELECT run_id, position FROM jobs WHERE execution_id IS NULL AND instr(record, ?) "
-      "ORDER BY run_id, position",
-      {Blob{sha256}}, [&builds](const Row& row) {
-        const JobRef job{.run = RunId{row.Int(0)}, .index = static_cast<int>(row.Int(1))};
-        builds.push_back({.position = JobPosition(job), .job = job});
-        return absl::OkStatus();
-      }));
+  ASSIGN_OR_RETURN(const std::vector<ExecutionId> executions,
+                   ExecutionsMentioning(database, sha256));
+  ASSIGN_OR_RETURN(const std::vector<JobRef> jobs, ServerJobsMentioning(database, sha256));
+  builds.reserve(executions.size() + jobs.size());
+  for (const ExecutionId id : executions) {
+    builds.push_back({.position = absl::StrFormat("execution %020d", Raw(id)), .execution = id});
+  }
+  for (const JobRef job : jobs) builds.push_back({.position = JobPosition(job), .job = job});
   return builds;
 }
 

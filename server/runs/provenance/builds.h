@@ -8,7 +8,7 @@
 
 #include "common/provenance/statement.h"
 #include "server/scheduler/types.h"
-#include "server/storage/db/database.h"
+#include "server/storage/db/readers.h"
 
 namespace buildml::server {
 
@@ -20,7 +20,7 @@ struct BuildRef {
   JobRef job;
 };
 
-// What stands behind each job that `selector` matches and that succeeded. Empty matches all.
+// The build behind each job that `selector` matches and that succeeded. Empty matches all.
 absl::StatusOr<std::vector<BuildRef>> BuildsOfRun(Database& database, RunId run,
                                                   const std::string& selector);
 

@@ -2,6 +2,7 @@
 
 #include "common/api/terms.h"
 #include "server/scheduler/pools.h"
+#include "server/storage/db/database.h"
 
 namespace buildml::server {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "absl/time/time.h"
-#include "server/storage/db/database.h"
+#include "server/storage/db/readers.h"
 
 namespace buildml::server {
 

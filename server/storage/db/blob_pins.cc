@@ -1,5 +1,6 @@
 #include "server/storage/db/blob_pins.h"
 
+#include "server/storage/db/database.h"
 namespace buildml::server {
 
 absl::Status PinBlob(Database& database, const std::string& owner, const std::string& sha256,

@@ -6,7 +6,7 @@
 #include <map>
 #include <string>
 
-#include "server/storage/db/database.h"
+#include "server/storage/db/readers.h"
 
 namespace buildml::server {
 

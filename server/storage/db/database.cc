@@ -9,8 +9,6 @@
 namespace buildml::server {
 namespace {
 
-constexpr size_t kMostIdleReaders = 8;
-
 struct Binder {
   // SQLite reads a null pointer as NULL, and an empty view may have one.
   static const char* Data(absl::string_view view) { return view.empty() ? "" : view.data(); }
@@ -169,21 +167,6 @@ absl::Status Database::Failure() {
           ? "the server's disk is full, so its database cannot be written"
           : absl::StrCat("the server's database: ", sqlite3_errmsg(handle_)));
   return first_failure_;
-}
-
-absl::Status Readers::Read(const std::function<absl::Status(Database&)>& work) {
-  std::unique_ptr<Database> database;
-  if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
-    database = std::move(idle_.back());
-    idle_.pop_back();
-  }
-  if (database == nullptr) {
-    ASSIGN_OR_RETURN(database, Database::Open(path_, Database::Access::kRead));
-  }
-  absl::Status status = database->Transact([&] { return work(*database); });
-  const std::scoped_lock lock(mutex_);
-  if (idle_.size() < kMostIdleReaders) idle_.push_back(std::move(database));
-  return status;
 }
 
 }  // namespace buildml::server

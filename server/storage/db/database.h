@@ -7,7 +7,6 @@
 #include <functional>
 #include <initializer_list>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <variant>
@@ -17,6 +16,7 @@
 #include "absl/status/statusor.h"
 #include "common/base/file.h"
 #include "common/base/status.h"
+#include "server/storage/db/readers.h"
 
 struct sqlite3;
 struct sqlite3_stmt;
@@ -114,34 +114,6 @@ class Database {
   sqlite3* handle_;
   absl::flat_hash_map<std::string, sqlite3_stmt*> statements_;
   absl::Status first_failure_;
-};
-
-// Read-only connections, lent to any thread. Thread-safe.
-class Readers {
- public:
-  explicit Readers(Path path) : path_(std::move(path)) {}
-
-  const Path& path() const { return path_; }
-
-  // `work` sees one committed state throughout.
-  absl::Status Read(const std::function<absl::Status(Database&)>& work);
-
-  // Calls `query(database, args...)` and returns its StatusOr.
-  template <typename Query, typename... Args>
-  auto Get(Query query, const Args&... args) {
-    std::invoke_result_t<Query, Database&, const Args&...> result;
-    const absl::Status status = Read([&](Database& database) {
-      result = query(database, args...);
-      return result.status();
-    });
-    if (!status.ok()) result = status;
-    return result;
-  }
-
- private:
-  const Path path_;
-  std::mutex mutex_;
-  std::vector<std::unique_ptr<Database>> idle_;
 };
 
 }  // namespace buildml::server

@@ -6,6 +6,7 @@
 #include "buildml/v1/indexes.pb.h"
 #include "buildml/v1/runs.pb.h"
 #include "common/base/text.h"
+#include "server/storage/db/database.h"
 
 namespace buildml::server {
 namespace {
@@ -137,6 +138,31 @@ absl::Status SavePolledRefs(Database& database, const std::string& repository,
                                      {repository, ref}));
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<std::string>> ReadListedUrl(Database& database,
+                                                       const std::string& repository) {
+  return database.Texts("SELECT url FROM listed_repos WHERE repository = ?", {repository});
+}
+
+absl::Status SaveListedUrl(Database& database, const std::string& repository,
+                           const std::string& url) {
+  return database.Execute("REPLACE INTO listed_repos VALUES (?, ?)", {repository, url});
+}
+
+absl::Status DeleteListedUrl(Database& database, const std::string& repository) {
+  return database.Execute("DELETE FROM listed_repos WHERE repository = ?", {repository});
+}
+
+absl::Status SavePolledRef(Database& database, const std::string& repository,
+                           const std::string& ref, const std::string& commit) {
+  return database.Execute("REPLACE INTO polled_refs VALUES (?, ?, ?)", {repository, ref, commit});
+}
+
+absl::Status DeletePolledRef(Database& database, const std::string& repository,
+                             const std::string& ref) {
+  return database.Execute("DELETE FROM polled_refs WHERE repository = ? AND ref = ?",
+                          {repository, ref});
 }
 
 }  // namespace buildml::server

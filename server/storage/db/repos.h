@@ -9,7 +9,7 @@
 
 #include "buildml/v1/repos.pb.h"
 #include "server/scheduler/types.h"
-#include "server/storage/db/database.h"
+#include "server/storage/db/readers.h"
 
 namespace buildml::server {
 
@@ -41,6 +41,21 @@ using PolledRefs = std::map<std::string, std::string>;
 absl::StatusOr<PolledRefs> ReadPolledRefs(Database& database, const std::string& repository);
 absl::Status SavePolledRefs(Database& database, const std::string& repository,
                             const PolledRefs& refs);
+
+// The URL from which the repository's refs were last listed: one, or none.
+absl::StatusOr<std::vector<std::string>> ReadListedUrl(Database& database,
+                                                       const std::string& repository);
+
+absl::Status SaveListedUrl(Database& database, const std::string& repository,
+                           const std::string& url);
+
+absl::Status DeleteListedUrl(Database& database, const std::string& repository);
+
+absl::Status SavePolledRef(Database& database, const std::string& repository,
+                           const std::string& ref, const std::string& commit);
+
+absl::Status DeletePolledRef(Database& database, const std::string& repository,
+                             const std::string& ref);
 
 }  // namespace buildml::server
 

@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
+#include "server/storage/db/database.h"
 
 namespace buildml::server {
 namespace {
@@ -106,6 +107,11 @@ absl::StatusOr<bool> IsBlobKept(Database& database, const std::string& sha256) {
                                 "SELECT 1 FROM blob_pins WHERE sha256 = ?1 LIMIT 1",
                                 {sha256}));
   return found != 0;
+}
+
+absl::StatusOr<bool> DropResultIfAny(Database& database, ExecutionId id) {
+  RETURN_IF_ERROR(DropResult(database, id));
+  return database.changes() > 0;
 }
 
 }  // namespace buildml::server

@@ -9,7 +9,7 @@
 
 #include "buildml/v1/cache.pb.h"
 #include "server/scheduler/types.h"
-#include "server/storage/db/database.h"
+#include "server/storage/db/readers.h"
 
 namespace buildml::server {
 
@@ -41,6 +41,9 @@ absl::StatusOr<Bytes> StoredSize(Database& database);
 // Gives up an execution's result, files and logs, unless it has been used since it was listed.
 absl::StatusOr<bool> Expire(Database& database, const Unused& execution);
 absl::StatusOr<bool> IsBlobKept(Database& database, const std::string& sha256);
+
+// Drops a result, and returns whether there was one.
+absl::StatusOr<bool> DropResultIfAny(Database& database, ExecutionId id);
 
 }  // namespace buildml::server
 

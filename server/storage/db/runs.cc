@@ -1,6 +1,7 @@
 #include "server/storage/db/runs.h"
 
 #include "absl/strings/str_cat.h"
+#include "server/storage/db/database.h"
 
 namespace buildml::server {
 namespace {
@@ -178,6 +179,17 @@ absl::StatusOr<std::set<int>> ExpiredJobs(Database& database, RunId id) {
                            "WHERE run_id = ? AND state = 'expired'",
                            {Raw(id)}));
   return std::set<int>(indices.begin(), indices.end());
+}
+
+absl::StatusOr<std::vector<records::RunRecord>> ListRunsOnRef(Database& database,
+                                                              const std::string& repository,
+                                                              const std::string& pipeline,
+                                                              const std::string& ref,
+                                                              int64_t most) {
+  return database.Messages<records::RunRecord>(
+      "SELECT record FROM runs WHERE repository = ? AND pipeline = ? AND ref = ? "
+      "ORDER BY id DESC LIMIT ?",
+      {repository, pipeline, ref, most});
 }
 
 }  // namespace buildml::server

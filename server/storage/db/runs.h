@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "server/scheduler/run.h"
-#include "server/storage/db/database.h"
+#include "server/storage/db/readers.h"
 
 namespace buildml::server {
 
@@ -46,6 +46,12 @@ absl::StatusOr<records::JobRecord> ReadJob(Database& database, JobRef job);
 absl::StatusOr<std::vector<int>> JobsChangedAfter(Database& database, RunId id, int64_t revision);
 // The indices of the jobs whose files retention has removed.
 absl::StatusOr<std::set<int>> ExpiredJobs(Database& database, RunId id);
+
+// The runs of one pipeline file on a ref, newest first.
+absl::StatusOr<std::vector<records::RunRecord>> ListRunsOnRef(Database& database,
+                                                              const std::string& repository,
+                                                              const std::string& pipeline,
+                                                              const std::string& ref, int64_t most);
 
 }  // namespace buildml::server
 

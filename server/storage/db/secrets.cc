@@ -1,6 +1,7 @@
 #include "server/storage/db/secrets.h"
 
 #include "absl/strings/str_cat.h"
+#include "server/storage/db/database.h"
 
 namespace buildml::server {
 
@@ -45,6 +46,17 @@ absl::Status DeleteSecret(Database& database, const std::string& repository,
   return absl::NotFoundError(
       absl::StrCat("there is no secret ", name,
                    repository.empty() ? " that names no repository" : " for " + repository));
+}
+
+absl::StatusOr<std::vector<SealedSecret>> ListSealedSecrets(Database& database) {
+  std::vector<SealedSecret> secrets;
+  RETURN_IF_ERROR(database.Query("SELECT record, sealed FROM secrets", {},
+                                 [&secrets](const Row& row) -> absl::Status {
+                                   ASSIGN_OR_RETURN(v1::Secret secret, row.Parse<v1::Secret>(0));
+                                   secrets.push_back({std::move(secret), row.Text(1)});
+                                   return absl::OkStatus();
+                                 }));
+  return secrets;
 }
 
 }  // namespace buildml::server

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "buildml/v1/secrets.pb.h"
-#include "server/storage/db/database.h"
+#include "server/storage/db/readers.h"
 
 namespace buildml::server {
 
@@ -29,6 +29,9 @@ std::string PositionOf(const v1::Secret& secret);
 absl::Status SaveSecret(Database& database, const SealedSecret& secret);
 absl::Status DeleteSecret(Database& database, const std::string& repository,
                           const std::string& name);
+
+// Every secret, in no order.
+absl::StatusOr<std::vector<SealedSecret>> ListSealedSecrets(Database& database);
 
 }  // namespace buildml::server
 

@@ -1,5 +1,6 @@
 #include "server/storage/db/tags.h"
 
+#include "server/storage/db/database.h"
 namespace buildml::server {
 
 absl::StatusOr<TagRecord> ReadTag(Database& database, const std::string& tag) {

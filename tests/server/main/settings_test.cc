@@ -21,12 +21,12 @@ TEST_CASE("settings are read as editors save them") {
               "scheduling: {agent_lease: 1h30m, default_arch: arm64}\r\n"
               "retention:\r\n  # max_age: 1d\r\n"
               "registries:\r\n- {prefix: Cache.example:5000/, insecure: true}\r\n"));
-  CHECK(settings.core.scheduler.max_artifact == GiB(2));
-  CHECK(settings.core.scheduler.agent_lease == absl::Minutes(90));
-  CHECK(settings.core.plan.default_arch == "aarch64");
-  CHECK(settings.core.retention.max_age == RetentionSettings().max_age);
-  CHECK(settings.core.plan.registries.at(0).login.prefix() == "cache.example:5000");
-  CHECK(settings.core.plan.registries.at(0).login.insecure());
+  CHECK(settings.server.scheduler.max_artifact == GiB(2));
+  CHECK(settings.server.scheduler.agent_lease == absl::Minutes(90));
+  CHECK(settings.server.plan.default_arch == "aarch64");
+  CHECK(settings.server.retention.max_age == RetentionSettings().max_age);
+  CHECK(settings.server.plan.registries.at(0).login.prefix() == "cache.example:5000");
+  CHECK(settings.server.plan.registries.at(0).login.insecure());
 }
 
 TEST_CASE("every fault in the settings comes at once, with its place") {

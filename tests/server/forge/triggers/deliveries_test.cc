@@ -1,4 +1,4 @@
-#include "server/forge/triggers/deliveries.h"
+#include "server/storage/db/deliveries.h"
 
 #include "server/forge/triggers/pull_requests.h"
 #include "server/repos/repo_settings.h"

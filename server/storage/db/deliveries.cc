@@ -1,9 +1,10 @@
-#include "server/forge/triggers/deliveries.h"
+#include "server/storage/db/deliveries.h"
 
 #include "absl/strings/str_cat.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
-#include "server/forge/statuses/outbox.h"
+#include "server/storage/db/commit_statuses.h"
+#include "server/storage/db/database.h"
 
 namespace buildml::server {
 namespace {
@@ -26,8 +27,6 @@ absl::Status AddStatuses(Database& database, v1::Delivery& delivery) {
 }
 
 }  // namespace
-
-std::string DeliveryTopic(int64_t id) { return absl::StrCat("delivery ", id); }
 
 v1::Delivery PendingDelivery(const std::string& repository, v1::DeliverySource source,
                              v1::Event event) {
@@ -151,6 +150,13 @@ absl::StatusOr<bool> PruneDeliveries(Database& database, absl::Time limit) {
                        "(SELECT id FROM deliveries WHERE received < ? AND due IS NULL LIMIT ?)",
                        {absl::ToUnixMicros(limit), kPrunedAtOnce}));
   return database.changes() == kPrunedAtOnce;
+}
+
+absl::StatusOr<v1::Event> ReadEventOfDelivery(Database& database, int64_t id) {
+  ASSIGN_OR_RETURN(
+      const std::vector<v1::Delivery> found,
+      database.Messages<v1::Delivery>("SELECT record FROM deliveries WHERE id = ?", {id}));
+  return found.empty() ? v1::Event() : found[0].event();
 }
 
 }  // namespace buildml::server

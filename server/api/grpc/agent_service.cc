@@ -1,11 +1,13 @@
-#include "server/api/grpc/agent_services.h"
+#include "server/api/grpc/agent_service.h"
 
+#include <algorithm>
 #include <boost/asio/post.hpp>
 #include <boost/asio/thread_pool.hpp>
 #include <deque>
-#include <mutex>
+#include <optional>
 
 #include "absl/strings/str_cat.h"
+#include "absl/synchronization/mutex.h"
 #include "buildml/v1/agent.grpc.pb.h"
 #include "common/api/terms.h"
 #include "common/base/log.h"
@@ -18,9 +20,16 @@ namespace {
 
 using Context = grpc::ServerContext;
 using grpc::Status;
-// gRPC encodes and sends a message on the thread that starts its write, which should not be the
-// loop's.
-using Writer = boost::asio::thread_pool;
+using ThreadPool = boost::asio::thread_pool;
+
+// A slow bucket holds one of these threads for each stream that reports an output.
+constexpr size_t kCheckerThreads = 8;
+
+bool ReportsOutputs(const v1::AttachRequest& message) {
+  return std::ranges::any_of(message.attempts(), [](const v1::AttemptReport& report) {
+    return !report.outcome().outputs().empty();
+  });
+}
 
 // A result counts only with its files on this disk, so one that lacks a file becomes a host fault.
 void CheckOutputs(BlobStore& blobs, v1::Outcome& outcome) {
@@ -38,34 +47,49 @@ void CheckOutputs(BlobStore& blobs, v1::Outcome& outcome) {
 class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::AttachResponse>,
                          public AgentStream {
  public:
-  static AttachCall* Start(Core& core, Assignments& assignments, Writer& writer, Caller caller) {
-    const auto call = std::make_shared<AttachCall>(core, assignments, writer, std::move(caller));
+  AttachCall(Loop& loop, AgentConnections& connections, Assignments& assignments, BlobStore& blobs,
+             ThreadPool& writer, ThreadPool& checkers, Caller caller)
+      : loop_(loop),
+        connections_(connections),
+        assignments_(assignments),
+        blobs_(blobs),
+        writer_(writer),
+        checkers_(checkers),
+        caller_(std::move(caller)) {}
+
+  static AttachCall* Start(const std::shared_ptr<AttachCall>& call) {
     call->self_ = call;
     call->StartRead(&call->incoming_);
     return call.get();
   }
-  AttachCall(Core& core, Assignments& assignments, Writer& writer, Caller caller)
-      : core_(core), assignments_(assignments), writer_(writer), caller_(std::move(caller)) {}
 
   void Send(v1::AttachResponse message) override {
-    std::unique_lock lock(mutex_);
+    absl::ReleasableMutexLock lock(&mutex_);
     if (closing_) return;
     assignments_.OnOrders(caller_.token, message);
     const v1::AttachResponse* const added = &outgoing_.emplace_back(std::move(message));
     if (std::exchange(writing_, true)) return;
-    lock.unlock();
+    lock.Release();
     // The call cannot finish while `writing_`.
     boost::asio::post(writer_, [this, added] { StartWrite(added); });
   }
 
   void Close(const absl::Status& status) override {
-    std::unique_lock lock(mutex_);
+    absl::ReleasableMutexLock lock(&mutex_);
     if (std::exchange(closing_, true)) return;
     status_ = rpc::ToGrpc(status);
-    Proceed(lock);
+    const Operation next = ClaimNextOperation();
+    lock.Release();
+    Begin(next);
   }
 
  private:
+  // At most one of these is set.
+  struct Operation {
+    const v1::AttachResponse* write = nullptr;
+    std::optional<Status> finish;
+  };
+
   // The token says which agent this is and which pool it is in, whatever the message does.
   absl::Status Admit(v1::AttachRequest& message) {
     if (message.has_host()) message.mutable_host()->set_pool(caller_.pool);
@@ -83,9 +107,27 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
 
   void OnReadDone(bool ok) override {
     if (!ok) return Close(absl::OkStatus());
+    {
+      const absl::MutexLock lock(&mutex_);
+      if (closing_) return;
+      ++messages_in_hand_;
+    }
+    // A hello reads the database, and outputs are looked for there and on the disk or in the
+    // bucket. gRPC's callback threads must wait for none of those.
+    if (agent_.empty() || ReportsOutputs(incoming_)) {
+      boost::asio::post(checkers_, [self = self_] { self->HandleIncoming(); });
+    } else {
+      HandleIncoming();
+    }
+  }
+
+  // Checks the message and gives it to the loop. No read is under way meanwhile, so messages stay
+  // in order on whichever thread this runs.
+  void HandleIncoming() {
     if (const absl::Status status = Admit(incoming_); !status.ok()) {
       LogWarning("refused an agent: ", status.message());
-      return Close(status);
+      Close(status);
+      return ReleaseMessage();
     }
     for (v1::AttemptReport& report : *incoming_.mutable_attempts()) {
       if (report.phase() == v1::ATTEMPT_PHASE_ENDED && !report.has_outcome()) {
@@ -93,74 +135,93 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
         *report.mutable_outcome() =
             Failure(v1::FAILURE_KIND_HOST_FAULT, "the agent gave no outcome");
       }
-      if (report.has_outcome()) CheckOutputs(core_.blobs, *report.mutable_outcome());
+      if (report.has_outcome()) CheckOutputs(blobs_, *report.mutable_outcome());
     }
     assignments_.DisownOthers(caller_.token, incoming_);
-    {
-      const std::scoped_lock lock(mutex_);
-      if (closing_) return;
-      ++reads_to_start_;
-    }
-    core_.hub.OnMessage(self_, std::exchange(incoming_, {}));
+    if (IsClosing()) return ReleaseMessage();
+    connections_.OnMessage(self_, std::exchange(incoming_, {}));
     // The next message waits for this one, so an agent cannot send faster than the loop listens.
-    core_.loop.PostToScheduler([](auto&) { return absl::OkStatus(); },
-                               [self = self_](const absl::Status&) { self->ReadNext(); });
+    loop_.PostToScheduler([](auto&) { return absl::OkStatus(); },
+                          [self = self_](const absl::Status&) { self->ReadNext(); });
   }
 
   void ReadNext() {
     StartRead(&incoming_);
-    std::unique_lock lock(mutex_);
-    --reads_to_start_;
-    Proceed(lock);
+    ReleaseMessage();
+  }
+
+  void ReleaseMessage() {
+    absl::ReleasableMutexLock lock(&mutex_);
+    --messages_in_hand_;
+    const Operation next = ClaimNextOperation();
+    lock.Release();
+    Begin(next);
+  }
+
+  bool IsClosing() {
+    const absl::MutexLock lock(&mutex_);
+    return closing_;
   }
 
   void OnWriteDone(bool ok) override {
-    std::unique_lock lock(mutex_);
+    absl::ReleasableMutexLock lock(&mutex_);
     outgoing_.pop_front();
     writing_ = false;
     closing_ = closing_ || !ok;
-    Proceed(lock);
+    const Operation next = ClaimNextOperation();
+    lock.Release();
+    Begin(next);
   }
 
   void OnDone() override {
     const std::shared_ptr<AttachCall> last = std::move(self_);
     if (!agent_.empty()) assignments_.OnClosed(caller_.token);
-    core_.hub.OnClosed(last);
+    connections_.OnClosed(last);
   }
 
-  // Starts the next write, or finishes, if it can. gRPC can run a reaction inside these calls, so
-  // they are made without the lock.
-  void Proceed(std::unique_lock<std::mutex>& lock) {
-    if (writing_) return;
+  // The write or the finish that is now due, if any. The caller must Begin it.
+  Operation ClaimNextOperation() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (writing_) return {};
     if (closing_) {
-      if (reads_to_start_ > 0 || std::exchange(finished_, true)) return;
-      lock.unlock();
-      Finish(status_);
-    } else if (!outgoing_.empty()) {
-      writing_ = true;
-      const v1::AttachResponse* const next = &outgoing_.front();
-      lock.unlock();
-      StartWrite(next);
+      if (messages_in_hand_ > 0 || std::exchange(finished_, true)) return {};
+      return {.finish = status_};
+    }
+    if (outgoing_.empty()) return {};
+    writing_ = true;
+    return {.write = &outgoing_.front()};
+  }
+
+  // gRPC can run a reaction inside these calls, so they are made without the lock.
+  void Begin(const Operation& operation) ABSL_LOCKS_EXCLUDED(mutex_) {
+    if (operation.write != nullptr) {
+      StartWrite(operation.write);
+    } else if (operation.finish) {
+      Finish(*operation.finish);
     }
   }
 
-  Core& core_;
+  Loop& loop_;
+  AgentConnections& connections_;
   Assignments& assignments_;
-  Writer& writer_;
+  BlobStore& blobs_;
+  ThreadPool& writer_;
+  ThreadPool& checkers_;
   const Caller caller_;
-  // Set before the hub knows of the stream.
+  // Set before `connections_` knows of the stream.
   std::string agent_;
   std::shared_ptr<AttachCall> self_;
   v1::AttachRequest incoming_;
-  std::mutex mutex_;
+
+  absl::Mutex mutex_;
   // While `writing_`, the first is being written.
-  std::deque<v1::AttachResponse> outgoing_;
-  bool writing_ = false;
-  // The call may not finish before these are started, since gRPC is then free to let go of it.
-  int reads_to_start_ = 0;
-  bool closing_ = false;
-  bool finished_ = false;
-  Status status_;
+  std::deque<v1::AttachResponse> outgoing_ ABSL_GUARDED_BY(mutex_);
+  bool writing_ ABSL_GUARDED_BY(mutex_) = false;
+  // A message is in hand from its arrival until the next read has been started, or it is dropped.
+  // The call may not finish meanwhile, since gRPC is then free to let go of it.
+  int messages_in_hand_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool closing_ ABSL_GUARDED_BY(mutex_) = false;
+  bool finished_ ABSL_GUARDED_BY(mutex_) = false;
+  Status status_ ABSL_GUARDED_BY(mutex_);
 };
 
 // Passes bytes on as the `data` of a stream's messages. Other fields of `message` go with the
@@ -178,22 +239,31 @@ ByteSink SinkTo(grpc::ServerWriter<Message>* writer, Message& message) {
 class AgentCalls final
     : public v1::AgentService::WithCallbackMethod_Attach<v1::AgentService::Service> {
  public:
-  AgentCalls(Core& core, Assignments& assignments) : core_(core), assignments_(assignments) {}
+  AgentCalls(Loop& loop, AgentConnections& connections, Assignments& assignments, BlobStore& blobs,
+             LogStore& logs, Mirrors& mirrors, Notifier& notifier)
+      : loop_(loop),
+        connections_(connections),
+        assignments_(assignments),
+        blobs_(blobs),
+        logs_(logs),
+        mirrors_(mirrors),
+        notifier_(notifier) {}
 
   using WithCallbackMethod_Attach::Attach;
   grpc::ServerBidiReactor<v1::AttachRequest, v1::AttachResponse>* Attach(
       grpc::CallbackServerContext* context) override {
-    return AttachCall::Start(core_, assignments_, writer_, CallerOf(context));
+    return AttachCall::Start(std::make_shared<AttachCall>(loop_, connections_, assignments_, blobs_,
+                                                          writer_, checkers_, CallerOf(context)));
   }
 
   Status AppendLog(Context* context, const v1::AppendLogRequest* request,
                    v1::AppendLogResponse* response) override {
     const absl::Status own = assignments_.CheckAttempt(CallerOf(context), request->attempt_id());
     if (!own.ok()) return rpc::ToGrpc(own);
-    const absl::StatusOr<int64_t> size = core_.logs.Append(request->attempt_id(), request->offset(),
-                                                           request->data(), request->last());
+    const absl::StatusOr<int64_t> size =
+        logs_.Append(request->attempt_id(), request->offset(), request->data(), request->last());
     response->set_size(size.value_or(0));
-    core_.notifier.Notify(LogTopic(request->attempt_id()));
+    notifier_.Notify(LogTopic(request->attempt_id()));
     return rpc::ToGrpc(size.status());
   }
 
@@ -206,7 +276,7 @@ class AgentCalls final
   absl::Status SendPack(const Caller& caller, const v1::FetchSourceRequest& request,
                         grpc::ServerWriter<v1::FetchSourceResponse>* writer) {
     RETURN_IF_ERROR(assignments_.CheckSource(caller, request));
-    ASSIGN_OR_RETURN(const git::Repository mirror, core_.mirrors.Open(request.mirror()));
+    ASSIGN_OR_RETURN(const git::Repository mirror, mirrors_.Open(request.mirror()));
     const std::vector<std::string> wants(request.wants().begin(), request.wants().end());
     ASSIGN_OR_RETURN(const std::vector<std::string> present, mirror.Present(wants));
     if (present.size() != wants.size()) {
@@ -222,16 +292,26 @@ class AgentCalls final
                             SinkTo(writer, message));
   }
 
-  Core& core_;
+  Loop& loop_;
+  AgentConnections& connections_;
   Assignments& assignments_;
-  Writer writer_{1};
+  BlobStore& blobs_;
+  LogStore& logs_;
+  Mirrors& mirrors_;
+  Notifier& notifier_;
+  // gRPC encodes and sends a message on the thread that starts its write, which should not be the
+  // loop's.
+  ThreadPool writer_{1};
+  ThreadPool checkers_{kCheckerThreads};
 };
 
 }  // namespace
 
-void AddAgentServices(Core& core, Access& access, ServiceRegistry& services) {
+void AddAgentService(Loop& loop, AgentConnections& connections, Assignments& assignments,
+                     BlobStore& blobs, LogStore& logs, Mirrors& mirrors, Notifier& notifier,
+                     ServiceRegistry& services) {
   services.Add<v1::AgentService>(
-      std::make_unique<AgentCalls>(core, core.assignments),
+      std::make_unique<AgentCalls>(loop, connections, assignments, blobs, logs, mirrors, notifier),
       {{"Attach", kAgents}, {"AppendLog", kAgents}, {"FetchSource", kAgents}});
 }
 

@@ -1,12 +1,12 @@
 // Going through the artifacts that the database names.
 
-#ifndef SERVER_MAINTENANCE_KEPT_BLOBS_H_
-#define SERVER_MAINTENANCE_KEPT_BLOBS_H_
+#ifndef SERVER_STORAGE_DB_KEPT_BLOBS_H_
+#define SERVER_STORAGE_DB_KEPT_BLOBS_H_
 
 #include <functional>
 #include <string>
 
-#include "server/storage/db/database.h"
+#include "server/storage/db/readers.h"
 
 namespace buildml::server {
 
@@ -21,4 +21,4 @@ absl::Status ForEachKeptBlob(Readers& readers,
 
 }  // namespace buildml::server
 
-#endif  // SERVER_MAINTENANCE_KEPT_BLOBS_H_
+#endif  // SERVER_STORAGE_DB_KEPT_BLOBS_H_

@@ -1,7 +1,8 @@
-// Package indexes and their files in the database. The rules for changing them are in catalog.h.
+// Package indexes and their files in the database. The rules for changing them are in
+// publish/index/catalog.h.
 
-#ifndef SERVER_PUBLISH_INDEX_STORE_H_
-#define SERVER_PUBLISH_INDEX_STORE_H_
+#ifndef SERVER_STORAGE_DB_INDEXES_H_
+#define SERVER_STORAGE_DB_INDEXES_H_
 
 #include <functional>
 #include <optional>
@@ -9,7 +10,7 @@
 #include <vector>
 
 #include "buildml/v1/indexes.pb.h"
-#include "server/storage/db/database.h"
+#include "server/storage/db/readers.h"
 
 namespace buildml::server::index {
 
@@ -17,15 +18,15 @@ using IndexFiles = std::vector<v1::IndexFile>;
 
 // kNotFound: there is none.
 absl::StatusOr<v1::Index> ReadIndex(Database& database, const std::string& name);
-// All of them, by name, without their counts.
+// Every index, by name, without their counts.
 absl::StatusOr<std::vector<v1::Index>> ReadIndexes(Database& database);
 absl::Status SaveIndex(Database& database, v1::Index index);
 // Leaves the rows of its files, which must all be pruned.
 absl::Status RemoveIndex(Database& database, const std::string& name);
 absl::Status NoSuchIndex(const std::string& name);
 
-// What an index serves of one project from one repository.
-struct IndexedFile {
+// The count and size of the files that an index serves of one project from one repository.
+struct ProjectTotals {
   std::string project;
   std::string repository;
   int64_t files = 0;
@@ -33,12 +34,13 @@ struct IndexedFile {
 };
 
 // By project.
-absl::StatusOr<std::vector<IndexedFile>> ReadHoldings(Database& database, const std::string& index);
+absl::StatusOr<std::vector<ProjectTotals>> ReadProjectTotals(Database& database,
+                                                             const std::string& index);
 
 // One version that an index serves.
 struct ServedVersion {
   std::string version;
-  // The newest to have published a file of it.
+  // The newest run to have published a file of this version.
   int64_t run_id = 0;
   bool all_yanked = false;
 };
@@ -74,7 +76,7 @@ absl::Status SaveFile(Database& database, const std::string& index, const v1::In
 // The indexes that serve the wheel with this digest, yanked or not.
 absl::StatusOr<std::vector<std::string>> ReadServingIndexes(Database& database,
                                                             const std::string& sha256);
-// The same, without those in which it is yanked.
+// The indexes that serve the wheel with this digest and have not yanked it.
 absl::StatusOr<std::vector<std::string>> ReadOfferingIndexes(Database& database,
                                                              const std::string& sha256);
 // The addresses of the outside destinations that the file was sent to.
@@ -93,4 +95,4 @@ absl::Status SaveWheelMetadata(Database& database, const std::string& sha256,
 
 }  // namespace buildml::server::index
 
-#endif  // SERVER_PUBLISH_INDEX_STORE_H_
+#endif  // SERVER_STORAGE_DB_INDEXES_H_

@@ -1,7 +1,7 @@
-// Deliveries in the database.
+// Deliveries in the database. A delivery is one event from a forge, a poll, a schedule or a call.
 
-#ifndef SERVER_FORGE_TRIGGERS_DELIVERIES_H_
-#define SERVER_FORGE_TRIGGERS_DELIVERIES_H_
+#ifndef SERVER_STORAGE_DB_DELIVERIES_H_
+#define SERVER_STORAGE_DB_DELIVERIES_H_
 
 #include <map>
 #include <optional>
@@ -10,23 +10,18 @@
 
 #include "absl/time/time.h"
 #include "buildml/v1/triggers.pb.h"
-#include "server/storage/db/database.h"
+#include "server/storage/db/readers.h"
 
 namespace buildml::server {
 
-// To be notified once a pending delivery has been committed.
-inline constexpr char kPendingTopic[] = "pending deliveries";
-// Notified when that delivery has changed.
-std::string DeliveryTopic(int64_t id);
-
-// One that is yet to be stored.
+// Makes a delivery that is yet to be stored.
 v1::Delivery PendingDelivery(const std::string& repository, v1::DeliverySource source,
                              v1::Event event);
 
-// Gives it its id and time. `digest` is of what was sent, or empty.
+// Stores `delivery`, and gives it its id and time. `digest` is of what was sent, or empty.
 absl::Status AddDelivery(Database& database, const std::string& digest, absl::Time now,
                          v1::Delivery& delivery);
-// `due` counts only if it is still pending.
+// `due` counts only if the delivery is still pending.
 absl::Status UpdateDelivery(Database& database, const v1::Delivery& delivery, absl::Time due);
 
 struct EarlierDelivery {
@@ -39,27 +34,30 @@ absl::StatusOr<std::optional<EarlierDelivery>> FindRepeated(Database& database,
                                                             const std::string& digest);
 
 absl::Status NoSuchDelivery(int64_t id);
-// These two fill in `statuses`.
+// ReadDelivery and ListDeliveries fill in `statuses`.
 absl::StatusOr<v1::Delivery> ReadDelivery(Database& database, int64_t id);
 // Newest first, starting below `before`.
 absl::StatusOr<std::vector<v1::Delivery>> ListDeliveries(Database& database,
                                                          const std::string& repository,
                                                          int64_t before, int64_t most);
-// The newest few that name the ref, newest first.
+// The newest few deliveries that name the ref, newest first.
 absl::StatusOr<std::vector<v1::Delivery>> DeliveriesOfRef(Database& database,
                                                           const std::string& repository,
                                                           const std::string& ref);
 
 // When each repository's first pending delivery is due.
 absl::StatusOr<std::map<std::string, absl::Time>> DueTimes(Database& database);
-// The oldest few of those that are due.
+// The oldest few deliveries that are due.
 absl::StatusOr<std::vector<v1::Delivery>> DueDeliveries(Database& database,
                                                         const std::string& repository,
                                                         absl::Time now);
 absl::StatusOr<int64_t> CountPendingDeliveries(Database& database);
-// Removes some of those that came before `limit` and are done, and says whether there may be more.
+// Removes some finished deliveries that came before `limit`, and says whether there may be more.
 absl::StatusOr<bool> PruneDeliveries(Database& database, absl::Time limit);
+
+// The delivery's event, which is empty if the delivery has been pruned.
+absl::StatusOr<v1::Event> ReadEventOfDelivery(Database& database, int64_t id);
 
 }  // namespace buildml::server
 
-#endif  // SERVER_FORGE_TRIGGERS_DELIVERIES_H_
+#endif  // SERVER_STORAGE_DB_DELIVERIES_H_

@@ -1,8 +1,9 @@
-#include "server/publish/index/store.h"
+#include "server/storage/db/indexes.h"
 
 #include "absl/strings/str_cat.h"
 #include "common/wheel/name.h"
 #include "server/storage/db/blob_pins.h"
+#include "server/storage/db/database.h"
 
 namespace buildml::server::index {
 namespace {
@@ -46,17 +47,17 @@ absl::Status RemoveIndex(Database& database, const std::string& name) {
   return database.Execute("UPDATE indexes SET record = x'' WHERE name = ?", {name});
 }
 
-absl::StatusOr<std::vector<IndexedFile>> ReadHoldings(Database& database,
-                                                      const std::string& index) {
-  std::vector<IndexedFile> holdings;
+absl::StatusOr<std::vector<ProjectTotals>> ReadProjectTotals(Database& database,
+                                                             const std::string& index) {
+  std::vector<ProjectTotals> totals;
   RETURN_IF_ERROR(database.Query(
       "SELECT project, repository, count(*), sum(size) FROM index_files "
       "WHERE index_name = ? AND pruned = 0 GROUP BY project, repository ORDER BY project",
-      {index}, [&holdings](const Row& row) {
-        holdings.push_back({row.Text(0), row.Text(1), row.Int(2), Bytes(row.Int(3))});
+      {index}, [&totals](const Row& row) {
+        totals.push_back({row.Text(0), row.Text(1), row.Int(2), Bytes(row.Int(3))});
         return absl::OkStatus();
       }));
-  return holdings;
+  return totals;
 }
 
 absl::StatusOr<std::vector<ServedVersion>> ReadVersions(Database& database,

@@ -1,6 +1,8 @@
-#include "server/maintenance/kept_blobs.h"
+#include "server/storage/db/kept_blobs.h"
 
 #include <vector>
+
+#include "server/storage/db/database.h"
 
 namespace buildml::server {
 namespace {

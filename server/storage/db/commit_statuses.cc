@@ -1,5 +1,6 @@
-#include "server/forge/statuses/outbox.h"
+#include "server/storage/db/commit_statuses.h"
 
+#include "server/storage/db/database.h"
 namespace buildml::server {
 
 absl::Status QueueStatus(Database& database, const std::string& repository,
@@ -73,6 +74,58 @@ absl::StatusOr<absl::Time> ReadStatusPause(Database& database, const std::string
 absl::Status SaveStatusPause(Database& database, const std::string& account, absl::Time until) {
   return database.Execute("INSERT OR REPLACE INTO status_pauses VALUES (?, ?)",
                           {account, absl::ToUnixMicros(until)});
+}
+
+absl::StatusOr<bool> SaveStatusSource(Database& database, const v1::Run& run, bool is_fork,
+                                      const std::string& variant, const std::string& destination,
+                                      const v1::CommitStatus& status) {
+  RETURN_IF_ERROR(database.Execute(
+      "INSERT INTO status_sources VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10) "
+      "ON CONFLICT DO UPDATE SET is_fork = ?7, has_run = ?8, delivery_id = ?9, record = ?10 "
+      "WHERE delivery_id < ?9 OR (delivery_id = ?9 AND record != ?10)",
+      {run.repository(), run.commit(), status.context(), destination, run.ref(), variant,
+       int64_t{is_fork ? 1 : 0}, int64_t{run.id() != 0 ? 1 : 0}, run.delivery_id(),
+       Blob{status.SerializeAsString()}}));
+  if (database.changes() == 0) return false;
+  // A start that failed had no parameters yet, and the rows that a migration made have no variant.
+  RETURN_IF_ERROR(database.Execute(
+      "DELETE FROM status_sources WHERE repository = ?1 AND commit_id = ?2 AND context = ?3 "
+      "AND destination = ?4 AND ref = ?5 AND NOT has_run "
+      "AND (delivery_id < ?6 OR (delivery_id = ?6 AND variant = ''))",
+      {run.repository(), run.commit(), status.context(), destination, run.ref(),
+       run.delivery_id()}));
+  return true;
+}
+
+absl::StatusOr<std::vector<StatusSource>> ReadStatusSources(Database& database,
+                                                            const std::string& repository,
+                                                            const std::string& destination,
+                                                            const v1::CommitStatus& like) {
+  std::vector<StatusSource> sources;
+  RETURN_IF_ERROR(database.Query(
+      "SELECT ref, is_fork, delivery_id, record FROM status_sources "
+      "WHERE repository = ? AND commit_id = ? AND context = ? AND destination = ?",
+      {repository, like.commit(), like.context(), destination},
+      [&sources](const Row& row) -> absl::Status {
+        ASSIGN_OR_RETURN(v1::CommitStatus status, row.Parse<v1::CommitStatus>(3));
+        sources.push_back({row.Text(0), row.Int(1) != 0, row.Int(2), std::move(status)});
+        return absl::OkStatus();
+      }));
+  return sources;
+}
+
+absl::StatusOr<int64_t> CountStatusSources(Database& database, const v1::Run& run,
+                                           const std::string& context) {
+  return database.Int(
+      "SELECT count(*) FROM status_sources WHERE repository = ? "
+      "AND commit_id = ? AND context = ? AND ref = ?",
+      {run.repository(), run.commit(), context, run.ref()});
+}
+
+absl::Status ForgetStatusesOfRef(Database& database, const std::string& repository,
+                                 const std::string& ref) {
+  return database.Execute("DELETE FROM status_sources WHERE repository = ? AND ref = ?",
+                          {repository, ref});
 }
 
 }  // namespace buildml::server

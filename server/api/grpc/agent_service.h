@@ -1,0 +1,23 @@
+// AgentService.
+
+#ifndef SERVER_API_GRPC_AGENT_SERVICE_H_
+#define SERVER_API_GRPC_AGENT_SERVICE_H_
+
+#include "server/agents/assignments.h"
+#include "server/agents/connections.h"
+#include "server/api/grpc/service_registry.h"
+#include "server/loop/loop.h"
+#include "server/loop/notifier.h"
+#include "server/storage/blobs/blob_store.h"
+#include "server/storage/blobs/log_store.h"
+#include "server/storage/git/mirrors.h"
+
+namespace buildml::server {
+
+void AddAgentService(Loop& loop, AgentConnections& connections, Assignments& assignments,
+                     BlobStore& blobs, LogStore& logs, Mirrors& mirrors, Notifier& notifier,
+                     ServiceRegistry& services);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_API_GRPC_AGENT_SERVICE_H_

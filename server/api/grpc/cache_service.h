@@ -1,0 +1,17 @@
+// CacheService.
+
+#ifndef SERVER_API_GRPC_CACHE_SERVICE_H_
+#define SERVER_API_GRPC_CACHE_SERVICE_H_
+
+#include "server/api/grpc/service_registry.h"
+#include "server/loop/loop.h"
+#include "server/maintenance/retention.h"
+#include "server/storage/db/readers.h"
+
+namespace buildml::server {
+
+void AddCacheService(Readers& readers, Loop& loop, Retention& retention, ServiceRegistry& services);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_API_GRPC_CACHE_SERVICE_H_

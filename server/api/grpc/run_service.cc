@@ -1,0 +1,126 @@
+#include "server/api/grpc/run_service.h"
+
+#include "buildml/v1/runs.grpc.pb.h"
+#include "server/api/grpc/lists.h"
+#include "server/api/grpc/rpc_util.h"
+#include "server/runs/commands/explain_job.h"
+#include "server/storage/db/runs.h"
+
+namespace buildml::server {
+namespace {
+
+template <typename Message>
+StreamWriter<Message> StreamWriterOf(grpc::ServerContext* context,
+                                     grpc::ServerWriter<Message>* writer) {
+  return {[writer](const Message& message) { return writer->Write(message); },
+          [context] { return context->IsCancelled(); }};
+}
+
+absl::StatusOr<Submitter> SubmitterOf(const Caller& caller, const v1::RunRequest& request) {
+  RETURN_IF_ERROR(caller.CheckSees(request.has_working_tree() ? request.working_tree().repository()
+                                                              : request.repo_ref().repository()));
+  return Submitter{.name = caller.name, .is_admin = caller.is_admin()};
+}
+
+class RunCalls final : public v1::RunService::Service {
+ public:
+  RunCalls(Readers& readers, Loop& loop, const PlanDeps& deps, RunCommands& runs,
+           const RunPreviewer& previewer, RunStreams& streams)
+      : readers_(readers),
+        loop_(loop),
+        deps_(deps),
+        runs_(runs),
+        previewer_(previewer),
+        streams_(streams) {}
+
+  grpc::Status SubmitRun(grpc::ServerContext* context, const v1::SubmitRunRequest* request,
+                         v1::SubmitRunResponse* response) override {
+    const absl::StatusOr<Submitter> submitter = SubmitterOf(CallerOf(context), request->request());
+    if (!submitter.ok()) return rpc::ToGrpc(submitter.status());
+    return Reply(runs_.Submit(*request, *submitter), response);
+  }
+  grpc::Status PlanRun(grpc::ServerContext* context, const v1::PlanRunRequest* request,
+                       v1::PlanRunResponse* response) override {
+    const absl::StatusOr<Submitter> submitter = SubmitterOf(CallerOf(context), request->request());
+    if (!submitter.ok()) return rpc::ToGrpc(submitter.status());
+    return Reply(previewer_.PlanRun(request->request(), *submitter), response);
+  }
+  grpc::Status GetRun(grpc::ServerContext* context, const v1::GetRunRequest* request,
+                      v1::GetRunResponse* response) override {
+    return IfVisible(context, *request, [&] {
+      const auto record = readers_.Get(ReadRun, RunId{request->run_id()});
+      if (record.ok()) *response->mutable_run() = record->run();
+      return rpc::ToGrpc(record.status());
+    });
+  }
+  grpc::Status ListRuns(grpc::ServerContext* context, const v1::ListRunsRequest* request,
+                        v1::ListRunsResponse* response) override {
+    return Reply(ServeListRuns(readers_, CallerOf(context), *request), response);
+  }
+  grpc::Status ListJobs(grpc::ServerContext* context, const v1::ListJobsRequest* request,
+                        v1::ListJobsResponse* response) override {
+    return IfVisible(context, *request,
+                     [&] { return Reply(ServeListJobs(readers_, *request), response); });
+  }
+  grpc::Status WatchRun(grpc::ServerContext* context, const v1::WatchRunRequest* request,
+                        grpc::ServerWriter<v1::WatchRunResponse>* writer) override {
+    return IfVisible(context, *request, [&] {
+      return rpc::ToGrpc(streams_.WatchRun(*request, StreamWriterOf(context, writer)));
+    });
+  }
+  grpc::Status CancelRun(grpc::ServerContext* context, const v1::CancelRunRequest* request,
+                         v1::CancelRunResponse* response) override {
+    return IfVisible(context, *request,
+                     [&] { return Reply(runs_.Cancel(*request), response->mutable_run()); });
+  }
+  grpc::Status RetryRun(grpc::ServerContext* context, const v1::RetryRunRequest* request,
+                        v1::RetryRunResponse* response) override {
+    return IfVisible(context, *request,
+                     [&] { return Reply(runs_.Retry(*request), response->mutable_run()); });
+  }
+  grpc::Status ExplainJob(grpc::ServerContext* context, const v1::ExplainJobRequest* request,
+                          v1::ExplainJobResponse* response) override {
+    return IfVisible(context, *request,
+                     [&] { return Reply(server::ExplainJob(deps_, loop_, *request), response); });
+  }
+  grpc::Status ReadLog(grpc::ServerContext* context, const v1::ReadLogRequest* request,
+                       grpc::ServerWriter<v1::ReadLogResponse>* writer) override {
+    return IfVisible(context, *request, [&] {
+      return rpc::ToGrpc(streams_.ReadLog(*request, StreamWriterOf(context, writer)));
+    });
+  }
+
+ private:
+  template <typename Request, typename Serve>
+  grpc::Status IfVisible(grpc::ServerContext* context, const Request& request, const Serve& serve) {
+    const absl::Status visible = CheckSeesRun(readers_, CallerOf(context), RunId{request.run_id()});
+    return visible.ok() ? serve() : rpc::ToGrpc(visible);
+  }
+
+  Readers& readers_;
+  Loop& loop_;
+  const PlanDeps& deps_;
+  RunCommands& runs_;
+  const RunPreviewer& previewer_;
+  RunStreams& streams_;
+};
+
+}  // namespace
+
+void AddRunService(Readers& readers, Loop& loop, const PlanDeps& deps, RunCommands& runs,
+                   const RunPreviewer& previewer, RunStreams& streams, ServiceRegistry& services) {
+  services.Add<v1::RunService>(
+      std::make_unique<RunCalls>(readers, loop, deps, runs, previewer, streams),
+      {{"SubmitRun", kSubmitters},
+       {"PlanRun", kSubmitters},
+       {"GetRun", kReaders},
+       {"ListRuns", kReaders},
+       {"ListJobs", kReaders},
+       {"WatchRun", kReaders},
+       {"CancelRun", kSubmitters},
+       {"RetryRun", kSubmitters},
+       {"ExplainJob", kReaders},
+       {"ReadLog", kReaders}});
+}
+
+}  // namespace buildml::server

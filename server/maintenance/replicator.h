@@ -1,0 +1,65 @@
+// Keeping the bucket up to date with the data folder, for a standby to take over from.
+
+#ifndef SERVER_MAINTENANCE_REPLICATOR_H_
+#define SERVER_MAINTENANCE_REPLICATOR_H_
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/synchronization/mutex.h"
+#include "common/base/periodic_task.h"
+#include "server/loop/loop_context.h"
+#include "server/maintenance/bucket_ownership.h"
+#include "server/maintenance/replica.h"
+#include "server/storage/blobs/blob_store.h"
+#include "server/storage/blobs/log_store.h"
+#include "server/storage/db/readers.h"
+
+namespace buildml::server {
+
+// Works on two threads of its own while it lives.
+class Replicator {
+ public:
+  Replicator(const Path& data_dir, absl::Duration interval, const BucketOwnership& ownership,
+             const Vault& vault, Readers& readers, BlobStore& blobs, LogStore& logs);
+
+  // Has each attempt's log sent when the attempt ends. The loop must stop before this object goes.
+  LoopObserver Observer();
+
+ private:
+  void OnCommitted(const Changes& changes);
+  // Each returns how long to wait before its next run.
+  absl::Duration Replicate();
+  absl::Duration CopyOldBlobs();
+  absl::Status SendFinishedLogs();
+  // Returns those of `paths` that are logs which retention has removed.
+  absl::StatusOr<std::set<std::string>> FindExpiredLogs(const std::set<std::string>& paths);
+  // Relative to the data folder.
+  std::string LogPathOf(const std::string& attempt_id) const;
+
+  const Path data_dir_;
+  const absl::Duration interval_;
+  const BucketOwnership& ownership_;
+  Readers& readers_;
+  BlobStore& blobs_;
+  LogStore& logs_;
+
+  absl::Mutex mutex_;
+  std::vector<std::string> finished_logs_ ABSL_GUARDED_BY(mutex_);
+
+  // Only `folder_task_` uses these. The times are on SteadyNow's clock.
+  Replica replica_;
+  FailureLogger folder_failures_{"copy the data folder to the bucket"};
+  absl::Time next_update_ = absl::InfinitePast();
+  absl::Time next_survey_ = absl::InfinitePast();
+  // Only `blob_task_` uses it.
+  FailureLogger blob_failures_{"copy the artifacts on disk to the bucket"};
+
+  PeriodicTask folder_task_;
+  PeriodicTask blob_task_;
+};
+
+}  // namespace buildml::server
+
+#endif  // SERVER_MAINTENANCE_REPLICATOR_H_

@@ -1,0 +1,71 @@
+#include "server/storage/db/searches.h"
+
+#include "server/storage/db/database.h"
+
+namespace buildml::server {
+namespace {
+
+absl::StatusOr<std::vector<ExecutionId>> ExecutionIds(Database& database, absl::string_view sql,
+                                                      SqlValues values) {
+  std::vector<ExecutionId> ids;
+  RETURN_IF_ERROR(database.Query(sql, values, [&ids](const Row& row) {
+    ids.push_back(ExecutionId{row.Int(0)});
+    return absl::OkStatus();
+  }));
+  return ids;
+}
+
+}  // namespace
+
+absl::StatusOr<BlobUsers> UsersOfBlob(Database& database, const std::string& sha256) {
+  BlobUsers users;
+  ASSIGN_OR_RETURN(users.results, ExecutionIds(database,
+                                               "SELECT execution_id FROM execution_files "
+                                               "JOIN results USING (execution_id) WHERE sha256 = ?",
+                                               {sha256}));
+  ASSIGN_OR_RETURN(users.owners,
+                   database.Texts("SELECT owner FROM blob_pins WHERE sha256 = ?", {sha256}));
+  return users;
+}
+
+absl::StatusOr<std::vector<ExecutionId>> ListResultIds(Database& database) {
+  return ExecutionIds(database, "SELECT execution_id FROM results", {});
+}
+
+absl::StatusOr<std::vector<ExecutionId>> ExecutionsMentioning(Database& database,
+                                                              const std::string& text) {
+  return ExecutionIds(database, "SELECT id FROM executions WHERE instr(record, ?) ORDER BY id",
+                      {Blob{text}});
+}
+
+absl::StatusOr<std::vector<JobRef>> ServerJobsMentioning(Database& database,
+                                                         const std::string& text) {
+  std::vector<JobRef> jobs;
+  RETURN_IF_ERROR(database.Query(
+      "SELECT run_id, position FROM jobs WHERE execution_id IS NULL AND instr(record, ?) "
+      "ORDER BY run_id, position",
+      {Blob{text}}, [&jobs](const Row& row) {
+        jobs.push_back({.run = RunId{row.Int(0)}, .index = static_cast<int>(row.Int(1))});
+        return absl::OkStatus();
+      }));
+  return jobs;
+}
+
+absl::StatusOr<std::vector<std::string>> NextExpiredAttemptIds(Database& database,
+                                                               ExpiredCursor& cursor) {
+  std::vector<std::string> ids;
+  cursor.at_end = true;
+  RETURN_IF_ERROR(
+      database.Query("SELECT last_used, id, record FROM executions WHERE state = 'expired' "
+                     "AND (last_used, id) < (?, ?) ORDER BY last_used DESC, id DESC LIMIT 1000",
+                     {cursor.last_used, cursor.id}, [&](const Row& row) -> absl::Status {
+                       ASSIGN_OR_RETURN(const auto record, row.Parse<records::ExecutionRecord>(2));
+                       for (const v1::Attempt& attempt : record.attempts())
+                         ids.push_back(attempt.id());
+                       cursor = {.last_used = row.Int(0), .id = row.Int(1), .at_end = false};
+                       return absl::OkStatus();
+                     }));
+  return ids;
+}
+
+}  // namespace buildml::server

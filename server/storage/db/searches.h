@@ -1,0 +1,46 @@
+// Searches across all executions and jobs, for provenance, checks and the replica.
+
+#ifndef SERVER_STORAGE_DB_SEARCHES_H_
+#define SERVER_STORAGE_DB_SEARCHES_H_
+
+#include <string>
+#include <vector>
+
+#include "server/scheduler/types.h"
+#include "server/storage/db/readers.h"
+
+namespace buildml::server {
+
+// The results and the pins that need a blob.
+struct BlobUsers {
+  std::vector<ExecutionId> results;
+  std::vector<std::string> owners;
+};
+
+absl::StatusOr<BlobUsers> UsersOfBlob(Database& database, const std::string& sha256);
+
+// The executions that are results in the cache.
+absl::StatusOr<std::vector<ExecutionId>> ListResultIds(Database& database);
+
+// The executions whose records hold `text`, by id. It reads every record.
+absl::StatusOr<std::vector<ExecutionId>> ExecutionsMentioning(Database& database,
+                                                              const std::string& text);
+
+// The jobs that have no execution and whose records hold `text`, in order. It reads every record.
+absl::StatusOr<std::vector<JobRef>> ServerJobsMentioning(Database& database,
+                                                         const std::string& text);
+
+// A place in the list of expired executions. The default is its start.
+struct ExpiredCursor {
+  int64_t last_used = INT64_MAX;
+  int64_t id = 0;
+  bool at_end = false;
+};
+
+// The attempts of the next page of expired executions, most recently used first. Moves `cursor`.
+absl::StatusOr<std::vector<std::string>> NextExpiredAttemptIds(Database& database,
+                                                               ExpiredCursor& cursor);
+
+}  // namespace buildml::server
+
+#endif  // SERVER_STORAGE_DB_SEARCHES_H_
