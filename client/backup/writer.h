@@ -13,7 +13,8 @@
 
 namespace buildml::client {
 
-// For one thread at a time. Unless Finish has succeeded, destroying it removes what it wrote.
+// Writes a backup into a folder. Not thread-safe. Unless Finish has succeeded, the destructor
+// removes what was written.
 class BackupWriter {
  public:
   explicit BackupWriter(Path folder) : folder_(std::move(folder)) {}
@@ -28,7 +29,7 @@ class BackupWriter {
   absl::Status Finish();
 
   const BackupSize& size() const { return size_; }
-  // Why each artifact that is not in the backup is not.
+  // The reason for each artifact that was left out of the backup.
   const std::vector<std::string>& left_out() const { return left_out_; }
 
  private:

@@ -59,7 +59,7 @@ class Command {
   // Each use of the flag takes one value, so that an argument may follow it.
   Flag Repeated(const std::string& name, const std::string& value, std::vector<std::string>& target,
                 const std::string& help) const;
-  // A repeated NAME=VALUE.
+  // A flag that takes NAME=VALUE and may be repeated.
   Flag Pairs(const std::string& name, std::map<std::string, std::string>& target,
              const std::string& help) const;
   // All the arguments that are left.

@@ -56,7 +56,7 @@ using CommandFunction = absl::StatusOr<Exit>(const Options&, Console&);
 Exit ExitFor(const absl::Status& error);
 
 Action Bind(CommandFunction* function, const Options& options);
-// For a command with flags of its own, which the action keeps alive.
+// Makes the action of a command that has flags of its own. The action keeps those flags alive.
 template <typename Own>
 Action Bind(absl::StatusOr<Exit> (*function)(const Options&, const Own&, Console&),
             const Options& options, const std::shared_ptr<Own>& own) {

@@ -77,7 +77,7 @@ absl::StatusOr<std::string> LogTail(const Server& server, int64_t run_id, const 
   const std::vector<absl::string_view> lines = absl::StrSplit(text, '\n', absl::SkipWhitespace());
   std::string tail;
   for (size_t i = lines.size() - std::min(lines.size(), kTailLines); i < lines.size(); ++i) {
-    // Of a line that redrew itself, the last state.
+    // A line that redrew itself is shown in its last state.
     const std::vector<absl::string_view> states = absl::StrSplit(lines[i], '\r', absl::SkipEmpty());
     absl::StrAppend(&tail, "  | ", states.back(), "\n");
   }

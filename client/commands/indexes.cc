@@ -19,7 +19,7 @@ using IndexSelectors = google::protobuf::RepeatedPtrField<v1::IndexFileSelector>
 
 struct IndexFlags {
   std::string destination;
-  // Each is PROJECT, PROJECT==VERSION or a wheel's file name.
+  // The files to act on, each as PROJECT, PROJECT==VERSION or a wheel's file name.
   std::vector<std::string> what;
   std::vector<std::string> repositories;
   int keep = 0;

@@ -28,7 +28,7 @@ constexpr std::array kTestFolders = {"tests", "test"};
 constexpr std::array kPytestFiles = {"conftest.py", "pyproject.toml", "pytest.ini", "setup.cfg",
                                      "tox.ini"};
 
-// "$$" is a dollar sign.
+// The template of a first pipeline, in which "$$" is a dollar sign.
 constexpr char kFirstPipelineText[] = R"(version: 1
 on: [push, pull_request]
 

@@ -18,7 +18,8 @@ namespace buildml::client {
 struct PlacedFile {
   v1::File file;
   std::string job;
-  // Under the output folder. It differs from the file's own path only where jobs clash.
+  // The file's path under the output folder. It differs from the file's own path only where jobs
+  // clash.
   std::string destination;
 };
 

@@ -190,7 +190,7 @@ absl::StatusOr<Exit> ProvenanceKeyCommand(const Options& options, Console& conso
   return Exit::kSuccess;
 }
 
-// Returns --key.
+// Adds the flags that say where provenance comes from, and returns the flag --key.
 Flag AddEvidenceFlags(const Command& command, Options& options, ProvenanceFlags& flags) {
   command.Text("-o,--output", "FILE", options.output, "Save the signed statements, one a line");
   return command.Text("--key", "FILE", flags.key_file,

@@ -46,7 +46,8 @@ absl::StatusOr<Exit> ListCommand(const Options& options, Console& console) {
 absl::StatusOr<Exit> ShowCommand(const Options& options, Console& console) {
   ASSIGN_OR_RETURN(const Server server, Connect(options));
   RunView view;
-  // In this order, a run that has ended is never shown with jobs that have not.
+  // The run is read before its jobs, so a run that has ended is never shown with jobs that have
+  // not.
   ASSIGN_OR_RETURN(view.run, server.GetRun(options.run_id));
   ASSIGN_OR_RETURN(view.jobs, server.ListJobs(options.run_id));
   console.Print(options.json ? RunDocument(view).Document()

@@ -25,7 +25,7 @@ constexpr Bytes kMaxValue = KiB(64);
 // Linux silently drops what is typed beyond this.
 constexpr size_t kTerminalLine = 4096;
 
-// In place of an error that would quote what may be the value.
+// The message that replaces an error which would quote what may be a secret's value.
 constexpr char kSecretInArgument[] =
     "`secret set` takes only a NAME and its flags; the value comes from standard input or "
     "--from-file, since others can see a command's arguments";

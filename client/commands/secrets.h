@@ -10,7 +10,8 @@
 
 namespace buildml::client {
 
-// One unechoed line if `fd` is a terminal, otherwise all of it. One final line feed is dropped.
+// Reads a secret: one unechoed line if `fd` is a terminal, otherwise all of the input. One final
+// line feed is dropped.
 absl::StatusOr<std::string> ReadSecretValue(int fd, const std::string& name, Console& console);
 
 }  // namespace buildml::client

@@ -29,7 +29,7 @@ struct ShellFlags {
   bool force = false;
 };
 
-// While it lives, every key goes to the job as it is, Ctrl-C included.
+// While this object lives, every key goes to the job as it is, Ctrl-C included.
 class RawKeyboard {
  public:
   RawKeyboard() : changed_(tcgetattr(STDIN_FILENO, &before_) == 0) {

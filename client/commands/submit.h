@@ -18,11 +18,11 @@ namespace buildml::client {
 struct SubmitFlags {
   std::map<std::string, std::string> params;
 
-  // validate
+  // The arguments of `validate`.
   std::vector<std::string> files;
   pipeline::Limits limits;
 
-  // plan and run
+  // The flags of `plan` and `run`.
   std::vector<std::string> only;
   bool no_cache = false;
   bool publish = false;

@@ -8,7 +8,7 @@
 namespace buildml::client {
 
 CommandGroup AddTriggerCommand;
-// Under `repo`.
+// Commands that go under `repo`.
 CommandGroup AddDeliveryCommands;
 
 }  // namespace buildml::client

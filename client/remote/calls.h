@@ -68,7 +68,7 @@ absl::StatusOr<Response> AskOnce(const Server& server, Method<Stub, Request, Res
   return response;
 }
 
-// As in Ask(server, &v1::RunService::Stub::GetRun, request).
+// Makes a call, as in Ask(server, &v1::RunService::Stub::GetRun, request).
 template <typename Stub, typename Request, typename Response>
 absl::StatusOr<Response> Ask(const Server& server, Method<Stub, Request, Response> method,
                              const Request& request) {

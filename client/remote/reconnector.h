@@ -17,7 +17,7 @@ struct Reconnector {
   absl::Status Persist(const std::function<absl::Status()>& call,
                        absl::Time deadline = absl::InfiniteFuture()) const;
 
-  // How long one absence may last. Zero: each call is made once.
+  // The longest that the server may be away at a time. With zero, each call is made once.
   absl::Duration patience;
   // Whether the server accepts a connection now.
   std::function<bool()> reachable;

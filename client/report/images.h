@@ -14,7 +14,7 @@ namespace buildml::client {
 // Indented lines on a job's images, its tags and its build cache. Empty if it has none of them.
 std::string ImageLines(const v1::Job& job, const Canvas& canvas);
 
-// The same for each job that has any, under its name and after an empty line.
+// The images of each job that has any, under the job's name and after an empty line.
 std::string ImagesText(const std::vector<v1::Job>& jobs, const Canvas& canvas);
 
 }  // namespace buildml::client

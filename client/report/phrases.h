@@ -26,7 +26,7 @@ std::string Spaced(std::string word);
 Table::Cell StateCell(const v1::Job& job);
 Table::Cell StateCell(const v1::Run& run);
 
-// How long it has waited if it is queued, and otherwise TimeTaken.
+// The time that the job has waited if it is queued, and otherwise TimeTaken.
 std::string Elapsed(const v1::Job& job, absl::Time now);
 
 // Whether an agent has the job now. If a running job has none, the server is writing its images.
@@ -43,7 +43,7 @@ std::string Detail(const v1::Job& job);
 // "5 jobs, 2 succeeded, 3 cached".
 std::string CountsPhrase(const v1::JobCounts& counts);
 
-// "4m ago" or "in 2h".
+// A time as seen from `now`: "4m ago" or "in 2h".
 std::string Relative(const google::protobuf::Timestamp& time, absl::Time now);
 
 // "8 CPUs, 16 GiB of memory, MAX_JOBS 4".

@@ -110,7 +110,7 @@ Style VerdictStyle(v1::Verdict verdict) {
   }
 }
 
-// Of the latest attempt of each job that this run had built.
+// The resources used by the latest attempt of each job that this run had built.
 std::string UsageText(const std::vector<v1::Job>& jobs, const Canvas& canvas) {
   Table table({"BUILD", "QUEUE", "SETUP", "RUN", "UPLOAD", "MEMORY", "CPU"});
   bool any = false;

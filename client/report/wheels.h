@@ -14,10 +14,10 @@ namespace buildml::client {
 
 struct Inspected {
   std::string file_name;
-  // Empty, but for its size, when the wheel could not be read.
+  // The wheel's report. If the wheel could not be read, only its size is set.
   wheel::Report report;
   bool readable = false;
-  // None: it passed.
+  // The checks that the wheel failed; empty if it passed.
   std::vector<std::string> problems;
 };
 

@@ -11,7 +11,7 @@
 
 namespace buildml::client {
 
-// Printable text.
+// The server's explanation of a job, as printable text.
 std::string WhyText(const v1::ExplainJobResponse& answer, absl::Time now, const Canvas& canvas);
 
 }  // namespace buildml::client

@@ -54,8 +54,8 @@ class Console {
   std::vector<std::string> drawn_ ABSL_GUARDED_BY(mutex_);
 };
 
-// While it lives, the terminal at `fd` does not echo what is typed. It does nothing if `fd` is not
-// a terminal, or if this program is in the background.
+// While this object lives, the terminal at `fd` does not echo what is typed. Nothing changes if
+// `fd` is not a terminal, or if this program is in the background.
 class EchoOff {
  public:
   explicit EchoOff(int fd);

@@ -29,7 +29,8 @@ absl::Status Pause(absl::Duration duration);
 absl::Status AwaitInput(std::initializer_list<int> fds,
                         absl::Duration timeout = absl::InfiniteDuration());
 
-// While it lives, an interrupt calls `action` on another thread. An earlier one calls it at once.
+// While this object lives, an interrupt calls `action` on another thread. If an interrupt has come
+// already, the constructor calls `action`.
 class OnInterrupt {
  public:
   explicit OnInterrupt(std::function<void()> action);

@@ -42,7 +42,7 @@ absl::Status ClearIndexFlags(const WorkTree& work) {
   }
   RETURN_IF_ERROR(UpdateIndex(work, {"--no-assume-unchanged"}, assumed));
   if (skipped.empty()) return absl::OkStatus();
-  // Not through `work`, which overrides the setting.
+  // This call bypasses `work`, which overrides the setting.
   ASSIGN_OR_RETURN(const std::string sparse,
                    git::Repository(work.git_dir())
                        .Git({"config", "--type=bool", "--default=false", "core.sparseCheckout"}));
@@ -124,7 +124,7 @@ std::vector<Path> Under(const Path& folder, const std::vector<git::TreeEntry>& e
   return files;
 }
 
-// By path, the id of the bytes that a checkout on an agent gives each file that git converts.
+// The id of the bytes that a checkout on an agent gives each file that git converts, by path.
 absl::StatusOr<std::map<std::string, std::string>> IdsAfterCheckout(
     const WorkTree& work, const git::Repository& objects,
     const std::vector<git::TreeEntry>& entries, const Paths& paths) {

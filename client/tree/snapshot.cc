@@ -117,7 +117,7 @@ absl::StatusOr<bool> IsOnRemote(const WorkTree& work, const Snapshot& snapshot) 
 }
 
 struct Recorded {
-  // Without its tags and remotes.
+  // The snapshot, without its tags and remotes.
   Snapshot snapshot;
   WorkTree work;
 };

@@ -16,7 +16,8 @@
 
 namespace buildml::client {
 
-// The objects it makes live in a temporary folder that it owns; the user's repository is only read.
+// A working tree as git objects. New objects live in a temporary folder that the snapshot owns; the
+// user's repository is only read.
 struct Snapshot {
   // Records the tree around `file` as it is now. Equal trees on equal commits give equal ids.
   // `home` is refused as a tree outside git, as "/" is.
@@ -30,7 +31,7 @@ struct Snapshot {
   TempDir scratch;
   // Sees the user's objects and the new ones.
   git::Repository objects;
-  // Without `repository` and `user`, which the tree does not know.
+  // The tree's description, without `repository` and `user`, which the tree does not know.
   v1::WorkingTree tree;
   std::vector<std::string> remote_urls;
   // Where this machine has the content of each Git LFS file, by its SHA-256.

@@ -81,7 +81,7 @@ Command WorkTree::GitCommand(const Strings& args) const {
        {// The user's settings would write into their repository, refuse files, or vary the commit.
         "core.splitIndex=false", "core.fsync=none", "core.safecrlf=false", "maintenance.auto=false",
         "i18n.commitEncoding=UTF-8",
-        // Or they would keep git from seeing a change on the disk.
+        // The user's values of these settings could keep git from seeing a change on the disk.
         "core.fsmonitor=false", "core.ignoreStat=false", "core.fileMode=true",
         "core.trustctime=true", "core.checkStat=default", "core.sparseCheckout=false"}) {
     full.insert(full.end(), {"-c", setting});

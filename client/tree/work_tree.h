@@ -26,7 +26,7 @@ class WorkTree {
   // Runs git, and returns its output without the last line feed.
   absl::StatusOr<std::string> Git(const Strings& args, const std::string& input = "") const;
   absl::StatusOr<Strings> List(const Strings& args, char separator = '\n') const;
-  // For the commands whose status 1 means "there is none": that gives an empty text.
+  // Runs a git command whose status 1 means "there is none", and returns an empty text for that.
   absl::StatusOr<std::string> Find(const Strings& args) const;
 
  private:

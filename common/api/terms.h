@@ -21,7 +21,7 @@ inline constexpr char kProtectedScope[] = "protected";
 inline constexpr char kForkScopePrefix[] = "fork:";
 // Starts the scope of an admin's working tree.
 inline constexpr char kUserScopePrefix[] = "user:";
-// The same for a token that is not an admin's.
+// The start of the cache scope of a working tree sent with a token that is not an admin's.
 inline constexpr char kTreeScopePrefix[] = "tree:";
 
 inline bool IsWorkingTree(const v1::Run& run) {

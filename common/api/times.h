@@ -18,9 +18,9 @@ google::protobuf::Duration ToProto(absl::Duration duration);
 absl::Time FromProto(const google::protobuf::Timestamp& time);
 absl::Duration FromProto(const google::protobuf::Duration& duration);
 
-// For what still goes on: whole seconds, so that a live display ticks and does not flicker.
+// A duration that is still growing, in whole seconds, so that a live display does not flicker.
 std::string Ticking(absl::Duration duration);
-// How long it has been running, or ran. Empty if it never did.
+// The time that the job has been running, or ran. Empty if it never did.
 std::string TimeTaken(const v1::Job& job, absl::Time now);
 std::string TimeTaken(const v1::Run& run, absl::Time now);
 

@@ -70,7 +70,7 @@ absl::StatusOr<Fd> LockFile(const Path& path);
 // A new private folder, removed with its content on destruction.
 class TempDir {
  public:
-  // Under `parent`, or under the system's folder for temporary files.
+  // Makes a folder under `parent`, or under the system's folder for temporary files.
   static absl::StatusOr<TempDir> Create(const Path& parent = {});
   TempDir(TempDir&& other) noexcept : path_(std::exchange(other.path_, {})) {}
   TempDir& operator=(TempDir&& other) noexcept;

@@ -13,7 +13,7 @@
 
 namespace buildml {
 
-// Thread-safe.
+// A set of locks, each named by a key. Thread-safe.
 class KeyedLock {
  public:
   // Calls `work` while no other call with this key does. `cancelled` is polled during the wait and

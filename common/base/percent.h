@@ -14,10 +14,10 @@ namespace buildml {
 std::string PercentEncode(absl::string_view text);
 std::string PercentEncodePath(absl::string_view path);
 
-// Nothing if an escape is malformed or stands for a zero byte.
+// Decodes %XX escapes. Returns nullopt if one is malformed or stands for a zero byte.
 std::optional<std::string> PercentDecode(absl::string_view text);
 
-// The same for a name or value in a query or form, where "+" is a space.
+// As PercentDecode, for a name or value in a query or form, where "+" is a space.
 std::optional<std::string> FormDecode(absl::string_view text);
 
 }  // namespace buildml

@@ -93,7 +93,8 @@ void Service::Restart(std::vector<std::string> arguments) const {
   std::_Exit(1);
 }
 
-// One datagram, which is not worth loading libsystemd for on hosts that may not have it.
+// A message to systemd is one datagram, which is not worth loading libsystemd for on hosts that may
+// not have it.
 void Service::Notify(const std::string& message) const {
   sockaddr_un address = {.sun_family = AF_UNIX};
   if (socket_.empty() || socket_.size() >= sizeof(address.sun_path)) return;

@@ -15,7 +15,7 @@ namespace buildml {
 class Service {
  public:
   struct Hooks {
-    // At SIGHUP. It must change nothing if it fails; its error is logged.
+    // Called at SIGHUP. A reload that fails must change nothing; its error is logged.
     std::function<absl::Status()> reload;
     // A reload that succeeds has only checked the settings, and Run returns for a Restart.
     bool reloads_by_restart = false;
@@ -24,8 +24,9 @@ class Service {
     std::function<void()> prove_alive;
   };
 
-  // Make it before any thread starts. It ignores SIGPIPE, holds SIGINT, SIGTERM and SIGHUP for
-  // Run, and takes systemd's variables out of the environment, so that no child sees them.
+  // Construct the service before any thread starts. It ignores SIGPIPE, blocks SIGINT, SIGTERM and
+  // SIGHUP until Run takes them, and takes systemd's variables out of the environment, so that no
+  // child sees them.
   Service();
 
   // Tells systemd that the program is ready, and returns at SIGINT or SIGTERM. True: it returned

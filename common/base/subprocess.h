@@ -20,7 +20,7 @@ namespace buildml {
 struct Command {
   // argv[0] is looked up on this process's PATH.
   std::vector<std::string> argv;
-  // Set on top of this process's environment, or in place of it.
+  // Variables that are set on top of this process's environment, or in place of it.
   std::map<std::string, std::string> env;
   bool inherit_env = true;
   // The working directory; empty for this process's own.
@@ -74,7 +74,7 @@ struct RunOptions {
   // When set, takes standard output as it comes, in place of Output::out.
   ByteSink on_output;
   absl::Duration timeout = absl::Minutes(10);
-  // How long it may go without printing anything.
+  // The longest that the program may go without printing anything.
   absl::Duration silence_limit = absl::InfiniteDuration();
   // When set, asked several times a second; true kills the program.
   std::function<bool()> cancelled;
@@ -83,7 +83,7 @@ struct RunOptions {
 struct Output {
   int exit_code = 0;
   std::string out;
-  // The last 16 KiB.
+  // The last 16 KiB of standard error.
   std::string err;
 };
 

@@ -29,10 +29,10 @@ std::string Quote(absl::string_view text, size_t most = kUsualExcerpt);
 // "; did you mean "x"?" for the candidate that `word` is a likely typo of, or nothing.
 std::string DidYouMean(absl::string_view word, const std::vector<std::string>& candidates);
 
-// "a, b, c and 4 more".
+// Lists up to `most` items, as in "a, b, c and 4 more".
 std::string ListSome(const std::vector<std::string>& items, size_t most);
 
-// "1 job", "2 jobs".
+// A number with its noun: "1 job", "2 jobs".
 std::string Count(int64_t count, absl::string_view noun);
 
 // Whether `text` has nothing but ASCII letters, digits and `marks`. It may be empty.

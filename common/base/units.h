@@ -36,7 +36,7 @@ constexpr Bytes GiB(int64_t n) { return Bytes(n << 30); }
 // "64G", "64GB", "64Gi" and "64 GiB" are all 64 × 2^30 bytes, as they are to Docker. A number
 // other than 0 needs a unit, because "64" never means 64 bytes.
 absl::StatusOr<Bytes> ParseBytes(absl::string_view text);
-// "1.5 GiB".
+// A size for people, such as "1.5 GiB".
 std::string FormatBytes(Bytes size);
 
 // "90m", "1h30m", "1.5h", "2 hours", "30d", "250ms". A number other than 0 needs a unit.

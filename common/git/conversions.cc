@@ -20,7 +20,8 @@ bool HasValue(const Attributes& attributes, const std::string& name, absl::strin
   return found != attributes.end() && found->second == value;
 }
 
-// With no settings, on Linux, these are all that make a checkout differ from its blob.
+// With no settings, on Linux, the attributes tested here are all that make a checkout differ from
+// its blob.
 bool ConvertsOnCheckout(const Attributes& attributes) {
   return HasValue(attributes, "eol", "crlf") || HasValue(attributes, "ident", "set") ||
          attributes.contains("working-tree-encoding");

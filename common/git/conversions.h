@@ -20,7 +20,7 @@ struct LfsFile {
 struct Conversions {
   // The pointers that git-lfs replaces in a clone.
   std::vector<LfsFile> lfs_files;
-  // By path, the attributes of each file that git itself converts, such as "eol=crlf text=set".
+  // The attributes of each file that git itself converts, such as "eol=crlf text=set", by path.
   std::map<std::string, std::string> attributes;
 };
 
@@ -37,7 +37,7 @@ bool IsAttributesFile(const TreeEntry& entry);
 
 // Values by name, of those attributes that bear on a file's bytes.
 using Attributes = std::map<std::string, std::string>;
-// By path, from what "git check-attr -z --all" prints.
+// Parses the output of "git check-attr -z --all" into attributes by path.
 std::map<std::string, Attributes> ParseAttributes(absl::string_view printed);
 
 }  // namespace buildml::git

@@ -22,7 +22,7 @@ struct LfsPointer {
   bool has_extensions = false;
 };
 
-// Nothing if git-lfs would not take `text` for a pointer.
+// Returns nullopt if git-lfs would not take `text` for a pointer.
 std::optional<LfsPointer> ParseLfsPointer(absl::string_view text);
 
 // Where git-lfs keeps an object in a repository's folder.

@@ -59,7 +59,8 @@ class Repository {
   // kNotFound if `commit` has no such file; kOutOfRange if it is larger than `limit`.
   absl::StatusOr<std::string> ReadBlob(const std::string& commit, const std::string& path,
                                        Bytes limit) const;
-  // The same, but kFailedPrecondition for a Git LFS pointer, which is not the file's content.
+  // Reads a file of a commit. A Git LFS pointer is kFailedPrecondition, since it is not the file's
+  // content.
   absl::StatusOr<std::string> ReadFile(const std::string& commit, const std::string& path,
                                        Bytes limit) const;
 

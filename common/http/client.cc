@@ -193,7 +193,8 @@ absl::Status SetMethod(Exchange& exchange) {
   return absl::OkStatus();
 }
 
-// Not curl_easy_perform, which would look for a cancellation only once a second.
+// Runs the exchange without curl_easy_perform, which would look for a cancellation only once a
+// second.
 absl::StatusOr<CURLcode> Perform(Exchange& exchange) {
   const Driver driver(curl_multi_init(), curl_multi_cleanup);
   curl_multi_add_handle(driver.get(), exchange.curl);

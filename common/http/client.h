@@ -29,7 +29,7 @@ struct Request {
 
   Method method = Method::kGet;
   std::string url;
-  // Each is "Name: value".
+  // Extra headers, each as "Name: value".
   std::vector<std::string> headers;
   // The Authorization header's value. It goes to the scheme, host and port of `url`, and to no
   // other that a redirect leads to.
@@ -41,7 +41,8 @@ struct Request {
   ByteSink sink;
   int sink_status = 200;
   Bytes max_body = MiB(1);
-  // For each address, and anew whenever a piece of `open_body` or for `sink` has moved.
+  // The time allowed for each address. It starts anew whenever a piece of `open_body` or for `sink`
+  // has moved.
   absl::Duration timeout = absl::Seconds(20);
   // When set, asked several times a second; true is kCancelled.
   std::function<bool()> cancelled;
@@ -50,15 +51,15 @@ struct Request {
 };
 
 struct Reply {
-  // Empty if it is absent. `name` is in lower case.
+  // A header's value; empty if it is absent. `name` is in lower case.
   std::string Header(const std::string& name) const;
 
   int status = 0;
   // The words after the number in the status line. HTTP/2 has none.
   std::string reason;
-  // The address that gave it.
+  // The address that gave the reply, after any redirects.
   std::string url;
-  // By lower-case name. The values of a repeated header are joined with ", ".
+  // The headers, by lower-case name. The values of a repeated header are joined with ", ".
   std::map<std::string, std::string> headers;
   std::string body;
 };

@@ -129,7 +129,8 @@ class Exchange {
     co_return true;
   }
 
-  // Nothing if the whole body came, or the connection broke; otherwise the refusal.
+  // Reads a request's body, and returns the refusal to send; nullopt if the whole body came or the
+  // connection broke.
   asio::awaitable<std::optional<HttpReply>> ReadBody(Parser& parser, const HttpRoute& route,
                                                      std::string& body) {
     std::string piece(piece_.size(), '\0');

@@ -27,7 +27,7 @@ struct HttpOptions {
   std::function<void(const HttpRoute&, unsigned status, absl::Duration)> observe;
 };
 
-// Serves until it is destroyed.
+// An HTTP server, which serves until it is destroyed.
 class HttpServer {
  public:
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(HttpOptions options, HttpRoutes routes);

@@ -44,7 +44,7 @@ unsigned HttpStatusOf(absl::StatusCode code) {
   }
 }
 
-// From `first` up to but not including `end`.
+// The bytes from `first` up to but not including `end`.
 struct ByteRange {
   int64_t first = 0;
   int64_t end = 0;
@@ -57,7 +57,8 @@ std::optional<int64_t> ParsePosition(absl::string_view text) {
   return std::nullopt;
 }
 
-// Nothing for a header that is malformed or lists several ranges, which get the whole file.
+// Returns nullopt for a Range header that is malformed or lists several ranges. Such a request gets
+// the whole file.
 std::optional<ByteRange> ParseRange(absl::string_view header, int64_t size) {
   if (!absl::ConsumePrefix(&header, "bytes=") || !absl::StrContains(header, '-')) return {};
   const std::pair<absl::string_view, absl::string_view> ends =

@@ -17,7 +17,8 @@
 namespace buildml::server {
 
 struct HttpRequest {
-  // Each is empty if it is absent. A header's `name` is in lower case.
+  // The lookups below return an empty string for what is absent. A header's `name` is in lower
+  // case.
   std::string Header(const std::string& name) const;
   std::string Query(const std::string& name) const;
 
@@ -75,7 +76,7 @@ HttpReply FileReply(const HttpRequest& request, int64_t size, const std::string&
 
 // The fields of a query or of an application/x-www-form-urlencoded body; the first 64 at most.
 std::optional<std::map<std::string, std::string>> ParseForm(absl::string_view text);
-// For an element's text or a quoted attribute.
+// Escapes text for an HTML element or a quoted attribute.
 std::string EscapeHtml(absl::string_view text);
 
 }  // namespace buildml::server

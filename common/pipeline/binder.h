@@ -27,18 +27,19 @@ class Binder {
   Binder(const Submission* submission, const Bindings* bindings, Diagnostics& diagnostics)
       : submission_(submission), bindings_(bindings), diagnostics_(diagnostics) {}
 
-  // For keys that are settled before the run starts. `instance` is null outside a job's row.
+  // The scope of the keys that are settled before the run starts. `instance` is null outside a
+  // job's row.
   Scope EarlyScope(const Call& call, const Instance* instance);
 
   // Whether the `if` of `instance`, or of one of its callers, is known to be false.
   bool IsSkipped(const Instance& instance);
-  // Whether its own `if` is known to be true.
+  // Whether the instance's own `if` is known to be true.
   bool IsWanted(const Instance& instance);
   // The arguments that `caller` gives its callee.
   Arguments ArgumentsOf(const Instance& caller);
   // The cell's job, fully evaluated; nullopt if the cell is skipped.
   std::optional<Job> Bind(const Instance& cell);
-  // As Graph's, but KnownTags does not ask whether the cell will run.
+  // SketchBake and KnownTags are as in Graph, but KnownTags does not ask whether the cell will run.
   std::optional<Job> SketchBake(const Instance& cell, const std::string& stand_in);
   std::vector<WrittenTag> KnownTags(const Instance& cell);
 
@@ -71,7 +72,7 @@ class Binder {
   Value Output(const Instance& upstream, const Reference& reference, const Location& at);
   Value Returned(const Call& call, const std::string& name);
   Value HashFiles(const std::vector<std::string>& patterns);
-  // Null after an error.
+  // The outcome of a needed cell; null after an error.
   const Upstream* UpstreamOf(int cell);
   Value Foreign(const std::string& text, Origin origin, const Reference& reference,
                 const Location& at);
@@ -79,7 +80,7 @@ class Binder {
   const Submission* submission_;
   const Bindings* bindings_;
   Diagnostics& diagnostics_;
-  // Without these, nested calls would take exponential time.
+  // Memos, without which nested calls would take exponential time.
   std::map<const Call*, Arguments> late_arguments_;
   std::map<std::pair<const Call*, std::string>, Value> returned_;
   std::map<const Instance*, bool> skipped_callers_;

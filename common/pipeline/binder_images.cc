@@ -56,7 +56,8 @@ Value Binder::Images(const std::vector<const Instance*>& upstreams, const Refere
   const bool named = reference.path.size() == 3;
   std::set<std::string> names;
   std::set<std::string> images;
-  // Under `allow_failure`. The rest would pass for the whole, as in an index of one architecture.
+  // Whether a cell failed under `allow_failure`. The other cells' images would then pass for the
+  // whole, as in an index of one architecture.
   bool any_failed = false;
   for (const Instance* instance : upstreams) {
     for (int cell = instance->first_cell; cell < instance->end_cell; ++cell) {

@@ -18,7 +18,7 @@ class Cron {
   // A schedule that would never fire, such as "0 0 30 2 *", is an error.
   static absl::StatusOr<Cron> Parse(absl::string_view text);
 
-  // As written, with one space between fields.
+  // The schedule as written, with one space between fields.
   const std::string& text() const { return text_; }
   // The first time that it fires later than `after`, which must be finite.
   absl::Time Next(absl::Time after) const;
@@ -35,7 +35,7 @@ class Cron {
   Set days_;
   Set months_;
   Set weekdays_;  // From Sunday.
-  // Both fields for the day are restricted, and one that matches is enough.
+  // Whether both fields for the day are restricted, in which case one that matches is enough.
   bool either_day_ = false;
 };
 

@@ -64,7 +64,7 @@ void DefineNeeds(const Field& field, JobDefinition& job) {
 }
 
 // Why a job that calls no pipeline cannot have `key`, or nothing.
-absl::string_view Misfit(const JobDefinition& job, absl::string_view key) {
+absl::string_view WhyKeyIsRefused(const JobDefinition& job, absl::string_view key) {
   constexpr KeyTable kWithoutAgent = {"", "needs if matrix timeout fail_fast allow_failure"};
   constexpr KeyTable kNotWithBake = {"", "image container finally caches commit_image engine"};
   if (job.Has("mirror") && key != "mirror" && !kWithoutAgent.Has(key)) {
@@ -92,7 +92,7 @@ void CheckKind(const Field::Entry& entry, const JobDefinition& job) {
                                               "belongs to the jobs of the file that is called"));
     } else if (!job.is_call() && member.key == "with") {
       diagnostics.Add(member.at, "\"with\" goes with \"uses\"");
-    } else if (const absl::string_view why = Misfit(job, member.key);
+    } else if (const absl::string_view why = WhyKeyIsRefused(job, member.key);
                !job.is_call() && !why.empty() && !member.value.is_null()) {
       diagnostics.Add(member.at, absl::StrCat(Quote(member.key), " ", why));
     }

@@ -15,7 +15,7 @@
 namespace buildml::pipeline {
 
 struct Location {
-  // "file:line:column"
+  // The location as "file:line:column".
   std::string ToString() const;
 
   const std::string* file = nullptr;  // Not owned. Null for a value that no file holds.

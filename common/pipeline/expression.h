@@ -62,7 +62,7 @@ struct Template {
     Location at;
   };
 
-  // Whether it is one expression and nothing else, and so keeps that expression's type.
+  // Whether the template is one expression and nothing else, and so keeps that expression's type.
   bool whole() const {
     return pieces.size() == 1 && pieces[0].text_before.empty() && text_after.empty();
   }

@@ -35,7 +35,7 @@ class Field {
   Diagnostics& diagnostics() const { return *diagnostics_; }
 
   void Fail(absl::string_view message) const;
-  // Reports that it is not `what`, unless it is absent or unknown.
+  // Reports that the field is not `what`, unless it is absent or unknown.
   void Expected(absl::string_view what) const;
 
   std::optional<std::string> Text() const;
@@ -58,7 +58,8 @@ class Field {
   std::vector<Field> Items() const;
   // The entries of a map whose keys the pipeline chooses.
   std::vector<Entry> Entries() const;
-  // As a map with the keys of `table`, which must outlive the result. Other keys are errors.
+  // Reads the field as a map with the keys of `table`, which must outlive the result. Other keys
+  // are errors.
   Record As(const KeyTable& table) const;
   Field Child(absl::string_view key, const Value& value) const;
 
@@ -81,9 +82,9 @@ class Record {
  public:
   Record(Field field, const KeyTable& table) : field_(std::move(field)), table_(&table) {}
 
-  // `key` must be in the table.
+  // The field under `key`, which must be in the table.
   Field operator[](absl::string_view key) const;
-  // As above, but if this is a map, the key's absence is an error.
+  // As operator[], but if the record is a map, the key's absence is an error.
   Field Required(absl::string_view key) const;
 
  private:

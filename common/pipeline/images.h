@@ -16,7 +16,7 @@ namespace buildml::pipeline {
 // A tag to write, as "host/name:tag". A name alone stands for its "latest".
 absl::StatusOr<std::string> ParseTag(absl::string_view text);
 
-// Everything but `vars`.
+// Reads a job's `bake` key, except for its `vars`.
 Bake ReadBake(const Field& field);
 CommitImage ReadCommitImage(const Field& field);
 Mirror ReadMirror(const Field& field);

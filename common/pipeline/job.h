@@ -79,7 +79,8 @@ struct Bake {
   // The files' variables, or the Dockerfile's build arguments.
   std::map<std::string, std::string> vars;
 
-  // For a plain Dockerfile, whose one target is named "image". Paths are in the workspace.
+  // The fields for a plain Dockerfile, whose one target is named "image". Paths are in the
+  // workspace.
   std::string dockerfile;
   std::string context;
   std::string stage;
@@ -148,7 +149,7 @@ struct Job {
   std::vector<ExtraCheckout> checkouts;
   // The `cache` key, or its default: true in a container and for `bake`, false on the host.
   bool cache = false;
-  // Paths by name.
+  // The path of each named cache, by its name.
   std::map<std::string, std::string> caches;
   // The names of those with `shared: true`.
   std::set<std::string> shared_caches;

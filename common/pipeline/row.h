@@ -26,12 +26,13 @@ std::optional<std::string> LabelOf(const Value& value);
 struct Setting {
   std::string key;
   Value value;
-  // Set only on an axis. Axes name a cell and pair it with others; other settings ride along.
+  // The label, which only an axis has. Axes name a cell and pair it with others; other settings
+  // ride along.
   std::optional<std::string> label;
 };
 
 struct Row {
-  // Null if it has no such key.
+  // The row's setting for `key`, or null.
   const Setting* Find(absl::string_view key) const;
   // "[python=3.10,target=cu128]", printable and with no other brackets. Empty without axes.
   std::string Suffix() const;

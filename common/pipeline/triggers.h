@@ -24,7 +24,7 @@ struct Event {
   using Paths = std::optional<std::vector<std::string>>;
 
   Kind kind = Kind::kPush;
-  // In full. For a pull request, the branch that it would be merged into.
+  // The full name of the ref. For a pull request, the branch that it would be merged into.
   std::string ref;
   // Gives the files that differ, or nothing if that cannot be told, which passes every path filter.
   // It is called at most once, and only when the answer decides. Null: it cannot be told.
@@ -32,7 +32,7 @@ struct Event {
 
   // The labels that a pull request has now.
   std::vector<std::string> labels;
-  // Set when all that happened is that this label was added.
+  // The label, if its being added is all that happened.
   std::string added_label;
 
   // Buildkite's name for the event, such as "build.finished", or what another CI chose to call it.
@@ -44,7 +44,7 @@ struct Event {
 
 struct Verdict {
   bool starts = false;
-  // Why not, as in: branch "dev" does not match on.push.branches.
+  // The reason for no match, as in: branch "dev" does not match on.push.branches.
   std::string reason;
 };
 
@@ -67,7 +67,7 @@ struct Schedule {
   std::map<std::string, std::string> params;
 };
 
-// Immutable and thread-safe.
+// The events and schedules that start a pipeline. Immutable and thread-safe.
 struct Triggers {
   // Reads only the `on` and `name` of one file, so a fault elsewhere in it is left for the run to
   // report. The errors are as for Graph::Load. A file without `on` is started by nothing.

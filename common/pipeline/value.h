@@ -59,15 +59,15 @@ class Value {
   bool is_template() const { return kind_ == Kind::kTemplate; }
   bool is_unknown() const { return kind_ == Kind::kUnknown; }
   bool is_scalar() const { return is_null() || is_bool() || is_text(); }
-  // "a list", for messages.
+  // The value's kind for messages, such as "a list".
   absl::string_view KindName() const;
 
-  // Each is empty for a value of another kind.
+  // The accessors below return an empty result for a value of another kind.
   const std::string& text() const;
   const std::vector<Value>& items() const;
   const std::vector<Member>& members() const;
   const Template& unevaluated() const;
-  // Null if there is no such member.
+  // A map's member, or null if there is none.
   const Value* Find(absl::string_view key) const;
   // As Find, for each key in turn. It stops at an unknown value and gives that.
   const Value* Follow(absl::Span<const std::string> path) const;

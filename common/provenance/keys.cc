@@ -21,7 +21,8 @@ const unsigned char* Unsigned(absl::string_view bytes) {
   return reinterpret_cast<const unsigned char*>(bytes.data());
 }
 
-// Without this, OpenSSL would ask the terminal for the password of an encrypted key.
+// A password callback that refuses. OpenSSL's own would ask the terminal for the password of an
+// encrypted key.
 int NoPassword(char*, int, int, void*) { return -1; }
 
 // Null unless `pem` is an Ed25519 key of the kind that `read` takes.

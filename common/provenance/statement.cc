@@ -16,7 +16,7 @@ using nlohmann::json;
 constexpr char kPayloadType[] = "application/vnd.in-toto+json";
 constexpr char kStatementType[] = "https://in-toto.io/Statement/v1";
 constexpr char kPredicateType[] = "https://slsa.dev/provenance/v1";
-// docs/provenance.md defines its parameters.
+// The SLSA build type, whose parameters docs/provenance.md defines.
 constexpr char kBuildType[] = "urn:buildml:job:v1";
 constexpr char kTimeFormat[] = "%Y-%m-%d%ET%H:%M:%E*SZ";
 // Each costs a pass over the payload.

@@ -18,7 +18,7 @@ namespace buildml::provenance {
 // Something that a build made or took.
 struct Resource {
   std::string name;
-  // "sha256" or "gitCommit".
+  // The digest's algorithm: "sha256" or "gitCommit".
   std::string algorithm;
   std::string digest;
   // Where the resource can be fetched; empty if that is unknown.
@@ -35,7 +35,7 @@ struct Expected {
 // One build, and the run in which it really happened.
 struct Statement {
   bool HasSubject(absl::string_view sha256) const;
-  // How it was built instead, as in "with uncommitted changes". Empty if it is as expected.
+  // How the build differs from `expected`, as in "with uncommitted changes". Empty if it does not.
   std::string Unmet(const Expected& expected) const;
 
   std::vector<Resource> subjects;
@@ -54,7 +54,7 @@ struct Statement {
   std::string scope;
   // The job's cache key; empty for a job that is never cached.
   std::string key;
-  // Empty for an image that the server copied.
+  // The agent that built it; empty for an image that the server copied.
   std::string agent;
   // A shell was opened in this job, or in one that it needs, so the subjects may be anything.
   bool entered = false;
@@ -72,8 +72,8 @@ struct Verified {
   std::string payload;
 };
 
-// kInvalidArgument: it is not an envelope. kFailedPrecondition: `key` did not sign it, or what it
-// signed is not a statement of buildml's.
+// Checks an envelope's signature. kInvalidArgument: the text is not an envelope.
+// kFailedPrecondition: `key` did not sign it, or what it signed is not a statement of buildml's.
 absl::StatusOr<Verified> Verify(absl::string_view envelope, const PublicKey& key);
 
 }  // namespace buildml::provenance

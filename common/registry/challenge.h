@@ -11,7 +11,7 @@
 namespace buildml::registry {
 
 struct Challenge {
-  // From a WWW-Authenticate header, which may hold several schemes.
+  // Parses a WWW-Authenticate header, which may hold several schemes.
   static Challenge Parse(absl::string_view header);
 
   bool basic = false;

@@ -23,7 +23,7 @@ std::string BaseUrl(const ImageReference& image, bool insecure);
 // are kept until they are refused. Not thread-safe.
 class Channel {
  public:
-  // `options` outlives it.
+  // `options` must outlive the channel.
   Channel(const Options& options, const ImageReference& image, Access access);
 
   // "docker.io" and "library/python".

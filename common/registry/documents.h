@@ -14,7 +14,7 @@ namespace buildml::registry {
 
 // The distribution specification lets a registry refuse a manifest over this size.
 inline constexpr Bytes kMaxManifest = MiB(4);
-// Indexes within indexes.
+// The deepest nesting of indexes within indexes.
 inline constexpr int kMostNesting = 8;
 
 inline constexpr char kOciIndex[] = "application/vnd.oci.image.index.v1+json";
@@ -28,7 +28,7 @@ std::string DigestOf(absl::string_view bytes);
 
 // A manifest's reference to a blob or to another manifest.
 struct Descriptor {
-  // Otherwise it is a blob, which even an index may list, as BuildKit's caches do.
+  // False for a blob, which even an index may list, as BuildKit's caches do.
   bool IsManifest() const;
 
   std::string media_type;
@@ -39,7 +39,7 @@ struct Descriptor {
   bool attestation = false;
   // A layer that is fetched from elsewhere, and that registries do not hold.
   bool foreign = false;
-  // All of it, annotations included.
+  // The whole descriptor as JSON, annotations included.
   std::string json;
 };
 

@@ -24,7 +24,7 @@ const v1::RegistryLogin* LoginFor(const std::vector<v1::RegistryLogin>& logins,
 
 struct Options {
   std::vector<v1::RegistryLogin> logins;
-  // For a small request, and for a transfer that makes no progress.
+  // The time allowed for a small request, and for a transfer that makes no progress.
   absl::Duration timeout = absl::Seconds(20);
   // When set, asked several times a second; true ends a call with kCancelled.
   std::function<bool()> cancelled;
@@ -51,8 +51,8 @@ class Client {
   // The "sha256:…" of the manifest or index that `image` names, by its digest if it has one.
   absl::StatusOr<std::string> Digest(const ImageReference& image);
 
-  // Of `to`, the next three use only the repository. They move no tag.
-  // Puts the image, index or cache manifest `from`, which has a digest, there under that digest.
+  // Puts the image, index or cache manifest `from`, which has a digest, in the repository of `to`
+  // under that digest. This call and the next two use only the repository of `to`, and move no tag.
   absl::Status Copy(const ImageReference& from, const ImageReference& to);
   // Copies images of different platforms, and returns the digest of one index of them all. The
   // same images in any order give the same digest. Two for one platform are kInvalidArgument.

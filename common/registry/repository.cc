@@ -28,7 +28,7 @@ absl::Status CheckDigest(const std::string& digest, const std::string& reference
   return absl::FailedPreconditionError(absl::StrCat("it answered with ", digest));
 }
 
-// Empty unless the reply gives one of the kind that is used here.
+// The digest that a reply states; empty unless it is of the kind that is used here.
 std::string StatedDigest(const http::Reply& reply) {
   const std::string digest = reply.Header("docker-content-digest");
   return absl::StartsWith(digest, "sha256:") ? digest : "";

@@ -15,7 +15,7 @@ namespace buildml::registry {
 // A `reference` is a tag or a digest. Errors are those of Client. Not thread-safe.
 class Repository {
  public:
-  // `options` outlives it.
+  // `options` must outlive this object.
   Repository(const Options& options, const ImageReference& image, Access access)
       : channel_(options, image, access) {}
 
@@ -40,7 +40,7 @@ class Repository {
   // The reply, if it is a success.
   absl::StatusOr<http::Reply> Ask(const http::Request& request);
   absl::StatusOr<bool> Has(const std::string& folder, const std::string& digest);
-  // Where to upload the blob. Empty: it was mounted.
+  // Returns the URL to upload the blob to; empty if the blob was mounted instead.
   absl::StatusOr<std::string> StartUpload(const std::string& digest, const std::string& mount_from);
   absl::Status Explain(const absl::Status& status, absl::string_view verb,
                        const std::string& reference) const;

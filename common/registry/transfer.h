@@ -16,7 +16,7 @@ namespace buildml::registry {
 struct Source {
   // The source's name in messages.
   std::string name;
-  // Checked against the digest.
+  // Fetches a manifest, and checks it against the digest.
   std::function<absl::StatusOr<Manifest>(const std::string& digest)> manifest;
   // Opens a blob, whose bytes are not checked against the digest.
   std::function<absl::StatusOr<http::ByteSource>(const std::string& digest)> blob;

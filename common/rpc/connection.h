@@ -18,7 +18,7 @@ class ClientContext;
 
 namespace buildml::rpc {
 
-// Call it before any other use of gRPC. It also sends gRPC's own log to the program's.
+// Must be called before any other use of gRPC. Also sends gRPC's own log to the program's.
 void StartGrpc();
 
 // A new secret. Its prefix lets a scanner for leaked credentials tell what it is.
@@ -34,7 +34,7 @@ class Connection {
   // Checks the address, which is as for ServerAddress, and the token's form; nothing is sent yet.
   static absl::StatusOr<Connection> Open(const std::string& address, const std::string& token);
 
-  // "HOST:PORT".
+  // The server's "HOST:PORT".
   const std::string& address() const { return address_.host_port; }
   const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }
   // A context for one call, with the token.

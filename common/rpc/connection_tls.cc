@@ -65,7 +65,7 @@ bool DefaultsToPlainText(absl::string_view host) {
   return host == "localhost" || host == "127.0.0.1" || host == "[::1]";
 }
 
-// Also takes the capitals and colons that openssl prints.
+// Parses a pin, also with the capitals and colons that openssl prints.
 absl::StatusOr<std::string> ParsePin(absl::string_view text) {
   if (absl::ConsumePrefix(&text, kPinPrefix)) {
     const std::string hex = absl::AsciiStrToLower(absl::StrReplaceAll(text, {{":", ""}}));

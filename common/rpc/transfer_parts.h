@@ -7,8 +7,8 @@
 
 namespace buildml::rpc {
 
-// One try, as UploadBlob is. kFailedPrecondition: the bucket took nothing from this machine, so the
-// file should go through the server.
+// Makes one try at sending a file straight to the bucket. kFailedPrecondition: the bucket took
+// nothing from this machine, so the file should go through the server.
 absl::Status SendToBucket(const Connection& server, const v1::File& file, int fd,
                           const Progress& progress);
 

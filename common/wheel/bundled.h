@@ -12,8 +12,9 @@
 
 namespace buildml::wheel {
 
-// Only paths can tell. auditwheel's SBOM names the system packages that it copied from, not their
-// files, and leaves out whatever no package manager installed.
+// Tells which files of a wheel are other projects' libraries, going by their paths. auditwheel's
+// SBOM cannot: it names the system packages that it copied from, not their files, and leaves out
+// whatever no package manager installed.
 class BundledFiles {
  public:
   // `project` is normalised.

@@ -18,9 +18,9 @@ namespace buildml::wheel {
 inline constexpr absl::string_view kElfMagic = "\177ELF";
 
 struct GlibcVersion {
-  // "2.28" or "2.2.5".
+  // Parses a version such as "2.28" or "2.2.5".
   static std::optional<GlibcVersion> Parse(absl::string_view text);
-  // Empty for the default value, which is older than any.
+  // The version as text; empty for the default value, which is older than any.
   std::string Text() const;
   auto operator<=>(const GlibcVersion&) const = default;
 
@@ -30,7 +30,7 @@ struct GlibcVersion {
 };
 
 struct GpuSection {
-  // "cuda" or "rocm".
+  // The kind of GPU code: "cuda" or "rocm".
   absl::string_view kind;
   uint64_t offset = 0;
   uint64_t size = 0;
@@ -40,12 +40,13 @@ struct GpuSection {
 };
 
 struct ElfFacts {
-  // As in Binary. "other" for a processor that no Python runs on, such as that of some firmware.
+  // The processor, spelled as in Binary; "other" for one that no Python runs on, such as that of
+  // some firmware.
   std::string machine;
   // Whether `machine` is a host's processor.
   bool for_host = false;
   GlibcVersion glibc;
-  // For a file that is itself GPU code, of an architecture that is known here.
+  // The GPU architecture, if the file is itself GPU code of an architecture that is known here.
   std::string gpu_code;
   // Absent when the table of sections has been stripped.
   std::optional<std::vector<GpuSection>> gpu_sections;

@@ -36,7 +36,7 @@ class EntryReader {
   struct Position {
     uint64_t packed = 0;
     uint64_t unpacked = 0;
-    // Null for an entry that is not packed.
+    // The decompressor's state; null for an entry that is not packed.
     std::unique_ptr<z_stream_s, EndStream> stream;
   };
 

@@ -14,12 +14,12 @@ namespace buildml::wheel {
 // The type of a .cubin file's section .nv.compat.
 inline constexpr uint64_t kCubinAttributesType = 0x70000086;
 
-// Of a .cubin file. `attributes` is that section, and `tools` is .note.nv.tkinfo; older files lack
-// both.
+// The GPU architecture of a .cubin file. `attributes` is that section, and `tools` is
+// .note.nv.tkinfo; older files lack both.
 std::string CubinArch(uint64_t abi_version, uint64_t flags, absl::string_view attributes,
                       absl::string_view tools);
 
-// Of a .ptx file, from its first kPtxHeadSize bytes.
+// PtxArch finds the architecture of a .ptx file in its first kPtxHeadSize bytes.
 inline constexpr size_t kPtxHeadSize = 64 << 10;
 std::string PtxArch(absl::string_view head);
 

@@ -50,7 +50,7 @@ struct FileName {
   std::string project;  // Normalised.
   Version version;
   std::string build;  // Empty when absent.
-  // As written. Each may be several tags with "." between them.
+  // The tags as written. Each field may be several tags with "." between them.
   std::string python;
   std::string abi;
   std::string platform;

@@ -20,7 +20,8 @@ constexpr uint64_t kMostTargets = 256;
 constexpr uint64_t kZlibMethod = 0;
 constexpr uint64_t kZstdMethod = 1;
 
-// From an id such as "hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-". Nothing for the host's entry.
+// Adds the architecture in an id such as "hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-". The host's entry
+// adds nothing.
 void AddTarget(absl::string_view id, std::set<std::string>& code) {
   const size_t at = std::min(id.find("-gfx"), id.find("-amdgcnspirv"));
   if (at == absl::string_view::npos) return;

@@ -20,7 +20,8 @@ inline constexpr size_t kBundleHeadSize = 160 << 10;
 
 // A CUDA container or a ROCm bundle.
 struct GpuContainer {
-  // In the file. For the oldest compressed bundles, which do not say, only that of the header.
+  // The bundle's size in the file. For the oldest compressed bundles, which do not say, only that
+  // of the header.
   uint64_t size = 0;
   std::set<std::string> code;
 };

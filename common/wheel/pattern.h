@@ -10,7 +10,8 @@
 
 namespace buildml::wheel {
 
-// Compiled at its first use, so that programs start no slower. Thread-safe.
+// A regular expression that is compiled at its first use, so that programs start no slower.
+// Thread-safe.
 class Pattern {
  public:
   explicit Pattern(const char* text) : lazy_{text} {}

@@ -30,7 +30,8 @@ absl::Status ReadRecord(Cursor& cursor, const std::function<void(RecordRow)>& ta
 // Hashes a file as a row of RECORD did.
 class RecordHasher {
  public:
-  // Nothing, unless `hash` starts with SHA-256 or an algorithm at least as strong.
+  // A hasher for the algorithm that `hash` starts with; nullopt unless that is SHA-256 or at least
+  // as strong.
   static std::optional<RecordHasher> Like(absl::string_view hash);
 
   void Update(absl::string_view bytes);

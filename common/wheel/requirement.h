@@ -11,10 +11,12 @@ namespace buildml::wheel {
 // Whether `text` has a number, before any "+", that is too long for uv's 64 bits.
 bool HasHugeNumber(absl::string_view text);
 
-// Of text such as ">=3.10,<4", which may be blank. kInvalidArgument says what is wrong.
+// Checks version specifiers such as ">=3.10,<4", which may be blank. kInvalidArgument says what is
+// wrong.
 absl::Status CheckSpecifiers(absl::string_view text);
 
-// Of text such as `torch[opt]>=2.4; python_version < "3.14"`. kInvalidArgument says what is wrong.
+// Checks a requirement such as `torch[opt]>=2.4; python_version < "3.14"`. kInvalidArgument says
+// what is wrong.
 absl::Status CheckRequirement(absl::string_view text);
 
 }  // namespace buildml::wheel

@@ -20,7 +20,8 @@ namespace buildml::wheel {
 // An ELF file in a wheel, or a file of GPU code.
 struct Binary {
   std::string path;
-  // As platform tags spell it, such as "x86_64"; for code that a GPU loads, "cuda" or "rocm".
+  // The processor as platform tags spell it, such as "x86_64"; for code that a GPU loads, "cuda" or
+  // "rocm".
   std::string machine;
   // The newest glibc that it takes a symbol from, such as "2.28". Empty: none.
   std::string glibc;
@@ -40,7 +41,8 @@ struct Report {
   std::vector<Binary> binaries;
   // The newest that any binary needs.
   std::string glibc;
-  // Of the binaries that are not bundled, sorted, and spelled as in gpu_arch.h.
+  // The GPU architectures of the binaries that are not bundled, sorted, and spelled as in
+  // gpu_arch.h.
   std::vector<std::string> gpu_code;
   // Each way in which its name, METADATA, WHEEL, RECORD or platform tag is untrue to its content,
   // and each reason for which pip or uv would refuse it.
@@ -65,7 +67,7 @@ absl::StatusOr<Metadata> ReadMetadata(const Source& source);
 // The checks that a job's `wheel` key asks for on each wheel.
 struct Rules {
   std::vector<std::string> gpu_archs;
-  // Zero: no limit.
+  // The largest wheel allowed; zero for no limit.
   Bytes max_size;
 };
 

@@ -43,7 +43,7 @@ struct DirectorySpan {
   uint64_t entries = 0;
   uint64_t size = 0;
   uint64_t offset = 0;
-  // Where the records that describe it start.
+  // The offset at which the records that describe the directory start.
   uint64_t end = 0;
 };
 

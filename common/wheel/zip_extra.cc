@@ -12,7 +12,7 @@ constexpr uint64_t kUnicodeCommentField = 0x6375;
 constexpr uint64_t kUnicodePathField = 0x7075;
 // Both Unicode fields start with a version and a CRC.
 constexpr size_t kUnicodeHeadSize = 5;
-// In a field of 32 bits: the value is in the ZIP64 extra field.
+// The value of a 32-bit field whose real value is in the ZIP64 extra field.
 constexpr uint64_t kDeferred = 0xFFFFFFFF;
 
 }  // namespace

@@ -21,7 +21,7 @@ struct EvaluatedTarget {
   // The target's `cache_imports` and `cache_exports` are as the files ask, with references in full;
   // whether the run may use them is for the caller to say. Base images are not pinned yet.
   v1::BakeTarget target;
-  // Each is "host/name:tag". The first one's repository is the target's.
+  // The target's tags, each as "host/name:tag". The first one's repository is the target's.
   std::vector<std::string> tags;
   // Sorted. Empty: the host's own.
   std::vector<std::string> platforms;

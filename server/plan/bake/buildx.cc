@@ -66,7 +66,7 @@ std::set<std::string> Declared(const TextsByName& files, Declaration::Kind kind)
   return names;
 }
 
-// With each target's `call` where its stage was, since every buildx prints that.
+// Rewrites the files with each target's `call` where its stage was, since every buildx prints that.
 TextsByName WithCallsAsStages(TextsByName files) {
   for (auto& [path, text] : files) {
     text = RenameDeclarations(path, text, [](const Declaration& declaration) -> std::string {

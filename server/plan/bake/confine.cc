@@ -55,7 +55,7 @@ absl::Status ConfineThread() {
   const std::unique_ptr<void, void (*)(scmp_filter_ctx)> filter(seccomp_init(SCMP_ACT_ALLOW),
                                                                 seccomp_release);
   if (filter == nullptr) return SeccompStatus(-ENOMEM);
-  // Without this, every refusal by the kernel is reported as ECANCELED.
+  // Without SYSRAWRC, every refusal by the kernel is reported as ECANCELED.
   RETURN_IF_ERROR(SeccompStatus(seccomp_attr_set(filter.get(), SCMP_FLTATR_API_SYSRAWRC, 1)));
   RETURN_IF_ERROR(AddConfinementRules(filter.get()));
   return SeccompStatus(seccomp_load(filter.get()));

@@ -16,7 +16,7 @@ struct Token {
   // A word, or a string's text up to its next quote.
   absl::string_view text;
   size_t offset = 0;
-  // How many brackets are open around it.
+  // The number of brackets that are open around the token.
   size_t depth = 0;
 };
 

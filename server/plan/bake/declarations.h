@@ -29,8 +29,8 @@ struct Declaration {
   size_t offset = 0;
 };
 
-// In order. The file is JSON if `path` ends in ".json", and otherwise HCL. Errors of syntax are
-// left for buildx to report.
+// The declarations of a bake file, in order. The file is JSON if `path` ends in ".json", and
+// otherwise HCL. Errors of syntax are left for buildx to report.
 std::vector<Declaration> FindDeclarations(absl::string_view path, absl::string_view text);
 
 // The file with each declaration named as `rename` says. The uses of a name stay as they are.

@@ -14,7 +14,7 @@
 namespace buildml::server {
 namespace {
 
-// Both are far past what an image's name needs.
+// The limits on expansion are far past what an image's name needs.
 constexpr size_t kLongestValue = 4096;
 constexpr int kDeepest = 32;
 

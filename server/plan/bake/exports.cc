@@ -79,7 +79,7 @@ absl::Status AddFiles(const std::string& type, const Strings& tags, Attributes o
   return absl::OkStatus();
 }
 
-// Nothing, after a warning, unless the entry names a place in a registry.
+// The image that a cache entry names; nullopt, after a warning, unless that is in a registry.
 std::optional<ImageReference> CacheImage(const char* list, Attributes entry, Strings& warnings) {
   if (entry["type"] != "registry") {
     warnings.push_back(absl::StrCat("a ", list, " entry of type ", Quote(entry["type"]),

@@ -28,9 +28,9 @@ class BlobBackend {
 
   virtual ~BlobBackend() = default;
 
-  // kNotFound if it is not here.
+  // kNotFound if this backend lacks the blob.
   virtual absl::StatusOr<Entry> Stat(const std::string& sha256) = 0;
-  // Reads it through. An error says nothing about its bytes.
+  // Reads the whole blob and returns its digest. An error says nothing about its bytes.
   virtual absl::StatusOr<std::string> Hash(const std::string& sha256) = 0;
   virtual absl::Status MarkVerified(const std::string& sha256, const Entry& entry) = 0;
   virtual absl::StatusOr<BlobReader::Fetch> Open(const std::string& sha256, const Entry& entry) = 0;

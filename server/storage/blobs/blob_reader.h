@@ -12,9 +12,10 @@
 
 namespace buildml::server {
 
-// For one thread at a time. It must not outlive the store that opened it. Reads that run in order
-// from the first byte to the last are hashed, and the last of them is kDataLoss if the blob is
-// damaged, so nobody is handed the whole of a wrong file. kUnavailable: the bucket is out of reach.
+// Reads one blob. Not thread-safe, and must not outlive the store that opened it. Reads that run in
+// order from the first byte to the last are hashed, and the last of them is kDataLoss if the blob
+// is damaged, so nobody is handed the whole of a wrong file. kUnavailable: the bucket is out of
+// reach.
 class BlobReader {
  public:
   // Gives exactly `length` bytes, which lie within the blob.

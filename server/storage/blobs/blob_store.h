@@ -49,7 +49,7 @@ class BlobStore {
 
   struct Progress {
     bool stored = false;
-    // Of the blob, or of what has been received of it.
+    // The size of the blob, or of what has been received of it.
     int64_t size = 0;
   };
 

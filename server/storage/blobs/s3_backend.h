@@ -62,7 +62,8 @@ class S3Backend final : public BlobBackend {
   const s3::Bucket bucket_;
   absl::Mutex mutex_;
   absl::flat_hash_map<std::string, std::string> known_marks_ ABSL_GUARDED_BY(mutex_);
-  // Stat repeats this for a moment, so that a job with many files waits out one timeout.
+  // The last outage's error. Stat repeats it for a moment, so that a job with many files waits out
+  // one timeout.
   absl::Status outage_ ABSL_GUARDED_BY(mutex_);
   absl::Time outage_end_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
 };

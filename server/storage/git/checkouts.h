@@ -13,7 +13,7 @@ namespace buildml::server {
 
 // The repositories that a run may read besides its own and those open to anyone.
 enum class CheckoutRights : uint8_t {
-  // A fork's run.
+  // No other repository, as for a fork's run.
   kNone,
   // The repositories that the `may_check_out` of the run's own lists.
   kListed,

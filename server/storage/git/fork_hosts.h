@@ -15,7 +15,7 @@ namespace buildml::server {
 // `fork_hosts`. A host with no port stands for ports 80 and 443, and for no other.
 absl::Status CheckForkMayReach(const v1::Repo& repo, absl::string_view host_and_port);
 
-// The same for the host of a URL. A folder on the server is always refused.
+// Checks that a fork's run may reach the host of `url`. A folder on the server is always refused.
 absl::Status CheckForkMayFetch(const v1::Repo& repo, const std::string& url);
 
 }  // namespace buildml::server

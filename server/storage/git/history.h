@@ -22,11 +22,12 @@ absl::StatusOr<std::vector<std::string>> FindCommits(const git::Repository& repo
 absl::StatusOr<bool> IsInHistory(const git::Repository& repository, const std::string& commit,
                                  const std::string& tip);
 
-// The same by first parents alone, which leaves out the commits that a merge brought along.
+// Whether a commit is in a history by first parents alone, which leaves out the commits that a
+// merge brought along.
 absl::StatusOr<bool> IsOnMainLine(const git::Repository& repository, const std::string& commit,
                                   const std::string& tip);
 
-// Nothing if they have no history in common.
+// Returns nullopt if the two commits have no history in common.
 std::optional<std::string> FindMergeBase(const git::Repository& repository, const std::string& a,
                                          const std::string& b);
 

@@ -69,7 +69,7 @@ Json ParseReply(const std::string& text) {
   return Json::parse(text, nullptr, /*allow_exceptions=*/false);
 }
 
-// As git-lfs guesses it from the URL of a repository.
+// The LFS endpoint that git-lfs guesses from the URL of a repository.
 std::string UsualEndpoint(const std::string& url) {
   const std::string host = UrlHost(url);
   const std::string web = UrlScheme(url).starts_with("http")

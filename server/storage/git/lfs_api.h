@@ -20,10 +20,10 @@ struct LfsLink {
   std::vector<std::string> headers;
 };
 
-// By digest, where each object is, or why it is not to be had.
+// The place of each object, or why it is not to be had, by digest.
 using LfsLinks = std::map<std::string, absl::StatusOr<LfsLink>>;
 
-// In all of these, kNotFound is what is gone, kPermissionDenied what a fork may not reach,
+// In every function below, kNotFound is what is gone, kPermissionDenied what a fork may not reach,
 // kFailedPrecondition a refusal, and kUnavailable a server that is down. Each makes one try.
 
 // Finds the LFS server of `remote`, with the login for it. `endpoint` is as for FetchLfsFiles.

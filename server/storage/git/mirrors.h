@@ -29,7 +29,8 @@ class Mirrors {
   struct Remote {
     static Remote OfRepo(const v1::Repo& repo);
     static Remote OfUrl(const std::string& url);
-    // For whoever may have only what is public. `refusal` says what to do if it is not.
+    // A remote for a caller who may have only what is public. `refusal` says what to do if it is
+    // not.
     static Remote OfPublicUrl(const std::string& url, const std::string& refusal);
     std::string mirror;
     std::string url;
@@ -81,10 +82,11 @@ class Mirrors {
   // The remote's branches and tags.
   absl::StatusOr<Refs> ListRefs(const Remote& remote, const GitLogin* login,
                                 const Cancelled& cancelled);
-  // Fetches its branches and tags, and `ref` if that is another full ref; kNotFound if it lacks it.
+  // Fetches the remote's branches and tags, and `ref` if that is another full ref; kNotFound if the
+  // remote lacks it.
   absl::Status Update(const Remote& remote, const std::string& ref, const Cancelled& cancelled);
 
-  // Fetches its branches and tags.
+  // Fetches the remote's branches and tags.
   absl::Status Refresh(const Remote& remote) { return Fetch(remote, ""); }
   // Fetches, and finds what a branch, tag, full ref or commit id stands for now.
   absl::StatusOr<Resolved> Resolve(const Remote& remote, std::string ref);
@@ -120,7 +122,7 @@ class Mirrors {
   };
 
   State& StateOf(const std::string& mirror);
-  // Under the lock, after a fetch or import, however it ended.
+  // Must be called under the mirror's lock after a fetch or import, however that ended.
   static void NoteWrite(const git::Repository& repository, State& state);
   absl::StatusOr<git::Repository> Create(const std::string& mirror) const;
   absl::StatusOr<Command> GitWithLogin(const Remote& remote, const GitLogin& login,

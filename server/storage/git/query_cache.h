@@ -13,7 +13,7 @@
 
 namespace buildml::server {
 
-// Thread-safe. When it is full it forgets everything.
+// A cache of answers by question, which forgets everything when it is full. Thread-safe.
 class GitQueryCache {
  public:
   // `room` is for the text of the questions and their answers.

@@ -14,7 +14,7 @@ namespace buildml::server {
 
 struct RetryPolicy {
   int tries = 4;
-  // Doubles after each try.
+  // The wait before a retry, which doubles after each try.
   absl::Duration delay = absl::Seconds(1);
 };
 
@@ -26,9 +26,10 @@ absl::Status WithRetries(const RetryPolicy& policy, const std::function<absl::St
 
 // Refuses what is neither a URL that git can fetch nor an absolute path, and a URL with a password.
 absl::Status CheckUrl(const std::string& url);
-// Also refuses a user name in an HTTP URL, which is where hosts have people put a token.
+// Checks a repository's URL, and also refuses a user name in an HTTP URL, which is where hosts have
+// people put a token.
 absl::Status CheckUrlToRegister(const std::string& url);
-// Whether it names a folder on the server.
+// Whether the URL names a folder on the server.
 bool IsLocalUrl(const std::string& url);
 // "ssh" for "host:path", and "file" for a path.
 std::string UrlScheme(const std::string& url);
@@ -36,7 +37,7 @@ std::string UrlScheme(const std::string& url);
 std::string UrlUser(const std::string& url);
 // The URL's host, with its port if one is written.
 std::string UrlHost(const std::string& url);
-// Without the slashes around it, or ".git".
+// The URL's path, without the slashes around it or ".git".
 std::string UrlPath(const std::string& url);
 // The parts of an ssh URL, as ssh and the remote's commands take them.
 struct SshAddress {
@@ -54,7 +55,8 @@ std::string CanonicalUrl(const std::string& url);
 // A submodule's `url`, which may be relative to its parent's.
 std::string ResolveUrl(const std::string& parent, const std::string& url);
 
-// For refs, repositories and URLs. As in a shell, but "*" crosses a "/" if the pattern has "**".
+// Matches a ref, a repository or a URL as a shell would, but "*" crosses a "/" if the pattern has
+// "**".
 bool MatchesNamePattern(const std::string& pattern, const std::string& text);
 
 absl::Status CheckRefName(const std::string& ref);

@@ -29,7 +29,8 @@ struct Activity {
   absl::Duration cpu;
 };
 
-// Of all the processes in a session. One that ends while it is being read counts for nothing.
+// The activity of all the processes in a session. One that ends while it is being read counts for
+// nothing.
 Activity ActivityOf(pid_t session) {
   Activity activity;
   std::error_code error;

@@ -26,7 +26,8 @@ struct Object {
 struct Upload {
   std::string key;
   std::string id;
-  // From ListUploads only, and the infinite past where the service does not say.
+  // The upload's start, which only ListUploads fills in; the infinite past where the service does
+  // not say.
   absl::Time started = absl::InfinitePast();
 };
 
@@ -51,7 +52,7 @@ class Bucket {
 
   explicit Bucket(Settings settings) : settings_(std::move(settings)) {}
 
-  // "s3://BUCKET/PREFIX".
+  // The bucket's name for messages: "s3://BUCKET/PREFIX".
   std::string name() const;
 
   absl::StatusOr<Object> Head(const std::string& key) const;
@@ -63,15 +64,15 @@ class Bucket {
   // The first `size` bytes of the file, in parts if they are many.
   absl::Status PutFile(const std::string& key, int fd, int64_t size,
                        const Cancelled& cancelled = nullptr) const;
-  // Succeeds if it is not there.
+  // Also succeeds if the object does not exist.
   absl::Status Delete(const std::string& key) const;
   absl::Status List(const std::string& prefix,
                     const std::function<absl::Status(const Object&)>& visit) const;
 
-  // How an object of that size is cut up.
+  // The parts that an object of `size` bytes is uploaded in.
   std::vector<Part> PartsOf(int64_t size) const;
   absl::StatusOr<Upload> StartUpload(const std::string& key) const;
-  // The first thousand.
+  // The first thousand unfinished uploads under `prefix`.
   absl::StatusOr<std::vector<Upload>> ListUploads(const std::string& prefix) const;
   // The parts that have arrived, without their offsets.
   absl::StatusOr<std::vector<Part>> ListParts(const Upload& upload) const;

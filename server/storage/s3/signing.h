@@ -16,7 +16,7 @@ using Query = std::map<std::string, std::string>;
 
 struct PresignRequest {
   std::string method;
-  // With the settings' prefix. Empty: the bucket itself.
+  // The object's key, with the settings' prefix; empty for the bucket itself.
   std::string key;
   Query query;
   // When set, the URL takes a body of this size and no other.

@@ -13,7 +13,7 @@ namespace buildml::server::s3 {
 struct Element {
   // The text of the first child by that name; empty if there is none.
   std::string Text(const std::string& child) const;
-  // Zero if it is not a number.
+  // The number in the child element; zero if it is not a number.
   int64_t Number(const std::string& child) const;
 
   std::string name;
