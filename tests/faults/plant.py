@@ -49,8 +49,8 @@ BUGS = [
     Bug(
         "a restarted agent launches a job again unless it has a result",
         "agent/logic/attempt_state_machine.cc",
-        "launched_ = traces.launched;",
-        "launched_ = traces.has_result;",
+        "launched_ = recovered.launched;",
+        "launched_ = recovered.has_result;",
     ),
 ]
 

@@ -115,10 +115,10 @@ TEST_CASE_METHOD(Rig, "The parts of a key take no memory once they are stored") 
   if (!is_cached) plan->clear_parts();
   AddHost("h");
   Submit({{.name = "a", .answer = Prepared::Work{.plan = plan}}});
-  const Execution* const execution =
-      scheduler().FindAttempt(AttemptOf("a").assignment.attempt_id());
-  REQUIRE(execution != nullptr);
-  CHECK(execution->plan->parts().Capacity() == 0);
+  const std::optional<RunningAttempt> running =
+      scheduler().FindRunning(AttemptOf("a").assignment.attempt_id());
+  REQUIRE(running.has_value());
+  CHECK(running->plan->parts().Capacity() == 0);
 }
 
 TEST_CASE_METHOD(Rig, "A phase is stored a moment later") {
