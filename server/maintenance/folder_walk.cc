@@ -25,7 +25,7 @@ int RankOf(const std::string& name) {
 
 bool IsLeftOut(const std::string& path, const std::string& name) {
   if (IsGitObjectPath(path)) {
-    // These are unfinished, or are caches that could name objects newer than the copy.
+    // Git's unfinished files, and its caches that could name objects newer than the copy.
     return name.starts_with("tmp_") || name.starts_with(".tmp") || name == "info" ||
            name == "multi-pack-index" || name.ends_with(".lock");
   }
@@ -48,7 +48,7 @@ class Walker {
   // `prefix` is empty, or a folder's path and a slash.
   absl::Status Walk(const std::string& prefix) const {
     std::set<Ranked> seen;
-    // What vanishes may have moved into a file that is newer than the listing, as packs do.
+    // A file that vanishes may have moved into a file that is newer than the listing, as packs do.
     for (bool vanished = true; std::exchange(vanished, false);) {
       ASSIGN_OR_RETURN(const std::set<Ranked> names, List(prefix));
       for (const Ranked& ranked : names) {

@@ -24,7 +24,7 @@ struct FolderEntry {
   absl::Time changed;
 };
 
-// It returns kNotFound for a file that has gone, which is no error.
+// A visitor returns kNotFound for a file that has gone, which is no error.
 using EntryVisitor = std::function<absl::Status(const FolderEntry&)>;
 
 // Visits everything but the database, the artifacts and what is temporary, so a file that a new

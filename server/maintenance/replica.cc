@@ -23,7 +23,7 @@ constexpr absl::Duration kFileClockSlack = absl::Milliseconds(50);
 constexpr absl::string_view kSealedMark = "file";
 constexpr Bytes kLargestSealed = KiB(60);
 
-// These only grow, or never change, so their size says whether a copy is current.
+// Logs only grow and git objects never change, so their size says whether a copy is current.
 bool IsAppendOnly(const std::string& path) { return IsLogPath(path) || IsGitObjectPath(path); }
 // The recovery file holds only rows of the database, whose secrets are sealed already.
 bool IsSealed(const std::string& path) {

@@ -48,7 +48,7 @@ class Replica {
  private:
   struct Copy {
     int64_t size = 0;
-    // It has every change that was made before this.
+    // The copy has every change that was made before this time.
     absl::Time as_of;
   };
   struct Changes;

@@ -36,7 +36,7 @@ class ShellRelay {
     agent_.cancel();
     absl::Status status = output.get();
     if (!status.ok()) {
-      // Its status comes only once the client has stopped sending, which this tells it to do.
+      // The client sees the status only once it has stopped sending, which this tells it to do.
       v1::OpenShellResponse last;
       last.mutable_end()->set_reason(std::string(status.message()));
       user_.Write(last);

@@ -48,7 +48,7 @@ inline Html Link(const std::string& address, const Html& content) {
 }
 
 Html TableRow(std::initializer_list<Html> cells);
-// These give nothing if `rows` or `content` is empty.
+// Table and Section give nothing if `rows` or `content` is empty.
 Html Table(std::initializer_list<const char*> headings, const Html& rows);
 Html Section(const char* heading, const Html& content);
 // One line of a <dl>.

@@ -1,4 +1,4 @@
-// What several pages show alike.
+// The pieces of HTML that several pages share.
 
 #ifndef SERVER_API_WEB_PARTS_H_
 #define SERVER_API_WEB_PARTS_H_
@@ -11,7 +11,7 @@
 
 namespace buildml::server::web {
 
-// What a page is drawn for.
+// The place, the time and the user that a page is drawn for.
 struct View {
   // The way from the page to the top of the site, such as "../". Links are relative, so that they
   // hold behind a proxy that adds to the path.

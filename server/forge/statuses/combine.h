@@ -1,4 +1,4 @@
-// What a commit shows when several runs report on it under one name. No I/O.
+// The statuses that a commit shows when several runs report on it under one name. No I/O.
 
 #ifndef SERVER_FORGE_STATUSES_COMBINE_H_
 #define SERVER_FORGE_STATUSES_COMBINE_H_

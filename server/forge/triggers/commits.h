@@ -17,7 +17,7 @@ namespace buildml::server {
 struct EventCommit {
   git::Repository mirror;
   std::string commit;
-  // What the ref names now.
+  // The commit that the ref names now.
   std::string tip;
 };
 

@@ -17,9 +17,9 @@ namespace buildml::server {
 
 // How far a try came with the event's commit.
 enum class CommitFound : uint8_t {
-  // It was not looked for, or could not be fetched.
+  // The commit was not looked for, or could not be fetched.
   kNo,
-  // The mirror has it, but not on the event's ref.
+  // The mirror has the commit, but not on the event's ref.
   kElsewhere,
   kOnRef,
   kAtTip,

@@ -83,7 +83,7 @@ absl::Status AddMissedPushes(Readers& readers, Loop& loop, const v1::Repo& repo,
   ASSIGN_OR_RETURN(const std::vector<std::string> listed, readers.Get(ReadListedUrl, repo.name()));
   if (!IsPolled(repo) && !ReliesOnWebhooks(repo)) {
     if (listed.empty()) return absl::OkStatus();
-    // What is pushed from here on was not missed, should webhooks be turned on again.
+    // Pushes from here on do not count as missed, should webhooks be turned on again.
     return loop.Call(
         [&repo](LoopContext& ctx) { return DeleteListedUrl(ctx.database, repo.name()); });
   }

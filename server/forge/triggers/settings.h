@@ -8,7 +8,7 @@
 namespace buildml::server {
 
 struct TriggerSettings {
-  // It is set under `limits`.
+  // The largest body of a webhook. The settings file has it under `limits`.
   Bytes webhook_size = MiB(25);
   // Zero: for ever.
   absl::Duration keep_deliveries = absl::Hours(24 * 30);

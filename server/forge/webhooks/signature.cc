@@ -20,7 +20,7 @@ namespace {
 
 constexpr absl::Duration kClockSkew = absl::Minutes(5);
 
-// What is left to check once the headers have passed: that one of `macs` is the HMAC-SHA256 of
+// The check that is left once the headers have passed: that one of `macs` is the HMAC-SHA256 of
 // `prefix` and the body. There are none when a header held the secret itself.
 struct BodyProof {
   std::string key;

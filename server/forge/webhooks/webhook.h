@@ -14,9 +14,9 @@
 
 namespace buildml::server {
 
-// It borrows its body.
+// A forge's HTTP request. It borrows its body.
 struct Webhook {
-  // Empty if it is absent.
+  // Empty if the header is absent.
   std::string Header(const std::string& name) const {
     const auto found = headers.find(name);
     return found == headers.end() ? "" : found->second;
@@ -38,7 +38,7 @@ absl::Status VerifyWebhookHeaders(const Webhook& webhook, const std::string& sec
 struct Payload {
   // The sender's name for the repository, such as "owner/name". It may be empty.
   std::string project;
-  // Its ref and commits are well formed.
+  // The event's ref and commits are well formed.
   v1::Event event;
   // Why the event has no kind.
   std::string ignored;

@@ -35,7 +35,7 @@ bool Shows(const v1::Index& index, const v1::IndexFile& file, const Sees& sees);
 // All that one run publishes to one index.
 struct UploadBatch {
   struct Wheel {
-    // Its name, project, version, digests, size and `requires_python`.
+    // The wheel's name, project, version, digests, size and `requires_python`.
     v1::IndexFile file;
     std::string metadata;
   };
@@ -43,22 +43,22 @@ struct UploadBatch {
   std::string index;
   std::string repository;
   int64_t run_id = 0;
-  // It may fill an index that does not list its repository.
+  // An admin's run may fill an index that does not list its repository.
   bool by_admin = false;
-  // It may make an index, and fill one that is not open to unprotected runs.
+  // A trusted run may make an index, and fill one that is not open to unprotected runs.
   bool is_trusted = false;
   // No two have one name.
   std::vector<Wheel> wheels;
 };
 
-// What an index has for one wheel of a delivery.
+// An index's file for one wheel of an UploadBatch.
 struct Entry {
   v1::IndexFile file;
-  // It had the same bytes before, if only pruned.
+  // The index had the same bytes before, if only in a pruned file.
   bool existed = false;
 };
 
-// Makes the checks of Deliver, and writes nothing.
+// Makes the checks of AddUploadBatch, and writes nothing.
 absl::StatusOr<std::vector<Entry>> CheckUploadBatch(Database& database, const UploadBatch& batch);
 
 // Lists all the wheels or none, making the index if it is new, and then prunes. The entries are in

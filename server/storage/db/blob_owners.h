@@ -14,7 +14,7 @@ namespace buildml::server {
 struct BlobNamer {
   // The agent's.
   int64_t token_id = 0;
-  // Those of its attempt.
+  // The repository and the scope of the agent's attempt.
   std::string repository;
   std::string scope;
 };

@@ -11,9 +11,10 @@
 namespace buildml::server {
 
 // The owners of blobs that a lost or later database may name. They stay until an admin drops them.
-// The database does not name it. A trigger that spells this out drops the pin once a build does.
+// Pins a blob that the database does not name. A trigger that spells this owner out drops the pin
+// once a build names the blob.
 inline constexpr char kSetAsideUnknown[] = "set aside: unknown";
-// The database has it as a build's output, but it was published since, or may have been.
+// Pins a build's output that was published after the database was copied, or may have been.
 inline constexpr char kSetAsidePublished[] = "set aside: published";
 
 // Retention leaves a blob alone while any owner pins it. Until the pin is committed, the caller

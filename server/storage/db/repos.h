@@ -19,14 +19,15 @@ absl::StatusOr<v1::Repo> ReadRepo(Database& database, const std::string& name);
 absl::StatusOr<std::vector<v1::Repo>> ListRepos(Database& database, const std::string& after,
                                                 int64_t most);
 absl::Status SaveRepo(Database& database, const v1::Repo& repo);
-// With its credentials, secrets, stored results, rights to indexes, deliveries, schedules and
-// statuses, so that another repository of that name inherits none of them.
+// Deletes a repository with its credentials, secrets, stored results, rights to indexes,
+// deliveries, schedules and statuses, so that another repository of that name inherits none of
+// them.
 absl::Status DeleteRepo(Database& database, const std::string& name);
 // Empty if no repository of that name was ever removed.
 absl::StatusOr<std::string> UrlOfRemovedRepo(Database& database, const std::string& name);
 // Whether a run's repository was deleted after the run began, whatever has its name now.
 absl::StatusOr<bool> WasRepoRemoved(Database& database, RunId run);
-// Those that have not ended, newest first.
+// The repository's runs that have not ended, newest first.
 absl::StatusOr<std::vector<RunId>> ListLiveRunsOfRepo(Database& database, const std::string& name);
 
 // Empty if there is none. `kind` is a field of v1::RepoCredentials.

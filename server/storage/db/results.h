@@ -1,4 +1,4 @@
-// The cache of results in the database, and what retention asks of it.
+// The cache of results in the database, and retention's queries.
 
 #ifndef SERVER_STORAGE_DB_RESULTS_H_
 #define SERVER_STORAGE_DB_RESULTS_H_

@@ -14,7 +14,7 @@
 
 namespace buildml::server {
 
-// What a run has fixed since it was submitted, by name.
+// The values that a run has fixed since it was submitted, by name.
 using Pins = std::map<std::string, std::string>;
 
 struct Idempotency {
@@ -40,7 +40,7 @@ absl::StatusOr<Pins> ReadPins(Database& database, RunId id);
 absl::Status AddPins(Database& database, RunId id, const Pins& pins);
 
 absl::StatusOr<std::vector<std::string>> ReadJobNames(Database& database, RunId id);
-// Its `job` has its execution's attempts, outputs and values.
+// The record's `job` has its execution's attempts, outputs and values.
 absl::StatusOr<records::JobRecord> ReadJob(Database& database, JobRef job);
 // The indices of the jobs that changed after a revision of their run.
 absl::StatusOr<std::vector<int>> JobsChangedAfter(Database& database, RunId id, int64_t revision);
