@@ -61,7 +61,7 @@ absl::Status Assignments::OnHello(const Caller& caller, const v1::AttachRequest&
     }
     return absl::OkStatus();
   }));
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   AgentEntry& entry = agents_[caller.token];
   // An earlier stream that is still open may be the one that stays.
   if (entry.streams++ > 0) attempts.merge(entry.attempts);
@@ -70,7 +70,7 @@ absl::Status Assignments::OnHello(const Caller& caller, const v1::AttachRequest&
 }
 
 void Assignments::OnOrders(TokenId token, const v1::AttachResponse& orders) {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   const auto entry = agents_.find(token);
   if (entry == agents_.end()) return;
   for (const v1::Assignment& order : orders.start()) {
@@ -81,7 +81,7 @@ void Assignments::OnOrders(TokenId token, const v1::AttachResponse& orders) {
 
 void Assignments::DisownOthers(TokenId token, v1::AttachRequest& message) {
   for (v1::AttemptReport& report : *message.mutable_attempts()) {
-    if (const std::scoped_lock lock(mutex_);
+    if (const absl::MutexLock lock(&mutex_);
         !agents_.at(token).attempts.contains(report.attempt_id())) {
       report.clear_execution_id();
       continue;
@@ -97,7 +97,7 @@ void Assignments::DisownOthers(TokenId token, v1::AttachRequest& message) {
 }
 
 void Assignments::OnClosed(TokenId token) {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   if (--agents_.at(token).streams == 0) agents_.erase(token);
 }
 
@@ -129,7 +129,7 @@ absl::Status Assignments::CheckSource(const Caller& caller,
 absl::Status Assignments::Check(
     const Caller& caller, absl::string_view refusal,
     const std::function<bool(const std::string&, const Given&)>& allows) const {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   const auto entry = agents_.find(caller.token);
   if (entry == agents_.end()) {
     return caller.role == Role::kAgent
@@ -155,7 +155,7 @@ absl::StatusOr<bool> Assignments::MayName(const Caller& caller, const std::strin
 
 absl::StatusOr<bool> Assignments::AttemptMayName(TokenId token, const std::string& attempt_id,
                                                  const std::string& sha256) {
-  // It stays unset for an attempt that has been forgotten meanwhile, which names nothing more.
+  // `namer` stays unset for an attempt that has been forgotten meanwhile, which names nothing more.
   std::optional<BlobNamer> namer;
   ForEachAttempt(token, [&](const std::string& id, const Given& given) {
     if (id != attempt_id || given.inputs.contains(sha256) || given.may_name.contains(sha256))
@@ -192,7 +192,7 @@ absl::Status Assignments::OnUploaded(const Caller& caller, const std::string& sh
 
 void Assignments::ForEachAttempt(TokenId token,
                                  absl::FunctionRef<void(const std::string&, Given&)> visit) {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   const auto entry = agents_.find(token);
   if (entry == agents_.end()) return;
   for (auto& [id, given] : entry->second.attempts) visit(id, given);

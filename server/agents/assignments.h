@@ -6,12 +6,12 @@
 
 #include <functional>
 #include <map>
-#include <mutex>
 #include <string>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
+#include "absl/synchronization/mutex.h"
 #include "buildml/v1/agent.pb.h"
 #include "server/access/auth/tokens.h"
 
@@ -33,7 +33,7 @@ class Assignments {
   void DisownOthers(TokenId token, v1::AttachRequest& message);
   void OnClosed(TokenId token);
 
-  // These give kPermissionDenied, or kUnavailable while the agent has yet to report.
+  // The checks give kPermissionDenied, or kUnavailable while the agent has yet to report.
   absl::Status CheckAnyAttempt(const Caller& caller) const;
   absl::Status CheckAttempt(const Caller& caller, const std::string& attempt_id) const;
   absl::Status CheckInput(const Caller& caller, const std::string& sha256) const;
@@ -41,8 +41,8 @@ class Assignments {
 
   // Whether each of the caller's attempts may name the blob as an output without sending it.
   absl::StatusOr<bool> MayName(const Caller& caller, const std::string& sha256);
-  // For a blob that it may not name: the caller starts to send it from its first byte; whether it
-  // has started so; and the server has taken the last byte.
+  // An agent earns the right to name any other blob by sending all of it. These three track such an
+  // upload, from its first byte to its last.
   void OnUploadBegun(const Caller& caller, const std::string& sha256);
   bool HasBegunUpload(const Caller& caller, const std::string& sha256) const;
   absl::Status OnUploaded(const Caller& caller, const std::string& sha256);
@@ -69,15 +69,15 @@ class Assignments {
   absl::Status Check(const Caller& caller, absl::string_view refusal,
                      const std::function<bool(const std::string&, const Given&)>& allows) const;
 
-  // Under the lock.
+  // Calls `visit` with the lock held.
   void ForEachAttempt(TokenId token, absl::FunctionRef<void(const std::string&, Given&)> visit);
   absl::StatusOr<bool> AttemptMayName(TokenId token, const std::string& attempt_id,
                                       const std::string& sha256);
 
   Readers& readers_;
   Loop& loop_;
-  mutable std::mutex mutex_;
-  std::map<TokenId, AgentEntry> agents_;
+  mutable absl::Mutex mutex_;
+  std::map<TokenId, AgentEntry> agents_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace buildml::server

@@ -65,7 +65,7 @@ class AgentConnections {
   // The rest is the loop's thread's alone.
   AgentStreamTable streams_table_;
   std::map<int64_t, Listing> listings_;
-  // By agent, when the latest list that it gave was asked for.
+  // When each agent's latest list of images was asked for.
   std::map<std::string, absl::Time> listed_;
   int64_t last_listing_ = 0;
 };

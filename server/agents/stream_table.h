@@ -38,7 +38,7 @@ class AgentStreamTable {
   const std::string* NameOf(const Stream& stream) const;
 
   void Deliver(Orders orders);
-  // For when the scheduler has gone, which is therefore not told.
+  // Used once the scheduler has been replaced, so the scheduler is not told.
   void CloseAll(const absl::Status& status);
 
  private:

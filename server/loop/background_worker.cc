@@ -8,9 +8,9 @@
 namespace buildml::server {
 namespace {
 
-constexpr absl::Duration kErrandRetry = absl::Seconds(5);
-// So that a wall clock that jumps is soon noticed.
-constexpr absl::Duration kLongestErrandSleep = absl::Minutes(1);
+constexpr absl::Duration kPauseAfterError = absl::Seconds(5);
+// Sleeps are bounded so that a step of the wall clock is soon noticed.
+constexpr absl::Duration kLongestSleep = absl::Minutes(1);
 
 }  // namespace
 
@@ -21,8 +21,8 @@ void BackgroundWorker::Start(std::string what, Work work) {
     while (!stopping()) {
       const absl::StatusOr<absl::Time> next = work();
       if (!next.ok() && !stopping()) LogWarning("cannot ", what, ": ", next.status().message());
-      const absl::Duration wait = next.ok() ? *next - absl::Now() : kErrandRetry;
-      listener.Wait(std::clamp(wait, absl::Milliseconds(1), kLongestErrandSleep));
+      const absl::Duration wait = next.ok() ? *next - absl::Now() : kPauseAfterError;
+      listener.Wait(std::clamp(wait, absl::Milliseconds(1), kLongestSleep));
     }
   });
 }

@@ -14,7 +14,7 @@
 
 namespace buildml::server {
 
-// It runs until it is destroyed or the notifier closes. Thread-safe.
+// The worker runs until it is destroyed or the notifier closes. Thread-safe.
 class BackgroundWorker {
  public:
   // Gives the time by which it must be called again. An error is logged, and tried again shortly.
@@ -25,7 +25,7 @@ class BackgroundWorker {
       : notifier_(notifier), topics_(std::move(topics)) {}
   ~BackgroundWorker() { Stop(); }
 
-  // Once. `what` completes "cannot".
+  // Call it once. An error is logged as "cannot WHAT: …".
   void Start(std::string what, Work work);
   // Waits for the work, which should give up once `stopping` is true.
   void Stop();

@@ -5,6 +5,7 @@
 #include "absl/time/clock.h"
 #include "common/base/digest.h"
 #include "common/base/log.h"
+#include "server/storage/db/database.h"
 
 namespace buildml::server {
 namespace {
@@ -20,6 +21,8 @@ Loop::Loop(const SchedulerSettings& settings, std::unique_ptr<Database> database
     : database_(std::move(database)),
       scheduler_(settings, *database_, [] { return RandomHex(16); }) {}
 
+Loop::~Loop() { Stop(); }
+
 absl::Status Loop::Start(Hooks hooks) {
   hooks_ = std::move(hooks);
   RETURN_IF_ERROR(scheduler_.Load(absl::Now()));
@@ -29,10 +32,10 @@ absl::Status Loop::Start(Hooks hooks) {
 
 void Loop::Stop() {
   {
-    const std::scoped_lock lock(mutex_);
+    const absl::MutexLock lock(&mutex_);
     stopping_ = true;
   }
-  wake_.notify_one();
+  wake_.Signal();
   if (thread_.joinable()) thread_.join();
 }
 
@@ -43,15 +46,15 @@ void Loop::PostToScheduler(Event event, Done done) {
 }
 
 void Loop::Add(PersistentScheduler::Step step, Done done) {
-  std::unique_lock lock(mutex_);
+  absl::ReleasableMutexLock lock(&mutex_);
   if (stopping_) {
-    lock.unlock();
+    lock.Release();
     if (done) done(absl::UnavailableError("the server is stopping"));
     return;
   }
   pending_.push_back({std::move(step), std::move(done)});
-  lock.unlock();
-  wake_.notify_one();
+  lock.Release();
+  wake_.Signal();
 }
 
 absl::Status Loop::Call(Event event) {
@@ -61,15 +64,14 @@ absl::Status Loop::Call(Event event) {
 }
 
 absl::Status Loop::Health() const {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   return health_;
 }
 
 std::optional<Loop::Batch> Loop::TakeBatch(absl::Time wake) {
-  std::unique_lock lock(mutex_);
-  const absl::Duration wait = std::clamp(wake - absl::Now(), absl::ZeroDuration(), absl::Hours(24));
-  wake_.wait_for(lock, absl::ToChronoNanoseconds(wait),
-                 [this] { return stopping_ || !pending_.empty(); });
+  const absl::MutexLock lock(&mutex_);
+  while (!stopping_ && pending_.empty() && absl::Now() < wake)
+    wake_.WaitWithDeadline(&mutex_, wake);
   if (stopping_ && pending_.empty()) return std::nullopt;
   Batch batch;
   for (; !pending_.empty() && batch.steps.size() < kMostStepsInBatch; pending_.pop_front()) {
@@ -90,7 +92,7 @@ void Loop::Work() {
       LogError("cannot commit; going back to what is stored: ", committed.message());
       hooks_.reset();
       next_wake = absl::Now() + kPauseAfterFailure;
-      const std::scoped_lock lock(mutex_);
+      const absl::MutexLock lock(&mutex_);
       health_ = committed;
     }
     for (size_t index = 0; index < batch.steps.size(); ++index) {
@@ -106,7 +108,7 @@ absl::Status Loop::RunBatch(Batch& batch) {
   ASSIGN_OR_RETURN(std::vector<Changes> decided, scheduler_.Run(batch.steps, now, hooks_.saved));
   if (database_->total_changes() != rows_before) {
     hooks_.timed(absl::Now() - now);
-    const std::scoped_lock lock(mutex_);
+    const absl::MutexLock lock(&mutex_);
     health_ = absl::OkStatus();
   }
   for (Changes& changes : decided) hooks_.committed(std::move(changes));

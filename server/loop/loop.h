@@ -3,31 +3,30 @@
 #ifndef SERVER_LOOP_LOOP_H_
 #define SERVER_LOOP_LOOP_H_
 
-#include <condition_variable>
 #include <deque>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <thread>
 #include <vector>
 
+#include "absl/synchronization/mutex.h"
 #include "server/loop/persistent_scheduler.h"
 
 namespace buildml::server {
 
-// It takes the events that have arrived, runs them in one transaction, and only then answers their
-// callers and acts. If the transaction fails, memory is thrown away and read again from the
+// The loop takes the events that have arrived, runs them in one transaction, and only then answers
+// their callers and acts. If the transaction fails, memory is thrown away and read again from the
 // database, just as after a crash. Thread-safe.
 class Loop {
  public:
-  // It must not block. Its error goes to its caller, and undoes nothing that it did.
+  // An event must not block. Its error goes to its caller, and undoes nothing that it did.
   using Event = std::function<absl::Status(LoopContext&)>;
   using Done = std::function<void(const absl::Status&)>;
 
-  // These run on the loop's thread, and must not block.
+  // The hooks run on the loop's thread, and must not block.
   struct Hooks {
-    // In the transaction, once the changes are written. An error undoes the whole batch.
+    // Called in the transaction, once the changes are written. An error undoes the whole batch.
     PersistentScheduler::SaveHook saved;
     std::function<void(Changes)> committed;
     std::function<void(absl::Duration)> timed;
@@ -36,7 +35,7 @@ class Loop {
   };
 
   Loop(const SchedulerSettings& settings, std::unique_ptr<Database> database);
-  ~Loop() { Stop(); }
+  ~Loop();
 
   absl::Status Start(Hooks hooks);
   // Finishes the events already given. Later ones are kUnavailable.
@@ -44,7 +43,7 @@ class Loop {
 
   // `done` is called once the event is committed, or has failed to be.
   void Post(Event event, Done done = nullptr);
-  // The same, and cheaper, for an event that does not use `LoopContext::database`.
+  // A cheaper Post, for an event that does not use `LoopContext::database`.
   void PostToScheduler(Event event, Done done = nullptr);
   // Posts and waits. Never call it from the loop's own thread.
   absl::Status Call(Event event);
@@ -74,11 +73,11 @@ class Loop {
   Hooks hooks_;
   std::thread thread_;
 
-  mutable std::mutex mutex_;
-  std::condition_variable wake_;
-  std::deque<Pending> pending_;
-  bool stopping_ = false;
-  absl::Status health_;
+  mutable absl::Mutex mutex_;
+  absl::CondVar wake_;
+  std::deque<Pending> pending_ ABSL_GUARDED_BY(mutex_);
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  absl::Status health_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace buildml::server

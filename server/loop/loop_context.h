@@ -1,4 +1,4 @@
-// What work that is given to the loop may use.
+// The interface that the loop gives to the work that it runs.
 
 #ifndef SERVER_LOOP_LOOP_CONTEXT_H_
 #define SERVER_LOOP_LOOP_CONTEXT_H_
@@ -24,7 +24,7 @@ struct LoopContext {
 // Sees what the scheduler decides. Both run on the loop's thread and must not block; either may be
 // null.
 struct LoopObserver {
-  // In the transaction that stores the changes. An error undoes the whole batch.
+  // Called in the transaction that stores the changes. An error undoes the whole batch.
   std::function<absl::Status(LoopContext&, const Changes&)> saved;
   // The orders have gone out by then, and are no longer among the changes.
   std::function<void(const Changes&)> committed;

@@ -2,10 +2,12 @@
 
 #include <utility>
 
+#include "absl/time/clock.h"
+
 namespace buildml::server {
 
 Notifier::Listener::~Listener() {
-  const std::scoped_lock lock(notifier_.mutex_);
+  const absl::MutexLock lock(&notifier_.mutex_);
   for (const std::string& topic : topics_) {
     const auto entry = notifier_.listeners_.find(topic);
     entry->second.erase(this);
@@ -15,37 +17,40 @@ Notifier::Listener::~Listener() {
 
 void Notifier::Listener::Listen(const std::string& topic) {
   if (!topics_.insert(topic).second) return;
-  const std::scoped_lock lock(notifier_.mutex_);
+  const absl::MutexLock lock(&notifier_.mutex_);
   notifier_.listeners_[topic].insert(this);
 }
 
 bool Notifier::Listener::Wait(absl::Duration timeout) {
-  std::unique_lock lock(notifier_.mutex_);
-  wake_.wait_for(lock, absl::ToChronoMilliseconds(timeout),
-                 [this] { return has_news_ || notifier_.closed_; });
+  const absl::MutexLock lock(&notifier_.mutex_);
+  const absl::Time deadline = absl::Now() + timeout;
+  bool timed_out = false;
+  while (!has_news_ && !notifier_.closed_ && !timed_out) {
+    timed_out = wake_.WaitWithDeadline(&notifier_.mutex_, deadline);
+  }
   return std::exchange(has_news_, false);
 }
 
 void Notifier::Notify(const std::string& topic) {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   const auto entry = listeners_.find(topic);
   if (entry == listeners_.end()) return;
   for (Listener* const listener : entry->second) {
     listener->has_news_ = true;
-    listener->wake_.notify_one();
+    listener->wake_.Signal();
   }
 }
 
 void Notifier::Close() {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   closed_ = true;
   for (const auto& [topic, listeners] : listeners_) {
-    for (Listener* const listener : listeners) listener->wake_.notify_one();
+    for (Listener* const listener : listeners) listener->wake_.Signal();
   }
 }
 
 bool Notifier::closed() const {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   return closed_;
 }
 

@@ -3,12 +3,11 @@
 #ifndef SERVER_LOOP_NOTIFIER_H_
 #define SERVER_LOOP_NOTIFIER_H_
 
-#include <condition_variable>
 #include <map>
-#include <mutex>
 #include <set>
 #include <string>
 
+#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 
 namespace buildml::server {
@@ -32,8 +31,8 @@ class Notifier {
     friend class Notifier;
     Notifier& notifier_;
     std::set<std::string> topics_;
-    std::condition_variable wake_;
-    bool has_news_ = false;
+    absl::CondVar wake_;
+    bool has_news_ = false;  // Guarded by the notifier's mutex.
   };
 
   void Notify(const std::string& topic);
@@ -42,9 +41,9 @@ class Notifier {
   bool closed() const;
 
  private:
-  mutable std::mutex mutex_;
-  std::map<std::string, std::set<Listener*>> listeners_;
-  bool closed_ = false;
+  mutable absl::Mutex mutex_;
+  std::map<std::string, std::set<Listener*>> listeners_ ABSL_GUARDED_BY(mutex_);
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 std::string RunTopic(int64_t run_id);

@@ -3,6 +3,7 @@
 #include <set>
 #include <string>
 
+#include "server/storage/db/database.h"
 #include "server/storage/db/state.h"
 
 namespace buildml::server {
@@ -32,8 +33,7 @@ PersistentScheduler::~PersistentScheduler() = default;
 absl::Time PersistentScheduler::NextWake() const { return scheduler_->NextWake(); }
 
 absl::Status PersistentScheduler::Load(absl::Time now) {
-  // Up to 32 MiB, which holds the pages that a busy fleet keeps coming back to.
-  RETURN_IF_ERROR(database_.RunScript("PRAGMA cache_size = -32768"));
+  RETURN_IF_ERROR(database_.GrowPageCache());
   return database_.Transact([&]() -> absl::Status {
     ASSIGN_OR_RETURN(StoredState stored, LoadLiveState(database_));
     scheduler_ = std::make_unique<Scheduler>(settings_, new_attempt_id_, std::move(stored), now);

@@ -8,20 +8,20 @@
 #include <vector>
 
 #include "server/loop/loop_context.h"
-#include "server/storage/db/database.h"
+#include "server/storage/db/readers.h"
 
 namespace buildml::server {
 
 class Scheduler;
 
-// It reads no clock and has no thread. Not thread-safe.
+// This class reads no clock and has no thread. Not thread-safe.
 class PersistentScheduler {
  public:
   using SaveHook = std::function<absl::Status(LoopContext&, const Changes&)>;
   struct Step {
-    // It must not block. Its error undoes nothing that it did.
+    // The event must not block. Its error undoes nothing that it did.
     std::function<absl::Status(LoopContext&)> event;
-    // If not, the changes of earlier events need not be written before it runs, and a row that
+    // If false, the changes of earlier events need not be written before it runs, and a row that
     // several of them change is written once.
     bool uses_database = true;
     // What `event` returned.

@@ -25,7 +25,8 @@ class DefaultBranches {
 
   // Asks the remote once, stores any change, and returns the repository as it then is.
   absl::StatusOr<v1::Repo> Refresh(const std::string& repository);
-  // The same with retries, for the repository of a request that could name a branch.
+  // Refreshes the default branch, with retries, for the repository of a request that could name a
+  // branch.
   absl::Status RefreshFor(const v1::RunRequest& request);
 
  private:

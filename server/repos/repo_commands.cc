@@ -35,7 +35,7 @@ bool SameSettings(const v1::Repo& a, const v1::Repo& b) {
 struct RepoCommands::RepoChange {
   v1::Repo old;  // Empty for a new one.
   v1::Repo repo;
-  // By kind; only those that change.
+  // The sealed credentials that change, by kind.
   std::map<std::string, std::string> sealed;
   // Where polling starts from, so that what is there already is not taken for a push.
   std::optional<Mirrors::Refs> refs;

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "buildml/v1/repos.pb.h"
-#include "server/storage/db/database.h"
+#include "server/storage/db/readers.h"
 #include "server/storage/git/mirrors.h"
 
 namespace buildml::server {

@@ -6,6 +6,7 @@
 #include "absl/strings/str_split.h"
 #include "server/access/auth/audit_log.h"
 #include "server/access/auth/tokens.h"
+#include "server/storage/db/blob_owners.h"
 
 namespace buildml::server {
 namespace {
@@ -22,14 +23,6 @@ absl::StatusOr<std::string> SecretIn(absl::string_view authorization) {
     }
   }
   return absl::UnauthenticatedError("every call needs the header \"authorization: Bearer TOKEN\"");
-}
-
-// The repositories whose jobs have made a blob.
-absl::StatusOr<std::vector<std::string>> MakersOf(Database& database, const std::string& sha256) {
-  return database.Texts(
-      "SELECT DISTINCT repository FROM execution_files CROSS JOIN execution_plans "
-      "USING (execution_id) WHERE sha256 = ?",
-      {sha256});
 }
 
 }  // namespace
@@ -59,7 +52,7 @@ absl::Status Access::CheckStillValid(const Caller& caller) const {
 
 absl::Status Access::CheckUserReadsBlob(const Caller& caller, const std::string& sha256) const {
   if (caller.SeesEverything()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const std::vector<std::string> makers, readers_.Get(MakersOf, sha256));
+  ASSIGN_OR_RETURN(const std::vector<std::string> makers, readers_.Get(ListBlobMakers, sha256));
   for (const std::string& repository : makers) {
     if (caller.MaySee(repository)) return absl::OkStatus();
   }

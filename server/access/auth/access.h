@@ -1,4 +1,4 @@
-// What the listeners ask before they serve anything: who is calling, and what they may touch.
+// Authentication and authorization: who is calling, and what they may touch.
 
 #ifndef SERVER_ACCESS_AUTH_ACCESS_H_
 #define SERVER_ACCESS_AUTH_ACCESS_H_

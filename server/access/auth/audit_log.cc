@@ -5,9 +5,9 @@
 
 #include <memory>
 
-#include "common/api/times.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "server/storage/db/audit.h"
 
 namespace buildml::server {
 namespace {
@@ -34,31 +34,15 @@ std::string WithoutUrlLogins(absl::string_view json) {
   return absl::StrCat(text, json);
 }
 
-v1::AuditEntry EntryOf(const Row& row) {
-  v1::AuditEntry entry;
-  entry.set_id(row.Int(0));
-  *entry.mutable_time() = ToProto(absl::FromUnixMicros(row.Int(1)));
-  entry.set_actor(row.Text(2));
-  entry.set_action(row.Text(3));
-  entry.set_detail(row.Text(4));
-  entry.set_outcome(row.Text(5));
-  entry.set_peer(row.Text(6));
-  return entry;
-}
-
 }  // namespace
 
 AuditLog::Finish AuditLog::Begin(v1::AuditEntry entry) {
   entry.set_detail(Printable(entry.detail().substr(0, kLongestDetail)));
-  // The loop's thread's alone. Zero while there is no row.
+  // The entry's id, or zero while it has no row. Only the loop's thread touches it.
   const auto id = std::make_shared<int64_t>(0);
   loop_.Post(
       [id, entry](LoopContext& ctx) -> absl::Status {
-        ASSIGN_OR_RETURN(
-            *id, ctx.database.Int(
-                     "INSERT INTO audit_entries VALUES (NULL, ?, ?, ?, ?, '', ?) RETURNING id",
-                     {absl::ToUnixMicros(ctx.now), entry.actor(), entry.action(), entry.detail(),
-                      entry.peer()}));
+        ASSIGN_OR_RETURN(*id, InsertAuditEntry(ctx.database, entry, ctx.now));
         return absl::OkStatus();
       },
       [id, entry](const absl::Status& status) {
@@ -68,10 +52,8 @@ AuditLog::Finish AuditLog::Begin(v1::AuditEntry entry) {
                    entry.actor(), ": ", status.message());
       });
   return [this, id](absl::StatusCode outcome) {
-    loop_.Post([id, outcome](LoopContext& ctx) {
-      return ctx.database.Execute("UPDATE audit_entries SET outcome = ? WHERE id = ?",
-                                  {absl::StatusCodeToString(outcome), *id});
-    });
+    loop_.Post(
+        [id, outcome](LoopContext& ctx) { return SetAuditOutcome(ctx.database, *id, outcome); });
   };
 }
 
@@ -79,17 +61,7 @@ absl::StatusOr<std::vector<v1::AuditEntry>> AuditLog::List(
     const v1::ListAuditEntriesRequest& filter, int64_t before, int64_t most) const {
   // Waits for the outcomes of calls that have been answered. A loop that cannot write has none.
   loop_.Call([](LoopContext&) { return absl::OkStatus(); }).IgnoreError();
-  std::vector<v1::AuditEntry> entries;
-  RETURN_IF_ERROR(readers_.Read([&](Database& database) {
-    return database.Query(
-        "SELECT id, time, actor, action, detail, outcome, peer FROM audit_entries "
-        "WHERE id < ? AND ? IN ('', actor) AND ? IN ('', action) ORDER BY id DESC LIMIT ?",
-        {before, filter.actor(), filter.action(), most}, [&entries](const Row& row) {
-          entries.push_back(EntryOf(row));
-          return absl::OkStatus();
-        });
-  }));
-  return entries;
+  return readers_.Get(ListAuditEntries, filter, before, most);
 }
 
 std::string AuditDetail(const google::protobuf::Message& request,

@@ -62,7 +62,8 @@ struct Caller {
   TokenId token{};
   // The token's.
   std::string name;
-  // Empty: every one. Only submit and read tokens have any.
+  // The repositories that the token is kept to, or empty for all. Only submit and read tokens have
+  // any.
   std::vector<std::string> repositories;
   // With kAgent: the agent's name.
   std::string agent;

@@ -75,7 +75,7 @@ bool AddExtension(X509* certificate, int id, const std::string& value) {
   return extension != nullptr && X509_add_ext(certificate, extension.get(), -1) == 1;
 }
 
-// It is no authority: a client that trusts it trusts it for this server alone.
+// The certificate is no authority: a client that trusts it trusts it for this server alone.
 bool SelfSign(X509* certificate, EVP_PKEY* key, const std::set<std::string>& names) {
   X509_NAME* const subject = X509_get_subject_name(certificate);
   const std::string name = absl::StrCat("buildml ", absl::ToUnixMicros(absl::Now()));

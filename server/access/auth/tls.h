@@ -24,7 +24,7 @@ struct TlsSettings {
 TlsSettings ReadTlsSettings(ConfigMap& map);
 
 struct Certificate {
-  // What a client gives as the address of a gRPC port that shows this certificate.
+  // The address by which a client reaches a gRPC port that shows this certificate.
   std::string Pinned(const std::string& host_port) const {
     return pin.empty() ? host_port : host_port + "@" + pin;
   }

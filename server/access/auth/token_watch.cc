@@ -7,42 +7,35 @@
 
 namespace buildml::server {
 
-TokenWatch::TokenWatch() : thread_([this] { Work(); }) {}
-
-TokenWatch::~TokenWatch() {
-  {
-    const std::scoped_lock lock(mutex_);
-    stopping_ = true;
-  }
-  changed_.notify_one();
-  thread_.join();
+TokenWatch::TokenWatch() {
+  task_.Start(absl::ZeroDuration(), [this] { return EndDueWatches(); });
 }
 
 std::shared_ptr<void> TokenWatch::Add(const Caller& caller, OnEnd on_end) {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   const auto entry = entries_.insert(
       entries_.end(), {.token = caller.token, .end = caller.expiry, .on_end = std::move(on_end)});
-  if (caller.expiry != absl::InfiniteFuture()) changed_.notify_one();
+  if (caller.expiry != absl::InfiniteFuture()) task_.Request();
   return {&*entry, [this, entry](void*) {
-            // What the callback owns is let go without the lock.
+            // The entry is destroyed after the lock is released, with all that its callback owns.
             std::list<Entry> removed;
-            const std::scoped_lock held(mutex_);
+            const absl::MutexLock held(&mutex_);
             removed.splice(removed.end(), entries_, entry);
           }};
 }
 
 void TokenWatch::OnRevoked(TokenId token) {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   for (Entry& entry : entries_) entry.revoked = entry.revoked || entry.token == token;
-  changed_.notify_one();
+  task_.Request();
 }
 
-void TokenWatch::Work() {
-  std::unique_lock lock(mutex_);
-  while (!stopping_) {
-    const absl::Time now = absl::Now();
-    absl::Time next = now + absl::Hours(24);
-    std::vector<std::pair<OnEnd, absl::Status>> due;
+absl::Duration TokenWatch::EndDueWatches() {
+  const absl::Time now = absl::Now();
+  absl::Time next = now + absl::Minutes(1);  // So that a step of the wall clock is soon noticed.
+  std::vector<std::pair<OnEnd, absl::Status>> due;
+  {
+    const absl::MutexLock lock(&mutex_);
     for (Entry& entry : entries_) {
       if (entry.on_end == nullptr) continue;
       if (entry.revoked || entry.end <= now) {
@@ -52,15 +45,9 @@ void TokenWatch::Work() {
         next = std::min(next, entry.end);
       }
     }
-    if (due.empty()) {
-      changed_.wait_until(lock, absl::ToChronoTime(next));
-      continue;
-    }
-    lock.unlock();
-    for (const auto& [on_end, why] : due) on_end(why);
-    due.clear();
-    lock.lock();
   }
+  for (const auto& [on_end, why] : due) on_end(why);
+  return next - absl::Now();
 }
 
 absl::Status RevokedError() { return absl::UnauthenticatedError("the token has been revoked"); }

@@ -3,13 +3,12 @@
 #ifndef SERVER_ACCESS_AUTH_TOKEN_WATCH_H_
 #define SERVER_ACCESS_AUTH_TOKEN_WATCH_H_
 
-#include <condition_variable>
 #include <functional>
 #include <list>
 #include <memory>
-#include <mutex>
-#include <thread>
 
+#include "absl/synchronization/mutex.h"
+#include "common/base/periodic_task.h"
 #include "server/access/auth/caller.h"
 
 namespace buildml::server {
@@ -20,7 +19,6 @@ class TokenWatch {
   using OnEnd = std::function<void(const absl::Status&)>;
 
   TokenWatch();
-  ~TokenWatch();
 
   // Calls `on_end` at most once, on the watch's own thread, when the caller's token is revoked or
   // expires. Dropping the handle ends the watch, but does not wait for a call that has begun.
@@ -36,13 +34,12 @@ class TokenWatch {
     OnEnd on_end;
   };
 
-  void Work();
+  // Returns the time until the next token expires.
+  absl::Duration EndDueWatches();
 
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::list<Entry> entries_;
-  bool stopping_ = false;
-  std::thread thread_;
+  absl::Mutex mutex_;
+  std::list<Entry> entries_ ABSL_GUARDED_BY(mutex_);
+  PeriodicTask task_;
 };
 
 absl::Status RevokedError();

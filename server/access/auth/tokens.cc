@@ -10,6 +10,7 @@
 #include "common/rpc/connection.h"
 #include "server/scheduler/pools.h"
 #include "server/storage/db/repos.h"
+#include "server/storage/db/tokens.h"
 
 namespace buildml::server {
 namespace {
@@ -37,7 +38,7 @@ Role RoleOf(const v1::Token& token) {
   }
 }
 
-Caller HolderOf(TokenId id, const v1::Token& token) {
+Caller CallerOf(TokenId id, const v1::Token& token) {
   Caller caller = {.role = RoleOf(token),
                    .token = id,
                    .name = token.name(),
@@ -59,32 +60,15 @@ absl::StatusOr<std::string> HashOfTokenFile(const Path& path) {
                    " characters; delete it to have a new token made"));
 }
 
-// Empty if there is no such token.
-absl::StatusOr<std::string> HashOfToken(Database& database, const std::string& name) {
-  ASSIGN_OR_RETURN(const std::vector<std::string> found,
-                   database.Texts("SELECT sha256 FROM tokens WHERE name = ?", {name}));
-  return found.empty() ? "" : found.front();
-}
-
-// Zero if there is no such token.
-absl::StatusOr<int64_t> IdOfToken(Database& database, const std::string& name) {
-  return database.Int("SELECT id FROM tokens WHERE name = ?", {name});
-}
-
-absl::Status DeleteToken(Database& database, int64_t id) {
-  return database.Execute("DELETE FROM tokens WHERE id = ?", {id});
-}
-
 absl::Status SaveToken(LoopContext& ctx, const std::string& sha256, v1::Token& token) {
   *token.mutable_create_time() = ToProto(ctx.now);
-  return ctx.database.Execute("INSERT OR REPLACE INTO tokens VALUES (NULL, ?, ?, ?)",
-                              {token.name(), sha256, Blob{token.SerializeAsString()}});
+  return InsertToken(ctx.database, sha256, token);
 }
 
 absl::Status AdoptToken(LoopContext& ctx, const std::string& name, v1::TokenRole role,
                         const std::string& sha256) {
-  ASSIGN_OR_RETURN(const std::string stored, HashOfToken(ctx.database, name));
-  if (stored == sha256) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const auto stored, FindTokenByName(ctx.database, name));
+  if (stored && stored->sha256 == sha256) return absl::OkStatus();
   v1::Token token;
   token.set_name(name);
   token.set_role(role);
@@ -131,13 +115,11 @@ absl::StatusOr<v1::Token> CheckedToken(const v1::Token& asked) {
 // hold attempts, so it cannot change its pool.
 absl::Status CheckNameIsFree(Database& database, const std::string& name,
                              const std::string& instance_id, const std::string& pool) {
-  ASSIGN_OR_RETURN(const std::string identity, HashOfToken(database, TokenNameOfAgent(name)));
-  ASSIGN_OR_RETURN(
-      const std::vector<records::AgentRecord> known,
-      database.Messages<records::AgentRecord>("SELECT record FROM agents WHERE name = ?", {name}));
-  if (identity.empty() && (known.empty() || SecretsEqual(known[0].instance_id(), instance_id))) {
-    if (known.empty() || PoolOf(known[0].host()) == pool) return absl::OkStatus();
-    return absl::AlreadyExistsError(absl::StrCat(name, " is in the pool ", PoolOf(known[0].host()),
+  ASSIGN_OR_RETURN(const auto token, FindTokenByName(database, TokenNameOfAgent(name)));
+  ASSIGN_OR_RETURN(const auto known, FindAgentRecord(database, name));
+  if (!token && (!known || SecretsEqual(known->instance_id(), instance_id))) {
+    if (!known || PoolOf(known->host()) == pool) return absl::OkStatus();
+    return absl::AlreadyExistsError(absl::StrCat(name, " is in the pool ", PoolOf(known->host()),
                                                  "; to move it to ", pool,
                                                  ", run `buildctl-ml agents remove ", name, "`"));
   }
@@ -168,15 +150,8 @@ absl::Status Tokens::AdoptFiles() {
 }
 
 absl::StatusOr<Caller> Tokens::Identify(absl::string_view secret) const {
-  Caller caller;
-  RETURN_IF_ERROR(readers_.Read([&](Database& database) {
-    return database.Query("SELECT id, record FROM tokens WHERE sha256 = ?", {Sha256Hex(secret)},
-                          [&caller](const Row& row) -> absl::Status {
-                            ASSIGN_OR_RETURN(const auto token, row.Parse<v1::Token>(1));
-                            caller = HolderOf(TokenId{row.Int(0)}, token);
-                            return absl::OkStatus();
-                          });
-  }));
+  ASSIGN_OR_RETURN(const auto found, readers_.Get(FindTokenByHash, Sha256Hex(secret)));
+  Caller caller = found ? CallerOf(TokenId{found->id}, found->token) : Caller();
   if (caller.role == Role::kNone) {
     return absl::UnauthenticatedError("the token is not known here, or has been revoked");
   }
@@ -189,17 +164,13 @@ absl::Status Tokens::CheckStillValid(const Caller& caller) const {
 }
 
 absl::StatusOr<v1::Token> Tokens::Describe(const Caller& caller) const {
-  return readers_.Get([&caller](Database& database) {
-    return database.One<v1::Token>("SELECT record FROM tokens WHERE id = ?",
-                                   {static_cast<int64_t>(caller.token)}, RevokedError());
-  });
+  ASSIGN_OR_RETURN(auto found, readers_.Get(FindTokenById, static_cast<int64_t>(caller.token)));
+  if (!found) return RevokedError();
+  return std::move(found->token);
 }
 
 absl::StatusOr<std::vector<v1::Token>> Tokens::List(const std::string& after, int64_t most) const {
-  return readers_.Get([&](Database& database) {
-    return database.Messages<v1::Token>(
-        "SELECT record FROM tokens WHERE name > ? ORDER BY name LIMIT ?", {after, most});
-  });
+  return readers_.Get(ListTokens, after, most);
 }
 
 absl::StatusOr<v1::CreateTokenResponse> Tokens::Create(const Caller& creator,
@@ -220,8 +191,8 @@ absl::StatusOr<v1::CreateTokenResponse> Tokens::Create(const Caller& creator,
     for (const std::string& repository : token.repositories()) {
       RETURN_IF_ERROR(ReadRepo(ctx.database, repository).status());
     }
-    ASSIGN_OR_RETURN(const std::string taken, HashOfToken(ctx.database, token.name()));
-    if (taken.empty()) return SaveToken(ctx, Sha256Hex(response.secret()), token);
+    ASSIGN_OR_RETURN(const auto taken, FindTokenByName(ctx.database, token.name()));
+    if (!taken) return SaveToken(ctx, Sha256Hex(response.secret()), token);
     return absl::AlreadyExistsError(
         absl::StrCat("there is a token named \"", token.name(), "\"; revoke it first"));
   }));
@@ -236,9 +207,10 @@ absl::Status Tokens::Revoke(const std::string& name) {
   }
   int64_t id = 0;
   RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
-    ASSIGN_OR_RETURN(id, IdOfToken(ctx.database, name));
+    ASSIGN_OR_RETURN(const auto found, FindTokenByName(ctx.database, name));
+    id = found ? found->id : 0;
     if (id != 0) return DeleteToken(ctx.database, id);
-    ASSIGN_OR_RETURN(const auto names, ctx.database.Texts("SELECT name FROM tokens"));
+    ASSIGN_OR_RETURN(const auto names, ListTokenNames(ctx.database));
     return absl::NotFoundError(
         absl::StrCat("there is no token named \"", name, "\"", DidYouMean(name, names)));
   }));
@@ -258,16 +230,15 @@ absl::StatusOr<v1::Token> Tokens::Join(const Caller& joiner, const v1::JoinReque
   token.set_pool(joiner.pool);
   token.set_creator(joiner.name);
   RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
-    ASSIGN_OR_RETURN(
-        const std::vector<v1::Token> same,
-        ctx.database.Messages<v1::Token>("SELECT record FROM tokens WHERE sha256 = ?", {sha256}));
-    if (same.empty()) {
+    ASSIGN_OR_RETURN(const auto same, FindTokenByHash(ctx.database, sha256));
+    if (!same) {
       RETURN_IF_ERROR(
           CheckNameIsFree(ctx.database, request.name(), request.instance_id(), joiner.pool));
       return SaveToken(ctx, sha256, token);
     }
-    if (same[0].name() != token.name()) return absl::InvalidArgumentError("the secret is not new");
-    token = same[0];
+    if (same->token.name() != token.name())
+      return absl::InvalidArgumentError("the secret is not new");
+    token = same->token;
     return absl::OkStatus();
   }));
   return token;
@@ -276,7 +247,8 @@ absl::StatusOr<v1::Token> Tokens::Join(const Caller& joiner, const v1::JoinReque
 absl::Status Tokens::RemoveAgent(const std::string& agent) {
   int64_t id = 0;
   RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
-    ASSIGN_OR_RETURN(id, IdOfToken(ctx.database, TokenNameOfAgent(agent)));
+    ASSIGN_OR_RETURN(const auto found, FindTokenByName(ctx.database, TokenNameOfAgent(agent)));
+    id = found ? found->id : 0;
     absl::Status removed = ctx.scheduler.RemoveAgent(agent, ctx.now);
     // One that joined and never attached has nothing but a token.
     if (!removed.ok() && !(absl::IsNotFound(removed) && id != 0)) return removed;

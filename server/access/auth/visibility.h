@@ -1,4 +1,4 @@
-// What a token that is kept to repositories is not told about the fleet.
+// Hides other repositories' work on the fleet from a token that is kept to some repositories.
 
 #ifndef SERVER_ACCESS_AUTH_VISIBILITY_H_
 #define SERVER_ACCESS_AUTH_VISIBILITY_H_

@@ -43,7 +43,7 @@ class Privileges {
   Trust trust() const { return trust_; }
 
  private:
-  // Those that its settings name for the run. Empty for the default.
+  // The pools that the repository's settings name for the run. Empty for the default.
   std::vector<std::string> NamedPools() const;
   // How an admin changes a setting of the repository, as the end of a message.
   std::string HowToSet(absl::string_view flag) const;

@@ -9,7 +9,7 @@
 
 #include "common/base/image_reference.h"
 #include "server/access/policy/scope.h"
-#include "server/storage/db/database.h"
+#include "server/storage/db/readers.h"
 
 namespace buildml::server {
 
@@ -24,7 +24,7 @@ struct RegistryRule {
   // The repositories whose runs it serves. Empty: all of them if it has no login, and otherwise
   // those that get shared credentials.
   std::vector<std::string> repositories;
-  // What unprotected runs may use it for.
+  // What unprotected runs may use this entry for.
   Use unprotected = Use::kNone;
   // Patterns of the tags that they may write.
   std::vector<std::string> unprotected_tags;
@@ -33,7 +33,7 @@ struct RegistryRule {
 // The rules as they bear on one run. Refusals are kPermissionDenied, and name the setting.
 class RegistryAccess {
  public:
-  // It borrows `rules`. `gets_shared` is as GetsSharedCredentials gives it.
+  // `rules` must outlive this object. `gets_shared` is the result of GetsSharedCredentials.
   RegistryAccess(const std::vector<RegistryRule>& rules, const std::string& repository,
                  const std::string& scope, bool gets_shared);
   static absl::StatusOr<RegistryAccess> Read(Database& database,
@@ -44,7 +44,7 @@ class RegistryAccess {
   // A rule that is not granted is here without its credentials, so that a shorter prefix does not
   // apply in its place.
   std::vector<v1::RegistryLogin> Logins() const;
-  // Only those that apply to one of `references`.
+  // The logins that apply to one of `references`.
   std::vector<v1::RegistryLogin> LoginsFor(const std::vector<std::string>& references) const;
   // Whether the server has a login for the image that this run does not use. An agent may then hold
   // the image for other runs, so knowing its digest does not show that this one may have it.
@@ -53,16 +53,16 @@ class RegistryAccess {
   // empty.
   std::string WhyNoLogin(const ImageReference& image) const;
 
-  // Whether it may put content in a repository, by digest or on its own cache ladder.
+  // Whether the run may put content in a repository, by digest or on its own cache ladder.
   absl::Status CheckPush(const ImageReference& repository) const;
-  // Whether it may write a tag that its pipeline or its bake files name.
+  // Whether the run may write a tag that its pipeline or its bake files name.
   absl::Status CheckTag(Database& database, const ImageReference& tag) const;
 
  private:
   const RegistryRule* RuleFor(const ImageReference& image) const;
   v1::RegistryLogin Granted(const RegistryRule& rule) const;
 
-  // Those that serve the repository, and those with a login that do not.
+  // The rules that serve the repository, and the rules with a login that do not.
   std::vector<const RegistryRule*> rules_;
   std::vector<const RegistryRule*> others_;
   std::string repository_;

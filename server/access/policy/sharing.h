@@ -5,7 +5,7 @@
 
 #include <string>
 
-#include "server/storage/db/database.h"
+#include "server/storage/db/readers.h"
 
 namespace buildml::server {
 

@@ -23,7 +23,7 @@ constexpr std::chrono::milliseconds kShellPollInterval(100);
 // Passes one shell's bytes both ways. It holds none, so a slow side slows only the other.
 class ShellRelay {
  public:
-  ShellRelay(grpc::ServerContext& context, ShellUserStream& user, const AgentLine& agent)
+  ShellRelay(grpc::ServerContext& context, ShellUserStream& user, const ShellStream& agent)
       : context_(context), user_(user), agent_(agent) {}
 
   absl::Status Run(const v1::OpenShellRequest& first) {
@@ -72,7 +72,7 @@ class ShellRelay {
 
   grpc::ServerContext& context_;
   ShellUserStream& user_;
-  const AgentLine& agent_;
+  const ShellStream& agent_;
 };
 
 class ShellCalls final : public v1::ShellService::Service {
@@ -94,7 +94,7 @@ class ShellCalls final : public v1::ShellService::Service {
       grpc::ServerReaderWriter<v1::ServeShellResponse, v1::ServeShellRequest>* stream) override {
     v1::ServeShellRequest first;
     stream->Read(&first);
-    const AgentLine line = {
+    const ShellStream line = {
         .read = [stream](v1::ServeShellRequest& message) { return stream->Read(&message); },
         .write = [stream](const v1::ServeShellResponse& message) { return stream->Write(message); },
         .cancel = [context] { context->TryCancel(); }};
@@ -136,7 +136,7 @@ class ShellCalls final : public v1::ShellService::Service {
       return absl::UnavailableError(absl::StrCat(
           "agent ", job.attempt.agent(), " did not answer; it may be too old to open a shell"));
     };
-    const auto talk = [&](const AgentLine& agent) {
+    const auto talk = [&](const ShellStream& agent) {
       user.Write(greeting);
       return ShellRelay(context, user, agent).Run(first);
     };

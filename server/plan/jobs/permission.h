@@ -6,7 +6,7 @@
 #include "common/pipeline/job.h"
 #include "server/access/policy/privileges.h"
 #include "server/scheduler/types.h"
-#include "server/storage/db/database.h"
+#include "server/storage/db/readers.h"
 
 namespace buildml::server {
 

@@ -10,7 +10,7 @@
 #include "common/pipeline/pipeline.h"
 #include "server/access/policy/registry_access.h"
 #include "server/scheduler/fit.h"
-#include "server/storage/db/database.h"
+#include "server/storage/db/readers.h"
 #include "server/storage/git/mirrors.h"
 
 namespace buildml::server {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "buildml/v1/repos.pb.h"
-#include "server/storage/db/database.h"
+#include "server/storage/db/readers.h"
 
 namespace buildml::server {
 

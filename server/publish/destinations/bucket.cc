@@ -102,10 +102,10 @@ class BucketUploader {
     for (const auto& [name, entry] : listing) {
       const absl::StatusOr<wheel::FileName> parsed = wheel::FileName::Parse(name);
       if (entry.is_folder || !parsed.ok()) continue;
-      ASSIGN_OR_RETURN(const auto line, worker_.sent_files.Find(name));
-      if (line && line->state != SentFiles::State::kWhole) continue;
+      ASSIGN_OR_RETURN(const auto known, worker_.sent_files.Find(name));
+      if (known && known->state != SentState::kWhole) continue;
       v1::IndexFile& file = projects[parsed->project].emplace_back();
-      if (line && line->file.file_name() == name) file = line->file;
+      if (known && known->file.file_name() == name) file = known->file;
       file.set_file_name(name);
       if (!listing.contains(name + index::kMetadataSuffix)) file.clear_metadata_sha256();
     }

@@ -1,4 +1,4 @@
-// What sending a parcel outside works with.
+// The tools for sending files to one outside destination.
 
 #ifndef SERVER_PUBLISH_DESTINATIONS_PUBLISH_CONTEXT_H_
 #define SERVER_PUBLISH_DESTINATIONS_PUBLISH_CONTEXT_H_
@@ -11,7 +11,7 @@
 
 namespace buildml::server::publish {
 
-// For one thread, which holds the destination's lock unless this is a dry run.
+// Used by one thread, which holds the destination's lock unless this is a dry run.
 struct PublishContext {
   BlobStore& blobs;
   SentFiles& sent_files;

@@ -16,7 +16,7 @@
 namespace buildml::server::publish {
 
 struct PublishFile {
-  // Of a file that is not a wheel, only the name, the digest and the size.
+  // A file that is not a wheel has only its name, digest and size set.
   v1::IndexFile file;
   std::optional<wheel::Metadata> metadata;
   BlobLease hold;

@@ -125,7 +125,8 @@ class Publisher::Step final : public ServerStep {
   absl::Status ToRepository(const std::string& name) {
     ASSIGN_OR_RETURN(const RepositoryRule* rule,
                      FindRepository(publisher_.settings_, name, publishing_run_));
-    // By address, since a name in the settings may come to mean another repository.
+    // A repository is known by its address, since a name in the settings may come to mean another
+    // repository.
     return SendOutside(rule->upload_url, rule->policy, [&](const PublishContext& context) {
       return SendToRepository(*rule, context, files_);
     });

@@ -44,7 +44,7 @@ class Publisher {
   Readers& readers_;
   Loop& loop_;
   BlobStore& blobs_;
-  // By outside destination.
+  // One lock for each outside destination.
   KeyedLock locks_;
 };
 

@@ -130,7 +130,7 @@ std::string Rclone::Complaint(const std::string& log) const {
   for (const auto& [name, value] : options_) {
     if (IsSecretOption(name) && !value.empty()) absl::StrReplaceAll({{value, "***"}}, &text);
   }
-  // What comes before its summing up is the same again, for each try.
+  // Before its summary, rclone repeats the same error for each try.
   if (const size_t last = text.rfind("Failed to "); last != std::string::npos) text.erase(0, last);
   text = WithoutQueries(absl::StrReplaceAll(text, {{"\n", " "}, {"\t", " "}}));
   absl::RemoveExtraAsciiWhitespace(&text);

@@ -13,7 +13,7 @@
 
 namespace buildml::server::publish {
 
-// Its calls block. Credentials reach rclone through its environment, never its arguments, and are
+// The calls block. Credentials reach rclone through its environment, never its arguments, and are
 // masked in errors. Names are relative to the folder.
 class Rclone {
  public:
@@ -41,7 +41,7 @@ class Rclone {
 
  private:
   std::string Remote(const std::string& name) const;
-  // Its output. kNotFound: there is no such folder.
+  // Returns rclone's output. kNotFound: there is no such folder.
   absl::StatusOr<std::string> Call(const std::vector<std::string>& arguments) const;
   std::string Complaint(const std::string& log) const;
 

@@ -87,7 +87,8 @@ class Uploader {
     return request;
   }
 
-  // Its words reach everyone who can see the run, and a server may repeat what it was sent.
+  // The repository's error text reaches everyone who can see the run, and a server may repeat what
+  // it was sent.
   absl::Status Refusal(const std::string& what, const http::Reply& reply) const {
     std::string words = absl::StrCat(reply.reason, " ", reply.body);
     if (!rule_.password.empty()) {
@@ -187,8 +188,8 @@ class Uploader {
   // The name may have been taken by our own upload whose answer was lost, or by other bytes. The
   // refusal does not say which, and the index may lag behind it.
   absl::Status SettleDuplicate(PublishFile& item, const absl::Status& refusal) {
-    ASSIGN_OR_RETURN(const auto line, worker_.sent_files.Find(item.file.file_name()));
-    const bool sent_before = line && line->state != SentFiles::State::kSending;
+    ASSIGN_OR_RETURN(const auto known, worker_.sent_files.Find(item.file.file_name()));
+    const bool sent_before = known && known->state != SentState::kSending;
     return Persist([&]() -> absl::Status {
       pages_.erase(PageUrl(item));
       RETURN_IF_ERROR(Compare(item));

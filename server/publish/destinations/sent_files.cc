@@ -4,26 +4,16 @@
 
 namespace buildml::server::publish {
 
-absl::StatusOr<std::optional<SentFiles::Line>> SentFiles::Find(const std::string& file_name) const {
-  std::optional<Line> line;
-  const auto take = [&line](const Row& row) -> absl::Status {
-    ASSIGN_OR_RETURN(v1::IndexFile file, row.Parse<v1::IndexFile>(1));
-    line = Line{static_cast<State>(row.Int(0)), std::move(file)};
-    return absl::OkStatus();
-  };
-  RETURN_IF_ERROR(readers_.Read([&](Database& database) {
-    return database.Query(
-        "SELECT state, record FROM sent_files WHERE destination = ? AND identity = ?",
-        {destination_, Blob{IdentityOf(file_name)}}, take);
-  }));
-  return line;
+absl::StatusOr<std::optional<SentFile>> SentFiles::Find(const std::string& file_name) const {
+  return readers_.Get(FindSentFile, destination_, IdentityOf(file_name));
 }
 
 absl::Status SentFiles::Check(const PublishFiles& files) const {
   for (const PublishFile& item : files) {
-    ASSIGN_OR_RETURN(const std::optional<Line> line, Find(item.file.file_name()));
-    if (line && line->state != State::kSending && line->file.sha256() != item.file.sha256()) {
-      return index::OtherBytes(destination_, line->file.file_name(), line->file.sha256(),
+    ASSIGN_OR_RETURN(const std::optional<SentFile> known, Find(item.file.file_name()));
+    if (known && known->state != SentState::kSending &&
+        known->file.sha256() != item.file.sha256()) {
+      return index::OtherBytes(destination_, known->file.file_name(), known->file.sha256(),
                                item.file.sha256());
     }
   }
@@ -32,26 +22,22 @@ absl::Status SentFiles::Check(const PublishFiles& files) const {
 
 absl::Status SentFiles::Send(const v1::IndexFile& file, const std::function<absl::Status()>& send) {
   RETURN_IF_ERROR(
-      loop_.Call([&](LoopContext& ctx) { return Write(ctx.database, file, State::kSending); }));
+      loop_.Call([&](LoopContext& ctx) { return Write(ctx.database, file, SentState::kSending); }));
   RETURN_IF_ERROR(send());
-  return loop_.Call([&](LoopContext& ctx) { return Write(ctx.database, file, State::kSent); });
+  return loop_.Call([&](LoopContext& ctx) { return Write(ctx.database, file, SentState::kSent); });
 }
 
 absl::Status SentFiles::MarkWhole(const PublishFiles& files) {
   return loop_.Call([&](LoopContext& ctx) -> absl::Status {
     for (const PublishFile& item : files)
-      RETURN_IF_ERROR(Write(ctx.database, item.file, State::kWhole));
+      RETURN_IF_ERROR(Write(ctx.database, item.file, SentState::kWhole));
     return absl::OkStatus();
   });
 }
 
-// A state never falls: a file that was deleted and is sent again stays bound to its bytes.
-absl::Status SentFiles::Write(Database& database, const v1::IndexFile& file, State state) const {
-  return database.Execute(
-      "INSERT INTO sent_files VALUES (?1, ?2, ?3, ?4) "
-      "ON CONFLICT DO UPDATE SET state = max(state, ?3), record = ?4",
-      {destination_, Blob{IdentityOf(file.file_name())}, static_cast<int64_t>(state),
-       Blob{file.SerializeAsString()}});
+absl::Status SentFiles::Write(Database& database, const v1::IndexFile& file,
+                              SentState state) const {
+  return SaveSentFile(database, destination_, IdentityOf(file.file_name()), {state, file});
 }
 
 }  // namespace buildml::server::publish

@@ -5,37 +5,23 @@
 #ifndef SERVER_PUBLISH_DESTINATIONS_SENT_FILES_H_
 #define SERVER_PUBLISH_DESTINATIONS_SENT_FILES_H_
 
-#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "server/loop/loop.h"
 #include "server/publish/destinations/publish_files.h"
+#include "server/storage/db/sent_files.h"
 
 namespace buildml::server::publish {
 
-// Its calls block. Only the holder of the destination's lock may write.
+// The calls block. Only the holder of the destination's lock may write.
 class SentFiles {
  public:
-  // The numbers are stored.
-  enum class State : uint8_t {
-    // It may or may not be there.
-    kSending = 1,
-    kSent = 2,
-    // So is the rest of its run.
-    kWhole = 3,
-  };
-
-  struct Line {
-    State state = State::kSending;
-    v1::IndexFile file;
-  };
-
   SentFiles(Readers& readers, Loop& loop, std::string destination)
       : readers_(readers), loop_(loop), destination_(std::move(destination)) {}
 
-  absl::StatusOr<std::optional<Line>> Find(const std::string& file_name) const;
+  absl::StatusOr<std::optional<SentFile>> Find(const std::string& file_name) const;
   // kAlreadyExists: one of the names was sent before with other bytes.
   absl::Status Check(const PublishFiles& files) const;
   // Notes that the file is being sent, calls `send`, and notes that it has been.
@@ -43,7 +29,7 @@ class SentFiles {
   absl::Status MarkWhole(const PublishFiles& files);
 
  private:
-  absl::Status Write(Database& database, const v1::IndexFile& file, State state) const;
+  absl::Status Write(Database& database, const v1::IndexFile& file, SentState state) const;
 
   Readers& readers_;
   Loop& loop_;

@@ -13,7 +13,7 @@ namespace buildml::server::publish {
 
 // The runs that may use a destination.
 struct DestinationPolicy {
-  // Empty: those that get shared credentials.
+  // The repositories served. If empty, those that get shared credentials.
   std::vector<std::string> repositories;
   // Also runs outside the protected scope.
   bool unprotected = false;
@@ -23,7 +23,7 @@ struct DestinationPolicy {
 struct RepositoryRule {
   std::string name;
   std::string upload_url;
-  // Its simple index, ending in "/". It tells what a name that is taken holds.
+  // The URL of the simple index, ending in "/". The index tells which bytes a taken name has.
   std::string index_url;
   std::string username = "__token__";
   std::string password;
@@ -39,15 +39,15 @@ struct BucketUrl {
 
   // With no "/" at its end.
   std::string text;
-  // As rclone names them.
+  // The names are rclone's own.
   std::string backend;
   std::string path;
 };
 
 struct BucketRule {
-  // It covers this URL and all below it.
+  // The rule covers this URL and all below it.
   std::string prefix;
-  // Of rclone's backend.
+  // Options of rclone's backend.
   std::map<std::string, std::string> options;
   DestinationPolicy policy;
 };
@@ -63,15 +63,15 @@ Settings ReadPublishingSettings(ConfigMap& map);
 // The run that asks for a destination.
 struct PublishingRun {
   std::string repository;
-  // It is an admin's working tree, which holds every grant.
+  // The run is of an admin's working tree, which holds every grant.
   bool is_admin = false;
-  // It is protected, or an admin started it.
+  // The run is protected, or an admin started it.
   bool is_trusted = false;
-  // As GetsSharedCredentials.
+  // The result of GetsSharedCredentials.
   bool gets_shared = false;
 };
 
-// These give the rule that serves the asker's repository. Errors name the setting that is missing.
+// Each gives the rule that serves the asker's repository. Errors name the setting that is missing.
 absl::StatusOr<const RepositoryRule*> FindRepository(const Settings& settings,
                                                      const std::string& name,
                                                      const PublishingRun& run);

@@ -23,7 +23,7 @@ class ImageTagger {
  private:
   const PlanDeps& deps_;
   Loop& loop_;
-  // By tag.
+  // One lock for each tag.
   KeyedLock locks_;
 };
 

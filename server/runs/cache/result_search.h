@@ -22,7 +22,7 @@ struct ResultSearch {
 inline constexpr char kDamagedResult[] =
     "a file, an image or the log of its stored result was missing";
 
-// It reads the disk and asks registries, so not from the loop's thread.
+// The search reads the disk and asks registries, so never call it from the loop's thread.
 absl::StatusOr<ResultSearch> SearchResults(const PlanDeps& deps, const BlobStore& blobs,
                                            const LogStore& logs,
                                            const records::ExecutionPlan& plan);

@@ -8,7 +8,7 @@
 #include "buildml/v1/runs.pb.h"
 #include "server/loop/notifier.h"
 #include "server/storage/blobs/log_store.h"
-#include "server/storage/db/database.h"
+#include "server/storage/db/readers.h"
 
 namespace buildml::server {
 

@@ -16,7 +16,7 @@ namespace buildml::server {
 struct LiveJob {
   std::string name;
   v1::Attempt attempt;
-  // Of its execution, which a job of the protected scope may have started.
+  // The scope of the job's execution, which a job of the protected scope may have started.
   std::string scope;
   v1::Hold hold;
   bool is_bake = false;

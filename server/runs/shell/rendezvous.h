@@ -1,21 +1,20 @@
-// Where a user's call waits for the agent's.
+// Pairs a user's call for a shell with the agent's call that serves it.
 
 #ifndef SERVER_RUNS_SHELL_RENDEZVOUS_H_
 #define SERVER_RUNS_SHELL_RENDEZVOUS_H_
 
-#include <condition_variable>
 #include <functional>
 #include <map>
-#include <mutex>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "buildml/v1/shell.pb.h"
 
 namespace buildml::server {
 
 // An agent's ServeShell call. One thread may read while another writes, and any may cancel.
-struct AgentLine {
+struct ShellStream {
   std::function<bool(v1::ServeShellRequest&)> read;
   std::function<bool(const v1::ServeShellResponse&)> write;
   std::function<void()> cancel;
@@ -24,34 +23,39 @@ struct AgentLine {
 // Thread-safe.
 class Rendezvous {
  public:
-  struct Visit {
+  struct ShellSession {
     std::string attempt_id;
     // Sends the agent its order.
     std::function<absl::Status(const std::string& shell_id)> order;
     // Asked several times a second while the agent has not come; an error ends the wait. It is
-    // called under the lock that all visits share, so it must not block.
+    // called under the lock that all sessions share, so it must not block.
     std::function<absl::Status()> keep_waiting;
-    std::function<absl::Status(const AgentLine&)> talk;
+    std::function<absl::Status(const ShellStream&)> talk;
   };
 
   // For the user's call. Returns what `talk` does, or the error that kept it from being called.
-  absl::Status Await(const Visit& visit);
+  absl::Status Await(const ShellSession& session);
 
-  // For the agent's call. Lends `line` to whoever waits, if `may` allows it for the attempt, and
+  // For the agent's call. Lends `stream` to whoever waits, if `may` allows it for the attempt, and
   // returns when they are done with it. kNotFound: nobody waits, or another has come first.
-  absl::Status Arrive(const std::string& shell_id, const AgentLine& line,
+  absl::Status Arrive(const std::string& shell_id, const ShellStream& stream,
                       const std::function<absl::Status(const std::string& attempt_id)>& may);
 
  private:
-  struct Place {
+  struct Waiter {
     std::string attempt_id;
-    const AgentLine* line = nullptr;
+    const ShellStream* stream = nullptr;
   };
 
-  std::mutex mutex_;
-  std::condition_variable changed_;
+  absl::StatusOr<const ShellStream*> WaitForStream(const std::string& shell_id,
+                                                   const ShellSession& session);
+  absl::StatusOr<Waiter*> FindWaiter(const std::string& shell_id)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  absl::Mutex mutex_;
+  absl::CondVar changed_;
   // By shell id.
-  std::map<std::string, Place> places_;
+  std::map<std::string, Waiter> waiters_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace buildml::server

@@ -16,7 +16,8 @@ namespace {
 constexpr size_t kThreads = 128;
 // Answers gather for this long before they go to the scheduler together.
 constexpr absl::Duration kGatherTime = absl::Milliseconds(20);
-// For the jobs that became ready together. The first fetch of a large repository can take hours.
+// The time limit for planning the jobs that became ready together. The first fetch of a large
+// repository can take hours.
 constexpr absl::Duration kPrepareTimeLimit = absl::Hours(24);
 
 absl::StatusOr<std::unique_ptr<RunPlanner>> LoadPlanner(Database& database, const PlanDeps& deps,

@@ -21,7 +21,8 @@ class JobPlannerPool {
   JobPlannerPool(const PlanDeps& deps, const BlobStore& blobs, const LogStore& logs, Loop& loop);
   ~JobPlannerPool();
 
-  // These three are for the loop's thread. Adopt saves reading a new run's pipeline a second time.
+  // Only the loop's thread calls these three. Adopt saves reading a new run's pipeline a second
+  // time.
   void Adopt(RunId run, std::unique_ptr<RunPlanner> planner);
   void OnCommitted(const Changes& changes);
   // Forgets every run. Answers still being worked out are dropped.

@@ -7,7 +7,8 @@ namespace {
 
 // Enough that a few long copies do not hold up the moving of other tags.
 constexpr size_t kTaggingThreads = 8;
-// Many, because a group that waits for its turn at a destination keeps its thread.
+// There are many threads, because a group that waits for its turn at a destination keeps its
+// thread.
 constexpr size_t kPublishingThreads = 32;
 
 }  // namespace

@@ -12,7 +12,7 @@
 
 namespace buildml::server {
 
-// For the loop's thread, or for the one that has stopped it.
+// Only the loop's thread uses this, or the thread that has stopped the loop.
 class ReleaseSteps {
  public:
   ReleaseSteps(Loop& loop, ImageTagger& tagger, publish::Publisher& publisher);

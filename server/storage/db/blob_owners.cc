@@ -26,6 +26,14 @@ absl::StatusOr<bool> MayNameBlob(Database& database, const BlobNamer& namer,
   return allowed != 0;
 }
 
+absl::StatusOr<std::vector<std::string>> ListBlobMakers(Database& database,
+                                                        const std::string& sha256) {
+  return database.Texts(
+      "SELECT DISTINCT repository FROM execution_files CROSS JOIN execution_plans "
+      "USING (execution_id) WHERE sha256 = ?",
+      {sha256});
+}
+
 absl::Status RecordUpload(Database& database, int64_t token_id, const std::string& sha256,
                           absl::Time now) {
   RETURN_IF_ERROR(database.Execute("DELETE FROM agent_uploads WHERE time < ?",

@@ -5,6 +5,7 @@
 #define SERVER_STORAGE_DB_BLOB_OWNERS_H_
 
 #include <string>
+#include <vector>
 
 #include "absl/time/time.h"
 #include "server/storage/db/readers.h"
@@ -23,6 +24,10 @@ struct BlobNamer {
 // counts as the repository only for what protected runs made.
 absl::StatusOr<bool> MayNameBlob(Database& database, const BlobNamer& namer,
                                  const std::string& sha256);
+
+// The repositories whose jobs have made a blob.
+absl::StatusOr<std::vector<std::string>> ListBlobMakers(Database& database,
+                                                        const std::string& sha256);
 
 // Notes that the agent has sent every byte of the blob. The note lasts a week.
 absl::Status RecordUpload(Database& database, int64_t token_id, const std::string& sha256,

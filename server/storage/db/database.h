@@ -96,6 +96,9 @@ class Database {
   using BlobFunction = std::optional<std::string> (*)(const std::string&);
   absl::Status DefineFunction(const char* name, BlobFunction function);
 
+  // Lets this connection keep up to 32 MiB of pages, which holds those that a busy fleet rereads.
+  absl::Status GrowPageCache() { return RunScript("PRAGMA cache_size = -32768"); }
+
   // Rows that the last statement changed.
   int64_t changes() const;
   // Rows changed since the connection was opened.
