@@ -20,7 +20,7 @@ buildml_library(server_access_auth access/auth common_config common_http_server 
 buildml_library(server_agents agents server_access_auth server_access_policy)
 
 buildml_library(server_plan_bake plan/bake common_pipeline common_registry
-                nlohmann_json::nlohmann_json)
+                nlohmann_json::nlohmann_json seccomp)
 buildml_library(server_plan_jobs plan/jobs server_agents server_plan_bake server_storage_git)
 
 buildml_library(server_maintenance maintenance server_access_policy server_loop

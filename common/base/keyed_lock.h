@@ -10,6 +10,7 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
+#include "common/base/condition_variable.h"
 
 namespace buildml {
 
@@ -26,7 +27,7 @@ class KeyedLock {
   bool Acquire(const std::string& key, const std::function<bool()>& cancelled);
 
   absl::Mutex mutex_;
-  absl::CondVar released_;
+  ConditionVariable released_;
   std::set<std::string> locked_keys_ ABSL_GUARDED_BY(mutex_);
 };
 

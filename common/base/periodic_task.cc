@@ -1,17 +1,10 @@
 #include "common/base/periodic_task.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "common/base/clock.h"
 
 namespace buildml {
-namespace {
-
-// Abseil waits by the wall clock, which may be set back during a wait.
-constexpr absl::Duration kLongestSingleWait = absl::Seconds(10);
-
-}  // namespace
 
 void PeriodicTask::Start(absl::Duration delay, Work work) {
   thread_ = std::thread([this, delay, work = std::move(work)]() mutable {
@@ -43,7 +36,7 @@ bool PeriodicTask::WaitForRun(absl::Duration delay) {
   const absl::Time due = SteadyNow() + delay;
   const absl::MutexLock lock(&mutex_);
   while (!stopping_ && !std::exchange(requested_, false) && SteadyNow() < due) {
-    changed_.WaitWithTimeout(&mutex_, std::min(due - SteadyNow(), kLongestSingleWait));
+    changed_.WaitWithTimeout(&mutex_, due - SteadyNow());
   }
   return !stopping_;
 }

@@ -9,6 +9,7 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "common/base/condition_variable.h"
 
 namespace buildml {
 
@@ -38,7 +39,7 @@ class PeriodicTask {
   mutable absl::Mutex mutex_;
   bool requested_ ABSL_GUARDED_BY(mutex_) = false;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
-  absl::CondVar changed_;
+  ConditionVariable changed_;
   std::thread thread_;
 };
 

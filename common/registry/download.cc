@@ -9,6 +9,7 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
+#include "common/base/condition_variable.h"
 #include "common/base/status.h"
 
 namespace buildml::registry {
@@ -61,7 +62,7 @@ class Download {
   }
 
   absl::Mutex mutex_;
-  absl::CondVar changed_;
+  ConditionVariable changed_;
   std::string buffer_ ABSL_GUARDED_BY(mutex_);
   std::optional<absl::Status> end_ ABSL_GUARDED_BY(mutex_);
   std::atomic<bool> abandoned_ = false;

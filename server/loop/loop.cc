@@ -70,8 +70,7 @@ absl::Status Loop::Health() const {
 
 std::optional<Loop::Batch> Loop::TakeBatch(absl::Time wake) {
   const absl::MutexLock lock(&mutex_);
-  while (!stopping_ && pending_.empty() && absl::Now() < wake)
-    wake_.WaitWithDeadline(&mutex_, wake);
+  if (!stopping_ && pending_.empty()) wake_.WaitWithTimeout(&mutex_, wake - absl::Now());
   if (stopping_ && pending_.empty()) return std::nullopt;
   Batch batch;
   for (; !pending_.empty() && batch.steps.size() < kMostStepsInBatch; pending_.pop_front()) {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/synchronization/mutex.h"
+#include "common/base/condition_variable.h"
 #include "server/loop/persistent_scheduler.h"
 
 namespace buildml::server {
@@ -74,7 +75,7 @@ class Loop {
   std::thread thread_;
 
   mutable absl::Mutex mutex_;
-  absl::CondVar wake_;
+  ConditionVariable wake_;
   std::deque<Pending> pending_ ABSL_GUARDED_BY(mutex_);
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   absl::Status health_ ABSL_GUARDED_BY(mutex_);

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "absl/time/clock.h"
+#include "common/base/clock.h"
 
 namespace buildml::server {
 
@@ -23,10 +23,9 @@ void Notifier::Listener::Listen(const std::string& topic) {
 
 bool Notifier::Listener::Wait(absl::Duration timeout) {
   const absl::MutexLock lock(&notifier_.mutex_);
-  const absl::Time deadline = absl::Now() + timeout;
-  bool timed_out = false;
-  while (!has_news_ && !notifier_.closed_ && !timed_out) {
-    timed_out = wake_.WaitWithDeadline(&notifier_.mutex_, deadline);
+  const absl::Time deadline = SteadyNow() + timeout;
+  while (!has_news_ && !notifier_.closed_ && SteadyNow() < deadline) {
+    wake_.WaitWithTimeout(&notifier_.mutex_, deadline - SteadyNow());
   }
   return std::exchange(has_news_, false);
 }

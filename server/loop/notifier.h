@@ -9,6 +9,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "common/base/condition_variable.h"
 
 namespace buildml::server {
 
@@ -31,7 +32,7 @@ class Notifier {
     friend class Notifier;
     Notifier& notifier_;
     std::set<std::string> topics_;
-    absl::CondVar wake_;
+    ConditionVariable wake_;
     bool has_news_ = false;  // Guarded by the notifier's mutex.
   };
 

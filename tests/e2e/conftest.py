@@ -59,13 +59,19 @@ def registry(tmp_path, images):
 
 
 @pytest.fixture
-def make_fleet(tmp_path, podman):
+def default_engine(podman):
+    """The engine of an agent that is added without one. A module may override it."""
+    return podman
+
+
+@pytest.fixture
+def make_fleet(tmp_path, default_engine):
     """Starts a server, with a dict of settings if one is given."""
     numbers = itertools.count(1)
     with contextlib.ExitStack() as fleets:
 
         def make(config=None):
-            fleet = Fleet(tmp_path / f"fleet-{next(numbers)}", podman, config)
+            fleet = Fleet(tmp_path / f"fleet-{next(numbers)}", default_engine, config)
             fleets.callback(fleet.close)
             fleet.start()
             return fleet

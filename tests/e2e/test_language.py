@@ -3,6 +3,13 @@
 import pytest
 
 from harness.caching import built
+from harness.engines import no_engine
+
+
+@pytest.fixture
+def default_engine():
+    """These tests run only host jobs, so they need no container engine."""
+    return no_engine()
 
 
 def test_cells_are_paired_on_the_axes_they_share(agent, ctl, project):

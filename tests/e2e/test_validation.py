@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from harness.engines import no_engine
+
 FAULTY = """\
 version: 1
 jobs:
@@ -15,6 +17,12 @@ jobs:
     needs: [biuld]
     run: make check
 """
+
+
+@pytest.fixture
+def default_engine():
+    """These tests run only host jobs, so they need no container engine."""
+    return no_engine()
 
 
 def errors(output):

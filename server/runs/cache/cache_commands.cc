@@ -64,8 +64,8 @@ absl::StatusOr<v1::EvictResultsResponse> EvictResults(Readers& readers, Loop& lo
   v1::EvictResultsResponse response;
   RETURN_IF_ERROR(loop.Call([&](LoopContext& ctx) -> absl::Status {
     for (const StoredResult& stored : results) {
-      RETURN_IF_ERROR(DropResult(ctx.database, stored.id));
-      response.set_evicted(response.evicted() + ctx.database.changes());
+      ASSIGN_OR_RETURN(const bool dropped, DropResultIfAny(ctx.database, stored.id));
+      if (dropped) response.set_evicted(response.evicted() + 1);
     }
     return absl::OkStatus();
   }));

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "buildml/v1/shell.pb.h"
+#include "common/base/condition_variable.h"
 
 namespace buildml::server {
 
@@ -53,7 +54,7 @@ class Rendezvous {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   absl::Mutex mutex_;
-  absl::CondVar changed_;
+  ConditionVariable changed_;
   // By shell id.
   std::map<std::string, Waiter> waiters_ ABSL_GUARDED_BY(mutex_);
 };

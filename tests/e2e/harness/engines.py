@@ -98,6 +98,13 @@ def podman() -> Engine:
     return engine
 
 
+def no_engine() -> Engine:
+    """The engine of an agent that runs only host jobs."""
+    engine = Engine("none", {})
+    engine.runs = False
+    return engine
+
+
 def docker_at(folder: Path) -> Engine:
     """Docker's client, for the daemon that tests/e2e/private-dockerd runs in `folder`."""
     if not (CACHE / "docker").is_dir():

@@ -10,7 +10,7 @@
 #include "server/access/auth/routes.h"
 #include "server/access/auth/tls.h"
 #include "server/access/auth/tokens.h"
-#include "server/main/server.h"
+#include "server/storage/db/migrate.h"
 #include "server/storage/db/repos.h"
 #include "tests/support/testing.h"
 
@@ -24,14 +24,17 @@ using testing::PutFile;
 
 struct Rig {
   Rig() {
-    Ok(core->Start());
+    Ok(loop->Start({.saved = [](LoopContext&, const Changes&) { return absl::OkStatus(); },
+                    .committed = [](const Changes&) {},
+                    .timed = [](absl::Duration) {},
+                    .reset = [] {}}));
     Reopen();
     v1::Repo repo;
     repo.set_name("demo");
-    Ok(core->loop.Call([&](LoopContext& ctx) { return SaveRepo(ctx.database, repo); }));
+    Ok(loop->Call([&](LoopContext& ctx) { return SaveRepo(ctx.database, repo); }));
   }
 
-  void Reopen() { access = Ok(Access::Open(folder.path(), *core)); }
+  void Reopen() { access = Ok(Access::Open(folder.path(), *readers, *loop)); }
   std::string InFile(const char* name) const {
     return Ok(rpc::ReadTokenFile(folder.path() / name));
   }
@@ -52,7 +55,9 @@ struct Rig {
   }
 
   TempDir folder = Ok(TempDir::Create());
-  std::unique_ptr<Core> core = Ok(Core::Open(folder.path(), {}));
+  std::unique_ptr<Loop> loop =
+      std::make_unique<Loop>(SchedulerSettings(), Ok(OpenMigrated(folder.path(), Migrations())));
+  std::unique_ptr<Readers> readers = std::make_unique<Readers>(folder.path() / "buildml.db");
   std::unique_ptr<Access> access;
 };
 
@@ -94,9 +99,11 @@ TEST_CASE("the token files decide what the first two tokens are") {
   CHECK(Ok(rig.Holder(rig.InFile("admin.token"))).is_admin());
 
   PutFile(rig.folder.path() / "admin.token", "short\n");
-  CHECK_THAT(ErrorOf(Access::Open(rig.folder.path(), *rig.core)), Has("fewer than 16"));
+  CHECK_THAT(ErrorOf(Access::Open(rig.folder.path(), *rig.readers, *rig.loop)),
+             Has("fewer than 16"));
   PutFile(rig.folder.path() / "admin.token", rig.InFile("agent.token"));
-  CHECK_THAT(ErrorOf(Access::Open(rig.folder.path(), *rig.core)), Has("are the same"));
+  CHECK_THAT(ErrorOf(Access::Open(rig.folder.path(), *rig.readers, *rig.loop)),
+             Has("are the same"));
 }
 
 TEST_CASE("a token that would not mean what it says is refused") {
@@ -151,7 +158,7 @@ TEST_CASE("joining can be repeated, and takes no other agent's name") {
 
   records::AgentRecord earlier;
   earlier.set_instance_id("its own");
-  Ok(rig.core->loop.Call([&](LoopContext& ctx) {
+  Ok(rig.loop->Call([&](LoopContext& ctx) {
     return ctx.database.Execute("INSERT INTO agents (name, record) VALUES ('old', ?)",
                                 {Blob{earlier.SerializeAsString()}});
   }));
