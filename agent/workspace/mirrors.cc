@@ -61,7 +61,7 @@ absl::Status Mirrors::Complete(const git::Repository& mirror, const v1::Checkout
   const std::vector<std::string> wants = Wants(checkout);
   ASSIGN_OR_RETURN(const bool kept, mirror.Keeps(wants));
   if (kept) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const git::Holdings held, mirror.ListHoldings());
+  ASSIGN_OR_RETURN(const git::Inventory held, mirror.ListInventory());
   v1::FetchSourceRequest request;
   request.set_mirror(checkout.mirror());
   request.mutable_wants()->Add(wants.begin(), wants.end());

@@ -48,8 +48,8 @@ std::string UserName() {
 absl::Status Upload(const Server& server, const Snapshot& snapshot,
                     const v1::IdentifyTreeResponse& identity, Console& console) {
   const v1::GitHoldings& held = identity.holdings();
-  const git::Holdings holdings = {{held.commits().begin(), held.commits().end()},
-                                  {held.shallow().begin(), held.shallow().end()}};
+  const git::Inventory holdings = {{held.commits().begin(), held.commits().end()},
+                                   {held.shallow().begin(), held.shallow().end()}};
   const std::set<std::string> present(held.commits().begin(), held.commits().end());
   std::vector<std::string> tips = snapshot.Tips();
   const auto& missing = identity.missing_lfs_oids();

@@ -154,17 +154,17 @@ absl::StatusOr<std::string> Repository::ReadFile(const std::string& commit, cons
                    "ordinary file"));
 }
 
-absl::StatusOr<Holdings> Repository::ListHoldings() const {
-  Holdings holdings;
+absl::StatusOr<Inventory> Repository::ListInventory() const {
+  Inventory inventory;
   // Enough for every tag of a large project: one that is left out is sent again each time, after a
   // walk through the history down to it.
-  ASSIGN_OR_RETURN(holdings.commits, GitLines({"for-each-ref", "--count=10000",
-                                               "--sort=-creatordate", "--format=%(objectname)"}));
+  ASSIGN_OR_RETURN(inventory.commits, GitLines({"for-each-ref", "--count=10000",
+                                                "--sort=-creatordate", "--format=%(objectname)"}));
   std::set<std::string> seen;
-  std::erase_if(holdings.commits,
+  std::erase_if(inventory.commits,
                 [&seen](const std::string& id) { return !seen.insert(id).second; });
-  ASSIGN_OR_RETURN(holdings.shallow, Shallow());
-  return holdings;
+  ASSIGN_OR_RETURN(inventory.shallow, Shallow());
+  return inventory;
 }
 
 absl::StatusOr<std::vector<std::string>> Repository::Shallow() const {
@@ -173,7 +173,7 @@ absl::StatusOr<std::vector<std::string>> Repository::Shallow() const {
   return std::vector<std::string>(absl::StrSplit(text, '\n', absl::SkipEmpty()));
 }
 
-absl::Status Repository::WritePack(const std::vector<std::string>& wants, const Holdings& receiver,
+absl::Status Repository::WritePack(const std::vector<std::string>& wants, const Inventory& receiver,
                                    const ByteSink& sink) const {
   RETURN_IF_ERROR(CheckIds(wants));
   // A shallow receiver lacks ancestors of its tips, so they say nothing of what it has. It gets

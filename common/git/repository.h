@@ -25,7 +25,7 @@ struct TreeEntry {
 };
 
 // The objects that the receiver of a pack already has.
-struct Holdings {
+struct Inventory {
   std::vector<std::string> commits;
   // Commits whose parents it lacks.
   std::vector<std::string> shallow;
@@ -65,10 +65,10 @@ class Repository {
                                        Bytes limit) const;
 
   // The newest tips, for a sender to leave out.
-  absl::StatusOr<Holdings> ListHoldings() const;
+  absl::StatusOr<Inventory> ListInventory() const;
   absl::StatusOr<std::vector<std::string>> Shallow() const;
   // Streams a thin pack of `wants` and their history, less what `receiver` has.
-  absl::Status WritePack(const std::vector<std::string>& wants, const Holdings& receiver,
+  absl::Status WritePack(const std::vector<std::string>& wants, const Inventory& receiver,
                          const ByteSink& sink) const;
   // Takes in the pack in the file `pack_fd`, checks that it completes `tips`, and keeps them.
   // `shallow` is the sender's.

@@ -24,7 +24,7 @@ void Act(Server& server, Changes changes) {
   }
   for (const ChangedExecution& change : changes.executions) {
     for (const v1::File& file : change.record.outcome().outputs()) {
-      server.blobs.Unclaim(file.sha256());
+      server.blobs.EndProtection(file.sha256());
     }
   }
 }

@@ -15,7 +15,7 @@ absl::StatusOr<v1::IdentifyTreeResponse> TreeUploads::Describe(
   const absl::StatusOr<git::Repository> mirror =
       mirrors_.Open(Mirrors::MirrorOf(response.repository()));
   if (!mirror.ok()) return response;
-  ASSIGN_OR_RETURN(const git::Holdings holdings, mirror->ListHoldings());
+  ASSIGN_OR_RETURN(const git::Inventory holdings, mirror->ListInventory());
   v1::GitHoldings& out = *response.mutable_holdings();
   out.mutable_commits()->Assign(holdings.commits.begin(), holdings.commits.end());
   out.mutable_shallow()->Assign(holdings.shallow.begin(), holdings.shallow.end());

@@ -34,7 +34,7 @@ bool ReportsOutputs(const v1::AttachRequest& message) {
 // A result counts only with its files on this disk, so one that lacks a file becomes a host fault.
 void CheckOutputs(BlobStore& blobs, v1::Outcome& outcome) {
   for (const v1::File& file : outcome.outputs()) {
-    if (IsContainedPath(file.path()) && blobs.ClaimStored(file.sha256(), file.size())) {
+    if (IsContainedPath(file.path()) && blobs.ProtectIfStored(file.sha256(), file.size())) {
       continue;
     }
     outcome = Failure(v1::FAILURE_KIND_HOST_FAULT,

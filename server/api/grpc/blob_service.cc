@@ -88,7 +88,7 @@ class BlobCalls final : public v1::BlobService::Service {
   absl::Status Stat(const Caller& caller, const std::string& sha256,
                     v1::StatBlobResponse& response) {
     RETURN_IF_ERROR(CheckWrites(caller));
-    ASSIGN_OR_RETURN(const BlobStore::Progress held, blobs_.Claim(sha256));
+    ASSIGN_OR_RETURN(const BlobStore::Progress held, blobs_.ProtectUpload(sha256));
     ASSIGN_OR_RETURN(const bool may_name, assignments_.MayName(caller, sha256));
     if (!may_name) {
       if (assignments_.HasBegunUpload(caller, sha256)) {

@@ -13,7 +13,7 @@
 namespace buildml::server {
 namespace {
 
-constexpr absl::Duration kClaimTime = absl::Hours(24);
+constexpr absl::Duration kProtectionTime = absl::Hours(24);
 // A disk can spoil bytes without a sign, so parts are served only this long after a full reading.
 constexpr absl::Duration kTrustTime = absl::Hours(24);
 
@@ -145,33 +145,33 @@ bool BlobStore::IsOnDisk(const std::string& sha256) const {
   return IsSha256(sha256) && disk_->Stat(sha256).ok();
 }
 
-absl::StatusOr<BlobStore::Progress> BlobStore::Claim(const std::string& sha256) {
+absl::StatusOr<BlobStore::Progress> BlobStore::ProtectUpload(const std::string& sha256) {
   RETURN_IF_ERROR(CheckDigest(sha256));
-  RenewClaim(sha256);
+  RenewProtection(sha256);
   const absl::StatusOr<Found> found = Find(sha256);
   if (found.ok()) return Progress{true, found->entry.size};
   if (!IsGone(found.status())) return found.status();
   return Progress{false, disk_->Received(sha256)};
 }
 
-bool BlobStore::ClaimStored(const std::string& sha256, int64_t size) {
+bool BlobStore::ProtectIfStored(const std::string& sha256, int64_t size) {
   if (!IsSha256(sha256)) return false;
-  RenewClaim(sha256);
-  if (const absl::MutexLock lock(&mutex_); claims_.contains(sha256)) {
-    if (claims_[sha256].size == size) return true;
+  RenewProtection(sha256);
+  if (const absl::MutexLock lock(&mutex_); protections_.contains(sha256)) {
+    if (protections_[sha256].size == size) return true;
   }
   return Has(sha256, size).value_or(true);
 }
 
-void BlobStore::Unclaim(const std::string& sha256) {
+void BlobStore::EndProtection(const std::string& sha256) {
   const absl::MutexLock lock(&mutex_);
-  claims_.erase(sha256);
+  protections_.erase(sha256);
 }
 
 absl::Status BlobStore::Write(const std::string& sha256, int64_t size, int64_t offset,
                               const Source& next) {
   RETURN_IF_ERROR(CheckDigest(sha256));
-  RenewClaim(sha256);
+  RenewProtection(sha256);
   if (const absl::MutexLock lock(&mutex_); !uploading_.insert(sha256).second) {
     return absl::AbortedError("another upload of this blob is under way");
   }
@@ -205,7 +205,7 @@ absl::StatusOr<DirectUpload> BlobStore::PrepareUpload(const std::string& sha256,
   RETURN_IF_ERROR(CheckDirect(size));
   DirectUpload upload = {.received = size};
   RETURN_IF_ERROR(Exclusively(sha256, [&]() -> absl::Status {
-    RenewClaim(sha256);
+    RenewProtection(sha256);
     ASSIGN_OR_RETURN(const bool stored, IsStored(sha256));
     if (stored) return absl::OkStatus();
     ASSIGN_OR_RETURN(upload, bucket_->PrepareUpload(sha256, size));
@@ -219,7 +219,7 @@ absl::Status BlobStore::FinishUpload(const std::string& sha256, int64_t size,
   RETURN_IF_ERROR(CheckDirect(size));
   RETURN_IF_ERROR(CheckDigest(sha256));
   return busy_.With(sha256, cancelled, [&]() -> absl::Status {
-    RenewClaim(sha256);
+    RenewProtection(sha256);
     // Completing is the only way for another's bytes to reach the key.
     ASSIGN_OR_RETURN(const bool stored, IsStored(sha256));
     if (stored) return absl::OkStatus();
@@ -253,7 +253,8 @@ absl::StatusOr<Bytes> BlobStore::Remove(const std::string& sha256,
                                         const std::function<absl::StatusOr<bool>()>& is_kept) {
   Bytes freed;
   RETURN_IF_ERROR(Exclusively(sha256, [&]() -> absl::Status {
-    // A claim or a lease ends only after its row is committed, so in this order one of them shows.
+    // A protection or a lease ends only after its row is committed, so in this order one of them
+    // shows.
     if (IsWanted(sha256)) return absl::OkStatus();
     ASSIGN_OR_RETURN(const bool kept, is_kept());
     if (kept) return absl::OkStatus();
@@ -270,10 +271,11 @@ absl::StatusOr<Bytes> BlobStore::Remove(const std::string& sha256,
 }
 
 std::vector<std::string> BlobStore::Sweep(absl::Time now) {
-  const absl::Time cutoff = now - kClaimTime;
+  const absl::Time cutoff = now - kProtectionTime;
   {
     const absl::MutexLock lock(&mutex_);
-    std::erase_if(claims_, [cutoff](const auto& claim) { return claim.second.time < cutoff; });
+    std::erase_if(protections_,
+                  [cutoff](const auto& protection) { return protection.second.time < cutoff; });
   }
   const auto is_wanted = [this](const std::string& sha256) { return IsWanted(sha256); };
   absl::Status status = disk_->DropUploadsBefore(cutoff, is_wanted);
@@ -289,14 +291,15 @@ std::vector<std::string> BlobStore::Sweep(absl::Time now) {
   return digests;
 }
 
-void BlobStore::RenewClaim(const std::string& sha256) {
+void BlobStore::RenewProtection(const std::string& sha256) {
   const absl::MutexLock lock(&mutex_);
-  claims_[sha256].time = absl::Now();
+  protections_[sha256].time = absl::Now();
 }
 
 void BlobStore::NoteSize(const std::string& sha256, std::optional<int64_t> size) const {
   const absl::MutexLock lock(&mutex_);
-  if (const auto claim = claims_.find(sha256); claim != claims_.end()) claim->second.size = size;
+  if (const auto protection = protections_.find(sha256); protection != protections_.end())
+    protection->second.size = size;
 }
 
 std::shared_ptr<void> BlobStore::NewLeaseToken(const std::string& sha256) {
@@ -311,7 +314,7 @@ std::shared_ptr<void> BlobStore::NewLeaseToken(const std::string& sha256) {
 
 bool BlobStore::IsWanted(const std::string& sha256) const {
   const absl::MutexLock lock(&mutex_);
-  return claims_.contains(sha256) || leases_.contains(sha256);
+  return protections_.contains(sha256) || leases_.contains(sha256);
 }
 
 }  // namespace buildml::server

@@ -33,13 +33,13 @@ struct BlobLease {
   std::shared_ptr<void> token;
 };
 
-// Thread-safe. Every call but Unclaim may block, so none of them is for the loop's thread.
+// Thread-safe. Every call but EndProtection may block, so none of them is for the loop's thread.
 //
 // A blob counts only once this store has hashed it, and one that has changed since is hashed again
 // before any use. With a bucket new blobs go there, and those on disk are still read.
 //
-// A blob that an agent has sent or asked about is claimed: Remove leaves it alone until the result
-// that names it has been stored, or for a day.
+// A blob that an agent has sent or asked about is protected: Remove leaves it alone until the
+// result that names it has been stored, or for a day.
 //
 // kNotFound: never stored, or removed. kDataLoss: it was damaged and has been dropped.
 // kUnavailable: the bucket is out of reach, or the disk failed to read it; it is kept.
@@ -72,13 +72,13 @@ class BlobStore {
   // bucket's refusal and a disk that cannot be read are errors.
   absl::StatusOr<bool> Has(const std::string& sha256, int64_t size) const;
   bool IsOnDisk(const std::string& sha256) const;
-  absl::StatusOr<Progress> Claim(const std::string& sha256);
+  absl::StatusOr<Progress> ProtectUpload(const std::string& sha256);
   // How much of an upload through the server has arrived.
   int64_t Received(const std::string& sha256) const { return disk_->Received(sha256); }
-  // Claim and Has in one, for a build's new file. An error counts as true, so that the build is not
-  // lost. It does no I/O for a blob that has just been uploaded or asked about.
-  bool ClaimStored(const std::string& sha256, int64_t size);
-  void Unclaim(const std::string& sha256);
+  // ProtectUpload and Has in one, for a build's new file. An error counts as true, so that the
+  // build is not lost. It does no I/O for a blob that has just been uploaded or asked about.
+  bool ProtectIfStored(const std::string& sha256, int64_t size);
+  void EndProtection(const std::string& sha256);
 
   // The errors are those of BlobService's calls.
   absl::Status Write(const std::string& sha256, int64_t size, int64_t offset, const Source& next);
@@ -95,7 +95,7 @@ class BlobStore {
   // Visits each blob without reading it, and twice if both the disk and the bucket have it.
   absl::Status List(const BlobBackend::Visitor& visit) const;
 
-  // Deletes a blob that is not claimed, leased or `is_kept`, and returns the bytes freed.
+  // Deletes a blob that is not protected, leased or `is_kept`, and returns the bytes freed.
   absl::StatusOr<Bytes> Remove(const std::string& sha256,
                                const std::function<absl::StatusOr<bool>()>& is_kept);
   // Deletes uploads abandoned for a day, and lists the blobs that are older than that.
@@ -107,7 +107,7 @@ class BlobStore {
     BlobBackend::Entry entry;
   };
 
-  struct Claimed {
+  struct Protection {
     absl::Time time;
     // The blob's size, once it is known to be stored.
     std::optional<int64_t> size;
@@ -126,7 +126,7 @@ class BlobStore {
   // Receives an upload, and makes it the blob.
   absl::Status Store(const std::string& sha256, int64_t size, int64_t offset, const Source& next);
   absl::Status CheckDirect(int64_t size) const;
-  void RenewClaim(const std::string& sha256);
+  void RenewProtection(const std::string& sha256);
   void NoteSize(const std::string& sha256, std::optional<int64_t> size) const;
   std::shared_ptr<void> NewLeaseToken(const std::string& sha256);
   bool IsWanted(const std::string& sha256) const;
@@ -139,7 +139,7 @@ class BlobStore {
   mutable KeyedLock busy_;
 
   mutable absl::Mutex mutex_;
-  mutable std::map<std::string, Claimed> claims_ ABSL_GUARDED_BY(mutex_);
+  mutable std::map<std::string, Protection> protections_ ABSL_GUARDED_BY(mutex_);
   std::multiset<std::string> leases_ ABSL_GUARDED_BY(mutex_);
   std::set<std::string> uploading_ ABSL_GUARDED_BY(mutex_);
 };

@@ -46,7 +46,7 @@ class History {
     return clone;
   }
 
-  static std::string Pack(const Repository& sender, const std::string& tip, const Holdings& has) {
+  static std::string Pack(const Repository& sender, const std::string& tip, const Inventory& has) {
     std::string pack;
     Ok(sender.WritePack({tip}, has, [&pack](absl::string_view bytes) {
       absl::StrAppend(&pack, bytes);
@@ -62,7 +62,8 @@ class History {
   }
 
   void Send(const Repository& sender, const Repository& receiver, const std::string& tip) const {
-    Ok(Import(receiver, Pack(sender, tip, Ok(receiver.ListHoldings())), tip, Ok(sender.Shallow())));
+    Ok(Import(receiver, Pack(sender, tip, Ok(receiver.ListInventory())), tip,
+              Ok(sender.Shallow())));
   }
 
   // A pack of a commit object without its files or parents.
@@ -103,7 +104,7 @@ TEST_CASE_METHOD(History, "a commit's files are listed and read") {
 TEST_CASE_METHOD(History, "a pack leaves out what the receiver has, and what arrives is kept") {
   const Repository mirror = Empty();
   Send(origin, mirror, commits[3]);
-  const std::string thin = Pack(origin, commits[4], Ok(mirror.ListHoldings()));
+  const std::string thin = Pack(origin, commits[4], Ok(mirror.ListInventory()));
   CHECK(thin.size() < 1000);
   CHECK_FALSE(Import(Empty(), thin, commits[4]).ok());
   CHECK_FALSE(Ok(mirror.Keeps({commits[3], commits[4]})));
@@ -141,7 +142,7 @@ TEST_CASE_METHOD(History, "an incomplete pack is refused") {
   CHECK_FALSE(Import(mirror, BarePack(commits[0]), commits[0]).ok());
   CHECK_FALSE(Import(mirror, Pack(origin, commits[1], {}), commits[4]).ok());
   CHECK_FALSE(Import(mirror, Pack(Holding(4, 4), commits[4], {}), commits[4]).ok());
-  CHECK(Ok(mirror.ListHoldings()).commits.empty());
+  CHECK(Ok(mirror.ListInventory()).commits.empty());
   Ok(Import(mirror, whole, commits[4]));
 }
 

@@ -44,10 +44,10 @@ struct Blobs {
 TEST_CASE_METHOD(Blobs, "an interrupted upload goes on from where it stopped") {
   CHECK(absl::IsAborted(store.Write(digest, 6, 0, Once("abcd"))));
   CHECK(absl::IsNotFound(Read(0).status()));
-  CHECK(Ok(store.Claim(digest)).size == 4);
+  CHECK(Ok(store.ProtectUpload(digest)).size == 4);
   CHECK_THAT(ErrorOf(store.Write(digest, 6, 2, Once("cdef"))), Has("from byte 4"));
   Ok(store.Write(digest, 6, 4, Once("ef")));
-  CHECK(Ok(store.Claim(digest)).stored);
+  CHECK(Ok(store.ProtectUpload(digest)).stored);
   CHECK(Ok(Read(0)) == "abcdef");
   CHECK(Ok(Read(4)) == "ef");
   CHECK(absl::IsOutOfRange(Read(7).status()));
@@ -55,13 +55,13 @@ TEST_CASE_METHOD(Blobs, "an interrupted upload goes on from where it stopped") {
 
 TEST_CASE_METHOD(Blobs, "nothing is kept of wrong bytes") {
   CHECK(absl::IsDataLoss(store.Write(digest, 6, 0, Once(GENERATE("abcdeX", "abcdefg")))));
-  CHECK(Ok(store.Claim(digest)).size == 0);
+  CHECK(Ok(store.ProtectUpload(digest)).size == 0);
   CHECK(absl::IsInvalidArgument(store.Write("../name", 1, 0, Once("x"))));
 }
 
 TEST_CASE_METHOD(Blobs, "an upload that cannot fit on the disk is refused at its start") {
   CHECK(absl::IsResourceExhausted(store.Write(digest, int64_t{1} << 60, 0, Once("abc"))));
-  CHECK(Ok(store.Claim(digest)).size == 0);
+  CHECK(Ok(store.ProtectUpload(digest)).size == 0);
 }
 
 TEST_CASE_METHOD(Blobs, "a blob has one upload at a time") {
@@ -85,7 +85,7 @@ TEST_CASE_METHOD(Blobs, "a blob that has been written to is verified before any 
   testing::PutFile(folder.path() / BlobPath(digest), "Xbcdef");
   SECTION("a cache hit") { CHECK_FALSE(Ok(store.Has(digest, 6))); }
   SECTION("a range") { CHECK(absl::IsDataLoss(Read(4).status())); }
-  SECTION("an upload") { CHECK_FALSE(Ok(store.Claim(digest)).stored); }
+  SECTION("an upload") { CHECK_FALSE(Ok(store.ProtectUpload(digest)).stored); }
   SECTION("a hold") { CHECK(absl::IsDataLoss(store.Lease(digest).status())); }
   CHECK_FALSE(store.IsOnDisk(digest));
 }
@@ -133,7 +133,7 @@ TEST_CASE_METHOD(Blobs, "a blob is read in any order") {
 
 TEST_CASE_METHOD(Blobs, "a blob stays until its last hold has gone") {
   Ok(store.Write(digest, 6, 0, Once("abcdef")));
-  store.Unclaim(digest);
+  store.EndProtection(digest);
   std::optional<BlobLease> first = Ok(store.Lease(digest));
   std::optional<BlobLease> second = Ok(store.Lease(digest));
   first.reset();
@@ -147,16 +147,16 @@ TEST_CASE_METHOD(Blobs,
                  "a blob cut short is asked for again, but not one whose size is misstated") {
   Ok(store.Write(digest, 6, 0, Once("abcdef")));
   CHECK_FALSE(Ok(store.Has(digest, 3)));
-  CHECK(Ok(store.Claim(digest)).stored);
+  CHECK(Ok(store.ProtectUpload(digest)).stored);
   testing::PutFile(folder.path() / BlobPath(digest), "abc");
   CHECK_FALSE(Ok(store.Has(digest, 6)));
-  CHECK_FALSE(Ok(store.Claim(digest)).stored);
+  CHECK_FALSE(Ok(store.ProtectUpload(digest)).stored);
 }
 
 TEST_CASE_METHOD(Blobs, "only a blob that is neither claimed nor kept is removed") {
   Ok(store.Write(digest, 6, 0, Once("abcdef")));
   CHECK(Remove(false) == 0);
-  store.Unclaim(digest);
+  store.EndProtection(digest);
   CHECK(Remove(true) == 0);
   CHECK(Remove(false) == 6);
   CHECK_FALSE(Ok(store.Has(digest, 6)));
@@ -167,9 +167,9 @@ TEST_CASE_METHOD(Blobs, "claims and abandoned uploads last a day") {
   Ok(store.Write(digest, 6, 0, Once("abcdef")));
   CHECK(absl::IsAborted(store.Write(abandoned, 5, 0, Once("ot"))));
   CHECK(store.Sweep(absl::Now() + absl::Hours(23)).empty());
-  CHECK(Ok(store.Claim(abandoned)).size == 2);
+  CHECK(Ok(store.ProtectUpload(abandoned)).size == 2);
   CHECK(store.Sweep(absl::Now() + absl::Hours(25)) == std::vector{digest});
-  CHECK(Ok(store.Claim(abandoned)).size == 0);
+  CHECK(Ok(store.ProtectUpload(abandoned)).size == 0);
   CHECK(Remove(false) == 6);
 }
 
