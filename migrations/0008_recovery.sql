@@ -51,7 +51,7 @@ CREATE TRIGGER release_unknown_blob AFTER INSERT ON execution_files BEGIN
   DELETE FROM blob_pins WHERE sha256 = new.sha256 AND owner = 'set aside: unknown';
 END;
 
--- The repositories with webhooks whose branches and tags are in polled_refs, and the URL that these
+-- The repositories whose branches and tags are in polled_refs, and the URL that these
 -- were listed from.
 CREATE TABLE listed_repos (
   repository TEXT PRIMARY KEY,

@@ -85,8 +85,14 @@ std::vector<std::string> Graph::Destinations() const {
   std::vector<bool> skipped(instances.size());
   for (size_t cell = 0; cell < instances.size(); ++cell) {
     Diagnostics diagnostics;
+    // By needed job, whether all of its cells that this one needs are left out. A release that
+    // loses only some of them keeps its destination, so that its skip fails the run.
+    std::map<std::string, bool> all_skipped;
+    for (const int need : cells()[cell].needs) {
+      all_skipped.try_emplace(PlainName(cells()[need].name), true).first->second &= skipped[need];
+    }
     skipped[cell] =
-        std::ranges::any_of(cells()[cell].needs, [&](int need) -> bool { return skipped[need]; }) ||
+        std::ranges::any_of(all_skipped, [](const auto& entry) { return entry.second; }) ||
         Binder(&impl_->submission, nullptr, diagnostics).IsSkipped(*instances[cell]);
     if (skipped[cell] || !publishes(instances[cell])) continue;
     destinations[cell] =

@@ -84,7 +84,7 @@ absl::StatusOr<v1::Repo> RepoCommands::StoreChange(const RepoChange& change) {
     for (const auto& [kind, sealed] : change.sealed) {
       RETURN_IF_ERROR(SaveSealedCredential(ctx.database, name, kind, sealed));
     }
-    if (change.refs) RETURN_IF_ERROR(SavePolledRefs(ctx.database, name, *change.refs));
+    if (change.refs) RETURN_IF_ERROR(SavePolledRefs(ctx.database, change.repo, *change.refs));
     return SaveRepo(ctx.database, change.repo);
   }));
   notifier_.Notify(kReposTopic);

@@ -183,4 +183,25 @@ absl::Status ReportDelivery(Database& database, const v1::Delivery& delivery, v1
   return ReportStatus(database, run, status, now);
 }
 
+absl::Status ForgetStatusesOfRef(Database& database, const std::string& repository,
+                                 const std::string& ref, absl::Time now) {
+  ASSIGN_OR_RETURN(const std::vector<v1::CommitStatus> shared,
+                   ListSharedStatuses(database, repository, ref));
+  if (shared.empty()) return DeleteStatusSources(database, repository, ref);
+  ASSIGN_OR_RETURN(const v1::Repo repo, ReadRepo(database, repository));
+  for (const v1::CommitStatus& status : shared) {
+    ASSIGN_OR_RETURN(std::vector<StatusSource> sources,
+                     ReadStatusSources(database, repository, DestinationOf(status), status));
+    const StatusSource before = CombineStatuses(repo, sources, ref).front();
+    std::erase_if(sources, [&ref](const StatusSource& source) { return source.ref == ref; });
+    const StatusSource after = CombineStatuses(repo, sources, sources.front().ref).front();
+    // A fork's result never replaces that of a more trusted ref.
+    if (after.status.state() == before.status.state() || (after.is_fork && !before.is_fork))
+      continue;
+    RETURN_IF_ERROR(QueueStatus(database, repository, DestinationOf(status), after.delivery_id,
+                                after.status, now));
+  }
+  return DeleteStatusSources(database, repository, ref);
+}
+
 }  // namespace buildml::server

@@ -26,6 +26,10 @@ absl::Status ReportFailedStarts(Database& database, const v1::Delivery& delivery
 absl::Status ReportDelivery(Database& database, const v1::Delivery& delivery, v1::StatusState state,
                             absl::Time now);
 
+// The runs of a ref that was deleted or closed stop counting towards statuses that it shared.
+absl::Status ForgetStatusesOfRef(Database& database, const std::string& repository,
+                                 const std::string& ref, absl::Time now);
+
 }  // namespace buildml::server
 
 #endif  // SERVER_FORGE_STATUSES_REPORTS_H_

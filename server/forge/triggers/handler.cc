@@ -36,7 +36,8 @@ absl::Status CancelPullRequest(Loop& loop, v1::Delivery& delivery) {
     for (const int64_t id : ids) {
       ctx.scheduler.Cancel(RunId{id}, {}, ctx.now, "its pull request was closed");
     }
-    return ForgetStatusesOfRef(ctx.database, delivery.repository(), delivery.event().ref());
+    return ForgetStatusesOfRef(ctx.database, delivery.repository(), delivery.event().ref(),
+                               ctx.now);
   }));
   delivery.set_reason(ids.empty() ? "it was closed, with no run under way"
                                   : absl::StrCat("it was closed, which cancelled run ",
@@ -93,7 +94,8 @@ absl::Status StoreEffects(LoopContext& ctx, const v1::Repo& repo, const v1::Deli
   if (delivery.state() == v1::DELIVERY_STATE_PENDING) return absl::OkStatus();
   RETURN_IF_ERROR(ReportFailedStarts(ctx.database, delivery, ctx.now));
   const v1::Event& event = delivery.event();
-  if (event.deleted()) RETURN_IF_ERROR(ForgetStatusesOfRef(ctx.database, repo.name(), event.ref()));
+  if (event.deleted())
+    RETURN_IF_ERROR(ForgetStatusesOfRef(ctx.database, repo.name(), event.ref(), ctx.now));
   const bool is_latest_push =
       event.kind() == v1::EVENT_KIND_PUSH && (event.deleted() || found == CommitFound::kAtTip);
   return is_latest_push ? NotePushSeen(ctx.database, repo, event) : absl::OkStatus();

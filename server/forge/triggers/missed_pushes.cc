@@ -68,8 +68,7 @@ absl::Status StorePushes(LoopContext& ctx, const v1::Repo& repo,
     v1::Delivery delivery = PendingDelivery(repo.name(), v1::DELIVERY_SOURCE_POLL, push);
     RETURN_IF_ERROR(AddDelivery(ctx.database, "", ctx.now, delivery));
   }
-  RETURN_IF_ERROR(SaveListedUrl(ctx.database, repo.name(), repo.url()));
-  return SavePolledRefs(ctx.database, repo.name(), refs);
+  return SavePolledRefs(ctx.database, repo, refs);
 }
 
 }  // namespace
@@ -88,10 +87,11 @@ absl::Status AddMissedPushes(Readers& readers, Loop& loop, const v1::Repo& repo,
         [&repo](LoopContext& ctx) { return DeleteListedUrl(ctx.database, repo.name()); });
   }
   std::vector<v1::Event> pushes;
-  // Turning polling on stores the refs, so a polled repository always has some to compare with.
-  if (IsPolled(repo) || listed == std::vector{repo.url()}) {
+  ASSIGN_OR_RETURN(const PolledRefs known, readers.Get(ReadPolledRefs, repo.name()));
+  // A repository that came back from recovery.db has no refs to compare with, so they are only
+  // noted.
+  if (listed == std::vector{repo.url()} || (IsPolled(repo) && !known.empty())) {
     if (!IsPolled(repo) && !catch_up) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const PolledRefs known, readers.Get(ReadPolledRefs, repo.name()));
     if (known == refs) return absl::OkStatus();
     ASSIGN_OR_RETURN(const bool only_buildkite, readers.Get(HearsOnlyFromBuildkite, repo.name()));
     if (IsPolled(repo) || !only_buildkite) pushes = PushesBetween(known, refs);

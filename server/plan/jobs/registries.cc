@@ -33,6 +33,10 @@ Registries::Registries(const PlanDeps& deps, const std::string& repository,
       may_reach_([&deps, repository, scope](const std::string& host) {
         return CheckHost(deps, repository, scope, host);
       }),
+      may_use_hosts_logins_([&deps, repository, scope] {
+        return TrustOf(scope) != Trust::kFork &&
+               deps.readers.Get(GetsSharedCredentials, repository, scope).value_or(false);
+      }),
       client_({.logins = access_.Logins(), .cancelled = cancelled_, .may_reach = may_reach_}) {}
 
 absl::Status Registries::CheckTag(const std::string& tag) const {
@@ -60,7 +64,10 @@ absl::StatusOr<std::string> Registries::Digest(const ImageReference& image) {
 
 absl::StatusOr<std::string> Registries::PinDigest(RunPins& pins, const std::string& name) {
   ASSIGN_OR_RETURN(const ImageReference image, ImageReference::Parse(name));
-  if (!image.digest.empty() && !access_.OthersLogInFor(image)) {
+  // An agent may have the image already, or a login of its host's, so a digest alone gives no
+  // right.
+  if (!image.digest.empty() && !access_.OthersLogInFor(image) &&
+      (image.host == "localhost" || may_use_hosts_logins_())) {
     // The server asks nobody, but an agent will pull it.
     const std::string repository = image.Repository();
     RETURN_IF_ERROR(may_reach_(repository.substr(0, repository.find('/'))));

@@ -25,8 +25,8 @@ class Registries {
   // Calls `call` with the client until the registry is no longer unavailable.
   absl::Status Do(const std::function<absl::Status(registry::Client&)>& call);
   absl::StatusOr<std::string> Digest(const ImageReference& image);
-  // The digest that `name` has for the whole run. A name that has a digest is looked up only if
-  // other runs have a login for it that this one lacks.
+  // The digest that `name` has for the whole run. A name that has a digest is looked up too, unless
+  // the run has the shared credentials and no other run has a login for it that this one lacks.
   absl::StatusOr<std::string> PinDigest(RunPins& pins, const std::string& name);
   // Like PinDigest, but returns "host/name@sha256:…".
   absl::StatusOr<std::string> PinReference(RunPins& pins, const std::string& name);
@@ -37,6 +37,7 @@ class Registries {
   const RegistryAccess access_;
   const std::function<bool()> cancelled_;
   const std::function<absl::Status(const std::string& host)> may_reach_;
+  const std::function<bool()> may_use_hosts_logins_;
   registry::Client client_;
 };
 

@@ -2,6 +2,7 @@
 
 #include "common/api/terms.h"
 #include "server/scheduler/pools.h"
+#include "server/storage/db/blob_pins.h"
 #include "server/storage/db/database.h"
 
 namespace buildml::server {
@@ -13,16 +14,17 @@ constexpr absl::Duration kUploadMemory = absl::Hours(24 * 7);
 
 absl::StatusOr<bool> MayNameBlob(Database& database, const BlobNamer& namer,
                                  const std::string& sha256) {
+  // A restart sets aside the outputs that a running job has uploaded; that gives them no owner.
   ASSIGN_OR_RETURN(
       const int64_t allowed,
       database.Int("SELECT NOT EXISTS (SELECT 1 FROM execution_files WHERE sha256 = ?1) "
-                   "AND NOT EXISTS (SELECT 1 FROM blob_pins WHERE sha256 = ?1) "
+                   "AND NOT EXISTS (SELECT 1 FROM blob_pins WHERE sha256 = ?1 AND owner != ?7) "
                    "OR EXISTS (SELECT 1 FROM agent_uploads WHERE token_id = ?2 AND sha256 = ?1) "
                    "OR EXISTS (SELECT 1 FROM execution_files CROSS JOIN execution_plans USING "
                    "(execution_id) "
                    "WHERE sha256 = ?1 AND repository = ?3 AND (NOT ?4 OR scope IN (?5, ?6)))",
                    {sha256, namer.token_id, namer.repository, int64_t{IsForkScope(namer.scope)},
-                    namer.scope, kProtectedScope}));
+                    namer.scope, kProtectedScope, kSetAsideUnknown}));
   return allowed != 0;
 }
 

@@ -122,7 +122,17 @@ absl::StatusOr<int64_t> CountStatusSources(Database& database, const v1::Run& ru
       {run.repository(), run.commit(), context, run.ref()});
 }
 
-absl::Status ForgetStatusesOfRef(Database& database, const std::string& repository,
+absl::StatusOr<std::vector<v1::CommitStatus>> ListSharedStatuses(Database& database,
+                                                                 const std::string& repository,
+                                                                 const std::string& ref) {
+  return database.Messages<v1::CommitStatus>(
+      "SELECT record FROM status_sources s WHERE repository = ?1 AND ref = ?2 AND EXISTS "
+      "(SELECT 1 FROM status_sources WHERE repository = ?1 AND commit_id = s.commit_id "
+      "AND context = s.context AND destination = s.destination AND ref != ?2)",
+      {repository, ref});
+}
+
+absl::Status DeleteStatusSources(Database& database, const std::string& repository,
                                  const std::string& ref) {
   return database.Execute("DELETE FROM status_sources WHERE repository = ? AND ref = ?",
                           {repository, ref});

@@ -67,8 +67,11 @@ absl::StatusOr<std::vector<StatusSource>> ReadStatusSources(Database& database,
 absl::StatusOr<int64_t> CountStatusSources(Database& database, const v1::Run& run,
                                            const std::string& context);
 
-// The runs of a ref that was deleted or closed stop counting towards statuses that it shared.
-absl::Status ForgetStatusesOfRef(Database& database, const std::string& repository,
+// The ref's statuses whose commit and name another ref reports under too.
+absl::StatusOr<std::vector<v1::CommitStatus>> ListSharedStatuses(Database& database,
+                                                                 const std::string& repository,
+                                                                 const std::string& ref);
+absl::Status DeleteStatusSources(Database& database, const std::string& repository,
                                  const std::string& ref);
 
 }  // namespace buildml::server

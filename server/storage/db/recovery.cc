@@ -23,9 +23,9 @@ constexpr char kCopyToRecoveryFile[] = R"(
   CREATE TABLE main.secrets AS SELECT repository, name, record, sealed FROM live.secrets;
   CREATE TABLE main.repo_credentials AS SELECT repository, kind, sealed FROM live.repo_credentials;
   CREATE TABLE main.indexes AS SELECT name, record FROM live.indexes WHERE length(record) > 0;
-  CREATE TABLE main.yanks AS
-    SELECT index_name, identity, sha256, record FROM live.index_files WHERE yanked AND NOT pruned;
-  CREATE TABLE main.published AS SELECT DISTINCT sha256 FROM live.index_files WHERE pruned = 0;
+  CREATE TABLE main.index_files AS
+    SELECT index_name, identity, project, file_name, version, sha256, size, repository, run_id,
+           yanked, pruned, record FROM live.index_files;
   COMMIT;
 )";
 
@@ -40,9 +40,9 @@ constexpr char kCopyFromRecoveryFile[] = R"(
   INSERT INTO main.repo_credentials (repository, kind, sealed) SELECT * FROM newer.repo_credentials;
   INSERT INTO main.indexes (name, record) SELECT * FROM newer.indexes WHERE true
     ON CONFLICT DO UPDATE SET record = excluded.record;
-  UPDATE main.index_files AS f SET yanked = 1, record = y.record FROM newer.yanks y
+  UPDATE main.index_files AS f SET yanked = 1, record = y.record FROM newer.index_files y
     WHERE (f.index_name, f.identity, f.sha256) = (y.index_name, y.identity, y.sha256)
-      AND NOT f.pruned;
+      AND y.yanked AND NOT y.pruned AND NOT f.pruned;
 )";
 
 // The first formats whose servers made each key.
@@ -64,6 +64,29 @@ absl::Status CloseRemovedIndexes(Database& database) {
   return absl::OkStatus();
 }
 
+// Files published after the backup come back as pruned. Their names then stay bound to their bytes,
+// and publishing the same bytes again keeps a yank.
+absl::Status ReserveLaterFileNames(Database& database) {
+  std::vector<std::pair<int64_t, v1::IndexFile>> later;
+  RETURN_IF_ERROR(
+      database.Query("SELECT rowid, record FROM newer.index_files WHERE index_name IN "
+                     "(SELECT name FROM main.indexes) AND (index_name, identity) NOT IN "
+                     "(SELECT index_name, identity FROM main.index_files)",
+                     {}, [&later](const Row& row) -> absl::Status {
+                       ASSIGN_OR_RETURN(v1::IndexFile file, row.Parse<v1::IndexFile>(1));
+                       later.emplace_back(row.Int(0), std::move(file));
+                       return absl::OkStatus();
+                     }));
+  for (auto& [row, file] : later) {
+    file.set_pruned(true);
+    RETURN_IF_ERROR(database.Execute(
+        "INSERT INTO main.index_files SELECT index_name, identity, project, file_name, version, "
+        "sha256, size, repository, run_id, yanked, 1, ? FROM newer.index_files WHERE rowid = ?",
+        {Blob{file.SerializeAsString()}, row}));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status ApplyRecoveryFile(Database& database) {
   ASSIGN_OR_RETURN(
       const std::vector<std::string> removed,
@@ -71,10 +94,11 @@ absl::Status ApplyRecoveryFile(Database& database) {
   for (const std::string& name : removed) RETURN_IF_ERROR(DeleteRepo(database, name));
   RETURN_IF_ERROR(database.RunScript(kCopyFromRecoveryFile));
   RETURN_IF_ERROR(CloseRemovedIndexes(database));
+  RETURN_IF_ERROR(ReserveLaterFileNames(database));
   // This database takes such a file for a build's output, which retention would remove.
   return database.Execute(
       "INSERT OR IGNORE INTO blob_pins SELECT sha256, ?, size FROM execution_files "
-      "WHERE sha256 IN (SELECT sha256 FROM newer.published) "
+      "WHERE sha256 IN (SELECT sha256 FROM newer.index_files WHERE NOT pruned) "
       "AND sha256 NOT IN (SELECT sha256 FROM blob_pins)",
       {kSetAsidePublished});
 }

@@ -124,8 +124,10 @@ absl::StatusOr<PolledRefs> ReadPolledRefs(Database& database, const std::string&
   return refs;
 }
 
-absl::Status SavePolledRefs(Database& database, const std::string& repository,
-                            const PolledRefs& refs) {
+absl::Status SavePolledRefs(Database& database, const v1::Repo& repo, const PolledRefs& refs) {
+  const std::string& repository = repo.name();
+  RETURN_IF_ERROR(
+      database.Execute("REPLACE INTO listed_repos VALUES (?, ?)", {repository, repo.url()}));
   ASSIGN_OR_RETURN(PolledRefs stored, ReadPolledRefs(database, repository));
   for (const auto& [ref, commit] : refs) {
     const auto old = stored.extract(ref);
@@ -143,11 +145,6 @@ absl::Status SavePolledRefs(Database& database, const std::string& repository,
 absl::StatusOr<std::vector<std::string>> ReadListedUrl(Database& database,
                                                        const std::string& repository) {
   return database.Texts("SELECT url FROM listed_repos WHERE repository = ?", {repository});
-}
-
-absl::Status SaveListedUrl(Database& database, const std::string& repository,
-                           const std::string& url) {
-  return database.Execute("REPLACE INTO listed_repos VALUES (?, ?)", {repository, url});
 }
 
 absl::Status DeleteListedUrl(Database& database, const std::string& repository) {

@@ -40,15 +40,12 @@ absl::Status SaveSealedCredential(Database& database, const std::string& reposit
 // Commits by full ref, as polling last saw them.
 using PolledRefs = std::map<std::string, std::string>;
 absl::StatusOr<PolledRefs> ReadPolledRefs(Database& database, const std::string& repository);
-absl::Status SavePolledRefs(Database& database, const std::string& repository,
-                            const PolledRefs& refs);
+// Also notes the URL that the refs were listed from.
+absl::Status SavePolledRefs(Database& database, const v1::Repo& repo, const PolledRefs& refs);
 
 // The URL from which the repository's refs were last listed: one, or none.
 absl::StatusOr<std::vector<std::string>> ReadListedUrl(Database& database,
                                                        const std::string& repository);
-
-absl::Status SaveListedUrl(Database& database, const std::string& repository,
-                           const std::string& url);
 
 absl::Status DeleteListedUrl(Database& database, const std::string& repository);
 

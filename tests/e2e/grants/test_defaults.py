@@ -105,6 +105,10 @@ def test_a_private_image_on_an_agent_is_not_anyones_by_its_digest(
             ctl.run(*owner)
             assert "is not for other" in ctl.run(*other, status=1).job("a")["reason"]
             assert "unprotected: pull" in refusals(ctl, *owner, "--ref", "topic")["a"]
+            # The host's own logins are shared credentials, so without those the server asks first.
+            moved = ctl.run(".buildml/moved.yml", "--repo", "other", status=1)
+            assert "cannot look up image" in moved.job("a")["reason"]
+            ctl("repo", "set", "other", "--shared-credentials")
             for name in "renamed", "moved":
                 run = ctl.start(f".buildml/{name}.yml", "--repo", "other")
                 ctl.wait_for_log(run, "a", "buildml: pulling " + image_of(project, name))

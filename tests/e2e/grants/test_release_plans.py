@@ -63,3 +63,16 @@ def test_a_held_job_neither_takes_a_result_nor_stores_one(make_fleet, project):
         (["--hold-time", "1m"], "goes with --hold"),
     ]:
         assert error in ctl("run", file, *flags, status=2).error
+
+
+def test_a_release_that_an_if_robs_of_one_cell_is_not_green(agent, ctl, project):
+    file = project.pipeline("""
+        jobs:
+          build:
+            matrix: {arch: [x86, arm]}
+            if: matrix.arch == 'x86'
+            run: touch a.whl
+            outputs: ["*.whl"]
+          publish: {needs: [build], publish: {index: nightly}}
+        """)
+    assert "publish published nothing" in ctl.run(file, status=1)["reason"]

@@ -127,6 +127,9 @@ def test_an_older_database_keeps_later_files_and_withdrawals(fleet, agent, ctl, 
     assert ctl.json("secret", "ls") == []
     assert fetch(f"http://{server.http_address}/whl/open/").status == 401
     assert "yanked: it miscompiles" in ctl("index", "show", "stable").text
+    with contextlib.closing(sqlite3.connect(server.data_dir / "buildml.db")) as database:
+        reserved = database.execute("SELECT sha256 FROM index_files WHERE pruned").fetchall()
+    assert {sha256 for (sha256,) in reserved} == later
 
     server.stop()
     server.config = KEEP_NOTHING

@@ -238,3 +238,20 @@ def test_the_snippets_build_a_branch_a_tag_and_a_pull_request(agent, ctl, hooks,
     project.pipeline("on: push\njobs: {build: {run: 'false'}}")
     project.commit()
     ctl("trigger", "--repo", REPO, "--ref", "main", status=1)
+
+
+def test_a_polled_repository_whose_refs_were_lost_rebuilds_nothing(fleet, ctl, hooks, project):
+    def known_refs():
+        with database(fleet) as connection:
+            return connection.execute("SELECT ref FROM polled_refs").fetchall()
+
+    project.pipeline('on: push\njobs: {build: {run: "true"}}')
+    project.commit()
+    project.git("tag", "old")
+    hooks.register(project.path, "--poll", "1s")
+    fleet.server.stop()
+    with database(fleet) as connection:
+        connection.executescript("DELETE FROM polled_refs; DELETE FROM listed_repos")
+    fleet.server.start()
+    wait_until(known_refs, "the refs to be noted")
+    assert hooks.deliveries() == []

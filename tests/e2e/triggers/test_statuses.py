@@ -2,7 +2,7 @@
 
 import json
 
-from code_host import REPO, SECRET, STATUS_TOKEN, outcomes, push
+from code_host import REPO, SECRET, STATUS_TOKEN, ZEROS, outcomes, push
 
 from harness.engines import BUSYBOX
 from harness.waiting import wait_until
@@ -156,3 +156,18 @@ def test_gitlab_statuses_go_where_the_merge_request_shows_them(ctl, hooks, statu
     assert calls.keys() == {target, f"{target}/merge_requests/3/notes"}
     comment = calls[f"{target}/merge_requests/3/notes"]["body"]
     assert comment == f"`buildml/a'b (pull_request)` failed at {project.git('rev-parse', 'HEAD')}"
+
+
+def test_a_deleted_branch_stops_keeping_a_status_red(agent, ctl, hooks, statuses, project):
+    project.pipeline("on: push\njobs: {check: {run: 'test ${{ git.branch_slug }} = good'}}")
+    commit = project.commit()
+    flags = ("--grant", "host_jobs=all", *statuses.flags("github"))
+    hooks.register(project.path, *flags, status_token=STATUS_TOKEN)
+    for branch, status in ("bad", 1), ("good", 0):
+        project.git("branch", branch)
+        started = outcomes(hooks.github("push", push(f"refs/heads/{branch}", commit)))
+        ctl.wait(started["ci"], status=status)
+    assert shown(hooks, statuses)["buildml/ci (push)"] == "failure"
+    project.git("branch", "--delete", "bad")
+    hooks.github("push", push("refs/heads/bad", ZEROS, commit, deleted=True))
+    assert shown(hooks, statuses)["buildml/ci (push)"] == "success"
