@@ -1,19 +1,33 @@
+buildml_library(agent_os os common_api)
+buildml_library(agent_logic logic common_api)
 buildml_proto_library(agent_records messages ${PROJECT_SOURCE_DIR} agent/state/records)
 target_link_libraries(agent_records PUBLIC proto_messages)
-
-buildml_library(agent_logic logic common_api)
+buildml_library(agent_state state agent_os agent_records)
 buildml_library(agent_host host common_api common_config)
-buildml_library(agent_state state agent_records common_api)
-buildml_proto_library(agent_builder_plan messages ${PROJECT_SOURCE_DIR} agent/bake/builder_plan)
-buildml_library(agent_bake bake agent_builder_plan agent_state common_registry)
-buildml_library(agent_snapshot snapshot agent_state LibArchive::LibArchive
+
+buildml_library(agent_engine_containers engine/containers agent_logic agent_state common_registry)
+buildml_proto_library(agent_builder_plan messages ${PROJECT_SOURCE_DIR}
+  agent/engine/buildkit/builder_plan)
+buildml_library(agent_engine_buildkit engine/buildkit agent_builder_plan agent_state
+  common_registry)
+buildml_library(agent_engine_commit_image engine/commit_image agent_state LibArchive::LibArchive
   nlohmann_json::nlohmann_json)
-buildml_library(agent_gateway gateway agent_state Boost::headers nlohmann_json::nlohmann_json)
-buildml_library(agent_runners runners agent_bake agent_logic agent_gateway agent_snapshot)
-buildml_library(agent_workspace workspace agent_state common_git)
-buildml_library(agent_attempt attempt agent_logic agent_host agent_runners agent_workspace
-  common_wheel)
+buildml_library(agent_engine_gateway engine/gateway agent_engine_containers Boost::headers
+  nlohmann_json::nlohmann_json)
+
+buildml_library(agent_workspace workspace agent_engine_containers common_git)
+buildml_library(agent_setup setup agent_engine_buildkit agent_host agent_workspace)
+
+# runners/interface is a header only.
+buildml_library(agent_runners_supervisor runners/supervisor agent_engine_gateway agent_setup)
+buildml_library(agent_runners_host runners/host agent_runners_supervisor)
+buildml_library(agent_runners_container runners/container agent_engine_commit_image
+  agent_runners_supervisor)
+buildml_library(agent_runners_bake runners/bake agent_runners_supervisor)
+buildml_library(agent_runners_select runners/select agent_runners_bake agent_runners_container
+  agent_runners_host)
+
+buildml_library(agent_attempt attempt agent_runners_select common_wheel)
 buildml_library(agent_connection connection agent_attempt common_rpc)
-buildml_library(agent_shell shell agent_connection)
-buildml_library(agent_main main agent_shell)
+buildml_library(agent_main main agent_connection)
 buildml_program(buildagent-ml agent_main CLI11::CLI11)

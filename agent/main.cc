@@ -1,7 +1,5 @@
 // buildagent-ml: runs a buildml server's jobs on this host.
 
-#include <sys/stat.h>
-
 #include <CLI/CLI.hpp>
 #include <cstring>
 
@@ -9,8 +7,9 @@
 #include "agent/main/exit_status.h"
 #include "agent/main/join.h"
 #include "agent/main/serve.h"
-#include "agent/runners/builder_init.h"
-#include "agent/runners/launcher.h"
+#include "agent/os/files.h"
+#include "agent/runners/bake/builder_init.h"
+#include "agent/runners/select/runners.h"
 #include "common/base/program.h"
 
 namespace buildml::agent {
@@ -47,9 +46,9 @@ void AddFlags(CLI::App& app, Flags& flags) {
 
 int Main(int argc, char** argv) {
   // Jobs' files must be readable by a container's user; the folders above them are private.
-  umask(022);
+  MakeNewFilesWorldReadable();
   if (argc == 3 && absl::string_view(argv[1]) == "supervise") {
-    return ServeLaunches({argv[2], std::strlen(argv[2])});
+    return ServeSupervisors({argv[2], std::strlen(argv[2])});
   }
   if (argc == 2 && absl::string_view(argv[1]) == kInitBuilderCommand) return InitBuilder();
   Flags flags;

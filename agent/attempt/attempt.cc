@@ -1,13 +1,10 @@
 #include "agent/attempt/attempt.h"
 
-#include <unistd.h>
-
 #include "absl/strings/str_cat.h"
 #include "agent/attempt/collect.h"
-#include "agent/attempt/registries.h"
-#include "agent/attempt/setup.h"
-#include "agent/runners/container.h"
-#include "agent/state/files.h"
+#include "agent/engine/containers/registries.h"
+#include "agent/os/files.h"
+#include "agent/setup/workspace_setup.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/clock.h"
@@ -16,7 +13,7 @@
 namespace buildml::agent {
 namespace {
 
-constexpr absl::Duration kRemainsInterval = absl::Seconds(3);
+constexpr absl::Duration kLeftoversInterval = absl::Seconds(3);
 
 void WarnOf(const absl::Status& status) {
   if (!status.ok()) LogWarning(status.message());
@@ -24,16 +21,16 @@ void WarnOf(const absl::Status& status) {
 
 }  // namespace
 
-Attempt::Attempt(AttemptFolder folder, records::Order order, Services services, Launcher& launcher)
-    : services_(std::move(services)),
-      launcher_(launcher),
+Attempt::Attempt(AttemptFolder folder, records::Order order, AttemptDeps deps, const Runner& runner)
+    : deps_(std::move(deps)),
+      runner_(runner),
       job_{.folder = std::move(folder), .assignment = std::move(*order.mutable_assignment())},
       on_disk_(Exists(job_.folder.order())),
-      rebooted_(!order.boot_id().empty() && order.boot_id() != services_.settings.boot_id),
-      course_(job_.assignment, *this) {
-  on_disk_ ? Adopt() : course_.Begin();
+      rebooted_(!order.boot_id().empty() && order.boot_id() != deps_.settings.boot_id),
+      state_machine_(job_.assignment, *this) {
+  on_disk_ ? Adopt() : state_machine_.Begin();
   thread_ = std::thread([this] {
-    while (course_.Advance()) {
+    while (state_machine_.Advance()) {
     }
     DropLog();
     finished_ = true;
@@ -41,7 +38,7 @@ Attempt::Attempt(AttemptFolder folder, records::Order order, Services services, 
 }
 
 Attempt::~Attempt() {
-  Leave();
+  Detach();
   thread_.join();
 }
 
@@ -51,56 +48,56 @@ void Attempt::Forget() {
   dismissed_.Raise();
 }
 
-void Attempt::Leave() {
+void Attempt::Detach() {
   // First, so that whoever is woken by `stop_` can tell that the job is not to be stopped.
-  leave_.Raise();
+  detach_.Raise();
   stop_.Raise();
   dismissed_.Raise();
 }
 
-absl::StatusOr<Terminal> Attempt::OpenTerminal(const Visit& visit) {
-  const std::lock_guard lock(terminal_mutex_);
+absl::StatusOr<Terminal> Attempt::OpenTerminal(const ShellOptions& options) {
+  const absl::MutexLock lock(&terminal_mutex_);
   if (!enterable_) return absl::FailedPreconditionError("the job's script is not running or held");
-  ASSIGN_OR_RETURN(Terminal terminal, TerminalFor(job_.folder, visit));
+  ASSIGN_OR_RETURN(Terminal terminal, TerminalFor(runner_, job_.folder, options));
   if (terminals_ended_ == nullptr) terminals_ended_ = std::make_shared<Interrupt>();
   terminal.ended = terminals_ended_;
   return terminal;
 }
 
 void Attempt::SetEnterable(bool enterable) {
-  const std::lock_guard lock(terminal_mutex_);
+  const absl::MutexLock lock(&terminal_mutex_);
   enterable_ = enterable;
   if (!enterable && terminals_ended_ != nullptr) std::exchange(terminals_ended_, {})->Raise();
 }
 
 void Attempt::Adopt() {
   const AttemptFolder& folder = job_.folder;
-  Course::Traces traces = {.rebooted = rebooted_,
-                           .launched = WasLaunched(folder),
-                           .has_result = Exists(folder.result())};
+  const Runner::Recovered found = runner_.Recover(folder);
+  AttemptStateMachine::RecoveredState recovered = {
+      .rebooted = rebooted_, .launched = found.started, .has_result = found.has_result};
   if (auto outcome = ReadRecord<v1::Outcome>(folder.outcome()); outcome.ok()) {
-    traces.outcome = *std::move(outcome);
+    recovered.outcome = *std::move(outcome);
   }
-  if (traces.launched || rebooted_) {
+  if (recovered.launched || rebooted_) {
     job_.launch = ReadRecord<records::Launch>(folder.launch()).value_or(job_.launch);
   }
-  if (!rebooted_ && (!traces.outcome || Exists(folder.remains()))) {
-    for (const auto& cache : job_.launch.caches()) services_.stores.caches.Hold(cache.folder());
-    if (traces.outcome) SettleResources();
+  if (!rebooted_ && (!recovered.outcome || Exists(folder.leftovers()))) {
+    for (const auto& cache : job_.launch.caches()) deps_.stores.caches.MarkInUse(cache.folder());
+    if (recovered.outcome) SettleResources();
   }
-  const bool may_be_running = traces.launched && !traces.has_result;
-  course_.Adopt(std::move(traces));
-  active_ = !course_.ended();
+  const bool may_be_running = recovered.launched && !recovered.has_result;
+  state_machine_.Adopt(std::move(recovered));
+  active_ = !state_machine_.ended();
   SetEnterable(active_ && may_be_running);
 }
 
 absl::Status Attempt::WriteOrder() {
-  return job_.folder.Create(job_.assignment, services_.settings.boot_id);
+  return job_.folder.Create(job_.assignment, deps_.settings.boot_id);
 }
 
 void Attempt::OpenLog() {
   if (log_) return;
-  shipper_.emplace(job_.assignment.attempt_id(), job_.folder.log(), services_.server, leave_);
+  shipper_.emplace(job_.assignment.attempt_id(), job_.folder.log(), deps_.server, detach_);
   if (on_disk_) shipper_->Wake();
   log_.emplace(job_.folder, job_.assignment, [this] { shipper_->Wake(); });
 }
@@ -122,53 +119,37 @@ bool Attempt::Launch(v1::Outcome& failure) {
 
 absl::Status Attempt::SetUpAndStart() {
   const absl::Time start = SteadyNow();
-  unlink(job_.folder.result().c_str());
-  const absl::Status status = SetUp(job_, services_, note_, stop_);
+  RemoveFile(job_.folder.result());
+  const absl::Status status = runner_.SetUp(job_, deps_, note_, stop_);
   *job_.launch.mutable_setup_time() = ToProto(SteadyNow() - start);
+  RETURN_IF_ERROR(stop_.Check());
   RETURN_IF_ERROR(status);
   RETURN_IF_ERROR(WriteRecord(job_.folder.launch(), job_.launch));
-  return StartSupervisor(job_.folder, launcher_);
+  return runner_.Start(job_);
 }
 
 std::optional<v1::Outcome> Attempt::AwaitResult() {
   OpenLog();
   if (on_disk_) ReportHold();
-  const bool ended = AwaitSupervisor(job_.folder, stop_, leave_, [this] {
+  const auto news = [this] {
     if (Exists(job_.folder.log())) shipper_->Wake();
     if (reconnected_.exchange(false)) shipper_->Recheck();
     ReportHold();
-  });
+  };
+  bool ended = runner_.Wait(job_, stop_, news);
+  if (!ended && !detach_.raised()) {
+    runner_.Stop(job_.folder);
+    ended = runner_.Wait(job_, detach_, news);
+  }
   SetEnterable(false);
   if (!ended) return std::nullopt;
   ReportHold();
-  return TakeResult();
-}
-
-v1::Outcome Attempt::TakeResult() {
-  absl::StatusOr<v1::Outcome> result = ReadRecord<v1::Outcome>(job_.folder.result());
-  const bool entered = Exists(job_.folder.entered());
-  if (entered) note_("a shell was opened in this job, so its result is not cached");
-  // What a shell left in a container has gone with it.
-  if (!result.ok() || (entered && !job_.launch.has_container())) {
-    absl::Status cleaned = NoteRemains(job_, EndRemains(job_));
-    if (cleaned.ok()) cleaned = ReclaimFolders(job_);
-    if (!cleaned.ok()) note_(std::string(cleaned.message()));
-  }
-  if (result.ok()) {
-    result->set_entered(entered);
-    return *std::move(result);
-  }
-  return Failure(v1::FAILURE_KIND_AGENT_LOST,
-                 "the job's supervisor ended without a result: it was killed, or the host "
-                 "restarted");
+  return runner_.TakeResult(job_, note_);
 }
 
 bool Attempt::UndoLaunch(const v1::Outcome& result) {
-  if (!FailedForLackOfImage(result) || Exists(job_.folder.remains())) return false;
-  // Set-up took the image for granted, and nothing of the job has run.
-  services_.stores.images.ForgetAnswers();
+  if (!runner_.UndoStart(job_, deps_, result)) return false;
   SettleResources();
-  unlink(job_.folder.lock().c_str());
   job_.launch.Clear();
   return true;
 }
@@ -178,23 +159,13 @@ bool Attempt::HasUploads(const v1::Outcome& result) const {
 }
 
 void Attempt::Deliver(v1::Outcome& outcome) {
-  Collect(job_, services_, note_, stop_, outcome);
+  Collect(job_, deps_, note_, stop_, outcome);
   if (Succeeded(outcome) && UsesRegistry(spec())) PushImages(job_, note_, stop_, outcome);
-  RememberBuild();
-}
-
-void Attempt::RememberBuild() {
-  const v1::JobSpec& spec = job_.spec();
-  if (spec.bake().builder_cache().empty() || services_.builder == nullptr) return;
-  v1::HostCache cache;
-  cache.set_repository(spec.repository());
-  cache.set_scope(spec.scope());
-  cache.set_name(spec.bake().builder_cache());
-  services_.builder->Remember(cache);
+  runner_.RememberCaches(job_, deps_);
 }
 
 bool Attempt::CloseLog(v1::Outcome& outcome) {
-  if (leave_.raised()) return false;
+  if (detach_.raised()) return false;
   if (!Succeeded(outcome)) {
     outcome.set_message(log_->Mask(outcome.message()));
     note_(outcome.message());
@@ -202,7 +173,7 @@ bool Attempt::CloseLog(v1::Outcome& outcome) {
   *outcome.mutable_usage()->mutable_setup_time() = job_.launch.setup_time();
   outcome.mutable_usage()->set_downloaded_bytes(job_.launch.downloaded_bytes());
   outcome.set_log_bytes(shipper_->Finish());
-  if (leave_.raised()) return false;
+  if (detach_.raised()) return false;
   DropLog();
   return true;
 }
@@ -214,55 +185,49 @@ void Attempt::WriteOutcome(const v1::Outcome& outcome) {
     WarnOf(WriteRecord(job_.folder.outcome(), outcome));
   }
   SettleResources();
-  if (Fetches(job_.spec()) || !outcome.outputs().empty()) services_.reporter.StoresChanged();
+  if (Fetches(job_.spec()) || !outcome.outputs().empty()) deps_.reporter.StoresChanged();
   LogInfo("attempt ", job_.assignment.attempt_id(),
           Succeeded(outcome) ? " succeeded" : " failed: ", outcome.message());
 }
 
 void Attempt::SettleResources() {
   const std::string& id = job_.assignment.attempt_id();
-  if (Exists(job_.folder.remains())) {
-    has_remains_ = true;
-    return services_.reporter.SetRemains(
+  if (Exists(job_.folder.leftovers())) {
+    has_leftovers_ = true;
+    return deps_.reporter.SetLeftovers(
         id, absl::StrCat("processes of attempt ", id, " cannot be ended; the agent keeps trying"));
   }
-  for (const auto& cache : job_.launch.caches()) services_.stores.caches.Release(cache.folder());
-  if (std::exchange(has_remains_, false)) services_.reporter.SetRemains(id, "");
+  for (const auto& cache : job_.launch.caches()) deps_.stores.caches.Release(cache.folder());
+  if (std::exchange(has_leftovers_, false)) deps_.reporter.SetLeftovers(id, "");
 }
 
-bool Attempt::OutlastRemains() {
-  if (!has_remains_) return true;
+bool Attempt::OutlastLeftovers() {
+  if (!has_leftovers_) return true;
   for (bool first = true;; first = false) {
-    const absl::Status ended = EndRemains(job_);
+    const absl::Status ended = runner_.EndLeftovers(job_);
     if (ended.ok()) break;
     if (first) WarnOf(ended);
-    if (!leave_.Sleep(kRemainsInterval)) return false;
+    if (!detach_.Sleep(kLeftoversInterval)) return false;
   }
-  WarnOf(ReclaimFolders(job_));
-  unlink(job_.folder.remains().c_str());
+  WarnOf(runner_.ReclaimFiles(job_));
+  RemoveFile(job_.folder.leftovers());
   SettleResources();
   return true;
 }
 
 bool Attempt::CleanUp() {
-  if (!OutlastRemains()) return false;
+  if (!OutlastLeftovers()) return false;
   // No process is left, so whatever fails here only takes room until the agent next tidies up.
   if (rebooted_) {
-    WarnOf(EndRemains(job_));
-  } else if (course_.launched() && job_.launch.has_container()) {
-    const std::string& id = job_.assignment.attempt_id();
-    WarnOf(EngineOf(job_).Remove(ContainerName(id), leave_.AsCancelled()));
-    if (NeedsNetworkFilter(job_)) {
-      WarnOf(EngineOf(job_).Remove(NetworkContainerName(id), leave_.AsCancelled()));
-    }
+    WarnOf(runner_.EndLeftovers(job_));
+  } else if (state_machine_.launched()) {
+    runner_.CleanUp(job_, detach_.AsCancelled());
   }
   active_ = false;
-  services_.stores.trash.Discard(job_.folder.job());
-  if (Fetches(job_.spec()) || !job_.spec().outputs().empty()) services_.stores.touched = true;
-  if (job_.launch.has_bake() && services_.builder != nullptr) {
-    const absl::Status pruned = services_.builder->Prune(leave_.AsCancelled());
-    if (!leave_.raised()) WarnOf(Annotate(pruned, "cannot prune the build cache"));
-  }
+  deps_.stores.trash.Discard(job_.folder.job());
+  if (Fetches(job_.spec()) || !job_.spec().outputs().empty()) deps_.stores.touched = true;
+  const absl::Status trimmed = runner_.TrimCaches(job_, deps_, detach_.AsCancelled());
+  if (!detach_.raised()) WarnOf(trimmed);
   return true;
 }
 
@@ -270,16 +235,14 @@ bool Attempt::DeleteOnceForgotten() {
   dismissed_.Sleep(absl::InfiniteDuration());
   if (!forgotten_) return false;
   WarnOf(job_.folder.Remove());
-  if (services_.deleted) services_.deleted();
+  if (deps_.deleted) deps_.deleted();
   return true;
 }
 
 void Attempt::ReportHold() {
   if (!job_.spec().has_hold()) return;
-  const auto pause = ReadRecord<records::Pause>(job_.folder.hold());
-  std::optional<absl::Time> end;
-  if (pause.ok() && HasSupervisor(job_.folder)) end = FromProto(pause->end_time());
-  if (std::exchange(hold_end_, end) != end) course_.Report(v1::ATTEMPT_PHASE_RUNNING);
+  const std::optional<absl::Time> end = runner_.HoldEnd(job_.folder);
+  if (std::exchange(hold_end_, end) != end) state_machine_.Report(v1::ATTEMPT_PHASE_RUNNING);
 }
 
 void Attempt::Report(v1::AttemptReport report) {
@@ -287,7 +250,7 @@ void Attempt::Report(v1::AttemptReport report) {
     *report.mutable_hold_time_left() =
         ToProto(std::max(*hold_end_ - SteadyNow(), absl::ZeroDuration()));
   }
-  services_.reporter.Report(report);
+  deps_.reporter.Report(report);
 }
 
 }  // namespace buildml::agent

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "agent/runners/supervisor.h"
-#include "agent/state/files.h"
+#include "agent/os/files.h"
+#include "agent/runners/supervisor/local_runner.h"
 #include "common/base/digest.h"
 #include "common/base/log.h"
 
@@ -15,14 +15,14 @@ bool IsAttemptId(const std::string& text) { return IsHex(text, 32); }
 }  // namespace
 
 AttemptTable::~AttemptTable() {
-  // All at once, so that they wind down side by side.
-  for (const auto& [id, attempt] : roster_.attempts()) attempt->Leave();
+  // Every attempt is detached before any is awaited, so that they wind down side by side.
+  for (const auto& [id, attempt] : attempt_set_.attempts()) attempt->Detach();
 }
 
 void AttemptTable::AdoptAll() {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   std::vector<std::string> ids = ListFolder(root_).value_or(std::vector<std::string>());
-  // Those that were launched take back their caches before any other can ask for one.
+  // Launched attempts go first, to take back their caches before any other can ask for one.
   std::partition(ids.begin(), ids.end(),
                  [this](const std::string& id) { return WasLaunched(AttemptFolder(root_ / id)); });
   for (const std::string& id : ids) {
@@ -31,20 +31,26 @@ void AttemptTable::AdoptAll() {
     absl::StatusOr<records::Order> order = folder.ReadOrder();
     if (order.ok()) {
       LogInfo("adopting attempt ", id);
-      roster_.Add(id, std::make_unique<Attempt>(folder, *std::move(order), services_, launcher_));
+      const Runner& runner = runners_.For(order->assignment().spec());
+      attempt_set_.Add(id, std::make_unique<Attempt>(folder, *std::move(order), deps_, runner));
       continue;
     }
     LogWarning("cannot adopt attempt ", id, ": ", order.status().message());
     if (HasSupervisor(folder) || folder.Remove().ok()) continue;
-    services_.stores.trash.Discard(folder.root());
+    deps_.stores.trash.Discard(folder.root());
   }
 }
 
-void AttemptTable::Obey(const v1::AttachResponse& orders,
-                        absl::FunctionRef<void(const std::string&)> drop_report) {
-  const std::lock_guard lock(mutex_);
-  roster_.Obey(
-      orders, [this](const v1::Assignment& assignment) { return Start(assignment); }, drop_report);
+void AttemptTable::HandleOrders(const v1::AttachResponse& orders,
+                                absl::FunctionRef<void(const std::string&)> drop_report) {
+  const absl::MutexLock lock(&mutex_);
+  attempt_set_.HandleOrders(
+      orders,
+      [this](const v1::Assignment& assignment) {
+        mutex_.AssertHeld();
+        return Start(assignment);
+      },
+      drop_report);
 }
 
 std::unique_ptr<Attempt> AttemptTable::Start(const v1::Assignment& assignment) {
@@ -56,39 +62,40 @@ std::unique_ptr<Attempt> AttemptTable::Start(const v1::Assignment& assignment) {
   LogInfo("starting attempt ", id);
   records::Order order;
   *order.mutable_assignment() = assignment;
-  return std::make_unique<Attempt>(AttemptFolder(root_ / id), std::move(order), services_,
-                                   launcher_);
+  return std::make_unique<Attempt>(AttemptFolder(root_ / id), std::move(order), deps_,
+                                   runners_.For(assignment.spec()));
 }
 
 void AttemptTable::Configure(AttemptSettings settings) {
-  const std::lock_guard lock(mutex_);
-  services_.settings = std::move(settings);
+  const absl::MutexLock lock(&mutex_);
+  deps_.settings = std::move(settings);
 }
 
-absl::StatusOr<Terminal> AttemptTable::OpenTerminal(const std::string& id, const Visit& visit) {
-  const std::lock_guard lock(mutex_);
-  Attempt* const attempt = roster_.Find(id);
+absl::StatusOr<Terminal> AttemptTable::OpenTerminal(const std::string& id,
+                                                    const ShellOptions& options) {
+  const absl::MutexLock lock(&mutex_);
+  Attempt* const attempt = attempt_set_.Find(id);
   if (attempt == nullptr) return absl::NotFoundError("the agent does not hold the job");
-  return attempt->OpenTerminal(visit);
+  return attempt->OpenTerminal(options);
 }
 
 bool AttemptTable::IsActive(const std::string& id) {
-  const std::lock_guard lock(mutex_);
-  const Attempt* const attempt = roster_.Find(id);
+  const absl::MutexLock lock(&mutex_);
+  const Attempt* const attempt = attempt_set_.Find(id);
   return attempt != nullptr && attempt->active();
 }
 
 bool AttemptTable::IsIdle() {
-  const std::lock_guard lock(mutex_);
-  roster_.DropFinished();
-  return std::ranges::none_of(roster_.attempts(),
+  const absl::MutexLock lock(&mutex_);
+  attempt_set_.DropFinished();
+  return std::ranges::none_of(attempt_set_.attempts(),
                               [](const auto& entry) { return entry.second->active(); });
 }
 
 std::set<std::string> AttemptTable::ImagesInUse() {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   std::set<std::string> images;
-  for (const auto& [id, attempt] : roster_.attempts()) {
+  for (const auto& [id, attempt] : attempt_set_.attempts()) {
     const v1::Image& image = attempt->spec().image();
     if (attempt->active()) images.insert({image.pinned_reference(), image.local_id()});
   }
@@ -96,8 +103,8 @@ std::set<std::string> AttemptTable::ImagesInUse() {
 }
 
 int64_t AttemptTable::CountTaken() {
-  const std::lock_guard lock(mutex_);
-  return roster_.taken();
+  const absl::MutexLock lock(&mutex_);
+  return attempt_set_.taken();
 }
 
 }  // namespace buildml::agent

@@ -5,47 +5,50 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <string>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/functional/function_ref.h"
+#include "absl/synchronization/mutex.h"
 #include "agent/attempt/attempt.h"
 #include "agent/logic/attempt_set.h"
+#include "agent/runners/select/runners.h"
 
 namespace buildml::agent {
 
 // Thread-safe, and quick enough for the stream's thread. Destruction leaves jobs running.
 class AttemptTable {
  public:
-  AttemptTable(Path root, Services services, bool ephemeral)
+  AttemptTable(Path root, AttemptDeps deps, bool ephemeral)
       : root_(std::move(root)),
-        launcher_(services.settings.supervisor_program),
-        services_(std::move(services)),
-        roster_(ephemeral) {}
+        runners_(deps.settings.supervisor_program),
+        deps_(std::move(deps)),
+        attempt_set_(ephemeral) {}
   AttemptTable(const AttemptTable&) = delete;
   AttemptTable& operator=(const AttemptTable&) = delete;
   ~AttemptTable();
 
-  // Takes on what an earlier agent left. Call it before Obey.
+  // Takes on what an earlier agent left. Call it before HandleOrders.
   void AdoptAll();
 
-  // As Roster::Obey. `drop_report` must not use the table.
-  void Obey(const v1::AttachResponse& orders,
-            absl::FunctionRef<void(const std::string&)> drop_report);
+  // Applies the server's orders; see AttemptSet::HandleOrders. `drop_report` must not use the
+  // table.
+  void HandleOrders(const v1::AttachResponse& orders,
+                    absl::FunctionRef<void(const std::string&)> drop_report);
 
-  // For the attempts that start from now on.
+  // Sets the settings of the attempts that start from now on.
   void Configure(AttemptSettings settings);
 
   // How to enter an attempt that is running or held.
   //
   // kNotFound: it is not here. kFailedPrecondition: it is in set-up, has ended, or is a bake job.
   // kUnavailable: its container is still starting; ask again.
-  absl::StatusOr<Terminal> OpenTerminal(const std::string& id, const Visit& visit);
+  absl::StatusOr<Terminal> OpenTerminal(const std::string& id, const ShellOptions& options);
 
   // Whether the attempt is here and may have processes or a container.
   bool IsActive(const std::string& id);
-  // Whether none may.
+  // Whether no attempt may have processes or a container.
   bool IsIdle();
   // The pinned references and ids of the images of those attempts.
   std::set<std::string> ImagesInUse();
@@ -53,13 +56,14 @@ class AttemptTable {
   int64_t CountTaken();
 
  private:
-  std::unique_ptr<Attempt> Start(const v1::Assignment& assignment);
+  std::unique_ptr<Attempt> Start(const v1::Assignment& assignment)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Path root_;
-  Launcher launcher_;
-  std::mutex mutex_;
-  Services services_;
-  Roster<Attempt> roster_;
+  Runners runners_;
+  absl::Mutex mutex_;
+  AttemptDeps deps_ ABSL_GUARDED_BY(mutex_);
+  AttemptSet<Attempt> attempt_set_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace buildml::agent

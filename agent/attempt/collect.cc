@@ -1,9 +1,9 @@
 #include "agent/attempt/collect.h"
 
 #include "absl/strings/str_cat.h"
-#include "agent/attempt/retry.h"
 #include "agent/attempt/wheels.h"
-#include "agent/state/files.h"
+#include "agent/os/files.h"
+#include "agent/setup/retry.h"
 #include "agent/state/job_log.h"
 #include "agent/workspace/outputs.h"
 #include "agent/workspace/values.h"
@@ -68,14 +68,14 @@ absl::Status RefuseSecrets(int fd, const SecretForms& secrets) {
   });
 }
 
-absl::Status Upload(OutputFile& output, const SecretForms& secrets, const Services& services,
+absl::Status Upload(OutputFile& output, const SecretForms& secrets, const AttemptDeps& deps,
                     const Note& note, const Interrupt& stop) {
   const absl::StatusOr<Fd> file = OpenRegularFile(output.source);
   if (!file.ok()) return absl::InvalidArgumentError(file.status().message());
   RETURN_IF_ERROR(RefuseSecrets(file->get(), secrets));
   ASSIGN_OR_RETURN(*output.file.mutable_sha256(), HashFile(file->get()));
   RETURN_IF_ERROR(Retry(
-      stop, [&] { return services.server.Upload(output.file, file->get(), stop.AsCancelled()); },
+      stop, [&] { return deps.server.Upload(output.file, file->get(), stop.AsCancelled()); },
       [&, said = false](const absl::Status& error) mutable {
         if (absl::IsResourceExhausted(error) && !std::exchange(said, true)) {
           note(absl::StrCat("waiting to upload ", Printable(output.file.path()), ": ",
@@ -83,7 +83,7 @@ absl::Status Upload(OutputFile& output, const SecretForms& secrets, const Servic
         }
         return IsOutage(error) || absl::IsResourceExhausted(error);
       }));
-  services.stores.blobs.Put(output.file, output.source, output.disposable, stop.AsCancelled());
+  deps.stores.blobs.Put(output.file, output.source, output.disposable, stop.AsCancelled());
   return absl::OkStatus();
 }
 
@@ -94,7 +94,7 @@ v1::FailureKind KindOf(const absl::Status& error, v1::FailureKind if_refused) {
 
 }  // namespace
 
-void Collect(const Job& job, const Services& services, const Note& note, const Interrupt& stop,
+void Collect(const Job& job, const AttemptDeps& deps, const Note& note, const Interrupt& stop,
              v1::Outcome& outcome) {
   const absl::Time start = SteadyNow();
   const absl::StatusOr<Values> values = ReadValues(job.folder.values(), KnownToJob(job));
@@ -108,7 +108,7 @@ void Collect(const Job& job, const Services& services, const Note& note, const I
   FailIfFirst(KindOf(checked, v1::FAILURE_KIND_WHEEL_CHECK), checked, outcome);
   const SecretForms secrets = SoughtInOutputs(job);
   for (OutputFile& output : found.files) {
-    const absl::Status sent = Upload(output, secrets, services, note, stop);
+    const absl::Status sent = Upload(output, secrets, deps, note, stop);
     if (sent.ok()) *outcome.add_outputs() = output.file;
     FailIfFirst(KindOf(sent, v1::FAILURE_KIND_OUTPUTS),
                 Annotate(sent, "cannot upload " + Printable(output.file.path())), outcome);

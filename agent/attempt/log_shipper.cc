@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "agent/attempt/retry.h"
+#include "agent/setup/retry.h"
 #include "common/base/log.h"
 #include "common/base/status.h"
 
@@ -16,29 +16,30 @@ constexpr int64_t kMaxPiece = MiB(1).count();
 
 }  // namespace
 
-LogShipper::LogShipper(std::string attempt_id, Path log, Server& server, const Interrupt& leave)
-    : attempt_id_(std::move(attempt_id)), log_(std::move(log)), server_(server), leave_(leave) {}
+LogShipper::LogShipper(std::string attempt_id, Path log, Server& server, const Interrupt& detach)
+    : attempt_id_(std::move(attempt_id)), log_(std::move(log)), server_(server), detach_(detach) {}
 
 LogShipper::~LogShipper() { Finish(); }
 
 void LogShipper::Wake() {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   grown_ = true;
   if (!complete_ && !thread_.joinable()) thread_ = std::thread([this] { Run(); });
-  changed_.notify_one();
+  changed_.Signal();
 }
 
 void LogShipper::Recheck() {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   grown_ = recheck_ = true;
-  changed_.notify_one();
+  changed_.Signal();
 }
 
 int64_t LogShipper::Finish() {
-  std::unique_lock lock(mutex_);
-  if (std::exchange(complete_, true)) return sent_;
-  changed_.notify_one();
-  lock.unlock();
+  {
+    const absl::MutexLock lock(&mutex_);
+    if (std::exchange(complete_, true)) return sent_;
+    changed_.Signal();
+  }
   if (thread_.joinable()) {
     thread_.join();
   } else if (std::error_code error; std::filesystem::file_size(log_, error) > 0 && !error) {
@@ -54,15 +55,15 @@ void LogShipper::Run() {
   for (bool complete = false; !complete;) {
     bool recheck = false;
     {
-      std::unique_lock lock(mutex_);
-      changed_.wait(lock, [this] { return grown_ || complete_; });
+      const absl::MutexLock lock(&mutex_);
+      while (!grown_ && !complete_) changed_.Wait(&mutex_);
       grown_ = false;
       complete = complete_;
       recheck = std::exchange(recheck_, false);
     }
     const absl::Status status = Retry(
-        leave_, [&] { return CatchUp(complete, recheck); }, is_temporary);
-    if (complete && !status.ok() && !leave_.raised()) {
+        detach_, [&] { return CatchUp(complete, recheck); }, is_temporary);
+    if (complete && !status.ok() && !detach_.raised()) {
       LogWarning("the log of attempt ", attempt_id_, " is cut short: ", status.message());
     }
   }
@@ -72,7 +73,7 @@ absl::Status LogShipper::CatchUp(bool complete, bool recheck) {
   ASSIGN_OR_RETURN(const Fd file, OpenFile(log_, O_RDONLY | O_CREAT, 0600));
   ASSIGN_OR_RETURN(const int64_t size, FileSize(file.get()));
   for (bool ended = !complete && !recheck; sent_ < size || !ended;) {
-    RETURN_IF_ERROR(leave_.Check());
+    RETURN_IF_ERROR(detach_.Check());
     const int64_t length = std::clamp<int64_t>(size - sent_, 0, kMaxPiece);
     v1::AppendLogRequest request;
     request.set_attempt_id(attempt_id_);

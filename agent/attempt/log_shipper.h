@@ -3,27 +3,28 @@
 #ifndef AGENT_ATTEMPT_LOG_SHIPPER_H_
 #define AGENT_ATTEMPT_LOG_SHIPPER_H_
 
-#include <condition_variable>
-#include <mutex>
 #include <string>
 #include <thread>
 
-#include "agent/attempt/services.h"
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
+#include "agent/setup/attempt_deps.h"
 
 namespace buildml::agent {
 
-// Has a thread of its own once there is something to send, so that a slow server holds up nothing
-// else. It goes on from whatever size the server says it has. Raising `leave` makes it give up.
+// A shipper starts its own thread once there is something to send, so that a slow server holds up
+// nothing else. It goes on from whatever size the server says it has. Raising `detach` makes it
+// give up.
 class LogShipper {
  public:
-  LogShipper(std::string attempt_id, Path log, Server& server, const Interrupt& leave);
+  LogShipper(std::string attempt_id, Path log, Server& server, const Interrupt& detach);
   LogShipper(const LogShipper&) = delete;
   LogShipper& operator=(const LogShipper&) = delete;
   ~LogShipper();
 
   // Says that the file has grown. Thread-safe.
   void Wake();
-  // Has it ask what the server holds, which after a restart may be less. Thread-safe.
+  // Makes the shipper ask how much the server has, which after a restart may be less. Thread-safe.
   void Recheck();
   // Says that the file is complete, and waits until the server has it durably. Returns its size.
   int64_t Finish();
@@ -36,14 +37,14 @@ class LogShipper {
   const std::string attempt_id_;
   const Path log_;
   Server& server_;
-  const Interrupt& leave_;
+  const Interrupt& detach_;
   int64_t sent_ = 0;
 
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  bool grown_ = false;
-  bool recheck_ = false;
-  bool complete_ = false;
+  absl::Mutex mutex_;
+  absl::CondVar changed_;
+  bool grown_ ABSL_GUARDED_BY(mutex_) = false;
+  bool recheck_ ABSL_GUARDED_BY(mutex_) = false;
+  bool complete_ ABSL_GUARDED_BY(mutex_) = false;
   std::thread thread_;
 };
 

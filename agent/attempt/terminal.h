@@ -9,27 +9,20 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "agent/runners/job.h"
-#include "agent/state/interrupt.h"
+#include "agent/os/interrupt.h"
+#include "agent/runners/interface/runner.h"
+#include "agent/state/job.h"
 #include "agent/state/masker.h"
 #include "common/base/subprocess.h"
 
 namespace buildml::agent {
 
-// What somebody wants to run in a job.
-struct Visit {
-  // Empty: bash, or else sh.
-  std::vector<std::string> argv;
-  // Its $TERM. Absent if it gets no terminal.
-  std::optional<std::string> term;
-};
-
 struct Terminal {
-  // Runs the visit in the job's workspace, as its user and with its variables. With a $TERM, all
+  // Runs the shell in the job's workspace, as its user and with its variables. With a $TERM, all
   // three of its streams must be a pseudo-terminal. Whatever it leaves running is ended with the
   // job.
   Command command;
-  // Whether that is an engine's client, which passes the terminal on to a container.
+  // Whether `command` is an engine's client, which passes the terminal on to a container.
   bool through_engine = false;
   // Knows the job's secrets, its registry passwords, and what it has masked so far.
   Masker masker;
@@ -37,10 +30,10 @@ struct Terminal {
   std::shared_ptr<const Interrupt> ended;
 };
 
-// For a job whose supervisor runs; all but `ended`. From now on the job counts as entered.
-//
-// kUnavailable: its container is still starting. kFailedPrecondition: it is a bake job.
-absl::StatusOr<Terminal> TerminalFor(const AttemptFolder& folder, const Visit& visit);
+// A terminal, less its `ended`, into a job that is running. From now on the job counts as entered.
+// Errors are as for Runner::Shell.
+absl::StatusOr<Terminal> TerminalFor(const Runner& runner, const AttemptFolder& folder,
+                                     const ShellOptions& options);
 
 }  // namespace buildml::agent
 

@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "agent/state/files.h"
+#include "agent/os/files.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/wheel/wheel.h"
@@ -12,10 +12,10 @@
 namespace buildml::agent {
 namespace {
 
-// The log has them all.
+// The failure's message names this many violations, and the log has them all.
 constexpr size_t kViolationsInReason = 5;
 
-// What is wrong with the wheel.
+// Returns the checks that the wheel fails, as messages.
 absl::StatusOr<std::vector<std::string>> ExamineWheel(OutputFile& output, const wheel::Rules& rules,
                                                       const Interrupt& stop) {
   ASSIGN_OR_RETURN(const Fd file, OpenRegularFile(output.source));

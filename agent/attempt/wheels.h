@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "agent/state/interrupt.h"
+#include "agent/os/interrupt.h"
 #include "agent/state/job_log.h"
 #include "agent/workspace/outputs.h"
 #include "buildml/v1/work.pb.h"

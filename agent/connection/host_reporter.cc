@@ -17,19 +17,24 @@ constexpr std::chrono::seconds kFirstCheckWait(5);
 }  // namespace
 
 HostReporter::HostReporter(const Settings& settings, HostMonitor monitor, Engine* engine,
-                           Builder* builder, Stores& stores, Outbox& outbox)
+                           Builder* builder, Stores& stores, ReportQueue& reports)
     : ephemeral_(settings.ephemeral),
       engine_(engine),
       builder_(builder),
       stores_(stores),
-      outbox_(outbox),
+      reports_(reports),
       monitor_(std::move(monitor)),
       allow_host_jobs_(settings.allow_host_jobs),
-      engine_problem_(engine == nullptr ? "" : engine->name() + " has not answered yet"),
-      checker_(settings.interval, [this] { CheckAll(); }),
-      lister_(absl::InfiniteDuration(), [this] { AnswerImages(); }) {
+      engine_problem_(engine == nullptr ? "" : engine->name() + " has not answered yet") {
   const std::future<void> checked = first_check_.get_future();
-  checker_.Request();
+  lister_.Start(absl::InfiniteDuration(), [this] {
+    AnswerImages();
+    return absl::InfiniteDuration();
+  });
+  checker_.Start(absl::ZeroDuration(), [this, interval = settings.interval] {
+    CheckAll();
+    return interval;
+  });
   InspectAndPost({}, {});
   checked.wait_for(kFirstCheckWait);
 }
@@ -46,7 +51,8 @@ void HostReporter::RequestProbe() {
 
 void HostReporter::Configure(HostSettings host, bool allow_host_jobs) {
   {
-    const std::scoped_lock lock(monitor_mutex_, mutex_);
+    const absl::MutexLock looking(&monitor_mutex_);
+    const absl::MutexLock lock(&mutex_);
     monitor_.Configure(std::move(host));
     allow_host_jobs_ = allow_host_jobs;
   }
@@ -54,18 +60,19 @@ void HostReporter::Configure(HostSettings host, bool allow_host_jobs) {
 }
 
 v1::Host HostReporter::CurrentHost() {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   return host_;
 }
 
 void HostReporter::Report(const v1::AttemptReport& report) {
   v1::AttachRequest news;
   *news.add_attempts() = report;
-  if (report.phase() != v1::ATTEMPT_PHASE_ENDED) return outbox_.Post(std::move(news));
+  if (report.phase() != v1::ATTEMPT_PHASE_ENDED) return reports_.Post(std::move(news));
   const bool fault = report.outcome().failure() == v1::FAILURE_KIND_HOST_FAULT;
   const auto& devices = report.grant().device_ids();
-  if (!fault && devices.empty()) return outbox_.Post(std::move(news));
-  // Before the report, so that the next job is not sent to what has just broken.
+  if (!fault && devices.empty()) return reports_.Post(std::move(news));
+  // The engine is checked before the report goes, so that the next job is not sent to a host that
+  // has just broken.
   if (fault) CheckEngine(/*thorough=*/true);
   InspectAndPost({devices.begin(), devices.end()}, std::move(news));
 }
@@ -75,11 +82,11 @@ void HostReporter::PulledImage() {
   if (ListImages().ok()) Post({});
 }
 
-void HostReporter::SetRemains(const std::string& attempt_id, const std::string& problem) {
+void HostReporter::SetLeftovers(const std::string& attempt_id, const std::string& problem) {
   {
-    const std::lock_guard lock(mutex_);
-    remains_[attempt_id] = problem;
-    if (problem.empty()) remains_.erase(attempt_id);
+    const absl::MutexLock lock(&mutex_);
+    leftovers_[attempt_id] = problem;
+    if (problem.empty()) leftovers_.erase(attempt_id);
   }
   Post({});
 }
@@ -94,20 +101,20 @@ void HostReporter::CheckAll() {
   if (!probe) return;
   v1::AttachRequest news;
   news.mutable_probe_result()->set_problem(Probe());
-  outbox_.Post(std::move(news));
+  reports_.Post(std::move(news));
 }
 
 void HostReporter::PostLoad() {
-  const std::lock_guard looking(monitor_mutex_);
+  const absl::MutexLock looking(&monitor_mutex_);
   v1::AttachRequest news;
   *news.mutable_load() = meter_.Measure(CurrentHost(), monitor_.settings(), monitor_.state_dir());
-  outbox_.Post(std::move(news));
+  reports_.Post(std::move(news));
 }
 
 void HostReporter::CheckEngine(bool thorough) {
   if (engine_ == nullptr) return;
   {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(&mutex_);
     thorough = thorough || !engine_problem_.empty();
   }
   const absl::Status status = thorough ? engine_->Check(ending_.AsCancelled()) : absl::OkStatus();
@@ -117,7 +124,7 @@ void HostReporter::CheckEngine(bool thorough) {
 
 void HostReporter::CheckBuilder() {
   const absl::Status status = builder_->Check(ending_.AsCancelled());
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   if (ending_.raised() || builder_status_ == status) return;
   status.ok() ? LogInfo("this host takes bake jobs")
               : LogWarning("this host takes no bake jobs: ", Printable(status.message()));
@@ -136,17 +143,17 @@ void HostReporter::AnswerImages() {
 // A job with a local image waits for the answer, and Podman takes tens of milliseconds to start.
 bool HostReporter::ImagesAreCurrent() {
   const std::string stamp = engine_->ImagesStamp();
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   return !stamp.empty() && stamp == images_stamp_;
 }
 
 absl::Status HostReporter::ListImages() {
-  std::unique_lock lock(mutex_);
+  absl::ReleasableMutexLock numbering(&mutex_);
   const int64_t listing = ++listings_begun_;
-  lock.unlock();
+  numbering.Release();
   std::string stamp = engine_->ImagesStamp();
   ASSIGN_OR_RETURN(std::vector<v1::HostImage> images, engine_->ListImages(ending_.AsCancelled()));
-  lock.lock();
+  const absl::MutexLock lock(&mutex_);
   if (listing > newest_listing_) {
     newest_listing_ = listing;
     images_ = std::move(images);
@@ -159,7 +166,7 @@ void HostReporter::SetEngineStatus(const absl::Status& status) {
   if (ending_.raised()) return;
   const std::string problem =
       Printable(Annotate(status, engine_->name() + " does not work").message());
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   if (problem == engine_problem_) return;
   status.ok() ? LogInfo(engine_->name(), " works") : LogWarning(problem);
   engine_problem_ = problem;
@@ -167,18 +174,18 @@ void HostReporter::SetEngineStatus(const absl::Status& status) {
 
 void HostReporter::InspectAndPost(const std::vector<std::string>& released,
                                   v1::AttachRequest news) {
-  const std::lock_guard looking(monitor_mutex_);
+  const absl::MutexLock looking(&monitor_mutex_);
   if (!released.empty()) monitor_.Released(released);
   v1::Host host = monitor_.Inspect();
   {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(&mutex_);
     host_ = std::move(host);
   }
   Post(std::move(news));
 }
 
 void HostReporter::Post(v1::AttachRequest news) {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   v1::Host& host = *news.mutable_host() = host_;
   host.set_engine(engine_ == nullptr ? "" : engine_->name());
   host.set_engine_problem(engine_problem_);
@@ -186,7 +193,7 @@ void HostReporter::Post(v1::AttachRequest news) {
   host.set_allows_host_jobs(allow_host_jobs_);
   host.set_writes_exact_source(true);
   host.set_ephemeral(ephemeral_);
-  if (!remains_.empty()) host.set_problem(remains_.begin()->second);
+  if (!leftovers_.empty()) host.set_problem(leftovers_.begin()->second);
   v1::Inventory& inventory = *news.mutable_inventory();
   for (const v1::HostImage& image : images_) *inventory.add_images() = image;
   for (const v1::HostCache& cache : stores_.caches.List()) *inventory.add_caches() = cache;
@@ -195,7 +202,7 @@ void HostReporter::Post(v1::AttachRequest news) {
   }
   for (const std::string& mirror : stores_.mirrors.List()) inventory.add_mirrors(mirror);
   for (const std::string& blob : stores_.blobs.Recent(kReportedBlobs)) inventory.add_blobs(blob);
-  outbox_.Post(std::move(news));
+  reports_.Post(std::move(news));
 }
 
 std::string HostReporter::Probe() {
@@ -203,8 +210,8 @@ std::string HostReporter::Probe() {
   const absl::Status written =
       folder.ok() ? WriteFileDurably(folder->path() / "probe", "probe") : folder.status();
   if (!written.ok()) return Printable(written.message());
-  const std::lock_guard lock(mutex_);
-  if (!remains_.empty()) return remains_.begin()->second;
+  const absl::MutexLock lock(&mutex_);
+  if (!leftovers_.empty()) return leftovers_.begin()->second;
   return host_.problem().empty() ? engine_problem_ : host_.problem();
 }
 

@@ -12,11 +12,13 @@
 #include <string>
 #include <vector>
 
-#include "agent/attempt/services.h"
-#include "agent/connection/periodic_task.h"
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
 #include "agent/connection/report_queue.h"
 #include "agent/host/host.h"
 #include "agent/host/load.h"
+#include "agent/setup/attempt_deps.h"
+#include "common/base/periodic_task.h"
 
 namespace buildml::agent {
 
@@ -32,12 +34,12 @@ class HostReporter : public Reporter {
 
   // Posts the first picture. An engine that is slow to answer is in it as not working.
   HostReporter(const Settings& settings, HostMonitor monitor, Engine* engine, Builder* builder,
-               Stores& stores, Outbox& outbox);
+               Stores& stores, ReportQueue& reports);
   HostReporter(const HostReporter&) = delete;
   HostReporter& operator=(const HostReporter&) = delete;
   ~HostReporter() override { ending_.Raise(); }
 
-  // These return at once, and the answers are posted.
+  // Both requests return at once, and their answers are posted later.
   void RequestImages(int64_t token);
   void RequestProbe();
 
@@ -46,10 +48,10 @@ class HostReporter : public Reporter {
 
   v1::Host CurrentHost() override;
   void Report(const v1::AttemptReport& report) override;
-  void Remember(const v1::AttemptReport& report) override { outbox_.Remember(report); }
+  void Remember(const v1::AttemptReport& report) override { reports_.Remember(report); }
   void PulledImage() override;
   void StoresChanged() override { Post({}); }
-  void SetRemains(const std::string& attempt_id, const std::string& problem) override;
+  void SetLeftovers(const std::string& attempt_id, const std::string& problem) override;
 
  private:
   void CheckAll();
@@ -71,35 +73,35 @@ class HostReporter : public Reporter {
   Engine* const engine_;
   Builder* const builder_;
   Stores& stores_;
-  Outbox& outbox_;
+  ReportQueue& reports_;
   Interrupt ending_;
 
   // Held from a look at the host until it is posted, so that an old look never replaces a new one.
-  std::mutex monitor_mutex_;
-  HostMonitor monitor_;
-  LoadMeter meter_;
+  absl::Mutex monitor_mutex_;
+  HostMonitor monitor_ ABSL_GUARDED_BY(monitor_mutex_);
+  LoadMeter meter_ ABSL_GUARDED_BY(monitor_mutex_);
 
-  std::mutex mutex_;
-  v1::Host host_;
-  bool allow_host_jobs_;
-  // By attempt.
-  std::map<std::string, std::string> remains_;
-  std::string engine_problem_;
+  absl::Mutex mutex_ ABSL_ACQUIRED_AFTER(monitor_mutex_);
+  v1::Host host_ ABSL_GUARDED_BY(mutex_);
+  bool allow_host_jobs_ ABSL_GUARDED_BY(mutex_);
+  // The problem of each attempt that has leftover processes, by its id.
+  std::map<std::string, std::string> leftovers_ ABSL_GUARDED_BY(mutex_);
+  std::string engine_problem_ ABSL_GUARDED_BY(mutex_);
   // Nothing until the builder has been checked.
-  std::optional<absl::Status> builder_status_;
-  std::vector<v1::HostImage> images_;
+  std::optional<absl::Status> builder_status_ ABSL_GUARDED_BY(mutex_);
+  std::vector<v1::HostImage> images_ ABSL_GUARDED_BY(mutex_);
   // The engine's, from just before they were listed.
-  std::string images_stamp_;
+  std::string images_stamp_ ABSL_GUARDED_BY(mutex_);
   // Listings may overlap; the one that began last counts.
-  int64_t listings_begun_ = 0;
-  int64_t newest_listing_ = 0;
+  int64_t listings_begun_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t newest_listing_ ABSL_GUARDED_BY(mutex_) = 0;
 
   std::atomic<int64_t> images_token_ = 0;
   std::atomic<bool> probe_requested_ = false;
   std::promise<void> first_check_;
   std::once_flag first_check_once_;
-  Chore checker_;
-  Chore lister_;
+  PeriodicTask checker_;
+  PeriodicTask lister_;
 };
 
 }  // namespace buildml::agent

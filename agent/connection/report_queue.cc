@@ -7,9 +7,9 @@
 
 namespace buildml::agent {
 
-void Outbox::Post(v1::AttachRequest news) {
+void ReportQueue::Post(v1::AttachRequest news) {
   using google::protobuf::util::MessageDifferencer;
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   if (news.has_host() && !MessageDifferencer::Equals(news.host(), host_)) {
     *unsent_.mutable_host() = host_ = news.host();
   }
@@ -28,22 +28,22 @@ void Outbox::Post(v1::AttachRequest news) {
     attempts_[id] = {report, std::chrono::steady_clock::now()};
     unsent_attempts_[id] = std::move(report);
   }
-  changed_.notify_all();
+  changed_.SignalAll();
 }
 
-void Outbox::Remember(const v1::AttemptReport& report) {
-  const std::lock_guard lock(mutex_);
+void ReportQueue::Remember(const v1::AttemptReport& report) {
+  const absl::MutexLock lock(&mutex_);
   attempts_[report.attempt_id()] = {report, std::chrono::steady_clock::now()};
 }
 
-void Outbox::Forget(const std::string& attempt_id) {
-  const std::lock_guard lock(mutex_);
+void ReportQueue::Forget(const std::string& attempt_id) {
+  const absl::MutexLock lock(&mutex_);
   attempts_.erase(attempt_id);
   unsent_attempts_.erase(attempt_id);
 }
 
-v1::AttachRequest Outbox::Open() {
-  const std::lock_guard lock(mutex_);
+v1::AttachRequest ReportQueue::Open() {
+  const absl::MutexLock lock(&mutex_);
   open_ = true;
   unsent_.Clear();
   unsent_attempts_.clear();
@@ -62,10 +62,9 @@ v1::AttachRequest Outbox::Open() {
   return message;
 }
 
-std::optional<v1::AttachRequest> Outbox::Next() {
-  std::unique_lock lock(mutex_);
-  changed_.wait(
-      lock, [this] { return !open_ || !unsent_attempts_.empty() || unsent_.ByteSizeLong() > 0; });
+std::optional<v1::AttachRequest> ReportQueue::Next() {
+  const absl::MutexLock lock(&mutex_);
+  while (open_ && unsent_attempts_.empty() && unsent_.ByteSizeLong() == 0) changed_.Wait(&mutex_);
   if (!open_) return std::nullopt;
   v1::AttachRequest message = std::exchange(unsent_, {});
   for (auto& [id, report] : unsent_attempts_) *message.add_attempts() = std::move(report);
@@ -73,10 +72,10 @@ std::optional<v1::AttachRequest> Outbox::Next() {
   return message;
 }
 
-void Outbox::Close() {
-  const std::lock_guard lock(mutex_);
+void ReportQueue::Close() {
+  const absl::MutexLock lock(&mutex_);
   open_ = false;
-  changed_.notify_all();
+  changed_.SignalAll();
 }
 
 }  // namespace buildml::agent

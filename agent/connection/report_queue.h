@@ -1,15 +1,15 @@
-// What the agent has to tell the server.
+// The queue of reports that wait for the server.
 
 #ifndef AGENT_CONNECTION_REPORT_QUEUE_H_
 #define AGENT_CONNECTION_REPORT_QUEUE_H_
 
 #include <chrono>
-#include <condition_variable>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <string>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
 #include "buildml/v1/agent.pb.h"
 
 namespace buildml::agent {
@@ -17,7 +17,7 @@ namespace buildml::agent {
 // Keeps the agent's whole state, for the first message of a stream, and what has changed since the
 // last message. News replaces older news of the same thing, so an outage costs no memory.
 // Thread-safe.
-class Outbox {
+class ReportQueue {
  public:
   // Everything in `news` goes in one message, less a host or an inventory that has not changed.
   void Post(v1::AttachRequest news);
@@ -32,20 +32,20 @@ class Outbox {
   void Close();
 
  private:
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  bool open_ = false;
-  v1::Host host_;
-  v1::Inventory inventory_;
-  std::optional<v1::HostLoad> load_;
+  absl::Mutex mutex_;
+  absl::CondVar changed_;
+  bool open_ ABSL_GUARDED_BY(mutex_) = false;
+  v1::Host host_ ABSL_GUARDED_BY(mutex_);
+  v1::Inventory inventory_ ABSL_GUARDED_BY(mutex_);
+  std::optional<v1::HostLoad> load_ ABSL_GUARDED_BY(mutex_);
   struct Posted {
     v1::AttemptReport report;
     std::chrono::steady_clock::time_point time;
   };
-  std::map<std::string, Posted> attempts_;
-  // All but its attempts, which are in `unsent_attempts_`.
-  v1::AttachRequest unsent_;
-  std::map<std::string, v1::AttemptReport> unsent_attempts_;
+  std::map<std::string, Posted> attempts_ ABSL_GUARDED_BY(mutex_);
+  // The changes since the last message, except those of attempts, which are in `unsent_attempts_`.
+  v1::AttachRequest unsent_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, v1::AttemptReport> unsent_attempts_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace buildml::agent

@@ -6,12 +6,12 @@
 #include <random>
 #include <thread>
 
-#include "agent/connection/periodic_task.h"
 #include "agent/logic/reconnect_policy.h"
 #include "buildml/v1/agent.grpc.pb.h"
 #include "common/api/terms.h"
 #include "common/base/clock.h"
 #include "common/base/log.h"
+#include "common/base/periodic_task.h"
 #include "common/base/program.h"
 #include "common/base/status.h"
 #include "common/rpc/status.h"
@@ -21,6 +21,7 @@ namespace buildml::agent {
 namespace {
 
 constexpr absl::Duration kAppendTimeout = absl::Minutes(1);
+constexpr absl::Duration kCancelCheckInterval = absl::Milliseconds(100);
 
 void LogWelcome(const std::string& address, const v1::Welcome& welcome) {
   LogInfo("connected to ", address);
@@ -32,51 +33,54 @@ void LogWelcome(const std::string& address, const v1::Welcome& welcome) {
 
 }  // namespace
 
-absl::Status Link::Run(const v1::Hello& hello, Outbox& outbox, const OrderHandler& handler) {
+absl::Status ServerConnection::Run(const v1::Hello& hello, ReportQueue& reports,
+                                   const OrderHandler& handler) {
   const std::string& address = connection_.address();
-  Redial redial(address);
+  ReconnectPolicy reconnect_policy(address);
   std::random_device random;
   while (!closed_.raised()) {
     bool attached = false;
-    const absl::Status status = Attach(hello, outbox, [&](const v1::AttachResponse& orders) {
+    const absl::Status status = Attach(hello, reports, [&](const v1::AttachResponse& orders) {
       if (!std::exchange(attached, true)) LogWelcome(address, orders.welcome());
       handler(orders);
     });
     if (closed_.raised()) break;
     const double chance = std::uniform_real_distribution<>()(random);
-    ASSIGN_OR_RETURN(const Redial::Plan plan, redial.After(status, attached, SteadyNow(), chance));
+    ASSIGN_OR_RETURN(const ReconnectPolicy::Plan plan,
+                     reconnect_policy.After(status, attached, SteadyNow(), chance));
     if (!plan.complaint.empty()) LogWarning(plan.complaint);
     Pause(plan.pause);
   }
   return absl::OkStatus();
 }
 
-absl::Status Link::Attach(const v1::Hello& hello, Outbox& outbox, const OrderHandler& handler) {
+absl::Status ServerConnection::Attach(const v1::Hello& hello, ReportQueue& reports,
+                                      const OrderHandler& handler) {
   const auto context = connection_.NewContext();
   {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(&mutex_);
     RETURN_IF_ERROR(closed_.Check());
     context_ = context.get();
   }
   const auto stub = v1::AgentService::NewStub(connection_.channel());
   const auto stream = stub->Attach(context.get());
-  std::optional<v1::AttachRequest> message = outbox.Open();
+  std::optional<v1::AttachRequest> message = reports.Open();
   *message->mutable_hello() = hello;
   std::thread writer([&] {
-    while (message && stream->Write(*message)) message = outbox.Next();
+    while (message && stream->Write(*message)) message = reports.Next();
   });
   for (v1::AttachResponse orders; stream->Read(&orders);) handler(orders);
-  outbox.Close();
+  reports.Close();
   writer.join();
   absl::Status status = rpc::FromGrpc(stream->Finish());
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   context_ = nullptr;
   return status;
 }
 
 // A channel makes progress on connecting only while a thread waits on it, so a plain sleep would
 // add seconds to every outage.
-void Link::Pause(absl::Duration time) const {
+void ServerConnection::Pause(absl::Duration time) const {
   grpc::Channel& channel = *connection_.channel();
   if (channel.GetState(true) == GRPC_CHANNEL_READY) {
     closed_.Sleep(time);
@@ -90,13 +94,13 @@ void Link::Pause(absl::Duration time) const {
   }
 }
 
-void Link::Close() {
-  const std::lock_guard lock(mutex_);
+void ServerConnection::Close() {
+  const absl::MutexLock lock(&mutex_);
   closed_.Raise();
   if (context_ != nullptr) context_->TryCancel();
 }
 
-absl::StatusOr<int64_t> Link::AppendLog(const v1::AppendLogRequest& request) {
+absl::StatusOr<int64_t> ServerConnection::AppendLog(const v1::AppendLogRequest& request) {
   v1::AppendLogResponse response;
   RETURN_IF_ERROR(rpc::FromGrpc(
       v1::AgentService::NewStub(connection_.channel())
@@ -104,13 +108,14 @@ absl::StatusOr<int64_t> Link::AppendLog(const v1::AppendLogRequest& request) {
   return response.size();
 }
 
-absl::StatusOr<std::vector<std::string>> Link::FetchSource(const v1::FetchSourceRequest& request,
-                                                           const ByteSink& pack,
-                                                           const Cancelled& cancelled) {
+absl::StatusOr<std::vector<std::string>> ServerConnection::FetchSource(
+    const v1::FetchSourceRequest& request, const ByteSink& pack, const Cancelled& cancelled) {
   const auto context = connection_.NewContext();
   // The server may be silent for minutes while it makes a large pack.
-  const Chore canceller(absl::Milliseconds(100), [&] {
+  PeriodicTask canceller;
+  canceller.Start(kCancelCheckInterval, [&] {
     if (cancelled()) context->TryCancel();
+    return kCancelCheckInterval;
   });
   const auto stub = v1::AgentService::NewStub(connection_.channel());
   const auto stream = stub->FetchSource(context.get(), request);
@@ -126,12 +131,12 @@ absl::StatusOr<std::vector<std::string>> Link::FetchSource(const v1::FetchSource
   return shallow;
 }
 
-absl::Status Link::Upload(const v1::File& file, int fd, const Cancelled& cancelled) {
+absl::Status ServerConnection::Upload(const v1::File& file, int fd, const Cancelled& cancelled) {
   return rpc::UploadBlob(connection_, file, fd, [&](int64_t) { return !cancelled(); });
 }
 
-absl::Status Link::Download(const v1::File& file, const Path& destination,
-                            const Cancelled& cancelled) {
+absl::Status ServerConnection::Download(const v1::File& file, const Path& destination,
+                                        const Cancelled& cancelled) {
   return rpc::DownloadBlob(connection_, file, destination, [&](int64_t) { return !cancelled(); });
 }
 

@@ -4,26 +4,27 @@
 #define AGENT_CONNECTION_SERVER_CONNECTION_H_
 
 #include <functional>
-#include <mutex>
 #include <string>
 #include <vector>
 
-#include "agent/attempt/services.h"
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
 #include "agent/connection/report_queue.h"
+#include "agent/setup/attempt_deps.h"
 #include "common/rpc/connection.h"
 
 namespace buildml::agent {
 
 // Thread-safe.
-class Link : public Server {
+class ServerConnection : public Server {
  public:
   using OrderHandler = std::function<void(const v1::AttachResponse&)>;
 
-  explicit Link(rpc::Connection connection) : connection_(std::move(connection)) {}
+  explicit ServerConnection(rpc::Connection connection) : connection_(std::move(connection)) {}
 
   // Holds the stream, and connects again whenever it breaks, until Close or until the server
   // refuses this agent for good, which is the error returned. `handler` must not block.
-  absl::Status Run(const v1::Hello& hello, Outbox& outbox, const OrderHandler& handler);
+  absl::Status Run(const v1::Hello& hello, ReportQueue& reports, const OrderHandler& handler);
   void Close();
 
   const rpc::Connection& connection() const { return connection_; }
@@ -37,15 +38,15 @@ class Link : public Server {
                         const Cancelled& cancelled) override;
 
  private:
-  // One stream, to its end.
-  absl::Status Attach(const v1::Hello& hello, Outbox& outbox, const OrderHandler& handler);
+  // Opens one stream and serves it until it ends.
+  absl::Status Attach(const v1::Hello& hello, ReportQueue& reports, const OrderHandler& handler);
   void Pause(absl::Duration time) const;
 
   const rpc::Connection connection_;
   Interrupt closed_;
-  std::mutex mutex_;
-  // Of the open stream.
-  grpc::ClientContext* context_ = nullptr;
+  absl::Mutex mutex_;
+  // The context of the open stream, if there is one.
+  grpc::ClientContext* context_ ABSL_GUARDED_BY(mutex_) = nullptr;
 };
 
 }  // namespace buildml::agent

@@ -26,7 +26,7 @@ struct FoundDevice {
 
 struct Scan {
   std::vector<FoundDevice> found;
-  // What to say of a device of this vendor that is known but not in `found`.
+  // The problem to report for a device of this vendor that is known but not in `found`.
   std::string absence;
 };
 
@@ -34,15 +34,15 @@ Scan ScanNvidia(absl::Duration tool_timeout);
 Scan ScanAmd(const Path& system_root);
 Scan ScanTpu(const Path& system_root);
 
-// By GPU UUID, which is also the id in each.
+// The load of each GPU by its UUID, which is also the id in the load.
 std::map<std::string, v1::DeviceLoad> NvidiaLoads(absl::Duration tool_timeout);
 
 // The id of one process that uses a device, for each device in use.
 using Holders = std::map<std::string, std::string>;
 
-// By GPU UUID. Work on a MIG instance is listed under its GPU.
+// The processes that hold each GPU, by its UUID. Work on a MIG instance is listed under its GPU.
 absl::StatusOr<Holders> NvidiaHolders(absl::Duration tool_timeout);
-// By render node. kNotFound: this kernel does not say.
+// The processes that hold each GPU, by its render node. kNotFound: this kernel does not say.
 absl::StatusOr<Holders> AmdHolders(const Path& system_root);
 
 }  // namespace buildml::agent

@@ -18,7 +18,7 @@
 namespace buildml::agent {
 namespace {
 
-// As many as Linux can be built for.
+// A set with room for as many CPUs as Linux can be built for.
 using CpuSet = std::bitset<8192>;
 
 struct Mount {
@@ -88,7 +88,7 @@ uint64_t AllowedCpus(const Path& root) {
   return cpus && cpus->any() ? cpus->count() : sysconf(_SC_NPROCESSORS_ONLN);
 }
 
-// Zero is no limit.
+// Caps `amount` at `limit`, where zero is no limit.
 uint64_t Limited(uint64_t amount, uint64_t limit) {
   return limit == 0 ? amount : std::min(amount, limit);
 }

@@ -21,8 +21,8 @@ int64_t ShareOfProcesses();
 // process's to divide.
 Path DivisibleCgroup();
 
-// What an ordinary user may still write on the file system of `folder`. Zero once it has no
-// inodes left, and an error once it is read-only.
+// The space that an ordinary user may still write on the file system of `folder`. Zero once it has
+// no inodes left, and an error once it is read-only.
 absl::StatusOr<Bytes> FreeDisk(const Path& folder);
 
 // `reported` while `measured` is within a tenth of it, and otherwise `measured`, rounded down.

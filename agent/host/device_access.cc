@@ -41,7 +41,7 @@ std::string Renumbered(const Devices& devices) {
   return absl::StrJoin(numbers, ",");
 }
 
-// In the host's order.
+// Returns the devices in the order in which the host lists them.
 absl::StatusOr<Devices> FindDevices(const v1::Host& host, const std::vector<std::string>& ids) {
   std::set<std::string> wanted(ids.begin(), ids.end());
   Devices devices;

@@ -14,9 +14,9 @@
 namespace buildml::agent {
 
 struct DeviceAccess {
-  // For "ENGINE run".
+  // The flags for "ENGINE run".
   std::vector<std::string> flags;
-  // For the job, over its own variables.
+  // The variables for the job, which override its own.
   std::map<std::string, std::string> env;
 };
 

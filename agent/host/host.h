@@ -16,7 +16,7 @@
 
 namespace buildml::agent {
 
-// What the operator says of the host. Whatever is set overrides what is found.
+// The operator's description of the host. Whatever is set overrides what is found.
 struct HostSettings {
   std::optional<std::string> arch;
   std::optional<int64_t> millicpus;

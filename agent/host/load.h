@@ -10,7 +10,7 @@
 
 namespace buildml::agent {
 
-// What cannot be read is left out. Not thread-safe.
+// Measures the host's load, and leaves out any figure that cannot be read. Not thread-safe.
 class LoadMeter {
  public:
   // The CPUs' figure covers the time since the last call, or since boot. It may take

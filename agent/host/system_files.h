@@ -24,7 +24,8 @@ std::vector<std::string> SystemNames(const Path& folder);
 // Where a symlink points. Empty if it is not one.
 Path LinkTarget(const Path& link);
 
-// What follows `key` and white space on a line of `text`. Empty if no line starts so.
+// The rest of the line of `text` that starts with `key` and white space. Empty if no line starts
+// so.
 std::string FieldOf(absl::string_view text, absl::string_view key);
 
 // The decimal number that `text` starts with. Zero for "max", "-1", "[N/A]" and the like.

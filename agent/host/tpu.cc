@@ -11,7 +11,7 @@ namespace {
 struct Generation {
   const char* arch;
   absl::string_view pci_device;
-  // Empty: any.
+  // Empty matches any subsystem.
   absl::string_view pci_subsystem;
   Bytes chip_memory;
   bool vfio;

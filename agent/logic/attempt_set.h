@@ -14,14 +14,15 @@
 
 namespace buildml::agent {
 
-// `Attempt` has Reconnected, Stop, GoOn, Forget and finished, none of which waits. Not thread-safe.
+// `Attempt` has Reconnected, Stop, Resume, Forget and finished, none of which waits. Not
+// thread-safe.
 template <typename Attempt>
-class Roster {
+class AttemptSet {
  public:
   using Attempts = std::map<std::string, std::unique_ptr<Attempt>>;
 
   // An ephemeral agent starts an attempt only if it has never held one.
-  explicit Roster(bool ephemeral) : ephemeral_(ephemeral) {}
+  explicit AttemptSet(bool ephemeral) : ephemeral_(ephemeral) {}
 
   void Add(const std::string& id, std::unique_ptr<Attempt> attempt) {
     ++taken_;
@@ -30,9 +31,9 @@ class Roster {
 
   // Any order may be repeated, and may name an attempt that is not here. `start` may refuse, with
   // null. `drop_report` keeps an attempt out of what later streams are told.
-  void Obey(const v1::AttachResponse& orders,
-            absl::FunctionRef<std::unique_ptr<Attempt>(const v1::Assignment&)> start,
-            absl::FunctionRef<void(const std::string&)> drop_report) {
+  void HandleOrders(const v1::AttachResponse& orders,
+                    absl::FunctionRef<std::unique_ptr<Attempt>(const v1::Assignment&)> start,
+                    absl::FunctionRef<void(const std::string&)> drop_report) {
     DropFinished();
     if (orders.has_welcome()) {
       for (const auto& [id, attempt] : attempts_) attempt->Reconnected();
@@ -46,7 +47,7 @@ class Roster {
       if (Attempt* const attempt = Find(id)) attempt->Stop();
     }
     for (const std::string& id : orders.end_hold()) {
-      if (Attempt* const attempt = Find(id)) attempt->GoOn();
+      if (Attempt* const attempt = Find(id)) attempt->Resume();
     }
     for (const std::string& id : orders.forget()) {
       if (Attempt* const attempt = Find(id)) attempt->Forget();

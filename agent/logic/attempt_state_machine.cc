@@ -22,33 +22,34 @@ bool Fetches(const v1::JobSpec& spec) {
          !spec.inputs().empty() || !spec.caches().empty();
 }
 
-void Course::Begin() {
+void AttemptStateMachine::Begin() {
   // No further yet: should the agent die before the order is on disk, the server sends it again.
   effects_.Remember(Describe(v1::ATTEMPT_PHASE_ASSIGNED));
 }
 
-void Course::Adopt(Traces traces) {
-  launched_ = traces.launched;
+void AttemptStateMachine::Adopt(RecoveredState recovered) {
+  launched_ = recovered.launched;
   // Nothing in the folder is synced, so a result or an outcome may have been emptied.
-  if (traces.rebooted) traces.outcome = Failure(v1::FAILURE_KIND_AGENT_LOST, "the host restarted");
-  if (traces.outcome) {
-    outcome_ = *std::move(traces.outcome);
+  if (recovered.rebooted)
+    recovered.outcome = Failure(v1::FAILURE_KIND_AGENT_LOST, "the host restarted");
+  if (recovered.outcome) {
+    outcome_ = *std::move(recovered.outcome);
     step_ = ReportEnd();
   } else if (launched_) {
     step_ = Step::kAwaitResult;
-    Report(traces.has_result ? v1::ATTEMPT_PHASE_UPLOADING : v1::ATTEMPT_PHASE_RUNNING);
+    Report(recovered.has_result ? v1::ATTEMPT_PHASE_UPLOADING : v1::ATTEMPT_PHASE_RUNNING);
   } else {
     step_ = Step::kLaunch;
     Report(v1::ATTEMPT_PHASE_SETUP);
   }
 }
 
-bool Course::Advance() {
+bool AttemptStateMachine::Advance() {
   const Step next = Take(step_);
   return std::exchange(step_, next) != next;
 }
 
-Course::Step Course::Take(Step step) {
+AttemptStateMachine::Step AttemptStateMachine::Take(Step step) {
   switch (step) {
     case Step::kWriteOrder:
       return WriteOrder();
@@ -77,7 +78,7 @@ Course::Step Course::Take(Step step) {
   return step;
 }
 
-Course::Step Course::WriteOrder() {
+AttemptStateMachine::Step AttemptStateMachine::WriteOrder() {
   if (const absl::Status written = effects_.WriteOrder(); !written.ok()) {
     outcome_ = Failure(v1::FAILURE_KIND_HOST_FAULT, std::string(written.message()));
     return Step::kWriteOutcome;
@@ -87,14 +88,14 @@ Course::Step Course::WriteOrder() {
   return Step::kLaunch;
 }
 
-Course::Step Course::Launch() {
+AttemptStateMachine::Step AttemptStateMachine::Launch() {
   launched_ = effects_.Launch(outcome_);
   if (!launched_) return Step::kCloseLog;
   Report(v1::ATTEMPT_PHASE_RUNNING);
   return Step::kAwaitResult;
 }
 
-Course::Step Course::AwaitResult() {
+AttemptStateMachine::Step AttemptStateMachine::AwaitResult() {
   std::optional<v1::Outcome> result = effects_.AwaitResult();
   if (!result) return Step::kAwaitResult;
   if (std::exchange(may_launch_again_, false) && effects_.UndoLaunch(*result)) return Step::kLaunch;
@@ -102,14 +103,14 @@ Course::Step Course::AwaitResult() {
   return LeftOutputs(outcome_) ? Step::kDeliver : Step::kCloseLog;
 }
 
-Course::Step Course::ReportEnd() {
+AttemptStateMachine::Step AttemptStateMachine::ReportEnd() {
   v1::AttemptReport report = Describe(v1::ATTEMPT_PHASE_ENDED);
   *report.mutable_outcome() = std::move(outcome_);
   effects_.Report(std::move(report));
   return Step::kCleanUp;
 }
 
-v1::AttemptReport Course::Describe(v1::AttemptPhase phase) const {
+v1::AttemptReport AttemptStateMachine::Describe(v1::AttemptPhase phase) const {
   v1::AttemptReport report;
   report.set_attempt_id(assignment_.attempt_id());
   report.set_execution_id(assignment_.execution_id());

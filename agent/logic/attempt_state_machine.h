@@ -1,4 +1,4 @@
-// What an attempt does next, and what it tells the server on the way.
+// The steps of an attempt, and its reports to the server on the way.
 
 #ifndef AGENT_LOGIC_ATTEMPT_STATE_MACHINE_H_
 #define AGENT_LOGIC_ATTEMPT_STATE_MACHINE_H_
@@ -16,7 +16,7 @@ bool Fetches(const v1::JobSpec& spec);
 
 // The steps of one attempt. The agent may die during or after any of them, and the next agent goes
 // on from what the attempt's folder holds. Not thread-safe.
-class Course {
+class AttemptStateMachine {
  public:
   // The work of the steps, in their order.
   class Effects {
@@ -26,7 +26,7 @@ class Course {
     virtual absl::Status WriteOrder() = 0;
     // Sets the job up and starts a supervisor. False: `failure` says why not.
     virtual bool Launch(v1::Outcome& failure) = 0;
-    // What the supervisor left, once there is none. Nothing: the wait was cut short.
+    // Waits for the job to end, and returns its result. Nothing: the wait was cut short.
     virtual std::optional<v1::Outcome> AwaitResult() = 0;
     // If `result` shows that nothing of the job ran and another set-up may help, removes the lock
     // file and returns true.
@@ -34,21 +34,21 @@ class Course {
     virtual bool HasUploads(const v1::Outcome& result) const = 0;
     // Gives the server the outputs, and adds them to `outcome`.
     virtual void Deliver(v1::Outcome& outcome) = 0;
-    // The same for the log. False: it was cut short, and so may the set-up or the delivery have
-    // been.
+    // Gives the server the rest of the log. False: that was cut short, and so may the set-up or the
+    // delivery have been.
     virtual bool CloseLog(v1::Outcome& outcome) = 0;
     virtual void WriteOutcome(const v1::Outcome& outcome) = 0;
-    // These two return false if they were cut short.
+    // CleanUp and DeleteOnceForgotten return false if they were cut short.
     virtual bool CleanUp() = 0;
     virtual bool DeleteOnceForgotten() = 0;
 
     virtual void Report(v1::AttemptReport report) = 0;
-    // Has `report` sent only if the stream starts anew before the next.
+    // Keeps `report` to be sent only if the stream starts anew before the next report.
     virtual void Remember(const v1::AttemptReport& report) = 0;
   };
 
-  // What an earlier agent left beside the order.
-  struct Traces {
+  // The state in which an earlier agent left the attempt's folder.
+  struct RecoveredState {
     // The host has restarted since the order was written.
     bool rebooted = false;
     // A supervisor has the job, or has had it.
@@ -57,13 +57,13 @@ class Course {
     std::optional<v1::Outcome> outcome;
   };
 
-  // Both must outlive it.
-  Course(const v1::Assignment& assignment, Effects& effects)
+  // `assignment` and `effects` must outlive the state machine.
+  AttemptStateMachine(const v1::Assignment& assignment, Effects& effects)
       : assignment_(assignment), effects_(effects) {}
 
   // Call one of these first. It makes the attempt known before it returns.
   void Begin();
-  void Adopt(Traces traces);
+  void Adopt(RecoveredState recovered);
 
   // Takes the next step. False if none is left, or if it was cut short and is still the next.
   bool Advance();
@@ -90,7 +90,7 @@ class Course {
     kNone,
   };
 
-  // Each takes a step, and returns the next.
+  // Each of these methods takes a step, and returns the next.
   Step Take(Step step);
   Step WriteOrder();
   Step Launch();

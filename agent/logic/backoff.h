@@ -13,7 +13,7 @@ class Backoff {
  public:
   // `chance` is drawn evenly from 0 to 1.
   absl::Duration Next(double chance);
-  // Draws it itself.
+  // The next pause, with a random `chance`.
   absl::Duration Next();
 
  private:

@@ -9,7 +9,7 @@ namespace {
 // How often the same complaint is logged.
 constexpr absl::Duration kComplaintInterval = absl::Minutes(1);
 
-// What the server refused, if no retry can help.
+// Names the thing that the server refused, if no retry can help.
 const char* Refused(const absl::Status& status) {
   if (absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status)) return "token";
   if (absl::IsFailedPrecondition(status)) return "protocol version";
@@ -18,8 +18,9 @@ const char* Refused(const absl::Status& status) {
 
 }  // namespace
 
-absl::StatusOr<Redial::Plan> Redial::After(const absl::Status& status, bool attached,
-                                           absl::Time now, double chance) {
+absl::StatusOr<ReconnectPolicy::Plan> ReconnectPolicy::After(const absl::Status& status,
+                                                             bool attached, absl::Time now,
+                                                             double chance) {
   if (const char* what = Refused(status)) {
     return Annotate(status,
                     absl::StrCat("the server at ", address_, " refused this agent's ", what));

@@ -1,4 +1,4 @@
-// What the agent does when its stream to the server has ended, or could not begin.
+// The agent's response when its stream to the server has ended, or could not begin.
 
 #ifndef AGENT_LOGIC_RECONNECT_POLICY_H_
 #define AGENT_LOGIC_RECONNECT_POLICY_H_
@@ -12,17 +12,17 @@
 
 namespace buildml::agent {
 
-// Not thread-safe.
-class Redial {
+// Decides whether and when to connect again, and what to log. Not thread-safe.
+class ReconnectPolicy {
  public:
   struct Plan {
-    // Before the next try.
+    // The wait before the next try.
     absl::Duration pause;
-    // For the log; empty if it has been told lately.
+    // A line for the log. Empty if a like one was logged lately.
     std::string complaint;
   };
 
-  explicit Redial(std::string address) : address_(std::move(address)) {}
+  explicit ReconnectPolicy(std::string address) : address_(std::move(address)) {}
 
   // A stream has ended with `status`; `attached` if the server had answered on it. `chance` is
   // drawn evenly from 0 to 1. An error means that the server refuses this agent for good.

@@ -19,17 +19,17 @@ Agent::Agent(const Settings& settings, StateFolder state, rpc::Connection server
                    ? std::make_unique<Builder>(settings.builder, state_.root / "builder")
                    : nullptr),
       stores_(state_.root, settings.artifact_cache_size),
-      link_(std::move(server)),
+      connection_(std::move(server)),
       reporter_({settings.attempts.allow_host_jobs, settings.ephemeral, settings.health_interval},
                 HostMonitor(settings.host, state_.root), engine_.get(), builder_.get(), stores_,
-                outbox_),
-      attempts_(state_.root / "attempts", MakeServices(), settings.ephemeral),
-      shells_(link_.connection(), attempts_) {
+                reports_),
+      attempts_(state_.root / "attempts", MakeDeps(), settings.ephemeral),
+      shells_(connection_.connection(), attempts_) {
   if (engine_ == nullptr && !settings.attempts.allow_host_jobs) {
     LogWarning("this agent can run nothing: install podman or docker, or pass --allow-host-jobs");
   }
   attempts_.AdoptAll();
-  janitor_.emplace(settings, MakeServices(), attempts_);
+  cleaner_.emplace(settings, MakeDeps(), attempts_);
 }
 
 AttemptSettings Agent::ForAttempts(const Settings& settings) const {
@@ -41,11 +41,11 @@ AttemptSettings Agent::ForAttempts(const Settings& settings) const {
   return attempts;
 }
 
-Services Agent::MakeServices() {
-  Services services = {ForAttempts(settings_), link_,         reporter_, stores_,
-                       engine_.get(),          builder_.get()};
-  if (settings_.ephemeral) services.deleted = [this] { Stop(); };
-  return services;
+AttemptDeps Agent::MakeDeps() {
+  AttemptDeps deps = {ForAttempts(settings_), connection_,   reporter_, stores_,
+                      engine_.get(),          builder_.get()};
+  if (settings_.ephemeral) deps.deleted = [this] { Stop(); };
+  return deps;
 }
 
 absl::Status Agent::Run() {
@@ -54,11 +54,12 @@ absl::Status Agent::Run() {
   hello.set_instance_id(state_.instance_id);
   hello.set_protocol_version(kProtocolVersion);
   hello.set_program_version(ProgramVersion());
-  return link_.Run(hello, outbox_, [this](const v1::AttachResponse& orders) { Obey(orders); });
+  return connection_.Run(hello, reports_,
+                         [this](const v1::AttachResponse& orders) { HandleOrders(orders); });
 }
 
-void Agent::Obey(const v1::AttachResponse& orders) {
-  attempts_.Obey(orders, [this](const std::string& id) { outbox_.Forget(id); });
+void Agent::HandleOrders(const v1::AttachResponse& orders) {
+  attempts_.HandleOrders(orders, [this](const std::string& id) { reports_.Forget(id); });
   for (const v1::ShellOrder& order : orders.shells()) shells_.Open(order);
   if (orders.list_images() != 0) reporter_.RequestImages(orders.list_images());
   if (orders.probe()) reporter_.RequestProbe();
@@ -67,7 +68,7 @@ void Agent::Obey(const v1::AttachResponse& orders) {
 void Agent::Configure(const Settings& settings) {
   attempts_.Configure(ForAttempts(settings));
   reporter_.Configure(settings.host, settings.attempts.allow_host_jobs);
-  janitor_->Configure(settings);
+  cleaner_->Configure(settings);
   if (const auto keys = KeysNeedingRestart(settings_, settings); !keys.empty()) {
     LogWarning("only a restart changes ", absl::StrJoin(keys, ", "));
   }
@@ -77,7 +78,7 @@ void Agent::ProveAlive() {
   // Every order and every report goes through one of the locks that these take.
   attempts_.CountTaken();
   reporter_.CurrentHost();
-  outbox_.Post({});
+  reports_.Post({});
 }
 
 }  // namespace buildml::agent

@@ -8,10 +8,10 @@
 #include "agent/attempt/attempt_table.h"
 #include "agent/connection/host_reporter.h"
 #include "agent/connection/server_connection.h"
+#include "agent/connection/shells.h"
 #include "agent/main/host_cleaner.h"
 #include "agent/main/settings.h"
 #include "agent/main/state_folder.h"
-#include "agent/shell/shells.h"
 
 namespace buildml::agent {
 
@@ -27,8 +27,8 @@ class Agent {
   // agent, which is the error returned.
   absl::Status Run();
 
-  // These are thread-safe.
-  void Stop() { link_.Close(); }
+  // Stop, Configure and ProveAlive are thread-safe.
+  void Stop() { connection_.Close(); }
   // Takes on all of `settings` that needs no restart. Jobs that have started keep theirs.
   void Configure(const Settings& settings);
   // Hangs if the agent does.
@@ -36,22 +36,22 @@ class Agent {
 
  private:
   AttemptSettings ForAttempts(const Settings& settings) const;
-  Services MakeServices();
-  void Obey(const v1::AttachResponse& orders);
+  AttemptDeps MakeDeps();
+  void HandleOrders(const v1::AttachResponse& orders);
 
-  // As at the start.
+  // The settings with which the agent started.
   const Settings settings_;
   const StateFolder state_;
   const std::unique_ptr<Engine> engine_;
   const std::unique_ptr<Builder> builder_;
   Stores stores_;
-  Outbox outbox_;
-  Link link_;
+  ReportQueue reports_;
+  ServerConnection connection_;
   HostReporter reporter_;
   AttemptTable attempts_;
   Shells shells_;
   // Made once the attempts are adopted.
-  std::optional<Janitor> janitor_;
+  std::optional<HostCleaner> cleaner_;
 };
 
 }  // namespace buildml::agent

@@ -1,7 +1,6 @@
 #include "agent/main/doctor.h"
 
 #include <grpcpp/channel.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <iostream>
@@ -11,14 +10,15 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "agent/engine/containers/container.h"
+#include "agent/engine/containers/network_filter.h"
 #include "agent/host/accelerators.h"
 #include "agent/host/capacity.h"
 #include "agent/host/system_files.h"
-#include "agent/main/account.h"
 #include "agent/main/join.h"
 #include "agent/main/serve.h"
-#include "agent/runners/container.h"
-#include "agent/runners/network_filter.h"
+#include "agent/os/account.h"
+#include "agent/os/files.h"
 #include "buildml/v1/tokens.grpc.pb.h"
 #include "common/base/digest.h"
 #include "common/base/text.h"
@@ -139,7 +139,7 @@ class Doctor {
 
   void CheckHost() {
     const Path state = settings_.state_dir;
-    if (!Exists(state) || access(state.c_str(), R_OK | W_OK | X_OK) != 0) {
+    if (!Exists(state) || !MayUseFolder(state)) {
       return Add("disk", kProblem, "this user has no state folder " + settings_.state_dir,
                  "run `buildagent-ml join`, or run this command with sudo");
     }
@@ -167,7 +167,7 @@ class Doctor {
                  DeviceFix(device.problem()));
     }
     for (const std::string& node : device.nodes()) {
-      if (access(Under(settings_.host.system_root, node).c_str(), R_OK | W_OK) == 0) continue;
+      if (MayReadAndWrite(Under(settings_.host.system_root, node))) continue;
       return Add("device", kWarning, absl::StrCat(name, ": this user may not open ", node),
                  "add the agent's user to the file's group, often render or video");
     }
@@ -254,7 +254,7 @@ absl::StatusOr<bool> RunDoctor(Flags flags, bool json) {
   settings.state_dir = std::filesystem::absolute(settings.state_dir, error);
   const absl::StatusOr<std::string> join_token = ReadJoinToken(settings);
   if (const auto owner = Account::Owning(settings.state_dir);
-      owner && geteuid() == 0 && owner->user != 0) {
+      owner && IsRoot() && owner->user != 0) {
     RETURN_IF_ERROR(owner->Become());
   }
   const std::vector<Finding> findings = Doctor(settings).Examine(join_token);

@@ -5,49 +5,53 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "agent/attempt/setup.h"
-#include "agent/runners/container.h"
-#include "agent/state/files.h"
-#include "agent/state/memory.h"
+#include "agent/engine/containers/container.h"
+#include "agent/os/files.h"
+#include "agent/os/memory.h"
+#include "agent/setup/workspace_setup.h"
 #include "common/base/clock.h"
 #include "common/base/digest.h"
 #include "common/base/log.h"
 
 namespace buildml::agent {
 
-Janitor::Janitor(const Settings& settings, const Services& services, AttemptTable& attempts)
-    : services_(services),
+HostCleaner::HostCleaner(const Settings& settings, const AttemptDeps& deps, AttemptTable& attempts)
+    : deps_(deps),
       attempts_(attempts),
       clock_offset_(absl::Now() - SteadyNow()),
-      limits_{settings.cache_retention, settings.disk_budget, settings.host.min_free_disk},
-      chore_(settings.health_interval, [this] { Tidy(); }),
-      watch_(absl::Seconds(1), [this] {
-        WatchRoom();
-        WatchIdleness();
-      }) {
-  chore_.Request();
+      limits_{settings.cache_retention, settings.disk_budget, settings.host.min_free_disk} {
+  tidier_.Start(absl::ZeroDuration(), [this, interval = settings.health_interval] {
+    Tidy();
+    return interval;
+  });
+  static constexpr absl::Duration kWatchInterval = absl::Seconds(1);
+  watcher_.Start(kWatchInterval, [this] {
+    WatchRoom();
+    WatchIdleness();
+    return kWatchInterval;
+  });
 }
 
-void Janitor::Configure(const Settings& settings) {
-  const std::lock_guard lock(mutex_);
+void HostCleaner::Configure(const Settings& settings) {
+  const absl::MutexLock lock(&mutex_);
   limits_ = {settings.cache_retention, settings.disk_budget, settings.host.min_free_disk};
-  services_.stores.touched = true;
-  chore_.Request();
+  deps_.stores.touched = true;
+  tidier_.Request();
 }
 
-Janitor::Limits Janitor::CurrentLimits() {
-  const std::lock_guard lock(mutex_);
+HostCleaner::Limits HostCleaner::CurrentLimits() {
+  const absl::MutexLock lock(&mutex_);
   return limits_;
 }
 
 // Makes room as soon as it runs short, before a job is stopped for the lack of it.
-void Janitor::WatchRoom() {
+void HostCleaner::WatchRoom() {
   const bool is_short = IsShortOfRoom(CurrentLimits());
-  if (!std::exchange(was_short_, is_short) && is_short) chore_.Request();
+  if (!std::exchange(was_short_, is_short) && is_short) tidier_.Request();
 }
 
 // Gives memory back once after a spell of work, though not between jobs that follow each other.
-void Janitor::WatchIdleness() {
+void HostCleaner::WatchIdleness() {
   constexpr int kIdleLooks = 3;
   // A short attempt can come and go between two looks.
   const int64_t taken = attempts_.CountTaken();
@@ -59,47 +63,47 @@ void Janitor::WatchIdleness() {
   }
 }
 
-void Janitor::Tidy() {
+void HostCleaner::Tidy() {
   const Limits limits = CurrentLimits();
   DropUnused(limits.retention);
   absl::Status status = EmptyTrash();
   // The rest starts the engine and walks folders, which an idle agent need not.
-  if (services_.stores.touched.exchange(false) || IsShortOfRoom(limits)) {
+  if (deps_.stores.touched.exchange(false) || IsShortOfRoom(limits)) {
     status.Update(RemoveStrayContainers());
     status.Update(Trim(limits));
-    if (!status.ok()) services_.stores.touched = true;
+    if (!status.ok()) deps_.stores.touched = true;
   }
-  if (!status.ok() && status != last_trouble_ && !ending_.raised()) {
+  if (!status.ok() && status != last_failure_ && !ending_.raised()) {
     LogWarning("cannot tidy up, and will try again: ", status.message());
   }
-  last_trouble_ = status;
+  last_failure_ = status;
   if (attempts_.IsIdle()) ShedMemory();
 }
 
-void Janitor::DropUnused(absl::Duration retention) {
+void HostCleaner::DropUnused(absl::Duration retention) {
   // A clock that leaps ahead makes nothing old.
   const absl::Time now = std::min(absl::Now(), SteadyNow() + clock_offset_);
-  Stores& stores = services_.stores;
+  Stores& stores = deps_.stores;
   stores.caches.DropUnusedSince(now - retention);
   stores.mirrors.DropUnusedSince(now - retention);
   stores.blobs.DropPartialsBefore(now - absl::Hours(24));
-  if (services_.builder != nullptr) {
-    services_.builder->ForgetUnusedSince(now - retention, ending_.AsCancelled());
+  if (deps_.builder != nullptr) {
+    deps_.builder->ForgetUnusedSince(now - retention, ending_.AsCancelled());
   }
 }
 
 // An engine that was down when an attempt ended still has that attempt's containers.
-absl::Status Janitor::RemoveStrayContainers() {
-  const Engine* const engine = services_.engine;
+absl::Status HostCleaner::RemoveStrayContainers() {
+  const Engine* const engine = deps_.engine;
   if (engine == nullptr) return absl::OkStatus();
   const Cancelled cancelled = ending_.AsCancelled();
   ASSIGN_OR_RETURN(const auto containers,
-                   engine->ListContainers(services_.settings.instance_id, cancelled));
+                   engine->ListContainers(deps_.settings.instance_id, cancelled));
   absl::Status status;
   for (const ListedContainer& container : containers) {
     const std::string& home = container.state_dir;
     // A folder that is gone was this one, before it was moved.
-    const bool is_twins = !home.empty() && home != services_.settings.state_dir && Exists(home);
+    const bool is_twins = !home.empty() && home != deps_.settings.state_dir && Exists(home);
     if (is_twins || attempts_.IsActive(container.attempt_id)) continue;
     ASSIGN_OR_RETURN(
         const std::vector<std::string> heirs,
@@ -110,8 +114,8 @@ absl::Status Janitor::RemoveStrayContainers() {
   return status;
 }
 
-absl::Status Janitor::EmptyTrash() {
-  const Path& trash = services_.stores.trash.folder();
+absl::Status HostCleaner::EmptyTrash() {
+  const Path& trash = deps_.stores.trash.folder();
   absl::Status status;
   bool has_mount = false;
   for (const std::string& name : ListFolder(trash).value_or(std::vector<std::string>())) {
@@ -120,41 +124,42 @@ absl::Status Janitor::EmptyTrash() {
     status.Update(removed);
   }
   // Taking the files back would change the owner of what a job left mounted.
-  if (status.ok() || services_.engine == nullptr || has_mount) return status;
-  ASSIGN_OR_RETURN(const records::Container access,
-                   DescribeEngine(services_, ending_.AsCancelled()));
-  RETURN_IF_ERROR(TakeBack(access, RandomHex(16), {trash}));
+  if (status.ok() || deps_.engine == nullptr || has_mount) return status;
+  ASSIGN_OR_RETURN(const records::Container access, DescribeEngine(deps_, ending_.AsCancelled()));
+  RETURN_IF_ERROR(ChownWithHostTools(access, RandomHex(16), {trash}));
   return RemoveTree(trash);
 }
 
-absl::Status Janitor::Trim(const Limits& limits) {
-  Stores& stores = services_.stores;
-  absl::StatusOr<std::vector<Kept>> images = std::vector<Kept>();
-  if (services_.engine != nullptr) {
-    images = stores.images.Stock(*services_.engine, attempts_.ImagesInUse(), ending_.AsCancelled());
+absl::Status HostCleaner::Trim(const Limits& limits) {
+  Stores& stores = deps_.stores;
+  absl::StatusOr<std::vector<Evictable>> images = std::vector<Evictable>();
+  if (deps_.engine != nullptr) {
+    images =
+        stores.images.ListEvictable(*deps_.engine, attempts_.ImagesInUse(), ending_.AsCancelled());
   }
-  std::vector<Kept> stock = images.value_or(std::vector<Kept>());
-  for (const auto& part : {stores.caches.Stock(), stores.mirrors.Stock(), stores.blobs.Stock()}) {
-    stock.insert(stock.end(), part.begin(), part.end());
+  std::vector<Evictable> evictable = images.value_or(std::vector<Evictable>());
+  for (const auto& part : {stores.caches.ListEvictable(), stores.mirrors.ListEvictable(),
+                           stores.blobs.ListEvictable()}) {
+    evictable.insert(evictable.end(), part.begin(), part.end());
   }
   std::error_code error;
   const auto half =
       static_cast<int64_t>(std::filesystem::space(stores.scratch, error).capacity / 2);
-  const Bytes dropped = budget_.Trim(std::move(stock), limits.budget.value_or(Bytes(half)),
+  const Bytes dropped = budget_.Trim(std::move(evictable), limits.budget.value_or(Bytes(half)),
                                      [&] { return IsShortOfRoom(limits); });
   if (dropped > Bytes(0)) {
     LogInfo("removed ", FormatBytes(dropped), " of what was used least recently");
-    services_.reporter.StoresChanged();
+    deps_.reporter.StoresChanged();
   }
-  if (services_.builder != nullptr && IsShortOfRoom(limits)) {
-    RETURN_IF_ERROR(services_.builder->Prune(ending_.AsCancelled()));
+  if (deps_.builder != nullptr && IsShortOfRoom(limits)) {
+    RETURN_IF_ERROR(deps_.builder->Prune(ending_.AsCancelled()));
   }
   return images.status();
 }
 
-// It makes room well before the host would stop taking jobs.
-bool Janitor::IsShortOfRoom(const Limits& limits) const {
-  const std::optional<Bytes> room = RoomBeside(services_.stores.scratch);
+// Room counts as short well before the host would stop taking jobs.
+bool HostCleaner::IsShortOfRoom(const Limits& limits) const {
+  const std::optional<Bytes> room = RoomBeside(deps_.stores.scratch);
   return room && *room - limits.min_free_disk < limits.min_free_disk;
 }
 

@@ -4,24 +4,25 @@
 #define AGENT_MAIN_HOST_CLEANER_H_
 
 #include <cstdint>
-#include <mutex>
 #include <optional>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
 #include "agent/attempt/attempt_table.h"
-#include "agent/connection/periodic_task.h"
 #include "agent/main/settings.h"
+#include "common/base/periodic_task.h"
 
 namespace buildml::agent {
 
 // Removes what attempts left behind, and holds the stores to their budget. It touches only what
 // this agent made. What it is given must outlive it. Thread-safe.
-class Janitor {
+class HostCleaner {
  public:
   // The attempts must have been adopted, or it would take their containers for strays.
-  Janitor(const Settings& settings, const Services& services, AttemptTable& attempts);
-  Janitor(const Janitor&) = delete;
-  Janitor& operator=(const Janitor&) = delete;
-  ~Janitor() { ending_.Raise(); }
+  HostCleaner(const Settings& settings, const AttemptDeps& deps, AttemptTable& attempts);
+  HostCleaner(const HostCleaner&) = delete;
+  HostCleaner& operator=(const HostCleaner&) = delete;
+  ~HostCleaner() { ending_.Raise(); }
 
   void Configure(const Settings& settings);
 
@@ -42,23 +43,23 @@ class Janitor {
   absl::Status Trim(const Limits& limits);
   bool IsShortOfRoom(const Limits& limits) const;
 
-  const Services services_;
+  const AttemptDeps deps_;
   AttemptTable& attempts_;
   // The wall clock less the steady one, when the agent started.
   const absl::Duration clock_offset_;
   Interrupt ending_;
   Budget budget_;
-  absl::Status last_trouble_;
+  absl::Status last_failure_;
 
-  std::mutex mutex_;
-  Limits limits_;
-  // Only the watch uses these three.
+  absl::Mutex mutex_;
+  Limits limits_ ABSL_GUARDED_BY(mutex_);
+  // The next three members belong to the thread of `watcher_`.
   bool was_short_ = false;
   int64_t attempts_taken_ = 0;
   int looks_until_shedding_ = 0;
-  Chore chore_;
+  PeriodicTask tidier_;
   // Looks every second for what should not wait for the next round.
-  Chore watch_;
+  PeriodicTask watcher_;
 };
 
 }  // namespace buildml::agent

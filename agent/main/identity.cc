@@ -3,12 +3,12 @@
 #include <grpcpp/channel.h>
 
 #include <algorithm>
-#include <csignal>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "agent/logic/backoff.h"
-#include "agent/state/interrupt.h"
+#include "agent/os/interrupt.h"
+#include "agent/os/signals.h"
 #include "buildml/v1/tokens.grpc.pb.h"
 #include "common/base/clock.h"
 #include "common/base/digest.h"
@@ -40,12 +40,6 @@ absl::Status Recognise(const rpc::Connection& server, const std::string& name) {
           ->GetOwnToken(server.NewContext(kRecognitionTimeout).get(), {}, &response)));
   if (response.token().name() == "agent/" + name) return absl::OkStatus();
   return absl::UnauthenticatedError(absl::StrCat("its token is named ", response.token().name()));
-}
-
-bool IsStopPending() {
-  sigset_t pending;
-  return sigpending(&pending) == 0 &&
-         (sigismember(&pending, SIGINT) == 1 || sigismember(&pending, SIGTERM) == 1);
 }
 
 // A channel makes progress on connecting only while a thread waits on it.

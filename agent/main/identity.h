@@ -14,7 +14,7 @@
 namespace buildml::agent {
 
 struct JoinOptions {
-  // As for rpc::Connection::Open, so it may pin the server's certificate.
+  // The address as rpc::Connection::Open takes it, so it may pin the server's certificate.
   std::string server;
   std::string name;
   // Gives the join token. It is asked only if the server does not know the agent.

@@ -1,24 +1,23 @@
 #include "agent/main/join.h"
 
-#include <unistd.h>
-
 #include <iostream>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "agent/main/account.h"
 #include "agent/main/doctor.h"
 #include "agent/main/identity.h"
 #include "agent/main/serve.h"
+#include "agent/os/account.h"
+#include "agent/os/files.h"
 #include "common/base/subprocess.h"
 #include "common/base/text.h"
 
 namespace buildml::agent {
 namespace {
 
-// JSON is YAML.
+// Any JSON text is also valid YAML.
 std::string AsYaml(const nlohmann::json& value) {
   return value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
@@ -42,7 +41,7 @@ std::map<std::string, std::string> KeysToWrite(const Flags& flags, const Setting
   return keys;
 }
 
-// Nothing: whoever runs this.
+// The account that will run the agent. Nothing if that is whoever runs this command.
 absl::StatusOr<std::optional<Account>> FindAccount(const Settings& settings,
                                                    const JoinFlags& join) {
   std::optional<Account> account;
@@ -53,8 +52,8 @@ absl::StatusOr<std::optional<Account>> FindAccount(const Settings& settings,
     if (settings.state_dir == kServiceStateDir) account = Account::Named(kServiceName);
     if (!account) account = Account::Owning(settings.state_dir);
   }
-  if (!account || account->user == geteuid()) return std::optional<Account>();
-  if (geteuid() == 0) return account;
+  if (!account || account->IsCurrent()) return std::optional<Account>();
+  if (IsRoot()) return account;
   return absl::InvalidArgumentError(
       absl::StrCat("the agent will run as ", account->name, ", so run this command with sudo"));
 }
@@ -74,9 +73,9 @@ absl::Status TradeToken(const Settings& settings, const std::optional<Account>& 
   if (!account) return trade();
   const char* const folder = settings.state_dir.c_str();
   RETURN_IF_ERROR(MakeDirectories(folder, 0700));
-  // One with files in it is not given away.
-  if (std::error_code error; std::filesystem::is_empty(folder, error) &&
-                             chown(folder, account->user, account->group) != 0) {
+  // A folder with files in it is not given away.
+  if (std::error_code error;
+      std::filesystem::is_empty(folder, error) && !account->TakeOwnership(folder)) {
     return ErrnoError("cannot give " + settings.state_dir + " to " + account->name);
   }
   return account->ActAs(trade);
@@ -89,7 +88,7 @@ absl::Status StartOrSayHow(const Path& config, const std::optional<Account>& acc
   if (!packaged) {
     std::cout << "Start the agent" << (account ? ", as the user " + account->name + "," : "")
               << " with: buildagent-ml --config " << Printable(config.string()) << "\n";
-  } else if (join.no_start || geteuid() != 0) {
+  } else if (join.no_start || !IsRoot()) {
     std::cout << "Start the agent with: sudo systemctl enable --now " << kServiceName << "\n";
   } else {
     RETURN_IF_ERROR(
@@ -138,7 +137,7 @@ absl::Status Join(Flags flags, const JoinFlags& join) {
                                  "cannot edit " + config.string() + "; give it one key to a line");
   if (status.ok()) status = TradeToken(settings, account);
   if (status.ok()) status = Rename(draft, config);
-  unlink(draft.c_str());
+  RemoveFile(draft);
   RETURN_IF_ERROR(status);
   std::cout << "Joined " << Printable(settings.server) << " as " << settings.name << ", and wrote "
             << Printable(config.string()) << ".\n";

@@ -11,7 +11,7 @@
 
 namespace buildml::agent {
 
-// What the packaged service uses.
+// The defaults of the packaged service.
 inline constexpr char kServiceConfig[] = "/etc/buildml/agent.yml";
 inline constexpr char kServiceStateDir[] = "/var/lib/buildml-agent";
 inline constexpr char kServiceName[] = "buildml-agent";

@@ -1,9 +1,6 @@
 #include "agent/main/serve.h"
 
-#include <unistd.h>
-
 #include <chrono>
-#include <csignal>
 #include <cstdlib>
 #include <future>
 #include <optional>
@@ -11,6 +8,7 @@
 #include "agent/main/agent.h"
 #include "agent/main/exit_status.h"
 #include "agent/main/identity.h"
+#include "agent/os/signals.h"
 #include "common/base/log.h"
 #include "common/base/program.h"
 #include "common/base/service.h"
@@ -25,7 +23,7 @@ absl::Status RunUntilStopped(Agent& agent, const Flags& flags, const Service& se
   auto served = std::async(std::launch::async, [&agent] {
     absl::Status refusal = agent.Run();
     // Ends the wait below when no signal has.
-    kill(getpid(), SIGTERM);
+    RequestOwnStop();
     return refusal;
   });
   const auto reload = [&]() -> absl::Status {

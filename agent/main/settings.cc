@@ -1,13 +1,10 @@
 #include "agent/main/settings.h"
 
-#include <unistd.h>
-
-#include <array>
-
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "agent/host/capacity.h"
 #include "agent/host/system_files.h"
+#include "agent/os/account.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 
@@ -117,12 +114,6 @@ absl::Status Check(const Settings& settings) {
   return absl::InvalidArgumentError(absl::StrCat(
       "\"", Printable(settings.name), "\" cannot name an agent; give --name 1 to 63 letters, ",
       "digits, \".\", \"_\" or \"-\""));
-}
-
-std::string HostName() {
-  std::array<char, 256> name = {};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
 }
 
 }  // namespace

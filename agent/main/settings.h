@@ -1,4 +1,4 @@
-// What the operator tells the agent, by flags and in its settings file.
+// The agent's settings, from its flags and its settings file.
 
 #ifndef AGENT_MAIN_SETTINGS_H_
 #define AGENT_MAIN_SETTINGS_H_
@@ -10,8 +10,8 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "agent/attempt/services.h"
 #include "agent/host/host.h"
+#include "agent/setup/attempt_deps.h"
 
 namespace buildml::agent {
 
@@ -33,7 +33,7 @@ struct Flags {
 
 struct Settings {
   std::string server = "127.0.0.1:7420";
-  // Of the join token. An agent that has joined needs none.
+  // The file that holds the join token. An agent that has joined needs none.
   std::string token_file;
   std::string state_dir;
   std::string name;
@@ -45,9 +45,9 @@ struct Settings {
   absl::Duration engine_timeout = absl::Seconds(30);
   absl::Duration health_interval = absl::Seconds(30);
   Bytes artifact_cache_size = GiB(20);
-  // Of named caches, mirrors and the record of what the builder has run.
+  // How long unused named caches, mirrors and records of the builder's jobs are kept.
   absl::Duration cache_retention = absl::Hours(30 * 24);
-  // For pulled images, caches, mirrors and blobs together. Absent: half of the disk.
+  // The budget of pulled images, caches, mirrors and blobs together. Absent: half of the disk.
   std::optional<Bytes> disk_budget;
   BuilderSettings builder;
   AttemptSettings attempts;

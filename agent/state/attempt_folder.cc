@@ -1,7 +1,7 @@
 #include "agent/state/attempt_folder.h"
 
 #include "absl/strings/str_cat.h"
-#include "agent/state/files.h"
+#include "agent/os/files.h"
 
 namespace buildml::agent {
 namespace {

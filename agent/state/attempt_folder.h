@@ -41,7 +41,7 @@ class AttemptFolder {
   // Exists once a shell has been opened.
   Path entered() const { return root_ / "entered"; }
   // Exists while processes of a job that has ended may live on.
-  Path remains() const { return root_ / "remains"; }
+  Path leftovers() const { return root_ / "remains"; }
   // Named pipes. A byte in one says only "look at the files again".
   Path wake_agent() const { return root_ / "wake-agent"; }
   Path wake_supervisor() const { return root_ / "wake-supervisor"; }

@@ -13,7 +13,7 @@
 namespace buildml::agent {
 namespace {
 
-// As in 'it'\''s', 'it'"'"'s' and 'a'$'\t''b'.
+// The characters of a shell's quoting, as in 'it'\''s', 'it'"'"'s' and 'a'$'\t''b'.
 constexpr absl::string_view kQuoting = "\\'\"$";
 constexpr absl::string_view kEscapeStarts = "\\%&+";
 constexpr absl::string_view kWhiteSpace = " \t\n\r\v\f";
@@ -27,7 +27,7 @@ constexpr std::pair<uint32_t, const char*> kNamedEscapes[] = {
     {0x2028, "\\l"},  {0x2029, "\\p"}, {' ', "+"},    {'&', "&amp;"}, {'"', "&quot;"},
     {'\'', "&apos;"}, {'<', "&lt;"},   {'>', "&gt;"}};
 
-// Of a byte, a code point or a UTF-16 unit. Their case does not count.
+// The escapes of a byte, a code point or a UTF-16 unit. Their case does not count.
 std::vector<std::string> EscapesOf(uint32_t code) {
   std::vector<std::string> escapes = {
       absl::StrFormat("\\u%04x", code), absl::StrFormat("\\u%08x", code),

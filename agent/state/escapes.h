@@ -12,7 +12,7 @@
 namespace buildml::agent {
 
 struct EscapedMatch {
-  // Of the longest spelling at the start of the text; zero if there is none.
+  // The size of the longest spelling at the start of the text; zero if there is none.
   size_t size = 0;
   // The text ends in the middle of a spelling.
   bool open = false;

@@ -15,7 +15,7 @@
 namespace buildml::agent {
 namespace {
 
-// For the two lines that mark the cut, and one that says how the job ended.
+// Bytes kept free for the two lines that mark the cut, and one that says how the job ended.
 constexpr int64_t kRoomForNotes = 256;
 // Each mask costs memory, and time for every later byte.
 constexpr size_t kMostMasks = 1000;
@@ -37,12 +37,12 @@ JobLog::JobLog(const AttemptFolder& folder, const v1::Assignment& assignment,
 }
 
 void JobLog::Write(absl::string_view bytes) {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   if (!too_many_masks_) WriteMasked(masker_.Write(bytes));
 }
 
 void JobLog::EndOutput() {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   WriteMasked(masker_.Finish());
 }
 
@@ -56,7 +56,7 @@ void JobLog::WriteMasked(absl::string_view bytes) {
 }
 
 void JobLog::WriteNote(absl::string_view text) {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   // Opened anew, because the other process may have written since.
   Open();
   LoadMasks();
@@ -69,7 +69,7 @@ void JobLog::WriteNote(absl::string_view text) {
 }
 
 absl::Status JobLog::Finish() {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   Open();
   WriteMasked(masker_.Finish());
   TrimTail();
@@ -80,14 +80,14 @@ absl::Status JobLog::Finish() {
 }
 
 std::string JobLog::Abuse() {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   if (!too_many_masks_) return "";
   return absl::StrCat("the job asked to mask more than ", kMostMasks, " values or ",
                       FormatBytes(kMostMaskBytes));
 }
 
 std::string JobLog::Mask(absl::string_view text) {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   LoadMasks();
   // A secret need not be whole characters.
   const std::string masked = masker_.Mask(text);

@@ -5,13 +5,14 @@
 
 #include <cstdint>
 #include <functional>
-#include <mutex>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
+#include "absl/synchronization/mutex.h"
 #include "agent/state/attempt_folder.h"
 #include "agent/state/masker.h"
 #include "common/base/file.h"
@@ -31,7 +32,7 @@ class JobLog {
   // An attempt's log, in which its secrets and registry passwords are masked.
   JobLog(const AttemptFolder& folder, const v1::Assignment& assignment, std::function<void()> grew);
 
-  // The job's own bytes.
+  // Appends the job's own output, masked.
   void Write(absl::string_view bytes);
   // The job has printed its last, so bytes that might have begun a secret did not.
   void EndOutput();
@@ -47,33 +48,33 @@ class JobLog {
   std::string Mask(absl::string_view text);
 
  private:
-  void Open();
-  void WriteMasked(absl::string_view bytes);
-  void SaveMasks();
-  void LoadMasks();
-  void Append(absl::string_view bytes);
-  std::string NoteLine(absl::string_view text) const;
-  void HoldBack(absl::string_view bytes);
-  void TrimTail();
+  void Open() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void WriteMasked(absl::string_view bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void SaveMasks() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void LoadMasks() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Append(absl::string_view bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::string NoteLine(absl::string_view text) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void HoldBack(absl::string_view bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void TrimTail() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Path path_;
   const int64_t limit_;
   const int64_t tail_limit_;
   const std::function<void()> grew_;
 
-  std::mutex mutex_;
-  Masker masker_;
+  absl::Mutex mutex_;
+  Masker masker_ ABSL_GUARDED_BY(mutex_);
   // Where the two processes share what the job asks to have masked. May be empty.
   Path masks_path_;
-  size_t known_masks_ = 0;
-  std::set<std::string> saved_masks_;
-  Bytes saved_mask_bytes_;
-  bool too_many_masks_ = false;
-  Fd file_;
-  absl::Status status_;
-  int64_t size_ = 0;
-  std::string tail_;
-  int64_t dropped_ = 0;
+  size_t known_masks_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::set<std::string> saved_masks_ ABSL_GUARDED_BY(mutex_);
+  Bytes saved_mask_bytes_ ABSL_GUARDED_BY(mutex_);
+  bool too_many_masks_ ABSL_GUARDED_BY(mutex_) = false;
+  Fd file_ ABSL_GUARDED_BY(mutex_);
+  absl::Status status_ ABSL_GUARDED_BY(mutex_);
+  int64_t size_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::string tail_ ABSL_GUARDED_BY(mutex_);
+  int64_t dropped_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 // Knows an assignment's secrets and registry passwords.

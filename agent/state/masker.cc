@@ -102,7 +102,7 @@ void SecretForms::AddDigits(const std::string& name, absl::string_view value) {
     const size_t first = (before * 8 + 5) / 6;
     const std::string own = digits.substr(first, (before + value.size()) * 8 / 6 - first);
     add(own, kShortestPiece);
-    // For a line that breaks among the first digits.
+    // This form catches a line that breaks among the first digits.
     add(own.substr(std::min(kFirstWrap, own.size())), 2 * kShortestPiece);
   }
 }

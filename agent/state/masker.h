@@ -25,7 +25,7 @@ class SecretForms {
   };
 
   struct Match {
-    // Of the longest form at the start of the text; zero if there is none.
+    // The size of the longest form at the start of the text; zero if there is none.
     size_t size = 0;
     // The text ends in the middle of a form.
     bool open = false;
@@ -47,7 +47,7 @@ class SecretForms {
     kExact,
     // Line breaks may come between its bytes.
     kWrapped,
-    // As MatchEscaped allows.
+    // The form matches with any escapes that MatchEscaped allows.
     kEscaped,
   };
 
@@ -64,7 +64,7 @@ class SecretForms {
   void AddForm(const Form& form);
   static Match MatchForm(const Form& form, absl::string_view text);
 
-  // By each byte with which a match of theirs may start.
+  // The forms, by each byte with which a match of theirs may start.
   std::map<char, std::set<Form>> forms_;
   // Whether a form starts with each pair of bytes, which rules out most places at one look.
   std::vector<uint8_t> starts_;
@@ -89,10 +89,11 @@ class Masker {
  public:
   void Add(absl::string_view value) { forms_.Add("masked", value, SecretForms::Reach::kEveryForm); }
 
-  // What can be shown now. "::add-mask::VALUE", up to the end of its line, is not shown, and adds
-  // VALUE. It need not start the line, since the program before it may not have ended its own.
+  // Returns the output that can be shown now. "::add-mask::VALUE", up to the end of its line, is
+  // not shown, and adds VALUE. It need not start the line, since the program before it may not have
+  // ended its own.
   std::string Write(absl::string_view bytes);
-  // What was held back.
+  // Returns the output that was held back.
   std::string Finish();
   // The values that such commands have added since the last call.
   std::vector<std::string> TakeAnnounced();

@@ -1,6 +1,6 @@
 #include "agent/state/trash.h"
 
-#include "agent/state/files.h"
+#include "agent/os/files.h"
 #include "common/base/digest.h"
 #include "common/base/log.h"
 
@@ -14,12 +14,11 @@ bool Trash::Discard(const Path& path) const {
   return false;
 }
 
-bool Trash::Evict(const Path& path, std::unique_lock<std::mutex> lock) const {
+std::optional<Path> Trash::MoveAside(const Path& path) const {
   // Into a folder that is there already, because a full disk has no room for a new one.
-  const Path doomed = scratch_ / RandomHex(8);
-  if (!Rename(path, doomed).ok()) return false;
-  lock.unlock();
-  return Discard(doomed);
+  Path doomed = scratch_ / RandomHex(8);
+  if (!Rename(path, doomed).ok()) return std::nullopt;
+  return doomed;
 }
 
 }  // namespace buildml::agent

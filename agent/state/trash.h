@@ -3,17 +3,18 @@
 #ifndef AGENT_STATE_TRASH_H_
 #define AGENT_STATE_TRASH_H_
 
-#include <mutex>
+#include <optional>
 
 #include "common/base/file.h"
 
 namespace buildml::agent {
 
-// What cannot be deleted at once waits in the trash folder for the janitor, who can take it back
-// from a container's user. Thread-safe.
+// A folder that cannot be deleted at once waits in the trash for the HostCleaner, which can take it
+// back from a container's user. Thread-safe.
 class Trash {
  public:
-  // The folders "tmp" and "trash" in `state_dir` are its to use. Evict needs the first to exist.
+  // The folders "tmp" and "trash" in `state_dir` are its to use. MoveAside needs the first to
+  // exist.
   explicit Trash(const Path& state_dir)
       : scratch_(state_dir / "tmp"), folder_(state_dir / "trash") {}
 
@@ -22,9 +23,9 @@ class Trash {
 
   // Deletes `path`, or else moves it to the trash. True if it was deleted.
   bool Discard(const Path& path) const;
-  // The same for a path that others use under `lock`, which is released as soon as the path is out
-  // of their way. False too if it could not be moved, and stays.
-  bool Evict(const Path& path, std::unique_lock<std::mutex> lock) const;
+  // Moves `path` out of its users' way, quickly enough to do under their lock, and returns the new
+  // path for Discard. Nothing if it could not be moved, and stays.
+  std::optional<Path> MoveAside(const Path& path) const;
 
  private:
   Path scratch_;

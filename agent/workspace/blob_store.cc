@@ -1,11 +1,8 @@
 #include "agent/workspace/blob_store.h"
 
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
 
-#include "agent/state/files.h"
+#include "agent/os/files.h"
 #include "common/base/digest.h"
 #include "common/base/status.h"
 
@@ -19,9 +16,9 @@ mode_t ModeOf(const v1::File& file) { return file.executable() ? 0755 : 0644; }
 BlobStore::BlobStore(Path root, Bytes capacity) : root_(std::move(root)), capacity_(capacity) {
   std::multimap<absl::Time, Blob> found;
   for (const std::string& name : ListFolder(root_).value_or(std::vector<std::string>())) {
-    struct stat info = {};
-    if (!IsSha256(name) || lstat((root_ / name).c_str(), &info) != 0) continue;
-    found.emplace(absl::TimeFromTimespec(info.st_mtim), Blob{name, Bytes(info.st_size)});
+    if (!IsSha256(name)) continue;
+    const std::optional<FileInfo> info = InspectFile(root_ / name);
+    if (info) found.emplace(info->modified, Blob{name, info->size});
   }
   for (const auto& [time, blob] : found) Remember(blob.sha256, blob.size);
 }
@@ -50,9 +47,9 @@ absl::Status BlobStore::CopyIfIntact(const v1::File& file, const Path& destinati
   // Once it is open, eviction cannot take it away.
   const absl::StatusOr<Fd> blob = OpenRegularFile(stored);
   if (!blob.ok() || HashFile(blob->get()).value_or("") != file.sha256()) {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(&mutex_);
     Unlist(file.sha256());
-    unlink(stored.c_str());
+    RemoveFile(stored);
     return absl::NotFoundError("not held");
   }
   MarkUsed(stored);
@@ -65,10 +62,10 @@ void BlobStore::Put(const v1::File& file, const Path& source, bool disposable,
   if (Bytes(file.size()) > capacity_) return;
   const Path stored = root_ / file.sha256();
   const auto keep = [&]() -> absl::Status {
-    if (!Exists(stored) && (!disposable || link(source.c_str(), stored.c_str()) != 0)) {
+    if (!Exists(stored) && (!disposable || !MakeHardLink(source, stored))) {
       ASSIGN_OR_RETURN(const Fd from, OpenRegularFile(source));
       if (absl::Status copied = CopyFile(from.get(), stored, 0600, cancelled); !copied.ok()) {
-        unlink(stored.c_str());
+        RemoveFile(stored);
         return copied;
       }
     }
@@ -80,7 +77,7 @@ void BlobStore::Put(const v1::File& file, const Path& source, bool disposable,
 }
 
 std::vector<std::string> BlobStore::Recent(size_t most) const {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   std::vector<std::string> digests;
   for (auto blob = blobs_.begin(); blob != blobs_.end() && digests.size() < most; ++blob) {
     digests.push_back(blob->sha256);
@@ -89,42 +86,42 @@ std::vector<std::string> BlobStore::Recent(size_t most) const {
   return digests;
 }
 
-std::vector<Kept> BlobStore::Stock() {
-  std::unique_lock lock(mutex_);
+std::vector<Evictable> BlobStore::ListEvictable() {
+  absl::ReleasableMutexLock lock(&mutex_);
   const std::list<Blob> blobs = blobs_;
-  lock.unlock();
-  std::vector<Kept> stock;
+  lock.Release();
+  std::vector<Evictable> evictable;
   for (const Blob& blob : blobs) {
     const auto drop = [this, sha256 = blob.sha256] {
-      const std::lock_guard dropping(mutex_);
+      const absl::MutexLock dropping(&mutex_);
       // If it has been evicted since, a file of its name is one that a job is just bringing in.
       if (!index_.contains(sha256)) return false;
       Unlist(sha256);
-      return unlink((root_ / sha256).c_str()) == 0;
+      return RemoveFile(root_ / sha256);
     };
-    stock.push_back({.name = blob.sha256,
-                     .last_use = LastUse(root_ / blob.sha256),
-                     .measure = [size = blob.size] { return size; },
-                     .drop = drop});
+    evictable.push_back({.name = blob.sha256,
+                         .last_use = LastUse(root_ / blob.sha256),
+                         .measure = [size = blob.size] { return size; },
+                         .drop = drop});
   }
-  return stock;
+  return evictable;
 }
 
 void BlobStore::DropPartialsBefore(absl::Time time) const {
   for (const std::string& name : ListFolder(root_).value_or(std::vector<std::string>())) {
-    if (!IsSha256(name) && LastUse(root_ / name) < time) unlink((root_ / name).c_str());
+    if (!IsSha256(name) && LastUse(root_ / name) < time) RemoveFile(root_ / name);
   }
 }
 
 void BlobStore::Remember(const std::string& sha256, Bytes size) {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   Unlist(sha256);
   blobs_.push_front({sha256, size});
   index_[sha256] = blobs_.begin();
   size_ += size;
   while (size_ > capacity_) {
     const std::string oldest = blobs_.back().sha256;
-    unlink((root_ / oldest).c_str());
+    RemoveFile(root_ / oldest);
     Unlist(oldest);
   }
 }

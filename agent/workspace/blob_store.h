@@ -7,13 +7,14 @@
 #include <functional>
 #include <list>
 #include <map>
-#include <mutex>
 #include <string>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
-#include "agent/state/interrupt.h"
+#include "agent/os/interrupt.h"
 #include "agent/workspace/budget.h"
 #include "buildml/v1/work.pb.h"
 #include "common/base/keyed_lock.h"
@@ -27,7 +28,7 @@ class BlobStore {
   // Makes the file at the path, whole and verified.
   using Download = std::function<absl::Status(const Path&)>;
 
-  // Takes stock of the folder `root`.
+  // Lists the blobs that are in the folder `root` already.
   BlobStore(Path root, Bytes capacity);
 
   // Makes `destination` a copy of `file` that shares nothing with the store. Returns whether it
@@ -40,7 +41,7 @@ class BlobStore {
 
   // The digests of up to `most` of the most recently used, sorted.
   std::vector<std::string> Recent(size_t most) const;
-  std::vector<Kept> Stock();
+  std::vector<Evictable> ListEvictable();
   // Deletes what interrupted downloads left before `time`.
   void DropPartialsBefore(absl::Time time) const;
 
@@ -52,19 +53,19 @@ class BlobStore {
 
   absl::Status CopyIfIntact(const v1::File& file, const Path& destination,
                             const Cancelled& cancelled);
-  // Makes it the most recently used, and evicts.
+  // Makes a blob the most recently used, and evicts others that no longer fit.
   void Remember(const std::string& sha256, Bytes size);
-  void Unlist(const std::string& sha256);
+  void Unlist(const std::string& sha256) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Path root_;
   const Bytes capacity_;
   KeyedLock busy_;
 
-  mutable std::mutex mutex_;
+  mutable absl::Mutex mutex_;
   // The most recently used first.
-  std::list<Blob> blobs_;
-  std::map<std::string, std::list<Blob>::iterator> index_;
-  Bytes size_;
+  std::list<Blob> blobs_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, std::list<Blob>::iterator> index_ ABSL_GUARDED_BY(mutex_);
+  Bytes size_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace buildml::agent

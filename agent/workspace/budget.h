@@ -14,12 +14,12 @@
 namespace buildml::agent {
 
 // An image, a copy of a cache, a mirror or a blob.
-struct Kept {
+struct Evictable {
   // Unique among all kinds.
   std::string name;
   absl::Time last_use;
   bool in_use = false;
-  // May be slow.
+  // Returns the entry's size, and may be slow.
   std::function<Bytes()> measure;
   // False if it stays, as when it has come into use.
   std::function<bool()> drop;
@@ -28,9 +28,10 @@ struct Kept {
 // Measures a thing again only once it has been used again. Not thread-safe.
 class Budget {
  public:
-  // Drops the least recently used of `stock` until the rest fits in `most` and `short_of_room` is
-  // false. What is in use counts, and stays. Returns the size of what it dropped.
-  Bytes Trim(std::vector<Kept> stock, Bytes most, const std::function<bool()>& short_of_room);
+  // Drops the least recently used of `evictable` until the rest fits in `most` and `short_of_room`
+  // is false. What is in use counts, and stays. Returns the size of what it dropped.
+  Bytes Trim(std::vector<Evictable> evictable, Bytes most,
+             const std::function<bool()>& short_of_room);
 
  private:
   struct Measured {

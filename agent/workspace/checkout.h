@@ -4,7 +4,7 @@
 #define AGENT_WORKSPACE_CHECKOUT_H_
 
 #include "absl/status/status.h"
-#include "agent/state/interrupt.h"
+#include "agent/os/interrupt.h"
 #include "buildml/v1/work.pb.h"
 #include "common/base/paths.h"
 #include "common/git/repository.h"

@@ -5,7 +5,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "agent/state/files.h"
+#include "agent/os/files.h"
 #include "common/api/terms.h"
 #include "common/base/log.h"
 #include "common/base/status.h"
@@ -39,11 +39,11 @@ absl::Status Mirrors::Use(const v1::Checkout& checkout, const Fetch& fetch,
 
 absl::Status Mirrors::UseOnce(const v1::Checkout& checkout, const Fetch& fetch,
                               const Cancelled& cancelled, const Reader& reader) {
-  std::unique_lock lock(mutex_);
+  absl::ReleasableMutexLock lock(&mutex_);
   const auto use = in_use_.insert(checkout.mirror());
-  lock.unlock();
+  lock.Release();
   const absl::Cleanup release = [&] {
-    lock.lock();
+    const absl::MutexLock releasing(&mutex_);
     in_use_.erase(use);
   };
   const Path path = root_ / absl::StrCat(checkout.mirror(), kSuffix);
@@ -82,15 +82,16 @@ std::vector<std::string> Mirrors::List() const {
   return names;
 }
 
-std::vector<Kept> Mirrors::Stock() {
-  std::vector<Kept> stock;
+std::vector<Evictable> Mirrors::ListEvictable() {
+  std::vector<Evictable> evictable;
   for (const std::string& name : List()) {
     const Path path = root_ / absl::StrCat(name, kSuffix);
-    const std::lock_guard lock(mutex_);
-    stock.push_back({path, LastUse(path), in_use_.contains(name), std::bind_front(DiskUse, path),
-                     std::bind_front(&Mirrors::Drop, this, name)});
+    const absl::MutexLock lock(&mutex_);
+    evictable.push_back({path, LastUse(path), in_use_.contains(name),
+                         std::bind_front(DiskUse, path),
+                         std::bind_front(&Mirrors::Drop, this, name)});
   }
-  return stock;
+  return evictable;
 }
 
 void Mirrors::DropUnusedSince(absl::Time time) {
@@ -100,9 +101,11 @@ void Mirrors::DropUnusedSince(absl::Time time) {
 }
 
 bool Mirrors::Drop(const std::string& name) {
-  std::unique_lock lock(mutex_);
+  absl::ReleasableMutexLock lock(&mutex_);
   if (in_use_.contains(name)) return false;
-  return trash_.Evict(root_ / absl::StrCat(name, kSuffix), std::move(lock));
+  const std::optional<Path> moved = trash_.MoveAside(root_ / absl::StrCat(name, kSuffix));
+  lock.Release();
+  return moved && trash_.Discard(*moved);
 }
 
 }  // namespace buildml::agent

@@ -4,14 +4,15 @@
 #define AGENT_WORKSPACE_MIRRORS_H_
 
 #include <functional>
-#include <mutex>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
-#include "agent/state/interrupt.h"
+#include "agent/os/interrupt.h"
 #include "agent/state/trash.h"
 #include "agent/workspace/budget.h"
 #include "buildml/v1/agent.pb.h"
@@ -38,7 +39,7 @@ class Mirrors {
                    const Reader& reader);
 
   std::vector<std::string> List() const;
-  std::vector<Kept> Stock();
+  std::vector<Evictable> ListEvictable();
   void DropUnusedSince(absl::Time time);
 
  private:
@@ -53,8 +54,8 @@ class Mirrors {
   const Path scratch_;
   const Trash trash_;
   KeyedLock fetching_;
-  std::mutex mutex_;
-  std::multiset<std::string> in_use_;
+  absl::Mutex mutex_;
+  std::multiset<std::string> in_use_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace buildml::agent

@@ -5,8 +5,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "agent/os/files.h"
 #include "agent/state/attempt_folder.h"
-#include "agent/state/files.h"
 #include "common/api/terms.h"
 #include "common/base/digest.h"
 #include "common/base/log.h"
@@ -46,15 +46,15 @@ NamedCaches::NamedCaches(Path root, Path scratch, Trash trash)
 
 absl::StatusOr<NamedCaches::Copy> NamedCaches::Acquire(const v1::HostCache& cache,
                                                        const Cancelled& cancelled) {
-  std::unique_lock lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   if (const std::optional<Path> kept = NewestFreeCopy(cache)) {
-    // Held first, so that no new reader starts while those at work finish.
-    held_.insert(*kept);
+    // Marked first, so that no new reader starts while those at work finish.
+    in_use_.insert(*kept);
     while (being_read_.contains(*kept) && !cancelled()) {
-      seeded_.wait_for(lock, std::chrono::milliseconds(100));
+      seeded_.WaitWithTimeout(&mutex_, absl::Milliseconds(100));
     }
     if (!being_read_.contains(*kept)) return Copy{*kept, Origin::kKept};
-    held_.erase(*kept);
+    in_use_.erase(*kept);
     return absl::CancelledError("cancelled");
   }
   ASSIGN_OR_RETURN(const Path folder, NewCopy(cache));
@@ -64,11 +64,11 @@ absl::StatusOr<NamedCaches::Copy> NamedCaches::Acquire(const v1::HostCache& cach
   if (!seed) return Copy{folder, Origin::kEmpty};
 
   const auto reading = being_read_.insert(*seed);
-  lock.unlock();
+  mutex_.Unlock();
   absl::Status seeded = Seed(*seed, folder, cancelled);
-  lock.lock();
+  mutex_.Lock();
   being_read_.erase(reading);
-  seeded_.notify_all();
+  seeded_.SignalAll();
   if (seeded.ok()) return Copy{folder, Origin::kProtectedScope};
   if (!absl::IsCancelled(seeded)) {
     LogWarning("the cache ", cache.name(), " starts empty: ", seeded.message());
@@ -76,7 +76,7 @@ absl::StatusOr<NamedCaches::Copy> NamedCaches::Acquire(const v1::HostCache& cach
   }
   // Left in place, the empty copy would keep the scope's next job from starting warm.
   RemoveTree(folder).IgnoreError();
-  held_.erase(folder);
+  in_use_.erase(folder);
   return seeded;
 }
 
@@ -90,9 +90,9 @@ absl::StatusOr<Path> NamedCaches::NewCopy(const v1::HostCache& cache) {
   }
   for (int number = 0;; ++number) {
     Path folder = root_ / name / absl::StrCat(number);
-    if (Exists(folder) || held_.contains(folder)) continue;
+    if (Exists(folder) || in_use_.contains(folder)) continue;
     RETURN_IF_ERROR(MakeDirectories(folder));
-    held_.insert(folder);
+    in_use_.insert(folder);
     return folder;
   }
 }
@@ -100,7 +100,7 @@ absl::StatusOr<Path> NamedCaches::NewCopy(const v1::HostCache& cache) {
 std::optional<Path> NamedCaches::NewestFreeCopy(const v1::HostCache& cache) const {
   std::optional<Path> newest;
   for (const Path& copy : CopiesIn(root_ / FolderName(cache))) {
-    if (!held_.contains(copy) && (!newest || LastUse(copy) > LastUse(*newest))) newest = copy;
+    if (!in_use_.contains(copy) && (!newest || LastUse(copy) > LastUse(*newest))) newest = copy;
   }
   return newest;
 }
@@ -114,51 +114,54 @@ absl::Status NamedCaches::Seed(const Path& from, const Path& to, const Cancelled
   return Rename(copy, to);
 }
 
-void NamedCaches::Hold(const Path& folder) {
-  const std::lock_guard lock(mutex_);
-  held_.insert(folder);
+void NamedCaches::MarkInUse(const Path& folder) {
+  const absl::MutexLock lock(&mutex_);
+  in_use_.insert(folder);
 }
 
 void NamedCaches::Release(const Path& folder) {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   MarkUsed(folder);
-  held_.erase(folder);
+  in_use_.erase(folder);
 }
 
 std::vector<v1::HostCache> NamedCaches::List() const {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   std::vector<v1::HostCache> caches;
   caches.reserve(caches_.size());
   for (const auto& [name, cache] : caches_) caches.push_back(cache);
   return caches;
 }
 
-std::vector<Kept> NamedCaches::Stock() {
-  const std::lock_guard lock(mutex_);
-  std::vector<Kept> stock;
+std::vector<Evictable> NamedCaches::ListEvictable() {
+  const absl::MutexLock lock(&mutex_);
+  std::vector<Evictable> evictable;
   for (const auto& [name, cache] : caches_) {
     for (const Path& copy : CopiesIn(root_ / name)) {
-      stock.push_back({copy, LastUse(copy), held_.contains(copy), std::bind_front(DiskUse, copy),
-                       std::bind_front(&NamedCaches::Drop, this, copy)});
+      evictable.push_back({copy, LastUse(copy), in_use_.contains(copy),
+                           std::bind_front(DiskUse, copy),
+                           std::bind_front(&NamedCaches::Drop, this, copy)});
     }
   }
-  return stock;
+  return evictable;
 }
 
 void NamedCaches::DropUnusedSince(absl::Time time) {
-  for (const Kept& copy : Stock()) {
+  for (const Evictable& copy : ListEvictable()) {
     if (copy.last_use < time) copy.drop();
   }
   // A cache whose folder was deleted by hand.
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(&mutex_);
   std::erase_if(caches_, [this](const auto& entry) { return !Exists(root_ / entry.first); });
 }
 
 bool NamedCaches::Drop(const Path& copy) {
-  std::unique_lock copy_lock(mutex_);
-  if (held_.contains(copy) || being_read_.contains(copy)) return false;
-  const bool deleted = trash_.Evict(copy, std::move(copy_lock));
-  const std::lock_guard lock(mutex_);
+  absl::ReleasableMutexLock copy_lock(&mutex_);
+  if (in_use_.contains(copy) || being_read_.contains(copy)) return false;
+  const std::optional<Path> moved = trash_.MoveAside(copy);
+  copy_lock.Release();
+  const bool deleted = moved && trash_.Discard(*moved);
+  const absl::MutexLock lock(&mutex_);
   const Path folder = copy.parent_path();
   if (CopiesIn(folder).empty() && RemoveTree(folder).ok()) caches_.erase(folder.filename());
   return deleted;

@@ -1,14 +1,12 @@
 #include "agent/workspace/outputs.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <map>
 #include <set>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "agent/state/files.h"
+#include "agent/os/files.h"
 #include "common/base/text.h"
 
 namespace buildml::agent {
@@ -54,18 +52,19 @@ class Finder {
   using Patterns = std::vector<const PathPattern*>;
 
   void Visit(const std::string& path, std::string real, const Patterns& patterns) {
-    struct stat info = {};
-    if (lstat(workspace_.OnHost(real).c_str(), &info) != 0) return;
-    if (S_ISLNK(info.st_mode)) {
+    std::optional<FileInfo> info = InspectFile(workspace_.OnHost(real));
+    if (!info) return;
+    if (info->kind == FileInfo::Kind::kSymlink) {
       const absl::StatusOr<std::string> target = workspace_.Resolve(real);
       if (!target.ok()) return TakeBadLink(path, target.status(), patterns);
       real = *target;
-      if (lstat(workspace_.OnHost(real).c_str(), &info) != 0) return;
+      info = InspectFile(workspace_.OnHost(real));
+      if (!info) return;
     }
-    if (S_ISDIR(info.st_mode)) {
+    if (info->kind == FileInfo::Kind::kFolder) {
       VisitFolder(path, real, patterns);
     } else if (!secret_.contains(real) && Selects(path, patterns)) {
-      TakeFile(path, real, info);
+      TakeFile(path, real, *info);
     }
   }
 
@@ -88,7 +87,7 @@ class Finder {
     open_folders_.erase(real);
   }
 
-  // Those of `patterns` that can match `path` or something under it.
+  // Returns the `patterns` that can match `path` or something under it.
   Patterns Reaching(const std::string& path, const std::string& name, Patterns patterns) const {
     std::erase_if(patterns, [&](const PathPattern* pattern) {
       if (!pattern->MayMatchUnder(path)) return true;
@@ -120,12 +119,13 @@ class Finder {
     }
   }
 
-  void TakeFile(const std::string& path, const std::string& real, const struct stat& info) {
+  void TakeFile(const std::string& path, const std::string& real, const FileInfo& info) {
     const std::string output = "the output " + Quote(path, kWholeText);
-    if (!S_ISREG(info.st_mode)) return Refuse(output + " is a pipe, socket or device");
+    if (info.kind != FileInfo::Kind::kRegular)
+      return Refuse(output + " is a pipe, socket or device");
     if (!IsUtf8(path)) return Refuse(output + " has a name that is not UTF-8");
-    if (max_size_ > Bytes(0) && Bytes(info.st_size) > max_size_) {
-      return Refuse(absl::StrCat(output, " is ", FormatBytes(Bytes(info.st_size)),
+    if (max_size_ > Bytes(0) && info.size > max_size_) {
+      return Refuse(absl::StrCat(output, " is ", FormatBytes(info.size),
                                  ", past the artifact limit of ", FormatBytes(max_size_)));
     }
     if (found_.files.size() == kMaxOutputFiles) {
@@ -134,10 +134,10 @@ class Finder {
     }
     OutputFile& found = found_.files.emplace_back();
     found.file.set_path(path);
-    found.file.set_size(info.st_size);
-    found.file.set_executable((info.st_mode & S_IXUSR) != 0);
+    found.file.set_size(info.size.count());
+    found.file.set_executable(info.executable);
     found.source = workspace_.OnHost(real);
-    found.disposable = info.st_nlink == 1 && !workspace_.InCache(real);
+    found.disposable = info.has_one_name && !workspace_.InCache(real);
   }
 
   std::string ExplainNoMatch(const PathPattern& pattern) const {

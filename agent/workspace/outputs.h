@@ -17,11 +17,12 @@ namespace buildml::agent {
 inline constexpr size_t kMaxOutputFiles = 10000;
 
 struct OutputFile {
-  // All but its digest.
+  // The file's description, without its digest.
   v1::File file;
   // A regular file on the host.
   Path source;
-  // It has no other name and goes with the workspace, so nothing will write to it again.
+  // Whether the file has no other name and goes with the workspace, so that nothing will write to
+  // it again.
   bool disposable = false;
 };
 

@@ -8,7 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "agent/state/files.h"
+#include "agent/os/files.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 

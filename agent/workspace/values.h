@@ -19,8 +19,8 @@ using Values = std::map<std::string, std::string>;
 // is the delimiter. The last value of a name wins. An error names the line.
 absl::StatusOr<Values> ParseValues(absl::string_view text);
 
-// The same for the file that a job wrote, which may be gone, huge, or not a file. One that
-// holds any of `secrets` is refused, and not quoted.
+// Reads the values from the file that a job wrote, which may be gone, huge, or not a file. A file
+// that holds any of `secrets` is refused, and not quoted.
 absl::StatusOr<Values> ReadValues(const Path& path, const SecretForms& secrets = {});
 
 }  // namespace buildml::agent

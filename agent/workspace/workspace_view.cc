@@ -16,7 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 using Parts = std::vector<std::string>;
 
-// As many as Linux follows.
+// The most symlinks that Linux follows in one path.
 constexpr int kMaxLinks = 40;
 
 Parts Split(const std::string& path) { return absl::StrSplit(path, '/', absl::SkipEmpty()); }

@@ -6,34 +6,34 @@
 
 namespace buildml::faults {
 
-Attempt::Attempt(const Services& services, v1::Assignment assignment)
-    : services_(services),
-      world_(services.world),
+Attempt::Attempt(const Deps& deps, v1::Assignment assignment)
+    : deps_(deps),
+      world_(deps.world),
       assignment_(std::move(assignment)),
-      course_(assignment_, *this) {
-  if (services_.state.folders().contains(id())) {
-    world_.Note(services_.agent, " adopts ", id(), " with its order", folder().lock ? ", lock" : "",
+      state_machine_(assignment_, *this) {
+  if (deps_.state.folders().contains(id())) {
+    world_.Note(deps_.agent, " adopts ", id(), " with its order", folder().lock ? ", lock" : "",
                 folder().result ? ", result" : "", folder().outcome ? ", outcome" : "",
                 folder().rebooted ? ", from before a reboot" : "");
-    course_.Adopt({.rebooted = folder().rebooted,
-                   .launched = folder().lock,
-                   .has_result = folder().result.has_value(),
-                   .outcome = folder().outcome});
+    state_machine_.Adopt({.rebooted = folder().rebooted,
+                          .launched = folder().lock,
+                          .has_result = folder().result.has_value(),
+                          .outcome = folder().outcome});
   } else {
-    world_.Note(services_.agent, " starts ", id());
-    course_.Begin();
+    world_.Note(deps_.agent, " starts ", id());
+    state_machine_.Begin();
   }
   Wake();
 }
 
 void Attempt::Stop() {
-  world_.Note(services_.agent, " is told to stop ", id());
+  world_.Note(deps_.agent, " is told to stop ", id());
   stopped_ = true;
   Wake();
 }
 
 void Attempt::Forget() {
-  world_.Expect(course_.ended(), "attempt ", id(), " is forgotten as it runs");
+  world_.Expect(state_machine_.ended(), "attempt ", id(), " is forgotten as it runs");
   forgotten_ = true;
   Wake();
 }
@@ -43,7 +43,7 @@ void Attempt::Wake() {
   const absl::Duration most = world_.OneIn(12) ? absl::Seconds(5) : absl::Milliseconds(20);
   world_.After(world_.UpTo(most), WhileAlive([this] {
                  awake_ = false;
-                 if (course_.Advance() && !services_.dies()) Wake();
+                 if (state_machine_.Advance() && !deps_.dies()) Wake();
                }));
 }
 
@@ -55,9 +55,8 @@ std::function<void()> Attempt::WhileAlive(std::function<void()> action) const {
 
 absl::Status Attempt::WriteOrder() {
   if (world_.OneIn(40)) return absl::ResourceExhaustedError("the disk is full");
-  services_.state.folders()[id()] = {.order = assignment_};
-  services_.referee.OnAccepted(services_.agent, services_.host, assignment_,
-                               services_.state.GrantsInUse());
+  deps_.state.folders()[id()] = {.order = assignment_};
+  deps_.referee.OnAccepted(deps_.agent, deps_.host, assignment_, deps_.state.GrantsInUse());
   return absl::OkStatus();
 }
 
@@ -67,7 +66,7 @@ bool Attempt::Launch(v1::Outcome& failure) {
     failure = Failure(stopped_ ? v1::FAILURE_KIND_CANCELLED : v1::FAILURE_KIND_SETUP, "in set-up");
     return false;
   }
-  if (!services_.dies()) services_.state.StartSupervisor(services_.agent, id());
+  if (!deps_.dies()) deps_.state.StartSupervisor(deps_.agent, id());
   return true;
 }
 
@@ -75,7 +74,7 @@ std::optional<v1::Outcome> Attempt::AwaitResult() {
   if (!folder().has_supervisor) {
     return folder().result.value_or(Failure(v1::FAILURE_KIND_AGENT_LOST, "there is no result"));
   }
-  if (stopped_) services_.state.StopSupervisor(id());
+  if (stopped_) deps_.state.StopSupervisor(id());
   folder().wake_agent = WhileAlive([this] { Wake(); });
   return std::nullopt;
 }
@@ -87,22 +86,22 @@ bool Attempt::UndoLaunch(const v1::Outcome& result) {
 }
 
 void Attempt::WriteOutcome(const v1::Outcome& outcome) {
-  if (services_.state.folders().contains(id())) folder().outcome = outcome;
+  if (deps_.state.folders().contains(id())) folder().outcome = outcome;
 }
 
 bool Attempt::DeleteOnceForgotten() {
   if (!forgotten_) return false;
-  world_.Note(services_.agent, " deletes ", id());
-  services_.state.folders().erase(id());
+  world_.Note(deps_.agent, " deletes ", id());
+  deps_.state.folders().erase(id());
   finished_ = true;
-  services_.deleted();
+  deps_.deleted();
   return true;
 }
 
 void Attempt::Report(v1::AttemptReport report) {
-  world_.Expect(report.phase() != v1::ATTEMPT_PHASE_ENDED || !services_.state.HasSupervisor(id()),
+  world_.Expect(report.phase() != v1::ATTEMPT_PHASE_ENDED || !deps_.state.HasSupervisor(id()),
                 "attempt ", id(), " is reported to have ended as it runs");
-  services_.report(report);
+  deps_.report(report);
 }
 
 }  // namespace buildml::faults

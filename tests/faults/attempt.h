@@ -1,4 +1,4 @@
-// The agent's real course of an attempt, over a model of its thread and of its effects.
+// The agent's real state machine of an attempt, over a model of its thread and of its effects.
 
 #ifndef TESTS_FAULTS_ATTEMPT_H_
 #define TESTS_FAULTS_ATTEMPT_H_
@@ -14,10 +14,10 @@
 namespace buildml::faults {
 
 // Where the real thread would wait, a step is cut short, and is taken again when there is news.
-class Attempt final : private agent::Course::Effects {
+class Attempt final : private agent::AttemptStateMachine::Effects {
  public:
   // What it needs of its machine, which outlives it.
-  struct Services {
+  struct Deps {
     World& world;
     Referee& referee;
     StateFolder& state;
@@ -31,13 +31,13 @@ class Attempt final : private agent::Course::Effects {
   };
 
   // It is adopted if it has a folder.
-  Attempt(const Services& services, v1::Assignment assignment);
+  Attempt(const Deps& deps, v1::Assignment assignment);
   Attempt(const Attempt&) = delete;
   Attempt& operator=(const Attempt&) = delete;
 
   // Logs and shells are left out.
   void Reconnected() {}
-  void GoOn() {}
+  void Resume() {}
   void Stop();
   void Forget();
   bool finished() const { return finished_; }
@@ -54,19 +54,19 @@ class Attempt final : private agent::Course::Effects {
   bool CleanUp() override { return true; }
   bool DeleteOnceForgotten() override;
   void Report(v1::AttemptReport report) override;
-  void Remember(const v1::AttemptReport& report) override { services_.remember(report); }
+  void Remember(const v1::AttemptReport& report) override { deps_.remember(report); }
 
   // Has the next step taken soon.
   void Wake();
   // `action`, made to do nothing once this attempt has gone.
   std::function<void()> WhileAlive(std::function<void()> action) const;
   const std::string& id() const { return assignment_.attempt_id(); }
-  Folder& folder() { return services_.state.folders().at(id()); }
+  Folder& folder() { return deps_.state.folders().at(id()); }
 
-  const Services& services_;
+  const Deps& deps_;
   World& world_;
   const v1::Assignment assignment_;
-  agent::Course course_;
+  agent::AttemptStateMachine state_machine_;
   const std::shared_ptr<bool> life_ = std::make_shared<bool>();
   bool awake_ = false;
   bool stopped_ = false;

@@ -14,15 +14,15 @@ Machine::Machine(World& world, Referee& referee, Server& server, const std::stri
       server_(server),
       host_(std::move(host)),
       state_(world, referee),
-      services_{.world = world,
-                .referee = referee,
-                .state = state_,
-                .agent = name,
-                .host = host_,
-                .report = [this](const auto& report) { Report(report); },
-                .remember = [this](const auto& report) { process_->outbox.Remember(report); },
-                .dies = [this] { return PassPoint(); },
-                .deleted = [this] { OnDeleted(); }} {
+      deps_{.world = world,
+            .referee = referee,
+            .state = state_,
+            .agent = name,
+            .host = host_,
+            .report = [this](const auto& report) { Report(report); },
+            .remember = [this](const auto& report) { process_->reports.Remember(report); },
+            .dies = [this] { return PassPoint(); },
+            .deleted = [this] { OnDeleted(); }} {
   hello_.set_name(name);
   hello_.set_instance_id(name);
   hello_.set_protocol_version(kProtocolVersion);
@@ -83,9 +83,9 @@ void Machine::StartAgent() {
   process_ = std::make_shared<Process>(host_.ephemeral());
   v1::AttachRequest news;
   *news.mutable_host() = host_;
-  process_->outbox.Post(std::move(news));
+  process_->reports.Post(std::move(news));
   for (const auto& [id, folder] : state_.folders()) {
-    process_->roster.Add(id, std::make_unique<Attempt>(services_, folder.order));
+    process_->attempt_set.Add(id, std::make_unique<Attempt>(deps_, folder.order));
   }
   Connect();
 }
@@ -99,19 +99,19 @@ void Machine::Later(absl::Duration delay, std::function<void()> action) {
 void Machine::Connect() {
   if (process_->dead) return;
   if (world_.now() >= cut_off_until_) process_->wire = server_.Accept();
-  if (wire() == nullptr) return Redial(absl::UnavailableError("no answer"));
-  wire()->at_agent.receive = [this](const v1::AttachResponse& orders) { Obey(orders); };
+  if (wire() == nullptr) return PlanReconnect(absl::UnavailableError("no answer"));
+  wire()->at_agent.receive = [this](const v1::AttachResponse& orders) { HandleOrders(orders); };
   wire()->at_agent.ended = [this] {
-    process_->outbox.Close();
-    Redial(std::exchange(process_->wire, nullptr)->status());
+    process_->reports.Close();
+    PlanReconnect(std::exchange(process_->wire, nullptr)->status());
   };
-  v1::AttachRequest greeting = process_->outbox.Open();
+  v1::AttachRequest greeting = process_->reports.Open();
   *greeting.mutable_hello() = hello_;
   wire()->SendToServer(std::move(greeting));
 }
 
-void Machine::Redial(const absl::Status& status) {
-  const absl::StatusOr<agent::Redial::Plan> plan = process_->redial.After(
+void Machine::PlanReconnect(const absl::Status& status) {
+  const absl::StatusOr<agent::ReconnectPolicy::Plan> plan = process_->reconnect_policy.After(
       status, std::exchange(process_->attached, false), world_.now(), world_.Below(1000) / 1000.0);
   world_.Expect(plan.ok(), name(), " gives up: ", plan.status().message());
   if (plan.ok()) Later(plan->pause, [this] { Connect(); });
@@ -122,14 +122,14 @@ void Machine::HangUp() {
   if (wire() != nullptr) std::exchange(process_->wire, nullptr)->HangUp();
 }
 
-void Machine::Obey(const v1::AttachResponse& orders) {
+void Machine::HandleOrders(const v1::AttachResponse& orders) {
   process_->attached = true;
-  process_->roster.Obey(
+  process_->attempt_set.HandleOrders(
       orders,
       [this](const v1::Assignment& assignment) {
-        return std::make_unique<Attempt>(services_, assignment);
+        return std::make_unique<Attempt>(deps_, assignment);
       },
-      [this](const std::string& id) { process_->outbox.Forget(id); });
+      [this](const std::string& id) { process_->reports.Forget(id); });
   if (orders.probe()) {
     v1::AttachRequest answer;
     answer.mutable_probe_result();
@@ -140,9 +140,9 @@ void Machine::Obey(const v1::AttachResponse& orders) {
 void Machine::Report(const v1::AttemptReport& report) {
   v1::AttachRequest news;
   *news.add_attempts() = report;
-  process_->outbox.Post(std::move(news));
+  process_->reports.Post(std::move(news));
   // Next does not block, as there is news.
-  if (wire() != nullptr) wire()->SendToServer(process_->outbox.Next().value());
+  if (wire() != nullptr) wire()->SendToServer(process_->reports.Next().value());
 }
 
 bool Machine::PassPoint() {

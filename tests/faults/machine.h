@@ -1,5 +1,5 @@
-// A host with an agent on it: the agent's real outbox, roster and redialling, over a model of its
-// process and of gRPC.
+// A host with an agent on it: the agent's real report queue, attempt set and reconnect policy, over
+// a model of its process and of gRPC.
 
 #ifndef TESTS_FAULTS_MACHINE_H_
 #define TESTS_FAULTS_MACHINE_H_
@@ -41,11 +41,11 @@ class Machine {
  private:
   // What goes with the agent's process.
   struct Process {
-    explicit Process(bool ephemeral) : roster(ephemeral) {}
+    explicit Process(bool ephemeral) : attempt_set(ephemeral) {}
 
-    agent::Outbox outbox;
-    agent::Roster<Attempt> roster;
-    agent::Redial redial{"the end of the wire"};
+    agent::ReportQueue reports;
+    agent::AttemptSet<Attempt> attempt_set;
+    agent::ReconnectPolicy reconnect_policy{"the end of the wire"};
     // Null between streams.
     std::shared_ptr<Wire> wire;
     bool attached = false;
@@ -58,9 +58,9 @@ class Machine {
   // Runs `action` after `delay`, if this process is still there.
   void Later(absl::Duration delay, std::function<void()> action);
   void Connect();
-  void Redial(const absl::Status& status);
+  void PlanReconnect(const absl::Status& status);
   void HangUp();
-  void Obey(const v1::AttachResponse& orders);
+  void HandleOrders(const v1::AttachResponse& orders);
   void Report(const v1::AttemptReport& report);
   bool PassPoint();
   void OnDeleted();
@@ -71,7 +71,7 @@ class Machine {
   v1::Hello hello_;
   const v1::Host host_;
   StateFolder state_;
-  const Attempt::Services services_;
+  const Attempt::Deps deps_;
   bool is_off_ = false;
   absl::Time cut_off_until_;
   // Negative if the agent is not to die.

@@ -7,9 +7,9 @@
 
 #include "absl/strings/str_split.h"
 #include "agent/attempt/attempt_table.h"
-#include "agent/attempt/environment.h"
 #include "agent/host/capacity.h"
-#include "agent/state/files.h"
+#include "agent/os/files.h"
+#include "agent/os/pipes.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/digest.h"
@@ -36,21 +36,24 @@ class TestAgent {
   void Restart() {
     table.reset();
     stores.emplace(state.path(), MiB(1));
-    table.emplace(state.path() / "attempts", Services{settings, server, server, *stores, nullptr},
+    table.emplace(state.path() / "attempts",
+                  AttemptDeps{settings, server, server, *stores, nullptr},
                   /*ephemeral=*/false);
     table->AdoptAll();
   }
 
-  void Obey(const v1::AttachResponse& orders) {
-    table->Obey(orders, [](const std::string&) {});
+  void HandleOrders(const v1::AttachResponse& orders) {
+    table->HandleOrders(orders, [](const std::string&) {});
   }
   // Obeys orders that are given in protobuf's text format.
-  void Obey(const std::string& text) {
+  void HandleOrders(const std::string& text) {
     v1::AttachResponse orders;
     REQUIRE(google::protobuf::TextFormat::ParseFromString(text, &orders));
-    Obey(orders);
+    HandleOrders(orders);
   }
-  void Order(const std::string& verb, const std::string& id) { Obey(verb + ": '" + id + "'"); }
+  void Order(const std::string& verb, const std::string& id) {
+    HandleOrders(verb + ": '" + id + "'");
+  }
 
   std::string Start(const std::string& script) {
     v1::Assignment assignment;
@@ -64,8 +67,8 @@ class TestAgent {
     v1::AttachResponse orders;
     *orders.add_start() = assignment;
     // An order may be repeated.
-    Obey(orders);
-    Obey(orders);
+    HandleOrders(orders);
+    HandleOrders(orders);
     return assignment.attempt_id();
   }
 
@@ -208,7 +211,7 @@ TEST_CASE_METHOD(TestAgent, "a server that has lost a quiet job's log gets it ag
   const std::string id = StartGated("", "");
   server.SetDown(true);
   server.SetDown(false);
-  Obey("welcome {}");
+  HandleOrders("welcome {}");
   server.WaitForLog(id, "waiting");
   OpenGate();
   CHECK(Succeeded(End(id)));
@@ -360,22 +363,6 @@ TEST_CASE_METHOD(TestAgent, "a held job can be entered, and its pause is outside
   *spec.mutable_hold()->mutable_time() = ToProto(absl::Seconds(3));
   *spec.mutable_timeout() = ToProto(absl::Seconds(2));
   CHECK(Succeeded(Run("true")));
-}
-
-TEST_CASE("places and variables that cannot work are refused") {
-  Job job = {.folder = AttemptFolder("/state/a")};
-  job.launch.set_workdir("/job/src");
-  CHECK_THAT(ErrorOf(PlaceCache(job, "/root/.ccache")), Has("absolute"));
-  job.assignment.mutable_spec()->mutable_image();
-  CHECK(Ok(PlaceCache(job, "/root/.ccache/")).workspace_path().empty());
-  CHECK(Ok(PlaceCache(job, "/job/src//build")).workspace_path() == "build");
-  CHECK(Ok(PlaceCache(job, "./build")).target() == "/job/src/build");
-  for (const char* path : {".", "/job", "/", "../x", "/a:ro", "/buildml/control"}) {
-    CAPTURE(path);
-    CHECK(absl::IsInvalidArgument(PlaceCache(job, path).status()));
-  }
-  CHECK_THAT(ErrorOf(JobVariables(job, {{"A;B", "1"}})), Has("needs a name"));
-  CHECK_THAT(ErrorOf(JobVariables(job, {{"A", std::string(1 << 17, 'x')}})), Has("128 KiB"));
 }
 
 }  // namespace

@@ -10,7 +10,7 @@
 #include <string>
 
 #include "absl/strings/match.h"
-#include "agent/attempt/services.h"
+#include "agent/setup/attempt_deps.h"
 #include "common/base/status.h"
 #include "tests/support/testing.h"
 
@@ -52,7 +52,7 @@ class FakeServer : public Server, public Reporter {
   void Remember(const v1::AttemptReport& report) override { Report(report); }
   void PulledImage() override {}
   void StoresChanged() override {}
-  void SetRemains(const std::string&, const std::string&) override {}
+  void SetLeftovers(const std::string&, const std::string&) override {}
   void Report(const v1::AttemptReport& report) override {
     const std::lock_guard lock(mutex_);
     reports_[report.attempt_id()] = report;

@@ -15,60 +15,60 @@ v1::AttachRequest News(const std::string& id, v1::AttemptPhase phase, int64_t mi
 }
 
 TEST_CASE("a stream starts with the whole state and goes on with what changed") {
-  Outbox outbox;
-  outbox.Post(News("a", v1::ATTEMPT_PHASE_ENDED, 1));
-  outbox.Post(News("b", v1::ATTEMPT_PHASE_SETUP, 1));
-  CHECK(outbox.Open().attempts_size() == 2);
+  ReportQueue reports;
+  reports.Post(News("a", v1::ATTEMPT_PHASE_ENDED, 1));
+  reports.Post(News("b", v1::ATTEMPT_PHASE_SETUP, 1));
+  CHECK(reports.Open().attempts_size() == 2);
 
-  outbox.Post(News("b", v1::ATTEMPT_PHASE_RUNNING, 1));
-  outbox.Post(News("b", v1::ATTEMPT_PHASE_UPLOADING, 1));
-  v1::AttachRequest next = outbox.Next().value();
+  reports.Post(News("b", v1::ATTEMPT_PHASE_RUNNING, 1));
+  reports.Post(News("b", v1::ATTEMPT_PHASE_UPLOADING, 1));
+  v1::AttachRequest next = reports.Next().value();
   REQUIRE(next.attempts_size() == 1);
   CHECK(next.attempts(0).phase() == v1::ATTEMPT_PHASE_UPLOADING);
   CHECK_FALSE(next.has_host());
   CHECK_FALSE(next.has_inventory());
 
-  outbox.Post(News("b", v1::ATTEMPT_PHASE_ENDED, 2));
-  next = outbox.Next().value();
+  reports.Post(News("b", v1::ATTEMPT_PHASE_ENDED, 2));
+  next = reports.Next().value();
   CHECK(next.host().millicpus() == 2);
   CHECK(next.attempts_size() == 1);
 
-  outbox.Forget("a");
-  outbox.Close();
-  CHECK_FALSE(outbox.Next().has_value());
-  next = outbox.Open();
+  reports.Forget("a");
+  reports.Close();
+  CHECK_FALSE(reports.Next().has_value());
+  next = reports.Open();
   REQUIRE(next.attempts_size() == 1);
   CHECK(next.attempts(0).phase() == v1::ATTEMPT_PHASE_ENDED);
   CHECK(next.inventory().mirrors_size() == 1);
 }
 
 TEST_CASE("answers are sent even when they say nothing new") {
-  Outbox outbox;
-  outbox.Post(News("a", v1::ATTEMPT_PHASE_SETUP, 1));
-  outbox.Open();
+  ReportQueue reports;
+  reports.Post(News("a", v1::ATTEMPT_PHASE_SETUP, 1));
+  reports.Open();
   v1::AttachRequest answer;
   answer.set_listed_images(7);
-  outbox.Post(answer);
-  const v1::AttachRequest next = outbox.Next().value();
+  reports.Post(answer);
+  const v1::AttachRequest next = reports.Next().value();
   CHECK(next.listed_images() == 7);
   CHECK(next.inventory().mirrors_size() == 1);
   answer.Clear();
   answer.mutable_probe_result();
-  outbox.Post(answer);
-  CHECK(outbox.Next().value().has_probe_result());
+  reports.Post(answer);
+  CHECK(reports.Next().value().has_probe_result());
 }
 
 TEST_CASE("an attempt that is only remembered is in a greeting, and is no news") {
-  Outbox outbox;
-  outbox.Open();
+  ReportQueue reports;
+  reports.Open();
   v1::AttemptReport report;
   report.set_attempt_id("a");
-  outbox.Remember(report);
+  reports.Remember(report);
   v1::AttachRequest news;
   news.mutable_load()->set_free_disk_bytes(1);
-  outbox.Post(news);
-  CHECK(outbox.Next()->attempts().empty());
-  const v1::AttachRequest greeting = outbox.Open();
+  reports.Post(news);
+  CHECK(reports.Next()->attempts().empty());
+  const v1::AttachRequest greeting = reports.Open();
   CHECK(greeting.attempts_size() == 1);
   CHECK(greeting.load().free_disk_bytes() == 1);
 }

@@ -1,7 +1,8 @@
 #include "agent/workspace/outputs.h"
 
 #include "absl/strings/str_join.h"
-#include "agent/state/files.h"
+#include "agent/os/files.h"
+#include "agent/os/pipes.h"
 #include "agent/workspace/values.h"
 #include "tests/support/testing.h"
 

@@ -62,11 +62,11 @@ TEST_CASE_METHOD(Blobs, "the least recently used blob goes first") {
 
 TEST_CASE_METHOD(Blobs, "an old stock does not drop a blob that is being downloaded again") {
   CHECK(Ok(Get("aaaa", "1")));
-  const std::vector<Kept> stock = store.Stock();
+  const std::vector<Evictable> evictable = store.ListEvictable();
   CHECK(Ok(Get("bbbbbbbb", "2")));
-  const BlobStore::Download download = [&stock](const Path& to) {
+  const BlobStore::Download download = [&evictable](const Path& to) {
     absl::Status written = WriteFile(to, "aaaa");
-    CHECK_FALSE(stock.at(0).drop());
+    CHECK_FALSE(evictable.at(0).drop());
     return written;
   };
   CHECK(Ok(store.Get(FileOf("aaaa"), work.path() / "3", download, Never)));
@@ -126,15 +126,15 @@ TEST_CASE("a budget drops the least recently used, and measures only what has ch
   std::string measured;
   std::string dropped;
   const auto kept = [&](const std::string& name, int second, bool in_use = false) {
-    return Kept{name, absl::FromUnixSeconds(second), in_use,
-                [&measured, name] {
-                  measured += name;
-                  return Bytes(10);
-                },
-                [&dropped, name] {
-                  dropped += name;
-                  return name != "x";
-                }};
+    return Evictable{name, absl::FromUnixSeconds(second), in_use,
+                     [&measured, name] {
+                       measured += name;
+                       return Bytes(10);
+                     },
+                     [&dropped, name] {
+                       dropped += name;
+                       return name != "x";
+                     }};
   };
   Budget budget;
   CHECK(budget.Trim({kept("a", 4), kept("b", 3), kept("c", 1, true), kept("x", 2)}, Bytes(30),

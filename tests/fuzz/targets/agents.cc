@@ -2,7 +2,7 @@
 #include <utility>
 
 #include "absl/strings/str_split.h"
-#include "agent/runners/network_rules.h"
+#include "agent/engine/containers/network_rules.h"
 #include "agent/state/masker.h"
 #include "common/base/status.h"
 #include "common/base/text.h"

@@ -1,0 +1,200 @@
+#include "agent/engine/buildkit/builder.h"
+
+#include <algorithm>
+#include <set>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "agent/engine/buildkit/cache_volumes.h"
+#include "agent/os/files.h"
+#include "agent/state/attempt_folder.h"
+#include "common/base/digest.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+
+namespace buildml::agent {
+namespace {
+
+constexpr absl::Duration kVolumeRemovalTimeout = absl::Minutes(30);
+constexpr char kVolumeRecords[] = "volumes";
+
+}  // namespace
+
+Builder::Builder(BuilderSettings settings, Path root)
+    : settings_(std::move(settings)), root_(std::move(root)) {
+  for (const std::string& name : ListFolder(root_ / "jobs").value_or(std::vector<std::string>())) {
+    const Path file = root_ / "jobs" / name;
+    if (const auto cache = ReadRecord<v1::HostCache>(file); cache.ok()) caches_[file] = *cache;
+  }
+  ForgetJobs(absl::InfinitePast());
+}
+
+absl::Status Builder::Check(const Cancelled& cancelled) {
+  if (!settings_.name.empty()) {
+    return absl::UnavailableError(
+        "each bake job gets a builder of its own, so remove \"builder\" from the agent's settings");
+  }
+  RETURN_IF_ERROR(FindTool(cancelled).status());
+  return BuilderMountFlags().status();
+}
+
+absl::StatusOr<records::BuilderPlan> Builder::Plan(const v1::JobSpec& spec,
+                                                   const Cancelled& cancelled) {
+  ASSIGN_OR_RETURN(const Tool tool, FindTool(cancelled));
+  ASSIGN_OR_RETURN(const std::vector<std::string> flags, BuilderMountFlags());
+  records::BuilderPlan plan;
+  plan.mutable_flags()->Assign(flags.begin(), flags.end());
+  plan.mutable_buildx()->Assign(tool.argv.begin(), tool.argv.end());
+  records::CacheVolumes& volumes = *plan.mutable_volumes();
+  volumes.set_prefix(VolumePrefix(root_, spec.repository(), spec.scope()));
+  volumes.set_label(VolumeLabel());
+  volumes.set_records(root_ / kVolumeRecords);
+  volumes.set_max_bytes(settings_.cache_size.count());
+  return plan;
+}
+
+absl::StatusOr<HostDaemon> Builder::DescribeHost(const Cancelled& cancelled) const {
+  ASSIGN_OR_RETURN(const std::string info,
+                   RunChecked({.argv = {"docker", "info", "--format", "{{json .}}"}},
+                              {.timeout = settings_.timeout, .cancelled = cancelled}));
+  return HostDaemon::Parse(info);
+}
+
+absl::StatusOr<Command> Builder::BakeCommand(const Path& config, const Logins& logins,
+                                             const Path& allowed, const Cancelled& cancelled) {
+  ASSIGN_OR_RETURN(const Tool tool, FindTool(cancelled));
+  RETURN_IF_ERROR(WriteDockerConfig(config, logins));
+  // BuildKit keeps a client's last context under this id, and then asks only for what differs.
+  RETURN_IF_ERROR(WriteFile(config / "buildx/.buildNodeID", Sha256Hex(root_.string()).substr(48)));
+  Command command = MakeCommand(tool, config);
+  command.argv.emplace_back("bake");
+  // Newer versions refuse paths outside their folder unless told otherwise.
+  if (absl::StrContains(tool.help, "--allow"))
+    command.argv.push_back("--allow=fs=" + allowed.string());
+  return command;
+}
+
+absl::StatusOr<bool> Builder::HasFlag(const std::string& flag, const Cancelled& cancelled) {
+  ASSIGN_OR_RETURN(const Tool tool, FindTool(cancelled));
+  return absl::StrContains(tool.help, flag);
+}
+
+std::vector<Path> Builder::Disks() const {
+  const absl::MutexLock lock(&mutex_);
+  return tool_ ? std::vector<Path>{root_, tool_->docker_root} : std::vector<Path>{root_};
+}
+
+std::vector<v1::HostCache> Builder::Caches() const {
+  const absl::MutexLock lock(&mutex_);
+  std::vector<v1::HostCache> caches;
+  caches.reserve(caches_.size());
+  for (const auto& [file, cache] : caches_) caches.push_back(cache);
+  return caches;
+}
+
+void Builder::Remember(const v1::HostCache& cache) {
+  const Path file = root_ / "jobs" / Sha256Hex(cache.SerializeAsString());
+  const absl::MutexLock lock(&mutex_);
+  absl::Status status = MakeDirectories(file.parent_path());
+  if (status.ok()) status = WriteFileDurably(file, cache.SerializeAsString(), 0600);
+  if (!status.ok()) return LogWarning("cannot record the builder's cache: ", status.message());
+  caches_[file] = cache;
+}
+
+void Builder::ForgetUnusedSince(absl::Time time, const Cancelled& cancelled) {
+  for (const CacheVolume& volume : RecordedVolumes(root_ / kVolumeRecords)) {
+    if (volume.last_use < time) RemoveVolume(volume.name, cancelled);
+  }
+  ForgetJobs(time);
+}
+
+absl::Status Builder::Prune(const Cancelled& cancelled) {
+  ASSIGN_OR_RETURN(
+      const std::string listed,
+      RunChecked({.argv = {"docker", "volume", "ls", "--quiet", "--filter=label=" + VolumeLabel()}},
+                 {.timeout = settings_.timeout, .cancelled = cancelled}));
+  std::set<std::string> unrecorded = absl::StrSplit(listed, '\n', absl::SkipEmpty());
+  std::vector<CacheVolume> kept;
+  Bytes total;
+  for (const CacheVolume& volume : RecordedVolumes(root_ / kVolumeRecords)) {
+    if (unrecorded.erase(volume.name) == 0 && RemoveVolume(volume.name, cancelled)) continue;
+    kept.push_back(volume);
+    total += volume.size;
+  }
+  for (const std::string& name : unrecorded) RemoveVolume(name, cancelled);
+  for (const CacheVolume& volume : kept) {
+    if (total <= settings_.cache_size && !FindLowDisk({Disks().back()}, settings_.min_free_disk))
+      break;
+    if (RemoveVolume(volume.name, cancelled)) total -= volume.size;
+  }
+  ForgetJobs(absl::InfinitePast());
+  return absl::OkStatus();
+}
+
+// The label comes from the folder's path, so that volumes are still found after the folder has been
+// emptied.
+std::string Builder::VolumeLabel() const {
+  return "buildml.builder=" + Sha256Hex(root_.string()).substr(0, 32);
+}
+
+bool Builder::RemoveVolume(const std::string& name, const Cancelled& cancelled) const {
+  // --force only lets a missing volume pass.
+  return RunChecked({.argv = {"docker", "volume", "rm", "--force", "--", name}},
+                    {.timeout = kVolumeRemovalTimeout, .cancelled = cancelled})
+             .ok() &&
+         RemoveTree(root_ / kVolumeRecords / name).ok();
+}
+
+void Builder::ForgetJobs(absl::Time time) {
+  const absl::MutexLock lock(&mutex_);
+  const std::vector<CacheVolume> volumes = RecordedVolumes(root_ / kVolumeRecords);
+  std::erase_if(caches_, [&](const auto& entry) {
+    const std::string prefix = VolumePrefix(root_, entry.second.repository(), entry.second.scope());
+    const bool has_volume = std::ranges::any_of(
+        volumes, [&prefix](const CacheVolume& volume) { return volume.name.starts_with(prefix); });
+    return (!has_volume || LastUse(entry.first) < time) && RemoveTree(entry.first).ok();
+  });
+}
+
+absl::StatusOr<Builder::Tool> Builder::FindTool(const Cancelled& cancelled) {
+  const absl::MutexLock finding(&finding_mutex_);
+  {
+    const absl::MutexLock lock(&mutex_);
+    if (tool_) return *tool_;
+  }
+  RETURN_IF_ERROR(WriteDockerConfig(root_ / "docker", {}));
+  std::vector<Tool> candidates = {{.argv = {"docker", "buildx"}}, {.argv = {"docker-buildx"}}};
+  if (!settings_.buildx.empty()) candidates = {{.argv = {settings_.buildx}}};
+  for (Tool& tool : candidates) {
+    Command command = MakeCommand(tool, root_ / "docker");
+    command.argv.insert(command.argv.end(), {"bake", "--help"});
+    tool.help =
+        RunChecked(command, {.timeout = settings_.timeout, .cancelled = cancelled}).value_or("");
+    // Docker answers --help even for a plugin that it lacks.
+    if (!absl::StrContains(tool.help, "--metadata-file")) continue;
+    ASSIGN_OR_RETURN(const HostDaemon host, DescribeHost(cancelled));
+    tool.docker_root = host.data_folder;
+    const absl::MutexLock lock(&mutex_);
+    return *(tool_ = tool);
+  }
+  return absl::UnavailableError(settings_.buildx.empty()
+                                    ? "buildx is not installed"
+                                    : Printable(settings_.buildx) + " is not a working buildx");
+}
+
+Command Builder::MakeCommand(const Tool& tool, const Path& config) {
+  Command command = {.argv = tool.argv, .env = DockerEnvironment(config), .inherit_env = false};
+  // An image is reused for other commits, so it must not name this one.
+  command.env["BUILDX_GIT_INFO"] = "false";
+  return command;
+}
+
+std::optional<Path> FindLowDisk(const std::vector<Path>& folders, Bytes least) {
+  for (const Path& folder : folders) {
+    if (RoomBeside(folder).value_or(least) < least) return folder;
+  }
+  return std::nullopt;
+}
+
+}  // namespace buildml::agent

@@ -1,0 +1,46 @@
+// The Docker volumes in which builders keep their layers and cache mounts, and the agent's records
+// of them. A volume serves one repository, one level of trust, and one job at a time.
+
+#ifndef AGENT_ENGINE_BUILDKIT_CACHE_VOLUMES_H_
+#define AGENT_ENGINE_BUILDKIT_CACHE_VOLUMES_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+#include "absl/time/time.h"
+#include "agent/engine/buildkit/builder_plan.pb.h"
+#include "common/base/file.h"
+
+namespace buildml::agent {
+
+struct CacheVolume {
+  std::string name;
+  // The volume's size when it was last measured.
+  Bytes size;
+  absl::Time last_use;
+};
+
+// Equal for the jobs that may share a build cache: a repository's protected runs, its other
+// branches and tags, and otherwise only the runs of one scope. `owner` tells agents apart.
+std::string VolumePrefix(const std::string& owner, const std::string& repository,
+                         const std::string& scope);
+
+// The name to try after `tried` others were busy. The volume that `job` last used comes first.
+std::string VolumeToTry(const records::CacheVolumes& volumes, const std::string& job, int tried);
+
+// Without `size`, the volume's last one stays.
+absl::Status RecordVolumeUse(const records::CacheVolumes& volumes, const std::string& name,
+                             const std::string& job, std::optional<Bytes> size);
+
+// Least recently used first.
+std::vector<CacheVolume> RecordedVolumes(const Path& records);
+
+// The total that "buildx du" prints.
+std::optional<Bytes> ParseCacheSize(absl::string_view usage);
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_ENGINE_BUILDKIT_CACHE_VOLUMES_H_

@@ -1,0 +1,45 @@
+// Reading what a build prints with --progress=plain.
+
+#ifndef AGENT_ENGINE_BUILDKIT_PROGRESS_H_
+#define AGENT_ENGINE_BUILDKIT_PROGRESS_H_
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/strings/string_view.h"
+#include "buildml/v1/work.pb.h"
+
+namespace buildml::agent {
+
+// Reads buildx's progress output for its steps and errors. Not thread-safe.
+class Progress {
+ public:
+  // The next bytes, cut anywhere.
+  void Read(absl::string_view bytes);
+
+  // Sets `steps` and `cached_steps`. FROM is not a step, and one that targets share counts once.
+  void CountSteps(v1::BuildCacheUse& use) const;
+  // BuildKit's message for each cache export that failed.
+  const std::vector<std::string>& export_errors() const { return export_errors_; }
+  // buildx's own reason for failing. Empty if it gave none.
+  const std::string& error() const { return error_; }
+
+ private:
+  // BuildKit's unit of work, whose lines start with "#NUMBER".
+  struct Vertex {
+    std::string name;
+    bool cached = false;
+  };
+
+  void ReadLine(absl::string_view line);
+
+  std::string line_;
+  std::map<int, Vertex> vertices_;
+  std::vector<std::string> export_errors_;
+  std::string error_;
+};
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_ENGINE_BUILDKIT_PROGRESS_H_

@@ -1,0 +1,328 @@
+#include "agent/engine/containers/container.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <iterator>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "agent/engine/containers/engine.h"
+#include "agent/engine/containers/mounts.h"
+#include "agent/logic/backoff.h"
+#include "agent/os/files.h"
+#include "common/api/terms.h"
+#include "common/api/times.h"
+#include "common/base/subprocess.h"
+
+namespace buildml::agent {
+namespace {
+
+constexpr absl::string_view kNamePrefix = "buildml-";
+constexpr char kVisibleGpus[] = "NVIDIA_VISIBLE_DEVICES";
+constexpr absl::Duration kChownTimeout = absl::Minutes(30);
+constexpr absl::string_view kCouldNotStart = " could not start the container: ";
+
+Engine EngineIn(const records::Container& record) {
+  return {record.engine(), FromProto(record.engine_timeout())};
+}
+
+// "z" lets the container use the folder under SELinux, and does nothing elsewhere.
+std::string Volume(const std::string& source, absl::string_view target) {
+  return absl::StrCat("--volume=", source, ":", target, ":z");
+}
+
+// NVIDIA's runtime takes `gpus` from the container's own settings, where CUDA images say "all".
+std::vector<std::string> CommonArguments(const records::Container& container,
+                                         const std::string& attempt_id, const std::string& name,
+                                         const std::string& gpus = "void") {
+  std::vector<std::string> args = {
+      "run",
+      "--name=" + name,
+      absl::StrCat("--label=", kAttemptLabel, "=", attempt_id),
+      absl::StrCat("--label=", kAgentLabel, "=", container.instance_id()),
+      absl::StrCat("--label=", kStateLabel, "=", container.state_dir()),
+      absl::StrCat("--env=", kVisibleGpus, "=", gpus),
+      "--pull=never",
+      "--log-driver=none",
+      "--init=false",
+      "--no-healthcheck",
+      "--stop-timeout=0",
+      "--entrypoint=/bin/sh"};
+  if (container.engine() == "podman") args.emplace_back("--http-proxy=false");
+  return args;
+}
+
+void AddLimits(const v1::Grant& grant, std::vector<std::string>& args) {
+  if (grant.millicpus() > 0) {
+    // Docker refuses less than a hundredth, and more than the host has, which an agent may offer.
+    const int64_t millicpus =
+        std::clamp<int64_t>(grant.millicpus(), 10, sysconf(_SC_NPROCESSORS_ONLN) * 1000);
+    args.push_back(absl::StrFormat("--cpus=%d.%03d", millicpus / 1000, millicpus % 1000));
+  }
+  if (grant.memory_limit_bytes() > 0) {
+    args.push_back(absl::StrCat("--memory=", grant.memory_limit_bytes()));
+    args.push_back(absl::StrCat("--memory-swap=", grant.memory_limit_bytes()));
+  }
+}
+
+void AddSettings(const v1::ContainerSettings& settings, std::vector<std::string>& args) {
+  if (!settings.user().empty()) args.push_back("--user=" + settings.user());
+  if (settings.privileged()) args.emplace_back("--privileged");
+  if (settings.shm_bytes() > 0) args.push_back(absl::StrCat("--shm-size=", settings.shm_bytes()));
+  for (const std::string& device : settings.devices()) args.push_back("--device=" + device);
+  for (const std::string& group : settings.groups()) args.push_back("--group-add=" + group);
+}
+
+void AddNetwork(const Job& job, JobNetwork network, std::vector<std::string>& args) {
+  if (network == JobNetwork::kFiltered) {
+    args.push_back("--network=container:" + NetworkContainerName(job.assignment.attempt_id()));
+    // NET_RAW is dropped too, because a packet socket's traffic does not pass the filter.
+    args.insert(args.end(), {"--cap-drop=NET_ADMIN", "--cap-drop=NET_RAW"});
+  } else if (network == JobNetwork::kNone) {
+    args.emplace_back("--network=none");
+  } else if (!job.spec().container().network().empty()) {
+    args.push_back("--network=" + job.spec().container().network());
+  }
+}
+
+// The flags that let the host's own programs run in a container of an empty image.
+std::vector<std::string> HostProgramFlags() {
+  std::vector<std::string> flags = {"--security-opt=label=disable",
+                                    "--env=PATH=/usr/bin:/bin:/usr/sbin:/sbin"};
+  for (const char* folder : {"/bin", "/lib", "/lib64", "/sbin", "/usr"}) {
+    if (Exists(folder)) flags.push_back(absl::StrCat("--volume=", folder, ":", folder, ":ro"));
+  }
+  return flags;
+}
+
+std::vector<Path> WritableFolders(const Job& job) {
+  std::vector<Path> folders = {job.folder.workspace(), job.folder.inputs(),
+                               job.folder.values_folder()};
+  for (const records::CacheMount& cache : job.launch.caches()) folders.emplace_back(cache.folder());
+  std::erase_if(folders, [](const Path& folder) { return !Exists(folder); });
+  return folders;
+}
+
+// Done in a container, where the image's user names mean something and an agent that is not root
+// may do it.
+absl::Status ChangeOwner(const records::Container& container, const std::string& attempt_id,
+                         const std::vector<Path>& folders, const std::string& owner,
+                         const std::vector<std::string>& flags = {}) {
+  const std::string name = ContainerName(attempt_id) + "-chown";
+  std::vector<std::string> args = CommonArguments(container, attempt_id, name);
+  args.insert(args.end(), {"--rm", "--user=0:0", "--network=none", "--workdir=/"});
+  args.insert(args.end(), flags.begin(), flags.end());
+  int count = 0;
+  for (const Path& folder : folders) {
+    args.push_back(Volume(folder, absl::StrCat("/buildml/folders/", count++)));
+  }
+  args.insert(args.end(),
+              {container.image_id(), "-c", R"(chown -hR -- "$0" /buildml/folders/*)", owner});
+  const Engine engine = EngineIn(container);
+  absl::Status status = engine.Call(std::move(args), kChownTimeout, {}).status();
+  if (!status.ok()) engine.Remove(name, {}).IgnoreError();
+  return status;
+}
+
+// This process's user, as a container sees it.
+std::string AgentAsOwner(const records::Container& container) {
+  return container.rootless() ? "0:0" : absl::StrCat(geteuid(), ":", getegid());
+}
+
+std::string TarContainerName(const Job& job) {
+  return ContainerName(job.assignment.attempt_id()) + "-tar";
+}
+
+absl::Status RemoveOnce(const Job& job, const Engine& engine) {
+  RETURN_IF_ERROR(engine.Remove(ContainerName(job.assignment.attempt_id()), {}));
+  // Podman keeps a container for as long as another has its network.
+  if (NeedsNetworkFilter(job)) {
+    RETURN_IF_ERROR(engine.Remove(NetworkContainerName(job.assignment.attempt_id()), {}));
+  }
+  if (!job.spec().has_commit_image()) return absl::OkStatus();
+  RETURN_IF_ERROR(engine.Remove(TarContainerName(job), {}));
+  return engine.RemoveImage(TemporaryImageName(job.assignment.attempt_id()), {});
+}
+
+}  // namespace
+
+Engine EngineOf(const Job& job) { return EngineIn(job.engine()); }
+
+std::string ContainerName(const std::string& attempt_id) {
+  return absl::StrCat(kNamePrefix, attempt_id);
+}
+
+std::string TemporaryImageName(const std::string& attempt_id) {
+  return "localhost/buildml-commit:" + attempt_id;
+}
+
+bool NeedsNetworkFilter(const Job& job) {
+  const v1::JobSpec& spec = job.spec();
+  if (spec.scope() == kProtectedScope || spec.scope().starts_with(kUserScopePrefix)) return false;
+  // Privileged and `engine` jobs need a grant that is as good as control of the host, and so does
+  // any other network.
+  if (spec.container().privileged() || spec.engine()) return false;
+  const std::string& network = spec.container().network();
+  return network.empty() || network == "bridge" || network == "default";
+}
+
+std::string NetworkContainerName(const std::string& attempt_id) {
+  return ContainerName(attempt_id) + "-network";
+}
+
+std::vector<std::string> NetworkContainerArguments(const Job& job) {
+  const std::string& id = job.assignment.attempt_id();
+  std::vector<std::string> args = CommonArguments(job.engine(), id, NetworkContainerName(id));
+  args.insert(args.end(), {"--interactive", "--user=0:0", "--workdir=/", "--cap-add=NET_ADMIN"});
+  AddNetwork(job, JobNetwork::kAsAsked, args);
+  std::ranges::move(HostProgramFlags(), std::back_inserter(args));
+  return args;
+}
+
+std::vector<std::string> HostProgramArguments(const Job& job, const std::string& name) {
+  std::vector<std::string> args = CommonArguments(job.engine(), job.assignment.attempt_id(), name);
+  AddLimits(job.assignment.grant(), args);
+  std::ranges::move(HostProgramFlags(), std::back_inserter(args));
+  return args;
+}
+
+absl::Status ImportEmptyImage(const records::Container& engine, const std::string& name) {
+  const std::string empty_tar(1024, '\0');
+  return RunChecked({.argv = {engine.engine(), "import", "-", name}}, {.input = empty_tar})
+      .status();
+}
+
+std::vector<std::string> RunArguments(const Job& job, JobNetwork network) {
+  const records::Container& container = job.launch.container();
+  const auto gpus = job.launch.env().find(kVisibleGpus);
+  std::vector<std::string> args = CommonArguments(
+      container, job.assignment.attempt_id(), ContainerName(job.assignment.attempt_id()),
+      gpus == job.launch.env().end() ? "void" : gpus->second);
+  AddLimits(job.assignment.grant(), args);
+  AddSettings(job.spec().container(), args);
+  AddNetwork(job, network, args);
+  if (job.launch.max_processes() > 0) {
+    args.push_back(absl::StrCat("--pids-limit=", job.launch.max_processes()));
+  }
+  if (job.spec().engine()) args.push_back(Volume(job.folder.engine(), kEngineMount));
+  args.insert(args.end(), container.device_flags().begin(), container.device_flags().end());
+  args.insert(
+      args.end(),
+      {"--workdir=" + job.launch.workdir(), Volume(job.folder.workspace(), job.launch.workdir()),
+       Volume(job.folder.inputs(), kInputsMount), Volume(job.folder.values_folder(), kValuesMount),
+       Volume(job.folder.control(), kControlMount) + ",ro"});
+  for (const records::CacheMount& cache : job.launch.caches()) {
+    args.push_back(Volume(cache.folder(), cache.target()));
+  }
+  for (const records::SecretFile& file : job.launch.secret_files()) {
+    args.push_back(Volume(file.source(), file.target()) + ",ro");
+  }
+  args.insert(args.end(), {container.image_id(), absl::StrCat(kControlMount, "/wrapper")});
+  return args;
+}
+
+std::vector<std::string> TarWorkspaceArguments(const Job& job) {
+  std::vector<std::string> args =
+      CommonArguments(job.engine(), job.assignment.attempt_id(), TarContainerName(job));
+  // GNU tar keeps fractions of seconds only if asked, and BusyBox's cannot be asked.
+  args.insert(args.end(), {"--user=0:0", "--network=none", "--workdir=/",
+                           Volume(job.folder.workspace(), "/buildml/workspace") + ",ro",
+                           "--env=TAR_OPTIONS=--format=posix", job.launch.container().image_id(),
+                           "-c", "exec tar -C /buildml/workspace -cf - ."});
+  return args;
+}
+
+v1::Outcome ExplainStartFailure(const Job& job, const std::string& said) {
+  const records::Container& container = job.launch.container();
+  const std::string image = "the image " + job.spec().image().reference();
+  const auto setup = [&said](const std::string& cause) {
+    return Failure(v1::FAILURE_KIND_SETUP, absl::StrCat(cause, ": ", said));
+  };
+  if (Mentions(said, {"unable to find group", "entries in group file", "unknown group"})) {
+    return setup(image + " does not have a group that the job asks for");
+  }
+  if (Mentions(said, {"unable to find user", "entries in passwd file", "unknown user"})) {
+    return setup(absl::StrCat(image, " has no user \"", container.user(), "\""));
+  }
+  if (Mentions(said, {"exec format error"})) return setup(image + " is for another architecture");
+  if (Mentions(said, {"/bin/sh"}) &&
+      Mentions(said, {"no such file", "not found", "permission denied"})) {
+    return setup(image + " has no working /bin/sh, which a job needs");
+  }
+  if (!job.spec().container().network().empty() && Mentions(said, {"network"}) &&
+      Mentions(said, {"not found", "invalid"})) {
+    return setup(absl::StrCat("there is no network \"", job.spec().container().network(), "\""));
+  }
+  if (Mentions(said, {"minimum memory limit", "memory limit too low", "unable to set memory limit",
+                      "duplicate mount", "not a directory", "is a directory", "invalid mode",
+                      "invalid device mode", "is not an absolute path", "ids must be in range"})) {
+    return setup("the job's container settings were refused");
+  }
+  return Failure(v1::FAILURE_KIND_HOST_FAULT,
+                 absl::StrCat(container.engine(), kCouldNotStart, said));
+}
+
+bool FailedForLackOfImage(const v1::Outcome& outcome) {
+  return outcome.failure() == v1::FAILURE_KIND_HOST_FAULT &&
+         Mentions(outcome.message(), {kCouldNotStart}) && SaysNoSuchImage(outcome.message());
+}
+
+absl::Status ChownToJobUser(const Job& job) {
+  const records::Container& container = job.launch.container();
+  const std::string user = container.user().substr(0, container.user().find(':'));
+  const bool is_root = user.empty() || user == "root" || user == "0";
+  if (is_root && (container.rootless() || geteuid() == 0)) return absl::OkStatus();
+  // Even root needs them to be its own, or git refuses the checkout.
+  return ChangeOwner(container, job.assignment.attempt_id(), WritableFolders(job),
+                     is_root ? "0" : container.user());
+}
+
+absl::Status ChownToAgent(const Job& job) {
+  if (geteuid() == 0 || job.engine().engine().empty()) return absl::OkStatus();
+  const std::vector<Path> folders = WritableFolders(job);
+  if (std::all_of(folders.begin(), folders.end(), OwnsTree)) return absl::OkStatus();
+  const std::string& id = job.assignment.attempt_id();
+  if (job.launch.has_container() &&
+      ChangeOwner(job.engine(), id, folders, AgentAsOwner(job.engine())).ok()) {
+    return absl::OkStatus();
+  }
+  return Annotate(ChownWithHostTools(job.engine(), id, folders),
+                  "cannot take back the job's files");
+}
+
+absl::Status ChownWithHostTools(const records::Container& engine, const std::string& name,
+                                const std::vector<Path>& folders) {
+  records::Container container = engine;
+  container.set_image_id("localhost/buildml-empty:" + name);
+  RETURN_IF_ERROR(ImportEmptyImage(engine, container.image_id()));
+  absl::Status status =
+      ChangeOwner(container, name, folders, AgentAsOwner(engine), HostProgramFlags());
+  status.Update(EngineIn(engine).RemoveImage(container.image_id(), {}));
+  return status;
+}
+
+absl::Status RemoveContainer(const Job& job) {
+  const Engine engine = EngineOf(job);
+  return Annotate(RetryRemoval([&] { return RemoveOnce(job, engine); }),
+                  engine.name() + " could not remove the job's container");
+}
+
+absl::Status RetryRemoval(const std::function<absl::Status()>& remove) {
+  constexpr int kTries = 4;
+  Backoff backoff;
+  for (int tries = 1;; ++tries) {
+    absl::Status status = remove();
+    if (status.ok() || absl::IsDeadlineExceeded(status) || tries == kTries) return status;
+    absl::SleepFor(backoff.Next());
+  }
+}
+
+Bytes DiskUsedBy(const Job& job) {
+  const Bytes files = DiskUse(job.folder.job());
+  if (!job.launch.has_container()) return files;
+  return files + EngineOf(job).WrittenIn(ContainerName(job.assignment.attempt_id()));
+}
+
+}  // namespace buildml::agent

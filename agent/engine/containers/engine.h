@@ -1,0 +1,132 @@
+// Podman or Docker, through its command line.
+
+#ifndef AGENT_ENGINE_CONTAINERS_ENGINE_H_
+#define AGENT_ENGINE_CONTAINERS_ENGINE_H_
+
+#include <atomic>
+#include <string>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+#include "agent/os/interrupt.h"
+#include "buildml/v1/host.pb.h"
+
+namespace buildml::agent {
+
+// Every container that buildml makes has these three. The last tells apart agents whose state
+// folders are copies of each other.
+inline constexpr char kAttemptLabel[] = "buildml.attempt";
+inline constexpr char kAgentLabel[] = "buildml.agent";
+inline constexpr char kStateLabel[] = "buildml.state";
+// Everything that a job makes through its gateway has the attempt's id under this label too.
+inline constexpr char kMakerLabel[] = "buildml.made-by";
+
+struct LocalImage {
+  std::string id;
+  // Who its containers run as. Empty: root.
+  std::string user;
+  // The image's label "buildml.workspace", which `commit_image` sets.
+  std::string workspaces;
+};
+
+struct ListedContainer {
+  std::string id;
+  // The next two fields come from the container's labels.
+  std::string attempt_id;
+  std::string state_dir;
+};
+
+struct PullAccess {
+  // A folder whose config.json has the login. Empty: the engine's own logins apply.
+  Path config;
+  // Plain HTTP. For Docker that is up to the daemon.
+  bool insecure = false;
+};
+
+// Errors carry the engine's own words. Thread-safe.
+class Engine {
+ public:
+  // `timeout` bounds each call that should be quick.
+  Engine(std::string name, absl::Duration timeout) : name_(std::move(name)), timeout_(timeout) {}
+
+  const std::string& name() const { return name_; }
+  absl::Duration timeout() const { return timeout_; }
+
+  // Whether the engine works now.
+  absl::Status Check(const Cancelled& cancelled);
+  // Whether root in a container is this process's user on the host.
+  absl::StatusOr<bool> IsRootless(const Cancelled& cancelled);
+
+  // The engine's images, sorted by id.
+  absl::StatusOr<std::vector<v1::HostImage>> ListImages(const Cancelled& cancelled) const;
+  // Changes whenever that list does, and starts no process. Empty where that cannot be told.
+  std::string ImagesStamp() const;
+  // kNotFound: the engine works and does not have it, or has its digest only under another name.
+  absl::StatusOr<LocalImage> FindImage(const std::string& image, const Cancelled& cancelled) const;
+  // kFailedPrecondition: the registry answered, and will not give this image to this host.
+  absl::Status Pull(const std::string& reference, const PullAccess& access,
+                    const Cancelled& cancelled) const;
+
+  // Zero if the engine does not say.
+  Bytes ImageSize(const std::string& id, const Cancelled& cancelled) const;
+  // Fails if a container uses it. One that does not exist is no error.
+  absl::Status RemoveImage(const std::string& image, const Cancelled& cancelled) const;
+
+  // The containers of the agent `instance_id`, running or not.
+  absl::StatusOr<std::vector<ListedContainer>> ListContainers(const std::string& instance_id,
+                                                              const Cancelled& cancelled) const;
+  // The ids of the containers whose image has the label "NAME=VALUE". They have it too, whoever
+  // made them, as when somebody commits a job's container and runs the result.
+  absl::StatusOr<std::vector<std::string>> ListHeirs(const std::string& label,
+                                                     const Cancelled& cancelled) const;
+  // Removes the containers, pods, networks and volumes that have such a label, but not its heirs.
+  absl::Status RemoveLabelled(const std::string& label, const Cancelled& cancelled) const;
+  // The size of the files that a container has written outside its mounts. Zero if the engine does
+  // not say.
+  Bytes WrittenIn(const std::string& container) const;
+  bool WasKilledForMemory(const std::string& container) const;
+  // Kills and removes a container. One that does not exist is no error.
+  absl::Status Remove(const std::string& container, const Cancelled& cancelled) const;
+
+  // "ENGINE ARGS", and what it printed.
+  absl::StatusOr<std::string> Call(std::vector<std::string> args, absl::Duration timeout,
+                                   const Cancelled& cancelled) const;
+
+ private:
+  // The ids that "ENGINE ARGS --quiet" prints.
+  absl::StatusOr<std::vector<std::string>> ListIds(std::vector<std::string> args,
+                                                   const Cancelled& cancelled) const;
+
+  const std::string name_;
+  const absl::Duration timeout_;
+  std::atomic<bool> checked_ = false;
+  std::atomic<bool> rootless_ = false;
+  mutable absl::Mutex mutex_;
+  // The file in which Podman lists its images.
+  Path image_index_ ABSL_GUARDED_BY(mutex_);
+};
+
+// The first of podman and docker on PATH. Empty if there is neither.
+std::string FindInstalledEngine();
+
+// Whether an engine's message holds any of `phrases`, in any case. Neither engine has error codes.
+bool Mentions(absl::string_view message, std::initializer_list<absl::string_view> phrases);
+
+bool SaysNoSuchImage(absl::string_view message);
+
+// Whether an engine's message says that a registry refuses an image or lacks it, so that another
+// try is of no use.
+bool IsRefusal(absl::string_view message);
+
+// An engine's error output on one line, without its warnings and its advice to read --help.
+std::string EngineWords(absl::string_view printed);
+
+// Reads lines of "ID|REPOSITORY|TAG|DIGEST|CREATED", of which an image may have several.
+std::vector<v1::HostImage> ParseImageList(absl::string_view text);
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_ENGINE_CONTAINERS_ENGINE_H_

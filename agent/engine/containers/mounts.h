@@ -1,0 +1,16 @@
+// The paths at which a container sees its attempt's folders.
+
+#ifndef AGENT_ENGINE_CONTAINERS_MOUNTS_H_
+#define AGENT_ENGINE_CONTAINERS_MOUNTS_H_
+
+namespace buildml::agent {
+
+// The control folder is read-only.
+inline constexpr char kControlMount[] = "/buildml/control";
+inline constexpr char kInputsMount[] = "/buildml/inputs";
+inline constexpr char kValuesMount[] = "/buildml/output";
+inline constexpr char kEngineMount[] = "/buildml/engine";
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_ENGINE_CONTAINERS_MOUNTS_H_

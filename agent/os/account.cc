@@ -1,0 +1,66 @@
+#include "agent/os/account.h"
+
+#include <grp.h>
+#include <pwd.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdlib>
+
+#include "absl/strings/str_cat.h"
+#include "common/base/status.h"
+
+namespace buildml::agent {
+namespace {
+
+std::optional<Account> AccountOf(const passwd* entry) {
+  if (entry == nullptr) return std::nullopt;
+  return Account{entry->pw_name, entry->pw_uid, entry->pw_gid, entry->pw_dir};
+}
+
+}  // namespace
+
+std::optional<Account> Account::Named(const std::string& name) {
+  return AccountOf(getpwnam(name.c_str()));
+}
+
+std::optional<Account> Account::Owning(const Path& path) {
+  struct stat info = {};
+  return stat(path.c_str(), &info) == 0 ? AccountOf(getpwuid(info.st_uid)) : std::nullopt;
+}
+
+absl::Status Account::Become() const {
+  if (initgroups(name.c_str(), group) != 0 || setgid(group) != 0 || setuid(user) != 0 ||
+      chdir("/") != 0) {
+    return ErrnoError("cannot become the user " + name);
+  }
+  setenv("HOME", home.c_str(), 1);
+  // Rootless engines keep their sockets and state there.
+  const std::string runtime = absl::StrCat("/run/user/", user);
+  Exists(runtime) ? setenv("XDG_RUNTIME_DIR", runtime.c_str(), 1) : unsetenv("XDG_RUNTIME_DIR");
+  return absl::OkStatus();
+}
+
+absl::Status Account::ActAs(const std::function<absl::Status()>& work) const {
+  if (setegid(group) != 0 || seteuid(user) != 0) return ErrnoError("cannot act as " + name);
+  absl::Status status = work();
+  BUILDML_CHECK(seteuid(getuid()) == 0 && setegid(getgid()) == 0);
+  return status;
+}
+
+bool Account::IsCurrent() const { return user == geteuid(); }
+
+bool Account::TakeOwnership(const Path& path) const {
+  return chown(path.c_str(), user, group) == 0;
+}
+
+bool IsRoot() { return geteuid() == 0; }
+
+std::string HostName() {
+  std::array<char, 256> name = {};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+}  // namespace buildml::agent

@@ -1,0 +1,166 @@
+#include "agent/os/files.h"
+
+#include <fcntl.h>
+#include <fts.h>
+#include <linux/fs.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <memory>
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "common/base/paths.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+
+namespace buildml::agent {
+
+namespace fs = std::filesystem;
+
+std::optional<FileInfo> InspectFile(const Path& path) {
+  struct stat info = {};
+  if (lstat(path.c_str(), &info) != 0) return std::nullopt;
+  FileInfo file = {.size = Bytes(info.st_size),
+                   .modified = absl::TimeFromTimespec(info.st_mtim),
+                   .executable = (info.st_mode & S_IXUSR) != 0,
+                   .has_one_name = info.st_nlink == 1};
+  if (S_ISREG(info.st_mode)) file.kind = FileInfo::Kind::kRegular;
+  if (S_ISDIR(info.st_mode)) file.kind = FileInfo::Kind::kFolder;
+  if (S_ISLNK(info.st_mode)) file.kind = FileInfo::Kind::kSymlink;
+  return file;
+}
+
+bool MayReadAndWrite(const Path& path) { return access(path.c_str(), R_OK | W_OK) == 0; }
+
+bool MayUseFolder(const Path& path) { return access(path.c_str(), R_OK | W_OK | X_OK) == 0; }
+
+void MakeNewFilesWorldReadable() { umask(022); }
+
+absl::StatusOr<Fd> OpenRegularFile(const Path& path) {
+  // Looked at first, because merely opening a device can have effects.
+  struct stat info = {};
+  if (lstat(path.c_str(), &info) == 0 && !S_ISREG(info.st_mode)) {
+    return absl::InvalidArgumentError("it is not a regular file");
+  }
+  return OpenFile(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+}
+
+absl::Status MakeFolder(const Path& path, mode_t mode) {
+  return mkdir(path.c_str(), mode) == 0 ? absl::OkStatus() : MakeDirectories(path, mode);
+}
+
+absl::Status MakeFolderInside(const Path& root, const std::string& relative) {
+  ASSIGN_OR_RETURN(const std::string clean, CleanRelativePath(relative));
+  Path walked;
+  for (const absl::string_view part : absl::StrSplit(clean, '/', absl::SkipEmpty())) {
+    walked /= std::string(part);
+    const Path folder = root / walked;
+    if (mkdir(folder.c_str(), 0755) == 0) continue;
+    const std::string name = absl::StrCat("\"", Printable(walked.string()), "\"");
+    if (errno == ENAMETOOLONG) return absl::InvalidArgumentError(name + " is too long a name");
+    if (errno != EEXIST) return ErrnoError(absl::StrCat("cannot make ", folder.string()));
+    std::error_code error;
+    const fs::file_status found = fs::symlink_status(folder, error);
+    if (fs::is_directory(found)) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat(name, " is a ", fs::is_symlink(found) ? "symlink" : "file", ", not a folder"));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<std::string>> ListFolder(const Path& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    names.push_back(entry->path().filename());
+  }
+  if (error) {
+    errno = error.value();
+    return ErrnoError(absl::StrCat("cannot list ", folder.string()));
+  }
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+absl::Status CopyFile(int from, const Path& to, mode_t mode, const Cancelled& cancelled) {
+  ASSIGN_OR_RETURN(const Fd copy, OpenFile(to, O_WRONLY | O_CREAT | O_EXCL, mode));
+  if (ioctl(copy.get(), FICLONE, from) == 0) return absl::OkStatus();
+  return StreamFile(from, 0, [&](absl::string_view piece) {
+    if (cancelled()) return absl::CancelledError("cancelled");
+    return Annotate(WriteAll(copy.get(), piece), to.string());
+  });
+}
+
+bool OwnsTree(const Path& folder) {
+  const auto owns = [user = geteuid()](const Path& path) {
+    struct stat info = {};
+    return lstat(path.c_str(), &info) == 0 && info.st_uid == user;
+  };
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (!owns(entry->path())) return false;
+  }
+  return !error && owns(folder);
+}
+
+Bytes DiskUse(const Path& folder) {
+  // Unlike the standard library's walk, this one goes on past files that vanish under it.
+  std::string root = folder;
+  std::array<char*, 2> roots = {root.data(), nullptr};
+  const std::unique_ptr<FTS, int (*)(FTS*)> walk(
+      fts_open(roots.data(), FTS_PHYSICAL | FTS_NOCHDIR | FTS_XDEV, nullptr), fts_close);
+  Bytes used;
+  std::set<ino_t> linked;
+  while (const FTSENT* entry = walk ? fts_read(walk.get()) : nullptr) {
+    const int kind = entry->fts_info;
+    if (kind != FTS_F && kind != FTS_D && kind != FTS_SL) continue;
+    const struct stat& info = *entry->fts_statp;
+    if (kind == FTS_F && info.st_nlink > 1 && !linked.insert(info.st_ino).second) continue;
+    used += Bytes(info.st_blocks * S_BLKSIZE);
+  }
+  return used;
+}
+
+std::optional<Bytes> RoomBeside(const Path& path) {
+  std::error_code error;
+  const fs::space_info space = fs::space(path, error);
+  if (error) return std::nullopt;
+  return Bytes(static_cast<int64_t>(space.available));
+}
+
+absl::Time LastUse(const Path& path) {
+  struct stat info = {};
+  if (lstat(path.c_str(), &info) != 0) return absl::InfinitePast();
+  return absl::TimeFromTimespec(info.st_mtim);
+}
+
+void MarkUsed(const Path& path) { utimensat(AT_FDCWD, path.c_str(), nullptr, AT_SYMLINK_NOFOLLOW); }
+
+bool RemoveFile(const Path& path) { return unlink(path.c_str()) == 0; }
+
+absl::Status SetFileMode(const Path& path, mode_t mode) {
+  return chmod(path.c_str(), mode) == 0 ? absl::OkStatus() : ErrnoError(path.string());
+}
+
+absl::Status ResizeFile(const Path& path, int64_t size) {
+  return truncate(path.c_str(), size) == 0 ? absl::OkStatus() : ErrnoError(path.string());
+}
+
+absl::Status MakeSymlink(const Path& target, const Path& link) {
+  if (symlink(target.c_str(), link.c_str()) == 0) return absl::OkStatus();
+  return ErrnoError("cannot make " + link.string());
+}
+
+bool MakeHardLink(const Path& target, const Path& name) {
+  return link(target.c_str(), name.c_str()) == 0;
+}
+
+}  // namespace buildml::agent

@@ -1,0 +1,87 @@
+// Finding, counting and ending a host job's processes.
+
+#ifndef AGENT_OS_PROCESSES_H_
+#define AGENT_OS_PROCESSES_H_
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <functional>
+#include <set>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "common/base/file.h"
+
+namespace buildml::agent {
+
+// A process stuck in a device driver outlasts SIGKILL.
+inline constexpr absl::Duration kSweepTimeout = absl::Minutes(1);
+// Between rounds of SIGKILL, each of which can miss a process that was just being forked.
+inline constexpr absl::Duration kKillRound = absl::Milliseconds(50);
+
+// Kills everything that descends from this process.
+void KillDescendants();
+
+// Asks a process to end (SIGTERM).
+void TerminateProcess(pid_t pid);
+void KillProcess(pid_t pid);
+
+// Makes this process the parent of its orphaned descendants, or undoes that. False if the kernel
+// refuses, as QEMU's user mode does.
+bool AdoptOrphans(bool adopt);
+
+struct EndedChild {
+  pid_t pid = 0;
+  // The exit status, or 128 plus the signal that ended the process.
+  int status = 0;
+  Bytes peak_memory;
+  absl::Duration cpu_time;
+};
+// Collects the children that have ended, without waiting. Returns whether any still runs.
+bool ReapChildren(absl::FunctionRef<void(const EndedChild&)> ended);
+
+// The live descendants of this process. A filter is one whose standard input is a pipe, as that of
+// `tee` is in "exec > >(tee log)".
+struct RemainingProcesses {
+  // `log_fd` is an end of the pipe that is the job's log.
+  static RemainingProcesses Find(int log_fd);
+
+  bool have_log_open = false;
+  std::set<pid_t> filters;
+  // The descendants that are not filters.
+  std::set<pid_t> daemons;
+};
+
+// Limits the processes and threads that descend from this process, which must have one thread. The
+// kernel enforces the limit where `cgroup` can be made. Elsewhere they are only counted.
+class ProcessLimit {
+ public:
+  // A `most` of zero is no limit, and `cgroup` may be empty.
+  ProcessLimit(const Path& cgroup, int64_t most);
+  ProcessLimit(const ProcessLimit&) = delete;
+  ProcessLimit& operator=(const ProcessLimit&) = delete;
+  ~ProcessLimit();
+
+  // Calls `start`, whose new processes come under the limit.
+  void Start(const std::function<void()>& start) const;
+  bool Reached() const;
+
+ private:
+  const int64_t most_;
+  // Empty if no cgroup could be made.
+  Path cgroup_;
+};
+
+// Kills every process that is in `cgroup`, which may be empty, or whose environment holds
+// `variable` ("NAME=VALUE"), and then removes the cgroup.
+absl::Status KillMarkedProcesses(const Path& cgroup, const std::string& variable);
+
+// Wakes whoever reads this process's standard output. A full pipe is awake enough.
+void WakeReaderOfStandardOutput();
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_OS_PROCESSES_H_

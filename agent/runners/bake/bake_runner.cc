@@ -1,0 +1,267 @@
+#include "agent/runners/bake/bake_runner.h"
+
+#include <algorithm>
+#include <csignal>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "agent/engine/buildkit/builder.h"
+#include "agent/engine/buildkit/progress.h"
+#include "agent/engine/containers/container.h"
+#include "agent/engine/containers/engine.h"
+#include "agent/os/files.h"
+#include "agent/os/pipes.h"
+#include "agent/runners/bake/bake_setup.h"
+#include "agent/runners/bake/builder_container.h"
+#include "agent/setup/workspace_setup.h"
+#include "common/api/terms.h"
+#include "common/api/times.h"
+#include "common/base/clock.h"
+#include "common/base/text.h"
+
+namespace buildml::agent {
+namespace {
+
+constexpr absl::Duration kDiskInterval = absl::Milliseconds(500);
+// The most tries of a build that a registry fails for the moment. The builder keeps the steps that
+// were done.
+constexpr int kBuildTries = 3;
+
+class BakeRun {
+ public:
+  BakeRun(const Job& job, SupervisorPoller& poller, JobLog& log)
+      : job_(job),
+        bake_(job.launch.bake()),
+        poller_(poller),
+        log_(log),
+        deadline_(SteadyNow() + job.timeout()),
+        builder_(job) {}
+
+  absl::StatusOr<v1::Outcome> Run() {
+    const absl::Status started = builder_.Start([this] {
+      poller_.Wait(absl::InfinitePast());
+      return MustStop();
+    });
+    absl::StatusOr<v1::Outcome> outcome = started.ok() ? BuildWithRetries() : ExplainStart(started);
+    if (started.ok() && builder_.CheckRunning().ok()) TidyCache();
+    // A builder that cannot be removed has been told to stop, and the HostCleaner removes it once
+    // the engine works.
+    if (const absl::Status removed = builder_.Remove(); !removed.ok()) {
+      log_.WriteNote(absl::StrCat("warning: cannot remove the builder: ", removed.message()));
+    }
+    return outcome;
+  }
+
+ private:
+  v1::Outcome ExplainStart(const absl::Status& error) {
+    if (absl::IsInvalidArgument(error)) {
+      return Failure(v1::FAILURE_KIND_SETUP, std::string(error.message()));
+    }
+    if (std::optional<v1::Outcome> stopped = ExplainStop()) return *stopped;
+    return Failure(v1::FAILURE_KIND_HOST_FAULT, std::string(error.message()));
+  }
+
+  // A job that was stopped waits only a moment for this.
+  void TidyCache() {
+    const absl::Time give_up = SteadyNow() + FromProto(job_.launch.stop_grace());
+    const absl::Status tidied = builder_.Tidy([&] {
+      poller_.Wait(absl::InfinitePast());
+      return poller_.requested() != StopReason::kNone && SteadyNow() > give_up;
+    });
+    if (tidied.ok() || absl::IsCancelled(tidied)) return;
+    log_.WriteNote(absl::StrCat("warning: cannot measure the build cache: ", tidied.message()));
+  }
+
+  absl::StatusOr<v1::Outcome> BuildWithRetries() {
+    ASSIGN_OR_RETURN(output_, CreatePolledPipe());
+    for (int tries = 1;; ++tries) {
+      RETURN_IF_ERROR(Build());
+      v1::Outcome outcome = Conclude();
+      if (outcome.failure() != v1::FAILURE_KIND_REGISTRY || IsRefusal(progress_.error()) ||
+          tries == kBuildTries) {
+        Summarize(outcome);
+        return outcome;
+      }
+      log_.WriteNote("a registry failed, and the build will be tried again");
+      const absl::Time resume = SteadyNow() + absl::Seconds(tries);
+      while (SteadyNow() < resume && poller_.requested() == StopReason::kNone) poller_.Wait(resume);
+    }
+  }
+
+  absl::Status Build() {
+    const Command command = builder_.ClientCommand({bake_.argv().begin(), bake_.argv().end()});
+    const int out = output_.write.get();
+    ASSIGN_OR_RETURN(Process buildx, Process::Start(command, {.out = out, .err = out}));
+    progress_ = {};
+    status_.reset();
+    while (!status_ && !MustStop()) Follow(buildx, std::min(deadline_, next_disk_check_));
+    // BuildKit kills the steps of a client that is interrupted, or that has gone.
+    if (!status_) buildx.SignalGroup(SIGINT);
+    const absl::Time end_of_grace = SteadyNow() + FromProto(job_.launch.stop_grace());
+    while (!status_ && SteadyNow() < end_of_grace) Follow(buildx, end_of_grace);
+    return absl::OkStatus();
+  }
+
+  void Follow(Process& buildx, absl::Time until) {
+    poller_.Wait(until, {output_.read.get(), buildx.exit_fd()});
+    status_ = buildx.Wait(absl::ZeroDuration());
+    std::string bytes;
+    do {
+      bytes = ReadReady(output_.read.get());
+      log_.Write(bytes);
+      progress_.Read(bytes);
+    } while (status_ && !bytes.empty());
+  }
+
+  bool MustStop() {
+    const absl::Time now = SteadyNow();
+    stop_reason_ = poller_.requested();
+    if (stop_reason_ == StopReason::kNone && now >= deadline_)
+      stop_reason_ = StopReason::kTimeLimit;
+    if (now >= next_disk_check_) {
+      CheckDisk();
+      // The builder ends if it cannot take the news, and then so does the build.
+      builder_.UpdateFirewall().IgnoreError();
+      next_disk_check_ = now + kDiskInterval;
+    }
+    return stop_reason_ != StopReason::kNone || low_disk_;
+  }
+
+  void CheckDisk() {
+    low_disk_ = FindLowDisk({bake_.disks().begin(), bake_.disks().end()},
+                            Bytes(bake_.min_free_disk_bytes()));
+  }
+
+  // The failure, if time, a request, the disk or memory has ended the build.
+  std::optional<v1::Outcome> ExplainStop() {
+    if (stop_reason_ == StopReason::kTimeLimit) {
+      return Failure(v1::FAILURE_KIND_TIME_LIMIT,
+                     "the build ran past its time limit of " + HumanDuration(job_.timeout()));
+    }
+    if (stop_reason_ != StopReason::kNone) return ToOutcome(job_, {.stop_reason = stop_reason_});
+    if (!low_disk_) CheckDisk();
+    if (low_disk_) {
+      return Failure(v1::FAILURE_KIND_HOST_FAULT,
+                     absl::StrCat("the build was stopped for low disk: less than ",
+                                  FormatBytes(Bytes(bake_.min_free_disk_bytes())), " is free in ",
+                                  Printable(low_disk_->string())));
+    }
+    if (builder_.RanOutOfMemory()) {
+      const int64_t limit = job_.assignment.grant().memory_limit_bytes();
+      return Failure(
+          v1::FAILURE_KIND_OUT_OF_MEMORY,
+          absl::StrCat("the build ran out of memory",
+                       limit > 0 ? " at its limit of " + FormatBytes(Bytes(limit)) : ""));
+    }
+    return std::nullopt;
+  }
+
+  v1::Outcome Conclude() {
+    if (stop_reason_ == StopReason::kNone && status_ == 0) return {};
+    if (std::optional<v1::Outcome> stopped = ExplainStop()) return *stopped;
+    // A daemon that is going down fails its builds in all sorts of words.
+    const absl::Status daemon = EngineOf(job_).Check({});
+    if (!daemon.ok()) {
+      return Failure(v1::FAILURE_KIND_HOST_FAULT,
+                     absl::StrCat("docker stopped working during the build: ", daemon.message()));
+    }
+    if (const absl::Status running = builder_.CheckRunning(); !running.ok()) {
+      return Failure(v1::FAILURE_KIND_HOST_FAULT, std::string(running.message()));
+    }
+    const std::string& error = progress_.error();
+    if (error.empty()) {
+      return Failure(
+          v1::FAILURE_KIND_HOST_FAULT,
+          absl::StrCat("buildx ended with status ", status_.value_or(0), " and no reason"));
+    }
+    return Failure(BuildFailureKind(error), "the build failed: " + error);
+  }
+
+  void Summarize(v1::Outcome& outcome) {
+    outcome.set_exit_code(status_.value_or(kKilledStatus));
+    v1::BuildCacheUse& use = *outcome.mutable_build_cache() = bake_.cache();
+    progress_.CountSteps(use);
+    if (!Succeeded(outcome)) return;
+    const auto& left_out = job_.spec().bake().warnings();
+    std::vector<std::string> warnings(left_out.begin(), left_out.end());
+    for (const std::string& error : progress_.export_errors()) {
+      warnings.push_back(log_.Mask("a build cache was not exported: " + error));
+      log_.WriteNote("warning: " + warnings.back());
+    }
+    warnings.resize(std::min<size_t>(warnings.size(), 20));
+    use.mutable_warnings()->Assign(warnings.begin(), warnings.end());
+    log_.WriteNote(
+        absl::StrCat(use.cached_steps(), " of ", Count(use.steps(), "build step"), " cached"));
+  }
+
+  const Job& job_;
+  const records::Bake& bake_;
+  SupervisorPoller& poller_;
+  JobLog& log_;
+  const absl::Time deadline_;
+  BuilderContainer builder_;
+  Pipe output_;
+
+  Progress progress_;
+  std::optional<int> status_;
+  StopReason stop_reason_ = StopReason::kNone;
+  std::optional<Path> low_disk_;
+  absl::Time next_disk_check_ = absl::InfinitePast();
+};
+
+}  // namespace
+
+absl::Status BakeRunner::SetUp(Job& job, const AttemptDeps& deps, const Note& note,
+                               const Interrupt& stop) const {
+  *job.launch.mutable_stop_grace() = ToProto(deps.settings.stop_grace);
+  job.launch.set_workdir(job.folder.workspace());
+  RETURN_IF_ERROR(WorkspaceSetup(job, deps, note, stop).WriteSourceAndInputs());
+  return SetUpBake(job, deps, note, stop);
+}
+
+absl::StatusOr<ShellCommand> BakeRunner::Shell(const Job&, const ShellOptions&) const {
+  return absl::FailedPreconditionError("a bake job runs in BuildKit, which has no shell");
+}
+
+absl::StatusOr<std::optional<Gateway>> BakeRunner::OpenGateway(Job&) const {
+  return std::optional<Gateway>();
+}
+
+absl::StatusOr<v1::Outcome> BakeRunner::Run(const Job& job, SupervisorPoller& poller,
+                                            JobLog& log) const {
+  return BakeRun(job, poller, log).Run();
+}
+
+void BakeRunner::RememberCaches(const Job& job, const AttemptDeps& deps) const {
+  const v1::JobSpec& spec = job.spec();
+  if (spec.bake().builder_cache().empty() || deps.builder == nullptr) return;
+  v1::HostCache cache;
+  cache.set_repository(spec.repository());
+  cache.set_scope(spec.scope());
+  cache.set_name(spec.bake().builder_cache());
+  deps.builder->Remember(cache);
+}
+
+absl::Status BakeRunner::TrimCaches(const Job& job, const AttemptDeps& deps,
+                                    const Cancelled& cancelled) const {
+  // A set-up that failed early has not come near the builder.
+  if (!job.launch.has_bake() || deps.builder == nullptr) return absl::OkStatus();
+  return Annotate(deps.builder->Prune(cancelled), "cannot prune the build cache");
+}
+
+v1::FailureKind BuildFailureKind(absl::string_view error) {
+  // The rest of such an error quotes the user's command.
+  if (Mentions(error, {"did not complete successfully: exit code"})) return v1::FAILURE_KIND_SCRIPT;
+  if (absl::EndsWith(error, "cannot allocate memory")) return v1::FAILURE_KIND_OUT_OF_MEMORY;
+  if (Mentions(error, {"error reading from server", "code = unavailable", "docker daemon",
+                       "no space left on device"})) {
+    return v1::FAILURE_KIND_HOST_FAULT;
+  }
+  if (Mentions(error, {"failed to resolve source metadata", "httpreadseeker", "failed to authorize",
+                       "failed to do request", "pull access denied"})) {
+    return v1::FAILURE_KIND_REGISTRY;
+  }
+  return v1::FAILURE_KIND_SCRIPT;
+}
+
+}  // namespace buildml::agent

@@ -1,0 +1,33 @@
+// Running a bake job's build.
+
+#ifndef AGENT_RUNNERS_BAKE_BAKE_RUNNER_H_
+#define AGENT_RUNNERS_BAKE_BAKE_RUNNER_H_
+
+#include "agent/runners/supervisor/local_runner.h"
+
+namespace buildml::agent {
+
+// The supervisor runs buildx against a builder container that lives as long as the build.
+class BakeRunner final : public LocalRunner {
+ public:
+  using LocalRunner::LocalRunner;
+
+  absl::Status SetUp(Job& job, const AttemptDeps& deps, const Note& note,
+                     const Interrupt& stop) const override;
+  absl::StatusOr<ShellCommand> Shell(const Job& job, const ShellOptions& options) const override;
+  absl::StatusOr<std::optional<Gateway>> OpenGateway(Job& job) const override;
+  absl::StatusOr<v1::Outcome> Run(const Job& job, SupervisorPoller& poller,
+                                  JobLog& log) const override;
+  void RememberCaches(const Job& job, const AttemptDeps& deps) const override;
+  absl::Status TrimCaches(const Job& job, const AttemptDeps& deps,
+                          const Cancelled& cancelled) const override;
+  // A build writes mostly to its builder, so Run watches both disks itself.
+  bool NeedsDiskGuard() const override { return false; }
+};
+
+// The kind of failure that buildx's final error message describes.
+v1::FailureKind BuildFailureKind(absl::string_view error);
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_RUNNERS_BAKE_BAKE_RUNNER_H_

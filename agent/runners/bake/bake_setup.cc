@@ -1,0 +1,105 @@
+#include "agent/runners/bake/bake_setup.h"
+
+#include "absl/strings/str_cat.h"
+#include "agent/engine/buildkit/bake_file.h"
+#include "agent/engine/buildkit/cache_imports.h"
+#include "agent/engine/containers/registries.h"
+#include "agent/runners/bake/builder_setup.h"
+#include "common/base/text.h"
+#include "common/registry/registry.h"
+
+namespace buildml::agent {
+namespace {
+
+// BuildKit takes one login for a host, the first here. One that may write a cache can most likely
+// read too, and one that is only for an image's push is not BuildKit's business.
+Logins LoginsByNeed(const v1::Assignment& assignment) {
+  const Logins all(assignment.logins().begin(), assignment.logins().end());
+  Logins ordered;
+  const auto add_for = [&](const std::string& reference) {
+    const absl::StatusOr<ImageReference> image = ImageReference::Parse(reference);
+    const v1::RegistryLogin* login = image.ok() ? registry::LoginFor(all, *image) : nullptr;
+    if (login != nullptr) ordered.push_back(*login);
+  };
+  const auto add_for_export = [&](const v1::Exporter& exporter) {
+    if (exporter.attributes().contains("ref")) add_for(exporter.attributes().at("ref"));
+  };
+  const auto& targets = assignment.spec().bake().targets();
+  for (const v1::BakeTarget& target : targets) {
+    add_for_export(target.ladder_export());
+    for (const v1::Exporter& exporter : target.cache_exports()) add_for_export(exporter);
+  }
+  for (const std::string& image : assignment.spec().bake().base_images()) add_for(image);
+  for (const v1::BakeTarget& target : targets) {
+    for (const v1::CacheImport& import : target.cache_imports()) add_for(import.reference());
+  }
+  return ordered;
+}
+
+// Leaves the workspace empty, so that all that is in it after the build is output.
+absl::Status MoveSourceAside(Job& job) {
+  const Path source = job.folder.job() / "source";
+  RETURN_IF_ERROR(RemoveTree(source));
+  RETURN_IF_ERROR(Rename(job.folder.workspace(), source));
+  job.launch.set_workdir(source);
+  return MakeDirectories(job.folder.workspace());
+}
+
+absl::Status WriteBakeFile(const Job& job, Builder& builder, const CacheSources& caches,
+                           const Path& path, const Interrupt& stop) {
+  const AttemptFolder& folder = job.folder;
+  const BakeFolders folders = {.workspace = job.launch.workdir(),
+                               .outputs = folder.workspace(),
+                               .inputs = folder.inputs(),
+                               .images = folder.images(),
+                               .secrets = folder.bake() / "secrets"};
+  ASSIGN_OR_RETURN(const BakeFile file, MakeBakeFile(job.assignment, folders, caches));
+  for (const std::string& flag : file.needed_flags) {
+    ASSIGN_OR_RETURN(const bool known, builder.HasFlag(flag, stop.AsCancelled()));
+    if (known) continue;
+    return absl::FailedPreconditionError(absl::StrCat("this host's buildx is too old for \"",
+                                                      flag.substr(2), "\", and would ignore it"));
+  }
+  RETURN_IF_ERROR(MakeDirectories(folders.images));
+  RETURN_IF_ERROR(MakeDirectories(folders.secrets, 0700));
+  for (const auto& [secret, value] : file.secrets) RETURN_IF_ERROR(WriteFile(secret, value, 0600));
+  return WriteFile(path, file.json, 0600);
+}
+
+absl::Status PlanCommand(Job& job, Builder& builder, const Path& file, const Interrupt& stop) {
+  ASSIGN_OR_RETURN(const Command command,
+                   builder.BakeCommand(job.folder.bake() / "docker", LoginsByNeed(job.assignment),
+                                       job.folder.job(), stop.AsCancelled()));
+  records::Bake& bake = *job.launch.mutable_bake();
+  bake.mutable_argv()->Add(command.argv.begin(), command.argv.end());
+  for (const char* word : {"--progress=plain", "--file", file.c_str(), "--"}) bake.add_argv(word);
+  for (const v1::BakeTarget& target : job.spec().bake().targets()) bake.add_argv(target.name());
+  for (const Path& disk : builder.Disks()) bake.add_disks(disk);
+  bake.set_min_free_disk_bytes(builder.settings().min_free_disk.count());
+  auto& env = *job.launch.mutable_env();
+  env.insert(command.env.begin(), command.env.end());
+  env["TMPDIR"] = job.folder.tmp();
+  // KillStrayProcesses finds buildx by this variable, should the supervisor die.
+  env["BUILDML_OUTPUT"] = job.folder.values();
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status SetUpBake(Job& job, const AttemptDeps& deps, const Note& note, const Interrupt& stop) {
+  if (deps.builder == nullptr) return absl::UnavailableError("this agent has no Docker");
+  const v1::BakeSpec& bake = job.spec().bake();
+  if (bake.targets().empty()) return absl::InvalidArgumentError("the job has no bake targets");
+  for (const std::string& warning : bake.warnings()) note("warning: " + Printable(warning));
+  const Path file = job.folder.bake() / "bake.json";
+  RETURN_IF_ERROR(MakeDirectories(job.folder.bake(), 0700));
+  RETURN_IF_ERROR(PlanCommand(job, *deps.builder, file, stop));
+  if (HasOutputAtTop(bake)) RETURN_IF_ERROR(MoveSourceAside(job));
+  const auto find = [&](const ImageReference& image) { return FindDigest(job, image, stop); };
+  const FoundCaches caches = bake.no_cache() ? FoundCaches() : FindCaches(bake, find, note);
+  *job.launch.mutable_bake()->mutable_cache() = caches.use;
+  RETURN_IF_ERROR(WriteBakeFile(job, *deps.builder, caches.sources, file, stop));
+  return SetUpBuilder(job, deps, caches.sources, note, stop);
+}
+
+}  // namespace buildml::agent

@@ -1,0 +1,381 @@
+#include "agent/runners/container/container_runner.h"
+
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "agent/engine/commit_image/snapshot.h"
+#include "agent/engine/containers/container.h"
+#include "agent/engine/containers/engine.h"
+#include "agent/engine/containers/mounts.h"
+#include "agent/engine/containers/network_filter.h"
+#include "agent/engine/gateway/engine_access.h"
+#include "agent/os/files.h"
+#include "agent/os/pipes.h"
+#include "agent/runners/container/container_commit.h"
+#include "agent/runners/container/wrapper.h"
+#include "agent/setup/image.h"
+#include "agent/setup/workspace_setup.h"
+#include "common/api/terms.h"
+#include "common/api/times.h"
+#include "common/base/clock.h"
+#include "common/base/log.h"
+
+namespace buildml::agent {
+namespace {
+
+// The longest wait for the engine to start the wrapper, or to pass on the last output and return.
+constexpr absl::Duration kEngineTimeout = absl::Minutes(10);
+// The longest wait for the wrapper to obey SIGKILL before the container is removed under it.
+constexpr absl::Duration kKillTimeout = absl::Seconds(10);
+constexpr absl::Duration kMeasureInterval = absl::Seconds(1);
+constexpr size_t kKeptBytes = 4096;
+
+void KeepEnd(std::string& text) {
+  if (text.size() > kKeptBytes) text.erase(0, text.size() - kKeptBytes);
+}
+
+// One attached "ENGINE run", and the talk with the wrapper inside it.
+class ContainerRun {
+ public:
+  ContainerRun(const Job& job, SupervisorPoller& poller) : job_(job), poller_(poller) {}
+
+  absl::StatusOr<v1::Outcome> Run() {
+    const absl::StatusOr<JobNetwork> network = PrepareNetwork();
+    if (Requested() || !network.ok()) {
+      // A container that stays runs nothing of the job's, and the agent tries the removal again.
+      RemoveContainer(job_).IgnoreError();
+      if (Requested()) return ToOutcome(job_, {.stop_reason = poller_.requested()});
+      return network.status();
+    }
+    RETURN_IF_ERROR(Start(*network));
+    Follow();
+    v1::Outcome outcome = Conclude();
+    client_.reset();
+    poller_.EndOutput();
+    if (filter_killed_) poller_.WriteNote(kFilterKilledNote);
+    if (Succeeded(outcome) && job_.spec().has_commit_image()) {
+      outcome.MergeFrom(CommitContainer(job_, poller_));
+    }
+    poller_.CheckLast(!Succeeded(outcome));
+    const bool exited = finally_status_ && exit_status_ == 0;
+    if (exited && poller_.requested() == StopReason::kNone &&
+        observed_.stop_reason == StopReason::kNone && !job_.spec().has_commit_image()) {
+      return outcome;
+    }
+    const absl::Status removed = RemoveContainer(job_);
+    // If none started, the reason for that says more than the same engine failing again.
+    if (entered_) RETURN_IF_ERROR(NoteLeftovers(job_, removed));
+    return outcome;
+  }
+
+ private:
+  absl::StatusOr<JobNetwork> PrepareNetwork() {
+    if (!NeedsNetworkFilter(job_)) return JobNetwork::kAsAsked;
+    absl::StatusOr<NetworkFilter> filter = NetworkFilter::Start(job_, [this] {
+      poller_.Wait(absl::InfinitePast());
+      return Requested();
+    });
+    if (filter.ok()) {
+      network_filter_ = *std::move(filter);
+      poller_.WriteNote(
+          "this run is not protected, so its host and link-local addresses are closed to it");
+      return JobNetwork::kFiltered;
+    }
+    if (!absl::IsFailedPrecondition(filter.status())) return filter.status();
+    const bool fork = job_.spec().scope().starts_with(kForkScopePrefix);
+    poller_.WriteNote(absl::StrCat(
+        fork ? "this fork's job has no network" : "warning: this job's network is not filtered",
+        ", because ", job_.engine().engine(),
+        " cannot keep it from the host and link-local addresses: ", filter.status().message()));
+    return fork ? JobNetwork::kNone : JobNetwork::kAsAsked;
+  }
+
+  absl::Status Start(JobNetwork network) {
+    RETURN_IF_ERROR(WriteWrapperFiles(job_));
+    ASSIGN_OR_RETURN(events_, OpenFifo(job_.folder.control() / "events"));
+    ASSIGN_OR_RETURN(orders_, OpenFifo(job_.folder.control() / "orders"));
+    ASSIGN_OR_RETURN(resume_, OpenFifo(job_.folder.control() / "resume"));
+    ASSIGN_OR_RETURN(errors_, CreatePolledPipe());
+    // Podman leaves a file named "oom" in its working folder after a kill for memory.
+    Command command = {.argv = RunArguments(job_, network), .directory = job_.folder.root()};
+    command.argv.insert(command.argv.begin(), job_.launch.container().engine());
+    ASSIGN_OR_RETURN(
+        client_, Process::Start(command, {.out = poller_.output_fd(), .err = errors_.write.get()}));
+    return absl::OkStatus();
+  }
+
+  bool Requested() const { return poller_.requested() != StopReason::kNone; }
+
+  // False if `run` did not start.
+  bool Begin() {
+    WaitUntil(kEngineTimeout, [this] { return entered_ || Requested(); });
+    // A container that is still being made could appear after its removal, so it gets some time.
+    if (!WaitUntil(kKillTimeout, [this] { return entered_; })) return false;
+    WriteFile(job_.folder.started(), "").IgnoreError();
+    if (!job_.spec().hold().before_script()) return true;
+    Hold("before the script");
+    if (Requested()) return false;
+    Resume();
+    return WaitUntil(kEngineTimeout, [this] { return started_; });
+  }
+
+  // False if `run` could not be ended.
+  bool FollowRun() {
+    const auto run_ended = [this] { return run_status_.has_value(); };
+    WaitUntil(job_.timeout(), [&] { return run_ended() || Requested(); });
+    if (poller_.requested() == StopReason::kExcess) observed_.stop_reason = StopReason::kExcess;
+    if (run_ended() || exit_status_) return true;
+    observed_.stop_reason = Requested() ? poller_.requested() : StopReason::kTimeLimit;
+    Signal("stopping", "TERM");
+    const bool graceful = observed_.stop_reason != StopReason::kExcess;
+    if (!graceful || !WaitUntil(FromProto(job_.launch.stop_grace()), run_ended)) {
+      Signal("killing", "KILL");
+    }
+    return WaitUntil(kKillTimeout, run_ended);
+  }
+
+  void Hold(absl::string_view when) {
+    poller_.Hold(when, std::bind_front(&ContainerRun::WaitUntil, this));
+  }
+  void Resume() const { WriteAll(resume_.get(), "\n").IgnoreError(); }
+
+  void Follow() {
+    if (!Begin()) {
+      observed_.stop_reason = poller_.requested();
+      return;
+    }
+    if (!FollowRun()) return;
+    if (job_.spec().hold().on_failure()) {
+      observed_.run_status = run_status_.value_or(0);
+      if (observed_.InvitesShell()) Hold("after the script failed");
+      Resume();
+    }
+    const auto own_excess = [this] {
+      return poller_.requested() == StopReason::kExcess &&
+             observed_.stop_reason != StopReason::kExcess;
+    };
+    WaitUntil(kFilterDrainTime + kKillTimeout, [&] { return drained_ || own_excess(); });
+    WaitUntil(FromProto(job_.launch.finally_timeout()),
+              [&] { return finally_status_ || own_excess(); });
+    if (finally_status_) {
+      WaitUntil(kEngineTimeout, [this] { return exit_status_.has_value(); });
+    } else {
+      observed_.finally_timed_out = !exit_status_;
+    }
+  }
+
+  v1::Outcome Conclude() {
+    if (!finally_status_ && observed_.stop_reason == StopReason::kNone &&
+        !observed_.finally_timed_out) {
+      // The wrapper did not finish, and nothing here ended it.
+      observed_.killed_for_memory |=
+          EngineOf(job_).WasKilledForMemory(ContainerName(job_.assignment.attempt_id()));
+      if (!observed_.killed_for_memory) return ExplainEarlyEnd();
+    }
+    observed_.run_status = run_status_.value_or(kKilledStatus);
+    observed_.finally_status = finally_status_.value_or(kKilledStatus);
+    return ToOutcome(job_, observed_);
+  }
+
+  v1::Outcome ExplainEarlyEnd() const {
+    std::string said = EngineWords(said_);
+    if (said.empty()) {
+      said = exit_status_ ? absl::StrCat("it exited with status ", *exit_status_)
+                          : "it did not answer within " + HumanDuration(kEngineTimeout);
+    }
+    if (!entered_) return ExplainStartFailure(job_, said);
+    return Failure(v1::FAILURE_KIND_HOST_FAULT,
+                   absl::StrCat(job_.launch.container().engine(),
+                                " lost the container while the job ran: ", said));
+  }
+
+  // Also gives up when the engine's client exits. Returns `done`.
+  bool WaitUntil(absl::Duration timeout, const std::function<bool()>& done) {
+    const absl::Time deadline = SteadyNow() + timeout;
+    while (!done() && !exit_status_ && SteadyNow() < deadline) {
+      if (SteadyNow() >= next_measure_) {
+        if (started_ && !run_status_) Order("measure");
+        // Should this fail, the rules stay as they are, or the network has gone with its container.
+        if (network_filter_) network_filter_->Update().IgnoreError();
+        next_measure_ = SteadyNow() + kMeasureInterval;
+      }
+      poller_.Wait(std::min(deadline, next_measure_), {events_.get(), errors_.read.get()});
+      exit_status_ = client_->Wait(absl::ZeroDuration());
+      said_ += ReadReady(errors_.read.get());
+      KeepEnd(said_);
+      ReadEvents();
+    }
+    return done();
+  }
+
+  void Signal(const char* marker, absl::string_view signal) {
+    // Should either fail, the container is removed a little later.
+    WriteFile(job_.folder.control() / marker, "").IgnoreError();
+    Order(signal);
+  }
+
+  void Order(absl::string_view order) {
+    WriteAll(orders_.get(), absl::StrCat(order, "\n")).IgnoreError();
+  }
+
+  void ReadEvents() {
+    std::vector<std::string> lines = absl::StrSplit(unread_ + ReadReady(events_.get()), '\n');
+    unread_ = lines.back();
+    KeepEnd(unread_);
+    lines.pop_back();
+    for (const std::string& line : lines) TakeEvent(absl::StrSplit(line, ' '));
+  }
+
+  // The job can write to the pipe too, so a line may hold anything.
+  void TakeEvent(const std::vector<std::string>& words) {
+    const auto number = [&words](size_t index) -> int64_t {
+      int64_t value = 0;
+      return index < words.size() && absl::SimpleAtoi(words[index], &value) && value > 0 ? value
+                                                                                         : 0;
+    };
+    if (words[0] == "held") entered_ = true;
+    if (words[0] == "started") entered_ = started_ = true;
+    if (words[0] == "cpu") observed_.cpu_time = absl::Microseconds(number(1));
+    if (words[0] == "forks") {
+      if (!refused_before_) refused_before_ = number(1);
+      if (number(1) > *refused_before_) poller_.ReportExcess(TooManyProcesses(job_));
+    }
+    if (words[0] == "run") run_status_ = static_cast<int>(number(1) % 256);
+    if (words[0] == "drained") drained_ = true;
+    if (words[0] == "cut") filter_killed_ = true;
+    if (words[0] == "finally") finally_status_ = static_cast<int>(number(1) % 256);
+    if (words[0] != "memory") return;
+    // The kernel's peak counts page cache, which a build fills up to any limit. Samples miss short
+    // spikes, and the peak less today's cache is too low once the cache has grown: take the larger.
+    observed_.peak_memory =
+        std::max({observed_.peak_memory, Bytes(number(1)), Bytes(number(3) - number(2))});
+    // The first count is from before the script. It is not zero if the container shares a cgroup.
+    if (!kills_before_) kills_before_ = number(4);
+    observed_.killed_for_memory |= number(4) > *kills_before_;
+  }
+
+  const Job& job_;
+  SupervisorPoller& poller_;
+  Fd events_;
+  Fd orders_;
+  Fd resume_;
+  Pipe errors_;
+  std::optional<NetworkFilter> network_filter_;
+  std::optional<Process> client_;
+
+  std::string unread_;
+  // The end of what the engine's client printed as errors.
+  std::string said_;
+  absl::Time next_measure_ = absl::InfinitePast();
+  // Whether the wrapper has spoken, and whether it has started `run`.
+  bool entered_ = false;
+  bool started_ = false;
+  bool drained_ = false;
+  bool filter_killed_ = false;
+  std::optional<int64_t> refused_before_;
+  std::optional<int64_t> kills_before_;
+  std::optional<int> run_status_;
+  std::optional<int> finally_status_;
+  std::optional<int> exit_status_;
+  Observed observed_;
+};
+
+}  // namespace
+
+absl::Status ContainerRunner::SetUp(Job& job, const AttemptDeps& deps, const Note& note,
+                                    const Interrupt& stop) const {
+  WorkspaceSetup setup(job, deps, note, stop);
+  RETURN_IF_ERROR(setup.PlanScripts(ContainerView()));
+  records::Container& container = *job.launch.mutable_container();
+  ASSIGN_OR_RETURN(container, DescribeEngine(deps, stop.AsCancelled()));
+  ASSIGN_OR_RETURN(const std::vector<std::string> flags,
+                   setup.PlanDevicesAndVariables(ContainerView()));
+  container.mutable_device_flags()->Add(flags.begin(), flags.end());
+
+  // The image is pulled while the files are written.
+  std::atomic<bool> failed = false;
+  auto image = std::async(std::launch::async, [&] {
+    return ObtainImage(job.assignment, job.folder, deps, note,
+                       [&] { return failed || stop.raised(); });
+  });
+  const absl::Status written = setup.WriteFiles(ContainerView());
+  failed = !written.ok();
+  const absl::StatusOr<LocalImage> obtained = image.get();
+  RETURN_IF_ERROR(written);
+  RETURN_IF_ERROR(obtained.status());
+
+  const std::string& user = job.spec().container().user();
+  container.set_image_id(obtained->id);
+  container.set_user(user.empty() ? obtained->user : user);
+  for (const std::string& path : HiddenWorkspaces(obtained->workspaces, job.launch.workdir())) {
+    note(absl::StrCat("this job's workspace hides the files that commit_image left in ", path,
+                      "; to see them, set container.workdir to another folder"));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ShellCommand> ContainerRunner::Shell(const Job& job,
+                                                    const ShellOptions& options) const {
+  if (!Exists(job.folder.started())) {
+    return absl::UnavailableError("the job's container is still starting");
+  }
+  std::vector<std::string> argv = {job.engine().engine(), "exec", "--interactive"};
+  if (options.term) argv.insert(argv.end(), {"--tty", "--env=TERM=" + *options.term});
+  argv.push_back(ContainerName(job.assignment.attempt_id()));
+  const std::vector<std::string> shell =
+      ShellArguments(absl::StrCat(". ", kControlMount, "/env; "), options);
+  argv.insert(argv.end(), shell.begin(), shell.end());
+  return ShellCommand{.command = {.argv = std::move(argv)}, .through_engine = true};
+}
+
+absl::StatusOr<std::optional<Gateway>> ContainerRunner::OpenGateway(Job& job) const {
+  ASSIGN_OR_RETURN(Gateway gateway, OpenGatewayForContainerJob(job));
+  return std::optional<Gateway>(std::move(gateway));
+}
+
+absl::StatusOr<v1::Outcome> ContainerRunner::Run(const Job& job, SupervisorPoller& poller,
+                                                 JobLog&) const {
+  // An image without chown can still run a job that writes nothing, and an unknown user or a dead
+  // engine is about to be reported in better words.
+  if (const absl::Status lent = ChownToJobUser(job); !lent.ok()) {
+    poller.WriteNote(absl::StrCat("cannot give the workspace to the job's user: ", lent.message()));
+  }
+  poller.Wait(absl::InfinitePast());  // That may have taken minutes, and a stop may have come.
+  if (poller.requested() != StopReason::kNone)
+    return ToOutcome(job, {.stop_reason = poller.requested()});
+  return ContainerRun(job, poller).Run();
+}
+
+bool ContainerRunner::UndoStart(const Job& job, const AttemptDeps& deps,
+                                const v1::Outcome& result) const {
+  if (!FailedForLackOfImage(result) || Exists(job.folder.leftovers())) return false;
+  // Set-up took the image for granted, and nothing of the job has run.
+  deps.stores.images.ForgetAnswers();
+  ForgetStart(job.folder);
+  return true;
+}
+
+absl::Status ContainerRunner::EndLeftovers(const Job& job) const {
+  // A restart of the host may have emptied the launch record, which names the engine.
+  if (!job.launch.has_container()) return LocalRunner::EndLeftovers(job);
+  absl::Status status = RemoveContainer(job);
+  if (MayHaveUsedGateway(job)) status.Update(LocalRunner::EndLeftovers(job));
+  return status;
+}
+
+void ContainerRunner::CleanUp(const Job& job, const Cancelled& cancelled) const {
+  if (!job.launch.has_container()) return;
+  const auto remove = [&](const std::string& name) {
+    const absl::Status removed = EngineOf(job).Remove(name, cancelled);
+    if (!removed.ok()) LogWarning(removed.message());
+  };
+  remove(ContainerName(job.assignment.attempt_id()));
+  if (NeedsNetworkFilter(job)) remove(NetworkContainerName(job.assignment.attempt_id()));
+}
+
+}  // namespace buildml::agent

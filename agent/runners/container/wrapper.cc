@@ -1,0 +1,209 @@
+#include "agent/runners/container/wrapper.h"
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "agent/engine/containers/mounts.h"
+#include "agent/os/files.h"
+#include "agent/os/pipes.h"
+#include "agent/runners/supervisor/outcome.h"
+
+namespace buildml::agent {
+namespace {
+
+// POSIX sh, and but for `sleep` only its built-ins, because an image may have nothing else.
+// Variables are prefixed or kept in subshells so that they cannot replace one of the image's.
+constexpr char kWrapper[] = R"sh(
+buildml_control=/buildml/control
+# Only as PID 1 of its own namespace does "kill -1" reach the job and nothing else.
+if [ $$ != 1 ]; then
+  echo "the container does not have a PID namespace of its own" >&2
+  exit 1
+fi
+exec 2>/dev/null </dev/null
+
+tell() { echo "$*" >"$buildml_control/events"; }
+
+# Nothing on the way to a report forks, because a job may have used up its processes.
+locate() {
+  buildml_group=/sys/fs/cgroup buildml_own=
+  while IFS=: read -r buildml_key buildml_controllers buildml_path; do
+    case ,$buildml_controllers, in
+      *,$1,*) buildml_group=/sys/fs/cgroup/$1 buildml_own=$buildml_path; break ;;
+      ,,) buildml_own=$buildml_path ;;
+    esac
+  done </proc/self/cgroup
+  # A privileged container may see the host's whole hierarchy.
+  [ -d "$buildml_group$buildml_own" ] && buildml_group=$buildml_group$buildml_own
+}
+locate memory; buildml_memory=$buildml_group
+locate cpuacct; buildml_cpu=$buildml_group
+locate pids; buildml_pids=$buildml_group
+
+measure() {
+  buildml_held=0 buildml_cache=0 buildml_peak=0 buildml_kills=0 buildml_refused=0
+  for buildml_file in "$buildml_memory/memory.stat" "$buildml_memory/memory.events" \
+      "$buildml_memory/memory.oom_control" "$buildml_cpu/cpu.stat"; do
+    [ -r "$buildml_file" ] && while read -r buildml_key buildml_value; do
+      case $buildml_key in
+        active_anon | inactive_anon) buildml_held=$((buildml_held + buildml_value)) ;;
+        active_file | inactive_file) buildml_cache=$((buildml_cache + buildml_value)) ;;
+        oom_kill) buildml_kills=$buildml_value ;;
+        usage_usec) tell cpu "$buildml_value" ;;
+      esac
+    done <"$buildml_file"
+  done
+  for buildml_file in "$buildml_memory/memory.peak" "$buildml_memory/memory.max_usage_in_bytes"; do
+    [ -r "$buildml_file" ] && read -r buildml_peak <"$buildml_file"
+  done
+  tell memory "$buildml_held" "$buildml_cache" "$buildml_peak" "$buildml_kills"
+  read -r buildml_value <"$buildml_cpu/cpuacct.usage" && tell cpu $((buildml_value / 1000))
+  read -r buildml_key buildml_refused <"$buildml_pids/pids.events" && tell forks "$buildml_refused"
+}
+
+resume() { read -r buildml_value <"$buildml_control/resume"; }
+
+obey() {
+  # A script's own "kill 0" must not end this.
+  trap '' HUP INT TERM
+  while read -r order; do
+    case $order in
+      measure) measure ;;
+      TERM) terminate ;;
+      KILL) kill -KILL -1 ;;
+    esac
+  done <"$buildml_control/orders"
+}
+
+# Lists the job's filters and its other processes, and sets buildml_open if any has the log open.
+survey() {
+  buildml_open= buildml_filters= buildml_daemons=
+  kill -0 -1 || return
+  for buildml_process in /proc/[0-9]*; do
+    [ "$buildml_process" = /proc/1 ] || [ "$buildml_process" -ef /proc/self ] && continue
+    read -r buildml_value <"$buildml_process/stat" || continue
+    case ${buildml_value##*) } in Z*) continue ;; esac
+    if [ -p "$buildml_process/fd/0" ]; then
+      buildml_filters="$buildml_filters ${buildml_process#/proc/}"
+    else
+      buildml_daemons="$buildml_daemons ${buildml_process#/proc/}"
+    fi
+    # Another user's descriptors are hidden, and the log may be among them.
+    [ -d "$buildml_process/root" ] || buildml_open=1
+    for buildml_file in "$buildml_process"/fd/*; do
+      [ "$buildml_file" -ef /proc/1/fd/1 ] && buildml_open=1
+    done
+  done
+}
+
+# In hundredths of a second.
+clock() {
+  read -r buildml_now buildml_value </proc/uptime && buildml_now=${buildml_now%.*}${buildml_now#*.}
+}
+
+# Waits for the processes that have the log open, and fails if time runs out.
+drain() {
+  clock || return 0
+  buildml_start=$buildml_now
+  while survey; [ -n "$buildml_open" ] && clock; do
+    buildml_limit=@FILTER_DRAIN_TIME@
+    [ -z "$buildml_daemons" ] || buildml_limit=@DAEMON_DRAIN_TIME@
+    [ $((buildml_now - buildml_start)) -lt "$buildml_limit" ] || return 1
+    sleep 0.02 || sleep 1
+  done
+}
+
+terminate() {
+  survey
+  [ -n "$buildml_filters" ] && clock || { kill -TERM -1; return; }
+  kill -TERM $buildml_daemons
+  buildml_start=$buildml_now
+  for buildml_process in $buildml_filters; do
+    while kill -0 "$buildml_process" && clock &&
+      [ $((buildml_now - buildml_start)) -lt @FILTER_STOP_DELAY@ ]; do sleep 0.02 || sleep 1; done
+    kill -TERM "$buildml_process"
+  done &
+}
+
+script() (
+  exec 2>&1
+  [ "$1" = run ] && tell started
+  # The shell is found before the job's variables can change PATH.
+  if buildml_shell=$(command -v bash); then
+    set -- "$buildml_shell" -eo pipefail "$buildml_control/$1"
+  else
+    set -- /bin/sh -e "$buildml_control/$1"
+  fi
+  . "$buildml_control/env"
+  exec "$@"
+)
+
+measure
+buildml_refused_before=$buildml_refused
+if [ -e "$buildml_control/hold-before" ]; then
+  tell held
+  resume
+fi
+obey &
+buildml_obey=$!
+script run
+buildml_status=$?
+measure
+buildml_excess=
+[ "$buildml_refused" = "$buildml_refused_before" ] || { buildml_excess=1; kill -KILL -1; }
+kill -KILL "$buildml_obey"
+wait "$buildml_obey"
+if [ -e "$buildml_control/stopping" ] || [ -n "$buildml_excess" ]; then
+  while kill -0 -1 && [ ! -e "$buildml_control/killing" ]; do sleep 0.05 || sleep 1; done
+  kill -KILL -1
+fi
+tell run "$buildml_status"
+[ -e "$buildml_control/hold-after" ] && resume
+buildml_status=0
+[ -s "$buildml_control/finally" ] && drain
+tell drained
+if [ -s "$buildml_control/finally" ]; then
+  script finally
+  buildml_status=$?
+  measure
+fi
+tell finally "$buildml_status"
+# A daemon keeps a filter's input open, and the filter may hold its output back until that ends.
+if ! drain && [ -n "$buildml_daemons" ]; then
+  kill -KILL $buildml_daemons
+  drain
+fi
+[ -z "$buildml_open" ] || [ -n "$buildml_daemons" ] || tell cut
+)sh";
+
+std::string Hundredths(absl::Duration time) { return absl::StrCat(time / absl::Milliseconds(10)); }
+
+// Through a file, values appear in no argument list and not in the container's configuration.
+std::string Exports(const records::Launch& launch) {
+  std::string text;
+  for (const auto& [name, value] : launch.env()) {
+    // With "command", a name that is read-only in this shell does not end it.
+    absl::StrAppend(&text, "command export ", name, "='",
+                    absl::StrReplaceAll(value, {{"'", "'\\''"}}), "'\n");
+  }
+  return text;
+}
+
+}  // namespace
+
+absl::Status WriteWrapperFiles(const Job& job) {
+  const Path control = job.folder.control();
+  const std::string wrapper =
+      absl::StrReplaceAll(kWrapper, {{"@FILTER_DRAIN_TIME@", Hundredths(kFilterDrainTime)},
+                                     {"@FILTER_STOP_DELAY@", Hundredths(kFilterStopDelay)},
+                                     {"@DAEMON_DRAIN_TIME@", Hundredths(kDaemonDrainTime)}});
+  RETURN_IF_ERROR(WriteFile(control / "wrapper", wrapper));
+  RETURN_IF_ERROR(WriteFile(control / "env", Exports(job.launch)));
+  const v1::Hold& hold = job.spec().hold();
+  if (hold.before_script()) RETURN_IF_ERROR(WriteFile(control / "hold-before", ""));
+  if (hold.on_failure()) RETURN_IF_ERROR(WriteFile(control / "hold-after", ""));
+  RETURN_IF_ERROR(MakeFifo(control / "resume", 0644));
+  RETURN_IF_ERROR(MakeFifo(control / "events", 0622));
+  return MakeFifo(control / "orders", 0644);
+}
+
+}  // namespace buildml::agent

@@ -1,0 +1,39 @@
+// Keeping one job from filling the host's disk.
+
+#ifndef AGENT_RUNNERS_SUPERVISOR_DISK_GUARD_H_
+#define AGENT_RUNNERS_SUPERVISOR_DISK_GUARD_H_
+
+#include <optional>
+
+#include "agent/state/job.h"
+
+namespace buildml::agent {
+
+// A job may not hold more than its `runs_on.disk`. When the disk is nearly full, the job that holds
+// the most beyond that is to blame. Free space is cheap to read, so the job's files are counted
+// only when it has fallen far enough, and now and then. `job` must outlive it. Not thread-safe.
+class DiskGuard {
+ public:
+  explicit DiskGuard(const Job& job);
+
+  // The job's failure, if it is to blame. Cheap enough to call several times a second.
+  std::optional<v1::Outcome> Check();
+  // Checks with a fresh count, for a job that has ended. A job that has not `failed` is not blamed
+  // for a full disk.
+  std::optional<v1::Outcome> CheckLast(bool failed);
+
+ private:
+  std::optional<v1::Outcome> Look(Bytes least_room);
+  bool HoldsTheMost() const;
+
+  const Job& job_;
+  // The job's size and the disk's free space at the last count.
+  Bytes used_;
+  Bytes room_;
+  absl::Time earliest_count_ = absl::InfinitePast();
+  absl::Time latest_count_ = absl::InfinitePast();
+};
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_RUNNERS_SUPERVISOR_DISK_GUARD_H_

@@ -1,0 +1,63 @@
+// Turning what a runner saw of a job into its outcome.
+
+#ifndef AGENT_RUNNERS_SUPERVISOR_OUTCOME_H_
+#define AGENT_RUNNERS_SUPERVISOR_OUTCOME_H_
+
+#include <cstdint>
+#include <optional>
+
+#include "agent/state/job.h"
+
+namespace buildml::agent {
+
+// After a script, processes that it left may still write to the log. A filter is one that reads a
+// pipe, as `tee` does in "exec > >(tee log)", and ends by itself once it has passed everything on.
+// Any other may be a daemon that never ends. These are the waits while a process has the log open.
+inline constexpr absl::Duration kDaemonDrainTime = absl::Seconds(1);
+// Applies when only filters are left.
+inline constexpr absl::Duration kFilterDrainTime = absl::Seconds(10);
+// A job that is stopped has its filters sent SIGTERM this much later than its other processes.
+inline constexpr absl::Duration kFilterStopDelay = absl::Seconds(1);
+inline constexpr char kFilterKilledNote[] =
+    "a process that passes output on to the log did not end in time, and was killed";
+
+// Why `run` was ended from outside.
+enum class StopReason : uint8_t {
+  kNone,
+  kStop,
+  kTimeLimit,
+  // The supervisor got a signal, as it does when the host shuts down.
+  kSignal,
+  // The job went past a limit on disk, processes or masks, and is killed with no grace.
+  kExcess,
+};
+
+// A runner's observations of how a job's scripts ended.
+struct Observed {
+  int run_status = 0;
+  int finally_status = 0;
+  StopReason stop_reason = StopReason::kNone;
+  bool finally_timed_out = false;
+  bool killed_for_memory = false;
+  Bytes peak_memory;
+  std::optional<absl::Duration> cpu_time;
+
+  // Whether `run` failed in a way that is worth a look with a shell.
+  bool InvitesShell() const {
+    return stop_reason == StopReason::kTimeLimit ||
+           (stop_reason == StopReason::kNone && run_status != 0);
+  }
+};
+
+// The first thing that went wrong decides: `finally` cannot hide or replace a failure of `run`.
+v1::Outcome ToOutcome(const Job& job, const Observed& observed);
+
+// The failure of a job that reached its limit of processes.
+v1::Outcome TooManyProcesses(const Job& job);
+
+// Records that processes of the job may live on if `ending` them failed, and returns it.
+absl::Status NoteLeftovers(const Job& job, absl::Status ending);
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_RUNNERS_SUPERVISOR_OUTCOME_H_

@@ -1,0 +1,118 @@
+#include "agent/runners/supervisor/supervisor_poller.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "agent/os/files.h"
+#include "agent/os/pipes.h"
+#include "common/api/terms.h"
+#include "common/api/times.h"
+#include "common/base/clock.h"
+
+namespace buildml::agent {
+namespace {
+
+constexpr absl::Duration kDiskCheckInterval = absl::Milliseconds(250);
+constexpr absl::Duration kDefaultHoldTime = absl::Minutes(30);
+
+}  // namespace
+
+SupervisorPoller::SupervisorPoller(const Job& job, JobLog& log)
+    : job_(job), log_(log), next_disk_check_(SteadyNow() + kDiskCheckInterval) {}
+
+absl::StatusOr<SupervisorPoller> SupervisorPoller::Create(const Job& job, JobLog& log,
+                                                          bool guard_disk) {
+  const AttemptFolder& folder = job.folder;
+  SupervisorPoller poller(job, log);
+  if (guard_disk) poller.disk_.emplace(job);
+  ASSIGN_OR_RETURN(poller.output_, CreatePolledPipe());
+  ASSIGN_OR_RETURN(poller.wake_, OpenFifo(folder.wake_supervisor()));
+  ASSIGN_OR_RETURN(poller.signals_, SignalReceiver::Create());
+  // A byte sent before the pipe was open is lost, but the file is written before it is sent.
+  if (Exists(folder.stop())) poller.Request(StopReason::kStop);
+  return poller;
+}
+
+void SupervisorPoller::Wait(absl::Time deadline, std::initializer_list<int> fds) {
+  if (SteadyNow() >= next_disk_check_) {
+    if (disk_ && requested_ == StopReason::kNone) {
+      if (const auto failure = disk_->Check()) return ReportExcess(*failure);
+    }
+    next_disk_check_ = SteadyNow() + kDiskCheckInterval;
+  }
+  deadline = std::min(deadline, next_disk_check_);
+  std::vector<int> watched = {output_.read.get(), wake_.get(), signals_.fd()};
+  watched.insert(watched.end(), fds);
+  const Readiness readiness = WaitForInput(watched, deadline - SteadyNow());
+  if (readiness.timed_out()) return;
+  if (readiness.ready(0)) log_.Write(ReadReady(output_.read.get()));
+  if (const std::string abuse = log_.Abuse(); !abuse.empty()) {
+    ReportExcess(Failure(v1::FAILURE_KIND_SCRIPT, abuse));
+  }
+  if (readiness.ready(1)) {
+    ReadReady(wake_.get());
+    if (Exists(job_.folder.stop())) Request(StopReason::kStop);
+  }
+  if (readiness.ready(2) && signals_.TakeStopRequests()) Request(StopReason::kSignal);
+}
+
+void SupervisorPoller::ReportExcess(v1::Outcome failure) {
+  if (requested_ == StopReason::kNone) excess_ = std::move(failure);
+  Request(StopReason::kExcess);
+}
+
+void SupervisorPoller::CheckLast(bool failed) {
+  if (requested_ != StopReason::kNone) return;
+  if (const std::string abuse = log_.Abuse(); !abuse.empty()) {
+    ReportExcess(Failure(v1::FAILURE_KIND_SCRIPT, abuse));
+  } else if (const auto failure = disk_ ? disk_->CheckLast(failed) : std::nullopt) {
+    ReportExcess(*failure);
+  }
+}
+
+void SupervisorPoller::Hold(absl::string_view when, const Waiter& wait) {
+  if (requested_ != StopReason::kNone) return;
+  const v1::Hold& hold = job_.spec().hold();
+  const absl::Duration time = hold.has_time() ? FromProto(hold.time()) : kDefaultHoldTime;
+  const absl::Time start = SteadyNow();
+  const Path file = job_.folder.hold();
+  records::Pause pause;
+  *pause.mutable_end_time() = ToProto(start + time);
+  if (const absl::Status written = WriteRecord(file, pause); !written.ok()) {
+    return WriteNote(absl::StrCat("cannot hold the job: ", written.message()));
+  }
+  // Each note also wakes the agent, which reports the pause.
+  WriteNote(absl::StrCat("held ", when, " for up to ", HumanDuration(time),
+                         "; `buildctl-ml shell` enters the job"));
+  wait(time, [&] { return requested_ != StopReason::kNone || !Exists(file); });
+  RemoveFile(file);
+  held_ += SteadyNow() - start;
+  WriteNote("the hold is over");
+}
+
+void SupervisorPoller::Drain() {
+  // Enough for the largest pipe, and no more, because a writer may still be alive.
+  constexpr int kMostReads = 16;
+  for (int reads = 0; reads < kMostReads; ++reads) {
+    const std::string bytes = ReadReady(output_.read.get());
+    if (bytes.empty()) return;
+    log_.Write(bytes);
+  }
+}
+
+void SupervisorPoller::EndOutput() {
+  Drain();
+  log_.EndOutput();
+}
+
+void SupervisorPoller::WriteNote(absl::string_view text) {
+  Drain();
+  log_.WriteNote(text);
+}
+
+void SupervisorPoller::Request(StopReason stop_reason) {
+  if (requested_ == StopReason::kNone) requested_ = stop_reason;
+}
+
+}  // namespace buildml::agent

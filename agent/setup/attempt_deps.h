@@ -1,0 +1,117 @@
+// The parts of the agent that attempts use.
+
+#ifndef AGENT_SETUP_ATTEMPT_DEPS_H_
+#define AGENT_SETUP_ATTEMPT_DEPS_H_
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "agent/engine/buildkit/builder.h"
+#include "agent/engine/containers/engine.h"
+#include "agent/os/interrupt.h"
+#include "agent/state/trash.h"
+#include "agent/workspace/blob_store.h"
+#include "agent/workspace/known_images.h"
+#include "agent/workspace/mirrors.h"
+#include "agent/workspace/named_caches.h"
+#include "buildml/v1/agent.pb.h"
+
+namespace buildml::agent {
+
+// The server's calls that move bytes. Each is one try, and fails as the API says. Thread-safe.
+class Server {
+ public:
+  virtual ~Server() = default;
+
+  // Returns the size of the server's log.
+  virtual absl::StatusOr<int64_t> AppendLog(const v1::AppendLogRequest& request) = 0;
+  // Returns the server's shallow commits.
+  virtual absl::StatusOr<std::vector<std::string>> FetchSource(
+      const v1::FetchSourceRequest& request, const ByteSink& pack, const Cancelled& cancelled) = 0;
+  virtual absl::Status Upload(const v1::File& file, int fd, const Cancelled& cancelled) = 0;
+  virtual absl::Status Download(const v1::File& file, const Path& destination,
+                                const Cancelled& cancelled) = 0;
+};
+
+// Where an attempt's news goes. Thread-safe.
+class Reporter {
+ public:
+  virtual ~Reporter() = default;
+
+  // The host as it was last seen.
+  virtual v1::Host CurrentHost() = 0;
+  // An ENDED report may take as long as a look at the host does.
+  virtual void Report(const v1::AttemptReport& report) = 0;
+  // Keeps `report` to be sent only if the stream starts anew before the next report.
+  virtual void Remember(const v1::AttemptReport& report) = 0;
+  virtual void PulledImage() = 0;
+  // A job may have added a mirror, a cache or a blob.
+  virtual void StoresChanged() = 0;
+  // Keeps jobs off the host while processes of an attempt that has ended may live on. An empty
+  // `problem` says that they are gone.
+  virtual void SetLeftovers(const std::string& attempt_id, const std::string& problem) = 0;
+};
+
+// The stores that stay on the host between jobs.
+struct Stores {
+  Stores(const Path& state_dir, Bytes artifact_cache_size)
+      : scratch(state_dir / "tmp"),
+        trash(state_dir),
+        mirrors(state_dir / "mirrors", scratch, trash),
+        blobs(state_dir / "artifacts", artifact_cache_size),
+        caches(state_dir / "caches", scratch, trash),
+        images(state_dir / "images") {}
+
+  // The folder for temporary files.
+  const Path scratch;
+  const Trash trash;
+  Mirrors mirrors;
+  BlobStore blobs;
+  NamedCaches caches;
+  KnownImages images;
+  // Set when a job has used any of these or the engine, for whoever tidies up.
+  std::atomic<bool> touched = true;
+};
+
+struct AttemptSettings {
+  std::string instance_id;
+  // The state folder's path, made printable for use as a label.
+  std::string state_dir;
+  std::string boot_id;
+  bool allow_host_jobs = false;
+  // The host's TCP ports that a job with a filtered network may reach.
+  std::vector<int> open_host_ports;
+  // Between SIGTERM and SIGKILL.
+  absl::Duration stop_grace = absl::Seconds(10);
+  absl::Duration finally_timeout = absl::Minutes(5);
+  // The next three fields are described in records::Launch.
+  int max_processes = 0;
+  Path parent_cgroup;
+  Bytes last_free_disk;
+  // This path works even after an upgrade has replaced the program's file.
+  Path supervisor_program = "/proc/self/exe";
+  Path system_root = "/";
+};
+
+// Everything that these fields refer to outlives every attempt.
+struct AttemptDeps {
+  AttemptSettings settings;
+  Server& server;
+  Reporter& reporter;
+  Stores& stores;
+  // Null on a host that runs no containers.
+  Engine* engine;
+  // Null unless the engine is Docker.
+  Builder* builder = nullptr;
+  // When set, called on an attempt's own thread once the attempt has been forgotten and deleted.
+  std::function<void()> deleted;
+};
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_SETUP_ATTEMPT_DEPS_H_

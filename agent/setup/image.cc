@@ -1,0 +1,89 @@
+#include "agent/setup/image.h"
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "common/base/clock.h"
+#include "common/base/status.h"
+#include "common/registry/registry.h"
+
+namespace buildml::agent {
+namespace {
+
+constexpr int kPullTries = 3;
+
+// On disk, because a pull outlives an agent that is killed.
+absl::Status RecordImagesBefore(const AttemptFolder& folder, const Engine& engine,
+                                const Cancelled& cancelled) {
+  if (Exists(folder.images_before())) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::vector<v1::HostImage> images, engine.ListImages(cancelled));
+  std::string ids;
+  for (const v1::HostImage& image : images) absl::StrAppend(&ids, image.id(), "\n");
+  return WriteFileDurably(folder.images_before(), ids);
+}
+
+// A pull may only give another name to an image that somebody else put here.
+bool WasBroughtByPull(const AttemptFolder& folder, const LocalImage& image) {
+  const absl::StatusOr<std::string> before = ReadFile(folder.images_before());
+  return before.ok() && !absl::StrContains(*before, image.id);
+}
+
+absl::Status Pull(const AttemptDeps& deps, const std::string& reference, const Logins& logins,
+                  const Note& note, const Cancelled& cancelled) {
+  ASSIGN_OR_RETURN(const ImageReference image, ImageReference::Parse(reference));
+  ASSIGN_OR_RETURN(const TempDir folder, TempDir::Create(deps.stores.scratch));
+  const v1::RegistryLogin* const login = registry::LoginFor(logins, image);
+  PullAccess access = {.insecure = login != nullptr && login->insecure()};
+  if (login != nullptr && !login->username().empty()) {
+    access.config = folder.path();
+    RETURN_IF_ERROR(WriteDockerConfig(access.config, {*login}));
+  }
+  for (int tries = 1;; ++tries) {
+    absl::Status status = deps.engine->Pull(reference, access, cancelled);
+    if (status.ok() || absl::IsCancelled(status) || absl::IsFailedPrecondition(status) ||
+        tries == kPullTries) {
+      return status;
+    }
+    note(absl::StrCat("the pull failed and will be tried again: ", status.message()));
+    const absl::Time resume = SteadyNow() + absl::Seconds(tries);
+    while (SteadyNow() < resume && !cancelled()) absl::SleepFor(absl::Milliseconds(100));
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<LocalImage> ObtainImage(const v1::Assignment& assignment,
+                                       const AttemptFolder& folder, const AttemptDeps& deps,
+                                       const Note& note, const Cancelled& cancelled) {
+  const Engine& engine = *deps.engine;
+  KnownImages& known = deps.stores.images;
+  const v1::Image& image = assignment.spec().image();
+  const bool local = !image.local_id().empty();
+  const std::string& name = local ? image.local_id() : image.pinned_reference();
+  if (name.empty()) return absl::InvalidArgumentError("the job's image has no digest and no id");
+  absl::StatusOr<LocalImage> found = known.Find(engine, name, cancelled);
+  if (found.ok()) {
+    if (WasBroughtByPull(folder, *found)) known.MarkPulled(found->id, name);
+    return found;
+  }
+  if (!absl::IsNotFound(found.status())) {
+    return Annotate(found.status(), engine.name() + " does not work");
+  }
+  if (local) {
+    return absl::NotFoundError(
+        absl::StrCat("the image ", image.reference(), " (", name, ") is no longer on this host"));
+  }
+  RETURN_IF_ERROR(RecordImagesBefore(folder, engine, cancelled));
+  note("pulling " + name);
+  const absl::Time start = SteadyNow();
+  const Logins logins(assignment.logins().begin(), assignment.logins().end());
+  RETURN_IF_ERROR(Annotate(Pull(deps, name, logins, note, cancelled),
+                           "cannot pull the image " + image.reference()));
+  note("pulled the image in " + HumanDuration(SteadyNow() - start));
+  deps.reporter.PulledImage();
+  ASSIGN_OR_RETURN(LocalImage pulled, known.Find(engine, name, cancelled));
+  if (WasBroughtByPull(folder, pulled)) known.MarkPulled(pulled.id, name);
+  return pulled;
+}
+
+}  // namespace buildml::agent

@@ -1,0 +1,23 @@
+// Handing a job its secrets.
+
+#ifndef AGENT_SETUP_SECRETS_H_
+#define AGENT_SETUP_SECRETS_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "agent/setup/job_view.h"
+#include "agent/state/job.h"
+
+namespace buildml::agent {
+
+// kFailedPrecondition: the assignment came without it.
+absl::StatusOr<std::string> SecretValue(const Job& job, const std::string& name);
+
+// Writes the secrets that a script takes as files, and adds them to the launch. The workspace and
+// the caches must be in place. A path that cannot work is kInvalidArgument.
+absl::Status WriteSecretFiles(Job& job, const JobView& view);
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_SETUP_SECRETS_H_

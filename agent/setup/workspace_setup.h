@@ -1,0 +1,64 @@
+// Making an attempt ready to run.
+
+#ifndef AGENT_SETUP_WORKSPACE_SETUP_H_
+#define AGENT_SETUP_WORKSPACE_SETUP_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "agent/setup/attempt_deps.h"
+#include "agent/setup/job_view.h"
+#include "agent/state/job.h"
+#include "agent/state/job_log.h"
+
+namespace buildml::agent {
+
+// The steps of set-up that runners share. Each writes its part of `job.launch`. The arguments must
+// outlive this object.
+class WorkspaceSetup {
+ public:
+  WorkspaceSetup(Job& job, const AttemptDeps& deps, const Note& note, const Interrupt& stop)
+      : job_(job), deps_(deps), note_(note), stop_(stop), cancelled_(stop.AsCancelled()) {}
+
+  // Records the workdir and the agent's limits. Planning is quick, and can refuse a job before
+  // anything is fetched for it.
+  absl::Status PlanScripts(const JobView& view);
+  // Records the job's variables, and returns the engine's flags for its devices. A launch that is
+  // to have a container must have it by now.
+  absl::StatusOr<std::vector<std::string>> PlanDevicesAndVariables(const JobView& view);
+
+  // Makes the job's folders anew, with its scripts, source and inputs.
+  absl::Status WriteSourceAndInputs();
+  // Does WriteSourceAndInputs, and adds the caches and the secret files. Even after an error, the
+  // caller must release the caches in `job.launch`.
+  absl::Status WriteFiles(const JobView& view);
+
+ private:
+  absl::Status MakeFolders();
+  absl::Status WriteSource();
+  absl::StatusOr<std::vector<std::string>> FetchPack(const v1::FetchSourceRequest& request,
+                                                     const Path& pack);
+  absl::Status WriteInputs();
+  // Returns whether the file had to be downloaded.
+  absl::StatusOr<bool> WriteInput(const v1::File& file);
+  absl::Status AttachCaches(const JobView& view);
+  absl::Status AttachCache(const JobView& view, const std::string& name, records::CacheMount mount);
+
+  Job& job_;
+  const AttemptDeps& deps_;
+  const Note& note_;
+  const Interrupt& stop_;
+  const Cancelled cancelled_;
+};
+
+// How to start this agent's containers. It names no image.
+absl::StatusOr<records::Container> DescribeEngine(const AttemptDeps& deps,
+                                                  const Cancelled& cancelled);
+
+// The outcome of an attempt whose set-up gave `error`.
+v1::Outcome SetUpFailure(const absl::Status& error);
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_SETUP_WORKSPACE_SETUP_H_

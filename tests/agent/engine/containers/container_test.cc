@@ -1,0 +1,68 @@
+#include "agent/engine/containers/container.h"
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "agent/engine/containers/engine.h"
+#include "tests/support/testing.h"
+
+namespace buildml::agent {
+namespace {
+
+using testing::Has;
+
+Job ContainerJob() {
+  Job job = {.folder = AttemptFolder("/state/a")};
+  job.assignment.set_attempt_id("0123");
+  job.launch.set_workdir("/src");
+  job.launch.mutable_container()->set_engine("podman");
+  job.launch.mutable_container()->set_image_id("sha256:image");
+  return job;
+}
+
+TEST_CASE("the engine is given a job's limits and mounts, and none of its text") {
+  Job job = ContainerJob();
+  job.assignment.mutable_grant()->set_millicpus(50);
+  job.assignment.mutable_spec()->set_script("private script");
+  (*job.launch.mutable_env())["TOKEN"] = "private value";
+  CHECK_THAT(absl::StrJoin(RunArguments(job), " "),
+             Has("--cpus=0.050 ") && Has("--label=buildml.attempt=0123 ") &&
+                 Has("--volume=/state/a/job/workspace:/src:z ") &&
+                 Has("--env=NVIDIA_VISIBLE_DEVICES=void ") && Has("--http-proxy=false") &&
+                 !Has("--memory") && !Has("private"));
+  job.assignment.mutable_grant()->set_memory_limit_bytes(8000000);
+  CHECK_THAT(absl::StrJoin(RunArguments(job), " "), Has("--memory=8000000 --memory-swap=8000000"));
+  records::SecretFile& secret = *job.launch.add_secret_files();
+  secret.set_source("/state/a/job/secrets/0");
+  secret.set_target("/run/key");
+  CHECK_THAT(absl::StrJoin(RunArguments(job), " "), Has("/secrets/0:/run/key:z,ro "));
+}
+
+TEST_CASE("a container that does not start is blamed on the job or on the host") {
+  const auto kind = [](const char* said) {
+    return ExplainStartFailure(ContainerJob(), said).failure();
+  };
+  CHECK(kind("unable to find user zed: no matching entries in passwd file") ==
+        v1::FAILURE_KIND_SETUP);
+  CHECK(kind(R"(exec: "/bin/sh": stat /bin/sh: no such file or directory)") ==
+        v1::FAILURE_KIND_SETUP);
+  CHECK(kind("Error: stat /dev/kfd: no such file or directory") == v1::FAILURE_KIND_HOST_FAULT);
+  CHECK(kind("Cannot connect to the Docker daemon") == v1::FAILURE_KIND_HOST_FAULT);
+  CHECK(EngineWords("WARNING: no swap\ndocker: it broke\n\nRun 'docker run --help' for more\n") ==
+        "docker: it broke");
+}
+
+TEST_CASE("an image list joins the lines of each image") {
+  const std::string a(64, 'a');
+  const std::string b(64, 'b');
+  const std::vector<v1::HostImage> images = ParseImageList(
+      absl::StrCat("sha256:", a, "|host/x|1|sha256:dd|1970-01-01 01:00:05 +0100 CET\n", "noise\n\n",
+                   a, "|y|2|<none>|1970-01-01 00:00:05 +0000 UTC\n", b, "|<none>|<none>||\n"));
+  REQUIRE(images.size() == 2);
+  CHECK(images[0].id() == "sha256:" + a);
+  CHECK(absl::StrJoin(images[0].references(), " ") == "host/x:1 host/x@sha256:dd y:2");
+  CHECK(images[0].create_time().seconds() == 5);
+  CHECK(images[1].references().empty());
+}
+
+}  // namespace
+}  // namespace buildml::agent
