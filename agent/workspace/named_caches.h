@@ -17,6 +17,7 @@
 #include "agent/state/trash.h"
 #include "agent/workspace/budget.h"
 #include "buildml/v1/host.pb.h"
+#include "common/base/condition_variable.h"
 
 namespace buildml::agent {
 
@@ -58,7 +59,7 @@ class NamedCaches {
   const Trash trash_;
 
   mutable absl::Mutex mutex_;
-  absl::CondVar seeded_;
+  ConditionVariable seeded_;
   // The caches, by the name of each one's folder.
   std::map<std::string, v1::HostCache> caches_ ABSL_GUARDED_BY(mutex_);
   std::set<Path> in_use_ ABSL_GUARDED_BY(mutex_);
