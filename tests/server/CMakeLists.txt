@@ -3,7 +3,7 @@ foreach(folder IN ITEMS
     access/auth access/policy
     api/grpc api/web
     forge/triggers
-    main maintenance
+    loop main maintenance
     plan/bake plan/jobs
     publish/destinations publish/index
     runs/provenance
