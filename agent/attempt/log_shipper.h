@@ -9,6 +9,7 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
 #include "agent/setup/attempt_deps.h"
+#include "common/base/condition_variable.h"
 
 namespace buildml::agent {
 
@@ -41,7 +42,7 @@ class LogShipper {
   int64_t sent_ = 0;
 
   absl::Mutex mutex_;
-  absl::CondVar changed_;
+  ConditionVariable changed_;
   bool grown_ ABSL_GUARDED_BY(mutex_) = false;
   bool recheck_ ABSL_GUARDED_BY(mutex_) = false;
   bool complete_ ABSL_GUARDED_BY(mutex_) = false;

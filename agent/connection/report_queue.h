@@ -11,6 +11,7 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
 #include "buildml/v1/agent.pb.h"
+#include "common/base/condition_variable.h"
 
 namespace buildml::agent {
 
@@ -33,7 +34,7 @@ class ReportQueue {
 
  private:
   absl::Mutex mutex_;
-  absl::CondVar changed_;
+  ConditionVariable changed_;
   bool open_ ABSL_GUARDED_BY(mutex_) = false;
   v1::Host host_ ABSL_GUARDED_BY(mutex_);
   v1::Inventory inventory_ ABSL_GUARDED_BY(mutex_);

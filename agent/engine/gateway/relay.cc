@@ -14,6 +14,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
+#include "common/base/condition_variable.h"
 #include "common/base/file.h"
 #include "common/base/status.h"
 
@@ -173,7 +174,7 @@ class Conversation {
   std::string unread_;
 
   absl::Mutex mutex_;
-  absl::CondVar changed_;
+  ConditionVariable changed_;
   bool answered_ ABSL_GUARDED_BY(mutex_) = false;
   bool over_ ABSL_GUARDED_BY(mutex_) = false;
 };

@@ -5,6 +5,7 @@
 
 #include "common/base/keyed_lock.h"
 #include "common/base/parallel.h"
+#include "common/base/periodic_task.h"
 #include "tests/support/testing.h"
 
 namespace buildml {
@@ -45,6 +46,23 @@ TEST_CASE("a held key keeps out only the same key, until its work has ended") {
   });
   CHECK(ErrorOf(status) == "failed");
   Ok(locks.With("a", impatient, nothing));
+}
+
+TEST_CASE("a periodic task runs again when it says, or sooner on request") {
+  std::latch twice(2);
+  std::latch third(1);
+  int runs = 0;
+  PeriodicTask task;
+  task.Start(absl::ZeroDuration(), [&] {
+    (++runs < 3 ? twice : third).count_down();
+    return runs == 1 ? absl::Milliseconds(1) : absl::InfiniteDuration();
+  });
+  twice.wait();
+  task.Request();
+  third.wait();
+  task.Stop();
+  CHECK(runs == 3);
+  CHECK(task.stopping());
 }
 
 }  // namespace
