@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/api/terms.h"
+#include "server/storage/db/database.h"
 
 namespace buildml::server {
 namespace {

@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/api/data_folder.h"
 #include "common/base/log.h"
+#include "server/storage/db/database.h"
 #include "server/storage/db/record_upgrades.h"
 
 namespace buildml::server {

@@ -4,6 +4,7 @@
 #include "buildml/v1/repos.pb.h"
 #include "buildml/v1/secrets.pb.h"
 #include "common/base/digest.h"
+#include "server/storage/db/database.h"
 
 namespace buildml::server {
 namespace {

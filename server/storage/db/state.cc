@@ -1,6 +1,7 @@
 #include "server/storage/db/state.h"
 
 #include "common/api/terms.h"
+#include "server/storage/db/database.h"
 #include "server/storage/db/executions.h"
 #include "server/storage/db/runs.h"
 

@@ -4,7 +4,7 @@
 #define SERVER_STORAGE_DB_STATE_H_
 
 #include "server/scheduler/scheduler.h"
-#include "server/storage/db/database.h"
+#include "server/storage/db/readers.h"
 
 namespace buildml::server {
 
