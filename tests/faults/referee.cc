@@ -5,6 +5,7 @@
 #include "absl/algorithm/container.h"
 #include "common/api/terms.h"
 #include "server/scheduler/pools.h"
+#include "server/storage/db/database.h"
 #include "server/storage/db/runs.h"
 #include "server/storage/db/state.h"
 

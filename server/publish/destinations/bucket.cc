@@ -140,8 +140,8 @@ class BucketUploader {
 
 }  // namespace
 
-absl::Status SendToBucket(const Rclone& folder, const PublishContext& context, const Path& scratch,
-                          bool static_index, PublishFiles& files) {
+absl::Status PublishToBucket(const Rclone& folder, const PublishContext& context,
+                             const Path& scratch, bool static_index, PublishFiles& files) {
   ASSIGN_OR_RETURN(const TempDir staging, TempDir::Create(scratch));
   return BucketUploader(folder, context, staging.path()).Run(static_index, files);
 }

@@ -11,8 +11,8 @@ namespace buildml::server::publish {
 // Compares every file with what the folder holds, and only then uploads those that it lacks. With
 // `static_index`, pages for pip follow the last file. Files pass through `scratch`, one at a time.
 // kAlreadyExists: the folder has one of the names with other bytes.
-absl::Status SendToBucket(const Rclone& folder, const PublishContext& context, const Path& scratch,
-                          bool static_index, PublishFiles& files);
+absl::Status PublishToBucket(const Rclone& folder, const PublishContext& context,
+                             const Path& scratch, bool static_index, PublishFiles& files);
 
 }  // namespace buildml::server::publish
 

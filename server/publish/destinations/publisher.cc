@@ -11,7 +11,7 @@
 #include "server/access/policy/scope.h"
 #include "server/access/policy/sharing.h"
 #include "server/publish/destinations/bucket.h"
-#include "server/publish/destinations/repository.h"
+#include "server/publish/destinations/package_repository.h"
 #include "server/publish/index/catalog.h"
 #include "server/publish/index/routes.h"
 #include "server/storage/db/runs.h"
@@ -128,7 +128,7 @@ class Publisher::Step final : public ServerStep {
     // A repository is known by its address, since a name in the settings may come to mean another
     // repository.
     return SendOutside(rule->upload_url, rule->policy, [&](const PublishContext& context) {
-      return SendToRepository(*rule, context, files_);
+      return PublishToRepository(*rule, context, files_);
     });
   }
 
@@ -140,7 +140,7 @@ class Publisher::Step final : public ServerStep {
         absl::c_any_of(jobs_, [](const records::Publish& job) { return job.static_index(); });
     return SendOutside(url.text, rule->policy, [&](const PublishContext& context) {
       const Rclone folder(publisher_.settings_.rclone, url, rule->options, context.retry, stopped_);
-      return SendToBucket(folder, context, publisher_.scratch_, static_index, files_);
+      return PublishToBucket(folder, context, publisher_.scratch_, static_index, files_);
     });
   }
 

@@ -1,4 +1,4 @@
-#include "server/publish/destinations/repository.h"
+#include "server/publish/destinations/package_repository.h"
 
 #include <map>
 #include <memory>
@@ -208,8 +208,8 @@ class Uploader {
 
 }  // namespace
 
-absl::Status SendToRepository(const RepositoryRule& rule, const PublishContext& context,
-                              PublishFiles& files) {
+absl::Status PublishToRepository(const RepositoryRule& rule, const PublishContext& context,
+                                 PublishFiles& files) {
   return Uploader(rule, context).Run(files);
 }
 
