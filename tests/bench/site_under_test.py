@@ -81,7 +81,7 @@ class Site:
     def start(self) -> None:
         self.commit = self.project.commit()
         self.fleet.start()
-        self.fleet.ctl("repo", "add", "bench", self.project.path)
+        self.fleet.ctl("repo", "add", "bench", self.project.path, "--grant", "host_jobs=protected")
         self.connect()
         # This fills the server's mirror.
         first = min((self.project.path / ".buildml").iterdir()).stem

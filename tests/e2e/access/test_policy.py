@@ -122,7 +122,7 @@ def test_a_token_kept_to_a_repository_reaches_nothing_of_another(
     ours = Project(tmp_path / "ours")
     ours.pipeline("jobs: {build: {cache: true, run: echo ours > out, outputs: [out]}}")
     ours.commit()
-    ctl("repo", "add", "ours", ours.path)
+    ctl("repo", "add", "ours", ours.path, "--grant", "host_jobs=protected")
     token = make_token("ci", "submit", "--repo", "ours")
 
     for row, rpc in RPCS.items():

@@ -28,7 +28,7 @@ def test_a_generated_python_client_runs_a_build(
 ):
     project.pipeline("jobs: {build: {run: echo built}}")
     project.commit()
-    ctl("repo", "add", "demo", project.path)
+    ctl("repo", "add", "demo", project.path, "--grant", "host_jobs=protected")
     fleet.add_agent()
     runs = generated("runs_pb2")
     stub = generated("runs_pb2_grpc").RunServiceStub(channel)

@@ -21,7 +21,7 @@ def bucket(tmp_path):
 
 @pytest.fixture
 def fleet(make_fleet, bucket):
-    buckets = [{"prefix": f"file://{bucket}"}]
+    buckets = [{"prefix": f"file://{bucket}", "repositories": ["minijax"]}]
     return make_fleet({"publishing": {"rclone": str(tool("rclone")), "buckets": buckets}})
 
 
@@ -39,7 +39,7 @@ def test_jax(fleet, ctl, docker, bucket, tmp_path):
     example = Example("jax", tmp_path)
     for file in (ARTIFACTS[0], CONTINUOUS[0]):
         example.edit(file, "file:///srv/wheels", f"file://{bucket}")
-    example.register(ctl, "minijax")
+    example.register(ctl, "minijax", "--grant", "host_jobs=protected")
     compiler.edit("revision.inc", "1", "2")
     compiler.commit()
 

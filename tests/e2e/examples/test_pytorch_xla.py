@@ -24,7 +24,7 @@ def test_pytorch_xla(make_fleet, podman, docker, images, registry, tmp_path, req
     example = Example("pytorch-xla", tmp_path)
     example.edit(FILE, "localhost:5001", upstream.address)
     example.edit(FILE, "localhost:5000", registry.address)
-    example.register(ctl, "minixla")
+    example.register(ctl, "minixla", "--grant", "privileged=protected")
     ctl("secret", "set", "CACHE_KEY", "--repo", "minixla", stdin=KEY.encode())
     fleet.add_agent("cpu", engine=docker, host_jobs=False, config={"devices": []})
 

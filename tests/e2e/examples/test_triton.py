@@ -59,7 +59,7 @@ def example(fleet, ctl, podman, feed, tmp_path):
     made.edit(FILE, "http://localhost:8080", feed.url)
     # Only the tests make it due, whatever the time of day.
     made.edit(FILE, "0 8 * * *", "0 8 29 2 *")
-    made.register(ctl, REPO)
+    made.register(ctl, REPO, "--grant", "host_jobs=protected", "--grant", "engine=protected")
     ctl("secret", "set", "CLIENT_SECRET", "--repo", REPO, stdin=CLIENT_SECRET)
     return made
 
