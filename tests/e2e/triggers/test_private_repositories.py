@@ -35,7 +35,9 @@ def test_a_token_reaches_its_host_and_nothing_else(fleet, agent, hooks, make_git
         "--may-check-out",
         f"{elsewhere.url}/*",
     ]
-    hooks.register(url, *patterns, "--grant", "host_jobs=protected", git_token=GIT_TOKEN)
+    hooks.register(
+        url, *patterns, "--grant", "host_jobs=protected", "--fork-builds", git_token=GIT_TOKEN
+    )
 
     (run,) = ctl.json("trigger", "--repo", REPO, "--ref", "main", status=1)["runs"]
     jobs = {job["name"]: job for job in run["jobs"]}
