@@ -189,13 +189,15 @@ absl::StatusOr<Strings> CleanSecrets(const Json& list, const pipeline::Job& job,
 // buildx prints a policy in a form that it cannot read, so each is written as for its --policy.
 absl::StatusOr<Strings> CleanPolicies(const Json& list, const std::string& context) {
   Strings policies;
-  for (const Json& policy : list) {
+  for (Json policy : list) {
     Strings fields;
     for (const Json& file : policy.value("Files", Json())) {
       const std::string name = file.at("Filename");
       RETURN_IF_ERROR(Annotate(WorkspacePath(name, context).status(), "policy"));
       fields.push_back(registry::FormatAttributes({{"filename", name}}));
     }
+    // Unless it is strict, a BuildKit that is too old for policies builds without it.
+    if (!fields.empty() && policy["Strict"].is_null()) policy["Strict"] = true;
     for (const auto& [member, key] :
          {std::pair("Reset", "reset"), std::pair("Disabled", "disabled"),
           std::pair("Strict", "strict"), std::pair("LogLevel", "log-level")}) {

@@ -2,6 +2,8 @@
 
 import pytest
 
+from harness.tools import CACHE, unavailable
+
 
 def stored(hub):
     """Every file of the registry: blobs, manifests, tags and uploads."""
@@ -114,3 +116,44 @@ def test_no_cache_and_a_retry_run_every_step_again(builder, ctl, project, hub):
     assert made(second) != made(first)
     ctl("retry", second.id, "build", "--detach")
     assert made(ctl.wait(second.id)) not in (made(first), made(second))
+
+
+def test_a_current_buildx_builds_and_no_check_or_policy_is_ignored(
+    make_fleet, docker, project, hub
+):
+    buildx = CACHE / "buildx/bin/docker-buildx"
+    if not buildx.exists():
+        unavailable("a current buildx, from 'deploy/install-deps test'")
+    fleet = make_fleet({"registries": [hub.login()], "buildx": str(buildx)})
+    project.write("Dockerfile", "FROM scratch\nCOPY source /\n")
+    project.write("source", "text")
+    project.write("deny.rego", 'package docker\ndecision := {"allow": false, "deny_msg": ["no"]}\n')
+    project.write(
+        "bake.hcl",
+        f"""
+        target "files" {{ output = ["."] }}
+        target "check" {{
+          call = "check"
+          tags = ["{hub.address}/app:1"]
+        }}
+        target "denied" {{ policy = [{{ filename = "deny.rego" }}] }}
+        """,
+    )
+    file = project.pipeline("""
+        jobs:
+          files: {bake: {files: [bake.hcl], targets: [files]}}
+          check: {bake: {files: [bake.hcl], targets: [check]}}
+          denied: {bake: {files: [bake.hcl], targets: [denied]}}
+        """)
+    old = fleet.add_agent("old", engine=docker)
+    refused = fleet.ctl.run(file, "--only", "check", status=1).job("check")
+    assert 'buildx is too old for "call"' in refused["reason"]
+    old.stop()
+    old.wait_until_offline()
+
+    fleet.add_agent("new", engine=docker, config={"buildx": str(buildx)})
+    # The check is left out: with this Docker, buildx would fetch a frontend from Docker Hub.
+    run = fleet.ctl.run(file, "--only", "files")
+    assert [made["path"] for made in run.job("files")["outputs"]] == ["source"]
+    denied = fleet.ctl.run(file, "--only", "denied", status=1).job("denied")
+    assert "policy is not supported by the current BuildKit" in denied["reason"]

@@ -219,7 +219,7 @@ target "lint" {
   CHECK_THAT(ErrorOf(Evaluate(hcl, lint, OldBuildx())), Has(R"(too old for "call")"));
   CHECK(DefinitionOf(Ok(Evaluate(hcl, {}, OldBuildx())).targets.at(0))["target"] == "app");
 
-  const std::string policy = Default(R"(policy = [{ filename = "a,b.rego", strict = true }])");
+  const std::string policy = Default(R"(policy = [{ filename = "a,b.rego" }])");
   CHECK(DefinitionOf(Ok(Evaluate(policy, {}, NewBuildx())).targets.at(0))["policy"] ==
         Json(Names{R"("filename=a,b.rego",reset=false,disabled=false,strict=true)"}));
   CHECK_THAT(ErrorOf(Evaluate(policy, {}, OldBuildx())), Has(R"(too old for "policy")"));
