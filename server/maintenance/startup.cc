@@ -69,7 +69,7 @@ absl::Status CheckKeyFile(const Path& data_dir, const std::string& name,
 absl::StatusOr<std::optional<DatabaseVersion>> MatchRecoveryFile(const Path& data_dir,
                                                                  const Expectations& expected) {
   const Path file = data_dir / kRecoveryFile;
-  const absl::StatusOr<std::optional<DatabaseVersion>> found = ReadRecoveryVersion(file);
+  absl::StatusOr<std::optional<DatabaseVersion>> found = ReadRecoveryVersion(file);
   const bool is_there = found.ok() && found->has_value();
   if (is_there && (*found)->id == expected.version.id) return found;
   const bool is_first_start = found.ok() && !is_there && !expected.version.saved;
