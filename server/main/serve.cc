@@ -55,8 +55,8 @@ void RaiseDescriptorLimit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-// A call can wait minutes for a silent git remote or registry. With everything committed, the
-// process may as well `end` under it.
+// Calls `end`, which must end the process, after kStopGrace. A call can wait minutes for a silent
+// git remote or registry, and everything is committed by now, so it is not worth waiting for.
 void EndAfterGrace(std::function<void()> end) {
   std::thread([end = std::move(end)] {
     std::this_thread::sleep_for(kStopGrace);
@@ -109,8 +109,9 @@ HttpOptions HttpOptionsOf(const Port& port, Metrics& metrics) {
           }};
 }
 
-// An admin's change is in the recovery file before it is acknowledged. A join withdraws nothing,
-// and a large fleet's joins would each wait for a rewrite.
+// Has each call counted in the metrics, and each audited call flush the recovery file before its
+// reply. Join is exempt: it withdraws no right, and a large fleet's joins would each wait for a
+// rewrite.
 void ObserveCalls(Server& server, RecoveryFileWriter& recovery, ServiceRegistry& services) {
   std::set<std::string> flushed;
   for (const auto& [path, rule] : services.rules()) {
@@ -147,8 +148,8 @@ absl::StatusOr<ServiceRegistry> ServicesOf(Server& server, Access& access, Event
   return services;
 }
 
-// Serves until it is told to stop or to restart, and says which. It writes the ports that it got
-// into `flags`.
+// Serves until it is told to stop or to restart, and returns true for a restart. It writes the
+// ports that it got into `flags`.
 absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
   ASSIGN_OR_RETURN(const ListenAddress rpc_address, ListenAddress::Parse(flags.listen));
   ASSIGN_OR_RETURN(const ListenAddress http_address, ListenAddress::Parse(flags.http_listen));
@@ -188,7 +189,7 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
   ASSIGN_OR_RETURN(const std::unique_ptr<Access> access,
                    Access::Open(data_dir, server->readers, server->loop));
 
-  // The listeners are declared after the parts that they call, and so stop before those go.
+  // The HTTP and gRPC servers are declared after these parts, which they call, and so stop first.
   Monitor monitor(server->readers, server->loop, server->connections, server->retention,
                   server->metrics);
   EventIntake intake(server->readers, server->loop, server->vault, server->notifier);

@@ -103,7 +103,7 @@ Server::Server(const Path& data_dir, const ServerSettings& settings, Fd lock, Va
 
 void Server::Stop() {
   loop.Stop();
-  // The loop's thread is gone, so this one may stand in for it.
+  // CloseAll belongs to the loop's thread, but is safe here because that thread has ended.
   connections.CloseAll(absl::UnavailableError("the server is stopping"));
   notifier.Close();
 }

@@ -43,7 +43,7 @@ struct Server {
 
   // Call it before Start. Everything that `observer` uses must live until Stop.
   void Observe(LoopObserver observer) { observers.push_back(std::move(observer)); }
-  // Takes up the work that was under way.
+  // Starts the loop and retention, and resumes the work that was under way.
   absl::Status Start();
   // Ends agents' streams and the loop. Calls that change something fail from here on.
   void Stop();

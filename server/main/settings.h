@@ -29,7 +29,7 @@ struct ListenAddress {
   std::string WithPort(int bound) const;
 
   std::string ip;
-  // Zero: any that is free.
+  // Zero: any free port.
   int port = 0;
 };
 

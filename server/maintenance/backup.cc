@@ -69,7 +69,8 @@ absl::Status BackupSender::SendDataFolder(const v1::BackupRequest& request,
   }));
   RETURN_IF_ERROR(SendFile(copy, kDatabaseFile, 0600, send));
   RETURN_IF_ERROR(WalkDataFolder(data_dir_, true, [&](const FolderEntry& entry) {
-    // A restore that found this copy would take it for the latest word on tokens.
+    // The recovery file is left out, since a restore would trust this old copy as the latest list
+    // of tokens.
     if (entry.path == kRecoveryFile) return absl::OkStatus();
     if (entry.is_folder) return SendEntry(entry.path, entry.mode, true, send);
     return SendFile(data_dir_ / entry.path, entry.path, entry.mode, send);
@@ -83,7 +84,7 @@ absl::Status BackupSender::SendDataFolder(const v1::BackupRequest& request,
 }
 
 absl::Status BackupSender::Send(const v1::BackupRequest& request, const BackupSink& send) {
-  // Whatever the copy of the database names must still be there when its turn comes.
+  // Pauses retention, so that the files that the copied database names last until they are sent.
   return retention_.PauseFor([&] { return SendDataFolder(request, send); });
 }
 

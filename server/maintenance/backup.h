@@ -27,7 +27,8 @@ class BackupSender {
         mirrors_(mirrors),
         retention_(retention) {}
 
-  // Blocks, and has the errors of its RPC and those of `send`.
+  // Passes the backup to `send`, and blocks until done. Has the errors of AdminService.Backup and
+  // those of `send`.
   absl::Status Send(const v1::BackupRequest& request, const BackupSink& send);
 
  private:

@@ -21,7 +21,7 @@ constexpr char kOwnerKey[] = "owner";
 
 std::string NewFolderId() { return RandomHex(16) + "\n"; }
 
-// Takes a bucket that has no owner.
+// kFailedPrecondition if another folder owns the bucket. Claims the bucket if it has no owner.
 absl::Status CheckOwner(const s3::Bucket& bucket, const std::string& folder_id) {
   const absl::StatusOr<std::string> owner = bucket.Get(kOwnerKey);
   if (absl::IsNotFound(owner.status())) return bucket.Put(kOwnerKey, folder_id);
@@ -60,7 +60,8 @@ absl::StatusOr<std::string> ClaimBucket(const s3::Bucket& bucket, const Path& da
   if (is_first) RETURN_IF_ERROR(WriteFileDurably(file, NewFolderId()));
   ASSIGN_OR_RETURN(std::string folder_id, ReadFile(file));
   const absl::Status status = CheckOwner(bucket, folder_id);
-  // An outage must not keep a server down, but settings that have never worked should.
+  // An unreachable bucket is an error only at the first claim, when the settings may be wrong. A
+  // later outage must not keep the server down.
   if (status.ok() || (absl::IsUnavailable(status) && !is_first)) return folder_id;
   if (is_first) RETURN_IF_ERROR(RemoveTree(file));
   if (!absl::IsFailedPrecondition(status)) return Annotate(status, "cannot use the bucket");
@@ -81,8 +82,8 @@ absl::Status TakeOver(const Path& data_dir, const StorageSettings& settings) {
   Replica replica(data_dir, bucket, vault, [] { return false; });
   if (settings.replicate) RETURN_IF_ERROR(replica.CheckKey());
 
-  // The old server is shut out first. This folder gets the id last, so that no server starts in it
-  // with files missing, and then deletes their copies.
+  // Changes the bucket's owner first, to shut out the old server. The folder's id file is written
+  // last, so that no server can start here with files missing and then delete the bucket's copies.
   const std::string folder_id = NewFolderId();
   RETURN_IF_ERROR(bucket.Put(kOwnerKey, folder_id));
   if (settings.replicate) {

@@ -23,7 +23,7 @@ class BucketOwnership {
                                                                 const StorageSettings& settings);
 
   const s3::Bucket& bucket() const { return bucket_; }
-  // Asks the bucket now. kFailedPrecondition: it has become another's.
+  // Reads the bucket's owner now. kFailedPrecondition: another data folder has taken it over.
   absl::Status Check() const;
 
  private:
@@ -38,7 +38,7 @@ class BucketOwnership {
   PeriodicTask task_;
 };
 
-// Takes a bucket that has no owner, and returns the id that it knows `data_dir` by.
+// Claims the bucket for `data_dir` if it has no owner, and returns the folder's id.
 absl::StatusOr<std::string> ClaimBucket(const s3::Bucket& bucket, const Path& data_dir);
 
 // Makes `data_dir`, which has a restored database and secrets.key, the owner of the bucket, and

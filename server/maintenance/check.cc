@@ -26,7 +26,7 @@ class IntegrityChecker::Pass {
 
   absl::StatusOr<v1::CheckResponse> Run() {
     CheckDatabase();
-    // The rest is found through the database, and would be judged and dropped on its word.
+    // Stops if the database is damaged, since the other checks drop results based on what it says.
     if (report_.problem_count() > 0) return report_;
     RETURN_IF_ERROR(ForEachKeptBlob(checker_.readers_,
                                     [this](const KeptBlob& blob) { return CheckBlob(blob); }));
@@ -59,7 +59,7 @@ class IntegrityChecker::Pass {
   }
 
   void CheckDatabase() {
-    // A connection that has been used could answer from its cache of pages.
+    // Opens a new connection, since a used one could answer from its page cache and miss damage.
     Readers fresh(checker_.readers_.path());
     const absl::StatusOr<std::vector<std::string>> faults = fresh.Get(FindDatabaseFaults);
     if (!faults.ok()) return Add("database", kDatabaseFile, faults.status().message());
@@ -72,7 +72,8 @@ class IntegrityChecker::Pass {
     report_.set_artifact_bytes(report_.artifact_bytes() + blob.size);
     absl::Status status =
         quick_ ? checker_.blobs_.Lease(blob.sha256).status() : checker_.blobs_.Verify(blob.sha256);
-    // A bucket that is out of reach says nothing of this blob, and would hold up every other.
+    // An unreachable bucket ends the check: it is no fault of this blob, and every other blob would
+    // wait for it too.
     if (status.ok() || (absl::IsUnavailable(status) && !checker_.blobs_.IsOnDisk(blob.sha256))) {
       return status;
     }
@@ -83,7 +84,8 @@ class IntegrityChecker::Pass {
       return absl::OkStatus();
     }
     ASSIGN_OR_RETURN(const BlobUsers users, checker_.readers_.Get(UsersOfBlob, blob.sha256));
-    // Retention has just removed it, or its loss has been dealt with before.
+    // A missing blob that nothing needs is no problem: retention has just removed it, or its loss
+    // has been dealt with before.
     if (!damaged && users.results.empty() && users.owners.empty()) return absl::OkStatus();
     RETURN_IF_ERROR(DropResults(users.results));
     std::string message = damaged ? "was damaged, and has been dropped" : "is missing";

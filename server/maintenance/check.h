@@ -31,7 +31,7 @@ class IntegrityChecker {
         vault_(vault),
         retention_(retention) {}
 
-  // Blocks, and has the errors of its RPC.
+  // Blocks until done. Has the errors of AdminService.Check.
   absl::StatusOr<v1::CheckResponse> Check(const v1::CheckRequest& request,
                                           const std::function<bool()>& cancelled);
 

@@ -13,11 +13,12 @@
 namespace buildml::server {
 namespace {
 
-// A name, after its turn in the walk.
+// A file's rank from RankOf, and its name. Sorting these gives the order of the walk.
 using Ranked = std::pair<int, std::string>;
 
-// git moves loose refs to packed-refs and loose objects to objects/pack, always adding before it
-// removes. So what is read first must be what is moved from.
+// The order in which a folder's entries are walked, lowest first. Git moves loose refs to
+// packed-refs and loose objects to objects/pack, adding before it removes, so reading the source of
+// each move first misses nothing.
 int RankOf(const std::string& name) {
   if (name == "refs") return 0;
   return name == "objects" || name == "pack" ? 2 : 1;
@@ -33,7 +34,8 @@ bool IsLeftOut(const std::string& path, const std::string& name) {
     return path == "git/scratch" || path.starts_with("git/buildml-") || name.ends_with(".lock");
   }
   if (path != name) return name.ends_with(".tmp");
-  // Litestream's folder has the database's name in its own, and `dev` keeps its agent here.
+  // Matching any name that contains the database's also leaves out Litestream's folder. "agent" is
+  // where the `dev` command keeps its agent.
   return absl::StrContains(name, kDatabaseFile) || name.ends_with(".tmp") ||
          name == kDataLockFile || name == kFolderIdFile || name == kUpgradeBackups ||
          name == kRestoredMarker || name == "endpoints.json" || name == "blobs" ||
@@ -48,7 +50,8 @@ class Walker {
   // `prefix` is empty, or a folder's path and a slash.
   absl::Status Walk(const std::string& prefix) const {
     std::set<Ranked> seen;
-    // A file that vanishes may have moved into a file that is newer than the listing, as packs do.
+    // Lists the folder again if a file vanished, since its content may have moved to a new file, as
+    // when git repacks.
     for (bool vanished = true; std::exchange(vanished, false);) {
       ASSIGN_OR_RETURN(const std::set<Ranked> names, List(prefix));
       for (const Ranked& ranked : names) {

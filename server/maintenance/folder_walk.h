@@ -12,7 +12,7 @@
 
 namespace buildml::server {
 
-// Tells this data folder from every other, a restored one included.
+// The file with a random id that tells this data folder from every other, even a restored copy.
 inline constexpr char kFolderIdFile[] = "folder-id";
 
 struct FolderEntry {
@@ -27,14 +27,14 @@ struct FolderEntry {
 // A visitor returns kNotFound for a file that has gone, which is no error.
 using EntryVisitor = std::function<absl::Status(const FolderEntry&)>;
 
-// Visits everything but the database, the artifacts and what is temporary, so a file that a new
-// feature keeps needs no mention here. Files that are read in this order make sound git mirrors
-// even while git is at work on them: a ref is read before the objects that it needs.
+// Visits everything but the database, the artifacts and temporary files, so a new kind of file is
+// included by default. The order puts a ref before the objects that it needs, so a copy made in
+// this order has sound git mirrors even while git is changing them.
 absl::Status WalkDataFolder(const Path& data_dir, bool with_logs, const EntryVisitor& visit);
 
 inline bool IsLogPath(const std::string& path) { return path.starts_with("logs/"); }
 inline bool IsMirrorPath(const std::string& path) { return path.starts_with("git/"); }
-// Whether it is under git/MIRROR/objects.
+// Whether `path` is under git/MIRROR/objects.
 bool IsGitObjectPath(const std::string& path);
 
 }  // namespace buildml::server

@@ -17,7 +17,7 @@
 
 namespace buildml::server {
 
-// Nothing if there is no such file.
+// The database version that a recovery file was written from; nullopt if there is no such file.
 absl::StatusOr<std::optional<DatabaseVersion>> ReadRecoveryVersion(const Path& file);
 
 // Replaces the folder's recovery file with the bucket's copy if that is a later one of the same

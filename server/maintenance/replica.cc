@@ -19,13 +19,14 @@ constexpr size_t kCopiesAtOnce = 8;
 // How far the bucket's clock may be from ours, and a file's time from the moment of its change.
 constexpr absl::Duration kBucketClockSlack = absl::Minutes(15);
 constexpr absl::Duration kFileClockSlack = absl::Milliseconds(50);
-// The vault takes no value under four bytes, so this goes before each.
+// A prefix for each file's content before sealing, since the vault takes no value under four bytes.
 constexpr absl::string_view kSealedMark = "file";
 constexpr Bytes kLargestSealed = KiB(60);
 
 // Logs only grow and git objects never change, so their size says whether a copy is current.
 bool IsAppendOnly(const std::string& path) { return IsLogPath(path) || IsGitObjectPath(path); }
-// The recovery file holds only rows of the database, whose secrets are sealed already.
+// Whether a file's copy is encrypted. The recovery file's is not: it holds only rows of the
+// database, whose secrets are sealed already.
 bool IsSealed(const std::string& path) {
   return !IsLogPath(path) && !IsMirrorPath(path) && path != kRecoveryFile;
 }
@@ -37,7 +38,8 @@ v1::Secret SecretFor(const std::string& path) {
   return secret;
 }
 
-// A bucket has no empty folders, which git needs, and may have caught a mirror half copied.
+// Repairs the mirrors fetched from the bucket: makes the empty folders that git needs and a bucket
+// cannot hold, and deletes any mirror that was only half copied.
 absl::Status CompleteMirrors(const Path& folder) {
   RETURN_IF_ERROR(MakeDirectories(folder));
   std::error_code error;
@@ -62,7 +64,8 @@ std::string ReplicaKey(const std::string& path) { return absl::StrCat(kFilesPref
 struct Replica::Changes {
   std::set<std::string> present;
   std::vector<std::string> large;
-  // Paths with their content, read before the objects were listed and sent after those are.
+  // Paths and contents of the files that can change, such as refs. They are read before the git
+  // objects are listed, and sent after them.
   std::vector<std::pair<std::string, std::string>> small;
   // A fault with one file, which does not hold up the others.
   absl::Status fault;
@@ -143,7 +146,8 @@ absl::Status Replica::Update(const ExpiredLogs& expired) {
   Changes changes;
   RETURN_IF_ERROR(WalkDataFolder(
       data_dir_, with_logs, [&](const FolderEntry& entry) { return Consider(entry, changes); }));
-  // An object that git has packed meanwhile ends this round, before a ref could lead to it.
+  // Sends objects before refs. If git has packed an object away meanwhile, the error ends this
+  // round, so no ref is sent without its objects.
   RETURN_IF_ERROR(InParallel(changes.large.size(), kCopiesAtOnce,
                              [&](size_t index) { return SendLarge(changes.large[index]); }));
   RETURN_IF_ERROR(InParallel(changes.small.size(), kCopiesAtOnce, [&](size_t index) {
@@ -167,7 +171,8 @@ absl::Status Replica::Update(const ExpiredLogs& expired) {
       ++copy;
       continue;
     }
-    // Any other log was lost from this folder or was never in it, so this is its only copy.
+    // A log's copy is deleted only if retention removed the log. Otherwise the log was lost from
+    // this folder or was never in it, and the bucket has its only copy.
     if (!IsLogPath(copy->first) || expired_logs.contains(copy->first)) {
       RETURN_IF_ERROR(bucket_.Delete(ReplicaKey(copy->first)));
     }

@@ -19,8 +19,9 @@ namespace buildml::server {
 // The key in the bucket of a file's copy. `path` is relative to the data folder.
 std::string ReplicaKey(const std::string& path);
 
-// Logs, mirrors and the recovery file are copied as they are. Every other file may be a key, and is
-// sealed with the vault. For one thread at a time; the bucket and the vault must outlive it.
+// Copies the data folder's files to the bucket and back. Logs, mirrors and the recovery file are
+// copied as they are. Every other file may be a key, and is sealed with the vault. For one thread
+// at a time; the bucket and the vault must outlive it.
 class Replica {
  public:
   Replica(Path data_dir, const s3::Bucket& bucket, const Vault& vault,
@@ -36,7 +37,8 @@ class Replica {
 
   // Sends what has changed, and deletes what has gone. Logs are left alone if `expired` is null.
   absl::Status Update(const ExpiredLogs& expired);
-  // Paths are relative to the data folder. Those that do not exist are passed over.
+  // Copies these logs to the bucket, skipping any that do not exist. Paths are relative to the data
+  // folder.
   absl::Status SendLogs(const std::vector<std::string>& paths);
 
   // kFailedPrecondition unless the bucket has files that were sealed with this vault's key.

@@ -6,7 +6,8 @@
 namespace buildml::server {
 namespace {
 
-// A log is sent when its attempt ends. This catches those that were missed, or have been removed.
+// How often all logs are compared with the bucket. A log is sent when its attempt ends, so this
+// only catches those that were missed or have been removed.
 constexpr absl::Duration kLogSurveyInterval = absl::Hours(1);
 constexpr absl::Duration kOldBlobRetry = absl::Minutes(1);
 
@@ -48,7 +49,7 @@ absl::Duration Replicator::Replicate() {
     return FindExpiredLogs(paths);
   };
   const bool survey = SteadyNow() >= next_survey_;
-  // A server that has been replaced must not delete its successor's files.
+  // Checks ownership first, so that a replaced server does not delete its successor's files.
   absl::Status status = ownership_.Check();
   if (status.ok()) status = replica_.Update(survey ? expired_logs : nullptr);
   if (status.ok() && survey) next_survey_ = SteadyNow() + kLogSurveyInterval;

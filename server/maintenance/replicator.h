@@ -18,7 +18,7 @@
 
 namespace buildml::server {
 
-// Works on two threads of its own while it lives.
+// Copies the data folder and its blobs to the bucket, on two threads of its own, while it lives.
 class Replicator {
  public:
   Replicator(const Path& data_dir, absl::Duration interval, const BucketOwnership& ownership,
@@ -35,7 +35,7 @@ class Replicator {
   absl::Status SendFinishedLogs();
   // Returns those of `paths` that are logs which retention has removed.
   absl::StatusOr<std::set<std::string>> FindExpiredLogs(const std::set<std::string>& paths);
-  // Relative to the data folder.
+  // The path of an attempt's log, relative to the data folder.
   std::string LogPathOf(const std::string& attempt_id) const;
 
   const Path data_dir_;

@@ -14,7 +14,7 @@
 namespace buildml::server {
 namespace {
 
-// Most prunings stop at the first few.
+// How many executions are read at a time. Most prunings stop at the first few.
 constexpr int64_t kUnusedPage = 100;
 constexpr absl::Duration kDiskProbeInterval = absl::Seconds(1);
 
@@ -27,7 +27,7 @@ void Retention::Start() {
 absl::Duration Retention::Tick() {
   if (!next_pruning_) {
     const absl::MutexLock lock(&pruning_);
-    // Pruning tries again, and reports a failure.
+    // An error is ignored here, since Prune tries this again and reports it.
     SetAsideUnknownBlobs().IgnoreError();
     next_pruning_ = absl::Now() + settings_.interval;
   }
@@ -41,7 +41,8 @@ absl::Duration Retention::Tick() {
   return std::min(*next_pruning_ - absl::Now(), kDiskProbeInterval);
 }
 
-// The loop is healthy again only after a write, and an idle server would make none.
+// Writes a row once a full disk has room again. The loop counts as healthy only after a write
+// succeeds, and an idle server would make none.
 void Retention::ProbeDisk() {
   if (loop_.Health().ok() || !CheckRoomForRuns(data_dir()).ok()) return;
   loop_.Post([](LoopContext& ctx) { return WriteProbe(ctx.database, ctx.now); });
@@ -151,7 +152,8 @@ absl::StatusOr<v1::PruneStorageResponse> Retention::Prune() {
   ASSIGN_OR_RETURN(const Removed removed, ExpireUnused(now));
   RETURN_IF_ERROR(SetAsideUnknownBlobs());
   Bytes freed = removed.size;
-  // Blobs of attempts that were lost, and those that an index has let go.
+  // Removes old blobs that nothing keeps, such as lost attempts' outputs and an index's pruned
+  // files.
   for (const std::string& sha256 : blobs_.Sweep(now)) {
     ASSIGN_OR_RETURN(const Bytes size, RemoveBlob(sha256));
     freed += size;

@@ -17,11 +17,12 @@
 namespace buildml::server {
 
 struct RetentionSettings {
-  // Since an execution was made or last taken from the cache. Zero: no limit.
+  // How long an execution's files are kept after it was made or last taken from the cache. Zero: no
+  // limit.
   absl::Duration max_age = absl::Hours(24 * 30);
-  // Of all artifacts and logs. Zero: no limit.
+  // The most that all artifacts and logs may take. Zero: no limit.
   Bytes max_size;
-  // Of the data folder's disk. Zero: its free space removes nothing.
+  // The free space that pruning tries to leave on the data folder's disk. Zero: no minimum.
   Bytes min_free;
   absl::Duration interval = absl::Minutes(10);
 };
@@ -33,8 +34,9 @@ struct StorageUsage {
   std::optional<DiskSpace> disk;
 };
 
-// Thread-safe. It never removes what a live run uses, nor a blob that was there at the start and
-// that the database does not name: the database may be an old one, or not the blob's own.
+// Prunes old artifacts and logs. Thread-safe. It never removes what a live run uses. Nor does it
+// remove a blob that was stored before the server started and that the database does not name,
+// since the database may be an old copy or another server's.
 class Retention {
  public:
   Retention(RetentionSettings settings, Readers& readers, BlobStore& blobs, LogStore& logs,
@@ -50,7 +52,7 @@ class Retention {
   absl::StatusOr<Bytes> DropSetAside();
   // Calls `backup`, and removes no artifact or log until that has returned.
   absl::Status PauseFor(const std::function<absl::Status()>& backup);
-  // Sums a table, so it is not for the loop's thread or for every second.
+  // The space in use. It sums a table, so do not call it on the loop's thread or every second.
   absl::StatusOr<StorageUsage> Usage();
 
  private:
@@ -64,11 +66,11 @@ class Retention {
   absl::Duration Tick();
   void ProbeDisk();
   absl::Status CheckNotPaused() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(pruning_);
-  // Does nothing once it has succeeded.
+  // Pins every stored blob that the database does not name. Does nothing once it has succeeded.
   absl::Status SetAsideUnknownBlobs() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pruning_);
   // How much must go for the disk to have `min_free`.
   Bytes Shortfall() const;
-  // Least recently used first, until what is left is within the settings.
+  // Expires executions, least recently used first, until what is left is within the settings.
   absl::StatusOr<Removed> ExpireUnused(absl::Time now);
   absl::StatusOr<Bytes> RemoveBlob(const std::string& sha256);
   absl::StatusOr<Bytes> RemoveFilesOf(ExecutionId id);
@@ -81,7 +83,7 @@ class Retention {
   absl::Mutex pruning_;
   int backups_ ABSL_GUARDED_BY(pruning_) = 0;
   bool unknown_are_set_aside_ ABSL_GUARDED_BY(pruning_) = false;
-  // Only the task uses it, and sets it in its first run.
+  // When the next pruning is due. Only `task_` uses it, and sets it in its first run.
   std::optional<absl::Time> next_pruning_;
   PeriodicTask task_;
 };

@@ -16,7 +16,7 @@ namespace {
 
 absl::StatusOr<Expectations> ReadExpectations(const Path& data_dir) {
   const Path file = data_dir / kDatabaseFile;
-  // SQLite deletes the write-ahead log of an empty file that it opens.
+  // An empty database file is not opened, since SQLite would delete its write-ahead log.
   if (std::error_code error; !Exists(file) || std::filesystem::is_empty(file, error)) {
     return Expectations();
   }
@@ -87,7 +87,8 @@ absl::StatusOr<std::optional<DatabaseVersion>> MatchRecoveryFile(const Path& dat
                    "Copy it from the folder that the server last used", kCost);
 }
 
-// A token's file would bring the token back at the next start. `revoked` holds hashes.
+// Deletes the token files whose hash is in `revoked`, since such a file would bring its token back
+// at the next start.
 absl::Status RemoveRevokedTokenFiles(const Path& data_dir,
                                      const std::vector<std::string>& revoked) {
   for (const char* const name : kTokenFiles) {
@@ -136,7 +137,8 @@ absl::StatusOr<Fd> LockDataFolder(const Path& data_dir) {
   return absl::AlreadyExistsError(absl::StrCat("another server is using ", data_dir.string()));
 }
 
-// An older format had no table of keys, so what it implied is written down.
+// Opens and migrates the database, and records the key files of `expected` in it, since an older
+// format had no table of them.
 absl::StatusOr<std::unique_ptr<Database>> OpenKeepingKeys(const Path& data_dir,
                                                           const Expectations& expected) {
   ASSIGN_OR_RETURN(std::unique_ptr<Database> database, OpenMigrated(data_dir));
@@ -152,7 +154,7 @@ absl::Status StartNewDatabase(const Path& data_dir) {
       const std::unique_ptr<Database> database,
       OpenKeepingKeys(data_dir, {.keys = {{kSecretsKeyFile, ""}, {kSigningKeyFile, ""}}}));
   if (!recovery) return absl::OkStatus();
-  // As the oldest version of the lost database, it gets back all that the recovery file has.
+  // With the lost database's id, the new one gets all that the recovery file has at the next start.
   return AdoptDatabaseId(*database, recovery->id);
 }
 
@@ -161,14 +163,16 @@ absl::Status StartNewDatabase(const Path& data_dir) {
 absl::Status PrepareDataFolder(const Path& data_dir, const StorageSettings& storage) {
   RETURN_IF_ERROR(MakeDirectories(data_dir, 0700));
   ASSIGN_OR_RETURN(const Fd lock, LockDataFolder(data_dir));
-  // Opening the database refuses an unfinished restore, which explains whatever else is missing.
+  // Reports an unfinished restore first, since it explains any missing file. OpenMigrated gives
+  // that error.
   if (Exists(data_dir / kRestoreMarker)) return OpenMigrated(data_dir).status();
   ASSIGN_OR_RETURN(const Expectations expected, ReadExpectations(data_dir));
   RETURN_IF_ERROR(CheckDatabaseIsThere(data_dir, expected));
   ASSIGN_OR_RETURN(std::optional<DatabaseVersion> recovery, MatchRecoveryFile(data_dir, expected));
   RETURN_IF_ERROR(CheckKeyFile(data_dir, kSecretsKeyFile, expected));
   RETURN_IF_ERROR(CheckKeyFile(data_dir, kSigningKeyFile, expected));
-  // The whole folder may be an old copy, which only the bucket can show.
+  // Fetches the bucket's recovery file if it is later, since the whole folder, with its own
+  // recovery file, may be an old copy.
   if (recovery && storage.s3 && storage.replicate) {
     const absl::Status fetched = FetchLaterRecoveryFile(s3::Bucket(*storage.s3), data_dir);
     if (!fetched.ok()) LogWarning("cannot read the bucket's recovery file: ", fetched.message());

@@ -11,9 +11,9 @@
 
 namespace buildml::server {
 
-// kFailedPrecondition, with the folder as it was, if it has lost its database, its recovery file or
-// a key, or has another server's. Otherwise it migrates the database and, if that is a restored
-// one, takes from it the rights that have been withdrawn since, or may have been.
+// Migrates the database and, if it is a restored one, withdraws the rights that have been withdrawn
+// since, or may have been. kFailedPrecondition, with the folder unchanged, if the folder has lost
+// its database, its recovery file or a key, or has another server's.
 absl::Status PrepareDataFolder(const Path& data_dir, const StorageSettings& storage);
 
 // kFailedPrecondition unless the folder has a database, and the secrets.key that goes with it.

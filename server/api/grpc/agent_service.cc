@@ -22,7 +22,8 @@ using Context = grpc::ServerContext;
 using grpc::Status;
 using ThreadPool = boost::asio::thread_pool;
 
-// A slow bucket holds one of these threads for each stream that reports an output.
+// Threads that check agents' messages. A slow bucket holds one for each stream that reports an
+// output.
 constexpr size_t kCheckerThreads = 8;
 
 bool ReportsOutputs(const v1::AttachRequest& message) {
@@ -31,7 +32,7 @@ bool ReportsOutputs(const v1::AttachRequest& message) {
   });
 }
 
-// A result counts only with its files on this disk, so one that lacks a file becomes a host fault.
+// Turns the outcome into a host fault if an output is not in the blob store, or has an unsafe path.
 void CheckOutputs(BlobStore& blobs, v1::Outcome& outcome) {
   for (const v1::File& file : outcome.outputs()) {
     if (IsContainedPath(file.path()) && blobs.ProtectIfStored(file.sha256(), file.size())) {
@@ -70,7 +71,7 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
     const v1::AttachResponse* const added = &outgoing_.emplace_back(std::move(message));
     if (std::exchange(writing_, true)) return;
     lock.Release();
-    // The call cannot finish while `writing_`.
+    // `this` and `added` stay valid, since the call cannot finish while `writing_` is set.
     boost::asio::post(writer_, [this, added] { StartWrite(added); });
   }
 
@@ -90,7 +91,8 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
     std::optional<Status> finish;
   };
 
-  // The token says which agent this is and which pool it is in, whatever the message does.
+  // Checks the stream's first message against the token, and drops any later hello. The token
+  // decides the agent's name and pool, whatever a message says.
   absl::Status Admit(v1::AttachRequest& message) {
     if (message.has_host()) message.mutable_host()->set_pool(caller_.pool);
     if (!agent_.empty()) {
@@ -112,8 +114,8 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
       if (closing_) return;
       ++messages_in_hand_;
     }
-    // A hello reads the database, and outputs are looked for there and on the disk or in the
-    // bucket. gRPC's callback threads must wait for none of those.
+    // Messages that can block go to `checkers_`, since gRPC's callback threads must not wait. A
+    // hello reads the database, and outputs are looked for there and on the disk or in the bucket.
     if (agent_.empty() || ReportsOutputs(incoming_)) {
       boost::asio::post(checkers_, [self = self_] { self->HandleIncoming(); });
     } else {
@@ -140,7 +142,8 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
     assignments_.DisownOthers(caller_.token, incoming_);
     if (IsClosing()) return ReleaseMessage();
     connections_.OnMessage(self_, std::exchange(incoming_, {}));
-    // The next message waits for this one, so an agent cannot send faster than the loop listens.
+    // Reads the next message only once the loop has taken this one, so that an agent cannot flood
+    // it.
     loop_.PostToScheduler([](auto&) { return absl::OkStatus(); },
                           [self = self_](const absl::Status&) { self->ReadNext(); });
   }
@@ -207,13 +210,13 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
   ThreadPool& writer_;
   ThreadPool& checkers_;
   const Caller caller_;
-  // Set before `connections_` knows of the stream.
+  // The agent's name. Set before `connections_` knows of the stream.
   std::string agent_;
   std::shared_ptr<AttachCall> self_;
   v1::AttachRequest incoming_;
 
   absl::Mutex mutex_;
-  // While `writing_`, the first is being written.
+  // The messages to send. While `writing_`, the first is being written.
   std::deque<v1::AttachResponse> outgoing_ ABSL_GUARDED_BY(mutex_);
   bool writing_ ABSL_GUARDED_BY(mutex_) = false;
   // A message is in hand from its arrival until the next read has been started, or it is dropped.
@@ -299,8 +302,8 @@ class AgentCalls final
   LogStore& logs_;
   Mirrors& mirrors_;
   Notifier& notifier_;
-  // gRPC encodes and sends a message on the thread that starts its write, which should not be the
-  // loop's.
+  // The thread that starts writes. gRPC encodes and sends a message on the thread that starts its
+  // write, which should not be the loop's.
   ThreadPool writer_{1};
   ThreadPool checkers_{kCheckerThreads};
 };

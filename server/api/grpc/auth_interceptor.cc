@@ -46,14 +46,15 @@ absl::Status CheckRole(const ServiceRegistry& services, const Caller& caller,
                                                   rule->method));
 }
 
-// Judges a call by its headers, so nothing that a refused caller sends after them is ever held.
+// Checks a call's token and role from its headers alone, so that a refused caller's messages are
+// never buffered.
 class AuthProcessor final : public grpc::AuthMetadataProcessor {
  public:
   AuthProcessor(const Access& access, const ServiceRegistry& services)
       : access_(access), services_(services) {}
 
-  // The look-up reads one row by its index, and a reader never waits for the writer. Blocking would
-  // send every call through another of gRPC's pools.
+  // Says that Process does not block: it reads one row by its index, and a reader never waits for
+  // the writer. True would send every call through another of gRPC's thread pools.
   bool IsBlocking() const override { return false; }
 
   grpc::Status Process(const InputMetadata& metadata, grpc::AuthContext*, OutputMetadata*,
@@ -68,7 +69,8 @@ class AuthProcessor final : public grpc::AuthMetadataProcessor {
   const ServiceRegistry& services_;
 };
 
-// gRPC has no place for data of one call: its AuthContext belongs to the connection.
+// The caller of each call in progress, by its context. gRPC has no place for data of one call: its
+// AuthContext belongs to the connection.
 class CallersOfCalls {
  public:
   static CallersOfCalls& Get() {
@@ -81,7 +83,8 @@ class CallersOfCalls {
     callers_[context] = caller;
   }
 
-  // A call can outlive its context, whose address may be a newer call's by now.
+  // Removes the entry only if it is still this caller's: a call can outlive its context, whose
+  // address a newer call may have by now.
   void Remove(const grpc::ServerContextBase* context, const Caller* caller) {
     const absl::MutexLock lock(&mutex_);
     const auto found = callers_.find(context);
@@ -100,7 +103,8 @@ class CallersOfCalls {
       ABSL_GUARDED_BY(mutex_);
 };
 
-// ServerContext::TryCancel would give the client CANCELLED, which it would retry.
+// Returns a function that ends the call with a given status. ServerContext::TryCancel would give
+// the client CANCELLED, which it would retry.
 TokenWatch::OnEnd EnderOf(grpc::ServerContextBase& context) {
   grpc_call_ref(context.c_call());
   return [call = std::shared_ptr<grpc_call>(context.c_call(), grpc_call_unref)](
@@ -110,7 +114,7 @@ TokenWatch::OnEnd EnderOf(grpc::ServerContextBase& context) {
   };
 }
 
-// Stays with one admitted call until it is over.
+// Follows one admitted call: records its caller, audits it, and ends a stream whose token lapses.
 class CallInterceptor final : public hooks::Interceptor {
  public:
   CallInterceptor(Access& access, const ServiceRegistry& services, hooks::ServerRpcInfo& call)
@@ -155,7 +159,7 @@ class CallInterceptor final : public hooks::Interceptor {
   }
 
   void OnRequest(google::protobuf::Message& request) {
-    // An interceptor cannot keep the handler from running, but it can leave it nothing to act on.
+    // Clears a refused caller's request, since an interceptor cannot keep the handler from running.
     if (caller_.role == Role::kNone) return request.Clear();
     if (!rule_->audited || finish_audit_ != nullptr) return;
     v1::AuditEntry entry;

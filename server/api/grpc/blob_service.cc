@@ -77,7 +77,8 @@ class BlobCalls final : public v1::BlobService::Service {
         "an artifact may hold up to ", FormatBytes(max_artifact_), " (limits.artifact_size)"));
   }
 
-  // The bucket takes no second copy of a blob, so it could not show that the caller has the bytes.
+  // Allows an upload straight to the bucket only if MayName holds. Other callers must prove with
+  // UploadBlob that they have the bytes, since a direct upload of a stored blob sends nothing.
   absl::Status CheckDirectUpload(const Caller& caller, const std::string& sha256, int64_t size) {
     RETURN_IF_ERROR(CheckUpload(caller, size));
     ASSIGN_OR_RETURN(const bool may_name, assignments_.MayName(caller, sha256));

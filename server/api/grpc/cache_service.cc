@@ -11,7 +11,7 @@ namespace {
 absl::StatusOr<v1::GetResultsResponse> GetVisibleResults(Readers& readers, const Caller& caller,
                                                          const v1::GetResultsRequest& request) {
   ASSIGN_OR_RETURN(v1::GetResultsResponse response, GetResults(readers, request));
-  // A key hashes its repository, so its results are all of one.
+  // Checking the first result is enough: a key includes the repository, so all have the same one.
   if (caller.MaySee(response.results(0).repository())) return response;
   return absl::NotFoundError(absl::StrCat("no result has the key ", request.key()));
 }

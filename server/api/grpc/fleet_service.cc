@@ -18,7 +18,7 @@ class FleetCalls final : public v1::FleetService::Service {
   }
   grpc::Status DrainAgent(grpc::ServerContext*, const v1::DrainAgentRequest* request,
                           v1::DrainAgentResponse* response) override {
-    // The reason is repeated in every job that waits for the agent.
+    // Cuts the reason short, since it is repeated in every job that waits for the agent.
     const std::string reason = Printable(request->reason().substr(0, 500));
     return rpc::ToGrpc(loop_.Call([&](LoopContext& ctx) -> absl::Status {
       ASSIGN_OR_RETURN(*response->mutable_agent(),
@@ -39,7 +39,7 @@ class FleetCalls final : public v1::FleetService::Service {
   }
   grpc::Status ListDemand(grpc::ServerContext* context, const v1::ListDemandRequest*,
                           v1::ListDemandResponse* response) override {
-    // A demand has the labels and the wheels' names of the jobs behind it.
+    // Demands show the labels and wheel names of any repository's jobs, so the caller must see all.
     if (!CallerOf(context).SeesEverything()) {
       return {grpc::PERMISSION_DENIED, "this needs a token that reads every repository"};
     }

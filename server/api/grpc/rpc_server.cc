@@ -18,7 +18,8 @@ namespace buildml::server {
 namespace {
 
 std::shared_ptr<grpc::ServerCredentials> CredentialsOf(const Certificate& certificate) {
-  // Plain text on the wire, like insecure credentials, but these run the AuthProcessor.
+  // Local credentials are plain text like insecure ones, but unlike those they run the
+  // AuthProcessor.
   if (certificate.chain.empty()) return grpc::experimental::LocalServerCredentials(LOCAL_TCP);
   grpc::SslServerCredentialsOptions options;
   options.pem_key_cert_pairs.push_back({certificate.key, certificate.chain});
@@ -54,7 +55,8 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const std::string& a
                                                             ServiceRegistry services) {
   rpc::StartGrpc();
   grpc::EnableDefaultHealthCheckService(true);
-  // Nothing else names the health messages, and the linker would leave their descriptors out.
+  // Links in the health messages' descriptors for reflection. Nothing else names them, so the
+  // linker would leave them out.
   google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   std::unique_ptr<RpcServer> self(new RpcServer());
@@ -68,10 +70,11 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const std::string& a
   builder.AddListeningPort(address, credentials, &self->port_);
   for (const auto& [name, service] : parts.services.all()) builder.RegisterService(service.get());
   builder.SetMaxReceiveMessageSize(64 << 20);
-  // Left to itself, an upload's window grows to hold whatever the disk has not taken yet.
+  // Fixes the flow-control window, which would otherwise grow to buffer all of an upload that the
+  // disk has not taken yet.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 << 20);
-  // Otherwise a second server on the port would quietly take half the calls.
+  // With SO_REUSEPORT, a second server on the port would quietly take half the calls.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   // Nothing reads channelz's record of each connection.
   builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);

@@ -18,8 +18,8 @@
 
 namespace buildml::server {
 
-// Who makes the call. Its role is one that the method's rule allows, or it is nobody, if its token
-// was revoked a moment ago.
+// The caller of this call, whose role the method's rule allows. If its token was revoked a moment
+// ago, it is an empty Caller with no role.
 Caller CallerOf(const grpc::ServerContextBase* context);
 
 // kNotFound, as for a run that does not exist, unless the caller may see the run's repository.

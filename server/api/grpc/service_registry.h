@@ -36,7 +36,8 @@ struct MethodRule {
 // repository itself, with CallerOf.
 class ServiceRegistry {
  public:
-  // As in Add<v1::RunService>(std::make_unique<RunCalls>(...), {{"GetRun", kReaders}}).
+  // Adds a service and its rules, as in Add<v1::RunService>(std::make_unique<RunCalls>(...),
+  // {{"GetRun", kReaders}}).
   template <typename Api>
   void Add(std::shared_ptr<grpc::Service> service, const std::vector<MethodRule>& rules) {
     BUILDML_CHECK(services_.emplace(Api::service_full_name(), std::move(service)).second);

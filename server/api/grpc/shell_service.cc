@@ -20,7 +20,7 @@ using ShellUserStream = grpc::ServerReaderWriter<v1::OpenShellResponse, v1::Open
 constexpr absl::Duration kShellAnswerTimeout = absl::Seconds(20);
 constexpr std::chrono::milliseconds kShellPollInterval(100);
 
-// Passes one shell's bytes both ways. It holds none, so a slow side slows only the other.
+// Passes one shell's bytes both ways. It buffers none, so a slow side slows only the other.
 class ShellRelay {
  public:
   ShellRelay(grpc::ServerContext& context, ShellUserStream& user, const ShellStream& agent)
@@ -36,12 +36,13 @@ class ShellRelay {
     agent_.cancel();
     absl::Status status = output.get();
     if (!status.ok()) {
-      // The client sees the status only once it has stopped sending, which this tells it to do.
+      // This last message tells the client to stop sending. It sees the call's status only after
+      // that.
       v1::OpenShellResponse last;
       last.mutable_end()->set_reason(std::string(status.message()));
       user_.Write(last);
     }
-    // Cancelling instead would drop output that a slow client has yet to read.
+    // Waits for the client to close its side. Cancelling would drop output that it has yet to read.
     input.wait();
     return status;
   }
@@ -53,7 +54,8 @@ class ShellRelay {
     do {
       if (!agent_.write(message)) return;
     } while (user_.Read(message.mutable_from_user()));
-    // Input that was cut short must not pass for all of it.
+    // Sends no end of input after a cancellation, so that input that was cut short does not look
+    // whole.
     if (context_.IsCancelled()) return;
     message.Clear();
     message.set_input_ended(true);

@@ -12,7 +12,8 @@
 namespace buildml::server {
 namespace {
 
-// gRPC clients take 4 MiB by default, and a delivery can hold long errors.
+// A page ends at this size too: gRPC clients take 4 MiB by default, and a delivery can hold long
+// errors.
 constexpr size_t kDeliveryPageBytes = size_t{2} << 20;
 
 absl::StatusOr<v1::ListDeliveriesResponse> ListDeliveryPage(

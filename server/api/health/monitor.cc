@@ -15,7 +15,7 @@ namespace buildml::server {
 namespace {
 
 constexpr size_t kMostIndexes = 1000;
-// Adding up what is stored reads a whole table.
+// How long the storage totals are cached, since adding them up reads a whole table.
 constexpr absl::Duration kUsageLifetime = absl::Minutes(1);
 
 absl::Status CountSavings(Metrics& metrics, Database& database, const Changes& changes) {
@@ -80,7 +80,7 @@ HttpRoutes Monitor::Routes(const Access& access) {
 }
 
 std::string Monitor::Scrape() {
-  // A part that cannot be read is left out, for the rest is then all the more worth having.
+  // A part that cannot be read is left out, since the other gauges matter most during a fault.
   Gauges gauges;
   absl::Status status = AddFleet(gauges);
   status.Update(AddStorage(gauges));

@@ -1,4 +1,4 @@
-// Label values, of which there is a bounded number whatever users name their things.
+// Metric labels, with a bound on how many distinct ones users' names can create.
 
 #ifndef SERVER_API_METRICS_LABELS_H_
 #define SERVER_API_METRICS_LABELS_H_
@@ -14,7 +14,7 @@ namespace buildml::server {
 
 using Labels = std::map<std::string, std::string>;
 
-// Admits the first so many different sets of labels. Thread-safe.
+// Admits the first `most` different sets of labels. Thread-safe.
 class LabelBudget {
  public:
   explicit LabelBudget(size_t most) : most_(most) {}

@@ -139,7 +139,8 @@ void Metrics::Families::CountEnd(const records::ExecutionPlan& plan, const v1::A
   steps.Add({{"result", "cached"}}).Increment(cache.cached_steps());
   steps.Add({{"result", "built"}}).Increment(cache.steps() - cache.cached_steps());
 
-  // Anyone may name the jobs of other scopes, and so use up the budget.
+  // Only protected jobs get a series, since anyone could use up the label budget with job names in
+  // other scopes.
   if (!Succeeded(outcome) || plan.spec().scope() != kProtectedScope) return;
   last_times
       .Add(job_names.Admit({{"repository", plan.spec().repository()},
@@ -149,7 +150,7 @@ void Metrics::Families::CountEnd(const records::ExecutionPlan& plan, const v1::A
 }
 
 Metrics::Metrics() : families_(std::make_unique<Families>()) {
-  // A series that starts at zero lets rate() see its first event.
+  // Creates each known series at zero, so that Prometheus's rate() sees its first event.
   Families& all = *families_;
   for (int state = v1::RUN_STATE_SUCCEEDED; state <= v1::RunState_MAX; ++state) {
     all.runs.Add({{"state", EnumWord(static_cast<v1::RunState>(state))}});

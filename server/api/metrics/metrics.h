@@ -26,7 +26,7 @@ class Metrics {
   void CountUpload(Bytes size);
   void CountDownload(Bytes size);
   void ObserveCommit(absl::Duration time);
-  // The server's own code names each method and route.
+  // `method` and `route` must come from the server's own code, since they become labels unchecked.
   void ObserveRpc(const std::string& method, absl::StatusCode code, absl::Duration time);
   void ObserveHttp(const std::string& route, unsigned status, absl::Duration time);
 

@@ -8,7 +8,7 @@
 
 namespace buildml::server::web {
 
-// Each one's text, by its name.
+// The text of each asset, by its file name.
 std::map<std::string, std::string> Assets();
 
 }  // namespace buildml::server::web

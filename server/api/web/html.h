@@ -12,7 +12,7 @@ namespace buildml::server::web {
 
 class Html {
  public:
-  // Names are the program's own, and values are text.
+  // Names are not escaped, so they must be literals. Values are escaped.
   using Attributes = std::vector<std::pair<const char*, std::string>>;
 
   Html() = default;
@@ -20,7 +20,7 @@ class Html {
   Html(const char* text) : Html(std::string(text)) {}  // NOLINT(google-explicit-constructor)
 
   static Html Element(const char* name, const Attributes& attributes, const Html& content);
-  // One with no content and no end tag, such as <meta>.
+  // An element with no content and no end tag, such as <meta>.
   static Html Void(const char* name, const Attributes& attributes);
 
   Html& operator+=(const Html& more) {

@@ -39,8 +39,9 @@ size_t PositionIn(std::vector<std::string>& labels, Positions& known, const std:
   return found->second;
 }
 
-// Nothing for a job that has taken no time of the run's: one that waits for others, or was skipped
-// or cancelled before it was queued. Among those that go on, the one that began first counts most.
+// A key that sorts jobs by how late they end. Unfinished jobs come last, and of those the one
+// queued first is latest. Nullopt for a job that has taken none of the run's time: one that waits
+// for others, or was skipped or cancelled before it was queued.
 std::optional<std::pair<absl::Time, absl::Duration>> Lateness(const v1::Job& job) {
   if (job.state() == v1::JOB_STATE_WAITING) return std::nullopt;
   if (!HasEnded(job.state())) {

@@ -17,7 +17,7 @@ Page RunsPage(const View& view, const std::vector<v1::Run>& runs, const std::str
               bool has_more);
 Page AgentsPage(const View& view, const std::vector<v1::Agent>& agents);
 Page RunPage(const View& view, const v1::Run& run, const Jobs& jobs);
-// `attempt` is the number of the one whose log is shown; zero follows the job's own.
+// `attempt` is the number of the attempt whose log is shown. Zero: the job's main attempt.
 Page JobPage(const View& view, const v1::Run& run, const v1::ExplainJobResponse& explained,
              int64_t attempt);
 

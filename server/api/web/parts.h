@@ -31,13 +31,13 @@ struct Page {
   Html content;
   // The browser fetches `content` again and again while this is set.
   bool live = false;
-  // Follows `content`, and is left alone when that is replaced.
+  // HTML that comes after `content`, and is left alone when a live page replaces that.
   Html lasting;
 };
 
 std::string Document(const View& view, const Page& page);
 
-// "running", or "cached" for a job that took a stored result.
+// The job's state as a word, such as "running", or "cached" if it took a stored result.
 std::string StateWord(const v1::Job& job);
 // A state's word in its colour.
 Html Badge(const std::string& state);
@@ -45,10 +45,9 @@ Html Badge(const std::string& state);
 Html Age(const google::protobuf::Timestamp& time, absl::Time now);
 // The branch, tag or pull request, or "working tree".
 std::string SourceOf(const v1::Run& run);
-// A link to download one of a job's files.
-// The job's attempt with that number or, for zero, the one that stands for the job. May be null.
+// The job's attempt with that number or, for zero, its main attempt. May be null.
 const v1::Attempt* ChosenAttempt(const v1::Job& job, int64_t number);
-// `attempt` is as for ChosenAttempt.
+// A link to download one of a job's files. `attempt` is as for ChosenAttempt.
 Html FileLink(const View& view, int64_t run, const v1::Job& job, const v1::File& file,
               int64_t attempt = 0);
 

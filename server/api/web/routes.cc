@@ -23,7 +23,8 @@ namespace {
 
 constexpr int64_t kRunsPerPage = 50;
 constexpr int64_t kLogPiece = KiB(256).count();
-// Were markup ever to get through, it could run nothing and reach nothing.
+// The Content-Security-Policy of every page. Injected markup could run no script of its own and
+// load nothing from another site.
 constexpr char kContentPolicy[] =
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
@@ -62,7 +63,7 @@ class PageRequest {
 
   absl::StatusOr<HttpReply> Home() { return Redirect("runs"); }
 
-  // Having been asked here, a browser sends its token for every path.
+  // Answers 401 until the browser sends a good token, which it then sends for every path.
   absl::StatusOr<HttpReply> Login() {
     if (user_.standing().ok()) return Redirect("runs");
     return absl::UnauthenticatedError(user_.standing().message());
@@ -90,7 +91,8 @@ class PageRequest {
     return Show(AgentsPage(view_, agents));
   }
 
-  // ID, ID/jobs/INDEX, ID/jobs/INDEX/log or ID/jobs/INDEX/files/PATH.
+  // Serves the paths under /runs/: ID, ID/jobs/INDEX, ID/jobs/INDEX/log and
+  // ID/jobs/INDEX/files/PATH.
   absl::StatusOr<HttpReply> UnderRun() {
     const std::vector<std::string> parts = absl::StrSplit(request_.rest, absl::MaxSplits('/', 4));
     int64_t id = 0;
@@ -135,7 +137,7 @@ class PageRequest {
     return absl::InvalidArgumentError(name + " takes a number");
   }
 
-  // The number asked for, or zero.
+  // The `attempt` parameter of the request, or zero if it has none.
   absl::StatusOr<int64_t> AttemptAskedFor(const v1::Job& job) const {
     ASSIGN_OR_RETURN(const int64_t number, Number("attempt", 0));
     if (number >= 0 && number <= job.attempts_size()) return number;
@@ -146,7 +148,8 @@ class PageRequest {
     ASSIGN_OR_RETURN(const int64_t attempt, AttemptAskedFor(job));
     v1::ExplainJobResponse explained;
     *explained.mutable_job() = job;
-    // An explanation describes the fleet, and takes the scheduler's time.
+    // Visitors to a public run get no explanation, since it describes the fleet and takes the
+    // scheduler's time.
     if (user_.caller().MaySee(run.repository())) {
       v1::ExplainJobRequest question;
       question.set_run_id(run.id());
@@ -156,8 +159,8 @@ class PageRequest {
     return Show(JobPage(view_, run, explained, attempt));
   }
 
-  // The whole log or, with an offset, the piece that starts there. The job was read before the log
-  // is, so one that has ended has its whole log here.
+  // The whole log or, with an offset, the piece that starts there. `job` was read before the log,
+  // so if it has ended the log is complete.
   absl::StatusOr<HttpReply> Log(const v1::Run& run, const v1::Job& job) {
     ASSIGN_OR_RETURN(const int64_t asked, AttemptAskedFor(job));
     const v1::Attempt* const chosen = ChosenAttempt(job, asked);
@@ -209,7 +212,8 @@ class PageRequest {
                           int64_t at, size_t most) { return blob->ReadAt(at, most); });
   }
 
-  // A job chose these bytes, so a browser must never show them as a page of this site.
+  // Serves bytes as a download. A job chose them, so a browser must never show them as a page of
+  // this site.
   HttpReply Attachment(const std::string& name, int64_t size, const std::string& etag,
                        BodyReader read) const {
     if (user_.standing().ok()) read = WhileTokenLasts(access_, user_.caller(), std::move(read));

@@ -12,11 +12,11 @@
 namespace buildml::server::web {
 namespace {
 
-// A run may have 10,000 jobs. The grids have them all, and each list so many.
+// The most rows in a list on the page. A run may have 10,000 jobs, and only the grids show all.
 constexpr size_t kMostListed = 200;
-// A matrix that is wider is laid out in lines that wrap.
+// A matrix with more columns is drawn as lines that wrap, and not as a table.
 constexpr size_t kMostColumns = 10;
-// In percent of the timeline.
+// The least width of a bar, in percent of the timeline.
 constexpr double kThinnestBar = 0.4;
 
 class RunDrawing {
@@ -172,7 +172,8 @@ class RunDrawing {
     return Tag("div", "scrolls", Tag("table", "grid", rows));
   }
 
-  // A build that the job shares may have begun before the run.
+  // Where `time` falls on the timeline. It is clamped, since a shared build may have begun before
+  // the run.
   double Percent(absl::Time time) const {
     const absl::Duration whole = std::max(end_ - start_, absl::Milliseconds(1));
     return std::clamp(100 * absl::FDivDuration(time - start_, whole), 0.0, 100 - kThinnestBar);

@@ -11,7 +11,8 @@
 namespace buildml::server::web {
 namespace {
 
-// Of a public repository, working trees are still private: nobody has pushed their code.
+// A repository's runs, newest first. Runs of working trees need `with_trees`: nobody has pushed
+// their code, so they are private even in a public repository.
 absl::StatusOr<std::vector<v1::Run>> RunsOf(Database& database, const std::string& repository,
                                             bool with_trees, RunId before, int64_t most) {
   v1::ListRunsRequest filter;

@@ -21,7 +21,7 @@ class WebUser {
 
   // OK if the user has a token that reads; otherwise kUnauthenticated or kPermissionDenied.
   const absl::Status& standing() const { return standing_; }
-  // Nobody, unless `standing` is OK.
+  // An empty Caller, unless `standing` is OK.
   const Caller& caller() const { return caller_; }
 
   // A run that may not be seen gives the same error as one that does not exist.

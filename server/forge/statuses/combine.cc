@@ -13,7 +13,7 @@
 namespace buildml::server {
 namespace {
 
-// GitHub and GitLab take names of up to 255 characters.
+// Bounds the ref in a status's name, since GitHub and GitLab take names of up to 255 characters.
 constexpr size_t kLongestRefInName = 100;
 
 enum class RefTrust : uint8_t { kFork, kUnprotected, kProtected, kDefaultBranch };
@@ -64,7 +64,8 @@ std::vector<StatusSource> CombineStatuses(const v1::Repo& repo,
   }
   std::vector<StatusSource> shown = {WorstOf(by_trust.rbegin()->second)};
   if (by_ref.size() == 1) return shown;
-  // A less trusted ref's old state stays out of sight, as when a branch is merged by fast-forward.
+  // Only refs as trusted as the changed one get a status of their own. This hides a less trusted
+  // ref's old state, as when a branch is merged by fast-forward.
   const RefTrust changed_trust = TrustOfSource(repo, by_ref.at(changed_ref).front());
   for (const auto& [ref, of_ref] : by_ref) {
     if (TrustOfSource(repo, of_ref.front()) != changed_trust) continue;

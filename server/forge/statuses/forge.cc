@@ -24,7 +24,8 @@ constexpr int kTriesWhenDenied = 8;
 constexpr absl::Duration kLongestBackOff = absl::Hours(1);
 constexpr absl::Duration kLongestPause = absl::Hours(24);
 
-// One line of at most `most` characters, and none of four bytes, which GitHub refuses.
+// The first line of `text`, cut to `most` characters. Four-byte characters, which GitHub refuses,
+// become "?".
 std::string FitDescription(const std::string& text, size_t most) {
   const std::string line = Printable(text.substr(0, text.find('\n')));
   std::vector<std::string> characters;
@@ -58,7 +59,7 @@ absl::Duration BackOff(absl::Duration first, int64_t failures) {
   return std::min(first * (int64_t{1} << std::min<int64_t>(failures, 20)), kLongestBackOff);
 }
 
-// When the reply's headers say that calls may go on, if they say.
+// The time until which the reply's rate-limit headers ask callers to wait, if they do.
 std::optional<absl::Time> AskedPause(const http::Reply& reply, absl::Time now) {
   int64_t seconds = 0;
   absl::Time date;
@@ -68,7 +69,7 @@ std::optional<absl::Time> AskedPause(const http::Reply& reply, absl::Time now) {
   for (const char* prefix : {"x-ratelimit-", "ratelimit-"}) {
     if (reply.Header(absl::StrCat(prefix, "remaining")) == "0" &&
         absl::SimpleAtoi(reply.Header(absl::StrCat(prefix, "reset")), &seconds)) {
-      // The time is rounded down to a second.
+      // Adds a second, since the header's time is rounded down.
       return absl::FromUnixSeconds(seconds) + absl::Seconds(1);
     }
   }
@@ -79,7 +80,7 @@ std::string RunUrl(const std::string& public_url, int64_t run_id) {
   return absl::StrCat(absl::StripSuffix(public_url, "/"), "/runs/", run_id);
 }
 
-// `path` follows the API's address.
+// A POST of `body` to `path` under the forge's API URL.
 http::Request PostJson(const v1::Forge& forge, const std::string& token, const std::string& path,
                        const nlohmann::json& body) {
   const std::string text = body.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
@@ -97,7 +98,7 @@ http::Request PostJson(const v1::Forge& forge, const std::string& token, const s
 
 }  // namespace
 
-// A 403 is also how GitHub throttles, so only these words make it a matter of rights.
+// GitHub also throttles with 403, so a 403 is a denial only if its body has one of these phrases.
 bool IsDenial(const http::Reply& reply) {
   return reply.status == 404 ||
          (reply.status == 403 && (absl::StrContains(reply.body, "not accessible") ||
@@ -156,7 +157,7 @@ StatusVerdict JudgeStatusReply(const absl::StatusOr<http::Reply>& reply, int64_t
   const std::optional<absl::Time> asked = AskedPause(*reply, now);
   StatusVerdict verdict;
   if (asked) verdict.pause = std::min(*asked, now + kLongestPause);
-  // GitLab refuses a state that the status already has.
+  // "Cannot transition" counts as success: it is how GitLab refuses a state that is already set.
   if (code / 100 == 2 || (code == 400 && absl::StrContains(reply->body, "Cannot transition"))) {
     return verdict;
   }
@@ -166,7 +167,8 @@ StatusVerdict JudgeStatusReply(const absl::StatusOr<http::Reply>& reply, int64_t
     if (failures + 1 < kTriesWhenDenied) verdict.retry = later;
   } else if (throttled || code == 408 || code == 409 || code >= 500) {
     verdict.retry = now;
-    // A time that has passed, as with clocks that differ, is no reason to ask at full speed.
+    // Always backs off, even if the time that the forge asked for has passed, as when clocks
+    // differ.
     verdict.pause = std::max(verdict.pause, throttled && !asked ? later : soon);
   }
   return verdict;

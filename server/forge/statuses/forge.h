@@ -12,29 +12,31 @@
 
 namespace buildml::server {
 
-// A run's status links to its page under `public_url`.
+// The request that sets a commit status. A run's status links to its page under `public_url`.
 http::Request StatusRequest(const v1::Forge& forge, const std::string& token,
                             const v1::CommitStatus& status, const std::string& public_url);
 
-// A comment on the merge request of a status that the fork's project has denied. Nothing unless the
-// status says that something succeeded or failed.
+// The request that reports a status as a comment on its merge request, for when the fork's project
+// has refused the status itself. Nullopt unless the state is succeeded or failed.
 std::optional<http::Request> CommentRequest(const v1::Forge& forge, const std::string& token,
                                             const v1::CommitStatus& status,
                                             const std::string& public_url);
 
-// Whether the token may not do that, or the project or commit is not found.
+// Whether the reply says that the token lacks the right, or that the project or commit is not
+// found.
 bool IsDenial(const http::Reply& reply);
 
 struct StatusVerdict {
-  // Empty: the forge has the status.
+  // Empty if the forge has accepted the status.
   std::string error;
-  // When to send it again; absent if there is no point.
+  // When to send the status again; absent if there is no point.
   std::optional<absl::Time> retry;
   // No call with the token may be made before this.
   absl::Time pause = absl::InfinitePast();
 };
 
-// `failures` counts the earlier tries of this status.
+// Decides from the forge's reply whether and when to retry. `failures` counts the earlier tries of
+// this status.
 StatusVerdict JudgeStatusReply(const absl::StatusOr<http::Reply>& reply, int64_t failures,
                                absl::Time now);
 

@@ -18,7 +18,8 @@
 namespace buildml::server {
 namespace {
 
-// A status is named by its file and not by its `name`, which a broken file does not have.
+// A status for the run, with no state yet. It is named after the pipeline's file, since a broken
+// file has no `name`.
 v1::CommitStatus BlankStatus(const v1::Run& run) {
   v1::CommitStatus status;
   status.set_commit(run.commit());
@@ -63,8 +64,8 @@ v1::Run RunOfDelivery(const v1::Delivery& delivery) {
   return run;
 }
 
-// Runs with one variant are tries at the same thing, so the latest replaces the others. Those of
-// two schedules, or of two types of external event, are not.
+// A hash that is equal for runs that are tries at the same thing, so that the latest one's status
+// replaces the others'. It differs between two schedules, or two types of external event.
 std::string VariantOf(const v1::Run& run, const v1::Event& event) {
   Sha256 hash;
   hash.UpdateField(run.pipeline());
@@ -79,8 +80,9 @@ std::string VariantOf(const v1::Run& run, const v1::Event& event) {
   return hash.Finish().substr(0, 16);
 }
 
-// GitLab files a status under a ref, and picks any pipeline of the commit if it is given none. A
-// merge request shows the pipelines of its source branch, in the project that has that branch.
+// The statuses to send to GitLab for `status`, each with its ref and project set. Without a ref,
+// GitLab picks any pipeline of the commit. A merge request shows the pipelines of its source
+// branch, in the project that has that branch.
 std::vector<v1::CommitStatus> AddressForGitLab(const v1::Run& run, const v1::PullRequest& pull,
                                                v1::CommitStatus status) {
   absl::string_view ref = run.ref();
@@ -96,7 +98,8 @@ std::vector<v1::CommitStatus> AddressForGitLab(const v1::Run& run, const v1::Pul
   return {status, on_branch};
 }
 
-// The statuses of one commit and name replace each other on the forge if this is equal.
+// Where the forge files a status. Statuses with the same commit, name and destination replace each
+// other.
 std::string DestinationOf(const v1::CommitStatus& status) {
   if (status.fork_project_id() == 0) return status.ref();
   return absl::StrCat(status.fork_project_id(), ":", status.ref());
@@ -108,7 +111,7 @@ absl::Status ReportStatus(Database& database, const v1::Run& run, const v1::Comm
                    ReadSealedCredential(database, run.repository(), kStatusToken));
   if (token.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const v1::Repo repo, ReadRepo(database, run.repository()));
-  // A run can be retried after its delivery has been pruned.
+  // The event may be empty, since a run can be retried after its delivery has been pruned.
   ASSIGN_OR_RETURN(const v1::Event event, ReadEventOfDelivery(database, run.delivery_id()));
   const bool is_fork = TrustOf(run.scope()) == Trust::kFork;
   const std::vector<v1::CommitStatus> addressed =
@@ -172,7 +175,8 @@ absl::Status ReportDelivery(Database& database, const v1::Delivery& delivery, v1
     ASSIGN_OR_RETURN(const int64_t earlier, CountStatusSources(database, run, status.context()));
     if (earlier == 0) return absl::OkStatus();
   }
-  // Git's own words can name private hosts, and a status is as public as its repository.
+  // The description is fixed text, since git's errors can name private hosts and a status is as
+  // public as its repository.
   const char* const words =
       state == v1::STATUS_STATE_SUCCEEDED   ? "has read the commit's pipelines"
       : state == v1::STATUS_STATE_CANCELLED ? "has nothing left to build"

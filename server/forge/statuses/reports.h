@@ -22,7 +22,7 @@ LoopObserver StatusObserver(Notifier& notifier);
 absl::Status ReportFailedStarts(Database& database, const v1::Delivery& delivery, absl::Time now);
 
 // Queues the status of the delivery itself, which stands in for those of pipelines that cannot be
-// read. SUCCEEDED and CANCELLED only replace an earlier one.
+// read. SUCCEEDED and CANCELLED are queued only to replace an earlier status of that name.
 absl::Status ReportDelivery(Database& database, const v1::Delivery& delivery, v1::StatusState state,
                             absl::Time now);
 

@@ -21,7 +21,7 @@ constexpr absl::Duration kStatusLife = absl::Hours(72);
 struct ForgeAccess {
   v1::Forge forge;
   std::string token;
-  // Repositories that share a token share its rate limit.
+  // A hash of the API's URL and the token. Repositories with the same one share a rate limit.
   std::string account;
   absl::Time pause;
 };
@@ -45,7 +45,8 @@ absl::StatusOr<http::Reply> SendStatus(const ForgeAccess& access, const v1::Comm
   request.cancelled = cancelled;
   absl::StatusOr<http::Reply> reply = http::Fetch(request);
   if (status.merge_request() == 0 || !reply.ok() || !IsDenial(*reply)) return reply;
-  // Few tokens may write to a stranger's fork, so that is no failure.
+  // Few tokens may write to a stranger's fork, so a denial is no failure: the result goes in a
+  // comment on the merge request instead.
   std::optional<http::Request> comment =
       CommentRequest(access.forge, access.token, status, public_url);
   if (!comment) return http::Reply{.status = 200};

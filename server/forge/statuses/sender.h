@@ -13,7 +13,7 @@
 
 namespace buildml::server {
 
-// Works on a thread of its own while it lives. The loop must have started.
+// Sends queued statuses on a thread of its own while it lives. The loop must have started.
 class StatusSender {
  public:
   // `spacing` is the least time between two calls with one token.

@@ -18,7 +18,8 @@ absl::StatusOr<std::string> FetchEventRef(Mirrors& mirrors, const Mirrors::Remot
   absl::Status fetched = mirrors.Update(remote, event.ref(), cancelled);
   if (fetched.ok()) return event.ref();
   if (!absl::IsNotFound(fetched)) return fetched;
-  // A copy of a repository has its branches, but not always the forge's refs for pull requests.
+  // Falls back to the pull request's head branch, since a copy of a repository may lack the forge's
+  // refs for pull requests.
   std::string branch = "refs/heads/" + event.pull_request().head_branch();
   if (!event.pull_request().same_repository() || !CheckRefName(branch).ok()) {
     return absl::NotFoundError(absl::StrCat(remote.url, " has no ", event.ref()));
@@ -42,7 +43,8 @@ absl::StatusOr<EventCommit> LocateEvent(Mirrors& mirrors, const v1::Repo& repo,
   if (at.tip.empty()) return absl::NotFoundError(absl::StrCat(remote.url, " has no ", ref));
   bool is_on_ref = at.commit == at.tip;
   if (!is_on_ref && !at.commit.empty() && !ref.starts_with("refs/tags/")) {
-    // Merging a pull request vouches for its result, and not for each commit on the way there.
+    // On a protected ref only first parents count, since merging a pull request vouches for its
+    // result and not for each of its commits.
     const auto is_on = IsProtected(repo, ref) ? IsOnMainLine : IsInHistory;
     ASSIGN_OR_RETURN(is_on_ref, is_on(at.mirror, at.commit, at.tip));
   }
@@ -67,7 +69,8 @@ pipeline::Event::Paths PathsOfEvent(const EventCommit& at, const v1::Repo& repo,
   if (!is_pull && !event.before().empty()) {
     return DifferingPaths(at.mirror, event.before(), at.commit);
   }
-  // A pull request, and a new branch, change what they have beyond the branch that they left.
+  // A pull request or a new branch is compared with the point where it left its base branch or the
+  // default branch.
   const absl::StatusOr<std::string> other =
       TipOfBranch(at.mirror, is_pull ? event.pull_request().base_branch() : repo.default_branch());
   if (!other.ok() || other->empty()) return std::nullopt;

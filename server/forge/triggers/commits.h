@@ -21,7 +21,8 @@ struct EventCommit {
   std::string tip;
 };
 
-// Fetches, in one try. kNotFound if the ref is missing or the commit is not on it.
+// Fetches the event's ref, in one try, and finds its commit. kNotFound if the ref is missing or the
+// commit is not on it.
 absl::StatusOr<EventCommit> LocateEvent(Mirrors& mirrors, const v1::Repo& repo,
                                         const v1::Event& event,
                                         const Mirrors::Cancelled& cancelled);
@@ -30,7 +31,7 @@ absl::StatusOr<EventCommit> LocateEvent(Mirrors& mirrors, const v1::Repo& repo,
 pipeline::Event::Paths PathsOfEvent(const EventCommit& at, const v1::Repo& repo,
                                     const v1::Event& event);
 
-// Empty if the mirror has no such branch.
+// The commit at the tip of `branch`. Empty if the mirror has no such branch.
 absl::StatusOr<std::string> TipOfBranch(const git::Repository& mirror, const std::string& branch);
 
 // The .yml and .yaml files directly in .buildml. kOutOfRange if there are too many.

@@ -84,7 +84,8 @@ absl::StatusOr<absl::Time> TriggerDispatcher::PruneIfDue() {
   return next_prune_;
 }
 
-// A worker that ends wakes the dispatcher, so whatever waits for one needs no time.
+// Starts the repository's worker if it has work due, and returns when to look again. Waiting for a
+// busy worker needs no deadline, since a worker that ends wakes the dispatcher.
 absl::Time TriggerDispatcher::Consider(const v1::Repo& repo, absl::Time delivery_due,
                                        int& busy_workers) {
   RepoWorker& worker = workers_[repo.name()];
@@ -116,7 +117,8 @@ void TriggerDispatcher::Work(const v1::Repo& repo, bool handle, bool scan, RepoW
   absl::Status status = handle ? worker.watcher->HandleDue(repo) : absl::OkStatus();
   if (!status.ok()) worker.not_before = absl::Now() + kRestAfterError;
   if (scan) {
-    // A scan that a change of settings causes is no time to catch up: no webhook was lost to that.
+    // Catching up has its own timer, so that a scan caused by a change of settings, which loses no
+    // webhook, does not start it early.
     const bool catch_up = worker.next_catch_up <= absl::Now();
     status.Update(worker.watcher->Scan(repo, catch_up));
     const absl::Time now = absl::Now();

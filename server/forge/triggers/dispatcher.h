@@ -26,13 +26,13 @@ class TriggerDispatcher {
 
  private:
   struct RepoWorker {
-    // The repository's settings that `watcher` was made for. Empty once it has been removed.
+    // The serialized repository that `watcher` was made for. Empty once the repository is removed.
     std::string settings;
     // While `busy` is set, the members below belong to `thread`.
     std::atomic<bool> busy = false;
     std::optional<RepoWatcher> watcher;
     absl::Time next_scan = absl::InfinitePast();
-    // The first scan from then on looks for pushes whose webhook never came.
+    // The first scan after this time also looks for pushes whose webhook never came.
     absl::Time next_catch_up = absl::InfinitePast();
     absl::Time not_before = absl::InfinitePast();
     std::jthread thread;

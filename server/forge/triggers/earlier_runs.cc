@@ -51,7 +51,8 @@ absl::StatusOr<std::optional<int64_t>> EarlierRuns::Twin(Database& database) con
     return std::nullopt;
   }
   const bool is_fork = event.has_pull_request() && !event.pull_request().same_repository();
-  // Calling again, and reopening, are how people ask for another try.
+  // An API call or a reopened pull request asks for another try, so for those an earlier run that
+  // failed or was cancelled does not count.
   const bool tries_again = delivery_->source() == v1::DELIVERY_SOURCE_API ||
                            ValueOf(event.values(), "action") == "reopened";
   for (const records::RunRecord& record : runs_) {

@@ -1,4 +1,4 @@
-// The earlier runs of a pipeline, which decide whether an event is news to it.
+// The earlier runs of a pipeline, which decide whether an event needs a new run.
 
 #ifndef SERVER_FORGE_TRIGGERS_EARLIER_RUNS_H_
 #define SERVER_FORGE_TRIGGERS_EARLIER_RUNS_H_
@@ -24,7 +24,7 @@ class EarlierRuns {
   // The latest run, if its commit comes after the delivery's. A new run would count as newer than
   // it, and so would cancel it and move its tags back.
   absl::StatusOr<std::optional<int64_t>> Newer(const EventCommit& at) const;
-  // The run that the same push or pull request started by another road, such as polling.
+  // The run that the same push or pull request started through another delivery, as from polling.
   absl::StatusOr<std::optional<int64_t>> Twin(Database& database) const;
   // The last run of the delivery's schedule, if that was at the same commit.
   absl::StatusOr<std::optional<int64_t>> Unchanged(Database& database) const;

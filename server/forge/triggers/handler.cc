@@ -19,7 +19,7 @@
 namespace buildml::server {
 namespace {
 
-// With the default delay, these last about five hours.
+// How often a delivery is tried during an outage: for about five hours, with the default delay.
 constexpr int kTriesWhileDown = 30;
 constexpr absl::Duration kLongestRetryDelay = absl::Minutes(15);
 
@@ -59,7 +59,7 @@ void RefuseFork(const v1::Repo& repo, v1::Delivery& delivery) {
                 "as a fork's"
               : "the pull request is a fork's",
       "; to build forks, run `buildctl-ml repo set ", repo.name(), " --fork-builds`"));
-  // A CI job that waits for the result must not pass with nothing built.
+  // An API call's delivery fails, so that a CI job waiting for it does not pass with nothing built.
   if (is_call) delivery.set_state(v1::DELIVERY_STATE_FAILED);
 }
 
@@ -80,7 +80,8 @@ std::optional<v1::StatusState> StateToReport(const v1::Delivery& delivery,
     if (absl::IsUnavailable(acted)) return v1::STATUS_STATE_RUNNING;
     return std::nullopt;
   }
-  // A commit that has left the ref, or never was on it, may be sound where it is.
+  // No failure is reported on a commit that is not on the event's ref, since it may be sound on
+  // another.
   if (!acted.ok() && found != CommitFound::kElsewhere) return v1::STATUS_STATE_FAILED;
   if (delivery.retries() > 0) return v1::STATUS_STATE_CANCELLED;
   return std::nullopt;
@@ -122,7 +123,8 @@ absl::Status DeliveryHandler::ActOn(const v1::Repo& repo, v1::Delivery& delivery
       RefuseFork(repo, delivery);
       return absl::OkStatus();
     }
-    // The statuses of its runs are addressed by what the stored delivery says of its head.
+    // Saves the reconciled delivery before any run starts, since statuses are addressed by the head
+    // branch and project in the stored one.
     RETURN_IF_ERROR(loop_.Call(
         [&delivery](LoopContext& ctx) { return UpdateDelivery(ctx.database, delivery, ctx.now); }));
   }

@@ -15,7 +15,7 @@
 
 namespace buildml::server {
 
-// How far a try came with the event's commit.
+// Where a try at a delivery found the event's commit.
 enum class CommitFound : uint8_t {
   // The commit was not looked for, or could not be fetched.
   kNo,
@@ -25,7 +25,8 @@ enum class CommitFound : uint8_t {
   kAtTip,
 };
 
-// Thread-safe, but the caller keeps calls for one repository apart.
+// Starts or cancels the runs that a delivery calls for. Thread-safe, but calls for one repository
+// must not overlap.
 class DeliveryHandler {
  public:
   DeliveryHandler(Readers& readers, Loop& loop, Mirrors& mirrors, Notifier& notifier,

@@ -19,7 +19,7 @@ namespace {
 constexpr size_t kLongestTriggerKey = 200;
 constexpr Bytes kLargestTrigger = KiB(64);
 constexpr absl::Duration kLongestDeliveryWait = absl::Seconds(10);
-// The `event` values that the server sets.
+// The names of `event` values that the server sets, which a caller may not use.
 constexpr absl::string_view kOwnValues[] = {"action", "base_ref", "head_ref", "before",
                                             "cron",   "type",     "pipeline", "state"};
 
@@ -89,7 +89,8 @@ absl::StatusOr<v1::Event> EventOfRequest(const v1::TriggerRequest& request) {
   return event;
 }
 
-// A map's bytes come in no fixed order.
+// A hash of the request. Its values are hashed in sorted order, since a protobuf map is serialized
+// in no fixed order.
 std::string DigestOfTrigger(v1::TriggerRequest request) {
   Sha256 hash;
   for (const auto& [name, value] :
@@ -173,7 +174,7 @@ absl::StatusOr<v1::TriggerResponse> EventIntake::ReceiveWebhook(const std::strin
   RETURN_IF_ERROR(VerifyWebhook(webhook, secret, absl::Now()));
   ASSIGN_OR_RETURN(const v1::Repo repo, readers_.Get(ReadRepo, repository));
   const absl::StatusOr<Payload> payload = ParsePayload(webhook);
-  // A malformed one is stored too, for whoever wonders why nothing started.
+  // A malformed webhook is stored too, so that a user can see why nothing started.
   ASSIGN_OR_RETURN(v1::TriggerResponse response,
                    Accept(DeliveryOfWebhook(repo, webhook, payload), Sha256Hex(webhook.body)));
   RETURN_IF_ERROR(payload.status());
@@ -194,7 +195,8 @@ HttpRoute EventIntake::WebhookRoute(v1::DeliverySource source, Bytes max_body) {
   const auto screen = [this, source](const HttpRequest& request) -> std::optional<HttpReply> {
     const absl::StatusOr<std::string> secret =
         readers_.Get(ReadCredential, vault_, request.rest, kWebhookSecret);
-    // Refusing an unknown repository before its body would tell a stranger which ones are known.
+    // An unknown repository is checked against a random secret. Refusing it sooner than a known one
+    // would tell a stranger which are registered.
     const absl::Status checked =
         secret.ok() ? VerifyWebhookHeaders({source, request.headers},
                                            secret->empty() ? RandomHex(16) : *secret, absl::Now())

@@ -29,14 +29,16 @@ std::vector<v1::Event> PushesBetween(PolledRefs before, const Mirrors::Refs& aft
     before.erase(ref);
   }
   for (const auto& [ref, commit] : before) add(ref, commit, "");
-  // The later run wins a registry tag such as "latest", so v1.10 must come after v1.9.
+  // Sorts by version, so that v1.10 comes after v1.9: the later run wins a registry tag such as
+  // "latest".
   std::ranges::sort(pushes, [](const v1::Event& a, const v1::Event& b) {
     return strverscmp(a.ref().c_str(), b.ref().c_str()) < 0;
   });
   return pushes;
 }
 
-// Buildkite tells of builds, so a repository that hears only from it has missed no push.
+// Whether the recent webhooks all came from Buildkite. Those announce builds and not pushes, so
+// such a repository cannot have missed a push.
 absl::StatusOr<bool> HearsOnlyFromBuildkite(Database& database, const std::string& repository) {
   ASSIGN_OR_RETURN(const std::vector<v1::Delivery> recent,
                    ListDeliveries(database, repository, INT64_MAX, kDeliveriesLookedAt));
@@ -82,14 +84,15 @@ absl::Status AddMissedPushes(Readers& readers, Loop& loop, const v1::Repo& repo,
   ASSIGN_OR_RETURN(const std::vector<std::string> listed, readers.Get(ReadListedUrl, repo.name()));
   if (!IsPolled(repo) && !ReliesOnWebhooks(repo)) {
     if (listed.empty()) return absl::OkStatus();
-    // Pushes from here on do not count as missed, should webhooks be turned on again.
+    // Forgets that the refs were listed, so that pushes from now on do not count as missed if
+    // webhooks are turned on again.
     return loop.Call(
         [&repo](LoopContext& ctx) { return DeleteListedUrl(ctx.database, repo.name()); });
   }
   std::vector<v1::Event> pushes;
   ASSIGN_OR_RETURN(const PolledRefs known, readers.Get(ReadPolledRefs, repo.name()));
-  // A repository that came back from recovery.db has no refs to compare with, so they are only
-  // noted.
+  // Looks for pushes only if there are earlier refs to compare with. Otherwise, as for a repository
+  // restored from recovery.db, the refs are only stored.
   if (listed == std::vector{repo.url()} || (IsPolled(repo) && !known.empty())) {
     if (!IsPolled(repo) && !catch_up) return absl::OkStatus();
     if (known == refs) return absl::OkStatus();

@@ -20,7 +20,8 @@ bool ReliesOnWebhooks(const v1::Repo& repo);
 absl::Status AddMissedPushes(Readers& readers, Loop& loop, const v1::Repo& repo,
                              const Mirrors::Refs& refs, bool catch_up);
 
-// Notes that a push which left its ref as it is now has been acted on.
+// Records the ref's new commit, or its deletion, once its latest push has been acted on, so that
+// the push is not later taken for a missed one.
 absl::Status NotePushSeen(Database& database, const v1::Repo& repo, const v1::Event& push);
 
 }  // namespace buildml::server

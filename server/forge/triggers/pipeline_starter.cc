@@ -27,7 +27,8 @@ v1::PipelineOutcome NotStarted(absl::string_view reason, int64_t run_id = 0) {
 
 v1::PipelineOutcome Started(int64_t run_id) { return NotStarted("", run_id); }
 
-// The schedules that one delivery starts differ only in their parameters.
+// The idempotency key of a run that a delivery starts. It includes the parameters, since the
+// schedules of one delivery differ only in those.
 std::string KeyOfStart(const v1::Delivery& delivery, const std::string& path,
                        const std::map<std::string, std::string>& params) {
   std::string key = absl::StrCat(delivery.id(), " ", path);
@@ -94,7 +95,8 @@ class PipelineStarter {
     return Start(path, earlier, {});
   }
 
-  // The default branch says what is scheduled, and may have changed since the event was made.
+  // Starts the event's schedules as the default branch has them now, since they may have changed
+  // after the event was made.
   absl::Status StartSchedules() {
     const std::string& path = event_.pipeline();
     ASSIGN_OR_RETURN(const std::vector<pipeline::Schedule> schedules,

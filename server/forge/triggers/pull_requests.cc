@@ -14,7 +14,8 @@ bool IsFromForge(const v1::Delivery& delivery) {
          delivery.source() == v1::DELIVERY_SOURCE_GITLAB;
 }
 
-// A forge's times are whole seconds, so the order of arrival breaks ties.
+// A key that sorts deliveries by when the pull request changed. A forge's times are whole seconds,
+// so the order of arrival breaks ties.
 std::pair<absl::Time, int64_t> PlaceInTime(const v1::Delivery& delivery) {
   const v1::PullRequest& pull = delivery.event().pull_request();
   return {FromProto(pull.has_update_time() ? pull.update_time() : delivery.receive_time()),

@@ -11,7 +11,8 @@
 namespace buildml::server {
 
 // Brings the delivery's pull request up to date with the latest of `others`, the deliveries for its
-// ref, that came from GitHub or GitLab. Returns why the delivery is to do nothing, if it is.
+// ref, that came from GitHub or GitLab. Returns the reason to ignore the delivery, or empty if
+// there is none.
 std::string ReconcilePullRequest(const std::vector<v1::Delivery>& others, v1::Delivery& delivery);
 
 }  // namespace buildml::server

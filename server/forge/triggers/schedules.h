@@ -12,8 +12,9 @@
 
 namespace buildml::server {
 
-// Makes the stored schedules those of `commit`. One that stays keeps its time. So do those of a
-// file that is broken, so that its fault is reported when they fire.
+// Replaces the repository's stored schedules with those of `commit`. An unchanged schedule keeps
+// its due time. A broken file's schedules are kept too, so that its fault is reported when they
+// fire.
 absl::Status SyncSchedules(Loop& loop, const pipeline::Limits& limits, const v1::Repo& repo,
                            const git::Repository& mirror, const std::string& commit);
 

@@ -25,7 +25,7 @@ absl::Status RepoWatcher::Scan(const v1::Repo& repo, bool catch_up) {
   const bool failed_before = std::exchange(scan_fails_, !scanned.ok());
   if (scanned.ok() || failed_before) return absl::OkStatus();
   if (cancelled_() || !IsPolled(repo)) return scanned;
-  // Said once for each outage, where people look for why nothing was built.
+  // Records the outage once, as a failed delivery, where users look for why nothing was built.
   v1::Delivery failure = PendingDelivery(repo.name(), v1::DELIVERY_SOURCE_POLL, {});
   failure.set_state(v1::DELIVERY_STATE_FAILED);
   failure.set_reason(Printable(scanned.message()));

@@ -27,8 +27,8 @@ class RepoWatcher {
 
   // Acts on some of the deliveries that are due.
   absl::Status HandleDue(const v1::Repo& repo);
-  // Asks the remote for its refs, to keep up with its schedules and to make pushes of what has
-  // changed: always if the repository is polled, and with `catch_up` if it has webhooks.
+  // Lists the remote's refs, updates the schedules, and adds a push delivery for each changed ref.
+  // A repository with webhooks gets those deliveries only with `catch_up`.
   absl::Status Scan(const v1::Repo& repo, bool catch_up);
   bool last_scan_failed() const { return scan_fails_; }
 

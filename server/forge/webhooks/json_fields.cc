@@ -47,7 +47,7 @@ class FieldCollector {
   bool on_key(Piece piece, size_t size, Error& error) {
     if (!open_.back().inside) return true;
     on_key_part(piece, size, error);
-    // A name cannot pass for a path.
+    // A key that holds "." or "[" is ignored, so that it cannot pass for a nested path.
     const bool is_name = text_.find_first_of(".[") == std::string::npos;
     place_ = is_name ? Below(open_.back().inside, text_) : std::nullopt;
     text_.clear();
@@ -135,8 +135,8 @@ bool StartsWithSurrogate(absl::string_view text, absl::string_view third) {
          absl::ascii_isxdigit(text[5]);
 }
 
-// The parser refuses half a surrogate pair even in text that is not kept. This is `json` with a
-// byte that is not UTF-8 for the backslash of each such escape, or nothing if it has none.
+// Returns `json` with the backslash of each lone surrogate escape replaced by a byte that is not
+// UTF-8, or nullopt if it has none. The parser refuses such escapes even in text that is not kept.
 std::optional<std::string> MaskLoneSurrogates(absl::string_view json) {
   std::optional<std::string> masked;
   for (size_t at = json.find('\\'); at < json.size(); at = json.find('\\', at + 2)) {

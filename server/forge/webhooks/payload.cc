@@ -61,7 +61,7 @@ void SetPullRequest(bool on_gitlab, const std::string& number, v1::Event& event)
   event.mutable_pull_request()->set_number(PullRequestNumber(event.ref()));
 }
 
-// `action` is in GitHub's words.
+// Sets a pull request's action, given by GitHub's name for it, and whether it calls for a build.
 void SetAction(const std::string& action, v1::Event& event) {
   v1::PullRequest& request = *event.mutable_pull_request();
   (*event.mutable_values())["action"] = action;
@@ -113,7 +113,7 @@ absl::StatusOr<Payload> GitHubPullRequest(absl::string_view json) {
   v1::PullRequest& request = *event.mutable_pull_request();
   request.set_base_branch(text("base.ref"));
   request.set_head_branch(text("head.ref"));
-  // A fork that has been deleted has no id.
+  // An empty id, which a deleted fork has, never counts as the same repository.
   request.set_same_repository(!text("head.repo.id").empty() &&
                               text("head.repo.id") == text("base.repo.id"));
   request.set_closed(text("state") == "closed");
@@ -134,7 +134,8 @@ absl::StatusOr<Payload> FromGitHub(const Webhook& webhook) {
   if (name.empty()) return absl::InvalidArgumentError("the X-GitHub-Event header is missing");
   absl::string_view json = webhook.body;
   std::string decoded;
-  // curl calls every body a form, unless it is told otherwise.
+  // A body that starts with "{" is JSON whatever its content type, since curl labels every body a
+  // form by default.
   if (absl::StartsWithIgnoreCase(webhook.Header("content-type"),
                                  "application/x-www-form-urlencoded") &&
       !absl::StartsWith(json, "{")) {
@@ -234,7 +235,7 @@ absl::StatusOr<Payload> FromBuildkite(const Webhook& webhook) {
   const std::string type = fields.Text("event");
   if (!type.starts_with("build.")) return Ignored(type);
   const std::string url = fields.Text("pipeline.repository");
-  // A URL that has no path to compare still says that the build is about something else.
+  // A URL with no path is used whole, since an empty project would match any repository.
   Payload payload = {.project = UrlPath(url).empty() ? url : UrlPath(url)};
   v1::Event& event = payload.event;
   event.set_kind(v1::EVENT_KIND_BUILDKITE);
@@ -244,7 +245,7 @@ absl::StatusOr<Payload> FromBuildkite(const Webhook& webhook) {
   auto& values = *event.mutable_values();
   values["type"] = type;
   values["pipeline"] = fields.Text("pipeline.slug");
-  // A build that waits at a block step is reported as finished and passed.
+  // Buildkite reports a build that waits at a block step as passed, so it gets its own state here.
   values["state"] = fields.Text("build.blocked") == "true" ? "blocked" : fields.Text("build.state");
   values["url"] = fields.Text("build.web_url");
   if (const std::string number = fields.Text("build.pull_request.id"); !number.empty()) {
@@ -284,7 +285,7 @@ bool IsAboutRepo(const Payload& payload, const v1::Repo& repo) {
   };
   if (payload.project.empty() || is(UrlPath(repo.url()))) return true;
   if (!repo.forge().project().empty()) return is(repo.forge().project());
-  // A mirror's URL need not show the project.
+  // Also accepts the registered name, since the URL of a mirror need not name the project.
   return is(repo.name());
 }
 

@@ -28,7 +28,8 @@ struct BodyProof {
   std::vector<std::string> macs;
 };
 
-// One answer for a wrong secret and a missing one, so that names cannot be probed.
+// The same error for a wrong secret and a missing one, so that it does not reveal which
+// repositories are registered.
 absl::Status WrongSecret() {
   return absl::UnauthenticatedError(
       "the signature or token does not match the webhook secret of a registered repository");

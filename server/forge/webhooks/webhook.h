@@ -28,31 +28,32 @@ struct Webhook {
   absl::string_view body;
 };
 
-// kUnauthenticated unless the sender knows `secret`. Nobody knows an empty one.
+// kUnauthenticated unless the sender proves that it knows `secret`. An empty secret always fails.
 absl::Status VerifyWebhook(const Webhook& webhook, const std::string& secret, absl::Time now);
-// The refusals of VerifyWebhook that do not depend on the body, which may then stay unread.
+// Makes the checks of VerifyWebhook that need no body, so that a refused request's body can stay
+// unread.
 absl::Status VerifyWebhookHeaders(const Webhook& webhook, const std::string& secret,
                                   absl::Time now);
 
-// Every text is printable, and of bounded length.
+// What a webhook says. Every text is printable, and of bounded length.
 struct Payload {
   // The sender's name for the repository, such as "owner/name". It may be empty.
   std::string project;
   // The event's ref and commits are well formed.
   v1::Event event;
-  // Why the event has no kind.
+  // Why the webhook starts nothing. If this is set, `event` has no kind.
   std::string ignored;
 };
 
 // kInvalidArgument says what is malformed. Memory use is a small multiple of the body's size.
 absl::StatusOr<Payload> ParsePayload(const Webhook& webhook);
 
-// Whether the payload names no other project than the repository's. One webhook, with one secret,
-// can cover a whole organisation.
+// Whether the payload is about this repository, or names no project. This needs checking because
+// one webhook, with one secret, can cover a whole organisation.
 bool IsAboutRepo(const Payload& payload, const v1::Repo& repo);
 
-// The id that stays the same when the sender delivers it again; printable, and empty if it has
-// none.
+// The sender's id for the webhook, which stays the same when it is redelivered. Printable, and
+// empty if there is none.
 std::string SenderId(const Webhook& webhook);
 
 // N for "refs/pull/N/head" and "refs/merge-requests/N/head"; otherwise zero.

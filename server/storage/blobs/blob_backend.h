@@ -1,4 +1,4 @@
-// A place where blobs lie: the disk, or a bucket.
+// The interface to where blobs are stored: the disk, or a bucket.
 
 #ifndef SERVER_STORAGE_BLOBS_BLOB_BACKEND_H_
 #define SERVER_STORAGE_BLOBS_BLOB_BACKEND_H_
@@ -12,9 +12,9 @@
 
 namespace buildml::server {
 
-// A place where blobs are kept. Thread-safe, but the caller keeps two changes to one blob apart,
-// and checks the form of digests. BlobStore does the verifying; a backend only remembers that a
-// blob was verified, in a mark that any change to the blob breaks.
+// A place where blobs are kept. Thread-safe, but the caller must not change one blob from two
+// threads at once, and must check that digests are well formed. BlobStore does the verifying; a
+// backend only remembers that a blob was verified, in a mark that any change to the blob breaks.
 class BlobBackend {
  public:
   struct Entry {
@@ -30,7 +30,7 @@ class BlobBackend {
 
   // kNotFound if this backend lacks the blob.
   virtual absl::StatusOr<Entry> Stat(const std::string& sha256) = 0;
-  // Reads the whole blob and returns its digest. An error says nothing about its bytes.
+  // Reads the whole blob and returns its digest. An error does not mean that the blob is damaged.
   virtual absl::StatusOr<std::string> Hash(const std::string& sha256) = 0;
   virtual absl::Status MarkVerified(const std::string& sha256, const Entry& entry) = 0;
   virtual absl::StatusOr<BlobReader::Fetch> Open(const std::string& sha256, const Entry& entry) = 0;

@@ -21,7 +21,8 @@ class BlobReader {
   // Gives exactly `length` bytes, which lie within the blob.
   using Fetch = std::function<absl::StatusOr<std::string>(int64_t offset, size_t length)>;
 
-  // `on_mismatch` deals with a blob whose bytes had another digest, and gives the error.
+  // `on_mismatch` is called when a read is short or the bytes have another digest, and returns the
+  // error to report.
   BlobReader(std::string sha256, int64_t size, Fetch fetch,
              std::function<absl::Status()> on_mismatch)
       : sha256_(std::move(sha256)),

@@ -14,7 +14,8 @@ namespace buildml::server {
 namespace {
 
 constexpr absl::Duration kProtectionTime = absl::Hours(24);
-// A disk can spoil bytes without a sign, so parts are served only this long after a full reading.
+// Parts of a blob are served only this long after it was last hashed, since a disk can corrupt
+// bytes silently.
 constexpr absl::Duration kTrustTime = absl::Hours(24);
 
 absl::Status CheckDigest(const std::string& sha256) {
@@ -180,7 +181,8 @@ absl::Status BlobStore::Write(const std::string& sha256, int64_t size, int64_t o
     uploading_.erase(sha256);
   };
   absl::Status status = Store(sha256, size, offset, next);
-  // After a failed write the bytes cannot be trusted, and would keep a full disk full.
+  // Drops the partial upload unless it can be resumed. After a failed write its bytes cannot be
+  // trusted, and would keep a full disk full.
   if (!absl::IsAborted(status) && !absl::IsUnavailable(status)) disk_->DropUpload(sha256);
   return status;
 }
@@ -220,7 +222,8 @@ absl::Status BlobStore::FinishUpload(const std::string& sha256, int64_t size,
   RETURN_IF_ERROR(CheckDigest(sha256));
   return busy_.With(sha256, cancelled, [&]() -> absl::Status {
     RenewProtection(sha256);
-    // Completing is the only way for another's bytes to reach the key.
+    // Never completes an upload over a stored blob, since that is the only way for a caller's
+    // unverified bytes to replace it.
     ASSIGN_OR_RETURN(const bool stored, IsStored(sha256));
     if (stored) return absl::OkStatus();
     RETURN_IF_ERROR(bucket_->CompleteUpload(sha256, size));
@@ -253,8 +256,8 @@ absl::StatusOr<Bytes> BlobStore::Remove(const std::string& sha256,
                                         const std::function<absl::StatusOr<bool>()>& is_kept) {
   Bytes freed;
   RETURN_IF_ERROR(Exclusively(sha256, [&]() -> absl::Status {
-    // A protection or a lease ends only after its row is committed, so in this order one of them
-    // shows.
+    // Checks protections and leases before `is_kept`. They end only after the row that keeps the
+    // blob is committed, so in this order one of the two checks sees that it is needed.
     if (IsWanted(sha256)) return absl::OkStatus();
     ASSIGN_OR_RETURN(const bool kept, is_kept());
     if (kept) return absl::OkStatus();

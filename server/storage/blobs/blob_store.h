@@ -59,17 +59,18 @@ class BlobStore {
   absl::Status Init() const { return disk_->Init(); }
 
   absl::StatusOr<BlobLease> Lease(const std::string& sha256);
-  // Parts cannot be checked by themselves, so kParts may first read the blob through.
+  // Opens a blob. A part cannot be checked against the digest, so with kParts the whole blob may be
+  // hashed first.
   absl::StatusOr<BlobReader> Open(const std::string& sha256, Reading reading = Reading::kParts);
   // A signed URL, good for GET (not HEAD) for an hour, that saves as `file_name` if one is given.
   // Nothing if the blob is to be served by this server.
   absl::StatusOr<std::optional<std::string>> DownloadUrl(const std::string& sha256,
                                                          const std::string& file_name);
-  // Reads the blob through, whenever that was last done.
+  // Hashes the whole blob again, however recently it was verified.
   absl::Status Verify(const std::string& sha256);
 
-  // While the bucket is down a blob is taken to be there, since an outage must not undo builds. A
-  // bucket's refusal and a disk that cannot be read are errors.
+  // Whether the blob is stored and has this size. True while the bucket is down, since an outage
+  // must not undo builds. A bucket's refusal and a disk that cannot be read are errors.
   absl::StatusOr<bool> Has(const std::string& sha256, int64_t size) const;
   bool IsOnDisk(const std::string& sha256) const;
   absl::StatusOr<Progress> ProtectUpload(const std::string& sha256);
@@ -80,12 +81,13 @@ class BlobStore {
   bool ProtectIfStored(const std::string& sha256, int64_t size);
   void EndProtection(const std::string& sha256);
 
-  // The errors are those of BlobService's calls.
+  // Write and Read have the errors of BlobService's UploadBlob and DownloadBlob.
   absl::Status Write(const std::string& sha256, int64_t size, int64_t offset, const Source& next);
   absl::Status Read(const std::string& sha256, int64_t offset, const ByteSink& sink);
   bool TakesDirectUploads() const { return bucket_ != nullptr && signed_urls_; }
   absl::StatusOr<DirectUpload> PrepareUpload(const std::string& sha256, int64_t size);
-  // Only the wait for an earlier call can be cancelled.
+  // Completes a direct upload and verifies the blob. `cancelled` can end only the wait for another
+  // call on the same blob.
   absl::Status FinishUpload(const std::string& sha256, int64_t size,
                             const std::function<bool()>& cancelled);
 
@@ -116,7 +118,7 @@ class BlobStore {
   // Checks the digest's form, and calls `work` while nothing else touches the blob.
   absl::Status Exclusively(const std::string& sha256,
                            const std::function<absl::Status()>& work) const;
-  // The blob, read through unless it was verified after `since`.
+  // Finds the blob's backend, and hashes the blob unless it was verified after `since`.
   absl::StatusOr<Found> Find(const std::string& sha256,
                              absl::Time since = absl::InfinitePast()) const;
   // Search and IsStored must be called from within Exclusively.

@@ -15,10 +15,11 @@
 namespace buildml::server {
 namespace {
 
-// Writing out as the bytes come leaves little for the sync at the end to wait for.
+// An upload starts a write to disk after each step of this size, so that the final sync is short.
 constexpr Bytes kWriteOutStep = MiB(16);
 
-// Whole microseconds, and never zero, which is what a file system without fractions gives.
+// The fraction of a second, in a modification time, that marks this blob as verified. It is whole
+// microseconds, and never zero, which is what a file system without fractions gives.
 int64_t VerifiedMarkNanoseconds(const std::string& sha256) {
   return (std::strtoll(sha256.substr(0, 8).c_str(), nullptr, 16) % 999'999 + 1) * 1000;
 }
@@ -49,7 +50,8 @@ absl::Status DiskBackend::Init() const {
 absl::StatusOr<BlobBackend::Entry> DiskBackend::Stat(const std::string& sha256) {
   struct stat info = {};
   if (stat(PathOf(sha256).c_str(), &info) != 0) return ErrnoError("cannot find a blob");
-  // The change time gives away a tool that wrote the file and then put the other time back.
+  // The change time must be close too, to catch a tool that wrote the file and then restored its
+  // modification time.
   const bool is_marked = info.st_mtim.tv_nsec == VerifiedMarkNanoseconds(sha256) &&
                          std::abs(info.st_ctim.tv_sec - info.st_mtim.tv_sec) <= 1;
   return Entry{info.st_size,
@@ -60,7 +62,8 @@ absl::StatusOr<std::string> DiskBackend::Hash(const std::string& sha256) {
   ASSIGN_OR_RETURN(const Fd fd, OpenFile(PathOf(sha256), O_RDONLY));
   absl::StatusOr<std::string> digest = HashFile(fd.get());
   if (digest.ok()) return digest;
-  // A passing failure must not cost the only copy, so it is for the operator to judge.
+  // A read error is kUnavailable and not damage, so that a passing fault cannot get the only copy
+  // deleted.
   return absl::UnavailableError(
       absl::StrCat("cannot read ", PathOf(sha256).string(), ": ", digest.status().message()));
 }
@@ -76,7 +79,7 @@ absl::StatusOr<BlobReader::Fetch> DiskBackend::Open(const std::string& sha256,
                                                     const Entry& /*entry*/) {
   ASSIGN_OR_RETURN(Fd fd, OpenFile(PathOf(sha256), O_RDONLY));
   return [file = std::make_shared<Fd>(std::move(fd))](int64_t offset, size_t length) {
-    // A read that fails is a short one, which has the blob examined.
+    // A failed read returns no bytes, which makes BlobReader have the blob verified again.
     return ReadAt(file->get(), offset, length).value_or("");
   };
 }
@@ -116,7 +119,7 @@ absl::StatusOr<Fd> DiskBackend::Receive(const std::string& sha256, int64_t size,
     if (Bytes(received - written_out) < kWriteOutStep) continue;
     sync_file_range(fd.get(), written_out, received - written_out, SYNC_FILE_RANGE_WRITE);
     written_out = received;
-    // Uploads that each fitted at their start may not fit together.
+    // Checks the room again, since uploads that each fitted at their start may not fit together.
     RETURN_IF_ERROR(CheckRoom(root_, Bytes(size - received), kLeftByArtifacts));
   }
   if (received < size) return absl::AbortedError("the upload ended before its stated size");
@@ -129,7 +132,7 @@ absl::Status DiskBackend::Commit(const std::string& sha256, int fd) {
   const Path path = PathOf(sha256);
   RETURN_IF_ERROR(MakeDirectories(path.parent_path()));
   RETURN_IF_ERROR(Rename(UploadPath(sha256), path));
-  // A blob that lacks its verified mark is only read once more.
+  // A failure is harmless: a blob without its verified mark is just hashed once more.
   MarkVerified(sha256, {}).IgnoreError();
   RETURN_IF_ERROR(SyncDirectory(path.parent_path()));
   return SyncDirectory(root_ / "sha256");

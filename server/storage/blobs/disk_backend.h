@@ -10,8 +10,9 @@
 
 namespace buildml::server {
 
-// A blob's verified mark is its modification time: the fraction of a second is one that the digest
-// gives. So the mark needs no file of its own, and every write or copy breaks it.
+// Blobs as files. A blob is marked as verified by setting its modification time to one whose
+// fraction of a second is derived from the digest. So the mark needs no file of its own, and every
+// write or copy breaks it.
 class DiskBackend final : public BlobBackend {
  public:
   // Gives the next bytes of an upload, or nothing at its end.

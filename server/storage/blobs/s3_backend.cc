@@ -11,7 +11,7 @@ namespace buildml::server {
 namespace {
 
 constexpr size_t kMostKnownMarks = 50000;
-// Few enough to be sent before their URLs expire.
+// How many part URLs one reply holds: few enough to be used before they expire.
 constexpr size_t kPartsAtOnce = 32;
 constexpr absl::Duration kOutageMemory = absl::Seconds(1);
 constexpr Bytes kLeastReadAhead = KiB(256);
@@ -81,7 +81,7 @@ absl::StatusOr<BlobBackend::Entry> S3Backend::FetchEntry(const std::string& sha2
     if (!absl::IsNotFound(bucket)) RETURN_IF_ERROR(bucket);
   }
   ASSIGN_OR_RETURN(const s3::Object object, head);
-  // The service guards what it holds, so a verified mark does not grow old.
+  // A valid mark counts as made just now, since the S3 service protects its objects from decay.
   Entry entry = {object.size, absl::Now(), absl::StrCat(object.size, " ", object.etag, "\n")};
   if (const absl::MutexLock lock(&mutex_); known_marks_.contains(sha256)) {
     if (known_marks_[sha256] == entry.version) return entry;
@@ -200,7 +200,8 @@ absl::Status S3Backend::CompleteUpload(const std::string& sha256, int64_t size) 
     if (!part.etag.empty()) continue;
     return absl::AbortedError(absl::StrCat("the upload lacks the bytes from ", part.offset));
   }
-  // An ETag is an MD5, so a mark left by an earlier blob could be made to fit other bytes.
+  // Clears any earlier blob's verified mark first. It holds an ETag, which is an MD5, so an
+  // uploader could craft other bytes to match it.
   RETURN_IF_ERROR(ClearVerified(sha256));
   const absl::Status status = bucket_.Complete(upload, parts);
   return absl::IsNotFound(status) ? absl::AbortedError("the upload has been dropped") : status;

@@ -26,10 +26,10 @@ struct DirectUpload {
   int64_t received = 0;
 };
 
-// A blob's verified mark is a second, small object that holds its ETag. Others are given URLs only
-// for the parts of a multipart upload, which change no object and are void once the server
-// completes it. The bucket itself remembers such an upload, so it outlasts a restart of either
-// side.
+// Blobs in a bucket. A blob's verified mark is a second, small object that holds its ETag.
+// Uploaders get URLs only for the parts of a multipart upload, which change no object and are void
+// once the server completes it. The bucket itself remembers such an upload, so it outlasts a
+// restart of the server or the uploader.
 class S3Backend final : public BlobBackend {
  public:
   explicit S3Backend(const s3::Settings& settings) : bucket_(settings) {}

@@ -12,11 +12,11 @@ namespace buildml::server {
 struct StorageSettings {
   // Where new artifacts go, in place of the data folder.
   std::optional<s3::Settings> s3;
-  // Whether others reach the bucket themselves, and not through the server.
+  // Whether agents and users reach the bucket by signed URLs, and not through the server.
   bool signed_urls = true;
   // Whether the data folder's files are copied to the bucket for a standby.
   bool replicate = false;
-  // Between looks at the bucket's owner, and between copies.
+  // The time between checks of who owns the bucket, and between copies for a standby.
   absl::Duration interval = absl::Seconds(2);
 };
 

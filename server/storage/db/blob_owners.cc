@@ -14,7 +14,8 @@ constexpr absl::Duration kUploadMemory = absl::Hours(24 * 7);
 
 absl::StatusOr<bool> MayNameBlob(Database& database, const BlobNamer& namer,
                                  const std::string& sha256) {
-  // A restart sets aside the outputs that a running job has uploaded; that gives them no owner.
+  // A kSetAsideUnknown pin does not count as an owner, since a restart puts one on the outputs that
+  // a running job has already uploaded.
   ASSIGN_OR_RETURN(
       const int64_t allowed,
       database.Int("SELECT NOT EXISTS (SELECT 1 FROM execution_files WHERE sha256 = ?1) "

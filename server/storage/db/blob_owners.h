@@ -1,5 +1,5 @@
-// Whose a blob is. Knowing a file's digest is not having the file, so an agent may name another
-// repository's blob as an output only after it has sent the bytes.
+// Which repository a blob belongs to. Knowing a file's digest does not prove having the file, so an
+// agent may name another repository's blob as an output only after it has sent the bytes.
 
 #ifndef SERVER_STORAGE_DB_BLOB_OWNERS_H_
 #define SERVER_STORAGE_DB_BLOB_OWNERS_H_
@@ -13,15 +13,16 @@
 namespace buildml::server {
 
 struct BlobNamer {
-  // The agent's.
+  // The id of the agent's token.
   int64_t token_id = 0;
   // The repository and the scope of the agent's attempt.
   std::string repository;
   std::string scope;
 };
 
-// True if the blob is nobody's yet, is the repository's own, or was sent by this agent. A fork
-// counts as the repository only for what protected runs made.
+// Whether an agent may name the blob as an output: true if the blob has no owner yet, is its
+// repository's own, or was sent by this agent. Of the repository's blobs, a fork's run may name
+// only those made in its own scope or by protected runs.
 absl::StatusOr<bool> MayNameBlob(Database& database, const BlobNamer& namer,
                                  const std::string& sha256);
 

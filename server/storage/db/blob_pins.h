@@ -10,9 +10,11 @@
 
 namespace buildml::server {
 
-// The owners of blobs that a lost or later database may name. They stay until an admin drops them.
-// Pins a blob that the database does not name. A trigger that spells this owner out drops the pin
-// once a build names the blob.
+// The next two are the owners of pins on "set aside" blobs, which a lost or newer database may
+// name. Such blobs stay until an admin drops them.
+
+// Pins a blob that the database does not name. An SQL trigger, which repeats this text, drops the
+// pin once a build names the blob.
 inline constexpr char kSetAsideUnknown[] = "set aside: unknown";
 // Pins a build's output that was published after the database was copied, or may have been.
 inline constexpr char kSetAsidePublished[] = "set aside: published";
@@ -22,11 +24,12 @@ inline constexpr char kSetAsidePublished[] = "set aside: published";
 // twice is pinning once.
 absl::Status PinBlob(Database& database, const std::string& owner, const std::string& sha256,
                      int64_t size);
-// A blob that nothing keeps any more goes at the first pruning after it is a day old.
+// Removes one owner's pin. A blob that nothing else keeps is deleted by the first pruning after it
+// is a day old.
 absl::Status UnpinBlob(Database& database, const std::string& owner, const std::string& sha256);
 
 absl::StatusOr<Bytes> PinnedSize(Database& database);
-// Sizes by digest.
+// The sizes of the blobs that are set aside, by digest.
 absl::StatusOr<std::map<std::string, int64_t>> ListSetAside(Database& database);
 
 }  // namespace buildml::server

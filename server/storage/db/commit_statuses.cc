@@ -87,7 +87,8 @@ absl::StatusOr<bool> SaveStatusSource(Database& database, const v1::Run& run, bo
        int64_t{is_fork ? 1 : 0}, int64_t{run.id() != 0 ? 1 : 0}, run.delivery_id(),
        Blob{status.SerializeAsString()}}));
   if (database.changes() == 0) return false;
-  // A start that failed had no parameters yet, and the rows that a migration made have no variant.
+  // Deletes the superseded rows that have no run, which the upsert can miss because their variant
+  // differs: a start that failed had no parameters yet, and a migration's rows have no variant.
   RETURN_IF_ERROR(database.Execute(
       "DELETE FROM status_sources WHERE repository = ?1 AND commit_id = ?2 AND context = ?3 "
       "AND destination = ?4 AND ref = ?5 AND NOT has_run "

@@ -14,7 +14,8 @@
 
 namespace buildml::server {
 
-// Replaces the status with the same commit, name and `destination`, unless nothing has changed.
+// Puts a status in the outbox, in place of one with the same commit, name and `destination`. Does
+// nothing if that one is identical.
 absl::Status QueueStatus(Database& database, const std::string& repository,
                          const std::string& destination, int64_t delivery_id,
                          const v1::CommitStatus& status, absl::Time now);
@@ -22,7 +23,7 @@ absl::Status QueueStatus(Database& database, const std::string& repository,
 absl::StatusOr<std::vector<v1::CommitStatus>> StatusesOfDelivery(Database& database,
                                                                  int64_t delivery_id);
 absl::StatusOr<int64_t> CountUnsentStatuses(Database& database);
-// Forgets the statuses queued before `limit` that no longer wait.
+// Deletes the statuses queued before `limit`, except those still waiting to be sent.
 absl::Status PruneStatuses(Database& database, absl::Time limit);
 
 struct QueuedStatus {
@@ -36,7 +37,8 @@ struct QueuedStatus {
 
 // For each repository, the status that is due first.
 absl::StatusOr<std::vector<QueuedStatus>> FirstStatuses(Database& database);
-// Without `retry` the status leaves the outbox. Does nothing if a newer state has taken its place.
+// Records a try at sending a status, which stays in the outbox only if `retry` is set. Does nothing
+// if a newer state has taken its place.
 absl::Status RecordStatusTry(Database& database, int64_t id, const std::string& error,
                              std::optional<absl::Time> retry);
 absl::StatusOr<absl::Time> ReadStatusPause(Database& database, const std::string& account);
@@ -44,7 +46,7 @@ absl::Status SaveStatusPause(Database& database, const std::string& account, abs
 
 // The latest state of one run, or of one pipeline that could not start.
 struct StatusSource {
-  // In full.
+  // The run's full ref, such as "refs/heads/main".
   std::string ref;
   bool is_fork = false;
   int64_t delivery_id = 0;
@@ -67,7 +69,7 @@ absl::StatusOr<std::vector<StatusSource>> ReadStatusSources(Database& database,
 absl::StatusOr<int64_t> CountStatusSources(Database& database, const v1::Run& run,
                                            const std::string& context);
 
-// The ref's statuses whose commit and name another ref reports under too.
+// The statuses of `ref` that have the same commit and name as a status of another ref.
 absl::StatusOr<std::vector<v1::CommitStatus>> ListSharedStatuses(Database& database,
                                                                  const std::string& repository,
                                                                  const std::string& ref);

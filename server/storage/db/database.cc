@@ -87,7 +87,8 @@ absl::Status Database::Execute(absl::string_view sql, SqlValues values) {
 }
 
 absl::Status Database::Query(absl::string_view sql, SqlValues values, const RowReader& read) {
-  // SQLite may have rolled back by itself, and then what follows would be committed alone.
+  // Runs nothing after a failure in the transaction: SQLite may have rolled back by itself, and
+  // later statements would then be committed alone.
   RETURN_IF_ERROR(first_failure_);
   sqlite3_stmt*& cached = statements_[sql];
   if (cached == nullptr &&
@@ -148,8 +149,8 @@ absl::Status Database::CopyTo(const Path& path) {
 }
 
 absl::Status Database::Transact(const std::function<absl::Status()>& work) {
-  // Litestream writes to the database too. A writer that began by reading would fail at once when
-  // it came to write, where this one waits for its turn.
+  // A writer takes the write lock at the start, and waits for it if need be. Litestream writes to
+  // the database too, so a transaction that began by reading could fail at once on its first write.
   const bool reads_only = sqlite3_db_readonly(handle_, "main") == 1;
   absl::Status status = Execute(reads_only ? "BEGIN" : "BEGIN IMMEDIATE");
   if (status.ok()) status = work();

@@ -73,7 +73,7 @@ class Database {
   absl::StatusOr<int64_t> Int(absl::string_view sql, SqlValues values = {});
   absl::StatusOr<std::vector<std::string>> Texts(absl::string_view sql, SqlValues values = {});
 
-  // The first column of each row.
+  // The first column of each row, parsed as a Message.
   template <typename Message>
   absl::StatusOr<std::vector<Message>> Messages(absl::string_view sql, SqlValues values = {}) {
     std::vector<Message> messages;
@@ -92,7 +92,7 @@ class Database {
     return std::move(messages.front());
   }
 
-  // Gives SQL a function from one blob to another. No value from it fails the statement.
+  // DefineFunction makes one of these callable from SQL. Returning nullopt fails the statement.
   using BlobFunction = std::optional<std::string> (*)(const std::string&);
   absl::Status DefineFunction(const char* name, BlobFunction function);
 

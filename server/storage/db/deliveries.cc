@@ -13,7 +13,7 @@ constexpr int64_t kPrunedAtOnce = 2000;
 
 std::string SenderKey(const v1::Delivery& delivery) {
   if (delivery.sender_id().empty()) return "";
-  // One token cannot use up another's keys.
+  // An API call's key includes its token's name, so that one token cannot use up another's keys.
   const bool is_call = delivery.source() == v1::DELIVERY_SOURCE_API;
   return absl::StrCat(EnumWord(delivery.source()), " ", is_call ? delivery.event().actor() : "",
                       " ", delivery.sender_id());
@@ -71,12 +71,14 @@ absl::StatusOr<std::optional<EarlierDelivery>> FindRepeated(Database& database,
       "SELECT record, digest FROM deliveries WHERE repository = ? AND sender_key = ?",
       {delivery.repository(), SenderKey(delivery)}, take));
   if (found || delivery.source() == v1::DELIVERY_SOURCE_API) return found;
-  // No signature but GitLab's covers the sender's id, so a new one proves nothing.
+  // Also looks for a webhook with the same content. Only GitLab's signature covers the sender's id,
+  // so a replayed request could carry a new one.
   RETURN_IF_ERROR(
       database.Query("SELECT record, digest FROM deliveries WHERE repository = ? AND digest = ? "
                      "ORDER BY id DESC LIMIT 1",
                      {delivery.repository(), digest}, take));
-  // GitLab's pushes hold no time, so one that is undone and made again is the same to the byte.
+  // A GitLab push is a repeat only of its ref's latest delivery. Its payload holds no time, so a
+  // push that is undone and made again is the same to the byte.
   if (found && delivery.source() == v1::DELIVERY_SOURCE_GITLAB &&
       delivery.event().kind() == v1::EVENT_KIND_PUSH) {
     ASSIGN_OR_RETURN(const int64_t last,

@@ -18,10 +18,11 @@ namespace buildml::server {
 v1::Delivery PendingDelivery(const std::string& repository, v1::DeliverySource source,
                              v1::Event event);
 
-// Stores `delivery`, and gives it its id and time. `digest` is of what was sent, or empty.
+// Stores `delivery`, and gives it its id and time. `digest` is the hash of the request that brought
+// it, or empty.
 absl::Status AddDelivery(Database& database, const std::string& digest, absl::Time now,
                          v1::Delivery& delivery);
-// `due` counts only if the delivery is still pending.
+// Saves a stored delivery again. If it is still pending, its next try is at `due`.
 absl::Status UpdateDelivery(Database& database, const v1::Delivery& delivery, absl::Time due);
 
 struct EarlierDelivery {

@@ -81,7 +81,8 @@ absl::StatusOr<std::vector<records::ExecutionPlan>> ResultsLike(Database& databa
                                                                 const records::ExecutionPlan& like,
                                                                 ExecutionId before) {
   const auto named = [&](const std::string& first, const std::string& last) {
-    // With one name the index is in the order wanted, and the job's older results are never read.
+    // A single name is matched with "=", so that the index gives the order wanted and the job's
+    // older results are never read.
     const std::string sql = absl::StrCat(
         "SELECT plan, parts FROM execution_plans WHERE execution_id IN ("
         "SELECT execution_id FROM execution_plans p CROSS JOIN results USING (execution_id) "

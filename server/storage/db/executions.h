@@ -13,7 +13,7 @@
 namespace buildml::server {
 
 absl::StatusOr<records::ExecutionRecord> ReadExecution(Database& database, ExecutionId id);
-// The plan comes with its key's parts.
+// Reads an execution's plan, including the parts that its key was hashed from.
 absl::StatusOr<records::ExecutionPlan> ReadExecutionPlan(Database& database, ExecutionId id);
 // The execution's own row must exist.
 absl::Status InsertExecutionPlan(Database& database, ExecutionId id, records::ExecutionPlan plan);

@@ -10,7 +10,7 @@ namespace {
 
 int64_t Bit(bool value) { return value ? 1 : 0; }
 
-// A version with no local part also stands for each one with.
+// Whether the file has the version `wanted`. "1.0" also matches local versions such as "1.0+cpu".
 bool IsVersion(const wheel::Version& wanted, const v1::IndexFile& file) {
   const absl::string_view text = file.version();
   const auto version =

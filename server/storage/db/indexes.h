@@ -21,7 +21,7 @@ absl::StatusOr<v1::Index> ReadIndex(Database& database, const std::string& name)
 // Every index, by name, without their counts.
 absl::StatusOr<std::vector<v1::Index>> ReadIndexes(Database& database);
 absl::Status SaveIndex(Database& database, v1::Index index);
-// Leaves the rows of its files, which must all be pruned.
+// Removes an index whose files have all been pruned. The files' rows stay.
 absl::Status RemoveIndex(Database& database, const std::string& name);
 absl::Status NoSuchIndex(const std::string& name);
 
@@ -33,7 +33,7 @@ struct ProjectTotals {
   Bytes size;
 };
 
-// By project.
+// The totals of an index, sorted by project.
 absl::StatusOr<std::vector<ProjectTotals>> ReadProjectTotals(Database& database,
                                                              const std::string& index);
 
@@ -57,16 +57,17 @@ struct FileQuery {
   std::string index;
   v1::IndexFileSelector selector;
   bool include_pruned = false;
-  // Start past this project's file of this name.
+  // The list starts after the file `after_file` of the project `after_project`.
   std::string after_project;
   std::string after_file;
   // Negative: no limit.
   int64_t most = -1;
-  // When set, only the files that it passes count.
+  // If set, only the files for which it returns true are listed.
   std::function<bool(const v1::IndexFile&)> filter;
 };
 
-// By project and name. kInvalidArgument: the selector's version is not one.
+// The matching files, sorted by project and name. kInvalidArgument: the selector's version is
+// malformed.
 absl::StatusOr<IndexFiles> ReadFiles(Database& database, const FileQuery& query);
 
 // Adds or replaces a file's row. Its blob and its METADATA are kept for as long as it is not
@@ -88,7 +89,7 @@ absl::StatusOr<std::vector<int64_t>> ReadFileRuns(Database& database, const std:
 absl::Status AddFileRun(Database& database, const std::string& index, const std::string& file_name,
                         int64_t run_id);
 
-// By the digest of the wheel. kNotFound: no index serves it.
+// The METADATA file of the wheel with this digest. kNotFound: no index serves the wheel.
 absl::StatusOr<std::string> ReadWheelMetadata(Database& database, const std::string& sha256);
 absl::Status SaveWheelMetadata(Database& database, const std::string& sha256,
                                const std::string& content);

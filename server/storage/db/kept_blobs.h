@@ -15,7 +15,8 @@ struct KeptBlob {
   int64_t size = 0;
 };
 
-// Reads a page at a time, so that no transaction is open while `visit` runs.
+// Calls `visit` for each blob that an execution or a pin keeps. It reads a page at a time, so that
+// no transaction is open while `visit` runs.
 absl::Status ForEachKeptBlob(Readers& readers,
                              const std::function<absl::Status(const KeptBlob&)>& visit);
 

@@ -14,8 +14,8 @@ namespace buildml::server {
 // The files of migrations/, in order.
 std::vector<std::string> Migrations();
 
-// Runs the scripts that the database has not had, all or none. Its user_version counts those it
-// has. One that has had more than there are is refused.
+// Runs the scripts that the database has not had yet, all or none. Its user_version is the number
+// already run. A database that has had more than `scripts` holds is refused.
 absl::Status Migrate(Database& database, const std::vector<std::string>& scripts);
 
 // Opens a data folder's database for writing, and migrates it. One of an older format N is first

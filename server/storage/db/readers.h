@@ -25,7 +25,7 @@ class Readers {
 
   const Path& path() const { return path_; }
 
-  // `work` sees one committed state throughout.
+  // Calls `work` with a connection that sees one committed state throughout.
   absl::Status Read(const std::function<absl::Status(Database&)>& work);
 
   // Calls `query(database, args...)` and returns its StatusOr.

@@ -9,8 +9,8 @@
 namespace buildml::server {
 namespace {
 
-// Writes out what format 6 gave a repository by default. Fork builds stay off, and the pools that
-// other repositories keep are not among "*".
+// Makes explicit the rights that format 6 gave a repository by default. Fork builds stay off, and
+// the pool "*" does not include pools that other repositories reserve.
 std::optional<std::string> RepoInFormat7(const std::string& record) {
   v1::Repo repo;
   if (!repo.ParseFromString(record)) return std::nullopt;

@@ -1,5 +1,5 @@
-// The SQL functions with which migrations rewrite protobuf records. Each belongs to its migration,
-// and like that is never edited once it is released.
+// The SQL functions with which migrations rewrite protobuf records. Like the migration that uses
+// it, a function is never edited once it is released.
 
 #ifndef SERVER_STORAGE_DB_RECORD_UPGRADES_H_
 #define SERVER_STORAGE_DB_RECORD_UPGRADES_H_

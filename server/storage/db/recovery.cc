@@ -12,8 +12,9 @@
 namespace buildml::server {
 namespace {
 
-// Every change to these rows fires a trigger that raises the serial. Columns are named, because the
-// file may be read by a later version whose tables have more.
+// The SQL that fills a recovery file. Every change to the copied rows fires a trigger that raises
+// the serial. Columns are named, because the file may be read by a later version whose tables have
+// more.
 constexpr char kCopyToRecoveryFile[] = R"(
   BEGIN;
   CREATE TABLE main.database_version AS SELECT id, serial, saved FROM live.database_version;
@@ -45,11 +46,12 @@ constexpr char kCopyFromRecoveryFile[] = R"(
       AND y.yanked AND NOT y.pruned AND NOT f.pruned;
 )";
 
-// The first formats whose servers made each key.
+// The first database formats whose servers created the secrets key and the signing key.
 constexpr int64_t kFormatWithSecretsKey = 2;
 constexpr int64_t kFormatWithSigningKey = 6;
 
-// An index that was removed keeps its files, but nobody may fill it or read it without a token.
+// Closes the indexes that were removed after the backup. They keep their files, but no repository
+// may publish to them, and reading needs a token.
 absl::Status CloseRemovedIndexes(Database& database) {
   ASSIGN_OR_RETURN(std::vector<v1::Index> removed,
                    database.Messages<v1::Index>(
@@ -64,8 +66,8 @@ absl::Status CloseRemovedIndexes(Database& database) {
   return absl::OkStatus();
 }
 
-// Files published after the backup come back as pruned. Their names then stay bound to their bytes,
-// and publishing the same bytes again keeps a yank.
+// Adds the files that were published after the backup, as pruned. Their names then stay bound to
+// their bytes, and publishing the same bytes again keeps a yank.
 absl::Status ReserveLaterFileNames(Database& database) {
   std::vector<std::pair<int64_t, v1::IndexFile>> later;
   RETURN_IF_ERROR(
@@ -95,7 +97,8 @@ absl::Status ApplyRecoveryFile(Database& database) {
   RETURN_IF_ERROR(database.RunScript(kCopyFromRecoveryFile));
   RETURN_IF_ERROR(CloseRemovedIndexes(database));
   RETURN_IF_ERROR(ReserveLaterFileNames(database));
-  // This database takes such a file for a build's output, which retention would remove.
+  // Pins the outputs that were published after the backup. This database knows them only as builds'
+  // outputs, which retention would remove.
   return database.Execute(
       "INSERT OR IGNORE INTO blob_pins SELECT sha256, ?, size FROM execution_files "
       "WHERE sha256 IN (SELECT sha256 FROM newer.index_files WHERE NOT pruned) "
@@ -105,13 +108,15 @@ absl::Status ApplyRecoveryFile(Database& database) {
 
 absl::Status ResumeService(Database& database, int64_t least_serial) {
   const int64_t now = absl::ToUnixMicros(absl::Now());
-  // The database cannot know what was used while it lay in a backup, so that time ages nothing.
+  // Moves every last-use time forward by the time that the database lay in a backup. It cannot know
+  // what was used meanwhile, so retention must not count that time.
   ASSIGN_OR_RETURN(const int64_t last,
                    database.Int("SELECT max(last_used) FROM executions WHERE state = 'ended'"));
   RETURN_IF_ERROR(
       database.Execute("UPDATE executions SET last_used = last_used + ? WHERE state = 'ended'",
                        {std::max<int64_t>(now - last, 0)}));
-  // The time puts this history after the abandoned one, should a database of that come back.
+  // Raises the serial to at least the current time, so that this database counts as newer than any
+  // copy of the one that it replaces.
   return database.Execute("UPDATE database_version SET serial = max(serial, ?, ?) + 1",
                           {least_serial, now});
 }
@@ -186,7 +191,9 @@ absl::StatusOr<std::vector<std::string>> AllTokenHashes(Database& database) {
 absl::Status RestoreWithoutRecoveryFile(Database& database, bool revoke_tokens, bool has_bucket) {
   return database.Transact([&]() -> absl::Status {
     if (revoke_tokens) RETURN_IF_ERROR(database.Execute("DELETE FROM tokens"));
-    // The files on disk are the backup's copies, but those in a bucket may be the only ones.
+    // Keeps every output if there is a bucket, since any may have been published after the backup
+    // and the bucket may hold its only copy. Files on disk need no pin: they are copies from the
+    // backup.
     if (has_bucket) RETURN_IF_ERROR(SetAsideOutputs(database));
     RETURN_IF_ERROR(database.Execute("UPDATE database_version SET saved = 0"));
     return ResumeService(database, 0);

@@ -21,7 +21,8 @@ struct DatabaseVersion {
 
 absl::StatusOr<DatabaseVersion> ReadDatabaseVersion(Database& database);
 
-// The files that a database expects in its folder. It is read before a migration, from any format.
+// What a database says about the files that must be in its folder. It is read before migrating, so
+// it works with any format.
 struct Expectations {
   // Zero for a database that is missing or empty.
   int64_t format = 0;
@@ -42,7 +43,7 @@ absl::Status MarkRecoveryFileSaved(Database& database);
 // Writes the recovery file of the database at `live` to the new file `copy`.
 absl::Status WriteRecoveryCopy(const Path& live, const Path& copy);
 
-// Opens a recovery file on this connection, for the two functions that follow.
+// Attaches a recovery file to this connection, for TokensRevokedSince and RestoreFromRecoveryFile.
 absl::Status AttachRecoveryFile(Database& database, const Path& file);
 
 // The hashes of the database's tokens that the attached recovery file lacks.
@@ -57,10 +58,12 @@ absl::StatusOr<std::vector<std::string>> AllTokenHashes(Database& database);
 // Puts a restored database that has no recovery file into service, in a transaction of its own.
 absl::Status RestoreWithoutRecoveryFile(Database& database, bool revoke_tokens, bool has_bucket);
 
-// Makes a new database the oldest version of the one with this id.
+// Gives a new database a lost one's id and the lowest serial, so that the lost one's recovery file
+// counts as newer and is applied to it.
 absl::Status AdoptDatabaseId(Database& database, const std::string& id);
 
-// The table `key_files`, by file name. An empty digest stands for any key.
+// These three change `key_files`, which has each key file's digest by its name. An empty digest
+// matches any key.
 absl::Status SaveKeyFile(Database& database, const std::string& name, const std::string& digest);
 
 absl::Status AddKeyFileIfNew(Database& database, const std::string& name,

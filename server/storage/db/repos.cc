@@ -11,7 +11,8 @@
 namespace buildml::server {
 namespace {
 
-// Among a run's pins, which last as long as it does.
+// The name of a row in `run_pins` that marks a run whose repository was removed. The row lasts as
+// long as the run.
 constexpr Blob kRepoRemovedPin = {"repository removed"};
 
 absl::Status DropIndexRights(Database& database, const std::string& repository) {

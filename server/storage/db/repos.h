@@ -13,7 +13,7 @@
 
 namespace buildml::server {
 
-// kNotFound suggests the nearest name.
+// kNotFound, with the nearest name in its message, if the repository is not registered.
 absl::StatusOr<v1::Repo> ReadRepo(Database& database, const std::string& name);
 // By name, starting past `after`. A negative `most` is no limit.
 absl::StatusOr<std::vector<v1::Repo>> ListRepos(Database& database, const std::string& after,
@@ -23,27 +23,28 @@ absl::Status SaveRepo(Database& database, const v1::Repo& repo);
 // deliveries, schedules and statuses, so that another repository of that name inherits none of
 // them.
 absl::Status DeleteRepo(Database& database, const std::string& name);
-// Empty if no repository of that name was ever removed.
+// The URL that a removed repository had. Empty if none of that name was ever removed.
 absl::StatusOr<std::string> UrlOfRemovedRepo(Database& database, const std::string& name);
 // Whether a run's repository was deleted after the run began, whatever has its name now.
 absl::StatusOr<bool> WasRepoRemoved(Database& database, RunId run);
 // The repository's runs that have not ended, newest first.
 absl::StatusOr<std::vector<RunId>> ListLiveRunsOfRepo(Database& database, const std::string& name);
 
-// Empty if there is none. `kind` is a field of v1::RepoCredentials.
+// A repository's encrypted credential, or empty if it has none. `kind` is a field of
+// v1::RepoCredentials.
 absl::StatusOr<std::string> ReadSealedCredential(Database& database, const std::string& repository,
                                                  const std::string& kind);
-// An empty one is removed.
+// Stores a repository's encrypted credential, or deletes it if `sealed` is empty.
 absl::Status SaveSealedCredential(Database& database, const std::string& repository,
                                   const std::string& kind, const std::string& sealed);
 
 // Commits by full ref, as polling last saw them.
 using PolledRefs = std::map<std::string, std::string>;
 absl::StatusOr<PolledRefs> ReadPolledRefs(Database& database, const std::string& repository);
-// Also notes the URL that the refs were listed from.
+// Replaces the repository's stored refs, and notes the URL that they were listed from.
 absl::Status SavePolledRefs(Database& database, const v1::Repo& repo, const PolledRefs& refs);
 
-// The URL from which the repository's refs were last listed: one, or none.
+// The URL from which the repository's refs were last listed. The result has at most one element.
 absl::StatusOr<std::vector<std::string>> ReadListedUrl(Database& database,
                                                        const std::string& repository);
 

@@ -8,7 +8,7 @@
 namespace buildml::server {
 namespace {
 
-// A condition on a row of `executions`.
+// The SQL condition that a row of `executions` has ended and that no live run uses it.
 std::string IsUnused() {
   return absl::StrCat(
       "state = 'ended' AND NOT EXISTS (SELECT 1 FROM jobs CROSS JOIN runs ON runs.id = run_id "

@@ -38,7 +38,8 @@ void AddAttempts(records::ExecutionRecord& execution, bool expired, bool before_
 absl::Status AddEarlierAttempts(Database& database, records::JobRecord& record) {
   std::vector<int64_t> ids(record.earlier_execution_ids().begin(),
                            record.earlier_execution_ids().end());
-  // After a retry, a job can take the same stored result again, or rejoin the same build.
+  // Skips the last earlier execution if it is also the current one: after a retry, a job can take
+  // the same stored result again, or rejoin the same build.
   if (!ids.empty() && ids.back() == record.job().execution_id()) ids.pop_back();
   for (const int64_t id : ids) {
     RETURN_IF_ERROR(database.Query(
@@ -104,7 +105,7 @@ absl::StatusOr<Run> LoadRun(Database& database, RunId id) {
 
 absl::StatusOr<std::vector<v1::Run>> ListRuns(Database& database, const v1::ListRunsRequest& filter,
                                               RunId before, int64_t most) {
-  // A statement for each set of filters, so that each can use its index.
+  // Only the filters that are set go into the SQL, so that SQLite can use the index for them.
   const std::string sql =
       absl::StrCat("SELECT record FROM runs WHERE id < ?1",
                    filter.repository().empty() ? "" : " AND repository = ?2",
@@ -154,7 +155,7 @@ absl::StatusOr<records::JobRecord> ReadJob(Database& database, JobRef job) {
         v1::Job& whole = *found->mutable_job();
         whole.set_expired(row.Int(2) != 0);
         AddAttempts(execution, whole.expired(), /*before_retry=*/false, whole);
-        // A job that was cancelled has no claim on what its build made for others.
+        // A cancelled job shows no outputs, even if its build went on for other jobs.
         if (whole.state() == v1::JOB_STATE_SUCCEEDED || whole.state() == v1::JOB_STATE_FAILED) {
           whole.mutable_outputs()->Swap(execution.mutable_outcome()->mutable_outputs());
           whole.mutable_values()->swap(*execution.mutable_outcome()->mutable_values());

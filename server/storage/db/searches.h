@@ -26,7 +26,8 @@ absl::StatusOr<std::vector<ExecutionId>> ListResultIds(Database& database);
 absl::StatusOr<std::vector<ExecutionId>> ExecutionsMentioning(Database& database,
                                                               const std::string& text);
 
-// The jobs that have no execution and whose records hold `text`, in order. It reads every record.
+// The jobs that have no execution and whose records hold `text`, by run and position. It reads
+// every record.
 absl::StatusOr<std::vector<JobRef>> ServerJobsMentioning(Database& database,
                                                          const std::string& text);
 

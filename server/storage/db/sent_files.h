@@ -12,7 +12,7 @@
 
 namespace buildml::server {
 
-// The numbers are stored.
+// How far the sending of a file has come. The numbers are in the database, so must not change.
 enum class SentState : uint8_t {
   // The file may or may not have arrived.
   kSending = 1,
@@ -30,7 +30,8 @@ struct SentFile {
 absl::StatusOr<std::optional<SentFile>> FindSentFile(Database& database,
                                                      const std::string& destination,
                                                      const std::string& identity);
-// A state never falls: a file that was deleted and is sent again stays bound to its bytes.
+// Records a file's state, but never lowers it, so that the name of a file that was deleted and is
+// being sent again stays bound to its bytes.
 absl::Status SaveSentFile(Database& database, const std::string& destination,
                           const std::string& identity, const SentFile& sent);
 

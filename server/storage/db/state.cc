@@ -19,7 +19,8 @@ absl::Status KeepFiles(Database& database, int64_t execution_id, const v1::Outco
 absl::Status SaveEnding(Database& database, const records::ExecutionPlan& plan,
                         const records::ExecutionRecord& record) {
   RETURN_IF_ERROR(KeepFiles(database, record.id(), record.outcome()));
-  // Whoever entered a job with a shell may have made its outputs anything.
+  // A build that someone entered with a shell is not cached, since they may have changed its
+  // outputs.
   if (Succeeded(record.outcome()) && !plan.key().empty() && !record.outcome().entered()) {
     RETURN_IF_ERROR(database.Execute(
         "INSERT OR REPLACE INTO results (execution_id, key, scope) VALUES (?, ?, ?)",

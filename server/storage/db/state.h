@@ -8,10 +8,12 @@
 
 namespace buildml::server {
 
-// An execution that has succeeded becomes a result here, and one that has ended is learned from.
+// Stores the scheduler's changes. An execution that has succeeded becomes a cached result here, and
+// one that has ended updates its job's profile.
 absl::Status SaveChanges(Database& database, const Changes& changes, absl::Time now);
 
-// The plans come without their keys' parts, whose parsing would be a large share of a restart.
+// Reads the agents and the unfinished runs and executions. Plans come without the parts of their
+// keys, whose parsing would be a large share of a restart.
 absl::StatusOr<StoredState> LoadLiveState(Database& database);
 
 }  // namespace buildml::server

@@ -10,7 +10,7 @@
 
 namespace buildml::server {
 
-// All zero for a tag that no run has claimed.
+// The run that last claimed a tag. All zero if no run has.
 struct TagRecord {
   RunId run{};
   bool is_protected = false;

@@ -15,9 +15,11 @@ bool SameRepository(const std::string& a, const std::string& b) {
   return IsLocalUrl(a) == IsLocalUrl(b) && CanonicalUrl(a) == CanonicalUrl(b);
 }
 
-// `name` is empty for a URL that is not registered.
+// Whether the `may_check_out` of `own` matches a repository's name or URL. `name` is empty for a
+// URL that is not registered.
 bool IsListed(const v1::Repo& own, const std::string& name, const std::string& url) {
-  // With any of these, a URL could lead somewhere other than where it seems to.
+  // A URL with an escape, a query, a fragment, a backslash or ".." matches no URL pattern, since it
+  // could lead somewhere other than where it seems to.
   const bool plain =
       url.find_first_of("%?#\\") == std::string::npos && !absl::StrContains(url, "..");
   return std::ranges::any_of(own.may_check_out(), [&](const std::string& pattern) {
@@ -53,8 +55,8 @@ absl::StatusOr<Mirrors::Remote> RemoteToCheckOut(const std::vector<v1::Repo>& re
   };
   const auto own = std::ranges::find(registered, repository, &v1::Repo::name);
   const bool has_own = own != registered.end();
-  // A repository's own mirror holds every branch and the working trees that were sent, which a
-  // fork's run may not read.
+  // A fork's run does not get its repository's own mirror, which holds every branch and the working
+  // trees that users have sent.
   if (has_own && is_wanted(*own) && rights != CheckoutRights::kNone) {
     return Mirrors::Remote::OfRepo(*own);
   }

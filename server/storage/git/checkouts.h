@@ -15,16 +15,16 @@ namespace buildml::server {
 enum class CheckoutRights : uint8_t {
   // No other repository, as for a fork's run.
   kNone,
-  // The repositories that the `may_check_out` of the run's own lists.
+  // Those listed in the `may_check_out` setting of the run's repository.
   kListed,
   // An admin's own run: whatever the server can read.
   kAll,
 };
 
-// How a run of `repository` fetches `wanted`, which is a URL or the name of one of `registered`.
-// What it has no right to is fetched with no login, into a mirror of its own, so that it gets only
-// what a stranger would. A folder on the server that it has no right to is kPermissionDenied,
-// and so is a host that a fork's run may not reach.
+// How a run of `repository` fetches `wanted`, which is a URL or the name of one of `registered`. A
+// repository that the run has no right to is fetched with no login, into a separate mirror, so that
+// the run gets only what is public. kPermissionDenied: `wanted` is a folder on the server that the
+// run has no right to, or is on a host that a fork's run may not reach.
 absl::StatusOr<Mirrors::Remote> RemoteToCheckOut(const std::vector<v1::Repo>& registered,
                                                  const std::string& repository,
                                                  CheckoutRights rights, const std::string& wanted);

@@ -14,7 +14,8 @@ bool SaysAny(absl::string_view said, std::initializer_list<absl::string_view> ph
       phrases, [said](absl::string_view phrase) { return absl::StrContains(said, phrase); });
 }
 
-// Progress comes before the cause, which for SSH is on a line before git's own.
+// Git's output from the cause of the failure on, without the progress lines before it. With SSH the
+// cause is on a line before git's own error.
 absl::string_view FromCause(absl::string_view said) {
   size_t cause = absl::string_view::npos;
   for (const absl::string_view start :
@@ -25,7 +26,8 @@ absl::string_view FromCause(absl::string_view said) {
   return said.substr(cause == absl::string_view::npos ? 0 : cause);
 }
 
-// A folder that is missing may be on a disk that is not mounted yet, so it counts as down.
+// Whether `cause` says that the repository does not exist. Never true of a local folder, which may
+// be on a disk that is not mounted yet.
 bool IsGone(const std::string& url, absl::string_view cause) {
   return !IsLocalUrl(url) &&
          SaysAny(cause, {"' not found", "returned error: 404", "returned error: 410",
@@ -44,8 +46,8 @@ bool IsRefusal(absl::string_view cause) {
 absl::Status FetchFailure(const Mirrors::Remote& remote, const GitLogin& login,
                           absl::string_view said) {
   const absl::string_view cause = FromCause(said);
-  // A run with no right to a repository may know only its name, and git's words hold its URL too.
-  // SSH ends its lines with a carriage return, which has been escaped by now.
+  // Git's output is hidden from a run with no right to the repository, since it holds the URL and
+  // the run may know only the name. "\x0d" is the escaped carriage return that ends SSH's lines.
   const std::string message =
       !remote.refusal.empty()
           ? "git cannot fetch it without a login; " + remote.refusal

@@ -17,7 +17,8 @@ std::string WithoutWebPort(absl::string_view host) {
   return absl::AsciiStrToLower(host);
 }
 
-// An SSH port says nothing of where the forge serves HTTPS, which is how a fork's run reaches it.
+// The host at which a fork's run reaches the forge of `url`. An SSH URL's port is dropped, since
+// such a run uses HTTPS.
 std::string ForgeHost(const std::string& url) {
   const std::string host = UrlHost(url);
   if (UrlScheme(url) != "ssh" || host.ends_with(']')) return WithoutWebPort(host);
@@ -43,7 +44,7 @@ absl::Status CheckForkMayReach(const v1::Repo& repo, absl::string_view host_and_
 
 absl::Status CheckForkMayFetch(const v1::Repo& repo, const std::string& url) {
   const std::string scheme = UrlScheme(url);
-  // With other characters before the host, git or curl could take another part for it.
+  // The user name must be plain, or git or curl could take another part of the URL for the host.
   if ((scheme != "https" && scheme != "http" && scheme != "git") ||
       !IsMadeOf(UrlUser(url), "._-")) {
     return absl::PermissionDeniedError(

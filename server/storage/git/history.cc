@@ -11,7 +11,8 @@
 namespace buildml::server {
 namespace {
 
-// Anyone may open a pull request, and a small tree can name billions of files.
+// Bounds the list of changed paths: anyone may open a pull request, and a small tree can name
+// billions of files.
 constexpr Bytes kLongestPathList = MiB(16);
 
 }  // namespace

@@ -22,8 +22,8 @@ absl::StatusOr<std::vector<std::string>> FindCommits(const git::Repository& repo
 absl::StatusOr<bool> IsInHistory(const git::Repository& repository, const std::string& commit,
                                  const std::string& tip);
 
-// Whether a commit is in a history by first parents alone, which leaves out the commits that a
-// merge brought along.
+// Whether `commit` is reached from `tip` by first parents alone, which leaves out the commits that
+// a merge brought along.
 absl::StatusOr<bool> IsOnMainLine(const git::Repository& repository, const std::string& commit,
                                   const std::string& tip);
 

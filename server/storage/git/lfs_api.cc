@@ -48,7 +48,7 @@ LfsLink LinkOf(const Json& action) {
 // `code` is an HTTP status, of a reply or of one object in it.
 absl::Status LfsFailure(int64_t code, const Json& error, const LfsLink& asked) {
   const std::string words = TextOf(MemberOf(error, "message"));
-  // A server may repeat the login that it was given.
+  // The server's message is left out if it repeats the token that it was sent.
   const std::string token = asked.authorization.substr(asked.authorization.rfind(' ') + 1);
   const bool shown = !words.empty() && (token.empty() || !absl::StrContains(words, token));
   const std::string detail = absl::StrCat(" (", code, shown ? ": " + Shorten(words) : "", ")");
@@ -81,7 +81,7 @@ std::string UsualEndpoint(const std::string& url) {
 // Has the SSH server say where the LFS server is. The link is empty if it lacks the command.
 absl::StatusOr<LfsLink> AuthenticateOverSsh(Mirrors& mirrors, const Mirrors::Remote& remote) {
   const SshAddress address = SshAddressOf(remote.url);
-  // The remote's shell reads the path.
+  // Only a plain path is allowed, since the remote's shell interprets it.
   if (address.path.starts_with('-') || !IsMadeOf(address.path, "._-/~+@")) {
     return absl::InvalidArgumentError(
         absl::StrCat("Git LFS cannot use the SSH path ", Quote(address.path)));
@@ -159,7 +159,7 @@ absl::StatusOr<LfsLink> FindLfsServer(Mirrors& mirrors, const Mirrors::Remote& r
                                       const std::string& endpoint) {
   LfsLink server = {.url = endpoint};
   if (endpoint.empty()) {
-    // The server's user may have git rewrite URLs.
+    // Asks git for the actual URL, since the server's user may have `insteadOf` rules.
     ASSIGN_OR_RETURN(const TempDir scratch, mirrors.Scratch());
     ASSIGN_OR_RETURN(
         const Command rewrite,

@@ -13,18 +13,18 @@
 
 namespace buildml::server {
 
-// An address, with the headers that open it. Either may be a secret.
+// A URL, with the headers that a request to it needs. Either may be a secret.
 struct LfsLink {
   std::string url;
   std::string authorization;
   std::vector<std::string> headers;
 };
 
-// The place of each object, or why it is not to be had, by digest.
+// Each object's download link, or the reason that it has none, by digest.
 using LfsLinks = std::map<std::string, absl::StatusOr<LfsLink>>;
 
-// In every function below, kNotFound is what is gone, kPermissionDenied what a fork may not reach,
-// kFailedPrecondition a refusal, and kUnavailable a server that is down. Each makes one try.
+// Each function below makes one try. kNotFound: the object is gone. kPermissionDenied: a fork's run
+// may not reach the host. kFailedPrecondition: the server refuses. kUnavailable: it is down.
 
 // Finds the LFS server of `remote`, with the login for it. `endpoint` is as for FetchLfsFiles.
 absl::StatusOr<LfsLink> FindLfsServer(Mirrors& mirrors, const Mirrors::Remote& remote,

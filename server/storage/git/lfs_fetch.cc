@@ -56,7 +56,7 @@ absl::StatusOr<LfsReader> FolderReader(const std::string& url) {
   });
 }
 
-// One call's downloads. What has arrived is not asked for again.
+// The downloads of one FetchLfsFiles call. A retry asks only for what has not arrived.
 class LfsDownload {
  public:
   LfsDownload(Mirrors& mirrors, git::Repository into, const Mirrors::Remote& remote,
@@ -69,8 +69,8 @@ class LfsDownload {
 
   const LfsBlobs& arrived() const { return arrived_; }
 
-  // A batch that brought something is not counted as a try, since links and logins expire during a
-  // long download.
+  // Fetches the objects still wanted, in batches. A batch that fails but brought something is
+  // followed by another at once, since links and logins expire during a long download.
   absl::Status Try() {
     while (!wanted_.empty()) {
       const size_t before = wanted_.size();
@@ -149,7 +149,7 @@ absl::StatusOr<LfsBlobs> FetchLfsFiles(Mirrors& mirrors, const std::string& mirr
   RETURN_IF_ERROR(find_wanted());
   if (wanted.empty()) return blobs;
   ASSIGN_OR_RETURN(const git::Repository repository, mirrors.Open(mirror));
-  // The runs of one push want the same files, and the first fetches them for all.
+  // The runs of one push want the same files, so this lock lets the first fetch them for all.
   const std::string lock = absl::StrCat("lfs ", mirror, " ", remote.mirror);
   RETURN_IF_ERROR(mirrors.WithLock(lock, nullptr, [&]() -> absl::Status {
     RETURN_IF_ERROR(find_wanted());

@@ -18,7 +18,7 @@ absl::StatusOr<LfsBlobs> FetchLfsFiles(Mirrors& mirrors, const std::string& mirr
                                        const Mirrors::Remote& remote, const std::string& endpoint,
                                        const std::vector<git::LfsFile>& files);
 
-// `status`, as an error about that file.
+// Adds the file's path and digest to the message of `status`.
 absl::Status AboutLfsFile(const git::LfsFile& file, const absl::Status& status);
 
 }  // namespace buildml::server

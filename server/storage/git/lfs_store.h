@@ -25,9 +25,9 @@ class LfsStore {
                            const Mirrors::Remote& remote, const std::string& endpoint);
 
   absl::StatusOr<LfsBlobs> List() const;
-  // The caller has checked their digests.
+  // Records blobs that are already in the mirror. The caller must have checked their digests.
   absl::Status Add(const LfsBlobs& blobs) const;
-  // Adds the files of a tree in the mirror, under the digests that they prove to have.
+  // Adds the files of a tree in the mirror, hashing each to get its digest.
   absl::Status AddTree(const std::string& tree) const;
 
  private:

@@ -13,10 +13,10 @@
 namespace buildml::server {
 namespace {
 
-// GitHub asks for this name, and GitLab takes any with an access token.
+// The user name to send with a token. GitHub asks for this one, and GitLab takes any.
 constexpr char kDefaultGitUser[] = "x-access-token";
 
-// A shell runs this, so the paths come in variables.
+// A shell runs this command, so the paths come in variables, where they need no escaping.
 constexpr char kSshCommand[] =
     R"(ssh -o "IdentityFile=\"$BUILDML_SSH_KEY\"" -o IdentitiesOnly=yes -o IdentityAgent=none )"
     R"(-o BatchMode=yes -o StrictHostKeyChecking=accept-new )"
@@ -30,10 +30,11 @@ std::string BasicValue(const GitLogin& login) {
 void UseToken(const GitLogin& login, const std::string& url, Command& git) {
   std::vector<std::pair<std::string, std::string>> settings = {
       {absl::StrCat("http.", url, ".extraHeader"), "Authorization: " + AuthorizationOf(login)},
-      // Git would send the header to wherever a redirect leads.
+      // Redirects are off, since git would send the token to wherever one leads.
       {absl::StrCat("http.", url, ".followRedirects"), "false"},
       {"credential.helper", ""}};
-  // Plain HTTP is allowed only to this machine, and must not leave it through a proxy.
+  // Turns off any proxy for plain HTTP. A token goes that way only to this machine, and must not
+  // leave it.
   if (UrlScheme(url) == "http") settings.emplace_back(absl::StrCat("http.", url, ".proxy"), "");
   git.env["GIT_CONFIG_COUNT"] = absl::StrCat(settings.size());
   for (size_t i = 0; i < settings.size(); ++i) {

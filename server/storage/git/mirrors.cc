@@ -24,7 +24,7 @@ constexpr size_t kMirrorNameLength = 32;
 constexpr absl::Duration kStallLimit = absl::Minutes(2);
 constexpr absl::Duration kListTimeout = absl::Seconds(45);
 
-// A git that is killed leaves what it had received, which no later fetch uses.
+// Deletes the partial packs that a killed git leaves, which no later fetch uses.
 void RemoveUnfinishedPacks(const Path& mirror) {
   std::error_code error;
   for (std::filesystem::directory_iterator entry(mirror / "objects/pack", error), end;
@@ -34,7 +34,8 @@ void RemoveUnfinishedPacks(const Path& mirror) {
   }
 }
 
-// Git would refuse for ever to write what a lock file stands for. No ref's name ends like one.
+// Deletes what a killed git left in the mirrors, such as lock files, which would block writes for
+// ever. No ref's name can end in ".lock".
 absl::Status RemoveLeftovers(const Path& root) {
   namespace fs = std::filesystem;
   std::vector<Path> locks;
@@ -58,7 +59,7 @@ std::string RefspecOf(const std::string& ref) {
                                                 : absl::StrCat("+", ref, ":", MirroredRef(ref));
 }
 
-// Changes whenever a branch or a tag does, or where the history is cut off. It walks no history.
+// A hash of the mirror's branches, tags and shallow commits. It walks no history.
 absl::StatusOr<std::string> Fingerprint(const git::Repository& repository) {
   ASSIGN_OR_RETURN(const std::vector<std::string> shallow, repository.Shallow());
   ASSIGN_OR_RETURN(const std::string refs,
@@ -99,7 +100,7 @@ Mirrors::Remote Mirrors::Remote::OfUrl(const std::string& url) {
 }
 
 Mirrors::Remote Mirrors::Remote::OfPublicUrl(const std::string& url, const std::string& refusal) {
-  // SSH always needs a key, but hosts serve what is public over HTTPS too.
+  // An SSH URL becomes an HTTPS one, since SSH needs a key even for a public repository.
   const std::string host = UrlHost(url);
   const std::string open =
       UrlScheme(url) == "ssh" ? SpellLike("https://" + host.substr(0, host.find(':')), url) : url;
@@ -138,13 +139,14 @@ absl::Status Mirrors::WithLock(const std::string& name, const Cancelled& cancell
       name, [&cancelled] { return cancelled && cancelled(); }, work);
 }
 
-// Most fetches bring nothing, and what is remembered then stays good.
+// Most fetches bring nothing, and the cached answers then stay valid.
 void Mirrors::NoteWrite(const git::Repository& repository, State& state) {
   std::string fingerprint = Fingerprint(repository).value_or("");
   if (!fingerprint.empty() && fingerprint == state.fingerprint) return;
   ++state.version;
   state.fingerprint = std::move(fingerprint);
-  // Every fetch reads all the refs several times, which is slow while each is a file.
+  // Packs the refs, since every fetch reads them all several times, which is slow while each is a
+  // file.
   if (const auto packed = repository.Git({"pack-refs", "--all"}); !packed.ok()) {
     LogWarning("cannot pack a mirror's refs: ", packed.status().message());
   }
@@ -179,7 +181,8 @@ absl::StatusOr<std::string> Mirrors::Ask(const Remote& remote, const GitLogin* l
                                          std::vector<std::string> args, Runner run) {
   ASSIGN_OR_RETURN(const GitLogin used, login == nullptr ? LoginFor(remote, remote.url) : *login);
   if (remote.fork_of) {
-    // Git cannot be told which hosts a redirect may lead to, so it is given where they end.
+    // Git cannot limit the hosts that a redirect leads to, so the redirects are followed and
+    // checked here, and git gets the final URL.
     ASSIGN_OR_RETURN(const std::string url, RedirectedUrl(remote));
     std::ranges::replace(args, remote.url, url);
     args.insert(args.begin(), {"-c", "http.followRedirects=false"});
@@ -231,11 +234,11 @@ absl::Status Mirrors::FetchOnce(const Remote& remote, const std::string& extra,
   State& state = StateOf(remote.mirror);
   const int64_t begun_before = state.fetches_begun;
   return WithLock(remote.mirror, cancelled, [&]() -> absl::Status {
-    // A fetch that began after this call did is as good as one of its own.
+    // Skips the fetch if another one began after this call did, and succeeded.
     if (extra.empty() && state.last_good_fetch > begun_before) return absl::OkStatus();
     const int64_t number = ++state.fetches_begun;
-    // A working tree from a shallow clone may have come here first. The remote cannot deepen one
-    // of its submodules, and is not asked to every time.
+    // Deepens a shallow mirror, which a working tree sent from a shallow clone can leave. The
+    // remote cannot deepen a submodule's commits, so cuts that survived a try are not tried again.
     ASSIGN_OR_RETURN(const std::vector<std::string> shallow, repository.Shallow());
     const bool deepens = !shallow.empty() && shallow != state.lasting_cuts;
     const auto run = [&](const Command& git, const Path& scratch) -> absl::StatusOr<std::string> {
@@ -250,7 +253,8 @@ absl::Status Mirrors::FetchOnce(const Remote& remote, const std::string& extra,
       return fetched;
     }
     state.last_good_fetch = number;
-    // A folder may be a shallow clone that is deepened later.
+    // Remembers the cuts that are left, except for a local folder, which may itself be a shallow
+    // clone that is deepened later.
     if (deepens && !IsLocalUrl(remote.url)) {
       ASSIGN_OR_RETURN(state.lasting_cuts, repository.Shallow());
     }
@@ -372,7 +376,8 @@ absl::StatusOr<std::string> Mirrors::Cached(
     const std::string& mirror, const std::string& question,
     absl::FunctionRef<absl::StatusOr<std::string>(const git::Repository&)> ask) {
   ASSIGN_OR_RETURN(const git::Repository repository, Open(mirror));
-  // The version is read first, so an answer that a write overtakes is filed under the old one.
+  // The version is read before `ask` runs, so an answer that a concurrent write makes stale is
+  // cached under the old version.
   const std::string key = absl::StrCat(mirror, " ", StateOf(mirror).version.load(), " ", question);
   if (std::optional<std::string> known = query_cache_.Find(key)) return *std::move(known);
   ASSIGN_OR_RETURN(std::string answer, ask(repository));

@@ -29,8 +29,8 @@ class Mirrors {
   struct Remote {
     static Remote OfRepo(const v1::Repo& repo);
     static Remote OfUrl(const std::string& url);
-    // A remote for a caller who may have only what is public. `refusal` says what to do if it is
-    // not.
+    // A remote for a caller who may read only what is public. `refusal` is the advice in the error
+    // if the repository turns out to be private.
     static Remote OfPublicUrl(const std::string& url, const std::string& refusal);
     std::string mirror;
     std::string url;
@@ -60,7 +60,7 @@ class Mirrors {
   absl::Status Init() const;
 
   static std::string MirrorOf(const std::string& repository);
-  // kNotFound if nothing was ever put in it.
+  // kNotFound if the mirror has never been created.
   absl::StatusOr<git::Repository> Open(const std::string& mirror) const;
   // A scratch folder on the mirrors' disk.
   absl::StatusOr<TempDir> Scratch() const { return TempDir::Create(root_ / "scratch"); }
@@ -72,7 +72,8 @@ class Mirrors {
   // "git ARGS" on the mirror of `remote`, with its login. `scratch` lasts as long as the command.
   absl::StatusOr<Command> GitFor(const Remote& remote, const std::vector<std::string>& args,
                                  const Path& scratch) const;
-  // Whatever writes to a mirror holds the lock of its name. `cancelled` may be null.
+  // Calls `work` under the lock called `name`. Whatever writes to a mirror must hold the lock with
+  // the mirror's name. `cancelled` may be null.
   absl::Status WithLock(const std::string& name, const Cancelled& cancelled,
                         const std::function<absl::Status()>& work);
 
@@ -90,7 +91,7 @@ class Mirrors {
   absl::Status Refresh(const Remote& remote) { return Fetch(remote, ""); }
   // Fetches, and finds what a branch, tag, full ref or commit id stands for now.
   absl::StatusOr<Resolved> Resolve(const Remote& remote, std::string ref);
-  // Makes sure of one commit, and fetches only if it is not here.
+  // Makes sure that the mirror has the commit and keeps it. Fetches only if it is missing.
   absl::Status Obtain(const Remote& remote, const std::string& commit);
   // Adds to `checkout` the tags that lead to its commit, and keeps them.
   absl::Status AddTags(v1::Checkout& checkout);
@@ -99,10 +100,9 @@ class Mirrors {
   // Protects objects from garbage collection. kNotFound unless they are here with their history.
   absl::Status Keep(const std::string& mirror, const std::vector<std::string>& ids);
 
-  // Caches the answer of `ask`, which may depend on the mirror's objects, branches and tags and on
-  // no other ref. `ask` is not called again if it has answered the same `question` since a branch,
-  // a tag or the depth of the history last changed, as far as a bounded memory goes. Errors are not
-  // remembered.
+  // Returns the answer of `ask`, from a bounded cache if the same `question` has been answered
+  // since a branch, a tag or the depth of the history last changed. So the answer may depend on the
+  // mirror's objects, branches and tags, but on no other ref. Errors are not cached.
   absl::StatusOr<std::string> Cached(
       const std::string& mirror, const std::string& question,
       absl::FunctionRef<absl::StatusOr<std::string>(const git::Repository&)> ask);
@@ -112,17 +112,19 @@ class Mirrors {
     // Rises at the end of a fetch or import that may have made the answers of Cached stale.
     std::atomic<int64_t> version = 0;
     std::atomic<int64_t> fetches_begun = 0;
-    // The rest is under the mirror's lock. The number of the last fetch that succeeded.
+    // The number of the last fetch that succeeded. The mirror's lock guards this member and those
+    // below.
     int64_t last_good_fetch = 0;
     // A fingerprint of all that the answers of Cached depend on, at `version`. Empty if it is not
     // known.
     std::string fingerprint;
-    // Where the history was still cut off after the last fetch that deepened it.
+    // The shallow commits that were left after the last fetch that tried to deepen the history.
     std::vector<std::string> lasting_cuts;
   };
 
   State& StateOf(const std::string& mirror);
-  // Must be called under the mirror's lock after a fetch or import, however that ended.
+  // Makes the answers of Cached stale if the mirror has changed. Must be called under the mirror's
+  // lock after a fetch or import, however that ended.
   static void NoteWrite(const git::Repository& repository, State& state);
   absl::StatusOr<git::Repository> Create(const std::string& mirror) const;
   absl::StatusOr<Command> GitWithLogin(const Remote& remote, const GitLogin& login,

@@ -16,7 +16,7 @@ namespace buildml::server {
 // A cache of answers by question, which forgets everything when it is full. Thread-safe.
 class GitQueryCache {
  public:
-  // `room` is for the text of the questions and their answers.
+  // `room` limits the total size of the questions and their answers.
   explicit GitQueryCache(Bytes room) : room_(room) {}
 
   std::optional<std::string> Find(const std::string& question) const;

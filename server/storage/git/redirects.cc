@@ -41,7 +41,7 @@ absl::StatusOr<std::string> RedirectedUrl(const Mirrors::Remote& remote) {
                         .headers = {"Git-Protocol: version=2"},
                         .sink = [](absl::string_view) { return absl::OkStatus(); }});
   if (absl::IsPermissionDenied(reply.status())) return reply.status();
-  // Git meets any other failure too, and reports it.
+  // After any other failure the URL is left as it is, and git will hit and report the same error.
   if (!reply.ok() || !absl::EndsWith(reply->url, kRefsPath)) return remote.url;
   return std::string(absl::StripSuffix(reply->url, kRefsPath));
 }

@@ -15,7 +15,7 @@ namespace buildml::server {
 // origin, since any of them may hold a token.
 absl::StatusOr<http::Reply> FetchFor(const Mirrors::Remote& remote, http::Request request);
 
-// The URL that git would be redirected to from that of `remote`, or else that URL itself.
+// The URL that the remote's redirects end at, or its own URL if there are none.
 absl::StatusOr<std::string> RedirectedUrl(const Mirrors::Remote& remote);
 
 }  // namespace buildml::server

@@ -21,7 +21,8 @@ namespace {
 
 constexpr int kLooksPerLimit = 4;
 constexpr int64_t kKeptErrorText = int64_t{16} << 10;
-// A process that waits on the network wakes often enough to use a little time, but not this share.
+// The share of a CPU from which a process counts as busy. One that only waits on the network uses
+// less.
 constexpr double kBusyShare = 0.02;
 
 struct Activity {

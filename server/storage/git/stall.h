@@ -1,4 +1,4 @@
-// Running a program that may take any time, as long as it gets on.
+// Running a program with no time limit, as long as it makes progress.
 
 #ifndef SERVER_STORAGE_GIT_STALL_H_
 #define SERVER_STORAGE_GIT_STALL_H_
@@ -14,8 +14,8 @@ namespace buildml::server {
 // As RunChecked, with no output and no limit on the whole. kDeadlineExceeded once the program and
 // its children have neither moved a byte nor been busy for `limit`.
 //
-// What git prints would not tell: it is silent while it receives a few large objects, and for
-// minutes while it checks a long history. `scratch` is a folder for a temporary file.
+// Git's output is no measure of progress: it is silent while it receives a few large objects, and
+// for minutes while it checks a long history. `scratch` is a folder for a temporary file.
 absl::Status RunUnlessStalled(const Command& command, absl::Duration limit, const Path& scratch,
                               const std::function<bool()>& cancelled);
 

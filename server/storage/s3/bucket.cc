@@ -79,7 +79,8 @@ absl::StatusOr<http::Reply> Bucket::Send(PresignRequest presign, http::Request r
   request.method = MethodOf(presign.method);
   request.url = Sign(settings_, settings_.endpoint, presign, absl::Now());
   request.max_body = kLargestReply;
-  // S3 expects a few calls to fail and be made again. A sink cannot take its bytes twice.
+  // Retries passing failures, as S3 expects of its clients, but not if the reply goes to a sink,
+  // which cannot take its bytes twice.
   const absl::Time give_up = SteadyNow() + (request.sink ? absl::ZeroDuration() : request.timeout);
   for (int tries = 1;; ++tries) {
     absl::StatusOr<http::Reply> reply = http::Fetch(request);
@@ -98,7 +99,7 @@ absl::StatusOr<http::Reply> Bucket::Send(PresignRequest presign, http::Request r
 absl::StatusOr<Element> Bucket::Ask(PresignRequest presign, http::Request request) const {
   ASSIGN_OR_RETURN(const http::Reply reply, Send(std::move(presign), std::move(request)));
   absl::StatusOr<Element> root = ParseXml(reply.body);
-  // A slow call says 200 first, and may fail afterwards.
+  // S3 can answer a slow call with 200, and then report an error in the body.
   if (root.ok() && root->name == "Error")
     root = absl::UnavailableError(Printable(root->Text("Code")));
   if (!root.ok()) return Annotate(root.status(), name());
@@ -246,7 +247,7 @@ absl::Status Bucket::Abort(const Upload& upload) const {
 std::string Bucket::SignGet(const std::string& key, const std::string& file_name) const {
   PresignRequest presign = {"GET", settings_.prefix + key};
   if (!file_name.empty()) {
-    // pip reads only the plain form, so that is used wherever it needs no escapes.
+    // pip reads only the `filename="..."` form, so that is used for any name that needs no escapes.
     const bool plain = std::all_of(file_name.begin(), file_name.end(), [](char c) {
       return c > ' ' && c <= '~' && c != '"' && c != '\\' && c != '%';
     });

@@ -61,7 +61,7 @@ class Bucket {
   absl::StatusOr<std::string> GetRange(const std::string& key, int64_t offset, int64_t size) const;
   absl::Status Stream(const std::string& key, const ByteSink& sink) const;
   absl::Status Put(const std::string& key, const std::string& bytes) const;
-  // The first `size` bytes of the file, in parts if they are many.
+  // Uploads the first `size` bytes of the file, in parts if that is more than `part_size`.
   absl::Status PutFile(const std::string& key, int fd, int64_t size,
                        const Cancelled& cancelled = nullptr) const;
   // Also succeeds if the object does not exist.
@@ -79,12 +79,13 @@ class Bucket {
   absl::Status Complete(const Upload& upload, const std::vector<Part>& parts) const;
   absl::Status Abort(const Upload& upload) const;
 
-  // URLs for others, good for an hour. `file_name` may be empty.
+  // Signed URLs that work without the key, for an hour. `file_name` may be empty.
   std::string SignGet(const std::string& key, const std::string& file_name) const;
   std::string SignPart(const Upload& upload, const Part& part) const;
 
  private:
-  // `request` needs neither a method nor a URL. `presign.key` is relative; empty is the bucket.
+  // Signs and sends a request, taking its method and URL from `presign`. `presign.key` is relative
+  // to the prefix; an empty one means the bucket itself.
   absl::StatusOr<http::Reply> Send(PresignRequest presign, http::Request request = {}) const;
   absl::StatusOr<Element> Ask(PresignRequest presign, http::Request request = {}) const;
   absl::Status PutParts(const Upload& upload, int fd, int64_t size,

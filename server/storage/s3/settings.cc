@@ -18,7 +18,7 @@ void ReadEndpoint(ConfigMap& map, const std::string& key, std::string& target) {
         !IsMadeOf(host, ".-_:[]")) {
       return absl::InvalidArgumentError("must be https://HOST or http://HOST:PORT, with no path");
     }
-    // Clients leave the usual port out of the Host header, which is signed.
+    // Drops the default port, since clients leave it out of the Host header, which is signed.
     target = std::string(absl::StripSuffix(lower, secure ? ":443" : ":80"));
     return absl::OkStatus();
   });

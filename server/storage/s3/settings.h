@@ -10,7 +10,7 @@
 namespace buildml::server::s3 {
 
 struct Settings {
-  // "SCHEME://HOST[:PORT]". The second is for the URLs that others are given.
+  // Both are "SCHEME://HOST[:PORT]". `public_endpoint` goes in the URLs that agents and users get.
   std::string endpoint;
   std::string public_endpoint;
   std::string bucket;
@@ -24,7 +24,7 @@ struct Settings {
   Bytes part_size = MiB(64);
 };
 
-// Reads the secret key's file too. Keys are never looked for anywhere else.
+// Also reads the file with the secret key. No other source of credentials is tried.
 Settings ReadSettings(ConfigMap& map);
 
 }  // namespace buildml::server::s3
