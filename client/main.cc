@@ -21,7 +21,8 @@ absl::StatusOr<Exit> Run(int argc, char** argv, Console& console) {
   return line.Run(argc, argv, console);
 }
 
-// Errors in a file keep the form that editors recognise.
+// The error's message after "error: ". A "file:line:…" message gets no prefix, so that editors
+// recognise it.
 std::string ErrorText(const absl::Status& error) {
   const absl::string_view message = error.message();
   const size_t colon = std::min(message.find(':'), message.size());

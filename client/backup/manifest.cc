@@ -29,7 +29,7 @@ bool ParseLine(absl::string_view line, ManifestEntry& entry) {
          absl::CUnescape(words[2], &entry.path) && IsContainedPath(entry.path);
 }
 
-// The top of a file system of its own has lost+found.
+// Lists `folder` without lost+found, which the top folder of a mounted volume has even when empty.
 absl::StatusOr<std::vector<Path>> ContentsOf(const Path& folder) {
   std::vector<Path> paths;
   std::error_code error;

@@ -29,12 +29,12 @@ struct BackupSize {
 };
 
 std::string ManifestLine(const ManifestEntry& entry);
-// Every path in the result is a contained one.
+// Reads the manifest of a backup. Every path in the result passes IsContainedPath.
 absl::StatusOr<std::vector<ManifestEntry>> ReadManifest(const Path& backup);
 
 // Makes a private folder, or takes one that is empty.
 absl::Status ClaimEmptyFolder(const Path& folder);
-// Removes what has been put in it since.
+// Removes everything in `folder` but lost+found, and ignores errors.
 void EmptyFolder(const Path& folder);
 // Waits for everything on the folder's file system to be written.
 absl::Status SyncFileSystem(const Path& folder);

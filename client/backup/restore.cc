@@ -33,7 +33,8 @@ absl::Status RestoreFile(const Path& from, const Path& to, const ManifestEntry& 
       absl::StrCat("the backup is damaged: ", Printable(entry.path), " is not as it was written"));
 }
 
-// Root may restore into a folder that was made for the server's own account.
+// When run as root, gives everything in `folder` to the folder's owner, since root may restore into
+// a folder that was made for the server's own account.
 absl::Status GiveToFolderOwner(const Path& folder) {
   struct stat owner = {};
   if (geteuid() != 0 || stat(folder.c_str(), &owner) != 0 || owner.st_uid == 0) {
@@ -60,7 +61,7 @@ absl::Status CheckRestoreOptions(const Path& backup, const RestoreOptions& optio
         absl::StrCat("--previous: ", previous.string(), " has no ", kRecoveryFile));
   }
   ASSIGN_OR_RETURN(const std::string key, ReadFile(backup / kBackupData / kSecretsKeyFile));
-  // The previous folder may have lost its key, which is a reason to restore.
+  // A missing key file counts as a match: losing the key is one reason to restore.
   if (ReadFile(previous / kSecretsKeyFile).value_or(key) == key) return absl::OkStatus();
   return absl::InvalidArgumentError(
       absl::StrCat("--previous: ", previous.string(), " has another ", kSecretsKeyFile,
@@ -73,7 +74,8 @@ absl::Status CopyIfPresent(const Path& from, const Path& to) {
   return WriteFile(to, content, 0600);
 }
 
-// The server does the rest at its next start, since only it reads the database.
+// Writes the marker and token files that tell the server which tokens to keep. The server revokes
+// the others at its next start, since only it reads the database.
 absl::Status PrepareTokens(const Path& data_dir, const RestoreOptions& options) {
   RETURN_IF_ERROR(WriteFile(data_dir / kRestoredMarker, options.keep_tokens ? kKeepTokens : ""));
   if (options.keep_tokens) return absl::OkStatus();
@@ -120,7 +122,8 @@ absl::StatusOr<BackupSize> RestoreBackup(const Path& backup, const Path& data_di
   }
   RETURN_IF_ERROR(ClaimEmptyFolder(data_dir));
   ASSIGN_OR_RETURN(const Fd lock, LockFile(lock_file));
-  // A volume's top folder may be another account's. The files have their own modes either way.
+  // Tries to make the folder private. That may fail if another account owns it, as with a volume's
+  // top folder; the files have their own modes either way.
   std::error_code ignored;
   std::filesystem::permissions(data_dir, std::filesystem::perms::owner_all, ignored);
   absl::StatusOr<BackupSize> size = RestoreEntries(entries, backup, data_dir, options, progress);

@@ -17,8 +17,9 @@ struct RestoreOptions {
   bool keep_tokens = false;
 };
 
-// `data_dir` must be new or empty, and is left empty after a failure. Every file is checked against
-// the manifest. `progress` is told the bytes done, and its error stops the work.
+// Fills `data_dir` from the folder `backup`. `data_dir` must be new or empty, and is left empty
+// after a failure. Every file is checked against the manifest. `progress` is told the bytes done,
+// and its error stops the work.
 absl::StatusOr<BackupSize> RestoreBackup(const Path& backup, const Path& data_dir,
                                          const RestoreOptions& options,
                                          const std::function<absl::Status(Bytes)>& progress);

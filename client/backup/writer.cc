@@ -21,8 +21,8 @@ BackupWriter::~BackupWriter() {
 
 absl::Status BackupWriter::Start() {
   RETURN_IF_ERROR(ClaimEmptyFolder(folder_));
-  // The data folder will hold the server's keys. Of two backups into one folder, only one gets past
-  // its creation.
+  // The data folder is private because it will hold the server's keys. If two backups go into one
+  // folder, mkdir fails for the second.
   const Path data = folder_ / kBackupData;
   if (mkdir(data.c_str(), 0700) != 0) return ErrnoError("cannot make " + data.string());
   unfinished_ = true;

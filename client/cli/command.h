@@ -22,12 +22,13 @@ namespace buildml::client {
 
 enum class Exit { kSuccess = 0, kRunFailed = 1, kBadInput = 2, kNoServer = 3 };
 
-// An error is for the caller to print, and to turn into an exit status.
+// The work of a command. The caller prints a returned error and turns it into an exit status.
 using Action = std::function<absl::StatusOr<Exit>(Console&)>;
 
 class CommandLine;
 
-// Flag and Command are handles into a CommandLine, which must outlive them, as must every target.
+// A declared flag, to which constraints can be added. Flag and Command are handles into a
+// CommandLine, which must outlive them, as must the variables that the flags set.
 class Flag {
  public:
   explicit Flag(CLI::Option* option) : option_(option) {}
@@ -41,28 +42,33 @@ class Flag {
   CLI::Option* option_;
 };
 
-// A flag's name in capitals is an argument. `value` is what help calls the flag's value.
+// A command, to which subcommands and flags can be added. A flag `name` in capitals declares a
+// positional argument. `value` is what help calls the flag's value.
 class Command {
  public:
-  // Without an action, naming the command alone prints its help.
+  // Adds a subcommand. Without an action, naming the subcommand alone prints its help.
   Command Add(const std::string& name, const std::string& help, Action action = nullptr) const;
-  // As Add, with the flags that CommandLine was given as common.
+  // As Add, for a subcommand that talks to a server: it also gets the flags of CommandLine's
+  // `add_common`.
   Command AddOnline(const std::string& name, const std::string& help,
                     Action action = nullptr) const;
-  // Said in place of an error that would quote a stray argument, which may be a secret.
+  // Makes an unexpected argument fail with `message`. The usual error quotes the argument, which
+  // may be a secret.
   void HideStrayArguments(const std::string& message) const;
 
   Flag Switch(const std::string& name, bool& target, const std::string& help) const;
-  // UTF-8, and not empty: `cancel 7 "$JOB"` with JOB unset must not cancel the whole run.
+  // Declares a flag whose value must be UTF-8 and not empty, so that `cancel 7 "$JOB"` with JOB
+  // unset does not cancel the whole run.
   Flag Text(const std::string& name, const std::string& value, std::string& target,
             const std::string& help) const;
-  // Each use of the flag takes one value, so that an argument may follow it.
+  // Declares a flag that may be repeated. Each use of the flag takes one value, so that an argument
+  // may follow it.
   Flag Repeated(const std::string& name, const std::string& value, std::vector<std::string>& target,
                 const std::string& help) const;
   // A flag that takes NAME=VALUE and may be repeated.
   Flag Pairs(const std::string& name, std::map<std::string, std::string>& target,
              const std::string& help) const;
-  // All the arguments that are left.
+  // Declares a positional argument that takes all the remaining words.
   Flag Rest(const std::string& name, std::vector<std::string>& target,
             const std::string& help) const;
 

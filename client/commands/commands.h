@@ -50,7 +50,8 @@ struct Options {
   bool unprotected = false;
 };
 
-// An error is for the caller to print, and to turn into an exit status with ExitFor.
+// The signature of a command. The caller prints a returned error and turns it into an exit status
+// with ExitFor.
 using CommandFunction = absl::StatusOr<Exit>(const Options&, Console&);
 
 Exit ExitFor(const absl::Status& error);
@@ -63,12 +64,13 @@ Action Bind(absl::StatusOr<Exit> (*function)(const Options&, const Own&, Console
   return [function, &options, own](Console& console) { return function(options, *own, console); };
 }
 
-// Flags that mean the same wherever they are.
+// These functions add flags that mean the same in every command that has them.
 void AddCommonFlags(const Command& command, Options& options);
 void AddPatienceFlag(const Command& command, Options& options);
 void AddFollowingFlags(const Command& command, Options& options);
 Flag AddJobArgument(const Command& command, Options& options);
-// An online command whose first argument is a run's id, or a name.
+// AddForRun adds a command that talks to a server and takes a run's id as its first argument.
+// AddNamed does the same with a name.
 Command AddForRun(const Command& parent, const std::string& name, const std::string& help,
                   Action action, Options& options);
 Command AddNamed(const Command& parent, const std::string& name, const std::string& help,

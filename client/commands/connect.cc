@@ -50,7 +50,7 @@ absl::StatusOr<Login> GivenLogin(const Options& options) {
 absl::StatusOr<Login> ChooseLogin(Login given, const std::vector<Login>& saved) {
   if (given.server.empty()) given.server = saved.empty() ? kDefaultServer : saved.front().server;
   for (const Login& login : saved) {
-    // The address alone, without its pin, names the same login.
+    // An address given without its "@sha256:" certificate pin still matches the saved login.
     if (given.token.empty() &&
         (login.server == given.server || login.server.starts_with(given.server + "@")))
       given = login;

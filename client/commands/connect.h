@@ -25,7 +25,7 @@ struct Login {
 // The server and token that the flags and the environment give; either may be empty.
 absl::StatusOr<Login> GivenLogin(const Options& options);
 
-// Fills in what `given` lacks from the first of `saved` that suits. A saved token goes only to the
+// Fills in what `given` lacks from the first saved login that fits. A saved token goes only to the
 // server it was saved with.
 absl::StatusOr<Login> ChooseLogin(Login given, const std::vector<Login>& saved);
 
@@ -37,13 +37,14 @@ Path UserFolder(const char* variable, const Path& fallback);
 // The files that `login` and a running `dev` write.
 Path LoginFile();
 Path DevLoginFile();
-// kNotFound if there is no such file.
+// Reads a login that WriteLogin saved. kNotFound if there is no such file.
 absl::StatusOr<Login> ReadLogin(const Path& file);
 absl::Status WriteLogin(const Path& file, const Login& login);
 
 // Connects to the server that the flags, the environment or the files name.
 absl::StatusOr<Server> Connect(const Options& options);
-// As Connect, for a command that outlasts a restart. `console` must outlive the server.
+// As Connect, but calls wait for a lost server to return, up to --reconnect-timeout. `console` must
+// outlive the result.
 absl::StatusOr<Server> ConnectPatiently(const Options& options, Console& console);
 
 }  // namespace buildml::client

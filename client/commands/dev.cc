@@ -34,7 +34,8 @@ struct DevFlags {
   std::string engine;
 };
 
-// A program from this one's folder. It is asked to stop, and then killed, on destruction.
+// A child process that runs a program from the same folder as this executable. Destruction asks it
+// to stop, and then kills it.
 class Sibling {
  public:
   explicit Sibling(std::string name) : name_(std::move(name)) {}
@@ -49,7 +50,8 @@ class Sibling {
   absl::Status Start(std::vector<std::string> args) {
     std::error_code error;
     args.insert(args.begin(), fs::read_symlink("/proc/self/exe", error).replace_filename(name_));
-    // Standard output is kept for the lines that scripts wait for.
+    // The child's output goes to standard error, so that standard output has only the lines that
+    // scripts wait for.
     ASSIGN_OR_RETURN(process_,
                      Process::Start({.argv = args}, {.out = STDERR_FILENO, .err = STDERR_FILENO}));
     return absl::OkStatus();
@@ -61,7 +63,7 @@ class Sibling {
     const std::optional<int> code = process_ ? process_->Wait(absl::ZeroDuration()) : std::nullopt;
     if (!code) return absl::OkStatus();
     const std::string message = absl::StrCat(name_, " exited with status ", *code);
-    // The flags that it refused were the user's.
+    // A usage error is reported as bad input, since the refused flags came from the user.
     return *code == kBadUsage ? absl::InvalidArgumentError(message)
                               : absl::UnavailableError(message);
   }
@@ -80,16 +82,17 @@ struct Programs {
   }
 
   Sibling server{"buildd-ml"};
-  Sibling agent{"buildagent-ml"};  // Last, so that it stops first.
+  Sibling agent{"buildagent-ml"};  // Declared last, so that the agent stops before the server.
 };
 
 void AddFlag(std::vector<std::string>& args, const std::string& flag, const std::string& value) {
   if (!value.empty()) args.insert(args.end(), {flag, value});
 }
 
-// Gives what the server wrote to endpoints.json.
+// Starts the server, waits until it has written endpoints.json, and returns that file's content.
 absl::StatusOr<Json> StartServer(const DevFlags& flags, const Path& folder, Programs& programs) {
-  // A file that is there already is a crashed server's, or that of one which still has the folder.
+  // Waits for the file's time to change: an existing file was left by a crashed server, or belongs
+  // to another server that still uses the folder.
   const Path file = folder / "endpoints.json";
   std::error_code error;
   const fs::file_time_type earlier = fs::last_write_time(file, error);
@@ -106,7 +109,8 @@ absl::StatusOr<Json> StartServer(const DevFlags& flags, const Path& folder, Prog
   }
 }
 
-// The name still belongs to the agent whose folder has been deleted.
+// Removes the server's record of an earlier local agent, whose state folder has been deleted, so
+// that a new agent can take its name.
 absl::Status FreeAgentName(const Server& server) {
   ASSIGN_OR_RETURN(const std::vector<v1::Agent> agents, server.ListAgents());
   for (const v1::Agent& agent : agents) {
@@ -151,7 +155,7 @@ std::string Welcome(const Path& folder, const Json& endpoints, const Login& logi
   return PrintableLines(text);
 }
 
-// Ends only with an error, which may be the interrupt.
+// Runs the server and the agent. Returns only with an error, such as the one for Ctrl-C.
 absl::Status Serve(const DevFlags& flags, const Path& folder, Console& console) {
   Programs programs;
   ASSIGN_OR_RETURN(const Json endpoints, StartServer(flags, folder, programs));
@@ -163,7 +167,8 @@ absl::Status Serve(const DevFlags& flags, const Path& folder, Console& console) 
   const absl::Status saved = WriteLogin(DevLoginFile(), login);
   if (!saved.ok()) console.Note(absl::StrCat("warning: ", saved.message()));
   const absl::Cleanup forget = [&login] {
-    // A later `dev` may have put its own there.
+    // Removes the login file only if it is still this command's; a later `dev` may have replaced
+    // it.
     if (ReadLogin(DevLoginFile()).value_or(Login()) == login) unlink(DevLoginFile().c_str());
   };
   console.Print(Welcome(folder, endpoints, login, saved.ok()));
@@ -172,7 +177,7 @@ absl::Status Serve(const DevFlags& flags, const Path& folder, Console& console) 
 
 absl::StatusOr<Exit> DevCommand(const Options& /*options*/, const DevFlags& flags,
                                 Console& console) {
-  std::signal(SIGPIPE, SIG_IGN);  // Dying of it would leave the two programs running.
+  std::signal(SIGPIPE, SIG_IGN);  // Dying of SIGPIPE would leave the server and the agent running.
   std::error_code error;
   const Path folder = flags.data_dir.empty() ? UserFolder("XDG_STATE_HOME", ".local/state") / "dev"
                                              : fs::absolute(flags.data_dir, error);

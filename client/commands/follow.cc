@@ -24,14 +24,15 @@ namespace {
 constexpr size_t kFailuresShown = 3;
 constexpr size_t kTailLines = 20;
 constexpr Bytes kTailBytes = KiB(16);
-// Even with no time to wait, the server gets time to say that the run has already ended.
+// The least time that Follow waits, so that even with a timeout of 0 the server can say that the
+// run has already ended.
 constexpr absl::Duration kShortestWait = absl::Seconds(1);
 
 // Keeps `view` up to date, and shows it, until the run ends.
 absl::Status Watch(const Server& server, int64_t run_id, Following how, absl::Time deadline,
                    Console& console, RunView& view) {
-  // Orders this thread's writes to `view` with the live area's reads. A parameter cannot be
-  // annotated.
+  // Guards `view`, which this thread writes and the live table's thread reads. ABSL_GUARDED_BY
+  // cannot be put on a parameter.
   absl::Mutex mutex;
   std::optional<LiveArea> table;
   if (how == Following::kProgress && console.CanRedraw()) {
@@ -50,7 +51,8 @@ absl::Status Watch(const Server& server, int64_t run_id, Following how, absl::Ti
   });
 }
 
-// The table as it ended, to stay on the screen. The summary stands in for its first and last lines.
+// The final table of jobs, to stay on the screen. It omits JobsFrame's title and counts, which the
+// run's summary gives.
 std::string FinalTable(const RunView& view, const Canvas& canvas) {
   const std::vector<std::string> frame = JobsFrame(view, absl::Now(), canvas);
   std::string text;
@@ -96,7 +98,8 @@ std::string FailureReport(const Server& server, const RunView& view, const Canva
     const std::string name = Printable(job.name());
     absl::StrAppend(&text, "\n", canvas.Paint(Style::kRed, name + " failed"), "\n",
                     Indented(job.reason(), 2));
-    // The log of a build that succeeded says nothing of why its tags could not be moved.
+    // Shows the log only if the attempt did not succeed. A job can also fail in moving its tags
+    // after a good build, and the log says nothing of that.
     const v1::Attempt* const attempt = MainAttempt(job);
     if (attempt != nullptr && !(attempt->has_outcome() && Succeeded(attempt->outcome()))) {
       const absl::StatusOr<std::string> tail = LogTail(server, id, job);

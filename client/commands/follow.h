@@ -12,12 +12,13 @@
 namespace buildml::client {
 
 enum class Following {
-  kQuiet,      // Only the result.
+  kQuiet,      // Prints only the result.
   kProgress,   // A live table or plain lines, and the result. With --json, as kQuiet.
-  kJsonLines,  // Each change, and nothing else.
+  kJsonLines,  // Prints each change as a line of JSON, and nothing else.
 };
 
-// Prints the result, fetches outputs if `options` asks, and gives the run's exit status.
+// Waits for a run to end, prints the result, fetches outputs if `options` asks, and returns the
+// exit status for the run.
 absl::StatusOr<Exit> Follow(const Server& server, int64_t run_id, Following how,
                             const Options& options, Console& console);
 

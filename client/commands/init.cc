@@ -69,7 +69,7 @@ std::vector<Path> PresentIn(const Path& folder, const Names& names) {
   return present;
 }
 
-// `project` is the project's folder, from `top`.
+// The text of the first pipeline. `project` is the project's folder, relative to the tree's `top`.
 std::string FirstPipeline(const Path& top, const Path& project, const std::string& image) {
   const std::string folder = project.empty() ? "." : "./" + project.string();
   const std::vector<Path> tests = PresentIn(top / project, kTestFolders);

@@ -42,10 +42,11 @@ absl::StatusOr<std::string> AskForToken(const std::string& server, Console& cons
       "no token was given; pass --token-file, set BUILDML_TOKEN or write it to standard input");
 }
 
-// For a certificate that nothing vouches for, offers a person at a terminal to pin it.
+// Returns `server`, with "@PIN" added if no authority vouches for its certificate and the user at a
+// terminal accepts it. Declining is an error.
 absl::StatusOr<std::string> WithPinIfAgreed(const std::string& server, Console& console) {
   ASSIGN_OR_RETURN(const rpc::ServerAddress address, rpc::ServerAddress::Parse(server));
-  // No token is sent: this only connects.
+  // Connect only opens a connection, so the placeholder token "-" is never sent.
   if (isatty(STDIN_FILENO) != 1 || !address.pin.empty() || Server::Connect(server, "-").ok())
     return server;
   const std::string pin = address.ProbePin();

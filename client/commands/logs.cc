@@ -25,7 +25,7 @@ absl::Status SeekToTail(const Server& server, size_t lines, v1::ReadLogRequest& 
     probe.set_offset(-window);
     std::optional<int64_t> first;
     int64_t end = 0;
-    std::deque<int64_t> starts;  // Of the last lines seen: each follows a line feed.
+    std::deque<int64_t> starts;  // The offsets just after the latest line feeds.
     RETURN_IF_ERROR(server.ReadLog(probe, [&](const v1::ReadLogResponse& piece) {
       if (!first) first = piece.offset();
       probe.set_attempt(piece.attempt());
@@ -106,11 +106,11 @@ absl::StatusOr<Exit> LogsCommand(const Options& options, Console& console) {
     console.Note(absl::StrCat(jobs[0].name(),
                               " runs on the server and has no log; see: buildctl-ml why ",
                               options.run_id, " ", ShellWord(jobs[0].name())));
-    // With --follow, the empty log is still a way to wait for the job.
+    // With --follow, go on and read the empty log, which waits for the job to end.
     if (!options.follow) return Exit::kSuccess;
   }
   if (jobs.size() == 1 || !options.job.empty()) {
-    // The server words the error for a name that matches several jobs.
+    // An ambiguous name is passed on, so that the server gives the error for it.
     RETURN_IF_ERROR(printer.Print(jobs.size() == 1 ? jobs[0].name() : options.job, false));
     return Exit::kSuccess;
   }

@@ -1,5 +1,5 @@
-// Lists of which people get only the start, unless they ask for more. A script that did not ask for
-// a limit must not get part of one unawares, so with --json there is none.
+// Long lists, which show only their first items unless --limit asks for more. With --json there is
+// no default limit, so that a script never gets part of a list unawares.
 
 #ifndef CLIENT_COMMANDS_LONG_LIST_H_
 #define CLIENT_COMMANDS_LONG_LIST_H_
@@ -19,12 +19,14 @@ inline void AddLongListFlag(const Command& command, Options& options) {
       absl::StrCat("At most N (default ", kLongListStart, ", or all with --json); 0 for all"));
 }
 
-// How many items to ask for; 0 for all. One beyond the start shows whether there are more.
+// How many items to ask the server for; 0 for all. By default it is one more than is shown, which
+// tells whether there are more.
 inline int LongListLimit(const Options& options) {
   return options.limit.value_or(options.json ? 0 : kLongListStart + 1);
 }
 
-// `text` is called with the items to show and a canvas.
+// Prints `items` as JSON or as `text(items, canvas)`, and says so if the default limit cut the
+// list.
 template <typename Item, typename Text>
 Exit ReportLongList(const Options& options, Console& console, std::vector<Item> items,
                     const Text& text) {

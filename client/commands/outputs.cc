@@ -21,7 +21,8 @@
 namespace buildml::client {
 namespace {
 
-// The paths that cannot be merged: those with two contents, and those that are a folder too.
+// The output paths that cannot share one folder: those for which jobs have different contents, and
+// those that are both a file and a folder.
 absl::StatusOr<std::set<std::string>> FindClashes(const std::vector<v1::Job>& jobs) {
   std::map<std::string, std::string> digests;
   std::set<std::string> clashes;
@@ -43,7 +44,7 @@ absl::StatusOr<std::set<std::string>> FindClashes(const std::vector<v1::Job>& jo
   return clashes;
 }
 
-// The job's name as one folder name that is not yet `taken`.
+// Turns the job's name into a folder name that is not in `taken`, and adds it there.
 std::string ClaimFolder(const v1::Job& job, std::set<std::string>& taken) {
   constexpr size_t kLongest = 200;
   std::string name = Printable(job.name()).substr(0, kLongest);
@@ -55,7 +56,8 @@ std::string ClaimFolder(const v1::Job& job, std::set<std::string>& taken) {
   return name;
 }
 
-// Whether the file at `path` has `file`'s bytes. If so, it is given its mode too.
+// Whether the file at `path` already has `file`'s bytes. If so, its executable bits are made to
+// match too.
 bool AdoptIfPresent(const Path& path, const v1::File& file) {
   const absl::StatusOr<Fd> fd = OpenFile(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
   struct stat info = {};

@@ -18,8 +18,8 @@ namespace buildml::client {
 struct PlacedFile {
   v1::File file;
   std::string job;
-  // The file's path under the output folder. It differs from the file's own path only where jobs
-  // clash.
+  // The file's path under the output folder: its own path, put under a folder named for the job if
+  // another job's file conflicts with it.
   std::string destination;
 };
 

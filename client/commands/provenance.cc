@@ -66,7 +66,8 @@ absl::StatusOr<Evidence> ReadEvidence(const ProvenanceFlags& flags) {
 }
 
 absl::StatusOr<std::string> DigestOfSubject(const std::string& subject) {
-  // A file comes first, or one named like a digest would pass without being read.
+  // An existing file takes precedence over a digest, or a file named like a digest would be
+  // verified without being read.
   const size_t mark = subject.rfind("sha256:");
   if (!Exists(subject) && mark != std::string::npos && (mark == 0 || subject[mark - 1] == '@')) {
     std::string digest = subject.substr(subject.rfind(':') + 1);
@@ -112,8 +113,9 @@ Exit NotVerified(const Options& options, Console& console, const std::string& re
   return Exit::kRunFailed;
 }
 
-// Shows and saves the statements about `digest`, or all if that is empty. One is enough, but every
-// signature must be right. `if_none` is the reason when there is no statement.
+// Verifies, shows and saves the statements about `digest`, or all if that is empty. At least one
+// must meet `expected`, and every signature must be right. `if_none` is the reason when there is no
+// statement.
 absl::StatusOr<Exit> JudgeEvidence(const Evidence& evidence, const std::string& digest,
                                    const std::string& if_none, const Options& options,
                                    const provenance::Expected& expected, Console& console) {

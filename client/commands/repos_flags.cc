@@ -16,7 +16,8 @@
 namespace buildml::client {
 namespace {
 
-// The server would not know what a relative path is relative to.
+// Makes `url` absolute if it is a relative path that exists here, since the server does not know
+// the user's current folder.
 std::string AbsoluteIfFolder(const std::string& url) {
   if (Path(url).is_absolute()) return url;
   std::error_code error;
@@ -47,7 +48,7 @@ absl::StatusOr<std::string> ReadCredentialFile(const std::string& kind, const st
   Fd opened;
   if (file != "-") {
     absl::StatusOr<Fd> fd = OpenFile(file, O_RDONLY);
-    // The name is left out, in case it is the credential itself.
+    // The error omits the file name, in case the user passed the credential itself by mistake.
     if (!fd.ok())
       return absl::InvalidArgumentError(absl::StrCat("cannot open the file for ", kind));
     opened = *std::move(fd);

@@ -22,7 +22,7 @@ namespace buildml::client {
 namespace {
 
 constexpr Bytes kMaxValue = KiB(64);
-// Linux silently drops what is typed beyond this.
+// The longest line that a terminal takes. Linux silently drops what is typed beyond it.
 constexpr size_t kTerminalLine = 4096;
 
 // The message that replaces an error which would quote what may be a secret's value.
@@ -56,7 +56,7 @@ absl::StatusOr<std::string> ReadTyped(int fd, const std::string& name, Console& 
   RETURN_IF_ERROR(line.status());
   pollfd rest = {.fd = fd, .events = POLLIN};
   if (line->size() < kTerminalLine && poll(&rest, 1, 0) != 1) return line;
-  // The shell would run the other lines of a paste.
+  // Discards the unread lines of a paste, which the shell would otherwise run.
   tcflush(fd, TCIFLUSH);
   return absl::InvalidArgumentError(
       "a terminal takes a value of one line under 4 KiB; use --from-file or a pipe");
@@ -93,7 +93,7 @@ absl::StatusOr<std::string> ReadSecretValue(int fd, const std::string& name, Con
 }
 
 absl::StatusOr<Exit> SecretSetCommand(const Options& options, Console& console) {
-  // The server's error for a bad name would repeat it.
+  // Refuses NAME=VALUE here, since the server's error for a bad name would repeat the secret value.
   if (absl::StrContains(options.name, '=')) return absl::InvalidArgumentError(kSecretInArgument);
   ASSIGN_OR_RETURN(const Server server, Connect(options));
   v1::SetSecretRequest request;

@@ -137,7 +137,8 @@ absl::StatusOr<Exit> ShellCommand(const Options& options, const ShellFlags& flag
     end = RelayShell(*stream, first.start(), console);
   }
   const grpc::Status finished = stream->Finish();
-  // Some UNAVAILABLE errors are about the job's agent, and not about the way to the server.
+  // UNAVAILABLE on a working channel means that the job's agent was lost, so it is not reported as
+  // a lost server.
   const bool lost_agent = finished.error_code() == grpc::UNAVAILABLE &&
                           server.connection().channel()->GetState(false) == GRPC_CHANNEL_READY;
   if (lost_agent) return rpc::FromGrpc(finished);

@@ -30,7 +30,8 @@
 namespace buildml::client {
 namespace {
 
-// The check before an upload must not refuse what the server's own settings would allow.
+// The limits for the local check before an upload. They are high so that it does not refuse what
+// the server's settings would allow.
 constexpr pipeline::Limits kGenerousLimits = {.file_size = MiB(16), .jobs = 200000};
 
 absl::StatusOr<PipelineFile> Locate(const std::string& typed) {
@@ -98,7 +99,7 @@ absl::StatusOr<v1::WorkingTree> SendTree(const Server& server, const PipelineFil
 // The source that `run` and `plan` work on: a registered repository, or a tree on this machine.
 class Source {
  public:
-  // Finds what can be found wrong without a server.
+  // Builds the source from the flags, and makes the checks that need no server.
   static absl::StatusOr<Source> Check(const Options& options, const SubmitFlags& flags) {
     if (flags.hold_time && flags.hold.empty() && !flags.hold_on_failure) {
       return absl::InvalidArgumentError("--hold-time goes with --hold or --hold-on-failure");
@@ -127,7 +128,8 @@ class Source {
     return source;
   }
 
-  // Gives the server what it lacks, and gives back the request to make of it.
+  // Uploads what the server lacks of the working tree, if there is one, and returns the run
+  // request.
   absl::StatusOr<v1::RunRequest> Send(const Server& server, Console& console) const {
     v1::RunRequest request = request_;
     if (file_) {

@@ -57,7 +57,8 @@ absl::StatusOr<v1::Delivery> AwaitDelivery(const Server& server, v1::Delivery de
   return delivery;
 }
 
-// With --json the caller prints one document, so nothing else may go to standard output.
+// Waits for a run, fetches its outputs if asked, and adds its document to `runs`. Nothing goes to
+// standard output, because with --json the caller prints one document.
 absl::StatusOr<Exit> AwaitRunQuietly(const Server& server, int64_t run_id, const Options& options,
                                      Console& console, std::vector<Json>& runs) {
   v1::WatchRunRequest request;

@@ -23,8 +23,9 @@ bool IsLostConnection(const absl::Status& status);
 // Words a call's failure for the user.
 absl::Status Explain(const rpc::Connection& server, const absl::Status& status);
 
-// One call's context, which an interrupt cancels. Calls have no time limit of their own: some wait
-// on a git remote, and the channel's pings find a server that has died. `deadline` is by SteadyNow.
+// The gRPC context of one call, which an interrupt cancels. There is no deadline by default: some
+// calls wait on a git remote, and the channel's pings find a server that has died. `deadline` is on
+// SteadyNow's clock.
 class Call {
  public:
   explicit Call(const rpc::Connection& server, absl::Time deadline = absl::InfiniteFuture())
@@ -68,7 +69,8 @@ absl::StatusOr<Response> AskOnce(const Server& server, Method<Stub, Request, Res
   return response;
 }
 
-// Makes a call, as in Ask(server, &v1::RunService::Stub::GetRun, request).
+// Makes a call, and repeats it after a lost connection if Server::SetPatience allows. Example:
+// Ask(server, &v1::RunService::Stub::GetRun, request).
 template <typename Stub, typename Request, typename Response>
 absl::StatusOr<Response> Ask(const Server& server, Method<Stub, Request, Response> method,
                              const Request& request) {

@@ -11,8 +11,9 @@ namespace {
 
 constexpr absl::Duration kFirstPause = absl::Milliseconds(100);
 constexpr absl::Duration kLongestPause = absl::Seconds(2);
-// A call that lasted this long was being served, so its failure begins a new absence. Shorter
-// ones do not, or a server that accepts connections and refuses calls would be waited on for ever.
+// A call that fails after lasting this long restarts the `patience` timer, since it was being
+// served. Shorter calls do not, or a server that accepts connections and refuses calls would be
+// waited on for ever.
 constexpr absl::Duration kSteady = absl::Seconds(5);
 
 }  // namespace

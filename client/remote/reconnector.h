@@ -1,4 +1,4 @@
-// Outlasting a server's absence.
+// Retrying calls while the server is unreachable.
 
 #ifndef CLIENT_REMOTE_RECONNECTOR_H_
 #define CLIENT_REMOTE_RECONNECTOR_H_
@@ -11,9 +11,10 @@
 
 namespace buildml::client {
 
-// Repeats a call for as long as it ends with kUnavailable and there is patience left.
+// Repeats a call that ends with kUnavailable, until the server has been away for `patience`.
 struct Reconnector {
-  // Gives the call's first other status; or kUnavailable; or kDeadlineExceeded, at `deadline`.
+  // Returns the first status of `call` other than kUnavailable. Gives up with kUnavailable once
+  // `patience` runs out, or with kDeadlineExceeded at `deadline`.
   absl::Status Persist(const std::function<absl::Status()>& call,
                        absl::Time deadline = absl::InfiniteFuture()) const;
 
@@ -21,10 +22,10 @@ struct Reconnector {
   absl::Duration patience;
   // Whether the server accepts a connection now.
   std::function<bool()> reachable;
-  // Told, in words for people, of each loss and return.
+  // Called with a message for the user each time the server is lost or comes back.
   std::function<void(const std::string&)> notify;
   std::function<absl::Time()> now;
-  // An error from it ends the wait.
+  // Sleeps between tries. An error that it returns ends Persist.
   std::function<absl::Status(absl::Duration)> pause;
 };
 

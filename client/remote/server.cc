@@ -37,7 +37,8 @@ bool Reachable(const rpc::Connection& server) {
   while (true) {
     const grpc_connectivity_state state = channel.GetState(/*try_to_connect=*/true);
     if (state == GRPC_CHANNEL_READY) return true;
-    // A channel makes progress only while it is waited on, so even a failed one gets a turn.
+    // A channel makes progress only while it is waited on, so even a failed one is waited on
+    // briefly.
     const bool failed = state == GRPC_CHANNEL_TRANSIENT_FAILURE;
     const absl::Time turn_end = absl::Now() + absl::Milliseconds(100);
     const bool changed = channel.WaitForStateChange(state, absl::ToChronoTime(turn_end));
@@ -73,7 +74,8 @@ absl::Status UploadOnce(const rpc::Connection& server, const v1::UploadTreeReque
     open = open && stream->Write(piece);
     return open ? absl::OkStatus() : absl::CancelledError("the stream has closed");
   });
-  // When the server closed the stream, its own status says why.
+  // Returns the packing error only if the stream is still open. If the server closed it, the
+  // server's status below says why.
   if (open && !packed.ok()) {
     call.context()->TryCancel();
     stream->Finish();
@@ -110,7 +112,8 @@ void Server::SetPatience(absl::Duration patience, std::function<void(const std::
 }
 
 absl::StatusOr<v1::SubmitRunResponse> Server::SubmitRun(const v1::SubmitRunRequest& request) const {
-  BUILDML_CHECK(!request.idempotency_key().empty());  // It is what makes repeating safe.
+  // The key makes it safe for Ask to repeat the call.
+  BUILDML_CHECK(!request.idempotency_key().empty());
   return Ask(*this, &Runs::SubmitRun, request);
 }
 
@@ -200,7 +203,8 @@ absl::Status Server::Download(const v1::File& file, const Path& destination,
                               const rpc::Progress& progress) const {
   return reconnector_.Persist([&] {
     const absl::Status status = rpc::DownloadBlob(connection_, file, destination, progress);
-    // Any other failure may be this machine's, such as a full disk.
+    // Only a lost connection is blamed on the server. Other failures may be local, such as a full
+    // disk.
     const bool lost = IsLostConnection(status) || absl::IsUnknown(status);
     return lost ? Explain(connection_, absl::UnavailableError(status.message())) : status;
   });

@@ -22,19 +22,19 @@
 
 namespace buildml::client {
 
-// Lists follow page tokens, up to `limit` items where that is above zero. An interrupt ends any
-// call with kCancelled. A lost connection is kUnavailable and a fault of the server's is kAborted;
-// both name the address. Cheap to copy; not thread-safe.
+// A client of the server. Lists follow page tokens, up to `limit` items where that is above zero.
+// An interrupt ends any call with kCancelled. A lost connection is kUnavailable and a fault of the
+// server's is kAborted; both name the address. Cheap to copy; not thread-safe.
 class Server {
  public:
-  // Feeds a sink with bytes. It may be asked to again, from the start.
+  // Writes a stream of bytes to a sink. After a reconnection it is called again, and starts over.
   using ByteSource = std::function<absl::Status(const ByteSink&)>;
 
   // Fails within seconds if nothing answers at `address`.
   static absl::StatusOr<Server> Connect(const std::string& address, const std::string& token);
 
-  // From now on the calls that are safe to repeat wait out an absence of up to `patience`, and
-  // streams go on from where they broke.
+  // From now on, calls that are safe to repeat wait up to `patience` for a lost server, and streams
+  // resume where they broke. `notify` gets messages about this for the user.
   void SetPatience(absl::Duration patience, std::function<void(const std::string&)> notify);
 
   // The parts that calls.h makes its calls with.
@@ -49,11 +49,12 @@ class Server {
   absl::StatusOr<v1::Run> CancelRun(int64_t run_id, const std::string& job) const;
   absl::StatusOr<v1::Run> RetryRun(int64_t run_id, const std::string& job) const;
   absl::StatusOr<v1::ExplainJobResponse> ExplainJob(int64_t run_id, const std::string& job) const;
-  // Reports whole changes, each with the run, until the run ends. After a reconnection the first
-  // has every job again. kDeadlineExceeded at `deadline`, which is by SteadyNow.
+  // Calls `on_change` with each complete change, which includes the run, until the run ends. After
+  // a reconnection the first change has every job again. kDeadlineExceeded at `deadline`, which is
+  // on SteadyNow's clock.
   absl::Status WatchRun(const v1::WatchRunRequest& request, absl::Time deadline,
                         const std::function<void(const v1::WatchRunResponse&)>& on_change) const;
-  // An error from `on_piece` ends the stream.
+  // Streams a job's log to `on_piece`, whose error ends the stream.
   absl::Status ReadLog(
       v1::ReadLogRequest request,
       const std::function<absl::Status(const v1::ReadLogResponse&)>& on_piece) const;

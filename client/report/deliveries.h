@@ -12,7 +12,7 @@
 
 namespace buildml::client {
 
-// A line for each, with what came of it underneath. Printable.
+// Printable text with a line for each delivery, and what came of it underneath.
 std::string DeliveriesText(const std::vector<v1::Delivery>& deliveries, absl::Time now,
                            const Canvas& canvas);
 

@@ -9,7 +9,7 @@ namespace buildml::client {
 namespace {
 
 constexpr int kMostJobs = 20;
-// "sha256:" and twelve digits.
+// The length of a shortened digest: "sha256:" and twelve digits.
 constexpr size_t kShortDigest = 19;
 
 std::string TagPhrase(const v1::TagMove& move) {
@@ -47,7 +47,8 @@ std::string ImageLines(const v1::Job& job, const Canvas& canvas) {
     table.Add(
         {{"  tag", Style::kDim}, {TagPhrase(move), move.moved() ? Style::kPlain : Style::kYellow}});
   }
-  // A hit has the attempts of the build that it reuses, and BuildKit did nothing for it.
+  // Skips the build cache's figures for a cached job, whose attempts are those of the build that it
+  // reuses.
   if (!job.cached() && LatestAttempt(job) != nullptr) {
     const v1::BuildCacheUse& use = LatestAttempt(job)->outcome().build_cache();
     for (const std::string& phrase : BuildCachePhrases(use)) {

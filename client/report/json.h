@@ -20,7 +20,7 @@ class Json {
   Json();
   explicit Json(const google::protobuf::Message& message);
   explicit Json(const std::string& text);
-  explicit Json(const char* text) = delete;  // It would become a bool.
+  explicit Json(const char* text) = delete;  // A literal would otherwise pick the bool overload.
   explicit Json(bool value);
   explicit Json(int64_t number);
   explicit Json(const std::vector<Json>& items);
@@ -30,7 +30,7 @@ class Json {
     return Json(std::vector<Json>(items.begin(), items.end()));
   }
 
-  // Text that is not JSON gives a value with no members.
+  // Parses `text`. Text that is not JSON gives a value with no members.
   static Json Parse(const std::string& text);
 
   // A copy of this object with one more member.
@@ -38,7 +38,8 @@ class Json {
   // The member's text. Empty if there is no such member or it is not a string.
   std::string Text(const std::string& name) const;
 
-  // Indented, or on one line. Both are ASCII with no control character, and end in a line feed.
+  // The value as text: Document indents it, and Line keeps it on one line. Both escape control and
+  // non-ASCII characters, and end in a line feed.
   std::string Document() const;
   std::string Line() const;
 

@@ -1,4 +1,5 @@
-// Short phrases that several reports share. They are not yet printable unless they say so.
+// Short phrases that several reports share. Unless a comment says "printable", the result has not
+// been through Printable and may hold control characters.
 
 #ifndef CLIENT_REPORT_PHRASES_H_
 #define CLIENT_REPORT_PHRASES_H_
@@ -13,7 +14,7 @@
 
 namespace buildml::client {
 
-// A message's map has no fixed order.
+// A sorted copy of a protobuf map, whose own order is not fixed.
 template <typename Value>
 std::map<std::string, Value> SortedByKey(const google::protobuf::Map<std::string, Value>& map) {
   return {map.begin(), map.end()};
@@ -22,7 +23,8 @@ std::map<std::string, Value> SortedByKey(const google::protobuf::Map<std::string
 // An enum's word with spaces for its underscores.
 std::string Spaced(std::string word);
 
-// "running", or "cached" for a job that succeeded with a stored result.
+// The state as a table cell, such as "running"; "cached" for a job that succeeded with a stored
+// result.
 Table::Cell StateCell(const v1::Job& job);
 Table::Cell StateCell(const v1::Run& run);
 
@@ -40,13 +42,13 @@ std::string ImagePhrase(const std::string& name, const std::string& image);
 // One line on where a job runs, or why it is in its state.
 std::string Detail(const v1::Job& job);
 
-// "5 jobs, 2 succeeded, 3 cached".
+// The counts as a phrase, such as "5 jobs, 2 succeeded, 3 cached".
 std::string CountsPhrase(const v1::JobCounts& counts);
 
 // A time as seen from `now`: "4m ago" or "in 2h".
 std::string Relative(const google::protobuf::Timestamp& time, absl::Time now);
 
-// "8 CPUs, 16 GiB of memory, MAX_JOBS 4".
+// An attempt's allocation as a phrase, such as "8 CPUs, 16 GiB of memory, MAX_JOBS 4".
 std::string GrantPhrase(const v1::Grant& grant);
 
 // Printable lines of `text`, each after `indent` spaces and ending in a line feed.

@@ -93,7 +93,7 @@ std::vector<std::string> OtherCopiesLines(const v1::YankIndexFilesResponse& resp
 
 std::string PublicationsText(const std::vector<v1::Job>& jobs, const Canvas& canvas) {
   Table table({"FILE", "DESTINATION", "RESULT"});
-  // Jobs that publish together may name the same file.
+  // Lists each file once per destination, since jobs that publish together may name the same file.
   std::set<std::pair<std::string, std::string>> seen;
   for (const v1::Job& job : jobs) {
     for (const v1::Publication& one : job.publications()) {

@@ -22,7 +22,7 @@ namespace {
 
 using google::protobuf::util::MessageDifferencer;
 
-// Lower is more in need of a row.
+// A job's priority for a row when not all jobs fit on the screen; lower goes first.
 int Rank(const v1::Job& job) {
   switch (job.state()) {
     case v1::JOB_STATE_FAILED:
@@ -39,7 +39,7 @@ int Rank(const v1::Job& job) {
   }
 }
 
-// The `most` jobs that most need a row, in pipeline order.
+// The `most` jobs of lowest Rank, in pipeline order.
 std::vector<const v1::Job*> Foremost(const std::vector<v1::Job>& jobs, size_t most) {
   std::vector<const v1::Job*> chosen;
   chosen.reserve(jobs.size());

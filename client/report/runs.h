@@ -14,17 +14,18 @@ namespace buildml::client {
 
 // The client's picture of a run, built from the changes that the server sends.
 struct RunView {
-  // Takes in a change, and gives back the part of it that is news.
+  // Applies `change` to this view, and returns the part of it that differed from the view.
   v1::WatchRunResponse Apply(const v1::WatchRunResponse& change);
 
   v1::Run run;
-  std::vector<v1::Job> jobs;  // By index.
+  std::vector<v1::Job> jobs;  // Indexed by Job::index.
 };
 
-// "run 12 failed in 4m: 3 jobs, 2 succeeded, 1 failed", and its reason.
+// A line such as "run 12 failed in 4m: 3 jobs, 2 succeeded, 1 failed", and then the run's reason.
 std::string RunSummary(const v1::Run& run, absl::Time now, const Canvas& canvas);
 
-// The lines that a pipe gets for `change`: one for each state or reason that differs from `before`.
+// Progress lines for output that cannot be redrawn: one for each state or reason in `change` that
+// differs from `before`.
 std::string ChangeLines(const RunView& before, const v1::WatchRunResponse& change);
 
 // The lines of a JobsFrame that are not jobs: a title and headings above, and counts below.

@@ -16,20 +16,22 @@ namespace {
 
 constexpr absl::Duration kFrameInterval = absl::Milliseconds(100);
 
-// Takes the cursor from the line below `lines` lines to the start of the first.
+// The escape sequence that moves the cursor up `lines` rows, to the first column.
 std::string Rewind(size_t lines) { return lines == 0 ? "" : absl::StrCat("\r\x1b[", lines, "A"); }
 
-// Wrapping is off while drawing, so a line with wide characters still takes one row. Each line
-// overwrites the old one, since clearing the whole area first would flicker.
+// The terminal output that draws `lines` from the cursor down. Wrapping is off while drawing, so a
+// line with wide characters still takes one row. Each line overwrites the old one, since clearing
+// the whole area first would flicker.
 std::string Drawing(const std::vector<std::string>& lines) {
-  // Clearing down from the top row would make tmux copy the screen into its history.
+  // Clears the first row alone and then the rest, since clearing down from the screen's top row
+  // would make tmux copy the screen into its history.
   if (lines.empty()) return "\x1b[2K\n\x1b[J\x1b[A";
   std::string bytes = "\x1b[?7l";
   for (const std::string& line : lines) absl::StrAppend(&bytes, "\x1b[2K", line, "\n");
   return bytes + "\x1b[?7h\x1b[J";
 }
 
-// Whether the setting was changed.
+// Turns the terminal's echo on or off, and returns whether that changed the setting.
 bool SetEcho(int fd, bool on) {
   // Changing a terminal from the background would stop this program.
   if (const pid_t owner = tcgetpgrp(fd); owner != -1 && owner != getpgrp()) return false;
@@ -92,8 +94,8 @@ EchoOff::~EchoOff() {
 LiveArea::LiveArea(Console& console, Console::Stream stream, Painter painter)
     : console_(console), stream_(stream), painter_(std::move(painter)) {
   if (!console_.CanRedraw(stream_)) return;
-  // An echoed Enter would move the cursor from under the lines. But when only errors go to the
-  // terminal, it may belong to a pager.
+  // Turns echo off, since an echoed Enter would move the cursor away from the drawn lines. It stays
+  // on if standard output is not a terminal, as a pager may then be using the terminal.
   if (console_.IsTerminal()) echo_off_.emplace(console_.FdOf(stream_));
   redraws_.Start(kFrameInterval, [this] {
     DrawFrame();

@@ -43,7 +43,7 @@ class Console {
   friend class LiveArea;
 
   int FdOf(Stream stream) const { return stream == Stream::kOut ? out_fd_ : err_fd_; }
-  // Replaces the lines that were drawn last.
+  // Draws `lines` in place of those that were drawn last.
   void Redraw(Stream stream, const std::vector<std::string>& lines);
 
   const int out_fd_;
@@ -73,7 +73,7 @@ class EchoOff {
 // is shown. A console has one at a time.
 class LiveArea {
  public:
-  // Called on another thread. Its lines must fit the canvas.
+  // Returns the lines to show, which must fit the canvas. Called on another thread.
   using Painter = std::function<std::vector<std::string>(const Canvas&)>;
 
   LiveArea(Console& console, Console::Stream stream, Painter painter);

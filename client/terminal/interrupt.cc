@@ -40,7 +40,8 @@ void Listen(sigset_t signals) {
     eventfd_write(state.event_fd, 1);
     for (const std::function<void()>& action : state.actions) action();
   }
-  // A closing terminal sends SIGHUP twice, which is no sign of impatience.
+  // Only SIGINT or SIGTERM counts as the second signal, because a closing terminal sends SIGHUP
+  // twice.
   sigdelset(&signals, SIGHUP);
   sigwait(&signals, &signal);
   // Dying of the signal, and not exiting, makes a shell put the terminal's settings back.
@@ -63,7 +64,7 @@ absl::Status CatchInterrupts() {
   sigemptyset(&signals);
   sigaddset(&signals, SIGINT);
   sigaddset(&signals, SIGTERM);
-  if (!IsIgnored(SIGHUP)) sigaddset(&signals, SIGHUP);  // nohup ignores it.
+  if (!IsIgnored(SIGHUP)) sigaddset(&signals, SIGHUP);  // Under nohup, SIGHUP stays ignored.
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   std::thread(Listen, signals).detach();
   return absl::OkStatus();

@@ -1,4 +1,4 @@
-// Ctrl-C and its kin, as a request that work can honour and clean up after. Thread-safe.
+// Turns SIGINT, SIGTERM and SIGHUP into a request to stop, so that work can clean up. Thread-safe.
 
 #ifndef CLIENT_TERMINAL_INTERRUPT_H_
 #define CLIENT_TERMINAL_INTERRUPT_H_

@@ -21,7 +21,8 @@ size_t LeadingOnes(char byte) { return std::countl_one(static_cast<unsigned char
 std::string LogFilter::Feed(absl::string_view bytes) {
   std::string out;
   for (const char byte : bytes) {
-    // No sequence outlasts its line, so a broken one cannot swallow the rest of the log.
+    // A line feed or a new escape ends any sequence, so a broken one cannot swallow the rest of the
+    // log.
     if (byte == '\n' || byte == kEscape) state_ = State::kText;
     switch (state_) {
       case State::kText:
@@ -67,7 +68,8 @@ void LogFilter::TakeEscape(char byte) {
     parameters_.clear();
   } else if (absl::string_view("]PX^_").find(byte) != absl::string_view::npos) {
     state_ = State::kControlString;
-  } else if (byte < ' ' || byte > '/') {  // Bytes in that range come before the last one.
+  } else if (byte < ' ' || byte > '/') {
+    // Bytes from ' ' to '/' continue a sequence; any other ends it.
     state_ = State::kText;
   }
 }

@@ -17,7 +17,7 @@ class LogFilter {
   explicit LogFilter(bool keep_colors) : keep_colors_(keep_colors) {}
 
   std::string Feed(absl::string_view bytes);
-  // Ends the stream: gives what was held back and undoes any colour.
+  // Ends the stream: returns any buffered part of a character, and a reset if a colour was passed.
   std::string Finish();
 
  private:
@@ -31,7 +31,7 @@ class LogFilter {
   const bool keep_colors_;
   State state_ = State::kText;
   std::string character_;   // The start of a UTF-8 character.
-  std::string parameters_;  // Of the control sequence under way.
+  std::string parameters_;  // The parameters of the control sequence being read.
   bool colored_ = false;
 };
 

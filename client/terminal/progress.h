@@ -20,8 +20,8 @@ struct Transfer {
   absl::Duration elapsed;
 };
 
-// "LABEL  [#####-----]  50%  5 MiB of 10 MiB  2 MiB/s". Without a total, the mark sweeps to and
-// fro.
+// A line such as "LABEL  [#####-----]  50%  5 MiB of 10 MiB  2 MiB/s". Without a total, the mark
+// sweeps to and fro.
 std::string ProgressLine(const Transfer& transfer, size_t columns);
 
 // Shows a ProgressLine on standard error while it lives, if that is a terminal. Thread-safe.

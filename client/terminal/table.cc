@@ -11,7 +11,7 @@ namespace buildml::client {
 namespace {
 
 constexpr size_t kGap = 2;
-// The last column gives way down to this width before any other does.
+// To fit the canvas, the last column shrinks to this width before any other shrinks.
 constexpr size_t kLastColumnFloor = 24;
 
 bool StartsCharacter(char byte) { return (static_cast<unsigned char>(byte) & 0xc0) != 0x80; }
@@ -47,7 +47,8 @@ std::string Canvas::Paint(Style style, absl::string_view text) const {
 std::string CutEnd(absl::string_view text, size_t columns) { return Cut(text, columns, 0); }
 
 std::string CutMiddle(absl::string_view text, size_t columns) {
-  // Names of cells and files differ most near their ends.
+  // Keeps more of the end than of the start, since names of jobs and files differ most near their
+  // ends.
   return Cut(text, columns, columns * 2 / 3);
 }
 

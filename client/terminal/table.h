@@ -14,7 +14,8 @@ namespace buildml::client {
 
 enum class Style { kPlain, kBold, kDim, kRed, kGreen, kYellow, kCyan };
 
-// The size and abilities of the output that text is laid out for. A pipe has no edges.
+// The size of the output that text is laid out for, and whether it takes colours. A pipe is
+// unbounded.
 struct Canvas {
   static constexpr size_t kUnbounded = std::numeric_limits<size_t>::max();
 

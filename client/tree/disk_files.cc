@@ -42,7 +42,7 @@ absl::Status ClearIndexFlags(const WorkTree& work) {
   }
   RETURN_IF_ERROR(UpdateIndex(work, {"--no-assume-unchanged"}, assumed));
   if (skipped.empty()) return absl::OkStatus();
-  // This call bypasses `work`, which overrides the setting.
+  // Reads the user's core.sparseCheckout without going through `work`, which forces it to false.
   ASSIGN_OR_RETURN(const std::string sparse,
                    git::Repository(work.git_dir())
                        .Git({"config", "--type=bool", "--default=false", "core.sparseCheckout"}));
@@ -93,8 +93,8 @@ absl::Status AddUntracked(const WorkTree& work, const std::string& wanted) {
   return UpdateIndex(work, {"--add", "--remove", "--replace"}, added);
 }
 
-// The entries whose blob need not have the bytes of their file, going by the repository's
-// attributes and by the user's own attributes and settings.
+// The entries whose blobs may differ from their files on disk, going by the repository's attributes
+// and by the user's own attributes and settings. Git LFS files are left out.
 absl::StatusOr<std::vector<git::TreeEntry>> ConvertedEntries(const WorkTree& work,
                                                              std::vector<git::TreeEntry> entries,
                                                              const git::Conversions& conversions) {
@@ -124,7 +124,7 @@ std::vector<Path> Under(const Path& folder, const std::vector<git::TreeEntry>& e
   return files;
 }
 
-// The id of the bytes that a checkout on an agent gives each file that git converts, by path.
+// For each of `paths`, the blob id of the bytes that a checkout on an agent would write.
 absl::StatusOr<std::map<std::string, std::string>> IdsAfterCheckout(
     const WorkTree& work, const git::Repository& objects,
     const std::vector<git::TreeEntry>& entries, const Paths& paths) {
@@ -168,7 +168,8 @@ absl::StatusOr<std::string> StoreVerbatimTree(const WorkTree& work, const git::R
   return index.WriteTree();
 }
 
-// The file in the work tree may be a pointer still, or be left out of a sparse checkout.
+// Finds each LFS file's content, by its size, in git-lfs's store or else in the work tree. The work
+// tree alone would not do: its file may still be a pointer, or be left out of a sparse checkout.
 std::map<std::string, Path> FindLfsContent(const Path& top, const Path& git_dir,
                                            const std::vector<git::LfsFile>& files) {
   std::map<std::string, Path> content;

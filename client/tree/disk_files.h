@@ -14,7 +14,8 @@ namespace buildml::client {
 struct DiskFiles {
   // The tree that `git add --all` would make.
   std::string tree;
-  // The tree of the files that a checkout of `tree` would not write as they are. Empty: none.
+  // A git tree of the files whose bytes on disk differ from what a checkout of `tree` would write,
+  // as when a filter changes them. Empty if there are none.
   std::string verbatim_tree;
   // Where this machine has the content of each Git LFS file, by its SHA-256.
   std::map<std::string, Path> lfs_content;
@@ -22,8 +23,9 @@ struct DiskFiles {
   std::vector<std::string> submodules;
 };
 
-// `objects` sees the objects of `work`, and is where git-lfs keeps its own. The file `wanted` is
-// taken even if git ignores it; it may be empty.
+// Stores the files of `work` as git trees. `objects` must see the objects of `work`, and is the
+// repository in which git-lfs keeps content. The file `wanted`, unless empty, is included even if
+// git ignores it.
 absl::StatusOr<DiskFiles> ReadDiskFiles(const WorkTree& work, const git::Repository& objects,
                                         const std::string& wanted);
 

@@ -35,7 +35,8 @@ absl::Status FindWorkTree(const Path& folder, PipelineFile& file) {
       {.argv = {"git", "rev-parse", "--show-toplevel", "--absolute-git-dir", "--git-common-dir"},
        .env = {{"LC_ALL", "C"}},
        .directory = folder});
-  if (absl::IsNotFound(said.status())) return absl::OkStatus();  // Validating needs no git.
+  // Git is not installed, and validating works without it.
+  if (absl::IsNotFound(said.status())) return absl::OkStatus();
   RETURN_IF_ERROR(said.status());
   if (absl::StrContains(said->err, "not a git repository (or any")) return absl::OkStatus();
   const std::vector<std::string> lines = absl::StrSplit(said->out, '\n', absl::SkipEmpty());

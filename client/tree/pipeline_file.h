@@ -20,20 +20,22 @@ struct GitFolders {
 };
 
 struct PipelineFile {
-  // Finds the tree around `typed`, a path from `current`.
+  // Finds the source tree around the pipeline file `typed`, a path relative to the folder
+  // `current`.
   static absl::StatusOr<PipelineFile> Locate(const Path& typed, const Path& current);
 
-  // The names of its jobs. Errors have paths from `current`.
+  // Checks the pipeline, and returns the names of its jobs. Paths in errors are relative to
+  // `current`.
   absl::StatusOr<std::vector<std::string>> Validate(
       const std::map<std::string, std::string>& params, const pipeline::Limits& limits) const;
 
-  // `status` with the path that starts each "file:line:column:" line made one from `current`, so
-  // that the user's editor can open it.
+  // Rewrites the file in each "file:line:column:" line of `status` so that the user's editor can
+  // open it from `current`.
   absl::Status WithUserPaths(const absl::Status& status) const;
 
-  Path current;      // The user's folder.
+  Path current;      // The user's current folder.
   Path top;          // The tree's top folder, with no symlink in its path.
-  std::string path;  // The file, from `top`.
+  std::string path;  // The pipeline file, relative to `top`.
   std::optional<GitFolders> git;
 };
 

@@ -24,7 +24,7 @@ using Strings = std::vector<std::string>;
 
 constexpr size_t kSubmodulesAtOnce = 8;
 
-// An empty repository to stand behind a folder that has none.
+// Makes an empty git repository in `scratch` for a `top` that is in none. Refuses `home` and "/".
 absl::StatusOr<GitFolders> MakeStandIn(const Path& top, const Path& home, const Path& scratch) {
   std::error_code error;
   if (!top.has_relative_path() || fs::equivalent(top, home, error)) {
@@ -75,7 +75,8 @@ absl::Status ReadRemotes(const WorkTree& work, Snapshot& snapshot) {
   ASSIGN_OR_RETURN(const Strings names, work.List({"remote"}));
   for (const std::string& name : names) {
     ASSIGN_OR_RETURN(const Strings urls, work.List({"ls-remote", "--get-url", "--", name}));
-    if (urls.empty() || urls[0] == name) continue;  // It has no URL.
+    // Git echoes the name of a remote that has no URL.
+    if (urls.empty() || urls[0] == name) continue;
     const std::string& url = urls[0];
     snapshot.remote_urls.push_back(Printable(url.starts_with('.')
                                                  ? (work.top() / url).lexically_normal().string()
@@ -85,8 +86,9 @@ absl::Status ReadRemotes(const WorkTree& work, Snapshot& snapshot) {
   return absl::OkStatus();
 }
 
-// Commits the files, unless they are all as HEAD has them. The message names what the tree cannot
-// hold, so that the commit's id stands for every byte that is sent.
+// Commits the git tree `files` as `tree.snapshot`, unless nothing differs from HEAD. The message
+// lists the verbatim tree and the submodules' snapshots, so that the commit's id covers every byte
+// that is sent.
 absl::Status CommitChanges(const WorkTree& work, const std::string& files, v1::WorkingTree& tree) {
   std::string more;
   if (!tree.verbatim_tree().empty()) absl::StrAppend(&more, "\nVerbatim: ", tree.verbatim_tree());
@@ -125,9 +127,10 @@ struct Recorded {
 absl::StatusOr<Recorded> RecordTree(const Path& top, const GitFolders& git, TempDir folder,
                                     const std::string& wanted);
 
-// Adds to `parent` the submodule at `path`, if no remote has it as it is, and those within it.
+// Adds to `parent` the submodule at `path`, unless the server can fetch it unchanged from its
+// remote. The submodules recorded within it move to `parent` either way.
 absl::Status AdoptSubmodule(const std::string& path, Recorded recorded, Snapshot& parent) {
-  // The server refuses such a path to a job that wants submodules.
+  // Skips a path that is not UTF-8. The server refuses such a path if a job wants submodules.
   if (!IsUtf8(path)) return absl::OkStatus();
   Snapshot& own = recorded.snapshot;
   for (v1::Checkout inner : own.tree.submodules()) {

@@ -19,19 +19,22 @@ namespace buildml::client {
 // A working tree as git objects. New objects live in a temporary folder that the snapshot owns; the
 // user's repository is only read.
 struct Snapshot {
-  // Records the tree around `file` as it is now. Equal trees on equal commits give equal ids.
-  // `home` is refused as a tree outside git, as "/" is.
+  // Records the source tree around `file` as it is now. The same files on the same commit give the
+  // same ids. Outside git, a tree whose top is `home` or "/" is refused, so that it is not all
+  // uploaded.
   static absl::StatusOr<Snapshot> Take(const PipelineFile& file, const Path& home);
 
-  // The objects that the server must hold with their history, sorted.
+  // The sorted ids of the snapshot's commits, tags and verbatim tree. The server needs each with
+  // everything that it refers to.
   std::vector<std::string> Tips() const;
-  // Stores the LFS content that it has of `oids` as a git tree. Gives its id, or nothing for none.
+  // Stores the Git LFS files among `oids` that this machine has as one git tree, named by their
+  // oids. Returns the tree's id, or an empty string if there are none.
   absl::StatusOr<std::string> StoreLfsContent(const std::set<std::string>& oids) const;
 
   TempDir scratch;
-  // Sees the user's objects and the new ones.
+  // The user's repository, with the snapshot's new objects visible too.
   git::Repository objects;
-  // The tree's description, without `repository` and `user`, which the tree does not know.
+  // The description that is sent to the server. The caller fills in `repository` and `user`.
   v1::WorkingTree tree;
   std::vector<std::string> remote_urls;
   // Where this machine has the content of each Git LFS file, by its SHA-256.

@@ -32,7 +32,8 @@ RunOptions WorkTreeOptions(const std::string& input) {
 
 absl::Status CopyIndex(const Path& from, const Path& to) {
   namespace fs = std::filesystem;
-  // The copy keeps its time, by which git knows which files may have changed in the same instant.
+  // Keeps the index's modification time, which git uses to spot files that changed in the instant
+  // it was written.
   std::error_code error;
   const fs::file_time_type time = fs::last_write_time(from, error);
   if (!error) fs::copy_file(from, to, error);

@@ -11,12 +11,13 @@
 
 namespace buildml::client {
 
-// The index and the new objects are kept in a scratch folder.
+// Runs git on the user's work tree, with the index and any new objects in a scratch folder.
 class WorkTree {
  public:
   using Strings = std::vector<std::string>;
 
-  // Starts the index and the objects in `scratch` from the user's.
+  // Sets up `scratch` with a copy of the user's index and an object folder that also sees the
+  // user's objects.
   static absl::StatusOr<WorkTree> Open(const Path& top, const GitFolders& git, const Path& scratch);
 
   const Path& top() const { return top_; }

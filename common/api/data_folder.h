@@ -9,10 +9,10 @@ inline constexpr char kDatabaseFile[] = "buildml.db";
 inline constexpr char kDataLockFile[] = "lock";
 // Copies of the database from before each upgrade.
 inline constexpr char kUpgradeBackups[] = "backups";
-// There from the start of a restore to its end. No server starts while it is.
+// A file that exists while a restore is under way. The server refuses to start if it exists.
 inline constexpr char kRestoreMarker[] = "restore-unfinished";
-// There from a restore until the next start, which must not trust the database's tokens unless the
-// file holds kKeepTokens.
+// A file that exists from a restore until the server's next start. That start must not trust the
+// database's tokens unless the file holds kKeepTokens.
 inline constexpr char kRestoredMarker[] = "restored";
 inline constexpr char kKeepTokens[] = "keep tokens\n";
 // The latest tokens and other rights, for when the database is put back to an older one.

@@ -17,9 +17,9 @@ inline constexpr int kProtocolVersion = 1;
 
 // The scope that every run may read.
 inline constexpr char kProtectedScope[] = "protected";
-// Starts the scope of a pull request from a fork.
+// The prefix of the scope of a pull request from a fork.
 inline constexpr char kForkScopePrefix[] = "fork:";
-// Starts the scope of an admin's working tree.
+// The prefix of the scope of an admin's working tree.
 inline constexpr char kUserScopePrefix[] = "user:";
 // The start of the cache scope of a working tree sent with a token that is not an admin's.
 inline constexpr char kTreeScopePrefix[] = "tree:";

@@ -1,4 +1,4 @@
-// Between Abseil's times and the API's, and how long a job or a run took.
+// Converts between Abseil's times and the API's, and formats how long a job or a run took.
 
 #ifndef COMMON_API_TIMES_H_
 #define COMMON_API_TIMES_H_

@@ -9,8 +9,8 @@
 
 namespace buildml {
 
-// The time on a clock that nobody can set. It is no date: it starts at boot, and is the same for
-// every process until the next.
+// The monotonic clock, which nobody can set. It counts from boot, so it is not a date, but all
+// processes agree on it until the next boot.
 inline absl::Time SteadyNow() {
   timespec now = {};
   clock_gettime(CLOCK_MONOTONIC, &now);

@@ -27,7 +27,8 @@ absl::Status FromErrorCode(const std::error_code& error, absl::string_view verb,
   return ErrnoError(absl::StrCat("cannot ", verb, " ", path.string()));
 }
 
-// Zero or an errno; EBUSY if anything is mounted there, which rmdir says before it is entered.
+// Removes `name` in the folder `parent`, recursively. Returns zero or an errno. A mount point gives
+// EBUSY and is never entered, since rmdir is tried first.
 int RemoveAt(int parent, const char* name, int depth) {
   constexpr int kDeepest = 4096;
   if (unlinkat(parent, name, 0) == 0 || errno == ENOENT || errno == ENOTDIR) return 0;

@@ -50,7 +50,8 @@ absl::StatusOr<std::string> HashFile(int fd);
 
 // The whole file. One larger than `limit` is kOutOfRange.
 absl::StatusOr<std::string> ReadFile(const Path& path, Bytes limit = MiB(64));
-// After a crash the file has its old content or the new, whole.
+// Replaces the file atomically and syncs it, so that after a crash it has its old content or the
+// new, whole.
 absl::Status WriteFileDurably(const Path& path, absl::string_view bytes, mode_t mode = 0644);
 // A plain write, for files that a crash may lose.
 absl::Status WriteFile(const Path& path, absl::string_view bytes, mode_t mode = 0644);

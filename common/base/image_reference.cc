@@ -17,7 +17,7 @@ bool IsWord(absl::string_view text, absl::string_view punctuation) {
   return !text.empty() && IsMadeOf(text, punctuation);
 }
 
-// A name or a bracketed IPv6 address, and perhaps a port.
+// Whether `text` is a host name or a bracketed IPv6 address, with an optional port.
 bool IsHost(absl::string_view text) {
   if (const size_t colon = text.rfind(':');
       colon != absl::string_view::npos && text.back() != ']') {
@@ -31,7 +31,8 @@ bool IsHost(absl::string_view text) {
   return IsWord(text, ".-") && absl::ascii_isalnum(text.front());
 }
 
-// Grants and the order of tag moves go by name, so one registry must have one name.
+// The canonical spelling of a registry's host and port. Grants and the order of tag moves go by
+// name, so one registry must have one name.
 std::string CanonicalHost(absl::string_view text) {
   absl::string_view port;
   if (const size_t colon = text.rfind(':');
@@ -42,7 +43,7 @@ std::string CanonicalHost(absl::string_view text) {
   }
   std::string host = absl::AsciiStrToLower(absl::StripSuffix(text, "."));
   if (host == "index.docker.io" || host == "registry-1.docker.io") host = "docker.io";
-  // Without its port or its final dot, a name that has no other dot would not read as a host.
+  // A name with no dot keeps a final dot or its port, or it would not be parsed as a host.
   if (port.empty() && host != "localhost" && host.find_first_of(".:") == std::string::npos)
     return host + ".";
   if (port.empty() || (port == "443" && absl::StrContains(host, '.'))) return host;

@@ -14,12 +14,13 @@ namespace buildml {
 struct ImageReference {
   static absl::StatusOr<ImageReference> Parse(absl::string_view text);
 
-  // "docker.io/library/python" for "python:3.12".
+  // The host and name with defaults filled in: "docker.io/library/python" for "python:3.12".
   std::string Repository() const;
-  // "docker.io/library/python:3.12": the one spelling of its tag.
+  // The canonical repository and tag, such as "docker.io/library/python:3.12".
   std::string FullTag() const { return Repository() + ":" + tag; }
-  // Whether an engine's image named `other` is the one meant. A name without a host is the same
-  // as that name under "localhost", where Podman puts what it builds, and under "docker.io".
+  // Whether this reference means the image that a container engine lists as `other`. A name without
+  // a host matches that name under "docker.io", and under "localhost", where Podman puts what it
+  // builds.
   bool Names(const ImageReference& other) const;
 
   std::string host;  // Empty when not written.

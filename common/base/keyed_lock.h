@@ -23,7 +23,7 @@ class KeyedLock {
                     const std::function<absl::Status()>& work);
 
  private:
-  // False if the wait was cancelled.
+  // Waits for the lock of `key` and takes it. False if the wait was cancelled.
   bool Acquire(const std::string& key, const std::function<bool()>& cancelled);
 
   absl::Mutex mutex_;

@@ -13,10 +13,10 @@
 
 namespace buildml {
 
-// Thread-safe. Destruction stops it.
+// Runs a function repeatedly on its own thread. Thread-safe. Destruction stops the thread.
 class PeriodicTask {
  public:
-  // Returns how long to wait before the next run, if nobody asks for one sooner.
+  // One run of the task. It returns how long to wait before the next, unless Request comes sooner.
   using Work = std::function<absl::Duration()>;
 
   PeriodicTask() = default;
@@ -28,12 +28,13 @@ class PeriodicTask {
   void Start(absl::Duration delay, Work work);
   // Asks for a run now. All the requests that come during a run are served by one more.
   void Request();
-  // Waits for a run that is under way. Long work should give up once `stopping` is true.
+  // Stops the thread, after waiting for any run under way. Long work should give up once `stopping`
+  // is true.
   void Stop();
   bool stopping() const;
 
  private:
-  // False once the task is stopping.
+  // Waits for `delay` or a request. False once the task is stopping.
   bool WaitForRun(absl::Duration delay);
 
   mutable absl::Mutex mutex_;

@@ -80,7 +80,8 @@ void Service::Restart(std::vector<std::string> arguments) const {
   words.push_back(nullptr);
   setenv("NOTIFY_SOCKET", socket_.c_str(), 1);
   setenv("WATCHDOG_USEC", watchdog_.c_str(), 1);
-  // Libraries open sockets without close-on-exec.
+  // Marks all but the standard descriptors close-on-exec, since libraries open sockets without
+  // that.
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
     int fd = 0;
@@ -93,8 +94,7 @@ void Service::Restart(std::vector<std::string> arguments) const {
   std::_Exit(1);
 }
 
-// A message to systemd is one datagram, which is not worth loading libsystemd for on hosts that may
-// not have it.
+// Sends `message` to systemd. It is one datagram, so this avoids libsystemd, which hosts may lack.
 void Service::Notify(const std::string& message) const {
   sockaddr_un address = {.sun_family = AF_UNIX};
   if (socket_.empty() || socket_.size() >= sizeof(address.sun_path)) return;

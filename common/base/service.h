@@ -17,7 +17,8 @@ class Service {
   struct Hooks {
     // Called at SIGHUP. A reload that fails must change nothing; its error is logged.
     std::function<absl::Status()> reload;
-    // A reload that succeeds has only checked the settings, and Run returns for a Restart.
+    // If true, `reload` only checks the settings. When it succeeds, Run returns true, for the
+    // caller to call Restart.
     bool reloads_by_restart = false;
     // Returns once the program has shown that it still works. If it hangs, systemd's watchdog
     // goes unfed and restarts the program.
@@ -29,8 +30,8 @@ class Service {
   // child sees them.
   Service();
 
-  // Tells systemd that the program is ready, and returns at SIGINT or SIGTERM. True: it returned
-  // for a restart instead.
+  // Tells systemd that the program is ready, and handles signals. Returns false at SIGINT or
+  // SIGTERM, and true if the caller should call Restart.
   bool Run(const Hooks& hooks) const;
   // Starts the program again in this process, with `arguments` after its name.
   [[noreturn]] void Restart(std::vector<std::string> arguments) const;
@@ -38,7 +39,8 @@ class Service {
  private:
   void Notify(const std::string& message) const;
 
-  // Read at the start, since an upgrade takes the name away from the running file.
+  // The executable's path. It is read at the start, since /proc/self/exe no longer gives it once an
+  // upgrade has replaced the file.
   std::string program_;
   std::string socket_;
   std::string watchdog_;

@@ -21,7 +21,7 @@ absl::Status ErrnoError(absl::string_view what);
 
 }  // namespace buildml
 
-// An invariant. It stays on in release builds.
+// Aborts the program if `condition` is false, in release builds too.
 #define BUILDML_CHECK(condition) \
   ((condition) ? static_cast<void>(0) : ::buildml::CheckFailed(#condition, __FILE__, __LINE__))
 

@@ -45,7 +45,8 @@ std::vector<char*> Pointers(std::vector<std::string>& strings) {
   return pointers;
 }
 
-// A file in memory, so that feeding a child can neither block nor raise SIGPIPE.
+// Puts `bytes` in a file in memory. Unlike a pipe, feeding it to a child can neither block nor
+// raise SIGPIPE.
 absl::StatusOr<Fd> MemoryFile(absl::string_view bytes) {
   Fd fd(memfd_create("input", MFD_CLOEXEC));
   if (!fd.valid()) return ErrnoError("cannot make a program's input");
@@ -54,7 +55,7 @@ absl::StatusOr<Fd> MemoryFile(absl::string_view bytes) {
   return fd;
 }
 
-// Passes on what `pipe` holds, and closes it at its end.
+// Reads once from `pipe` into `sink`, and closes the pipe at its end or on an error.
 absl::Status ReadOnce(Fd& pipe, std::string& buffer, const ByteSink& sink) {
   const ssize_t got = read(pipe.get(), buffer.data(), buffer.size());
   if (got > 0) return sink(absl::string_view(buffer.data(), got));
@@ -62,7 +63,7 @@ absl::Status ReadOnce(Fd& pipe, std::string& buffer, const ByteSink& sink) {
   return absl::OkStatus();
 }
 
-// Passes on exactly what `pipe` holds now.
+// Gives `sink` the bytes that are in `pipe` now, without waiting for more.
 absl::Status ReadHeld(Fd& pipe, const ByteSink& sink) {
   int held = 0;
   if (ioctl(pipe.get(), FIONREAD, &held) != 0 || held == 0) return absl::OkStatus();
@@ -102,10 +103,11 @@ absl::StatusOr<Process> Process::Start(const Command& command, const Stdio& stdi
     }
     ++target;
   }
-  // Libraries open descriptors without O_CLOEXEC, and a job must not inherit the agent's.
+  // Closes all other descriptors in the child: libraries open some without O_CLOEXEC, and a job
+  // must not inherit the agent's.
   posix_spawn_file_actions_addclosefrom_np(&actions, target);
   if (!command.directory.empty()) {
-    // posix_spawnp would report it as a missing program.
+    // Checks the folder first, since posix_spawnp would report a missing one as a missing program.
     if (!Exists(command.directory)) {
       return absl::FailedPreconditionError(absl::StrCat(
           "cannot run ", command.argv.at(0), ": there is no folder ", command.directory.string()));
@@ -146,7 +148,7 @@ Process& Process::operator=(Process&& other) noexcept {
 Process::~Process() {
   if (pid_ < 0 || exit_code_) return;
   SignalGroup(SIGKILL);
-  // Bounded, because a program stuck in a device driver cannot be killed.
+  // The wait is bounded, because a program stuck in a device driver cannot be killed.
   Wait(absl::Seconds(2));
 }
 

@@ -44,7 +44,7 @@ struct Pipe {
 // waited for kills its process group. Not thread-safe.
 class Process {
  public:
-  // kNotFound: the program is not installed.
+  // Starts `command`. kNotFound: the program is not installed.
   static absl::StatusOr<Process> Start(const Command& command, const Stdio& stdio = {});
   Process(Process&& other) noexcept;
   Process& operator=(Process&& other) noexcept;

@@ -33,22 +33,23 @@ constexpr Bytes KiB(int64_t n) { return Bytes(n << 10); }
 constexpr Bytes MiB(int64_t n) { return Bytes(n << 20); }
 constexpr Bytes GiB(int64_t n) { return Bytes(n << 30); }
 
-// "64G", "64GB", "64Gi" and "64 GiB" are all 64 × 2^30 bytes, as they are to Docker. A number
-// other than 0 needs a unit, because "64" never means 64 bytes.
+// Parses a size. "64G", "64GB", "64Gi" and "64 GiB" are all 64 × 2^30 bytes, as they are to Docker.
+// A number other than 0 needs a unit, because "64" never means 64 bytes.
 absl::StatusOr<Bytes> ParseBytes(absl::string_view text);
 // A size for people, such as "1.5 GiB".
 std::string FormatBytes(Bytes size);
 
-// "90m", "1h30m", "1.5h", "2 hours", "30d", "250ms". A number other than 0 needs a unit.
+// Parses a duration such as "90m", "1h30m", "1.5h", "2 hours", "30d" or "250ms". A number other
+// than 0 needs a unit.
 absl::StatusOr<absl::Duration> ParseDuration(absl::string_view text);
-// "1h30m", "12s", "250ms": the two largest units.
+// A duration for people, in at most its two largest units: "1h30m", "12s", "250ms".
 std::string HumanDuration(absl::Duration duration);
 
-// "16" or "0.5" CPUs, in thousandths.
+// Parses a number of CPUs, such as "16" or "0.5", into thousandths of a CPU.
 absl::StatusOr<int64_t> ParseMillicpus(absl::string_view text);
 std::string FormatMillicpus(int64_t millicpus);
 
-// "x86_64" for amd64 and x64, "aarch64" for arm64.
+// Normalises an architecture's name: "x86_64" for amd64 and x64, "aarch64" for arm64.
 absl::StatusOr<std::string> ParseArch(absl::string_view text);
 // The architecture this program was built for.
 std::string NativeArch();

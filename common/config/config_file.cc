@@ -18,7 +18,8 @@
 namespace buildml {
 namespace {
 
-// A likely cause of a syntax error that an editor does not show.
+// A hint to add to a YAML syntax error if `text` has white space that may have caused it; else
+// empty.
 absl::string_view InvisibleCause(absl::string_view text) {
   const auto has = [text](absl::string_view part) { return absl::StrContains(text, part); };
   if (has("\n\t")) return "; indent with spaces, not tabs";

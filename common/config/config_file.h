@@ -16,7 +16,7 @@
 namespace buildml {
 
 // A YAML map being read. Each Read sets its target if the key is there, and otherwise leaves it.
-// Faults are collected, and a key that nothing asked for is one.
+// Errors are collected, and a key that nothing asked for is an error.
 class ConfigMap {
  public:
   using Reader = std::function<void(ConfigMap&)>;
@@ -28,7 +28,7 @@ class ConfigMap {
   bool Has(const std::string& key) const;
   void Read(const std::string& key, std::string& target);
   void Read(const std::string& key, bool& target);
-  void Read(const std::string& key, int& target);  // Not negative.
+  void Read(const std::string& key, int& target);  // Refuses a negative number.
   void Read(const std::string& key, Bytes& target);
   void Read(const std::string& key, absl::Duration& target);
   void Read(const std::string& key, std::vector<std::string>& target);
@@ -39,7 +39,7 @@ class ConfigMap {
     Read(key, target);
     if (target <= Value()) Fail(key, "must be more than 0");
   }
-  // The value under `key`, or what ReadSecretFile gives for the one under `key` + "_file".
+  // Reads a secret that is given either under `key`, or as a file named under `key` + "_file".
   void ReadSecret(const std::string& key, std::string& target);
   // Hands the value's text to `parse`, whose error becomes a fault at the value.
   void Parse(const std::string& key, const std::function<absl::Status(const std::string&)>& parse);

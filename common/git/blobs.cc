@@ -18,7 +18,7 @@ namespace {
 constexpr absl::Duration kBlobsTimeout = absl::Hours(2);
 constexpr Bytes kLongestConfig = MiB(4);
 
-// For an object that it lacks, git prints "ID missing" in place of the size.
+// Parses a size from git cat-file, which prints "ID missing" instead for an object that it lacks.
 absl::StatusOr<int64_t> ParseSize(absl::string_view line) {
   int64_t size = 0;
   if (absl::SimpleAtoi(line, &size)) return size;
@@ -30,7 +30,7 @@ absl::StatusOr<std::vector<std::string>> HashObjects(const Repository& repositor
   if (files.empty()) return std::vector<std::string>();
   std::string input;
   for (const Path& file : files) {
-    // Git reads C's escapes in a quoted line, but for that of "'".
+    // Quotes the path with C's escapes, except for "'", whose escape git does not accept.
     input += '"';
     for (const char c : file.string()) {
       input += c == '\'' ? "'" : absl::CEscape(absl::string_view(&c, 1));
@@ -63,7 +63,7 @@ absl::Status ReadBlobs(const Repository& repository, const std::vector<std::stri
   // Each blob comes as "SIZE\nCONTENT\n".
   size_t blob = 0;
   std::string header;
-  int64_t left = -1;  // Of the content; -1 in a header.
+  int64_t left = -1;  // The bytes left of the blob's content; -1 in a header.
   const ByteSink split = [&](absl::string_view bytes) -> absl::Status {
     while (!bytes.empty()) {
       if (left > 0) {

@@ -20,17 +20,20 @@ absl::StatusOr<std::vector<int64_t>> BlobSizes(const Repository& repository,
 absl::Status ReadBlobs(const Repository& repository, const std::vector<std::string>& ids,
                        const std::function<void(size_t, absl::string_view)>& sink);
 
-// The id of a blob with each file's very bytes. StoreFiles also writes the blobs.
+// Returns the blob id of each file's exact bytes, with no filters. StoreFiles also writes the
+// blobs.
 absl::StatusOr<std::vector<std::string>> HashFiles(const Repository& repository,
                                                    const std::vector<Path>& files);
 absl::StatusOr<std::vector<std::string>> StoreFiles(const Repository& repository,
                                                     const std::vector<Path>& files);
 
-// Writes a tree of plain files from their blobs' ids by name. No name holds a "/".
+// Writes a tree of plain files and returns its id. `blobs` maps file names, which have no "/", to
+// blob ids.
 absl::StatusOr<std::string> StoreFlatTree(const Repository& repository,
                                           const std::map<std::string, std::string>& blobs);
 
-// The settings in a blob such as .gitmodules, by their full names. The last of a name counts.
+// Parses a blob in git's config format, such as .gitmodules, into values by full name. A repeated
+// name keeps its last value.
 absl::StatusOr<std::map<std::string, std::string>> ReadConfigBlob(const Repository& repository,
                                                                   const std::string& id);
 

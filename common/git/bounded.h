@@ -11,7 +11,7 @@
 
 namespace buildml::git {
 
-// Room for the list of a tree with two million files.
+// The default limit on git's output: enough to list a tree of two million files.
 inline constexpr Bytes kLongestOutput = MiB(256);
 
 // As RunChecked, but kOutOfRange once the kept output would pass `limit`. Output that goes to

@@ -20,8 +20,8 @@ bool HasValue(const Attributes& attributes, const std::string& name, absl::strin
   return found != attributes.end() && found->second == value;
 }
 
-// With no settings, on Linux, the attributes tested here are all that make a checkout differ from
-// its blob.
+// Whether git changes a file with these attributes on checkout. On Linux with no git settings, no
+// other attributes do.
 bool ConvertsOnCheckout(const Attributes& attributes) {
   return HasValue(attributes, "eol", "crlf") || HasValue(attributes, "ident", "set") ||
          attributes.contains("working-tree-encoding");
@@ -89,7 +89,8 @@ absl::StatusOr<Conversions> FindConversions(const Repository& repository, const 
     if (IsAttributesFile(entry)) attribute_blobs.push_back(entry.id);
   }
   if (attribute_blobs.empty()) return conversions;
-  // Git would take a missing one for empty. A partial clone fetches it on being asked.
+  // Checks that the .gitattributes blobs are here, since git would take a missing one for empty.
+  // Asking also makes a partial clone fetch them.
   RETURN_IF_ERROR(BlobSizes(repository, attribute_blobs).status());
   ASSIGN_OR_RETURN(const ScratchIndex index, ScratchIndex::Create(objects, scratch, entries));
   ASSIGN_OR_RETURN(

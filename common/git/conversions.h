@@ -18,13 +18,14 @@ struct LfsFile {
 };
 
 struct Conversions {
-  // The pointers that git-lfs replaces in a clone.
+  // The files stored as Git LFS pointers, which a clone replaces with their content.
   std::vector<LfsFile> lfs_files;
   // The attributes of each file that git itself converts, such as "eol=crlf text=set", by path.
   std::map<std::string, std::string> attributes;
 };
 
-// `entries` is a whole tree of `repository`, and `objects` the folder of its objects.
+// Finds the files that a checkout converts or fetches from Git LFS. `entries` is a whole tree of
+// `repository`, and `objects` the folder of its objects.
 absl::StatusOr<Conversions> FindConversions(const Repository& repository, const Path& objects,
                                             const std::vector<TreeEntry>& entries,
                                             const Path& scratch);
@@ -35,7 +36,7 @@ absl::StatusOr<std::map<std::string, std::string>> ReadLfsConfig(
 
 bool IsAttributesFile(const TreeEntry& entry);
 
-// Values by name, of those attributes that bear on a file's bytes.
+// A file's git attributes by name; only those that affect its bytes, such as "eol" and "filter".
 using Attributes = std::map<std::string, std::string>;
 // Parses the output of "git check-attr -z --all" into attributes by path.
 std::map<std::string, Attributes> ParseAttributes(absl::string_view printed);

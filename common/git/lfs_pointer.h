@@ -18,7 +18,8 @@ struct LfsPointer {
   // The content's SHA-256, in hex.
   std::string oid;
   int64_t size = 0;
-  // The content must go through programs that its author set up, which buildml does not have.
+  // Whether the pointer uses git-lfs extensions: programs that the content must go through, which
+  // buildml does not have.
   bool has_extensions = false;
 };
 

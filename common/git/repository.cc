@@ -20,7 +20,8 @@ namespace {
 
 constexpr absl::string_view kKeptRefs = "refs/buildml/";
 constexpr absl::Duration kTransferTimeout = absl::Hours(2);
-// Nested trees that hold no file keep git busy and print nothing.
+// The time limit for listing a tree. The output limit is not enough, since nested trees that hold
+// no file keep git busy and print nothing.
 constexpr absl::Duration kListTreeTimeout = absl::Minutes(2);
 
 template <typename Strings>
@@ -58,7 +59,8 @@ Repository::Repository(Path git_dir, std::map<std::string, std::string> env)
 
 absl::StatusOr<Repository> Repository::OpenMirror(const Path& git_dir) {
   if (Exists(git_dir)) return Repository(git_dir);
-  // Made aside and moved in, so that a crash never leaves half a repository under this name.
+  // The repository is made in a temporary folder and renamed, so that a crash never leaves half of
+  // one under this name.
   RETURN_IF_ERROR(MakeDirectories(git_dir.parent_path()));
   ASSIGN_OR_RETURN(const TempDir scratch, TempDir::Create(git_dir.parent_path()));
   const Repository fresh(scratch.path() / "git");
@@ -69,7 +71,8 @@ absl::StatusOr<Repository> Repository::OpenMirror(const Path& git_dir) {
 }
 
 Command Repository::GitCommand(const std::vector<std::string>& args) const {
-  // Git streams a blob above the threshold, and holds a smaller one in memory to look for deltas.
+  // core.bigFileThreshold bounds memory: git streams a larger blob, but holds a smaller one in
+  // memory to look for deltas.
   Command command = {.argv = {"git", "-c", "core.hooksPath=/dev/null", "-c", "core.fsync=all", "-c",
                               "core.bigFileThreshold=32m"},
                      .env = env_};
@@ -97,7 +100,7 @@ absl::StatusOr<std::vector<std::string>> Repository::Present(
   if (ids.empty()) return ids;
   RETURN_IF_ERROR(CheckIds(ids));
   Command command = GitCommand({"cat-file", "--batch-check=%(objectname)"});
-  // A partial clone would ask its remote for each one that it lacks.
+  // Keeps a partial clone from asking its remote for each object that it lacks.
   command.env["GIT_NO_LAZY_FETCH"] = "1";
   ASSIGN_OR_RETURN(const std::string out, RunBounded(command, {.input = Lines(ids)}));
   std::vector<std::string> lines = absl::StrSplit(out, '\n');
@@ -156,8 +159,8 @@ absl::StatusOr<std::string> Repository::ReadFile(const std::string& commit, cons
 
 absl::StatusOr<Inventory> Repository::ListInventory() const {
   Inventory inventory;
-  // Enough for every tag of a large project: one that is left out is sent again each time, after a
-  // walk through the history down to it.
+  // The count is enough for every tag of a large project. A tag that is left out is sent again each
+  // time, after a walk through the history down to it.
   ASSIGN_OR_RETURN(inventory.commits, GitLines({"for-each-ref", "--count=10000",
                                                 "--sort=-creatordate", "--format=%(objectname)"}));
   std::set<std::string> seen;
@@ -176,8 +179,8 @@ absl::StatusOr<std::vector<std::string>> Repository::Shallow() const {
 absl::Status Repository::WritePack(const std::vector<std::string>& wants, const Inventory& receiver,
                                    const ByteSink& sink) const {
   RETURN_IF_ERROR(CheckIds(wants));
-  // A shallow receiver lacks ancestors of its tips, so they say nothing of what it has. It gets
-  // everything, which also deepens it as far as this side can.
+  // If the receiver is shallow at a commit whose parents are here, its tips do not show what it
+  // has. It is then sent everything, which also deepens it as far as this side can.
   ASSIGN_OR_RETURN(const std::vector<std::string> cut, Present(receiver.shallow));
   ASSIGN_OR_RETURN(const std::vector<std::string> own_cut, Shallow());
   const bool knows_more = std::any_of(cut.begin(), cut.end(), [&own_cut](const std::string& id) {
@@ -205,7 +208,7 @@ absl::Status Repository::Import(int pack_fd, const std::vector<std::string>& tip
   RETURN_IF_ERROR(UpdateShallow(shallow));
   RETURN_IF_ERROR(CheckWhole(tips));
   RETURN_IF_ERROR(Keep(tips));
-  // Each import adds a pack. Failing to join them costs only speed.
+  // Lets git merge the packs, since each import adds one. A failure costs only speed.
   Git({"gc", "--auto", "--quiet"}, {.timeout = kTransferTimeout}).IgnoreError();
   return absl::OkStatus();
 }
@@ -237,7 +240,8 @@ absl::StatusOr<bool> Repository::Keeps(const std::vector<std::string>& ids) cons
   return std::all_of(lines.begin(), lines.end(), IsObjectId);
 }
 
-// Lists as shallow exactly those candidates that are here without the history of a parent.
+// Rewrites the "shallow" file to list those commits, of its own and of `added`, that are here
+// without the whole history of a parent.
 absl::Status Repository::UpdateShallow(const std::vector<std::string>& added) const {
   ASSIGN_OR_RETURN(const std::vector<std::string> before, Shallow());
   std::vector<std::string> candidates = before;

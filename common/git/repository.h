@@ -27,14 +27,14 @@ struct TreeEntry {
 // The objects that the receiver of a pack already has.
 struct Inventory {
   std::vector<std::string> commits;
-  // Commits whose parents it lacks.
+  // The commits whose parents the receiver lacks, as in a shallow clone.
   std::vector<std::string> shallow;
 };
 
 bool IsObjectId(absl::string_view text);
 
-// A handle on a repository; cheap to copy. Calls may run at once, except that the caller keeps
-// two calls of Import on one repository apart.
+// A handle on a repository; cheap to copy. Calls may run at once, except two calls of Import on one
+// repository.
 class Repository {
  public:
   // `env` is set for every git call.
@@ -48,7 +48,7 @@ class Repository {
   Command GitCommand(const std::vector<std::string>& args) const;
   absl::StatusOr<std::string> Git(const std::vector<std::string>& args,
                                   const RunOptions& options = {}) const;
-  // The lines that Git prints.
+  // As Git, with the output split into its non-empty lines.
   absl::StatusOr<std::vector<std::string>> GitLines(const std::vector<std::string>& args,
                                                     const RunOptions& options = {}) const;
 
@@ -56,7 +56,8 @@ class Repository {
   absl::StatusOr<std::vector<std::string>> Present(const std::vector<std::string>& ids) const;
   // Everything under a commit or a tree, in git's order.
   absl::StatusOr<std::vector<TreeEntry>> ListTree(const std::string& commit) const;
-  // kNotFound if `commit` has no such file; kOutOfRange if it is larger than `limit`.
+  // Reads the blob at `path` in `commit`. kNotFound if there is no such file; kOutOfRange if it is
+  // larger than `limit`.
   absl::StatusOr<std::string> ReadBlob(const std::string& commit, const std::string& path,
                                        Bytes limit) const;
   // Reads a file of a commit. A Git LFS pointer is kFailedPrecondition, since it is not the file's
@@ -64,21 +65,22 @@ class Repository {
   absl::StatusOr<std::string> ReadFile(const std::string& commit, const std::string& path,
                                        Bytes limit) const;
 
-  // The newest tips, for a sender to leave out.
+  // The tips of this repository's newest refs, and its shallow commits, so that the sender of a
+  // pack can leave out what is here.
   absl::StatusOr<Inventory> ListInventory() const;
   absl::StatusOr<std::vector<std::string>> Shallow() const;
   // Streams a thin pack of `wants` and their history, less what `receiver` has.
   absl::Status WritePack(const std::vector<std::string>& wants, const Inventory& receiver,
                          const ByteSink& sink) const;
-  // Takes in the pack in the file `pack_fd`, checks that it completes `tips`, and keeps them.
-  // `shallow` is the sender's.
+  // Imports the pack in the file `pack_fd`, checks that `tips` are then here with their history,
+  // and calls Keep on them. `shallow` lists the sender's shallow commits.
   absl::Status Import(int pack_fd, const std::vector<std::string>& tips,
                       const std::vector<std::string>& shallow) const;
   // Checks that `ids` are here with their history.
   absl::Status CheckWhole(const std::vector<std::string>& ids) const;
   // Protects `ids` and their history from git's garbage collection.
   absl::Status Keep(const std::vector<std::string>& ids) const;
-  // Whether every one of `ids` was kept, and so is here with its history.
+  // Whether Keep has been called on every one of `ids`, so that each is here with its history.
   absl::StatusOr<bool> Keeps(const std::vector<std::string>& ids) const;
 
  private:

@@ -9,7 +9,7 @@ namespace buildml::git {
 
 absl::StatusOr<ScratchIndex> ScratchIndex::Create(const Path& objects, const Path& scratch,
                                                   const std::vector<TreeEntry>& entries) {
-  // Git runs in other folders than this process does.
+  // The paths are made absolute, because git runs in another working folder.
   std::error_code error;
   ASSIGN_OR_RETURN(TempDir folder, TempDir::Create(std::filesystem::absolute(scratch, error)));
   for (const char* part : {"refs", "info", "empty"}) {

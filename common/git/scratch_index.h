@@ -1,4 +1,4 @@
-// An index of one's own over a repository's objects.
+// A temporary git index over a repository's objects.
 
 #ifndef COMMON_GIT_SCRATCH_INDEX_H_
 #define COMMON_GIT_SCRATCH_INDEX_H_
@@ -12,11 +12,12 @@
 
 namespace buildml::git {
 
-// Git sees no settings or attributes here but the .gitattributes files that were added, so it gives
-// the same answers and files on every machine.
+// A temporary git index. Git sees no settings or attributes here but the .gitattributes files that
+// were added, so it gives the same answers and files on every machine.
 class ScratchIndex {
  public:
-  // `objects` is a repository's folder of that name. The index lives in a folder under `scratch`.
+  // Makes an index of `entries` in a folder under `scratch`. `objects` is a repository's "objects"
+  // folder.
   static absl::StatusOr<ScratchIndex> Create(const Path& objects, const Path& scratch,
                                              const std::vector<TreeEntry>& entries);
 

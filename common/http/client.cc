@@ -26,7 +26,8 @@ constexpr Bytes kMaxHeaders = KiB(64);
 constexpr Bytes kBuffer = KiB(256);
 
 constexpr int kPollMilliseconds = 100;
-// A registry may read a whole upload again before it answers.
+// How fast a registry is assumed to read a whole upload again before it answers. The time for that
+// is added to the timeout.
 constexpr Bytes kDigestedPerSecond = MiB(10);
 
 using Driver = std::unique_ptr<CURLM, decltype(&curl_multi_cleanup)>;
@@ -147,7 +148,8 @@ HeaderList Headers(const Request& request) {
   return {list, curl_slist_free_all};
 }
 
-// A token from a file or from another server's reply must not add headers of its own.
+// Refuses line breaks in headers, so that a token from a file or from another server's reply cannot
+// add headers of its own.
 absl::Status CheckHeaders(const Request& request) {
   const auto breaks_line = [](const std::string& text) {
     return text.find_first_of("\r\n") != std::string::npos;
@@ -169,7 +171,8 @@ absl::Status Failure(CURLcode code, absl::string_view detail, const Request& req
   const std::string message = Printable(detail.empty() ? curl_easy_strerror(code) : detail);
   const bool lasting = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_URL_MALFORMAT ||
                        code == CURLE_UNSUPPORTED_PROTOCOL || code == CURLE_WEIRD_SERVER_REPLY ||
-                       absl::StrContains(detail, "wrong version number");  // TLS to an HTTP port.
+                       // OpenSSL's words for trying TLS on a plain HTTP port.
+                       absl::StrContains(detail, "wrong version number");
   return lasting ? absl::FailedPreconditionError(message) : absl::UnavailableError(message);
 }
 

@@ -41,10 +41,10 @@ struct Request {
   ByteSink sink;
   int sink_status = 200;
   Bytes max_body = MiB(1);
-  // The time allowed for each address. It starts anew whenever a piece of `open_body` or for `sink`
-  // has moved.
+  // The time allowed for the request, and again for each redirect. It restarts whenever a piece is
+  // sent from `open_body` or given to `sink`.
   absl::Duration timeout = absl::Seconds(20);
-  // When set, asked several times a second; true is kCancelled.
+  // When set, polled several times a second; true ends the request with kCancelled.
   std::function<bool()> cancelled;
   // When false, a redirect is returned as the reply.
   bool follow_redirects = true;

@@ -39,7 +39,8 @@ struct HttpServer::Parts {
   Bytes large_bodies;
   asio::io_context context{1};
   tcp::acceptor acceptor{context};
-  // Downloads and pages can wait long for storage, and must not hold up a webhook or a probe.
+  // Two pools run the handlers, so that downloads and pages, which can wait long for storage, do
+  // not hold up a webhook or a probe.
   asio::thread_pool download_workers{kWorkers};
   asio::thread_pool prompt_workers{kWorkers / 2};
   std::thread thread;
@@ -52,8 +53,8 @@ using Parser = beast::http::request_parser<beast::http::buffer_body>;
 
 constexpr int kMostConnections = 1024;
 constexpr Bytes kMaxHeader = KiB(16);
-// Bodies past this size share a budget, so that they cannot crowd the ordinary ones out. A route
-// that takes more than the budget has its own limit for one.
+// Request bodies larger than kSmallBody share kLargeBodyBudget of memory, so that they cannot crowd
+// out ordinary ones. For a route whose max_body exceeds the budget, max_body is the budget.
 constexpr Bytes kSmallBody = KiB(64);
 constexpr Bytes kLargeBodyBudget = MiB(64);
 constexpr Bytes kSlowestBodyPerSecond = KiB(64);
@@ -70,7 +71,8 @@ class Exchange {
     Allow(server_.options.patience);
     if (server_.tls && !co_await ShakeHands()) co_return;
     for (bool more = true; more;) more = co_await ServeOne();
-    // Closing a socket with unread bytes would reset it, and could take a refusal with it.
+    // Drains the socket before closing it. Closing with unread bytes would reset the connection,
+    // and the caller could lose an error reply.
     shutdown(plain_.socket().native_handle(), SHUT_WR);
     Allow(absl::Seconds(1));
     while (!error_) co_await plain_.async_read_some(asio::buffer(piece_), Token());
@@ -209,7 +211,7 @@ class Exchange {
     return request;
   }
 
-  // Whether the connection may carry another request.
+  // Serves one request, and returns whether the connection may carry another.
   asio::awaitable<bool> ServeOne() {
     Parser parser;
     parser.header_limit(kMaxHeader.count());
@@ -268,7 +270,7 @@ asio::awaitable<void> Accept(HttpServer::Parts* server) {
         continue;
       }
     }
-    // Out of connections or descriptors, which trying again at once would not cure.
+    // Pauses when out of connections or descriptors, which trying again at once would not cure.
     asio::steady_timer pause(server->context, std::chrono::milliseconds(20));
     co_await pause.async_wait(token);
   }
@@ -289,7 +291,8 @@ HttpServer::HttpServer() : parts_(std::make_unique<Parts>()) {}
 HttpServer::~HttpServer() {
   parts_->context.stop();
   if (parts_->thread.joinable()) parts_->thread.join();
-  // Handlers use what the stopped connections hold.
+  // Waits for the handlers before the stopped connections are destroyed, since they use their
+  // state.
   parts_->download_workers.join();
   parts_->prompt_workers.join();
 }

@@ -20,8 +20,8 @@ struct HttpOptions {
   // A PEM certificate chain and its key. Empty: no TLS.
   std::string certificate;
   std::string key;
-  // The longest wait for a request's header, and the head start that its body has on the slowest
-  // rate allowed.
+  // The longest wait for a request's header or for more of its body. It is also the grace period
+  // before a body must keep up the slowest rate allowed.
   absl::Duration patience = absl::Seconds(5);
   // When set, is told how long each route took to have a reply ready. It must not block.
   std::function<void(const HttpRoute&, unsigned status, absl::Duration)> observe;

@@ -24,7 +24,7 @@ struct HttpRequest {
 
   // A HEAD request goes to the GET route, and its reply is sent without the body.
   std::string method;
-  // Percent-decoded, without the query. A "+" stays a "+".
+  // The path, percent-decoded and without the query. A "+" stays a "+".
   std::string path;
   // The part of the path that follows the route's own.
   std::string rest;
@@ -42,14 +42,14 @@ struct HttpReply {
   unsigned status = 200;
   std::string body;
   std::string content_type = "text/plain; charset=utf-8";
-  // A value with a control character turns the reply into a 500.
+  // Extra headers. A value with a control character turns the reply into a 500.
   std::vector<std::pair<std::string, std::string>> headers;
   // When set, the body is `length` bytes from here, asked for in order, in place of `body`.
   BodyReader reader;
   int64_t length = 0;
 };
 
-// The functions run on a pool of threads, and may block.
+// The handler for one method and path. Its functions run on a pool of threads, and may block.
 struct HttpRoute {
   std::string method = "GET";
   std::string path;
@@ -66,11 +66,11 @@ struct HttpRoute {
 
 using HttpRoutes = std::vector<HttpRoute>;
 
-// The status and message of an error. kUnauthenticated asks for Basic credentials.
+// The HTTP reply for `error`. For kUnauthenticated it asks for Basic credentials.
 HttpReply ErrorReply(const absl::Status& error);
 
-// `size` bytes from `read`, or the part that the request's Range and If-Range ask for, or 304 if it
-// has them already. `etag` comes without quotes.
+// The reply that serves a file of `size` bytes from `read`: all of it, the part that Range and
+// If-Range ask for, or 304 if If-None-Match has `etag`. `etag` comes without quotes.
 HttpReply FileReply(const HttpRequest& request, int64_t size, const std::string& etag,
                     BodyReader read);
 

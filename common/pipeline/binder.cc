@@ -35,7 +35,8 @@ bool NeedsAnything(const Instance& instance) {
   return !instance.job->needs.empty() || (caller != nullptr && NeedsAnything(*caller));
 }
 
-// Sees nothing, for the jobs that no cell of this run would otherwise check.
+// A scope in which every value is unknown. It is used to check a skipped cell, whose job might
+// otherwise go unchecked.
 Scope BlindScope() {
   return {.look_up = [](const Reference& reference,
                         const Location& /*at*/) { return Value::Unknown(OriginOf(reference)); },
@@ -109,7 +110,8 @@ Arguments Binder::ArgumentsOf(const Instance& caller) {
                                                    " has no default; give it under \"with\""));
       arguments[name] = Value::Unknown();
     } else {
-      // An outsider's text counts even when this time there is none.
+      // A string keeps the given value's origin even if that is null and the default is used, so
+      // that a script is refused on every run and not just on some.
       const Value converted = param.Convert(with.Child(name, value));
       arguments[name] =
           param.type == Param::Type::kString ? converted.From(value.origin()) : converted;
@@ -145,7 +147,8 @@ std::string Binder::UncheckedDestination(const Instance& cell) {
 }
 
 void Binder::Check(const Instance& cell) {
-  // The values of a skipped cell need not make sense: `if` may be there to leave them out.
+  // A skipped cell's job is checked once, with every value unknown. The real values need not make
+  // sense, since `if` may be there to leave them out.
   const bool skipped = IsSkipped(cell);
   if (skipped && !checked_blind_.insert(cell.job).second) return;
   const Scope scope = skipped ? BlindScope() : LateScope(*cell.call, &cell);
@@ -168,7 +171,8 @@ void Binder::CheckReturns(const Call& call) {
 
 Job Binder::Read(const Instance& cell, const Scope& scope) {
   const JobDefinition& job = *cell.job;
-  // Whether a job may do without a script has been checked where it is defined.
+  // An absent script is passed as unknown, so that ReadJob accepts it. CheckKind has already
+  // checked whether the job needs one.
   const Value script = job.script.is_null() ? Value::Unknown() : job.script;
   return ReadJob({.script = EvaluateScript(script, scope, diagnostics_),
                   .finally_script = EvaluateScript(job.finally_script, scope, diagnostics_),
@@ -199,7 +203,8 @@ std::vector<Input> Binder::InputsOf(const Instance& cell) {
   return inputs;
 }
 
-// A name that does not exist, or is not available, has been reported by CheckReferences.
+// The value of `reference`. CheckReferences has already reported a name that does not exist or is
+// not available here.
 Value Binder::LookUp(const Call& call, const Instance* instance, const Reference& reference,
                      const Location& at) {
   switch (reference.context) {

@@ -1,4 +1,5 @@
-// Gives expressions their contexts, and evaluates cells with them.
+// Supplies the values that expressions read, such as `matrix` and `needs`, and evaluates cells with
+// them.
 
 #ifndef COMMON_PIPELINE_BINDER_H_
 #define COMMON_PIPELINE_BINDER_H_
@@ -27,19 +28,20 @@ class Binder {
   Binder(const Submission* submission, const Bindings* bindings, Diagnostics& diagnostics)
       : submission_(submission), bindings_(bindings), diagnostics_(diagnostics) {}
 
-  // The scope of the keys that are settled before the run starts. `instance` is null outside a
-  // job's row.
+  // The scope for evaluating keys that must be known before the run starts, such as `matrix`.
+  // `instance` is null for a key that belongs to no one matrix row.
   Scope EarlyScope(const Call& call, const Instance* instance);
 
   // Whether the `if` of `instance`, or of one of its callers, is known to be false.
   bool IsSkipped(const Instance& instance);
   // Whether the instance's own `if` is known to be true.
   bool IsWanted(const Instance& instance);
-  // The arguments that `caller` gives its callee.
+  // The parameter values that `caller`, a job with `uses`, gives the pipeline that it calls.
   Arguments ArgumentsOf(const Instance& caller);
   // The cell's job, fully evaluated; nullopt if the cell is skipped.
   std::optional<Job> Bind(const Instance& cell);
-  // SketchBake and KnownTags are as in Graph, but KnownTags does not ask whether the cell will run.
+  // SketchBake and KnownTags implement Graph's methods of those names, except that KnownTags here
+  // does not check that the cell is sure to run.
   std::optional<Job> SketchBake(const Instance& cell, const std::string& stand_in);
   std::vector<WrittenTag> KnownTags(const Instance& cell);
 
@@ -49,7 +51,7 @@ class Binder {
   // valid destination.
   std::string UncheckedDestination(const Instance& cell);
 
-  // Reports whatever can already be seen to be wrong.
+  // Reports the errors in a cell that can be found before the run starts.
   void Check(const Instance& cell);
   void CheckReturns(const Call& call);
 
@@ -80,7 +82,7 @@ class Binder {
   const Submission* submission_;
   const Bindings* bindings_;
   Diagnostics& diagnostics_;
-  // Memos, without which nested calls would take exponential time.
+  // Cached results, without which nested calls would take exponential time.
   std::map<const Call*, Arguments> late_arguments_;
   std::map<std::pair<const Call*, std::string>, Value> returned_;
   std::map<const Instance*, bool> skipped_callers_;

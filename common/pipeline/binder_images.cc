@@ -12,7 +12,8 @@ namespace {
 
 constexpr size_t kMostNamed = 8;
 
-// Puts the variables of `written` over `variables`. False if their names are not known.
+// Evaluates the map `written` into `variables`, replacing those of the same name. False if its
+// names are not known yet.
 bool Overlay(const Value* written, const Scope& scope, Diagnostics& diagnostics,
              std::map<std::string, std::string>& variables) {
   if (written == nullptr) return true;

@@ -24,7 +24,7 @@ struct CronField {
   absl::string_view name;
   int least;
   int most;
-  absl::string_view words;  // For the values from `least` on.
+  absl::string_view words;  // Names for the values from `least` on, separated by spaces.
 };
 
 constexpr std::array<CronField, 5> kCronFields = {{
@@ -53,7 +53,8 @@ std::optional<int> CronValue(absl::string_view text, const CronField& field) {
   return CronNumber(text, field.least, field.most);
 }
 
-// "*", "A" or "A-B", and then perhaps "/STEP".
+// Adds to `set` the values of one item: "*", "A" or "A-B", with an optional "/STEP". False if the
+// item is invalid.
 bool AddCronItem(absl::string_view item, const CronField& field, std::bitset<60>& set) {
   const std::vector<absl::string_view> parts = absl::StrSplit(item, absl::MaxSplits('/', 1));
   const std::vector<absl::string_view> ends = absl::StrSplit(parts[0], absl::MaxSplits('-', 1));
@@ -99,7 +100,8 @@ absl::StatusOr<Cron> Cron::Parse(absl::string_view text) {
   }
   if (cron.weekdays_[7]) cron.weekdays_.set(0);
   cron.either_day_ = fields[2][0] != '*' && fields[4][0] != '*';
-  // Within these years every date, the leap day too, falls on every day of the week.
+  // Checks that the schedule ever fires. In these 28 years every date, the leap day too, falls on
+  // every day of the week.
   for (absl::CivilDay day(2000, 1, 1); day.year() < 2028; ++day) {
     if (cron.FiresOn(day)) return cron;
   }

@@ -34,7 +34,7 @@ class Cron {
   Set hours_;
   Set days_;
   Set months_;
-  Set weekdays_;  // From Sunday.
+  Set weekdays_;  // Bit 0 is Sunday.
   // Whether both fields for the day are restricted, in which case one that matches is enough.
   bool either_day_ = false;
 };

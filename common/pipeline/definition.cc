@@ -63,7 +63,7 @@ void DefineNeeds(const Field& field, JobDefinition& job) {
   }
 }
 
-// Why a job that calls no pipeline cannot have `key`, or nothing.
+// Why a job without `uses` cannot have `key` beside its other keys; empty if it can.
 absl::string_view WhyKeyIsRefused(const JobDefinition& job, absl::string_view key) {
   constexpr KeyTable kWithoutAgent = {"", "needs if matrix timeout fail_fast allow_failure"};
   constexpr KeyTable kNotWithBake = {"", "image container finally caches commit_image engine"};
@@ -80,7 +80,8 @@ absl::string_view WhyKeyIsRefused(const JobDefinition& job, absl::string_view ke
   return "";
 }
 
-// A job runs a script, bakes, mirrors, publishes or calls a pipeline, and each has keys of its own.
+// Checks that a job does just one of running a script, baking, mirroring, publishing and calling a
+// pipeline, and has no keys of the other kinds.
 void CheckKind(const Field::Entry& entry, const JobDefinition& job) {
   Diagnostics& diagnostics = entry.field.diagnostics();
   bool has_strange_key = false;
@@ -97,7 +98,8 @@ void CheckKind(const Field::Entry& entry, const JobDefinition& job) {
       diagnostics.Add(member.at, absl::StrCat(Quote(member.key), " ", why));
     }
   }
-  // A strange key is most often the missing one, misspelt.
+  // A job with an unknown key is not also told that it does nothing, since that key is most often
+  // the missing one, misspelt.
   const bool well_formed = entry.field.value().is_map() || !entry.field.present();
   const bool does_something = job.is_call() || !job.script.is_null() || job.Has("bake") ||
                               job.Has("mirror") || job.Has("publish");
@@ -159,7 +161,8 @@ void ResolveLinks(PipelineFile& file, Diagnostics& diagnostics) {
   }
 }
 
-// A depth-first search with a stack of its own, as a chain can be thousands of jobs long.
+// Fills in PipelineFile::order, and reports and breaks cycles. The depth-first search has a stack
+// of its own, as a chain can be thousands of jobs long.
 class Sorter {
  public:
   Sorter(PipelineFile& file, Diagnostics& diagnostics)

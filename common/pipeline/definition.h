@@ -21,7 +21,7 @@ struct Link {
 
   std::string name;
   Location at;
-  // An index into PipelineFile::jobs. Broken if there is no such job, or the link closes a cycle.
+  // An index into PipelineFile::jobs; kBroken if there is no such job, or the link closes a cycle.
   int job = kBroken;
 };
 
@@ -46,7 +46,7 @@ struct JobDefinition {
   std::vector<Need> needs;
   std::map<std::string, size_t> need_index;
   Value matrix;
-  Link matrix_from;  // Its name is empty without `from`.
+  Link matrix_from;  // The job that `matrix.from` names; its name is empty without one.
   Value condition;
   Value fail_fast;
   Value allow_failure;
@@ -57,7 +57,7 @@ struct JobDefinition {
 
   Value uses;
   Value with;
-  const PipelineFile* callee = nullptr;  // Stays null if it cannot be loaded.
+  const PipelineFile* callee = nullptr;  // The file that `uses` names; null if it cannot be loaded.
 };
 
 // A parsed pipeline file. Its values point to `path`, so it must not be moved.
@@ -71,7 +71,7 @@ struct PipelineFile {
   Value returns;
   std::vector<JobDefinition> jobs;
   std::map<std::string, int> job_index;
-  // Every job after those it links to, and otherwise as written.
+  // Indices into `jobs`, with each job after those it links to, and otherwise in the file's order.
   std::vector<int> order;
 };
 

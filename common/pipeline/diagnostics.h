@@ -29,23 +29,26 @@ absl::Status Refuse(absl::string_view text, absl::string_view why);
 // Collects the errors found in a pipeline. Not thread-safe.
 class Diagnostics {
  public:
-  // Repeats are dropped, as are all but the first few messages for one place: the cells of a
-  // matrix tend to fail alike.
+  // Records an error. Repeats are dropped, as are all but the first few messages for one place,
+  // since the cells of a matrix tend to fail alike.
   void Add(const Location& at, absl::string_view message);
-  // Makes `status` the result, in place of any errors in the files.
+  // Makes ToStatus return `status`, in place of any errors in the files.
   void Abort(const absl::Status& status);
 
-  // As DidYouMean, but it gives up once there are more errors than are shown, or once its searches
-  // have come to too much. Aliases can repeat one mistake 100,000 times in one place.
+  // As DidYouMean, but gives no suggestion once there are more errors than are shown, or once its
+  // searches have used up their budget. YAML aliases can repeat one mistake 100,000 times in one
+  // place.
   std::string Suggest(absl::string_view word, const std::vector<std::string>& candidates);
 
-  // Counts work, in about the bytes handled. A small file can ask for a great deal of it, through
-  // matrices, calls and functions. Once there has been too much, this is an error and false.
+  // Charges `work`, roughly in bytes handled, to a budget, since a small file can ask for a great
+  // deal through matrices, calls and functions. Over the budget, it reports an error and returns
+  // false.
   bool Spend(size_t work, const Location& at);
   size_t spent() const { return work_; }
   bool exhausted() const;
 
-  // Counts repeats too, so comparing it before and after a step tells whether the step failed.
+  // The number of errors added, repeats included, so comparing it before and after a step tells
+  // whether the step failed.
   int64_t reported() const { return reported_; }
   absl::Status ToStatus() const;
 
@@ -54,7 +57,7 @@ class Diagnostics {
   absl::Status aborted_;
   int64_t reported_ = 0;
   size_t work_ = 0;
-  size_t compared_ = 0;  // By Suggest, in pairs of bytes.
+  size_t compared_ = 0;  // The pairs of bytes that Suggest has compared.
 };
 
 }  // namespace buildml::pipeline

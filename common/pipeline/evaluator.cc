@@ -74,7 +74,8 @@ class Evaluator {
     return Apply(operation, operands).From(origin);
   }
 
-  // A left side that is the result is null, false or empty, so none of its text gets through.
+  // Evaluates `&&`. A left side that is returned is null, false or empty, so it carries no
+  // outsider's text and counts as the author's.
   Value And(const std::vector<Expression>& sides) {
     const Value left = Evaluate(sides[0]);
     if (!left.truthy()) return left.From(Origin::kAuthor);
@@ -82,8 +83,8 @@ class Evaluator {
     return left.is_unknown() ? Value::Unknown(right.origin()) : right;
   }
 
-  // The left side's origin counts even when it is empty, so that a script is refused on every run
-  // and not just on those that have, say, a tag.
+  // Evaluates `||`. The left side's origin counts even when it is empty, so that a script is
+  // refused on every run and not just on those that have, say, a tag.
   Value Or(const std::vector<Expression>& sides) {
     Value left = Evaluate(sides[0]);
     if (left.truthy() && !left.is_unknown()) return left;

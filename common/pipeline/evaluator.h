@@ -20,16 +20,17 @@ namespace buildml::pipeline {
 struct Scope {
   std::function<Value(const Reference&, const Location&)> look_up;
   std::function<Value(const std::vector<std::string>& patterns)> hash_files;
-  std::optional<absl::Time> date;  // Absent: unknown.
+  std::optional<absl::Time> date;  // The run's date, for date(); absent if unknown.
   // When set, an expression that comes to unknown gives this text.
   std::optional<std::string> stand_in;
 };
 
-// `value` with every template in it replaced by what it comes to. Whatever depends on something
-// unknown, or is wrong, comes to unknown.
+// `value` with every template in it replaced by its result. The result is unknown if it depends on
+// something unknown, or has an error.
 Value Evaluate(const Value& value, const Scope& scope, Diagnostics& diagnostics);
 
-// As Evaluate, but text that an outsider chose is an error.
+// As Evaluate, but inserting text that the pipeline's author did not choose, such as a branch name,
+// is an error.
 Value EvaluateScript(const Value& value, const Scope& scope, Diagnostics& diagnostics);
 
 }  // namespace buildml::pipeline

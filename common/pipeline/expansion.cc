@@ -14,7 +14,8 @@ namespace buildml::pipeline {
 namespace {
 
 constexpr size_t kMostEdges = 2'000'000;
-// Repeats included. Past this, more cells would only say the same again.
+// Expansion stops after this many errors, repeats included, since more cells would only repeat
+// them.
 constexpr int64_t kMostErrors = 100'000;
 
 // The settings that a cell takes from the callers around it.
@@ -108,7 +109,8 @@ class Expander {
     Matrix& matrix = expanded[index].matrix;
     matrix =
         ExpandMatrix(field, from == Link::kBroken ? nullptr : &expanded[from].matrix, limits_.jobs);
-    // A misspelt name would be null in every cell, and bring more errors with it.
+    // If the job misspells a matrix name, its `matrix` values are treated as unknown. The name
+    // would otherwise be null in every cell, and cause more errors.
     const int64_t errors = diagnostics_.reported();
     CheckMatrixReferences(job, matrix, diagnostics_);
     const bool readable = matrix.known && diagnostics_.reported() == errors;

@@ -19,7 +19,7 @@ namespace buildml::pipeline {
 // A pipeline expanded into cells. The members point to one another, so it must not be moved.
 struct Expansion {
   Files files;
-  std::deque<Call> calls;  // The submitted file's comes first.
+  std::deque<Call> calls;  // The first is that of the submitted file.
   std::deque<Instance> instances;
   std::vector<Cell> cells;
   std::vector<const Instance*> cell_instances;
@@ -28,8 +28,8 @@ struct Expansion {
   std::optional<Concurrency> concurrency;
 };
 
-// Fills in the rest of `expansion` from its files. Without a `submission`, what it would have said
-// is unknown, and a required parameter may be missing from `params`.
+// Fills in the rest of `expansion` from its files. With a null `submission`, the `git` and `event`
+// values are unknown, and a required parameter may be missing from `params`.
 void Expand(const std::map<std::string, std::string>& params, const Submission* submission,
             const Limits& limits, Expansion& expansion, Diagnostics& diagnostics);
 

@@ -24,7 +24,7 @@ constexpr size_t kLongestShown = 40;
 
 struct ContextSyntax {
   absl::string_view name;
-  absl::string_view properties;  // Empty: the pipeline chooses them.
+  absl::string_view properties;  // Separated by spaces; empty if the pipeline chooses the names.
 };
 
 // The syntax of each context, in the order of the enum Context.
@@ -143,7 +143,7 @@ class Parser {
  public:
   explicit Parser(absl::string_view text) : rest_(text) {}
 
-  // An expression, and then `end` or, if that is empty, the end of the text.
+  // Parses an expression and then the token `end` or, if that is empty, the end of the text.
   absl::StatusOr<Expression> ParseUntil(absl::string_view end) {
     ASSIGN_OR_RETURN(Expression expression, ParseOr());
     if (!Take(end) || (end.empty() && !rest_.empty())) {

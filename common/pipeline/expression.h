@@ -22,7 +22,8 @@ enum class Context : uint8_t { kMatrix, kParams, kNeeds, kEvent, kJob, kRun, kGi
 // A name such as `needs.build.outputs.version`. The parser has checked that the path has the
 // context's shape, and that it exists if the context's properties are fixed.
 struct Reference {
-  // "needs.build", with a `length` of 1.
+  // The context and the first `length` parts of the path, such as "needs.build" for a `length` of
+  // 1.
   std::string Spelling(size_t length = std::string::npos) const;
 
   Context context = Context::kMatrix;
@@ -53,7 +54,7 @@ struct Expression {
   std::vector<Expression> operands;
 };
 
-// Text and expressions in turn.
+// A parsed string with "${{ }}" in it: literal text alternating with expressions.
 struct Template {
   struct Piece {
     std::string text_before;
@@ -71,13 +72,13 @@ struct Template {
   std::string text_after;
 };
 
-// A template, or unknown after an error. `starts` begins with the place in the file of each "${{"
-// in `text`; where it runs out, errors are at `at`.
+// Parses `text` into a template, or into unknown after an error. `starts` begins with the place in
+// the file of each "${{" in `text`; where it runs out, errors are at `at`.
 Value ParseTemplate(absl::string_view text, const Location& at, absl::Span<const Location> starts,
                     Diagnostics& diagnostics);
 
-// The value of an `if`, where "${{ }}" is optional, as a boolean or a whole template. An absent one
-// is true.
+// Parses an `if`, where "${{ }}" is optional, into a boolean or a template of one expression. An
+// absent `if` is true.
 Value ParseCondition(const Value& value, Diagnostics& diagnostics);
 
 // Calls `visit` for every expression in `value`, and every one inside those.

@@ -69,7 +69,8 @@ std::vector<Field::Entry> Field::Entries() const {
   std::vector<Entry> entries;
   entries.reserve(value_.members().size());
   for (const Value::Member& member : value_.members()) {
-    // The parser places an empty value at whatever comes after it.
+    // An empty value takes its key's place in the file, since the YAML parser places it at whatever
+    // follows.
     const Value value = member.value.is_null() ? member.value.At(member.at) : member.value;
     entries.push_back({member.key, member.at, Child(member.key, value)});
   }

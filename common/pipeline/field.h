@@ -18,11 +18,11 @@ namespace buildml::pipeline {
 
 class Record;
 
-// "true", "yes" or "on", and their opposites, in any case.
+// Parses "true", "yes" or "on", and their opposites, in any case.
 absl::StatusOr<bool> ParseBool(absl::string_view text);
 
-// A value under the name that errors call it. Each reader gives nothing for a value that is
-// absent, unknown or wrong, and reports the last. It does not own the Diagnostics.
+// A value, with the name that errors call it. Each reader returns nothing for a value that is
+// absent, unknown or invalid, and reports only an invalid one. It does not own the Diagnostics.
 class Field {
  public:
   struct Entry;
@@ -54,7 +54,8 @@ class Field {
     return std::nullopt;
   }
 
-  // Nested lists are flattened and nulls left out. Anything but a list is a list of one.
+  // The field's items, with nested lists flattened and nulls left out. Anything but a list is a
+  // list of one.
   std::vector<Field> Items() const;
   // The entries of a map whose keys the pipeline chooses.
   std::vector<Entry> Entries() const;
@@ -74,7 +75,7 @@ struct Field::Entry {
   bool CheckName() const;
 
   std::string key;
-  Location at;  // Of the key.
+  Location at;  // The key's place in the file.
   Field field;
 };
 

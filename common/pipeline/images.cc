@@ -83,7 +83,7 @@ absl::StatusOr<std::string> ParsePlatform(absl::string_view text) {
   return std::string(text);
 }
 
-// The items through `parse`, each once.
+// Parses each item of the list with `parse`, and drops repeats.
 template <typename Parser>
 std::vector<std::string> ReadList(const Field& field, Parser parse) {
   std::vector<std::string> list;

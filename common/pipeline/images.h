@@ -13,7 +13,7 @@
 
 namespace buildml::pipeline {
 
-// A tag to write, as "host/name:tag". A name alone stands for its "latest".
+// Parses a tag to write into "host/name:tag". A name without a tag gets "latest".
 absl::StatusOr<std::string> ParseTag(absl::string_view text);
 
 // Reads a job's `bake` key, except for its `vars`.

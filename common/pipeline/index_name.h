@@ -8,9 +8,9 @@
 
 namespace buildml::pipeline {
 
-// Passes up to 200 bytes in 1 to 8 parts with "/" between them, as in "nightly/cu128" or
-// "test/rocm6.4". Each is up to 63 letters, digits, ".", "_" or "-", and starts with neither "."
-// nor "-".
+// Accepts a name of up to 200 bytes in 1 to 8 parts with "/" between them, as in "nightly/cu128" or
+// "test/rocm6.4". Each part is up to 63 letters, digits, ".", "_" or "-", and starts with neither
+// "." nor "-".
 absl::Status CheckIndexName(absl::string_view name);
 
 }  // namespace buildml::pipeline

@@ -15,7 +15,8 @@ namespace buildml::pipeline {
 
 struct Instance;
 
-// One use of a file: the submitted one, or a callee with one caller's arguments.
+// One use of a pipeline file: as the submitted file, or as called by `uses` with one caller's
+// arguments.
 struct Call {
   const PipelineFile* file = nullptr;
   const Instance* caller = nullptr;  // Null for the submitted file.

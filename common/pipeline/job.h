@@ -17,7 +17,8 @@ namespace buildml::pipeline {
 struct Accelerator {
   std::string kind;  // "cuda", "rocm" or "tpu".
   int count = 1;
-  // Any of these; spelled as agents report them ("sm_90", "gfx942", "v5e").
+  // The architectures of which any will do, spelled as agents report them ("sm_90", "gfx942",
+  // "v5e").
   std::vector<std::string> archs;
   Bytes min_memory;
 };
@@ -69,7 +70,7 @@ struct Input {
 
 struct Secret {
   std::string name;
-  std::string file;  // Empty: it is the variable `name`.
+  std::string file;  // The file to put the secret in; if empty, it goes in the variable `name`.
 };
 
 // Either bake files or, when `files` is empty, one plain Dockerfile.
@@ -108,7 +109,8 @@ struct Mirror {
 
 // Checks on the wheels among a job's outputs.
 struct WheelChecks {
-  // Sorted, and spelled as "sm_90a", "compute_90" or "gfx942".
+  // The GPU architectures that each wheel must have code for, sorted, and spelled as "sm_90a",
+  // "compute_90" or "gfx942".
   std::vector<std::string> gpu_archs;
   Bytes max_size;  // Zero: no limit.
 };
@@ -140,7 +142,8 @@ struct Job {
   absl::Duration timeout = absl::Hours(12);
   int priority = 0;
   Retry retry;
-  // Absent: the whole repository, as a git checkout.
+  // Patterns for the source files that the job gets. Absent: the whole repository, as a git
+  // checkout.
   std::optional<std::vector<std::string>> sources;
   // "file:line:column" of each of `sources`, for errors about them.
   std::vector<std::string> source_locations;
@@ -151,7 +154,7 @@ struct Job {
   bool cache = false;
   // The path of each named cache, by its name.
   std::map<std::string, std::string> caches;
-  // The names of those with `shared: true`.
+  // The names of the `caches` that have `shared: true`.
   std::set<std::string> shared_caches;
   std::vector<Input> inputs;
   std::vector<std::string> outputs;

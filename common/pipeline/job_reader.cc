@@ -25,10 +25,10 @@ constexpr int kMostRetries = 100;
 constexpr int kHighestPriority = 1000;
 constexpr absl::string_view kDefaultWorkdir = "/workspace";
 
-// Folders of which none may be, or be inside, another.
+// A set of folders in which none may equal or contain another.
 class Folders {
  public:
-  // Reports a collision at `field`.
+  // Adds the folder `path` for `name`, or reports at `field` that it collides with another.
   void Claim(const std::string& path, const std::string& name, const Field& field) {
     const std::string folder = path + "/";
     // No claimed folder holds another, so only its neighbours in order can collide with it.
@@ -161,7 +161,8 @@ bool ReadsNeeds(const Value& value) {
   return reads;
 }
 
-// Null makes a key absent, but that must not quietly make this another kind of job.
+// Reports a `bake`, `mirror` or `publish` that evaluates to null, and an `image` that does so after
+// reading `needs`. Null makes a key absent, which would quietly change the kind of job.
 void CheckNulls(const Record& record, const Record& written) {
   for (const char* key : {"bake", "mirror", "publish"}) {
     if (written[key].present() && !record[key].present()) {
@@ -184,7 +185,8 @@ void ReadImageKeys(const Record& record, Job& job) {
     if (commit.value().is_map() && !record["image"].present() && !job.bake) {
       commit.Fail("it needs \"image\" beside it");
     }
-    // NVIDIA's toolkit leaves an empty file in the container for each file of the driver.
+    // Refuses to commit a CUDA job's container: NVIDIA's toolkit leaves an empty file in it for
+    // each file of the driver, and those would hide the driver from later jobs.
     const Field accelerator = Record(record["runs_on"], kRunsOnKeys)["accelerator"];
     if (commit.value().is_map() && job.runs_on.accelerator &&
         job.runs_on.accelerator->kind == "cuda") {
@@ -254,7 +256,8 @@ std::vector<ExtraCheckout> ReadCheckouts(const Field& field) {
         .repo = record.Required("repo").Parse(ParseArgument).value_or(""),
         .ref = empty_ref ? "" : ref.Parse(ParseArgument).value_or(""),
         .path = path.present() ? path.Parse(ParseCheckoutPath).value_or("") : entry.key});
-    // Two checkouts may share a path under conditions that exclude each other.
+    // Collisions are checked only once the `if` is known, since two checkouts may share a path
+    // under conditions that exclude each other.
     if (!checkout.path.empty() && (condition == nullptr || !condition->is_unknown())) {
       folders.Claim(checkout.path, entry.key, entry.field);
     }

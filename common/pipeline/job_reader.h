@@ -21,10 +21,11 @@ struct JobValues {
   Value written;  // `settings` before they were evaluated.
 };
 
-// Everything but `inputs`. What is wrong is reported, and left at its default like what is unknown.
+// Reads all of a Job but `inputs`. Invalid values are reported; they and unknown ones leave their
+// fields at the default.
 Job ReadJob(const JobValues& values, Diagnostics& diagnostics);
 
-// Path patterns. With `locations`, it adds where each one is written.
+// Reads a list of path patterns. If `locations` is given, adds to it where each one is written.
 std::vector<std::string> ReadPatterns(const Field& field,
                                       std::vector<std::string>* locations = nullptr);
 

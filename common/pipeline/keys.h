@@ -15,11 +15,11 @@ namespace buildml::pipeline {
 struct KeyTable {
   std::vector<std::string> List() const;
   bool Has(absl::string_view key) const;
-  // The error for a key that it does not have.
+  // The error message for a `key` that is not in the table.
   std::string Refuse(absl::string_view key) const;
 
-  absl::string_view name;  // As in the schema.
-  absl::string_view keys;  // With a space between each two.
+  absl::string_view name;  // The map's name in the schema.
+  absl::string_view keys;  // The keys, separated by spaces.
 };
 
 inline constexpr KeyTable kPipelineKeys = {"pipeline",

@@ -15,7 +15,8 @@ namespace buildml::pipeline {
 
 using Files = std::vector<std::unique_ptr<PipelineFile>>;
 
-// The file at `path` comes first, and is there even if it cannot be read. No file is read twice.
+// Loads the file at `path` and every file that it uses, each once. The file at `path` comes first
+// in the result, even if it cannot be read.
 Files LoadFiles(const std::string& path, const FileReader& read, const Limits& limits,
                 Diagnostics& diagnostics);
 

@@ -17,7 +17,7 @@ namespace buildml::pipeline {
 namespace {
 
 constexpr size_t kMostKeys = 64;
-// How far over the limit a matrix may be before `exclude` is applied.
+// Before `exclude` is applied, a matrix may have this many times the limit on jobs.
 constexpr double kExcludeAllowance = 10;
 
 using SettingPtr = std::shared_ptr<const Setting>;
@@ -27,7 +27,8 @@ SettingPtr MakeSetting(const std::string& key, const Value& value, bool is_axis)
       Setting{key, value, is_axis ? LabelOf(value) : std::nullopt});
 }
 
-// A map in `include` or `exclude` matches the maps that have at least its members.
+// Whether `value` matches `pattern`, a value in `include` or `exclude`. A map matches the maps that
+// have at least its members.
 bool Matches(const Value& pattern, const Value& value) {
   if (pattern.is_unknown()) return false;
   if (!pattern.is_map()) return LabelOf(pattern) == LabelOf(value);
@@ -318,7 +319,8 @@ class MatrixExpander {
     return row;
   }
 
-  // The name of one of the axis's maps stands for that map.
+  // The setting of an axis to `value`. If the axis lists maps, the `name` of one stands for that
+  // map.
   SettingPtr AxisValue(size_t axis, const Value& value) const {
     if (axis < values_.size() && value.is_text() && values_[axis][0]->value.is_map()) {
       const auto named = std::ranges::find(values_[axis], value.text(), &Setting::label);
@@ -331,7 +333,8 @@ class MatrixExpander {
   const Record record_;
   const int most_rows_;
   std::vector<std::string> axes_;
-  std::vector<std::vector<SettingPtr>> values_;  // By axis. Empty with `from`.
+  // The values of each of `axes_`. Empty with `from`.
+  std::vector<std::vector<SettingPtr>> values_;
   std::vector<Row> rows_;
   std::set<SettingPtr> excluded_;
   std::map<std::pair<std::string, std::string>, std::vector<size_t>> by_label_;

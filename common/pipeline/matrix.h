@@ -10,7 +10,7 @@
 
 namespace buildml::pipeline {
 
-// Never empty. A job without a matrix has one row with nothing in it.
+// The rows of a job's matrix; never none. A job without a matrix has one row with nothing in it.
 struct Matrix {
   // Stands in for a matrix that is wrong or unknown, so that the rest of its job is still checked.
   static Matrix Unknown() { return {.exact = false, .known = false}; }
@@ -18,12 +18,13 @@ struct Matrix {
   std::vector<Row> rows = {Row()};
   bool exact = true;  // False: some values are unknown, so a run may have other rows.
   bool known = true;
-  // One row for each setting of the cells that `exclude` removed, here or in the matrix that this
-  // is from. Naming one of those is no misspelling.
+  // A row for each setting of the cells that `exclude` removed, here or in the matrix that `from`
+  // names. It keeps a reference to such a setting from being reported as a misspelling.
   std::vector<Row> excluded = {};
 };
 
-// `field` is evaluated. `from` is the matrix of the job that its `from` names, if it has one.
+// Expands `field`, a job's evaluated `matrix`. `from` is the matrix of the job that its `from` key
+// names, or null.
 Matrix ExpandMatrix(const Field& field, const Matrix* from, int most_rows);
 
 }  // namespace buildml::pipeline

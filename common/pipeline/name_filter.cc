@@ -18,7 +18,8 @@ namespace {
 constexpr size_t kLongestNamePattern = 1024;
 constexpr int64_t kPatternMemory = int64_t{512} << 10;
 
-// The expression is over bytes, because a name in git need not be UTF-8.
+// The regular expression for one byte. Patterns match bytes, because a name in git need not be
+// UTF-8.
 std::string ByteExpression(char c) {
   return absl::StrCat("\\x", absl::Hex(static_cast<unsigned char>(c), absl::kZeroPad2));
 }
@@ -28,7 +29,8 @@ bool IsCharacterRange(char from, char to) {
   return from <= to && (both('a', 'z') || both('A', 'Z') || both('0', '9'));
 }
 
-// Takes what follows a "[", up to and with its "]".
+// Consumes a character class from after its "[" through its "]", and returns it as a regular
+// expression.
 absl::StatusOr<std::string> TakeClass(absl::string_view& rest) {
   const size_t end = rest.find(']');
   if (end == absl::string_view::npos || end == 0) {
@@ -55,7 +57,7 @@ absl::StatusOr<std::string> TakeClass(absl::string_view& rest) {
   return out + "]";
 }
 
-// Takes one character or class.
+// Consumes one character or class, and returns it as a regular expression.
 absl::StatusOr<std::string> TakeAtom(absl::string_view& rest) {
   if (absl::ConsumePrefix(&rest, "[")) return TakeClass(rest);
   if (rest[0] == '+' || rest[0] == '?') {

@@ -15,14 +15,15 @@ class RE2;
 
 namespace buildml::pipeline {
 
-// Immutable, thread-safe and cheap to copy. Matching takes time linear in the name's length.
+// A compiled pattern. Immutable, thread-safe and cheap to copy. Matching takes time linear in the
+// name's length.
 class NamePattern {
  public:
   static absl::StatusOr<NamePattern> Parse(absl::string_view text);
 
   // Whether the pattern starts with "!".
   bool excludes() const { return excludes_; }
-  // Whether the whole of `name` fits it.
+  // Whether the pattern matches the whole of `name`.
   bool Matches(absl::string_view name) const;
 
  private:
@@ -32,7 +33,7 @@ class NamePattern {
   std::shared_ptr<const re2::RE2> expression_;
 };
 
-// The last pattern that matches a name decides whether it is listed.
+// A list of patterns. The last pattern that matches a name decides whether it is listed.
 struct NameFilter {
   bool Passes(absl::string_view name) const;
 

@@ -36,7 +36,8 @@ Param ReadParam(const Field::Entry& entry) {
 
 Value Param::Convert(const Field& given) const {
   if (!given.present()) return fallback;
-  // A boolean or a choice is one of the author's own texts, whoever picked it.
+  // A boolean or a choice has Origin::kAuthor whoever picked it, since the author wrote every
+  // possible value.
   if (type == Type::kBoolean) {
     const std::optional<bool> truth = given.Bool();
     return truth ? Value::Bool(*truth) : Value::Unknown();
@@ -88,7 +89,8 @@ Arguments SubmittedArguments(const Params& params, const std::map<std::string, s
     } else if (complete) {
       field.Fail(absl::StrCat("it has no default, so give it a value, as with -p ", name, "=..."));
     }
-    // Even a default counts, so that a script is not refused only once somebody sets it.
+    // A string parameter counts as an outsider's text even at its default, so that a script which
+    // uses it is always refused, and not only once somebody sets it.
     arguments[name] = param.type == Param::Type::kString ? value.From(Origin::kParameter) : value;
   }
   return arguments;

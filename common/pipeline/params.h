@@ -32,7 +32,8 @@ using Arguments = std::map<std::string, Value>;
 
 Params ReadParams(const Field& field);
 
-// "unknown parameter…", with the nearest name or the ones there are.
+// The error message for an unknown parameter, which suggests the nearest name or lists the known
+// ones.
 std::string UnknownParam(const std::string& name, const Params& params, Diagnostics& diagnostics);
 
 // The value of every parameter, from what the submitter of a run typed. A required one that is

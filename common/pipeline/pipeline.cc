@@ -54,7 +54,7 @@ absl::StatusOr<std::optional<Job>> Graph::Bind(int cell, const Bindings& binding
 }
 
 std::optional<Job> Graph::SketchBake(int cell, const std::string& stand_in) const {
-  Diagnostics diagnostics;  // Load has reported whatever can be seen this early.
+  Diagnostics diagnostics;  // Ignored: Load has reported every error that can be seen this early.
   return Binder(&impl_->submission, nullptr, diagnostics)
       .SketchBake(impl_->InstanceOf(cell), stand_in);
 }
@@ -76,7 +76,8 @@ std::vector<std::string> Graph::Destinations() const {
   std::vector<std::string> destinations(instances.size());
   const auto publishes = [](const Instance* cell) { return cell->job->Has("publish"); };
   if (std::ranges::none_of(instances, publishes)) return destinations;
-  // Any numbers do for the run's, as they are the same in every cell.
+  // The run's id and numbers stay at their defaults. Any values do, as they are the same in every
+  // cell.
   const Bindings stand_ins = {
       .upstream = [](int /*cell*/) { return absl::UnknownError("it has yet to run"); },
       .hash_files = [](const auto& /*patterns*/) { return absl::UnknownError("no files"); }};
@@ -85,8 +86,8 @@ std::vector<std::string> Graph::Destinations() const {
   std::vector<bool> skipped(instances.size());
   for (size_t cell = 0; cell < instances.size(); ++cell) {
     Diagnostics diagnostics;
-    // By needed job, whether all of its cells that this one needs are left out. A release that
-    // loses only some of them keeps its destination, so that its skip fails the run.
+    // For each needed job, whether all of its cells that this cell needs are skipped. A `publish`
+    // cell that loses only some of them keeps its destination, so that its skip fails the run.
     std::map<std::string, bool> all_skipped;
     for (const int need : cells()[cell].needs) {
       all_skipped.try_emplace(PlainName(cells()[need].name), true).first->second &= skipped[need];
@@ -98,7 +99,8 @@ std::vector<std::string> Graph::Destinations() const {
     destinations[cell] =
         Binder(&impl_->submission, &stand_ins, diagnostics).Destination(*instances[cell]);
     if (!destinations[cell].empty()) continue;
-    // The run will decide the place. A job's cells share it, unless what is known parts them.
+    // The destination is not known until the run. A job's cells are taken to share one, unless the
+    // known parts of their `repository` or `bucket` differ.
     Diagnostics ignored;
     destinations[cell] = absl::StrCat(
         "job:", PlainName(cells()[cell].name), " ",

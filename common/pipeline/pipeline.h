@@ -21,7 +21,7 @@
 namespace buildml::pipeline {
 
 struct Limits {
-  Bytes file_size = MiB(1);  // With aliases expanded.
+  Bytes file_size = MiB(1);  // The largest pipeline file, with its YAML aliases expanded.
   int jobs = 10000;
 };
 
@@ -52,7 +52,7 @@ struct EventFacts {
 
 // The facts that are known of a run when it is submitted.
 struct Submission {
-  std::map<std::string, std::string> params;  // As typed.
+  std::map<std::string, std::string> params;  // The parameters, as the submitter typed them.
   GitFacts git;
   absl::Time date;
   EventFacts event;
@@ -82,7 +82,7 @@ std::string BranchSlug(const std::string& branch);
 struct Upstream {
   std::string result;  // "success", or "failure" under `allow_failure`.
   std::map<std::string, std::string> values;
-  // "host/name@sha256:…" by name.
+  // The images that the cell made, as "host/name@sha256:…", by name.
   std::map<std::string, std::string> images;
 };
 
@@ -92,11 +92,12 @@ struct Bindings {
   int64_t run_id = 0;
   int64_t run_number = 0;
   int run_attempt = 1;
-  // Called only for cells whose results an expression reads.
+  // Gives the outcome of a needed cell. Called only for cells whose results an expression reads.
   std::function<absl::StatusOr<Upstream>(int cell)> upstream;
   // A digest of the repository's files that the patterns select.
   std::function<absl::StatusOr<std::string>(const std::vector<std::string>& patterns)> hash_files;
-  // When set, what Bind returns if an expression reads the images of a cell that passed with none.
+  // If not OK, the error that Bind returns when an expression reads the images of a cell that
+  // succeeded without any.
   absl::Status if_no_image;
 };
 
@@ -114,7 +115,7 @@ class Graph {
   const std::optional<Concurrency>& concurrency() const;
   const std::vector<Cell>& cells() const;
 
-  // Evaluates a cell. Nothing: its `if` is false.
+  // Evaluates a cell into its job. Returns nullopt if its `if` is false.
   absl::StatusOr<std::optional<Job>> Bind(int cell, const Bindings& bindings) const;
 
   // A `bake` cell's job as far as it is known before the run starts, for finding its tags.
@@ -126,10 +127,11 @@ class Graph {
   // they are known before the run starts. Each is "host/name:tag".
   std::vector<std::string> KnownTags(int cell) const;
 
-  // A cell that is sure to run, with what is not known before the run starts left at its default.
+  // A cell's job, with what is not known before the run starts left at its default. Returns nullopt
+  // unless the cell is sure to run.
   std::optional<Job> Sketch(int cell) const;
-  // By cell, a text that is equal for those that publish to one place. It is empty for a cell that
-  // does not publish or is known to be skipped.
+  // For each cell, a text that is equal for cells that publish to the same place. It is empty for a
+  // cell that does not publish or is known to be skipped.
   std::vector<std::string> Destinations() const;
 
   struct Impl;

@@ -16,10 +16,10 @@ namespace {
 // The names that the expressions in one part of a file may refer to.
 struct Place {
   absl::string_view name;
-  const JobDefinition* job = nullptr;  // Whose matrix and needs.
+  const JobDefinition* job = nullptr;  // The job whose matrix and needs may be read, if any.
   bool late = false;
   bool job_name = false;
-  bool every_job = false;  // Under `needs`.
+  bool every_job = false;  // Whether `needs` may name any job of the file.
 };
 
 class ReferenceChecker {
@@ -63,7 +63,7 @@ class ReferenceChecker {
     const bool listed = place.job != nullptr && place.job->need_index.contains(name);
     const auto found = file_.job_index.find(name);
     if (found == file_.job_index.end()) {
-      if (listed) return "";  // Reported there.
+      if (listed) return "";  // ResolveLinks has reported the unknown job in `needs`.
       return absl::StrCat("unknown job ", Quote(name), diagnostics_.Suggest(name, job_names_));
     }
     if (!listed && !place.every_job)
@@ -89,7 +89,7 @@ class ReferenceChecker {
   std::vector<std::string> job_names_;
 };
 
-// The error for a reference that leads nowhere in any row, or nothing.
+// The error for a `matrix` reference that no row has a value for; nullopt if some row has one.
 std::optional<std::string> Dangling(const Reference& reference, const Matrix& matrix,
                                     Diagnostics& diagnostics) {
   const absl::Span<const std::string> path = reference.path;

@@ -17,7 +17,7 @@
 namespace buildml::pipeline {
 namespace {
 
-// Docker and Podman refuse less.
+// The smallest memory limit that Docker and Podman accept.
 constexpr Bytes kLeastMemory = MiB(6);
 constexpr int kMostDevices = 1024;
 
@@ -27,7 +27,7 @@ absl::StatusOr<std::string> ParseCudaArch(absl::string_view text) {
   if (absl::ConsumePrefix(&rest, "sm") || absl::ConsumePrefix(&rest, "compute")) {
     absl::ConsumePrefix(&rest, "_");
   }
-  // Suffixes such as "+ptx" choose what a compiler emits. The device is the same.
+  // Drops suffixes such as "+ptx", which choose what a compiler emits and not the device.
   absl::ConsumeSuffix(&rest, "+ptx");
   if (!absl::ConsumeSuffix(&rest, "a")) absl::ConsumeSuffix(&rest, "f");
   std::string digits(rest);
@@ -40,7 +40,7 @@ absl::StatusOr<std::string> ParseCudaArch(absl::string_view text) {
 
 absl::StatusOr<std::string> ParseDeviceArch(absl::string_view kind, absl::string_view text) {
   if (kind == "cuda") return ParseCudaArch(text);
-  // "gfx90a:xnack-" is a gfx90a.
+  // Drops ROCm's feature suffixes: "gfx90a:xnack-" is a gfx90a.
   std::string arch = absl::AsciiStrToLower(text.substr(0, text.find(':')));
   if (IsPlainName(arch) && absl::StartsWith(arch, kind == "rocm" ? "gfx" : "v")) return arch;
   return Refuse(text, kind == "rocm" ? "is not a ROCm architecture, such as gfx942"

@@ -19,7 +19,7 @@ Container ReadContainer(const Field& field);
 // relative to the workspace and inside it.
 absl::StatusOr<std::string> ParseMountPoint(absl::string_view text);
 
-// Text that a program will get as an argument, and must not take for an option.
+// Accepts text that is safe as a program's argument: not empty, printable, and with no leading "-".
 absl::StatusOr<std::string> ParseArgument(absl::string_view text);
 
 }  // namespace buildml::pipeline

@@ -16,7 +16,7 @@
 
 namespace buildml::pipeline {
 
-// Weighs one row's part in a search against a byte of evaluation, for Diagnostics::Spend.
+// The work that Diagnostics::Spend is charged for each row that a search looks at.
 inline constexpr size_t kWorkPerRow = 32;
 
 // The label of a matrix value: its text, or a map's `name`, with a hash in place of the end of a
@@ -26,15 +26,16 @@ std::optional<std::string> LabelOf(const Value& value);
 struct Setting {
   std::string key;
   Value value;
-  // The label, which only an axis has. Axes name a cell and pair it with others; other settings
-  // ride along.
+  // The value's label if the key is an axis, and otherwise nullopt. Only axes name a cell and pair
+  // it with other jobs' cells.
   std::optional<std::string> label;
 };
 
 struct Row {
   // The row's setting for `key`, or null.
   const Setting* Find(absl::string_view key) const;
-  // "[python=3.10,target=cu128]", printable and with no other brackets. Empty without axes.
+  // The row's part of a cell's name, such as "[python=3.10,target=cu128]": printable and with no
+  // other brackets. Empty without axes.
   std::string Suffix() const;
   Origin SuffixOrigin() const;
   // The row's labels on `axes`, as one string that no other labels give.
@@ -52,7 +53,7 @@ class RowIndex {
  public:
   explicit RowIndex(const std::vector<Row>& rows);
 
-  // Indices into the rows, ascending.
+  // The ascending indices of the rows that agree with `row`.
   std::vector<int> Agreeing(const Row& row, const Location& at, Diagnostics& diagnostics);
 
  private:

@@ -11,7 +11,7 @@
 
 namespace buildml::pipeline {
 
-// "build" for "build[python=3.10]".
+// A cell's name without its matrix values: "build" for "build[python=3.10]".
 std::string PlainName(absl::string_view name);
 
 // The indices of the names that `selector` matches, by the first of these rules that matches any:

@@ -48,7 +48,8 @@ NameFilter ReadNameFilter(const Field& field, bool ignores, bool of_refs) {
   return filter;
 }
 
-// `key` or its "-ignore" form, as far as the table has them.
+// Reads the filter under `key` or its "-ignore" form. Returns nullopt if neither is written, or
+// `table` lacks `key`.
 std::optional<NameFilter> ReadFilterKey(const Record& record, const KeyTable& table,
                                         const std::string& key) {
   if (!table.Has(key)) return std::nullopt;

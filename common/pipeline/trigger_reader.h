@@ -9,7 +9,8 @@
 
 namespace buildml::pipeline {
 
-// Everything but the name. Unless `params` is null, what schedules give is checked against it.
+// Reads `on` into Triggers, except for their `name`. Unless `params` is null, the parameters of
+// schedules are checked against it.
 Triggers ReadTriggers(const Field& on, const Params* params);
 
 }  // namespace buildml::pipeline

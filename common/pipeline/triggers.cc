@@ -44,7 +44,8 @@ class FilterMismatches {
     return reason.empty() ? Name(filter_.states, "states", "state", event_.state) : reason;
   }
 
-  // Filtering only one of branches and tags leaves the other out.
+  // Why the event's ref does not pass, or empty. A filter with only `branches` refuses every tag,
+  // and one with only `tags` every branch.
   std::string Ref() const {
     absl::string_view name = event_.ref;
     if (absl::ConsumePrefix(&name, "refs/heads/")) {

@@ -26,18 +26,18 @@ struct Event {
   Kind kind = Kind::kPush;
   // The full name of the ref. For a pull request, the branch that it would be merged into.
   std::string ref;
-  // Gives the files that differ, or nothing if that cannot be told, which passes every path filter.
-  // It is called at most once, and only when the answer decides. Null: it cannot be told.
+  // Gives the changed files. If it is null or returns nullopt, they are unknown and every path
+  // filter passes. It is called at most once, and only when the answer decides the match.
   std::function<Paths()> changed_paths;
 
   // The labels that a pull request has now.
   std::vector<std::string> labels;
-  // The label, if its being added is all that happened.
+  // The label that was added to a pull request, if the event is only that.
   std::string added_label;
 
   // Buildkite's name for the event, such as "build.finished", or what another CI chose to call it.
   std::string type;
-  // Buildkite's: the slug of its pipeline, and the state of its build.
+  // For a Buildkite event: the slug of its pipeline, and the state of its build.
   std::string pipeline;
   std::string state;
 };

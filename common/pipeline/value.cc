@@ -9,7 +9,8 @@
 namespace buildml::pipeline {
 namespace {
 
-// A larger map is indexed. A file can hold one of 100,000 keys, and have each of them looked up.
+// The most members that Find scans. A larger map is indexed, since a file can hold one of 100,000
+// keys and have each of them looked up.
 constexpr size_t kMostScanned = 128;
 
 }  // namespace
@@ -26,7 +27,7 @@ struct Value::Data {
   std::string text;
   std::vector<Value> items;
   std::vector<Member> members;
-  std::vector<size_t> by_key;  // Indices into `members`. Empty for a small map.
+  std::vector<size_t> by_key;  // Indices into `members`, sorted by key. Empty for a small map.
   std::shared_ptr<const Template> unevaluated;
   size_t size = 1;
   size_t count = 1;

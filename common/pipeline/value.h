@@ -1,4 +1,4 @@
-// The one kind of tree here: what a file holds, and what its expressions come to.
+// Value, the tree that holds both a parsed pipeline file and the results of its expressions.
 
 #ifndef COMMON_PIPELINE_VALUE_H_
 #define COMMON_PIPELINE_VALUE_H_
@@ -19,10 +19,11 @@ struct Template;
 // Who chose a text. Only the author's may be put in a script.
 enum class Origin : uint8_t { kAuthor, kRefName, kParameter, kUpstream, kEvent };
 
-// The first of the two that is an outsider.
+// The origin of text made from two others: `a`, unless that is the author, and then `b`.
 inline Origin Either(Origin a, Origin b) { return a == Origin::kAuthor ? b : a; }
 
-// Immutable, thread-safe and cheap to copy.
+// A node of a pipeline's YAML, or the result of an expression. Immutable, thread-safe and cheap to
+// copy.
 class Value {
  public:
   enum class Kind : uint8_t {
@@ -43,7 +44,7 @@ class Value {
   static Value SpelledBool(std::string spelling);
   static Value Text(std::string text, Origin origin = Origin::kAuthor);
   static Value List(std::vector<Value> items);
-  // No two members have one key.
+  // Makes a map. The keys of `members` must be distinct.
   static Value Map(std::vector<Member> members);
   static Value Unevaluated(std::shared_ptr<const Template> parsed, size_t source_size);
   static Value Unknown(Origin origin = Origin::kAuthor);
@@ -95,7 +96,7 @@ class Value {
 
 struct Value::Member {
   std::string key;
-  Location at;  // Of the key.
+  Location at;  // The key's place in the file.
   Value value;
 };
 

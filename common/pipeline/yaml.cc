@@ -29,7 +29,7 @@ constexpr int kDeepest = 64;
 constexpr absl::string_view kTagAdvice =
     "an unquoted \"!\" starts a YAML tag; put the whole value in quotes";
 
-// The first reason that a line is not text.
+// The column and the error message if `line` has a control character or is not UTF-8.
 std::optional<std::pair<size_t, absl::string_view>> FindBadByte(absl::string_view line) {
   for (size_t i = 0; i < line.size(); ++i) {
     const auto byte = static_cast<unsigned char>(line[i]);
@@ -73,7 +73,8 @@ class Source {
     return true;
   }
 
-  // yaml-cpp misses a quote that is never closed if the text ends in a line feed.
+  // The text with a final "#", since yaml-cpp misses an unclosed quote if the text ends in a line
+  // feed.
   std::string ForParser() const { return text_ + "#"; }
 
   Location At(const YAML::Mark& mark) const {
@@ -101,7 +102,8 @@ class Source {
     return std::nullopt;
   }
 
-  // The parser reports a lone "!" as it does quotes, which would turn `if: ! x` into `if: x`.
+  // Whether the scalar at `at` starts with a YAML tag. yaml-cpp reports a lone "!" just as it does
+  // a quoted scalar, which would turn `if: ! x` into `if: x`.
   bool HasTagAt(const Location& at) const {
     absl::string_view rest = absl::ClippedSubstr(Line(at), at.column - 1);
     if (absl::StartsWith(rest, "&")) {
@@ -121,7 +123,7 @@ class Source {
   std::vector<Location> starts_;
 };
 
-// The only way to stop yaml-cpp's parser is to throw through it.
+// Thrown to reject a file, since an exception is the only way to stop yaml-cpp's parser.
 class Refusal : public YAML::Exception {
  public:
   using YAML::Exception::Exception;
@@ -267,7 +269,7 @@ class TreeBuilder : public YAML::EventHandler {
     return added;
   }
 
-  // The members of the maps under "<<" that no key before them has taken.
+  // The members to merge in from the maps under "<<": those whose keys are not yet `taken`.
   std::vector<Value::Member> Inherit(const Value& merged, KeyLines& taken) {
     std::vector<Value::Member> members;
     const std::vector<Value> maps = merged.is_list() ? merged.items() : std::vector<Value>{merged};
@@ -291,7 +293,7 @@ class TreeBuilder : public YAML::EventHandler {
   Bytes size_;
 };
 
-// The parser's own words, and the usual cause of them on a line like this one.
+// The error message for a YAML syntax error: the parser's `message`, and advice that suits `line`.
 std::string ExplainSyntaxError(const std::string& message, absl::string_view line) {
   if (message == YAML::ErrorMsg::EOF_IN_SCALAR) return "the file ends with a quote still open";
   const absl::string_view indent = line.substr(0, line.find_first_not_of(" \t"));
@@ -329,7 +331,8 @@ Value ReadYaml(absl::string_view text, const std::string* file, Bytes limit,
   TreeBuilder builder(source, limit, diagnostics);
   try {
     YAML::Parser parser(stream);
-    // Bounded, because the parser finds empty documents without end after some stray characters.
+    // The count is bounded, because after some stray characters the parser finds empty documents
+    // without end.
     constexpr int kMostDocuments = 3;
     for (int documents = 1; parser.HandleNextDocument(builder); ++documents) {
       if (documents == kMostDocuments) {

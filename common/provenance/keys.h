@@ -19,7 +19,7 @@ class PublicKey {
   static absl::StatusOr<PublicKey> FromPem(absl::string_view pem);
 
   std::string Pem() const;
-  // The SHA-256 of its 32 bytes, in hex.
+  // The SHA-256 of the key's 32 bytes, in hex.
   std::string Id() const;
   bool Verifies(absl::string_view message, absl::string_view signature) const;
 
@@ -32,11 +32,12 @@ class PublicKey {
 
 class SigningKey {
  public:
-  // Reads the PEM file, which it first makes, with mode 0600, if it is not there.
+  // Reads the key in the PEM file. If there is no such file, first writes a new key there with mode
+  // 0600.
   static absl::StatusOr<SigningKey> Open(const Path& file);
 
   PublicKey Public() const { return PublicKey(key_); }
-  // The same message always gets the same signature.
+  // Signs `message`. The same message always gets the same signature.
   std::string Sign(absl::string_view message) const;
 
  private:

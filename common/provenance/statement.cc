@@ -19,7 +19,7 @@ constexpr char kPredicateType[] = "https://slsa.dev/provenance/v1";
 // The SLSA build type, whose parameters docs/provenance.md defines.
 constexpr char kBuildType[] = "urn:buildml:job:v1";
 constexpr char kTimeFormat[] = "%Y-%m-%d%ET%H:%M:%E*SZ";
-// Each costs a pass over the payload.
+// The most signatures that are tried in an envelope, since each costs a pass over the payload.
 constexpr size_t kMostSignatures = 16;
 
 // The bytes that DSSE signs. They include the type, so that no payload can pass for one of another
@@ -51,7 +51,7 @@ json StatementToJson(const Statement& statement, const std::string& key_id) {
                                       {"scope", statement.scope},
                                       {"key", statement.key},
                                       {"agent", statement.agent}};
-  // Absent otherwise, so that the statements of other builds keep their bytes.
+  // "entered" is written only when true, so that the statements of other builds keep their bytes.
   if (statement.entered) definition["internalParameters"]["entered"] = true;
   json details;
   details["builder"]["id"] = "urn:buildml:server:" + key_id;
@@ -114,7 +114,7 @@ std::optional<Statement> StatementFromJson(const json& document) {
   return statement;
 }
 
-// DSSE allows both alphabets. Empty if it is in neither.
+// Decodes standard or URL-safe Base64, as DSSE allows both. Empty if `value` is neither.
 std::string FromBase64(const json& value) {
   const auto& text = value.get_ref<const std::string&>();
   std::string bytes;

@@ -32,7 +32,8 @@ struct Expected {
   std::string scope;
 };
 
-// One build, and the run in which it really happened.
+// The provenance of one build. Its run is the one that did the build, and not one that reused the
+// result.
 struct Statement {
   bool HasSubject(absl::string_view sha256) const;
   // How the build differs from `expected`, as in "with uncommitted changes". Empty if it does not.
@@ -44,7 +45,7 @@ struct Statement {
   std::string repository;
   std::string ref;
   std::string commit;
-  // Uncommitted changes were built with the commit.
+  // Whether the build had uncommitted changes on top of `commit`.
   bool dirty = false;
   std::string pipeline;
   std::string job;
@@ -63,7 +64,8 @@ struct Statement {
   absl::Time end_time;
 };
 
-// The envelope, as one line of JSON without a line feed. Equal statements give equal bytes.
+// Signs the statement, and returns its DSSE envelope as one line of JSON without a line feed. Equal
+// statements give equal bytes.
 std::string Seal(const Statement& statement, const SigningKey& key);
 
 struct Verified {

@@ -14,9 +14,11 @@ namespace buildml::registry {
 using Attributes = std::map<std::string, std::string>;
 
 std::vector<std::string> SplitFields(absl::string_view line);
-// Keys are put in lower case. A field without "=" has an empty value.
+// Parses a line of KEY=VALUE fields. Keys are put in lower case. A field without "=" has an empty
+// value.
 Attributes ParseAttributes(absl::string_view line);
-// "type" and "id" come first. The text goes into cache keys, so its form must not change.
+// Writes the attributes as one line, with "type" and "id" first. The text goes into cache keys, so
+// its form must not change.
 std::string FormatAttributes(const Attributes& attributes);
 
 }  // namespace buildml::registry

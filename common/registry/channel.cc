@@ -80,7 +80,8 @@ absl::StatusOr<http::Reply> Channel::Send(http::Request request, const std::stri
   }
   request.authorization = authorization;
   ASSIGN_OR_RETURN(http::Reply reply, http::Fetch(request));
-  // A host that a redirect led to must not say where the password goes.
+  // Answers a 401 only from the registry itself. A host that a redirect led to must not choose
+  // where the password goes.
   if (reply.status != 401 || !http::SameOrigin(reply.url, base_url_)) return reply;
   challenge_ = Challenge::Parse(reply.Header("www-authenticate"));
   ASSIGN_OR_RETURN(authorization, Authorize(request, also_pull));
@@ -122,7 +123,8 @@ absl::StatusOr<std::string> Channel::Token(const http::Request& request,
 
 std::string Channel::TokenUrl(const std::string& also_pull) const {
   std::set<std::string> scopes;
-  // The challenge to a mount names a repository that other requests should not depend on.
+  // Requests the challenge's scope only if it has just one. The challenge to a blob mount also
+  // names the source repository, which other requests should not depend on.
   if (const auto asked = challenge_.bearer.find("scope"); asked != challenge_.bearer.end()) {
     scopes = absl::StrSplit(asked->second, ' ', absl::SkipEmpty());
     if (scopes.size() > 1) scopes.clear();

@@ -19,19 +19,20 @@ enum class Access { kPull, kPush };
 // `insecure` or its host is on loopback, and HTTPS otherwise. The other scheme is never tried.
 std::string BaseUrl(const ImageReference& image, bool insecure);
 
-// Credentials go to the registry and to the token service that it names, and nowhere else. Tokens
-// are kept until they are refused. Not thread-safe.
+// Sends authenticated requests for one repository. Credentials go to the registry and to the token
+// service that it names, and nowhere else. Tokens are kept until they are refused. Not thread-safe.
 class Channel {
  public:
   // `options` must outlive the channel.
   Channel(const Options& options, const ImageReference& image, Access access);
 
-  // "docker.io" and "library/python".
+  // The registry and the repository in it, such as "docker.io" and "library/python".
   const std::string& host() const { return host_; }
   const std::string& name() const { return name_; }
 
-  // The reply, whatever its status. `request.url` is whole, or goes on from "/v2/NAME/".
-  // `also_pull` names another repository of the registry that the request reads.
+  // Sends `request` and returns the reply, whatever its status. `request.url` is absolute, or
+  // relative to "/v2/NAME/". `also_pull` names another repository of the registry that the request
+  // reads.
   absl::StatusOr<http::Reply> Send(http::Request request, const std::string& also_pull = "");
 
   // OK for a 2xx reply; otherwise the error that Client promises for it.
@@ -42,7 +43,7 @@ class Channel {
   absl::StatusOr<std::string> Authorize(const http::Request& request, const std::string& also_pull);
   absl::StatusOr<std::string> Token(const http::Request& request, const std::string& also_pull);
   std::string TokenUrl(const std::string& also_pull) const;
-  // A registry's own words, fit for a message.
+  // Makes a registry's text fit for an error message: masks the credentials in it, and shortens it.
   std::string Redact(const std::string& text) const;
 
   const Options& options_;
@@ -54,7 +55,7 @@ class Channel {
   std::string name_;
   std::string base_url_;
   Challenge challenge_;
-  // The token service gave a token for the login when it was last asked.
+  // Whether the token service accepted the login when it was last asked.
   bool has_logged_in_ = false;
   // The Authorization header's value for each `also_pull` that Send has been given.
   std::map<std::string, std::string> authorizations_;

@@ -15,7 +15,8 @@ namespace {
 
 using Json = nlohmann::json;
 
-// Writing a value out recurses, so one that nests without end must not get in.
+// The deepest JSON accepted. Writing a value out recurses, so unbounded nesting could overflow the
+// stack.
 constexpr int kDeepestJson = 32;
 
 bool NestsTooDeeply(absl::string_view text) {
@@ -43,7 +44,7 @@ Json ParseJson(absl::string_view text) {
   return Json::parse(text.begin(), text.end(), nullptr, /*allow_exceptions=*/false);
 }
 
-// Null unless `object` is a JSON object with `key`.
+// The member `key` of `object`; a JSON null if it has none or is not an object.
 const Json& At(const Json& object, const char* key) {
   static const Json kNull;
   const auto value = object.find(key);
@@ -103,7 +104,7 @@ bool Descriptor::IsManifest() const {
 absl::StatusOr<Manifest> Manifest::Parse(std::string bytes) {
   const Json json = ParseJson(bytes);
   const bool index = At(json, "manifests").is_array();
-  // Only OCI's types may leave their name out.
+  // A missing mediaType means OCI, since only OCI's formats may leave it out.
   std::string type = TextAt(json, "mediaType");
   if (type.empty()) type = index ? kOciIndex : kOciManifest;
   const bool known =

@@ -34,7 +34,8 @@ struct Descriptor {
   std::string media_type;
   std::string digest;
   Bytes size;
-  // "linux/arm/v7", in one spelling for each platform. Empty if it names none.
+  // The platform in its canonical spelling, such as "linux/arm/v7". Empty if the descriptor names
+  // none.
   std::string platform;
   bool attestation = false;
   // A layer that is fetched from elsewhere, and that registries do not hold.
@@ -45,9 +46,10 @@ struct Descriptor {
 
 // An image's manifest, or an index.
 struct Manifest {
-  // Text that is neither is kFailedPrecondition.
+  // Parses a manifest or an index. Any other text is kFailedPrecondition.
   static absl::StatusOr<Manifest> Parse(std::string bytes);
-  // An index of `entries`, in that order: of Docker's type if they all are.
+  // Makes an index of `entries`, in that order. It has Docker's media type if they all do, and
+  // otherwise OCI's.
   static Manifest Index(const std::vector<Descriptor>& entries);
 
   bool IsIndex() const { return media_type == kOciIndex || media_type == kDockerIndex; }

@@ -10,8 +10,9 @@
 
 namespace buildml::registry {
 
-// Each blob comes on a thread of its own, which runs at most a few MiB ahead of the reader and has
-// `from` to itself until the stream is destroyed. Only the reader's thread asks `cancelled`.
+// A Source that reads from `from`. Each blob is downloaded on its own thread, at most a few MiB
+// ahead of the reader; nothing else may use `from` until the stream is destroyed. Only the reader's
+// thread calls `cancelled`.
 Source RepositorySource(Repository& from, const Repository& to,
                         const std::function<bool()>& cancelled);
 

@@ -21,7 +21,8 @@ struct Member {
 // The images that `reference` holds, with its indexes flattened.
 absl::StatusOr<std::vector<Member>> MembersOf(Repository& repository, const std::string& reference);
 
-// Each once: images by platform, then attestations. Two for one platform are kInvalidArgument.
+// Drops repeats and sorts the members: images by platform, then attestations. Two images for one
+// platform are kInvalidArgument.
 absl::StatusOr<std::vector<Member>> Arrange(std::vector<Member> members);
 
 }  // namespace buildml::registry

@@ -11,8 +11,9 @@
 
 namespace buildml::registry {
 
-// Nothing in the folder is trusted: only plain files are read, and no symlink in it is followed.
-// A layout that is malformed, or lacks what is asked of it, is kFailedPrecondition.
+// A Source that reads an OCI layout folder. Nothing in the folder is trusted: only plain files are
+// read, and no symlink in it is followed. A layout that is malformed, or lacks what is asked of it,
+// is kFailedPrecondition.
 Source LayoutSource(const Path& layout);
 
 // The digest of the one image or index that the layout lists.

@@ -27,7 +27,8 @@ absl::Status RequireDigest(const std::string& digest) {
 }  // namespace
 
 struct Client::State {
-  // Reading and writing one repository are apart, as the two ends of a copy run at once.
+  // The Repository for `image` and `access`. Pulling and pushing get separate objects, since the
+  // two ends of a copy run at once.
   Repository& Open(const ImageReference& image, Access access) {
     return repositories.try_emplace({image.Repository(), access}, options, image, access)
         .first->second;
@@ -86,7 +87,8 @@ absl::Status Client::Tag(const ImageReference& tag, const std::string& digest) {
   if (tag.tag.empty()) return absl::InvalidArgumentError(tag.Repository() + " has no tag to move");
   ASSIGN_OR_RETURN(const Manifest manifest, state_->Open(tag, Access::kPull).GetManifest(digest));
   Repository& target = state_->Open(tag, Access::kPush);
-  // A registry with immutable tags refuses even a write that changes nothing.
+  // Skips the write if the tag is already right, since a registry with immutable tags refuses even
+  // a write that changes nothing.
   const absl::StatusOr<std::string> current = target.Digest(tag.tag);
   if (current.ok() && *current == digest) return absl::OkStatus();
   return target.PutManifest(manifest, tag.tag);

@@ -37,8 +37,9 @@ struct Options {
 // Hub and Quay say that a repository has been deleted.
 bool IsRefusedAfterLogin(const absl::Status& status);
 
-// Each call is one try, and a later one skips the blobs that have arrived. Blobs are streamed and
-// verified. Not thread-safe. Errors name the registry, the image and the HTTP status:
+// A client of container registries. Each call is one try, and a later one skips the blobs that have
+// arrived. Blobs are streamed and verified. Not thread-safe. Errors name the registry, the image
+// and the HTTP status:
 //   kNotFound: 404.
 //   kPermissionDenied: 401 or 403, which is also how some registries say that there is no image.
 //   kUnavailable: 429, 5xx, or no answer. Only this is worth retrying.

@@ -13,7 +13,8 @@ namespace {
 
 using Method = http::Request::Method;
 
-// A registry answers 404 for a manifest whose type is not listed.
+// The Accept header with every manifest type. A registry answers 404 for a manifest whose type is
+// not listed.
 std::string AcceptManifests() {
   return absl::StrCat("Accept: ", kOciIndex, ", ", kOciManifest, ", ", kDockerIndex, ", ",
                       kDockerManifest);
@@ -28,7 +29,7 @@ absl::Status CheckDigest(const std::string& digest, const std::string& reference
   return absl::FailedPreconditionError(absl::StrCat("it answered with ", digest));
 }
 
-// The digest that a reply states; empty unless it is of the kind that is used here.
+// The reply's Docker-Content-Digest header; empty unless it is a SHA-256.
 std::string StatedDigest(const http::Reply& reply) {
   const std::string digest = reply.Header("docker-content-digest");
   return absl::StartsWith(digest, "sha256:") ? digest : "";
@@ -40,7 +41,8 @@ absl::StatusOr<std::string> Repository::Digest(const std::string& reference) {
   const absl::StatusOr<http::Reply> reply = channel_.Send(
       {.method = Method::kHead, .url = "manifests/" + reference, .headers = {AcceptManifests()}});
   RETURN_IF_ERROR(Explain(reply.status(), "for", reference));
-  // Some registries refuse HEAD, and some leave the header out.
+  // Falls back to fetching the manifest, since some registries refuse HEAD and some omit the digest
+  // header.
   if (reply->status != 405) {
     RETURN_IF_ERROR(Explain(channel_.Check(*reply), "for", reference));
     if (std::string digest = StatedDigest(*reply); !digest.empty()) {
@@ -120,8 +122,8 @@ absl::StatusOr<bool> Repository::Has(const std::string& folder, const std::strin
   const absl::StatusOr<http::Reply> reply = channel_.Send(
       {.method = Method::kHead, .url = folder + digest, .headers = {AcceptManifests()}});
   RETURN_IF_ERROR(Explain(reply.status(), "for", digest));
-  // Some registries deny a repository that its first upload is yet to make. If they mean it, they
-  // deny the upload too, and with a reason.
+  // A refusal counts as absent, since some registries deny access to a repository until its first
+  // upload creates it. A real denial recurs on the upload, with a reason.
   for (const int absent : {401, 403, 404, 405}) {
     if (reply->status == absent) return false;
   }

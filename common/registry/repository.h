@@ -12,7 +12,8 @@
 
 namespace buildml::registry {
 
-// A `reference` is a tag or a digest. Errors are those of Client. Not thread-safe.
+// One repository of a registry. A `reference` is a tag or a digest. Errors are those of Client. Not
+// thread-safe.
 class Repository {
  public:
   // `options` must outlive this object.
@@ -28,16 +29,17 @@ class Repository {
   absl::Status PutManifest(const Manifest& manifest, const std::string& reference);
 
   absl::StatusOr<bool> HasBlob(const std::string& digest) { return Has("blobs/", digest); }
-  // The bytes are not checked. `cancelled`, when set, is asked in place of the options'.
+  // Streams a blob to `sink` without checking its digest. `cancelled`, when set, replaces
+  // Options::cancelled.
   absl::Status GetBlob(const std::string& digest, const ByteSink& sink,
                        const std::function<bool()>& cancelled = nullptr);
-  // Has the registry take the blob from its repository `mount_from`, if that is not empty, and
-  // failing that uploads it. An error of the stream comes back as it is.
+  // Stores a blob: mounts it from the registry's repository `mount_from` if that is not empty, and
+  // failing that uploads it from `open`. An error from `open` or its stream is returned unchanged.
   absl::Status PutBlob(const Descriptor& blob, const http::SourceOpener& open,
                        const std::string& mount_from);
 
  private:
-  // The reply, if it is a success.
+  // Sends `request`, and turns any reply but a 2xx into an error.
   absl::StatusOr<http::Reply> Ask(const http::Request& request);
   absl::StatusOr<bool> Has(const std::string& folder, const std::string& digest);
   // Returns the URL to upload the blob to; empty if the blob was mounted instead.

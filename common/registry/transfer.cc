@@ -9,7 +9,8 @@
 namespace buildml::registry {
 namespace {
 
-// Holds back the last piece unless the whole is `blob`, so that no registry gets a wrong one.
+// Wraps `source` so that it fails before its last piece unless the bytes match `blob`'s size and
+// digest. A registry thus never gets the whole of a wrong blob.
 http::ByteSource Verified(http::ByteSource source, const Descriptor& blob,
                           const std::string& origin) {
   const absl::Status wrong = absl::FailedPreconditionError(absl::StrCat(

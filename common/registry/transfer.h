@@ -24,7 +24,8 @@ struct Source {
   std::string mount_from;
 };
 
-// Asks `from` only for what `to` lacks, and stores a manifest only after its parts.
+// Copies the manifest `digest` and all that it refers to. Fetches only what `to` lacks, and stores
+// a manifest only after its parts.
 absl::Status Transfer(const Source& from, const std::string& digest, Repository& to);
 
 }  // namespace buildml::registry

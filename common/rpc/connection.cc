@@ -19,7 +19,8 @@ namespace buildml::rpc {
 namespace {
 
 void LogForGrpc(gpr_log_func_args* line) {
-  // A failed handshake reaches its caller as an error, and a stranger could fill the log with them.
+  // Drops gRPC's TLS messages: a failed handshake reaches its caller as an error anyway, and a
+  // stranger could fill the log with them.
   if (absl::StrContains(line->file, "/tsi/") || absl::StrContains(line->file, "/security/")) return;
   LogWarning("gRPC: ", line->message);
 }
@@ -27,10 +28,11 @@ void LogForGrpc(gpr_log_func_args* line) {
 }  // namespace
 
 void StartGrpc() {
-  // Debian builds Abseil with this check on, and its cost grows with the number of connections.
+  // Turns off Abseil's deadlock detection, which Debian's build has on and whose cost grows with
+  // the number of connections.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   gpr_set_log_function(LogForGrpc);
-  // Never undone: after a large transfer, shutting gRPC down waits up to ten seconds for a poller.
+  // grpc_shutdown is never called: after a large transfer it waits up to ten seconds for a poller.
   grpc_init();
 }
 
@@ -54,10 +56,11 @@ absl::StatusOr<Connection> Connection::Open(const std::string& address, const st
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 3000);
-  // A window that gRPC sizes by itself lets a download pile up in memory ahead of a slow disk.
+  // Fixes the flow-control window, since one that gRPC sizes by itself lets a download pile up in
+  // memory ahead of a slow disk.
   arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   arguments.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 8 << 20);
-  // Pings find a dead server under a quiet stream.
+  // Keepalive pings detect a dead server while a stream is idle.
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 20000);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20000);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);

@@ -21,7 +21,7 @@ namespace buildml::rpc {
 // Must be called before any other use of gRPC. Also sends gRPC's own log to the program's.
 void StartGrpc();
 
-// A new secret. Its prefix lets a scanner for leaked credentials tell what it is.
+// A new random token. Its prefix lets a scanner for leaked credentials tell what it is.
 std::string NewToken();
 
 // The token in `path`, without white space around it.

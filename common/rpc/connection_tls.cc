@@ -51,7 +51,8 @@ class PinVerifier final : public tls_api::ExternalCertificateVerifier {
   const PinJudge accepts_;
 };
 
-// The pin takes the place of an authority and of the host's name.
+// TLS credentials that trust a certificate if `accepts` its pin. Neither its authority nor the
+// host's name is checked.
 std::shared_ptr<grpc::ChannelCredentials> PinnedCredentials(PinJudge accepts) {
   tls_api::TlsChannelCredentialsOptions options;
   options.set_verify_server_certs(false);

@@ -22,10 +22,11 @@ struct ServerAddress {
   static absl::StatusOr<ServerAddress> Parse(const std::string& text);
 
   absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> Credentials() const;
-  // Shakes hands with the server and sends nothing else. Gives the pin of the certificate that it
-  // showed, or nothing if it showed none within a few seconds.
+  // Does a TLS handshake with the server and sends nothing else. Returns the pin (the SHA-256) of
+  // its certificate, or an empty string if it showed none within a few seconds.
   std::string ProbePin() const;
-  // For people: how the certificate with the pin `shown` keeps a connection from being made.
+  // A message for the user on why the certificate with the pin `shown` is refused, and what to do.
+  // Empty if `shown` is empty or is this address's pin.
   std::string ExplainRefusal(const std::string& shown) const;
 
   std::string host_port;

@@ -9,7 +9,8 @@
 
 namespace buildml::rpc {
 
-// A message too long for gRPC's headers is cut at a line's end, and says so.
+// Converts a status. A message too long for gRPC's headers is cut at a line's end, with a note of
+// the cut.
 grpc::Status ToGrpc(const absl::Status& status);
 absl::Status FromGrpc(const grpc::Status& status);
 

@@ -19,7 +19,8 @@ namespace {
 
 absl::Status Cancelled() { return absl::CancelledError("the transfer was cancelled"); }
 
-// Feeds `sink` the blob from `offset`, or returns a URL for it if that is accepted.
+// Streams the blob from `offset` to `sink`. With `accept_url`, the server may give a URL in its
+// bucket instead, which is returned; otherwise the result is empty.
 absl::StatusOr<std::string> ReceiveFromServer(const Connection& server, const v1::File& file,
                                               int64_t offset, bool accept_url,
                                               const ByteSink& sink) {
@@ -43,7 +44,8 @@ absl::StatusOr<std::string> ReceiveFromServer(const Connection& server, const v1
   return url;
 }
 
-// Takes what the bucket gives. Only a failure on this side is an error.
+// Downloads from a bucket's `url` into `sink`, from `offset`. Only `sink`'s errors are returned;
+// after a failed download the caller carries on from what arrived.
 absl::Status ReceiveFromUrl(const std::string& url, int64_t offset, const ByteSink& sink) {
   absl::Status taken;
   http::Request request = {.url = url,
@@ -57,8 +59,9 @@ absl::Status ReceiveFromUrl(const std::string& url, int64_t offset, const ByteSi
   return taken;
 }
 
-// `size` is what `sink` has been given so far. The bucket is asked for as long as that gets
-// anywhere, and then the server, which can also say what is wrong.
+// Downloads the rest of `file` into `sink`, which must keep `size` at the bytes received so far.
+// Uses the bucket while each try makes progress, and then the server, which can also say what is
+// wrong.
 absl::Status Receive(const Connection& server, const v1::File& file, const int64_t& size,
                      const ByteSink& sink) {
   for (bool direct = true; size < file.size();) {
@@ -71,7 +74,8 @@ absl::Status Receive(const Connection& server, const v1::File& file, const int64
   return absl::OkStatus();
 }
 
-// The fault may lie with the stored copy, which the server then drops.
+// Returns kDataLoss for a download with the wrong digest. First has the server verify its stored
+// copy, which it drops if that is damaged.
 absl::Status ReportWrongDigest(const Connection& server, const v1::File& file) {
   v1::VerifyBlobRequest request;
   request.set_sha256(file.sha256());
@@ -101,7 +105,8 @@ absl::Status SendToServer(const Connection& server, const v1::File& file, int fd
     sent += std::ssize(piece);
     return open && progress(sent) ? absl::OkStatus() : Cancelled();
   });
-  // When the server closed the stream, its own status says why.
+  // Returns the local error only if the stream is still open. If the server closed it, the server's
+  // status below says why.
   if (open && !read.ok()) {
     context->TryCancel();
     stream->Finish();

@@ -13,7 +13,7 @@
 namespace buildml::rpc {
 namespace {
 
-// One connection to a hosted bucket seldom fills a fast link.
+// How many parts are uploaded at once. One connection to a hosted bucket seldom fills a fast link.
 constexpr size_t kPartConnections = 4;
 
 absl::Status PutPart(const v1::UploadPart& part, int fd, const std::function<bool()>& cancelled) {
@@ -29,7 +29,8 @@ absl::Status PutPart(const v1::UploadPart& part, int fd, const std::function<boo
   }
   RETURN_IF_ERROR(reply.status());
   if (reply->status / 100 == 2) return absl::OkStatus();
-  // Another agent has finished the same blob, or the server has dropped the upload.
+  // A 404 means that another agent has finished the same blob, or the server has dropped the
+  // upload.
   if (reply->status == 404) return absl::AbortedError("the bucket no longer has the upload");
   return absl::UnavailableError(absl::StrCat("the bucket answered HTTP ", reply->status));
 }
@@ -78,8 +79,8 @@ absl::Status SendToBucket(const Connection& server, const v1::File& file, int fd
   finish.set_sha256(file.sha256());
   finish.set_size(file.size());
   v1::FinishUploadResponse response;
-  // Verifying a large blob takes minutes, and the transfer must stay open to cancellation. The
-  // server goes on without its caller, and the next try waits for it.
+  // Repeats FinishUpload with a short deadline, so that the transfer can be cancelled during the
+  // minutes that verifying a large blob takes. The server keeps verifying between calls.
   while (progress(file.size())) {
     absl::Status status =
         FromGrpc(stub->FinishUpload(server.NewContext(absl::Seconds(10)).get(), finish, &response));

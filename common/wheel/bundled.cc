@@ -9,7 +9,8 @@
 namespace buildml::wheel {
 namespace {
 
-// Shorter names start too many others by chance.
+// The shortest project or package name that marks a library as the project's own by being its
+// prefix. Shorter names match too many by chance.
 constexpr size_t kShortestOwnName = 3;
 
 const Pattern kVendorLibrary(
@@ -20,9 +21,11 @@ const Pattern kVendorLibrary(
     R"(|hip(blas(lt)?|fft|rand|solver|sparse(lt)?|tensor)|hsa-runtime64|aotriton\w*)"
     R"(|magma|torch_(cuda|hip)\w*|onnxruntime_providers_\w+)"
     R"()(-[0-9a-f]{8})?\.so(\..*)?)");
-// ROCm's libraries load their kernels from such folders. The group is the library's name.
+// Matches files in the folders from which ROCm's libraries load their kernels. The group is the
+// library's name.
 const Pattern kVendorKernels(R"((?:.*/)?(rocblas|hipblaslt|hipsparselt)/library/.*)");
-// auditwheel adds a hash to each library's name, and copies it to NAME.libs unless told otherwise.
+// Matches libraries that auditwheel copied in. It adds a hash to each one's name, and puts it in
+// NAME.libs unless told otherwise.
 const Pattern kGrafted(R"([^/]*\.libs/.*|(.*/)?(lib|\.libs/)[^/]*-[0-9a-f]{8}\.so(\.[^/]*)?)");
 // Words that tell builds of one project apart, as in "nvidia-cublas-cu12" and "faiss-gpu".
 const Pattern kQualifier(R"(nvidia|amd|gpu|hip|(cu|cuda|rocm)\d*x?|nightly|src|libs?)");
@@ -58,7 +61,8 @@ bool BundledFiles::Contains(absl::string_view path) const {
   const absl::string_view file = path.substr(path.rfind('/') + 1);
   const std::string library = CoreName(file.substr(0, file.find('.')));
   if (IsNamedAfter(library, project_)) return false;
-  // A plug-in may install into the package of the framework whose library it bundles.
+  // A vendor's library is bundled even if it is named after one of the wheel's packages, since a
+  // plug-in may install into the package of the framework whose library it bundles.
   if (kVendorLibrary.Matches(file)) return true;
   if (!kGrafted.Matches(path)) return false;
   for (size_t size = kShortestOwnName; size <= library.size(); ++size) {

@@ -17,7 +17,7 @@ namespace buildml::wheel {
 // whatever no package manager installed.
 class BundledFiles {
  public:
-  // `project` is normalised.
+  // `project` is the wheel's project name, as NormalizeProject gives it.
   BundledFiles(absl::string_view project, const std::vector<ZipEntry>& entries);
 
   // Whether auditwheel copied the file in, or it belongs to a well-known GPU library. A library

@@ -42,7 +42,8 @@ std::string Disagreement(absl::string_view file, absl::string_view field, absl::
   return absl::StrCat("the file name has ", say(named), ", but ", file, " has ", say(inside));
 }
 
-// A line of WHEEL should have one tag, but some tools write sets as in a file name.
+// The sorted tags in WHEEL's Tag `lines`. A line should have one, but some tools write dotted sets
+// as in a file name, which are expanded.
 std::vector<std::string> ExpandTags(const std::vector<std::string>& lines) {
   constexpr size_t kEnoughToDiffer = 2048;
   std::set<std::string> tags;
@@ -62,7 +63,7 @@ std::vector<std::string> ExpandTags(const std::vector<std::string>& lines) {
 // The promises of a platform tag for Linux.
 struct LinuxPlatform {
   std::string machine;
-  // The oldest on which the wheel works. Absent: any will do.
+  // The oldest glibc on which the wheel works. Absent if the tag promises none.
   std::optional<GlibcVersion> glibc;
   bool musl = false;
 };
@@ -87,7 +88,8 @@ std::optional<LinuxPlatform> ParseLinuxPlatform(absl::string_view tag) {
 std::string CheckTag(absl::string_view tag, const ElfFacts& binary) {
   const std::optional<LinuxPlatform> platform = ParseLinuxPlatform(tag);
   if (!platform) {
-    // Other systems use ELF too, and name their processors in other ways.
+    // Android and BSD tags are not checked: those systems use ELF too, but name processors
+    // differently.
     if (absl::StartsWith(tag, "android_") || absl::StrContains(tag, "bsd_")) return "";
     return absl::StrCat("is built for Linux on ", binary.machine, ", but the platform tag is ",
                         tag);

@@ -14,13 +14,13 @@
 namespace buildml::wheel {
 
 std::vector<std::string> CheckFileName(const FileName& name, absl::string_view text);
-// `folder` is "NAME-VERSION.dist-info".
+// Checks that `folder`, which is "NAME-VERSION.dist-info", agrees with the file name.
 std::vector<std::string> CheckDistInfo(const FileName& name, absl::string_view folder);
 std::vector<std::string> CheckMetadata(const FileName& name, const Metadata& metadata);
 std::vector<std::string> CheckWheelFile(const FileName& name, const Metadata& wheel);
 
-// The first platform tag on which the binary would not run, as words that follow its path; or
-// nothing.
+// Why `binary` would not run on one of the name's platform tags, worded to follow the binary's
+// path. Empty if it suits them all.
 std::string CheckPlatform(const FileName& name, const ElfFacts& binary);
 
 }  // namespace buildml::wheel

@@ -33,9 +33,9 @@ class Cursor {
 
   // The bytes ahead: `count` or more, unless the stream ends first. Valid until the next call.
   absl::string_view Peek(size_t count);
-  // Stops at the end of the stream.
+  // Skips `count` bytes, or to the end of the stream if that comes first.
   void Skip(uint64_t count);
-  // Passes all that is left.
+  // Skips to the end of the stream, and returns status().
   absl::Status Finish();
 
   uint64_t offset() const { return offset_; }

@@ -19,11 +19,11 @@ namespace {
 
 constexpr uint64_t kLargestTable = 8 << 20;
 constexpr uint64_t kLargestNeeds = 16 << 10;
-// Verneed and Vernaux alike, in both word sizes.
+// The size of a Verneed record and of a Vernaux record, in both word sizes.
 constexpr size_t kNeedSize = 16;
 constexpr size_t kLongestVersionName = 32;
 constexpr size_t kMostGpuSections = 64;
-// Older systems' <elf.h> lacks it.
+// The value of EM_LOONGARCH, which older systems' <elf.h> lacks.
 constexpr uint64_t kLoongArch = 258;
 
 absl::Status Malformed(absl::string_view what) {
@@ -44,7 +44,8 @@ struct Section {
   uint64_t link = 0;
 };
 
-// Offsets among the dynamic strings.
+// A symbol version that the file needs: the offsets of the library's name and the version's name in
+// the dynamic string table.
 struct NeededVersion {
   auto operator<=>(const NeededVersion&) const = default;
 
@@ -151,7 +152,7 @@ class ElfReader {
     if (offset == 0) return sections;
     const size_t row = Pick(sizeof(Elf64_Shdr), sizeof(Elf32_Shdr));
     uint64_t count = Load(header_, Pick(60, 48), 2);
-    // A number too large for the header is kept in the first section.
+    // A section count too large for the header is stored as the first section's size.
     if (count == 0) {
       ASSIGN_OR_RETURN(const std::string first, Table(offset, row, "table of sections"));
       count = std::min(ToSection(first).size, kLargestTable);
@@ -177,7 +178,8 @@ class ElfReader {
       const absl::string_view name = NameAt(names, section.name);
       const bool relocatable = name == "__nv_relfatbin";
       if (name != ".nv_fatbin" && name != ".hip_fatbin" && !relocatable) continue;
-      // A file of debugging data keeps the sections' names, and not their content.
+      // Skips sections without content, as in a file of debugging data, which keeps only their
+      // names.
       if (section.type == SHT_NOBITS || section.size == 0) continue;
       if (!Fits(section.offset, section.size, size_) || found.size() == kMostGpuSections) {
         return Malformed(absl::StrCat("section ", name));
@@ -254,7 +256,8 @@ class ElfReader {
     return NewestGlibc(offset_of(addresses[DT_VERNEED]), offset_of(addresses[DT_STRTAB]));
   }
 
-  // The table is a chain of libraries, each with a chain of versions.
+  // Parses the table of needed symbol versions: a chain of libraries, each with a chain of
+  // versions.
   absl::StatusOr<std::set<NeededVersion>> NeededVersions(absl::string_view table) const {
     std::set<NeededVersion> needed;
     size_t rows_left = table.size() / kNeedSize;
@@ -291,10 +294,11 @@ class ElfReader {
       ASSIGN_OR_RETURN(const std::string text, DynamicString(strings, version.name));
       absl::string_view name = text;
       if (!absl::ConsumePrefix(&name, "GLIBC_")) continue;
-      // On some processors libgcc has a version GLIBC_2.0 of its own, under musl too.
+      // Ignores libgcc, which on some processors has a version GLIBC_2.0 of its own, under musl
+      // too.
       ASSIGN_OR_RETURN(const std::string library, DynamicString(strings, version.library));
       if (library.starts_with("libgcc_s")) continue;
-      // The mark of packed relocations, which no older loader reads.
+      // GLIBC_ABI_DT_RELR marks packed relocations, which no loader before glibc 2.36 reads.
       if (name == "ABI_DT_RELR") name = "2.36";
       newest = std::max(newest, GlibcVersion::Parse(name).value_or(newest));
     }

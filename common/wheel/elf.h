@@ -48,7 +48,7 @@ struct ElfFacts {
   GlibcVersion glibc;
   // The GPU architecture, if the file is itself GPU code of an architecture that is known here.
   std::string gpu_code;
-  // Absent when the table of sections has been stripped.
+  // The sections that hold GPU code. Absent when the table of sections has been stripped.
   std::optional<std::vector<GpuSection>> gpu_sections;
 };
 

@@ -13,7 +13,7 @@ namespace buildml::wheel {
 namespace {
 
 constexpr uint64_t kChunkSize = 1 << 20;
-// Each holds zlib's state, of 40 KiB.
+// Bounds the bookmarks that are kept for ReadAt, since each holds 40 KiB of zlib's state.
 constexpr uint64_t kMostBookmarks = 128;
 
 }  // namespace

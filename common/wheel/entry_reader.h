@@ -16,7 +16,8 @@ struct z_stream_s;
 
 namespace buildml::wheel {
 
-// The input and the entry must outlive it. Not thread-safe.
+// Unpacks one ZIP entry a piece at a time. The input and the entry must outlive the reader. Not
+// thread-safe.
 class EntryReader {
  public:
   static absl::StatusOr<EntryReader> Open(ZipInput& input, const ZipEntry& entry);
@@ -25,8 +26,9 @@ class EntryReader {
   // and CRC were right.
   absl::StatusOr<absl::string_view> Next();
 
-  // Once Next has reached the end: bytes that lie within the entry. An ELF file says only at its
-  // end where its tables were, so Next leaves bookmarks from which a little can be unpacked again.
+  // Unpacks again `count` bytes at `offset`, which must lie within the entry. Call it only after
+  // Next has reached the end. It resumes from bookmarks that Next left, and exists because an ELF
+  // file says only at its end where its tables were.
   absl::StatusOr<std::string> ReadAt(uint64_t offset, size_t count);
 
  private:

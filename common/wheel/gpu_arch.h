@@ -11,8 +11,8 @@
 
 namespace buildml::wheel {
 
-// The code that a list asks for, sorted and without repeats; none for blank text. Items are
-// separated by ";", "," or spaces, and spelled as nvcc, PyTorch, CMake or hipcc take them:
+// Parses a list of GPU architectures into sorted names without repeats; none for blank text. Items
+// are separated by ";", "," or spaces, and spelled as nvcc, PyTorch, CMake or hipcc take them:
 // "sm_90a", "compute_90", "8.0", "9.0+PTX", "80-real", "gfx942", "gfx90a:xnack-".
 absl::StatusOr<std::vector<std::string>> ParseGpuArchs(absl::string_view text);
 

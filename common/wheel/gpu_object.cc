@@ -10,12 +10,15 @@
 namespace buildml::wheel {
 namespace {
 
-// A module starts with .version and then .target, with only comments around them.
+// Matches the start of a PTX module: .version and then .target, with only comments around them. The
+// group is the architecture.
 const Pattern kPtxHead(R"((?:\s|//.*\n|/\*(?:[^*]|\*+[^*/])*\*+/)*\.version\s+[\d.]+)"
                        R"((?:\s|//.*\n|/\*(?:[^*]|\*+[^*/])*\*+/)*\.target\s+(?:\w+\s*,\s*)*?)"
                        R"((?:sm|compute)_([1-9]\d\d?[af]?)\b)");
 
-// An attribute is a format, a name, and two bytes of value or of the value's length.
+// Whether the section .nv.compat marks the code as for exactly one architecture, as "sm_90a" is.
+// Each attribute in it is a format byte, a name byte, and two bytes of value or of the value's
+// length.
 bool IsMarkedExact(absl::string_view attributes) {
   constexpr uint64_t kFormatWithLength = 4;
   constexpr uint64_t kAcceleratorTarget = 9;
@@ -37,7 +40,8 @@ std::string CubinArch(uint64_t abi_version, uint64_t flags, absl::string_view at
   if (number < 10) return "";
   std::string name = absl::StrCat("sm_", number);
   if (exact) return name + "a";
-  // Nothing but the assembler's recorded command line tells code for a family from the plain kind.
+  // Only the assembler's recorded command line tells code for a family ("sm_100f") from plain code
+  // ("sm_100").
   return absl::StrContains(tools, absl::StrCat("-arch ", name, "f")) ? name + "f" : name;
 }
 

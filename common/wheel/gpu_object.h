@@ -14,7 +14,7 @@ namespace buildml::wheel {
 // The type of a .cubin file's section .nv.compat.
 inline constexpr uint64_t kCubinAttributesType = 0x70000086;
 
-// The GPU architecture of a .cubin file. `attributes` is that section, and `tools` is
+// The GPU architecture of a .cubin file. `attributes` is its section .nv.compat, and `tools` is
 // .note.nv.tkinfo; older files lack both.
 std::string CubinArch(uint64_t abi_version, uint64_t flags, absl::string_view attributes,
                       absl::string_view tools);

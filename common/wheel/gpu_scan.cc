@@ -22,10 +22,12 @@ constexpr uint64_t kMachineCodeKind = 2;
 constexpr uint64_t kExactFlag = 0x100000;
 constexpr uint64_t kFamilyFlag = 0x200000;
 
-// Small enough that searching it again after each find costs little.
+// The bytes searched at a time for a magic number: few, so that searching them again after each
+// find costs little.
 constexpr size_t kSearchWindow = 16 << 10;
 
-// The largest libraries have a few thousand containers.
+// The limit on a wheel's scan, in about the containers found. The largest libraries have a few
+// thousand.
 constexpr int64_t kMostEffort = 500'000;
 constexpr int64_t kEffortToUnpack = 10;
 constexpr size_t kMostArchitectures = 256;
@@ -36,7 +38,8 @@ bool SeekMagic(Cursor& cursor) {
     const size_t overlap = kBundleMagic.size();
     const absl::string_view window = cursor.Peek(2 * overlap).substr(0, kSearchWindow);
     if (window.empty()) return false;
-    // A magic number that the window cuts off starts in the next one.
+    // Leaves the window's last bytes for the next search, since a magic number there may be cut
+    // off.
     const size_t end = window.size() < 2 * overlap ? window.size() : window.size() - overlap;
     size_t first = end;
     for (const absl::string_view magic : {kFatbinMagic, kPackedBundleMagic, kBundleMagic}) {
@@ -47,7 +50,8 @@ bool SeekMagic(Cursor& cursor) {
   }
 }
 
-// The headers of entries are readable whether or not their code is compressed.
+// Adds to `code` the architecture in a fatbin entry's header, which is readable even if the entry's
+// code is compressed.
 void AddFatbinEntry(absl::string_view header, std::set<std::string>& code) {
   const uint64_t kind = LoadLittle(header, 0, 2);
   const uint64_t arch = LoadLittle(header, 28, 4);
@@ -58,7 +62,8 @@ void AddFatbinEntry(absl::string_view header, std::set<std::string>& code) {
   code.insert(std::move(name));
 }
 
-// Moves through the container for as long as it makes sense.
+// Reads the CUDA fatbin at the cursor, which must fit in `room` bytes. If it is malformed, returns
+// nullopt and leaves the cursor where reading stopped.
 std::optional<GpuContainer> ReadFatbin(Cursor& cursor, uint64_t room) {
   const absl::string_view header = cursor.Peek(kFatbinHeaderSize);
   if (header.size() < kFatbinHeaderSize || LoadLittle(header, 6, 2) != kFatbinHeaderSize) {
@@ -81,8 +86,9 @@ std::optional<GpuContainer> ReadFatbin(Cursor& cursor, uint64_t room) {
   return container;
 }
 
-// For a GPU that the linked code does not suit, the driver links again, and needs code for it from
-// every object. So the PTX in NVIDIA's device runtime, which is one such object, is no use alone.
+// The PTX names in `code` for whose GPU every one of `objects` has code that runs. For a GPU that
+// the linked code does not suit, the driver links again and needs all the objects, so the PTX in
+// NVIDIA's device runtime, which is one of them, is no use alone.
 std::set<std::string> LinkablePtx(const std::set<std::string>& code,
                                   const std::set<std::vector<absl::string_view>>& objects) {
   std::set<std::string> linkable;

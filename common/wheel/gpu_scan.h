@@ -22,20 +22,22 @@ namespace buildml::wheel {
 // Not thread-safe.
 class GpuScanner {
  public:
-  // Reads a file of `size` bytes to its end, and forgets the one before.
+  // Reads a file of `size` bytes to its end, and notes its containers in place of the previous
+  // file's.
   absl::Status Scan(Cursor& cursor, uint64_t size);
 
-  // The code in a section of the file. Nothing if the section has no container, or a broken one.
-  // Of a relocatable section it gives only the PTX that the driver could link.
+  // The GPU architectures in a section of the scanned file; nullopt if the section has no
+  // container, or a broken one. For a relocatable section, only the PTX that the driver could link
+  // counts.
   std::optional<std::set<std::string>> CodeIn(const GpuSection& section) const;
   // The code in every whole container of the file.
   std::set<std::string> AllCode() const;
 
  private:
-  // A container, once for each architecture in it.
+  // A container that the scan found. There is one Sighting for each architecture in it.
   struct Sighting {
     uint64_t offset = 0;
-    uint64_t size = 0;  // Zero for a broken one.
+    uint64_t size = 0;  // Zero for a broken container.
     const std::string* code = nullptr;
     bool cuda = false;
   };

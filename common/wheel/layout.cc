@@ -69,7 +69,8 @@ absl::string_view PathProblem(const ZipEntry& entry) {
   return DataPathProblem(path, entry.is_folder());
 }
 
-// The files under purelib and platlib are installed beside those at the top of the wheel.
+// Where the entry `name` is installed. Files under NAME.data/purelib and platlib go beside those at
+// the top of the wheel.
 absl::string_view InstalledPath(absl::string_view name) {
   absl::string_view rest = name.substr(std::min(name.find('/'), name.size()));
   const bool is_moved =
@@ -78,7 +79,8 @@ absl::string_view InstalledPath(absl::string_view name) {
   return is_moved ? rest : name;
 }
 
-// `line` should have the form NAME = OBJECT.
+// What is wrong with a `line` of entry_points.txt, which should be NAME = OBJECT; empty if nothing
+// is.
 absl::string_view EntryPointProblem(absl::string_view group, absl::string_view line) {
   const std::pair<absl::string_view, absl::string_view> sides =
       absl::StrSplit(line, absl::MaxSplits('=', 1));

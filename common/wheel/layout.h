@@ -16,7 +16,7 @@ using ProblemSink = std::function<void(const std::string&)>;
 
 void CheckPaths(const std::vector<ZipEntry>& entries, const ProblemSink& problem);
 
-// `text` is the content of entry_points.txt.
+// Reports what installers would refuse in `text`, the content of entry_points.txt.
 void CheckEntryPoints(absl::string_view text, const ProblemSink& problem);
 
 }  // namespace buildml::wheel

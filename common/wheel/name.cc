@@ -18,7 +18,8 @@ namespace buildml::wheel {
 namespace {
 
 constexpr size_t kLongestName = 255;
-// The tags of a name are the product of three sets.
+// The most tags that a file name may stand for. They are the product of its Python, ABI and
+// platform sets.
 constexpr size_t kMostTags = 1024;
 
 bool IsSeparator(char c) { return c == '-' || c == '_' || c == '.'; }
@@ -35,7 +36,8 @@ std::optional<std::string> TakeNumber(absl::string_view& text) {
   return std::string(digits.substr(std::min(digits.find_first_not_of('0'), digits.size() - 1)));
 }
 
-// Takes `lead` and a number, or nothing.
+// Consumes `lead` and the number after it, and returns the number. If they are not there, consumes
+// nothing.
 std::optional<std::string> TakeNumberAfter(absl::string_view lead, absl::string_view& text) {
   absl::string_view rest = text;
   if (!absl::ConsumePrefix(&rest, lead)) return std::nullopt;
@@ -58,12 +60,12 @@ std::optional<std::string> TakeMarked(std::initializer_list<absl::string_view> w
   return std::nullopt;
 }
 
-// With its length first, a number sorts as text.
+// A key that sorts as text in numeric order: the number with its length in front.
 std::string NumberKey(const std::string& number) {
   return absl::StrFormat("%03d%s", number.size(), number);
 }
 
-// Each part of a version adds to its normal spelling and to its sort key.
+// A version's normal spelling and sort key, which grow as each part is parsed.
 struct Spelling {
   std::string text;
   std::string key;
@@ -104,7 +106,8 @@ void TakeStages(absl::string_view& text, Spelling& out) {
 
   absl::StrAppend(&out.text, pre ? stage + *pre : "", post ? ".post" + *post : "",
                   dev ? ".dev" + *dev : "");
-  // 1.0.dev1 comes before 1.0a1, and 1.0 after 1.0rc1.
+  // The key's stand-in for a missing pre-release, chosen so that 1.0.dev1 sorts before 1.0a1, and
+  // 1.0 after 1.0rc1.
   const std::string no_pre = dev && !post ? "0" : "z";
   absl::StrAppend(&out.key, pre ? stage + NumberKey(*pre) : no_pre,
                   post ? "p" + NumberKey(*post) : "-", dev ? "d" + NumberKey(*dev) : "z");
@@ -130,7 +133,7 @@ bool TakeLocal(absl::string_view text, Spelling& out) {
   return true;
 }
 
-// Words of letters, digits and "_", with "." between them.
+// Whether `text` is words of letters, digits and "_", with "." between them.
 bool IsDottedWords(absl::string_view text) {
   for (const absl::string_view word : absl::StrSplit(text, '.')) {
     if (word.empty() || !IsMadeOf(word, "_")) return false;

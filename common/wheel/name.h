@@ -41,13 +41,13 @@ struct FileName {
   // A name that parses is at most 255 bytes of letters, digits and ".", "_", "-", "+" and "!".
   static absl::StatusOr<FileName> Parse(absl::string_view text);
 
-  // Every "PYTHON-ABI-PLATFORM" that it stands for, in lower case, sorted.
+  // Every "PYTHON-ABI-PLATFORM" tag that the name stands for, in lower case, sorted.
   std::vector<std::string> Tags() const;
   // One text for all the spellings that an installer takes for the same file. The server stores it,
   // so neither its form nor that of Version::sort_key may change.
   std::string Identity() const;
 
-  std::string project;  // Normalised.
+  std::string project;  // As NormalizeProject gives it.
   Version version;
   std::string build;  // Empty when absent.
   // The tags as written. Each field may be several tags with "." between them.

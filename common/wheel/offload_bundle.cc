@@ -29,7 +29,8 @@ void AddTarget(absl::string_view id, std::set<std::string>& code) {
   if (archs.ok() && archs->size() == 1) code.insert(archs->front());
 }
 
-// The two below give the start of the data, or as much of it as is intact.
+// UnpackZlibStart and UnpackZstdStart return up to kLargestTargetList bytes from the start of the
+// data; empty after a decompression error.
 std::string UnpackZlibStart(absl::string_view packed) {
   std::string out(kLargestTargetList, '\0');
   uLongf size = out.size();
@@ -88,7 +89,8 @@ bool IsPackedBundle(absl::string_view head) {
 
 std::optional<GpuContainer> ReadPackedBundle(absl::string_view head) {
   if (!IsPackedBundle(head)) return std::nullopt;
-  // After the mark come the total size, but for version 1; the unpacked size; and a hash.
+  // After the magic number, version and method come the total size (absent in version 1), the
+  // unpacked size and a hash.
   const uint64_t version = LoadLittle(head, 4, 2);
   const size_t width = version == 3 ? 8 : 4;
   const size_t unpacked_at = version == 1 ? 8 : 8 + width;

@@ -29,8 +29,8 @@ struct GpuContainer {
 // Reads the bundle that `head` starts with. Nothing if it is malformed.
 std::optional<GpuContainer> ReadBundle(absl::string_view head);
 
-// Whether `head` starts with the whole mark of a compressed bundle. Its magic alone is short enough
-// to turn up by chance.
+// Whether `head` starts with a compressed bundle's magic number and a known version and method. The
+// magic number alone is short enough to turn up by chance.
 bool IsPackedBundle(absl::string_view head);
 std::optional<GpuContainer> ReadPackedBundle(absl::string_view head);
 

@@ -47,7 +47,7 @@ std::optional<RecordRow> ToRow(std::vector<std::string>& fields) {
     return std::nullopt;
   }
   RecordRow row{.path = std::move(fields[0]), .hash = std::move(fields[1])};
-  // The format has no padding, but a digest that has some is still the right digest.
+  // Drops Base64 padding. RECORD should have none, but a padded digest is still the right digest.
   if (row.hash.ends_with('=')) row.hash.erase(row.hash.find_last_not_of('=') + 1);
   if (!fields[2].empty() && !absl::SimpleAtoi(fields[2], &row.size.emplace())) return std::nullopt;
   return row;

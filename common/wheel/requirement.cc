@@ -29,7 +29,8 @@ const Pattern kTwoPartVersion(R"([vV]?(\d+!)?\d+\.\d.*)");
 const Pattern kRequirementUrl(
     R"(((?:git\+)?(?:https?|file)|git\+ssh):)"
     R"((?://(?:[^/?#@]*@)?(?:[\w.-]*|\[[0-9a-fA-F:]+\])(?::(\d*))?)(/[^?#]*)(?:[?#].*)?)");
-// uv must be able to tell from a URL what it gives. A local path with no extension is a folder.
+// The URL paths from which uv can tell what it will get: an archive or a git repository by its
+// extension, or a local folder by having none.
 const Pattern kArchivePath(R"(.*\.(whl|zip|tgz|tar\.gz|git))");
 const Pattern kFolderPath(R"(.*/\.?[^./]*/?)");
 const Pattern kVersionVariable(R"(python_(full_)?version|implementation_version|platform_release)");
@@ -46,7 +47,8 @@ absl::Status Expected(absl::string_view what, absl::string_view rest) {
   return Wrong("expected ", what, rest.empty() ? " at the end" : " at " + Quote(rest, 30));
 }
 
-// Installers allow spaces and tabs between the parts, but no line breaks.
+// Trims spaces and tabs, which installers allow between the parts of a requirement, but not line
+// breaks.
 absl::string_view TrimBlanks(absl::string_view text) {
   text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
   return text.substr(0, text.find_last_not_of(" \t") + 1);
@@ -84,7 +86,7 @@ absl::Status CheckSpecifier(absl::string_view text) {
   return absl::OkStatus();
 }
 
-// The condition after a requirement's ";".
+// Checks an environment marker: the condition after a requirement's ";".
 class MarkerChecker {
  public:
   explicit MarkerChecker(absl::string_view text) : rest_(TrimBlanks(text)) {}
@@ -139,7 +141,7 @@ class MarkerChecker {
       rest_.remove_prefix(1);
       operand.text = TakeUntil(quote, rest_);
       if (!Take(quote)) return Expected("a closing quote", rest_);
-      // pip reads the string as Python would.
+      // Refuses escapes and control characters, because pip reads the string as a Python literal.
       if (absl::StrContains(operand.text, '\\') || Printable(operand.text) != operand.text) {
         return Expected("a string with no backslash or control character", start);
       }

@@ -75,7 +75,8 @@ class Contents {
     return fields;
   }
 
-  // RECORD cannot hold its own hash, nor that of a signature over it.
+  // Whether RECORD may lack a hash for `entry`: a folder, RECORD itself, or a signature over
+  // RECORD.
   bool NeedsNoHash(const ZipEntry& entry) const {
     absl::string_view name = entry.name;
     return entry.is_folder() ||
@@ -89,7 +90,7 @@ class Contents {
   std::string dist_info_;
 };
 
-// Files that hold containers with no ELF file around them, for a program to load as it runs.
+// Whether `path` is named like a standalone file of GPU code, which a program loads as it runs.
 bool IsGpuCodePath(absl::string_view path) {
   return absl::EndsWith(path, ".fatbin") || absl::EndsWith(path, ".hipfb") ||
          absl::EndsWith(path, ".hsaco") || absl::EndsWith(path, ".co");
@@ -305,7 +306,8 @@ bool HasCode(const std::vector<std::string>& sorted, const std::string& code) {
   const auto holds = [&](const std::string& name) {
     return std::binary_search(sorted.begin(), sorted.end(), name);
   };
-  // Machine code for a family runs wherever the plain kind does, and cuobjdump lists it as that.
+  // Code for a family, such as sm_100f, counts as sm_100: it runs wherever that does, and cuobjdump
+  // lists it as that.
   return holds(code) || (code.starts_with("sm_") && holds(code + "f"));
 }
 

@@ -30,16 +30,16 @@ struct Binary {
   bool bundled = false;
 };
 
-// Paths and problems are printable, and valid UTF-8.
+// What Inspect found in a wheel. Paths and problems are printable, and valid UTF-8.
 struct Report {
   bool sound() const { return problems.empty(); }
 
   Bytes size;
   Bytes unpacked_size;
   int64_t files = 0;
-  // The first 10,000. All are checked.
+  // The wheel's first 10,000 binaries. Any others are checked but not listed.
   std::vector<Binary> binaries;
-  // The newest that any binary needs.
+  // The newest glibc that any binary needs.
   std::string glibc;
   // The GPU architectures of the binaries that are not bundled, sorted, and spelled as in
   // gpu_arch.h.

@@ -17,11 +17,13 @@ namespace {
 
 constexpr size_t kReadAhead = 1 << 20;
 
-// Together these keep the memory of a check under 64 MiB.
+// The limits on entries and on the directory's size together keep the memory of a check under 64
+// MiB.
 constexpr uint64_t kMostEntries = 200'000;
 constexpr Bytes kLargestDirectory = MiB(24);
 
-// Libraries pack about 3 to 1, and deflate's utmost is 1032 to 1.
+// A wheel that unpacks to over kAlwaysUnpacked and over this many times its size is refused as a
+// ZIP bomb. Libraries pack about 3 to 1, and deflate's utmost is 1032 to 1.
 constexpr uint64_t kLargestRatio = 100;
 constexpr Bytes kAlwaysUnpacked = MiB(128);
 
@@ -61,15 +63,15 @@ absl::StatusOr<uint64_t> FindEndRecord(ZipInput& input) {
     return absl::InvalidArgumentError(
         "it is truncated, or is not a ZIP file: it does not end with a ZIP directory");
   }
-  // uv takes these bytes for a sign that the comment hides another ZIP file.
+  // Refuses bytes 1 to 8 in the comment, which uv takes for a sign that it hides another ZIP file.
   if (tail.find_first_of("\1\2\3\4\5\6\7\10", at + kEndSize) != absl::string_view::npos) {
     return CorruptDirectory("its comment has control characters");
   }
   return start + at;
 }
 
-// `narrow` is the ordinary end record, at `end`. Each of its fields is all ones, or repeats that of
-// the ZIP64 record.
+// Reads the ZIP64 end record. `narrow` is the ordinary end record, at `end`. Each of its fields is
+// all ones, or repeats that of the ZIP64 record.
 absl::StatusOr<DirectorySpan> ReadZip64End(ZipInput& input, absl::string_view narrow,
                                            uint64_t end) {
   const uint64_t end64 = end - kLocatorSize - kEnd64Size;
@@ -119,7 +121,8 @@ absl::Status BlameEntry(const ZipEntry& entry, const absl::Status& status) {
   return status.ok() ? status : CorruptEntry(entry, status.message());
 }
 
-// `fields` starts at the version needed to extract, which the flags follow in both headers.
+// Refuses an entry that needs a ZIP feature which installers lack. `fields` is its local or central
+// header from "version needed to extract" on.
 absl::Status CheckFeatures(const ZipEntry& entry, absl::string_view fields) {
   const uint64_t flags = LoadLittle(fields, 2, 2);
   if ((flags & kEncryptedFlags) != 0) {
@@ -177,7 +180,8 @@ absl::StatusOr<ZipEntry> ReadCentralEntry(ZipInput& input, uint64_t& at, uint64_
   return entry;
 }
 
-// Entries that share their data are how a small file unpacks to terabytes.
+// Sorts the entries and sets each one's `limit`. Refuses entries that overlap, since shared data is
+// how a small file unpacks to terabytes.
 absl::Status SetLimits(std::vector<ZipEntry>& entries, uint64_t directory) {
   std::sort(entries.begin(), entries.end(),
             [](const ZipEntry& a, const ZipEntry& b) { return a.offset < b.offset; });
@@ -209,7 +213,8 @@ absl::Status CheckUnpackedSize(const std::vector<ZipEntry>& entries, uint64_t fi
   return absl::OkStatus();
 }
 
-// `header` is the whole local header. Gives whether it has a ZIP64 field.
+// Checks an entry's whole local `header` against the directory, and returns whether it has a ZIP64
+// field.
 absl::StatusOr<bool> CheckLocalHeader(const ZipEntry& entry, absl::string_view header) {
   const size_t name_size = LoadLittle(header, 26, 2);
   const auto zip64 = ReadZipExtra(header.substr(kLocalSize + name_size), entry.name);
@@ -218,7 +223,8 @@ absl::StatusOr<bool> CheckLocalHeader(const ZipEntry& entry, absl::string_view h
   uint64_t packed_size = LoadLittle(header, 18, 4);
   uint64_t size = LoadLittle(header, 22, 4);
   const absl::string_view wide = zip64->value_or("");
-  // Older Pythons repeat both sizes in this field, which installers allow in a local header alone.
+  // Accepts a ZIP64 field that only repeats both sizes. Older Pythons write one, and installers
+  // allow it in a local header alone.
   if (wide.size() != 16 || LoadLittle(wide, 0, 8) != size ||
       LoadLittle(wide, 8, 8) != packed_size) {
     RETURN_IF_ERROR(BlameEntry(entry, WidenZipValues(wide, {&size, &packed_size})));
@@ -237,7 +243,8 @@ absl::StatusOr<bool> CheckLocalHeader(const ZipEntry& entry, absl::string_view h
   return zip64->has_value();
 }
 
-// Between an entry's data, which ends at `start`, and the next entry.
+// Checks the bytes between the end of an entry's data, at `start`, and the next entry. They must be
+// its data descriptor if it has one, and otherwise none.
 absl::Status CheckDescriptor(ZipInput& input, const ZipEntry& entry, uint64_t start, bool zip64) {
   const uint64_t room = entry.limit - start;
   if (!entry.has_descriptor) {
