@@ -17,13 +17,15 @@ absl::StatusOr<bool> WasGiven(Database& database, const std::string& agent,
   RETURN_IF_ERROR(execution.status());
   return absl::c_any_of(execution->attempts(), [&](const v1::Attempt& attempt) {
     return attempt.id() == report.attempt_id() && attempt.agent() == agent &&
-           // One that the agent itself reported as ended is over for good.
+           // Counts an attempt that is under way, lost or cancelled. Any other outcome came from
+           // the agent itself, so that attempt is over for good.
            (!attempt.has_outcome() || attempt.outcome().failure() == v1::FAILURE_KIND_AGENT_LOST ||
             attempt.outcome().failure() == v1::FAILURE_KIND_CANCELLED);
   });
 }
 
-// An attempt names its agent only, and that name may since have passed to a host in another pool.
+// Whether the job may run in `pool`. An attempt records only its agent's name, which may since have
+// passed to a host in another pool.
 bool MayRunIn(const v1::JobSpec& spec, const std::string& pool) {
   const auto& pools = spec.requirements().pools();
   return IsForkScope(spec.scope()) == (pool == kForkPool) &&
@@ -63,7 +65,8 @@ absl::Status Assignments::OnHello(const Caller& caller, const v1::AttachRequest&
   }));
   const absl::MutexLock lock(&mutex_);
   AgentEntry& entry = agents_[caller.token];
-  // An earlier stream that is still open may be the one that stays.
+  // If an earlier stream is still open, keeps its attempts too, since the scheduler may refuse the
+  // new stream and keep that one.
   if (entry.streams++ > 0) attempts.merge(entry.attempts);
   entry.attempts = std::move(attempts);
   return absl::OkStatus();
@@ -155,7 +158,8 @@ absl::StatusOr<bool> Assignments::MayName(const Caller& caller, const std::strin
 
 absl::StatusOr<bool> Assignments::AttemptMayName(TokenId token, const std::string& attempt_id,
                                                  const std::string& sha256) {
-  // `namer` stays unset for an attempt that has been forgotten meanwhile, which names nothing more.
+  // `namer` stays unset, and the blob is allowed, if it is an input or was allowed before, or if
+  // the attempt has been forgotten meanwhile and so can name nothing more.
   std::optional<BlobNamer> namer;
   ForEachAttempt(token, [&](const std::string& id, const Given& given) {
     if (id != attempt_id || given.inputs.contains(sha256) || given.may_name.contains(sha256))
@@ -184,7 +188,8 @@ bool Assignments::HasBegunUpload(const Caller& caller, const std::string& sha256
 }
 
 absl::Status Assignments::OnUploaded(const Caller& caller, const std::string& sha256) {
-  // Stored, since the server may restart between an upload and the report that names it.
+  // Records the upload in the database, since the server may restart between an upload and the
+  // report that names it.
   return loop_.Call([&](LoopContext& ctx) {
     return RecordUpload(ctx.database, static_cast<int64_t>(caller.token), sha256, ctx.now);
   });

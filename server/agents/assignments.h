@@ -22,18 +22,21 @@ class Assignments {
  public:
   Assignments(Readers& readers, Loop& loop) : readers_(readers), loop_(loop) {}
 
-  // An agent's stream has begun with `first`. Of the attempts that it reports, it is left with
-  // those that the database says are its own. If this succeeds, OnClosed must follow.
+  // Registers a new stream whose first message is `first`. Of the attempts that it reports, the
+  // agent keeps access to those that the database says are its own. If this succeeds, OnClosed must
+  // follow.
   absl::Status OnHello(const Caller& caller, const v1::AttachRequest& first);
-  // Call it before the orders are sent.
+  // Gives the agent access to the attempts that `orders` start, and takes it away for those that
+  // they forget. Call it before the orders are sent.
   void OnOrders(TokenId token, const v1::AttachResponse& orders);
-  // Takes the execution id out of each report on an attempt that is not the agent's own. The
-  // scheduler then has the attempt stopped, and can take no result from it. An outcome that names a
-  // file that is not the agent's to name becomes a host fault.
+  // Cleans an agent's message for the scheduler. A report on an attempt that is not the agent's own
+  // loses its execution id, so that the scheduler stops the attempt and takes no result from it. An
+  // outcome with an output that the agent may not name (see MayName) becomes a host fault.
   void DisownOthers(TokenId token, v1::AttachRequest& message);
   void OnClosed(TokenId token);
 
-  // The checks give kPermissionDenied, or kUnavailable while the agent has yet to report.
+  // Each check says whether the calling agent's attempts give it access. They fail with
+  // kPermissionDenied, or kUnavailable if the agent has yet to attach and report its attempts.
   absl::Status CheckAnyAttempt(const Caller& caller) const;
   absl::Status CheckAttempt(const Caller& caller, const std::string& attempt_id) const;
   absl::Status CheckInput(const Caller& caller, const std::string& sha256) const;
@@ -54,10 +57,11 @@ class Assignments {
     std::string repository;
     std::string scope;
     absl::flat_hash_set<std::string> inputs;
-    // The blobs that it has been told it may name. Another repository may have made them since.
+    // The blobs that this attempt has been found free to name as outputs. The answer is kept
+    // because it could change, as when another repository makes the blob meanwhile.
     absl::flat_hash_set<std::string> may_name;
     absl::flat_hash_set<std::string> uploads_begun;
-    // Git object ids, by mirror.
+    // The git object ids that the attempt may fetch, by mirror.
     std::map<std::string, absl::flat_hash_set<std::string>> sources;
   };
   using Attempts = std::map<std::string, Given>;
@@ -69,7 +73,7 @@ class Assignments {
   absl::Status Check(const Caller& caller, absl::string_view refusal,
                      const std::function<bool(const std::string&, const Given&)>& allows) const;
 
-  // Calls `visit` with the lock held.
+  // Calls `visit` for each attempt of the agent with this token, with `mutex_` held.
   void ForEachAttempt(TokenId token, absl::FunctionRef<void(const std::string&, Given&)> visit);
   absl::StatusOr<bool> AttemptMayName(TokenId token, const std::string& attempt_id,
                                       const std::string& sha256);

@@ -118,7 +118,8 @@ absl::StatusOr<ImagesOnAgents> AgentConnections::FindImage(const HostRequirement
   return found;
 }
 
-// A list answers every request up to the one it names.
+// Notes that `agent` has answered the request for images numbered `listing`, and with it all
+// earlier ones. Wakes each FindImage that has no other agent to wait for.
 void AgentConnections::Answered(const std::string& agent, int64_t listing) {
   for (auto& [id, open] : listings_) {
     if (id > listing || open.awaited.erase(agent) == 0) continue;

@@ -21,12 +21,12 @@ class AgentConnections {
 
   explicit AgentConnections(Loop& loop);
 
-  // From any thread, in the order things happen on the stream.
+  // These two may be called from any thread, but in the order in which things happen on the stream.
   void OnMessage(const Stream& stream, v1::AttachRequest message);
   void OnClosed(const Stream& stream);
 
-  // Has the agents that fit list their images, unless they have done so `since`, and waits a
-  // bounded time for them. Not from the loop's thread.
+  // Looks for `image` on the agents that fit `need`. Those that have not listed their images since
+  // `since` are asked to, and waited for a bounded time. Never call it from the loop's thread.
   absl::StatusOr<ImagesOnAgents> FindImage(const HostRequirements& need,
                                            const ImageReference& image, absl::Time since);
 
@@ -35,10 +35,11 @@ class AgentConnections {
   // loop's thread.
   absl::Status SendToAgentOf(const std::string& attempt_id, const v1::AttachResponse& message);
 
-  // The latest report of each agent, by name. From any thread; loads do not pass through the loop.
+  // The load that each agent last reported, by name. Any thread may call this; loads do not pass
+  // through the loop.
   std::map<std::string, v1::HostLoad> Loads() const;
 
-  // From the loop's thread.
+  // Only the loop's thread may call these three, or the thread that has stopped the loop.
   void Deliver(Orders orders) { streams_table_.Deliver(std::move(orders)); }
   void OnCommitted(const Changes& changes);
   void CloseAll(const absl::Status& status) { streams_table_.CloseAll(status); }
@@ -52,7 +53,7 @@ class AgentConnections {
 
   absl::Status Handle(LoopContext& ctx, const Stream& stream, const v1::AttachRequest& message);
   void OnAttachment(const std::string& agent, const Stream& stream, bool attached);
-  // False if the stream is not yet known to be an agent's.
+  // Records the load of the stream's agent. False if the stream is not yet known to be an agent's.
   bool RecordLoad(const Stream& stream, const v1::HostLoad& load);
   void Answered(const std::string& agent, int64_t listing);
 
@@ -62,7 +63,7 @@ class AgentConnections {
   std::map<std::string, v1::HostLoad> loads_ ABSL_GUARDED_BY(load_mutex_);
   absl::flat_hash_map<const AgentStream*, std::string> load_senders_ ABSL_GUARDED_BY(load_mutex_);
 
-  // The rest is the loop's thread's alone.
+  // Only the loop's thread uses the members below.
   AgentStreamTable streams_table_;
   std::map<int64_t, Listing> listings_;
   // When each agent's latest list of images was asked for.

@@ -5,7 +5,7 @@
 namespace buildml::server {
 namespace {
 
-// The images that a job names, with those that it writes first.
+// The image references that a job uses: first those that it writes, then those that it reads.
 std::vector<std::string> ReferencesOf(const v1::JobSpec& spec) {
   std::vector<std::string> written = {spec.commit_image().repository()};
   std::vector<std::string> read(spec.bake().base_images().begin(), spec.bake().base_images().end());

@@ -9,7 +9,8 @@
 
 namespace buildml::server {
 
-// A secret that is no longer granted is left out, and the agent fails the job for it.
+// `orders` with the secrets and registry logins of each attempt that they start. A secret that is
+// no longer granted is left out, and the agent fails the job for it.
 Orders WithCredentials(Orders orders, Readers& readers, const std::vector<RegistryRule>& registries,
                        const Vault& vault);
 

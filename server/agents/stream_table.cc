@@ -6,7 +6,8 @@
 namespace buildml::server {
 namespace {
 
-// Each takes the scheduler's thread a moment, and no host has so many.
+// The most attempt reports in one message. Each takes time on the scheduler's thread, and no real
+// host has so many.
 constexpr int kMostReports = 10'000;
 
 }  // namespace

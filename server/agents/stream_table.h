@@ -30,15 +30,17 @@ class AgentStreamTable {
 
   explicit AgentStreamTable(Observer observer) : observer_(std::move(observer)) {}
 
-  // After an error, the caller closes the stream with it.
+  // Passes a message to the scheduler; a stream's first message attaches its agent. After an error,
+  // the caller must close the stream with that error.
   absl::Status OnMessage(SchedulerApi& scheduler, const Stream& stream,
                          const v1::AttachRequest& message, absl::Time now);
   void OnClosed(SchedulerApi& scheduler, const Stream& stream, absl::Time now);
-  // Null unless the stream is an agent's.
+  // The name of the stream's agent, or null if the stream has not been accepted as an agent's.
   const std::string* NameOf(const Stream& stream) const;
 
   void Deliver(Orders orders);
-  // Used once the scheduler has been replaced, so the scheduler is not told.
+  // Closes every stream with `status`, without telling the scheduler. It is for when the scheduler
+  // is being reloaded or the server is stopping.
   void CloseAll(const absl::Status& status);
 
  private:

@@ -1,4 +1,5 @@
-// A thread that does a piece of work whenever there is news for it, or its time has come.
+// A thread that calls a function whenever one of its Notifier topics is notified, or the time that
+// the function asked for has come.
 
 #ifndef SERVER_LOOP_BACKGROUND_WORKER_H_
 #define SERVER_LOOP_BACKGROUND_WORKER_H_
@@ -17,17 +18,19 @@ namespace buildml::server {
 // The worker runs until it is destroyed or the notifier closes. Thread-safe.
 class BackgroundWorker {
  public:
-  // Gives the time by which it must be called again. An error is logged, and tried again shortly.
+  // Does the work, and returns the time by which it must be called again. After an error, which is
+  // logged, it is called again shortly.
   using Work = std::function<absl::StatusOr<absl::Time>()>;
 
-  // `topics` is not empty.
+  // The work is woken by notifications on `topics`, which must not be empty.
   BackgroundWorker(Notifier& notifier, std::vector<std::string> topics)
       : notifier_(notifier), topics_(std::move(topics)) {}
   ~BackgroundWorker() { Stop(); }
 
-  // Call it once. An error is logged as "cannot WHAT: …".
+  // Starts the thread; call it only once. An error from `work` is logged as "cannot WHAT: …".
   void Start(std::string what, Work work);
-  // Waits for the work, which should give up once `stopping` is true.
+  // Stops the thread, waiting for any call of the work to return. The work should give up once
+  // `stopping` is true.
   void Stop();
   bool stopping() const { return stopping_ || notifier_.closed(); }
 

@@ -11,8 +11,8 @@ namespace buildml::server {
 namespace {
 
 constexpr absl::Duration kPauseAfterFailure = absl::Seconds(1);
-// The orders of a batch go out together, and their answers come back together. From thousands of
-// agents those would keep every other caller waiting behind them.
+// Limits the events in one batch. A batch's orders go out together and their answers come back
+// together, so without a limit the answers of thousands of agents would hold up every other caller.
 constexpr size_t kMostStepsInBatch = 256;
 
 }  // namespace

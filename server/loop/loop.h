@@ -31,7 +31,8 @@ class Loop {
     PersistentScheduler::SaveHook saved;
     std::function<void(Changes)> committed;
     std::function<void(absl::Duration)> timed;
-    // The scheduler has been replaced, and the new one has no agent attached.
+    // Called after a batch fails to commit. The scheduler is then reloaded from the database, with
+    // no agent attached.
     std::function<void()> reset;
   };
 
@@ -39,7 +40,8 @@ class Loop {
   ~Loop();
 
   absl::Status Start(Hooks hooks);
-  // Finishes the events already given. Later ones are kUnavailable.
+  // Finishes the events already posted and stops the thread. Events posted later fail with
+  // kUnavailable.
   void Stop();
 
   // `done` is called once the event is committed, or has failed to be.
@@ -59,7 +61,7 @@ class Loop {
   };
   struct Batch {
     std::vector<PersistentScheduler::Step> steps;
-    // One for each step.
+    // The `done` callback of each step, in the same order.
     std::vector<Done> callers;
   };
 

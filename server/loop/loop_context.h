@@ -12,7 +12,7 @@ namespace buildml::server {
 
 class Database;
 
-// Valid while the event that was given it runs.
+// What an event may use on the loop's thread. Valid only while that event runs.
 struct LoopContext {
   SchedulerApi& scheduler;
   // To be passed to the functions of server/storage/db. It is in the batch's transaction, and has
@@ -21,12 +21,13 @@ struct LoopContext {
   absl::Time now;
 };
 
-// Sees what the scheduler decides. Both run on the loop's thread and must not block; either may be
-// null.
+// Callbacks that are shown the scheduler's changes. Both run on the loop's thread and must not
+// block; either may be null.
 struct LoopObserver {
   // Called in the transaction that stores the changes. An error undoes the whole batch.
   std::function<absl::Status(LoopContext&, const Changes&)> saved;
-  // The orders have gone out by then, and are no longer among the changes.
+  // Called after the commit. The orders to agents have been sent by then, and are no longer in the
+  // changes.
   std::function<void(const Changes&)> committed;
 };
 

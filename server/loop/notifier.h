@@ -13,10 +13,12 @@
 
 namespace buildml::server {
 
-// Thread-safe. It carries no data, so a slow listener holds nobody up.
+// Wakes the listeners of a topic. A notification carries no data, so a slow listener holds nobody
+// up. Thread-safe.
 class Notifier {
  public:
-  // Listen first and read after, and no news is missed.
+  // One thread's subscription to topics. Call Listen before reading the state that a topic covers,
+  // so that no change is missed.
   class Listener {
    public:
     explicit Listener(Notifier& notifier) : notifier_(notifier) {}
@@ -25,7 +27,8 @@ class Notifier {
     ~Listener();
 
     void Listen(const std::string& topic);
-    // Whether there has been news since the last call.
+    // Waits for a notification, the timeout or Close. Returns whether a topic has been notified
+    // since the last call.
     bool Wait(absl::Duration timeout);
 
    private:

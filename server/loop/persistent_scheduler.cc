@@ -9,8 +9,9 @@
 namespace buildml::server {
 namespace {
 
-// Orders are delivered by name after the commit. Those from before an agent's latest greeting were
-// meant for another stream, and perhaps for another machine.
+// Drops the orders for an agent that were decided before its latest Welcome in `decided`. Orders
+// are delivered by agent name after the commit, and those were meant for an earlier stream, perhaps
+// of another machine.
 void DropOvertakenOrders(std::vector<Changes>& decided) {
   std::set<std::string> greeted;
   for (auto changes = decided.rbegin(); changes != decided.rend(); ++changes) {

@@ -28,7 +28,7 @@ class PersistentScheduler {
     absl::Status status;
   };
 
-  // The database must outlive it.
+  // `database` must outlive this object.
   PersistentScheduler(const SchedulerSettings& settings, Database& database,
                       std::function<std::string()> new_attempt_id);
   ~PersistentScheduler();
@@ -40,7 +40,8 @@ class PersistentScheduler {
   // given the changes as they are written, and its error undoes them all.
   absl::StatusOr<std::vector<Changes>> Run(std::vector<Step>& steps, absl::Time now,
                                            const SaveHook& saved);
-  // When Run is due though there is no step. Only after a call that succeeded.
+  // When Run must next be called even if there are no steps. Call this only after a Load or Run
+  // that succeeded.
   absl::Time NextWake() const;
 
  private:

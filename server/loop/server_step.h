@@ -28,7 +28,7 @@ class StepContext {
  public:
   using Answer = std::function<absl::Status(LoopContext&)>;
 
-  // `post` has the loop run an answer.
+  // `post` hands an answer to the loop, to be run there.
   StepContext(CancelFlag cancelled, std::function<void(Answer)> post)
       : cancelled_(std::move(cancelled)), post_(std::move(post)) {}
 
@@ -51,7 +51,8 @@ class StepContext {
   absl::Time deadline_ = absl::InfiniteFuture();
 };
 
-// The scheduler orders a step again after a restart, so taking one twice must do no harm.
+// One piece of blocking work for a job. The scheduler orders a step again after a restart, so
+// running one twice must do no harm.
 class ServerStep {
  public:
   virtual ~ServerStep() = default;

@@ -12,7 +12,8 @@
 namespace buildml::server {
 namespace {
 
-// In somebody's own clone, HEAD is only what they have checked out. Its reflog shows a rename.
+// Whether `repo` is somebody's local clone in which `head` is merely checked out, and so is not a
+// new default branch. False if the reflog shows that the default branch was renamed to `head`.
 bool IsOnlyCheckedOut(const v1::Repo& repo, const std::string& head) {
   const Path git_folder = Path(std::string(absl::StripPrefix(repo.url(), "file://"))) / ".git";
   if (!IsLocalUrl(repo.url()) || !Exists(git_folder)) return false;

@@ -1,5 +1,6 @@
-// Keeping up with a repository's default branch. A forge's rules go with a branch that is renamed,
-// so anyone who can push may then take its old name.
+// Keeping a repository's default branch in step with its remote. When that branch is renamed, the
+// forge's protection moves with it, and anyone who can push may then create a branch with the old
+// name.
 
 #ifndef SERVER_REPOS_DEFAULT_BRANCH_H_
 #define SERVER_REPOS_DEFAULT_BRANCH_H_
@@ -12,11 +13,12 @@
 
 namespace buildml::server {
 
-// Gives `repo` the default branch that its remote's HEAD shows to be `head`. An entry of
-// `protected_refs` that names the old one then names the new one.
+// Sets the default branch of `repo` to `head`, the branch that its remote's HEAD names. An entry of
+// `protected_refs` that names the old default branch is changed to the new one.
 void FollowHead(const std::string& head, v1::Repo& repo);
 
-// Thread-safe. Refresh a repository before one of its branches is given its scope. Calls block.
+// Refreshes repositories' default branches. Do so before deciding whether a branch's run is
+// protected. Thread-safe; calls block.
 class DefaultBranches {
  public:
   DefaultBranches(Readers& readers, Loop& loop, Mirrors& mirrors, Notifier& notifier,

@@ -37,7 +37,7 @@ struct RepoCommands::RepoChange {
   v1::Repo repo;
   // The sealed credentials that change, by kind.
   std::map<std::string, std::string> sealed;
-  // Where polling starts from, so that what is there already is not taken for a push.
+  // The remote's refs when polling begins, so that existing refs are not taken for pushes.
   std::optional<Mirrors::Refs> refs;
 };
 
@@ -114,7 +114,8 @@ absl::StatusOr<v1::Repo> RepoCommands::Update(const v1::UpdateRepoRequest& reque
   RepoChange change;
   ASSIGN_OR_RETURN(change.old, readers_.Get(ReadRepo, request.repo().name()));
   ASSIGN_OR_RETURN(change.repo, WithUpdate(change.old, request));
-  // Taking a grant or a credential away must work while the remote is down.
+  // Asks the remote only for a new URL, a new git credential or the start of polling, so that
+  // taking a grant or a credential away works while the remote is down.
   const v1::RepoCredentials& given = request.credentials();
   const bool ask_remote = change.repo.url() != change.old.url() || !given.git_token().empty() ||
                           !given.ssh_key().empty() ||
@@ -127,7 +128,8 @@ absl::Status RepoCommands::Remove(const std::string& name) {
   RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
     ASSIGN_OR_RETURN(const std::vector<RunId> live, ListLiveRunsOfRepo(ctx.database, name));
     RETURN_IF_ERROR(DeleteRepo(ctx.database, name));
-    // They would go on to store results under the name.
+    // Cancels the repository's live runs, which would otherwise go on to store results under its
+    // name.
     for (const RunId id : live) {
       ctx.scheduler.Cancel(id, {}, ctx.now, "its repository was removed");
     }

@@ -9,7 +9,8 @@
 namespace buildml::server {
 namespace {
 
-// No repository's name has a colon, so no job's secret is sealed under this.
+// The identity under which the vault seals a credential. No repository's name has a colon, so no
+// job's secret can have the same identity.
 v1::Secret CredentialIdentity(const std::string& repository, const std::string& kind) {
   v1::Secret identity;
   identity.set_repository("credential:" + repository);

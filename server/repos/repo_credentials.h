@@ -10,19 +10,20 @@
 
 namespace buildml::server {
 
-// The kinds, which are the fields of v1::RepoCredentials.
+// The kinds of credential, named after the fields of v1::RepoCredentials.
 inline constexpr char kGitToken[] = "git_token";
 inline constexpr char kSshKey[] = "ssh_key";
 inline constexpr char kWebhookSecret[] = "webhook_secret";
 inline constexpr char kStatusToken[] = "status_token";
 
-// Checks the value too. An empty one stays empty.
+// Checks `value` and encrypts it for the database. An empty value stays empty.
 absl::StatusOr<std::string> SealCredential(const Vault& vault, const std::string& repository,
                                            const std::string& kind, const std::string& value);
-// Empty if there is none, or no such repository.
+// The decrypted credential. Empty if there is none, or no such repository.
 absl::StatusOr<std::string> ReadCredential(Database& database, const Vault& vault,
                                            const std::string& repository, const std::string& kind);
-// Empty unless `url` has the scheme and host of the repository's own.
+// The repository's git login, for use with `url`. Empty unless `url` has the same scheme and host
+// as the repository's URL.
 absl::StatusOr<GitLogin> ReadGitLogin(Database& database, const Vault& vault,
                                       const std::string& repository, const std::string& url);
 

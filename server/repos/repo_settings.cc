@@ -115,7 +115,8 @@ absl::Status CompleteForge(const std::string& url, v1::Forge& forge) {
   return absl::OkStatus();
 }
 
-// A credential was entrusted for one host, and does not follow the settings to another.
+// Refuses to change the host of a URL while keeping a credential that was given for the old host,
+// unless the credential is in `given` again.
 absl::Status CheckCredentialsStay(const v1::Repo& old, const v1::Repo& repo,
                                   const std::map<std::string, std::string>& given) {
   for (const std::string& kind : repo.credentials()) {

@@ -11,7 +11,7 @@
 
 namespace buildml::server {
 
-// `repo` with the fields that the request names.
+// `repo` with the fields that `request.fields` names replaced by the request's values.
 absl::StatusOr<v1::Repo> WithUpdate(v1::Repo repo, const v1::UpdateRepoRequest& request);
 
 // Sets `repo.credentials` to what it will have once `given` is stored, completes `repo.forge`, and

@@ -13,7 +13,8 @@ absl::StatusOr<v1::Secret> SetSecret(Readers& readers, Loop& loop, const Vault& 
   *secret.mutable_update_time() = ToProto(absl::Now());
   ASSIGN_OR_RETURN(const std::optional<SealedSecret> old,
                    readers.Get(FindSecret, secret.repository(), secret.name()));
-  // Setting the same value again, as a provisioning script does, rebuilds nothing.
+  // Keeps the revision if the value is unchanged, as when a provisioning script sets it again. The
+  // revision is part of job keys, so a new one would rebuild the jobs that use the secret.
   const bool is_same = old && vault.Unseal(*old).value_or("") == request.value();
   secret.set_revision(is_same ? old->secret.revision() : RandomHex(8));
   ASSIGN_OR_RETURN(const SealedSecret sealed, vault.Seal(secret, request.value()));

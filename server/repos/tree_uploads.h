@@ -22,8 +22,8 @@ class TreeUploads {
         size_limit_(size_limit) {}
 
   absl::StatusOr<v1::IdentifyTreeResponse> Describe(const v1::IdentifyTreeRequest& request);
-  // `next` reads the stream's next message, and is false at its end. `permit` may refuse the
-  // repository that the first one names.
+  // Imports an uploaded git pack into the mirror. `next` reads the stream's next message, and is
+  // false at its end. `permit` may refuse the repository that the first message names.
   absl::Status Receive(const std::function<bool(v1::UploadTreeRequest&)>& next,
                        const std::function<absl::Status(const std::string&)>& permit);
 

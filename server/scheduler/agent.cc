@@ -74,7 +74,8 @@ std::string Agent::WhyUnavailable(const HostRequirements& need) const {
 }
 
 std::string Agent::WhyOutOfService(const HostRequirements& need) const {
-  // The whole text of a suspension quotes the failure of a job, which may be another repository's.
+  // Gives a fixed text for a suspension, because the recorded one quotes a job's failure, and that
+  // job may be another repository's.
   if (!InService()) return WhyHostOutOfService(*this, "it is suspended after repeated host faults");
   if (need.wants_engine() && !host().engine_problem().empty()) return host().engine_problem();
   if (!need.wants_devices()) return "";

@@ -60,24 +60,25 @@ struct Agent {
   const v1::Host& host() const { return record.host(); }
   bool InService() const;
   bool HasWorkingDevices() const;
-  // Why the agent takes no job of this need now, however idle. Empty if it does. The causes in
-  // WhyUnfit are not checked.
+  // Why the agent cannot take a job with these requirements now, even if idle. Empty if it can. The
+  // causes that WhyUnfit reports are not checked.
   std::string WhyUnavailable(const HostRequirements& need) const;
   // Like WhyUnavailable, but only for the causes that do not depend on the agent's images.
   std::string WhyOutOfService(const HostRequirements& need) const;
-  // The checks of WhyUnfit and WhyUnavailable that differ within a cohort, for a member of one that
-  // is in service for the need.
+  // Makes the checks that differ between the members of a cohort: the host's exact size, its local
+  // images, and whether an ephemeral agent has had its job. The caller must have checked that the
+  // cohort fits `need` and is in service for it.
   bool Suits(const HostRequirements& need) const;
-  // The most that jobs without devices may use on this host: the amount that leaves every device a
-  // CPU, or as much as a job has ever wanted with one. That is cut to half the host while they have
-  // other hosts, and raised to half when they have none.
+  // The most CPU and memory that jobs without devices may use together on this host. Each device
+  // keeps the most that a job has been given per device here, and at least one CPU; the rest is the
+  // allowance. It is at most half the host if `have_other_hosts`, and otherwise at least half.
   CpuMemory CpuJobAllowance(bool have_other_hosts) const;
   v1::Agent Describe() const;
 
   records::AgentRecord record;
   bool online = false;
   IndexedInventory inventory;
-  // By attempt id.
+  // The allocations of the attempts on this host, by attempt id.
   std::map<std::string, Allocation> allocations;
   FreeResources available;
   // The agent is ephemeral and has been given its one job.

@@ -42,9 +42,10 @@ class SchedulerApi {
   virtual void Submit(Run run, absl::Time now) = 0;
   virtual void OnPrepared(const Prepared& prepared, absl::Time now) = 0;
   virtual void OnReleased(const Released& released, absl::Time now) = 0;
-  // Whether an answer to the order would still count.
+  // Whether the scheduler still waits for the answer to `order`. False once it has been answered,
+  // or its job has been cancelled or reset.
   virtual bool IsWanted(const JobOrder& order) const = 0;
-  // Cancels the jobs with these indices or, if there are none, the whole run.
+  // Cancels the jobs with the indices `jobs`, or the whole run if `jobs` is empty.
   virtual void Cancel(RunId id, const std::vector<int>& jobs, absl::Time now,
                       const std::string& reason = "cancelled on request") = 0;
   // Runs `jobs` again or, if there are none, those that failed or were cancelled. `stored` is the
@@ -53,7 +54,8 @@ class SchedulerApi {
                              absl::Time now) = 0;
   // The runs that have not ended.
   virtual const std::map<RunId, Run>& runs() const = 0;
-  // The run that started the build that a job with this plan would join.
+  // The run that started the execution which a job with this plan would share. Nothing if there is
+  // no such execution.
   virtual std::optional<RunId> Builder(const records::ExecutionPlan& plan) = 0;
   // Why the job waits for a host. Nothing if it does not.
   virtual std::optional<v1::QueueExplanation> ExplainQueue(JobRef job, absl::Time now) = 0;
@@ -61,13 +63,14 @@ class SchedulerApi {
   // The attempt with its plan. Nothing unless it is under way.
   virtual std::optional<RunningAttempt> FindRunning(const std::string& attempt_id) const = 0;
 
-  // The first message of an agent's stream. A refused agent changes nothing.
+  // Handles the first message of an agent's stream. An error refuses the agent and changes nothing.
   virtual absl::Status OnAttach(const v1::AttachRequest& message, absl::Time now) = 0;
-  // A later message, from an agent that is attached.
+  // Handles any message after the first from an attached agent.
   virtual void OnAgentMessage(const std::string& agent, const v1::AttachRequest& message,
                               absl::Time now) = 0;
   virtual void OnDetach(const std::string& agent, absl::Time now) = 0;
-  // Adds to what an agent is sent with this batch. kUnavailable if it is not connected.
+  // Merges `message` into what the agent is sent once the current batch of events is committed.
+  // kUnavailable if the agent is not connected.
   virtual absl::Status Tell(const std::string& agent, const v1::AttachResponse& message) = 0;
   virtual absl::StatusOr<v1::Agent> DrainAgent(const std::string& name,
                                                const std::string& reason) = 0;
@@ -75,7 +78,7 @@ class SchedulerApi {
   virtual absl::Status RemoveAgent(const std::string& name, absl::Time now) = 0;
   // The agents in order of name, starting past `after`. A negative `most` is no limit.
   virtual std::vector<v1::Agent> ListAgents(const std::string& after, int64_t most) const = 0;
-  // Why no known agent could take such a job, in service or not. Empty if one could.
+  // Why no known agent, in service or not, meets `need`. Empty if one does.
   virtual std::string WhyNoAgentFits(const HostRequirements& need) const = 0;
   // The names of the agents that fit and are in service.
   virtual std::vector<std::string> AgentsReadyFor(const HostRequirements& need) const = 0;

@@ -23,7 +23,8 @@ int RetriesAllowed(const records::RetryRule& rule, v1::FailureKind kind) {
     case v1::FAILURE_KIND_AGENT_LOST:
       return rule.agent_lost();
     default:
-      // The job itself is at fault, as with a wheel check or the disk limit, and would fail again.
+      // Other failures, such as a wheel check or the disk limit, are not retried: the job itself is
+      // at fault and would fail again.
       return 0;
   }
 }
@@ -37,7 +38,8 @@ bool PrepareRetry(Execution& execution, v1::Outcome& outcome, const Fleet& fleet
       [kind](const v1::Attempt& attempt) { return attempt.outcome().failure() == kind; });
   const int allowed = RetriesAllowed(execution.plan->retry(), kind);
   if (kind != v1::FAILURE_KIND_OUT_OF_MEMORY || allowed == 0) return failures <= allowed;
-  // Memory is eased after the last attempt too, so that the next run does not run out again.
+  // Lowers the job's parallelism or raises its memory even if no retry is left, so that the next
+  // run does not run out of memory again.
   if (EaseMemory(execution.latest(), fleet.LargestMemory(HostRequirements::Of(execution.spec())),
                  *execution.record.mutable_profile())) {
     return failures <= allowed;
@@ -110,7 +112,8 @@ void Executions::EndAttempt(Execution& execution, v1::Outcome outcome, absl::Tim
   if (execution.record.stopping() || !PrepareRetry(execution, outcome, fleet_)) {
     return End(execution, std::move(outcome), execution.latest().id(), now);
   }
-  // Another attempt's outcome will be the execution's, so this one keeps its own files and values.
+  // Keeps the full outcome, with files and values, on this attempt. The execution will be retried,
+  // so its own outcome will come from another attempt.
   *execution.latest().mutable_outcome() = std::move(outcome);
   *execution.record.mutable_queue_time() = ToProto(now);
   Enqueue(execution, now);

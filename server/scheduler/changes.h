@@ -13,7 +13,8 @@
 
 namespace buildml::server {
 
-// An order to do something for a job away from the scheduler's thread, and to answer.
+// An order to the server to prepare, release or publish a job away from the scheduler's thread, and
+// to report the result.
 struct JobOrder {
   JobRef job;
   // The id comes back with the answer, so that an answer for a job that was reset meanwhile is
@@ -48,7 +49,7 @@ struct Changes {
   std::vector<ChangedExecution> executions;
   std::vector<records::AgentRecord> agents;
   std::vector<std::string> removed_agents;
-  // Stored results that jobs took.
+  // The executions whose stored results jobs took from the cache.
   std::vector<ExecutionId> hits;
 
   // Jobs to evaluate; see Scheduler::OnPrepared.

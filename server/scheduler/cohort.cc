@@ -9,8 +9,8 @@
 namespace buildml::server {
 namespace {
 
-// Rounds up to four binary digits. Machines of one model seldom report the very same memory and
-// disk.
+// Rounds `size` up to four significant binary digits, so that machines of one model, which seldom
+// report exactly the same memory and disk, share a cohort.
 int64_t RoundUp(int64_t size) {
   const auto exact = static_cast<uint64_t>(std::clamp<int64_t>(size, 0, int64_t{1} << 62));
   const uint64_t step = std::max<uint64_t>(std::bit_floor(exact) / 8, 1);
@@ -34,7 +34,8 @@ FreeIndex::Amounts FreeOn(const Agent& agent) {
 
 }  // namespace
 
-// Everything that WhyUnfit and Agent::WhyOutOfService read.
+// The key must cover everything that WhyUnfit and Agent::WhyOutOfService read, since they are
+// called for one member on behalf of all.
 std::string Cohort::KeyOf(const Agent& agent) {
   const v1::Host& host = agent.host();
   HostRequirements whole = {.container = !host.engine().empty(),
@@ -45,7 +46,8 @@ std::string Cohort::KeyOf(const Agent& agent) {
   whole.requirements.set_memory_bytes(RoundUp(host.memory_bytes()));
   whole.requirements.set_disk_bytes(RoundUp(host.disk_bytes()));
   *whole.requirements.mutable_labels() = host.labels();
-  // The pool and the lengths come first, so that no text of an agent's own can pass for another's.
+  // Puts the pool first, with its length, so that an agent cannot craft labels or other text to get
+  // the key of another pool's cohort.
   const std::string pool = PoolOf(host);
   std::string key =
       absl::StrCat(pool.size(), ":", pool, agent.InService(), host.engine_problem().empty(),

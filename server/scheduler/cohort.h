@@ -1,4 +1,4 @@
-// Agents that are alike, so that a need is checked once for all of them.
+// Groups of agents that are alike, so that a job's requirements are checked once for each group.
 
 #ifndef SERVER_SCHEDULER_COHORT_H_
 #define SERVER_SCHEDULER_COHORT_H_
@@ -12,8 +12,9 @@
 
 namespace buildml::server {
 
-// A cohort's members offer the same and are in service for the same needs. They differ in their
-// images and a little in size, which Agent::Suits checks. Fleet never shows an empty cohort.
+// A group of agents that offer the same resources and are in service for the same kinds of job.
+// Members differ in their images and a little in size, which Agent::Suits checks. Fleet removes a
+// cohort when its last member leaves.
 class Cohort {
  public:
   using ByName = std::map<absl::string_view, Agent*>;
@@ -23,8 +24,8 @@ class Cohort {
   static std::string KeyOf(const Agent& agent);
   explicit Cohort(const Agent& first);
 
-  // The host that stands for all members. Its sizes are rounded up: no member has more, and each
-  // has over seven eighths.
+  // A host description that stands for all members. Its CPUs, memory and disk are rounded up: no
+  // member has more, and each has over seven eighths of them.
   const v1::Host& offer() const { return offer_; }
   const Agent& sample() const { return *members_.begin()->second; }
   const ByName& members() const { return members_; }

@@ -10,9 +10,9 @@
 namespace buildml::server {
 namespace {
 
-// Saying why a NeedQueue has no host reads every agent and rewrites each of its jobs. With many of
-// either, that waits for a time in proportion. By then the agents of a server that has restarted
-// are back, and there is nothing to say.
+// How long to put off working out why a NeedQueue has no host. That reads every agent and rewrites
+// each queued job, so the delay grows with their number. After a restart, the agents have usually
+// reconnected by then, and no reason is needed.
 absl::Duration WaitReasonDelay(int64_t agents_and_jobs) {
   return agents_and_jobs <= 500 ? absl::ZeroDuration() : absl::Milliseconds(agents_and_jobs);
 }

@@ -15,14 +15,16 @@ bool Execution::Serves(const v1::JobSpec& job) const {
   const v1::Requirements& wants = job.requirements();
   if (spec().hold().on_failure() != job.hold().on_failure()) return false;
   if (queued()) {
-    // A protected build keeps to its own pools, whoever waits on it.
+    // Pools must match only within one scope. A job of another scope may wait on a protected build,
+    // which still runs in its own pools.
     const bool same_pools = absl::c_equal(has.pools(), wants.pools()) &&
                             absl::c_equal(has.barred_pools(), wants.barred_pools());
     if (spec().scope() == job.scope() && !same_pools) return false;
     return has.millicpus() == wants.millicpus() && has.memory_bytes() == wants.memory_bytes() &&
            has.disk_bytes() == wants.disk_bytes();
   }
-  // Zero is no limit.
+  // A running execution serves the job if its memory limit is at least the job's. Zero means no
+  // limit.
   return has.memory_bytes() == 0 ||
          (wants.memory_bytes() != 0 && has.memory_bytes() >= wants.memory_bytes());
 }

@@ -26,11 +26,13 @@ struct Execution {
   // protected one, and it cannot be held up or failed by a request or a limit that the job does not
   // have.
   bool Serves(const v1::JobSpec& job) const;
-  // Valid only while the execution is queued, since its NeedQueue has the one copy of its need.
+  // The job's requirements and sizing. Valid only while the execution is queued, since the
+  // requirements are borrowed from its NeedQueue.
   SizedRequest sized_request() const;
   // Whether `attempt` was lost with its agent, and a report on it would still be accepted.
   bool MayComeBack(const v1::Attempt& attempt) const;
-  // Makes MayComeBack false for good, and says so in the attempt's message.
+  // Refuses any later report on the lost `attempt`, so that MayComeBack is false for good, and adds
+  // a note to the attempt's message.
   void Disown(v1::Attempt& attempt);
   const v1::Attempt& latest() const { return *record.attempts().rbegin(); }
   v1::Attempt& latest() { return *record.mutable_attempts()->rbegin(); }
@@ -43,7 +45,8 @@ struct Execution {
   TenantQueue* tenant_queue = nullptr;
 };
 
-// An attempt's record leaves the files and values to its execution.
+// `outcome` without its output files and values, which are stored on the execution and not repeated
+// on the attempt.
 v1::Outcome OutcomeForAttempt(v1::Outcome outcome);
 
 }  // namespace buildml::server

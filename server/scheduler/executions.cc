@@ -17,7 +17,7 @@ v1::Outcome Cancelled() { return Failure(v1::FAILURE_KIND_CANCELLED, "cancelled"
 
 std::shared_ptr<const records::ExecutionPlan> WithoutParts(const records::ExecutionPlan& plan) {
   auto lean = std::make_shared<records::ExecutionPlan>(plan);
-  // Clearing the parts would not free their memory.
+  // Swaps the parts with an empty list, since clearing them would not free their memory.
   google::protobuf::RepeatedPtrField<v1::KeyPart>().Swap(lean->mutable_parts());
   return lean;
 }
@@ -122,7 +122,8 @@ void Executions::Stop(Execution& execution, absl::Time now) {
   changed_.insert(execution.id());
   const Agent& agent = *fleet_.Find(execution.latest().agent());
   fleet_.OrdersFor(agent).add_stop(execution.latest().id());
-  // An absent agent is told to stop when it comes back. The allocation stays until then.
+  // If the agent is offline, ends the attempt now. The agent is told to stop it when it comes back,
+  // and the allocation stays until then.
   if (!agent.online) EndAttempt(execution, Cancelled(), now);
 }
 
@@ -139,8 +140,9 @@ void Executions::TakeChanges(Changes& changes) {
       }
       executions_.erase(id);
     } else if (is_new) {
-      // A key's parts are half of a plan, and nothing needs them once they are stored. A plan whose
-      // parts were cleared still has their memory, so it is copied too.
+      // Replaces the plan with a copy that lacks the key's parts, which take half of its memory and
+      // are not needed once stored. A plan with no parts is copied too, as cleared parts still hold
+      // memory.
       Unshare(execution);
       execution.plan = WithoutParts(*execution.plan);
       FileByKey(by_key_, execution);

@@ -30,7 +30,8 @@ class Executions {
   Executions(const SchedulerSettings& settings, Fleet& fleet, IdMaker new_attempt_id,
              Observer observer);
 
-  // An execution stays here until the TakeChanges after its end.
+  // The execution with this id, or null. One that has ended can be found until the next
+  // TakeChanges.
   Execution* Find(ExecutionId id);
   // The execution that has this attempt under way, or null.
   const Execution* FindAttempt(const std::string& attempt_id) const;
@@ -54,13 +55,15 @@ class Executions {
   void Stop(Execution& execution, absl::Time now);
 
   void OnReport(Agent& agent, const v1::AttemptReport& report, absl::Time now);
-  // Settles the attempts that a newly connected agent should have and did not report.
+  // Handles the attempts that are allocated on a newly connected agent but are not in `reported`.
+  // One that had not begun is sent again if there is room; the others count as lost.
   void OnUnreported(Agent& agent, const std::set<std::string>& reported, absl::Time now);
   void LoseAttempts(Agent& agent, const std::string& why, absl::Time now);
   // Refuses from now on any result for the attempts that were lost under this agent's name.
   void Disown(const std::string& agent);
 
-  // Counts the phases that have waited for `phase_delay` among the changes.
+  // Once `phase_delay` has passed, marks the executions whose attempts reached a new phase as
+  // changed, so that the phases are stored.
   void StorePhases(absl::Time now);
   // Brings the queue up to date with the fleet, and fails what is past its queue deadline.
   void ReviewQueue(absl::Time now);
@@ -91,8 +94,8 @@ class Executions {
   void CloseAttempt(Execution& execution, const v1::Outcome& outcome, absl::Time now);
   void EndAttempt(Execution& execution, v1::Outcome outcome, absl::Time now);
 
-  // In reports.cc.
-  // The execution whose attempt under way this is, or null.
+  // In reports.cc. Running returns the execution `id` if `attempt_id` is its current attempt and is
+  // on `agent`, and otherwise null.
   Execution* Running(ExecutionId id, const Agent& agent, const std::string& attempt_id);
   void OnStaleReport(Agent& agent, const v1::AttemptReport& report, absl::Time now);
   void AcceptLateSuccess(Execution& execution, v1::Attempt& lost, const v1::Outcome& outcome,
@@ -109,7 +112,7 @@ class Executions {
   // The executions that can be shared, by job key. Each view points into its execution's plan.
   std::multimap<absl::string_view, Execution*> by_key_;
   absl::flat_hash_map<std::string, const Execution*> by_attempt_;
-  // Agents, with the executions that have lost an attempt there.
+  // Pairs of an agent's name and an execution that has lost an attempt on that agent.
   std::set<std::pair<std::string, ExecutionId>> lost_on_;
   Queue queue_;
   Usage usage_;

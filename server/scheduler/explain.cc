@@ -9,11 +9,12 @@ namespace buildml::server {
 namespace {
 
 constexpr int kMostHosts = 100;
-// An estimate tries each job ahead on each host. Past this many tries it would hold up the
-// scheduler, and mean little.
+// The most pairs of job and host to try when estimating a start time. More would hold up the
+// scheduler for an estimate that means little.
 constexpr size_t kMostTries = 50'000;
 
-// `why_not` gives the reason for each host that fits and is in service.
+// Says for each host, up to kMostHosts and fitting ones first, why it does not take the job.
+// `why_not` gives the reason for a host that fits and is in service.
 v1::QueueExplanation Verdicts(const HostRequirements& need, const Fleet& fleet,
                               const std::function<std::string(const Agent&)>& why_not) {
   v1::QueueExplanation out;
@@ -37,7 +38,8 @@ bool Compete(const NeedQueue& a, const NeedQueue& b) {
          absl::c_find_first_of(a.cohorts, b.cohorts) != a.cohorts.end();
 }
 
-// Starts each execution where it could start soonest, and returns when.
+// Estimates start times by simulation: Start books an execution on the host where it could start
+// soonest, and returns that time.
 class QueueEstimator {
  public:
   QueueEstimator(const Placer& placer, absl::Time now) : placer_(placer), now_(now) {}

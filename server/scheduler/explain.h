@@ -12,8 +12,8 @@ namespace buildml::server {
 // Why each host that does not fit, or is out of service, cannot take a job of this need.
 v1::QueueExplanation ExplainHosts(const HostRequirements& need, const Fleet& fleet);
 
-// Replays the last pass of placement, so the answer cannot drift from the decision. Nothing may
-// have changed since Executions::Dispatch.
+// Explains why a queued execution has no host yet. It replays the last pass of placement, so the
+// answer cannot drift from the decision. Nothing may have changed since Executions::Dispatch.
 v1::QueueExplanation ExplainWait(const Execution& execution, Executions& executions,
                                  const Fleet& fleet, const SchedulerSettings& settings,
                                  absl::Time now);

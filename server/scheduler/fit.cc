@@ -57,7 +57,8 @@ void LowerTo(CpuMemory& share, const CpuMemory& most) {
   share.memory = std::min(share.memory, most.memory);
 }
 
-// A host that is overdrawn on something still takes jobs that ask for none of it.
+// Whether `free` is too little for `wanted`. A negative `free`, on an overcommitted host, counts as
+// zero, so that a job that wants none still fits.
 bool Lacks(Bytes wanted, Bytes free) { return wanted > std::max(free, Bytes()); }
 
 bool MatchesRequest(const v1::Device& device, const v1::AcceleratorRequest& request) {
@@ -65,7 +66,8 @@ bool MatchesRequest(const v1::Device& device, const v1::AcceleratorRequest& requ
          (request.archs().empty() || absl::c_linear_search(request.archs(), device.arch()));
 }
 
-// The first wheel that the device cannot run, or null. One of unknown architecture may try any.
+// The first of the request's wheels that the device cannot run, or null. A device of unknown
+// architecture is taken to run them all.
 const v1::WheelCode* UnrunnableWheel(const v1::Device& device,
                                      const v1::AcceleratorRequest& request) {
   if (device.arch().empty()) return nullptr;
@@ -118,7 +120,8 @@ HostRequirements HostRequirements::Of(const v1::JobSpec& spec) {
   need.exact_source = absl::c_any_of(spec.checkouts(), [](const v1::Checkout& checkout) {
     return !checkout.verbatim_tree().empty() || !checkout.attributes_digest().empty();
   });
-  // Whatever the planner or the repository's settings say, forks and others never share a host.
+  // Confines a fork's job to the pool for forks and keeps other jobs out of it, whatever the
+  // planner or the repository's settings say, so that the two never share a host.
   if (IsForkScope(spec.scope())) {
     need.requirements.clear_pools();
     need.requirements.add_pools(kForkPool);
@@ -275,7 +278,8 @@ std::optional<v1::Grant> TryGrant(const SizedRequest& sized, const v1::Host& hos
   std::vector<const v1::Device*> devices;
   if (asked.has_accelerator()) devices = Suiting(available, asked.accelerator());
   if (std::ssize(devices) < asked.accelerator().count()) return std::nullopt;
-  // The smallest that will do, which leaves the large ones to the jobs that need them.
+  // Grants the devices with the least memory that will do, leaving the large ones to the jobs that
+  // need them.
   absl::c_stable_sort(devices, [](const v1::Device* a, const v1::Device* b) {
     return a->memory_bytes() < b->memory_bytes();
   });

@@ -20,14 +20,16 @@ struct HostRequirements {
   bool wants_devices() const { return requirements.has_accelerator(); }
 
   v1::Requirements requirements;
-  // Whether a container engine runs the job, and whether that must be able to bake.
+  // `container`: a container engine runs the job. `bake`: that engine must also be able to run bake
+  // builds.
   bool container = false;
   bool bake = false;
   // The job starts containers of its own, and so needs an engine even on the host.
   bool engine = false;
   // The id of an image that cannot be pulled.
   std::string local_image;
-  // The job is not a fork's, though its pools name the one for forks.
+  // The job is not a fork's but its pools name the pool for forks, which it must still be kept out
+  // of.
   bool barred_from_forks = false;
   // The job's source has Git LFS files, or others that an agent would get wrong from the commit
   // alone.
@@ -42,7 +44,7 @@ struct Sizing {
   int parallelism_cap = 0;  // Zero: none.
 };
 
-// A job's need, which is borrowed, with its sizing.
+// A reference to a job's requirements, together with its sizing.
 struct SizedRequest {
   const HostRequirements& need;
   Sizing sizing;
@@ -60,7 +62,8 @@ struct FreeResources {
   // Whether all of the grant is free.
   bool Has(const v1::Grant& grant) const;
   void Take(const v1::Grant& grant);
-  // Devices given back are the first to be granted again.
+  // Frees the resources of `grant`. Its devices go to the front of `devices`, to be granted again
+  // first.
   void Give(const v1::Grant& grant, const v1::Host& host);
   // Reduces each resource to what `other` has too.
   void Intersect(const FreeResources& other);
@@ -76,7 +79,7 @@ struct FreeResources {
 
 bool DeviceSuits(const v1::Device& device, const v1::AcceleratorRequest& request);
 
-// Whether the host has the CPUs, memory and disk in all.
+// Whether the host's total CPUs, memory and disk cover `asked`, however much is in use.
 bool IsLargeEnough(const v1::Host& host, const v1::Requirements& asked);
 
 // Why `host` could not run the job even if idle and healthy. Empty if it could.

@@ -12,8 +12,8 @@
 namespace buildml::server {
 namespace {
 
-// A bound past any real host, and low enough that sums over a fleet or over a host's allocations
-// cannot overflow.
+// Caps on the CPUs, memory and disk that an agent reports: beyond any real host, and low enough
+// that sums over a fleet or over a host's allocations cannot overflow.
 constexpr int64_t kMostMillicpus = 1'000'000'000;
 constexpr Bytes kLargestSize = GiB(int64_t{1} << 22);
 
@@ -77,7 +77,7 @@ std::string Fleet::WhyNoHost(const HostRequirements& need) const {
   if (agents_.empty()) return "no agent has joined the server";
   if (!CohortsServing(need).empty()) return "";
   const bool any_fits = AnyFits(need);
-  // By cause, the hosts that it rules out.
+  // The names of the hosts that cannot take the job, grouped by the reason.
   std::map<std::string, std::vector<std::string>> causes;
   for (const auto& [name, agent] : agents_) {
     const std::string why_unfit = WhyUnfit(need, agent.host());
@@ -119,14 +119,15 @@ void Fleet::Restore(const records::AgentRecord& record, absl::Time now) {
 
 Agent& Fleet::Connect(const v1::Hello& hello, absl::Time now) {
   Agent& agent = agents_[hello.name()];
-  // The agent's cohort keeps a view of its name.
+  // Sets the name only once, because the agent's cohort keeps a string_view of it.
   if (agent.name().empty()) agent.record.set_name(hello.name());
   agent.record.set_instance_id(hello.instance_id());
   agent.record.set_program_version(hello.program_version());
   *agent.record.mutable_since_time() = ToProto(now);
   agent.online = true;
   leases_.Clear(agent.name());
-  // Orders meant for an earlier stream are worked out again from what the agent now reports.
+  // Drops the orders meant for an earlier stream. They are worked out again from what the agent now
+  // reports.
   orders_.erase(agent.name());
   if (!agent.record.suspension().empty()) probes_.Set(agent.name(), now);
   Refresh(agent);
@@ -167,7 +168,8 @@ void Fleet::SetInventory(Agent& agent, const v1::Inventory& inventory) {
   IndexedInventory indexed = {.images = agent.inventory.images,
                               .cache_last_used = std::move(agent.inventory.cache_last_used)};
   indexed.SetRest(inventory);
-  // A dead engine lists no images, which does not mean that they are gone.
+  // Keeps the old list of images while the container engine has a problem: a dead engine lists
+  // none, though they are still there.
   const bool has_new_images = agent.host().engine_problem().empty() &&
                               Serialized(inventory.images()) != Serialized(agent.record.images());
   if (has_new_images) {
@@ -244,7 +246,8 @@ void Fleet::NoteOutcome(Agent& agent, const v1::Outcome& outcome, absl::Time now
   if (excess < 0) return;
   record.set_suspension(absl::StrCat("it is suspended after ", Count(record.faults(), "host fault"),
                                      " in a row, the last being: ", outcome.message()));
-  // A host that passes its probes and still fails jobs is tried less and less often.
+  // Doubles the wait before the next probe with each further fault, so that a host that passes its
+  // probes but still fails jobs is tried less and less often.
   probes_.Set(agent.name(), now + settings_.probe_interval * (1 << std::min(excess, 7)));
   Refresh(agent);
 }
@@ -263,8 +266,8 @@ void Fleet::NoteProbe(Agent& agent, const v1::ProbeResult& result, absl::Time no
 
 std::vector<Agent*> Fleet::Tick(absl::Time now) {
   for (const std::string& name : probes_.TakeDue(now)) orders_[name].set_probe(true);
-  // NextWake asked for a tick long before this. So the server was stopped or its clock has jumped,
-  // and no agent had the chance to come back.
+  // Restarts every lease if this tick is much later than NextWake asked for. The server was then
+  // paused or its clock has jumped, and no agent had the chance to reconnect.
   if (now - std::exchange(awake_, now) > settings_.agent_lease / 2) {
     for (const std::string& name : leases_.TakeDue(absl::InfiniteFuture())) StartLease(name, now);
   }

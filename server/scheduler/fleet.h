@@ -21,16 +21,16 @@ class Fleet {
   // `settings` must outlive the fleet.
   explicit Fleet(const SchedulerSettings& settings) : settings_(settings) {}
 
-  // An agent keeps its address until it is removed.
+  // The agent with this name, or null. The pointer is valid until the agent is removed.
   Agent* Find(const std::string& name);
   const std::map<std::string, Agent>& agents() const { return agents_; }
   // A number that rises with every change, except to free resources and to the parts of inventories
   // other than images.
   int64_t version() const { return version_; }
-  // The total of the agents that are connected.
+  // The total CPUs and devices of the connected agents.
   const Capacity& capacity() const { return capacity_; }
-  // The cohorts whose offer fits, and those of them that are in service for the need. They stay
-  // valid until version() changes.
+  // CohortsFor gives the cohorts whose offer meets `need`, and CohortsServing those of them with a
+  // member that can serve it now. The pointers are valid until version() changes.
   std::vector<const Cohort*> CohortsFor(const HostRequirements& need) const;
   std::vector<const Cohort*> CohortsServing(const HostRequirements& need) const;
   // Whether a host fits, in service or not.
@@ -39,20 +39,20 @@ class Fleet {
   absl::Span<Agent* const> AgentsWith(const std::string& name) const;
   // Why no host in service fits, in words. Empty if one does.
   std::string WhyNoHost(const HostRequirements& need) const;
-  // The most memory on a host that fits but for memory.
+  // The most memory on any host that meets `need`, ignoring the memory that `need` asks for.
   Bytes LargestMemory(HostRequirements need) const;
 
   // Adds a stored agent as offline, with a fresh lease.
   void Restore(const records::AgentRecord& record, absl::Time now);
   Agent& Connect(const v1::Hello& hello, absl::Time now);
   void Disconnect(Agent& agent, absl::Time now);
-  // The agent's allocations must have been released.
+  // Forgets an agent. It must be offline, and its allocations must have been released.
   void Remove(Agent& agent);
   void SetHost(Agent& agent, const v1::Host& host);
   void SetInventory(Agent& agent, const v1::Inventory& inventory);
   void Drain(Agent& agent, const std::string& reason);
   void Resume(Agent& agent);
-  // Says whether an ephemeral agent that has just connected has had its job.
+  // Records whether an ephemeral agent that has just connected has already had its one job.
   void SetEphemeralUsed(Agent& agent, bool ephemeral_used);
   // Takes the ephemeral agents that have been given their job out of their cohorts. AddAllocation
   // leaves them there so that a pass of placement can go on. Returns whether there were any.
@@ -88,7 +88,8 @@ class Fleet {
   Capacity capacity_;
   std::set<std::string> newly_used_ephemerals_;
   Timers leases_;
-  // While a lease runs: the last time that the server is known to have been running.
+  // The last time that the server is known to have been running. Tick uses it to notice that the
+  // server was paused. Meaningful only while some agent's lease is running.
   absl::Time awake_;
   Timers probes_;
   int64_t version_ = 0;

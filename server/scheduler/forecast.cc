@@ -28,7 +28,8 @@ bool HasFreeCopy(const Agent& agent, const std::string& cache, absl::Time ending
          });
 }
 
-// Unlike a named cache, a builder serves any number of jobs at once.
+// Whether the host has the bake job's builder cache, in the job's scope or the protected one. It
+// need not be idle: unlike a named cache, a builder serves any number of jobs at once.
 bool HasWarmBuilder(const v1::JobSpec& spec, const IndexedInventory& inventory) {
   const std::string& name = spec.bake().builder_cache();
   return inventory.caches.contains(CacheName(spec.repository(), spec.scope(), name)) ||
@@ -136,7 +137,7 @@ std::optional<Timeline::Slot> Timeline::Earliest(const Granter& grant) const {
       return slot;
     }
     if (ending == endings_.end()) return std::nullopt;
-    // An attempt that is overdue could end at any moment.
+    // An overdue attempt could end at any moment, so it counts as ending now.
     slot.start = std::max(now_, ending->first);
     slot.learned = slot.learned && ending->second.learned;
     slot.spare.Give(*ending->second.grant, *host_);

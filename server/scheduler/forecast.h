@@ -22,17 +22,20 @@ std::vector<std::string> CachesOf(const v1::JobSpec& spec);
 std::vector<std::string> ImageAndCachesOf(const v1::JobSpec& spec);
 
 struct Forecast {
-  // `ending_by` treats the caches of the attempts expected to end by then as free.
+  // Forecasts the execution's time on `agent`. Caches in use by attempts that are expected to end
+  // by `ending_by` count as free.
   static Forecast Of(const Execution& execution, const Agent& agent,
                      absl::Time ending_by = absl::InfinitePast());
-  // "the image, the caches and the git mirror": what the host holds that the job uses.
+  // Lists what the host already holds for the job, as in "the image, the caches and the git
+  // mirror".
   std::string DescribeInventory(const v1::JobSpec& spec) const;
 
   bool has_image = true;
-  // A job without caches is warm anywhere.
+  // Whether the host has a free copy of each of the job's caches or, for a bake job, a builder with
+  // its cache. Always true for a job that has neither.
   bool warm = true;
-  // A rank among warm hosts: higher where the caches were used later, and so hold more that is of
-  // use.
+  // Ranks warm hosts: higher where the job's caches were used more recently, and so are likely to
+  // be more useful.
   int64_t freshness = 0;
   bool has_source = true;
   bool has_inputs = true;
@@ -50,7 +53,7 @@ class Timeline {
     v1::Grant grant;
     // The resources that are left beside the job when it starts.
     FreeResources spare;
-    // Whether `start` rests on history alone.
+    // Whether `start` is worked out only from run times learned from history, with no guessed ones.
     bool learned = true;
   };
   // Gives a job's allocation out of the resources that are free at a time, if they are enough.
@@ -62,7 +65,8 @@ class Timeline {
   Timeline& operator=(const Timeline&) = delete;
 
   std::optional<Slot> Earliest(const Granter& grant) const;
-  // Moves on to the slot's start, and starts a job there.
+  // Advances the timeline to the slot's start, and adds a job that holds the slot's allocation for
+  // `time`.
   void Book(const Slot& slot, absl::Duration time);
 
  private:

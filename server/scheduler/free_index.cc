@@ -20,7 +20,8 @@ void FreeIndex::Remove(size_t slot) {
 
 void FreeIndex::Set(size_t slot, const Amounts& free) {
   size_t node = agents_.size() + slot;
-  // The memory of a host without a CPU to spare must not draw a search towards it.
+  // Indexes a host with no free CPU as having nothing free, so that its free memory does not lead
+  // searches into its subtree.
   nodes_[node] = free[kCpus] > 0 ? free : Amounts{};
   for (node /= 2; node > 0; node /= 2) Join(node);
 }
@@ -32,7 +33,8 @@ bool FreeIndex::Visit(Amounts wanted, Visitor visit) const {
 
 bool FreeIndex::VisitBelow(size_t node, const Amounts& wanted, Visitor visit) const {
   for (size_t resource = 0; resource < kResources; ++resource) {
-    // A host that is overdrawn on something still takes jobs that ask for none of it.
+    // Skips a subtree that lacks a wanted resource. Resources that are not wanted are ignored,
+    // since an overcommitted host has a negative amount free.
     if (wanted[resource] > 0 && nodes_[node][resource] < wanted[resource]) return true;
   }
   if (node >= agents_.size()) return visit(*agents_[node - agents_.size()]);

@@ -1,4 +1,4 @@
-// Finds hosts with enough free, without looking at the others.
+// An index that finds the hosts with enough free resources, without looking at the others.
 
 #ifndef SERVER_SCHEDULER_FREE_INDEX_H_
 #define SERVER_SCHEDULER_FREE_INDEX_H_
@@ -22,8 +22,8 @@ class FreeIndex {
     kMemory,
     kDisk,
     kDevices,
-    // The CPUs and memory that a job without devices may take: first if it has other hosts, then if
-    // it has none.
+    // The CPUs and memory still open to jobs without devices under Agent::CpuJobAllowance: first
+    // for a job that has other hosts, then for one that has none.
     kCpuJobCpus,
     kCpuJobMemory,
     kCpuJobCpusIfOnlyHost,

@@ -34,8 +34,9 @@ std::optional<absl::Duration> LearnedRunTime(const records::Profile& profile, bo
 
 void Learn(const records::ExecutionPlan& plan, const records::ExecutionRecord& ended,
            records::Profile& profile) {
-  // A fork's code and hosts must not size other runs' jobs. Nor must whatever was done in a shell,
-  // or the time spent there; a job that is held after a failure is not timed anyway.
+  // Learns nothing from a fork's job, whose code and hosts must not size other runs' jobs, nor from
+  // one held for a shell before its script, whose time and memory include the shell's. A job held
+  // after a failure needs no check, as failures are not timed.
   if (IsForkScope(plan.spec().scope()) || plan.spec().hold().before_script()) return;
   if (ended.profile().parallelism_cap() > 0 || ended.profile().raised_memory_bytes() > 0) {
     profile.set_parallelism_cap(ended.profile().parallelism_cap());
@@ -55,7 +56,8 @@ void Learn(const records::ExecutionPlan& plan, const records::ExecutionRecord& e
     const bool pull_known = profile.has_pull_time();
     Blend(usage.setup_time(), pull_known, *profile.mutable_pull_time());
   }
-  // A peak rises at once and falls slowly, since one warm build says little of the next.
+  // The remembered peak rises at once but falls by at most a tenth each time, since one warm build
+  // says little about the next.
   profile.set_peak_memory_bytes(
       std::max(usage.peak_memory_bytes(), profile.peak_memory_bytes() / 10 * 9));
 }
@@ -96,7 +98,7 @@ bool EaseMemory(const v1::Attempt& attempt, Bytes largest_memory, records::Profi
                       MiB(512).count()});
   profile.set_raised_memory_bytes(had > largest_memory.count() / 2 ? largest_memory.count()
                                                                    : had * 2);
-  // Or the extra memory would only bring back the parallelism that failed.
+  // Caps parallelism at 1, or the extra memory would bring back the parallelism that failed.
   if (grant.parallelism() == 1) profile.set_parallelism_cap(1);
   return true;
 }

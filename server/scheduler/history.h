@@ -20,8 +20,8 @@ std::optional<absl::Duration> LearnedRunTime(const records::Profile& profile, bo
 void Learn(const records::ExecutionPlan& plan, const records::ExecutionRecord& ended,
            records::Profile& profile);
 
-// Drops what running out of memory taught, if the job now asks for something else or does not
-// want such retries.
+// Clears the parallelism cap and raised memory that the job got for running out of memory, if it
+// now asks for other CPUs or memory, or no longer has out-of-memory retries.
 void ForgetStaleLimits(const records::ExecutionPlan& plan, records::Profile& profile);
 
 // Sizes a job by its history, which may raise the memory limit in `need`. `largest_memory` bounds
@@ -33,7 +33,8 @@ Sizing SizeByHistory(const v1::JobSpec& spec, const records::Profile& profile, B
 // memory. False if there is nothing left to try.
 bool EaseMemory(const v1::Attempt& attempt, Bytes largest_memory, records::Profile& profile);
 
-// "with MAX_JOBS=2", "with 8 GiB of memory", or nothing when `grant` is as the job asked.
+// Describes how `grant` was adjusted after the job ran out of memory, as in "with MAX_JOBS=2" or
+// "with 8 GiB of memory". Empty if it was not.
 std::string DescribeEasing(const records::Profile& profile, const v1::Grant& grant);
 
 }  // namespace buildml::server

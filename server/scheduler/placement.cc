@@ -11,11 +11,12 @@
 namespace buildml::server {
 namespace {
 
-// How far down a NeedQueue a pass looks for a job that can fill in.
+// How many waiting executions of a NeedQueue a pass goes past in search of one that can start.
 constexpr int kLookAhead = 16;
 // How many hosts of a cohort, and how many that hold one image or cache, a job is tried on.
 constexpr size_t kShortlist = 16;
-// Forecasts are not exact enough to wait for a smaller gain.
+// The least time that waiting for a warm host must be forecast to save. Forecasts are not exact
+// enough to wait for less.
 constexpr absl::Duration kLeastWarmGain = absl::Seconds(5);
 
 bool MetHostFault(const v1::Attempt& attempt) {
@@ -36,13 +37,14 @@ bool HasUntriedHost(const Execution& execution, const NeedQueue& need_queue) {
   });
 }
 
-// Whether the execution has a host without accelerators to wait for. A retry after a host fault
-// may have none, whatever the rest of its NeedQueue has.
+// Whether the execution can count on a host without accelerators. False after a host fault, since
+// the faulty host may have been the only such one.
 bool HasPlainHost(const Execution& execution, const NeedQueue& need_queue) {
   return need_queue.has_plain_host && absl::c_none_of(execution.record.attempts(), MetHostFault);
 }
 
-// Whoever may see one repository's jobs may not be allowed to see another's.
+// The name of the job `named`, for a message shown on the job `reader`. A job of another repository
+// is not named, as the reader's viewers may not be allowed to see it.
 std::string NameFor(const Execution& reader, const Execution& named, bool with_run) {
   if (reader.spec().repository() != named.spec().repository()) return "a job of another repository";
   const std::string& job = named.plan->job();
@@ -83,15 +85,17 @@ std::optional<v1::Grant> Placer::Grant(const Execution& execution, const NeedQue
     const CpuMemory allowance = agent.CpuJobAllowance(has_others);
     FreeResources idle = FreeResources::Of(agent.host());
     idle.LimitCpuJobs(allowance);
-    // A job that is too big for the allowance and has no other host must still run.
+    // Applies the allowance, unless the job has no other host and would exceed the allowance even
+    // on this one when idle: such a job must still run.
     if (has_others || TryGrant(execution.sized_request(), agent.host(), idle))
       available.LimitCpuJobs(allowance);
   }
   return TryGrant(execution.sized_request(), agent.host(), available);
 }
 
-// A job without devices never reserves a host against one that wants them, unless the two compete
-// for the whole host.
+// Whether `execution` must respect `reservation`. The one exception is a job that wants devices
+// against the reservation of a job without any, unless that job takes more CPUs or memory than it
+// leaves spare.
 bool Placer::Binds(const Reservation& reservation, const Execution& execution) const {
   const Timeline::Slot& slot = reservation.slot;
   const bool is_large = slot.grant.millicpus() > slot.spare.free.millicpus ||
@@ -146,7 +150,8 @@ std::optional<Placement> Placer::TryNow(const Execution& execution, const NeedQu
   return placement;
 }
 
-// No host of the cohort with less than this free can take the execution.
+// The least that a host of the cohort must have free to take the execution, for searching its
+// FreeIndex.
 FreeIndex::Amounts Placer::LeastFree(const Execution& execution, const NeedQueue& need_queue,
                                      const Cohort& cohort) const {
   const SizedRequest sized = execution.sized_request();
@@ -162,15 +167,16 @@ FreeIndex::Amounts Placer::LeastFree(const Execution& execution, const NeedQueue
     least[FreeIndex::kCpuJobCpus] = cpus;
     least[FreeIndex::kCpuJobMemory] = memory.count();
   } else if (cpus <= smallest.millicpus / 2 && most_memory.count() <= smallest.memory.count() / 2) {
-    // The job is not too big for any member's allowance, and so is bound by that.
+    // The job fits the allowance of even the smallest member, so Grant will hold it to the
+    // allowance and the search can require that much.
     least[FreeIndex::kCpuJobCpusIfOnlyHost] = cpus;
     least[FreeIndex::kCpuJobMemoryIfOnlyHost] = memory.count();
   }
   return least;
 }
 
-// Hosts of the NeedQueue's large cohorts that have the execution's image or a cache of its. Of
-// many, each execution is given different ones.
+// A sample of the hosts in the NeedQueue's large cohorts that hold the execution's image or one of
+// its caches. Where there are many, each execution gets a different sample.
 std::vector<Agent*> Placer::SomeWarmAgents(const Execution& execution,
                                            const NeedQueue& need_queue) const {
   std::vector<Agent*> found;
@@ -196,7 +202,8 @@ std::vector<const Agent*> Placer::HostsToAwait(const Execution& execution,
   for (const Cohort* cohort : need_queue.cohorts) {
     if (!allow_cpu_job_on_gpu_host && IsCpuJobOnGpuHost(execution, cohort->sample())) continue;
     const size_t before = hosts.size();
-    // A host that is reserved for a large job drains, and so stays among the first to be idle.
+    // Shortlists the hosts that will be idle soonest. A host reserved for a large job drains, and
+    // so stays on the list in later passes.
     for (const auto& [idle, agent] : cohort->by_idle_time()) {
       if (MayAwait(execution, need_queue, *agent)) hosts.push_back(agent);
       if (hosts.size() - before == kShortlist) break;
@@ -313,7 +320,8 @@ std::optional<Placer::Wait> Placer::Soonest(const Execution& execution,
           return Grant(execution, need_queue, agent, available);
         });
     if (!slot) continue;
-    // Among hosts whose attempts are overdue, stay with the one that has drained furthest.
+    // Picks the earliest start. Ties, as between hosts whose attempts are overdue, go to the host
+    // with the fewest attempts left, so that the reservation stays on the one that is draining.
     if (!best || std::pair(slot->start, agent.allocations.size()) <
                      std::pair(best->slot.start, best->agent->allocations.size())) {
       best = Wait{&agent, *std::move(slot)};
@@ -322,7 +330,8 @@ std::optional<Placer::Wait> Placer::Soonest(const Execution& execution,
   return best;
 }
 
-// Takes a placement out of the reservations it lives beside, and words its reason.
+// Completes the placement's `reason`, and subtracts its allocation from the spare resources of each
+// reservation on the host that it is not expected to end before.
 void Placer::Charge(const Execution& execution, Placement& placement) {
   const Agent& agent = *placement.agent;
   std::string& reason = placement.reason;

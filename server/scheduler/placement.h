@@ -18,7 +18,7 @@ struct Placement {
   Agent* agent = nullptr;
   v1::Grant grant;
   Forecast forecast;
-  // For people.
+  // Why this host was chosen, in words for the user.
   std::string reason;
 };
 
@@ -36,25 +36,28 @@ class Placer {
   Placer(const SchedulerSettings& settings, const Fleet& fleet, absl::Time now)
       : settings_(settings), fleet_(fleet), now_(now) {}
 
-  // Whether a host has free what every execution of the NeedQueue asks for.
+  // Whether some host of the NeedQueue has enough free for its requirements alone, before any job's
+  // sizing. If not, none of its executions can start.
   static bool HasRoomFor(const NeedQueue& need_queue);
 
-  // The caller starts a placement before it asks about the next execution.
+  // Decides whether and where the execution starts now. The caller must start a returned placement
+  // before it asks about the next execution.
   Decision Decide(const Execution& execution, const NeedQueue& need_queue);
   // Reserves hosts for the executions passed over so far. Decide puts that off until it matters to
   // one that could start, so call this before asking why one did not.
   void ReserveHosts();
-  // When a wait for a warm host runs out.
+  // The earliest time at which an execution in this pass gives up waiting for a warm host.
   absl::Time next_wake() const { return next_wake_; }
 
   // Why `agent`, which fits and is in service, does not get the execution in this pass.
   std::string WhyNot(const Execution& execution, const NeedQueue& need_queue,
                      const Agent& agent) const;
-  // When the host that is reserved for the execution should have room, if one is.
+  // When the host reserved for the execution should have room. Nothing if it has no reservation.
   std::optional<absl::Time> ReservedStart(const Execution& execution) const;
   // Whether the execution may go to `agent`, of one of the NeedQueue's cohorts, once it has room.
   bool MayUse(const Execution& execution, const NeedQueue& need_queue, const Agent& agent) const;
-  // The execution's allocation out of `available` on `agent`, sparing the agent's accelerators.
+  // The execution's allocation out of `available` on `agent`, or nothing if it does not fit. On a
+  // host with accelerators, a job without devices is limited by Agent::CpuJobAllowance.
   std::optional<v1::Grant> Grant(const Execution& execution, const NeedQueue& need_queue,
                                  const Agent& agent, FreeResources available) const;
 
@@ -95,8 +98,8 @@ class Placer {
   absl::Time now_;
   absl::Time next_wake_ = absl::InfiniteFuture();
   std::map<const Agent*, std::vector<Reservation>> reservations_;
-  // The NeedQueues that have reserved a host for lack of room, and how many executions of each have
-  // waited.
+  // `reserving_` has the NeedQueues that have reserved a host for lack of room. The two maps count
+  // each NeedQueue's executions that wait for room and for a warm host.
   std::set<const NeedQueue*> reserving_;
   std::map<const NeedQueue*, int> passed_over_;
   std::map<const NeedQueue*, int> waiting_for_warmth_;

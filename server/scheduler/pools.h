@@ -13,7 +13,8 @@ namespace buildml::server {
 inline constexpr char kDefaultPool[] = "default";
 // The only pool that takes the jobs of forks, and it takes no others.
 inline constexpr char kForkPool[] = "forks";
-// As a repository's only protected pool, "*" stands for every pool that no other repository keeps.
+// As a repository's only protected pool, "*" stands for every pool that is not a protected pool of
+// another repository.
 inline constexpr char kAnyPool[] = "*";
 
 inline std::string PoolOf(const v1::Host& host) {

@@ -17,7 +17,7 @@ namespace buildml::server {
 
 struct Prepared {
   struct Skipped {
-    // Empty if the job's own `if` is false.
+    // Why the job is skipped. Empty if that is because its own `if` is false.
     std::string reason;
   };
   // The job cannot start as written.

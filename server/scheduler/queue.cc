@@ -64,8 +64,9 @@ Queue::Walk::Walk(Queue& queue, const Usage& usage, absl::Time now)
   }
 }
 
-// Age is counted from when a TenantQueue last had a job placed. Counted from when its jobs were
-// queued, a long backlog would outrank everyone for as long as it lasted.
+// The fair-share credit for waiting: a tenth of the fleet for each `ageing` period since the
+// TenantQueue was last served. If it counted from when the jobs were queued, a long backlog would
+// outrank everyone for as long as it lasted.
 double Queue::Walk::Credit(const TenantQueue& tenant_queue) const {
   return std::floor(absl::FDivDuration(now_ - tenant_queue.served, settings_.ageing)) / 10;
 }
@@ -76,7 +77,8 @@ Queue::Walk::Owner& Queue::Walk::OwnerOf(absl::string_view repository, absl::str
   return entry->second;
 }
 
-// Takes in what the caller did with the execution last returned.
+// Updates usage and credits, since the caller may have placed the execution that Next last
+// returned.
 void Queue::Walk::CatchUp() {
   if (last_ != nullptr) {
     const v1::JobSpec& spec = last_->spec();
@@ -102,7 +104,8 @@ Execution* Queue::Walk::Next() {
   const auto share = [this](const Owner* owner) {
     return settings_.policies.fair_share ? owner->used - owner->credit : 0.0;
   };
-  // The cursor with the lowest claim goes first.
+  // A cursor's sort key: priority, then its repository's share, then its scope's. The lowest key
+  // goes first.
   const auto claim = [&](const Cursor& cursor) {
     return std::tuple(-int64_t{(*cursor.next)->record.priority()}, share(cursor.repository),
                       share(cursor.scope));
@@ -153,7 +156,8 @@ void Queue::Remove(Execution& execution) {
 }
 
 void Queue::Serve(Execution& execution, absl::Time now) {
-  // A job that slipped past the head of its TenantQueue has not ended the head's wait.
+  // Restarts the TenantQueue's wait only if its first execution was placed. If a later one slipped
+  // past, the first is still waiting.
   if (*execution.tenant_queue->executions.begin() == &execution)
     execution.tenant_queue->served = now;
   Remove(execution);

@@ -24,7 +24,8 @@ struct InRankOrder {
 // The waiting executions of one need, repository and scope.
 struct TenantQueue {
   std::set<Execution*, InRankOrder> executions;
-  // When one of its executions was last placed, or it began to wait.
+  // When the execution at the head of this queue was last placed, or the queue last ceased to be
+  // empty. Ageing counts from here.
   absl::Time served;
 };
 
@@ -40,7 +41,7 @@ struct NeedQueue {
   std::map<std::pair<std::string, std::string>, TenantQueue> tenant_queues;
   int size = 0;
 
-  // The members below are as of this version of the fleet.
+  // The Fleet::version() for which the members below were last worked out.
   int64_t fleet_version = -1;
   // The cohorts that fit the need and are in service.
   std::vector<const Cohort*> cohorts;
@@ -78,8 +79,9 @@ class Usage {
 
 class Queue {
  public:
-  // Goes through the NeedQueues that have a host in service, best claim first. The execution last
-  // returned may be removed from the queue meanwhile, and `usage` may change.
+  // Iterates over the executions of the NeedQueues that have a host in service, by priority, then
+  // fair share, then rank. Between calls to Next, the execution last returned may be removed from
+  // the queue, and `usage` may change.
   class Walk {
    public:
     Walk(Queue& queue, const Usage& usage, absl::Time now);
@@ -91,7 +93,8 @@ class Queue {
     void SkipNeedQueue();
 
    private:
-    // A repository, or a scope of one.
+    // The fair-share state of a repository or of one of its scopes: the fraction of the fleet that
+    // it uses, and the credit that it has earned by waiting.
     struct Owner {
       double used = 0;
       double credit = 0;

@@ -33,7 +33,7 @@ void Runs::RestoreReleases(const Run& run) {
 }
 
 void Runs::ReviewReleaseGroups(Run& run, absl::Time now) {
-  // Skipping one group's jobs can skip a job of another.
+  // Repeats until no group has changed, since skipping one group's jobs can skip a job of another.
   while (const std::vector<int>* const members = run.TakeChangedReleaseGroup()) {
     ReviewReleaseGroup(run, *members, now);
   }

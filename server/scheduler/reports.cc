@@ -11,8 +11,8 @@
 namespace buildml::server {
 namespace {
 
-// An agent with this many allocations gets no more for orphans: attempts that the server does not
-// know.
+// An orphan is an attempt that an agent runs but the server does not want. Once an agent has this
+// many allocations, further orphans are given none.
 constexpr size_t kMostAllocationsForOrphans = 1024;
 
 // The allocation that an agent reports, cut to what its host has.
@@ -37,7 +37,8 @@ bool NoteHold(v1::Attempt& attempt, const v1::AttemptReport& report, absl::Time 
     attempt.clear_hold_end_time();
     return was_held;
   }
-  // A report that is repeated on a new stream still has the time that was left when it was made.
+  // Keeps the end time of a hold that is under way: a report repeated on a new stream still carries
+  // the time that was left when it was first made.
   if (was_held && FromProto(attempt.hold_end_time()) > now) return false;
   const absl::Duration left =
       std::clamp(FromProto(report.hold_time_left()), absl::ZeroDuration(), absl::Hours(24 * 365));
@@ -70,8 +71,8 @@ Execution* Executions::Running(ExecutionId id, const Agent& agent, const std::st
 
 void Executions::OnReport(Agent& agent, const v1::AttemptReport& report, absl::Time now) {
   const bool ended = report.phase() == v1::ATTEMPT_PHASE_ENDED;
-  // The execution is found by the server's own record, so that no report can free an allocation and
-  // leave its execution placed.
+  // Finds the execution through the server's own allocation, not the id in the report, so that a
+  // wrong id cannot free an allocation and leave its execution placed.
   const auto allocation = agent.allocations.find(report.attempt_id());
   Execution* const execution =
       allocation == agent.allocations.end()
@@ -102,7 +103,9 @@ void Executions::StorePhases(absl::Time now) {
   for (const ExecutionId id : std::exchange(new_phases_, {})) Touch(executions_.at(id));
 }
 
-// A report on an attempt that had been given up on. Its work is used if it still can be.
+// Handles a report on an attempt that the server has given up on or does not know. A late success
+// is accepted, and a lost attempt that nothing has replaced goes on; any other that still runs is
+// stopped.
 void Executions::OnStaleReport(Agent& agent, const v1::AttemptReport& report, absl::Time now) {
   Execution* const execution = Find(ExecutionId{report.execution_id()});
   v1::Attempt* const lost =
@@ -131,7 +134,8 @@ void Executions::AcceptLateSuccess(Execution& execution, v1::Attempt& lost,
   End(execution, outcome, lost.id(), now);
 }
 
-// The latest attempt was lost and nothing has replaced it, so it goes on.
+// Takes the execution's latest attempt back as running, when it was counted as lost but its agent
+// reports it before a retry has started.
 void Executions::Readopt(Execution& execution, Agent& agent, const v1::AttemptReport& report,
                          absl::Time now) {
   queue_.Remove(execution);
@@ -145,7 +149,8 @@ void Executions::Readopt(Execution& execution, Agent& agent, const v1::AttemptRe
   Touch(execution);
 }
 
-// An orphan, an attempt that nothing wants, keeps its allocation until it has stopped.
+// Orders the agent to stop an attempt that no execution wants. The attempt is given an allocation
+// until it has stopped, so that its resources are not handed out twice.
 void Executions::StopOrphan(Agent& agent, const v1::AttemptReport& report, absl::Time now) {
   if (!agent.allocations.contains(report.attempt_id()) &&
       agent.allocations.size() < kMostAllocationsForOrphans) {
@@ -158,8 +163,9 @@ void Executions::StopOrphan(Agent& agent, const v1::AttemptReport& report, absl:
 }
 
 void Executions::OnUnreported(Agent& agent, const std::set<std::string>& reported, absl::Time now) {
-  // The agent may be running attempts that the server knew nothing of when it made these
-  // allocations: another agent had the same name, or the database was restored.
+  // Works out what the reported attempts leave free, so that an unreported one is sent again only
+  // if it still fits. The agent may be running attempts that the server did not know of when it
+  // made its allocations: another agent had the same name, or the database was restored.
   FreeResources available = FreeResources::Of(agent.host());
   for (const auto& [id, allocation] : agent.allocations) {
     if (reported.contains(id)) available.Take(allocation.grant);

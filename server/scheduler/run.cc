@@ -216,7 +216,8 @@ std::set<int> Run::ResetClosure(const std::vector<int>& chosen,
   for (const int index : chosen) {
     for (const int other : UnreleasedWith(index)) reset.insert(other);
   }
-  // Needs have lower indices, so one sweep downward finds what keeps the chosen from running.
+  // Adds the unmet needs of the jobs being reset, transitively. Needs have lower indices, so one
+  // sweep downward finds them all.
   for (auto index = reset.rbegin(); index != reset.rend(); ++index) {
     for (const int need : job(*index).needs()) {
       if (HasEnded(state(need)) && !IsMet(need, *index)) reset.insert(need);

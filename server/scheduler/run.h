@@ -17,7 +17,7 @@ namespace buildml::server {
 // Whether the jobs that need this one may run.
 bool Passed(const v1::Job& job);
 
-// "build, which failed".
+// The job's name and how it ended, as in "build, which failed".
 std::string DescribeEnd(const v1::Job& job);
 
 // The script time that JobRecord.expected_time assumes for a job with this history.
@@ -45,34 +45,36 @@ class Run {
   // Marks every job as changed, so that all of a new run is stored.
   void EditAll();
 
-  // Sets the run going, or going again after Reset.
+  // Starts the run, or restarts it after Reset.
   void Start(absl::Time now);
-  // Moves a job between the states that are not ends.
+  // Moves a job to a state that is not final. EndJob is for the final ones.
   void SetState(int index, v1::JobState state, const std::string& reason);
   // Ends a job, readies or skips those after it, and ends the run with its last job.
   void EndJob(int index, v1::JobState state, const std::string& reason, absl::Time now);
   // Ends a job whose own `if` is false.
   void SkipByIf(int index, absl::Time now);
-  // The jobs that have become PREPARING for their needs being met, since the last call.
+  // Takes the jobs that have become PREPARING since the last call because their needs were met.
   std::vector<int> TakeReady() { return std::exchange(ready_, {}); }
 
-  // The jobs with this one's `release_group`. None if it has none.
+  // The indices of the jobs in this job's `release_group`, itself included. Empty if it has no
+  // group.
   const std::vector<int>& ReleaseGroupOf(int index) const;
-  // The jobs of a release group in which a state has changed since it was last taken, or null.
+  // Takes one release group in which a job's state has changed, and returns its jobs. Null if there
+  // is none left.
   const std::vector<int>* TakeChangedReleaseGroup();
   // Whether the job has ended in a way that keeps the rest of its group from being released.
   bool BlocksReleaseGroup(int index) const;
   // Makes a job that is ready to be released wait for the rest of its group.
   void WaitForGroup(int index);
   bool WaitsForGroup(int index) const { return waiting_for_group_.contains(index); }
-  // A job that waits for its release group, if the only other jobs left are waiting for their
-  // needs.
+  // A job that waits for its release group when nothing can make progress, because every unfinished
+  // job waits for its group or its needs. Nothing if the run is not stuck in that way.
   std::optional<int> DeadlockedJob() const;
   void StartRelease(int index, absl::Time now);
 
-  // Makes `chosen` wait to run again, with the jobs after them, and those before them that did
-  // not pass or are in `expired`, and those that were to be released with any of these. Changes
-  // nothing if one of them is under way.
+  // Sets jobs back to WAITING so that they run again: `chosen`, the jobs after them, the jobs
+  // before them that did not pass or are in `expired`, and the unreleased jobs of the same release
+  // groups. Fails and changes nothing if one of these is under way.
   absl::Status Reset(const std::vector<int>& chosen, const std::set<int>& expired);
 
   void TakeChanges(Changes& changes);
@@ -90,14 +92,15 @@ class Run {
     absl::Duration remaining_path;
   };
 
-  // Whether the job at `index` may go on, as far as `need` is concerned.
+  // Whether the job at `need` has ended well enough for the job at `index`, which needs it, to run.
   bool IsMet(int need, int index) const;
-  // Whether `need` is met, or is left out of a release. A job that leads to a release waits for all
-  // of its needs before it is skipped for such a one, to see whether it lost a job or only a cell.
+  // Whether `need` is met, or was skipped on purpose (see IsLeftOut) and the job at `index` leads
+  // to a release. Such a job is skipped only once all its needs have ended, to tell whether it lost
+  // all cells of a needed job or only some.
   bool IsSettled(int need, int index) const;
-  // Whether a job that leads to a release was skipped on purpose: on its own account, or since it
-  // needs a job that is left out whole. One that lost only some cells of a job is a release cut
-  // short.
+  // Whether a job that leads to a release was skipped on purpose, and so does not block its group:
+  // on its own account, as by its `if`, or because all the cells that it needs of some job are left
+  // out. Losing only some cells does not count, as that would publish part of a release.
   bool IsLeftOut(int index) const;
   std::vector<int> UnreleasedWith(int index) const;
   void Recount();

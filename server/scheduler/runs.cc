@@ -18,7 +18,8 @@ std::string RunningReason(const v1::Attempt& attempt, const std::string& cancel_
                           FromProto(attempt.hold_end_time()), absl::UTCTimeZone());
 }
 
-// A job that must not take a stored result must not take BuildKit's stored steps either.
+// For a bake job, a copy of `plan` with BuildKit's cache turned off; other plans are returned as
+// they are. A job that bypasses stored results must not reuse stored build steps either.
 std::shared_ptr<const records::ExecutionPlan> WithoutBuildCache(
     std::shared_ptr<const records::ExecutionPlan> plan) {
   if (!plan->spec().has_bake()) return plan;
@@ -135,7 +136,8 @@ absl::Status Runs::Retry(Run stored, std::vector<int> jobs, const std::set<int>&
   if (had_ended) {
     Run again = std::move(run);
     runs_.erase(id);
-    // A retried run is older than any other of its group, so it waits for them.
+    // A retried run counts as older than the others of its concurrency group, so it waits for them
+    // and never supersedes them.
     Admit(Add(std::move(again)), false, now);
   } else if (run.run().state() == v1::RUN_STATE_RUNNING) {
     run.Start(now);
@@ -233,7 +235,9 @@ void Runs::ReviewGroup(Run& run, absl::Time now) {
     }
     if (member.record().superseded_by() == 0) continue;
     group->second.settled = false;
-    // Once the newer run waits only for builds, it has joined every one that it can.
+    // A superseded run's builds are kept going so that the newer run can share them. They are
+    // cancelled once the newer run has no job being prepared or released, as it has then joined
+    // every one that it can.
     const Run* const newer = Find(RunId{member.record().superseded_by()});
     if (newer != nullptr && (newer->preparing() > 0 || HasOrdersOut(newer->id()))) continue;
     Open(id).Edit().clear_superseded_by();
@@ -278,9 +282,9 @@ void Runs::Begin(JobRef job, const Prepared::Work& work, absl::Time now) {
     records::ExecutionRecord fresh;
     fresh.set_priority(work.priority);
     *fresh.mutable_profile() = work.profile;
-    // A job's rank is the time by which it would have had to start for the run to end as it was
-    // submitted. Long paths go first, and yet no stream of newer runs can keep a short one waiting
-    // for ever.
+    // Ranks the job by the run's submission time minus the expected length of the path that the job
+    // starts. Long paths go first, and yet no stream of newer runs can keep a short one waiting for
+    // ever.
     const absl::Time due = FromProto(run.run().create_time()) - run.remaining_path(job.index);
     *fresh.mutable_rank_time() = ToProto(settings_.policies.longest_path ? due : now);
     execution = &executions_.Create(
@@ -311,14 +315,16 @@ void Runs::Follow(JobRef job, const Execution& execution, absl::Time now) {
                         RunningReason(execution.latest(), cancel_reason));
   }
   const v1::Outcome& outcome = execution.record.outcome();
-  // A build that ended just as its job was cancelled is kept, and yet moves no tag.
+  // If the build succeeded just as its job was cancelled, the result is kept, but a job with a
+  // release ends as cancelled so that it moves no tag.
   const bool is_withheld = !cancel_reason.empty() && run.job(job.index).has_release();
   if (Succeeded(outcome) && !is_withheld) return Succeed(job, now);
   if (cancel_reason.empty()) return Fail(job, outcome, now);
   run.EndJob(job.index, v1::JOB_STATE_CANCELLED, cancel_reason, now);
 }
 
-// The job's content exists. It ends now, or when the server has released that content.
+// Handles a job whose build succeeded, was cached or was not needed. The job ends now, or, if it
+// has a release, once the server has carried that out.
 void Runs::Succeed(JobRef job, absl::Time now) {
   Run& run = Open(job.run);
   const records::JobRecord& record = run.job(job.index);
@@ -348,7 +354,8 @@ void Runs::CancelJob(JobRef job, const std::string& reason, absl::Time now) {
   const ExecutionId id{run.job(job.index).job().execution_id()};
   if (const auto found = subscribers_.find(id); found != subscribers_.end()) {
     if (found->second.size() == 1) {
-      // The job ends when its build has, so that nothing of it is left running by then.
+      // This is the execution's last job, so stops the execution. The job ends only when that has,
+      // so that nothing of it is left running by then.
       run.EditJob(job.index).set_cancel_reason(reason);
       executions_.Stop(*executions_.Find(id), now);
       return OnExecutionChanged(id);
@@ -361,7 +368,8 @@ void Runs::CancelJob(JobRef job, const std::string& reason, absl::Time now) {
 void Runs::CancelAll(Run& run, const std::string& reason, bool keep_builds, absl::Time now) {
   if (HasEnded(run.run().state())) return;
   if (run.record().cancel_reason().empty()) run.Edit().set_cancel_reason(reason);
-  // Last first, so that each job is cancelled and not skipped for the one before it.
+  // Cancels the last job first, so that each job ends as cancelled, not as skipped because a job
+  // that it needs was cancelled.
   for (int index = run.size() - 1; index >= 0; --index) {
     if (keep_builds && run.job(index).job().execution_id() != 0) continue;
     CancelJob({run.id(), index}, reason, now);

@@ -18,7 +18,8 @@ namespace buildml::server {
 // Each call that changes something leaves work for Settle, which must follow it.
 class Runs {
  public:
-  // A job that cannot be prepared until an agent that fits it is in service.
+  // The requirements and deadline of a job that cannot be prepared until an agent that fits it is
+  // in service.
   struct Awaiting {
     HostRequirements need;
     absl::Time deadline;
@@ -28,11 +29,11 @@ class Runs {
   Runs(const SchedulerSettings& settings, const Fleet& fleet, Executions& executions)
       : settings_(settings), fleet_(fleet), executions_(executions) {}
 
-  // A run stays here until the TakeChanges after its end.
+  // The live run with this id, or null. One that has ended can be found until the next TakeChanges.
   const Run* Find(RunId id) const;
   const std::map<RunId, Run>& runs() const { return runs_; }
   const std::map<JobRef, Awaiting>& awaiting() const { return awaiting_; }
-  // Whether an answer to the order would still count.
+  // Whether the scheduler still waits for the answer to `order`.
   bool IsWanted(const JobOrder& order) const;
 
   // Takes up a stored run where it was. Its executions must have been restored.
@@ -40,7 +41,7 @@ class Runs {
   void Submit(Run run, absl::Time now);
   void OnPrepared(const Prepared& prepared, absl::Time now);
   void OnReleased(const Released& released, absl::Time now);
-  // Cancels `jobs` or, if there are none, the whole run.
+  // Cancels `jobs`, or the whole run if `jobs` is empty.
   void Cancel(RunId id, const std::vector<int>& jobs, const std::string& reason, absl::Time now);
   // Runs `jobs` again or, if there are none, those that failed or were cancelled. `stored` is used
   // if the run is not live; `expired` is as for Run::Reset.
@@ -50,7 +51,8 @@ class Runs {
   // Brings the jobs that await an agent up to date with the fleet and the time.
   void ReviewAwaiting(absl::Time now);
   void OnExecutionChanged(ExecutionId id) { changed_executions_.insert(id); }
-  // Follows every change through to its last consequence.
+  // Passes changes of executions on to their jobs, and reviews the changed runs, until nothing more
+  // changes.
   void Settle(absl::Time now);
   absl::Time NextWake() const { return next_deadline_; }
   void TakeChanges(Changes& changes);
@@ -72,7 +74,7 @@ class Runs {
   void ReviewGroup(Run& run, absl::Time now);
   void Order(JobRef job, std::vector<JobOrder>& orders);
   bool HasOrdersOut(RunId id) const;
-  // Whether an answer to the order is still wanted. True only once for each order.
+  // Marks `order` as answered, and returns whether its answer was still wanted.
   bool TakePending(const JobOrder& order);
   void Begin(JobRef job, const Prepared::Work& work, absl::Time now);
   void Follow(JobRef job, const Execution& execution, absl::Time now);
@@ -80,10 +82,12 @@ class Runs {
   void Fail(JobRef job, const v1::Outcome& outcome, absl::Time now);
   void CancelJob(JobRef job, const std::string& reason, absl::Time now);
   void CancelAll(Run& run, const std::string& reason, bool keep_builds, absl::Time now);
-  // `problem` is why no host in service fits the job, if none does.
+  // Handles a job that awaits an agent. `problem` is why no host in service fits it. If that is
+  // empty the job is prepared again; otherwise it waits, or fails once past its deadline.
   void Await(JobRef job, const std::string& problem, absl::Time now);
 
-  // `jobs` are one job, or those of one release group.
+  // Marks `jobs` as releasing and orders their release. They are one job, or those of one release
+  // group.
   void StartReleases(Run& run, const std::vector<int>& jobs, absl::Time now);
   void OrderReleases(const Run& run, const std::vector<int>& jobs);
   void RestoreReleases(const Run& run);

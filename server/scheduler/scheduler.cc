@@ -14,7 +14,8 @@
 namespace buildml::server {
 namespace {
 
-// An agent with a newer version than the server's keeps to the server's.
+// The oldest protocol version that an agent may speak. There is no upper limit, since a newer agent
+// falls back to the server's version.
 constexpr int kOldestProtocolVersion = 1;
 
 }  // namespace
@@ -82,7 +83,9 @@ absl::Status Scheduler::CheckGreeting(const v1::AttachRequest& message,
     return absl::AlreadyExistsError(absl::StrCat("another agent named ", hello.name(),
                                                  " is connected; give this one its own --name"));
   }
-  // If it is the same agent after all, the other stream is dead and will soon be found so.
+  // Refuses an agent that has the connected one's identity but lacks one of its attempts, as its
+  // state folder may be a copy. If it is the same agent after all, the old stream will soon be
+  // found dead, and a later try succeeds.
   for (const auto& [id, allocation] : known->allocations) {
     if (reported.contains(id)) continue;
     return absl::AlreadyExistsError(absl::StrCat(

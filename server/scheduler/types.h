@@ -52,8 +52,8 @@ struct SchedulerSettings {
   absl::Duration ageing = absl::Minutes(10);
   int faults_to_suspend = 3;
   absl::Duration probe_interval = absl::Seconds(30);
-  // How long the store may lag behind an attempt's phase. An agent says it again after a restart,
-  // so it is worth no commit of its own, and a short job's phases are never written.
+  // How long storing an attempt's new phase may be put off. A phase is not worth a commit of its
+  // own, since the agent reports it again after a restart; a short job's phases are never written.
   absl::Duration phase_delay = absl::Milliseconds(100);
   Bytes max_artifact = GiB(64);
   Bytes max_log = GiB(1);

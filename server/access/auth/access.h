@@ -28,8 +28,8 @@ class Access {
   // `authorization` is the header's value: "Bearer TOKEN", or "Basic" with the token as the
   // password. kUnauthenticated says what is wrong with it.
   absl::StatusOr<Caller> Authenticate(absl::string_view authorization) const;
-  // kUnauthenticated once the caller's token is revoked or has expired. gRPC streams are ended
-  // without it; a long HTTP reply asks as it goes.
+  // kUnauthenticated once the caller's token is revoked or has expired. A long HTTP reply calls
+  // this as it goes; gRPC streams are ended by TokenWatch instead.
   absl::Status CheckStillValid(const Caller& caller) const;
 
   // kPermissionDenied unless a repository that the user sees has made the blob.

@@ -14,7 +14,8 @@ namespace {
 
 constexpr size_t kLongestDetail = 4096;
 
-// A password may hold "/" and "@", so all up to the string's last "@" goes.
+// `json` with the login of each URL replaced by "***". A password may hold "/" and "@", so
+// everything from "://" to the JSON string's last "@" is masked.
 std::string WithoutUrlLogins(absl::string_view json) {
   std::string text;
   for (size_t scheme = json.find("://"); scheme != absl::string_view::npos;
@@ -59,7 +60,8 @@ AuditLog::Finish AuditLog::Begin(v1::AuditEntry entry) {
 
 absl::StatusOr<std::vector<v1::AuditEntry>> AuditLog::List(
     const v1::ListAuditEntriesRequest& filter, int64_t before, int64_t most) const {
-  // Waits for the outcomes of calls that have been answered. A loop that cannot write has none.
+  // Waits for the loop, so that the outcomes of calls already answered are stored before the read.
+  // An error is ignored, as a loop that cannot write has nothing to wait for.
   loop_.Call([](LoopContext&) { return absl::OkStatus(); }).IgnoreError();
   return readers_.Get(ListAuditEntries, filter, before, most);
 }

@@ -19,11 +19,12 @@ class AuditLog {
 
   AuditLog(Readers& readers, Loop& loop) : readers_(readers), loop_(loop) {}
 
-  // Call it before the act, whose own changes then cannot be committed ahead of the entry, and
-  // call the result with the act's outcome. Neither blocks. The id and the time are filled in.
+  // Records `entry`, filling in its id and time, and returns a function to call with the act's
+  // outcome. Call Begin before the act, so that the act's changes cannot be committed ahead of the
+  // entry. Neither call blocks.
   [[nodiscard]] Finish Begin(v1::AuditEntry entry);
 
-  // Newest first, starting below `before`.
+  // Up to `most` entries that match `filter` and have ids below `before`, newest first.
   absl::StatusOr<std::vector<v1::AuditEntry>> List(const v1::ListAuditEntriesRequest& filter,
                                                    int64_t before, int64_t most) const;
 

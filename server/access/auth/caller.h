@@ -40,7 +40,7 @@ inline constexpr Roles kAgents(Role::kAgent);
 inline constexpr Roles kJoiners(Role::kJoin);
 inline constexpr Roles kAnyToken = kReaders | kAgents | kJoiners;
 
-// The holder of a token. One made by default is nobody, and sees nothing.
+// The holder of a token. A default-constructed Caller has no role and sees nothing.
 struct Caller {
   bool is_admin() const { return role == Role::kAdmin; }
   bool SeesEverything() const { return kReaders.Has(role) && repositories.empty(); }
@@ -50,8 +50,8 @@ struct Caller {
            std::find(repositories.begin(), repositories.end(), repository) != repositories.end();
   }
 
-  // kPermissionDenied unless MaySee. Its message has the name, so it is for a name that the caller
-  // gave; what the caller found by an id is better reported as not found.
+  // kPermissionDenied unless MaySee. The message names the repository, so use this only for a name
+  // that the caller gave; report something that the caller looked up by id as not found.
   absl::Status CheckSees(absl::string_view repository) const {
     if (MaySee(repository)) return absl::OkStatus();
     return absl::PermissionDeniedError(
@@ -60,14 +60,14 @@ struct Caller {
 
   Role role = Role::kNone;
   TokenId token{};
-  // The token's.
+  // The token's name.
   std::string name;
-  // The repositories that the token is kept to, or empty for all. Only submit and read tokens have
-  // any.
+  // The repositories that the token is limited to, or empty for all. Only submit and read tokens
+  // have any.
   std::vector<std::string> repositories;
   // With kAgent: the agent's name.
   std::string agent;
-  // With kAgent and kJoin.
+  // With kAgent, the agent's pool. With kJoin, the pool of the agents that join with this token.
   std::string pool;
   absl::Time expiry = absl::InfiniteFuture();
 };

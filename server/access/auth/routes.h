@@ -14,7 +14,8 @@ namespace buildml::server {
 // repository. Loopback is no exception, since a proxy or a tunnel makes any caller look local.
 std::optional<HttpReply> ScreenMonitoring(const Access& access, const HttpRequest& request);
 
-// `read`, until the caller's token is revoked or expires. `access` must outlive the result.
+// Wraps `read` so that it fails once the caller's token is revoked or expires. `access` must
+// outlive the result.
 BodyReader WhileTokenLasts(const Access& access, Caller caller, BodyReader read);
 
 }  // namespace buildml::server

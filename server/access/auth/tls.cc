@@ -27,7 +27,8 @@ using Bio = std::unique_ptr<BIO, FreeWith<BIO_free>>;
 using PrivateKey = std::unique_ptr<EVP_PKEY, FreeWith<EVP_PKEY_free>>;
 using X509Certificate = std::unique_ptr<X509, FreeWith<X509_free>>;
 
-// A pin does not expire, so the certificate should outlast the installation.
+// The lifetime of a generated certificate. Clients pin it, and a pin does not expire, so it should
+// outlast the installation.
 constexpr int kDaysValid = 30 * 365;
 
 bool IsIpAddress(const std::string& name) {
@@ -41,7 +42,8 @@ bool IsHostName(const std::string& name) {
   return !name.empty() && name.size() <= 253 && IsMadeOf(name, "-._*");
 }
 
-// Whatever this machine is likely to be called by.
+// The names and addresses by which clients are likely to reach this machine: loopback, its host
+// name and its interfaces' addresses.
 std::set<std::string> OwnNames() {
   std::set<std::string> names = {"localhost", "127.0.0.1", "::1"};
   char text[NI_MAXHOST] = {};
@@ -75,7 +77,8 @@ bool AddExtension(X509* certificate, int id, const std::string& value) {
   return extension != nullptr && X509_add_ext(certificate, extension.get(), -1) == 1;
 }
 
-// The certificate is no authority: a client that trusts it trusts it for this server alone.
+// Fills in and signs a server certificate for `names`. It is marked as not a CA, so a client that
+// trusts it trusts it for this server alone.
 bool SelfSign(X509* certificate, EVP_PKEY* key, const std::set<std::string>& names) {
   X509_NAME* const subject = X509_get_subject_name(certificate);
   const std::string name = absl::StrCat("buildml ", absl::ToUnixMicros(absl::Now()));
@@ -114,7 +117,8 @@ absl::Status Generate(const Path& certificate_file, const Path& key_file,
           1) {
     return absl::InternalError("OpenSSL could not make a certificate");
   }
-  // The certificate comes last: a start that ends between the two makes both again.
+  // Writes the certificate last: if the server stops between the two writes, the next start finds
+  // no certificate and makes both again.
   RETURN_IF_ERROR(WriteFileDurably(key_file, TextOf(key_pem), 0600));
   return WriteFileDurably(certificate_file, TextOf(pem));
 }

@@ -12,7 +12,7 @@
 namespace buildml::server {
 
 struct TlsSettings {
-  // Both or neither.
+  // The operator's own certificate and key. Either both are set or neither.
   std::string certificate_file;
   std::string key_file;
   // More host names and addresses for a generated certificate.
@@ -29,10 +29,10 @@ struct Certificate {
     return pin.empty() ? host_port : host_port + "@" + pin;
   }
 
-  // Both are PEM.
+  // The certificate chain and its private key, both in PEM.
   std::string chain;
   std::string key;
-  // "sha256:HEX".
+  // The fingerprint by which clients pin the certificate, as "sha256:HEX".
   std::string pin;
 };
 

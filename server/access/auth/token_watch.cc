@@ -17,7 +17,8 @@ std::shared_ptr<void> TokenWatch::Add(const Caller& caller, OnEnd on_end) {
       entries_.end(), {.token = caller.token, .end = caller.expiry, .on_end = std::move(on_end)});
   if (caller.expiry != absl::InfiniteFuture()) task_.Request();
   return {&*entry, [this, entry](void*) {
-            // The entry is destroyed after the lock is released, with all that its callback owns.
+            // Moves the entry to `removed`, so that it and whatever its callback owns are destroyed
+            // after the lock is released.
             std::list<Entry> removed;
             const absl::MutexLock held(&mutex_);
             removed.splice(removed.end(), entries_, entry);

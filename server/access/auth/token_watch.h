@@ -34,7 +34,8 @@ class TokenWatch {
     OnEnd on_end;
   };
 
-  // Returns the time until the next token expires.
+  // Calls `on_end` for each watch whose token is revoked or has expired. Returns how long to wait
+  // before the next check.
   absl::Duration EndDueWatches();
 
   absl::Mutex mutex_;

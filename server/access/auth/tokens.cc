@@ -111,8 +111,9 @@ absl::StatusOr<v1::Token> CheckedToken(const v1::Token& asked) {
   return token;
 }
 
-// An agent that has a record and no token owns its name through its instance id. It may still
-// hold attempts, so it cannot change its pool.
+// kAlreadyExists unless an agent may join as `name`, which must have no token yet. If the name has
+// an agent record, the instance id must match it, and so must the pool, since that agent may still
+// hold attempts.
 absl::Status CheckNameIsFree(Database& database, const std::string& name,
                              const std::string& instance_id, const std::string& pool) {
   ASSIGN_OR_RETURN(const auto token, FindTokenByName(database, TokenNameOfAgent(name)));
@@ -200,7 +201,7 @@ absl::StatusOr<v1::CreateTokenResponse> Tokens::Create(const Caller& creator,
 }
 
 absl::Status Tokens::Revoke(const std::string& name) {
-  // The file goes first, or the next start would bring the token back.
+  // Removes a built-in token's file first, or the next start would bring the token back from it.
   if (name == kFirstAdminToken || name == kFirstJoinToken) {
     RETURN_IF_ERROR(RemoveTree(FileOf(name)));
     RETURN_IF_ERROR(SyncDirectory(data_dir_));
@@ -250,7 +251,8 @@ absl::Status Tokens::RemoveAgent(const std::string& agent) {
     ASSIGN_OR_RETURN(const auto found, FindTokenByName(ctx.database, TokenNameOfAgent(agent)));
     id = found ? found->id : 0;
     absl::Status removed = ctx.scheduler.RemoveAgent(agent, ctx.now);
-    // One that joined and never attached has nothing but a token.
+    // An agent that joined but never attached is unknown to the scheduler, and only its token has
+    // to be deleted.
     if (!removed.ok() && !(absl::IsNotFound(removed) && id != 0)) return removed;
     return DeleteToken(ctx.database, id);
   }));

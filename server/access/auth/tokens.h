@@ -20,7 +20,8 @@ inline constexpr char kFirstJoinToken[] = "agent";
 // "admin", "submit", "read", "join" or "agent".
 std::string NameOf(Role role);
 
-// Thread-safe. Calls have the errors of their RPCs.
+// Makes, checks and revokes tokens. Thread-safe. Each call has the errors of the RPC that it
+// serves.
 class Tokens {
  public:
   Tokens(Path data_dir, Readers& readers, Loop& loop)
@@ -32,7 +33,7 @@ class Tokens {
   absl::StatusOr<Caller> Identify(absl::string_view secret) const;
   absl::Status CheckStillValid(const Caller& caller) const;
   absl::StatusOr<v1::Token> Describe(const Caller& caller) const;
-  // By name, starting past `after`.
+  // Up to `most` tokens in order of name, starting past `after`.
   absl::StatusOr<std::vector<v1::Token>> List(const std::string& after, int64_t most) const;
 
   absl::StatusOr<v1::CreateTokenResponse> Create(const Caller& creator,

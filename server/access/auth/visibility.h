@@ -1,4 +1,4 @@
-// Hides other repositories' work on the fleet from a token that is kept to some repositories.
+// Hides other repositories' work on the fleet from a token that is limited to some repositories.
 
 #ifndef SERVER_ACCESS_AUTH_VISIBILITY_H_
 #define SERVER_ACCESS_AUTH_VISIBILITY_H_
@@ -8,7 +8,8 @@
 
 namespace buildml::server {
 
-// An agent's jobs, and the reason for its state, may speak of any repository.
+// Clears the agent's jobs and the reason for its state unless the caller sees everything, since
+// they may mention any repository.
 inline void HideOthersJobs(const Caller& caller, v1::Agent& agent) {
   if (caller.SeesEverything()) return;
   agent.clear_jobs();

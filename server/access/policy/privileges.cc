@@ -15,7 +15,7 @@ struct GrantField {
   v1::Reach (v1::Grants::*reach)() const;
 };
 
-// In the order of Privilege.
+// The name and accessor of each grant, in the order of Privilege.
 constexpr std::array<GrantField, 6> kGrantFields = {{{"privileged", &v1::Grants::privileged},
                                                      {"host_network", &v1::Grants::host_network},
                                                      {"devices", &v1::Grants::devices},
@@ -79,7 +79,8 @@ void Privileges::PutPools(v1::Requirements& requirements) const {
 }
 
 std::vector<std::string> Privileges::NamedPools() const {
-  // An admin's tree that is not registered has no settings in which to name a pool.
+  // An admin's working tree of an unregistered repository may use any pool, since it has no
+  // settings in which to name one.
   if (trust_ == Trust::kAdmin && repo_.url().empty()) return {kAnyPool};
   // An admin's working tree gets the secrets of protected runs, so it runs where they do.
   const auto& named =

@@ -33,12 +33,13 @@ class Privileges {
   Privileges(v1::Repo repo, std::string scope, bool by_admin,
              std::set<std::string> kept_pools = {});
 
-  // kPermissionDenied unless the run holds it. The message starts with `use`, which is what the job
-  // asks for, and says how to give the grant.
+  // kPermissionDenied unless the run holds `privilege`. The message starts with `use`, which is
+  // what the job asks for, and says how to give the grant.
   absl::Status Require(Privilege privilege, absl::string_view use) const;
-  // kPermissionDenied if the run would fall to the default pool while that is kept for releases.
+  // kPermissionDenied if the settings name no pool for the run, and the default pool is reserved
+  // for protected runs that this is not one of.
   absl::Status RequirePool() const;
-  // Sets `pools` and `barred_pools`.
+  // Sets `pools` and `barred_pools` in `requirements` to say where the run's jobs may be placed.
   void PutPools(v1::Requirements& requirements) const;
   Trust trust() const { return trust_; }
 

@@ -114,7 +114,8 @@ absl::Status RegistryAccess::CheckPush(const ImageReference& repository) const {
     return absl::PermissionDeniedError("a fork's run may not push to " + repository.Repository());
   }
   const RegistryRule* const rule = RuleFor(repository);
-  // Said now, since the registry would say it only after the whole build.
+  // Refuses at once if the only login for the image is one that this run does not get, since the
+  // registry would refuse only after the whole build.
   if (const std::string why = rule == nullptr ? WhyNoLogin(repository) : ""; !why.empty()) {
     return absl::PermissionDeniedError(
         absl::StrCat("cannot push to ", repository.Repository(), ": ", why));

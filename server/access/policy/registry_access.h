@@ -13,7 +13,7 @@
 
 namespace buildml::server {
 
-// Starts the tags of the cache ladder, which no pipeline may write by name.
+// The prefix of the cache ladder's tags. No pipeline may write such a tag by name.
 inline constexpr char kLadderTagPrefix[] = "buildml-";
 
 // One entry of the `registries` setting.
@@ -26,7 +26,7 @@ struct RegistryRule {
   std::vector<std::string> repositories;
   // What unprotected runs may use this entry for.
   Use unprotected = Use::kNone;
-  // Patterns of the tags that they may write.
+  // Patterns of the tags that unprotected runs may write.
   std::vector<std::string> unprotected_tags;
 };
 
@@ -41,8 +41,9 @@ class RegistryAccess {
                                              const std::string& repository,
                                              const std::string& scope);
 
-  // A rule that is not granted is here without its credentials, so that a shorter prefix does not
-  // apply in its place.
+  // One login for each rule that serves the repository. Where this run may not use a rule's
+  // credentials, the login is still listed without them, so that a rule with a shorter prefix does
+  // not apply in its place.
   std::vector<v1::RegistryLogin> Logins() const;
   // The logins that apply to one of `references`.
   std::vector<v1::RegistryLogin> LoginsFor(const std::vector<std::string>& references) const;
@@ -62,7 +63,8 @@ class RegistryAccess {
   const RegistryRule* RuleFor(const ImageReference& image) const;
   v1::RegistryLogin Granted(const RegistryRule& rule) const;
 
-  // The rules that serve the repository, and the rules with a login that do not.
+  // `rules_` has the rules that serve the repository, longest prefix first. `others_` has the
+  // remaining rules that have a login.
   std::vector<const RegistryRule*> rules_;
   std::vector<const RegistryRule*> others_;
   std::string repository_;

@@ -13,7 +13,7 @@ namespace buildml::server {
 absl::StatusOr<bool> GetsSharedCredentials(Database& database, const std::string& repository,
                                            const std::string& scope);
 
-// The end of a refusal, which says how `repository` would get them.
+// The end of a refusal message, which says how to give `repository` the shared credentials.
 std::string HowToShareCredentials(const std::string& repository);
 
 }  // namespace buildml::server

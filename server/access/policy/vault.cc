@@ -55,7 +55,7 @@ bool IsSecretName(const std::string& name) {
 
 absl::StatusOr<SealedSecret> GrantSecret(Database& database, const std::string& repository,
                                          const std::string& scope, const std::string& name) {
-  // Before the look-up, so that a stranger cannot learn which secrets there are.
+  // Refuses a fork's run before the look-up, so that its author cannot learn which secrets exist.
   if (TrustOf(scope) == Trust::kFork) {
     return absl::PermissionDeniedError(
         absl::StrCat("the job asks for the secret ", name, ", and a fork's run gets none"));

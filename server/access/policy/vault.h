@@ -13,14 +13,14 @@ namespace buildml::server {
 absl::StatusOr<SealedSecret> GrantSecret(Database& database, const std::string& repository,
                                          const std::string& scope, const std::string& name);
 
-// Holds the key, which is kept outside the database so that a copy of that alone tells nothing.
-// Thread-safe.
+// Encrypts and decrypts secrets. The key is kept outside the database, so that a copy of the
+// database alone reveals no secret. Thread-safe.
 class Vault {
  public:
   // Makes the key file if it is not there.
   static absl::StatusOr<Vault> Open(const Path& key_file);
 
-  // Checks the name and the value's size too.
+  // Encrypts `value`. kInvalidArgument if the secret's name or the value's size is not allowed.
   absl::StatusOr<SealedSecret> Seal(const v1::Secret& secret, const std::string& value) const;
   absl::StatusOr<std::string> Unseal(const SealedSecret& secret) const;
 

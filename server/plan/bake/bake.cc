@@ -59,7 +59,8 @@ Strings Texts(const Json& list) {
   return texts;
 }
 
-// Takes the probe out, and undoes the escaping that it shows.
+// Removes kProbeArgument from the targets. If its value shows that this buildx escapes "${" and
+// "%{" when it prints, undoes that escaping.
 void Unescape(Json& targets) {
   bool escaped = false;
   for (Json& target : targets) {
@@ -125,7 +126,8 @@ absl::StatusOr<std::string> ContextPath(const std::string& source) {
     return Refusal("an oci-layout context is refused; push the image and use docker-image://");
   }
   ASSIGN_OR_RETURN(std::string path, WorkspacePath(source));
-  // buildx reads "KIND:REST" as another kind of source.
+  // Refuses a colon before the first slash, since buildx reads "KIND:REST" as another kind of
+  // source.
   if (path.find(':') < path.find('/')) return Refusal(Quote(source), " is not a folder's path");
   return path;
 }
@@ -138,7 +140,8 @@ absl::Status CleanPaths(Json& target) {
       WorkspacePath(target.value("dockerfile", "Dockerfile"), *context);
   if (!file.ok()) return Annotate(file.status(), "dockerfile");
   const std::string from_context = Path(*file).lexically_relative(*context);
-  // Beside its context, a path can again look like a URL or a stream.
+  // Checks the path again, since once it is relative to the context it may look like a URL or like
+  // "-".
   RETURN_IF_ERROR(WorkspacePath(absl::StrReplaceAll(from_context, {{"../", ""}})).status());
   target["dockerfile"] = from_context;
 
@@ -186,7 +189,8 @@ absl::StatusOr<Strings> CleanSecrets(const Json& list, const pipeline::Job& job,
   return secrets;
 }
 
-// buildx prints a policy in a form that it cannot read, so each is written as for its --policy.
+// Checks each policy's files, and rewrites the policy in the text form of the --policy flag,
+// because buildx cannot read back the form that it prints.
 absl::StatusOr<Strings> CleanPolicies(const Json& list, const std::string& context) {
   Strings policies;
   for (Json policy : list) {
@@ -240,7 +244,7 @@ absl::StatusOr<EvaluatedTarget> ReadTarget(Json target, const pipeline::Job& job
   SetCaches(imports, Entries(Take(target, "cache-to"), "registry", "ref"), evaluated.target,
             warnings);
   ASSIGN_OR_RETURN(target["secret"], CleanSecrets(Take(target, "secret"), job, warnings));
-  // The agent's buildx may be one that takes only text.
+  // Turns attestations that are objects into text, since the agent's buildx may take only text.
   for (Json& attest : target["attest"]) {
     if (attest.is_object()) attest = registry::FormatAttributes(Entries(Json::array({attest}))[0]);
   }

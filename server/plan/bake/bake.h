@@ -23,7 +23,7 @@ struct EvaluatedTarget {
   v1::BakeTarget target;
   // The target's tags, each as "host/name:tag". The first one's repository is the target's.
   std::vector<std::string> tags;
-  // Sorted. Empty: the host's own.
+  // The target's platforms, sorted. Empty means the building host's own.
   std::vector<std::string> platforms;
   // The frontend method that runs in place of a build, such as "check". Such a target writes
   // nothing.

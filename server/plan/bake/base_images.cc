@@ -92,7 +92,7 @@ class Walker {
   }
 
  private:
-  // Among the stages before `end`.
+  // The index of the last stage named `name` among those before `end`, if any.
   std::optional<size_t> StageNamed(const std::string& name, size_t end) const {
     const auto found = by_name_.find(absl::AsciiStrToLower(name));
     if (found == by_name_.end()) return std::nullopt;
@@ -120,7 +120,8 @@ class Walker {
       if (!name.ok()) return Annotate(name.status(), where);
       names.insert(*name);
     }
-    // The host is not chosen yet, so where it picks the stage, those of every host count.
+    // The building host is not chosen yet, so if the base depends on it, follows the base for each
+    // kind of host.
     bool is_image = true;
     for (const std::string& name : names) {
       if (const std::optional<size_t> base = StageNamed(name, index)) {

@@ -15,7 +15,7 @@
 namespace buildml::server {
 
 struct BuildRequest {
-  std::string stage;  // Empty: the last.
+  std::string stage;  // Empty means the last stage.
   std::map<std::string, std::string> arguments;
   std::vector<std::string> platforms;  // Empty: the host's own.
   std::set<std::string> contexts;

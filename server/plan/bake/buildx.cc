@@ -27,9 +27,10 @@ namespace {
 using TextsByName = std::map<std::string, std::string>;
 
 constexpr size_t kMostSecretFiles = 32;
-// Put before the absolute path of a secret file, it makes one that can be created.
+// A prefix that turns a secret file's absolute path into one inside the scratch folder, where a
+// stand-in file can be created.
 constexpr absl::string_view kSecretRoot = "./.buildml-secrets";
-// Starts the other name of a variable that cannot be in buildx's environment under its own.
+// The prefix of the alias for a variable whose own name is unsafe in buildx's environment.
 constexpr absl::string_view kAliasPrefix = "BUILDML_ALIAS_";
 
 // Whether the loader, the C library, Go, buildx or one of its libraries may act on the variable.
@@ -66,7 +67,8 @@ std::set<std::string> Declared(const TextsByName& files, Declaration::Kind kind)
   return names;
 }
 
-// Rewrites the files with each target's `call` where its stage was, since every buildx prints that.
+// Rewrites the files so that each target's `call` becomes its `target` attribute. Every buildx
+// prints `target`, so this reveals the calls that an old one ignores.
 TextsByName WithCallsAsStages(TextsByName files) {
   for (auto& [path, text] : files) {
     text = RenameDeclarations(path, text, [](const Declaration& declaration) -> std::string {
@@ -82,7 +84,8 @@ absl::StatusOr<TextsByName> ReadBakeFiles(const pipeline::Bake& bake,
                                           const pipeline::FileReader& read) {
   TextsByName files;
   for (const std::string& path : bake.files) {
-    // Any other may be taken for a Compose file, which can include files of this machine.
+    // Allows only .hcl and .json files, since buildx may take any other for a Compose file, which
+    // can include files from the server's disk.
     if (!IsContainedPath(path) || !(path.ends_with(".hcl") || path.ends_with(".json"))) {
       return Refusal(Quote(path), " is not a .hcl or .json file in the repository");
     }
@@ -98,7 +101,7 @@ absl::Status Put(const Path& path, absl::string_view text) {
   return WriteFile(path, text);
 }
 
-// One job's files and variables, in a folder of their own.
+// Runs `buildx bake --print` on one job's files and variables, in a folder of their own.
 class Printer {
  public:
   Printer(const pipeline::Job& job, const pipeline::Bake& bake, TextsByName files, Path folder)
@@ -164,7 +167,8 @@ class Printer {
     std::string attributes;
     for (const std::string& name : aliased_) {
       absl::StrAppend(&attributes, name, " = ", kAliasPrefix, name, "\n");
-      // A validation sees only variables. The environment would override one, though.
+      // Also declares the original name as a variable, since validation blocks see only variables.
+      // That is skipped if the name is in the environment, whose value would override it.
       if (!command.env.contains(name)) absl::StrAppend(&attributes, "variable ", name, " {}\n");
     }
     if (!attributes.empty()) {
@@ -172,15 +176,15 @@ class Printer {
       command.argv.insert(command.argv.end(), {"--file", "../variables.hcl"});
     }
     for (const std::string& target : bake_.targets) {
-      // buildx would fetch one that looks like a URL.
+      // Allows only plain names, since buildx would fetch a target that looks like a URL.
       if (!IsPlainName(target, 128)) return Refusal(Quote(target), " is not a target's name");
       command.argv.push_back(target);
     }
     return command;
   }
 
-  // buildx 0.13 wants the source of each secret to exist. If `error` is about that, this makes an
-  // empty one and is true.
+  // buildx 0.13 requires each secret's source file to exist. If `error` says that one is missing,
+  // creates an empty stand-in and returns true.
   absl::StatusOr<bool> SupplySecretFile(absl::string_view error) {
     if (!absl::ConsumePrefix(&error, "ERROR: failed to stat ")) return false;
     std::string source(error.substr(0, error.find(": stat ")));
@@ -249,7 +253,8 @@ absl::StatusOr<PrintedBake> PrintBake(const pipeline::Job& job, const pipeline::
   ASSIGN_OR_RETURN(const TextsByName files, ReadBakeFiles(*job.bake, read));
   PrintedBake printed;
   for (const auto& [name, value] : job.bake->vars) {
-    // buildx itself reads the first, and NAME_JSON for a variable NAME.
+    // Warns of variables that no file mentions, except SOURCE_DATE_EPOCH and NAME_JSON, which
+    // buildx reads by itself.
     if (name == "SOURCE_DATE_EPOCH" || name.ends_with("_JSON") || Mentions(files, name)) continue;
     printed.warnings.push_back(absl::StrCat("bake.vars: no bake file declares ", Quote(name)));
   }
@@ -258,7 +263,8 @@ absl::StatusOr<PrintedBake> PrintBake(const pipeline::Job& job, const pipeline::
   ASSIGN_OR_RETURN(printed.json, printer.Print(program));
   printed.aliased = printer.AliasedAndSet();
 
-  // buildx ignores the attributes that it does not know, and a check that is ignored would pass.
+  // Checks that this buildx supports `call` and `policy` if the files use them. It ignores
+  // attributes that it does not know, and an ignored check would pass.
   const std::set<std::string> attributes = Declared(files, Declaration::Kind::kTargetAttribute);
   if (!attributes.contains("call") && !attributes.contains("policy")) return printed;
   ASSIGN_OR_RETURN(

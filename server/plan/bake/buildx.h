@@ -15,7 +15,8 @@ namespace buildml::server {
 // whether this buildx escapes what it prints.
 inline constexpr char kProbeArgument[] = "BUILDML_PROBE";
 
-// `setting` if it is not empty, or else the installed program.
+// The path of the buildx program that `setting` names, or of the installed one if `setting` is
+// empty.
 absl::StatusOr<std::string> FindBuildx(const std::string& setting);
 
 struct PrintedBake {

@@ -29,9 +29,10 @@ absl::Status SeccompStatus(int result) {
   return ErrnoError("cannot set a seccomp filter");
 }
 
-// Even with --print, buildx 0.13 creates or empties the `dest` of each output, wherever that is.
-// Refusing would fail honest files too, so those calls return 0: success, and for openat the
-// descriptor of /dev/null. Go makes no other calls for this.
+// Adds rules that forbid sockets and fake the creation of files and folders. Even with --print,
+// buildx 0.13 creates or empties each output's `dest`, wherever that is. Refusing would fail honest
+// files too, so mkdirat and openat return 0: success, or the descriptor of /dev/null. Go makes no
+// other calls for this.
 absl::Status AddConfinementRules(scmp_filter_ctx filter) {
   constexpr uint32_t kPretend = SCMP_ACT_ERRNO(0);
   RETURN_IF_ERROR(
@@ -76,7 +77,7 @@ absl::StatusOr<Output> RunConfined(const Command& command, const Path& scratch) 
   ASSIGN_OR_RETURN(const Fd out, OpenFile(scratch / "stdout", O_RDWR | O_CREAT | O_TRUNC));
   ASSIGN_OR_RETURN(const Fd err, OpenFile(scratch / "stderr", O_RDWR | O_CREAT | O_TRUNC));
   ASSIGN_OR_RETURN(Process process, StartConfined(command, {.out = out.get(), .err = err.get()}));
-  // prlimit fails only if the limit is lower already.
+  // The results of prlimit are ignored, since it fails only if the limit is lower already.
   const rlimit memory = {kMemoryLimit, kMemoryLimit};
   const rlimit file_size = {kOutputLimit, kOutputLimit};
   prlimit(process.pid(), RLIMIT_DATA, &memory, nullptr);

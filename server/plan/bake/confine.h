@@ -8,8 +8,9 @@
 
 namespace buildml::server {
 
-// As Run, with bounded time, memory and output. The program can open no socket, and the files and
-// folders that it creates only seem to be made. `scratch` is a folder for its output. Thread-safe.
+// Like Run, but with bounded time, memory and output. The program can open no socket, and its calls
+// to create files and folders report success but do nothing. `scratch` is a folder for its output.
+// Thread-safe.
 absl::StatusOr<Output> RunConfined(const Command& command, const Path& scratch);
 
 }  // namespace buildml::server

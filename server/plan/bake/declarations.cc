@@ -22,8 +22,9 @@ struct Token {
 
 bool IsWordCharacter(char c) { return absl::ascii_isalnum(c) || c == '_' || c == '-'; }
 
-// Leaves out comments, heredocs, the expressions inside strings, and JSON's square brackets, since
-// a list of objects there means the same as one object.
+// Splits a bake file into tokens. It leaves out comments, heredocs and the expressions inside
+// strings, and also JSON's square brackets, since a list of objects there means the same as one
+// object.
 class Tokenizer {
  public:
   Tokenizer(absl::string_view text, bool is_json) : text_(text), is_json_(is_json) {}
@@ -47,7 +48,8 @@ class Tokenizer {
     return found;
   }
 
-  // Stops before `end`, and gives what it passed.
+  // Advances to just before the next `end`, or to the end of the text, and returns the text passed
+  // over.
   absl::string_view ReadUntil(absl::string_view end) {
     const size_t start = at_;
     at_ = std::min(text_.find(end, at_), text_.size());

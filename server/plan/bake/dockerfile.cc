@@ -94,7 +94,7 @@ class Parser {
     }
   }
 
-  // Blank lines too. False at the end of the file.
+  // Skips comments and blank lines. False at the end of the file.
   bool SkipComments() {
     for (; next_ < lines_.size(); ++next_) {
       const absl::string_view line = absl::StripLeadingAsciiWhitespace(lines_[next_]);

@@ -21,9 +21,9 @@ struct Dockerfile {
 
   struct Stage {
     std::string name;  // In lower case; empty without AS.
-    std::string base;  // With its variables.
+    std::string base;  // As written, with variables not expanded.
     std::vector<std::string> flags;
-    // The lines of its FROM, counted from 1.
+    // The first and last lines of the stage's FROM instruction, counted from 1.
     int line = 0;
     int last_line = 0;
     std::vector<Source> sources;
@@ -31,7 +31,7 @@ struct Dockerfile {
     std::vector<Source> inherited_sources;
   };
 
-  // An error starts with "line N: ", if it has one.
+  // Parses a Dockerfile. An error about a particular line starts with "line N: ".
   static absl::StatusOr<Dockerfile> Parse(absl::string_view text);
 
   std::string syntax;
@@ -41,13 +41,15 @@ struct Dockerfile {
   std::vector<Stage> stages;  // Never empty.
 };
 
-// A value that could not be worked out is an error only for the words that use it.
+// The values of build arguments, by name. One that could not be worked out holds an error, which
+// fails only the words that use it.
 using BuildArguments = std::map<std::string, absl::StatusOr<std::string>>;
 
 // Bounds the time and memory that one Dockerfile's variables take, in bytes copied or compared.
 class ExpansionBudget {
  public:
-  // Takes `times` × `bytes`. If less is left, it takes nothing and is an error.
+  // Deducts `times` × `bytes` from the budget. If less is left, it deducts nothing and returns an
+  // error.
   absl::Status Spend(size_t bytes, size_t times = 1);
 
  private:

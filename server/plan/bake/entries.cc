@@ -22,7 +22,8 @@ absl::StatusOr<std::string> WorkspacePath(absl::string_view path, const std::str
   const bool from_top = absl::ConsumePrefix(&path, "cwd://");
   std::string clean = (Path(from_top ? "." : folder) / std::string(path)).lexically_normal();
   if (clean.size() > 1 && clean.ends_with('/')) clean.pop_back();
-  // Cleaning can uncover either: "./-" is "-".
+  // Checks the cleaned path too, since cleaning can reveal a remote address or a standard stream:
+  // "./-" becomes "-".
   if (IsRemote(path) || IsRemote(clean)) {
     return Refusal(Quote(path), " is remote, and so outside the job's key; bring it into the ",
                    "workspace with \"checkouts\"");

@@ -23,8 +23,9 @@ absl::Status Refusal(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));
 }
 
-// `path`, seen from the workspace's `folder`, as a clean path from the workspace; "." for the
-// workspace itself. One that is remote or outside is an error.
+// Resolves `path`, which is relative to the workspace's `folder`, to a clean path from the top of
+// the workspace; "." for the top itself. A path that is remote or outside the workspace is an
+// error.
 absl::StatusOr<std::string> WorkspacePath(absl::string_view path, const std::string& folder = ".");
 
 // The clean form of a secret's `src`: in the workspace, or one of the job's secret files.

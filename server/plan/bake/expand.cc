@@ -36,7 +36,7 @@ class Expander {
            ExpansionBudget& budget)
       : rest_(word), arguments_(arguments), escape_(escape), budget_(budget) {}
 
-  // Up to and past `end`, or with '\0' to the end of the word.
+  // Expands the text up to `end` and consumes `end`. With '\0', expands the rest of the word.
   absl::StatusOr<std::string> Until(char end, int depth = 0) {
     if (depth > kDeepest) return Refusal("it is nested too deeply");
     std::string out;

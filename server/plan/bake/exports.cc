@@ -28,7 +28,8 @@ bool TakeFlag(Attributes& attributes, const std::string& key) {
   return absl::SimpleAtob(Take(attributes, key), &flag) && flag;
 }
 
-// Keeps the attributes that shape only the bytes written, and those in `more`.
+// Copies to `kept` the attributes that only affect the bytes written, and those named in `more`.
+// Each of the others gets a warning.
 void Keep(const Attributes& attributes, const std::set<std::string>& more,
           google::protobuf::Map<std::string, std::string>& kept, Strings& warnings) {
   const std::set<std::string> harmless = {"compression",  "compression-level", "force-compression",

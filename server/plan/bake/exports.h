@@ -12,8 +12,8 @@
 
 namespace buildml::server {
 
-// Fills in the target's tags, repository, image attributes and file outputs. What is left out adds
-// to `warnings`, as in the next.
+// Fills in the target's tags, repository, image attributes and file outputs. Here and in SetCaches,
+// each setting that is left out adds to `warnings`.
 absl::Status SetOutputs(const std::vector<std::string>& tags, std::vector<Attributes> outputs,
                         EvaluatedTarget& evaluated, std::vector<std::string>& warnings);
 

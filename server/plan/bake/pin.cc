@@ -41,7 +41,8 @@ absl::Status PinContexts(const BaseImages& found, const ImagePinner& pin, Json& 
   for (const auto& [name, value] : definition["contexts"].items()) {
     const auto written = value.get<std::string>();
     absl::string_view image = written;
-    // "NAME::PLATFORM" stands in for NAME on one platform, and "context" for the main context.
+    // A context named "NAME::PLATFORM" replaces NAME on one platform, and one named "context"
+    // replaces the main context, so both count as used.
     const bool used =
         found.contexts.contains(name) || absl::StrContains(name, "::") || name == "context";
     if (!used || !absl::ConsumePrefix(&image, kImageScheme)) continue;
@@ -56,7 +57,7 @@ absl::Status PinSyntax(const Dockerfile& file, const BuildRequest& request, cons
   const auto given = request.arguments.find("BUILDKIT_SYNTAX");
   const std::string syntax = given == request.arguments.end() ? file.syntax : given->second;
   const std::string image = syntax.substr(0, syntax.find(' '));
-  // The second is BuildKit's own frontend.
+  // "dockerfile.v0" is BuildKit's built-in frontend, not an image to pin.
   if (image.empty() || image == "dockerfile.v0") return absl::OkStatus();
   ASSIGN_OR_RETURN(const std::string pinned, pin(image));
   definition["args"]["BUILDKIT_SYNTAX"] = pinned + syntax.substr(image.size());
@@ -90,7 +91,8 @@ absl::Status Pin(const std::string& text, const ImagePinner& pin, Json& definiti
       definition["contexts"][name] = kImageScheme + pinned;
       continue;
     }
-    // As in "FROM node AS node": a context would take the place of the whole stage, steps and all.
+    // A stage has the image's name, as in "FROM node AS node", so a named context would replace the
+    // whole stage with its steps. Rewrites the FROM lines instead.
     bool replaceable = !stages.empty() && IsUtf8(text);
     for (const size_t index : stages) {
       replaceable = replaceable && replaced.insert(index).second;

@@ -9,11 +9,13 @@
 namespace buildml::server {
 namespace {
 
-// A text that is equal for two jobs only if each may see every secret that the other is given.
+// Sums up a job's secrets for its caches' names. The text is equal for two jobs only if each may
+// see every secret that the other is given.
 std::string SecretsHeld(const std::vector<v1::Secret>& secrets) {
   std::set<std::string> names;
   for (const v1::Secret& secret : secrets) {
-    // No unprotected job comes to this text, even once the secret has been opened to branches.
+    // All jobs with a protected secret get this text. No unprotected job can get it, even if the
+    // secret is later opened to unprotected runs.
     if (!secret.unprotected()) return "protected secrets";
     names.insert(secret.name());
   }

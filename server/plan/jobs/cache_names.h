@@ -21,8 +21,9 @@ std::map<std::string, std::string> NameCaches(const pipeline::Job& job, const st
                                               const std::string& cell,
                                               const std::vector<v1::Secret>& secrets);
 
-// Whether the cell has siblings and a cache that it does not share with them. This is keyed, since
-// a result that was built from another cell's cache must not stand in for such a cell.
+// Whether the cell is one of several of its job and has a cache that it does not share with the
+// others. The answer is part of the job's key, since a result built from another cell's cache must
+// not stand in for such a cell.
 bool HasCachesPerCell(const pipeline::Job& job, const std::string& cell);
 
 }  // namespace buildml::server

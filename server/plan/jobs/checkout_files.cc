@@ -28,7 +28,8 @@ absl::StatusOr<v1::Checkout> CheckoutFiles::Describe(const CheckoutOrigin& origi
   std::erase_if(conversions.lfs_files,
                 [&](const git::LfsFile& file) { return is_left_out(file.entry.path); });
   std::erase_if(conversions.attributes, [&](const auto& file) { return is_left_out(file.first); });
-  // The commit of a whole checkout stands for its attributes.
+  // Only a filtered checkout needs a digest of its git attributes. A whole checkout is keyed by its
+  // commit, which covers them.
   if (filter != nullptr && !conversions.attributes.empty()) {
     Sha256 digest;
     for (const auto& [path, attributes] : conversions.attributes) {
@@ -71,7 +72,8 @@ absl::StatusOr<std::string> CheckoutFiles::Read(const CheckoutOrigin& origin,
         absl::StrCat(Printable(path), " is larger than the limit of ", FormatBytes(limit)));
   }
   const absl::StatusOr<LfsBlobs> blobs = ObtainLfs(origin, {{{.path = path}, *pointer}});
-  // The file exists, and a caller must not go on as if it did not.
+  // Turns any error into kFailedPrecondition, since kNotFound would tell the caller that the file
+  // does not exist.
   if (!blobs.ok()) return absl::FailedPreconditionError(blobs.status().message());
   return git::RunBounded(repository.GitCommand({"cat-file", "blob", blobs->at(pointer->oid)}), {},
                          limit);
@@ -85,7 +87,8 @@ absl::StatusOr<git::Conversions> CheckoutFiles::ConversionsOf(const v1::Checkout
                               scratch.path());
 }
 
-// Most commits have no LFS files, and are then listed for their first run only.
+// Whether the checkout has any Git LFS file. The answer is cached by commit, so that a commit with
+// none, as most are, is listed only for its first run.
 absl::StatusOr<bool> CheckoutFiles::HasLfsFiles(const v1::Checkout& checkout) {
   const auto count = [&](const git::Repository&) -> absl::StatusOr<std::string> {
     ASSIGN_OR_RETURN(const git::Conversions conversions, ConversionsOf(checkout));
@@ -123,7 +126,8 @@ absl::StatusOr<LfsBlobs> CheckoutFiles::ObtainLfs(const CheckoutOrigin& origin,
   return blobs;
 }
 
-// Returns an empty id if there are no entries.
+// Writes `entries` to the mirror as a git tree and returns its id, which is empty if there are no
+// entries.
 absl::StatusOr<std::string> CheckoutFiles::StoreTree(const std::string& mirror,
                                                      const std::vector<git::TreeEntry>& entries) {
   if (entries.empty()) return "";

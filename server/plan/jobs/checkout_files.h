@@ -1,4 +1,4 @@
-// The bytes of a checkout's files, where they are not those of its blobs.
+// The content of a checkout's files where it differs from their git blobs, as with Git LFS.
 
 #ifndef SERVER_PLAN_JOBS_CHECKOUT_FILES_H_
 #define SERVER_PLAN_JOBS_CHECKOUT_FILES_H_

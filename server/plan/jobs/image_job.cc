@@ -14,7 +14,7 @@
 namespace buildml::server {
 namespace {
 
-// The name of the one image of `commit_image` and `mirror`.
+// The name given to the single image of a `commit_image` or `mirror` job.
 constexpr char kOnlyImage[] = "image";
 
 records::ImageRelease Named(const std::string& name) {
@@ -59,10 +59,12 @@ absl::Status ImageJob::PlanBake(const pipeline::Bake& bake, JobDescription& desc
   ASSIGN_OR_RETURN(Evaluation evaluation, EvaluateBake(job_, read, context_.deps.settings.buildx));
   description.bake.settings = bake;
   description.bake.typed_variables = evaluation.aliased_variables;
-  // The ladder is added once the key is known, which is too late to say so in the key.
+  // In a dry run, notes now that the cache ladder's export is withheld. That must be in the key,
+  // and the ladder itself is added only once the key is known.
   if (!bake.cache_ref.empty()) WithholdWrite(description);
   v1::BakeSpec& out = *spec.mutable_bake();
-  // An unprotected run gets nothing from a protected run's builder, so the names differ.
+  // Protected and unprotected runs get different builder names, so that an unprotected run gets
+  // nothing from a protected run's builder.
   const bool is_protected = TrustOf(context_.run.scope()) == Trust::kProtected;
   out.set_builder_cache((is_protected ? "bake-" : "bake-unprotected-") +
                         Sha256Hex(name_).substr(0, 16));
@@ -97,7 +99,8 @@ absl::Status ImageJob::PlanTarget(EvaluatedTarget evaluated, JobDescription& des
   RETURN_IF_ERROR(KeepAllowedImports(target, bake));
   for (const v1::Exporter& output : target.file_outputs()) {
     const std::string& dest = output.attributes().at("dest");
-    // With an output at the top, the agent builds beside the workspace, which holds nothing else.
+    // For a `dest` of ".", every file is an output: the agent then builds outside the workspace,
+    // which holds nothing but the output.
     const std::string pattern = dest == "." ? "**" : dest;
     if (!absl::c_linear_search(spec.outputs(), pattern)) {
       // The pattern goes first, so that the job's own patterns can exclude some of it.
@@ -117,7 +120,9 @@ absl::Status ImageJob::PlanTarget(EvaluatedTarget evaluated, JobDescription& des
   });
 }
 
-// A digest proves no right to an image, and a builder or a stored result may hold it already.
+// Pins `name` to a digest. Even if it has one, asks the registry whether this run may read the
+// image; otherwise knowing a private image's digest could get it from a builder's cache or a stored
+// result.
 absl::StatusOr<std::string> ImageJob::PinBaseImage(const std::string& name) {
   ASSIGN_OR_RETURN(std::string pinned, context_.registries.PinReference(context_.pins, name));
   ASSIGN_OR_RETURN(const ImageReference image, ImageReference::Parse(name));
@@ -135,7 +140,8 @@ WithheldWrites* ImageJob::WithholdWrite(JobDescription& description) const {
   return description.withheld ? &*description.withheld : &description.withheld.emplace();
 }
 
-// The agent asks each cache's registry, and a fork may not choose which hosts are called.
+// For a fork's run, drops with a warning each cache import on a host that forks may not reach. The
+// agent contacts each cache's registry, and a fork must not choose which hosts are called.
 absl::Status ImageJob::KeepAllowedImports(v1::BakeTarget& target, v1::BakeSpec& bake) const {
   if (TrustOf(context_.run.scope()) != Trust::kFork) return absl::OkStatus();
   ASSIGN_OR_RETURN(const v1::Repo repo,
@@ -154,7 +160,8 @@ absl::Status ImageJob::KeepAllowedImports(v1::BakeTarget& target, v1::BakeSpec& 
   return absl::OkStatus();
 }
 
-// A cache that the run may not write is left out, so that one file serves every branch.
+// Drops with a warning each cache export that the run may not write, so that one bake file serves
+// every branch. A dry run drops all exports to registries.
 absl::Status ImageJob::KeepAllowedExports(v1::BakeTarget& target, JobDescription& description) {
   v1::BakeSpec& bake = *description.spec.mutable_bake();
   google::protobuf::RepeatedPtrField<v1::Exporter> asked;
@@ -263,7 +270,8 @@ absl::Status ImageJob::AddTags(const std::vector<std::string>& tags, records::Im
     RETURN_IF_ERROR(context_.registries.CheckTag(text));
     ASSIGN_OR_RETURN(const ImageReference reference, ImageReference::Parse(text));
     const std::string tag = reference.FullTag();
-    // This catches the clashes that could not be seen when the run was submitted.
+    // Claims the tag for this job within the run, to catch clashes between jobs that could not be
+    // seen when the run was submitted.
     ASSIGN_OR_RETURN(const std::string writer,
                      context_.pins.Pin("writer of " + tag, [this] { return name_; }));
     if (writer != name_) return TagClash(tag, writer, name_);

@@ -10,8 +10,8 @@ namespace {
 // The code that OnAgents returns when no agent that fits is in service.
 constexpr absl::StatusCode kNobodyToAsk = absl::StatusCode::kAborted;
 
-// Hosts may each have built their own image under one name. A run keeps to one id wherever a host
-// that fits has it, and otherwise takes what the hosts that fit do have.
+// The id of the image `name` on the agents that fit `need`. Hosts may each have built their own
+// image under one name, so this prefers the id that the run already uses, if one of them has it.
 absl::StatusOr<std::string> OnAgents(const PlanDeps& deps, RunPins& pins, const std::string& name,
                                      const ImageReference& reference, const HostRequirements& need,
                                      absl::Time since) {
@@ -59,7 +59,8 @@ absl::StatusOr<std::optional<v1::Image>> ResolveImage(const PlanDeps& deps, Regi
   const bool registry_first =
       reference.host.empty() ? Registries::IsPinned(pins, name) : reference.host != "localhost";
   if (registry_first) digest = registries.PinDigest(pins, name);
-  // After a refusal the registry may well have a newer image, so an agent's copy is no stand-in.
+  // Falls back to agents only if the image was not found. After a refusal or another error the
+  // registry may well have a newer image than theirs.
   if (absl::IsNotFound(digest.status())) {
     const absl::StatusOr<std::string> id = OnAgents(deps, pins, name, reference, need, since);
     if (id.ok()) {
@@ -72,7 +73,8 @@ absl::StatusOr<std::optional<v1::Image>> ResolveImage(const PlanDeps& deps, Regi
   }
   if (digest.ok()) return with_digest(*digest);
   const absl::string_view said = digest.status().message();
-  // Docker Hub refuses to talk of a repository that does not exist.
+  // For a name without a host, a denial counts as not found, since that is how Docker Hub answers
+  // for a repository that does not exist.
   if (absl::IsNotFound(digest.status()) ||
       (!registry_first && absl::IsPermissionDenied(digest.status()))) {
     return absl::NotFoundError(absl::StrCat("image ", name,

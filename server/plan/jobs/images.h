@@ -11,10 +11,11 @@
 
 namespace buildml::server {
 
-// A name with a registry's host is looked up there, and on agents only if the registry does not
-// have it. A name without one is looked for on agents first, and one under "localhost" only there.
-// Nothing: agents must be asked, and none that fits `need` is in service. What an agent has
-// said of its images `since` is taken as true.
+// Resolves `name` to a digest, or to the id of an image on agents. A name with a registry's host is
+// looked up there, and on agents only if the registry lacks it. A name without one is looked for on
+// agents first, and one under "localhost" only there. Returns nothing if agents must be asked and
+// none that fits `need` is in service. An agent that has listed its images since `since` is not
+// asked again.
 absl::StatusOr<std::optional<v1::Image>> ResolveImage(const PlanDeps& deps, Registries& registries,
                                                       RunPins& pins, const std::string& name,
                                                       const HostRequirements& need,

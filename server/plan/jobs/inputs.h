@@ -12,14 +12,16 @@
 
 namespace buildml::server {
 
-// Gives an ended job of the run by its cell. The job must outlive the call that this is given to.
+// Returns the ended job of the run for a cell index. That job must stay valid until the function
+// that was given this callback returns.
 using EndedCells = std::function<absl::StatusOr<const v1::Job*>(int cell)>;
 
 // The files under $BUILDML_INPUTS, by path.
 absl::StatusOr<std::vector<v1::File>> GatherInputs(const pipeline::Job& job,
                                                    const EndedCells& ended);
 
-// Asks for devices that can run each wheel among `inputs` that has code of their kind.
+// Adds to `request` the GPU code of each wheel in `inputs` that has code for the requested kind of
+// device, so that the job gets devices that can run those wheels.
 void AskForWheels(const std::vector<v1::File>& inputs, v1::AcceleratorRequest& request);
 
 }  // namespace buildml::server

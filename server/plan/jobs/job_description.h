@@ -20,7 +20,9 @@ struct BakeInputs {
   pipeline::Bake settings;
   // The SHA-256 of each bake file, by path.
   std::map<std::string, std::string> file_digests;
-  // Evaluation::aliased_variables. They are keyed because older results took them as text.
+  // A copy of Evaluation::aliased_variables. The names are part of the key, since a stored result
+  // whose key lacks them was built with these variables as plain text, not converted to their
+  // types.
   std::vector<std::string> typed_variables;
   // The `call` of each target that has one, by target.
   std::map<std::string, std::string> calls;
@@ -41,7 +43,8 @@ struct JobDescription {
   // The order that an agent is sent.
   v1::JobSpec spec;
 
-  // Covers the files of the filtered checkouts, whose commits are not keyed.
+  // A digest of the files that `sources` selects. It is keyed in place of the filtered checkouts'
+  // commits.
   std::string sources_digest;
   // The variables and secrets whose values are left out of the key.
   std::set<std::string> unkeyed;
@@ -49,8 +52,9 @@ struct JobDescription {
   bool has_caches_per_cell = false;
   // Empty unless the spec has `bake`.
   BakeInputs bake;
-  // Set if the job would write to a registry, were the run not a dry run. Its result then has a key
-  // of its own, so that it neither stands in for a build that pushed nor keeps one going.
+  // Set in a dry run if the job would otherwise write to a registry. The job then gets a different
+  // key, so that its result never stands in for a build that pushed, and it never shares such a
+  // build and keeps that running.
   std::optional<WithheldWrites> withheld;
 };
 

@@ -71,7 +71,8 @@ void AddHost(const v1::Requirements& asked, Parts& parts) {
 void AddWheelRules(const v1::JobSpec& spec, Parts& parts) {
   if (!spec.has_wheel()) return;
   const v1::WheelRules& rules = spec.wheel();
-  // The number rises when the checks become stricter, so that what passed the old ones is no hit.
+  // Raise this number when the wheel checks become stricter, so that results that passed the old
+  // checks are no longer cache hits.
   parts.Set("wheel", "checks 2");
   parts.SetList("wheel.gpu_archs", rules.gpu_archs());
   if (rules.max_bytes() > 0) parts.Set("wheel.max_size", absl::StrCat(rules.max_bytes()));
@@ -140,7 +141,8 @@ std::map<std::string, std::string> ByName(const records::ExecutionPlan& plan) {
   return values;
 }
 
-// Long runs of hex digits cut to twelve, and other text in quotes.
+// Shortens a value for a message: a leading hash is cut to twelve hex digits, and any other text is
+// put in quotes.
 std::string Brief(const std::string& value) {
   const size_t start = absl::StartsWith(value, "sha256:") ? 7 : 0;
   const size_t end = std::min(value.find(' '), value.size());

@@ -11,10 +11,12 @@
 namespace buildml::server {
 namespace {
 
-// With the prefix, "-ref-" and a slug of 100 characters, a tag is then just within 128.
+// How many hex digits of the owner's hash go in a tag. With the prefix, "-ref-" and a slug of 100
+// characters, a tag just fits the limit of 128.
 constexpr size_t kOwnerDigits = 15;
 
-// The scope is hashed into every tag, so no run can name another scope's.
+// The registry reference of one rung. The scope is hashed into the tag, so that no run can name
+// another scope's rungs.
 std::string Reference(const Ladder& ladder, const std::string& scope, const char* kind,
                       const std::string& value) {
   Sha256 hash;

@@ -82,7 +82,8 @@ std::vector<std::string> ChangedTags(const v1::JobSpec& before, const v1::JobSpe
   return lines;
 }
 
-// Each difference, with those that are only a digest opened up into files and tags.
+// One line for each difference between the plans. A difference in the digest of the source or of
+// the tags is expanded into the files or tags that changed.
 std::vector<std::string> Detail(Trees& trees, const records::ExecutionPlan& before,
                                 const records::ExecutionPlan& after) {
   std::vector<std::string> lines;

@@ -21,7 +21,8 @@ namespace {
 
 constexpr size_t kMostEventBytes = size_t{256} << 10;
 
-// For a ref that a forge keeps for a pull request, its number; zero if that cannot be read.
+// The number of the pull request that a forge's `ref` belongs to, or zero if the number cannot be
+// read. Nothing if `ref` is not a pull request's.
 std::optional<int64_t> PullRequestOf(absl::string_view ref) {
   if (!absl::ConsumePrefix(&ref, "refs/pull/") &&
       !absl::ConsumePrefix(&ref, "refs/merge-requests/")) {
@@ -31,7 +32,8 @@ std::optional<int64_t> PullRequestOf(absl::string_view ref) {
   return absl::SimpleAtoi(ref.substr(0, ref.find('/')), &number) && number > 0 ? number : 0;
 }
 
-// A pull request is never protected, whatever the repository's patterns match.
+// The scope of a run at `found`. A pull request is never protected, whatever the repository's
+// patterns match.
 std::string ScopeOfRef(const v1::Repo& repo, const Mirrors::Resolved& found, bool is_pull_request,
                        bool same_repository) {
   if (is_pull_request) return same_repository ? found.ref : kForkScopePrefix + found.ref;
@@ -73,7 +75,8 @@ absl::Status KeepSent(Mirrors& mirrors, const v1::Checkout& checkout, bool run_i
   if (FilesCommit(checkout).empty()) {
     return absl::InvalidArgumentError("the working tree has neither a commit nor a snapshot");
   }
-  // A run that passes for its commit must not have other files.
+  // A run that is not marked dirty is shown as its commit, so none of its checkouts may have
+  // changed files.
   if (!run_is_dirty && !(checkout.snapshot().empty() && checkout.verbatim_tree().empty())) {
     return absl::InvalidArgumentError("the working tree has changed files, but no snapshot");
   }
@@ -96,7 +99,8 @@ absl::StatusOr<RunOrigin> FromTree(const PlanDeps& deps, const v1::WorkingTree& 
   }));
   origin.run.set_repository(tree.repository());
   origin.run.set_ref(tree.ref());
-  // Only an admin is believed about whose tree it is.
+  // Takes the user name that the client sent only from an admin. Anyone else's tree gets the scope
+  // of their token's name.
   origin.run.set_scope(submitter.is_admin ? kUserScopePrefix + Printable(tree.user())
                                           : kTreeScopePrefix + submitter.name);
   origin.plan.set_origin_url(tree.origin_url());
@@ -129,8 +133,8 @@ bool IsOnRef(const Mirrors& mirrors, const Mirrors::Remote& remote,
          IsInHistory(*repository, named.commit, found->front()).value_or(false);
 }
 
-// An event names its ref and its commit apart. Were they not checked against each other, any commit
-// at all, a fork's included, could be run with the trust of a protected branch.
+// The commit to build for an event. Except for a pull request, checks that the event's commit is on
+// its ref; otherwise any commit, even a fork's, could be run with the trust of a protected branch.
 absl::StatusOr<Mirrors::Resolved> CommitOfEvent(Mirrors& mirrors, const Mirrors::Remote& remote,
                                                 const RunEvent& event) {
   if (event.commit.empty()) return mirrors.Resolve(remote, event.ref);
@@ -178,7 +182,7 @@ absl::Status ReadHistory(const PlanDeps& deps, RunOrigin& origin) {
   };
   ASSIGN_OR_RETURN(const std::string line,
                    deps.mirrors.Cached(mirror, "parents " + commit, describe));
-  // "TIME COMMIT PARENT..."
+  // git rev-list prints "TIME COMMIT PARENT...".
   const std::vector<std::string> words = absl::StrSplit(absl::StripAsciiWhitespace(line), ' ');
   int64_t seconds = 0;
   if (!absl::SimpleAtoi(words[0], &seconds)) {

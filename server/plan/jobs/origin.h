@@ -8,7 +8,8 @@
 
 namespace buildml::server {
 
-// The parts of a run that do not depend on its pipeline. Its source is in the mirror, and kept.
+// The parts of a run that do not depend on its pipeline. The run's source is already in the mirror,
+// and protected from pruning.
 struct RunOrigin {
   v1::Run run;
   records::RunPlan plan;

@@ -15,8 +15,8 @@
 namespace buildml::server {
 namespace {
 
-// A network that is not ordinary is the host's, another container's, or one that an operator made
-// for something else.
+// Whether a job may use `network` without a grant. Any other network is the host's, another
+// container's, or one that an operator made for something else.
 bool IsOrdinaryNetwork(const std::string& network) {
   return network.empty() || network == "default" || network == "bridge" || network == "none";
 }
@@ -51,7 +51,8 @@ absl::StatusOr<Privileges> ReadPrivileges(Database& database, const v1::Run& run
   absl::StatusOr<v1::Repo> repo = ReadRepo(database, run.repository());
   if (absl::IsNotFound(repo.status())) repo.emplace().set_name(run.repository());
   RETURN_IF_ERROR(repo.status());
-  // A fork's run that is retried, or was waiting, after fork builds were turned off.
+  // Checks again that forks are built, since that may have been turned off before this run was
+  // retried or while it waited.
   if (TrustOf(run.scope()) == Trust::kFork) RETURN_IF_ERROR(CheckBuildsForks(*repo));
   ASSIGN_OR_RETURN(std::set<std::string> kept, PoolsKeptByOthers(database, run.repository()));
   return Privileges(*std::move(repo), run.scope(), IsAdminsRun(run, plan), std::move(kept));
@@ -82,7 +83,8 @@ absl::Status CheckPrivileges(const Privileges& privileges, const pipeline::Job& 
   require(!container.groups.empty(), Privilege::kDevices, "container.groups");
   require(job.engine, Privilege::kEngine, "\"engine\"");
   if (const std::optional<pipeline::Publish>& publish = job.publish) {
-    // A dry run writes nothing, but it does tell what the destination holds.
+    // A dry run writes nothing and so needs no grant, except that a fork's is refused, since it
+    // would reveal what the destination holds.
     const bool writes = !dry_run && !publish->dry_run;
     require(writes || privileges.trust() == Trust::kFork, Privilege::kPublish, "\"publish\"");
   }

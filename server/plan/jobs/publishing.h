@@ -13,14 +13,14 @@
 
 namespace buildml::server {
 
-// By cell, its JobRecord.release_group. It is an error for `chosen` to hold only part of a group,
-// unless the run is a dry run.
+// The JobRecord.release_group of each cell. It is an error for `chosen` to hold only part of a
+// group, unless the run is a dry run.
 absl::StatusOr<std::vector<std::string>> ReleaseGroups(const pipeline::Graph& graph,
                                                        const std::vector<bool>& chosen,
                                                        bool dry_run);
 
-// Under `allow_failure` a job goes on after one that it needs has failed, and so would publish part
-// of a release. This refuses that.
+// Fails unless every job that the publishing `cell` needs has succeeded. Otherwise a failure under
+// `allow_failure` would let it publish part of a release.
 absl::Status CheckAllSucceeded(const pipeline::Cell& cell, const EndedCells& ended);
 
 // Chooses the files from `inputs`, whose paths are as under $BUILDML_INPUTS. `dry_run` is the
@@ -28,7 +28,7 @@ absl::Status CheckAllSucceeded(const pipeline::Cell& cell, const EndedCells& end
 absl::StatusOr<records::Publish> PlanPublish(const pipeline::Publish& publish,
                                              const std::vector<v1::File>& inputs, bool dry_run);
 
-// "the server publishes 2 files to the index nightly/cpu"
+// Describes a publish job, as in "the server publishes 2 files to the index nightly/cpu".
 std::string DescribePublish(const records::Publish& publish);
 
 }  // namespace buildml::server

@@ -10,7 +10,8 @@ namespace {
 
 std::string PinName(const std::string& image) { return "image digest " + image; }
 
-// If the database cannot be read, the run has no shared login, and a registry's refusal says so.
+// Whether the run gets the registry logins that name no repository. False if the database cannot be
+// read; a registry's refusal then says that the login is lacking.
 bool GetsShared(const PlanDeps& deps, const std::string& repository, const std::string& scope) {
   return !deps.settings.registries.empty() &&
          deps.readers.Get(GetsSharedCredentials, repository, scope).value_or(false);
@@ -64,11 +65,12 @@ absl::StatusOr<std::string> Registries::Digest(const ImageReference& image) {
 
 absl::StatusOr<std::string> Registries::PinDigest(RunPins& pins, const std::string& name) {
   ASSIGN_OR_RETURN(const ImageReference image, ImageReference::Parse(name));
-  // An agent may have the image already, or a login of its host's, so a digest alone gives no
-  // right.
+  // Skips the look-up of a digest only if this run could not gain access by it. An agent may hold
+  // the image already, or have its host's own login, so knowing a digest proves no right to the
+  // image.
   if (!image.digest.empty() && !access_.OthersLogInFor(image) &&
       (image.host == "localhost" || may_use_hosts_logins_())) {
-    // The server asks nobody, but an agent will pull it.
+    // Still checks that the run may reach the registry's host, since an agent will pull from it.
     const std::string repository = image.Repository();
     RETURN_IF_ERROR(may_reach_(repository.substr(0, repository.find('/'))));
     return image.digest;

@@ -22,11 +22,14 @@ class Registries {
   // RegistryAccess::CheckTag, against what is committed.
   absl::Status CheckTag(const std::string& tag) const;
 
-  // Calls `call` with the client until the registry is no longer unavailable.
+  // Calls `call` with the registry client, and retries under the retry policy while the registry is
+  // unavailable.
   absl::Status Do(const std::function<absl::Status(registry::Client&)>& call);
   absl::StatusOr<std::string> Digest(const ImageReference& image);
-  // The digest that `name` has for the whole run. A name that has a digest is looked up too, unless
-  // the run has the shared credentials and no other run has a login for it that this one lacks.
+  // The digest of `name`, which is looked up once and then fixed for the whole run. A name that
+  // includes a digest is looked up too, to check that the run may read it. That is skipped only if
+  // the image is under "localhost" or the run has the shared credentials, and no other run has a
+  // login for it that this one lacks.
   absl::StatusOr<std::string> PinDigest(RunPins& pins, const std::string& name);
   // Like PinDigest, but returns "host/name@sha256:…".
   absl::StatusOr<std::string> PinReference(RunPins& pins, const std::string& name);

@@ -99,8 +99,8 @@ records::RetryRule RetryRuleOf(const pipeline::Job& job) {
 
 // Why the job's result is neither taken from the cache, shared nor stored. Empty if it may be.
 std::string WhyNotCached(const pipeline::Job& job, const v1::JobSpec& spec) {
-  // A pause after a failure needs no such care, as no failure is stored and each attempt starts
-  // afresh.
+  // A hold before the script rules out caching, since the shell can change the result. A hold after
+  // a failure does not, as no failure is stored and each attempt starts afresh.
   if (spec.hold().before_script()) return "the run was started with --hold for this job";
   if (job.cache) return "";
   return job.on_host ? "a job on the host is cached only with \"cache: true\""

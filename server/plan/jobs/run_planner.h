@@ -27,7 +27,8 @@ class RunPlanner {
     bool skipped = false;
     // The grant or secret that the job needs and the run lacks, in words.
     std::string refusal;
-    // Absent when the job takes no agent, or its need depends on the jobs before it.
+    // The job's requirements. Absent if the job runs on no agent, or they depend on the jobs before
+    // it.
     std::optional<HostRequirements> need;
   };
 
@@ -41,8 +42,8 @@ class RunPlanner {
   Prepared::Answer Prepare(const v1::Run& run, int job, const Upstream& upstream);
   // Evaluates a job as far as is possible before the jobs that it needs have ended.
   JobPreview PreviewJob(const v1::Run& run, int job);
-  // Refuses, before the run starts, a `sources` pattern that matches nothing. Jobs of which that
-  // cannot be told yet are left for Prepare to refuse.
+  // Refuses, before the run starts, a `sources` pattern that matches nothing. Jobs for which that
+  // cannot be known yet are left for Prepare to refuse.
   absl::Status CheckSources(const v1::Run& run, const std::vector<records::JobRecord>& jobs);
 
   Pins TakeFreshPins() { return pins_.TakeFresh(); }

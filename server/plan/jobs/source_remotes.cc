@@ -34,7 +34,8 @@ absl::StatusOr<Mirrors::Remote> SourceRemotes::RemoteOf(const NamedRepository& n
   return RemoteToCheckOut(registered, repository_, rights_, named.name);
 }
 
-// A fork's run has its own repository's login here, as it had for its commit.
+// The remote of the run's own repository. Even a fork's run gets that repository's login here, as
+// it did to fetch its commit.
 absl::StatusOr<Mirrors::Remote> SourceRemotes::OwnRemote() const {
   const absl::StatusOr<v1::Repo> repo = deps_.readers.Get(ReadRepo, repository_);
   if (absl::IsNotFound(repo.status()) && !origin_url_.empty()) {
@@ -46,8 +47,8 @@ absl::StatusOr<Mirrors::Remote> SourceRemotes::OwnRemote() const {
   return remote;
 }
 
-// Whoever can commit can write .lfsconfig, so another place than the repository's own needs the
-// rights that a checkout of that place would.
+// Anyone who can commit can write .lfsconfig, so an `lfs_url` outside the repository's own URL
+// needs the same rights as a checkout of that URL.
 absl::StatusOr<LfsRemote> SourceRemotes::LfsRemoteOf(const NamedRepository& named,
                                                      const std::string& lfs_url) const {
   const absl::StatusOr<Mirrors::Remote> usual = RemoteOf(named);

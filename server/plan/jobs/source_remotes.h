@@ -23,7 +23,7 @@ struct NamedRepository {
 
 struct LfsRemote {
   Mirrors::Remote remote;
-  // As for FetchLfsFiles.
+  // The LFS server's URL, passed to FetchLfsFiles. Empty to derive it from `remote`.
   std::string endpoint;
 };
 
@@ -32,9 +32,10 @@ class SourceRemotes {
  public:
   SourceRemotes(const PlanDeps& deps, const v1::Run& run, const records::RunPlan& plan);
 
-  // kPermissionDenied if the run may not fetch it.
+  // The remote from which to fetch `named`. kPermissionDenied if the run may not fetch it.
   absl::StatusOr<Mirrors::Remote> RemoteOf(const NamedRepository& named) const;
-  // `lfs_url` is what the repository's .lfsconfig says, and may be empty.
+  // Where to fetch the LFS files of `named`. `lfs_url` is what its .lfsconfig says, and may be
+  // empty.
   absl::StatusOr<LfsRemote> LfsRemoteOf(const NamedRepository& named,
                                         const std::string& lfs_url) const;
 

@@ -96,7 +96,7 @@ absl::StatusOr<std::vector<records::JobRecord>> MakeJobs(
   return jobs;
 }
 
-// Keeps in `plan` each file that it reads.
+// Loads the pipeline at `path` from the run's source, and keeps in `plan` each file that it reads.
 absl::StatusOr<pipeline::Graph> LoadGraph(const PlanDeps& deps, const std::string& path,
                                           const v1::Run& run, records::RunPlan& plan) {
   const std::string& commit = FilesCommit(plan.source());
@@ -120,7 +120,8 @@ absl::StatusOr<pipeline::Graph> LoadGraph(const PlanDeps& deps, const std::strin
   return pipeline::Graph::Load(path, read, SubmissionOf(run, plan), deps.settings.limits);
 }
 
-// `request` says what to run; its source is not looked at.
+// Drafts a run of the pipeline at `path`. The source comes from `origin`; only the parameters and
+// options are taken from `request`.
 absl::StatusOr<Draft> DraftFrom(const PlanDeps& deps, RunOrigin origin, const std::string& path,
                                 const v1::RunRequest& request, absl::Time now) {
   v1::Run& run = origin.run;

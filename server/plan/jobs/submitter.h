@@ -12,7 +12,8 @@ namespace buildml::server {
 
 // The holder of a token, who starts a run by hand.
 struct Submitter {
-  // The token's name. It is the run's actor and, but for an admin, the scope of its working trees.
+  // The token's name. It is the run's actor and, unless the token is an admin's, names the scope of
+  // its working trees.
   std::string name;
   bool is_admin = false;
 };
@@ -20,7 +21,7 @@ struct Submitter {
 // One pipeline of a registered repository, to be run because something happened.
 struct RunEvent {
   std::string repository;
-  std::string pipeline;  // Its path.
+  std::string pipeline;  // The pipeline file's path.
   // "push", "pull_request", "schedule", "buildkite" or "external".
   std::string name;
   // In full: "refs/heads/…", "refs/tags/…", "refs/pull/N/head" or "refs/merge-requests/N/head".
@@ -29,9 +30,9 @@ struct RunEvent {
   // of a branch, or be what a tag names. It is fetched only if the mirror does not show that.
   std::string commit;
   std::map<std::string, std::string> params;
-  // For the `event` context, which has these of them: action, base_ref and head_ref (branches'
-  // short names), title, before, cron, type, pipeline, state and url. Any other is read as
-  // `event.values.NAME`.
+  // Values for the pipeline's `event` context. These names are members of it: action, base_ref and
+  // head_ref (branches' short names), title, before, cron, type, pipeline, state and url. Any other
+  // is read as `event.values.NAME`.
   std::map<std::string, std::string> values;
   int64_t pull_request = 0;
   // Whether a pull request's head is known to be a branch of the repository itself. Without it, a

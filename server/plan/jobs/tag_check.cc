@@ -22,8 +22,9 @@ absl::StatusOr<Tags> TagsOf(const PlanDeps& deps, const pipeline::Job& job,
   return tags;
 }
 
-// Bake files may depend on what is not known yet. They are evaluated with two different stand-ins
-// for that, and what comes out the same both times does not depend on it.
+// The tags that a cell's bake files are already known to write. The files may depend on values that
+// are not known yet, so they are evaluated with two different stand-ins for those, and only the
+// tags that come out both times count.
 absl::StatusOr<Tags> BakedTags(const PlanDeps& deps, const Draft& draft, int cell) {
   const std::optional<pipeline::Job> one = draft.graph.SketchBake(cell, "unknown1");
   const std::optional<pipeline::Job> other = draft.graph.SketchBake(cell, "unknown2");
@@ -39,7 +40,8 @@ absl::StatusOr<Tags> BakedTags(const PlanDeps& deps, const Draft& draft, int cel
     return text;
   };
   absl::StatusOr<Tags> tags = TagsOf(deps, *one, read);
-  // The file may be in a repository, or on an LFS server, that has not been fetched from yet.
+  // Checks nothing if a bake file could not be read but may be in a submodule, another checkout or
+  // Git LFS, none of which has been fetched yet.
   if (is_in_lfs || (lacks_file && (one->submodules || !one->checkouts.empty()))) return Tags();
   if (one->env == other->env && one->bake->vars == other->bake->vars) return tags;
   const absl::StatusOr<Tags> again = TagsOf(deps, *other, read);

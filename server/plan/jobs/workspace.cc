@@ -116,7 +116,8 @@ absl::StatusOr<std::string> Workspaces::HashFiles(const std::vector<std::string>
   return selection->digest;
 }
 
-// Finding a commit's tags walks its history, which a run whose jobs all have `sources` is spared.
+// The checkout of the run's whole source, with its tags. The tags are found only here, since that
+// walks the commit's history, and a run whose jobs all have `sources` never needs them.
 absl::StatusOr<v1::Checkout> Workspaces::WholeSource() {
   v1::Checkout source = plan_.source();
   if (!plan_.tags_in_mirror()) return source;
@@ -157,7 +158,8 @@ absl::StatusOr<const Workspaces::Selection*> Workspaces::Select(
   return &selections_.emplace(key, std::move(selection)).first->second;
 }
 
-// With a filter, leaves out the submodules of which it selects nothing.
+// Appends the checkouts of `parent`'s submodules to `out`, recursively. With a filter, leaves out
+// the submodules in which it can select nothing.
 absl::Status Workspaces::AddSubmodules(const v1::Checkout& parent, const std::string& parent_url,
                                        const PathFilter* filter, int depth,
                                        std::vector<v1::Checkout>& out) {
@@ -219,7 +221,8 @@ const v1::Checkout* Workspaces::FindSent(const v1::Checkout& parent,
   return nullptr;
 }
 
-// Pins how each fetch ended, which Obtain then reports.
+// Fetches the remotes in parallel. Each fetch's success or error is kept in the run's pins, where
+// Obtain later finds it.
 void Workspaces::FetchTogether(const std::vector<Mirrors::Remote>& remotes) {
   std::vector<const Mirrors::Remote*> due;
   for (const Mirrors::Remote& remote : remotes) {
@@ -261,7 +264,8 @@ absl::Status Workspaces::AddExtra(const pipeline::ExtraCheckout& extra, bool sub
 absl::Status Workspaces::Obtain(const Mirrors::Remote& remote, v1::Checkout& checkout) {
   const std::string what = absl::StrCat(remote.mirror, " ", checkout.commit());
   if (!checkout.filtered()) {
-    // A commit that the mirror has may have been tagged since.
+    // Fetches once per run even if the mirror has the commit, since it may have been tagged since
+    // the last fetch.
     const auto fetch = [&] { return AsPin(deps_.mirrors.Refresh(remote)); };
     RETURN_IF_ERROR(pins_.Pin(FetchedPin(remote), fetch).status());
   }

@@ -56,11 +56,13 @@ class Workspaces {
   void FetchTogether(const std::vector<Mirrors::Remote>& remotes);
   absl::Status AddExtra(const pipeline::ExtraCheckout& extra, bool submodules,
                         std::vector<v1::Checkout>& out);
-  // Makes sure of the checkout's commit, and gives it its tags unless it is filtered.
+  // Fetches the checkout's commit if the mirror lacks it, and fills in the checkout's tags unless
+  // it is filtered.
   absl::Status Obtain(const Mirrors::Remote& remote, v1::Checkout& checkout);
   // Sets the checkout's `verbatim_tree` and `attributes_digest`.
   absl::Status DescribeFiles(const std::vector<std::string>& patterns, v1::Checkout& checkout);
-  // Gives `checkout` the fields that `describe` gave when the run first asked for `name`.
+  // Merges the result of `describe` into `checkout`. The result is pinned under `name`, so the
+  // whole run gets the first one.
   absl::Status MergePinned(const std::string& name,
                            const std::function<absl::StatusOr<v1::Checkout>()>& describe,
                            v1::Checkout& checkout);

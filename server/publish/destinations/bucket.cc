@@ -73,7 +73,8 @@ class BucketUploader {
     return index::OtherBytes(folder_.url().text, file.file_name(), theirs, file.sha256());
   }
 
-  // The copy is checked against its digest before rclone sees any of it.
+  // Copies the blob to the staging folder and uploads it from there, so that it is checked against
+  // its digest before rclone sees any of it.
   absl::Status Upload(const v1::IndexFile& file) const {
     ASSIGN_OR_RETURN(BlobReader blob,
                      worker_.blobs.Open(file.sha256(), BlobStore::Reading::kWhole));
@@ -112,7 +113,8 @@ class BucketUploader {
     return projects;
   }
 
-  // Whatever a page links to is written before it.
+  // Writes the wheels' metadata files, then the projects' pages, then the root page, so that no
+  // page links to something that is not there yet.
   absl::Status WritePages(const PublishFiles& files) const {
     std::set<std::string> changed;
     for (const PublishFile& item : files) {

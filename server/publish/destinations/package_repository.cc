@@ -16,7 +16,8 @@ namespace {
 constexpr Bytes kMaxProjectPage = MiB(32);
 constexpr int kMostRedirects = 5;
 constexpr size_t kUploadPiece = size_t{1} << 20;
-// A repository checks a wheel before it answers.
+// The timeout of each request. It is long because a repository checks an uploaded wheel before it
+// answers.
 constexpr absl::Duration kRepositoryPatience = absl::Minutes(2);
 
 bool IsPassing(int status) { return status >= 500 || status == 429 || status == 408; }
@@ -57,9 +58,9 @@ class Uploader {
 
  private:
   struct Page {
-    // After redirects.
+    // The page's URL after redirects.
     std::string url;
-    // By identity.
+    // The page's links, by IdentityOf their file names.
     std::map<std::string, Link> links;
   };
 
@@ -87,8 +88,8 @@ class Uploader {
     return request;
   }
 
-  // The repository's error text reaches everyone who can see the run, and a server may repeat what
-  // it was sent.
+  // The error for a failed reply, with the password masked: the text reaches everyone who can see
+  // the run, and a server may repeat what it was sent.
   absl::Status Refusal(const std::string& what, const http::Reply& reply) const {
     std::string words = absl::StrCat(reply.reason, " ", reply.body);
     if (!rule_.password.empty()) {
@@ -100,7 +101,8 @@ class Uploader {
                                    : absl::FailedPreconditionError(message);
   }
 
-  // The first reply that is not a redirect within the same server.
+  // Fetches `url`, following redirects only within the same origin. A redirect to another origin is
+  // returned as the reply.
   absl::StatusOr<http::Reply> FetchPage(std::string url) const {
     for (int redirects = 0; redirects <= kMostRedirects; ++redirects) {
       http::Request request = NewRequest(url);
@@ -119,7 +121,8 @@ class Uploader {
     const absl::StatusOr<http::Reply> reply = FetchPage(url);
     RETURN_IF_ERROR(Annotate(reply.status(), "cannot read " + url));
     Page page = {.url = reply->url};
-    // Some servers redirect to another index for a project that they lack.
+    // Treats a redirect to another server like a 404, as an empty page: some servers redirect to
+    // another index for a project that they lack.
     if (reply->status == 404 || reply->status / 100 == 3) return page;
     if (reply->status != 200) return Refusal("cannot read " + url, *reply);
     for (Link& link : ParseLinks(reply->body)) {
@@ -185,8 +188,9 @@ class Uploader {
     return is_duplicate ? SettleDuplicate(item, sent) : sent;
   }
 
-  // The name may have been taken by our own upload whose answer was lost, or by other bytes. The
-  // refusal does not say which, and the index may lag behind it.
+  // After an upload is refused as a duplicate, finds out whether the repository has the same bytes,
+  // as when the reply to an earlier upload was lost. The refusal does not say, so this reads the
+  // index again, with retries since it may lag.
   absl::Status SettleDuplicate(PublishFile& item, const absl::Status& refusal) {
     ASSIGN_OR_RETURN(const auto known, worker_.sent_files.Find(item.file.file_name()));
     const bool sent_before = known && known->state != SentState::kSending;
@@ -202,7 +206,7 @@ class Uploader {
 
   const RepositoryRule& rule_;
   const PublishContext& worker_;
-  // By address.
+  // The project pages that have been read, by URL.
   std::map<std::string, Page> pages_;
 };
 

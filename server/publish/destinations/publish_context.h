@@ -16,9 +16,9 @@ struct PublishContext {
   BlobStore& blobs;
   SentFiles& sent_files;
   RetryPolicy retry;
-  // Look, and write nothing.
+  // If true, the destination is only compared with the files, and nothing is written.
   bool dry_run = false;
-  // True ends the work with kCancelled.
+  // Polled during the work, which ends with kCancelled once this returns true.
   std::function<bool()> stopped;
 };
 

@@ -22,7 +22,8 @@ absl::Status DescribeWheel(BlobStore& blobs, bool known_sound, const std::functi
       blob.size(), [&blob](int64_t offset, size_t count) { return blob.ReadAt(offset, count); }};
   std::vector<std::string> problems;
   if (known_sound) {
-    // A stored verdict may be older than the rules on structure, which cost little to apply again.
+    // Checks the structure even of a wheel found sound before, since that is cheap and the stored
+    // verdict may be older than the rules.
     ASSIGN_OR_RETURN(problems, wheel::CheckStructure(file.file_name(), source, stopped));
   } else {
     ASSIGN_OR_RETURN(wheel::Report report, wheel::Inspect(file.file_name(), source, stopped));

@@ -23,21 +23,21 @@ struct PublishFile {
   // The positions in the group of the jobs that name it.
   std::vector<size_t> jobs;
 
-  // The destination sets these. `settled`: it is there, or a dry run found that it could be.
+  // Set by the code that publishes to the destination. `settled`: the file is there, or a dry run
+  // found that it could be. `existed`: it was there already. `location`: where to find it.
   bool settled = false;
   bool existed = false;
   std::string location;
 };
 
-// No two items have one identity.
+// The files to publish. No two have names with the same IdentityOf.
 using PublishFiles = std::vector<PublishFile>;
 
 // Equal for two file names that a destination must treat as one.
 std::string IdentityOf(const std::string& file_name);
 
-// Takes each file under its base name, and checks the wheels. One that an agent found sound is not
-// unpacked again.
-// kInvalidArgument: a wheel failed a check.
+// Gathers the jobs' files under their base names, and checks the wheels. A wheel that an agent
+// found sound is not unpacked again. kInvalidArgument: a wheel failed a check.
 absl::StatusOr<PublishFiles> CollectFiles(BlobStore& blobs,
                                           const std::vector<store::v1::Publish>& jobs,
                                           const std::function<bool()>& stopped);

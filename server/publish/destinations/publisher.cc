@@ -53,7 +53,8 @@ class Publisher::Step final : public ServerStep {
     if (jobs_[0].has_bucket()) status_ = ToBucket(jobs_[0].bucket());
   }
 
-  // Wheels enter an index here, so that they are committed together with their jobs' success.
+  // Reports each job's outcome to the scheduler, on the loop's thread. Wheels are added to an index
+  // only here, so that they are committed together with their jobs' success.
   void Finish(LoopContext& ctx) {
     const auto is_wanted = [&ctx](const JobOrder& order) { return ctx.scheduler.IsWanted(order); };
     if (!absl::c_all_of(orders_, is_wanted)) return;
@@ -105,7 +106,8 @@ class Publisher::Step final : public ServerStep {
                                    .repository = publishing_run_.repository,
                                    .run_id = Raw(run_id_),
                                    .by_admin = publishing_run_.is_admin,
-                                   // A branch may rehearse a release.
+                                   // A dry run counts as trusted, so that a branch can rehearse a
+                                   // release.
                                    .is_trusted = publishing_run_.is_trusted || is_dry_run()};
     for (const PublishFile& item : files_) {
       BUILDML_CHECK(item.metadata.has_value());
@@ -125,8 +127,8 @@ class Publisher::Step final : public ServerStep {
   absl::Status ToRepository(const std::string& name) {
     ASSIGN_OR_RETURN(const RepositoryRule* rule,
                      FindRepository(publisher_.settings_, name, publishing_run_));
-    // A repository is known by its address, since a name in the settings may come to mean another
-    // repository.
+    // Identifies the repository, for its lock and its record of sent files, by its upload URL,
+    // since a name in the settings may come to mean another repository.
     return SendOutside(rule->upload_url, rule->policy, [&](const PublishContext& context) {
       return PublishToRepository(*rule, context, files_);
     });
@@ -158,7 +160,8 @@ class Publisher::Step final : public ServerStep {
       if (is_granted) {
         return send({publisher_.blobs_, sent_files, publisher_.retry_, is_dry_run(), stopped_});
       }
-      // Such a dry run may not use the credentials, even to look.
+      // This is a dry run that may not use the destination's credentials, even to read, so reports
+      // every file as publishable without asking.
       for (PublishFile& item : files_) item.settled = true;
       return absl::OkStatus();
     };

@@ -25,7 +25,7 @@ bool IsSecretOption(const std::string& name) {
                         [&name](const char* mark) { return absl::StrContains(name, mark); });
 }
 
-// A URL's query may be a signature.
+// `text` with the query of each URL removed, since a query may hold a signature that grants access.
 std::string WithoutQueries(std::string text) {
   for (size_t at = text.find('?'); at != std::string::npos; at = text.find('?', at + 1)) {
     text.erase(at + 1, text.find_first_of(" \"\n", at) - at - 1);
@@ -43,7 +43,8 @@ Rclone::Rclone(std::string program, BucketUrl url, std::map<std::string, std::st
       retry_(retry),
       stopped_(std::move(stopped)) {
   options_["type"] = url_.backend;
-  // Otherwise a mistyped name would make a bucket, or fail for want of the right to.
+  // Stops rclone from creating a missing bucket. Otherwise a mistyped name would make one, or fail
+  // for lack of the right to.
   options_.emplace(url_.backend == "azureblob" ? "no_check_container" : "no_check_bucket", "true");
 }
 
@@ -74,7 +75,8 @@ absl::StatusOr<std::string> Rclone::Sha256Of(const std::string& name) const {
 }
 
 absl::Status Rclone::Put(const Path& file, const std::string& name, Content content) const {
-  // An object appears whole, but on a file system rclone may write in place.
+  // On a local file system, writes under a temporary name and then renames, since rclone may write
+  // in place there. In a bucket an object only ever appears whole.
   const std::string first =
       url_.is_local() ? absl::StrCat(kPartialPrefix, RandomHex(8)) : std::string(name);
   std::vector<std::string> copy = {"copyto", "--ignore-times", file.string(), Remote(first)};
@@ -107,7 +109,8 @@ absl::StatusOr<std::string> Rclone::Call(const std::vector<std::string>& argumen
   for (const auto& [name, value] : options_) {
     command.env["RCLONE_CONFIG_BUILDML_" + absl::AsciiStrToUpper(name)] = value;
   }
-  // With AWS's own variable set, rclone 1.60 cannot reach S3 at all.
+  // Passes AWS_CA_BUNDLE on as RCLONE_CA_CERT instead, since with the former set rclone 1.60 cannot
+  // reach S3 at all.
   if (const std::string bundle = EnvironmentVariable("AWS_CA_BUNDLE"); !bundle.empty()) {
     command.env["AWS_CA_BUNDLE"] = "";
     if (url_.backend == "s3") command.env["RCLONE_CA_CERT"] = bundle;
@@ -130,7 +133,7 @@ std::string Rclone::Complaint(const std::string& log) const {
   for (const auto& [name, value] : options_) {
     if (IsSecretOption(name) && !value.empty()) absl::StrReplaceAll({{value, "***"}}, &text);
   }
-  // Before its summary, rclone repeats the same error for each try.
+  // Keeps only rclone's final summary, since before it the same error is repeated for each try.
   if (const size_t last = text.rfind("Failed to "); last != std::string::npos) text.erase(0, last);
   text = WithoutQueries(absl::StrReplaceAll(text, {{"\n", " "}, {"\t", " "}}));
   absl::RemoveExtraAsciiWhitespace(&text);

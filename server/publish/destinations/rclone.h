@@ -32,16 +32,17 @@ class Rclone {
 
   // A folder that does not exist is empty.
   absl::StatusOr<Listing> List() const;
-  // Downloads the file to learn it.
+  // The SHA-256 of the file `name`, which is downloaded to compute it.
   absl::StatusOr<std::string> Sha256Of(const std::string& name) const;
-  // Replaces whatever has the name. A reader never finds a part of the file.
+  // Uploads `file` as `name`, replacing any file of that name. A reader never sees it partly
+  // written.
   absl::Status Put(const Path& file, const std::string& name, Content content) const;
   // Removes what a Put that broke off has left. No Put to the folder may be under way.
   absl::Status RemovePartials(const Listing& listing) const;
 
  private:
   std::string Remote(const std::string& name) const;
-  // Returns rclone's output. kNotFound: there is no such folder.
+  // Runs rclone and returns its output. kNotFound: there is no such folder.
   absl::StatusOr<std::string> Call(const std::vector<std::string>& arguments) const;
   std::string Complaint(const std::string& log) const;
 
@@ -52,7 +53,7 @@ class Rclone {
   const std::function<bool()> stopped_;
 };
 
-// Starts the name of a file that is still being written.
+// The prefix of the temporary name of a file that is still being written.
 inline constexpr char kPartialPrefix[] = ".buildml-";
 
 }  // namespace buildml::server::publish

@@ -1,6 +1,6 @@
-// The server's memory of what it has sent to one outside destination. It keeps a name bound to its
-// bytes after the file is deleted there, and tells the files of a whole run from those of one that
-// broke off.
+// The server's record of the files that it has sent to one outside destination. It keeps a name
+// bound to its bytes even after the file is deleted there, and tells the files of a completed
+// publish from those of one that broke off.
 
 #ifndef SERVER_PUBLISH_DESTINATIONS_SENT_FILES_H_
 #define SERVER_PUBLISH_DESTINATIONS_SENT_FILES_H_

@@ -31,7 +31,7 @@ void ReadUrl(ConfigMap& map, const std::string& key, std::string& target) {
     if (!http::IsPrivateUrl(url) || Printable(url) != url) {
       return absl::InvalidArgumentError("expected an https:// address, or http:// on loopback");
     }
-    // Addresses are shown to everyone who can see a run.
+    // Refuses a login in the URL, since URLs are shown to everyone who can see a run.
     if (url.find('@') < url.find('/', url.find("//") + 2)) {
       return absl::InvalidArgumentError("give the login as username and password, not here");
     }
@@ -93,7 +93,8 @@ bool Serves(const DestinationPolicy& policy, const PublishingRun& run) {
          absl::c_linear_search(policy.repositories, run.repository);
 }
 
-// The end of a refusal, for an entry that exists and does not serve the asker.
+// The end of a refusal message, which says how to make an existing entry serve the repository of
+// `run`.
 std::string HowToBeServed(const DestinationPolicy& policy, const PublishingRun& run) {
   return absl::StrCat(
       "; name it in that entry's \"repositories\"",

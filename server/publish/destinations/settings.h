@@ -15,7 +15,7 @@ namespace buildml::server::publish {
 struct DestinationPolicy {
   // The repositories served. If empty, those that get shared credentials.
   std::vector<std::string> repositories;
-  // Also runs outside the protected scope.
+  // Whether runs outside the protected scope may publish there too.
   bool unprotected = false;
 };
 
@@ -32,14 +32,14 @@ struct RepositoryRule {
 
 // A folder in a bucket, or on the server's own file system.
 struct BucketUrl {
-  // "s3://", "gs://", "az://" or "file:///", and then a path with no "." or ".." part.
+  // Accepts "s3://", "gs://", "az://" or "file:///", followed by a path with no "." or ".." part.
   static absl::StatusOr<BucketUrl> Parse(absl::string_view text);
 
   bool is_local() const { return backend == "local"; }
 
-  // With no "/" at its end.
+  // The whole URL, with no "/" at its end.
   std::string text;
-  // The names are rclone's own.
+  // The backend and the path within it, as rclone names them.
   std::string backend;
   std::string path;
 };
@@ -71,7 +71,8 @@ struct PublishingRun {
   bool gets_shared = false;
 };
 
-// Each gives the rule that serves the asker's repository. Errors name the setting that is missing.
+// Each finds the destination's rule, among those that serve the repository of `run`. Errors name
+// the setting that is missing.
 absl::StatusOr<const RepositoryRule*> FindRepository(const Settings& settings,
                                                      const std::string& name,
                                                      const PublishingRun& run);

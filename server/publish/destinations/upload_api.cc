@@ -65,7 +65,7 @@ Link LinkOf(absl::string_view href) {
 absl::StatusOr<UploadForm> MakeUploadForm(const v1::IndexFile& file,
                                           const wheel::Metadata& metadata) {
   ASSIGN_OR_RETURN(const wheel::FileName name, wheel::FileName::Parse(file.file_name()));
-  // Random, so that no wheel can hold it.
+  // The boundary is random, so that no wheel can be made to contain it.
   const std::string boundary = RandomHex(16);
   UploadForm form = {.content_type = "multipart/form-data; boundary=" + boundary,
                      .tail = absl::StrCat("\r\n--", boundary, "--\r\n")};
@@ -92,7 +92,8 @@ absl::StatusOr<UploadForm> MakeUploadForm(const v1::IndexFile& file,
 std::vector<Link> ParseLinks(absl::string_view html) {
   std::vector<Link> links;
   for (size_t at = html.find('<'); at != absl::string_view::npos;) {
-    // Up to the next tag, since a ">" may stand in an attribute such as data-requires-python.
+    // Takes the tag to run up to the next "<", since a ">" may stand inside an attribute such as
+    // data-requires-python.
     const size_t next = html.find('<', at + 1);
     const absl::string_view tag = html.substr(at, next - at);
     at = next;

@@ -25,7 +25,7 @@ absl::StatusOr<UploadForm> MakeUploadForm(const v1::IndexFile& file,
 
 struct Link {
   std::string file_name;
-  // Without its fragment. It may be relative.
+  // The link's URL without its fragment. It may be relative.
   std::string url;
   // Empty if the page does not give it.
   std::string sha256;

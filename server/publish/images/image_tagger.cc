@@ -70,7 +70,8 @@ class TagMover {
 
   void ListTags(const records::Release& release) {
     for (const records::ImageRelease& image : release.images()) {
-      // A copy would be the same image, so later jobs can use the original.
+      // A dry run copies nothing, so gives later jobs the source image, which is the same as its
+      // copy would be.
       if (image.sources_size() == 1) out_.images[image.name()] = image.sources(0);
       for (const std::string& tag : image.tags()) {
         out_.tags.emplace_back().set_tag(tag);
@@ -115,7 +116,8 @@ class TagMover {
     return from.Repository() == to.Repository() ? absl::OkStatus() : client.Copy(from, to);
   }
 
-  // Empty if the run's commit is what its ref names now.
+  // Why `only_if_tip` keeps the tags from moving. Empty if the run's commit is what its ref names
+  // now.
   absl::StatusOr<std::string> WhyNotTip() {
     const absl::StatusOr<v1::Repo> repo = deps_.readers.Get(ReadRepo, run_.repository());
     if (absl::IsNotFound(repo.status())) return "only_if_tip needs a registered repository";
@@ -130,7 +132,8 @@ class TagMover {
                         ", not this run's commit");
   }
 
-  // The claim is stored before the tag moves, so no crash can let an older run move it back.
+  // Moves a tag, unless a newer run has claimed it, in which case `move` gets a reason. This run's
+  // claim is stored before the tag moves, so that no crash can let an older run move it back.
   absl::Status Move(v1::TagMove& move) {
     const RunId run{run_.id()};
     ASSIGN_OR_RETURN(const ImageReference tag, ImageReference::Parse(move.tag()));
@@ -155,7 +158,8 @@ class TagMover {
     });
   }
 
-  // Points this run's rungs at the cache that the build exported, in whichever run that was.
+  // Points this run's cache ladder tags at the cache that the build exported, even if another run
+  // did the build.
   absl::Status TagBuildCache(const records::ImageRelease& ladder, const v1::Outcome& built) {
     const auto exported = built.ladder_exports().find(ladder.name());
     if (exported == built.ladder_exports().end()) return absl::OkStatus();

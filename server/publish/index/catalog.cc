@@ -32,7 +32,8 @@ absl::Status CheckMayFill(Database& database, const UploadBatch& batch) {
   const absl::StatusOr<v1::Index> stored = ReadIndex(database, batch.index);
   if (absl::IsNotFound(stored.status())) {
     if (batch.is_trusted) return absl::OkStatus();
-    // A name and its files are for good, so a branch could spoil those that a release will want.
+    // An untrusted run may not make an index. Index and file names are permanent, so a branch could
+    // otherwise take those that a release will want.
     return absl::PermissionDeniedError(absl::StrCat(
         "there is no index ", batch.index,
         ", and only protected runs may make one; an admin can with: buildctl-ml index create ",
@@ -107,7 +108,8 @@ absl::Status Prune(Database& database, const std::string& index, IndexFiles& fil
   return absl::OkStatus();
 }
 
-// Writes the index and the entries, prunes their projects, and marks the entries that this took.
+// Saves the index and the entries, and prunes old versions of their projects. Sets `pruned` on any
+// of the entries that this pruning removes.
 absl::Status Enter(Database& database, v1::Index index, std::vector<Entry>& entries,
                    absl::Time now) {
   *index.mutable_last_publish_time() = ToProto(now);
@@ -252,7 +254,8 @@ absl::StatusOr<View> View::Open(Database& database, const std::string& name, con
   }
   auto& fillers = *index.mutable_repositories();
   fillers.erase(std::remove_if(fillers.begin(), fillers.end(), std::not_fn(sees)), fillers.end());
-  // Only a caller with no limit sees the repository that has no name.
+  // A caller with access to every repository sees even an empty index. Only for such a caller is
+  // sees("") true.
   if (index.is_public() || index.file_count() > 0 || !fillers.empty() || sees("")) return view;
   return NoSuchIndex(name);
 }
@@ -314,7 +317,8 @@ absl::StatusOr<v1::UpdateIndexResponse> Update(Database& database,
                    View::Open(database, request.name(), [](const std::string&) { return true; }));
   v1::Index& index = view.index;
   RETURN_IF_ERROR(ApplySettings(request, index));
-  // Lifting a yank can leave a surplus, which no setting but this one should take away.
+  // Prunes only if the request sets `keep_last`. Undoing a yank can leave more versions than that,
+  // and changing another setting should not remove them.
   std::set<std::string> projects;
   if (request.has_keep_last()) projects.insert(view.projects.begin(), view.projects.end());
   ASSIGN_OR_RETURN(IndexFiles surplus, SurplusFiles(database, index, projects));
@@ -373,7 +377,8 @@ absl::StatusOr<v1::PromoteIndexFilesResponse> Promote(Database& database,
     return absl::InvalidArgumentError("the source and the destination are one index");
   }
   ASSIGN_OR_RETURN(v1::Index destination, ReadDestination(database, request.destination()));
-  // Pruned files are looked at so that what is left of a run never passes for all of it.
+  // Includes pruned files, so that promoting a partly pruned run fails and does not silently
+  // promote what is left.
   ASSIGN_OR_RETURN(IndexFiles files, Select(database, request.source(), request.selectors(),
                                             /*include_pruned=*/true));
   std::vector<Entry> entries;

@@ -23,9 +23,9 @@ struct View {
   // kNotFound: there is no such index, or it has nothing for this caller.
   static absl::StatusOr<View> Open(Database& database, const std::string& name, const Sees& sees);
 
-  // With its counts, and only the repositories that the caller sees.
+  // The index with its counts filled in, listing only the repositories that the caller sees.
   v1::Index index;
-  // Sorted.
+  // The names of the projects that the caller sees, sorted.
   std::vector<std::string> projects;
 };
 
@@ -47,7 +47,7 @@ struct UploadBatch {
   bool by_admin = false;
   // A trusted run may make an index, and fill one that is not open to unprotected runs.
   bool is_trusted = false;
-  // No two have one name.
+  // The wheels to add. No two have the same file name.
   std::vector<Wheel> wheels;
 };
 
@@ -61,10 +61,9 @@ struct Entry {
 // Makes the checks of AddUploadBatch, and writes nothing.
 absl::StatusOr<std::vector<Entry>> CheckUploadBatch(Database& database, const UploadBatch& batch);
 
-// Lists all the wheels or none, making the index if it is new, and then prunes. The entries are in
-// the order of the wheels.
-//   kPermissionDenied: the repository, or an unprotected run, may not make or fill the index.
-//   kAlreadyExists: a name has, or had, other bytes.
+// Adds all the wheels to the index or none, making the index if it is new, and then prunes old
+// versions. The entries are in the order of the wheels. kPermissionDenied: the repository, or an
+// unprotected run, may not make or fill the index. kAlreadyExists: a name has, or had, other bytes.
 absl::StatusOr<std::vector<Entry>> AddUploadBatch(Database& database, const UploadBatch& batch,
                                                   absl::Time now);
 
@@ -81,7 +80,8 @@ absl::StatusOr<v1::PromoteIndexFilesResponse> Promote(Database& database,
                                                       const v1::PromoteIndexFilesRequest& request,
                                                       absl::Time now);
 
-// kAlreadyExists: `place` holds, or held, `name` with the digest `theirs` and not `ours`.
+// Makes the kAlreadyExists error for when `place` holds, or held, `name` with the digest `theirs`
+// and not `ours`.
 absl::Status OtherBytes(const std::string& place, const std::string& name,
                         const std::string& theirs, const std::string& ours);
 

@@ -26,7 +26,8 @@ int Closeness(const std::string& range, absl::string_view type) {
   return range == "*/*" ? 1 : 0;
 }
 
-// The quality of the closest range, then its closeness.
+// How much an Accept header wants `type`: the q value of the range that names it most closely, and
+// then that range's Closeness.
 std::pair<double, int> Liking(absl::string_view accept, absl::string_view type) {
   std::pair<double, int> liking = {0, 0};
   for (const absl::string_view item : absl::StrSplit(accept, ',')) {
@@ -64,8 +65,9 @@ std::string FileLink(const v1::IndexFile& file, absl::string_view folder) {
     attributes += Attribute("data-requires-python", file.requires_python());
   }
   if (!file.metadata_sha256().empty()) {
-    // Not under its older name too. The versions of pip that read only that one, such as 23.0,
-    // then refuse a wheel whose METADATA spells the project otherwise than the user did.
+    // The older name, data-dist-info-metadata, is left out on purpose. Given it, versions of pip
+    // that read only that name, such as 23.0, refuse a wheel whose METADATA spells the project
+    // differently from the user.
     attributes += Attribute("data-core-metadata", "sha256=" + file.metadata_sha256());
   }
   if (file.yanked()) attributes += Attribute("data-yanked", file.yank_reason());

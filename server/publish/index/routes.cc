@@ -22,7 +22,8 @@ std::pair<std::string, std::string> SplitLast(absl::string_view path) {
   return {std::string(path.substr(0, slash)), std::string(path.substr(slash + 1))};
 }
 
-// Relative, so that it holds behind a proxy that adds to the path.
+// A permanent redirect to the page `name` in `folder`. The location is relative, so that it works
+// behind a proxy that adds to the path.
 HttpReply MovedTo(absl::string_view folder, const std::string& name) {
   return {.status = 301,
           .headers = {{"Location", absl::StrCat(folder, PercentEncodePath(name), "/")}}};
@@ -56,8 +57,10 @@ class IndexRequest {
   }
 
  private:
-  // A caller who may not read learns nothing of what exists. A public index says "not found" to
-  // anyone, because an installer that has several indexes then goes on to the next.
+  // The error for something that is missing or hidden. For a private index it is a login or
+  // permission error if the caller may not read, so as not to reveal what exists. A public index
+  // says "not found" to anyone, because an installer that has several indexes then goes on to the
+  // next.
   absl::Status Missing(const v1::Index& index) const {
     if (!index.is_public() && !caller_.ok()) {
       if (!request_.Header("authorization").empty()) return caller_.status();
@@ -70,7 +73,7 @@ class IndexRequest {
     return absl::NotFoundError("there is no such index, project or file");
   }
 
-  // One that does not exist is like a private one with no files.
+  // Reads an index. One that does not exist is returned as a private index with no files.
   static absl::StatusOr<v1::Index> IndexOrEmpty(Database& database, const std::string& name) {
     absl::StatusOr<v1::Index> index = ReadIndex(database, name);
     if (absl::IsNotFound(index.status())) return v1::Index();
@@ -116,7 +119,7 @@ class IndexRequest {
     const std::string etag = absl::StrCat("\"", Sha256Hex(type + body).substr(0, 32), "\"");
     HttpReply reply = {.content_type = type == kSimpleJsonType ? type : type + "; charset=utf-8",
                        .headers = {{"ETag", etag}, {"Vary", "Accept"}}};
-    // A publish or a yank must show at once.
+    // Makes clients revalidate the page each time, so that a publish or a yank shows at once.
     AllowCaching(index, "no-cache", reply);
     if (absl::StrContains(request_.Header("if-none-match"), etag)) {
       reply.status = 304;
@@ -135,7 +138,8 @@ class IndexRequest {
     if (file->pruned()) return absl::NotFoundError(file_name + " has been pruned from this index");
     if (!metadata && request_.method != "HEAD") {
       ASSIGN_OR_RETURN(const auto url, blobs_.DownloadUrl(file->sha256(), file->file_name()));
-      // The address expires, so it may not be kept.
+      // Redirects to the blob's download URL, if it has one. That URL expires, so the redirect must
+      // not be cached.
       if (url) {
         return HttpReply{.status = 302,
                          .headers = {{"Location", *url}, {"Cache-Control", "no-store"}}};

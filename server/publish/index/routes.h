@@ -13,10 +13,10 @@
 
 namespace buildml::server::index {
 
-// Everything under /whl/. The arguments must outlive it.
+// The route that serves everything under /whl/. The arguments must outlive it.
 HttpRoute Route(Readers& readers, BlobStore& blobs, const Access& access);
 
-// Where that route serves a file.
+// The URL path at which Route serves a file of `index`.
 std::string FilePath(const std::string& index, const v1::IndexFile& file);
 
 }  // namespace buildml::server::index

@@ -12,7 +12,8 @@ namespace {
 
 constexpr size_t kShortestKey = 6;
 
-// Every match. A key in the filter must name exactly one key.
+// The stored results that match `filter`. With `by_key`, the filter's key, which may be a prefix,
+// must match exactly one key.
 absl::StatusOr<std::vector<StoredResult>> Matching(Database& database,
                                                    const v1::ResultFilter& filter, bool by_key) {
   const std::string& key = filter.key();

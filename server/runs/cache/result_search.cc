@@ -18,8 +18,8 @@ absl::StatusOr<std::vector<records::ExecutionRecord>> Candidates(
   return found;
 }
 
-// Only a registry's own word that an image is gone counts. A refused login or an outage is an
-// error.
+// Whether all of the outcome's images are still in their registries. False only if a registry
+// itself says that one is gone; a refused login or an outage is an error.
 absl::StatusOr<bool> HasImages(const PlanDeps& deps, const v1::JobSpec& spec,
                                const v1::Outcome& outcome) {
   for (const auto& [name, reference] : outcome.images()) {

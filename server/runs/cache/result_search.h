@@ -1,4 +1,4 @@
-// Looking for a stored result that is still whole.
+// Looking for a stored result whose files, images and log all still exist.
 
 #ifndef SERVER_RUNS_CACHE_RESULT_SEARCH_H_
 #define SERVER_RUNS_CACHE_RESULT_SEARCH_H_
@@ -13,7 +13,7 @@
 namespace buildml::server {
 
 struct ResultSearch {
-  // The first whole result that the plan's scope may read.
+  // The first result that the plan's scope may read and that has lost nothing.
   std::optional<records::ExecutionRecord> whole;
   // Results that have lost a file, an image or their log.
   std::vector<ExecutionId> damaged;

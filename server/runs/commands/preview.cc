@@ -15,7 +15,7 @@
 namespace buildml::server {
 namespace {
 
-// Comparing with earlier results can list two git trees for each job.
+// The most cache misses that a preview explains, since each explanation can list two git trees.
 constexpr int kMostMissesExplained = 50;
 
 // Walks the jobs in order with the real planner, taking cached results as it goes.
@@ -151,7 +151,8 @@ class Preview {
   const Draft& draft_;
   RunPlanner planner_;
   v1::PlanRunResponse response_;
-  // By job: what a cached one came to, and what one that may have to run needs.
+  // By job index: `cached_` has each cached job with its outputs, and `needs_` the requirements of
+  // each job that may have to run.
   std::vector<v1::Job> cached_;
   std::map<int, HostRequirements> needs_;
   std::map<int, std::shared_ptr<const records::ExecutionPlan>> shareable_;

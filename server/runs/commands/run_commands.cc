@@ -33,7 +33,8 @@ std::string DigestOf(const v1::RunRequest& request) {
   return Sha256Hex(bytes);
 }
 
-// One job, or every cell under a plain name. None for an empty selector.
+// The indices of the jobs to cancel or retry: the one job that `selector` matches, or every cell of
+// the job that it names. Empty for an empty selector, which means the whole run.
 absl::StatusOr<std::vector<int>> JobsToSteer(Database& database, RunId run,
                                              const std::string& selector) {
   ASSIGN_OR_RETURN(const std::vector<std::string> names, ReadJobNames(database, run));
@@ -52,7 +53,8 @@ absl::StatusOr<v1::Run> CurrentRun(Readers& readers, RunId id) {
   return record.run();
 }
 
-// Each kind of starter has keys of its own, so that none can take another's, or learn of its runs.
+// Prefixes an idempotency key with its owner, such as a token, so that no submitter can use
+// another's key or learn of its runs.
 std::string KeyOwnedBy(absl::string_view owner, const std::string& key) {
   return key.empty() ? "" : absl::StrCat(owner, "\n", key);
 }
@@ -78,7 +80,7 @@ absl::StatusOr<v1::SubmitRunResponse> RunCommands::StartRun(const Idempotency& c
                                               draft.JobNames(), Pins());
   RETURN_IF_ERROR(planner->CheckSources(draft.record.run(), draft.jobs));
   RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
-    // Again, because the same request may have come twice at once.
+    // Looks for an earlier submission again, because the same request may have come twice at once.
     RETURN_IF_ERROR(find_earlier(ctx.database));
     if (response.duplicate()) return absl::OkStatus();
     v1::Run& run = *draft.record.mutable_run();
@@ -97,8 +99,9 @@ absl::StatusOr<v1::SubmitRunResponse> RunCommands::StartRun(const Idempotency& c
   return response;
 }
 
-// A higher id means a newer run, to concurrency groups and to tags. So no run may resolve its ref
-// before another does and get its id after it.
+// Calls StartRun under a lock for the repository and pipeline. Concurrency groups and tags take a
+// higher id to mean a newer commit, so runs must get their ids in the order in which they resolve
+// their refs.
 absl::StatusOr<v1::SubmitRunResponse> RunCommands::StartRunInOrder(const std::string& repository,
                                                                    const std::string& pipeline,
                                                                    const Idempotency& claim,

@@ -51,7 +51,7 @@ class RunCommands {
   DefaultBranches& default_branches_;
   const Notifier& notifier_;
   const Path data_dir_;
-  // By repository and pipeline file.
+  // One lock for each repository and pipeline file, held by StartRunInOrder.
   KeyedLock submitting_;
 };
 

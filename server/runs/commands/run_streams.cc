@@ -11,7 +11,8 @@
 namespace buildml::server {
 namespace {
 
-// Well under the 4 MiB that gRPC clients accept by default.
+// The size at which a WatchRun message is split: well under the 4 MiB that gRPC clients accept by
+// default.
 constexpr size_t kWatchMessageBytes = size_t{1} << 20;
 constexpr size_t kLogMessageBytes = size_t{256} << 10;
 
@@ -27,7 +28,8 @@ absl::Status AwaitNews(const Notifier& notifier, Notifier::Listener& listener,
   return absl::OkStatus();
 }
 
-// Everything that changed after `revision`, which is moved on. The last message has the run.
+// Appends messages with everything that changed after `revision`, and advances `revision`. The last
+// message carries the run itself.
 absl::Status ReadNews(Database& database, const v1::WatchRunRequest& request, int64_t& revision,
                       std::vector<v1::WatchRunResponse>& messages) {
   const RunId id{request.run_id()};
@@ -99,7 +101,8 @@ absl::Status RunStreams::ReadLog(const v1::ReadLogRequest& request,
   int number = request.attempt();
   int64_t offset = request.offset();
   while (true) {
-    // The job is read before its log, so one that has ended has its whole log sent below.
+    // Reads the job before its log, so that if the job is seen to have ended, the log sent below is
+    // complete.
     ASSIGN_OR_RETURN(const records::JobRecord record, readers_.Get(ReadJob, ref));
     const v1::Job& job = record.job();
     if (number < 0 || number > job.attempts_size()) {

@@ -14,7 +14,7 @@ namespace buildml::server {
 
 template <typename Message>
 struct StreamWriter {
-  // False once the caller has gone.
+  // Sends a message. Returns false once the caller has gone.
   std::function<bool(const Message&)> send;
   std::function<bool()> is_gone;
 };

@@ -18,8 +18,8 @@ std::string JobPosition(JobRef job) {
   return absl::StrFormat("job %020d %010d", Raw(job.run), job.index);
 }
 
-// The execution that stood for `need` when `consumer` was created: a retry can have replaced it
-// since. All of its executions, where ids cannot tell which.
+// The execution of `need` that was current when `consumer` was created; a retry may have replaced
+// it since. If the ids cannot tell which that was, returns all of the executions of `need`.
 std::set<ExecutionId> ExecutionsBehind(const records::JobRecord& need, ExecutionId consumer) {
   std::set<ExecutionId> all;
   for (const int64_t id : need.earlier_execution_ids()) all.insert(ExecutionId{id});
@@ -32,8 +32,8 @@ std::set<ExecutionId> ExecutionsBehind(const records::JobRecord& need, Execution
 // Whether a shell was opened in a job that `job` needs, however indirectly. Files, images and
 // values all pass along those edges. `execution` is the job's own, or zero if it has none.
 absl::StatusOr<bool> NeedsEnteredJob(Database& database, JobRef job, ExecutionId execution) {
-  // Jobs, each with the execution that took its results. A job needs only lower ones, so taking the
-  // highest first visits each pair once.
+  // The jobs left to visit, each with the execution that used its results. A job needs only jobs
+  // with lower indices, so taking the highest first visits each pair once.
   std::set<std::pair<int, ExecutionId>, std::greater<>> pending;
   const auto add_needs = [&pending](const records::JobRecord& record, ExecutionId consumer) {
     for (const int index : record.needs()) pending.emplace(index, consumer);

@@ -12,15 +12,18 @@
 
 namespace buildml::server {
 
-// An execution or, where that is zero, a job that the server carried out itself.
+// A reference to one build: `execution` or, if that is zero, `job`, which the server carried out
+// itself.
 struct BuildRef {
-  // Rises along each list below.
+  // A sort key for paging, which increases along the lists that BuildsOfRun and BuildsMentioning
+  // return.
   std::string position;
   ExecutionId execution{};
   JobRef job;
 };
 
-// The build behind each job that `selector` matches and that succeeded. Empty matches all.
+// The build behind each job that `selector` matches and that succeeded. An empty selector matches
+// all jobs.
 absl::StatusOr<std::vector<BuildRef>> BuildsOfRun(Database& database, RunId run,
                                                   const std::string& selector);
 

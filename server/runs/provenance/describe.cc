@@ -13,8 +13,9 @@ namespace {
 using provenance::Resource;
 using provenance::Statement;
 
-// A working tree's remote may have a token in its URL, and statements are handed on to strangers.
-// A path on someone's machine says nothing to them.
+// The source URI for a statement, without any login or query: a working tree's remote may have a
+// token in its URL, and statements are given to outsiders. Empty for a local path, which means
+// nothing to them.
 std::string SourceUri(const std::string& url) {
   const size_t scheme = url.find("://");
   if (scheme == std::string::npos || url.starts_with("file:")) return "";
@@ -23,7 +24,7 @@ std::string SourceUri(const std::string& url) {
   return absl::StrCat("git+", url.substr(0, scheme + 3), rest.substr(0, rest.find_first_of("?#")));
 }
 
-// Of "NAME@sha256:HEX".
+// The resource for an image reference of the form "NAME@sha256:HEX".
 Resource ImageResource(absl::string_view pinned) {
   return {.name = std::string(pinned.substr(0, pinned.rfind('@'))),
           .algorithm = "sha256",
@@ -32,7 +33,7 @@ Resource ImageResource(absl::string_view pinned) {
 
 void AddImageSubjects(const google::protobuf::Map<std::string, std::string>& images,
                       Statement& statement) {
-  // The order of a protobuf map differs from one process to the next.
+  // Sorts the images, since the order of a protobuf map differs from one process to the next.
   const std::map<std::string, std::string> sorted(images.begin(), images.end());
   for (const auto& [target, pinned] : sorted) {
     statement.subjects.push_back(ImageResource(pinned));

@@ -12,12 +12,13 @@ namespace buildml::server {
 // Only what can never change once a job has succeeded goes in, so a statement is the same whenever
 // it is asked for. One for a job that did not succeed has no subjects.
 
-// `run` is the one that started the execution, which need not be the one asked about.
+// The statement for an execution. `run` is the run that started it, which need not be the one asked
+// about.
 provenance::Statement DescribeBuild(const v1::Run& run, const records::RunPlan& run_plan,
                                     const records::ExecutionPlan& plan,
                                     const records::ExecutionRecord& execution);
 
-// For a job with no execution. Of those, only a `mirror` job has subjects.
+// The statement for a job with no execution. Of those, only a `mirror` job has subjects.
 provenance::Statement DescribeMirror(const v1::Run& run, const records::RunPlan& run_plan,
                                      const records::JobRecord& job);
 

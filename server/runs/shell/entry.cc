@@ -26,7 +26,7 @@ absl::StatusOr<LiveJob> FindLiveJob(Readers& readers, Loop& loop, RunId run,
   LiveJob live = {.name = job.name()};
   const v1::Attempt* const latest = LatestAttempt(job);
   if (latest == nullptr) return not_live(" has not started");
-  // The stored phase may lag behind the scheduler's.
+  // Asks the scheduler for the attempt, since the phase in the database may lag behind.
   RETURN_IF_ERROR(loop.Call([&](LoopContext& ctx) {
     const std::optional<RunningAttempt> running = ctx.scheduler.FindRunning(latest->id());
     if (!running) return not_live(" is not running");
@@ -43,7 +43,8 @@ absl::StatusOr<LiveJob> FindLiveJob(Readers& readers, Loop& loop, RunId run,
 }
 
 absl::StatusOr<v1::ShellEntry> AdmitToJob(const Caller& caller, const LiveJob& job, bool force) {
-  // The scripts of a token's own tree are its own, so a shell there gives it nothing new.
+  // A submit token may enter the jobs of its own working trees: it wrote their scripts, so a shell
+  // there gives it no new access.
   const bool own = caller.role == Role::kSubmit && job.scope == kTreeScopePrefix + caller.name;
   if (!caller.is_admin() && !own) {
     return absl::PermissionDeniedError(absl::StrCat("only an admin may enter a job of the scope ",
@@ -57,7 +58,8 @@ absl::StatusOr<v1::ShellEntry> AdmitToJob(const Caller& caller, const LiveJob& j
   entry.set_job(job.name);
   entry.set_agent(job.attempt.agent());
   entry.set_held(job.attempt.has_hold_end_time());
-  // With both kinds of hold, which one this is cannot be told.
+  // The job may still succeed unless it is held after a failure. If it has both kinds of hold,
+  // which one is in effect is unknown, so assumes that it may.
   entry.set_may_succeed(!entry.held() || job.hold.before_script());
   if (entry.may_succeed() && job.scope == kProtectedScope && !force) {
     return absl::FailedPreconditionError(

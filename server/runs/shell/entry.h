@@ -1,4 +1,4 @@
-// Who may enter which job.
+// Who may open a debug shell in which job.
 
 #ifndef SERVER_RUNS_SHELL_ENTRY_H_
 #define SERVER_RUNS_SHELL_ENTRY_H_
@@ -16,17 +16,20 @@ namespace buildml::server {
 struct LiveJob {
   std::string name;
   v1::Attempt attempt;
-  // The scope of the job's execution, which a job of the protected scope may have started.
+  // The scope of the job's execution. It may be the protected scope even if the job's is not, when
+  // the job shares a protected run's build.
   std::string scope;
   v1::Hold hold;
   bool is_bake = false;
 };
 
-// kFailedPrecondition unless the job is live. Not from the loop's thread.
+// Finds the running or held attempt of the job that `selector` names. kFailedPrecondition if it has
+// none. Never call it from the loop's thread.
 absl::StatusOr<LiveJob> FindLiveJob(Readers& readers, Loop& loop, RunId run,
                                     const std::string& selector);
 
-// A shell reads the job's secrets and can change what it makes. Errors are those of OpenShell.
+// Decides whether `caller` may open a shell in `job`, where it could read the job's secrets and
+// change its outputs. Errors are those of OpenShell.
 absl::StatusOr<v1::ShellEntry> AdmitToJob(const Caller& caller, const LiveJob& job, bool force);
 
 }  // namespace buildml::server

@@ -34,11 +34,13 @@ class Rendezvous {
     std::function<absl::Status(const ShellStream&)> talk;
   };
 
-  // For the user's call. Returns what `talk` does, or the error that kept it from being called.
+  // Serves the user's call: orders the shell, waits for the agent to Arrive, and calls
+  // `session.talk`. Returns the result of `talk`, or the error that kept it from being called.
   absl::Status Await(const ShellSession& session);
 
-  // For the agent's call. Lends `stream` to whoever waits, if `may` allows it for the attempt, and
-  // returns when they are done with it. kNotFound: nobody waits, or another has come first.
+  // Serves the agent's call: lends `stream` to the Await for `shell_id`, if `may` allows it for the
+  // attempt, and returns when that is done with it. kNotFound: nobody waits, or another call has
+  // come first.
   absl::Status Arrive(const std::string& shell_id, const ShellStream& stream,
                       const std::function<absl::Status(const std::string& attempt_id)>& may);
 
@@ -55,7 +57,7 @@ class Rendezvous {
 
   absl::Mutex mutex_;
   ConditionVariable changed_;
-  // By shell id.
+  // The waiting Await calls, by shell id.
   std::map<std::string, Waiter> waiters_ ABSL_GUARDED_BY(mutex_);
 };
 

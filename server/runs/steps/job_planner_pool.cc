@@ -12,7 +12,7 @@
 namespace buildml::server {
 namespace {
 
-// Many, because runs that wait for a silent remote must leave threads for the others.
+// The pool is large, so that runs stuck on a silent remote leave threads for the others.
 constexpr size_t kThreads = 128;
 // Answers gather for this long before they go to the scheduler together.
 constexpr absl::Duration kGatherTime = absl::Milliseconds(20);
@@ -31,8 +31,9 @@ absl::StatusOr<std::unique_ptr<RunPlanner>> LoadPlanner(Database& database, cons
                                       std::move(pins));
 }
 
-// The look-up is made on the loop's thread, so that no build can end between it and the
-// scheduler's look at the builds in flight.
+// Sets `result` in a Work answer to a stored result with its key, if there is one. This runs on the
+// loop's thread, so that no build can end between this look-up and the scheduler's search for a
+// build to share.
 absl::Status AddResult(Database& database, Prepared& prepared) {
   auto* const work = std::get_if<Prepared::Work>(&prepared.answer);
   if (work == nullptr || work->plan->key().empty()) return absl::OkStatus();
@@ -50,7 +51,8 @@ struct JobPlannerPool::RunQueue {
   std::vector<JobOrder> orders ABSL_GUARDED_BY(mutex);
   bool has_step ABSL_GUARDED_BY(mutex) = false;
   CancelFlag cancelled;
-  // For the queue's one step. Null while it is not needed.
+  // Used only by the queue's step, of which there is at most one. Null until it is loaded, and
+  // again once every job has been answered.
   std::unique_ptr<RunPlanner> planner;
 };
 
@@ -91,7 +93,8 @@ class JobPlannerPool::Step final : public ServerStep {
     return std::exchange(queue_->orders, {});
   }
 
-  // After an error no order has been answered.
+  // Prepares each order's job and posts the answers in batches. If it returns an error, no order
+  // has been answered.
   absl::Status PrepareAll(const std::vector<JobOrder>& orders, const StepContext& context) {
     ASSIGN_OR_RETURN(const records::RunRecord record, deps_.readers.Get(ReadRun, id_));
     std::unique_ptr<RunPlanner>& planner = queue_->planner;
@@ -124,8 +127,9 @@ class JobPlannerPool::Step final : public ServerStep {
     }
     planner->EndBatch();
     if (planner->HasAnsweredAll()) {
-      // The graph takes as much memory as the queued jobs, and a retry can read it again. That must
-      // find the pins, so wait for the answers. If they fail to commit, this step is cancelled.
+      // Frees the planner, whose graph takes as much memory as the queued jobs; a retry loads it
+      // again. That load must find the pins, so waits until the posted answers are committed. If
+      // they fail to commit, this step is cancelled.
       planner.reset();
       loop_.Call([](LoopContext&) { return absl::OkStatus(); }).IgnoreError();
     }

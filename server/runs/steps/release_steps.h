@@ -19,14 +19,14 @@ class ReleaseSteps {
   ~ReleaseSteps() { CancelAll(); }
 
   void OnCommitted(const Changes& changes);
-  // The answers of the steps under way are dropped.
+  // Cancels every step under way, and drops their answers.
   void CancelAll();
 
  private:
   ImageTagger& tagger_;
   publish::Publisher& publisher_;
   std::map<JobRef, CancelFlag> under_way_;
-  // Apart, so that slow uploads hold up no tag.
+  // Separate pools, so that slow uploads do not hold up the moving of tags.
   StepPool tagging_;
   StepPool publishing_;
 };
