@@ -49,7 +49,8 @@ void Attempt::Forget() {
 }
 
 void Attempt::Detach() {
-  // First, so that whoever is woken by `stop_` can tell that the job is not to be stopped.
+  // `detach_` is raised first, so that whoever is woken by `stop_` can tell that the job is not to
+  // be stopped.
   detach_.Raise();
   stop_.Raise();
   dismissed_.Raise();
@@ -180,7 +181,7 @@ bool Attempt::CloseLog(v1::Outcome& outcome) {
 
 void Attempt::WriteOutcome(const v1::Outcome& outcome) {
   if (!WriteRecord(job_.folder.outcome(), outcome).ok()) {
-    // A full disk is the likely cause, and this makes room.
+    // The likely cause is a full disk, so delete the job's files and try again.
     WarnOf(RemoveTree(job_.folder.job()));
     WarnOf(WriteRecord(job_.folder.outcome(), outcome));
   }
@@ -217,7 +218,7 @@ bool Attempt::OutlastLeftovers() {
 
 bool Attempt::CleanUp() {
   if (!OutlastLeftovers()) return false;
-  // No process is left, so whatever fails here only takes room until the agent next tidies up.
+  // No process of the job is left, so a failure below only wastes disk until the HostCleaner runs.
   if (rebooted_) {
     WarnOf(runner_.EndLeftovers(job_));
   } else if (state_machine_.launched()) {

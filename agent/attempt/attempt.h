@@ -20,12 +20,13 @@
 
 namespace buildml::agent {
 
-// The effects of a AttemptStateMachine, whose steps a thread takes. No public method waits for that
-// thread, and all are thread-safe. Destruction does wait, and leaves a running job running.
+// Runs one attempt: its own thread takes the steps of an AttemptStateMachine, whose effects this
+// class implements. No public method waits for that thread, and all are thread-safe. Destruction
+// does wait, and leaves a running job running.
 class Attempt final : private AttemptStateMachine::Effects {
  public:
-  // When this returns the reporter knows of the attempt, and one from disk holds its caches.
-  // `runner` must outlive it.
+  // Starts the attempt, or adopts it if `folder` already holds its order. On return the reporter
+  // knows of it, and an adopted one has marked its caches in use. `runner` must outlive it.
   Attempt(AttemptFolder folder, records::Order order, AttemptDeps deps, const Runner& runner);
   Attempt(const Attempt&) = delete;
   Attempt& operator=(const Attempt&) = delete;
@@ -33,11 +34,13 @@ class Attempt final : private AttemptStateMachine::Effects {
 
   void Stop() { stop_.Raise(); }
   void Resume() const { runner_.Resume(job_.folder); }
-  // The stream has started anew, perhaps to a server that has lost some of the log.
+  // Tells the attempt that the stream to the server has started anew. The server may have lost some
+  // of the log, so the attempt checks how much it has.
   void Reconnected() { reconnected_ = true; }
   // Deletes the attempt, stopping it first if need be.
   void Forget();
-  // Makes the thread go without changing the attempt, for the next agent to adopt.
+  // Ends the attempt's thread but leaves the job and its folder as they are, for the next agent to
+  // adopt.
   void Detach();
   // Enters the job with a shell. Errors are as for AttemptTable::OpenTerminal.
   absl::StatusOr<Terminal> OpenTerminal(const ShellOptions& options);
@@ -45,7 +48,7 @@ class Attempt final : private AttemptStateMachine::Effects {
   const v1::JobSpec& spec() const { return job_.spec(); }
   // Whether the attempt may still have processes or a container.
   bool active() const { return active_; }
-  // Whether the thread is done.
+  // Whether the attempt's thread has ended.
   bool finished() const { return finished_; }
 
  private:
@@ -71,7 +74,8 @@ class Attempt final : private AttemptStateMachine::Effects {
   absl::Status SetUpAndStart();
   void SetEnterable(bool enterable);
 
-  // Gives back the caches, or holds them and the host while processes may remain.
+  // Releases the job's caches. While its processes may remain, keeps them instead, and has the
+  // reporter keep new jobs off the host.
   void SettleResources();
   // Keeps trying to end the job's leftover processes. False if the attempt is detached first.
   bool OutlastLeftovers();
@@ -79,7 +83,7 @@ class Attempt final : private AttemptStateMachine::Effects {
 
   const AttemptDeps deps_;
   const Runner& runner_;
-  // Only the thread may use its launch.
+  // Only `thread_` may use `job_.launch`.
   Job job_;
   const bool on_disk_;
   // Whether the attempt began before the host last started.
@@ -94,7 +98,7 @@ class Attempt final : private AttemptStateMachine::Effects {
 
   absl::Mutex terminal_mutex_;
   bool enterable_ ABSL_GUARDED_BY(terminal_mutex_) = false;
-  // Made for the first terminal.
+  // Raised to end every open terminal. Null until the first one is opened.
   std::shared_ptr<Interrupt> terminals_ended_ ABSL_GUARDED_BY(terminal_mutex_);
 
   Interrupt stop_;

@@ -17,7 +17,8 @@
 
 namespace buildml::agent {
 
-// Thread-safe, and quick enough for the stream's thread. Destruction leaves jobs running.
+// Starts, adopts and finds the agent's attempts. Thread-safe, and quick enough to call from the
+// thread that reads the server's stream. Destruction leaves jobs running.
 class AttemptTable {
  public:
   AttemptTable(Path root, AttemptDeps deps, bool ephemeral)
@@ -29,7 +30,7 @@ class AttemptTable {
   AttemptTable& operator=(const AttemptTable&) = delete;
   ~AttemptTable();
 
-  // Takes on what an earlier agent left. Call it before HandleOrders.
+  // Adopts the attempts that an earlier agent left on disk. Call it before HandleOrders.
   void AdoptAll();
 
   // Applies the server's orders; see AttemptSet::HandleOrders. `drop_report` must not use the
@@ -50,9 +51,9 @@ class AttemptTable {
   bool IsActive(const std::string& id);
   // Whether no attempt may have processes or a container.
   bool IsIdle();
-  // The pinned references and ids of the images of those attempts.
+  // The pinned references and ids of the images that active attempts use.
   std::set<std::string> ImagesInUse();
-  // How many have ever been started or adopted.
+  // How many attempts have ever been started or adopted.
   int64_t CountTaken();
 
  private:

@@ -15,8 +15,8 @@
 namespace buildml::agent {
 namespace {
 
-// A shorter secret, such as a region or a user's name, may be in a file with good reason or by
-// chance.
+// Outputs are searched only for secrets at least this long. A shorter one, such as a region or a
+// user's name, may be in a file with good reason or by chance.
 constexpr size_t kShortestSoughtSecret = 16;
 
 void FailIfFirst(v1::FailureKind kind, const absl::Status& problem, v1::Outcome& outcome) {
@@ -58,7 +58,8 @@ SecretForms SoughtInOutputs(const Job& job) {
   return secrets;
 }
 
-// Whoever may read a run may fetch its files, such as a log that the script kept with `tee`.
+// Fails if the file holds one of `secrets`, because whoever may read a run may fetch its outputs,
+// such as a log that the script kept with `tee`.
 absl::Status RefuseSecrets(int fd, const SecretForms& secrets) {
   if (secrets.empty()) return absl::OkStatus();
   SecretScanner scanner(secrets);

@@ -13,9 +13,9 @@
 
 namespace buildml::agent {
 
-// A shipper starts its own thread once there is something to send, so that a slow server holds up
-// nothing else. It goes on from whatever size the server says it has. Raising `detach` makes it
-// give up.
+// Sends a growing log file to the server, going on from whatever size the server says it has. It
+// starts its own thread once there is something to send, so that a slow server holds up nothing
+// else. Raising `detach` makes it give up.
 class LogShipper {
  public:
   LogShipper(std::string attempt_id, Path log, Server& server, const Interrupt& detach);
@@ -32,7 +32,8 @@ class LogShipper {
 
  private:
   void Run();
-  // Sends all that is in the file. With either flag it calls the server even if that is nothing.
+  // Sends the part of the file that the server lacks. If `complete` or `recheck` is set, calls the
+  // server even when there is nothing to send.
   absl::Status CatchUp(bool complete, bool recheck);
 
   const std::string attempt_id_;

@@ -24,14 +24,15 @@ struct Terminal {
   Command command;
   // Whether `command` is an engine's client, which passes the terminal on to a container.
   bool through_engine = false;
-  // Knows the job's secrets, its registry passwords, and what it has masked so far.
+  // Masks the job's secrets, its registry passwords, and the values that it has asked to mask so
+  // far.
   Masker masker;
   // Raised when the job's scripts have ended or the agent is stopping. End the command then.
   std::shared_ptr<const Interrupt> ended;
 };
 
-// A terminal, less its `ended`, into a job that is running. From now on the job counts as entered.
-// Errors are as for Runner::Shell.
+// Returns a terminal into a running job, with `ended` unset, and records in `folder` that a shell
+// was opened. Errors are as for Runner::Shell.
 absl::StatusOr<Terminal> TerminalFor(const Runner& runner, const AttemptFolder& folder,
                                      const ShellOptions& options);
 

@@ -11,7 +11,8 @@ namespace buildml::agent {
 namespace {
 
 constexpr size_t kReportedBlobs = 1024;
-// Longer, and a hung engine could cost running jobs their leases.
+// How long start-up waits for the engine's first check. With a longer wait, a hung engine could
+// cost running jobs their leases.
 constexpr std::chrono::seconds kFirstCheckWait(5);
 
 }  // namespace
@@ -140,7 +141,8 @@ void HostReporter::AnswerImages() {
   Post(std::move(news));
 }
 
-// A job with a local image waits for the answer, and Podman takes tens of milliseconds to start.
+// Whether `images_` is still right, found without starting the engine. A job with a local image
+// waits for the list, and Podman takes tens of milliseconds to start.
 bool HostReporter::ImagesAreCurrent() {
   const std::string stamp = engine_->ImagesStamp();
   const absl::MutexLock lock(&mutex_);

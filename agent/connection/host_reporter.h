@@ -1,4 +1,4 @@
-// Keeping the server's picture of this host true.
+// Keeping the server up to date on this host's state.
 
 #ifndef AGENT_CONNECTION_HOST_REPORTER_H_
 #define AGENT_CONNECTION_HOST_REPORTER_H_
@@ -32,14 +32,16 @@ class HostReporter : public Reporter {
     absl::Duration interval;
   };
 
-  // Posts the first picture. An engine that is slow to answer is in it as not working.
+  // Posts the first report of the host. If the engine is slow to answer, that report says that it
+  // does not work.
   HostReporter(const Settings& settings, HostMonitor monitor, Engine* engine, Builder* builder,
                Stores& stores, ReportQueue& reports);
   HostReporter(const HostReporter&) = delete;
   HostReporter& operator=(const HostReporter&) = delete;
   ~HostReporter() override { ending_.Raise(); }
 
-  // Both requests return at once, and their answers are posted later.
+  // Ask for a fresh list of the engine's images, and for a test of the host's health. Both return
+  // at once, and their answers are posted later.
   void RequestImages(int64_t token);
   void RequestProbe();
 
@@ -55,7 +57,8 @@ class HostReporter : public Reporter {
 
  private:
   void CheckAll();
-  // `thorough` asks more of an engine that has worked so far than to list its images.
+  // Updates the engine's status by listing its images. If `thorough`, or if the engine had a
+  // problem, runs Engine::Check first.
   void CheckEngine(bool thorough);
   void PostLoad();
   void CheckBuilder();
@@ -65,7 +68,7 @@ class HostReporter : public Reporter {
   void SetEngineStatus(const absl::Status& status);
   // Looks at the host, and posts it with `news`.
   void InspectAndPost(const std::vector<std::string>& released, v1::AttachRequest news);
-  // Posts `news` with the latest picture of everything.
+  // Posts `news` together with the latest known state of the host and its inventory.
   void Post(v1::AttachRequest news);
   std::string Probe();
 
@@ -76,7 +79,8 @@ class HostReporter : public Reporter {
   ReportQueue& reports_;
   Interrupt ending_;
 
-  // Held from a look at the host until it is posted, so that an old look never replaces a new one.
+  // Held from inspecting the host until the result is posted, so that an older result never
+  // replaces a newer one.
   absl::Mutex monitor_mutex_;
   HostMonitor monitor_ ABSL_GUARDED_BY(monitor_mutex_);
   LoadMeter meter_ ABSL_GUARDED_BY(monitor_mutex_);
@@ -87,12 +91,12 @@ class HostReporter : public Reporter {
   // The problem of each attempt that has leftover processes, by its id.
   std::map<std::string, std::string> leftovers_ ABSL_GUARDED_BY(mutex_);
   std::string engine_problem_ ABSL_GUARDED_BY(mutex_);
-  // Nothing until the builder has been checked.
+  // The result of the last Builder::Check. Absent before the first.
   std::optional<absl::Status> builder_status_ ABSL_GUARDED_BY(mutex_);
   std::vector<v1::HostImage> images_ ABSL_GUARDED_BY(mutex_);
-  // The engine's, from just before they were listed.
+  // Engine::ImagesStamp from just before `images_` was listed.
   std::string images_stamp_ ABSL_GUARDED_BY(mutex_);
-  // Listings may overlap; the one that began last counts.
+  // These number the listings of images, which may overlap, so that the one that began last wins.
   int64_t listings_begun_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t newest_listing_ ABSL_GUARDED_BY(mutex_) = 0;
 

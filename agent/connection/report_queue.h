@@ -20,9 +20,10 @@ namespace buildml::agent {
 // Thread-safe.
 class ReportQueue {
  public:
-  // Everything in `news` goes in one message, less a host or an inventory that has not changed.
+  // Queues all of `news` to go in one message, leaving out a host or an inventory that has not
+  // changed.
   void Post(v1::AttachRequest news);
-  // Adds to the whole state, and is no news.
+  // Stores `report` for the first message of the next stream, without sending it on this one.
   void Remember(const v1::AttemptReport& report);
   void Forget(const std::string& attempt_id);
 

@@ -78,8 +78,8 @@ absl::Status ServerConnection::Attach(const v1::Hello& hello, ReportQueue& repor
   return status;
 }
 
-// A channel makes progress on connecting only while a thread waits on it, so a plain sleep would
-// add seconds to every outage.
+// Waits for `time`, or until a channel that was down connects. It waits on the channel because gRPC
+// makes progress on connecting only then, so a plain sleep would add seconds to every outage.
 void ServerConnection::Pause(absl::Duration time) const {
   grpc::Channel& channel = *connection_.channel();
   if (channel.GetState(true) == GRPC_CHANNEL_READY) {
@@ -111,7 +111,8 @@ absl::StatusOr<int64_t> ServerConnection::AppendLog(const v1::AppendLogRequest& 
 absl::StatusOr<std::vector<std::string>> ServerConnection::FetchSource(
     const v1::FetchSourceRequest& request, const ByteSink& pack, const Cancelled& cancelled) {
   const auto context = connection_.NewContext();
-  // The server may be silent for minutes while it makes a large pack.
+  // Polls `cancelled` from another thread, because Read may block for minutes while the server
+  // makes a large pack.
   PeriodicTask canceller;
   canceller.Start(kCancelCheckInterval, [&] {
     if (cancelled()) context->TryCancel();

@@ -15,7 +15,7 @@
 
 namespace buildml::agent {
 
-// Thread-safe.
+// The agent's connection to the server, over gRPC. Thread-safe.
 class ServerConnection : public Server {
  public:
   using OrderHandler = std::function<void(const v1::AttachResponse&)>;

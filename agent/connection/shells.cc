@@ -24,8 +24,8 @@ constexpr absl::Duration kEndNoticeTime = absl::Seconds(3);
 // The longest that a terminal's output is held back for masking. Typed text may look like the start
 // of a secret, and must still be echoed.
 constexpr absl::Duration kLongestHoldBack = absl::Milliseconds(50);
-// An engine's client reads the window's size, and only then listens for changes. So a change is
-// announced again for a while, which costs nothing when the client has it already.
+// A window's resize is signalled again at this interval, because an engine's client reads the size
+// before it listens for changes, and so can miss one. A repeat does no harm.
 constexpr absl::Duration kResizeRepeatInterval = absl::Milliseconds(500);
 constexpr int kResizeRepeats = 20;
 
@@ -52,7 +52,7 @@ class ShellCall {
       if (!served.ok()) stream_->Write(message);
       while (stream_->Read(&first)) continue;
     }
-    // The server ends every call by cancelling it.
+    // The status is ignored, because the server ends every call by cancelling it.
     stream_->Finish();
   }
 
@@ -114,11 +114,13 @@ class ShellCall {
       held_back = interactive && !quiet;
       status = shell.process().Wait(absl::ZeroDuration());
     }
-    // Enough for the largest pipe, and no more, because what the command left may still write.
+    // Limits the reads of the last output to what the largest pipe holds, because processes that
+    // the command left may keep writing.
     constexpr int kLastReads = 16;
     for (int reads = 0; reads < kLastReads && Forward(shell);) ++reads;
     Flush();
-    // A job's end kills the command before the agent has heard of it.
+    // When the job ends, the command is killed before `terminal.ended` is raised. So after a
+    // SIGKILL, wait briefly to learn whether that was the cause.
     const int code = status.value_or(0);
     const bool ended = !status || (code == kKilledStatus && !terminal.ended->Sleep(kEndNoticeTime));
     v1::OpenShellResponse last;
@@ -127,7 +129,7 @@ class ShellCall {
     Send(std::move(last));
   }
 
-  // False if there was nothing.
+  // Masks and sends the output that the shell has ready. False if there was none.
   bool Forward(const ShellProcess& shell) {
     const std::string output = ReadReady(shell.output());
     const std::string errors = ReadReady(shell.errors());

@@ -11,7 +11,8 @@
 
 namespace buildml::agent {
 
-// Each shell has a call and a thread of its own. Destruction ends them all. Not thread-safe.
+// Serves debug shells, each with a gRPC call and a thread of its own. Destruction ends them all.
+// Not thread-safe.
 class Shells {
  public:
   // `attempts` must outlive it.

@@ -34,7 +34,7 @@ Scan ScanNvidia(absl::Duration tool_timeout);
 Scan ScanAmd(const Path& system_root);
 Scan ScanTpu(const Path& system_root);
 
-// The load of each GPU by its UUID, which is also the id in the load.
+// The load of each GPU, by its UUID. Each load's `id` is that UUID too.
 std::map<std::string, v1::DeviceLoad> NvidiaLoads(absl::Duration tool_timeout);
 
 // The id of one process that uses a device, for each device in use.

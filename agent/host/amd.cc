@@ -21,8 +21,8 @@ struct Node {
   std::string RenderNode() const { return absl::StrCat("/dev/dri/", RenderName()); }
 };
 
-// In the order in which ROCm numbers them. The kernel hides the properties of a GPU that this
-// process's cgroup may not use.
+// The GPUs, in the order in which ROCm numbers them. Those that this process's cgroup may not use
+// are left out, because the kernel hides their properties.
 std::vector<Node> GpuNodes(const Path& root) {
   const Path folder = root / kKfd / "topology/nodes";
   std::vector<Node> nodes;
@@ -33,7 +33,8 @@ std::vector<Node> GpuNodes(const Path& root) {
   return nodes;
 }
 
-// Node numbers and render minors can change at boot, so they are the last resort.
+// A stable name for the node's physical card: its unique id, or else its PCI address. The render
+// minor can change at boot, so it is the last resort.
 std::string Card(const Node& node) {
   if (node.Get("unique_id") != 0) return absl::StrFormat("amd-%016x", node.Get("unique_id"));
   const uint64_t location = node.Get("location_id");
@@ -57,7 +58,8 @@ v1::Device Gpu(const Node& node, const Path& root) {
   return gpu;
 }
 
-// A ROCm process opens every GPU that it can, so only memory or a queue shows which it uses.
+// Whether `process` has memory or a queue on the GPU. Open files would not tell, because a ROCm
+// process opens every GPU that it can.
 bool UsesGpu(const Path& process, const std::string& gpu_id) {
   if (LeadingNumber(SystemText(process / absl::StrCat("vram_", gpu_id))) > 0) return true;
   const std::vector<std::string> queues = SystemNames(process / "queues");

@@ -9,7 +9,8 @@
 namespace buildml::agent {
 namespace {
 
-// A process in a container shows the path that it opened there, which is the device's own.
+// Maps each path that is open on the host to a process that has it open. This covers containers
+// too, where a device has the same path as on the host.
 Holders OpenNodes(const Path& root) {
   Holders holders;
   for (const std::string& pid : SystemNames(root / "proc")) {
@@ -47,7 +48,7 @@ std::string BusyCheck::Problem(const v1::Device& device) {
 
 std::string BusyCheck::NvidiaProblem(const v1::Device& device) {
   if (!nvidia_) nvidia_ = NvidiaHolders(settings_.tool_timeout);
-  // A declared GPU needs no tool.
+  // Without nvidia-smi the GPU counts as free, since one declared in the settings needs no tool.
   if (absl::IsNotFound(nvidia_->status())) return "";
   if (!nvidia_->ok()) {
     return absl::StrCat("may still be busy after its job: ", nvidia_->status().message());

@@ -12,8 +12,8 @@
 
 namespace buildml::agent {
 
-// One look at the processes of a host. Each source is asked at most once, and only if a device
-// needs it. The arguments must outlive it. Not thread-safe.
+// Finds which devices a process still holds. Each list of processes is read at most once, and only
+// if a device needs it. The arguments must outlive it. Not thread-safe.
 class BusyCheck {
  public:
   BusyCheck(const v1::Host& host, const HostSettings& settings)

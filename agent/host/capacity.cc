@@ -119,7 +119,7 @@ Bytes UsableMemory(const Path& system_root) {
     for (const char* file : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
       bytes = Limited(bytes, LeadingNumber(SystemText(folder / file)));
     }
-    // On v1 this also covers ancestors that a container cannot see.
+    // On cgroup v1, this figure includes the limits of ancestors that a container cannot see.
     const std::string stat = SystemText(folder / "memory.stat");
     bytes = Limited(bytes, LeadingNumber(FieldOf(stat, "hierarchical_memory_limit")));
   }
@@ -141,7 +141,8 @@ Path DivisibleCgroup() {
     (Exists(folder / "tasks") ? version1 : version2) = folder;
   }
   if (!version1.empty()) return access(version1.c_str(), W_OK) == 0 ? version1 : Path();
-  // Root may write anywhere, so it needs systemd's word that the cgroup is its own.
+  // Root may write to any cgroup, so as root use this one only if systemd has marked it as
+  // delegated.
   const bool delegated =
       geteuid() != 0 || getxattr(version2.c_str(), "trusted.delegate", nullptr, 0) > 0;
   if (version2.empty() || !delegated) return {};

@@ -11,22 +11,25 @@
 
 namespace buildml::agent {
 
-// The least that this process's affinity, its cgroups and their ancestors allow.
+// The CPUs and memory that this process may use: the least that the host, its affinity, its cgroups
+// and their ancestors allow.
 int64_t UsableMillicpus(const Path& system_root);
 Bytes UsableMemory(const Path& system_root);
 
-// A share of the kernel's processes and threads that leaves most of them to others.
+// The default limit on a job's processes and threads: a quarter of what the kernel allows, and at
+// most 65,536.
 int64_t ShareOfProcesses();
-// This process's cgroup, made ready for children that limit processes. Empty if it is not this
-// process's to divide.
+// Returns this process's cgroup, made ready for child cgroups that limit the number of processes.
+// Empty if this process may not make any there.
 Path DivisibleCgroup();
 
 // The space that an ordinary user may still write on the file system of `folder`. Zero once it has
 // no inodes left, and an error once it is read-only.
 absl::StatusOr<Bytes> FreeDisk(const Path& folder);
 
-// `reported` while `measured` is within a tenth of it, and otherwise `measured`, rounded down.
-// Every new figure goes to the server and makes it place jobs again.
+// The size to report: `reported` while `measured` is within a tenth of it, and otherwise
+// `measured`, rounded down. Small changes are hidden because every new figure makes the server
+// place jobs again.
 Bytes SteadyFigure(Bytes reported, Bytes measured);
 
 }  // namespace buildml::agent

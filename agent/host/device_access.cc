@@ -17,7 +17,7 @@ namespace {
 
 using Devices = std::vector<const v1::Device*>;
 
-// libtpu's own port, from which jobs that share a host count up.
+// libtpu's default port. Jobs that share a host each add the number of their first chip to it.
 constexpr int kFirstTpuPort = 8476;
 
 // Whether the job can open every device file, so that only variables keep it to its own.
@@ -78,7 +78,7 @@ absl::Status PassNodes(const Devices& devices, const DeviceUse& use, DeviceAcces
   if (!use.rootless) {
     for (const gid_t group : groups) access.flags.push_back(absl::StrCat("--group-add=", group));
   } else if (use.engine == "podman" && !groups.empty()) {
-    // The host's group numbers mean nothing in a user namespace.
+    // Keeps the agent's groups, because the host's group numbers mean nothing in a user namespace.
     access.flags.emplace_back("--group-add=keep-groups");
   }
   // VFIO pins the memory that a chip reads. This lifts the limit on that, and unlike a ulimit it
@@ -90,10 +90,11 @@ absl::Status PassNodes(const Devices& devices, const DeviceUse& use, DeviceAcces
 void UseCuda(const Devices& gpus, const DeviceUse& use, DeviceAccess& access) {
   if (SeesAllNodes(use)) {
     access.env["CUDA_VISIBLE_DEVICES"] = Selectors(gpus);
-    // So that a number means the same GPU as it does to nvidia-smi.
+    // Makes CUDA number the GPUs as nvidia-smi does.
     if (!gpus.empty()) access.env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID";
   }
-  // CUDA images set this to "all", which NVIDIA's container runtime obeys.
+  // "void" means no GPUs. CUDA images set this variable to "all", which NVIDIA's container runtime
+  // obeys.
   access.env["NVIDIA_VISIBLE_DEVICES"] = "void";
   // A GPU declared with nodes gets those, and does not need NVIDIA's container toolkit.
   Devices by_toolkit = gpus;
@@ -118,7 +119,8 @@ void UseRocm(const Devices& gpus, const v1::Host& host, const DeviceUse& use,
   if (!SeesAllNodes(use)) return;
   access.env["ROCR_VISIBLE_DEVICES"] = Selectors(gpus);
   if (gpus.empty()) return;
-  // HIP picks among the GPUs that the variable above leaves, and obeys CUDA's variable too.
+  // HIP numbers from 0 the GPUs that ROCR_VISIBLE_DEVICES leaves, and also obeys
+  // CUDA_VISIBLE_DEVICES.
   access.env["HIP_VISIBLE_DEVICES"] = Renumbered(gpus);
   if (CountKind(host, kCuda) == 0) access.env["CUDA_VISIBLE_DEVICES"] = Renumbered(gpus);
 }

@@ -58,7 +58,7 @@ void HostMonitor::InspectDisk(v1::Host& host) {
   if (!free.ok()) {
     host.set_problem(Printable(free.status().message()));
   } else if (*free < settings_.min_free_disk) {
-    // Without the amount, so that the report does not change with every write.
+    // The message omits the free space, so that the report does not change with every write.
     host.set_problem(absl::StrCat("low disk: less than ", FormatBytes(settings_.min_free_disk),
                                   " is free in ", Printable(state_dir_.string())));
   } else {
@@ -88,13 +88,13 @@ void HostMonitor::MarkBusyDevices(v1::Host& host) {
   std::set<std::string> held;
   for (v1::Device& device : *host.mutable_devices()) {
     if (!released_.contains(device.id())) continue;
-    // A device with another problem is checked when that has passed.
+    // A device that has another problem stays in `released_`, to be checked once that has passed.
     if (device.problem().empty()) device.set_problem(check.Problem(device));
     if (!device.problem().empty()) held.insert(device.id());
   }
   released_ = std::move(held);
   if (released_ == stored_released_) return;
-  // A crash of the host frees every device, so the file need not survive one.
+  // The file is not synced, because a crash of the host frees every device anyway.
   const absl::Status stored =
       WriteFile(state_dir_ / kBusyDevicesFile, absl::StrJoin(released_, "\n"));
   if (stored.ok()) {

@@ -23,7 +23,7 @@ struct HostSettings {
   std::optional<Bytes> memory;
   std::optional<Bytes> disk;
   std::map<std::string, std::string> labels;
-  // In place of the devices found. An empty list hides them all.
+  // If set, replaces the devices that are found. An empty list hides them all.
   std::optional<std::vector<v1::Device>> devices;
   // Below this much free space the host takes no jobs.
   Bytes min_free_disk = GiB(1);
@@ -62,7 +62,8 @@ class HostMonitor {
   HostSettings settings_;
   Path state_dir_;
   Bytes reported_disk_;
-  // Devices not seen free since their last job, and those of them that the state folder lists.
+  // The devices not seen free since their last job, and that set as last written to the state
+  // folder.
   std::set<std::string> released_;
   std::set<std::string> stored_released_;
 };

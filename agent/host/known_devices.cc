@@ -17,12 +17,14 @@ namespace {
 
 using google::protobuf::TextFormat;
 
-// Older drivers put slashes in the UUIDs of MIG instances.
+// The name of the device's record. Slashes are replaced, because older drivers put them in the
+// UUIDs of MIG instances.
 std::string FileName(const v1::Device& device) {
   return absl::StrReplaceAll(device.id(), {{"/", "_"}});
 }
 
-// A file is the card on one line, and then the device as a text proto.
+// Records a device in `folder`, as a file with its card on one line and then the device as a text
+// proto.
 absl::Status Remember(FoundDevice found, const Path& folder) {
   found.device.clear_problem();
   std::string text;

@@ -11,8 +11,8 @@
 
 namespace buildml::agent {
 
-// The devices of `scan`, which found those of `kind`, and then those that `folder` remembers and
-// the scan lacks, as missing. A card that is now divided differently misses nothing.
+// Returns the devices of `kind` that `scan` found, and then, marked as missing, those recorded in
+// `folder` that it did not. Old partitions of a card that is still there are forgotten instead.
 //
 // The folder has a file for each device, and is read on each call: removing one forgets it.
 std::vector<v1::Device> WithMissingDevices(const Scan& scan, const std::string& kind,

@@ -64,7 +64,8 @@ v1::HostLoad LoadMeter::Measure(const v1::Host& host, const HostSettings& settin
 }
 
 double LoadMeter::CpuBusyRatio(const Path& system_root) {
-  // "user nice system idle iowait irq softirq steal", and then guests, which "user" counts too.
+  // The fields are "user nice system idle iowait irq softirq steal". The guest fields after them
+  // are dropped, because "user" includes them.
   std::vector<std::string> ticks =
       absl::StrSplit(FieldOf(SystemText(system_root / "proc/stat"), "cpu"), ' ', absl::SkipEmpty());
   ticks.resize(8);

@@ -13,8 +13,8 @@ namespace buildml::agent {
 // Measures the host's load, and leaves out any figure that cannot be read. Not thread-safe.
 class LoadMeter {
  public:
-  // The CPUs' figure covers the time since the last call, or since boot. It may take
-  // `tool_timeout`.
+  // Measures the load now. CPU use is averaged since the last call, or since boot. The call may
+  // take `tool_timeout`.
   v1::HostLoad Measure(const v1::Host& host, const HostSettings& settings, const Path& state_dir);
 
  private:

@@ -17,7 +17,8 @@ namespace {
 
 using Row = std::map<std::string, std::string>;
 
-// One field that a driver does not know fails the whole query, so older drivers get shorter ones.
+// The fields to ask nvidia-smi for, tried in order. One field that a driver does not know fails the
+// whole query, so older drivers need the shorter lists.
 constexpr std::array<const char*, 3> kGpuQueries = {
     "index,uuid,name,memory.total,compute_cap,driver_version,pci.bus_id,mig.mode.current",
     "index,uuid,name,memory.total,driver_version,pci.bus_id,mig.mode.current",
@@ -29,7 +30,8 @@ absl::StatusOr<Output> NvidiaSmi(std::vector<std::string> args, absl::Duration t
   return Run({.argv = std::move(args)}, {.timeout = timeout});
 }
 
-// nvidia-smi prints most of its errors on standard output, among any rows.
+// The error message of a failed nvidia-smi, which prints most errors on standard output, among any
+// rows.
 std::string Complaint(const Output& output) {
   const std::string said = absl::StrCat(output.out, "\n", output.err);
   for (const absl::string_view line : absl::StrSplit(said, '\n', absl::SkipWhitespace())) {
@@ -57,8 +59,9 @@ bool IsPlaceholder(absl::string_view value) {
   return value.empty() || value == "N/A" || value[0] == '[';
 }
 
-// One lost GPU makes the tool fail though it still lists the others, so rows count whatever the
-// exit status.
+// Returns a row for each GPU, and sets `absence` to the reason to give for one that is missing.
+// Rows count whatever the exit status, because one lost GPU fails nvidia-smi though it lists the
+// others.
 std::vector<Row> QueryGpus(absl::Duration timeout, std::string& absence) {
   for (const char* query : kGpuQueries) {
     const auto output = NvidiaSmi({absl::StrCat("--query-gpu=", query), kCsv}, timeout);
@@ -92,7 +95,7 @@ v1::Device Gpu(Row& row) {
   return gpu;
 }
 
-// 20 GiB for "3g.20gb", "1c.3g.20gb" and "1g.20gb+me".
+// The memory in a MIG profile's name: 20 GiB for "3g.20gb", "1c.3g.20gb" and "1g.20gb+me".
 Bytes ProfileMemory(absl::string_view profile) {
   for (const absl::string_view part : absl::StrSplit(profile, '.')) {
     if (absl::StrContains(part, "gb")) return GiB(static_cast<int64_t>(LeadingNumber(part)));

@@ -12,12 +12,13 @@ namespace {
 
 constexpr int kMostDevicesInEntry = 1024;
 
-// Ids and selectors are joined with commas, and stored a line each.
+// Whether `text` can be a device's id or selector. Those are joined with commas, and stored one to
+// a line.
 bool IsWord(const std::string& text) {
   return Printable(text) == text && text.find_first_of(" ,\"") == std::string::npos;
 }
 
-// Engines split --device at colons.
+// Whether `text` is an absolute path that --device can take. Engines split that flag at colons.
 bool IsNodePath(const std::string& text) {
   return absl::StartsWith(text, "/") && Printable(text) == text && !absl::StrContains(text, ':');
 }

@@ -26,7 +26,8 @@ constexpr std::array<Generation, 7> kGenerations = {{{"v2", "0x0027", "0x004e", 
                                                      {"v6e", "0x006f", "", GiB(32), true},
                                                      {"7x", "0x0076", "", GiB(192), true}}};
 
-// Null for anything else, such as the network cards and disks that share the vendor's id.
+// The TPU generation of the PCI device at `pci`. Null if it is no TPU, like the network cards and
+// disks that share the vendor's id.
 const Generation* GenerationOf(const Path& pci) {
   if (SystemText(pci / "vendor") != kGoogleVendor) return nullptr;
   const std::string device = SystemText(pci / "device");

@@ -14,8 +14,8 @@
 
 namespace buildml::agent {
 
-// `Attempt` has Reconnected, Stop, Resume, Forget and finished, none of which waits. Not
-// thread-safe.
+// Holds an agent's attempts by id, and applies the server's orders to them. `Attempt` must have
+// Reconnected, Stop, Resume, Forget and finished, none of which may wait. Not thread-safe.
 template <typename Attempt>
 class AttemptSet {
  public:
@@ -29,8 +29,9 @@ class AttemptSet {
     attempts_[id] = std::move(attempt);
   }
 
-  // Any order may be repeated, and may name an attempt that is not here. `start` may refuse, with
-  // null. `drop_report` keeps an attempt out of what later streams are told.
+  // Starts, stops, resumes and forgets attempts as `orders` says. Any order may be repeated, and
+  // may name an attempt that is not here. `start` may refuse by returning null. `drop_report` is
+  // called for each id to forget, so that later streams do not report it.
   void HandleOrders(const v1::AttachResponse& orders,
                     absl::FunctionRef<std::unique_ptr<Attempt>(const v1::Assignment&)> start,
                     absl::FunctionRef<void(const std::string&)> drop_report) {
@@ -59,13 +60,13 @@ class AttemptSet {
     std::erase_if(attempts_, [](const auto& entry) { return entry.second->finished(); });
   }
 
-  // Null if it is not here.
+  // The attempt with this id, or null.
   Attempt* Find(const std::string& id) const {
     const auto found = attempts_.find(id);
     return found == attempts_.end() ? nullptr : found->second.get();
   }
   const Attempts& attempts() const { return attempts_; }
-  // How many it has ever held.
+  // How many attempts the set has ever held.
   int64_t taken() const { return taken_; }
 
  private:

@@ -23,13 +23,15 @@ bool Fetches(const v1::JobSpec& spec) {
 }
 
 void AttemptStateMachine::Begin() {
-  // No further yet: should the agent die before the order is on disk, the server sends it again.
+  // Claims no phase past ASSIGNED yet, so that the server sends the order again if the agent dies
+  // before it is on disk.
   effects_.Remember(Describe(v1::ATTEMPT_PHASE_ASSIGNED));
 }
 
 void AttemptStateMachine::Adopt(RecoveredState recovered) {
   launched_ = recovered.launched;
-  // Nothing in the folder is synced, so a result or an outcome may have been emptied.
+  // After a reboot the attempt counts as lost: its folder is never synced, so a result or an
+  // outcome in it may have been emptied.
   if (recovered.rebooted)
     recovered.outcome = Failure(v1::FAILURE_KIND_AGENT_LOST, "the host restarted");
   if (recovered.outcome) {
@@ -83,7 +85,8 @@ AttemptStateMachine::Step AttemptStateMachine::WriteOrder() {
     outcome_ = Failure(v1::FAILURE_KIND_HOST_FAULT, std::string(written.message()));
     return Step::kWriteOutcome;
   }
-  // Each report costs the server a commit, which a set-up of no length is not worth.
+  // SETUP is reported only if set-up fetches something, because each report costs the server a
+  // database commit.
   if (Fetches(assignment_.spec())) Report(v1::ATTEMPT_PHASE_SETUP);
   return Step::kLaunch;
 }

@@ -34,8 +34,8 @@ class AttemptStateMachine {
     virtual bool HasUploads(const v1::Outcome& result) const = 0;
     // Gives the server the outputs, and adds them to `outcome`.
     virtual void Deliver(v1::Outcome& outcome) = 0;
-    // Gives the server the rest of the log. False: that was cut short, and so may the set-up or the
-    // delivery have been.
+    // Gives the server the rest of the log. False if that was cut short, in which case Launch or
+    // Deliver may have been too, so `outcome` must not be recorded.
     virtual bool CloseLog(v1::Outcome& outcome) = 0;
     virtual void WriteOutcome(const v1::Outcome& outcome) = 0;
     // CleanUp and DeleteOnceForgotten return false if they were cut short.
@@ -61,7 +61,8 @@ class AttemptStateMachine {
   AttemptStateMachine(const v1::Assignment& assignment, Effects& effects)
       : assignment_(assignment), effects_(effects) {}
 
-  // Call one of these first. It makes the attempt known before it returns.
+  // Call Begin for a new attempt, or Adopt for one found on disk, before anything else. Each passes
+  // a first report to Effects before it returns.
   void Begin();
   void Adopt(RecoveredState recovered);
 
@@ -73,7 +74,7 @@ class AttemptStateMachine {
 
   // Whether a supervisor may have been started.
   bool launched() const { return launched_; }
-  // Whether its outcome has been reported.
+  // Whether the attempt's outcome has been reported.
   bool ended() const { return step_ > Step::kReportEnd; }
 
  private:

@@ -11,7 +11,7 @@ namespace buildml::agent {
 // restarted server all at once. Not thread-safe.
 class Backoff {
  public:
-  // `chance` is drawn evenly from 0 to 1.
+  // The next pause. `chance`, drawn evenly from 0 to 1, sets the jitter.
   absl::Duration Next(double chance);
   // The next pause, with a random `chance`.
   absl::Duration Next();

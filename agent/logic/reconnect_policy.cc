@@ -27,7 +27,8 @@ absl::StatusOr<ReconnectPolicy::Plan> ReconnectPolicy::After(const absl::Status&
   }
   Plan plan;
   if (attached) {
-    // Two agents with one identity would take the stream from each other as fast as they can.
+    // The backoff starts over unless another agent took the stream (kAborted). Two agents with one
+    // identity would otherwise take it from each other as fast as they can.
     if (!absl::IsAborted(status)) backoff_ = Backoff();
     next_complaint_ = absl::InfinitePast();
     plan.complaint =

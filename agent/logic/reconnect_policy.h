@@ -18,7 +18,7 @@ class ReconnectPolicy {
   struct Plan {
     // The wait before the next try.
     absl::Duration pause;
-    // A line for the log. Empty if a like one was logged lately.
+    // A line for the log. Empty if the same kind of failure was logged lately.
     std::string complaint;
   };
 

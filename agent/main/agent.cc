@@ -75,7 +75,7 @@ void Agent::Configure(const Settings& settings) {
 }
 
 void Agent::ProveAlive() {
-  // Every order and every report goes through one of the locks that these take.
+  // These calls are made only to take their locks. Every order and every report needs one of them.
   attempts_.CountTaken();
   reporter_.CurrentHost();
   reports_.Post({});

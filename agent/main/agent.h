@@ -1,4 +1,4 @@
-// The agent's parts, joined.
+// The agent as a whole: its parts, wired together.
 
 #ifndef AGENT_MAIN_AGENT_H_
 #define AGENT_MAIN_AGENT_H_
@@ -15,7 +15,8 @@
 
 namespace buildml::agent {
 
-// Destroying it leaves jobs running, for the next agent on this state folder to adopt.
+// A running agent. Destroying it leaves jobs running, for the next agent on this state folder to
+// adopt.
 class Agent {
  public:
   // Looks at the host and adopts the attempts in `state`.
@@ -29,9 +30,10 @@ class Agent {
 
   // Stop, Configure and ProveAlive are thread-safe.
   void Stop() { connection_.Close(); }
-  // Takes on all of `settings` that needs no restart. Jobs that have started keep theirs.
+  // Applies those of `settings` that need no restart. Jobs that have started keep their old
+  // settings.
   void Configure(const Settings& settings);
-  // Hangs if the agent does.
+  // A check for the service's watchdog: returns at once unless the agent is deadlocked.
   void ProveAlive();
 
  private:

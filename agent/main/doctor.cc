@@ -28,7 +28,7 @@ namespace buildml::agent {
 namespace {
 
 constexpr char kFine[] = "ok";
-// Some jobs cannot run here, or run less well.
+// The verdict when some jobs cannot run here, or run less well.
 constexpr char kWarning[] = "warning";
 constexpr char kProblem[] = "problem";
 
@@ -131,7 +131,8 @@ class Doctor {
   }
 
   void CheckProcessLimit() {
-    // On cgroup v2 the answer depends on the service's cgroup, which is not this process's.
+    // Skips the check on cgroup v2, where the answer depends on the service's cgroup, not this
+    // command's.
     if (Exists("/sys/fs/cgroup/cgroup.controllers") || !DivisibleCgroup().empty()) return;
     Add("limits", kWarning, "a host job's processes can be counted, but not held to a limit",
         "give the agent a pids cgroup that it may write to");

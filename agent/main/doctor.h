@@ -15,7 +15,8 @@ namespace buildml::agent {
 // Run by root, it becomes the owner of the state folder first.
 absl::StatusOr<bool> RunDoctor(Flags flags, bool json);
 
-// The name of the connection's token. An error says what is wrong with the way to the server.
+// Asks the server for the name of the connection's token. An error says why the server cannot be
+// reached, or that it refused the token.
 absl::StatusOr<std::string> AskServerWhoThisIs(const rpc::Connection& server);
 
 }  // namespace buildml::agent

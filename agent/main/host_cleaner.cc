@@ -44,7 +44,7 @@ HostCleaner::Limits HostCleaner::CurrentLimits() {
   return limits_;
 }
 
-// Makes room as soon as it runs short, before a job is stopped for the lack of it.
+// Starts a tidy as soon as free disk runs short, before a job is stopped for the lack of it.
 void HostCleaner::WatchRoom() {
   const bool is_short = IsShortOfRoom(CurrentLimits());
   if (!std::exchange(was_short_, is_short) && is_short) tidier_.Request();
@@ -53,7 +53,7 @@ void HostCleaner::WatchRoom() {
 // Gives memory back once after a spell of work, though not between jobs that follow each other.
 void HostCleaner::WatchIdleness() {
   constexpr int kIdleLooks = 3;
-  // A short attempt can come and go between two looks.
+  // Compares the count of attempts too, because a short one can come and go between two checks.
   const int64_t taken = attempts_.CountTaken();
   if (std::exchange(attempts_taken_, taken) != taken || !attempts_.IsIdle()) {
     looks_until_shedding_ = kIdleLooks;
@@ -67,7 +67,8 @@ void HostCleaner::Tidy() {
   const Limits limits = CurrentLimits();
   DropUnused(limits.retention);
   absl::Status status = EmptyTrash();
-  // The rest starts the engine and walks folders, which an idle agent need not.
+  // These steps start the engine and walk folders, so they run only after the stores were used or
+  // when disk is short.
   if (deps_.stores.touched.exchange(false) || IsShortOfRoom(limits)) {
     status.Update(RemoveStrayContainers());
     status.Update(Trim(limits));
@@ -81,7 +82,8 @@ void HostCleaner::Tidy() {
 }
 
 void HostCleaner::DropUnused(absl::Duration retention) {
-  // A clock that leaps ahead makes nothing old.
+  // Caps the time by the steady clock, so that a wall clock that jumps ahead does not expire
+  // everything.
   const absl::Time now = std::min(absl::Now(), SteadyNow() + clock_offset_);
   Stores& stores = deps_.stores;
   stores.caches.DropUnusedSince(now - retention);
@@ -92,7 +94,8 @@ void HostCleaner::DropUnused(absl::Duration retention) {
   }
 }
 
-// An engine that was down when an attempt ended still has that attempt's containers.
+// Removes this agent's containers whose attempts are over, such as those left because the engine
+// was down when an attempt ended.
 absl::Status HostCleaner::RemoveStrayContainers() {
   const Engine* const engine = deps_.engine;
   if (engine == nullptr) return absl::OkStatus();
@@ -102,7 +105,8 @@ absl::Status HostCleaner::RemoveStrayContainers() {
   absl::Status status;
   for (const ListedContainer& container : containers) {
     const std::string& home = container.state_dir;
-    // A folder that is gone was this one, before it was moved.
+    // A container labelled with another state folder is another agent's, if that folder exists. If
+    // not, it was this agent's folder before a move.
     const bool is_twins = !home.empty() && home != deps_.settings.state_dir && Exists(home);
     if (is_twins || attempts_.IsActive(container.attempt_id)) continue;
     ASSIGN_OR_RETURN(
@@ -123,7 +127,8 @@ absl::Status HostCleaner::EmptyTrash() {
     has_mount = has_mount || absl::IsFailedPrecondition(removed);
     status.Update(removed);
   }
-  // Taking the files back would change the owner of what a job left mounted.
+  // Files that cannot be deleted are chowned to the agent first, unless a job left a mount among
+  // them, whose files would change owner too.
   if (status.ok() || deps_.engine == nullptr || has_mount) return status;
   ASSIGN_OR_RETURN(const records::Container access, DescribeEngine(deps_, ending_.AsCancelled()));
   RETURN_IF_ERROR(ChownWithHostTools(access, RandomHex(16), {trash}));
@@ -157,7 +162,8 @@ absl::Status HostCleaner::Trim(const Limits& limits) {
   return images.status();
 }
 
-// Room counts as short well before the host would stop taking jobs.
+// Whether free disk is under twice `min_free_disk`, which is well before the host stops taking
+// jobs.
 bool HostCleaner::IsShortOfRoom(const Limits& limits) const {
   const std::optional<Bytes> room = RoomBeside(deps_.stores.scratch);
   return room && *room - limits.min_free_disk < limits.min_free_disk;

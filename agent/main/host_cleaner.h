@@ -18,7 +18,8 @@ namespace buildml::agent {
 // this agent made. What it is given must outlive it. Thread-safe.
 class HostCleaner {
  public:
-  // The attempts must have been adopted, or it would take their containers for strays.
+  // Starts cleaning. `attempts` must have been adopted already, or their containers would be
+  // removed as strays.
   HostCleaner(const Settings& settings, const AttemptDeps& deps, AttemptTable& attempts);
   HostCleaner(const HostCleaner&) = delete;
   HostCleaner& operator=(const HostCleaner&) = delete;
@@ -45,7 +46,8 @@ class HostCleaner {
 
   const AttemptDeps deps_;
   AttemptTable& attempts_;
-  // The wall clock less the steady one, when the agent started.
+  // The wall clock minus the steady clock when the agent started, for noticing that the wall clock
+  // has jumped.
   const absl::Duration clock_offset_;
   Interrupt ending_;
   Budget budget_;
@@ -58,7 +60,7 @@ class HostCleaner {
   int64_t attempts_taken_ = 0;
   int looks_until_shedding_ = 0;
   PeriodicTask tidier_;
-  // Looks every second for what should not wait for the next round.
+  // Checks every second for low disk and for idleness, which should not wait for `tidier_`.
   PeriodicTask watcher_;
 };
 

@@ -20,10 +20,12 @@ namespace buildml::agent {
 namespace {
 
 constexpr absl::Duration kJoinCallTimeout = absl::Seconds(10);
-// Adopting running jobs is held up for no longer than this by a silent server.
+// The longest wait for the server to recognise the agent's token. It is short because adopting
+// running jobs waits for it.
 constexpr absl::Duration kRecognitionTimeout = absl::Seconds(3);
 
-// The token of an agent that has joined, and that of one whose Join may or may not have arrived.
+// IdentityFile holds the token of an agent that has joined. ProposalFile holds a new token until
+// the server is known to have accepted it.
 Path IdentityFile(const StateFolder& state) { return state.root / "identity.token"; }
 Path ProposalFile(const StateFolder& state) { return state.root / "identity.new"; }
 
@@ -32,7 +34,7 @@ absl::StatusOr<rpc::Connection> ConnectWith(const Path& file, const JoinOptions&
   return rpc::Connection::Open(options.server, token);
 }
 
-// kUnauthenticated unless the token is that of an agent with this name.
+// Asks the server whose token the connection has. kUnauthenticated unless it is the agent `name`'s.
 absl::Status Recognise(const rpc::Connection& server, const std::string& name) {
   v1::GetOwnTokenResponse response;
   RETURN_IF_ERROR(rpc::FromGrpc(
@@ -42,7 +44,8 @@ absl::Status Recognise(const rpc::Connection& server, const std::string& name) {
   return absl::UnauthenticatedError(absl::StrCat("its token is named ", response.token().name()));
 }
 
-// A channel makes progress on connecting only while a thread waits on it.
+// Waits for `time`, or until a channel that was down connects; kCancelled on a stop signal. It
+// waits on the channel because gRPC makes progress on connecting only then.
 absl::Status PauseJoining(grpc::Channel& channel, absl::Duration time) {
   const absl::Time deadline = SteadyNow() + time;
   const bool was_ready = channel.GetState(true) == GRPC_CHANNEL_READY;
@@ -93,7 +96,8 @@ absl::Status JoinPatiently(const rpc::Connection& server, const v1::JoinRequest&
       LogWarning(Worded(server, status).message(), "; will keep trying");
     }
     last_code = status.code();
-    // Each refusal is a line in the server's audit log, so asking for a taken name slows down.
+    // Retries for a taken name slow down over time, because each refusal adds a line to the
+    // server's audit log.
     const absl::Duration slowing = std::min((SteadyNow() - start) / 4, absl::Minutes(5));
     RETURN_IF_ERROR(PauseJoining(*server.channel(),
                                  backoff.Next() + (is_taken ? slowing : absl::ZeroDuration())));
@@ -112,7 +116,8 @@ absl::StatusOr<rpc::Connection> JoinAnew(const StateFolder& state, const JoinOpt
   request.set_instance_id(state.instance_id);
   request.set_secret_sha256(Sha256Hex(secret));
   const absl::Status joined = JoinPatiently(joining, request, options.patience);
-  // The secret may be the fault, if it was proposed before under another name.
+  // Drops the proposed secret, which the server may have refused because it was proposed before
+  // under another name.
   if (absl::IsInvalidArgument(joined)) RETURN_IF_ERROR(RemoveTree(proposal));
   RETURN_IF_ERROR(joined);
   RETURN_IF_ERROR(Rename(proposal, IdentityFile(state)));

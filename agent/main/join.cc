@@ -17,7 +17,7 @@
 namespace buildml::agent {
 namespace {
 
-// Any JSON text is also valid YAML.
+// Formats `value` as JSON, which is also valid YAML.
 std::string AsYaml(const nlohmann::json& value) {
   return value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
@@ -59,7 +59,8 @@ absl::StatusOr<std::optional<Account>> FindAccount(const Settings& settings,
 }
 
 absl::Status TradeToken(const Settings& settings, const std::optional<Account>& account) {
-  // Read first, because it may be for root's eyes only. An agent that is known needs none.
+  // The token is read before switching user, because its file may be readable only by root. An
+  // error counts only if the token is used, and an agent that has joined needs none.
   absl::StatusOr<std::string> token = ReadJoinToken(settings);
   const auto trade = [&]() -> absl::Status {
     ASSIGN_OR_RETURN(const StateFolder state, StateFolder::Open(settings.state_dir));
@@ -73,7 +74,7 @@ absl::Status TradeToken(const Settings& settings, const std::optional<Account>& 
   if (!account) return trade();
   const char* const folder = settings.state_dir.c_str();
   RETURN_IF_ERROR(MakeDirectories(folder, 0700));
-  // A folder with files in it is not given away.
+  // Gives the state folder to the agent's user only if it is empty.
   if (std::error_code error;
       std::filesystem::is_empty(folder, error) && !account->TakeOwnership(folder)) {
     return ErrnoError("cannot give " + settings.state_dir + " to " + account->name);
@@ -129,7 +130,8 @@ absl::Status Join(Flags flags, const JoinFlags& join) {
   ASSIGN_OR_RETURN(const std::string before,
                    flags.config ? ReadFile(config) : absl::StatusOr<std::string>(""));
 
-  // Written aside and read back first, so that no token is spent on a file that cannot be had.
+  // The new settings are written to a draft and parsed first, so that the join token is not spent
+  // if they cannot be saved.
   const Path draft = config.string() + ".new";
   if (config.has_parent_path()) RETURN_IF_ERROR(MakeDirectories(config.parent_path()));
   RETURN_IF_ERROR(WriteFileDurably(draft, WithKeys(before, KeysToWrite(flags, settings))));

@@ -17,7 +17,8 @@ inline constexpr char kServiceStateDir[] = "/var/lib/buildml-agent";
 inline constexpr char kServiceName[] = "buildml-agent";
 
 struct JoinFlags {
-  // Who will run the agent. Empty: the service's user for the service's state folder.
+  // The user who will run the agent. Empty: the packaged service's user if the state folder is that
+  // service's, and otherwise the folder's owner.
   std::string user;
   bool no_start = false;
 };

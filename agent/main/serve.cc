@@ -16,13 +16,14 @@
 namespace buildml::agent {
 namespace {
 
-// Everything is recoverable from disk, so a thread stuck on a dead server or tool is not awaited.
+// The longest wait for the agent's threads at exit. Everything is recoverable from disk, so one
+// stuck on a dead server or tool is abandoned.
 constexpr std::chrono::seconds kShutdownTime(2);
 
 absl::Status RunUntilStopped(Agent& agent, const Flags& flags, const Service& service) {
   auto served = std::async(std::launch::async, [&agent] {
     absl::Status refusal = agent.Run();
-    // Ends the wait below when no signal has.
+    // Makes service.Run return when the agent has ended by itself, with no signal.
     RequestOwnStop();
     return refusal;
   });

@@ -132,11 +132,13 @@ absl::StatusOr<Settings> ResolveSettings(const Flags& flags, const std::string& 
   settings.attempts.system_root = settings.host.system_root;
   settings.attempts.boot_id =
       SystemText(settings.host.system_root / "proc/sys/kernel/random/boot_id");
-  // Well below where the host stops taking jobs, so that those it has can finish.
+  // Running jobs are stopped only at half the free disk at which the host stops taking new ones, so
+  // that they can finish.
   settings.attempts.last_free_disk = Bytes(settings.host.min_free_disk.count() / 2);
   settings.builder.min_free_disk = settings.host.min_free_disk;
   settings.builder.timeout = settings.engine_timeout;
-  // A build runs in its workspace, where a relative path would name one of the job's own files.
+  // Makes the path of buildx absolute. A build runs in its workspace, where a relative path would
+  // name one of the job's own files.
   if (std::string& buildx = settings.builder.buildx; buildx.find('/') != std::string::npos) {
     std::error_code error;
     buildx = std::filesystem::absolute(buildx, error);

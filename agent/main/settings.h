@@ -54,7 +54,8 @@ struct Settings {
   HostSettings host;
 };
 
-// Flags over the settings file over the defaults. An error is the operator's to fix.
+// Reads the settings. Flags override the settings file, which overrides the defaults. An error is
+// the operator's to fix.
 absl::StatusOr<Settings> ResolveSettings(const Flags& flags,
                                          const std::string& default_state_dir = "");
 

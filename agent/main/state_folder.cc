@@ -36,7 +36,8 @@ absl::StatusOr<StateFolder> StateFolder::Open(const Path& path) {
                                     state.root.string());
   }
   ASSIGN_OR_RETURN(state.lock, std::move(lock));
-  // Only in a folder that an agent has used are these known to be an agent's to delete from.
+  // Refuses a folder that no agent has used if it has entries with these names, because the agent
+  // deletes files under them.
   const bool used = Exists(state.root / "instance-id");
   for (const char* name :
        {"artifacts", "attempts", "caches", "images", "mirrors", "tmp", "trash"}) {

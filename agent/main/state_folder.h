@@ -10,7 +10,7 @@
 
 namespace buildml::agent {
 
-// The folder is this process's for as long as the object lives.
+// An agent's state folder, locked against other agents for as long as the object lives.
 struct StateFolder {
   // Makes what is missing, and empties the folder for temporary files.
   static absl::StatusOr<StateFolder> Open(const Path& path);

@@ -36,7 +36,7 @@ absl::Status Account::Become() const {
     return ErrnoError("cannot become the user " + name);
   }
   setenv("HOME", home.c_str(), 1);
-  // Rootless engines keep their sockets and state there.
+  // Rootless engines keep their sockets and state in XDG_RUNTIME_DIR, so it must be the new user's.
   const std::string runtime = absl::StrCat("/run/user/", user);
   Exists(runtime) ? setenv("XDG_RUNTIME_DIR", runtime.c_str(), 1) : unsetenv("XDG_RUNTIME_DIR");
   return absl::OkStatus();

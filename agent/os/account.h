@@ -24,7 +24,7 @@ struct Account {
   // failure.
   bool TakeOwnership(const Path& path) const;
 
-  // Makes this process the user's for good, with the user's groups and home.
+  // Switches this process to the user for good, with the user's groups and home.
   absl::Status Become() const;
   // Calls `work` with the user's rights to files, and then takes root's back.
   absl::Status ActAs(const std::function<absl::Status()>& work) const;

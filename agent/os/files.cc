@@ -43,7 +43,7 @@ bool MayUseFolder(const Path& path) { return access(path.c_str(), R_OK | W_OK | 
 void MakeNewFilesWorldReadable() { umask(022); }
 
 absl::StatusOr<Fd> OpenRegularFile(const Path& path) {
-  // Looked at first, because merely opening a device can have effects.
+  // Checks the type before opening, because merely opening a device can have effects.
   struct stat info = {};
   if (lstat(path.c_str(), &info) == 0 && !S_ISREG(info.st_mode)) {
     return absl::InvalidArgumentError("it is not a regular file");
@@ -112,7 +112,7 @@ bool OwnsTree(const Path& folder) {
 }
 
 Bytes DiskUse(const Path& folder) {
-  // Unlike the standard library's walk, this one goes on past files that vanish under it.
+  // Uses fts, which unlike std::filesystem's walk goes on past files that vanish under it.
   std::string root = folder;
   std::array<char*, 2> roots = {root.data(), nullptr};
   const std::unique_ptr<FTS, int (*)(FTS*)> walk(

@@ -1,4 +1,5 @@
-// File operations for folders that jobs write to, where nothing is what its name suggests.
+// File operations for folders that jobs write to, where any path may be a symlink or a special
+// file.
 
 #ifndef AGENT_OS_FILES_H_
 #define AGENT_OS_FILES_H_
@@ -60,11 +61,12 @@ bool OwnsTree(const Path& folder);
 // The room that the files under `folder` take, as far as this process may look. A file with several
 // names counts once.
 Bytes DiskUse(const Path& folder);
-// The space that an ordinary user may still write beside `path`. Nothing if that cannot be
-// measured.
+// The space that an ordinary user may still write on the file system of `path`. Nothing if that
+// cannot be measured.
 std::optional<Bytes> RoomBeside(const Path& path);
 
-// A file's modification time serves as its time of last use. The distant past if it is missing.
+// LastUse reads a file's modification time, which serves as its time of last use, and MarkUsed sets
+// it to now. A missing file's is the distant past.
 absl::Time LastUse(const Path& path);
 void MarkUsed(const Path& path);
 

@@ -28,7 +28,7 @@ class Interrupt {
   int fd() const { return fd_.get(); }
   // False if the flag was raised before the time was up.
   bool Sleep(absl::Duration time) const;
-  // Must not outlive this object.
+  // A callback that says whether the flag is raised. It must not outlive this object.
   Cancelled AsCancelled() const {
     return [this] { return raised(); };
   }

@@ -1,4 +1,4 @@
-// Being a small guest on an idle host.
+// Shrinking the agent's memory while it is idle.
 
 #ifndef AGENT_OS_MEMORY_H_
 #define AGENT_OS_MEMORY_H_

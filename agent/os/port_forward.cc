@@ -58,7 +58,8 @@ absl::StatusOr<PortForward> PortForward::Listen(const std::string& address, int 
 
 void PortForward::ServeInBackground(const Path& network) {
   std::thread([listener = std::move(listener_), address = address_, network] {
-    // The listener stays where it was made. New sockets, and threads, are in the other namespace.
+    // Moves this thread to the other namespace, along with the sockets and threads that it makes
+    // later. The listener stays where it was made.
     const Fd other = OpenFile(network, O_RDONLY).value_or(Fd());
     if (setns(other.get(), CLONE_NEWNET) != 0) {
       std::cerr << ErrnoError("cannot reach the host's loopback").message() << "\n";
@@ -69,7 +70,7 @@ void PortForward::ServeInBackground(const Path& network) {
       if (client.valid()) {
         std::thread(PassOn, std::move(client), address).detach();
       } else {
-        // Descriptors have run out, until a connection ends.
+        // The process is likely out of descriptors, so pause to let a connection end.
         absl::SleepFor(absl::Milliseconds(10));
       }
     }

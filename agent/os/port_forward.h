@@ -14,7 +14,7 @@ namespace buildml::agent {
 
 class PortForward {
  public:
-  // `address` is IPv4, in this process's namespace.
+  // Listens on `address`, which is IPv4, in this process's network namespace.
   static absl::StatusOr<PortForward> Listen(const std::string& address, int port);
 
   // Starts threads that last as long as the process, and takes the listener. If the namespace at

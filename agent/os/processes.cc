@@ -68,7 +68,8 @@ std::vector<Descendant> Descendants() {
 
 bool IsVersion1(const Path& cgroup) { return Exists(cgroup / "tasks"); }
 
-// Moving a thread, unlike a process, takes no lock that the whole kernel must wait on.
+// The file that lists the cgroup's threads, and moves one in when written. Moving a thread, unlike
+// a process, takes no lock that the whole kernel must wait on.
 Path ThreadList(const Path& cgroup) {
   return cgroup / (IsVersion1(cgroup) ? "tasks" : "cgroup.threads");
 }
@@ -96,7 +97,8 @@ std::vector<pid_t> MarkedProcesses(const Path& cgroup, const std::string& variab
 
 void KillDescendants() {
   for (const Descendant& process : Descendants()) {
-    // No fork escapes a signal to a group. The job has sessions of its own, and so groups.
+    // Kills the process group too, because no fork escapes a signal to a group. The job runs in
+    // sessions of its own, so its groups hold nothing else.
     if (process.group > 1 && process.group != getpgrp()) kill(-process.group, SIGKILL);
     kill(process.pid, SIGKILL);
   }
@@ -130,7 +132,8 @@ RemainingProcesses RemainingProcesses::Find(int log_fd) {
     if (process.zombie) continue;
     const Path folder = absl::StrCat("/proc/", process.pid, "/fd");
     const absl::StatusOr<std::vector<std::string>> fds = ListFolder(folder);
-    // Another user's descriptors are hidden, and the log may be among them.
+    // A process whose descriptors cannot be listed, as another user's, is assumed to have the log
+    // open.
     found.have_log_open |= !fds.ok() && !absl::IsNotFound(fds.status());
     bool is_filter = false;
     for (const std::string& fd : fds.value_or(std::vector<std::string>())) {
@@ -146,7 +149,8 @@ RemainingProcesses RemainingProcesses::Find(int log_fd) {
 
 ProcessLimit::ProcessLimit(const Path& cgroup, int64_t most) : most_(most) {
   if (most_ == 0 || cgroup.empty() || mkdir(cgroup.c_str(), 0755) != 0) return;
-  // In version 2 only a threaded cgroup can have a parent with processes in it, as the agent's has.
+  // On cgroup v2 the new cgroup must be threaded, because its parent has the agent's processes in
+  // it.
   if ((IsVersion1(cgroup) || WriteCgroupFile(cgroup / "cgroup.type", "threaded")) &&
       WriteCgroupFile(cgroup / "pids.max", absl::StrCat(most_))) {
     cgroup_ = cgroup;
@@ -167,10 +171,11 @@ void ProcessLimit::Start(const std::function<void()>& start) const {
 
 bool ProcessLimit::Reached() const {
   if (!cgroup_.empty()) {
-    // "max N", the number of forks that were refused.
+    // The file reads "max N", where N is the number of forks that were refused.
     return !absl::StartsWith(ReadFile(cgroup_ / "pids.events").value_or("max 0"), "max 0");
   }
-  // The whole host's count is cheap, and nearly always rules it out. It has only 16 bits.
+  // Skips the walk of /proc if the whole host has no more threads than the limit, as is nearly
+  // always so. The host's count has only 16 bits.
   struct sysinfo host = {};
   if (most_ == 0 || (sysinfo(&host) == 0 && host.procs <= std::min<int64_t>(most_, 1 << 15))) {
     return false;

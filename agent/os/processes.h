@@ -17,9 +17,9 @@
 
 namespace buildml::agent {
 
-// A process stuck in a device driver outlasts SIGKILL.
+// How long to keep trying to kill a job's processes. One stuck in a device driver outlasts SIGKILL.
 inline constexpr absl::Duration kSweepTimeout = absl::Minutes(1);
-// Between rounds of SIGKILL, each of which can miss a process that was just being forked.
+// The pause between rounds of SIGKILL, each of which can miss a process that was just being forked.
 inline constexpr absl::Duration kKillRound = absl::Milliseconds(50);
 
 // Kills everything that descends from this process.
@@ -79,7 +79,8 @@ class ProcessLimit {
 // `variable` ("NAME=VALUE"), and then removes the cgroup.
 absl::Status KillMarkedProcesses(const Path& cgroup, const std::string& variable);
 
-// Wakes whoever reads this process's standard output. A full pipe is awake enough.
+// Writes a byte to standard output, to wake its reader. Errors are ignored, since a full pipe wakes
+// the reader anyway.
 void WakeReaderOfStandardOutput();
 
 }  // namespace buildml::agent

@@ -26,7 +26,7 @@ absl::StatusOr<ShellProcess> ShellProcess::Start(Command command,
 
 ShellProcess::~ShellProcess() {
   if (process_ == nullptr) return;
-  // An interactive shell passes this on to its jobs.
+  // SIGHUP comes first because an interactive shell passes it on to its jobs.
   process_->SignalGroup(SIGHUP);
   process_->Wait(absl::Milliseconds(500));
 }
@@ -41,7 +41,8 @@ absl::Status ShellProcess::StartOnTerminal(Command command, const v1::WindowSize
   }
   ASSIGN_OR_RETURN(far_ends_.emplace_back(), OpenFile(name.data(), O_RDWR | O_NOCTTY));
   Resize(window);
-  // Only a terminal that the session's leader opens itself becomes the one that controls it.
+  // Has sh open the terminal by name, because it becomes the controlling terminal only if the
+  // session's leader opens it.
   command.argv.insert(command.argv.begin(),
                       {"/bin/sh", "-c", R"(exec "$@" <>"$0" >&0 2>&0)", name.data()});
   ASSIGN_OR_RETURN(Process process, Process::Start(command));

@@ -13,8 +13,8 @@
 
 namespace buildml::agent {
 
-// Destroying it hangs up on the process, and then kills it. One thread may feed it while another
-// reads it.
+// A process whose input and output the agent relays. Destruction sends it SIGHUP, and then kills
+// it. One thread may feed it while another reads it.
 class ShellProcess {
  public:
   // With a `window` the process gets a pseudo-terminal, and otherwise pipes.
@@ -23,7 +23,8 @@ class ShellProcess {
   ShellProcess(ShellProcess&&) = default;
   ~ShellProcess();
 
-  // Gives up, with bytes unwritten, once `give_up` is readable or the process takes no more.
+  // Writes `bytes` to the process's input. Gives up, with bytes unwritten, once `give_up` is
+  // readable or the process takes no more.
   void Feed(absl::string_view bytes, int give_up) const;
   void EndInput();
   void Resize(const v1::WindowSize& window) const;
@@ -45,7 +46,7 @@ class ShellProcess {
   Fd input_;
   Fd output_;
   Fd errors_;
-  // The other ends of those two.
+  // The process's ends of `output_` and `errors_`, kept open so that those never hang up.
   std::vector<Fd> far_ends_;
   std::unique_ptr<Process> process_;
 };

@@ -23,7 +23,7 @@ namespace {
 constexpr absl::Duration kPoolIdleTime = absl::Minutes(1);
 constexpr size_t kMostSpares = 32;
 constexpr char kCannotLaunch[] = "cannot start the job's supervisor";
-// Symbols are looked up once, and not again in every supervisor.
+// Set for the forking process, so that it resolves all symbols once and no supervisor has to.
 constexpr char kBindNow[] = "LD_BIND_NOW";
 
 using Streams = std::array<int, 2>;
@@ -44,7 +44,8 @@ class Envelope {
     return TEMP_FAILURE_RETRY(sendmsg(socket, &header_, MSG_NOSIGNAL)) > 0;
   }
 
-  // The length of the text; zero when there are no more messages.
+  // Receives one message into the text and `streams`. Returns the text's length, or zero when there
+  // are no more messages.
   size_t Receive(int socket, Streams& streams) {
     const ssize_t size = TEMP_FAILURE_RETRY(recvmsg(socket, &header_, 0));
     const cmsghdr* const rights = CMSG_FIRSTHDR(&header_);
@@ -77,7 +78,8 @@ struct Request {
   Fd out;
 };
 
-// A supervisor's life. A byte on `line` says that it is fit for another job.
+// A supervisor's main loop: runs each job that arrives on `line`, and writes a byte back when it is
+// fit for another.
 [[noreturn]] void SuperviseEach(int line, std::span<char> room, const SupervisorWork& work) {
   setsid();
   std::signal(SIGCHLD, SIG_DFL);
@@ -93,7 +95,8 @@ struct Request {
     fit = work.supervise(request->path) && WriteAll(line, ".").ok();
     prctl(PR_SET_NAME, "buildml-spare");
     std::ranges::fill(room, ' ');
-    // The lock goes first, because the pipe's end is what makes the agent look at it.
+    // Closes the attempt's lock (standard input) before the agent's wake pipe (standard output),
+    // because the agent checks the lock when the pipe closes.
     dup2(STDERR_FILENO, STDIN_FILENO);
     dup2(STDERR_FILENO, STDOUT_FILENO);
   }
@@ -179,7 +182,8 @@ absl::Status SupervisorPool::Start(const Path& folder) {
 
 void SupervisorPool::Dismiss() {
   socket_.Close();
-  // The forking process first starts the supervisors that it was sent, so it is never killed.
+  // A forking process that is slow to exit is left running, not killed, because it may still have
+  // supervisors to start.
   if (process_ && !process_->Wait(absl::Seconds(1))) process_->Release();
   process_.reset();
 }
@@ -193,7 +197,8 @@ int ServeLaunches(std::span<char> room, const SupervisorWork& work) {
   Supervisors supervisors(room, work);
   while (true) {
     pollfd socket = {STDIN_FILENO, POLLIN, 0};
-    // After the shutdown the agent's messages fail, and those that it has sent are still served.
+    // When idle, shuts the socket for reading: the agent's new messages fail, and those already
+    // sent are still served.
     if (poll(&socket, 1, PollTimeout(kPoolIdleTime)) == 0) shutdown(STDIN_FILENO, SHUT_RD);
     std::optional<Request> request = Request::Receive(STDIN_FILENO);
     if (!request) return 0;

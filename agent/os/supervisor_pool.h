@@ -15,10 +15,11 @@
 
 namespace buildml::agent {
 
-// Loading the program's libraries costs many times what a short job does, and a fork about as much.
-// So one process, which has no threads, is loaded once and forks supervisors, and one that has run
-// a plain host job is given the next. That process exits after an idle minute, and is started again
-// when needed. Supervisors that have a job outlive it. Thread-safe.
+// Starts supervisors by forking one single-threaded process, because loading the program's
+// libraries costs many times what a short job does. A fork costs about as much as such a job, so a
+// supervisor that has run a plain host job is given the next. The forking process exits after an
+// idle minute, and is started again when needed. Supervisors that have a job outlive it.
+// Thread-safe.
 class SupervisorPool {
  public:
   // "`program` supervise ROOM" must call ServeLaunches.
@@ -51,8 +52,9 @@ struct SupervisorWork {
   std::function<void(const Path& folder, const absl::Status& why)> refuse;
 };
 
-// Serves the SupervisorPool at standard input, and returns the exit status. `room` is the argument,
-// over which each supervisor writes its folder for `ps` to show.
+// Runs the forking process of a SupervisorPool, whose socket is standard input, and returns the
+// exit status. `room` is the memory of the argument ROOM, which each supervisor overwrites with its
+// folder for `ps` to show.
 int ServeLaunches(std::span<char> room, const SupervisorWork& work);
 
 }  // namespace buildml::agent

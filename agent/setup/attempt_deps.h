@@ -28,9 +28,9 @@ class Server {
  public:
   virtual ~Server() = default;
 
-  // Returns the size of the server's log.
+  // Appends to an attempt's log, and returns the size of the server's copy.
   virtual absl::StatusOr<int64_t> AppendLog(const v1::AppendLogRequest& request) = 0;
-  // Returns the server's shallow commits.
+  // Streams a git pack to `pack`, and returns the server's shallow commits.
   virtual absl::StatusOr<std::vector<std::string>> FetchSource(
       const v1::FetchSourceRequest& request, const ByteSink& pack, const Cancelled& cancelled) = 0;
   virtual absl::Status Upload(const v1::File& file, int fd, const Cancelled& cancelled) = 0;
@@ -45,12 +45,13 @@ class Reporter {
 
   // The host as it was last seen.
   virtual v1::Host CurrentHost() = 0;
-  // An ENDED report may take as long as a look at the host does.
+  // Sends `report` to the server. With an ENDED report the call may block while the host is
+  // inspected.
   virtual void Report(const v1::AttemptReport& report) = 0;
   // Keeps `report` to be sent only if the stream starts anew before the next report.
   virtual void Remember(const v1::AttemptReport& report) = 0;
   virtual void PulledImage() = 0;
-  // A job may have added a mirror, a cache or a blob.
+  // Says that a job may have added a mirror, a cache or a blob.
   virtual void StoresChanged() = 0;
   // Keeps jobs off the host while processes of an attempt that has ended may live on. An empty
   // `problem` says that they are gone.
@@ -74,7 +75,7 @@ struct Stores {
   BlobStore blobs;
   NamedCaches caches;
   KnownImages images;
-  // Set when a job has used any of these or the engine, for whoever tidies up.
+  // Set when a job has used any store or the engine, so that the HostCleaner knows to trim them.
   std::atomic<bool> touched = true;
 };
 
@@ -86,14 +87,15 @@ struct AttemptSettings {
   bool allow_host_jobs = false;
   // The host's TCP ports that a job with a filtered network may reach.
   std::vector<int> open_host_ports;
-  // Between SIGTERM and SIGKILL.
+  // The time between SIGTERM and SIGKILL when a job is stopped.
   absl::Duration stop_grace = absl::Seconds(10);
   absl::Duration finally_timeout = absl::Minutes(5);
   // The next three fields are described in records::Launch.
   int max_processes = 0;
   Path parent_cgroup;
   Bytes last_free_disk;
-  // This path works even after an upgrade has replaced the program's file.
+  // The program that runs supervisors. This default works even after an upgrade has replaced the
+  // program's file.
   Path supervisor_program = "/proc/self/exe";
   Path system_root = "/";
 };

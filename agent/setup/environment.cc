@@ -12,7 +12,7 @@
 namespace buildml::agent {
 namespace {
 
-// Linux starts no program with a longer "NAME=VALUE".
+// The longest "NAME=VALUE" with which Linux will start a program.
 constexpr Bytes kMaxVariable = KiB(128);
 
 absl::Status CheckVariable(const std::string& name, const std::string& value) {

@@ -12,8 +12,8 @@
 
 namespace buildml::agent {
 
-// Where the job sees the cache that its pipeline puts at `path`; all but the host's folder. Needs
-// the launch's workdir.
+// The mount for the cache that the job's pipeline puts at `path`, with its `folder` on the host
+// left unset. The launch's workdir must be set.
 absl::StatusOr<records::CacheMount> PlaceCache(const Job& job, const JobView& view,
                                                const std::string& path);
 

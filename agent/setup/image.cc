@@ -12,7 +12,8 @@ namespace {
 
 constexpr int kPullTries = 3;
 
-// On disk, because a pull outlives an agent that is killed.
+// Records which images the engine has before the attempt's first pull. The list is kept on disk,
+// because a pull outlives an agent that is killed.
 absl::Status RecordImagesBefore(const AttemptFolder& folder, const Engine& engine,
                                 const Cancelled& cancelled) {
   if (Exists(folder.images_before())) return absl::OkStatus();
@@ -22,7 +23,8 @@ absl::Status RecordImagesBefore(const AttemptFolder& folder, const Engine& engin
   return WriteFileDurably(folder.images_before(), ids);
 }
 
-// A pull may only give another name to an image that somebody else put here.
+// Whether `image` is new since RecordImagesBefore. A pull may only have given another name to an
+// image that somebody else put here.
 bool WasBroughtByPull(const AttemptFolder& folder, const LocalImage& image) {
   const absl::StatusOr<std::string> before = ReadFile(folder.images_before());
   return before.ok() && !absl::StrContains(*before, image.id);

@@ -51,7 +51,8 @@ class InPlaceView final : public JobView {
     env["PATH"] = path.empty() ? "/usr/local/bin:/usr/bin:/bin" : path;
     env["HOME"] = job.folder.home();
     env["TMPDIR"] = job.folder.tmp();
-    // Else bash looks up the user's login shell, which for a service is one that refuses.
+    // Without SHELL, bash sets it to the user's login shell, which for a service's user is one like
+    // nologin.
     env["SHELL"] = "/bin/sh";
     env["LANG"] = "C.UTF-8";
     return env;
@@ -78,7 +79,7 @@ class MountedView final : public JobView {
     return CleanMountPoint(target);
   }
 
-  // The image has its own.
+  // A container job needs no defaults, because its image has its own.
   std::map<std::string, std::string> DefaultVariables(const Job&) const override { return {}; }
 
   Path InputsFolder(const Job&) const override { return kInputsMount; }

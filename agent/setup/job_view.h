@@ -11,7 +11,7 @@
 
 namespace buildml::agent {
 
-// Every error is kInvalidArgument.
+// Gives the paths and default variables that a job's scripts see. Every error is kInvalidArgument.
 class JobView {
  public:
   virtual ~JobView() = default;

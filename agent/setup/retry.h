@@ -1,4 +1,4 @@
-// Riding out the server's absences.
+// Retrying calls while the server is away.
 
 #ifndef AGENT_SETUP_RETRY_H_
 #define AGENT_SETUP_RETRY_H_

@@ -25,7 +25,7 @@ absl::Status CheckIsFree(const records::Launch& launch, const std::string& targe
   return absl::OkStatus();
 }
 
-// Like a mount, it hides any source at its path.
+// Writes `content` at `path` in the workspace. As a mount would, it replaces any source there.
 absl::Status PutInWorkspace(const Job& job, const Path& path, absl::string_view content) {
   RETURN_IF_ERROR(MakeFolderInside(job.folder.workspace(), path.parent_path()));
   RETURN_IF_ERROR(RemoveTree(job.folder.workspace() / path));
@@ -37,7 +37,8 @@ absl::Status WriteSecretFile(Job& job, const JobView& view, const std::string& p
   ASSIGN_OR_RETURN(records::SecretFile file, PlaceSecretFile(job, view, path));
   RETURN_IF_ERROR(CheckIsFree(job.launch, file.target()));
   if (!file.workspace_path().empty()) {
-    // A container gets only a mount point, which then cannot be a symlink of the source's.
+    // For a container, writes only an empty file to mount on, so that the mount point cannot be a
+    // symlink from the source.
     RETURN_IF_ERROR(PutInWorkspace(job, file.workspace_path(), view.has_mounts() ? "" : value));
   }
   if (view.has_mounts()) {

@@ -11,7 +11,7 @@
 
 namespace buildml::agent {
 
-// kFailedPrecondition: the assignment came without it.
+// The value of the job's secret `name`. kFailedPrecondition: the assignment came without it.
 absl::StatusOr<std::string> SecretValue(const Job& job, const std::string& name);
 
 // Writes the secrets that a script takes as files, and adds them to the launch. The workspace and

@@ -32,7 +32,8 @@ absl::string_view Describe(NamedCaches::Origin origin) {
                                                : "starts as a copy of the protected scope's";
 }
 
-// The server adds "@" and a digest of who may use the cache to the name in the pipeline.
+// Names a cache for messages as its pipeline does, without the "@" and digest of who may use it
+// that the server adds.
 std::string CacheAsWritten(const std::string& name) {
   return "the cache " + name.substr(0, name.find('@'));
 }
@@ -88,7 +89,7 @@ absl::Status WorkspaceSetup::MakeFolders() {
     RETURN_IF_ERROR(WriteFile(folder.control() / "finally", job_.spec().finally_script()));
   }
   RETURN_IF_ERROR(WriteFile(folder.values(), ""));
-  // A script may switch to another user before it writes its values.
+  // Any user may write the file of values, because a script may switch to another user first.
   return SetFileMode(folder.values(), 0666);
 }
 

@@ -24,8 +24,8 @@ class WorkspaceSetup {
   // Records the workdir and the agent's limits. Planning is quick, and can refuse a job before
   // anything is fetched for it.
   absl::Status PlanScripts(const JobView& view);
-  // Records the job's variables, and returns the engine's flags for its devices. A launch that is
-  // to have a container must have it by now.
+  // Records the job's variables, and returns the engine's flags for its devices. For a container
+  // job, `job.launch.container` must already be set.
   absl::StatusOr<std::vector<std::string>> PlanDevicesAndVariables(const JobView& view);
 
   // Makes the job's folders anew, with its scripts, source and inputs.
@@ -52,7 +52,7 @@ class WorkspaceSetup {
   const Cancelled cancelled_;
 };
 
-// How to start this agent's containers. It names no image.
+// The engine's settings for starting this agent's containers, with no image set.
 absl::StatusOr<records::Container> DescribeEngine(const AttemptDeps& deps,
                                                   const Cancelled& cancelled);
 

@@ -19,7 +19,8 @@ class AttemptFolder {
 
   const Path& root() const { return root_; }
 
-  // Records, in the order they appear. The last one present says how far the attempt has come.
+  // The attempt's records, in the order in which they are written. The last one present says how
+  // far it has come.
   Path order() const { return root_ / "order"; }      // records::Order
   Path launch() const { return root_ / "launch"; }    // records::Launch
   Path result() const { return root_ / "result"; }    // v1::Outcome, from the supervisor
@@ -30,7 +31,8 @@ class AttemptFolder {
   Path masks() const { return root_ / "masks"; }
   // The ids of the images that the engine held before this attempt began to pull, one a line.
   Path images_before() const { return root_ / "images-before"; }
-  // Locked for as long as the supervisor lives, and empty until that has taken the job.
+  // A file that is locked for as long as the supervisor lives, and is empty until the supervisor
+  // has taken the job.
   Path lock() const { return root_ / "lock"; }
   // Exists once the attempt is to stop.
   Path stop() const { return root_ / "stop"; }
@@ -42,7 +44,8 @@ class AttemptFolder {
   Path entered() const { return root_ / "entered"; }
   // Exists while processes of a job that has ended may live on.
   Path leftovers() const { return root_ / "remains"; }
-  // Named pipes. A byte in one says only "look at the files again".
+  // Named pipes that wake the agent and the supervisor. A byte in one says only "look at the files
+  // again".
   Path wake_agent() const { return root_ / "wake-agent"; }
   Path wake_supervisor() const { return root_ / "wake-supervisor"; }
 
@@ -66,7 +69,8 @@ class AttemptFolder {
   // Makes the folder, private to this user, with the assignment in it.
   absl::Status Create(const v1::Assignment& assignment, const std::string& boot_id) const;
   absl::StatusOr<records::Order> ReadOrder() const;
-  // A removal that is cut short leaves a folder with no assignment.
+  // Deletes the folder. The order goes first, so that a removal that is cut short leaves nothing to
+  // adopt.
   absl::Status Remove() const;
 
  private:
@@ -81,7 +85,8 @@ absl::StatusOr<Message> ReadRecord(const Path& path) {
   return message;
 }
 
-// The record appears whole, even if this process is killed. A crash of the host may empty it.
+// Writes `message` to `path` atomically, even if this process is killed. It is not synced, so a
+// crash of the host may empty it.
 absl::Status WriteRecord(const Path& path, const google::protobuf::MessageLite& message);
 
 }  // namespace buildml::agent

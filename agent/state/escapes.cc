@@ -17,7 +17,8 @@ namespace {
 constexpr absl::string_view kQuoting = "\\'\"$";
 constexpr absl::string_view kEscapeStarts = "\\%&+";
 constexpr absl::string_view kWhiteSpace = " \t\n\r\v\f";
-// Bounds the time and the look-ahead that a long run of quotes can cost.
+// The most offsets in the text that are followed through a run of quotes. It bounds the time and
+// the look-ahead that a long run can cost.
 constexpr size_t kMostPlaces = 128;
 constexpr uint32_t kFirstSurrogatePair = 0x10000;
 
@@ -38,7 +39,7 @@ std::vector<std::string> EscapesOf(uint32_t code) {
     if (named == code) escapes.emplace_back(escape);
   }
   if (code > 0xff) return escapes;
-  // The last is Python's, for a byte that is not UTF-8.
+  // "\udcXX" is Python's escape for a byte that is not UTF-8.
   escapes.insert(escapes.end(),
                  {absl::StrFormat("\\x%02x", code), absl::StrFormat("\\%03o", code),
                   absl::StrFormat("\\%o", code), absl::StrFormat("%%%02x", code),
@@ -51,7 +52,7 @@ struct Character {
   uint32_t code = 0;
 };
 
-// A byte that starts no UTF-8 sequence counts as a character.
+// The first UTF-8 character of `text`. A byte that starts no valid sequence counts as a character.
 Character FirstCharacter(absl::string_view text) {
   const auto lead = static_cast<uint8_t>(text[0]);
   const size_t size = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
@@ -65,12 +66,13 @@ Character FirstCharacter(absl::string_view text) {
   return {text.substr(0, size), code};
 }
 
-// A backslash in the text may be the value's or an escape's, so every reading is followed at once.
+// Matches a value against escaped text. A backslash in the text may be the value's or an escape's,
+// so every reading is followed at once.
 class EscapeReader {
  public:
   explicit EscapeReader(absl::string_view text) : text_(text) {}
 
-  // The first `known` bytes of the text are those of `value`.
+  // Matches `value` at the start of the text, whose first `known` bytes are already known to match.
   EscapedMatch Match(absl::string_view value, size_t known) {
     Places places = {known};
     for (size_t at = known; at < value.size() && !places.empty();) {
@@ -161,7 +163,8 @@ class EscapeReader {
     for (; place != places.end() && count < kMostPlaces; ++place, ++count) {
       if (HasOneOf(*place, kQuoting)) places.insert(*place + 1);
       if (HasOneOf(*place, kQuoting) && HasOneOf(*place + 1, "\n")) {
-        // YAML and Python's pprint go on with a long string in an indented line.
+        // Skips a line break and the indent after it, with which YAML and Python's pprint continue
+        // a long string.
         size_t end = *place + 2;
         while (end < *place + kMostPlaces && HasOneOf(end, " ")) ++end;
         places.insert(end);
@@ -179,7 +182,8 @@ class EscapeReader {
 }  // namespace
 
 EscapedMatch MatchEscaped(absl::string_view value, absl::string_view text) {
-  // Nearly every try ends here, without an allocation.
+  // Compares the leading letters and digits first, which ends nearly every call without an
+  // allocation.
   size_t known = 0;
   for (; known < value.size() && absl::ascii_isalnum(value[known]); ++known) {
     if (known == text.size()) return {.open = true};

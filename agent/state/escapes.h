@@ -14,7 +14,7 @@ namespace buildml::agent {
 struct EscapedMatch {
   // The size of the longest spelling at the start of the text; zero if there is none.
   size_t size = 0;
-  // The text ends in the middle of a spelling.
+  // Whether the text ends in the middle of a possible spelling.
   bool open = false;
 };
 
@@ -24,7 +24,8 @@ struct EscapedMatch {
 // what to escape, and text that was escaped twice. `value` must not start with white space.
 EscapedMatch MatchEscaped(absl::string_view value, absl::string_view text);
 
-// Every pair of bytes with which such a match may start. `value` must not be empty.
+// Every pair of bytes with which a MatchEscaped match of `value` may start. `value` must not be
+// empty.
 std::vector<std::string> EscapedStarts(absl::string_view value);
 
 }  // namespace buildml::agent

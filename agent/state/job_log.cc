@@ -17,7 +17,8 @@ namespace {
 
 // Bytes kept free for the two lines that mark the cut, and one that says how the job ended.
 constexpr int64_t kRoomForNotes = 256;
-// Each mask costs memory, and time for every later byte.
+// Limits on the values that a job may ask to mask. Each costs memory, and time for every later byte
+// of output.
 constexpr size_t kMostMasks = 1000;
 constexpr Bytes kMostMaskBytes = MiB(1);
 
@@ -57,7 +58,8 @@ void JobLog::WriteMasked(absl::string_view bytes) {
 
 void JobLog::WriteNote(absl::string_view text) {
   const absl::MutexLock lock(&mutex_);
-  // Opened anew, because the other process may have written since.
+  // Reopens the file, because the agent and the supervisor both write to it and its size may have
+  // changed.
   Open();
   LoadMasks();
   const std::string line = NoteLine(masker_.Mask(text));
@@ -89,7 +91,8 @@ std::string JobLog::Abuse() {
 std::string JobLog::Mask(absl::string_view text) {
   const absl::MutexLock lock(&mutex_);
   LoadMasks();
-  // A secret need not be whole characters.
+  // A secret may end inside a UTF-8 character, so masking can leave invalid text that must be
+  // repaired.
   const std::string masked = masker_.Mask(text);
   return IsUtf8(masked) ? masked : PrintableLines(masked);
 }
@@ -140,7 +143,8 @@ std::string JobLog::NoteLine(absl::string_view text) const {
 
 void JobLog::HoldBack(absl::string_view bytes) {
   absl::StrAppend(&tail_, bytes);
-  // Trimming moves the whole tail, so after the first time it waits until that is worth it.
+  // Trimming moves the whole tail, so after the first time it waits until the tail is twice its
+  // limit.
   if (std::ssize(tail_) > (dropped_ == 0 ? 1 : 2) * tail_limit_) TrimTail();
 }
 

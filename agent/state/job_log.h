@@ -24,7 +24,7 @@ using Note = std::function<void(const std::string&)>;
 
 // Appends to a log file, which only ever grows, so that it can be shipped by offset. Output near
 // the limit is held back, and only its end is written, by Finish. The agent and the supervisor each
-// have one, and take turns. Thread-safe.
+// have a JobLog for the same file, and take turns. Thread-safe.
 class JobLog {
  public:
   // A `limit` of zero is none. `grew` is called after each write.
@@ -34,14 +34,16 @@ class JobLog {
 
   // Appends the job's own output, masked.
   void Write(absl::string_view bytes);
-  // The job has printed its last, so bytes that might have begun a secret did not.
+  // Says that the job will print no more, and logs the bytes that were held back as the possible
+  // start of a secret.
   void EndOutput();
-  // "buildml: TEXT" on a line of its own, if the limit leaves room for it.
+  // Appends "buildml: TEXT" on a line of its own, if the limit leaves room for it.
   void WriteNote(absl::string_view text);
   // Writes what was held back. Returns the first error of any write.
   absl::Status Finish();
 
-  // Why the job's output is no longer taken, which should end the job. Empty while it is.
+  // Why the job's output is being discarded, which should end the job: it asked to mask too much.
+  // Empty otherwise.
   std::string Abuse();
 
   // `text` as the log would show it.
@@ -64,7 +66,8 @@ class JobLog {
 
   absl::Mutex mutex_;
   Masker masker_ ABSL_GUARDED_BY(mutex_);
-  // Where the two processes share what the job asks to have masked. May be empty.
+  // The file through which the agent and the supervisor share the values that the job asks to mask.
+  // Empty if there is none.
   Path masks_path_;
   size_t known_masks_ ABSL_GUARDED_BY(mutex_) = 0;
   std::set<std::string> saved_masks_ ABSL_GUARDED_BY(mutex_);
@@ -77,7 +80,7 @@ class JobLog {
   int64_t dropped_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
-// Knows an assignment's secrets and registry passwords.
+// A masker of the assignment's secrets and registry passwords.
 Masker MaskerFor(const v1::Assignment& assignment);
 
 // The values of the "::add-mask::" lines so far, from AttemptFolder::masks().

@@ -19,13 +19,15 @@ namespace {
 
 constexpr absl::string_view kMask = "***";
 constexpr absl::string_view kCommand = "::add-mask::";
-// The rest of a longer one is dropped.
+// The longest value of an "::add-mask::" command. The rest of a longer one is dropped.
 constexpr size_t kLongestValue = size_t{64} * 1024;
-// Shorter pieces of a secret, such as a line "}", are all over any log.
+// The shortest piece of a secret that is masked by itself. Shorter ones, such as a line "}", are
+// all over any log.
 constexpr size_t kShortestPiece = 4;
-// Fewer hex digits turn up in digests by chance.
+// The fewest hex digits of a secret that are masked. Fewer turn up in digests by chance.
 constexpr size_t kShortestHex = 12;
-// A break is not looked for sooner, or the end of many a line would be held back.
+// A wrapped form must match this many bytes before its first line break. With fewer, the ends of
+// many lines would be held back as possible secrets.
 constexpr size_t kFirstWrap = 4;
 constexpr size_t kPairs = 1 << 16;
 
@@ -50,7 +52,8 @@ SecretForms::Match MatchWrapped(absl::string_view form, absl::string_view text) 
   return {.size = at};
 }
 
-// Where a command starts, or else where one might that `text` has only the beginning of.
+// The offset of "::add-mask::" in `text`, or else of a beginning of it at the end of `text`, or
+// else the text's size.
 size_t FindCommand(absl::string_view text) {
   const void* const found = memmem(text.data(), text.size(), kCommand.data(), kCommand.size());
   if (found != nullptr) return static_cast<const char*>(found) - text.data();
@@ -97,12 +100,14 @@ void SecretForms::AddDigits(const std::string& name, absl::string_view value) {
   add(absl::AsciiStrToUpper(hex), kShortestHex);
   add(absl::Base64Escape(value), kShortestPiece);
   for (size_t before = 0; before < 3; ++before) {
-    // Only the digits that owe nothing to the bytes around the value.
+    // Takes the base64 of the value at each alignment, keeping only the digits that do not depend
+    // on the bytes around it.
     const std::string digits = absl::Base64Escape(std::string(before, '\0') + std::string(value));
     const size_t first = (before * 8 + 5) / 6;
     const std::string own = digits.substr(first, (before + value.size()) * 8 / 6 - first);
     add(own, kShortestPiece);
-    // This form catches a line that breaks among the first digits.
+    // Also adds the form without its first kFirstWrap digits, to catch a line that breaks among
+    // them.
     add(own.substr(std::min(kFirstWrap, own.size())), 2 * kShortestPiece);
   }
 }
@@ -200,7 +205,9 @@ std::string Masker::Mask(absl::string_view text) const {
   return shown;
 }
 
-// Every place is tried, even inside a match, so that secrets which overlap are both hidden.
+// Appends `bytes` to `shown` with secrets masked. Unless `last`, a possible start of one stays in
+// `held`. Every offset is tried, even inside a match, so that secrets which overlap are both
+// hidden.
 void Masker::Replace(absl::string_view bytes, bool last, Held& held, std::string& shown) const {
   if (!held.bytes.empty()) bytes = held.bytes.append(bytes.data(), bytes.size());
   size_t done = held.covered;

@@ -13,7 +13,8 @@
 
 namespace buildml::agent {
 
-// The byte strings that give secrets away.
+// The byte strings that would give secrets away, such as a secret's value or its base64. Each is
+// called a form.
 class SecretForms {
  public:
   enum class Reach : uint8_t {
@@ -27,7 +28,7 @@ class SecretForms {
   struct Match {
     // The size of the longest form at the start of the text; zero if there is none.
     size_t size = 0;
-    // The text ends in the middle of a form.
+    // Whether the text ends in the middle of a possible form.
     bool open = false;
     absl::string_view name;
   };
@@ -37,7 +38,7 @@ class SecretForms {
 
   // The first place from `from` on where a form might start, or the text's size.
   size_t NextCandidate(absl::string_view text, size_t from) const;
-  // `text` must not be empty.
+  // Matches the forms at the start of `text`, which must not be empty.
   Match MatchStart(absl::string_view text) const;
   // The name of a secret that is in `text`, or nothing.
   std::string FindIn(absl::string_view text) const;
@@ -45,7 +46,7 @@ class SecretForms {
  private:
   enum class Spelling : uint8_t {
     kExact,
-    // Line breaks may come between its bytes.
+    // The form matches even with line breaks between its bytes.
     kWrapped,
     // The form matches with any escapes that MatchEscaped allows.
     kEscaped,
@@ -75,7 +76,8 @@ class SecretScanner {
  public:
   explicit SecretScanner(const SecretForms& forms) : forms_(forms) {}
 
-  // The name of a secret that ends in these bytes, or nothing.
+  // Takes the stream's next bytes. Returns the name of a secret that ends in them, or an empty
+  // string.
   std::string Scan(absl::string_view bytes);
 
  private:
@@ -95,7 +97,7 @@ class Masker {
   std::string Write(absl::string_view bytes);
   // Returns the output that was held back.
   std::string Finish();
-  // The values that such commands have added since the last call.
+  // The values that "::add-mask::" commands have added since the last call.
   std::vector<std::string> TakeAnnounced();
 
   // Masks a whole text that is no part of the stream.
@@ -104,20 +106,21 @@ class Masker {
  private:
   struct Held {
     std::string bytes;
-    // How many of them belong to a secret whose "***" is already out.
+    // How many of `bytes` belong to a secret whose "***" has already been output.
     size_t covered = 0;
   };
 
   void Replace(absl::string_view bytes, bool last, Held& held, std::string& shown) const;
   void Show(absl::string_view bytes, std::string& shown);
-  // Consumes what `bytes` add to a command's value.
+  // Consumes `bytes` as the value of an "::add-mask::" command, and obeys the command at the end of
+  // the line.
   void ReadValue(absl::string_view& bytes, std::string& shown);
   void ObeyCommand();
 
   SecretForms forms_;
   Held held_;
   bool in_line_ = false;
-  // The end of the stream so far, if it may yet become a command.
+  // The last bytes of the stream so far, if they may be the start of "::add-mask::".
   std::string undecided_;
   bool in_command_ = false;
   std::string value_;

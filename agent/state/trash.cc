@@ -15,7 +15,7 @@ bool Trash::Discard(const Path& path) const {
 }
 
 std::optional<Path> Trash::MoveAside(const Path& path) const {
-  // Into a folder that is there already, because a full disk has no room for a new one.
+  // Moves it into a folder that exists already, because a full disk has no room for a new one.
   Path doomed = scratch_ / RandomHex(8);
   if (!Rename(path, doomed).ok()) return std::nullopt;
   return doomed;

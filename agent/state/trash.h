@@ -9,22 +9,21 @@
 
 namespace buildml::agent {
 
-// A folder that cannot be deleted at once waits in the trash for the HostCleaner, which can take it
-// back from a container's user. Thread-safe.
+// Deletes folders. One that cannot be deleted at once waits in the trash for the HostCleaner, which
+// can take its files back from a container's user. Thread-safe.
 class Trash {
  public:
-  // The folders "tmp" and "trash" in `state_dir` are its to use. MoveAside needs the first to
-  // exist.
+  // Uses the folders "tmp" and "trash" in `state_dir`. MoveAside needs "tmp" to exist.
   explicit Trash(const Path& state_dir)
       : scratch_(state_dir / "tmp"), folder_(state_dir / "trash") {}
 
-  // Made when it is first needed.
+  // The trash folder, which is made when it is first needed.
   const Path& folder() const { return folder_; }
 
   // Deletes `path`, or else moves it to the trash. True if it was deleted.
   bool Discard(const Path& path) const;
-  // Moves `path` out of its users' way, quickly enough to do under their lock, and returns the new
-  // path for Discard. Nothing if it could not be moved, and stays.
+  // Renames `path` into the temporary folder, which is quick enough to do under a lock, and returns
+  // the new path for Discard. Nothing if it could not be moved.
   std::optional<Path> MoveAside(const Path& path) const;
 
  private:

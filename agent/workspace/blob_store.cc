@@ -44,7 +44,7 @@ absl::StatusOr<bool> BlobStore::Get(const v1::File& file, const Path& destinatio
 absl::Status BlobStore::CopyIfIntact(const v1::File& file, const Path& destination,
                                      const Cancelled& cancelled) {
   const Path stored = root_ / file.sha256();
-  // Once it is open, eviction cannot take it away.
+  // Opens the blob before checking it, so that eviction cannot take it away meanwhile.
   const absl::StatusOr<Fd> blob = OpenRegularFile(stored);
   if (!blob.ok() || HashFile(blob->get()).value_or("") != file.sha256()) {
     const absl::MutexLock lock(&mutex_);
@@ -94,7 +94,8 @@ std::vector<Evictable> BlobStore::ListEvictable() {
   for (const Blob& blob : blobs) {
     const auto drop = [this, sha256 = blob.sha256] {
       const absl::MutexLock dropping(&mutex_);
-      // If it has been evicted since, a file of its name is one that a job is just bringing in.
+      // Skips a blob that has been evicted since the listing. A file of its name would be one that
+      // a job is just bringing in.
       if (!index_.contains(sha256)) return false;
       Unlist(sha256);
       return RemoveFile(root_ / sha256);

@@ -21,11 +21,11 @@
 
 namespace buildml::agent {
 
-// Past its size, the least recently used blobs go. Nothing here is made durable; a blob is checked
-// against its digest when it is used. Thread-safe.
+// A cache of blobs on disk, which evicts the least recently used when it is past its capacity.
+// Nothing here is synced; a blob is checked against its digest when it is used. Thread-safe.
 class BlobStore {
  public:
-  // Makes the file at the path, whole and verified.
+  // Downloads the blob to the given path, whole and verified.
   using Download = std::function<absl::Status(const Path&)>;
 
   // Lists the blobs that are in the folder `root` already.
@@ -39,7 +39,7 @@ class BlobStore {
   // need not be copied.
   void Put(const v1::File& file, const Path& source, bool disposable, const Cancelled& cancelled);
 
-  // The digests of up to `most` of the most recently used, sorted.
+  // The digests of up to `most` of the most recently used blobs, sorted.
   std::vector<std::string> Recent(size_t most) const;
   std::vector<Evictable> ListEvictable();
   // Deletes what interrupted downloads left before `time`.

@@ -1,4 +1,4 @@
-// Holding what stays on the host between jobs to a size.
+// Limiting the size of what stays on the host between jobs.
 
 #ifndef AGENT_WORKSPACE_BUDGET_H_
 #define AGENT_WORKSPACE_BUDGET_H_
@@ -15,17 +15,18 @@ namespace buildml::agent {
 
 // An image, a copy of a cache, a mirror or a blob.
 struct Evictable {
-  // Unique among all kinds.
+  // Identifies the entry, uniquely across images, caches, mirrors and blobs.
   std::string name;
   absl::Time last_use;
   bool in_use = false;
   // Returns the entry's size, and may be slow.
   std::function<Bytes()> measure;
-  // False if it stays, as when it has come into use.
+  // Deletes the entry. False if it stays, as when it has come into use.
   std::function<bool()> drop;
 };
 
-// Measures a thing again only once it has been used again. Not thread-safe.
+// Evicts entries to fit a size. It remembers each one's size, and measures it again only after
+// another use. Not thread-safe.
 class Budget {
  public:
   // Drops the least recently used of `evictable` until the rest fits in `most` and `short_of_room`

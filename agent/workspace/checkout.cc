@@ -23,7 +23,8 @@ using Variables = std::map<std::string, std::string>;
 constexpr absl::Duration kGitTimeout = absl::Hours(2);
 constexpr absl::string_view kNul("\0", 1);
 
-// No other mirror or host would do better with a tree that git will not write.
+// Turns git's refusal of a file's path into kInvalidArgument, since no other mirror or host would
+// do better.
 absl::Status BlameTreeIfUnwritable(const absl::Status& status) {
   const bool unwritable = absl::StrContains(status.message(), "invalid path") ||
                           absl::StrContains(status.message(), "is not in the cache") ||
@@ -39,7 +40,7 @@ class WorkTree {
 
   absl::Status Git(std::vector<std::string> args, const Variables& env = {},
                    const std::string& input = "") const {
-    // A workspace does not outlive a crash, so nothing in it needs to reach the disk.
+    // Turns off fsync, because a workspace is not used again after a crash.
     args.insert(args.begin(), {"-c", "core.fsync=none", "-c", "checkout.workers=0"});
     Command command = git::Repository(git_dir_, env).GitCommand(args);
     command.env.insert({{"GIT_WORK_TREE", folder_.string()},
@@ -76,7 +77,8 @@ absl::Status FillFolder(const Path& workspace, const std::string& path,
   return status;
 }
 
-// Writes the checkout's verbatim files over those in `folder`, and gives their paths.
+// Overwrites files in `folder` with those of the checkout's `verbatim_tree`, byte for byte, and
+// returns their paths.
 absl::StatusOr<std::vector<std::string>> WriteVerbatim(const git::Repository& mirror,
                                                        const v1::Checkout& checkout,
                                                        const Path& folder, const Path& scratch,
@@ -93,8 +95,8 @@ absl::StatusOr<std::vector<std::string>> WriteVerbatim(const git::Repository& mi
   return paths;
 }
 
-// Every .gitattributes file is in the index, selected or not, so that a file has the bytes that it
-// has in a whole checkout.
+// Writes only the files that `sources` selects, with no repository. Every .gitattributes file is in
+// the index, selected or not, so that a file has the bytes that it has in a whole checkout.
 absl::Status WriteSelected(const git::Repository& mirror, const v1::Checkout& checkout,
                            const PathFilter& sources, const Path& workspace, const Path& scratch,
                            const Cancelled& cancelled) {
@@ -118,9 +120,10 @@ absl::Status WriteSelected(const git::Repository& mirror, const v1::Checkout& ch
   });
 }
 
-// A job's git has no filter that turns a verbatim file back into its blob. It would call the file
+// Marks the verbatim files `paths` as skip-worktree, except those that are uncommitted changes. A
+// job's git has no filter that turns such a file back into its blob. It would call the file
 // modified, which makes `git describe --dirty` wrong, and `git reset --hard` would put an LFS
-// pointer in its place. So those that are no uncommitted change are marked skip-worktree.
+// pointer in its place.
 absl::Status MarkUnchanged(const git::Repository& mirror, const v1::Checkout& checkout,
                            const Path& folder, std::vector<std::string> paths,
                            const Cancelled& cancelled) {
@@ -136,7 +139,7 @@ absl::Status MarkUnchanged(const git::Repository& mirror, const v1::Checkout& ch
 
 absl::Status WriteShallow(const Path& git_dir, const std::vector<std::string>& commits) {
   if (commits.empty()) return RemoveTree(git_dir / "shallow");
-  // Whole, because another git may be reading it.
+  // Replaces the file atomically, because another git may be reading it.
   RETURN_IF_ERROR(WriteFile(git_dir / "shallow.new", absl::StrJoin(commits, "\n") + "\n"));
   return Rename(git_dir / "shallow.new", git_dir / "shallow");
 }
@@ -151,11 +154,11 @@ absl::Status CopyHistory(const git::Repository& mirror, const v1::Checkout& chec
   }
   ASSIGN_OR_RETURN(std::vector<std::string> shallow, mirror.Shallow());
   RETURN_IF_ERROR(WriteShallow(git_dir, shallow));
-  // With no window git copies the deltas it has and looks for no new ones.
+  // With --window=0, git copies the deltas it has and looks for no new ones.
   RETURN_IF_ERROR(tree.Git({"pack-objects", "--revs", "--quiet", "--delta-base-offset",
                             "--window=0", git_dir / "objects/pack/pack"},
                            borrowing, tips));
-  // The mirror may be cut in other histories than this one.
+  // Keeps only the shallow commits that were copied. The mirror's list also covers other histories.
   ASSIGN_OR_RETURN(shallow, git::Repository(git_dir).Present(shallow));
   RETURN_IF_ERROR(WriteShallow(git_dir, shallow));
   return refs.empty() ? absl::OkStatus() : tree.Git({"update-ref", "-z", "--stdin"}, {}, refs);
@@ -168,14 +171,14 @@ absl::Status WriteRepository(const git::Repository& mirror, const v1::Checkout& 
     RETURN_IF_ERROR(MakeDirectories(git_dir / part));
   }
   RETURN_IF_ERROR(WriteFile(git_dir / "HEAD", "ref: refs/heads/main\n"));
-  // Submodules that are not active show as missing even when they are checked out.
+  // The config makes all submodules active, or they show as missing even when they are checked out.
   RETURN_IF_ERROR(WriteFile(git_dir / "config",
                             "[core]\n\trepositoryformatversion = 0\n\tfilemode = true\n"
                             "\tbare = false\n[submodule]\n\tactive = .\n"));
   const WorkTree tree(folder, git_dir, cancelled);
   const Variables borrowing = {{"GIT_ALTERNATE_OBJECT_DIRECTORIES", mirror.git_dir() / "objects"}};
   const std::string& head = checkout.commit();
-  // The files are written from the mirror's objects, so they need not wait for the copy.
+  // Copies the history in parallel with writing the files, which come from the mirror's objects.
   auto copied = std::async(std::launch::async, [&] {
     return head.empty() ? absl::OkStatus()
                         : CopyHistory(mirror, checkout, tree, git_dir, borrowing);
@@ -184,7 +187,7 @@ absl::Status WriteRepository(const git::Repository& mirror, const v1::Checkout& 
   RETURN_IF_ERROR(copied.get());
   if (!head.empty()) RETURN_IF_ERROR(WriteFile(git_dir / "HEAD", head + "\n"));
   if (checkout.snapshot().empty()) return absl::OkStatus();
-  // The files stay, as uncommitted changes.
+  // Resets the index to HEAD, so that the snapshot's files show as uncommitted changes.
   if (head.empty()) return RemoveTree(git_dir / "index");
   return tree.Git({"read-tree", "--reset", head}, borrowing);
 }

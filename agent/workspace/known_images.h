@@ -29,7 +29,8 @@ class KnownImages {
   void ForgetAnswers();
 
   void MarkPulled(const std::string& id, const std::string& reference) const;
-  // The images that it pulled and that nobody has tagged since. `in_use` holds references and ids.
+  // The images that the agent pulled and that nobody has tagged since. `in_use` holds the
+  // references and ids of those that attempts use.
   absl::StatusOr<std::vector<Evictable>> ListEvictable(const Engine& engine,
                                                        const std::set<std::string>& in_use,
                                                        const Cancelled& cancelled);

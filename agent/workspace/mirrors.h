@@ -21,6 +21,7 @@
 
 namespace buildml::agent {
 
+// Keeps bare repositories on this host, and fills them from the server as checkouts need.
 // Thread-safe.
 class Mirrors {
  public:
@@ -47,7 +48,7 @@ class Mirrors {
                        const Reader& reader);
   absl::Status Complete(const git::Repository& mirror, const v1::Checkout& checkout,
                         const Fetch& fetch) const;
-  // False if it is in use, or could not be deleted.
+  // Deletes the mirror. False if it is in use, or could not be deleted.
   bool Drop(const std::string& name);
 
   const Path root_;

@@ -48,7 +48,8 @@ absl::StatusOr<NamedCaches::Copy> NamedCaches::Acquire(const v1::HostCache& cach
                                                        const Cancelled& cancelled) {
   const absl::MutexLock lock(&mutex_);
   if (const std::optional<Path> kept = NewestFreeCopy(cache)) {
-    // Marked first, so that no new reader starts while those at work finish.
+    // Marks the copy in use before waiting, so that no new Seed starts to read it while the current
+    // ones finish.
     in_use_.insert(*kept);
     while (being_read_.contains(*kept) && !cancelled()) {
       seeded_.WaitWithTimeout(&mutex_, absl::Milliseconds(100));
@@ -150,7 +151,7 @@ void NamedCaches::DropUnusedSince(absl::Time time) {
   for (const Evictable& copy : ListEvictable()) {
     if (copy.last_use < time) copy.drop();
   }
-  // A cache whose folder was deleted by hand.
+  // Also forgets caches whose folders were deleted by hand.
   const absl::MutexLock lock(&mutex_);
   std::erase_if(caches_, [this](const auto& entry) { return !Exists(root_ / entry.first); });
 }

@@ -21,8 +21,9 @@
 
 namespace buildml::agent {
 
-// A cache has as many copies as jobs have needed at once. Which are in use is kept only in
-// memory, so the attempts that an agent adopts say so again with MarkInUse. Thread-safe.
+// Lends cache folders to jobs. A cache has as many copies as jobs have needed at once. Which are in
+// use is kept only in memory, so the attempts that an agent adopts say so again with MarkInUse.
+// Thread-safe.
 class NamedCaches {
  public:
   enum class Origin : uint8_t { kKept, kProtectedScope, kEmpty };
@@ -50,7 +51,7 @@ class NamedCaches {
   std::optional<Path> NewestFreeCopy(const v1::HostCache& cache) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  // False if it is in use, or could not be deleted.
+  // Deletes one copy of a cache. False if it is in use, or could not be deleted.
   bool Drop(const Path& copy);
   absl::Status Seed(const Path& from, const Path& to, const Cancelled& cancelled) const;
 

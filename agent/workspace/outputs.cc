@@ -12,7 +12,8 @@
 namespace buildml::agent {
 namespace {
 
-// Symlinks to folders can multiply a small tree without bound.
+// The most entries to visit through symlinks to folders, which can multiply a small tree without
+// bound.
 constexpr int64_t kMaxLinkedEntries = 1'000'000;
 constexpr size_t kListedEntries = 20;
 
@@ -20,13 +21,13 @@ std::string Join(const std::string& folder, const std::string& name) {
   return folder.empty() ? name : absl::StrCat(folder, "/", name);
 }
 
-// The pattern's path between slashes.
+// The pattern's cleaned path, with a "/" added at each end.
 std::string Slashed(const PathPattern& pattern) {
   return absl::StrCat("/", CleanRelativePath(pattern.text()).value_or(""), "/");
 }
 
-// Each entry has a `path`, as patterns see it and as it is kept, and a `real` one with symlinks
-// resolved.
+// Walks a workspace for outputs. Each entry has a `path`, as patterns see it and as it is kept, and
+// a `real` one with symlinks resolved.
 class Finder {
  public:
   Finder(const WorkspaceView& workspace, const PathFilter& filter, Bytes max_size,
@@ -108,8 +109,9 @@ class Finder {
     return any && filter_.Selects(path);
   }
 
-  // A link that no pattern selects, such as a virtual environment's python, is harmless. It is
-  // remembered in case it is why a pattern matches nothing.
+  // Handles a symlink that leads nowhere or out of the workspace. One that no pattern selects, such
+  // as a virtual environment's python, is harmless, and is only remembered in case it is why a
+  // pattern matches nothing.
   void TakeBadLink(const std::string& path, const absl::Status& why, const Patterns& patterns) {
     const std::string fault =
         absl::StrCat(Quote(path, kWholeText), " is a symlink that ", why.message());
@@ -161,7 +163,8 @@ class Finder {
     }
   }
 
-  // The first files under a folder, the shallowest first, and the folders not looked into.
+  // Lists some of the files under the folder `real` for an error message, the shallowest first. A
+  // folder that is not looked into is listed as "NAME/".
   absl::StatusOr<std::vector<std::string>> Describe(const std::string& real) const {
     std::vector<std::string> entries;
     std::vector<std::string> folders = {""};

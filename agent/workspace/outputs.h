@@ -21,20 +21,22 @@ struct OutputFile {
   v1::File file;
   // A regular file on the host.
   Path source;
-  // Whether the file has no other name and goes with the workspace, so that nothing will write to
-  // it again.
+  // Whether the file has no other hard link and is deleted with the workspace, so that nothing will
+  // write to it again.
   bool disposable = false;
 };
 
 struct FoundOutputs {
-  // Sorted by path. Those that are in order, even when there is a problem.
+  // The acceptable files, sorted by path. They are listed even if `problem` is set, unless there
+  // are too many.
   std::vector<OutputFile> files;
   // The first file that was refused, or else the first pattern that matched nothing.
   absl::Status problem;
 };
 
-// No process of the job may be left, so that nothing changes between a look and a read. A
-// `max_size` of zero is no limit. No pattern matches the files `secret`, or a symlink to one.
+// Finds the workspace's files that `patterns` selects. No process of the job may be left, so that
+// nothing changes between a look and a read. A `max_size` of zero is no limit. No pattern matches
+// the paths in `secret`, or a symlink to one.
 FoundOutputs FindOutputs(const WorkspaceView& workspace, const PathFilter& patterns, Bytes max_size,
                          const std::set<std::string>& secret = {});
 

@@ -31,7 +31,7 @@ std::optional<std::string> Below(const Parts& top, const Parts& path) {
 }  // namespace
 
 Path WorkspaceView::OnHost(const std::string& path) const {
-  // Backwards, so that a cache inside another comes first.
+  // Goes in reverse order, so that a cache inside another comes first.
   for (auto cache = caches.rbegin(); cache != caches.rend(); ++cache) {
     if (!IsAtOrUnder(path, cache->first)) continue;
     return cache->second.string() + path.substr(cache->first.size());

@@ -24,7 +24,7 @@ struct WorkspaceView {
   Path folder;
   // Where the job saw `folder`.
   Path workdir;
-  // The folder of each cache that lay inside the workspace.
+  // The host folder of each cache that lay inside the workspace, by its path there.
   std::map<std::string, Path> caches;
 };
 

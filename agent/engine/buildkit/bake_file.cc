@@ -27,7 +27,7 @@ absl::Status Refuse(const Parts&... parts) {
   return absl::InvalidArgumentError(Printable(absl::StrCat(parts...)));
 }
 
-// A bake file's strings are templates, even in JSON.
+// Escapes "${" and "%{", because buildx reads a bake file's strings as templates, even in JSON.
 std::string Literal(const std::string& text) {
   return absl::StrReplaceAll(text, {{"${", "$${"}, {"%{", "%%{"}});
 }
@@ -87,7 +87,8 @@ class Writer {
   }
 
  private:
-  // Where `path` really is. It need not exist.
+  // Resolves the symlinks in `path`, which need not exist, and fails if it leads out of the
+  // workspace. `what` names it in errors.
   absl::StatusOr<Path> Inside(absl::string_view what, const Path& path) const {
     return Inside(what, path, folders_.workspace);
   }
@@ -95,7 +96,8 @@ class Writer {
   static absl::StatusOr<Path> Inside(absl::string_view what, const Path& path, const Path& root) {
     const Path full = root / path;
     Path real;
-    // buildx resolves ".." before symlinks in some places, and after them in others.
+    // Checks both readings of the path, because buildx resolves ".." before symlinks in some
+    // places, and after them in others.
     for (const Path& spelling : {full.lexically_normal(), full}) {
       std::error_code error;
       real = fs::weakly_canonical(spelling, error);
@@ -111,7 +113,8 @@ class Writer {
     return real.has_filename() ? real : real.parent_path();
   }
 
-  // A URL, an image or a target passes as a path that does not exist, so none is told from one.
+  // Refuses `ssh`, and contexts or a Dockerfile outside the workspace. Every source is checked as a
+  // path: a URL, an image or a target passes as one that does not exist.
   absl::Status CheckSources(const Json& definition) const {
     const auto local = [](absl::string_view text) {
       return Path(std::string(absl::StripPrefix(text, "cwd://")));
@@ -188,7 +191,8 @@ class Writer {
       if (output["dest"].empty()) return Refuse("an output has no `dest`");
       ASSIGN_OR_RETURN(const Path destination,
                        Inside("the output", output["dest"], folders_.outputs));
-      // Unlike a local output, a layout is written through any symlinks that are in its folder.
+      // Only a "local" output may go to a folder that has files, because an OCI layout is written
+      // through any symlinks in its folder.
       std::error_code error;
       if (output["type"] != "local" && fs::is_directory(destination, error) &&
           !fs::is_empty(destination, error)) {
@@ -208,7 +212,7 @@ class Writer {
     }
     if (assignment_.spec().bake().no_cache()) {
       definition["no-cache"] = true;
-      // buildx refuses the two together.
+      // buildx refuses "no-cache" and "no-cache-filter" together.
       definition.erase("no-cache-filter");
     }
     const int parallelism = assignment_.grant().parallelism();
@@ -232,8 +236,8 @@ class Writer {
       Attributes attributes(exporter.attributes().begin(), exporter.attributes().end());
       if (attributes["type"] == "registry") {
         attributes["ignore-error"] = "true";
-        // ECR and Quay refuse BuildKit's other form, an index that lists layers. This one needs
-        // OCI's media types.
+        // Exports the cache as an image manifest, which needs OCI media types. ECR and Quay refuse
+        // BuildKit's other form, an index that lists layers.
         const auto oci = attributes.try_emplace("oci-mediatypes", "true").first;
         attributes.try_emplace("image-manifest", oci->second);
       }

@@ -14,16 +14,16 @@
 
 namespace buildml::agent {
 
-// Absolute, with no symlinks in them.
+// The folders of a build. Each path is absolute, with no symlinks in it.
 struct BakeFolders {
   // Holds the source. buildx runs there.
   Path workspace;
-  // Takes the file outputs. It is the workspace, unless HasOutputAtTop.
+  // Where file outputs are written. It is the workspace, unless HasOutputAtTop.
   Path outputs;
   Path inputs;
-  // Takes an OCI layout for each image target.
+  // Where the OCI layout of each image target is written.
   Path images;
-  // Takes BakeFile::secrets.
+  // Where the files of BakeFile::secrets are written.
   Path secrets;
 };
 
@@ -41,8 +41,9 @@ using CacheSources = std::map<std::string, std::vector<std::string>>;
 // Whether a target writes files to ".", where they could not be told from the source.
 bool HasOutputAtTop(const v1::BakeSpec& bake);
 
-// Looks at the workspace and writes nothing. kInvalidArgument: a path leads out of the workspace,
-// or a target wants a secret that the job does not have.
+// Builds the bake file for the assignment's targets. Reads the workspace and writes nothing.
+// kInvalidArgument: a path leads out of the workspace, or a target wants a secret that the job does
+// not have.
 absl::StatusOr<BakeFile> MakeBakeFile(const v1::Assignment& assignment, const BakeFolders& folders,
                                       const CacheSources& caches);
 

@@ -65,11 +65,12 @@ absl::StatusOr<Command> Builder::BakeCommand(const Path& config, const Logins& l
                                              const Path& allowed, const Cancelled& cancelled) {
   ASSIGN_OR_RETURN(const Tool tool, FindTool(cancelled));
   RETURN_IF_ERROR(WriteDockerConfig(config, logins));
-  // BuildKit keeps a client's last context under this id, and then asks only for what differs.
+  // Gives buildx the same client id in every job. BuildKit keeps the last build context under that
+  // id, and then asks only for what differs.
   RETURN_IF_ERROR(WriteFile(config / "buildx/.buildNodeID", Sha256Hex(root_.string()).substr(48)));
   Command command = MakeCommand(tool, config);
   command.argv.emplace_back("bake");
-  // Newer versions refuse paths outside their folder unless told otherwise.
+  // Newer versions of buildx refuse paths outside their working folder without --allow.
   if (absl::StrContains(tool.help, "--allow"))
     command.argv.push_back("--allow=fs=" + allowed.string());
   return command;
@@ -132,14 +133,14 @@ absl::Status Builder::Prune(const Cancelled& cancelled) {
   return absl::OkStatus();
 }
 
-// The label comes from the folder's path, so that volumes are still found after the folder has been
-// emptied.
+// The label of this agent's cache volumes. It is a hash of the path `root_`, so that they are still
+// found after that folder has been emptied.
 std::string Builder::VolumeLabel() const {
   return "buildml.builder=" + Sha256Hex(root_.string()).substr(0, 32);
 }
 
 bool Builder::RemoveVolume(const std::string& name, const Cancelled& cancelled) const {
-  // --force only lets a missing volume pass.
+  // --force ignores a missing volume, and still fails on one that is in use.
   return RunChecked({.argv = {"docker", "volume", "rm", "--force", "--", name}},
                     {.timeout = kVolumeRemovalTimeout, .cancelled = cancelled})
              .ok() &&
@@ -171,7 +172,8 @@ absl::StatusOr<Builder::Tool> Builder::FindTool(const Cancelled& cancelled) {
     command.argv.insert(command.argv.end(), {"bake", "--help"});
     tool.help =
         RunChecked(command, {.timeout = settings_.timeout, .cancelled = cancelled}).value_or("");
-    // Docker answers --help even for a plugin that it lacks.
+    // Looks for a flag of bake in the text, because Docker answers --help even for a plugin that it
+    // lacks.
     if (!absl::StrContains(tool.help, "--metadata-file")) continue;
     ASSIGN_OR_RETURN(const HostDaemon host, DescribeHost(cancelled));
     tool.docker_root = host.data_folder;
@@ -185,7 +187,7 @@ absl::StatusOr<Builder::Tool> Builder::FindTool(const Cancelled& cancelled) {
 
 Command Builder::MakeCommand(const Tool& tool, const Path& config) {
   Command command = {.argv = tool.argv, .env = DockerEnvironment(config), .inherit_env = false};
-  // An image is reused for other commits, so it must not name this one.
+  // Keeps git details out of the image, which may be reused for other commits.
   command.env["BUILDX_GIT_INFO"] = "false";
   return command;
 }

@@ -22,9 +22,10 @@
 namespace buildml::agent {
 
 struct BuilderSettings {
-  // The program. Empty: "docker buildx", or else docker-buildx.
+  // The buildx program. Empty: "docker buildx", or else docker-buildx.
   std::string buildx;
-  // A builder that jobs would share, which Check refuses.
+  // The `builder` setting, which names a builder for jobs to share. Check fails if it is set,
+  // because each job gets its own.
   std::string name;
   // The budget of all cache volumes together.
   Bytes cache_size = GiB(100);
@@ -33,7 +34,8 @@ struct BuilderSettings {
   absl::Duration timeout = absl::Seconds(30);
 };
 
-// Thread-safe.
+// Finds buildx, plans the builder container of each bake job, and prunes the builders' cache
+// volumes. Thread-safe.
 class Builder {
  public:
   // `root` is the folder for the builders' records and settings.
@@ -44,8 +46,8 @@ class Builder {
   // Whether bake jobs can run now, and if not, why.
   absl::Status Check(const Cancelled& cancelled);
 
-  // Makes the folder `config` with `logins`, and returns "buildx bake" with that as its only
-  // settings. It may use files under `allowed`.
+  // Writes a Docker config folder with `logins` at `config`, and returns a "buildx bake" command
+  // that reads no other settings. The command may use files under `allowed`.
   absl::StatusOr<Command> BakeCommand(const Path& config, const Logins& logins, const Path& allowed,
                                       const Cancelled& cancelled);
   // The plan of a job's builder, without its network.

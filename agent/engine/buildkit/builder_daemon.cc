@@ -16,7 +16,8 @@
 namespace buildml::agent {
 namespace {
 
-// The first with the containerd image store, without which BuildKit exports no image or cache.
+// The first Docker version with the containerd image store, without which BuildKit exports no image
+// or cache.
 constexpr int kOldestDocker = 24;
 constexpr char kStepsGateway[] = "203.0.113.1/24";
 
@@ -62,7 +63,8 @@ absl::StatusOr<HostDaemon> HostDaemon::Parse(absl::string_view info) {
                                Proxy{"https-proxy", "HttpsProxy", "HTTPS_PROXY"},
                                Proxy{"no-proxy", "NoProxy", "NO_PROXY"}}) {
       std::string value = all.value(proxy.member, "");
-      // Docker hides a proxy's password.
+      // "docker info" hides a proxy's password, so such a URL is taken from the environment
+      // instead.
       if (absl::StrContains(value, '@')) value = EnvironmentVariable(proxy.variable);
       if (!value.empty()) host.proxies[proxy.setting] = value;
     }
@@ -80,7 +82,7 @@ std::string BuilderSettingsText(const HostDaemon& host, unsigned group) {
       {"log-level", "warn"},
       {"features", {{"containerd-snapshotter", true}}},
       {"exec-opts", Json::array({"native.cgroupdriver=cgroupfs"})},
-      // The builder's first process writes the firewall.
+      // Docker's own firewall rules are off, because InitBuilder sets the builder's.
       {"iptables", false},
       {"ip6tables", false},
       {"bip", kStepsGateway},
@@ -108,7 +110,8 @@ absl::StatusOr<std::vector<std::string>> BuilderMountFlags() {
   std::vector<std::string> flags = {
       absl::StrCat("--env=PATH=", absl::StrJoin(path, ":"), ":/usr/sbin:/usr/bin:/sbin:/bin")};
   std::erase_if(path, [](const std::string& folder) { return folder.starts_with("/usr/"); });
-  // Where programs, libraries, hosts and the authorities of certificates are looked up.
+  // Also mounts the host's files for looking up programs, libraries, host names and certificate
+  // authorities.
   path.insert(path.end(), {"/etc/alternatives", "/etc/ld.so.cache", "/etc/hosts", "/etc/ssl",
                            "/etc/pki", "/etc/ca-certificates", "/etc/docker/certs.d"});
   for (const std::string& source : path) {

@@ -21,7 +21,8 @@ inline constexpr char kBuilderPlanFile[] = "plan";
 inline constexpr char kBuilderSettingsFile[] = "daemon.json";
 inline constexpr char kBuilderSocket[] = "docker.sock";
 
-// The steps' network, inside the builder. It is reserved for documentation, so it hides no host.
+// The subnet of build steps, inside the builder. This range is reserved for documentation, so it
+// clashes with no real host.
 inline constexpr char kStepsSubnet[] = "203.0.113.0/24";
 
 // The settings that a builder copies from the host's Docker daemon.
@@ -33,7 +34,7 @@ struct HostDaemon {
   Path data_folder;
   std::set<std::string> insecure_registries;
   std::vector<std::string> mirrors;
-  // Under daemon.json's names.
+  // Proxy settings, by their names in daemon.json, such as "http-proxy".
   std::map<std::string, std::string> proxies;
 };
 

@@ -13,7 +13,8 @@ class Lookup {
  public:
   Lookup(const DigestFinder& find, const Note& note) : find_(find), note_(note) {}
 
-  // Empty if there is none to be had.
+  // The digest of the cache at `reference`, asked for only once. Empty if it is missing or cannot
+  // be read.
   const std::string& Digest(const std::string& reference) {
     const auto [entry, is_new] = digests_.try_emplace(reference);
     if (is_new) entry->second = Ask(reference);

@@ -15,13 +15,13 @@
 namespace buildml::agent {
 
 struct FoundCaches {
-  // Each reference carries the digest that was found.
+  // The caches that exist, by target. Each reference is pinned to the digest that was found.
   CacheSources sources;
   // The report of the cache's use, with only `first_imports` set.
   v1::BuildCacheUse use;
 };
 
-// Fails as registry::Client::Digest does.
+// Looks up an image's digest. Fails as registry::Client::Digest does.
 using DigestFinder = std::function<absl::StatusOr<std::string>(const ImageReference&)>;
 
 // The imports that exist, in order and each digest once. Any error but "not found" is noted as a

@@ -14,8 +14,8 @@
 namespace buildml::agent {
 namespace {
 
-// A volume's record is a folder. Its time is the volume's last use, and beside this file it holds
-// an empty one for each job, whose time is that job's.
+// The file that holds a volume's size, in the folder that is its record. The folder's mtime is the
+// volume's last use. It also holds an empty file for each job, whose mtime is that job's last use.
 constexpr char kSizeFile[] = "size";
 
 std::string JobFile(const std::string& job) { return Sha256Hex(job).substr(0, 16); }
@@ -27,7 +27,7 @@ std::string VolumePrefix(const std::string& owner, const std::string& repository
   Sha256 hash;
   hash.UpdateField(owner);
   hash.UpdateField(repository);
-  // Whoever can push one unprotected ref can push another.
+  // All unprotected refs share volumes, because whoever can push one can push another.
   hash.UpdateField(scope.starts_with("refs/") ? "refs/" : scope);
   return absl::StrCat("buildml-builder-", hash.Finish().substr(0, 32), "-");
 }

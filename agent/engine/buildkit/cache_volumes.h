@@ -23,19 +23,20 @@ struct CacheVolume {
   absl::Time last_use;
 };
 
-// Equal for the jobs that may share a build cache: a repository's protected runs, its other
-// branches and tags, and otherwise only the runs of one scope. `owner` tells agents apart.
+// The start of the names of a job's cache volumes. Jobs that may share a build cache get the same
+// one: a repository's protected runs, its other branches and tags, and otherwise only the runs of
+// one scope. `owner` tells agents apart.
 std::string VolumePrefix(const std::string& owner, const std::string& repository,
                          const std::string& scope);
 
 // The name to try after `tried` others were busy. The volume that `job` last used comes first.
 std::string VolumeToTry(const records::CacheVolumes& volumes, const std::string& job, int tried);
 
-// Without `size`, the volume's last one stays.
+// Records that `job` has just used the volume `name`. Without `size`, the recorded size stays.
 absl::Status RecordVolumeUse(const records::CacheVolumes& volumes, const std::string& name,
                              const std::string& job, std::optional<Bytes> size);
 
-// Least recently used first.
+// The volumes recorded in the folder `records`, least recently used first.
 std::vector<CacheVolume> RecordedVolumes(const Path& records);
 
 // The total that "buildx du" prints.

@@ -30,7 +30,8 @@ absl::Status LinkIfThere(const Path& target, const Path& link) {
 std::string DockerConfigText(const Logins& logins, absl::string_view own_config) {
   using Json = nlohmann::json;
   const Json own = Json::parse(own_config.begin(), own_config.end(), nullptr, false);
-  // With no entry at all, Docker would turn to the host's credential helper.
+  // Starts with a dummy entry, because with none at all Docker would use the host's credential
+  // helper.
   Json config = {{"auths", {{"buildml.invalid", Json::object()}}}};
   for (const char* key : {"cliPluginsExtraDirs", "proxies"}) {
     if (own.contains(key)) config[key] = own[key];
@@ -55,7 +56,8 @@ absl::Status WriteDockerConfig(const Path& folder, const Logins& logins) {
 
 std::map<std::string, std::string> DockerEnvironment(const Path& folder) {
   std::map<std::string, std::string> env = {{"DOCKER_CONFIG", folder}, {"HOME", folder}};
-  // The client itself fetches a registry's tokens, hence the proxies and authorities.
+  // Passes on the proxy and certificate variables, because the client itself fetches a registry's
+  // tokens.
   for (const char* name : {"PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "HTTP_PROXY", "HTTPS_PROXY",
                            "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"}) {
     if (std::string value = EnvironmentVariable(name); !value.empty()) env[name] = std::move(value);

@@ -23,7 +23,7 @@ std::string DockerConfigText(const Logins& logins, absl::string_view own_config)
 // agent's own.
 absl::Status WriteDockerConfig(const Path& folder, const Logins& logins);
 
-// The whole environment of a program that is to use that folder, but for its DOCKER_HOST.
+// The whole environment, except DOCKER_HOST, for a program that uses `folder` as its DOCKER_CONFIG.
 std::map<std::string, std::string> DockerEnvironment(const Path& folder);
 
 }  // namespace buildml::agent

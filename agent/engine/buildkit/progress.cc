@@ -13,7 +13,8 @@
 namespace buildml::agent {
 namespace {
 
-// An error quotes a whole RUN line before it gives the cause, so both ends of a line are kept.
+// The bytes kept at each end of a long line. Both ends matter, because an error quotes a whole RUN
+// line before it gives the cause.
 constexpr size_t kKeptAtEachEnd = 500;
 
 // The step's name without its target, given "[TARGET PLATFORM STAGE 2/5] RUN …". Empty if `name`
@@ -48,7 +49,8 @@ void Progress::Read(absl::string_view bytes) {
   }
 }
 
-// A step's own output has a time before it, so it cannot pass for any of these.
+// Parses one line of progress. A step's own output has a time before it, so it cannot pass for a
+// status line such as "CACHED".
 void Progress::ReadLine(absl::string_view line) {
   if (absl::ConsumePrefix(&line, "ERROR: ")) {
     error_ = Printable(line);
@@ -71,7 +73,8 @@ void Progress::ReadLine(absl::string_view line) {
 }
 
 void Progress::CountSteps(v1::BuildCacheUse& use) const {
-  // A step that one target has just run shows as cached for the next.
+  // Whether each step was cached for every target, since a step that one target has just run shows
+  // as cached for the next.
   std::map<std::string, bool> steps;
   for (const auto& [number, vertex] : vertices_) {
     const std::string step = StepName(vertex.name);

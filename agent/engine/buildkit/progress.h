@@ -15,7 +15,7 @@ namespace buildml::agent {
 // Reads buildx's progress output for its steps and errors. Not thread-safe.
 class Progress {
  public:
-  // The next bytes, cut anywhere.
+  // Parses the next bytes of output, which may end in the middle of a line.
   void Read(absl::string_view bytes);
 
   // Sets `steps` and `cached_steps`. FROM is not a step, and one that targets share counts once.

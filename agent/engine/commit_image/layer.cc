@@ -18,7 +18,7 @@ namespace {
 constexpr std::array kEnginePaths = {
     ".dockerenv", "buildml",         "dev",  "etc/hostname", "etc/hosts",
     "etc/mtab",   "etc/resolv.conf", "proc", "sys",          "run/.containerenv"};
-// A name that starts so deletes a file of the layers below.
+// In a layer, a file whose name has this prefix deletes a file of the layers below.
 constexpr absl::string_view kWhiteout = ".wh.";
 
 bool AnyHolds(const std::set<std::string>& outers, const std::string& inner) {
@@ -30,7 +30,8 @@ std::string Under(const std::string& folder, const std::string& path) {
   return path == "." ? folder : absl::StrCat(folder, "/", path);
 }
 
-// The attempt's log and outcome mask a secret in `path`.
+// Fails if `secret`, the name of a secret found at `path`, is not empty. The error may quote
+// `path`, because the attempt's log and outcome mask any secret in it.
 absl::Status RefuseSecret(absl::string_view part, const std::string& path,
                           const std::string& secret) {
   if (secret.empty()) return absl::OkStatus();
@@ -99,7 +100,8 @@ bool LayerWriter::IsLeftOut(const std::string& path) const {
                      [&path](const char* outer) { return IsAtOrUnder(path, outer); });
 }
 
-// If the image had the folder already, leaving it out loses only its new time.
+// Whether `entry` looks like a folder that the engine made only to hold a mount. If the image had
+// the folder already, leaving it out loses only its new mtime.
 bool LayerWriter::MayBeMadeForMount(archive_entry* entry) const {
   if (archive_entry_mode(entry) != (AE_IFDIR | 0755) || archive_entry_uid(entry) != 0 ||
       archive_entry_gid(entry) != 0) {
@@ -125,7 +127,8 @@ absl::Status LayerWriter::WriteFoldersAbove(const std::string& path) {
 
 absl::Status LayerWriter::Copy(archive_entry* entry, EntryReader& from) {
   const std::string path = archive_entry_pathname(entry);
-  // Owners go by number. Names would be the host's, or another container's.
+  // Keeps only the numeric owner and group. Their names would be the host's, or another
+  // container's.
   archive_entry_copy_uname(entry, nullptr);
   archive_entry_copy_gname(entry, nullptr);
   RETURN_IF_ERROR(CheckHeader(entry));

@@ -24,15 +24,16 @@ inline constexpr char kAnchorName[] = "!buildml-anchor";
 // kInvalidArgument. Not thread-safe.
 class LayerWriter {
  public:
-  // `mounts` are the absolute paths, besides `workdir`, where something was mounted. With
-  // `workspace`, AddWorkspace is to be called. `secrets` must outlive this object.
+  // `mounts` are the absolute paths, besides `workdir`, where something was mounted. Set
+  // `workspace` if AddWorkspace will be called. `secrets` must outlive this object.
   LayerWriter(ByteSink sink, const std::string& workdir, bool workspace,
               const std::set<std::string>& mounts, const SecretForms& secrets);
 
-  // The engine's account of what changed, or of the whole container, less the empty mount points
-  // and the folders made for them.
+  // Adds the engine's tar of what changed, or of the whole container, leaving out empty mount
+  // points and the folders made for them.
   absl::Status AddChanges(EntryReader& changes);
-  // After the changes. It replaces whatever the image had at its place. Says if it has anything.
+  // Adds the workspace, which replaces whatever the image had at its path. Call it after
+  // AddChanges. Returns whether the workspace has anything in it.
   absl::StatusOr<bool> AddWorkspace(EntryReader& workspace);
   absl::Status Close() { return tar_.Close(); }
 
@@ -49,7 +50,8 @@ class LayerWriter {
   TarWriter tar_;
   const SecretForms& secrets_;
   const bool workspace_;
-  // Paths have no "/" before them, as in the layer. The second has symlinks resolved.
+  // The workspace's path as given, and with symlinks resolved. As in the layer, paths here have no
+  // leading "/".
   const std::string workdir_;
   std::string real_workdir_;
   std::set<std::string> mounts_;

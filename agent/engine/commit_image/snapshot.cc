@@ -31,13 +31,14 @@ Json Descriptor(const char* type, const std::string& digest, int64_t size) {
   return {{"mediaType", type}, {"digest", digest}, {"size", size}};
 }
 
-// Null for a layer that is not compressed.
+// The media type of a layer that begins with the bytes `start`. Null if it is not compressed.
 const char* LayerType(absl::string_view start) {
   if (absl::StartsWith(start, "\x1f\x8b")) return kGzipLayerType;
   return absl::StartsWith(start, "\x28\xb5\x2f\xfd") ? kZstdLayerType : nullptr;
 }
 
-// Docker adds the settings of containers, all empty.
+// Builds an image config from "docker image inspect". Empty settings are left out, because Docker
+// pads the output with those of containers.
 Json ConfigOfInspected(const Json& image) {
   Json config = {{"architecture", image.at("Architecture")},
                  {"os", image.at("Os")},
@@ -51,7 +52,7 @@ Json ConfigOfInspected(const Json& image) {
   return config;
 }
 
-// nlohmann::json reports malformed input by throwing.
+// Runs `work`, and turns the exception that nlohmann::json throws on malformed input into an error.
 absl::Status CatchJsonErrors(const std::function<absl::Status()>& work) {
   try {
     return work();
@@ -84,7 +85,7 @@ class Assembler {
 
  private:
   absl::Status Assemble(EntryReader* changes) {
-    // First, because it is what may be refused.
+    // The new layer is written first, because it may be refused, as for holding a secret.
     const auto write = [&](const ByteSink& sink) { return WriteLayer(changes, sink); };
     ASSIGN_OR_RETURN(const Blob added, WriteGzipBlob(blobs_, write));
     Json layers = Json::array();
@@ -98,7 +99,8 @@ class Assembler {
     return WriteIndex(layers);
   }
 
-  // The list of images comes last, so everything is kept, each file under its digest.
+  // Extracts every file to the scratch folder, named by its digest. None can be skipped, because
+  // the manifest that says which are needed comes last.
   absl::Status Unpack(EntryReader& saved) {
     while (true) {
       ASSIGN_OR_RETURN(archive_entry* const entry, saved.Next());
@@ -201,7 +203,8 @@ class Assembler {
         absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", snapshot_.created, absl::UTCTimeZone());
     config_["created"] = created;
     config_["rootfs"]["diff_ids"].push_back(added.uncompressed_digest);
-    // A history has to account for every layer or for none.
+    // Extends the history only if there is one, because it must account for every layer or for
+    // none.
     if (!config_.value("history", Json()).empty()) {
       config_["history"].push_back({{"created", created}, {"created_by", "commit_image"}});
     }

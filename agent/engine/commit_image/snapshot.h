@@ -15,28 +15,31 @@
 
 namespace buildml::agent {
 
-// On an image that holds workspaces with files in them: their paths, joined with ":".
+// An image label that lists, joined with ":", the paths of the image's workspaces that have files
+// in them.
 inline constexpr char kWorkspaceLabel[] = "buildml.workspace";
 
 struct Snapshot {
-  // Both are made. The second may be deleted afterwards, and must be on the first's file system.
+  // The folders to create for the OCI layout and for temporary files. `scratch` may be deleted
+  // afterwards, and must be on the same file system as `layout`.
   Path layout;
   Path scratch;
   // The name of the image that the engine made of the container.
   std::string tag;
   std::string workdir;
-  // Where anything else was mounted in the container.
+  // The container's mount points other than `workdir`.
   std::set<std::string> mounts;
-  // Unset: the image does not hold the workspace.
+  // Opens the workspace's files. Unset if the image is not to hold the workspace.
   std::function<absl::StatusOr<EntryReader>()> open_workspace;
   SecretForms secrets;
   absl::Time created;
   Cancelled cancelled;
 };
 
-// `saved` is what "ENGINE save" prints for the container's image and `tag` together. The result has
-// the first's layers and config, and one more layer. kInvalidArgument: the job left something that
-// cannot go into an image, such as a secret. kNotFound: the engine left out some of the image.
+// Writes the OCI layout: the layers and config of the container's image, and one more layer.
+// `saved` is what "ENGINE save" prints for that image and `snapshot.tag` together.
+// kInvalidArgument: the job left something that cannot go into an image, such as a secret.
+// kNotFound: the engine left out some of the image.
 absl::Status WriteSnapshot(EntryReader& saved, const Snapshot& snapshot);
 
 // Writes an image of one layer, from the output of "docker export" for the container and of "docker

@@ -25,7 +25,8 @@ constexpr int kLookAgainMs = 100;
 
 using Archive = std::unique_ptr<archive, decltype(&archive_free)>;
 
-// libarchive warns of every name that is not ASCII, and keeps its bytes.
+// Whether a libarchive result is an error. A warning is not: it warns of every name that is not
+// ASCII, but keeps the name's bytes.
 bool Failed(int64_t result) { return result < 0 && result != ARCHIVE_WARN; }
 
 absl::Status ErrorOf(archive* handle) {
@@ -45,7 +46,8 @@ class SinkArchive {
   explicit SinkArchive(ByteSink sink) : sink_(std::move(sink)) {}
   SinkArchive(const SinkArchive&) = delete;
   SinkArchive& operator=(const SinkArchive&) = delete;
-  // Freeing the handle would otherwise pad an entry that was given up, however large.
+  // Makes further writes fail, or freeing the handle would pad an unfinished entry to its full
+  // size, however large.
   ~SinkArchive() { status_.Update(absl::CancelledError()); }
 
   archive* get() const { return handle_.get(); }
@@ -107,7 +109,8 @@ struct EntryReader::State {
     return -1;
   }
 
-  // A program that failed explains a broken archive better than libarchive can.
+  // Turns a libarchive result into a status. If the program that wrote the archive failed, returns
+  // its error, which says more than libarchive's.
   absl::Status Check(int64_t result) {
     if (cancelled()) return absl::CancelledError("cancelled");
     if (!Failed(result)) return absl::OkStatus();
@@ -227,7 +230,8 @@ absl::StatusOr<Blob> WriteGzipBlob(const Path& folder,
   });
   archive_write_set_format_raw(gzip.get());
   archive_write_add_filter_gzip(gzip.get());
-  // Layers run to many gigabytes, and the usual level takes three times as long to save a tenth.
+  // Uses the fastest level: layers run to many gigabytes, and the usual level takes three times as
+  // long to save a tenth.
   archive_write_set_options(gzip.get(), "gzip:!timestamp,gzip:compression-level=1");
   gzip.Open();
   const std::unique_ptr<archive_entry, decltype(&archive_entry_free)> entry(archive_entry_new(),
@@ -253,7 +257,8 @@ struct TarWriter::State : SinkArchive {
 };
 
 TarWriter::TarWriter(ByteSink sink) : state_(std::make_unique<State>(std::move(sink))) {
-  // Plain tar would round times to seconds, and build tools would take the tree for changed.
+  // Uses pax, because plain tar would round times to seconds, and build tools would take the tree
+  // for changed.
   archive_write_set_format_pax(state_->get());
   archive_write_set_options(state_->get(), "pax:xattrheader=SCHILY");
   state_->Open();

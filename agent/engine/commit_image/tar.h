@@ -19,12 +19,12 @@ namespace buildml::agent {
 // The entries of a tar file or a folder, parents first. Not thread-safe.
 class EntryReader {
  public:
-  // A tar file, compressed or not.
+  // Reads a tar file, compressed or not.
   static absl::StatusOr<EntryReader> OfFile(const Path& file, const Cancelled& cancelled);
-  // The tar file that a program prints. What it prints as errors goes to the file `errors`.
+  // Reads the tar file that `command` prints. Its standard error goes to the file `errors`.
   static absl::StatusOr<EntryReader> OfCommand(const Command& command, const Path& errors,
                                                const Cancelled& cancelled);
-  // Follows no symlink, and leaves out sockets.
+  // Reads the tree under `folder`. Follows no symlink, and leaves out sockets.
   static absl::StatusOr<EntryReader> OfFolder(const Path& folder, const Cancelled& cancelled);
   EntryReader(EntryReader&& other) noexcept;
   ~EntryReader();
@@ -61,7 +61,7 @@ class TarWriter {
   ~TarWriter();
 
   absl::Status Begin(archive_entry* entry);
-  // The next bytes of that entry.
+  // Writes the next bytes of the entry last given to Begin.
   absl::Status Write(absl::string_view bytes);
   absl::Status Close();
 

@@ -28,12 +28,14 @@ Engine EngineIn(const records::Container& record) {
   return {record.engine(), FromProto(record.engine_timeout())};
 }
 
-// "z" lets the container use the folder under SELinux, and does nothing elsewhere.
+// The flag that mounts `source` at `target`. "z" lets the container use it under SELinux, and does
+// nothing elsewhere.
 std::string Volume(const std::string& source, absl::string_view target) {
   return absl::StrCat("--volume=", source, ":", target, ":z");
 }
 
-// NVIDIA's runtime takes `gpus` from the container's own settings, where CUDA images say "all".
+// The "run" arguments that all of buildml's containers share. `gpus` overrides
+// NVIDIA_VISIBLE_DEVICES, which NVIDIA's runtime obeys and CUDA images set to "all".
 std::vector<std::string> CommonArguments(const records::Container& container,
                                          const std::string& attempt_id, const std::string& name,
                                          const std::string& gpus = "void") {
@@ -56,7 +58,8 @@ std::vector<std::string> CommonArguments(const records::Container& container,
 
 void AddLimits(const v1::Grant& grant, std::vector<std::string>& args) {
   if (grant.millicpus() > 0) {
-    // Docker refuses less than a hundredth, and more than the host has, which an agent may offer.
+    // Clamps the CPUs, because Docker refuses less than 0.01, and more than the host has, which an
+    // agent may offer.
     const int64_t millicpus =
         std::clamp<int64_t>(grant.millicpus(), 10, sysconf(_SC_NPROCESSORS_ONLN) * 1000);
     args.push_back(absl::StrFormat("--cpus=%d.%03d", millicpus / 1000, millicpus % 1000));
@@ -105,8 +108,8 @@ std::vector<Path> WritableFolders(const Job& job) {
   return folders;
 }
 
-// Done in a container, where the image's user names mean something and an agent that is not root
-// may do it.
+// Gives `folders` to `owner`. It runs chown in a container, where the image's user names resolve
+// and the agent need not be root.
 absl::Status ChangeOwner(const records::Container& container, const std::string& attempt_id,
                          const std::vector<Path>& folders, const std::string& owner,
                          const std::vector<std::string>& flags = {}) {
@@ -137,7 +140,8 @@ std::string TarContainerName(const Job& job) {
 
 absl::Status RemoveOnce(const Job& job, const Engine& engine) {
   RETURN_IF_ERROR(engine.Remove(ContainerName(job.assignment.attempt_id()), {}));
-  // Podman keeps a container for as long as another has its network.
+  // The filter's container goes second, because Podman will not remove it while another container
+  // uses its network.
   if (NeedsNetworkFilter(job)) {
     RETURN_IF_ERROR(engine.Remove(NetworkContainerName(job.assignment.attempt_id()), {}));
   }
@@ -161,8 +165,8 @@ std::string TemporaryImageName(const std::string& attempt_id) {
 bool NeedsNetworkFilter(const Job& job) {
   const v1::JobSpec& spec = job.spec();
   if (spec.scope() == kProtectedScope || spec.scope().starts_with(kUserScopePrefix)) return false;
-  // Privileged and `engine` jobs need a grant that is as good as control of the host, and so does
-  // any other network.
+  // Jobs that are privileged, use `engine` or name another network are not filtered: each needs a
+  // grant that is as good as control of the host.
   if (spec.container().privileged() || spec.engine()) return false;
   const std::string& network = spec.container().network();
   return network.empty() || network == "bridge" || network == "default";
@@ -226,7 +230,8 @@ std::vector<std::string> RunArguments(const Job& job, JobNetwork network) {
 std::vector<std::string> TarWorkspaceArguments(const Job& job) {
   std::vector<std::string> args =
       CommonArguments(job.engine(), job.assignment.attempt_id(), TarContainerName(job));
-  // GNU tar keeps fractions of seconds only if asked, and BusyBox's cannot be asked.
+  // TAR_OPTIONS makes GNU tar keep fractions of seconds. It is not passed as a flag, which
+  // BusyBox's tar lacks.
   args.insert(args.end(), {"--user=0:0", "--network=none", "--workdir=/",
                            Volume(job.folder.workspace(), "/buildml/workspace") + ",ro",
                            "--env=TAR_OPTIONS=--format=posix", job.launch.container().image_id(),
@@ -274,7 +279,7 @@ absl::Status ChownToJobUser(const Job& job) {
   const std::string user = container.user().substr(0, container.user().find(':'));
   const bool is_root = user.empty() || user == "root" || user == "0";
   if (is_root && (container.rootless() || geteuid() == 0)) return absl::OkStatus();
-  // Even root needs them to be its own, or git refuses the checkout.
+  // Even root must own the folders, or git refuses to work in the checkout.
   return ChangeOwner(container, job.assignment.attempt_id(), WritableFolders(job),
                      is_root ? "0" : container.user());
 }

@@ -22,7 +22,7 @@ std::string TemporaryImageName(const std::string& attempt_id);
 
 // Whether the job is to run behind a NetworkFilter.
 bool NeedsNetworkFilter(const Job& job);
-// The container of that filter.
+// The name of the container that runs the attempt's NetworkFilter.
 std::string NetworkContainerName(const std::string& attempt_id);
 // The engine's arguments to run the network filter's container, up to its image, which must be
 // empty.
@@ -39,14 +39,16 @@ std::vector<std::string> RunArguments(const Job& job, JobNetwork network = JobNe
 // The engine's arguments to print the job's workspace as a tar file.
 std::vector<std::string> TarWorkspaceArguments(const Job& job);
 
-// Whether the job or the host is to blame when the engine `said` this and started no script.
+// The failure of a job whose container started no script. The engine's message, `said`, decides
+// whether the job or the host is to blame.
 v1::Outcome ExplainStartFailure(const Job& job, const std::string& said);
 // Whether a container failed to start because its image had gone since set-up.
 bool FailedForLackOfImage(const v1::Outcome& outcome);
 
 // Gives the folders that the job writes to the container's user, unless that is the agent's user.
 absl::Status ChownToJobUser(const Job& job);
-// Takes them back if the agent could otherwise not read or delete them.
+// Gives the folders that the job wrote back to the agent's user, if the agent could otherwise not
+// read or delete them.
 absl::Status ChownToAgent(const Job& job);
 // Gives any `folders` to the agent's user, with no need of a job or an image. `name` is for the
 // container that does it, and for its attempt label.

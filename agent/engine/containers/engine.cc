@@ -27,7 +27,7 @@ namespace {
 using Words = std::vector<std::string>;
 
 constexpr absl::Duration kPullTimeout = absl::Hours(2);
-// Removing a container deletes whatever it wrote outside its mounts.
+// Removal can be slow, because it deletes whatever a container wrote outside its mounts.
 constexpr absl::Duration kRemoveTimeout = absl::Minutes(5);
 constexpr int kListTries = 10;
 
@@ -110,7 +110,8 @@ std::string Engine::ImagesStamp() const {
 
 absl::StatusOr<LocalImage> Engine::FindImage(const std::string& image,
                                              const Cancelled& cancelled) const {
-  // Docker leaves out an empty User, and then fails a template that names it outside "index".
+  // Docker's template reads User through "index", because Docker leaves out an empty User and then
+  // fails on ".Config.User".
   const std::string format = absl::StrCat(
       "{{.Id}}|{{range .RepoDigests}}{{.}} {{end}}|",
       name_ == "podman" ? R"({{.Config.User}}|{{index .Config.Labels "buildml.workspace"}})"
@@ -140,7 +141,8 @@ absl::StatusOr<LocalImage> Engine::FindImage(const std::string& image,
 absl::Status Engine::Pull(const std::string& reference, const PullAccess& access,
                           const Cancelled& cancelled) const {
   std::vector<std::string> args = {"pull", "--quiet"};
-  // Docker allows plain HTTP to a registry on loopback by itself.
+  // Podman needs a flag to use plain HTTP. It gets one for a registry on loopback too, which Docker
+  // allows by itself.
   if (name_ == "podman" && (access.insecure || IsOnLoopback(reference))) {
     args.emplace_back("--tls-verify=false");
   }
@@ -160,7 +162,7 @@ Bytes Engine::ImageSize(const std::string& id, const Cancelled& cancelled) const
 }
 
 absl::Status Engine::RemoveImage(const std::string& image, const Cancelled& cancelled) const {
-  // Pruning would take the image's parent too, if that has no name.
+  // Without --no-prune, the engine would also remove the image's parent, if that has no name.
   const absl::Status status =
       Call({"rmi", "--no-prune", image}, kRemoveTimeout, cancelled).status();
   return SaysNoSuchImage(status.message()) ? absl::OkStatus() : status;
@@ -225,8 +227,8 @@ absl::Status Engine::RemoveLabelled(const std::string& label, const Cancelled& c
   }
   RETURN_IF_ERROR(remove(std::move(remove_containers), containers));
   for (const char* kind : {"network", "volume"}) {
-    // A network or volume that somebody else's container has come to use stays, and holds no
-    // process of the job.
+    // Errors are ignored: a network or volume that somebody else's container now uses cannot be
+    // removed, and holds no process of the job.
     remove({kind, "rm"}, ListIds({kind, "ls", filter}, cancelled).value_or(Words())).IgnoreError();
   }
   return absl::OkStatus();
@@ -307,7 +309,8 @@ std::vector<v1::HostImage> ParseImageList(absl::string_view text) {
     const std::string& name = fields[1];
     if (known(name) && known(fields[2])) image.references.insert(name + ":" + fields[2]);
     if (known(name) && known(fields[3])) image.references.insert(name + "@" + fields[3]);
-    // "2025-01-31 08:00:00 +0100 CET", whose last word adds nothing.
+    // The time looks like "2025-01-31 08:00:00 +0100 CET". The zone's name adds nothing, and is cut
+    // off.
     absl::ParseTime("%Y-%m-%d %H:%M:%E*S %z", fields[4].substr(0, fields[4].rfind(' ')),
                     &image.created, nullptr);
   }

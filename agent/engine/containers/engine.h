@@ -16,8 +16,8 @@
 
 namespace buildml::agent {
 
-// Every container that buildml makes has these three. The last tells apart agents whose state
-// folders are copies of each other.
+// Labels on every container that buildml makes: the attempt's id, the agent's instance id and its
+// state folder. The last tells apart agents whose state folders are copies of each other.
 inline constexpr char kAttemptLabel[] = "buildml.attempt";
 inline constexpr char kAgentLabel[] = "buildml.agent";
 inline constexpr char kStateLabel[] = "buildml.state";
@@ -42,11 +42,12 @@ struct ListedContainer {
 struct PullAccess {
   // A folder whose config.json has the login. Empty: the engine's own logins apply.
   Path config;
-  // Plain HTTP. For Docker that is up to the daemon.
+  // Whether the registry may use plain HTTP. Only Podman obeys this; Docker's daemon has its own
+  // setting.
   bool insecure = false;
 };
 
-// Errors carry the engine's own words. Thread-safe.
+// Runs the commands of Podman or Docker. Errors carry the engine's own message. Thread-safe.
 class Engine {
  public:
   // `timeout` bounds each call that should be quick.
@@ -62,27 +63,31 @@ class Engine {
 
   // The engine's images, sorted by id.
   absl::StatusOr<std::vector<v1::HostImage>> ListImages(const Cancelled& cancelled) const;
-  // Changes whenever that list does, and starts no process. Empty where that cannot be told.
+  // A value that changes whenever ListImages would, found without starting a process. Empty if that
+  // cannot be told, as with Docker.
   std::string ImagesStamp() const;
-  // kNotFound: the engine works and does not have it, or has its digest only under another name.
+  // Looks up a local image. kNotFound: the engine works and does not have it, or has its digest
+  // only under another name.
   absl::StatusOr<LocalImage> FindImage(const std::string& image, const Cancelled& cancelled) const;
-  // kFailedPrecondition: the registry answered, and will not give this image to this host.
+  // Pulls an image. kFailedPrecondition: the registry answered, and will not give this image to
+  // this host.
   absl::Status Pull(const std::string& reference, const PullAccess& access,
                     const Cancelled& cancelled) const;
 
-  // Zero if the engine does not say.
+  // The size of the image `id`. Zero if the engine does not say.
   Bytes ImageSize(const std::string& id, const Cancelled& cancelled) const;
-  // Fails if a container uses it. One that does not exist is no error.
+  // Removes an image, and fails if a container uses it. One that does not exist is no error.
   absl::Status RemoveImage(const std::string& image, const Cancelled& cancelled) const;
 
   // The containers of the agent `instance_id`, running or not.
   absl::StatusOr<std::vector<ListedContainer>> ListContainers(const std::string& instance_id,
                                                               const Cancelled& cancelled) const;
-  // The ids of the containers whose image has the label "NAME=VALUE". They have it too, whoever
-  // made them, as when somebody commits a job's container and runs the result.
+  // The ids of the containers that inherit `label` ("NAME=VALUE") from their image, whoever made
+  // them, as when somebody commits a job's container and runs the result.
   absl::StatusOr<std::vector<std::string>> ListHeirs(const std::string& label,
                                                      const Cancelled& cancelled) const;
-  // Removes the containers, pods, networks and volumes that have such a label, but not its heirs.
+  // Removes the containers, pods, networks and volumes that have `label` ("NAME=VALUE"), except
+  // containers that inherit it from their image.
   absl::Status RemoveLabelled(const std::string& label, const Cancelled& cancelled) const;
   // The size of the files that a container has written outside its mounts. Zero if the engine does
   // not say.
@@ -91,7 +96,7 @@ class Engine {
   // Kills and removes a container. One that does not exist is no error.
   absl::Status Remove(const std::string& container, const Cancelled& cancelled) const;
 
-  // "ENGINE ARGS", and what it printed.
+  // Runs the engine with `args`, and returns its standard output.
   absl::StatusOr<std::string> Call(std::vector<std::string> args, absl::Duration timeout,
                                    const Cancelled& cancelled) const;
 

@@ -17,10 +17,13 @@ namespace {
 // The filter's image is empty, so it is kept from job to job.
 constexpr char kFilterImage[] = "localhost/buildml-network:1";
 constexpr absl::Duration kFilterTimeout = absl::Minutes(5);
-// A container that is still being made could appear after its removal, so it gets some time.
+// How long a cancelled start still waits. A container that is still being made could otherwise
+// appear after its removal.
 constexpr absl::Duration kFilterCancelTimeout = absl::Seconds(10);
 
-// $0 is the agent's network namespace, which an engine may be set to give to every container.
+// Runs in the filter's container: prints its resolver and routes, and then gives each line of input
+// to nft. It fails if it is in $0, the agent's network namespace, which an engine may be set to
+// give to every container.
 constexpr char kFilterScript[] = R"sh(
 own=$(readlink /proc/self/ns/net) || exit
 [ "$own" != "$0" ] || { echo "its containers have the host's network by default" >&2; exit 1; }
@@ -92,7 +95,8 @@ absl::StatusOr<std::string> NetworkFilter::ReadUpTo(absl::string_view mark,
     const bool ended = client_->Wait(absl::ZeroDuration()).has_value();
     printed += ReadReady(output_.get());
     if (ended) {
-      // After its own message, nft repeats the rules and underlines a part of them.
+      // Keeps only nft's own message, after which it repeats the rules and underlines a part of
+      // them.
       return absl::FailedPreconditionError(
           EngineWords(printed.substr(0, printed.find("add table"))));
     }

@@ -15,14 +15,16 @@
 namespace buildml::agent {
 
 // A container that runs only the host's own programs, and puts NetworkRules in its network
-// namespace. The job's container then joins that namespace without the right to change them. So
-// the rules are there before any code of the job's image runs, the host's firewall is left alone,
-// and the agent needs no privilege beyond its engine.
+// namespace. The job's container then joins that namespace without the right to change them. So the
+// rules are there before any code of the job's image runs, the host's firewall is left alone, and
+// the agent needs no privilege beyond its engine.
 //
-// The container ends with this object, and stays to be removed by NetworkContainerName.
+// Destroying this object stops the container but does not remove it. NetworkContainerName gives its
+// name.
 class NetworkFilter {
  public:
-  // kFailedPrecondition: this host cannot filter, for the reason given.
+  // Starts the container, and returns once the rules are set. kFailedPrecondition: this host cannot
+  // filter, for the reason given.
   static absl::StatusOr<NetworkFilter> Start(const Job& job, const Cancelled& cancelled);
 
   // Brings the rules up to date with the host's addresses. If they cannot be set, the container

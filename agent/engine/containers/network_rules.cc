@@ -32,7 +32,8 @@ constexpr const char* kAlwaysRefused[] = {
     "ip6 daddr fd00:42::42",
     // Multicast and broadcast, which the host hears too.
     "ip daddr 224.0.0.0/3", "ip6 daddr ff00::/8",
-    // A user-mode network stack would pass these to the host's own.
+    // Loopback, unspecified and IPv4-in-IPv6 addresses, which a user-mode network stack would pass
+    // to the host.
     "ip daddr 0.0.0.0/8", "ip daddr 127.0.0.0/8", "ip6 daddr ::/96", "ip6 daddr ::ffff:0:0/96"};
 
 // The addresses that slirp4netns gives the host's loopback, where it is allowed to.
@@ -57,8 +58,8 @@ void AddRoute(const Subnet& destination, const Subnet& gateway, ContainerNetwork
   }
 }
 
-// "Iface Destination Gateway Flags RefCnt Use Metric Mask …". An address is printed as the number
-// that its bytes make in this machine's order.
+// Reads a line of /proc/net/route: "Iface Destination Gateway Flags RefCnt Use Metric Mask …". An
+// address is printed as the number that its bytes make in this machine's order.
 void ReadIpv4Route(const std::vector<std::string>& words, ContainerNetwork& network) {
   uint32_t destination = 0;
   uint32_t gateway = 0;
@@ -72,7 +73,7 @@ void ReadIpv4Route(const std::vector<std::string>& words, ContainerNetwork& netw
   AddRoute(subnet, OneAddress(gateway), network);
 }
 
-// "Destination Length Source Length Gateway …".
+// Reads a line of /proc/net/ipv6_route: "Destination Length Source Length Gateway …".
 void ReadIpv6Route(const std::vector<std::string>& words, ContainerNetwork& network) {
   uint32_t length = 0;
   if (!IsHex(words[0], 32) || !IsHex(words[4], 32) || !absl::SimpleHexAtoi(words[1], &length) ||
@@ -83,8 +84,9 @@ void ReadIpv6Route(const std::vector<std::string>& words, ContainerNetwork& netw
            network);
 }
 
-// With pasta or macvlan the container is on the host's own network, whose other machines are
-// ordinary outside hosts. On the engine's own subnet the host is at most the gateway.
+// Whether `subnet` is the engine's private one, in which the host is at most the gateway. With
+// pasta or macvlan the container is instead on the host's own network, whose other machines are
+// ordinary outside hosts.
 bool IsEnginesOwn(const Subnet& subnet, const ContainerNetwork& container,
                   const HostNetwork& host) {
   return std::ranges::none_of(host.addresses, [&](const Subnet& address) {
@@ -144,7 +146,8 @@ absl::StatusOr<std::set<Subnet>> HostAddresses() {
       addresses.insert(OneAddress(reinterpret_cast<sockaddr_in*>(entry->ifa_addr)->sin_addr));
     } else if (entry->ifa_addr->sa_family == AF_INET6) {
       const in6_addr& address = reinterpret_cast<sockaddr_in6*>(entry->ifa_addr)->sin6_addr;
-      // A link-local address comes and goes with every container, and all are refused in any case.
+      // Skips link-local addresses, which come and go with every container and are all refused
+      // anyway.
       if (!IN6_IS_ADDR_LINKLOCAL(&address)) addresses.insert(OneAddress(address));
     }
   }
@@ -152,10 +155,11 @@ absl::StatusOr<std::set<Subnet>> HostAddresses() {
 }
 
 std::string NetworkRules(const ContainerNetwork& container, const HostNetwork& host) {
-  // Without its neighbour and listener messages, IPv6 cannot find the gateway.
+  // Allows loopback, and the neighbour and listener messages without which IPv6 cannot find the
+  // gateway.
   std::vector<std::string> rules = {"oif lo accept",
                                     "icmpv6 type { 131-133, 135, 136, 143 } accept"};
-  // Numbers stand for TCP and UDP, whose names nft would look up in /etc.
+  // Allows DNS. 6 and 17 are TCP and UDP, whose names nft would have to look up in /etc.
   for (const Subnet& server : container.name_servers) {
     rules.push_back(Destination(server) + " meta l4proto { 6, 17 } th dport 53 accept");
   }
@@ -174,12 +178,14 @@ std::string NetworkRules(const ContainerNetwork& container, const HostNetwork& h
   for (const Subnet& subnet : container.subnets) {
     if (IsEnginesOwn(subnet, container, host)) refuse(Destination(subnet));
   }
-  // A refusal, unlike a drop, spares a cloud's client library its time-outs.
+  // Packets are rejected, not dropped, so that a cloud's client library fails at once instead of
+  // timing out.
   return absl::StrCat("add table inet buildml; delete table inet buildml; table inet buildml { ",
                       "chain refuse { meta l4proto 6 reject with tcp reset; reject; }; ",
                       "chain check { ", absl::StrJoin(rules, "; "), "; }; ",
                       "chain output { type filter hook output priority 0; jump check; }; ",
-                      // A builder routes what its steps send.
+                      // Forwarded packets are checked too, because a builder routes what its build
+                      // steps send.
                       "chain forward { type filter hook forward priority 0; jump check; }; }");
 }
 

@@ -24,7 +24,7 @@ struct Subnet {
   // The subnet in the form "192.0.2.0/24".
   std::string ToString() const;
 
-  // 4 or 16, in network order.
+  // The address: 4 or 16 bytes, in network order.
   std::string bytes;
   size_t prefix_length = 0;
 };
@@ -42,9 +42,10 @@ struct ContainerNetwork {
 
 struct HostNetwork {
   std::set<Subnet> addresses;
-  // TCP ports on those addresses that stay in reach.
+  // The TCP ports on `addresses` that the container may still reach.
   std::vector<int> open_ports;
-  // Whether the engine is, and so may give the host's loopback an address of its own.
+  // Whether the engine is rootless, and so may give the host's loopback an address inside the
+  // container.
   bool rootless = false;
 };
 

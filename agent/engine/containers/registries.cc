@@ -15,7 +15,8 @@ namespace buildml::agent {
 namespace {
 
 constexpr int kLookupTries = 2;
-// The pauses add up to half a minute: a build is dear, and a registry's restart should not cost it.
+// The pauses between this many tries add up to half a minute, so that a registry's restart does not
+// waste a finished build.
 constexpr int kPushTries = 6;
 
 using Call = std::function<absl::StatusOr<std::string>(registry::Client&)>;
@@ -35,7 +36,7 @@ absl::StatusOr<std::string> Try(const Job& job, int most, const Call& call, cons
   return stop.Check();
 }
 
-// The repository of each layout.
+// The repository to push each of the job's images to, by the name of its OCI layout.
 std::map<std::string, std::string> Destinations(const v1::JobSpec& spec) {
   std::map<std::string, std::string> repositories;
   if (spec.has_commit_image()) repositories["image"] = spec.commit_image().repository();
@@ -59,8 +60,9 @@ absl::StatusOr<std::string> Push(const Job& job, const std::string& name,
   return pinned;
 }
 
-// buildx reports one digest for all of a target's exports, so the registry is asked. The rung is
-// named by the job's content, and so whatever is there is this build's cache or as good.
+// Returns the cache that `exporter` wrote, pinned to its digest. It asks the registry, because
+// buildx reports one digest for all of a target's exports. The cache's tag comes from the job's
+// content, so whatever is there is this build's cache or as good.
 absl::StatusOr<std::string> FindExport(const Job& job, const v1::Exporter& exporter,
                                        const Interrupt& stop) {
   const auto reference = exporter.attributes().find("ref");

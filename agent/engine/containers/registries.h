@@ -20,8 +20,8 @@ absl::StatusOr<std::string> FindDigest(const Job& job, const ImageReference& ima
 // Whether a success of the job leaves anything for PushImages.
 bool UsesRegistry(const v1::JobSpec& spec);
 
-// Pushes the images of a job that has succeeded, and records them and its ladder exports in
-// `outcome`, or else the failure. It can follow a call that was cut short.
+// Pushes the images of a job that has succeeded, and records them and its exports to the cache
+// ladder in `outcome`, or else the failure. It is safe to repeat after a call that was cut short.
 void PushImages(const Job& job, const Note& note, const Interrupt& stop, v1::Outcome& outcome);
 
 }  // namespace buildml::agent

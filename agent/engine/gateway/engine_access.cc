@@ -37,7 +37,8 @@ GatewayRules RulesFor(const Job& job, const Path& socket_as_seen) {
   return rules;
 }
 
-// Lets the job's containers mount, by the paths that the job knows, what its own container has.
+// Maps each mount of the job's container to its path on the host, so that the containers that the
+// job starts can mount it by the path that the job knows.
 void AddContainerMounts(const Job& job, GatewayRules& rules) {
   rules.paths[job.launch.workdir()] = job.folder.workspace();
   rules.paths[kInputsMount] = job.folder.inputs();
@@ -73,9 +74,11 @@ Path RelativeSocket(const Job& job) {
   return job.folder.engine().lexically_relative(job.folder.root()) / kGatewaySocket;
 }
 
-// `seen` is the socket's path as the job sees it.
+// Opens the gateway, and points the job's variables at `seen`, the socket's path as the job sees
+// it.
 absl::StatusOr<Gateway> OpenEngineAccess(Job& job, const Path& seen, GatewayRules rules) {
-  // The folder's own path may be too long for a socket's, so all go through the working folder.
+  // Enters the attempt's folder so that sockets can have relative paths. Its absolute path may be
+  // too long for a socket's address.
   const Path& root = job.folder.root();
   if (chdir(root.c_str()) != 0) return ErrnoError("cannot enter " + root.string());
   RETURN_IF_ERROR(MakeFolder(job.folder.engine()));
@@ -106,7 +109,8 @@ absl::StatusOr<Gateway> OpenGatewayForContainerJob(Job& job) {
 
 absl::Status RemoveJobsContainers(const Job& job) {
   const Engine engine = EngineOf(job);
-  // A container that was started with --rm may be removing itself at the same time.
+  // Retried, because a container that was started with --rm may be removing itself at the same
+  // time.
   return Annotate(RetryRemoval([&] { return engine.RemoveLabelled(MakerLabel(job), {}); }),
                   engine.name() + " could not remove the containers that the job made");
 }

@@ -9,8 +9,8 @@
 
 namespace buildml::agent {
 
-// Both functions open the job's gateway, and add the variables that lead to it to the launch, on
-// disk too. They change the working folder, so only a supervisor may call them.
+// Both functions open the job's gateway, and add variables such as DOCKER_HOST to `job.launch` and
+// its record on disk. They change the working folder, so only a supervisor may call them.
 absl::StatusOr<Gateway> OpenGatewayForHostJob(Job& job);
 absl::StatusOr<Gateway> OpenGatewayForContainerJob(Job& job);
 

@@ -29,10 +29,10 @@ namespace {
 // making.
 constexpr std::chrono::seconds kEnginePatience(60);
 constexpr absl::Duration kSocketPause = absl::Milliseconds(10);
-// The process's first word, in place of an error.
+// What the gateway's process sends once it listens. Any other message is an error's text.
 constexpr absl::string_view kReady = "ready";
 
-// `attach` is bind or connect.
+// Makes a socket and calls `attach`, which is bind or connect, on it with `path`.
 absl::StatusOr<Fd> UnixSocket(const Path& path, int (*attach)(int, const sockaddr*, socklen_t)) {
   sockaddr_un address = {.sun_family = AF_UNIX};
   path.native().copy(address.sun_path, sizeof address.sun_path - 1);
@@ -45,7 +45,8 @@ class GatewayProcess {
  public:
   explicit GatewayProcess(const GatewayPlan& plan) : plan_(plan) {}
 
-  // Never returns, because threads that are not awaited use this object.
+  // Serves until `line` is closed, and then exits. It never returns, because detached threads use
+  // this object.
   [[noreturn]] void Run(int line) {
     prctl(PR_SET_NAME, "buildml-gateway");
     const absl::Status started = Start();
@@ -88,7 +89,7 @@ class GatewayProcess {
       if (fds[0].revents != 0) return;
       Fd client(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
       if (!client.valid()) {
-        // Descriptors have run out, until a connection ends.
+        // The process is likely out of descriptors, so pause to let a connection end.
         absl::SleepFor(kSocketPause);
         continue;
       }

@@ -11,22 +11,24 @@
 
 namespace buildml::agent {
 
-// The path of a socket must be short, so these may be relative to the working folder.
+// What a Gateway listens on and relays to. A socket's path must be short, so both may be relative
+// to the working folder.
 struct GatewayPlan {
-  // To make, open to anyone who can reach its folder.
+  // The socket to create. Anyone who can reach its folder may connect.
   Path socket;
   Path engine_socket;
-  // When set, serves `engine_socket` for as long as the gateway does.
+  // If set, a command that serves `engine_socket`, and runs for as long as the gateway does.
   std::optional<Command> engine_service;
   GatewayRules rules;
 };
 
 // A process that relays a job's requests to the engine, and labels what they make. It is no
-// descendant of its maker, so signals for the job spare it, but it ends when its maker does. Until
-// then it keeps the maker's descriptors open.
+// descendant of the process that opened it, so signals for the job spare it, but it ends when that
+// process does. Until then it keeps the descriptors that it inherited open.
 class Gateway {
  public:
-  // Forks, so the process must have one thread, and must not be adopting orphans yet.
+  // Starts the gateway. It forks, so the calling process must have one thread, and must not be
+  // adopting orphans yet.
   static absl::StatusOr<Gateway> Open(const GatewayPlan& plan);
 
   // Returns when the gateway has ended, after which nothing more is made through it.
@@ -35,7 +37,7 @@ class Gateway {
  private:
   explicit Gateway(Fd line) : line_(std::move(line)) {}
 
-  // A socket to the process, which ends when this does.
+  // A socket to the gateway's process, which exits when the socket is closed.
   Fd line_;
 };
 

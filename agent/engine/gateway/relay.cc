@@ -24,12 +24,12 @@ namespace {
 namespace http = boost::beast::http;
 using RequestParser = http::request_parser<http::basic_dynamic_body<boost::beast::flat_buffer>>;
 
-// The size limit of a request's head, and of the body of a creation.
+// The size limit of what is held in memory: any request's head, and the body of a "create" request.
 constexpr Bytes kLargestHeld = MiB(4);
 
 absl::string_view View(boost::beast::string_view text) { return {text.data(), text.size()}; }
 
-// Empty at the end of the stream.
+// Reads the next bytes from `socket`. Empty at the end of the stream or on an error.
 std::string Receive(int socket) {
   std::string bytes(size_t{64} << 10, '\0');
   bytes.resize(std::max<ssize_t>(TEMP_FAILURE_RETRY(read(socket, bytes.data(), bytes.size())), 0));
@@ -45,7 +45,7 @@ std::string Head(const RequestParser::value_type& request, absl::string_view tar
   return head + "\r\n";
 }
 
-// After such a request the connection no longer carries HTTP.
+// Whether `request` turns the connection into a raw stream, which no longer carries HTTP.
 bool TakesOver(const RequestParser::value_type& request) {
   const absl::string_view target = View(request.target());
   const absl::string_view path = target.substr(0, target.find('?'));
@@ -92,7 +92,8 @@ class Conversation {
     auto& request = parser.get();
     if (IsCreation(View(request.method_string()), View(request.target()))) return Create(parser);
     ASSIGN_OR_RETURN(const std::string target, RewriteTarget(View(request.target()), rules_));
-    // A detached exec is answered in HTTP, and its connection must not carry more requests unseen.
+    // Has the engine close the connection after its reply. A detached exec is answered in plain
+    // HTTP, and later requests would then pass unchecked as part of the raw stream.
     if (TakesOver(request) && request.count(http::field::upgrade) == 0) request.keep_alive(false);
     RETURN_IF_ERROR(WriteAll(engine_, Head(request, target)));
     if (TakesOver(request)) return PassStream();

@@ -10,8 +10,8 @@
 namespace buildml::agent {
 
 // Relays between two connected sockets until the engine's ends. Requests are changed as `rules`
-// say; replies, and the streams of "attach" and "exec", pass as they are. It holds `creating`,
-// shared, from when it sends a creation until the engine has answered, even if the client has gone.
+// say; replies, and the streams of "attach" and "exec", pass as they are. While a request for which
+// IsCreation holds awaits its answer, `creating` is held shared, even if the client has gone.
 void Relay(int client, int engine, const GatewayRules& rules, std::shared_timed_mutex& creating);
 
 }  // namespace buildml::agent

@@ -19,8 +19,9 @@ namespace {
 
 using Json = nlohmann::json;
 
-// "/v1.45/containers/create?name=x" and "/v4.3.1/libpod/containers/create" are both
-// {"containers", "create"}. "/commit" has a verb and no kind.
+// The parsed path of an API request. "/v1.45/containers/create?name=x" and
+// "/v4.3.1/libpod/containers/create" both have the kind "containers" and the verb "create".
+// "/commit" has a verb and no kind.
 struct Route {
   explicit Route(absl::string_view target) {
     std::vector<std::string> parts =
@@ -44,7 +45,8 @@ struct Route {
   std::string verb;
 };
 
-// The engines read names in any case. One that is missing is added as null, which means the same.
+// The member `name` of `object`, matched in any case as the engines do. A missing one is added as
+// null, which the engines treat as missing.
 Json& Member(Json& object, const std::string& name) {
   if (object.is_object()) {
     for (auto member = object.begin(); member != object.end(); ++member) {
@@ -56,7 +58,7 @@ Json& Member(Json& object, const std::string& name) {
 
 std::string EnginePath(const std::string& path, const GatewayRules& rules) {
   const std::string clean = std::filesystem::path(path).lexically_normal();
-  // Backwards, so that a folder comes before those that hold it.
+  // Goes in reverse order, so that the deepest matching path wins.
   for (auto rule = rules.paths.rbegin(); rule != rules.paths.rend(); ++rule) {
     absl::string_view rest = clean;
     if (absl::ConsumePrefix(&rest, rule->first) && (rest.empty() || rest[0] == '/')) {
@@ -91,7 +93,8 @@ void RewriteContainer(Json& container, bool libpod, const GatewayRules& rules) {
   if (limit.is_null() || limit == 0) limit = rules.max_processes;
 }
 
-// A filter's values are a list or a set, and one request cannot mix the two.
+// Adds `label` to the JSON filters in `text`. Their values may be lists or sets, and one request
+// cannot mix the two, so it uses the form already there.
 std::string WithLabelFilter(const std::string& text, const std::string& label) {
   Json filters = text.empty() ? Json::object() : Json::parse(text);
   if (!filters.empty() && filters.begin()->is_array()) {
@@ -120,13 +123,15 @@ absl::StatusOr<std::string> WithOwnFilter(absl::string_view target, const Gatewa
                       "filters=", PercentEncode(WithLabelFilter(*filters, rules.own_label)));
 }
 
-// No record of the build cache is one job's, and Docker ignores a filter by label there.
+// Makes a prune of the build cache match nothing. No record in that cache belongs to one job, and
+// Docker ignores a filter by label there.
 std::string WithNoBuildRecord(absl::string_view target) {
   return absl::StrCat(target.substr(0, target.find('?')),
                       "?filters=", PercentEncode(R"({"id":{"buildml-none":true}})"));
 }
 
-// A commit copies a container's labels. Neither engine can leave one out, but both can empty it.
+// Makes a commit empty the job's labels, which the image would copy from the container. Neither
+// engine can leave a label out.
 std::string WithLabelsEmptied(absl::string_view target, const GatewayRules& rules) {
   std::string changed(target);
   for (const auto& [name, value] : rules.labels) {

@@ -15,7 +15,7 @@ namespace buildml::agent {
 struct GatewayRules {
   // The labels for every container, pod, network and volume that the job makes.
   std::map<std::string, std::string> labels;
-  // "NAME=VALUE" of a label that nothing else has.
+  // "NAME=VALUE" of a label that only the things made by this job have.
   std::string own_label;
   // The engine's path of each file or folder, by the path at which the job sees it.
   std::map<std::string, std::string> paths;
@@ -26,7 +26,8 @@ struct GatewayRules {
 // Whether a request makes something that must be labelled. `target` is its path and query.
 bool IsCreation(absl::string_view method, absl::string_view target);
 
-// The body of such a request, under `rules`.
+// Returns the `body` of a request for which IsCreation holds, with the labels, mount paths and
+// process limit of `rules` applied.
 absl::StatusOr<std::string> RewriteCreation(absl::string_view target, const std::string& body,
                                             const GatewayRules& rules);
 

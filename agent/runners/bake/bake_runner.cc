@@ -61,7 +61,8 @@ class BakeRun {
     return Failure(v1::FAILURE_KIND_HOST_FAULT, std::string(error.message()));
   }
 
-  // A job that was stopped waits only a moment for this.
+  // Prunes and measures the build cache. If the job is asked to stop, gives up once `stop_grace`
+  // has passed since this began.
   void TidyCache() {
     const absl::Time give_up = SteadyNow() + FromProto(job_.launch.stop_grace());
     const absl::Status tidied = builder_.Tidy([&] {
@@ -95,7 +96,8 @@ class BakeRun {
     progress_ = {};
     status_.reset();
     while (!status_ && !MustStop()) Follow(buildx, std::min(deadline_, next_disk_check_));
-    // BuildKit kills the steps of a client that is interrupted, or that has gone.
+    // Interrupting buildx is enough to stop the build, because BuildKit kills the steps of a client
+    // that is interrupted or gone.
     if (!status_) buildx.SignalGroup(SIGINT);
     const absl::Time end_of_grace = SteadyNow() + FromProto(job_.launch.stop_grace());
     while (!status_ && SteadyNow() < end_of_grace) Follow(buildx, end_of_grace);
@@ -120,7 +122,8 @@ class BakeRun {
       stop_reason_ = StopReason::kTimeLimit;
     if (now >= next_disk_check_) {
       CheckDisk();
-      // The builder ends if it cannot take the news, and then so does the build.
+      // An error can be ignored: a builder that cannot update its firewall exits, which ends the
+      // build.
       builder_.UpdateFirewall().IgnoreError();
       next_disk_check_ = now + kDiskInterval;
     }
@@ -159,7 +162,8 @@ class BakeRun {
   v1::Outcome Conclude() {
     if (stop_reason_ == StopReason::kNone && status_ == 0) return {};
     if (std::optional<v1::Outcome> stopped = ExplainStop()) return *stopped;
-    // A daemon that is going down fails its builds in all sorts of words.
+    // Checks Docker itself before reading buildx's error, which can say almost anything when the
+    // daemon is going down.
     const absl::Status daemon = EngineOf(job_).Check({});
     if (!daemon.ok()) {
       return Failure(v1::FAILURE_KIND_HOST_FAULT,
@@ -244,13 +248,14 @@ void BakeRunner::RememberCaches(const Job& job, const AttemptDeps& deps) const {
 
 absl::Status BakeRunner::TrimCaches(const Job& job, const AttemptDeps& deps,
                                     const Cancelled& cancelled) const {
-  // A set-up that failed early has not come near the builder.
+  // There is nothing to prune if set-up failed before it planned the build.
   if (!job.launch.has_bake() || deps.builder == nullptr) return absl::OkStatus();
   return Annotate(deps.builder->Prune(cancelled), "cannot prune the build cache");
 }
 
 v1::FailureKind BuildFailureKind(absl::string_view error) {
-  // The rest of such an error quotes the user's command.
+  // A failed step is checked first, because its error quotes the user's command, which could match
+  // the phrases below.
   if (Mentions(error, {"did not complete successfully: exit code"})) return v1::FAILURE_KIND_SCRIPT;
   if (absl::EndsWith(error, "cannot allocate memory")) return v1::FAILURE_KIND_OUT_OF_MEMORY;
   if (Mentions(error, {"error reading from server", "code = unavailable", "docker daemon",

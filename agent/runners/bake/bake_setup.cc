@@ -11,8 +11,9 @@
 namespace buildml::agent {
 namespace {
 
-// BuildKit takes one login for a host, the first here. One that may write a cache can most likely
-// read too, and one that is only for an image's push is not BuildKit's business.
+// The logins that the build needs, in order of preference, since BuildKit uses only the first for
+// each host. Those that write a cache come first, as they can most likely read too. One that is
+// only for pushing an image is left out, because the agent does the push.
 Logins LoginsByNeed(const v1::Assignment& assignment) {
   const Logins all(assignment.logins().begin(), assignment.logins().end());
   Logins ordered;
@@ -36,7 +37,8 @@ Logins LoginsByNeed(const v1::Assignment& assignment) {
   return ordered;
 }
 
-// Leaves the workspace empty, so that all that is in it after the build is output.
+// Moves the source to another folder and leaves the workspace empty, so that all that is in it
+// after the build is output.
 absl::Status MoveSourceAside(Job& job) {
   const Path source = job.folder.job() / "source";
   RETURN_IF_ERROR(RemoveTree(source));

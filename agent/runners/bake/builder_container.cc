@@ -53,7 +53,8 @@ std::vector<std::string> OwnFiles() {
   return files;
 }
 
-// Returns an invalid descriptor until the daemon listens, which is long before it answers.
+// Sends a ping to the Docker daemon at `path`, and returns the socket to read the answer from. It
+// is invalid until the daemon listens, which is long before it answers.
 Fd SendPing(const std::string& path) {
   sockaddr_un address = {.sun_family = AF_UNIX};
   path.copy(address.sun_path, sizeof address.sun_path - 1);
@@ -86,7 +87,8 @@ absl::Status BuilderContainer::Start(const Cancelled& cancelled) {
     } else if (Mentions(said, {"minimum memory limit", "memory limit too low"})) {
       return absl::InvalidArgumentError("runs_on.memory is too low for a builder: " + said);
     } else {
-      // The cache may be damaged. A volume that has no record is removed after the job.
+      // The cache may be damaged, so its record is deleted. Builder::Prune removes a volume with no
+      // record after the job.
       if (Mentions(said, {"failed to start daemon", "panic"})) {
         RemoveTree(Path(plan_.volumes().records()) / name_).IgnoreError();
       }
@@ -109,7 +111,7 @@ absl::Status BuilderContainer::Launch(const std::string& name) {
   if (!plan_.forwarded().empty()) {
     argv.push_back(absl::StrCat("--volume=/proc/", getpid(), "/ns/net:", kHostNetworkMount));
   }
-  // BuildKit would drop a step's output beyond 2 MiB, or 200 KiB a second.
+  // Lifts BuildKit's default limits, which drop a step's output beyond 2 MiB, or 200 KiB a second.
   const int64_t max_log = job_.assignment.max_log_bytes();
   argv.push_back(absl::StrCat("--env=BUILDKIT_STEP_LOG_MAX_SIZE=", max_log > 0 ? max_log : -1));
   argv.emplace_back("--env=BUILDKIT_STEP_LOG_MAX_SPEED=-1");
@@ -148,7 +150,8 @@ absl::Status BuilderContainer::AwaitDaemon(const Cancelled& cancelled) {
                                      HumanDuration(kBuilderStartTimeout));
 }
 
-// The folder's own path may be too long for a socket's address.
+// A path to the builder's socket through /proc, because the folder's own path may be too long for a
+// socket's address.
 std::string BuilderContainer::SocketPath() const {
   return absl::StrCat("/proc/", getpid(), "/fd/", folder_.get(), "/", kBuilderSocket);
 }
@@ -220,7 +223,8 @@ absl::Status BuilderContainer::Remove() {
   client_.reset();
   const Engine engine = EngineOf(job_);
   const std::string label = absl::StrCat(kAttemptLabel, "=", job_.assignment.attempt_id());
-  // The name may be another job's if this container was never made.
+  // If the builder never started, removes it by label, because another job's container may have the
+  // name.
   return started_ ? engine.Remove(name_, {}) : engine.RemoveLabelled(label, {});
 }
 

@@ -19,21 +19,23 @@ namespace buildml::agent {
 // The folder that a job's builder shares with its supervisor.
 inline Path BuilderFolder(const AttemptFolder& folder) { return folder.bake() / "builder"; }
 
-// A builder stops by itself if this process dies. `job` must outlive it.
+// The container of one job's builder. It stops by itself if this process dies. `job` must outlive
+// this object.
 class BuilderContainer {
  public:
   explicit BuilderContainer(const Job& job) : job_(job) {}
 
-  // Returns once it takes builds. kInvalidArgument: the job's limits are at fault.
+  // Starts the builder, and returns once it takes builds. kInvalidArgument: the job's limits are at
+  // fault.
   absl::Status Start(const Cancelled& cancelled);
   // `argv` with the job's environment, pointed at this builder.
   Command ClientCommand(std::vector<std::string> argv) const;
-  // Tells its firewall the host's addresses, if they have changed.
+  // Sends the host's addresses to the builder's firewall, if they have changed.
   absl::Status UpdateFirewall();
 
   // Whether the kernel has killed a step, or the builder itself, at the job's memory limit.
   bool RanOutOfMemory() const;
-  // Why it has ended, if it has.
+  // OK while the builder runs, and otherwise an error that says why it ended.
   absl::Status CheckRunning();
 
   // Records the cache's size, after pruning it if it is over the agent's budget.

@@ -22,7 +22,8 @@
 namespace buildml::agent {
 namespace {
 
-// On cgroup v2, a group hands its controllers on only once it has no processes of its own.
+// On cgroup v2, enables every controller for child cgroups. This process first moves to a child,
+// because a cgroup that has processes cannot hand its controllers on.
 absl::Status DelegateControllers() {
   const Path root = "/sys/fs/cgroup";
   const absl::StatusOr<std::string> controllers = ReadFile(root / "cgroup.controllers");
@@ -48,7 +49,8 @@ class BuilderFirewall {
     container_ = ContainerNetwork::Parse(text);
   }
 
-  // Steps can call out, and the host's other containers cannot call them.
+  // Lets build steps connect out through NAT, and keeps the host's other containers from connecting
+  // to them.
   static absl::Status ConnectSteps() {
     return Apply(absl::StrCat(
         "table ip steps { chain out { type nat hook postrouting priority 100; ip saddr ",
@@ -77,7 +79,8 @@ class BuilderFirewall {
   ContainerNetwork container_;
 };
 
-// Runs beside the daemon, and ends with the container.
+// Runs beside the daemon: forwards ports, and updates the firewall from each line of standard
+// input. When the input ends or an update fails, stops the daemon, which ends the container.
 [[noreturn]] void AttendDaemon(const BuilderFirewall& firewall, std::vector<PortForward> forwards) {
   std::signal(SIGPIPE, SIG_IGN);
   for (PortForward& forward : forwards) forward.ServeInBackground(kHostNetworkMount);
@@ -86,7 +89,7 @@ class BuilderFirewall {
     status = firewall.Filter(line);
   }
   if (!status.ok()) std::cerr << status.message() << "\n";
-  // A daemon that is only starting misses the signal.
+  // Repeats SIGTERM, because a daemon that is still starting misses it.
   while (true) {
     kill(1, SIGTERM);
     absl::SleepFor(absl::Seconds(5));

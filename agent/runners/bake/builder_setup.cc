@@ -58,7 +58,7 @@ std::set<std::string> Ipv4AddressesOf(const std::string& host) {
   return addresses;
 }
 
-// Opens the ways to the registries and proxies that are on the agent's own host.
+// Lets a builder reach the registries and proxies that are on the agent's own host.
 class LocalServices {
  public:
   LocalServices(records::BuilderPlan& plan, std::set<Subnet> host_addresses, const Note& note)
@@ -67,8 +67,9 @@ class LocalServices {
         note_(note),
         open_to_all_(plan.open_ports().begin(), plan.open_ports().end()) {}
 
-  // A filtered job could name any of the host's services as a registry, so it reaches only those
-  // that an operator has `listed`, or whose ports are open to it anyway.
+  // Lets the builder reach `authority` ("host" or "host:port") if it is on this host. A filtered
+  // job could name any of the host's services as a registry, so it reaches only those that an
+  // operator has `listed`, or whose ports are open to it anyway.
   void Open(const std::string& authority, bool listed) {
     const size_t colon = authority.rfind(':');
     std::vector<int> ports = {443, 80};
@@ -119,7 +120,8 @@ absl::Status PlanBuilderNetwork(const Job& job, const HostDaemon& host, const Ca
   }
   for (const std::string& mirror : host.mirrors) deps.Open(AuthorityOf(mirror), true);
   for (const auto& [setting, url] : host.proxies) {
-    // A proxy on the host is a way to all of the host's services.
+    // A proxy does not count as listed, because one on the host leads to all of the host's
+    // services.
     if (setting != "no-proxy") deps.Open(AuthorityOf(url), false);
   }
   return absl::OkStatus();

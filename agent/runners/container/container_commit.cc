@@ -15,7 +15,8 @@
 namespace buildml::agent {
 namespace {
 
-// Only so that an engine which hangs does not keep the job's place for ever.
+// The time limit of making an image. It exists only so that a hung engine does not hold the job's
+// allocation for ever.
 constexpr absl::Duration kCommitTimeout = absl::Hours(6);
 
 class Committer {
@@ -37,7 +38,8 @@ class Committer {
                             absl::StrCat(container_, ":", (above / kAnchorName).string())}));
     }
     RETURN_IF_ERROR(Call({"commit", container_, snapshot.tag}));
-    // The container's settings are all over the new image's config, so the first is needed too.
+    // Saves the job's original image too, for its config. The committed image's config is mixed
+    // with the container's settings.
     std::vector<std::string> save = {"save", job_.launch.container().image_id(), snapshot.tag};
     if (job_.launch.container().engine() == "podman") {
       save.insert(save.begin() + 1, {"--quiet", "--multi-image-archive"});
@@ -49,7 +51,8 @@ class Committer {
   }
 
  private:
-  // Docker does not fetch a layer that it has unpacked from another blob, and then cannot save it.
+  // Writes the container as an image of one layer, for when "save" leaves out layers. Docker does
+  // not fetch a layer that it has unpacked from another blob, and then cannot save it.
   absl::Status Flatten(const Snapshot& snapshot) const {
     poller_.WriteNote(
         "the engine cannot give back the image's layers, so they are merged into one");
@@ -75,7 +78,7 @@ class Committer {
       snapshot.secrets.Add(name, value, SecretForms::Reach::kValue);
     }
     for (const std::string& value : ReadMasks(job_.folder.masks())) {
-      // Anything shorter is bound to be in some file by chance.
+      // Shorter values are not searched for, because they are bound to be in some file by chance.
       if (value.size() >= 4) {
         snapshot.secrets.Add("that the job masked", value, SecretForms::Reach::kValue);
       }
@@ -86,7 +89,8 @@ class Committer {
     return snapshot;
   }
 
-  // Only root can read every file and sees the owners that the job saw.
+  // Reads the workspace directly if the agent and the engine run as root, and otherwise through tar
+  // in a container. Only root can read every file and see the owners that the job saw.
   absl::StatusOr<EntryReader> OpenWorkspace() const {
     if (geteuid() == 0 && !job_.launch.container().rootless()) {
       return EntryReader::OfFolder(job_.folder.workspace(), cancelled_);
@@ -96,7 +100,8 @@ class Committer {
 
   Command EngineCommand(std::vector<std::string> args) const {
     args.insert(args.begin(), job_.launch.container().engine());
-    // Podman stages whole layers there, and leaves them when it is killed.
+    // Points TMPDIR at the scratch folder, because Podman stages whole layers there and leaves them
+    // when it is killed.
     return {.argv = std::move(args), .env = {{"TMPDIR", scratch_}}};
   }
 

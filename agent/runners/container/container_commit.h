@@ -9,7 +9,8 @@
 namespace buildml::agent {
 
 // Makes the OCI layout "image" in the attempt's folder of images, from the job's container, which
-// has exited. A failure leaves nothing there. RemoveContainer takes what stays in the engine.
+// has exited. A failure leaves nothing there. RemoveContainer removes what this leaves in the
+// engine.
 v1::Outcome CommitContainer(const Job& job, SupervisorPoller& poller);
 
 }  // namespace buildml::agent

@@ -47,7 +47,8 @@ class ContainerRun {
   absl::StatusOr<v1::Outcome> Run() {
     const absl::StatusOr<JobNetwork> network = PrepareNetwork();
     if (Requested() || !network.ok()) {
-      // A container that stays runs nothing of the job's, and the agent tries the removal again.
+      // An error can be ignored: the filter's container runs nothing of the job's, and the agent
+      // tries the removal again.
       RemoveContainer(job_).IgnoreError();
       if (Requested()) return ToOutcome(job_, {.stop_reason = poller_.requested()});
       return network.status();
@@ -68,7 +69,8 @@ class ContainerRun {
       return outcome;
     }
     const absl::Status removed = RemoveContainer(job_);
-    // If none started, the reason for that says more than the same engine failing again.
+    // A failed removal is reported only if the container started. Otherwise the failure to start
+    // says more.
     if (entered_) RETURN_IF_ERROR(NoteLeftovers(job_, removed));
     return outcome;
   }
@@ -101,7 +103,8 @@ class ContainerRun {
     ASSIGN_OR_RETURN(orders_, OpenFifo(job_.folder.control() / "orders"));
     ASSIGN_OR_RETURN(resume_, OpenFifo(job_.folder.control() / "resume"));
     ASSIGN_OR_RETURN(errors_, CreatePolledPipe());
-    // Podman leaves a file named "oom" in its working folder after a kill for memory.
+    // Runs in the attempt's folder, because Podman leaves a file named "oom" in its working folder
+    // after a kill for memory.
     Command command = {.argv = RunArguments(job_, network), .directory = job_.folder.root()};
     command.argv.insert(command.argv.begin(), job_.launch.container().engine());
     ASSIGN_OR_RETURN(
@@ -111,10 +114,12 @@ class ContainerRun {
 
   bool Requested() const { return poller_.requested() != StopReason::kNone; }
 
-  // False if `run` did not start.
+  // Waits for the wrapper to start, and holds the job first if it asks for that. False if the `run`
+  // script did not start.
   bool Begin() {
     WaitUntil(kEngineTimeout, [this] { return entered_ || Requested(); });
-    // A container that is still being made could appear after its removal, so it gets some time.
+    // Waits a little longer even after a stop, because a container that is still being made could
+    // appear after its removal.
     if (!WaitUntil(kKillTimeout, [this] { return entered_; })) return false;
     WriteFile(job_.folder.started(), "").IgnoreError();
     if (!job_.spec().hold().before_script()) return true;
@@ -124,7 +129,8 @@ class ContainerRun {
     return WaitUntil(kEngineTimeout, [this] { return started_; });
   }
 
-  // False if `run` could not be ended.
+  // Waits for the `run` script to end, and stops it on a request or at its time limit. False if it
+  // could not be ended.
   bool FollowRun() {
     const auto run_ended = [this] { return run_status_.has_value(); };
     WaitUntil(job_.timeout(), [&] { return run_ended() || Requested(); });
@@ -172,7 +178,8 @@ class ContainerRun {
   v1::Outcome Conclude() {
     if (!finally_status_ && observed_.stop_reason == StopReason::kNone &&
         !observed_.finally_timed_out) {
-      // The wrapper did not finish, and nothing here ended it.
+      // The wrapper did not finish and was not stopped, so ask the engine whether it was killed for
+      // memory.
       observed_.killed_for_memory |=
           EngineOf(job_).WasKilledForMemory(ContainerName(job_.assignment.attempt_id()));
       if (!observed_.killed_for_memory) return ExplainEarlyEnd();
@@ -194,13 +201,15 @@ class ContainerRun {
                                 " lost the container while the job ran: ", said));
   }
 
-  // Also gives up when the engine's client exits. Returns `done`.
+  // Reads the wrapper's events until `done`, `timeout`, or the exit of the engine's client. Returns
+  // the value of `done`.
   bool WaitUntil(absl::Duration timeout, const std::function<bool()>& done) {
     const absl::Time deadline = SteadyNow() + timeout;
     while (!done() && !exit_status_ && SteadyNow() < deadline) {
       if (SteadyNow() >= next_measure_) {
         if (started_ && !run_status_) Order("measure");
-        // Should this fail, the rules stay as they are, or the network has gone with its container.
+        // An error can be ignored: either the old rules stay, or the filter's container has ended
+        // and taken the network with it.
         if (network_filter_) network_filter_->Update().IgnoreError();
         next_measure_ = SteadyNow() + kMeasureInterval;
       }
@@ -214,7 +223,8 @@ class ContainerRun {
   }
 
   void Signal(const char* marker, absl::string_view signal) {
-    // Should either fail, the container is removed a little later.
+    // Errors are ignored: if the marker or the order is lost, the container is removed a little
+    // later.
     WriteFile(job_.folder.control() / marker, "").IgnoreError();
     Order(signal);
   }
@@ -231,7 +241,8 @@ class ContainerRun {
     for (const std::string& line : lines) TakeEvent(absl::StrSplit(line, ' '));
   }
 
-  // The job can write to the pipe too, so a line may hold anything.
+  // Handles one line from the wrapper's `events` pipe. The job can write to the pipe too, so a line
+  // may hold anything.
   void TakeEvent(const std::vector<std::string>& words) {
     const auto number = [&words](size_t index) -> int64_t {
       int64_t value = 0;
@@ -250,11 +261,13 @@ class ContainerRun {
     if (words[0] == "cut") filter_killed_ = true;
     if (words[0] == "finally") finally_status_ = static_cast<int>(number(1) % 256);
     if (words[0] != "memory") return;
-    // The kernel's peak counts page cache, which a build fills up to any limit. Samples miss short
-    // spikes, and the peak less today's cache is too low once the cache has grown: take the larger.
+    // The peak is the larger of the sampled use and the kernel's peak less the current page cache,
+    // which a build fills up to any limit. Samples miss short spikes, and the other figure is too
+    // low once the cache has grown.
     observed_.peak_memory =
         std::max({observed_.peak_memory, Bytes(number(1)), Bytes(number(3) - number(2))});
-    // The first count is from before the script. It is not zero if the container shares a cgroup.
+    // Counts only OOM kills since the first report, which comes before the script. That one is not
+    // zero if the container shares a cgroup.
     if (!kills_before_) kills_before_ = number(4);
     observed_.killed_for_memory |= number(4) > *kills_before_;
   }
@@ -272,7 +285,7 @@ class ContainerRun {
   // The end of what the engine's client printed as errors.
   std::string said_;
   absl::Time next_measure_ = absl::InfinitePast();
-  // Whether the wrapper has spoken, and whether it has started `run`.
+  // Whether the wrapper has reported from inside the container, and whether it has started `run`.
   bool entered_ = false;
   bool started_ = false;
   bool drained_ = false;
@@ -340,8 +353,8 @@ absl::StatusOr<std::optional<Gateway>> ContainerRunner::OpenGateway(Job& job) co
 
 absl::StatusOr<v1::Outcome> ContainerRunner::Run(const Job& job, SupervisorPoller& poller,
                                                  JobLog&) const {
-  // An image without chown can still run a job that writes nothing, and an unknown user or a dead
-  // engine is about to be reported in better words.
+  // A failed chown is only noted. An image without chown can still run a job that writes nothing,
+  // and an unknown user or a dead engine gives a clearer error when the container starts.
   if (const absl::Status lent = ChownToJobUser(job); !lent.ok()) {
     poller.WriteNote(absl::StrCat("cannot give the workspace to the job's user: ", lent.message()));
   }
@@ -354,7 +367,8 @@ absl::StatusOr<v1::Outcome> ContainerRunner::Run(const Job& job, SupervisorPolle
 bool ContainerRunner::UndoStart(const Job& job, const AttemptDeps& deps,
                                 const v1::Outcome& result) const {
   if (!FailedForLackOfImage(result) || Exists(job.folder.leftovers())) return false;
-  // Set-up took the image for granted, and nothing of the job has run.
+  // Set-up trusted a remembered answer that the image was here. Nothing of the job has run, so
+  // forget the answers and let set-up try again.
   deps.stores.images.ForgetAnswers();
   ForgetStart(job.folder);
   return true;

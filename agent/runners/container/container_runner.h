@@ -7,8 +7,8 @@
 
 namespace buildml::agent {
 
-// A container that ends by itself is left for CleanUp to remove, so that the outcome need not wait
-// for the engine.
+// Runs a job in a container. One that ends by itself is left for CleanUp to remove, so that the
+// outcome need not wait for the engine.
 class ContainerRunner final : public LocalRunner {
  public:
   using LocalRunner::LocalRunner;

@@ -10,8 +10,9 @@
 namespace buildml::agent {
 namespace {
 
-// POSIX sh, and but for `sleep` only its built-ins, because an image may have nothing else.
-// Variables are prefixed or kept in subshells so that they cannot replace one of the image's.
+// The wrapper script. It uses only POSIX sh's built-ins and `sleep`, because an image may have
+// nothing else. Variables are prefixed or kept in subshells so that they cannot replace one of the
+// image's.
 constexpr char kWrapper[] = R"sh(
 buildml_control=/buildml/control
 # Only as PID 1 of its own namespace does "kill -1" reach the job and nothing else.
@@ -177,11 +178,12 @@ fi
 
 std::string Hundredths(absl::Duration time) { return absl::StrCat(time / absl::Milliseconds(10)); }
 
-// Through a file, values appear in no argument list and not in the container's configuration.
+// A script that exports the job's variables. Passed in a file, their values appear in no argument
+// list and not in the container's configuration.
 std::string Exports(const records::Launch& launch) {
   std::string text;
   for (const auto& [name, value] : launch.env()) {
-    // With "command", a name that is read-only in this shell does not end it.
+    // "command" keeps the shell from exiting if the name is one of its read-only variables.
     absl::StrAppend(&text, "command export ", name, "='",
                     absl::StrReplaceAll(value, {{"'", "'\\''"}}), "'\n");
   }

@@ -22,7 +22,8 @@ class HostRun {
       : job_(job), poller_(poller), limit_(CgroupOf(job), job.launch.max_processes()) {}
 
   absl::StatusOr<v1::Outcome> Run() {
-    // Orphans that cannot be adopted must be searched for.
+    // If the kernel will not let this process adopt orphans, KillStrayProcesses finds them at the
+    // end.
     const bool adopts_orphans = AdoptOrphans(true);
     if (job_.spec().hold().before_script()) {
       Hold("before the script");
@@ -105,7 +106,9 @@ class HostRun {
     return {};
   }
 
-  // A daemon keeps a filter's input open, and the filter may hold its output back until that ends.
+  // Drains the log for the last time. If time runs out, kills the daemons and drains again, because
+  // a daemon keeps a filter's input open, and the filter may hold its output back until that
+  // closes.
   void DrainLast() {
     RemainingProcesses left = Drain();
     if (!left.daemons.empty()) {
@@ -121,7 +124,7 @@ class HostRun {
                        .inherit_env = false,
                        .directory = job_.folder.workspace()};
     for (const auto& [variable, value] : job_.launch.env()) command.env[variable] = value;
-    // `run` may have removed it.
+    // Recreates the workspace, which the `run` script may have removed.
     RETURN_IF_ERROR(MakeDirectories(command.directory));
     const Stdio stdio = {.out = poller_.output_fd(), .err = poller_.output_fd()};
     absl::StatusOr<Process> process;
@@ -221,7 +224,8 @@ absl::StatusOr<v1::Outcome> HostRunner::Run(const Job& job, SupervisorPoller& po
   return HostRun(job, poller).Run();
 }
 
-// Opening a gateway changes the supervisor's working folder.
+// A supervisor is not reused after a job with a gateway, because opening one changes its working
+// folder.
 bool HostRunner::LeavesSupervisorReusable(const Job& job) const {
   return job.engine().engine().empty();
 }

@@ -7,7 +7,8 @@
 
 namespace buildml::agent {
 
-// The job's supervisor adopts and reaps every process that the scripts start.
+// Runs a job's scripts directly on the host. Its supervisor adopts and reaps every process that
+// they start.
 class HostRunner final : public LocalRunner {
  public:
   using LocalRunner::LocalRunner;

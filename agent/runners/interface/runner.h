@@ -19,7 +19,7 @@ namespace buildml::agent {
 
 // The command that `buildctl-ml shell` asks to run in a job.
 struct ShellOptions {
-  // Empty: bash, or else sh.
+  // The program and its arguments. Empty: bash, or else sh.
   std::vector<std::string> argv;
   // The command's $TERM. Absent if it gets no terminal.
   std::optional<std::string> term;
@@ -39,7 +39,7 @@ struct ShellCommand {
 class Runner {
  public:
   struct Recovered {
-    // If false, nothing of the job has run.
+    // Whether the job was started. If not, nothing of it has run.
     bool started = false;
     bool has_result = false;
   };
@@ -85,8 +85,8 @@ class Runner {
     return absl::OkStatus();
   }
 
-  // When a job that is held for a shell goes on by itself, as SteadyNow counts. Nothing if it is
-  // not held.
+  // The time, on SteadyNow's clock, at which the job's hold ends by itself. Nothing if it is not
+  // held.
   virtual std::optional<absl::Time> HoldEnd(const AttemptFolder& folder) const = 0;
   // Ends the job's hold, if it has one.
   virtual void Resume(const AttemptFolder& folder) const = 0;

@@ -11,14 +11,16 @@
 namespace buildml::agent {
 namespace {
 
-// Free space hides a job's growth while others delete, and an engine may have a disk of its own.
+// A job with a disk limit has its files counted this often even if free space has not fallen.
+// Others may be deleting as it grows, and an engine may have a disk of its own.
 constexpr absl::Duration kCountInterval = absl::Seconds(30);
 // Counting takes at most one part in this many of the supervisor's time.
 constexpr int kCountShare = 10;
 
 Bytes Allowance(const Job& job) { return Bytes(job.assignment.grant().disk_bytes()); }
 
-// A log is no part of the allowance, but fills the disk like any file.
+// How far the `held` bytes and the job's log together go past its allowance. The log is not limited
+// by the allowance, but fills the disk like any file.
 Bytes BeyondAllowance(const Job& job, Bytes held) {
   return held + DiskUse(job.folder.log()) - Allowance(job);
 }
@@ -67,7 +69,8 @@ std::optional<v1::Outcome> DiskGuard::Look(Bytes least_room) {
 
 bool DiskGuard::HoldsTheMost() const {
   const Bytes ours = BeyondAllowance(job_, used_);
-  // Ending a smaller job would not make room, and something else has filled the disk.
+  // A job this small is not blamed: ending it would not make room, so something else has filled the
+  // disk.
   if (ours < Bytes(job_.launch.last_free_disk_bytes())) return false;
   const Path attempts = job_.folder.root().parent_path();
   const std::vector<std::string> ids = ListFolder(attempts).value_or(std::vector<std::string>());

@@ -9,14 +9,15 @@
 
 namespace buildml::agent {
 
-// A job may not hold more than its `runs_on.disk`. When the disk is nearly full, the job that holds
-// the most beyond that is to blame. Free space is cheap to read, so the job's files are counted
-// only when it has fallen far enough, and now and then. `job` must outlive it. Not thread-safe.
+// Finds whether a job must be stopped for its use of disk: it holds more than its `runs_on.disk`,
+// or the disk is nearly full and this job is the furthest beyond its own. Free space is cheap to
+// read, so the job's files are counted only when it has fallen far enough, and now and then. `job`
+// must outlive it. Not thread-safe.
 class DiskGuard {
  public:
   explicit DiskGuard(const Job& job);
 
-  // The job's failure, if it is to blame. Cheap enough to call several times a second.
+  // The job's failure, if it must be stopped. Cheap enough to call several times a second.
   std::optional<v1::Outcome> Check();
   // Checks with a fresh count, for a job that has ended. A job that has not `failed` is not blamed
   // for a full disk.

@@ -27,7 +27,8 @@ absl::Status LocalRunner::Start(const Job& job) const {
   const AttemptFolder& folder = job.folder;
   RETURN_IF_ERROR(MakeFifo(folder.wake_agent(), 0600));
   RETURN_IF_ERROR(MakeFifo(folder.wake_supervisor(), 0600));
-  // The supervisor inherits both, so there is no moment when it lives and does not hold them.
+  // The lock and the pipe are opened here and passed to the supervisor, so that it holds them for
+  // its whole life.
   ASSIGN_OR_RETURN(const Fd lock, LockFile(folder.lock()));
   ASSIGN_OR_RETURN(const Fd wake, OpenFifo(folder.wake_agent()));
   return pool_.Launch(folder.root(), lock.get(), wake.get());
@@ -36,7 +37,8 @@ absl::Status LocalRunner::Start(const Job& job) const {
 bool LocalRunner::Wait(const Job& job, const Interrupt& give_up,
                        const std::function<void()>& news) const {
   const AttemptFolder& folder = job.folder;
-  // The pipe hangs up when the supervisor exits, but not if it did so before this open.
+  // How often to check the lock anyway. The pipe hangs up when the supervisor exits, but not if it
+  // exited before the pipe was opened here.
   constexpr absl::Duration kLookAgain = absl::Seconds(1);
   const Fd wake = OpenFile(folder.wake_agent(), O_RDONLY | O_NONBLOCK).value_or(Fd());
   while (HasSupervisor(folder)) {
@@ -45,7 +47,8 @@ bool LocalRunner::Wait(const Job& job, const Interrupt& give_up,
     if (readiness.timed_out() || !ReadReady(wake.get()).empty()) {
       news();
     } else if (readiness.hung_up(0) && HasSupervisor(folder)) {
-      // Another process that is being started holds a copy of the lock for a moment.
+      // The supervisor has gone, but a process that is being started still holds a copy of its lock
+      // for a moment.
       give_up.Sleep(absl::Milliseconds(1));
     }
   }
@@ -106,7 +109,8 @@ bool HasSupervisor(const AttemptFolder& folder) {
 }
 
 bool WasLaunched(const AttemptFolder& folder) {
-  // In this order, because only a supervisor that holds the lock can still mark it.
+  // A supervisor marks the lock file by making it non-empty. The lock is tested before the size,
+  // because once it is free the size can no longer change.
   std::error_code error;
   return HasSupervisor(folder) || (std::filesystem::file_size(folder.lock(), error) > 0 && !error);
 }

@@ -10,11 +10,11 @@
 
 namespace buildml::agent {
 
-// After a script, processes that it left may still write to the log. A filter is one that reads a
-// pipe, as `tee` does in "exec > >(tee log)", and ends by itself once it has passed everything on.
-// Any other may be a daemon that never ends. These are the waits while a process has the log open.
+// How long to wait, after a script, for processes that it left with the log open, if any is a
+// daemon. A filter is a process that reads a pipe, as `tee` does in "exec > >(tee log)", and ends
+// by itself once it has passed everything on. Any other counts as a daemon, which may never end.
 inline constexpr absl::Duration kDaemonDrainTime = absl::Seconds(1);
-// Applies when only filters are left.
+// Replaces kDaemonDrainTime when only filters are left.
 inline constexpr absl::Duration kFilterDrainTime = absl::Seconds(10);
 // A job that is stopped has its filters sent SIGTERM this much later than its other processes.
 inline constexpr absl::Duration kFilterStopDelay = absl::Seconds(1);
@@ -49,13 +49,15 @@ struct Observed {
   }
 };
 
-// The first thing that went wrong decides: `finally` cannot hide or replace a failure of `run`.
+// The job's outcome. The first thing that went wrong decides it: `finally` cannot hide or replace a
+// failure of `run`.
 v1::Outcome ToOutcome(const Job& job, const Observed& observed);
 
 // The failure of a job that reached its limit of processes.
 v1::Outcome TooManyProcesses(const Job& job);
 
-// Records that processes of the job may live on if `ending` them failed, and returns it.
+// If `ending`, the status of ending the job's processes, is an error, records that they may live
+// on. Returns `ending`.
 absl::Status NoteLeftovers(const Job& job, absl::Status ending);
 
 }  // namespace buildml::agent

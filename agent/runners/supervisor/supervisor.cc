@@ -45,7 +45,7 @@ absl::StatusOr<v1::Outcome> RunJob(const LocalRunner& runner, Job& job) {
     poller.WriteNote(reclaimed.message());
   }
   const bool filled_disk = outcome.ok() && outcome->failure() == v1::FAILURE_KIND_DISK_LIMIT;
-  // At once, because other jobs and this one's result need the room.
+  // Deletes the job's files at once, because other jobs and this one's result need the room.
   if (filled_disk) RemoveTree(job.folder.job()).IgnoreError();
   poller.Drain();
   const absl::Status logged = log.Finish();

@@ -29,7 +29,8 @@ absl::StatusOr<SupervisorPoller> SupervisorPoller::Create(const Job& job, JobLog
   ASSIGN_OR_RETURN(poller.output_, CreatePolledPipe());
   ASSIGN_OR_RETURN(poller.wake_, OpenFifo(folder.wake_supervisor()));
   ASSIGN_OR_RETURN(poller.signals_, SignalReceiver::Create());
-  // A byte sent before the pipe was open is lost, but the file is written before it is sent.
+  // Checks for an earlier stop. Its wake-up byte is lost if the pipe was not yet open, but the
+  // agent writes the file first.
   if (Exists(folder.stop())) poller.Request(StopReason::kStop);
   return poller;
 }
@@ -92,7 +93,7 @@ void SupervisorPoller::Hold(absl::string_view when, const Waiter& wait) {
 }
 
 void SupervisorPoller::Drain() {
-  // Enough for the largest pipe, and no more, because a writer may still be alive.
+  // Limits the reads to what the largest pipe holds, because a writer may still be alive.
   constexpr int kMostReads = 16;
   for (int reads = 0; reads < kMostReads; ++reads) {
     const std::string bytes = ReadReady(output_.read.get());

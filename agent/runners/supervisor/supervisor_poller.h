@@ -1,4 +1,4 @@
-// The supervisor's one place of waiting.
+// The poll loop through which a supervisor does all its waiting.
 
 #ifndef AGENT_RUNNERS_SUPERVISOR_SUPERVISOR_POLLER_H_
 #define AGENT_RUNNERS_SUPERVISOR_SUPERVISOR_POLLER_H_
@@ -18,28 +18,29 @@
 
 namespace buildml::agent {
 
-// Moves the job's output to its log, and notices reasons to stop it. It takes over the process's
-// signals, so there is one, in a process with one thread. `job` and `log` must outlive it.
+// Moves the job's output to its log, and notices reasons to stop the job. It takes over the
+// process's signals, so a process may have only one, and only one thread. `job` and `log` must
+// outlive it.
 class SupervisorPoller {
  public:
   // Waits, by calling Wait, until `done` or for `timeout`.
   using Waiter = std::function<void(absl::Duration timeout, const std::function<bool()>& done)>;
 
-  // With `guard_disk`, a job that writes too much is reported as an excess.
+  // With `guard_disk`, a job that writes too much to disk makes `requested` return kExcess.
   static absl::StatusOr<SupervisorPoller> Create(const Job& job, JobLog& log, bool guard_disk);
 
   // The descriptor for the job's output.
   int output_fd() const { return output_.write.get(); }
-  // kStop, kSignal or kExcess: whichever came first.
+  // Why the job should stop: the first of kStop, kSignal and kExcess to happen, or kNone.
   StopReason requested() const { return requested_; }
   // The job's failure, once `requested` is kExcess.
   const v1::Outcome& excess() const { return excess_; }
   void ReportExcess(v1::Outcome failure);
-  // Looks once more for an excess, when the job's processes are gone.
+  // Checks the limits on disk and masked values once more, when the job's processes are gone.
   void CheckLast(bool failed);
 
-  // Pauses for a shell, until the job's time for that is up, the agent ends the pause, or there is
-  // a request. `when` is for the log.
+  // Holds the job for a debug shell, until the hold's time is up, the agent ends it, or `requested`
+  // is set. `when` is for the log.
   void Hold(absl::string_view when, const Waiter& wait);
   absl::Duration held() const { return held_; }
 
@@ -50,7 +51,7 @@ class SupervisorPoller {
   void Drain();
   // Logs the rest of the output, once the job can print no more.
   void EndOutput();
-  // A line of buildml's own, after the output so far.
+  // Logs the output so far, and then a line of buildml's own.
   void WriteNote(absl::string_view text);
 
  private:
