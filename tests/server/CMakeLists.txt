@@ -1,7 +1,7 @@
 # A test program for each folder, which links the library of the same folder of server/.
 foreach(folder IN ITEMS
     access/auth access/policy
-    api/grpc api/web
+    agents api/grpc api/web
     forge/triggers
     loop main maintenance
     plan/bake plan/jobs

@@ -3,7 +3,6 @@
 #include <limits>
 
 #include "absl/strings/str_cat.h"
-#include "server/agents/stream_table.h"
 #include "tests/server/scheduler/rig.h"
 
 namespace buildml::server {
@@ -123,8 +122,6 @@ TEST_CASE_METHOD(Rig, "Reports on unknown attempts are bounded, and free nothing
     report.set_attempt_id(absl::StrCat(number));
     report.mutable_grant()->set_millicpus(-1000);
   }
-  CHECK_THAT(ErrorOf(AgentStreamTable(nullptr).OnMessage(scheduler(), nullptr, message, now())),
-             Has("10000 attempts at most"));
   Send("h", message);
   CHECK(Describe("h").jobs_size() == 1024);
   CHECK(Describe("h").allocated().millicpus() == 0);

@@ -96,7 +96,7 @@ TEST_CASE_METHOD(Blobs, "a blob that spoils with its seal whole never gives its 
   Ok(store.Write(sha256, std::ssize(bytes), 0, Once(bytes)));
   bytes[7] = 'b';
   testing::PutFile(folder.path() / BlobPath(sha256), bytes);
-  Ok(DiskBackend(folder.path()).Seal(sha256, {}));
+  Ok(DiskBackend(folder.path()).MarkVerified(sha256, {}));
   REQUIRE(Ok(store.Has(sha256, std::ssize(bytes))));
   size_t given = 0;
   CHECK(absl::IsDataLoss(store.Read(sha256, 0, [&given](absl::string_view piece) {
@@ -112,7 +112,7 @@ TEST_CASE_METHOD(Blobs, "a read error keeps its blob") {
   const Path blob = folder.path() / BlobPath(digest);
   testing::PutFile(blob / "entry", "");
   const bool is_sealed = GENERATE(false, true);
-  if (is_sealed) Ok(DiskBackend(folder.path()).Seal(digest, {}));
+  if (is_sealed) Ok(DiskBackend(folder.path()).MarkVerified(digest, {}));
 
   CHECK(absl::IsUnavailable(Read(0).status()));
   CHECK_THAT(ErrorOf(store.Verify(digest)), Has("cannot read " + blob.string()));

@@ -8,6 +8,8 @@
 namespace buildml::server {
 namespace {
 
+using testing::Ok;
+
 TEST_CASE("an upload that a restart set aside can still be named as an output") {
   const auto database = Ok(Database::Open(":memory:", Database::Access::kWrite));
   Ok(Migrate(*database, Migrations()));
