@@ -42,7 +42,8 @@ buckets:
   - {prefix: "s3://b/whl/app/", options: {region: narrow}, repositories: [app]}
 )"));
   const auto region = [&settings](const char* url, const char* repository) -> std::string {
-    const auto rule = FindBucket(settings, Ok(BucketUrl::Parse(url)), {repository});
+    const auto rule = FindBucket(settings, Ok(BucketUrl::Parse(url)),
+                                 {.repository = repository, .gets_shared = true});
     return rule.ok() ? (*rule)->options.at("region") : "none";
   };
   CHECK(region("s3://b/whl/app/cu128", "app") == "narrow");
@@ -50,6 +51,7 @@ buckets:
   CHECK(region("s3://b/whl/apple", "app") == "wide");
   CHECK(region("s3://b/whl2", "app") == "none");
   CHECK(region("gs://b/whl", "app") == "none");
+  CHECK_FALSE(FindBucket(settings, Ok(BucketUrl::Parse("s3://b/whl")), {"app"}).ok());
 
   CHECK(Ok(FindRepository(settings, "main", {"app"}))->index_url == "https://up.example/simple/");
   CHECK(FindRepository(settings, "main", {.repository = "other", .is_admin = true}).ok());
