@@ -107,7 +107,7 @@ def test_a_private_image_on_an_agent_is_not_anyones_by_its_digest(
             assert "unprotected: pull" in refusals(ctl, *owner, "--ref", "topic")["a"]
             # The host's own logins are shared credentials, so without those the server asks first.
             moved = ctl.run(".buildml/moved.yml", "--repo", "other", status=1)
-            assert "cannot look up image" in moved.job("a")["reason"]
+            assert "cannot use image" in moved.job("a")["reason"]
             ctl("repo", "set", "other", "--shared-credentials")
             for name in "renamed", "moved":
                 run = ctl.start(f".buildml/{name}.yml", "--repo", "other")
@@ -146,7 +146,7 @@ def test_a_fork_is_built_only_by_leave_and_calls_only_listed_hosts(ctl, project)
         assert "no scheme" in ctl("repo", "set", "demo", "--fork-host=http://x", status=2).error
         ctl("repo", "set", "demo", "--fork-host", host)
         ctl("plan", *fork)
-        assert calls == ["/v2/x/manifests/1"]
+        assert sorted(calls) == ["/v2/x/manifests/1", "/v2/x/manifests/sha256:" + "a" * 64]
 
 
 @pytest.mark.parametrize("is_bare", [True, False], ids=["forge", "clone"])
