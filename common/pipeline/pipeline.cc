@@ -71,6 +71,35 @@ std::optional<Job> Graph::Sketch(int cell) const {
   return Binder(&impl_->submission, nullptr, diagnostics).Bind(instance);
 }
 
+std::vector<bool> Graph::KnownSkips() const {
+  const std::vector<const Instance*>& instances = impl_->expansion.cell_instances;
+  std::vector<bool> skipped(instances.size());
+  for (size_t cell = 0; cell < instances.size(); ++cell) {
+    // For each needed job, whether all of its cells that this cell needs are skipped.
+    std::map<std::string, bool> all_skipped;
+    for (const int need : cells()[cell].needs) {
+      all_skipped.try_emplace(PlainName(cells()[need].name), true).first->second &= skipped[need];
+    }
+    Diagnostics ignored;
+    skipped[cell] =
+        std::ranges::any_of(all_skipped, [](const auto& entry) { return entry.second; }) ||
+        Binder(&impl_->submission, nullptr, ignored).IsSkipped(*instances[cell]);
+  }
+  return skipped;
+}
+
+std::vector<bool> Graph::MirrorCells() const {
+  const std::vector<const Instance*>& instances = impl_->expansion.cell_instances;
+  std::vector<bool> found(instances.size());
+  const auto mirrors = [](const Instance* cell) { return cell->job->Has("mirror"); };
+  if (std::ranges::none_of(instances, mirrors)) return found;
+  const std::vector<bool> skipped = KnownSkips();
+  for (size_t cell = 0; cell < instances.size(); ++cell) {
+    found[cell] = !skipped[cell] && mirrors(instances[cell]);
+  }
+  return found;
+}
+
 std::vector<std::string> Graph::Destinations() const {
   const std::vector<const Instance*>& instances = impl_->expansion.cell_instances;
   std::vector<std::string> destinations(instances.size());
@@ -83,18 +112,9 @@ std::vector<std::string> Graph::Destinations() const {
       .hash_files = [](const auto& /*patterns*/) { return absl::UnknownError("no files"); }};
   const Bindings blanks = {.upstream = [](int /*cell*/) { return Upstream{.result = "success"}; },
                            .hash_files = [](const auto& /*patterns*/) { return std::string(); }};
-  std::vector<bool> skipped(instances.size());
+  const std::vector<bool> skipped = KnownSkips();
   for (size_t cell = 0; cell < instances.size(); ++cell) {
     Diagnostics diagnostics;
-    // For each needed job, whether all of its cells that this cell needs are skipped. A `publish`
-    // cell that loses only some of them keeps its destination, so that its skip fails the run.
-    std::map<std::string, bool> all_skipped;
-    for (const int need : cells()[cell].needs) {
-      all_skipped.try_emplace(PlainName(cells()[need].name), true).first->second &= skipped[need];
-    }
-    skipped[cell] =
-        std::ranges::any_of(all_skipped, [](const auto& entry) { return entry.second; }) ||
-        Binder(&impl_->submission, nullptr, diagnostics).IsSkipped(*instances[cell]);
     if (skipped[cell] || !publishes(instances[cell])) continue;
     destinations[cell] =
         Binder(&impl_->submission, &stand_ins, diagnostics).Destination(*instances[cell]);

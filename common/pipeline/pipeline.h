@@ -133,10 +133,17 @@ class Graph {
   // For each cell, a text that is equal for cells that publish to the same place. It is empty for a
   // cell that does not publish or is known to be skipped.
   std::vector<std::string> Destinations() const;
+  // For each cell, whether it is a `mirror` job that is not known to be skipped.
+  std::vector<bool> MirrorCells() const;
 
   struct Impl;
 
  private:
+  // For each cell, whether it is known before the run that an `if` leaves it out: its own, or that
+  // of all the cells that it needs of some job. A cell that loses only some of them is not left
+  // out, so that a release which is skipped for that reason fails the run.
+  std::vector<bool> KnownSkips() const;
+
   explicit Graph(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
   std::shared_ptr<const Impl> impl_;
 };

@@ -24,6 +24,10 @@ std::string WithoutAxes(const std::string& name) {
   return plain;
 }
 
+bool IsRelease(const records::JobRecord& job) {
+  return !job.release_group().empty() || job.mirrors();
+}
+
 }  // namespace
 
 bool Passed(const v1::Job& job) {
@@ -46,7 +50,7 @@ Run::Run(records::RunRecord record, std::vector<records::JobRecord> jobs)
     Job& job = jobs_[index];
     job.record = std::move(jobs[index]);
     job.remaining_path += FromProto(job.record.expected_time());
-    job.leads_to_release |= !job.record.release_group().empty();
+    job.leads_to_release |= IsRelease(job.record);
     std::reverse(job.dependents.begin(), job.dependents.end());
     for (const int need : job.record.needs()) {
       BUILDML_CHECK(need >= 0 && need < index);
@@ -348,8 +352,8 @@ void Run::EndIfDone(absl::Time now) {
   const v1::Job* unpublished = nullptr;
   for (const Job& entry : jobs_) {
     const v1::Job& job = entry.record.job();
-    if (unpublished == nullptr && !entry.record.release_group().empty() &&
-        job.state() == v1::JOB_STATE_SKIPPED && !entry.left_out && !job.allow_failure()) {
+    if (unpublished == nullptr && IsRelease(entry.record) && job.state() == v1::JOB_STATE_SKIPPED &&
+        !entry.left_out && !job.allow_failure()) {
       unpublished = &job;
     }
     if (job.state() == v1::JOB_STATE_FAILED && !job.allow_failure()) failed.push_back(job.name());

@@ -85,7 +85,7 @@ class Run {
     std::vector<int> dependents;
     // The number of needs that are not settled.
     int unmet = 0;
-    // The job is in a release group, or a job that is in one comes after it.
+    // The job publishes or mirrors, or a job that does comes after it.
     bool leads_to_release = false;
     // The last result of IsLeftOut.
     bool left_out = false;

@@ -71,8 +71,10 @@ std::vector<pipeline::Cell> CellsAmong(const std::vector<pipeline::Cell>& cells,
 }
 
 absl::StatusOr<std::vector<records::JobRecord>> MakeJobs(
-    Database& database, const v1::Run& run, const std::vector<pipeline::Cell>& cells,
+    Database& database, const v1::Run& run, const pipeline::Graph& graph,
     const std::vector<bool>& chosen, const std::vector<std::string>& release_groups) {
+  const std::vector<pipeline::Cell>& cells = graph.cells();
+  const std::vector<bool> mirrors = graph.MirrorCells();
   std::vector<records::JobRecord> jobs;
   std::vector<int> job_of_cell(cells.size());
   for (size_t index = 0; index < cells.size(); ++index) {
@@ -89,6 +91,7 @@ absl::StatusOr<std::vector<records::JobRecord>> MakeJobs(
     record.set_group(cell.group);
     record.set_fail_fast(cell.fail_fast);
     record.set_release_group(release_groups[index]);
+    record.set_mirrors(mirrors[index]);
     ASSIGN_OR_RETURN(const records::Profile profile,
                      ReadProfile(database, run.repository(), run.pipeline(), cell.name));
     *record.mutable_expected_time() = ToProto(ExpectedRunTime(profile));
@@ -148,7 +151,7 @@ absl::StatusOr<Draft> DraftFrom(const PlanDeps& deps, RunOrigin origin, const st
   ASSIGN_OR_RETURN(const std::vector<std::string> groups,
                    ReleaseGroups(graph, chosen, plan.dry_run()));
   ASSIGN_OR_RETURN(std::vector<records::JobRecord> jobs,
-                   deps.readers.Get(MakeJobs, run, graph.cells(), chosen, groups));
+                   deps.readers.Get(MakeJobs, run, graph, chosen, groups));
   if (request.no_cache()) {
     for (records::JobRecord& job : jobs) {
       job.set_bypass_cache("the run was started with --no-cache");

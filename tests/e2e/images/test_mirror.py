@@ -165,3 +165,26 @@ def test_only_429_and_5xx_are_retried(ctl, project, hub, status, tries):
             server.shutdown()
     assert str(status) in run.job("ship")["reason"]
     assert asked == ["/v2/app/manifests/1"] * tries
+
+
+def test_a_promotion_that_loses_one_test_cell_is_not_green(agent, ctl, project, hub):
+    def run(promote, status):
+        return ctl.run(
+            project.pipeline(f"""
+                jobs:
+                  pick: {{run: 'echo gpu=a >> $BUILDML_OUTPUT'}}
+                  test:
+                    needs: [pick]
+                    matrix: {{gpu: [a, b]}}
+                    if: matrix.gpu == needs.pick.outputs.gpu
+                    run: "true"
+                  promote:
+                    needs: [test]
+                    if: {promote}
+                    mirror: {{from: {hub.address}/base:1, to: [{hub.address}/app:stable]}}
+                """),
+            status=status,
+        )
+
+    assert "promote published nothing" in run("1 == 1", status=1)["reason"]
+    assert run("1 == 2", status=0).states["promote"] == "skipped"
