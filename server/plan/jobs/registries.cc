@@ -53,7 +53,7 @@ absl::Status Registries::Do(const std::function<absl::Status(registry::Client&)>
 
 absl::StatusOr<std::string> Registries::Digest(const ImageReference& image) {
   std::string digest;
-  const absl::Status status = Do([&](registry::Client& client) -> absl::Status {
+  absl::Status status = Do([&](registry::Client& client) -> absl::Status {
     ASSIGN_OR_RETURN(digest, client.Digest(image));
     return absl::OkStatus();
   });
