@@ -17,7 +17,7 @@ inline constexpr int kProtocolVersion = 1;
 
 // The scope that every run may read.
 inline constexpr char kProtectedScope[] = "protected";
-// The prefix of the scope of a pull request from a fork.
+// A run of a fork's pull request has a scope that starts with this, and so gets the least trust.
 inline constexpr char kForkScopePrefix[] = "fork:";
 // The prefix of the scope of an admin's working tree.
 inline constexpr char kUserScopePrefix[] = "user:";

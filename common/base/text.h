@@ -1,4 +1,4 @@
-// Handling text that users chose.
+// Checking users' text, and escaping, shortening and formatting it for messages.
 
 #ifndef COMMON_BASE_TEXT_H_
 #define COMMON_BASE_TEXT_H_

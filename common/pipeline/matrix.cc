@@ -319,8 +319,8 @@ class MatrixExpander {
     return row;
   }
 
-  // The setting of an axis to `value`. If the axis lists maps, the `name` of one stands for that
-  // map.
+  // Returns the Setting that gives `axis` this value. If the axis's values are maps and `value` is
+  // the `name` of one, returns that map's Setting.
   SettingPtr AxisValue(size_t axis, const Value& value) const {
     if (axis < values_.size() && value.is_text() && values_[axis][0]->value.is_map()) {
       const auto named = std::ranges::find(values_[axis], value.text(), &Setting::label);

@@ -75,7 +75,7 @@ std::vector<bool> Graph::KnownSkips() const {
   const std::vector<const Instance*>& instances = impl_->expansion.cell_instances;
   std::vector<bool> skipped(instances.size());
   for (size_t cell = 0; cell < instances.size(); ++cell) {
-    // For each needed job, whether all of its cells that this cell needs are skipped.
+    // By job name: true if every cell that this cell needs from that job is skipped.
     std::map<std::string, bool> all_skipped;
     for (const int need : cells()[cell].needs) {
       all_skipped.try_emplace(PlainName(cells()[need].name), true).first->second &= skipped[need];

@@ -40,7 +40,7 @@ std::optional<std::pair<size_t, absl::string_view>> FindBadByte(absl::string_vie
   return std::nullopt;
 }
 
-// A file's text as it is given to yaml-cpp, and places in it.
+// A YAML file's text, normalized for yaml-cpp, with look-ups by line and column.
 class Source {
  public:
   Source(absl::string_view text, const std::string* file)

@@ -9,8 +9,9 @@
 namespace buildml::server {
 namespace {
 
-// Sums up a job's secrets for its caches' names. The text is equal for two jobs only if each may
-// see every secret that the other is given.
+// Returns the sorted names of the job's secrets, or "protected secrets" if any is protected. This
+// goes into the names of caches, so two jobs share a cache only if each may see the other's
+// secrets.
 std::string SecretsHeld(const std::vector<v1::Secret>& secrets) {
   std::set<std::string> names;
   for (const v1::Secret& secret : secrets) {
