@@ -115,6 +115,13 @@ struct WheelChecks {
   Bytes max_size;  // Zero: no limit.
 };
 
+// A job's `compile` key.
+struct Compile {
+  // The share of cache hits, from 0 to 1, that are compiled again and compared.
+  double verify_share = 0;
+  int hosts = 1;  // The job's own included.
+};
+
 // A job's `publish` key. Exactly one of `index`, `repository` and `bucket` is set.
 struct Publish {
   std::string index;
@@ -166,6 +173,7 @@ struct Job {
   std::optional<Publish> publish;
   std::optional<WheelChecks> wheel;
   bool engine = false;
+  std::optional<Compile> compile;
 };
 
 }  // namespace buildml::pipeline

@@ -13,6 +13,7 @@
 #include "common/base/paths.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/pipeline/compile.h"
 #include "common/pipeline/expression.h"
 #include "common/pipeline/images.h"
 #include "common/pipeline/resources.h"
@@ -333,6 +334,7 @@ Job ReadJob(const JobValues& values, Diagnostics& diagnostics) {
   ReadCaches(record["caches"], on_host, job);
   job.outputs = ReadPatterns(record["outputs"]);
   job.memory_per_job = ReadMemoryPerJob(record["parallelism"], job.runs_on.memory);
+  job.compile = ReadCompile(record["compile"]);
   return job;
 }
 

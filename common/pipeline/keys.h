@@ -40,7 +40,7 @@ inline constexpr KeyTable kJobKeys = {
     "job",
     "run uses with finally image container runs_on matrix needs if timeout priority fail_fast "
     "allow_failure retry sources cache unkeyed submodules checkouts caches env outputs parallelism "
-    "secrets bake commit_image mirror publish wheel engine"};
+    "secrets bake commit_image mirror publish wheel engine compile"};
 // The keys of kJobKeys that go with `uses`.
 inline constexpr KeyTable kCallKeys = {"call", "uses with matrix needs if fail_fast allow_failure"};
 // Any other key of a matrix is an axis.
@@ -55,6 +55,7 @@ inline constexpr KeyTable kRetryKeys = {"retry",
 inline constexpr KeyTable kCheckoutKeys = {"checkout", "repo ref path if"};
 inline constexpr KeyTable kCacheKeys = {"named_cache", "path shared"};
 inline constexpr KeyTable kParallelismKeys = {"parallelism", "memory_per_job"};
+inline constexpr KeyTable kCompileKeys = {"compile", "verify hosts"};
 inline constexpr KeyTable kSecretKeys = {"secret", "name file"};
 inline constexpr KeyTable kBakeKeys = {
     "bake", "files targets vars cache dockerfile context stage platforms tags repository output"};
@@ -71,7 +72,7 @@ inline constexpr std::array kKeyTables = {
     kRetryKeys,     kCheckoutKeys,    kParallelismKeys, kSecretKeys,   kBakeKeys,
     kBakeCacheKeys, kCommitImageKeys, kMirrorKeys,      kWheelKeys,    kPublishKeys,
     kOnKeys,        kPushKeys,        kPullRequestKeys, kScheduleKeys, kBuildkiteKeys,
-    kExternalKeys,  kCacheKeys};
+    kExternalKeys,  kCacheKeys,       kCompileKeys};
 
 }  // namespace buildml::pipeline
 

@@ -78,6 +78,14 @@ void AddWheelRules(const v1::JobSpec& spec, Parts& parts) {
   if (rules.max_bytes() > 0) parts.Set("wheel.max_size", absl::StrCat(rules.max_bytes()));
 }
 
+void AddCompile(const v1::JobSpec& spec, Parts& parts) {
+  if (!spec.has_compile()) return;
+  // The launcher changes the paths that objects hold.
+  parts.Set("compile", "true");
+  // A job that asks for verification must not be served by a result that had none.
+  if (spec.compile().verify_share() > 0) parts.Set("compile.verify", "");
+}
+
 void AddCheckout(const v1::Checkout& checkout, Parts& parts) {
   const std::string where = checkout.path().empty() ? "" : " in " + checkout.path();
   parts.SetUnlessEmpty("the content of LFS and verbatim files" + where, checkout.verbatim_tree());
@@ -178,6 +186,7 @@ JobKey KeyOf(const JobDescription& job) {
   if (spec.engine()) parts.Set("engine", "true");
   parts.SetList("outputs", spec.outputs());
   AddWheelRules(spec, parts);
+  AddCompile(spec, parts);
   parts.SetUnlessEmpty(kSourcesPart, job.sources_digest);
   for (const v1::Checkout& checkout : spec.checkouts()) AddCheckout(checkout, parts);
   for (const v1::File& input : spec.inputs()) {

@@ -69,6 +69,10 @@ v1::JobSpec SettingsOf(const pipeline::Job& job) {
     rules.mutable_gpu_archs()->Assign(checks->gpu_archs.begin(), checks->gpu_archs.end());
     rules.set_max_bytes(checks->max_size.count());
   }
+  if (const std::optional<pipeline::Compile>& compile = job.compile) {
+    spec.mutable_compile()->set_verify_share(compile->verify_share);
+    spec.mutable_compile()->set_hosts(compile->hosts);
+  }
   for (const pipeline::Secret& secret : job.secrets) {
     v1::SecretUse& use = *spec.add_secrets();
     use.set_name(secret.name);

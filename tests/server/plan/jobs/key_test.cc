@@ -93,6 +93,7 @@ TEST_CASE("each part changes the key, and is named as the one difference") {
       {"outputs", "outputs: '!dist/*.log'"},
       {"engine", "engine: true"},
       {"wheel", "wheel {}"},
+      {"compile", "compile { hosts: 1 }"},
       {"input up/b", "inputs { path: 'up/b' sha256: '11' }"},
       {"input up/a", "inputs { path: 'up/a' sha256: '22' }"},
       {"input up/a", "inputs { path: 'up/a' sha256: '11' executable: true }"},
@@ -116,6 +117,15 @@ TEST_CASE("a result that passed other wheel checks is not taken") {
   const std::string unlimited = Keyed("wheel {}").key();
   CHECK(Keyed("wheel { gpu_archs: 'sm_90' }").key() != unlimited);
   CHECK(Keyed("wheel { max_bytes: 5 }").key() != unlimited);
+}
+
+TEST_CASE("whether a job verifies its compiles is keyed, and its share and hosts are not") {
+  const records::ExecutionPlan plain = Keyed("compile { hosts: 1 }");
+  const records::ExecutionPlan verified = Keyed("compile { hosts: 1 verify_share: 0.05 }");
+  CHECK(verified.key() != plain.key());
+  CHECK(Keyed("compile { hosts: 4 verify_share: 1 }").key() == verified.key());
+  CHECK(Differences(plain, verified).at(0).text == "compile.verify was added");
+  CHECK(Differences(plain, Keyed("")).at(0).text == "compile was removed");
 }
 
 TEST_CASE("a whole checkout is keyed by its commit, snapshot and tags") {
