@@ -16,7 +16,18 @@ buildml_library(agent_engine_gateway engine/gateway agent_engine_containers Boos
   nlohmann_json::nlohmann_json)
 
 buildml_library(agent_workspace workspace agent_engine_containers common_git)
-buildml_library(agent_setup setup agent_engine_buildkit agent_host agent_workspace)
+
+set(launcher_file ${PROJECT_BINARY_DIR}/bin/buildcc-ml)
+set(hook_file ${PROJECT_BINARY_DIR}/bin/libbuildcc-ml.so)
+add_library(agent_embedded STATIC compile/embedded.c)
+add_dependencies(agent_embedded buildcc-ml launcher_hook)
+set_source_files_properties(compile/embedded.c PROPERTIES
+  OBJECT_DEPENDS "${launcher_file};${hook_file}")
+target_compile_definitions(agent_embedded PRIVATE
+  BUILDML_LAUNCHER_FILE="${launcher_file}" BUILDML_HOOK_FILE="${hook_file}")
+buildml_library(agent_compile compile agent_embedded agent_workspace proto_launcher Boost::headers)
+
+buildml_library(agent_setup setup agent_compile agent_engine_buildkit agent_host)
 
 # runners/interface is a header only.
 buildml_library(agent_runners_supervisor runners/supervisor agent_engine_gateway agent_setup)

@@ -44,6 +44,8 @@ class AttemptFolder {
   Path entered() const { return root_ / "entered"; }
   // Exists while processes of a job that has ended may live on.
   Path leftovers() const { return root_ / "remains"; }
+  // v1::CompileUse: the look-ups of Bazel that were served before the agent last stopped.
+  Path bazel_use() const { return root_ / "bazel-use"; }
   // Named pipes that wake the agent and the supervisor. A byte in one says only "look at the files
   // again".
   Path wake_agent() const { return root_ / "wake-agent"; }
@@ -61,6 +63,8 @@ class AttemptFolder {
   Path tmp() const { return job() / "tmp"; }
   // Holds the socket of a job that may start containers.
   Path engine() const { return job() / "engine"; }
+  // What common/api/compile_folder.h describes, for a job with `compile`.
+  Path compile() const { return job() / "compile"; }
   // A bake job's bake file, secrets and logins, which only buildx sees.
   Path bake() const { return job() / "bake"; }
   // Images that await their push: NAME/ is an OCI layout. No container mounts it.

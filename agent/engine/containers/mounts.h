@@ -10,6 +10,8 @@ inline constexpr char kControlMount[] = "/buildml/control";
 inline constexpr char kInputsMount[] = "/buildml/inputs";
 inline constexpr char kValuesMount[] = "/buildml/output";
 inline constexpr char kEngineMount[] = "/buildml/engine";
+// The compile folder is read-only, but for its shared folder.
+inline constexpr char kCompileMount[] = "/buildml/compile";
 
 }  // namespace buildml::agent
 
