@@ -84,6 +84,16 @@ absl::StatusOr<std::string> ParseFullCommit(absl::string_view text) {
   return absl::InvalidArgumentError("give the commit's whole id, since a short one can be forged");
 }
 
+std::string CompilerCachePhrase(const provenance::CompilerCache& cache) {
+  std::string text = absl::StrCat(Count(cache.hits, "hit"), ", ", cache.verified, " verified, ",
+                                  int64_t{cache.misses} + cache.uncached, " compiled");
+  if (cache.bazel_hits > 0) absl::StrAppend(&text, ", ", Count(cache.bazel_hits, "Bazel hit"));
+  if (!cache.helpers.empty()) {
+    absl::StrAppend(&text, "; helped by ", ListSome(cache.helpers, cache.helpers.size()));
+  }
+  return text;
+}
+
 std::string StatementText(const provenance::Statement& build, const Canvas& canvas) {
   Table table;
   table.Add({{"Built by"}, {absl::StrCat("run ", build.run_id, ", job ", build.job)}});
@@ -95,6 +105,7 @@ std::string StatementText(const provenance::Statement& build, const Canvas& canv
   table.Add({{"Scope"}, {build.scope}});
   if (build.entered)
     table.Add({{"Shell"}, {"one was opened in this job, or in one that it needs"}});
+  if (build.compile) table.Add({{"Compiler cache"}, {CompilerCachePhrase(*build.compile)}});
   table.Add({{"Finished"},
              {absl::StrCat(absl::FormatTime("%F %T UTC", build.end_time, absl::UTCTimeZone()),
                            " on ", build.agent.empty() ? "the server" : build.agent)}});

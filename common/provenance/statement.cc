@@ -39,6 +39,19 @@ json ResourcesToJson(const std::vector<Resource>& resources) {
   return list;
 }
 
+json CompileToJson(const CompilerCache& cache) {
+  return {{"verifyShare", cache.verify_share},
+          {"hosts", cache.hosts},
+          {"noCache", cache.no_cache},
+          {"hits", cache.hits},
+          {"misses", cache.misses},
+          {"uncached", cache.uncached},
+          {"verified", cache.verified},
+          {"cachedDeviceSteps", cache.cached_device_steps},
+          {"bazelHits", cache.bazel_hits},
+          {"helpers", cache.helpers}};
+}
+
 json StatementToJson(const Statement& statement, const std::string& key_id) {
   json definition = {{"buildType", kBuildType},
                      {"resolvedDependencies", ResourcesToJson(statement.dependencies)}};
@@ -53,6 +66,9 @@ json StatementToJson(const Statement& statement, const std::string& key_id) {
                                       {"agent", statement.agent}};
   // "entered" is written only when true, so that the statements of other builds keep their bytes.
   if (statement.entered) definition["internalParameters"]["entered"] = true;
+  if (statement.compile) {
+    definition["internalParameters"]["compile"] = CompileToJson(*statement.compile);
+  }
   json details;
   details["builder"]["id"] = "urn:buildml:server:" + key_id;
   details["metadata"] = {
@@ -79,6 +95,21 @@ std::vector<Resource> ResourcesFromJson(const json& list) {
   return resources;
 }
 
+CompilerCache CompileFromJson(const json& object) {
+  CompilerCache cache;
+  object.at("verifyShare").get_to(cache.verify_share);
+  object.at("hosts").get_to(cache.hosts);
+  object.at("noCache").get_to(cache.no_cache);
+  object.at("hits").get_to(cache.hits);
+  object.at("misses").get_to(cache.misses);
+  object.at("uncached").get_to(cache.uncached);
+  object.at("verified").get_to(cache.verified);
+  object.at("cachedDeviceSteps").get_to(cache.cached_device_steps);
+  object.at("bazelHits").get_to(cache.bazel_hits);
+  object.at("helpers").get_to(cache.helpers);
+  return cache;
+}
+
 std::optional<Statement> StatementFromJson(const json& document) {
   const json& definition = document.at("predicate").at("buildDefinition");
   if (document.at("_type") != kStatementType || document.at("predicateType") != kPredicateType ||
@@ -101,6 +132,7 @@ std::optional<Statement> StatementFromJson(const json& document) {
   internal.at("key").get_to(statement.key);
   internal.at("agent").get_to(statement.agent);
   statement.entered = internal.value("entered", false);
+  if (internal.contains("compile")) statement.compile = CompileFromJson(internal.at("compile"));
   const json& metadata = document.at("predicate").at("runDetails").at("metadata");
   metadata.at("invocationId").get_to(statement.invocation_id);
   const auto read_time = [&](const char* name, absl::Time& time) {

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,24 @@ struct Expected {
   std::string repository;
   std::string commit;
   std::string scope;
+};
+
+// How a build with `compile` used the compiler cache.
+struct CompilerCache {
+  // The job's settings, as in v1::CompileSpec.
+  double verify_share = 0;
+  int hosts = 1;
+  bool no_cache = false;
+
+  // Its compiler calls, as in v1::CompileUse.
+  int hits = 0;
+  int misses = 0;
+  int uncached = 0;
+  int verified = 0;
+  int cached_device_steps = 0;
+  int bazel_hits = 0;
+  // The other agents that compiled for it, sorted.
+  std::vector<std::string> helpers;
 };
 
 // The provenance of one build. Its run is the one that did the build, and not one that reused the
@@ -59,6 +78,7 @@ struct Statement {
   std::string agent;
   // A shell was opened in this job, or in one that it needs, so the subjects may be anything.
   bool entered = false;
+  std::optional<CompilerCache> compile;
   std::string invocation_id;
   absl::Time start_time;
   absl::Time end_time;

@@ -1,6 +1,7 @@
 #include "server/runs/provenance/describe.h"
 
 #include <map>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
@@ -78,6 +79,26 @@ void AddDependencies(const v1::JobSpec& spec, std::vector<Resource>& dependencie
   }
 }
 
+provenance::CompilerCache DescribeCompile(const v1::CompileSpec& spec,
+                                          const records::ExecutionRecord& execution) {
+  // The helpers of an earlier attempt count too, since the last attempt takes what they compiled.
+  std::set<std::string> helpers;
+  for (const v1::Attempt& attempt : execution.attempts()) {
+    for (const v1::Attempt& helper : attempt.helpers()) helpers.insert(helper.agent());
+  }
+  const v1::CompileUse& use = execution.outcome().compile();
+  return {.verify_share = spec.verify_share(),
+          .hosts = spec.hosts(),
+          .no_cache = spec.no_cache(),
+          .hits = use.hits(),
+          .misses = use.misses(),
+          .uncached = use.uncached(),
+          .verified = use.verified(),
+          .cached_device_steps = use.cached_device_steps(),
+          .bazel_hits = use.bazel_hits(),
+          .helpers = {helpers.begin(), helpers.end()}};
+}
+
 }  // namespace
 
 Statement DescribeBuild(const v1::Run& run, const records::RunPlan& run_plan,
@@ -93,6 +114,8 @@ Statement DescribeBuild(const v1::Run& run, const records::RunPlan& run_plan,
   statement.job = plan.job();
   statement.key = plan.key();
   statement.entered = execution.outcome().entered();
+  if (plan.spec().has_compile())
+    statement.compile = DescribeCompile(plan.spec().compile(), execution);
   statement.invocation_id = execution.final_attempt_id();
   statement.end_time = FromProto(execution.end_time());
   for (const v1::Attempt& attempt : execution.attempts()) {

@@ -124,5 +124,33 @@ TEST_CASE("a build that a shell was opened in passes for no commit or scope") {
   CHECK(entered.Unmet({.repository = "app"}).empty());
 }
 
+TEST_CASE("a statement says how the compiler cache was used, if the job has compile") {
+  const TempDir folder = Ok(TempDir::Create());
+  const SigningKey key = Ok(SigningKey::Open(folder.path() / "key"));
+  Built built;
+  CHECK_THAT(Ok(Verify(Seal(built.Describe(), key), key.Public())).payload, !Has("compile"));
+
+  built.plan.mutable_spec()->mutable_compile()->set_verify_share(0.05);
+  built.plan.mutable_spec()->mutable_compile()->set_hosts(3);
+  v1::CompileUse& use = *built.execution.mutable_outcome()->mutable_compile();
+  use.set_hits(40);
+  use.set_misses(5);
+  use.set_uncached(1);
+  use.set_verified(2);
+  use.set_cached_device_steps(7);
+  use.set_bazel_hits(9);
+  built.execution.mutable_attempts(0)->add_helpers()->set_agent("c");
+  for (const char* agent : {"b", "a", "b"}) {
+    built.execution.mutable_attempts(1)->add_helpers()->set_agent(agent);
+  }
+  const std::string envelope = Seal(built.Describe(), key);
+  const provenance::Verified verified = Ok(Verify(envelope, key.Public()));
+  CHECK_THAT(verified.payload,
+             Has(R"("compile":{"bazelHits":9,"cachedDeviceSteps":7,"helpers":["a","b","c"],)"
+                 R"("hits":40,"hosts":3,"misses":5,"noCache":false,"uncached":1,"verified":2,)"
+                 R"("verifyShare":0.05})"));
+  CHECK(Seal(verified.statement, key) == envelope);
+}
+
 }  // namespace
 }  // namespace buildml::server
