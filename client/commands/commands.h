@@ -91,6 +91,7 @@ CommandGroup AddInitCommand;
 CommandGroup AddLoginCommands;
 CommandGroup AddSubmitCommands;
 CommandGroup AddRunCommands;
+CommandGroup AddProfileCommand;
 CommandGroup AddShellCommands;
 CommandGroup AddInspectCommand;
 CommandGroup AddProvenanceCommands;
@@ -110,6 +111,7 @@ inline constexpr CommandGroup* kCommandGroups[] = {
     AddLoginCommands,       //
     AddSubmitCommands,      //
     AddRunCommands,         //
+    AddProfileCommand,      //
     AddShellCommands,       //
     AddInspectCommand,      //
     AddProvenanceCommands,  //

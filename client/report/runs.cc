@@ -11,6 +11,7 @@
 #include "absl/strings/strip.h"
 #include "client/report/images.h"
 #include "client/report/phrases.h"
+#include "client/report/profile.h"
 #include "client/report/publishing.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
@@ -219,8 +220,9 @@ std::string ShowText(const RunView& view, absl::Time now, const Canvas& canvas) 
     jobs.Add({{job.name()}, StateCell(job), {Elapsed(job, now)}, {Detail(job)}});
   }
   return absl::StrCat(RunSummary(run, now, canvas), facts.Text(canvas), "\n", jobs.Text(canvas),
-                      UsageText(view.jobs, canvas), OutputsText(view.jobs, canvas),
-                      ImagesText(view.jobs, canvas), PublicationsText(view.jobs, canvas));
+                      UsageText(view.jobs, canvas), CompilesText(view.jobs, canvas),
+                      OutputsText(view.jobs, canvas), ImagesText(view.jobs, canvas),
+                      PublicationsText(view.jobs, canvas));
 }
 
 std::string RunsText(const std::vector<v1::Run>& runs, absl::Time now, const Canvas& canvas) {

@@ -6,6 +6,7 @@
 #include "client/report/images.h"
 #include "client/report/phrases.h"
 #include "client/report/publishing.h"
+#include "common/api/compile_phrases.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/text.h"
@@ -85,6 +86,12 @@ std::string AttemptText(const v1::Attempt& attempt, const Canvas& canvas) {
   if (attempt.has_grant()) text += Indented("granted: " + GrantPhrase(attempt.grant()), 2);
   if (attempt.outcome().has_usage()) {
     text += Indented("used: " + UsagePhrase(attempt.outcome().usage()), 2);
+  }
+  if (attempt.outcome().has_compile()) {
+    text += Indented("compile: " + CompilePhrase(attempt.outcome().compile()), 2);
+  }
+  for (const v1::Attempt& helper : attempt.helpers()) {
+    text += Indented(absl::StrCat("helper ", helper.agent(), ": ", HelperPhrase(helper)), 2);
   }
   return text;
 }

@@ -1,4 +1,5 @@
 #include "absl/strings/str_cat.h"
+#include "common/api/compile_phrases.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/text.h"
@@ -55,6 +56,18 @@ std::string UsageOf(const v1::Usage& usage) {
   return text;
 }
 
+Html CompileLines(const v1::Attempt& attempt) {
+  Html lines;
+  if (attempt.outcome().has_compile()) {
+    lines += Tag("div", "reason", "compile: " + CompilePhrase(attempt.outcome().compile()));
+  }
+  for (const v1::Attempt& helper : attempt.helpers()) {
+    lines +=
+        Tag("div", "reason", absl::StrCat("helper ", helper.agent(), ": ", HelperPhrase(helper)));
+  }
+  return lines;
+}
+
 Html AttemptRow(const std::string& job_address, const v1::Attempt& attempt) {
   const v1::Outcome& outcome = attempt.outcome();
   const char* state = Succeeded(outcome) ? "succeeded" : "failed";
@@ -64,7 +77,7 @@ Html AttemptRow(const std::string& job_address, const v1::Attempt& attempt) {
                         absl::StrCat("attempt ", attempt.number())),
                    Badge(state), attempt.agent(),
                    Tag("div", "reason", outcome.message()) +
-                       Tag("div", "reason", UsageOf(outcome.usage())) +
+                       Tag("div", "reason", UsageOf(outcome.usage())) + CompileLines(attempt) +
                        Tag("div", "reason dim", attempt.placement())});
 }
 

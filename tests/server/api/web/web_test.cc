@@ -25,6 +25,16 @@ TEST_CASE("text stays text, in content and in attributes") {
   CHECK(markup == R"(<a href="&quot; onclick=&quot;x">&lt;b&gt;&amp;\x1b\xff</a>)");
 }
 
+TEST_CASE("a job's page has the sums of its compiler calls, and its helpers") {
+  v1::ExplainJobResponse explained;
+  v1::Attempt& attempt = *explained.mutable_job()->add_attempts();
+  attempt.mutable_outcome()->mutable_compile()->set_hits(3);
+  attempt.mutable_outcome()->mutable_compile()->set_misses(1);
+  attempt.add_helpers()->set_agent("<idle>");
+  const std::string markup = JobPage({}, {}, explained, 0).content.markup();
+  CHECK_THAT(markup, Has("compile: 3 hits (75%), 1 miss;") && Has("helper &lt;idle&gt;: running"));
+}
+
 TEST_CASE("a matrix's last axis runs across") {
   Jobs jobs;
   for (const char* name : {"lint", "build[py=3.10,os=a,gpu=x]", "build[py=3.10,os=a,gpu=y,z]",
