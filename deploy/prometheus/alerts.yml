@@ -73,3 +73,8 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Commit statuses are not reaching their forge; `buildctl-ml repo deliveries` has the errors."
+      - alert: BuildmlCompileMismatch
+        expr: increase(buildml_compile_mismatches_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A cached object differed from what the compiler makes. `buildctl-ml profile` names the unit for the job that failed as compile_check."

@@ -141,3 +141,16 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "Commit statuses are not reaching their forge; `buildctl-ml repo deliveries` has the errors."
+  - interval: 1m
+    input_series:
+      - {series: 'buildml_compile_mismatches_total{scope="protected"}', values: 0x14 1x90}
+      - {series: 'buildml_compile_mismatches_total{scope="other"}', values: 2x105}
+    alert_rule_test:
+      - {eval_time: 12m, alertname: BuildmlCompileMismatch}
+      - eval_time: 30m
+        alertname: BuildmlCompileMismatch
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: protected}
+            exp_annotations:
+              summary: "A cached object differed from what the compiler makes. `buildctl-ml profile` names the unit for the job that failed as compile_check."
+      - {eval_time: 90m, alertname: BuildmlCompileMismatch}

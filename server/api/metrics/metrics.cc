@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
+#include "server/api/metrics/compile_counters.h"
 #include "server/api/metrics/labels.h"
 
 namespace buildml::server {
@@ -55,6 +56,7 @@ struct Metrics::Families {
   prometheus::Registry registry;
   LabelBudget host_kinds{64};
   LabelBudget job_names{1000};
+  CompileCounters compiles{registry};
 
   Counters& runs = MakeCounters("buildml_runs_total", "Runs that ended, by state.");
   Counters& jobs = MakeCounters("buildml_jobs_total", "Jobs that ended, by state.");
@@ -138,6 +140,9 @@ void Metrics::Families::CountEnd(const records::ExecutionPlan& plan, const v1::A
   const v1::BuildCacheUse& cache = outcome.build_cache();
   steps.Add({{"result", "cached"}}).Increment(cache.cached_steps());
   steps.Add({{"result", "built"}}).Increment(cache.steps() - cache.cached_steps());
+  if (outcome.has_compile()) {
+    compiles.Count(outcome.compile(), CompileCounters::Role::kJob, plan.spec().scope());
+  }
 
   // Only protected jobs get a series, since anyone could use up the label budget with job names in
   // other scopes.
@@ -192,6 +197,11 @@ void Metrics::Count(const Changes& changes) {
       const std::string& id = execution.record.attempts(attempt).id();
       if (assigned.contains(id)) all.CountStart(execution, attempt);
       if (ended.contains(id)) all.CountEnd(*execution.plan, *ended[id]);
+      for (const v1::Attempt& helper : execution.record.attempts(attempt).helpers()) {
+        if (!ended.contains(helper.id())) continue;
+        all.compiles.Count(ended[helper.id()]->outcome().compile(), CompileCounters::Role::kHelper,
+                           execution.plan->spec().scope());
+      }
     }
   }
 }
