@@ -16,6 +16,29 @@ target_compile_options(launcher_hook PRIVATE -O2 -fno-exceptions -fno-stack-prot
   -fvisibility=hidden -U_FORTIFY_SOURCE -U_GLIBCXX_ASSERTIONS)
 target_link_options(launcher_hook PRIVATE -nostdlib -Wl,-z,initfirst)
 
-add_executable(buildcc-ml main.cc)
+# For the unit tests and the fuzzers.
+buildml_library(launcher_parse parse common_base)
+
+buildml_proto_library(launcher_entries messages ${PROJECT_SOURCE_DIR} launcher/system/entries)
+
+# The program is static, so it has copies of its own of the shared code and messages that it uses.
+set(sources)
+foreach(folder parse system inputs compile)
+  buildml_folder_sources(unit launcher_${folder} ${CMAKE_CURRENT_SOURCE_DIR}/${folder})
+  list(APPEND sources ${unit})
+endforeach()
+set(base digest file parallel status text units)
+list(TRANSFORM base REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/common/base/\\1.cc")
+buildml_unite(base static_base ${PROJECT_SOURCE_DIR} ${base})
+set(messages buildml/v1/compile buildml/launcher/v1/settings launcher/system/entries)
+list(TRANSFORM messages REPLACE "(.+)" "${PROJECT_BINARY_DIR}/generated/\\1.pb.cc")
+set_source_files_properties(${messages} PROPERTIES GENERATED ON)
+add_executable(buildcc-ml main.cc ${sources} ${base} ${messages})
+add_dependencies(buildcc-ml launcher_entries proto_launcher proto_messages)
+target_include_directories(buildcc-ml SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/generated)
 buildml_portable(buildcc-ml)
+get_filename_component(folder ${Protobuf_LIBRARY} DIRECTORY)
+file(GLOB abseil ${folder}/libabsl_*.a)
 target_link_options(buildcc-ml PRIVATE -static)
+target_link_libraries(buildcc-ml PRIVATE Boost::headers -Wl,--start-group ${abseil} -Wl,--end-group
+  ${folder}/libprotobuf.a ${folder}/libcrypto.a ${folder}/libzstd.a)

@@ -1,0 +1,73 @@
+#include "launcher/compile/unit_keys.h"
+
+#include "absl/strings/ascii.h"
+#include "launcher/inputs/key.h"
+
+namespace buildml::launcher {
+
+std::string UnitId(const Call& call, const Context& context) {
+  const auto absolute = [&context](const std::string& path) {
+    return Path(context.folders.Stabilize((context.cwd / Path(path)).lexically_normal().string()));
+  };
+  const Path output = absolute(call.output);
+  std::string folder = output.parent_path();
+  std::erase_if(folder, absl::ascii_isdigit);
+  Key key("unit");
+  key.Add(absolute(call.source).string()).Add(folder).Add(output.filename().string());
+  return key.Finish().substr(0, 16);
+}
+
+std::string HistoryKey(const Call& call, const Context& context) {
+  return Key("history").Add(BaseName(call.compiler)).Add(UnitId(call, context)).Finish();
+}
+
+UnitKeys::UnitKeys(const Call& call, const entries::Tools& toolchain,
+                   const Environment& environment, Context& context)
+    : call_(call),
+      toolchain_(toolchain),
+      context_(context),
+      source_digest_(context.states.StateOf(call.source)) {
+  const MovingFolders& folders = context.folders;
+  Key key("manifest");
+  key.Add(toolchain.digest()).AddAll(Hidden({})).AddAll(Surroundings());
+  key.Add(folders.Hide(context.cwd)).Add(folders.Hide(call.source)).Add(source_digest_);
+  for (const char* name : {"CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"}) {
+    const auto found = environment.find(name);
+    if (found != environment.end()) key.Add(name).Add(folders.Hide(found->second));
+  }
+  manifest_ = key.Finish();
+}
+
+std::string UnitKeys::Lease() const {
+  Key key("lease");
+  key.Add(toolchain_.digest()).AddAll(Hidden({Flag::Role::kSearchPath}));
+  return key.Add(BaseName(call_.source)).Add(source_digest_).Finish();
+}
+
+std::string UnitKeys::Product(const UnitInputs& inputs) const {
+  Key key("product");
+  key.Add(toolchain_.digest()).AddAll(Surroundings()).AddAll(inputs.digests);
+  key.AddAll(KeysMacros(inputs) ? Hidden({Flag::Role::kSearchPath})
+                                : Hidden({Flag::Role::kSearchPath, Flag::Role::kMacro}));
+  return key.Add(context_.folders.Hide(call_.source)).Finish();
+}
+
+Words UnitKeys::Surroundings() const {
+  const bool has_id = toolchain_.has_unit_id() || toolchain_.is_relocatable();
+  return {toolchain_.names_cwd() ? context_.folders.Hide(context_.cwd) : "",
+          has_id ? UnitId(call_, context_) : ""};
+}
+
+void UnitKeys::Describe(entries::History& history) const {
+  history.set_toolchain_digest(toolchain_.digest());
+  history.set_flags_digest(Key("flags").AddAll(Hidden({})).Finish());
+  history.set_source_digest(source_digest_);
+}
+
+Words UnitKeys::Hidden(std::initializer_list<Flag::Role> without) const {
+  Words words = call_.FlagsWithout(without);
+  for (std::string& word : words) word = context_.folders.Hide(word);
+  return words;
+}
+
+}  // namespace buildml::launcher
