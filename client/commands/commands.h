@@ -47,6 +47,7 @@ struct Options {
   std::string key;
   std::string scope;
   bool all = false;
+  bool compiles = false;
   bool unprotected = false;
 };
 

@@ -279,6 +279,11 @@ absl::StatusOr<v1::EvictResultsResponse> Server::EvictResults(const v1::ResultFi
   return AskOnce(*this, &Cache::EvictResults, request);
 }
 
+absl::StatusOr<v1::EvictCompilesResponse> Server::EvictCompiles(
+    const v1::EvictCompilesRequest& request) const {
+  return AskOnce(*this, &Cache::EvictCompiles, request);
+}
+
 absl::StatusOr<v1::PruneStorageResponse> Server::PruneStorage() const {
   return AskOnce(*this, &Cache::PruneStorage, v1::PruneStorageRequest());
 }

@@ -78,6 +78,8 @@ class Server {
   absl::StatusOr<std::vector<v1::Result>> GetResults(const std::string& key) const;
   absl::StatusOr<v1::EvictResultsResponse> EvictResults(const v1::ResultFilter& filter,
                                                         bool all) const;
+  absl::StatusOr<v1::EvictCompilesResponse> EvictCompiles(
+      const v1::EvictCompilesRequest& request) const;
   absl::StatusOr<v1::PruneStorageResponse> PruneStorage() const;
 
   absl::StatusOr<v1::Secret> SetSecret(const v1::SetSecretRequest& request) const;

@@ -93,7 +93,9 @@ std::string Monitor::Scrape() {
              status.ok() ? 1 : 0);
   gauges.Add("buildml_build_info", "1, under the server's version.",
              {{"version", ProgramVersion()}}, 1);
-  return metrics_.Render() + gauges.Render();
+  std::string text = metrics_.Render() + gauges.Render();
+  for (const auto& render : sources_) text += render();
+  return text;
 }
 
 absl::Status Monitor::AddFleet(Gauges& gauges) {

@@ -3,7 +3,9 @@
 #ifndef SERVER_API_HEALTH_MONITOR_H_
 #define SERVER_API_HEALTH_MONITOR_H_
 
+#include <functional>
 #include <string>
+#include <vector>
 
 #include "absl/synchronization/mutex.h"
 #include "common/http_server/route.h"
@@ -31,6 +33,8 @@ class Monitor {
         retention_(retention),
         metrics_(metrics) {}
 
+  // Adds what `render` returns, in Prometheus's text format, to each scrape. Call it before Routes.
+  void AddSource(std::function<std::string()> render) { sources_.push_back(std::move(render)); }
   HttpRoutes Routes(const Access& access);
 
  private:
@@ -43,6 +47,7 @@ class Monitor {
   AgentConnections& connections_;
   Retention& retention_;
   Metrics& metrics_;
+  std::vector<std::function<std::string()>> sources_;
   absl::Mutex usage_mutex_;
   StorageUsage usage_ ABSL_GUARDED_BY(usage_mutex_);
   absl::Time usage_time_ ABSL_GUARDED_BY(usage_mutex_) = absl::InfinitePast();
