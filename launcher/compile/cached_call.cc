@@ -154,7 +154,7 @@ class CachedCall {
     if (context_.cache.down()) return;
     const absl::Time start = absl::Now();
     std::optional<entries::Manifest::Candidate> candidate =
-        DescribeInputs(inputs.searches, call_.FlagsWithout({}), context_.folders, context_.states);
+        DescribeInputs(inputs.searches, context_.folders, context_.states);
     if (!candidate || !context_.states.FindChanged().empty()) return;
     candidate->set_product_key(key_);
     entries::Manifest manifest = manifest_;

@@ -33,10 +33,10 @@ absl::Status RunPass(const Pass& pass, const Environment& environment, bool name
 
   VerboseOutput verbose = ReadVerboseOutput(ended.err);
   if (pass.feeds_steps) inputs.diagnostics += verbose.diagnostics;
-  HeaderSearch search = {.search_path = std::move(verbose.search_path)};
+  HeaderSearch search = {.argv = pass.argv, .search_path = std::move(verbose.search_path)};
   ASSIGN_OR_RETURN(search.files, ReadDependencyFile(pass.dependency_file));
   Key key("pass");
-  key.Add(read.text);
+  key.Add(read.text).Add(folders.Hide(verbose.diagnostics));
   for (const std::string& file : search.files) {
     const std::string state = context.states.StateOf(file);
     if (!IsSha256(state)) return absl::FailedPreconditionError("one of its files cannot be read");

@@ -104,8 +104,11 @@ class RecipeWriter {
                                  : word == "-c";
       if (is_action) word = "-E";
     }
-    // Only the compile's own warnings are shown, and none may fail this pass.
-    pass.argv.emplace_back("-w");
+    if (!IsFrontEnd(argv)) {
+      // clang warns of the flags that only a later stage uses.
+      if (!is_gcc_) pass.argv.emplace_back("-Qunused-arguments");
+      ListLateInputs(argv);
+    }
     const bool is_device = HasWord(argv, "-fcuda-is-device");
     AddStep({.argv = std::move(argv),
              .is_cached = is_device,
@@ -129,8 +132,11 @@ class RecipeWriter {
 
   void PrepareHostStep(Words& argv) {
     argv.insert(argv.begin() + 1, absl::StrCat("-fdebug-prefix-map=", scratch_.string(), "=/tmp"));
-    const Words maps = folders_.PrefixMaps();
-    argv.insert(argv.begin() + 1, maps.begin(), maps.end());
+    AddPrefixMaps(argv);
+    ListLateInputs(argv);
+  }
+
+  void ListLateInputs(Words& argv) {
     recipe_.late_dependency_file = scratch_ / "late.d";
     argv.insert(argv.end(), {"-MD", "-MF", recipe_.late_dependency_file, "-MT", "object"});
   }

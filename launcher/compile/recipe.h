@@ -47,7 +47,8 @@ struct Recipe {
   std::vector<Pass> passes;
   // In order of stage.
   std::vector<Step> steps;
-  // The dependency file of the step that compiles nvcc's generated code. Empty without one.
+  // The dependency file of the step that makes the object, which may read headers that no pass did.
+  // Empty if that step is clang's front end.
   Path late_dependency_file;
 };
 

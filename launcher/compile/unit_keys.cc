@@ -55,7 +55,7 @@ std::string UnitKeys::Product(const UnitInputs& inputs) const {
 Words UnitKeys::Surroundings() const {
   const bool has_id = toolchain_.has_unit_id() || toolchain_.is_relocatable();
   return {toolchain_.names_cwd() ? context_.folders.Hide(context_.cwd) : "",
-          has_id ? UnitId(call_, context_) : ""};
+          toolchain_.names_real_cwd() ? context_.cwd : "", has_id ? UnitId(call_, context_) : ""};
 }
 
 void UnitKeys::Describe(entries::History& history) const {

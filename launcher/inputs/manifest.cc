@@ -48,8 +48,9 @@ class InputList {
       : folders_(folders), states_(states) {}
 
   // False if what the search depends on cannot be known.
-  bool Add(const HeaderSearch& search, const Words& preincludes) {
-    if (!search.search_path) return false;
+  bool Add(const HeaderSearch& search) {
+    const SourceScan in_flags = ScanSource(absl::StrJoin(search.argv, "\n"));
+    if (!search.search_path || in_flags.is_opaque || !in_flags.headers.empty()) return false;
     absl::flat_hash_set<absl::string_view> base_names;
     for (const std::string& file : search.files) {
       Record(file);
@@ -57,9 +58,10 @@ class InputList {
     }
     std::set<std::string> names = NamesOfFiles(search);
     std::set<std::string> folders(search.search_path->begin(), search.search_path->end());
-    for (const std::string& name : preincludes) {
-      Seek(".", name);
-      names.insert(name);
+    for (size_t i = 1; i < search.argv.size(); ++i) {
+      if (!IsAnyOf(search.argv[i - 1], {"-include", "-imacros"})) continue;
+      Seek(".", search.argv[i]);
+      names.insert(search.argv[i]);
     }
     for (const std::string& file : search.files) {
       const SourceScan& scan = ScanOf(file);
@@ -118,17 +120,10 @@ class InputList {
 }  // namespace
 
 std::optional<entries::Manifest::Candidate> DescribeInputs(
-    const std::vector<HeaderSearch>& searches, const Words& flags, const MovingFolders& folders,
-    FileStates& states) {
-  const SourceScan in_flags = ScanSource(absl::StrJoin(flags, "\n"));
-  if (in_flags.is_opaque || !in_flags.headers.empty()) return std::nullopt;
-  Words preincludes;
-  for (size_t i = 1; i < flags.size(); ++i) {
-    if (IsAnyOf(flags[i - 1], {"-include", "-imacros"})) preincludes.push_back(flags[i]);
-  }
+    const std::vector<HeaderSearch>& searches, const MovingFolders& folders, FileStates& states) {
   InputList list(folders, states);
   for (const HeaderSearch& search : searches) {
-    if (!list.Add(search, preincludes)) return std::nullopt;
+    if (!list.Add(search)) return std::nullopt;
   }
   return list.Take();
 }

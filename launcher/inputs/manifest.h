@@ -17,6 +17,8 @@ using PathStates = google::protobuf::RepeatedPtrField<entries::PathState>;
 
 // What one run of the preprocessor read, and where it looked.
 struct HeaderSearch {
+  // Its command, whose macros and -include count like a source file.
+  Words argv;
   Words files;
   // Nothing if the preprocessor did not say.
   std::optional<Words> search_path;
@@ -24,10 +26,8 @@ struct HeaderSearch {
 
 // Every path that decides what these runs make: the files that they read, and each place where a
 // header that they sought could appear and be found instead. Nothing if that cannot be known.
-// `flags` are the call's, whose macros and -include count like a source file.
 std::optional<entries::Manifest::Candidate> DescribeInputs(
-    const std::vector<HeaderSearch>& searches, const Words& flags, const MovingFolders& folders,
-    FileStates& states);
+    const std::vector<HeaderSearch>& searches, const MovingFolders& folders, FileStates& states);
 
 // The first of `paths` that is in another state now. Null if there is none.
 const entries::PathState* FindDifference(const PathStates& paths, const MovingFolders& folders,

@@ -121,6 +121,11 @@ class Toolchains::Survey {
 
   void AddDriver(const Call& call, const Environment& environment) {
     AddPart(owner_.OfProgram(call.compiler, environment), tools_, key_);
+    // hipcc is a script too, but one that goes by its variables, and takes 0.3 s to ask.
+    if (LoaderOf(FindProgram(call.compiler, environment).value_or("")).empty() &&
+        BaseName(call.compiler) != "hipcc") {
+      tools_.set_has_wrapper(true);
+    }
     Words argv = call.FlagsWithout({Flag::Role::kSearchPath, Flag::Role::kMacro});
     argv.insert(argv.begin(), call.compiler);
     argv.insert(argv.end(), {"-c", source_, "-o", scratch_ / "probe.o"});
@@ -161,6 +166,7 @@ class Toolchains::Survey {
     for (size_t i = 1; i < command.size(); ++i) {
       const std::string& word = command[i];
       Notice(word);
+      if (word == "-g" && BaseName(command.front()) == "cicc") tools_.set_names_real_cwd(true);
       // These words differ from one probe to the next. Keys cover what they stand for.
       const bool is_cwd = absl::StrContains(word, "-compilation-dir=") ||
                           command[i - 1] == "-fdebug-compilation-dir";
@@ -170,7 +176,7 @@ class Toolchains::Survey {
       }
       key_.Add(owner_.folders_.Hide(word));
       // A header that is included by a flag is an input of the call, and no part of the toolchain.
-      if (!IsAnyOf(command[i - 1], {"-include", "-imacros"})) AddFilesIn(word, "=,");
+      if (!IsAnyOf(command[i - 1], {"-include", "-imacros"})) AddFilesIn(word, "=,@");
     }
   }
 
@@ -294,7 +300,7 @@ entries::Tools Toolchains::Remembered(const std::string& key,
   stamps.erase(std::remove_if(stamps.begin(), stamps.end(), is_repeat), stamps.end());
   // A refusal may have come from a passing lack of memory or room, so it is not kept.
   const std::string answer = tools.SerializeAsString();
-  if (tools.refusal().empty() && ftruncate(file->get(), 0) == 0) {
+  if (tools.refusal().empty() && !tools.has_wrapper() && ftruncate(file->get(), 0) == 0) {
     WriteAll(file->get(), Sha256Hex(answer) + answer).IgnoreError();
   }
   return tools;

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-PARTS = ["server", "agent", "client", "common"]
+PARTS = ["server", "agent", "client", "launcher", "common"]
 
 
 def ranks(part):

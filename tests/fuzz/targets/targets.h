@@ -21,6 +21,7 @@ struct Target {
 std::vector<Target> WheelTargets();
 std::vector<Target> PipelineTargets();
 std::vector<Target> AgentTargets();
+std::vector<Target> CompilerTargets();
 Target BakeFileTarget();
 Target WebhookTarget();
 Target LfsPointerTarget();
@@ -29,6 +30,7 @@ inline std::vector<Target> AllTargets() {
   std::vector<Target> targets = WheelTargets();
   for (Target& target : PipelineTargets()) targets.push_back(std::move(target));
   for (Target& target : AgentTargets()) targets.push_back(std::move(target));
+  for (Target& target : CompilerTargets()) targets.push_back(std::move(target));
   targets.push_back(BakeFileTarget());
   targets.push_back(WebhookTarget());
   targets.push_back(LfsPointerTarget());

@@ -1,0 +1,1 @@
+buildml_test(launcher_parse_test parse launcher_parse)
