@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "agent/attempt/collect.h"
+#include "agent/attempt/helper.h"
 #include "agent/engine/containers/registries.h"
 #include "agent/os/files.h"
 #include "agent/setup/workspace_setup.h"
@@ -24,7 +25,8 @@ void WarnOf(const absl::Status& status) {
 Attempt::Attempt(AttemptFolder folder, records::Order order, AttemptDeps deps, const Runner& runner)
     : deps_(std::move(deps)),
       runner_(runner),
-      job_{.folder = std::move(folder), .assignment = std::move(*order.mutable_assignment())},
+      job_{.folder = std::move(folder),
+           .assignment = ReduceIfHelper(std::move(*order.mutable_assignment()))},
       on_disk_(Exists(job_.folder.order())),
       rebooted_(!order.boot_id().empty() && order.boot_id() != deps_.settings.boot_id),
       state_machine_(job_.assignment, *this) {
@@ -32,6 +34,7 @@ Attempt::Attempt(AttemptFolder folder, records::Order order, AttemptDeps deps, c
   thread_ = std::thread([this] {
     while (state_machine_.Advance()) {
     }
+    compile_cache_.StopServing();
     DropLog();
     finished_ = true;
   });
@@ -111,6 +114,7 @@ void Attempt::DropLog() {
 bool Attempt::Launch(v1::Outcome& failure) {
   OpenLog();
   if (const absl::Status started = SetUpAndStart(); !started.ok()) {
+    compile_cache_.StopServing();
     failure = SetUpFailure(started);
     return false;
   }
@@ -126,11 +130,13 @@ absl::Status Attempt::SetUpAndStart() {
   RETURN_IF_ERROR(stop_.Check());
   RETURN_IF_ERROR(status);
   RETURN_IF_ERROR(WriteRecord(job_.folder.launch(), job_.launch));
+  compile_cache_.Serve();
   return runner_.Start(job_);
 }
 
 std::optional<v1::Outcome> Attempt::AwaitResult() {
   OpenLog();
+  compile_cache_.Serve();
   if (on_disk_) ReportHold();
   const auto news = [this] {
     if (Exists(job_.folder.log())) shipper_->Wake();
@@ -145,7 +151,9 @@ std::optional<v1::Outcome> Attempt::AwaitResult() {
   SetEnterable(false);
   if (!ended) return std::nullopt;
   ReportHold();
-  return runner_.TakeResult(job_, note_);
+  v1::Outcome result = runner_.TakeResult(job_, note_);
+  compile_cache_.Conclude(result);
+  return result;
 }
 
 bool Attempt::UndoLaunch(const v1::Outcome& result) {
@@ -160,7 +168,7 @@ bool Attempt::HasUploads(const v1::Outcome& result) const {
 }
 
 void Attempt::Deliver(v1::Outcome& outcome) {
-  Collect(job_, deps_, note_, stop_, outcome);
+  if (!job_.assignment.helper()) Collect(job_, deps_, note_, stop_, outcome);
   if (Succeeded(outcome) && UsesRegistry(spec())) PushImages(job_, note_, stop_, outcome);
   runner_.RememberCaches(job_, deps_);
 }
@@ -175,6 +183,8 @@ bool Attempt::CloseLog(v1::Outcome& outcome) {
   outcome.mutable_usage()->set_downloaded_bytes(job_.launch.downloaded_bytes());
   outcome.set_log_bytes(shipper_->Finish());
   if (detach_.raised()) return false;
+  // The profile follows the log, whose shipping has waited for a server that was down.
+  compile_cache_.SendProfile();
   DropLog();
   return true;
 }
@@ -226,7 +236,9 @@ bool Attempt::CleanUp() {
   }
   active_ = false;
   deps_.stores.trash.Discard(job_.folder.job());
-  if (Fetches(job_.spec()) || !job_.spec().outputs().empty()) deps_.stores.touched = true;
+  if (Fetches(spec()) || !spec().outputs().empty() || spec().has_compile()) {
+    deps_.stores.touched = true;
+  }
   const absl::Status trimmed = runner_.TrimCaches(job_, deps_, detach_.AsCancelled());
   if (!detach_.raised()) WarnOf(trimmed);
   return true;

@@ -10,6 +10,7 @@
 
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
+#include "agent/attempt/compile_cache.h"
 #include "agent/attempt/log_shipper.h"
 #include "agent/attempt/terminal.h"
 #include "agent/logic/attempt_state_machine.h"
@@ -95,6 +96,7 @@ class Attempt final : private AttemptStateMachine::Effects {
   std::optional<LogShipper> shipper_;
   std::optional<JobLog> log_;
   const Note note_ = [this](const std::string& text) { log_->WriteNote(text); };
+  AttemptCompileCache compile_cache_{job_, deps_, note_};
 
   absl::Mutex terminal_mutex_;
   bool enterable_ ABSL_GUARDED_BY(terminal_mutex_) = false;

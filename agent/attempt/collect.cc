@@ -38,7 +38,7 @@ FoundOutputs Find(const Job& job) {
 
 SecretForms KnownToJob(const Job& job) {
   SecretForms secrets;
-  for (const auto& [name, value] : job.assignment.secrets()) {
+  for (const auto& [name, value] : SecretsOf(job.assignment)) {
     secrets.Add("the secret " + name, value, SecretForms::Reach::kEveryForm);
   }
   for (const std::string& value : ReadMasks(job.folder.masks())) {
@@ -52,7 +52,7 @@ SecretForms SoughtInOutputs(const Job& job) {
   const auto add = [&secrets](const std::string& name, const std::string& value) {
     if (value.size() >= kShortestSoughtSecret) secrets.Add(name, value, SecretForms::Reach::kValue);
   };
-  for (const auto& [name, value] : job.assignment.secrets()) add("the secret " + name, value);
+  for (const auto& [name, value] : SecretsOf(job.assignment)) add("the secret " + name, value);
   for (const std::string& value : ReadMasks(job.folder.masks()))
     add("a value that the job masked", value);
   return secrets;

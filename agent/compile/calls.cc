@@ -33,20 +33,60 @@ constexpr int64_t kLongestCallSeconds = 7 * 24 * 3600;
 constexpr int64_t kLatestSeconds = 253402300799;
 constexpr int kMostOfOneCall = 1000;
 
-// The record of one call that `bytes` starts with, if it is whole. `size` becomes its size with its
-// framing.
-absl::string_view FirstRecord(absl::string_view bytes, size_t& size) {
-  constexpr uint32_t kLengthDelimited = 2;
-  constexpr uint32_t kTag = (v1::CompileProfile::kCallsFieldNumber << 3) | kLengthDelimited;
-  google::protobuf::io::CodedInputStream stream(reinterpret_cast<const uint8_t*>(bytes.data()),
-                                                static_cast<int>(bytes.size()));
-  uint32_t length = 0;
-  if (!stream.ExpectTag(kTag) || !stream.ReadVarint32(&length)) return {};
-  const auto start = static_cast<size_t>(stream.CurrentPosition());
-  if (length > kLargestRecord.count() || length > bytes.size() - start) return {};
-  size = start + length;
-  return bytes.substr(start, length);
-}
+// Takes the file's records one by one. Where a launcher wrote only part of one, as on a full disk,
+// it finds the start of the next.
+class RecordReader {
+ public:
+  explicit RecordReader(absl::string_view bytes) : rest_(bytes) {}
+
+  bool Next(v1::CompileCall& call) {
+    for (; !rest_.empty() && wasted_ < kMostDamage; rest_.remove_prefix(1)) {
+      const size_t size = ParseFirst(rest_, 0, call);
+      if (size == 0 || EndsInAnother(size)) continue;
+      rest_.remove_prefix(size);
+      return true;
+    }
+    return false;
+  }
+
+ private:
+  // Parses the record that `bytes` starts with, and returns its size. Zero if there is none, or it
+  // is shorter than `least`.
+  size_t ParseFirst(absl::string_view bytes, size_t least, v1::CompileCall& call) {
+    constexpr uint32_t kLengthDelimited = 2;
+    constexpr char kTag = (v1::CompileProfile::kCallsFieldNumber << 3) | kLengthDelimited;
+    if (bytes[0] != kTag) return 0;
+    google::protobuf::io::CodedInputStream stream(reinterpret_cast<const uint8_t*>(bytes.data()),
+                                                  static_cast<int>(bytes.size()));
+    uint32_t length = 0;
+    if (!stream.Skip(1) || !stream.ReadVarint32(&length)) return 0;
+    const auto start = static_cast<size_t>(stream.CurrentPosition());
+    const size_t size = start + length;
+    if (length > kLargestRecord.count() || size > bytes.size() || size < least) return 0;
+    if (call.ParseFromArray(bytes.data() + start, static_cast<int>(length)) &&
+        call.verdict() != v1::COMPILE_VERDICT_UNSPECIFIED &&
+        v1::CompileVerdict_IsValid(call.verdict())) {
+      return size;
+    }
+    wasted_ += Bytes(length);
+    return 0;
+  }
+
+  // Whether the first `size` bytes end in another record. One that was cut within a string still
+  // parses, with the bytes that follow it as the rest of that string.
+  bool EndsInAnother(size_t size) {
+    v1::CompileCall other;
+    for (size_t start = 1; start < size && wasted_ < kMostDamage; ++start) {
+      if (ParseFirst(rest_.substr(start), size - start, other) == 0) continue;
+      wasted_ += Bytes(static_cast<int64_t>(size));
+      return true;
+    }
+    return false;
+  }
+
+  absl::string_view rest_;
+  Bytes wasted_;
+};
 
 template <typename Time>
 void Clamp(Time& time, int64_t most_seconds) {
@@ -141,20 +181,9 @@ CompileCalls ParseCompileCalls(absl::string_view bytes, const MaskText& mask) {
   // Keeps Protobuf from logging each string that is not UTF-8.
   const google::protobuf::LogSilencer silencer;
   CompileCalls calls;
-  Bytes damage;
   Bytes kept;
-  bytes = bytes.substr(0, kMostCallBytes.count());
-  for (v1::CompileCall call; !bytes.empty() && damage < kMostDamage;) {
-    size_t size = 0;
-    const absl::string_view record = FirstRecord(bytes, size);
-    if (record.empty() || !call.ParseFromArray(record.data(), static_cast<int>(record.size())) ||
-        call.verdict() == v1::COMPILE_VERDICT_UNSPECIFIED ||
-        !v1::CompileVerdict_IsValid(call.verdict())) {
-      damage += Bytes(std::ssize(record));
-      bytes.remove_prefix(1);
-      continue;
-    }
-    bytes.remove_prefix(size);
+  RecordReader records(bytes.substr(0, kMostCallBytes.count()));
+  for (v1::CompileCall call; records.Next(call);) {
     Sanitize(call, mask);
     CountCall(call, calls);
     if (kept >= kLargestProfile) continue;

@@ -74,7 +74,8 @@ absl::Status MakeCompileFolder(const Job& job, const v1::Host& host) {
       WriteProgram(folder / compile_folder::kHook, buildml_hook_start, buildml_hook_end));
   RETURN_IF_ERROR(WriteFile(folder / compile_folder::kSettings,
                             LauncherSettings(job, host).SerializeAsString()));
-  RETURN_IF_ERROR(WriteFile(folder / kBazelrc, BazelrcText(kCompileMount)));
+  RETURN_IF_ERROR(WriteFile(
+      folder / kBazelrc, BazelrcText(job.spec().has_bake() ? kStepCompileMount : kCompileMount)));
   const Path shared = folder / compile_folder::kShared;
   RETURN_IF_ERROR(MakeFolder(shared));
   RETURN_IF_ERROR(SetFileMode(shared, 01777));

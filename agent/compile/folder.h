@@ -9,7 +9,7 @@
 
 namespace buildml::agent {
 
-// The file of Bazel's settings in the folder.
+// The file of Bazel's settings in the folder. It has one line.
 inline constexpr char kBazelrc[] = "bazelrc";
 
 // Makes `job.folder.compile()` for a job with `compile` that runs on `host`, and does nothing for

@@ -1,6 +1,7 @@
 #include "agent/main/agent.h"
 
 #include "absl/strings/str_join.h"
+#include "agent/connection/cache_connection.h"
 #include "agent/host/capacity.h"
 #include "common/api/terms.h"
 #include "common/base/log.h"
@@ -18,8 +19,9 @@ Agent::Agent(const Settings& settings, StateFolder state, rpc::Connection server
       builder_(settings.engine == "docker"
                    ? std::make_unique<Builder>(settings.builder, state_.root / "builder")
                    : nullptr),
-      stores_(state_.root, settings.artifact_cache_size),
+      stores_(state_.root, settings.artifact_cache_size, settings.compile_cache_size),
       connection_(std::move(server)),
+      cache_server_(ConnectToCache(connection_.connection())),
       reporter_({settings.attempts.allow_host_jobs, settings.ephemeral, settings.health_interval},
                 HostMonitor(settings.host, state_.root), engine_.get(), builder_.get(), stores_,
                 reports_),
@@ -44,6 +46,7 @@ AttemptSettings Agent::ForAttempts(const Settings& settings) const {
 AttemptDeps Agent::MakeDeps() {
   AttemptDeps deps = {ForAttempts(settings_), connection_,   reporter_, stores_,
                       engine_.get(),          builder_.get()};
+  deps.cache_server = cache_server_.get();
   if (settings_.ephemeral) deps.deleted = [this] { Stop(); };
   return deps;
 }

@@ -49,6 +49,7 @@ class Agent {
   Stores stores_;
   ReportQueue reports_;
   ServerConnection connection_;
+  const std::unique_ptr<CacheServer> cache_server_;
   HostReporter reporter_;
   AttemptTable attempts_;
   Shells shells_;

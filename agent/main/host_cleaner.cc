@@ -144,7 +144,7 @@ absl::Status HostCleaner::Trim(const Limits& limits) {
   }
   std::vector<Evictable> evictable = images.value_or(std::vector<Evictable>());
   for (const auto& part : {stores.caches.ListEvictable(), stores.mirrors.ListEvictable(),
-                           stores.blobs.ListEvictable()}) {
+                           stores.blobs.ListEvictable(), stores.compiles.ListEvictable()}) {
     evictable.insert(evictable.end(), part.begin(), part.end());
   }
   std::error_code error;

@@ -61,6 +61,7 @@ void ReadKeys(ConfigMap& file, Settings& settings) {
   file.ReadPositive("health_interval", settings.health_interval);
   file.ReadPositive("cache_retention", settings.cache_retention);
   file.Read("artifact_cache_size", settings.artifact_cache_size);
+  file.Read("compile_cache_size", settings.compile_cache_size);
   file.Read("buildx", settings.builder.buildx);
   file.Read("builder", settings.builder.name);
   file.Read("builder_cache_size", settings.builder.cache_size);
@@ -135,6 +136,7 @@ absl::StatusOr<Settings> ResolveSettings(const Flags& flags, const std::string& 
   // Running jobs are stopped only at half the free disk at which the host stops taking new ones, so
   // that they can finish.
   settings.attempts.last_free_disk = Bytes(settings.host.min_free_disk.count() / 2);
+  settings.attempts.spare_disk = settings.host.min_free_disk + settings.host.min_free_disk;
   settings.builder.min_free_disk = settings.host.min_free_disk;
   settings.builder.timeout = settings.engine_timeout;
   // Makes the path of buildx absolute. A build runs in its workspace, where a relative path would
@@ -157,6 +159,7 @@ std::vector<std::string> KeysNeedingRestart(const Settings& running, const Setti
       {"engine_timeout", running.engine_timeout == wanted.engine_timeout},
       {"health_interval", running.health_interval == wanted.health_interval},
       {"artifact_cache_size", running.artifact_cache_size == wanted.artifact_cache_size},
+      {"compile_cache_size", running.compile_cache_size == wanted.compile_cache_size},
       {"buildx", running.builder.buildx == wanted.builder.buildx},
       {"builder", running.builder.name == wanted.builder.name},
       {"builder_cache_size", running.builder.cache_size == wanted.builder.cache_size}};

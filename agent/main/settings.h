@@ -45,9 +45,11 @@ struct Settings {
   absl::Duration engine_timeout = absl::Seconds(30);
   absl::Duration health_interval = absl::Seconds(30);
   Bytes artifact_cache_size = GiB(20);
+  Bytes compile_cache_size = GiB(10);
   // How long unused named caches, mirrors and records of the builder's jobs are kept.
   absl::Duration cache_retention = absl::Hours(30 * 24);
-  // The budget of pulled images, caches, mirrors and blobs together. Absent: half of the disk.
+  // The budget of pulled images, caches, mirrors, blobs and the compiler cache together. Absent:
+  // half of the disk.
   std::optional<Bytes> disk_budget;
   BuilderSettings builder;
   AttemptSettings attempts;

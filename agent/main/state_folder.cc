@@ -40,14 +40,14 @@ absl::StatusOr<StateFolder> StateFolder::Open(const Path& path) {
   // deletes files under them.
   const bool used = Exists(state.root / "instance-id");
   for (const char* name :
-       {"artifacts", "attempts", "caches", "images", "mirrors", "tmp", "trash"}) {
+       {"artifacts", "attempts", "caches", "compiles", "images", "mirrors", "tmp", "trash"}) {
     if (used || !Exists(state.root / name)) continue;
     return absl::InvalidArgumentError(state.root.string() +
                                       " holds other files; give the agent a folder of its own");
   }
   ASSIGN_OR_RETURN(state.instance_id, InstanceId(state.root / "instance-id"));
   Trash(state.root).Discard(state.root / "tmp");
-  for (const char* name : {"artifacts", "attempts", "caches", "mirrors", "tmp"}) {
+  for (const char* name : {"artifacts", "attempts", "caches", "compiles", "mirrors", "tmp"}) {
     RETURN_IF_ERROR(MakeDirectories(state.root / name, 0700));
   }
   return state;

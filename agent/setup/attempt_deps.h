@@ -11,6 +11,8 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "agent/compile/cache_server.h"
+#include "agent/compile/entry_store.h"
 #include "agent/engine/buildkit/builder.h"
 #include "agent/engine/containers/engine.h"
 #include "agent/os/interrupt.h"
@@ -60,13 +62,14 @@ class Reporter {
 
 // The stores that stay on the host between jobs.
 struct Stores {
-  Stores(const Path& state_dir, Bytes artifact_cache_size)
+  Stores(const Path& state_dir, Bytes artifact_cache_size, Bytes compile_cache_size = {})
       : scratch(state_dir / "tmp"),
         trash(state_dir),
         mirrors(state_dir / "mirrors", scratch, trash),
         blobs(state_dir / "artifacts", artifact_cache_size),
         caches(state_dir / "caches", scratch, trash),
-        images(state_dir / "images") {}
+        images(state_dir / "images"),
+        compiles(state_dir / "compiles", scratch, compile_cache_size) {}
 
   // The folder for temporary files.
   const Path scratch;
@@ -75,6 +78,7 @@ struct Stores {
   BlobStore blobs;
   NamedCaches caches;
   KnownImages images;
+  EntryStore compiles;
   // Set when a job has used any store or the engine, so that the HostCleaner knows to trim them.
   std::atomic<bool> touched = true;
 };
@@ -94,6 +98,8 @@ struct AttemptSettings {
   int max_processes = 0;
   Path parent_cgroup;
   Bytes last_free_disk;
+  // With less free disk than this, the stores give way.
+  Bytes spare_disk;
   // The program that runs supervisors. This default works even after an upgrade has replaced the
   // program's file.
   Path supervisor_program = "/proc/self/exe";
@@ -112,6 +118,8 @@ struct AttemptDeps {
   Builder* builder = nullptr;
   // When set, called on an attempt's own thread once the attempt has been forgotten and deleted.
   std::function<void()> deleted;
+  // When null, jobs with `compile` get no socket.
+  CacheServer* cache_server = nullptr;
 };
 
 }  // namespace buildml::agent

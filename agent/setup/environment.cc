@@ -6,6 +6,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "agent/compile/variables.h"
 #include "agent/setup/secrets.h"
 #include "common/base/text.h"
 
@@ -27,6 +28,19 @@ absl::Status CheckVariable(const std::string& name, const std::string& value) {
     return refuse("is past the system's limit of " + FormatBytes(kMaxVariable));
   }
   return absl::OkStatus();
+}
+
+void AddCompileVariables(const Job& job, const JobView& view,
+                         std::map<std::string, std::string>& env) {
+  const CompileVariables compile = CompileVariablesAt(job, view.CompileFolder(job));
+  for (const auto& [name, value] : compile.values) env[name] = value;
+  if (!job.assignment.cache_url().empty()) env["BUILDML_CACHE_URL"] = job.assignment.cache_url();
+  if (!job.assignment.cache_token().empty())
+    env[kCacheTokenVariable] = job.assignment.cache_token();
+  // A container's wrapper adds the list entries, since only it sees the image's own lists.
+  if (view.has_mounts()) return;
+  for (const ListEntry& entry : compile.list_entries)
+    env[entry.name] = entry.Before(env[entry.name]);
 }
 
 }  // namespace
@@ -62,12 +76,14 @@ absl::StatusOr<std::map<std::string, std::string>> JobVariables(
   env["CI"] = "true";
   for (const auto& [name, value] : job.spec().env()) env[name] = value;
   for (const v1::SecretUse& secret : job.spec().secrets()) {
+    if (job.assignment.helper()) continue;
     ASSIGN_OR_RETURN(const std::string value, SecretValue(job, secret.name()));
     if (secret.file().empty()) env[secret.name()] = value;
   }
   if (const int parallelism = job.assignment.grant().parallelism(); parallelism > 0) {
     env["MAX_JOBS"] = env["CMAKE_BUILD_PARALLEL_LEVEL"] = absl::StrCat(parallelism);
   }
+  AddCompileVariables(job, view, env);
   env["BUILDML_WORKSPACE"] = job.launch.workdir();
   env["BUILDML_INPUTS"] = view.InputsFolder(job);
   env["BUILDML_OUTPUT"] = view.ValuesFile(job);

@@ -55,11 +55,15 @@ class InPlaceView final : public JobView {
     // nologin.
     env["SHELL"] = "/bin/sh";
     env["LANG"] = "C.UTF-8";
+    // The job's folders have new paths in each attempt, which its own ccache must not hash.
+    env["CCACHE_BASEDIR"] = job.folder.job();
+    env["CCACHE_NOHASHDIR"] = "1";
     return env;
   }
 
   Path InputsFolder(const Job& job) const override { return job.folder.inputs(); }
   Path ValuesFile(const Job& job) const override { return job.folder.values(); }
+  Path CompileFolder(const Job& job) const override { return job.folder.compile(); }
 };
 
 class MountedView final : public JobView {
@@ -86,6 +90,7 @@ class MountedView final : public JobView {
   Path ValuesFile(const Job& job) const override {
     return kValuesMount / job.folder.values().filename();
   }
+  Path CompileFolder(const Job&) const override { return kCompileMount; }
 };
 
 }  // namespace

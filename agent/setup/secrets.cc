@@ -62,6 +62,7 @@ absl::StatusOr<std::string> SecretValue(const Job& job, const std::string& name)
 }
 
 absl::Status WriteSecretFiles(Job& job, const JobView& view) {
+  if (job.assignment.helper()) return absl::OkStatus();
   for (const v1::SecretUse& secret : job.spec().secrets()) {
     if (secret.file().empty()) continue;
     ASSIGN_OR_RETURN(const std::string value, SecretValue(job, secret.name()));

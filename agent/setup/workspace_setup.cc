@@ -5,6 +5,7 @@
 #include <map>
 
 #include "absl/strings/str_cat.h"
+#include "agent/compile/folder.h"
 #include "agent/host/device_access.h"
 #include "agent/os/files.h"
 #include "agent/setup/environment.h"
@@ -74,6 +75,7 @@ absl::Status WorkspaceSetup::WriteSourceAndInputs() {
 absl::Status WorkspaceSetup::WriteFiles(const JobView& view) {
   RETURN_IF_ERROR(WriteSourceAndInputs());
   RETURN_IF_ERROR(AttachCaches(view));
+  RETURN_IF_ERROR(MakeCompileFolder(job_, deps_.reporter.CurrentHost()));
   return WriteSecretFiles(job_, view);
 }
 

@@ -30,8 +30,8 @@ class WorkspaceSetup {
 
   // Makes the job's folders anew, with its scripts, source and inputs.
   absl::Status WriteSourceAndInputs();
-  // Does WriteSourceAndInputs, and adds the caches and the secret files. Even after an error, the
-  // caller must release the caches in `job.launch`.
+  // Does WriteSourceAndInputs, and adds the caches, the compile folder and the secret files. Even
+  // after an error, the caller must release the caches in `job.launch`.
   absl::Status WriteFiles(const JobView& view);
 
  private:

@@ -16,4 +16,11 @@ absl::StatusOr<Job> ReadJob(const AttemptFolder& folder) {
   return job;
 }
 
+std::map<std::string, std::string> SecretsOf(const v1::Assignment& assignment) {
+  std::map<std::string, std::string> secrets(assignment.secrets().begin(),
+                                             assignment.secrets().end());
+  if (!assignment.cache_token().empty()) secrets[kCacheTokenVariable] = assignment.cache_token();
+  return secrets;
+}
+
 }  // namespace buildml::agent

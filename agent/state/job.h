@@ -3,6 +3,9 @@
 #ifndef AGENT_STATE_JOB_H_
 #define AGENT_STATE_JOB_H_
 
+#include <map>
+#include <string>
+
 #include "absl/time/time.h"
 #include "agent/state/attempt_folder.h"
 #include "agent/state/records.pb.h"
@@ -26,6 +29,12 @@ struct Job {
 };
 
 absl::StatusOr<Job> ReadJob(const AttemptFolder& folder);
+
+// The variable that holds the attempt's token for the compiler cache's HTTP address.
+inline constexpr char kCacheTokenVariable[] = "BUILDML_CACHE_TOKEN";
+
+// The values that the job is given and must not give away, by name: its secrets and that token.
+std::map<std::string, std::string> SecretsOf(const v1::Assignment& assignment);
 
 }  // namespace buildml::agent
 

@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "agent/state/job.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 
@@ -161,7 +162,7 @@ void JobLog::TrimTail() {
 
 Masker MaskerFor(const v1::Assignment& assignment) {
   Masker masker;
-  for (const auto& [name, value] : assignment.secrets()) masker.Add(value);
+  for (const auto& [name, value] : SecretsOf(assignment)) masker.Add(value);
   for (const v1::RegistryLogin& login : assignment.logins()) {
     if (login.password().empty()) continue;
     masker.Add(login.password());

@@ -12,6 +12,7 @@
 #include "agent/engine/containers/mounts.h"
 #include "agent/logic/backoff.h"
 #include "agent/os/files.h"
+#include "common/api/compile_folder.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/subprocess.h"
@@ -211,6 +212,11 @@ std::vector<std::string> RunArguments(const Job& job, JobNetwork network) {
     args.push_back(absl::StrCat("--pids-limit=", job.launch.max_processes()));
   }
   if (job.spec().engine()) args.push_back(Volume(job.folder.engine(), kEngineMount));
+  if (job.spec().has_compile()) {
+    args.push_back(Volume(job.folder.compile(), kCompileMount) + ",ro");
+    args.push_back(Volume(job.folder.compile() / compile_folder::kShared,
+                          absl::StrCat(kCompileMount, "/", compile_folder::kShared)));
+  }
   args.insert(args.end(), container.device_flags().begin(), container.device_flags().end());
   args.insert(
       args.end(),
@@ -286,7 +292,10 @@ absl::Status ChownToJobUser(const Job& job) {
 
 absl::Status ChownToAgent(const Job& job) {
   if (geteuid() == 0 || job.engine().engine().empty()) return absl::OkStatus();
-  const std::vector<Path> folders = WritableFolders(job);
+  std::vector<Path> folders = WritableFolders(job);
+  // Any user may write this folder, so it was not given to the job's.
+  const Path shared = job.folder.compile() / compile_folder::kShared;
+  if (Exists(shared)) folders.push_back(shared);
   if (std::all_of(folders.begin(), folders.end(), OwnsTree)) return absl::OkStatus();
   const std::string& id = job.assignment.attempt_id();
   if (job.launch.has_container() &&

@@ -12,6 +12,8 @@ inline constexpr char kValuesMount[] = "/buildml/output";
 inline constexpr char kEngineMount[] = "/buildml/engine";
 // The compile folder is read-only, but for its shared folder.
 inline constexpr char kCompileMount[] = "/buildml/compile";
+// Where a bake job's steps see it. /dev is a tmpfs, so the mount leaves no folder in a layer.
+inline constexpr char kStepCompileMount[] = "/dev/buildml-compile";
 
 }  // namespace buildml::agent
 

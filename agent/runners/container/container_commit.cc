@@ -74,7 +74,7 @@ class Committer {
                          .cancelled = cancelled_};
     for (const auto& cache : job_.launch.caches()) snapshot.mounts.insert(cache.target());
     for (const auto& file : job_.launch.secret_files()) snapshot.mounts.insert(file.target());
-    for (const auto& [name, value] : job_.assignment.secrets()) {
+    for (const auto& [name, value] : SecretsOf(job_.assignment)) {
       snapshot.secrets.Add(name, value, SecretForms::Reach::kValue);
     }
     for (const std::string& value : ReadMasks(job_.folder.masks())) {

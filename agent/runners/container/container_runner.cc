@@ -8,6 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "agent/compile/calls.h"
 #include "agent/engine/commit_image/snapshot.h"
 #include "agent/engine/containers/container.h"
 #include "agent/engine/containers/engine.h"
@@ -176,6 +177,7 @@ class ContainerRun {
   }
 
   v1::Outcome Conclude() {
+    observed_.killed_for_memory = kills_ > 0 && kills_ > RecoveredMemoryKills(job_.folder);
     if (!finally_status_ && observed_.stop_reason == StopReason::kNone &&
         !observed_.finally_timed_out) {
       // The wrapper did not finish and was not stopped, so ask the engine whether it was killed for
@@ -269,7 +271,7 @@ class ContainerRun {
     // Counts only OOM kills since the first report, which comes before the script. That one is not
     // zero if the container shares a cgroup.
     if (!kills_before_) kills_before_ = number(4);
-    observed_.killed_for_memory |= number(4) > *kills_before_;
+    kills_ = std::max(kills_, number(4) - *kills_before_);
   }
 
   const Job& job_;
@@ -292,6 +294,7 @@ class ContainerRun {
   bool filter_killed_ = false;
   std::optional<int64_t> refused_before_;
   std::optional<int64_t> kills_before_;
+  int64_t kills_ = 0;
   std::optional<int> run_status_;
   std::optional<int> finally_status_;
   std::optional<int> exit_status_;

@@ -2,6 +2,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/substitute.h"
+#include "agent/compile/variables.h"
 #include "agent/engine/containers/mounts.h"
 #include "agent/os/files.h"
 #include "agent/os/pipes.h"
@@ -138,6 +140,13 @@ script() (
   exec "$@"
 )
 
+# Older versions of Bazel do not read $BAZELRC. The image's own settings stay, and a user who may
+# not write the file goes without.
+if [ -e "$buildml_control/configure-bazel" ] && [ ! -L /etc/bazel.bazelrc ]; then
+  read -r buildml_value </buildml/compile/bazelrc &&
+    printf '\n%s\n' "$buildml_value" >>/etc/bazel.bazelrc
+fi
+
 measure
 buildml_refused_before=$buildml_refused
 if [ -e "$buildml_control/hold-before" ]; then
@@ -180,12 +189,16 @@ std::string Hundredths(absl::Duration time) { return absl::StrCat(time / absl::M
 
 // A script that exports the job's variables. Passed in a file, their values appear in no argument
 // list and not in the container's configuration.
-std::string Exports(const records::Launch& launch) {
+std::string Exports(const Job& job) {
   std::string text;
-  for (const auto& [name, value] : launch.env()) {
+  for (const auto& [name, value] : job.launch.env()) {
     // "command" keeps the shell from exiting if the name is one of its read-only variables.
     absl::StrAppend(&text, "command export ", name, "='",
                     absl::StrReplaceAll(value, {{"'", "'\\''"}}), "'\n");
+  }
+  for (const ListEntry& entry : CompileVariablesAt(job, kCompileMount).list_entries) {
+    absl::StrAppend(&text, absl::Substitute("export $0=\"$1$${$0:+$2$$$0}\"\n", entry.name,
+                                            entry.value, entry.separator));
   }
   return text;
 }
@@ -199,7 +212,11 @@ absl::Status WriteWrapperFiles(const Job& job) {
                                      {"@FILTER_STOP_DELAY@", Hundredths(kFilterStopDelay)},
                                      {"@DAEMON_DRAIN_TIME@", Hundredths(kDaemonDrainTime)}});
   RETURN_IF_ERROR(WriteFile(control / "wrapper", wrapper));
-  RETURN_IF_ERROR(WriteFile(control / "env", Exports(job.launch)));
+  RETURN_IF_ERROR(WriteFile(control / "env", Exports(job)));
+  // The change to Bazel's file would be part of a committed image.
+  if (ConfiguresBazel(job) && !job.spec().has_commit_image()) {
+    RETURN_IF_ERROR(WriteFile(control / "configure-bazel", ""));
+  }
   const v1::Hold& hold = job.spec().hold();
   if (hold.before_script()) RETURN_IF_ERROR(WriteFile(control / "hold-before", ""));
   if (hold.on_failure()) RETURN_IF_ERROR(WriteFile(control / "hold-after", ""));

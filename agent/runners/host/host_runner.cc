@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "agent/compile/folder.h"
 #include "agent/engine/gateway/engine_access.h"
 #include "agent/os/files.h"
 #include "agent/os/processes.h"
@@ -221,6 +222,10 @@ absl::StatusOr<std::optional<Gateway>> HostRunner::OpenGateway(Job& job) const {
 
 absl::StatusOr<v1::Outcome> HostRunner::Run(const Job& job, SupervisorPoller& poller,
                                             JobLog&) const {
+  Fd folder_for_bazel;
+  if (job.spec().has_compile()) {
+    ASSIGN_OR_RETURN(folder_for_bazel, WriteHostBazelrc(job));
+  }
   return HostRun(job, poller).Run();
 }
 

@@ -24,9 +24,12 @@ state_dir: /var/lib/buildml-agent
 ## For `runs_on.labels`, as in {network: infiniband}.
 #labels: {}
 
-## For pulled images, caches, mirrors and artifacts together. By default, half of the disk.
+## For pulled images, caches, mirrors, artifacts and compiled objects together. By default, half of
+## the disk.
 ## disk_budget: 500GiB
 #artifact_cache_size: 20GiB
+## Recent entries of the compiler cache.
+#compile_cache_size: 10GiB
 #cache_retention: 30d
 ## With less free than this, the host takes no jobs.
 #min_free_disk: 1GiB

@@ -10,10 +10,12 @@
 #include "agent/host/capacity.h"
 #include "agent/os/files.h"
 #include "agent/os/pipes.h"
+#include "buildml/launcher/v1/settings.pb.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/digest.h"
 #include "tests/agent/attempt/fake_server.h"
+#include "tests/agent/compile/fake_cache.h"
 
 namespace buildml::agent {
 namespace {
@@ -30,15 +32,16 @@ class TestAgent {
     gate = Ok(OpenFifo(state.path() / "gate"));
     (*spec.mutable_env())["GATE"] = state.path() / "gate";
     *spec.mutable_timeout() = ToProto(absl::Minutes(1));
+    common.mutable_grant()->set_parallelism(3);
     Restart();
   }
 
   void Restart() {
     table.reset();
     stores.emplace(state.path(), MiB(1));
-    table.emplace(state.path() / "attempts",
-                  AttemptDeps{settings, server, server, *stores, nullptr},
-                  /*ephemeral=*/false);
+    AttemptDeps deps = {settings, server, server, *stores, nullptr};
+    deps.cache_server = &cache;
+    table.emplace(state.path() / "attempts", deps, /*ephemeral=*/false);
     table->AdoptAll();
   }
 
@@ -56,9 +59,8 @@ class TestAgent {
   }
 
   std::string Start(const std::string& script) {
-    v1::Assignment assignment;
+    v1::Assignment assignment = common;
     assignment.set_attempt_id(RandomHex(16));
-    assignment.mutable_grant()->set_parallelism(3);
     assignment.mutable_grant()->set_disk_bytes(disk.count());
     assignment.set_max_log_bytes(KiB(64).count());
     *assignment.mutable_spec() = spec;
@@ -94,8 +96,11 @@ class TestAgent {
                               .supervisor_program = BUILDML_AGENT_PROGRAM};
   Fd gate;
   FakeServer server;
+  FakeCache cache;
   std::optional<Stores> stores;
   std::optional<AttemptTable> table;
+  // What every assignment starts from.
+  v1::Assignment common;
   v1::JobSpec spec;
   std::map<std::string, std::string> secrets;
   Bytes disk;
@@ -363,6 +368,85 @@ TEST_CASE_METHOD(TestAgent, "a held job can be entered, and its pause is outside
   *spec.mutable_hold()->mutable_time() = ToProto(absl::Seconds(3));
   *spec.mutable_timeout() = ToProto(absl::Seconds(2));
   CHECK(Succeeded(Run("true")));
+}
+
+TEST_CASE_METHOD(TestAgent, "a job with compile gets its variables and the launcher's settings") {
+  spec.mutable_compile()->set_hosts(2);
+  (*spec.mutable_caches())["build"] = "out";
+  (*spec.mutable_env())["ASAN_OPTIONS"] = "detect_leaks=0";
+  (*spec.mutable_env())["CMAKE_BUILD_PARALLEL_LEVEL"] = "5";
+  spec.add_outputs("settings");
+  common.mutable_grant()->set_parallelism(0);
+  common.mutable_grant()->set_millicpus(2500);
+  common.mutable_grant()->set_memory_limit_bytes(GiB(2).count());
+  const v1::Outcome outcome = Run(R"sh(
+    cp "$BUILDML_COMPILE/settings" .
+    grep -q libbuildcc-ml.so /proc/$$/maps
+    test -x "$BUILDML_COMPILE/buildcc-ml"
+    test -S "$(sed -E 's/.*unix:([^ ]*).*/\1/' ~/.bazelrc)"
+    echo "$MAX_JOBS $CMAKE_BUILD_PARALLEL_LEVEL $ASAN_OPTIONS ${BUILDML_HELPER-main}")sh");
+  CHECK_THAT(log, Has("16 5 verify_asan_link_order=0:detect_leaks=0 main\n"));
+  CHECK_THAT(log, Has("compiler cache: 0 hits, 0 misses\n"));
+  REQUIRE(outcome.outputs_size() == 1);
+  const auto given = Ok(
+      ReadRecord<launcher::v1::Settings>(state.path() / "artifacts" / outcome.outputs(0).sha256()));
+  CHECK(given.slots() == 3);
+  CHECK(given.memory_bytes() == GiB(2).count());
+  CHECK(given.moving_folders(0).path() == given.workspace());
+  CHECK(given.moving_folders().rbegin()->stable_path() == "/workspace/out");
+}
+
+TEST_CASE_METHOD(TestAgent, "a mismatch fails a job whose script succeeds, across a restart") {
+  spec.mutable_compile();
+  common.set_cache_token("bml_0123456789abcdef");
+  v1::CompileProfile profile;
+  v1::CompileCall& call = *profile.add_calls();
+  call.set_verdict(v1::COMPILE_VERDICT_MISMATCH);
+  call.set_unit("k.cu");
+  call.set_detail("-DT=" + common.cache_token());
+  Ok(WriteFile(state.path() / "calls", profile.SerializeAsString()));
+  (*spec.mutable_env())["CALLS"] = state.path() / "calls";
+  const std::string id = StartGated(R"(cat "$CALLS" >>"$BUILDML_COMPILE/shared/calls")", "");
+  Restart();
+  OpenGate();
+  const v1::Outcome outcome = End(id);
+  CHECK(outcome.failure() == v1::FAILURE_KIND_COMPILE_CHECK);
+  CHECK(outcome.compile().mismatches() == 1);
+  CHECK_THAT(log, Has("k.cu"));
+  CHECK(cache.Look().profiles.at(id).calls(0).detail() == "-DT=***");
+}
+
+TEST_CASE_METHOD(TestAgent, "the token of the compiler cache is kept like a secret") {
+  spec.mutable_compile();
+  spec.add_outputs("kept");
+  common.set_cache_url("http://server/cache");
+  common.set_cache_token("bml_0123456789abcdef");
+  const v1::Outcome outcome = Run(R"(echo "$BUILDML_CACHE_URL $BUILDML_CACHE_TOKEN" | tee kept)");
+  CHECK_THAT(log, Has("http://server/cache ***\n"));
+  CHECK_THAT(outcome.message(), Has("it holds the secret BUILDML_CACHE_TOKEN"));
+}
+
+TEST_CASE_METHOD(TestAgent, "a helper has no secrets, holds or finally, and leaves nothing") {
+  common.set_helper(true);
+  spec.mutable_compile();
+  spec.mutable_hold()->set_before_script(true);
+  *spec.mutable_hold()->mutable_time() = ToProto(absl::Hours(1));
+  spec.set_finally_script("exit 1");
+  spec.add_outputs("made");
+  spec.add_outputs("missing");
+  spec.add_secrets()->set_name("KEY");
+  v1::SecretUse& file = *spec.add_secrets();
+  file.set_name("FILE");
+  file.set_file("secret");
+  if (GENERATE(false, true)) secrets = {{"KEY", "sent by mistake"}, {"FILE", "and this"}};
+  const std::string id = Start(R"(
+    test ! -e secret; touch made; echo a=1 >"$BUILDML_OUTPUT"; echo "${KEY-unset} $BUILDML_HELPER")");
+  const v1::Outcome outcome = End(id);
+  CHECK(Succeeded(outcome));
+  CHECK_THAT(log, Has("unset 1\n"));
+  CHECK(outcome.outputs().empty());
+  CHECK(outcome.values().empty());
+  CHECK(cache.Look().profiles.contains(id));
 }
 
 }  // namespace

@@ -1,0 +1,106 @@
+#include "agent/compile/entry_store.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "agent/os/files.h"
+#include "common/base/digest.h"
+
+namespace buildml::agent {
+namespace {
+
+constexpr Bytes kBatchSize = MiB(64);
+
+// The room that a file takes, which for most small entries is well over their size.
+Bytes InBlocks(Bytes size) {
+  constexpr int64_t kBlock = 4096;
+  return Bytes((size.count() / kBlock + 1) * kBlock);
+}
+
+}  // namespace
+
+EntryStore::Draft::Draft(EntryStore& store, const std::string& key, Bytes size, Bytes spare_room)
+    : store_(store), destination_(store.root_ / Sha256Hex(key)), size_(InBlocks(size)) {
+  // One entry may not push out most of the others.
+  if (size_.count() > store.capacity_.count() / 4) return;
+  if (RoomBeside(store.scratch_).value_or(Bytes(0)) - size_ < spare_room) return;
+  path_ = store.scratch_ / RandomHex(16);
+  file_ = OpenFile(path_, O_WRONLY | O_CREAT | O_EXCL, 0600).value_or(Fd());
+}
+
+EntryStore::Draft::~Draft() {
+  if (!path_.empty()) RemoveFile(path_);
+}
+
+void EntryStore::Draft::Append(absl::string_view bytes) {
+  if (file_.valid() && !WriteAll(file_.get(), bytes).ok()) file_.Close();
+}
+
+void EntryStore::Draft::Keep() {
+  if (!file_.valid() || !Rename(path_, destination_).ok()) return;
+  file_.Close();
+  path_.clear();
+  store_.Added(size_);
+}
+
+std::optional<EntryStore::Copy> EntryStore::Find(const std::string& key) const {
+  const Path path = root_ / Sha256Hex(key);
+  absl::StatusOr<Fd> file = OpenRegularFile(path);
+  if (!file.ok()) return std::nullopt;
+  absl::StatusOr<std::string> sha256 = HashFile(file->get());
+  if (!sha256.ok()) return std::nullopt;
+  MarkUsed(path);
+  return Copy{*std::move(file), *std::move(sha256)};
+}
+
+std::vector<EntryStore::Listed> EntryStore::List() const {
+  std::vector<Listed> entries;
+  for (std::string& name : ListFolder(root_).value_or(std::vector<std::string>())) {
+    const std::optional<FileInfo> info = InspectFile(root_ / name);
+    if (info) entries.push_back({info->modified, std::move(name), InBlocks(info->size)});
+  }
+  std::ranges::sort(entries, {}, &Listed::last_use);
+  return entries;
+}
+
+void EntryStore::Added(Bytes size) {
+  const absl::MutexLock lock(&mutex_);
+  if (size_ && (*size_ += size) <= capacity_) return;
+  const std::vector<Listed> entries = List();
+  Bytes total;
+  for (const Listed& entry : entries) total += entry.size;
+  // Leaves a tenth free, so that the folder is not listed again for the next entry.
+  const Bytes goal(capacity_.count() - capacity_.count() / 10);
+  for (const Listed& entry : entries) {
+    if (total <= goal) break;
+    if (RemoveFile(root_ / entry.name)) total -= entry.size;
+  }
+  size_ = total;
+}
+
+std::vector<Evictable> EntryStore::ListEvictable() {
+  std::vector<Evictable> batches;
+  const std::vector<Listed> entries = List();
+  for (auto entry = entries.begin(); entry != entries.end();) {
+    std::vector<std::string> names;
+    Bytes size;
+    for (; entry != entries.end() && size < kBatchSize; ++entry) {
+      names.push_back(entry->name);
+      size += entry->size;
+    }
+    // The size is part of the name, since a Budget measures a name only once.
+    batches.push_back({.name = absl::StrCat("compiles/", names.back(), "/", size.count()),
+                       .last_use = std::prev(entry)->last_use,
+                       .measure = [size] { return size; },
+                       .drop =
+                           [this, names] {
+                             for (const std::string& name : names) RemoveFile(root_ / name);
+                             return true;
+                           }});
+  }
+  return batches;
+}
+
+}  // namespace buildml::agent
