@@ -98,7 +98,7 @@ class CachedCall {
       argv.push_back("-cuid=" + UnitId(call_, context_));
     }
     argv.insert(argv.begin(), call_.compiler);
-    argv.insert(argv.end(), {"-c", call_.source, "-o", object_});
+    argv.insert(argv.end(), {call_.action, call_.source, "-o", object_});
     std::optional<DriverPlan> plan = DriverPlan{.commands = {argv}, .environment = environment_};
     if (toolchain_.has_device_steps())
       plan = AskDriver(argv, call_.is_nvcc, environment_, scratch_);

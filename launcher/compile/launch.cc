@@ -60,7 +60,7 @@ MovingFolders FindMovingFolders(const Words& argv, const std::string& cwd,
   }
   folders.Discover(cwd);
   for (const std::string& word : argv) folders.Discover(word);
-  for (const char* name : {"CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"}) {
+  for (const char* name : kSearchPathVariables) {
     if (environment.contains(name)) folders.Discover(environment.at(name));
   }
   return folders;

@@ -28,13 +28,14 @@ UnitKeys::UnitKeys(const Call& call, const entries::Tools& toolchain,
       context_(context),
       source_digest_(context.states.StateOf(call.source)) {
   const MovingFolders& folders = context.folders;
-  Key key("manifest");
-  key.Add(toolchain.digest()).AddAll(Hidden({})).AddAll(Surroundings());
-  key.Add(folders.Hide(context.cwd)).Add(folders.Hide(call.source)).Add(source_digest_);
-  for (const char* name : {"CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"}) {
-    const auto found = environment.find(name);
-    if (found != environment.end()) key.Add(name).Add(folders.Hide(found->second));
+  Key flags("flags");
+  for (const char* name : kSearchPathVariables) {
+    if (environment.contains(name)) flags.Add(name).Add(folders.Hide(environment.at(name)));
   }
+  flags_digest_ = flags.AddAll(Hidden({})).Finish();
+  Key key("manifest");
+  key.Add(toolchain.digest()).Add(flags_digest_).AddAll(Surroundings());
+  key.Add(folders.Hide(context.cwd)).Add(folders.Hide(call.source)).Add(source_digest_);
   manifest_ = key.Finish();
 }
 
@@ -60,12 +61,13 @@ Words UnitKeys::Surroundings() const {
 
 void UnitKeys::Describe(entries::History& history) const {
   history.set_toolchain_digest(toolchain_.digest());
-  history.set_flags_digest(Key("flags").AddAll(Hidden({})).Finish());
+  history.set_flags_digest(flags_digest_);
   history.set_source_digest(source_digest_);
 }
 
 Words UnitKeys::Hidden(std::initializer_list<Flag::Role> without) const {
   Words words = call_.FlagsWithout(without);
+  words.push_back(call_.action);
   for (std::string& word : words) word = context_.folders.Hide(word);
   return words;
 }

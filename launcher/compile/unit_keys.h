@@ -10,6 +10,10 @@
 
 namespace buildml::launcher {
 
+// The variables that add to the search path, which the preprocessor reads and no driver shows.
+inline constexpr const char* kSearchPathVariables[] = {"CPATH", "C_INCLUDE_PATH",
+                                                       "CPLUS_INCLUDE_PATH"};
+
 // Tells a call apart from the others of its program, and is the same in each cell of a matrix and
 // each build. It is made of the source and the output, without the digits in the output's folder,
 // since those hold versions of Python.
@@ -48,6 +52,8 @@ class UnitKeys {
   const entries::Tools& toolchain_;
   const Context& context_;
   const std::string source_digest_;
+  // Covers the variables that stand for flags too.
+  std::string flags_digest_;
   std::string manifest_;
 };
 

@@ -5,10 +5,10 @@
 
 #include <sys/stat.h>
 
-#include <map>
 #include <string>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 
@@ -34,10 +34,10 @@ class FileStates {
  private:
   mutable absl::Mutex mutex_;
   absl::Time start_ ABSL_GUARDED_BY(mutex_);
-  std::map<std::string, std::string> by_path_ ABSL_GUARDED_BY(mutex_);
-  std::map<std::pair<dev_t, ino_t>, std::string> by_inode_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<std::string, std::string> by_path_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<std::pair<dev_t, ino_t>, std::string> by_inode_ ABSL_GUARDED_BY(mutex_);
   // The stamp of each file when it was read.
-  std::map<std::string, std::string> stamps_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<std::string, std::string> stamps_ ABSL_GUARDED_BY(mutex_);
   // A file that had changed since Restart when it was read.
   std::string changed_early_ ABSL_GUARDED_BY(mutex_);
 };

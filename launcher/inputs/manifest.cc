@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -68,8 +69,12 @@ class InputList {
       if (scan.is_opaque) return false;
       if (scan.has_computed_include) folders.insert(FolderOf(file));
       for (const SoughtHeader& header : scan.headers) {
-        // An #include of a file that was not read is in a branch that was not taken.
-        if (!header.tested && !base_names.contains(BaseName(header.name))) continue;
+        // An #include of a file that was not read is in a branch that was not taken. gcc may list a
+        // link under the name of its target, though.
+        if (!header.tested && !base_names.contains(BaseName(header.name)) &&
+            !IsLink(FolderOf(file), header.name) && !IsLinkOnPath(search, header.name)) {
+          continue;
+        }
         if (header.quoted) Seek(FolderOf(file), header.name);
         names.insert(header.name);
       }
@@ -83,6 +88,18 @@ class InputList {
   entries::Manifest::Candidate Take() { return std::move(candidate_); }
 
  private:
+  bool IsLink(const std::string& folder, const std::string& name) {
+    const auto [known, is_new] = links_.try_emplace(absl::StrCat(folder, "/", name));
+    struct stat info = {};
+    if (is_new) known->second = lstat(known->first.c_str(), &info) == 0 && S_ISLNK(info.st_mode);
+    return known->second;
+  }
+
+  bool IsLinkOnPath(const HeaderSearch& search, const std::string& name) {
+    return std::ranges::any_of(*search.search_path,
+                               [&](const std::string& folder) { return IsLink(folder, name); });
+  }
+
   const SourceScan& ScanOf(const std::string& file) {
     const auto [known, is_new] = scans_.try_emplace(file);
     if (!is_new) return known->second;
@@ -113,6 +130,7 @@ class InputList {
   const MovingFolders& folders_;
   FileStates& states_;
   std::map<std::string, SourceScan> scans_;
+  absl::flat_hash_map<std::string, bool> links_;
   absl::flat_hash_set<std::string> recorded_;
   entries::Manifest::Candidate candidate_;
 };

@@ -66,7 +66,10 @@ class CallReader {
     if (TakeDependencyFlag(meaning.kind, value)) return;
     switch (meaning.kind) {
       case FlagKind::kCompile:
+      case FlagKind::kDeviceCode:
+        if (meaning.kind == FlagKind::kDeviceCode) call_.action = word;
         makes_object_ = true;
+        ++actions_;
         return;
       case FlagKind::kQuery:
         is_query_ = true;
@@ -136,6 +139,7 @@ class CallReader {
     }
     call_.source = source == inputs_.end() ? inputs_.front() : *source;
     if (!makes_object_) Refuse("it compiles and links in one call");
+    if (actions_ > 1 && call_.action != "-c") Refuse("a flag is not understood", call_.action);
     if (inputs_.size() > 1) Refuse("it has several input files");
     if (language_.empty() ? source == inputs_.end()
                           : !IsAnyOf(language_, {"c", "c++", "cu", "cuda", "hip"})) {
@@ -144,9 +148,11 @@ class CallReader {
     if (call_.output.empty()) {
       const Words flags = call_.FlagsWithout({});
       const auto renames = [](const std::string& flag) {
-        return flag == "-emit-llvm" || absl::EndsWith(flag, "-device-only");
+        return IsAnyOf(flag, {"-emit-llvm", "--genco"}) || absl::EndsWith(flag, "-device-only");
       };
-      if (std::ranges::any_of(flags, renames)) Refuse("it makes no object");
+      if (call_.action != "-c" || std::ranges::any_of(flags, renames)) {
+        Refuse("it makes no object");
+      }
       call_.output = std::filesystem::path(call_.source).filename().replace_extension(".o");
     }
     ConcludeDependencies();
@@ -175,6 +181,7 @@ class CallReader {
   Words inputs_;
   std::string language_;
   bool makes_object_ = false;
+  int actions_ = 0;
   bool is_query_ = false;
 };
 

@@ -54,7 +54,9 @@ struct Call {
   std::optional<Reason> refusal;
   std::string source;
   std::string output;
-  // All the flags but -c, -o and those that the next two fields stand for.
+  // The flag that says what kind of file `output` is.
+  std::string action = "-c";
+  // All the flags but `action`, -o and those that the next two fields stand for.
   std::vector<Flag> flags;
   DependencyRequest dependencies;
   // How many GPU architectures may be compiled at once. Zero: any number.

@@ -25,10 +25,11 @@ struct FlagRow {
 
 constexpr FlagRow kGccFlags[] = {
     {kCompile, "-c"},
+    {kCompileAndHarmless, "--genco"},
     {kQuery,
      "-E -M -MM -### --version --help* -print-* --print-* -dumpversion -dumpfullversion "
      "-dumpmachine -dumpspecs -cc1* --short-version --cxxflags --ldflags"},
-    {kOtherProduct, "-S -fsyntax-only --genco --analyze --precompile -emit-ast"},
+    {kOtherProduct, "-S -fsyntax-only --analyze --precompile -emit-ast"},
     {kDependencies, "-MD"},
     {kUserDependencies, "-MMD"},
     {kEmptyDependencyRules, "-MP"},
@@ -70,8 +71,9 @@ constexpr FlagRow kNvccFlags[] = {
     {kQuery,
      "-E --preprocess -M --generate-dependencies -MM --generate-nonsystem-dependencies -dryrun "
      "--dryrun -V --version -h --help --list-gpu-* -code-ls -arch-ls"},
+    {kDeviceCode, "-cubin --cubin -fatbin --fatbin -ptx --ptx"},
     {kOtherProduct,
-     "-cuda --cuda -cubin --cubin -fatbin --fatbin -ptx --ptx -optix-ir --optix-ir -ltoir --ltoir "
+     "-cuda --cuda -optix-ir --optix-ir -ltoir --ltoir "
      "-dlink --device-link -link --link -lib --lib -run --run"},
     {kDependencies, "-MD --generate-dependencies-with-compile"},
     {kUserDependencies, "-MMD --generate-nonsystem-dependencies-with-compile"},

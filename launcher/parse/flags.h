@@ -21,8 +21,10 @@ enum class FlagKind {
   // The call makes something other than an object.
   kOtherProduct,
   kCompile,
-  // nvcc's -dc and -dw, which both ask for an object and change it.
+  // nvcc's -dc and hipcc's --genco, which both ask for an object and change it.
   kCompileAndHarmless,
+  // nvcc's -ptx, -cubin and -fatbin, which stop at a file of GPU code.
+  kDeviceCode,
   kOutput,
   kLanguage,
   kThreads,
