@@ -63,7 +63,10 @@ void AttemptCompileCache::Conclude(v1::Outcome& outcome) {
                              outcome.failure() == v1::FAILURE_KIND_HOST_FAULT;
   if (never_started && calls.profile.calls().empty()) return;
   calls.use.MergeFrom(ReadBazelUse());
-  if (was_down_) note_("warning: the compiler cache was down for part of this job");
+  // The server refuses the calls of a job that it has cancelled, which is no outage.
+  if (was_down_ && outcome.failure() != v1::FAILURE_KIND_CANCELLED) {
+    note_("warning: the compiler cache was down for part of this job");
+  }
   note_(DescribeCompileUse(calls.use));
   AddToOutcome(calls, outcome);
   profile_ = std::move(calls.profile);

@@ -188,6 +188,8 @@ absl::Status CacheRelay::TakeLease(const std::string& key, bool wait, Conversati
     request.set_wait(true);
     status = hold();
   }
+  // Too many leases is not 503, since the job should still store what it compiles.
+  if (absl::IsResourceExhausted(status)) return talk.peer.Reply(429);
   return talk.peer.Reply(status.ok() ? 200 : StatusFor(status));
 }
 
