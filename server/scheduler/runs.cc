@@ -18,13 +18,15 @@ std::string RunningReason(const v1::Attempt& attempt, const std::string& cancel_
                           FromProto(attempt.hold_end_time()), absl::UTCTimeZone());
 }
 
-// For a bake job, a copy of `plan` with BuildKit's cache turned off; other plans are returned as
-// they are. A job that bypasses stored results must not reuse stored build steps either.
+// `plan` with BuildKit's cache and the compiler cache turned off. A job that bypasses stored
+// results must not reuse stored build steps or objects either.
 std::shared_ptr<const records::ExecutionPlan> WithoutBuildCache(
     std::shared_ptr<const records::ExecutionPlan> plan) {
-  if (!plan->spec().has_bake()) return plan;
+  if (!plan->spec().has_bake() && !plan->spec().has_compile()) return plan;
   auto copy = std::make_shared<records::ExecutionPlan>(*plan);
-  copy->mutable_spec()->mutable_bake()->set_no_cache(true);
+  v1::JobSpec& spec = *copy->mutable_spec();
+  if (spec.has_bake()) spec.mutable_bake()->set_no_cache(true);
+  if (spec.has_compile()) spec.mutable_compile()->set_no_cache(true);
   return copy;
 }
 
