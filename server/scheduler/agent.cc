@@ -107,6 +107,11 @@ CpuMemory Agent::CpuJobAllowance(bool have_other_hosts) const {
           Bytes(allowance(host().memory_bytes(), record.memory_bytes_per_device()))};
 }
 
+FreeResources Agent::BesideHelpers(FreeResources room) const {
+  for (const auto& [id, helper] : helpers) room.Take(helper.grant);
+  return room;
+}
+
 v1::Agent Agent::Describe() const {
   v1::Agent out;
   out.set_name(name());
@@ -126,12 +131,16 @@ v1::Agent Agent::Describe() const {
   out.set_reason(absl::StrJoin(reasons, "; "));
 
   v1::Grant& sum = *out.mutable_allocated();
-  for (const auto& [id, allocation] : allocations) {
-    out.add_jobs(allocation.job);
-    sum.set_millicpus(sum.millicpus() + allocation.grant.millicpus());
-    sum.set_memory_bytes(sum.memory_bytes() + allocation.grant.memory_bytes());
-    sum.set_disk_bytes(sum.disk_bytes() + allocation.grant.disk_bytes());
-    sum.mutable_device_ids()->MergeFrom(allocation.grant.device_ids());
+  const auto add = [&](const std::string& job, const v1::Grant& grant) {
+    out.add_jobs(job);
+    sum.set_millicpus(sum.millicpus() + grant.millicpus());
+    sum.set_memory_bytes(sum.memory_bytes() + grant.memory_bytes());
+    sum.set_disk_bytes(sum.disk_bytes() + grant.disk_bytes());
+    sum.mutable_device_ids()->MergeFrom(grant.device_ids());
+  };
+  for (const auto& [id, allocation] : allocations) add(allocation.job, allocation.grant);
+  for (const auto& [id, helper] : helpers) {
+    add(helper.job + (helper.stopping ? " (helper, being stopped)" : " (helper)"), helper.grant);
   }
   return out;
 }

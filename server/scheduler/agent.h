@@ -30,6 +30,18 @@ struct Allocation {
   std::vector<std::string> caches;
 };
 
+// The resources that a helper has on its host, until the agent says that it is gone. Placement
+// counts them as free, since a helper gives way to any job.
+struct HelperAllocation {
+  // The execution that it helps.
+  ExecutionId execution{};
+  std::string job;
+  v1::Grant grant;
+  absl::Time start;
+  // It has been told to stop, and its record is closed.
+  bool stopping = false;
+};
+
 std::string CacheName(const std::string& repository, const std::string& scope,
                       const std::string& name);
 
@@ -73,6 +85,10 @@ struct Agent {
   // keeps the most that a job has been given per device here, and at least one CPU; the rest is the
   // allowance. It is at most half the host if `have_other_hosts`, and otherwise at least half.
   CpuMemory CpuJobAllowance(bool have_other_hosts) const;
+  // An ephemeral agent takes none, as a helper would use up its one job.
+  bool TakesHelpers() const { return host().caches_compiles() && !host().ephemeral(); }
+  // The part of `room` that this host's helpers, running or stopping, do not have.
+  FreeResources BesideHelpers(FreeResources room) const;
   v1::Agent Describe() const;
 
   records::AgentRecord record;
@@ -80,7 +96,10 @@ struct Agent {
   IndexedInventory inventory;
   // The allocations of the attempts on this host, by attempt id.
   std::map<std::string, Allocation> allocations;
+  // The resources that `allocations` leave.
   FreeResources available;
+  // By attempt id.
+  std::map<std::string, HelperAllocation> helpers;
   // The agent is ephemeral and has been given its one job.
   bool ephemeral_used = false;
 

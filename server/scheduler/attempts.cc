@@ -83,19 +83,26 @@ void Executions::Occupy(Execution& execution, Agent& agent) {
        .caches = CachesOf(execution.spec())});
   by_attempt_[attempt.id()] = &execution;
   usage_.Charge(execution.spec(), 1);
+  helpers_.Add(execution, agent);
+}
+
+v1::Assignment Executions::OrderFor(const Execution& execution, const v1::Attempt& attempt) const {
+  v1::Assignment assignment;
+  assignment.set_attempt_id(attempt.id());
+  assignment.set_execution_id(execution.record.id());
+  *assignment.mutable_spec() = execution.spec();
+  *assignment.mutable_grant() = attempt.grant();
+  assignment.set_max_artifact_bytes(settings_.max_artifact.count());
+  assignment.set_max_log_bytes(settings_.max_log.count());
+  return assignment;
 }
 
 void Executions::SendStart(const Execution& execution, const Agent& agent) {
-  v1::Assignment& assignment = *fleet_.OrdersFor(agent).add_start();
-  assignment.set_attempt_id(execution.latest().id());
-  assignment.set_execution_id(execution.record.id());
-  *assignment.mutable_spec() = execution.spec();
-  *assignment.mutable_grant() = execution.latest().grant();
-  assignment.set_max_artifact_bytes(settings_.max_artifact.count());
-  assignment.set_max_log_bytes(settings_.max_log.count());
+  *fleet_.OrdersFor(agent).add_start() = OrderFor(execution, execution.latest());
 }
 
 void Executions::CloseAttempt(Execution& execution, const v1::Outcome& outcome, absl::Time now) {
+  helpers_.Dismiss(execution, now);
   v1::Attempt& attempt = execution.latest();
   attempt.set_phase(v1::ATTEMPT_PHASE_ENDED);
   *attempt.mutable_end_time() = ToProto(now);

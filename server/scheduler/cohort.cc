@@ -22,6 +22,12 @@ FreeIndex::Amounts FreeOn(const Agent& agent) {
   const FreeResources& available = agent.available;
   const CpuMemory allowance = agent.CpuJobAllowance(true);
   const CpuMemory lone = agent.CpuJobAllowance(false);
+  CpuMemory for_helpers;
+  if (agent.TakesHelpers()) for_helpers = available.free;
+  for (const auto& [id, helper] : agent.helpers) {
+    for_helpers.millicpus -= helper.grant.millicpus();
+    for_helpers.memory -= Bytes(helper.grant.memory_bytes());
+  }
   return {available.free.millicpus,
           available.free.memory.count(),
           available.disk.count(),
@@ -29,7 +35,9 @@ FreeIndex::Amounts FreeOn(const Agent& agent) {
           allowance.millicpus - available.used_by_cpu_jobs.millicpus,
           (allowance.memory - available.used_by_cpu_jobs.memory).count(),
           lone.millicpus - available.used_by_cpu_jobs.millicpus,
-          (lone.memory - available.used_by_cpu_jobs.memory).count()};
+          (lone.memory - available.used_by_cpu_jobs.memory).count(),
+          for_helpers.millicpus,
+          for_helpers.memory.count()};
 }
 
 }  // namespace
@@ -40,7 +48,8 @@ std::string Cohort::KeyOf(const Agent& agent) {
   const v1::Host& host = agent.host();
   HostRequirements whole = {.container = !host.engine().empty(),
                             .bake = host.can_bake(),
-                            .exact_source = host.writes_exact_source()};
+                            .exact_source = host.writes_exact_source(),
+                            .compiler_cache = host.caches_compiles()};
   whole.requirements.set_arch(host.arch());
   whole.requirements.set_millicpus(RoundUp(host.millicpus()));
   whole.requirements.set_memory_bytes(RoundUp(host.memory_bytes()));

@@ -41,6 +41,9 @@ void Executions::Dispatch(absl::Time now) {
   while (Execution* const execution = walk.Next()) {
     const Placer::Decision decision = placer.Decide(*execution, walk.need_queue());
     if (decision.need_queue_is_stuck) walk.SkipNeedQueue();
+    if (decision.host_to_clear != nullptr) {
+      helpers_.Displace(*decision.host_to_clear, decision.room_for_helpers, now);
+    }
     if (!decision.placement) continue;
     Start(*execution, *decision.placement, now);
     if (!has_room()) break;

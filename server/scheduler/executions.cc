@@ -35,7 +35,10 @@ Executions::Executions(const SchedulerSettings& settings, Fleet& fleet, IdMaker 
       fleet_(fleet),
       new_attempt_id_(std::move(new_attempt_id)),
       observer_(std::move(observer)),
-      queue_(settings) {}
+      queue_(settings),
+      helpers_(fleet, {.new_attempt_id = [this] { return new_attempt_id_(); },
+                       .make_order = std::bind_front(&Executions::OrderFor, this),
+                       .changed = std::bind_front(&Executions::Touch, this)}) {}
 
 Execution* Executions::Find(ExecutionId id) {
   const auto found = executions_.find(id);
@@ -118,6 +121,7 @@ void Executions::Stop(Execution& execution, absl::Time now) {
     return End(execution, Cancelled(), "", now);
   }
   execution.record.set_stopping(true);
+  helpers_.Dismiss(execution, now);
   Unshare(execution);
   changed_.insert(execution.id());
   const Agent& agent = *fleet_.Find(execution.latest().agent());
@@ -150,6 +154,7 @@ void Executions::TakeChanges(Changes& changes) {
   }
   if (new_phases_.empty()) phases_due_ = absl::InfiniteFuture();
   changes.ended_attempts = std::exchange(ended_attempts_, {});
+  helpers_.TakeChanges(changes);
 }
 
 void Executions::End(Execution& execution, v1::Outcome outcome, const std::string& attempt_id,

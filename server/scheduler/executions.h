@@ -14,6 +14,7 @@
 #include "absl/container/node_hash_map.h"
 #include "server/scheduler/changes.h"
 #include "server/scheduler/fleet.h"
+#include "server/scheduler/helpers.h"
 #include "server/scheduler/placement.h"
 #include "server/scheduler/queue.h"
 
@@ -43,6 +44,7 @@ class Executions {
   Queue& queue() { return queue_; }
   const Queue& queue() const { return queue_; }
   const Usage& usage() const { return usage_; }
+  Helpers& helpers() { return helpers_; }
 
   void ContinueAfter(ExecutionId last) { last_id_ = Raw(last); }
   void Restore(std::shared_ptr<const records::ExecutionPlan> plan, records::ExecutionRecord record,
@@ -67,7 +69,8 @@ class Executions {
   void StorePhases(absl::Time now);
   // Brings the queue up to date with the fleet, and fails what is past its queue deadline.
   void ReviewQueue(absl::Time now);
-  // Places what can start. The fleet must not have changed since ReviewQueue.
+  // Places what can start, and stops the helpers that are in its way. The fleet must not have
+  // changed since ReviewQueue.
   void Dispatch(absl::Time now);
   absl::Time NextWake() const;
   void TakeChanges(Changes& changes);
@@ -90,6 +93,7 @@ class Executions {
   // In attempts.cc.
   void Start(Execution& execution, const Placement& placement, absl::Time now);
   void Occupy(Execution& execution, Agent& agent);
+  v1::Assignment OrderFor(const Execution& execution, const v1::Attempt& attempt) const;
   void SendStart(const Execution& execution, const Agent& agent);
   void CloseAttempt(Execution& execution, const v1::Outcome& outcome, absl::Time now);
   void EndAttempt(Execution& execution, v1::Outcome outcome, absl::Time now);
@@ -116,6 +120,7 @@ class Executions {
   std::set<std::pair<std::string, ExecutionId>> lost_on_;
   Queue queue_;
   Usage usage_;
+  Helpers helpers_;
   int64_t last_id_ = 0;
   absl::Time warm_wake_ = absl::InfiniteFuture();
   std::set<ExecutionId> new_phases_;

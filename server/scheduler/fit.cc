@@ -116,7 +116,8 @@ HostRequirements HostRequirements::Of(const v1::JobSpec& spec) {
                            .container = spec.has_image() || spec.has_bake(),
                            .bake = spec.has_bake(),
                            .engine = spec.engine(),
-                           .local_image = spec.image().local_id()};
+                           .local_image = spec.image().local_id(),
+                           .compiler_cache = spec.compile().verify_share() > 0};
   need.exact_source = absl::c_any_of(spec.checkouts(), [](const v1::Checkout& checkout) {
     return !checkout.verbatim_tree().empty() || !checkout.attributes_digest().empty();
   });
@@ -149,6 +150,7 @@ std::string HostRequirements::Signature() const {
   }
   if (engine) text += " engine";
   if (exact_source) text += " exact";
+  if (compiler_cache) text += " compiles";
   if (barred_from_forks) text += " barred";
   return text;
 }
@@ -238,6 +240,9 @@ std::string WhyUnfit(const HostRequirements& need, const v1::Host& host) {
   if (need.exact_source && !host.writes_exact_source()) {
     return "the job has Git LFS or converted files, and the host's agent must be upgraded for "
            "those";
+  }
+  if (need.compiler_cache && !host.caches_compiles()) {
+    return "the job has compile.verify, and the host's agent has no compiler cache";
   }
   if (need.bake && !host.can_bake()) return "the job bakes, and the host lacks Docker with buildx";
   if (need.wants_engine() && host.engine().empty()) return "the host has no container engine";

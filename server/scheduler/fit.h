@@ -34,6 +34,8 @@ struct HostRequirements {
   // The job's source has Git LFS files, or others that an agent would get wrong from the commit
   // alone.
   bool exact_source = false;
+  // The agent must have the compiler cache: the job verifies its entries, or is a helper.
+  bool compiler_cache = false;
 };
 
 // The sizes that history and `parallelism` add to a job's need.

@@ -143,7 +143,7 @@ void Fleet::Disconnect(Agent& agent, absl::Time now) {
 }
 
 void Fleet::Remove(Agent& agent) {
-  BUILDML_CHECK(agent.allocations.empty() && !agent.online);
+  BUILDML_CHECK(agent.allocations.empty() && agent.helpers.empty() && !agent.online);
   const std::string name = agent.name();
   LeaveCohort(agent);
   ReplaceInventory(agent, {});
@@ -230,6 +230,21 @@ void Fleet::ReleaseAllocation(Agent& agent, const std::string& attempt_id) {
   for (const std::string& cache : released.mapped().caches) {
     agent.inventory.cache_last_used[cache] = use_clock_;
   }
+  Recount(agent);
+}
+
+void Fleet::AddHelper(Agent& agent, const std::string& attempt_id, HelperAllocation helper) {
+  agent.helpers.insert_or_assign(attempt_id, std::move(helper));
+  Recount(agent);
+}
+
+void Fleet::StopHelper(Agent& agent, const std::string& attempt_id) {
+  agent.helpers.at(attempt_id).stopping = true;
+  OrdersFor(agent).add_stop(attempt_id);
+}
+
+void Fleet::ReleaseHelper(Agent& agent, const std::string& attempt_id) {
+  agent.helpers.erase(attempt_id);
   Recount(agent);
 }
 

@@ -60,6 +60,10 @@ class Fleet {
 
   void AddAllocation(Agent& agent, const std::string& attempt_id, Allocation allocation);
   void ReleaseAllocation(Agent& agent, const std::string& attempt_id);
+  void AddHelper(Agent& agent, const std::string& attempt_id, HelperAllocation helper);
+  // Orders the agent to stop a helper, which keeps its allocation until ReleaseHelper.
+  void StopHelper(Agent& agent, const std::string& attempt_id);
+  void ReleaseHelper(Agent& agent, const std::string& attempt_id);
 
   // Counts host faults, and suspends a host that has too many in a row.
   void NoteOutcome(Agent& agent, const v1::Outcome& outcome, absl::Time now);

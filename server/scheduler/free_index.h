@@ -28,6 +28,9 @@ class FreeIndex {
     kCpuJobMemory,
     kCpuJobCpusIfOnlyHost,
     kCpuJobMemoryIfOnlyHost,
+    // The CPUs and memory that neither jobs nor helpers have, on a host that takes helpers.
+    kHelperCpus,
+    kHelperMemory,
     kResources,
   };
   using Amounts = std::array<int64_t, kResources>;

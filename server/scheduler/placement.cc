@@ -18,6 +18,9 @@ constexpr size_t kShortlist = 16;
 // The least time that waiting for a warm host must be forecast to save. Forecasts are not exact
 // enough to wait for less.
 constexpr absl::Duration kLeastWarmGain = absl::Seconds(5);
+// What it counts against a host that helpers must leave first: the wait, and the work that they
+// lose. A job displaces a helper only if no host that is about as good has room.
+constexpr absl::Duration kDisplacementCost = absl::Minutes(1);
 
 bool MetHostFault(const v1::Attempt& attempt) {
   return attempt.outcome().failure() == v1::FAILURE_KIND_HOST_FAULT;
@@ -49,6 +52,10 @@ std::string NameFor(const Execution& reader, const Execution& named, bool with_r
   if (reader.spec().repository() != named.spec().repository()) return "a job of another repository";
   const std::string& job = named.plan->job();
   return with_run ? absl::StrCat(job, " of run ", named.plan->run_id()) : job;
+}
+
+bool IsClearing(const Agent& agent) {
+  return absl::c_any_of(agent.helpers, [](const auto& entry) { return entry.second.stopping; });
 }
 
 FreeIndex::Amounts AmountsOf(const v1::Requirements& asked) {
@@ -147,6 +154,8 @@ std::optional<Placement> Placer::TryNow(const Execution& execution, const NeedQu
   std::optional<v1::Grant> grant = Grant(execution, need_queue, agent, std::move(available));
   if (!grant) return std::nullopt;
   placement.grant = *std::move(grant);
+  placement.displaces_helpers =
+      !agent.helpers.empty() && !agent.BesideHelpers(agent.available).Has(placement.grant);
   return placement;
 }
 
@@ -225,7 +234,13 @@ std::optional<Placement> Placer::BestNow(const Execution& execution, const NeedQ
   const auto score = [&](const Placement& placement) {
     const Agent& agent = *placement.agent;
     const Forecast forecast = settings_.policies.prefer_warm ? placement.forecast : Forecast();
-    return std::tuple(IsCpuJobOnGpuHost(execution, agent), forecast.time, -forecast.freshness,
+    const bool lacks_compiler_cache =
+        execution.spec().has_compile() && !agent.host().caches_compiles();
+    // Helpers that are already stopping cost half, so that a job keeps to the host that it chose.
+    absl::Duration time = forecast.time;
+    if (placement.displaces_helpers) time += kDisplacementCost / (IsClearing(agent) ? 2 : 1);
+    return std::tuple(IsCpuJobOnGpuHost(execution, agent), lacks_compiler_cache, time,
+                      -forecast.freshness,
                       need_queue.need.wants_devices() ? agent.available.devices.size()
                                                       : agent.allocations.size());
   };
@@ -357,6 +372,18 @@ void Placer::Charge(const Execution& execution, Placement& placement) {
   }
 }
 
+// Reserves the placement's allocation from now on, so that no later execution takes it while the
+// helpers stop.
+Placer::Decision Placer::AwaitHelpers(const Execution& execution, const Placement& placement) {
+  Agent& agent = *placement.agent;
+  FreeResources& left = unclaimed_.try_emplace(&agent, agent.available).first->second;
+  left.Take(placement.grant);
+  reservations_[&agent].push_back({.execution = &execution,
+                                   .slot = {.start = now_, .grant = placement.grant, .spare = left},
+                                   .awaits_helpers = true});
+  return {.host_to_clear = &agent, .room_for_helpers = left};
+}
+
 Placer::Decision Placer::Decide(const Execution& execution, const NeedQueue& need_queue) {
   if (std::optional<Placement> placement = BestNow(execution, need_queue)) {
     std::optional<Wait> warmer;
@@ -364,6 +391,10 @@ Placer::Decision Placer::Decide(const Execution& execution, const NeedQueue& nee
       warmer = WarmerSoon(execution, need_queue, *placement);
     if (!warmer) {
       Charge(execution, *placement);
+      if (placement->displaces_helpers) return AwaitHelpers(execution, *placement);
+      if (const auto left = unclaimed_.find(placement->agent); left != unclaimed_.end()) {
+        left->second.Take(placement->grant);
+      }
       return {.placement = std::move(placement)};
     }
     ++waiting_for_warmth_[&need_queue];
@@ -391,7 +422,11 @@ std::string Placer::WhyNot(const Execution& execution, const NeedQueue& need_que
   if (!MayUse(execution, need_queue, agent)) return "an earlier attempt met a host fault there";
   const auto [awaited, own] = ReservationOf(execution);
   const std::string shortfall = Shortfall(execution.sized_request(), agent.host(), agent.available);
+  if (own != nullptr && own->awaits_helpers && shortfall.empty() && awaited != &agent) {
+    return absl::StrCat("the job starts on ", awaited->name(), " once helpers there have stopped");
+  }
   if (own != nullptr && awaited == &agent) {
+    if (own->awaits_helpers) return "helpers are being stopped to make room for this job";
     return absl::StrCat(own->for_warmth ? "it is warm, and " : "", "it is held for this job",
                         shortfall.empty() ? "" : "; ", shortfall);
   }

@@ -20,6 +20,8 @@ struct Placement {
   Forecast forecast;
   // Why this host was chosen, in words for the user.
   std::string reason;
+  // Helpers have some of the allocation, so the job cannot start until they are gone.
+  bool displaces_helpers = false;
 };
 
 // One pass over the queue. An execution that must wait reserves a host against those that come
@@ -31,6 +33,10 @@ class Placer {
     std::optional<Placement> placement;
     // With no placement: whether the rest of the execution's NeedQueue need not be tried.
     bool need_queue_is_stuck = false;
+    // Set if the execution is to start on this host once helpers have gone. Those that do not fit
+    // in `room_for_helpers` must be stopped.
+    Agent* host_to_clear = nullptr;
+    FreeResources room_for_helpers;
   };
 
   Placer(const SchedulerSettings& settings, const Fleet& fleet, absl::Time now)
@@ -66,6 +72,7 @@ class Placer {
     const Execution* execution;
     Timeline::Slot slot;
     bool for_warmth = false;
+    bool awaits_helpers = false;
   };
   struct Wait {
     const Agent* agent;
@@ -92,6 +99,7 @@ class Placer {
                                  const Placement& instead_of) const;
   std::optional<Wait> Soonest(const Execution& execution, const NeedQueue& need_queue) const;
   void Charge(const Execution& execution, Placement& placement);
+  Decision AwaitHelpers(const Execution& execution, const Placement& placement);
 
   const SchedulerSettings& settings_;
   const Fleet& fleet_;
@@ -103,6 +111,8 @@ class Placer {
   std::set<const NeedQueue*> reserving_;
   std::map<const NeedQueue*, int> passed_over_;
   std::map<const NeedQueue*, int> waiting_for_warmth_;
+  // On each host where executions wait for helpers to go, the resources that those leave.
+  std::map<const Agent*, FreeResources> unclaimed_;
   // The executions that ReserveHosts has yet to reserve a host for, in order.
   std::vector<std::pair<const Execution*, const NeedQueue*>> unreserved_;
 };

@@ -70,6 +70,7 @@ Execution* Executions::Running(ExecutionId id, const Agent& agent, const std::st
 }
 
 void Executions::OnReport(Agent& agent, const v1::AttemptReport& report, absl::Time now) {
+  if (agent.helpers.contains(report.attempt_id())) return helpers_.OnReport(agent, report, now);
   const bool ended = report.phase() == v1::ATTEMPT_PHASE_ENDED;
   // Finds the execution through the server's own allocation, not the id in the report, so that a
   // wrong id cannot free an allocation and leave its execution placed.
@@ -163,10 +164,12 @@ void Executions::StopOrphan(Agent& agent, const v1::AttemptReport& report, absl:
 }
 
 void Executions::OnUnreported(Agent& agent, const std::set<std::string>& reported, absl::Time now) {
+  const std::string why = absl::StrCat("agent ", agent.name(), " came back without the attempt");
+  helpers_.Lose(agent, reported, why, now);
   // Works out what the reported attempts leave free, so that an unreported one is sent again only
   // if it still fits. The agent may be running attempts that the server did not know of when it
   // made its allocations: another agent had the same name, or the database was restored.
-  FreeResources available = FreeResources::Of(agent.host());
+  FreeResources available = agent.BesideHelpers(FreeResources::Of(agent.host()));
   for (const auto& [id, allocation] : agent.allocations) {
     if (reported.contains(id)) available.Take(allocation.grant);
   }
@@ -179,12 +182,13 @@ void Executions::OnUnreported(Agent& agent, const std::set<std::string>& reporte
       available.Take(allocation.grant);
       SendStart(*execution, agent);
     } else {
-      Lose(agent, id, absl::StrCat("agent ", agent.name(), " came back without the attempt"), now);
+      Lose(agent, id, why, now);
     }
   }
 }
 
 void Executions::LoseAttempts(Agent& agent, const std::string& why, absl::Time now) {
+  helpers_.Lose(agent, {}, why, now);
   while (!agent.allocations.empty())
     Lose(agent, std::string(agent.allocations.begin()->first), why, now);
 }

@@ -137,7 +137,7 @@ void Scheduler::OnAgentMessage(const std::string& agent, const v1::AttachRequest
 void Scheduler::OnDetach(const std::string& agent, absl::Time now) {
   Agent& gone = *fleet_.Find(agent);
   fleet_.Disconnect(gone, now);
-  if (!gone.ephemeral_used || !gone.allocations.empty()) return;
+  if (!gone.ephemeral_used || !gone.allocations.empty() || !gone.helpers.empty()) return;
   executions_.Disown(agent);
   fleet_.Remove(gone);
   runs_.Settle(now);
@@ -205,6 +205,8 @@ void Scheduler::Advance(absl::Time now) {
     executions_.Dispatch(now);
     runs_.Settle(now);
   } while (fleet_.RetireUsedEphemerals());
+  executions_.helpers().Review(executions_.queue(), now);
+  runs_.Settle(now);
 }
 
 absl::Time Scheduler::NextWake() const {

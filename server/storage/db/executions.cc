@@ -27,6 +27,15 @@ absl::StatusOr<std::vector<records::ExecutionPlan>> QueryPlans(Database& databas
 
 }  // namespace
 
+std::vector<const v1::Attempt*> AttemptsAndHelpers(const records::ExecutionRecord& record) {
+  std::vector<const v1::Attempt*> all;
+  for (const v1::Attempt& attempt : record.attempts()) {
+    all.push_back(&attempt);
+    for (const v1::Attempt& helper : attempt.helpers()) all.push_back(&helper);
+  }
+  return all;
+}
+
 absl::StatusOr<records::ExecutionRecord> ReadExecution(Database& database, ExecutionId id) {
   return database.One<records::ExecutionRecord>("SELECT record FROM executions WHERE id = ?",
                                                 {Raw(id)}, NoSuchExecution(id));

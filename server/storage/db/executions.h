@@ -12,6 +12,9 @@
 
 namespace buildml::server {
 
+// Every attempt of the execution that may have a log. The pointers are into `record`.
+std::vector<const v1::Attempt*> AttemptsAndHelpers(const records::ExecutionRecord& record);
+
 absl::StatusOr<records::ExecutionRecord> ReadExecution(Database& database, ExecutionId id);
 // Reads an execution's plan, including the parts that its key was hashed from.
 absl::StatusOr<records::ExecutionPlan> ReadExecutionPlan(Database& database, ExecutionId id);

@@ -30,6 +30,7 @@ void AddAttempts(records::ExecutionRecord& execution, bool expired, bool before_
     }
     attempt.set_number(job.attempts_size() + 1);
     attempt.set_expired(expired);
+    for (v1::Attempt& helper : *attempt.mutable_helpers()) helper.set_expired(expired);
     attempt.set_before_retry(before_retry);
     *job.add_attempts() = std::move(attempt);
   }

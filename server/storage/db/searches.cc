@@ -1,6 +1,7 @@
 #include "server/storage/db/searches.h"
 
 #include "server/storage/db/database.h"
+#include "server/storage/db/executions.h"
 
 namespace buildml::server {
 namespace {
@@ -60,8 +61,8 @@ absl::StatusOr<std::vector<std::string>> NextExpiredAttemptIds(Database& databas
                      "AND (last_used, id) < (?, ?) ORDER BY last_used DESC, id DESC LIMIT 1000",
                      {cursor.last_used, cursor.id}, [&](const Row& row) -> absl::Status {
                        ASSIGN_OR_RETURN(const auto record, row.Parse<records::ExecutionRecord>(2));
-                       for (const v1::Attempt& attempt : record.attempts())
-                         ids.push_back(attempt.id());
+                       for (const v1::Attempt* attempt : AttemptsAndHelpers(record))
+                         ids.push_back(attempt->id());
                        cursor = {.last_used = row.Int(0), .id = row.Int(1), .at_end = false};
                        return absl::OkStatus();
                      }));

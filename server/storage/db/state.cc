@@ -40,7 +40,9 @@ absl::Status SaveExecution(Database& database, const ChangedExecution& change, a
   const records::ExecutionRecord& record = change.record;
   const records::ExecutionPlan& plan = *change.plan;
   int64_t log_bytes = 0;
-  for (const v1::Attempt& attempt : record.attempts()) log_bytes += attempt.outcome().log_bytes();
+  for (const v1::Attempt* attempt : AttemptsAndHelpers(record)) {
+    log_bytes += attempt->outcome().log_bytes();
+  }
   RETURN_IF_ERROR(
       database.Execute("INSERT INTO executions VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE "
                        "SET state = ?2, last_used = ?3, log_bytes = ?4, record = ?5",

@@ -27,6 +27,7 @@ v1::JobSpec SpecOf(const JobDef& def, const v1::Run& run) {
     asked.mutable_accelerator()->set_kind("cuda");
     asked.mutable_accelerator()->set_count(def.gpus);
   }
+  if (def.hosts > 0) spec.mutable_compile()->set_hosts(def.hosts);
   if (def.edit) def.edit(spec);
   return spec;
 }
@@ -105,6 +106,7 @@ FakeAgent& Rig::AddHost(const std::string& name, const HostDef& host) {
   agent.host.set_arch(host.arch);
   agent.host.set_pool(host.pool);
   agent.host.set_ephemeral(host.ephemeral);
+  agent.host.set_caches_compiles(host.caches_compiles);
   agent.host.set_engine("podman");
   agent.host.set_millicpus(host.cpus * 1000);
   agent.host.set_memory_bytes(GiB(host.memory_gib).count());

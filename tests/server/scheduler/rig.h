@@ -31,6 +31,7 @@ struct HostDef {
   std::string pool;
   std::string gpu_arch = "sm_90";
   bool ephemeral = false;
+  bool caches_compiles = true;
 };
 
 struct JobDef {
@@ -43,6 +44,8 @@ struct JobDef {
   int gpus = 0;
   int disk_gib = 0;
   int memory_per_job_gib = 0;
+  // `compile.hosts`. Zero: the job has no `compile`.
+  int hosts = 0;
   int priority = 0;
   int script_retries = 0;
   int memory_retries = 2;
@@ -73,7 +76,8 @@ struct RunDef {
 };
 
 struct FakeAttempt {
-  const std::string& job() const { return assignment.spec().script(); }
+  // A helper's is its job's with "+" in front.
+  std::string job() const { return (assignment.helper() ? "+" : "") + assignment.spec().script(); }
 
   v1::Assignment assignment;
   absl::Time start;
