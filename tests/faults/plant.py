@@ -34,6 +34,12 @@ BUGS = [
         "agent.allocations.size() > kMostAllocationsForOrphans",
     ),
     Bug(
+        "a job starts before the helpers that it displaces are gone",
+        "server/scheduler/placement.cc",
+        "if (placement->displaces_helpers) return AwaitHelpers(execution, *placement);",
+        "if (placement->displaces_helpers) AwaitHelpers(execution, *placement);",
+    ),
+    Bug(
         "a lease goes on running while the server is down",
         "server/scheduler/fleet.cc",
         "ReplaceInventory(agent, std::move(indexed));\n  StartLease(agent.name(), now);",

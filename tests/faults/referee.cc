@@ -18,7 +18,10 @@ void Referee::OnAcknowledged(const std::string& key, server::RunId run) {
 }
 
 void Referee::OnCommitted(const server::Changes& changes, server::Database& database) {
-  for (const server::ChangedExecution& change : changes.executions) CheckResult(change);
+  for (const server::ChangedExecution& change : changes.executions) {
+    CheckHelpers(change);
+    CheckResult(change);
+  }
   for (const v1::Attempt& attempt : changes.ended_attempts) {
     world_.Note("committed: attempt ", attempt.id(), " ended ", attempt.outcome().message());
     if (attempt.outcome().failure() == v1::FAILURE_KIND_AGENT_LOST) CheckLoss(attempt, changes);
@@ -40,8 +43,24 @@ void Referee::CheckResult(const server::ChangedExecution& change) {
   const auto& values = record.outcome().values();
   world_.Expect(succeeded_.contains(record.final_attempt_id()) && values.contains("attempt") &&
                     values.at("attempt") == record.final_attempt_id() &&
+                    !helpers_.contains(record.final_attempt_id()) &&
                     values.at("script") == change.plan->spec().script(),
                 "execution ", record.id(), " has a result that is not its own");
+}
+
+void Referee::CheckHelpers(const server::ChangedExecution& change) {
+  for (const v1::Attempt& attempt : change.record.attempts()) {
+    const bool is_wanted = !attempt.has_outcome() && !change.record.stopping();
+    std::set<std::string> hosts = {attempt.agent()};
+    for (const v1::Attempt& helper : attempt.helpers()) {
+      helpers_.insert(helper.id());
+      if (helper.has_outcome()) continue;
+      world_.Expect(is_wanted, "helper ", helper.id(), " outlives the attempt that it helps");
+      world_.Expect(hosts.insert(helper.agent()).second &&
+                        std::ssize(hosts) <= change.plan->spec().compile().hosts(),
+                    "helper ", helper.id(), " is one too many");
+    }
+  }
 }
 
 void Referee::CheckLoss(const v1::Attempt& attempt, const server::Changes& changes) {
@@ -93,6 +112,12 @@ void Referee::OnAccepted(const std::string& agent, const v1::Host& host,
   world_.Expect(
       server::IsForkScope(assignment.spec().scope()) == (host.pool() == server::kForkPool),
       "attempt ", id, " is in the wrong pool");
+  world_.Expect(assignment.helper() == helpers_.contains(id), "attempt ", id,
+                " and its record differ on whether it is a helper");
+  world_.Expect(
+      !assignment.helper() || (assignment.spec().secrets().empty() &&
+                               assignment.grant().device_ids().empty() && !host.ephemeral()),
+      "helper ", id, " has a secret, a device or an ephemeral agent");
   int64_t millicpus = 0;
   int64_t memory = 0;
   std::set<std::string> devices;

@@ -51,6 +51,7 @@ class Referee {
   };
 
   void CheckResult(const server::ChangedExecution& change);
+  void CheckHelpers(const server::ChangedExecution& change);
   void CheckLoss(const v1::Attempt& attempt, const server::Changes& changes);
   void CheckPublishing(const std::vector<server::JobOrder>& orders, server::Database& database);
 
@@ -66,6 +67,8 @@ class Referee {
   std::set<std::string> twinned_;
   std::set<std::string> launched_;
   std::set<std::string> succeeded_;
+  // The ids of the helpers that have been committed.
+  std::set<std::string> helpers_;
 };
 
 }  // namespace buildml::faults

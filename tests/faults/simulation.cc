@@ -18,6 +18,7 @@ v1::Host HostOf(int64_t cpus, int64_t memory_gib, int gpus, const std::string& p
   host.set_arch("x86_64");
   host.set_engine("podman");
   host.set_pool(pool);
+  host.set_caches_compiles(true);
   host.set_millicpus(cpus * 1000);
   host.set_memory_bytes(GiB(memory_gib).count());
   for (int number = 0; number < gpus; ++number) {

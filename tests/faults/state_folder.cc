@@ -33,8 +33,12 @@ void StateFolder::StartSupervisor(const std::string& agent, const std::string& i
   if (world_.OneIn(16)) {
     return EndWithin(absl::Seconds(1), id, Failure(v1::FAILURE_KIND_HOST_FAULT, kNoImage));
   }
-  world_.Note(agent, " runs ", id, " for ", folder.order.spec().script());
+  world_.Note(agent, " runs ", id, folder.order.helper() ? " to help " : " for ",
+              folder.order.spec().script());
   referee_.OnLaunched(agent, id);
+  // Half of the helpers never end by themselves, so the fleet comes to rest only if they are
+  // stopped.
+  if (folder.order.helper() && world_.OneIn(2)) return;
   // Some outlast a lease, and some end before the server hears that they began.
   const absl::Duration most = world_.OneIn(4) ? absl::Milliseconds(200) : absl::Minutes(2);
   EndWithin(most, id, RandomResult(folder.order));

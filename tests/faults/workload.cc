@@ -29,6 +29,10 @@ server::Prepared::Work RandomWork(World& world, const v1::Run& run, const std::s
     asked.mutable_accelerator()->set_kind("cuda");
     asked.mutable_accelerator()->set_count(1 + world.Below(2));
   }
+  if (world.OneIn(3)) {
+    spec.mutable_compile()->set_hosts(2 + world.Below(2));
+    spec.add_secrets()->set_name("token");
+  }
   server::Prepared::Work work = {.plan = std::move(plan), .priority = world.Below(2)};
   if (world.OneIn(6)) work.release.emplace();
   return work;
