@@ -28,12 +28,14 @@ class Loop {
   // The hooks run on the loop's thread, and must not block.
   struct Hooks {
     // Called in the transaction, once the changes are written. An error undoes the whole batch.
-    PersistentScheduler::SaveHook saved;
-    std::function<void(Changes)> committed;
-    std::function<void(absl::Duration)> timed;
+    PersistentScheduler::SaveHook saved = [](LoopContext&, const Changes&) {
+      return absl::OkStatus();
+    };
+    std::function<void(Changes)> committed = [](const Changes&) {};
+    std::function<void(absl::Duration)> timed = [](absl::Duration) {};
     // Called after a batch fails to commit. The scheduler is then reloaded from the database, with
     // no agent attached.
-    std::function<void()> reset;
+    std::function<void()> reset = [] {};
   };
 
   Loop(const SchedulerSettings& settings, std::unique_ptr<Database> database);

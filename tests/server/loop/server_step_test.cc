@@ -38,10 +38,7 @@ int AnswersOf(const CancelFlag& cancelled, std::function<void(StepContext&)> wor
   auto database = Ok(Database::Open(":memory:", Database::Access::kWrite));
   Ok(Migrate(*database, Migrations()));
   Loop loop({}, std::move(database));
-  Ok(loop.Start({.saved = [](LoopContext&, const Changes&) { return absl::OkStatus(); },
-                 .committed = [](const Changes&) {},
-                 .timed = [](absl::Duration) {},
-                 .reset = [] {}}));
+  Ok(loop.Start({}));
   StepPool pool(loop, 1);
   const auto step = std::make_shared<CountingStep>(std::move(work));
   const std::future<void> posted = step->posted.get_future();
