@@ -59,6 +59,8 @@ class Writer {
       RETURN_IF_ERROR(CheckSources(definition));
       RETURN_IF_ERROR(PlaceSecrets(definition));
       ASSIGN_OR_RETURN(definition["output"], Outputs(target));
+      // A helper makes no image, so it has nothing to attest.
+      if (assignment_.helper()) definition.erase("attest");
       AddJobSettings(definition);
       if (definition.contains("call")) flags_.insert("--call");
       if (definition.contains("policy")) flags_.insert("--policy");
@@ -133,14 +135,18 @@ class Writer {
 
   absl::Status PlaceSecrets(Json& definition) {
     if (!definition.contains("secret")) return absl::OkStatus();
-    for (Json& entry : definition["secret"]) {
+    Json placed = Json::array();
+    for (const Json& entry : definition["secret"]) {
       Attributes secret = registry::ParseAttributes(entry.get<std::string>());
       const absl::StatusOr<Path> file =
           secret["src"].empty() ? SecretByName(secret["env"].empty() ? secret["id"] : secret["env"])
                                 : SecretByFile(secret["src"]);
+      // A helper goes on without the secret, which fails only a step that requires it.
+      if (!file.ok() && assignment_.helper()) continue;
       RETURN_IF_ERROR(Annotate(file.status(), "the secret " + Printable(secret["id"])));
-      entry = registry::FormatAttributes({{"id", secret["id"]}, {"src", *file}});
+      placed.push_back(registry::FormatAttributes({{"id", secret["id"]}, {"src", *file}}));
     }
+    definition["secret"] = std::move(placed);
     return absl::OkStatus();
   }
 

@@ -41,7 +41,8 @@ using CacheSources = std::map<std::string, std::vector<std::string>>;
 // Whether a target writes files to ".", where they could not be told from the source.
 bool HasOutputAtTop(const v1::BakeSpec& bake);
 
-// Builds the bake file for the assignment's targets. Reads the workspace and writes nothing.
+// Builds the bake file for the assignment's targets. Reads the workspace and writes nothing. A
+// helper's targets do without the secrets that it lacks.
 // kInvalidArgument: a path leads out of the workspace, or a target wants a secret that the job does
 // not have.
 absl::StatusOr<BakeFile> MakeBakeFile(const v1::Assignment& assignment, const BakeFolders& folders,

@@ -39,7 +39,7 @@ absl::Status Builder::Check(const Cancelled& cancelled) {
   return BuilderMountFlags().status();
 }
 
-absl::StatusOr<records::BuilderPlan> Builder::Plan(const v1::JobSpec& spec,
+absl::StatusOr<records::BuilderPlan> Builder::Plan(const v1::Assignment& assignment,
                                                    const Cancelled& cancelled) {
   ASSIGN_OR_RETURN(const Tool tool, FindTool(cancelled));
   ASSIGN_OR_RETURN(const std::vector<std::string> flags, BuilderMountFlags());
@@ -47,7 +47,9 @@ absl::StatusOr<records::BuilderPlan> Builder::Plan(const v1::JobSpec& spec,
   plan.mutable_flags()->Assign(flags.begin(), flags.end());
   plan.mutable_buildx()->Assign(tool.argv.begin(), tool.argv.end());
   records::CacheVolumes& volumes = *plan.mutable_volumes();
-  volumes.set_prefix(VolumePrefix(root_, spec.repository(), spec.scope()));
+  const v1::JobSpec& spec = assignment.spec();
+  const auto prefix = assignment.helper() ? HelperVolumePrefix : VolumePrefix;
+  volumes.set_prefix(prefix(root_, spec.repository(), spec.scope()));
   volumes.set_label(VolumeLabel());
   volumes.set_records(root_ / kVolumeRecords);
   volumes.set_max_bytes(settings_.cache_size.count());

@@ -16,6 +16,7 @@
 #include "agent/engine/buildkit/builder_plan.pb.h"
 #include "agent/engine/buildkit/docker_config.h"
 #include "agent/os/interrupt.h"
+#include "buildml/v1/agent.pb.h"
 #include "buildml/v1/host.pb.h"
 #include "common/base/subprocess.h"
 
@@ -51,7 +52,8 @@ class Builder {
   absl::StatusOr<Command> BakeCommand(const Path& config, const Logins& logins, const Path& allowed,
                                       const Cancelled& cancelled);
   // The plan of a job's builder, without its network.
-  absl::StatusOr<records::BuilderPlan> Plan(const v1::JobSpec& spec, const Cancelled& cancelled);
+  absl::StatusOr<records::BuilderPlan> Plan(const v1::Assignment& assignment,
+                                            const Cancelled& cancelled);
   absl::StatusOr<HostDaemon> DescribeHost(const Cancelled& cancelled) const;
   // Whether "buildx bake" is new enough to have the flag.
   absl::StatusOr<bool> HasFlag(const std::string& flag, const Cancelled& cancelled);
@@ -63,8 +65,8 @@ class Builder {
   void Remember(const v1::HostCache& cache);
   // Removes the volumes last used before `time`, and forgets the jobs last run before it.
   void ForgetUnusedSince(absl::Time time, const Cancelled& cancelled);
-  // Removes this agent's idle volumes, least recently used first, until they are within the budget
-  // and the disk is not low.
+  // Removes this agent's idle volumes, helpers' first and then the least recently used, until they
+  // are within the budget and the disk is not low.
   absl::Status Prune(const Cancelled& cancelled);
 
  private:

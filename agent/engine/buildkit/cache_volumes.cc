@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <utility>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -18,18 +19,30 @@ namespace {
 // volume's last use. It also holds an empty file for each job, whose mtime is that job's last use.
 constexpr char kSizeFile[] = "size";
 
+constexpr char kHelperVolume[] = "buildml-helper-";
+
 std::string JobFile(const std::string& job) { return Sha256Hex(job).substr(0, 16); }
 
-}  // namespace
-
-std::string VolumePrefix(const std::string& owner, const std::string& repository,
-                         const std::string& scope) {
+std::string SharersHash(const std::string& owner, const std::string& repository,
+                        const std::string& scope) {
   Sha256 hash;
   hash.UpdateField(owner);
   hash.UpdateField(repository);
   // All unprotected refs share volumes, because whoever can push one can push another.
   hash.UpdateField(scope.starts_with("refs/") ? "refs/" : scope);
-  return absl::StrCat("buildml-builder-", hash.Finish().substr(0, 32), "-");
+  return hash.Finish().substr(0, 32);
+}
+
+}  // namespace
+
+std::string VolumePrefix(const std::string& owner, const std::string& repository,
+                         const std::string& scope) {
+  return absl::StrCat("buildml-builder-", SharersHash(owner, repository, scope), "-");
+}
+
+std::string HelperVolumePrefix(const std::string& owner, const std::string& repository,
+                               const std::string& scope) {
+  return absl::StrCat(kHelperVolume, SharersHash(owner, repository, scope), "-");
 }
 
 std::string VolumeToTry(const records::CacheVolumes& volumes, const std::string& job, int tried) {
@@ -63,7 +76,9 @@ std::vector<CacheVolume> RecordedVolumes(const Path& records) {
     if (!absl::SimpleAtoi(ReadFile(records / name / kSizeFile).value_or(""), &size)) size = 0;
     volumes.push_back({name, Bytes(size), LastUse(records / name)});
   }
-  std::ranges::sort(volumes, {}, &CacheVolume::last_use);
+  std::ranges::sort(volumes, {}, [](const CacheVolume& volume) {
+    return std::pair(!volume.name.starts_with(kHelperVolume), volume.last_use);
+  });
   return volumes;
 }
 

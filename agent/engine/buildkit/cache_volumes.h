@@ -29,6 +29,11 @@ struct CacheVolume {
 std::string VolumePrefix(const std::string& owner, const std::string& repository,
                          const std::string& scope);
 
+// The same for helpers, which never share a volume with jobs. BuildKit's cache keys leave secrets
+// out, so a job would take a layer that a helper built without them as its own.
+std::string HelperVolumePrefix(const std::string& owner, const std::string& repository,
+                               const std::string& scope);
+
 // The name to try after `tried` others were busy. The volume that `job` last used comes first.
 std::string VolumeToTry(const records::CacheVolumes& volumes, const std::string& job, int tried);
 
@@ -36,7 +41,8 @@ std::string VolumeToTry(const records::CacheVolumes& volumes, const std::string&
 absl::Status RecordVolumeUse(const records::CacheVolumes& volumes, const std::string& name,
                              const std::string& job, std::optional<Bytes> size);
 
-// The volumes recorded in the folder `records`, least recently used first.
+// The volumes recorded in the folder `records`, in the order in which to give them up: helpers'
+// before jobs', and then the least recently used first.
 std::vector<CacheVolume> RecordedVolumes(const Path& records);
 
 // The total that "buildx du" prints.

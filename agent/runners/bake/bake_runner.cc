@@ -239,6 +239,8 @@ absl::StatusOr<v1::Outcome> BakeRunner::Run(const Job& job, SupervisorPoller& po
 void BakeRunner::RememberCaches(const Job& job, const AttemptDeps& deps) const {
   const v1::JobSpec& spec = job.spec();
   if (spec.bake().builder_cache().empty() || deps.builder == nullptr) return;
+  // A helper's layers are in a volume that no job uses.
+  if (job.assignment.helper()) return;
   v1::HostCache cache;
   cache.set_repository(spec.repository());
   cache.set_scope(spec.scope());

@@ -134,7 +134,7 @@ absl::Status SetUpBuilder(Job& job, const AttemptDeps& deps, const CacheSources&
   const Cancelled cancelled = stop.AsCancelled();
   ASSIGN_OR_RETURN(*job.launch.mutable_host_engine(), DescribeEngine(deps, cancelled));
   job.launch.set_max_processes(deps.settings.max_processes);
-  ASSIGN_OR_RETURN(records::BuilderPlan plan, deps.builder->Plan(job.spec(), cancelled));
+  ASSIGN_OR_RETURN(records::BuilderPlan plan, deps.builder->Plan(job.assignment, cancelled));
   ASSIGN_OR_RETURN(HostDaemon host, deps.builder->DescribeHost(cancelled));
   for (const v1::RegistryLogin& login : job.assignment.logins()) {
     if (login.insecure()) host.insecure_registries.insert(AuthorityOf(login.prefix()));

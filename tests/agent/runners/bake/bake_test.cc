@@ -143,6 +143,16 @@ TEST_CASE_METHOD(OneTarget, "a target gets the job's secrets through files, and 
   CHECK_THAT(ErrorOf(Make(R"({"secret": ["id=a,src=../outside"]})")), Has("is neither a file"));
 }
 
+TEST_CASE_METHOD(OneTarget,
+                 "a helper's target does without the job's secrets, and attests nothing") {
+  assignment.set_helper(true);
+  spec.MergeFrom(Parse<v1::JobSpec>(R"(secrets {name: "TOKEN"} env {key: "PLAIN" value: "x"})"));
+  caches["app"] = {"r.test/c:main"};
+  CHECK(Written(R"({"secret": ["id=TOKEN", "id=PLAIN"], "attest": ["type=sbom"]})") ==
+        Json::parse(R"({"output": ["type=cacheonly"], "secret": ["id=PLAIN,src=/private/0"],
+                        "cache-from": ["type=registry,ref=r.test/c:main"], "cache-to": []})"));
+}
+
 TEST_CASE("only the caches that exist are imported, in order and once") {
   const auto bake = Parse<v1::BakeSpec>(R"(
     targets {name: "a" cache_imports [
@@ -247,7 +257,8 @@ TEST_CASE("only runs of one repository that are trusted alike share a cache volu
     for (const char* scope : {"protected", "refs/heads/x", "fork:refs/pull/1/head",
                               "fork:refs/pull/2/head", "commit:1", "user:u", "tree:u"}) {
       prefixes.insert(VolumePrefix("agent", repository, scope));
-      ++count;
+      prefixes.insert(HelperVolumePrefix("agent", repository, scope));
+      count += 2;
     }
   }
   CHECK(prefixes.size() == count);
@@ -267,6 +278,16 @@ TEST_CASE("a job goes back to the volume that it last used") {
   CHECK(VolumeToTry(volumes, "wheel", 0) == "own-2");
   CHECK(VolumeToTry(volumes, "wheel", 1) == "own-0");
   CHECK(VolumeToTry(volumes, "image", 0) == "own-0");
+}
+
+TEST_CASE("a helper's volume is given up before a job's, even one that has waited longer") {
+  const TempDir folder = Ok(TempDir::Create());
+  const std::string jobs = VolumePrefix("agent", "r", "protected") + "0";
+  const std::string helpers = HelperVolumePrefix("agent", "r", "protected") + "0";
+  for (const std::string& name : {jobs, helpers}) Ok(MakeDirectories(folder.path() / name));
+  last_write_time(folder.path() / jobs,
+                  std::filesystem::file_time_type::clock::now() - std::chrono::hours(1));
+  CHECK(RecordedVolumes(folder.path()).at(0).name == helpers);
 }
 
 TEST_CASE("a cache's size is read from buildx's summary") {
