@@ -9,6 +9,7 @@
 #include "agent/main/serve.h"
 #include "agent/os/files.h"
 #include "agent/runners/bake/builder_init.h"
+#include "agent/runners/bake/runc_wrapper.h"
 #include "agent/runners/select/runners.h"
 #include "common/base/program.h"
 
@@ -45,6 +46,7 @@ void AddFlags(CLI::App& app, Flags& flags) {
 }
 
 int Main(int argc, char** argv) {
+  if (argc > 0 && IsStartedAsRunc(argv[0])) return WrapRunc(argv);
   // Jobs' files must be readable by a container's user; the folders above them are private.
   MakeNewFilesWorldReadable();
   if (argc == 3 && absl::string_view(argv[1]) == "supervise") {

@@ -20,6 +20,8 @@ inline constexpr char kBuilderMount[] = "/buildml";
 inline constexpr char kBuilderPlanFile[] = "plan";
 inline constexpr char kBuilderSettingsFile[] = "daemon.json";
 inline constexpr char kBuilderSocket[] = "docker.sock";
+// Where the builder of a job with `compile` sees the attempt's compile folder.
+inline constexpr char kBuilderCompileMount[] = "/buildml-compile";
 
 // The subnet of build steps, inside the builder. This range is reserved for documentation, so it
 // clashes with no real host.

@@ -5,6 +5,8 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "agent/compile/calls.h"
+#include "agent/compile/folder.h"
 #include "agent/engine/buildkit/builder.h"
 #include "agent/engine/buildkit/progress.h"
 #include "agent/engine/containers/container.h"
@@ -149,7 +151,7 @@ class BakeRun {
                                   FormatBytes(Bytes(bake_.min_free_disk_bytes())), " is free in ",
                                   Printable(low_disk_->string())));
     }
-    if (builder_.RanOutOfMemory()) {
+    if (builder_.RanOutOfMemory() && !RecoveredFromMemoryKills()) {
       const int64_t limit = job_.assignment.grant().memory_limit_bytes();
       return Failure(
           v1::FAILURE_KIND_OUT_OF_MEMORY,
@@ -157,6 +159,15 @@ class BakeRun {
                        limit > 0 ? " at its limit of " + FormatBytes(Bytes(limit)) : ""));
     }
     return std::nullopt;
+  }
+
+  // Whether the kernel seems to have killed only compilers that then succeeded with more room.
+  // Docker says that there were kills, but not how many.
+  bool RecoveredFromMemoryKills() {
+    const CompileCalls calls = ReadCompileCalls(job_.folder, [](absl::string_view) { return ""; });
+    return calls.recovered_kills > 0 && calls.recovered_kills == calls.use.memory_retries() &&
+           builder_.CheckRunning().ok() &&
+           !absl::EndsWith(progress_.error(), absl::StrCat("exit code: ", kKilledStatus));
   }
 
   v1::Outcome Conclude() {
@@ -220,6 +231,7 @@ absl::Status BakeRunner::SetUp(Job& job, const AttemptDeps& deps, const Note& no
   *job.launch.mutable_stop_grace() = ToProto(deps.settings.stop_grace);
   job.launch.set_workdir(job.folder.workspace());
   RETURN_IF_ERROR(WorkspaceSetup(job, deps, note, stop).WriteSourceAndInputs());
+  RETURN_IF_ERROR(MakeCompileFolder(job, deps.reporter.CurrentHost()));
   return SetUpBake(job, deps, note, stop);
 }
 

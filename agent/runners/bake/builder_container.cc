@@ -111,6 +111,10 @@ absl::Status BuilderContainer::Launch(const std::string& name) {
   if (!plan_.forwarded().empty()) {
     argv.push_back(absl::StrCat("--volume=/proc/", getpid(), "/ns/net:", kHostNetworkMount));
   }
+  if (plan_.has_compile()) {
+    argv.push_back(
+        absl::StrCat("--volume=", job_.folder.compile().string(), ":", kBuilderCompileMount));
+  }
   // Lifts BuildKit's default limits, which drop a step's output beyond 2 MiB, or 200 KiB a second.
   const int64_t max_log = job_.assignment.max_log_bytes();
   argv.push_back(absl::StrCat("--env=BUILDKIT_STEP_LOG_MAX_SIZE=", max_log > 0 ? max_log : -1));

@@ -16,6 +16,7 @@
 #include "agent/engine/buildkit/builder_plan.pb.h"
 #include "agent/engine/containers/network_rules.h"
 #include "agent/os/port_forward.h"
+#include "agent/runners/bake/runc_wrapper.h"
 #include "agent/state/attempt_folder.h"
 #include "common/base/subprocess.h"
 
@@ -103,6 +104,7 @@ absl::Status BecomeDaemon() {
   ASSIGN_OR_RETURN(const auto plan, ReadRecord<records::BuilderPlan>(shared / kBuilderPlanFile));
   for (const char* folder : {"/run", "/tmp", "/var/run"}) RETURN_IF_ERROR(MakeDirectories(folder));
   RETURN_IF_ERROR(DelegateControllers());
+  if (plan.has_compile()) RETURN_IF_ERROR(InstallRuncWrapper());
 
   const BuilderFirewall firewall(plan);
   std::string host_addresses;

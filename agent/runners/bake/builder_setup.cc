@@ -11,7 +11,9 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "agent/compile/variables.h"
 #include "agent/engine/containers/container.h"
+#include "agent/engine/containers/mounts.h"
 #include "agent/engine/containers/network_rules.h"
 #include "agent/runners/bake/builder_container.h"
 #include "agent/setup/workspace_setup.h"
@@ -127,6 +129,26 @@ absl::Status PlanBuilderNetwork(const Job& job, const HostDaemon& host, const Ca
   return absl::OkStatus();
 }
 
+records::StepCompile PlanStepCompile(const Job& job) {
+  records::StepCompile compile;
+  compile.set_mount(kStepCompileMount);
+  const auto add = [&compile](const std::string& name, const std::string& value) {
+    records::StepVariable* variable = compile.add_variables();
+    variable->set_name(name);
+    variable->set_value(value);
+    return variable;
+  };
+  const CompileVariables variables = CompileVariablesAt(job, kStepCompileMount);
+  for (const auto& [name, value] : variables.values) {
+    // A Dockerfile may overrule all but buildml's own variables.
+    add(name, value)->set_is_default(!name.starts_with("BUILDML_"));
+  }
+  for (const ListEntry& entry : variables.list_entries) {
+    add(entry.name, entry.value)->set_separator(std::string(1, entry.separator));
+  }
+  return compile;
+}
+
 }  // namespace
 
 absl::Status SetUpBuilder(Job& job, const AttemptDeps& deps, const CacheSources& caches,
@@ -140,6 +162,7 @@ absl::Status SetUpBuilder(Job& job, const AttemptDeps& deps, const CacheSources&
     if (login.insecure()) host.insecure_registries.insert(AuthorityOf(login.prefix()));
   }
   RETURN_IF_ERROR(PlanBuilderNetwork(job, host, caches, note, plan));
+  if (job.spec().has_compile()) *plan.mutable_compile() = PlanStepCompile(job);
   const Path folder = BuilderFolder(job.folder);
   RETURN_IF_ERROR(MakeDirectories(folder));
   const unsigned group = job.engine().rootless() ? 0 : getegid();
