@@ -1,18 +1,16 @@
 #include "agent/host/capacity.h"
 
-#include <sys/statvfs.h>
-#include <sys/xattr.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <bitset>
 #include <cstdlib>
 #include <optional>
 
 #include "absl/algorithm/container.h"
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "agent/host/system_files.h"
+#include "agent/os/account.h"
+#include "agent/os/files.h"
+#include "agent/os/machine.h"
 #include "common/base/status.h"
 
 namespace buildml::agent {
@@ -85,7 +83,7 @@ uint64_t AllowedCpus(const Path& root) {
     KeepListed(SystemText(folder / "cpuset.cpus.effective"), cpus);
     KeepListed(SystemText(folder / "cpuset.effective_cpus"), cpus);
   }
-  return cpus && cpus->any() ? cpus->count() : sysconf(_SC_NPROCESSORS_ONLN);
+  return cpus && cpus->any() ? cpus->count() : OnlineCpus();
 }
 
 // Caps `amount` at `limit`, where zero is no limit.
@@ -114,7 +112,7 @@ int64_t UsableMillicpus(const Path& system_root) {
 
 Bytes UsableMemory(const Path& system_root) {
   uint64_t bytes = LeadingNumber(FieldOf(SystemText(system_root / "proc/meminfo"), "MemTotal:"));
-  bytes = bytes != 0 ? bytes * 1024 : sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  bytes = bytes != 0 ? bytes * 1024 : PhysicalMemory().count();
   for (const Path& folder : CgroupFolders(system_root, "memory")) {
     for (const char* file : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
       bytes = Limited(bytes, LeadingNumber(SystemText(folder / file)));
@@ -140,26 +138,12 @@ Path DivisibleCgroup() {
   for (const Path& folder : CgroupFolders("/", "pids")) {
     (Exists(folder / "tasks") ? version1 : version2) = folder;
   }
-  if (!version1.empty()) return access(version1.c_str(), W_OK) == 0 ? version1 : Path();
+  if (!version1.empty()) return MayUseFolder(version1) ? version1 : Path();
   // Root may write to any cgroup, so as root use this one only if systemd has marked it as
   // delegated.
-  const bool delegated =
-      geteuid() != 0 || getxattr(version2.c_str(), "trusted.delegate", nullptr, 0) > 0;
+  const bool delegated = !IsRoot() || IsDelegatedCgroup(version2);
   if (version2.empty() || !delegated) return {};
   return WriteFile(version2 / "cgroup.subtree_control", "+pids").ok() ? version2 : Path();
-}
-
-absl::StatusOr<Bytes> FreeDisk(const Path& folder) {
-  struct statvfs disk = {};
-  if (statvfs(folder.c_str(), &disk) != 0) {
-    return ErrnoError(absl::StrCat("cannot measure the disk of ", folder.string()));
-  }
-  if ((disk.f_flag & ST_RDONLY) != 0) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("the disk of ", folder.string(), " is read-only"));
-  }
-  if (disk.f_files != 0 && disk.f_favail == 0) return Bytes();
-  return Bytes(static_cast<int64_t>(disk.f_bavail * disk.f_frsize));
 }
 
 Bytes SteadyFigure(Bytes reported, Bytes measured) {

@@ -5,7 +5,6 @@
 
 #include <cstdint>
 
-#include "absl/status/statusor.h"
 #include "common/base/file.h"
 #include "common/base/units.h"
 
@@ -22,10 +21,6 @@ int64_t ShareOfProcesses();
 // Returns this process's cgroup, made ready for child cgroups that limit the number of processes.
 // Empty if this process may not make any there.
 Path DivisibleCgroup();
-
-// The space that an ordinary user may still write on the file system of `folder`. Zero once it has
-// no inodes left, and an error once it is read-only.
-absl::StatusOr<Bytes> FreeDisk(const Path& folder);
 
 // The size to report: `reported` while `measured` is within a tenth of it, and otherwise
 // `measured`, rounded down. Small changes are hidden because every new figure makes the server

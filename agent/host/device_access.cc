@@ -1,7 +1,6 @@
 #include "agent/host/device_access.h"
 
-#include <sys/stat.h>
-
+#include <optional>
 #include <set>
 
 #include "absl/algorithm/container.h"
@@ -9,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "agent/host/accelerators.h"
 #include "agent/host/system_files.h"
+#include "agent/os/machine.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 
@@ -67,16 +67,15 @@ absl::Status PassNodes(const Devices& devices, const DeviceUse& use, DeviceAcces
     }
     nodes.insert(device->nodes().begin(), device->nodes().end());
   }
-  std::set<gid_t> groups;
+  std::set<uint32_t> groups;
   for (const std::string& node : nodes) {
     const std::string source = Under(use.system_root, node);
-    struct stat info = {};
-    if (stat(source.c_str(), &info) != 0) return ErrnoError(absl::StrCat("cannot use ", source));
+    ASSIGN_OR_RETURN(const std::optional<uint32_t> group, GroupForDevice(source));
     access.flags.push_back(absl::StrCat("--device=", source, ":", node));
-    if (info.st_gid != 0 && (info.st_mode & S_IWOTH) == 0) groups.insert(info.st_gid);
+    if (group) groups.insert(*group);
   }
   if (!use.rootless) {
-    for (const gid_t group : groups) access.flags.push_back(absl::StrCat("--group-add=", group));
+    for (const uint32_t group : groups) access.flags.push_back(absl::StrCat("--group-add=", group));
   } else if (use.engine == "podman" && !groups.empty()) {
     // Keeps the agent's groups, because the host's group numbers mean nothing in a user namespace.
     access.flags.emplace_back("--group-add=keep-groups");

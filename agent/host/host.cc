@@ -8,6 +8,7 @@
 #include "agent/host/capacity.h"
 #include "agent/host/known_devices.h"
 #include "agent/host/system_files.h"
+#include "agent/os/machine.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
 

@@ -40,6 +40,8 @@ bool MayReadAndWrite(const Path& path) { return access(path.c_str(), R_OK | W_OK
 
 bool MayUseFolder(const Path& path) { return access(path.c_str(), R_OK | W_OK | X_OK) == 0; }
 
+bool MayRunProgram(const Path& path) { return access(path.c_str(), X_OK) == 0; }
+
 void MakeNewFilesWorldReadable() { umask(022); }
 
 absl::StatusOr<Fd> OpenRegularFile(const Path& path) {
@@ -49,6 +51,12 @@ absl::StatusOr<Fd> OpenRegularFile(const Path& path) {
     return absl::InvalidArgumentError("it is not a regular file");
   }
   return OpenFile(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+}
+
+absl::StatusOr<Fd> OpenToRead(const Path& path) { return OpenFile(path, O_RDONLY); }
+
+absl::StatusOr<Fd> OpenToOverwrite(const Path& path) {
+  return OpenFile(path, O_WRONLY | O_CREAT | O_TRUNC);
 }
 
 absl::Status MakeFolder(const Path& path, mode_t mode) {

@@ -35,12 +35,19 @@ std::optional<FileInfo> InspectFile(const Path& path);
 bool MayReadAndWrite(const Path& path);
 // Whether this process's user may list, enter and write to the folder `path`.
 bool MayUseFolder(const Path& path);
+// Whether this process's user may run the program at `path`.
+bool MayRunProgram(const Path& path);
 
 // Lets other users read the files that this process makes from now on, but not write them.
 void MakeNewFilesWorldReadable();
 
 // Opens `path` for reading. A symlink or a special file is kInvalidArgument.
 absl::StatusOr<Fd> OpenRegularFile(const Path& path);
+
+// Opens a file of the agent's own, following symlinks.
+absl::StatusOr<Fd> OpenToRead(const Path& path);
+// Opens a file of the agent's own for writing. It is made if it is missing, and emptied otherwise.
+absl::StatusOr<Fd> OpenToOverwrite(const Path& path);
 
 // Does the work of MakeDirectories, with one system call when the parent is there.
 absl::Status MakeFolder(const Path& path, mode_t mode = 0755);

@@ -35,6 +35,8 @@ std::string ReadReady(int fd) {
   return got > 0 ? std::string(buffer.data(), got) : std::string();
 }
 
+int64_t ReadInto(int fd, std::span<char> buffer) { return read(fd, buffer.data(), buffer.size()); }
+
 absl::StatusOr<Pipe> CreatePolledPipe() {
   ASSIGN_OR_RETURN(Pipe pipe, Pipe::Create());
   if (fcntl(pipe.read.get(), F_SETFL, O_NONBLOCK) != 0) return ErrnoError("cannot make a pipe");

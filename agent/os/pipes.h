@@ -4,6 +4,7 @@
 #define AGENT_OS_PIPES_H_
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,10 @@ struct SocketPair {
 
 // Reads the bytes that a non-blocking descriptor has ready, up to 64 KiB.
 std::string ReadReady(int fd);
+
+// Reads once into `buffer`, and returns the number of bytes: zero at the end of the stream, or -1
+// with errno set.
+int64_t ReadInto(int fd, std::span<char> buffer);
 
 // Opens a pipe whose reading end does not block.
 absl::StatusOr<Pipe> CreatePolledPipe();

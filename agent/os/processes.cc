@@ -106,6 +106,8 @@ void KillDescendants() {
 
 void TerminateProcess(pid_t pid) { kill(pid, SIGTERM); }
 
+void TerminateGroup(const Process& process) { process.SignalGroup(SIGTERM); }
+
 void KillProcess(pid_t pid) { kill(pid, SIGKILL); }
 
 bool AdoptOrphans(bool adopt) { return prctl(PR_SET_CHILD_SUBREAPER, adopt ? 1 : 0) == 0; }

@@ -14,6 +14,7 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "common/base/file.h"
+#include "common/base/subprocess.h"
 
 namespace buildml::agent {
 
@@ -28,6 +29,8 @@ void KillDescendants();
 // Asks a process to end (SIGTERM).
 void TerminateProcess(pid_t pid);
 void KillProcess(pid_t pid);
+// Asks a child, and the rest of its process group, to end (SIGTERM).
+void TerminateGroup(const Process& process);
 
 // Makes this process the parent of its orphaned descendants, or undoes that. False if the kernel
 // refuses, as QEMU's user mode does.

@@ -1,7 +1,5 @@
 #include "agent/workspace/mirrors.h"
 
-#include <fcntl.h>
-
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -69,7 +67,7 @@ absl::Status Mirrors::Complete(const git::Repository& mirror, const v1::Checkout
   request.mutable_holdings()->mutable_shallow()->Add(held.shallow.begin(), held.shallow.end());
   ASSIGN_OR_RETURN(const TempDir scratch, TempDir::Create(scratch_));
   ASSIGN_OR_RETURN(const std::vector<std::string> shallow, fetch(request, scratch.path() / "pack"));
-  ASSIGN_OR_RETURN(const Fd pack, OpenFile(scratch.path() / "pack", O_RDONLY));
+  ASSIGN_OR_RETURN(const Fd pack, OpenToRead(scratch.path() / "pack"));
   return mirror.Import(pack.get(), wants, shallow);
 }
 

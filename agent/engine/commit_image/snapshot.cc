@@ -1,7 +1,6 @@
 #include "agent/engine/commit_image/snapshot.h"
 
 #include <archive_entry.h>
-#include <fcntl.h>
 
 #include <algorithm>
 #include <map>
@@ -12,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "agent/engine/commit_image/layer.h"
+#include "agent/os/files.h"
 #include "common/base/digest.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -116,7 +116,7 @@ class Assembler {
 
   absl::StatusOr<Path> UnpackFile(EntryReader& saved) const {
     const Path partial = snapshot_.scratch / "partial";
-    ASSIGN_OR_RETURN(const Fd file, OpenFile(partial, O_WRONLY | O_CREAT | O_TRUNC));
+    ASSIGN_OR_RETURN(const Fd file, OpenToOverwrite(partial));
     Sha256 digest;
     RETURN_IF_ERROR(saved.Read([&](absl::string_view bytes) {
       digest.Update(bytes);
@@ -181,7 +181,7 @@ class Assembler {
   }
 
   absl::StatusOr<Json> MoveToBlobs(const Path& path) const {
-    ASSIGN_OR_RETURN(const Fd file, OpenFile(path, O_RDONLY));
+    ASSIGN_OR_RETURN(const Fd file, OpenToRead(path));
     ASSIGN_OR_RETURN(const std::string start, ReadAt(file.get(), 0, 4));
     if (const char* type = LayerType(start); type != nullptr) {
       ASSIGN_OR_RETURN(const int64_t size, FileSize(file.get()));

@@ -2,9 +2,6 @@
 
 #include <archive.h>
 #include <archive_entry.h>
-#include <fcntl.h>
-#include <poll.h>
-#include <unistd.h>
 
 #include <cerrno>
 #include <optional>
@@ -13,6 +10,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "agent/os/files.h"
+#include "agent/os/pipes.h"
 #include "common/base/digest.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -21,7 +20,7 @@ namespace buildml::agent {
 namespace {
 
 constexpr size_t kBufferSize = size_t{256} * 1024;
-constexpr int kLookAgainMs = 100;
+constexpr absl::Duration kLookAgain = absl::Milliseconds(100);
 
 using Archive = std::unique_ptr<archive, decltype(&archive_free)>;
 
@@ -93,16 +92,15 @@ struct EntryReader::State {
   static la_ssize_t Take(archive* handle, void* context, const void** bytes) {
     State& self = *static_cast<State*>(context);
     *bytes = self.input_buffer.data();
-    const ssize_t size = self.ReadInput();
+    const int64_t size = self.ReadInput();
     if (size < 0) archive_set_error(handle, errno, "cannot read the archive");
     return size;
   }
 
-  ssize_t ReadInput() {
-    pollfd ready = {input.get(), POLLIN, 0};
+  int64_t ReadInput() {
     while (!cancelled()) {
-      if (poll(&ready, 1, kLookAgainMs) <= 0) continue;
-      const ssize_t size = read(input.get(), input_buffer.data(), input_buffer.size());
+      if (!WaitForInput({input.get()}, kLookAgain).ready(0)) continue;
+      const int64_t size = ReadInto(input.get(), input_buffer);
       input_ended = size == 0;
       return size;
     }
@@ -122,7 +120,7 @@ struct EntryReader::State {
     if (!program) return absl::OkStatus();
     while (ReadInput() > 0) continue;
     std::optional<int> status;
-    while (!status && !cancelled()) status = program->Wait(absl::Milliseconds(kLookAgainMs));
+    while (!status && !cancelled()) status = program->Wait(kLookAgain);
     if (!status) return absl::CancelledError("cancelled");
     if (*status == 0) return absl::OkStatus();
     const std::string said = ReadFile(errors, KiB(64)).value_or("");
@@ -151,7 +149,7 @@ EntryReader::~EntryReader() = default;
 absl::StatusOr<EntryReader> EntryReader::OfFile(const Path& file, const Cancelled& cancelled) {
   auto state = std::make_unique<State>();
   state->cancelled = cancelled;
-  ASSIGN_OR_RETURN(state->input, OpenFile(file, O_RDONLY));
+  ASSIGN_OR_RETURN(state->input, OpenToRead(file));
   RETURN_IF_ERROR(state->OpenTar());
   return EntryReader(std::move(state));
 }
@@ -161,7 +159,7 @@ absl::StatusOr<EntryReader> EntryReader::OfCommand(const Command& command, const
   auto state = std::make_unique<State>();
   state->cancelled = cancelled;
   state->errors = errors;
-  ASSIGN_OR_RETURN(const Fd said, OpenFile(errors, O_WRONLY | O_CREAT | O_TRUNC));
+  ASSIGN_OR_RETURN(const Fd said, OpenToOverwrite(errors));
   ASSIGN_OR_RETURN(Pipe pipe, Pipe::Create());
   ASSIGN_OR_RETURN(state->program,
                    Process::Start(command, {.out = pipe.write.get(), .err = said.get()}));
@@ -220,7 +218,7 @@ absl::Status EntryReader::Read(const ByteSink& sink) {
 absl::StatusOr<Blob> WriteGzipBlob(const Path& folder,
                                    const std::function<absl::Status(const ByteSink&)>& produce) {
   const Path partial = folder / "partial";
-  ASSIGN_OR_RETURN(const Fd file, OpenFile(partial, O_WRONLY | O_CREAT | O_TRUNC));
+  ASSIGN_OR_RETURN(const Fd file, OpenToOverwrite(partial));
   Blob blob;
   Sha256 compressed;
   SinkArchive gzip([&](absl::string_view bytes) {

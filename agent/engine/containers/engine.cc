@@ -1,7 +1,5 @@
 #include "agent/engine/containers/engine.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <map>
 #include <set>
@@ -13,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "agent/os/files.h"
 #include "common/api/times.h"
 #include "common/base/digest.h"
 #include "common/base/image_reference.h"
@@ -254,7 +253,7 @@ std::string FindInstalledEngine() {
   const std::string path = EnvironmentVariable("PATH");
   for (const char* name : {"podman", "docker"}) {
     for (const absl::string_view folder : absl::StrSplit(path, ':', absl::SkipEmpty())) {
-      if (access(absl::StrCat(folder, "/", name).c_str(), X_OK) == 0) return name;
+      if (MayRunProgram(Path(std::string(folder)) / name)) return name;
     }
   }
   return "";

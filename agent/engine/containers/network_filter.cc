@@ -1,9 +1,6 @@
 #include "agent/engine/containers/network_filter.h"
 
-#include <poll.h>
-
 #include <algorithm>
-#include <array>
 
 #include "absl/strings/str_cat.h"
 #include "agent/engine/containers/container.h"
@@ -79,19 +76,18 @@ absl::Status NetworkFilter::Update() {
   ASSIGN_OR_RETURN(host_.addresses, HostAddresses());
   std::string rules = NetworkRules(container_, host_);
   if (rules == rules_) return absl::OkStatus();
-  ReadReady(
-      output_.get());  // The answers to earlier updates, which would fill the pipe in the end.
+  // Discards the answers to earlier updates, which would fill the pipe in the end.
+  ReadReady(output_.get());
   rules_ = std::move(rules);
   return WriteAll(input_.get(), rules_ + "\n");
 }
 
 absl::StatusOr<std::string> NetworkFilter::ReadUpTo(absl::string_view mark,
                                                     const Cancelled& cancelled) {
-  constexpr int kLookAgainMs = 100;
+  constexpr absl::Duration kLookAgain = absl::Milliseconds(100);
   std::string printed;
   for (absl::Time deadline = SteadyNow() + kFilterTimeout; SteadyNow() < deadline;) {
-    std::array<pollfd, 2> fds = {{{output_.get(), POLLIN, 0}, {client_->exit_fd(), POLLIN, 0}}};
-    poll(fds.data(), fds.size(), kLookAgainMs);
+    WaitForInput({output_.get(), client_->exit_fd()}, kLookAgain);
     const bool ended = client_->Wait(absl::ZeroDuration()).has_value();
     printed += ReadReady(output_.get());
     if (ended) {

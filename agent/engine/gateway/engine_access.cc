@@ -1,13 +1,12 @@
 #include "agent/engine/gateway/engine_access.h"
 
-#include <unistd.h>
-
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "agent/engine/containers/container.h"
 #include "agent/engine/containers/mounts.h"
 #include "agent/os/files.h"
+#include "agent/os/own_process.h"
 #include "common/base/text.h"
 
 namespace buildml::agent {
@@ -79,8 +78,7 @@ Path RelativeSocket(const Job& job) {
 absl::StatusOr<Gateway> OpenEngineAccess(Job& job, const Path& seen, GatewayRules rules) {
   // Enters the attempt's folder so that sockets can have relative paths. Its absolute path may be
   // too long for a socket's address.
-  const Path& root = job.folder.root();
-  if (chdir(root.c_str()) != 0) return ErrnoError("cannot enter " + root.string());
+  RETURN_IF_ERROR(ChangeWorkingFolder(job.folder.root()));
   RETURN_IF_ERROR(MakeFolder(job.folder.engine()));
   GatewayPlan plan = {.socket = RelativeSocket(job)};
   plan.rules = std::move(rules);
@@ -96,7 +94,7 @@ absl::StatusOr<Gateway> OpenEngineAccess(Job& job, const Path& seen, GatewayRule
 }  // namespace
 
 absl::StatusOr<Gateway> OpenGatewayForHostJob(Job& job) {
-  const Path seen = Path(absl::StrCat("/proc/", getpid(), "/cwd")) / RelativeSocket(job);
+  const Path seen = OwnProcFolder() / "cwd" / RelativeSocket(job);
   return OpenEngineAccess(job, seen, RulesFor(job, seen));
 }
 

@@ -1,8 +1,5 @@
 #include "agent/engine/gateway/relay.h"
 
-#include <sys/socket.h>
-#include <unistd.h>
-
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/basic_dynamic_body.hpp>
 #include <boost/beast/http/parser.hpp>
@@ -11,9 +8,11 @@
 #include <thread>
 
 #include "absl/base/thread_annotations.h"
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
+#include "agent/os/local_sockets.h"
 #include "common/base/condition_variable.h"
 #include "common/base/file.h"
 #include "common/base/status.h"
@@ -28,13 +27,6 @@ using RequestParser = http::request_parser<http::basic_dynamic_body<boost::beast
 constexpr Bytes kLargestHeld = MiB(4);
 
 absl::string_view View(boost::beast::string_view text) { return {text.data(), text.size()}; }
-
-// Reads the next bytes from `socket`. Empty at the end of the stream or on an error.
-std::string Receive(int socket) {
-  std::string bytes(size_t{64} << 10, '\0');
-  bytes.resize(std::max<ssize_t>(TEMP_FAILURE_RETRY(read(socket, bytes.data(), bytes.size())), 0));
-  return bytes;
-}
 
 std::string Head(const RequestParser::value_type& request, absl::string_view target) {
   std::string head = absl::StrCat(View(request.method_string()), " ", target, " HTTP/1.",
@@ -55,18 +47,18 @@ bool TakesOver(const RequestParser::value_type& request) {
 
 class Conversation {
  public:
-  Conversation(int client, int engine, const GatewayRules& rules, std::shared_timed_mutex& creating)
-      : client_(client), engine_(engine), rules_(rules), creating_(creating) {}
+  Conversation(int client, int engine, const GatewayRules& rules, PendingCreations& creations)
+      : client_(client), engine_(engine), rules_(rules), creations_(creations) {}
 
   void PassRequests() {
     absl::Status status;
     while (status.ok()) status = PassRequest();
     if (absl::IsInvalidArgument(status)) Refuse(status);
-    shutdown(engine_, SHUT_WR);
+    EndSending(engine_);
   }
 
   void PassReplies() {
-    for (std::string bytes; !(bytes = Receive(engine_)).empty();) {
+    for (std::string bytes; !(bytes = ReceiveBytes(engine_)).empty();) {
       {
         const absl::MutexLock lock(&mutex_);
         answered_ = true;
@@ -79,8 +71,8 @@ class Conversation {
       over_ = true;
       changed_.Signal();
     }
-    shutdown(client_, SHUT_RDWR);
-    shutdown(engine_, SHUT_RDWR);
+    EndConnection(client_);
+    EndConnection(engine_);
   }
 
  private:
@@ -119,7 +111,8 @@ class Conversation {
     ASSIGN_OR_RETURN(const std::string body, RewriteCreation(target, asked, rules_));
     request.chunked(false);
     request.content_length(body.size());
-    const std::shared_lock in_flight(creating_);
+    if (!creations_.Begin()) return absl::CancelledError("the gateway is closing");
+    const absl::Cleanup end = [this] { creations_.End(); };
     {
       const absl::MutexLock lock(&mutex_);
       answered_ = false;
@@ -133,7 +126,7 @@ class Conversation {
   absl::Status PassStream() {
     do {
       RETURN_IF_ERROR(WriteAll(engine_, unread_));
-    } while (!(unread_ = Receive(client_)).empty());
+    } while (!(unread_ = ReceiveBytes(client_)).empty());
     return absl::CancelledError("the client is done");
   }
 
@@ -150,7 +143,7 @@ class Conversation {
         unread_.erase(0, used);
         return piece;
       }
-      const std::string more = Receive(client_);
+      const std::string more = ReceiveBytes(client_);
       if (more.empty() || std::ssize(unread_) > kLargestHeld.count()) {
         return absl::CancelledError("the client is done");
       }
@@ -171,7 +164,7 @@ class Conversation {
   const int client_;
   const int engine_;
   const GatewayRules& rules_;
-  std::shared_timed_mutex& creating_;
+  PendingCreations& creations_;
   std::string unread_;
 
   absl::Mutex mutex_;
@@ -182,8 +175,8 @@ class Conversation {
 
 }  // namespace
 
-void Relay(int client, int engine, const GatewayRules& rules, std::shared_timed_mutex& creating) {
-  Conversation conversation(client, engine, rules, creating);
+void Relay(int client, int engine, const GatewayRules& rules, PendingCreations& creations) {
+  Conversation conversation(client, engine, rules, creations);
   const std::jthread replies([&conversation] { conversation.PassReplies(); });
   conversation.PassRequests();
 }

@@ -2,7 +2,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <mutex>
 #include <nlohmann/json.hpp>
 #include <thread>
 
@@ -85,7 +84,7 @@ class Wire {
       *ours = Fd(ends[0]);
       *theirs = Fd(ends[1]);
     }
-    relay_ = std::jthread([this] { Relay(relay_in_.get(), relay_out_.get(), rules_, creating); });
+    relay_ = std::jthread([this] { Relay(relay_in_.get(), relay_out_.get(), rules_, creations); });
   }
   ~Wire() { engine.Close(); }
 
@@ -104,7 +103,7 @@ class Wire {
 
   Fd client;
   Fd engine;
-  std::shared_timed_mutex creating;
+  PendingCreations creations;
 
  private:
   const GatewayRules rules_ = Rules();
@@ -125,7 +124,7 @@ TEST_CASE_METHOD(Wire, "bodies and streams pass as they are, and a creation is s
       "POST /volumes/create HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n\r\n");
   CHECK(ReadTo(engine, "}}") ==
         "POST /volumes/create HTTP/1.1\r\nContent-Length: 22\r\n\r\n{\"Labels\":{\"job\":\"1\"}}");
-  CHECK_FALSE(std::unique_lock(creating, std::try_to_lock).owns_lock());
+  CHECK_FALSE(creations.WaitForNone(absl::ZeroDuration()));
   Ok(WriteAll(engine.get(), "made"));
   CHECK(ReadTo(client, "made") == "made");
 
@@ -133,7 +132,13 @@ TEST_CASE_METHOD(Wire, "bodies and streams pass as they are, and a creation is s
       "POST /containers/x/attach HTTP/1.1\r\nUpgrade: tcp\r\n\r\n" + lookalike;
   Ok(WriteAll(client.get(), attach + "!"));
   CHECK(ReadTo(engine, "!") == attach + "!");
-  CHECK(std::unique_lock(creating, std::try_to_lock).owns_lock());
+  CHECK(creations.WaitForNone(absl::ZeroDuration()));
+}
+
+TEST_CASE_METHOD(Wire, "no creation reaches the engine once the gateway is closing") {
+  creations.Close();
+  Ok(WriteAll(client.get(), "POST /volumes/create HTTP/1.1\r\nContent-Length: 2\r\n\r\n{}"));
+  CHECK(ReadReady(engine.get()).empty());
 }
 
 TEST_CASE_METHOD(Wire, "a detached exec is the last request of its connection") {

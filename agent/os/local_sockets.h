@@ -1,0 +1,29 @@
+// Stream sockets that are named by a path on this machine.
+
+#ifndef AGENT_OS_LOCAL_SOCKETS_H_
+#define AGENT_OS_LOCAL_SOCKETS_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/base/file.h"
+
+namespace buildml::agent {
+
+// Listens on the new socket `path`, which must be short. Anyone who can reach its folder may
+// connect.
+absl::StatusOr<Fd> ListenOnLocalSocket(const Path& path);
+// Waits for the next connection. Invalid on an error, as when the process is out of descriptors.
+Fd AcceptConnection(int listener);
+absl::StatusOr<Fd> ConnectToLocalSocket(const Path& path);
+
+// Waits for the next bytes, up to 64 KiB. Empty at the end of the stream or on an error.
+std::string ReceiveBytes(int socket);
+// Tells the peer that nothing more will be sent. Its bytes can still be received.
+void EndSending(int socket);
+// Ends both directions, which wakes any thread that waits on the socket.
+void EndConnection(int socket);
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_OS_LOCAL_SOCKETS_H_
