@@ -1,6 +1,8 @@
 #include "agent/attempt/attempt_table.h"
 
 #include <algorithm>
+#include <utility>
+#include <vector>
 
 #include "agent/os/files.h"
 #include "agent/runners/supervisor/local_runner.h"
@@ -21,23 +23,29 @@ AttemptTable::~AttemptTable() {
 
 void AttemptTable::AdoptAll() {
   const absl::MutexLock lock(&mutex_);
-  std::vector<std::string> ids = ListFolder(root_).value_or(std::vector<std::string>());
-  // Launched attempts go first, to take back their caches before any other can ask for one.
-  std::partition(ids.begin(), ids.end(),
-                 [this](const std::string& id) { return WasLaunched(AttemptFolder(root_ / id)); });
-  for (const std::string& id : ids) {
+  std::vector<std::pair<std::string, records::Order>> found;
+  for (const std::string& id : ListFolder(root_).value_or(std::vector<std::string>())) {
     if (!IsAttemptId(id)) continue;
     const AttemptFolder folder(root_ / id);
     absl::StatusOr<records::Order> order = folder.ReadOrder();
     if (order.ok()) {
-      LogInfo("adopting attempt ", id);
-      const Runner& runner = runners_.For(order->assignment().spec());
-      attempt_set_.Add(id, std::make_unique<Attempt>(folder, *std::move(order), deps_, runner));
+      found.emplace_back(id, *std::move(order));
       continue;
     }
     LogWarning("cannot adopt attempt ", id, ": ", order.status().message());
     if (HasSupervisor(folder) || folder.Remove().ok()) continue;
     deps_.stores.trash.Discard(folder.root());
+  }
+  // Started attempts go first, to take back their caches before any other can ask for one.
+  std::partition(found.begin(), found.end(), [this](const auto& entry) {
+    const Runner& runner = runners_.For(entry.second.assignment().spec());
+    return runner.Recover(AttemptFolder(root_ / entry.first)).started;
+  });
+  for (auto& [id, order] : found) {
+    LogInfo("adopting attempt ", id);
+    const Runner& runner = runners_.For(order.assignment().spec());
+    attempt_set_.Add(
+        id, std::make_unique<Attempt>(AttemptFolder(root_ / id), std::move(order), deps_, runner));
   }
 }
 
