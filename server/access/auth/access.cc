@@ -30,7 +30,7 @@ absl::StatusOr<std::string> SecretIn(absl::string_view authorization) {
 absl::StatusOr<std::unique_ptr<Access>> Access::Open(const Path& data_dir, Readers& readers,
                                                      Loop& loop) {
   auto tokens = std::make_unique<Tokens>(data_dir, readers, loop);
-  RETURN_IF_ERROR(tokens->AdoptFiles());
+  RETURN_IF_ERROR(tokens->Load());
   return std::unique_ptr<Access>(new Access(readers, loop, std::move(tokens)));
 }
 

@@ -26,7 +26,7 @@ class Access {
   ~Access();
 
   // `authorization` is the header's value: "Bearer TOKEN", or "Basic" with the token as the
-  // password. kUnauthenticated says what is wrong with it.
+  // password. kUnauthenticated says what is wrong with it. Like CheckStillValid, it does no I/O.
   absl::StatusOr<Caller> Authenticate(absl::string_view authorization) const;
   // kUnauthenticated once the caller's token is revoked or has expired. A long HTTP reply calls
   // this as it goes; gRPC streams are ended by TokenWatch instead.

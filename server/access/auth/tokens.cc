@@ -1,5 +1,7 @@
 #include "server/access/auth/tokens.h"
 
+#include <future>
+#include <memory>
 #include <set>
 
 #include "absl/strings/strip.h"
@@ -9,6 +11,7 @@
 #include "common/base/text.h"
 #include "common/rpc/connection.h"
 #include "server/scheduler/pools.h"
+#include "server/storage/db/recovery.h"
 #include "server/storage/db/repos.h"
 #include "server/storage/db/tokens.h"
 
@@ -49,6 +52,12 @@ Caller CallerOf(TokenId id, const v1::Token& token) {
   }
   if (token.has_expire_time()) caller.expiry = FromProto(token.expire_time());
   return caller;
+}
+
+absl::StatusOr<Caller> ReadHolder(Database& database, const std::string& sha256) {
+  ASSIGN_OR_RETURN(const auto found, FindTokenByHash(database, sha256));
+  if (!found) return absl::InternalError("a stored token cannot be found by its hash");
+  return CallerOf(TokenId{found->id}, found->token);
 }
 
 absl::StatusOr<std::string> HashOfTokenFile(const Path& path) {
@@ -136,7 +145,7 @@ std::string NameOf(Role role) {
   return kNames[static_cast<size_t>(role)];
 }
 
-absl::Status Tokens::AdoptFiles() {
+absl::Status Tokens::Load() {
   ASSIGN_OR_RETURN(const std::string admin, HashOfTokenFile(FileOf(kFirstAdminToken)));
   ASSIGN_OR_RETURN(const std::string join, HashOfTokenFile(FileOf(kFirstJoinToken)));
   if (admin == join) {
@@ -146,13 +155,51 @@ absl::Status Tokens::AdoptFiles() {
   }
   return loop_.Call([&](LoopContext& ctx) -> absl::Status {
     RETURN_IF_ERROR(AdoptToken(ctx, kFirstAdminToken, v1::TOKEN_ROLE_ADMIN, admin));
-    return AdoptToken(ctx, kFirstJoinToken, v1::TOKEN_ROLE_JOIN, join);
+    RETURN_IF_ERROR(AdoptToken(ctx, kFirstJoinToken, v1::TOKEN_ROLE_JOIN, join));
+    ASSIGN_OR_RETURN(const std::vector<std::string> hashes, AllTokenHashes(ctx.database));
+    for (const std::string& sha256 : hashes) {
+      ASSIGN_OR_RETURN(Caller holder, ReadHolder(ctx.database, sha256));
+      table_.Add(sha256, std::move(holder));
+    }
+    return absl::OkStatus();
   });
 }
 
+absl::Status Tokens::Commit(Loop::Event event, const std::function<void()>& committed) {
+  const auto result = std::make_shared<std::promise<absl::Status>>();
+  loop_.Post(std::move(event), [result, &committed](const absl::Status& status) {
+    if (status.ok()) committed();
+    result->set_value(status);
+  });
+  return result->get_future().get();
+}
+
+absl::Status Tokens::CommitAddition(const std::string& sha256, const Loop::Event& event) {
+  Caller holder;
+  return Commit(
+      [&](LoopContext& ctx) -> absl::Status {
+        RETURN_IF_ERROR(event(ctx));
+        ASSIGN_OR_RETURN(holder, ReadHolder(ctx.database, sha256));
+        return absl::OkStatus();
+      },
+      [&] { table_.Add(sha256, std::move(holder)); });
+}
+
+absl::Status Tokens::CommitRemoval(
+    const std::function<absl::StatusOr<int64_t>(LoopContext&)>& event) {
+  int64_t id = 0;
+  RETURN_IF_ERROR(Commit(
+      [&](LoopContext& ctx) -> absl::Status {
+        ASSIGN_OR_RETURN(id, event(ctx));
+        return DeleteToken(ctx.database, id);
+      },
+      [&] { table_.Remove(TokenId{id}); }));
+  watch_.OnRevoked(TokenId{id});
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Caller> Tokens::Identify(absl::string_view secret) const {
-  ASSIGN_OR_RETURN(const auto found, readers_.Get(FindTokenByHash, Sha256Hex(secret)));
-  Caller caller = found ? CallerOf(TokenId{found->id}, found->token) : Caller();
+  Caller caller = table_.Find(Sha256Hex(secret)).value_or(Caller());
   if (caller.role == Role::kNone) {
     return absl::UnauthenticatedError("the token is not known here, or has been revoked");
   }
@@ -161,7 +208,8 @@ absl::StatusOr<Caller> Tokens::Identify(absl::string_view secret) const {
 }
 
 absl::Status Tokens::CheckStillValid(const Caller& caller) const {
-  return caller.expiry <= absl::Now() ? ExpiredError(caller.expiry) : Describe(caller).status();
+  if (caller.expiry <= absl::Now()) return ExpiredError(caller.expiry);
+  return table_.Has(caller.token) ? absl::OkStatus() : RevokedError();
 }
 
 absl::StatusOr<v1::Token> Tokens::Describe(const Caller& caller) const {
@@ -188,12 +236,13 @@ absl::StatusOr<v1::CreateTokenResponse> Tokens::Create(const Caller& creator,
     *token.mutable_expire_time() = ToProto(absl::Now() + lifetime);
   }
   response.set_secret(rpc::NewToken());
-  RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
+  const std::string sha256 = Sha256Hex(response.secret());
+  RETURN_IF_ERROR(CommitAddition(sha256, [&](LoopContext& ctx) -> absl::Status {
     for (const std::string& repository : token.repositories()) {
       RETURN_IF_ERROR(ReadRepo(ctx.database, repository).status());
     }
     ASSIGN_OR_RETURN(const auto taken, FindTokenByName(ctx.database, token.name()));
-    if (!taken) return SaveToken(ctx, Sha256Hex(response.secret()), token);
+    if (!taken) return SaveToken(ctx, sha256, token);
     return absl::AlreadyExistsError(
         absl::StrCat("there is a token named \"", token.name(), "\"; revoke it first"));
   }));
@@ -206,17 +255,13 @@ absl::Status Tokens::Revoke(const std::string& name) {
     RETURN_IF_ERROR(RemoveTree(FileOf(name)));
     RETURN_IF_ERROR(SyncDirectory(data_dir_));
   }
-  int64_t id = 0;
-  RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
+  return CommitRemoval([&](LoopContext& ctx) -> absl::StatusOr<int64_t> {
     ASSIGN_OR_RETURN(const auto found, FindTokenByName(ctx.database, name));
-    id = found ? found->id : 0;
-    if (id != 0) return DeleteToken(ctx.database, id);
+    if (found) return found->id;
     ASSIGN_OR_RETURN(const auto names, ListTokenNames(ctx.database));
     return absl::NotFoundError(
         absl::StrCat("there is no token named \"", name, "\"", DidYouMean(name, names)));
-  }));
-  watch_.OnRevoked(TokenId{id});
-  return absl::OkStatus();
+  });
 }
 
 absl::StatusOr<v1::Token> Tokens::Join(const Caller& joiner, const v1::JoinRequest& request) {
@@ -230,7 +275,7 @@ absl::StatusOr<v1::Token> Tokens::Join(const Caller& joiner, const v1::JoinReque
   token.set_role(v1::TOKEN_ROLE_AGENT);
   token.set_pool(joiner.pool);
   token.set_creator(joiner.name);
-  RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
+  RETURN_IF_ERROR(CommitAddition(sha256, [&](LoopContext& ctx) -> absl::Status {
     ASSIGN_OR_RETURN(const auto same, FindTokenByHash(ctx.database, sha256));
     if (!same) {
       RETURN_IF_ERROR(
@@ -246,18 +291,15 @@ absl::StatusOr<v1::Token> Tokens::Join(const Caller& joiner, const v1::JoinReque
 }
 
 absl::Status Tokens::RemoveAgent(const std::string& agent) {
-  int64_t id = 0;
-  RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
+  return CommitRemoval([&](LoopContext& ctx) -> absl::StatusOr<int64_t> {
     ASSIGN_OR_RETURN(const auto found, FindTokenByName(ctx.database, TokenNameOfAgent(agent)));
-    id = found ? found->id : 0;
+    const int64_t id = found ? found->id : 0;
     absl::Status removed = ctx.scheduler.RemoveAgent(agent, ctx.now);
     // An agent that joined but never attached is unknown to the scheduler, and only its token has
     // to be deleted.
     if (!removed.ok() && !(absl::IsNotFound(removed) && id != 0)) return removed;
-    return DeleteToken(ctx.database, id);
-  }));
-  watch_.OnRevoked(TokenId{id});
-  return absl::OkStatus();
+    return id;
+  });
 }
 
 }  // namespace buildml::server

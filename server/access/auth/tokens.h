@@ -1,13 +1,15 @@
-// The tokens. The database holds only their hashes, and is asked on every call.
+// The tokens. The database holds only their hashes, and calls are checked against a copy in memory.
 
 #ifndef SERVER_ACCESS_AUTH_TOKENS_H_
 #define SERVER_ACCESS_AUTH_TOKENS_H_
 
+#include <functional>
 #include <string>
 #include <vector>
 
 #include "buildml/v1/tokens.pb.h"
 #include "server/access/auth/caller.h"
+#include "server/access/auth/token_table.h"
 #include "server/access/auth/token_watch.h"
 #include "server/loop/loop.h"
 
@@ -27,9 +29,11 @@ class Tokens {
   Tokens(Path data_dir, Readers& readers, Loop& loop)
       : data_dir_(std::move(data_dir)), readers_(readers), loop_(loop) {}
 
-  // Makes the token files that are missing, and has the database agree with them.
-  absl::Status AdoptFiles();
+  // Makes the token files that are missing, has the database agree with them, and reads every token
+  // into memory. From then on, only this object may change the database's tokens.
+  absl::Status Load();
 
+  // Identify and CheckStillValid do no I/O.
   absl::StatusOr<Caller> Identify(absl::string_view secret) const;
   absl::Status CheckStillValid(const Caller& caller) const;
   absl::StatusOr<v1::Token> Describe(const Caller& caller) const;
@@ -48,10 +52,18 @@ class Tokens {
 
  private:
   Path FileOf(const std::string& name) const { return data_dir_ / (name + ".token"); }
+  // Runs `event` on the loop, and waits. If it succeeds, `committed` runs there after the commit,
+  // so that `table_` changes in the order that the database does.
+  absl::Status Commit(Loop::Event event, const std::function<void()>& committed);
+  // Commits `event`, which stores the token with this hash, and lets that token in.
+  absl::Status CommitAddition(const std::string& sha256, const Loop::Event& event);
+  // Runs `event`, deletes the token whose id it returns, and shuts that token out after the commit.
+  absl::Status CommitRemoval(const std::function<absl::StatusOr<int64_t>(LoopContext&)>& event);
 
   const Path data_dir_;
   Readers& readers_;
   Loop& loop_;
+  TokenTable table_;
   TokenWatch watch_;
 };
 

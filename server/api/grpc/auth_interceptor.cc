@@ -53,8 +53,8 @@ class AuthProcessor final : public grpc::AuthMetadataProcessor {
   AuthProcessor(const Access& access, const ServiceRegistry& services)
       : access_(access), services_(services) {}
 
-  // Says that Process does not block: it reads one row by its index, and a reader never waits for
-  // the writer. True would send every call through another of gRPC's thread pools.
+  // Says that Process does not block: tokens are looked up in memory. True would send every call
+  // through another of gRPC's thread pools.
   bool IsBlocking() const override { return false; }
 
   grpc::Status Process(const InputMetadata& metadata, grpc::AuthContext*, OutputMetadata*,

@@ -132,6 +132,37 @@ TEST_CASE("a new token with a revoked one's name does not revive its callers") {
   CHECK_THAT(ErrorOf(rig.access->CheckStillValid(old)), Has("revoked"));
 }
 
+TEST_CASE("tokens are the same after a restart, and checking them needs no database") {
+  const Rig rig;
+  const std::string kept = Ok(rig.Create(Asking("kept", v1::TOKEN_ROLE_READ, "demo")));
+  const std::string revoked = Ok(rig.Create(Asking("revoked", v1::TOKEN_ROLE_READ)));
+  Ok(rig.access->tokens().Revoke("revoked"));
+  Readers unreadable(rig.folder.path() / "missing" / "buildml.db");
+  const auto access = Ok(Access::Open(rig.folder.path(), unreadable, *rig.loop));
+  const Caller caller = Ok(access->Authenticate("Bearer " + kept));
+  CHECK(caller.repositories == std::vector<std::string>{"demo"});
+  Ok(access->CheckStillValid(caller));
+  CHECK_THAT(ErrorOf(access->Authenticate("Bearer " + revoked)), Has("revoked"));
+}
+
+TEST_CASE("a change of tokens that is not committed has no effect") {
+  const Rig rig;
+  const std::string kept = Ok(rig.Create(Asking("kept", v1::TOKEN_ROLE_READ)));
+  // A deferred foreign key lets each change succeed, and then fails its commit.
+  for (const char* sql :
+       {"CREATE TEMP TABLE parent (id INTEGER PRIMARY KEY)",
+        "CREATE TEMP TABLE child (id REFERENCES parent DEFERRABLE INITIALLY DEFERRED)",
+        "CREATE TEMP TRIGGER added AFTER INSERT ON tokens BEGIN INSERT INTO child VALUES (1); END",
+        "CREATE TEMP TRIGGER gone AFTER DELETE ON tokens BEGIN INSERT INTO child VALUES (1); "
+        "END"}) {
+    Ok(rig.loop->Call([&](LoopContext& ctx) { return ctx.database.Execute(sql); }));
+  }
+  CHECK(!rig.access->tokens().Revoke("kept").ok());
+  Ok(rig.Holder(kept));
+  CHECK(!rig.Join("one", "instance", "secret").ok());
+  CHECK(!rig.Holder("secret").ok());
+}
+
 TEST_CASE("a download ends with its token") {
   const Rig rig;
   const Caller caller = Ok(rig.Holder(Ok(rig.Create(Asking("t", v1::TOKEN_ROLE_READ)))));
