@@ -22,9 +22,19 @@ using Context = grpc::ServerContext;
 using grpc::Status;
 using ThreadPool = boost::asio::thread_pool;
 
-// Threads that check agents' messages. A slow bucket holds one for each stream that reports an
-// output.
-constexpr size_t kCheckerThreads = 8;
+// The threads that work for Attach calls, since neither gRPC's callback threads nor the loop may
+// wait.
+struct AttachThreads {
+  // The thread that starts writes. gRPC encodes and sends a message on the thread that starts its
+  // write.
+  ThreadPool writer{1};
+  // The threads for hellos, which read the database. They are apart from `output_checks`, so that
+  // agents can connect while the bucket is slow.
+  ThreadPool hellos{4};
+  // The threads for messages with outputs, which are looked for in the database, and on the disk or
+  // in the bucket. A slow bucket holds one for each such stream.
+  ThreadPool output_checks{8};
+};
 
 bool ReportsOutputs(const v1::AttachRequest& message) {
   return std::ranges::any_of(message.attempts(), [](const v1::AttemptReport& report) {
@@ -49,13 +59,12 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
                          public AgentStream {
  public:
   AttachCall(Loop& loop, AgentConnections& connections, Assignments& assignments, BlobStore& blobs,
-             ThreadPool& writer, ThreadPool& checkers, Caller caller)
+             AttachThreads& threads, Caller caller)
       : loop_(loop),
         connections_(connections),
         assignments_(assignments),
         blobs_(blobs),
-        writer_(writer),
-        checkers_(checkers),
+        threads_(threads),
         caller_(std::move(caller)) {}
 
   static AttachCall* Start(const std::shared_ptr<AttachCall>& call) {
@@ -72,7 +81,7 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
     if (std::exchange(writing_, true)) return;
     lock.Release();
     // `this` and `added` stay valid, since the call cannot finish while `writing_` is set.
-    boost::asio::post(writer_, [this, added] { StartWrite(added); });
+    boost::asio::post(threads_.writer, [this, added] { StartWrite(added); });
   }
 
   void Close(const absl::Status& status) override {
@@ -114,10 +123,10 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
       if (closing_) return;
       ++messages_in_hand_;
     }
-    // Messages that can block go to `checkers_`, since gRPC's callback threads must not wait. A
-    // hello reads the database, and outputs are looked for there and on the disk or in the bucket.
-    if (agent_.empty() || ReportsOutputs(incoming_)) {
-      boost::asio::post(checkers_, [self = self_] { self->HandleIncoming(); });
+    if (ReportsOutputs(incoming_)) {
+      boost::asio::post(threads_.output_checks, [self = self_] { self->HandleIncoming(); });
+    } else if (agent_.empty()) {
+      boost::asio::post(threads_.hellos, [self = self_] { self->HandleIncoming(); });
     } else {
       HandleIncoming();
     }
@@ -207,8 +216,7 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
   AgentConnections& connections_;
   Assignments& assignments_;
   BlobStore& blobs_;
-  ThreadPool& writer_;
-  ThreadPool& checkers_;
+  AttachThreads& threads_;
   const Caller caller_;
   // The agent's name. Set before `connections_` knows of the stream.
   std::string agent_;
@@ -256,7 +264,7 @@ class AgentCalls final
   grpc::ServerBidiReactor<v1::AttachRequest, v1::AttachResponse>* Attach(
       grpc::CallbackServerContext* context) override {
     return AttachCall::Start(std::make_shared<AttachCall>(loop_, connections_, assignments_, blobs_,
-                                                          writer_, checkers_, CallerOf(context)));
+                                                          threads_, CallerOf(context)));
   }
 
   Status AppendLog(Context* context, const v1::AppendLogRequest* request,
@@ -302,10 +310,7 @@ class AgentCalls final
   LogStore& logs_;
   Mirrors& mirrors_;
   Notifier& notifier_;
-  // The thread that starts writes. gRPC encodes and sends a message on the thread that starts its
-  // write, which should not be the loop's.
-  ThreadPool writer_{1};
-  ThreadPool checkers_{kCheckerThreads};
+  AttachThreads threads_;
 };
 
 }  // namespace
