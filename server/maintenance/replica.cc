@@ -87,11 +87,31 @@ void Replica::Record(const std::string& path, const Copy& copy) {
   copies_[path] = copy;
 }
 
+void Replica::Forget(const std::string& path) {
+  const absl::MutexLock lock(&mutex_);
+  copies_.erase(path);
+}
+
+std::optional<Replica::Copy> Replica::FindCopy(const std::string& path) const {
+  const absl::MutexLock lock(&mutex_);
+  const auto found = copies_.find(path);
+  return found == copies_.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::vector<std::string> Replica::CopiedPaths(
+    absl::FunctionRef<bool(const std::string&)> wanted) const {
+  const absl::MutexLock lock(&mutex_);
+  std::vector<std::string> paths;
+  for (const auto& [path, copy] : copies_) {
+    if (wanted(path)) paths.push_back(path);
+  }
+  return paths;
+}
+
 bool Replica::IsCurrent(const FolderEntry& entry) const {
-  const auto copy = copies_.find(entry.path);
-  if (copy == copies_.end()) return false;
-  return IsAppendOnly(entry.path) ? copy->second.size == entry.size
-                                  : entry.changed < copy->second.as_of;
+  const std::optional<Copy> copy = FindCopy(entry.path);
+  if (!copy) return false;
+  return IsAppendOnly(entry.path) ? copy->size == entry.size : entry.changed < copy->as_of;
 }
 
 absl::Status Replica::Consider(const FolderEntry& entry, Changes& changes) const {
@@ -158,25 +178,25 @@ absl::Status Replica::Update(const ExpiredLogs& expired) {
     changes.fault.Update(sent);
     return absl::OkStatus();
   }));
+  const std::vector<std::string> absent = CopiedPaths([&](const std::string& path) {
+    return (with_logs || !IsLogPath(path)) && !changes.present.contains(path);
+  });
   std::set<std::string> absent_logs;
-  for (const auto& [path, copy] : copies_) {
-    if (with_logs && IsLogPath(path) && !changes.present.contains(path)) absent_logs.insert(path);
+  for (const std::string& path : absent) {
+    if (IsLogPath(path)) absent_logs.insert(path);
   }
   std::set<std::string> expired_logs;
   if (!absent_logs.empty()) {
     ASSIGN_OR_RETURN(expired_logs, expired(absent_logs));
   }
-  for (auto copy = copies_.begin(); copy != copies_.end() && !cancelled_();) {
-    if (changes.present.contains(copy->first) || (!with_logs && IsLogPath(copy->first))) {
-      ++copy;
-      continue;
-    }
+  for (const std::string& path : absent) {
+    if (cancelled_()) break;
     // A log's copy is deleted only if retention removed the log. Otherwise the log was lost from
     // this folder or was never in it, and the bucket has its only copy.
-    if (!IsLogPath(copy->first) || expired_logs.contains(copy->first)) {
-      RETURN_IF_ERROR(bucket_.Delete(ReplicaKey(copy->first)));
+    if (!IsLogPath(path) || expired_logs.contains(path)) {
+      RETURN_IF_ERROR(bucket_.Delete(ReplicaKey(path)));
     }
-    copy = copies_.erase(copy);
+    Forget(path);
   }
   return changes.fault;
 }
@@ -206,7 +226,7 @@ absl::Status Replica::FetchFile(const std::string& path) const {
   }
   std::error_code error;
   const auto size = static_cast<int64_t>(std::filesystem::file_size(file, error));
-  if (!error && IsAppendOnly(path) && size >= copies_.at(path).size) return absl::OkStatus();
+  if (!error && IsAppendOnly(path) && size >= FindCopy(path)->size) return absl::OkStatus();
   RETURN_IF_ERROR(RemoveTree(file));
   ASSIGN_OR_RETURN(const Fd fd, OpenFile(file, O_WRONLY | O_CREAT | O_EXCL));
   return bucket_.Stream(ReplicaKey(path),
@@ -215,11 +235,8 @@ absl::Status Replica::FetchFile(const std::string& path) const {
 
 absl::StatusOr<int64_t> Replica::Fetch() {
   RETURN_IF_ERROR(Load());
-  std::vector<std::string> paths;
-  paths.reserve(copies_.size());
-  for (const auto& [path, copy] : copies_) {
-    if (path != kRecoveryFile) paths.push_back(path);
-  }
+  const std::vector<std::string> paths =
+      CopiedPaths([](const std::string& path) { return path != kRecoveryFile; });
   RETURN_IF_ERROR(InParallel(paths.size(), kCopiesAtOnce,
                              [&](size_t index) { return FetchFile(paths[index]); }));
   RETURN_IF_ERROR(CompleteMirrors(data_dir_ / "git"));

@@ -5,10 +5,12 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/synchronization/mutex.h"
 #include "server/access/policy/vault.h"
 #include "server/maintenance/folder_walk.h"
@@ -61,6 +63,10 @@ class Replica {
   absl::Status SendLarge(const std::string& path);
   absl::Status SendSmall(const std::string& path, const std::string& content, absl::Time as_of);
   void Record(const std::string& path, const Copy& copy);
+  void Forget(const std::string& path);
+  std::optional<Copy> FindCopy(const std::string& path) const;
+  // The paths of the copies for which `wanted` holds.
+  std::vector<std::string> CopiedPaths(absl::FunctionRef<bool(const std::string&)> wanted) const;
   absl::StatusOr<std::string> GetSealed(const std::string& path) const;
   absl::Status FetchFile(const std::string& path) const;
 
@@ -69,10 +75,8 @@ class Replica {
   const Vault& vault_;
   const std::function<bool()> cancelled_;
   bool loaded_ = false;
-  // Taken only by the threads that one call starts. The calling thread uses `copies_` without it
-  // while there are none, which an annotation cannot express.
-  absl::Mutex mutex_;
-  std::map<std::string, Copy> copies_;
+  mutable absl::Mutex mutex_;
+  std::map<std::string, Copy> copies_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace buildml::server

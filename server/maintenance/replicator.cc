@@ -22,7 +22,7 @@ Replicator::Replicator(const Path& data_dir, absl::Duration interval,
       readers_(readers),
       blobs_(blobs),
       logs_(logs),
-      replica_(data_dir, ownership.bucket(), vault, [this] { return folder_task_.stopping(); }) {
+      replica_(data_dir, ownership.bucket(), vault, [this] { return stopping_.load(); }) {
   folder_task_.Start(absl::ZeroDuration(), [this] { return Replicate(); });
   blob_task_.Start(absl::ZeroDuration(), [this] { return CopyOldBlobs(); });
 }
@@ -44,6 +44,7 @@ void Replicator::OnCommitted(const Changes& changes) {
 
 absl::Duration Replicator::Replicate() {
   if (!SendFinishedLogs().ok()) next_survey_ = SteadyNow();
+  if (stopping_) return absl::InfiniteDuration();
   if (const absl::Time now = SteadyNow(); now < next_update_) return next_update_ - now;
   const Replica::ExpiredLogs expired_logs = [this](const std::set<std::string>& paths) {
     return FindExpiredLogs(paths);
@@ -60,7 +61,7 @@ absl::Duration Replicator::Replicate() {
 }
 
 absl::Duration Replicator::CopyOldBlobs() {
-  const absl::Status status = blobs_.CopyToBucket([this] { return blob_task_.stopping(); });
+  const absl::Status status = blobs_.CopyToBucket([this] { return stopping_.load(); });
   blob_failures_.Note(status);
   return status.ok() ? absl::InfiniteDuration() : kOldBlobRetry;
 }

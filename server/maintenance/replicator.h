@@ -3,6 +3,7 @@
 #ifndef SERVER_MAINTENANCE_REPLICATOR_H_
 #define SERVER_MAINTENANCE_REPLICATOR_H_
 
+#include <atomic>
 #include <set>
 #include <string>
 #include <vector>
@@ -23,6 +24,7 @@ class Replicator {
  public:
   Replicator(const Path& data_dir, absl::Duration interval, const BucketOwnership& ownership,
              const Vault& vault, Readers& readers, BlobStore& blobs, LogStore& logs);
+  ~Replicator() { stopping_ = true; }
 
   // Has each attempt's log sent when the attempt ends. The loop must stop before this object goes.
   LoopObserver Observer();
@@ -45,6 +47,8 @@ class Replicator {
   BlobStore& blobs_;
   LogStore& logs_;
 
+  // Cancels the work of both tasks at once, before either is waited for.
+  std::atomic<bool> stopping_ = false;
   absl::Mutex mutex_;
   std::vector<std::string> finished_logs_ ABSL_GUARDED_BY(mutex_);
 
