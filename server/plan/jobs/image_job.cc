@@ -113,24 +113,12 @@ absl::Status ImageJob::PlanTarget(EvaluatedTarget evaluated, JobDescription& des
     return context_.workspaces.ReadFile(spec, path, true);
   };
   return PinBaseImages(target, read, [&](const std::string& name) -> absl::StatusOr<std::string> {
-    ASSIGN_OR_RETURN(std::string pinned, PinBaseImage(name));
+    ASSIGN_OR_RETURN(std::string pinned,
+                     context_.registries.PinReference(context_.pins, name, DigestCheck::kAlways));
     description.bake.base_images[name] = pinned.substr(pinned.find('@') + 1);
     if (!absl::c_linear_search(bake.base_images(), pinned)) bake.add_base_images(pinned);
     return pinned;
   });
-}
-
-// Pins `name` to a digest. Even if it has one, asks the registry whether this run may read the
-// image; otherwise knowing a private image's digest could get it from a builder's cache or a stored
-// result.
-absl::StatusOr<std::string> ImageJob::PinBaseImage(const std::string& name) {
-  ASSIGN_OR_RETURN(std::string pinned, context_.registries.PinReference(context_.pins, name));
-  ASSIGN_OR_RETURN(const ImageReference image, ImageReference::Parse(name));
-  if (image.digest.empty()) return pinned;
-  const absl::StatusOr<std::string> readable =
-      context_.pins.Pin("reader of " + pinned, [&] { return context_.registries.Digest(image); });
-  RETURN_IF_ERROR(Annotate(readable.status(), "cannot look up image " + name));
-  return pinned;
 }
 
 // Called where the job would write to a registry. In a dry run, returns the place to note the write

@@ -43,7 +43,6 @@ class ImageJob {
   absl::Status PlanTarget(EvaluatedTarget evaluated, JobDescription& description);
   absl::Status KeepAllowedExports(v1::BakeTarget& target, JobDescription& description);
   absl::Status KeepAllowedImports(v1::BakeTarget& target, v1::BakeSpec& bake) const;
-  absl::StatusOr<std::string> PinBaseImage(const std::string& name);
   WithheldWrites* WithholdWrite(JobDescription& description) const;
   absl::Status PlanCommit(const pipeline::CommitImage& commit, JobDescription& description);
   absl::StatusOr<std::string> Destination(const std::string& reference) const;

@@ -10,13 +10,6 @@ namespace {
 
 std::string PinName(const std::string& image) { return "image digest " + image; }
 
-// Whether the run gets the registry logins that name no repository. False if the database cannot be
-// read; a registry's refusal then says that the login is lacking.
-bool GetsShared(const PlanDeps& deps, const std::string& repository, const std::string& scope) {
-  return !deps.settings.registries.empty() &&
-         deps.readers.Get(GetsSharedCredentials, repository, scope).value_or(false);
-}
-
 absl::Status CheckHost(const PlanDeps& deps, const std::string& repository,
                        const std::string& scope, const std::string& host) {
   if (TrustOf(scope) != Trust::kFork) return absl::OkStatus();
@@ -29,14 +22,12 @@ absl::Status CheckHost(const PlanDeps& deps, const std::string& repository,
 Registries::Registries(const PlanDeps& deps, const std::string& repository,
                        const std::string& scope, std::function<bool()> cancelled)
     : deps_(deps),
-      access_(deps.settings.registries, repository, scope, GetsShared(deps, repository, scope)),
+      gets_shared_(deps.readers.Get(GetsSharedCredentials, repository, scope).value_or(false)),
+      is_fork_(TrustOf(scope) == Trust::kFork),
+      access_(deps.settings.registries, repository, scope, gets_shared_),
       cancelled_(std::move(cancelled)),
       may_reach_([&deps, repository, scope](const std::string& host) {
         return CheckHost(deps, repository, scope, host);
-      }),
-      may_use_hosts_logins_([&deps, repository, scope] {
-        return TrustOf(scope) != Trust::kFork &&
-               deps.readers.Get(GetsSharedCredentials, repository, scope).value_or(false);
       }),
       client_({.logins = access_.Logins(), .cancelled = cancelled_, .may_reach = may_reach_}) {}
 
@@ -63,13 +54,12 @@ absl::StatusOr<std::string> Registries::Digest(const ImageReference& image) {
   return absl::PermissionDeniedError(absl::StrCat(status.message(), "; ", why));
 }
 
-absl::StatusOr<std::string> Registries::PinDigest(RunPins& pins, const std::string& name) {
+absl::StatusOr<std::string> Registries::PinDigest(RunPins& pins, const std::string& name,
+                                                  DigestCheck check) {
   ASSIGN_OR_RETURN(const ImageReference image, ImageReference::Parse(name));
-  // Skips the look-up of a digest only if this run could not gain access by it. An agent may hold
-  // the image already, or have its host's own login, so knowing a digest proves no right to the
-  // image.
-  if (!image.digest.empty() && !access_.OthersLogInFor(image) &&
-      (image.host == "localhost" || may_use_hosts_logins_())) {
+  const bool is_trusted =
+      !access_.OthersLogInFor(image) && (image.host == "localhost" || (gets_shared_ && !is_fork_));
+  if (!image.digest.empty() && check == DigestCheck::kUnlessTrusted && is_trusted) {
     // Still checks that the run may reach the registry's host, since an agent will pull from it.
     const std::string repository = image.Repository();
     RETURN_IF_ERROR(may_reach_(repository.substr(0, repository.find('/'))));
@@ -78,13 +68,14 @@ absl::StatusOr<std::string> Registries::PinDigest(RunPins& pins, const std::stri
   return pins.Pin(PinName(name), [&] { return Digest(image); });
 }
 
-absl::StatusOr<std::string> Registries::PinReference(RunPins& pins, const std::string& name) {
+absl::StatusOr<std::string> Registries::PinReference(RunPins& pins, const std::string& name,
+                                                     DigestCheck check) {
   ASSIGN_OR_RETURN(const ImageReference image, ImageReference::Parse(name));
   if (image.host == "localhost") {
     return absl::InvalidArgumentError(
         absl::StrCat(name, " names an image on an agent; this one must be in a registry"));
   }
-  const absl::StatusOr<std::string> digest = PinDigest(pins, name);
+  const absl::StatusOr<std::string> digest = PinDigest(pins, name, check);
   RETURN_IF_ERROR(Annotate(digest.status(), "cannot look up image " + name));
   return absl::StrCat(image.Repository(), "@", *digest);
 }

@@ -12,6 +12,17 @@
 
 namespace buildml::server {
 
+// When a name that includes a digest is looked up anyway, to check that the run may read the image.
+// An agent may hold the image already, or have its host's own login, so knowing a digest proves no
+// right to it.
+enum class DigestCheck {
+  // A run is trusted with an image if no other run has a login for it that this one lacks, and
+  // either the image is under "localhost" or the run has the shared credentials and is no fork's.
+  kUnlessTrusted,
+  // For base images, whose content a builder's cache or a stored result could otherwise give away.
+  kAlways,
+};
+
 // Registries is not thread-safe, and borrows `deps`.
 class Registries {
  public:
@@ -26,21 +37,23 @@ class Registries {
   // unavailable.
   absl::Status Do(const std::function<absl::Status(registry::Client&)>& call);
   absl::StatusOr<std::string> Digest(const ImageReference& image);
-  // The digest of `name`, which is looked up once and then fixed for the whole run. A name that
-  // includes a digest is looked up too, to check that the run may read it. That is skipped only if
-  // the image is under "localhost" or the run has the shared credentials, and no other run has a
-  // login for it that this one lacks.
-  absl::StatusOr<std::string> PinDigest(RunPins& pins, const std::string& name);
+  // The digest of `name`, which is looked up once and then fixed for the whole run.
+  absl::StatusOr<std::string> PinDigest(RunPins& pins, const std::string& name,
+                                        DigestCheck check = DigestCheck::kUnlessTrusted);
   // Like PinDigest, but returns "host/name@sha256:…".
-  absl::StatusOr<std::string> PinReference(RunPins& pins, const std::string& name);
+  absl::StatusOr<std::string> PinReference(RunPins& pins, const std::string& name,
+                                           DigestCheck check = DigestCheck::kUnlessTrusted);
   static bool IsPinned(const RunPins& pins, const std::string& name);
 
  private:
   const PlanDeps& deps_;
+  // The result of GetsSharedCredentials. False if the database could not be read; a registry's
+  // refusal then says that the login is lacking.
+  const bool gets_shared_;
+  const bool is_fork_;
   const RegistryAccess access_;
   const std::function<bool()> cancelled_;
   const std::function<absl::Status(const std::string& host)> may_reach_;
-  const std::function<bool()> may_use_hosts_logins_;
   registry::Client client_;
 };
 
