@@ -27,9 +27,9 @@ struct FolderEntry {
 // A visitor returns kNotFound for a file that has gone, which is no error.
 using EntryVisitor = std::function<absl::Status(const FolderEntry&)>;
 
-// Visits everything but the database, the artifacts and temporary files, so a new kind of file is
-// included by default. The order puts a ref before the objects that it needs, so a copy made in
-// this order has sound git mirrors even while git is changing them.
+// Visits everything but the database, the artifacts, the compiler cache and temporary files, so a
+// new kind of file is included by default. The order puts a ref before the objects that it needs,
+// so a copy made in this order has sound git mirrors even while git is changing them.
 absl::Status WalkDataFolder(const Path& data_dir, bool with_logs, const EntryVisitor& visit);
 
 inline bool IsLogPath(const std::string& path) { return path.starts_with("logs/"); }

@@ -9,7 +9,6 @@
 #include "server/storage/db/blob_owners.h"
 
 namespace buildml::server {
-namespace {
 
 absl::StatusOr<std::string> SecretIn(absl::string_view authorization) {
   const std::pair<absl::string_view, absl::string_view> words =
@@ -24,8 +23,6 @@ absl::StatusOr<std::string> SecretIn(absl::string_view authorization) {
   }
   return absl::UnauthenticatedError("every call needs the header \"authorization: Bearer TOKEN\"");
 }
-
-}  // namespace
 
 absl::StatusOr<std::unique_ptr<Access>> Access::Open(const Path& data_dir, Readers& readers,
                                                      Loop& loop) {

@@ -17,6 +17,9 @@ class Loop;
 class Readers;
 class Tokens;
 
+// The token in a header that Access::Authenticate takes. It is not checked.
+absl::StatusOr<std::string> SecretIn(absl::string_view authorization);
+
 // Thread-safe. No call may be made from the loop's thread.
 class Access {
  public:

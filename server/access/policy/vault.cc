@@ -1,8 +1,10 @@
 #include "server/access/policy/vault.h"
 
 #include <openssl/evp.h>
+#include <openssl/hmac.h>
 
 #include <algorithm>
+#include <array>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
@@ -44,6 +46,13 @@ bool Transform(bool seal, const std::string& key, const std::string& nonce,
          (seal || EVP_CIPHER_CTX_ctrl(context, EVP_CTRL_GCM_SET_TAG, kTagBytes, tag.data()) == 1) &&
          EVP_CipherFinal_ex(context, out + size, &size) == 1 &&
          (!seal || EVP_CIPHER_CTX_ctrl(context, EVP_CTRL_GCM_GET_TAG, kTagBytes, tag.data()) == 1);
+}
+
+std::string HmacSha256(const std::string& key, const std::string& text) {
+  std::array<unsigned char, 32> digest = {};
+  BUILDML_CHECK(HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()), In(text), text.size(),
+                     digest.data(), nullptr) != nullptr);
+  return {digest.begin(), digest.end()};
 }
 
 bool IsSecretName(const std::string& name) {
@@ -119,6 +128,11 @@ absl::StatusOr<std::string> Vault::Unseal(const SealedSecret& secret) const {
   }
   return absl::DataLossError(absl::StrCat("the secret ", secret.secret.name(),
                                           " was not sealed with this server's key; set it again"));
+}
+
+std::string Vault::Sign(absl::string_view text) const {
+  // Signs with a derived key, so that no key serves two algorithms.
+  return absl::BytesToHexString(HmacSha256(HmacSha256(key_, "signing"), std::string(text)));
 }
 
 }  // namespace buildml::server

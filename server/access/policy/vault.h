@@ -23,6 +23,8 @@ class Vault {
   // Encrypts `value`. kInvalidArgument if the secret's name or the value's size is not allowed.
   absl::StatusOr<SealedSecret> Seal(const v1::Secret& secret, const std::string& value) const;
   absl::StatusOr<std::string> Unseal(const SealedSecret& secret) const;
+  // A signature of `text` in hex, which only the holder of the key can make.
+  std::string Sign(absl::string_view text) const;
 
  private:
   explicit Vault(std::string key) : key_(std::move(key)) {}
