@@ -176,9 +176,9 @@ absl::StatusOr<Bytes> Retention::RemoveBlob(const std::string& sha256) {
 absl::StatusOr<Bytes> Retention::RemoveFilesOf(ExecutionId id) {
   ASSIGN_OR_RETURN(const records::ExecutionRecord record, readers_.Get(ReadExecution, id));
   Bytes freed;
-  for (const v1::Attempt& attempt : record.attempts()) {
-    freed += Bytes(logs_.Size(attempt.id()));
-    RETURN_IF_ERROR(logs_.Remove(attempt.id()));
+  for (const v1::Attempt* attempt : AttemptsAndHelpers(record)) {
+    freed += Bytes(logs_.Size(attempt->id()));
+    RETURN_IF_ERROR(logs_.Remove(attempt->id()));
   }
   for (const v1::File& file : record.outcome().outputs()) {
     ASSIGN_OR_RETURN(const Bytes size, RemoveBlob(file.sha256()));

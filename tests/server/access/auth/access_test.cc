@@ -24,10 +24,7 @@ using testing::PutFile;
 
 struct Rig {
   Rig() {
-    Ok(loop->Start({.saved = [](LoopContext&, const Changes&) { return absl::OkStatus(); },
-                    .committed = [](const Changes&) {},
-                    .timed = [](absl::Duration) {},
-                    .reset = [] {}}));
+    Ok(loop->Start({}));
     Reopen();
     v1::Repo repo;
     repo.set_name("demo");
