@@ -1,11 +1,10 @@
 #include "server/storage/blobs/s3_backend.h"
 
-#include <algorithm>
-
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/base/clock.h"
 #include "common/base/status.h"
+#include "server/storage/blobs/read_ahead.h"
 
 namespace buildml::server {
 namespace {
@@ -14,51 +13,12 @@ constexpr size_t kMostKnownMarks = 50000;
 // How many part URLs one reply holds: few enough to be used before they expire.
 constexpr size_t kPartsAtOnce = 32;
 constexpr absl::Duration kOutageMemory = absl::Seconds(1);
-constexpr Bytes kLeastReadAhead = KiB(256);
-constexpr Bytes kMostReadAhead = MiB(8);
 
 std::string VerifiedMarkKey(const std::string& sha256) {
   return absl::StrCat("verified/", sha256.substr(0, 2), "/", sha256);
 }
 
 std::string DigestInKey(const std::string& key) { return key.substr(key.rfind('/') + 1); }
-
-// Serves reads from ranged requests, which grow while the reads run in order.
-class ReadAhead {
- public:
-  ReadAhead(const s3::Bucket& bucket, std::string key, int64_t size)
-      : bucket_(&bucket), key_(std::move(key)), size_(size) {}
-
-  absl::StatusOr<std::string> operator()(int64_t offset, size_t length) {
-    std::string bytes;
-    while (bytes.size() < length) {
-      if (offset < start_ || offset >= start_ + std::ssize(window_)) RETURN_IF_ERROR(Move(offset));
-      if (window_.empty()) break;
-      const absl::string_view piece =
-          absl::string_view(window_).substr(offset - start_, length - bytes.size());
-      bytes.append(piece.data(), piece.size());
-      offset += std::ssize(piece);
-    }
-    return bytes;
-  }
-
- private:
-  absl::Status Move(int64_t offset) {
-    const bool in_order = offset == start_ + std::ssize(window_);
-    const int64_t wanted = std::clamp<int64_t>(in_order ? 4 * std::ssize(window_) : 0,
-                                               kLeastReadAhead.count(), kMostReadAhead.count());
-    window_.clear();
-    start_ = offset;
-    ASSIGN_OR_RETURN(window_, bucket_->GetRange(key_, offset, std::min(wanted, size_ - offset)));
-    return absl::OkStatus();
-  }
-
-  const s3::Bucket* bucket_;
-  std::string key_;
-  int64_t size_;
-  int64_t start_ = 0;
-  std::string window_;
-};
 
 }  // namespace
 
