@@ -39,9 +39,9 @@ struct HttpServer::Parts {
   Bytes large_bodies;
   asio::io_context context{1};
   tcp::acceptor acceptor{context};
-  // Two pools run the handlers, so that downloads and pages, which can wait long for storage, do
-  // not hold up a webhook or a probe.
-  asio::thread_pool download_workers{kWorkers};
+  // Two pools run the handlers, so that downloads, uploads and pages, which can wait long for
+  // storage, do not hold up a webhook or a probe.
+  asio::thread_pool slow_workers{kWorkers};
   asio::thread_pool prompt_workers{kWorkers / 2};
   std::thread thread;
 };
@@ -58,8 +58,17 @@ constexpr Bytes kMaxHeader = KiB(16);
 constexpr Bytes kSmallBody = KiB(64);
 constexpr Bytes kLargeBodyBudget = MiB(64);
 constexpr Bytes kSlowestBodyPerSecond = KiB(64);
+constexpr Bytes kReadPiece = KiB(16);
 constexpr Bytes kReplyPiece = KiB(256);
 constexpr absl::Duration kWritePatience = absl::Minutes(1);
+
+// How far a request's body has come.
+struct BodyProgress {
+  Bytes size;
+  // The time spent waiting for the caller, which leaves out the route's own work.
+  absl::Duration waited;
+  std::string buffer = std::string(kReadPiece.count(), '\0');
+};
 
 // One caller's connection.
 class Exchange {
@@ -131,46 +140,62 @@ class Exchange {
     co_return true;
   }
 
+  // Tells a caller that waits for leave to send its body to go on.
+  asio::awaitable<void> InviteBody(const Parser& parser, const HttpRequest& request) {
+    if (!parser.is_done() && absl::EqualsIgnoreCase(request.Header("expect"), "100-continue")) {
+      co_await Send("HTTP/1.1 100 Continue\r\n\r\n");
+    }
+  }
+
+  // Adds the next piece of a body, which may be empty, to `bytes`. Returns the refusal to send, if
+  // there is one.
+  asio::awaitable<std::optional<HttpReply>> ReadPiece(Parser& parser, const HttpRoute& route,
+                                                      BodyProgress& progress, std::string& bytes) {
+    const absl::Time start = SteadyNow();
+    const auto earned = absl::Seconds(progress.size.count() / kSlowestBodyPerSecond.count());
+    const absl::Duration patience = server_.options.patience;
+    Allow(std::min(patience, patience + earned - progress.waited));
+    std::string& piece = progress.buffer;
+    parser.get().body() = {.data = piece.data(), .size = piece.size()};
+    if (!co_await Feed(parser)) co_return HttpReply{400, "the body is malformed\n"};
+    const Bytes got(std::ssize(piece) - static_cast<int64_t>(parser.get().body().size));
+    progress.waited += SteadyNow() - start;
+    progress.size += got;
+    if (progress.size > route.max_body) co_return TooLarge(route);
+    bytes.append(piece, 0, got.count());
+    co_return std::nullopt;
+  }
+
   // Reads a request's body, and returns the refusal to send; nullopt if the whole body came or the
   // connection broke.
   asio::awaitable<std::optional<HttpReply>> ReadBody(Parser& parser, const HttpRoute& route,
                                                      std::string& body) {
-    std::string piece(piece_.size(), '\0');
-    const absl::Time start = SteadyNow();
+    BodyProgress progress;
     body.reserve(parser.content_length().value_or(0));
     while (!parser.is_done() && !error_) {
-      const auto earned = absl::Seconds(std::ssize(body) / kSlowestBodyPerSecond.count());
-      const absl::Duration patience = server_.options.patience;
-      Allow(std::min(patience, start + patience + earned - SteadyNow()));
-      parser.get().body() = {.data = piece.data(), .size = piece.size()};
-      if (!co_await Feed(parser)) co_return HttpReply{400, "the body is malformed\n"};
-      const Bytes got(std::ssize(piece) - static_cast<int64_t>(parser.get().body().size));
-      const Bytes total = Bytes(std::ssize(body)) + got;
-      if (total > route.max_body) co_return TooLarge(route);
-      if (total > kSmallBody) {
-        if (server_.large_bodies + got > std::max(kLargeBodyBudget, route.max_body)) {
-          co_return HttpReply{503, "too many large requests are under way; try again\n"};
-        }
-        server_.large_bodies += got;
-        charged_ += got;
+      const Bytes before = progress.size;
+      std::optional<HttpReply> refusal = co_await ReadPiece(parser, route, progress, body);
+      if (refusal) co_return refusal;
+      if (progress.size <= kSmallBody) continue;
+      const Bytes got = progress.size - before;
+      if (server_.large_bodies + got > std::max(kLargeBodyBudget, route.max_body)) {
+        co_return HttpReply{503, "too many large requests are under way; try again\n"};
       }
-      body.append(piece, 0, got.count());
+      server_.large_bodies += got;
+      charged_ += got;
     }
     co_return std::nullopt;
   }
 
-  asio::awaitable<HttpReply> Answer(Parser& parser, const HttpRoute& route, HttpRequest& request) {
+  // Answers a request whose body is held in memory.
+  asio::awaitable<HttpReply> AnswerWhole(Parser& parser, const HttpRoute& route,
+                                         HttpRequest& request) {
     const absl::Cleanup repay = [this] { server_.large_bodies -= std::exchange(charged_, {}); };
     std::optional<HttpReply> reply;
-    if (parser.content_length().value_or(0) > static_cast<uint64_t>(route.max_body.count())) {
-      co_return TooLarge(route);
-    }
     const std::function<void()> screen = [&] { reply = route.screen(request); };
     if (route.screen) co_await Offload(screen);
     if (!reply && !parser.is_done()) {
-      if (absl::EqualsIgnoreCase(request.Header("expect"), "100-continue")) {
-        co_await Send("HTTP/1.1 100 Continue\r\n\r\n");
-      }
+      co_await InviteBody(parser, request);
       reply = co_await ReadBody(parser, route, request.body);
     }
     if (error_) co_return HttpReply{408};
@@ -178,6 +203,47 @@ class Exchange {
     if (!reply) co_await Offload(handle);
     std::string().swap(request.body);
     co_return *std::move(reply);
+  }
+
+  // Answers a request whose body goes to a BodyReceiver. Little more than kSmallBody of it is in
+  // memory at a time.
+  asio::awaitable<HttpReply> AnswerStreamed(Parser& parser, const HttpRoute& route,
+                                            const HttpRequest& request) {
+    std::variant<HttpReply, BodyReceiver> answer;
+    const std::function<void()> begin = [&] { answer = route.receive(request); };
+    co_await Offload(begin);
+    if (auto* const refusal = std::get_if<HttpReply>(&answer)) co_return std::move(*refusal);
+    BodyReceiver& receiver = std::get<BodyReceiver>(answer);
+    co_await InviteBody(parser, request);
+
+    std::optional<HttpReply> reply;
+    BodyProgress progress;
+    std::string bytes;
+    const std::function<void()> take = [&] {
+      reply = receiver.take(bytes);
+      bytes.clear();
+    };
+    while (!reply && !parser.is_done() && !error_) {
+      reply = co_await ReadPiece(parser, route, progress, bytes);
+      if (!reply && std::ssize(bytes) >= kSmallBody.count()) co_await Offload(take);
+    }
+    if (error_) reply = HttpReply{408};
+    // The receiver is dropped on the pool too, since that may block.
+    const std::function<void()> end = [&] {
+      if (!reply && !bytes.empty()) take();
+      if (!reply) reply = receiver.finish();
+      receiver = {};
+    };
+    co_await Offload(end);
+    co_return *std::move(reply);
+  }
+
+  asio::awaitable<HttpReply> Answer(Parser& parser, const HttpRoute& route, HttpRequest& request) {
+    if (parser.content_length().value_or(0) > static_cast<uint64_t>(route.max_body.count())) {
+      co_return TooLarge(route);
+    }
+    if (route.receive) co_return co_await AnswerStreamed(parser, route, request);
+    co_return co_await AnswerWhole(parser, route, request);
   }
 
   asio::awaitable<void> SendReply(HttpReply reply, bool with_body, bool keep_alive) {
@@ -225,8 +291,8 @@ class Exchange {
         well_formed ? Dispatch(server_.routes, std::string(parser.get().target()), request, reply)
                     : nullptr;
     if (route != nullptr) {
-      const bool is_download = route->is_prefix && route->method == "GET";
-      workers_ = is_download ? &server_.download_workers : &server_.prompt_workers;
+      const bool is_slow = (route->is_prefix && route->method == "GET") || route->receive;
+      workers_ = is_slow ? &server_.slow_workers : &server_.prompt_workers;
       const absl::Time start = SteadyNow();
       reply = co_await Answer(parser, *route, request);
       const auto& observe = server_.options.observe;
@@ -245,7 +311,7 @@ class Exchange {
   // The first failure of the connection itself, a time-out included.
   boost::system::error_code error_;
   boost::system::error_code ignored_;
-  std::array<char, 16384> piece_ = {};
+  std::array<char, kReadPiece.count()> piece_ = {};
   std::string unparsed_;
   Bytes charged_;
 };
@@ -293,7 +359,7 @@ HttpServer::~HttpServer() {
   if (parts_->thread.joinable()) parts_->thread.join();
   // Waits for the handlers before the stopped connections are destroyed, since they use their
   // state.
-  parts_->download_workers.join();
+  parts_->slow_workers.join();
   parts_->prompt_workers.join();
 }
 

@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -49,6 +50,13 @@ struct HttpReply {
   int64_t length = 0;
 };
 
+// Takes a request's body a piece at a time. If the body breaks off, it is dropped without `finish`.
+struct BodyReceiver {
+  // A reply from here refuses the rest of the body.
+  std::function<std::optional<HttpReply>(absl::string_view piece)> take;
+  std::function<HttpReply()> finish;
+};
+
 // The handler for one method and path. Its functions run on a pool of threads, and may block.
 struct HttpRoute {
   std::string method = "GET";
@@ -62,6 +70,9 @@ struct HttpRoute {
   std::string limit_name;
   // When set, sees the request before its body is read, and may refuse it.
   std::function<std::optional<HttpReply>(const HttpRequest&)> screen;
+  // When set, takes the place of `screen` and `handle`, for bodies that are too large for memory.
+  // It sees the request before its body is read, and either refuses it or says where the body goes.
+  std::function<std::variant<HttpReply, BodyReceiver>(const HttpRequest&)> receive;
 };
 
 using HttpRoutes = std::vector<HttpRoute>;
