@@ -17,7 +17,9 @@ buildml_library(server_access_policy access/policy common_registry server_storag
 buildml_library(server_access_auth access/auth common_config common_http_server common_rpc
                 server_loop)
 
-buildml_library(server_agents agents server_access_auth server_access_policy)
+buildml_library(server_compile compile server_access_auth server_access_policy server_storage_blobs)
+
+buildml_library(server_agents agents server_compile)
 
 buildml_library(server_plan_bake plan/bake common_pipeline common_registry
                 nlohmann_json::nlohmann_json seccomp)

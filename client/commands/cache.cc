@@ -44,7 +44,27 @@ absl::StatusOr<Exit> CacheShowCommand(const Options& options, Console& console) 
   return Exit::kSuccess;
 }
 
+absl::StatusOr<Exit> EvictCompilesCommand(const Options& options, Console& console) {
+  if (!options.key.empty() || !options.job.empty()) {
+    return absl::InvalidArgumentError("--compiles takes neither a KEY nor --job");
+  }
+  v1::EvictCompilesRequest request;
+  request.set_repository(options.repository);
+  request.set_scope(options.scope);
+  request.set_all(options.all);
+  if (request.ByteSizeLong() == 0) {
+    return absl::InvalidArgumentError("say which compiles to evict: --repo, --scope or --all");
+  }
+  ASSIGN_OR_RETURN(const Server server, Connect(options));
+  ASSIGN_OR_RETURN(const auto reply, server.EvictCompiles(request));
+  return Report(
+      options, console, Json(reply),
+      absl::StrCat("evicted ", reply.evicted(), reply.evicted() == 1 ? " entry" : " entries",
+                   " of the compiler cache, freeing ", FormatBytes(Bytes(reply.freed_bytes()))));
+}
+
 absl::StatusOr<Exit> CacheEvictCommand(const Options& options, Console& console) {
+  if (options.compiles) return EvictCompilesCommand(options, console);
   const v1::ResultFilter filter = FilterOf(options);
   if (filter.ByteSizeLong() == 0 && !options.all) {
     return absl::InvalidArgumentError("say what to evict: a KEY, --repo, --scope, --job or --all");
@@ -85,6 +105,7 @@ void AddCacheCommands(const Command& root, Options& options) {
   evict.Text("KEY", "", options.key, "Its first six digits or more");
   add_filter(evict);
   evict.Switch("--all", options.all, "Every result");
+  evict.Switch("--compiles", options.compiles, "Evict entries of the compiler cache, not results");
   cache.AddOnline("prune", "Apply the retention settings now", Bind(CachePruneCommand, options));
 }
 

@@ -35,8 +35,11 @@ bool MayRunIn(const v1::JobSpec& spec, const std::string& pool) {
 
 }  // namespace
 
-Assignments::Given::Given(const v1::JobSpec& spec)
-    : repository(spec.repository()), scope(spec.scope()) {
+Assignments::Given::Given(const std::string& attempt_id, int64_t execution_id,
+                          const v1::JobSpec& spec)
+    : repository(spec.repository()),
+      scope(spec.scope()),
+      compile_facts(compile::AttemptFacts::Of(attempt_id, execution_id, spec)) {
   for (const v1::File& file : spec.inputs()) inputs.insert(file.sha256());
   for (const v1::Checkout& checkout : spec.checkouts()) {
     absl::flat_hash_set<std::string>& ids = sources[checkout.mirror()];
@@ -58,8 +61,9 @@ absl::Status Assignments::OnHello(const Caller& caller, const v1::AttachRequest&
       if (!is_own) continue;
       ASSIGN_OR_RETURN(const records::ExecutionPlan plan,
                        ReadExecutionPlan(database, ExecutionId{report.execution_id()}));
-      if (MayRunIn(plan.spec(), caller.pool))
-        attempts.try_emplace(report.attempt_id(), plan.spec());
+      if (!MayRunIn(plan.spec(), caller.pool)) continue;
+      const std::string& id = report.attempt_id();
+      attempts.try_emplace(id, id, report.execution_id(), plan.spec());
     }
     return absl::OkStatus();
   }));
@@ -77,7 +81,8 @@ void Assignments::OnOrders(TokenId token, const v1::AttachResponse& orders) {
   const auto entry = agents_.find(token);
   if (entry == agents_.end()) return;
   for (const v1::Assignment& order : orders.start()) {
-    entry->second.attempts.try_emplace(order.attempt_id(), order.spec());
+    const std::string& id = order.attempt_id();
+    entry->second.attempts.try_emplace(id, id, order.execution_id(), order.spec());
   }
   for (const std::string& id : orders.forget()) entry->second.attempts.erase(id);
 }
@@ -127,6 +132,17 @@ absl::Status Assignments::CheckSource(const Caller& caller,
            });
   };
   return Check(caller, "none of this agent's attempts has that source", has_all);
+}
+
+absl::StatusOr<compile::AttemptFacts> Assignments::CompileFacts(
+    const Caller& caller, const std::string& attempt_id) const {
+  std::optional<compile::AttemptFacts> facts;
+  RETURN_IF_ERROR(Check(caller, "the attempt is not this agent's, or its job has no `compile`",
+                        [&](const std::string& id, const Given& given) {
+                          if (id == attempt_id) facts = given.compile_facts;
+                          return facts.has_value();
+                        }));
+  return *std::move(facts);
 }
 
 absl::Status Assignments::Check(

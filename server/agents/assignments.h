@@ -6,6 +6,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -14,6 +15,7 @@
 #include "absl/synchronization/mutex.h"
 #include "buildml/v1/agent.pb.h"
 #include "server/access/auth/tokens.h"
+#include "server/compile/attempt_access.h"
 
 namespace buildml::server {
 
@@ -41,6 +43,9 @@ class Assignments {
   absl::Status CheckAttempt(const Caller& caller, const std::string& attempt_id) const;
   absl::Status CheckInput(const Caller& caller, const std::string& sha256) const;
   absl::Status CheckSource(const Caller& caller, const v1::FetchSourceRequest& request) const;
+  // As CheckAttempt, for an attempt of a job with `compile`.
+  absl::StatusOr<compile::AttemptFacts> CompileFacts(const Caller& caller,
+                                                     const std::string& attempt_id) const;
 
   // Whether each of the caller's attempts may name the blob as an output without sending it.
   absl::StatusOr<bool> MayName(const Caller& caller, const std::string& sha256);
@@ -52,10 +57,11 @@ class Assignments {
 
  private:
   struct Given {
-    explicit Given(const v1::JobSpec& spec);
+    Given(const std::string& attempt_id, int64_t execution_id, const v1::JobSpec& spec);
 
     std::string repository;
     std::string scope;
+    std::optional<compile::AttemptFacts> compile_facts;
     absl::flat_hash_set<std::string> inputs;
     // The blobs that this attempt has been found free to name as outputs. The answer is kept
     // because it could change, as when another repository makes the blob meanwhile.

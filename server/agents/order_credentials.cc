@@ -5,8 +5,9 @@
 namespace buildml::server {
 namespace {
 
-// The image references that a job uses: first those that it writes, then those that it reads.
-std::vector<std::string> ReferencesOf(const v1::JobSpec& spec) {
+// The image references that a job uses: first those that it writes, then those that it reads. A
+// helper writes none.
+std::vector<std::string> ReferencesOf(const v1::JobSpec& spec, bool helper) {
   std::vector<std::string> written = {spec.commit_image().repository()};
   std::vector<std::string> read(spec.bake().base_images().begin(), spec.bake().base_images().end());
   read.push_back(spec.image().pinned_reference());
@@ -20,6 +21,7 @@ std::vector<std::string> ReferencesOf(const v1::JobSpec& spec) {
     written.push_back(target.repository());
     for (const v1::CacheImport& import : target.cache_imports()) read.push_back(import.reference());
   }
+  if (helper) written.clear();
   written.insert(written.end(), read.begin(), read.end());
   std::erase(written, "");
   return written;
@@ -28,7 +30,7 @@ std::vector<std::string> ReferencesOf(const v1::JobSpec& spec) {
 void AddLogins(v1::Assignment& assignment, Readers& readers,
                const std::vector<RegistryRule>& registries) {
   const v1::JobSpec& spec = assignment.spec();
-  const std::vector<std::string> references = ReferencesOf(spec);
+  const std::vector<std::string> references = ReferencesOf(spec, assignment.helper());
   if (references.empty() || registries.empty()) return;
   const absl::StatusOr<RegistryAccess> access =
       readers.Get(RegistryAccess::Read, registries, spec.repository(), spec.scope());
@@ -58,11 +60,12 @@ void AddSecrets(v1::Assignment& assignment, Readers& readers, const Vault& vault
 }  // namespace
 
 Orders WithCredentials(Orders orders, Readers& readers, const std::vector<RegistryRule>& registries,
-                       const Vault& vault) {
+                       const Vault& vault, const compile::AttemptAccess& compile_access) {
   for (auto& [agent, message] : orders) {
     for (v1::Assignment& assignment : *message.mutable_start()) {
       AddLogins(assignment, readers, registries);
-      AddSecrets(assignment, readers, vault);
+      if (!assignment.helper()) AddSecrets(assignment, readers, vault);
+      compile_access.AddCredentials(assignment);
     }
   }
   return orders;

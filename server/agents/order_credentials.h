@@ -5,14 +5,16 @@
 
 #include "server/access/policy/registry_access.h"
 #include "server/access/policy/vault.h"
+#include "server/compile/attempt_access.h"
 #include "server/scheduler/changes.h"
 
 namespace buildml::server {
 
-// `orders` with the secrets and registry logins of each attempt that they start. A secret that is
-// no longer granted is left out, and the agent fails the job for it.
+// `orders` with the secrets, registry logins and compiler cache token of each attempt that they
+// start. A secret that is no longer granted is left out, and the agent fails the job for it. A
+// helper gets no secrets, and logins only for what it pulls.
 Orders WithCredentials(Orders orders, Readers& readers, const std::vector<RegistryRule>& registries,
-                       const Vault& vault);
+                       const Vault& vault, const compile::AttemptAccess& compile_access);
 
 }  // namespace buildml::server
 

@@ -18,6 +18,7 @@
 #include "server/api/grpc/agent_service.h"
 #include "server/api/grpc/blob_service.h"
 #include "server/api/grpc/cache_service.h"
+#include "server/api/grpc/compile_cache_service.h"
 #include "server/api/grpc/fleet_service.h"
 #include "server/api/grpc/index_service.h"
 #include "server/api/grpc/provenance_service.h"
@@ -28,8 +29,10 @@
 #include "server/api/grpc/shell_service.h"
 #include "server/api/grpc/token_service.h"
 #include "server/api/grpc/trigger_service.h"
+#include "server/api/health/compile_store_metrics.h"
 #include "server/api/health/monitor.h"
 #include "server/api/web/routes.h"
+#include "server/compile/routes.h"
 #include "server/forge/statuses/reports.h"
 #include "server/forge/statuses/sender.h"
 #include "server/forge/triggers/dispatcher.h"
@@ -130,7 +133,9 @@ absl::StatusOr<ServiceRegistry> ServicesOf(Server& server, Access& access, Event
   AddRunService(server.readers, server.loop, server.deps, server.runs, server.previewer,
                 server.run_streams, services);
   AddFleetService(server.loop, access.tokens(), services);
-  AddCacheService(server.readers, server.loop, server.retention, services);
+  AddCacheService(server.readers, server.loop, server.retention, server.compile_store, services);
+  AddCompileCacheServices(server.readers, server.assignments, server.compile_access,
+                          server.compile_store, server.compile_leases, services);
   AddSecretService(server.readers, server.loop, server.vault, services);
   AddRepoService(server.readers, server.mirrors, server.repos, server.trees, services);
   AddTriggerService(server.readers, intake, services);
@@ -192,6 +197,9 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
   // The HTTP and gRPC servers are declared after these parts, which they call, and so stop first.
   Monitor monitor(server->readers, server->loop, server->connections, server->retention,
                   server->metrics);
+  monitor.AddSource([&server] {
+    return RenderCompileStore(server->compile_store.Stats(), server->compile_leases.Stats());
+  });
   EventIntake intake(server->readers, server->loop, server->vault, server->notifier);
   BackupSender backups(data_dir, storage.s3.has_value(), server->readers, server->blobs,
                        server->mirrors, server->retention);
@@ -201,6 +209,7 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
   web::AddRoutes(server->readers, server->loop, server->deps, server->blobs, server->logs, *access,
                  routes);
   routes.push_back(index::Route(server->readers, server->blobs, *access));
+  compile::AddRoutes(server->compile_store, server->compile_access, *access, routes);
   intake.AddWebhookRoutes(settings.triggers.webhook_size, routes);
   ASSIGN_OR_RETURN(ServiceRegistry services,
                    ServicesOf(*server, *access, intake, backups, checker));
@@ -211,10 +220,13 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
 
   ASSIGN_OR_RETURN(const auto http,
                    HttpServer::Start(HttpOptionsOf(http_port, server->metrics), routes));
+  http_port.address.port = http->port();
+  const std::string public_url =
+      settings.public_url.empty() ? http_port.Url() : settings.public_url;
+  server->compile_access.SetServerUrl(public_url);
   ASSIGN_OR_RETURN(const auto rpc,
                    RpcServer::Start(rpc_port.Text(), rpc_port.tls, *access, std::move(services)));
   rpc_port.address.port = rpc->port();
-  http_port.address.port = http->port();
   flags.listen = rpc_port.Text();
   flags.http_listen = http_port.Text();
 
@@ -224,8 +236,7 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
   const TriggerDispatcher dispatcher(server->readers, server->loop, server->mirrors,
                                      server->notifier, handler, plan.limits, settings.triggers);
   const StatusSender statuses(server->readers, server->loop, server->vault, server->notifier,
-                              settings.public_url.empty() ? http_port.Url() : settings.public_url,
-                              settings.triggers.status_spacing);
+                              public_url, settings.triggers.status_spacing);
   RETURN_IF_ERROR(WriteFileDurably(endpoints, EndpointsJson(rpc_port, http_port, routes)));
   LogInfo("serving gRPC on ", rpc_port.tls.Pinned(flags.listen), " and HTTP on ", http_port.Url(),
           " from ", data_dir.string());

@@ -12,7 +12,8 @@ namespace {
 void Act(Server& server, Changes changes) {
   server.metrics.Count(changes);
   server.connections.Deliver(WithCredentials(std::exchange(changes.orders, {}), server.readers,
-                                             server.settings.plan.registries, server.vault));
+                                             server.settings.plan.registries, server.vault,
+                                             server.compile_access));
   server.connections.OnCommitted(changes);
   server.planners.OnCommitted(changes);
   server.release_steps.OnCommitted(changes);
@@ -51,6 +52,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Open(const Path& data_dir,
 }
 
 absl::Status Server::Start() {
+  compile_store.Start();
   RETURN_IF_ERROR(loop.Start({
       .saved = [this](LoopContext& ctx, const Changes& changes) -> absl::Status {
         for (const LoopObserver& observer : observers) {
@@ -84,6 +86,11 @@ Server::Server(const Path& data_dir, const ServerSettings& settings, Fd lock, Va
               [this](const std::string& repository, const std::string& url) {
                 return readers.Get(ReadGitLogin, this->vault, repository, url);
               }),
+      compile_store({.folder = data_dir / "compile",
+                     .bucket = settings.storage.s3,
+                     .budget = settings.compile_cache.max_size,
+                     .min_free = settings.retention.min_free}),
+      compile_access(readers, this->vault),
       loop(settings.scheduler, std::move(database)),
       connections(loop),
       assignments(readers, loop),
@@ -94,7 +101,7 @@ Server::Server(const Path& data_dir, const ServerSettings& settings, Fd lock, Va
       planners(deps, blobs, logs, loop),
       release_steps(loop, tagger, publisher),
       default_branches(readers, loop, mirrors, notifier, settings.plan.retry),
-      repos(readers, loop, mirrors, this->vault, notifier),
+      repos(readers, loop, mirrors, this->vault, notifier, compile_store),
       trees(readers, mirrors, data_dir, settings.scheduler.max_artifact),
       runs(deps, loop, planners, default_branches, notifier, data_dir),
       previewer(deps, loop, default_branches, blobs, logs),

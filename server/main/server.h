@@ -11,6 +11,8 @@
 #include "server/agents/assignments.h"
 #include "server/agents/connections.h"
 #include "server/api/metrics/metrics.h"
+#include "server/compile/leases.h"
+#include "server/compile/settings.h"
 #include "server/loop/notifier.h"
 #include "server/maintenance/retention.h"
 #include "server/repos/repo_commands.h"
@@ -28,6 +30,7 @@ struct ServerSettings {
   PlanSettings plan;
   RetentionSettings retention;
   StorageSettings storage;
+  compile::Settings compile_cache;
   publish::Settings publishing;
 };
 
@@ -43,7 +46,7 @@ struct Server {
 
   // Call it before Start. Everything that `observer` uses must live until Stop.
   void Observe(LoopObserver observer) { observers.push_back(std::move(observer)); }
-  // Starts the loop and retention, and resumes the work that was under way.
+  // Starts the loop, retention and the compiler cache, and resumes the work that was under way.
   absl::Status Start();
   // Ends agents' streams and the loop. Calls that change something fail from here on.
   void Stop();
@@ -56,6 +59,9 @@ struct Server {
   BlobStore blobs;
   LogStore logs;
   Mirrors mirrors;
+  compile::Store compile_store;
+  compile::Leases compile_leases;
+  compile::AttemptAccess compile_access;
   Metrics metrics;
   Notifier notifier;
   std::vector<LoopObserver> observers;

@@ -66,6 +66,9 @@ absl::StatusOr<Settings> ReadSettings(const Path& path) {
     file.ReadMap("storage",
                  [&](ConfigMap& map) { settings.server.storage = ReadStorageSettings(map); });
     file.ReadMap("retention", [&](ConfigMap& map) { ReadRetention(map, settings.server); });
+    file.ReadMap("compile_cache", [&](ConfigMap& map) {
+      settings.server.compile_cache = compile::ReadSettings(map);
+    });
     file.ReadMap("remotes", [&](ConfigMap& map) { ReadRemotes(map, settings.server); });
     file.ReadMaps("registries", [&](ConfigMap& map) {
       settings.server.plan.registries.push_back(ReadRegistryRule(map));

@@ -1,6 +1,7 @@
 #include "server/repos/repo_commands.h"
 
 #include "absl/strings/str_cat.h"
+#include "common/base/log.h"
 #include "common/base/text.h"
 #include "server/plan/jobs/repo_names.h"
 #include "server/repos/default_branch.h"
@@ -107,6 +108,10 @@ absl::StatusOr<v1::Repo> RepoCommands::Add(const v1::AddRepoRequest& request) {
     return absl::AlreadyExistsError(
         absl::StrCat(name, " is registered with other settings; use --replace to change them"));
   }
+  // A crash, or a database that was put back, can leave entries of an earlier holder of the name.
+  if (change.old.name().empty()) {
+    RETURN_IF_ERROR(compiles_.Evict(compile::EntryFilter(name, "")).status());
+  }
   return StoreChange(change);
 }
 
@@ -136,6 +141,9 @@ absl::Status RepoCommands::Remove(const std::string& name) {
     return absl::OkStatus();
   }));
   notifier_.Notify(kReposTopic);
+  if (const auto evicted = compiles_.Evict(compile::EntryFilter(name, "")); !evicted.ok()) {
+    LogWarning(evicted.status().message());
+  }
   return absl::OkStatus();
 }
 

@@ -7,6 +7,7 @@
 
 #include "buildml/v1/repos.pb.h"
 #include "server/access/policy/vault.h"
+#include "server/compile/store.h"
 #include "server/loop/loop.h"
 #include "server/loop/notifier.h"
 #include "server/storage/git/mirrors.h"
@@ -20,8 +21,13 @@ inline constexpr char kReposTopic[] = "repositories";
 class RepoCommands {
  public:
   RepoCommands(Readers& readers, Loop& loop, Mirrors& mirrors, const Vault& vault,
-               Notifier& notifier)
-      : readers_(readers), loop_(loop), mirrors_(mirrors), vault_(vault), notifier_(notifier) {}
+               Notifier& notifier, compile::Store& compiles)
+      : readers_(readers),
+        loop_(loop),
+        mirrors_(mirrors),
+        vault_(vault),
+        notifier_(notifier),
+        compiles_(compiles) {}
 
   absl::StatusOr<v1::Repo> Add(const v1::AddRepoRequest& request);
   absl::StatusOr<v1::Repo> Update(const v1::UpdateRepoRequest& request);
@@ -39,6 +45,7 @@ class RepoCommands {
   Mirrors& mirrors_;
   const Vault& vault_;
   Notifier& notifier_;
+  compile::Store& compiles_;
 };
 
 }  // namespace buildml::server

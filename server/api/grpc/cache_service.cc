@@ -16,10 +16,23 @@ absl::StatusOr<v1::GetResultsResponse> GetVisibleResults(Readers& readers, const
   return absl::NotFoundError(absl::StrCat("no result has the key ", request.key()));
 }
 
+absl::StatusOr<v1::EvictCompilesResponse> EvictFromStore(compile::Store& store,
+                                                         const v1::EvictCompilesRequest& request) {
+  if (request.repository().empty() && request.scope().empty() && !request.all()) {
+    return absl::InvalidArgumentError("give a repository or a scope, or ask for all entries");
+  }
+  ASSIGN_OR_RETURN(const compile::Evicted evicted,
+                   store.Evict(compile::EntryFilter(request.repository(), request.scope())));
+  v1::EvictCompilesResponse response;
+  response.set_evicted(evicted.entries);
+  response.set_freed_bytes(evicted.size.count());
+  return response;
+}
+
 class CacheCalls final : public v1::CacheService::Service {
  public:
-  CacheCalls(Readers& readers, Loop& loop, Retention& retention)
-      : readers_(readers), loop_(loop), retention_(retention) {}
+  CacheCalls(Readers& readers, Loop& loop, Retention& retention, compile::Store& compiles)
+      : readers_(readers), loop_(loop), retention_(retention), compiles_(compiles) {}
 
   grpc::Status ListResults(grpc::ServerContext* context, const v1::ListResultsRequest* request,
                            v1::ListResultsResponse* response) override {
@@ -33,6 +46,10 @@ class CacheCalls final : public v1::CacheService::Service {
                             v1::EvictResultsResponse* response) override {
     return Reply(server::EvictResults(readers_, loop_, *request), response);
   }
+  grpc::Status EvictCompiles(grpc::ServerContext*, const v1::EvictCompilesRequest* request,
+                             v1::EvictCompilesResponse* response) override {
+    return Reply(EvictFromStore(compiles_, *request), response);
+  }
   grpc::Status PruneStorage(grpc::ServerContext*, const v1::PruneStorageRequest*,
                             v1::PruneStorageResponse* response) override {
     return Reply(retention_.Prune(), response);
@@ -42,17 +59,20 @@ class CacheCalls final : public v1::CacheService::Service {
   Readers& readers_;
   Loop& loop_;
   Retention& retention_;
+  compile::Store& compiles_;
 };
 
 }  // namespace
 
-void AddCacheService(Readers& readers, Loop& loop, Retention& retention,
+void AddCacheService(Readers& readers, Loop& loop, Retention& retention, compile::Store& compiles,
                      ServiceRegistry& services) {
-  services.Add<v1::CacheService>(std::make_unique<CacheCalls>(readers, loop, retention),
-                                 {{"ListResults", kReaders},
-                                  {"GetResults", kReaders},
-                                  {"EvictResults", kAdmins, Audited({"filter", "all"})},
-                                  {"PruneStorage", kAdmins, Audited()}});
+  services.Add<v1::CacheService>(
+      std::make_unique<CacheCalls>(readers, loop, retention, compiles),
+      {{"ListResults", kReaders},
+       {"GetResults", kReaders},
+       {"EvictResults", kAdmins, Audited({"filter", "all"})},
+       {"EvictCompiles", kAdmins, Audited({"repository", "scope", "all"})},
+       {"PruneStorage", kAdmins, Audited()}});
 }
 
 }  // namespace buildml::server

@@ -1,0 +1,84 @@
+#include "server/compile/entry_index.h"
+
+#include <algorithm>
+
+namespace buildml::server::compile {
+namespace {
+
+// By ScopeGroup. A group may use more while there is room.
+constexpr std::array<int64_t, kScopeGroups> kTenthsOfBudget = {1, 3, 6};
+
+Bytes CostOf(const Entry& entry) { return std::max(Bytes(entry.size), kLeastEntryCost); }
+
+}  // namespace
+
+EntryIndex::Item* EntryIndex::Find(absl::string_view id) {
+  const auto found = by_id_.find(id);
+  return found == by_id_.end() ? nullptr : &*found->second;
+}
+
+void EntryIndex::Use(absl::string_view id) {
+  const auto item = by_id_.at(id);
+  std::list<Item>& items = GroupFor(item->entry).items;
+  items.splice(items.end(), items, item);
+}
+
+std::optional<Entry> EntryIndex::Add(Item item, Age age) {
+  std::optional<Entry> replaced;
+  if (const Item* const other = Find(item.entry.id)) {
+    if (other->entry.Path() == item.entry.Path()) return std::nullopt;
+    if (other->entry.written > item.entry.written) return std::move(item.entry);
+    replaced = Remove(item.entry.id);
+  }
+  Group& group = GroupFor(item.entry);
+  ++group.usage.entries;
+  group.usage.size += Bytes(item.entry.size);
+  group.usage.cost += CostOf(item.entry);
+  const auto added = group.items.insert(
+      age == Age::kNewest ? group.items.end() : group.items.begin(), std::move(item));
+  by_id_.emplace(added->entry.id, added);
+  return replaced;
+}
+
+Entry EntryIndex::Remove(absl::string_view id) {
+  const auto item = by_id_.extract(id).mapped();
+  Entry entry = std::move(item->entry);
+  Group& group = GroupFor(entry);
+  group.items.erase(item);
+  --group.usage.entries;
+  group.usage.size -= Bytes(entry.size);
+  group.usage.cost -= CostOf(entry);
+  return entry;
+}
+
+std::vector<Entry> EntryIndex::RemoveAll(const EntryFilter& filter) {
+  std::vector<Entry> removed;
+  for (Group& group : groups_) {
+    for (auto next = group.items.begin(); next != group.items.end();) {
+      const std::string& id = (next++)->entry.id;
+      if (filter.Selects(id)) removed.push_back(Remove(id));
+    }
+  }
+  return removed;
+}
+
+std::vector<Entry> EntryIndex::TrimTo(Bytes limit) {
+  limit = std::max(limit, Bytes());
+  std::vector<Entry> removed;
+  for (size_t i = 0; i < kScopeGroups; ++i) {
+    const Bytes share(limit.count() / 10 * kTenthsOfBudget.at(i));
+    const Group& group = groups_.at(i);
+    while (Cost() > limit && group.usage.cost > share) {
+      removed.push_back(Remove(group.items.front().entry.id));
+    }
+  }
+  return removed;
+}
+
+Bytes EntryIndex::Cost() const {
+  Bytes cost;
+  for (const Group& group : groups_) cost += group.usage.cost;
+  return cost;
+}
+
+}  // namespace buildml::server::compile
