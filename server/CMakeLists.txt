@@ -1,6 +1,6 @@
 # One library for each folder, from the bottom up. docs/architecture.md says what each is for.
 
-buildml_library(server_scheduler scheduler common_api common_wheel proto_records
+buildml_library(server_scheduler scheduler common_api common_pipeline proto_records
                 absl::algorithm_container)
 
 buildml_library(server_storage_s3 storage/s3 common_config common_http Boost::headers)

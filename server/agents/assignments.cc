@@ -15,7 +15,8 @@ absl::StatusOr<bool> WasGiven(Database& database, const std::string& agent,
       ReadExecution(database, ExecutionId{report.execution_id()});
   if (absl::IsNotFound(execution.status())) return false;
   RETURN_IF_ERROR(execution.status());
-  return absl::c_any_of(execution->attempts(), [&](const v1::Attempt& attempt) {
+  return absl::c_any_of(AttemptsAndHelpers(*execution), [&](const v1::Attempt* given) {
+    const v1::Attempt& attempt = *given;
     return attempt.id() == report.attempt_id() && attempt.agent() == agent &&
            // Counts an attempt that is under way, lost or cancelled. Any other outcome came from
            // the agent itself, so that attempt is over for good.
