@@ -2,6 +2,7 @@
 foreach(folder IN ITEMS
     access/auth access/policy
     agents api/grpc api/web
+    compile
     forge/triggers
     loop main maintenance
     plan/bake plan/jobs

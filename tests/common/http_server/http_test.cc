@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <latch>
 
 #include "absl/strings/str_cat.h"
@@ -108,6 +109,37 @@ TEST_CASE("a route's limit holds even above what large bodies may take together"
   const std::string body(MiB(70).count(), 'x');
   const std::string length = absl::StrCat("Content-Length: ", body.size(), "\r\n");
   CHECK_THAT(Site(routes).Ask("POST /post", length, body), Has("200 OK"));
+}
+
+TEST_CASE("a streamed body comes in bounded pieces, and is finished only if it is whole") {
+  std::atomic<int> finished = 0;
+  const auto receive = [&](const HttpRequest& request) -> std::variant<HttpReply, BodyReceiver> {
+    if (request.query.contains("refuse")) return HttpReply{403};
+    const auto body = std::make_shared<std::string>();
+    const auto take = [body](absl::string_view piece) -> std::optional<HttpReply> {
+      if (piece.size() > 100'000) return HttpReply{500};
+      if (piece.front() == '!') return HttpReply{422};
+      absl::StrAppend(body.get(), piece);
+      return std::nullopt;
+    };
+    const auto finish = [body, &finished] {
+      ++finished;
+      return HttpReply{201, absl::StrCat("<", body->size(), ">")};
+    };
+    return BodyReceiver{take, finish};
+  };
+  const Site site({{.method = "PUT", .path = "/put", .max_body = MiB(1), .receive = receive}});
+  const std::string chunked = "Transfer-Encoding: chunked\r\n";
+  CHECK_THAT(site.Ask("PUT /put?refuse", "Content-Length: 9\r\nExpect: 100-continue\r\n"),
+             Has("403") && !Has("100 Continue"));
+  CHECK_THAT(site.Ask("PUT /put", "Content-Length: 1\r\n", "!"), Has("422"));
+  CHECK_THAT(site.Ask("PUT /put", chunked, "200000\r\n" + std::string(1100000, 'x')), Has("413"));
+  CHECK(site.Ask("PUT /put", "Content-Length: 9\r\n", "abc").empty());
+  CHECK(finished == 0);
+  CHECK_THAT(site.Ask("PUT /put", "Content-Length: 300000\r\n", std::string(300000, 'x')),
+             Has("<300000>"));
+  CHECK_THAT(site.Ask("PUT /put", chunked, "2\r\nab\r\n1\r\nc\r\n0\r\n\r\n"), Has("<3>"));
+  CHECK_THAT(site.Ask("PUT /put"), Has("<0>"));
 }
 
 TEST_CASE_METHOD(Site, "malformed and stalled requests are dropped") {
