@@ -1,4 +1,4 @@
-buildml_library(fuzz_targets targets agent_engine_containers common_pipeline common_provenance server_forge_webhooks
+buildml_library(fuzz_targets targets agent_compile common_pipeline common_provenance server_forge_webhooks
   launcher_parse server_plan_bake wheel_samples)
 buildml_test(fuzz_test test fuzz_targets)
 

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "absl/strings/str_split.h"
+#include "agent/compile/calls.h"
 #include "agent/engine/containers/network_rules.h"
 #include "agent/state/masker.h"
 #include "common/base/status.h"
@@ -37,6 +38,20 @@ bool FuzzRoutes(absl::string_view input) {
   return !network.gateways.empty();
 }
 
+// The input is a job's file of compiler calls.
+bool FuzzCalls(absl::string_view input) {
+  const agent::CompileCalls calls =
+      agent::ParseCompileCalls(input, [](absl::string_view text) { return std::string(text); });
+  const v1::CompileUse& use = calls.use;
+  BUILDML_CHECK(use.hits() + use.misses() + use.uncached() + use.failed() + use.mismatches() ==
+                calls.profile.calls_size());
+  BUILDML_CHECK(v1::CompileProfile().ParseFromString(calls.profile.SerializeAsString()));
+  for (const v1::CompileCall& call : calls.profile.calls()) {
+    BUILDML_CHECK(Printable(call.unit()) == call.unit());
+  }
+  return !calls.profile.calls().empty();
+}
+
 }  // namespace
 
 std::vector<Target> AgentTargets() {
@@ -44,6 +59,7 @@ std::vector<Target> AgentTargets() {
       {"masker",
        FuzzMasker,
        {R"(it's|+ echo 'it'\''s')", R"(a é😀<|"a+\u00e9\ud83d\ude00&lt;")", "secret|c2VjcmV0"}},
+      {"calls", FuzzCalls, {"\n\7\n\3a.c\30\1\n\14\n\3b.c\30\2\42\3new"}},
       {"routes",
        FuzzRoutes,
        {"nameserver fe80::1%eth0\neth0 00000000 0100580A 0003 0 0 0 00000000 0 0 0\n"
