@@ -66,10 +66,25 @@ char** SkipInterpreter(char** argv, const char* program) {
   return argv;
 }
 
+bool IsOtherCache(const char* name) {
+  return std::strcmp(name, "ccache") == 0 || std::strcmp(name, "sccache") == 0;
+}
+
+// Turns "ccache gcc ..." into "gcc ...". Many builds use such a cache wherever it is installed, and
+// its hits would bypass the launcher's checks.
+void SkipOtherCache(char** argv, char** environment) {
+  if (argv[1] == nullptr || !IsCompiler(BaseName(argv[1]))) return;
+  // The C library has yet to set this variable, in which execvp finds the PATH.
+  environ = environment;
+  execvp(argv[1], argv + 1);
+}
+
 __attribute__((constructor)) void HandOver(int /*argc*/, char** argv, char** environment) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): this value is a pointer.
   char* const program = reinterpret_cast<char*>(getauxval(AT_EXECFN));
-  if (program == nullptr || !IsCompiler(BaseName(program))) return;
+  if (program == nullptr) return;
+  const bool is_other_cache = IsOtherCache(BaseName(program));
+  if (!is_other_cache && !IsCompiler(BaseName(program))) return;
   if (gnu_get_libc_version == nullptr) {
     environment = environ;
     argv = ArgumentsBefore(environment);
@@ -78,11 +93,13 @@ __attribute__((constructor)) void HandOver(int /*argc*/, char** argv, char** env
   const size_t size = std::strlen(folder);
   std::array<char, 4096> launcher = {};
   if (size == 0 || size + 1 + sizeof compile_folder::kLauncher > launcher.size()) return;
+  if (is_other_cache) return SkipOtherCache(argv, environment);
   std::memcpy(launcher.data(), folder, size + 1);
   launcher[size] = '/';
   std::memcpy(&launcher[size + 1], compile_folder::kLauncher, sizeof compile_folder::kLauncher);
 
-  // The launcher finds the compiler's path in its argv[0]. If it cannot start, the compiler goes on.
+  // The launcher finds the compiler's path in its argv[0]. If it cannot start, the compiler goes
+  // on.
   argv = SkipInterpreter(argv, program);
   char* const given_name = argv[0];
   argv[0] = program;
