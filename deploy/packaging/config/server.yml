@@ -3,7 +3,7 @@
 ## The addresses to listen on are in /etc/default/buildml-server, and the manual is in
 ## /usr/share/doc/buildml-client/manual. Keep passwords in files that only the group buildml may read.
 
-## Where people reach the HTTP port, for the links in commit statuses.
+## Where others reach the HTTP port, for the links in commit statuses and jobs' BUILDML_CACHE_URL.
 ## public_url: https://build.example.org:7421
 
 ## Off loopback the server speaks TLS, with a certificate that it makes unless you name one.
@@ -31,6 +31,10 @@
 #retention:
 #  max_age: 30d             # since a build was made or last used; 0: no limit
 #  max_size: 0              # of all artifacts and logs; 0: no limit
+
+## See storage.md. It does not count towards retention.max_size.
+#compile_cache:
+#  max_size: 50GiB          # least recently used out first
 
 ## For git remotes and image registries that are failing.
 #remotes:
