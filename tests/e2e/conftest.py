@@ -15,6 +15,14 @@ from harness.machine import Machine  # noqa: E402
 from harness.project import Gate, Project  # noqa: E402
 from harness.tools import execute, unavailable  # noqa: E402
 
+# The folders with the longest files. Those start first, so that no worker ends long after the rest.
+LONGEST_FIRST = ["reliability", "examples", "images", "hosts", "storage", "publishing", "wheels"]
+
+
+def pytest_collection_modifyitems(items):
+    places = {folder: place for place, folder in enumerate(LONGEST_FIRST)}
+    items.sort(key=lambda item: places.get(item.path.parent.name, len(places)))
+
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item):
@@ -38,6 +46,15 @@ def docker():
         yield engine
 
 
+@pytest.fixture(autouse=True)
+def remove_build_caches(request):
+    """Deleting them waits for the disk, which at the end of the run would leave the CPUs idle."""
+    docker = request.getfixturevalue("docker") if "docker" in request.fixturenames else None
+    yield
+    if docker:
+        docker.forget_builds()
+
+
 @pytest.fixture(params=["podman", "docker"])
 def engine(request):
     """Runs the test once with each engine."""
@@ -59,9 +76,11 @@ def registry(tmp_path, images):
 
 
 @pytest.fixture
-def default_engine(podman):
-    """The engine of an agent that is added without one. A module may override it."""
-    return podman
+def default_engine(request):
+    """That of an agent that is added without one. Podman costs each most of a second of CPU."""
+    if request.node.get_closest_marker("host_jobs_only"):
+        return engines.no_engine()
+    return request.getfixturevalue("podman")
 
 
 @pytest.fixture

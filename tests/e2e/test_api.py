@@ -9,6 +9,8 @@ import pytest
 from harness.tools import ROOT, execute, program, tool
 from harness.waiting import wait_until
 
+pytestmark = pytest.mark.host_jobs_only
+
 RUNS = "buildml.v1.RunService"
 HEALTH = "grpc.health.v1.Health"
 

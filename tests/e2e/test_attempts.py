@@ -4,6 +4,8 @@ import urllib.error
 
 import pytest
 
+pytestmark = pytest.mark.host_jobs_only
+
 
 def test_each_attempt_keeps_its_number_log_and_files(fleet, agent, ctl, project, gate, tmp_path):
     count = tmp_path / "count"

@@ -3,8 +3,12 @@
 import platform
 import re
 
+import pytest
+
 from harness.process import is_alive
 from harness.waiting import wait_until
+
+pytestmark = pytest.mark.host_jobs_only
 
 
 def read_pid(file):

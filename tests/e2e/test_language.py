@@ -3,13 +3,8 @@
 import pytest
 
 from harness.caching import built
-from harness.engines import no_engine
 
-
-@pytest.fixture
-def default_engine():
-    """These tests run only host jobs, so they need no container engine."""
-    return no_engine()
+pytestmark = pytest.mark.host_jobs_only
 
 
 def test_cells_are_paired_on_the_axes_they_share(agent, ctl, project):

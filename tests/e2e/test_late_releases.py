@@ -1,6 +1,10 @@
 """Releases whose place is known only during the run."""
 
+import pytest
+
 from harness.tools import tool
+
+pytestmark = pytest.mark.host_jobs_only
 
 
 def test_a_release_goes_whole_when_a_job_decides_its_bucket(make_fleet, project, tmp_path):

@@ -2,7 +2,11 @@
 
 import json
 
+import pytest
+
 from harness.caching import register
+
+pytestmark = pytest.mark.host_jobs_only
 
 SCRIPT = 'touch "c/$MARK"; cd c; echo holds *'
 

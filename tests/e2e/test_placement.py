@@ -6,6 +6,8 @@ import pytest
 
 from harness.machine import cuda, verdicts
 
+pytestmark = pytest.mark.host_jobs_only
+
 GPU = "accelerator: {kind: cuda}"
 
 

@@ -5,6 +5,8 @@ import pytest
 from harness.caching import built, planned, verdicts, why
 from harness.waiting import wait_until
 
+pytestmark = pytest.mark.host_jobs_only
+
 SIZED = """
     params:
       name: {type: choice, options: [a, b, c], default: a}

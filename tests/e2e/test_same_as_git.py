@@ -11,6 +11,8 @@ from harness.caching import add_submodule, built, library, register, why
 from harness.project import Project
 from harness.tools import execute, tool
 
+pytestmark = pytest.mark.host_jobs_only
+
 # What `git lfs install` and a user who allows local submodules would have set.
 SETTINGS = [
     *("-c", "filter.lfs.process=git-lfs filter-process", "-c", "filter.lfs.required=true"),

@@ -1,6 +1,10 @@
 """Equal jobs in flight, concurrency groups, and who may read what."""
 
+import pytest
+
 from harness.caching import built, planned, register, why
+
+pytestmark = pytest.mark.host_jobs_only
 
 
 def held(project, gate, count, top=""):

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.host_jobs_only
+
 SHOW_NOTE = """
     jobs:
       look:

@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from harness.engines import no_engine
+pytestmark = pytest.mark.host_jobs_only
+
 
 FAULTY = """\
 version: 1
@@ -17,12 +18,6 @@ jobs:
     needs: [biuld]
     run: make check
 """
-
-
-@pytest.fixture
-def default_engine():
-    """These tests run only host jobs, so they need no container engine."""
-    return no_engine()
 
 
 def errors(output):

@@ -1,6 +1,10 @@
 """What is settled about holds and publishing before any agent or index is involved."""
 
+import pytest
+
 from harness.caching import built, planned, register
+
+pytestmark = pytest.mark.host_jobs_only
 
 PUBLISHING = """
     params: {broken: {type: boolean, default: false}}

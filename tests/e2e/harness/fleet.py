@@ -185,14 +185,18 @@ class Fleet:
     def close(self) -> None:
         """Ends everything. Fails if a fleet that was whole leaves a container behind."""
         daemons: list[Daemon] = [*self.agents.values(), self.server]
+        engines_are_clean = False
         try:
             if all(daemon.running for daemon in daemons):
                 self._cancel_runs()
                 wait_until(lambda: not self._containers(), "the agents to remove containers")
+                engines_are_clean = True
         finally:
             with contextlib.ExitStack() as last_first:
                 last_first.callback(self.server.ports.close)
-                last_first.callback(self._remove_leftovers)
+                last_first.callback(self._kill_supervisors)
+                if not engines_are_clean:
+                    last_first.callback(self._remove_containers)
                 for daemon in reversed(daemons):
                     if daemon.running:
                         last_first.callback(daemon.stop)
@@ -208,11 +212,13 @@ class Fleet:
         agents = self.agents.values()
         return [(agent.engine, found) for agent in agents for found in agent.containers()]
 
-    def _remove_leftovers(self) -> None:
+    def _remove_containers(self) -> None:
         for engine, container in self._containers():
             engine("kill", container, status=None)
             engine("rm", "--force", container, status=None)
-        # Supervisors outlive their agent by design.
+
+    def _kill_supervisors(self) -> None:
+        """They outlive their agent by design."""
         for agent in self.agents.values():
             for pid in processes_naming(agent.state_dir):
                 with contextlib.suppress(ProcessLookupError):

@@ -6,9 +6,12 @@ import zipfile
 from io import BytesIO
 from urllib.parse import urljoin
 
+import pytest
 from publishing_kit import fetch, install, publications, refusal, stage, wheel
 
 from harness.project import Project
+
+pytestmark = pytest.mark.host_jobs_only
 
 JSON_PAGE = "application/vnd.pypi.simple.v1+json"
 NIGHTLY = {"index": "nightly/cu128"}

@@ -11,6 +11,8 @@ from harness.s3 import running_s3
 from harness.tools import execute, tool
 from harness.waiting import PATIENCE_SECONDS, wait_until
 
+pytestmark = pytest.mark.host_jobs_only
+
 QUICK_RETRIES = {"remotes": {"tries": 2, "retry_delay": "10ms"}}
 
 

@@ -13,6 +13,8 @@ from harness.tools import execute, program
 from harness.waiting import wait_until
 from publishing.publishing_kit import fetch, publications, stage, wheel
 
+pytestmark = pytest.mark.host_jobs_only
+
 PIPELINE = """
     jobs:
       make:

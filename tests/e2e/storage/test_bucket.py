@@ -20,6 +20,8 @@ from harness.stand_in import stand_in
 from harness.tools import execute, program, tool
 from harness.waiting import wait_until
 
+pytestmark = pytest.mark.host_jobs_only
+
 PART = 5 << 20
 # Three parts, no two alike.
 NUMBERS = b"".join(b"%d\n" % number for number in range(1, 1600001))

@@ -1,6 +1,10 @@
 """What `admin check` does with an artifact that the disk will not give up."""
 
+import pytest
+
 from harness.caching import built
+
+pytestmark = pytest.mark.host_jobs_only
 
 PIPELINE = """
     jobs:

@@ -6,10 +6,14 @@ import os
 import shutil
 import sqlite3
 
+import pytest
+
 from harness.tools import execute, program
 from harness.valve import Valve
 from harness.waiting import wait_until
 from publishing.publishing_kit import fetch, publications, stage, wheel
+
+pytestmark = pytest.mark.host_jobs_only
 
 KEEP_NOTHING = {"retention": {"max_size": "1B"}}
 

@@ -4,11 +4,14 @@ import contextlib
 import re
 import sqlite3
 
+import pytest
 import yaml
 from code_host import REPO, ZEROS, outcomes, push
 
 from harness.tools import BIN, ROOT, execute
 from harness.waiting import wait_until
+
+pytestmark = pytest.mark.host_jobs_only
 
 
 @contextlib.contextmanager
