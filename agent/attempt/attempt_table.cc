@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "agent/os/files.h"
-#include "agent/runners/supervisor/local_runner.h"
 #include "common/base/digest.h"
 #include "common/base/log.h"
 
@@ -33,7 +32,7 @@ void AttemptTable::AdoptAll() {
       continue;
     }
     LogWarning("cannot adopt attempt ", id, ": ", order.status().message());
-    if (HasSupervisor(folder) || folder.Remove().ok()) continue;
+    if (Runners::MayBeUsing(folder) || folder.Remove().ok()) continue;
     deps_.stores.trash.Discard(folder.root());
   }
   // Started attempts go first, to take back their caches before any other can ask for one.

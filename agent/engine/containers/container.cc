@@ -1,7 +1,5 @@
 #include "agent/engine/containers/container.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <iterator>
 
@@ -11,7 +9,10 @@
 #include "agent/engine/containers/engine.h"
 #include "agent/engine/containers/mounts.h"
 #include "agent/logic/backoff.h"
+#include "agent/os/account.h"
 #include "agent/os/files.h"
+#include "agent/os/machine.h"
+#include "agent/os/own_process.h"
 #include "common/api/compile_folder.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
@@ -61,8 +62,7 @@ void AddLimits(const v1::Grant& grant, std::vector<std::string>& args) {
   if (grant.millicpus() > 0) {
     // Clamps the CPUs, because Docker refuses less than 0.01, and more than the host has, which an
     // agent may offer.
-    const int64_t millicpus =
-        std::clamp<int64_t>(grant.millicpus(), 10, sysconf(_SC_NPROCESSORS_ONLN) * 1000);
+    const int64_t millicpus = std::clamp<int64_t>(grant.millicpus(), 10, OnlineCpus() * 1000);
     args.push_back(absl::StrFormat("--cpus=%d.%03d", millicpus / 1000, millicpus % 1000));
   }
   if (grant.memory_limit_bytes() > 0) {
@@ -132,7 +132,7 @@ absl::Status ChangeOwner(const records::Container& container, const std::string&
 
 // This process's user, as a container sees it.
 std::string AgentAsOwner(const records::Container& container) {
-  return container.rootless() ? "0:0" : absl::StrCat(geteuid(), ":", getegid());
+  return container.rootless() ? "0:0" : absl::StrCat(OwnUserId(), ":", OwnGroupId());
 }
 
 std::string TarContainerName(const Job& job) {
@@ -284,14 +284,14 @@ absl::Status ChownToJobUser(const Job& job) {
   const records::Container& container = job.launch.container();
   const std::string user = container.user().substr(0, container.user().find(':'));
   const bool is_root = user.empty() || user == "root" || user == "0";
-  if (is_root && (container.rootless() || geteuid() == 0)) return absl::OkStatus();
+  if (is_root && (container.rootless() || IsRoot())) return absl::OkStatus();
   // Even root must own the folders, or git refuses to work in the checkout.
   return ChangeOwner(container, job.assignment.attempt_id(), WritableFolders(job),
                      is_root ? "0" : container.user());
 }
 
 absl::Status ChownToAgent(const Job& job) {
-  if (geteuid() == 0 || job.engine().engine().empty()) return absl::OkStatus();
+  if (IsRoot() || job.engine().engine().empty()) return absl::OkStatus();
   std::vector<Path> folders = WritableFolders(job);
   // Any user may write this folder, so it was not given to the job's.
   const Path shared = job.folder.compile() / compile_folder::kShared;

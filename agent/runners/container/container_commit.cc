@@ -1,13 +1,12 @@
 #include "agent/runners/container/container_commit.h"
 
-#include <unistd.h>
-
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "agent/engine/commit_image/layer.h"
 #include "agent/engine/commit_image/snapshot.h"
 #include "agent/engine/containers/container.h"
 #include "agent/engine/containers/engine.h"
+#include "agent/os/account.h"
 #include "agent/state/job_log.h"
 #include "common/api/terms.h"
 #include "common/base/clock.h"
@@ -92,7 +91,7 @@ class Committer {
   // Reads the workspace directly if the agent and the engine run as root, and otherwise through tar
   // in a container. Only root can read every file and see the owners that the job saw.
   absl::StatusOr<EntryReader> OpenWorkspace() const {
-    if (geteuid() == 0 && !job_.launch.container().rootless()) {
+    if (IsRoot() && !job_.launch.container().rootless()) {
       return EntryReader::OfFolder(job_.folder.workspace(), cancelled_);
     }
     return ReadOutput(TarWorkspaceArguments(job_));

@@ -20,6 +20,8 @@ class Runners {
   const Runner& For(const v1::JobSpec& spec) const { return LocalFor(spec); }
   // The runner that a supervisor on this machine uses for the job.
   const LocalRunner& LocalFor(const v1::JobSpec& spec) const;
+  // Whether any runner's job may still be using the folder, for an attempt whose order is lost.
+  static bool MayBeUsing(const AttemptFolder& folder) { return HasSupervisor(folder); }
 
  private:
   SupervisorPool pool_;
