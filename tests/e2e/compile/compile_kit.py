@@ -6,7 +6,7 @@ from pathlib import Path
 from harness.ctl import Json, Run
 from harness.project import Project
 
-# A script that compiles every C file by its absolute path and with debug information, as CMake does.
+# Compiles every C file by its absolute path and with debug information, as CMake does.
 COMPILE_ALL = 'for unit in *.c; do gcc -g -O1 -c "$PWD/$unit"; done'
 
 
