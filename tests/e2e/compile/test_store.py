@@ -215,6 +215,26 @@ def test_a_profile_is_kept_for_those_who_see_its_run(fleet, ctl, project, script
     assert code_of(read(topic.run, topic, read_token(ctl, "t", "--repo", "other"))) == "NOT_FOUND"
 
 
+def test_a_helper_shares_entries_until_the_attempt_that_it_helps_ends(fleet, project):
+    add_repository(fleet, project, hosts=2)
+    with contextlib.closing(ScriptedAgent(fleet)) as first:
+        main = first.start("demo", "main", "--no-cache")
+        assert main.write(UNIT, b"before the helper began") == "OK"
+        with contextlib.closing(ScriptedAgent(fleet, "second")) as second:
+            helper = second.take(main.run)
+            assert helper.order.helper
+            assert helper.read(UNIT) == b"before the helper began"
+            assert helper.ask("PUT", "ccache/entry", b"the helper's")[0] == 201
+            assert main.ask("GET", "ccache/entry") == (200, b"the helper's")
+            first.end(main)
+            assert helper.write(UNIT, b"late") == "PERMISSION_DENIED"
+
+            assert code_of(helper.call("WriteProfile", profile={"calls": [{"unit": "a"}]})) == "OK"
+            request = {"run_id": main.run, "attempt_id": helper.order.attempt_id}
+            (part,) = first.call("ProfileService/ReadProfile", [request], fleet.server.token())
+            assert part.profile.calls[0].unit == "a"
+
+
 def compile_with(wrapper, env, folder, value):
     """Compiles a unit that depends on `value`, and returns its object."""
     (folder / "unit.c").write_text(f"int value = {value};\n")

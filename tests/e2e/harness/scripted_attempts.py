@@ -104,13 +104,18 @@ class ScriptedAgent:
             }
         )
         self._orders = self.call("AgentService/Attach", iter(self._outbox.get, None))
-        next(self._orders)
+        self._starts = list(next(self._orders).start)
 
     def start(self, repository: str = "demo", ref: str = "main", *flags: Argument) -> "Attempt":
         """Runs a repository's pipeline, and takes its job."""
         run = self.fleet.ctl.start(".buildml/ci.yml", "--repo", repository, "--ref", ref, *flags)
-        order = next(start for orders in self._orders for start in orders.start)
-        self._held.append(Attempt(self, run, order))
+        return self.take(run)
+
+    def take(self, run: int) -> "Attempt":
+        """Waits for its next order, which is for `run`."""
+        while not self._starts:
+            self._starts += next(self._orders).start
+        self._held.append(Attempt(self, run, self._starts.pop(0)))
         return self._held[-1]
 
     def end(self, attempt: "Attempt") -> None:
@@ -161,10 +166,11 @@ class Attempt:
         return ask(self.agent.fleet, method, path, self.token, body)
 
 
-def add_repository(fleet: Fleet, project: Project, name: str = "demo") -> None:
+def add_repository(fleet: Fleet, project: Project, name: str = "demo", hosts: int = 1) -> None:
     """Registers one job with `compile`, on the branches main, topic and other."""
     if not (project.path / ".buildml").exists():
-        project.pipeline("jobs: {build: {compile: true, cache: false, run: make}}")
+        job = f"compile: {{hosts: {hosts}}}, cache: false, run: make"
+        project.pipeline(f"jobs: {{build: {{{job}}}}}")
         project.commit()
         project.git("branch", "topic")
         project.git("branch", "other")
