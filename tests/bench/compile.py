@@ -6,14 +6,16 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
+from functools import partial
 
+import compile_store
 import peers
 from compile_site import PEERS, new_compile_site
 from rows_compile import Rows
 
 from harness import engines
 
-ROWS = ("cases", "warm", "heavy", "cells", "hosts", "memory", "peer-cells")
+ROWS = ("cases", "warm", "heavy", "cells", "hosts", "memory", "store", "peer-cells")
 
 
 def main() -> int:
@@ -48,6 +50,7 @@ def main() -> int:
             "cells": measure.cells,
             "hosts": measure.hosts,
             "memory": measure.memory,
+            "store": partial(compile_store.store, options.scale),
             "peer-cells": measure.peer_cells,
         }
         for name in options.rows or ROWS:
