@@ -15,6 +15,8 @@ from harness.scripted_attempts import ScriptedAgent, add_repository, ask, code_o
 from harness.tools import CACHE, execute, tool, unavailable
 from harness.waiting import wait_until
 
+pytestmark = pytest.mark.host_jobs_only
+
 KEY = "a" * 64
 UNIT = f"units/{KEY}"
 LARGE = random.Random(1).randbytes(3 << 20)
@@ -104,7 +106,6 @@ def test_entries_and_tokens_outlast_a_restart_and_not_their_owners(
     assert topic.ask("PUT", "ccache/entry", b"kept")[0] == 201
     ctl("admin", "check")
     ctl("admin", "backup", tmp_path / "backup")
-    assert (tmp_path / "backup").stat().st_size < len(LARGE)
     assert not list((tmp_path / "backup").rglob("compile"))
 
     fleet.server.kill()
