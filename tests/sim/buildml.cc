@@ -20,6 +20,7 @@ v1::AttachRequest Hello(const HostModel& model) {
   v1::Host& host = *message.mutable_host();
   host.set_arch(model.machine.arch);
   host.set_engine("docker");
+  host.set_caches_compiles(true);
   host.set_millicpus(model.machine.cpus * 1000);
   host.set_memory_bytes(model.machine.memory.count());
   for (int number = 0; number < model.machine.gpus; ++number) {
@@ -36,7 +37,11 @@ v1::JobSpec SpecOf(const RunModel& run, const JobModel& job) {
   spec.set_scope(kProtectedScope);
   spec.mutable_image()->set_digest(job.image);
   spec.add_checkouts()->set_mirror(RepositoryOf(run));
-  if (!job.cache.name.empty()) (*spec.mutable_caches())[job.cache.name] = "/cache";
+  if (job.compile_hosts > 0) {
+    spec.mutable_compile()->set_hosts(job.compile_hosts);
+  } else if (!job.cache.name.empty()) {
+    (*spec.mutable_caches())[job.cache.name] = "/cache";
+  }
   for (const int need : job.needs) {
     if (run.jobs[need].output == Bytes()) continue;
     v1::File& input = *spec.add_inputs();
@@ -108,8 +113,10 @@ class Buildml : public Contender {
     for (const auto& [agent, orders] : changes.orders) {
       for (const v1::Assignment& start : orders.start()) {
         executions_[start.attempt_id()] = start.execution_id();
-        world_.Start(first_jobs_.at(start.execution_id()), hosts_.at(agent), start.attempt_id());
+        world_.Start(first_jobs_.at(start.execution_id()), hosts_.at(agent), start.attempt_id(),
+                     start.helper());
       }
+      for (const std::string& helper : orders.stop()) world_.Stop(helper);
     }
     if (changes.prepare.empty()) return;
     for (const server::JobOrder& order : changes.prepare) {

@@ -43,16 +43,16 @@ Host::Visit Host::Begin(const RunModel& run, const JobModel& job, absl::Time now
     const JobModel& input = run.jobs[need];
     if (input.output > Bytes() && !UseBlob(input.key)) visit.setup += TransferTime(input.output);
   }
-  if (!job.cache.name.empty()) {
+  if (!job.cache.name.empty() && job.compile_hosts == 0) {
     visit.cache = &TakeCache(job.cache);
     visit.script *= Slowness(job.cache, *visit.cache);
   }
   return visit;
 }
 
-void Host::End(const JobModel& job, const Visit& visit) {
+void Host::End(const JobModel& job, const Visit& visit, bool is_helper) {
   Occupy(job.machine, -1);
-  if (job.output > Bytes()) UseBlob(job.key);
+  if (job.output > Bytes() && !is_helper) UseBlob(job.key);
   if (visit.cache == nullptr) return;
   caches_.remove_if([&visit](const CacheCopy& copy) { return &copy == visit.cache; });
   caches_.push_front({.content = job.cache, .filled = true});

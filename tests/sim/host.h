@@ -36,7 +36,7 @@ class Host {
   bool HasRoom(const Machine& need) const;
   // There must be room.
   Visit Begin(const RunModel& run, const JobModel& job, absl::Time now);
-  void End(const JobModel& job, const Visit& visit);
+  void End(const JobModel& job, const Visit& visit, bool is_helper);
 
   // Each with the time at which its pull ends.
   const std::map<std::string, absl::Time>& images() const { return images_; }

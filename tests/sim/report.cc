@@ -25,6 +25,12 @@ Entry Buildml(const std::string& name, const server::Policies& policies) {
           }};
 }
 
+Entry Compiling(const std::string& name, int hosts) {
+  return {name, [hosts](const Workload& workload, int) {
+            return SimulateBuildml(workload.WithCompile(hosts), {});
+          }};
+}
+
 double MeanMinutes(const Samples& samples) {
   const absl::Duration sum = std::accumulate(samples.begin(), samples.end(), absl::Duration());
   return absl::ToDoubleMinutes(sum / std::max<size_t>(samples.size(), 1));
@@ -38,10 +44,13 @@ double PercentileMinutes(const Samples& samples, double percent) {
 
 std::vector<Entry> Entries(bool each_policy) {
   std::vector<Entry> entries = {
-      Matcher("Oldest first", {}), Matcher("+ result cache", {.cache = true}),
+      Matcher("Oldest first", {}),
+      Matcher("+ result cache", {.cache = true}),
       Matcher("+ shared builds", {.cache = true, .share = true}),
       Matcher("+ first host with room", {.cache = true, .share = true, .first_host = true}),
-      Buildml("buildml", {})};
+      Buildml("buildml", {}),
+      Compiling("+ `compile: true`", 1),
+      Compiling("+ `hosts: 4`", 4)};
   if (!each_policy) return entries;
   entries.insert(entries.end(), {Buildml("no fair share", {.fair_share = false}),
                                  Buildml("no longest path", {.longest_path = false}),

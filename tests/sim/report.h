@@ -16,7 +16,8 @@ struct Entry {
   std::function<Measurements(const Workload&, int seed)> simulate;
 };
 
-// The baselines and buildml; with `each_policy`, also buildml without each of its policies.
+// The baselines, buildml, and buildml with its compiler cache; with `each_policy`, also buildml
+// without each of its policies.
 std::vector<Entry> Entries(bool each_policy);
 
 // By nearest rank. Zero if there are no samples.

@@ -14,6 +14,8 @@ using absl::StrCat;
 
 constexpr double kNoiseSigma = 0.2;
 constexpr int kNightlyWheels = 71;
+// A nightly build also links and packs a large wheel, which no cache saves.
+constexpr double kNightlyFloor = kNamedCacheHitShare + 0.17;
 constexpr int kTestShards = 4;
 constexpr char kX86[] = "x86_64";
 constexpr char kArm[] = "aarch64";
@@ -86,13 +88,13 @@ void AddCommitJobs(RunModel& run, const Target& target, const Revisions& at) {
   const auto add = [&](JobModel job) {
     return Add(run, target, StrCat("commit-", target.name, "-", at.base_image), std::move(job));
   };
-  const int native =
-      add({.name = "native",
-           .key = StrCat(at.native),
-           .machine = Cpus(target.arch, 32),
-           .cold_time = Minutes(target.build_minutes),
-           .output = MiB(target.wheel_mib),
-           .cache = {StrCat("ccache-", target.name), 0.08, 0.15, at.base_image, at.native}});
+  const int native = add({.name = "native",
+                          .key = StrCat(at.native),
+                          .machine = Cpus(target.arch, 32),
+                          .cold_time = Minutes(target.build_minutes),
+                          .output = MiB(target.wheel_mib),
+                          .cache = {StrCat("ccache-", target.name), kNamedCacheHitShare, 0.15,
+                                    at.base_image, at.native, true}});
   const int rust =
       add({.name = "rust",
            .key = StrCat(at.rust),
@@ -124,12 +126,13 @@ RunModel Nightly(int day) {
       absl::StrAppend(&job.name, cell / kNightlyTargets.size());
       return Add(run, target, StrCat("nightly-", target.name), std::move(job));
     };
-    const int build = add({.name = "build",
-                           .key = StrCat(day),
-                           .machine = Cpus(target.arch, 16),
-                           .cold_time = Minutes(target.build_minutes),
-                           .output = MiB(target.wheel_mib),
-                           .cache = {StrCat("nightly-", target.name), 0.25, 0.5, 0, day}});
+    const int build =
+        add({.name = "build",
+             .key = StrCat(day),
+             .machine = Cpus(target.arch, 16),
+             .cold_time = Minutes(target.build_minutes),
+             .output = MiB(target.wheel_mib),
+             .cache = {StrCat("nightly-", target.name), kNightlyFloor, 0.5, 0, day, true, true}});
     const int test = add({"test", {build}, "", Tester(target, 1), "", Minutes(20)});
     add({"upload", {build, test}, "", Cpus(target.arch, 1), "", Minutes(2)});
   }
@@ -159,6 +162,14 @@ Workload Workload::Of(const std::vector<Commit>& commits, int seed) {
     for (JobModel& job : run.jobs) job.cold_time *= random.LogNormal(kNoiseSigma);
   }
   return workload;
+}
+
+Workload Workload::WithCompile(int compile_hosts) const {
+  Workload copy = *this;
+  for (RunModel& run : copy.runs) {
+    for (JobModel& job : run.jobs) job.compile_hosts = job.cache.is_native ? compile_hosts : 0;
+  }
+  return copy;
 }
 
 }  // namespace buildml::sim

@@ -25,7 +25,10 @@ struct HostModel {
   Machine machine;
 };
 
-// How a job's compiler cache speeds it up.
+// A native build on a host whose own ccache has every unit, as a share of a build with no cache.
+inline constexpr double kNamedCacheHitShare = 0.08;
+
+// How a job's named cache speeds it up.
 struct CacheModel {
   // Empty: the job has none.
   std::string name;
@@ -36,6 +39,10 @@ struct CacheModel {
   // A copy made for another toolchain is of no use.
   int toolchain = 0;
   int revision = 0;
+  // It is for C++ and GPU code, so `compile` can take its place.
+  bool is_native = false;
+  // The jobs that use it are cells for different Pythons.
+  bool has_python_cells = false;
 };
 
 struct JobModel {
@@ -50,6 +57,8 @@ struct JobModel {
   Bytes output;
   CacheModel cache;
   bool makes_wheel = false;
+  // `compile.hosts`, for a job that has it in place of its named cache. Otherwise zero.
+  int compile_hosts = 0;
 };
 
 struct RunModel {
@@ -66,6 +75,8 @@ struct JobId {
 struct Workload {
   // A run for each commit, and a nightly for each day that the commits span.
   static Workload Of(const std::vector<Commit>& commits, int seed);
+  // A copy whose native builds have `compile: {hosts: N}`.
+  Workload WithCompile(int compile_hosts) const;
   const JobModel& job(JobId id) const { return runs[id.run].jobs[id.index]; }
 
   std::vector<HostModel> hosts;

@@ -1,11 +1,14 @@
 #include "tests/sim/world.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "common/base/status.h"
 
 namespace buildml::sim {
 namespace {
+
+constexpr absl::Duration kStopTime = absl::Seconds(10);
 
 bool IsMeasured(const RunModel& run) { return run.time >= absl::UnixEpoch() + kWarmUp; }
 
@@ -32,12 +35,16 @@ Measurements World::Play(Contender& contender) {
   for (size_t next = 0;; contender.Advance()) {
     const absl::Time push = next < runs.size() ? runs[next].time : absl::InfiniteFuture();
     const absl::Time end = tasks_.empty() ? absl::InfiniteFuture() : tasks_.begin()->first;
-    now_ = std::min({push, end, contender.NextWake()});
+    now_ = std::min({push, end, compile_cache_.NextEnd(), contender.NextWake()});
     if (now_ == absl::InfiniteFuture()) break;
+    for (const std::string& name : compile_cache_.TakeEnded(now_)) {
+      Task task = std::move(compiling_.extract(name).mapped());
+      const absl::Duration rest = task.visit.script + task.visit.upload;
+      task.visit.script += now_ - task.start - task.visit.setup;
+      tasks_.emplace(now_ + rest, std::move(task));
+    }
     if (now_ == end) {
-      const Task task = std::move(tasks_.extract(tasks_.begin()).mapped());
-      hosts_[task.host].End(workload_.job(task.job), task.visit);
-      contender.OnEnded(task);
+      Step(std::move(tasks_.extract(tasks_.begin()).mapped()), contender);
     } else if (now_ == push) {
       contender.Submit(static_cast<int>(next++));
     }
@@ -46,11 +53,44 @@ Measurements World::Play(Contender& contender) {
   return std::move(measured_);
 }
 
-void World::Start(JobId job, int host, const std::string& name) {
-  const RunModel& run = workload_.runs[job.run];
-  const Task task = {job, host, name, hosts_[host].Begin(run, workload_.job(job), now_)};
-  tasks_.emplace(now_ + task.visit.total(), task);
-  if (IsMeasured(run)) MeasureTask(task);
+void World::Start(JobId job, int host, const std::string& name, bool is_helper) {
+  const JobModel& model = workload_.job(job);
+  Task task = {.job = job,
+               .host = host,
+               .name = name,
+               .visit = hosts_[host].Begin(workload_.runs[job.run], model, now_),
+               .start = now_,
+               .is_helper = is_helper,
+               .will_compile = model.compile_hosts > 0};
+  if (is_helper) task.visit.upload = absl::ZeroDuration();
+  tasks_.emplace(now_ + (task.will_compile ? task.visit.setup : task.visit.total()), task);
+}
+
+void World::Stop(const std::string& name) {
+  Task task;
+  if (const auto compiling = compiling_.extract(name)) {
+    compile_cache_.Leave(name, now_);
+    task = compiling.mapped();
+  } else {
+    const auto found = std::ranges::find_if(
+        tasks_, [&name](const auto& entry) { return entry.second.name == name; });
+    if (found == tasks_.end()) return;
+    task = tasks_.extract(found).mapped();
+  }
+  task.will_compile = false;
+  tasks_.emplace(now_ + kStopTime, std::move(task));
+}
+
+void World::Step(Task task, Contender& contender) {
+  const JobModel& job = workload_.job(task.job);
+  if (std::exchange(task.will_compile, false)) {
+    task.visit.script = compile_cache_.Join(task.name, job, now_);
+    compiling_[task.name] = task;
+    return;
+  }
+  hosts_[task.host].End(job, task.visit, task.is_helper);
+  if (IsMeasured(workload_.runs[task.job.run])) MeasureTask(task);
+  contender.OnEnded(task);
 }
 
 void World::MeasureTask(const Task& task) {
@@ -60,11 +100,12 @@ void World::MeasureTask(const Task& task) {
   const double share = std::max(static_cast<double>(job.machine.cpus) / host.cpus,
                                 static_cast<double>(job.machine.gpus) / std::max(host.gpus, 1));
   (run.nightly ? measured_.nightly_machine_time : measured_.commit_machine_time) +=
-      task.visit.total() * share;
+      (now_ - task.start) * share;
   if (job.machine.gpus == 0) return;
   absl::Time ready = run.time;
   for (const int need : job.needs) ready = std::max(ready, ends_[task.job.run][need]);
-  (job.machine.gpus == 1 ? measured_.gpu_wait : measured_.multi_gpu_wait).push_back(now_ - ready);
+  (job.machine.gpus == 1 ? measured_.gpu_wait : measured_.multi_gpu_wait)
+      .push_back(task.start - ready);
 }
 
 void World::MeasureRun(const RunModel& run, const std::vector<absl::Time>& ends) {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "tests/sim/compile_cache.h"
 #include "tests/sim/host.h"
 
 namespace buildml::sim {
@@ -37,6 +38,10 @@ struct Task {
   // Whatever the scheduler knows it by.
   std::string name;
   Host::Visit visit;
+  absl::Time start;
+  bool is_helper = false;
+  // It is being set up, and goes to the compiler cache next.
+  bool will_compile = false;
 };
 
 // A scheduler under test. It acts through its World.
@@ -62,20 +67,27 @@ class World {
   const std::vector<Host>& hosts() const { return hosts_; }
   absl::Time now() const { return now_; }
 
-  void Start(JobId job, int host, const std::string& name = "");
+  void Start(JobId job, int host, const std::string& name = "", bool is_helper = false);
+  // Ends a helper early, if it has not ended.
+  void Stop(const std::string& name);
   // The job has its result, however it came by it.
   void Succeed(JobId job) { ends_[job.run][job.index] = now_; }
   bool Succeeded(JobId job) const { return ends_[job.run][job.index] <= now_; }
 
  private:
+  // Moves on a task whose time has come.
+  void Step(Task task, Contender& contender);
   void MeasureTask(const Task& task);
   void MeasureRun(const RunModel& run, const std::vector<absl::Time>& ends);
 
   const Workload& workload_;
   std::vector<Host> hosts_;
   absl::Time now_;
-  // By the time at which each ends.
+  // By the time at which each ends, or ends its set-up if it `will_compile`.
   std::multimap<absl::Time, Task> tasks_;
+  CompileCache compile_cache_;
+  // By name, the tasks that wait for units. Their ends are not known yet.
+  std::map<std::string, Task> compiling_;
   // By run and job.
   std::vector<std::vector<absl::Time>> ends_;
   Measurements measured_;

@@ -67,5 +67,35 @@ TEST_CASE("Three simulated days repeat exactly, and buildml beats the baseline i
   CHECK(ours.nightly_machine_time < cached.nightly_machine_time);
 }
 
+TEST_CASE(
+    "Tasks that need the same units split them, and a later revision lacks only its changes") {
+  JobModel job = {.cold_time = absl::Seconds(1000),
+                  .cache = {.name = "native", .floor = kNamedCacheHitShare, .churn = 0.25}};
+  const double compiling = 1000 * (kAllMissShare - kAllHitShare);
+  const auto near = [](absl::Duration time, double seconds) {
+    CHECK_THAT(absl::ToDoubleSeconds(time), Catch::Matchers::WithinRel(seconds, 1e-6));
+  };
+  CompileCache cache;
+  absl::Time now = absl::UnixEpoch();
+  near(cache.Join("job", job, now), 1000 * kAllHitShare);
+  cache.Join("helper", job, now);
+  near(cache.NextEnd() - now, compiling / (1 + kExtraHostGain));
+  now += absl::Seconds(100);
+  cache.Leave("helper", now);
+  near(cache.NextEnd() - now, compiling - 100 * (1 + kExtraHostGain));
+  now = cache.NextEnd();
+  CHECK(cache.TakeEnded(now) == std::vector<std::string>{"job"});
+
+  job.cache.revision = 1;
+  cache.Join("next", job, now);
+  near(cache.NextEnd() - now, compiling * 0.25);
+}
+
+TEST_CASE("A simulated day with helpers ends, and has its nightly sooner than without the cache") {
+  const Workload workload = Workload::Of(GenerateCommits(1, kWarmUp + absl::Hours(24), 1), 1);
+  CHECK(SimulateBuildml(workload.WithCompile(4), {}).nightly.at(0) <
+        SimulateBuildml(workload, {}).nightly.at(0));
+}
+
 }  // namespace
 }  // namespace buildml::sim
