@@ -7,22 +7,11 @@
 #include "common/api/times.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/pipeline/selector.h"
 #include "server/scheduler/history.h"
 
 namespace buildml::server {
 namespace {
-
-// The name that the cells of one job share: "call/build" for "call[arch=arm]/build[python=3.12]".
-std::string WithoutAxes(const std::string& name) {
-  std::string plain;
-  int depth = 0;
-  for (const char c : name) {
-    if (c == '[') ++depth;
-    if (depth == 0) plain += c;
-    if (c == ']' && depth > 0) --depth;
-  }
-  return plain;
-}
 
 bool IsRelease(const records::JobRecord& job) {
   return !job.release_group().empty() || job.mirrors();
@@ -202,7 +191,7 @@ bool Run::IsLeftOut(int index) const {
   // By needed job, whether all of its cells that this one needs are left out.
   std::map<std::string, bool> all_left_out;
   for (const int need : job(index).needs()) {
-    all_left_out.try_emplace(WithoutAxes(job(need).job().name()), true).first->second &=
+    all_left_out.try_emplace(pipeline::PlainName(job(need).job().name()), true).first->second &=
         jobs_[need].left_out;
   }
   return std::ranges::any_of(all_left_out, [](const auto& entry) { return entry.second; });
