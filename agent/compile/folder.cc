@@ -1,12 +1,12 @@
 #include "agent/compile/folder.h"
 
 #include <fcntl.h>
-#include <unistd.h>
 
 #include "absl/strings/str_cat.h"
 #include "agent/compile/variables.h"
 #include "agent/engine/containers/mounts.h"
 #include "agent/os/files.h"
+#include "agent/os/own_process.h"
 #include "buildml/launcher/v1/settings.pb.h"
 #include "common/api/compile_folder.h"
 
@@ -87,7 +87,7 @@ absl::Status MakeCompileFolder(const Job& job, const v1::Host& host) {
 
 absl::StatusOr<Fd> WriteHostBazelrc(const Job& job) {
   ASSIGN_OR_RETURN(Fd folder, OpenFile(job.folder.compile(), O_PATH | O_DIRECTORY));
-  const std::string text = BazelrcText(absl::StrCat("/proc/", getpid(), "/fd/", folder.get()));
+  const std::string text = BazelrcText(OwnProcFolder() / "fd" / absl::StrCat(folder.get()));
   RETURN_IF_ERROR(WriteFile(job.folder.compile() / kBazelrc, text));
   if (ConfiguresBazel(job)) RETURN_IF_ERROR(WriteFile(job.folder.home() / ".bazelrc", text));
   return folder;

@@ -3,12 +3,13 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include <system_error>
 
 #include "absl/strings/str_cat.h"
 #include "agent/os/files.h"
+#include "agent/os/local_sockets.h"
+#include "agent/os/own_process.h"
 #include "agent/os/pipes.h"
 #include "common/base/clock.h"
 #include "common/base/status.h"
@@ -40,16 +41,9 @@ absl::StatusOr<std::unique_ptr<SocketServer>> SocketServer::Start(Options option
   const Path& path = options.path;
   // Binds through the folder's descriptor, since an address holds only 108 bytes.
   ASSIGN_OR_RETURN(const Fd folder, OpenFile(path.parent_path(), O_PATH | O_DIRECTORY));
-  sockaddr_un address = {.sun_family = AF_UNIX};
-  absl::StrCat("/proc/self/fd/", folder.get(), "/", path.filename().native())
-      .copy(address.sun_path, sizeof address.sun_path - 1);
   RemoveFile(path);
-  Fd listener(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
-      listen(listener.get(), SOMAXCONN) != 0) {
-    return ErrnoError("cannot listen on " + path.string());
-  }
-  RETURN_IF_ERROR(SetFileMode(path, 0666));
+  const Path address = OwnProcFolder() / "fd" / absl::StrCat(folder.get()) / path.filename();
+  ASSIGN_OR_RETURN(Fd listener, ListenOnLocalSocket(address));
   return std::make_unique<SocketServer>(std::move(options), std::move(listener));
 }
 
@@ -61,7 +55,7 @@ SocketServer::~SocketServer() {
   thread_.join();
   for (SocketClient& client : clients_) {
     client.stop_.request_stop();
-    shutdown(client.socket(), SHUT_RDWR);
+    EndConnection(client.socket());
   }
   for (SocketClient& client : clients_) client.thread_.join();
 }
@@ -79,10 +73,10 @@ void SocketServer::Listen() {
 }
 
 void SocketServer::Accept() {
-  Fd accepted(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+  Fd accepted = AcceptConnection(listener_.get());
   if (!accepted.valid()) {
-    // Pauses to let a connection end, if the process is out of descriptors.
-    if (errno != EAGAIN) ending_.Sleep(kClientCheckInterval);
+    // The process is likely out of descriptors, so pause to let a connection end.
+    ending_.Sleep(kClientCheckInterval);
     return;
   }
   if (clients_.size() >= options_.most_clients) DropServed();
@@ -96,7 +90,7 @@ void SocketServer::Accept() {
     client.thread_ = std::thread([this, &client] {
       options_.serve(client);
       client.served_ = true;
-      shutdown(client.socket(), SHUT_RDWR);
+      EndConnection(client.socket());
     });
   } catch (const std::system_error&) {
     // The host is out of threads, which must cost the job this connection and not end the agent.
