@@ -1,7 +1,5 @@
 #include "agent/engine/buildkit/builder_daemon.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
@@ -10,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "agent/os/files.h"
 #include "common/base/program.h"
 #include "common/base/text.h"
 
@@ -97,9 +96,8 @@ absl::StatusOr<std::vector<std::string>> BuilderMountFlags() {
   const std::vector<Path> folders = ProgramFolders();
   std::vector<std::string> path;
   for (const char* program : {"dockerd", "containerd", "runc", "nft"}) {
-    const auto found = std::ranges::find_if(folders, [program](const Path& folder) {
-      return access((folder / program).c_str(), X_OK) == 0;
-    });
+    const auto found = std::ranges::find_if(
+        folders, [program](const Path& folder) { return MayRunProgram(folder / program); });
     if (found == folders.end()) {
       return absl::UnavailableError(absl::StrCat(program, " is not installed, or not on PATH"));
     }

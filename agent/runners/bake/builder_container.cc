@@ -2,10 +2,6 @@
 
 #include <fcntl.h>
 #include <link.h>
-#include <poll.h>
-#include <sys/socket.h>
-#include <sys/un.h>
-#include <unistd.h>
 
 #include <algorithm>
 
@@ -18,6 +14,8 @@
 #include "agent/engine/containers/engine.h"
 #include "agent/engine/containers/network_rules.h"
 #include "agent/os/files.h"
+#include "agent/os/local_sockets.h"
+#include "agent/os/own_process.h"
 #include "agent/os/pipes.h"
 #include "agent/runners/bake/builder_init.h"
 #include "common/base/clock.h"
@@ -56,13 +54,8 @@ std::vector<std::string> OwnFiles() {
 // Sends a ping to the Docker daemon at `path`, and returns the socket to read the answer from. It
 // is invalid until the daemon listens, which is long before it answers.
 Fd SendPing(const std::string& path) {
-  sockaddr_un address = {.sun_family = AF_UNIX};
-  path.copy(address.sun_path, sizeof address.sun_path - 1);
-  Fd fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  const bool sent =
-      connect(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0 &&
-      WriteAll(fd.get(), "GET /_ping HTTP/1.0\r\n\r\n").ok();
-  if (!sent) fd.Close();
+  Fd fd = ConnectToLocalSocket(path).value_or(Fd());
+  if (fd.valid() && !WriteAll(fd.get(), "GET /_ping HTTP/1.0\r\n\r\n").ok()) fd.Close();
   return fd;
 }
 
@@ -109,7 +102,8 @@ absl::Status BuilderContainer::Launch(const std::string& name) {
     argv.push_back(absl::StrCat("--pids-limit=", job_.launch.max_processes()));
   }
   if (!plan_.forwarded().empty()) {
-    argv.push_back(absl::StrCat("--volume=/proc/", getpid(), "/ns/net:", kHostNetworkMount));
+    argv.push_back(
+        absl::StrCat("--volume=", OwnProcFolder().string(), "/ns/net:", kHostNetworkMount));
   }
   if (plan_.has_compile()) {
     argv.push_back(
@@ -129,7 +123,7 @@ absl::Status BuilderContainer::Launch(const std::string& name) {
                             ",volume-label=", plan_.volumes().label()),
                "--entrypoint=" + own_files.front(), kBuilderImage, kInitBuilderCommand});
   ASSIGN_OR_RETURN(Pipe input, Pipe::Create());
-  ASSIGN_OR_RETURN(const Fd log, OpenFile(BuilderLog(job_), O_WRONLY | O_CREAT | O_TRUNC));
+  ASSIGN_OR_RETURN(const Fd log, OpenToOverwrite(BuilderLog(job_)));
   ASSIGN_OR_RETURN(client_,
                    Process::Start({.argv = std::move(argv), .directory = job_.folder.root()},
                                   {.in = input.read.get(), .out = log.get(), .err = log.get()}));
@@ -144,8 +138,7 @@ absl::Status BuilderContainer::AwaitDaemon(const Cancelled& cancelled) {
     RETURN_IF_ERROR(CheckRunning());
     if (cancelled()) return absl::CancelledError("cancelled");
     if (!ping.valid()) ping = SendPing(SocketPath());
-    pollfd answer = {ping.get(), POLLIN, 0};
-    if (poll(&answer, 1, PollTimeout(kBuilderPollInterval)) <= 0) continue;
+    if (!WaitForInput({ping.get()}, kBuilderPollInterval).ready(0)) continue;
     if (ReadReady(ping.get()).starts_with("HTTP/1.0 200")) return absl::OkStatus();
     ping.Close();
     client_->Wait(kBuilderPollInterval);
@@ -157,7 +150,7 @@ absl::Status BuilderContainer::AwaitDaemon(const Cancelled& cancelled) {
 // A path to the builder's socket through /proc, because the folder's own path may be too long for a
 // socket's address.
 std::string BuilderContainer::SocketPath() const {
-  return absl::StrCat("/proc/", getpid(), "/fd/", folder_.get(), "/", kBuilderSocket);
+  return absl::StrCat(OwnProcFolder().string(), "/fd/", folder_.get(), "/", kBuilderSocket);
 }
 
 Command BuilderContainer::ClientCommand(std::vector<std::string> argv) const {

@@ -2,7 +2,6 @@
 
 #include <arpa/inet.h>
 #include <netdb.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -15,6 +14,7 @@
 #include "agent/engine/containers/container.h"
 #include "agent/engine/containers/mounts.h"
 #include "agent/engine/containers/network_rules.h"
+#include "agent/os/own_process.h"
 #include "agent/runners/bake/builder_container.h"
 #include "agent/setup/workspace_setup.h"
 #include "common/base/text.h"
@@ -165,7 +165,7 @@ absl::Status SetUpBuilder(Job& job, const AttemptDeps& deps, const CacheSources&
   if (job.spec().has_compile()) *plan.mutable_compile() = PlanStepCompile(job);
   const Path folder = BuilderFolder(job.folder);
   RETURN_IF_ERROR(MakeDirectories(folder));
-  const unsigned group = job.engine().rootless() ? 0 : getegid();
+  const unsigned group = job.engine().rootless() ? 0 : OwnGroupId();
   RETURN_IF_ERROR(WriteFile(folder / kBuilderSettingsFile, BuilderSettingsText(host, group), 0600));
   return WriteRecord(folder / kBuilderPlanFile, plan);
 }
