@@ -48,6 +48,7 @@ def test_vllm_rocm(make_fleet, podman, docker, registry, tmp_path):
     first = succeeded(ctl, start_push(ctl, REPO, "main"))
     assert compiled(ctl, first, "base") == {"transport", "allocator"}
     assert compiled(ctl, first, "build") == {"native", "rust"}
+    assert first.attempt("build")["outcome"]["compile"]["misses"] == 1
     ctl("get", first.id, "build", "-o", tmp_path / "out")
     assert (tmp_path / "out/smoke/archs.txt").read_text() == "gfx90a;gfx942\n"
     assert (tmp_path / "out/dist/miniserve-1.0-py3-none-linux_x86_64.whl").exists()

@@ -18,7 +18,7 @@ jobs:
     needs: [base]
     sources: [docker/Dockerfile, csrc/, frontend/, miniserve/, packaging/, tests/]
     runs_on: {cpus: 2, memory: 2Gi}
-    parallelism: {memory_per_job: 1Gi}
+    compile: true
     unkeyed: [TAG]
     bake:
       files: [docker/docker-bake.hcl, docker/ci.hcl]

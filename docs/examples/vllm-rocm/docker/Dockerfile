@@ -4,10 +4,10 @@ ARG RUST_IMAGE
 # Each compiling stage copies only what it reads, so other changes leave it cached.
 FROM ${BASE_IMAGE} AS native
 ARG ROCM_ARCHS
-ARG MAX_JOBS=1
 WORKDIR /src
 COPY csrc/ ./
-RUN --network=none ls *.c | xargs -n 1 -P "$MAX_JOBS" gcc -O2 -fPIC -DARCHS="\"$ROCM_ARCHS\"" -c \
+RUN --network=none ls *.c \
+    | xargs -n 1 -P "${MAX_JOBS:-1}" gcc -O2 -fPIC -DARCHS="\"$ROCM_ARCHS\"" -c \
     && gcc -shared -o /kernels.so *.o && echo "compiled native"
 
 FROM ${RUST_IMAGE} AS rust-object
