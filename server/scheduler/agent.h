@@ -36,6 +36,7 @@ struct HelperAllocation {
   // The execution that it helps.
   ExecutionId execution{};
   std::string job;
+  std::string scope;
   v1::Grant grant;
   absl::Time start;
   // It has been told to stop, and its record is closed.

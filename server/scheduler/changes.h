@@ -34,6 +34,13 @@ struct ChangedExecution {
   bool is_new = false;
 };
 
+// The compiler calls that a helper reported when it ended. One that was stopped reports after its
+// record is closed, and perhaps after its execution is over.
+struct HelperCompiles {
+  std::string scope;
+  v1::CompileUse use;
+};
+
 // The messages to send, by agent name.
 using Orders = std::map<std::string, v1::AttachResponse>;
 
@@ -41,7 +48,8 @@ struct Changes {
   // The members that are not tested here are only ever set together with `runs` or `executions`.
   bool empty() const {
     return runs.empty() && executions.empty() && agents.empty() && removed_agents.empty() &&
-           prepare.empty() && release.empty() && publish.empty() && orders.empty();
+           prepare.empty() && release.empty() && publish.empty() && orders.empty() &&
+           helper_compiles.empty();
   }
 
   std::vector<records::RunRecord> runs;
@@ -61,6 +69,7 @@ struct Changes {
   std::vector<std::vector<JobOrder>> publish;
   Orders orders;
   std::vector<v1::Attempt> ended_attempts;
+  std::vector<HelperCompiles> helper_compiles;
 };
 
 }  // namespace buildml::server

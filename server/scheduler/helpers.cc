@@ -70,6 +70,7 @@ void MakeHelperOrder(v1::Assignment& order) {
 HelperAllocation AllocationOf(const Execution& execution, const v1::Attempt& helper) {
   return {.execution = execution.id(),
           .job = execution.plan->job(),
+          .scope = execution.spec().scope(),
           .grant = helper.grant(),
           .start = FromProto(helper.start_time())};
 }
@@ -233,7 +234,10 @@ void Helpers::OnReport(Agent& agent, const v1::AttemptReport& report, absl::Time
   v1::Outcome outcome;
   outcome.set_log_bytes(told.log_bytes());
   if (told.has_usage()) *outcome.mutable_usage() = told.usage();
-  if (told.has_compile()) *outcome.mutable_compile() = told.compile();
+  if (told.has_compile()) {
+    *outcome.mutable_compile() = told.compile();
+    compiles_.push_back({allocation.scope, told.compile()});
+  }
   if (!allocation.stopping) {
     const bool gave_up = told.failure() == v1::FAILURE_KIND_CANCELLED;
     outcome.set_failure(gave_up ? v1::FAILURE_KIND_AGENT_LOST : told.failure());
@@ -267,6 +271,7 @@ void Helpers::TakeChanges(Changes& changes) {
   for (v1::Attempt& helper : std::exchange(ended_, {})) {
     changes.ended_attempts.push_back(std::move(helper));
   }
+  changes.helper_compiles = std::exchange(compiles_, {});
 }
 
 v1::Attempt* Helpers::FindRecord(const Agent& agent, const std::string& attempt_id) {

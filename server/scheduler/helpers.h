@@ -47,7 +47,7 @@ class Helpers {
   void Lose(Agent& agent, const std::set<std::string>& reported, const std::string& why,
             absl::Time now);
 
-  // Adds the helpers that have ended to `changes.ended_attempts`.
+  // Adds the helpers that have ended to `changes.ended_attempts`, and sets `helper_compiles`.
   void TakeChanges(Changes& changes);
 
  private:
@@ -80,6 +80,7 @@ class Helpers {
   // The Fleet::version() at the last LeaveDrainingAgents.
   int64_t fleet_version_ = -1;
   std::vector<v1::Attempt> ended_;
+  std::vector<HelperCompiles> compiles_;
 };
 
 }  // namespace buildml::server
