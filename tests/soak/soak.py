@@ -23,7 +23,7 @@ from harness.waiting import wait_until
 
 RUNS_AT_ONCE = 3
 # The cells of a run's jobs. Each check takes a build's file.
-HOST_CELLS = {"build": 23, "check": 23}
+HOST_CELLS = {"build": 22, "check": 22, "helped": 2}
 CELLS = HOST_CELLS | {"boxed": 2, "baked": 2}
 JOBS_PER_RUN = sum(CELLS.values())
 LINES = 60
@@ -34,9 +34,9 @@ STALL_SECONDS = 300
 # A few come with the first job, such as the socket to the launcher.
 SPARE_DESCRIPTORS = 8
 
-# A host job's executions are tallied outside buildml.
+# A host job's executions are tallied outside buildml, but not those of its helpers.
 SCRIPT = f"""
-test -z "$TALLY" || echo "$NAME" >>"$TALLY"
+test -z "$TALLY" || test -n "${{BUILDML_HELPER:-}}" || echo "$NAME" >>"$TALLY"
 for i in $(seq {LINES}); do
   echo "<$NAME $i>"
   test $((i % 20)) != 0 || sleep 0.1
@@ -79,12 +79,16 @@ def write_pipeline(project: Project, tally: Path) -> Path:
     project.write("bake/bake.hcl", BAKE_FILE)
     make = "head -c 200000 /dev/urandom >made; cksum made >sum"
     check = 'cd "$BUILDML_INPUTS/build"; test "$(cksum made)" = "$(cat sum)"'
+    compile_unit = 'echo "char name[] = \\"$NAME\\";" >unit.c; gcc -c unit.c'
     bake = {"files": ["bake/bake.hcl"], "vars": label("baked")}
     jobs = {
         "build": job(
             "build", make, matrix=cells("build"), sources=["source"], outputs=["made", "sum"]
         ),
         "check": job("check", check, matrix={"from": "build"}, needs=["build"], sources=[]),
+        "helped": job(
+            "helped", compile_unit, matrix=cells("helped"), sources=[], compile={"hosts": 2}
+        ),
         "boxed": job("boxed", matrix=cells("boxed"), image=engines.BUSYBOX, sources=[]),
         "baked": {"matrix": cells("baked"), "bake": bake, "sources": ["bake/"]},
     }
