@@ -60,9 +60,9 @@ absl::StatusOr<v1::Attempt> ProfiledAttempt(const v1::Job& job, int number) {
 absl::StatusOr<HostProfile> FetchHostProfile(const Server& server, int64_t run_id,
                                              const v1::Job& job, const v1::Attempt& attempt) {
   HostProfile host = {.attempt = attempt};
-  if (!attempt.outcome().has_compile()) return host;
   v1::CompileProfile& calls = host.calls.emplace();
-  if (CallCount(attempt.outcome().compile()) == 0) return host;
+  const v1::Outcome& outcome = attempt.outcome();
+  if (outcome.has_compile() && CallCount(outcome.compile()) == 0) return host;
 
   v1::ReadProfileRequest request;
   request.set_run_id(run_id);

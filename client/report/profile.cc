@@ -65,6 +65,23 @@ std::vector<PlacedCall> CallsOfBuild(const JobProfile& profile) {
   return calls;
 }
 
+// The helper's attempt. One that was stopped when its job ended has no sums on record, so its
+// misses are added up from its calls.
+v1::Attempt WithMisses(const HostProfile& helper) {
+  v1::Attempt attempt = helper.attempt;
+  if (attempt.outcome().has_compile() || !helper.calls) return attempt;
+  v1::CompileUse& use = *attempt.mutable_outcome()->mutable_compile();
+  absl::Duration time;
+  for (const v1::CompileCall& call : helper.calls->calls()) {
+    time += FromProto(call.compile_time());
+    if (call.verdict() != v1::COMPILE_VERDICT_MISS) continue;
+    use.set_misses(use.misses() + 1);
+    ++(*use.mutable_miss_reasons())[call.reason()];
+  }
+  *use.mutable_compile_time() = ToProto(time);
+  return attempt;
+}
+
 std::string SumsText(const v1::CompileUse& use, const Canvas& canvas) {
   Table table;
   const auto fact = [&table](const char* name, const std::string& value) {
@@ -113,7 +130,8 @@ std::string ReasonsText(const JobProfile& profile, const std::vector<PlacedCall>
   const v1::CompileUse& own = profile.own.attempt.outcome().compile();
   Tally misses = SortedByKey(own.miss_reasons());
   for (const HostProfile& helper : profile.helpers) {
-    for (const auto& [reason, count] : helper.attempt.outcome().compile().miss_reasons()) {
+    const v1::Attempt attempt = WithMisses(helper);
+    for (const auto& [reason, count] : attempt.outcome().compile().miss_reasons()) {
       misses[reason] += count;
     }
   }
@@ -189,7 +207,7 @@ std::string HelpersText(const std::vector<HostProfile>& helpers, const Canvas& c
   if (helpers.empty()) return "";
   Table table({"HELPER", "WORK"});
   for (const HostProfile& helper : helpers) {
-    table.Add({{helper.attempt.agent()}, {HelperPhrase(helper.attempt)}});
+    table.Add({{helper.attempt.agent()}, {HelperPhrase(WithMisses(helper))}});
     if (!helper.calls) continue;
     std::vector<std::string> units;
     for (const v1::CompileCall& call : helper.calls->calls()) {

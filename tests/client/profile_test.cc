@@ -93,6 +93,12 @@ b       compiled 1 unit in 1m30s; stopped: a job needs its host
   CHECK_THAT(ProfileText(HelpedBuild(), 1, {}), !Has("x.cc"));
 }
 
+TEST_CASE("a helper that left no sums is described from its calls") {
+  JobProfile profile = HelpedBuild();
+  profile.helpers[0].attempt.mutable_outcome()->clear_compile();
+  CHECK(ProfileText(profile, 10, {}) == ProfileText(HelpedBuild(), 10, {}));
+}
+
 TEST_CASE("a profile whose calls are gone keeps its sums and reasons") {
   JobProfile profile = HelpedBuild();
   profile.own.calls.reset();

@@ -197,12 +197,10 @@ void Metrics::Count(const Changes& changes) {
       const std::string& id = execution.record.attempts(attempt).id();
       if (assigned.contains(id)) all.CountStart(execution, attempt);
       if (ended.contains(id)) all.CountEnd(*execution.plan, *ended[id]);
-      for (const v1::Attempt& helper : execution.record.attempts(attempt).helpers()) {
-        if (!ended.contains(helper.id())) continue;
-        all.compiles.Count(ended[helper.id()]->outcome().compile(), CompileCounters::Role::kHelper,
-                           execution.plan->spec().scope());
-      }
     }
+  }
+  for (const HelperCompiles& helper : changes.helper_compiles) {
+    all.compiles.Count(helper.use, CompileCounters::Role::kHelper, helper.scope);
   }
 }
 

@@ -47,7 +47,9 @@ TEST_CASE("the compiles of an attempt and of its helper are each counted once, a
   Metrics metrics;
   CHECK_THAT(metrics.Render(), Has("buildml_compile_mismatches_total{scope=\"protected\"} 0\n"));
   changes.ended_attempts = {attempt.helpers(0)};
+  changes.helper_compiles = {{"protected", attempt.helpers(0).outcome().compile()}};
   metrics.Count(changes);
+  changes.helper_compiles.clear();
   changes.ended_attempts = {attempt};
   metrics.Count(changes);
   changes.ended_attempts.clear();
