@@ -75,7 +75,7 @@ def test_every_panel_shows_something_of_a_busy_fleet(fleet, ctl, project, promet
     file = stage(project, {"index": "nightly/cpu"}, wheel("1"))
     jobs = {
         "kept": {"cache": True, "run": "sleep 0.1"},
-        "broken": {"run": "false"},
+        "broken": {"compile": True, "run": "echo 'int x;' >a.c; gcc -c a.c; false"},
     }
     project.pipeline("jobs: " + json.dumps(jobs), "more")
     project.commit()
