@@ -37,7 +37,8 @@ jobs:
     image: &image "$0"
     runs_on: {cpus: 1}
     # With `sources`, a list of the paths that the build reads, no other change rebuilds the wheel.
-$1    run: python3 -m pip wheel --no-deps --wheel-dir dist $2
+$1    compile: true   # Native code is compiled once, across commits and hosts.
+    run: python3 -m pip wheel --no-deps --wheel-dir dist $2
     outputs: ["dist/*.whl"]
     wheel: true
 

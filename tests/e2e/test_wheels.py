@@ -18,6 +18,7 @@ def kernel_library(wheel):
 def build_example(ctl, name, tmp_path):
     run = ctl.run(copy_example(name, tmp_path), "-o", tmp_path / "out")
     assert run.states == {"build": "succeeded", "test": "succeeded", "kernel": "skipped"}
+    assert run.attempt("build")["outcome"]["compile"]["misses"] == 1
     (wheel,) = (tmp_path / "out/dist").glob("*.whl")
     return run, wheel
 

@@ -8,7 +8,8 @@ if [ "$1" = minijax ]; then
   cp minijax/*.py tree/minijax/
   pure=true tag=py3-none-any
 else
-  gcc -O2 -shared -fPIC -I "$XLA" -o "tree/$1/runtime.so" csrc/runtime.c
+  gcc -O2 -fPIC -I "$XLA" -c csrc/runtime.c
+  gcc -shared -o "tree/$1/runtime.so" runtime.o
   abi=cp$(echo "$PYTHON" | tr -d .)
   pure=false tag=$abi-$abi-linux_$(uname -m)
 fi

@@ -1,15 +1,11 @@
 #!/bin/sh
-# Compiles csrc/ through sccache, into build/runtime.so.
+# Compiles csrc/ into build/runtime.so.
 set -eu
 
-key=/run/cache-key.json
+key=/run/service-key.json
 echo "building as $(id -un), with a key of $(wc -c <$key) bytes"
-if [ "${SCCACHE_GCS_BUCKET-}" ]; then
-  export SCCACHE_GCS_KEY_PATH=$key SCCACHE_GCS_RW_MODE=READ_WRITE
-fi
-sccache --start-server
 mkdir -p build
 cd build
-printf '%s\n' ../csrc/*.c |
-  xargs -n 1 -P "$MAX_JOBS" sccache gcc -O2 -fPIC -DWITH_CUDA="$WITH_CUDA" -c
+# `compile` sets MAX_JOBS, and runs only as many of those at once as the job's CPUs and memory hold.
+printf '%s\n' ../csrc/*.c | xargs -n 1 -P "$MAX_JOBS" gcc -O2 -fPIC -DWITH_CUDA="$WITH_CUDA" -c
 gcc -shared -o runtime.so ./*.o

@@ -15,8 +15,13 @@ mkdir -p "$info" dist
 cp -r minitorch tree/
 
 compiler=(gcc)
-[[ $ARCH == "$(uname -m)" ]] || compiler=(clang-15 "--target=$ARCH-linux-gnu" -fuse-ld=lld)
-"${compiler[@]}" -O2 -shared -fPIC -nostdlib -o $package/cpu.so csrc/dot.c
+linker=()
+if [[ $ARCH != "$(uname -m)" ]]; then
+  compiler=(clang-15 "--target=$ARCH-linux-gnu")
+  linker=(-fuse-ld=lld)
+fi
+"${compiler[@]}" -O2 -fPIC -c csrc/dot.c
+"${compiler[@]}" "${linker[@]}" -shared -nostdlib -o $package/cpu.so dot.o
 
 IFS=';' read -ra gpus <<<"${GPU_ARCHS-}"
 flags=()

@@ -12,10 +12,14 @@ class BuildKernel(build_ext):
     def build_extension(self, ext: Extension) -> None:
         library = Path(self.get_ext_fullpath(ext.name))
         library.parent.mkdir(parents=True, exist_ok=True)
-        command = ["hipcc", "-O2", "-shared", "-fPIC", "-o", str(library)]
+        kernel = Path(self.build_temp, "kernel.o")
+        kernel.parent.mkdir(parents=True, exist_ok=True)
+        command = ["hipcc", "-O2", "-fPIC"]
         for arch in os.environ.get("GPU_ARCHS", "gfx90a").split(";"):
             command.append(f"--offload-arch={arch}")
-        subprocess.run([*command, *ext.sources], check=True)
+        # Compiling and linking are separate calls, since a call that links is not cached.
+        subprocess.run([*command, "-c", "-o", kernel, *ext.sources], check=True)
+        subprocess.run([*command, "-shared", "-o", library, kernel], check=True)
 
 
 setup(

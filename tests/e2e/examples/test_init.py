@@ -41,6 +41,7 @@ def test_the_first_pipeline_builds_and_tests_a_wheel(agent, ctl, podman, project
     file.write_text(file.read_text() + OFFLINE)
     run = succeeded(ctl, ctl.start(file))
     assert run.job("build")["outputs"][0]["path"] == "dist/greeter-1.0-py3-none-any.whl"
+    assert run.attempt("build")["outcome"]["compile"] is not None
     assert "1 passed" in ctl.log(run.id, "test")
 
 

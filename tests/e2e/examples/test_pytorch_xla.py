@@ -1,4 +1,4 @@
-"""docs/examples/pytorch-xla, between two registries and with a real sccache."""
+"""docs/examples/pytorch-xla, between two registries."""
 
 import re
 
@@ -6,13 +6,13 @@ from examples_kit import Example, add_accelerator_host, push_image, start_push, 
 
 from harness.engines import Registry
 
-KEY = '{"private_key": "a-key-for-the-cache"}'
+KEY = '{"private_key": "a-key-for-the-service"}'
 FILE = ".buildml/ci.yml"
 
 
-def sccache_counts(ctl, run):
-    log = ctl.log(run.id, "xla/build")
-    return [int(re.search(rf"Cache {what} +(\d+)", log)[1]) for what in ("hits", "misses")]
+def hits_and_misses(run):
+    sums = run.attempt("xla/build")["outcome"]["compile"]
+    return [sums["hits"], sums["misses"]]
 
 
 def test_pytorch_xla(make_fleet, podman, docker, images, registry, tmp_path, request):
@@ -25,7 +25,7 @@ def test_pytorch_xla(make_fleet, podman, docker, images, registry, tmp_path, req
     example.edit(FILE, "localhost:5001", upstream.address)
     example.edit(FILE, "localhost:5000", registry.address)
     example.register(ctl, "minixla", "--grant", "privileged=protected")
-    ctl("secret", "set", "CACHE_KEY", "--repo", "minixla", stdin=KEY.encode())
+    ctl("secret", "set", "SERVICE_KEY", "--repo", "minixla", stdin=KEY.encode())
     fleet.add_agent("cpu", engine=docker, host_jobs=False, config={"devices": []})
 
     run = start_push(ctl, "minixla", "main")
@@ -34,7 +34,7 @@ def test_pytorch_xla(make_fleet, podman, docker, images, registry, tmp_path, req
     add_accelerator_host(fleet, "tpu", "v5e", docker)
     first = succeeded(ctl, run)
     assert f"building as builder, with a key of {len(KEY)} bytes" in ctl.log(run, "xla/build")
-    assert sccache_counts(ctl, first) == [0, 2]
+    assert hits_and_misses(first) == [0, 2]
     for device in ("cpu", "cuda", "tpu"):
         for shard, case in enumerate(("DevicesTest", "ShapesTest")):
             job = f"test[device={device},shard={shard}]"
@@ -55,7 +55,7 @@ def test_pytorch_xla(make_fleet, podman, docker, images, registry, tmp_path, req
     example.edit("csrc/shapes.c", "size + tile - 1", "tile + size - 1")
     example.commit()
     second = succeeded(ctl, ctl.start(FILE, "--repo", "minixla", "--only", "xla/build"))
-    assert sccache_counts(ctl, second) == [1, 1]
+    assert hits_and_misses(second) == [1, 1]
 
     ctl("repo", "set", "minixla", "--grant", "privileged=none")
     example.commit()

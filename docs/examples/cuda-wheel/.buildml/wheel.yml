@@ -10,6 +10,7 @@ jobs:
     runs_on: {cpus: 1, memory: 1Gi}
     sources: [csrc/, src/, setup.py, pyproject.toml]
     env: {GPU_ARCHS: "sm_80;sm_90"}
+    compile: true
     run: python3 -m pip wheel --no-index --no-build-isolation --wheel-dir dist .
     outputs: ["dist/*.whl"]
     wheel: {gpu_archs: "sm_80;sm_90", max_size: 20Mi}

@@ -21,6 +21,7 @@ jobs:
     env:
       PYTHON: ${{ params.python }}
       XLA: ${{ params.latest_xla && 'xla' || 'third_party/xla' }}
+    compile: true
     run: ./build.sh ${{ params.artifact }}
     outputs: ["dist/*.whl"]
     wheel: true

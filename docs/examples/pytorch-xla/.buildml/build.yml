@@ -16,16 +16,13 @@ jobs:
     image: ${{ needs.mirror.image }}
     container: {privileged: true, user: builder, workdir: /home/builder/xla}
     runs_on: {cpus: 2, memory: 2Gi}
-    parallelism: {memory_per_job: 1Gi}
     timeout: 240m
-    secrets: [{name: CACHE_KEY, file: /run/cache-key.json}]
-    caches: {sccache: /var/cache/sccache}
+    secrets: [{name: SERVICE_KEY, file: /run/service-key.json}]
     env:
       WITH_CUDA: ${{ params.cuda && 1 || 0 }}
-      SCCACHE_DIR: /var/cache/sccache
+    compile: true
     run: ./build.sh
-    finally: sccache --stop-server
-    # The image has the workspace, and neither the key nor the cache.
+    # The image has the workspace, and not the key.
     commit_image:
       tags: ["${{ params.repository }}:built-${{ git.commit }}"]
       workspace: true

@@ -37,6 +37,8 @@ jobs:
       # Both are in the job's key, so each night and each candidate gets wheels of its own.
       RELEASE_TAG: ${{ startsWith(git.tag, 'v') && git.tag || null }}
       DAY: ${{ !startsWith(git.tag, 'v') && date('%Y%m%d') || null }}
+    # The Pythons share their objects. A release candidate compiles a sample of its hits again.
+    compile: {verify: "${{ startsWith(git.tag, 'v') && '5%' || null }}"}
     run: ./build-wheel.sh
     timeout: 8h
     outputs: ["dist/*.whl"]
