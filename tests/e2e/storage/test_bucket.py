@@ -16,6 +16,7 @@ import pytest
 from harness.caching import built
 from harness.grpcurl import Grpcurl
 from harness.process import Process, is_alive
+from harness.scripted_attempts import ScriptedAgent, add_repository, ask
 from harness.stand_in import stand_in
 from harness.tools import execute, program, tool
 from harness.waiting import wait_until
@@ -304,3 +305,37 @@ def test_a_reload_with_a_bucket_that_refuses_keeps_the_old_settings(make_fleet, 
     refusal = "keeping the old settings: cannot use the bucket"
     server.process.wait_for(lambda: refusal in server.process.error, "the reload to fail")
     assert server.get("/healthz") == "ok\n"
+
+
+def test_a_new_data_folder_finds_and_evicts_the_compiler_caches_entries(make_fleet, project, place):
+    settings = {"storage": place.settings(part_size="5M")}
+    first = make_fleet(settings)
+    add_repository(first, project)
+    with contextlib.closing(ScriptedAgent(first)) as agent:
+        main = agent.start()
+        bodies = [("large", NUMBERS), ("small", b"old"), ("small", b"new"), ("empty", b"")]
+        for name, body in [*bodies, ("damaged", b"right!"), ("deleted", b"deleted")]:
+            assert main.ask("PUT", f"ccache/{name}", body)[0] == 201
+        wait_until(lambda: len(place.list("compile/")) == 5, "the replaced object to be deleted")
+        assert not list(first.server.data_dir.glob("compile/*/*"))
+        by_size = {int(key.split(".")[2]): key for key in place.list("compile/")}
+        place.put(by_size[len("right!")], b"wrong!")
+        place.delete(by_size[len("deleted")])
+        assert [main.ask("GET", f"ccache/{name}")[0] for name in ("damaged", "deleted")] == [
+            404
+        ] * 2
+        wait_until(lambda: len(place.list("compile/")) == 3, "the damaged object to be deleted")
+        first.ctl("admin", "check")
+    first.server.stop()
+
+    place.delete("owner")
+    second = make_fleet(settings)
+    for name, body in dict(bodies).items():
+        assert ask(second, "GET", f"/cache/demo/ccache/{name}", second.server.token()) == (
+            200,
+            body,
+        )
+    # The new database does not know the repository, so one that takes its name is another.
+    add_repository(second, project)
+    assert ask(second, "GET", "/cache/demo/ccache/small", second.server.token())[0] == 404
+    wait_until(lambda: not place.list("compile/"), "the objects to be deleted")
