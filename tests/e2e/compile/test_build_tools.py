@@ -6,6 +6,8 @@ import pytest
 
 from harness.tools import cuda_tool, tool
 
+pytestmark = pytest.mark.host_jobs_only
+
 LIBRARY = "#include <assert.h>\nint answer(int x) { assert(x); return 42; }\n"
 MAIN = '#include <stdio.h>\nint answer(int);\nint main() { printf("got %d\\n", answer(1)); }\n'
 CMAKE = "cmake_minimum_required(VERSION 3.18)\nproject(p C)\nadd_executable(p main.c library.c)\n"
