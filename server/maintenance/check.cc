@@ -53,7 +53,7 @@ class IntegrityChecker::Pass {
 
   absl::Status DropResults(const std::vector<ExecutionId>& ids) {
     return checker_.loop_.Call([&ids](LoopContext& ctx) -> absl::Status {
-      for (const ExecutionId id : ids) RETURN_IF_ERROR(DropResult(ctx.database, id));
+      for (const ExecutionId id : ids) RETURN_IF_ERROR(DropResult(ctx.database, id).status());
       return absl::OkStatus();
     });
   }
@@ -111,7 +111,7 @@ class IntegrityChecker::Pass {
       if (checker_.logs_.Size(record.final_attempt_id()) >= record.outcome().log_bytes()) continue;
       bool was_result = false;
       RETURN_IF_ERROR(checker_.loop_.Call([&](LoopContext& ctx) -> absl::Status {
-        ASSIGN_OR_RETURN(was_result, DropResultIfAny(ctx.database, id));
+        ASSIGN_OR_RETURN(was_result, DropResult(ctx.database, id));
         return absl::OkStatus();
       }));
       if (!was_result) continue;

@@ -65,7 +65,7 @@ absl::StatusOr<v1::EvictResultsResponse> EvictResults(Readers& readers, Loop& lo
   v1::EvictResultsResponse response;
   RETURN_IF_ERROR(loop.Call([&](LoopContext& ctx) -> absl::Status {
     for (const StoredResult& stored : results) {
-      ASSIGN_OR_RETURN(const bool dropped, DropResultIfAny(ctx.database, stored.id));
+      ASSIGN_OR_RETURN(const bool dropped, DropResult(ctx.database, stored.id));
       if (dropped) response.set_evicted(response.evicted() + 1);
     }
     return absl::OkStatus();

@@ -153,7 +153,7 @@ class JobPlannerPool::Step final : public ServerStep {
                   pins = std::move(pins)](LoopContext& ctx) -> absl::Status {
       RETURN_IF_ERROR(AddPins(ctx.database, id, pins));
       for (const ExecutionId result : batch->damaged) {
-        RETURN_IF_ERROR(DropResult(ctx.database, result));
+        RETURN_IF_ERROR(DropResult(ctx.database, result).status());
       }
       for (Prepared& prepared : batch->answers) {
         RETURN_IF_ERROR(AddResult(ctx.database, prepared));

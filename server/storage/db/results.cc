@@ -30,8 +30,9 @@ absl::StatusOr<std::vector<ExecutionId>> FindResults(Database& database, const s
   return found;
 }
 
-absl::Status DropResult(Database& database, ExecutionId id) {
-  return database.Execute("DELETE FROM results WHERE execution_id = ?", {Raw(id)});
+absl::StatusOr<bool> DropResult(Database& database, ExecutionId id) {
+  RETURN_IF_ERROR(database.Execute("DELETE FROM results WHERE execution_id = ?", {Raw(id)}));
+  return database.changes() > 0;
 }
 
 absl::StatusOr<std::vector<StoredResult>> ListResults(Database& database,
@@ -95,7 +96,7 @@ absl::StatusOr<bool> Expire(Database& database, const Unused& execution) {
                    IsUnused()),
       {Raw(execution.id), absl::ToUnixMicros(execution.last_used)}));
   if (database.changes() == 0) return false;
-  RETURN_IF_ERROR(DropResult(database, execution.id));
+  RETURN_IF_ERROR(DropResult(database, execution.id).status());
   RETURN_IF_ERROR(
       database.Execute("DELETE FROM execution_files WHERE execution_id = ?", {Raw(execution.id)}));
   return true;
@@ -107,11 +108,6 @@ absl::StatusOr<bool> IsBlobKept(Database& database, const std::string& sha256) {
                                 "SELECT 1 FROM blob_pins WHERE sha256 = ?1 LIMIT 1",
                                 {sha256}));
   return found != 0;
-}
-
-absl::StatusOr<bool> DropResultIfAny(Database& database, ExecutionId id) {
-  RETURN_IF_ERROR(DropResult(database, id));
-  return database.changes() > 0;
 }
 
 }  // namespace buildml::server

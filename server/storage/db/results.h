@@ -16,7 +16,8 @@ namespace buildml::server {
 // The results with `key` that `scope` may read, its own first.
 absl::StatusOr<std::vector<ExecutionId>> FindResults(Database& database, const std::string& key,
                                                      const std::string& scope);
-absl::Status DropResult(Database& database, ExecutionId id);
+// Drops a result, and returns whether there was one.
+absl::StatusOr<bool> DropResult(Database& database, ExecutionId id);
 
 struct StoredResult {
   ExecutionId id{};
@@ -41,9 +42,6 @@ absl::StatusOr<Bytes> StoredSize(Database& database);
 // Gives up an execution's result, files and logs, unless it has been used since it was listed.
 absl::StatusOr<bool> Expire(Database& database, const Unused& execution);
 absl::StatusOr<bool> IsBlobKept(Database& database, const std::string& sha256);
-
-// Drops a result, and returns whether there was one.
-absl::StatusOr<bool> DropResultIfAny(Database& database, ExecutionId id);
 
 }  // namespace buildml::server
 
