@@ -38,6 +38,7 @@ struct Options {
   std::string state;
   bool follow = false;
   int attempt = 0;
+  std::string helper;
   std::optional<int> tail;
 
   // Agents, repositories, results and secrets.

@@ -60,6 +60,7 @@ class LogPrinter {
     request.set_run_id(options_.run_id);
     request.set_job(job);
     request.set_attempt(options_.attempt);
+    request.set_helper(options_.helper);
     request.set_follow(options_.follow);
     if (options_.tail) RETURN_IF_ERROR(SeekToTail(server_, *options_.tail, request));
     int attempt = 0;

@@ -118,6 +118,7 @@ void AddRunCommands(const Command& root, Options& options) {
   AddJobArgument(logs, options);
   logs.Switch("-f,--follow", options.follow, "Go on until the job ends");
   logs.Parsed("--attempt", "N", options.attempt, ParsePositive, "An attempt before the latest");
+  logs.Text("--helper", "AGENT", options.helper, "The log of its helper on this agent");
   logs.Parsed("-n,--tail", "LINES", options.tail, ParseCount, "Start this far before the end");
   AddPatienceFlag(logs, options);
 

@@ -55,13 +55,23 @@ absl::Status ReadNews(Database& database, const v1::WatchRunRequest& request, in
   return absl::OkStatus();
 }
 
-// Sends an attempt's log from `offset` to its present end, and moves `offset` there.
-absl::Status SendLog(const LogStore& logs, const v1::Attempt& attempt, int64_t& offset,
+// The latest helper of `attempt` whose id or agent is `name`.
+absl::StatusOr<const v1::Attempt*> FindHelper(const v1::Attempt& attempt, const std::string& name) {
+  for (auto helper = attempt.helpers().rbegin(); helper != attempt.helpers().rend(); ++helper) {
+    if (helper->id() == name || helper->agent() == name) return &*helper;
+  }
+  return absl::NotFoundError(absl::StrCat("attempt ", attempt.number(),
+                                          " has had no helper with the agent or id ", Quote(name)));
+}
+
+// Sends a log from `offset` to its present end, and moves `offset` there. `attempt` is the job's
+// attempt `number`, or a helper of it.
+absl::Status SendLog(const LogStore& logs, const v1::Attempt& attempt, int number, int64_t& offset,
                      const StreamWriter<v1::ReadLogResponse>& writer) {
   const int64_t size = logs.Size(attempt.id());
   if (offset < 0) offset = std::max<int64_t>(size + offset, 0);
   v1::ReadLogResponse message;
-  message.set_attempt(attempt.number());
+  message.set_attempt(number);
   while (offset < size) {
     const size_t most = std::min<size_t>(size - offset, kLogMessageBytes);
     ASSIGN_OR_RETURN(*message.mutable_data(), logs.Read(attempt.id(), offset, most));
@@ -112,17 +122,22 @@ absl::Status RunStreams::ReadLog(const v1::ReadLogRequest& request,
     const int main = MainAttempt(job) == nullptr ? 0 : MainAttempt(job)->number();
     if (number == 0) number = main;
     if (number != 0) {
-      const v1::Attempt& attempt = job.attempts(number - 1);
+      const v1::Attempt* chosen = &job.attempts(number - 1);
+      if (!request.helper().empty()) {
+        ASSIGN_OR_RETURN(chosen, FindHelper(*chosen, request.helper()));
+      }
+      const v1::Attempt& attempt = *chosen;
       if (attempt.expired()) {
         return absl::NotFoundError(absl::StrCat("retention has removed the log of ", job.name()));
       }
       listener.Listen(LogTopic(attempt.id()));
-      RETURN_IF_ERROR(SendLog(logs_, attempt, offset, writer));
+      RETURN_IF_ERROR(SendLog(logs_, attempt, number, offset, writer));
       if (const int64_t size = logs_.Size(attempt.id()); size < attempt.outcome().log_bytes()) {
         return absl::NotFoundError(
             absl::StrCat("the server has only ", size, " of the ", attempt.outcome().log_bytes(),
                          " bytes of this log; `admin check` lists what is lost"));
       }
+      if (!request.helper().empty() && attempt.has_outcome()) return absl::OkStatus();
     }
     if (!request.follow()) return absl::OkStatus();
     if (number < main) {
