@@ -75,8 +75,8 @@ class CachedCall {
   absl::StatusOr<Obtained> ObtainByPreprocessing() {
     worker_.TakeSlot();
     ASSIGN_OR_RETURN(const TempDir scratch, TempDir::Create());
-    scratch_ = std::filesystem::absolute(scratch.path());
-    object_ = scratch_ / "out" / Path(call_.output).filename();
+    context_.scratch = std::filesystem::absolute(scratch.path());
+    object_ = context_.scratch / "out" / Path(call_.output).filename();
     RETURN_IF_ERROR(MakeDirectories(object_.parent_path()));
     ASSIGN_OR_RETURN(const Recipe recipe, Plan());
     context_.states.Restart();
@@ -85,7 +85,7 @@ class CachedCall {
     key_ = keys_.Product(inputs);
     ASSIGN_OR_RETURN(Obtained obtained, worker_.Obtain(key_, [&] { return Make(recipe, inputs); }));
     worker_.ReleaseSlot();
-    if (obtained.is_stored) RememberInputs(inputs);
+    if (obtained.is_stored && !inputs.names_moving_folder) RememberInputs(inputs);
     if (!obtained.from_cache) RememberCost(obtained.product);
     return obtained;
   }
@@ -101,15 +101,14 @@ class CachedCall {
     argv.insert(argv.end(), {call_.action, call_.source, "-o", object_});
     std::optional<DriverPlan> plan = DriverPlan{.commands = {argv}, .environment = environment_};
     if (toolchain_.has_device_steps())
-      plan = AskDriver(argv, call_.is_nvcc, environment_, scratch_);
+      plan = AskDriver(argv, call_.is_nvcc, environment_, context_.scratch);
     if (!plan) return absl::FailedPreconditionError("the compiler does not list its steps");
     return MakeRecipe(*std::move(plan), call_.source, toolchain_.is_gcc(), context_.folders,
-                      scratch_);
+                      context_.scratch);
   }
 
   absl::StatusOr<entries::Product> Make(const Recipe& recipe, const UnitInputs& inputs) {
     const StepOptions options = {
-        .scratch = scratch_,
         .threads = call_.threads == 0 ? context_.settings.slots() : call_.threads,
         .keys_macros = keys_.KeysMacros(inputs),
         .key_parts = keys_.Surroundings()};
@@ -142,7 +141,8 @@ class CachedCall {
     if (recipe.late_dependency_file.empty()) return absl::OkStatus();
     ASSIGN_OR_RETURN(const Words late, ReadDependencyFile(recipe.late_dependency_file));
     for (const std::string& file : late) {
-      if (absl::StartsWith(file, scratch_.string()) || !listed.insert(file).second) continue;
+      if (absl::StartsWith(file, context_.scratch.string()) || !listed.insert(file).second)
+        continue;
       entries::PathState& input = *product.add_late_inputs();
       input.set_path(context_.folders.Hide(file));
       input.set_state(context_.states.StateOf(file));
@@ -243,7 +243,6 @@ class CachedCall {
   std::string changed_header_;
   std::string known_key_;
 
-  Path scratch_;
   Path object_;
   // The product's key, as preprocessing gives it.
   std::string key_;

@@ -36,7 +36,9 @@ struct Context {
   FileStates states;
   CallRecord record;
 
-  // These two are set before any step runs.
+  // These three are set before any step runs.
+  // The call's folder for temporary files, which has a random name.
+  Path scratch;
   entries::History history;
   // Whether this call compiles again whatever it finds in the cache, and compares.
   bool verifies = false;

@@ -77,6 +77,12 @@ std::optional<Reason> RefusalOf(const Call& call, const Environment& environment
     return Reason{"its output is not a plain file", call.output};
   }
   if (!IsRegularFile(call.source)) return Reason{"one of its files cannot be read", call.source};
+  for (const Flag& flag : call.flags) {
+    // A pipe, as from "-include <(...)", can be read only once.
+    if (flag.words.size() == 2 && std::filesystem::is_fifo(flag.words.back(), error)) {
+      return Reason{"one of its files cannot be read", flag.words.back()};
+    }
+  }
   return std::nullopt;
 }
 

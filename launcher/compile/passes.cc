@@ -44,6 +44,7 @@ absl::Status RunPass(const Pass& pass, const Environment& environment, bool name
   }
   inputs.digests.push_back(key.Finish());
   inputs.searches.push_back(std::move(search));
+  inputs.names_moving_folder |= folders.AreMentionedIn(read.text);
   inputs.system_headers.merge(read.system_headers);
   inputs.may_use_macros |= read.may_use_macros && !pass.feeds_steps;
   return absl::OkStatus();

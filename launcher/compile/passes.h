@@ -23,6 +23,9 @@ struct UnitInputs {
   std::set<std::string> system_headers;
   // Whether a macro may act on the object although it left no trace in the text.
   bool may_use_macros = false;
+  // Whether the text itself holds the path of a moving folder, as from -DDATA="$PWD". The result
+  // then depends on a path that the manifest's key hides.
+  bool names_moving_folder = false;
   // The warnings of the passes that stand for part of the compile.
   std::string diagnostics;
 };

@@ -85,7 +85,7 @@ class RecipeWriter {
 
   // The maps go first, so that any of the project's own take precedence.
   void AddPrefixMaps(Words& argv) const {
-    const Words maps = folders_.PrefixMaps();
+    const Words maps = folders_.PrefixMaps(argv);
     argv.insert(argv.begin() + (IsFrontEnd(argv) ? 2 : 1), maps.begin(), maps.end());
   }
 

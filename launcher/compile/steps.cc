@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "common/base/parallel.h"
 #include "common/base/status.h"
@@ -10,6 +11,14 @@
 
 namespace buildml::launcher {
 namespace {
+
+// Stands for the scratch folder in a step's stored output. cicc names it in its generated code.
+constexpr char kScratchToken[] = "\x01scratch\x02";
+
+// Replaces `from` in a text file. In a binary file, a path of another length would shift the rest.
+std::string ReplaceInText(const std::string& file, absl::string_view from, absl::string_view to) {
+  return absl::StrContains(file, '\0') ? file : absl::StrReplaceAll(file, {{from, to}});
+}
 
 class StepRunner {
  public:
@@ -30,7 +39,8 @@ class StepRunner {
     for (const int i : step.outputs) {
       const auto file = obtained.product.files().find(i);
       if (obtained.from_cache && file != obtained.product.files().end()) {
-        RETURN_IF_ERROR(WriteFile(step.argv[i], file->second));
+        RETURN_IF_ERROR(WriteFile(
+            step.argv[i], ReplaceInText(file->second, kScratchToken, context_.scratch.string())));
       }
     }
     obtained.product.clear_files();
@@ -48,7 +58,8 @@ class StepRunner {
     product.set_peak_memory_bytes(ended.peak_memory.count());
     for (const int i : step.outputs) {
       if (!step.is_cached || !Exists(step.argv[i])) continue;
-      ASSIGN_OR_RETURN((*product.mutable_files())[i], ReadFile(step.argv[i], GiB(1)));
+      ASSIGN_OR_RETURN(const std::string file, ReadFile(step.argv[i], GiB(1)));
+      (*product.mutable_files())[i] = ReplaceInText(file, context_.scratch.string(), kScratchToken);
     }
     return product;
   }
@@ -74,7 +85,7 @@ class StepRunner {
         i += covered - 1;
       } else if (std::ranges::count(step.outputs, static_cast<int>(i)) > 0) {
         key.Add("output");
-      } else if (absl::StartsWith(word, options_.scratch.string())) {
+      } else if (absl::StartsWith(word, context_.scratch.string())) {
         ASSIGN_OR_RETURN(const std::string content, ReadFile(word, GiB(1)));
         key.Add("input").Add(content);
       } else {

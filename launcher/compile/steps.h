@@ -11,7 +11,6 @@
 namespace buildml::launcher {
 
 struct StepOptions {
-  Path scratch;
   // How many steps may run at once.
   int threads = 1;
   // Whether the keys of steps that read the source cover the call's macros.

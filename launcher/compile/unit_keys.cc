@@ -1,17 +1,31 @@
 #include "launcher/compile/unit_keys.h"
 
-#include "absl/strings/ascii.h"
 #include "launcher/inputs/key.h"
 
 namespace buildml::launcher {
+
+namespace {
+
+// Takes Python's minor version out of folders such as "temp.linux-x86_64-cpython-311".
+std::string WithoutPythonVersions(std::string path) {
+  for (const std::string start :
+       {"cpython-3", "cp3", "python3", "py3", "x86_64-3.", "aarch64-3."}) {
+    for (size_t at = path.find(start); at != std::string::npos; at = path.find(start, at)) {
+      at += start.size();
+      path.erase(at, path.find_first_not_of(".0123456789", at) - at);
+    }
+  }
+  return path;
+}
+
+}  // namespace
 
 std::string UnitId(const Call& call, const Context& context) {
   const auto absolute = [&context](const std::string& path) {
     return Path(context.folders.Stabilize((context.cwd / Path(path)).lexically_normal().string()));
   };
   const Path output = absolute(call.output);
-  std::string folder = output.parent_path();
-  std::erase_if(folder, absl::ascii_isdigit);
+  const std::string folder = WithoutPythonVersions(output.parent_path());
   Key key("unit");
   key.Add(absolute(call.source).string()).Add(folder).Add(output.filename().string());
   return key.Finish().substr(0, 16);
@@ -50,6 +64,8 @@ std::string UnitKeys::Product(const UnitInputs& inputs) const {
   key.Add(toolchain_.digest()).AddAll(Surroundings()).AddAll(inputs.digests);
   key.AddAll(KeysMacros(inputs) ? Hidden({Flag::Role::kSearchPath})
                                 : Hidden({Flag::Role::kSearchPath, Flag::Role::kMacro}));
+  // nvcc names an unnamed namespace after the source's absolute path.
+  if (call_.is_nvcc) key.Add(context_.folders.Hide((context_.cwd / Path(call_.source)).string()));
   return key.Add(context_.folders.Hide(call_.source)).Finish();
 }
 

@@ -15,8 +15,8 @@ inline constexpr const char* kSearchPathVariables[] = {"CPATH", "C_INCLUDE_PATH"
                                                        "CPLUS_INCLUDE_PATH"};
 
 // Tells a call apart from the others of its program, and is the same in each cell of a matrix and
-// each build. It is made of the source and the output, without the digits in the output's folder,
-// since those hold versions of Python.
+// each build. It is made of the paths of the source and the output, without any version of Python
+// in the output's folder.
 std::string UnitId(const Call& call, const Context& context);
 
 // The key of the unit's History.

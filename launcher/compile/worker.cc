@@ -1,7 +1,10 @@
 #include "launcher/compile/worker.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "launcher/inputs/manifest.h"
@@ -49,6 +52,7 @@ absl::StatusOr<Ended> Worker::RunChecked(const Words& argv, const Environment& e
   if (ended.status == 0) return ended;
   if (!ended.WasKilled()) return absl::AbortedError(label);
   context_.ran_out_of_memory = true;
+  WriteAll(STDERR_FILENO, ended.err).IgnoreError();
   return absl::ResourceExhaustedError(
       absl::StrCat(label, " was killed at ", FormatBytes(ended.peak_memory),
                    " although no other compiler ran; the job needs more memory"));
@@ -114,7 +118,8 @@ absl::StatusOr<Obtained> Worker::Verify(const std::string& key, entries::Product
 bool Worker::Store(const std::string& key, const entries::Product& product) {
   // No other build could use files that name one of this build's own folders.
   const auto names_folder = [this](const auto& file) {
-    return context_.folders.AreMentionedIn(file.second);
+    return context_.folders.AreMentionedIn(file.second) ||
+           absl::StrContains(file.second, context_.scratch.string());
   };
   if (std::any_of(product.files().begin(), product.files().end(), names_folder) ||
       !context_.states.FindChanged().empty()) {

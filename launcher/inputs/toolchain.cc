@@ -128,6 +128,8 @@ class Toolchains::Survey {
     }
     Words argv = call.FlagsWithout({Flag::Role::kSearchPath, Flag::Role::kMacro});
     argv.insert(argv.begin(), call.compiler);
+    // Only some builds of clang take these flags, and projects probe for them.
+    if (!call.is_nvcc) argv.insert(argv.end(), call.thread_flags.begin(), call.thread_flags.end());
     argv.insert(argv.end(), {"-c", source_, "-o", scratch_ / "probe.o"});
     const std::optional<DriverPlan> plan = AskDriver(argv, call.is_nvcc, environment, scratch_);
     if (!plan) return Refuse({"the compiler does not list its steps"});
@@ -184,6 +186,9 @@ class Toolchains::Survey {
     if (word == "-fcuda-is-device") tools_.set_has_device_steps(true);
     if (word == "--device-c") tools_.set_is_relocatable(true);
     if (word == "-include-pch") Refuse({"it uses a precompiled header"});
+    if (IsAnyOf(word, {"-dwarf-debug-flags", "-record-command-line"})) {
+      Refuse({"its object records the command line"});
+    }
     if (absl::StartsWith(word, "-cuid=")) tools_.set_has_unit_id(true);
     if (IsAnyOf(word, {"-g3", "-ggdb3", "-debug-info-macro"}) ||
         absl::StartsWith(word, "-fplugin")) {
@@ -223,7 +228,7 @@ entries::Tools Toolchains::OfCall(const Call& call, const Environment& environme
   // folder. The working folder counts too, since flags may name files in it.
   std::error_code error;
   Key key("call");
-  key.Add(call.compiler).Add(Path(call.source).extension().string());
+  key.Add(call.compiler).AddAll(call.thread_flags).Add(Path(call.source).extension().string());
   key.Add(std::filesystem::current_path(error).string());
   key.AddAll(call.FlagsWithout({Flag::Role::kSearchPath, Flag::Role::kMacro}));
   for (const auto& [name, value] : environment) {

@@ -78,6 +78,7 @@ class CallReader {
         call_.output = value;
         return;
       case FlagKind::kThreads:
+        call_.thread_flags = flag.words;
         if (absl::SimpleAtoi(value, &call_.threads) && call_.threads >= 0) return;
         return Refuse("a flag is not understood", word);
       case FlagKind::kOtherProduct:

@@ -61,6 +61,8 @@ struct Call {
   DependencyRequest dependencies;
   // How many GPU architectures may be compiled at once. Zero: any number.
   int threads = 1;
+  // The flags that say so.
+  Words thread_flags;
 
   // The words of `flags`, without those that have one of `roles`.
   Words FlagsWithout(std::initializer_list<Flag::Role> roles) const;

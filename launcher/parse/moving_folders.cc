@@ -126,11 +126,19 @@ bool MovingFolders::AreMentionedIn(absl::string_view bytes) const {
       folders_, [bytes](const Folder& folder) { return absl::StrContains(bytes, folder.path); });
 }
 
-Words MovingFolders::PrefixMaps() const {
+Words MovingFolders::PrefixMaps(const Words& argv) const {
   Words flags;
+  const auto add = [&](absl::string_view kind, const std::string& path, const std::string& name) {
+    const std::string start = absl::StrCat("-f", kind, "-prefix-map=", path, "=");
+    const std::string for_both = absl::StrCat("-ffile-prefix-map=", path, "=");
+    const auto maps = [&](const std::string& word) {
+      return StartsWithAny(word, {start, for_both});
+    };
+    if (std::ranges::none_of(argv, maps)) flags.push_back(start + name);
+  };
   for (const Folder& folder : folders_) {
-    flags.push_back(absl::StrCat("-fdebug-prefix-map=", folder.path, "=", folder.stable));
-    flags.push_back(absl::StrCat("-fmacro-prefix-map=", folder.path, "=", folder.in_macros));
+    add("debug", folder.path, folder.stable);
+    add("macro", folder.path, folder.in_macros);
   }
   return flags;
 }

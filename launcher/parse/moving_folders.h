@@ -32,8 +32,8 @@ class MovingFolders {
   std::string Reveal(absl::string_view text) const;
   bool AreMentionedIn(absl::string_view bytes) const;
 
-  // The flags that give gcc and clang the stable names.
-  Words PrefixMaps() const;
+  // The flags that give gcc and clang the stable names, for the folders that `argv` does not map.
+  Words PrefixMaps(const Words& argv) const;
 
  private:
   struct Folder {

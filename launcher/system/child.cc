@@ -51,7 +51,8 @@ bool Ended::WasKilled() const {
   // gcc, clang, nvcc and sh each report such a child in words of their own.
   const auto says = [this](const char* words) { return absl::StrContains(err, words); };
   return status == 128 + SIGKILL || says("Killed signal") || says("[Killed]") ||
-         says("Killed (program") || says("Killed\n") || says("due to signal 9");
+         says("Killed (program") || says("execute command: Killed") || says("due to signal 9") ||
+         absl::StartsWith(err, "Killed\n") || says("\nKilled\n");
 }
 
 Environment CurrentEnvironment() {

@@ -106,6 +106,34 @@ def test_a_new_architecture_is_compiled_alone(agent, ctl, project):
     ]
 
 
+def test_a_path_that_the_code_uses_is_never_another_builds(agent, ctl, project):
+    """At -O2, gcc writes the path in pieces, so a search of the object does not find it."""
+    project.write("copy.c", "void copy(char* to) { __builtin_strcpy(to, DATA); }\n")
+    project.write(
+        "main.c",
+        "#include <stdio.h>\nvoid copy(char*);\nchar s[999];\nint main() { copy(s); puts(s); }\n",
+    )
+    script = """
+        mkdir pip-req-build-$1 && cp *.c pip-req-build-$1 && cd pip-req-build-$1
+        gcc -O2 -DDATA="\\"../pip-req-build-$1\\"" -c copy.c && gcc main.c copy.o && ./a.out
+        """
+    for random in "aaaaaaaa", "bbbbbbbb":
+        log = build(ctl, project, script.replace("$1", random))[1]
+        assert f"../pip-req-build-{random}" in log.splitlines()
+
+
+def test_nvcc_passes_verification_in_any_folder(agent, ctl, project):
+    """cicc's generated code for an unnamed namespace names a temporary folder."""
+    project.write(
+        "k.cu",
+        "namespace { __global__ void k(int* p) { *p = 1; } }\nvoid f(int* p) { k<<<1, 1>>>(p); }\n",
+    )
+    script = f"{cuda_tool('nvcc')} -c k.cu -lineinfo"
+    build(ctl, project, script)
+    _, _, calls = build(ctl, project, script, "{verify: 100%}")
+    assert [(call["verdict"], call["verified"]) for call in calls] == [("hit", True)]
+
+
 def test_a_call_that_is_not_understood_is_compiled_and_counted(agent, ctl, project):
     project.write("library.c", LIBRARY)
     project.write("data.c", 'asm(".incbin \\"library.c\\"");\n')
@@ -114,6 +142,7 @@ def test_a_call_that_is_not_understood_is_compiled_and_counted(agent, ctl, proje
         gcc -c library.c -fstack-usage && test -s library.su
         gcc -c data.c && grep -q answer data.o
         gcc -c library.c -o /dev/null && test -c /dev/null
+        bash -c 'gcc -c library.c -include <(echo "int piped;")' && grep -q piped library.o
         ! gcc -c library.c -Dx=
         """
     _, log, calls = build(ctl, project, script)
@@ -123,6 +152,7 @@ def test_a_call_that_is_not_understood_is_compiled_and_counted(agent, ctl, proje
         ("uncached", "a flag reads or writes other files"),
         ("uncached", "its inline assembly reads a file"),
         ("uncached", "its output is not a plain file"),
+        ("uncached", "one of its files cannot be read"),
         ("failed", ""),
     ]
 

@@ -34,7 +34,8 @@ TEST_CASE("what one build hides, another reveals as its own folders") {
   const MovingFolders first = folders_of("/a", "aaaaaaa");
   CHECK(folders_of("/b", "bbbbbbb").Reveal(first.Hide("/a/tmp/pip-build-env-aaaaaaa2/x /tmp/y")) ==
         "/b/tmp/pip-build-env-bbbbbbb2/x /tmp/y");
-  CHECK(first.PrefixMaps().back() ==
+  CHECK(first.PrefixMaps({"-ffile-prefix-map=/a/tmp=/own"}).size() == 4);
+  CHECK(first.PrefixMaps({}).back() ==
         "-fmacro-prefix-map=/a/tmp/pip-build-env-aaaaaaa2=/tmp/pip-build-env-2");
 }
 
