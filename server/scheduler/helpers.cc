@@ -64,6 +64,8 @@ void MakeHelperOrder(v1::Assignment& order) {
   spec.clear_secrets();
   spec.clear_caches();
   spec.clear_hold();
+  // A helper's failure fails no job, so a wrong entry that it found would go unnoticed.
+  spec.mutable_compile()->clear_verify_share();
   spec.mutable_requirements()->clear_accelerator();
 }
 

@@ -44,7 +44,7 @@ TEST_CASE("Idle hosts help a job, one helper each, also those that become idle l
   CHECK(rig.agents["h3"].attempts.empty());
 }
 
-TEST_CASE("A helper gets no secrets, named caches, hold or devices") {
+TEST_CASE("A helper gets no secrets, named caches, hold or devices, and verifies nothing") {
   Rig rig;
   rig.AddHost("gpu1", {.gpus = 1});
   rig.AddHost("gpu2", {.gpus = 1});
@@ -52,11 +52,14 @@ TEST_CASE("A helper gets no secrets, named caches, hold or devices") {
   const auto edit = [](v1::JobSpec& spec) {
     spec.add_secrets()->set_name("token");
     spec.mutable_hold()->set_on_failure(true);
+    spec.mutable_compile()->set_verify_share(0.05);
   };
   rig.Submit({{.name = "a", .gpus = 1, .hosts = 2, .cache = "pip", .edit = edit}});
   REQUIRE(rig.Running() == "+a@plain a@gpu1");
   CHECK(rig.AttemptOf("a").assignment.spec().secrets_size() == 1);
   const v1::Assignment& order = rig.AttemptOf("+a").assignment;
+  CHECK(rig.AttemptOf("a").assignment.spec().compile().verify_share() > 0);
+  CHECK(order.spec().compile().verify_share() == 0);
   CHECK(order.spec().secrets().empty());
   CHECK(order.spec().caches().empty());
   CHECK_FALSE(order.spec().has_hold());
