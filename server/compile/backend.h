@@ -24,7 +24,7 @@ class Backend {
 
   // Stores the local `file`, which it may move.
   virtual absl::Status Put(const std::string& path, const Path& file) = 0;
-  // If the bytes are gone, this or the first fetch is kNotFound.
+  // If the bytes are gone, this or the next fetch is kNotFound.
   virtual absl::StatusOr<BlobReader::Fetch> Open(const std::string& path, int64_t size) = 0;
   // Has List give the present time as `last_use`, if the backend can do that cheaply.
   virtual void RecordUse(const std::string& path) = 0;

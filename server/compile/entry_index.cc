@@ -5,12 +5,16 @@
 namespace buildml::server::compile {
 namespace {
 
-// By ScopeGroup. A group may use more while there is room.
+// By ScopeGroup.
 constexpr std::array<int64_t, kScopeGroups> kTenthsOfBudget = {1, 3, 6};
 
 Bytes CostOf(const Entry& entry) { return std::max(Bytes(entry.size), kLeastEntryCost); }
 
 }  // namespace
+
+Bytes ShareOf(ScopeGroup group, Bytes budget) {
+  return Bytes(budget.count() / 10 * kTenthsOfBudget.at(static_cast<size_t>(group)));
+}
 
 EntryIndex::Item* EntryIndex::Find(absl::string_view id) {
   const auto found = by_id_.find(id);
@@ -62,13 +66,18 @@ std::vector<Entry> EntryIndex::RemoveAll(const EntryFilter& filter) {
   return removed;
 }
 
-std::vector<Entry> EntryIndex::TrimTo(Bytes limit) {
+std::vector<Entry> EntryIndex::TrimTo(Bytes limit, Bytes spared) {
   limit = std::max(limit, Bytes());
+  const Bytes kept = std::max(ShareOf(ScopeGroup::kProtected, limit),
+                              std::min(spared, usage(ScopeGroup::kProtected).cost));
+  const int64_t rest = std::max(limit - kept, Bytes()).count();
+  const int64_t part = rest / (kTenthsOfBudget[0] + kTenthsOfBudget[1]);
+  const std::array<Bytes, kScopeGroups> shares = {Bytes(part * kTenthsOfBudget[0]),
+                                                  Bytes(part * kTenthsOfBudget[1]), kept};
   std::vector<Entry> removed;
   for (size_t i = 0; i < kScopeGroups; ++i) {
-    const Bytes share(limit.count() / 10 * kTenthsOfBudget.at(i));
     const Group& group = groups_.at(i);
-    while (Cost() > limit && group.usage.cost > share) {
+    while (Cost() > limit && group.usage.cost > shares.at(i)) {
       removed.push_back(Remove(group.items.front().entry.id));
     }
   }

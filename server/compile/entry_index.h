@@ -17,6 +17,9 @@ namespace buildml::server::compile {
 // An entry counts as this much at least, so that the budget also bounds the index's memory.
 inline constexpr Bytes kLeastEntryCost = KiB(32);
 
+// A group may use more than this while there is room.
+Bytes ShareOf(ScopeGroup group, Bytes budget);
+
 struct GroupUsage {
   int64_t entries = 0;
   Bytes size;
@@ -46,8 +49,9 @@ class EntryIndex {
   Entry Remove(absl::string_view id);
   std::vector<Entry> RemoveAll(const EntryFilter& filter);
   // Removes entries until the rest cost `limit` at most. Each is the least recently used of the
-  // first ScopeGroup that has more than its share of `limit`.
-  std::vector<Entry> TrimTo(Bytes limit);
+  // first ScopeGroup that has more than its share of `limit`. Protected entries that cost up to
+  // `spared` stay even so, and the other groups divide what they leave.
+  std::vector<Entry> TrimTo(Bytes limit, Bytes spared = {});
 
   const GroupUsage& usage(ScopeGroup group) const {
     return groups_.at(static_cast<size_t>(group)).usage;

@@ -21,10 +21,12 @@ class FolderBackend final : public Backend {
   }
 
   absl::StatusOr<BlobReader::Fetch> Open(const std::string& path, int64_t /*size*/) override {
-    ASSIGN_OR_RETURN(Fd fd, OpenFile(folder_ / path, O_RDONLY));
-    return [file = std::make_shared<Fd>(std::move(fd))](int64_t offset, size_t length) {
+    RETURN_IF_ERROR(OpenFile(folder_ / path, O_RDONLY).status());
+    // Opens the file for each piece, so that a slow reader cannot keep a deleted entry on the disk.
+    return [file = folder_ / path](int64_t offset, size_t length) -> absl::StatusOr<std::string> {
+      ASSIGN_OR_RETURN(const Fd fd, OpenFile(file, O_RDONLY));
       // A failed read gives no bytes, so that the entry counts as damaged.
-      return ReadAt(file->get(), offset, length).value_or("");
+      return ReadAt(fd.get(), offset, length).value_or("");
     };
   }
 

@@ -100,8 +100,9 @@ absl::StatusOr<Hit> Store::Read(const View& view, const std::string& name,
 absl::StatusOr<std::unique_ptr<Store::Writer>> Store::Write(const View& view,
                                                             const std::string& name,
                                                             std::optional<int64_t> size) {
-  Upload::Rules rules = {
-      .size = size, .max_size = Bytes(options_.budget.count() / 10), .disk_floor = DiskFloor()};
+  Upload::Rules rules = {.size = size,
+                         .max_size = Bytes(options_.budget.count() / 10),
+                         .disk_floor = DiskFloor(view.scope == kProtectedScope)};
   if (absl::string_view key = name; absl::ConsumePrefix(&key, "bazel/cas/")) {
     rules.sha256 = std::string(key);
   }
@@ -166,7 +167,7 @@ std::optional<Entry> Store::Use(const std::string& id, absl::Time since) {
 
 absl::StatusOr<Hit> Store::Open(const Entry& entry, bool with_bytes) {
   const auto open = [&]() -> absl::StatusOr<Hit> {
-    ASSIGN_OR_RETURN(BlobReader::Fetch fetch, backend_->Open(entry.Path(), entry.size));
+    ASSIGN_OR_RETURN(BlobReader::Fetch fetch, FetchFrom(entry));
     Hit hit = {.sha256 = entry.sha256, .size = entry.size};
     hit.reader =
         std::make_shared<BlobReader>(entry.sha256, entry.size, std::move(fetch), [this, entry] {
@@ -180,6 +181,19 @@ absl::StatusOr<Hit> Store::Open(const Entry& entry, bool with_bytes) {
   absl::StatusOr<Hit> hit = open();
   if (IsLost(hit.status())) DropDamaged(entry);
   return hit;
+}
+
+absl::StatusOr<BlobReader::Fetch> Store::FetchFrom(const Entry& entry) {
+  ASSIGN_OR_RETURN(BlobReader::Fetch first, backend_->Open(entry.Path(), entry.size));
+  return [this, entry, fetch = std::move(first)](
+             int64_t offset, size_t length) mutable -> absl::StatusOr<std::string> {
+    absl::StatusOr<std::string> piece = fetch(offset, length);
+    if (!absl::IsNotFound(piece.status())) return piece;
+    const std::optional<Entry> later = Use(entry.id, entry.written + absl::Microseconds(1));
+    if (!later || later->sha256 != entry.sha256) return piece;
+    ASSIGN_OR_RETURN(fetch, backend_->Open(later->Path(), later->size));
+    return fetch(offset, length);
+  };
 }
 
 void Store::DropDamaged(const Entry& entry) {
@@ -226,11 +240,12 @@ void Store::CountRequest(const std::string& name, const char* result) {
   ++stats_.requests[{name.substr(0, name.find('/')), result}];
 }
 
-Bytes Store::DiskFloor() const {
+Bytes Store::DiskFloor(bool is_protected) const {
   const std::optional<DiskSpace> space =
       SpaceAt(Exists(options_.folder) ? options_.folder : options_.folder.parent_path());
   const Bytes twentieth(space ? space->total.count() / 20 : 0);
-  return options_.min_free + kLeftByArtifacts + std::min(twentieth, GiB(2));
+  const Bytes margin = kLeftByArtifacts + std::min(twentieth, GiB(2));
+  return options_.min_free + margin + (is_protected ? Bytes() : margin);
 }
 
 absl::Duration Store::Maintain() {
@@ -289,13 +304,17 @@ absl::Status Store::ListEntries() {
 void Store::MakeRoomOnDisk() {
   const std::optional<DiskSpace> space = SpaceAt(options_.folder);
   if (!space) return;
-  // Frees half as much again as the floor above `min_free`, so that new entries still fit.
-  const Bytes floor = DiskFloor();
-  Bytes shortfall = floor + Bytes((floor - options_.min_free).count() / 2) - space->free;
+  const Bytes floor = DiskFloor(/*is_protected=*/false);
+  const Bytes step = floor - DiskFloor(/*is_protected=*/true);
+  // Each trim aims half a step above its floor, so that new entries still fit.
+  Bytes shortfall = floor + Bytes(step.count() / 2) - space->free;
   const absl::MutexLock lock(&mutex_);
   // An upload evicts nothing until it is an entry, which counts against its own group's share.
   for (const Writer* const writer : writers_) shortfall -= Bytes(writer->received_);
-  if (shortfall > Bytes()) Discard(index_.TrimTo(index_.Cost() - shortfall), "disk");
+  const Bytes limit = index_.Cost() - shortfall;
+  // Room for other scopes never comes out of protected's share. Room for protected writes may.
+  Discard(index_.TrimTo(limit, ShareOf(ScopeGroup::kProtected, options_.budget)), "disk");
+  Discard(index_.TrimTo(limit + step), "disk");
 }
 
 }  // namespace buildml::server::compile

@@ -34,6 +34,7 @@ struct View {
 // An entry that was found. It must not outlive the store. Not thread-safe.
 struct Hit {
   // Up to `most` bytes. They must be asked for in order; the last of a damaged entry are kDataLoss.
+  // kNotFound if the entry has since been evicted, or replaced with other bytes.
   absl::StatusOr<std::string> ReadAt(int64_t offset, size_t most) const;
 
   std::string sha256;
@@ -121,13 +122,17 @@ class Store {
   std::optional<Entry> Use(const std::string& id, absl::Time since);
   // kNotFound or kDataLoss if the entry has turned out to be gone or damaged, and has been dropped.
   absl::StatusOr<Hit> Open(const Entry& entry, bool with_bytes);
+  // Fetches from `entry` or, once that is gone, from a later write of the same bytes.
+  absl::StatusOr<BlobReader::Fetch> FetchFrom(const Entry& entry);
   void DropDamaged(const Entry& entry);
   absl::Status Commit(Writer& writer);
   // Has the bytes of entries that have left the index deleted.
   void Discard(const std::vector<Entry>& entries, const char* reason)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void CountRequest(const std::string& name, const char* result);
-  Bytes DiskFloor() const;
+  // The free space that a write must leave. That of other scopes is a step above protected's, so
+  // that they cannot take the disk down to where protected entries are evicted or refused.
+  Bytes DiskFloor(bool is_protected) const;
 
   // The background thread's work. Maintain returns the time until its next run.
   absl::Duration Maintain();

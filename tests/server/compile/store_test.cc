@@ -37,6 +37,14 @@ class StoreRig {
     store->Start();
   }
 
+  // Restarts with `quarters` of a margin free above `min_free`. A margin is so large that other
+  // programs' files hardly matter.
+  void RestartWithRoom(int quarters) {
+    const DiskSpace space = SpaceAt(folder.path()).value_or(DiskSpace());
+    const Bytes margin = kLeftByArtifacts + std::min(Bytes(space.total.count() / 20), GiB(2));
+    Restart(space.free - Bytes(margin.count() / 4 * quarters));
+  }
+
   absl::Status Put(const View& view, const std::string& name, const std::string& bytes) {
     ASSIGN_OR_RETURN(const auto writer, store->Write(view, name, std::ssize(bytes)));
     RETURN_IF_ERROR(writer->Append(bytes));
@@ -204,6 +212,34 @@ TEST_CASE_METHOD(StoreRig, "a disk below its floor takes no entry, and gets its 
   CHECK_THAT(ErrorOf(Put(kMain, "name", "x")), Has("no room"));
   AwaitFiles(0);
   CHECK(store->Stats().evictions["disk"] == 3);
+}
+
+TEST_CASE_METHOD(StoreRig,
+                 "room on the disk for other scopes is not taken from protected's share") {
+  Fill(kMain, 70);
+  Fill(kTopic, 5);
+  Fill(kFork, 5);
+  RestartWithRoom(7);
+  CHECK_THAT(ErrorOf(Put(kFork, "name", "x")), Has("no room"));
+  CHECK_THAT(ErrorOf(Put(kTopic, "name", "x")), Has("no room"));
+  AwaitFiles(60);
+  CHECK(Entries(ScopeGroup::kProtected) == 60);
+  Ok(Put(kMain, "name", "x"));
+}
+
+TEST_CASE_METHOD(StoreRig,
+                 "a reader keeps no replaced file, and goes on only with the same bytes") {
+  const std::string bytes(300'000, 'x');
+  Ok(Put(kFork, "name", bytes));
+  const Hit hit = Ok(store->Read(kFork, "name", [](const auto&) { return true; }));
+  const int64_t offset = std::ssize(hit.start);
+  Ok(Put(kFork, "name", bytes));
+  AwaitFiles(1);
+  CHECK(Ok(hit.ReadAt(offset, 1)) == "x");
+  Ok(Put(kFork, "name", "other"));
+  AwaitFiles(1);
+  CHECK(absl::IsNotFound(hit.ReadAt(offset + 1, 1).status()));
+  CHECK(Get(kFork, "name") == "other");
 }
 
 TEST_CASE_METHOD(StoreRig, "an eviction takes what it selects, writes under way included") {
