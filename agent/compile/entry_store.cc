@@ -23,15 +23,16 @@ Bytes InBlocks(Bytes size) {
 
 EntryStore::Draft::Draft(EntryStore& store, const std::string& key, Bytes size, Bytes spare_room)
     : store_(store), destination_(store.root_ / Sha256Hex(key)), size_(InBlocks(size)) {
-  // One entry may not push out most of the others.
-  if (size_.count() > store.capacity_.count() / 4) return;
-  if (RoomBeside(store.scratch_).value_or(Bytes(0)) - size_ < spare_room) return;
+  if (!store.Reserve(size_, spare_room)) return;
   path_ = store.scratch_ / RandomHex(16);
   file_ = OpenFile(path_, O_WRONLY | O_CREAT | O_EXCL, 0600).value_or(Fd());
 }
 
 EntryStore::Draft::~Draft() {
-  if (!path_.empty()) RemoveFile(path_);
+  if (path_.empty()) return;
+  file_.Close();
+  RemoveFile(path_);
+  store_.Release(size_);
 }
 
 void EntryStore::Draft::Append(absl::string_view bytes) {
@@ -43,16 +44,22 @@ void EntryStore::Draft::Keep() {
   file_.Close();
   path_.clear();
   store_.Added(size_);
+  store_.Release(size_);
 }
 
-std::optional<EntryStore::Copy> EntryStore::Find(const std::string& key) const {
+std::optional<EntryStore::Copy> EntryStore::Find(const std::string& key,
+                                                 const std::stop_token& stop) const {
   const Path path = root_ / Sha256Hex(key);
   absl::StatusOr<Fd> file = OpenRegularFile(path);
   if (!file.ok()) return std::nullopt;
-  absl::StatusOr<std::string> sha256 = HashFile(file->get());
-  if (!sha256.ok()) return std::nullopt;
+  Sha256 hash;
+  const absl::Status hashed = StreamFile(file->get(), 0, [&](absl::string_view piece) {
+    hash.Update(piece);
+    return stop.stop_requested() ? absl::CancelledError("cancelled") : absl::OkStatus();
+  });
+  if (!hashed.ok()) return std::nullopt;
   MarkUsed(path);
-  return Copy{*std::move(file), *std::move(sha256)};
+  return Copy{*std::move(file), hash.Finish()};
 }
 
 std::vector<EntryStore::Listed> EntryStore::List() const {
@@ -63,6 +70,21 @@ std::vector<EntryStore::Listed> EntryStore::List() const {
   }
   std::ranges::sort(entries, {}, &Listed::last_use);
   return entries;
+}
+
+bool EntryStore::Reserve(Bytes size, Bytes spare_room) {
+  const absl::MutexLock lock(&mutex_);
+  const Bytes drafted = drafted_ + size;
+  // The drafts may not push out most of the entries.
+  if (drafted.count() > capacity_.count() / 4) return false;
+  if (RoomBeside(scratch_).value_or(Bytes(0)) - drafted < spare_room) return false;
+  drafted_ = drafted;
+  return true;
+}
+
+void EntryStore::Release(Bytes size) {
+  const absl::MutexLock lock(&mutex_);
+  drafted_ -= size;
 }
 
 void EntryStore::Added(Bytes size) {

@@ -4,6 +4,7 @@
 #define AGENT_COMPILE_ENTRY_STORE_H_
 
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -29,8 +30,8 @@ class EntryStore {
   // An entry on its way in. It is dropped unless Keep is called. Not thread-safe.
   class Draft {
    public:
-    // Does nothing for an entry that is too large for the store, or that would leave less than
-    // `spare_room` free on the disk.
+    // Does nothing for an entry that, together with the other drafts, is too large for the store or
+    // would leave less than `spare_room` free on the disk.
     Draft(EntryStore& store, const std::string& key, Bytes size, Bytes spare_room);
     Draft(const Draft&) = delete;
     Draft& operator=(const Draft&) = delete;
@@ -44,6 +45,7 @@ class EntryStore {
     EntryStore& store_;
     const Path destination_;
     const Bytes size_;
+    // Set for as long as the draft counts in the store's `drafted_`.
     Path path_;
     Fd file_;
   };
@@ -52,8 +54,9 @@ class EntryStore {
   EntryStore(Path root, Path scratch, Bytes capacity)
       : root_(std::move(root)), scratch_(std::move(scratch)), capacity_(capacity) {}
 
-  // The copy under `key`, which may be any text. It counts as used.
-  std::optional<Copy> Find(const std::string& key) const;
+  // The copy under `key`, which may be any text. It counts as used. This reads the whole copy, and
+  // finds nothing if a stop is requested meanwhile.
+  std::optional<Copy> Find(const std::string& key, const std::stop_token& stop = {}) const;
   // The entries, in batches of about the same age, since there may be very many.
   std::vector<Evictable> ListEvictable();
 
@@ -66,6 +69,9 @@ class EntryStore {
 
   // Every entry, the least recently used first.
   std::vector<Listed> List() const;
+  // Counts a new draft, unless it does not fit.
+  bool Reserve(Bytes size, Bytes spare_room);
+  void Release(Bytes size);
   // Counts a new entry, and evicts others if it does not fit.
   void Added(Bytes size);
 
@@ -77,6 +83,8 @@ class EntryStore {
   // At least the size of the entries. It is measured when first needed, and on passing the
   // capacity.
   std::optional<Bytes> size_ ABSL_GUARDED_BY(mutex_);
+  // The size that the open drafts will have when they are whole.
+  Bytes drafted_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace buildml::agent

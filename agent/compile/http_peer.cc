@@ -1,13 +1,16 @@
 #include "agent/compile/http_peer.h"
 
+#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <boost/beast/http/empty_body.hpp>
 #include <boost/beast/http/parser.hpp>
+#include <cerrno>
 
 #include "absl/strings/str_cat.h"
+#include "common/base/clock.h"
 #include "common/base/status.h"
 #include "common/base/units.h"
 
@@ -28,7 +31,7 @@ std::optional<HttpPeer::Request> HttpPeer::Next() {
   parser.header_limit(kLargestHead.count());
   parser.body_limit(kLargestBody.count());
   for (bool starved = unread_.empty(); !parser.is_header_done(); starved = true) {
-    if (starved && !Receive(kLargestHead.count()).ok()) return std::nullopt;
+    if (starved && !Receive(kLargestHead.count(), absl::InfiniteFuture()).ok()) return std::nullopt;
     boost::beast::error_code error;
     unread_.erase(0, parser.put(boost::asio::buffer(unread_), error));
     if (error == http::error::body_limit) return Refuse(413);
@@ -46,7 +49,8 @@ std::optional<HttpPeer::Request> HttpPeer::Next() {
 
 absl::StatusOr<std::string> HttpPeer::ReadBody() {
   const auto size = static_cast<size_t>(std::min(body_left_, kBodyPiece.count()));
-  while (unread_.size() < size) RETURN_IF_ERROR(Receive(size - unread_.size()));
+  const absl::Time deadline = SteadyNow() + patience_;
+  while (unread_.size() < size) RETURN_IF_ERROR(Receive(size - unread_.size(), deadline));
   std::string piece = unread_.substr(0, size);
   unread_.erase(0, size);
   body_left_ -= std::ssize(piece);
@@ -65,21 +69,38 @@ std::string HttpPeer::Head(int status, int64_t body_bytes) {
 }
 
 absl::Status HttpPeer::Send(absl::string_view bytes) const {
+  const absl::Time deadline = SteadyNow() + patience_;
   while (!bytes.empty()) {
     const ssize_t sent =
-        TEMP_FAILURE_RETRY(send(socket_, bytes.data(), bytes.size(), MSG_NOSIGNAL));
+        TEMP_FAILURE_RETRY(send(socket_, bytes.data(), bytes.size(), MSG_NOSIGNAL | MSG_DONTWAIT));
+    if (sent < 0 && errno == EAGAIN) {
+      RETURN_IF_ERROR(Await(POLLOUT, deadline));
+      continue;
+    }
     if (sent < 0) return absl::AbortedError("the job closed the connection");
     bytes.remove_prefix(sent);
   }
   return absl::OkStatus();
 }
 
-absl::Status HttpPeer::Receive(size_t most) {
+absl::Status HttpPeer::Receive(size_t most, absl::Time deadline) {
+  RETURN_IF_ERROR(Await(POLLIN, deadline));
   const size_t before = unread_.size();
   unread_.resize(before + most);
   const ssize_t got = TEMP_FAILURE_RETRY(read(socket_, &unread_[before], most));
   unread_.resize(before + std::max<ssize_t>(got, 0));
   return got > 0 ? absl::OkStatus() : absl::AbortedError("the job closed the connection");
+}
+
+absl::Status HttpPeer::Await(int16_t events, absl::Time deadline) const {
+  pollfd awaited = {socket_, events, 0};
+  do {
+    const absl::Duration left =
+        std::clamp(deadline - SteadyNow(), absl::ZeroDuration(), absl::Hours(1));
+    const timespec timeout = absl::ToTimespec(left);
+    if (ppoll(&awaited, 1, &timeout, nullptr) > 0) return absl::OkStatus();
+  } while (SteadyNow() < deadline);
+  return absl::AbortedError("the job has stalled");
 }
 
 std::nullopt_t HttpPeer::Refuse(int status) const {

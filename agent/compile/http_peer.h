@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "absl/time/time.h"
 
 namespace buildml::agent {
 
@@ -23,8 +24,10 @@ class HttpPeer {
     int64_t body_bytes = 0;
   };
 
-  // `socket` must outlive this object.
-  explicit HttpPeer(int socket) : socket_(socket) {}
+  // `socket` must outlive this object. `patience` bounds each ReadBody and each Send, but not the
+  // wait for a request, since an idle connection may be holding a lease.
+  explicit HttpPeer(int socket, absl::Duration patience = absl::InfiniteDuration())
+      : socket_(socket), patience_(patience) {}
 
   // Waits for the next request's head. Nothing once the connection is over, as it is after a
   // request that cannot be understood, which this refuses.
@@ -40,10 +43,13 @@ class HttpPeer {
 
  private:
   // Adds up to `most` bytes from the socket to `unread_`.
-  absl::Status Receive(size_t most);
+  absl::Status Receive(size_t most, absl::Time deadline);
+  // Waits for one of poll's `events`, until `deadline` on the steady clock.
+  absl::Status Await(int16_t events, absl::Time deadline) const;
   std::nullopt_t Refuse(int status) const;
 
   const int socket_;
+  const absl::Duration patience_;
   std::string unread_;
   int64_t body_left_ = 0;
   bool keep_alive_ = true;

@@ -32,6 +32,9 @@ int StatusFor(const absl::Status& error) {
       return 404;
     case absl::StatusCode::kInvalidArgument:
       return 400;
+    // A shell was opened in the attempt. That is no outage, and its reads go on.
+    case absl::StatusCode::kFailedPrecondition:
+      return 403;
     case absl::StatusCode::kAlreadyExists:
       return 409;
     default:
@@ -50,11 +53,10 @@ class CacheRelay::Download {
     request_.set_attempt_id(relay.options_.attempt_id);
     request_.set_name(name);
     request_.set_head_only(head_only);
-    if (!head_only) held_ = relay.store_.Find(key_);
-    if (held_) request_.set_held_sha256(held_->sha256);
   }
 
   absl::Status Receive() {
+    if (!request_.head_only()) RETURN_IF_ERROR(FindCopy());
     RETURN_IF_ERROR(relay_.server_.ReadEntry(request_, std::bind_front(&Download::Take, this),
                                              talk_.client.stop_token()));
     const bool whole = request_.head_only() || held_ || (left_ == 0 && hash_.Finish() == sha256_);
@@ -73,6 +75,17 @@ class CacheRelay::Download {
   bool replying() const { return replying_; }
 
  private:
+  absl::Status FindCopy() {
+    const std::stop_token stop = talk_.client.stop_token();
+    // The time that hashing takes says nothing about the server.
+    talk_.client.ClearDeadline();
+    held_ = relay_.store_.Find(key_, stop);
+    if (stop.stop_requested()) return absl::CancelledError("the connection has ended");
+    if (held_) request_.set_held_sha256(held_->sha256);
+    talk_.client.SetDeadline(relay_.options_.patience);
+    return absl::OkStatus();
+  }
+
   absl::Status Take(const v1::ReadEntryResponse& piece) {
     talk_.client.ClearDeadline();
     if (!std::exchange(begun_, true)) Begin(piece);
@@ -114,7 +127,7 @@ class CacheRelay::Download {
 };
 
 void CacheRelay::Serve(SocketClient& client) {
-  Conversation talk = {client, HttpPeer(client.socket())};
+  Conversation talk = {client, HttpPeer(client.socket(), options_.patience_with_job)};
   while (const std::optional<HttpPeer::Request> request = talk.peer.Next()) {
     if (!Answer(*request, talk).ok() || client.stop_token().stop_requested()) return;
   }
@@ -168,6 +181,7 @@ absl::Status CacheRelay::Put(const std::string& name, int64_t size, Conversation
     draft.Keep();
     return absl::OkStatus();
   });
+  if (absl::IsAborted(status)) return status;
   if (absl::IsResourceExhausted(status)) return talk.peer.Reply(507);
   return talk.peer.Reply(status.ok() ? 201 : StatusFor(status));
 }

@@ -29,6 +29,8 @@ struct RelayOptions {
   // How long the server is then not asked, and the same after it has failed a call at once.
   absl::Duration pause_after_silence = absl::Seconds(30);
   absl::Duration pause_after_failure = absl::Seconds(1);
+  // How long the job may take over one piece of a body, while the server holds the entry open.
+  absl::Duration patience_with_job = absl::Minutes(1);
 };
 
 // Speaks the protocol of common/api/compile_folder.h, and Bazel's under /bazel. Thread-safe.

@@ -50,5 +50,35 @@ TEST_CASE_METHOD(Stored, "entries give way to a low disk") {
   CHECK_FALSE(store->Find("a"));
 }
 
+TEST_CASE_METHOD(Stored, "open drafts count against the capacity") {
+  {
+    const EntryStore::Draft open(*store, "open", KiB(7), {});
+    Keep("beside");
+  }
+  Keep("after");
+  CHECK_FALSE(Holds("beside"));
+  CHECK(Holds("after"));
+}
+
+TEST_CASE_METHOD(Stored, "open drafts count against the disk's room") {
+  const int64_t room = RoomBeside(folder).value_or(Bytes()).count();
+  store.emplace(folder, root.path(), Bytes(room * 100));
+  {
+    const EntryStore::Draft open(*store, "open", Bytes(room / 4 * 3), {});
+    Keep("beside", 1, Bytes(room / 2));
+  }
+  Keep("after", 1, Bytes(room / 2));
+  CHECK_FALSE(Holds("beside"));
+  CHECK(Holds("after"));
+}
+
+TEST_CASE_METHOD(Stored, "a stop ends the hashing of a copy") {
+  Keep("a");
+  std::stop_source stop;
+  CHECK(store->Find("a", stop.get_token()));
+  stop.request_stop();
+  CHECK_FALSE(store->Find("a", stop.get_token()));
+}
+
 }  // namespace
 }  // namespace buildml::agent

@@ -28,6 +28,8 @@ class FakeCache : public CacheServer {
     bool silent = false;
     // Entries are sent with the digest of other bytes.
     bool damaging = false;
+    // A shell was opened in the attempt.
+    bool entered = false;
     int calls = 0;
     int waiting = 0;
     size_t sent_bytes = 0;
@@ -71,6 +73,7 @@ class FakeCache : public CacheServer {
   absl::Status WriteEntry(v1::WriteEntryRequest first, const EntrySource& source,
                           const std::stop_token& stop) override {
     RETURN_IF_ERROR(Reach(stop));
+    if (Look().entered) return absl::FailedPreconditionError("entered");
     std::string bytes;
     while (true) {
       ASSIGN_OR_RETURN(const std::string piece, source());
@@ -86,6 +89,7 @@ class FakeCache : public CacheServer {
                                                    const std::stop_token& stop) override {
     RETURN_IF_ERROR(Reach(stop));
     std::unique_lock lock(mutex_);
+    if (state_.entered) return absl::FailedPreconditionError("entered");
     const auto is_free = [&] { return !state_.leases.contains(request.key()); };
     if (!is_free() && !request.wait()) return absl::AlreadyExistsError("held");
     ++state_.waiting;

@@ -1,6 +1,7 @@
 #include "agent/compile/relay.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -55,6 +56,11 @@ class Caller {
   Answer Ask(const std::string& method, const std::string& name, const std::string& body = "") {
     Send(method, name, body);
     return Receive(method != "HEAD");
+  }
+  // Waits, without reading, for the agent to end the connection.
+  bool IsDropped() const {
+    pollfd end = {socket_.get(), POLLRDHUP, 0};
+    return poll(&end, 1, 30'000) > 0;
   }
   void HangUp() { socket_.Close(); }
 
@@ -233,6 +239,48 @@ TEST_CASE_METHOD(Relayed, "a connection beyond the limit is refused") {
   CHECK(first.Ask("GET", kUnit).status == 404);
   CHECK(Ask("GET", kUnit).status == 503);
   CHECK(first.Ask("GET", kUnit).status == 404);
+}
+
+TEST_CASE_METHOD(Relayed, "an attempt that may not write goes on reading") {
+  Seed("object");
+  cache.Change([](State& state) { state.entered = true; });
+  Caller caller(folder);
+  CHECK(caller.Ask("POST", "leases/" + kKey + "?wait").status == 403);
+  CHECK(caller.Ask("PUT", kUnit, large).status == 403);
+  CHECK(caller.Ask("GET", kUnit).body == "object");
+  CHECK_FALSE(relay->WasDown());
+}
+
+TEST_CASE_METHOD(Relayed, "a job that stalls in a body loses its connection, but not an idle one") {
+  options.patience_with_job = absl::Milliseconds(20);
+  Start();
+  Caller idle(folder);
+  CHECK(idle.Ask("POST", "leases/" + kKey).status == 200);
+  Caller stalled(folder);
+  SECTION("sending") {
+    stalled.SendRaw("PUT /" + kUnit + " HTTP/1.1\r\nContent-Length: 10\r\n\r\nhalf");
+  }
+  SECTION("reading") {
+    Seed(std::string(MiB(16).count(), 'x'));
+    stalled.Send("GET", kUnit);
+  }
+  CHECK(stalled.IsDropped());
+  CHECK(Ok(ListFolder(scratch)).empty());
+  CHECK(idle.Ask("GET", "bazel/ac/" + kKey).status == 404);
+  CHECK_FALSE(relay->WasDown());
+}
+
+TEST_CASE_METHOD(Relayed, "a local copy is read only by a request that gets its turn") {
+  options.pause_after_failure = absl::Hours(1);
+  Start();
+  CHECK(Ask("PUT", kUnit, "object").status == 201);
+  cache.Change([](State& state) { state.down = true; });
+  CHECK(Ask("HEAD", kUnit).status == 503);
+  const Path copy = entries / Ok(ListFolder(entries)).at(0);
+  last_write_time(copy, last_write_time(copy) - std::chrono::hours(1));
+  const absl::Time used = LastUse(copy);
+  CHECK(Ask("GET", kUnit).status == 503);
+  CHECK(LastUse(copy) == used);
 }
 
 }  // namespace
