@@ -61,7 +61,7 @@ bool AttemptAccess::IsToken(absl::string_view secret) {
   return absl::StartsWith(secret, kTokenPrefix);
 }
 
-absl::StatusOr<View> AttemptAccess::ViewOfToken(absl::string_view token) const {
+absl::StatusOr<TokenHolder> AttemptAccess::CheckToken(absl::string_view token) const {
   const std::pair<absl::string_view, absl::string_view> parts =
       absl::StrSplit(token, absl::MaxSplits('.', 1));
   std::optional<AttemptFacts> facts;
@@ -70,7 +70,8 @@ absl::StatusOr<View> AttemptAccess::ViewOfToken(absl::string_view token) const {
   }
   if (!facts) return absl::UnauthenticatedError("the token is not known here");
   absl::StatusOr<View> view = ViewOf(*facts);
-  if (!absl::IsPermissionDenied(view.status())) return view;
+  if (view.ok()) return TokenHolder{facts->attempt_id, *std::move(view)};
+  if (!absl::IsPermissionDenied(view.status())) return view.status();
   return absl::UnauthenticatedError("the token was for an attempt that has ended");
 }
 

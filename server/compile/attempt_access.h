@@ -27,6 +27,11 @@ struct AttemptFacts {
   bool no_cache = false;
 };
 
+struct TokenHolder {
+  std::string attempt_id;
+  View view;
+};
+
 // Thread-safe. A token is an attempt's facts and the server's signature, so nothing is stored.
 class AttemptAccess {
  public:
@@ -40,7 +45,7 @@ class AttemptAccess {
   // Tells an attempt's token from a user's, without checking it.
   static bool IsToken(absl::string_view secret);
   // kUnauthenticated unless this server made the token and ViewOf allows its attempt.
-  absl::StatusOr<View> ViewOfToken(absl::string_view token) const;
+  absl::StatusOr<TokenHolder> CheckToken(absl::string_view token) const;
   // kPermissionDenied once the attempt has ended or no job wants it. That includes the attempts of
   // a repository that has been removed.
   absl::StatusOr<View> ViewOf(const AttemptFacts& facts) const;

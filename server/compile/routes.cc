@@ -15,7 +15,8 @@ namespace {
 struct Admitted {
   Address address;
   View view;
-  bool may_write = false;
+  // Empty for a user's token.
+  std::string attempt_id;
 };
 
 // sccache reads and writes this file when it starts, to learn what it may do.
@@ -30,8 +31,9 @@ HttpReply WriteError(const absl::Status& error) {
 
 class Handlers {
  public:
-  Handlers(Store& store, const AttemptAccess& attempts, const Access& access)
-      : store_(store), attempts_(attempts), access_(access) {}
+  Handlers(Store& store, const AttemptAccess& attempts, const EnteredAttempts& entered,
+           const Access& access)
+      : store_(store), attempts_(attempts), entered_(entered), access_(access) {}
 
   HttpReply Get(const HttpRequest& request) const {
     const absl::StatusOr<Admitted> admitted = Admit(request);
@@ -84,9 +86,11 @@ class Handlers {
   absl::StatusOr<Admitted> Admit(const HttpRequest& request) const {
     const std::string authorization = request.Header("authorization");
     ASSIGN_OR_RETURN(const std::string secret, SecretIn(authorization));
-    Admitted admitted = {.may_write = AttemptAccess::IsToken(secret)};
-    if (admitted.may_write) {
-      ASSIGN_OR_RETURN(admitted.view, attempts_.ViewOfToken(secret));
+    Admitted admitted;
+    if (AttemptAccess::IsToken(secret)) {
+      ASSIGN_OR_RETURN(const TokenHolder holder, attempts_.CheckToken(secret));
+      admitted.view = holder.view;
+      admitted.attempt_id = holder.attempt_id;
       ASSIGN_OR_RETURN(admitted.address, Address::Parse(request.rest));
       if (admitted.address.repository == admitted.view.repository) return admitted;
       return absl::PermissionDeniedError("the token is for another repository's compiler cache");
@@ -98,11 +102,18 @@ class Handlers {
     return admitted;
   }
 
-  absl::StatusOr<BodyReceiver> BeginPut(const HttpRequest& request) const {
-    ASSIGN_OR_RETURN(const Admitted admitted, Admit(request));
-    if (!admitted.may_write) {
+  absl::StatusOr<Admitted> AdmitToWrite(const HttpRequest& request) const {
+    ASSIGN_OR_RETURN(Admitted admitted, Admit(request));
+    if (admitted.attempt_id.empty()) {
       return absl::PermissionDeniedError("only a job's own token writes to the compiler cache");
     }
+    const absl::Status allowed = entered_.CheckNotEntered(admitted.attempt_id);
+    if (!allowed.ok()) return absl::PermissionDeniedError(allowed.message());
+    return admitted;
+  }
+
+  absl::StatusOr<BodyReceiver> BeginPut(const HttpRequest& request) const {
+    ASSIGN_OR_RETURN(const Admitted admitted, AdmitToWrite(request));
     RETURN_IF_ERROR(admitted.address.CheckIsEntry());
     if (IsSccacheProbe(admitted.address)) {
       return BodyReceiver{.take = [](absl::string_view) { return std::optional<HttpReply>(); },
@@ -120,8 +131,8 @@ class Handlers {
       return WriteError(status);
     };
     const auto finish = [handlers = *this, request, writer] {
-      // The attempt may have ended while the body came.
-      absl::Status status = handlers.Admit(request).status();
+      // The attempt may have ended or been entered while the body came.
+      absl::Status status = handlers.AdmitToWrite(request).status();
       if (status.ok()) status = writer->Commit();
       return status.ok() ? HttpReply{201} : WriteError(status);
     };
@@ -130,14 +141,15 @@ class Handlers {
 
   Store& store_;
   const AttemptAccess& attempts_;
+  const EnteredAttempts& entered_;
   const Access& access_;
 };
 
 }  // namespace
 
-void AddRoutes(Store& store, const AttemptAccess& attempts, const Access& access,
-               HttpRoutes& routes) {
-  const Handlers handlers(store, attempts, access);
+void AddRoutes(Store& store, const AttemptAccess& attempts, const EnteredAttempts& entered,
+               const Access& access, HttpRoutes& routes) {
+  const Handlers handlers(store, attempts, entered, access);
   routes.push_back(
       {.path = kRoutePath, .is_prefix = true, .handle = std::bind_front(&Handlers::Get, handlers)});
   // The store has its own limit on an entry's size.

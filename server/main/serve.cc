@@ -135,7 +135,8 @@ absl::StatusOr<ServiceRegistry> ServicesOf(Server& server, Access& access, Event
   AddFleetService(server.loop, access.tokens(), services);
   AddCacheService(server.readers, server.loop, server.retention, server.compile_store, services);
   AddCompileCacheServices(server.readers, server.assignments, server.compile_access,
-                          server.compile_store, server.compile_leases, services);
+                          server.entered_attempts, server.compile_store, server.compile_leases,
+                          services);
   AddSecretService(server.readers, server.loop, server.vault, services);
   AddRepoService(server.readers, server.mirrors, server.repos, server.trees, services);
   AddTriggerService(server.readers, intake, services);
@@ -145,7 +146,8 @@ absl::StatusOr<ServiceRegistry> ServicesOf(Server& server, Access& access, Event
                  server.settings.scheduler.max_artifact, services);
   AddIndexService(server.readers, server.loop, services);
   AddAdminService(backups, checker, services);
-  AddShellService(server.readers, server.loop, server.connections, server.assignments, services);
+  AddShellService(server.readers, server.loop, server.connections, server.assignments,
+                  server.entered_attempts, services);
   AddTokenServices(access, services);
   ASSIGN_OR_RETURN(const auto signer,
                    provenance::SigningKey::Open(server.data_dir / kSigningKeyFile));
@@ -209,7 +211,8 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
   web::AddRoutes(server->readers, server->loop, server->deps, server->blobs, server->logs, *access,
                  routes);
   routes.push_back(index::Route(server->readers, server->blobs, *access));
-  compile::AddRoutes(server->compile_store, server->compile_access, *access, routes);
+  compile::AddRoutes(server->compile_store, server->compile_access, server->entered_attempts,
+                     *access, routes);
   intake.AddWebhookRoutes(settings.triggers.webhook_size, routes);
   ASSIGN_OR_RETURN(ServiceRegistry services,
                    ServicesOf(*server, *access, intake, backups, checker));

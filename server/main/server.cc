@@ -48,6 +48,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Open(const Path& data_dir,
   RETURN_IF_ERROR(server->blobs.Init());
   RETURN_IF_ERROR(server->mirrors.Init());
   RETURN_IF_ERROR(server->publisher.Init());
+  RETURN_IF_ERROR(server->entered_attempts.Init(server->readers));
   return server;
 }
 
@@ -91,6 +92,7 @@ Server::Server(const Path& data_dir, const ServerSettings& settings, Fd lock, Va
                      .budget = settings.compile_cache.max_size,
                      .min_free = settings.retention.min_free}),
       compile_access(readers, this->vault),
+      entered_attempts(data_dir / "entered"),
       loop(settings.scheduler, std::move(database)),
       connections(loop),
       assignments(readers, loop),

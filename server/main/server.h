@@ -11,6 +11,7 @@
 #include "server/agents/assignments.h"
 #include "server/agents/connections.h"
 #include "server/api/metrics/metrics.h"
+#include "server/compile/entered_attempts.h"
 #include "server/compile/leases.h"
 #include "server/compile/settings.h"
 #include "server/loop/notifier.h"
@@ -62,6 +63,7 @@ struct Server {
   compile::Store compile_store;
   compile::Leases compile_leases;
   compile::AttemptAccess compile_access;
+  compile::EnteredAttempts entered_attempts;
   Metrics metrics;
   Notifier notifier;
   std::vector<LoopObserver> observers;

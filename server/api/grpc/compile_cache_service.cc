@@ -76,8 +76,13 @@ class CompileCacheCalls final : public v1::CompileCacheService::WithCallbackMeth
                                     v1::CompileCacheService::Service> {
  public:
   CompileCacheCalls(const Assignments& assignments, const compile::AttemptAccess& attempts,
-                    compile::Store& store, compile::Leases& leases)
-      : assignments_(assignments), attempts_(attempts), store_(store), leases_(leases) {}
+                    const compile::EnteredAttempts& entered, compile::Store& store,
+                    compile::Leases& leases)
+      : assignments_(assignments),
+        attempts_(attempts),
+        entered_(entered),
+        store_(store),
+        leases_(leases) {}
 
   grpc::Status ReadEntry(grpc::ServerContext* context, const v1::ReadEntryRequest* request,
                          grpc::ServerWriter<v1::ReadEntryResponse>* writer) override {
@@ -106,6 +111,13 @@ class CompileCacheCalls final : public v1::CompileCacheService::WithCallbackMeth
   absl::StatusOr<compile::View> ViewOf(const Caller& caller, const std::string& attempt_id) const {
     ASSIGN_OR_RETURN(const auto facts, assignments_.CompileFacts(caller, attempt_id));
     return attempts_.ViewOf(facts);
+  }
+
+  absl::StatusOr<compile::View> ViewToWrite(const Caller& caller,
+                                            const std::string& attempt_id) const {
+    ASSIGN_OR_RETURN(compile::View view, ViewOf(caller, attempt_id));
+    RETURN_IF_ERROR(entered_.CheckNotEntered(attempt_id));
+    return view;
   }
 
   absl::Status SendEntry(const Caller& caller, const v1::ReadEntryRequest& request,
@@ -137,20 +149,21 @@ class CompileCacheCalls final : public v1::CompileCacheService::WithCallbackMeth
     v1::WriteEntryRequest message;
     if (!reader.Read(&message)) return absl::InvalidArgumentError("the stream is empty");
     const std::string attempt_id = message.attempt_id();
-    ASSIGN_OR_RETURN(const compile::View view, ViewOf(caller, attempt_id));
+    ASSIGN_OR_RETURN(const compile::View view, ViewToWrite(caller, attempt_id));
     RETURN_IF_ERROR(compile::CheckRpcName(message.name()));
     ASSIGN_OR_RETURN(const auto entry, store_.Write(view, message.name(), message.size_bytes()));
     do {
       RETURN_IF_ERROR(entry->Append(message.data()));
     } while (reader.Read(&message));
-    // The attempt may have ended while the bytes came.
-    RETURN_IF_ERROR(ViewOf(caller, attempt_id).status());
+    // The attempt may have ended or been entered while the bytes came.
+    RETURN_IF_ERROR(ViewToWrite(caller, attempt_id).status());
     return entry->Commit();
   }
 
   absl::StatusOr<compile::LeaseRequest> LeaseRequestOf(const Caller& caller,
                                                        const v1::HoldLeaseRequest& request) const {
     ASSIGN_OR_RETURN(const auto facts, assignments_.CompileFacts(caller, request.attempt_id()));
+    RETURN_IF_ERROR(entered_.CheckNotEntered(facts.attempt_id));
     if (!IsSha256(request.key())) {
       return absl::InvalidArgumentError("a lease's key is 64 lower-case hex digits");
     }
@@ -158,7 +171,7 @@ class CompileCacheCalls final : public v1::CompileCacheService::WithCallbackMeth
                                  request.wait()};
   }
 
-  // Unlike an entry, a profile is also taken from an attempt that is being stopped.
+  // Unlike an entry, a profile is also taken from an attempt that is being stopped or was entered.
   absl::Status ReceiveProfile(grpc::ServerContext& context,
                               grpc::ServerReader<v1::WriteProfileRequest>& reader) {
     v1::WriteProfileRequest message;
@@ -177,6 +190,7 @@ class CompileCacheCalls final : public v1::CompileCacheService::WithCallbackMeth
 
   const Assignments& assignments_;
   const compile::AttemptAccess& attempts_;
+  const compile::EnteredAttempts& entered_;
   compile::Store& store_;
   compile::Leases& leases_;
 };
@@ -223,10 +237,11 @@ class ProfileCalls final : public v1::ProfileService::Service {
 }  // namespace
 
 void AddCompileCacheServices(Readers& readers, const Assignments& assignments,
-                             const compile::AttemptAccess& attempts, compile::Store& store,
+                             const compile::AttemptAccess& attempts,
+                             const compile::EnteredAttempts& entered, compile::Store& store,
                              compile::Leases& leases, ServiceRegistry& services) {
   services.Add<v1::CompileCacheService>(
-      std::make_unique<CompileCacheCalls>(assignments, attempts, store, leases),
+      std::make_unique<CompileCacheCalls>(assignments, attempts, entered, store, leases),
       {{"ReadEntry", kAgents},
        {"WriteEntry", kAgents},
        {"HoldLease", kAgents},

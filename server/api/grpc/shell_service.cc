@@ -79,8 +79,13 @@ class ShellRelay {
 
 class ShellCalls final : public v1::ShellService::Service {
  public:
-  ShellCalls(Readers& readers, Loop& loop, AgentConnections& connections, Assignments& assignments)
-      : readers_(readers), loop_(loop), connections_(connections), assignments_(assignments) {}
+  ShellCalls(Readers& readers, Loop& loop, AgentConnections& connections, Assignments& assignments,
+             compile::EnteredAttempts& entered)
+      : readers_(readers),
+        loop_(loop),
+        connections_(connections),
+        assignments_(assignments),
+        entered_(entered) {}
 
   grpc::Status OpenShell(grpc::ServerContext* context, ShellUserStream* stream) override {
     return rpc::ToGrpc(Open(*context, *stream));
@@ -125,6 +130,7 @@ class ShellCalls final : public v1::ShellService::Service {
     ASSIGN_OR_RETURN(const LiveJob job, Find(caller, start.run_id(), start.job()));
     v1::OpenShellResponse greeting;
     ASSIGN_OR_RETURN(*greeting.mutable_entry(), AdmitToJob(caller, job, start.force()));
+    if (job.uses_compiler_cache) RETURN_IF_ERROR(entered_.Add(job.execution_id, job.attempt.id()));
 
     const auto order = [&](const std::string& shell_id) {
       v1::AttachResponse message;
@@ -163,16 +169,18 @@ class ShellCalls final : public v1::ShellService::Service {
   Loop& loop_;
   AgentConnections& connections_;
   Assignments& assignments_;
+  compile::EnteredAttempts& entered_;
   Rendezvous rendezvous_;
 };
 
 }  // namespace
 
 void AddShellService(Readers& readers, Loop& loop, AgentConnections& connections,
-                     Assignments& assignments, ServiceRegistry& services) {
+                     Assignments& assignments, compile::EnteredAttempts& entered,
+                     ServiceRegistry& services) {
   // A command is left out of the audit log, as what is typed is: either may hold a secret.
   services.Add<v1::ShellService>(
-      std::make_unique<ShellCalls>(readers, loop, connections, assignments),
+      std::make_unique<ShellCalls>(readers, loop, connections, assignments, entered),
       {{"OpenShell", kSubmitters, Audited({"start.run_id", "start.job", "start.force"})},
        {"ResumeJob", kSubmitters, Audited({"run_id", "job"})},
        {"ServeShell", kAgents}});

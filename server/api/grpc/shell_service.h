@@ -6,13 +6,15 @@
 #include "server/agents/assignments.h"
 #include "server/agents/connections.h"
 #include "server/api/grpc/service_registry.h"
+#include "server/compile/entered_attempts.h"
 #include "server/loop/loop.h"
 #include "server/storage/db/readers.h"
 
 namespace buildml::server {
 
 void AddShellService(Readers& readers, Loop& loop, AgentConnections& connections,
-                     Assignments& assignments, ServiceRegistry& services);
+                     Assignments& assignments, compile::EnteredAttempts& entered,
+                     ServiceRegistry& services);
 
 }  // namespace buildml::server
 

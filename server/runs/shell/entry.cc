@@ -23,7 +23,7 @@ absl::StatusOr<LiveJob> FindLiveJob(Readers& readers, Loop& loop, RunId run,
   if (HasEnded(job.state())) {
     return not_live(" has ended; `run --hold-on-failure` keeps a job that fails");
   }
-  LiveJob live = {.name = job.name()};
+  LiveJob live = {.name = job.name(), .execution_id = job.execution_id()};
   const v1::Attempt* const latest = LatestAttempt(job);
   if (latest == nullptr) return not_live(" has not started");
   // Asks the scheduler for the attempt, since the phase in the database may lag behind.
@@ -35,6 +35,7 @@ absl::StatusOr<LiveJob> FindLiveJob(Readers& readers, Loop& loop, RunId run,
     live.scope = spec.scope();
     live.hold = spec.hold();
     live.is_bake = spec.has_bake();
+    live.uses_compiler_cache = spec.has_compile();
     return absl::OkStatus();
   }));
   if (live.attempt.phase() < v1::ATTEMPT_PHASE_RUNNING) return not_live(" is still being set up");

@@ -15,12 +15,14 @@ namespace buildml::server {
 // A job's attempt, while its script runs or it is held.
 struct LiveJob {
   std::string name;
+  int64_t execution_id = 0;
   v1::Attempt attempt;
   // The scope of the job's execution. It may be the protected scope even if the job's is not, when
   // the job shares a protected run's build.
   std::string scope;
   v1::Hold hold;
   bool is_bake = false;
+  bool uses_compiler_cache = false;
 };
 
 // Finds the running or held attempt of the job that `selector` names. kFailedPrecondition if it has

@@ -128,6 +128,40 @@ def test_entries_and_tokens_outlast_a_restart_and_not_their_owners(
     assert scripted.start().read(UNIT) == "NOT_FOUND"
 
 
+def test_an_attempt_that_was_entered_only_reads(fleet, ctl, scripted):
+    main, topic = scripted.start(), scripted.start("demo", "topic")
+    assert main.write(UNIT, b"before") == "OK"
+    scripted.attach()
+    ctl.wait_for_script(main.run, "build")
+
+    def body_that_outlasts_a_shell():
+        yield b"begun before"
+        wait_until(lambda: list(fleet.server.data_dir.glob("compile/uploads/*")), "the upload")
+        scripted.enter(main)
+        yield b"the shell"
+
+    assert main.ask("PUT", "ccache/entry", body_that_outlasts_a_shell())[0] == 403
+
+    def check():
+        assert main.write(UNIT, b"by hand") == "FAILED_PRECONDITION"
+        assert code_of(main.call("HoldLease", key=KEY)) == "FAILED_PRECONDITION"
+        status, text = main.ask("PUT", "ccache/entry", b"by hand")
+        assert status == 403 and b"a shell was opened" in text
+        assert (main.read(UNIT), main.ask("GET", "ccache/entry")[0]) == (b"before", 404)
+        assert topic.write(UNIT, b"topic's") == "OK"
+
+    check()
+    fleet.server.kill()
+    fleet.server.start()
+    scripted.attach()
+    check()
+
+    scripted.end(main)
+    fleet.server.kill()
+    fleet.server.start()
+    assert not list(fleet.server.data_dir.glob("entered/*"))
+
+
 def test_bazels_protocol_and_bad_entries(fleet, scripted):
     main = scripted.start()
     cas = f"bazel/cas/{hashlib.sha256(LARGE).hexdigest()}"

@@ -23,6 +23,7 @@ _MODULES = {
     "AgentService": "agent_pb2",
     "CompileCacheService": "compile_cache_pb2",
     "ProfileService": "compile_cache_pb2",
+    "ShellService": "shell_pb2",
     "TokenService": "tokens_pb2",
 }
 _PIECE = 1 << 20
@@ -117,6 +118,14 @@ class ScriptedAgent:
             self._starts += next(self._orders).start
         self._held.append(Attempt(self, run, self._starts.pop(0)))
         return self._held[-1]
+
+    def enter(self, attempt: "Attempt") -> None:
+        """Asks for a shell as an admin, and gives it up once its order has arrived."""
+        request = {"start": {"run_id": attempt.run, "job": "build", "force": True}}
+        call = self.call("ShellService/OpenShell", [request], self.fleet.server.token())
+        while not next(self._orders).shells:
+            pass
+        call.cancel()
 
     def end(self, attempt: "Attempt") -> None:
         self._held.remove(attempt)
