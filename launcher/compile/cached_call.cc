@@ -164,6 +164,8 @@ class CachedCall {
   }
 
   void RememberCost(const entries::Product& product) {
+    if (context_.history.peak_memory_bytes() == 0)
+      worker_.ReportPeak(Bytes(product.peak_memory_bytes()));
     entries::History history;
     keys_.Describe(history);
     history.set_compile_micros(product.compile_micros());

@@ -39,9 +39,9 @@ absl::StatusOr<Ended> Worker::Run(const Words& argv, const Environment& environm
       call.set_peak_memory_bytes(std::max(call.peak_memory_bytes(), ended.peak_memory.count()));
       call.set_memory_retries(call.memory_retries() + (retries ? 1 : 0));
     });
-    if (ended.peak_memory > slot_.need()) slot_.Report(ended.peak_memory);
     if (!retries) return ended;
     raised_need_ = Bytes(2 * std::max(slot_.need(), ended.peak_memory).count());
+    slot_.Report(std::max(slot_.need(), ended.peak_memory));
     slot_.Release();
   }
 }

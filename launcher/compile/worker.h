@@ -29,6 +29,8 @@ class Worker {
 
   void TakeSlot();
   void ReleaseSlot() { slot_.Release(); }
+  // Lets the peak of a unit that had no history guide the guesses for others.
+  void ReportPeak(Bytes peak) { slot_.Report(peak); }
 
   // Runs a program in a slot. While it is killed for memory and does not have the job's memory to
   // itself, it is run again with more. `label` names its span.

@@ -9,9 +9,9 @@ from site_under_test import row
 
 from harness.ctl import Json
 
-# Unrolled rounds for about 7 s and 17 s of CPU, with two architectures.
+# Unrolled rounds for about 6 s and 16 s of CPU, with two architectures.
 HEAVY_ROUNDS = {"cu": 192, "hip": 384}
-HEAVIEST_ROUNDS = 704
+HEAVIEST_ROUNDS = 768
 # The largest come together, so two compilers at once would not fit in 2 GiB.
 TABLE_MIB = (400, 200, 1500, 1300, 300, 200, 600, 1000, 200, 400, 300, 800, 200, 300, 600, 400, 200)
 MORE_ARCHITECTURES = {

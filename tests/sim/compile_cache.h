@@ -13,17 +13,17 @@
 
 namespace buildml::sim {
 
-// The figures that `tests/bench/run compile` can measure. docs/scheduling.md states them too.
+// The figures that `tests/bench/run compile` measures. docs/scheduling.md states them too.
 
 // A build in which every unit is a hit, as a share of a build with no cache.
-inline constexpr double kAllHitShare = 0.05;
+inline constexpr double kAllHitShare = 0.032;
 // A build in which every unit is a miss, as a multiple of a build with no cache. One in which some
 // units changed lies between the two, by CacheModel::churn, as it does with a named cache.
-inline constexpr double kAllMissShare = 1.10;
+inline constexpr double kAllMissShare = 1.09;
 // The share of one Python cell's compiling that no other cell's units serve.
-inline constexpr double kPerPythonShare = 0.14;
+inline constexpr double kPerPythonShare = 0.026;
 // What each further host on the same units adds to the speed of one.
-inline constexpr double kExtraHostGain = 0.67;
+inline constexpr double kExtraHostGain = 0.89;
 
 // A build has two parts. It first compiles the units that the cache lacks, together with every
 // other cell or helper that needs them. It then does the rest alone.
