@@ -83,7 +83,8 @@ class CachedCall {
     ASSIGN_OR_RETURN(const UnitInputs inputs,
                      RunPasses(recipe, toolchain_.names_cwd(), context_, worker_));
     key_ = keys_.Product(inputs);
-    ASSIGN_OR_RETURN(Obtained obtained, worker_.Obtain(key_, [&] { return Make(recipe, inputs); }));
+    ASSIGN_OR_RETURN(Obtained obtained, worker_.Obtain(Worker::Work::kWholeCall, key_,
+                                                       [&] { return Make(recipe, inputs); }));
     worker_.ReleaseSlot();
     if (obtained.is_stored && !inputs.names_moving_folder) RememberInputs(inputs);
     if (!obtained.from_cache) RememberCost(obtained.product);

@@ -42,6 +42,8 @@ struct Context {
   entries::History history;
   // Whether this call compiles again whatever it finds in the cache, and compares.
   bool verifies = false;
+  // Set once verification has found a step that makes other bytes each time.
+  std::atomic<bool> has_unrepeatable_step = false;
   // Set once a program has been killed although it had the job's memory to itself.
   std::atomic<bool> ran_out_of_memory = false;
 };

@@ -5,6 +5,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "common/base/status.h"
 #include "launcher/inputs/toolchain.h"
@@ -35,12 +36,30 @@ std::string LabelOf(Words& argv) {
   return arch == nullptr ? program : absl::StrCat(program, " ", *arch);
 }
 
+// nvcc names the host's generated code after the last architecture. With one name for it, cudafe++
+// is a hit when an architecture is added. That matters because cudafe++ gives a unit that has only
+// templates a new id at each run, and the id is an input of every architecture's step.
+void NameHostCodeAlike(std::vector<Words>& commands, const std::string& source) {
+  std::string given;
+  for (Words& argv : commands) {
+    const std::string* stub = ValueOf(argv, "--stub_file_name");
+    if (stub != nullptr && BaseName(argv.front()) == "cudafe++") given = *stub;
+  }
+  absl::string_view start = given;
+  if (!absl::ConsumeSuffix(&start, "stub.c")) return;
+  const std::string wanted = Path(source).stem().string() + ".cudafe1.";
+  for (Words& argv : commands) {
+    for (std::string& word : argv) absl::StrReplaceAll({{start, wanted}}, &word);
+  }
+}
+
 class RecipeWriter {
  public:
   RecipeWriter(const std::string& source, bool is_gcc, const MovingFolders& folders, Path scratch)
       : source_(source), is_gcc_(is_gcc), folders_(folders), scratch_(std::move(scratch)) {}
 
   absl::StatusOr<Recipe> Write(DriverPlan plan) && {
+    NameHostCodeAlike(plan.commands, source_);
     for (Words& argv : plan.commands) RETURN_IF_ERROR(AddCommand(std::move(argv)));
     if (recipe_.passes.empty() || recipe_.steps.empty()) return Unknown("no step reads the source");
     std::ranges::stable_sort(recipe_.steps, {}, &Step::stage);

@@ -35,7 +35,8 @@ class StepRunner {
       return Obtained{std::move(product)};
     }
     ASSIGN_OR_RETURN(const std::string key, KeyOf(step));
-    ASSIGN_OR_RETURN(Obtained obtained, worker.Obtain(key, [&] { return Make(step, worker); }));
+    ASSIGN_OR_RETURN(Obtained obtained,
+                     worker.Obtain(Worker::Work::kStep, key, [&] { return Make(step, worker); }));
     for (const int i : step.outputs) {
       const auto file = obtained.product.files().find(i);
       if (obtained.from_cache && file != obtained.product.files().end()) {

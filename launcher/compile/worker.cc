@@ -78,7 +78,7 @@ Lease Worker::Await(const std::string& key) {
   return lease;
 }
 
-absl::StatusOr<Obtained> Worker::Obtain(const std::string& key, Make make) {
+absl::StatusOr<Obtained> Worker::Obtain(Work work, const std::string& key, Make make) {
   std::optional<entries::Product> cached = Find(key);
   Lease lease;
   if (!cached) {
@@ -93,21 +93,28 @@ absl::StatusOr<Obtained> Worker::Obtain(const std::string& key, Make make) {
     return Obtained{.product = std::move(product), .is_stored = is_stored};
   }
   lease = {};
-  if (context_.verifies) return Verify(key, *std::move(cached), make);
+  if (context_.verifies) return Verify(work, key, *std::move(cached), make);
   context_.record.AddSavedTime(absl::Microseconds(cached->compile_micros()));
   return Obtained{.product = *std::move(cached), .from_cache = true};
 }
 
-absl::StatusOr<Obtained> Worker::Verify(const std::string& key, entries::Product cached,
+absl::StatusOr<Obtained> Worker::Verify(Work work, const std::string& key, entries::Product cached,
                                         Make make) {
   ASSIGN_OR_RETURN(const entries::Product fresh, make());
   if (HaveSameFiles(cached, fresh)) {
-    context_.record.Change([](CompileCall& call) { call.set_verified(true); });
+    if (work == Work::kWholeCall)
+      context_.record.Change([](CompileCall& call) { call.set_verified(true); });
     return Obtained{.product = std::move(cached), .from_cache = true};
   }
   // A compiler that does not repeat itself, as gcc with -flto, proves nothing about the entry.
   ASSIGN_OR_RETURN(entries::Product again, make());
-  if (!HaveSameFiles(fresh, again) || !context_.states.FindChanged().empty()) {
+  const bool repeats = HaveSameFiles(fresh, again) && context_.states.FindChanged().empty();
+  if (work == Work::kStep && !repeats) {
+    // With the cached output, the later steps and the whole call can still be compared.
+    context_.has_unrepeatable_step = true;
+    return Obtained{.product = std::move(cached), .from_cache = true};
+  }
+  if (work == Work::kWholeCall && (!repeats || context_.has_unrepeatable_step)) {
     return Obtained{.product = std::move(again), .is_stored = false};
   }
   // An empty product counts as none, and hides a protected entry that this job may not remove.

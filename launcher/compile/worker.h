@@ -23,6 +23,7 @@ struct Obtained {
 // One thread's work. It holds a slot from its first program on, except while it waits for a lease.
 class Worker {
  public:
+  enum class Work { kStep, kWholeCall };
   using Make = absl::FunctionRef<absl::StatusOr<entries::Product>()>;
 
   explicit Worker(Context& context) : context_(context), slot_(context.shared, context.settings) {}
@@ -48,10 +49,11 @@ class Worker {
 
   // The product under `key`: from the cache, from whoever is making it now, or else from `make`.
   // kDataLoss: verification found the cached one wrong, and has replaced it.
-  absl::StatusOr<Obtained> Obtain(const std::string& key, Make make);
+  absl::StatusOr<Obtained> Obtain(Work work, const std::string& key, Make make);
 
  private:
-  absl::StatusOr<Obtained> Verify(const std::string& key, entries::Product cached, Make make);
+  absl::StatusOr<Obtained> Verify(Work work, const std::string& key, entries::Product cached,
+                                  Make make);
   bool Store(const std::string& key, const entries::Product& product);
 
   Context& context_;

@@ -10,6 +10,12 @@ pytestmark = pytest.mark.host_jobs_only
 
 LIBRARY = "#include <assert.h>\nint answer(int x) { assert(x); return 42; }\n"
 MAIN = '#include <stdio.h>\nint answer(int);\nint main() { printf("got %d\\n", answer(1)); }\n'
+# nvcc puts a process id in the symbols of such a unit.
+ONLY_TEMPLATES = """
+namespace { template <class T> __global__ void kernel(T* x) { *x *= 2; } }
+template <class T> void launch(T* x) { kernel<<<1, 1>>>(x); }
+template void launch(float*);
+"""
 CMAKE = "cmake_minimum_required(VERSION 3.18)\nproject(p C)\nadd_executable(p main.c library.c)\n"
 
 
@@ -89,7 +95,7 @@ def test_pips_random_folders_do_not_spoil_a_hit(agent, ctl, project):
 
 def test_a_new_architecture_is_compiled_alone(agent, ctl, project):
     """nvcc is called by its path and with the flags of PyTorch's extension builder."""
-    project.write("k.cu", "__global__ void kernel(float* x) { *x *= 2; }\n")
+    project.write("k.cu", ONLY_TEMPLATES)
     nvcc = f"{cuda_tool('nvcc')} --generate-dependencies-with-compile --dependency-output k.d"
     script = f"""
         {nvcc} -c $PWD/k.cu -o k.o -gencode=arch=compute_80,code=sm_80
@@ -124,10 +130,7 @@ def test_a_path_that_the_code_uses_is_never_another_builds(agent, ctl, project):
 
 def test_nvcc_passes_verification_in_any_folder(agent, ctl, project):
     """cicc's generated code for an unnamed namespace names a temporary folder."""
-    project.write(
-        "k.cu",
-        "namespace { __global__ void k(int* p) { *p = 1; } }\nvoid f(int* p) { k<<<1, 1>>>(p); }\n",
-    )
+    project.write("k.cu", ONLY_TEMPLATES)
     script = f"{cuda_tool('nvcc')} -c k.cu -lineinfo"
     build(ctl, project, script)
     _, _, calls = build(ctl, project, script, "{verify: 100%}")
