@@ -89,7 +89,8 @@ void EntryStore::Release(Bytes size) {
 
 void EntryStore::Added(Bytes size) {
   const absl::MutexLock lock(&mutex_);
-  if (size_ && (*size_ += size) <= capacity_) return;
+  if (size_) *size_ += size;
+  if (size_ && *size_ <= capacity_) return;
   const std::vector<Listed> entries = List();
   Bytes total;
   for (const Listed& entry : entries) total += entry.size;

@@ -162,7 +162,7 @@ absl::Status CacheRelay::Get(const std::string& name, bool head_only, Conversati
 }
 
 absl::Status CacheRelay::Put(const std::string& name, int64_t size, Conversation& talk) {
-  const absl::Status status = Call(talk.client, [&]() -> absl::Status {
+  absl::Status status = Call(talk.client, [&]() -> absl::Status {
     EntryStore::Draft draft(store_, StoreKey(name), Bytes(size), options_.spare_room);
     const auto next_piece = [&]() -> absl::StatusOr<std::string> {
       talk.client.ClearDeadline();

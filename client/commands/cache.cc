@@ -57,6 +57,11 @@ absl::StatusOr<Exit> EvictCompilesCommand(const Options& options, Console& conso
   }
   ASSIGN_OR_RETURN(const Server server, Connect(options));
   ASSIGN_OR_RETURN(const auto reply, server.EvictCompiles(request));
+  if (reply.evicted() == 0 && !options.all) {
+    console.Note(
+        "nothing matched; 'show RUN --json' has a run's repository and scope, such as "
+        "\"local/app\" and \"refs/heads/topic\"");
+  }
   return Report(
       options, console, Json(reply),
       absl::StrCat("evicted ", reply.evicted(), reply.evicted() == 1 ? " entry" : " entries",
@@ -104,8 +109,9 @@ void AddCacheCommands(const Command& root, Options& options) {
       cache.AddOnline("evict", "Make results misses from now on", Bind(CacheEvictCommand, options));
   evict.Text("KEY", "", options.key, "Its first six digits or more");
   add_filter(evict);
-  evict.Switch("--all", options.all, "Every result");
-  evict.Switch("--compiles", options.compiles, "Evict entries of the compiler cache, not results");
+  evict.Switch("--all", options.all, "Every result, or every entry with --compiles");
+  evict.Switch("--compiles", options.compiles,
+               "Evict entries and profiles of the compiler cache, not results");
   cache.AddOnline("prune", "Apply the retention settings now", Bind(CachePruneCommand, options));
 }
 

@@ -176,12 +176,13 @@ class CachedCall {
 
   Reason WhyMissed() const {
     if (context_.cache.down()) return {"the cache is down"};
-    if (!changed_header_.empty()) return {"a header changed", changed_header_};
+    if (!changed_header_.empty())
+      return {"a header changed", context_.NameForPeople(changed_header_)};
     if (!manifest_.candidates().empty()) return {"its entry is gone"};
     const entries::History& last = context_.history;
     entries::History now;
     keys_.Describe(now);
-    if (last.source_digest().empty()) return {"it is new"};
+    if (last.source_digest().empty()) return {"the cache has no earlier build"};
     if (last.source_digest() != now.source_digest()) return {"its source changed"};
     if (last.flags_digest() != now.flags_digest()) return {"its flags changed"};
     if (last.toolchain_digest() != now.toolchain_digest()) return {"the toolchain changed"};

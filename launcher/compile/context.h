@@ -6,6 +6,7 @@
 #include <atomic>
 #include <string>
 
+#include "absl/strings/strip.h"
 #include "buildml/launcher/v1/settings.pb.h"
 #include "common/api/compile_folder.h"
 #include "launcher/compile/call_record.h"
@@ -25,6 +26,13 @@ struct Context {
         folders(std::move(moving)),
         cache(folder),
         toolchains(shared, folders) {}
+
+  // `path` relative to the workspace if it lies there, and with no random folder in it.
+  std::string NameForPeople(const std::string& path) const {
+    const std::string whole = (cwd / Path(path)).lexically_normal();
+    const std::string& workspace = settings.workspace();
+    return folders.Stabilize(workspace.empty() ? whole : absl::StripPrefix(whole, workspace + "/"));
+  }
 
   const Path shared;
   const v1::Settings settings;

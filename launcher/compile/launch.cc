@@ -87,12 +87,8 @@ std::optional<Reason> RefusalOf(const Call& call, const Environment& environment
 }
 
 void NameUnit(const Call& call, Context& context) {
-  const std::string path = (context.cwd / Path(call.source)).lexically_normal();
-  const std::string& workspace = context.settings.workspace();
-  const absl::string_view inside =
-      workspace.empty() ? path : absl::StripPrefix(path, workspace + "/");
   context.record.Change([&](CompileCall& record) {
-    record.set_unit(Printable(context.folders.Stabilize(inside)));
+    record.set_unit(Printable(context.NameForPeople(call.source)));
     record.set_compiler(Printable(BaseName(call.compiler)));
   });
 }

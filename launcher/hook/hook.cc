@@ -1,6 +1,6 @@
 // The library that a job has in LD_PRELOAD. When it is loaded into a compiler, it starts the
-// launcher in the compiler's place, before any of the compiler has run. It replaces no function and
-// links to no library, so it loads beside any C library and changes nothing in other programs.
+// launcher in the compiler's place, before any of the compiler has run. It links to no library, so
+// it loads beside any C library, and it replaces none of that library's functions.
 
 #include <sys/auxv.h>
 #include <unistd.h>
@@ -13,6 +13,13 @@
 // Only glibc has this function, and only glibc gives a library's constructor the arguments.
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" __attribute__((weak)) const char* gnu_get_libc_version();
+
+// AddressSanitizer refuses to start behind a preloaded library, in case that replaces a function.
+// The job's ASAN_OPTIONS says not to check, and this says so too for a script that sets its own.
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+extern "C" __attribute__((visibility("default"))) const char* __asan_default_options() {
+  return "verify_asan_link_order=0";
+}
 
 namespace buildml::launcher {
 namespace {

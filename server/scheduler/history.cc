@@ -57,9 +57,11 @@ void Learn(const records::ExecutionPlan& plan, const records::ExecutionRecord& e
     Blend(usage.setup_time(), pull_known, *profile.mutable_pull_time());
   }
   // The remembered peak rises at once but falls by at most a tenth each time, since one warm build
-  // says little about the next.
-  profile.set_peak_memory_bytes(
-      std::max(usage.peak_memory_bytes(), profile.peak_memory_bytes() / 10 * 9));
+  // says little about the next. A build with hits in the compiler cache says nothing about a cold
+  // one.
+  const int64_t last = profile.peak_memory_bytes();
+  const int64_t kept = ended.outcome().compile().hits() > 0 ? last : last / 10 * 9;
+  profile.set_peak_memory_bytes(std::max(usage.peak_memory_bytes(), kept));
 }
 
 void ForgetStaleLimits(const records::ExecutionPlan& plan, records::Profile& profile) {

@@ -177,6 +177,13 @@ def test_verification_fails_the_job_and_evicts(agent, ctl, project):
     assert [(call["verdict"], call["verified"]) for call in calls] == [("hit", True)]
 
 
+def test_a_sanitized_program_runs_with_options_of_its_own(agent, ctl, project):
+    project.write("library.c", LIBRARY)
+    project.write("main.c", MAIN)
+    script = "gcc -fsanitize=address main.c library.c && ASAN_OPTIONS=detect_leaks=0 ./a.out"
+    assert "got 42" in build(ctl, project, script)[1]
+
+
 def test_no_more_compilers_run_than_the_job_has_cpus(fleet, ctl, project):
     fleet.add_agent(cpus=2)
     project.write(

@@ -227,6 +227,19 @@ TEST_CASE_METHOD(Rig, "Times and peak memory are learned from successes") {
   CHECK(States(Submit({{"a"}})) == "queued");
 }
 
+TEST_CASE_METHOD(Rig, "Builds with hits in the compiler cache do not lower the learned peak") {
+  AddHost("h", {.cpus = 4, .memory_gib = 16});
+  const int hits = GENERATE(0, 1);
+  for (const Bytes peak : {GiB(10), MiB(10)}) {
+    Submit({{"a"}});
+    v1::Outcome outcome;
+    outcome.mutable_usage()->set_peak_memory_bytes(peak.count());
+    outcome.mutable_compile()->set_hits(hits);
+    Finish("h", AttemptOf("a").assignment.attempt_id(), outcome);
+  }
+  CHECK(profiles["a"].peak_memory_bytes() == GiB(hits > 0 ? 10 : 9).count());
+}
+
 TEST_CASE_METHOD(Rig, "The retry after a host fault waits for another host") {
   AddHost("h2");
   Submit({{"busy"}});
