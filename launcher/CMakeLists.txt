@@ -41,4 +41,4 @@ get_filename_component(folder ${Protobuf_LIBRARY} DIRECTORY)
 file(GLOB abseil ${folder}/libabsl_*.a)
 target_link_options(buildcc-ml PRIVATE -static)
 target_link_libraries(buildcc-ml PRIVATE Boost::headers -Wl,--start-group ${abseil} -Wl,--end-group
-  ${folder}/libprotobuf.a ${folder}/libcrypto.a ${folder}/libzstd.a)
+  ${folder}/libprotobuf.a ${folder}/libcrypto.a ${folder}/libzstd.a ${folder}/libz.a)
