@@ -24,7 +24,7 @@ def test_a_dry_run_writes_no_registry_and_is_no_hit_for_a_real_run(builder, ctl,
         group "default" {{ targets = ["tagged", "digest"] }}
         target "tagged" {{
           tags     = ["{hub.address}/app:latest"]
-          cache-to = ["{hub.address}/cache:own"]
+          cache-to = ["{hub.address}/own:cache"]
         }}
         target "digest" {{ output = ["type=registry,name={hub.address}/bare,push-by-digest=true"] }}
         """,
@@ -63,10 +63,10 @@ def test_a_dry_run_writes_no_registry_and_is_no_hit_for_a_real_run(builder, ctl,
     real = ctl.run(file)
     assert set(real.states.values()) == {"succeeded"}
     assert not any(real.job(name)["cached"] for name in writers)
-    assert all(hub.digest(tag) for tag in ("app:latest", "built:1", "copy:1", "cache:own"))
+    assert all(hub.digest(tag) for tag in ("app:latest", "built:1", "copy:1", "own:cache"))
     # ECR and Quay take a cache only as an image's manifest, and not as an index.
-    for tag in hub.tags("cache"):
-        assert "cacheconfig" in hub.manifest(f"cache:{tag}")["config"]["mediaType"]
+    for cache in ("own:cache", *(f"cache:{tag}" for tag in hub.tags("cache"))):
+        assert "cacheconfig" in hub.manifest(cache)["config"]["mediaType"]
 
     hub.push("app:latest", "moved by hand")
     before = stored(hub)

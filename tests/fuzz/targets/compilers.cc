@@ -49,8 +49,7 @@ std::vector<Target> CompilerTargets() {
        FuzzCompilerOutput,
        {"# 1 \"a.h\" 1 3\n#pragma pack(N)\nasm(\".incbin\");\n",
         "#include <a.h>\n#define A_HAS_INCLUDE(x) \\\n __has_include(x)\n#embed \"b\"\n",
-        "ignoring nonexistent directory \"a\"\n#include <...> search starts here:\n b\n"
-        "End of search list.\n",
+        "ignoring nonexistent directory \"a\"\n search starts here:\n b\nEnd of search list.\n",
         "a.o: a\\ b.c \\\n $$.h\n", "Target: x\n \"clang\" \"-cc1\" \"a\\\"b\" |\n",
         "#$ A=b\n#$ \"$A/cicc\" \"tmpxft_00003b63_00000000-8_k.ii\" > a 2>a_stderr\n"}}};
 }
