@@ -8,6 +8,7 @@
 #include "common/base/parallel.h"
 #include "common/base/status.h"
 #include "launcher/inputs/key.h"
+#include "launcher/parse/ptx.h"
 
 namespace buildml::launcher {
 namespace {
@@ -18,6 +19,16 @@ constexpr char kScratchToken[] = "\x01scratch\x02";
 // Replaces `from` in a text file. In a binary file, a path of another length would shift the rest.
 std::string ReplaceInText(const std::string& file, absl::string_view from, absl::string_view to) {
   return absl::StrContains(file, '\0') ? file : absl::StrReplaceAll(file, {{from, to}});
+}
+
+absl::Status StampPtxFile(const Path& path) {
+  ASSIGN_OR_RETURN(const std::string ptx, ReadFile(path, GiB(1)));
+  const auto size_of = [](const std::string& file) {
+    std::error_code error;
+    const auto size = static_cast<int64_t>(std::filesystem::file_size(file, error));
+    return error ? 0 : size;
+  };
+  return WriteFile(path, StampSourceFiles(ptx, size_of));
 }
 
 class StepRunner {
@@ -43,6 +54,7 @@ class StepRunner {
         RETURN_IF_ERROR(WriteFile(
             step.argv[i], ReplaceInText(file->second, kScratchToken, context_.scratch.string())));
       }
+      if (absl::EndsWith(step.argv[i], ".ptx")) RETURN_IF_ERROR(StampPtxFile(step.argv[i]));
     }
     obtained.product.clear_files();
     return obtained;

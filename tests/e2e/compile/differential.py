@@ -15,9 +15,9 @@ State = dict[str, int]
 Result = tuple[int, bytes, frozenset[str]]
 
 # Each has the values 0 and 1. The first few matter most to GPU compilers, whose rounds are slow.
-GPU_KNOBS = ["host_only", "architectures", "device_only", "shadow_on_path"]
+GPU_KNOBS = ["host_only", "columns", "architectures", "device_only", "shadow_on_path"]
 KNOBS = [
-    *("source", "columns", "header", "shadow_beside", "shadow_in_new_folder", "optional"),
+    *("source", "header", "shadow_beside", "shadow_in_new_folder", "optional"),
     *("computed", "link", "preinclude", "macro", "macro_in_pragma", "unused_macro", "redefined"),
     *("optimise", "response_file", "python", "cpath", "wrapper", "assembler", "broken"),
 ]
@@ -62,7 +62,7 @@ VALUE = """\
 
 
 def put(name: str, text: str | None) -> None:
-    """Writes or removes a file. Its time is always the same, so that no time can stand for it."""
+    """Writes or removes a file. Its time is always the one that the launcher gives to ptxas."""
     file = Path(name)
     if text is None:
         file.unlink(missing_ok=True)
@@ -70,7 +70,7 @@ def put(name: str, text: str | None) -> None:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(text)
         file.chmod(0o755)
-        os.utime(file, (1e9, 1e9))
+        os.utime(file, (1, 1))
 
 
 def write_project(compiler: str, state: State) -> None:

@@ -128,10 +128,10 @@ def test_a_path_that_the_code_uses_is_never_another_builds(agent, ctl, project):
         assert f"../pip-req-build-{random}" in log.splitlines()
 
 
-def test_nvcc_passes_verification_in_any_folder(agent, ctl, project):
-    """cicc's generated code for an unnamed namespace names a temporary folder."""
+def test_nvcc_passes_verification_in_any_checkout(agent, ctl, project, tmp_path):
+    """cicc names a temporary folder in its code, and ptxas records the source's time."""
     project.write("k.cu", ONLY_TEMPLATES)
-    script = f"{cuda_tool('nvcc')} -c k.cu -lineinfo"
+    script = f"cp k.cu {tmp_path} && cd {tmp_path} && {cuda_tool('nvcc')} -c k.cu -lineinfo"
     build(ctl, project, script)
     _, _, calls = build(ctl, project, script, "{verify: 100%}")
     assert [(call["verdict"], call["verified"]) for call in calls] == [("hit", True)]

@@ -17,8 +17,8 @@ LONG = os.environ.get("BUILDML_LONG_TESTS")
     [
         ("cuda", "g++", 1, 40),
         ("rocm", "clang++-15", 2, 40),
-        ("cuda", "nvcc", 3, 4),
-        ("rocm", "hipcc", 4, 4),
+        ("cuda", "nvcc", 3, 5),
+        ("rocm", "hipcc", 4, 5),
     ],
 )
 def test_random_edits(agent, ctl, podman, project, image, compiler, seed, rounds):

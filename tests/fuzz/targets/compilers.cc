@@ -4,6 +4,7 @@
 #include "launcher/parse/driver_plan.h"
 #include "launcher/parse/moving_folders.h"
 #include "launcher/parse/preprocessed.h"
+#include "launcher/parse/ptx.h"
 #include "launcher/parse/source_scan.h"
 #include "tests/fuzz/targets/targets.h"
 
@@ -29,6 +30,7 @@ bool FuzzCompilerOutput(absl::string_view input) {
   for (const auto& header : launcher::ScanSource(input).headers)
     BUILDML_CHECK(!header.name.empty());
   launcher::ReadVerboseOutput(input);
+  launcher::StampSourceFiles(input, [](const std::string&) { return 0; });
   launcher::ParseDependencies(input);
   for (const auto& plan : {launcher::ParseGccPlan(input, {}), launcher::ParseNvccPlan(input, {})}) {
     if (!plan) continue;

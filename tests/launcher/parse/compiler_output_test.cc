@@ -2,6 +2,7 @@
 #include "launcher/parse/dependencies.h"
 #include "launcher/parse/driver_plan.h"
 #include "launcher/parse/preprocessed.h"
+#include "launcher/parse/ptx.h"
 #include "tests/support/testing.h"
 
 namespace buildml::launcher {
@@ -43,6 +44,13 @@ TEST_CASE("a plan of gcc or clang with an error in it is none") {
   const std::string plan = "clang version 15\n (in-process)\n \"clang\" \"-cc1\" |\n as\n";
   CHECK(ParseGccPlan(plan, {})->commands == std::vector<Words>{{"clang", "-cc1"}, {"as"}});
   CHECK_FALSE(ParseGccPlan(plan + "clang: error: unknown argument\n", {}));
+}
+
+TEST_CASE("each source file of PTX gets a fixed time and its size") {
+  const auto size_of = [](const std::string& file) { return std::ssize(file); };
+  CHECK(StampSourceFiles("a\n\t.file\t1 \"k.cu\"\n\t.file\t2 \"b.h\", 7, 8\n\t.file\t3 \"c\"",
+                         size_of) ==
+        "a\n\t.file\t1 \"k.cu\", 1, 4\n\t.file\t2 \"b.h\", 7, 8\n\t.file\t3 \"c\", 1, 1");
 }
 
 Preprocessed ReadBracketed(const std::string& text) {
