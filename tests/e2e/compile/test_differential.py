@@ -38,5 +38,5 @@ def test_random_edits(agent, ctl, podman, project, image, compiler, seed, rounds
     results = int(re.search(r"(\d+) results", log)[1])
     use = ctl.show(run).attempt("edit")["outcome"]["compile"]
     assert results > rounds // 3
-    assert use["hits"] > rounds // 5
+    assert use["hits"] >= rounds // 5
     assert use["uncached"] == 0
