@@ -18,10 +18,11 @@ endif()
 add_link_options(-Wl,--as-needed)
 
 if(BUILDML_SANITIZERS)
-  add_compile_options(-fsanitize=${BUILDML_SANITIZERS} -fno-sanitize-recover=all
-                      -fno-omit-frame-pointer)
+  # The only C file is data, and its compiler may not be clang.
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${BUILDML_SANITIZERS}>"
+                      -fno-sanitize-recover=all -fno-omit-frame-pointer)
   # clang 14 cannot compile a coroutine with this check.
-  add_compile_options($<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
+  add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,Clang>:-fno-sanitize=function>)
   add_link_options(-fsanitize=${BUILDML_SANITIZERS})
 endif()
 
