@@ -20,7 +20,8 @@ inline constexpr char kSettings[] = "settings";
 //   POST /leases/KEY   200 if the lease is granted, 409 if another holds it, 503 if the cache is
 //                      down. With "?wait" the reply waits until it is granted. The lease lasts
 //                      until the connection closes.
-// KEY is 64 lower-case hex digits.
+// KEY is 64 lower-case hex digits. A write or a lease may also be refused, with 403 after a debug
+// shell, 429 for too many leases or 507 for lack of room. The cache is then not down.
 inline constexpr char kSocket[] = "socket";
 
 // The only part that the job may write, as any user. The launchers keep their shared files there.

@@ -100,9 +100,10 @@ class CachedCall {
     }
     argv.insert(argv.begin(), call_.compiler);
     argv.insert(argv.end(), {call_.action, call_.source, "-o", object_});
-    std::optional<DriverPlan> plan = DriverPlan{.commands = {argv}, .environment = environment_};
-    if (toolchain_.has_device_steps())
-      plan = AskDriver(argv, call_.is_nvcc, environment_, context_.scratch);
+    std::optional<DriverPlan> plan =
+        toolchain_.has_device_steps()
+            ? AskDriver(argv, call_.is_nvcc, environment_, context_.scratch)
+            : DriverPlan{.commands = {argv}, .environment = environment_};
     if (!plan) return absl::FailedPreconditionError("the compiler does not list its steps");
     return MakeRecipe(*std::move(plan), call_.source, toolchain_.is_gcc(), context_.folders,
                       context_.scratch);
@@ -158,9 +159,7 @@ class CachedCall {
         DescribeInputs(inputs.searches, context_.folders, context_.states);
     if (!candidate || !context_.states.FindChanged().empty()) return;
     candidate->set_product_key(key_);
-    entries::Manifest manifest = manifest_;
-    AddCandidate(*std::move(candidate), manifest);
-    context_.cache.Put(keys_.manifest(), manifest);
+    context_.cache.Put(keys_.manifest(), WithCandidate(*std::move(candidate), manifest_));
     context_.record.AddSpan("list inputs", start);
   }
 

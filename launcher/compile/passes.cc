@@ -10,8 +10,6 @@
 namespace buildml::launcher {
 namespace {
 
-constexpr char kPrecompiled[] = "it uses a precompiled header";
-
 absl::Status RunPass(const Pass& pass, const Environment& environment, bool names_cwd,
                      Context& context, Worker& worker, UnitInputs& inputs) {
   ASSIGN_OR_RETURN(const Ended ended, worker.RunChecked(pass.argv, environment, "preprocess"));
@@ -25,7 +23,9 @@ absl::Status RunPass(const Pass& pass, const Environment& environment, bool name
   };
   ASSIGN_OR_RETURN(const std::string written, ReadFile(pass.output, GiB(1)));
   Preprocessed read = ReadPreprocessed(written, rename);
-  if (read.uses_precompiled_header) return absl::FailedPreconditionError(kPrecompiled);
+  if (read.uses_precompiled_header) {
+    return absl::FailedPreconditionError("it uses a precompiled header");
+  }
   if (read.includes_in_assembly) {
     return absl::FailedPreconditionError("its inline assembly reads a file");
   }

@@ -157,16 +157,17 @@ const entries::PathState* FindDifference(const PathStates& paths, const MovingFo
   return nullptr;
 }
 
-void AddCandidate(entries::Manifest::Candidate candidate, entries::Manifest& manifest) {
+entries::Manifest WithCandidate(entries::Manifest::Candidate candidate,
+                                const entries::Manifest& manifest) {
   const std::string twin = candidate.SerializeAsString();
   entries::Manifest next;
   *next.add_candidates() = std::move(candidate);
-  for (entries::Manifest::Candidate& old : *manifest.mutable_candidates()) {
+  for (const entries::Manifest::Candidate& old : manifest.candidates()) {
     if (next.candidates_size() < kMostCandidates && old.SerializeAsString() != twin) {
-      *next.add_candidates() = std::move(old);
+      *next.add_candidates() = old;
     }
   }
-  manifest = std::move(next);
+  return next;
 }
 
 }  // namespace buildml::launcher

@@ -33,8 +33,9 @@ std::optional<entries::Manifest::Candidate> DescribeInputs(
 const entries::PathState* FindDifference(const PathStates& paths, const MovingFolders& folders,
                                          FileStates& states);
 
-// Puts `candidate` first, and drops its twin and the oldest ones.
-void AddCandidate(entries::Manifest::Candidate candidate, entries::Manifest& manifest);
+// `manifest` with `candidate` first, and without its twin and the oldest ones.
+entries::Manifest WithCandidate(entries::Manifest::Candidate candidate,
+                                const entries::Manifest& manifest);
 
 }  // namespace buildml::launcher
 
