@@ -248,7 +248,7 @@ bool JobDefinition::Has(absl::string_view key) const {
 }
 
 std::vector<Value> JobDefinition::LateValues() const {
-  std::vector<Value> values = {condition, script, finally_script, settings, with};
+  std::vector<Value> values = {script, finally_script, settings, with};
   for (const Need& need : needs) values.push_back(need.files);
   return values;
 }

@@ -38,7 +38,7 @@ struct JobDefinition {
   // The part of `publish` that is settled before the run starts: its index, or the whole if that is
   // one expression.
   Value EarlyPublish() const;
-  // The values whose expressions are evaluated once the job's needs have ended.
+  // The values, other than `condition`, that are evaluated once the job's needs have ended.
   std::vector<Value> LateValues() const;
 
   std::string name;

@@ -53,6 +53,10 @@ class Evaluator {
     const Operation operation = expression.operation;
     if (operation == Operation::kLiteral) return expression.literal.At(at_);
     if (operation == Operation::kReference) return scope_.look_up(expression.reference, at_);
+    if (operation == Operation::kAlways) return Value::Bool(true);
+    if (IsStatusFunction(operation)) {
+      return scope_.status ? scope_.status(operation) : Value::Unknown();
+    }
     if (operation == Operation::kAnd) return And(expression.operands);
     if (operation == Operation::kOr) return Or(expression.operands);
     std::vector<Value> operands;

@@ -20,6 +20,8 @@ namespace buildml::pipeline {
 struct Scope {
   std::function<Value(const Reference&, const Location&)> look_up;
   std::function<Value(const std::vector<std::string>& patterns)> hash_files;
+  // The value of success(), failure() or cancelled(). Unset: they are unknown.
+  std::function<Value(Operation)> status;
   std::optional<absl::Time> date;  // The run's date, for date(); absent if unknown.
   // When set, an expression that comes to unknown gives this text.
   std::optional<std::string> stand_in;

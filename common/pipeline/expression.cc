@@ -58,6 +58,13 @@ constexpr std::array<FunctionSyntax, 7> kFunctions = {{
     {"hashFiles", Operation::kHashFiles, 1, kMostTerms, "hashFiles(PATTERN, ...)"},
 }};
 
+constexpr std::array<FunctionSyntax, 4> kStatusFunctions = {{
+    {"always", Operation::kAlways, 0, 0, "always()"},
+    {"success", Operation::kSuccess, 0, 0, "success()"},
+    {"failure", Operation::kFailure, 0, 0, "failure()"},
+    {"cancelled", Operation::kCancelled, 0, 0, "cancelled()"},
+}};
+
 template <typename... Parts>
 absl::Status Wrong(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));
@@ -268,12 +275,12 @@ class Parser {
   absl::StatusOr<Expression> ParseCall(absl::string_view name) {
     const auto* function = std::ranges::find(kFunctions, name, &FunctionSyntax::name);
     if (function == kFunctions.end()) {
-      const bool tests_status =
-          name == "always" || name == "success" || name == "failure" || name == "cancelled";
-      return Wrong("unknown function ", Quote(name),
-                   tests_status ? "; a job runs once its needs have succeeded, so see "
-                                  "allow_failure, needs.JOB.result and finally"
-                                : SuggestOrList(name, Names(kFunctions)));
+      function = std::ranges::find(kStatusFunctions, name, &FunctionSyntax::name);
+      if (function == kStatusFunctions.end()) {
+        std::vector<std::string> names = Names(kFunctions);
+        for (const FunctionSyntax& status : kStatusFunctions) names.emplace_back(status.name);
+        return Wrong("unknown function ", Quote(name), SuggestOrList(name, names));
+      }
     }
     ASSIGN_OR_RETURN(Expression call, ParseOperands(function->operation, ")"));
     if (call.operands.size() < function->fewest || call.operands.size() > function->most) {
@@ -387,6 +394,18 @@ Value ParseCondition(const Value& value, Diagnostics& diagnostics) {
     diagnostics.Add(value.at(), absl::StrCat("if: expected a condition, found ", value.KindName()));
   }
   return Value::Unknown().At(value.at());
+}
+
+bool IsStatusFunction(Operation operation) {
+  return std::ranges::count(kStatusFunctions, operation, &FunctionSyntax::operation) > 0;
+}
+
+bool ChecksStatus(const Value& value) {
+  bool checks = false;
+  ForEachExpression(value, [&checks](const Expression& expression, const Location& /*at*/) {
+    checks |= IsStatusFunction(expression.operation);
+  });
+  return checks;
 }
 
 void ForEachExpression(const Value& value,

@@ -33,6 +33,10 @@ struct Reference {
 enum class Operation : uint8_t {
   kLiteral,
   kReference,
+  kAlways,
+  kSuccess,
+  kFailure,
+  kCancelled,
   kList,
   kNot,
   kAnd,
@@ -80,6 +84,11 @@ Value ParseTemplate(absl::string_view text, const Location& at, absl::Span<const
 // Parses an `if`, where "${{ }}" is optional, into a boolean or a template of one expression. An
 // absent `if` is true.
 Value ParseCondition(const Value& value, Diagnostics& diagnostics);
+
+// Whether the operation is always(), success(), failure() or cancelled().
+bool IsStatusFunction(Operation operation);
+// Whether any expression in `value` calls a status function.
+bool ChecksStatus(const Value& value);
 
 // Calls `visit` for every expression in `value`, and every one inside those.
 void ForEachExpression(const Value& value,

@@ -20,6 +20,7 @@ struct Place {
   bool late = false;
   bool job_name = false;
   bool every_job = false;  // Whether `needs` may name any job of the file.
+  bool status = false;     // Whether the status functions may be called.
 };
 
 class ReferenceChecker {
@@ -40,6 +41,10 @@ class ReferenceChecker {
   std::string Problem(const Expression& expression, const Place& place) {
     const bool is_reference = expression.operation == Operation::kReference;
     const Reference& reference = expression.reference;
+    if (IsStatusFunction(expression.operation) && !place.status) {
+      return "always(), success(), failure() and cancelled() are only for the \"if\" of a job or a "
+             "step; elsewhere, read needs.JOB.result";
+    }
     if (!place.late && IsLate(expression)) {
       return absl::StrCat(is_reference ? reference.Spelling(1) : "hashFiles()",
                           " is not available in ", place.name,
@@ -132,6 +137,7 @@ void CheckReferences(const PipelineFile& file, Diagnostics& diagnostics) {
     checker.Check(job.fail_fast, {.name = "fail_fast", .job = &job, .job_name = true});
     checker.Check(job.allow_failure, {.name = "allow_failure", .job = &job, .job_name = true});
     checker.Check(job.EarlyPublish(), {.name = "publish.index", .job = &job, .job_name = true});
+    checker.Check(job.condition, {.job = &job, .late = true, .job_name = true, .status = true});
     for (const Value& value : job.LateValues()) {
       checker.Check(value, {.job = &job, .late = true, .job_name = true});
     }
@@ -150,7 +156,7 @@ void CheckMatrixReferences(const JobDefinition& job, const Matrix& matrix,
   if (!matrix.known) return;
   const size_t work_per_name = kWorkPerRow * (matrix.rows.size() + matrix.excluded.size());
   std::vector<Value> values = job.LateValues();
-  values.insert(values.end(), {job.fail_fast, job.allow_failure});
+  values.insert(values.end(), {job.condition, job.fail_fast, job.allow_failure});
   std::map<std::vector<std::string>, std::optional<std::string>> problems;
   for (const Value& value : values) {
     ForEachExpression(value, [&](const Expression& expression, const Location& at) {

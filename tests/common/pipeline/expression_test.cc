@@ -100,7 +100,7 @@ TEST_CASE("a wrong expression is found before the run, even where it is never ev
            {"github.sha", "use git, run or event"},
            {"git", "needs a property"},
            {"startswith('a', 'b')", R"(did you mean "startsWith"?)"},
-           {"always()", "allow_failure"},
+           {"always(1)", "write always()"},
            {"contains('a')", "wrong number of arguments"},
            {"git.tag = 'a'", "the operators are"},
            {"git.tag == \"a\"", "single quotes"},
