@@ -19,8 +19,12 @@ constexpr size_t kSlugHashDigits = 16;
 
 Value TextOrNull(const std::string& text) { return text.empty() ? Value() : Value::Text(text); }
 
-// Who chooses a property of `git` or `event`.
+// Who chooses a property of `git`, `event` or `steps`.
 Origin OriginOf(const Reference& reference) {
+  if (reference.path.empty()) return Origin::kAuthor;
+  if (reference.context == Context::kSteps) {
+    return reference.path[1] == "outputs" ? Origin::kStep : Origin::kAuthor;
+  }
   const std::string& property = reference.path[0];
   if (reference.context == Context::kEvent) {
     const bool is_ours = property == "name" || property == "number" || property == "fork";
@@ -62,6 +66,9 @@ Scope Binder::LateScope(const Call& call, const Instance* instance) {
   return {.look_up = [this, &call, instance](
                          const Reference& reference,
                          const Location& at) { return LookUp(call, instance, reference, at); },
+          .names = [this, &call, instance](
+                       const Reference& partial,
+                       const Location& /*at*/) { return NamesIn(call, instance, partial); },
           .hash_files = [this](const auto& patterns) { return HashFiles(patterns); },
           .date = submission_ == nullptr ? std::nullopt : std::optional(submission_->date)};
 }
@@ -226,6 +233,8 @@ Value Binder::LookUp(const Call& call, const Instance* instance, const Reference
       return Run(reference.path[0]);
     case Context::kGit:
       return Git(reference, at);
+    case Context::kSteps:
+      return Value::Unknown(OriginOf(reference));
   }
   return Value::Unknown();
 }

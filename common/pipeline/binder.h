@@ -62,6 +62,9 @@ class Binder {
 
   Value LookUp(const Call& call, const Instance* instance, const Reference& reference,
                const Location& at);
+  // Implements Scope::names.
+  Value NamesIn(const Call& call, const Instance* instance, const Reference& partial);
+  Value OutputNames(const std::vector<const Instance*>& upstreams);
   Value Git(const Reference& reference, const Location& at);
   Value EventValue(const Reference& reference, const Location& at);
   Value Run(const std::string& property) const;

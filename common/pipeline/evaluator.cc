@@ -4,32 +4,26 @@
 #include <utility>
 
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
-#include "common/base/digest.h"
 #include "common/base/paths.h"
+#include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/pipeline/functions.h"
+#include "common/pipeline/selection.h"
 
 namespace buildml::pipeline {
 namespace {
 
-constexpr size_t kLongestText = size_t{1} << 20;
-
-// Handling a value costs about as much as copying this many bytes, whatever its size.
-constexpr size_t kWorkPerValue = 48;
-
-size_t Work(const Value& value) { return value.size() + kWorkPerValue * value.count(); }
-
 absl::string_view Describe(Origin origin) {
   if (origin == Origin::kRefName) return "a ref name";
   if (origin == Origin::kEvent) return "text from the event";
+  if (origin == Origin::kStep) return "an earlier step's value";
   return origin == Origin::kParameter ? "a free-text parameter" : "an upstream job's value";
 }
 
-std::string NotText(const Value& value) {
-  return absl::StrCat(value.KindName(), " cannot be used as text",
-                      value.is_map() ? "; pick one of its properties" : "");
+bool ReadsAnyContext(const Expression& expression) {
+  return Reads(expression, expression.reference.context) ||
+         std::ranges::any_of(expression.operands, ReadsAnyContext);
 }
 
 // Evaluates what is inside one "${{ }}".
@@ -38,18 +32,20 @@ class Evaluator {
   Evaluator(const Scope& scope, const Location& at, Diagnostics& diagnostics)
       : scope_(scope), at_(at), diagnostics_(diagnostics) {}
 
-  Value Evaluate(const Expression& expression) {
-    Value value = Compute(expression);
-    return diagnostics_.Spend(Work(value), at_) ? value : Value::Unknown();
-  }
-
- private:
-  Value Fail(absl::string_view message) {
-    diagnostics_.Add(at_, message);
+  // `sure` is false behind a condition that is not known yet.
+  Value Evaluate(const Expression& expression, bool sure) {
+    absl::StatusOr<Value> value = Compute(expression, sure);
+    if (value.ok()) {
+      return diagnostics_.Spend(WorkOf(*value), at_) ? *std::move(value) : Value::Unknown();
+    }
+    // The condition may be there to keep this very value out, as in
+    // `event.name == 'manual' && fromJSON(params.list)`.
+    if (sure || !ReadsAnyContext(expression)) diagnostics_.Add(at_, value.status().message());
     return Value::Unknown();
   }
 
-  Value Compute(const Expression& expression) {
+ private:
+  absl::StatusOr<Value> Compute(const Expression& expression, bool sure) {
     const Operation operation = expression.operation;
     if (operation == Operation::kLiteral) return expression.literal.At(at_);
     if (operation == Operation::kReference) return scope_.look_up(expression.reference, at_);
@@ -57,134 +53,101 @@ class Evaluator {
     if (IsStatusFunction(operation)) {
       return scope_.status ? scope_.status(operation) : Value::Unknown();
     }
-    if (operation == Operation::kAnd) return And(expression.operands);
-    if (operation == Operation::kOr) return Or(expression.operands);
+    if (operation == Operation::kAnd) return And(expression.operands, sure);
+    if (operation == Operation::kOr) return Or(expression.operands, sure);
+    if (operation == Operation::kCase) return Case(expression.operands, sure);
+    if (operation == Operation::kPartialReference || operation == Operation::kIndex ||
+        operation == Operation::kFilter) {
+      ASSIGN_OR_RETURN(Selection selection, Select(expression, sure));
+      return selection.Result();
+    }
     std::vector<Value> operands;
     operands.reserve(expression.operands.size());
     for (const Expression& operand : expression.operands) {
-      operands.push_back(Evaluate(operand).At(at_));
+      operands.push_back(Evaluate(operand, sure).At(at_));
     }
     if (operation == Operation::kList) return Value::List(std::move(operands));
     if (operation == Operation::kDate && operands[0].is_text() &&
         !absl::StrContains(operands[0].text(), '%')) {
-      return Fail("date() takes a format first, such as '%Y%m%d'");
+      return absl::InvalidArgumentError("date() takes a format first, such as '%Y%m%d'");
     }
-    Origin origin = Origin::kAuthor;
-    if (operation == Operation::kFormat) {
-      for (const Value& operand : operands) origin = Either(origin, operand.origin());
-    }
-    if (operation == Operation::kDate) origin = operands[0].origin();
-    if (std::ranges::any_of(operands, &Value::is_unknown)) return Value::Unknown(origin);
-    return Apply(operation, operands).From(origin);
+    const Origin origin = OriginOfResult(operation, operands);
+    if (IsUndecided(operation, operands)) return Value::Unknown(origin);
+    ASSIGN_OR_RETURN(const Value result, Apply(operation, operands));
+    return result.From(origin);
   }
 
   // Evaluates `&&`. A left side that is returned is null, false or empty, so it carries no
   // outsider's text and counts as the author's.
-  Value And(const std::vector<Expression>& sides) {
-    const Value left = Evaluate(sides[0]);
+  Value And(const std::vector<Expression>& sides, bool sure) {
+    const Value left = Evaluate(sides[0], sure);
     if (!left.truthy()) return left.From(Origin::kAuthor);
-    Value right = Evaluate(sides[1]);
+    Value right = Evaluate(sides[1], sure && !left.is_unknown());
     return left.is_unknown() ? Value::Unknown(right.origin()) : right;
   }
 
   // Evaluates `||`. The left side's origin counts even when it is empty, so that a script is
   // refused on every run and not just on those that have, say, a tag.
-  Value Or(const std::vector<Expression>& sides) {
-    Value left = Evaluate(sides[0]);
+  Value Or(const std::vector<Expression>& sides, bool sure) {
+    Value left = Evaluate(sides[0], sure);
     if (left.truthy() && !left.is_unknown()) return left;
-    const Value right = Evaluate(sides[1]);
+    const Value right = Evaluate(sides[1], sure && !left.is_unknown());
     const Origin origin = Either(left.origin(), right.origin());
     return left.is_unknown() ? Value::Unknown(origin) : right.From(origin);
   }
 
-  Value Apply(Operation operation, const std::vector<Value>& operands) {
-    const Value& first = operands[0];
-    if (operation == Operation::kNot) return Value::Bool(!first.truthy());
-    if (operation == Operation::kEqual) return Value::Bool(Equal(first, operands[1]));
-    if (operation == Operation::kContains && first.is_list()) {
-      if (std::ranges::any_of(first.items(), &Value::is_unknown)) return Value::Unknown();
-      return Value::Bool(std::ranges::any_of(
-          first.items(), [&operands](const Value& item) { return Equal(item, operands[1]); }));
-    }
-    std::vector<std::string> texts;
-    for (const Value& operand : operands) {
-      if (!operand.is_scalar()) return Fail(NotText(operand));
-      texts.push_back(operand.text());
-    }
-    return ApplyToText(operation, texts);
+  // Evaluates case(), whose operands are pairs of a condition and a value, and then a default.
+  Value Case(absl::Span<const Expression> operands, bool sure) {
+    if (operands.size() == 1) return Evaluate(operands[0], sure);
+    const Value condition = Evaluate(operands[0], sure);
+    if (!condition.truthy()) return Case(operands.subspan(2), sure);
+    if (!condition.is_unknown()) return Evaluate(operands[1], sure);
+    const Origin origin = Evaluate(operands[1], /*sure=*/false).origin();
+    return Value::Unknown(Either(origin, Case(operands.subspan(2), /*sure=*/false).origin()));
   }
 
-  Value ApplyToText(Operation operation, const std::vector<std::string>& texts) {
-    switch (operation) {
-      case Operation::kContains:
-        return Value::Bool(absl::StrContains(texts[0], texts[1]));
-      case Operation::kStartsWith:
-        return Value::Bool(absl::StartsWith(texts[0], texts[1]));
-      case Operation::kEndsWith:
-        return Value::Bool(absl::EndsWith(texts[0], texts[1]));
-      case Operation::kFormat:
-        return Format(texts);
-      case Operation::kDate:
-        return Date(texts);
-      case Operation::kDigest:
-        return Digest(texts);
-      default:
-        return HashFiles(texts);
+  absl::StatusOr<Selection> Select(const Expression& expression, bool sure) {
+    if (Reads(expression, expression.reference.context)) {
+      return Selection(expression.reference, scope_, at_, diagnostics_);
     }
+    const bool filters = expression.operation == Operation::kFilter;
+    if (!filters && expression.operation != Operation::kIndex) {
+      return Selection(Evaluate(expression, sure), scope_, at_, diagnostics_);
+    }
+    ASSIGN_OR_RETURN(Selection selection, Select(expression.operands[0], sure));
+    RETURN_IF_ERROR(filters ? selection.Filter()
+                            : selection.Index(Evaluate(expression.operands[1], sure)));
+    return selection;
   }
 
-  Value Format(const std::vector<std::string>& texts) {
-    std::string out;
-    for (absl::string_view rest = texts[0]; !rest.empty();) {
-      if (out.size() > kLongestText) return Fail("format() makes more than 1 MiB of text");
-      const char first = rest[0];
-      if (absl::ConsumePrefix(&rest, "{{") || absl::ConsumePrefix(&rest, "}}")) {
-        out.push_back(first);
-      } else if (absl::ConsumePrefix(&rest, "{")) {
-        const size_t end = rest.find('}');
-        size_t index = 0;
-        if (end == absl::string_view::npos || !absl::SimpleAtoi(rest.substr(0, end), &index)) {
-          return Fail("format() takes {0}, {1} and so on; write {{ for a brace");
-        }
-        if (index >= texts.size() - 1) {
-          return Fail(absl::StrCat("format() has no argument for {", index, "}"));
-        }
-        out += texts[index + 1];
-        rest.remove_prefix(end + 1);
-      } else {
-        out.push_back(first);
-        rest.remove_prefix(1);
-      }
+  absl::StatusOr<Value> Apply(Operation operation, const std::vector<Value>& operands) {
+    if (operation != Operation::kDate && operation != Operation::kHashFiles) {
+      return ApplyFunction(operation, operands, at_);
     }
-    return Value::Text(std::move(out));
+    ASSIGN_OR_RETURN(const std::vector<std::string> texts, TextsOf(operands));
+    return operation == Operation::kDate ? Date(texts) : HashFiles(texts);
   }
 
-  Value Date(const std::vector<std::string>& texts) {
+  absl::StatusOr<Value> Date(const std::vector<std::string>& texts) const {
     if (texts.size() == 1 && !scope_.date) return Value::Unknown();
     absl::Time time = scope_.date.value_or(absl::Time());
     if (texts.size() == 2) {
-      if (texts[1].empty()) return {};
+      if (texts[1].empty()) return Value();
       if (!absl::ParseTime(absl::RFC3339_full, texts[1], &time, nullptr) &&
           !absl::ParseTime("%Y-%m-%d", texts[1], &time, nullptr)) {
-        return Fail(absl::StrCat("date(): ", Quote(texts[1]),
-                                 " is not a time such as 2025-01-31 or 2025-01-31T08:00:00Z"));
+        return absl::InvalidArgumentError(
+            absl::StrCat("date(): ", Quote(texts[1]),
+                         " is not a time such as 2025-01-31 or 2025-01-31T08:00:00Z"));
       }
     }
     return Value::Text(absl::FormatTime(texts[0], time, absl::UTCTimeZone()));
   }
 
-  static Value Digest(const std::vector<std::string>& texts) {
-    if (texts.size() == 1) return Value::Text(Sha256Hex(texts[0]));
-    Sha256 hash;
-    for (const std::string& text : texts) hash.UpdateField(text);
-    return Value::Text(hash.Finish());
-  }
-
-  Value HashFiles(const std::vector<std::string>& patterns) {
+  absl::StatusOr<Value> HashFiles(const std::vector<std::string>& patterns) const {
     if (const absl::StatusOr<PathFilter> filter = PathFilter::Parse(patterns); !filter.ok()) {
-      return Fail(absl::StrCat("hashFiles(): ", filter.status().message()));
+      return absl::InvalidArgumentError(absl::StrCat("hashFiles(): ", filter.status().message()));
     }
-    return scope_.hash_files(patterns);
+    return scope_.hash_files ? scope_.hash_files(patterns) : Value::Unknown();
   }
 
   const Scope& scope_;
@@ -197,7 +160,7 @@ Value Fill(const Template& parsed, bool is_script, const Scope& scope, Diagnosti
   Origin origin = Origin::kAuthor;
   bool known = true;
   for (const Template::Piece& piece : parsed.pieces) {
-    Value value = Evaluator(scope, piece.at, diagnostics).Evaluate(piece.expression);
+    Value value = EvaluateExpression(piece.expression, /*sure=*/true, scope, piece.at, diagnostics);
     if (is_script && value.origin() != Origin::kAuthor) {
       diagnostics.Add(piece.at,
                       absl::StrCat(Quote(piece.source), " holds ", Describe(value.origin()),
@@ -237,13 +200,18 @@ Value Walk(const Value& value, bool is_script, const Scope& scope, Diagnostics& 
 }  // namespace
 
 Value Evaluate(const Value& value, const Scope& scope, Diagnostics& diagnostics) {
-  if (!diagnostics.Spend(Work(value), value.at())) return Value::Unknown();
+  if (!diagnostics.Spend(WorkOf(value), value.at())) return Value::Unknown();
   return Walk(value, /*is_script=*/false, scope, diagnostics);
 }
 
 Value EvaluateScript(const Value& value, const Scope& scope, Diagnostics& diagnostics) {
-  if (!diagnostics.Spend(Work(value), value.at())) return Value::Unknown();
+  if (!diagnostics.Spend(WorkOf(value), value.at())) return Value::Unknown();
   return Walk(value, /*is_script=*/true, scope, diagnostics);
+}
+
+Value EvaluateExpression(const Expression& expression, bool sure, const Scope& scope,
+                         const Location& at, Diagnostics& diagnostics) {
+  return Evaluator(scope, at, diagnostics).Evaluate(expression, sure);
 }
 
 }  // namespace buildml::pipeline

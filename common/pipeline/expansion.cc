@@ -35,9 +35,10 @@ std::set<std::string> LateArguments(const Instance& caller) {
   std::set<std::string> late;
   for (const Value::Member& member : caller.job->with.members()) {
     ForEachExpression(member.value, [&](const Expression& expression, const Location& /*at*/) {
-      const Reference& reference = expression.reference;
-      if (IsLate(expression) || (reference.context == Context::kParams &&
-                                 caller.call->late.contains(reference.path[0]))) {
+      const std::vector<std::string>& path = expression.reference.path;
+      const std::set<std::string>& outer = caller.call->late;
+      if (IsLate(expression) || (Reads(expression, Context::kParams) &&
+                                 (path.empty() ? !outer.empty() : outer.contains(path[0])))) {
         late.insert(member.key);
       }
     });

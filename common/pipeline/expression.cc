@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "absl/status/statusor.h"
@@ -20,6 +21,8 @@ namespace {
 
 // The limit on terms bounds the depth of the tree, and so of every recursion over it.
 constexpr int kMostTerms = 300;
+// FillIn adds brackets and calls of fromJSON, and joins a template's expressions into one.
+constexpr int kMostFilledInTerms = 3 * kMostTerms;
 constexpr size_t kLongestShown = 40;
 
 struct ContextSyntax {
@@ -28,7 +31,7 @@ struct ContextSyntax {
 };
 
 // The syntax of each context, in the order of the enum Context.
-constexpr std::array<ContextSyntax, 7> kContexts = {{
+constexpr std::array<ContextSyntax, 8> kContexts = {{
     {"matrix", ""},
     {"params", ""},
     {"needs", ""},
@@ -38,6 +41,7 @@ constexpr std::array<ContextSyntax, 7> kContexts = {{
     {"job", "name"},
     {"run", "id number attempt date"},
     {"git", "commit commit_time ref branch tag parent merge_base branch_slug"},
+    {"steps", ""},
 }};
 
 struct FunctionSyntax {
@@ -48,7 +52,7 @@ struct FunctionSyntax {
   absl::string_view usage;
 };
 
-constexpr std::array<FunctionSyntax, 7> kFunctions = {{
+constexpr std::array<FunctionSyntax, 12> kFunctions = {{
     {"format", Operation::kFormat, 1, kMostTerms, "format('{0}-{1}', A, B)"},
     {"contains", Operation::kContains, 2, 2, "contains(TEXT_OR_LIST, PART)"},
     {"startsWith", Operation::kStartsWith, 2, 2, "startsWith(TEXT, PREFIX)"},
@@ -56,6 +60,11 @@ constexpr std::array<FunctionSyntax, 7> kFunctions = {{
     {"date", Operation::kDate, 1, 2, "date('%Y%m%d') or date('%Y%m%d', TIME)"},
     {"digest", Operation::kDigest, 1, kMostTerms, "digest(TEXT, ...)"},
     {"hashFiles", Operation::kHashFiles, 1, kMostTerms, "hashFiles(PATTERN, ...)"},
+    {"join", Operation::kJoin, 1, 2, "join(LIST) or join(LIST, SEPARATOR)"},
+    {"replace", Operation::kReplace, 3, 3, "replace(TEXT, PART, REPLACEMENT)"},
+    {"fromJSON", Operation::kFromJson, 1, 1, "fromJSON(TEXT)"},
+    {"toJSON", Operation::kToJson, 1, 1, "toJSON(VALUE)"},
+    {"case", Operation::kCase, 3, kMostTerms, "case(CONDITION, VALUE, ..., DEFAULT)"},
 }};
 
 constexpr std::array<FunctionSyntax, 4> kStatusFunctions = {{
@@ -64,6 +73,23 @@ constexpr std::array<FunctionSyntax, 4> kStatusFunctions = {{
     {"failure", Operation::kFailure, 0, 0, "failure()"},
     {"cancelled", Operation::kCancelled, 0, 0, "cancelled()"},
 }};
+
+// The operators that order their sides. A sign comes before any that it starts with.
+constexpr std::array<std::pair<absl::string_view, Operation>, 4> kOrderings = {{
+    {"<=", Operation::kAtMost},
+    {"<", Operation::kLess},
+    {">=", Operation::kAtLeast},
+    {">", Operation::kGreater},
+}};
+
+// The function or status function that `matches`, or null.
+template <typename Predicate>
+const FunctionSyntax* FindFunction(Predicate matches) {
+  const auto* found = std::ranges::find_if(kFunctions, matches);
+  if (found != kFunctions.end()) return found;
+  found = std::ranges::find_if(kStatusFunctions, matches);
+  return found == kStatusFunctions.end() ? nullptr : found;
+}
 
 template <typename... Parts>
 absl::Status Wrong(const Parts&... parts) {
@@ -87,7 +113,7 @@ std::string SuggestOrList(absl::string_view word, const std::vector<std::string>
 std::string ContextHint(absl::string_view name) {
   if (name == "github") return "; use git, run or event";
   if (name == "inputs") return "; use params";
-  if (name == "jobs" || name == "steps") return "; use needs";
+  if (name == "jobs") return "; use needs";
   if (name == "env") return "; a script reads a variable as $NAME";
   return SuggestOrList(name, Names(kContexts));
 }
@@ -109,9 +135,18 @@ absl::string_view NameOfBlank(absl::string_view rest) {
 absl::Status CheckPath(const Reference& reference) {
   const std::vector<std::string>& path = reference.path;
   const ContextSyntax& context = kContexts[static_cast<size_t>(reference.context)];
+  if (reference.context == Context::kMatrix || reference.is_partial()) return absl::OkStatus();
+  if (reference.context == Context::kSteps) {
+    if ((path.size() == 2 && (path[1] == "outcome" || path[1] == "conclusion")) ||
+        (path.size() == 3 && path[1] == "outputs")) {
+      return absl::OkStatus();
+    }
+    return Wrong(Quote(reference.Spelling()),
+                 " is not a value; write steps.ID.outputs.NAME, steps.ID.outcome or "
+                 "steps.ID.conclusion");
+  }
   if (path.empty())
     return Wrong("\"", context.name, "\" needs a property: ", context.name, ".NAME");
-  if (reference.context == Context::kMatrix) return absl::OkStatus();
   if (reference.context == Context::kNeeds) {
     if ((path.size() == 2 && (path[1] == "result" || path[1] == "image" || path[1] == "images")) ||
         (path.size() == 3 && (path[1] == "outputs" || path[1] == "images"))) {
@@ -148,7 +183,8 @@ Expression Apply(Operation operation, Operands... operands) {
 // Recursive descent, from the loosest operator to the tightest.
 class Parser {
  public:
-  explicit Parser(absl::string_view text) : rest_(text) {}
+  explicit Parser(absl::string_view text, int most_terms = kMostTerms)
+      : rest_(text), most_terms_(most_terms) {}
 
   // Parses an expression and then the token `end` or, if that is empty, the end of the text.
   absl::StatusOr<Expression> ParseUntil(absl::string_view end) {
@@ -187,7 +223,10 @@ class Parser {
     const absl::string_view next = rest_.substr(0, kLongestShown);
     const absl::string_view found = next.substr(0, next.find_first_of(" \n"));
     absl::string_view hint;
-    if (found.find_first_of("<>=+*/&|") == 0) hint = "; the operators are ==, !=, &&, || and !";
+    if (found.find_first_of("=+*/&|") == 0) {
+      hint = "; the operators are ==, !=, <, <=, >, >=, &&, || and !";
+    }
+    if (found.find_first_of("<>") == 0) hint = "; join two comparisons with &&";
     if (absl::StartsWith(found, "\"")) hint = "; text goes in single quotes";
     if (!absl::ascii_isascii(found[0])) hint = "; its first character is not ASCII, so retype it";
     return Wrong("expected ", what, ", found ", Quote(found), hint);
@@ -212,21 +251,62 @@ class Parser {
   }
 
   absl::StatusOr<Expression> ParseComparison() {
-    ASSIGN_OR_RETURN(Expression left, ParseTerm());
+    ASSIGN_OR_RETURN(Expression left, ParseOrdering());
     const bool equal = Take("==");
     if (!equal && !Take("!=")) return left;
-    ASSIGN_OR_RETURN(Expression right, ParseTerm());
+    ASSIGN_OR_RETURN(Expression right, ParseOrdering());
     Expression comparison = Apply(Operation::kEqual, std::move(left), std::move(right));
     if (equal) return comparison;
     return Apply(Operation::kNot, std::move(comparison));
   }
 
+  absl::StatusOr<Expression> ParseOrdering() {
+    ASSIGN_OR_RETURN(Expression left, ParseTerm());
+    for (const auto& ordering : kOrderings) {
+      if (!Take(ordering.first)) continue;
+      ASSIGN_OR_RETURN(Expression right, ParseTerm());
+      return Apply(ordering.second, std::move(left), std::move(right));
+    }
+    return left;
+  }
+
+  absl::Status CountTerm() {
+    if (++terms_ <= most_terms_) return absl::OkStatus();
+    return Wrong("an expression has more than ", most_terms_, " terms");
+  }
+
   absl::StatusOr<Expression> ParseTerm() {
-    if (++terms_ > kMostTerms) return Wrong("an expression has more than ", kMostTerms, " terms");
+    RETURN_IF_ERROR(CountTerm());
     if (Take("!")) {
       ASSIGN_OR_RETURN(Expression operand, ParseTerm());
       return Apply(Operation::kNot, std::move(operand));
     }
+    ASSIGN_OR_RETURN(Expression term, ParseValue());
+    return ParseSelections(std::move(term));
+  }
+
+  // Parses each `.name`, `[key]`, `.*` and `[*]` after `term`.
+  absl::StatusOr<Expression> ParseSelections(Expression term) {
+    while (true) {
+      const bool dot = Take(".");
+      if (!dot && !Take("[")) return term;
+      if (dot ? absl::ConsumePrefix(&rest_, "*") : Take("*")) {
+        RETURN_IF_ERROR(CountTerm());
+        term = Apply(Operation::kFilter, std::move(term));
+      } else if (dot) {
+        RETURN_IF_ERROR(CountTerm());
+        const std::string name(TakeWord("_-"));
+        if (name.empty()) return Expected("a name");
+        term = Apply(Operation::kIndex, std::move(term), Literal(Value::Text(name)));
+      } else {
+        ASSIGN_OR_RETURN(Expression key, ParseOr());
+        term = Apply(Operation::kIndex, std::move(term), std::move(key));
+      }
+      if (!dot && !Take("]")) return Expected("\"]\"");
+    }
+  }
+
+  absl::StatusOr<Expression> ParseValue() {
     if (Take("(")) {
       ASSIGN_OR_RETURN(Expression inner, ParseOr());
       if (!Take(")")) return Expected("\")\"");
@@ -239,7 +319,7 @@ class Parser {
     }
     const absl::string_view unsigned_rest = absl::StripPrefix(rest_, "-");
     if (!unsigned_rest.empty() && absl::ascii_isdigit(unsigned_rest[0])) {
-      return Literal(Value::Text(std::string(TakeWord(".-"))));
+      return Literal(Value::Unquoted(std::string(TakeWord(".-"))));
     }
     const absl::string_view name = TakeWord("_");
     if (name.empty()) return Expected("a value");
@@ -273,17 +353,17 @@ class Parser {
   }
 
   absl::StatusOr<Expression> ParseCall(absl::string_view name) {
-    const auto* function = std::ranges::find(kFunctions, name, &FunctionSyntax::name);
-    if (function == kFunctions.end()) {
-      function = std::ranges::find(kStatusFunctions, name, &FunctionSyntax::name);
-      if (function == kStatusFunctions.end()) {
-        std::vector<std::string> names = Names(kFunctions);
-        for (const FunctionSyntax& status : kStatusFunctions) names.emplace_back(status.name);
-        return Wrong("unknown function ", Quote(name), SuggestOrList(name, names));
-      }
+    const FunctionSyntax* function = FindFunction(
+        [name](const FunctionSyntax& row) { return absl::EqualsIgnoreCase(row.name, name); });
+    if (function == nullptr) {
+      std::vector<std::string> names = Names(kFunctions);
+      for (const FunctionSyntax& status : kStatusFunctions) names.emplace_back(status.name);
+      return Wrong("unknown function ", Quote(name), SuggestOrList(name, names));
     }
     ASSIGN_OR_RETURN(Expression call, ParseOperands(function->operation, ")"));
-    if (call.operands.size() < function->fewest || call.operands.size() > function->most) {
+    const size_t given = call.operands.size();
+    if (given < function->fewest || given > function->most ||
+        (call.operation == Operation::kCase && given % 2 == 0)) {
       return Wrong("wrong number of arguments; write ", function->usage);
     }
     return call;
@@ -295,21 +375,34 @@ class Parser {
       return Wrong("unknown context ", Quote(name), ContextHint(name));
     }
     Reference reference{.context = static_cast<Context>(context - kContexts.begin())};
-    while (true) {
-      if (Take(".")) {
-        if (reference.path.emplace_back(TakeWord("_-")).empty()) return Expected("a name");
-      } else if (Take("[")) {
-        if (!Take("'")) return Expected("a name in single quotes");
-        ASSIGN_OR_RETURN(reference.path.emplace_back(), ParseRestOfText());
-        if (!Take("]")) return Expected("\"]\"");
-      } else {
-        RETURN_IF_ERROR(CheckPath(reference));
-        return Expression{.operation = Operation::kReference, .reference = std::move(reference)};
-      }
+    while (std::optional<std::string> part = TakePathPart()) {
+      reference.path.push_back(*std::move(part));
     }
+    if (absl::StartsWith(rest_, ".") && !absl::StartsWith(rest_, ".*")) {
+      rest_.remove_prefix(1);
+      return Expected("a name");
+    }
+    RETURN_IF_ERROR(CheckPath(reference));
+    const Operation operation =
+        reference.is_partial() ? Operation::kPartialReference : Operation::kReference;
+    return Expression{.operation = operation, .reference = std::move(reference)};
+  }
+
+  // Takes `.name` or `['name']` and gives the name. Anything else is left where it is.
+  std::optional<std::string> TakePathPart() {
+    const absl::string_view start = absl::StripLeadingAsciiWhitespace(rest_);
+    if (Take(".")) {
+      if (const absl::string_view name = TakeWord("_-"); !name.empty()) return std::string(name);
+    } else if (Take("[") && Take("'")) {
+      absl::StatusOr<std::string> name = ParseRestOfText();
+      if (name.ok() && Take("]")) return *std::move(name);
+    }
+    rest_ = start;
+    return std::nullopt;
   }
 
   absl::string_view rest_;
+  int most_terms_;
   int terms_ = 0;
 };
 
@@ -343,6 +436,27 @@ std::string Reference::Spelling(size_t length) const {
     absl::StrAppend(&spelling, ".", path[i]);
   }
   return spelling;
+}
+
+bool Reference::is_partial() const {
+  if (context == Context::kParams) return path.empty();
+  if (context == Context::kEvent) return path.size() == 1 && path[0] == "values";
+  return context == Context::kNeeds &&
+         (path.size() < 2 || (path.size() == 2 && path[1] == "outputs"));
+}
+
+absl::Status Reference::Check() const { return CheckPath(*this); }
+
+absl::string_view NameOf(Operation operation) {
+  if (operation == Operation::kAnd) return "&&";
+  if (operation == Operation::kOr) return "||";
+  if (operation == Operation::kEqual) return "==";
+  for (const auto& [sign, ordering] : kOrderings) {
+    if (ordering == operation) return sign;
+  }
+  const FunctionSyntax* function =
+      FindFunction([operation](const FunctionSyntax& row) { return row.operation == operation; });
+  return function == nullptr ? "" : function->name;
 }
 
 Value ParseTemplate(absl::string_view text, const Location& at, absl::Span<const Location> starts,
@@ -396,6 +510,22 @@ Value ParseCondition(const Value& value, Diagnostics& diagnostics) {
   return Value::Unknown().At(value.at());
 }
 
+Value ParseFilledIn(absl::string_view text, Diagnostics& diagnostics, const Location& at) {
+  const Value written = Value::Text(std::string(text)).At(at);
+  absl::StatusOr<Expression> expression = Parser(text, kMostFilledInTerms).ParseUntil("");
+  if (expression.ok()) {
+    return WholeTemplate({"", *std::move(expression), written.text(), at}, written);
+  }
+  diagnostics.Add(at, expression.status().message());
+  return Value::Unknown().At(at);
+}
+
+bool Reads(const Expression& expression, Context context) {
+  return expression.reference.context == context &&
+         (expression.operation == Operation::kReference ||
+          expression.operation == Operation::kPartialReference);
+}
+
 bool IsStatusFunction(Operation operation) {
   return std::ranges::count(kStatusFunctions, operation, &FunctionSyntax::operation) > 0;
 }
@@ -406,6 +536,17 @@ bool ChecksStatus(const Value& value) {
     checks |= IsStatusFunction(expression.operation);
   });
   return checks;
+}
+
+Value WithImplicitSuccess(const Value& condition) {
+  const Expression success{.operation = Operation::kSuccess};
+  if (condition.is_bool() && condition.truthy()) {
+    return WholeTemplate({"", success, "success()", condition.at()}, condition);
+  }
+  if (!condition.is_template() || ChecksStatus(condition)) return condition;
+  Template::Piece piece = condition.unevaluated().pieces[0];
+  piece.expression = Apply(Operation::kAnd, success, std::move(piece.expression));
+  return WholeTemplate(std::move(piece), condition);
 }
 
 void ForEachExpression(const Value& value,

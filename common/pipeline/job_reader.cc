@@ -156,8 +156,7 @@ void ReadEnvironment(const Field& shared, const Record& record, bool on_host, Jo
 bool ReadsNeeds(const Value& value) {
   bool reads = false;
   ForEachExpression(value, [&reads](const Expression& expression, const Location& /*at*/) {
-    reads |= expression.operation == Operation::kReference &&
-             expression.reference.context == Context::kNeeds;
+    reads |= Reads(expression, Context::kNeeds);
   });
   return reads;
 }

@@ -21,6 +21,7 @@ struct Place {
   bool job_name = false;
   bool every_job = false;  // Whether `needs` may name any job of the file.
   bool status = false;     // Whether the status functions may be called.
+  bool steps = false;      // Whether `steps` may be read.
 };
 
 class ReferenceChecker {
@@ -39,8 +40,11 @@ class ReferenceChecker {
 
  private:
   std::string Problem(const Expression& expression, const Place& place) {
-    const bool is_reference = expression.operation == Operation::kReference;
     const Reference& reference = expression.reference;
+    const bool is_reference = Reads(expression, reference.context);
+    if (Reads(expression, Context::kSteps) && !place.steps) {
+      return "steps is only for a later step of the same job; another job reads needs.JOB.outputs";
+    }
     if (IsStatusFunction(expression.operation) && !place.status) {
       return "always(), success(), failure() and cancelled() are only for the \"if\" of a job or a "
              "step; elsewhere, read needs.JOB.result";
@@ -57,6 +61,7 @@ class ReferenceChecker {
         (context == Context::kJob && !place.job_name)) {
       return absl::StrCat(reference.Spelling(1), " is not available in ", place.name);
     }
+    if (reference.path.empty()) return "";
     if (context == Context::kParams && !file_.params.contains(reference.path[0])) {
       return UnknownParam(reference.path[0], file_.params, diagnostics_);
     }
@@ -73,6 +78,7 @@ class ReferenceChecker {
     }
     if (!listed && !place.every_job)
       return absl::StrCat(Quote(name), " is not in this job's needs");
+    if (reference.is_partial()) return "";
     const JobDefinition& needed = file_.jobs[found->second];
     if (reference.path[1].starts_with("image") && !needed.is_call() && !needed.makes_images()) {
       return absl::StrCat(Quote(name), " makes no image: it has no bake, commit_image or mirror");
@@ -119,12 +125,8 @@ std::optional<std::string> Dangling(const Reference& reference, const Matrix& ma
 }  // namespace
 
 bool IsLate(const Expression& expression) {
-  if (expression.operation != Operation::kReference) {
-    return expression.operation == Operation::kHashFiles;
-  }
-  const Reference& reference = expression.reference;
-  return reference.context == Context::kNeeds ||
-         (reference.context == Context::kRun && reference.path[0] != "date");
+  return expression.operation == Operation::kHashFiles || Reads(expression, Context::kNeeds) ||
+         (Reads(expression, Context::kRun) && expression.reference.path[0] != "date");
 }
 
 void CheckReferences(const PipelineFile& file, Diagnostics& diagnostics) {

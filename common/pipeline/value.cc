@@ -4,7 +4,9 @@
 #include <numeric>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/strip.h"
 
 namespace buildml::pipeline {
 namespace {
@@ -33,6 +35,7 @@ struct Value::Data {
   size_t count = 1;
   int depth = 0;
   bool has_templates = false;
+  bool is_number = false;
   Origin origin = Origin::kAuthor;
 };
 
@@ -53,6 +56,21 @@ Value Value::SpelledBool(std::string spelling) {
 Value Value::Text(std::string text, Origin origin) {
   const size_t size = text.size() + 1;
   return {Kind::kText, {.text = std::move(text), .size = size, .origin = origin}};
+}
+
+Value Value::Number(std::string spelling) {
+  const size_t size = spelling.size() + 1;
+  return {Kind::kText, {.text = std::move(spelling), .size = size, .is_number = true}};
+}
+
+Value Value::Unquoted(std::string text) {
+  // A reader that keeps numbers as doubles would round a longer one.
+  constexpr size_t kMostDigits = 15;
+  const absl::string_view digits = absl::StripPrefix(text, "-");
+  const bool whole =
+      text == "0" || (!digits.empty() && digits.size() <= kMostDigits && digits[0] != '0' &&
+                      std::ranges::all_of(digits, absl::ascii_isdigit));
+  return whole ? Number(std::move(text)) : Text(std::move(text));
 }
 
 Value Value::List(std::vector<Value> items) {
@@ -113,6 +131,7 @@ const std::string& Value::text() const { return data().text; }
 const std::vector<Value>& Value::items() const { return data().items; }
 const std::vector<Value::Member>& Value::members() const { return data().members; }
 const Template& Value::unevaluated() const { return *data().unevaluated; }
+bool Value::is_number() const { return data().is_number; }
 bool Value::has_templates() const { return data().has_templates; }
 size_t Value::size() const { return data().size; }
 size_t Value::count() const { return data().count; }

@@ -17,7 +17,7 @@ namespace buildml::pipeline {
 struct Template;
 
 // Who chose a text. Only the author's may be put in a script.
-enum class Origin : uint8_t { kAuthor, kRefName, kParameter, kUpstream, kEvent };
+enum class Origin : uint8_t { kAuthor, kRefName, kParameter, kUpstream, kEvent, kStep };
 
 // The origin of text made from two others: `a`, unless that is the author, and then `b`.
 inline Origin Either(Origin a, Origin b) { return a == Origin::kAuthor ? b : a; }
@@ -43,6 +43,11 @@ class Value {
   // `spelling` is "true" or "false" in any case, and stays the value's text.
   static Value SpelledBool(std::string spelling);
   static Value Text(std::string text, Origin origin = Origin::kAuthor);
+  // Text that is written without quotes in JSON. `spelling` must be a JSON number.
+  static Value Number(std::string spelling);
+  // Text that was typed without quotes. Only a whole number becomes a Number, since a reader of
+  // JSON would take 3.10 for 3.1.
+  static Value Unquoted(std::string text);
   static Value List(std::vector<Value> items);
   // Makes a map. The keys of `members` must be distinct.
   static Value Map(std::vector<Member> members);
@@ -55,6 +60,7 @@ class Value {
   bool is_null() const { return kind_ == Kind::kNull; }
   bool is_bool() const { return kind_ == Kind::kBool; }
   bool is_text() const { return kind_ == Kind::kText; }
+  bool is_number() const;
   bool is_list() const { return kind_ == Kind::kList; }
   bool is_map() const { return kind_ == Kind::kMap; }
   bool is_template() const { return kind_ == Kind::kTemplate; }

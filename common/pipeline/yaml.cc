@@ -233,7 +233,7 @@ class TreeBuilder : public YAML::EventHandler {
     if (plain && (absl::EqualsIgnoreCase(text, "true") || absl::EqualsIgnoreCase(text, "false"))) {
       return Value::SpelledBool(text);
     }
-    return Value::Text(text);
+    return plain ? Value::Unquoted(text) : Value::Text(text);
   }
 
   std::vector<Value::Member> Members(const std::vector<Value>& children) {

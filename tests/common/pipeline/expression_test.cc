@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/substitute.h"
 #include "common/base/digest.h"
 #include "common/base/text.h"
 #include "common/pipeline/binder.h"
@@ -36,6 +37,7 @@ jobs:
       note: ["${{ params.text }}"]
 )" + keys + "\n");
   fixture.ended["up"] = {"failure", {{"version", "1.2"}, {"ok", "true"}}};
+  fixture.ended["up"].values["list"] = R"([{"py": 3.10, "n": 2}, {"py": "${{ x"}, {}])";
   return fixture;
 }
 
@@ -45,6 +47,12 @@ Fixture InEnv(const std::string& expression) {
 
 Fixture InScript(const std::string& expression) {
   return Rich("    run: >-\n      echo ${{ " + expression + " }}");
+}
+
+// `seed`, put between `before` and `after` twelve times over.
+std::string Grown(const std::string& before, std::string seed, const std::string& after) {
+  for (int i = 0; i < 12; ++i) seed = absl::StrCat(before, seed, after);
+  return seed;
 }
 
 TEST_CASE("expressions have these values") {
@@ -79,6 +87,38 @@ TEST_CASE("expressions have these values") {
            {"format('{0} {1} {2}', git.commit, git.parent, git.commit_time)",
             "c0ffee beef 2023-11-14T22:13:20Z"},
            {"job.name", kCell},
+           {"matrix.gpu.archs[1]", "sm_80"},
+           {"matrix.gpu.archs[2]", "absent"},
+           {"matrix.gpu.archs[99999999999999999999999]", "absent"},
+           {"['no', 'yes'][params.pick == 'x']", "yes"},
+           {"matrix[format('py{0}', 'thon')]", "3.10"},
+           {"params[format('p{0}', 'ick')]", "x"},
+           {"params[matrix.note] || 'none'", "none"},
+           {R"(fromJSON('{"3.10": "cp310"}')[matrix.python])", "cp310"},
+           {R"(fromJson('{"true": {"a": 1}}')[!git.tag].a)", "1"},
+           {"fromJSON('{}').a.b[0]", "absent"},
+           {"fromJSON('false') || fromJSON('null') || fromJSON('1.50')", "1.50"},
+           {"fromJSON(needs.up.outputs.list)[0]['py']", "3.10"},
+           {"join(fromJSON(needs.up.outputs.list).*.py, ' ')", "3.10 ${{ x"},
+           {"join(fromJSON('[[1, 2], [3]]')[*][*])", "1,2,3"},
+           {"join([]) == '' && join(null) == '' && join('a', 'b') == 'a'", "true"},
+           {"join(needs.*.result)", "failure"},
+           {"contains(needs.*.result, 'failure') && !contains(needs.*.result, 'fail')", "true"},
+           {"needs[format('u{0}', 'p')].outputs[format('o{0}', 'k')]", "true"},
+           {"needs[matrix.note].result", "absent"},
+           {"fromJSON(toJSON(needs)).up.outputs.version", "1.2"},
+           {"toJSON(params)", R"({"flag":false,"pick":"x","text":"hi"})"},
+           {"toJSON(matrix)", R"({"python":"3.10","gpu":{"name":"h100","archs":["sm_90","sm_80"],)"
+                              R"("none":null},"note":"hi"})"},
+           {"toJSON(fromJSON(needs.up.outputs.list))", R"([{"py":3.10,"n":2},{"py":"${{ x"},{}])"},
+           {"toJSON([4, '4', -1, 007, 3.9, 'a\"\\'])", R"([4,"4",-1,"007","3.9","a\"\\"])"},
+           {"replace(matrix.python, '.', '')", "310"},
+           {"replace('aaa', 'aa', 'aaa')", "aaaa"},
+           {"case(false, 'a', params.pick == 'x', 'b', fromJSON(git.tag))", "b"},
+           {"case(git.tag, 'a', 'b')", "b"},
+           {"1 < 2 == 3 >= 3 && !(2 <= 1)", "true"},
+           {"git.tag && git.tag >= 'v2' || 'untagged'", "untagged"},
+           {"event.name == 'push' && fromJSON(params.text) || 'guarded'", "guarded"},
        }) {
     CAPTURE(expression);
     Job job = InEnv(expression).JobNamed(kCell);
@@ -99,7 +139,34 @@ TEST_CASE("a wrong expression is found before the run, even where it is never ev
            {"needs.up.output.x", "write needs.JOB.outputs.NAME"},
            {"github.sha", "use git, run or event"},
            {"git", "needs a property"},
-           {"startswith('a', 'b')", R"(did you mean "startsWith"?)"},
+           {"startWith('a', 'b')", R"(did you mean "startsWith"?)"},
+           {"matrix.python < '3.13t'", R"(versions such as 12.8.1, not "3.13t")"},
+           {"matrix.gpu.none >= 1", "not null"},
+           {"matrix.gpu > 1", "not a map"},
+           {"-1.5 < 1", R"(not "-1.5")"},
+           {"1 < 2 < 3", "join two comparisons with &&"},
+           {"matrix.gpu.archs[-1]", "number its items from 0"},
+           {"matrix.gpu.archs[0].name", "if it is JSON, use fromJSON()"},
+           {"matrix.gpu.archs.*.name", "has no items or properties"},
+           {"matrix[matrix.gpu]", "a map cannot be used as text"},
+           {"matrix.gpu.archs[0", R"(expected "]")"},
+           {"needs.*.reslt", "is not a value"},
+           {"steps.a.outcome", "only for a later step"},
+           {"steps.a.result", "write steps.ID.outputs.NAME"},
+           {"fromJSON('')", "the text is empty"},
+           {"needs.up.result && fromJSON('[1,]')",
+            R"(cannot read "[1,]": parse error at line 1, column 4)"},
+           {R"(fromJSON('{"a": 1, "a": 2}'))", R"(repeats the key "a")"},
+           {R"(fromJSON('"\u0000"'))", "NUL"},
+           {"fromJSON('" + std::string(65, '[') + "')", "more than 64 levels"},
+           {"fromJSON(matrix.gpu)", "a map already"},
+           {"join([[1]])", "a list cannot be used as text"},
+           {"replace('a', '', 'b')", "is empty"},
+           {"case(true, 1, false, 2)", "wrong number of arguments"},
+           {Grown("replace(", "'a'", ", 'a', 'aaaaaaaa')"), "replace() makes more than 1 MiB"},
+           {Grown("join([1, 2, 3, 4, 5], ", "'a'", ")"), "join() makes more than 1 MiB"},
+           {Grown("toJSON(toJSON(", "'a'", "))"), "toJSON() makes more than 1 MiB"},
+           {Grown("", "[]", ".*.*.*.*.*.*.*.*.*.*.*.*.*.*.*.*.*.*.*.*.*.*.*.*.*.*"), "300 terms"},
            {"always(1)", "write always()"},
            {"contains('a')", "wrong number of arguments"},
            {"git.tag = 'a'", "the operators are"},
@@ -124,6 +191,57 @@ TEST_CASE("a wrong expression is found before the run, even where it is never ev
   }
 }
 
+TEST_CASE("whole numbers and versions are in this order") {
+  const std::vector<Names> rising = {{"-10"},
+                                     {"-9"},
+                                     {"0", "-0", "0.0"},
+                                     {"0.9"},
+                                     {"0.10"},
+                                     {"3", "v3", "03"},
+                                     {"3.9"},
+                                     {"3.10"},
+                                     {"12.8", "12.8.0"},
+                                     {"12.8.1"},
+                                     {"99999999999999999999999"}};
+  for (size_t i = 0; i < rising.size(); ++i) {
+    for (size_t j = 0; j < rising.size(); ++j) {
+      for (const std::string& a : rising[i]) {
+        const std::string text = absl::Substitute(
+            "['$0' < '$1', '$0' <= '$1', '$0' > '$1', '$0' >= '$1']", a, rising[j].back());
+        CAPTURE(text);
+        Diagnostics diagnostics;
+        CHECK(Equal(Evaluate(ParseCondition(Value::Text(text), diagnostics), {}, diagnostics),
+                    Value::List({Value::Bool(i < j), Value::Bool(i <= j), Value::Bool(i > j),
+                                 Value::Bool(i >= j)})));
+      }
+    }
+  }
+}
+
+TEST_CASE("a list or a map from JSON is a key's value, and is checked as one") {
+  Fixture fixture = Rich("    run: x\n    runs_on: ${{ fromJSON(needs.up.outputs.host) }}");
+  fixture.ended["up"].values["host"] = "\xef\xbb\xbf{\"cpus\": 2, \"labels\": [\"a=b\"]}\r\n";
+  CHECK(fixture.JobNamed(kCell).runs_on.millicpus == 2000);
+  fixture.ended["up"].values["host"] = R"({"cpu": 2})";
+  CHECK_THAT(ErrorOf(fixture.Bind(kCell)), Has("p.yml:15:14: ") && Has(R"(did you mean "cpus")"));
+  fixture.ended["up"].values["host"] = "{cpus: 2}";
+  CHECK_THAT(ErrorOf(fixture.Bind(kCell)), Has("p.yml:15:14: fromJSON() cannot read"));
+}
+
+TEST_CASE("a filter over needs reads only what it names") {
+  Fixture fixture(R"(jobs:
+  a: {matrix: {i: [1, 2]}, run: x}
+  b: {bake: {repository: localhost/b}}
+  c:
+    needs: [a, b]
+    run: echo ${{ join(needs.*.result) }} ${{ needs.b.images[format('i{0}', 'mage')] }}
+)");
+  fixture.ended = {{"a[i=1]", {"success", {{"v", "1"}}}},
+                   {"a[i=2]", {"failure", {{"v", "2"}}}},
+                   {"b", {"success", {}, {{"image", "b@1"}, {"other", "b@2"}}}}};
+  CHECK(fixture.JobNamed("c").script == "echo failure,success b@1");
+}
+
 TEST_CASE("keys that are settled early cannot read what comes later") {
   for (const auto& [keys, error] : Cases{
            {"matrix: {x: ['${{ run.id }}']}", "run.id is not available in matrix"},
@@ -138,19 +256,56 @@ TEST_CASE("keys that are settled early cannot read what comes later") {
 }
 
 TEST_CASE("text that an outsider chooses stays out of scripts") {
-  for (const char* expression :
-       {"git.ref", "git.branch", "git.tag", "git.tag || 'none'", "params.text", "matrix.note",
-        "job.name", "needs.up.outputs.version", "format('-{0}', git.branch)", "true && git.ref",
-        "date(format('%Y{0}', params.text))"}) {
+  for (const char* expression : {"git.ref",
+                                 "git.branch",
+                                 "git.tag",
+                                 "git.tag || 'none'",
+                                 "params.text",
+                                 "matrix.note",
+                                 "job.name",
+                                 "needs.up.outputs.version",
+                                 "format('-{0}', git.branch)",
+                                 "true && git.ref",
+                                 "date(format('%Y{0}', params.text))",
+                                 "[git.ref][0]",
+                                 "['a', git.ref][0]",
+                                 "matrix[format('note')]",
+                                 "params[format('text')]",
+                                 "params[needs.up.result]",
+                                 "join(params.*)",
+                                 "event.labels[0]",
+                                 "join(event.labels)",
+                                 "toJSON(event.values)",
+                                 "join(['a', 'b'], git.branch)",
+                                 "replace(git.ref, 'a', 'b')",
+                                 "replace('a', git.ref, 'b')",
+                                 "replace('a', 'a', git.ref)",
+                                 "toJSON(git.ref)",
+                                 "toJSON(matrix)",
+                                 "toJSON(needs)",
+                                 "join(needs.*.outputs.version)",
+                                 "needs.up.outputs[params.pick]",
+                                 "fromJSON(needs.up.outputs.list)[0].py",
+                                 "join(fromJSON(needs.up.outputs.list).*.py)",
+                                 "fromJSON(toJSON([git.ref]))[0]",
+                                 "case(git.branch, git.ref, 'a')"}) {
     CAPTURE(expression);
     CHECK_THAT(InScript(expression).Errors(), Has("pass it through env"));
   }
+  // The mark is on everything inside the JSON, so it outlasts a matrix.
+  CHECK_THAT(Fixture(R"(params: {p: {default: '[{"name": "n", "in": {"x": "y"}}]'}}
+jobs: {a: {matrix: {m: "${{ fromJSON(params.p) }}"}, run: "${{ matrix.m.in.x }}"}})")
+                 .Errors(),
+             Has("a free-text parameter"));
   CHECK_THAT(Rich("    run: x\n    finally: ${{ git.ref }}").Errors(), Has("through env"));
   for (const auto& [expression, value] : Cases{
            {"git.tag && 'release' || 'dev'", "dev"},
            {"needs.up.outputs.ok && 'yes' || 'no'", "yes"},
            {"startsWith(params.text, 'h')", "true"},
            {"params.pick", "x"},
+           {R"(fromJSON('{"fix/a": "ours"}')[git.branch])", "ours"},
+           {"needs.up.outputs.version >= 1.1", "true"},
+           {"case(git.tag, 'release', 'dev')", "dev"},
            {"matrix.python", "3.10"},
            {"digest(git.branch)", Sha256Hex("fix/a")},
            {"git.branch_slug", BranchSlug("fix/a")},

@@ -3,6 +3,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/pipeline/cron.h"
+#include "common/pipeline/json.h"
 #include "common/pipeline/pipeline.h"
 #include "common/pipeline/triggers.h"
 #include "tests/fuzz/targets/targets.h"
@@ -95,6 +96,16 @@ bool FuzzExpression(absl::string_view input) {
       absl::StrReplaceAll(input, {{"'", "''"}}), " }}'}\n"));
 }
 
+bool FuzzJson(absl::string_view input) {
+  const absl::StatusOr<pipeline::Value> value =
+      pipeline::ParseJson(input, pipeline::Origin::kUpstream, {});
+  if (!Accepted(value.status())) return false;
+  const std::string json = pipeline::ToJson(*value);
+  const absl::StatusOr<pipeline::Value> again = pipeline::ParseJson(json, value->origin(), {});
+  BUILDML_CHECK(IsUtf8(json) && again.ok() && pipeline::Equal(*value, *again));
+  return true;
+}
+
 bool FuzzCron(absl::string_view input) {
   const absl::StatusOr<pipeline::Cron> cron = pipeline::Cron::Parse(input);
   if (!Accepted(cron.status())) return false;
@@ -116,7 +127,10 @@ std::vector<Target> PipelineTargets() {
        FuzzExpression,
        {"format('{0}-{1}', params.p, matrix.m.name) != 'it''s' && !(git.tag || event.fork)",
         "contains(matrix.m.list, 1) && startsWith(git.ref, 'refs/') || endsWith(job.name, 'b')",
-        "digest(needs.a.outputs.value) == hashFiles('a/**', '!a/b') || date('%Y%m%d')"}},
+        "digest(needs.a.outputs.value) == hashFiles('a/**', '!a/b') || date('%Y%m%d')",
+        "case(fromJSON(toJSON(matrix)).m.list[1] >= 1.10, join(needs.*.result), params[job.name])",
+        "replace(needs[format('a')].outputs.value, '1', toJSON(matrix.m.list[*]))"}},
+      {"json", FuzzJson, {R"({"a": [3.10, -2, null, true], "b": {"\u00e9\n": "${{"}})"}},
       {"cron", FuzzCron, {"*/15 0-6,22 * jan-mar mon", "0 0 29 2 *", "1 2 3 * 7"}},
   };
 }
