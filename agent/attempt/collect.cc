@@ -33,7 +33,9 @@ FoundOutputs Find(const Job& job) {
   }
   std::set<std::string> secret;
   for (const auto& file : job.launch.secret_files()) secret.insert(file.workspace_path());
-  return FindOutputs(workspace, *patterns, Bytes(job.assignment.max_artifact_bytes()), secret);
+  const auto& optional = job.spec().optional_outputs();
+  return FindOutputs(workspace, *patterns, Bytes(job.assignment.max_artifact_bytes()), secret,
+                     {optional.begin(), optional.end()});
 }
 
 SecretForms KnownToJob(const Job& job) {

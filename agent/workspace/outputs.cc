@@ -34,14 +34,15 @@ class Finder {
          const std::set<std::string>& secret)
       : workspace_(workspace), filter_(filter), max_size_(max_size), secret_(secret) {}
 
-  FoundOutputs Find() && {
+  FoundOutputs Find(const std::set<std::string>& optional) && {
     Patterns including;
     for (const PathPattern& pattern : filter_.patterns()) {
       if (!pattern.excludes()) including.push_back(&pattern);
     }
     if (!including.empty()) Visit("", "", including);
     for (const PathPattern* pattern : including) {
-      if (!matched_.contains(pattern)) Refuse(ExplainNoMatch(*pattern));
+      if (matched_.contains(pattern) || optional.contains(pattern->text())) continue;
+      Refuse(ExplainNoMatch(*pattern));
     }
     if (overflowed_) found_.files.clear();
     std::sort(found_.files.begin(), found_.files.end(),
@@ -209,8 +210,9 @@ class Finder {
 }  // namespace
 
 FoundOutputs FindOutputs(const WorkspaceView& workspace, const PathFilter& patterns, Bytes max_size,
-                         const std::set<std::string>& secret) {
-  return Finder(workspace, patterns, max_size, secret).Find();
+                         const std::set<std::string>& secret,
+                         const std::set<std::string>& optional) {
+  return Finder(workspace, patterns, max_size, secret).Find(optional);
 }
 
 }  // namespace buildml::agent

@@ -36,9 +36,10 @@ struct FoundOutputs {
 
 // Finds the workspace's files that `patterns` selects. No process of the job may be left, so that
 // nothing changes between a look and a read. A `max_size` of zero is no limit. No pattern matches
-// the paths in `secret`, or a symlink to one.
+// the paths in `secret`, or a symlink to one. The patterns in `optional` may match nothing.
 FoundOutputs FindOutputs(const WorkspaceView& workspace, const PathFilter& patterns, Bytes max_size,
-                         const std::set<std::string>& secret = {});
+                         const std::set<std::string>& secret = {},
+                         const std::set<std::string>& optional = {});
 
 }  // namespace buildml::agent
 

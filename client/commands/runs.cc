@@ -78,6 +78,7 @@ absl::StatusOr<Exit> CancelCommand(const Options& options, Console& console) {
   } else {
     const std::string part = options.job.empty() ? "" : Printable(options.job) + " in ";
     console.Print(absl::StrCat("cancelling ", part, "run ", run.id(), "\n"));
+    if (options.job.empty() && !run.reason().empty()) console.Note(Printable(run.reason()));
   }
   return Exit::kSuccess;
 }

@@ -92,13 +92,17 @@ bool Binder::IsSkipped(const Instance& instance) {
     if (!skipped_callers_.contains(caller)) skipped_callers_[caller] = IsSkipped(*caller);
     if (skipped_callers_[caller]) return true;
   }
-  const Scope scope = LateScope(*instance.call, &instance);
-  return !Evaluate(instance.job->condition, scope, diagnostics_).truthy();
+  return IsHeldBack(instance) || !ConditionOf(instance).truthy();
+}
+
+Value Binder::ConditionOf(const Instance& instance) {
+  Scope scope = LateScope(*instance.call, &instance);
+  scope.status = [&](Operation function) { return StatusOf(instance, function); };
+  return Evaluate(instance.job->condition, scope, diagnostics_);
 }
 
 bool Binder::IsWanted(const Instance& instance) {
-  const Value condition =
-      Evaluate(instance.job->condition, LateScope(*instance.call, &instance), diagnostics_);
+  const Value condition = ConditionOf(instance);
   return condition.truthy() && !condition.is_unknown();
 }
 
@@ -128,6 +132,7 @@ Arguments Binder::ArgumentsOf(const Instance& caller) {
 }
 
 std::optional<Job> Binder::Bind(const Instance& cell) {
+  bound_ = &cell;
   if (IsSkipped(cell)) return std::nullopt;
   Job job = Read(cell, LateScope(*cell.call, &cell));
   job.inputs = InputsOf(cell);
@@ -185,7 +190,8 @@ Job Binder::Read(const Instance& cell, const Scope& scope) {
                   .finally_script = EvaluateScript(job.finally_script, scope, diagnostics_),
                   .settings = Evaluate(job.settings, scope, diagnostics_),
                   .pipeline_env = Evaluate(cell.call->file->env, scope, diagnostics_),
-                  .written = job.settings},
+                  .written = job.settings,
+                  .checks_status = cell.checks_status},
                  diagnostics_);
 }
 
@@ -197,7 +203,7 @@ std::vector<Input> Binder::InputsOf(const Instance& cell) {
     for (size_t i = 0; i < level->needs.size(); ++i) {
       const Need& need = level->job->needs[i];
       if (!folders.insert(need.link.name).second) continue;
-      Input input{.folder = need.link.name};
+      Input input{.folder = need.link.name, .optional = need.optional || cell.checks_status};
       const Field files(Evaluate(need.files, scope, diagnostics_), "needs.files", diagnostics_);
       if (files.present()) input.files = ReadPatterns(files);
       for (const Instance* upstream : level->needs[i]) {
@@ -307,14 +313,17 @@ Value Binder::Needed(const Call& call, const Instance* instance, const Reference
                      const Location& at) {
   const std::string& name = reference.path[0];
   const std::vector<const Instance*>* upstreams = nullptr;
+  bool may_be_none = false;
   if (instance == nullptr) {
     const auto found = call.file->job_index.find(name);
     if (found != call.file->job_index.end()) upstreams = &call.jobs[found->second];
   } else if (const auto found = instance->job->need_index.find(name);
              found != instance->job->need_index.end()) {
     upstreams = &instance->needs[found->second];
+    may_be_none = instance->job->needs[found->second].optional;
   }
-  if (upstreams == nullptr || upstreams->empty() || !diagnostics_.Spend(upstreams->size(), at)) {
+  if (upstreams == nullptr || (upstreams->empty() && !may_be_none) ||
+      !diagnostics_.Spend(upstreams->size(), at)) {
     return Value::Unknown();
   }
   if (reference.path[1] == "result") return Result(*upstreams);
@@ -338,18 +347,6 @@ Value Binder::Needed(const Call& call, const Instance* instance, const Reference
     source = upstream;
   }
   return agreed.From(origin);
-}
-
-Value Binder::Result(const std::vector<const Instance*>& upstreams) {
-  if (bindings_ == nullptr) return Value::Unknown();
-  for (const Instance* instance : upstreams) {
-    for (int cell = instance->first_cell; cell < instance->end_cell; ++cell) {
-      const Upstream* upstream = UpstreamOf(cell);
-      if (upstream == nullptr) return Value::Unknown();
-      if (upstream->result != "success") return Value::Text(upstream->result);
-    }
-  }
-  return Value::Text("success");
 }
 
 Value Binder::Output(const Instance& upstream, const Reference& reference, const Location& at) {

@@ -56,6 +56,28 @@ class Binder {
   void CheckReturns(const Call& call);
 
  private:
+  // How the jobs before an instance in its own file have ended, however indirectly it needs them.
+  struct Ancestry {
+    void Add(const std::string& name, const Upstream& cell, bool may_skip);
+
+    bool failed = false;
+    bool cancelled = false;
+    // A job that makes success() false, as in "build, which failed". Empty if there is none.
+    std::string obstacle;
+  };
+
+  // Null after an error.
+  const Ancestry* AncestryOf(const Instance& instance);
+  // The value of success(), failure() or cancelled() in the `if` of `instance`.
+  Value StatusOf(const Instance& instance, Operation function);
+  // Whether `level`, the cell being bound or one of its callers, has no status function and a need
+  // that is not met. The scheduler judges that for every other cell, but not where another level
+  // has a status function.
+  bool IsHeldBack(const Instance& level);
+  // Whether the cell being bound comes after one that failed or was cancelled.
+  bool FollowsFault();
+  Value ConditionOf(const Instance& instance);
+
   Scope LateScope(const Call& call, const Instance* instance);
   Job Read(const Instance& cell, const Scope& scope);
   std::vector<Input> InputsOf(const Instance& cell);
@@ -85,11 +107,13 @@ class Binder {
   const Submission* submission_;
   const Bindings* bindings_;
   Diagnostics& diagnostics_;
+  const Instance* bound_ = nullptr;  // The cell that Bind was called for.
   // Cached results, without which nested calls would take exponential time.
   std::map<const Call*, Arguments> late_arguments_;
   std::map<std::pair<const Call*, std::string>, Value> returned_;
   std::map<const Instance*, bool> skipped_callers_;
   std::map<int, Upstream> upstreams_;
+  std::map<const Instance*, Ancestry> ancestries_;
   std::set<const JobDefinition*> checked_blind_;
 };
 

@@ -57,13 +57,14 @@ Value Binder::Images(const std::vector<const Instance*>& upstreams, const Refere
   const bool named = reference.path.size() == 3;
   std::set<std::string> names;
   std::set<std::string> images;
-  // Whether a cell failed under `allow_failure`. The other cells' images would then pass for the
-  // whole, as in an index of one architecture.
+  // Whether a cell failed, or was skipped after a failure. The other cells' images would then pass
+  // for the whole, as in an index of one architecture.
   bool any_failed = false;
   for (const Instance* instance : upstreams) {
     for (int cell = instance->first_cell; cell < instance->end_cell; ++cell) {
       const Upstream* upstream = UpstreamOf(cell);
       if (upstream == nullptr) return Value::Unknown();
+      if (upstream->result == "skipped" && !FollowsFault()) continue;
       if (upstream->result == "success" && upstream->images.empty() &&
           !bindings_->if_no_image.ok()) {
         diagnostics_.Abort(bindings_->if_no_image);

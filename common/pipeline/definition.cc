@@ -51,6 +51,8 @@ void DefineNeeds(const Field& field, JobDefinition& job) {
       const Record record = item.As(kNeedKeys);
       name = record.Required("job");
       need.files = record["files"].value();
+      need.optional = record["optional"].Bool().value_or(false);
+      need.pair = record["pair"].Bool().value_or(true);
     }
     const std::optional<std::string> text = name.Text();
     if (!text) continue;
@@ -65,7 +67,8 @@ void DefineNeeds(const Field& field, JobDefinition& job) {
 
 // Why a job without `uses` cannot have `key` beside its other keys; empty if it can.
 absl::string_view WhyKeyIsRefused(const JobDefinition& job, absl::string_view key) {
-  constexpr KeyTable kWithoutAgent = {"", "needs if matrix timeout fail_fast allow_failure"};
+  constexpr KeyTable kWithoutAgent = {
+      "", "needs if matrix timeout fail_fast allow_failure concurrency"};
   constexpr KeyTable kNotWithBake = {"", "image container finally caches commit_image engine"};
   if (job.Has("mirror") && key != "mirror" && !kWithoutAgent.Has(key)) {
     return "cannot be beside \"mirror\", which the server does without an agent";
@@ -116,6 +119,7 @@ JobDefinition DefineJob(const Field::Entry& entry) {
   const Value& body = entry.field.value();
   const Record record = Field(body, body.is_map() ? "" : entry.key, diagnostics).As(kJobKeys);
   const Value settings = Keep(body, [](const std::string& key) {
+    if (key == "concurrency") return false;
     return kJobKeys.Has(key) && !kCallKeys.Has(key) && key != "run" && key != "finally";
   });
   JobDefinition job{.name = entry.key,
@@ -129,6 +133,8 @@ JobDefinition DefineJob(const Field::Entry& entry) {
                     .settings = ParseCheckoutConditions(settings, diagnostics),
                     .uses = record["uses"].value(),
                     .with = record["with"].value()};
+  job.max_parallel = record["max_parallel"].value();
+  job.concurrency = record["concurrency"].value();
   DefineNeeds(record["needs"], job);
   if (const Value* from = job.matrix.Find("from")) {
     job.matrix_from = {Field(*from, "matrix.from", diagnostics).Text().value_or(""), from->at()};

@@ -28,6 +28,9 @@ struct Link {
 struct Need {
   Link link;
   Value files;
+  bool optional = false;
+  // False: a cell needs every cell of the job, whatever axes they share.
+  bool pair = true;
 };
 
 struct JobDefinition {
@@ -50,6 +53,8 @@ struct JobDefinition {
   Value condition;
   Value fail_fast;
   Value allow_failure;
+  Value max_parallel;
+  Value concurrency;
 
   Value script;
   Value finally_script;

@@ -7,6 +7,7 @@
 #include "common/base/text.h"
 #include "common/pipeline/binder.h"
 #include "common/pipeline/field.h"
+#include "common/pipeline/job_status.h"
 #include "common/pipeline/matrix.h"
 #include "common/pipeline/references.h"
 
@@ -14,6 +15,7 @@ namespace buildml::pipeline {
 namespace {
 
 constexpr size_t kMostEdges = 2'000'000;
+constexpr int kMostParallel = 1'000'000;
 // Expansion stops after this many errors, repeats included, since more cells would only repeat
 // them.
 constexpr int64_t kMostErrors = 100'000;
@@ -23,6 +25,8 @@ struct Inherited {
   std::vector<int> needs;
   std::optional<int> fail_fast_group;
   bool allow_failure = false;
+  std::vector<int> optional_needs;
+  int max_parallel = 0;
 };
 
 // A job's matrix in one call.
@@ -53,7 +57,7 @@ std::optional<Concurrency> ReadConcurrency(const Value& written, const Scope& sc
   bool cancel = false;
   if (field.value().is_map()) {
     const Record record = field.As(kConcurrencyKeys);
-    // A group that is written but comes to null turns concurrency off for the run.
+    // A group that is written but comes to null turns concurrency off.
     group = written.Find("group") != nullptr ? record["group"] : record.Required("group");
     cancel = record["cancel_in_progress"].Bool().value_or(false);
   }
@@ -127,7 +131,7 @@ class Expander {
       Instance& instance = NewInstance(call, job, row);
       if (!readable) instance.matrix = Value::Unknown();
       for (const Need& need : job.needs) {
-        instance.needs.push_back(Pair(instance, row, matrix.exact, need.link, expanded));
+        instance.needs.push_back(Pair(instance, row, matrix.exact, need, expanded));
       }
       Place(instance, group, inherited);
       call.jobs[index].push_back(&instance);
@@ -145,8 +149,10 @@ class Expander {
   }
 
   std::vector<const Instance*> Pair(const Instance& instance, const Row& row, bool exact,
-                                    const Link& link, std::vector<ExpandedJob>& expanded) {
+                                    const Need& need, std::vector<ExpandedJob>& expanded) {
+    const Link& link = need.link;
     if (link.job == Link::kBroken) return {};
+    if (!need.pair) return instance.call->jobs[link.job];
     ExpandedJob& upstream = expanded[link.job];
     if (!upstream.index) upstream.index.emplace(upstream.matrix.rows);
     const std::vector<const Instance*>& all = instance.call->jobs[link.job];
@@ -156,8 +162,11 @@ class Expander {
     }
     if (!paired.empty() || diagnostics_.exhausted()) return paired;
     if (exact && upstream.matrix.exact) {
-      diagnostics_.Add(link.at, absl::StrCat(instance.name.text(), " needs ", Quote(link.name),
-                                             ", but no cell of it agrees on the axes they share"));
+      if (need.optional) return {};
+      diagnostics_.Add(
+          link.at, absl::StrCat(instance.name.text(), " needs ", Quote(link.name),
+                                ", but no cell of it agrees on the axes they share; write {job: ",
+                                link.name, ", optional: true} if it may do without"));
     }
     return {all[0]};
   }
@@ -179,11 +188,13 @@ class Expander {
         }
       }
     }
+    AddFlow(instance, scope, own);
     binder_.Check(instance);
     instance.sure_to_run = IsSureToRun(instance);
     instance.first_cell = static_cast<int>(out_.cells.size());
     if (job.callee != nullptr) {
       ExpandCall(NewCall(instance), own);
+      instance.optional_cells = OptionalCellsOf(*instance.callee);
     } else {
       if (instance.sure_to_run) ClaimTags(instance);
       AddCell(instance, group, std::move(own));
@@ -191,12 +202,48 @@ class Expander {
     instance.end_cell = static_cast<int>(out_.cells.size());
   }
 
+  // Settles what the instance's status functions, optional needs and `max_parallel` mean for its
+  // cells.
+  void AddFlow(Instance& instance, const Scope& scope, Inherited& own) {
+    const JobDefinition& job = *instance.job;
+    const Instance* caller = instance.call->caller;
+    instance.checks_status =
+        ChecksStatus(job.condition) || (caller != nullptr && caller->checks_status);
+    for (size_t i = 0; i < instance.needs.size(); ++i) {
+      for (const Instance* upstream : instance.needs[i]) {
+        for (int cell = upstream->first_cell; cell < upstream->end_cell; ++cell) {
+          if (IsOptional(job.needs[i], *upstream, cell)) own.optional_needs.push_back(cell);
+        }
+      }
+    }
+    std::ranges::sort(own.optional_needs);
+    const Field limit(Evaluate(job.max_parallel, scope, diagnostics_), "max_parallel",
+                      diagnostics_);
+    if (const std::optional<int> most = limit.Int(1, kMostParallel)) {
+      own.max_parallel = own.max_parallel == 0 ? *most : std::min(own.max_parallel, *most);
+    }
+  }
+
+  // Fills in the part of the newest cell that AddFlow has settled, and its `concurrency`.
+  void AddFlowToCell(const Instance& instance, const Inherited& own) {
+    const JobDefinition& job = *instance.job;
+    Cell& cell = out_.cells.back();
+    cell.optional_needs = own.optional_needs;
+    cell.checks_status = instance.checks_status;
+    cell.outlives_cancel = OutlivesCancel(instance);
+    // The cells that publish to one place go together, whatever a caller's limit says.
+    cell.max_parallel = job.Has("publish") ? 0 : own.max_parallel;
+    cell.concurrency = ReadConcurrency(job.concurrency,
+                                       binder_.EarlyScope(*instance.call, &instance), diagnostics_);
+  }
+
   bool IsSureToRun(const Instance& instance) {
     const Instance* caller = instance.call->caller;
     if (caller != nullptr && !caller->sure_to_run) return false;
-    for (const std::vector<const Instance*>& upstreams : instance.needs) {
-      for (const Instance* upstream : upstreams) {
+    for (size_t i = 0; i < instance.needs.size(); ++i) {
+      for (const Instance* upstream : instance.needs[i]) {
         for (int cell = upstream->first_cell; cell < upstream->end_cell; ++cell) {
+          if (IsOptional(instance.job->needs[i], *upstream, cell)) continue;
           if (!out_.cell_instances[cell]->sure_to_run) return false;
         }
       }
@@ -247,6 +294,7 @@ class Expander {
                           .allow_failure = own.allow_failure,
                           .has_script = !instance.job->script.is_null()});
     out_.cell_instances.push_back(&instance);
+    AddFlowToCell(instance, own);
   }
 
   const Submission* submission_;

@@ -40,6 +40,11 @@ struct Instance {
   bool sure_to_run = false;
   int first_cell = 0;
   int end_cell = 0;
+  // Whether its `if`, or a caller's, calls a status function.
+  bool checks_status = false;
+  // With `uses`, in ascending order: the cells of called jobs whose `if` calls a status function.
+  // Their being skipped does not skip the jobs that need the caller.
+  std::vector<int> optional_cells;
 };
 
 }  // namespace buildml::pipeline

@@ -66,6 +66,8 @@ struct Input {
   std::string folder;
   // Patterns over the upstream's paths. Absent: all of its files.
   std::optional<std::vector<std::string>> files;
+  // Whether a pattern of `files` may match nothing.
+  bool optional = false;
 };
 
 struct Secret {
@@ -159,12 +161,16 @@ struct Job {
   std::vector<ExtraCheckout> checkouts;
   // The `cache` key, or its default: true in a container and for `bake`, false on the host.
   bool cache = false;
+  // Whether its `if`, or a caller's, calls a status function. `cache` then defaults to false.
+  bool checks_status = false;
   // The path of each named cache, by its name.
   std::map<std::string, std::string> caches;
   // The names of the `caches` that have `shared: true`.
   std::set<std::string> shared_caches;
   std::vector<Input> inputs;
   std::vector<std::string> outputs;
+  // Those of `outputs` that may match nothing.
+  std::set<std::string> optional_outputs;
   Bytes memory_per_job;  // Zero without `parallelism`.
   std::vector<Secret> secrets;
   std::optional<Bake> bake;

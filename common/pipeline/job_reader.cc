@@ -288,6 +288,26 @@ void ReadCaches(const Field& field, bool on_host, Job& job) {
   }
 }
 
+void ReadOutputs(const Field& field, Job& job) {
+  std::vector<Value> patterns;
+  std::set<std::string> required;
+  for (const Field& item : field.Items()) {
+    const bool is_map = item.value().is_map();
+    const Record record = is_map ? item.As(kOutputKeys) : Record(item, kOutputKeys);
+    const bool optional = record["optional"].Bool().value_or(false);
+    for (const Field& path : (is_map ? record.Required("path") : item).Items()) {
+      patterns.push_back(path.value());
+      if (const absl::StatusOr<PathPattern> pattern = PathPattern::Parse(path.value().text());
+          pattern.ok() && !pattern->excludes()) {
+        (optional ? job.optional_outputs : required).insert(pattern->text());
+      }
+    }
+  }
+  for (const std::string& pattern : required) job.optional_outputs.erase(pattern);
+  job.outputs = ReadPatterns(Field(Value::List(std::move(patterns)).At(field.value().at()),
+                                   "outputs", field.diagnostics()));
+}
+
 Bytes ReadMemoryPerJob(const Field& parallelism, Bytes memory) {
   const Field field = parallelism.As(kParallelismKeys).Required("memory_per_job");
   const std::optional<Bytes> each = field.Parse(ParseBytes);
@@ -329,9 +349,10 @@ Job ReadJob(const JobValues& values, Diagnostics& diagnostics) {
   }
   job.submodules = record["submodules"].Parse(ParseSubmodules).value_or(false);
   job.checkouts = ReadCheckouts(record["checkouts"]);
-  job.cache = record["cache"].Bool().value_or(!on_host);
+  job.cache = record["cache"].Bool().value_or(!on_host && !values.checks_status);
+  job.checks_status = values.checks_status;
   ReadCaches(record["caches"], on_host, job);
-  job.outputs = ReadPatterns(record["outputs"]);
+  ReadOutputs(record["outputs"], job);
   job.memory_per_job = ReadMemoryPerJob(record["parallelism"], job.runs_on.memory);
   job.compile = ReadCompile(record["compile"]);
   return job;

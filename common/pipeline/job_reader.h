@@ -19,6 +19,7 @@ struct JobValues {
   Value settings;
   Value pipeline_env;
   Value written;  // `settings` before they were evaluated.
+  bool checks_status = false;
 };
 
 // Reads all of a Job but `inputs`. Invalid values are reported; they and unknown ones leave their

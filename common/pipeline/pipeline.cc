@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "common/pipeline/binder.h"
@@ -12,6 +13,16 @@
 #include "common/pipeline/selector.h"
 
 namespace buildml::pipeline {
+
+constexpr char kSkipPayload[] = "buildml/skip";
+
+absl::Status SkippedBecause(const std::string& reason) {
+  absl::Status status = absl::AbortedError(reason);
+  status.SetPayload(kSkipPayload, absl::Cord());
+  return status;
+}
+
+bool IsSkip(const absl::Status& status) { return status.GetPayload(kSkipPayload).has_value(); }
 
 struct Graph::Impl {
   const Instance& InstanceOf(int cell) const {
@@ -78,6 +89,10 @@ std::vector<bool> Graph::KnownSkips() const {
     // By job name: true if every cell that this cell needs from that job is skipped.
     std::map<std::string, bool> all_skipped;
     for (const int need : cells()[cell].needs) {
+      if (cells()[cell].checks_status ||
+          std::ranges::binary_search(cells()[cell].optional_needs, need)) {
+        continue;
+      }
       all_skipped.try_emplace(PlainName(cells()[need].name), true).first->second &= skipped[need];
     }
     Diagnostics ignored;

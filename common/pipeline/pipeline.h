@@ -58,6 +58,11 @@ struct Submission {
   EventFacts event;
 };
 
+struct Concurrency {
+  std::string group;
+  bool cancel_in_progress = false;
+};
+
 // One matrix cell. The jobs of a pipeline called with `uses` are cells too, named "caller/job".
 struct Cell {
   std::string name;  // "build[python=3.10,target=cu128]"
@@ -68,11 +73,16 @@ struct Cell {
   bool fail_fast = false;
   bool allow_failure = false;
   bool has_script = false;
-};
-
-struct Concurrency {
-  std::string group;
-  bool cancel_in_progress = false;
+  // Those of `needs` whose being skipped does not skip it.
+  std::vector<int> optional_needs;
+  // Whether its `if`, or a caller's, calls a status function. Such a cell is bound once all the
+  // cells before it have ended, however they did.
+  bool checks_status = false;
+  // Whether it may run in a cancelled run.
+  bool outlives_cancel = false;
+  // The most cells of its job that run at once. Zero: no limit.
+  int max_parallel = 0;
+  std::optional<Concurrency> concurrency;
 };
 
 // A branch's name as an image tag of at most 100 characters. Different branches never collide.
@@ -80,11 +90,16 @@ std::string BranchSlug(const std::string& branch);
 
 // The outcome of a cell that a job needs.
 struct Upstream {
-  std::string result;  // "success", or "failure" under `allow_failure`.
+  std::string result;  // "success", "failure", "cancelled" or "skipped".
   std::map<std::string, std::string> values;
   // The images that the cell made, as "host/name@sha256:…", by name.
   std::map<std::string, std::string> images;
+  bool allowed_failure = false;  // It failed under `allow_failure`.
 };
+
+// An error from Bind that means that the cell is skipped, for the reason in its message.
+absl::Status SkippedBecause(const std::string& reason);
+bool IsSkip(const absl::Status& status);
 
 // The values that a job's expressions can read once the jobs it needs have ended. An error from a
 // callback comes back from Bind with its code unchanged.
@@ -99,6 +114,7 @@ struct Bindings {
   // If not OK, the error that Bind returns when an expression reads the images of a cell that
   // succeeded without any.
   absl::Status if_no_image;
+  bool run_cancelled = false;
 };
 
 // A pipeline expanded for one run. Immutable, thread-safe and cheap to copy. The same files and
@@ -115,7 +131,7 @@ class Graph {
   const std::optional<Concurrency>& concurrency() const;
   const std::vector<Cell>& cells() const;
 
-  // Evaluates a cell into its job. Returns nullopt if its `if` is false.
+  // Evaluates a cell into its job. Returns nullopt if its `if` is false. See also IsSkip.
   absl::StatusOr<std::optional<Job>> Bind(int cell, const Bindings& bindings) const;
 
   // A `bake` cell's job as far as it is known before the run starts, for finding its tags.

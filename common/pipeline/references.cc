@@ -138,6 +138,8 @@ void CheckReferences(const PipelineFile& file, Diagnostics& diagnostics) {
     checker.Check(job.matrix, {.name = "matrix"});
     checker.Check(job.fail_fast, {.name = "fail_fast", .job = &job, .job_name = true});
     checker.Check(job.allow_failure, {.name = "allow_failure", .job = &job, .job_name = true});
+    checker.Check(job.max_parallel, {.name = "max_parallel"});
+    checker.Check(job.concurrency, {.name = "concurrency", .job = &job, .job_name = true});
     checker.Check(job.EarlyPublish(), {.name = "publish.index", .job = &job, .job_name = true});
     checker.Check(job.condition, {.job = &job, .late = true, .job_name = true, .status = true});
     for (const Value& value : job.LateValues()) {
@@ -158,7 +160,7 @@ void CheckMatrixReferences(const JobDefinition& job, const Matrix& matrix,
   if (!matrix.known) return;
   const size_t work_per_name = kWorkPerRow * (matrix.rows.size() + matrix.excluded.size());
   std::vector<Value> values = job.LateValues();
-  values.insert(values.end(), {job.condition, job.fail_fast, job.allow_failure});
+  values.insert(values.end(), {job.condition, job.fail_fast, job.allow_failure, job.concurrency});
   std::map<std::vector<std::string>, std::optional<std::string>> problems;
   for (const Value& value : values) {
     ForEachExpression(value, [&](const Expression& expression, const Location& at) {

@@ -134,8 +134,9 @@ absl::Status RepoCommands::Remove(const std::string& name) {
     ASSIGN_OR_RETURN(const std::vector<RunId> live, ListLiveRunsOfRepo(ctx.database, name));
     RETURN_IF_ERROR(DeleteRepo(ctx.database, name));
     // Cancels the repository's live runs, which would otherwise go on to store results under its
-    // name.
+    // name. The second cancel stops the jobs that outlive one.
     for (const RunId id : live) {
+      ctx.scheduler.Cancel(id, {}, ctx.now, "its repository was removed");
       ctx.scheduler.Cancel(id, {}, ctx.now, "its repository was removed");
     }
     return absl::OkStatus();

@@ -45,7 +45,8 @@ class SchedulerApi {
   // Whether the scheduler still waits for the answer to `order`. False once it has been answered,
   // or its job has been cancelled or reset.
   virtual bool IsWanted(const JobOrder& order) const = 0;
-  // Cancels the jobs with the indices `jobs`, or the whole run if `jobs` is empty.
+  // Cancels the jobs with the indices `jobs`, or the whole run if `jobs` is empty. The jobs of a
+  // run that outlive a cancel, such as those with `if: always()`, are stopped by a second one.
   virtual void Cancel(RunId id, const std::vector<int>& jobs, absl::Time now,
                       const std::string& reason = "cancelled on request") = 0;
   // Runs `jobs` again or, if there are none, those that failed or were cancelled. `stored` is the

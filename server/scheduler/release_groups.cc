@@ -59,7 +59,9 @@ void Runs::ReviewReleaseGroup(Run& run, const std::vector<int>& members, absl::T
   if (open.empty()) return;
   if (!blocker) {
     const bool ready = absl::c_all_of(open, [&run](int index) { return run.WaitsForGroup(index); });
-    if (ready) StartReleases(run, open, now);
+    if (!ready) return;
+    if (TakeTurns(run, open)) StartReleases(run, open, now);
+    for (const int index : open) SupersedeInGroup({run.id(), index}, now);
     return;
   }
   const v1::Job& cause = run.job(*blocker).job();

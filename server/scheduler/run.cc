@@ -9,6 +9,7 @@
 #include "common/base/text.h"
 #include "common/pipeline/selector.h"
 #include "server/scheduler/history.h"
+#include "server/scheduler/turns.h"
 
 namespace buildml::server {
 namespace {
@@ -79,13 +80,13 @@ void Run::Start(absl::Time now) {
   run.set_state(v1::RUN_STATE_RUNNING);
   run.clear_reason();
   for (int index = 0; index < size(); ++index) {
-    if (state(index) != v1::JOB_STATE_WAITING) continue;
+    if (state(index) != v1::JOB_STATE_WAITING || IsDecidedLast(index)) continue;
     const auto& needs = job(index).needs();
     const auto failed = std::find_if(needs.begin(), needs.end(), [this, index](int need) {
       return HasEnded(state(need)) && !IsSettled(need, index);
     });
     if (failed != needs.end()) {
-      Finish(index, v1::JOB_STATE_SKIPPED, SkipReason(*failed), now);
+      Finish(index, v1::JOB_STATE_SKIPPED, SkipReason(*failed, index), now);
     } else if (jobs_[index].unmet == 0) {
       ReadyOrSkip(index, now);
     }
@@ -118,9 +119,9 @@ void Run::EndJob(int index, v1::JobState state, const std::string& reason, absl:
     for (const int next : jobs_[need].dependents) {
       const bool settled = IsSettled(need, next);
       if (settled) --jobs_[next].unmet;
-      if (this->state(next) != v1::JOB_STATE_WAITING) continue;
+      if (this->state(next) != v1::JOB_STATE_WAITING || IsDecidedLast(next)) continue;
       if (!settled) {
-        Finish(next, v1::JOB_STATE_SKIPPED, SkipReason(need), now);
+        Finish(next, v1::JOB_STATE_SKIPPED, SkipReason(need, next), now);
       } else if (jobs_[next].unmet == 0) {
         ReadyOrSkip(next, now);
       }
@@ -161,6 +162,15 @@ std::optional<int> Run::DeadlockedJob() const {
   const int open = run().counts().pending() + run().counts().running();
   if (waiting_for_group_.empty() || open != waiting_ + std::ssize(waiting_for_group_))
     return std::nullopt;
+  // A group with no job that waits for its needs is ready, and waits only for its turn.
+  for (const auto& [name, members] : release_groups_) {
+    const auto is_waiting = [this](int index) { return state(index) == v1::JOB_STATE_WAITING; };
+    const auto is_ready = [this](int index) { return WaitsForGroup(index); };
+    if (std::ranges::any_of(members, is_ready) && std::ranges::none_of(members, is_waiting)) {
+      return std::nullopt;
+    }
+  }
+  if (HasDueJobs()) return std::nullopt;
   return *waiting_for_group_.begin();
 }
 
@@ -175,8 +185,11 @@ void Run::StartRelease(int index, absl::Time now) {
 
 // A job that publishes needs true successes: a failure under `allow_failure` does not count.
 bool Run::IsMet(int need, int index) const {
-  return job(index).release_group().empty() ? Passed(job(need).job())
-                                            : state(need) == v1::JOB_STATE_SUCCEEDED;
+  const bool passed = job(index).release_group().empty() ? Passed(job(need).job())
+                                                         : state(need) == v1::JOB_STATE_SUCCEEDED;
+  if (jobs_[need].fault_before) return false;
+  return IsOptional(need, index) ? passed || IsHarmlessSkip(need)
+                                 : passed && !jobs_[need].skip_before;
 }
 
 bool Run::IsSettled(int need, int index) const {
@@ -184,13 +197,24 @@ bool Run::IsSettled(int need, int index) const {
 }
 
 bool Run::IsLeftOut(int index) const {
-  if (state(index) != v1::JOB_STATE_SKIPPED || !jobs_[index].leads_to_release) return false;
+  if (!jobs_[index].leads_to_release) return false;
+  if (job(index).checks_status()) {
+    // An `if` that a fault has made false, as `success()` is then, leaves nothing out on purpose.
+    if (jobs_[index].open_needs > 0 || jobs_[index].fault_before) return false;
+    if (state(index) == v1::JOB_STATE_SUCCEEDED) return LacksWholeJob(index);
+  }
+  if (state(index) != v1::JOB_STATE_SKIPPED) return false;
   if (job(index).skipped_by_if()) return true;
   const auto is_met = [this, index](int need) { return IsMet(need, index); };
   if (std::ranges::all_of(job(index).needs(), is_met)) return job(index).release_group().empty();
+  return LacksWholeJob(index);
+}
+
+bool Run::LacksWholeJob(int index) const {
   // By needed job, whether all of its cells that this one needs are left out.
   std::map<std::string, bool> all_left_out;
   for (const int need : job(index).needs()) {
+    if (IsOptional(need, index)) continue;
     all_left_out.try_emplace(pipeline::PlainName(job(need).job().name()), true).first->second &=
         jobs_[need].left_out;
   }
@@ -211,7 +235,13 @@ std::set<int> Run::ResetClosure(const std::vector<int>& chosen,
   }
   // Adds the unmet needs of the jobs being reset, transitively. Needs have lower indices, so one
   // sweep downward finds them all.
+  const std::set<int> asked_for(chosen.begin(), chosen.end());
   for (auto index = reset.rbegin(); index != reset.rend(); ++index) {
+    // A job that ran by its status function, such as an alert, can be retried by itself.
+    if (job(*index).checks_status() && state(*index) != v1::JOB_STATE_SKIPPED &&
+        asked_for.contains(*index)) {
+      continue;
+    }
     for (const int need : job(*index).needs()) {
       if (HasEnded(state(need)) && !IsMet(need, *index)) reset.insert(need);
     }
@@ -284,8 +314,10 @@ void Run::Recount() {
   record_.mutable_run()->clear_counts();
   record_.mutable_run()->mutable_counts()->set_total(size());
   waiting_ = preparing_ = 0;
+  due_.clear();
   for (int index = 0; index < size(); ++index) {
     Count(job(index).job(), 1);
+    CountOpenNeeds(index);
     const auto& needs = job(index).needs();
     jobs_[index].unmet = static_cast<int>(std::count_if(
         needs.begin(), needs.end(), [this, index](int need) { return !IsSettled(need, index); }));
@@ -319,26 +351,44 @@ void Run::Finish(int index, v1::JobState state, const std::string& reason, absl:
   SetState(index, state, reason);
   jobs_[index].left_out = IsLeftOut(index);
   EditJob(index).clear_releasing();
+  EditJob(index).clear_has_turn();
+  if (TakesTurns(job(index))) ended_turns_.push_back(index);
   v1::Job& job = *EditJob(index).mutable_job();
   if (state == v1::JOB_STATE_CANCELLED) job.set_failure(v1::FAILURE_KIND_CANCELLED);
   *job.mutable_end_time() = ToProto(now);
+  PassOnEnd(index);
 }
 
 void Run::ReadyOrSkip(int index, absl::Time now) {
   for (const int need : job(index).needs()) {
-    if (!IsMet(need, index)) return Finish(index, v1::JOB_STATE_SKIPPED, SkipReason(need), now);
+    if (!IsMet(need, index)) {
+      return Finish(index, v1::JOB_STATE_SKIPPED, SkipReason(need, index), now);
+    }
   }
   SetState(index, v1::JOB_STATE_PREPARING, "");
   ready_.push_back(index);
 }
 
-std::string Run::SkipReason(int need) const { return "it needs " + DescribeEnd(job(need).job()); }
+std::string Run::SkipReason(int need, int index) const {
+  // A need that passed, or whose being skipped would not matter, only passes on what happened
+  // before it.
+  const Job& before = jobs_[need];
+  const bool passed = Passed(before.record.job());
+  std::optional<int> cause;
+  if (passed || (state(need) == v1::JOB_STATE_SKIPPED && IsDecidedLast(index))) {
+    cause = before.fault_before;
+  }
+  if (passed && !cause) cause = before.skip_before;
+  return cause ? "it comes after " + DescribeEnd(job(*cause).job())
+               : "it needs " + DescribeEnd(before.record.job());
+}
 
 void Run::EndIfDone(absl::Time now) {
   if (run().counts().pending() + run().counts().running() > 0) return;
   std::vector<std::string> failed;
   std::vector<std::string> cancelled;
   const v1::Job* unpublished = nullptr;
+  bool outlived_cancel = false;
   for (const Job& entry : jobs_) {
     const v1::Job& job = entry.record.job();
     if (unpublished == nullptr && IsRelease(entry.record) && job.state() == v1::JOB_STATE_SKIPPED &&
@@ -346,11 +396,12 @@ void Run::EndIfDone(absl::Time now) {
       unpublished = &job;
     }
     if (job.state() == v1::JOB_STATE_FAILED && !job.allow_failure()) failed.push_back(job.name());
+    outlived_cancel |= entry.record.outlives_cancel();
     if (job.state() == v1::JOB_STATE_CANCELLED) cancelled.push_back(job.name());
   }
   v1::Run& run = *Edit().mutable_run();
   *run.mutable_end_time() = ToProto(now);
-  if (!cancelled.empty() && !record_.cancel_reason().empty()) {
+  if ((!cancelled.empty() || outlived_cancel) && !record_.cancel_reason().empty()) {
     run.set_state(v1::RUN_STATE_CANCELLED);
     run.set_reason(record_.cancel_reason());
   } else if (!failed.empty()) {

@@ -56,6 +56,15 @@ class Run {
   // Takes the jobs that have become PREPARING since the last call because their needs were met.
   std::vector<int> TakeReady() { return std::exchange(ready_, {}); }
 
+  // A job with a status function or optional needs is due once every job before it has ended,
+  // however indirectly it needs it. DecideDueJobs readies or skips those that are.
+  bool HasDueJobs() const;
+  void DecideDueJobs(absl::Time now);
+  // The jobs that have not ended, and that a WAITING job waits for.
+  std::vector<int> AwaitedBy(int index) const;
+  // Takes the jobs with `max_parallel` or `concurrency` that have ended since the last call.
+  std::vector<int> TakeEndedTurns() { return std::exchange(ended_turns_, {}); }
+
   // The indices of the jobs in this job's `release_group`, itself included. Empty if it has no
   // group.
   const std::vector<int>& ReleaseGroupOf(int index) const;
@@ -90,7 +99,31 @@ class Run {
     // The last result of IsLeftOut.
     bool left_out = false;
     absl::Duration remaining_path;
+    // The number of needs that are not over; see IsOver.
+    int open_needs = 0;
+    // Known once there are none: a job before this one that is a fault, and one that was skipped
+    // and is not optional. Either also holds back the jobs after a job that ran in spite of it.
+    std::optional<int> fault_before;
+    std::optional<int> skip_before;
   };
+
+  // Whether the job is decided by DecideDueJobs, and not as each of its needs ends.
+  bool IsDecidedLast(int index) const;
+  bool IsOptional(int need, int index) const;
+  // Whether the job has ended, and so have all before it. A job that is skipped or cancelled can
+  // end before its needs.
+  bool IsOver(int index) const;
+  // Whether the job failed, was cancelled, or should have been released and was not.
+  bool IsFault(int index) const;
+  // Whether the job, which must be over, was skipped with no fault to account for it.
+  bool IsHarmlessSkip(int index) const;
+  // Whether `need` keeps the job at `index`, which is due, from being prepared.
+  bool HoldsBack(int need, int index) const;
+  // Sets `open_needs` and what follows from it, which must be set for the job's needs.
+  void CountOpenNeeds(int index);
+  void OnNeedsOver(int index);
+  // Updates `open_needs` of the jobs after one that has just ended.
+  void PassOnEnd(int index);
 
   // Whether the job at `need` has ended well enough for the job at `index`, which needs it, to run.
   bool IsMet(int need, int index) const;
@@ -101,14 +134,16 @@ class Run {
   // Whether a job that leads to a release was skipped on purpose, and so does not block its group:
   // on its own account, as by its `if`, or because all the cells that it needs of some job are left
   // out. Losing only some cells does not count, as that would publish part of a release.
+  // A job that ran by its status function in spite of such a loss passes it on, and counts too.
   bool IsLeftOut(int index) const;
+  bool LacksWholeJob(int index) const;
   std::vector<int> UnreleasedWith(int index) const;
   void Recount();
   void Count(const v1::Job& job, int sign);
   void Finish(int index, v1::JobState state, const std::string& reason, absl::Time now);
   // Starts preparing a job whose needs are all settled, or skips it if one is not met.
   void ReadyOrSkip(int index, absl::Time now);
-  std::string SkipReason(int need) const;
+  std::string SkipReason(int need, int index) const;
   void EndIfDone(absl::Time now);
   std::set<int> ResetClosure(const std::vector<int>& chosen, const std::set<int>& expired) const;
 
@@ -120,6 +155,8 @@ class Run {
   std::set<std::string> changed_release_groups_;
   std::set<int> waiting_for_group_;
   std::vector<int> ready_;
+  std::set<int> due_;
+  std::vector<int> ended_turns_;
   bool changed_ = false;
   std::set<int> changed_jobs_;
 };

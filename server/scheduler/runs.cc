@@ -7,6 +7,7 @@
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/status.h"
+#include "common/pipeline/selector.h"
 
 namespace buildml::server {
 namespace {
@@ -30,6 +31,17 @@ std::shared_ptr<const records::ExecutionPlan> WithoutBuildCache(
   return copy;
 }
 
+// Whether `other` is another job of the call that `failed` is in, and is there to deal with
+// failures. The call's `fail_fast` leaves such a job to its `if`.
+bool HandlesFailureOf(const records::JobRecord& other, const records::JobRecord& failed) {
+  if (!other.checks_status() ||
+      pipeline::PlainName(other.job().name()) == pipeline::PlainName(failed.job().name())) {
+    return false;
+  }
+  return other.job().state() == v1::JOB_STATE_WAITING ||
+         (other.outlives_cancel() && !failed.outlives_cancel());
+}
+
 }  // namespace
 
 const Run* Runs::Find(RunId id) const {
@@ -47,6 +59,7 @@ void Runs::Restore(Run run) {
   for (int index = 0; index < added.size(); ++index) {
     const v1::Job& job = added.job(index).job();
     if (HasEnded(job.state()) || job.state() == v1::JOB_STATE_WAITING) continue;
+    if (RestoreTurn(added, index)) continue;
     if (added.job(index).releasing() || added.WaitsForGroup(index)) continue;
     if (job.execution_id() == 0) {
       Order({added.id(), index}, prepare_);
@@ -73,15 +86,21 @@ void Runs::OnPrepared(const Prepared& prepared, absl::Time now) {
   BUILDML_CHECK(run.job(job.index).release_group().empty() ||
                 !std::holds_alternative<Prepared::Work>(prepared.answer));
   if (const auto* awaits = std::get_if<Prepared::AwaitsAgent>(&prepared.answer)) {
+    GiveUpTurn(run, job.index);
     awaiting_.try_emplace(job, Awaiting{awaits->need, now + settings_.queue_deadline});
     return Await(job, fleet_.WhyNoHost(awaits->need), now);
   }
   awaiting_.erase(job);
   if (const auto* work = std::get_if<Prepared::Work>(&prepared.answer)) {
-    Begin(job, *work, now);
+    if (TakeTurnToBuild(run, job.index, *work)) Begin(job, *work, now);
+    SupersedeInGroup(job, now);
   } else if (const auto* only = std::get_if<Prepared::ReleaseOnly>(&prepared.answer)) {
-    *run.EditJob(job.index).mutable_release() = only->release;
-    Succeed(job, now);
+    // The jobs of a release group take their turns together, once all are ready.
+    if (!run.job(job.index).release_group().empty() || TakeTurns(run, {job.index})) {
+      *run.EditJob(job.index).mutable_release() = only->release;
+      Succeed(job, now);
+    }
+    if (run.job(job.index).release_group().empty()) SupersedeInGroup(job, now);
   } else if (const auto* refused = std::get_if<Prepared::Refused>(&prepared.answer)) {
     Fail(job, Failure(v1::FAILURE_KIND_SETUP, refused->message), now);
   } else {
@@ -106,8 +125,14 @@ void Runs::OnReleased(const Released& released, absl::Time now) {
 void Runs::Cancel(RunId id, const std::vector<int>& jobs, const std::string& reason,
                   absl::Time now) {
   if (!runs_.contains(id)) return;
-  if (jobs.empty()) return CancelAll(Open(id), reason, false, now);
   for (const int index : jobs) CancelJob({id, index}, reason, now);
+  if (!jobs.empty()) return;
+  Run& run = Open(id);
+  const bool is_second = !run.record().cancel_reason().empty();
+  CancelAll(run, reason, false, now);
+  if (!is_second || HasEnded(run.run().state())) return;
+  run.Edit().mutable_run()->clear_reason();
+  for (int index = run.size() - 1; index >= 0; --index) CancelJob({id, index}, reason, now);
 }
 
 absl::Status Runs::Retry(Run stored, std::vector<int> jobs, const std::set<int>& expired,
@@ -148,7 +173,7 @@ absl::Status Runs::Retry(Run stored, std::vector<int> jobs, const std::set<int>&
 }
 
 void Runs::Settle(absl::Time now) {
-  while (!changed_executions_.empty() || !unreviewed_.empty()) {
+  while (!changed_executions_.empty() || !unreviewed_.empty() || turns_.HasChangedLines()) {
     for (const ExecutionId id : std::exchange(changed_executions_, {})) {
       const auto found = subscribers_.find(id);
       if (found == subscribers_.end()) continue;
@@ -158,6 +183,10 @@ void Runs::Settle(absl::Time now) {
       for (const JobRef job : jobs) Follow(job, execution, now);
     }
     for (const RunId id : std::exchange(unreviewed_, {})) Review(runs_.at(id), now);
+    // A line is reviewed last, when the jobs that have ended have all left it.
+    if (changed_executions_.empty() && unreviewed_.empty() && turns_.HasChangedLines()) {
+      ReviewLine(turns_.TakeChangedLine(), now);
+    }
   }
 }
 
@@ -209,7 +238,11 @@ void Runs::Admit(Run& run, bool may_supersede, absl::Time now) {
 }
 
 void Runs::Review(Run& run, absl::Time now) {
-  ReviewReleaseGroups(run, now);
+  do {
+    run.DecideDueJobs(now);
+    ReviewReleaseGroups(run, now);
+  } while (run.HasDueJobs());
+  for (const int index : run.TakeEndedTurns()) turns_.Leave(run, index);
   for (const int index : run.TakeReady()) {
     if (run.state(index) == v1::JOB_STATE_PREPARING) Order({run.id(), index}, prepare_);
   }
@@ -241,7 +274,9 @@ void Runs::ReviewGroup(Run& run, absl::Time now) {
     // cancelled once the newer run has no job being prepared or released, as it has then joined
     // every one that it can.
     const Run* const newer = Find(RunId{member.record().superseded_by()});
-    if (newer != nullptr && (newer->preparing() > 0 || HasOrdersOut(newer->id()))) continue;
+    if (newer != nullptr &&
+        (newer->preparing() > 0 || newer->HasDueJobs() || HasOrdersOut(newer->id())))
+      continue;
     Open(id).Edit().clear_superseded_by();
     CancelAll(Open(id), member.record().cancel_reason(), false, now);
   }
@@ -343,7 +378,10 @@ void Runs::Fail(JobRef job, const v1::Outcome& outcome, absl::Time now) {
   if (!record.fail_fast() || record.job().allow_failure()) return;
   const std::string reason = absl::StrCat(record.job().name(), " failed, and fail_fast is set");
   for (int index = 0; index < run.size(); ++index) {
-    if (run.job(index).group() == record.group()) CancelJob({job.run, index}, reason, now);
+    if (run.job(index).group() != record.group() || HandlesFailureOf(run.job(index), record)) {
+      continue;
+    }
+    CancelJob({job.run, index}, reason, now);
   }
 }
 
@@ -370,12 +408,23 @@ void Runs::CancelJob(JobRef job, const std::string& reason, absl::Time now) {
 void Runs::CancelAll(Run& run, const std::string& reason, bool keep_builds, absl::Time now) {
   if (HasEnded(run.run().state())) return;
   if (run.record().cancel_reason().empty()) run.Edit().set_cancel_reason(reason);
+  // A run that never started has nothing to report on or to clean up.
+  const bool has_started = run.run().state() == v1::RUN_STATE_RUNNING;
+  bool spares = false;
   // Cancels the last job first, so that each job ends as cancelled, not as skipped because a job
   // that it needs was cancelled.
   for (int index = run.size() - 1; index >= 0; --index) {
+    if (has_started && run.job(index).outlives_cancel()) {
+      spares |= !HasEnded(run.state(index)) && run.job(index).cancel_reason().empty();
+      continue;
+    }
     if (keep_builds && run.job(index).job().execution_id() != 0) continue;
     CancelJob({run.id(), index}, reason, now);
   }
+  if (!spares) return;
+  run.Edit().mutable_run()->set_reason(
+      absl::StrCat(run.record().cancel_reason(),
+                   "; its always() and cancelled() jobs go on unless it is cancelled again"));
 }
 
 void Runs::Await(JobRef job, const std::string& problem, absl::Time now) {

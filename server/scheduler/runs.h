@@ -12,6 +12,7 @@
 #include "server/scheduler/executions.h"
 #include "server/scheduler/prepared.h"
 #include "server/scheduler/run.h"
+#include "server/scheduler/turns.h"
 
 namespace buildml::server {
 
@@ -41,7 +42,7 @@ class Runs {
   void Submit(Run run, absl::Time now);
   void OnPrepared(const Prepared& prepared, absl::Time now);
   void OnReleased(const Released& released, absl::Time now);
-  // Cancels `jobs`, or the whole run if `jobs` is empty.
+  // As SchedulerApi::Cancel.
   void Cancel(RunId id, const std::vector<int>& jobs, const std::string& reason, absl::Time now);
   // Runs `jobs` again or, if there are none, those that failed or were cancelled. `stored` is used
   // if the run is not live; `expired` is as for Run::Reset.
@@ -81,6 +82,7 @@ class Runs {
   void Succeed(JobRef job, absl::Time now);
   void Fail(JobRef job, const v1::Outcome& outcome, absl::Time now);
   void CancelJob(JobRef job, const std::string& reason, absl::Time now);
+  // Cancels all but the jobs that outlive a cancel.
   void CancelAll(Run& run, const std::string& reason, bool keep_builds, absl::Time now);
   // Handles a job that awaits an agent. `problem` is why no host in service fits it. If that is
   // empty the job is prepared again; otherwise it waits, or fails once past its deadline.
@@ -95,11 +97,29 @@ class Runs {
   void ReviewReleaseGroup(Run& run, const std::vector<int>& members, absl::Time now);
   void CancelRelease(JobRef job, const std::string& reason, absl::Time now);
 
+  // Why the line with this key has no turn for `job`. Empty if it has one.
+  std::string WhyLineIsFull(const Turns::Key& key, const records::JobRecord& job) const;
+  std::string WhyNoTurn(const Run& run, int index) const;
+  // Gives each of `jobs` the turn that it needs, if any, or else queues them all and returns false.
+  bool TakeTurns(Run& run, const std::vector<int>& jobs);
+  // As TakeTurns, but a job that starts no build of its own may need no turn.
+  bool TakeTurnToBuild(Run& run, int index, const Prepared::Work& work);
+  void GiveTurn(Run& run, int index);
+  void GiveUpTurn(Run& run, int index);
+  // Applies `cancel_in_progress` between a job that has just been prepared and the others of its
+  // concurrency group.
+  void SupersedeInGroup(JobRef job, absl::Time now);
+  // Puts a stored job back into its lines, and returns whether it waits in them.
+  bool RestoreTurn(const Run& run, int index);
+  // Gives the free turns of a line to its oldest jobs, and tells the others what they wait for.
+  void ReviewLine(const Turns::Key& key, absl::Time now);
+
   const SchedulerSettings& settings_;
   const Fleet& fleet_;
   Executions& executions_;
   std::map<RunId, Run> runs_;
   std::map<GroupKey, Group> groups_;
+  Turns turns_;
   absl::flat_hash_map<ExecutionId, std::set<JobRef>> subscribers_;
   // The request id of each job whose JobOrder is out.
   std::map<JobRef, int64_t> request_ids_;

@@ -34,6 +34,8 @@ absl::Status CancelPullRequest(Loop& loop, v1::Delivery& delivery) {
       }
     }
     for (const int64_t id : ids) {
+      // A second cancel would stop the jobs that clean up after the first.
+      if (!ctx.scheduler.runs().at(RunId{id}).record().cancel_reason().empty()) continue;
       ctx.scheduler.Cancel(RunId{id}, {}, ctx.now, "its pull request was closed");
     }
     return ForgetStatusesOfRef(ctx.database, delivery.repository(), delivery.event().ref(),

@@ -65,7 +65,7 @@ absl::StatusOr<std::vector<v1::File>> GatherInputs(const pipeline::Job& job,
       if (!filter.Selects(file.path())) continue;
       RETURN_IF_ERROR(tree.Add(absl::StrCat(input.folder, "/", file.path()), file, *maker));
     }
-    if (!input.files || maker->state() != v1::JOB_STATE_SUCCEEDED) continue;
+    if (!input.files || input.optional || maker->state() != v1::JOB_STATE_SUCCEEDED) continue;
     for (const PathPattern& pattern : filter.patterns()) {
       matched[{input.folder, pattern.text()}] |=
           pattern.excludes() ||

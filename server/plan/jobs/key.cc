@@ -185,6 +185,7 @@ JobKey KeyOf(const JobDescription& job) {
   AddHost(spec.requirements(), parts);
   if (spec.engine()) parts.Set("engine", "true");
   parts.SetList("outputs", spec.outputs());
+  parts.SetList("optional outputs", spec.optional_outputs());
   AddWheelRules(spec, parts);
   AddCompile(spec, parts);
   parts.SetUnlessEmpty(kSourcesPart, job.sources_digest);

@@ -62,7 +62,8 @@ absl::StatusOr<std::vector<std::string>> ReleaseGroups(const pipeline::Graph& gr
 absl::Status CheckAllSucceeded(const pipeline::Cell& cell, const EndedCells& ended) {
   for (const int need : cell.needs) {
     ASSIGN_OR_RETURN(const v1::Job* const job, ended(need));
-    if (job->state() == v1::JOB_STATE_SUCCEEDED) continue;
+    // The scheduler lets a skipped need through only if no failure accounts for it.
+    if (job->state() == v1::JOB_STATE_SUCCEEDED || job->state() == v1::JOB_STATE_SKIPPED) continue;
     return absl::FailedPreconditionError(
         absl::StrCat("nothing is published, because ", job->name(),
                      " did not succeed; \"allow_failure\" does not reach a release"));

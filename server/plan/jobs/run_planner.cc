@@ -15,6 +15,7 @@
 #include "server/plan/jobs/key.h"
 #include "server/plan/jobs/permission.h"
 #include "server/plan/jobs/publishing.h"
+#include "server/scheduler/run.h"
 
 namespace buildml::server {
 namespace {
@@ -51,7 +52,14 @@ absl::StatusOr<const v1::Job*> YetToRun(int /*job*/) {
 }
 
 absl::Status ImageNotPushed() {
-  return absl::AbortedError("it needs an image that a dry run does not push");
+  return pipeline::SkippedBecause("it needs an image that a dry run does not push");
+}
+
+// The value of `needs.JOB.result` for one cell.
+std::string ResultWord(v1::JobState state) {
+  if (state == v1::JOB_STATE_SUCCEEDED) return "success";
+  if (state == v1::JOB_STATE_CANCELLED) return "cancelled";
+  return state == v1::JOB_STATE_SKIPPED ? "skipped" : "failure";
 }
 
 // The part of a job's spec that needs no looking up.
@@ -62,6 +70,7 @@ v1::JobSpec SettingsOf(const pipeline::Job& job) {
   spec.mutable_env()->insert(job.env.begin(), job.env.end());
   *spec.mutable_timeout() = ToProto(job.timeout);
   spec.mutable_outputs()->Assign(job.outputs.begin(), job.outputs.end());
+  spec.mutable_optional_outputs()->Assign(job.optional_outputs.begin(), job.optional_outputs.end());
   spec.set_memory_per_job_bytes(job.memory_per_job.count());
   spec.set_engine(job.engine);
   if (const std::optional<pipeline::WheelChecks>& checks = job.wheel) {
@@ -107,6 +116,9 @@ std::string WhyNotCached(const pipeline::Job& job, const v1::JobSpec& spec) {
   // a failure does not, as no failure is stored and each attempt starts afresh.
   if (spec.hold().before_script()) return "the run was started with --hold for this job";
   if (job.cache) return "";
+  if (job.checks_status) {
+    return "a job whose \"if\" calls a status function is cached only with \"cache: true\"";
+  }
   return job.on_host ? "a job on the host is cached only with \"cache: true\""
                      : "the job has \"cache: false\"";
 }
@@ -138,7 +150,7 @@ RunPlanner::RunPlanner(const PlanDeps& deps, const v1::Run& run, records::RunPla
 Prepared::Answer RunPlanner::Prepare(const v1::Run& run, int job, const Upstream& upstream) {
   absl::StatusOr<Prepared::Answer> answer = Build(run, job, upstream);
   answered_[job] = !answer.ok() || !std::holds_alternative<Prepared::AwaitsAgent>(*answer);
-  if (answer.status() == ImageNotPushed()) {
+  if (pipeline::IsSkip(answer.status())) {
     return Prepared::Skipped{std::string(answer.status().message())};
   }
   if (!answer.ok()) return Prepared::Refused{PrintableLines(answer.status().message())};
@@ -190,9 +202,10 @@ absl::StatusOr<std::optional<pipeline::Job>> RunPlanner::Bind(const v1::Run& run
   }
   const auto result_of = [&](int cell) -> absl::StatusOr<pipeline::Upstream> {
     ASSIGN_OR_RETURN(const v1::Job* const ended, upstream(job_of_cell_[cell]));
-    pipeline::Upstream result = {ended->state() == v1::JOB_STATE_SUCCEEDED ? "success" : "failure",
+    pipeline::Upstream result = {ResultWord(ended->state()),
                                  {ended->values().begin(), ended->values().end()},
                                  {ended->images().begin(), ended->images().end()}};
+    result.allowed_failure = ended->state() == v1::JOB_STATE_FAILED && Passed(*ended);
     if (ended->publications_size() > 0) {
       result.values["destination"] = ended->publications(0).destination();
     }
@@ -207,7 +220,8 @@ absl::StatusOr<std::optional<pipeline::Job>> RunPlanner::Bind(const v1::Run& run
                                              [this](const std::vector<std::string>& patterns) {
                                                return workspaces_.HashFiles(patterns);
                                              },
-                                         .if_no_image = if_no_image});
+                                         .if_no_image = if_no_image,
+                                         .run_cancelled = run_cancelled_});
 }
 
 absl::StatusOr<const Privileges*> RunPlanner::Authorize(const v1::Run& run,

@@ -46,6 +46,9 @@ class RunPlanner {
   // cannot be known yet are left for Prepare to refuse.
   absl::Status CheckSources(const v1::Run& run, const std::vector<records::JobRecord>& jobs);
 
+  // Sets what cancelled() gives from now on.
+  void SetCancelled(bool cancelled) { run_cancelled_ = cancelled; }
+
   Pins TakeFreshPins() { return pins_.TakeFresh(); }
   // Ends a batch of calls. A look-up that failed in it is tried afresh in the next.
   void EndBatch();
@@ -68,6 +71,7 @@ class RunPlanner {
   std::vector<int> cell_of_job_;
   std::vector<int> job_of_cell_;
   std::vector<bool> answered_;
+  bool run_cancelled_ = false;
   RunPins pins_;
   Workspaces workspaces_;
   // The run's privileges, which are read once in a batch.

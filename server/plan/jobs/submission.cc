@@ -92,6 +92,14 @@ absl::StatusOr<std::vector<records::JobRecord>> MakeJobs(
     record.set_fail_fast(cell.fail_fast);
     record.set_release_group(release_groups[index]);
     record.set_mirrors(mirrors[index]);
+    for (const int need : cell.optional_needs) record.add_optional_needs(job_of_cell[need]);
+    record.set_checks_status(cell.checks_status);
+    record.set_outlives_cancel(cell.outlives_cancel);
+    record.set_max_parallel(cell.max_parallel);
+    if (const std::optional<pipeline::Concurrency>& concurrency = cell.concurrency) {
+      record.mutable_concurrency()->set_group(concurrency->group);
+      record.mutable_concurrency()->set_cancel_in_progress(concurrency->cancel_in_progress);
+    }
     ASSIGN_OR_RETURN(const records::Profile profile,
                      ReadProfile(database, run.repository(), run.pipeline(), cell.name));
     *record.mutable_expected_time() = ToProto(ExpectedRunTime(profile));

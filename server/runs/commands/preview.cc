@@ -1,5 +1,6 @@
 #include "server/runs/commands/preview.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "absl/strings/str_cat.h"
@@ -29,7 +30,8 @@ class Preview {
         logs_(logs),
         draft_(draft),
         planner_(deps_, draft.record.run(), draft.plan, draft.graph, draft.JobNames(), Pins()),
-        cached_(draft.jobs.size()) {}
+        cached_(draft.jobs.size()),
+        trails_(draft.jobs.size()) {}
 
   absl::StatusOr<v1::PlanRunResponse> Make() {
     RETURN_IF_ERROR(planner_.CheckSources(run(), draft_.jobs));
@@ -37,6 +39,7 @@ class Preview {
     for (const records::JobRecord& job : draft_.jobs) {
       response_.add_jobs()->set_name(job.job().name());
       RETURN_IF_ERROR(Judge(job));
+      NoteEnd(job);
     }
     RETURN_IF_ERROR(loop_.Call([this](LoopContext& ctx) {
       AskScheduler(ctx.scheduler);
@@ -46,6 +49,14 @@ class Preview {
   }
 
  private:
+  // What is known of a job and all before it, however indirectly it needs them.
+  struct Trail {
+    bool all_known = true;
+    bool has_fault = false;
+    // A job that is not optional is skipped.
+    bool has_skip = false;
+  };
+
   const v1::Run& run() const { return draft_.record.run(); }
 
   absl::Status Say(int index, v1::Verdict verdict, const std::string& reason) {
@@ -54,17 +65,42 @@ class Preview {
     return absl::OkStatus();
   }
 
+  void NoteEnd(const records::JobRecord& job) {
+    const int index = job.job().index();
+    const v1::Verdict verdict = response_.jobs(index).verdict();
+    const bool will_fail = verdict == v1::VERDICT_ERROR && !job.job().allow_failure();
+    Trail trail = {.has_fault = will_fail, .has_skip = verdict == v1::VERDICT_SKIPPED};
+    if (will_fail || trail.has_skip) {
+      cached_[index] = job.job();
+      cached_[index].set_state(will_fail ? v1::JOB_STATE_FAILED : v1::JOB_STATE_SKIPPED);
+    }
+    trail.all_known = will_fail || trail.has_skip || verdict == v1::VERDICT_CACHED;
+    for (const int need : job.needs()) {
+      trail.all_known &= trails_[need].all_known;
+      trail.has_fault |= trails_[need].has_fault;
+      trail.has_skip |= trails_[need].has_skip && !IsOptional(need, job);
+    }
+    trails_[index] = trail;
+  }
+
+  static bool IsOptional(int need, const records::JobRecord& job) {
+    return std::ranges::binary_search(job.optional_needs(), need);
+  }
+
+  bool HoldsBack(int need, const records::JobRecord& job) const {
+    const Trail& trail = trails_[need];
+    if (!job.checks_status()) return trail.has_fault || (trail.has_skip && !IsOptional(need, job));
+    return !job.release_group().empty() && trail.has_fault &&
+           response_.jobs(need).verdict() != v1::VERDICT_CACHED && trail.all_known;
+  }
+
   absl::Status Judge(const records::JobRecord& job) {
     const int index = job.job().index();
     std::vector<std::string> to_run;
     for (const int need : job.needs()) {
       const v1::PlannedJob& before = response_.jobs(need);
-      const bool will_fail = before.verdict() == v1::VERDICT_ERROR;
-      if (before.verdict() == v1::VERDICT_SKIPPED ||
-          (will_fail && !draft_.jobs[need].job().allow_failure())) {
-        return Say(index, v1::VERDICT_SKIPPED, "it needs " + before.name());
-      }
-      if (before.verdict() != v1::VERDICT_CACHED) to_run.push_back(before.name());
+      if (HoldsBack(need, job)) return Say(index, v1::VERDICT_SKIPPED, "it needs " + before.name());
+      if (!trails_[need].all_known) to_run.push_back(before.name());
     }
     if (!to_run.empty()) {
       const RunPlanner::JobPreview foresight = planner_.PreviewJob(run(), index);
@@ -151,9 +187,10 @@ class Preview {
   const Draft& draft_;
   RunPlanner planner_;
   v1::PlanRunResponse response_;
-  // By job index: `cached_` has each cached job with its outputs, and `needs_` the requirements of
-  // each job that may have to run.
+  // By job index: `cached_` has each cached job with its outputs and each that is sure to fail or
+  // be skipped, and `needs_` the requirements of each job that may have to run.
   std::vector<v1::Job> cached_;
+  std::vector<Trail> trails_;
   std::map<int, HostRequirements> needs_;
   std::map<int, std::shared_ptr<const records::ExecutionPlan>> shareable_;
   int misses_ = 0;

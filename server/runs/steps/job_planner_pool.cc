@@ -101,6 +101,7 @@ class JobPlannerPool::Step final : public ServerStep {
     if (planner == nullptr) {
       ASSIGN_OR_RETURN(planner, deps_.readers.Get(LoadPlanner, deps_, record.run()));
     }
+    planner->SetCancelled(!record.cancel_reason().empty());
     std::map<int, records::JobRecord> ended;
     const RunPlanner::Upstream upstream = [&](int index) -> absl::StatusOr<const v1::Job*> {
       if (!ended.contains(index)) {

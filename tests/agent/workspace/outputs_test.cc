@@ -61,6 +61,15 @@ TEST_CASE_METHOD(Workspace, "a pattern that matches nothing lists what is there"
   CHECK_THAT(Problem({"build/x"}), Has("the workspace holds") && Has("dist/a.whl") && !Has("HEAD"));
 }
 
+TEST_CASE_METHOD(Workspace, "only an optional pattern may match nothing") {
+  const PathFilter patterns = Ok(PathFilter::Parse(std::vector<std::string>{"dist/*", "logs/*"}));
+  const FoundOutputs found = FindOutputs(view, patterns, Bytes(0), {}, {"logs/*"});
+  Ok(found.problem);
+  CHECK(found.files.size() == 1);
+  CHECK_THAT(ErrorOf(FindOutputs(view, patterns, Bytes(0), {}, {"dist/*"}).problem),
+             Has("\"logs/*\" matched nothing"));
+}
+
 TEST_CASE_METHOD(Workspace, "symlinks inside the workspace are followed as the job saw them") {
   Link("relative", "dist/../dist/a.whl");
   Link("absolute", "/job/src/dist");

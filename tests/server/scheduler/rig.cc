@@ -77,6 +77,14 @@ RunId Rig::Submit(const std::vector<JobDef>& jobs, const RunDef& run) {
     job.set_group(def.fail_fast ? -1 : job.job().index());
     *job.mutable_expected_time() = ToProto(ExpectedRunTime(profiles[def.name]));
     for (const std::string& need : def.needs) job.add_needs(IndexOf(id, need));
+    for (const std::string& need : def.optional) job.add_optional_needs(IndexOf(id, need));
+    job.set_checks_status(def.always);
+    job.set_outlives_cancel(def.always && def.release_group.empty());
+    job.set_max_parallel(def.max_parallel);
+    if (!def.group.empty()) {
+      job.mutable_concurrency()->set_group(def.group);
+      job.mutable_concurrency()->set_cancel_in_progress(def.cancel_in_progress);
+    }
   }
   scheduler_->Submit(Run(std::move(record), std::move(records)), now_);
   AfterEvent();

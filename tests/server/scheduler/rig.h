@@ -63,6 +63,14 @@ struct JobDef {
   bool has_release = false;
   // If set, it is a job that publishes.
   std::string release_group;
+  // Those of `needs` that are optional.
+  std::vector<std::string> optional;
+  // It has `if: always()`, unless `answer` says what its status function comes to.
+  bool always = false;
+  int max_parallel = 0;
+  // Its own concurrency group.
+  std::string group;
+  bool cancel_in_progress = false;
 };
 
 // "a0", "a1", ... made like `model`.

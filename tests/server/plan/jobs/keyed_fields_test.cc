@@ -71,6 +71,7 @@ std::map<std::string, Keying> SpecFields() {
       {"inputs.wheel.gpu_code", NotKeyed("Follows from the content.")},
       {"inputs.wheel.sound", NotKeyed("Follows from the content.")},
       {"outputs", kKeyed},
+      {"optional_outputs", kKeyed},
       {"caches", NotKeyed("A cache only saves time; but see `has_caches_per_cell`.")},
       {"memory_per_job_bytes", NotKeyed("A size does not change what is built.")},
       {"secrets.name", kKeyed},

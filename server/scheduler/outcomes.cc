@@ -1,0 +1,115 @@
+// The part of Run that follows failures and skips down the graph, for the jobs that may run in
+// spite of them: those with a status function in their `if`, and those with optional needs.
+
+#include <algorithm>
+
+#include "common/api/terms.h"
+#include "server/scheduler/run.h"
+
+namespace buildml::server {
+
+bool Run::HasDueJobs() const { return !due_.empty() && run().state() == v1::RUN_STATE_RUNNING; }
+
+void Run::DecideDueJobs(absl::Time now) {
+  while (HasDueJobs()) {
+    const int index = due_.extract(due_.begin()).value();
+    if (state(index) != v1::JOB_STATE_WAITING) continue;
+    const auto& needs = job(index).needs();
+    const auto obstacle =
+        std::ranges::find_if(needs, [this, index](int need) { return HoldsBack(need, index); });
+    if (obstacle != needs.end()) {
+      EndJob(index, v1::JOB_STATE_SKIPPED, SkipReason(*obstacle, index), now);
+    } else {
+      SetState(index, v1::JOB_STATE_PREPARING, "");
+      ready_.push_back(index);
+    }
+  }
+}
+
+std::vector<int> Run::AwaitedBy(int index) const {
+  std::set<int> awaited;
+  std::set<int> seen;
+  std::vector<int> unseen = {index};
+  while (!unseen.empty()) {
+    const int next = unseen.back();
+    unseen.pop_back();
+    for (const int need : job(next).needs()) {
+      if (!HasEnded(state(need))) {
+        awaited.insert(need);
+      } else if (IsDecidedLast(index) && !IsOver(need) && seen.insert(need).second) {
+        unseen.push_back(need);
+      }
+    }
+  }
+  return {awaited.begin(), awaited.end()};
+}
+
+bool Run::IsDecidedLast(int index) const {
+  return job(index).checks_status() || !job(index).optional_needs().empty();
+}
+
+bool Run::IsOptional(int need, int index) const {
+  return std::ranges::binary_search(job(index).optional_needs(), need);
+}
+
+bool Run::IsOver(int index) const { return HasEnded(state(index)) && jobs_[index].open_needs == 0; }
+
+bool Run::IsFault(int index) const {
+  switch (state(index)) {
+    case v1::JOB_STATE_FAILED:
+      return !Passed(job(index).job());
+    case v1::JOB_STATE_SKIPPED:
+      return (!job(index).release_group().empty() || job(index).mirrors()) &&
+             !jobs_[index].left_out;
+    default:
+      return state(index) == v1::JOB_STATE_CANCELLED;
+  }
+}
+
+bool Run::IsHarmlessSkip(int index) const {
+  return state(index) == v1::JOB_STATE_SKIPPED && !IsFault(index) && !jobs_[index].fault_before;
+}
+
+bool Run::HoldsBack(int need, int index) const {
+  if (!job(index).checks_status()) return !IsMet(need, index);
+  // The planner evaluates the `if`. But no `if` publishes what is left of a build that broke.
+  return !job(index).release_group().empty() && state(need) != v1::JOB_STATE_SUCCEEDED &&
+         !IsHarmlessSkip(need);
+}
+
+void Run::CountOpenNeeds(int index) {
+  auto& optional = *jobs_[index].record.mutable_optional_needs();
+  std::sort(optional.begin(), optional.end());
+  jobs_[index].fault_before = jobs_[index].skip_before = std::nullopt;
+  jobs_[index].open_needs = static_cast<int>(
+      std::ranges::count_if(job(index).needs(), [this](int need) { return !IsOver(need); }));
+  if (jobs_[index].open_needs == 0) OnNeedsOver(index);
+}
+
+void Run::OnNeedsOver(int index) {
+  Job& own = jobs_[index];
+  for (const int need : own.record.needs()) {
+    const Job& before = jobs_[need];
+    if (!own.fault_before) own.fault_before = before.fault_before;
+    if (!own.fault_before && IsFault(need)) own.fault_before = need;
+    if (own.skip_before || IsOptional(need, index)) continue;
+    own.skip_before = state(need) == v1::JOB_STATE_SKIPPED ? need : before.skip_before;
+  }
+  if (IsDecidedLast(index) && state(index) == v1::JOB_STATE_WAITING) due_.insert(index);
+}
+
+void Run::PassOnEnd(int index) {
+  if (!IsOver(index)) return;
+  std::vector<int> over = {index};
+  while (!over.empty()) {
+    const int need = over.back();
+    over.pop_back();
+    for (const int next : jobs_[need].dependents) {
+      if (--jobs_[next].open_needs > 0) continue;
+      OnNeedsOver(next);
+      if (HasEnded(state(next))) over.push_back(next);
+    }
+  }
+}
+
+}  // namespace buildml::server
