@@ -47,6 +47,12 @@ BUGS = [
         "  StartLease(agent.name(), FromProto(record.since_time()));\n  awake_ = now;",
     ),
     Bug(
+        "a restart forgets which jobs have their turn",
+        "server/scheduler/taking_turns.cc",
+        "  if (job.has_turn()) turns_.Hold(run, index);\n",
+        "",
+    ),
+    Bug(
         "the scheduler's memory is kept after a failed commit",
         "server/loop/persistent_scheduler.cc",
         "    scheduler_.reset();\n",

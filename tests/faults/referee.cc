@@ -8,6 +8,7 @@
 #include "server/storage/db/database.h"
 #include "server/storage/db/runs.h"
 #include "server/storage/db/state.h"
+#include "tests/faults/flow.h"
 
 namespace buildml::faults {
 
@@ -29,6 +30,7 @@ void Referee::OnCommitted(const server::Changes& changes, server::Database& data
   for (const std::vector<server::JobOrder>& orders : changes.publish) {
     CheckPublishing(orders, database);
   }
+  CheckFlow(world_, changes, database);
 }
 
 void Referee::CheckResult(const server::ChangedExecution& change) {

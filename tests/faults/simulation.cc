@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "server/scheduler/pools.h"
+#include "tests/faults/flow.h"
 #include "tests/faults/machine.h"
 
 namespace buildml::faults {
@@ -73,6 +74,7 @@ class Simulation {
     bool has_fork = false;
     for (int number = 0, count = 2 + world_.Below(3); number < count; ++number) {
       pipelines_.push_back(Pipeline::Random(world_, number));
+      AddFlow(world_, pipelines_.back());
       has_fork = has_fork || server::IsForkScope(pipelines_.back().run.run().scope());
       world_.After(world_.UpTo(kStorm / 2), [this, number] { server_.Submit(pipelines_[number]); });
     }
@@ -95,6 +97,9 @@ class Simulation {
     if (pick < 4) return StrikeMachine(*machines_[world_.Below(originals_)]);
     const server::RunId run{1 + world_.Below(pipelines_.size())};
     if (world_.OneIn(2)) return server_.Retry(run);
+    if (world_.OneIn(3)) {
+      world_.After(world_.UpTo(kLease), [this, run] { server_.Cancel(run, {}); });
+    }
     server_.Cancel(run, world_.OneIn(2) ? std::vector<int>() : std::vector<int>{0});
   }
 
