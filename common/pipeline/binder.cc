@@ -133,7 +133,7 @@ Arguments Binder::ArgumentsOf(const Instance& caller) {
 
 std::optional<Job> Binder::Bind(const Instance& cell) {
   bound_ = &cell;
-  if (IsSkipped(cell)) return std::nullopt;
+  if (IsSkipped(cell) || IsReleaseWithheld()) return std::nullopt;
   Job job = Read(cell, LateScope(*cell.call, &cell));
   job.inputs = InputsOf(cell);
   return job;

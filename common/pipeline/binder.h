@@ -76,6 +76,9 @@ class Binder {
   bool IsHeldBack(const Instance& level);
   // Whether the cell being bound comes after one that failed or was cancelled.
   bool FollowsFault();
+  // Whether the cell being bound publishes or mirrors after such a fault, although no `if` of it
+  // asks for that by calling failure().
+  bool IsReleaseWithheld();
   Value ConditionOf(const Instance& instance);
 
   Scope LateScope(const Call& call, const Instance* instance);

@@ -63,7 +63,8 @@ void Binder::Ancestry::Add(const std::string& name, const Upstream& cell, bool m
     return;
   }
   const bool is_failure = cell.result == "failure";
-  if (obstacle.empty() || (is_failure && !failed)) {
+  // A failure says more than a cancel, and a cancel more than a skip.
+  if (obstacle.empty() || (!failed && cell.result != "skipped")) {
     obstacle = absl::StrCat(name, ", which ", is_failure ? "failed" : "was " + cell.result);
   }
   failed |= is_failure;
@@ -98,6 +99,25 @@ bool Binder::FollowsFault() {
     if (ancestry == nullptr || ancestry->failed || ancestry->cancelled) return true;
   }
   return false;
+}
+
+bool Binder::IsReleaseWithheld() {
+  const JobDefinition& job = *bound_->job;
+  if (bindings_ == nullptr || !bound_->checks_status ||
+      (!job.Has("publish") && !job.Has("mirror"))) {
+    return false;
+  }
+  std::string obstacle;
+  for (const Instance* level = bound_; level != nullptr; level = level->call->caller) {
+    const Ancestry* ancestry = AncestryOf(*level);
+    if (ancestry == nullptr) return true;
+    const bool is_asked_for = ancestry->failed && Calls(level->job->condition, Operation::kFailure);
+    if ((ancestry->failed || ancestry->cancelled) && !is_asked_for) obstacle = ancestry->obstacle;
+  }
+  if (obstacle.empty()) return false;
+  diagnostics_.Abort(SkippedBecause(absl::StrCat(
+      "it comes after ", obstacle, "; only an \"if\" with failure() releases after a failure")));
+  return true;
 }
 
 }  // namespace buildml::pipeline

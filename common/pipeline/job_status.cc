@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <optional>
 
-#include "common/pipeline/expression.h"
-
 namespace buildml::pipeline {
 namespace {
 
@@ -44,15 +42,21 @@ bool MayHoldOnceCancelled(const Value& condition) {
   // A failure counts only in a condition that speaks of cancelled runs, since `success() ||
   // failure()` is a common way to say "unless cancelled".
   std::optional<bool> failure = false;
-  ForEachExpression(condition, [&failure](const Expression& part, const Location& /*at*/) {
-    if (part.operation == Operation::kAlways || part.operation == Operation::kCancelled) {
-      failure.reset();
-    }
-  });
+  if (Calls(condition, Operation::kAlways) || Calls(condition, Operation::kCancelled)) {
+    failure.reset();
+  }
   return TruthOnceCancelled(condition.unevaluated().pieces[0].expression, failure).value_or(true);
 }
 
 }  // namespace
+
+bool Calls(const Value& condition, Operation function) {
+  bool calls = false;
+  ForEachExpression(condition, [&](const Expression& part, const Location& /*at*/) {
+    calls |= part.operation == function;
+  });
+  return calls;
+}
 
 bool OutlivesCancel(const Instance& cell) {
   if (!cell.checks_status || cell.job->Has("publish") || cell.job->Has("mirror")) return false;

@@ -5,9 +5,13 @@
 
 #include <vector>
 
+#include "common/pipeline/expression.h"
 #include "common/pipeline/instance.h"
 
 namespace buildml::pipeline {
+
+// Whether `condition` calls the status function `function`.
+bool Calls(const Value& condition, Operation function);
 
 // Whether the cell may run in a cancelled run: its `if` or a caller's calls a status function, and
 // each that does can be true then. A job that publishes or mirrors never does.

@@ -17,7 +17,8 @@ def test_a_failure_is_reported_every_time_and_nothing_is_published(agent, ctl, p
           alert:
             needs: [build, test]
             if: failure()
-            run: echo ${{{{ needs.build.result }}}} ${{{{ needs.test.result }}}} "$BUILDML_INPUTS"/*/*
+            run: |
+              echo ${{{{ needs.build.result }}}} ${{{{ needs.test.result }}}} "$BUILDML_INPUTS"/*/*
           green: {{needs: test, if: success(), run: "true"}}
           stopped: {{needs: test, if: cancelled(), run: "true"}}
           after: {{needs: alert, run: "true"}}
@@ -64,6 +65,26 @@ def test_a_cancelled_run_cleans_up_until_it_is_cancelled_again(agent, ctl, proje
         "note": "succeeded",
         **dict.fromkeys(["build", "clean", "report"], "cancelled"),
     }
+
+
+def test_a_job_waits_for_its_group_in_another_pipeline(fleet, agent, ctl, project, gate):
+    job = f"""
+        jobs:
+          deploy:
+            concurrency: lab
+            runs_on: {{cpus: 0.1}}
+            run: {gate.wait}
+        """
+    first = ctl.start(project.pipeline(job, "one"))
+    ctl.wait_for_job(first, "deploy", "running")
+    second = ctl.start(project.pipeline(job, "other"))
+    ctl.wait_for_job(second, "deploy", "queued")
+    fleet.server.kill()
+    fleet.server.start()
+    reason = f'waiting for deploy of run {first}, in its concurrency group "lab"'
+    assert ctl.show(second).job("deploy")["reason"] == reason
+    gate.open()
+    ctl.wait(second)
 
 
 def test_optional_needs_are_done_without_and_cells_take_turns(agent, ctl, project, gate):

@@ -143,6 +143,22 @@ TEST_CASE("a release that can run in spite of a skipped job keeps its place in i
   CHECK(graph.Destinations() == Names{"", "", "index:n", "index:n"});
 }
 
+TEST_CASE("only failure() releases after a failure, whatever ran in between") {
+  const std::string release = GENERATE("publish: {index: n}", "mirror: {from: a:1, to: b:1}");
+  const auto bind = [&release](const std::string& condition, const std::string& result) {
+    Fixture fixture(
+        absl::StrCat("jobs: {build: {run: x}, all: {needs: build, if: always(), run: x},",
+                     "out: {needs: all, if: '", condition, "', ", release, "}}"));
+    fixture.ended = {{"build", {result}}, {"all", {"success"}}};
+    return fixture.Bind("out");
+  };
+  CHECK(Ok(bind("always()", "skipped")).has_value());
+  CHECK(Ok(bind("failure()", "failure")).has_value());
+  CHECK(IsSkip(bind("always()", "failure").status()));
+  CHECK(IsSkip(bind("!cancelled()", "failure").status()));
+  CHECK(IsSkip(bind("!failure()", "cancelled").status()));
+}
+
 TEST_CASE("an output is optional unless it is also listed as required") {
   const Job job =
       Fixture::OfJob("run: x, outputs: [a, {path: [a, b, '!b/c'], optional: true}, {path: d}]")
