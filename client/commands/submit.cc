@@ -150,14 +150,19 @@ class Source {
 absl::StatusOr<std::vector<std::string>> ValidateFile(const std::string& typed,
                                                       const SubmitFlags& flags) {
   ASSIGN_OR_RETURN(const PipelineFile file, Locate(typed));
-  return file.Validate(flags.params, flags.limits);
+  return file.Validate(flags.params, flags.limits, flags.assumed);
 }
 
 absl::StatusOr<Exit> PlanCommand(const Options& options, const SubmitFlags& flags,
                                  Console& console) {
   ASSIGN_OR_RETURN(const Source source, Source::Check(options, flags));
   ASSIGN_OR_RETURN(const Server server, Connect(options));
-  ASSIGN_OR_RETURN(const v1::RunRequest request, source.Send(server, console));
+  v1::PlanRunRequest request;
+  for (const auto& [name, value] : flags.assumed) {
+    if (!IsUtf8(name) || !IsUtf8(value)) return absl::InvalidArgumentError("--assume is not UTF-8");
+    (*request.mutable_assumed_values())[name] = value;
+  }
+  ASSIGN_OR_RETURN(*request.mutable_request(), source.Send(server, console));
   const absl::StatusOr<v1::PlanRunResponse> plan = server.PlanRun(request);
   if (!plan.ok()) return source.WithUserPaths(plan.status());
   console.Print(options.json ? Json(*plan).Document() : PlanText(*plan, console.GetCanvas()));
@@ -182,6 +187,8 @@ absl::StatusOr<Exit> ValidateCommand(const Options& options, const SubmitFlags& 
                              .With("errors", Json::Array(errors)));
     } else if (jobs.ok()) {
       console.Print(absl::StrCat(Printable(file), ": ok, ", Count(std::ssize(*jobs), "job"), "\n"));
+      if (!flags.list) continue;
+      for (const std::string& name : *jobs) console.Print(absl::StrCat("  ", name, "\n"));
     } else {
       console.Note(jobs.status().message());
     }
@@ -225,6 +232,7 @@ void AddSubmitCommands(const Command& root, Options& options) {
                   "The server's limit on a run's jobs");
   validate.Parsed("--max-file-size", "SIZE", flags->limits.file_size, ParseBytes,
                   "The server's limit on a pipeline file");
+  validate.Switch("--list", flags->list, "Also print the name of each job");
   validate.Switch("--json", options.json, "Print JSON");
 
   const Command plan = root.AddOnline("plan", "Say which jobs would run, and which are cached",
@@ -248,6 +256,10 @@ void AddSubmitCommands(const Command& root, Options& options) {
                    "Pause a job whose script has failed, for a shell");
     command.Parsed("--hold-time", "TIME", flags->hold_time, ParseDuration,
                    "The longest that a pause lasts; default 30m");
+  }
+  for (const Command& command : {validate, plan}) {
+    command.Pairs("--assume", flags->assumed,
+                  "Compute matrices as if a job wrote this: JOB.NAME=VALUE");
   }
   AddFollowingFlags(run, options);
   run.Text("--idempotency-key", "KEY", options.idempotency_key,

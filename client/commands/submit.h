@@ -18,9 +18,13 @@ namespace buildml::client {
 struct SubmitFlags {
   std::map<std::string, std::string> params;
 
+  // The flag of `validate` and `plan`.
+  pipeline::AssumedValues assumed;
+
   // The arguments of `validate`.
   std::vector<std::string> files;
   pipeline::Limits limits;
+  bool list = false;
 
   // The flags of `plan` and `run`.
   std::vector<std::string> only;

@@ -117,9 +117,7 @@ absl::StatusOr<v1::SubmitRunResponse> Server::SubmitRun(const v1::SubmitRunReque
   return Ask(*this, &Runs::SubmitRun, request);
 }
 
-absl::StatusOr<v1::PlanRunResponse> Server::PlanRun(const v1::RunRequest& run) const {
-  v1::PlanRunRequest request;
-  *request.mutable_request() = run;
+absl::StatusOr<v1::PlanRunResponse> Server::PlanRun(const v1::PlanRunRequest& request) const {
   return Ask(*this, &Runs::PlanRun, request);
 }
 

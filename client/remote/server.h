@@ -42,7 +42,7 @@ class Server {
   const Reconnector& reconnector() const { return reconnector_; }
 
   absl::StatusOr<v1::SubmitRunResponse> SubmitRun(const v1::SubmitRunRequest& request) const;
-  absl::StatusOr<v1::PlanRunResponse> PlanRun(const v1::RunRequest& run) const;
+  absl::StatusOr<v1::PlanRunResponse> PlanRun(const v1::PlanRunRequest& request) const;
   absl::StatusOr<v1::Run> GetRun(int64_t run_id) const;
   absl::StatusOr<std::vector<v1::Run>> ListRuns(v1::ListRunsRequest request, int limit) const;
   absl::StatusOr<std::vector<v1::Job>> ListJobs(int64_t run_id, const std::string& job = "") const;

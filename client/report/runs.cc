@@ -141,17 +141,56 @@ std::string UsageText(const std::vector<v1::Job>& jobs, const Canvas& canvas) {
   return any ? "\n" + table.Text(canvas) : "";
 }
 
+// A key that sorts jobs in the pipeline's order: the indices of the placeholders whose place the
+// job takes, from the outermost in, and then its own.
+std::vector<int> PlaceInPipeline(const v1::Job& job,
+                                 const std::map<std::string, int>& placeholders) {
+  std::vector<int> key;
+  const std::string& name = job.name();
+  for (size_t end = name.find('['); end != std::string::npos; end = name.find('[', end + 1)) {
+    const auto found = placeholders.find(name.substr(0, end));
+    if (found != placeholders.end()) key.push_back(found->second);
+  }
+  key.push_back(job.index());
+  return key;
+}
+
+// Removes the replaced jobs, and puts the rest in the pipeline's order.
+void Rearrange(RunView& view) {
+  std::map<std::vector<int>, v1::Job> sorted;
+  for (v1::Job& job : view.jobs) {
+    if (!job.replaced()) sorted[PlaceInPipeline(job, view.placeholders)].Swap(&job);
+  }
+  view.jobs.clear();
+  view.places.clear();
+  for (auto& [key, job] : sorted) {
+    view.places[job.index()] = view.jobs.size();
+    view.jobs.push_back(std::move(job));
+  }
+}
+
 }  // namespace
+
+const v1::Job* RunView::Find(int index) const {
+  const auto found = places.find(index);
+  return found == places.end() ? nullptr : &jobs[found->second];
+}
 
 v1::WatchRunResponse RunView::Apply(const v1::WatchRunResponse& change) {
   v1::WatchRunResponse news;
   if (!MessageDifferencer::Equals(run, change.run())) *news.mutable_run() = run = change.run();
+  bool reshaped = false;
   for (const v1::Job& job : change.jobs()) {
-    if (job.index() < 0) continue;
-    if (job.index() >= std::ssize(jobs)) jobs.resize(job.index() + 1);
-    v1::Job& known = jobs[job.index()];
+    if (job.placeholder())
+      placeholders[job.name()] = std::max(placeholders[job.name()], job.index());
+    if (job.replaced() && !places.contains(job.index())) continue;
+    const auto [place, is_new] = places.try_emplace(job.index(), jobs.size());
+    if (is_new) jobs.emplace_back();
+    reshaped = reshaped || is_new || job.replaced();
+    v1::Job& known = jobs[place->second];
     if (!MessageDifferencer::Equals(known, job)) *news.add_jobs() = known = job;
   }
+  if (reshaped && !placeholders.empty()) Rearrange(*this);
   if (!news.jobs().empty()) *news.mutable_run() = run;
   return news;
 }
@@ -172,9 +211,10 @@ std::string ChangeLines(const RunView& before, const v1::WatchRunResponse& chang
                     run.reason().empty() ? "" : ": ", Printable(run.reason()), "\n");
   }
   for (const v1::Job& job : change.jobs()) {
+    if (job.replaced()) continue;
     const std::string line = JobLine(job);
-    const bool known = job.index() >= 0 && job.index() < std::ssize(before.jobs);
-    if (!known || line != JobLine(before.jobs[job.index()])) lines += line;
+    const v1::Job* const known = before.Find(job.index());
+    if (known == nullptr || line != JobLine(*known)) lines += line;
   }
   return lines;
 }

@@ -3,6 +3,7 @@
 #ifndef CLIENT_REPORT_RUNS_H_
 #define CLIENT_REPORT_RUNS_H_
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -17,8 +18,16 @@ struct RunView {
   // Applies `change` to this view, and returns the part of it that differed from the view.
   v1::WatchRunResponse Apply(const v1::WatchRunResponse& change);
 
+  // The job that Apply has been given with this Job::index, or null.
+  const v1::Job* Find(int index) const;
+
   v1::Run run;
-  std::vector<v1::Job> jobs;  // Indexed by Job::index.
+  std::vector<v1::Job> jobs;  // In the pipeline's order, and without those that were replaced.
+
+  // Apply's own records: the places in `jobs` by Job::index, and the index of each placeholder that
+  // it has seen, by name.
+  std::map<int, size_t> places = {};
+  std::map<std::string, int> placeholders = {};
 };
 
 // A line such as "run 12 failed in 4m: 3 jobs, 2 succeeded, 1 failed", and then the run's reason.

@@ -69,11 +69,13 @@ absl::StatusOr<PipelineFile> PipelineFile::Locate(const Path& typed, const Path&
 }
 
 absl::StatusOr<std::vector<std::string>> PipelineFile::Validate(
-    const std::map<std::string, std::string>& params, const pipeline::Limits& limits) const {
+    const std::map<std::string, std::string>& params, const pipeline::Limits& limits,
+    const pipeline::AssumedValues& assumed) const {
   const pipeline::FileReader read = [&](const std::string& name) {
     return ReadFile(top / name, limits.file_size);
   };
-  absl::StatusOr<std::vector<std::string>> jobs = pipeline::Validate(path, read, params, limits);
+  absl::StatusOr<std::vector<std::string>> jobs =
+      pipeline::Validate(path, read, params, limits, assumed);
   if (!jobs.ok()) return WithUserPaths(jobs.status());
   return jobs;
 }

@@ -27,7 +27,8 @@ struct PipelineFile {
   // Checks the pipeline, and returns the names of its jobs. Paths in errors are relative to
   // `current`.
   absl::StatusOr<std::vector<std::string>> Validate(
-      const std::map<std::string, std::string>& params, const pipeline::Limits& limits) const;
+      const std::map<std::string, std::string>& params, const pipeline::Limits& limits,
+      const pipeline::AssumedValues& assumed = {}) const;
 
   // Rewrites the file in each "file:line:column:" line of `status` so that the user's editor can
   // open it from `current`.

@@ -352,6 +352,8 @@ Value Binder::Needed(const Call& call, const Instance* instance, const Reference
 Value Binder::Output(const Instance& upstream, const Reference& reference, const Location& at) {
   const std::string& name = reference.path[2];
   if (upstream.job->is_call()) {
+    // A call that never got its cells has returned nothing.
+    if (upstream.placeholder && bindings_ != nullptr) return Value().From(Origin::kUpstream);
     return upstream.callee == nullptr ? Value::Unknown() : Returned(*upstream.callee, name);
   }
   const Upstream* ended = bindings_ == nullptr ? nullptr : UpstreamOf(upstream.first_cell);

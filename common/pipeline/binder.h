@@ -51,6 +51,13 @@ class Binder {
   // valid destination.
   std::string UncheckedDestination(const Instance& cell);
 
+  // The job's `matrix`, as EvaluateMatrix gives it.
+  Value MatrixOf(const Call& call, const JobDefinition& job, const std::string* json);
+  // The matrix of a placeholder whose needs have ended, as JSON.
+  std::string ComputeMatrix(const Instance& placeholder);
+  // The start that the Destinations of a `publish` placeholder's cells will share, and then "*".
+  std::string DestinationPattern(const Instance& placeholder);
+
   // Reports the errors in a cell that can be found before the run starts.
   void Check(const Instance& cell);
   void CheckReturns(const Call& call);

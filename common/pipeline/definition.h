@@ -3,6 +3,7 @@
 #ifndef COMMON_PIPELINE_DEFINITION_H_
 #define COMMON_PIPELINE_DEFINITION_H_
 
+#include <deque>
 #include <map>
 #include <string>
 #include <vector>
@@ -48,7 +49,8 @@ struct JobDefinition {
   Location at;
   std::vector<Need> needs;
   std::map<std::string, size_t> need_index;
-  Value matrix;
+  Value matrix;  // With the content of its `file`.
+  bool has_matrix_file = false;
   Link matrix_from;  // The job that `matrix.from` names; its name is empty without one.
   Value condition;
   Value fail_fast;
@@ -78,6 +80,8 @@ struct PipelineFile {
   std::map<std::string, int> job_index;
   // Indices into `jobs`, with each job after those it links to, and otherwise in the file's order.
   std::vector<int> order;
+  // The paths of the matrix files that the jobs' values point to.
+  std::deque<std::string> matrix_files;
 };
 
 // Whether a file's YAML is a map. Reports it if not.

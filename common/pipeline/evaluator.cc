@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "common/base/paths.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -19,6 +21,27 @@ absl::string_view Describe(Origin origin) {
   if (origin == Origin::kEvent) return "text from the event";
   if (origin == Origin::kStep) return "an earlier step's value";
   return origin == Origin::kParameter ? "a free-text parameter" : "an upstream job's value";
+}
+
+// The error for a piece of a script whose value has this origin, which is not the author.
+std::string WhyNotInScript(const Template::Piece& piece, Origin origin) {
+  if (origin != Origin::kComputed) {
+    return absl::StrCat(Quote(piece.source), " holds ", Describe(origin),
+                        ", which an outsider can choose, so it cannot be put in a script; pass it "
+                        "through env and read it there as \"$NAME\"");
+  }
+  const std::vector<std::string>& path = piece.expression.reference.path;
+  // The prefix keeps a key such as "path" or "home" from hiding a variable that the job needs.
+  const std::string name =
+      path.empty() || !IsMadeOf(path.back(), "_-.")
+          ? "VALUE"
+          : absl::StrCat("MATRIX_", absl::StrReplaceAll(absl::AsciiStrToUpper(path.back()),
+                                                        {{"-", "_"}, {".", "_"}}));
+  return absl::StrCat(
+      Quote(piece.source),
+      " comes from a matrix that a job computes, which an outsider can choose, so it "
+      "cannot be put in a script; add \"",
+      name, ": ${{ ", Shorten(piece.source), " }}\" to env, and write \"$", name, "\" here");
 }
 
 bool ReadsAnyContext(const Expression& expression) {
@@ -162,10 +185,7 @@ Value Fill(const Template& parsed, bool is_script, const Scope& scope, Diagnosti
   for (const Template::Piece& piece : parsed.pieces) {
     Value value = EvaluateExpression(piece.expression, /*sure=*/true, scope, piece.at, diagnostics);
     if (is_script && value.origin() != Origin::kAuthor) {
-      diagnostics.Add(piece.at,
-                      absl::StrCat(Quote(piece.source), " holds ", Describe(value.origin()),
-                                   ", which an outsider can choose, so it cannot be put in a "
-                                   "script; pass it through env and read it there as \"$NAME\""));
+      diagnostics.Add(piece.at, WhyNotInScript(piece, value.origin()));
       value = Value::Unknown();
     }
     if (value.is_unknown() && scope.stand_in) value = Value::Text(*scope.stand_in);

@@ -1,11 +1,13 @@
 #include "common/pipeline/expansion.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "common/base/text.h"
 #include "common/pipeline/binder.h"
+#include "common/pipeline/computed_matrix.h"
 #include "common/pipeline/field.h"
 #include "common/pipeline/job_status.h"
 #include "common/pipeline/matrix.h"
@@ -33,7 +35,17 @@ struct Inherited {
 struct ExpandedJob {
   Matrix matrix;
   std::optional<RowIndex> index;  // Made when another job first needs this one.
+  // The job is one placeholder for now, and `matrix` only a sketch of its rows.
+  bool placeholder = false;
+  // The rows are computed during the run, by this job or the one that `from` names.
+  bool computed = false;
+  Origin origin = Origin::kAuthor;  // Of any value in the matrix.
 };
+
+// The name of a job's cells, without their own matrix values.
+std::string NameInCall(const Call& call, const JobDefinition& job) {
+  return call.caller == nullptr ? job.name : absl::StrCat(call.caller->name.text(), "/", job.name);
+}
 
 std::set<std::string> LateArguments(const Instance& caller) {
   std::set<std::string> late;
@@ -109,27 +121,39 @@ class Expander {
                  const Inherited& inherited) {
     const JobDefinition& job = call.file->jobs[index];
     const int from = job.matrix_from.job;
-    const Field field(Evaluate(job.matrix, binder_.EarlyScope(call, nullptr), diagnostics_),
-                      "matrix", diagnostics_);
-    Matrix& matrix = expanded[index].matrix;
-    matrix =
-        ExpandMatrix(field, from == Link::kBroken ? nullptr : &expanded[from].matrix, limits_.jobs);
+    expanded[index] = ReadMatrix(call, job, from == Link::kBroken ? nullptr : &expanded[from]);
+    const Matrix& matrix = expanded[index].matrix;
+    const bool is_placeholder = expanded[index].placeholder;
     // If the job misspells a matrix name, its `matrix` values are treated as unknown. The name
     // would otherwise be null in every cell, and cause more errors.
     const int64_t errors = diagnostics_.reported();
     CheckMatrixReferences(job, matrix, diagnostics_);
     const bool readable = matrix.known && diagnostics_.reported() == errors;
 
-    const size_t total = out_.cells.size() + matrix.rows.size();
+    const std::vector<Row> one_row(1);
+    const std::vector<Row>& rows = is_placeholder ? one_row : matrix.rows;
+
+    const size_t total = out_.cells.size() + rows.size();
     if (total > static_cast<size_t>(limits_.jobs)) {
       Stop(job.at, absl::StrCat(Quote(job.name), " brings the run to ", total,
                                 " jobs, over the limit of ", limits_.jobs));
     }
     const int group = groups_++;
-    for (const Row& row : matrix.rows) {
+    for (const Row& row : rows) {
       if (stopped()) return;
       Instance& instance = NewInstance(call, job, row);
       if (!readable) instance.matrix = Value::Unknown();
+      if (is_placeholder) {
+        const Origin origin = expanded[index].origin;
+        instance.placeholder = true;
+        instance.name = instance.name.From(Either(instance.name.origin(), origin));
+        if (diagnostics_.reported() == errors) instance.matrix = UnknownRow(matrix, origin);
+        if (call.caller != nullptr && call.caller->placeholder) {
+          instance.leader = call.caller;
+        } else if (from != Link::kBroken && expanded[from].placeholder) {
+          instance.leader = call.jobs[from].front();
+        }
+      }
       for (const Need& need : job.needs) {
         instance.needs.push_back(Pair(instance, row, matrix.exact, need, expanded));
       }
@@ -138,11 +162,41 @@ class Expander {
     }
   }
 
+  // Expands the job's matrix, as far as it is known. `from` is the job that its `from` names.
+  ExpandedJob ReadMatrix(const Call& call, const JobDefinition& job, const ExpandedJob* from) {
+    const int64_t errors = diagnostics_.reported();
+    const auto stored = out_.matrices.find(NameInCall(call, job));
+    const std::string* json = stored == out_.matrices.end() ? nullptr : &stored->second;
+    const Field field(binder_.MatrixOf(call, job, json), "matrix", diagnostics_);
+    const Value& value = field.value();
+    if (json != nullptr) CheckComputed(value, diagnostics_);
+    if (const Value* name = value.Find("from");
+        name != nullptr && !name->is_null() && job.matrix.Find("from") == nullptr) {
+      field.Fail("\"from\" cannot come from an expression");
+    }
+    ExpandedJob out = {
+        .matrix = ExpandMatrix(field, from == nullptr ? nullptr : &from->matrix,
+                               job.has_matrix_file || job.matrix.has_templates(), limits_.jobs),
+        .placeholder = (call.caller != nullptr && call.caller->placeholder) ||
+                       (from != nullptr && from->placeholder) ||
+                       (json == nullptr && IsComputed(job.matrix, call) && HoldsUnknown(value)),
+        .computed = json != nullptr || (from != nullptr && from->computed),
+        .origin = Either(value.origin(), from == nullptr ? Origin::kAuthor : from->origin)};
+    // A run knows a placeholder's cells by the "[" after its name.
+    const auto is_nameless = [](const Row& row) { return row.Suffix().empty(); };
+    if (diagnostics_.reported() != errors) {
+      out.origin = Origin::kAuthor;
+    } else if (out.computed && !out.placeholder && out.matrix.known &&
+               std::ranges::any_of(out.matrix.rows, is_nameless)) {
+      field.Fail("a cell has nothing to be named by; give it a \"name\"");
+    }
+    return out;
+  }
+
   Instance& NewInstance(const Call& call, const JobDefinition& job, const Row& row) {
     const Value outer = call.caller == nullptr ? Value() : call.caller->name;
-    const Value name =
-        Value::Text(absl::StrCat(outer.text(), outer.is_null() ? "" : "/", job.name, row.Suffix()),
-                    Either(outer.origin(), row.SuffixOrigin()));
+    const Value name = Value::Text(NameInCall(call, job) + row.Suffix(),
+                                   Either(outer.origin(), row.SuffixOrigin()));
     diagnostics_.Spend(name.size(), job.at);
     return out_.instances.emplace_back(
         Instance{.job = &job, .call = &call, .name = name, .matrix = row.ToValue()});
@@ -154,6 +208,7 @@ class Expander {
     if (link.job == Link::kBroken) return {};
     if (!need.pair) return instance.call->jobs[link.job];
     ExpandedJob& upstream = expanded[link.job];
+    if (upstream.placeholder) return instance.call->jobs[link.job];
     if (!upstream.index) upstream.index.emplace(upstream.matrix.rows);
     const std::vector<const Instance*>& all = instance.call->jobs[link.job];
     std::vector<const Instance*> paired;
@@ -190,8 +245,10 @@ class Expander {
     }
     AddFlow(instance, scope, own);
     binder_.Check(instance);
-    instance.sure_to_run = IsSureToRun(instance);
+    instance.sure_to_run = !instance.placeholder && IsSureToRun(instance);
     instance.first_cell = static_cast<int>(out_.cells.size());
+    // A call's placeholder comes before those of the jobs that it calls.
+    if (job.callee != nullptr && instance.placeholder) AddCell(instance, group, own);
     if (job.callee != nullptr) {
       ExpandCall(NewCall(instance), own);
       instance.optional_cells = OptionalCellsOf(*instance.callee);
@@ -265,6 +322,9 @@ class Expander {
   Call& NewCall(Instance& caller) {
     Call& call = out_.calls.emplace_back(
         Call{.file = caller.job->callee, .caller = &caller, .late = LateArguments(caller)});
+    for (const Value::Member& argument : caller.job->with.members()) {
+      if (IsComputed(argument.value, *caller.call)) call.computed.insert(argument.key);
+    }
     caller.callee = &call;
     if (binder_.IsSkipped(caller)) {
       // Errors in a skipped call's arguments are ignored: its `if` may be there just because they
@@ -295,6 +355,27 @@ class Expander {
                           .has_script = !instance.job->script.is_null()});
     out_.cell_instances.push_back(&instance);
     AddFlowToCell(instance, own);
+    if (instance.placeholder) MakePlaceholder(instance, out_.cells.back());
+  }
+
+  void MakePlaceholder(const Instance& instance, Cell& cell) const {
+    const bool is_first = std::ssize(out_.cells) == instance.first_cell + 1;
+    const Instance* leader = is_first ? instance.leader : &instance;
+    cell.placeholder = true;
+    cell.computes_matrix = leader == nullptr;
+    // A matrix that cannot be computed fails the run, as one that is written wrongly would.
+    cell.allow_failure = false;
+    cell.max_parallel = 0;
+    cell.concurrency.reset();
+    const std::vector<int> all = std::move(cell.needs);
+    if (leader == nullptr) {
+      cell.needs = AwaitedCells(instance, all, cell.optional_needs);
+    } else {
+      cell.needs = {leader->first_cell};
+      cell.checks_status = false;
+    }
+    std::ranges::set_difference(all, cell.needs, std::back_inserter(cell.later_needs));
+    if (cell.needs != all || leader != nullptr) cell.optional_needs.clear();
   }
 
   const Submission* submission_;

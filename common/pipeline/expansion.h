@@ -19,6 +19,7 @@ namespace buildml::pipeline {
 // A pipeline expanded into cells. The members point to one another, so it must not be moved.
 struct Expansion {
   Files files;
+  Matrices matrices;
   std::deque<Call> calls;  // The first is that of the submitted file.
   std::deque<Instance> instances;
   std::vector<Cell> cells;
@@ -28,8 +29,8 @@ struct Expansion {
   std::optional<Concurrency> concurrency;
 };
 
-// Fills in the rest of `expansion` from its files. With a null `submission`, the `git` and `event`
-// values are unknown, and a required parameter may be missing from `params`.
+// Fills in the rest of `expansion` from its files and matrices. With a null `submission`, the `git`
+// and `event` values are unknown, and a required parameter may be missing from `params`.
 void Expand(const std::map<std::string, std::string>& params, const Submission* submission,
             const Limits& limits, Expansion& expansion, Diagnostics& diagnostics);
 

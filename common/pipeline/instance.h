@@ -23,6 +23,8 @@ struct Call {
   Arguments arguments;
   // The arguments that are unknown until the caller's needs have ended.
   std::set<std::string> late;
+  // Those of `late` that come from `needs`, and so may be read by a matrix.
+  std::set<std::string> computed;
   // For each of the file's jobs, an instance for each row of its matrix.
   std::vector<std::vector<const Instance*>> jobs;
 };
@@ -38,6 +40,10 @@ struct Instance {
   const Call* callee = nullptr;
   // Whether no `if` can skip it: its own, a caller's, or that of a cell it waits for.
   bool sure_to_run = false;
+  // It stands for all rows of a matrix that is not known yet, or is in a call that does.
+  bool placeholder = false;
+  // For a placeholder: the one whose matrix must be known first. Null if it computes its own.
+  const Instance* leader = nullptr;
   int first_cell = 0;
   int end_cell = 0;
   // Whether its `if`, or a caller's, calls a status function.

@@ -13,7 +13,7 @@
 
 namespace buildml::pipeline {
 
-using Files = std::vector<std::unique_ptr<PipelineFile>>;
+using Files = std::vector<std::shared_ptr<PipelineFile>>;
 
 // Loads the file at `path` and every file that it uses, each once. The file at `path` comes first
 // in the result, even if it cannot be read.

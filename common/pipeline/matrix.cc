@@ -22,9 +22,13 @@ constexpr double kExcludeAllowance = 10;
 
 using SettingPtr = std::shared_ptr<const Setting>;
 
-SettingPtr MakeSetting(const std::string& key, const Value& value, bool is_axis) {
-  return std::make_shared<const Setting>(
-      Setting{key, value, is_axis ? LabelOf(value) : std::nullopt});
+SettingPtr MakeSetting(const std::string& key, const Value& value, bool is_axis,
+                       bool is_data = false) {
+  std::optional<std::string> label;
+  if (is_axis) {
+    label = is_data || value.origin() == Origin::kComputed ? LabelOfData(value) : LabelOf(value);
+  }
+  return std::make_shared<const Setting>(Setting{key, value, std::move(label)});
 }
 
 // Whether `value` matches `pattern`, a value in `include` or `exclude`. A map matches the maps that
@@ -47,8 +51,8 @@ bool Selects(const Value& pattern, const Setting& setting) {
 
 class MatrixExpander {
  public:
-  MatrixExpander(const Field& field, int most_rows)
-      : field_(field), record_(field, kMatrixKeys), most_rows_(most_rows) {}
+  MatrixExpander(const Field& field, bool is_data, int most_rows)
+      : field_(field), record_(field, kMatrixKeys), is_data_(is_data), most_rows_(most_rows) {}
 
   std::vector<Row> Expand(const Matrix* from) {
     const int64_t errors = field_.diagnostics().reported();
@@ -104,17 +108,19 @@ class MatrixExpander {
     }
   }
 
-  static std::vector<SettingPtr> ReadValues(const Field::Entry& axis) {
+  std::vector<SettingPtr> ReadValues(const Field::Entry& axis) const {
     const Value& list = axis.field.value();
     if (list.is_unknown()) return {MakeSetting(axis.key, list, /*is_axis=*/true)};
-    if (!list.is_list()) {
+    if (axis.key == "file" && list.is_text()) {
+      axis.field.Fail("the path of a matrix file is written out, and holds no expression");
+    } else if (!list.is_list()) {
       axis.field.Expected("a list of values, such as [a, b]");
     } else if (list.items().empty()) {
       axis.field.Fail("it has no values, so the matrix has 0 cells");
     }
     std::vector<SettingPtr> values;
     for (const Value& value : list.items()) {
-      if (!values.emplace_back(MakeSetting(axis.key, value, /*is_axis=*/true))->label) {
+      if (!values.emplace_back(MakeSetting(axis.key, value, /*is_axis=*/true, is_data_))->label) {
         axis.field.diagnostics().Add(
             value.at(),
             absl::StrCat("a map in ", Quote(axis.key), " needs a \"name\", to name its cells",
@@ -190,7 +196,8 @@ class MatrixExpander {
         const Setting* setting = source.Find(axis);
         if (setting == nullptr) continue;
         SettingPtr& as_axis = promoted[setting];
-        if (as_axis == nullptr) as_axis = MakeSetting(axis, setting->value, /*is_axis=*/true);
+        if (as_axis == nullptr)
+          as_axis = MakeSetting(axis, setting->value, /*is_axis=*/true, setting->label.has_value());
         row.settings.push_back(as_axis);
       }
       if (seen.insert(row.Identity(axes_)).second) rows_.push_back(std::move(row));
@@ -331,6 +338,7 @@ class MatrixExpander {
 
   const Field& field_;
   const Record record_;
+  const bool is_data_;
   const int most_rows_;
   std::vector<std::string> axes_;
   // The values of each of `axes_`. Empty with `from`.
@@ -356,10 +364,11 @@ bool CheckNames(const std::vector<Row>& rows, const Field& field) {
 
 }  // namespace
 
-Matrix ExpandMatrix(const Field& field, const Matrix* from, int most_rows) {
+Matrix ExpandMatrix(const Field& field, const Matrix* from, bool is_data, int most_rows) {
   if (!field.present()) return {};
   if (!field.value().is_map()) {
-    field.Expected("a map of axes");
+    field.Expected(field.value().is_list() ? "a map of axes, or of \"include\" and a list of cells"
+                                           : "a map of axes");
     return Matrix::Unknown();
   }
   const Record record(field, kMatrixKeys);
@@ -369,7 +378,7 @@ Matrix ExpandMatrix(const Field& field, const Matrix* from, int most_rows) {
       std::ranges::any_of(record["axes"].Items(), is_unknown)) {
     return Matrix::Unknown();
   }
-  MatrixExpander expander(field, most_rows);
+  MatrixExpander expander(field, is_data, most_rows);
   Matrix matrix{.rows = expander.Expand(from),
                 .exact = !HoldsUnknown(field.value()) && (from == nullptr || from->exact),
                 .excluded = expander.Excluded()};

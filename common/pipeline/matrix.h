@@ -24,8 +24,9 @@ struct Matrix {
 };
 
 // Expands `field`, a job's evaluated `matrix`. `from` is the matrix of the job that its `from` key
-// names, or null.
-Matrix ExpandMatrix(const Field& field, const Matrix* from, int most_rows);
+// names, or null. `is_data` is for a matrix that comes from a file or an expression, whose maps
+// need no `name`.
+Matrix ExpandMatrix(const Field& field, const Matrix* from, bool is_data, int most_rows);
 
 }  // namespace buildml::pipeline
 

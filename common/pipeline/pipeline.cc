@@ -1,11 +1,14 @@
 #include "common/pipeline/pipeline.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "absl/strings/cord.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
+#include "common/base/text.h"
 #include "common/pipeline/binder.h"
 #include "common/pipeline/diagnostics.h"
 #include "common/pipeline/expansion.h"
@@ -30,7 +33,11 @@ struct Graph::Impl {
     return *expansion.cell_instances[cell];
   }
 
+  // Null for a graph that is only validated.
+  const Submission* submitted() const { return is_validation ? nullptr : &submission; }
+
   Submission submission;
+  bool is_validation = false;
   Expansion expansion;
   std::map<std::string, std::string> params;
 };
@@ -41,7 +48,12 @@ absl::StatusOr<Graph> Graph::Load(const std::string& path, const FileReader& rea
   impl->submission = submission;
   Diagnostics diagnostics;
   impl->expansion.files = LoadFiles(path, read, limits, diagnostics);
-  Expand(submission.params, &submission, limits, impl->expansion, diagnostics);
+  return Make(std::move(impl), limits, diagnostics);
+}
+
+absl::StatusOr<Graph> Graph::Make(std::shared_ptr<Impl> impl, const Limits& limits,
+                                  Diagnostics& diagnostics) {
+  Expand(impl->submission.params, impl->submitted(), limits, impl->expansion, diagnostics);
   RETURN_IF_ERROR(diagnostics.ToStatus());
   for (const auto& [name, value] : impl->expansion.calls.front().arguments) {
     impl->params[name] = value.text();
@@ -55,6 +67,77 @@ const std::optional<Concurrency>& Graph::concurrency() const {
   return impl_->expansion.concurrency;
 }
 const std::vector<Cell>& Graph::cells() const { return impl_->expansion.cells; }
+
+const Matrices& Graph::matrices() const { return impl_->expansion.matrices; }
+
+absl::StatusOr<Graph> Graph::With(const Matrices& more, const Limits& limits) const {
+  if (more.empty()) return *this;
+  auto impl = std::make_shared<Impl>();
+  impl->submission = impl_->submission;
+  impl->is_validation = impl_->is_validation;
+  impl->expansion.files = impl_->expansion.files;
+  impl->expansion.matrices = matrices();
+  impl->expansion.matrices.insert(more.begin(), more.end());
+  Diagnostics diagnostics;
+  return Make(std::move(impl), limits, diagnostics);
+}
+
+absl::StatusOr<std::optional<Graph>> Graph::Grow(int cell, const Bindings& bindings,
+                                                 const Limits& limits) const {
+  const Instance& placeholder = impl_->InstanceOf(cell);
+  Diagnostics diagnostics;
+  const std::string json =
+      Binder(impl_->submitted(), &bindings, diagnostics).ComputeMatrix(placeholder);
+  absl::Status fault = diagnostics.ToStatus();
+  if (fault.ok()) {
+    absl::StatusOr<Graph> grown = With({{cells()[cell].name, json}}, limits);
+    if (grown.ok()) return *std::move(grown);
+    fault = absl::InvalidArgumentError(absl::StrCat(
+        grown.status().message(), "\nthe matrix came to ", Shorten(json),
+        absl::StrContains(grown.status().message(), " 0 cells")
+            ? "\nif there may be nothing to build, give the job an \"if\" that is false then"
+            : ""));
+  }
+  if (!absl::IsInvalidArgument(fault)) return fault;
+  // The `if` comes last because, where there are cells, each of them judges it for itself.
+  Diagnostics of_condition;
+  const bool skipped = !Binder(impl_->submitted(), &bindings, of_condition).Bind(placeholder);
+  if (IsSkip(of_condition.ToStatus())) return of_condition.ToStatus();
+  if (skipped && of_condition.reported() == 0) return std::nullopt;
+  return fault;
+}
+
+absl::StatusOr<Graph> Graph::Assuming(const AssumedValues& values, const Limits& limits) const {
+  Graph graph = *this;
+  std::set<std::string> used;
+  const auto upstream = [&](int cell) -> absl::StatusOr<Upstream> {
+    const std::string job = PlainName(graph.cells()[cell].name) + ".";
+    Upstream result = {.result = "success"};
+    for (auto next = values.lower_bound(job); next != values.end() && next->first.starts_with(job);
+         ++next) {
+      result.values[next->first.substr(job.size())] = next->second;
+      used.insert(next->first);
+    }
+    if (result.values.empty()) return absl::UnknownError("it has yet to run");
+    return result;
+  };
+  const Bindings bindings = {.upstream = upstream, .hash_files = [](const auto& /*patterns*/) {
+                               return absl::UnknownError("no files");
+                             }};
+  for (int cell = 0; !values.empty() && cell < std::ssize(graph.cells()); ++cell) {
+    if (!graph.cells()[cell].computes_matrix) continue;
+    const absl::StatusOr<std::optional<Graph>> grown = graph.Grow(cell, bindings, limits);
+    if (absl::IsUnknown(grown.status())) continue;
+    RETURN_IF_ERROR(grown.status());
+    if (!*grown) continue;
+    graph = **grown;
+    --cell;  // The first of the new cells is in its place, and may be a placeholder too.
+  }
+  for (const auto& [name, value] : values) {
+    if (!used.contains(name)) return Refuse(name, "is not JOB.NAME for a job that a matrix reads");
+  }
+  return graph;
+}
 
 absl::StatusOr<std::optional<Job>> Graph::Bind(int cell, const Bindings& bindings) const {
   Diagnostics diagnostics;
@@ -134,6 +217,12 @@ std::vector<std::string> Graph::Destinations() const {
     destinations[cell] =
         Binder(&impl_->submission, &stand_ins, diagnostics).Destination(*instances[cell]);
     if (!destinations[cell].empty()) continue;
+    if (cells()[cell].placeholder) {
+      Diagnostics ignored;
+      destinations[cell] =
+          Binder(&impl_->submission, nullptr, ignored).DestinationPattern(*instances[cell]);
+      continue;
+    }
     // The destination is not known until the run. A job's cells are taken to share one, unless the
     // known parts of their `repository` or `bucket` differ.
     Diagnostics ignored;
@@ -144,16 +233,28 @@ std::vector<std::string> Graph::Destinations() const {
   return destinations;
 }
 
+bool MayPublishTo(const std::string& name, const std::string& pattern,
+                  const std::string& destination) {
+  if (!pattern.ends_with('*')) return pattern == destination;
+  // A bucket's URL loses a "/" at its end.
+  return absl::StartsWith(destination + "/", pattern.substr(0, pattern.size() - 1)) ||
+         absl::StartsWith(destination, absl::StrCat("job:", PlainName(name), " "));
+}
+
 absl::StatusOr<std::vector<std::string>> Validate(const std::string& path, const FileReader& read,
                                                   const std::map<std::string, std::string>& params,
-                                                  const Limits& limits) {
+                                                  const Limits& limits,
+                                                  const AssumedValues& assumed) {
+  auto impl = std::make_shared<Graph::Impl>();
+  impl->submission.params = params;
+  impl->is_validation = true;
   Diagnostics diagnostics;
-  Expansion expansion{.files = LoadFiles(path, read, limits, diagnostics)};
-  Expand(params, /*submission=*/nullptr, limits, expansion, diagnostics);
-  RETURN_IF_ERROR(diagnostics.ToStatus());
+  impl->expansion.files = LoadFiles(path, read, limits, diagnostics);
+  ASSIGN_OR_RETURN(const Graph written, Graph::Make(std::move(impl), limits, diagnostics));
+  ASSIGN_OR_RETURN(const Graph graph, written.Assuming(assumed, limits));
   std::vector<std::string> names;
-  names.reserve(expansion.cells.size());
-  for (Cell& cell : expansion.cells) names.push_back(std::move(cell.name));
+  names.reserve(graph.cells().size());
+  for (const Cell& cell : graph.cells()) names.push_back(cell.name);
   return names;
 }
 

@@ -20,6 +20,8 @@
 
 namespace buildml::pipeline {
 
+class Diagnostics;
+
 struct Limits {
   Bytes file_size = MiB(1);  // The largest pipeline file, with its YAML aliases expanded.
   int jobs = 10000;
@@ -83,7 +85,26 @@ struct Cell {
   // The most cells of its job that run at once. Zero: no limit.
   int max_parallel = 0;
   std::optional<Concurrency> concurrency;
+  // It stands for the cells of a job until a matrix has been computed, and is named as they are
+  // without their values. Its `needs` are only what that waits for.
+  bool placeholder = false;
+  // The placeholder computes a matrix itself. Any other needs just the placeholder that it follows,
+  // by `matrix.from` or by being called.
+  bool computes_matrix = false;
+  // For a placeholder: the cells besides `needs` that its cells may turn out to need.
+  std::vector<int> later_needs;
 };
+
+// The matrices that a run has computed, as JSON, by the names of their placeholders.
+using Matrices = std::map<std::string, std::string>;
+
+// Values that jobs are taken to write, by "JOB.NAME". JOB has no matrix values.
+using AssumedValues = std::map<std::string, std::string>;
+
+// Whether a cell of the placeholder `name` may publish to `destination`. Both that and `pattern`,
+// the placeholder's, come from Graph::Destinations.
+bool MayPublishTo(const std::string& name, const std::string& pattern,
+                  const std::string& destination);
 
 // A branch's name as an image tag of at most 100 characters. Different branches never collide.
 std::string BranchSlug(const std::string& branch);
@@ -117,8 +138,15 @@ struct Bindings {
   bool run_cancelled = false;
 };
 
-// A pipeline expanded for one run. Immutable, thread-safe and cheap to copy. The same files and
-// submission always give the same cells in the same order.
+// Checks a pipeline without a commit, and returns the names of its cells. A parameter that has no
+// default need not be in `params`.
+absl::StatusOr<std::vector<std::string>> Validate(const std::string& path, const FileReader& read,
+                                                  const std::map<std::string, std::string>& params,
+                                                  const Limits& limits = {},
+                                                  const AssumedValues& assumed = {});
+
+// A pipeline expanded for one run. Immutable, thread-safe and cheap to copy. The same files,
+// submission and matrices always give the same cells in the same order.
 class Graph {
  public:
   // Reads `path` and the files it uses, checks them, and expands their matrices.
@@ -130,6 +158,17 @@ class Graph {
   const std::map<std::string, std::string>& params() const;
   const std::optional<Concurrency>& concurrency() const;
   const std::vector<Cell>& cells() const;
+
+  const Matrices& matrices() const;
+  // This graph with the cells of more matrices in the place of their placeholders. The other cells
+  // keep their names and their order, but not their indices or groups.
+  absl::StatusOr<Graph> With(const Matrices& more, const Limits& limits) const;
+  // This graph With the matrix of a cell that `computes_matrix`, once its needs have ended. Returns
+  // nullopt if that matrix gives no cells and the job's `if` is false.
+  absl::StatusOr<std::optional<Graph>> Grow(int cell, const Bindings& bindings,
+                                            const Limits& limits) const;
+  // This graph With every matrix that can be computed from `values` alone.
+  absl::StatusOr<Graph> Assuming(const AssumedValues& values, const Limits& limits) const;
 
   // Evaluates a cell into its job. Returns nullopt if its `if` is false. See also IsSkip.
   absl::StatusOr<std::optional<Job>> Bind(int cell, const Bindings& bindings) const;
@@ -147,7 +186,7 @@ class Graph {
   // unless the cell is sure to run.
   std::optional<Job> Sketch(int cell) const;
   // For each cell, a text that is equal for cells that publish to the same place. It is empty for a
-  // cell that does not publish or is known to be skipped.
+  // cell that does not publish or is known to be skipped. For a placeholder, see MayPublishTo.
   std::vector<std::string> Destinations() const;
   // For each cell, whether it is a `mirror` job that is not known to be skipped.
   std::vector<bool> MirrorCells() const;
@@ -155,6 +194,15 @@ class Graph {
   struct Impl;
 
  private:
+  friend absl::StatusOr<std::vector<std::string>> Validate(
+      const std::string& path, const FileReader& read,
+      const std::map<std::string, std::string>& params, const Limits& limits,
+      const AssumedValues& assumed);
+
+  // Expands the files of `impl`.
+  static absl::StatusOr<Graph> Make(std::shared_ptr<Impl> impl, const Limits& limits,
+                                    Diagnostics& diagnostics);
+
   // For each cell, whether it is known before the run that an `if` leaves it out: its own, or that
   // of all the cells that it needs of some job. A cell that loses only some of them is not left
   // out, so that a release which is skipped for that reason fails the run.
@@ -163,12 +211,6 @@ class Graph {
   explicit Graph(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
   std::shared_ptr<const Impl> impl_;
 };
-
-// Checks a pipeline without a commit, and returns the names of its cells. A parameter that has no
-// default need not be in `params`.
-absl::StatusOr<std::vector<std::string>> Validate(const std::string& path, const FileReader& read,
-                                                  const std::map<std::string, std::string>& params,
-                                                  const Limits& limits = {});
 
 }  // namespace buildml::pipeline
 

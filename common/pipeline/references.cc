@@ -20,6 +20,7 @@ struct Place {
   bool late = false;
   bool job_name = false;
   bool every_job = false;  // Whether `needs` may name any job of the file.
+  bool is_matrix = false;  // Of the job's contexts, only `needs` may be read, though it is late.
   bool status = false;     // Whether the status functions may be called.
   bool steps = false;      // Whether `steps` may be read.
 };
@@ -49,14 +50,18 @@ class ReferenceChecker {
       return "always(), success(), failure() and cancelled() are only for the \"if\" of a job or a "
              "step; elsewhere, read needs.JOB.result";
     }
-    if (!place.late && IsLate(expression)) {
+    if (place.is_matrix && IsLate(expression) && !Reads(expression, Context::kNeeds)) {
+      return absl::StrCat(is_reference ? reference.Spelling(1) : "hashFiles()",
+                          " is not available in matrix");
+    }
+    if (!place.late && !place.is_matrix && IsLate(expression)) {
       return absl::StrCat(is_reference ? reference.Spelling(1) : "hashFiles()",
                           " is not available in ", place.name,
                           ", which is settled before the run starts");
     }
     if (!is_reference) return "";
     const Context context = reference.context;
-    if ((context == Context::kMatrix && place.job == nullptr) ||
+    if ((context == Context::kMatrix && (place.job == nullptr || place.is_matrix)) ||
         (context == Context::kNeeds && place.job == nullptr && !place.every_job) ||
         (context == Context::kJob && !place.job_name)) {
       return absl::StrCat(reference.Spelling(1), " is not available in ", place.name);
@@ -135,7 +140,7 @@ void CheckReferences(const PipelineFile& file, Diagnostics& diagnostics) {
   checker.Check(file.concurrency, {.name = "concurrency"});
   checker.Check(file.returns, {.name = "returns", .late = true, .every_job = true});
   for (const JobDefinition& job : file.jobs) {
-    checker.Check(job.matrix, {.name = "matrix"});
+    checker.Check(job.matrix, {.name = "matrix", .job = &job, .is_matrix = true});
     checker.Check(job.fail_fast, {.name = "fail_fast", .job = &job, .job_name = true});
     checker.Check(job.allow_failure, {.name = "allow_failure", .job = &job, .job_name = true});
     checker.Check(job.max_parallel, {.name = "max_parallel"});

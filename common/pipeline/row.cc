@@ -41,6 +41,19 @@ std::optional<std::string> LabelOf(const Value& value) {
   return ShortLabel(absl::StrJoin(labels, "+"));
 }
 
+std::string LabelOfData(const Value& value) {
+  if (std::optional<std::string> label = LabelOf(value)) return *std::move(label);
+  for (const char* key : {"label", "id"}) {
+    const Value* name = value.Find(key);
+    if (name != nullptr && !name->is_null()) return LabelOfData(*name);
+  }
+  std::vector<std::string> labels;
+  labels.reserve(value.items().size() + value.members().size());
+  for (const Value& item : value.items()) labels.push_back(LabelOfData(item));
+  for (const Value::Member& member : value.members()) labels.push_back(LabelOfData(member.value));
+  return ShortLabel(absl::StrJoin(labels, "+"));
+}
+
 const Setting* Row::Find(absl::string_view key) const {
   for (const auto& setting : settings) {
     if (setting->key == key) return setting.get();

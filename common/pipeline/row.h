@@ -23,6 +23,10 @@ inline constexpr size_t kWorkPerRow = 32;
 // long one. Returns nullopt for a map without a name.
 std::optional<std::string> LabelOf(const Value& value);
 
+// As LabelOf, but a map without a `name` is known by its `label` or `id`, or else by all its
+// values.
+std::string LabelOfData(const Value& value);
+
 struct Setting {
   std::string key;
   Value value;

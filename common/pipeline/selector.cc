@@ -28,7 +28,8 @@ bool NameHasWord(absl::string_view name, absl::string_view word) {
          });
 }
 
-absl::Status NoMatch(const std::vector<std::string>& names, absl::string_view selector) {
+absl::Status NoMatch(std::vector<std::string> names, absl::string_view selector) {
+  std::erase(names, "");
   std::vector<std::string> plain_names(names.size());
   std::ranges::transform(names, plain_names.begin(), PlainName);
   plain_names.erase(std::unique(plain_names.begin(), plain_names.end()), plain_names.end());

@@ -17,7 +17,7 @@ std::string PlainName(absl::string_view name);
 // The indices of the names that `selector` matches, by the first of these rules that matches any:
 // the whole name; a job's plain name or its caller's; whole words of the name in any order
 // ("build[cu128]", "cu128,3.10", "python=3.10"); pieces of the name. No match is kNotFound, with
-// some of the names.
+// some of the names. An empty name matches nothing.
 absl::StatusOr<std::vector<int>> SelectJobs(const std::vector<std::string>& names,
                                             absl::string_view selector);
 

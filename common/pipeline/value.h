@@ -17,7 +17,7 @@ namespace buildml::pipeline {
 struct Template;
 
 // Who chose a text. Only the author's may be put in a script.
-enum class Origin : uint8_t { kAuthor, kRefName, kParameter, kUpstream, kEvent, kStep };
+enum class Origin : uint8_t { kAuthor, kRefName, kParameter, kUpstream, kEvent, kStep, kComputed };
 
 // The origin of text made from two others: `a`, unless that is the author, and then `b`.
 inline Origin Either(Origin a, Origin b) { return a == Origin::kAuthor ? b : a; }

@@ -33,7 +33,8 @@ std::vector<int> Run::AwaitedBy(int index) const {
   while (!unseen.empty()) {
     const int next = unseen.back();
     unseen.pop_back();
-    for (const int need : job(next).needs()) {
+    for (const int need : JobsBefore(next)) {
+      if (next == index && std::ranges::count(jobs_[index].later_needs, need) > 0) continue;
       if (!HasEnded(state(need))) {
         awaited.insert(need);
       } else if (IsDecidedLast(index) && !IsOver(need) && seen.insert(need).second) {
@@ -45,7 +46,8 @@ std::vector<int> Run::AwaitedBy(int index) const {
 }
 
 bool Run::IsDecidedLast(int index) const {
-  return job(index).checks_status() || !job(index).optional_needs().empty();
+  return job(index).checks_status() ||
+         (!job(index).optional_needs().empty() && jobs_[index].later_needs.empty());
 }
 
 bool Run::IsOptional(int need, int index) const {
@@ -77,18 +79,24 @@ bool Run::HoldsBack(int need, int index) const {
          !IsHarmlessSkip(need);
 }
 
+std::vector<int> Run::JobsBefore(int index) const {
+  std::vector<int> before = jobs_[index].later_needs;
+  before.insert(before.begin(), job(index).needs().begin(), job(index).needs().end());
+  return before;
+}
+
 void Run::CountOpenNeeds(int index) {
   auto& optional = *jobs_[index].record.mutable_optional_needs();
   std::sort(optional.begin(), optional.end());
   jobs_[index].fault_before = jobs_[index].skip_before = std::nullopt;
   jobs_[index].open_needs = static_cast<int>(
-      std::ranges::count_if(job(index).needs(), [this](int need) { return !IsOver(need); }));
+      std::ranges::count_if(JobsBefore(index), [this](int need) { return !IsOver(need); }));
   if (jobs_[index].open_needs == 0) OnNeedsOver(index);
 }
 
 void Run::OnNeedsOver(int index) {
   Job& own = jobs_[index];
-  for (const int need : own.record.needs()) {
+  for (const int need : JobsBefore(index)) {
     const Job& before = jobs_[need];
     if (!own.fault_before) own.fault_before = before.fault_before;
     if (!own.fault_before && IsFault(need)) own.fault_before = need;
@@ -104,10 +112,12 @@ void Run::PassOnEnd(int index) {
   while (!over.empty()) {
     const int need = over.back();
     over.pop_back();
-    for (const int next : jobs_[need].dependents) {
-      if (--jobs_[next].open_needs > 0) continue;
-      OnNeedsOver(next);
-      if (HasEnded(state(next))) over.push_back(next);
+    for (const std::vector<int>* after : {&jobs_[need].dependents, &jobs_[need].later_dependents}) {
+      for (const int next : *after) {
+        if (--jobs_[next].open_needs > 0) continue;
+        OnNeedsOver(next);
+        if (HasEnded(state(next))) over.push_back(next);
+      }
     }
   }
 }

@@ -44,7 +44,15 @@ struct Prepared {
   struct ReleaseOnly {
     records::Release release;
   };
-  using Answer = std::variant<Skipped, Refused, AwaitsAgent, Work, ReleaseOnly>;
+  // The job is a placeholder, and has computed its matrix.
+  struct Grown {
+    std::string matrix;  // As JSON.
+    // All the jobs that the run now has, as they would be submitted.
+    std::vector<records::JobRecord> jobs;
+    // The attempt of the run from whose jobs these were made.
+    int run_attempt = 0;
+  };
+  using Answer = std::variant<Skipped, Refused, AwaitsAgent, Work, ReleaseOnly, Grown>;
 
   JobOrder order;
   Answer answer;

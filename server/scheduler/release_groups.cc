@@ -69,7 +69,8 @@ void Runs::ReviewReleaseGroup(Run& run, const std::vector<int>& members, absl::T
       absl::StrCat("it is published together with ", DescribeEnd(cause),
                    cause.state() == v1::JOB_STATE_SKIPPED ? ": " + cause.reason() : "");
   for (const int index : open) {
-    if (HasEnded(run.state(index))) continue;
+    // A placeholder goes on, since some of its cells may be for other places.
+    if (HasEnded(run.state(index)) || run.job(index).job().placeholder()) continue;
     request_ids_.erase({run.id(), index});
     awaiting_.erase({run.id(), index});
     run.EndJob(index, v1::JOB_STATE_SKIPPED, reason, now);

@@ -36,26 +36,46 @@ absl::Duration ExpectedRunTime(const records::Profile& profile) {
 
 Run::Run(records::RunRecord record, std::vector<records::JobRecord> jobs)
     : record_(std::move(record)), jobs_(jobs.size()) {
-  for (int index = size() - 1; index >= 0; --index) {
+  for (int index = 0; index < size(); ++index) jobs_[index].record = std::move(jobs[index]);
+  Link();
+  changed_release_groups_.clear();
+}
+
+void Run::Link() {
+  order_ = PipelineOrder(
+      size(), [this](int index) -> const auto& { return job(index); });
+  for (Job& job : jobs_) job = {.record = std::move(job.record)};
+  std::vector<bool> linked(jobs_.size());
+  for (auto next = order_.rbegin(); next != order_.rend(); ++next) {
+    const int index = *next;
     Job& job = jobs_[index];
-    job.record = std::move(jobs[index]);
-    job.remaining_path += FromProto(job.record.expected_time());
+    linked[index] = true;
+    if (IsDropped(job.record.job())) continue;
+    if (job.record.has_position()) jobs_[job.record.position()].cells.push_back(index);
+    if (!job.record.job().replaced()) job.remaining_path += FromProto(job.record.expected_time());
     job.leads_to_release |= IsRelease(job.record);
     std::reverse(job.dependents.begin(), job.dependents.end());
     for (const int need : job.record.needs()) {
-      BUILDML_CHECK(need >= 0 && need < index);
+      BUILDML_CHECK(need >= 0 && need < size() && !linked[need]);
       jobs_[need].dependents.push_back(index);
       jobs_[need].leads_to_release |= job.leads_to_release;
       jobs_[need].remaining_path = std::max(jobs_[need].remaining_path, job.remaining_path);
     }
   }
-  for (int index = 0; index < size(); ++index) {
+  for (const int index : order_) LinkLaterNeeds(index);
+  release_groups_.clear();
+  changed_release_groups_.clear();
+  std::vector<int> placeholders;
+  for (const int index : order_) {
     const records::JobRecord& member = job(index);
-    if (member.release_group().empty()) continue;
+    if (member.release_group().empty() || member.job().replaced()) continue;
     release_groups_[member.release_group()].push_back(index);
+    changed_release_groups_.insert(member.release_group());
+    if (member.job().placeholder()) placeholders.push_back(index);
     if (state(index) == v1::JOB_STATE_QUEUED && member.has_release())
       waiting_for_group_.insert(index);
   }
+  for (const int index : placeholders) JoinReleaseGroups(index);
   Recount();
 }
 
@@ -79,7 +99,7 @@ void Run::Start(absl::Time now) {
   v1::Run& run = *Edit().mutable_run();
   run.set_state(v1::RUN_STATE_RUNNING);
   run.clear_reason();
-  for (int index = 0; index < size(); ++index) {
+  for (const int index : order_) {
     if (state(index) != v1::JOB_STATE_WAITING || IsDecidedLast(index)) continue;
     const auto& needs = job(index).needs();
     const auto failed = std::find_if(needs.begin(), needs.end(), [this, index](int need) {
@@ -106,6 +126,8 @@ void Run::SetState(int index, v1::JobState state, const std::string& reason) {
   Count(job, 1);
   if (const std::string& group = jobs_[index].record.release_group(); !group.empty()) {
     changed_release_groups_.insert(group);
+    const std::vector<std::string>& others = jobs_[index].other_release_groups;
+    changed_release_groups_.insert(others.begin(), others.end());
     waiting_for_group_.erase(index);
   }
 }
@@ -214,7 +236,7 @@ bool Run::LacksWholeJob(int index) const {
   // By needed job, whether all of its cells that this one needs are left out.
   std::map<std::string, bool> all_left_out;
   for (const int need : job(index).needs()) {
-    if (IsOptional(need, index)) continue;
+    if (IsOptional(need, index) || job(need).job().replaced()) continue;
     all_left_out.try_emplace(pipeline::PlainName(job(need).job().name()), true).first->second &=
         jobs_[need].left_out;
   }
@@ -223,6 +245,10 @@ bool Run::LacksWholeJob(int index) const {
 
 std::vector<int> Run::UnreleasedWith(int index) const {
   std::vector<int> others = ReleaseGroupOf(index);
+  for (const std::string& group : jobs_[index].other_release_groups) {
+    const std::vector<int>& members = release_groups_.at(group);
+    others.insert(others.end(), members.begin(), members.end());
+  }
   std::erase_if(others, [this](int other) { return !BlocksReleaseGroup(other); });
   return others;
 }
@@ -233,10 +259,11 @@ std::set<int> Run::ResetClosure(const std::vector<int>& chosen,
   for (const int index : chosen) {
     for (const int other : UnreleasedWith(index)) reset.insert(other);
   }
-  // Adds the unmet needs of the jobs being reset, transitively. Needs have lower indices, so one
-  // sweep downward finds them all.
+  // Adds the unmet needs of the jobs being reset, transitively. Needs come earlier in the order, so
+  // one sweep backward finds them all.
   const std::set<int> asked_for(chosen.begin(), chosen.end());
-  for (auto index = reset.rbegin(); index != reset.rend(); ++index) {
+  for (auto index = order_.rbegin(); index != order_.rend(); ++index) {
+    if (!reset.contains(*index)) continue;
     // A job that ran by its status function, such as an alert, can be retried by itself.
     if (job(*index).checks_status() && state(*index) != v1::JOB_STATE_SKIPPED &&
         asked_for.contains(*index)) {
@@ -252,6 +279,11 @@ std::set<int> Run::ResetClosure(const std::vector<int>& chosen,
     unseen.pop_back();
     for (const int next : jobs_[index].dependents) {
       if (reset.insert(next).second) unseen.push_back(next);
+    }
+    for (const std::vector<int>* others : {&jobs_[index].cells, &jobs_[index].later_dependents}) {
+      for (const int other : *others) {
+        if (reset.insert(other).second) unseen.push_back(other);
+      }
     }
     for (const int other : UnreleasedWith(index)) {
       if (reset.insert(other).second) unseen.push_back(other);
@@ -291,8 +323,10 @@ absl::Status Run::Reset(const std::vector<int>& chosen, const std::set<int>& exp
     job.set_index(old.index());
     job.set_name(old.name());
     job.set_allow_failure(old.allow_failure());
+    job.set_placeholder(old.placeholder());
     job.set_state(v1::JOB_STATE_WAITING);
   }
+  DropCells(reset);
   record_.clear_cancel_reason();
   record_.clear_superseded_by();
   record_.mutable_run()->clear_end_time();
@@ -312,10 +346,10 @@ void Run::TakeChanges(Changes& changes) {
 
 void Run::Recount() {
   record_.mutable_run()->clear_counts();
-  record_.mutable_run()->mutable_counts()->set_total(size());
   waiting_ = preparing_ = 0;
   due_.clear();
-  for (int index = 0; index < size(); ++index) {
+  for (const int index : order_) {
+    if (IsDropped(job(index).job())) continue;
     Count(job(index).job(), 1);
     CountOpenNeeds(index);
     const auto& needs = job(index).needs();
@@ -326,7 +360,9 @@ void Run::Recount() {
 }
 
 void Run::Count(const v1::Job& job, int sign) {
+  if (job.replaced()) return;
   v1::JobCounts& counts = *record_.mutable_run()->mutable_counts();
+  counts.set_total(counts.total() + sign);
   if (job.state() == v1::JOB_STATE_WAITING) waiting_ += sign;
   if (job.state() == v1::JOB_STATE_PREPARING) preparing_ += sign;
   switch (job.state()) {
@@ -391,6 +427,7 @@ void Run::EndIfDone(absl::Time now) {
   bool outlived_cancel = false;
   for (const Job& entry : jobs_) {
     const v1::Job& job = entry.record.job();
+    if (job.replaced()) continue;
     if (unpublished == nullptr && IsRelease(entry.record) && job.state() == v1::JOB_STATE_SKIPPED &&
         !entry.left_out && !job.allow_failure()) {
       unpublished = &job;

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "server/scheduler/changes.h"
 
@@ -23,6 +24,16 @@ std::string DescribeEnd(const v1::Job& job);
 // The script time that JobRecord.expected_time assumes for a job with this history.
 absl::Duration ExpectedRunTime(const records::Profile& profile);
 
+// The reason of a placeholder that waits.
+inline constexpr char kAwaitsMatrix[] = "its cells are not known until a matrix has been computed";
+
+// Whether the job was a cell of a computed matrix, and a retry has taken it away.
+bool IsDropped(const v1::Job& job);
+
+// The indices of a run's `size` jobs in the pipeline's order, in which each job comes after those
+// that it needs. A placeholder's cells follow it.
+std::vector<int> PipelineOrder(int size, absl::FunctionRef<const records::JobRecord&(int)> job);
+
 // A Run knows nothing of executions; Runs tells it their outcomes.
 class Run {
  public:
@@ -32,6 +43,8 @@ class Run {
   const records::RunRecord& record() const { return record_; }
   const v1::Run& run() const { return record_.run(); }
   int size() const { return static_cast<int>(jobs_.size()); }
+  // The indices of all jobs, replaced ones too, in PipelineOrder.
+  const std::vector<int>& order() const { return order_; }
   const records::JobRecord& job(int index) const { return jobs_[index].record; }
   v1::JobState state(int index) const { return job(index).job().state(); }
   // How many jobs are PREPARING.
@@ -53,6 +66,10 @@ class Run {
   void EndJob(int index, v1::JobState state, const std::string& reason, absl::Time now);
   // Ends a job whose own `if` is false.
   void SkipByIf(int index, absl::Time now);
+  // Replaces a placeholder that has computed `matrix`, and those that follow it, with their cells.
+  // `grown` is as Prepared::Grown::jobs. Fails and changes nothing if they do not fit the run.
+  absl::Status Grow(int placeholder, const std::string& matrix,
+                    const std::vector<records::JobRecord>& grown, absl::Time now);
   // Takes the jobs that have become PREPARING since the last call because their needs were met.
   std::vector<int> TakeReady() { return std::exchange(ready_, {}); }
 
@@ -83,7 +100,8 @@ class Run {
 
   // Sets jobs back to WAITING so that they run again: `chosen`, the jobs after them, the jobs
   // before them that did not pass or are in `expired`, and the unreleased jobs of the same release
-  // groups. Fails and changes nothing if one of these is under way.
+  // groups. A placeholder among them loses its cells. Fails and changes nothing if one of these is
+  // under way.
   absl::Status Reset(const std::vector<int>& chosen, const std::set<int>& expired);
 
   void TakeChanges(Changes& changes);
@@ -105,7 +123,27 @@ class Run {
     // and is not optional. Either also holds back the jobs after a job that ran in spite of it.
     std::optional<int> fault_before;
     std::optional<int> skip_before;
+    // For a placeholder that has grown: the jobs that have taken its place.
+    std::vector<int> cells;
+    // For a placeholder that has not: the groups besides its own that its cells may join. It is a
+    // member of each, so that none is released without them.
+    std::vector<std::string> other_release_groups;
+    // For such a placeholder too: the jobs that only its cells may need, which its record has in
+    // `optional_needs` and not in `needs`. They do not hold it back, but it is not over until they
+    // are. `later_dependents` are the same edges, from their other end.
+    std::vector<int> later_needs;
+    std::vector<int> later_dependents;
   };
+  struct Merge;
+
+  // Works out all that follows from the records: the order, edges, release groups and counts.
+  void Link();
+  absl::StatusOr<Merge> PlanMerge(const std::vector<records::JobRecord>& grown) const;
+  void AddCells(const std::vector<records::JobRecord>& grown, const Merge& merge);
+  // Takes away the cells of the placeholders in `reset`, all of whose jobs have been reset.
+  void DropCells(const std::set<int>& reset);
+  void LinkLaterNeeds(int index);
+  void JoinReleaseGroups(int placeholder);
 
   // Whether the job is decided by DecideDueJobs, and not as each of its needs ends.
   bool IsDecidedLast(int index) const;
@@ -119,6 +157,8 @@ class Run {
   bool IsHarmlessSkip(int index) const;
   // Whether `need` keeps the job at `index`, which is due, from being prepared.
   bool HoldsBack(int need, int index) const;
+  // The job's needs, and its later ones.
+  std::vector<int> JobsBefore(int index) const;
   // Sets `open_needs` and what follows from it, which must be set for the job's needs.
   void CountOpenNeeds(int index);
   void OnNeedsOver(int index);
@@ -149,6 +189,7 @@ class Run {
 
   records::RunRecord record_;
   std::vector<Job> jobs_;
+  std::vector<int> order_;
   int waiting_ = 0;
   int preparing_ = 0;
   std::map<std::string, std::vector<int>> release_groups_;

@@ -101,6 +101,8 @@ void Runs::OnPrepared(const Prepared& prepared, absl::Time now) {
       Succeed(job, now);
     }
     if (run.job(job.index).release_group().empty()) SupersedeInGroup(job, now);
+  } else if (const auto* grown = std::get_if<Prepared::Grown>(&prepared.answer)) {
+    Grow(job, *grown, now);
   } else if (const auto* refused = std::get_if<Prepared::Refused>(&prepared.answer)) {
     Fail(job, Failure(v1::FAILURE_KIND_SETUP, refused->message), now);
   } else {
@@ -132,7 +134,8 @@ void Runs::Cancel(RunId id, const std::vector<int>& jobs, const std::string& rea
   CancelAll(run, reason, false, now);
   if (!is_second || HasEnded(run.run().state())) return;
   run.Edit().mutable_run()->clear_reason();
-  for (int index = run.size() - 1; index >= 0; --index) CancelJob({id, index}, reason, now);
+  for (int rank = run.size() - 1; rank >= 0; --rank)
+    CancelJob({id, run.order()[rank]}, reason, now);
 }
 
 absl::Status Runs::Retry(Run stored, std::vector<int> jobs, const std::set<int>& expired,
@@ -145,6 +148,10 @@ absl::Status Runs::Retry(Run stored, std::vector<int> jobs, const std::set<int>&
     return absl::FailedPreconditionError("the run is being cancelled; wait for it to end");
   }
   for (const int index : jobs) {
+    // The job was named before this event, and another may have replaced it since.
+    if (run.job(index).job().replaced()) {
+      return absl::FailedPreconditionError("the run's jobs have just changed; try again");
+    }
     if (HasEnded(run.state(index))) continue;
     return absl::FailedPreconditionError(
         absl::StrCat(run.job(index).job().name(), " has not ended; wait for it or cancel it"));
@@ -413,7 +420,8 @@ void Runs::CancelAll(Run& run, const std::string& reason, bool keep_builds, absl
   bool spares = false;
   // Cancels the last job first, so that each job ends as cancelled, not as skipped because a job
   // that it needs was cancelled.
-  for (int index = run.size() - 1; index >= 0; --index) {
+  for (int rank = run.size() - 1; rank >= 0; --rank) {
+    const int index = run.order()[rank];
     if (has_started && run.job(index).outlives_cancel()) {
       spares |= !HasEnded(run.state(index)) && run.job(index).cancel_reason().empty();
       continue;

@@ -78,6 +78,7 @@ class Runs {
   // Marks `order` as answered, and returns whether its answer was still wanted.
   bool TakePending(const JobOrder& order);
   void Begin(JobRef job, const Prepared::Work& work, absl::Time now);
+  void Grow(JobRef job, const Prepared::Grown& grown, absl::Time now);
   void Follow(JobRef job, const Execution& execution, absl::Time now);
   void Succeed(JobRef job, absl::Time now);
   void Fail(JobRef job, const v1::Outcome& outcome, absl::Time now);

@@ -53,6 +53,25 @@ TEST_CASE("JSON that is built by hand keeps its order, and takes any bytes") {
       "{\"size\":1099511627776,\"name\":\"\\ufffd\"}\n");
 }
 
+TEST_CASE("a placeholder's cells are shown in its place") {
+  RunView view;
+  const auto names_after = [&view](const std::string& jobs) {
+    view.Apply(Parse<v1::WatchRunResponse>(jobs));
+    std::string names;
+    for (const v1::Job& job : view.jobs) absl::StrAppend(&names, job.name(), " ");
+    return names;
+  };
+  CHECK(names_after("jobs { name: 'w' placeholder: true } jobs { index: 1 name: 'last' }") ==
+        "w last ");
+  CHECK(names_after("jobs { name: 'w' placeholder: true replaced: true } "
+                    "jobs { index: 2 name: 'w[a]/b' placeholder: true } "
+                    "jobs { index: 3 name: 'w[a]/t' }") == "w[a]/b w[a]/t last ");
+  CHECK(names_after("jobs { index: 2 name: 'w[a]/b' placeholder: true replaced: true } "
+                    "jobs { index: 4 name: 'w[a]/b[1]' }") == "w[a]/b[1] w[a]/t last ");
+  CHECK(view.Find(2) == nullptr);
+  CHECK(view.Find(1)->name() == "last");
+}
+
 TEST_CASE("a pipe gets one line for each change, and none for a repeat") {
   RunView view;
   const auto step = [&view](const std::string& job) {

@@ -59,6 +59,18 @@ BUGS = [
         "",
     ),
     Bug(
+        "a retry keeps a matrix that was computed from the job's earlier values",
+        "server/scheduler/growth.cc",
+        "    record.clear_matrix();\n",
+        "",
+    ),
+    Bug(
+        "a group is published without the cells that are yet to be computed",
+        "server/scheduler/growth.cc",
+        "    members.push_back(placeholder);\n",
+        "",
+    ),
+    Bug(
         "a restarted agent launches a job again unless it has a result",
         "agent/logic/attempt_state_machine.cc",
         "launched_ = recovered.launched;",

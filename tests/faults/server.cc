@@ -116,6 +116,35 @@ void Server::Cancel(server::RunId run, const std::vector<int>& jobs) {
       true);
 }
 
+void Server::SteerGrowth(const Pipeline& pipeline) {
+  const bool retries = !world_.OneIn(4);
+  const int source = world_.OneIn(3) ? 0 : pipeline.growth->pick();
+  world_.Note("submission ", pipeline.name(),
+              retries ? " has a matrix computed again" : " has a placeholder cancelled");
+  Post(
+      [&pipeline, retries, source](LoopContext& ctx) -> absl::Status {
+        ASSIGN_OR_RETURN(const std::optional<v1::Run> run,
+                         server::FindSubmission(ctx.database, {.key = pipeline.name()}));
+        if (!run) return absl::OkStatus();
+        const server::RunId id{run->id()};
+        if (!retries) {
+          ctx.scheduler.Cancel(id, {pipeline.growth->test()}, ctx.now);
+          return absl::OkStatus();
+        }
+        ASSIGN_OR_RETURN(server::Run stored, server::LoadRun(ctx.database, id));
+        return ctx.scheduler.Retry(std::move(stored), {source}, {}, ctx.now);
+      },
+      true);
+}
+
+void Server::CheckGrowth(const server::Changes& changes) {
+  for (const records::RunRecord& record : changes.runs) {
+    if (const std::optional<Growth>& growth = PipelineOf(record.run()).growth) {
+      growth->Check(world_, Checked(server::LoadRun(*database_, server::RunId{record.run().id()})));
+    }
+  }
+}
+
 void Server::Retry(server::RunId run) {
   world_.Note("run ", Raw(run), " is retried");
   Post(
@@ -214,6 +243,7 @@ void Server::RunBatch() {
       [this](LoopContext&, const server::Changes&) { return SpoilCommit(); });
   if (decided.ok()) {
     for (const server::Changes& changes : *decided) referee_.OnCommitted(changes, *database_);
+    for (const server::Changes& changes : *decided) CheckGrowth(changes);
     if (outage_after_commit_ && !decided->empty())
       return Crash(*std::exchange(outage_after_commit_, std::nullopt));
     for (const server::Changes& changes : *decided) Act(changes);
@@ -257,11 +287,24 @@ void Server::Answer(Event event) {
 }
 
 void Server::Prepare(const server::JobOrder& order) {
-  Answer([this, order](LoopContext& ctx) -> absl::Status {
+  // The planner knows of all earlier growth, but a retry can come between its reading the run and
+  // its answer.
+  std::shared_ptr<const server::Run> read;
+  if (PipelineOf(Checked(server::ReadRun(*database_, order.job.run)).run()).growth) {
+    read = std::make_shared<server::Run>(Checked(server::LoadRun(*database_, order.job.run)));
+  }
+  Answer([this, order, read](LoopContext& ctx) -> absl::Status {
     const auto run = ctx.scheduler.runs().find(order.job.run);
     if (run == ctx.scheduler.runs().end()) return absl::OkStatus();
-    const Pipeline& pipeline = pipelines_.at(std::stoul(run->second.run().commit()));
-    server::Prepared prepared = {order, pipeline.answers.at(order.job.index)};
+    const Pipeline& pipeline = PipelineOf(run->second.run());
+    server::Prepared prepared = {.order = order};
+    if (pipeline.growth && pipeline.growth->Has(order.job.index)) {
+      const bool was_retried = read->run().attempt() != run->second.run().attempt();
+      prepared.answer =
+          pipeline.growth->Prepare(was_retried ? *read : run->second, order.job.index);
+    } else {
+      prepared.answer = pipeline.answers.at(order.job.index);
+    }
     if (auto* const work = std::get_if<server::Prepared::Work>(&prepared.answer)) {
       ASSIGN_OR_RETURN(
           const std::vector<server::ExecutionId> results,

@@ -29,6 +29,8 @@ class Server {
   // With no jobs named, the whole run.
   void Cancel(server::RunId run, const std::vector<int>& jobs);
   void Retry(server::RunId run);
+  // Retries a job that one of the pipeline's matrices is computed from, or cancels a placeholder.
+  void SteerGrowth(const Pipeline& pipeline);
 
   // Kills the server, which starts again after `outage`.
   void Crash(absl::Duration outage);
@@ -69,6 +71,10 @@ class Server {
   void Act(const server::Changes& changes);
   // Runs an event after a worker's delay, unless the scheduler has been replaced by then.
   void Answer(Event event);
+  const Pipeline& PipelineOf(const v1::Run& run) const {
+    return pipelines_.at(std::stoul(run.commit()));
+  }
+  void CheckGrowth(const server::Changes& changes);
   void Prepare(const server::JobOrder& order);
   void Release(const std::vector<server::JobOrder>& orders);
   void Execute(const std::string& sql);

@@ -75,8 +75,13 @@ class Simulation {
     for (int number = 0, count = 2 + world_.Below(3); number < count; ++number) {
       pipelines_.push_back(Pipeline::Random(world_, number));
       AddFlow(world_, pipelines_.back());
+      if (world_.OneIn(5)) pipelines_.back().AddGrowth(world_);
       has_fork = has_fork || server::IsForkScope(pipelines_.back().run.run().scope());
       world_.After(world_.UpTo(kStorm / 2), [this, number] { server_.Submit(pipelines_[number]); });
+      for (int left = pipelines_.back().growth ? world_.Below(6) : 0; left > 0; --left) {
+        world_.After(world_.UpTo(kStorm * 2),
+                     [this, number] { server_.SteerGrowth(pipelines_[number]); });
+      }
     }
     if (has_fork) AddMachine("outside", HostOf(4, 12, 2, server::kForkPool));
   }

@@ -81,4 +81,10 @@ Pipeline Pipeline::Random(World& world, int number) {
   return pipeline;
 }
 
+void Pipeline::AddGrowth(World& world) {
+  growth.emplace(world, jobs,
+                 [&](const std::string& job) { return RandomWork(world, run.run(), job); });
+  jobs = growth->Submitted();
+}
+
 }  // namespace buildml::faults

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <numeric>
 
 #include "common/pipeline/selector.h"
 #include "server/access/auth/visibility.h"
@@ -24,15 +23,19 @@ absl::StatusOr<v1::ListJobsResponse> ReadJobPage(Database& database,
   ASSIGN_OR_RETURN(const Page page, Page::Of(request));
   ASSIGN_OR_RETURN(const int64_t after, page.Number(-1));
   ASSIGN_OR_RETURN(const std::vector<std::string> names, ReadJobNames(database, run));
-  std::vector<int> indices(names.size());
-  std::iota(indices.begin(), indices.end(), 0);
+  ASSIGN_OR_RETURN(std::vector<int> indices, ReadJobOrder(database, run));
+  if (after >= 0) {
+    const auto last = std::ranges::find(indices, after);
+    indices.erase(indices.begin(), last == indices.end() ? last : last + 1);
+  }
   if (!request.job().empty()) {
-    ASSIGN_OR_RETURN(indices, pipeline::SelectJobs(names, request.job()));
+    ASSIGN_OR_RETURN(const std::vector<int> matches, pipeline::SelectJobs(names, request.job()));
+    std::erase_if(indices, [&](int index) { return !std::ranges::binary_search(matches, index); });
   }
   v1::ListJobsResponse response;
   size_t bytes = 0;
   for (const int index : indices) {
-    if (index <= after) continue;
+    if (names[index].empty()) continue;
     if (response.jobs_size() == page.size || bytes > kMostPageBytes) {
       response.set_next_page_token(Page::Token(std::to_string(response.jobs().rbegin()->index())));
       break;

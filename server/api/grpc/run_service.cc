@@ -43,7 +43,10 @@ class RunCalls final : public v1::RunService::Service {
                        v1::PlanRunResponse* response) override {
     const absl::StatusOr<Submitter> submitter = SubmitterOf(CallerOf(context), request->request());
     if (!submitter.ok()) return rpc::ToGrpc(submitter.status());
-    return Reply(previewer_.PlanRun(request->request(), *submitter), response);
+    const auto& assumed = request->assumed_values();
+    return Reply(
+        previewer_.PlanRun(request->request(), {assumed.begin(), assumed.end()}, *submitter),
+        response);
   }
   grpc::Status GetRun(grpc::ServerContext* context, const v1::GetRunRequest* request,
                       v1::GetRunResponse* response) override {

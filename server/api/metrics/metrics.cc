@@ -108,7 +108,7 @@ struct Metrics::Families {
 };
 
 void Metrics::Families::CountJob(const v1::Job& job) {
-  if (!HasEnded(job.state())) return;
+  if (!HasEnded(job.state()) || job.replaced()) return;
   jobs.Add({{"state", EnumWord(job.state())}}).Increment();
   if (job.shared()) joins.Increment();
   if (job.state() == v1::JOB_STATE_FAILED) {

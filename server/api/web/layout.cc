@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
+#include "server/scheduler/run.h"
 
 namespace buildml::server::web {
 namespace {
@@ -43,7 +44,7 @@ size_t PositionIn(std::vector<std::string>& labels, Positions& known, const std:
 // queued first is latest. Nullopt for a job that has taken none of the run's time: one that waits
 // for others, or was skipped or cancelled before it was queued.
 std::optional<std::pair<absl::Time, absl::Duration>> Lateness(const v1::Job& job) {
-  if (job.state() == v1::JOB_STATE_WAITING) return std::nullopt;
+  if (job.state() == v1::JOB_STATE_WAITING || job.replaced()) return std::nullopt;
   if (!HasEnded(job.state())) {
     const absl::Time since =
         job.has_queue_time() ? FromProto(job.queue_time()) : absl::InfiniteFuture();
@@ -70,7 +71,10 @@ std::vector<Grid> GridsOf(const Jobs& jobs) {
   std::vector<Grid> grids;
   Positions grid_of;
   std::vector<std::pair<Positions, Positions>> known;
-  for (const records::JobRecord& record : jobs) {
+  const auto job_at = [&jobs](int index) -> const auto& { return jobs[index]; };
+  for (const int index : PipelineOrder(static_cast<int>(jobs.size()), job_at)) {
+    const records::JobRecord& record = jobs[index];
+    if (record.job().replaced()) continue;
     const CellName name = SplitCellName(record.job().name());
     const auto [found, is_new] = grid_of.try_emplace(name.job, grids.size());
     if (is_new) {

@@ -36,8 +36,9 @@ HttpReply Redirect(const std::string& address) {
 }
 
 absl::StatusOr<Jobs> ReadJobs(Database& database, const v1::Run& run) {
-  Jobs jobs(run.counts().total());
-  for (int index = 0; index < run.counts().total(); ++index) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, ReadJobNames(database, RunId{run.id()}));
+  Jobs jobs(names.size());
+  for (int index = 0; index < std::ssize(names); ++index) {
     ASSIGN_OR_RETURN(jobs[index], ReadJob(database, {RunId{run.id()}, index}));
   }
   return jobs;
@@ -105,11 +106,17 @@ class PageRequest {
       return Show(RunPage(view_, run, jobs));
     }
     int index = 0;
-    if (parts.size() < 3 || parts[1] != "jobs" || !absl::SimpleAtoi(parts[2], &index) ||
-        index < 0 || index >= run.counts().total()) {
+    if (parts.size() < 3 || parts[1] != "jobs" || !absl::SimpleAtoi(parts[2], &index)) {
       return NoSuchPage();
     }
-    ASSIGN_OR_RETURN(const auto record, readers_.Get(ReadJob, JobRef{RunId{id}, index}));
+    const absl::StatusOr<records::JobRecord> found =
+        readers_.Get(ReadJob, JobRef{RunId{id}, index});
+    if (!found.ok()) return absl::IsNotFound(found.status()) ? NoSuchPage() : found.status();
+    const records::JobRecord& record = *found;
+    // A page that was open on a placeholder leads to the cells that have taken its place.
+    if (record.job().replaced() && parts.size() == 3) {
+      return Redirect(absl::StrCat(view_.root, "runs/", id));
+    }
     if (parts.size() == 3) return Job(run, record.job());
     if (parts.size() == 4 && parts[3] == "log") return Log(run, record.job());
     if (parts.size() == 5 && parts[3] == "files") return File(record.job(), parts[4]);

@@ -67,6 +67,7 @@ class RunDrawing {
   Html Reasons() const {
     std::vector<int> failed_first;
     for (const records::JobRecord& record : jobs_) {
+      if (record.job().replaced()) continue;
       if (!record.job().reason().empty()) failed_first.push_back(record.job().index());
     }
     std::stable_partition(failed_first.begin(), failed_first.end(), [this](int index) {
@@ -87,6 +88,7 @@ class RunDrawing {
     size_t timed = path.size();
     for (const records::JobRecord& record : jobs_) {
       const v1::Job& job = record.job();
+      if (job.replaced()) continue;
       if (critical.contains(job.index()) || !(job.has_queue_time() || job.has_start_time()))
         continue;
       if (++timed <= kMostListed) shown.insert(job.index());

@@ -56,6 +56,16 @@ absl::StatusOr<std::vector<std::string>> ReleaseGroups(const pipeline::Graph& gr
         absl::StrCat(graph.cells()[first].name, " and ", graph.cells()[cell].name,
                      " publish to one place, together or not at all, and --only has left one out"));
   }
+  for (size_t cell = 0; cell < groups.size() && !dry_run; ++cell) {
+    const pipeline::Cell& left_out = graph.cells()[cell];
+    if (chosen[cell] || !left_out.placeholder || groups[cell].empty()) continue;
+    for (const auto& [group, first] : first_cells) {
+      if (!chosen[first] || !pipeline::MayPublishTo(left_out.name, groups[cell], group)) continue;
+      return absl::InvalidArgumentError(absl::StrCat(
+          graph.cells()[first].name, " and a cell of ", left_out.name,
+          " may publish to one place, together or not at all, and --only has left one out"));
+    }
+  }
   return groups;
 }
 

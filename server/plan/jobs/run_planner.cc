@@ -15,6 +15,7 @@
 #include "server/plan/jobs/key.h"
 #include "server/plan/jobs/permission.h"
 #include "server/plan/jobs/publishing.h"
+#include "server/plan/jobs/submission.h"
 #include "server/scheduler/run.h"
 
 namespace buildml::server {
@@ -130,6 +131,7 @@ RunPlanner::RunPlanner(const PlanDeps& deps, const v1::Run& run, records::RunPla
     : deps_(deps),
       plan_(std::move(plan)),
       graph_(std::move(graph)),
+      run_attempt_(run.attempt()),
       cell_of_job_(job_names.size(), -1),
       job_of_cell_(graph_.cells().size(), -1),
       answered_(job_names.size()),
@@ -140,6 +142,7 @@ RunPlanner::RunPlanner(const PlanDeps& deps, const v1::Run& run, records::RunPla
     cell_by_name.emplace(cell.name, static_cast<int>(cell_by_name.size()));
   }
   for (int job = 0; job < std::ssize(job_names); ++job) {
+    answered_[job] = job_names[job].empty();
     const auto found = cell_by_name.find(job_names[job]);
     if (found == cell_by_name.end()) continue;
     cell_of_job_[job] = found->second;
@@ -161,6 +164,7 @@ RunPlanner::JobPreview RunPlanner::PreviewJob(const v1::Run& run, int job) {
   const absl::StatusOr<std::optional<pipeline::Job>> bound = Bind(run, job, YetToRun);
   const std::optional<pipeline::Job> known = bound.ok() ? *bound : graph_.Sketch(cell_of_job_[job]);
   if (!known) return {.skipped = bound.ok()};
+  if (IsPlaceholder(job)) return {};
   const absl::StatusOr<const Privileges*> privileges = Authorize(run, *known);
   if (!privileges.ok()) return {.refusal = PrintableLines(privileges.status().message())};
   if (!bound.ok() || known->mirror || known->publish) return {};
@@ -176,7 +180,7 @@ absl::Status RunPlanner::CheckSources(const v1::Run& run,
       continue;
     }
     const absl::StatusOr<std::optional<pipeline::Job>> bound = Bind(run, job, YetToRun);
-    if (!bound.ok()) continue;
+    if (!bound.ok() || IsPlaceholder(job)) continue;
     if (const std::optional<pipeline::Job>& known = *bound) {
       wanted[job] = true;
       RETURN_IF_ERROR(workspaces_.CheckSources(*known));
@@ -194,13 +198,25 @@ void RunPlanner::EndBatch() {
 
 bool RunPlanner::HasAnsweredAll() const { return !absl::c_linear_search(answered_, false); }
 
+bool RunPlanner::IsOutdated(const v1::Run& run) const {
+  return run.attempt() != run_attempt_ && !graph_.matrices().empty();
+}
+
+bool RunPlanner::IsPlaceholder(int job) const {
+  return cell_of_job_[job] >= 0 && graph_.cells()[cell_of_job_[job]].placeholder;
+}
+
 absl::StatusOr<std::optional<pipeline::Job>> RunPlanner::Bind(const v1::Run& run, int job,
                                                               const Upstream& upstream) {
   if (cell_of_job_[job] < 0) {
     return absl::FailedPreconditionError(
         "this version of the server expands the pipeline differently; start a new run");
   }
-  const auto result_of = [&](int cell) -> absl::StatusOr<pipeline::Upstream> {
+  return graph_.Bind(cell_of_job_[job], BindingsOf(run, upstream));
+}
+
+pipeline::Bindings RunPlanner::BindingsOf(const v1::Run& run, const Upstream& upstream) {
+  const auto result_of = [this, &upstream](int cell) -> absl::StatusOr<pipeline::Upstream> {
     ASSIGN_OR_RETURN(const v1::Job* const ended, upstream(job_of_cell_[cell]));
     pipeline::Upstream result = {ResultWord(ended->state()),
                                  {ended->values().begin(), ended->values().end()},
@@ -212,16 +228,37 @@ absl::StatusOr<std::optional<pipeline::Job>> RunPlanner::Bind(const v1::Run& run
     return result;
   };
   const absl::Status if_no_image = plan_.pushes_nothing() ? ImageNotPushed() : absl::OkStatus();
-  return graph_.Bind(cell_of_job_[job], {.run_id = run.id(),
-                                         .run_number = run.number(),
-                                         .run_attempt = run.attempt(),
-                                         .upstream = result_of,
-                                         .hash_files =
-                                             [this](const std::vector<std::string>& patterns) {
-                                               return workspaces_.HashFiles(patterns);
-                                             },
-                                         .if_no_image = if_no_image,
-                                         .run_cancelled = run_cancelled_});
+  return {.run_id = run.id(),
+          .run_number = run.number(),
+          .run_attempt = run.attempt(),
+          .upstream = result_of,
+          .hash_files =
+              [this](const std::vector<std::string>& patterns) {
+                return workspaces_.HashFiles(patterns);
+              },
+          .if_no_image = if_no_image,
+          .run_cancelled = run_cancelled_};
+}
+
+absl::StatusOr<Prepared::Answer> RunPlanner::Grow(const v1::Run& run, int job,
+                                                  const Upstream& upstream) {
+  const pipeline::Cell& cell = graph_.cells()[cell_of_job_[job]];
+  if (!cell.computes_matrix) {
+    return Prepared::Skipped{absl::StrCat("it has no cells, since the matrix of ",
+                                          graph_.cells()[cell.needs[0]].name, " has none")};
+  }
+  ASSIGN_OR_RETURN(
+      std::optional<pipeline::Graph> grown,
+      graph_.Grow(cell_of_job_[job], BindingsOf(run, upstream), deps_.settings.limits));
+  if (!grown) return Prepared::Skipped{};
+  std::vector<std::string> names;
+  for (const int present : cell_of_job_) {
+    if (present >= 0) names.push_back(graph_.cells()[present].name);
+  }
+  ASSIGN_OR_RETURN(Draft draft, DraftGrown(deps_, run, plan_, *std::move(grown), names));
+  return Prepared::Grown{.matrix = draft.graph.matrices().at(cell.name),
+                         .jobs = std::move(draft.jobs),
+                         .run_attempt = run.attempt()};
 }
 
 absl::StatusOr<const Privileges*> RunPlanner::Authorize(const v1::Run& run,
@@ -240,6 +277,7 @@ absl::StatusOr<const Privileges*> RunPlanner::Authorize(const v1::Run& run,
 
 absl::StatusOr<Prepared::Answer> RunPlanner::Build(const v1::Run& run, int job,
                                                    const Upstream& upstream) {
+  if (IsPlaceholder(job)) return Grow(run, job, upstream);
   ASSIGN_OR_RETURN(const std::optional<pipeline::Job> bound, Bind(run, job, upstream));
   if (!bound) return Prepared::Skipped{};
   ASSIGN_OR_RETURN(const Privileges* const privileges, Authorize(run, *bound));

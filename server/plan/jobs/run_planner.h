@@ -32,13 +32,15 @@ class RunPlanner {
     std::optional<HostRequirements> need;
   };
 
-  // `job_names` are the run's, by index. They are all or some of the graph's cells.
+  // `job_names` are the run's, by index. They are all or some of the graph's cells, or empty for
+  // a job that has been replaced.
   RunPlanner(const PlanDeps& deps, const v1::Run& run, records::RunPlan plan, pipeline::Graph graph,
              const std::vector<std::string>& job_names, Pins pins);
   RunPlanner(const RunPlanner&) = delete;
   RunPlanner& operator=(const RunPlanner&) = delete;
 
-  // Evaluates a job whose needs have ended. A Work answer lacks its `result` and `profile`.
+  // Evaluates a job whose needs have ended. A Work answer lacks its `result` and `profile`. After
+  // the scheduler has taken a Grown answer, the run needs a new planner.
   Prepared::Answer Prepare(const v1::Run& run, int job, const Upstream& upstream);
   // Evaluates a job as far as is possible before the jobs that it needs have ended.
   JobPreview PreviewJob(const v1::Run& run, int job);
@@ -54,10 +56,16 @@ class RunPlanner {
   void EndBatch();
   // Whether every job has had an answer that the scheduler will not normally ask for again.
   bool HasAnsweredAll() const;
+  // Whether a retry since this planner was made may have taken some of its cells away.
+  bool IsOutdated(const v1::Run& run) const;
 
  private:
   absl::StatusOr<std::optional<pipeline::Job>> Bind(const v1::Run& run, int job,
                                                     const Upstream& upstream);
+  bool IsPlaceholder(int job) const;
+  // The result refers to `upstream`, which must outlive it.
+  pipeline::Bindings BindingsOf(const v1::Run& run, const Upstream& upstream);
+  absl::StatusOr<Prepared::Answer> Grow(const v1::Run& run, int job, const Upstream& upstream);
   absl::StatusOr<Prepared::Answer> Build(const v1::Run& run, int job, const Upstream& upstream);
   absl::StatusOr<Prepared::Answer> BuildWork(const v1::Run& run, const pipeline::Cell& cell,
                                              const pipeline::Job& job, const HostRequirements& need,
@@ -68,6 +76,7 @@ class RunPlanner {
   const PlanDeps& deps_;
   const records::RunPlan plan_;
   const pipeline::Graph graph_;
+  const int run_attempt_;
   std::vector<int> cell_of_job_;
   std::vector<int> job_of_cell_;
   std::vector<bool> answered_;

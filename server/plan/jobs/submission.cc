@@ -8,7 +8,7 @@
 #include "common/api/times.h"
 #include "common/base/paths.h"
 #include "common/base/text.h"
-#include "common/pipeline/selector.h"
+#include "server/plan/jobs/cell_choice.h"
 #include "server/plan/jobs/debug_holds.h"
 #include "server/plan/jobs/origin.h"
 #include "server/plan/jobs/publishing.h"
@@ -41,26 +41,6 @@ pipeline::Submission SubmissionOf(const v1::Run& run, const records::RunPlan& pl
                     .values = {plan.event_values().begin(), plan.event_values().end()}}};
 }
 
-// The cells that `only` names and those they need; all of them when it is empty.
-absl::StatusOr<std::vector<bool>> ChooseCells(const std::vector<pipeline::Cell>& cells,
-                                              const v1::RunRequest& request) {
-  std::vector<bool> chosen(cells.size(), request.only().empty());
-  if (request.only().empty()) return chosen;
-  std::vector<std::string> names;
-  names.reserve(cells.size());
-  for (const pipeline::Cell& cell : cells) names.push_back(cell.name);
-  for (const std::string& selector : request.only()) {
-    const absl::StatusOr<std::vector<int>> matches = pipeline::SelectJobs(names, selector);
-    if (!matches.ok()) return absl::InvalidArgumentError(matches.status().message());
-    for (const int index : *matches) chosen[index] = true;
-  }
-  for (size_t index = cells.size(); index-- > 0;) {
-    if (!chosen[index]) continue;
-    for (const int need : cells[index].needs) chosen[need] = true;
-  }
-  return chosen;
-}
-
 std::vector<pipeline::Cell> CellsAmong(const std::vector<pipeline::Cell>& cells,
                                        const std::vector<bool>& chosen) {
   std::vector<pipeline::Cell> among;
@@ -87,12 +67,15 @@ absl::StatusOr<std::vector<records::JobRecord>> MakeJobs(
     job.set_name(cell.name);
     job.set_state(v1::JOB_STATE_WAITING);
     job.set_allow_failure(cell.allow_failure);
+    job.set_placeholder(cell.placeholder);
+    if (cell.placeholder) job.set_reason(kAwaitsMatrix);
     for (const int need : cell.needs) record.add_needs(job_of_cell[need]);
     record.set_group(cell.group);
     record.set_fail_fast(cell.fail_fast);
     record.set_release_group(release_groups[index]);
     record.set_mirrors(mirrors[index]);
     for (const int need : cell.optional_needs) record.add_optional_needs(job_of_cell[need]);
+    for (const int need : cell.later_needs) record.add_optional_needs(job_of_cell[need]);
     record.set_checks_status(cell.checks_status);
     record.set_outlives_cancel(cell.outlives_cancel);
     record.set_max_parallel(cell.max_parallel);
@@ -153,7 +136,9 @@ absl::StatusOr<Draft> DraftFrom(const PlanDeps& deps, RunOrigin origin, const st
     run.set_concurrency_group(concurrency->group);
     record.set_cancel_in_progress(concurrency->cancel_in_progress);
   }
-  ASSIGN_OR_RETURN(const std::vector<bool> chosen, ChooseCells(graph.cells(), request));
+  *plan.mutable_only() = request.only();
+  ASSIGN_OR_RETURN(const std::vector<bool> chosen,
+                   ChooseCells(graph.cells(), {plan.only().begin(), plan.only().end()}));
   RETURN_IF_ERROR(
       PlanHolds(request, CellsAmong(graph.cells(), chosen), deps.settings.max_hold, plan));
   ASSIGN_OR_RETURN(const std::vector<std::string> groups,
@@ -201,7 +186,24 @@ absl::StatusOr<Draft> DraftEvent(const PlanDeps& deps, const RunEvent& event, ab
   return DraftFrom(deps, std::move(origin), path, request, now);
 }
 
-absl::StatusOr<pipeline::Graph> ReloadGraph(const v1::Run& run, const records::RunPlan& plan) {
+absl::StatusOr<Draft> DraftGrown(const PlanDeps& deps, const v1::Run& run,
+                                 const records::RunPlan& plan, pipeline::Graph grown,
+                                 const std::vector<std::string>& job_names) {
+  ASSIGN_OR_RETURN(
+      const std::vector<bool> chosen,
+      ChooseGrownCells(grown.cells(), {plan.only().begin(), plan.only().end()}, job_names));
+  ASSIGN_OR_RETURN(const std::vector<std::string> groups,
+                   ReleaseGroups(grown, chosen, plan.dry_run()));
+  ASSIGN_OR_RETURN(std::vector<records::JobRecord> jobs,
+                   deps.readers.Get(MakeJobs, run, grown, chosen, groups));
+  Draft draft = {.plan = plan, .jobs = std::move(jobs), .graph = std::move(grown)};
+  *draft.record.mutable_run() = run;
+  RETURN_IF_ERROR(CheckTags(deps, draft));
+  return draft;
+}
+
+absl::StatusOr<pipeline::Graph> ReloadGraph(const v1::Run& run, const records::RunPlan& plan,
+                                            const pipeline::Matrices& matrices) {
   const auto read = [&plan](const std::string& file) -> absl::StatusOr<std::string> {
     const auto found = plan.files().find(file);
     if (found == plan.files().end()) return absl::NotFoundError("the run did not keep " + file);
@@ -209,7 +211,9 @@ absl::StatusOr<pipeline::Graph> ReloadGraph(const v1::Run& run, const records::R
   };
   // A run that was accepted goes on, even if the limits have been lowered since.
   const pipeline::Limits none = {.file_size = GiB(1), .jobs = std::numeric_limits<int>::max() / 2};
-  return pipeline::Graph::Load(run.pipeline(), read, SubmissionOf(run, plan), none);
+  ASSIGN_OR_RETURN(const pipeline::Graph graph,
+                   pipeline::Graph::Load(run.pipeline(), read, SubmissionOf(run, plan), none));
+  return graph.With(matrices, none);
 }
 
 }  // namespace buildml::server

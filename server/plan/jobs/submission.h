@@ -26,8 +26,15 @@ absl::StatusOr<Draft> DraftRun(const PlanDeps& deps, const v1::RunRequest& reque
 // Like DraftRun, but for an event, and with the errors of SubmitEvent.
 absl::StatusOr<Draft> DraftEvent(const PlanDeps& deps, const RunEvent& event, absl::Time now);
 
-// The graph of a stored run.
-absl::StatusOr<pipeline::Graph> ReloadGraph(const v1::Run& run, const records::RunPlan& plan);
+// The draft that a run would have had if the matrices of `grown` had been written out, with the
+// same checks. `job_names` are the jobs that it has so far.
+absl::StatusOr<Draft> DraftGrown(const PlanDeps& deps, const v1::Run& run,
+                                 const records::RunPlan& plan, pipeline::Graph grown,
+                                 const std::vector<std::string>& job_names);
+
+// The graph of a stored run, which has computed `matrices`.
+absl::StatusOr<pipeline::Graph> ReloadGraph(const v1::Run& run, const records::RunPlan& plan,
+                                            const pipeline::Matrices& matrices);
 
 }  // namespace buildml::server
 

@@ -18,7 +18,7 @@ absl::StatusOr<v1::ExplainJobResponse> ExplainJob(const PlanDeps& deps, Loop& lo
     ASSIGN_OR_RETURN(record, ReadJob(database, ref));
     if (record.job().state() != v1::JOB_STATE_WAITING) return absl::OkStatus();
     ASSIGN_OR_RETURN(const Run run, LoadRun(database, ref.run));
-    record.mutable_job()->set_reason(run.run().reason());
+    if (!run.run().reason().empty()) record.mutable_job()->set_reason(run.run().reason());
     for (const int need : run.AwaitedBy(ref.index)) response.add_waiting_for(names[need]);
     return absl::OkStatus();
   }));

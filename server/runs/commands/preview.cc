@@ -23,13 +23,13 @@ constexpr int kMostMissesExplained = 50;
 class Preview {
  public:
   Preview(const PlanDeps& deps, Loop& loop, const BlobStore& blobs, const LogStore& logs,
-          const Draft& draft)
+          const Draft& draft, const Pins& pins)
       : deps_(deps),
         loop_(loop),
         blobs_(blobs),
         logs_(logs),
         draft_(draft),
-        planner_(deps_, draft.record.run(), draft.plan, draft.graph, draft.JobNames(), Pins()),
+        planner_(deps_, draft.record.run(), draft.plan, draft.graph, draft.JobNames(), pins),
         cached_(draft.jobs.size()),
         trails_(draft.jobs.size()) {}
 
@@ -47,6 +47,10 @@ class Preview {
     }));
     return std::move(response_);
   }
+
+  // The matrices that Make could compute from stored results.
+  const pipeline::Matrices& matrices() const { return matrices_; }
+  Pins TakeFreshPins() { return planner_.TakeFreshPins(); }
 
  private:
   // What is known of a job and all before it, however indirectly it needs them.
@@ -80,6 +84,8 @@ class Preview {
       trail.has_fault |= trails_[need].has_fault;
       trail.has_skip |= trails_[need].has_skip && !IsOptional(need, job);
     }
+    // A placeholder's optional needs include the jobs that only its cells would need.
+    for (const int need : job.optional_needs()) trail.all_known &= trails_[need].all_known;
     trails_[index] = trail;
   }
 
@@ -107,13 +113,19 @@ class Preview {
       if (foresight.skipped) return Skip(index);
       if (!foresight.refusal.empty()) return Say(index, v1::VERDICT_ERROR, foresight.refusal);
       if (foresight.need) needs_[index] = *foresight.need;
-      return Say(index, v1::VERDICT_UNKNOWN, "it depends on " + ListSome(to_run, 2));
+      const char* const lead =
+          job.job().placeholder() ? "its cells are to be computed, after " : "it depends on ";
+      return Say(index, v1::VERDICT_UNKNOWN, lead + ListSome(to_run, 2));
     }
     const Prepared::Answer answer =
         planner_.Prepare(run(), index, [this](int need) { return &cached_[need]; });
     if (const auto* work = std::get_if<Prepared::Work>(&answer)) return JudgeWork(job, *work);
     if (const auto* refused = std::get_if<Prepared::Refused>(&answer)) {
       return Say(index, v1::VERDICT_ERROR, refused->message);
+    }
+    if (const auto* grown = std::get_if<Prepared::Grown>(&answer)) {
+      matrices_[job.job().name()] = grown->matrix;
+      return Say(index, v1::VERDICT_UNKNOWN, kAwaitsMatrix);
     }
     if (const auto* awaits = std::get_if<Prepared::AwaitsAgent>(&answer)) {
       needs_[index] = awaits->need;
@@ -193,16 +205,39 @@ class Preview {
   std::vector<Trail> trails_;
   std::map<int, HostRequirements> needs_;
   std::map<int, std::shared_ptr<const records::ExecutionPlan>> shareable_;
+  pipeline::Matrices matrices_;
   int misses_ = 0;
 };
+
+// Gives `draft` the cells of `grown`.
+absl::Status Redraft(const PlanDeps& deps, pipeline::Graph grown, Draft& draft) {
+  if (grown.matrices() == draft.graph.matrices()) return absl::OkStatus();
+  const std::string bypass_cache = draft.jobs.front().bypass_cache();
+  ASSIGN_OR_RETURN(
+      draft, DraftGrown(deps, draft.record.run(), draft.plan, std::move(grown), draft.JobNames()));
+  for (records::JobRecord& job : draft.jobs) job.set_bypass_cache(bypass_cache);
+  return absl::OkStatus();
+}
 
 }  // namespace
 
 absl::StatusOr<v1::PlanRunResponse> RunPreviewer::PlanRun(const v1::RunRequest& request,
+                                                          const pipeline::AssumedValues& assumed,
                                                           const Submitter& submitter) const {
   RETURN_IF_ERROR(default_branches_.RefreshFor(request));
-  ASSIGN_OR_RETURN(const Draft draft, DraftRun(deps_, request, submitter, absl::Now()));
-  return Preview(deps_, loop_, blobs_, logs_, draft).Make();
+  ASSIGN_OR_RETURN(Draft draft, DraftRun(deps_, request, submitter, absl::Now()));
+  const pipeline::Limits& limits = deps_.settings.limits;
+  ASSIGN_OR_RETURN(pipeline::Graph grown, draft.graph.Assuming(assumed, limits));
+  // Starts again while stored results give more matrices, so that the cells of those are judged
+  // too.
+  for (Pins pins;;) {
+    RETURN_IF_ERROR(Redraft(deps_, grown, draft));
+    Preview preview(deps_, loop_, blobs_, logs_, draft, pins);
+    ASSIGN_OR_RETURN(v1::PlanRunResponse response, preview.Make());
+    if (preview.matrices().empty()) return response;
+    pins.merge(preview.TakeFreshPins());
+    ASSIGN_OR_RETURN(grown, draft.graph.With(preview.matrices(), limits));
+  }
 }
 
 }  // namespace buildml::server

@@ -20,6 +20,7 @@ class RunPreviewer {
 
   // Blocks, and starts nothing.
   absl::StatusOr<v1::PlanRunResponse> PlanRun(const v1::RunRequest& request,
+                                              const pipeline::AssumedValues& assumed,
                                               const Submitter& submitter) const;
 
  private:

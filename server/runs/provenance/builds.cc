@@ -32,11 +32,13 @@ std::set<ExecutionId> ExecutionsBehind(const records::JobRecord& need, Execution
 // Whether a shell was opened in a job that `job` needs, however indirectly. Files, images and
 // values all pass along those edges. `execution` is the job's own, or zero if it has none.
 absl::StatusOr<bool> NeedsEnteredJob(Database& database, JobRef job, ExecutionId execution) {
-  // The jobs left to visit, each with the execution that used its results. A job needs only jobs
-  // with lower indices, so taking the highest first visits each pair once.
-  std::set<std::pair<int, ExecutionId>, std::greater<>> pending;
-  const auto add_needs = [&pending](const records::JobRecord& record, ExecutionId consumer) {
-    for (const int index : record.needs()) pending.emplace(index, consumer);
+  // The jobs left to visit, each with the execution that used its results.
+  std::set<std::pair<int, ExecutionId>> pending;
+  std::set<std::pair<int, ExecutionId>> seen;
+  const auto add_needs = [&](const records::JobRecord& record, ExecutionId consumer) {
+    for (const int index : record.needs()) {
+      if (seen.emplace(index, consumer).second) pending.emplace(index, consumer);
+    }
   };
   ASSIGN_OR_RETURN(const records::JobRecord own, ReadJob(database, job));
   add_needs(own, execution);
@@ -62,6 +64,20 @@ absl::StatusOr<provenance::Statement> WithNeeds(Database& database, JobRef job,
   return statement;
 }
 
+// The job for which an execution was started. It may be a cell that a retry has taken away since.
+absl::StatusOr<JobRef> JobOfPlan(Database& database, const records::ExecutionPlan& plan) {
+  const RunId run{plan.run_id()};
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, ReadJobNames(database, run));
+  JobRef job{.run = run,
+             .index = static_cast<int>(std::ranges::find(names, plan.job()) - names.begin())};
+  for (int index = 0; index < std::ssize(names) && job.index == std::ssize(names); ++index) {
+    if (!names[index].empty()) continue;
+    ASSIGN_OR_RETURN(const records::JobRecord replaced, ReadJob(database, {run, index}));
+    if (replaced.job().name() == plan.job()) job.index = index;
+  }
+  return job;
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<BuildRef>> BuildsOfRun(Database& database, RunId run,
@@ -76,7 +92,7 @@ absl::StatusOr<std::vector<BuildRef>> BuildsOfRun(Database& database, RunId run,
   for (const int index : indices) {
     const JobRef job{.run = run, .index = index};
     ASSIGN_OR_RETURN(const records::JobRecord record, ReadJob(database, job));
-    if (record.job().state() != v1::JOB_STATE_SUCCEEDED) continue;
+    if (record.job().state() != v1::JOB_STATE_SUCCEEDED || record.job().replaced()) continue;
     builds.push_back({JobPosition(job), ExecutionId{record.job().execution_id()}, job});
   }
   return builds;
@@ -109,10 +125,7 @@ absl::StatusOr<provenance::Statement> ReadStatement(Database& database, const Bu
                    ReadExecution(database, build.execution));
   ASSIGN_OR_RETURN(const records::RunRecord run, ReadRun(database, RunId{plan.run_id()}));
   ASSIGN_OR_RETURN(const records::RunPlan run_plan, ReadRunPlan(database, RunId{plan.run_id()}));
-  ASSIGN_OR_RETURN(const std::vector<std::string> names,
-                   ReadJobNames(database, RunId{plan.run_id()}));
-  const JobRef job{.run = RunId{plan.run_id()},
-                   .index = static_cast<int>(std::ranges::find(names, plan.job()) - names.begin())};
+  ASSIGN_OR_RETURN(const JobRef job, JobOfPlan(database, plan));
   return WithNeeds(database, job, build.execution,
                    DescribeBuild(run.run(), run_plan, plan, execution));
 }

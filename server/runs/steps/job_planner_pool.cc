@@ -26,7 +26,8 @@ absl::StatusOr<std::unique_ptr<RunPlanner>> LoadPlanner(Database& database, cons
   ASSIGN_OR_RETURN(records::RunPlan plan, ReadRunPlan(database, id));
   ASSIGN_OR_RETURN(const std::vector<std::string> names, ReadJobNames(database, id));
   ASSIGN_OR_RETURN(Pins pins, ReadPins(database, id));
-  ASSIGN_OR_RETURN(pipeline::Graph graph, ReloadGraph(run, plan));
+  ASSIGN_OR_RETURN(const pipeline::Matrices matrices, ReadMatrices(database, id));
+  ASSIGN_OR_RETURN(pipeline::Graph graph, ReloadGraph(run, plan, matrices));
   return std::make_unique<RunPlanner>(deps, run, std::move(plan), std::move(graph), names,
                                       std::move(pins));
 }
@@ -52,7 +53,7 @@ struct JobPlannerPool::RunQueue {
   bool has_step ABSL_GUARDED_BY(mutex) = false;
   CancelFlag cancelled;
   // Used only by the queue's step, of which there is at most one. Null until it is loaded, and
-  // again once every job has been answered.
+  // again once every job has been answered or the run's jobs have changed.
   std::unique_ptr<RunPlanner> planner;
 };
 
@@ -93,11 +94,19 @@ class JobPlannerPool::Step final : public ServerStep {
     return std::exchange(queue_->orders, {});
   }
 
-  // Prepares each order's job and posts the answers in batches. If it returns an error, no order
-  // has been answered.
+  // Frees the planner. The next load must find the pins and cells that it has posted, so this waits
+  // until those are committed. If they fail to commit, this step is cancelled.
+  void DropPlanner() {
+    queue_->planner.reset();
+    loop_.Call([](LoopContext&) { return absl::OkStatus(); }).IgnoreError();
+  }
+
+  // Prepares each order's job and posts the answers in batches. The orders after one that makes the
+  // run grow go back to the queue. If it returns an error, no order has been answered.
   absl::Status PrepareAll(const std::vector<JobOrder>& orders, const StepContext& context) {
     ASSIGN_OR_RETURN(const records::RunRecord record, deps_.readers.Get(ReadRun, id_));
     std::unique_ptr<RunPlanner>& planner = queue_->planner;
+    if (planner != nullptr && planner->IsOutdated(record.run())) DropPlanner();
     if (planner == nullptr) {
       ASSIGN_OR_RETURN(planner, deps_.readers.Get(LoadPlanner, deps_, record.run()));
     }
@@ -120,20 +129,23 @@ class JobPlannerPool::Step final : public ServerStep {
         const absl::Status added = AddHistoryAndCacheState(*work, batch);
         if (!added.ok()) answer = Prepared::Refused{PrintableLines(added.message())};
       }
+      const bool grows = std::holds_alternative<Prepared::Grown>(answer);
       batch.answers.push_back({order, std::move(answer)});
+      if (grows) {
+        Post(std::move(batch), context);
+        DropPlanner();
+        const absl::MutexLock lock(&queue_->mutex);
+        queue_->orders.insert(queue_->orders.begin(), &order + 1, &orders.back() + 1);
+        return absl::OkStatus();
+      }
       if (SteadyNow() >= send_by || &order == &orders.back()) {
         Post(std::exchange(batch, {}), context);
         send_by = SteadyNow() + kGatherTime;
       }
     }
     planner->EndBatch();
-    if (planner->HasAnsweredAll()) {
-      // Frees the planner, whose graph takes as much memory as the queued jobs; a retry loads it
-      // again. That load must find the pins, so waits until the posted answers are committed. If
-      // they fail to commit, this step is cancelled.
-      planner.reset();
-      loop_.Call([](LoopContext&) { return absl::OkStatus(); }).IgnoreError();
-    }
+    // The planner's graph takes as much memory as the queued jobs. A retry loads it again.
+    if (planner->HasAnsweredAll()) DropPlanner();
     return absl::OkStatus();
   }
 

@@ -144,6 +144,29 @@ absl::StatusOr<std::vector<std::string>> ReadJobNames(Database& database, RunId 
   return database.Texts("SELECT name FROM jobs WHERE run_id = ? ORDER BY position", {Raw(id)});
 }
 
+absl::StatusOr<std::vector<int>> ReadJobOrder(Database& database, RunId id) {
+  ASSIGN_OR_RETURN(
+      const int64_t has_grown,
+      database.Int("SELECT count(*) FROM jobs WHERE run_id = ? AND name = ''", {Raw(id)}));
+  if (has_grown == 0) {
+    return Indices(database, "SELECT position FROM jobs WHERE run_id = ? ORDER BY position",
+                   {Raw(id)});
+  }
+  ASSIGN_OR_RETURN(const Run run, LoadRun(database, id));
+  return run.order();
+}
+
+absl::StatusOr<std::map<std::string, std::string>> ReadMatrices(Database& database, RunId id) {
+  ASSIGN_OR_RETURN(const std::vector<records::JobRecord> replaced,
+                   database.Messages<records::JobRecord>(
+                       "SELECT record FROM jobs WHERE run_id = ? AND name = ''", {Raw(id)}));
+  std::map<std::string, std::string> matrices;
+  for (const records::JobRecord& record : replaced) {
+    if (!record.matrix().empty()) matrices[record.job().name()] = record.matrix();
+  }
+  return matrices;
+}
+
 absl::StatusOr<records::JobRecord> ReadJob(Database& database, JobRef job) {
   absl::StatusOr<records::JobRecord> found = NoSuchRun(job.run);
   RETURN_IF_ERROR(database.Query(

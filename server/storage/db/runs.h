@@ -39,7 +39,12 @@ absl::StatusOr<std::vector<v1::Run>> ListRuns(Database& database, const v1::List
 absl::StatusOr<Pins> ReadPins(Database& database, RunId id);
 absl::Status AddPins(Database& database, RunId id, const Pins& pins);
 
+// The names of a run's jobs, by index. That of a job which has been replaced is empty.
 absl::StatusOr<std::vector<std::string>> ReadJobNames(Database& database, RunId id);
+// The indices of a run's jobs, replaced ones too, in PipelineOrder.
+absl::StatusOr<std::vector<int>> ReadJobOrder(Database& database, RunId id);
+// The matrices that a run has computed, as JSON, by the names of their placeholders.
+absl::StatusOr<std::map<std::string, std::string>> ReadMatrices(Database& database, RunId id);
 // The record's `job` has its execution's attempts, outputs and values.
 absl::StatusOr<records::JobRecord> ReadJob(Database& database, JobRef job);
 // The indices of the jobs that changed after a revision of their run.

@@ -66,10 +66,11 @@ absl::Status SaveRun(Database& database, const records::RunRecord& record) {
 
 absl::Status SaveJob(Database& database, const ChangedJob& change) {
   const v1::Job& job = change.record.job();
+  const std::string name = job.replaced() ? "" : job.name();
   return database.Execute(
       "INSERT INTO jobs VALUES (?1, ?2, ?3, ?4, nullif(?5, 0), ?6) ON CONFLICT DO UPDATE "
-      "SET revision = ?4, execution_id = nullif(?5, 0), record = ?6",
-      {Raw(change.run), int64_t{job.index()}, job.name(), change.revision, job.execution_id(),
+      "SET name = ?3, revision = ?4, execution_id = nullif(?5, 0), record = ?6",
+      {Raw(change.run), int64_t{job.index()}, name, change.revision, job.execution_id(),
        Blob{change.record.SerializeAsString()}});
 }
 

@@ -51,11 +51,22 @@ jobs:
     mirror: {from: "${{ needs.bake.images.app }}", to: ["localhost/app:new"]}
 )yaml";
 
+constexpr char kComputedSeed[] = R"yaml(version: 1
+jobs:
+  pick: {run: make}
+  make:
+    needs: [pick]
+    matrix: {py: "${{ fromJSON(needs.pick.outputs.list) }}", file: cells.json}
+    uses: ./called.yml
+    with: {size: "${{ matrix.py }}"}
+  ship: {needs: [make], matrix: {from: make, axes: [py]}, publish: {index: daily}}
+)yaml";
+
 constexpr char kCalled[] = "version: 1\nparams: {size: {type: string}}\njobs: {a: {run: make}}\n";
 
 absl::StatusOr<pipeline::Upstream> AnyUpstream(int) {
   return pipeline::Upstream{.result = "success",
-                            .values = {{"value", "1"}},
+                            .values = {{"value", "1"}, {"list", R"([3.10, {"id": "b"}])"}},
                             .images = {{"app", "localhost/app@sha256:" + std::string(64, '0')}}};
 }
 
@@ -70,18 +81,25 @@ bool FuzzPipeline(absl::string_view input) {
     BUILDML_CHECK(verdict.starts || !verdict.reason.empty());
   }
   const auto read = [&](const std::string& path) -> absl::StatusOr<std::string> {
+    if (path == "cells.json") return std::string(R"({"gpu": ["a", "b"]})");
     return path == "called.yml" ? kCalled : std::string(input);
   };
   const bool valid = Accepted(pipeline::Validate("p.yml", read, {}, kLimits).status());
   const pipeline::Submission submission{
       .git = {.commit = "c0ffee", .ref = "refs/heads/main", .branch = "main"}};
-  const auto graph = pipeline::Graph::Load("p.yml", read, submission, kLimits);
+  auto graph = pipeline::Graph::Load("p.yml", read, submission, kLimits);
   if (!Accepted(graph.status())) return false;
   const pipeline::Bindings bindings{
       .upstream = AnyUpstream,
       .hash_files = [](const std::vector<std::string>&) { return std::string("hash"); }};
   bool bound = true;
   for (int cell = 0; cell < std::ssize(graph->cells()); ++cell) {
+    while (graph->cells()[cell].computes_matrix) {
+      const auto grown = graph->Grow(cell, bindings, kLimits);
+      bound = Accepted(grown.status()) && bound;
+      if (!grown.ok() || !*grown) break;
+      graph = **grown;
+    }
     for (const int need : graph->cells()[cell].needs) BUILDML_CHECK(need >= 0 && need < cell);
     bound = Accepted(graph->Bind(cell, bindings).status()) && bound;
   }
@@ -122,7 +140,7 @@ bool FuzzCron(absl::string_view input) {
 
 std::vector<Target> PipelineTargets() {
   return {
-      {"pipeline", FuzzPipeline, {kBuildSeed, kImageSeed}},
+      {"pipeline", FuzzPipeline, {kBuildSeed, kImageSeed, kComputedSeed}},
       {"expression",
        FuzzExpression,
        {"format('{0}-{1}', params.p, matrix.m.name) != 'it''s' && !(git.tag || event.fork)",
