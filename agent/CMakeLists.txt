@@ -27,7 +27,7 @@ target_compile_definitions(agent_embedded PRIVATE
   BUILDML_LAUNCHER_FILE="${launcher_file}" BUILDML_HOOK_FILE="${hook_file}")
 buildml_library(agent_compile compile agent_embedded agent_workspace proto_launcher Boost::headers)
 
-buildml_library(agent_setup setup agent_compile agent_engine_buildkit agent_host)
+buildml_library(agent_setup setup agent_compile agent_engine_buildkit agent_host common_pipeline)
 
 # runners/interface is a header only.
 buildml_library(agent_runners_supervisor runners/supervisor agent_engine_gateway agent_setup)

@@ -4,7 +4,7 @@ buildml_library(server_scheduler scheduler common_api common_pipeline proto_reco
                 absl::algorithm_container)
 
 buildml_library(server_storage_s3 storage/s3 common_config common_http Boost::headers)
-buildml_library(server_storage_blobs storage/blobs server_storage_s3)
+buildml_library(server_storage_blobs storage/blobs common_api server_storage_s3)
 buildml_library(server_storage_git storage/git common_api common_git common_http
                 nlohmann_json::nlohmann_json)
 buildml_library(server_storage_db storage/db server_scheduler SQLite::SQLite3)

@@ -101,7 +101,7 @@ absl::Status Attempt::WriteOrder() {
 
 void Attempt::OpenLog() {
   if (log_) return;
-  shipper_.emplace(job_.assignment.attempt_id(), job_.folder.log(), deps_.server, detach_);
+  shipper_.emplace(job_.assignment.attempt_id(), job_.folder, deps_.server, detach_);
   if (on_disk_) shipper_->Wake();
   log_.emplace(job_.folder, job_.assignment, [this] { shipper_->Wake(); });
 }
@@ -138,10 +138,12 @@ std::optional<v1::Outcome> Attempt::AwaitResult() {
   OpenLog();
   compile_cache_.Serve();
   if (on_disk_) ReportHold();
+  ReportSteps();
   const auto news = [this] {
     if (Exists(job_.folder.log())) shipper_->Wake();
     if (reconnected_.exchange(false)) shipper_->Recheck();
     ReportHold();
+    ReportSteps();
   };
   bool ended = runner_.Wait(job_, stop_, news);
   if (!ended && !detach_.raised()) {
@@ -153,6 +155,11 @@ std::optional<v1::Outcome> Attempt::AwaitResult() {
   ReportHold();
   v1::Outcome result = runner_.TakeResult(job_, note_);
   compile_cache_.Conclude(result);
+  if (!spec().steps().empty() && !result.steps().empty()) {
+    v1::Outcome so_far;
+    *so_far.mutable_steps() = result.steps();
+    steps_ = so_far.SerializeAsString();
+  }
   return result;
 }
 
@@ -258,7 +265,18 @@ void Attempt::ReportHold() {
   if (std::exchange(hold_end_, end) != end) state_machine_.Report(v1::ATTEMPT_PHASE_RUNNING);
 }
 
+void Attempt::ReportSteps() {
+  if (spec().steps().empty()) return;
+  std::string steps = ReadFile(job_.folder.steps()).value_or("");
+  if (steps == steps_) return;
+  steps_ = std::move(steps);
+  state_machine_.Report(v1::ATTEMPT_PHASE_RUNNING);
+}
+
 void Attempt::Report(v1::AttemptReport report) {
+  if (v1::Outcome so_far; !report.has_outcome() && so_far.ParseFromString(steps_)) {
+    report.mutable_steps()->Swap(so_far.mutable_steps());
+  }
   if (hold_end_) {
     *report.mutable_hold_time_left() =
         ToProto(std::max(*hold_end_ - SteadyNow(), absl::ZeroDuration()));

@@ -81,6 +81,7 @@ class Attempt final : private AttemptStateMachine::Effects {
   // Keeps trying to end the job's leftover processes. False if the attempt is detached first.
   bool OutlastLeftovers();
   void ReportHold();
+  void ReportSteps();
 
   const AttemptDeps deps_;
   const Runner& runner_;
@@ -92,6 +93,8 @@ class Attempt final : private AttemptStateMachine::Effects {
   AttemptStateMachine state_machine_;
   bool has_leftovers_ = false;
   std::optional<absl::Time> hold_end_;
+  // The steps for reports, as in AttemptFolder::steps().
+  std::string steps_;
   // The log and its shipper exist from set-up until the log is closed.
   std::optional<LogShipper> shipper_;
   std::optional<JobLog> log_;

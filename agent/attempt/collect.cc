@@ -100,7 +100,9 @@ v1::FailureKind KindOf(const absl::Status& error, v1::FailureKind if_refused) {
 void Collect(const Job& job, const AttemptDeps& deps, const Note& note, const Interrupt& stop,
              v1::Outcome& outcome) {
   const absl::Time start = SteadyNow();
-  const absl::StatusOr<Values> values = ReadValues(job.folder.values(), KnownToJob(job));
+  // The supervisor has read the values of a job with steps, after each one.
+  const absl::StatusOr<Values> values =
+      job.spec().steps().empty() ? ReadValues(job.folder.values(), KnownToJob(job)) : Values();
   if (values.ok()) outcome.mutable_values()->insert(values->begin(), values->end());
   FailIfFirst(v1::FAILURE_KIND_OUTPUTS, values.status(), outcome);
 

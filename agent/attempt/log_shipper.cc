@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "agent/setup/retry.h"
+#include "common/api/log_times.h"
 #include "common/base/log.h"
 #include "common/base/status.h"
 
@@ -16,8 +17,13 @@ constexpr int64_t kMaxPiece = MiB(1).count();
 
 }  // namespace
 
-LogShipper::LogShipper(std::string attempt_id, Path log, Server& server, const Interrupt& detach)
-    : attempt_id_(std::move(attempt_id)), log_(std::move(log)), server_(server), detach_(detach) {}
+LogShipper::LogShipper(std::string attempt_id, const AttemptFolder& folder, Server& server,
+                       const Interrupt& detach)
+    : attempt_id_(std::move(attempt_id)),
+      log_(folder.log()),
+      times_(folder.log_times()),
+      server_(server),
+      detach_(detach) {}
 
 LogShipper::~LogShipper() { Finish(); }
 
@@ -74,8 +80,10 @@ absl::Status LogShipper::CatchUp(bool complete, bool recheck) {
   ASSIGN_OR_RETURN(const int64_t size, FileSize(file.get()));
   for (bool ended = !complete && !recheck; sent_ < size || !ended;) {
     RETURN_IF_ERROR(detach_.Check());
-    const int64_t length = std::clamp<int64_t>(size - sent_, 0, kMaxPiece);
     v1::AppendLogRequest request;
+    const int64_t most = std::clamp<int64_t>(size - sent_, 0, kMaxPiece);
+    const int64_t length =
+        ReadLogTimes(times_, sent_, sent_ + most, *request.mutable_times()) - sent_;
     request.set_attempt_id(attempt_id_);
     request.set_offset(sent_);
     ASSIGN_OR_RETURN(*request.mutable_data(), ReadAt(file.get(), sent_, length));

@@ -9,16 +9,18 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
 #include "agent/setup/attempt_deps.h"
+#include "agent/state/attempt_folder.h"
 #include "common/base/condition_variable.h"
 
 namespace buildml::agent {
 
-// Sends a growing log file to the server, going on from whatever size the server says it has. It
-// starts its own thread once there is something to send, so that a slow server holds up nothing
-// else. Raising `detach` makes it give up.
+// Sends a growing log file and its times to the server, going on from whatever size the server says
+// it has. It starts its own thread once there is something to send, so that a slow server holds up
+// nothing else. Raising `detach` makes it give up.
 class LogShipper {
  public:
-  LogShipper(std::string attempt_id, Path log, Server& server, const Interrupt& detach);
+  LogShipper(std::string attempt_id, const AttemptFolder& folder, Server& server,
+             const Interrupt& detach);
   LogShipper(const LogShipper&) = delete;
   LogShipper& operator=(const LogShipper&) = delete;
   ~LogShipper();
@@ -38,6 +40,7 @@ class LogShipper {
 
   const std::string attempt_id_;
   const Path log_;
+  const Path times_;
   Server& server_;
   const Interrupt& detach_;
   int64_t sent_ = 0;

@@ -195,6 +195,7 @@ void HostReporter::Post(v1::AttachRequest news) {
   host.set_allows_host_jobs(allow_host_jobs_);
   host.set_writes_exact_source(true);
   host.set_caches_compiles(true);
+  host.set_runs_steps(true);
   host.set_ephemeral(ephemeral_);
   if (!leftovers_.empty()) host.set_problem(leftovers_.begin()->second);
   v1::Inventory& inventory = *news.mutable_inventory();

@@ -43,9 +43,10 @@ std::map<pid_t, std::string> ReadProcessFiles(absl::string_view file) {
   return contents;
 }
 
-std::vector<Descendant> Descendants() {
+std::vector<Descendant> Descendants(const std::set<pid_t>& spared = {}) {
   std::multimap<pid_t, Descendant> children;
   for (const auto& [pid, stat] : ReadProcessFiles("stat")) {
+    if (spared.contains(pid)) continue;
     // "PID (NAME) STATE PARENT GROUP …", where NAME may hold anything.
     const std::vector<std::string> fields =
         absl::StrSplit(stat.substr(stat.rfind(')') + 1), ' ', absl::SkipEmpty());
@@ -126,11 +127,17 @@ bool ReapChildren(absl::FunctionRef<void(const EndedChild&)> ended) {
   return pid == 0;
 }
 
-RemainingProcesses RemainingProcesses::Find(int log_fd) {
+std::set<pid_t> RemainingProcesses::All() const {
+  std::set<pid_t> all = filters;
+  all.insert(daemons.begin(), daemons.end());
+  return all;
+}
+
+RemainingProcesses RemainingProcesses::Find(int log_fd, const std::set<pid_t>& spared) {
   struct stat log = {};
   fstat(log_fd, &log);
   RemainingProcesses found;
-  for (const Descendant& process : Descendants()) {
+  for (const Descendant& process : Descendants(spared)) {
     if (process.zombie) continue;
     const Path folder = absl::StrCat("/proc/", process.pid, "/fd");
     const absl::StatusOr<std::vector<std::string>> fds = ListFolder(folder);

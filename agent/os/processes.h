@@ -49,8 +49,11 @@ bool ReapChildren(absl::FunctionRef<void(const EndedChild&)> ended);
 // The live descendants of this process. A filter is one whose standard input is a pipe, as that of
 // `tee` is in "exec > >(tee log)".
 struct RemainingProcesses {
-  // `log_fd` is an end of the pipe that is the job's log.
-  static RemainingProcesses Find(int log_fd);
+  // `log_fd` is an end of the pipe that is the job's log. The processes in `spared`, and their
+  // descendants, are left out.
+  static RemainingProcesses Find(int log_fd, const std::set<pid_t>& spared = {});
+
+  std::set<pid_t> All() const;
 
   bool have_log_open = false;
   std::set<pid_t> filters;

@@ -8,6 +8,7 @@
 #include "absl/strings/strip.h"
 #include "agent/compile/variables.h"
 #include "agent/setup/secrets.h"
+#include "agent/workspace/values.h"
 #include "common/base/text.h"
 
 namespace buildml::agent {
@@ -15,20 +16,6 @@ namespace {
 
 // The longest "NAME=VALUE" with which Linux will start a program.
 constexpr Bytes kMaxVariable = KiB(128);
-
-absl::Status CheckVariable(const std::string& name, const std::string& value) {
-  const auto refuse = [&name](absl::string_view why) {
-    return absl::InvalidArgumentError(absl::StrCat("the variable \"", Printable(name), "\" ", why));
-  };
-  if (name.empty() || absl::ascii_isdigit(name[0]) || !IsMadeOf(name, "_")) {
-    return refuse("needs a name of letters, digits and \"_\" that starts with no digit");
-  }
-  if (absl::StrContains(value, '\0')) return refuse("holds a NUL character");
-  if (std::ssize(name) + std::ssize(value) + 2 > kMaxVariable.count()) {
-    return refuse("is past the system's limit of " + FormatBytes(kMaxVariable));
-  }
-  return absl::OkStatus();
-}
 
 void AddCompileVariables(const Job& job, const JobView& view,
                          std::map<std::string, std::string>& env) {
@@ -44,6 +31,20 @@ void AddCompileVariables(const Job& job, const JobView& view,
 }
 
 }  // namespace
+
+absl::Status CheckVariable(const std::string& name, const std::string& value) {
+  const auto refuse = [&name](absl::string_view why) {
+    return absl::InvalidArgumentError(absl::StrCat("the variable \"", Printable(name), "\" ", why));
+  };
+  if (name.empty() || absl::ascii_isdigit(name[0]) || !IsMadeOf(name, "_")) {
+    return refuse("needs a name of letters, digits and \"_\" that starts with no digit");
+  }
+  if (absl::StrContains(value, '\0')) return refuse("holds a NUL character");
+  if (std::ssize(name) + std::ssize(value) + 2 > kMaxVariable.count()) {
+    return refuse("is past the system's limit of " + FormatBytes(kMaxVariable));
+  }
+  return absl::OkStatus();
+}
 
 absl::StatusOr<records::CacheMount> PlaceCache(const Job& job, const JobView& view,
                                                const std::string& path) {
@@ -75,10 +76,11 @@ absl::StatusOr<std::map<std::string, std::string>> JobVariables(
   std::map<std::string, std::string> env = view.DefaultVariables(job);
   env["CI"] = "true";
   for (const auto& [name, value] : job.spec().env()) env[name] = value;
+  const std::set<std::string> for_steps = SecretsOfSteps(job.spec());
   for (const v1::SecretUse& secret : job.spec().secrets()) {
     if (job.assignment.helper()) continue;
     ASSIGN_OR_RETURN(const std::string value, SecretValue(job, secret.name()));
-    if (secret.file().empty()) env[secret.name()] = value;
+    if (secret.file().empty() && !for_steps.contains(secret.name())) env[secret.name()] = value;
   }
   if (const int parallelism = job.assignment.grant().parallelism(); parallelism > 0) {
     env["MAX_JOBS"] = env["CMAKE_BUILD_PARALLEL_LEVEL"] = absl::StrCat(parallelism);
@@ -87,6 +89,10 @@ absl::StatusOr<std::map<std::string, std::string>> JobVariables(
   env["BUILDML_WORKSPACE"] = job.launch.workdir();
   env["BUILDML_INPUTS"] = view.InputsFolder(job);
   env["BUILDML_OUTPUT"] = view.ValuesFile(job);
+  if (!job.spec().steps().empty()) {
+    env[kEnvVariable] = view.ValuesFile(job).replace_filename(job.folder.passed_env().filename());
+    env[kPathVariable] = view.ValuesFile(job).replace_filename(job.folder.passed_path().filename());
+  }
   for (const auto& [name, value] : device_variables) env[name] = value;
   for (const auto& [name, value] : env) RETURN_IF_ERROR(CheckVariable(name, value));
   return env;

@@ -12,6 +12,9 @@
 
 namespace buildml::agent {
 
+// kInvalidArgument unless a program can be started with the variable.
+absl::Status CheckVariable(const std::string& name, const std::string& value);
+
 // The mount for the cache that the job's pipeline puts at `path`, with its `folder` on the host
 // left unset. The launch's workdir must be set.
 absl::StatusOr<records::CacheMount> PlaceCache(const Job& job, const JobView& view,

@@ -6,6 +6,7 @@
 #include "agent/setup/environment.h"
 #include "common/base/paths.h"
 #include "common/base/text.h"
+#include "common/pipeline/fill_in.h"
 
 namespace buildml::agent {
 namespace {
@@ -59,6 +60,18 @@ absl::StatusOr<std::string> SecretValue(const Job& job, const std::string& name)
   if (value != job.assignment.secrets().end()) return value->second;
   return absl::FailedPreconditionError(
       absl::StrCat("the server no longer has the secret ", Printable(name)));
+}
+
+std::set<std::string> SecretsOfSteps(const v1::JobSpec& spec) {
+  std::set<std::string> names;
+  for (const v1::Step& step : spec.steps()) {
+    for (const auto& [variable, expression] : step.env_expressions()) {
+      for (const pipeline::Reference& reference : pipeline::ReferencesIn(expression)) {
+        if (reference.context == pipeline::Context::kSecrets) names.insert(reference.path[0]);
+      }
+    }
+  }
+  return names;
 }
 
 absl::Status WriteSecretFiles(Job& job, const JobView& view) {

@@ -90,6 +90,12 @@ absl::Status WorkspaceSetup::MakeFolders() {
   if (!job_.spec().finally_script().empty()) {
     RETURN_IF_ERROR(WriteFile(folder.control() / "finally", job_.spec().finally_script()));
   }
+  if (!job_.spec().steps().empty()) {
+    for (const Path& path : {folder.passed_env(), folder.passed_path()}) {
+      RETURN_IF_ERROR(WriteFile(path, ""));
+      RETURN_IF_ERROR(SetFileMode(path, 0666));
+    }
+  }
   RETURN_IF_ERROR(WriteFile(folder.values(), ""));
   // Any user may write the file of values, because a script may switch to another user first.
   return SetFileMode(folder.values(), 0666);

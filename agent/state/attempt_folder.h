@@ -27,6 +27,10 @@ class AttemptFolder {
   Path outcome() const { return root_ / "outcome"; }  // v1::Outcome, as reported
 
   Path log() const { return root_ / "log"; }
+  // What common/api/log_times.h describes.
+  Path log_times() const { return root_ / "log-times"; }
+  // A v1::Outcome with only the steps so far, of a job with `steps`.
+  Path steps() const { return root_ / "steps"; }
   // The values that the job asked to have masked, one a line.
   Path masks() const { return root_ / "masks"; }
   // The ids of the images that the engine held before this attempt began to pull, one a line.
@@ -58,6 +62,9 @@ class AttemptFolder {
   Path control() const { return job() / "control"; }
   Path values_folder() const { return job() / "output"; }
   Path values() const { return values_folder() / "values"; }
+  // The files of $BUILDML_ENV and $BUILDML_PATH.
+  Path passed_env() const { return values_folder() / "env"; }
+  Path passed_path() const { return values_folder() / "path"; }
   Path secrets() const { return job() / "secrets"; }
   Path home() const { return job() / "home"; }
   Path tmp() const { return job() / "tmp"; }

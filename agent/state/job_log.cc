@@ -9,7 +9,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
 #include "agent/state/job.h"
+#include "common/api/log_times.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 
@@ -22,6 +24,8 @@ constexpr int64_t kRoomForNotes = 256;
 // of output.
 constexpr size_t kMostMasks = 1000;
 constexpr Bytes kMostMaskBytes = MiB(1);
+// Lines that come within this of each other share one record of their time.
+constexpr absl::Duration kTimeResolution = absl::Milliseconds(10);
 
 }  // namespace
 
@@ -35,6 +39,7 @@ JobLog::JobLog(const AttemptFolder& folder, const v1::Assignment& assignment,
                std::function<void()> grew)
     : JobLog(folder.log(), Bytes(assignment.max_log_bytes()), std::move(grew)) {
   masks_path_ = folder.masks();
+  times_path_ = folder.log_times();
   masker_ = MaskerFor(assignment);
 }
 
@@ -63,7 +68,16 @@ void JobLog::WriteNote(absl::string_view text) {
   // changed.
   Open();
   LoadMasks();
-  const std::string line = NoteLine(masker_.Mask(text));
+  AppendOwn(NoteLine(masker_.Mask(text)));
+}
+
+void JobLog::EndLine() {
+  const absl::MutexLock lock(&mutex_);
+  Open();
+  if (IsInLine()) AppendOwn("\n");
+}
+
+void JobLog::AppendOwn(absl::string_view line) {
   if (!tail_.empty()) {
     HoldBack(line);
   } else if (size_ + std::ssize(line) <= limit_) {
@@ -78,8 +92,26 @@ absl::Status JobLog::Finish() {
   TrimTail();
   const std::string tail = std::exchange(tail_, {});
   if (dropped_ > 0) Append(NoteLine(absl::StrCat(FormatBytes(Bytes(dropped_)), " left out here")));
-  Append(tail);
+  if (!tail.empty()) tail_start_ = size_;
+  for (const HeldTime& held : std::exchange(held_times_, {})) {
+    RecordTime(size_ + std::max<int64_t>(held.position - *held_from_ - dropped_, 0), held.time);
+  }
+  AppendUntimed(tail);
   return Annotate(status_, "the job's log");
+}
+
+int64_t JobLog::Position() {
+  const absl::MutexLock lock(&mutex_);
+  Open();
+  return held_from_ ? *held_from_ + dropped_ + std::ssize(tail_) : size_;
+}
+
+int64_t JobLog::OffsetOf(int64_t position) {
+  const absl::MutexLock lock(&mutex_);
+  if (!held_from_ || position <= *held_from_) return std::min(position, size_);
+  if (!tail_start_) return *held_from_;
+  return *tail_start_ +
+         std::clamp<int64_t>(position - *held_from_ - dropped_, 0, size_ - *tail_start_);
 }
 
 std::string JobLog::Abuse() {
@@ -124,25 +156,56 @@ void JobLog::Open() {
   size_ = FileSize(file_.get()).value_or(0);
 }
 
+std::optional<absl::Time> JobLog::TimeFor(absl::string_view bytes) {
+  if (bytes.empty() || times_path_.empty()) return std::nullopt;
+  const bool starts_line = std::exchange(starts_line_, bytes.back() == '\n');
+  if (!starts_line && bytes.find('\n') >= bytes.size() - 1) return std::nullopt;
+  const absl::Time now = absl::Now();
+  if (absl::AbsDuration(now - last_time_) < kTimeResolution) return std::nullopt;
+  return last_time_ = now;
+}
+
+void JobLog::RecordTime(int64_t offset, absl::Time time) const {
+  LogTimes times;
+  times.Add()->set_offset(offset);
+  times[0].set_unix_millis(absl::ToUnixMillis(time));
+  // A time that is lost leaves its lines with the one before, which is no reason to fail the job.
+  AppendLogTimes(times_path_, times, offset + 1).IgnoreError();
+}
+
 void JobLog::Append(absl::string_view bytes) {
+  // The time is written first, so that the shipper finds it with its bytes.
+  if (const std::optional<absl::Time> time = TimeFor(bytes); time && status_.ok()) {
+    RecordTime(FileSize(file_.get()).value_or(size_), *time);
+  }
+  AppendUntimed(bytes);
+}
+
+void JobLog::AppendUntimed(absl::string_view bytes) {
   if (bytes.empty() || !status_.ok()) return;
   status_ = WriteAll(file_.get(), bytes);
   size_ += std::ssize(bytes);
   grew_();
 }
 
+bool JobLog::IsInLine() const {
+  if (!tail_.empty()) return tail_.back() != '\n';
+  return size_ > 0 && ReadAt(file_.get(), size_ - 1, 1).value_or("") != "\n";
+}
+
 std::string JobLog::NoteLine(absl::string_view text) const {
-  std::string last = "\n";
-  if (!tail_.empty()) {
-    last = tail_.back();
-  } else if (size_ > 0) {
-    last = ReadAt(file_.get(), size_ - 1, 1).value_or("");
-  }
-  return absl::StrCat(last == "\n" ? "" : "\n", "buildml: ",
+  return absl::StrCat(IsInLine() ? "\n" : "", "buildml: ",
                       absl::StrReplaceAll(PrintableLines(text), {{"\n", "\nbuildml: "}}), "\n");
 }
 
 void JobLog::HoldBack(absl::string_view bytes) {
+  if (bytes.empty()) return;
+  if (!held_from_) held_from_ = size_;
+  // The tail needs a time of its own, since Finish puts later notes before it.
+  const std::optional<absl::Time> time = TimeFor(bytes);
+  if (time || (tail_.empty() && !times_path_.empty())) {
+    held_times_.push_back({*held_from_ + dropped_ + std::ssize(tail_), time.value_or(last_time_)});
+  }
   absl::StrAppend(&tail_, bytes);
   // Trimming moves the whole tail, so after the first time it waits until the tail is twice its
   // limit.
@@ -158,6 +221,9 @@ void JobLog::TrimTail() {
   }
   tail_.erase(0, excess);
   dropped_ += excess;
+  while (held_times_.size() > 1 && held_times_[1].position <= *held_from_ + dropped_) {
+    held_times_.pop_front();
+  }
 }
 
 Masker MaskerFor(const v1::Assignment& assignment) {

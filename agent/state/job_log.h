@@ -4,7 +4,9 @@
 #define AGENT_STATE_JOB_LOG_H_
 
 #include <cstdint>
+#include <deque>
 #include <functional>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -13,6 +15,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
 #include "agent/state/attempt_folder.h"
 #include "agent/state/masker.h"
 #include "common/base/file.h"
@@ -29,18 +32,26 @@ class JobLog {
  public:
   // A `limit` of zero is none. `grew` is called after each write.
   JobLog(Path path, Bytes limit, std::function<void()> grew);
-  // An attempt's log, in which its secrets and registry passwords are masked.
+  // An attempt's log, in which its secrets and registry passwords are masked. The time of each line
+  // goes to the file beside it.
   JobLog(const AttemptFolder& folder, const v1::Assignment& assignment, std::function<void()> grew);
 
   // Appends the job's own output, masked.
   void Write(absl::string_view bytes);
-  // Says that the job will print no more, and logs the bytes that were held back as the possible
-  // start of a secret.
+  // Says that no process that may print is left, and logs the bytes that were held back as the
+  // possible start of a secret.
   void EndOutput();
   // Appends "buildml: TEXT" on a line of its own, if the limit leaves room for it.
   void WriteNote(absl::string_view text);
+  // Ends the last line, if the job has not.
+  void EndLine();
   // Writes what was held back. Returns the first error of any write.
   absl::Status Finish();
+
+  // The bytes logged so far, with those that are held back or left out.
+  int64_t Position();
+  // The offset in the file of a Position. It is final once the log is finished.
+  int64_t OffsetOf(int64_t position);
 
   // Why the job's output is being discarded, which should end the job: it asked to mask too much.
   // Empty otherwise.
@@ -50,6 +61,18 @@ class JobLog {
   std::string Mask(absl::string_view text);
 
  private:
+  struct HeldTime {
+    int64_t position = 0;
+    absl::Time time;
+  };
+
+  // The time to record for `bytes`, which come next. Nothing if no line starts in them, or if the
+  // last time is recent enough to stand for them.
+  std::optional<absl::Time> TimeFor(absl::string_view bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void RecordTime(int64_t offset, absl::Time time) const;
+  bool IsInLine() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void AppendOwn(absl::string_view line) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void AppendUntimed(absl::string_view bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Open() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void WriteMasked(absl::string_view bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void SaveMasks() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -78,6 +101,15 @@ class JobLog {
   int64_t size_ ABSL_GUARDED_BY(mutex_) = 0;
   std::string tail_ ABSL_GUARDED_BY(mutex_);
   int64_t dropped_ ABSL_GUARDED_BY(mutex_) = 0;
+  // The file's size when output was first held back, and the offset at which Finish wrote the tail.
+  std::optional<int64_t> held_from_ ABSL_GUARDED_BY(mutex_);
+  std::optional<int64_t> tail_start_ ABSL_GUARDED_BY(mutex_);
+  // Empty if no times are kept.
+  Path times_path_;
+  absl::Time last_time_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
+  bool starts_line_ ABSL_GUARDED_BY(mutex_) = true;
+  // The times of `tail_`. The first may be from before its start.
+  std::deque<HeldTime> held_times_ ABSL_GUARDED_BY(mutex_);
 };
 
 // A masker of the assignment's secrets and registry passwords.

@@ -15,12 +15,26 @@ namespace buildml::agent {
 
 using Values = std::map<std::string, std::string>;
 
+inline constexpr Bytes kMaxValues = KiB(64);
+
+// The variables that name the files to which a script writes what it passes on.
+inline constexpr char kOutputVariable[] = "BUILDML_OUTPUT";
+inline constexpr char kEnvVariable[] = "BUILDML_ENV";
+inline constexpr char kPathVariable[] = "BUILDML_PATH";
+
 // Reads "NAME=VALUE" lines, and blocks that start with "NAME<<DELIMITER" and end with a line that
 // is the delimiter. The last value of a name wins. An error names the line.
 absl::StatusOr<Values> ParseValues(absl::string_view text);
 
-// Reads the values from the file that a job wrote, which may be gone, huge, or not a file. A file
-// that holds any of `secrets` is refused, and not quoted.
+// As ParseValues, for the file of `variable`, whose text may hold secrets. An error quotes nothing.
+absl::StatusOr<Values> ParseSecretValues(absl::string_view text, absl::string_view variable);
+
+// The text of the file of `variable`, which a job wrote, and so may be gone, huge, or not a file.
+absl::StatusOr<std::string> ReadJobFile(const Path& path, absl::string_view variable,
+                                        Bytes limit = kMaxValues);
+
+// Reads the values from the file that a job wrote. A file that holds any of `secrets` is refused,
+// and not quoted.
 absl::StatusOr<Values> ReadValues(const Path& path, const SecretForms& secrets = {});
 
 }  // namespace buildml::agent

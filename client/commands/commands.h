@@ -39,6 +39,8 @@ struct Options {
   bool follow = false;
   int attempt = 0;
   std::string helper;
+  std::string step;
+  bool timestamps = false;
   std::optional<int> tail;
 
   // Agents, repositories, results and secrets.

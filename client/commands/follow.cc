@@ -13,6 +13,7 @@
 #include "client/report/publishing.h"
 #include "client/terminal/interrupt.h"
 #include "client/terminal/log_filter.h"
+#include "common/api/steps.h"
 #include "common/api/terms.h"
 #include "common/base/clock.h"
 #include "common/base/status.h"
@@ -63,11 +64,19 @@ std::string FinalTable(const RunView& view, const Canvas& canvas) {
   return text;
 }
 
-// The last lines of a job's log, indented and without control sequences.
-absl::StatusOr<std::string> LogTail(const Server& server, int64_t run_id, const v1::Job& job) {
+// The number of the step that failed, if other output follows its own. Otherwise empty.
+std::string StepToShow(const v1::Attempt& attempt) {
+  const int failed = FailedStep(attempt.outcome());
+  return failed < 0 || attempt.outcome().failure_log_end() == 0 ? "" : absl::StrCat(failed + 1);
+}
+
+// The last lines of a job's log or of one `step`, indented and without control sequences.
+absl::StatusOr<std::string> LogTail(const Server& server, int64_t run_id, const v1::Job& job,
+                                    const std::string& step) {
   v1::ReadLogRequest request;
   request.set_run_id(run_id);
   request.set_job(job.name());
+  request.set_step(step);
   request.set_offset(-kTailBytes.count());
   LogFilter filter(/*keep_colors=*/false);
   std::string text;
@@ -102,8 +111,13 @@ std::string FailureReport(const Server& server, const RunView& view, const Canva
     // after a good build, and the log says nothing of that.
     const v1::Attempt* const attempt = MainAttempt(job);
     if (attempt != nullptr && !(attempt->has_outcome() && Succeeded(attempt->outcome()))) {
-      const absl::StatusOr<std::string> tail = LogTail(server, id, job);
+      const std::string step = StepToShow(*attempt);
+      const absl::StatusOr<std::string> tail = LogTail(server, id, job, step);
       text += tail.ok() ? *tail : Indented(absl::StrCat("no log: ", tail.status().message()), 2);
+      if (!step.empty()) {
+        absl::StrAppend(&text, "  its output: buildctl-ml logs ", id, " ", ShellWord(name),
+                        " --step ", step, "\n");
+      }
       absl::StrAppend(&text, "  whole log:  buildctl-ml logs ", id, " ", ShellWord(name), "\n");
     }
     absl::StrAppend(&text, "  details:    buildctl-ml why ", id, " ", ShellWord(name), "\n");

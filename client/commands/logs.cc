@@ -8,6 +8,7 @@
 #include "client/commands/commands.h"
 #include "client/commands/connect.h"
 #include "client/report/json.h"
+#include "client/report/log_stamper.h"
 #include "client/report/phrases.h"
 #include "client/terminal/log_filter.h"
 #include "common/api/terms.h"
@@ -39,7 +40,9 @@ absl::Status SeekToTail(const Server& server, size_t lines, v1::ReadLogRequest& 
     }));
     if (starts.empty() || starts.back() != end) starts.push_back(end);
     const bool found = starts.size() > lines;
-    if (found || first.value_or(0) == 0) {
+    // A step's part starts later than the log does, so it is whole once it leaves the window
+    // unfilled.
+    if (found || first.value_or(0) == 0 || end - *first < window) {
       request.set_attempt(probe.attempt());
       request.set_offset(found ? starts[starts.size() - 1 - lines] : 0);
       return absl::OkStatus();
@@ -62,7 +65,15 @@ class LogPrinter {
     request.set_attempt(options_.attempt);
     request.set_helper(options_.helper);
     request.set_follow(options_.follow);
-    if (options_.tail) RETURN_IF_ERROR(SeekToTail(server_, *options_.tail, request));
+    request.set_step(options_.step);
+    if (options_.tail) {
+      const absl::Status sought = SeekToTail(server_, *options_.tail, request);
+      // A step that has yet to start has no tail, and is followed from its start.
+      if (!(absl::IsNotFound(sought) && options_.follow && !options_.step.empty()))
+        RETURN_IF_ERROR(sought);
+    }
+    request.set_with_times(options_.timestamps);
+    LogStamper stamper;
     int attempt = 0;
     absl::Status status = server_.ReadLog(request, [&](const v1::ReadLogResponse& piece) {
       if (piece.data().empty()) return absl::OkStatus();
@@ -76,10 +87,15 @@ class LogPrinter {
       }
       attempt = piece.attempt();
       last_byte_ = piece.data().back();
-      console_.Print(filter_ ? filter_->Feed(piece.data()) : piece.data());
+      const std::string text = options_.timestamps ? stamper.Feed(piece) : piece.data();
+      console_.Print(filter_ ? filter_->Feed(text) : text);
       return console_.status();
     });
     if (filter_) console_.Print(filter_->Finish());
+    if (stamper.lacked_times()) {
+      console_.Note(absl::StrCat(
+          Printable(job), ": some lines have no time, as in a log from an older agent or server"));
+    }
     return status;
   }
 
@@ -114,6 +130,9 @@ absl::StatusOr<Exit> LogsCommand(const Options& options, Console& console) {
     // An ambiguous name is passed on, so that the server gives the error for it.
     RETURN_IF_ERROR(printer.Print(jobs.size() == 1 ? jobs[0].name() : options.job, false));
     return Exit::kSuccess;
+  }
+  if (!options.step.empty()) {
+    return absl::InvalidArgumentError("--step needs a job, since the run has several");
   }
   const auto lacks_attempt = [&options](const v1::Job& job) {
     return job.attempts_size() < options.attempt;

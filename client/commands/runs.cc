@@ -120,6 +120,8 @@ void AddRunCommands(const Command& root, Options& options) {
   logs.Switch("-f,--follow", options.follow, "Go on until the job ends");
   logs.Parsed("--attempt", "N", options.attempt, ParsePositive, "An attempt before the latest");
   logs.Text("--helper", "AGENT", options.helper, "The log of its helper on this agent");
+  logs.Text("--step", "STEP", options.step, "Only this step: its number, or a part of its name");
+  logs.Switch("--timestamps", options.timestamps, "Start each line with its time, in UTC");
   logs.Parsed("-n,--tail", "LINES", options.tail, ParseCount, "Start this far before the end");
   AddPatienceFlag(logs, options);
 

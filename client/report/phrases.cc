@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "client/report/steps.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/text.h"
@@ -86,6 +87,9 @@ std::string Detail(const v1::Job& job) {
   std::vector<std::string> parts;
   if (IsOnAgent(job)) {
     parts.push_back(Whereabouts(*LatestAttempt(job)));
+    if (std::string step = RunningStepPhrase(*LatestAttempt(job)); !step.empty()) {
+      parts.push_back(std::move(step));
+    }
     if (job.shared()) parts.emplace_back("shared");
   } else if (job.state() == v1::JOB_STATE_RUNNING) {
     parts.emplace_back("on the server");

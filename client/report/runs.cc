@@ -13,6 +13,7 @@
 #include "client/report/phrases.h"
 #include "client/report/profile.h"
 #include "client/report/publishing.h"
+#include "client/report/steps.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/text.h"
@@ -260,9 +261,9 @@ std::string ShowText(const RunView& view, absl::Time now, const Canvas& canvas) 
     jobs.Add({{job.name()}, StateCell(job), {Elapsed(job, now)}, {Detail(job)}});
   }
   return absl::StrCat(RunSummary(run, now, canvas), facts.Text(canvas), "\n", jobs.Text(canvas),
-                      UsageText(view.jobs, canvas), CompilesText(view.jobs, canvas),
-                      OutputsText(view.jobs, canvas), ImagesText(view.jobs, canvas),
-                      PublicationsText(view.jobs, canvas));
+                      UsageText(view.jobs, canvas), StepsText(view.jobs, now, canvas),
+                      CompilesText(view.jobs, canvas), OutputsText(view.jobs, canvas),
+                      ImagesText(view.jobs, canvas), PublicationsText(view.jobs, canvas));
 }
 
 std::string RunsText(const std::vector<v1::Run>& runs, absl::Time now, const Canvas& canvas) {

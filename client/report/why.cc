@@ -6,6 +6,7 @@
 #include "client/report/images.h"
 #include "client/report/phrases.h"
 #include "client/report/publishing.h"
+#include "client/report/steps.h"
 #include "common/api/compile_phrases.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
@@ -120,7 +121,9 @@ std::string WhyText(const v1::ExplainJobResponse& answer, absl::Time now, const 
     absl::StrAppend(&text, "\n", canvas.Paint(Style::kBold, "Images"), ":\n", images);
   }
   text += PublicationsText({job}, canvas);
-  for (const v1::Attempt& attempt : job.attempts()) text += AttemptText(attempt, canvas);
+  for (const v1::Attempt& attempt : job.attempts()) {
+    absl::StrAppend(&text, AttemptText(attempt, canvas), StepLines(attempt, now, canvas));
+  }
   return text;
 }
 

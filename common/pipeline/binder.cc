@@ -191,7 +191,8 @@ Job Binder::Read(const Instance& cell, const Scope& scope) {
                   .settings = Evaluate(job.settings, scope, diagnostics_),
                   .pipeline_env = Evaluate(cell.call->file->env, scope, diagnostics_),
                   .written = job.settings,
-                  .checks_status = cell.checks_status},
+                  .checks_status = cell.checks_status,
+                  .steps = ReadSteps(job.steps, scope, BlindScope(), diagnostics_)},
                  diagnostics_);
 }
 
@@ -240,6 +241,8 @@ Value Binder::LookUp(const Call& call, const Instance* instance, const Reference
     case Context::kGit:
       return Git(reference, at);
     case Context::kSteps:
+    case Context::kEnv:
+    case Context::kSecrets:
       return Value::Unknown(OriginOf(reference));
   }
   return Value::Unknown();

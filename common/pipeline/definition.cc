@@ -76,7 +76,12 @@ absl::string_view WhyKeyIsRefused(const JobDefinition& job, absl::string_view ke
   if (job.Has("publish") && key != "publish" && !kWithoutAgent.Has(key)) {
     return "cannot be beside \"publish\", which the server does without an agent";
   }
-  if (job.Has("bake") && key == "run") return "cannot be beside \"bake\"; make them two jobs";
+  if (job.Has("bake") && (key == "run" || key == "steps")) {
+    return "cannot be beside \"bake\"; make them two jobs";
+  }
+  if (key == "steps" && !job.script.is_null()) {
+    return "cannot be beside \"run\"; make that script a step";
+  }
   if (job.Has("bake") && kNotWithBake.Has(key)) {
     return "cannot be beside \"bake\", whose steps BuildKit runs";
   }
@@ -104,12 +109,15 @@ void CheckKind(const Field::Entry& entry, const JobDefinition& job) {
   // A job with an unknown key is not also told that it does nothing, since that key is most often
   // the missing one, misspelt.
   const bool well_formed = entry.field.value().is_map() || !entry.field.present();
-  const bool does_something = job.is_call() || !job.script.is_null() || job.Has("bake") ||
-                              job.Has("mirror") || job.Has("publish");
+  const Value* const steps = entry.field.value().Find("steps");
+  const bool has_steps = steps != nullptr && !steps->is_null();
+  const bool does_something = job.is_call() || !job.script.is_null() || has_steps ||
+                              job.Has("bake") || job.Has("mirror") || job.Has("publish");
   if (!does_something && well_formed && !has_strange_key) {
-    diagnostics.Add(entry.at,
-                    absl::StrCat("job ", Quote(job.name),
-                                 " needs \"run\", \"bake\", \"mirror\", \"publish\" or \"uses\""));
+    diagnostics.Add(
+        entry.at,
+        absl::StrCat("job ", Quote(job.name),
+                     " needs \"run\", \"steps\", \"bake\", \"mirror\", \"publish\" or \"uses\""));
   }
 }
 
@@ -119,7 +127,7 @@ JobDefinition DefineJob(const Field::Entry& entry) {
   const Value& body = entry.field.value();
   const Record record = Field(body, body.is_map() ? "" : entry.key, diagnostics).As(kJobKeys);
   const Value settings = Keep(body, [](const std::string& key) {
-    if (key == "concurrency") return false;
+    if (key == "concurrency" || key == "steps") return false;
     return kJobKeys.Has(key) && !kCallKeys.Has(key) && key != "run" && key != "finally";
   });
   JobDefinition job{.name = entry.key,
@@ -136,6 +144,7 @@ JobDefinition DefineJob(const Field::Entry& entry) {
   job.max_parallel = record["max_parallel"].value();
   job.concurrency = record["concurrency"].value();
   DefineNeeds(record["needs"], job);
+  job.steps = DefineSteps(record["steps"]);
   if (const Value* from = job.matrix.Find("from")) {
     job.matrix_from = {Field(*from, "matrix.from", diagnostics).Text().value_or(""), from->at()};
   }
@@ -254,6 +263,14 @@ bool JobDefinition::Has(absl::string_view key) const {
 }
 
 std::vector<Value> JobDefinition::LateValues() const {
+  std::vector<Value> values = LateValuesBesideSteps();
+  for (const StepDefinition& step : steps) {
+    values.insert(values.end(), {step.condition, step.script, step.env, step.settings});
+  }
+  return values;
+}
+
+std::vector<Value> JobDefinition::LateValuesBesideSteps() const {
   std::vector<Value> values = {script, finally_script, settings, with};
   for (const Need& need : needs) values.push_back(need.files);
   return values;

@@ -10,6 +10,7 @@
 
 #include "common/pipeline/diagnostics.h"
 #include "common/pipeline/params.h"
+#include "common/pipeline/step_definition.h"
 #include "common/pipeline/value.h"
 
 namespace buildml::pipeline {
@@ -44,6 +45,7 @@ struct JobDefinition {
   Value EarlyPublish() const;
   // The values, other than `condition`, that are evaluated once the job's needs have ended.
   std::vector<Value> LateValues() const;
+  std::vector<Value> LateValuesBesideSteps() const;
 
   std::string name;
   Location at;
@@ -59,6 +61,7 @@ struct JobDefinition {
   Value concurrency;
 
   Value script;
+  std::vector<StepDefinition> steps;
   Value finally_script;
   Value settings;  // A map of all other keys.
 

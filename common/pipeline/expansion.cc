@@ -347,12 +347,13 @@ class Expander {
                         "job between them"));
     }
     std::ranges::sort(own.needs);
-    out_.cells.push_back({.name = instance.name.text(),
-                          .group = own.fail_fast_group.value_or(group),
-                          .needs = std::move(own.needs),
-                          .fail_fast = own.fail_fast_group.has_value(),
-                          .allow_failure = own.allow_failure,
-                          .has_script = !instance.job->script.is_null()});
+    out_.cells.push_back(
+        {.name = instance.name.text(),
+         .group = own.fail_fast_group.value_or(group),
+         .needs = std::move(own.needs),
+         .fail_fast = own.fail_fast_group.has_value(),
+         .allow_failure = own.allow_failure,
+         .has_script = !instance.job->script.is_null() || !instance.job->steps.empty()});
     out_.cell_instances.push_back(&instance);
     AddFlowToCell(instance, own);
     if (instance.placeholder) MakePlaceholder(instance, out_.cells.back());

@@ -31,7 +31,7 @@ struct ContextSyntax {
 };
 
 // The syntax of each context, in the order of the enum Context.
-constexpr std::array<ContextSyntax, 8> kContexts = {{
+constexpr std::array<ContextSyntax, 10> kContexts = {{
     {"matrix", ""},
     {"params", ""},
     {"needs", ""},
@@ -42,6 +42,8 @@ constexpr std::array<ContextSyntax, 8> kContexts = {{
     {"run", "id number attempt date"},
     {"git", "commit commit_time ref branch tag parent merge_base branch_slug"},
     {"steps", ""},
+    {"env", ""},
+    {"secrets", ""},
 }};
 
 struct FunctionSyntax {
@@ -114,7 +116,6 @@ std::string ContextHint(absl::string_view name) {
   if (name == "github") return "; use git, run or event";
   if (name == "inputs") return "; use params";
   if (name == "jobs") return "; use needs";
-  if (name == "env") return "; a script reads a variable as $NAME";
   return SuggestOrList(name, Names(kContexts));
 }
 

@@ -18,7 +18,18 @@ namespace buildml::pipeline {
 
 inline constexpr absl::string_view kExpressionStart = "${{";
 
-enum class Context : uint8_t { kMatrix, kParams, kNeeds, kEvent, kJob, kRun, kGit, kSteps };
+enum class Context : uint8_t {
+  kMatrix,
+  kParams,
+  kNeeds,
+  kEvent,
+  kJob,
+  kRun,
+  kGit,
+  kSteps,
+  kEnv,
+  kSecrets
+};
 
 // A name such as `needs.build.outputs.version`. The parser has checked that the path has the
 // context's shape, and that it exists if the context's properties are fixed.

@@ -18,7 +18,8 @@ namespace {
 
 // Whether an expression, apart from its operands, is left for the agent.
 bool IsDeferred(const Expression& expression) {
-  return IsStatusFunction(expression.operation) || Reads(expression, Context::kSteps);
+  return IsStatusFunction(expression.operation) || Reads(expression, Context::kSteps) ||
+         Reads(expression, Context::kEnv) || Reads(expression, Context::kSecrets);
 }
 
 bool HoldsDeferred(const Expression& expression) {
@@ -165,6 +166,18 @@ Value FillIn(const Value& value, const Scope& scope, Diagnostics& diagnostics) {
   // A text that is over the parser's limits is reported here, and not by the agent.
   if (ParseFilledIn(text, diagnostics, value.at()).is_unknown()) return Value::Unknown();
   return Value::Text(std::move(text)).At(value.at());
+}
+
+std::vector<Reference> ReferencesIn(absl::string_view filled_in) {
+  Diagnostics ignored;
+  std::vector<Reference> references;
+  ForEachExpression(ParseFilledIn(filled_in, ignored),
+                    [&references](const Expression& expression, const Location& /*at*/) {
+                      if (expression.operation == Operation::kReference) {
+                        references.push_back(expression.reference);
+                      }
+                    });
+  return references;
 }
 
 }  // namespace buildml::pipeline

@@ -4,13 +4,16 @@
 #ifndef COMMON_PIPELINE_FILL_IN_H_
 #define COMMON_PIPELINE_FILL_IN_H_
 
+#include <vector>
+
+#include "absl/strings/string_view.h"
 #include "common/pipeline/diagnostics.h"
 #include "common/pipeline/evaluator.h"
 #include "common/pipeline/value.h"
 
 namespace buildml::pipeline {
 
-// Whether an expression in `value` reads `steps` or calls a status function.
+// Whether an expression in `value` reads `steps`, `env` or `secrets`, or calls a status function.
 bool DependsOnSteps(const Value& value);
 
 // The text of one expression, for ParseFilledIn, that gives what `value` would. All that does not
@@ -18,6 +21,9 @@ bool DependsOnSteps(const Value& value);
 // matter. `value` is a scalar or a template. The result is unknown after an error, or if it needs
 // something that `scope` does not know.
 Value FillIn(const Value& value, const Scope& scope, Diagnostics& diagnostics);
+
+// The references that are left in a text from FillIn.
+std::vector<Reference> ReferencesIn(absl::string_view filled_in);
 
 }  // namespace buildml::pipeline
 

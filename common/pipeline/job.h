@@ -75,6 +75,20 @@ struct Secret {
   std::string file;  // The file to put the secret in; if empty, it goes in the variable `name`.
 };
 
+// One of a job's `steps`. What depends on earlier steps is a text from FillIn.
+struct Step {
+  std::string name;
+  std::string id;
+  std::string script;
+  // Empty: `success()`. A step that cannot run has "false", and none of the fields below.
+  std::string condition;
+  std::map<std::string, std::string> env;
+  std::map<std::string, std::string> env_expressions;
+  std::optional<absl::Duration> timeout;
+  std::string working_directory;
+  bool allow_failure = false;
+};
+
 // Either bake files or, when `files` is empty, one plain Dockerfile.
 struct Bake {
   std::vector<std::string> files;
@@ -136,10 +150,11 @@ struct Publish {
   bool dry_run = false;
 };
 
-// A cell with its expressions evaluated. A job has exactly one of a script, `bake`, `mirror` and
-// `publish`.
+// A cell with its expressions evaluated. A job has exactly one of a script, steps, `bake`, `mirror`
+// and `publish`.
 struct Job {
   std::string script;
+  std::vector<Step> steps;
   std::string finally_script;
   std::optional<std::string> image;
   bool on_host = false;  // It has a script and no `image`.
@@ -172,6 +187,7 @@ struct Job {
   // Those of `outputs` that may match nothing.
   std::set<std::string> optional_outputs;
   Bytes memory_per_job;  // Zero without `parallelism`.
+  // With those that only steps read.
   std::vector<Secret> secrets;
   std::optional<Bake> bake;
   std::optional<CommitImage> commit_image;

@@ -47,35 +47,12 @@ class Folders {
   std::map<std::string, std::string> names_;
 };
 
-std::string ReadScript(const Field& field, bool required) {
-  if (field.value().is_list()) {
-    field.Fail("expected one script, found a list; write \"|\" and then a command on each line");
-    return "";
-  }
-  const std::optional<std::string> script = field.Text();
-  const bool blank = script ? absl::StripAsciiWhitespace(*script).empty() : !field.present();
-  if (required && blank) field.Fail("the script is empty");
-  return script.value_or("");
-}
-
 absl::StatusOr<std::string> ParseImage(const std::string& text) {
   if (text.empty()) {
     return absl::InvalidArgumentError("it is empty; to run on the host, leave the key out");
   }
   RETURN_IF_ERROR(ImageReference::Parse(text).status());
   return text;
-}
-
-absl::StatusOr<std::string> ParseVariableName(const std::string& name) {
-  const auto in_name = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
-  absl::string_view problem;
-  if (name.empty() || absl::ascii_isdigit(name[0]) || !std::ranges::all_of(name, in_name)) {
-    problem = " is not a variable name; use letters, digits and \"_\", and start with no digit";
-  } else if (absl::StartsWith(name, "BUILDML_")) {
-    problem = " is reserved: buildml sets the BUILDML_ variables";
-  }
-  if (problem.empty()) return name;
-  return absl::InvalidArgumentError(absl::StrCat(Quote(name), problem));
 }
 
 // The names in a job's maps of variables, whether or not their values are known.
@@ -97,11 +74,13 @@ void ReadVariables(const Field& field, absl::string_view key, Declared& declared
   }
 }
 
-void ReadUnkeyed(const Field& field, const Declared& declared, Job& job) {
+void ReadUnkeyed(const Field& field, const Declared& declared, const JobSteps& steps, Job& job) {
   std::vector<std::string> candidates;
   for (const Field& item : field.Items()) {
     const std::optional<std::string> name = item.Text();
-    if (name && std::ranges::count(job.secrets, *name, &Secret::name) > 0) {
+    if (name &&
+        (std::ranges::count(job.secrets, *name, &Secret::name) > 0 ||
+         steps.written_variables.contains(*name) || steps.written_secrets.contains(*name))) {
       job.unkeyed.insert(*name);
       continue;
     }
@@ -142,7 +121,30 @@ std::vector<Secret> ReadSecrets(const Field& field, const Declared& env, bool on
   return secrets;
 }
 
-void ReadEnvironment(const Field& shared, const Record& record, bool on_host, Job& job) {
+// Adds the secrets that steps read to the job's own. The agent gives such a secret to those steps
+// alone, so it cannot be a variable of the whole job too.
+void AddSecretsOfSteps(const JobSteps& steps, Diagnostics& diagnostics, Job& job) {
+  for (const Secret& secret : job.secrets) {
+    const auto written = steps.written_secrets.find(secret.name);
+    if (written == steps.written_secrets.end() || !secret.file.empty()) continue;
+    diagnostics.Add(written->second,
+                    absl::StrCat(Quote(secret.name),
+                                 " is under the job's \"secrets\" too, which gives it to every "
+                                 "step; remove it there, or read it here as env.",
+                                 secret.name));
+  }
+  for (const auto& [name, at] : steps.written_secrets) {
+    if (const absl::Status named = ParseVariableName(name).status(); !named.ok()) {
+      diagnostics.Add(at, absl::StrCat("secrets: ", named.message()));
+    } else if (steps.secrets.contains(name) &&
+               std::ranges::count(job.secrets, name, &Secret::name) == 0) {
+      job.secrets.push_back({.name = name});
+    }
+  }
+}
+
+void ReadEnvironment(const Field& shared, const Record& record, const JobSteps& steps, bool on_host,
+                     Job& job) {
   Declared declared;
   ReadVariables(shared, "env", declared, job.env);
   ReadVariables(record["env"], "env", declared, job.env);
@@ -150,7 +152,8 @@ void ReadEnvironment(const Field& shared, const Record& record, bool on_host, Jo
   if (job.bake) {
     ReadVariables(Record(record["bake"], kBakeKeys)["vars"], "bake.vars", declared, job.bake->vars);
   }
-  ReadUnkeyed(record["unkeyed"], declared, job);
+  AddSecretsOfSteps(steps, shared.diagnostics(), job);
+  ReadUnkeyed(record["unkeyed"], declared, steps, job);
 }
 
 bool ReadsNeeds(const Value& value) {
@@ -205,12 +208,6 @@ void ReadWheelKeys(const Record& record, Job& job) {
   if (job.wheel && !wheel.value().is_unknown() && !record["outputs"].present() && !job.bake) {
     wheel.Fail("it checks the wheels among \"outputs\", and the job has none");
   }
-}
-
-absl::StatusOr<absl::Duration> ParseTimeout(absl::string_view text) {
-  ASSIGN_OR_RETURN(const absl::Duration timeout, ParseDuration(text));
-  if (timeout > absl::ZeroDuration()) return timeout;
-  return absl::InvalidArgumentError("it must be longer than 0");
 }
 
 Retry ReadRetry(const Field& field) {
@@ -334,13 +331,15 @@ Job ReadJob(const JobValues& values, Diagnostics& diagnostics) {
   job.on_host = on_host && !job.mirror && !job.publish;
   job.engine = record["engine"].Bool().value_or(false);
   job.script = ReadScript(Field(values.script, "run", diagnostics), /*required=*/true);
+  job.steps = values.steps.steps;
   job.finally_script =
       ReadScript(Field(values.finally_script, "finally", diagnostics), /*required=*/false);
   job.image = record["image"].Parse(ParseImage);
   const Field container = record["container"];
   job.container = ReadContainer(container);
   if (on_host && container.value().is_map()) container.Fail("it needs \"image\" beside it");
-  ReadEnvironment(Field(values.pipeline_env, "env", diagnostics), record, on_host, job);
+  ReadEnvironment(Field(values.pipeline_env, "env", diagnostics), record, values.steps, on_host,
+                  job);
   job.timeout = record["timeout"].Parse(ParseTimeout).value_or(job.timeout);
   job.priority = record["priority"].Int(-kHighestPriority, kHighestPriority).value_or(0);
   job.retry = ReadRetry(record["retry"]);
@@ -356,6 +355,35 @@ Job ReadJob(const JobValues& values, Diagnostics& diagnostics) {
   job.memory_per_job = ReadMemoryPerJob(record["parallelism"], job.runs_on.memory);
   job.compile = ReadCompile(record["compile"]);
   return job;
+}
+
+std::string ReadScript(const Field& field, bool required) {
+  if (field.value().is_list()) {
+    field.Fail("expected one script, found a list; write \"|\" and then a command on each line");
+    return "";
+  }
+  const std::optional<std::string> script = field.Text();
+  const bool blank = script ? absl::StripAsciiWhitespace(*script).empty() : !field.present();
+  if (required && blank) field.Fail("the script is empty");
+  return script.value_or("");
+}
+
+absl::StatusOr<std::string> ParseVariableName(const std::string& name) {
+  const auto in_name = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
+  absl::string_view problem;
+  if (name.empty() || absl::ascii_isdigit(name[0]) || !std::ranges::all_of(name, in_name)) {
+    problem = " is not a variable name; use letters, digits and \"_\", and start with no digit";
+  } else if (absl::StartsWith(name, "BUILDML_")) {
+    problem = " is reserved: buildml sets the BUILDML_ variables";
+  }
+  if (problem.empty()) return name;
+  return absl::InvalidArgumentError(absl::StrCat(Quote(name), problem));
+}
+
+absl::StatusOr<absl::Duration> ParseTimeout(absl::string_view text) {
+  ASSIGN_OR_RETURN(const absl::Duration timeout, ParseDuration(text));
+  if (timeout > absl::ZeroDuration()) return timeout;
+  return absl::InvalidArgumentError("it must be longer than 0");
 }
 
 std::vector<std::string> ReadPatterns(const Field& field, std::vector<std::string>* locations) {

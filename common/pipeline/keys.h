@@ -39,12 +39,14 @@ inline constexpr KeyTable kConcurrencyKeys = {"concurrency", "group cancel_in_pr
 inline constexpr KeyTable kJobKeys = {
     "job",
     "run uses with finally image container runs_on matrix needs if timeout priority fail_fast "
-    "max_parallel concurrency "
+    "steps max_parallel concurrency "
     "allow_failure retry sources cache unkeyed submodules checkouts caches env outputs parallelism "
     "secrets bake commit_image mirror publish wheel engine compile"};
 // The keys of kJobKeys that go with `uses`.
 inline constexpr KeyTable kCallKeys = {
     "call", "uses with matrix needs if fail_fast allow_failure max_parallel"};
+inline constexpr KeyTable kStepKeys = {
+    "step", "name id run if env timeout working_directory allow_failure"};
 // Any other key of a matrix is an axis.
 inline constexpr KeyTable kMatrixKeys = {"matrix", "include exclude from axes"};
 inline constexpr KeyTable kNeedKeys = {"need", "job files optional pair"};
@@ -75,7 +77,7 @@ inline constexpr std::array kKeyTables = {
     kRetryKeys,     kCheckoutKeys,    kParallelismKeys, kSecretKeys,   kBakeKeys,
     kBakeCacheKeys, kCommitImageKeys, kMirrorKeys,      kWheelKeys,    kPublishKeys,
     kOnKeys,        kPushKeys,        kPullRequestKeys, kScheduleKeys, kBuildkiteKeys,
-    kExternalKeys,  kCacheKeys,       kCompileKeys,     kOutputKeys};
+    kExternalKeys,  kCacheKeys,       kCompileKeys,     kOutputKeys,   kStepKeys};
 
 }  // namespace buildml::pipeline
 

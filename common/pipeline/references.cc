@@ -22,7 +22,8 @@ struct Place {
   bool every_job = false;  // Whether `needs` may name any job of the file.
   bool is_matrix = false;  // Of the job's contexts, only `needs` may be read, though it is late.
   bool status = false;     // Whether the status functions may be called.
-  bool steps = false;      // Whether `steps` may be read.
+  bool steps = false;      // Whether `steps` and `env` may be read.
+  bool secrets = false;
 };
 
 class ReferenceChecker {
@@ -44,7 +45,16 @@ class ReferenceChecker {
     const Reference& reference = expression.reference;
     const bool is_reference = Reads(expression, reference.context);
     if (Reads(expression, Context::kSteps) && !place.steps) {
-      return "steps is only for a later step of the same job; another job reads needs.JOB.outputs";
+      return "steps is only for the \"if\", \"env\" and \"run\" of a later step; another job reads "
+             "needs.JOB.outputs";
+    }
+    if (Reads(expression, Context::kEnv) && !place.steps) {
+      return "env is only for the \"if\", \"env\" and \"run\" of a step; a script reads a variable "
+             "as $NAME";
+    }
+    if (Reads(expression, Context::kSecrets) && !place.secrets) {
+      return "secrets is only for the \"env\" of a step; a whole job lists its own under "
+             "\"secrets\"";
     }
     if (IsStatusFunction(expression.operation) && !place.status) {
       return "always(), success(), failure() and cancelled() are only for the \"if\" of a job or a "
@@ -105,6 +115,22 @@ class ReferenceChecker {
   std::vector<std::string> job_names_;
 };
 
+void CheckStepReferences(const JobDefinition& job, ReferenceChecker& checker) {
+  const Place before_job = {.job = &job, .late = true, .job_name = true};
+  Place script = before_job;
+  script.steps = true;
+  Place condition = script;
+  condition.status = true;
+  Place env = script;
+  env.secrets = true;
+  for (const StepDefinition& step : job.steps) {
+    checker.Check(step.settings, before_job);
+    checker.Check(step.script, script);
+    checker.Check(step.condition, condition);
+    checker.Check(step.env, env);
+  }
+}
+
 // The error for a `matrix` reference that no row has a value for; nullopt if some row has one.
 std::optional<std::string> Dangling(const Reference& reference, const Matrix& matrix,
                                     Diagnostics& diagnostics) {
@@ -147,9 +173,10 @@ void CheckReferences(const PipelineFile& file, Diagnostics& diagnostics) {
     checker.Check(job.concurrency, {.name = "concurrency", .job = &job, .job_name = true});
     checker.Check(job.EarlyPublish(), {.name = "publish.index", .job = &job, .job_name = true});
     checker.Check(job.condition, {.job = &job, .late = true, .job_name = true, .status = true});
-    for (const Value& value : job.LateValues()) {
+    for (const Value& value : job.LateValuesBesideSteps()) {
       checker.Check(value, {.job = &job, .late = true, .job_name = true});
     }
+    CheckStepReferences(job, checker);
     if (job.callee == nullptr) continue;
     for (const Value::Member& given : job.with.members()) {
       if (!job.callee->params.contains(given.key)) {

@@ -36,7 +36,7 @@ void Replicator::OnCommitted(const Changes& changes) {
   {
     const absl::MutexLock lock(&mutex_);
     for (const v1::Attempt& attempt : changes.ended_attempts) {
-      finished_logs_.push_back(LogPathOf(attempt.id()));
+      for (std::string& path : LogPathsOf(attempt.id())) finished_logs_.push_back(std::move(path));
     }
   }
   folder_task_.Request();
@@ -85,14 +85,17 @@ absl::StatusOr<std::set<std::string>> Replicator::FindExpiredLogs(
                        return NextExpiredAttemptIds(database, cursor);
                      }));
     for (const std::string& id : attempts) {
-      if (std::string path = LogPathOf(id); paths.contains(path)) expired.insert(std::move(path));
+      for (std::string& path : LogPathsOf(id)) {
+        if (paths.contains(path)) expired.insert(std::move(path));
+      }
     }
   }
   return expired;
 }
 
-std::string Replicator::LogPathOf(const std::string& attempt_id) const {
-  return logs_.PathOf(attempt_id).lexically_relative(data_dir_);
+std::vector<std::string> Replicator::LogPathsOf(const std::string& attempt_id) const {
+  return {logs_.PathOf(attempt_id).lexically_relative(data_dir_).string(),
+          logs_.TimesPathOf(attempt_id).lexically_relative(data_dir_).string()};
 }
 
 }  // namespace buildml::server

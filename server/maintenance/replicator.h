@@ -38,7 +38,8 @@ class Replicator {
   // Returns those of `paths` that are logs which retention has removed.
   absl::StatusOr<std::set<std::string>> FindExpiredLogs(const std::set<std::string>& paths);
   // The path of an attempt's log, relative to the data folder.
-  std::string LogPathOf(const std::string& attempt_id) const;
+  // The paths of an attempt's log and of its times, in the data folder.
+  std::vector<std::string> LogPathsOf(const std::string& attempt_id) const;
 
   const Path data_dir_;
   const absl::Duration interval_;

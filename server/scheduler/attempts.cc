@@ -48,6 +48,21 @@ bool PrepareRetry(Execution& execution, v1::Outcome& outcome, const Fleet& fleet
   return false;
 }
 
+// Keeps the steps that were last reported for an attempt whose outcome has none, such as a lost
+// one.
+void MoveStepsToOutcome(v1::Attempt& attempt) {
+  v1::Outcome& outcome = *attempt.mutable_outcome();
+  if (outcome.steps().empty()) outcome.mutable_steps()->Swap(attempt.mutable_steps());
+  attempt.clear_steps();
+  const bool cancelled = outcome.failure() == v1::FAILURE_KIND_CANCELLED;
+  for (v1::StepResult& step : *outcome.mutable_steps()) {
+    if (step.state() != v1::STEP_STATE_RUNNING) continue;
+    step.set_state(cancelled ? v1::STEP_STATE_CANCELLED : v1::STEP_STATE_FAILED);
+    step.set_allow_failure(false);
+    step.set_message("the attempt ended during this step");
+  }
+}
+
 }  // namespace
 
 void Executions::Start(Execution& execution, const Placement& placement, absl::Time now) {
@@ -108,6 +123,7 @@ void Executions::CloseAttempt(Execution& execution, const v1::Outcome& outcome, 
   *attempt.mutable_end_time() = ToProto(now);
   *attempt.mutable_outcome() = OutcomeForAttempt(outcome);
   attempt.clear_hold_end_time();
+  MoveStepsToOutcome(attempt);
   by_attempt_.erase(attempt.id());
   if (execution.MayComeBack(attempt)) lost_on_.emplace(attempt.agent(), execution.id());
   ended_attempts_.push_back(attempt);
@@ -119,6 +135,7 @@ void Executions::EndAttempt(Execution& execution, v1::Outcome outcome, absl::Tim
   if (execution.record.stopping() || !PrepareRetry(execution, outcome, fleet_)) {
     return End(execution, std::move(outcome), execution.latest().id(), now);
   }
+  if (outcome.steps().empty()) *outcome.mutable_steps() = execution.latest().outcome().steps();
   // Keeps the full outcome, with files and values, on this attempt. The execution will be retried,
   // so its own outcome will come from another attempt.
   *execution.latest().mutable_outcome() = std::move(outcome);

@@ -49,7 +49,8 @@ std::string Cohort::KeyOf(const Agent& agent) {
   HostRequirements whole = {.container = !host.engine().empty(),
                             .bake = host.can_bake(),
                             .exact_source = host.writes_exact_source(),
-                            .compiler_cache = host.caches_compiles()};
+                            .compiler_cache = host.caches_compiles(),
+                            .steps = host.runs_steps()};
   whole.requirements.set_arch(host.arch());
   whole.requirements.set_millicpus(RoundUp(host.millicpus()));
   whole.requirements.set_memory_bytes(RoundUp(host.memory_bytes()));

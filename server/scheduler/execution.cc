@@ -1,5 +1,7 @@
 #include "server/scheduler/execution.h"
 
+#include <algorithm>
+
 #include "absl/algorithm/container.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
@@ -7,10 +9,26 @@
 
 namespace buildml::server {
 
+namespace {
+
+// Whether a step of `has` may run out of time that the same step of `wants` would have.
+bool HasShorterStep(const v1::JobSpec& has, const v1::JobSpec& wants) {
+  const auto limit = [](const v1::Step& step) {
+    return step.has_timeout() ? FromProto(step.timeout()) : absl::InfiniteDuration();
+  };
+  for (int index = 0; index < std::min(has.steps_size(), wants.steps_size()); ++index) {
+    if (limit(has.steps(index)) < limit(wants.steps(index))) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
 bool Execution::Serves(const v1::JobSpec& job) const {
   if (spec().scope() != job.scope() && spec().scope() != kProtectedScope) return false;
   if (ended()) return true;
   if (FromProto(spec().timeout()) < FromProto(job.timeout())) return false;
+  if (HasShorterStep(spec(), job)) return false;
   const v1::Requirements& has = spec().requirements();
   const v1::Requirements& wants = job.requirements();
   if (spec().hold().on_failure() != job.hold().on_failure()) return false;

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/base/text.h"
@@ -109,6 +110,15 @@ std::string WhyPoolIsUnfit(const HostRequirements& need, const v1::Host& host) {
                       "\" and the host is in \"", pool, "\"");
 }
 
+// Whether the job uses something that an agent without Host.runs_steps would pass over in silence.
+bool NeedsRunsSteps(const v1::JobSpec& spec) {
+  return !spec.steps().empty() || !spec.optional_outputs().empty() ||
+         !spec.junit_reports().empty() ||
+         absl::StrContains(spec.finally_script(), "BUILDML_RESULT") ||
+         absl::StrContains(spec.script(), "BUILDML_SUMMARY") ||
+         absl::StrContains(spec.finally_script(), "BUILDML_SUMMARY");
+}
+
 }  // namespace
 
 HostRequirements HostRequirements::Of(const v1::JobSpec& spec) {
@@ -117,7 +127,8 @@ HostRequirements HostRequirements::Of(const v1::JobSpec& spec) {
                            .bake = spec.has_bake(),
                            .engine = spec.engine(),
                            .local_image = spec.image().local_id(),
-                           .compiler_cache = spec.compile().verify_share() > 0};
+                           .compiler_cache = spec.compile().verify_share() > 0,
+                           .steps = NeedsRunsSteps(spec)};
   need.exact_source = absl::c_any_of(spec.checkouts(), [](const v1::Checkout& checkout) {
     return !checkout.verbatim_tree().empty() || !checkout.attributes_digest().empty();
   });
@@ -151,6 +162,7 @@ std::string HostRequirements::Signature() const {
   if (engine) text += " engine";
   if (exact_source) text += " exact";
   if (compiler_cache) text += " compiles";
+  if (steps) text += " steps";
   if (barred_from_forks) text += " barred";
   return text;
 }
@@ -243,6 +255,10 @@ std::string WhyUnfit(const HostRequirements& need, const v1::Host& host) {
   }
   if (need.compiler_cache && !host.caches_compiles()) {
     return "the job has compile.verify, and the host's agent has no compiler cache";
+  }
+  if (need.steps && !host.runs_steps()) {
+    return "the job uses steps, reports, optional outputs, $BUILDML_RESULT or $BUILDML_SUMMARY, "
+           "and the host's agent must be upgraded for those";
   }
   if (need.bake && !host.can_bake()) return "the job bakes, and the host lacks Docker with buildx";
   if (need.wants_engine() && host.engine().empty()) return "the host has no container engine";

@@ -36,6 +36,8 @@ struct HostRequirements {
   bool exact_source = false;
   // The agent must have the compiler cache: the job verifies its entries, or is a helper.
   bool compiler_cache = false;
+  // The job uses something that only an agent with Host.runs_steps has.
+  bool steps = false;
 };
 
 // The sizes that history and `parallelism` add to a job's need.

@@ -90,8 +90,11 @@ void Executions::OnReport(Agent& agent, const v1::AttemptReport& report, absl::T
   }
   if (execution->record.stopping()) fleet_.OrdersFor(agent).add_stop(report.attempt_id());
   v1::Attempt& attempt = execution->latest();
-  if (report.phase() > attempt.phase() && report.phase() < v1::ATTEMPT_PHASE_ENDED) {
-    attempt.set_phase(report.phase());
+  const bool has_new_phase =
+      report.phase() > attempt.phase() && report.phase() < v1::ATTEMPT_PHASE_ENDED;
+  if (has_new_phase) attempt.set_phase(report.phase());
+  if (!report.steps().empty()) *attempt.mutable_steps() = report.steps();
+  if (has_new_phase || !report.steps().empty()) {
     if (new_phases_.empty()) phases_due_ = now + settings_.phase_delay;
     new_phases_.insert(execution->id());
   }
@@ -144,6 +147,7 @@ void Executions::Readopt(Execution& execution, Agent& agent, const v1::AttemptRe
   attempt.set_phase(
       std::clamp(report.phase(), v1::ATTEMPT_PHASE_SETUP, v1::ATTEMPT_PHASE_UPLOADING));
   NoteHold(attempt, report, now);
+  *attempt.mutable_steps() = report.steps();
   attempt.clear_outcome();
   attempt.clear_end_time();
   Occupy(execution, agent);

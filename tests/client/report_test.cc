@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/report/json.h"
+#include "client/report/log_stamper.h"
 #include "client/report/operations.h"
 #include "client/report/phrases.h"
 #include "client/report/runs.h"
@@ -194,6 +195,21 @@ TEST_CASE("lists say which hosts bake, and whose a secret is") {
 TEST_CASE("a job's name is quoted in the commands that users are shown") {
   CHECK(ShellWord("docs/build") == "docs/build");
   CHECK(ShellWord("b[x=$(id),y=it's]") == R"('b[x=$(id),y=it'\''s]')");
+}
+
+TEST_CASE("a line has the time at which it began, wherever the log is cut") {
+  LogStamper stamper;
+  CHECK(stamper.Feed(Parse<v1::ReadLogResponse>(R"pb(
+    offset: 4
+    data: "old\na\nb"
+    times { offset: 8 unix_millis: 1500 }
+  )pb")) == "old\n1970-01-01T00:00:01.500Z a\n1970-01-01T00:00:01.500Z b");
+  CHECK(stamper.lacked_times());
+  CHECK(stamper.Feed(Parse<v1::ReadLogResponse>(R"pb(
+    offset: 11
+    data: "b\nc\n"
+    times { offset: 11 unix_millis: 2000 }
+  )pb")) == "b\n1970-01-01T00:00:02.000Z c\n");
 }
 
 }  // namespace

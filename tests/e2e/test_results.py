@@ -76,7 +76,7 @@ def test_a_damaged_result_is_a_miss_and_is_mended(fleet, agent, ctl, project, tm
     elif damage == "short-file":
         blob(fleet, first).write_text("cut")
     else:
-        (log,) = fleet.server.data_dir.glob(f"logs/**/{first.attempt('build')['id']}*")
+        (log,) = fleet.server.data_dir.glob(f"logs/**/{first.attempt('build')['id']}.log")
         log.unlink()
     assert "missing" in planned(ctl, file)
     second = ctl.run(file)

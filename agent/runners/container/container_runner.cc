@@ -19,6 +19,7 @@
 #include "agent/os/pipes.h"
 #include "agent/runners/container/container_commit.h"
 #include "agent/runners/container/wrapper.h"
+#include "agent/runners/supervisor/script_sequence.h"
 #include "agent/setup/image.h"
 #include "agent/setup/workspace_setup.h"
 #include "common/api/terms.h"
@@ -34,6 +35,9 @@ constexpr absl::Duration kEngineTimeout = absl::Minutes(10);
 // The longest wait for the wrapper to obey SIGKILL before the container is removed under it.
 constexpr absl::Duration kKillTimeout = absl::Seconds(10);
 constexpr absl::Duration kMeasureInterval = absl::Seconds(1);
+// A script after the first is measured this soon, and then at intervals that double. The kernel's
+// peak is the whole job's, so it may say nothing of a short step.
+constexpr absl::Duration kFirstMeasureInterval = absl::Milliseconds(50);
 constexpr size_t kKeptBytes = 4096;
 
 void KeepEnd(std::string& text) {
@@ -41,11 +45,11 @@ void KeepEnd(std::string& text) {
 }
 
 // One attached "ENGINE run", and the talk with the wrapper inside it.
-class ContainerRun {
+class ContainerRun final : private ScriptHost {
  public:
   ContainerRun(const Job& job, SupervisorPoller& poller) : job_(job), poller_(poller) {}
 
-  absl::StatusOr<v1::Outcome> Run() {
+  absl::StatusOr<v1::Outcome> Run(JobLog& log) {
     const absl::StatusOr<JobNetwork> network = PrepareNetwork();
     if (Requested() || !network.ok()) {
       // An error can be ignored: the filter's container runs nothing of the job's, and the agent
@@ -54,9 +58,13 @@ class ContainerRun {
       if (Requested()) return ToOutcome(job_, {.stop_reason = poller_.requested()});
       return network.status();
     }
-    RETURN_IF_ERROR(Start(*network));
-    Follow();
-    v1::Outcome outcome = Conclude();
+    RETURN_IF_ERROR(StartContainer(*network));
+    ScriptSequence scripts(job_, *this, poller_, log);
+    const absl::StatusOr<Observed> observed = Follow(scripts);
+    v1::Outcome outcome = observed.ok() ? Conclude(*observed)
+                                        : Failure(v1::FAILURE_KIND_HOST_FAULT,
+                                                  std::string(observed.status().message()));
+    scripts.Describe(outcome);
     client_.reset();
     poller_.EndOutput();
     if (filter_killed_) poller_.WriteNote(kFilterKilledNote);
@@ -64,9 +72,9 @@ class ContainerRun {
       outcome.MergeFrom(CommitContainer(job_, poller_));
     }
     poller_.CheckLast(!Succeeded(outcome));
-    const bool exited = finally_status_ && exit_status_ == 0;
-    if (exited && poller_.requested() == StopReason::kNone &&
-        observed_.stop_reason == StopReason::kNone && !job_.spec().has_commit_image()) {
+    const bool exited = observed.ok() && !lost_ && exit_status_ == 0;
+    if (exited && poller_.requested() == StopReason::kNone && !stopped_any_ &&
+        !job_.spec().has_commit_image()) {
       return outcome;
     }
     const absl::Status removed = RemoveContainer(job_);
@@ -98,11 +106,12 @@ class ContainerRun {
     return fork ? JobNetwork::kNone : JobNetwork::kAsAsked;
   }
 
-  absl::Status Start(JobNetwork network) {
+  absl::Status StartContainer(JobNetwork network) {
+    poller_.FilterMarks(OutputMark(job_));
     RETURN_IF_ERROR(WriteWrapperFiles(job_));
     ASSIGN_OR_RETURN(events_, OpenFifo(job_.folder.control() / "events"));
     ASSIGN_OR_RETURN(orders_, OpenFifo(job_.folder.control() / "orders"));
-    ASSIGN_OR_RETURN(resume_, OpenFifo(job_.folder.control() / "resume"));
+    ASSIGN_OR_RETURN(commands_, OpenFifo(job_.folder.control() / "commands"));
     ASSIGN_OR_RETURN(errors_, CreatePolledPipe());
     // Runs in the attempt's folder, because Podman leaves a file named "oom" in its working folder
     // after a kill for memory.
@@ -115,80 +124,96 @@ class ContainerRun {
 
   bool Requested() const { return poller_.requested() != StopReason::kNone; }
 
-  // Waits for the wrapper to start, and holds the job first if it asks for that. False if the `run`
-  // script did not start.
-  bool Begin() {
+  // Waits for the wrapper to start, runs the scripts, and waits for the container to end.
+  absl::StatusOr<Observed> Follow(ScriptSequence& scripts) {
     WaitUntil(kEngineTimeout, [this] { return entered_ || Requested(); });
     // Waits a little longer even after a stop, because a container that is still being made could
     // appear after its removal.
-    if (!WaitUntil(kKillTimeout, [this] { return entered_; })) return false;
+    if (!WaitUntil(kKillTimeout, [this] { return entered_; })) {
+      lost_ = true;
+      return Observed{.run_status = kKilledStatus, .stop_reason = poller_.requested()};
+    }
     WriteFile(job_.folder.started(), "").IgnoreError();
-    if (!job_.spec().hold().before_script()) return true;
-    Hold("before the script");
-    if (Requested()) return false;
-    Resume();
-    return WaitUntil(kEngineTimeout, [this] { return started_; });
+    ASSIGN_OR_RETURN(Observed observed, scripts.Run());
+    if (lost_) return observed;
+    Tell(commands_, "end");
+    WaitUntil(kEngineTimeout, [this] { return exit_status_.has_value(); });
+    return observed;
   }
 
-  // Waits for the `run` script to end, and stops it on a request or at its time limit. False if it
-  // could not be ended.
-  bool FollowRun() {
-    const auto run_ended = [this] { return run_status_.has_value(); };
-    WaitUntil(job_.timeout(), [&] { return run_ended() || Requested(); });
-    if (poller_.requested() == StopReason::kExcess) observed_.stop_reason = StopReason::kExcess;
-    if (run_ended() || exit_status_) return true;
-    observed_.stop_reason = Requested() ? poller_.requested() : StopReason::kTimeLimit;
+  absl::Status Start(const Script& script) override {
+    // Drops what was meant for the script before.
+    ReadReady(orders_.get());
+    if (std::exchange(stopped_, false)) {
+      for (const char* marker : {"stopping", "killing", "sparing"})
+        RemoveFile(job_.folder.control() / marker);
+    }
+    RETURN_IF_ERROR(WriteScriptFiles(job_, script));
+    if (std::exchange(started_, false)) {
+      measure_interval_ = kFirstMeasureInterval;
+      kernel_peak_before_ = kernel_peak_;
+    }
+    next_measure_ = std::min(next_measure_, SteadyNow() + measure_interval_);
+    status_.reset();
+    end_ = {};
+    Tell(commands_, "run " + script.name);
+    // A signal that came sooner would miss the script.
+    WaitUntil(kEngineTimeout, [this] { return started_ || status_ || Requested(); });
+    WaitUntil(kKillTimeout, [this] { return started_ || status_; });
+    return absl::OkStatus();
+  }
+
+  bool HasEnded() const override { return status_ || exit_status_; }
+
+  void Await(absl::Duration timeout, const std::function<bool()>& done) override {
+    WaitUntil(timeout, done);
+  }
+
+  absl::Status Stop(Reach reach, bool graceful) override {
+    stopped_ = stopped_any_ = true;
+    if (HasEnded()) return absl::OkStatus();
+    const auto ended = [this] { return HasEnded(); };
+    if (reach == Reach::kScript) RETURN_IF_ERROR(WriteFile(job_.folder.control() / "sparing", ""));
     Signal("stopping", "TERM");
-    const bool graceful = observed_.stop_reason != StopReason::kExcess;
-    if (!graceful || !WaitUntil(FromProto(job_.launch.stop_grace()), run_ended)) {
+    if (!graceful || !WaitUntil(FromProto(job_.launch.stop_grace()), ended))
       Signal("killing", "KILL");
-    }
-    return WaitUntil(kKillTimeout, run_ended);
+    WaitUntil(kKillTimeout, ended);
+    return absl::OkStatus();
   }
 
-  void Hold(absl::string_view when) {
-    poller_.Hold(when, std::bind_front(&ContainerRun::WaitUntil, this));
-  }
-  void Resume() const { WriteAll(resume_.get(), "\n").IgnoreError(); }
-
-  void Follow() {
-    if (!Begin()) {
-      observed_.stop_reason = poller_.requested();
-      return;
-    }
-    if (!FollowRun()) return;
-    if (job_.spec().hold().on_failure()) {
-      observed_.run_status = run_status_.value_or(0);
-      if (observed_.InvitesShell()) Hold("after the script failed");
-      Resume();
-    }
-    const auto own_excess = [this] {
-      return poller_.requested() == StopReason::kExcess &&
-             observed_.stop_reason != StopReason::kExcess;
-    };
-    WaitUntil(kFilterDrainTime + kKillTimeout, [&] { return drained_ || own_excess(); });
-    WaitUntil(FromProto(job_.launch.finally_timeout()),
-              [&] { return finally_status_ || own_excess(); });
-    if (finally_status_) {
-      WaitUntil(kEngineTimeout, [this] { return exit_status_.has_value(); });
-    } else {
-      observed_.finally_timed_out = !exit_status_;
-    }
+  ScriptEnd TakeEnd() override {
+    // The file may hold secrets that are for this script alone.
+    RemoveFile(job_.folder.control() / kScriptSetUpFile);
+    const int64_t kills = kills_ == 0 ? 0 : kills_ - RecoveredMemoryKills(job_.folder);
+    end_.killed_for_memory = kills > counted_kills_;
+    counted_kills_ = std::max(counted_kills_, kills);
+    end_.status = status_.value_or(kKilledStatus);
+    end_.lost = lost_ = !status_;
+    return end_;
   }
 
-  v1::Outcome Conclude() {
-    observed_.killed_for_memory = kills_ > 0 && kills_ > RecoveredMemoryKills(job_.folder);
-    if (!finally_status_ && observed_.stop_reason == StopReason::kNone &&
-        !observed_.finally_timed_out) {
+  bool AwaitOutput() override {
+    const int marks = poller_.marks();
+    const bool had_excess = poller_.requested() == StopReason::kExcess;
+    quiet_ = false;
+    Tell(commands_, "mark");
+    WaitUntil(kFilterDrainTime + kKillTimeout, [&] {
+      return poller_.marks() > marks || (!had_excess && poller_.requested() == StopReason::kExcess);
+    });
+    return poller_.marks() > marks && quiet_;
+  }
+
+  v1::Outcome Conclude(Observed observed) const {
+    if (lost_ && !stopped_ && observed.stop_reason == StopReason::kNone) {
       // The wrapper did not finish and was not stopped, so ask the engine whether it was killed for
       // memory.
-      observed_.killed_for_memory |=
+      observed.killed_for_memory |=
           EngineOf(job_).WasKilledForMemory(ContainerName(job_.assignment.attempt_id()));
-      if (!observed_.killed_for_memory) return ExplainEarlyEnd();
+      if (!observed.killed_for_memory) return ExplainEarlyEnd();
     }
-    observed_.run_status = run_status_.value_or(kKilledStatus);
-    observed_.finally_status = finally_status_.value_or(kKilledStatus);
-    return ToOutcome(job_, observed_);
+    observed.peak_memory = peak_memory_;
+    observed.cpu_time = cpu_time_;
+    return ToOutcome(job_, observed);
   }
 
   v1::Outcome ExplainEarlyEnd() const {
@@ -209,11 +234,12 @@ class ContainerRun {
     const absl::Time deadline = SteadyNow() + timeout;
     while (!done() && !exit_status_ && SteadyNow() < deadline) {
       if (SteadyNow() >= next_measure_) {
-        if (started_ && !run_status_) Order("measure");
+        if (started_ && !status_) Tell(orders_, "measure");
         // An error can be ignored: either the old rules stay, or the filter's container has ended
         // and taken the network with it.
         if (network_filter_) network_filter_->Update().IgnoreError();
-        next_measure_ = SteadyNow() + kMeasureInterval;
+        next_measure_ = SteadyNow() + measure_interval_;
+        measure_interval_ = std::min(2 * measure_interval_, kMeasureInterval);
       }
       poller_.Wait(std::min(deadline, next_measure_), {events_.get(), errors_.read.get()});
       exit_status_ = client_->Wait(absl::ZeroDuration());
@@ -228,11 +254,11 @@ class ContainerRun {
     // Errors are ignored: if the marker or the order is lost, the container is removed a little
     // later.
     WriteFile(job_.folder.control() / marker, "").IgnoreError();
-    Order(signal);
+    Tell(orders_, signal);
   }
 
-  void Order(absl::string_view order) {
-    WriteAll(orders_.get(), absl::StrCat(order, "\n")).IgnoreError();
+  static void Tell(const Fd& pipe, absl::string_view line) {
+    WriteAll(pipe.get(), absl::StrCat(line, "\n")).IgnoreError();
   }
 
   void ReadEvents() {
@@ -251,23 +277,28 @@ class ContainerRun {
       return index < words.size() && absl::SimpleAtoi(words[index], &value) && value > 0 ? value
                                                                                          : 0;
     };
-    if (words[0] == "held") entered_ = true;
-    if (words[0] == "started") entered_ = started_ = true;
-    if (words[0] == "cpu") observed_.cpu_time = absl::Microseconds(number(1));
+    if (words[0] == "ready") entered_ = true;
+    if (words[0] == "started") started_ = true;
+    if (words[0] == "no-directory") end_.lacked_directory = true;
+    if (words[0] == "cpu") cpu_time_ = absl::Microseconds(number(1));
     if (words[0] == "forks") {
       if (!refused_before_) refused_before_ = number(1);
       if (number(1) > *refused_before_) poller_.ReportExcess(TooManyProcesses(job_));
     }
-    if (words[0] == "run") run_status_ = static_cast<int>(number(1) % 256);
-    if (words[0] == "drained") drained_ = true;
+    if (words[0] == "ended") status_ = static_cast<int>(number(1) % 256);
+    if (words[0] == "quiet") quiet_ = true;
     if (words[0] == "cut") filter_killed_ = true;
-    if (words[0] == "finally") finally_status_ = static_cast<int>(number(1) % 256);
     if (words[0] != "memory") return;
     // The peak is the larger of the sampled use and the kernel's peak less the current page cache,
     // which a build fills up to any limit. Samples miss short spikes, and the other figure is too
     // low once the cache has grown.
-    observed_.peak_memory =
-        std::max({observed_.peak_memory, Bytes(number(1)), Bytes(number(3) - number(2))});
+    const Bytes sampled(number(1));
+    const Bytes of_kernel(number(3) - number(2));
+    peak_memory_ = std::max({peak_memory_, sampled, of_kernel});
+    // The kernel's peak is the script's only if it has risen since the script began.
+    kernel_peak_ = Bytes(number(3));
+    end_.peak_memory = std::max(
+        {end_.peak_memory, sampled, kernel_peak_ > kernel_peak_before_ ? of_kernel : Bytes()});
     // Counts only OOM kills since the first report, which comes before the script. That one is not
     // zero if the container shares a cgroup.
     if (!kills_before_) kills_before_ = number(4);
@@ -278,7 +309,7 @@ class ContainerRun {
   SupervisorPoller& poller_;
   Fd events_;
   Fd orders_;
-  Fd resume_;
+  Fd commands_;
   Pipe errors_;
   std::optional<NetworkFilter> network_filter_;
   std::optional<Process> client_;
@@ -287,18 +318,30 @@ class ContainerRun {
   // The end of what the engine's client printed as errors.
   std::string said_;
   absl::Time next_measure_ = absl::InfinitePast();
-  // Whether the wrapper has reported from inside the container, and whether it has started `run`.
+  absl::Duration measure_interval_ = kMeasureInterval;
+  // Whether the wrapper has reported from inside the container.
   bool entered_ = false;
-  bool started_ = false;
-  bool drained_ = false;
+  // Whether the wrapper never started, or did not report the end of a script.
+  bool lost_ = false;
+  bool stopped_any_ = false;
+  bool quiet_ = false;
   bool filter_killed_ = false;
   std::optional<int64_t> refused_before_;
   std::optional<int64_t> kills_before_;
   int64_t kills_ = 0;
-  std::optional<int> run_status_;
-  std::optional<int> finally_status_;
+  // The kills for memory that earlier scripts were told of.
+  int64_t counted_kills_ = 0;
+  Bytes peak_memory_;
+  Bytes kernel_peak_;
+  std::optional<absl::Duration> cpu_time_;
   std::optional<int> exit_status_;
-  Observed observed_;
+
+  // The latest script.
+  bool started_ = false;
+  bool stopped_ = false;
+  std::optional<int> status_;
+  Bytes kernel_peak_before_;
+  ScriptEnd end_;
 };
 
 }  // namespace
@@ -343,8 +386,8 @@ absl::StatusOr<ShellCommand> ContainerRunner::Shell(const Job& job,
   std::vector<std::string> argv = {job.engine().engine(), "exec", "--interactive"};
   if (options.term) argv.insert(argv.end(), {"--tty", "--env=TERM=" + *options.term});
   argv.push_back(ContainerName(job.assignment.attempt_id()));
-  const std::vector<std::string> shell =
-      ShellArguments(absl::StrCat(". ", kControlMount, "/env; "), options);
+  const std::vector<std::string> shell = ShellArguments(
+      absl::StrCat(". ", kControlMount, "/env; ", SourcePassedOn(kControlMount)), options);
   argv.insert(argv.end(), shell.begin(), shell.end());
   return ShellCommand{.command = {.argv = std::move(argv)}, .through_engine = true};
 }
@@ -355,7 +398,7 @@ absl::StatusOr<std::optional<Gateway>> ContainerRunner::OpenGateway(Job& job) co
 }
 
 absl::StatusOr<v1::Outcome> ContainerRunner::Run(const Job& job, SupervisorPoller& poller,
-                                                 JobLog&) const {
+                                                 JobLog& log) const {
   // A failed chown is only noted. An image without chown can still run a job that writes nothing,
   // and an unknown user or a dead engine gives a clearer error when the container starts.
   if (const absl::Status lent = ChownToJobUser(job); !lent.ok()) {
@@ -364,7 +407,7 @@ absl::StatusOr<v1::Outcome> ContainerRunner::Run(const Job& job, SupervisorPolle
   poller.Wait(absl::InfinitePast());  // That may have taken minutes, and a stop may have come.
   if (poller.requested() != StopReason::kNone)
     return ToOutcome(job, {.stop_reason = poller.requested()});
-  return ContainerRun(job, poller).Run();
+  return ContainerRun(job, poller).Run(log);
 }
 
 bool ContainerRunner::UndoStart(const Job& job, const AttemptDeps& deps,

@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
 #include "absl/strings/substitute.h"
 #include "agent/compile/variables.h"
 #include "agent/engine/containers/mounts.h"
@@ -63,7 +64,7 @@ measure() {
   read -r buildml_key buildml_refused <"$buildml_pids/pids.events" && tell forks "$buildml_refused"
 }
 
-resume() { read -r buildml_value <"$buildml_control/resume"; }
+widen() { [ -e "$buildml_control/sparing" ] || buildml_earlier=; }
 
 obey() {
   # A script's own "kill 0" must not end this.
@@ -71,13 +72,26 @@ obey() {
   while read -r order; do
     case $order in
       measure) measure ;;
-      TERM) terminate ;;
-      KILL) kill -KILL -1 ;;
+      TERM) widen; terminate ;;
+      KILL) widen; kill_all ;;
     esac
   done <"$buildml_control/orders"
 }
 
+# Whether process $1 is among buildml_earlier, or descends from one of them.
+is_earlier() {
+  while [ "$1" -gt 1 ]; do
+    case "$buildml_earlier " in *" $1 "*) return 0 ;; esac
+    read -r buildml_value <"/proc/$1/stat" || return 1
+    buildml_value=${buildml_value##*) }
+    buildml_value=${buildml_value#* }
+    set -- "${buildml_value%% *}"
+  done
+  return 1
+}
+
 # Lists the job's filters and its other processes, and sets buildml_open if any has the log open.
+# Those of earlier scripts are left out.
 survey() {
   buildml_open= buildml_filters= buildml_daemons=
   kill -0 -1 || return
@@ -85,6 +99,7 @@ survey() {
     [ "$buildml_process" = /proc/1 ] || [ "$buildml_process" -ef /proc/self ] && continue
     read -r buildml_value <"$buildml_process/stat" || continue
     case ${buildml_value##*) } in Z*) continue ;; esac
+    [ -n "$buildml_earlier" ] && is_earlier "${buildml_process#/proc/}" && continue
     if [ -p "$buildml_process/fd/0" ]; then
       buildml_filters="$buildml_filters ${buildml_process#/proc/}"
     else
@@ -115,9 +130,23 @@ drain() {
   done
 }
 
+any_left() {
+  [ -n "$buildml_earlier" ] || { kill -0 -1; return; }
+  survey
+  [ -n "$buildml_filters$buildml_daemons" ]
+}
+
+kill_all() {
+  [ -n "$buildml_earlier" ] || { kill -KILL -1; return; }
+  # Each round can miss a process that was just being forked.
+  for buildml_round in 1 2 3 4 5; do
+    any_left && kill -KILL $buildml_filters $buildml_daemons
+  done
+}
+
 terminate() {
   survey
-  [ -n "$buildml_filters" ] && clock || { kill -TERM -1; return; }
+  [ -n "$buildml_filters$buildml_earlier" ] && clock || { kill -TERM -1; return; }
   kill -TERM $buildml_daemons
   buildml_start=$buildml_now
   for buildml_process in $buildml_filters; do
@@ -129,7 +158,7 @@ terminate() {
 
 script() (
   exec 2>&1
-  [ "$1" = run ] && tell started
+  tell started
   # The shell is found before the job's variables can change PATH.
   if buildml_shell=$(command -v bash); then
     set -- "$buildml_shell" -eo pipefail "$buildml_control/$1"
@@ -137,8 +166,37 @@ script() (
     set -- /bin/sh -e "$buildml_control/$1"
   fi
   . "$buildml_control/env"
+  . "$buildml_control/@SCRIPT_SET_UP@"
   exec "$@"
 )
+
+follow() {
+  obey &
+  buildml_obey=$!
+  script "$1"
+  buildml_status=$?
+  measure
+  buildml_excess=
+  [ "$buildml_refused" = "$buildml_refused_before" ] || { buildml_excess=1; kill -KILL -1; }
+  buildml_refused_before=$buildml_refused
+  kill -KILL "$buildml_obey"
+  wait "$buildml_obey"
+  if [ -e "$buildml_control/stopping" ] || [ -n "$buildml_excess" ]; then
+    widen
+    while any_left && [ ! -e "$buildml_control/killing" ]; do sleep 0.05 || sleep 1; done
+    kill_all
+  fi
+  tell ended "$buildml_status"
+}
+
+mark() {
+  drain
+  buildml_earlier=
+  survey
+  buildml_earlier=$buildml_filters$buildml_daemons
+  [ -n "$buildml_open" ] || tell quiet
+  echo '@MARK@'
+}
 
 # Older versions of Bazel do not read $BAZELRC. The image's own settings stay, and a user who may
 # not write the file goes without.
@@ -149,34 +207,16 @@ fi
 
 measure
 buildml_refused_before=$buildml_refused
-if [ -e "$buildml_control/hold-before" ]; then
-  tell held
-  resume
-fi
-obey &
-buildml_obey=$!
-script run
-buildml_status=$?
-measure
-buildml_excess=
-[ "$buildml_refused" = "$buildml_refused_before" ] || { buildml_excess=1; kill -KILL -1; }
-kill -KILL "$buildml_obey"
-wait "$buildml_obey"
-if [ -e "$buildml_control/stopping" ] || [ -n "$buildml_excess" ]; then
-  while kill -0 -1 && [ ! -e "$buildml_control/killing" ]; do sleep 0.05 || sleep 1; done
-  kill -KILL -1
-fi
-tell run "$buildml_status"
-[ -e "$buildml_control/hold-after" ] && resume
-buildml_status=0
-[ -s "$buildml_control/finally" ] && drain
-tell drained
-if [ -s "$buildml_control/finally" ]; then
-  script finally
-  buildml_status=$?
-  measure
-fi
-tell finally "$buildml_status"
+buildml_earlier=
+tell ready
+while read -r buildml_command buildml_script <"$buildml_control/commands"; do
+  case $buildml_command in
+    run) follow "$buildml_script" ;;
+    mark) mark ;;
+    *) break ;;
+  esac
+done
+buildml_earlier=
 # A daemon keeps a filter's input open, and the filter may hold its output back until that ends.
 if ! drain && [ -n "$buildml_daemons" ]; then
   kill -KILL $buildml_daemons
@@ -190,12 +230,8 @@ std::string Hundredths(absl::Duration time) { return absl::StrCat(time / absl::M
 // A script that exports the job's variables. Passed in a file, their values appear in no argument
 // list and not in the container's configuration.
 std::string Exports(const Job& job) {
-  std::string text;
-  for (const auto& [name, value] : job.launch.env()) {
-    // "command" keeps the shell from exiting if the name is one of its read-only variables.
-    absl::StrAppend(&text, "command export ", name, "='",
-                    absl::StrReplaceAll(value, {{"'", "'\\''"}}), "'\n");
-  }
+  std::string text =
+      ScriptVariables{.values = {job.launch.env().begin(), job.launch.env().end()}}.Exports();
   for (const ListEntry& entry : CompileVariablesAt(job, kCompileMount).list_entries) {
     absl::StrAppend(&text, absl::Substitute("export $0=\"$1$${$0:+$2$$$0}\"\n", entry.name,
                                             entry.value, entry.separator));
@@ -210,19 +246,36 @@ absl::Status WriteWrapperFiles(const Job& job) {
   const std::string wrapper =
       absl::StrReplaceAll(kWrapper, {{"@FILTER_DRAIN_TIME@", Hundredths(kFilterDrainTime)},
                                      {"@FILTER_STOP_DELAY@", Hundredths(kFilterStopDelay)},
-                                     {"@DAEMON_DRAIN_TIME@", Hundredths(kDaemonDrainTime)}});
+                                     {"@DAEMON_DRAIN_TIME@", Hundredths(kDaemonDrainTime)},
+                                     {"@SCRIPT_SET_UP@", kScriptSetUpFile},
+                                     {"@MARK@", absl::StripSuffix(OutputMark(job), "\n")}});
   RETURN_IF_ERROR(WriteFile(control / "wrapper", wrapper));
   RETURN_IF_ERROR(WriteFile(control / "env", Exports(job)));
   // The change to Bazel's file would be part of a committed image.
   if (ConfiguresBazel(job) && !job.spec().has_commit_image()) {
     RETURN_IF_ERROR(WriteFile(control / "configure-bazel", ""));
   }
-  const v1::Hold& hold = job.spec().hold();
-  if (hold.before_script()) RETURN_IF_ERROR(WriteFile(control / "hold-before", ""));
-  if (hold.on_failure()) RETURN_IF_ERROR(WriteFile(control / "hold-after", ""));
-  RETURN_IF_ERROR(MakeFifo(control / "resume", 0644));
+  RETURN_IF_ERROR(MakeFifo(control / "commands", 0644));
   RETURN_IF_ERROR(MakeFifo(control / "events", 0622));
   return MakeFifo(control / "orders", 0644);
+}
+
+absl::Status WriteScriptFiles(const Job& job, const Script& script) {
+  std::string text;
+  // The wrapper empties these files, since their folder may no longer be this user's.
+  if (!job.spec().steps().empty()) {
+    text = R"(true >"$BUILDML_OUTPUT"; true >"$BUILDML_ENV"; true >"$BUILDML_PATH")"
+           "\n";
+  }
+  if (!script.directory.empty()) {
+    absl::StrAppend(&text, "cd ", ShellQuoted(script.directory),
+                    " 2>/dev/null || { tell no-directory; exit 1; }\n");
+  }
+  return WriteFile(job.folder.control() / kScriptSetUpFile, text + script.variables.Exports());
+}
+
+std::string OutputMark(const Job& job) {
+  return absl::StrCat("\036buildml-mark-", job.assignment.attempt_id(), "\n");
 }
 
 }  // namespace buildml::agent

@@ -6,30 +6,41 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "agent/runners/supervisor/script_host.h"
 #include "agent/state/job.h"
 
 namespace buildml::agent {
 
 // Puts in the control folder the script `wrapper`, the job's variables, and named pipes.
 //
-// The wrapper writes lines to `events`:
-//   held                           it waits before `run`
-//   started                        `run` is about to start
-//   run STATUS                     `run` has ended
-//   drained                        `finally` is about to start, if the job has one
-//   finally STATUS                 `finally` has ended; 0 when the job has none
+// The wrapper obeys lines in `commands`, one after another:
+//   run NAME   run the script that WriteScriptFiles has prepared
+//   mark       wait for the output of the last script's processes, and then print OutputMark
+//   end        wait for all output, and exit
+//
+// It writes lines to `events`:
+//   ready                          it waits for its first command
+//   started                        a script is about to start
+//   no-directory                   the script's folder cannot be entered
+//   ended STATUS                   the script has ended
+//   quiet                          no process has the log open as the mark is printed
 //   cut                            it exits though a filter has the log open; see kDaemonDrainTime
 //   memory HELD CACHE PEAK KILLS   from the cgroup; 0 for what it cannot read
 //   cpu MICROSECONDS               from the cgroup, if it can be read
 //   forks REFUSED                  the same
 //
-// Where the job asks for a hold, before `run` or after it, it waits for a line in `resume`.
-//
-// While `run` runs, it obeys lines in `orders`: "measure", or "TERM" or "KILL" for all the job's
-// processes.
-// If the file `stopping` exists when `run` ends, it waits for the other processes until the file
-// `killing` exists, and kills them before `finally`.
+// While a script runs, it obeys lines in `orders`: "measure", or "TERM" or "KILL" for the job's
+// processes. If the file `stopping` exists when the script ends, it waits for the other processes
+// until the file `killing` exists, and then kills them. While the file `sparing` exists, all that
+// leaves out the processes from before the last mark, and their descendants.
 absl::Status WriteWrapperFiles(const Job& job);
+
+// The file in the control folder that holds the variables and the folder of the next script.
+inline constexpr char kScriptSetUpFile[] = "script-set-up";
+absl::Status WriteScriptFiles(const Job& job, const Script& script);
+
+// The line that the wrapper prints for "mark".
+std::string OutputMark(const Job& job);
 
 }  // namespace buildml::agent
 

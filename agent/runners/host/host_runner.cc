@@ -1,11 +1,13 @@
 #include "agent/runners/host/host_runner.h"
 
 #include <algorithm>
+#include <set>
 
 #include "agent/compile/folder.h"
 #include "agent/engine/gateway/engine_access.h"
 #include "agent/os/files.h"
 #include "agent/os/processes.h"
+#include "agent/runners/supervisor/script_sequence.h"
 #include "agent/setup/workspace_setup.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
@@ -17,88 +19,138 @@ namespace {
 constexpr absl::Duration kProcessCheckInterval = absl::Milliseconds(200);
 constexpr absl::Duration kDrainCheckInterval = absl::Milliseconds(50);
 
-class HostRun {
+class HostRun final : private ScriptHost {
  public:
   HostRun(const Job& job, SupervisorPoller& poller)
       : job_(job), poller_(poller), limit_(CgroupOf(job), job.launch.max_processes()) {}
 
-  absl::StatusOr<v1::Outcome> Run() {
+  absl::StatusOr<v1::Outcome> Run(JobLog& log) {
     // If the kernel will not let this process adopt orphans, KillStrayProcesses finds them at the
     // end.
     const bool adopts_orphans = AdoptOrphans(true);
-    if (job_.spec().hold().before_script()) {
-      Hold("before the script");
-      if (poller_.requested() != StopReason::kNone)
-        return ToOutcome(job_, {.stop_reason = poller_.requested()});
-    }
-    absl::Status status = RunScript();
-    if (status.ok() && job_.spec().hold().on_failure() && observed_.InvitesShell()) {
-      Hold("after the script failed");
-    }
-    if (status.ok() && !job_.spec().finally_script().empty()) status = RunFinally();
-    if (status.ok() && !observed_.finally_timed_out) DrainLast();
+    ScriptSequence scripts(job_, *this, poller_, log);
+    absl::StatusOr<Observed> observed = scripts.Run();
+    absl::Status status = observed.status();
+    earlier_.clear();
+    const bool has_late_excess = status.ok() && poller_.requested() == StopReason::kExcess &&
+                                 observed->stop_reason != StopReason::kExcess;
+    if (status.ok() && !has_late_excess) DrainLast();
     status.Update(NoteLeftovers(job_, KillAll()));
     if (!adopts_orphans) status.Update(NoteLeftovers(job_, KillStrayProcesses(job_)));
     RETURN_IF_ERROR(status);
-    v1::Outcome outcome = ToOutcome(job_, observed_);
+    observed->peak_memory = peak_memory_;
+    observed->cpu_time = cpu_time_;
+    v1::Outcome outcome = ToOutcome(job_, *observed);
+    scripts.Describe(outcome);
     poller_.CheckLast(!Succeeded(outcome));
     return outcome;
   }
 
  private:
-  absl::Status RunScript() {
-    RETURN_IF_ERROR(Start("run"));
-    WaitUntil(job_.timeout(),
-              [this] { return status_ || poller_.requested() != StopReason::kNone; });
-    CheckProcesses();
-    if (poller_.requested() == StopReason::kExcess) {
-      observed_.stop_reason = StopReason::kExcess;
-      RETURN_IF_ERROR(KillAll());
-    } else if (!status_) {
-      observed_.stop_reason =
-          poller_.requested() == StopReason::kNone ? StopReason::kTimeLimit : poller_.requested();
-      Terminate();
-      RETURN_IF_ERROR(KillAll());
+  absl::Status Start(const Script& script) override {
+    const std::string file = job_.folder.control() / script.name;
+    Command command = {.argv = {"bash", "-eo", "pipefail", file},
+                       .env = {job_.launch.env().begin(), job_.launch.env().end()},
+                       .inherit_env = false,
+                       .directory = job_.folder.workspace()};
+    script.variables.ApplyTo(command.env);
+    // Recreates the workspace, which an earlier script may have removed.
+    RETURN_IF_ERROR(MakeDirectories(command.directory));
+    if (!job_.spec().steps().empty()) RETURN_IF_ERROR(EmptyPassingFiles());
+    end_ = {};
+    status_.reset();
+    if (!script.directory.empty()) {
+      command.directory = script.directory;
+      // The "." can be reached only inside a folder that may be entered.
+      if (!InspectFile(command.directory / ".")) {
+        end_.lacked_directory = true;
+        status_ = 1;
+        return absl::OkStatus();
+      }
     }
-    observed_.run_status = status_.value_or(kKilledStatus);
+    const Stdio stdio = {.out = poller_.output_fd(), .err = poller_.output_fd()};
+    absl::StatusOr<Process> process;
+    limit_.Start([&] {
+      process = Process::Start(command, stdio);
+      if (!absl::IsNotFound(process.status())) return;
+      command.argv = {"sh", "-e", file};
+      process = Process::Start(command, stdio);
+    });
+    RETURN_IF_ERROR(process.status());
+    script_ = process->pid();
+    process->Release();
     return absl::OkStatus();
+  }
+
+  absl::Status EmptyPassingFiles() const {
+    const AttemptFolder& folder = job_.folder;
+    for (const Path& path : {folder.values(), folder.passed_env(), folder.passed_path()}) {
+      RETURN_IF_ERROR(RemoveTree(path));
+      RETURN_IF_ERROR(WriteFile(path, ""));
+      RETURN_IF_ERROR(SetFileMode(path, 0666));
+    }
+    return absl::OkStatus();
+  }
+
+  bool HasEnded() const override { return status_.has_value(); }
+
+  void Await(absl::Duration timeout, const std::function<bool()>& done) override {
+    WaitUntil(timeout, done);
+    CheckProcesses();
+  }
+
+  absl::Status Stop(Reach reach, bool graceful) override {
+    if (reach == Reach::kJob) earlier_.clear();
+    if (graceful) Terminate();
+    return KillAll();
+  }
+
+  ScriptEnd TakeEnd() override {
+    end_.status = status_.value_or(kKilledStatus);
+    return end_;
+  }
+
+  bool AwaitOutput() override {
+    Drain();
+    poller_.Drain();
+    if (!has_children_) {
+      earlier_.clear();
+      return true;
+    }
+    const RemainingProcesses left = RemainingProcesses::Find(poller_.output_fd());
+    earlier_ = left.All();
+    return !left.have_log_open;
+  }
+
+  RemainingProcesses FindOwn() const {
+    return RemainingProcesses::Find(poller_.output_fd(), earlier_);
+  }
+  // Whether the script and all its own processes have ended.
+  bool HaveAllEnded() const {
+    return !has_children_ || (!earlier_.empty() && status_ && FindOwn().All().empty());
   }
 
   // Sends SIGTERM, and waits for the grace period.
   void Terminate() {
     const absl::Duration grace = FromProto(job_.launch.stop_grace());
     const absl::Time deadline = SteadyNow() + grace;
-    const auto all_ended = [this] { return !has_children_; };
-    const RemainingProcesses first = RemainingProcesses::Find(poller_.output_fd());
+    const auto all_ended = [this] { return HaveAllEnded(); };
+    const RemainingProcesses first = FindOwn();
     for (const pid_t pid : first.daemons) TerminateProcess(pid);
     WaitUntil(std::min(grace, kFilterStopDelay), all_ended);
-    for (const pid_t pid : RemainingProcesses::Find(poller_.output_fd()).filters) {
+    for (const pid_t pid : FindOwn().filters) {
       if (first.filters.contains(pid)) TerminateProcess(pid);
     }
     WaitUntil(deadline - SteadyNow(), all_ended);
   }
 
-  absl::Status RunFinally() {
-    Drain();
-    RETURN_IF_ERROR(Start("finally"));
-    WaitUntil(FromProto(job_.launch.finally_timeout()),
-              [this] { return status_ || HasLateExcess(); });
-    observed_.finally_timed_out = !status_;
-    observed_.finally_status = status_.value_or(kKilledStatus);
-    return absl::OkStatus();
-  }
-
-  // Whether the job went past a limit after `run` had ended.
-  bool HasLateExcess() const {
-    return poller_.requested() == StopReason::kExcess &&
-           observed_.stop_reason != StopReason::kExcess;
-  }
-
   // Waits for the processes that have the log open, and returns what is left when time is up.
   RemainingProcesses Drain() {
     const absl::Time start = SteadyNow();
-    while (has_children_ && !HasLateExcess()) {
-      RemainingProcesses left = RemainingProcesses::Find(poller_.output_fd());
+    // A job that goes past a limit meanwhile is waited for no longer.
+    const bool had_excess = poller_.requested() == StopReason::kExcess;
+    while (has_children_ && (had_excess || poller_.requested() != StopReason::kExcess)) {
+      RemainingProcesses left = FindOwn();
       if (!left.have_log_open) break;
       const absl::Duration limit = left.daemons.empty() ? kFilterDrainTime : kDaemonDrainTime;
       if (SteadyNow() - start >= limit) return left;
@@ -119,35 +171,16 @@ class HostRun {
     if (left.have_log_open && left.daemons.empty()) poller_.WriteNote(kFilterKilledNote);
   }
 
-  absl::Status Start(const char* name) {
-    const std::string script = job_.folder.control() / name;
-    Command command = {.argv = {"bash", "-eo", "pipefail", script},
-                       .inherit_env = false,
-                       .directory = job_.folder.workspace()};
-    for (const auto& [variable, value] : job_.launch.env()) command.env[variable] = value;
-    // Recreates the workspace, which the `run` script may have removed.
-    RETURN_IF_ERROR(MakeDirectories(command.directory));
-    const Stdio stdio = {.out = poller_.output_fd(), .err = poller_.output_fd()};
-    absl::StatusOr<Process> process;
-    limit_.Start([&] {
-      process = Process::Start(command, stdio);
-      if (!absl::IsNotFound(process.status())) return;
-      command.argv = {"sh", "-e", script};
-      process = Process::Start(command, stdio);
-    });
-    RETURN_IF_ERROR(process.status());
-    script_ = process->pid();
-    status_.reset();
-    process->Release();
-    return absl::OkStatus();
-  }
-
   absl::Status KillAll() {
     const absl::Time deadline = SteadyNow() + kSweepTimeout;
-    for (Reap(); has_children_;) {
+    for (Reap(); !HaveAllEnded();) {
       if (SteadyNow() > deadline) return absl::InternalError("a process of the job will not die");
-      KillDescendants();
-      WaitUntil(kKillRound, [this] { return !has_children_; });
+      if (earlier_.empty()) {
+        KillDescendants();
+      } else {
+        for (const pid_t pid : FindOwn().All()) KillProcess(pid);
+      }
+      WaitUntil(kKillRound, [this] { return HaveAllEnded(); });
     }
     return absl::OkStatus();
   }
@@ -160,10 +193,6 @@ class HostRun {
     }
   }
 
-  void Hold(absl::string_view when) {
-    poller_.Hold(when, std::bind_front(&HostRun::WaitUntil, this));
-  }
-
   void CheckProcesses() {
     if (poller_.requested() == StopReason::kNone && limit_.Reached()) {
       poller_.ReportExcess(TooManyProcesses(job_));
@@ -173,8 +202,10 @@ class HostRun {
 
   void Reap() {
     has_children_ = ReapChildren([this](const EndedChild& child) {
-      observed_.peak_memory = std::max(observed_.peak_memory, child.peak_memory);
-      observed_.cpu_time = observed_.cpu_time.value_or(absl::ZeroDuration()) + child.cpu_time;
+      peak_memory_ = std::max(peak_memory_, child.peak_memory);
+      if (earlier_.erase(child.pid) == 0)
+        end_.peak_memory = std::max(end_.peak_memory, child.peak_memory);
+      cpu_time_ = cpu_time_.value_or(absl::ZeroDuration()) + child.cpu_time;
       if (child.pid == script_ && !status_) status_ = child.status;
     });
   }
@@ -183,7 +214,11 @@ class HostRun {
   SupervisorPoller& poller_;
   const ProcessLimit limit_;
   absl::Time next_check_ = SteadyNow() + kProcessCheckInterval;
-  Observed observed_;
+  Bytes peak_memory_;
+  std::optional<absl::Duration> cpu_time_;
+  // The processes that earlier scripts left running.
+  std::set<pid_t> earlier_;
+  ScriptEnd end_;
   pid_t script_ = -1;
   std::optional<int> status_;
   bool has_children_ = false;
@@ -207,7 +242,7 @@ absl::Status HostRunner::SetUp(Job& job, const AttemptDeps& deps, const Note& no
 }
 
 absl::StatusOr<ShellCommand> HostRunner::Shell(const Job& job, const ShellOptions& options) const {
-  Command command = {.argv = ShellArguments("", options),
+  Command command = {.argv = ShellArguments(SourcePassedOn(job.folder.control()), options),
                      .env = {job.launch.env().begin(), job.launch.env().end()},
                      .inherit_env = false,
                      .directory = job.folder.workspace()};
@@ -221,12 +256,12 @@ absl::StatusOr<std::optional<Gateway>> HostRunner::OpenGateway(Job& job) const {
 }
 
 absl::StatusOr<v1::Outcome> HostRunner::Run(const Job& job, SupervisorPoller& poller,
-                                            JobLog&) const {
+                                            JobLog& log) const {
   Fd folder_for_bazel;
   if (job.spec().has_compile()) {
     ASSIGN_OR_RETURN(folder_for_bazel, WriteHostBazelrc(job));
   }
-  return HostRun(job, poller).Run();
+  return HostRun(job, poller).Run(log);
 }
 
 // A supervisor is not reused after a job with a gateway, because opening one changes its working

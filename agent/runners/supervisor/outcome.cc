@@ -1,5 +1,8 @@
 #include "agent/runners/supervisor/outcome.h"
 
+#include <csignal>
+#include <utility>
+
 #include "absl/strings/str_cat.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
@@ -10,7 +13,7 @@ namespace {
 
 v1::Outcome ScriptFailure(const Job& job, const Observed& observed, absl::string_view script,
                           int status) {
-  const std::string exited = absl::StrCat(script, " exited with status ", status);
+  const std::string exited = absl::StrCat(script, " ", ExitPhrase(status));
   if (!observed.killed_for_memory) return Failure(v1::FAILURE_KIND_SCRIPT, exited);
   const Bytes limit(job.assignment.grant().memory_limit_bytes());
   return Failure(v1::FAILURE_KIND_OUT_OF_MEMORY,
@@ -25,7 +28,9 @@ v1::Outcome OutcomeKind(const Job& job, const Observed& observed) {
       return Failure(v1::FAILURE_KIND_CANCELLED, "cancelled");
     case StopReason::kTimeLimit:
       return Failure(v1::FAILURE_KIND_TIME_LIMIT,
-                     "the script ran past its time limit of " + HumanDuration(job.timeout()));
+                     absl::StrCat(observed.script, " ran past ",
+                                  job.spec().steps().empty() ? "its" : "the job's",
+                                  " time limit of ", HumanDuration(job.timeout())));
     case StopReason::kSignal:
       return Failure(v1::FAILURE_KIND_AGENT_LOST, "the job's supervisor was told to shut down");
     case StopReason::kExcess:
@@ -33,8 +38,9 @@ v1::Outcome OutcomeKind(const Job& job, const Observed& observed) {
     case StopReason::kNone:
       break;
   }
+  if (observed.problem) return *observed.problem;
   if (observed.run_status != 0) {
-    return ScriptFailure(job, observed, "the script", observed.run_status);
+    return ScriptFailure(job, observed, observed.script, observed.run_status);
   }
   if (observed.finally_timed_out) {
     return Failure(v1::FAILURE_KIND_TIME_LIMIT,
@@ -55,6 +61,27 @@ v1::Outcome ToOutcome(const Job& job, const Observed& observed) {
   outcome.mutable_usage()->set_peak_memory_bytes(observed.peak_memory.count());
   if (observed.cpu_time) *outcome.mutable_usage()->mutable_cpu_time() = ToProto(*observed.cpu_time);
   return outcome;
+}
+
+std::string ExitPhrase(int status) {
+  // A shell gives 128 plus the signal's number for a program that a signal ended.
+  constexpr int kSignalBase = 128;
+  constexpr std::pair<int, const char*> kSignals[] = {
+      {SIGILL,
+       "SIGILL: an illegal instruction, as when a program is built for a newer CPU than this "
+       "host's"},
+      {SIGABRT, "SIGABRT: a program aborted"},
+      {SIGBUS, "SIGBUS: a bad memory access, as when /dev/shm is full"},
+      {SIGFPE, "SIGFPE: an arithmetic error"},
+      {SIGKILL, "SIGKILL"},
+      {SIGSEGV, "SIGSEGV: a segmentation fault"},
+      {SIGPIPE, "SIGPIPE: a program wrote to a pipe whose reader had gone"},
+      {SIGTERM, "SIGTERM"}};
+  std::string phrase = absl::StrCat("exited with status ", status);
+  for (const auto& [signal, meaning] : kSignals) {
+    if (status == kSignalBase + signal) absl::StrAppend(&phrase, " (", meaning, ")");
+  }
+  return phrase;
 }
 
 v1::Outcome TooManyProcesses(const Job& job) {

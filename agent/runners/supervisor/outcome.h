@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "agent/state/job.h"
 
@@ -21,7 +22,7 @@ inline constexpr absl::Duration kFilterStopDelay = absl::Seconds(1);
 inline constexpr char kFilterKilledNote[] =
     "a process that passes output on to the log did not end in time, and was killed";
 
-// Why `run` was ended from outside.
+// Why a script was ended from outside.
 enum class StopReason : uint8_t {
   kNone,
   kStop,
@@ -41,17 +42,18 @@ struct Observed {
   bool killed_for_memory = false;
   Bytes peak_memory;
   std::optional<absl::Duration> cpu_time;
-
-  // Whether `run` failed in a way that is worth a look with a shell.
-  bool InvitesShell() const {
-    return stop_reason == StopReason::kTimeLimit ||
-           (stop_reason == StopReason::kNone && run_status != 0);
-  }
+  // What messages call the script that `run_status` and `stop_reason` are about.
+  std::string script = "the script";
+  // A failure that no exit status stands for, such as a step's own time limit.
+  std::optional<v1::Outcome> problem;
 };
 
 // The job's outcome. The first thing that went wrong decides it: `finally` cannot hide or replace a
 // failure of `run`.
 v1::Outcome ToOutcome(const Job& job, const Observed& observed);
+
+// "exited with status 132", with the signal that such a status stands for.
+std::string ExitPhrase(int status);
 
 // The failure of a job that reached its limit of processes.
 v1::Outcome TooManyProcesses(const Job& job);

@@ -2,13 +2,17 @@
 
 #include <optional>
 
+#include "absl/strings/str_cat.h"
 #include "agent/engine/gateway/engine_access.h"
 #include "agent/os/files.h"
 #include "agent/os/processes.h"
+#include "agent/runners/supervisor/script_sequence.h"
 #include "agent/runners/supervisor/supervisor_poller.h"
+#include "common/api/steps.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/clock.h"
+#include "common/base/text.h"
 
 namespace buildml::agent {
 namespace {
@@ -20,6 +24,11 @@ absl::StatusOr<v1::Outcome> RunScripts(const LocalRunner& runner, const Job& job
   const absl::Time start = SteadyNow();
   ASSIGN_OR_RETURN(v1::Outcome outcome, runner.Run(job, poller, log));
   outcome.MergeFrom(poller.excess());
+  if (const int failed = FailedStep(outcome);
+      !Succeeded(poller.excess()) && failed >= 0 && !job.spec().steps().empty()) {
+    absl::StrAppend(outcome.mutable_message(), "; step ", Quote(outcome.steps(failed).name()),
+                    " failed");
+  }
   *outcome.mutable_usage()->mutable_run_time() = ToProto(SteadyNow() - start - poller.held());
   return outcome;
 }
@@ -49,6 +58,7 @@ absl::StatusOr<v1::Outcome> RunJob(const LocalRunner& runner, Job& job) {
   if (filled_disk) RemoveTree(job.folder.job()).IgnoreError();
   poller.Drain();
   const absl::Status logged = log.Finish();
+  if (outcome.ok()) ResolveLogOffsets(log, *outcome);
   if (filled_disk) return outcome;
   RETURN_IF_ERROR(logged);
   if (outcome.ok() && outcome->failure() == v1::FAILURE_KIND_SCRIPT &&

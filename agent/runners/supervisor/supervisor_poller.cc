@@ -47,7 +47,7 @@ void SupervisorPoller::Wait(absl::Time deadline, std::initializer_list<int> fds)
   watched.insert(watched.end(), fds);
   const Readiness readiness = WaitForInput(watched, deadline - SteadyNow());
   if (readiness.timed_out()) return;
-  if (readiness.ready(0)) log_.Write(ReadReady(output_.read.get()));
+  if (readiness.ready(0)) Log(ReadReady(output_.read.get()));
   if (const std::string abuse = log_.Abuse(); !abuse.empty()) {
     ReportExcess(Failure(v1::FAILURE_KIND_SCRIPT, abuse));
   }
@@ -98,18 +98,24 @@ void SupervisorPoller::Drain() {
   for (int reads = 0; reads < kMostReads; ++reads) {
     const std::string bytes = ReadReady(output_.read.get());
     if (bytes.empty()) return;
-    log_.Write(bytes);
+    Log(bytes);
   }
 }
 
 void SupervisorPoller::EndOutput() {
   Drain();
+  if (marks_) log_.Write(marks_->Finish());
   log_.EndOutput();
 }
 
 void SupervisorPoller::WriteNote(absl::string_view text) {
   Drain();
   log_.WriteNote(text);
+}
+
+void SupervisorPoller::Log(absl::string_view output) {
+  if (marks_) return log_.Write(marks_->Write(output));
+  log_.Write(output);
 }
 
 void SupervisorPoller::Request(StopReason stop_reason) {

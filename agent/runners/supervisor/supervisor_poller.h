@@ -11,6 +11,7 @@
 #include "absl/time/time.h"
 #include "agent/os/signals.h"
 #include "agent/runners/supervisor/disk_guard.h"
+#include "agent/runners/supervisor/mark_filter.h"
 #include "agent/runners/supervisor/outcome.h"
 #include "agent/state/job.h"
 #include "agent/state/job_log.h"
@@ -31,6 +32,9 @@ class SupervisorPoller {
 
   // The descriptor for the job's output.
   int output_fd() const { return output_.write.get(); }
+  // From now on, takes each `mark` out of the output, and counts it.
+  void FilterMarks(std::string mark) { marks_.emplace(std::move(mark)); }
+  int marks() const { return marks_ ? marks_->count() : 0; }
   // Why the job should stop: the first of kStop, kSignal and kExcess to happen, or kNone.
   StopReason requested() const { return requested_; }
   // The job's failure, once `requested` is kExcess.
@@ -49,7 +53,7 @@ class SupervisorPoller {
   void Wait(absl::Time deadline, std::initializer_list<int> fds = {});
   // Logs the output that is still in the pipe.
   void Drain();
-  // Logs the rest of the output, once the job can print no more.
+  // Logs the rest of the output, once no process that may print is left.
   void EndOutput();
   // Logs the output so far, and then a line of buildml's own.
   void WriteNote(absl::string_view text);
@@ -57,12 +61,14 @@ class SupervisorPoller {
  private:
   SupervisorPoller(const Job& job, JobLog& log);
   void Request(StopReason stop_reason);
+  void Log(absl::string_view output);
 
   const Job& job_;
   JobLog& log_;
   std::optional<DiskGuard> disk_;
   absl::Time next_disk_check_;
   Pipe output_;
+  std::optional<MarkFilter> marks_;
   Fd wake_;
   SignalReceiver signals_;
   StopReason requested_ = StopReason::kNone;

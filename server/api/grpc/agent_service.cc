@@ -272,7 +272,8 @@ class AgentCalls final
     const absl::Status own = assignments_.CheckAttempt(CallerOf(context), request->attempt_id());
     if (!own.ok()) return rpc::ToGrpc(own);
     const absl::StatusOr<int64_t> size =
-        logs_.Append(request->attempt_id(), request->offset(), request->data(), request->last());
+        logs_.Append(request->attempt_id(), request->offset(), request->data(), request->last(),
+                     request->times());
     response->set_size(size.value_or(0));
     notifier_.Notify(LogTopic(request->attempt_id()));
     return rpc::ToGrpc(size.status());

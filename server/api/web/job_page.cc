@@ -1,5 +1,6 @@
 #include "absl/strings/str_cat.h"
 #include "common/api/compile_phrases.h"
+#include "common/api/steps.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/text.h"
@@ -81,6 +82,20 @@ Html AttemptRow(const std::string& job_address, const v1::Attempt& attempt) {
                        Tag("div", "reason dim", attempt.placement())});
 }
 
+Html StepRows(const v1::Attempt* attempt, absl::Time now) {
+  Html rows;
+  if (attempt == nullptr || !HasNotableSteps(*attempt)) return rows;
+  int number = 0;
+  for (const v1::StepResult& step : StepsOf(*attempt)) {
+    const Bytes peak(step.peak_memory_bytes());
+    rows += TableRow({absl::StrCat(++number, " ", step.name()),
+                      Badge(StepStateWord(step, attempt->has_outcome())), StepTime(step, now),
+                      peak == Bytes() ? std::string() : FormatBytes(peak),
+                      Tag("div", "reason", StepDetail(step))});
+  }
+  return rows;
+}
+
 }  // namespace
 
 Page JobPage(const View& view, const v1::Run& run, const v1::ExplainJobResponse& explained,
@@ -104,6 +119,8 @@ Page JobPage(const View& view, const v1::Run& run, const v1::ExplainJobResponse&
           .content = Tag("h1", parent + (" / " + job.name() + " ") + Badge(StateWord(job))) +
                      JobFacts(view, explained) +
                      Section("Attempts", Table({"Log", "State", "Agent", "Details"}, attempts)) +
+                     Section("Steps", Table({"Step", "State", "Time", "Peak memory", "Details"},
+                                            StepRows(chosen, view.now))) +
                      Section("Downloads", Table({"File", "Size", "SHA-256"}, files)),
           .live = !HasEnded(job.state()),
           .lasting = chosen != nullptr && chosen->expired()

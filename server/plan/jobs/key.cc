@@ -7,6 +7,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "common/api/times.h"
 #include "common/base/digest.h"
 #include "common/base/text.h"
 
@@ -38,6 +39,28 @@ class Parts {
  private:
   std::map<std::string, std::string> parts_;
 };
+
+void AddSteps(const JobDescription& job, Parts& parts) {
+  int number = 0;
+  for (const v1::Step& step : job.spec.steps()) {
+    const std::string prefix = absl::StrCat("step ", ++number, " ");
+    parts.Set(prefix + "run", step.script());
+    parts.SetUnlessEmpty(prefix + "id", step.id());
+    parts.SetUnlessEmpty(prefix + "if", step.condition());
+    parts.SetUnlessEmpty(prefix + "working_directory", step.working_directory());
+    for (const auto& [name, value] : step.env()) {
+      if (!job.unkeyed.contains(name)) parts.Set(absl::StrCat(prefix, "env ", name), value);
+    }
+    for (const auto& [name, value] : step.env_expressions()) {
+      if (!job.unkeyed.contains(name)) parts.Set(absl::StrCat(prefix, "expression ", name), value);
+    }
+    if (!step.allow_failure()) continue;
+    // A job can succeed after such a step has run out of time, so its limit decides the result.
+    parts.Set(
+        prefix + "allow_failure",
+        step.has_timeout() ? "within " + absl::FormatDuration(FromProto(step.timeout())) : "true");
+  }
+}
 
 void AddContainer(const v1::JobSpec& spec, Parts& parts) {
   if (!spec.has_image()) return;
@@ -168,6 +191,7 @@ JobKey KeyOf(const JobDescription& job) {
   parts.Set("key format", kKeyFormat);
   parts.Set("repository", spec.repository());
   parts.Set("run", spec.script());
+  AddSteps(job, parts);
   parts.SetUnlessEmpty("finally", spec.finally_script());
   for (const auto& [name, value] : spec.env()) {
     if (!job.unkeyed.contains(name)) parts.Set("env " + name, value);

@@ -43,7 +43,8 @@ HostRequirements HostRequirementsOf(const pipeline::Job& job, const std::string&
   HostRequirements need = {.requirements = RequirementsOf(job.runs_on, default_arch),
                            .container = job.image || job.bake,
                            .bake = job.bake.has_value(),
-                           .engine = job.engine};
+                           .engine = job.engine,
+                           .steps = !job.steps.empty()};
   privileges.PutPools(need.requirements);
   return need;
 }
@@ -63,10 +64,25 @@ std::string ResultWord(v1::JobState state) {
   return state == v1::JOB_STATE_SKIPPED ? "skipped" : "failure";
 }
 
+v1::Step StepOf(const pipeline::Step& step) {
+  v1::Step out;
+  out.set_name(step.name);
+  out.set_id(step.id);
+  out.set_script(step.script);
+  out.set_condition(step.condition);
+  out.mutable_env()->insert(step.env.begin(), step.env.end());
+  out.mutable_env_expressions()->insert(step.env_expressions.begin(), step.env_expressions.end());
+  if (step.timeout) *out.mutable_timeout() = ToProto(*step.timeout);
+  out.set_working_directory(step.working_directory);
+  out.set_allow_failure(step.allow_failure);
+  return out;
+}
+
 // The part of a job's spec that needs no looking up.
 v1::JobSpec SettingsOf(const pipeline::Job& job) {
   v1::JobSpec spec;
   spec.set_script(job.script);
+  for (const pipeline::Step& step : job.steps) *spec.add_steps() = StepOf(step);
   spec.set_finally_script(job.finally_script);
   spec.mutable_env()->insert(job.env.begin(), job.env.end());
   *spec.mutable_timeout() = ToProto(job.timeout);

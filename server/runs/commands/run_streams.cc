@@ -1,11 +1,14 @@
 #include "server/runs/commands/run_streams.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "absl/strings/str_cat.h"
+#include "common/api/steps.h"
 #include "common/api/terms.h"
 #include "common/base/text.h"
 #include "common/pipeline/selector.h"
+#include "server/runs/commands/step_log.h"
 #include "server/storage/db/runs.h"
 
 namespace buildml::server {
@@ -64,23 +67,46 @@ absl::StatusOr<const v1::Attempt*> FindHelper(const v1::Attempt& attempt, const 
                                           " has had no helper with the agent or id ", Quote(name)));
 }
 
-// Sends a log from `offset` to its present end, and moves `offset` there. `attempt` is the job's
-// attempt `number`, or a helper of it.
-absl::Status SendLog(const LogStore& logs, const v1::Attempt& attempt, int number, int64_t& offset,
+// Sends a range of a log from `offset` to its present end, and moves `offset` there. `attempt` is
+// the job's attempt `number`, or a helper of it.
+absl::Status SendLog(const LogStore& logs, const v1::Attempt& attempt, int number,
+                     const LogRange& range, bool with_times, int64_t& offset,
                      const StreamWriter<v1::ReadLogResponse>& writer) {
-  const int64_t size = logs.Size(attempt.id());
-  if (offset < 0) offset = std::max<int64_t>(size + offset, 0);
+  const int64_t size = std::min(logs.Size(attempt.id()), range.end);
+  offset = std::max(offset < 0 ? size + offset : offset, range.start);
   v1::ReadLogResponse message;
   message.set_attempt(number);
   while (offset < size) {
-    const size_t most = std::min<size_t>(size - offset, kLogMessageBytes);
-    ASSIGN_OR_RETURN(*message.mutable_data(), logs.Read(attempt.id(), offset, most));
+    int64_t end = offset + std::min<int64_t>(size - offset, kLogMessageBytes);
+    message.clear_times();
+    if (with_times) end = logs.ReadTimes(attempt.id(), offset, end, *message.mutable_times());
+    ASSIGN_OR_RETURN(*message.mutable_data(), logs.Read(attempt.id(), offset, end - offset));
+    message.mutable_data()->resize(range.Within(offset, message.data()));
     if (message.data().empty()) break;
     message.set_offset(offset);
     if (!writer.send(message)) return Gone();
     offset += std::ssize(message.data());
   }
   return absl::OkStatus();
+}
+
+// Sends what `request` asks for of one attempt's log. Returns whether that is a step which has been
+// sent whole.
+absl::StatusOr<bool> SendAskedPart(const LogStore& logs, const v1::ReadLogRequest& request,
+                                   const v1::Attempt& attempt, int number, int64_t& offset,
+                                   const StreamWriter<v1::ReadLogResponse>& writer) {
+  std::optional<LogRange> range = LogRange();
+  if (!request.step().empty()) {
+    ASSIGN_OR_RETURN(range, RangeOfStep(attempt, request.step()));
+  }
+  if (!range) {
+    if (request.follow()) return false;
+    return absl::NotFoundError(StepsOf(attempt).empty()
+                                   ? "the job has reported no steps yet; --follow waits for them"
+                                   : "that step has not started; --follow waits for it");
+  }
+  RETURN_IF_ERROR(SendLog(logs, attempt, number, *range, request.with_times(), offset, writer));
+  return offset >= range->end;
 }
 
 }  // namespace
@@ -131,7 +157,13 @@ absl::Status RunStreams::ReadLog(const v1::ReadLogRequest& request,
         return absl::NotFoundError(absl::StrCat("retention has removed the log of ", job.name()));
       }
       listener.Listen(LogTopic(attempt.id()));
-      RETURN_IF_ERROR(SendLog(logs_, attempt, number, offset, writer));
+      const absl::StatusOr<bool> whole =
+          SendAskedPart(logs_, request, attempt, number, offset, writer);
+      // An attempt that ended before its steps began is passed over, if another may follow it.
+      const bool moves_on = request.follow() && (number < main || !HasEnded(job.state()));
+      const bool has_no_steps = !request.step().empty() && StepsOf(attempt).empty();
+      if (!whole.ok() && !(moves_on && has_no_steps)) return whole.status();
+      if (whole.value_or(false) && !attempt.has_outcome()) return absl::OkStatus();
       if (const int64_t size = logs_.Size(attempt.id()); size < attempt.outcome().log_bytes()) {
         return absl::NotFoundError(
             absl::StrCat("the server has only ", size, " of the ", attempt.outcome().log_bytes(),

@@ -12,8 +12,13 @@ Path LogStore::PathOf(const std::string& attempt_id) const {
   return root_ / attempt_id.substr(0, 2) / (attempt_id + ".log");
 }
 
+Path LogStore::TimesPathOf(const std::string& attempt_id) const {
+  return PathOf(attempt_id).replace_extension(".times");
+}
+
 absl::StatusOr<int64_t> LogStore::Append(const std::string& attempt_id, int64_t offset,
-                                         absl::string_view bytes, bool sync) {
+                                         absl::string_view bytes, bool sync,
+                                         const LogTimes& times) {
   if (!IsHex(attempt_id, 32) || offset < 0) {
     return absl::InvalidArgumentError("the attempt id or the offset is malformed");
   }
@@ -27,12 +32,19 @@ absl::StatusOr<int64_t> LogStore::Append(const std::string& attempt_id, int64_t 
   if (offset <= size && size - offset < std::ssize(bytes)) {
     bytes.remove_prefix(size - offset);
     RETURN_IF_ERROR(CheckRoom(root_, Bytes(std::ssize(bytes)), kLeftByRuns));
+    // The times are written first, so that a reader finds them with their bytes.
+    RETURN_IF_ERROR(
+        Annotate(AppendLogTimes(TimesPathOf(attempt_id), times, size + std::ssize(bytes)),
+                 "the server's log store"));
     RETURN_IF_ERROR(Annotate(WriteAll(fd.get(), bytes), "the server's log store"));
     size += std::ssize(bytes);
   }
   lock.Release();
   if (sync) {
     RETURN_IF_ERROR(SyncFile(fd.get()));
+    if (const absl::StatusOr<Fd> kept = OpenFile(TimesPathOf(attempt_id), O_RDONLY); kept.ok()) {
+      RETURN_IF_ERROR(SyncFile(kept->get()));
+    }
     RETURN_IF_ERROR(SyncDirectory(path.parent_path()));
     RETURN_IF_ERROR(SyncDirectory(root_));
   }
@@ -53,7 +65,13 @@ absl::StatusOr<std::string> LogStore::Read(const std::string& attempt_id, int64_
   return ReadAt(fd->get(), offset, most);
 }
 
+int64_t LogStore::ReadTimes(const std::string& attempt_id, int64_t start, int64_t end,
+                            LogTimes& times) const {
+  return ReadLogTimes(TimesPathOf(attempt_id), start, end, times);
+}
+
 absl::Status LogStore::Remove(const std::string& attempt_id) const {
+  RETURN_IF_ERROR(RemoveTree(TimesPathOf(attempt_id)));
   return RemoveTree(PathOf(attempt_id));
 }
 

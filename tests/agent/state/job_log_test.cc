@@ -3,6 +3,7 @@
 #include <random>
 
 #include "absl/strings/match.h"
+#include "common/api/log_times.h"
 #include "tests/support/testing.h"
 
 namespace buildml::agent {
@@ -56,6 +57,30 @@ TEST_CASE("a log that cannot be written says so at its end") {
   JobLog log("/dev/full", Bytes(0), [] {});
   log.Write("lost");
   CHECK_THAT(ErrorOf(log.Finish()), Has("No space left"));
+}
+
+TEST_CASE("a position finds its bytes and their time, also in a log that is past its limit") {
+  const TempDir root = Ok(TempDir::Create());
+  const AttemptFolder folder(root.path());
+  v1::Assignment assignment;
+  assignment.set_max_log_bytes(4000);
+  JobLog log(folder, assignment, [] {});
+  std::vector<int64_t> positions;
+  for (const std::string& part : {std::string("first\n"), std::string(5000, 'a'),
+                                  std::string(5000, 'b'), std::string("\nlast\n")}) {
+    positions.push_back(log.Position());
+    log.Write(part);
+  }
+  Ok(log.Finish());
+  const std::string text = Ok(ReadFile(folder.log()));
+  CHECK(text.substr(log.OffsetOf(positions[1]) - 1, 2) == "\na");
+  CHECK(text.substr(log.OffsetOf(positions[2]) - 1, 2) == "\nb");
+  CHECK(text.substr(log.OffsetOf(positions[3])) == "\nlast\n");
+  LogTimes times;
+  ReadLogTimes(folder.log_times(), 0, std::ssize(text), times);
+  REQUIRE(times.size() >= 2);
+  CHECK(times[0].offset() == 0);
+  CHECK(times.rbegin()->offset() >= log.OffsetOf(positions[2]));
 }
 
 }  // namespace

@@ -151,7 +151,7 @@ TEST_CASE("a wrong expression is found before the run, even where it is never ev
            {"matrix[matrix.gpu]", "a map cannot be used as text"},
            {"matrix.gpu.archs[0", R"(expected "]")"},
            {"needs.*.reslt", "is not a value"},
-           {"steps.a.outcome", "only for a later step"},
+           {"steps.a.outcome", "of a later step"},
            {"steps.a.result", "write steps.ID.outputs.NAME"},
            {"fromJSON('')", "the text is empty"},
            {"needs.up.result && fromJSON('[1,]')",

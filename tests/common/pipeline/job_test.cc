@@ -180,8 +180,9 @@ TEST_CASE("a wrong key or value is one error that says what to do") {
     const std::string errors = Fixture::OfJob(keys + ", run: x").Errors();
     CHECK_THAT(errors, Has(error) && !Has("\n"));
   }
-  CHECK_THAT(Fixture::OfJob("steps: []").Errors(), Has(R"(under "run")") && !Has("\n"));
-  CHECK_THAT(Fixture::OfJob("image: i").Errors(), Has(R"(needs "run", "bake")") && !Has("\n"));
+  CHECK_THAT(Fixture::OfJob("script: []").Errors(), Has(R"(write "run")") && !Has("\n"));
+  CHECK_THAT(Fixture::OfJob("image: i").Errors(),
+             Has(R"(needs "run", "steps", "bake")") && !Has("\n"));
   CHECK_THAT(Fixture::OfJob("run: ' '").Errors(), Has("the script is empty"));
   CHECK_THAT(Fixture::OfJob("run: [a, b]").Errors(), Has("found a list"));
 }

@@ -256,6 +256,7 @@ def test_an_old_copy_of_the_folder_costs_the_bucket_nothing(make_fleet, project,
         attempt = run.attempt("j")["id"]
         log = f"files/logs/{attempt[:2]}/{attempt}.log"
         wait_until(lambda: log in place.list(), "the log's copy")
+        wait_until(lambda: log.replace(".log", ".times") in place.list(), "its times' copy")
         return log, run.job("j")["outputs"][0]["sha256"]
 
     leaked = make_token(ctl, "leaked")
@@ -279,5 +280,6 @@ def test_an_old_copy_of_the_folder_costs_the_bucket_nothing(make_fleet, project,
     server.stop()
     server.start()
     wait_until(lambda: known_log not in place.list(), "the expired log's copy to go")
+    wait_until(lambda: known_log.replace(".log", ".times") not in place.list(), "its times to go")
     server.stop()
     assert place.get(later_log) == b"later\n"

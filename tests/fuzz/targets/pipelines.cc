@@ -5,6 +5,7 @@
 #include "common/pipeline/cron.h"
 #include "common/pipeline/json.h"
 #include "common/pipeline/pipeline.h"
+#include "common/pipeline/shell_quoting.h"
 #include "common/pipeline/triggers.h"
 #include "tests/fuzz/targets/targets.h"
 
@@ -39,6 +40,10 @@ jobs:
     retry: {script: 1}
     timeout: 1h30m
   try: {needs: [make], matrix: {from: make}, image: *image, run: make check}
+  stepped:
+    steps:
+      - {id: a, run: make, timeout: 5m, allow_failure: true, env: {T: "${{ secrets.T }}"}}
+      - {if: failure() || env.T, run: "echo '${{ steps.a.outputs.b }}'", working_directory: c}
   ship: {needs: [make, try], if: git.branch == 'main', publish: {index: daily}}
 )yaml";
 
@@ -124,6 +129,15 @@ bool FuzzJson(absl::string_view input) {
   return true;
 }
 
+// The input is the start of a script.
+bool FuzzShellQuoting(absl::string_view input) {
+  const std::optional<std::string> expansion = pipeline::ExpansionAfter(input, "V");
+  // An expansion leaves the quotes as it found them.
+  BUILDML_CHECK(!expansion ||
+                pipeline::ExpansionAfter(absl::StrCat(input, *expansion), "V") == expansion);
+  return expansion.has_value();
+}
+
 bool FuzzCron(absl::string_view input) {
   const absl::StatusOr<pipeline::Cron> cron = pipeline::Cron::Parse(input);
   if (!Accepted(cron.status())) return false;
@@ -149,6 +163,9 @@ std::vector<Target> PipelineTargets() {
         "case(fromJSON(toJSON(matrix)).m.list[1] >= 1.10, join(needs.*.result), params[job.name])",
         "replace(needs[format('a')].outputs.value, '1', toJSON(matrix.m.list[*]))"}},
       {"json", FuzzJson, {R"({"a": [3.10, -2, null, true], "b": {"\u00e9\n": "${{"}})"}},
+      {"shell_quoting",
+       FuzzShellQuoting,
+       {"a=\"$(b 'c')`d`\" # it's\ncat <<-'E' <<F\n\tE\nF\necho $'\\'' $((1<<2)) '"}},
       {"cron", FuzzCron, {"*/15 0-6,22 * jan-mar mon", "0 0 29 2 *", "1 2 3 * 7"}},
   };
 }

@@ -269,5 +269,38 @@ TEST_CASE_METHOD(Rig, "A job with Git LFS files waits for an agent that can writ
   CHECK(Running() == "a@h");
 }
 
+TEST_CASE_METHOD(Rig, "A job waits for an agent that has its steps, reports or optional outputs") {
+  AddHost("h");
+  const RunId run =
+      Submit({{.name = "a", .edit = [](v1::JobSpec& spec) { spec.add_steps(); }},
+              {.name = "b", .edit = [](v1::JobSpec& spec) { spec.add_junit_reports("*.xml"); }},
+              {.name = "c", .edit = [](v1::JobSpec& spec) { spec.add_optional_outputs("logs"); }},
+              {.name = "d",
+               .edit = [](v1::JobSpec& spec) { spec.set_finally_script("$BUILDML_RESULT"); }}});
+  for (const char* name : {"a", "b", "c", "d"}) {
+    CHECK_THAT(JobOf(run, name).reason(), Has("must be upgraded"));
+  }
+  agents.at("h").host.set_runs_steps(true);
+  Announce("h");
+  CHECK_THAT(Running(), Has("a@h"));
+}
+
+TEST_CASE_METHOD(Rig, "An attempt that is lost keeps the steps that were last reported") {
+  AddHost("h");
+  const RunId run = Submit({{"a"}});
+  v1::AttachRequest report = ReportOn(AttemptOf("a"), v1::ATTEMPT_PHASE_RUNNING);
+  report.mutable_attempts(0)->add_steps()->set_state(v1::STEP_STATE_SUCCEEDED);
+  report.mutable_attempts(0)->add_steps()->set_state(v1::STEP_STATE_RUNNING);
+  Send("h", report);
+  Wait(absl::Seconds(1));
+  CHECK(ExecutionOf(run, "a").attempts(0).steps_size() == 2);
+  Detach("h");
+  Wait(absl::Minutes(10));
+  const v1::Attempt lost = ExecutionOf(run, "a").attempts(0);
+  CHECK(lost.steps().empty());
+  REQUIRE(lost.outcome().steps_size() == 2);
+  CHECK(lost.outcome().steps(1).state() == v1::STEP_STATE_FAILED);
+}
+
 }  // namespace
 }  // namespace buildml::server

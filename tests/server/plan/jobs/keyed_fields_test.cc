@@ -26,6 +26,16 @@ std::map<std::string, Keying> SpecFields() {
       {"repository", kKeyed},
       {"scope", NotKeyed("Results are looked up by key and scope.")},
       {"script", kKeyed},
+      {"steps.name", NotKeyed("Goes only to the log and to reports.")},
+      {"steps.id", kKeyed},
+      {"steps.script", kKeyed},
+      {"steps.condition", kKeyed},
+      {"steps.env", kKeyed},
+      {"steps.env_expressions", kKeyed},
+      {"steps.timeout.seconds", NotKeyed("Only successes are stored; but see `allow_failure`.")},
+      {"steps.timeout.nanos", NotKeyed("Only successes are stored; but see `allow_failure`.")},
+      {"steps.working_directory", kKeyed},
+      {"steps.allow_failure", kKeyed},
       {"finally_script", kKeyed},
       {"image.reference", NotKeyed("The digest or the id stands for the image.")},
       {"image.digest", kKeyed},
@@ -183,6 +193,16 @@ TEST_CASE("each field of a JobSpec is declared as keyed or not, and truly") {
     CHECK((KeyOf(job).digest != before) == (declared.at(name).why_not == nullptr));
   }
   CHECK(declared.size() == fields.size());
+}
+
+TEST_CASE("a step's time limit is keyed if the step may fail") {
+  JobDescription job;
+  v1::Step& step = *job.spec.add_steps();
+  step.set_allow_failure(true);
+  step.mutable_timeout()->set_seconds(60);
+  const std::string before = KeyOf(job).digest;
+  step.mutable_timeout()->set_seconds(61);
+  CHECK(KeyOf(job).digest != before);
 }
 
 // A structured binding stops compiling when its struct gains a field. Name the new field in it, and

@@ -1,5 +1,6 @@
 #include <chrono>
 #include <filesystem>
+#include <numeric>
 #include <utility>
 
 #include "absl/time/clock.h"
@@ -201,6 +202,46 @@ TEST_CASE("a log takes each byte once and has no gap") {
   CHECK(absl::IsInvalidArgument(logs.Append("../name", 0, "x", false).status()));
   Ok(logs.Remove(id));
   CHECK(logs.Size(id) == 0);
+}
+
+TEST_CASE("a log's times are kept once, in order, and go with it") {
+  const TempDir folder = Ok(TempDir::Create());
+  LogStore logs(folder.path());
+  const std::string id(32, 'a');
+  const auto times = [](const std::vector<int64_t>& offsets) {
+    LogTimes made;
+    for (const int64_t offset : offsets) {
+      made.Add()->set_offset(offset);
+      made.rbegin()->set_unix_millis(1000 + offset);
+    }
+    return made;
+  };
+  const auto read = [&](int64_t start, int64_t end) {
+    LogTimes found;
+    CHECK(logs.ReadTimes(id, start, end, found) == end);
+    std::vector<int64_t> millis;
+    for (const v1::LogTime& time : found) millis.push_back(time.unix_millis());
+    return millis;
+  };
+  CHECK(read(0, 9).empty());
+  Ok(logs.Append(id, 0, "a\nb\n", false, times({-1, 0, 2, 1, 9})));
+  Ok(logs.Append(id, 5, "gap", false, times({5})));
+  // A crash has left half a record.
+  Ok(WriteFile(logs.TimesPathOf(id), Ok(ReadFile(logs.TimesPathOf(id))) + "torn"));
+  Ok(logs.Append(id, 2, "b\nc\n", true, times({2, 4})));
+  CHECK(Ok(logs.Read(id, 0, 9)) == "a\nb\nc\n");
+  CHECK(read(0, 6) == std::vector<int64_t>{1000, 1002, 1004});
+  CHECK(read(3, 4) == std::vector<int64_t>{1002});
+
+  std::vector<int64_t> many(20000);
+  std::iota(many.begin(), many.end(), 6);
+  Ok(logs.Append(id, 6, std::string(many.size(), '\n'), false, times(many)));
+  LogTimes first;
+  const int64_t reached = logs.ReadTimes(id, 6, logs.Size(id), first);
+  CHECK(reached < logs.Size(id));
+  CHECK(reached == 6 + first.size());
+  Ok(logs.Remove(id));
+  CHECK_FALSE(Exists(logs.TimesPathOf(id)));
 }
 
 }  // namespace
