@@ -105,7 +105,14 @@ class Preview {
     std::vector<std::string> to_run;
     for (const int need : job.needs()) {
       const v1::PlannedJob& before = response_.jobs(need);
-      if (HoldsBack(need, job)) return Say(index, v1::VERDICT_SKIPPED, "it needs " + before.name());
+      if (HoldsBack(need, job)) {
+        const bool is_cause =
+            before.verdict() == v1::VERDICT_SKIPPED || before.verdict() == v1::VERDICT_ERROR;
+        return Say(
+            index, v1::VERDICT_SKIPPED,
+            absl::StrCat("it needs ", before.name(),
+                         is_cause ? "" : ", which comes after a job that is skipped or in error"));
+      }
       if (!trails_[need].all_known) to_run.push_back(before.name());
     }
     if (!to_run.empty()) {
