@@ -250,6 +250,7 @@ std::string ShowText(const RunView& view, absl::Time now, const Canvas& canvas) 
   };
   fact("pipeline", absl::StrCat(run.name(), " #", run.number(), " (", run.pipeline(), ")"));
   fact("source", absl::StrCat(run.repository(), " ", SourcePhrase(run)));
+  if (!run.merge_commit().empty()) fact("merge", run.merge_commit());
   fact("scope", run.scope());
   fact("params", absl::StrJoin(SortedByKey(run.params()), " ", absl::PairFormatter("=")));
   fact("group", run.concurrency_group());

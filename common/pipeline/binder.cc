@@ -27,7 +27,8 @@ Origin OriginOf(const Reference& reference) {
   }
   const std::string& property = reference.path[0];
   if (reference.context == Context::kEvent) {
-    const bool is_ours = property == "name" || property == "number" || property == "fork";
+    const bool is_ours = property == "name" || property == "number" || property == "fork" ||
+                         property == "prerelease";
     return is_ours ? Origin::kAuthor : Origin::kEvent;
   }
   const bool is_name = property == "ref" || property == "branch" || property == "tag";
@@ -289,6 +290,9 @@ Value Binder::EventValue(const Reference& reference, const Location& at) {
     return Value::List(std::move(labels)).From(Origin::kEvent);
   }
   const auto found = event.values.find(reference.path.back());
+  if (property == "prerelease") {
+    return found == event.values.end() ? Value() : Value::Bool(found->second == "true");
+  }
   return outsiders(found == event.values.end() ? "" : found->second);
 }
 

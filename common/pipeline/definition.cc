@@ -315,6 +315,7 @@ void Define(const Value& root, PipelineFile& file, Diagnostics& diagnostics) {
   file.params = ReadParams(record["params"]);
   file.params_at = record["params"].value().at();
   ReadTriggers(record["on"], &file.params);
+  ReadStatusName(record["status_name"]);
   file.env = record["env"].value();
   file.concurrency = record["concurrency"].value();
   file.returns = MapOrAbsent(record["returns"]);

@@ -37,7 +37,7 @@ constexpr std::array<ContextSyntax, 10> kContexts = {{
     {"needs", ""},
     {"event",
      "name number fork actor labels action base_ref head_ref title before cron type pipeline state "
-     "url values"},
+     "url head_sha base_sha prerelease release_id upload_url values"},
     {"job", "name"},
     {"run", "id number attempt date"},
     {"git", "commit commit_time ref branch tag parent merge_base branch_slug"},

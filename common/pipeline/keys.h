@@ -22,13 +22,17 @@ struct KeyTable {
   absl::string_view keys;  // The keys, separated by spaces.
 };
 
-inline constexpr KeyTable kPipelineKeys = {"pipeline",
-                                           "version name on params env concurrency jobs returns"};
-inline constexpr KeyTable kOnKeys = {"on", "push pull_request schedule buildkite external"};
+inline constexpr KeyTable kPipelineKeys = {
+    "pipeline", "version name on status_name params env concurrency jobs returns"};
+inline constexpr KeyTable kOnKeys = {
+    "on", "push pull_request merge_group release schedule buildkite external"};
 inline constexpr KeyTable kPushKeys = {
     "push", "branches branches-ignore tags tags-ignore paths paths-ignore"};
-inline constexpr KeyTable kPullRequestKeys = {"pull_request",
-                                              "branches branches-ignore paths paths-ignore labels"};
+inline constexpr KeyTable kPullRequestKeys = {
+    "pull_request", "branches branches-ignore paths paths-ignore labels merge"};
+inline constexpr KeyTable kMergeGroupKeys = {"merge_group",
+                                             "types branches branches-ignore paths paths-ignore"};
+inline constexpr KeyTable kReleaseKeys = {"release", "types tags tags-ignore"};
 inline constexpr KeyTable kScheduleKeys = {"schedule", "cron branch skip_unchanged params"};
 inline constexpr KeyTable kBuildkiteKeys = {
     "buildkite", "events states pipelines branches branches-ignore tags tags-ignore"};
@@ -72,12 +76,13 @@ inline constexpr KeyTable kPublishKeys = {"publish",
                                           "index repository bucket files static_index dry_run"};
 
 inline constexpr std::array kKeyTables = {
-    kPipelineKeys,  kParamKeys,       kConcurrencyKeys, kJobKeys,      kCallKeys,
-    kMatrixKeys,    kNeedKeys,        kContainerKeys,   kRunsOnKeys,   kAcceleratorKeys,
-    kRetryKeys,     kCheckoutKeys,    kParallelismKeys, kSecretKeys,   kBakeKeys,
-    kBakeCacheKeys, kCommitImageKeys, kMirrorKeys,      kWheelKeys,    kPublishKeys,
-    kOnKeys,        kPushKeys,        kPullRequestKeys, kScheduleKeys, kBuildkiteKeys,
-    kExternalKeys,  kCacheKeys,       kCompileKeys,     kOutputKeys,   kStepKeys};
+    kPipelineKeys,   kParamKeys,       kConcurrencyKeys, kJobKeys,      kCallKeys,
+    kMatrixKeys,     kNeedKeys,        kContainerKeys,   kRunsOnKeys,   kAcceleratorKeys,
+    kRetryKeys,      kCheckoutKeys,    kParallelismKeys, kSecretKeys,   kBakeKeys,
+    kBakeCacheKeys,  kCommitImageKeys, kMirrorKeys,      kWheelKeys,    kPublishKeys,
+    kOnKeys,         kPushKeys,        kPullRequestKeys, kScheduleKeys, kBuildkiteKeys,
+    kExternalKeys,   kCacheKeys,       kCompileKeys,     kOutputKeys,   kStepKeys,
+    kMergeGroupKeys, kReleaseKeys};
 
 }  // namespace buildml::pipeline
 

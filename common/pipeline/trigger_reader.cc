@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
@@ -15,14 +16,18 @@ namespace {
 
 constexpr size_t kMostFilterPatterns = 500;
 constexpr size_t kMostSchedules = 100;
+// Leaves room for an event and a ref within the 255 characters that GitHub and GitLab take.
+constexpr size_t kLongestStatusName = 100;
 
 struct EventKeys {
   Event::Kind kind;
   const KeyTable* table;
 };
 
-constexpr std::array<EventKeys, 4> kEventKeys = {{{Event::Kind::kPush, &kPushKeys},
+constexpr std::array<EventKeys, 6> kEventKeys = {{{Event::Kind::kPush, &kPushKeys},
                                                   {Event::Kind::kPullRequest, &kPullRequestKeys},
+                                                  {Event::Kind::kMergeGroup, &kMergeGroupKeys},
+                                                  {Event::Kind::kRelease, &kReleaseKeys},
                                                   {Event::Kind::kBuildkite, &kBuildkiteKeys},
                                                   {Event::Kind::kExternal, &kExternalKeys}}};
 
@@ -72,15 +77,39 @@ NameFilter Exactly(absl::string_view name) {
   return {.patterns = {*std::move(pattern)}};
 }
 
-EventFilter ReadEventFilter(const Field& field, const EventKeys& keys) {
-  const Record record = field.As(*keys.table);
+// Reads `types` where it is a list of a forge's `actions`. The first of those is the default.
+NameFilter ReadActions(const Field& field, const std::vector<std::string>& actions) {
+  if (!field.present()) return Exactly(actions.front());
+  const std::vector<Field> items = field.Items();
+  if (items.empty()) field.Fail("name at least one, or leave the key out");
+  NameFilter filter;
+  for (const Field& item : items) {
+    if (const auto action = item.OneOf(actions)) {
+      filter.patterns.push_back(Exactly(*action).patterns.front());
+    }
+  }
+  return filter;
+}
+
+std::optional<NameFilter> ReadTypes(const Record& record, const EventKeys& keys) {
+  if (keys.kind == Event::Kind::kMergeGroup)
+    return ReadActions(record["types"], {"checks_requested"});
+  if (keys.kind == Event::Kind::kRelease) {
+    return ReadActions(record["types"], {"published", "created", "released", "prereleased",
+                                         "edited", "unpublished", "deleted"});
+  }
+  return ReadFilterKey(record, *keys.table,
+                       keys.kind == Event::Kind::kBuildkite ? "events" : "types");
+}
+
+EventFilter ReadEventFilter(const Record& record, const EventKeys& keys) {
   const auto read = [&](const char* key) { return ReadFilterKey(record, *keys.table, key); };
   const bool is_buildkite = keys.kind == Event::Kind::kBuildkite;
   EventFilter filter = {.branches = read("branches"),
                         .tags = read("tags"),
                         .paths = read("paths"),
                         .labels = read("labels"),
-                        .types = read(is_buildkite ? "events" : "types"),
+                        .types = ReadTypes(record, keys),
                         .pipelines = read("pipelines"),
                         .states = read("states")};
   if (is_buildkite && !filter.types) {
@@ -124,6 +153,18 @@ std::vector<Schedule> ReadSchedules(const Field& field, const Params* params) {
   return schedules;
 }
 
+absl::StatusOr<std::string> ParseStatusName(const std::string& text) {
+  if (text.empty() || text.size() > kLongestStatusName ||
+      absl::StripAsciiWhitespace(text) != text || !std::ranges::all_of(text, absl::ascii_isprint)) {
+    return Refuse(text, absl::StrCat("is not 1 to ", kLongestStatusName,
+                                     " printable ASCII characters with no space at either end"));
+  }
+  if (text.find_first_of("()") != std::string::npos) {
+    return Refuse(text, "has parentheses, which are kept for the event that the server adds");
+  }
+  return text;
+}
+
 // "on: push" and "on: [push, pull_request]" as the map that they are short for.
 Field AsMapOfEvents(const Field& on) {
   if (on.value().is_map()) return on;
@@ -145,13 +186,16 @@ Triggers ReadTriggers(const Field& on, const Params* params) {
   for (const Field::Entry& entry : events.Entries()) {
     if (entry.key == kScheduleKeys.name) triggers.schedules = ReadSchedules(entry.field, params);
     for (const EventKeys& keys : kEventKeys) {
-      if (entry.key == keys.table->name) {
-        triggers.filters[keys.kind] = ReadEventFilter(entry.field, keys);
-      }
+      if (entry.key != keys.table->name) continue;
+      const Record record = entry.field.As(*keys.table);
+      triggers.filters[keys.kind] = ReadEventFilter(record, keys);
+      if (keys.table->Has("merge")) triggers.builds_merge = record["merge"].Bool().value_or(false);
     }
   }
   return triggers;
 }
+
+std::string ReadStatusName(const Field& field) { return field.Parse(ParseStatusName).value_or(""); }
 
 absl::string_view EventName(Event::Kind kind) {
   return std::ranges::find(kEventKeys, kind, &EventKeys::kind)->table->name;

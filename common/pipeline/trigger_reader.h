@@ -1,4 +1,4 @@
-// Reads a pipeline's `on`.
+// Reads a pipeline's `on` and `status_name`.
 
 #ifndef COMMON_PIPELINE_TRIGGER_READER_H_
 #define COMMON_PIPELINE_TRIGGER_READER_H_
@@ -9,9 +9,12 @@
 
 namespace buildml::pipeline {
 
-// Reads `on` into Triggers, except for their `name`. Unless `params` is null, the parameters of
-// schedules are checked against it.
+// Reads `on` into Triggers, except for their `name` and `status_name`. Unless `params` is null, the
+// parameters of schedules are checked against it.
 Triggers ReadTriggers(const Field& on, const Params* params);
+
+// Reads `status_name`. Empty if it is absent or invalid.
+std::string ReadStatusName(const Field& field);
 
 }  // namespace buildml::pipeline
 

@@ -14,18 +14,20 @@
 namespace buildml::pipeline {
 namespace {
 
-// Each method says why the event does not pass one part of the filter, or nothing.
+// Each private method says why the event does not pass one part of the filter, or nothing.
 class FilterMismatches {
  public:
   FilterMismatches(const Event& event, const EventFilter& filter)
       : event_(event), filter_(filter), where_(absl::StrCat("on.", EventName(event.kind))) {}
 
-  std::string First() const {
+  Verdict Judge() const {
     for (const auto part : {&FilterMismatches::Source, &FilterMismatches::Ref,
                             &FilterMismatches::Labels, &FilterMismatches::Paths}) {
-      if (std::string reason = (this->*part)(); !reason.empty()) return reason;
+      std::string reason = (this->*part)();
+      if (reason.empty()) continue;
+      return {.reason = std::move(reason), .lacks_label = part == &FilterMismatches::Labels};
     }
-    return "";
+    return {.starts = true};
   }
 
  private:
@@ -50,7 +52,8 @@ class FilterMismatches {
     absl::string_view name = event_.ref;
     if (absl::ConsumePrefix(&name, "refs/heads/")) {
       if (filter_.tags && !filter_.branches) return where_ + " is for tags, and this is a branch";
-      const bool is_base = event_.kind == Event::Kind::kPullRequest;
+      const bool is_base =
+          event_.kind == Event::Kind::kPullRequest || event_.kind == Event::Kind::kMergeGroup;
       return Name(filter_.branches, "branches", is_base ? "base branch" : "branch", name);
     }
     if (absl::ConsumePrefix(&name, "refs/tags/")) {
@@ -102,6 +105,9 @@ absl::StatusOr<Triggers> Triggers::Read(const std::string& path, absl::string_vi
   if (!CheckIsPipeline(root, path, whole_file) || HoldsUnknown(on)) return whole_file.ToStatus();
   Diagnostics diagnostics;
   Triggers triggers = ReadTriggers(Field(on, "on", diagnostics), /*params=*/nullptr);
+  if (const Value* const status_name = root.Find("status_name")) {
+    triggers.status_name = ReadStatusName(Field(*status_name, "status_name", diagnostics));
+  }
   RETURN_IF_ERROR(diagnostics.ToStatus());
   const Value* const name = root.Find("name");
   triggers.name = ReadName(Field(name == nullptr ? Value() : *name, "name", whole_file), path);
@@ -113,8 +119,7 @@ Verdict Triggers::Match(const Event& event) const {
   if (filter == filters.end()) {
     return {.reason = absl::StrCat("it has no on.", EventName(event.kind))};
   }
-  std::string reason = FilterMismatches(event, filter->second).First();
-  return {.starts = reason.empty(), .reason = std::move(reason)};
+  return FilterMismatches(event, filter->second).Judge();
 }
 
 }  // namespace buildml::pipeline

@@ -20,11 +20,12 @@ namespace buildml::pipeline {
 
 // Something that happened to a repository.
 struct Event {
-  enum class Kind : uint8_t { kPush, kPullRequest, kBuildkite, kExternal };
+  enum class Kind : uint8_t { kPush, kPullRequest, kMergeGroup, kRelease, kBuildkite, kExternal };
   using Paths = std::optional<std::vector<std::string>>;
 
   Kind kind = Kind::kPush;
-  // The full name of the ref. For a pull request, the branch that it would be merged into.
+  // The full name of the ref. For a pull request or a merge group, the branch that it would be
+  // merged into.
   std::string ref;
   // Gives the changed files. If it is null or returns nullopt, they are unknown and every path
   // filter passes. It is called at most once, and only when the answer decides the match.
@@ -35,7 +36,8 @@ struct Event {
   // The label that was added to a pull request, if the event is only that.
   std::string added_label;
 
-  // Buildkite's name for the event, such as "build.finished", or what another CI chose to call it.
+  // The action of a release or a merge group, Buildkite's name for the event, such as
+  // "build.finished", or what another CI chose to call it.
   std::string type;
   // For a Buildkite event: the slug of its pipeline, and the state of its build.
   std::string pipeline;
@@ -46,6 +48,8 @@ struct Verdict {
   bool starts = false;
   // The reason for no match, as in: branch "dev" does not match on.push.branches.
   std::string reason;
+  // Whether the pull request's labels are the reason.
+  bool lacks_label = false;
 };
 
 // The filters that an event of one kind must pass. An absent filter passes everything.
@@ -69,8 +73,9 @@ struct Schedule {
 
 // The events and schedules that start a pipeline. Immutable and thread-safe.
 struct Triggers {
-  // Reads only the `on` and `name` of one file, so a fault elsewhere in it is left for the run to
-  // report. The errors are as for Graph::Load. A file without `on` is started by nothing.
+  // Reads only the `on`, `name` and `status_name` of one file, so a fault elsewhere in it is left
+  // for the run to report. The errors are as for Graph::Load. A file without `on` is started by
+  // nothing.
   static absl::StatusOr<Triggers> Read(const std::string& path, absl::string_view text,
                                        const Limits& limits = {});
 
@@ -78,11 +83,15 @@ struct Triggers {
 
   // The pipeline's name, the same as Graph::name.
   std::string name;
+  // The name that the file chooses for its commit status, or empty.
+  std::string status_name;
+  // Whether a pull request's run builds its merge into the base branch, in place of its head.
+  bool builds_merge = false;
   std::map<Event::Kind, EventFilter> filters;
   std::vector<Schedule> schedules;
 };
 
-// "push", "pull_request", "buildkite" or "external": its key under `on`, and `event.name`.
+// The kind's key under `on`, such as "pull_request", which is also `event.name`.
 absl::string_view EventName(Event::Kind kind);
 
 }  // namespace buildml::pipeline

@@ -42,6 +42,7 @@ class RunDrawing {
         Fact("Repository", Link(repository, run_.repository())) + Fact("Source", SourceOf(run_)) +
             Fact("Commit",
                  Tag("code", run_.commit()) + (run_.dirty() ? " with uncommitted changes" : "")) +
+            Fact("Built as the merge", run_.merge_commit()) +
             Fact("Pipeline", Html(absl::StrCat(run_.pipeline(), ", run ", run_.id()))) +
             Fact("Parameters", params) +
             Fact("Started", Age(run_.create_time(), view_.now) + (" (" + cause + ")")) +

@@ -70,8 +70,9 @@ std::vector<StatusSource> CombineStatuses(const v1::Repo& repo,
   for (const auto& [ref, of_ref] : by_ref) {
     if (TrustOfSource(repo, of_ref.front()) != changed_trust) continue;
     v1::CommitStatus& status = shown.emplace_back(WorstOf(of_ref)).status;
-    status.set_context(
-        absl::StrCat(absl::StripSuffix(status.context(), ")"), ", ", RefInName(ref), ")"));
+    absl::string_view name = status.context();
+    const char* const joint = absl::ConsumeSuffix(&name, ")") ? ", " : " (";
+    status.set_context(absl::StrCat(name, joint, RefInName(ref), ")"));
   }
   return shown;
 }

@@ -18,14 +18,14 @@
 namespace buildml::server {
 namespace {
 
-// A status for the run, with no state yet. It is named after the pipeline's file, since a broken
-// file has no `name`.
+// A status for the run, with no state yet.
 v1::CommitStatus BlankStatus(const v1::Run& run) {
   v1::CommitStatus status;
   status.set_commit(run.commit());
   status.set_run_id(run.id());
-  const std::string file = run.pipeline().empty() ? "" : "/" + Path(run.pipeline()).stem().string();
-  status.set_context(absl::StrCat("buildml", file, " (", run.event(), ")"));
+  status.set_context(run.status_name().empty()
+                         ? absl::StrCat(DefaultStatusName(run.pipeline()), " (", run.event(), ")")
+                         : run.status_name());
   return status;
 }
 
@@ -49,23 +49,9 @@ v1::CommitStatus StatusOfRun(const v1::Run& run) {
   return status;
 }
 
-// The fields that a run of the delivery would have, but for its pipeline.
-v1::Run RunOfDelivery(const v1::Delivery& delivery) {
-  const v1::Event& event = delivery.event();
-  v1::Run run;
-  run.set_repository(delivery.repository());
-  run.set_event(EnumWord(event.kind()));
-  run.set_ref(event.ref());
-  run.set_commit(event.commit());
-  run.set_delivery_id(delivery.id());
-  if (event.has_pull_request() && !event.pull_request().same_repository()) {
-    run.set_scope(kForkScopePrefix + event.ref());
-  }
-  return run;
-}
-
 // A hash that is equal for runs that are tries at the same thing, so that the latest one's status
-// replaces the others'. It differs between two schedules, or two types of external event.
+// replaces the others'. It differs between two schedules, two types of external event, or two
+// actions on a release.
 std::string VariantOf(const v1::Run& run, const v1::Event& event) {
   Sha256 hash;
   hash.UpdateField(run.pipeline());
@@ -76,6 +62,9 @@ std::string VariantOf(const v1::Run& run, const v1::Event& event) {
   }
   for (const char* const name : {"cron", "type", "pipeline"}) {
     hash.UpdateField(event.values().contains(name) ? event.values().at(name) : "");
+  }
+  if (event.kind() == v1::EVENT_KIND_RELEASE && event.values().contains("action")) {
+    hash.UpdateField(event.values().at("action"));
   }
   return hash.Finish().substr(0, 16);
 }
@@ -152,17 +141,38 @@ LoopObserver StatusObserver(Notifier& notifier) {
               }};
 }
 
-absl::Status ReportFailedStarts(Database& database, const v1::Delivery& delivery, absl::Time now) {
-  v1::Run run = RunOfDelivery(delivery);
-  for (const v1::PipelineOutcome& outcome : delivery.pipelines()) {
-    if (!outcome.failed()) continue;
-    run.set_pipeline(outcome.pipeline());
-    v1::CommitStatus status = BlankStatus(run);
-    status.set_state(v1::STATUS_STATE_FAILED);
-    status.set_description(outcome.reason().substr(0, outcome.reason().find('\n')));
-    RETURN_IF_ERROR(ReportStatus(database, run, status, now));
+std::string DefaultStatusName(const std::string& pipeline) {
+  return pipeline.empty() ? "buildml" : "buildml/" + Path(pipeline).stem().string();
+}
+
+v1::Run RunOfDelivery(const v1::Delivery& delivery) {
+  const v1::Event& event = delivery.event();
+  v1::Run run;
+  run.set_repository(delivery.repository());
+  run.set_event(EnumWord(event.kind()));
+  run.set_ref(event.ref());
+  run.set_commit(event.commit());
+  run.set_delivery_id(delivery.id());
+  if (event.has_pull_request() && !event.pull_request().same_repository()) {
+    run.set_scope(kForkScopePrefix + event.ref());
   }
-  return absl::OkStatus();
+  return run;
+}
+
+absl::Status ReportUnstarted(Database& database, const v1::Run& run, absl::Time now) {
+  const std::string reason = run.reason().substr(0, run.reason().find('\n'));
+  v1::CommitStatus status = BlankStatus(run);
+  if (run.state() == v1::RUN_STATE_SUCCEEDED) {
+    status.set_state(v1::STATUS_STATE_SUCCEEDED);
+    status.set_description("Skipped: " + reason);
+  } else if (run.state() == v1::RUN_STATE_WAITING) {
+    status.set_state(v1::STATUS_STATE_RUNNING);
+    status.set_description("Waiting: " + reason);
+  } else {
+    status.set_state(v1::STATUS_STATE_FAILED);
+    status.set_description(reason);
+  }
+  return ReportStatus(database, run, status, now);
 }
 
 absl::Status ReportDelivery(Database& database, const v1::Delivery& delivery, v1::StatusState state,

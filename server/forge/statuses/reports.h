@@ -6,6 +6,7 @@
 
 #include <string>
 
+#include "buildml/v1/runs.pb.h"
 #include "buildml/v1/triggers.pb.h"
 #include "server/loop/loop_context.h"
 #include "server/loop/notifier.h"
@@ -18,8 +19,17 @@ inline constexpr char kOutboxTopic[] = "status outbox";
 // Queues the status of each run that a delivery started, whenever that changes.
 LoopObserver StatusObserver(Notifier& notifier);
 
-// Queues a failed status for each pipeline of the delivery that could not start.
-absl::Status ReportFailedStarts(Database& database, const v1::Delivery& delivery, absl::Time now);
+// The name of a pipeline's status, less its event, when the pipeline chooses none. It comes from
+// the file's path, since a broken file has no `name`.
+std::string DefaultStatusName(const std::string& pipeline);
+
+// The fields that a run of the delivery would have, but for its pipeline.
+v1::Run RunOfDelivery(const v1::Delivery& delivery);
+
+// Queues the status of a pipeline that has no run. `run` has the fields that one would have had,
+// and a `reason`. Its state is FAILED if it could not start, SUCCEEDED if it was skipped, or
+// WAITING if it lacks a label.
+absl::Status ReportUnstarted(Database& database, const v1::Run& run, absl::Time now);
 
 // Queues the status of the delivery itself, which stands in for those of pipelines that cannot be
 // read. SUCCEEDED and CANCELLED are queued only to replace an earlier status of that name.

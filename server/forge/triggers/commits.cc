@@ -5,6 +5,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "server/storage/git/history.h"
+#include "server/storage/git/queue_branch.h"
 
 namespace buildml::server {
 namespace {
@@ -63,16 +64,21 @@ absl::StatusOr<std::string> TipOfBranch(const git::Repository& mirror, const std
   return found[0];
 }
 
+std::string BaseBranchOf(const v1::Event& event) {
+  const std::optional<QueueBranch> queue = ParseQueueBranch(event.ref());
+  return queue ? queue->base : event.pull_request().base_branch();
+}
+
 pipeline::Event::Paths PathsOfEvent(const EventCommit& at, const v1::Repo& repo,
                                     const v1::Event& event) {
-  const bool is_pull = event.has_pull_request();
-  if (!is_pull && !event.before().empty()) {
+  const bool has_base = event.has_pull_request() || IsQueueBranch(event.ref());
+  if (!has_base && !event.before().empty()) {
     return DifferingPaths(at.mirror, event.before(), at.commit);
   }
-  // A pull request or a new branch is compared with the point where it left its base branch or the
-  // default branch.
+  // A pull request, a merge group or a new branch is compared with the point where it left its base
+  // branch or the default branch.
   const absl::StatusOr<std::string> other =
-      TipOfBranch(at.mirror, is_pull ? event.pull_request().base_branch() : repo.default_branch());
+      TipOfBranch(at.mirror, has_base ? BaseBranchOf(event) : repo.default_branch());
   if (!other.ok() || other->empty()) return std::nullopt;
   const std::optional<std::string> base = FindMergeBase(at.mirror, *other, at.commit);
   if (!base || *base == at.commit) return std::nullopt;
@@ -107,6 +113,17 @@ absl::StatusOr<pipeline::Triggers> ReadPipelineTriggers(const git::Repository& m
   }
   RETURN_IF_ERROR(text.status());
   return pipeline::Triggers::Read(path, *text, limits);
+}
+
+absl::StatusOr<TriggersByFile> ReadAllTriggers(const git::Repository& mirror,
+                                               const std::string& commit,
+                                               const pipeline::Limits& limits) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> paths, ListPipelineFiles(mirror, commit));
+  TriggersByFile all;
+  for (const std::string& path : paths) {
+    all.emplace(path, ReadPipelineTriggers(mirror, commit, path, limits));
+  }
+  return all;
 }
 
 }  // namespace buildml::server

@@ -3,6 +3,7 @@
 #ifndef SERVER_FORGE_TRIGGERS_COMMITS_H_
 #define SERVER_FORGE_TRIGGERS_COMMITS_H_
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -27,9 +28,13 @@ absl::StatusOr<EventCommit> LocateEvent(Mirrors& mirrors, const v1::Repo& repo,
                                         const v1::Event& event,
                                         const Mirrors::Cancelled& cancelled);
 
-// The files that a push or a pull request changes, if that can be told.
+// The files that a push, a pull request or a merge group changes, if that can be told.
 pipeline::Event::Paths PathsOfEvent(const EventCommit& at, const v1::Repo& repo,
                                     const v1::Event& event);
+
+// The short name of the branch that the event's pull request or merge group would be merged into.
+// Empty for any other event.
+std::string BaseBranchOf(const v1::Event& event);
 
 // The commit at the tip of `branch`. Empty if the mirror has no such branch.
 absl::StatusOr<std::string> TipOfBranch(const git::Repository& mirror, const std::string& branch);
@@ -42,6 +47,12 @@ absl::StatusOr<pipeline::Triggers> ReadPipelineTriggers(const git::Repository& m
                                                         const std::string& commit,
                                                         const std::string& path,
                                                         const pipeline::Limits& limits);
+
+// The result of ReadPipelineTriggers for each pipeline file of a commit, by path.
+using TriggersByFile = std::map<std::string, absl::StatusOr<pipeline::Triggers>>;
+absl::StatusOr<TriggersByFile> ReadAllTriggers(const git::Repository& mirror,
+                                               const std::string& commit,
+                                               const pipeline::Limits& limits);
 
 }  // namespace buildml::server
 

@@ -45,12 +45,13 @@ absl::StatusOr<std::optional<int64_t>> EarlierRuns::Newer(const EventCommit& at)
   return std::nullopt;
 }
 
-absl::StatusOr<std::optional<int64_t>> EarlierRuns::Twin(Database& database) const {
+absl::StatusOr<std::optional<int64_t>> EarlierRuns::Twin(Database& database, v1::EventKind kind,
+                                                         bool is_fork) const {
   const v1::Event& event = delivery_->event();
-  if (event.kind() != v1::EVENT_KIND_PUSH && event.kind() != v1::EVENT_KIND_PULL_REQUEST) {
+  const bool is_group = kind == v1::EVENT_KIND_MERGE_GROUP;
+  if (kind != v1::EVENT_KIND_PUSH && kind != v1::EVENT_KIND_PULL_REQUEST && !is_group) {
     return std::nullopt;
   }
-  const bool is_fork = event.has_pull_request() && !event.pull_request().same_repository();
   // An API call or a reopened pull request asks for another try, so for those an earlier run that
   // failed or was cancelled does not count.
   const bool tries_again = delivery_->source() == v1::DELIVERY_SOURCE_API ||
@@ -60,17 +61,29 @@ absl::StatusOr<std::optional<int64_t>> EarlierRuns::Twin(Database& database) con
     if (run.commit() != event.commit()) break;
     const bool ended_badly = !record.cancel_reason().empty() ||
                              (HasEnded(run.state()) && run.state() != v1::RUN_STATE_SUCCEEDED);
-    if (run.event() != EnumWord(event.kind()) || (tries_again && ended_badly) ||
+    // The run of a group that was destroyed does not answer for the same commit queued again.
+    if (is_group && !record.cancel_reason().empty()) continue;
+    if (run.event() != EnumWord(kind) || (tries_again && ended_badly) ||
         is_fork != (TrustOf(run.scope()) == Trust::kFork)) {
       continue;
     }
     ASSIGN_OR_RETURN(const records::RunPlan plan, ReadRunPlan(database, RunId{run.id()}));
+    if (!run.merge_commit().empty() &&
+        ValueOf(plan.event_values(), "base_ref") != event.pull_request().base_branch()) {
+      break;
+    }
     const auto was_known = [&plan](const std::string& label) {
       return absl::c_linear_search(plan.labels(), label);
     };
     if (absl::c_all_of(event.pull_request().added_labels(), was_known)) return run.id();
   }
   return std::nullopt;
+}
+
+bool EarlierRuns::HasRunOf(v1::EventKind kind) const {
+  return absl::c_any_of(runs_, [this, name = EnumWord(kind)](const records::RunRecord& record) {
+    return record.run().commit() == delivery_->event().commit() && record.run().event() == name;
+  });
 }
 
 absl::StatusOr<std::optional<int64_t>> EarlierRuns::Unchanged(Database& database) const {

@@ -24,8 +24,12 @@ class EarlierRuns {
   // The latest run, if its commit comes after the delivery's. A new run would count as newer than
   // it, and so would cancel it and move its tags back.
   absl::StatusOr<std::optional<int64_t>> Newer(const EventCommit& at) const;
-  // The run that the same push or pull request started through another delivery, as from polling.
-  absl::StatusOr<std::optional<int64_t>> Twin(Database& database) const;
+  // The run that the same push, pull request or merge group started through another delivery, as
+  // from polling. `kind` and `is_fork` are those that a new run would have.
+  absl::StatusOr<std::optional<int64_t>> Twin(Database& database, v1::EventKind kind,
+                                              bool is_fork) const;
+  // Whether there is a run of this kind of event at the delivery's commit.
+  bool HasRunOf(v1::EventKind kind) const;
   // The last run of the delivery's schedule, if that was at the same commit.
   absl::StatusOr<std::optional<int64_t>> Unchanged(Database& database) const;
 

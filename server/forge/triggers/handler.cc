@@ -8,6 +8,7 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "server/forge/statuses/reports.h"
+#include "server/forge/triggers/merge_groups.h"
 #include "server/forge/triggers/missed_pushes.h"
 #include "server/forge/triggers/pipeline_starter.h"
 #include "server/forge/triggers/pull_requests.h"
@@ -15,6 +16,7 @@
 #include "server/storage/db/commit_statuses.h"
 #include "server/storage/db/deliveries.h"
 #include "server/storage/git/history.h"
+#include "server/storage/git/queue_branch.h"
 
 namespace buildml::server {
 namespace {
@@ -23,28 +25,42 @@ namespace {
 constexpr int kTriesWhileDown = 30;
 constexpr absl::Duration kLongestRetryDelay = absl::Minutes(15);
 
-absl::Status CancelPullRequest(Loop& loop, v1::Delivery& delivery) {
+// Cancels the runs of a pull request that was closed, or of a merge group that was destroyed.
+absl::Status CancelRunsOfRef(Loop& loop, v1::Delivery& delivery) {
+  const v1::Event& event = delivery.event();
+  const bool is_group = IsQueueBranch(event.ref());
+  const auto is_of_event = [&](const v1::Run& run) {
+    if (run.repository() != delivery.repository() || run.ref() != event.ref()) return false;
+    const std::string& commit = CommitOfDestroyedGroup(event);
+    return !is_group || (run.event() == EnumWord(v1::EVENT_KIND_MERGE_GROUP) &&
+                         (commit.empty() || run.commit() == commit));
+  };
   std::vector<int64_t> ids;
   RETURN_IF_ERROR(loop.Call([&](LoopContext& ctx) {
     for (const auto& [id, live] : ctx.scheduler.runs()) {
-      const v1::Run& run = live.run();
-      if (run.repository() == delivery.repository() && run.ref() == delivery.event().ref() &&
-          !HasEnded(run.state())) {
-        ids.push_back(run.id());
-      }
+      if (is_of_event(live.run()) && !HasEnded(live.run().state())) ids.push_back(live.run().id());
     }
     for (const int64_t id : ids) {
       // A second cancel would stop the jobs that clean up after the first.
       if (!ctx.scheduler.runs().at(RunId{id}).record().cancel_reason().empty()) continue;
-      ctx.scheduler.Cancel(RunId{id}, {}, ctx.now, "its pull request was closed");
+      ctx.scheduler.Cancel(
+          RunId{id}, {}, ctx.now,
+          is_group ? "its merge group was destroyed" : "its pull request was closed");
     }
-    return ForgetStatusesOfRef(ctx.database, delivery.repository(), delivery.event().ref(),
-                               ctx.now);
+    return ForgetStatusesOfRef(ctx.database, delivery.repository(), event.ref(), ctx.now);
   }));
-  delivery.set_reason(ids.empty() ? "it was closed, with no run under way"
-                                  : absl::StrCat("it was closed, which cancelled run ",
-                                                 absl::StrJoin(ids, " and ")));
+  const char* const fate = is_group ? "the merge group was destroyed" : "it was closed";
+  delivery.set_reason(
+      ids.empty() ? absl::StrCat(fate, ", with no run under way")
+                  : absl::StrCat(fate, ", which cancelled run ", absl::StrJoin(ids, " and ")));
   return absl::OkStatus();
+}
+
+// Whether the event takes a release back, after which its tag may be gone too.
+bool WithdrawsRelease(const v1::Event& event) {
+  const auto action = event.values().find("action");
+  return event.kind() == v1::EVENT_KIND_RELEASE && action != event.values().end() &&
+         (action->second == "deleted" || action->second == "unpublished");
 }
 
 bool HasCommit(const Mirrors& mirrors, const v1::Repo& repo, const std::string& commit) {
@@ -90,12 +106,13 @@ std::optional<v1::StatusState> StateToReport(const v1::Delivery& delivery,
 }
 
 absl::Status StoreEffects(LoopContext& ctx, const v1::Repo& repo, const v1::Delivery& delivery,
-                          const absl::Status& acted, CommitFound found) {
+                          const absl::Status& acted, CommitFound found,
+                          const std::vector<v1::Run>& unstarted) {
   if (const std::optional<v1::StatusState> state = StateToReport(delivery, acted, found)) {
     RETURN_IF_ERROR(ReportDelivery(ctx.database, delivery, *state, ctx.now));
   }
   if (delivery.state() == v1::DELIVERY_STATE_PENDING) return absl::OkStatus();
-  RETURN_IF_ERROR(ReportFailedStarts(ctx.database, delivery, ctx.now));
+  for (const v1::Run& run : unstarted) RETURN_IF_ERROR(ReportUnstarted(ctx.database, run, ctx.now));
   const v1::Event& event = delivery.event();
   if (event.deleted())
     RETURN_IF_ERROR(ForgetStatusesOfRef(ctx.database, repo.name(), event.ref(), ctx.now));
@@ -107,8 +124,16 @@ absl::Status StoreEffects(LoopContext& ctx, const v1::Repo& repo, const v1::Deli
 }  // namespace
 
 absl::Status DeliveryHandler::ActOn(const v1::Repo& repo, v1::Delivery& delivery,
-                                    const Mirrors::Cancelled& cancelled, CommitFound& found) {
+                                    const Mirrors::Cancelled& cancelled, CommitFound& found,
+                                    std::vector<v1::Run>& unstarted) {
   v1::Event& event = *delivery.mutable_event();
+  if (IsQueueBranch(event.ref())) {
+    if (event.deleted()) return CancelRunsOfRef(loop_, delivery);
+    ASSIGN_OR_RETURN(const std::vector<v1::Delivery> others,
+                     readers_.Get(DeliveriesOfRef, repo.name(), event.ref()));
+    if (WasGroupDestroyed(others, delivery))
+      delivery.set_reason("the merge group has been destroyed");
+  }
   if (event.deleted()) delivery.set_reason(event.ref() + " was deleted");
   if (event.has_pull_request()) {
     ASSIGN_OR_RETURN(const std::vector<v1::Delivery> others,
@@ -119,7 +144,7 @@ absl::Status DeliveryHandler::ActOn(const v1::Repo& repo, v1::Delivery& delivery
     }
   }
   if (!delivery.reason().empty()) return absl::OkStatus();
-  if (event.pull_request().closed()) return CancelPullRequest(loop_, delivery);
+  if (event.pull_request().closed()) return CancelRunsOfRef(loop_, delivery);
   if (event.has_pull_request()) {
     if (!event.pull_request().same_repository() && !repo.fork_builds()) {
       RefuseFork(repo, delivery);
@@ -131,13 +156,17 @@ absl::Status DeliveryHandler::ActOn(const v1::Repo& repo, v1::Delivery& delivery
         [&delivery](LoopContext& ctx) { return UpdateDelivery(ctx.database, delivery, ctx.now); }));
   }
   const absl::StatusOr<EventCommit> at = LocateEvent(mirrors_, repo, event, cancelled);
+  if (absl::IsNotFound(at.status()) && WithdrawsRelease(event)) {
+    delivery.set_reason(Printable(at.status().message()));
+    return absl::OkStatus();
+  }
   if (absl::IsNotFound(at.status()) && HasCommit(mirrors_, repo, event.commit())) {
     found = CommitFound::kElsewhere;
   }
   RETURN_IF_ERROR(at.status());
   found = at->commit == at->tip ? CommitFound::kAtTip : CommitFound::kOnRef;
   event.set_commit(at->commit);
-  return StartPipelines(readers_, runs_, limits_, repo, *at, delivery);
+  return StartPipelines(readers_, runs_, limits_, repo, *at, delivery, unstarted);
 }
 
 absl::Status DeliveryHandler::Handle(const v1::Repo& repo, v1::Delivery delivery,
@@ -145,7 +174,8 @@ absl::Status DeliveryHandler::Handle(const v1::Repo& repo, v1::Delivery delivery
   delivery.clear_reason();
   delivery.clear_pipelines();
   CommitFound found = CommitFound::kNo;
-  absl::Status acted = ActOn(repo, delivery, cancelled, found);
+  std::vector<v1::Run> unstarted;
+  absl::Status acted = ActOn(repo, delivery, cancelled, found, unstarted);
   if (!acted.ok() && cancelled()) return acted;
 
   const absl::Duration delay =
@@ -164,7 +194,7 @@ absl::Status DeliveryHandler::Handle(const v1::Repo& repo, v1::Delivery delivery
   }
   RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
     RETURN_IF_ERROR(UpdateDelivery(ctx.database, delivery, ctx.now + delay));
-    return StoreEffects(ctx, repo, delivery, acted, found);
+    return StoreEffects(ctx, repo, delivery, acted, found, unstarted);
   }));
   notifier_.Notify(DeliveryTopic(delivery.id()));
   notifier_.Notify(kOutboxTopic);

@@ -4,6 +4,7 @@
 #define SERVER_FORGE_TRIGGERS_HANDLER_H_
 
 #include <cstdint>
+#include <vector>
 
 #include "buildml/v1/triggers.pb.h"
 #include "common/pipeline/triggers.h"
@@ -46,7 +47,8 @@ class DeliveryHandler {
 
  private:
   absl::Status ActOn(const v1::Repo& repo, v1::Delivery& delivery,
-                     const Mirrors::Cancelled& cancelled, CommitFound& found);
+                     const Mirrors::Cancelled& cancelled, CommitFound& found,
+                     std::vector<v1::Run>& unstarted);
 
   Readers& readers_;
   Loop& loop_;

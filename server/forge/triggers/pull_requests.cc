@@ -56,4 +56,9 @@ std::string ReconcilePullRequest(const std::vector<v1::Delivery>& others, v1::De
   return absl::c_any_of(pull.added_labels(), is_there) ? "" : "the label is gone again" + evidence;
 }
 
+bool IsOwnPullRequest(const std::vector<v1::Delivery>& deliveries) {
+  const v1::Delivery* const latest = LatestFromForge(deliveries);
+  return latest != nullptr && latest->event().pull_request().same_repository();
+}
+
 }  // namespace buildml::server

@@ -15,6 +15,10 @@ namespace buildml::server {
 // there is none.
 std::string ReconcilePullRequest(const std::vector<v1::Delivery>& others, v1::Delivery& delivery);
 
+// Whether the latest of a pull request's deliveries that came from GitHub or GitLab says that its
+// head is in the repository itself.
+bool IsOwnPullRequest(const std::vector<v1::Delivery>& deliveries);
+
 }  // namespace buildml::server
 
 #endif  // SERVER_FORGE_TRIGGERS_PULL_REQUESTS_H_

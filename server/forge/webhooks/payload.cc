@@ -11,6 +11,7 @@
 #include "common/http_server/route.h"
 #include "server/forge/webhooks/json_fields.h"
 #include "server/forge/webhooks/webhook.h"
+#include "server/storage/git/queue_branch.h"
 #include "server/storage/git/remote.h"
 
 namespace buildml::server {
@@ -62,12 +63,13 @@ void SetPullRequest(bool on_gitlab, const std::string& number, v1::Event& event)
 }
 
 // Sets a pull request's action, given by GitHub's name for it, and whether it calls for a build.
-void SetAction(const std::string& action, v1::Event& event) {
+void SetAction(const std::string& action, bool has_new_base, v1::Event& event) {
   v1::PullRequest& request = *event.mutable_pull_request();
   (*event.mutable_values())["action"] = action;
   if (action == "closed") request.set_closed(true);
   const bool builds = action == "opened" || action == "reopened" || action == "synchronize" ||
-                      (action == "labeled" && !request.added_labels().empty());
+                      (action == "labeled" && !request.added_labels().empty()) ||
+                      (action == "edited" && has_new_base);
   request.set_unchanged(request.closed() ? action != "closed" : !builds);
 }
 
@@ -99,7 +101,7 @@ absl::StatusOr<Payload> GitHubPullRequest(absl::string_view json) {
                  "pull_request.number", "pull_request.state", "pull_request.title",
                  "pull_request.updated_at", "pull_request.labels[].name", "pull_request.head.sha",
                  "pull_request.head.ref", "pull_request.head.repo.id", "pull_request.base.ref",
-                 "pull_request.base.repo.id"}));
+                 "pull_request.base.repo.id", "changes.base.ref.from"}));
   const auto text = [&fields](const char* name) {
     return fields.Text(absl::StrCat("pull_request.", name));
   };
@@ -125,7 +127,67 @@ absl::StatusOr<Payload> GitHubPullRequest(absl::string_view json) {
     request.add_added_labels(fields.Text("label.name"));
   }
   SetUpdateTime(text("updated_at"), request);
-  SetAction(action, event);
+  SetAction(action, !fields.Text("changes.base.ref.from").empty(), event);
+  return payload;
+}
+
+// A release of `tag`. `action` is GitHub's name for what happened to it.
+Payload ReleasePayload(const std::string& tag, const std::string& action,
+                       const std::map<std::string, std::string>& values) {
+  Payload payload;
+  v1::Event& event = payload.event;
+  event.set_kind(v1::EVENT_KIND_RELEASE);
+  event.set_ref("refs/tags/" + tag);
+  event.mutable_values()->insert(values.begin(), values.end());
+  (*event.mutable_values())["action"] = action;
+  return payload;
+}
+
+// The payload names no commit: its `target_commitish` is only where a new tag would be put.
+absl::StatusOr<Payload> GitHubRelease(absl::string_view json) {
+  ASSIGN_OR_RETURN(
+      const JsonFields fields,
+      JsonFields::Read(json, {"action", "repository.full_name", "sender.login", "release.id",
+                              "release.tag_name", "release.name", "release.draft",
+                              "release.prerelease", "release.html_url", "release.upload_url"}));
+  const auto text = [&fields](const char* name) {
+    return fields.Text(absl::StrCat("release.", name));
+  };
+  const std::string action = fields.Text("action");
+  if (text("draft") == "true" && action != "unpublished") {
+    return Payload{.ignored = "a draft release starts nothing until it is published"};
+  }
+  Payload payload = ReleasePayload(text("tag_name"), action,
+                                   {{"title", text("name")},
+                                    {"url", text("html_url")},
+                                    {"prerelease", text("prerelease") == "true" ? "true" : "false"},
+                                    {"release_id", text("id")},
+                                    {"upload_url", text("upload_url")}});
+  payload.project = fields.Text("repository.full_name");
+  payload.event.set_actor(fields.Text("sender.login"));
+  return payload;
+}
+
+absl::StatusOr<Payload> GitHubMergeGroup(absl::string_view json) {
+  ASSIGN_OR_RETURN(const JsonFields fields,
+                   JsonFields::Read(json, {"action", "repository.full_name", "sender.login",
+                                           "merge_group.head_ref", "merge_group.head_sha"}));
+  const std::string action = fields.Text("action");
+  if (action != "checks_requested" && action != "destroyed")
+    return Ignored("merge_group." + action);
+  Payload payload = {.project = fields.Text("repository.full_name")};
+  v1::Event& event = payload.event;
+  event.set_kind(v1::EVENT_KIND_MERGE_GROUP);
+  event.set_ref(fields.Text("merge_group.head_ref"));
+  event.set_commit(fields.Text("merge_group.head_sha"));
+  event.set_deleted(action == "destroyed");
+  event.set_actor(fields.Text("sender.login"));
+  (*event.mutable_values())["action"] = action;
+  if (!IsQueueBranch(event.ref())) {
+    return absl::InvalidArgumentError(absl::StrCat("the merge group's ref ", Quote(event.ref()),
+                                                   " is not under ", kQueueBranchPrefix));
+  }
+  if (event.commit().empty()) return absl::InvalidArgumentError("the merge group names no commit");
   return payload;
 }
 
@@ -144,6 +206,8 @@ absl::StatusOr<Payload> FromGitHub(const Webhook& webhook) {
   }
   if (name == "push") return GitHubPush(json);
   if (name == "pull_request") return GitHubPullRequest(json);
+  if (name == "release") return GitHubRelease(json);
+  if (name == "merge_group") return GitHubMergeGroup(json);
   RETURN_IF_ERROR(JsonFields::Read(json, {}).status());
   return Ignored(name);
 }
@@ -186,7 +250,26 @@ Payload GitLabMergeRequest(const JsonFields& fields) {
   const std::string action = GitLabAction(fields, request);
   if (action != "labeled") request.clear_added_labels();
   SetUpdateTime(text("updated_at"), request);
-  SetAction(action, event);
+  SetAction(action, !fields.Text("changes.target_branch.previous").empty(), event);
+  return payload;
+}
+
+// GitLab has no drafts and no prereleases, so a release is published when it is created.
+absl::StatusOr<Payload> GitLabRelease(absl::string_view json) {
+  ASSIGN_OR_RETURN(const JsonFields fields,
+                   JsonFields::Read(json, {"action", "id", "tag", "name", "url", "commit.id",
+                                           "project.path_with_namespace"}));
+  const std::map<std::string, std::string> actions = {
+      {"create", "published"}, {"update", "edited"}, {"delete", "deleted"}};
+  const auto action = actions.find(fields.Text("action"));
+  if (action == actions.end()) return Ignored("release." + fields.Text("action"));
+  Payload payload = ReleasePayload(fields.Text("tag"), action->second,
+                                   {{"title", fields.Text("name")},
+                                    {"url", fields.Text("url")},
+                                    {"prerelease", "false"},
+                                    {"release_id", fields.Text("id")}});
+  payload.project = fields.Text("project.path_with_namespace");
+  payload.event.set_commit(fields.Text("commit.id"));
   return payload;
 }
 
@@ -203,6 +286,7 @@ absl::StatusOr<Payload> FromGitLab(const Webhook& webhook) {
                                                    "labels[].title",
                                                    "changes.labels.previous[].title",
                                                    "changes.labels.current[].title",
+                                                   "changes.target_branch.previous",
                                                    "object_attributes.iid",
                                                    "object_attributes.action",
                                                    "object_attributes.state",
@@ -215,6 +299,7 @@ absl::StatusOr<Payload> FromGitLab(const Webhook& webhook) {
                                                    "object_attributes.source_project_id",
                                                    "object_attributes.target_project_id"}));
   const std::string kind = fields.Text("object_kind");
+  if (kind == "release") return GitLabRelease(webhook.body);
   const bool is_push = kind == "push" || kind == "tag_push";
   if (!is_push && kind != "merge_request") return Ignored(kind);
   Payload payload =

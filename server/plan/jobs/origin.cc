@@ -15,6 +15,8 @@
 #include "server/plan/jobs/repo_names.h"
 #include "server/storage/db/repos.h"
 #include "server/storage/git/history.h"
+#include "server/storage/git/merge.h"
+#include "server/storage/git/queue_branch.h"
 
 namespace buildml::server {
 namespace {
@@ -33,10 +35,11 @@ std::optional<int64_t> PullRequestOf(absl::string_view ref) {
 }
 
 // The scope of a run at `found`. A pull request is never protected, whatever the repository's
-// patterns match.
+// patterns match, and neither is a merge queue's branch, which is made of pull requests.
 std::string ScopeOfRef(const v1::Repo& repo, const Mirrors::Resolved& found, bool is_pull_request,
                        bool same_repository) {
-  if (is_pull_request) return same_repository ? found.ref : kForkScopePrefix + found.ref;
+  if (is_pull_request || IsQueueBranch(found.ref))
+    return same_repository ? found.ref : kForkScopePrefix + found.ref;
   if (IsProtected(repo, found.ref)) return kProtectedScope;
   return found.ref.empty() ? "commit:" + found.commit : found.ref;
 }
@@ -59,11 +62,17 @@ RunOrigin AtCommit(const v1::Repo& repo, const Mirrors::Resolved& found) {
   return origin;
 }
 
+absl::Status CheckBuildsForksInQueue(const v1::Repo& repo) {
+  return Annotate(CheckBuildsForks(repo),
+                  "the merge group is not known to hold only the repository's own pull requests");
+}
+
 absl::StatusOr<RunOrigin> FromRepo(const PlanDeps& deps, const v1::RepoRef& wanted) {
   ASSIGN_OR_RETURN(const v1::Repo repo, deps.readers.Get(ReadRepo, wanted.repository()));
   if (PullRequestOf(wanted.ref())) RETURN_IF_ERROR(CheckBuildsForks(repo));
   ASSIGN_OR_RETURN(const Mirrors::Resolved found,
                    deps.mirrors.Resolve(Mirrors::Remote::OfRepo(repo), wanted.ref()));
+  if (IsQueueBranch(found.ref)) RETURN_IF_ERROR(CheckBuildsForksInQueue(repo));
   RunOrigin origin = AtCommit(repo, found);
   origin.run.set_scope(
       ScopeOfRef(repo, found, PullRequestOf(found.ref).has_value(), /*same_repository=*/false));
@@ -173,6 +182,24 @@ std::string EventText(const std::string& text) {
   return IsUtf8(text) && !absl::StrContains(text, '\0') ? text : PrintableLines(text);
 }
 
+// Makes the run's source the merge of its commit into `base`. The run itself stays one of that
+// commit.
+absl::Status MergeSource(Mirrors& mirrors, const std::string& base, RunOrigin& origin) {
+  v1::Checkout& source = *origin.plan.mutable_source();
+  ASSIGN_OR_RETURN(const git::Repository repository, mirrors.Open(source.mirror()));
+  std::string merge;
+  const absl::Status merged = mirrors.WithLock(source.mirror(), nullptr, [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(merge, WriteMergeCommit(repository, base, source.commit()));
+    return absl::OkStatus();
+  });
+  RETURN_IF_ERROR(Annotate(merged, "cannot merge the pull request into its base branch"));
+  RETURN_IF_ERROR(mirrors.Keep(source.mirror(), {merge}));
+  origin.run.set_commit(source.commit());
+  origin.run.set_merge_commit(merge);
+  source.set_commit(merge);
+  return absl::OkStatus();
+}
+
 absl::Status ReadHistory(const PlanDeps& deps, RunOrigin& origin) {
   const std::string& commit = origin.plan.source().commit();
   if (commit.empty()) return absl::OkStatus();
@@ -226,6 +253,8 @@ absl::StatusOr<RunOrigin> OriginOfEvent(const PlanDeps& deps, const RunEvent& ev
   RETURN_IF_ERROR(CheckEvent(event));
   ASSIGN_OR_RETURN(const v1::Repo repo, deps.readers.Get(ReadRepo, event.repository));
   const bool is_pull_request = event.pull_request != 0 || PullRequestOf(event.ref);
+  if (IsQueueBranch(event.ref) && !event.same_repository)
+    RETURN_IF_ERROR(CheckBuildsForksInQueue(repo));
   if (is_pull_request && !event.same_repository) RETURN_IF_ERROR(CheckBuildsForks(repo));
   ASSIGN_OR_RETURN(const Mirrors::Resolved found,
                    CommitOfEvent(deps.mirrors, Mirrors::Remote::OfRepo(repo), event));
@@ -236,6 +265,9 @@ absl::StatusOr<RunOrigin> OriginOfEvent(const PlanDeps& deps, const RunEvent& ev
   run.set_event(event.name);
   run.set_actor(Printable(event.actor));
   run.set_delivery_id(event.delivery_id);
+  run.set_status_name(event.status_name);
+  if (!event.merge_into.empty())
+    RETURN_IF_ERROR(MergeSource(deps.mirrors, event.merge_into, origin));
   for (const auto& [name, value] : event.values) {
     (*origin.plan.mutable_event_values())[EventText(name)] = EventText(value);
   }

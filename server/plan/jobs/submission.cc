@@ -126,7 +126,7 @@ absl::StatusOr<Draft> DraftFrom(const PlanDeps& deps, RunOrigin origin, const st
   ASSIGN_OR_RETURN(pipeline::Graph graph, LoadGraph(deps, path, run, plan));
   run.set_name(graph.name());
   run.set_pipeline(path);
-  run.set_commit(plan.source().commit());
+  if (run.merge_commit().empty()) run.set_commit(plan.source().commit());
   run.set_dirty(!plan.source().snapshot().empty());
   run.set_attempt(1);
   run.set_state(v1::RUN_STATE_WAITING);

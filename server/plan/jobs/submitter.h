@@ -22,7 +22,7 @@ struct Submitter {
 struct RunEvent {
   std::string repository;
   std::string pipeline;  // The pipeline file's path.
-  // "push", "pull_request", "schedule", "buildkite" or "external".
+  // The event's key under a pipeline's `on`, such as "push".
   std::string name;
   // In full: "refs/heads/…", "refs/tags/…", "refs/pull/N/head" or "refs/merge-requests/N/head".
   std::string ref;
@@ -31,13 +31,18 @@ struct RunEvent {
   std::string commit;
   std::map<std::string, std::string> params;
   // Values for the pipeline's `event` context. These names are members of it: action, base_ref and
-  // head_ref (branches' short names), title, before, cron, type, pipeline, state and url. Any other
-  // is read as `event.values.NAME`.
+  // head_ref (branches' short names), title, before, cron, type, pipeline, state, url, head_sha,
+  // base_sha, prerelease, release_id and upload_url. Any other is read as `event.values.NAME`.
   std::map<std::string, std::string> values;
   int64_t pull_request = 0;
-  // Whether a pull request's head is known to be a branch of the repository itself. Without it, a
-  // pull request's ref counts as a fork's.
+  // Whether the head of the pull request, or of each one in a merge queue's branch, is known to be
+  // a branch of the repository itself. Without it, either kind of ref counts as a fork's.
   bool same_repository = false;
+  // When set, the tip of a pull request's base branch. The run then builds the merge of `commit`
+  // into it.
+  std::string merge_into;
+  // As in v1::Run.
+  std::string status_name;
   std::vector<std::string> labels;
   std::string actor;
   int64_t delivery_id = 0;

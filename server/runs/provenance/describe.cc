@@ -44,7 +44,7 @@ void AddImageSubjects(const google::protobuf::Map<std::string, std::string>& ima
 Statement DescribeRun(const v1::Run& run, const records::RunPlan& plan) {
   Statement statement{.repository = run.repository(),
                       .ref = run.ref(),
-                      .commit = run.commit(),
+                      .commit = run.merge_commit().empty() ? run.commit() : run.merge_commit(),
                       .dirty = run.dirty(),
                       .pipeline = run.pipeline(),
                       .params = {run.params().begin(), run.params().end()},

@@ -11,6 +11,7 @@
 #include "absl/time/clock.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
+#include "server/storage/git/queue_branch.h"
 
 namespace buildml::server {
 namespace {
@@ -155,6 +156,7 @@ bool MatchesNamePattern(const std::string& pattern, const std::string& text) {
 }
 
 bool IsProtected(const v1::Repo& repo, const std::string& ref) {
+  if (IsQueueBranch(ref)) return false;
   const auto matches = [&ref](const std::string& pattern) {
     return MatchesNamePattern(pattern.starts_with("refs/") ? pattern : "refs/heads/" + pattern,
                               ref);

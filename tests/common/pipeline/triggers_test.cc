@@ -118,6 +118,25 @@ TEST_CASE("a pull request is filtered by its base and its labels") {
   CHECK_THAT(Judged(on, event), Has(R"(base branch "old")"));
 }
 
+TEST_CASE("a release starts a run only when it is published, unless types says more") {
+  Event event = {.kind = Event::Kind::kRelease, .ref = "refs/tags/v1", .type = "published"};
+  CHECK(Judged("[push, release]", event) == "starts");
+  CHECK(Judged("{release: {tags: 'rc*'}}", event) == R"(tag "v1" does not match on.release.tags)");
+  event.type = "created";
+  CHECK(Judged("release", event) == R"(type "created" does not match on.release.types)");
+  CHECK(Judged("{release: {types: [edited, created]}}", event) == "starts");
+}
+
+TEST_CASE("a merge group is filtered by its base and its files") {
+  const Event event = {.kind = Event::Kind::kMergeGroup,
+                       .ref = "refs/heads/main",
+                       .changed_paths = [] { return Names{"a.md"}; },
+                       .type = "checks_requested"};
+  CHECK(Judged("{merge_group: {types: [checks_requested], branches: main}}", event) == "starts");
+  CHECK_THAT(Judged("{merge_group: {branches: old}}", event), Has(R"(base branch "main")"));
+  CHECK_THAT(Judged("{merge_group: {paths: 'src/**'}}", event), Has("no changed file"));
+}
+
 TEST_CASE("other CIs' events are filtered by what they are") {
   Event event = {.kind = Event::Kind::kBuildkite,
                  .ref = "refs/heads/main",
@@ -184,6 +203,13 @@ TEST_CASE("a fault in on says what to do") {
            {"{push: {tags: 'v[1'}}", "2:19: on.push.tags:"},
            {"{push: {branches: '${{ git.branch }}'}}", "an expression cannot be used"},
            {"{pull_request: {types: opened}}", "opened, reopened"},
+           {"{release: {types: publish}}", R"(did you mean "published")"},
+           {"{release: {types: []}}", "at least one"},
+           {"{merge_group: {types: destroyed}}", "is not one of checks_requested"},
+           {"{pull_request: {merge: head}}", "is not true or false"},
+           {"push\nstatus_name: ci (push)", "has parentheses"},
+           {"push\nstatus_name: c\u00ed", "printable ASCII"},
+           {"push\nstatus_name: '${{ git.branch }}'", "an expression cannot be used"},
            {"schedule", "it needs 1 to 100"},
            {"{schedule: [{branch: a}]}", R"("cron" is required)"},
            {"{schedule: [{cron: '0 24 * * *'}]}", R"("24" does not fit the hour)"},
@@ -213,7 +239,7 @@ jobs:
   CHECK(fixture.JobNamed("a").env == Texts{{"T", "$(id)"}, {"V", "1"}});
 
   for (const char* text : {"event.title", "event.actor", "event.head_ref || 'a'", "event.values.v",
-                           "format('{0}', event.base_ref)"}) {
+                           "format('{0}', event.base_ref)", "event.upload_url"}) {
     CAPTURE(text);
     CHECK_THAT(Fixture::OfJob(std::string("run: \"${{ ") + text + " }}\"").Errors(),
                Has("holds text from the event"));

@@ -5,6 +5,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "server/forge/webhooks/webhook.h"
+#include "server/storage/git/queue_branch.h"
 #include "tests/fuzz/targets/targets.h"
 
 namespace buildml::fuzz {
@@ -35,6 +36,10 @@ bool FuzzWebhook(absl::string_view input) {
     // Protobuf stores a string that is not UTF-8, and then refuses to read it back.
     BUILDML_CHECK(v1::Event().ParseFromString(payload->event.SerializeAsString()));
     BUILDML_CHECK(IsUtf8(payload->project) && IsUtf8(payload->ignored));
+    if (const auto queue = server::ParseQueueBranch(payload->event.ref())) {
+      BUILDML_CHECK(queue->pull_request >= 0 &&
+                    queue->parent.empty() == (queue->pull_request == 0));
+    }
     has_event = has_event || payload->ignored.empty();
   }
   return has_event;
@@ -58,6 +63,15 @@ Target WebhookTarget() {
                     R"({"action":"opened","number":3,"pull_request":{"number":3,"head":{"sha":)",
                     id, R"(,"ref":"fix","repo":{"id":2}},"base":{"ref":"main","sha":)", id,
                     R"(,"repo":{"id":1}},"labels":[{"name":"gpu"}]}})"),
+       absl::StrCat("x-github-event:release\n\n",
+                    R"({"action":"published","release":{"id":1,"tag_name":"v1","draft":false}})"),
+       absl::StrCat("x-github-event:merge_group\n\n",
+                    R"({"action":"checks_requested","merge_group":{"head_sha":)", id,
+                    R"(,"head_ref":"refs/heads/gh-readonly-queue/main/pr-1-)", std::string(40, 'b'),
+                    "\"}}"),
+       absl::StrCat("x-gitlab-event:Release Hook\n\n",
+                    R"({"object_kind":"release","action":"create","tag":"v1","commit":{"id":)", id,
+                    "}}"),
        absl::StrCat("x-gitlab-event:Push Hook\nwebhook-id:1\nwebhook-timestamp:1000\n",
                     "webhook-signature:v1,AAAA\n\n", push, R"(,"object_kind":"push"})"),
        absl::StrCat(

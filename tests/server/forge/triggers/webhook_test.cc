@@ -135,6 +135,60 @@ TEST_CASE("GitLab's actions are put in GitHub's words") {
   CHECK(labeled.added_labels(0) == "b");
 }
 
+TEST_CASE("a pull request's edit calls for a build only if it changes the base branch") {
+  const auto is_unchanged = [](const std::string& changes) {
+    return Ok(Parse(kGitHub, "{'action':'edited','number':3,'changes':" + changes + "}",
+                    "pull_request"))
+        .event.pull_request()
+        .unchanged();
+  };
+  CHECK(is_unchanged("{'title':{'from':'a'}}"));
+  CHECK_FALSE(is_unchanged("{'base':{'ref':{'from':'old'}}}"));
+  CHECK_FALSE(
+      Ok(Parse(kGitLab,
+               "{'object_kind':'merge_request','object_attributes':{'iid':4,'action':'update'},"
+               "'changes':{'target_branch':{'previous':'old'}}}"))
+          .event.pull_request()
+          .unchanged());
+}
+
+TEST_CASE("a release is an event of its tag") {
+  const auto github = [](const std::string& release) {
+    return Parse(kGitHub, "{'action':'created','release':{" + release + "}}", "release");
+  };
+  const v1::Event event =
+      Ok(github("'tag_name':'v1','target_commitish':'@a','prerelease':true,'id':9")).event;
+  CHECK(event.ref() == "refs/tags/v1");
+  CHECK(event.commit().empty());
+  CHECK(event.values().at("prerelease") == "true");
+  CHECK(event.values().at("release_id") == "9");
+  CHECK_THAT(Ok(github("'tag_name':'','draft':true")).ignored, Has("draft"));
+  for (const char* tag : {"''", "'../heads/main'", "null"}) {
+    CHECK_THAT(ErrorOf(github(absl::StrCat("'tag_name':", tag))), Has("is not a branch, a tag"));
+  }
+  const v1::Event gitlab =
+      Ok(Parse(kGitLab,
+               "{'object_kind':'release','action':'create','tag':'v1','commit':{'id':'@a'}}"))
+          .event;
+  CHECK(gitlab.commit() == Id('a'));
+  CHECK(gitlab.values().at("action") == "published");
+}
+
+TEST_CASE("a merge group must be on a queue's branch") {
+  const auto parse = [](const std::string& action, const std::string& branch) {
+    return Parse(
+        kGitHub,
+        absl::StrCat("{'action':'", action,
+                     "','merge_group':{'head_sha':'@a','head_ref':'refs/heads/", branch, "'}}"),
+        "merge_group");
+  };
+  const std::string branch = "gh-readonly-queue/main/pr-1-@b";
+  CHECK_FALSE(Ok(parse("checks_requested", branch)).event.deleted());
+  CHECK(Ok(parse("destroyed", branch)).event.deleted());
+  CHECK_THAT(Ok(parse("paused", branch)).ignored, Has("start nothing"));
+  CHECK_THAT(ErrorOf(parse("checks_requested", "main")), Has("is not under"));
+}
+
 TEST_CASE("Buildkite's build of a fork's main is not of the branch main") {
   const v1::Event event =
       Ok(Parse(kBuildkite,
