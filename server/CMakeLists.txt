@@ -44,10 +44,13 @@ buildml_library(server_runs_steps runs/steps server_publish_destinations server_
                 server_runs_cache)
 buildml_library(server_runs_commands runs/commands server_repos server_runs_steps)
 
+buildml_library(server_notifications notifications common_config server_access_policy server_loop
+                server_storage_git)
+
 buildml_library(server_forge_webhooks forge/webhooks common_http_server server_storage_git)
 buildml_library(server_forge_statuses forge/statuses server_repos)
 buildml_library(server_forge_triggers forge/triggers server_forge_statuses server_forge_webhooks
-                server_runs_commands)
+                server_notifications server_runs_commands)
 
 buildml_library(server_api_metrics api/metrics server_scheduler prometheus-cpp::core)
 buildml_library(server_api_health api/health server_agents server_api_metrics server_maintenance)

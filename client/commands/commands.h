@@ -107,26 +107,28 @@ CommandGroup AddCacheCommands;
 CommandGroup AddIndexCommands;
 CommandGroup AddAdminCommands;
 CommandGroup AddSecretCommands;
+CommandGroup AddNotificationCommands;
 
 // Every group of commands, in the order of --help.
 inline constexpr CommandGroup* kCommandGroups[] = {
-    AddDevCommand,          //
-    AddInitCommand,         //
-    AddLoginCommands,       //
-    AddSubmitCommands,      //
-    AddRunCommands,         //
-    AddProfileCommand,      //
-    AddShellCommands,       //
-    AddInspectCommand,      //
-    AddProvenanceCommands,  //
-    AddAgentCommands,       //
-    AddTokenCommands,       //
-    AddAuditCommand,        //
-    AddRepoCommands,        //
-    AddCacheCommands,       //
-    AddIndexCommands,       //
-    AddAdminCommands,       //
-    AddSecretCommands,      //
+    AddDevCommand,            //
+    AddInitCommand,           //
+    AddLoginCommands,         //
+    AddSubmitCommands,        //
+    AddRunCommands,           //
+    AddProfileCommand,        //
+    AddShellCommands,         //
+    AddInspectCommand,        //
+    AddProvenanceCommands,    //
+    AddAgentCommands,         //
+    AddTokenCommands,         //
+    AddAuditCommand,          //
+    AddRepoCommands,          //
+    AddCacheCommands,         //
+    AddIndexCommands,         //
+    AddAdminCommands,         //
+    AddSecretCommands,        //
+    AddNotificationCommands,  //
 };
 
 // The commands that are used outside their own files.

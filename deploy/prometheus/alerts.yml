@@ -73,6 +73,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Commit statuses are not reaching their forge; `buildctl-ml repo deliveries` has the errors."
+      - alert: BuildmlNotificationsFail
+        expr: buildml_notification_age_seconds > 900 or buildml_dropped_notifications > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Notifications are not reaching a receiver; `buildctl-ml notifications` has the errors."
       - alert: BuildmlCompileMismatch
         expr: increase(buildml_compile_mismatches_total[1h]) > 0
         labels: {severity: warning}

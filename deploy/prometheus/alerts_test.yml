@@ -143,6 +143,18 @@ tests:
               summary: "Commit statuses are not reaching their forge; `buildctl-ml repo deliveries` has the errors."
   - interval: 1m
     input_series:
+      - {series: 'buildml_notification_age_seconds', values: 0+60x30}
+      - {series: 'buildml_dropped_notifications', values: 0x30}
+    alert_rule_test:
+      - {eval_time: 12m, alertname: BuildmlNotificationsFail}
+      - eval_time: 20m
+        alertname: BuildmlNotificationsFail
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "Notifications are not reaching a receiver; `buildctl-ml notifications` has the errors."
+  - interval: 1m
+    input_series:
       - {series: 'buildml_compile_mismatches_total{scope="protected"}', values: 0x14 1x90}
       - {series: 'buildml_compile_mismatches_total{scope="other"}', values: 2x105}
     alert_rule_test:

@@ -21,6 +21,7 @@
 #include "server/api/grpc/compile_cache_service.h"
 #include "server/api/grpc/fleet_service.h"
 #include "server/api/grpc/index_service.h"
+#include "server/api/grpc/notification_service.h"
 #include "server/api/grpc/provenance_service.h"
 #include "server/api/grpc/repo_service.h"
 #include "server/api/grpc/rpc_server.h"
@@ -42,6 +43,8 @@
 #include "server/maintenance/recovery_file.h"
 #include "server/maintenance/replicator.h"
 #include "server/maintenance/startup.h"
+#include "server/notifications/reports.h"
+#include "server/notifications/sender.h"
 #include "server/publish/destinations/publisher.h"
 #include "server/publish/index/routes.h"
 
@@ -189,6 +192,7 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
   ASSIGN_OR_RETURN(Port http_port, Port::Open(http_address, settings, data_dir));
 
   server->Observe(StatusObserver(server->notifier));
+  server->Observe(NotificationObserver(settings.receivers, server->notifier));
   server->Observe(SavingsObserver(server->metrics));
   RETURN_IF_ERROR(server->Start());
   const absl::Cleanup stop = [&server] { server->Stop(); };
@@ -216,6 +220,7 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
   intake.AddWebhookRoutes(settings.triggers.webhook_size, routes);
   ASSIGN_OR_RETURN(ServiceRegistry services,
                    ServicesOf(*server, *access, intake, backups, checker));
+  AddNotificationService(server->readers, settings.receivers, services);
   RETURN_IF_ERROR(RecordKeyFiles(data_dir, server->readers, server->loop));
   RecoveryFileWriter recovery(data_dir, server->readers, server->loop, server->mirrors,
                               server->notifier);
@@ -235,11 +240,13 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
 
   const PlanSettings& plan = settings.server.plan;
   DeliveryHandler handler(server->readers, server->loop, server->mirrors, server->notifier,
-                          server->runs, plan.limits, plan.retry);
+                          server->runs, plan.limits, plan.retry, settings.receivers);
   const TriggerDispatcher dispatcher(server->readers, server->loop, server->mirrors,
                                      server->notifier, handler, plan.limits, settings.triggers);
   const StatusSender statuses(server->readers, server->loop, server->vault, server->notifier,
                               public_url, settings.triggers.status_spacing);
+  const NotificationSender notifications(server->readers, server->loop, server->notifier,
+                                         settings.receivers, public_url);
   RETURN_IF_ERROR(WriteFileDurably(endpoints, EndpointsJson(rpc_port, http_port, routes)));
   LogInfo("serving gRPC on ", rpc_port.tls.Pinned(flags.listen), " and HTTP on ", http_port.Url(),
           " from ", data_dir.string());

@@ -57,6 +57,7 @@ absl::StatusOr<Settings> ReadSettings(const Path& path) {
       map.ReadPositive("webhook_size", settings.triggers.webhook_size);
     });
     file.ReadMap("triggers", [&](ConfigMap& map) { ReadTriggerSettings(map, settings.triggers); });
+    file.ReadMaps("notifications", [&](ConfigMap& map) { ReadReceiver(map, settings.receivers); });
     file.Parse("public_url", [&](const std::string& url) {
       settings.public_url = url;
       if (url.starts_with("https://") || url.starts_with("http://")) return absl::OkStatus();

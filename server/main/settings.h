@@ -8,6 +8,7 @@
 #include "server/access/auth/tls.h"
 #include "server/forge/triggers/settings.h"
 #include "server/main/server.h"
+#include "server/notifications/receivers.h"
 #include "server/publish/destinations/settings.h"
 
 namespace buildml::server {
@@ -18,6 +19,7 @@ struct Settings {
   // Where others reach the HTTP port, for links. Empty: the address that it listens on.
   std::string public_url;
   TriggerSettings triggers;
+  Receivers receivers;
 };
 
 // An empty path gives the defaults.

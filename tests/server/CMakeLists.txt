@@ -4,7 +4,7 @@ foreach(folder IN ITEMS
     agents api/grpc api/web
     compile
     forge/triggers
-    loop main maintenance
+    loop main maintenance notifications
     plan/bake plan/jobs
     publish/destinations publish/index
     runs/provenance

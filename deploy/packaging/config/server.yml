@@ -52,4 +52,5 @@
 ##     password_file: /etc/buildml/registry.password
 
 ## `publishing` names outside package repositories and buckets; see publishing.md.
+## `notifications` lists who is told of failures and releases; see notifications.md.
 ## `storage` keeps artifacts in an S3 bucket; see storage.md.

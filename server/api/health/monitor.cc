@@ -10,6 +10,7 @@
 #include "server/storage/db/deliveries.h"
 #include "server/storage/db/executions.h"
 #include "server/storage/db/indexes.h"
+#include "server/storage/db/notifications.h"
 
 namespace buildml::server {
 namespace {
@@ -52,6 +53,14 @@ absl::Status AddBacklogs(Database& database, Gauges& gauges) {
   ASSIGN_OR_RETURN(const int64_t statuses, CountUnsentStatuses(database));
   gauges.Add("buildml_unsent_statuses", "Commit statuses in the outbox.", {},
              static_cast<double>(statuses));
+  ASSIGN_OR_RETURN(const NotificationBacklog notifications,
+                   ReadNotificationBacklog(database, absl::Now()));
+  gauges.Add("buildml_unsent_notifications", "Notifications in the outbox.", {},
+             static_cast<double>(notifications.unsent));
+  gauges.Add("buildml_notification_age_seconds", "How long the oldest of them has waited.", {},
+             absl::ToDoubleSeconds(notifications.age));
+  gauges.Add("buildml_dropped_notifications", "Notifications that were given up in the last day.",
+             {}, static_cast<double>(notifications.dropped));
   return absl::OkStatus();
 }
 

@@ -2,16 +2,15 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <utility>
 
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "common/base/percent.h"
 #include "common/base/text.h"
+#include "common/http/posting.h"
 
 namespace buildml::server {
 namespace {
@@ -21,8 +20,6 @@ constexpr size_t kGitLabDescription = 255;
 constexpr size_t kQuotedReply = 300;
 // Tries for a status that the token may not set, or whose project or commit is not found.
 constexpr int kTriesWhenDenied = 8;
-constexpr absl::Duration kLongestBackOff = absl::Hours(1);
-constexpr absl::Duration kLongestPause = absl::Hours(24);
 
 // The first line of `text`, cut to `most` characters. Four-byte characters, which GitHub refuses,
 // become "?".
@@ -55,27 +52,6 @@ const char* StateWord(v1::StatusState state, bool github) {
   }
 }
 
-absl::Duration BackOff(absl::Duration first, int64_t failures) {
-  return std::min(first * (int64_t{1} << std::min<int64_t>(failures, 20)), kLongestBackOff);
-}
-
-// The time until which the reply's rate-limit headers ask callers to wait, if they do.
-std::optional<absl::Time> AskedPause(const http::Reply& reply, absl::Time now) {
-  int64_t seconds = 0;
-  absl::Time date;
-  const std::string after = reply.Header("retry-after");
-  if (absl::SimpleAtoi(after, &seconds)) return now + absl::Seconds(seconds);
-  if (absl::ParseTime("%a, %d %b %Y %H:%M:%S GMT", after, &date, nullptr)) return date;
-  for (const char* prefix : {"x-ratelimit-", "ratelimit-"}) {
-    if (reply.Header(absl::StrCat(prefix, "remaining")) == "0" &&
-        absl::SimpleAtoi(reply.Header(absl::StrCat(prefix, "reset")), &seconds)) {
-      // Adds a second, since the header's time is rounded down.
-      return absl::FromUnixSeconds(seconds) + absl::Seconds(1);
-    }
-  }
-  return std::nullopt;
-}
-
 std::string RunUrl(const std::string& public_url, int64_t run_id) {
   return absl::StrCat(absl::StripSuffix(public_url, "/"), "/runs/", run_id);
 }
@@ -83,17 +59,11 @@ std::string RunUrl(const std::string& public_url, int64_t run_id) {
 // A POST of `body` to `path` under the forge's API URL.
 http::Request PostJson(const v1::Forge& forge, const std::string& token, const std::string& path,
                        const nlohmann::json& body) {
-  const std::string text = body.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-  return {.method = http::Request::Method::kPost,
-          .url = absl::StrCat(absl::StripSuffix(forge.api_url(), "/"), path),
-          .headers = {"Content-Type: application/json"},
-          .authorization = "Bearer " + token,
-          .open_body = [text]() -> absl::StatusOr<http::ByteSource> {
-            return http::ByteSource([rest = text]() mutable -> absl::StatusOr<std::string> {
-              return std::exchange(rest, "");
-            });
-          },
-          .body_size = Bytes(std::ssize(text))};
+  http::Request request =
+      http::JsonPost(absl::StrCat(absl::StripSuffix(forge.api_url(), "/"), path),
+                     body.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+  request.authorization = "Bearer " + token;
+  return request;
 }
 
 }  // namespace
@@ -149,14 +119,14 @@ std::optional<http::Request> CommentRequest(const v1::Forge& forge, const std::s
 
 StatusVerdict JudgeStatusReply(const absl::StatusOr<http::Reply>& reply, int64_t failures,
                                absl::Time now) {
-  const absl::Time soon = now + BackOff(absl::Seconds(1), failures);
-  const absl::Time later = now + BackOff(absl::Minutes(1), failures);
+  const absl::Time soon = now + http::BackOff(absl::Seconds(1), failures);
+  const absl::Time later = now + http::BackOff(absl::Minutes(1), failures);
   if (!reply.ok()) return {Printable(reply.status().message()), now, soon};
 
   const int code = reply->status;
-  const std::optional<absl::Time> asked = AskedPause(*reply, now);
+  const std::optional<absl::Time> asked = http::AskedPause(*reply, now);
   StatusVerdict verdict;
-  if (asked) verdict.pause = std::min(*asked, now + kLongestPause);
+  if (asked) verdict.pause = *asked;
   // "Cannot transition" counts as success: it is how GitLab refuses a state that is already set.
   if (code / 100 == 2 || (code == 400 && absl::StrContains(reply->body, "Cannot transition"))) {
     return verdict;

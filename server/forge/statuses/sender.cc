@@ -7,6 +7,7 @@
 #include "absl/time/clock.h"
 #include "common/base/digest.h"
 #include "common/base/log.h"
+#include "common/http/posting.h"
 #include "server/forge/statuses/forge.h"
 #include "server/forge/statuses/reports.h"
 #include "server/repos/repo_commands.h"
@@ -15,8 +16,6 @@
 
 namespace buildml::server {
 namespace {
-
-constexpr absl::Duration kStatusLife = absl::Hours(72);
 
 struct ForgeAccess {
   v1::Forge forge;
@@ -91,7 +90,7 @@ absl::StatusOr<absl::Time> StatusSender::SendIfDue(const QueuedStatus& queued) {
     if (reply.ok()) absl::StrReplaceAll({{access->token, "***"}}, &reply->body);
     verdict = JudgeStatusReply(reply, queued.failures, absl::Now());
   }
-  if (absl::Now() - queued.queued > kStatusLife) verdict.retry.reset();
+  if (absl::Now() - queued.queued > http::kMessageLife) verdict.retry.reset();
   if (!verdict.error.empty()) {
     LogWarning(queued.repository, ": ", verdict.retry ? "cannot yet" : "will not", " set \"",
                queued.status.context(), "\" on ", queued.status.commit(), ": ", verdict.error);

@@ -12,6 +12,7 @@
 #include "server/repos/repo_settings.h"
 #include "server/storage/db/commit_statuses.h"
 #include "server/storage/db/deliveries.h"
+#include "server/storage/db/notifications.h"
 #include "server/storage/db/repos.h"
 #include "server/storage/db/schedules.h"
 
@@ -78,6 +79,7 @@ absl::StatusOr<absl::Time> TriggerDispatcher::PruneIfDue() {
   RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
     const absl::Time limit = ctx.now - settings_.keep_deliveries;
     ASSIGN_OR_RETURN(more, PruneDeliveries(ctx.database, limit));
+    RETURN_IF_ERROR(PruneNotifications(ctx.database, limit));
     return PruneStatuses(ctx.database, limit);
   }));
   next_prune_ = absl::Now() + (more ? absl::ZeroDuration() : kPruneInterval);

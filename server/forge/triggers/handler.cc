@@ -13,6 +13,7 @@
 #include "server/forge/triggers/pipeline_starter.h"
 #include "server/forge/triggers/pull_requests.h"
 #include "server/forge/triggers/topics.h"
+#include "server/notifications/reports.h"
 #include "server/storage/db/commit_statuses.h"
 #include "server/storage/db/deliveries.h"
 #include "server/storage/git/history.h"
@@ -121,6 +122,29 @@ absl::Status StoreEffects(LoopContext& ctx, const v1::Repo& repo, const v1::Deli
   return is_latest_push ? NotePushSeen(ctx.database, repo, event) : absl::OkStatus();
 }
 
+// Queues a notification for each pipeline that a failed delivery could not start, or one for the
+// delivery itself if it could read none.
+absl::Status QueueFailures(LoopContext& ctx, const Receivers& receivers, const v1::Repo& repo,
+                           const v1::Delivery& delivery, std::vector<v1::Run> unstarted) {
+  if (delivery.pipelines().empty()) {
+    v1::Run& run = unstarted.emplace_back(RunOfDelivery(delivery));
+    run.set_pipeline(delivery.event().pipeline());
+    run.set_state(v1::RUN_STATE_FAILED);
+    run.set_reason(delivery.reason());
+  }
+  const bool is_protected =
+      !delivery.event().has_pull_request() && IsProtected(repo, delivery.event().ref());
+  for (v1::Run& run : unstarted) {
+    if (run.state() != v1::RUN_STATE_FAILED) continue;
+    if (run.scope().empty()) run.set_scope(is_protected ? kProtectedScope : run.ref());
+    run.set_actor(delivery.event().actor());
+    run.set_pull_request(delivery.event().pull_request().number());
+    *run.mutable_create_time() = delivery.receive_time();
+    RETURN_IF_ERROR(QueueFailedStart(ctx.database, receivers, run, ctx.now));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status DeliveryHandler::ActOn(const v1::Repo& repo, v1::Delivery& delivery,
@@ -194,10 +218,15 @@ absl::Status DeliveryHandler::Handle(const v1::Repo& repo, v1::Delivery delivery
   }
   RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
     RETURN_IF_ERROR(UpdateDelivery(ctx.database, delivery, ctx.now + delay));
+    // A commit that is not on the event's ref, as after a force push, is no failure of that ref.
+    if (delivery.state() == v1::DELIVERY_STATE_FAILED && found != CommitFound::kElsewhere) {
+      RETURN_IF_ERROR(QueueFailures(ctx, receivers_, repo, delivery, unstarted));
+    }
     return StoreEffects(ctx, repo, delivery, acted, found, unstarted);
   }));
   notifier_.Notify(DeliveryTopic(delivery.id()));
   notifier_.Notify(kOutboxTopic);
+  notifier_.Notify(kNotificationsTopic);
   return absl::OkStatus();
 }
 

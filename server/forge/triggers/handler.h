@@ -10,6 +10,7 @@
 #include "common/pipeline/triggers.h"
 #include "server/loop/loop.h"
 #include "server/loop/notifier.h"
+#include "server/notifications/receivers.h"
 #include "server/runs/commands/run_commands.h"
 #include "server/storage/db/readers.h"
 #include "server/storage/git/mirrors.h"
@@ -31,14 +32,16 @@ enum class CommitFound : uint8_t {
 class DeliveryHandler {
  public:
   DeliveryHandler(Readers& readers, Loop& loop, Mirrors& mirrors, Notifier& notifier,
-                  RunCommands& runs, const pipeline::Limits& limits, RetryPolicy retry)
+                  RunCommands& runs, const pipeline::Limits& limits, RetryPolicy retry,
+                  const Receivers& receivers)
       : readers_(readers),
         loop_(loop),
         mirrors_(mirrors),
         notifier_(notifier),
         runs_(runs),
         limits_(limits),
-        retry_(retry) {}
+        retry_(retry),
+        receivers_(receivers) {}
 
   // Makes one try, and stores what came of it or when to try again. It blocks on git. An error
   // means that nothing could be stored.
@@ -57,6 +60,7 @@ class DeliveryHandler {
   RunCommands& runs_;
   const pipeline::Limits& limits_;
   const RetryPolicy retry_;
+  const Receivers& receivers_;
 };
 
 }  // namespace buildml::server

@@ -10,7 +10,7 @@ namespace buildml::server {
 struct TriggerSettings {
   // The largest body of a webhook. The settings file has it under `limits`.
   Bytes webhook_size = MiB(25);
-  // How long finished deliveries and statuses are kept. Zero: for ever.
+  // How long finished deliveries, statuses and notifications are kept. Zero: for ever.
   absl::Duration keep_deliveries = absl::Hours(24 * 30);
   // How often a repository that is not polled is asked for its refs, to find changed schedules and
   // missed pushes.

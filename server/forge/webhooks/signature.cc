@@ -1,8 +1,5 @@
-#include <openssl/evp.h>
-
 #include <algorithm>
-#include <array>
-#include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -13,6 +10,7 @@
 #include "absl/strings/strip.h"
 #include "common/base/digest.h"
 #include "common/base/status.h"
+#include "common/http/signing.h"
 #include "server/forge/webhooks/webhook.h"
 
 namespace buildml::server {
@@ -38,24 +36,6 @@ absl::Status WrongSecret() {
 absl::Status Unsigned(absl::string_view header) {
   return absl::UnauthenticatedError(
       absl::StrCat("the request has no valid ", header, " header; give the webhook a secret"));
-}
-
-std::string Hmac(const BodyProof& proof, absl::string_view body) {
-  const std::unique_ptr<EVP_PKEY, void (*)(EVP_PKEY*)> key(
-      EVP_PKEY_new_raw_private_key(EVP_PKEY_HMAC, nullptr,
-                                   reinterpret_cast<const unsigned char*>(proof.key.data()),
-                                   proof.key.size()),
-      EVP_PKEY_free);
-  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context(EVP_MD_CTX_new(),
-                                                                   EVP_MD_CTX_free);
-  std::array<unsigned char, EVP_MAX_MD_SIZE> mac = {};
-  size_t size = mac.size();
-  BUILDML_CHECK(EVP_DigestSignInit(context.get(), nullptr, EVP_sha256(), nullptr, key.get()) == 1 &&
-                EVP_DigestSignUpdate(context.get(), proof.prefix.data(), proof.prefix.size()) ==
-                    1 &&
-                EVP_DigestSignUpdate(context.get(), body.data(), body.size()) == 1 &&
-                EVP_DigestSignFinal(context.get(), mac.data(), &size) == 1);
-  return {reinterpret_cast<const char*>(mac.data()), size};
 }
 
 absl::Status CheckTimestamp(const std::string& text, absl::Time now) {
@@ -88,16 +68,15 @@ absl::StatusOr<BodyProof> GitHubProof(const Webhook& webhook, const std::string&
 absl::StatusOr<BodyProof> GitLabProof(const Webhook& webhook, const std::string& secret,
                                       absl::Time now) {
   const std::string signatures = webhook.Header("webhook-signature");
-  absl::string_view encoded_key = secret;
-  BodyProof proof;
-  if (signatures.empty() || !absl::ConsumePrefix(&encoded_key, "whsec_") ||
-      !absl::Base64Unescape(encoded_key, &proof.key) || proof.key.empty()) {
+  const std::optional<std::string> key = http::StandardWebhookKey(secret);
+  if (signatures.empty() || !key) {
     if (!signatures.empty() && webhook.Header("x-gitlab-token").empty()) return WrongSecret();
     return PlainToken(webhook, "X-Gitlab-Token", secret);
   }
   const std::string timestamp = webhook.Header("webhook-timestamp");
   RETURN_IF_ERROR(CheckTimestamp(timestamp, now));
-  proof.prefix = absl::StrCat(webhook.Header("webhook-id"), ".", timestamp, ".");
+  BodyProof proof = {
+      .key = *key, .prefix = http::StandardWebhookPrefix(webhook.Header("webhook-id"), timestamp)};
   for (absl::string_view entry : absl::StrSplit(signatures, ' ')) {
     std::string mac;
     if (absl::ConsumePrefix(&entry, "v1,") && absl::Base64Unescape(entry, &mac)) {
@@ -141,7 +120,7 @@ absl::Status VerifyWebhookHeaders(const Webhook& webhook, const std::string& sec
 absl::Status VerifyWebhook(const Webhook& webhook, const std::string& secret, absl::Time now) {
   ASSIGN_OR_RETURN(const BodyProof proof, ProofOf(webhook, secret, now));
   if (proof.macs.empty()) return absl::OkStatus();
-  const std::string right = Hmac(proof, webhook.body);
+  const std::string right = http::HmacSha256(proof.key, proof.prefix, webhook.body);
   const auto is_right = [&right](const std::string& mac) { return SecretsEqual(mac, right); };
   return std::ranges::any_of(proof.macs, is_right) ? absl::OkStatus() : WrongSecret();
 }

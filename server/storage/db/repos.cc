@@ -56,7 +56,7 @@ absl::Status DeleteRepo(Database& database, const std::string& name) {
   RETURN_IF_ERROR(
       database.Execute("INSERT OR REPLACE INTO removed_repos VALUES (?, ?)", {name, repo.url()}));
   for (const char* table : {"repo_credentials", "secrets", "deliveries", "schedules", "polled_refs",
-                            "commit_statuses"}) {
+                            "commit_statuses", "failing_pipelines"}) {
     RETURN_IF_ERROR(
         database.Execute(absl::StrCat("DELETE FROM ", table, " WHERE repository = ?"), {name}));
   }

@@ -67,6 +67,8 @@ RPCS = {
     "IndexService/RemoveIndex": ADMIN_ACT,
     "IndexService/UpdateIndex": ADMIN_ACT,
     "IndexService/YankIndexFiles": ADMIN_ACT,
+    "NotificationService/ListReceivers": Rpc(ADMINS),
+    "NotificationService/TestReceiver": ADMIN_ACT,
     "ProfileService/ReadProfile": Rpc(READERS, THEIR_RUN, ABSENT),
     "ProvenanceService/GetProvenanceKey": Rpc(READERS, {}),
     "ProvenanceService/ListProvenance": Rpc(READERS, THEIR_RUN, ABSENT),

@@ -1,0 +1,30 @@
+// What the senders of commit statuses and of notifications share: the request, and when to try
+// again.
+
+#ifndef COMMON_HTTP_POSTING_H_
+#define COMMON_HTTP_POSTING_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "common/http/client.h"
+
+namespace buildml::http {
+
+// How long a message is tried before it is given up.
+inline constexpr absl::Duration kMessageLife = absl::Hours(72);
+
+// A POST of the JSON text `body` to `url`.
+Request JsonPost(std::string url, const std::string& body);
+
+// `first`, doubled for each of the earlier `failures`, up to an hour.
+absl::Duration BackOff(absl::Duration first, int64_t failures);
+
+// The time until which the reply's rate-limit headers ask callers to wait, if they do. It is at
+// most a day away.
+std::optional<absl::Time> AskedPause(const Reply& reply, absl::Time now);
+
+}  // namespace buildml::http
+
+#endif  // COMMON_HTTP_POSTING_H_
