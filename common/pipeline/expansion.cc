@@ -127,7 +127,7 @@ class Expander {
     // If the job misspells a matrix name, its `matrix` values are treated as unknown. The name
     // would otherwise be null in every cell, and cause more errors.
     const int64_t errors = diagnostics_.reported();
-    CheckMatrixReferences(job, matrix, diagnostics_);
+    CheckMatrixReferences(job, matrix, expanded[index].computed, diagnostics_);
     const bool readable = matrix.known && diagnostics_.reported() == errors;
 
     const std::vector<Row> one_row(1);

@@ -153,6 +153,27 @@ std::optional<std::string> Dangling(const Reference& reference, const Matrix& ma
   return std::nullopt;
 }
 
+// The expressions in `values` whose truth or equality the job tests, so that null is an answer that
+// its author has allowed for.
+std::set<const Expression*> TestedExpressions(const JobDefinition& job,
+                                              const std::vector<Value>& values) {
+  std::set<const Expression*> tested;
+  for (const Value& flag : {job.condition, job.fail_fast, job.allow_failure}) {
+    ForEachExpression(
+        flag, [&](const Expression& part, const Location& /*at*/) { tested.insert(&part); });
+  }
+  for (const Value& value : values) {
+    ForEachExpression(value, [&](const Expression& part, const Location& /*at*/) {
+      const Operation operation = part.operation;
+      if (operation == Operation::kAnd || operation == Operation::kOr ||
+          operation == Operation::kNot || operation == Operation::kEqual) {
+        for (const Expression& operand : part.operands) tested.insert(&operand);
+      }
+    });
+  }
+  return tested;
+}
+
 }  // namespace
 
 bool IsLate(const Expression& expression) {
@@ -187,12 +208,14 @@ void CheckReferences(const PipelineFile& file, Diagnostics& diagnostics) {
   }
 }
 
-void CheckMatrixReferences(const JobDefinition& job, const Matrix& matrix,
+void CheckMatrixReferences(const JobDefinition& job, const Matrix& matrix, bool is_computed,
                            Diagnostics& diagnostics) {
   if (!matrix.known) return;
   const size_t work_per_name = kWorkPerRow * (matrix.rows.size() + matrix.excluded.size());
   std::vector<Value> values = job.LateValues();
   values.insert(values.end(), {job.condition, job.fail_fast, job.allow_failure, job.concurrency});
+  const std::set<const Expression*> tested =
+      is_computed ? TestedExpressions(job, values) : std::set<const Expression*>();
   std::map<std::vector<std::string>, std::optional<std::string>> problems;
   for (const Value& value : values) {
     ForEachExpression(value, [&](const Expression& expression, const Location& at) {
@@ -200,11 +223,15 @@ void CheckMatrixReferences(const JobDefinition& job, const Matrix& matrix,
       if (expression.operation != Operation::kReference || reference.context != Context::kMatrix) {
         return;
       }
+      if (tested.contains(&expression)) return;
       const auto [problem, is_new] = problems.try_emplace(reference.path);
       if (is_new && diagnostics.Spend(work_per_name * reference.path.size(), at)) {
         problem->second = Dangling(reference, matrix, diagnostics);
       }
-      if (problem->second) diagnostics.Add(at, *problem->second);
+      if (!problem->second) return;
+      const std::string cure =
+          absl::StrCat("; if it may be absent, write ", reference.Spelling(), " || ''");
+      diagnostics.Add(at, absl::StrCat(*problem->second, is_computed ? cure : ""));
     });
   }
 }

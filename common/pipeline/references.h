@@ -18,8 +18,9 @@ bool IsLate(const Expression& expression);
 void CheckReferences(const PipelineFile& file, Diagnostics& diagnostics);
 
 // Reports each `matrix.NAME` in `job` that no row has. One that only some rows have is null in
-// the others.
-void CheckMatrixReferences(const JobDefinition& job, const Matrix& matrix,
+// the others. The keys of a computed matrix can differ from run to run, so there a reference that
+// is tested, as in `matrix.x || 'a'`, is not reported.
+void CheckMatrixReferences(const JobDefinition& job, const Matrix& matrix, bool is_computed,
                            Diagnostics& diagnostics);
 
 }  // namespace buildml::pipeline

@@ -203,6 +203,14 @@ void Run::AddCells(const std::vector<records::JobRecord>& grown, const Merge& me
   }
 }
 
+std::vector<int> Run::WithCells(std::vector<int> jobs) const {
+  for (size_t next = 0; next < jobs.size(); ++next) {
+    const std::vector<int>& cells = jobs_[jobs[next]].cells;
+    jobs.insert(jobs.end(), cells.begin(), cells.end());
+  }
+  return jobs;
+}
+
 void Run::DropCells(const std::set<int>& reset) {
   bool any = false;
   for (const int index : reset) {

@@ -70,6 +70,9 @@ class Run {
   // `grown` is as Prepared::Grown::jobs. Fails and changes nothing if they do not fit the run.
   absl::Status Grow(int placeholder, const std::string& matrix,
                     const std::vector<records::JobRecord>& grown, absl::Time now);
+  // `jobs`, and the cells of the placeholders among them, which may have grown since they were
+  // named.
+  std::vector<int> WithCells(std::vector<int> jobs) const;
   // Takes the jobs that have become PREPARING since the last call because their needs were met.
   std::vector<int> TakeReady() { return std::exchange(ready_, {}); }
 

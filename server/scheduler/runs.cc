@@ -127,7 +127,7 @@ void Runs::OnReleased(const Released& released, absl::Time now) {
 void Runs::Cancel(RunId id, const std::vector<int>& jobs, const std::string& reason,
                   absl::Time now) {
   if (!runs_.contains(id)) return;
-  for (const int index : jobs) CancelJob({id, index}, reason, now);
+  for (const int index : runs_.at(id).WithCells(jobs)) CancelJob({id, index}, reason, now);
   if (!jobs.empty()) return;
   Run& run = Open(id);
   const bool is_second = !run.record().cancel_reason().empty();

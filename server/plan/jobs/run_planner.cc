@@ -263,15 +263,19 @@ absl::StatusOr<Prepared::Answer> RunPlanner::Grow(const v1::Run& run, int job,
     return Prepared::Skipped{absl::StrCat("it has no cells, since the matrix of ",
                                           graph_.cells()[cell.needs[0]].name, " has none")};
   }
-  ASSIGN_OR_RETURN(
-      std::optional<pipeline::Graph> grown,
-      graph_.Grow(cell_of_job_[job], BindingsOf(run, upstream), deps_.settings.limits));
-  if (!grown) return Prepared::Skipped{};
+  absl::StatusOr<std::optional<pipeline::Graph>> grown =
+      graph_.Grow(cell_of_job_[job], BindingsOf(run, upstream), deps_.settings.limits);
+  if (absl::IsInvalidArgument(grown.status())) {
+    return Prepared::Refused{PrintableLines(absl::StrCat(
+        grown.status().message(), "\nfor other values, retry the job that wrote them"))};
+  }
+  RETURN_IF_ERROR(grown.status());
+  if (!*grown) return Prepared::Skipped{};
   std::vector<std::string> names;
   for (const int present : cell_of_job_) {
     if (present >= 0) names.push_back(graph_.cells()[present].name);
   }
-  ASSIGN_OR_RETURN(Draft draft, DraftGrown(deps_, run, plan_, *std::move(grown), names));
+  ASSIGN_OR_RETURN(Draft draft, DraftGrown(deps_, run, plan_, **std::move(grown), names));
   return Prepared::Grown{.matrix = draft.graph.matrices().at(cell.name),
                          .jobs = std::move(draft.jobs),
                          .run_attempt = run.attempt()};

@@ -137,7 +137,12 @@ TEST_CASE("an empty or malformed matrix is an error that names its cause") {
   CHECK_THAT(ErrorOf(GrowFirst(unpaired, "[1]")), Has("no cell of it agrees"));
   const Fixture lacking =
       AfterPick(absl::StrCat("run: x, image: '${{ matrix.os }}', matrix: ", kFromPick));
-  CHECK_THAT(ErrorOf(GrowFirst(lacking, R"({"py": [1]})")), Has(R"(matrix has no "os")"));
+  CHECK_THAT(ErrorOf(GrowFirst(lacking, R"({"py": [1]})")),
+             Has(R"(matrix has no "os"; if it may be absent, write matrix.os || '')"));
+  const Fixture testing_for_it = AfterPick(absl::StrCat(
+      R"(run: x, image: "${{ matrix.os || 'a' }}", allow_failure: '${{ matrix.new }}', matrix: )",
+      kFromPick));
+  CHECK(GrownGraph(testing_for_it, R"({"py": [1]})").cells().back().name == "build[py=1]");
 }
 
 TEST_CASE("a false `if` excuses a matrix that gives no cells") {

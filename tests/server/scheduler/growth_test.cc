@@ -68,6 +68,7 @@ TEST_CASE("cells take their placeholder's place, and the jobs after them keep th
   CHECK_THAT(ErrorOf(grown.Grow("b", "pick other")), Has("expands the pipeline differently"));
   Ok(grown.Grow("b", "pick b[1]:pick b[2]:pick t[1]:b[1] t[2]:b[2] last:t[1],t[2]"));
   CHECK(grown.IndexOf("last") == 3);
+  CHECK(grown.run.WithCells({2}) == std::vector{2, grown.IndexOf("t[2]"), grown.IndexOf("t[1]")});
   grown.End("b[1]");
   grown.End("t[1]");
   CHECK(grown.States() ==
