@@ -71,7 +71,7 @@ constexpr char kCalled[] = "version: 1\nparams: {size: {type: string}}\njobs: {a
 
 absl::StatusOr<pipeline::Upstream> AnyUpstream(int) {
   return pipeline::Upstream{.result = "success",
-                            .values = {{"value", "1"}, {"list", R"([3.10, {"id": "b"}])"}},
+                            .values = {{"value", "1"}, {"list", R"([3.10, "b"])"}},
                             .images = {{"app", "localhost/app@sha256:" + std::string(64, '0')}}};
 }
 
