@@ -63,6 +63,7 @@ absl::StatusOr<std::vector<std::string>> WorkspaceSetup::PlanDevicesAndVariables
   if (!devices.ok()) return absl::UnavailableError(devices.status().message());
   ASSIGN_OR_RETURN(const auto variables, JobVariables(job_, view, devices->env));
   job_.launch.mutable_env()->insert(variables.begin(), variables.end());
+  for (const auto& [name, value] : devices->env) job_.launch.add_device_variables(name);
   return devices->flags;
 }
 

@@ -14,7 +14,7 @@ def place(request, fleet):
     """Adds an agent, and gives it with the key that puts a job in the place."""
     on_host = request.param == "host"
     engine = None if on_host else request.getfixturevalue(request.param)
-    agent = fleet.add_agent(engine=engine, config={"finally_timeout": "3s"})
+    agent = fleet.add_agent(engine=engine)
     return agent, "cache: false" if on_host else f"image: {BUSYBOX}"
 
 
@@ -107,6 +107,9 @@ def test_steps_pass_things_on_and_a_failure_shows_its_own_output(place, ctl, pro
 
 def test_steps_outlive_their_agent_and_clean_up_after_a_cancel(place, ctl, project):
     agent, key = place
+    agent.stop()
+    agent.config = {"finally_timeout": "3s"}
+    agent.start()
     file = project.pipeline(f"""
         jobs:
           job:

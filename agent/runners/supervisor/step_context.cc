@@ -156,14 +156,15 @@ absl::StatusOr<ScriptVariables> StepContext::VariablesOf(const v1::Step& step) c
     }
     if (!value->is_null()) variables.values[name] = value->text();
   }
-  variables = WithCompileHook(std::move(variables));
+  variables = WithAgentsOwn(std::move(variables));
   RETURN_IF_ERROR(CheckAllVariables(variables.values));
   return variables;
 }
 
-// Puts the compiler cache's entries back in front of each list that a step replaces, as they are
-// put in front of the job's own. Setting BAZELRC is how a job declines that one.
-ScriptVariables StepContext::WithCompileHook(ScriptVariables variables) const {
+// Treats a step's variables as JobVariables does the job's. They cannot pick other devices, and the
+// compiler cache's entries go back in front of each list. Setting BAZELRC declines that one.
+ScriptVariables StepContext::WithAgentsOwn(ScriptVariables variables) const {
+  for (const std::string& name : job_.launch.device_variables()) variables.values.erase(name);
   const std::string mount = TextUnder(job_.launch.env(), compile_folder::kVariable).value_or("");
   for (const ListEntry& entry : CompileVariablesAt(job_, mount).list_entries) {
     const auto list = variables.values.find(entry.name);

@@ -32,7 +32,7 @@ class StepContext {
   absl::StatusOr<bool> Wants(const v1::Step& step, JobStatus status) const;
   // The step's variables, over those that earlier steps passed on.
   absl::StatusOr<ScriptVariables> VariablesOf(const v1::Step& step) const;
-  ScriptVariables PassedOn() const { return WithCompileHook(passed_); }
+  ScriptVariables PassedOn() const { return WithAgentsOwn(passed_); }
 
   // Takes in what a script that has ended wrote to $BUILDML_OUTPUT, $BUILDML_ENV and $BUILDML_PATH.
   // `id` is its step's, or empty.
@@ -61,7 +61,7 @@ class StepContext {
   absl::Status TakePath();
   // Drops the job's values that hold a secret, since values are stored and shown as they are.
   absl::Status ScreenValues();
-  ScriptVariables WithCompileHook(ScriptVariables variables) const;
+  ScriptVariables WithAgentsOwn(ScriptVariables variables) const;
 
   const Job& job_;
   JobLog& log_;

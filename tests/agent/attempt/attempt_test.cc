@@ -4,6 +4,7 @@
 
 #include <csignal>
 #include <optional>
+#include <thread>
 
 #include "absl/strings/str_split.h"
 #include "agent/attempt/attempt_table.h"
@@ -424,6 +425,52 @@ TEST_CASE_METHOD(TestAgent, "the token of the compiler cache is kept like a secr
   const v1::Outcome outcome = Run(R"(echo "$BUILDML_CACHE_URL $BUILDML_CACHE_TOKEN" | tee kept)");
   CHECK_THAT(log, Has("http://server/cache ***\n"));
   CHECK_THAT(outcome.message(), Has("it holds the secret BUILDML_CACHE_TOKEN"));
+}
+
+TEST_CASE_METHOD(TestAgent, "a step cannot take other devices, or drop the compiler cache's hook") {
+  spec.mutable_compile();
+  spec.add_steps()->set_script(R"(echo CUDA_VISIBLE_DEVICES=1 >"$BUILDML_ENV")");
+  v1::Step& step = *spec.add_steps();
+  step.set_script(R"(echo "[$CUDA_VISIBLE_DEVICES$ROCR_VISIBLE_DEVICES] $LD_PRELOAD")");
+  (*step.mutable_env())["ROCR_VISIBLE_DEVICES"] = "0";
+  (*step.mutable_env())["LD_PRELOAD"] = "libm.so.6";
+  CHECK(Succeeded(Run("")));
+  CHECK_THAT(log, Has("[] /") && Has(".so:libm.so.6\n"));
+}
+
+TEST_CASE_METHOD(TestAgent, "a step that is to run in any case is not ended by a cancel") {
+  v1::Step& step = *spec.add_steps();
+  step.set_condition("always()");
+  step.set_script(R"(echo waiting; read -r _ <"$GATE"; echo went on)");
+  const std::string id = Start("");
+  server.WaitForLog(id, "waiting");
+  Order("stop", id);
+  while (!Exists(AttemptFolder(state.path() / "attempts" / id).stop())) std::this_thread::yield();
+  OpenGate();
+  CHECK(End(id).steps(0).state() == v1::STEP_STATE_SUCCEEDED);
+  CHECK_THAT(log, Has("went on\n"));
+}
+
+TEST_CASE_METHOD(TestAgent, "an error in a step's expression quotes no secret") {
+  spec.add_secrets()->set_name("KEY");
+  secrets = {{"KEY", std::string(300, 'k')}};
+  (*spec.add_steps()->mutable_env_expressions())["A"] = "fromJSON(secrets.KEY)";
+  CHECK_THAT(Run("").message(), Has("env.A: an expression that reads a secret failed"));
+  CHECK_THAT(log, !Has("kkk"));
+}
+
+TEST_CASE_METHOD(TestAgent, "a helper's steps have no secrets, and end with the first failure") {
+  common.set_helper(true);
+  spec.mutable_compile();
+  v1::Step& first = *spec.add_steps();
+  first.set_script(R"(echo a=1 >"$BUILDML_OUTPUT"; echo "${KEY-unset}"; exit 1)");
+  (*first.mutable_env_expressions())["KEY"] = "secrets.KEY";
+  spec.add_steps()->set_condition("always()");
+  secrets = {{"KEY", "sent by mistake"}};
+  const v1::Outcome outcome = Run("");
+  CHECK_THAT(log, Has("unset\n"));
+  CHECK(outcome.steps(1).state() == v1::STEP_STATE_SKIPPED);
+  CHECK(outcome.values().empty());
 }
 
 TEST_CASE_METHOD(TestAgent, "a helper has no secrets, holds or finally, and leaves nothing") {
