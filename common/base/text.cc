@@ -8,35 +8,15 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "common/base/utf8.h"
 
 namespace buildml {
 namespace {
 
-struct CodePoint {
-  uint32_t value = 0;
-  size_t length = 0;  // Zero: the bytes are not UTF-8.
-};
-
-CodePoint Decode(absl::string_view text) {
-  const auto first = static_cast<unsigned char>(text[0]);
-  if (first < 0x80) return {first, 1};
-  const size_t length = first >= 0xf0 ? 4 : first >= 0xe0 ? 3 : 2;
-  if (first < 0xc2 || first > 0xf4 || text.size() < length) return {};
-  uint32_t value = first & (0x7fU >> length);
-  for (size_t i = 1; i < length; ++i) {
-    const auto next = static_cast<unsigned char>(text[i]);
-    if ((next & 0xc0) != 0x80) return {};
-    value = (value << 6) | (next & 0x3f);
-  }
-  const bool overlong = (length == 3 && value < 0x800) || (length == 4 && value < 0x10000);
-  if (overlong || value > 0x10ffff || (value >= 0xd800 && value <= 0xdfff)) return {};
-  return {value, length};
-}
-
 std::string Escape(absl::string_view text, bool keep_lines) {
   std::string out;
   while (!text.empty()) {
-    const CodePoint point = Decode(text);
+    const CodePoint point = DecodeUtf8(text);
     const bool control = point.value < 0x20 || (point.value >= 0x7f && point.value < 0xa0);
     const bool kept = keep_lines && (point.value == '\n' || point.value == '\t');
     if (point.length != 0 && (!control || kept)) {
@@ -75,7 +55,7 @@ size_t EditDistance(const std::string& a, const std::string& b) {
 
 bool IsUtf8(absl::string_view text) {
   while (!text.empty()) {
-    const size_t length = Decode(text).length;
+    const size_t length = DecodeUtf8(text).length;
     if (length == 0) return false;
     text.remove_prefix(length);
   }

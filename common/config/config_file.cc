@@ -12,19 +12,29 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "common/base/odd_characters.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 
 namespace buildml {
 namespace {
 
-// A hint to add to a YAML syntax error if `text` has white space that may have caused it; else
-// empty.
-absl::string_view InvisibleCause(absl::string_view text) {
+// A hint to add to a YAML syntax error if `text` has white space or an odd character that may
+// have caused it; else empty.
+std::string InvisibleCause(absl::string_view text) {
   const auto has = [text](absl::string_view part) { return absl::StrContains(text, part); };
   if (has("\n\t")) return "; indent with spaces, not tabs";
-  if (has("\xC2\xA0")) return "; replace the file's no-break spaces with plain ones";
   if (has("\r") && !has("\n")) return "; end lines with LF or CRLF, not CR alone";
+  int number = 0;
+  for (const absl::string_view line :
+       absl::StrSplit(absl::StripPrefix(text, "\xef\xbb\xbf"), '\n')) {
+    ++number;
+    if (const std::optional<OddCharacter> odd = FindOddYamlSyntax(line)) {
+      return absl::StrCat("; line ", number, " holds ", odd->name, "; ", odd->HowToRetype());
+    }
+  }
   return "";
 }
 
@@ -38,7 +48,22 @@ struct ConfigMap::State {
 
   void Fault(const YAML::Mark& mark, absl::string_view message) const {
     faults->push_back(absl::StrCat(file, ":", std::max(mark.line, 0) + 1, ":",
-                                   std::max(mark.column, 0) + 1, ": ", Printable(message)));
+                                   std::max(mark.column, 0) + 1, ": ", Printable(message),
+                                   OddCharacterAdvice(message)));
+  }
+
+  // Reports a scalar without quotes that holds a misleading odd character. False if it does.
+  bool CheckCharacters(const YAML::Node& scalar, bool is_key = false) const {
+    if (!scalar.IsScalar() || scalar.Tag() != "?") return true;
+    const std::string why = WhyUnquotedIsOdd(scalar.Scalar(), is_key);
+    if (!why.empty()) Fault(scalar.Mark(), why);
+    return why.empty();
+  }
+
+  // The advice for a scalar that stands where a map or a list should. Its text is not shown, since
+  // it may hold a secret.
+  static std::string AdviceOn(const YAML::Node& found) {
+    return found.IsScalar() ? OddCharacterAdvice(found.Scalar()) : "";
   }
 
   // The value under `key`, if it is there and of the type wanted.
@@ -47,10 +72,11 @@ struct ConfigMap::State {
     asked.push_back(key);
     for (const auto& entry : node) {
       if (entry.first.Scalar() != key) continue;
+      if (!CheckCharacters(entry.second)) continue;
       if (entry.second.Type() == type) return entry.second;
       // A map or a list whose lines are all commented out is parsed as null.
       if (entry.second.IsNull() && type != YAML::NodeType::Scalar) return YAML::Node(type);
-      Fault(entry.first.Mark(), absl::StrCat(key, ": expected ", expected));
+      Fault(entry.first.Mark(), absl::StrCat(key, ": expected ", expected, AdviceOn(entry.second)));
     }
     return std::nullopt;
   }
@@ -77,12 +103,16 @@ absl::Status ConfigMap::ReadFile(const Path& path, const Reader& reader) {
 }
 
 void ConfigMap::Visit(State state, const Reader& reader) {
-  if (!state.node.IsMap()) return state.Fault(state.node.Mark(), "expected \"key: value\" lines");
+  if (!state.node.IsMap()) {
+    return state.Fault(state.node.Mark(),
+                       "expected \"key: value\" lines" + State::AdviceOn(state.node));
+  }
   ConfigMap map(state);
   reader(map);
   std::set<std::string> seen;
   for (const auto& entry : state.node) {
     const std::string& key = entry.first.Scalar();
+    if (!state.CheckCharacters(entry.first, /*is_key=*/true)) continue;
     if (!seen.insert(key).second) {
       state.Fault(entry.first.Mark(), absl::StrCat("duplicate key \"", key, "\""));
     } else if (std::find(state.asked.begin(), state.asked.end(), key) == state.asked.end()) {
@@ -149,7 +179,7 @@ void ConfigMap::Read(const std::string& key, std::vector<std::string>& target) {
   target.clear();
   for (const YAML::Node& item : *list) {
     if (!item.IsScalar()) state_.Fault(item.Mark(), absl::StrCat(key, ": expected one value"));
-    target.push_back(item.Scalar());
+    if (state_.CheckCharacters(item)) target.push_back(item.Scalar());
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "common/base/odd_characters.h"
 #include "common/base/text.h"
 
 namespace buildml::pipeline {
@@ -30,7 +31,8 @@ void Diagnostics::Add(const Location& at, absl::string_view message) {
   std::vector<std::string>& here =
       messages_[{at.file == nullptr ? "" : *at.file, at.line, at.column}];
   if (here.size() == kMostForOnePlace) return;
-  std::string line = absl::StrCat(at.ToString(), ": ", Shorten(message, kLongestMessage));
+  const std::string shown = Shorten(message, kLongestMessage);
+  std::string line = absl::StrCat(at.ToString(), ": ", shown, OddCharacterAdvice(shown));
   if (std::find(here.begin(), here.end(), line) == here.end()) here.push_back(std::move(line));
 }
 

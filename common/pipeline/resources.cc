@@ -65,13 +65,42 @@ std::vector<std::string> ReadDeviceArchs(const Field& field, const std::string& 
   return archs;
 }
 
+// The advice for a `kind` that is a real name and no typing mistake, however near it is to a
+// supported one. Empty for any other.
+std::string AdviceOnKind(const std::string& kind) {
+  const auto is_among = [&kind](std::initializer_list<absl::string_view> names) {
+    return std::ranges::find(names, kind) != names.end();
+  };
+  if (is_among({"cuda", "rocm", "tpu"})) return "";
+  if (is_among({"cpu", "none"})) return "for a job with no device, leave \"accelerator\" out";
+  if (is_among({"gpu"})) return "write cuda for NVIDIA's GPUs, or rocm for AMD's";
+  if (is_among({"nvidia"})) return "write cuda";
+  if (is_among({"amd", "hip"})) return "write rocm";
+  // The first test is for xpu, hpu, npu, ipu and their like.
+  if ((kind.size() == 3 && kind.ends_with("pu")) ||
+      is_among({"ascend", "cann", "gaudi", "gcu", "habana", "inferentia", "intel", "maca", "metal",
+                "mlu", "mps", "mtia", "musa", "neuron", "opencl", "sycl", "trainium", "vulkan",
+                "zluda"})) {
+    return "for another device, choose its host with runs_on.labels and pass it in with "
+           "container.devices";
+  }
+  return "";
+}
+
+std::string ReadKind(const Field& field) {
+  const std::string advice = AdviceOnKind(absl::AsciiStrToLower(field.value().text()));
+  if (advice.empty()) return field.OneOf({"cuda", "rocm", "tpu"}).value_or("");
+  field.Fail(absl::StrCat(Quote(field.value().text()),
+                          " is not supported, only cuda, rocm and tpu are; ", advice));
+  return "";
+}
+
 std::optional<Accelerator> ReadAccelerator(const Field& field) {
   if (!field.present()) return std::nullopt;
   const Record record = field.As(kAcceleratorKeys);
-  Accelerator accelerator{
-      .kind = record.Required("kind").OneOf({"cuda", "rocm", "tpu"}).value_or(""),
-      .count = record["count"].Int(1, kMostDevices).value_or(1),
-      .min_memory = record["min_memory"].Parse(ParseBytes).value_or(Bytes())};
+  Accelerator accelerator{.kind = ReadKind(record.Required("kind")),
+                          .count = record["count"].Int(1, kMostDevices).value_or(1),
+                          .min_memory = record["min_memory"].Parse(ParseBytes).value_or(Bytes())};
   if (!accelerator.kind.empty()) {
     accelerator.archs = ReadDeviceArchs(record["arch"], accelerator.kind);
   }

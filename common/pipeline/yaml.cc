@@ -19,6 +19,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "common/base/odd_characters.h"
 #include "common/base/text.h"
 #include "common/pipeline/expression.h"
 
@@ -91,15 +92,19 @@ class Source {
     return absl::MakeConstSpan(starts_).subspan(first - starts_.begin());
   }
 
-  // The first no-break space that stands where YAML wants a space: in an indent, or after a key.
-  std::optional<Location> FindNoBreakSpace() const {
+  // Reports the odd character, if there is one, that is the likely cause of a syntax error at `at`.
+  void ReportOddCharacter(const Location& at, Diagnostics& diagnostics) const {
+    const auto report = [&](size_t line, const std::optional<OddCharacter>& odd) {
+      if (odd) {
+        diagnostics.Add(At(line, odd->offset),
+                        absl::StrCat("this is ", odd->name, "; ", odd->HowToRetype()));
+      }
+      return odd.has_value();
+    };
     for (size_t i = 0; i < lines_.size(); ++i) {
-      const size_t at = lines_[i].find("\xc2\xa0");
-      if (at == absl::string_view::npos) continue;
-      const absl::string_view before = absl::StripLeadingAsciiWhitespace(lines_[i].substr(0, at));
-      if (before.empty() || before == "-" || absl::EndsWith(before, ":")) return At(i, at);
+      if (report(i, FindOddYamlSyntax(lines_[i]))) return;
     }
-    return std::nullopt;
+    report(at.line - 1, FindOddCharacter(Line(at)));
   }
 
   // Whether the scalar at `at` starts with a YAML tag. yaml-cpp reports a lone "!" just as it does
@@ -173,6 +178,7 @@ class TreeBuilder : public YAML::EventHandler {
   void OnMapStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                   YAML::EmitterStyle::value /*style*/) override {
     Open(mark, tag, anchor);
+    open_.back().is_map = true;
   }
 
   void OnMapEnd() override {
@@ -185,6 +191,7 @@ class TreeBuilder : public YAML::EventHandler {
     Location at;
     YAML::anchor_t anchor;
     std::vector<Value> children;  // For a map, keys and values in turn.
+    bool is_map = false;
   };
   using KeyLines = absl::flat_hash_map<std::string, int>;
 
@@ -225,6 +232,13 @@ class TreeBuilder : public YAML::EventHandler {
   Value Scalar(const std::string& text, bool plain, const Location& at) {
     if (absl::StrContains(text, '\0') || !IsUtf8(text)) {
       diagnostics_.Add(at, "an escape here makes a NUL character, or bytes that are not UTF-8");
+      return Value::Unknown();
+    }
+    // A key is checked here, since only here is it known whether it had quotes.
+    const bool is_key =
+        !open_.empty() && open_.back().is_map && open_.back().children.size() % 2 == 0;
+    if (const std::string why = plain ? WhyUnquotedIsOdd(text, is_key) : ""; !why.empty()) {
+      diagnostics_.Add(at, why);
       return Value::Unknown();
     }
     if (absl::StrContains(text, kExpressionStart)) {
@@ -345,9 +359,7 @@ Value ReadYaml(absl::string_view text, const std::string* file, Bytes limit,
   } catch (const YAML::Exception& error) {
     const Location at = source.At(error.mark);
     diagnostics.Add(at, ExplainSyntaxError(error.msg, source.Line(at)));
-    if (const std::optional<Location> space = source.FindNoBreakSpace()) {
-      diagnostics.Add(*space, "this is a no-break space, as copied from a web page; retype it");
-    }
+    source.ReportOddCharacter(at, diagnostics);
   }
   return Value::Unknown();
 }

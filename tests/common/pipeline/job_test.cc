@@ -255,6 +255,26 @@ TEST_CASE("a file that is not a pipeline is refused with the cause") {
            {job + "\timage: i", "not tabs"},
            {"```yaml\n" + job + "```", "remove the Markdown fence"},
            {"name:\xc2\xa0n\n" + job, "1:6: this is a no-break space"},
+           {job + "\u00a0\u00a0\u00a0\u00a0image: i", "5:1: this key holds a no-break space"},
+           {job + "    image:\u00a0i", "a no-break space (U+00A0)"},
+           {job + "    image:\u00a0i\n    cache: true", "5:11: this is a no-break space"},
+           {job + "    env:\n      A:\u00a0b", "it holds a no-break space (U+00A0)"},
+           {job + "    finally: x\u00a0# note", "5:14: this value holds a no-break space"},
+           {job + "    matrix: {v: [1,\u00a02]}", "this value holds a no-break space"},
+           {job + "    outputs:\n      -\u3000a", "an ideographic space (U+3000)"},
+           {job + "    runs_on: {labels: {a:\u202fb}}", "this key holds a narrow no-break space"},
+           {job + "on: {push: {branches: [main\u200b]}}", "a zero-width space (U+200B)"},
+           {job + "\ufeffname: n", "a byte order mark (U+FEFF)"},
+           {job + "    matrix: {v: [\u201c3.10\u201d]}", "a curly quote (U+201C); type \" in its"},
+           {job + "    outputs:\n      \u2013 a", "a typographic dash (U+2013); type - in its"},
+           {job + "    image\uff1a i\n    cache: true", "(U+FF1A); type : in its place"},
+           {job + "    im\u0430ge: i", "a Cyrillic letter (U+0430); type a in its place"},
+           {job + "    runs_on: {accelerator: {kind: XPU}}",
+            R"("XPU" is not supported, only cuda)"},
+           {job + "    runs_on: {accelerator: {kind: hpu}}", "pass it in with container.devices"},
+           {job + "    runs_on: {accelerator: {kind: gpu}}", "write cuda for NVIDIA's"},
+           {job + "    runs_on: {accelerator: {kind: cpu}}", R"(leave "accelerator" out)"},
+           {job + "    runs_on: {accelerator: {kind: cdua}}", R"(did you mean "cuda"?)"},
            {job + "---\n" + job, "6:1: a second YAML document"},
            {job + "x-a: &a [*a]", "inside its own anchor"},
            {job + "# caf\xe9", "5:1: this line is not UTF-8"},
@@ -268,6 +288,15 @@ TEST_CASE("a file that is not a pipeline is refused with the cause") {
     CAPTURE(Printable(text.substr(0, 100)));
     CHECK_THAT(OfText(text).Errors(), Has(error));
   }
+}
+
+TEST_CASE("odd characters are kept where they are text") {
+  const Job job = Fixture(
+                      "# \u00a0\u201cnote\u201d\njobs:\n  a:\n    run: |\n      \u00a0x\n"
+                      "    env: {A: '\u00a0', B: 1\u00a0GB \u2014 it\u2019s \u043e\u043a}")
+                      .JobNamed("a");
+  CHECK(job.script == "\u00a0x\n");
+  CHECK(job.env == Texts{{"A", "\u00a0"}, {"B", "1\u00a0GB \u2014 it\u2019s \u043e\u043a"}});
 }
 
 TEST_CASE("a damaged file gives jobs that bind, or printable errors with places") {

@@ -53,6 +53,11 @@ TEST_CASE("a syntax error names the character that cannot be seen") {
   CHECK_THAT(ErrorOf(Read("limits:\n\tlog_size: 1G\n")), Has("not tabs"));
   CHECK_THAT(ErrorOf(Read("limits:\r  log_size: 1G\r  jobs_per_run: 1\r")), Has("not CR alone"));
   CHECK_THAT(ErrorOf(Read("limits:\n  log_size:\u00a01G\n  jobs_per_run: 1\n")), Has("no-break"));
+  for (const char* text : {"limits:\n\u00a0\u00a0log_size: 1G\n", "limits:\n  log_size:\u00a01G\n",
+                           "public_url: http://a\u00a0\n", "public_url:\u00a0http://a\n"}) {
+    CHECK_THAT(ErrorOf(Read(text)), Has("a no-break space (U+00A0)"));
+  }
+  CHECK_THAT(ErrorOf(Read("l\u0456mits: {}\n")), Has("a Cyrillic letter (U+0456)"));
 }
 
 TEST_CASE("the server listens on an IP address") {
