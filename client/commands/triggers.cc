@@ -156,7 +156,7 @@ void AddTriggerCommand(const Command& root, Options& options) {
   trigger.Text("--repo", "NAME", options.repository, "A registered repository").Required();
   trigger
       .Text("--ref", "REF", options.ref,
-            "A branch, refs/tags/NAME, refs/pull/N/head or refs/merge-requests/N/head")
+            "A branch, a tag, refs/pull/N/head or refs/merge-requests/N/head")
       .Required();
   trigger.Text("--commit", "ID", flags->commit, "In full (default: what the ref names)");
   trigger.Text("--before", "ID", flags->before, "What the ref named before the push, for `paths`");

@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "server/storage/git/history.h"
@@ -29,19 +30,37 @@ absl::StatusOr<std::string> FetchEventRef(Mirrors& mirrors, const Mirrors::Remot
   return branch;
 }
 
+// `branch`, or the tag of the same short name if the mirror has only that.
+absl::StatusOr<std::string> BranchOrTag(const git::Repository& mirror, const std::string& url,
+                                        const std::string& branch) {
+  const absl::string_view name = absl::StripPrefix(branch, "refs/heads/");
+  const std::string tag = absl::StrCat("refs/tags/", name);
+  ASSIGN_OR_RETURN(const std::vector<std::string> found, FindCommits(mirror, {branch, tag}));
+  if (found[0].empty() != found[1].empty()) return found[0].empty() ? tag : branch;
+  if (found[0].empty()) {
+    return absl::NotFoundError(absl::StrCat(url, " has no ", branch, " and no ", tag));
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat(Quote(name), " is both a branch and a tag; write ", branch, " or ", tag));
+}
+
 }  // namespace
 
 absl::StatusOr<EventCommit> LocateEvent(Mirrors& mirrors, const v1::Repo& repo,
                                         const v1::Event& event,
                                         const Mirrors::Cancelled& cancelled) {
   const Mirrors::Remote remote = Mirrors::Remote::OfRepo(repo);
-  ASSIGN_OR_RETURN(const std::string ref, FetchEventRef(mirrors, remote, event, cancelled));
+  ASSIGN_OR_RETURN(std::string ref, FetchEventRef(mirrors, remote, event, cancelled));
   ASSIGN_OR_RETURN(git::Repository mirror, mirrors.Open(remote.mirror));
+  if (event.may_be_tag()) {
+    ASSIGN_OR_RETURN(ref, BranchOrTag(mirror, remote.url, ref));
+  }
   const std::string held = MirroredRef(ref);
   ASSIGN_OR_RETURN(const std::vector<std::string> found,
                    FindCommits(mirror, {held, event.commit().empty() ? held : event.commit()}));
   EventCommit at = {.mirror = std::move(mirror), .commit = found[1], .tip = found[0]};
   if (at.tip.empty()) return absl::NotFoundError(absl::StrCat(remote.url, " has no ", ref));
+  if (event.may_be_tag() && ref != event.ref()) at.tag = ref;
   bool is_on_ref = at.commit == at.tip;
   if (!is_on_ref && !at.commit.empty() && !ref.starts_with("refs/tags/")) {
     // On a protected ref only first parents count, since merging a pull request vouches for its

@@ -20,6 +20,8 @@ struct EventCommit {
   std::string commit;
   // The commit that the ref names now.
   std::string tip;
+  // The tag that the event's short name has turned out to stand for, as a full ref. Else empty.
+  std::string tag;
 };
 
 // Fetches the event's ref, in one try, and finds its commit. kNotFound if the ref is missing or the

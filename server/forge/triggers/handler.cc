@@ -190,6 +190,13 @@ absl::Status DeliveryHandler::ActOn(const v1::Repo& repo, v1::Delivery& delivery
   RETURN_IF_ERROR(at.status());
   found = at->commit == at->tip ? CommitFound::kAtTip : CommitFound::kOnRef;
   event.set_commit(at->commit);
+  event.clear_may_be_tag();
+  if (!at->tag.empty()) {
+    // Stores the ref before any run starts, so that a restart cannot take the name for a branch.
+    event.set_ref(at->tag);
+    RETURN_IF_ERROR(loop_.Call(
+        [&delivery](LoopContext& ctx) { return UpdateDelivery(ctx.database, delivery, ctx.now); }));
+  }
   return StartPipelines(readers_, runs_, limits_, repo, *at, delivery, unstarted);
 }
 

@@ -62,7 +62,8 @@ absl::Status CheckTriggerRequest(const v1::TriggerRequest& request) {
 absl::StatusOr<v1::Event> EventOfRequest(const v1::TriggerRequest& request) {
   v1::Event event;
   event.set_kind(v1::EVENT_KIND_PUSH);
-  event.set_ref(request.ref().starts_with("refs/") ? request.ref() : "refs/heads/" + request.ref());
+  event.set_may_be_tag(!request.ref().starts_with("refs/"));
+  event.set_ref(event.may_be_tag() ? "refs/heads/" + request.ref() : request.ref());
   event.set_commit(request.commit());
   // CI systems give zeros for a new branch.
   if (request.before().find_first_not_of('0') != std::string::npos) {

@@ -54,8 +54,9 @@ absl::Status AddDelivery(Database& database, const std::string& digest, absl::Ti
 absl::Status UpdateDelivery(Database& database, const v1::Delivery& delivery, absl::Time due) {
   const bool pending = delivery.state() == v1::DELIVERY_STATE_PENDING;
   return database.Execute(
-      "UPDATE deliveries SET due = nullif(?, 0), record = ? WHERE id = ?",
-      {pending ? absl::ToUnixMicros(due) : 0, Blob{delivery.SerializeAsString()}, delivery.id()});
+      "UPDATE deliveries SET due = nullif(?, 0), ref = ?, record = ? WHERE id = ?",
+      {pending ? absl::ToUnixMicros(due) : 0, delivery.event().ref(),
+       Blob{delivery.SerializeAsString()}, delivery.id()});
 }
 
 absl::StatusOr<std::optional<EarlierDelivery>> FindRepeated(Database& database,

@@ -160,6 +160,23 @@ def test_what_was_pushed_during_a_restart_is_built_once(fleet, ctl, hooks, proje
     assert len(ctl.json("ls")) == 4
 
 
+def test_a_short_name_is_a_branch_or_a_tag(ctl, hooks, project):
+    project.pipeline('on: {push: {tags: ["v*"]}}\njobs: {build: {if: false, run: "true"}}')
+    project.commit()
+    project.git("tag", "--annotate", "--message=Release", "v1")
+    project.git("tag", "both")
+    project.git("branch", "both")
+    hooks.register(project.path)
+
+    def trigger(ref, status=0):
+        return ctl.json("trigger", "--repo", REPO, "--ref", ref, status=status)
+
+    assert [run["ref"] for run in trigger("v1")["runs"]] == ["refs/tags/v1"]
+    assert trigger("refs/heads/both")["event"]["ref"] == "refs/heads/both"
+    assert "is both a branch and a tag" in trigger("both", status=1)["reason"]
+    assert "has no refs/heads/v1" in trigger("refs/heads/v1", status=1)["reason"]
+
+
 def test_any_client_can_trigger(api, ctl, hooks, project):
     project.pipeline("on: {external: {types: [deploy]}}\njobs: {build: {run: 'true'}}")
     project.commit()
