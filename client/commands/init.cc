@@ -14,6 +14,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/substitute.h"
 #include "client/commands/commands.h"
+#include "client/tree/ignore_file.h"
 #include "client/tree/pipeline_file.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -88,6 +89,14 @@ std::string FirstPipeline(const Path& top, const Path& project, const std::strin
                           absl::StrJoin(sources, ", "), check);
 }
 
+// The folder to suggest for a run's outputs: `out`, unless git does not ignore what is in it.
+std::string OutputFolder(const PipelineFile& marker) {
+  std::error_code error;
+  const bool is_free =
+      !Exists(marker.current / "out") || std::filesystem::is_empty(marker.current / "out", error);
+  return is_free || IsIgnoredFolder(marker, "out") ? "out" : "buildml-out";
+}
+
 absl::StatusOr<Exit> InitCommand(const Options& options, const InitFlags& flags, Console& console) {
   if (!NeedsNoEscapes(flags.image)) {
     return absl::InvalidArgumentError(absl::StrCat("--image: '", flags.image, "' is not an image"));
@@ -118,10 +127,19 @@ absl::StatusOr<Exit> InitCommand(const Options& options, const InitFlags& flags,
   RETURN_IF_ERROR(MakeDirectories(file.parent_path()));
   ASSIGN_OR_RETURN(const Fd created, OpenFile(file, O_WRONLY | O_CREAT | O_EXCL));
   RETURN_IF_ERROR(WriteAll(created.get(), text));
-  return Report(
-      options, console, Json().With("file", Json(shown)),
-      absl::StrCat("wrote ", shown, "; have git ignore out/, then try it with: buildctl-ml run ",
-                   shown, " -o out"));
+  const std::string outputs = OutputFolder(marker);
+  std::string done = "wrote " + shown;
+  if (!IsIgnoredFolder(marker, outputs)) {
+    const absl::Status added = IgnoreFolder(current, outputs);
+    if (added.ok()) {
+      absl::StrAppend(&done, " and added /", outputs, "/ to .gitignore");
+    } else {
+      console.Note(absl::StrCat("warning: ", added.message(), "; have git ignore ", outputs,
+                                "/, or the next run takes its files for source"));
+    }
+  }
+  return Report(options, console, Json().With("file", Json(shown)),
+                absl::StrCat(done, "; try it with: buildctl-ml run ", shown, " -o ", outputs));
 }
 
 }  // namespace

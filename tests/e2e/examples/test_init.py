@@ -60,3 +60,24 @@ def test_it_needs_no_server_or_git_and_overwrites_nothing(lone_ctl, tmp_path):
     file.write_text("mine")
     assert ".buildml/wheel.yml exists" in init().error
     assert file.read_text() == "mine"
+    assert (tmp_path / ".gitignore").read_text() == "/out/\n"
+
+
+def test_it_keeps_outputs_out_of_the_next_runs_source(lone_ctl, project):
+    ignore = project.write("lib/.gitignore", b"\xef\xbb\xbf*.o\r\n*.so")
+    project.write("lib/setup.py", "")
+
+    def init():
+        shutil.rmtree(project.path / ".buildml", ignore_errors=True)
+        return lone_ctl("init", cwd=project.path / "lib").text.split()[-1]
+
+    for _ in range(2):
+        assert init() == "out"
+        assert ignore.read_bytes() == b"\xef\xbb\xbf*.o\r\n*.so\r\n/out/\r\n"
+        project.write("lib/out/a.whl", "")
+    assert "a.whl" not in project.git("status", "--short", "--untracked-files=all")
+
+    # A folder of that name that holds source is left alone.
+    ignore.unlink()
+    assert init() == "buildml-out"
+    assert ignore.read_text() == "/buildml-out/\n"
