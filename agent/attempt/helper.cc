@@ -11,6 +11,11 @@ v1::Assignment ReduceIfHelper(v1::Assignment assignment) {
   spec.clear_outputs();
   spec.clear_wheel();
   spec.clear_commit_image();
+  // A volume may be shared between hosts, and only the job's own attempt is to change it.
+  if (spec.has_container()) {
+    for (v1::Volume& volume : *spec.mutable_container()->mutable_volumes())
+      volume.set_writable(false);
+  }
   if (!spec.has_bake()) return assignment;
   for (v1::BakeTarget& target : *spec.mutable_bake()->mutable_targets()) {
     target.clear_repository();

@@ -41,6 +41,7 @@ v1::Host HostMonitor::Inspect() {
   host.set_millicpus(settings_.millicpus ? *settings_.millicpus : UsableMillicpus(root));
   host.set_memory_bytes((settings_.memory ? *settings_.memory : UsableMemory(root)).count());
   host.mutable_labels()->insert(settings_.labels.begin(), settings_.labels.end());
+  *host.mutable_volumes() = settings_.volumes;
   InspectDisk(host);
   for (v1::Device& device : ListDevices()) {
     CheckNodes(root, device);

@@ -25,6 +25,7 @@ struct HostSettings {
   std::map<std::string, std::string> labels;
   // If set, replaces the devices that are found. An empty list hides them all.
   std::optional<std::vector<v1::Device>> devices;
+  google::protobuf::RepeatedPtrField<v1::AllowedVolume> volumes;
   // Below this much free space the host takes no jobs.
   Bytes min_free_disk = GiB(1);
   // Where /proc, /sys and /dev are.

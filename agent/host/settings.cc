@@ -4,6 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "agent/host/accelerators.h"
 #include "agent/host/host.h"
+#include "agent/host/volumes.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 
@@ -118,6 +119,7 @@ void ReadHostSettings(ConfigMap& file, HostSettings& settings) {
   std::vector<v1::Device> devices;
   file.ReadMaps("devices", [&devices](ConfigMap& entry) { ReadDeviceEntry(entry, devices); });
   if (file.Has("devices")) settings.devices = std::move(devices);
+  ReadAllowedVolumes(file, settings.volumes);
   file.Read("min_free_disk", settings.min_free_disk);
   file.Parse("system_root", [&settings](const std::string& text) -> absl::Status {
     ASSIGN_OR_RETURN(settings.system_root, ParseSystemRoot(text));

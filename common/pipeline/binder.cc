@@ -31,7 +31,8 @@ Origin OriginOf(const Reference& reference) {
                          property == "prerelease";
     return is_ours ? Origin::kAuthor : Origin::kEvent;
   }
-  const bool is_name = property == "ref" || property == "branch" || property == "tag";
+  const bool is_name =
+      property == "ref" || property == "branch" || property == "tag" || property == "describe";
   return reference.context == Context::kGit && is_name ? Origin::kRefName : Origin::kAuthor;
 }
 
@@ -253,6 +254,7 @@ Value Binder::Git(const Reference& reference, const Location& at) {
   const std::string& property = reference.path[0];
   if (submission_ == nullptr) return Value::Unknown(OriginOf(reference));
   const GitFacts& git = submission_->git;
+  if (property == "describe") return DescribedCommit(reference, at);
   if (property == "commit") return TextOrNull(git.commit);
   if (property == "parent") return TextOrNull(git.parent);
   if (property == "merge_base") return TextOrNull(git.merge_base);
@@ -265,6 +267,17 @@ Value Binder::Git(const Reference& reference, const Location& at) {
   const std::string* name = &git.ref;
   if (property == "branch") name = &git.branch;
   if (property == "tag") name = &git.tag;
+  if (name->empty()) return Value().From(Origin::kRefName);
+  return Foreign(*name, Origin::kRefName, reference, at);
+}
+
+Value Binder::DescribedCommit(const Reference& reference, const Location& at) {
+  if (bindings_ == nullptr || !bindings_->describe) return Value::Unknown(Origin::kRefName);
+  const absl::StatusOr<std::string> name = bindings_->describe();
+  if (!name.ok()) {
+    diagnostics_.Abort(name.status());
+    return Value::Unknown();
+  }
   if (name->empty()) return Value().From(Origin::kRefName);
   return Foreign(*name, Origin::kRefName, reference, at);
 }
@@ -303,6 +316,7 @@ Value Binder::Run(const std::string& property) const {
   if (bindings_ == nullptr) return Value::Unknown();
   if (property == "id") return Value::Text(absl::StrCat(bindings_->run_id));
   if (property == "number") return Value::Text(absl::StrCat(bindings_->run_number));
+  if (property == "url") return Value::Text(bindings_->run_url);
   return Value::Text(absl::StrCat(bindings_->run_attempt));
 }
 

@@ -98,6 +98,7 @@ class Binder {
   Value NamesIn(const Call& call, const Instance* instance, const Reference& partial);
   Value OutputNames(const std::vector<const Instance*>& upstreams);
   Value Git(const Reference& reference, const Location& at);
+  Value DescribedCommit(const Reference& reference, const Location& at);
   Value EventValue(const Reference& reference, const Location& at);
   Value Run(const std::string& property) const;
   Value Argument(const Call& call, const std::string& name);

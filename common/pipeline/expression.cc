@@ -13,6 +13,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "common/base/odd_characters.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 
@@ -39,8 +40,8 @@ constexpr std::array<ContextSyntax, 10> kContexts = {{
      "name number fork actor labels action base_ref head_ref title before cron type pipeline state "
      "url head_sha base_sha prerelease release_id upload_url values"},
     {"job", "name"},
-    {"run", "id number attempt date"},
-    {"git", "commit commit_time ref branch tag parent merge_base branch_slug"},
+    {"run", "id number attempt url date"},
+    {"git", "commit commit_time ref branch tag parent merge_base branch_slug describe"},
     {"steps", ""},
     {"env", ""},
     {"secrets", ""},
@@ -117,20 +118,6 @@ std::string ContextHint(absl::string_view name) {
   if (name == "inputs") return "; use params";
   if (name == "jobs") return "; use needs";
   return SuggestOrList(name, Names(kContexts));
-}
-
-// A name for the character that `rest` starts with, if a quote of it would look like nothing or
-// like a plain space.
-absl::string_view NameOfBlank(absl::string_view rest) {
-  constexpr std::pair<const char*, const char*> kBlanks[] = {
-      {"\u00a0", "a no-break space (U+00A0)"},   {"\u202f", "a narrow no-break space (U+202F)"},
-      {"\u200b", "a zero-width space (U+200B)"}, {"\u3000", "an ideographic space (U+3000)"},
-      {"\ufeff", "a byte order mark (U+FEFF)"},
-  };
-  for (const auto& [blank, name] : kBlanks) {
-    if (absl::StartsWith(rest, blank)) return name;
-  }
-  return "";
 }
 
 absl::Status CheckPath(const Reference& reference) {
@@ -218,10 +205,10 @@ class Parser {
   absl::Status Expected(absl::string_view what) const {
     if (rest_.empty()) return Wrong("expected ", what, ", but the expression ends");
     if (absl::ascii_isspace(rest_[0])) return Wrong("expected ", what, ", found a space");
-    if (const absl::string_view blank = NameOfBlank(rest_); !blank.empty()) {
-      return Wrong("expected ", what, ", found ", blank, "; delete it, or type a plain space");
-    }
     const absl::string_view next = rest_.substr(0, kLongestShown);
+    if (const auto odd = FindOddCharacter(next); odd && odd->offset == 0) {
+      return Wrong("expected ", what, ", found ", odd->name, "; ", odd->HowToRetype());
+    }
     const absl::string_view found = next.substr(0, next.find_first_of(" \n"));
     absl::string_view hint;
     if (found.find_first_of("=+*/&|") == 0) {

@@ -32,6 +32,13 @@ struct RunsOn {
   std::optional<Accelerator> accelerator;
 };
 
+// A path of the host that a container sees. Both paths are clean and absolute.
+struct Volume {
+  std::string source;
+  std::string target;
+  bool writable = false;
+};
+
 struct Container {
   std::string user;
   std::string workdir;
@@ -40,6 +47,7 @@ struct Container {
   Bytes shm_size;
   std::vector<std::string> devices;
   std::vector<std::string> groups;
+  std::vector<Volume> volumes;
 };
 
 // Extra attempts, by the kind of failure.
@@ -174,7 +182,7 @@ struct Job {
   bool submodules = false;
   // The extra checkouts whose `if` holds.
   std::vector<ExtraCheckout> checkouts;
-  // The `cache` key, or its default: true in a container and for `bake`, false on the host.
+  // The `cache` key, or its default: false on the host and with volumes, and otherwise true.
   bool cache = false;
   // Whether its `if`, or a caller's, calls a status function. `cache` then defaults to false.
   bool checks_status = false;

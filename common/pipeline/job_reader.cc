@@ -17,6 +17,7 @@
 #include "common/pipeline/expression.h"
 #include "common/pipeline/images.h"
 #include "common/pipeline/resources.h"
+#include "common/pipeline/volumes.h"
 #include "common/pipeline/wheels.h"
 
 namespace buildml::pipeline {
@@ -262,9 +263,12 @@ std::vector<ExtraCheckout> ReadCheckouts(const Field& field) {
   return checkouts;
 }
 
+std::string WorkdirOf(const Job& job) {
+  return job.container.workdir.empty() ? std::string(kDefaultWorkdir) : job.container.workdir;
+}
+
 void ReadCaches(const Field& field, bool on_host, Job& job) {
-  const std::string workdir =
-      job.container.workdir.empty() ? std::string(kDefaultWorkdir) : job.container.workdir;
+  const std::string workdir = WorkdirOf(job);
   Folders folders;
   for (const Field::Entry& entry : field.Entries()) {
     const bool is_map = entry.field.value().is_map();
@@ -351,6 +355,10 @@ Job ReadJob(const JobValues& values, Diagnostics& diagnostics) {
   job.cache = record["cache"].Bool().value_or(!on_host && !values.checks_status);
   job.checks_status = values.checks_status;
   ReadCaches(record["caches"], on_host, job);
+  job.container.volumes =
+      ReadVolumes(Record(container, kContainerKeys)["volumes"], WorkdirOf(job), job);
+  // No key covers what a volume holds.
+  if (!job.container.volumes.empty() && !record["cache"].present()) job.cache = false;
   ReadOutputs(record["outputs"], job);
   job.memory_per_job = ReadMemoryPerJob(record["parallelism"], job.runs_on.memory);
   job.compile = ReadCompile(record["compile"]);

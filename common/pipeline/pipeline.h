@@ -136,6 +136,9 @@ struct Bindings {
   // succeeded without any.
   absl::Status if_no_image;
   bool run_cancelled = false;
+  std::string run_url;
+  // `git.describe`, which is empty if no tag leads to the commit. Unset: it is unknown.
+  std::function<absl::StatusOr<std::string>()> describe;
 };
 
 // Checks a pipeline without a commit, and returns the names of its cells. A parameter that has no

@@ -178,7 +178,8 @@ std::set<const Expression*> TestedExpressions(const JobDefinition& job,
 
 bool IsLate(const Expression& expression) {
   return expression.operation == Operation::kHashFiles || Reads(expression, Context::kNeeds) ||
-         (Reads(expression, Context::kRun) && expression.reference.path[0] != "date");
+         (Reads(expression, Context::kRun) && expression.reference.path[0] != "date") ||
+         (Reads(expression, Context::kGit) && expression.reference.path[0] == "describe");
 }
 
 void CheckReferences(const PipelineFile& file, Diagnostics& diagnostics) {

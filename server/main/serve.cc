@@ -194,6 +194,8 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
   server->Observe(StatusObserver(server->notifier));
   server->Observe(NotificationObserver(settings.receivers, server->notifier));
   server->Observe(SavingsObserver(server->metrics));
+  // Resumed runs are planned before the HTTP port is open, so the address is also set ahead of it.
+  server->public_url.Set(settings.public_url.empty() ? http_port.Url() : settings.public_url);
   RETURN_IF_ERROR(server->Start());
   const absl::Cleanup stop = [&server] { server->Stop(); };
 
@@ -232,6 +234,7 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
   const std::string public_url =
       settings.public_url.empty() ? http_port.Url() : settings.public_url;
   server->compile_access.SetServerUrl(public_url);
+  server->public_url.Set(public_url);
   ASSIGN_OR_RETURN(const auto rpc,
                    RpcServer::Start(rpc_port.Text(), rpc_port.tls, *access, std::move(services)));
   rpc_port.address.port = rpc->port();

@@ -96,7 +96,7 @@ Server::Server(const Path& data_dir, const ServerSettings& settings, Fd lock, Va
       loop(settings.scheduler, std::move(database)),
       connections(loop),
       assignments(readers, loop),
-      deps{settings.plan, readers, mirrors, &connections},
+      deps{settings.plan, readers, mirrors, &connections, &public_url},
       tagger(deps, loop),
       publisher(settings.publishing, settings.plan.retry, data_dir / "outbox", readers, loop,
                 blobs),

@@ -16,6 +16,7 @@
 #include "server/compile/settings.h"
 #include "server/loop/notifier.h"
 #include "server/maintenance/retention.h"
+#include "server/plan/jobs/public_url.h"
 #include "server/repos/repo_commands.h"
 #include "server/repos/tree_uploads.h"
 #include "server/runs/commands/preview.h"
@@ -70,6 +71,7 @@ struct Server {
   Loop loop;
   AgentConnections connections;
   Assignments assignments;
+  PublicUrl public_url;
   const PlanDeps deps;
   ImageTagger tagger;
   publish::Publisher publisher;

@@ -56,6 +56,11 @@ std::string Cohort::KeyOf(const Agent& agent) {
   whole.requirements.set_memory_bytes(RoundUp(host.memory_bytes()));
   whole.requirements.set_disk_bytes(RoundUp(host.disk_bytes()));
   *whole.requirements.mutable_labels() = host.labels();
+  for (const v1::AllowedVolume& allowed : host.volumes()) {
+    v1::Volume& volume = whole.volumes.emplace_back();
+    volume.set_source(allowed.path());
+    volume.set_writable(allowed.writable());
+  }
   // Puts the pool first, with its length, so that an agent cannot craft labels or other text to get
   // the key of another pool's cohort.
   const std::string pool = PoolOf(host);

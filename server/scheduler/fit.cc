@@ -7,6 +7,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "common/api/volumes.h"
 #include "common/base/text.h"
 #include "common/wheel/gpu_arch.h"
 #include "server/scheduler/pools.h"
@@ -129,6 +130,7 @@ HostRequirements HostRequirements::Of(const v1::JobSpec& spec) {
                            .local_image = spec.image().local_id(),
                            .compiler_cache = spec.compile().verify_share() > 0,
                            .steps = NeedsRunsSteps(spec)};
+  need.volumes.assign(spec.container().volumes().begin(), spec.container().volumes().end());
   need.exact_source = absl::c_any_of(spec.checkouts(), [](const v1::Checkout& checkout) {
     return !checkout.verbatim_tree().empty() || !checkout.attributes_digest().empty();
   });
@@ -158,6 +160,10 @@ std::string HostRequirements::Signature() const {
   }
   for (const std::string& pool : requirements.barred_pools()) {
     absl::StrAppend(&text, " not in ", pool.size(), ":", pool);
+  }
+  for (const v1::Volume& volume : volumes) {
+    absl::StrAppend(&text, volume.writable() ? " writes " : " reads ", volume.source().size(), ":",
+                    volume.source());
   }
   if (engine) text += " engine";
   if (exact_source) text += " exact";
@@ -248,6 +254,9 @@ std::string WhyUnfit(const HostRequirements& need, const v1::Host& host) {
   }
   if (!missing_labels.empty()) {
     return absl::StrCat("the host lacks the label ", *absl::c_min_element(missing_labels));
+  }
+  for (const v1::Volume& volume : need.volumes) {
+    if (std::string why = WhyVolumeIsRefused(volume, host.volumes()); !why.empty()) return why;
   }
   if (need.exact_source && !host.writes_exact_source()) {
     return "the job has Git LFS or converted files, and the host's agent must be upgraded for "

@@ -36,6 +36,13 @@ std::string Volume(const std::string& source, absl::string_view target) {
   return absl::StrCat("--volume=", source, ":", target, ":z");
 }
 
+// The flag that mounts a path of the host's own. Unlike --volume, it neither makes a missing path
+// nor relabels one. A read-only mount leaves out the mounts under it, which would stay writable.
+std::string HostMount(const v1::Volume& volume) {
+  return absl::StrCat("--mount=type=bind,source=", volume.source(), ",target=", volume.target(),
+                      volume.writable() ? "" : ",readonly,bind-nonrecursive");
+}
+
 // The "run" arguments that all of buildml's containers share. `gpus` overrides
 // NVIDIA_VISIBLE_DEVICES, which NVIDIA's runtime obeys and CUDA images set to "all".
 std::vector<std::string> CommonArguments(const records::Container& container,
@@ -229,6 +236,7 @@ std::vector<std::string> RunArguments(const Job& job, JobNetwork network) {
   for (const records::SecretFile& file : job.launch.secret_files()) {
     args.push_back(Volume(file.source(), file.target()) + ",ro");
   }
+  for (const v1::Volume& volume : container.volumes()) args.push_back(HostMount(volume));
   args.insert(args.end(), {container.image_id(), absl::StrCat(kControlMount, "/wrapper")});
   return args;
 }

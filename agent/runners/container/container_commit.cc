@@ -73,6 +73,8 @@ class Committer {
                          .cancelled = cancelled_};
     for (const auto& cache : job_.launch.caches()) snapshot.mounts.insert(cache.target());
     for (const auto& file : job_.launch.secret_files()) snapshot.mounts.insert(file.target());
+    for (const auto& volume : job_.launch.container().volumes())
+      snapshot.mounts.insert(volume.target());
     for (const auto& [name, value] : SecretsOf(job_.assignment)) {
       snapshot.secrets.Add(name, value, SecretForms::Reach::kValue);
     }

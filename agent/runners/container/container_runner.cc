@@ -15,6 +15,7 @@
 #include "agent/engine/containers/mounts.h"
 #include "agent/engine/containers/network_filter.h"
 #include "agent/engine/gateway/engine_access.h"
+#include "agent/host/volumes.h"
 #include "agent/os/files.h"
 #include "agent/os/pipes.h"
 #include "agent/runners/container/container_commit.h"
@@ -355,6 +356,11 @@ absl::Status ContainerRunner::SetUp(Job& job, const AttemptDeps& deps, const Not
   ASSIGN_OR_RETURN(const std::vector<std::string> flags,
                    setup.PlanDevicesAndVariables(ContainerView()));
   container.mutable_device_flags()->Add(flags.begin(), flags.end());
+  for (const v1::Volume& volume : job.spec().container().volumes()) {
+    ASSIGN_OR_RETURN(*container.add_volumes(),
+                     ResolveVolume(volume, deps.reporter.CurrentHost().volumes(),
+                                   deps.stores.scratch.parent_path()));
+  }
 
   // The image is pulled while the files are written.
   std::atomic<bool> failed = false;

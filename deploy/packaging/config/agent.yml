@@ -17,6 +17,9 @@ state_dir: /var/lib/buildml-agent
 ## The TCP ports of this host that containers of branches and forks may reach, such as a proxy's.
 #open_host_ports: []
 
+## The paths of this host that containers may mount, as in [/srv/models, "/srv/scratch:rw"].
+#volumes: []
+
 ## What the host offers. By default, all that it has.
 ## cpus: 48
 ## memory: 200GiB

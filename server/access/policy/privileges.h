@@ -22,7 +22,8 @@ enum class Privilege : uint8_t {
   kDevices,
   kHostJobs,
   kEngine,
-  kPublish
+  kPublish,
+  kVolumes
 };
 
 // A repository's grants as they bear on one run. Immutable.

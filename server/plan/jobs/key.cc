@@ -76,6 +76,10 @@ void AddContainer(const v1::JobSpec& spec, Parts& parts) {
   }
   parts.SetList("container.devices", container.devices());
   parts.SetList("container.groups", container.groups());
+  for (const v1::Volume& volume : container.volumes()) {
+    parts.Set("volume at " + volume.target(),
+              volume.source() + (volume.writable() ? ":rw" : ":ro"));
+  }
 }
 
 void AddHost(const v1::Requirements& asked, Parts& parts) {
@@ -183,6 +187,16 @@ std::string Brief(const std::string& value) {
   return absl::StartsWith(value, "\"") ? value : absl::StrCat("\"", value, "\"");
 }
 
+// The advice for a part that has changed because it holds `run.url`; otherwise empty.
+absl::string_view AdviceOnRunUrl(const std::string& name, const std::string& value) {
+  if (!name.starts_with("env ") || !absl::StrContains(value, "://") ||
+      !absl::StrContains(value, "/runs/")) {
+    return "";
+  }
+  return "; a run's address is new in every run, so list the variable under \"unkeyed\" if the "
+         "result does not depend on it";
+}
+
 }  // namespace
 
 JobKey KeyOf(const JobDescription& job) {
@@ -245,8 +259,9 @@ std::vector<Difference> Differences(const records::ExecutionPlan& before,
     if (old.empty()) {
       differences.push_back({name, absl::StrCat(name, " was added", describe("as", value))});
     } else if (old.mapped() != value) {
-      differences.push_back({name, absl::StrCat(name, " changed", describe("from", old.mapped()),
-                                                describe("to", value))});
+      differences.push_back(
+          {name, absl::StrCat(name, " changed", describe("from", old.mapped()),
+                              describe("to", value), AdviceOnRunUrl(name, value))});
     }
   }
   for (const auto& [name, value] : old_values) differences.push_back({name, name + " was removed"});

@@ -81,6 +81,7 @@ absl::Status CheckPrivileges(const Privileges& privileges, const pipeline::Job& 
           absl::StrCat("container.network \"", container.network, "\""));
   require(!container.devices.empty(), Privilege::kDevices, "container.devices");
   require(!container.groups.empty(), Privilege::kDevices, "container.groups");
+  require(!container.volumes.empty(), Privilege::kVolumes, "container.volumes");
   require(job.engine, Privilege::kEngine, "\"engine\"");
   if (const std::optional<pipeline::Publish>& publish = job.publish) {
     // A dry run writes nothing and so needs no grant, except that a fork's is refused, since it

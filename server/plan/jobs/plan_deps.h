@@ -16,6 +16,7 @@
 namespace buildml::server {
 
 class AgentConnections;
+class PublicUrl;
 
 struct PlanSettings {
   pipeline::Limits limits;
@@ -38,6 +39,8 @@ struct PlanDeps {
   // The agents are asked for the images that are in no registry. Null where no job can have such an
   // image.
   AgentConnections* agents = nullptr;
+  // Null where no job reads `run.url`.
+  const PublicUrl* public_url = nullptr;
 };
 
 }  // namespace buildml::server

@@ -14,6 +14,7 @@
 #include "server/plan/jobs/inputs.h"
 #include "server/plan/jobs/key.h"
 #include "server/plan/jobs/permission.h"
+#include "server/plan/jobs/public_url.h"
 #include "server/plan/jobs/publishing.h"
 #include "server/plan/jobs/submission.h"
 #include "server/scheduler/run.h"
@@ -38,6 +39,17 @@ v1::Requirements RequirementsOf(const pipeline::RunsOn& runs_on, const std::stri
   return out;
 }
 
+std::vector<v1::Volume> VolumesOf(const pipeline::Job& job) {
+  std::vector<v1::Volume> volumes;
+  for (const pipeline::Volume& from : job.container.volumes) {
+    v1::Volume& volume = volumes.emplace_back();
+    volume.set_source(from.source);
+    volume.set_target(from.target);
+    volume.set_writable(from.writable);
+  }
+  return volumes;
+}
+
 HostRequirements HostRequirementsOf(const pipeline::Job& job, const std::string& default_arch,
                                     const Privileges& privileges) {
   HostRequirements need = {.requirements = RequirementsOf(job.runs_on, default_arch),
@@ -45,6 +57,7 @@ HostRequirements HostRequirementsOf(const pipeline::Job& job, const std::string&
                            .bake = job.bake.has_value(),
                            .engine = job.engine,
                            .steps = !job.steps.empty()};
+  need.volumes = VolumesOf(job);
   privileges.PutPools(need.requirements);
   return need;
 }
@@ -114,6 +127,7 @@ v1::JobSpec SettingsOf(const pipeline::Job& job) {
   container.set_shm_bytes(from.shm_size.count());
   container.mutable_devices()->Assign(from.devices.begin(), from.devices.end());
   container.mutable_groups()->Assign(from.groups.begin(), from.groups.end());
+  for (v1::Volume& volume : VolumesOf(job)) *container.add_volumes() = std::move(volume);
   return spec;
 }
 
@@ -135,6 +149,9 @@ std::string WhyNotCached(const pipeline::Job& job, const v1::JobSpec& spec) {
   if (job.cache) return "";
   if (job.checks_status) {
     return "a job whose \"if\" calls a status function is cached only with \"cache: true\"";
+  }
+  if (!job.container.volumes.empty()) {
+    return "a job with volumes is cached only with \"cache: true\"";
   }
   return job.on_host ? "a job on the host is cached only with \"cache: true\""
                      : "the job has \"cache: false\"";
@@ -253,7 +270,9 @@ pipeline::Bindings RunPlanner::BindingsOf(const v1::Run& run, const Upstream& up
                 return workspaces_.HashFiles(patterns);
               },
           .if_no_image = if_no_image,
-          .run_cancelled = run_cancelled_};
+          .run_cancelled = run_cancelled_,
+          .run_url = deps_.public_url == nullptr ? "" : deps_.public_url->OfRun(run.id()),
+          .describe = [this] { return workspaces_.Describe(); }};
 }
 
 absl::StatusOr<Prepared::Answer> RunPlanner::Grow(const v1::Run& run, int job,

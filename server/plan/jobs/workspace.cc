@@ -6,6 +6,7 @@
 #include "common/base/digest.h"
 #include "common/base/parallel.h"
 #include "common/base/text.h"
+#include "server/storage/git/describe.h"
 
 namespace buildml::server {
 namespace {
@@ -114,6 +115,15 @@ absl::StatusOr<std::string> Workspaces::HashFiles(const std::vector<std::string>
         absl::StrCat("hashFiles: \"", patterns[*at], "\" matches no file that git has"));
   }
   return selection->digest;
+}
+
+absl::StatusOr<std::string> Workspaces::Describe() {
+  return pins_.Pin("git.describe", [this]() -> absl::StatusOr<std::string> {
+    ASSIGN_OR_RETURN(const v1::Checkout source, WholeSource());
+    absl::StatusOr<std::string> name = DescribeCheckout(deps_.mirrors, source);
+    if (!name.ok()) return Annotate(name.status(), "git.describe");
+    return name;
+  });
 }
 
 // The checkout of the run's whole source, with its tags. The tags are found only here, since that

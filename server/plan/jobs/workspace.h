@@ -35,6 +35,8 @@ class Workspaces {
                                        bool in_workspace);
   // Evaluates the expression hashFiles(patterns).
   absl::StatusOr<std::string> HashFiles(const std::vector<std::string>& patterns);
+  // Evaluates `git.describe`. The whole run gets the first answer.
+  absl::StatusOr<std::string> Describe();
   // Frees the memory that only a batch of work needs.
   void EndBatch() { trees_.Forget(); }
 

@@ -176,7 +176,8 @@ TEST_CASE("a wrong expression is found before the run, even where it is never ev
            {"\u00a0git.tag", "expected a value, found a no-break space (U+00A0)"},
            {"git.tag\u00a0== 'v1'", "found a no-break space (U+00A0)"},
            {"git.\u200btag", "found a zero-width space (U+200B)"},
-           {"git.tag == \u2018v1\u2019", "its first character is not ASCII"},
+           {"git.tag == \u2018v1\u2019", "found a curly quote (U+2018); type ' in its"},
+           {"git.tag == \u00e9", "its first character is not ASCII"},
            {"git. tag", "expected a name, found a space"},
            {"format('{1}', 'a')", "no argument for {1}"},
            {"format('{0}', matrix.gpu)", "a map cannot be used as text"},
@@ -245,6 +246,8 @@ TEST_CASE("a filter over needs reads only what it names") {
 TEST_CASE("keys that are settled early cannot read what comes later") {
   for (const auto& [keys, error] : Cases{
            {"matrix: {x: ['${{ run.id }}']}", "run.id is not available in matrix"},
+           {"matrix: {x: ['${{ run.url }}']}", "run.url is not available in matrix"},
+           {"matrix: {x: ['${{ git.describe }}']}", "git.describe is not available in matrix"},
            {"matrix: {x: ['${{ matrix.x }}']}", "matrix.x is not available in matrix"},
            {"fail_fast: '${{ needs.a.result }}'", "needs.a is not available in fail_fast"},
            {R"(allow_failure: "${{ hashFiles('a') }}")", "hashFiles() is not available"},
@@ -260,6 +263,7 @@ TEST_CASE("text that an outsider chooses stays out of scripts") {
                                  "git.branch",
                                  "git.tag",
                                  "git.tag || 'none'",
+                                 "git.describe",
                                  "params.text",
                                  "matrix.note",
                                  "job.name",

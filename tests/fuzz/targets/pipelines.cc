@@ -49,6 +49,7 @@ jobs:
 
 constexpr char kImageSeed[] = R"yaml(version: 1
 jobs:
+  mount: {image: i, run: make, container: {volumes: ["/a/b:/c", "/d:/e:rw"]}}
   inner: {uses: ./called.yml, with: {size: large}}
   bake: {bake: {files: [b.hcl], targets: [app], vars: {DAY: "${{ run.number }}"}}}
   copy:

@@ -259,6 +259,24 @@ TEST_CASE_METHOD(Rig, "A lease does not run out while the server stands still") 
   CHECK(States(run) == "running");
 }
 
+TEST_CASE_METHOD(Rig, "A job with a volume goes to the one host that allows it") {
+  for (const char* name : {"h1", "h2", "h3"}) AddHost(name);
+  const auto with_volume = [](v1::JobSpec& spec) {
+    v1::Volume& volume = *spec.mutable_container()->add_volumes();
+    volume.set_source("/data");
+    volume.set_writable(true);
+  };
+  const RunId run = Submit({{.name = "a", .edit = with_volume}});
+  CHECK_THAT(JobOf(run, "a").reason(), Has("/data, which is not among the agent's"));
+  for (const std::string name : {"h1", "h2"}) {
+    v1::AllowedVolume& allowed = *agents.at(name).host.add_volumes();
+    allowed.set_path("/data");
+    allowed.set_writable(name == "h2");
+    Announce(name);
+  }
+  CHECK(Running() == "a@h2");
+}
+
 TEST_CASE_METHOD(Rig, "A job with Git LFS files waits for an agent that can write them") {
   AddHost("h");
   const auto with_lfs = [](v1::JobSpec& spec) { spec.add_checkouts()->set_verbatim_tree("tree"); };

@@ -34,6 +34,7 @@ TEST_CASE("each grant reaches the runs that the repository says, and never a for
       {"host_network", {.container = {.network = "container:other"}}},
       {"devices", {.container = {.devices = {"/dev/fuse"}}}},
       {"devices", {.container = {.groups = {"disk"}}}},
+      {"volumes", {.container = {.volumes = {{"/a", "/b"}}}}},
       {"host_jobs", {.on_host = true}},
       {"engine", {.engine = true}},
       {"publish", {.publish = pipeline::Publish()}},
