@@ -50,6 +50,8 @@ Value Binder::OutputNames(const std::vector<const Instance*>& upstreams) {
   Origin origin = Origin::kAuthor;
   for (const Instance* upstream : upstreams) {
     if (upstream->job->is_call()) {
+      // A call that never got its cells has returned nothing.
+      if (upstream->placeholder && bindings_ != nullptr) continue;
       if (upstream->callee == nullptr) return Value::Unknown();
       for (const Value::Member& member : upstream->callee->file->returns.members()) {
         names.insert(member.key);

@@ -243,6 +243,17 @@ TEST_CASE("a filter over needs reads only what it names") {
   CHECK(fixture.JobNamed("c").script == "echo failure,success b@1");
 }
 
+TEST_CASE("a call whose matrix was never computed has no outputs") {
+  Fixture fixture(R"(jobs:
+  pick: {run: x}
+  call: {needs: pick, matrix: {x: "${{ fromJSON(needs.pick.outputs.x) }}"}, uses: ./c.yml}
+  last: {needs: call, if: always(), run: x, env: {ALL: "${{ toJSON(needs) }}"}}
+)");
+  fixture.With("c.yml", "jobs: {a: {run: x}}\nreturns: {r: text}");
+  for (const std::string& name : fixture.CellNames()) fixture.ended[name] = {"skipped"};
+  CHECK(fixture.JobNamed("last").env["ALL"] == R"({"call":{"outputs":{},"result":"skipped"}})");
+}
+
 TEST_CASE("keys that are settled early cannot read what comes later") {
   for (const auto& [keys, error] : Cases{
            {"matrix: {x: ['${{ run.id }}']}", "run.id is not available in matrix"},
