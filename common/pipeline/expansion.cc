@@ -154,8 +154,13 @@ class Expander {
           instance.leader = call.jobs[from].front();
         }
       }
+      if (call.caller != nullptr) instance.unpaired = call.caller->unpaired;
       for (const Need& need : job.needs) {
         instance.needs.push_back(Pair(instance, row, matrix.exact, need, expanded));
+        const int needed = need.link.job;
+        if (instance.needs.back().empty() && needed != Link::kBroken && expanded[needed].computed) {
+          instance.unpaired.push_back(NameInCall(call, call.file->jobs[needed]));
+        }
       }
       Place(instance, group, inherited);
       call.jobs[index].push_back(&instance);
@@ -356,6 +361,7 @@ class Expander {
          .has_script = !instance.job->script.is_null() || !instance.job->steps.empty()});
     out_.cell_instances.push_back(&instance);
     AddFlowToCell(instance, own);
+    out_.cells.back().unpaired = instance.unpaired;
     if (instance.placeholder) MakePlaceholder(instance, out_.cells.back());
   }
 

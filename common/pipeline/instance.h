@@ -44,6 +44,8 @@ struct Instance {
   bool placeholder = false;
   // For a placeholder: the one whose matrix must be known first. Null if it computes its own.
   const Instance* leader = nullptr;
+  // As Cell::unpaired, with its callers' too.
+  std::vector<std::string> unpaired;
   int first_cell = 0;
   int end_cell = 0;
   // Whether its `if`, or a caller's, calls a status function.

@@ -172,6 +172,8 @@ std::vector<bool> Graph::KnownSkips() const {
     // By job name: true if every cell that this cell needs from that job is skipped.
     std::map<std::string, bool> all_skipped;
     for (const int need : cells()[cell].needs) {
+      // A placeholder that follows another gets its cells even if the other's are skipped.
+      if (cells()[cell].placeholder && !cells()[cell].computes_matrix) break;
       if (cells()[cell].checks_status ||
           std::ranges::binary_search(cells()[cell].optional_needs, need)) {
         continue;

@@ -93,6 +93,8 @@ struct Cell {
   bool computes_matrix = false;
   // For a placeholder: the cells besides `needs` that its cells may turn out to need.
   std::vector<int> later_needs;
+  // The former placeholders of the optional needs whose computed cells do not pair with it.
+  std::vector<std::string> unpaired;
 };
 
 // The matrices that a run has computed, as JSON, by the names of their placeholders.

@@ -23,9 +23,10 @@ namespace {
 
 using Indices = google::protobuf::RepeatedField<int32_t>;
 
-// `indices`, each passed through `change`, ascending and without repeats.
-Indices Renumbered(const Indices& indices, absl::FunctionRef<int(int)> change) {
-  std::set<int> changed;
+// `indices`, each passed through `change`, and `more`: ascending and without repeats.
+Indices Renumbered(const Indices& indices, absl::FunctionRef<int(int)> change,
+                   std::set<int> more = {}) {
+  std::set<int> changed = std::move(more);
   for (const int index : indices) changed.insert(change(index));
   return {changed.begin(), changed.end()};
 }
@@ -109,7 +110,8 @@ absl::StatusOr<Run::Merge> Run::PlanMerge(const std::vector<records::JobRecord>&
 }
 
 absl::Status Run::Grow(int placeholder, const std::string& matrix,
-                       const std::vector<records::JobRecord>& grown, absl::Time now) {
+                       const std::vector<records::JobRecord>& grown, const Unpaired& unpaired,
+                       absl::Time now) {
   ASSIGN_OR_RETURN(const Merge merge, PlanMerge(grown));
   if (!merge.leaving.contains(job(placeholder).job().name())) return ExpandsDifferently();
   const int first_new = size();
@@ -123,17 +125,30 @@ absl::Status Run::Grow(int placeholder, const std::string& matrix,
     old.clear_failure();
     *old.mutable_end_time() = ToProto(now);
   }
+  std::map<std::string, int> has_grown;
+  for (int index = 0; index < first_new; ++index) {
+    const v1::Job& old = job(index).job();
+    if (old.replaced() && !IsDropped(old)) has_grown[old.name()] = index;
+  }
   const auto index_of = [&merge](int place) { return merge.indices[place]; };
   for (size_t place = 0; place < grown.size(); ++place) {
     const int index = merge.indices[place];
-    Indices needs = Renumbered(grown[place].needs(), index_of);
+    std::set<int> also_optional;
+    if (const auto names = unpaired.find(job(index).job().name()); names != unpaired.end()) {
+      for (const std::string& name : names->second) {
+        if (has_grown.contains(name)) also_optional.insert(has_grown.at(name));
+      }
+    }
+    std::set<int> also_needed = also_optional;
     // A placeholder still depends on the matrix that it followed, should that be computed again.
     if (index < first_new && job(index).job().placeholder()) {
       for (const int need : job(index).needs()) {
-        if (job(need).job().replaced()) needs.Add(need);
+        if (job(need).job().replaced()) also_needed.insert(need);
       }
     }
-    const Indices optional = Renumbered(grown[place].optional_needs(), index_of);
+    const Indices needs = Renumbered(grown[place].needs(), index_of, std::move(also_needed));
+    const Indices optional =
+        Renumbered(grown[place].optional_needs(), index_of, std::move(also_optional));
     // A placeholder that stays may have stopped following another, or learnt where it publishes.
     const bool differs = job(index).job().placeholder() &&
                          (job(index).release_group() != grown[place].release_group() ||
@@ -285,7 +300,7 @@ void Runs::Grow(JobRef job, const Prepared::Grown& grown, absl::Time now) {
   Run& run = Open(job.run);
   // A retry may have taken away cells that the answer counts on.
   if (grown.run_attempt != run.run().attempt()) return Order(job, prepare_);
-  const absl::Status status = run.Grow(job.index, grown.matrix, grown.jobs, now);
+  const absl::Status status = run.Grow(job.index, grown.matrix, grown.jobs, grown.unpaired, now);
   if (!status.ok()) {
     return Fail(job, Failure(v1::FAILURE_KIND_SETUP, std::string(status.message())), now);
   }

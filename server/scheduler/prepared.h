@@ -12,6 +12,7 @@
 
 #include "server/scheduler/changes.h"
 #include "server/scheduler/fit.h"
+#include "server/scheduler/run.h"
 
 namespace buildml::server {
 
@@ -51,6 +52,7 @@ struct Prepared {
     std::vector<records::JobRecord> jobs;
     // The attempt of the run from whose jobs these were made.
     int run_attempt = 0;
+    Unpaired unpaired;
   };
   using Answer = std::variant<Skipped, Refused, AwaitsAgent, Work, ReleaseOnly, Grown>;
 

@@ -54,6 +54,10 @@ void Run::Link() {
     if (job.record.has_position()) jobs_[job.record.position()].cells.push_back(index);
     if (!job.record.job().replaced()) job.remaining_path += FromProto(job.record.expected_time());
     job.leads_to_release |= IsRelease(job.record);
+    // A placeholder's optional needs include its later ones.
+    for (const int need : job.record.optional_needs()) {
+      jobs_[need].leads_to_release |= job.leads_to_release;
+    }
     std::reverse(job.dependents.begin(), job.dependents.end());
     for (const int need : job.record.needs()) {
       BUILDML_CHECK(need >= 0 && need < size() && !linked[need]);

@@ -27,6 +27,10 @@ absl::Duration ExpectedRunTime(const records::Profile& profile);
 // The reason of a placeholder that waits.
 inline constexpr char kAwaitsMatrix[] = "its cells are not known until a matrix has been computed";
 
+// By job name, the grown placeholders of its optional needs that have no cell for it. The job goes
+// on needing those, since a matrix that is computed again may have one.
+using Unpaired = std::map<std::string, std::vector<std::string>>;
+
 // Whether the job was a cell of a computed matrix, and a retry has taken it away.
 bool IsDropped(const v1::Job& job);
 
@@ -69,7 +73,8 @@ class Run {
   // Replaces a placeholder that has computed `matrix`, and those that follow it, with their cells.
   // `grown` is as Prepared::Grown::jobs. Fails and changes nothing if they do not fit the run.
   absl::Status Grow(int placeholder, const std::string& matrix,
-                    const std::vector<records::JobRecord>& grown, absl::Time now);
+                    const std::vector<records::JobRecord>& grown, const Unpaired& unpaired,
+                    absl::Time now);
   // `jobs`, and the cells of the placeholders among them, which may have grown since they were
   // named.
   std::vector<int> WithCells(std::vector<int> jobs) const;

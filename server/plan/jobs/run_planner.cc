@@ -295,9 +295,14 @@ absl::StatusOr<Prepared::Answer> RunPlanner::Grow(const v1::Run& run, int job,
     if (present >= 0) names.push_back(graph_.cells()[present].name);
   }
   ASSIGN_OR_RETURN(Draft draft, DraftGrown(deps_, run, plan_, **std::move(grown), names));
+  Unpaired unpaired;
+  for (const pipeline::Cell& other : draft.graph.cells()) {
+    if (!other.unpaired.empty()) unpaired[other.name] = other.unpaired;
+  }
   return Prepared::Grown{.matrix = draft.graph.matrices().at(cell.name),
                          .jobs = std::move(draft.jobs),
-                         .run_attempt = run.attempt()};
+                         .run_attempt = run.attempt(),
+                         .unpaired = std::move(unpaired)};
 }
 
 absl::StatusOr<const Privileges*> RunPlanner::Authorize(const v1::Run& run,

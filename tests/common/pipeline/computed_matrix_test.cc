@@ -203,6 +203,22 @@ jobs:
   CHECK(OutlineOf(GrownGraph(inner, "[1]")) == "pick build/make[py=1](pick)");
 }
 
+TEST_CASE("a cell names the computed matrix that has no cell for its optional need") {
+  const Fixture fixture =
+      AfterPick(absl::StrCat("run: x, matrix: {py: ", kFromPick, "}"),
+                "  w: {needs: [{job: build, optional: true}], matrix: {py: [1, 2]}, run: x}");
+  const Graph grown = GrownGraph(fixture, "[1]");
+  CHECK(grown.cells()[2].unpaired.empty());
+  CHECK(grown.cells()[3].unpaired == Names{"build"});
+}
+
+TEST_CASE("a job that only takes its matrix from a skipped one is not known to be skipped") {
+  const Fixture fixture =
+      AfterPick(absl::StrCat("run: x, if: false, matrix: {py: ", kFromPick, "}"),
+                "  w: {matrix: {from: build}, run: x}\n  r: {needs: [w], publish: {index: n}}");
+  CHECK(Ok(fixture.Load()).Destinations().back() == "index:n");
+}
+
 TEST_CASE("a placeholder says where its cells may publish") {
   const auto pattern = [](const std::string& publish) {
     return Ok(AfterPick(absl::StrCat("publish: ", publish, ", matrix: {v: ", kFromPick, "}"))

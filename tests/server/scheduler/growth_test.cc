@@ -45,8 +45,9 @@ class GrowingRun {
   void End(const std::string& name, v1::JobState state = v1::JOB_STATE_SUCCEEDED) {
     run.EndJob(IndexOf(name), state, "", {});
   }
-  absl::Status Grow(const std::string& name, const std::string& outline) {
-    return run.Grow(IndexOf(name), "{}", JobsFrom(outline), {});
+  absl::Status Grow(const std::string& name, const std::string& outline,
+                    const Unpaired& unpaired = {}) {
+    return run.Grow(IndexOf(name), "{}", JobsFrom(outline), unpaired, {});
   }
   // "a=succeeded b=waiting", for the jobs that count, in order.
   std::string States() const {
@@ -119,6 +120,29 @@ TEST_CASE("an alert after a placeholder without cells waits for what they would 
   CHECK(run.AwaitedBy(3) == std::vector{1});
   run.EndJob(1, v1::JOB_STATE_FAILED, "", {});
   CHECK(run.HasDueJobs());
+}
+
+TEST_CASE("a job that pairs with no computed cell is retried with the matrix") {
+  GrowingRun grown("pick b?:pick w[arm]:b");
+  grown.End("pick");
+  Ok(grown.Grow("b", "pick b[x86]:pick w[arm]", {{"w[arm]", {"b"}}}));
+  grown.run.DecideDueJobs({});
+  CHECK(grown.States() == "pick=succeeded b[x86]=preparing w[arm]=preparing");
+  for (const char* name : {"b[x86]", "w[arm]"}) grown.End(name);
+  Ok(grown.run.Reset({grown.IndexOf("pick")}, {}));
+  CHECK(grown.States() == "pick=waiting b=waiting w[arm]=waiting");
+}
+
+TEST_CASE("a job that only a release's later cells need is left out as a whole") {
+  std::vector<records::JobRecord> jobs = JobsFrom("pick w[a] w[b] t:w[a],w[b] r?:pick:n");
+  jobs[4].add_optional_needs(3);
+  Run run({}, jobs);
+  run.Start({});
+  run.SkipByIf(1, {});
+  run.EndJob(0, v1::JOB_STATE_SUCCEEDED, "", {});
+  Ok(run.Grow(4, "{}", JobsFrom("pick w[a] w[b] t:w[a],w[b] r[1]:pick,t:n"), {}, {}));
+  run.SkipByIf(2, {});
+  CHECK(run.run().state() == v1::RUN_STATE_SUCCEEDED);
 }
 
 TEST_CASE("a placeholder is in each release group that its cells may join") {
