@@ -95,6 +95,7 @@ CommandGroup AddInitCommand;
 CommandGroup AddLoginCommands;
 CommandGroup AddSubmitCommands;
 CommandGroup AddRunCommands;
+CommandGroup AddApprovalCommands;
 CommandGroup AddProfileCommand;
 CommandGroup AddShellCommands;
 CommandGroup AddInspectCommand;
@@ -116,6 +117,7 @@ inline constexpr CommandGroup* kCommandGroups[] = {
     AddLoginCommands,         //
     AddSubmitCommands,        //
     AddRunCommands,           //
+    AddApprovalCommands,      //
     AddProfileCommand,        //
     AddShellCommands,         //
     AddInspectCommand,        //

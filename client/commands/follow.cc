@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <optional>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "client/commands/outputs.h"
+#include "client/report/approvals.h"
 #include "client/report/images.h"
 #include "client/report/phrases.h"
 #include "client/report/publishing.h"
@@ -46,6 +48,11 @@ absl::Status Watch(const Server& server, int64_t run_id, Following how, absl::Ti
   request.set_run_id(run_id);
   return server.WatchRun(request, deadline, [&](const v1::WatchRunResponse& change) {
     if (how == Following::kProgress && !table) console.Print(ChangeLines(view, change));
+    if (how == Following::kProgress && change.run().counts().awaiting_approval() > 0 &&
+        view.run.counts().awaiting_approval() == 0) {
+      const std::string hint = ApprovalHint(run_id, {change.jobs().begin(), change.jobs().end()});
+      if (!hint.empty()) console.Note(std::string(absl::StripAsciiWhitespace(hint)));
+    }
     const absl::MutexLock lock(&mutex);
     const v1::WatchRunResponse news = view.Apply(change);
     if (how == Following::kJsonLines && news.has_run()) console.Print(Json(news).Line());

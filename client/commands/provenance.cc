@@ -96,7 +96,10 @@ std::string CompilerCachePhrase(const provenance::CompilerCache& cache) {
 
 std::string StatementText(const provenance::Statement& build, const Canvas& canvas) {
   Table table;
-  table.Add({{"Built by"}, {absl::StrCat("run ", build.run_id, ", job ", build.job)}});
+  const char* const use = build.destination.empty() ? "Reused by" : "Published by";
+  table.Add({{build.built ? "Built by" : use},
+             {absl::StrCat("run ", build.run_id, ", job ", build.job)}});
+  if (!build.destination.empty()) table.Add({{"Destination"}, {build.destination}});
   table.Add({{"Pipeline"}, {absl::StrCat(build.pipeline, " of ", build.repository)}});
   table.Add({{"Commit"},
              {absl::StrCat(build.commit.empty() ? "none" : build.commit,
@@ -106,11 +109,18 @@ std::string StatementText(const provenance::Statement& build, const Canvas& canv
   if (build.entered)
     table.Add({{"Shell"}, {"one was opened in this job, or in one that it needs"}});
   if (build.compile) table.Add({{"Compiler cache"}, {CompilerCachePhrase(*build.compile)}});
+  for (const provenance::Approval& approval : build.approvals) {
+    table.Add({{"Approved"},
+               {absl::StrCat(approval.job, " by ", approval.approver, " at ",
+                             absl::FormatTime("%F %T UTC", approval.time, absl::UTCTimeZone()),
+                             approval.comment.empty() ? "" : ": ", approval.comment)}});
+  }
   table.Add({{"Finished"},
              {absl::StrCat(absl::FormatTime("%F %T UTC", build.end_time, absl::UTCTimeZone()),
                            " on ", build.agent.empty() ? "the server" : build.agent)}});
   for (const provenance::Resource& subject : build.subjects) {
-    table.Add({{"Made"}, {absl::StrCat("sha256:", subject.digest, " ", subject.name)}});
+    table.Add({{build.built ? "Made" : "Subject"},
+               {absl::StrCat("sha256:", subject.digest, " ", subject.name)}});
   }
   return table.Text(canvas);
 }
@@ -135,6 +145,7 @@ absl::StatusOr<Exit> JudgeEvidence(const Evidence& evidence, const std::string& 
   std::string text;
   std::string kept;
   bool only_unprotected = false;
+  bool has_build = false;
   for (size_t i = 0; i < evidence.envelopes.size(); ++i) {
     const auto verified = provenance::Verify(evidence.envelopes[i], evidence.key);
     if (!verified.ok()) {
@@ -144,16 +155,23 @@ absl::StatusOr<Exit> JudgeEvidence(const Evidence& evidence, const std::string& 
     const provenance::Statement& build = verified->statement;
     if (!digest.empty() && !build.HasSubject(digest)) continue;
     if (const std::string how = build.Unmet(expected); !how.empty()) {
+      if (!build.built) continue;
       unmet.push_back(absl::StrCat("run ", build.run_id, " built it ", how));
       only_unprotected |= build.Unmet({expected.repository, expected.commit}).empty();
       continue;
     }
+    has_build |= build.built;
     statements.push_back(Json::Parse(verified->payload));
     absl::StrAppend(&text, StatementText(build, console.GetCanvas()), "\n");
     absl::StrAppend(&kept, evidence.envelopes[i], "\n");
   }
-  if (statements.empty()) {
-    if (unmet.empty()) return NotVerified(options, console, if_none);
+  if (statements.empty() || (!digest.empty() && !has_build)) {
+    if (unmet.empty()) {
+      return NotVerified(options, console,
+                         statements.empty()
+                             ? if_none
+                             : "the statements tell who approved it, but not how it was built");
+    }
     return NotVerified(
         options, console,
         absl::StrCat(ListSome(unmet, 3),

@@ -9,6 +9,7 @@
 #include "client/commands/connect.h"
 #include "client/commands/follow.h"
 #include "client/commands/outputs.h"
+#include "client/report/approvals.h"
 #include "client/report/json.h"
 #include "client/report/why.h"
 #include "common/api/terms.h"
@@ -64,7 +65,8 @@ absl::StatusOr<Exit> WhyCommand(const Options& options, Console& console) {
   ASSIGN_OR_RETURN(const Server server, Connect(options));
   ASSIGN_OR_RETURN(const auto answer, server.ExplainJob(options.run_id, options.job));
   console.Print(options.json ? Json(answer).Document()
-                             : WhyText(answer, absl::Now(), console.GetCanvas()));
+                             : WhyText(answer, absl::Now(), console.GetCanvas()) +
+                                   ExactApprovalHint(options.run_id, answer.job()));
   return Exit::kSuccess;
 }
 

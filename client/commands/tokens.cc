@@ -111,10 +111,10 @@ void AddTokenCommands(const Command& root, Options& options) {
   const Command create = AddNamed(token, "create", "Make a token, and print it once",
                                   Bind(TokenCreateCommand, options, flags), options);
   create.Text("--role", "", flags->role, "What it may do; join is for agents")
-      .OneOf({"admin", "submit", "read", "join"})
+      .OneOf({"admin", "release", "submit", "read", "join"})
       .Required();
   create.Repeated("--repo", "NAME", flags->repositories,
-                  "Keep a submit or read token to this repository");
+                  "Keep a release, submit or read token to this repository");
   create.Text("--pool", "POOL", flags->pool, "The pool that a join token's agents are in");
   create.Parsed("--expires", "DURATION", flags->lifetime, ParseDuration,
                 "How long it lasts, such as 90d (default: until it is revoked)");

@@ -9,6 +9,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "client/report/steps.h"
+#include "common/api/approvals.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/text.h"
@@ -31,6 +32,7 @@ std::string Spaced(std::string word) {
 }
 
 Table::Cell StateCell(const v1::Job& job) {
+  if (AwaitsApproval(job)) return {"needs approval", Style::kYellow};
   const std::string word = EnumWord(job.state());
   switch (job.state()) {
     case v1::JOB_STATE_SUCCEEDED:
@@ -62,6 +64,7 @@ Table::Cell StateCell(const v1::Run& run) {
 }
 
 std::string Elapsed(const v1::Job& job, absl::Time now) {
+  if (AwaitsApproval(job)) return Ticking(now - FromProto(job.approval().request_time()));
   if (job.state() == v1::JOB_STATE_QUEUED && job.has_queue_time()) {
     return Ticking(now - FromProto(job.queue_time()));
   }
@@ -104,7 +107,8 @@ std::string Detail(const v1::Job& job) {
 std::string CountsPhrase(const v1::JobCounts& counts) {
   std::string text = Count(counts.total(), "job");
   for (const auto& [count, word] : {std::pair(counts.running(), "running"),
-                                    {counts.pending(), "pending"},
+                                    {counts.pending() - counts.awaiting_approval(), "pending"},
+                                    {counts.awaiting_approval(), "awaiting approval"},
                                     {counts.succeeded() - counts.cached(), "succeeded"},
                                     {counts.cached(), "cached"},
                                     {counts.failed(), "failed"},

@@ -7,6 +7,7 @@
 #include "client/report/phrases.h"
 #include "client/report/publishing.h"
 #include "client/report/steps.h"
+#include "common/api/approvals.h"
 #include "common/api/compile_phrases.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
@@ -114,6 +115,10 @@ std::string WhyText(const v1::ExplainJobResponse& answer, absl::Time now, const 
   if (!answer.waiting_for().empty()) {
     const std::vector<std::string> names(answer.waiting_for().begin(), answer.waiting_for().end());
     text += Heading(canvas, "Waits for", ListSome(names, 10));
+  }
+  if (job.approval().has_decide_time()) {
+    text += Heading(canvas, "Approval", DecisionPhrase(job.approval()));
+    text += Indented("required by " + RuleSourcesPhrase(job.approval()), 2);
   }
   if (answer.has_queue()) text += QueueText(answer.queue(), now, canvas);
   if (answer.has_cache()) text += CacheText(answer, canvas);

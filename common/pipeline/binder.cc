@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/digest.h"
 #include "common/base/text.h"
+#include "common/pipeline/approval.h"
 #include "common/pipeline/field.h"
 #include "common/pipeline/job_reader.h"
 #include "common/pipeline/wheels.h"
@@ -166,7 +167,7 @@ void Binder::Check(const Instance& cell) {
   const bool skipped = IsSkipped(cell);
   if (skipped && !checked_blind_.insert(cell.job).second) return;
   const Scope scope = skipped ? BlindScope() : LateScope(*cell.call, &cell);
-  if (!cell.job->is_call()) Read(cell, scope);
+  if (!cell.job->is_call() || !cell.job->approval.is_null()) Read(cell, scope);
   if (!skipped) Evaluate(cell.job->EarlyPublish(), EarlyScope(*cell.call, &cell), diagnostics_);
   if (cell.job->Has("publish") && !NeedsAnything(cell)) {
     diagnostics_.Add(
@@ -184,6 +185,17 @@ void Binder::CheckReturns(const Call& call) {
 }
 
 Job Binder::Read(const Instance& cell, const Scope& scope) {
+  const JobDefinition& job = *cell.job;
+  // The only cell that is a call's own is its gate.
+  Job read = job.is_gate || job.is_call() ? Job{.is_gate = true} : ReadWork(cell, scope);
+  if (!job.approval.is_null()) {
+    const Value value = Evaluate(job.approval, scope, diagnostics_).At(job.approval.at());
+    read.approval = ReadApproval(Field(value, "approval", diagnostics_));
+  }
+  return read;
+}
+
+Job Binder::ReadWork(const Instance& cell, const Scope& scope) {
   const JobDefinition& job = *cell.job;
   // An absent script is passed as unknown, so that ReadJob accepts it. CheckKind has already
   // checked whether the job needs one.

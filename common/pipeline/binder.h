@@ -90,6 +90,8 @@ class Binder {
 
   Scope LateScope(const Call& call, const Instance* instance);
   Job Read(const Instance& cell, const Scope& scope);
+  // As Read, for a job that is no gate, and without its `approval`.
+  Job ReadWork(const Instance& cell, const Scope& scope);
   std::vector<Input> InputsOf(const Instance& cell);
 
   Value LookUp(const Call& call, const Instance* instance, const Reference& reference,

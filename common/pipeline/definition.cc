@@ -65,11 +65,28 @@ void DefineNeeds(const Field& field, JobDefinition& job) {
   }
 }
 
+// Reads `approval`, which unlike other keys may not be written with no value.
+void DefineApproval(const Value& body, JobDefinition& job, Diagnostics& diagnostics) {
+  for (const Value::Member& member : body.members()) {
+    if (member.key != "approval") continue;
+    if (member.value.is_null()) diagnostics.Add(member.at, "approval: write true or false");
+    job.approval = member.value.is_null() ? Value::Unknown() : member.value;
+    // `timeout` is among a gate's keys only so that WhyKeyIsRefused can say where it belongs.
+    job.is_gate = !job.is_call() && std::ranges::all_of(body.members(), [](const auto& other) {
+      return kCallKeys.Has(other.key) || other.key == "timeout";
+    });
+  }
+}
+
 // Why a job without `uses` cannot have `key` beside its other keys; empty if it can.
 absl::string_view WhyKeyIsRefused(const JobDefinition& job, absl::string_view key) {
   constexpr KeyTable kWithoutAgent = {
       "", "needs if matrix timeout fail_fast allow_failure concurrency"};
   constexpr KeyTable kNotWithBake = {"", "image container finally caches commit_image engine"};
+  if (key == "approval") return "";
+  if (job.is_gate && key == "timeout") {
+    return "limits a job's work; to limit the wait, write \"approval: {timeout: 24h}\"";
+  }
   if (job.Has("mirror") && key != "mirror" && !kWithoutAgent.Has(key)) {
     return "cannot be beside \"mirror\", which the server does without an agent";
   }
@@ -112,7 +129,7 @@ void CheckKind(const Field::Entry& entry, const JobDefinition& job) {
   const Value* const steps = entry.field.value().Find("steps");
   const bool has_steps = steps != nullptr && !steps->is_null();
   const bool does_something = job.is_call() || !job.script.is_null() || has_steps ||
-                              job.Has("bake") || job.Has("mirror") || job.Has("publish");
+                              job.Has("bake") || job.Has("mirror") || job.Has("publish") || job.is_gate;
   if (!does_something && well_formed && !has_strange_key) {
     diagnostics.Add(
         entry.at,
@@ -145,6 +162,7 @@ JobDefinition DefineJob(const Field::Entry& entry) {
   job.concurrency = record["concurrency"].value();
   DefineNeeds(record["needs"], job);
   job.steps = DefineSteps(record["steps"]);
+  DefineApproval(body, job, diagnostics);
   if (const Value* from = job.matrix.Find("from")) {
     job.matrix_from = {Field(*from, "matrix.from", diagnostics).Text().value_or(""), from->at()};
   }
@@ -273,6 +291,7 @@ std::vector<Value> JobDefinition::LateValues() const {
 std::vector<Value> JobDefinition::LateValuesBesideSteps() const {
   std::vector<Value> values = {script, finally_script, settings, with};
   for (const Need& need : needs) values.push_back(need.files);
+  values.push_back(approval);
   return values;
 }
 

@@ -59,6 +59,9 @@ struct JobDefinition {
   Value allow_failure;
   Value max_parallel;
   Value concurrency;
+  Value approval;
+  // The job has `approval` and nothing to do, so it only makes the jobs after it wait.
+  bool is_gate = false;
 
   Value script;
   std::vector<StepDefinition> steps;

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/text.h"
+#include "common/pipeline/approval.h"
 #include "common/pipeline/binder.h"
 #include "common/pipeline/computed_matrix.h"
 #include "common/pipeline/field.h"
@@ -255,6 +256,7 @@ class Expander {
     // A call's placeholder comes before those of the jobs that it calls.
     if (job.callee != nullptr && instance.placeholder) AddCell(instance, group, own);
     if (job.callee != nullptr) {
+      if (!job.approval.is_null()) AddCallGate(instance, group, own);
       ExpandCall(NewCall(instance), own);
       instance.optional_cells = OptionalCellsOf(*instance.callee);
     } else {
@@ -322,6 +324,13 @@ class Expander {
           at, absl::StrCat(writer->second->name.text(), " and ", cell.name.text(),
                            " would both write the tag ", tag, "; give each a tag of its own"));
     }
+  }
+
+  // Adds the cell that asks for a call's approval, and makes the call's jobs need it.
+  void AddCallGate(const Instance& caller, int group, Inherited& own) {
+    AddCell(caller, group, own);
+    out_.cells.back().name = CallGateName(caller.name.text());
+    own.needs.push_back(static_cast<int>(out_.cells.size()) - 1);
   }
 
   Call& NewCall(Instance& caller) {

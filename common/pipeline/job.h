@@ -146,6 +146,13 @@ struct Compile {
   int hosts = 1;  // The job's own included.
 };
 
+// A job's `approval` key.
+struct Approval {
+  // The names of the tokens that may give it. Empty: any with the role.
+  std::vector<std::string> by;
+  absl::Duration timeout = absl::InfiniteDuration();
+};
+
 // A job's `publish` key. Exactly one of `index`, `repository` and `bucket` is set.
 struct Publish {
   std::string index;
@@ -201,6 +208,9 @@ struct Job {
   std::optional<CommitImage> commit_image;
   std::optional<Mirror> mirror;
   std::optional<Publish> publish;
+  std::optional<Approval> approval;
+  // The job does nothing but wait for its `approval`, and has no script or other kind.
+  bool is_gate = false;
   std::optional<WheelChecks> wheel;
   bool engine = false;
   std::optional<Compile> compile;

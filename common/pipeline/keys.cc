@@ -46,6 +46,8 @@ constexpr auto kHints = std::to_array<Hint>({
     {"job", "cpus memory disk arch labels accelerator", "it goes under \"runs_on\""},
     {"job", "verify hosts", "it goes under \"compile\""},
     {"job", "ccache sccache", "write \"compile: true\""},
+    {"job", "environment block", "to wait for a person, write \"approval: true\""},
+    {"approval", "reviewers approvers", "write \"by\""},
     {"container", "image env", "it goes directly under the job"},
     {"runs_on", "gpu gpus", "write \"accelerator\", such as {kind: cuda, count: 1}"},
     {"bake", "args build_args build-args variables", "write \"vars\""},

@@ -45,10 +45,10 @@ inline constexpr KeyTable kJobKeys = {
     "run uses with finally image container runs_on matrix needs if timeout priority fail_fast "
     "steps max_parallel concurrency "
     "allow_failure retry sources cache unkeyed submodules checkouts caches env outputs parallelism "
-    "secrets bake commit_image mirror publish wheel engine compile"};
+    "secrets bake commit_image mirror publish wheel engine compile approval"};
 // The keys of kJobKeys that go with `uses`.
 inline constexpr KeyTable kCallKeys = {
-    "call", "uses with matrix needs if fail_fast allow_failure max_parallel"};
+    "call", "approval uses with matrix needs if fail_fast allow_failure max_parallel"};
 inline constexpr KeyTable kStepKeys = {
     "step", "name id run if env timeout working_directory allow_failure"};
 // Any other key of a matrix is an axis.
@@ -65,6 +65,7 @@ inline constexpr KeyTable kCheckoutKeys = {"checkout", "repo ref path if"};
 inline constexpr KeyTable kCacheKeys = {"named_cache", "path shared"};
 inline constexpr KeyTable kParallelismKeys = {"parallelism", "memory_per_job"};
 inline constexpr KeyTable kCompileKeys = {"compile", "verify hosts"};
+inline constexpr KeyTable kApprovalKeys = {"approval", "by timeout"};
 inline constexpr KeyTable kSecretKeys = {"secret", "name file"};
 inline constexpr KeyTable kBakeKeys = {
     "bake", "files targets vars cache dockerfile context stage platforms tags repository output"};
@@ -82,7 +83,7 @@ inline constexpr std::array kKeyTables = {
     kBakeCacheKeys,  kCommitImageKeys, kMirrorKeys,      kWheelKeys,    kPublishKeys,
     kOnKeys,         kPushKeys,        kPullRequestKeys, kScheduleKeys, kBuildkiteKeys,
     kExternalKeys,   kCacheKeys,       kCompileKeys,     kOutputKeys,   kStepKeys,
-    kMergeGroupKeys, kReleaseKeys};
+    kMergeGroupKeys, kReleaseKeys, kApprovalKeys};
 
 }  // namespace buildml::pipeline
 

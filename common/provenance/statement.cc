@@ -52,6 +52,15 @@ json CompileToJson(const CompilerCache& cache) {
           {"helpers", cache.helpers}};
 }
 
+json ApprovalToJson(const Approval& approval) {
+  return {{"job", approval.job},
+          {"approver", approval.approver},
+          {"approvedOn", absl::FormatTime(kTimeFormat, approval.time, absl::UTCTimeZone())},
+          {"comment", approval.comment},
+          {"requiredBy", approval.required_by},
+          {"subject", approval.subject}};
+}
+
 json StatementToJson(const Statement& statement, const std::string& key_id) {
   json definition = {{"buildType", kBuildType},
                      {"resolvedDependencies", ResourcesToJson(statement.dependencies)}};
@@ -68,6 +77,13 @@ json StatementToJson(const Statement& statement, const std::string& key_id) {
   if (statement.entered) definition["internalParameters"]["entered"] = true;
   if (statement.compile) {
     definition["internalParameters"]["compile"] = CompileToJson(*statement.compile);
+  }
+  if (!statement.built) definition["internalParameters"]["built"] = false;
+  if (!statement.destination.empty()) {
+    definition["internalParameters"]["destination"] = statement.destination;
+  }
+  for (const Approval& approval : statement.approvals) {
+    definition["internalParameters"]["approvals"].push_back(ApprovalToJson(approval));
   }
   json details;
   details["builder"]["id"] = "urn:buildml:server:" + key_id;
@@ -110,6 +126,18 @@ CompilerCache CompileFromJson(const json& object) {
   return cache;
 }
 
+std::optional<Approval> ApprovalFromJson(const json& object) {
+  Approval approval;
+  object.at("job").get_to(approval.job);
+  object.at("approver").get_to(approval.approver);
+  object.at("comment").get_to(approval.comment);
+  object.at("requiredBy").get_to(approval.required_by);
+  object.at("subject").get_to(approval.subject);
+  const auto time = object.at("approvedOn").get<std::string>();
+  if (!absl::ParseTime(absl::RFC3339_full, time, &approval.time, nullptr)) return std::nullopt;
+  return approval;
+}
+
 std::optional<Statement> StatementFromJson(const json& document) {
   const json& definition = document.at("predicate").at("buildDefinition");
   if (document.at("_type") != kStatementType || document.at("predicateType") != kPredicateType ||
@@ -133,6 +161,13 @@ std::optional<Statement> StatementFromJson(const json& document) {
   internal.at("agent").get_to(statement.agent);
   statement.entered = internal.value("entered", false);
   if (internal.contains("compile")) statement.compile = CompileFromJson(internal.at("compile"));
+  statement.built = internal.value("built", true);
+  statement.destination = internal.value("destination", "");
+  for (const json& item : internal.value("approvals", json::array())) {
+    std::optional<Approval> approval = ApprovalFromJson(item);
+    if (!approval) return std::nullopt;
+    statement.approvals.push_back(*std::move(approval));
+  }
   const json& metadata = document.at("predicate").at("runDetails").at("metadata");
   metadata.at("invocationId").get_to(statement.invocation_id);
   const auto read_time = [&](const char* name, absl::Time& time) {

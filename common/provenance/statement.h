@@ -51,6 +51,19 @@ struct CompilerCache {
   std::vector<std::string> helpers;
 };
 
+// A person's approval of a job.
+struct Approval {
+  std::string job;
+  // The name of the token.
+  std::string approver;
+  absl::Time time;
+  std::string comment;
+  // The sources of the rules that required it, such as "the pipeline".
+  std::vector<std::string> required_by;
+  // A digest of what the job was to do.
+  std::string subject;
+};
+
 // The provenance of one build. Its run is the one that did the build, and not one that reused the
 // result.
 struct Statement {
@@ -79,6 +92,13 @@ struct Statement {
   // A shell was opened in this job, or in one that it needs, so the subjects may be anything.
   bool entered = false;
   std::optional<CompilerCache> compile;
+  // Those of this job, and of the jobs that it needs.
+  std::vector<Approval> approvals;
+  // False if the job only published the subjects, or took them from another job's build. The
+  // statement is then there for its approvals, and proves no build.
+  bool built = true;
+  // Where the job published the subjects, as in v1::Publication. Empty if it did not.
+  std::string destination;
   std::string invocation_id;
   absl::Time start_time;
   absl::Time end_time;

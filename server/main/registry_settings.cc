@@ -2,22 +2,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "common/base/status.h"
 #include "common/base/text.h"
 
 namespace buildml::server {
 namespace {
-
-absl::Status ParsePrefix(const std::string& text, v1::RegistryLogin& login) {
-  const std::string prefix(absl::StripSuffix(text, "/"));
-  const absl::StatusOr<ImageReference> below = ImageReference::Parse(prefix + "/a/b");
-  if (!below.ok() || below->host.empty()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("write \"", text,
-                     "\" as HOST or HOST/NAME, with no scheme or tag; Docker Hub is docker.io"));
-  }
-  login.set_prefix(below->host + prefix.substr(std::min(prefix.find('/'), prefix.size())));
-  return absl::OkStatus();
-}
 
 absl::Status ParseUse(const std::string& text, RegistryRule::Use& use) {
   if (text == "pull") {
@@ -32,10 +21,24 @@ absl::Status ParseUse(const std::string& text, RegistryRule::Use& use) {
 
 }  // namespace
 
+absl::StatusOr<std::string> ParseRegistryPrefix(const std::string& text) {
+  const std::string prefix(absl::StripSuffix(text, "/"));
+  const absl::StatusOr<ImageReference> below = ImageReference::Parse(prefix + "/a/b");
+  if (!below.ok() || below->host.empty()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("write \"", text,
+                     "\" as HOST or HOST/NAME, with no scheme or tag; Docker Hub is docker.io"));
+  }
+  return below->host + prefix.substr(std::min(prefix.find('/'), prefix.size()));
+}
+
 RegistryRule ReadRegistryRule(ConfigMap& map) {
   RegistryRule rule;
   v1::RegistryLogin& login = rule.login;
-  map.Parse("prefix", [&](const std::string& text) { return ParsePrefix(text, login); });
+  map.Parse("prefix", [&](const std::string& text) -> absl::Status {
+    ASSIGN_OR_RETURN(*login.mutable_prefix(), ParseRegistryPrefix(text));
+    return absl::OkStatus();
+  });
   map.Read("username", *login.mutable_username());
   map.ReadSecret("password", *login.mutable_password());
   bool insecure = false;

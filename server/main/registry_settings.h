@@ -8,6 +8,9 @@
 
 namespace buildml::server {
 
+// Parses "HOST" or "HOST/NAME" into the start of an ImageReference::Repository.
+absl::StatusOr<std::string> ParseRegistryPrefix(const std::string& text);
+
 // Reads one entry, and the password file that it names.
 RegistryRule ReadRegistryRule(ConfigMap& map);
 

@@ -147,7 +147,7 @@ absl::StatusOr<ServiceRegistry> ServicesOf(Server& server, Access& access, Event
                   server.mirrors, server.notifier, services);
   AddBlobService(server.blobs, server.assignments, access, server.metrics,
                  server.settings.scheduler.max_artifact, services);
-  AddIndexService(server.readers, server.loop, services);
+  AddIndexService(server.readers, server.loop, server.settings.plan.approvals, services);
   AddAdminService(backups, checker, services);
   AddShellService(server.readers, server.loop, server.connections, server.assignments,
                   server.entered_attempts, services);

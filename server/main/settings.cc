@@ -6,6 +6,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "common/config/config_file.h"
+#include "server/main/approval_settings.h"
 #include "server/main/registry_settings.h"
 
 namespace buildml::server {
@@ -76,6 +77,9 @@ absl::StatusOr<Settings> ReadSettings(const Path& path) {
     });
     file.ReadMap("publishing", [&](ConfigMap& map) {
       settings.server.publishing = publish::ReadPublishingSettings(map);
+    });
+    file.ReadMaps("approvals", [&](ConfigMap& map) {
+      ReadRequiredApprovals(map, settings.server.publishing, settings.server.plan.approvals);
     });
     file.Read("buildx", settings.server.plan.buildx);
   }));

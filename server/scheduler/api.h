@@ -53,6 +53,10 @@ class SchedulerApi {
   // run as the database has it, and `expired` are its jobs whose files retention has removed.
   virtual absl::Status Retry(Run stored, std::vector<int> jobs, const std::set<int>& expired,
                              absl::Time now) = 0;
+  // Approves or rejects those of `jobs` that wait for approval, and returns them. `jobs` must not
+  // be empty. Decides on none if the actor may not decide on all; errors are those of ApproveJob.
+  virtual absl::StatusOr<std::vector<int>> Decide(RunId id, const std::vector<int>& jobs,
+                                                  const Decision& decision, absl::Time now) = 0;
   // The runs that have not ended.
   virtual const std::map<RunId, Run>& runs() const = 0;
   // The run that started the execution which a job with this plan would share. Nothing if there is

@@ -16,6 +16,27 @@
 
 namespace buildml::server {
 
+// The approval without which a job may not go on.
+struct ApprovalRequest {
+  // Only its `rules` are set.
+  v1::Approval approval;
+  absl::Duration timeout = absl::InfiniteDuration();
+  // See JobRecord.approval_subject.
+  std::string subject;
+  // For people: what the job would do, in a few lines.
+  std::string description;
+};
+
+// A person's answer to an ApprovalRequest.
+struct Decision {
+  bool approves = false;
+  // The name of the token.
+  std::string actor;
+  std::string comment;
+  // The start of the subject that the person saw. Empty: whatever it is now.
+  std::string subject;
+};
+
 struct Prepared {
   struct Skipped {
     // Why the job is skipped. Empty if that is because its own `if` is false.
@@ -39,11 +60,17 @@ struct Prepared {
     std::optional<ExecutionId> result;
     // The server's own step, such as moving tags, once the work has succeeded.
     std::optional<records::Release> release;
+    std::optional<ApprovalRequest> approval;
   };
   // The job has nothing to build, and only a step on the server. A job with a `release_group` is
   // never Work.
   struct ReleaseOnly {
     records::Release release;
+    std::optional<ApprovalRequest> approval;
+  };
+  // The job has nothing to do, and succeeds once it has the approval, if there is one.
+  struct Gate {
+    std::optional<ApprovalRequest> approval;
   };
   // The job is a placeholder, and has computed its matrix.
   struct Grown {
@@ -54,11 +81,14 @@ struct Prepared {
     int run_attempt = 0;
     Unpaired unpaired;
   };
-  using Answer = std::variant<Skipped, Refused, AwaitsAgent, Work, ReleaseOnly, Grown>;
+  using Answer = std::variant<Skipped, Refused, AwaitsAgent, Work, ReleaseOnly, Gate, Grown>;
 
   JobOrder order;
   Answer answer;
 };
+
+// Null if the answer needs no approval.
+const ApprovalRequest* ApprovalRequestOf(const Prepared::Answer& answer);
 
 struct Released {
   JobOrder order;

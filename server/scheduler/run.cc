@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "common/api/approvals.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/status.h"
@@ -21,11 +22,14 @@ bool IsRelease(const records::JobRecord& job) {
 }  // namespace
 
 bool Passed(const v1::Job& job) {
+  // `allow_failure` keeps a rejection from failing the run, but must not let the run get past it.
+  if (job.failure() == v1::FAILURE_KIND_REJECTED) return false;
   return job.state() == v1::JOB_STATE_SUCCEEDED ||
          (job.state() == v1::JOB_STATE_FAILED && job.allow_failure());
 }
 
 std::string DescribeEnd(const v1::Job& job) {
+  if (job.failure() == v1::FAILURE_KIND_REJECTED) return job.name() + ", which was not approved";
   return absl::StrCat(job.name(), ", which ", job.state() == v1::JOB_STATE_FAILED ? "" : "was ",
                       EnumWord(job.state()));
 }
@@ -369,6 +373,7 @@ void Run::Count(const v1::Job& job, int sign) {
   counts.set_total(counts.total() + sign);
   if (job.state() == v1::JOB_STATE_WAITING) waiting_ += sign;
   if (job.state() == v1::JOB_STATE_PREPARING) preparing_ += sign;
+  if (AwaitsApproval(job)) counts.set_awaiting_approval(counts.awaiting_approval() + sign);
   switch (job.state()) {
     case v1::JOB_STATE_RUNNING:
       return counts.set_running(counts.running() + sign);
@@ -395,6 +400,7 @@ void Run::Finish(int index, v1::JobState state, const std::string& reason, absl:
   if (TakesTurns(job(index))) ended_turns_.push_back(index);
   v1::Job& job = *EditJob(index).mutable_job();
   if (state == v1::JOB_STATE_CANCELLED) job.set_failure(v1::FAILURE_KIND_CANCELLED);
+  if (job.approval().state() == v1::APPROVAL_STATE_PENDING) job.clear_approval();
   *job.mutable_end_time() = ToProto(now);
   PassOnEnd(index);
 }

@@ -4,6 +4,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
+#include "common/api/approvals.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/status.h"
@@ -61,7 +62,9 @@ void Runs::Restore(Run run) {
     if (HasEnded(job.state()) || job.state() == v1::JOB_STATE_WAITING) continue;
     if (RestoreTurn(added, index)) continue;
     if (added.job(index).releasing() || added.WaitsForGroup(index)) continue;
-    if (job.execution_id() == 0) {
+    if (AwaitsApproval(job)) {
+      WatchApprovalDeadline({added.id(), index}, job.approval());
+    } else if (job.execution_id() == 0) {
       Order({added.id(), index}, prepare_);
     } else {
       subscribers_[ExecutionId{job.execution_id()}].insert({added.id(), index});
@@ -79,6 +82,7 @@ void Runs::Submit(Run run, absl::Time now) {
 void Runs::OnPrepared(const Prepared& prepared, absl::Time now) {
   if (!TakePending(prepared.order)) return;
   const JobRef job = prepared.order.job;
+  if (WaitForApproval(job, prepared.answer, now)) return;
   Run& run = Open(job.run);
   if (!run.job(job.index).job().has_queue_time()) {
     *run.EditJob(job.index).mutable_job()->mutable_queue_time() = ToProto(now);
@@ -103,6 +107,8 @@ void Runs::OnPrepared(const Prepared& prepared, absl::Time now) {
     if (run.job(job.index).release_group().empty()) SupersedeInGroup(job, now);
   } else if (const auto* grown = std::get_if<Prepared::Grown>(&prepared.answer)) {
     Grow(job, *grown, now);
+  } else if (std::holds_alternative<Prepared::Gate>(prepared.answer)) {
+    Succeed(job, now);
   } else if (const auto* refused = std::get_if<Prepared::Refused>(&prepared.answer)) {
     Fail(job, Failure(v1::FAILURE_KIND_SETUP, refused->message), now);
   } else {

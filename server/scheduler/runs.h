@@ -3,6 +3,7 @@
 #ifndef SERVER_SCHEDULER_RUNS_H_
 #define SERVER_SCHEDULER_RUNS_H_
 
+#include <algorithm>
 #include <map>
 #include <set>
 #include <string>
@@ -49,13 +50,19 @@ class Runs {
   absl::Status Retry(Run stored, std::vector<int> jobs, const std::set<int>& expired,
                      absl::Time now);
 
+  // As SchedulerApi::Decide.
+  absl::StatusOr<std::vector<int>> Decide(RunId id, const std::vector<int>& jobs,
+                                          const Decision& decision, absl::Time now);
+  // Rejects the jobs whose time to be approved has run out.
+  void ExpireApprovals(absl::Time now);
+
   // Brings the jobs that await an agent up to date with the fleet and the time.
   void ReviewAwaiting(absl::Time now);
   void OnExecutionChanged(ExecutionId id) { changed_executions_.insert(id); }
   // Passes changes of executions on to their jobs, and reviews the changed runs, until nothing more
   // changes.
   void Settle(absl::Time now);
-  absl::Time NextWake() const { return next_deadline_; }
+  absl::Time NextWake() const { return std::min(next_deadline_, NextApprovalDeadline()); }
   void TakeChanges(Changes& changes);
 
  private:
@@ -88,6 +95,11 @@ class Runs {
   // Handles a job that awaits an agent. `problem` is why no host in service fits it. If that is
   // empty the job is prepared again; otherwise it waits, or fails once past its deadline.
   void Await(JobRef job, const std::string& problem, absl::Time now);
+
+  // Makes the job wait, and returns true, if `answer` needs an approval that the job lacks.
+  bool WaitForApproval(JobRef job, const Prepared::Answer& answer, absl::Time now);
+  void WatchApprovalDeadline(JobRef job, const v1::Approval& approval);
+  absl::Time NextApprovalDeadline() const;
 
   // Marks `jobs` as releasing and orders their release. They are one job, or those of one release
   // group.
@@ -128,6 +140,8 @@ class Runs {
   std::map<JobRef, Awaiting> awaiting_;
   int64_t awaiting_fleet_version_ = -1;
   absl::Time next_deadline_ = absl::InfiniteFuture();
+  // An entry stays until its time, even if its job no longer waits.
+  std::set<std::pair<absl::Time, JobRef>> approval_deadlines_;
 
   std::set<ExecutionId> changed_executions_;
   std::set<RunId> unreviewed_;

@@ -64,6 +64,13 @@ absl::Status Scheduler::Retry(Run stored, std::vector<int> jobs, const std::set<
   return status;
 }
 
+absl::StatusOr<std::vector<int>> Scheduler::Decide(RunId id, const std::vector<int>& jobs,
+                                                   const Decision& decision, absl::Time now) {
+  absl::StatusOr<std::vector<int>> decided = runs_.Decide(id, jobs, decision, now);
+  runs_.Settle(now);
+  return decided;
+}
+
 absl::Status Scheduler::CheckGreeting(const v1::AttachRequest& message,
                                       const std::set<std::string>& reported) {
   const v1::Hello& hello = message.hello();
@@ -198,6 +205,7 @@ void Scheduler::Advance(absl::Time now) {
   }
   fleet_.RetireUsedEphemerals();
   executions_.StorePhases(now);
+  runs_.ExpireApprovals(now);
   do {
     runs_.ReviewAwaiting(now);
     executions_.ReviewQueue(now);

@@ -39,6 +39,8 @@ class Scheduler final : public SchedulerApi {
               const std::string& reason = "cancelled on request") override;
   absl::Status Retry(Run stored, std::vector<int> jobs, const std::set<int>& expired,
                      absl::Time now) override;
+  absl::StatusOr<std::vector<int>> Decide(RunId id, const std::vector<int>& jobs,
+                                          const Decision& decision, absl::Time now) override;
   const std::map<RunId, Run>& runs() const override { return runs_.runs(); }
   std::optional<RunId> Builder(const records::ExecutionPlan& plan) override;
   std::optional<v1::QueueExplanation> ExplainQueue(JobRef job, absl::Time now) override;

@@ -14,7 +14,7 @@
 
 namespace buildml::server {
 
-enum class Role : uint8_t { kNone, kAdmin, kSubmit, kRead, kJoin, kAgent };
+enum class Role : uint8_t { kNone, kAdmin, kSubmit, kRead, kJoin, kAgent, kRelease };
 
 enum class TokenId : int64_t {};
 
@@ -34,7 +34,8 @@ class Roles {
 };
 
 inline constexpr Roles kAdmins(Role::kAdmin);
-inline constexpr Roles kSubmitters = kAdmins | Roles(Role::kSubmit);
+inline constexpr Roles kReleasers = kAdmins | Roles(Role::kRelease);
+inline constexpr Roles kSubmitters = kReleasers | Roles(Role::kSubmit);
 inline constexpr Roles kReaders = kSubmitters | Roles(Role::kRead);
 inline constexpr Roles kAgents(Role::kAgent);
 inline constexpr Roles kJoiners(Role::kJoin);
@@ -62,8 +63,8 @@ struct Caller {
   TokenId token{};
   // The token's name.
   std::string name;
-  // The repositories that the token is limited to, or empty for all. Only submit and read tokens
-  // have any.
+  // The repositories that the token is limited to, or empty for all. Only release, submit and read
+  // tokens have any.
   std::vector<std::string> repositories;
   // With kAgent: the agent's name.
   std::string agent;

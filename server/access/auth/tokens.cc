@@ -28,6 +28,8 @@ Role RoleOf(const v1::Token& token) {
   switch (token.role()) {
     case v1::TOKEN_ROLE_ADMIN:
       return Role::kAdmin;
+    case v1::TOKEN_ROLE_RELEASE:
+      return Role::kRelease;
     case v1::TOKEN_ROLE_SUBMIT:
       return Role::kSubmit;
     case v1::TOKEN_ROLE_READ:
@@ -100,10 +102,11 @@ absl::StatusOr<v1::Token> CheckedToken(const v1::Token& asked) {
   }
   const Role role = RoleOf(asked);
   if (role == Role::kNone || role == Role::kAgent) {
-    return absl::InvalidArgumentError("a token's role is admin, submit, read or join");
+    return absl::InvalidArgumentError("a token's role is admin, release, submit, read or join");
   }
-  if (role != Role::kSubmit && role != Role::kRead && !asked.repositories().empty()) {
-    return absl::InvalidArgumentError("only submit and read tokens can be kept to repositories");
+  if ((role == Role::kAdmin || role == Role::kJoin) && !asked.repositories().empty()) {
+    return absl::InvalidArgumentError(
+        "only release, submit and read tokens can be kept to repositories");
   }
   if (role != Role::kJoin && !asked.pool().empty()) {
     return absl::InvalidArgumentError("only a join token has a pool");
@@ -141,8 +144,14 @@ absl::Status CheckNameIsFree(Database& database, const std::string& name,
 }  // namespace
 
 std::string NameOf(Role role) {
-  constexpr const char* kNames[] = {"none", "admin", "submit", "read", "join", "agent"};
+  constexpr const char* kNames[] = {"none", "admin", "submit", "read", "join", "agent", "release"};
   return kNames[static_cast<size_t>(role)];
+}
+
+absl::Status WrongRoleError(const Caller& caller, absl::string_view method) {
+  return absl::PermissionDeniedError(absl::StrCat("the token \"", caller.name, "\" has the role ",
+                                                  NameOf(caller.role), ", which may not call ",
+                                                  method));
 }
 
 absl::Status Tokens::Load() {

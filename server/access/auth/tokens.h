@@ -19,8 +19,10 @@ namespace buildml::server {
 inline constexpr char kFirstAdminToken[] = "admin";
 inline constexpr char kFirstJoinToken[] = "agent";
 
-// "admin", "submit", "read", "join" or "agent".
+// "admin", "release", "submit", "read", "join" or "agent".
 std::string NameOf(Role role);
+// The kPermissionDenied for a caller whose role may not call `method`.
+absl::Status WrongRoleError(const Caller& caller, absl::string_view method);
 
 // Makes, checks and revokes tokens. Thread-safe. Each call has the errors of the RPC that it
 // serves.

@@ -41,9 +41,7 @@ absl::Status CheckRole(const ServiceRegistry& services, const Caller& caller,
   const MethodRule* const rule = RuleOf(services, path);
   if (rule == nullptr) return absl::UnimplementedError("the server has no such method");
   if (rule->roles.Has(caller.role)) return absl::OkStatus();
-  return absl::PermissionDeniedError(absl::StrCat("the token \"", caller.name, "\" has the role ",
-                                                  NameOf(caller.role), ", which may not call ",
-                                                  rule->method));
+  return WrongRoleError(caller, rule->method);
 }
 
 // Checks a call's token and role from its headers alone, so that a refused caller's messages are

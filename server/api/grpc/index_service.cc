@@ -13,6 +13,10 @@ index::Sees SightOf(const grpc::ServerContext* context) {
   return [caller = CallerOf(context)](const std::string& name) { return caller.MaySee(name); };
 }
 
+index::Releaser ReleaserOf(const grpc::ServerContext* context) {
+  return {.is_admin = CallerOf(context).is_admin(), .sees = SightOf(context)};
+}
+
 absl::StatusOr<v1::ListIndexesResponse> ServeListIndexes(Database& database,
                                                          const v1::ListIndexesRequest& request,
                                                          const index::Sees& sees) {
@@ -56,7 +60,8 @@ absl::StatusOr<v1::ListIndexFilesResponse> ServeListIndexFiles(
 
 class IndexCalls final : public v1::IndexService::Service {
  public:
-  IndexCalls(Readers& readers, Loop& loop) : readers_(readers), loop_(loop) {}
+  IndexCalls(Readers& readers, Loop& loop, const std::vector<RequiredApproval>& approvals)
+      : readers_(readers), loop_(loop), approvals_(approvals) {}
 
   grpc::Status ListIndexes(grpc::ServerContext* context, const v1::ListIndexesRequest* request,
                            v1::ListIndexesResponse* response) override {
@@ -82,14 +87,22 @@ class IndexCalls final : public v1::IndexService::Service {
     return Change(response,
                   [&](LoopContext& ctx) { return index::Remove(ctx.database, *request); });
   }
-  grpc::Status YankIndexFiles(grpc::ServerContext*, const v1::YankIndexFilesRequest* request,
+  grpc::Status YankIndexFiles(grpc::ServerContext* context,
+                              const v1::YankIndexFilesRequest* request,
                               v1::YankIndexFilesResponse* response) override {
-    return Change(response, [&](LoopContext& ctx) { return index::Yank(ctx.database, *request); });
+    const index::Releaser releaser = ReleaserOf(context);
+    return Change(response,
+                  [&](LoopContext& ctx) { return index::Yank(ctx.database, *request, releaser); });
   }
-  grpc::Status PromoteIndexFiles(grpc::ServerContext*, const v1::PromoteIndexFilesRequest* request,
+  grpc::Status PromoteIndexFiles(grpc::ServerContext* context,
+                                 const v1::PromoteIndexFilesRequest* request,
                                  v1::PromoteIndexFilesResponse* response) override {
+    const absl::Status allowed =
+        CheckMayPromote(approvals_, request->destination(), CallerOf(context).name);
+    if (!allowed.ok()) return rpc::ToGrpc(allowed);
+    const index::Releaser releaser = ReleaserOf(context);
     return Change(response, [&](LoopContext& ctx) {
-      return index::Promote(ctx.database, *request, ctx.now);
+      return index::Promote(ctx.database, *request, ctx.now, releaser);
     });
   }
 
@@ -104,13 +117,15 @@ class IndexCalls final : public v1::IndexService::Service {
 
   Readers& readers_;
   Loop& loop_;
+  const std::vector<RequiredApproval>& approvals_;
 };
 
 }  // namespace
 
-void AddIndexService(Readers& readers, Loop& loop, ServiceRegistry& services) {
+void AddIndexService(Readers& readers, Loop& loop, const std::vector<RequiredApproval>& approvals,
+                     ServiceRegistry& services) {
   services.Add<v1::IndexService>(
-      std::make_unique<IndexCalls>(readers, loop),
+      std::make_unique<IndexCalls>(readers, loop, approvals),
       {{"ListIndexes", kReaders},
        {"ListIndexFiles", kReaders},
        {"CreateIndex", kAdmins,
@@ -119,8 +134,8 @@ void AddIndexService(Readers& readers, Loop& loop, ServiceRegistry& services) {
        {"UpdateIndex", kAdmins,
         Audited({"name", "is_public", "keep_last", "allow", "deny", "dry_run", "unprotected"})},
        {"RemoveIndex", kAdmins, Audited({"name", "force"})},
-       {"YankIndexFiles", kAdmins, Audited({"index", "selectors", "reason", "undo"})},
-       {"PromoteIndexFiles", kAdmins, Audited({"source", "destination", "selectors"})}});
+       {"YankIndexFiles", kReleasers, Audited({"index", "selectors", "reason", "undo"})},
+       {"PromoteIndexFiles", kReleasers, Audited({"source", "destination", "selectors"})}});
 }
 
 }  // namespace buildml::server

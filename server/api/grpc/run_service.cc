@@ -1,6 +1,7 @@
 #include "server/api/grpc/run_service.h"
 
 #include "buildml/v1/runs.grpc.pb.h"
+#include "server/access/auth/tokens.h"
 #include "server/api/grpc/lists.h"
 #include "server/api/grpc/rpc_util.h"
 #include "server/runs/commands/explain_job.h"
@@ -81,6 +82,16 @@ class RunCalls final : public v1::RunService::Service {
     return IfVisible(context, *request,
                      [&] { return Reply(runs_.Retry(*request), response->mutable_run()); });
   }
+  grpc::Status ApproveJob(grpc::ServerContext* context, const v1::ApproveJobRequest* request,
+                          v1::ApproveJobResponse* response) override {
+    return rpc::ToGrpc(Decide(CallerOf(context), "ApproveJob", *request,
+                              {.approves = true, .subject = request->subject()}, *response));
+  }
+  grpc::Status RejectJob(grpc::ServerContext* context, const v1::RejectJobRequest* request,
+                         v1::RejectJobResponse* response) override {
+    return rpc::ToGrpc(
+        Decide(CallerOf(context), "RejectJob", *request, {.approves = false}, *response));
+  }
   grpc::Status ExplainJob(grpc::ServerContext* context, const v1::ExplainJobRequest* request,
                           v1::ExplainJobResponse* response) override {
     return IfVisible(context, *request,
@@ -94,6 +105,23 @@ class RunCalls final : public v1::RunService::Service {
   }
 
  private:
+  // The role is checked here and not by the method's rule, so that the audit log has the tries of
+  // users who lack it, with their runs and jobs.
+  template <typename Request, typename Response>
+  absl::Status Decide(const Caller& caller, const char* method, const Request& request,
+                      Decision decision, Response& response) {
+    if (!kReleasers.Has(caller.role)) return WrongRoleError(caller, method);
+    const RunId run{request.run_id()};
+    RETURN_IF_ERROR(CheckSeesRun(readers_, caller, run));
+    decision.actor = caller.name;
+    decision.comment = request.comment();
+    ASSIGN_OR_RETURN(const RunCommands::Decided decided,
+                     runs_.Decide(run, request.job(), decision));
+    *response.mutable_run() = decided.run;
+    response.mutable_jobs()->Assign(decided.jobs.begin(), decided.jobs.end());
+    return absl::OkStatus();
+  }
+
   template <typename Request, typename Serve>
   grpc::Status IfVisible(grpc::ServerContext* context, const Request& request, const Serve& serve) {
     const absl::Status visible = CheckSeesRun(readers_, CallerOf(context), RunId{request.run_id()});
@@ -122,6 +150,9 @@ void AddRunService(Readers& readers, Loop& loop, const PlanDeps& deps, RunComman
        {"WatchRun", kReaders},
        {"CancelRun", kSubmitters},
        {"RetryRun", kSubmitters},
+       // Only kReleasers get past the handler.
+       {"ApproveJob", kReaders, Audited({"run_id", "job", "comment", "subject"})},
+       {"RejectJob", kReaders, Audited({"run_id", "job", "comment"})},
        {"ExplainJob", kReaders},
        {"ReadLog", kReaders}});
 }

@@ -150,6 +150,11 @@ void AddFleetGauges(const FleetSample& sample, const std::map<std::string, v1::H
                {{"state", EnumWord(state)}},
                sample.jobs.contains(state) ? sample.jobs.at(state) : 0);
   }
+  const std::vector<absl::Time>& asked = sample.approval_requests;
+  gauges.Add("buildml_jobs_awaiting_approval", "Jobs that wait for a person.", {},
+             static_cast<double>(asked.size()));
+  gauges.Add("buildml_approval_age_seconds", "How long the oldest of them has waited.", {},
+             asked.empty() ? 0 : absl::ToDoubleSeconds(now - std::ranges::min(asked)));
   for (const v1::AgentState state : {v1::AGENT_STATE_READY, v1::AGENT_STATE_OFFLINE,
                                      v1::AGENT_STATE_DRAINING, v1::AGENT_STATE_UNHEALTHY}) {
     const auto is_in_state = [state](const v1::Agent& agent) { return agent.state() == state; };

@@ -34,6 +34,8 @@ struct FleetSample {
   std::map<v1::JobState, int> jobs;
   std::vector<v1::Agent> agents;
   std::vector<v1::Demand> demands;
+  // When each job that waits for approval asked for it.
+  std::vector<absl::Time> approval_requests;
 };
 
 // `loads` is by agent.

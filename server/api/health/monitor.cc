@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "common/api/approvals.h"
 #include "common/api/times.h"
 #include "common/base/clock.h"
 #include "common/base/program.h"
@@ -111,7 +112,13 @@ absl::Status Monitor::AddFleet(Gauges& gauges) {
   FleetSample sample;
   RETURN_IF_ERROR(loop_.Call([&sample](LoopContext& ctx) {
     for (const auto& [id, run] : ctx.scheduler.runs()) {
-      for (int job = 0; job < run.size(); ++job) ++sample.jobs[run.state(job)];
+      for (int index = 0; index < run.size(); ++index) {
+        const v1::Job& job = run.job(index).job();
+        ++sample.jobs[job.state()];
+        if (AwaitsApproval(job)) {
+          sample.approval_requests.push_back(FromProto(job.approval().request_time()));
+        }
+      }
     }
     sample.agents = ctx.scheduler.ListAgents("", -1);
     sample.demands = ctx.scheduler.ListDemand();

@@ -1,4 +1,5 @@
 #include "absl/strings/str_cat.h"
+#include "common/api/approvals.h"
 #include "common/api/compile_phrases.h"
 #include "common/api/steps.h"
 #include "common/api/terms.h"
@@ -30,6 +31,7 @@ Html JobFacts(const View& view, const v1::ExplainJobResponse& explained) {
   Html facts =
       Fact("Reason", job.reason()) + Fact("Waits for", ListSome({needs.begin(), needs.end()}, 10)) +
       Fact("Time", TimeTaken(job, view.now)) + Fact("Cache", CacheFacts(explained.cache()));
+  facts += Fact("Approval", DecisionPhrase(job.approval()));
   if (explained.has_queue()) facts += Fact("Queue", QueueFacts(explained.queue()));
   if (!job.key().empty()) facts += Fact("Key", Tag("code", job.key()));
   for (const auto& [name, image] : std::map(job.images().begin(), job.images().end())) {

@@ -13,6 +13,9 @@ namespace {
 std::string Progress(const v1::JobCounts& counts) {
   std::string text = absl::StrCat(counts.succeeded(), " of ", counts.total() - counts.skipped());
   if (counts.failed() > 0) absl::StrAppend(&text, ", ", counts.failed(), " failed");
+  if (counts.awaiting_approval() > 0) {
+    absl::StrAppend(&text, ", ", counts.awaiting_approval(), " awaiting approval");
+  }
   return text;
 }
 

@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "common/api/approvals.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/percent.h"
@@ -47,6 +48,7 @@ std::string Document(const View& view, const Page& page) {
 }
 
 std::string StateWord(const v1::Job& job) {
+  if (AwaitsApproval(job)) return "needs approval";
   return job.state() == v1::JOB_STATE_SUCCEEDED && job.cached() ? "cached" : EnumWord(job.state());
 }
 

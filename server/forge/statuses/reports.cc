@@ -43,6 +43,8 @@ v1::CommitStatus StatusOfRun(const v1::Run& run) {
     set(v1::STATUS_STATE_FAILED, "failed" + reason);
   } else if (run.state() == v1::RUN_STATE_CANCELLED) {
     set(v1::STATUS_STATE_CANCELLED, "was cancelled" + reason);
+  } else if (run.counts().awaiting_approval() > 0) {
+    set(v1::STATUS_STATE_RUNNING, "waits for approval");
   } else {
     set(v1::STATUS_STATE_RUNNING, "has started");
   }

@@ -9,6 +9,7 @@
 #include "common/base/image_reference.h"
 #include "common/pipeline/pipeline.h"
 #include "server/access/policy/registry_access.h"
+#include "server/access/policy/required_approvals.h"
 #include "server/scheduler/fit.h"
 #include "server/storage/db/readers.h"
 #include "server/storage/git/mirrors.h"
@@ -27,6 +28,7 @@ struct PlanSettings {
   absl::Duration max_hold = absl::Hours(4);
   RetryPolicy retry;
   std::vector<RegistryRule> registries;
+  std::vector<RequiredApproval> approvals;
   // The program that evaluates bake files. Empty: the one that is installed.
   std::string buildx;
 };

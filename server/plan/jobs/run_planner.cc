@@ -7,6 +7,7 @@
 #include "common/api/times.h"
 #include "common/base/text.h"
 #include "server/access/policy/vault.h"
+#include "server/plan/jobs/approvals.h"
 #include "server/plan/jobs/cache_names.h"
 #include "server/plan/jobs/debug_holds.h"
 #include "server/plan/jobs/image_job.h"
@@ -157,6 +158,14 @@ std::string WhyNotCached(const pipeline::Job& job, const v1::JobSpec& spec) {
                      : "the job has \"cache: false\"";
 }
 
+absl::StatusOr<Prepared::Answer> ReleaseOnlyAnswer(const PlanDeps& deps, const v1::Run& run,
+                                                   const pipeline::Job& job,
+                                                   records::Release release) {
+  ASSIGN_OR_RETURN(auto approval,
+                   PlanApproval(deps.settings.approvals, run, job, {.release = &release}));
+  return Prepared::ReleaseOnly{std::move(release), std::move(approval)};
+}
+
 }  // namespace
 
 RunPlanner::RunPlanner(const PlanDeps& deps, const v1::Run& run, records::RunPlan plan,
@@ -200,8 +209,11 @@ RunPlanner::JobPreview RunPlanner::PreviewJob(const v1::Run& run, int job) {
   if (IsPlaceholder(job)) return {};
   const absl::StatusOr<const Privileges*> privileges = Authorize(run, *known);
   if (!privileges.ok()) return {.refusal = PrintableLines(privileges.status().message())};
-  if (!bound.ok() || known->mirror || known->publish) return {};
-  return {.need = HostRequirementsOf(*known, deps_.settings.default_arch, **privileges)};
+  JobPreview preview;
+  preview.approval = ForeseeApproval(deps_.settings.approvals, *known, plan_.dry_run());
+  if (!bound.ok() || known->mirror || known->publish || known->is_gate) return preview;
+  preview.need = HostRequirementsOf(*known, deps_.settings.default_arch, **privileges);
+  return preview;
 }
 
 absl::Status RunPlanner::CheckSources(const v1::Run& run,
@@ -324,22 +336,32 @@ absl::StatusOr<Prepared::Answer> RunPlanner::Build(const v1::Run& run, int job,
   if (IsPlaceholder(job)) return Grow(run, job, upstream);
   ASSIGN_OR_RETURN(const std::optional<pipeline::Job> bound, Bind(run, job, upstream));
   if (!bound) return Prepared::Skipped{};
-  ASSIGN_OR_RETURN(const Privileges* const privileges, Authorize(run, *bound));
   const pipeline::Cell& cell = graph_.cells()[cell_of_job_[job]];
+  const EndedCells ended = [&](int need) { return upstream(job_of_cell_[need]); };
+  ASSIGN_OR_RETURN(const std::string unapproved, WhyCallIsUnapproved(graph_.cells(), cell, ended));
+  if (!unapproved.empty()) return Prepared::Skipped{unapproved};
+  ASSIGN_OR_RETURN(const Privileges* const privileges, Authorize(run, *bound));
+  if (bound->is_gate) {
+    Intent intent;
+    for (const int need : cell.needs) {
+      ASSIGN_OR_RETURN(intent.needs.emplace_back(), ended(need));
+    }
+    ASSIGN_OR_RETURN(auto approval, PlanApproval(deps_.settings.approvals, run, *bound, intent));
+    return Prepared::Gate{std::move(approval)};
+  }
   if (const std::optional<pipeline::Mirror>& mirror = bound->mirror) {
     Registries registries(deps_, run.repository(), run.scope());
     ImageJob images({deps_, run, plan_, pins_, registries, workspaces_}, cell.name, *bound);
     RETURN_IF_ERROR(images.PlanMirror(*mirror));
-    return Prepared::ReleaseOnly{images.TakeRelease().value_or(records::Release())};
+    return ReleaseOnlyAnswer(deps_, run, *bound, images.TakeRelease().value_or(records::Release()));
   }
-  const EndedCells ended = [&](int need) { return upstream(job_of_cell_[need]); };
   ASSIGN_OR_RETURN(const std::vector<v1::File> inputs, GatherInputs(*bound, ended));
   if (const std::optional<pipeline::Publish>& publish = bound->publish) {
     RETURN_IF_ERROR(CheckAllSucceeded(cell, ended));
     records::Release release;
     ASSIGN_OR_RETURN(*release.mutable_publish(), PlanPublish(*publish, inputs, plan_.dry_run()));
     *release.mutable_timeout() = ToProto(bound->timeout);
-    return Prepared::ReleaseOnly{std::move(release)};
+    return ReleaseOnlyAnswer(deps_, run, *bound, std::move(release));
   }
   HostRequirements need = HostRequirementsOf(*bound, deps_.settings.default_arch, *privileges);
   if (need.wants_devices()) AskForWheels(inputs, *need.requirements.mutable_accelerator());
@@ -380,9 +402,13 @@ absl::StatusOr<Prepared::Answer> RunPlanner::BuildWork(const v1::Run& run,
   RETURN_IF_ERROR(images.Plan(description));
   const auto caches = NameCaches(job, run.pipeline(), cell.name, secrets);
   spec.mutable_caches()->insert(caches.begin(), caches.end());
+  SeparateCaches(deps_.settings.approvals, spec);
   JobKey key = KeyOf(description);
   // The ladder's references are made from the key, so they alone are added after it.
   RETURN_IF_ERROR(images.AddLadders(key.digest, spec));
+  std::optional<records::Release> release = images.TakeRelease();
+  ASSIGN_OR_RETURN(auto approval, PlanApproval(deps_.settings.approvals, run, job,
+                                               {&spec, key.digest, release ? &*release : nullptr}));
 
   const std::string miss_reason = WhyNotCached(job, spec);
   auto plan = std::make_shared<records::ExecutionPlan>();
@@ -398,7 +424,8 @@ absl::StatusOr<Prepared::Answer> RunPlanner::BuildWork(const v1::Run& run,
   return Prepared::Work{.plan = std::move(plan),
                         .priority = job.priority,
                         .miss_reason = miss_reason,
-                        .release = images.TakeRelease()};
+                        .release = std::move(release),
+                        .approval = std::move(approval)};
 }
 
 }  // namespace buildml::server

@@ -30,6 +30,8 @@ class RunPlanner {
     // The job's requirements. Absent if the job runs on no agent, or they depend on the jobs before
     // it.
     std::optional<HostRequirements> need;
+    // What requires approval of the job, in words. Empty if nothing is known to.
+    std::string approval;
   };
 
   // `job_names` are the run's, by index. They are all or some of the graph's cells, or empty for

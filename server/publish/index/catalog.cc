@@ -139,9 +139,10 @@ std::string SelectorPhrase(const v1::IndexFileSelector& selector) {
 
 // Each file that a selector matches, once.
 absl::StatusOr<IndexFiles> Select(Database& database, const std::string& index,
-                                  const Selectors& selectors, bool include_pruned) {
+                                  const Selectors& selectors, bool include_pruned,
+                                  const Sees& sees) {
   if (selectors.empty()) return absl::InvalidArgumentError("no files were named");
-  RETURN_IF_ERROR(ReadIndex(database, index).status());
+  RETURN_IF_ERROR(View::Open(database, index, sees).status());
   IndexFiles selected;
   std::set<std::string> names;
   for (const v1::IndexFileSelector& selector : selectors) {
@@ -152,6 +153,7 @@ absl::StatusOr<IndexFiles> Select(Database& database, const std::string& index,
     ASSIGN_OR_RETURN(IndexFiles files, ReadFiles(database, {.index = index,
                                                             .selector = selector,
                                                             .include_pruned = include_pruned}));
+    std::erase_if(files, [&sees](const v1::IndexFile& file) { return !sees(file.repository()); });
     if (files.empty()) {
       return absl::NotFoundError(
           absl::StrCat("the index ", index, " has no ", SelectorPhrase(selector)));
@@ -187,18 +189,40 @@ absl::Status ApplySettings(const v1::UpdateIndexRequest& request, v1::Index& ind
   return absl::OkStatus();
 }
 
-absl::StatusOr<v1::Index> ReadDestination(Database& database, const std::string& name) {
-  absl::StatusOr<v1::Index> index = ReadIndex(database, name);
-  if (!absl::IsNotFound(index.status())) return index;
+absl::StatusOr<v1::Index> ReadDestination(Database& database, const std::string& name,
+                                          const Sees& sees) {
+  if (!absl::IsNotFound(View::Open(database, name, sees).status()))
+    return ReadIndex(database, name);
   ASSIGN_OR_RETURN(const std::vector<v1::Index> all, ReadIndexes(database));
   std::vector<std::string> names;
   names.reserve(all.size());
-  for (const v1::Index& one : all) names.push_back(one.name());
+  for (const v1::Index& one : all) {
+    if (View::Open(database, one.name(), sees).ok()) names.push_back(one.name());
+  }
   return absl::NotFoundError(absl::StrCat(
       "nothing was promoted, because there is no index named ", Quote(name),
       " (`index create` makes one, and only a `publish` job reaches an outside repository or a "
       "bucket)",
       DidYouMean(name, names)));
+}
+
+// The checks that keep a release token from putting files where no run of theirs could.
+absl::Status CheckMayReceive(Database& database, const std::string& source,
+                             const v1::Index& destination, const IndexFiles& files) {
+  ASSIGN_OR_RETURN(const v1::Index from, ReadIndex(database, source));
+  if (from.unprotected() && !destination.unprotected()) {
+    return absl::PermissionDeniedError(
+        absl::StrCat("unprotected runs may fill ", source, " and not ", destination.name(),
+                     ", so only an admin may promote files between them"));
+  }
+  for (const v1::IndexFile& file : files) {
+    if (absl::c_linear_search(destination.repositories(), file.repository())) continue;
+    return absl::PermissionDeniedError(
+        absl::StrCat("files of ", file.repository(), " may not go to the index ",
+                     destination.name(), "; an admin can let them with: buildctl-ml index allow ",
+                     destination.name(), " ", file.repository()));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status CheckServedElsewhere(Database& database, const std::string& index,
@@ -215,7 +239,8 @@ absl::Status CheckServedElsewhere(Database& database, const std::string& index,
 }
 
 // Lists the places from which installers still take the files that `response` has as yanked.
-absl::Status AddOtherCopies(Database& database, v1::YankIndexFilesResponse& response) {
+absl::Status AddOtherCopies(Database& database, const Sees& sees,
+                            v1::YankIndexFilesResponse& response) {
   std::set<std::string> indexes;
   std::set<std::string> outside;
   for (const v1::IndexFile& file : response.files()) {
@@ -224,6 +249,7 @@ absl::Status AddOtherCopies(Database& database, v1::YankIndexFilesResponse& resp
     ASSIGN_OR_RETURN(found, ReadOutsideCopies(database, file));
     outside.insert(found.begin(), found.end());
   }
+  std::erase_if(indexes, [&](const auto& name) { return !View::Open(database, name, sees).ok(); });
   response.mutable_still_served_by()->Assign(indexes.begin(), indexes.end());
   response.mutable_sent_to()->Assign(outside.begin(), outside.end());
   return absl::OkStatus();
@@ -352,13 +378,14 @@ absl::StatusOr<v1::RemoveIndexResponse> Remove(Database& database,
 }
 
 absl::StatusOr<v1::YankIndexFilesResponse> Yank(Database& database,
-                                                const v1::YankIndexFilesRequest& request) {
+                                                const v1::YankIndexFilesRequest& request,
+                                                const Releaser& releaser) {
   if (request.reason().size() > kMaxYankReason || Printable(request.reason()) != request.reason()) {
     return absl::InvalidArgumentError(
         absl::StrCat("a reason is one line of at most ", kMaxYankReason, " bytes"));
   }
   ASSIGN_OR_RETURN(IndexFiles files, Select(database, request.index(), request.selectors(),
-                                            /*include_pruned=*/false));
+                                            /*include_pruned=*/false, releaser.sees));
   v1::YankIndexFilesResponse response;
   for (v1::IndexFile& file : files) {
     file.set_yanked(!request.undo());
@@ -366,21 +393,25 @@ absl::StatusOr<v1::YankIndexFilesResponse> Yank(Database& database,
     RETURN_IF_ERROR(SaveFile(database, request.index(), file));
     *response.add_files() = std::move(file);
   }
-  if (!request.undo()) RETURN_IF_ERROR(AddOtherCopies(database, response));
+  if (!request.undo()) RETURN_IF_ERROR(AddOtherCopies(database, releaser.sees, response));
   return response;
 }
 
 absl::StatusOr<v1::PromoteIndexFilesResponse> Promote(Database& database,
                                                       const v1::PromoteIndexFilesRequest& request,
-                                                      absl::Time now) {
+                                                      absl::Time now, const Releaser& releaser) {
   if (request.source() == request.destination()) {
     return absl::InvalidArgumentError("the source and the destination are one index");
   }
-  ASSIGN_OR_RETURN(v1::Index destination, ReadDestination(database, request.destination()));
+  ASSIGN_OR_RETURN(v1::Index destination,
+                   ReadDestination(database, request.destination(), releaser.sees));
   // Includes pruned files, so that promoting a partly pruned run fails and does not silently
   // promote what is left.
   ASSIGN_OR_RETURN(IndexFiles files, Select(database, request.source(), request.selectors(),
-                                            /*include_pruned=*/true));
+                                            /*include_pruned=*/true, releaser.sees));
+  if (!releaser.is_admin) {
+    RETURN_IF_ERROR(CheckMayReceive(database, request.source(), destination, files));
+  }
   std::vector<Entry> entries;
   for (v1::IndexFile& file : files) {
     if (file.pruned() || file.yanked()) {

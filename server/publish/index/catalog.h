@@ -74,11 +74,23 @@ absl::StatusOr<v1::UpdateIndexResponse> Update(Database& database,
                                                const v1::UpdateIndexRequest& request);
 absl::StatusOr<v1::RemoveIndexResponse> Remove(Database& database,
                                                const v1::RemoveIndexRequest& request);
+
+// The limits of a caller who yanks or promotes files. The default is an admin, who has none.
+struct Releaser {
+  bool is_admin = true;
+  // The files of other repositories are treated as absent.
+  Sees sees = [](const std::string& /*repository*/) { return true; };
+};
+
 absl::StatusOr<v1::YankIndexFilesResponse> Yank(Database& database,
-                                                const v1::YankIndexFilesRequest& request);
+                                                const v1::YankIndexFilesRequest& request,
+                                                const Releaser& releaser = {});
+// Only an admin may promote files to an index that their repository may not fill, or from an index
+// that is open to unprotected runs to one that is not.
 absl::StatusOr<v1::PromoteIndexFilesResponse> Promote(Database& database,
                                                       const v1::PromoteIndexFilesRequest& request,
-                                                      absl::Time now);
+                                                      absl::Time now,
+                                                      const Releaser& releaser = {});
 
 // Makes the kAlreadyExists error for when `place` holds, or held, `name` with the digest `theirs`
 // and not `ours`.

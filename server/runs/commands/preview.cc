@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "common/api/approvals.h"
 #include "common/base/text.h"
 #include "server/plan/jobs/miss.h"
 #include "server/plan/jobs/publishing.h"
@@ -45,6 +46,11 @@ class Preview {
       AskScheduler(ctx.scheduler);
       return absl::OkStatus();
     }));
+    for (const auto& [index, sources] : approvals_) {
+      std::string& reason = *response_.mutable_jobs(index)->mutable_reason();
+      absl::StrAppend(&reason, reason.empty() ? "" : "; ", "it needs approval, required by ",
+                      sources);
+    }
     return std::move(response_);
   }
 
@@ -120,12 +126,19 @@ class Preview {
       if (foresight.skipped) return Skip(index);
       if (!foresight.refusal.empty()) return Say(index, v1::VERDICT_ERROR, foresight.refusal);
       if (foresight.need) needs_[index] = *foresight.need;
+      if (!foresight.approval.empty()) approvals_[index] = foresight.approval;
       const char* const lead =
           job.job().placeholder() ? "its cells are to be computed, after " : "it depends on ";
       return Say(index, v1::VERDICT_UNKNOWN, lead + ListSome(to_run, 2));
     }
     const Prepared::Answer answer =
         planner_.Prepare(run(), index, [this](int need) { return &cached_[need]; });
+    if (const ApprovalRequest* const request = ApprovalRequestOf(answer)) {
+      approvals_[index] = RuleSourcesPhrase(request->approval);
+    }
+    if (std::holds_alternative<Prepared::Gate>(answer)) {
+      return Say(index, v1::VERDICT_RUN, "it is a gate");
+    }
     if (const auto* work = std::get_if<Prepared::Work>(&answer)) return JudgeWork(job, *work);
     if (const auto* refused = std::get_if<Prepared::Refused>(&answer)) {
       return Say(index, v1::VERDICT_ERROR, refused->message);
@@ -213,6 +226,8 @@ class Preview {
   std::map<int, HostRequirements> needs_;
   std::map<int, std::shared_ptr<const records::ExecutionPlan>> shareable_;
   pipeline::Matrices matrices_;
+  // What requires approval of a job, in words.
+  std::map<int, std::string> approvals_;
   int misses_ = 0;
 };
 

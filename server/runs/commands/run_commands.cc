@@ -11,6 +11,7 @@
 #include "common/base/digest.h"
 #include "common/base/log.h"
 #include "common/base/paths.h"
+#include "common/base/text.h"
 #include "common/pipeline/selector.h"
 #include "server/plan/jobs/submission.h"
 #include "server/repos/default_branch.h"
@@ -21,6 +22,7 @@ namespace buildml::server {
 namespace {
 
 constexpr size_t kLongestIdempotencyKey = 200;
+constexpr size_t kLongestComment = 500;
 
 std::string DigestOf(const v1::RunRequest& request) {
   std::string bytes;
@@ -165,6 +167,26 @@ absl::StatusOr<v1::Run> RunCommands::Retry(const v1::RetryRunRequest& request) {
     return ctx.scheduler.Retry(std::move(stored), jobs, expired, ctx.now);
   }));
   return CurrentRun(readers_, id);
+}
+
+absl::StatusOr<RunCommands::Decided> RunCommands::Decide(RunId id, const std::string& selector,
+                                                         const Decision& decision) {
+  const std::string& comment = decision.comment;
+  if (comment.size() > kLongestComment || Printable(comment) != comment) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a comment is one line of at most ", kLongestComment, " bytes"));
+  }
+  ASSIGN_OR_RETURN(const std::vector<int> jobs, readers_.Get(JobsToSteer, id, selector));
+  if (jobs.empty()) return absl::InvalidArgumentError("name the job to decide on");
+  Decided decided;
+  RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
+    ASSIGN_OR_RETURN(const auto indices, ctx.scheduler.Decide(id, jobs, decision, ctx.now));
+    const Run& run = ctx.scheduler.runs().at(id);
+    decided.run = run.run();
+    for (const int index : indices) decided.jobs.push_back(run.job(index).job().name());
+    return absl::OkStatus();
+  }));
+  return decided;
 }
 
 }  // namespace buildml::server

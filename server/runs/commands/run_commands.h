@@ -34,6 +34,12 @@ class RunCommands {
   absl::StatusOr<v1::SubmitRunResponse> SubmitEvent(const RunEvent& event);
   absl::StatusOr<v1::Run> Cancel(const v1::CancelRunRequest& request);
   absl::StatusOr<v1::Run> Retry(const v1::RetryRunRequest& request);
+  // Carries out ApproveJob or RejectJob for the jobs that `selector` names.
+  struct Decided {
+    v1::Run run;
+    std::vector<std::string> jobs;
+  };
+  absl::StatusOr<Decided> Decide(RunId id, const std::string& selector, const Decision& decision);
 
  private:
   using Drafter = absl::FunctionRef<absl::StatusOr<Draft>(absl::Time)>;

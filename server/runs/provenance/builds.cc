@@ -6,7 +6,9 @@
 
 #include "absl/strings/str_format.h"
 #include "common/pipeline/selector.h"
+#include "server/runs/provenance/approvals.h"
 #include "server/runs/provenance/describe.h"
+#include "server/storage/db/approvals.h"
 #include "server/storage/db/executions.h"
 #include "server/storage/db/runs.h"
 #include "server/storage/db/searches.h"
@@ -59,6 +61,12 @@ absl::StatusOr<bool> NeedsEnteredJob(Database& database, JobRef job, ExecutionId
 absl::StatusOr<provenance::Statement> WithNeeds(Database& database, JobRef job,
                                                 ExecutionId execution,
                                                 provenance::Statement statement) {
+  if (statement.subjects.empty()) return statement;
+  ASSIGN_OR_RETURN(
+      statement.approvals,
+      ApprovalsBehind(database, job,
+                      execution == ExecutionId{} ? std::nullopt : std::optional(execution)));
+  if (!statement.built && statement.approvals.empty()) statement.subjects.clear();
   if (statement.entered || statement.subjects.empty()) return statement;
   ASSIGN_OR_RETURN(statement.entered, NeedsEnteredJob(database, job, execution));
   return statement;
@@ -94,6 +102,10 @@ absl::StatusOr<std::vector<BuildRef>> BuildsOfRun(Database& database, RunId run,
     ASSIGN_OR_RETURN(const records::JobRecord record, ReadJob(database, job));
     if (record.job().state() != v1::JOB_STATE_SUCCEEDED || record.job().replaced()) continue;
     builds.push_back({JobPosition(job), ExecutionId{record.job().execution_id()}, job});
+    // The statement of a build that another job started lacks this job's approvals.
+    if (record.job().cached() || record.job().shared()) {
+      builds.push_back({.position = JobPosition(job) + " use", .job = job});
+    }
   }
   return builds;
 }
@@ -103,11 +115,14 @@ absl::StatusOr<std::vector<BuildRef>> BuildsMentioning(Database& database,
   std::vector<BuildRef> builds;
   ASSIGN_OR_RETURN(const std::vector<ExecutionId> executions,
                    ExecutionsMentioning(database, sha256));
-  ASSIGN_OR_RETURN(const std::vector<JobRef> jobs, ServerJobsMentioning(database, sha256));
+  ASSIGN_OR_RETURN(std::vector<JobRef> jobs, ServerJobsMentioning(database, sha256));
   builds.reserve(executions.size() + jobs.size());
   for (const ExecutionId id : executions) {
     builds.push_back({.position = absl::StrFormat("execution %020d", Raw(id)), .execution = id});
+    ASSIGN_OR_RETURN(const std::vector<JobRef> users, JobsInApprovedRuns(database, id));
+    jobs.insert(jobs.end(), users.begin(), users.end());
   }
+  std::ranges::sort(jobs);
   for (const JobRef job : jobs) builds.push_back({.position = JobPosition(job), .job = job});
   return builds;
 }
@@ -117,8 +132,11 @@ absl::StatusOr<provenance::Statement> ReadStatement(Database& database, const Bu
     ASSIGN_OR_RETURN(const records::RunRecord run, ReadRun(database, build.job.run));
     ASSIGN_OR_RETURN(const records::RunPlan run_plan, ReadRunPlan(database, build.job.run));
     ASSIGN_OR_RETURN(const records::JobRecord job, ReadJob(database, build.job));
+    const bool is_use = job.release().has_publish() || job.job().cached() || job.job().shared();
+    // A job that started its own execution has that execution's statement and no other.
+    if (!is_use && job.job().execution_id() != 0) return provenance::Statement();
     return WithNeeds(database, build.job, build.execution,
-                     DescribeMirror(run.run(), run_plan, job));
+                     (is_use ? DescribeUse : DescribeMirror)(run.run(), run_plan, job));
   }
   ASSIGN_OR_RETURN(const records::ExecutionPlan plan, ReadExecutionPlan(database, build.execution));
   ASSIGN_OR_RETURN(const records::ExecutionRecord execution,

@@ -13,7 +13,7 @@
 namespace buildml::server {
 
 // A reference to one build: `execution` or, if that is zero, `job`, which the server carried out
-// itself.
+// itself or which took its result from another job's build.
 struct BuildRef {
   // A sort key for paging, which increases along the lists that BuildsOfRun and BuildsMentioning
   // return.

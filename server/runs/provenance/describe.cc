@@ -144,4 +144,23 @@ Statement DescribeMirror(const v1::Run& run, const records::RunPlan& run_plan,
   return statement;
 }
 
+Statement DescribeUse(const v1::Run& run, const records::RunPlan& run_plan,
+                      const records::JobRecord& job) {
+  Statement statement = DescribeMirror(run, run_plan, job);
+  statement.built = false;
+  if (job.job().state() != v1::JOB_STATE_SUCCEEDED) return statement;
+  statement.key = job.job().key();
+  for (const v1::File& file : job.job().outputs()) {
+    statement.subjects.push_back({file.path(), "sha256", file.sha256()});
+  }
+  for (const v1::Publication& file : job.job().publications()) {
+    if (file.dry_run()) continue;
+    statement.subjects.push_back({file.file_name(), "sha256", file.sha256()});
+    statement.destination = file.destination();
+  }
+  const v1::Attempt* const attempt = MainAttempt(job.job());
+  statement.entered = attempt != nullptr && attempt->outcome().entered();
+  return statement;
+}
+
 }  // namespace buildml::server

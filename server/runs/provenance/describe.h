@@ -22,6 +22,11 @@ provenance::Statement DescribeBuild(const v1::Run& run, const records::RunPlan& 
 provenance::Statement DescribeMirror(const v1::Run& run, const records::RunPlan& run_plan,
                                      const records::JobRecord& job);
 
+// The statement for a job that published files, or took its result from another job's build. Its
+// subjects are those files and images, and it is not `built`.
+provenance::Statement DescribeUse(const v1::Run& run, const records::RunPlan& run_plan,
+                                  const records::JobRecord& job);
+
 }  // namespace buildml::server
 
 #endif  // SERVER_RUNS_PROVENANCE_DESCRIBE_H_

@@ -23,7 +23,8 @@ absl::StatusOr<LiveJob> FindLiveJob(Readers& readers, Loop& loop, RunId run,
   if (HasEnded(job.state())) {
     return not_live(" has ended; `run --hold-on-failure` keeps a job that fails");
   }
-  LiveJob live = {.name = job.name(), .execution_id = job.execution_id()};
+  LiveJob live = {
+      .name = job.name(), .execution_id = job.execution_id(), .was_approved = job.has_approval()};
   const v1::Attempt* const latest = LatestAttempt(job);
   if (latest == nullptr) return not_live(" has not started");
   // Asks the scheduler for the attempt, since the phase in the database may lag behind.
@@ -46,11 +47,15 @@ absl::StatusOr<LiveJob> FindLiveJob(Readers& readers, Loop& loop, RunId run,
 absl::StatusOr<v1::ShellEntry> AdmitToJob(const Caller& caller, const LiveJob& job, bool force) {
   // A submit token may enter the jobs of its own working trees: it wrote their scripts, so a shell
   // there gives it no new access.
-  const bool own = caller.role == Role::kSubmit && job.scope == kTreeScopePrefix + caller.name;
+  const bool own = kSubmitters.Has(caller.role) && job.scope == kTreeScopePrefix + caller.name;
   if (!caller.is_admin() && !own) {
     return absl::PermissionDeniedError(absl::StrCat("only an admin may enter a job of the scope ",
                                                     job.scope, "; the token \"", caller.name,
                                                     "\" may enter those of its own working trees"));
+  }
+  if (job.was_approved && !caller.is_admin()) {
+    return absl::PermissionDeniedError(
+        job.name + " was approved as it is written, so only an admin may enter it");
   }
   if (job.is_bake) {
     return absl::FailedPreconditionError(job.name + " is a bake job, and BuildKit has no shell");

@@ -23,6 +23,7 @@ struct LiveJob {
   v1::Hold hold;
   bool is_bake = false;
   bool uses_compiler_cache = false;
+  bool was_approved = false;
 };
 
 // Finds the running or held attempt of the job that `selector` names. kFailedPrecondition if it has

@@ -1,6 +1,7 @@
 #include "server/storage/db/state.h"
 
 #include "common/api/terms.h"
+#include "server/storage/db/approvals.h"
 #include "server/storage/db/database.h"
 #include "server/storage/db/executions.h"
 #include "server/storage/db/runs.h"
@@ -65,6 +66,7 @@ absl::Status SaveRun(Database& database, const records::RunRecord& record) {
 }
 
 absl::Status SaveJob(Database& database, const ChangedJob& change) {
+  RETURN_IF_ERROR(SaveApproval(database, change));
   const v1::Job& job = change.record.job();
   const std::string name = job.replaced() ? "" : job.name();
   return database.Execute(

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from harness.ctl import Json
 
 ADMINS = frozenset({"admin"})
-SUBMITTERS = ADMINS | {"submit"}
+RELEASERS = ADMINS | {"release"}
+SUBMITTERS = RELEASERS | {"submit"}
 READERS = SUBMITTERS | {"read"}
 AGENTS = frozenset({"agent"})
 JOINERS = frozenset({"join", "agent.token"})
@@ -30,6 +31,8 @@ THEIR_RUN = {"run_id": 1}
 THEIR_JOB = {"run_id": 1, "job": "their-job"}
 THEIR_REF = {"request": {"repo_ref": {"repository": "theirs"}, "pipeline": ".buildml/ci.yml"}}
 THEIR_TREE = {"request": {"working_tree": {"repository": "theirs"}, "pipeline": "ci.yml"}}
+THEIR_FILES = {"index": "their-index", "selectors": [THEIR_RUN]}
+THEIR_PROMOTION = {"source": "other", "destination": "their-index", "selectors": [THEIR_RUN]}
 DENIED = "PERMISSION_DENIED"
 ABSENT = "NOT_FOUND"
 
@@ -63,10 +66,10 @@ RPCS = {
     "IndexService/CreateIndex": ADMIN_ACT,
     "IndexService/ListIndexFiles": Rpc(READERS, {"index": "their-index"}, ABSENT),
     "IndexService/ListIndexes": Rpc(READERS, {}),
-    "IndexService/PromoteIndexFiles": ADMIN_ACT,
+    "IndexService/PromoteIndexFiles": Rpc(RELEASERS, THEIR_PROMOTION, ABSENT, audited=True),
     "IndexService/RemoveIndex": ADMIN_ACT,
     "IndexService/UpdateIndex": ADMIN_ACT,
-    "IndexService/YankIndexFiles": ADMIN_ACT,
+    "IndexService/YankIndexFiles": Rpc(RELEASERS, THEIR_FILES, ABSENT, audited=True),
     "NotificationService/ListReceivers": Rpc(ADMINS),
     "NotificationService/TestReceiver": ADMIN_ACT,
     "ProfileService/ReadProfile": Rpc(READERS, THEIR_RUN, ABSENT),
@@ -78,6 +81,7 @@ RPCS = {
     "RepoService/RemoveRepo": ADMIN_ACT,
     "RepoService/UpdateRepo": ADMIN_ACT,
     "RepoService/UploadTree": Rpc(SUBMITTERS, {"repository": "theirs"}, DENIED),
+    "RunService/ApproveJob": Rpc(RELEASERS, THEIR_JOB, ABSENT, audited=True),
     "RunService/CancelRun": Rpc(SUBMITTERS, THEIR_RUN, ABSENT),
     "RunService/ExplainJob": Rpc(READERS, THEIR_JOB, ABSENT),
     "RunService/GetRun": Rpc(READERS, THEIR_RUN, ABSENT),
@@ -85,6 +89,7 @@ RPCS = {
     "RunService/ListRuns": Rpc(READERS, {}),
     "RunService/PlanRun": Rpc(SUBMITTERS, THEIR_TREE, DENIED),
     "RunService/ReadLog": Rpc(READERS, THEIR_JOB, ABSENT),
+    "RunService/RejectJob": Rpc(RELEASERS, THEIR_JOB, ABSENT, audited=True),
     "RunService/RetryRun": Rpc(SUBMITTERS, THEIR_JOB, ABSENT),
     "RunService/SubmitRun": Rpc(SUBMITTERS, THEIR_REF, DENIED),
     "RunService/WatchRun": Rpc(READERS, THEIR_RUN, ABSENT),

@@ -20,7 +20,8 @@ def full_name(row):
 
 @pytest.fixture
 def tokens(fleet, ctl, make_token, join):
-    made = {role: make_token(f"a-{role}", role) for role in ("admin", "submit", "read", "join")}
+    roles = ("admin", "release", "submit", "read", "join")
+    made = {role: make_token(f"a-{role}", role) for role in roles}
     made |= {"agent": join("one"), "agent.token": fleet.server.token("agent")}
     made |= {"none": "", "unknown": "bml_" + "0" * 64}
     made["expired"] = make_token("expired", "admin", "--expires", "1ms")
@@ -123,11 +124,11 @@ def test_a_token_kept_to_a_repository_reaches_nothing_of_another(
     ours.pipeline("jobs: {build: {cache: true, run: echo ours > out, outputs: [out]}}")
     ours.commit()
     ctl("repo", "add", "ours", ours.path, "--grant", "host_jobs=protected")
-    token = make_token("ci", "submit", "--repo", "ours")
+    token = make_token("ci", "release", "--repo", "ours")
 
     for row, rpc in RPCS.items():
         if rpc.theirs is None:
-            assert "submit" not in rpc.roles or row.startswith("grpc."), f"{row} needs a request"
+            assert "release" not in rpc.roles or row.startswith("grpc."), f"{row} needs a request"
             continue
         request = json.loads(string.Template(json.dumps(rpc.theirs)).substitute(values))
         reply = api.call(full_name(row), request, token=token)

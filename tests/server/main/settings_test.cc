@@ -49,6 +49,32 @@ registries:
   CHECK_THAT(faults, Has(":9:5: a username and a password") && Has(":9:5: unprotected_tags needs"));
 }
 
+TEST_CASE("an approval covers every name of a destination, and refuses one that guards nothing") {
+  const std::string publishing = R"(publishing:
+  package_repositories:
+    - {name: pypi, upload_url: "https://p.example/", index_url: "https://p.example/simple"}
+    - {name: alias, upload_url: "https://p.example", index_url: "https://p.example/simple"}
+  buckets: [{prefix: "s3://dl"}]
+)";
+  const Settings settings = Ok(Read(publishing + R"(approvals:
+  - {package_repositories: [pypi], buckets: ["s3://dl/whl/"], images: [R.example/org/], by: [al]}
+)"));
+  std::vector<std::string> names;
+  for (const RequiredApproval& entry : settings.server.plan.approvals) {
+    names.push_back(entry.guarded.name);
+    CHECK(entry.by == std::vector<std::string>{"al"});
+  }
+  CHECK(names == std::vector<std::string>{"pypi", "alias", "s3://dl/whl", "r.example/org"});
+
+  const std::string faults = ErrorOf(Read(publishing + R"(approvals:
+  - {package_repositories: [pipy], buckets: ["s3://ld"], secrets: [A-B], by: []}
+  - {timeout: 1d}
+)"));
+  CHECK_THAT(faults,
+             Has("none named \"pipy\"") && Has("leads to s3://ld") && Has("\"A-B\" is not"));
+  CHECK_THAT(faults, Has("by: name at least one") && Has(":8:5: an approval needs a list"));
+}
+
 TEST_CASE("a syntax error names the character that cannot be seen") {
   CHECK_THAT(ErrorOf(Read("limits:\n\tlog_size: 1G\n")), Has("not tabs"));
   CHECK_THAT(ErrorOf(Read("limits:\r  log_size: 1G\r  jobs_per_run: 1\r")), Has("not CR alone"));

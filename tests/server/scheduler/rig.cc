@@ -339,6 +339,7 @@ Prepared::Answer Rig::Evaluate(JobRef job) {
   if (!def.release_group.empty()) {
     Prepared::ReleaseOnly only;
     only.release.mutable_publish()->set_index(def.release_group);
+    if (def.approval) only.approval = *def.approval;
     return only;
   }
   auto plan = std::make_shared<records::ExecutionPlan>();
@@ -356,6 +357,7 @@ Prepared::Answer Rig::Evaluate(JobRef job) {
   plan->mutable_retry()->set_host_fault(2);
   Prepared::Work work = {.plan = plan, .profile = profiles[def.name], .priority = def.priority};
   if (def.has_release) work.release.emplace();
+  if (def.approval) work.approval = *def.approval;
   for (const std::string& scope : {std::string(kProtectedScope), plan->spec().scope()}) {
     const auto found = results_.find({scope, def.key});
     if (found != results_.end()) work.result = found->second;

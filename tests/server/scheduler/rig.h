@@ -71,6 +71,8 @@ struct JobDef {
   // Its own concurrency group.
   std::string group;
   bool cancel_in_progress = false;
+  // If set, it needs this approval, which a test may change while the job waits.
+  std::shared_ptr<const ApprovalRequest> approval;
 };
 
 // "a0", "a1", ... made like `model`.

@@ -110,7 +110,8 @@ TEST_CASE("a token that would not mean what it says is refused") {
   CHECK_THAT(refusal(Asking("agent", v1::TOKEN_ROLE_JOIN)), Has("is kept for"));
   CHECK_THAT(refusal(Asking("t", v1::TOKEN_ROLE_AGENT)), Has("role is"));
   CHECK_THAT(refusal(Asking("t", v1::TOKEN_ROLE_UNSPECIFIED)), Has("role is"));
-  CHECK_THAT(refusal(Asking("t", v1::TOKEN_ROLE_ADMIN, "demo")), Has("only submit and read"));
+  CHECK_THAT(refusal(Asking("t", v1::TOKEN_ROLE_ADMIN, "demo")),
+             Has("only release, submit and read"));
   CHECK_THAT(refusal(Asking("t", v1::TOKEN_ROLE_READ, "demi")), Has("did you mean \"demo\""));
   CHECK_THAT(refusal(Asking("t", v1::TOKEN_ROLE_READ, "", "pool")), Has("only a join token"));
   CHECK_THAT(refusal(Asking("t", v1::TOKEN_ROLE_JOIN, "", "a b")), Has("pool's name"));

@@ -102,6 +102,44 @@ class Shop {
       Ok(Database::Open(folder_.path() / "db", Database::Access::kWrite));
 };
 
+TEST_CASE("a release token moves only its repositories' files, and only where their runs could") {
+  Shop shop;
+  Ok(shop.Publish(1, {WheelOf(WheelName("k-1"))}));
+  const auto update = [&shop](const std::string& name, const std::string& allow, bool unprotected) {
+    v1::UpdateIndexRequest request;
+    request.set_name(name);
+    request.add_allow(allow);
+    request.set_unprotected(unprotected);
+    Ok(Update(shop.db(), request));
+  };
+  update("nightly", "other", false);
+  Ok(shop.Publish(2, {WheelOf(WheelName("k-1", "linux_x86_64"))}, "other"));
+  shop.CreateStable();
+  const Releaser of_app = {false, [](const std::string& name) { return name == "app"; }};
+  v1::PromoteIndexFilesRequest promotion;
+  promotion.set_source("nightly");
+  promotion.set_destination("stable");
+  promotion.add_selectors()->set_project("k");
+  promotion.mutable_selectors(0)->set_version("1");
+  const auto promote = [&](const Releaser& releaser) {
+    return Promote(shop.db(), promotion, absl::UnixEpoch(), releaser);
+  };
+  CHECK_THAT(ErrorOf(promote(of_app)), Has("there is no index named"));
+  CHECK_THAT(ErrorOf(promote({.is_admin = false})), Has("index allow stable"));
+  update("stable", "app", false);
+  update("nightly", "app", true);
+  CHECK_THAT(ErrorOf(promote(of_app)), Has("only an admin may promote"));
+  update("nightly", "app", false);
+  CHECK(Ok(promote(of_app)).files_size() == 1);
+
+  v1::YankIndexFilesRequest yank;
+  yank.set_index("nightly");
+  yank.add_selectors()->set_run_id(2);
+  CHECK(absl::IsNotFound(Yank(shop.db(), yank, of_app).status()));
+  *yank.mutable_selectors() = promotion.selectors();
+  CHECK(Ok(Yank(shop.db(), yank, of_app)).files_size() == 1);
+}
+
 TEST_CASE("a name keeps its bytes in every spelling, and a clash lets nothing in") {
   Shop shop;
   Ok(shop.Publish(1, {WheelOf(WheelName("my_lib-1.0"), "first")}));

@@ -1,0 +1,40 @@
+#include "server/access/policy/required_approvals.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/base/paths.h"
+#include "common/base/text.h"
+
+namespace buildml::server {
+
+std::string Guardable::Phrase() const {
+  constexpr const char* kNouns[] = {"index", "package repository", "bucket", "image", "secret"};
+  return absl::StrCat("the ", kNouns[static_cast<size_t>(kind)], " ", Printable(name));
+}
+
+bool RequiredApproval::Covers(const Guardable& used) const {
+  if (used.kind != guarded.kind) return false;
+  if (used.kind == Guardable::Kind::kBucket || used.kind == Guardable::Kind::kImage) {
+    return IsAtOrUnder(used.name, guarded.name);
+  }
+  return fnmatch(guarded.name.c_str(), used.name.c_str(), 0) == 0;
+}
+
+absl::Status CheckMayPromote(const std::vector<RequiredApproval>& required,
+                             const std::string& index, const std::string& token_name) {
+  const Guardable destination = {Guardable::Kind::kIndex, index};
+  for (const RequiredApproval& entry : required) {
+    if (!entry.Covers(destination) || entry.by.empty()) continue;
+    if (std::ranges::count(entry.by, token_name) > 0) continue;
+    return absl::PermissionDeniedError(absl::StrCat(
+        "the server's settings let only ", absl::StrJoin(entry.by, " or "), " approve files for ",
+        destination.Phrase(), ", and this token is ", Quote(token_name)));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace buildml::server
