@@ -76,6 +76,18 @@ BUGS = [
         "launched_ = recovered.launched;",
         "launched_ = recovered.has_result;",
     ),
+    Bug(
+        "a restart forgets the deadline of an approval",
+        "server/scheduler/runs.cc",
+        "WatchApprovalDeadline({added.id(), index}, job.approval());",
+        "",
+    ),
+    Bug(
+        "an approval stands for whatever its job has become",
+        "server/scheduler/approvals.cc",
+        "was_approved && record.approval_subject() == request->subject",
+        "was_approved",
+    ),
 ]
 
 

@@ -43,7 +43,10 @@ Server::Server(World& world, Referee& referee, const server::SchedulerSettings& 
       referee_(referee),
       settings_(settings),
       pipelines_(pipelines),
-      database_(Checked(Database::Open(":memory:", Database::Access::kWrite))) {
+      database_(Checked(Database::Open(":memory:", Database::Access::kWrite))),
+      approvals_(world, [this](Event event, Done done) {
+        Post(std::move(event), true, std::move(done));
+      }) {
   BUILDML_CHECK(server::Migrate(*database_, server::Migrations()).ok());
   Start();
 }
@@ -198,6 +201,7 @@ void Server::RestoreFromCopy(absl::Duration lag) {
     world_.Note("the database is restored");
     Execute(restore + "PRAGMA foreign_keys = ON");
     referee_.OnRestored();
+    approvals_.OnRestored(*database_);
   });
 }
 
@@ -244,6 +248,7 @@ void Server::RunBatch() {
   if (decided.ok()) {
     for (const server::Changes& changes : *decided) referee_.OnCommitted(changes, *database_);
     for (const server::Changes& changes : *decided) CheckGrowth(changes);
+    for (const server::Changes& changes : *decided) approvals_.OnCommitted(changes, *database_);
     if (outage_after_commit_ && !decided->empty())
       return Crash(*std::exchange(outage_after_commit_, std::nullopt));
     for (const server::Changes& changes : *decided) Act(changes);
@@ -311,6 +316,7 @@ void Server::Prepare(const server::JobOrder& order) {
           server::FindResults(ctx.database, work->plan->key(), work->plan->spec().scope()));
       if (!results.empty()) work->result = results.front();
     }
+    approvals_.OnPrepared(ctx.scheduler, prepared);
     ctx.scheduler.OnPrepared(prepared, ctx.now);
     return absl::OkStatus();
   });

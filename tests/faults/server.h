@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "server/loop/persistent_scheduler.h"
+#include "tests/faults/approvals.h"
 #include "tests/faults/referee.h"
 #include "tests/faults/wire.h"
 #include "tests/faults/workload.h"
@@ -84,6 +85,7 @@ class Server {
   const server::SchedulerSettings settings_;
   const std::vector<Pipeline>& pipelines_;
   const std::unique_ptr<server::Database> database_;
+  Approvals approvals_;
   std::unique_ptr<Process> process_;
   // Rises whenever the scheduler is thrown away.
   int epoch_ = 0;

@@ -1,6 +1,7 @@
 #include "tests/faults/workload.h"
 
 #include "common/api/terms.h"
+#include "tests/faults/approvals.h"
 
 namespace buildml::faults {
 namespace {
@@ -78,6 +79,7 @@ Pipeline Pipeline::Random(World& world, int number) {
     only.release.mutable_publish()->set_index("index");
     pipeline.answers.emplace_back(std::move(only));
   }
+  RequireApprovals(world, pipeline);
   return pipeline;
 }
 
