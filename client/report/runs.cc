@@ -265,7 +265,8 @@ std::string ShowText(const RunView& view, absl::Time now, const Canvas& canvas) 
   return absl::StrCat(RunSummary(run, now, canvas), facts.Text(canvas), "\n", jobs.Text(canvas),
                       UsageText(view.jobs, canvas), StepsText(view.jobs, now, canvas),
                       CompilesText(view.jobs, canvas), OutputsText(view.jobs, canvas),
-                      ImagesText(view.jobs, canvas), PublicationsText(view.jobs, canvas), DecisionsText(view.jobs, canvas), ApprovalHint(run.id(), view.jobs));
+                      ImagesText(view.jobs, canvas), PublicationsText(view.jobs, canvas),
+                      DecisionsText(view.jobs, canvas), ApprovalHint(run.id(), view.jobs));
 }
 
 std::string RunsText(const std::vector<v1::Run>& runs, absl::Time now, const Canvas& canvas) {

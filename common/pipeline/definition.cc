@@ -129,7 +129,8 @@ void CheckKind(const Field::Entry& entry, const JobDefinition& job) {
   const Value* const steps = entry.field.value().Find("steps");
   const bool has_steps = steps != nullptr && !steps->is_null();
   const bool does_something = job.is_call() || !job.script.is_null() || has_steps ||
-                              job.Has("bake") || job.Has("mirror") || job.Has("publish") || job.is_gate;
+                              job.Has("bake") || job.Has("mirror") || job.Has("publish") ||
+                              job.is_gate;
   if (!does_something && well_formed && !has_strange_key) {
     diagnostics.Add(
         entry.at,

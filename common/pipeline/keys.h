@@ -83,7 +83,7 @@ inline constexpr std::array kKeyTables = {
     kBakeCacheKeys,  kCommitImageKeys, kMirrorKeys,      kWheelKeys,    kPublishKeys,
     kOnKeys,         kPushKeys,        kPullRequestKeys, kScheduleKeys, kBuildkiteKeys,
     kExternalKeys,   kCacheKeys,       kCompileKeys,     kOutputKeys,   kStepKeys,
-    kMergeGroupKeys, kReleaseKeys, kApprovalKeys};
+    kMergeGroupKeys, kReleaseKeys,     kApprovalKeys};
 
 }  // namespace buildml::pipeline
 

@@ -12,7 +12,7 @@
 
 namespace buildml::server {
 
-// The approvals of `job` and of all the jobs that it needs, however indirectly, in the run's order.
+// The approvals of `job` and of all the jobs that it needs, however indirectly, by their indices.
 // They are those that stood when `execution` was created or, without one, those that stand now.
 absl::StatusOr<std::vector<provenance::Approval>> ApprovalsBehind(
     Database& database, JobRef job, std::optional<ExecutionId> execution);

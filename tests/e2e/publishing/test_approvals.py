@@ -80,6 +80,31 @@ def test_a_gate_and_a_call_wait_for_the_people_named(fleet, agent, ctl, project)
     assert internals(ctl, "get", run, "build")[0]["approvals"][0]["comment"] == "again"
 
 
+def test_computed_calls_ask_for_the_secrets_of_their_steps(make_fleet, project):
+    fleet = make_fleet({"approvals": [{"secrets": ["SIGN*"]}]})
+    fleet.add_agent()
+    ctl = fleet.ctl
+    ctl("secret", "set", "SIGNING_KEY", stdin=b"a value")
+    inner = "jobs: {sign: {steps: [{run: 'true', env: {KEY: '${{ secrets.SIGNING_KEY }}'}}]}}"
+    project.write(".buildml/inner.yml", f"version: 1\n{inner}")
+    file = project.pipeline("""
+        jobs:
+          pick:
+            run: echo 'n=[1, 2]' >> $BUILDML_OUTPUT
+          call:
+            needs: [pick]
+            matrix: {n: "${{ fromJSON(needs.pick.outputs.n) }}"}
+            uses: ./inner.yml
+            approval: true
+    """)
+    run = ctl.start(file)
+    for job in (".approval", "sign"):
+        wait_for_question(ctl, run, 2)
+        approved = ctl.json("approve", run, "call")["jobs"]
+        assert approved == [f"call[n=1]/{job}", f"call[n=2]/{job}"]
+    ctl.wait(run)
+
+
 def test_the_settings_guard_an_index_against_pipelines_and_promotions(make_fleet, project):
     fleet = make_fleet({"approvals": [{"indexes": ["release/*"], "by": ["alice"]}]})
     fleet.add_agent()
