@@ -148,13 +148,18 @@ void Growth::Check(World& world, const server::Run& run) const {
                " has the jobs ", found, "where its matrices give ", expected);
   bool awaits_release_cells = false;
   bool publishes = false;
+  // A rejection under `allow_failure` skips the jobs after it in a run that succeeds.
+  bool follows_rejection = false;
   for (const int index : run.order()) {
     const JobRecord& record = run.job(index);
     const v1::Job& job = record.job();
     if (job.replaced()) continue;
     awaits_release_cells |= job.placeholder() && !record.release_group().empty();
     publishes |= record.releasing() && !record.release_group().empty();
-    world.Expect(!job.placeholder() || run.run().state() != v1::RUN_STATE_SUCCEEDED, "run ", id,
+    follows_rejection |= job.failure() == v1::FAILURE_KIND_REJECTED;
+    const bool lacks_cells =
+        job.placeholder() && !(follows_rejection && job.state() == v1::JOB_STATE_SKIPPED);
+    world.Expect(!lacks_cells || run.run().state() != v1::RUN_STATE_SUCCEEDED, "run ", id,
                  " succeeded without the cells of ", job.name());
     if (!Has(index) || job.execution_id() == 0) continue;
     for (const int need : record.needs()) {

@@ -333,13 +333,18 @@ absl::StatusOr<const Privileges*> RunPlanner::Authorize(const v1::Run& run,
 
 absl::StatusOr<Prepared::Answer> RunPlanner::Build(const v1::Run& run, int job,
                                                    const Upstream& upstream) {
-  if (IsPlaceholder(job)) return Grow(run, job, upstream);
-  ASSIGN_OR_RETURN(const std::optional<pipeline::Job> bound, Bind(run, job, upstream));
-  if (!bound) return Prepared::Skipped{};
+  const absl::StatusOr<std::optional<pipeline::Job>> evaluated =
+      IsPlaceholder(job) ? std::optional(pipeline::Job()) : Bind(run, job, upstream);
+  if (cell_of_job_[job] < 0) return evaluated.status();
+  if (evaluated.ok() && !*evaluated) return Prepared::Skipped{};
   const pipeline::Cell& cell = graph_.cells()[cell_of_job_[job]];
   const EndedCells ended = [&](int need) { return upstream(job_of_cell_[need]); };
+  // This comes before any error in the job's expressions, which may read what was skipped.
   ASSIGN_OR_RETURN(const std::string unapproved, WhyCallIsUnapproved(graph_.cells(), cell, ended));
   if (!unapproved.empty()) return Prepared::Skipped{unapproved};
+  if (IsPlaceholder(job)) return Grow(run, job, upstream);
+  RETURN_IF_ERROR(evaluated.status());
+  const std::optional<pipeline::Job>& bound = *evaluated;
   ASSIGN_OR_RETURN(const Privileges* const privileges, Authorize(run, *bound));
   if (bound->is_gate) {
     Intent intent;

@@ -43,7 +43,7 @@ absl::StatusOr<std::vector<int>> JobsToSteer(Database& database, RunId run,
   if (selector.empty()) return std::vector<int>();
   ASSIGN_OR_RETURN(std::vector<int> matches, pipeline::SelectJobs(names, selector));
   const bool is_whole_job = absl::c_all_of(matches, [&](int index) {
-    return pipeline::PlainName(names[index]) == selector ||
+    return (pipeline::PlainName(names[index]) + "/").starts_with(selector + "/") ||
            names[index].starts_with(selector + "/");
   });
   if (!is_whole_job) RETURN_IF_ERROR(pipeline::SelectJob(names, selector).status());
