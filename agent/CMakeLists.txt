@@ -38,7 +38,8 @@ buildml_library(agent_runners_bake runners/bake agent_runners_supervisor)
 buildml_library(agent_runners_select runners/select agent_runners_bake agent_runners_container
   agent_runners_host)
 
-buildml_library(agent_attempt attempt agent_runners_select common_wheel)
+buildml_library(agent_reports reports common_api EXPAT::EXPAT)
+buildml_library(agent_attempt attempt agent_reports agent_runners_select common_wheel)
 buildml_library(agent_connection connection agent_attempt common_rpc)
 buildml_library(agent_main main agent_connection)
 buildml_program(buildagent-ml agent_main CLI11::CLI11)

@@ -10,5 +10,5 @@ write_root_filesystem() {
     adduser ca-certificates git \
     dbus-user-session fuse-overlayfs nftables podman runc slirp4netns uidmap \
     libarchive13 libcurl4 libgrpc++1.51 libprometheus-cpp-core1.0 libspdlog1.10 libsqlite3-0 \
-    libseccomp2 libtcmalloc-minimal4 libyaml-cpp0.7
+    libexpat1 libseccomp2 libtcmalloc-minimal4 libyaml-cpp0.7
 }

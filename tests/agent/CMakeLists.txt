@@ -6,6 +6,7 @@ buildml_test(agent_engine_containers_test engine/containers agent_engine_contain
 buildml_test(agent_engine_commit_image_test engine/commit_image agent_engine_commit_image)
 buildml_test(agent_engine_gateway_test engine/gateway agent_engine_gateway)
 buildml_test(agent_workspace_test workspace agent_workspace)
+buildml_test(agent_reports_test reports agent_reports)
 buildml_test(agent_compile_test compile agent_compile)
 buildml_test(agent_setup_test setup agent_setup)
 buildml_test(agent_runners_supervisor_test runners/supervisor agent_runners_supervisor)

@@ -4,6 +4,7 @@
 #include "absl/strings/str_split.h"
 #include "agent/compile/calls.h"
 #include "agent/engine/containers/network_rules.h"
+#include "agent/reports/tally.h"
 #include "agent/state/masker.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -52,6 +53,18 @@ bool FuzzCalls(absl::string_view input) {
   return !calls.profile.calls().empty();
 }
 
+bool FuzzJunit(absl::string_view input) {
+  agent::TestTally tally([](absl::string_view text) { return std::string(text); });
+  if (!tally.Add("report.xml", input).ok()) return false;
+  const v1::TestReport report = tally.Report();
+  for (const v1::FailedTest& test : report.failures()) {
+    BUILDML_CHECK(!test.name().empty() && Printable(test.name()) == test.name());
+    BUILDML_CHECK(PrintableLines(test.message()) == test.message());
+  }
+  BUILDML_CHECK(IsUtf8(tally.PassedNames()));
+  return true;
+}
+
 }  // namespace
 
 std::vector<Target> AgentTargets() {
@@ -59,6 +72,12 @@ std::vector<Target> AgentTargets() {
       {"masker",
        FuzzMasker,
        {R"(it's|+ echo 'it'\''s')", R"(a é😀<|"a+\u00e9\ud83d\ude00&lt;")", "secret|c2VjcmV0"}},
+      {"junit",
+       FuzzJunit,
+       {R"(<testsuites><testsuite name="s" tests="1" errors="1"><testcase name="a"/>)"
+        R"(<testcase name="a"><flakyFailure message="m">t</flakyFailure></testcase>)"
+        R"(<testcase classname="c" name="b" status="fail"><failure/><system-out>o</system-out>)"
+        R"(</testcase><error><![CDATA[e]]></error></testsuite></testsuites>)"}},
       {"calls", FuzzCalls, {"\n\7\n\3a.c\30\1\n\14\n\3b.c\30\2\42\3new"}},
       {"routes",
        FuzzRoutes,
