@@ -40,6 +40,7 @@ buildml_library(server_runs_provenance runs/provenance common_pipeline common_pr
                 server_storage_db)
 buildml_library(server_runs_shell runs/shell common_pipeline server_access_auth)
 buildml_library(server_runs_cache runs/cache server_plan_jobs server_storage_blobs)
+buildml_library(server_runs_comparison runs/comparison server_plan_jobs server_storage_blobs)
 buildml_library(server_runs_steps runs/steps server_publish_destinations server_publish_images
                 server_runs_cache)
 buildml_library(server_runs_commands runs/commands server_repos server_runs_steps)
@@ -61,7 +62,7 @@ target_sources(server_api_web PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/web_assets.cc)
 buildml_proto_library(server_health_proto messages ${CMAKE_CURRENT_SOURCE_DIR}/api/grpc health)
 buildml_library(server_api_grpc api/grpc server_api_metrics server_forge_triggers
                 server_health_proto server_maintenance server_runs_provenance server_runs_shell
-                gRPC::grpc++_reflection)
+                server_runs_comparison gRPC::grpc++_reflection)
 
 buildml_library(server_main main server_api_grpc server_api_health server_api_web)
 

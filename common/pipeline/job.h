@@ -7,6 +7,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "absl/time/time.h"
@@ -131,12 +132,16 @@ struct Mirror {
   bool only_if_tip = false;
 };
 
+// A growth in size: so many bytes, or a share of the earlier size, where 0.1 is a tenth.
+using Growth = std::variant<Bytes, double>;
+
 // Checks on the wheels among a job's outputs.
 struct WheelChecks {
   // The GPU architectures that each wheel must have code for, sorted, and spelled as "sm_90a",
   // "compute_90" or "gfx942".
   std::vector<std::string> gpu_archs;
   Bytes max_size;  // Zero: no limit.
+  std::optional<Growth> max_growth;
 };
 
 // A job's `compile` key.
@@ -212,6 +217,7 @@ struct Job {
   // The job does nothing but wait for its `approval`, and has no script or other kind.
   bool is_gate = false;
   std::optional<WheelChecks> wheel;
+  std::vector<std::string> junit_reports;
   bool engine = false;
   std::optional<Compile> compile;
 };

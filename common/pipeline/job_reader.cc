@@ -362,6 +362,7 @@ Job ReadJob(const JobValues& values, Diagnostics& diagnostics) {
   ReadOutputs(record["outputs"], job);
   job.memory_per_job = ReadMemoryPerJob(record["parallelism"], job.runs_on.memory);
   job.compile = ReadCompile(record["compile"]);
+  job.junit_reports = ReadPatterns(record["reports"].As(kReportsKeys)["junit"]);
   return job;
 }
 

@@ -46,6 +46,7 @@ constexpr auto kHints = std::to_array<Hint>({
     {"job", "cpus memory disk arch labels accelerator", "it goes under \"runs_on\""},
     {"job", "verify hosts", "it goes under \"compile\""},
     {"job", "ccache sccache", "write \"compile: true\""},
+    {"job", "junit", "it goes under \"reports\""},
     {"job", "environment block", "to wait for a person, write \"approval: true\""},
     {"approval", "reviewers approvers", "write \"by\""},
     {"container", "image env", "it goes directly under the job"},

@@ -45,7 +45,7 @@ inline constexpr KeyTable kJobKeys = {
     "run uses with finally image container runs_on matrix needs if timeout priority fail_fast "
     "steps max_parallel concurrency "
     "allow_failure retry sources cache unkeyed submodules checkouts caches env outputs parallelism "
-    "secrets bake commit_image mirror publish wheel engine compile approval"};
+    "secrets bake commit_image mirror publish wheel reports engine compile approval"};
 // The keys of kJobKeys that go with `uses`.
 inline constexpr KeyTable kCallKeys = {
     "call", "approval uses with matrix needs if fail_fast allow_failure max_parallel"};
@@ -72,7 +72,8 @@ inline constexpr KeyTable kBakeKeys = {
 inline constexpr KeyTable kBakeCacheKeys = {"bake_cache", "ref mode"};
 inline constexpr KeyTable kCommitImageKeys = {"commit_image", "tags repository workspace"};
 inline constexpr KeyTable kMirrorKeys = {"mirror", "from to only_if_tip"};
-inline constexpr KeyTable kWheelKeys = {"wheel", "gpu_archs max_size"};
+inline constexpr KeyTable kWheelKeys = {"wheel", "gpu_archs max_size max_growth"};
+inline constexpr KeyTable kReportsKeys = {"reports", "junit"};
 inline constexpr KeyTable kPublishKeys = {"publish",
                                           "index repository bucket files static_index dry_run"};
 
@@ -83,7 +84,7 @@ inline constexpr std::array kKeyTables = {
     kBakeCacheKeys,  kCommitImageKeys, kMirrorKeys,      kWheelKeys,    kPublishKeys,
     kOnKeys,         kPushKeys,        kPullRequestKeys, kScheduleKeys, kBuildkiteKeys,
     kExternalKeys,   kCacheKeys,       kCompileKeys,     kOutputKeys,   kStepKeys,
-    kMergeGroupKeys, kReleaseKeys,     kApprovalKeys};
+    kMergeGroupKeys, kReleaseKeys,     kApprovalKeys,    kReportsKeys};
 
 }  // namespace buildml::pipeline
 

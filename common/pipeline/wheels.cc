@@ -5,7 +5,9 @@
 #include <set>
 #include <string>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "common/base/paths.h"
@@ -46,6 +48,18 @@ absl::StatusOr<std::string> ParseBucket(const std::string& text) {
   return Refuse(text, "does not start with s3://, gs://, az:// or file:///");
 }
 
+absl::StatusOr<Growth> ParseGrowth(absl::string_view text) {
+  absl::string_view digits = absl::StripAsciiWhitespace(text);
+  double percent = 0;
+  if (!absl::ConsumeSuffix(&digits, "%")) {
+    if (const absl::StatusOr<Bytes> size = ParseBytes(text); size.ok()) return Growth(*size);
+  } else if (digits.find_first_not_of("0123456789. ") == absl::string_view::npos &&
+             absl::SimpleAtod(digits, &percent)) {
+    return Growth(percent / 100);
+  }
+  return Refuse(text, "is neither a percentage, such as 10%, nor a size, such as 50M");
+}
+
 void CheckOneDestination(const Field& field, const Record& record) {
   int known = 0;
   int unknown = 0;
@@ -72,7 +86,9 @@ std::optional<WheelChecks> ReadWheelChecks(const Field& field) {
   }
   const std::optional<Bytes> max_size = record["max_size"].Parse(ParseBytes);
   if (max_size == Bytes()) record["max_size"].Fail("it must be more than 0");
-  return WheelChecks{{archs.begin(), archs.end()}, max_size.value_or(Bytes())};
+  return WheelChecks{{archs.begin(), archs.end()},
+                     max_size.value_or(Bytes()),
+                     record["max_growth"].Parse(ParseGrowth)};
 }
 
 Publish ReadPublish(const Field& field) {

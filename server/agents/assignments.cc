@@ -2,6 +2,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
+#include "common/api/reports.h"
 #include "server/scheduler/pools.h"
 #include "server/storage/db/blob_owners.h"
 #include "server/storage/db/executions.h"
@@ -95,11 +96,11 @@ void Assignments::DisownOthers(TokenId token, v1::AttachRequest& message) {
       report.clear_execution_id();
       continue;
     }
-    for (const v1::File& file : report.outcome().outputs()) {
-      if (AttemptMayName(token, report.attempt_id(), file.sha256()).value_or(false)) continue;
+    for (const v1::File* file : BlobsOf(report.outcome())) {
+      if (AttemptMayName(token, report.attempt_id(), file->sha256()).value_or(false)) continue;
       *report.mutable_outcome() =
           Failure(v1::FAILURE_KIND_HOST_FAULT,
-                  absl::StrCat("the output ", file.path(), " did not reach the server"));
+                  absl::StrCat("the output ", file->path(), " did not reach the server"));
       break;
     }
   }

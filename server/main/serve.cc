@@ -18,6 +18,7 @@
 #include "server/api/grpc/agent_service.h"
 #include "server/api/grpc/blob_service.h"
 #include "server/api/grpc/cache_service.h"
+#include "server/api/grpc/comparison_service.h"
 #include "server/api/grpc/compile_cache_service.h"
 #include "server/api/grpc/fleet_service.h"
 #include "server/api/grpc/index_service.h"
@@ -143,8 +144,9 @@ absl::StatusOr<ServiceRegistry> ServicesOf(Server& server, Access& access, Event
   AddSecretService(server.readers, server.loop, server.vault, services);
   AddRepoService(server.readers, server.mirrors, server.repos, server.trees, services);
   AddTriggerService(server.readers, intake, services);
-  AddAgentService(server.loop, server.connections, server.assignments, server.blobs, server.logs,
-                  server.mirrors, server.notifier, services);
+  AddComparisonService(server.readers, server.mirrors, server.blobs, server.runs, services);
+  AddAgentService(server.readers, server.loop, server.connections, server.assignments, server.blobs,
+                  server.logs, server.mirrors, server.notifier, services);
   AddBlobService(server.blobs, server.assignments, access, server.metrics,
                  server.settings.scheduler.max_artifact, services);
   AddIndexService(server.readers, server.loop, server.settings.plan.approvals, services);

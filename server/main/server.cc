@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/api/data_folder.h"
+#include "common/api/reports.h"
 #include "server/agents/order_credentials.h"
 #include "server/repos/repo_credentials.h"
 #include "server/storage/db/migrate.h"
@@ -24,8 +25,8 @@ void Act(Server& server, Changes changes) {
     server.notifier.Notify(RunTopic(record.run().id()));
   }
   for (const ChangedExecution& change : changes.executions) {
-    for (const v1::File& file : change.record.outcome().outputs()) {
-      server.blobs.EndProtection(file.sha256());
+    for (const v1::File* file : BlobsOf(change.record.outcome())) {
+      server.blobs.EndProtection(file->sha256());
     }
   }
 }

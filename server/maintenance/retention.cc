@@ -4,6 +4,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/time/clock.h"
+#include "common/api/reports.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "server/storage/db/blob_pins.h"
@@ -180,8 +181,8 @@ absl::StatusOr<Bytes> Retention::RemoveFilesOf(ExecutionId id) {
     freed += Bytes(logs_.Size(attempt->id()));
     RETURN_IF_ERROR(logs_.Remove(attempt->id()));
   }
-  for (const v1::File& file : record.outcome().outputs()) {
-    ASSIGN_OR_RETURN(const Bytes size, RemoveBlob(file.sha256()));
+  for (const v1::File* file : BlobsOf(record.outcome())) {
+    ASSIGN_OR_RETURN(const Bytes size, RemoveBlob(file->sha256()));
     freed += size;
   }
   return freed;

@@ -1,6 +1,6 @@
 // The scheduler's interface for the rest of the server. The public headers are this one, run.h,
-// changes.h, prepared.h, fit.h, types.h and pools.h. Only the loop and the code that stores the
-// scheduler's state include scheduler.h.
+// changes.h, prepared.h, fit.h, wheel_growth.h, types.h and pools.h. Only the loop and the code
+// that stores the scheduler's state include scheduler.h.
 
 #ifndef SERVER_SCHEDULER_API_H_
 #define SERVER_SCHEDULER_API_H_

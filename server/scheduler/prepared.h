@@ -56,8 +56,11 @@ struct Prepared {
     int priority = 0;
     // Why the job is not cached, where that is known without comparing keys.
     std::string miss_reason;
+    std::optional<records::GrowthLimit> growth_limit;
     // A stored result that has the job's key, and that the job's scope may read.
     std::optional<ExecutionId> result;
+    // The outputs of `result`. Set only with `growth_limit`.
+    google::protobuf::RepeatedPtrField<v1::File> result_outputs;
     // The server's own step, such as moving tags, once the work has succeeded.
     std::optional<records::Release> release;
     std::optional<ApprovalRequest> approval;

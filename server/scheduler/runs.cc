@@ -9,6 +9,7 @@
 #include "common/api/times.h"
 #include "common/base/status.h"
 #include "common/pipeline/selector.h"
+#include "server/scheduler/wheel_growth.h"
 
 namespace buildml::server {
 namespace {
@@ -315,12 +316,14 @@ void Runs::Begin(JobRef job, const Prepared::Work& work, absl::Time now) {
   const std::string& key = work.plan->key();
   record.mutable_job()->set_key(key);
   if (work.release) *record.mutable_release() = *work.release;
+  record.clear_growth_limit();
+  if (work.growth_limit) *record.mutable_growth_limit() = *work.growth_limit;
   const bool may_reuse = !key.empty() && record.bypass_cache().empty();
   if (may_reuse && work.result) {
     record.mutable_job()->set_cached(true);
     record.mutable_job()->set_execution_id(Raw(*work.result));
     hits_.push_back(*work.result);
-    return Succeed(job, now);
+    return TakeBuild(job, work.result_outputs, now);
   }
   record.set_miss_reason(key.empty() || may_reuse ? work.miss_reason : record.bypass_cache());
 
@@ -368,9 +371,20 @@ void Runs::Follow(JobRef job, const Execution& execution, absl::Time now) {
   // If the build succeeded just as its job was cancelled, the result is kept, but a job with a
   // release ends as cancelled so that it moves no tag.
   const bool is_withheld = !cancel_reason.empty() && run.job(job.index).has_release();
-  if (Succeeded(outcome) && !is_withheld) return Succeed(job, now);
+  if (Succeeded(outcome) && !is_withheld) return TakeBuild(job, outcome.outputs(), now);
   if (cancel_reason.empty()) return Fail(job, outcome, now);
   run.EndJob(job.index, v1::JOB_STATE_CANCELLED, cancel_reason, now);
+}
+
+// Handles a job whose build succeeded or was cached, and made `outputs`.
+void Runs::TakeBuild(JobRef job, const google::protobuf::RepeatedPtrField<v1::File>& outputs,
+                     absl::Time now) {
+  const records::JobRecord& record = runs_.at(job.run).job(job.index);
+  const std::optional<v1::Outcome> failure =
+      record.has_growth_limit() ? JudgeGrowth(record.growth_limit(), outputs, job.run)
+                                : std::nullopt;
+  if (failure) return Fail(job, *failure, now);
+  Succeed(job, now);
 }
 
 // Handles a job whose build succeeded, was cached or was not needed. The job ends now, or, if it

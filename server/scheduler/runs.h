@@ -87,6 +87,8 @@ class Runs {
   void Begin(JobRef job, const Prepared::Work& work, absl::Time now);
   void Grow(JobRef job, const Prepared::Grown& grown, absl::Time now);
   void Follow(JobRef job, const Execution& execution, absl::Time now);
+  void TakeBuild(JobRef job, const google::protobuf::RepeatedPtrField<v1::File>& outputs,
+                 absl::Time now);
   void Succeed(JobRef job, absl::Time now);
   void Fail(JobRef job, const v1::Outcome& outcome, absl::Time now);
   void CancelJob(JobRef job, const std::string& reason, absl::Time now);

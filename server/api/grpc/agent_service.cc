@@ -9,10 +9,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
 #include "buildml/v1/agent.grpc.pb.h"
+#include "common/api/reports.h"
 #include "common/api/terms.h"
 #include "common/base/log.h"
 #include "common/base/paths.h"
 #include "server/agents/assignments.h"
+#include "server/agents/flaky_tests.h"
 #include "server/api/grpc/rpc_util.h"
 
 namespace buildml::server {
@@ -38,18 +40,18 @@ struct AttachThreads {
 
 bool ReportsOutputs(const v1::AttachRequest& message) {
   return std::ranges::any_of(message.attempts(), [](const v1::AttemptReport& report) {
-    return !report.outcome().outputs().empty();
+    return !BlobsOf(report.outcome()).empty();
   });
 }
 
 // Turns the outcome into a host fault if an output is not in the blob store, or has an unsafe path.
 void CheckOutputs(BlobStore& blobs, v1::Outcome& outcome) {
-  for (const v1::File& file : outcome.outputs()) {
-    if (IsContainedPath(file.path()) && blobs.ProtectIfStored(file.sha256(), file.size())) {
+  for (const v1::File* file : BlobsOf(outcome)) {
+    if (IsContainedPath(file->path()) && blobs.ProtectIfStored(file->sha256(), file->size())) {
       continue;
     }
     outcome = Failure(v1::FAILURE_KIND_HOST_FAULT,
-                      absl::StrCat("the output ", file.path(), " did not reach the server"));
+                      absl::StrCat("the output ", file->path(), " did not reach the server"));
     return;
   }
 }
@@ -58,9 +60,10 @@ void CheckOutputs(BlobStore& blobs, v1::Outcome& outcome) {
 class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::AttachResponse>,
                          public AgentStream {
  public:
-  AttachCall(Loop& loop, AgentConnections& connections, Assignments& assignments, BlobStore& blobs,
-             AttachThreads& threads, Caller caller)
-      : loop_(loop),
+  AttachCall(Readers& readers, Loop& loop, AgentConnections& connections, Assignments& assignments,
+             BlobStore& blobs, AttachThreads& threads, Caller caller)
+      : readers_(readers),
+        loop_(loop),
         connections_(connections),
         assignments_(assignments),
         blobs_(blobs),
@@ -149,6 +152,10 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
       if (report.has_outcome()) CheckOutputs(blobs_, *report.mutable_outcome());
     }
     assignments_.DisownOthers(caller_.token, incoming_);
+    for (v1::AttemptReport& report : *incoming_.mutable_attempts()) {
+      const absl::Status added = AddFlakyTests(readers_, blobs_, report);
+      if (!added.ok()) LogWarning("cannot look for flaky tests: ", added.message());
+    }
     if (IsClosing()) return ReleaseMessage();
     connections_.OnMessage(self_, std::exchange(incoming_, {}));
     // Reads the next message only once the loop has taken this one, so that an agent cannot flood
@@ -212,6 +219,7 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
     }
   }
 
+  Readers& readers_;
   Loop& loop_;
   AgentConnections& connections_;
   Assignments& assignments_;
@@ -250,9 +258,10 @@ ByteSink SinkTo(grpc::ServerWriter<Message>* writer, Message& message) {
 class AgentCalls final
     : public v1::AgentService::WithCallbackMethod_Attach<v1::AgentService::Service> {
  public:
-  AgentCalls(Loop& loop, AgentConnections& connections, Assignments& assignments, BlobStore& blobs,
-             LogStore& logs, Mirrors& mirrors, Notifier& notifier)
-      : loop_(loop),
+  AgentCalls(Readers& readers, Loop& loop, AgentConnections& connections, Assignments& assignments,
+             BlobStore& blobs, LogStore& logs, Mirrors& mirrors, Notifier& notifier)
+      : readers_(readers),
+        loop_(loop),
         connections_(connections),
         assignments_(assignments),
         blobs_(blobs),
@@ -263,8 +272,8 @@ class AgentCalls final
   using WithCallbackMethod_Attach::Attach;
   grpc::ServerBidiReactor<v1::AttachRequest, v1::AttachResponse>* Attach(
       grpc::CallbackServerContext* context) override {
-    return AttachCall::Start(std::make_shared<AttachCall>(loop_, connections_, assignments_, blobs_,
-                                                          threads_, CallerOf(context)));
+    return AttachCall::Start(std::make_shared<AttachCall>(
+        readers_, loop_, connections_, assignments_, blobs_, threads_, CallerOf(context)));
   }
 
   Status AppendLog(Context* context, const v1::AppendLogRequest* request,
@@ -304,6 +313,7 @@ class AgentCalls final
                             SinkTo(writer, message));
   }
 
+  Readers& readers_;
   Loop& loop_;
   AgentConnections& connections_;
   Assignments& assignments_;
@@ -316,11 +326,12 @@ class AgentCalls final
 
 }  // namespace
 
-void AddAgentService(Loop& loop, AgentConnections& connections, Assignments& assignments,
-                     BlobStore& blobs, LogStore& logs, Mirrors& mirrors, Notifier& notifier,
-                     ServiceRegistry& services) {
+void AddAgentService(Readers& readers, Loop& loop, AgentConnections& connections,
+                     Assignments& assignments, BlobStore& blobs, LogStore& logs, Mirrors& mirrors,
+                     Notifier& notifier, ServiceRegistry& services) {
   services.Add<v1::AgentService>(
-      std::make_unique<AgentCalls>(loop, connections, assignments, blobs, logs, mirrors, notifier),
+      std::make_unique<AgentCalls>(readers, loop, connections, assignments, blobs, logs, mirrors,
+                                   notifier),
       {{"Attach", kAgents}, {"AppendLog", kAgents}, {"FetchSource", kAgents}});
 }
 

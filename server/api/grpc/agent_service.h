@@ -10,13 +10,14 @@
 #include "server/loop/notifier.h"
 #include "server/storage/blobs/blob_store.h"
 #include "server/storage/blobs/log_store.h"
+#include "server/storage/db/readers.h"
 #include "server/storage/git/mirrors.h"
 
 namespace buildml::server {
 
-void AddAgentService(Loop& loop, AgentConnections& connections, Assignments& assignments,
-                     BlobStore& blobs, LogStore& logs, Mirrors& mirrors, Notifier& notifier,
-                     ServiceRegistry& services);
+void AddAgentService(Readers& readers, Loop& loop, AgentConnections& connections,
+                     Assignments& assignments, BlobStore& blobs, LogStore& logs, Mirrors& mirrors,
+                     Notifier& notifier, ServiceRegistry& services);
 
 }  // namespace buildml::server
 

@@ -6,6 +6,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
+#include "common/api/reports.h"
 #include "common/api/terms.h"
 #include "common/base/digest.h"
 #include "common/base/percent.h"
@@ -13,6 +14,7 @@
 #include "server/access/auth/visibility.h"
 #include "server/api/web/assets.h"
 #include "server/api/web/pages.h"
+#include "server/api/web/report_sections.h"
 #include "server/api/web/web_user.h"
 #include "server/runs/commands/explain_job.h"
 #include "server/runs/commands/run_streams.h"
@@ -163,7 +165,26 @@ class PageRequest {
       question.set_job(job.name());
       ASSIGN_OR_RETURN(explained, ExplainJob(deps_, loop_, question));
     }
-    return Show(JobPage(view_, run, explained, attempt));
+    Page page = JobPage(view_, run, explained, attempt);
+    page.content += Reports(job, attempt);
+    return Show(page);
+  }
+
+  // The tests and the summary of the attempt with that number or, for zero, of the job.
+  Html Reports(const v1::Job& job, int64_t number) {
+    const v1::Attempt* const attempt = ChosenAttempt(job, number);
+    if (attempt == nullptr) return {};
+    const v1::Outcome& outcome = attempt->outcome();
+    Html sections;
+    if (outcome.has_tests()) {
+      sections += TestsSection(number == 0 && job.has_tests() ? job.tests() : outcome.tests());
+    }
+    if (!outcome.has_summary()) return sections;
+    if (attempt->expired()) return sections + SummarySection("Retention has removed it.");
+    absl::StatusOr<BlobReader> blob = blobs_.Open(outcome.summary().sha256());
+    const absl::StatusOr<std::string> text =
+        blob.ok() ? blob->ReadAt(0, kMaxSummary.count()) : blob.status();
+    return sections + SummarySection(text.value_or("It cannot be read now."));
   }
 
   // The whole log or, with an offset, the piece that starts there. `job` was read before the log,

@@ -225,6 +225,7 @@ JobKey KeyOf(const JobDescription& job) {
   parts.SetList("outputs", spec.outputs());
   parts.SetList("optional outputs", spec.optional_outputs());
   AddWheelRules(spec, parts);
+  parts.SetList("reports.junit", spec.junit_reports());
   AddCompile(spec, parts);
   parts.SetUnlessEmpty(kSourcesPart, job.sources_digest);
   for (const v1::Checkout& checkout : spec.checkouts()) AddCheckout(checkout, parts);

@@ -82,36 +82,6 @@ std::vector<std::string> ChangedTags(const v1::JobSpec& before, const v1::JobSpe
   return lines;
 }
 
-// One line for each difference between the plans. A difference in the digest of the source or of
-// the tags is expanded into the files or tags that changed.
-std::vector<std::string> Detail(Trees& trees, const records::ExecutionPlan& before,
-                                const records::ExecutionPlan& after) {
-  std::vector<std::string> lines;
-  bool source_changed = false;
-  for (const Difference& difference : Differences(before, after)) {
-    source_changed = source_changed || difference.part == kSourcesPart ||
-                     difference.part == kCommitPart || difference.part == kSnapshotPart;
-    if (difference.part == kTagsPart ||
-        difference.part.starts_with(kTagsPart + std::string(" in "))) {
-      for (std::string& line : ChangedTags(before.spec(), after.spec(), difference.part)) {
-        lines.push_back(std::move(line));
-      }
-    } else if (difference.part != kSourcesPart) {
-      lines.push_back(difference.text);
-    }
-  }
-  if (!source_changed) return lines;
-  const absl::StatusOr<std::vector<std::string>> files =
-      ChangedFiles(trees, before.spec(), after.spec());
-  if (!files.ok()) {
-    lines.push_back(
-        absl::StrCat("the source changed, and cannot be compared: ", files.status().message()));
-  } else {
-    lines.insert(lines.end(), files->begin(), files->end());
-  }
-  return lines;
-}
-
 // Says what became of earlier executions with the very same key. Empty if there were none.
 absl::StatusOr<std::string> FateOfSameKey(Database& database, const records::ExecutionPlan& plan,
                                           ExecutionId before) {
@@ -138,6 +108,34 @@ absl::StatusOr<std::string> FateOfSameKey(Database& database, const records::Exe
 
 }  // namespace
 
+std::vector<std::string> DescribeDifferences(Trees& trees, const records::ExecutionPlan& before,
+                                             const records::ExecutionPlan& after) {
+  std::vector<std::string> lines;
+  bool source_changed = false;
+  for (const Difference& difference : Differences(before, after)) {
+    source_changed = source_changed || difference.part == kSourcesPart ||
+                     difference.part == kCommitPart || difference.part == kSnapshotPart;
+    if (difference.part == kTagsPart ||
+        difference.part.starts_with(kTagsPart + std::string(" in "))) {
+      for (std::string& line : ChangedTags(before.spec(), after.spec(), difference.part)) {
+        lines.push_back(std::move(line));
+      }
+    } else if (difference.part != kSourcesPart) {
+      lines.push_back(difference.text);
+    }
+  }
+  if (!source_changed) return lines;
+  const absl::StatusOr<std::vector<std::string>> files =
+      ChangedFiles(trees, before.spec(), after.spec());
+  if (!files.ok()) {
+    lines.push_back(
+        absl::StrCat("the source changed, and cannot be compared: ", files.status().message()));
+  } else {
+    lines.insert(lines.end(), files->begin(), files->end());
+  }
+  return lines;
+}
+
 absl::StatusOr<v1::CacheExplanation> ExplainMiss(const PlanDeps& deps,
                                                  const records::ExecutionPlan& plan,
                                                  ExecutionId before) {
@@ -156,7 +154,7 @@ absl::StatusOr<v1::CacheExplanation> ExplainMiss(const PlanDeps& deps,
         return Differences(a, plan).size() < Differences(b, plan).size();
       });
   Trees trees(deps.mirrors);
-  std::vector<std::string> lines = Detail(trees, nearest, plan);
+  std::vector<std::string> lines = DescribeDifferences(trees, nearest, plan);
   if (lines.size() > kMostDifferences) {
     const std::string more = absl::StrCat("and ", lines.size() - kMostDifferences + 1, " more");
     lines.resize(kMostDifferences);

@@ -4,8 +4,14 @@
 #define SERVER_PLAN_JOBS_MISS_H_
 
 #include "server/plan/jobs/plan_deps.h"
+#include "server/storage/git/trees.h"
 
 namespace buildml::server {
+
+// One line for each difference between the plans' parts. A difference in the digest of the source
+// or of the tags is expanded into the files or tags that changed.
+std::vector<std::string> DescribeDifferences(Trees& trees, const records::ExecutionPlan& before,
+                                             const records::ExecutionPlan& after);
 
 // Compares `plan`, which has a key, with what was built before the execution `before`.
 absl::StatusOr<v1::CacheExplanation> ExplainMiss(const PlanDeps& deps,

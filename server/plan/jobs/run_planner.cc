@@ -10,6 +10,7 @@
 #include "server/plan/jobs/approvals.h"
 #include "server/plan/jobs/cache_names.h"
 #include "server/plan/jobs/debug_holds.h"
+#include "server/plan/jobs/growth_limit.h"
 #include "server/plan/jobs/image_job.h"
 #include "server/plan/jobs/images.h"
 #include "server/plan/jobs/inputs.h"
@@ -104,6 +105,7 @@ v1::JobSpec SettingsOf(const pipeline::Job& job) {
   spec.mutable_optional_outputs()->Assign(job.optional_outputs.begin(), job.optional_outputs.end());
   spec.set_memory_per_job_bytes(job.memory_per_job.count());
   spec.set_engine(job.engine);
+  spec.mutable_junit_reports()->Assign(job.junit_reports.begin(), job.junit_reports.end());
   if (const std::optional<pipeline::WheelChecks>& checks = job.wheel) {
     v1::WheelRules& rules = *spec.mutable_wheel();
     rules.mutable_gpu_archs()->Assign(checks->gpu_archs.begin(), checks->gpu_archs.end());
@@ -422,13 +424,16 @@ absl::StatusOr<Prepared::Answer> RunPlanner::BuildWork(const v1::Run& run,
     plan->set_key(key.digest);
     plan->mutable_parts()->Swap(&key.parts);
   }
+  if (!job.junit_reports.empty()) plan->set_inputs_digest(key.digest);
   *plan->mutable_retry() = RetryRuleOf(job);
   plan->set_pipeline(run.pipeline());
   plan->set_job(cell.name);
   plan->set_run_id(run.id());
+  ASSIGN_OR_RETURN(auto growth_limit, PlanGrowthLimit(deps_.readers, run, plan_, cell.name, job));
   return Prepared::Work{.plan = std::move(plan),
                         .priority = job.priority,
                         .miss_reason = miss_reason,
+                        .growth_limit = std::move(growth_limit),
                         .release = std::move(release),
                         .approval = std::move(approval)};
 }

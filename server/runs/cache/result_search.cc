@@ -1,5 +1,6 @@
 #include "server/runs/cache/result_search.h"
 
+#include "common/api/reports.h"
 #include "server/plan/jobs/registries.h"
 #include "server/storage/db/executions.h"
 #include "server/storage/db/results.h"
@@ -33,9 +34,9 @@ absl::StatusOr<bool> HasImages(const PlanDeps& deps, const v1::JobSpec& spec,
 }
 
 absl::StatusOr<bool> HasFiles(const BlobStore& blobs, const v1::Outcome& outcome) {
-  for (const v1::File& file : outcome.outputs()) {
-    const absl::StatusOr<bool> has = blobs.Has(file.sha256(), file.size());
-    RETURN_IF_ERROR(Annotate(has.status(), "cannot read its cached file " + file.path()));
+  for (const v1::File* file : BlobsOf(outcome)) {
+    const absl::StatusOr<bool> has = blobs.Has(file->sha256(), file->size());
+    RETURN_IF_ERROR(Annotate(has.status(), "cannot read its cached file " + file->path()));
     if (!*has) return false;
   }
   return true;

@@ -13,6 +13,7 @@
 #include "server/plan/jobs/submission.h"
 #include "server/repos/default_branch.h"
 #include "server/runs/cache/result_search.h"
+#include "server/scheduler/wheel_growth.h"
 
 namespace buildml::server {
 namespace {
@@ -176,6 +177,10 @@ class Preview {
     }
     if (const std::optional<records::ExecutionRecord>& result = search->whole) {
       needs_.erase(index);
+      const std::optional<v1::Outcome> grown =
+          work.growth_limit ? JudgeGrowth(*work.growth_limit, result->outcome().outputs(), RunId{})
+                            : std::nullopt;
+      if (grown) return Say(index, v1::VERDICT_ERROR, grown->message());
       cached_[index] = job.job();
       cached_[index].set_state(v1::JOB_STATE_SUCCEEDED);
       *cached_[index].mutable_outputs() = result->outcome().outputs();

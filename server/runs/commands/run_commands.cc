@@ -7,6 +7,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/digest.h"
 #include "common/base/log.h"
@@ -16,6 +17,8 @@
 #include "server/plan/jobs/submission.h"
 #include "server/repos/default_branch.h"
 #include "server/storage/blobs/disk_space.h"
+#include "server/storage/db/baselines.h"
+#include "server/storage/db/executions.h"
 #include "server/storage/db/runs.h"
 
 namespace buildml::server {
@@ -187,6 +190,32 @@ absl::StatusOr<RunCommands::Decided> RunCommands::Decide(RunId id, const std::st
     return absl::OkStatus();
   }));
   return decided;
+}
+
+absl::StatusOr<std::vector<std::string>> RunCommands::AcceptGrowth(RunId id,
+                                                                   const std::string& selector) {
+  ASSIGN_OR_RETURN(const std::vector<int> chosen, readers_.Get(JobsToSteer, id, selector));
+  std::vector<std::string> accepted;
+  RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
+    ASSIGN_OR_RETURN(const Run run, LoadRun(ctx.database, id));
+    for (int index = 0; index < run.size(); ++index) {
+      const v1::Job& job = run.job(index).job();
+      if (job.failure() != v1::FAILURE_KIND_WHEEL_CHECK ||
+          (!chosen.empty() && !absl::c_linear_search(chosen, index))) {
+        continue;
+      }
+      // Every other check of a wheel fails the build itself.
+      const ExecutionId build{job.execution_id()};
+      ASSIGN_OR_RETURN(const records::ExecutionRecord record, ReadExecution(ctx.database, build));
+      if (!Succeeded(record.outcome())) continue;
+      RETURN_IF_ERROR(AcceptAsBaseline(ctx.database, id, job.name(), build));
+      accepted.push_back(job.name());
+    }
+    return absl::OkStatus();
+  }));
+  if (!accepted.empty()) return accepted;
+  return absl::FailedPreconditionError(absl::StrCat(
+      "no ", selector.empty() ? "" : "such ", "job of run ", Raw(id), " failed wheel.max_growth"));
 }
 
 }  // namespace buildml::server

@@ -40,6 +40,9 @@ class RunCommands {
     std::vector<std::string> jobs;
   };
   absl::StatusOr<Decided> Decide(RunId id, const std::string& selector, const Decision& decision);
+  // Accepts the wheels of the selected jobs that failed `wheel.max_growth`, and returns their
+  // names.
+  absl::StatusOr<std::vector<std::string>> AcceptGrowth(RunId id, const std::string& selector);
 
  private:
   using Drafter = absl::FunctionRef<absl::StatusOr<Draft>(absl::Time)>;

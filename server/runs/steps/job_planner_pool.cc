@@ -40,7 +40,11 @@ absl::Status AddResult(Database& database, Prepared& prepared) {
   if (work == nullptr || work->plan->key().empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const std::vector<ExecutionId> results,
                    FindResults(database, work->plan->key(), work->plan->spec().scope()));
-  if (!results.empty()) work->result = results.front();
+  if (results.empty()) return absl::OkStatus();
+  work->result = results.front();
+  if (!work->growth_limit) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const records::ExecutionRecord result, ReadExecution(database, *work->result));
+  work->result_outputs = result.outcome().outputs();
   return absl::OkStatus();
 }
 

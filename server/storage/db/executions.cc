@@ -54,9 +54,10 @@ absl::Status InsertExecutionPlan(Database& database, ExecutionId id, records::Ex
   records::KeyParts parts;
   parts.mutable_parts()->Swap(plan.mutable_parts());
   return database.Execute(
-      "INSERT INTO execution_plans VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+      "INSERT INTO execution_plans VALUES (?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''))",
       {Raw(id), plan.spec().repository(), plan.spec().scope(), plan.job(), plan.key(),
-       plan.run_id(), Blob{plan.SerializeAsString()}, Blob{parts.SerializeAsString()}});
+       plan.run_id(), Blob{plan.SerializeAsString()}, Blob{parts.SerializeAsString()},
+       plan.inputs_digest()});
 }
 
 absl::StatusOr<records::Profile> ReadProfile(Database& database, const std::string& repository,

@@ -71,9 +71,28 @@ std::optional<std::string> ExecutionInFormat9(const std::string& record) {
   return execution.SerializeAsString();
 }
 
+// A damaged record gives an empty run.
+v1::Run RunIn(const std::string& record) {
+  store::v1::RunRecord parsed;
+  return parsed.ParseFromString(record) ? parsed.run() : v1::Run();
+}
+
+std::optional<std::string> NameOfRun(const std::string& record) { return RunIn(record).name(); }
+std::optional<std::string> RefOfRun(const std::string& record) { return RunIn(record).ref(); }
+std::optional<std::string> ScopeOfRun(const std::string& record) { return RunIn(record).scope(); }
+
+std::optional<std::string> EventOfRun(const std::string& record) {
+  const v1::Run run = RunIn(record);
+  return run.event().empty() ? "manual" : run.event();
+}
+
 }  // namespace
 
 absl::Status DefineRecordUpgrades(Database& database) {
+  RETURN_IF_ERROR(database.DefineFunction("name_of_run", NameOfRun));
+  RETURN_IF_ERROR(database.DefineFunction("ref_of_run", RefOfRun));
+  RETURN_IF_ERROR(database.DefineFunction("scope_of_run", ScopeOfRun));
+  RETURN_IF_ERROR(database.DefineFunction("event_of_run", EventOfRun));
   RETURN_IF_ERROR(database.DefineFunction("repo_in_format_7", RepoInFormat7));
   RETURN_IF_ERROR(database.DefineFunction("secret_in_format_7", SecretInFormat7));
   RETURN_IF_ERROR(database.DefineFunction("key_parts_in_format_9", KeyPartsInFormat9));

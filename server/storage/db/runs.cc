@@ -1,7 +1,12 @@
 #include "server/storage/db/runs.h"
 
+#include <functional>
+
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "server/scheduler/wheel_growth.h"
 #include "server/storage/db/database.h"
+#include "server/storage/db/test_history.h"
 
 namespace buildml::server {
 namespace {
@@ -52,6 +57,21 @@ absl::Status AddEarlierAttempts(Database& database, records::JobRecord& record) 
         }));
   }
   return absl::OkStatus();
+}
+
+// Gives a job that has ended, and has its outputs, the tests and the summary of its execution, and
+// the reason why its growth was not checked.
+absl::Status AddReports(Database& database, RunId run, const records::ExecutionRecord& execution,
+                        records::JobRecord& record) {
+  v1::Job& job = *record.mutable_job();
+  if (record.has_growth_limit() && job.state() == v1::JOB_STATE_SUCCEEDED && job.reason().empty()) {
+    job.set_reason(WhyGrowthIsUnchecked(record.growth_limit(), job.outputs(), run));
+  }
+  const v1::Outcome& outcome = execution.outcome();
+  if (outcome.has_summary()) *job.mutable_summary() = outcome.summary();
+  if (!outcome.has_tests()) return absl::OkStatus();
+  *job.mutable_tests() = outcome.tests();
+  return MarkKnownFlakyTests(database, ExecutionId{execution.id()}, *job.mutable_tests());
 }
 
 }  // namespace
@@ -106,18 +126,40 @@ absl::StatusOr<Run> LoadRun(Database& database, RunId id) {
 
 absl::StatusOr<std::vector<v1::Run>> ListRuns(Database& database, const v1::ListRunsRequest& filter,
                                               RunId before, int64_t most) {
-  // Only the filters that are set go into the SQL, so that SQLite can use the index for them.
-  const std::string sql =
-      absl::StrCat("SELECT record FROM runs WHERE id < ?1",
-                   filter.repository().empty() ? "" : " AND repository = ?2",
-                   filter.state() == v1::RUN_STATE_UNSPECIFIED ? "" : " AND state = ?3",
-                   " ORDER BY id DESC LIMIT ?4");
-  ASSIGN_OR_RETURN(std::vector<records::RunRecord> found,
-                   database.Messages<records::RunRecord>(
-                       sql, {Raw(before), filter.repository(), int64_t{filter.state()}, most}));
+  // Each meaning of a pipeline or a ref is a query of its own. With OR, SQLite would have to read
+  // every match to sort them.
+  std::vector<const char*> pipeline_tests = {" AND pipeline = ?4", " AND name = ?4"};
+  if (filter.pipeline().empty()) pipeline_tests = {""};
+  std::vector<std::string> refs = {filter.ref()};
+  if (!filter.ref().empty() && !filter.ref().starts_with("refs/")) {
+    refs = {"refs/heads/" + filter.ref(), "refs/tags/" + filter.ref()};
+  }
+  std::map<int64_t, v1::Run, std::greater<>> newest_first;
+  for (const char* const pipeline_test : pipeline_tests) {
+    // Only the filters that are set go into the SQL, so that SQLite can use the index for them.
+    const std::string sql =
+        absl::StrCat("SELECT record FROM runs WHERE id < ?1",
+                     filter.repository().empty() ? "" : " AND repository = ?2",
+                     filter.state() == v1::RUN_STATE_UNSPECIFIED ? "" : " AND state = ?3",
+                     pipeline_test, filter.ref().empty() ? "" : " AND source_ref = ?5",
+                     filter.event().empty() ? "" : " AND event = ?6", " ORDER BY id DESC LIMIT ?7");
+    for (const std::string& ref : refs) {
+      ASSIGN_OR_RETURN(
+          std::vector<records::RunRecord> found,
+          database.Messages<records::RunRecord>(
+              sql, {Raw(before), filter.repository(), int64_t{filter.state()},
+                    absl::StripPrefix(filter.pipeline(), "./"), ref, filter.event(), most}));
+      for (records::RunRecord& record : found) {
+        const int64_t id = record.run().id();
+        newest_first[id] = std::move(*record.mutable_run());
+      }
+    }
+  }
   std::vector<v1::Run> runs;
-  runs.reserve(found.size());
-  for (records::RunRecord& record : found) runs.push_back(std::move(*record.mutable_run()));
+  for (auto& [id, run] : newest_first) {
+    if (std::ssize(runs) == most) break;
+    runs.push_back(std::move(run));
+  }
   return runs;
 }
 
@@ -185,6 +227,7 @@ absl::StatusOr<records::JobRecord> ReadJob(Database& database, JobRef job) {
           whole.mutable_values()->swap(*execution.mutable_outcome()->mutable_values());
           const auto& images = execution.outcome().images();
           whole.mutable_images()->insert(images.begin(), images.end());
+          RETURN_IF_ERROR(AddReports(database, job.run, execution, *found));
         }
         return absl::OkStatus();
       }));

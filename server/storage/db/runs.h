@@ -45,7 +45,7 @@ absl::StatusOr<std::vector<std::string>> ReadJobNames(Database& database, RunId 
 absl::StatusOr<std::vector<int>> ReadJobOrder(Database& database, RunId id);
 // The matrices that a run has computed, as JSON, by the names of their placeholders.
 absl::StatusOr<std::map<std::string, std::string>> ReadMatrices(Database& database, RunId id);
-// The record's `job` has its execution's attempts, outputs and values.
+// The record's `job` has its execution's attempts, outputs, values and reports.
 absl::StatusOr<records::JobRecord> ReadJob(Database& database, JobRef job);
 // The indices of the jobs that changed after a revision of their run.
 absl::StatusOr<std::vector<int>> JobsChangedAfter(Database& database, RunId id, int64_t revision);

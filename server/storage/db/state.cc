@@ -1,5 +1,6 @@
 #include "server/storage/db/state.h"
 
+#include "common/api/reports.h"
 #include "common/api/terms.h"
 #include "server/storage/db/approvals.h"
 #include "server/storage/db/database.h"
@@ -10,9 +11,9 @@ namespace buildml::server {
 namespace {
 
 absl::Status KeepFiles(Database& database, int64_t execution_id, const v1::Outcome& outcome) {
-  for (const v1::File& file : outcome.outputs()) {
+  for (const v1::File* file : BlobsOf(outcome)) {
     RETURN_IF_ERROR(database.Execute("INSERT OR IGNORE INTO execution_files VALUES (?, ?, ?)",
-                                     {file.sha256(), execution_id, file.size()}));
+                                     {file->sha256(), execution_id, file->size()}));
   }
   return absl::OkStatus();
 }
@@ -59,19 +60,26 @@ absl::Status SaveExecution(Database& database, const ChangedExecution& change, a
 absl::Status SaveRun(Database& database, const records::RunRecord& record) {
   const v1::Run& run = record.run();
   return database.Execute(
-      "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, nullif(?7, '')) "
+      "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, nullif(?7, ''), ?8, ?9, "
+      "coalesce(nullif(?10, ''), 'manual'), ?11) "
       "ON CONFLICT (id) DO UPDATE SET state = ?5, record = ?6",
       {run.id(), run.repository(), run.pipeline(), run.number(), int64_t{run.state()},
-       Blob{record.SerializeAsString()}, IsWorkingTree(run) ? "" : run.ref()});
+       Blob{record.SerializeAsString()}, IsWorkingTree(run) ? "" : run.ref(), run.name(), run.ref(),
+       run.event(), run.scope()});
 }
 
 absl::Status SaveJob(Database& database, const ChangedJob& change) {
   RETURN_IF_ERROR(SaveApproval(database, change));
   const v1::Job& job = change.record.job();
   const std::string name = job.replaced() ? "" : job.name();
+  // Setting the name rewrites its index even if it is the same, so it is set only where it can
+  // change.
   return database.Execute(
-      "INSERT INTO jobs VALUES (?1, ?2, ?3, ?4, nullif(?5, 0), ?6) ON CONFLICT DO UPDATE "
-      "SET name = ?3, revision = ?4, execution_id = nullif(?5, 0), record = ?6",
+      job.placeholder() || change.record.has_position()
+          ? "INSERT INTO jobs VALUES (?1, ?2, ?3, ?4, nullif(?5, 0), ?6) ON CONFLICT DO UPDATE "
+            "SET name = ?3, revision = ?4, execution_id = nullif(?5, 0), record = ?6"
+          : "INSERT INTO jobs VALUES (?1, ?2, ?3, ?4, nullif(?5, 0), ?6) ON CONFLICT DO UPDATE "
+            "SET revision = ?4, execution_id = nullif(?5, 0), record = ?6",
       {Raw(change.run), int64_t{job.index()}, name, change.revision, job.execution_id(),
        Blob{change.record.SerializeAsString()}});
 }

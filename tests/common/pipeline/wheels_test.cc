@@ -26,6 +26,10 @@ TEST_CASE("wheel takes architectures as users write them") {
   CHECK(full.gpu_archs == Names{"compute_90", "gfx942", "sm_80", "sm_90"});
   CHECK(full.max_size == MiB(2));
   CHECK(checks("{gpu_archs: '${{ null }}'}").has_value());
+  CHECK_FALSE(full.max_growth.has_value());
+  CHECK(checks("{max_growth: 12.5%}")->max_growth == Growth(0.125));
+  CHECK(checks("{max_growth: 50M}")->max_growth == Growth(MiB(50)));
+  CHECK(checks("{max_growth: 0}")->max_growth == Growth(Bytes()));
   CHECK(checks("true").has_value());
   CHECK_FALSE(checks("false").has_value());
 }
@@ -35,6 +39,10 @@ TEST_CASE("a fault in wheel, engine or publish says what to do") {
            {"run: x, wheel: {}", "the job has none"},
            {"run: x, outputs: d, wheel: {gpu_archs: hopper}", "wheel.gpu_archs: "},
            {"run: x, outputs: d, wheel: {max_size: 0}", "more than 0"},
+           {"run: x, outputs: d, wheel: {max_growth: 0.1}", "neither a percentage"},
+           {"run: x, outputs: d, wheel: {max_growth: -5%}", "neither a percentage"},
+           {"run: x, reports: out.xml", "a map with keys from junit"},
+           {"run: x, reports: {junit: ../out.xml}", "reports.junit: "},
            {"run: x, engine: docker", "is not true or false"},
            {"bake: {}, engine: true", R"(cannot be beside "bake")"},
            {"publish: {}", "exactly one of"},

@@ -54,6 +54,8 @@ RPCS = {
     "CacheService/GetResults": Rpc(READERS, {"key": "$KEY"}, ABSENT),
     "CacheService/ListResults": Rpc(READERS, {}),
     "CacheService/PruneStorage": ADMIN_ACT,
+    "ComparisonService/AcceptGrowth": Rpc(RELEASERS, THEIR_RUN, ABSENT, audited=True),
+    "ComparisonService/CompareRuns": Rpc(READERS, {"before_run_id": 1, "after_run_id": 1}, ABSENT),
     "CompileCacheService/HoldLease": Rpc(AGENTS),
     "CompileCacheService/ReadEntry": Rpc(AGENTS),
     "CompileCacheService/WriteEntry": Rpc(AGENTS),

@@ -105,8 +105,8 @@ def test_a_quiet_branch_is_not_forgotten_among_other_runs(fleet, ctl, hooks, pro
     ctl("cancel", trigger("--ref", "busy"))
     with database(fleet) as connection:
         connection.executemany(
-            "INSERT INTO runs SELECT ?1, repository, pipeline, ?1, state, record, ref FROM runs "
-            "WHERE id = 2",
+            "INSERT INTO runs SELECT ?1, repository, pipeline, ?1, state, record, ref, name, "
+            "source_ref, event, scope FROM runs WHERE id = 2",
             [(number,) for number in range(3, 5000)],
         )
     assert trigger("--ref", "main", "--commit", older) == "run 1 is of a later commit"

@@ -107,6 +107,7 @@ std::map<std::string, Keying> SpecFields() {
       {"commit_image.workspace", kKeyed},
       {"wheel.gpu_archs", kKeyed},
       {"wheel.max_bytes", kKeyed},
+      {"junit_reports", kKeyed},
       {"engine", kKeyed},
       {"compile.verify_share", kKeyed},
       {"compile.hosts", NotKeyed("Helpers only save time.")},
