@@ -171,7 +171,8 @@ bool Attempt::UndoLaunch(const v1::Outcome& result) {
 }
 
 bool Attempt::HasUploads(const v1::Outcome& result) const {
-  return (Succeeded(result) && UsesRegistry(spec())) || !spec().outputs().empty();
+  return (Succeeded(result) && UsesRegistry(spec())) || !spec().outputs().empty() ||
+         !spec().junit_reports().empty();
 }
 
 void Attempt::Deliver(v1::Outcome& outcome) {

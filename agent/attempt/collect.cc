@@ -1,6 +1,7 @@
 #include "agent/attempt/collect.h"
 
 #include "absl/strings/str_cat.h"
+#include "agent/attempt/reports.h"
 #include "agent/attempt/wheels.h"
 #include "agent/os/files.h"
 #include "agent/setup/retry.h"
@@ -24,18 +25,34 @@ void FailIfFirst(v1::FailureKind kind, const absl::Status& problem, v1::Outcome&
   outcome.MergeFrom(Failure(kind, std::string(problem.message())));
 }
 
-FoundOutputs Find(const Job& job) {
-  const absl::StatusOr<PathFilter> patterns = PathFilter::Parse(job.spec().outputs());
-  if (!patterns.ok()) return {.problem = patterns.status()};
+WorkspaceView WorkspaceOf(const Job& job) {
   WorkspaceView workspace = {.folder = job.folder.workspace(), .workdir = job.launch.workdir()};
   for (const records::CacheMount& cache : job.launch.caches()) {
     if (!cache.workspace_path().empty()) workspace.caches[cache.workspace_path()] = cache.folder();
   }
+  return workspace;
+}
+
+std::set<std::string> SecretFilesOf(const Job& job) {
   std::set<std::string> secret;
   for (const auto& file : job.launch.secret_files()) secret.insert(file.workspace_path());
+  return secret;
+}
+
+FoundOutputs Find(const Job& job) {
+  const absl::StatusOr<PathFilter> patterns = PathFilter::Parse(job.spec().outputs());
+  if (!patterns.ok()) return {.problem = patterns.status()};
   const auto& optional = job.spec().optional_outputs();
-  return FindOutputs(workspace, *patterns, Bytes(job.assignment.max_artifact_bytes()), secret,
-                     {optional.begin(), optional.end()});
+  return FindOutputs(WorkspaceOf(job), *patterns, Bytes(job.assignment.max_artifact_bytes()),
+                     SecretFilesOf(job), {optional.begin(), optional.end()});
+}
+
+FoundOutputs FindReports(const Job& job) {
+  const absl::StatusOr<PathFilter> patterns = PathFilter::Parse(job.spec().junit_reports());
+  if (!patterns.ok()) return {.problem = patterns.status()};
+  FoundOutputs found = FindOutputs(WorkspaceOf(job), *patterns, Bytes(), SecretFilesOf(job));
+  found.problem = Annotate(found.problem, "reports.junit");
+  return found;
 }
 
 SecretForms KnownToJob(const Job& job) {
@@ -71,21 +88,26 @@ absl::Status RefuseSecrets(int fd, const SecretForms& secrets) {
   });
 }
 
+// Uploads the file open at `fd`, and waits out an outage or a full disk of the server.
+absl::Status SendBlob(const v1::File& file, int fd, const AttemptDeps& deps, const Note& note,
+                      const Interrupt& stop) {
+  return Retry(
+      stop, [&] { return deps.server.Upload(file, fd, stop.AsCancelled()); },
+      [&, said = false](const absl::Status& error) mutable {
+        if (absl::IsResourceExhausted(error) && !std::exchange(said, true)) {
+          note(absl::StrCat("waiting to upload ", Printable(file.path()), ": ", error.message()));
+        }
+        return IsOutage(error) || absl::IsResourceExhausted(error);
+      });
+}
+
 absl::Status Upload(OutputFile& output, const SecretForms& secrets, const AttemptDeps& deps,
                     const Note& note, const Interrupt& stop) {
   const absl::StatusOr<Fd> file = OpenRegularFile(output.source);
   if (!file.ok()) return absl::InvalidArgumentError(file.status().message());
   RETURN_IF_ERROR(RefuseSecrets(file->get(), secrets));
   ASSIGN_OR_RETURN(*output.file.mutable_sha256(), HashFile(file->get()));
-  RETURN_IF_ERROR(Retry(
-      stop, [&] { return deps.server.Upload(output.file, file->get(), stop.AsCancelled()); },
-      [&, said = false](const absl::Status& error) mutable {
-        if (absl::IsResourceExhausted(error) && !std::exchange(said, true)) {
-          note(absl::StrCat("waiting to upload ", Printable(output.file.path()), ": ",
-                            error.message()));
-        }
-        return IsOutage(error) || absl::IsResourceExhausted(error);
-      }));
+  RETURN_IF_ERROR(SendBlob(output.file, file->get(), deps, note, stop));
   deps.stores.blobs.Put(output.file, output.source, output.disposable, stop.AsCancelled());
   return absl::OkStatus();
 }
@@ -93,6 +115,19 @@ absl::Status Upload(OutputFile& output, const SecretForms& secrets, const Attemp
 v1::FailureKind KindOf(const absl::Status& error, v1::FailureKind if_refused) {
   if (absl::IsCancelled(error)) return v1::FAILURE_KIND_CANCELLED;
   return absl::IsInvalidArgument(error) ? if_refused : v1::FAILURE_KIND_HOST_FAULT;
+}
+
+void CollectReports(const Job& job, const AttemptDeps& deps, const Note& note,
+                    const Interrupt& stop, v1::Outcome& outcome) {
+  const BlobSender send = [&](const v1::File& file, int fd) {
+    return SendBlob(file, fd, deps, note, stop);
+  };
+  absl::Status status;
+  if (!job.spec().junit_reports().empty()) {
+    status = CollectTests(job, FindReports(job), send, outcome);
+  }
+  status.Update(CollectSummary(job, send, outcome));
+  FailIfFirst(KindOf(status, v1::FAILURE_KIND_OUTPUTS), status, outcome);
 }
 
 }  // namespace
@@ -105,6 +140,7 @@ void Collect(const Job& job, const AttemptDeps& deps, const Note& note, const In
       job.spec().steps().empty() ? ReadValues(job.folder.values(), KnownToJob(job)) : Values();
   if (values.ok()) outcome.mutable_values()->insert(values->begin(), values->end());
   FailIfFirst(v1::FAILURE_KIND_OUTPUTS, values.status(), outcome);
+  CollectReports(job, deps, note, stop, outcome);
 
   FoundOutputs found = job.spec().outputs().empty() ? FoundOutputs() : Find(job);
   FailIfFirst(v1::FAILURE_KIND_OUTPUTS, found.problem, outcome);

@@ -9,8 +9,8 @@
 
 namespace buildml::agent {
 
-// Uploads the job's outputs, and adds them and its values to `outcome`. A problem on the way
-// becomes the outcome's failure unless it already has one.
+// Uploads the job's outputs and reports, and adds them and its values to `outcome`. A problem on
+// the way becomes the outcome's failure unless it already has one.
 void Collect(const Job& job, const AttemptDeps& deps, const Note& note, const Interrupt& stop,
              v1::Outcome& outcome);
 

@@ -89,6 +89,7 @@ absl::StatusOr<std::map<std::string, std::string>> JobVariables(
   env["BUILDML_WORKSPACE"] = job.launch.workdir();
   env["BUILDML_INPUTS"] = view.InputsFolder(job);
   env["BUILDML_OUTPUT"] = view.ValuesFile(job);
+  env["BUILDML_SUMMARY"] = view.ValuesFile(job).replace_filename(job.folder.summary().filename());
   if (!job.spec().steps().empty()) {
     env[kEnvVariable] = view.ValuesFile(job).replace_filename(job.folder.passed_env().filename());
     env[kPathVariable] = view.ValuesFile(job).replace_filename(job.folder.passed_path().filename());

@@ -98,7 +98,9 @@ absl::Status WorkspaceSetup::MakeFolders() {
     }
   }
   RETURN_IF_ERROR(WriteFile(folder.values(), ""));
-  // Any user may write the file of values, because a script may switch to another user first.
+  RETURN_IF_ERROR(WriteFile(folder.summary(), ""));
+  // Any user may write these two files, because a script may switch to another user first.
+  RETURN_IF_ERROR(SetFileMode(folder.summary(), 0666));
   return SetFileMode(folder.values(), 0666);
 }
 

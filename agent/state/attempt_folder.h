@@ -62,6 +62,7 @@ class AttemptFolder {
   Path control() const { return job() / "control"; }
   Path values_folder() const { return job() / "output"; }
   Path values() const { return values_folder() / "values"; }
+  Path summary() const { return values_folder() / "summary"; }
   // The files of $BUILDML_ENV and $BUILDML_PATH.
   Path passed_env() const { return values_folder() / "env"; }
   Path passed_path() const { return values_folder() / "path"; }
