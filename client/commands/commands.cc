@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "client/commands/run_choice.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 
@@ -51,8 +52,9 @@ Flag AddJobArgument(const Command& command, Options& options) {
 
 Command AddForRun(const Command& parent, const std::string& name, const std::string& help,
                   Action action, Options& options) {
-  Command command = parent.AddOnline(name, help, std::move(action));
-  command.Parsed("RUN", "", options.run_id, ParseRunId, "The run's id").Required();
+  const auto choice = std::make_shared<RunChoice>();
+  Command command = parent.AddOnline(name, help, WithChosenRun(std::move(action), options, choice));
+  AddRunChoiceFlags(command, "RUN", "The run", *choice).Required();
   return command;
 }
 

@@ -35,7 +35,6 @@ struct Options {
   bool detach = false;
   absl::Duration timeout = absl::InfiniteDuration();
   std::optional<int> limit;
-  std::string state;
   bool follow = false;
   int attempt = 0;
   std::string helper;
@@ -73,8 +72,8 @@ void AddCommonFlags(const Command& command, Options& options);
 void AddPatienceFlag(const Command& command, Options& options);
 void AddFollowingFlags(const Command& command, Options& options);
 Flag AddJobArgument(const Command& command, Options& options);
-// AddForRun adds a command that talks to a server and takes a run's id as its first argument.
-// AddNamed does the same with a name.
+// AddForRun adds a command that talks to a server and takes a run's id, or `latest`, as its first
+// argument. AddNamed does the same with a name.
 Command AddForRun(const Command& parent, const std::string& name, const std::string& help,
                   Action action, Options& options);
 Command AddNamed(const Command& parent, const std::string& name, const std::string& help,
@@ -95,6 +94,7 @@ CommandGroup AddInitCommand;
 CommandGroup AddLoginCommands;
 CommandGroup AddSubmitCommands;
 CommandGroup AddRunCommands;
+CommandGroup AddDiffCommand;
 CommandGroup AddApprovalCommands;
 CommandGroup AddProfileCommand;
 CommandGroup AddShellCommands;
@@ -117,6 +117,7 @@ inline constexpr CommandGroup* kCommandGroups[] = {
     AddLoginCommands,         //
     AddSubmitCommands,        //
     AddRunCommands,           //
+    AddDiffCommand,           //
     AddApprovalCommands,      //
     AddProfileCommand,        //
     AddShellCommands,         //

@@ -13,6 +13,7 @@
 #include "client/report/images.h"
 #include "client/report/phrases.h"
 #include "client/report/publishing.h"
+#include "client/report/tests.h"
 #include "client/terminal/interrupt.h"
 #include "client/terminal/log_filter.h"
 #include "common/api/steps.h"
@@ -127,6 +128,7 @@ std::string FailureReport(const Server& server, const RunView& view, const Canva
       }
       absl::StrAppend(&text, "  whole log:  buildctl-ml logs ", id, " ", ShellWord(name), "\n");
     }
+    if (job.tests().failed() > 0) text += BriefTestLines(job.tests(), canvas);
     absl::StrAppend(&text, "  details:    buildctl-ml why ", id, " ", ShellWord(name), "\n");
   }
   if (failed.size() > kFailuresShown) {

@@ -7,6 +7,7 @@
 #include "buildml/v1/indexes.grpc.pb.h"
 #include "client/commands/commands.h"
 #include "client/commands/connect.h"
+#include "client/commands/run_choice.h"
 #include "client/remote/calls.h"
 #include "client/report/publishing.h"
 #include "common/base/text.h"
@@ -176,22 +177,25 @@ absl::StatusOr<Exit> IndexPromoteCommand(const Options& options, const IndexFlag
 
 void AddIndexFileCommands(const Command& index, Options& options,
                           const std::shared_ptr<IndexFlags>& flags) {
+  const auto choice = std::make_shared<RunChoice>();
+  const auto bind = [&](auto* function) {
+    return WithChosenRun(Bind(function, options, flags), options, choice);
+  };
   const auto add_selection = [&](const Command& command) {
     command.Rest("WHAT", flags->what, "PROJECT==VERSION, or a wheel's file name");
-    command.Parsed("--run", "RUN", options.run_id, ParseRunId, "Only what this run published");
+    AddRunChoiceFlags(command, "--run", "Only what this run published", *choice);
   };
   const Command show = AddNamed(index, "show", "List an index's files, or a project's",
-                                Bind(IndexShowCommand, options, flags), options);
+                                bind(&IndexShowCommand), options);
   add_selection(show);
   show.Switch("--pruned", flags->pruned, "Also those that are no longer served");
   const Command yank = AddNamed(index, "yank", "Have installers take files only for an exact pin",
-                                Bind(IndexYankCommand<false>, options, flags), options);
+                                bind(&IndexYankCommand<false>), options);
   add_selection(yank);
   yank.Text("--reason", "TEXT", options.reason, "What installers tell their users");
-  add_selection(AddNamed(index, "unyank", "Undo a yank",
-                         Bind(IndexYankCommand<true>, options, flags), options));
+  add_selection(AddNamed(index, "unyank", "Undo a yank", bind(&IndexYankCommand<true>), options));
   const Command promote = index.AddOnline("promote", "List one index's files in another too",
-                                          Bind(IndexPromoteCommand, options, flags));
+                                          bind(&IndexPromoteCommand));
   promote.Text("FROM", "", options.name, "The index that has them").Required();
   promote.Text("TO", "", flags->destination, "The index to get them").Required();
   add_selection(promote);

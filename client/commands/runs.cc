@@ -2,13 +2,15 @@
 
 #include "client/report/runs.h"
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "client/commands/commands.h"
 #include "client/commands/connect.h"
+#include "client/commands/diff.h"
 #include "client/commands/follow.h"
 #include "client/commands/outputs.h"
+#include "client/commands/run_choice.h"
+#include "client/commands/summaries.h"
 #include "client/report/approvals.h"
 #include "client/report/json.h"
 #include "client/report/why.h"
@@ -21,22 +23,13 @@ namespace {
 
 constexpr int kRunsListed = 20;
 
-absl::StatusOr<v1::RunState> ParseRunState(const std::string& word) {
-  v1::RunState state = v1::RUN_STATE_UNSPECIFIED;
-  if (word.empty() || v1::RunState_Parse("RUN_STATE_" + absl::AsciiStrToUpper(word), &state)) {
-    return state;
-  }
-  return absl::InvalidArgumentError(
-      absl::StrCat("\"", word,
-                   "\" is not a state of a run; use waiting, running, succeeded, failed or "
-                   "cancelled"));
-}
+struct RetryFlags {
+  bool accept_growth = false;
+};
 
-absl::StatusOr<Exit> ListCommand(const Options& options, Console& console) {
-  v1::ListRunsRequest request;
-  request.set_repository(options.repository);
-  ASSIGN_OR_RETURN(const v1::RunState state, ParseRunState(options.state));
-  request.set_state(state);
+absl::StatusOr<Exit> ListCommand(const Options& options, const RunFilters& filters,
+                                 Console& console) {
+  ASSIGN_OR_RETURN(const v1::ListRunsRequest request, ListRequestFor(filters));
   ASSIGN_OR_RETURN(const Server server, Connect(options));
   ASSIGN_OR_RETURN(const auto runs, server.ListRuns(request, options.limit.value_or(kRunsListed)));
   console.Print(options.json ? Json::Array(runs).Document()
@@ -53,6 +46,7 @@ absl::StatusOr<Exit> ShowCommand(const Options& options, Console& console) {
   ASSIGN_OR_RETURN(view.jobs, server.ListJobs(options.run_id));
   console.Print(options.json ? RunDocument(view).Document()
                              : ShowText(view, absl::Now(), console.GetCanvas()));
+  if (!options.json) console.Print(SummariesText(server, view.jobs, console.GetCanvas()));
   return Exit::kSuccess;
 }
 
@@ -64,9 +58,15 @@ absl::StatusOr<Exit> WaitCommand(const Options& options, Console& console) {
 absl::StatusOr<Exit> WhyCommand(const Options& options, Console& console) {
   ASSIGN_OR_RETURN(const Server server, Connect(options));
   ASSIGN_OR_RETURN(const auto answer, server.ExplainJob(options.run_id, options.job));
-  console.Print(options.json ? Json(answer).Document()
-                             : WhyText(answer, absl::Now(), console.GetCanvas()) +
-                                   ExactApprovalHint(options.run_id, answer.job()));
+  if (options.json) {
+    const absl::StatusOr<std::string> summary = FetchSummary(server, answer.job());
+    if (!summary.ok()) console.Note(absl::StrCat("no summary: ", summary.status().message()));
+    console.Print(Json(answer).With("summary_text", Json(summary.value_or(""))).Document());
+    return Exit::kSuccess;
+  }
+  console.Print(WhyText(answer, absl::Now(), console.GetCanvas()));
+  console.Print(WholeSummaryText(server, answer.job(), console.GetCanvas()));
+  console.Print(ExactApprovalHint(options.run_id, answer.job()));
   return Exit::kSuccess;
 }
 
@@ -85,9 +85,11 @@ absl::StatusOr<Exit> CancelCommand(const Options& options, Console& console) {
   return Exit::kSuccess;
 }
 
-absl::StatusOr<Exit> RetryCommand(const Options& options, Console& console) {
+absl::StatusOr<Exit> RetryCommand(const Options& options, const RetryFlags& flags,
+                                  Console& console) {
   if (!options.output.empty()) RETURN_IF_ERROR(PrepareOutputFolder(options.output));
   ASSIGN_OR_RETURN(const Server server, ConnectPatiently(options, console));
+  if (flags.accept_growth) RETURN_IF_ERROR(AcceptGrowth(server, options, console));
   ASSIGN_OR_RETURN(const v1::Run run, server.RetryRun(options.run_id, options.job));
   return FollowOrDetach(server, run, options, console);
 }
@@ -105,10 +107,11 @@ void AddRunCommands(const Command& root, Options& options) {
                        const std::string& help) {
     return AddForRun(root, name, help, Bind(function, options), options);
   };
-  const Command ls = root.AddOnline("ls", "List runs, newest first", Bind(ListCommand, options));
+  const auto filters = std::make_shared<RunFilters>();
+  const Command ls =
+      root.AddOnline("ls", "List runs, newest first", Bind(ListCommand, options, filters));
   ls.Parsed("-n,--limit", "N", options.limit, ParseCount, "At most N (default 20); 0 for all");
-  ls.Text("--repo", "NAME", options.repository, "Only this repository's");
-  ls.Text("--state", "STATE", options.state, "waiting, running, succeeded, failed or cancelled");
+  AddRunFilterFlags(ls, *filters, "Only");
 
   add("show", ShowCommand, "Print a run and its jobs");
   AddPatienceFlag(add("watch", WatchCommand, "Follow a run"), options);
@@ -136,7 +139,11 @@ void AddRunCommands(const Command& root, Options& options) {
   AddJobArgument(add("why", WhyCommand, "Say why a job waits, was built again or failed"), options)
       .Required();
   AddJobArgument(add("cancel", CancelCommand, "Cancel a run, or one job of it"), options);
-  const Command retry = add("retry", RetryCommand, "Run failed jobs again, or a named one");
+  const auto retry_flags = std::make_shared<RetryFlags>();
+  const Command retry = AddForRun(root, "retry", "Run failed jobs again, or a named one",
+                                  Bind(RetryCommand, options, retry_flags), options);
+  retry.Switch("--accept-growth", retry_flags->accept_growth,
+               "First accept the wheels that failed wheel.max_growth");
   AddJobArgument(retry, options);
   AddFollowingFlags(retry, options);
 }

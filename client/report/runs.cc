@@ -15,6 +15,7 @@
 #include "client/report/profile.h"
 #include "client/report/publishing.h"
 #include "client/report/steps.h"
+#include "client/report/tests.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/text.h"
@@ -73,14 +74,6 @@ std::string JobLine(const v1::Job& job) {
     absl::StrAppend(&line, is_place ? " " : ": ", detail);
   }
   return Printable(line) + "\n";
-}
-
-std::string SourcePhrase(const v1::Run& run) {
-  absl::string_view ref = run.ref();
-  if (!absl::ConsumePrefix(&ref, "refs/heads/")) absl::ConsumePrefix(&ref, "refs/tags/");
-  const bool both = !ref.empty() && !run.commit().empty();
-  return absl::StrCat(ref, both ? "@" : "", run.commit().substr(0, 8),
-                      run.dirty() ? "+changes" : "");
 }
 
 std::string OutputsText(const std::vector<v1::Job>& jobs, const Canvas& canvas) {
@@ -197,6 +190,14 @@ v1::WatchRunResponse RunView::Apply(const v1::WatchRunResponse& change) {
   return news;
 }
 
+std::string SourcePhrase(const v1::Run& run) {
+  absl::string_view ref = run.ref();
+  if (!absl::ConsumePrefix(&ref, "refs/heads/")) absl::ConsumePrefix(&ref, "refs/tags/");
+  const bool both = !ref.empty() && !run.commit().empty();
+  return absl::StrCat(ref, both ? "@" : "", run.commit().substr(0, 8),
+                      run.dirty() ? "+changes" : "");
+}
+
 std::string RunSummary(const v1::Run& run, absl::Time now, const Canvas& canvas) {
   const Table::Cell state = StateCell(run);
   return absl::StrCat("run ", run.id(), " ", canvas.Paint(state.style, state.text),
@@ -264,9 +265,10 @@ std::string ShowText(const RunView& view, absl::Time now, const Canvas& canvas) 
   }
   return absl::StrCat(RunSummary(run, now, canvas), facts.Text(canvas), "\n", jobs.Text(canvas),
                       UsageText(view.jobs, canvas), StepsText(view.jobs, now, canvas),
-                      CompilesText(view.jobs, canvas), OutputsText(view.jobs, canvas),
-                      ImagesText(view.jobs, canvas), PublicationsText(view.jobs, canvas),
-                      DecisionsText(view.jobs, canvas), ApprovalHint(run.id(), view.jobs));
+                      CompilesText(view.jobs, canvas), TestsText(view.jobs, canvas),
+                      OutputsText(view.jobs, canvas), ImagesText(view.jobs, canvas),
+                      PublicationsText(view.jobs, canvas), DecisionsText(view.jobs, canvas),
+                      ApprovalHint(run.id(), view.jobs));
 }
 
 std::string RunsText(const std::vector<v1::Run>& runs, absl::Time now, const Canvas& canvas) {

@@ -30,6 +30,9 @@ struct RunView {
   std::map<std::string, int> placeholders = {};
 };
 
+// The run's ref and commit, such as "main@1a2b3c4d+changes".
+std::string SourcePhrase(const v1::Run& run);
+
 // A line such as "run 12 failed in 4m: 3 jobs, 2 succeeded, 1 failed", and then the run's reason.
 std::string RunSummary(const v1::Run& run, absl::Time now, const Canvas& canvas);
 

@@ -7,8 +7,10 @@
 #include "client/report/phrases.h"
 #include "client/report/publishing.h"
 #include "client/report/steps.h"
+#include "client/report/tests.h"
 #include "common/api/approvals.h"
 #include "common/api/compile_phrases.h"
+#include "common/api/reports.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/text.h"
@@ -89,6 +91,9 @@ std::string AttemptText(const v1::Attempt& attempt, const Canvas& canvas) {
   if (attempt.outcome().has_usage()) {
     text += Indented("used: " + UsagePhrase(attempt.outcome().usage()), 2);
   }
+  if (attempt.outcome().has_tests()) {
+    text += Indented("tests: " + TestCountsPhrase(attempt.outcome().tests()), 2);
+  }
   if (attempt.outcome().has_compile()) {
     text += Indented("compile: " + CompilePhrase(attempt.outcome().compile()), 2);
   }
@@ -116,6 +121,7 @@ std::string WhyText(const v1::ExplainJobResponse& answer, absl::Time now, const 
     const std::vector<std::string> names(answer.waiting_for().begin(), answer.waiting_for().end());
     text += Heading(canvas, "Waits for", ListSome(names, 10));
   }
+  text += JobTestsText(job, canvas);
   if (job.approval().has_decide_time()) {
     text += Heading(canvas, "Approval", DecisionPhrase(job.approval()));
     text += Indented("required by " + RuleSourcesPhrase(job.approval()), 2);

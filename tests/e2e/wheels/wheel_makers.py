@@ -15,18 +15,22 @@ LINUX = f"linux_{platform.machine()}"
 
 
 def make_wheel(
-    folder: Path, files: Mapping[str, bytes], tag: str = LINUX, algorithm: str = "sha256"
+    folder: Path,
+    files: Mapping[str, bytes],
+    tag: str = LINUX,
+    algorithm: str = "sha256",
+    version: str = "1.0",
 ) -> Path:
     """A sound wheel, if `tag` is a platform on which `files` run."""
-    info = "demo-1.0.dist-info"
+    info = f"demo-{version}.dist-info"
     content = {
         **files,
-        f"{info}/METADATA": b"Metadata-Version: 2.1\nName: demo\nVersion: 1.0\n",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: demo\nVersion: {version}\n".encode(),
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nTag: py3-none-{tag}\n".encode(),
     }
     record = ""
     folder.mkdir(parents=True, exist_ok=True)
-    wheel = folder / f"demo-1.0-py3-none-{tag}.whl"
+    wheel = folder / f"demo-{version}-py3-none-{tag}.whl"
     with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for name, data in content.items():
             archive.writestr(name, data)
