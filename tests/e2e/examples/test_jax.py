@@ -3,7 +3,6 @@
 import pytest
 from examples_kit import Example, succeeded
 
-from harness.caching import built
 from harness.tools import tool
 from harness.waiting import wait_until
 
@@ -78,5 +77,5 @@ def test_jax(fleet, ctl, docker, bucket, tmp_path):
     wait_until(lambda: ctl.show(held).attempt("build")["hold_end_time"], "the hold")
     assert ctl("shell", held, "build", "--force", "--", "sh", "-c", "echo $PYTHON").text == "3.13\n"
     ctl("resume", held, "build")
-    assert built(succeeded(ctl, held)) == {"build"}
+    assert succeeded(ctl, held).states == {"build": "succeeded", "upload": "skipped"}
     assert contents(bucket) == before

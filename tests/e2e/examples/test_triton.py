@@ -95,6 +95,8 @@ def test_the_nightly_uploads_each_commit_once(fleet, ctl, example, feed):
     feed.full = True
     ctl("retry", run.id, "upload", status=1)
     assert re.search(r"refused\s+\*\*\*", ctl.log(run.id, "upload"))
+    steps = ctl.show(run.id).attempt("upload")["outcome"]["steps"]
+    assert [step["state"] for step in steps] == ["succeeded", "failed", "succeeded"]
     assert [call.path for call in feed.calls[-3:]] == ["/login", "/upload", "/logout"]
     assert feed.tokens == set()
 

@@ -1,4 +1,5 @@
 # Builds one artifact. Run it by hand, or call it and read the `location` that it returns.
+# A caller that turns `upload` off needs it with `optional: true`, since a job is then skipped.
 version: 1
 params:
   arch: {type: choice, options: [x86_64, aarch64], default: x86_64}
@@ -20,18 +21,22 @@ jobs:
       xla: {repo: minixla-compiler, ref: main, if: "${{ params.latest_xla }}"}
     env:
       PYTHON: ${{ params.python }}
-      XLA: ${{ params.latest_xla && 'xla' || 'third_party/xla' }}
+      XLA: third_party/xla
     compile: true
-    run: ./build.sh ${{ params.artifact }}
+    steps:
+      - name: Use the compiler's main
+        if: params.latest_xla
+        run: echo XLA=xla >> "$BUILDML_ENV"
+      - name: Build ${{ params.artifact }}
+        run: ./build.sh ${{ params.artifact }}
     outputs: ["dist/*.whl"]
     wheel: true
 
-  # A dry run, since skipping it would skip the caller's later jobs too.
   upload:
     needs: [build]
+    if: params.upload
     publish:
       bucket: ${{ params.bucket }}/${{ run.number }}/${{ run.attempt }}
-      dry_run: ${{ !params.upload }}
 
 returns:
   location: ${{ needs.upload.outputs.destination }}

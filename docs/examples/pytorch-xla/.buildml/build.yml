@@ -18,10 +18,12 @@ jobs:
     runs_on: {cpus: 2, memory: 2Gi}
     timeout: 240m
     secrets: [{name: SERVICE_KEY, file: /run/service-key.json}]
-    env:
-      WITH_CUDA: ${{ params.cuda && 1 || 0 }}
     compile: true
-    run: ./build.sh
+    steps:
+      - name: Prepare the environment
+        run: echo "WITH_CUDA=${{ params.cuda && 1 || 0 }}" >> "$BUILDML_ENV"
+      - name: Build
+        run: ./build.sh
     # The image has the workspace, and not the key.
     commit_image:
       tags: ["${{ params.repository }}:built-${{ git.commit }}"]

@@ -57,7 +57,12 @@ jobs:
       builder: {repo: minitorch-builder, ref: main}
     env:
       ARCH: ${{ matrix.arch }}
-    run: builder/check-wheel.sh "$BUILDML_INPUTS"/build/dist/*.whl
+    steps:
+      - name: Test the wheel
+        run: builder/check-wheel.sh "$BUILDML_INPUTS"/build/dist/*.whl
+      - name: Show the devices
+        if: failure() && matrix.target.device
+        run: ls -lR /dev
     timeout: 4h
 
   # Each index gets all of its Pythons and both processors at once, or nothing.

@@ -23,14 +23,24 @@ jobs:
     needs: [wheels]
     runs_on: {labels: [kind=cpu]}
     sources: []
-    secrets: [CLIENT_SECRET]
     env:
       FEED: http://localhost:8080
-      TWINE_USERNAME: nightly
-    run: |
-      printf %s "$CLIENT_SECRET" | curl -fsS --data-binary @- -o ~/token "$FEED/login"
-      echo "::add-mask::$(<~/token)"
-      TWINE_PASSWORD=$(<~/token) twine upload --non-interactive --disable-progress-bar --verbose \
-        --repository-url "$FEED/upload" "$BUILDML_INPUTS"/wheels/wheelhouse/*.whl
-    finally: |
-      if [ -s ~/token ]; then curl -fsS --data-binary @- "$FEED/logout" <~/token; fi
+    steps:
+      - name: Log in
+        id: login
+        env:
+          CLIENT_SECRET: ${{ secrets.CLIENT_SECRET }}
+        run: |
+          token=$(printf %s "$CLIENT_SECRET" | curl -fsS --data-binary @- "$FEED/login")
+          echo "::add-mask::$token"
+          echo "token=$token" >> "$BUILDML_OUTPUT"
+      - name: Upload
+        env:
+          TWINE_USERNAME: nightly
+          TWINE_PASSWORD: ${{ steps.login.outputs.token }}
+        run: |
+          twine upload --non-interactive --disable-progress-bar --verbose \
+            --repository-url "$FEED/upload" "$BUILDML_INPUTS"/wheels/wheelhouse/*.whl
+      - name: Log out
+        if: always() && steps.login.outcome == 'success'
+        run: printf %s "${{ steps.login.outputs.token }}" | curl -fsS --data-binary @- "$FEED/logout"
