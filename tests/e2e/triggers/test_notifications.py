@@ -77,6 +77,19 @@ def test_failures_recoveries_and_releases_are_told(make_fleet, project, webhook,
     assert all(phrase in text for phrase, text in zip(phrases, slack.texts, strict=True))
 
 
+def test_a_matrix_that_waits_is_told_once_with_a_command_that_works(make_fleet, project, slack):
+    fleet = start(make_fleet, slack.settings("chat"))
+    fleet.add_agent()
+    file = project.pipeline("jobs: {ship: {matrix: {n: [1, 2]}, approval: true, run: 'true'}}")
+    run = fleet.ctl.start(file)
+    wait_until(lambda: fleet.ctl.show(run)["counts"]["awaiting_approval"] == 2, "both to wait")
+    wait_until_sent(fleet)
+    (text,) = slack.texts
+    assert "waits for approval" in text
+    fleet.ctl(*text.splitlines()[-1].strip("`").split()[1:])
+    fleet.ctl.wait(run)
+
+
 def test_a_receiver_that_hangs_or_refuses_loses_and_delays_nothing(
     make_fleet, project, webhook, slack
 ):
