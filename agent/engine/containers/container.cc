@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <iterator>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "agent/engine/containers/engine.h"
 #include "agent/engine/containers/mounts.h"
@@ -36,11 +38,22 @@ std::string Volume(const std::string& source, absl::string_view target) {
   return absl::StrCat("--volume=", source, ":", target, ":z");
 }
 
-// The flag that mounts a path of the host's own. Unlike --volume, it neither makes a missing path
-// nor relabels one. A read-only mount leaves out the mounts under it, which would stay writable.
-std::string HostMount(const v1::Volume& volume) {
-  return absl::StrCat("--mount=type=bind,source=", volume.source(), ",target=", volume.target(),
-                      volume.writable() ? "" : ",readonly,bind-nonrecursive");
+// Adds the flags that mount paths of the host's own. Unlike --volume, they neither make a missing
+// path nor relabel one. A read-only mount leaves out the mounts under it, which would stay
+// writable.
+void AddHostMounts(const records::Container& container, std::vector<std::string>& args) {
+  std::string read_only;
+  if (!std::ranges::all_of(container.volumes(), &v1::Volume::writable)) {
+    const Engine engine = EngineIn(container);
+    // An engine that does not answer will not start the container either, and says why then.
+    const std::string version =
+        engine.Call({"--version"}, engine.timeout(), [] { return false; }).value_or("");
+    read_only = ",readonly," + NonRecursiveOption(version);
+  }
+  for (const v1::Volume& volume : container.volumes()) {
+    args.push_back(absl::StrCat("--mount=type=bind,source=", volume.source(),
+                                ",target=", volume.target(), volume.writable() ? "" : read_only));
+  }
 }
 
 // The "run" arguments that all of buildml's containers share. `gpus` overrides
@@ -206,6 +219,16 @@ absl::Status ImportEmptyImage(const records::Container& engine, const std::strin
       .status();
 }
 
+std::string NonRecursiveOption(absl::string_view version) {
+  // Docker's client has had the new spelling since 25, and refuses the old one from 29 on.
+  constexpr int kFirstWithNewSpelling = 25;
+  int major = 0;
+  const bool is_new = absl::ConsumePrefix(&version, "Docker version ") &&
+                      absl::SimpleAtoi(version.substr(0, version.find('.')), &major) &&
+                      major >= kFirstWithNewSpelling;
+  return is_new ? "bind-recursive=disabled" : "bind-nonrecursive";
+}
+
 std::vector<std::string> RunArguments(const Job& job, JobNetwork network) {
   const records::Container& container = job.launch.container();
   const auto gpus = job.launch.env().find(kVisibleGpus);
@@ -236,7 +259,7 @@ std::vector<std::string> RunArguments(const Job& job, JobNetwork network) {
   for (const records::SecretFile& file : job.launch.secret_files()) {
     args.push_back(Volume(file.source(), file.target()) + ",ro");
   }
-  for (const v1::Volume& volume : container.volumes()) args.push_back(HostMount(volume));
+  AddHostMounts(container, args);
   args.insert(args.end(), {container.image_id(), absl::StrCat(kControlMount, "/wrapper")});
   return args;
 }

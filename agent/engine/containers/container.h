@@ -34,6 +34,10 @@ absl::Status ImportEmptyImage(const records::Container& engine, const std::strin
 
 enum class JobNetwork : uint8_t { kAsAsked, kFiltered, kNone };
 
+// The option of --mount that leaves out the mounts under a path, for the client that prints
+// `version` for --version.
+std::string NonRecursiveOption(absl::string_view version);
+
 // The engine's arguments to run the job, attached.
 std::vector<std::string> RunArguments(const Job& job, JobNetwork network = JobNetwork::kAsAsked);
 // The engine's arguments to print the job's workspace as a tar file.

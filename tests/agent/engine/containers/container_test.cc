@@ -37,6 +37,13 @@ TEST_CASE("the engine is given a job's limits and mounts, and none of its text")
   CHECK_THAT(absl::StrJoin(RunArguments(job), " "), Has("/secrets/0:/run/key:z,ro "));
 }
 
+TEST_CASE("each engine is asked for a mount without its submounts in words that it takes") {
+  CHECK(NonRecursiveOption("podman version 4.3.1\n") == "bind-nonrecursive");
+  CHECK(NonRecursiveOption("Docker version 24.0.7, build afdd53b\n") == "bind-nonrecursive");
+  CHECK(NonRecursiveOption("Docker version 25.0.0, build e758fe5\n") == "bind-recursive=disabled");
+  CHECK(NonRecursiveOption("Docker version 29.1.3, build f52814d\n") == "bind-recursive=disabled");
+}
+
 TEST_CASE("a container that does not start is blamed on the job or on the host") {
   const auto kind = [](const char* said) {
     return ExplainStartFailure(ContainerJob(), said).failure();
