@@ -25,7 +25,15 @@ RefTrust TrustOfSource(const v1::Repo& repo, const StatusSource& source) {
 }
 
 StatusSource WorstOf(const std::vector<StatusSource>& sources) {
-  const int64_t latest = std::ranges::max(sources, {}, &StatusSource::delivery_id).delivery_id;
+  const auto has_run = [](const StatusSource& source) { return source.status.run_id() != 0; };
+  const bool any_ran = std::ranges::any_of(sources, has_run);
+  int64_t latest = 0;
+  for (const StatusSource& source : sources) {
+    // A pipeline that was skipped, as for a pull request to another branch, is no new try.
+    if (any_ran && !has_run(source) && source.status.state() == v1::STATUS_STATE_SUCCEEDED)
+      continue;
+    latest = std::max(latest, source.delivery_id);
+  }
   const auto badness = [latest](const StatusSource& source) {
     const v1::StatusState state = source.status.state();
     if (state == v1::STATUS_STATE_FAILED) return 4;

@@ -164,8 +164,9 @@ class PipelineStarter {
     const bool merges = is_pull && triggers.builds_merge;
     // An edit gets here only if it changed the base branch.
     const auto action = event_.values().find("action");
-    if (is_pull && action != event_.values().end() && action->second == "edited" && !merges &&
-        !StatusNameOf(path).value_or(StatusName()).is_shared) {
+    const bool has_new_base =
+        is_pull && action != event_.values().end() && action->second == "edited";
+    if (has_new_base && !merges && !StatusNameOf(path).value_or(StatusName()).is_shared) {
       return NotStarted("only the base branch changed");
     }
     const auto match = [&](v1::EventKind as) {
@@ -185,7 +186,9 @@ class PipelineStarter {
     ASSIGN_OR_RETURN(const std::optional<int64_t> twin, readers_.Get([&](Database& database) {
       return earlier.Twin(database, kind, is_fork_);
     }));
-    if (twin && delivery_.replay_of() == 0) {
+    // A run on the same base is not enough, since a conflict with another may have failed the
+    // status.
+    if (twin && delivery_.replay_of() == 0 && !(has_new_base && merges)) {
       return NotStarted(absl::StrCat("run ", *twin, " is already of this commit"), *twin);
     }
     return Start(path, earlier, {}, merges);

@@ -206,3 +206,40 @@ def test_a_pull_requests_merge_is_built_and_its_head_is_told(agent, ctl, hooks, 
     assert failed["ci"] == "cannot merge the pull request into its base branch: they conflict in b"
     status = shown_on(hooks, statuses, clash)["buildml/ci (pull_request)"]
     assert (status["state"], status["description"]) == ("failure", failed["ci"])
+
+
+def test_a_skip_does_not_hide_another_pull_requests_cancelled_run(ctl, hooks, statuses, project):
+    project.pipeline("""
+        on: {pull_request: {branches: main}}
+        status_name: CI
+        jobs: {a: {image: localhost/none, run: 'true'}}
+        """)
+    main = project.commit()
+    project.git("branch", "other")
+    register(hooks, statuses, project)
+    head = commit_on(project, main, {"a": ""})
+    run = outcomes(send_pull(hooks, project, 1, head))["ci"]
+    ctl("cancel", run)
+    ctl.wait(run, status=1)
+    cancelled = states_on(hooks, statuses, head)["CI"]
+    send_pull(hooks, project, 2, head, base="other")
+    assert states_on(hooks, statuses, head)["CI"] == cancelled != "success"
+
+
+def test_leaving_a_base_that_conflicts_merges_again(agent, ctl, hooks, statuses, project):
+    project.pipeline("on: {pull_request: {merge: true}}\njobs: {a: {run: 'true'}}")
+    main = project.commit()
+    project.git("branch", "clashing", commit_on(project, main, {"a": "theirs"}))
+    register(hooks, statuses, project)
+    head = commit_on(project, main, {"a": "ours"})
+    ctl.wait(outcomes(send_pull(hooks, project, 1, head))["ci"])
+
+    def move(old, new):
+        changes = {"base": {"ref": {"from": old}}}
+        return outcomes(send_pull(hooks, project, 1, head, "edited", base=new, changes=changes))
+
+    assert "conflict" in move("main", "clashing")["ci"]
+    again = move("clashing", "main")["ci"]
+    assert isinstance(again, int), again
+    ctl.wait(again)
+    assert states_on(hooks, statuses, head) == {"buildml/ci (pull_request)": "success"}
