@@ -66,6 +66,18 @@ SecretForms KnownToJob(const Job& job) {
   return secrets;
 }
 
+// Takes from `outcome` the values that the supervisor read after each step. They are searched once
+// more, since a filter such as `sed` can hold an "::add-mask::" back until the job ends.
+absl::StatusOr<Values> TakeValuesOfSteps(const Job& job, v1::Outcome& outcome) {
+  Values values(outcome.values().begin(), outcome.values().end());
+  outcome.clear_values();
+  const SecretForms secrets = KnownToJob(job);
+  for (const auto& [name, value] : values) {
+    RETURN_IF_ERROR(RefuseSecretValues(absl::StrCat(name, "=", value), secrets));
+  }
+  return values;
+}
+
 SecretForms SoughtInOutputs(const Job& job) {
   SecretForms secrets;
   const auto add = [&secrets](const std::string& name, const std::string& value) {
@@ -135,9 +147,9 @@ void CollectReports(const Job& job, const AttemptDeps& deps, const Note& note,
 void Collect(const Job& job, const AttemptDeps& deps, const Note& note, const Interrupt& stop,
              v1::Outcome& outcome) {
   const absl::Time start = SteadyNow();
-  // The supervisor has read the values of a job with steps, after each one.
-  const absl::StatusOr<Values> values =
-      job.spec().steps().empty() ? ReadValues(job.folder.values(), KnownToJob(job)) : Values();
+  const absl::StatusOr<Values> values = job.spec().steps().empty()
+                                            ? ReadValues(job.folder.values(), KnownToJob(job))
+                                            : TakeValuesOfSteps(job, outcome);
   if (values.ok()) outcome.mutable_values()->insert(values->begin(), values->end());
   FailIfFirst(v1::FAILURE_KIND_OUTPUTS, values.status(), outcome);
   CollectReports(job, deps, note, stop, outcome);

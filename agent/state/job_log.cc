@@ -53,6 +53,12 @@ void JobLog::EndOutput() {
   WriteMasked(masker_.Finish());
 }
 
+void JobLog::EndMaskCommand() {
+  const absl::MutexLock lock(&mutex_);
+  masker_.EndCommand();
+  SaveMasks();
+}
+
 void JobLog::WriteMasked(absl::string_view bytes) {
   SaveMasks();
   if (!file_.valid()) Open();

@@ -41,6 +41,9 @@ class JobLog {
   // Says that no process that may print is left, and logs the bytes that were held back as the
   // possible start of a secret.
   void EndOutput();
+  // Ends a script's last line if that is an "::add-mask::" command, so that the next script's first
+  // line is not taken for more of its value.
+  void EndMaskCommand();
   // Appends "buildml: TEXT" on a line of its own, if the limit leaves room for it.
   void WriteNote(absl::string_view text);
   // Ends the last line, if the job has not.

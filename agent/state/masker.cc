@@ -196,6 +196,10 @@ std::string Masker::Finish() {
   return shown;
 }
 
+void Masker::EndCommand() {
+  if (in_command_ && !value_.empty()) ObeyCommand();
+}
+
 std::vector<std::string> Masker::TakeAnnounced() { return std::exchange(announced_, {}); }
 
 std::string Masker::Mask(absl::string_view text) const {

@@ -97,6 +97,8 @@ class Masker {
   std::string Write(absl::string_view bytes);
   // Returns the output that was held back.
   std::string Finish();
+  // Obeys an "::add-mask::" command that has a value but no end of line yet.
+  void EndCommand();
   // The values that "::add-mask::" commands have added since the last call.
   std::vector<std::string> TakeAnnounced();
 

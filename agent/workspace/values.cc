@@ -68,12 +68,16 @@ absl::StatusOr<std::string> ReadJobFile(const Path& path, absl::string_view vari
                                                  "; pass large values as output files"));
 }
 
+absl::Status RefuseSecretValues(absl::string_view text, const SecretForms& secrets) {
+  const std::string secret = secrets.FindIn(text);
+  if (secret.empty()) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat("$BUILDML_OUTPUT holds ", secret,
+                                                 ", but values are stored and shown as they are"));
+}
+
 absl::StatusOr<Values> ReadValues(const Path& path, const SecretForms& secrets) {
   ASSIGN_OR_RETURN(const std::string text, ReadJobFile(path, kOutputVariable));
-  if (const std::string secret = secrets.FindIn(text); !secret.empty()) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "$BUILDML_OUTPUT holds ", secret, ", but values are stored and shown as they are"));
-  }
+  RETURN_IF_ERROR(RefuseSecretValues(text, secrets));
   return ParseValues(text);
 }
 

@@ -37,6 +37,9 @@ absl::StatusOr<std::string> ReadJobFile(const Path& path, absl::string_view vari
 // and not quoted.
 absl::StatusOr<Values> ReadValues(const Path& path, const SecretForms& secrets = {});
 
+// Fails if `text`, which a job wrote to $BUILDML_OUTPUT, holds one of `secrets`.
+absl::Status RefuseSecretValues(absl::string_view text, const SecretForms& secrets);
+
 }  // namespace buildml::agent
 
 #endif  // AGENT_WORKSPACE_VALUES_H_

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -157,6 +158,35 @@ void ReadStepWork(const StepDefinition& written, const Scope& scope, Diagnostics
   step.allow_failure = record["allow_failure"].Bool().value_or(false);
 }
 
+// The agent lets an output hold a secret only if some step reads it. That must not depend on what
+// the server has left out of the step, so each such read stays as a variable that is never set.
+void KeepReadsOfOutputs(const StepDefinition& written, const Scope& scope, Diagnostics& diagnostics,
+                        Step& step) {
+  std::set<std::vector<std::string>> kept;
+  const auto note = [&kept](const std::string& filled_in) {
+    for (const Reference& reference : ReferencesIn(filled_in)) {
+      if (reference.context == Context::kSteps) kept.insert(reference.path);
+    }
+  };
+  if (!step.condition.empty()) note(step.condition);
+  for (const auto& [name, expression] : step.env_expressions) note(expression);
+  int count = 0;
+  for (const Value& value : {written.condition, written.script, written.env}) {
+    ForEachExpression(value, [&](const Expression& expression, const Location& at) {
+      if (!Reads(expression, Context::kSteps)) return;
+      const std::vector<std::string>& path = expression.reference.path;
+      if (path.size() < 2 || path[1] != "outputs" || !kept.insert(path).second) return;
+      Template::Piece piece;
+      piece.expression = expression;
+      piece.at = at;
+      const Value read = FillIn(AsTextTemplate(std::move(piece)), scope, diagnostics);
+      if (read.is_unknown()) return;
+      step.env_expressions[absl::StrCat(kScriptValuePrefix, "UNUSED_", ++count)] =
+          "null && " + read.text();
+    });
+  }
+}
+
 }  // namespace
 
 JobSteps ReadSteps(const std::vector<StepDefinition>& steps, const Scope& scope, const Scope& blind,
@@ -175,6 +205,7 @@ JobSteps ReadSteps(const std::vector<StepDefinition>& steps, const Scope& scope,
     } else {
       ReadStepWork(written, scope, diagnostics, step, job);
     }
+    KeepReadsOfOutputs(written, scope, diagnostics, step);
     for (const auto& [variable, expression] : step.env_expressions) {
       for (const Reference& reference : ReferencesIn(expression)) {
         if (reference.context == Context::kSecrets) job.secrets.insert(reference.path[0]);

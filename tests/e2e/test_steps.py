@@ -193,3 +193,42 @@ def test_steps_are_cached_and_keep_secrets_out_of_values(agent, ctl, project):
     assert ctl.run(project.pipeline(reading.replace("NAME", "renamed"))).job("job")["cached"]
     unread = ctl.run(project.pipeline(text), status=1).job("job")
     assert "the output token holds a secret" in unread["reason"] and unread["values"] == {}
+
+
+@pytest.mark.host_jobs_only
+def test_no_way_of_writing_a_secret_gets_it_stored(agent, ctl, project):
+    ctl("secret", "set", "TOKEN", stdin=b"9c2VjcmV0MTIz==")
+    file = project.pipeline("""
+        jobs:
+          as-name:
+            steps:
+              - env: &token {T: "${{ secrets.TOKEN }}"}
+                run: echo "$T" >>"$BUILDML_ENV"
+              - {if: always(), env: *token, run: echo "$T" >>"$BUILDML_OUTPUT"}
+          unended:
+            steps:
+              - name: mint
+                run: sleep 600 & printf ::add-mask::minted
+              - {name: use, run: echo next; echo minted}
+          late:
+            steps:
+              - name: mint
+                run: |
+                  exec > >(tac); sleep 600 &
+                  echo ::add-mask::minted; echo token=minted >"$BUILDML_OUTPUT"
+          unread:
+            steps:
+              - id: mint
+                run: echo ::add-mask::minted; printf '%s=minted\\n' a b >"$BUILDML_OUTPUT"
+              - {if: git.tag, run: "echo ${{ steps.mint.outputs.a }}"}
+              - env: {T: "${{ git.tag && steps.mint.outputs.b || 'none' }}"}
+                run: test "$T" = none; if env | grep -q mint''ed; then exit 1; fi
+        """)
+    run = ctl.run(file, status=1)
+    assert "9c2VjcmV0" not in str(run) + ctl.log(run.id, "as-name")
+    assert "has a secret where a variable's name belongs" in run.job("as-name")["reason"]
+    assert "an output holds a secret" in ctl.log(run.id, "as-name")
+    assert ctl.log(run.id, "unended").splitlines()[-2:] == ["next", "***"]
+    assert "holds a value that the job masked" in run.job("late")["reason"]
+    assert run.job("unread")["state"] == "succeeded"
+    assert run.job("late")["values"] == run.job("unread")["values"] == {}

@@ -135,6 +135,7 @@ absl::Status ScriptSequence::Execute(int index, const Script& script) {
   // The masker holds back what may be the start of a secret. That belongs to this script's output,
   // but must wait if a process that is still running may print the rest.
   if (host_.AwaitOutput()) poller_.EndOutput();
+  log_.EndMaskCommand();
   if (!HasSteps()) return absl::OkStatus();
   const absl::Status taken = context_.TakeFiles(StepAt(index).id());
   if (!taken.ok() && result.state() == v1::STEP_STATE_SUCCEEDED) {

@@ -41,6 +41,20 @@ absl::Status CheckAllVariables(const std::map<std::string, std::string>& variabl
                                     FormatBytes(kMaxStepVariables));
 }
 
+// Whether a message may quote the name of a line NAME=VALUE. A secret that holds "=", as base64
+// does, reads as such a line, and its first part alone would not be masked.
+bool MayQuoteName(JobLog& log, const std::string& name, const std::string& value) {
+  return absl::StartsWith(log.Mask(absl::StrCat(name, "=", value)), name + "=");
+}
+
+absl::Status CheckPassedVariable(const std::string& name, const std::string& value) {
+  if (absl::StartsWith(name, "BUILDML_")) {
+    return absl::InvalidArgumentError(absl::StrCat("$", kEnvVariable, " sets ", name,
+                                                   ", but buildml sets the BUILDML_ variables"));
+  }
+  return Annotate(CheckVariable(name, value), absl::StrCat("$", kEnvVariable));
+}
+
 }  // namespace
 
 // Evaluates one expression of a step.
@@ -209,13 +223,14 @@ absl::Status StepContext::ScreenValues() {
   std::erase_if(values_, [&](const auto& entry) {
     const std::string line = absl::StrCat(entry.first, "=", entry.second.text);
     if (log_.Mask(line) == line) return false;
+    const std::string output = MayQuoteName(log_, entry.first, entry.second.text)
+                                   ? "the output " + entry.first
+                                   : "an output";
     if (entry.second.is_read) {
-      log_.WriteNote(absl::StrCat("the output ", entry.first,
-                                  " holds a secret, so only this job's steps can read it"));
+      log_.WriteNote(output + " holds a secret, so only this job's steps can read it");
     } else {
       status.Update(absl::InvalidArgumentError(
-          absl::StrCat("the output ", log_.Mask(entry.first),
-                       " holds a secret, but a job's values are stored and shown as they are")));
+          output + " holds a secret, but a job's values are stored and shown as they are"));
     }
     return true;
   });
@@ -227,10 +242,11 @@ absl::Status StepContext::TakeVariables() {
                    ReadJobFile(job_.folder.passed_env(), kEnvVariable, kMaxStepVariables));
   ASSIGN_OR_RETURN(Values variables, ParseSecretValues(text, kEnvVariable));
   for (const auto& [name, value] : variables) {
-    if (absl::StartsWith(name, "BUILDML_")) {
-      return absl::InvalidArgumentError(absl::StrCat("$", kEnvVariable, " sets ", name,
-                                                     ", but buildml sets the BUILDML_ variables"));
-    }
+    absl::Status checked = CheckPassedVariable(name, value);
+    if (checked.ok()) continue;
+    if (MayQuoteName(log_, name, value)) return checked;
+    return absl::InvalidArgumentError(
+        absl::StrCat("a line of $", kEnvVariable, " has a secret where a variable's name belongs"));
   }
   variables.insert(passed_.values.begin(), passed_.values.end());
   RETURN_IF_ERROR(Annotate(CheckAllVariables(variables), absl::StrCat("$", kEnvVariable)));
