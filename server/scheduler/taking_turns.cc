@@ -136,6 +136,7 @@ bool Runs::RestoreTurn(const Run& run, int index) {
 
 void Runs::ReviewLine(const Turns::Key& key, absl::Time now) {
   bool reasons_are_stale = false;
+  std::set<std::pair<RunId, std::string>> reviewed_groups;
   for (JobRef next = {}; true; ++next.index) {
     // The line is looked up afresh, since a job that leaves it can be its last.
     const std::set<JobRef>& waiting = turns_.Find(key).waiting;
@@ -150,10 +151,14 @@ void Runs::ReviewLine(const Turns::Key& key, absl::Time now) {
       if (!reasons_are_stale) return;
     }
     if (run.WaitsForGroup(next.index)) {
+      // Reviewing a group that is ready covers all its jobs.
+      const std::pair group(next.run, run.job(next.index).release_group());
+      if (reviewed_groups.contains(group)) continue;
       // The job comes back into the line if its release group is still ready.
       turns_.Leave(run, next.index);
       Open(next.run).WaitForGroup(next.index);
       ReviewReleaseGroup(run, run.ReleaseGroupOf(next.index), now);
+      if (turns_.Find(key).waiting.contains(next)) reviewed_groups.insert(group);
     } else if (TakeTurns(run, {next.index})) {
       // The job is prepared again, since its key may have a result by now.
       run.SetState(next.index, v1::JOB_STATE_PREPARING, "");
