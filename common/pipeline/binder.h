@@ -71,20 +71,26 @@ class Binder {
     bool cancelled = false;
     // A job that makes success() false, as in "build, which failed". Empty if there is none.
     std::string obstacle;
+    // A job that was rejected, or a gate that was due to ask and was not approved. Empty if there
+    // is none.
+    std::string unapproved;
   };
 
   // Null after an error.
   const Ancestry* AncestryOf(const Instance& instance);
   // The value of success(), failure() or cancelled() in the `if` of `instance`.
   Value StatusOf(const Instance& instance, Operation function);
+  // Whether the instance's `if` would be true, or might be, had every job before it succeeded.
+  bool HoldsAfterSuccess(const Instance& instance) const;
   // Whether `level`, the cell being bound or one of its callers, has no status function and a need
   // that is not met. The scheduler judges that for every other cell, but not where another level
-  // has a status function.
+  // has a status function. Also true where only a skip makes its success() false, so that writing
+  // success() out changes nothing about whether a release counts as left out on purpose.
   bool IsHeldBack(const Instance& level);
   // Whether the cell being bound comes after one that failed or was cancelled.
   bool FollowsFault();
   // Whether the cell being bound publishes or mirrors after such a fault, although no `if` of it
-  // asks for that by calling failure().
+  // asks for that by calling failure(), or after an approval that was not given.
   bool IsReleaseWithheld();
   Value ConditionOf(const Instance& instance);
 

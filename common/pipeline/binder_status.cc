@@ -38,6 +38,14 @@ const Binder::Ancestry* Binder::AncestryOf(const Instance& instance) {
   while (!unseen.empty()) {
     const auto [next, forgiven] = unseen.back();
     unseen.pop_back();
+    // A placeholder also comes after the matrix that its `from` names, which it need not need.
+    if (const Instance* leader = next->leader;
+        leader != nullptr && leader->call == next->call && seen.emplace(leader, true).second) {
+      const Upstream* upstream = UpstreamOf(leader->first_cell);
+      if (upstream == nullptr) return nullptr;
+      ancestry.Add(leader->name.text(), *upstream, /*may_skip=*/true);
+      unseen.emplace_back(leader, true);
+    }
     for (size_t i = 0; i < next->needs.size(); ++i) {
       const Need& need = next->job->needs[i];
       for (const Instance* before : next->needs[i]) {
@@ -48,7 +56,13 @@ const Binder::Ancestry* Binder::AncestryOf(const Instance& instance) {
         for (int cell = before->first_cell; cell < before->end_cell; ++cell) {
           const Upstream* upstream = UpstreamOf(cell);
           if (upstream == nullptr) return nullptr;
-          ancestry.Add(before->name.text(), *upstream, forgiven || IsOptional(need, *before, cell));
+          const bool may_skip = forgiven || IsOptional(need, *before, cell);
+          ancestry.Add(before->name.text(), *upstream, may_skip);
+          if (upstream->rejected ||
+              (before->job->is_gate && upstream->result != "success" &&
+               (upstream->result != "skipped" || (!may_skip && HoldsAfterSuccess(*before))))) {
+            ancestry.unapproved = before->name.text();
+          }
           ran_plainly &= upstream->result == "success" || upstream->result == "failure";
         }
         if (!ran_plainly) unseen.push_back(visit);
@@ -80,14 +94,26 @@ Value Binder::StatusOf(const Instance& instance, Operation function) {
   return Value::Bool(ancestry->obstacle.empty() && !bindings_->run_cancelled);
 }
 
+bool Binder::HoldsAfterSuccess(const Instance& instance) const {
+  // The condition may read values that a skipped job never wrote.
+  Diagnostics ignored;
+  Binder binder(submission_, bindings_, ignored);
+  Scope scope = binder.LateScope(*instance.call, &instance);
+  scope.status = [](Operation function) { return Value::Bool(function == Operation::kSuccess); };
+  return Evaluate(instance.job->condition, scope, ignored).truthy();
+}
+
 bool Binder::IsHeldBack(const Instance& level) {
-  if (bindings_ == nullptr || bound_ == nullptr || !bound_->checks_status ||
-      ChecksStatus(level.job->condition)) {
-    return false;
-  }
+  if (bindings_ == nullptr || bound_ == nullptr || !bound_->checks_status) return false;
+  const bool checks_status = ChecksStatus(level.job->condition);
+  if (checks_status && !Calls(level.job->condition, Operation::kSuccess)) return false;
   const Ancestry* ancestry = AncestryOf(level);
   if (ancestry == nullptr) return true;
   if (ancestry->obstacle.empty()) return false;
+  if (checks_status && (ancestry->failed || ancestry->cancelled || bindings_->run_cancelled ||
+                        ConditionOf(level).truthy() || !HoldsAfterSuccess(level))) {
+    return false;
+  }
   diagnostics_.Abort(SkippedBecause("it comes after " + ancestry->obstacle));
   return true;
 }
@@ -111,6 +137,11 @@ bool Binder::IsReleaseWithheld() {
   for (const Instance* level = bound_; level != nullptr; level = level->call->caller) {
     const Ancestry* ancestry = AncestryOf(*level);
     if (ancestry == nullptr) return true;
+    if (!ancestry->unapproved.empty()) {
+      diagnostics_.Abort(SkippedBecause(
+          absl::StrCat("it comes after ", ancestry->unapproved, ", which was not approved")));
+      return true;
+    }
     const bool is_asked_for = ancestry->failed && Calls(level->job->condition, Operation::kFailure);
     if ((ancestry->failed || ancestry->cancelled) && !is_asked_for) obstacle = ancestry->obstacle;
   }

@@ -118,6 +118,7 @@ struct Upstream {
   // The images that the cell made, as "host/name@sha256:…", by name.
   std::map<std::string, std::string> images;
   bool allowed_failure = false;  // It failed under `allow_failure`.
+  bool rejected = false;         // It failed for want of an approval.
 };
 
 // An error from Bind that means that the cell is skipped, for the reason in its message.

@@ -33,8 +33,10 @@ std::vector<int> Run::AwaitedBy(int index) const {
   while (!unseen.empty()) {
     const int next = unseen.back();
     unseen.pop_back();
-    for (const int need : JobsBefore(next)) {
-      if (next == index && std::ranges::count(jobs_[index].later_needs, need) > 0) continue;
+    std::vector<int> before = JobsBefore(next);
+    // A placeholder does not wait for its own later needs, which come last.
+    if (next == index) before.resize(job(index).needs_size());
+    for (const int need : before) {
       if (!HasEnded(state(need))) {
         awaited.insert(need);
       } else if (IsDecidedLast(index) && !IsOver(need) && seen.insert(need).second) {
@@ -61,8 +63,7 @@ bool Run::IsFault(int index) const {
     case v1::JOB_STATE_FAILED:
       return !Passed(job(index).job());
     case v1::JOB_STATE_SKIPPED:
-      return (!job(index).release_group().empty() || job(index).mirrors()) &&
-             !jobs_[index].left_out;
+      return IsRelease(job(index)) && !jobs_[index].left_out;
     default:
       return state(index) == v1::JOB_STATE_CANCELLED;
   }
@@ -74,7 +75,14 @@ bool Run::IsHarmlessSkip(int index) const {
 
 bool Run::HoldsBack(int need, int index) const {
   if (!job(index).checks_status()) return !IsMet(need, index);
-  // The planner evaluates the `if`. But no `if` publishes what is left of a build that broke.
+  // The planner evaluates the `if`, and withholds a release after a failure. It cannot tell that
+  // from a skip where the failure was before another job of a release group.
+  const std::optional<int> fault = jobs_[index].fault_before;
+  if (IsRelease(job(index)) && fault && state(*fault) == v1::JOB_STATE_SKIPPED &&
+      (*fault == need || jobs_[need].fault_before == fault)) {
+    return true;
+  }
+  // No `if` publishes what is left of a build that broke.
   return !job(index).release_group().empty() && state(need) != v1::JOB_STATE_SUCCEEDED &&
          !IsHarmlessSkip(need);
 }
@@ -96,12 +104,19 @@ void Run::CountOpenNeeds(int index) {
 
 void Run::OnNeedsOver(int index) {
   Job& own = jobs_[index];
+  const auto is_skipped = [this](int fault) { return state(fault) == v1::JOB_STATE_SKIPPED; };
+  // A release that was skipped is kept only until a job that failed or was cancelled is found.
+  const auto note = [&](int fault) {
+    if (!own.fault_before || (is_skipped(*own.fault_before) && !is_skipped(fault))) {
+      own.fault_before = fault;
+    }
+  };
   for (const int need : JobsBefore(index)) {
     const Job& before = jobs_[need];
-    if (!own.fault_before) own.fault_before = before.fault_before;
-    if (!own.fault_before && IsFault(need)) own.fault_before = need;
+    if (before.fault_before) note(*before.fault_before);
+    if (IsFault(need)) note(need);
     if (own.skip_before || IsOptional(need, index)) continue;
-    own.skip_before = state(need) == v1::JOB_STATE_SKIPPED ? need : before.skip_before;
+    own.skip_before = is_skipped(need) ? need : before.skip_before;
   }
   if (IsDecidedLast(index) && state(index) == v1::JOB_STATE_WAITING) due_.insert(index);
 }

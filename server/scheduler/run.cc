@@ -13,13 +13,10 @@
 #include "server/scheduler/turns.h"
 
 namespace buildml::server {
-namespace {
 
 bool IsRelease(const records::JobRecord& job) {
   return !job.release_group().empty() || job.mirrors();
 }
-
-}  // namespace
 
 bool Passed(const v1::Job& job) {
   // `allow_failure` keeps a rejection from failing the run, but must not let the run get past it.
@@ -279,6 +276,13 @@ std::set<int> Run::ResetClosure(const std::vector<int>& chosen,
     }
     for (const int need : job(*index).needs()) {
       if (HasEnded(state(need)) && !IsMet(need, *index)) reset.insert(need);
+    }
+  }
+  // The cancel may be all that made the `if` of a job that it spared false. After a fault, the
+  // retry of that fault resets the job.
+  for (int index = 0; index < size() && !record_.cancel_reason().empty(); ++index) {
+    if (job(index).outlives_cancel() && job(index).skipped_by_if() && !jobs_[index].fault_before) {
+      reset.insert(index);
     }
   }
   std::vector<int> unseen(reset.begin(), reset.end());

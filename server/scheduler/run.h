@@ -15,6 +15,9 @@
 
 namespace buildml::server {
 
+// Whether the job publishes or mirrors.
+bool IsRelease(const records::JobRecord& job);
+
 // Whether the jobs that need this one may run.
 bool Passed(const v1::Job& job);
 

@@ -38,6 +38,19 @@ def test_a_failure_is_reported_every_time_and_nothing_is_published(agent, ctl, p
     assert "it comes after build[n=2], which failed" in ctl("why", run.id, "after").text
 
 
+def test_success_written_out_publishes_no_part_of_a_release(agent, ctl, project):
+    file = project.pipeline("""
+        jobs:
+          build:
+            matrix: {n: [1, 2]}
+            if: matrix.n == 1
+            run: "true"
+          release: {needs: build, if: success(), publish: {index: nightly}}
+        """)
+    run = ctl.run(file, status=1)
+    assert run["reason"].startswith("release published nothing: it comes after build[n=2]")
+
+
 def test_a_cancelled_run_cleans_up_until_it_is_cancelled_again(agent, ctl, project, gate):
     file = project.pipeline(f"""
         jobs:

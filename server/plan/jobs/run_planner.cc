@@ -168,6 +168,14 @@ absl::StatusOr<Prepared::Answer> ReleaseOnlyAnswer(const PlanDeps& deps, const v
   return Prepared::ReleaseOnly{std::move(release), std::move(approval)};
 }
 
+// Whether a job may be prepared again after `answer`, once it has an agent, an approval or a turn.
+bool MayBeAskedAgain(const pipeline::Cell& cell, const Prepared::Answer& answer) {
+  return std::holds_alternative<Prepared::AwaitsAgent>(answer) ||
+         ApprovalRequestOf(answer) != nullptr ||
+         (!std::holds_alternative<Prepared::Skipped>(answer) &&
+          (cell.max_parallel > 0 || cell.concurrency));
+}
+
 }  // namespace
 
 RunPlanner::RunPlanner(const PlanDeps& deps, const v1::Run& run, records::RunPlan plan,
@@ -196,7 +204,7 @@ RunPlanner::RunPlanner(const PlanDeps& deps, const v1::Run& run, records::RunPla
 
 Prepared::Answer RunPlanner::Prepare(const v1::Run& run, int job, const Upstream& upstream) {
   absl::StatusOr<Prepared::Answer> answer = Build(run, job, upstream);
-  answered_[job] = !answer.ok() || !std::holds_alternative<Prepared::AwaitsAgent>(*answer);
+  answered_[job] = !answer.ok() || !MayBeAskedAgain(graph_.cells()[cell_of_job_[job]], *answer);
   if (pipeline::IsSkip(answer.status())) {
     return Prepared::Skipped{std::string(answer.status().message())};
   }
@@ -269,6 +277,7 @@ pipeline::Bindings RunPlanner::BindingsOf(const v1::Run& run, const Upstream& up
                                  {ended->values().begin(), ended->values().end()},
                                  {ended->images().begin(), ended->images().end()}};
     result.allowed_failure = ended->state() == v1::JOB_STATE_FAILED && Passed(*ended);
+    result.rejected = ended->failure() == v1::FAILURE_KIND_REJECTED;
     if (ended->publications_size() > 0) {
       result.values["destination"] = ended->publications(0).destination();
     }

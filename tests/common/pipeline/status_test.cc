@@ -47,6 +47,7 @@ TEST_CASE("the status functions see every job before a job, and a result sums up
       fixture.ended = {{"base", {test.results[0]}},
                        {"build[n=1]", {test.results[1]}},
                        {"build[n=2]", {test.results[2]}}};
+      if (condition == "success()" && test.results[2] == "skipped" && test.holds.empty()) continue;
       const std::optional<Job> job = Ok(fixture.Bind("last"));
       CHECK(job.has_value() == (condition == "always()" || condition == test.holds));
       if (!job) continue;
@@ -54,6 +55,35 @@ TEST_CASE("the status functions see every job before a job, and a result sums up
       CHECK_FALSE(job->cache);
     }
   }
+}
+
+TEST_CASE("a skip holds back a job with success() as it does one without") {
+  const auto bind = [](const std::string& condition) {
+    Fixture fixture = After(condition);
+    fixture.ended = {
+        {"base", {"success"}}, {"build[n=1]", {"success"}}, {"build[n=2]", {"skipped"}}};
+    return fixture.Bind("last");
+  };
+  for (const char* condition : {"success()", "success() || failure()"}) {
+    CHECK(bind(condition).status() ==
+          SkippedBecause("it comes after build[n=2], which was skipped"));
+  }
+  CHECK_FALSE(Ok(bind("success() && needs.build.outputs.go")).has_value());
+  CHECK(Ok(bind("success() || needs.build.result == 'success'")).has_value());
+}
+
+TEST_CASE("failure() sees a matrix that could not be computed, through matrix.from") {
+  Fixture fixture(R"(jobs:
+  pick: {run: x}
+  build: {needs: pick, matrix: {n: '${{ fromJSON(needs.pick.outputs.n) }}'}, run: x}
+  docs: {matrix: {from: build}, run: x}
+  alert: {needs: docs, if: failure(), run: x})");
+  fixture.ended = {{"pick", {"success"}}, {"build", {"failure"}}, {"docs", {"skipped"}}};
+  CHECK(Ok(fixture.Bind("alert")).has_value());
+  fixture.ended["build"] = {"skipped"};
+  CHECK_FALSE(Ok(fixture.Bind("alert")).has_value());
+  fixture.ended["pick"] = {"failure"};
+  CHECK(Ok(fixture.Bind("alert")).has_value());
 }
 
 TEST_CASE("a failure under allow_failure counts as success") {
@@ -157,6 +187,24 @@ TEST_CASE("only failure() releases after a failure, whatever ran in between") {
   CHECK(IsSkip(bind("always()", "failure").status()));
   CHECK(IsSkip(bind("!cancelled()", "failure").status()));
   CHECK(IsSkip(bind("!failure()", "cancelled").status()));
+}
+
+TEST_CASE("no status function releases past an approval that was not given") {
+  const std::string release = GENERATE("publish: {index: n}", "mirror: {from: a:1, to: b:1}");
+  const auto bind = [&release](const std::string& keys, const Upstream& asked,
+                               const std::string& need = "ask") {
+    Fixture fixture(absl::StrCat("jobs: {ask: {approval: true", keys, "}, out: {needs: ", need,
+                                 ", if: 'always() || failure()', ", release, "}}"));
+    fixture.ended = {{"ask", asked}};
+    return fixture.Bind("out");
+  };
+  const absl::Status withheld = SkippedBecause("it comes after ask, which was not approved");
+  CHECK(bind(", run: x", {.result = "failure", .rejected = true}).status() == withheld);
+  CHECK(bind("", {"skipped"}).status() == withheld);
+  CHECK(bind("", {"failure"}).status() == withheld);
+  CHECK(Ok(bind("", {"success"})).has_value());
+  CHECK(Ok(bind(", if: false", {"skipped"})).has_value());
+  CHECK(Ok(bind("", {"skipped"}, "{job: ask, optional: true}")).has_value());
 }
 
 TEST_CASE("an output is optional unless it is also listed as required") {

@@ -69,6 +69,43 @@ TEST_CASE_METHOD(Rig, "A run is not green if only jobs that outlive a cancel wer
   CHECK(State(run) == "cancelled");
 }
 
+TEST_CASE_METHOD(Rig, "A retry judges again an `if` that was false in the cancelled run") {
+  AddHost("h", {.cpus = 4});
+  const RunId run =
+      Submit({{.name = "build"},
+              {.name = "docs"},
+              {.name = "first", .always = true},
+              {.name = "test", .needs = {"first"}, .answer = Prepared::Skipped{}, .always = true}});
+  Finish("build");
+  Cancel(run);
+  Finish("docs", v1::FAILURE_KIND_CANCELLED);
+  Finish("first");
+  CHECK(States(run) == "succeeded cancelled succeeded skipped");
+  slow_evaluation = true;
+  Ok(Retry(run));
+  CHECK(States(run) == "succeeded preparing succeeded preparing");
+}
+
+TEST_CASE_METHOD(Rig, "always() releases nothing after a release that its group held back") {
+  AddHost("h", {.cpus = 4});
+  const RunId run =
+      Submit({{.name = "a"},
+              {.name = "b"},
+              {.name = "pa", .needs = {"a"}, .release_group = "n"},
+              {.name = "pb", .needs = {"b"}, .release_group = "n"},
+              {.name = "notes", .needs = {"pa"}, .always = true},
+              {.name = "site", .needs = {"notes"}, .release_group = "s", .always = true},
+              {.name = "logs", .needs = {"pa", "pb"}, .always = true},
+              {.name = "keep", .needs = {"logs"}, .release_group = "k", .always = true}});
+  Finish("a");
+  Finish("b", v1::FAILURE_KIND_SCRIPT);
+  Finish("notes");
+  Finish("logs");
+  // The planner sees the failure before `keep`, so that is left to its `if`.
+  CHECK(States(run) == "succeeded failed skipped skipped succeeded skipped succeeded running");
+  CHECK(JobOf(run, "site").reason() == "it comes after pa, which was skipped");
+}
+
 TEST_CASE_METHOD(Rig, "A superseded run cleans up, and one that never started does not") {
   AddHost("h", {.cpus = 4});
   const std::vector<JobDef> jobs = {{.name = "build"},
