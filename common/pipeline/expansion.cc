@@ -367,7 +367,8 @@ class Expander {
          .needs = std::move(own.needs),
          .fail_fast = own.fail_fast_group.has_value(),
          .allow_failure = own.allow_failure,
-         .has_script = !instance.job->script.is_null() || !instance.job->steps.empty()});
+         .has_script = !instance.job->script.is_null() || !instance.job->steps.empty(),
+         .is_gate = !instance.placeholder && (instance.job->is_gate || instance.job->is_call())});
     out_.cell_instances.push_back(&instance);
     AddFlowToCell(instance, own);
     out_.cells.back().unpaired = instance.unpaired;

@@ -75,6 +75,8 @@ struct Cell {
   bool fail_fast = false;
   bool allow_failure = false;
   bool has_script = false;
+  // It does nothing but ask for approval.
+  bool is_gate = false;
   // Those of `needs` whose being skipped does not skip it.
   std::vector<int> optional_needs;
   // Whether its `if`, or a caller's, calls a status function. Such a cell is bound once all the

@@ -33,6 +33,14 @@ std::shared_ptr<const records::ExecutionPlan> WithoutBuildCache(
   return copy;
 }
 
+// Whether a failure of the job would let the jobs after it pass an approval that it has not got.
+bool FailureSkipsApproval(const records::JobRecord& record) {
+  const v1::Job& job = record.job();
+  return job.allow_failure() && !record.approval_subject().empty() &&
+         job.approval().state() != v1::APPROVAL_STATE_APPROVED && job.execution_id() == 0 &&
+         !record.has_release();
+}
+
 // Whether `other` is another job of the call that `failed` is in, and is there to deal with
 // failures. The call's `fail_fast` leaves such a job to its `if`.
 bool HandlesFailureOf(const records::JobRecord& other, const records::JobRecord& failed) {
@@ -400,7 +408,8 @@ void Runs::Succeed(JobRef job, absl::Time now) {
 void Runs::Fail(JobRef job, const v1::Outcome& outcome, absl::Time now) {
   Run& run = Open(job.run);
   const records::JobRecord& record = run.job(job.index);
-  run.EditJob(job.index).mutable_job()->set_failure(outcome.failure());
+  run.EditJob(job.index).mutable_job()->set_failure(
+      FailureSkipsApproval(record) ? v1::FAILURE_KIND_REJECTED : outcome.failure());
   run.EndJob(job.index, v1::JOB_STATE_FAILED, outcome.message(), now);
   if (!record.fail_fast() || record.job().allow_failure()) return;
   const std::string reason = absl::StrCat(record.job().name(), " failed, and fail_fast is set");

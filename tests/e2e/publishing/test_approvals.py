@@ -80,6 +80,21 @@ def test_a_gate_and_a_call_wait_for_the_people_named(fleet, agent, ctl, project)
     assert internals(ctl, "get", run, "build")[0]["approvals"][0]["comment"] == "again"
 
 
+def test_allow_failure_lets_nothing_past_a_gate_that_could_not_ask(agent, ctl, project):
+    file = project.pipeline("""
+        jobs:
+          pick: {run: 'true'}
+          gate:
+            needs: [pick]
+            approval: {by: "${{ needs.pick.outputs.who }}"}
+            allow_failure: true
+          deploy: {needs: [gate], run: 'true'}
+    """)
+    run = ctl.run(file)
+    assert run.states == {"pick": "succeeded", "gate": "failed", "deploy": "skipped"}
+    assert "names nobody" in run.job("gate")["reason"]
+
+
 def test_computed_calls_ask_for_the_secrets_of_their_steps(make_fleet, project):
     fleet = make_fleet({"approvals": [{"secrets": ["SIGN*"]}]})
     fleet.add_agent()
