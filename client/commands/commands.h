@@ -91,6 +91,7 @@ using CommandGroup = void(const Command& root, Options& options);
 
 CommandGroup AddDevCommand;
 CommandGroup AddInitCommand;
+CommandGroup AddImportCommand;
 CommandGroup AddLoginCommands;
 CommandGroup AddSubmitCommands;
 CommandGroup AddRunCommands;
@@ -114,6 +115,7 @@ CommandGroup AddNotificationCommands;
 inline constexpr CommandGroup* kCommandGroups[] = {
     AddDevCommand,            //
     AddInitCommand,           //
+    AddImportCommand,         //
     AddLoginCommands,         //
     AddSubmitCommands,        //
     AddRunCommands,           //

@@ -136,8 +136,8 @@ class Refusal : public YAML::Exception {
 
 class TreeBuilder : public YAML::EventHandler {
  public:
-  TreeBuilder(const Source& source, Bytes limit, Diagnostics& diagnostics)
-      : source_(source), limit_(limit), diagnostics_(diagnostics) {}
+  TreeBuilder(const Source& source, Bytes limit, Expressions expressions, Diagnostics& diagnostics)
+      : source_(source), limit_(limit), expressions_(expressions), diagnostics_(diagnostics) {}
 
   const std::optional<Value>& root() const { return root_; }
 
@@ -241,7 +241,7 @@ class TreeBuilder : public YAML::EventHandler {
       diagnostics_.Add(at, why);
       return Value::Unknown();
     }
-    if (absl::StrContains(text, kExpressionStart)) {
+    if (expressions_ == Expressions::kParse && absl::StrContains(text, kExpressionStart)) {
       return ParseTemplate(text, at, source_.StartsFrom(at), diagnostics_);
     }
     if (plain && (absl::EqualsIgnoreCase(text, "true") || absl::EqualsIgnoreCase(text, "false"))) {
@@ -300,6 +300,7 @@ class TreeBuilder : public YAML::EventHandler {
 
   const Source& source_;
   Bytes limit_;
+  Expressions expressions_;
   Diagnostics& diagnostics_;
   std::vector<Collection> open_;
   std::map<YAML::anchor_t, Value> anchors_;
@@ -333,7 +334,7 @@ std::string ExplainSyntaxError(const std::string& message, absl::string_view lin
 }  // namespace
 
 Value ReadYaml(absl::string_view text, const std::string* file, Bytes limit,
-               Diagnostics& diagnostics) {
+               Diagnostics& diagnostics, Expressions expressions) {
   if (const Bytes size(static_cast<int64_t>(text.size())); size > limit) {
     diagnostics.Add({file}, absl::StrCat("the file is ", FormatBytes(size), ", over the limit of ",
                                          FormatBytes(limit)));
@@ -342,7 +343,7 @@ Value ReadYaml(absl::string_view text, const std::string* file, Bytes limit,
   const Source source(text, file);
   if (!source.CheckEncoding(diagnostics)) return Value::Unknown();
   std::istringstream stream(source.ForParser());
-  TreeBuilder builder(source, limit, diagnostics);
+  TreeBuilder builder(source, limit, expressions, diagnostics);
   try {
     YAML::Parser parser(stream);
     // The count is bounded, because after some stray characters the parser finds empty documents

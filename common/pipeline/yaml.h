@@ -12,10 +12,13 @@
 
 namespace buildml::pipeline {
 
+// What becomes of text with "${{ }}" in it. Other CI systems have expressions of their own.
+enum class Expressions { kParse, kKeepAsText };
+
 // The one document in `text`, with aliases and merge keys resolved and expressions parsed; unknown
 // if it cannot be read at all. `limit` applies with aliases expanded. The result points to `file`.
 Value ReadYaml(absl::string_view text, const std::string* file, Bytes limit,
-               Diagnostics& diagnostics);
+               Diagnostics& diagnostics, Expressions expressions = Expressions::kParse);
 
 }  // namespace buildml::pipeline
 

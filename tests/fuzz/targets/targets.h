@@ -26,6 +26,7 @@ std::vector<Target> CompileStoreTargets();
 Target BakeFileTarget();
 Target WebhookTarget();
 Target LfsPointerTarget();
+Target ImportTarget();
 
 inline std::vector<Target> AllTargets() {
   std::vector<Target> targets = WheelTargets();
@@ -36,6 +37,7 @@ inline std::vector<Target> AllTargets() {
   targets.push_back(BakeFileTarget());
   targets.push_back(WebhookTarget());
   targets.push_back(LfsPointerTarget());
+  targets.push_back(ImportTarget());
   return targets;
 }
 
