@@ -59,6 +59,15 @@ void JobLog::EndMaskCommand() {
   SaveMasks();
 }
 
+void JobLog::AddMask(absl::string_view text) {
+  constexpr size_t kShortestMask = 4;
+  const absl::MutexLock lock(&mutex_);
+  for (const absl::string_view line : absl::StrSplit(text, '\n')) {
+    if (line.size() >= kShortestMask) masker_.Announce(std::string(line));
+  }
+  SaveMasks();
+}
+
 void JobLog::WriteMasked(absl::string_view bytes) {
   SaveMasks();
   if (!file_.valid()) Open();

@@ -44,6 +44,8 @@ class JobLog {
   // Ends a script's last line if that is an "::add-mask::" command, so that the next script's first
   // line is not taken for more of its value.
   void EndMaskCommand();
+  // Masks each line of `text` from now on, unless it is too short to be a secret by itself.
+  void AddMask(absl::string_view text);
   // Appends "buildml: TEXT" on a line of its own, if the limit leaves room for it.
   void WriteNote(absl::string_view text);
   // Ends the last line, if the job has not.

@@ -245,7 +245,10 @@ void Masker::ReadValue(absl::string_view& bytes, std::string& shown) {
 
 void Masker::ObeyCommand() {
   in_command_ = false;
-  std::string value = std::exchange(value_, {});
+  Announce(std::exchange(value_, {}));
+}
+
+void Masker::Announce(std::string value) {
   Add(value);
   announced_.push_back(std::move(value));
 }

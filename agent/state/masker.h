@@ -99,6 +99,8 @@ class Masker {
   std::string Finish();
   // Obeys an "::add-mask::" command that has a value but no end of line yet.
   void EndCommand();
+  // Adds a value of one line, as an "::add-mask::" command does.
+  void Announce(std::string value);
   // The values that "::add-mask::" commands have added since the last call.
   std::vector<std::string> TakeAnnounced();
 

@@ -198,8 +198,15 @@ def test_steps_are_cached_and_keep_secrets_out_of_values(agent, ctl, project):
 @pytest.mark.host_jobs_only
 def test_no_way_of_writing_a_secret_gets_it_stored(agent, ctl, project):
     ctl("secret", "set", "TOKEN", stdin=b"9c2VjcmV0MTIz==")
+    ctl("secret", "set", "LOGIN", stdin=b'{"user": "robot", "password": "9c2VjcmV0"}')
     file = project.pipeline("""
         jobs:
+          part:
+            steps:
+              - env:
+                  PART: ${{ fromJSON(secrets.LOGIN).password }}
+                  CHOICE: ${{ secrets.LOGIN && 'present' || 'absent' }}
+                run: echo "$PART $CHOICE"
           as-name:
             steps:
               - env: &token {T: "${{ secrets.TOKEN }}"}
@@ -226,6 +233,7 @@ def test_no_way_of_writing_a_secret_gets_it_stored(agent, ctl, project):
         """)
     run = ctl.run(file, status=1)
     assert "9c2VjcmV0" not in str(run) + ctl.log(run.id, "as-name")
+    assert ctl.log(run.id, "part").splitlines()[-1] == "*** present"
     assert "has a secret where a variable's name belongs" in run.job("as-name")["reason"]
     assert "an output holds a secret" in ctl.log(run.id, "as-name")
     assert ctl.log(run.id, "unended").splitlines()[-2:] == ["next", "***"]

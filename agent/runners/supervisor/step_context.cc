@@ -67,7 +67,13 @@ class StepContext::Evaluation {
   absl::StatusOr<Value> Evaluate(const std::string& expression) {
     const Value value = Compute(expression);
     const absl::Status status = diagnostics_.ToStatus();
-    if (status.ok()) return value;
+    if (status.ok()) {
+      // The log does not know a part of a secret, such as a member that fromJSON() took from one.
+      if (value.origin() == kFromSecret && context_.log_.Mask(value.text()) == value.text()) {
+        context_.log_.AddMask(value.text());
+      }
+      return value;
+    }
     // A message may quote the start of a text, and a secret that is cut cannot be masked.
     if (read_secret_) return absl::InvalidArgumentError("an expression that reads a secret failed");
     // The message starts with a place in no file.
@@ -77,6 +83,9 @@ class StepContext::Evaluation {
   }
 
  private:
+  // The origin of a text that holds a secret. All else that is read here counts as the author's.
+  static constexpr pipeline::Origin kFromSecret = pipeline::Origin::kStep;
+
   Value Compute(const std::string& expression) {
     const pipeline::Scope scope = {
         .look_up = [this](const pipeline::Reference& reference,
@@ -102,8 +111,9 @@ class StepContext::Evaluation {
       text = TextUnder(context_.job_.assignment.secrets(), reference.path[0]);
     }
     if (!text) return {};
-    read_secret_ = read_secret_ || context_.log_.Mask(*text) != *text;
-    return Value::Text(*std::move(text));
+    const bool secret = context_.log_.Mask(*text) != *text;
+    read_secret_ = read_secret_ || secret;
+    return Value::Text(*std::move(text), secret ? kFromSecret : pipeline::Origin::kAuthor);
   }
 
   std::optional<std::string> OfStep(const std::vector<std::string>& path) const {
