@@ -30,9 +30,6 @@ absl::Duration ExpectedRunTime(const records::Profile& profile);
 // The reason of a placeholder that waits.
 inline constexpr char kAwaitsMatrix[] = "its cells are not known until a matrix has been computed";
 
-// The `approval_subject` of a gate that has yet to ask.
-inline constexpr char kGateHasNotAsked[] = "gate";
-
 // By job name, the grown placeholders of its optional needs that have no cell for it. The job goes
 // on needing those, since a matrix that is computed again may have one.
 using Unpaired = std::map<std::string, std::vector<std::string>>;

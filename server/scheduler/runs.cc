@@ -36,7 +36,7 @@ std::shared_ptr<const records::ExecutionPlan> WithoutBuildCache(
 // Whether a failure of the job would let the jobs after it pass an approval that it has not got.
 bool FailureSkipsApproval(const records::JobRecord& record) {
   const v1::Job& job = record.job();
-  return job.allow_failure() && !record.approval_subject().empty() &&
+  return job.allow_failure() && (record.gate() || !record.approval_subject().empty()) &&
          job.approval().state() != v1::APPROVAL_STATE_APPROVED && job.execution_id() == 0 &&
          !record.has_release();
 }

@@ -76,7 +76,7 @@ absl::StatusOr<std::vector<records::JobRecord>> MakeJobs(
     record.set_mirrors(mirrors[index]);
     for (const int need : cell.optional_needs) record.add_optional_needs(job_of_cell[need]);
     for (const int need : cell.later_needs) record.add_optional_needs(job_of_cell[need]);
-    if (cell.is_gate) record.set_approval_subject(kGateHasNotAsked);
+    record.set_gate(cell.is_gate);
     record.set_checks_status(cell.checks_status);
     record.set_outlives_cancel(cell.outlives_cancel);
     record.set_max_parallel(cell.max_parallel);

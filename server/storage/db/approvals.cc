@@ -8,7 +8,7 @@
 namespace buildml::server {
 
 absl::Status SaveApproval(Database& database, const ChangedJob& change) {
-  // Only a gate or a job that has ever asked has a subject, which a retry leaves in place.
+  // Only a job that has ever asked has a subject, which a retry leaves in place.
   if (change.record.approval_subject().empty()) return absl::OkStatus();
   const v1::Job& job = change.record.job();
   ASSIGN_OR_RETURN(const int64_t newest, database.Int("SELECT max(id) FROM executions"));
