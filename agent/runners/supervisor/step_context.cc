@@ -65,7 +65,7 @@ class StepContext::Evaluation {
       : context_(context), step_(step), status_(status) {}
 
   absl::StatusOr<Value> Evaluate(const std::string& expression) {
-    const Value value = Compute(expression);
+    Value value = Compute(expression);
     const absl::Status status = diagnostics_.ToStatus();
     if (status.ok()) {
       // The log does not know a part of a secret, such as a member that fromJSON() took from one.
