@@ -94,6 +94,7 @@ class BuildkiteTranslator {
     Location at;
     Order order;
     CommandJob command;
+    bool is_gate = false;
   };
 
   void ReportUnusedKeys(const Value& owner) {
@@ -210,6 +211,7 @@ class BuildkiteTranslator {
   size_t AddTodo(const Value& step, const Order& order, const Problems& problems) {
     Node& body = NewJob(step, order).command.body;
     Step todo = TodoStep(problems, translation_);
+    jobs_.back().is_gate = true;
     if (KindOf(step) != "group") todo.comment = translation_.ItemAt(step.at());
     Host().AddTo(body, PlainImage(translation_.request()), translation_);
     body.Set("steps", StepsNode({todo}, translation_));
@@ -237,6 +239,7 @@ class BuildkiteTranslator {
     } else {
       AddTodo(step, order, problems);
     }
+    jobs_.back().is_gate = kind != "trigger";
   }
 
   void ResolveKeys(Job& job) {
@@ -252,6 +255,7 @@ class BuildkiteTranslator {
     }
     Node& body = job.command.body;
     if (problems.empty() || !body.present()) return;
+    std::erase_if(body.children, [](const Node& key) { return key.key == "allow_failure"; });
     Node steps = StepsNode({TodoStep(problems, translation_)}, translation_);
     if (const Node* own = body.Find("steps")) {
       for (const Node& step : own->children) steps.Add(step);
@@ -282,10 +286,36 @@ class BuildkiteTranslator {
     return needs;
   }
 
+  // The blocks before a job, and the marks that stand for a block, a wait or a group.
+  std::set<size_t> GatesBefore(size_t index) const {
+    std::set<size_t> before;
+    for (std::vector<size_t> open = {index}; !open.empty();) {
+      const size_t later = open.back();
+      open.pop_back();
+      for (const size_t earlier : jobs_[later].order.jobs) {
+        if (before.insert(earlier).second) open.push_back(earlier);
+      }
+    }
+    std::erase_if(before, [this](size_t earlier) { return !jobs_[earlier].is_gate; });
+    return before;
+  }
+
   Node JobNode(size_t index) {
     Job& job = jobs_[index];
+    std::set<size_t> needed = NeedsOf(index);
+    Term despite = Bool(true);
+    if (job.order.despite_failure) {
+      // A step may run after a failure, but not past a block that nobody has opened.
+      despite = Not(Call("cancelled", {}));
+      for (const size_t gate : GatesBefore(index)) {
+        needed.insert(gate);
+        const Term result = Reference({"needs", jobs_[gate].name, "result"}, Term::kMayBeText);
+        despite = And(despite, AsCondition(Or(Compare("==", result, Text("success")),
+                                              Not(jobs_[gate].order.condition))));
+      }
+    }
     Node needs;
-    for (const size_t earlier : NeedsOf(index)) {
+    for (const size_t earlier : needed) {
       Job& other = jobs_[earlier];
       Node need;
       need.Set("job", Node::Scalar(other.name));
@@ -297,7 +327,6 @@ class BuildkiteTranslator {
       if (!other.order.condition.is_true()) need.Set("optional", Node::Word("true"));
       needs.Add(need.children.size() == 1 ? Node::Scalar(other.name) : need);
     }
-    const Term despite = job.order.despite_failure ? Not(Call("cancelled", {})) : Bool(true);
     Node node{.comment = job.label == job.name ? "" : job.label};
     node.Set("needs", std::move(needs))
         .Set("if", Node::Condition(And(despite, job.order.condition)));

@@ -70,6 +70,8 @@ class CommandTranslator {
     ReadPlugins();
     AddCommands();
     AddArtifacts();
+    if (sends_)
+      body.Set("approval", Node::Of(ApprovalToSend(Bool(true), step_.at(), translation_)));
     body.Set("concurrency", Concurrency());
     if (const Term minutes = Read(Get(step_, "timeout_in_minutes")); !minutes.is_false()) {
       body.Set("timeout", Node::Of(Concat({minutes, Text("m")})));
@@ -376,6 +378,7 @@ class CommandTranslator {
     for (const auto& [written, command] : commands) {
       const std::string sketch = Sketch(command, "$_");
       needs_.Scan(sketch, ".", translation_);
+      sends_ = sends_ || needs_.sends || needs_.file_sends;
       ReportObstacles(needs_, written, translation_, problems_);
       parts.push_back(command);
       if (!sketch.ends_with('\n')) parts.push_back(Text("\n"));
@@ -424,6 +427,7 @@ class CommandTranslator {
   Value docker_command_;
   std::vector<Value> artifact_paths_;
   ScriptNeeds needs_;
+  bool sends_ = false;
   std::vector<Step> steps_;
 };
 

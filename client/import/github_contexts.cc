@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "client/import/github_equality.h"
 #include "client/import/term_parser.h"
 #include "common/base/text.h"
 
@@ -134,6 +135,8 @@ class ExpressionTranslator {
       if (decides) return operands[0];
     }
     if (const std::optional<Term> known = TestOfPlatform(source, operands)) return *known;
+    if (const std::optional<Term> equal = TestOfEquality(source, operands)) return Measured(*equal);
+    NoteCapitals(source, operands);
     if (source.is(Term::Kind::kCall)) return Measured(CallOf(source.text, std::move(operands)));
     return Rebuild(source, std::move(operands));
   }
@@ -157,9 +160,41 @@ class ExpressionTranslator {
     return {};
   }
 
+  std::optional<Term> TestOfEquality(const Term& source, const std::vector<Term>& operands) {
+    if (!source.is(Term::Kind::kOperator) || !IsAmong(source.text, "== !=") ||
+        operands[0].is_literal() == operands[1].is_literal()) {
+      return std::nullopt;
+    }
+    const size_t literal = operands[0].is_literal() ? 0 : 1;
+    const std::optional<Equality> equality =
+        GitHubEquality(operands[1 - literal], operands[literal]);
+    if (!equality) return std::nullopt;
+    if (equality->mixes_types) {
+      translation_.Note(scalar_.at(), absl::StrCat(ToExpression(source),
+                                                   " compares a boolean with text; as on GitHub, "
+                                                   "true does not equal 'true'"));
+    }
+    return source.text == "==" ? equality->holds : Not(equality->holds);
+  }
+
+  void NoteCapitals(const Term& source, const std::vector<Term>& operands) {
+    const bool compares = operands.size() == 2 && IsAmong(absl::AsciiStrToLower(source.text),
+                                                          "== != contains startswith endswith");
+    if (compares && !IsTrusted(operands[0])) NoteCapitals(operands[1]);
+    if (compares && !IsTrusted(operands[1])) NoteCapitals(operands[0]);
+  }
+
+  void NoteCapitals(const Term& literal) {
+    if (!literal.is(Term::Kind::kText) || std::ranges::none_of(literal.text, absl::ascii_isupper)) {
+      return;
+    }
+    translation_.Note(translation_.Find(scalar_, literal.text),
+                      absl::StrCat("the comparison with ", Quote(literal.text),
+                                   " heeds case, which GitHub's does not"));
+  }
+
   // A test of whether the runner's label names Windows or macOS has its answer, since the first
-  // step
-  // fails for such a label.
+  // step fails for such a label.
   std::optional<Term> TestOfPlatform(const Term& source, const std::vector<Term>& operands) const {
     const bool tests = operands.size() == 2 && operands[1].is(Term::Kind::kText) &&
                        IsAmong(absl::AsciiStrToLower(source.text), "== != contains startswith");
@@ -181,13 +216,17 @@ class ExpressionTranslator {
     const std::string name = absl::StrJoin(source.operands[0].path, ".");
     std::string text = source.operands[1].text;
     if (name == "github.ref_name" && !text.ends_with("/merge")) {
+      NoteCapitals(source.operands[1]);
       return Compare(source.text, Or(GitName("branch"), GitName("tag")), Text(text));
     }
     if (name != "github.event_name") return std::nullopt;
     absl::AsciiStrToLower(&text);
     if (text == "workflow_dispatch") text = "manual";
     if (text == "repository_dispatch") text = "external";
-    if (text == "create") text = "push";
+    if (text == "create") {
+      const Term creates = And(Compare("==", EventName(), Text("push")), AsBool(GitName("tag")));
+      return source.text == "==" ? creates : Not(creates);
+    }
     return Compare(source.text, EventName(), Text(text));
   }
 
@@ -216,13 +255,20 @@ class ExpressionTranslator {
     }
     if (context == "needs" || context == "jobs") return Need(path, name);
     if (context == "inputs") return Input(path, 1, name);
-    if (absl::StartsWith(name, "github.event.inputs")) return Input(path, 3, name);
+    if (absl::StartsWith(name, "github.event.inputs")) {
+      // Here every input is text, whatever its type.
+      const Term input = Substitute(Input(path, 3, name), [](Term reference) {
+        reference.is_number = false;
+        return std::optional(std::move(reference));
+      });
+      return path.size() == 4 ? AsStored(input) : input;
+    }
     if (absl::StartsWith(name, "github.event.client_payload.") && path.size() == 4) {
-      return Reference({"event", "values", path[3]}, kTextOrNull);
+      return Reference({"event", "values", path[3]}, kTextOrNull | Term::kMayBeBool);
     }
     if (path.size() == 2 && context == "env") {
       const Term* own = contexts_.step_env.Find(VariableName(path[1]));
-      return own != nullptr ? *own : Variable(VariableName(path[1]));
+      return own != nullptr ? AsStored(*own) : Variable(VariableName(path[1]));
     }
     if (path.size() == 2 && context == "secrets") {
       const auto passed = contexts_.workflow->secrets.find(lower[1]);
@@ -273,6 +319,9 @@ class ExpressionTranslator {
     if (name == "github.event_name") {
       return Choose(Compare("==", EventName(), Text("manual")), Text("workflow_dispatch"),
                     EventName());
+    }
+    if (name == "github.event.merge_group.head_ref") {
+      return Choose(Compare("==", EventName(), Text("merge_group")), GitName("ref"), Term());
     }
     if (name == "github.ref_type") return Choose(GitName("tag"), Text("tag"), Text("branch"));
     if (name == "github.ref_name") {

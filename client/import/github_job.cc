@@ -21,6 +21,7 @@ constexpr char kSharedJobKeys[] = "name needs if strategy concurrency permission
 constexpr char kOwnJobKeys[] =
     " runs-on container environment env defaults steps outputs timeout-minutes continue-on-error";
 constexpr char kCallJobKeys[] = " uses with secrets";
+constexpr char kTodoId[] = "_todo";
 
 // The labels that `terms` come to, or nullopt if one is not known.
 std::optional<std::vector<std::string>> KnownLabels(const std::vector<Term>& terms) {
@@ -111,6 +112,8 @@ class JobTranslator {
     if (RemoveOtherPlatforms()) {
       result_.earlier.name = name_;
       Build();
+    } else {
+      KeepGuard();
     }
     scope_.jobs[absl::AsciiStrToLower(id_)] = std::move(result_);
     return std::move(jobs_);
@@ -138,6 +141,48 @@ class JobTranslator {
       result_.ancestors.insert(id);
       result_.ancestors.insert(found->second.ancestors.begin(), found->second.ancestors.end());
     }
+  }
+
+  // Takes over the conditions and the environments of the needed jobs that are left out.
+  void InheritGuards(Term& condition) {
+    const bool waits_for_success = !CallsStatus(condition);
+    for (const auto& [id, earlier] : contexts_.needs) {
+      const TranslatedJob& job = scope_.jobs[id];
+      if (!earlier.name.empty()) continue;
+      result_.has_environment = result_.has_environment || job.has_environment;
+      if (waits_for_success) condition = AsCondition(And(job.guard, condition));
+    }
+  }
+
+  void KeepGuard() {
+    constexpr size_t kLongest = 2000;
+    const Value written = Get(source_, "if");
+    result_.guard = contexts_.TranslateCondition(written);
+    InheritGuards(result_.guard);
+    if (NeedsStep(result_.guard) || Reads(result_.guard, "matrix") ||
+        ToExpression(result_.guard).size() > kLongest) {
+      result_.guard =
+          Problem(written.at(), absl::StrCat("the condition of ", id_, ", which is left out, also ",
+                                             "holds back the jobs after it; give it to them"));
+    }
+    result_.has_environment = result_.has_environment || source_.Find("environment") != nullptr;
+  }
+
+  void ReadCondition() {
+    const Value written = Get(source_, "if");
+    const size_t problems_before = problems_.size();
+    condition_ = contexts_.TranslateCondition(written);
+    InheritGuards(condition_);
+    Checked(condition_, problems_);
+    const bool reads_failures = CallsStatus(condition_) && Reads(condition_, "needs");
+    for (const auto& [id, earlier] : contexts_.needs) {
+      if (!reads_failures || !scope_.jobs[id].lost_condition) continue;
+      problems_.push_back(
+          Problem(written.at(), absl::StrCat("the condition ", ToExpression(condition_),
+                                             " can be put back once that of ", id, " is mended")));
+    }
+    result_.lost_condition = problems_.size() > problems_before;
+    if (result_.lost_condition) condition_ = Bool(true);
   }
 
   void ReadCallee() {
@@ -213,9 +258,7 @@ class JobTranslator {
 
   void Build() {
     if (source_.Find("permissions") != nullptr) NotePermissions(source_, translation_);
-    const size_t problems_before = problems_.size();
-    condition_ = Checked(contexts_.TranslateCondition(Get(source_, "if")), problems_);
-    if (problems_.size() > problems_before) condition_ = Bool(true);
+    ReadCondition();
     if (condition_.is_false()) translation_.Note(at_, id_ + " never runs: its condition is false");
     result_.summary.has_condition = !condition_.is_true();
     for (std::vector<Term>& runner : Runners()) {
@@ -228,6 +271,10 @@ class JobTranslator {
     Node strategy = Strategy();
     result_.has_matrix = strategy.present();
     Node body = is_call_ ? CallBody() : OwnBody();
+    if (std::exchange(result_.has_environment, false)) {
+      translation_.Note(at_, id_ + " takes over the approval of a job that is left out");
+      body.Set("approval", Node::Word("true"));
+    }
     Node job;
     const std::string title = Get(source_, "name").text();
     if (title != id_ && !absl::StrContains(title, "${{")) job.comment = title;
@@ -377,8 +424,12 @@ class JobTranslator {
     }
     body.Set("uses", Node::Scalar("./" + callee_->file)).Set("with", Arguments());
     if (!problems_.empty()) {
-      AddSmallJob(ClaimName(name_ + "-todo", scope_.names), TodoStep(problems_, translation_),
-                  /*uses_helper=*/false);
+      const std::string todo = ClaimName(name_ + "-todo", scope_.names);
+      AddSmallJob(todo, TodoStep(problems_, translation_), /*uses_helper=*/false);
+      if (CallsStatus(condition_)) {
+        const Term result = Reference({"needs", todo, "result"}, Term::kMayBeText);
+        condition_ = And(Compare("==", result, Text("success")), condition_);
+      }
     }
     result_.summary.uploads = callee_->summary.uploads;
     result_.summary.downloads = callee_->summary.downloads;
@@ -404,7 +455,7 @@ class JobTranslator {
       const Term value = Early(given.value);
       const bool is_bool = type != nullptr && type->text == "boolean";
       // The text "false", as from a job's output, is false for buildml's parameter too.
-      const bool is_text = value.is(Term::Kind::kText) || value.Reads("needs");
+      const bool is_text = (TypesOf(value) & Term::kMayBeText) != 0;
       if (!is_bool) {
         arguments.Set(param->key, Node::Of(AsText(value)));
       } else {
@@ -501,8 +552,8 @@ class JobTranslator {
     Node node;
     if (const Value environment = Get(source_, "environment"); !environment.is_null()) {
       const Term name = Early(environment.is_map() ? Get(environment, "name") : environment);
-      if (!name.is_false())
-        node.Set("approval", Node::Of(IsNeverEmpty(name) ? Bool(true) : AsBool(name)));
+      needs_approval_ = IsNeverEmpty(name) ? Bool(true) : AsBool(name);
+      if (!needs_approval_.is_false()) node.Set("approval", Node::Of(needs_approval_));
       if (const Value* url = environment.Find("url")) {
         translation_.LeaveOut(url->at(), "a job has no address of its own");
       }
@@ -545,10 +596,25 @@ class JobTranslator {
     const Term image = host.ImageFor(own_image, translation_.request());
     host.AddTo(body, image, translation_);
     std::vector<Step> steps = FirstSteps(work, env, image, unknown_label);
+    if (!problems_.empty()) StopAtTodo(work.steps, body);
+    const Node* approval = body.Find("approval");
+    if (approval == nullptr || approval->text != "true") {
+      const Term asks = Or(ApprovalToSend(work.sends, at_, translation_), needs_approval_);
+      if (!asks.is_false()) body.Set("approval", Node::Of(asks));
+    }
     steps.insert(steps.end(), work.steps.begin(), work.steps.end());
     if (!result_.summary.uploads.empty()) steps.push_back(KeepArtifactsStep());
     AddWorkspaceKeys(work, IsNeverEmpty(image), body);
     return body.Set("env", EnvNode(early_env)).Set("steps", StepsNode(steps, translation_));
+  }
+
+  // Lets neither a step nor a later job past the step that marks a fault in the job's own keys.
+  static void StopAtTodo(std::vector<Step>& steps, Node& body) {
+    std::erase_if(body.children, [](const Node& key) { return key.key == "allow_failure"; });
+    for (Step& step : steps) {
+      if (!CallsStatus(step.condition)) continue;
+      step.condition = And(Compare("==", OutcomeOf(kTodoId), Text("success")), step.condition);
+    }
   }
 
   bool MakeNative(const JobSteps& work, const Host& host, const Variables& env,
@@ -585,7 +651,7 @@ class JobTranslator {
       exports.env.Set(name, value);
       exports.run.text += " " + name;
     }
-    if (!problems_.empty()) steps.push_back(TodoStep(problems_, translation_));
+    if (!problems_.empty()) steps.emplace_back(TodoStep(problems_, translation_)).id = kTodoId;
     if (!exports.env.empty()) steps.push_back(std::move(exports));
     return steps;
   }
@@ -624,6 +690,7 @@ class JobTranslator {
   const bool is_call_;
   std::optional<CalledWorkflow> callee_;
   Term condition_;
+  Term needs_approval_ = Bool(false);
   Problems problems_;
   std::vector<std::string> added_needs_;
   TranslatedJob result_;

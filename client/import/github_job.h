@@ -35,7 +35,11 @@ struct TranslatedJob {
   EarlierJob earlier;
   Summary summary;
   bool has_matrix = false;
-  bool skips_inside = false;        // It is a call, of which some jobs may be skipped.
+  bool skips_inside = false;    // It is a call, of which some jobs may be skipped.
+  bool lost_condition = false;  // It fails, also where GitHub would skip it.
+  // What a job that is left out held back the later ones with.
+  Term guard = Bool(true);
+  bool has_environment = false;
   std::set<std::string> ancestors;  // The ids of the jobs before it, in lower case.
 };
 

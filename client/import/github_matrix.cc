@@ -96,6 +96,21 @@ Value Named(const Value& values) {
   return Value::List(std::move(items)).At(values.at());
 }
 
+// `entry` of `include`, with a `name` in each map that it adds to an axis of `matrix`.
+Value NamedEntry(const Value& entry, const Value& matrix) {
+  Value named = entry;
+  for (const Value::Member& member : entry.members()) {
+    const Value axis = Get(matrix, member.key);
+    const auto has_it = [&member](const Value& item) { return Covers(item, member.value); };
+    if (axis.is_list() && member.value.is_map() && member.value.Find("name") == nullptr &&
+        std::ranges::none_of(axis.items(), has_it)) {
+      named =
+          With(named, member.key, With(member.value, "name", Value::Text(Flatten(member.value))));
+    }
+  }
+  return named;
+}
+
 }  // namespace
 
 Matrix::Matrix(Value written) : written_(std::move(written)) {
@@ -209,7 +224,11 @@ Value Matrix::Written() const {
   for (const Value::Member& axis : written_.members()) {
     if (IsAxisKey(axis.key)) written = With(written, axis.key, Named(axis.value));
   }
-  return written;
+  const Value include = Get(written_, "include");
+  if (!include.is_list()) return written;
+  std::vector<Value> entries = include.items();
+  for (Value& entry : entries) entry = NamedEntry(entry, written_);
+  return With(written, "include", Value::List(std::move(entries)).At(include.at()));
 }
 
 std::optional<Term> Matrix::LookUp(const std::vector<std::string>& path) const {

@@ -168,6 +168,11 @@ Node AsPublish(const JobSteps& job, const std::vector<Upload>& uploads, Translat
                    absl::StrCat("the job is a publish job, for which the server's settings "
                                 "must have an outside repository named ",
                                 repository));
+  if (IsYes(use->inputs.Get("skip-existing"))) {
+    translation.Note(use->at,
+                     "skip-existing holds only for the same bytes; a publish job fails if the "
+                     "repository has another file of that name");
+  }
   return Node().Set("repository", Node::Scalar(repository)).Set("files", std::move(files));
 }
 

@@ -16,6 +16,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "client/import/github_actions.h"
+#include "client/import/github_equality.h"
 #include "common/base/paths.h"
 #include "common/base/text.h"
 
@@ -26,6 +27,7 @@ constexpr char kStepKeys[] =
     "name id if run uses with env shell working-directory timeout-minutes continue-on-error";
 constexpr size_t kDeepestActions = 10;
 constexpr int kMostStepsRead = 2000;
+constexpr size_t kMostGuardedSteps = 50;
 
 std::string InputVariable(absl::string_view input) {
   return "INPUT_" + absl::AsciiStrToUpper(VariableName(input));
@@ -76,6 +78,30 @@ bool IsOwnCommit(const Term& ref) {
   return ref.is_false() || IsAmong(ToExpression(ref), "git.commit git.ref git.tag git.branch");
 }
 
+// `script` with each line that starts to echo the retired ::set-output writing to the file instead.
+Value WithOutputFile(const Value& script) {
+  static const LazyRE2 kSetOutput = {R"((?m)^([ \t]*echo) +(["']?)::set-output name=([\w-]+)::)"};
+  std::string text = script.text();
+  if (absl::StrContains(text, "%0A") ||
+      RE2::GlobalReplace(&text, *kSetOutput, R"(\1 >>"$GITHUB_OUTPUT" \2\3=)") == 0) {
+    return script;
+  }
+  return Value::Text(text).At(script.at());
+}
+
+// A condition that holds wherever an action sends a release out.
+Term SendsOf(const ActionUse& use) {
+  if (IsAmong(use.command, "pypi-publish release upload-release-asset")) return Bool(true);
+  const std::string outputs =
+      Sketch(use.inputs.Get("outputs"), "") + Sketch(use.inputs.Get("set"), "");
+  if (absl::StrContains(outputs, "push=true") || absl::StrContains(outputs, "type=registry")) {
+    return Bool(true);
+  }
+  const Term push = use.inputs.Get("push");
+  if (TypesOf(push) == Term::kMayBeBool || push.is_false()) return push;
+  return Compare("!=", push, Text("false"));
+}
+
 class StepTranslator {
  public:
   StepTranslator(Translation& translation, std::vector<Value> cells)
@@ -89,6 +115,7 @@ class StepTranslator {
     AddAll(steps, contexts, {.defaults = defaults});
     result_.steps.insert(result_.steps.end(), last_steps_.rbegin(), last_steps_.rend());
     AddOutputs(outputs, contexts);
+    if (result_.needs.file_sends) result_.sends = Bool(true);
     return std::move(result_);
   }
 
@@ -100,15 +127,31 @@ class StepTranslator {
   };
 
   void AddAll(const Value& steps, const Contexts& contexts, const Outer& outer) {
+    // A composite action stops at its first failure, even where the job would go on.
+    const bool goes_on = CallsStatus(outer.step.condition) || !outer.step.allow_failure.is_false();
+    const size_t first = result_.steps.size();
+    Term none_failed = Bool(true);
     for (const Value& step : ItemsOf(steps)) {
+      size_t next = result_.steps.size();
+      if (goes_on && next - first > kMostGuardedSteps) {
+        Mark({Problem(step.at(), "the action has too many steps to be used after a failure")}, {});
+        return;
+      }
       if (++steps_read_ == kMostStepsRead) {
         Mark({Problem(step.at(), absl::StrCat("the job has over ", kMostStepsRead, " steps"))}, {});
       }
-      if (steps_read_ < kMostStepsRead) Add(step, contexts, outer);
+      if (steps_read_ < kMostStepsRead) Add(step, contexts, outer, none_failed);
+      if (!goes_on || Get(step, "continue-on-error").text() == "true") continue;
+      for (; next < result_.steps.size(); ++next) {
+        std::string& id = result_.steps[next].id;
+        if (id.empty()) id = ClaimId("part");
+        none_failed = And(none_failed, Compare("!=", OutcomeOf(id), Text("failure")));
+      }
     }
   }
 
-  void Add(const Value& source, const Contexts& outside, const Outer& outer) {
+  void Add(const Value& source, const Contexts& outside, const Outer& outer,
+           const Term& none_failed) {
     Problems problems;
     CheckKeys(source, kStepKeys, "a step", problems);
     const size_t steps_before = result_.steps.size();
@@ -117,6 +160,7 @@ class StepTranslator {
     Contexts contexts = outside;
     contexts.step_env = step.env;
     const Term own_condition = contexts.TranslateCondition(Get(source, "if"));
+    if (!CallsStatus(own_condition)) step.condition = And(step.condition, none_failed);
     step.condition = AsCondition(And(step.condition, own_condition));
     const std::string id = Get(source, "id").text();
     EarlierStep record{.is_skipped = NeverRuns(step.condition)};
@@ -195,16 +239,28 @@ class StepTranslator {
     return ClaimName(id.empty() || absl::ascii_isdigit(id[0]) ? "_" + id : id, ids_);
   }
 
-  // A condition cannot read a secret, so a step before it says whether the secret is empty.
+  // A condition cannot read a secret, so a step before it makes each test that does.
   Term WithoutSecrets(const Term& condition) {
-    return Substitute(condition, [this](const Term& reference) -> std::optional<Term> {
-      if (!reference.Reads("secrets")) return std::nullopt;
-      const std::string name = "HAS_" + reference.path[1];
-      Step step = HelperStep("See whether a secret is set", "export " + name);
-      step.env.Set(name, Choose(reference, Text("true"), Text("")));
-      result_.steps.push_back(std::move(step));
-      return Variable(name);
-    });
+    if (!Reads(condition, "secrets")) return condition;
+    if (condition.is(Term::Kind::kNot) || IsAmong(condition.text, "&& ||")) {
+      std::vector<Term> operands = condition.operands;
+      for (Term& operand : operands) operand = WithoutSecrets(operand);
+      return Rebuild(condition, std::move(operands));
+    }
+    const std::string name = absl::StrCat("SECRET_TEST_", ++secret_tests_);
+    Step step = HelperStep("Test a secret", "export " + name);
+    step.condition = Call("always", {});
+    step.env.Set(name, Choose(condition, Text("true"), Text("")));
+    result_.steps.push_back(std::move(step));
+    return Variable(name);
+  }
+
+  void AddSending(const Term& condition) {
+    constexpr size_t kLongest = 300;
+    const Term where = WhereItMayHold(AsCondition(condition));
+    if (ToExpression(where) == ToExpression(result_.sends)) return;
+    result_.sends = AsCondition(Or(result_.sends, where));
+    if (ToExpression(result_.sends).size() > kLongest) result_.sends = Bool(true);
   }
 
   Term HashFiles(const std::vector<Term>& patterns) {
@@ -258,7 +314,7 @@ class StepTranslator {
     const auto setting = [&](const char* key) {
       return Checked(contexts.Translate(Get(source.Find(key) ? source : defaults, key)), problems);
     };
-    const Value run = WithOwnDownloads(Get(source, "run"));
+    const Value run = WithOutputFile(WithOwnDownloads(Get(source, "run")));
     Contexts for_script = contexts;
     for_script.step_env = {};
     std::vector<Term> parts = PartsOf(Checked(for_script.Translate(run), problems));
@@ -274,6 +330,7 @@ class StepTranslator {
     const Term folder = setting("working-directory");
     result_.needs.Scan(sketch, folder.is(Term::Kind::kText) ? folder.text : ".", translation_);
     ReportObstacles(result_.needs, run, translation_, problems);
+    if (result_.needs.sends) AddSending(step.condition);
     if (RE2::PartialMatch(sketch, *kPush) && step.env.Find("GITHUB_TOKEN") == nullptr) {
       step.env.Set("GITHUB_TOKEN", Secret("GITHUB_TOKEN"));
     }
@@ -347,6 +404,16 @@ class StepTranslator {
                    Concat({Variable("GITHUB_WORKSPACE"), Text("/" + found->first)}));
     }
     const size_t first = result_.steps.size();
+    // A status function inside must not start a part of an action that is skipped.
+    static const LazyRE2 kStatus = {R"((?i)(?:always|failure|cancelled)\s*\()"};
+    if (!CallsStatus(step.condition) && RE2::PartialMatch(*translation_.TextOf(path), *kStatus)) {
+      result_.steps.push_back({.name = Text("Start the action"),
+                               .id = ClaimId("action"),
+                               .condition = step.condition,
+                               .run = Text("true")});
+      step.condition = And(WhereItMayHold(step.condition),
+                           Compare("==", OutcomeOf(result_.steps.back().id), Text("success")));
+    }
     open_actions_.push_back(path);
     AddAll(Get(runs, "steps"), inside, {.step = std::move(step)});
     open_actions_.pop_back();
@@ -359,7 +426,7 @@ class StepTranslator {
     const Value outputs = Get(*action, "outputs");
     for (const Value::Member& output : outputs.members()) {
       (*record.outputs)[absl::AsciiStrToLower(output.key)] =
-          inside.Translate(Get(output.value, "value"));
+          AsStored(inside.Translate(Get(output.value, "value")));
     }
   }
 
@@ -393,6 +460,7 @@ class StepTranslator {
     const Value with = Get(source, "with");
     for (const Value::Member& input : MembersOf(with, "with", problems)) {
       const std::string key = absl::AsciiStrToLower(input.key);
+      if (use.command == "retry" && key == "shell" && input.value.text() == "bash") continue;
       if (IsAmong(key, action->inputs)) {
         const Term value = Checked(contexts.Translate(input.value), problems);
         use.inputs.Set(absl::StrReplaceAll(key, {{"_", "-"}}), value);
@@ -425,6 +493,8 @@ class StepTranslator {
       result_.needs.engine = result_.needs.engine || tool == "docker";
     }
     if (!step.env.empty() || !step.allow_failure.is_false()) result_.only_actions = false;
+    const bool script_sends = use.command == "retry" && result_.needs.sends;
+    AddSending(And(step.condition, script_sends ? Bool(true) : SendsOf(use)));
     if (step.name.is_false()) step.name = Text(name);
     step.run = HelperStep("", use.command).run;
     for (const auto& [input, value] : use.inputs) step.env.Set(InputVariable(input), value);
@@ -561,6 +631,7 @@ class StepTranslator {
   std::set<std::string> ids_;
   std::vector<std::string> open_actions_;
   int steps_read_ = 0;
+  int secret_tests_ = 0;
 };
 
 }  // namespace

@@ -26,6 +26,7 @@ struct JobSteps {
   // Whether it does nothing but use known actions, which have no settings of their own.
   bool only_actions = true;
   ScriptNeeds needs;
+  Term sends;  // A condition that holds wherever a step may send a release out.
 
   bool checks_out_at_top = false;
   bool checks_out_elsewhere = false;  // It wants the job's own repository in a folder.

@@ -145,13 +145,17 @@ void AddInput(const Value::Member& input, bool has_events, const Term& has_input
       !about.empty() && !absl::StrContains(about, "${{")) {
     param.Set("description", Node::Scalar(about));
   }
+  int types = is_bool ? Term::kMayBeBool : Term::kMayBeText;
+  const auto other = contexts.workflow->inputs.find(absl::AsciiStrToLower(input.key));
+  if (other != contexts.workflow->inputs.end()) types |= TypesOf(other->second);
   contexts.workflow->params.Set(input.key, param.present() ? param : Node::Word("{}"));
-  Term value = Reference({"params", input.key}, is_bool ? Term::kMayBeBool : Term::kMayBeText,
+  Term value = Reference({"params", input.key}, types,
                          /*trusted=*/is_bool || is_choice);
+  value.is_number = type == "number";
   if (!computed.is_literal()) value = Or(std::move(value), computed);
   // On GitHub, a run that an event starts has no inputs, and not even their defaults.
-  if (has_events && (fallback.is_true() || !computed.is_literal())) {
-    value = is_bool ? And(has_inputs, std::move(value))
+  if (has_events && (is_bool || fallback.is_true() || !computed.is_literal())) {
+    value = is_bool ? And(Or(has_inputs, Term()), std::move(value))
                     : Choose(has_inputs, std::move(value), Text(""));
   }
   contexts.workflow->inputs[absl::AsciiStrToLower(input.key)] = std::move(value);

@@ -101,6 +101,7 @@ class Splicer {
     if (c == '"') return Open(Quoting::kDouble, 1);
     if (c == '\'') return Open(Quoting::kSingle, 1);
     if (Sees("$'")) return Open(Quoting::kDollarSingle, 2);
+    if (Sees("=(")) return Open(Quoting::kSubshell, 2);  // An array's lines are not commands.
     if (now == Quoting::kSubshell && c == '(') return Open(Quoting::kSubshell, 1);
     if (now == Quoting::kSubshell && c == ')') return Close();
     if (c == '#' && (at_ == 0 || absl::ascii_isspace(text_[at_ - 1]))) {
@@ -273,6 +274,7 @@ void SetScriptFor(absl::string_view command, const Term& script, Step& step) {
 
 void ScriptNeeds::Scan(const std::string& script, const std::string& folder,
                        Translation& translation) {
+  sends = false;
   ScanText(script, {}, 0, folder, translation);
 }
 
@@ -319,12 +321,19 @@ void ScriptNeeds::ScanLine(const std::string& line, const Location& at, bool is_
   static const LazyRE2 kDownload = {
       R"(buildkite-agent\s+(?:artifact\s+download|meta-data\s+(?:get|exists|keys)))"};
   static const LazyRE2 kSecret = {R"(buildkite-agent\s+secret\s+get\s+["']?([\w-]+))"};
+  static const LazyRE2 kSends = {
+      R"(\b(?:twine\s+upload|(?:uv|poetry|flit|hatch|pdm|maturin|cargo|npm)\s+publish|)"
+      R"((?:maturin|anaconda|hf|huggingface-cli)\s+upload|imagetools\s+create|)"
+      R"((?:git|docker|podman|buildah|helm|oras)\s+(?:(?:image|manifest|compose)\s+)?push|)"
+      R"(gh\s+release\s+(?:create|upload|edit|delete))\b|\s--push(?:\s|$)|)"
+      R"(\b(?:s3|gsutil|storage)\s.*\b(?:cp|mv|r?sync)\s.*[^-\s]\S*\s+["']?(?:s3|gs)://)"};
   for (const ObstacleRule& rule : kObstacleRules) {
     if (std::string found; RE2::PartialMatch(line, *rule.pattern, &found)) {
       obstacles.push_back({found, rule.why, at});
     }
   }
   if (!is_shell) return;
+  if (RE2::PartialMatch(line, *kSends)) (at.file == nullptr ? sends : file_sends) = true;
   re2::StringPiece rest(line);
   for (std::string tool; RE2::FindAndConsume(&rest, *kTool, &tool);) {
     if (tool.starts_with("apt")) tool = "apt";
@@ -355,6 +364,15 @@ void ReportObstacles(ScriptNeeds& needs, const Value& script, Translation& trans
       translation.NoteOnce(obstacle.at, text);
     }
   }
+}
+
+Term ApprovalToSend(const Term& sends, const Location& at, Translation& translation) {
+  if (sends.is_false()) return Bool(false);
+  translation.Note(at,
+                   "the job uploads or pushes, also from a working tree, so it waits for an "
+                   "approval in a run that is started by hand");
+  const Term event = Reference({"event", "name"}, Term::kMayBeText, /*trusted=*/true);
+  return AsBool(And(Compare("==", event, Text("manual")), sends));
 }
 
 }  // namespace buildml::importer

@@ -37,6 +37,9 @@ struct ScriptNeeds {
 
   std::set<std::string> tools;  // Programs that a hosted runner has and a plain image may lack.
   bool engine = false;
+  // Whether the script that was scanned last, or any script of the repository, sends a release out.
+  bool sends = false;
+  bool file_sends = false;
   // Buildkite's agent is called for these.
   bool uploads = false;
   bool downloads = false;
@@ -61,6 +64,11 @@ struct ScriptNeeds {
 // scripts as notes, since the step may never reach them. Leaves `needs` with none.
 void ReportObstacles(ScriptNeeds& needs, const Value& script, Translation& translation,
                      Problems& problems);
+
+// The `approval` of a job whose steps send a release out where `sends` holds. A script cannot tell
+// a trial of a working tree from a release, so such a job asks in every run that is started by
+// hand.
+Term ApprovalToSend(const Term& sends, const Location& at, Translation& translation);
 
 }  // namespace buildml::importer
 

@@ -53,6 +53,10 @@ Step TodoStep(const Problems& problems, Translation& translation) {
           .run = Text(script + "exit 1\n")};
 }
 
+Term OutcomeOf(const std::string& id) {
+  return Reference({"steps", id, "outcome"}, Term::kMayBeText);
+}
+
 Node EnvNode(const Variables& env) {
   Node node;
   for (const auto& [name, value] : env) node.Set(name, Node::Of(AsText(value)));

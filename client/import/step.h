@@ -53,6 +53,9 @@ Step StartStep(const Translation& translation, absl::string_view arguments);
 // A step that says what `problems` are and fails. They are reported too.
 Step TodoStep(const Problems& problems, Translation& translation);
 
+// `steps.ID.outcome`
+Term OutcomeOf(const std::string& id);
+
 Node EnvNode(const Variables& env);
 // The value of `steps`. The secrets that they read are recorded.
 Node StepsNode(const std::vector<Step>& steps, Translation& translation);

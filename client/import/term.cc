@@ -31,35 +31,6 @@ bool IsTextTest(absl::string_view function) {
   return function == "contains" || function == "startsWith" || function == "endsWith";
 }
 
-int TypesOf(const Term& term) {
-  switch (term.kind) {
-    case Kind::kNull:
-      return Term::kMayBeNull;
-    case Kind::kBool:
-    case Kind::kNot:
-      return Term::kMayBeBool;
-    case Kind::kNumber:
-    case Kind::kText:
-    case Kind::kConcat:
-      return Term::kMayBeText;
-    case Kind::kReference:
-      return term.types;
-    case Kind::kCall:
-      if (IsStatusCall(term) || IsTextTest(term.text)) return Term::kMayBeBool;
-      return term.text == "fromJSON" || term.text == "case" ? Term::kAnything : Term::kMayBeText;
-    case Kind::kOperator:
-      if (term.text == "&&") return TypesOf(term.operands[0]) | TypesOf(term.operands[1]);
-      if (term.text != "||") return Term::kMayBeBool;
-      if (IsOperator(term.operands[0], "&&") && term.operands[0].operands[1].is_literal()) {
-        return (TypesOf(term.operands[0].operands[1]) & ~Term::kMayBeNull) |
-               TypesOf(term.operands[1]);
-      }
-      return (TypesOf(term.operands[0]) & ~Term::kMayBeNull) | TypesOf(term.operands[1]);
-    default:
-      return Term::kAnything;
-  }
-}
-
 bool IsBool(const Term& term) { return TypesOf(term) == Term::kMayBeBool; }
 
 std::optional<double> NumberOf(const Term& literal) {
@@ -158,6 +129,35 @@ std::string ConcatAsFormat(const Term& term) {
 }
 
 }  // namespace
+
+int TypesOf(const Term& term) {
+  switch (term.kind) {
+    case Kind::kNull:
+      return Term::kMayBeNull;
+    case Kind::kBool:
+    case Kind::kNot:
+      return Term::kMayBeBool;
+    case Kind::kNumber:
+    case Kind::kText:
+    case Kind::kConcat:
+      return Term::kMayBeText;
+    case Kind::kReference:
+      return term.types;
+    case Kind::kCall:
+      if (IsStatusCall(term) || IsTextTest(term.text)) return Term::kMayBeBool;
+      return term.text == "fromJSON" || term.text == "case" ? Term::kAnything : Term::kMayBeText;
+    case Kind::kOperator:
+      if (term.text == "&&") return TypesOf(term.operands[0]) | TypesOf(term.operands[1]);
+      if (term.text != "||") return Term::kMayBeBool;
+      if (IsOperator(term.operands[0], "&&")) {
+        return (TypesOf(term.operands[0].operands[1]) & ~Term::kMayBeNull) |
+               TypesOf(term.operands[1]);
+      }
+      return (TypesOf(term.operands[0]) & ~Term::kMayBeNull) | TypesOf(term.operands[1]);
+    default:
+      return Term::kAnything;
+  }
+}
 
 bool Term::is_true() const {
   if (kind == Kind::kBool) return text == "true";
@@ -283,6 +283,10 @@ Term Index(Term whole, Term key) {
 Term AsCondition(const Term& term) {
   if (term.is_literal()) return Bool(term.is_true());
   if (term.is(Kind::kNot)) return Not(AsCondition(term.operands[0]));
+  if (term.is_number) {
+    const Term text = Reference(term.path, term.types, term.trusted);
+    return And(text, Compare("!=", text, Text("0")));
+  }
   const bool is_and = IsOperator(term, "&&");
   if (!is_and && !IsOperator(term, "||")) return term;
   Term left = AsCondition(term.operands[0]);
@@ -349,6 +353,15 @@ bool CallsStatus(const Term& term) { return Any(term, IsStatusCall); }
 
 bool NeedsStep(const Term& term) {
   return Reads(term, "env") || Reads(term, "secrets") || Reads(term, "steps") || CallsStatus(term);
+}
+
+Term WhereItMayHold(const Term& condition) {
+  if (IsOperator(condition, "&&") || IsOperator(condition, "||")) {
+    return AsCondition(Rebuild(
+        condition, {WhereItMayHold(condition.operands[0]), WhereItMayHold(condition.operands[1])}));
+  }
+  const bool is_unknown = Any(condition, [](const Term& part) { return part.is(Kind::kProblem); });
+  return is_unknown || NeedsStep(condition) ? Bool(true) : condition;
 }
 
 bool MayBeListOrMap(const Term& term) {

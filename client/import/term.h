@@ -49,7 +49,8 @@ struct Term {
   std::vector<Term> operands;
   // The rest describe a reference.
   int types = kAnything;
-  bool trusted = false;  // Only the file's author chooses its text, so a script may hold it.
+  bool trusted = false;    // Only the file's author chooses its text, so a script may hold it.
+  bool is_number = false;  // Its 0 is false in a condition, though buildml holds it as text.
   Location at;
 };
 
@@ -88,6 +89,9 @@ bool Reads(const Term& term, absl::string_view context);
 bool CallsStatus(const Term& term);
 // Whether only a step can evaluate it, since it reads variables, secrets or other steps.
 bool NeedsStep(const Term& term);
+// A condition that needs no step, and that is true wherever `condition` is.
+Term WhereItMayHold(const Term& condition);
+int TypesOf(const Term& term);  // The bits of Term::Types.
 bool IsNeverEmpty(const Term& term);
 bool MayBeListOrMap(const Term& term);
 // Whether buildml lets a script hold it.

@@ -161,6 +161,43 @@ def test_an_imported_buildkite_pipeline_runs(agent, ctl, project):
     assert "reached" not in ctl.log(run.id, "other")
 
 
+def test_nothing_is_sent_that_the_original_would_keep(agent, ctl, project):
+    text = """
+        jobs:
+          held:
+            runs-on: ubuntu-latest
+            steps:
+              - {id: s, run: 'echo "::set-output name=known::True"'}
+              - {run: echo SENT, if: steps.s.outputs.known != 'true'}
+              - {run: echo SENT, if: steps.s.outputs.known == true}
+              - {run: echo SENT, if: env.KEY == 'live', env: {KEY: "${{ secrets.KEY }}"}}
+              - {uses: ./send, continue-on-error: true}
+              - run: echo reached; exit 1
+              - uses: ./send
+          marked:
+            runs-on: ubuntu-latest
+            if: github.ref_protected
+            steps: [{run: echo SENT, if: "!cancelled()"}]
+          upload:
+            runs-on: ubuntu-latest
+            steps: [{run: echo twine upload}]
+        """
+    steps = "[{run: exit 1}, {run: echo SENT}, {run: echo tidied, if: always()}]"
+    project.write("send/action.yml", f"runs: {{using: composite, steps: {steps}}}")
+    source = project.write("ci.yml", textwrap.dedent(text))
+    project.commit()
+    ctl("import", source, "--on-host")
+    ctl("secret", "set", "KEY", stdin=b"twelve-chars")
+    run = ctl.start(project.path / ".buildml/ci.yml")
+    for job in ("held", "marked"):
+        ctl.wait_for_job(run, job, "failed")
+        assert "SENT" not in re.findall(r"(?m)^\w+$", ctl.log(run, job))
+    assert re.findall(r"(?m)^(?:tidied|reached)$", ctl.log(run, "held")) == ["tidied", "reached"]
+    assert ctl.show(run).job("upload")["approval"]["state"] == "pending"
+    ctl("approve", run, "upload")
+    assert ctl.wait(run, status=1).states["upload"] == "succeeded"
+
+
 def test_import_replaces_no_file_unasked(lone_ctl, project):
     source = project.write("ci.yml", "jobs: {a: {runs-on: ubuntu-latest, steps: [{run: make}]}}")
     file = project.path / ".buildml/ci.yml"

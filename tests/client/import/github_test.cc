@@ -67,7 +67,7 @@ jobs:
       - run: |
           echo fine
           echo ${{ github.event.pull_request.merged }}
-      - run: echo "::set-output name=a::b"
+      - run: echo "::add-path::/opt/bin"
       - {run: dir, shell: pwsh}
       - run: echo ${{ 1 + }}
   b:
