@@ -147,7 +147,8 @@ class ExpressionTranslator {
     constexpr size_t kLargest = 100'000;
     size_t size = 0;
     Visit(term, [&size](const Term& part) { size += sizeof(Term) + part.text.size(); });
-    return size <= kLargest ? term : Problem(scalar_.at(), "the expression grows too large");
+    if (size > kLargest) return Problem(scalar_.at(), "the expression grows too large");
+    return term;
   }
 
   Term Refuse(const std::string& name, absl::string_view why = "has no translation") {

@@ -215,7 +215,7 @@ class JobTranslator {
     if (!callee_) return {};
     const Value with = Get(source_, "with");
     const auto argument = [&](const Term& reference) -> std::optional<Term> {
-      const Term unknown = Reference({"params", "?"}, Term::kAnything);
+      Term unknown = Reference({"params", "?"}, Term::kAnything);
       if (reference.Reads("matrix")) return unknown;
       if (!reference.Reads("params") || reference.path.size() != 2) return std::nullopt;
       const Value* given = with.Find(reference.path[1]);

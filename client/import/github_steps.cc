@@ -97,7 +97,7 @@ Term SendsOf(const ActionUse& use) {
   if (absl::StrContains(outputs, "push=true") || absl::StrContains(outputs, "type=registry")) {
     return Bool(true);
   }
-  const Term push = use.inputs.Get("push");
+  Term push = use.inputs.Get("push");
   if (TypesOf(push) == Term::kMayBeBool || push.is_false()) return push;
   return Compare("!=", push, Text("false"));
 }

@@ -48,6 +48,8 @@ void Disable(Node& job, const Problems& problems, Translation& translation) {
     for (Node need : needs->children) names.Add(need.Find("job") ? *need.Find("job") : need);
     stub.Set("needs", std::move(names));
   }
+  // Later jobs may tell a skipped job from one that failed.
+  if (const Node* condition = job.Find("if")) stub.Set("if", *condition);
   Host().AddTo(stub, PlainImage(translation.request()), translation);
   Step todo = TodoStep(problems, translation);
   job.comment.clear();
@@ -86,10 +88,13 @@ bool MarkRefused(const absl::Status& errors, const std::map<std::string, std::st
     }
   }
   for (const auto& [place, problems] : by_job) {
-    if (!disabled.insert(place).second) continue;
-    Disable(*translation.drafts[place.first].root.Find("jobs")->Find(place.second), problems,
-            translation);
-    changed = true;
+    Node& job = *translation.drafts[place.first].root.Find("jobs")->Find(place.second);
+    if (disabled.insert(place).second) {
+      Disable(job, problems, translation);
+      changed = true;
+    } else {
+      changed |= std::erase_if(job.children, [](const Node& key) { return key.key == "if"; }) > 0;
+    }
   }
   return changed;
 }

@@ -259,8 +259,9 @@ Term Call(const std::string& function, std::vector<Term> arguments) {
 
 Term Concat(std::vector<Term> parts) {
   std::vector<Term> merged;
-  for (const Term& whole : parts) {
-    for (Term& part : PartsOf(whole)) {
+  for (Term& whole : parts) {
+    if (!whole.is(Kind::kConcat)) whole = Make(Kind::kConcat, "", {whole});
+    for (Term& part : whole.operands) {
       if (!part.is_literal()) {
         merged.push_back(std::move(part));
       } else if (!merged.empty() && merged.back().is_literal()) {

@@ -110,6 +110,19 @@ TEST_CASE("Nothing gets past a job's condition that has no translation") {
   CHECK(imported.Todos().size() == 3);
 }
 
+TEST_CASE("A job that buildml refuses keeps its condition, unless that is refused too") {
+  const Imported imported(R"yaml(jobs:
+  a: {runs-on: ubuntu-latest, if: github.head_ref, container: "no image", steps: [{run: a}]}
+  b:
+    runs-on: ubuntu-latest
+    if: matrix.n == 2
+    strategy: {matrix: {n: [1, 2]}}
+    container: "no image"
+    steps: [{run: a}]
+)yaml");
+  CHECK(Marks(imported) == "-y");
+}
+
 TEST_CASE("A composite action stops at a failure, and is skipped as a whole") {
   const Imported imported(
       R"yaml(jobs:
