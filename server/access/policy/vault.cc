@@ -1,16 +1,15 @@
 #include "server/access/policy/vault.h"
 
 #include <openssl/evp.h>
-#include <openssl/hmac.h>
 
 #include <algorithm>
-#include <array>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/digest.h"
 #include "common/base/text.h"
+#include "common/http/signing.h"
 #include "server/access/policy/scope.h"
 #include "server/access/policy/sharing.h"
 
@@ -46,13 +45,6 @@ bool Transform(bool seal, const std::string& key, const std::string& nonce,
          (seal || EVP_CIPHER_CTX_ctrl(context, EVP_CTRL_GCM_SET_TAG, kTagBytes, tag.data()) == 1) &&
          EVP_CipherFinal_ex(context, out + size, &size) == 1 &&
          (!seal || EVP_CIPHER_CTX_ctrl(context, EVP_CTRL_GCM_GET_TAG, kTagBytes, tag.data()) == 1);
-}
-
-std::string HmacSha256(const std::string& key, const std::string& text) {
-  std::array<unsigned char, 32> digest = {};
-  BUILDML_CHECK(HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()), In(text), text.size(),
-                     digest.data(), nullptr) != nullptr);
-  return {digest.begin(), digest.end()};
 }
 
 bool IsSecretName(const std::string& name) {
@@ -132,7 +124,7 @@ absl::StatusOr<std::string> Vault::Unseal(const SealedSecret& secret) const {
 
 std::string Vault::Sign(absl::string_view text) const {
   // Signs with a derived key, so that no key serves two algorithms.
-  return absl::BytesToHexString(HmacSha256(HmacSha256(key_, "signing"), std::string(text)));
+  return absl::BytesToHexString(http::HmacSha256(http::HmacSha256(key_, "", "signing"), "", text));
 }
 
 }  // namespace buildml::server
