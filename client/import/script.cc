@@ -11,10 +11,10 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/base/paths.h"
+#include "common/base/shell.h"
 #include "common/base/text.h"
 
 namespace buildml::importer {
@@ -238,7 +238,7 @@ const ObstacleRule kObstacleRules[] = {
 
 std::string ShellWord(absl::string_view text) {
   if (!text.empty() && IsMadeOf(text, "._-/:=@+,")) return std::string(text);
-  return absl::StrCat("'", absl::StrReplaceAll(text, {{"'", "'\\''"}}), "'");
+  return ShellQuoted(text);
 }
 
 bool HasPipe(const std::string& script) {

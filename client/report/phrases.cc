@@ -6,12 +6,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "client/report/steps.h"
 #include "common/api/approvals.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
+#include "common/base/shell.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
 
@@ -153,7 +153,7 @@ std::string Indented(absl::string_view text, size_t indent) {
 
 std::string ShellWord(absl::string_view word) {
   if (!word.empty() && IsMadeOf(word, "._-/:")) return std::string(word);
-  return absl::StrCat("'", absl::StrReplaceAll(word, {{"'", "'\\''"}}), "'");
+  return ShellQuoted(word);
 }
 
 }  // namespace buildml::client

@@ -9,6 +9,7 @@
 #include "agent/os/files.h"
 #include "agent/os/pipes.h"
 #include "agent/runners/supervisor/outcome.h"
+#include "common/base/shell.h"
 
 namespace buildml::agent {
 namespace {

@@ -1,7 +1,7 @@
 #include "agent/runners/supervisor/script_variables.h"
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
+#include "common/base/shell.h"
 
 namespace buildml::agent {
 
@@ -22,10 +22,6 @@ std::string ScriptVariables::Exports() const {
     absl::StrAppend(&text, "export PATH=", ShellQuoted(path), "\"${PATH:+:$PATH}\"\n");
   }
   return text;
-}
-
-std::string ShellQuoted(absl::string_view text) {
-  return absl::StrCat("'", absl::StrReplaceAll(text, {{"'", "'\\''"}}), "'");
 }
 
 std::string SourcePassedOn(const std::string& control) {

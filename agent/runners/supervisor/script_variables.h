@@ -25,9 +25,6 @@ struct ScriptVariables {
   std::string path;
 };
 
-// `text` as one word of a shell script.
-std::string ShellQuoted(absl::string_view text);
-
 // Shell commands that take in kPassedOnFile from `control`, if it is there.
 std::string SourcePassedOn(const std::string& control);
 
