@@ -5,7 +5,6 @@
 #define COMMON_HTTP_POSTING_H_
 
 #include <cstdint>
-#include <optional>
 #include <string>
 
 #include "common/http/client.h"
@@ -20,10 +19,6 @@ Request JsonPost(std::string url, const std::string& body);
 
 // `first`, doubled for each of the earlier `failures`, up to an hour.
 absl::Duration BackOff(absl::Duration first, int64_t failures);
-
-// The time until which the reply's rate-limit headers ask callers to wait, if they do. It is at
-// most a day away.
-std::optional<absl::Time> AskedPause(const Reply& reply, absl::Time now);
 
 }  // namespace buildml::http
 

@@ -7,6 +7,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "common/base/text.h"
+#include "common/http/pause.h"
 #include "common/http/posting.h"
 #include "common/http/signing.h"
 #include "server/notifications/messages.h"

@@ -10,6 +10,7 @@
 #include "absl/strings/strip.h"
 #include "common/base/percent.h"
 #include "common/base/text.h"
+#include "common/http/pause.h"
 #include "common/http/posting.h"
 
 namespace buildml::server {
