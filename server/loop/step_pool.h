@@ -4,27 +4,27 @@
 #define SERVER_LOOP_STEP_POOL_H_
 
 #include <memory>
+#include <string>
 
+#include "common/base/worker_pool.h"
 #include "server/loop/loop.h"
 #include "server/loop/server_step.h"
-
-namespace boost::asio {
-class thread_pool;
-}  // namespace boost::asio
 
 namespace buildml::server {
 
 // Thread-safe. Destruction drops the steps that have not begun, and waits for the others.
 class StepPool {
  public:
-  StepPool(Loop& loop, size_t threads);
-  ~StepPool();
+  StepPool(Loop& loop, const WorkerPool::Limits& limits) : loop_(loop), workers_(limits) {}
 
-  void Start(std::shared_ptr<ServerStep> step, CancelFlag cancelled);
+  // The steps of one `key` have a share of the threads. Returns whether the step begins at once.
+  bool Start(const std::string& key, std::shared_ptr<ServerStep> step, CancelFlag cancelled);
+
+  WorkerPool::Usage usage() const { return workers_.usage(); }
 
  private:
   Loop& loop_;
-  std::unique_ptr<boost::asio::thread_pool> threads_;
+  WorkerPool workers_;
 };
 
 }  // namespace buildml::server

@@ -190,7 +190,7 @@ class JobPlannerPool::Step final : public ServerStep {
 
 JobPlannerPool::JobPlannerPool(const PlanDeps& deps, const BlobStore& blobs, const LogStore& logs,
                                Loop& loop)
-    : deps_(deps), blobs_(blobs), logs_(logs), loop_(loop), pool_(loop, kThreads) {}
+    : deps_(deps), blobs_(blobs), logs_(logs), loop_(loop), pool_(loop, {.threads = kThreads}) {}
 
 JobPlannerPool::~JobPlannerPool() { CancelAll(); }
 
@@ -207,7 +207,7 @@ void JobPlannerPool::OnCommitted(const Changes& changes) {
     const absl::MutexLock lock(&queue->mutex);
     queue->orders.insert(queue->orders.end(), orders.begin(), orders.end());
     if (!std::exchange(queue->has_step, true)) {
-      pool_.Start(std::make_shared<Step>(*this, id, queue), queue->cancelled);
+      pool_.Start("", std::make_shared<Step>(*this, id, queue), queue->cancelled);
     }
   }
   for (const records::RunRecord& record : changes.runs) {

@@ -16,17 +16,17 @@ constexpr size_t kPublishingThreads = 32;
 ReleaseSteps::ReleaseSteps(Loop& loop, ImageTagger& tagger, publish::Publisher& publisher)
     : tagger_(tagger),
       publisher_(publisher),
-      tagging_(loop, kTaggingThreads),
-      publishing_(loop, kPublishingThreads) {}
+      tagging_(loop, {.threads = kTaggingThreads}),
+      publishing_(loop, {.threads = kPublishingThreads}) {}
 
 void ReleaseSteps::OnCommitted(const Changes& changes) {
   for (const JobOrder& order : changes.release) {
-    tagging_.Start(tagger_.MakeStep(order), under_way_[order.job] = CancelFlag());
+    tagging_.Start("", tagger_.MakeStep(order), under_way_[order.job] = CancelFlag());
   }
   for (const std::vector<JobOrder>& orders : changes.publish) {
     const CancelFlag cancelled;
     for (const JobOrder& order : orders) under_way_[order.job] = cancelled;
-    publishing_.Start(publisher_.MakeStep(orders), cancelled);
+    publishing_.Start("", publisher_.MakeStep(orders), cancelled);
   }
   for (const ChangedJob& change : changes.jobs) {
     if (change.record.releasing()) continue;

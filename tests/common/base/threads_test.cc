@@ -1,11 +1,15 @@
 // Doing work on several threads, and keeping it apart.
 
+#include <atomic>
 #include <latch>
+#include <string>
+#include <thread>
 #include <vector>
 
 #include "common/base/keyed_lock.h"
 #include "common/base/parallel.h"
 #include "common/base/periodic_task.h"
+#include "common/base/worker_pool.h"
 #include "tests/support/testing.h"
 
 namespace buildml {
@@ -46,6 +50,69 @@ TEST_CASE("a held key keeps out only the same key, until its work has ended") {
   });
   CHECK(ErrorOf(status) == "failed");
   Ok(locks.With("a", impatient, nothing));
+}
+
+TEST_CASE("a key that fills its share of a pool leaves threads for other keys") {
+  std::latch answer(1);
+  std::latch other_done(1);
+  std::latch all_done(10);
+  WorkerPool pool({.threads = 3, .threads_per_key = 2});
+  for (int i = 0; i < 10; ++i) {
+    CHECK(pool.Post("silent", [&] {
+      answer.wait();
+      all_done.count_down();
+    }) == (i < 2));
+  }
+  CHECK(pool.usage().queued == 8);
+  CHECK(pool.Post("other", [&] { other_done.count_down(); }));
+  other_done.wait();
+  answer.count_down();
+  all_done.wait();
+  CHECK(pool.usage().threads == 3);
+}
+
+TEST_CASE("keys take turns in a full pool, each in its own order") {
+  std::latch posted(1);
+  std::latch done(5);
+  std::string order;
+  WorkerPool pool({.threads = 1});
+  pool.Post([&] { posted.wait(); });
+  for (const std::string name : {"a1", "a2", "a3", "b1", "b2"}) {
+    CHECK_FALSE(pool.Post(name.substr(0, 1), [&, name] {
+      order += name;
+      done.count_down();
+    }));
+  }
+  posted.count_down();
+  done.wait();
+  CHECK(order == "a1b1a2b2a3");
+}
+
+TEST_CASE("a pool's threads end when they are idle, and start again for more work") {
+  std::atomic<int> calls = 0;
+  WorkerPool pool({.threads = 4, .idle_time = absl::ZeroDuration()});
+  CHECK(pool.usage().threads == 0);
+  for (int round = 1; round <= 20; ++round) {
+    for (int i = 0; i < 10; ++i) pool.Post([&calls] { ++calls; });
+    while (pool.usage().threads > 0) std::this_thread::yield();
+    CHECK(calls == round * 10);
+  }
+}
+
+TEST_CASE("a pool that stops finishes the work that has begun, and drops the rest") {
+  std::string done;
+  WorkerPool pool({.threads = 1});
+  std::latch posted(1);
+  pool.Post([&] {
+    posted.wait();
+    while (pool.usage().queued > 0) std::this_thread::yield();
+    done += "first";
+  });
+  pool.Post([&done] { done += "second"; });
+  posted.count_down();
+  pool.Stop();
+  CHECK_FALSE(pool.Post([&done] { done += "late"; }));
+  CHECK(done == "first");
 }
 
 TEST_CASE("a periodic task runs again when it says, or sooner on request") {

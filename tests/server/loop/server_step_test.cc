@@ -39,10 +39,10 @@ int AnswersOf(const CancelFlag& cancelled, std::function<void(StepContext&)> wor
   Ok(Migrate(*database, Migrations()));
   Loop loop({}, std::move(database));
   Ok(loop.Start({}));
-  StepPool pool(loop, 1);
+  StepPool pool(loop, {});
   const auto step = std::make_shared<CountingStep>(std::move(work));
   const std::future<void> posted = step->posted.get_future();
-  pool.Start(step, cancelled);
+  pool.Start("", step, cancelled);
   posted.wait();
   loop.Stop();
   return step->answers;
