@@ -25,6 +25,8 @@ class Diagnostics;
 struct Limits {
   Bytes file_size = MiB(1);  // The largest pipeline file, with its YAML aliases expanded.
   int jobs = 10000;
+  // The CPU time that a server gives to planning one submission.
+  absl::Duration planning_time = absl::Seconds(10);
 };
 
 // Gives the text of a file, by its clean path in the repository.
