@@ -236,7 +236,7 @@ absl::StatusOr<Exchange> Send(const Request& request, const Origin& origin) {
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, kBuffer.count());
   curl_easy_setopt(curl, CURLOPT_UPLOAD_BUFFERSIZE, kBuffer.count());
-  if (IsLoopbackHost(origin.host)) curl_easy_setopt(curl, CURLOPT_PROXY, "");
+  if (!request.use_proxy || IsLoopbackHost(origin.host)) curl_easy_setopt(curl, CURLOPT_PROXY, "");
   if (const std::string file = AuthoritiesFile(); !file.empty()) {
     curl_easy_setopt(curl, CURLOPT_CAINFO, file.c_str());
   }

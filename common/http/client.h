@@ -48,6 +48,8 @@ struct Request {
   std::function<bool()> cancelled;
   // When false, a redirect is returned as the reply.
   bool follow_redirects = true;
+  // When false, the environment's proxy is not used.
+  bool use_proxy = true;
 };
 
 struct Reply {
