@@ -3,8 +3,10 @@
 #include <future>
 
 #include "absl/time/clock.h"
+#include "common/base/clock.h"
 #include "common/base/digest.h"
 #include "common/base/log.h"
+#include "common/base/units.h"
 #include "server/storage/db/database.h"
 
 namespace buildml::server {
@@ -63,15 +65,21 @@ absl::Status Loop::Call(Event event) {
   return result->get_future().get();
 }
 
-absl::Status Loop::Health() const {
+absl::Status Loop::Health(absl::Duration patience) const {
   const absl::MutexLock lock(&mutex_);
+  if (SteadyNow() - busy_since_ > patience) {
+    return absl::UnavailableError("the scheduler has been stuck for over " +
+                                  HumanDuration(patience));
+  }
   return health_;
 }
 
 std::optional<Loop::Batch> Loop::TakeBatch(absl::Time wake) {
   const absl::MutexLock lock(&mutex_);
+  busy_since_ = absl::InfiniteFuture();
   if (!stopping_ && pending_.empty()) wake_.WaitWithTimeout(&mutex_, wake - absl::Now());
   if (stopping_ && pending_.empty()) return std::nullopt;
+  busy_since_ = SteadyNow();
   Batch batch;
   for (; !pending_.empty() && batch.steps.size() < kMostStepsInBatch; pending_.pop_front()) {
     batch.steps.push_back(std::move(pending_.front().step));

@@ -53,8 +53,9 @@ class Loop {
   // Posts and waits. Never call it from the loop's own thread.
   absl::Status Call(Event event);
 
-  // Why the last write failed, until one succeeds.
-  absl::Status Health() const;
+  // Why the last write failed, until one succeeds. Also an error while one batch of events has been
+  // running for longer than `patience`.
+  absl::Status Health(absl::Duration patience = absl::Minutes(1)) const;
 
  private:
   struct Pending {
@@ -83,6 +84,8 @@ class Loop {
   std::deque<Pending> pending_ ABSL_GUARDED_BY(mutex_);
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   absl::Status health_ ABSL_GUARDED_BY(mutex_);
+  // When the batch under way was taken, by the steady clock.
+  absl::Time busy_since_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();
 };
 
 }  // namespace buildml::server

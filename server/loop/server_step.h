@@ -7,6 +7,8 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "common/base/clock.h"
 #include "server/loop/loop_context.h"
@@ -22,6 +24,9 @@ class CancelFlag {
  private:
   std::shared_ptr<std::atomic<bool>> raised_ = std::make_shared<std::atomic<bool>>(false);
 };
+
+// A job's reason while it waits for something outside: "waiting for WHAT since TIME".
+std::string WaitingFor(const std::string& what, absl::Time since);
 
 // How a step learns that it must stop, and how it gives its results.
 class StepContext {
@@ -44,6 +49,10 @@ class StepContext {
       return cancelled.raised() ? absl::OkStatus() : answer(ctx);
     });
   }
+
+  // Shows `reason`, such as one from WaitingFor, as that of the jobs of `orders`, until they are
+  // answered. An empty one puts the usual reason back. Each change writes the jobs to the database.
+  void ShowWait(std::vector<JobOrder> orders, std::string reason) const;
 
  private:
   const CancelFlag cancelled_;

@@ -45,6 +45,9 @@ class SchedulerApi {
   virtual void Submit(Run run, absl::Time now) = 0;
   virtual void OnPrepared(const Prepared& prepared, absl::Time now) = 0;
   virtual void OnReleased(const Released& released, absl::Time now) = 0;
+  // Shows what the step of `order` is waiting for as its job's reason, if the order is still
+  // wanted. An empty `reason` puts the usual one back.
+  virtual void OnStepWaiting(const JobOrder& order, const std::string& reason) = 0;
   // Whether the scheduler still waits for the answer to `order`. False once it has been answered,
   // or its job has been cancelled or reset.
   virtual bool IsWanted(const JobOrder& order) const = 0;

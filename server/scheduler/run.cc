@@ -205,9 +205,12 @@ void Run::StartRelease(int index, absl::Time now) {
   records::JobRecord& record = EditJob(index);
   record.set_releasing(true);
   if (!record.job().has_start_time()) *record.mutable_job()->mutable_start_time() = ToProto(now);
-  const char* const doing =
-      record.job().execution_id() == 0 ? "copying the image" : "updating the registry";
-  SetState(index, v1::JOB_STATE_RUNNING, record.release().has_publish() ? "publishing" : doing);
+  SetState(index, v1::JOB_STATE_RUNNING, ReleaseReason(record));
+}
+
+std::string ReleaseReason(const records::JobRecord& record) {
+  if (record.release().has_publish()) return "publishing";
+  return record.job().execution_id() == 0 ? "copying the image" : "updating the registry";
 }
 
 // A job that publishes needs true successes: a failure under `allow_failure` does not count.

@@ -213,6 +213,9 @@ class Run {
   std::set<int> changed_jobs_;
 };
 
+// The reason that a job shows while the server carries out its release.
+std::string ReleaseReason(const records::JobRecord& record);
+
 }  // namespace buildml::server
 
 #endif  // SERVER_SCHEDULER_RUN_H_

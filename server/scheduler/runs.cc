@@ -139,6 +139,16 @@ void Runs::OnReleased(const Released& released, absl::Time now) {
   run.EndJob(job.index, v1::JOB_STATE_SUCCEEDED, "", now);
 }
 
+void Runs::OnStepWaiting(const JobOrder& order, const std::string& reason) {
+  if (!IsWanted(order)) return;
+  Run& run = runs_.at(order.job.run);
+  const records::JobRecord& record = run.job(order.job.index);
+  const std::string shown = reason.empty() && record.releasing() ? ReleaseReason(record) : reason;
+  if (record.job().reason() == shown) return;
+  changed_.insert(run.id());
+  run.EditJob(order.job.index).mutable_job()->set_reason(shown);
+}
+
 void Runs::Cancel(RunId id, const std::vector<int>& jobs, const std::string& reason,
                   absl::Time now) {
   if (!runs_.contains(id)) return;

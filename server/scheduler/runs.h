@@ -43,6 +43,7 @@ class Runs {
   void Submit(Run run, absl::Time now);
   void OnPrepared(const Prepared& prepared, absl::Time now);
   void OnReleased(const Released& released, absl::Time now);
+  void OnStepWaiting(const JobOrder& order, const std::string& reason);
   // As SchedulerApi::Cancel.
   void Cancel(RunId id, const std::vector<int>& jobs, const std::string& reason, absl::Time now);
   // Runs `jobs` again or, if there are none, those that failed or were cancelled. `stored` is used

@@ -34,6 +34,9 @@ class Scheduler final : public SchedulerApi {
   void Submit(Run run, absl::Time now) override;
   void OnPrepared(const Prepared& prepared, absl::Time now) override;
   void OnReleased(const Released& released, absl::Time now) override;
+  void OnStepWaiting(const JobOrder& order, const std::string& reason) override {
+    runs_.OnStepWaiting(order, reason);
+  }
   bool IsWanted(const JobOrder& order) const override { return runs_.IsWanted(order); }
   void Cancel(RunId id, const std::vector<int>& jobs, absl::Time now,
               const std::string& reason = "cancelled on request") override;

@@ -17,10 +17,14 @@ StreamWriter<Message> StreamWriterOf(grpc::ServerContext* context,
           [context] { return context->IsCancelled(); }};
 }
 
-absl::StatusOr<Submitter> SubmitterOf(const Caller& caller, const v1::RunRequest& request) {
+absl::StatusOr<Submitter> SubmitterOf(const grpc::ServerContext* context,
+                                      const v1::RunRequest& request) {
+  const Caller caller = CallerOf(context);
   RETURN_IF_ERROR(caller.CheckSees(request.has_working_tree() ? request.working_tree().repository()
                                                               : request.repo_ref().repository()));
-  return Submitter{.name = caller.name, .is_admin = caller.is_admin()};
+  return Submitter{.name = caller.name, .is_admin = caller.is_admin(), .cancelled = [context] {
+                     return context->IsCancelled();
+                   }};
 }
 
 class RunCalls final : public v1::RunService::Service {
@@ -36,13 +40,13 @@ class RunCalls final : public v1::RunService::Service {
 
   grpc::Status SubmitRun(grpc::ServerContext* context, const v1::SubmitRunRequest* request,
                          v1::SubmitRunResponse* response) override {
-    const absl::StatusOr<Submitter> submitter = SubmitterOf(CallerOf(context), request->request());
+    const absl::StatusOr<Submitter> submitter = SubmitterOf(context, request->request());
     if (!submitter.ok()) return rpc::ToGrpc(submitter.status());
     return Reply(runs_.Submit(*request, *submitter), response);
   }
   grpc::Status PlanRun(grpc::ServerContext* context, const v1::PlanRunRequest* request,
                        v1::PlanRunResponse* response) override {
-    const absl::StatusOr<Submitter> submitter = SubmitterOf(CallerOf(context), request->request());
+    const absl::StatusOr<Submitter> submitter = SubmitterOf(context, request->request());
     if (!submitter.ok()) return rpc::ToGrpc(submitter.status());
     const auto& assumed = request->assumed_values();
     return Reply(

@@ -4,6 +4,7 @@
 #define SERVER_PLAN_JOBS_SUBMITTER_H_
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -16,6 +17,8 @@ struct Submitter {
   // its working trees.
   std::string name;
   bool is_admin = false;
+  // Polled while the submission waits or works; true ends it with kCancelled.
+  std::function<bool()> cancelled = [] { return false; };
 };
 
 // One pipeline of a registered repository, to be run because something happened.
@@ -48,6 +51,8 @@ struct RunEvent {
   int64_t delivery_id = 0;
   // A second event with this key starts nothing, and gets the first one's run.
   std::string idempotency_key;
+  // As in Submitter.
+  std::function<bool()> cancelled = [] { return false; };
 };
 
 }  // namespace buildml::server
