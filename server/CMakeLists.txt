@@ -3,11 +3,13 @@
 buildml_library(server_scheduler scheduler common_api common_pipeline proto_records
                 absl::algorithm_container)
 
+buildml_library(server_footprint footprint server_scheduler zstd::libzstd_shared)
+
 buildml_library(server_storage_s3 storage/s3 common_config common_http Boost::headers)
 buildml_library(server_storage_blobs storage/blobs common_api server_storage_s3)
 buildml_library(server_storage_git storage/git common_api common_git common_http
                 nlohmann_json::nlohmann_json)
-buildml_library(server_storage_db storage/db server_scheduler SQLite::SQLite3)
+buildml_library(server_storage_db storage/db server_footprint SQLite::SQLite3)
 buildml_embed_migrations(${CMAKE_CURRENT_BINARY_DIR}/migrations.cc)
 target_sources(server_storage_db PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/migrations.cc)
 

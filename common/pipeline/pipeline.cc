@@ -12,6 +12,7 @@
 #include "common/pipeline/binder.h"
 #include "common/pipeline/diagnostics.h"
 #include "common/pipeline/expansion.h"
+#include "common/pipeline/footprint.h"
 #include "common/pipeline/loader.h"
 #include "common/pipeline/selector.h"
 
@@ -67,6 +68,7 @@ const std::optional<Concurrency>& Graph::concurrency() const {
   return impl_->expansion.concurrency;
 }
 const std::vector<Cell>& Graph::cells() const { return impl_->expansion.cells; }
+Bytes Graph::Footprint() const { return FootprintOf(impl_->expansion); }
 
 const Matrices& Graph::matrices() const { return impl_->expansion.matrices; }
 

@@ -168,6 +168,8 @@ class Graph {
   const std::map<std::string, std::string>& params() const;
   const std::optional<Concurrency>& concurrency() const;
   const std::vector<Cell>& cells() const;
+  // Roughly the memory that the graph takes.
+  Bytes Footprint() const;
 
   const Matrices& matrices() const;
   // This graph with the cells of more matrices in the place of their placeholders. The other cells

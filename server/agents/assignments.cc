@@ -35,19 +35,28 @@ bool MayRunIn(const v1::JobSpec& spec, const std::string& pool) {
          (pools.empty() || absl::c_linear_search(pools, pool));
 }
 
+std::vector<absl::string_view> DigestsOfInputs(const v1::JobSpec& spec) {
+  std::vector<absl::string_view> digests;
+  digests.reserve(spec.inputs_size());
+  for (const v1::File& file : spec.inputs()) digests.emplace_back(file.sha256());
+  return digests;
+}
+
 }  // namespace
 
 Assignments::Given::Given(const std::string& attempt_id, int64_t execution_id,
                           const v1::JobSpec& spec)
     : repository(spec.repository()),
       scope(spec.scope()),
-      compile_facts(compile::AttemptFacts::Of(attempt_id, execution_id, spec)) {
-  for (const v1::File& file : spec.inputs()) inputs.insert(file.sha256());
+      compile_facts(compile::AttemptFacts::Of(attempt_id, execution_id, spec)),
+      inputs(DigestsOfInputs(spec)) {
+  std::map<std::string, std::vector<absl::string_view>> by_mirror;
   for (const v1::Checkout& checkout : spec.checkouts()) {
-    absl::flat_hash_set<std::string>& ids = sources[checkout.mirror()];
-    ids.insert({checkout.commit(), checkout.snapshot(), checkout.verbatim_tree()});
-    for (const v1::Tag& tag : checkout.tags()) ids.insert(tag.object_id());
+    std::vector<absl::string_view>& ids = by_mirror[checkout.mirror()];
+    ids.insert(ids.end(), {checkout.commit(), checkout.snapshot(), checkout.verbatim_tree()});
+    for (const v1::Tag& tag : checkout.tags()) ids.emplace_back(tag.object_id());
   }
+  for (const auto& [mirror, ids] : by_mirror) sources.try_emplace(mirror, ids);
 }
 
 absl::Status Assignments::OnHello(const Caller& caller, const v1::AttachRequest& first) {

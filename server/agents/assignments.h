@@ -16,6 +16,7 @@
 #include "buildml/v1/agent.pb.h"
 #include "server/access/auth/tokens.h"
 #include "server/compile/attempt_access.h"
+#include "server/footprint/interner.h"
 
 namespace buildml::server {
 
@@ -62,13 +63,13 @@ class Assignments {
     std::string repository;
     std::string scope;
     std::optional<compile::AttemptFacts> compile_facts;
-    absl::flat_hash_set<std::string> inputs;
+    SharedStringSet inputs;
     // The blobs that this attempt has been found free to name as outputs. The answer is kept
     // because it could change, as when another repository makes the blob meanwhile.
     absl::flat_hash_set<std::string> may_name;
     absl::flat_hash_set<std::string> uploads_begun;
     // The git object ids that the attempt may fetch, by mirror.
-    std::map<std::string, absl::flat_hash_set<std::string>> sources;
+    std::map<std::string, SharedStringSet> sources;
   };
   using Attempts = std::map<std::string, Given>;
   struct AgentEntry {

@@ -19,9 +19,10 @@ constexpr size_t kMostStepsInBatch = 256;
 
 }  // namespace
 
-Loop::Loop(const SchedulerSettings& settings, std::unique_ptr<Database> database)
+Loop::Loop(const SchedulerSettings& settings, std::unique_ptr<Database> database, RunMemory* memory)
     : database_(std::move(database)),
-      scheduler_(settings, *database_, [] { return RandomHex(16); }) {}
+      scheduler_(
+          settings, *database_, [] { return RandomHex(16); }, memory) {}
 
 Loop::~Loop() { Stop(); }
 

@@ -38,7 +38,8 @@ class Loop {
     std::function<void()> reset = [] {};
   };
 
-  Loop(const SchedulerSettings& settings, std::unique_ptr<Database> database);
+  Loop(const SchedulerSettings& settings, std::unique_ptr<Database> database,
+       RunMemory* memory = nullptr);
   ~Loop();
 
   absl::Status Start(Hooks hooks);

@@ -12,6 +12,7 @@
 
 namespace buildml::server {
 
+class RunMemory;
 class Scheduler;
 
 // This class reads no clock and has no thread. Not thread-safe.
@@ -28,9 +29,9 @@ class PersistentScheduler {
     absl::Status status;
   };
 
-  // `database` must outlive this object.
+  // `database` and `memory` must outlive this object. Without `memory`, a start loads every run.
   PersistentScheduler(const SchedulerSettings& settings, Database& database,
-                      std::function<std::string()> new_attempt_id);
+                      std::function<std::string()> new_attempt_id, RunMemory* memory = nullptr);
   ~PersistentScheduler();
 
   // Makes a scheduler of what is stored, with no agent attached.
@@ -45,10 +46,16 @@ class PersistentScheduler {
   absl::Time NextWake() const;
 
  private:
+  // Stores the scheduler's changes, and adds them to `decided`.
+  absl::Status Save(LoopContext& ctx, const SaveHook& saved, std::vector<Changes>& decided);
+
   const SchedulerSettings settings_;
   Database& database_;
   const std::function<std::string()> new_attempt_id_;
+  RunMemory* const memory_;
   std::unique_ptr<Scheduler> scheduler_;
+  // The runs that Load has cancelled, until a transaction has shown them to its hook.
+  std::vector<records::RunRecord> cancelled_;
 };
 
 }  // namespace buildml::server

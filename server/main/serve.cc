@@ -33,6 +33,7 @@
 #include "server/api/grpc/trigger_service.h"
 #include "server/api/health/compile_store_metrics.h"
 #include "server/api/health/monitor.h"
+#include "server/api/health/run_memory_metrics.h"
 #include "server/api/web/routes.h"
 #include "server/compile/routes.h"
 #include "server/forge/statuses/reports.h"
@@ -210,6 +211,7 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
   monitor.AddSource([&server] {
     return RenderCompileStore(server->compile_store.Stats(), server->compile_leases.Stats());
   });
+  monitor.AddSource([&server] { return RenderRunMemory(server->run_memory); });
   EventIntake intake(server->readers, server->loop, server->vault, server->notifier);
   BackupSender backups(data_dir, storage.s3.has_value(), server->readers, server->blobs,
                        server->mirrors, server->retention);

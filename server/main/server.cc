@@ -6,6 +6,7 @@
 #include "server/agents/order_credentials.h"
 #include "server/repos/repo_credentials.h"
 #include "server/storage/db/migrate.h"
+#include "server/storage/db/staged_jobs.h"
 
 namespace buildml::server {
 namespace {
@@ -55,6 +56,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Open(const Path& data_dir,
 
 absl::Status Server::Start() {
   compile_store.Start();
+  loop.Post([](LoopContext& ctx) { return DropAllStagedJobs(ctx.database); });
   RETURN_IF_ERROR(loop.Start({
       .saved = [this](LoopContext& ctx, const Changes& changes) -> absl::Status {
         for (const LoopObserver& observer : observers) {
@@ -94,10 +96,13 @@ Server::Server(const Path& data_dir, const ServerSettings& settings, Fd lock, Va
                      .min_free = settings.retention.min_free}),
       compile_access(readers, this->vault),
       entered_attempts(data_dir / "entered"),
-      loop(settings.scheduler, std::move(database)),
+      run_memory(settings.run_memory),
+      packer(std::min(MiB(64), Bytes(settings.run_memory.budget.count() / 16))),
+      loop(settings.scheduler, std::move(database), &run_memory),
       connections(loop),
       assignments(readers, loop),
-      deps{settings.plan, readers, mirrors, &connections, &public_url, &cuda_envs},
+      deps{settings.plan, readers,    mirrors, &connections,
+           &public_url,   &cuda_envs, &packer, &run_memory},
       tagger(deps, loop),
       publisher(settings.publishing, settings.plan.retry, data_dir / "outbox", readers, loop,
                 blobs),

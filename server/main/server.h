@@ -14,6 +14,9 @@
 #include "server/compile/entered_attempts.h"
 #include "server/compile/leases.h"
 #include "server/compile/settings.h"
+#include "server/footprint/memory_limit.h"
+#include "server/footprint/packer.h"
+#include "server/footprint/run_memory.h"
 #include "server/loop/notifier.h"
 #include "server/maintenance/retention.h"
 #include "server/plan/jobs/image_cuda.h"
@@ -35,6 +38,7 @@ struct ServerSettings {
   StorageSettings storage;
   compile::Settings compile_cache;
   publish::Settings publishing;
+  RunMemory::Limits run_memory = {.budget = Bytes(MemoryLimit().count() / 2)};
 };
 
 // Every member is thread-safe, but for the calls that say they belong to the loop's thread.
@@ -69,6 +73,8 @@ struct Server {
   Metrics metrics;
   Notifier notifier;
   std::vector<LoopObserver> observers;
+  RunMemory run_memory;
+  Packer packer;
   Loop loop;
   AgentConnections connections;
   Assignments assignments;

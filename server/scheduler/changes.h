@@ -20,6 +20,8 @@ struct JobOrder {
   // The id comes back with the answer, so that an answer for a job that was reset meanwhile is
   // dropped.
   int64_t request_id = 0;
+  // The job must take no stored result; see WithoutBuildCache.
+  bool bypasses_cache = false;
 };
 
 struct ChangedJob {
@@ -32,6 +34,8 @@ struct ChangedExecution {
   std::shared_ptr<const records::ExecutionPlan> plan;
   records::ExecutionRecord record;
   bool is_new = false;
+  // With `is_new`: as in Prepared::Work.
+  std::shared_ptr<const PackedPlan> packed = nullptr;
 };
 
 // The compiler calls that a helper reported when it ended. One that was stopped reports after its

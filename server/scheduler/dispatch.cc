@@ -45,9 +45,11 @@ void Executions::Dispatch(absl::Time now) {
     });
   };
   if (!has_room()) return;
+  pacer_.BeginRound([this](ExecutionId id) { return IsUnanswered(id); });
   Placer placer(settings_, fleet_, now);
   Queue::Walk walk(queue_, usage_, now);
   while (Execution* const execution = walk.Next()) {
+    if (pacer_.MustWait(*execution)) continue;
     const Placer::Decision decision = placer.Decide(*execution, walk.need_queue());
     if (decision.need_queue_is_stuck) walk.SkipNeedQueue();
     if (decision.host_to_clear != nullptr) {
@@ -55,9 +57,17 @@ void Executions::Dispatch(absl::Time now) {
     }
     if (!decision.placement) continue;
     Start(*execution, *decision.placement, now);
-    if (!has_room()) break;
+    pacer_.OnStarted(*execution);
+    if (!has_room() || pacer_.IsRoundFull()) break;
   }
-  warm_wake_ = placer.next_wake();
+  warm_wake_ = pacer_.IsRoundFull() ? now : placer.next_wake();
+}
+
+bool Executions::IsUnanswered(ExecutionId id) {
+  const Execution* const execution = Find(id);
+  return execution != nullptr && execution->placed() &&
+         execution->latest().phase() == v1::ATTEMPT_PHASE_ASSIGNED &&
+         fleet_.Find(execution->latest().agent())->online;
 }
 
 absl::Time Executions::NextWake() const {

@@ -38,6 +38,8 @@ struct Execution {
   v1::Attempt& latest() { return *record.mutable_attempts()->rbegin(); }
 
   std::shared_ptr<const records::ExecutionPlan> plan;
+  // As in Prepared::Work, until it has been stored.
+  std::shared_ptr<const PackedPlan> packed;
   records::ExecutionRecord record;
   // The sizing and the queues are fixed while the execution is queued.
   Sizing sizing;

@@ -135,7 +135,9 @@ void Executions::TakeChanges(Changes& changes) {
   for (const ExecutionId id : std::exchange(changed_, {})) {
     Execution& execution = executions_.at(id);
     const bool is_new = created_.erase(id) != 0;
-    changes.executions.push_back({execution.plan, execution.record, is_new});
+    const bool is_whole = execution.packed == nullptr;
+    changes.executions.push_back(
+        {execution.plan, execution.record, is_new, std::exchange(execution.packed, nullptr)});
     if (execution.ended()) {
       Unshare(execution);
       new_phases_.erase(id);
@@ -143,7 +145,7 @@ void Executions::TakeChanges(Changes& changes) {
         lost_on_.erase({attempt.agent(), id});
       }
       executions_.erase(id);
-    } else if (is_new) {
+    } else if (is_new && is_whole) {
       // Replaces the plan with a copy that lacks the key's parts, which take half of its memory and
       // are not needed once stored. A plan with no parts is copied too, as cleared parts still hold
       // memory.

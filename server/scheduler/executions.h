@@ -15,6 +15,7 @@
 #include "server/scheduler/changes.h"
 #include "server/scheduler/fleet.h"
 #include "server/scheduler/helpers.h"
+#include "server/scheduler/order_pacer.h"
 #include "server/scheduler/placement.h"
 #include "server/scheduler/queue.h"
 
@@ -89,6 +90,8 @@ class Executions {
   void Review(NeedQueue& need_queue, absl::Time now);
   void UpdateWaitReason(NeedQueue& need_queue);
   void ExpireOverdue(NeedQueue& need_queue, absl::Time now);
+  // Whether the execution's order has been sent, and its agent has yet to say that it has it.
+  bool IsUnanswered(ExecutionId id);
 
   // In attempts.cc.
   void Start(Execution& execution, const Placement& placement, absl::Time now);
@@ -121,6 +124,7 @@ class Executions {
   Queue queue_;
   Usage usage_;
   Helpers helpers_;
+  OrderPacer pacer_;
   int64_t last_id_ = 0;
   absl::Time warm_wake_ = absl::InfiniteFuture();
   std::set<ExecutionId> new_phases_;

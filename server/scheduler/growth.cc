@@ -304,6 +304,7 @@ void Runs::Grow(JobRef job, const Prepared::Grown& grown, absl::Time now) {
   if (!status.ok()) {
     return Fail(job, Failure(v1::FAILURE_KIND_SETUP, std::string(status.message())), now);
   }
+  run.Edit().set_graph_bytes(grown.graph_size.count());
   for (int index = 0; index < run.size(); ++index) {
     if (run.job(index).job().replaced()) request_ids_.erase({job.run, index});
   }

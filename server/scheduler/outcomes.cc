@@ -20,8 +20,7 @@ void Run::DecideDueJobs(absl::Time now) {
     if (obstacle != needs.end()) {
       EndJob(index, v1::JOB_STATE_SKIPPED, SkipReason(*obstacle, index), now);
     } else {
-      SetState(index, v1::JOB_STATE_PREPARING, "");
-      ready_.push_back(index);
+      MakeReady(index);
     }
   }
 }

@@ -64,6 +64,8 @@ struct Prepared {
     // The server's own step, such as moving tags, once the work has succeeded.
     std::optional<records::Release> release;
     std::optional<ApprovalRequest> approval;
+    // If set, `plan` has only the outline of its spec, and this is what to store.
+    std::shared_ptr<const PackedPlan> packed = nullptr;
   };
   // The job has nothing to build, and only a step on the server. A job with a `release_group` is
   // never Work.
@@ -83,6 +85,8 @@ struct Prepared {
     // The attempt of the run from whose jobs these were made.
     int run_attempt = 0;
     Unpaired unpaired;
+    // For RunRecord.graph_bytes.
+    Bytes graph_size = Bytes();
   };
   using Answer = std::variant<Skipped, Refused, AwaitsAgent, Work, ReleaseOnly, Gate, Grown>;
 
@@ -92,6 +96,11 @@ struct Prepared {
 
 // Null if the answer needs no approval.
 const ApprovalRequest* ApprovalRequestOf(const Prepared::Answer& answer);
+
+// `plan` with BuildKit's cache and the compiler cache turned off. A job that bypasses stored
+// results must not reuse stored build steps or objects either.
+std::shared_ptr<const records::ExecutionPlan> WithoutBuildCache(
+    std::shared_ptr<const records::ExecutionPlan> plan);
 
 struct Released {
   JobOrder order;

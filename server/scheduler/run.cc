@@ -97,6 +97,7 @@ records::JobRecord& Run::EditJob(int index) {
 
 void Run::EditAll() {
   changed_ = true;
+  if (std::exchange(are_jobs_stored_, false)) return;
   for (int index = 0; index < size(); ++index) changed_jobs_.insert(changed_jobs_.end(), index);
 }
 
@@ -418,8 +419,7 @@ void Run::ReadyOrSkip(int index, absl::Time now) {
       return Finish(index, v1::JOB_STATE_SKIPPED, SkipReason(need, index), now);
     }
   }
-  SetState(index, v1::JOB_STATE_PREPARING, "");
-  ready_.push_back(index);
+  MakeReady(index);
 }
 
 std::string Run::SkipReason(int need, int index) const {

@@ -41,6 +41,9 @@ bool IsDropped(const v1::Job& job);
 // that it needs. A placeholder's cells follow it.
 std::vector<int> PipelineOrder(int size, absl::FunctionRef<const records::JobRecord&(int)> job);
 
+// The most jobs of one run that a transaction stores where the others can wait for the next.
+inline constexpr int kMostJobsStoredAtOnce = 256;
+
 // A Run knows nothing of executions; Runs tells it their outcomes.
 class Run {
  public:
@@ -64,6 +67,8 @@ class Run {
   records::JobRecord& EditJob(int index);
   // Marks every job as changed, so that all of a new run is stored.
   void EditAll();
+  // Says that the jobs of a new run have been stored as they are, so that EditAll leaves them out.
+  void NoteJobsStored() { are_jobs_stored_ = true; }
 
   // Starts the run, or restarts it after Reset.
   void Start(absl::Time now);
@@ -83,6 +88,12 @@ class Run {
   std::vector<int> WithCells(std::vector<int> jobs) const;
   // Takes the jobs that have become PREPARING since the last call because their needs were met.
   std::vector<int> TakeReady() { return std::exchange(ready_, {}); }
+  // Where very many jobs become PREPARING at once, most are not yet marked as changed.
+  // StoreSomeReadyJobs marks the next of them, and RestoreReadyJobs readies those of a stored run
+  // that never were.
+  bool HasUnstoredJobs() const { return !unstored_.empty(); }
+  void StoreSomeReadyJobs();
+  void RestoreReadyJobs();
 
   // A job with a status function or optional needs is due once every job before it has ended,
   // however indirectly it needs it. DecideDueJobs readies or skips those that are.
@@ -194,6 +205,7 @@ class Run {
   void Finish(int index, v1::JobState state, const std::string& reason, absl::Time now);
   // Starts preparing a job whose needs are all settled, or skips it if one is not met.
   void ReadyOrSkip(int index, absl::Time now);
+  void MakeReady(int index);
   std::string SkipReason(int need, int index) const;
   void EndIfDone(absl::Time now);
   std::set<int> ResetClosure(const std::vector<int>& chosen, const std::set<int>& expired) const;
@@ -211,6 +223,8 @@ class Run {
   std::vector<int> ended_turns_;
   bool changed_ = false;
   std::set<int> changed_jobs_;
+  bool are_jobs_stored_ = false;
+  std::vector<int> unstored_;
 };
 
 // The reason that a job shows while the server carries out its release.

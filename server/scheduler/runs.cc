@@ -21,18 +21,6 @@ std::string RunningReason(const v1::Attempt& attempt, const std::string& cancel_
                           FromProto(attempt.hold_end_time()), absl::UTCTimeZone());
 }
 
-// `plan` with BuildKit's cache and the compiler cache turned off. A job that bypasses stored
-// results must not reuse stored build steps or objects either.
-std::shared_ptr<const records::ExecutionPlan> WithoutBuildCache(
-    std::shared_ptr<const records::ExecutionPlan> plan) {
-  if (!plan->spec().has_bake() && !plan->spec().has_compile()) return plan;
-  auto copy = std::make_shared<records::ExecutionPlan>(*plan);
-  v1::JobSpec& spec = *copy->mutable_spec();
-  if (spec.has_bake()) spec.mutable_bake()->set_no_cache(true);
-  if (spec.has_compile()) spec.mutable_compile()->set_no_cache(true);
-  return copy;
-}
-
 // Whether a failure of the job would let the jobs after it pass an approval that it has not got.
 bool FailureSkipsApproval(const records::JobRecord& record) {
   const v1::Job& job = record.job();
@@ -53,6 +41,16 @@ bool HandlesFailureOf(const records::JobRecord& other, const records::JobRecord&
 }
 
 }  // namespace
+
+std::shared_ptr<const records::ExecutionPlan> WithoutBuildCache(
+    std::shared_ptr<const records::ExecutionPlan> plan) {
+  if (!plan->spec().has_bake() && !plan->spec().has_compile()) return plan;
+  auto copy = std::make_shared<records::ExecutionPlan>(*plan);
+  v1::JobSpec& spec = *copy->mutable_spec();
+  if (spec.has_bake()) spec.mutable_bake()->set_no_cache(true);
+  if (spec.has_compile()) spec.mutable_compile()->set_no_cache(true);
+  return copy;
+}
 
 const Run* Runs::Find(RunId id) const {
   const auto found = runs_.find(id);
@@ -80,6 +78,7 @@ void Runs::Restore(Run run) {
     }
   }
   RestoreReleases(added);
+  Open(added.id()).RestoreReadyJobs();
 }
 
 void Runs::Submit(Run run, absl::Time now) {
@@ -222,10 +221,19 @@ void Runs::Settle(absl::Time now) {
   }
 }
 
+void Runs::StoreSomeReadyJobs() {
+  if (with_unstored_jobs_.empty()) return;
+  const RunId id = with_unstored_jobs_.extract(with_unstored_jobs_.begin()).value();
+  if (!runs_.contains(id)) return;
+  runs_.at(id).StoreSomeReadyJobs();
+  changed_.insert(id);
+}
+
 void Runs::TakeChanges(Changes& changes) {
   for (const RunId id : std::exchange(changed_, {})) {
     Run& run = runs_.at(id);
     run.TakeChanges(changes);
+    if (run.HasUnstoredJobs()) with_unstored_jobs_.insert(id);
     if (HasEnded(run.run().state())) runs_.erase(id);
   }
   changes.prepare = std::exchange(prepare_, {});
@@ -316,7 +324,8 @@ void Runs::ReviewGroup(Run& run, absl::Time now) {
 
 void Runs::Order(JobRef job, std::vector<JobOrder>& orders) {
   request_ids_[job] = ++last_request_id_;
-  orders.push_back({job, last_request_id_});
+  const bool bypasses_cache = !runs_.at(job.run).job(job.index).bypass_cache().empty();
+  orders.push_back({job, last_request_id_, bypasses_cache});
 }
 
 bool Runs::HasOrdersOut(RunId id) const {
@@ -358,9 +367,11 @@ void Runs::Begin(JobRef job, const Prepared::Work& work, absl::Time now) {
     // ever.
     const absl::Time due = FromProto(run.run().create_time()) - run.remaining_path(job.index);
     *fresh.mutable_rank_time() = ToProto(settings_.policies.longest_path ? due : now);
-    execution = &executions_.Create(
-        record.bypass_cache().empty() ? work.plan : WithoutBuildCache(work.plan), std::move(fresh),
-        now);
+    // A plan that has been packed can no longer be changed, and was made for its order.
+    const bool is_final = record.bypass_cache().empty() || work.packed != nullptr;
+    execution = &executions_.Create(is_final ? work.plan : WithoutBuildCache(work.plan),
+                                    std::move(fresh), now);
+    execution->packed = work.packed;
   }
   record.mutable_job()->set_execution_id(execution->record.id());
   if (!execution->ended()) subscribers_[execution->id()].insert(job);

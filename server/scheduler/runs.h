@@ -63,7 +63,12 @@ class Runs {
   // Passes changes of executions on to their jobs, and reviews the changed runs, until nothing more
   // changes.
   void Settle(absl::Time now);
-  absl::Time NextWake() const { return std::min(next_deadline_, NextApprovalDeadline()); }
+  // Calls Run::StoreSomeReadyJobs for one run that needs it.
+  void StoreSomeReadyJobs();
+  absl::Time NextWake() const {
+    if (!with_unstored_jobs_.empty()) return absl::InfinitePast();
+    return std::min(next_deadline_, NextApprovalDeadline());
+  }
   void TakeChanges(Changes& changes);
 
  private:
@@ -149,6 +154,7 @@ class Runs {
   std::set<ExecutionId> changed_executions_;
   std::set<RunId> unreviewed_;
   std::set<RunId> changed_;
+  std::set<RunId> with_unstored_jobs_;
   std::vector<JobOrder> prepare_;
   std::vector<JobOrder> release_;
   std::vector<std::vector<JobOrder>> publish_;

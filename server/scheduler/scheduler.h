@@ -22,6 +22,8 @@ struct StoredState {
   std::vector<ChangedExecution> executions;
   std::vector<Run> runs;
   ExecutionId last_execution{};
+  // The runs that were cancelled because there was no memory for them. They are not in `runs`.
+  std::vector<records::RunRecord> cancelled = {};
 };
 
 class Scheduler final : public SchedulerApi {

@@ -20,6 +20,9 @@ enum class ExecutionId : int64_t {};
 constexpr int64_t Raw(RunId id) { return static_cast<int64_t>(id); }
 constexpr int64_t Raw(ExecutionId id) { return static_cast<int64_t>(id); }
 
+// A plan as the database stores it. The scheduler only passes one on.
+struct PackedPlan;
+
 struct JobRef {
   RunId run{};
   int index = 0;

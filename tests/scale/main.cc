@@ -14,6 +14,7 @@
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/digest.h"
+#include "server/footprint/packer.h"
 #include "server/loop/persistent_scheduler.h"
 #include "server/storage/db/migrate.h"
 #include "server/storage/db/results.h"
@@ -67,7 +68,9 @@ Prepared::Work WorkFor(const v1::Run& run, int index) {
   spec.mutable_requirements()->set_arch("x86_64");
   spec.mutable_requirements()->set_millicpus(1000);
   spec.mutable_requirements()->set_memory_bytes(GiB(1 + index % 3).count());
-  return {.plan = std::move(plan)};
+  static auto* const kPacker = new Packer(MiB(32));
+  auto packed = std::make_shared<const PackedPlan>(kPacker->PackPlan(run, std::move(*plan)));
+  return {.plan = packed->outlined, .packed = packed};
 }
 
 class Bench {
@@ -202,11 +205,14 @@ absl::Status AddHistory(Database& database, int jobs) {
   const std::string key = absl::StrCat("printf('%012x%052x', (execution_id + shift) * ",
                                        (int64_t{1} << 48) / (jobs + 1), ", 0)");
   const std::vector<std::string> inserts = {
-      "runs SELECT id + n, repository, pipeline, number + n, state, record, ref FROM shifts, runs",
+      ("runs SELECT id + n, repository, pipeline, number + n, state, record, ref, name, "
+       "source_ref, "
+       "event, scope FROM shifts, runs"),
       ("executions SELECT id + shift, state, last_used, log_bytes, record "
        "FROM shifts CROSS JOIN executions"),
       "execution_plans SELECT execution_id + shift, repository, scope, job, " + key +
-          ", run_id + n, plan, parts FROM shifts CROSS JOIN execution_plans",
+          ", run_id + n, plan, parts, inputs_digest, outline_id, base_id, detail "
+          "FROM shifts CROSS JOIN execution_plans",
       "results (execution_id, key, scope) SELECT execution_id + shift, " + key +
           ", scope FROM shifts CROSS JOIN results",
       ("jobs SELECT run_id + n, position, name, revision, execution_id + shift, record "

@@ -3,7 +3,7 @@ foreach(folder IN ITEMS
     access/auth access/policy
     agents api/grpc api/web
     compile
-    forge/triggers
+    footprint forge/triggers
     loop main maintenance notifications
     plan/bake plan/jobs
     publish/destinations publish/index

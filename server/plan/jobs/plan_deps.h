@@ -17,8 +17,10 @@
 namespace buildml::server {
 
 class AgentConnections;
+class Packer;
 class PublicUrl;
 class RegistryCudaEnvs;
+class RunMemory;
 
 struct PlanSettings {
   pipeline::Limits limits;
@@ -46,6 +48,9 @@ struct PlanDeps {
   const PublicUrl* public_url = nullptr;
   // Null where no job takes NVIDIA GPUs.
   RegistryCudaEnvs* cuda_envs = nullptr;
+  // Null where no run is started.
+  Packer* packer = nullptr;
+  RunMemory* memory = nullptr;
 };
 
 }  // namespace buildml::server

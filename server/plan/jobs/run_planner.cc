@@ -338,7 +338,8 @@ absl::StatusOr<Prepared::Answer> RunPlanner::Grow(const v1::Run& run, int job,
   return Prepared::Grown{.matrix = draft.graph.matrices().at(cell.name),
                          .jobs = std::move(draft.jobs),
                          .run_attempt = run.attempt(),
-                         .unpaired = std::move(unpaired)};
+                         .unpaired = std::move(unpaired),
+                         .graph_size = draft.Footprint()};
 }
 
 absl::StatusOr<const Privileges*> RunPlanner::Authorize(const v1::Run& run,

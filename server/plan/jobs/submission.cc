@@ -166,6 +166,11 @@ std::vector<std::string> Draft::JobNames() const {
   return names;
 }
 
+Bytes Draft::Footprint() const {
+  // The graph has its own copy of the parameters and the event's values.
+  return graph.Footprint() + Bytes(2 * static_cast<int64_t>(plan.SpaceUsedLong()));
+}
+
 absl::StatusOr<Draft> DraftRun(const PlanDeps& deps, const v1::RunRequest& request,
                                const Submitter& submitter, absl::Time now) {
   ASSIGN_OR_RETURN(const std::string path, CleanRelativePath(request.pipeline()));

@@ -12,6 +12,8 @@ namespace buildml::server {
 
 struct Draft {
   std::vector<std::string> JobNames() const;
+  // The memory that a planner takes for the graph and the plan.
+  Bytes Footprint() const;
 
   // The record lacks the run's id, number and creation time.
   records::RunRecord record;

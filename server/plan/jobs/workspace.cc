@@ -13,6 +13,8 @@ namespace {
 
 constexpr size_t kMostCheckouts = 1000;
 constexpr int kDeepestSubmodule = 8;
+// Each cell of a matrix may have patterns of its own.
+constexpr size_t kMostSelections = 256;
 constexpr size_t kFetchesAtOnce = 8;
 
 bool MaySelectUnder(const PathFilter& filter, const std::string& folder) {
@@ -165,6 +167,7 @@ absl::StatusOr<const Workspaces::Selection*> Workspaces::Select(
     const auto matches = [&pattern](const auto& file) { return pattern.Matches(file.first); };
     if (!pattern.excludes() && !absl::c_any_of(files, matches)) selection.unmatched = at;
   }
+  if (selections_.size() >= kMostSelections) selections_.clear();
   return &selections_.emplace(key, std::move(selection)).first->second;
 }
 

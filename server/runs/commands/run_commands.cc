@@ -1,8 +1,5 @@
 #include "server/runs/commands/run_commands.h"
 
-#include <google/protobuf/io/coded_stream.h>
-#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
-
 #include "absl/algorithm/container.h"
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
@@ -14,8 +11,11 @@
 #include "common/base/paths.h"
 #include "common/base/text.h"
 #include "common/pipeline/selector.h"
+#include "server/footprint/packer.h"
+#include "server/footprint/run_memory.h"
 #include "server/plan/jobs/submission.h"
 #include "server/repos/default_branch.h"
+#include "server/runs/commands/job_staging.h"
 #include "server/storage/blobs/disk_space.h"
 #include "server/storage/db/baselines.h"
 #include "server/storage/db/executions.h"
@@ -26,17 +26,6 @@ namespace {
 
 constexpr size_t kLongestIdempotencyKey = 200;
 constexpr size_t kLongestComment = 500;
-
-std::string DigestOf(const v1::RunRequest& request) {
-  std::string bytes;
-  {
-    google::protobuf::io::StringOutputStream stream(&bytes);
-    google::protobuf::io::CodedOutputStream coded(&stream);
-    coded.SetSerializationDeterministic(true);
-    request.SerializeToCodedStream(&coded);
-  }
-  return Sha256Hex(bytes);
-}
 
 // The indices of the jobs to cancel or retry: the one job that `selector` matches, or every cell of
 // the job that it names. Empty for an empty selector, which means the whole run.
@@ -81,19 +70,29 @@ absl::StatusOr<v1::SubmitRunResponse> RunCommands::StartRun(const Idempotency& c
   RETURN_IF_ERROR(CheckRoomForRuns(data_dir_));
   const absl::Time submitted = absl::Now();
   ASSIGN_OR_RETURN(Draft draft, make_draft(submitted));
+  draft.record.set_graph_bytes(draft.Footprint().count());
+  ASSIGN_OR_RETURN(
+      const std::shared_ptr<RunAccount> account,
+      deps_.memory->Admit(OwnerOf(draft.record), RunSize::Of(draft.record, draft.jobs)));
   auto planner = std::make_unique<RunPlanner>(deps_, draft.record.run(), draft.plan, draft.graph,
                                               draft.JobNames(), Pins());
   RETURN_IF_ERROR(planner->CheckSources(draft.record.run(), draft.jobs));
+  const Packed plan =
+      deps_.packer->Pack(draft.record.run(), "run", "", SerializeInOrder(draft.plan));
+  Run added(std::move(draft.record), std::move(draft.jobs));
+  JobStaging staging(loop_);
+  RETURN_IF_ERROR(staging.Stage(added));
   RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
     // Looks for an earlier submission again, because the same request may have come twice at once.
     RETURN_IF_ERROR(find_earlier(ctx.database));
     if (response.duplicate()) return absl::OkStatus();
-    v1::Run& run = *draft.record.mutable_run();
-    RETURN_IF_ERROR(ReserveRun(ctx.database, draft.plan, claim, run));
+    v1::Run& run = *added.Edit().mutable_run();
+    RETURN_IF_ERROR(ReserveRun(ctx.database, plan, claim, run));
     *run.mutable_create_time() = ToProto(submitted);
     const RunId id{run.id()};
     planners_.Adopt(id, std::move(planner));
-    ctx.scheduler.Submit(Run(std::move(draft.record), std::move(draft.jobs)), ctx.now);
+    deps_.memory->Keep(id, account);
+    ctx.scheduler.Submit(std::move(added), ctx.now);
     *response.mutable_run() = ctx.scheduler.runs().at(id).run();
     return absl::OkStatus();
   }));
@@ -130,7 +129,7 @@ absl::StatusOr<v1::SubmitRunResponse> RunCommands::Submit(const v1::SubmitRunReq
   }
   const v1::RunRequest& wanted = request.request();
   const Idempotency claim = {submitter.is_admin ? key : KeyOwnedBy("token " + submitter.name, key),
-                             DigestOf(wanted)};
+                             Sha256Hex(SerializeInOrder(wanted))};
   const auto make_draft = [&](absl::Time now) -> absl::StatusOr<Draft> {
     RETURN_IF_ERROR(default_branches_.RefreshFor(wanted));
     return DraftRun(deps_, wanted, submitter, now);
@@ -167,7 +166,13 @@ absl::StatusOr<v1::Run> RunCommands::Retry(const v1::RetryRunRequest& request) {
   RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
     ASSIGN_OR_RETURN(Run stored, LoadRun(ctx.database, id));
     ASSIGN_OR_RETURN(const std::set<int> expired, ExpiredJobs(ctx.database, id));
-    return ctx.scheduler.Retry(std::move(stored), jobs, expired, ctx.now);
+    std::shared_ptr<RunAccount> account = deps_.memory->Find(id);
+    if (account == nullptr) {
+      ASSIGN_OR_RETURN(account, deps_.memory->Admit(OwnerOf(stored.record()), RunSize::Of(stored)));
+    }
+    RETURN_IF_ERROR(ctx.scheduler.Retry(std::move(stored), jobs, expired, ctx.now));
+    deps_.memory->Keep(id, std::move(account));
+    return absl::OkStatus();
   }));
   return CurrentRun(readers_, id);
 }

@@ -6,6 +6,7 @@
 #include "common/base/text.h"
 #include "server/plan/jobs/submission.h"
 #include "server/runs/cache/result_search.h"
+#include "server/runs/steps/answer_packing.h"
 #include "server/storage/db/executions.h"
 #include "server/storage/db/results.h"
 
@@ -16,6 +17,10 @@ namespace {
 constexpr size_t kThreads = 128;
 // Answers gather for this long before they go to the scheduler together.
 constexpr absl::Duration kGatherTime = absl::Milliseconds(20);
+// A batch goes sooner if it is this large, and the next is begun once it is committed. So a large
+// run makes no transaction long, and its answers do not pile up.
+constexpr size_t kMostAnswers = 32;
+constexpr Bytes kLargestBatch = KiB(256);
 // The time limit for planning the jobs that became ready together. The first fetch of a large
 // repository can take hours.
 constexpr absl::Duration kPrepareTimeLimit = absl::Hours(24);
@@ -90,6 +95,7 @@ class JobPlannerPool::Step final : public ServerStep {
     std::vector<Prepared> answers;
     // Stored results that have lost a file, and must not be taken.
     std::vector<ExecutionId> damaged;
+    Bytes size;
   };
 
   std::vector<JobOrder> TakeOrders() {
@@ -102,6 +108,10 @@ class JobPlannerPool::Step final : public ServerStep {
   // until those are committed. If they fail to commit, this step is cancelled.
   void DropPlanner() {
     queue_->planner.reset();
+    AwaitCommit();
+  }
+
+  void AwaitCommit() {
     loop_.Call([](LoopContext&) { return absl::OkStatus(); }).IgnoreError();
   }
 
@@ -109,6 +119,7 @@ class JobPlannerPool::Step final : public ServerStep {
   // run grow go back to the queue. If it returns an error, no order has been answered.
   absl::Status PrepareAll(const std::vector<JobOrder>& orders, const StepContext& context) {
     ASSIGN_OR_RETURN(const records::RunRecord record, deps_.readers.Get(ReadRun, id_));
+    run_ = record.run();
     std::unique_ptr<RunPlanner>& planner = queue_->planner;
     if (planner != nullptr && planner->IsOutdated(record.run())) DropPlanner();
     if (planner == nullptr) {
@@ -133,6 +144,8 @@ class JobPlannerPool::Step final : public ServerStep {
         const absl::Status added = AddHistoryAndCacheState(*work, batch);
         if (!added.ok()) answer = Prepared::Refused{PrintableLines(added.message())};
       }
+      answer = PackAnswer(deps_, record, order, std::move(answer));
+      batch.size += BytesToStore(answer);
       const bool grows = std::holds_alternative<Prepared::Grown>(answer);
       batch.answers.push_back({order, std::move(answer)});
       if (grows) {
@@ -142,8 +155,10 @@ class JobPlannerPool::Step final : public ServerStep {
         queue_->orders.insert(queue_->orders.begin(), &order + 1, &orders.back() + 1);
         return absl::OkStatus();
       }
-      if (SteadyNow() >= send_by || &order == &orders.back()) {
+      const bool is_full = batch.answers.size() >= kMostAnswers || batch.size >= kLargestBatch;
+      if (is_full || SteadyNow() >= send_by || &order == &orders.back()) {
         Post(std::exchange(batch, {}), context);
+        if (&order != &orders.back()) AwaitCommit();
         send_by = SteadyNow() + kGatherTime;
       }
     }
@@ -165,7 +180,9 @@ class JobPlannerPool::Step final : public ServerStep {
   }
 
   void Post(Batch batch, const StepContext& context) {
-    Pins pins = queue_->planner == nullptr ? Pins() : queue_->planner->TakeFreshPins();
+    PackedPins pins = queue_->planner == nullptr
+                          ? PackedPins()
+                          : PackPins(deps_, run_, queue_->planner->TakeFreshPins());
     context.Post([id = id_, batch = std::make_shared<Batch>(std::move(batch)),
                   pins = std::move(pins)](LoopContext& ctx) -> absl::Status {
       RETURN_IF_ERROR(AddPins(ctx.database, id, pins));
@@ -185,6 +202,8 @@ class JobPlannerPool::Step final : public ServerStep {
   const LogStore& logs_;
   Loop& loop_;
   const RunId id_;
+  // The run, as it was last read.
+  v1::Run run_;
   const std::shared_ptr<RunQueue> queue_;
 };
 

@@ -3,11 +3,12 @@
 #ifndef SERVER_STORAGE_DB_EXECUTIONS_H_
 #define SERVER_STORAGE_DB_EXECUTIONS_H_
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "server/scheduler/types.h"
+#include "server/scheduler/changes.h"
 #include "server/storage/db/readers.h"
 
 namespace buildml::server {
@@ -19,7 +20,11 @@ absl::StatusOr<records::ExecutionRecord> ReadExecution(Database& database, Execu
 // Reads an execution's plan, including the parts that its key was hashed from.
 absl::StatusOr<records::ExecutionPlan> ReadExecutionPlan(Database& database, ExecutionId id);
 // The execution's own row must exist.
-absl::Status InsertExecutionPlan(Database& database, ExecutionId id, records::ExecutionPlan plan);
+absl::Status InsertExecutionPlan(Database& database, const ChangedExecution& change);
+// Makes whole the spec of each order, of which the scheduler may have had only the outline. An
+// order whose plan is damaged is taken out, and returned with its agent's name.
+absl::StatusOr<std::multimap<std::string, v1::Assignment>> CompleteOrders(Database& database,
+                                                                          Orders& orders);
 
 // Empty for a job that has never run.
 absl::StatusOr<records::Profile> ReadProfile(Database& database, const std::string& repository,

@@ -65,9 +65,10 @@ absl::Status DeleteRepo(Database& database, const std::string& name) {
                        "(SELECT execution_id FROM execution_plans WHERE repository = ?)",
                        {name}));
   RETURN_IF_ERROR(DropIndexRights(database, name));
-  RETURN_IF_ERROR(database.Execute(
-      "INSERT OR IGNORE INTO run_pins SELECT id, ?, x'' FROM runs WHERE repository = ?",
-      {kRepoRemovedPin, name}));
+  RETURN_IF_ERROR(
+      database.Execute("INSERT OR IGNORE INTO run_pins (run_id, name, value) "
+                       "SELECT id, ?, x'' FROM runs WHERE repository = ?",
+                       {kRepoRemovedPin, name}));
   return database.Execute("DELETE FROM repos WHERE name = ?", {name});
 }
 

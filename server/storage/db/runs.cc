@@ -6,6 +6,8 @@
 #include "absl/strings/strip.h"
 #include "server/scheduler/wheel_growth.h"
 #include "server/storage/db/database.h"
+#include "server/storage/db/shared_parts.h"
+#include "server/storage/db/staged_jobs.h"
 #include "server/storage/db/test_history.h"
 
 namespace buildml::server {
@@ -92,28 +94,42 @@ absl::StatusOr<std::optional<v1::Run>> FindSubmission(Database& database,
   return found;
 }
 
-absl::Status ReserveRun(Database& database, const records::RunPlan& plan, const Idempotency& claim,
-                        v1::Run& run) {
+absl::StatusOr<RunId> NextRunId(Database& database) {
   ASSIGN_OR_RETURN(const int64_t last_id, database.Int("SELECT max(id) FROM runs"));
+  return RunId{last_id + 1};
+}
+
+absl::Status ReserveRun(Database& database, const Packed& plan, const Idempotency& claim,
+                        v1::Run& run) {
+  if (run.id() != 0) {
+    RETURN_IF_ERROR(EndStaging(database, RunId{run.id()}));
+  } else {
+    ASSIGN_OR_RETURN(const RunId id, NextRunId(database));
+    run.set_id(Raw(id));
+  }
   ASSIGN_OR_RETURN(
       const int64_t last_number,
       database.Int("SELECT max(number) FROM runs WHERE repository = ? AND pipeline = ?",
                    {run.repository(), run.pipeline()}));
-  run.set_id(last_id + 1);
   run.set_number(last_number + 1);
-  return database.Execute(
-      "INSERT INTO run_plans VALUES (?, nullif(?, ''), ?, ?)",
-      {run.id(), claim.key, claim.request_digest, Blob{plan.SerializeAsString()}});
+  ASSIGN_OR_RETURN(const int64_t base_id, KeepSharedPart(database, plan.base.get()));
+  return database.Execute("INSERT INTO run_plans VALUES (?, nullif(?, ''), ?, ?, nullif(?, 0))",
+                          {run.id(), claim.key, claim.request_digest, Blob{plan.bytes}, base_id});
 }
 
 absl::StatusOr<records::RunRecord> ReadRun(Database& database, RunId id) {
-  return database.One<records::RunRecord>("SELECT record FROM runs WHERE id = ?", {Raw(id)},
-                                          NoSuchRun(id));
+  return database.One<records::RunRecord>("SELECT record FROM runs WHERE id = ? AND state >= 0",
+                                          {Raw(id)}, NoSuchRun(id));
 }
 
 absl::StatusOr<records::RunPlan> ReadRunPlan(Database& database, RunId id) {
-  return database.One<records::RunPlan>("SELECT plan FROM run_plans WHERE run_id = ?", {Raw(id)},
-                                        NoSuchRun(id));
+  absl::StatusOr<records::RunPlan> plan = NoSuchRun(id);
+  RETURN_IF_ERROR(database.Query(
+      "SELECT base_id, plan FROM run_plans WHERE run_id = ?", {Raw(id)}, [&](const Row& row) {
+        plan = SharedPartReader(database).UnpackAs<records::RunPlan>(row.Int(0), row.Text(1));
+        return plan.status();
+      }));
+  return plan;
 }
 
 absl::StatusOr<Run> LoadRun(Database& database, RunId id) {
@@ -138,7 +154,7 @@ absl::StatusOr<std::vector<v1::Run>> ListRuns(Database& database, const v1::List
   for (const char* const pipeline_test : pipeline_tests) {
     // Only the filters that are set go into the SQL, so that SQLite can use the index for them.
     const std::string sql =
-        absl::StrCat("SELECT record FROM runs WHERE id < ?1",
+        absl::StrCat("SELECT record FROM runs WHERE id < ?1 AND state >= 0",
                      filter.repository().empty() ? "" : " AND repository = ?2",
                      filter.state() == v1::RUN_STATE_UNSPECIFIED ? "" : " AND state = ?3",
                      pipeline_test, filter.ref().empty() ? "" : " AND source_ref = ?5",
@@ -165,18 +181,25 @@ absl::StatusOr<std::vector<v1::Run>> ListRuns(Database& database, const v1::List
 
 absl::StatusOr<Pins> ReadPins(Database& database, RunId id) {
   Pins pins;
-  RETURN_IF_ERROR(database.Query("SELECT name, value FROM run_pins WHERE run_id = ?", {Raw(id)},
-                                 [&pins](const Row& row) {
-                                   pins[row.Text(0)] = row.Text(1);
+  SharedPartReader shared(database);
+  RETURN_IF_ERROR(database.Query("SELECT name, base_id, value FROM run_pins WHERE run_id = ?",
+                                 {Raw(id)}, [&](const Row& row) -> absl::Status {
+                                   ASSIGN_OR_RETURN(pins[row.Text(0)],
+                                                    shared.Unpack(row.Int(1), row.Text(2)));
                                    return absl::OkStatus();
                                  }));
   return pins;
 }
 
-absl::Status AddPins(Database& database, RunId id, const Pins& pins) {
+absl::Status AddPins(Database& database, RunId id, const PackedPins& pins) {
   for (const auto& [name, value] : pins) {
-    RETURN_IF_ERROR(database.Execute("INSERT OR IGNORE INTO run_pins VALUES (?, ?, ?)",
-                                     {Raw(id), Blob{name}, Blob{value}}));
+    ASSIGN_OR_RETURN(const int64_t is_pinned,
+                     database.Int("SELECT 1 FROM run_pins WHERE run_id = ? AND name = ?",
+                                  {Raw(id), Blob{name}}));
+    if (is_pinned != 0) continue;
+    ASSIGN_OR_RETURN(const int64_t base_id, KeepSharedPart(database, value.base.get()));
+    RETURN_IF_ERROR(database.Execute("INSERT INTO run_pins VALUES (?, ?, ?, nullif(?, 0))",
+                                     {Raw(id), Blob{name}, Blob{value.bytes}, base_id}));
   }
   return absl::OkStatus();
 }

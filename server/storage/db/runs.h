@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "server/footprint/delta.h"
 #include "server/scheduler/run.h"
 #include "server/storage/db/readers.h"
 
@@ -16,6 +17,7 @@ namespace buildml::server {
 
 // The values that a run has fixed since it was submitted, by name.
 using Pins = std::map<std::string, std::string>;
+using PackedPins = std::map<std::string, Packed>;
 
 struct Idempotency {
   std::string key;  // Empty: none was given.
@@ -24,9 +26,10 @@ struct Idempotency {
 
 // The run that was submitted under this key, if any. kAlreadyExists if it was for another request.
 absl::StatusOr<std::optional<v1::Run>> FindSubmission(Database& database, const Idempotency& claim);
-// Gives `run` its id and number, and stores its plan. SaveChanges must store the run itself in the
-// same transaction.
-absl::Status ReserveRun(Database& database, const records::RunPlan& plan, const Idempotency& claim,
+absl::StatusOr<RunId> NextRunId(Database& database);
+// Gives `run` its number and, unless its jobs have been staged under one, its id. Stores `plan`,
+// which is a RunPlan. SaveChanges must store the run itself in the same transaction.
+absl::Status ReserveRun(Database& database, const Packed& plan, const Idempotency& claim,
                         v1::Run& run);
 
 absl::StatusOr<records::RunRecord> ReadRun(Database& database, RunId id);
@@ -37,7 +40,7 @@ absl::StatusOr<std::vector<v1::Run>> ListRuns(Database& database, const v1::List
                                               RunId before, int64_t most);
 
 absl::StatusOr<Pins> ReadPins(Database& database, RunId id);
-absl::Status AddPins(Database& database, RunId id, const Pins& pins);
+absl::Status AddPins(Database& database, RunId id, const PackedPins& pins);
 
 // The names of a run's jobs, by index. That of a job which has been replaced is empty.
 absl::StatusOr<std::vector<std::string>> ReadJobNames(Database& database, RunId id);

@@ -1,10 +1,13 @@
 #include "server/storage/db/state.h"
 
+#include <limits>
+
 #include "common/api/reports.h"
 #include "common/api/terms.h"
 #include "server/storage/db/approvals.h"
 #include "server/storage/db/database.h"
 #include "server/storage/db/executions.h"
+#include "server/storage/db/live_runs.h"
 #include "server/storage/db/runs.h"
 
 namespace buildml::server {
@@ -50,7 +53,7 @@ absl::Status SaveExecution(Database& database, const ChangedExecution& change, a
                        "SET state = ?2, last_used = ?3, log_bytes = ?4, record = ?5",
                        {record.id(), record.has_outcome() ? "ended" : "live",
                         absl::ToUnixMicros(now), log_bytes, Blob{record.SerializeAsString()}}));
-  if (change.is_new) RETURN_IF_ERROR(InsertExecutionPlan(database, ExecutionId{record.id()}, plan));
+  if (change.is_new) RETURN_IF_ERROR(InsertExecutionPlan(database, change));
   for (const v1::Attempt& attempt : record.attempts()) {
     RETURN_IF_ERROR(KeepFiles(database, record.id(), attempt.outcome()));
   }
@@ -108,29 +111,22 @@ absl::Status SaveChanges(Database& database, const Changes& changes, absl::Time 
   return absl::OkStatus();
 }
 
-absl::StatusOr<StoredState> LoadLiveState(Database& database) {
+absl::StatusOr<StoredState> LoadLiveState(Database& database, RunMemory* memory, absl::Time now) {
   StoredState state;
   ASSIGN_OR_RETURN(state.agents,
                    database.Messages<records::AgentRecord>("SELECT record FROM agents"));
   ASSIGN_OR_RETURN(const int64_t last, database.Int("SELECT max(id) FROM executions"));
   state.last_execution = ExecutionId{last};
-  RETURN_IF_ERROR(database.Query(
-      "SELECT plan, record FROM executions JOIN execution_plans ON execution_id = id "
-      "WHERE state = 'live'",
-      {}, [&state](const Row& row) -> absl::Status {
-        ASSIGN_OR_RETURN(auto plan, row.Parse<records::ExecutionPlan>(0));
-        ASSIGN_OR_RETURN(auto record, row.Parse<records::ExecutionRecord>(1));
-        state.executions.push_back(
-            {std::make_shared<records::ExecutionPlan>(std::move(plan)), std::move(record)});
-        return absl::OkStatus();
-      }));
-  RETURN_IF_ERROR(database.Query("SELECT id FROM runs WHERE state IN (?, ?)",
-                                 {int64_t{v1::RUN_STATE_WAITING}, int64_t{v1::RUN_STATE_RUNNING}},
-                                 [&](const Row& row) -> absl::Status {
-                                   ASSIGN_OR_RETURN(Run run, LoadRun(database, RunId{row.Int(0)}));
-                                   state.runs.push_back(std::move(run));
-                                   return absl::OkStatus();
-                                 }));
+  const Bytes unlimited(std::numeric_limits<int64_t>::max());
+  const Bytes most = memory == nullptr ? unlimited : memory->most_to_load();
+  ASSIGN_OR_RETURN(LiveRunSizes sizes, ReadLiveRuns(database, most, state));
+  if (memory == nullptr) return state;
+  ASSIGN_OR_RETURN(state.cancelled, CancelRunsOver(database, sizes, most, now));
+  if (!state.cancelled.empty()) {
+    ASSIGN_OR_RETURN(sizes, ReadLiveRuns(database, unlimited, state));
+  }
+  memory->CloseAll();
+  for (const auto& [id, run] : sizes) memory->Restore(id, run.owner, run.size, run.outlines);
   return state;
 }
 
