@@ -78,7 +78,7 @@ void Runs::Restore(Run run) {
     }
   }
   RestoreReleases(added);
-  Open(added.id()).RestoreReadyJobs();
+  RestoreLargeChanges(Open(added.id()));
 }
 
 void Runs::Submit(Run run, absl::Time now) {
@@ -219,14 +219,6 @@ void Runs::Settle(absl::Time now) {
       ReviewLine(turns_.TakeChangedLine(), now);
     }
   }
-}
-
-void Runs::StoreSomeReadyJobs() {
-  if (with_unstored_jobs_.empty()) return;
-  const RunId id = with_unstored_jobs_.extract(with_unstored_jobs_.begin()).value();
-  if (!runs_.contains(id)) return;
-  runs_.at(id).StoreSomeReadyJobs();
-  changed_.insert(id);
 }
 
 void Runs::TakeChanges(Changes& changes) {
@@ -468,6 +460,7 @@ void Runs::CancelAll(Run& run, const std::string& reason, bool keep_builds, absl
   // A run that never started has nothing to report on or to clean up.
   const bool has_started = run.run().state() == v1::RUN_STATE_RUNNING;
   bool spares = false;
+  std::vector<int> unhurried;
   // Cancels the last job first, so that each job ends as cancelled, not as skipped because a job
   // that it needs was cancelled.
   for (int rank = run.size() - 1; rank >= 0; --rank) {
@@ -477,8 +470,13 @@ void Runs::CancelAll(Run& run, const std::string& reason, bool keep_builds, absl
       continue;
     }
     if (keep_builds && run.job(index).job().execution_id() != 0) continue;
-    CancelJob({run.id(), index}, reason, now);
+    if (run.size() > kMostJobsStoredAtOnce && MayCancelLater(run.job(index))) {
+      unhurried.push_back(index);
+    } else {
+      CancelJob({run.id(), index}, reason, now);
+    }
   }
+  CancelSome(run.id(), unhurried, reason, now);
   if (!spares) return;
   run.Edit().mutable_run()->set_reason(
       absl::StrCat(run.record().cancel_reason(),

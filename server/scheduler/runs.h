@@ -63,10 +63,11 @@ class Runs {
   // Passes changes of executions on to their jobs, and reviews the changed runs, until nothing more
   // changes.
   void Settle(absl::Time now);
-  // Calls Run::StoreSomeReadyJobs for one run that needs it.
-  void StoreSomeReadyJobs();
+  // Cancels the next jobs of a large run that is being cancelled, or else has the next of those
+  // stored that have become ready. Call it once for each transaction.
+  void ContinueLargeChanges(absl::Time now);
   absl::Time NextWake() const {
-    if (!with_unstored_jobs_.empty()) return absl::InfinitePast();
+    if (!with_unstored_jobs_.empty() || !being_cancelled_.empty()) return absl::InfinitePast();
     return std::min(next_deadline_, NextApprovalDeadline());
   }
   void TakeChanges(Changes& changes);
@@ -103,6 +104,13 @@ class Runs {
   // Handles a job that awaits an agent. `problem` is why no host in service fits it. If that is
   // empty the job is prepared again; otherwise it waits, or fails once past its deadline.
   void Await(JobRef job, const std::string& problem, absl::Time now);
+
+  // In large_runs.cc. CancelSome cancels the last of `jobs`, which all MayCancelLater, and leaves
+  // the rest to ContinueLargeChanges.
+  static bool MayCancelLater(const records::JobRecord& record);
+  void CancelSome(RunId id, const std::vector<int>& jobs, const std::string& reason,
+                  absl::Time now);
+  void RestoreLargeChanges(Run& run);
 
   // Makes the job wait, and returns true, if `answer` needs an approval that the job lacks.
   bool WaitForApproval(JobRef job, const Prepared::Answer& answer, absl::Time now);
@@ -155,6 +163,7 @@ class Runs {
   std::set<RunId> unreviewed_;
   std::set<RunId> changed_;
   std::set<RunId> with_unstored_jobs_;
+  std::set<RunId> being_cancelled_;
   std::vector<JobOrder> prepare_;
   std::vector<JobOrder> release_;
   std::vector<std::vector<JobOrder>> publish_;

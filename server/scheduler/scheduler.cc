@@ -206,7 +206,7 @@ void Scheduler::Advance(absl::Time now) {
   fleet_.RetireUsedEphemerals();
   executions_.StorePhases(now);
   runs_.ExpireApprovals(now);
-  runs_.StoreSomeReadyJobs();
+  runs_.ContinueLargeChanges(now);
   do {
     runs_.ReviewAwaiting(now);
     executions_.ReviewQueue(now);

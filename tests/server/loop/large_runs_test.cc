@@ -239,6 +239,45 @@ TEST_CASE_METHOD(StoredServer, "no transaction stores many jobs of a large run, 
   CHECK(stored.preparing() == kCells);
 }
 
+TEST_CASE_METHOD(StoredServer, "a large run is cancelled in slices, which a restart goes on with") {
+  constexpr int kCells = 4 * kMostJobsStoredAtOnce;
+  Submit(RunOfCells(kCells));
+  std::vector<JobOrder> late(to_prepare.begin() + kCells / 2, to_prepare.end());
+  to_prepare.resize(kCells / 2);
+  PrepareAll();
+  CHECK(Commit([](LoopContext& ctx) { ctx.scheduler.Cancel(RunId{1}, {}, ctx.now); }) <=
+        2 * kMostJobsStoredAtOnce);
+  CHECK(seen[1] == v1::RUN_STATE_RUNNING);
+  if (GENERATE(true, false)) {
+    Restart();
+  } else {
+    to_prepare = late;
+  }
+  PrepareAll();
+  while (scheduler->NextWake() <= kNow) CHECK(Commit() <= kMostJobsStoredAtOnce);
+  const v1::Run run = Ok(ReadRun(*database, RunId{1})).run();
+  CHECK(run.state() == v1::RUN_STATE_CANCELLED);
+  CHECK(run.counts().cancelled() == kCells);
+  CHECK(Count("executions") == kCells / 2);
+  CHECK(Count("executions WHERE state = 'live'") == 0);
+  CHECK(memory->Find(RunId{1}) == nullptr);
+}
+
+TEST_CASE_METHOD(StoredServer, "a large run that is superseded hands over its builds, and ends") {
+  constexpr int kCells = 3 * kMostJobsStoredAtOnce;
+  for (const int cells : {kCells, 10}) {
+    Run run = RunOfCells(cells);
+    run.Edit().set_cancel_in_progress(true);
+    run.Edit().mutable_run()->set_concurrency_group("g");
+    Submit(std::move(run));
+    PrepareAll();
+  }
+  CommitUntilQuiet();
+  CHECK(seen[1] == v1::RUN_STATE_CANCELLED);
+  CHECK(Count("executions") == kCells);
+  CHECK(Count("executions WHERE state = 'live'") == 10);
+}
+
 TEST_CASE_METHOD(StoredServer, "staged jobs whose run never came are deleted, and no others") {
   Submit(RunOfCells(1));
   for (int abandoned = 0; abandoned < 2; ++abandoned) {
