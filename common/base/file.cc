@@ -1,6 +1,5 @@
 #include "common/base/file.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -9,10 +8,10 @@
 #include <cerrno>
 #include <cstdlib>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/digest.h"
 #include "common/base/status.h"
+#include "common/base/tree_walk.h"
 
 namespace buildml {
 namespace {
@@ -27,31 +26,34 @@ absl::Status FromErrorCode(const std::error_code& error, absl::string_view verb,
   return ErrnoError(absl::StrCat("cannot ", verb, " ", path.string()));
 }
 
-// Removes `name` in the folder `parent`, recursively. Returns zero or an errno. A mount point gives
-// EBUSY and is never entered, since rmdir is tried first.
-int RemoveAt(int parent, const char* name, int depth) {
-  constexpr int kDeepest = 4096;
+// Removes the entry `name` of `parent`, unless it is a folder with something in it, which gives
+// ENOTEMPTY. Returns zero or an errno. A mount point gives EBUSY, and so is never entered.
+int RemoveEntry(int parent, const char* name) {
   if (unlinkat(parent, name, 0) == 0 || errno == ENOENT || errno == ENOTDIR) return 0;
   if (errno != EISDIR) return errno;
   if (unlinkat(parent, name, AT_REMOVEDIR) == 0 || errno == ENOENT) return 0;
-  if (errno != ENOTEMPTY && errno != EEXIST) return errno;
-  if (depth == kDeepest) return ELOOP;
-  if (faccessat(parent, name, R_OK | W_OK | X_OK, AT_EACCESS) != 0) {
-    fchmodat(parent, name, S_IRWXU, AT_SYMLINK_NOFOLLOW);
-  }
-  const int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-  if (fd < 0) return errno;
-  DIR* const folder = fdopendir(fd);
-  const absl::Cleanup close_folder = [&] { folder == nullptr ? close(fd) : closedir(folder); };
-  if (folder == nullptr) return errno;
+  return errno == EEXIST ? ENOTEMPTY : errno;
+}
+
+// Returns zero or an errno. Of several errors, EBUSY comes first and ENOTEMPTY last.
+int RemoveAll(const Path& path) {
   int failure = 0;
-  while (const dirent* const entry = readdir(folder)) {
-    if (const absl::string_view child = entry->d_name; child == "." || child == "..") continue;
-    const int error = RemoveAt(fd, entry->d_name, depth + 1);
-    if (failure == 0 || error == EBUSY) failure = error;
-  }
-  if (failure != 0) return failure;
-  return unlinkat(parent, name, AT_REMOVEDIR) == 0 || errno == ENOENT ? 0 : errno;
+  const auto note = [&failure](int error) {
+    if (error != 0 && (failure == 0 || failure == ENOTEMPTY || error == EBUSY)) failure = error;
+  };
+  const auto visit = [&note](int parent, const char* name) {
+    if (const int error = RemoveEntry(parent, name); error != ENOTEMPTY) {
+      note(error);
+      return WalkStep::kNext;
+    }
+    if (faccessat(parent, name, R_OK | W_OK | X_OK, AT_EACCESS) != 0) {
+      fchmodat(parent, name, S_IRWXU, AT_SYMLINK_NOFOLLOW);
+    }
+    return WalkStep::kEnter;
+  };
+  const auto leave = [&note](int parent, const char* name) { note(RemoveEntry(parent, name)); };
+  note(WalkTree(path, {visit, leave}));
+  return failure;
 }
 
 }  // namespace
@@ -170,7 +172,15 @@ absl::Status Rename(const Path& from, const Path& to) {
 }
 
 absl::Status MakeDirectories(const Path& path, mode_t mode) {
+  // Makes a deep path in stretches, because libstdc++ refuses to make over 1,000 folders at once.
+  constexpr size_t kStretch = 1000;
   std::error_code error;
+  const std::string& text = path.native();
+  for (size_t end = text.find('/', kStretch);
+       end != std::string::npos && text.find_first_not_of('/', end) != std::string::npos;
+       end = text.find('/', end + kStretch)) {
+    fs::create_directories(text.substr(0, end), error);
+  }
   if (fs::create_directories(path, error)) {
     fs::permissions(path, static_cast<fs::perms>(mode), error);
   }
@@ -178,7 +188,7 @@ absl::Status MakeDirectories(const Path& path, mode_t mode) {
 }
 
 absl::Status RemoveTree(const Path& path) {
-  const int error = RemoveAt(AT_FDCWD, path.c_str(), 0);
+  const int error = RemoveAll(path);
   if (error != EBUSY) return FromErrorCode({error, std::generic_category()}, "remove", path);
   return absl::FailedPreconditionError(
       absl::StrCat("cannot remove ", path.string(), ": something is mounted in it"));
