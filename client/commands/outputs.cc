@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "client/commands/commands.h"
 #include "client/commands/connect.h"
@@ -70,11 +71,13 @@ bool AdoptIfPresent(const Path& path, const v1::File& file) {
   return fchmod(fd->get(), file.executable() ? plain | (plain & 0444) >> 2 : plain) == 0;
 }
 
+// `find_batched` gives the file's bytes if they came in a batch.
 absl::Status FetchFile(const Server& server, const v1::File& file, const Path& path,
-                       Console& console) {
+                       absl::FunctionRef<const std::string*()> find_batched, Console& console) {
   if (Interrupted()) return InterruptedError();
   if (AdoptIfPresent(path, file)) return absl::OkStatus();
   RETURN_IF_ERROR(MakeDirectories(path.parent_path()));
+  if (const std::string* bytes = find_batched()) return WriteBlob(file, *bytes, path);
   ProgressBar bar(console, path.filename(), Bytes(file.size()));
   return server.Download(file, path, [&bar](int64_t done) {
     bar.Set(Bytes(done));
@@ -153,9 +156,16 @@ absl::StatusOr<std::vector<PlacedFile>> FetchOutputs(const Server& server,
   }
   ASSIGN_OR_RETURN(std::vector<PlacedFile> files, PlaceOutputs(jobs));
   WarnOfClashes(files, console);
-  for (const PlacedFile& placed : files) {
-    const Path path = folder / placed.destination;
-    RETURN_IF_ERROR(FetchFile(server, placed.file, path, console));
+  std::vector<const v1::File*> wanted;
+  wanted.reserve(files.size());
+  for (const PlacedFile& placed : files) wanted.push_back(&placed.file);
+  BatchedDownloads batches(std::move(wanted), [&server](const BlobSizes& sizes) {
+    return rpc::DownloadBlobs(server.connection(), sizes, [](int64_t) { return !Interrupted(); });
+  });
+  for (size_t index = 0; index < files.size(); ++index) {
+    const Path path = folder / files[index].destination;
+    const auto find_batched = [&] { return batches.Find(index); };
+    RETURN_IF_ERROR(FetchFile(server, files[index].file, path, find_batched, console));
     if (stream) console.Print(Printable(path.string()) + "\n", *stream);
   }
   if (!expired.empty()) {

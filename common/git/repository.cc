@@ -108,10 +108,12 @@ absl::StatusOr<std::vector<std::string>> Repository::Present(
   return lines;
 }
 
-absl::StatusOr<std::vector<TreeEntry>> Repository::ListTree(const std::string& commit) const {
+absl::StatusOr<std::vector<TreeEntry>> Repository::ListTree(
+    const std::string& commit, const std::function<bool()>& cancelled) const {
   RETURN_IF_ERROR(CheckIds({commit}));
   const absl::StatusOr<std::string> out =
-      Git({"ls-tree", "-r", "-z", "--full-tree", commit}, {.timeout = kListTreeTimeout});
+      Git({"ls-tree", "-r", "-z", "--full-tree", commit},
+          {.timeout = kListTreeTimeout, .cancelled = cancelled});
   if (absl::IsOutOfRange(out.status())) {
     return Annotate(out.status(), absl::StrCat("commit ", commit, " has too many files to list"));
   }
@@ -199,24 +201,26 @@ absl::Status Repository::WritePack(const std::vector<std::string>& wants, const 
 }
 
 absl::Status Repository::Import(int pack_fd, const std::vector<std::string>& tips,
-                                const std::vector<std::string>& shallow) const {
+                                const std::vector<std::string>& shallow,
+                                const std::function<bool()>& cancelled) const {
   RETURN_IF_ERROR(CheckIds(tips));
   lseek(pack_fd, 0, SEEK_SET);
   RETURN_IF_ERROR(Git({"index-pack", "--stdin", "--fix-thin"},
-                      {.input_fd = pack_fd, .timeout = kTransferTimeout})
+                      {.input_fd = pack_fd, .timeout = kTransferTimeout, .cancelled = cancelled})
                       .status());
   RETURN_IF_ERROR(UpdateShallow(shallow));
-  RETURN_IF_ERROR(CheckWhole(tips));
+  RETURN_IF_ERROR(CheckWhole(tips, cancelled));
   RETURN_IF_ERROR(Keep(tips));
   // Lets git merge the packs, since each import adds one. A failure costs only speed.
   Git({"gc", "--auto", "--quiet"}, {.timeout = kTransferTimeout}).IgnoreError();
   return absl::OkStatus();
 }
 
-absl::Status Repository::CheckWhole(const std::vector<std::string>& ids) const {
+absl::Status Repository::CheckWhole(const std::vector<std::string>& ids,
+                                    const std::function<bool()>& cancelled) const {
   RETURN_IF_ERROR(CheckIds(ids));
   return Git({"rev-list", "--objects", "--quiet", "--stdin", "--not", "--all"},
-             {.input = Lines(ids), .timeout = kTransferTimeout})
+             {.input = Lines(ids), .timeout = kTransferTimeout, .cancelled = cancelled})
       .status();
 }
 

@@ -3,6 +3,7 @@
 #ifndef COMMON_GIT_REPOSITORY_H_
 #define COMMON_GIT_REPOSITORY_H_
 
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -55,7 +56,8 @@ class Repository {
   // The `ids` that name an object in this repository.
   absl::StatusOr<std::vector<std::string>> Present(const std::vector<std::string>& ids) const;
   // Everything under a commit or a tree, in git's order.
-  absl::StatusOr<std::vector<TreeEntry>> ListTree(const std::string& commit) const;
+  absl::StatusOr<std::vector<TreeEntry>> ListTree(
+      const std::string& commit, const std::function<bool()>& cancelled = {}) const;
   // Reads the blob at `path` in `commit`. kNotFound if there is no such file; kOutOfRange if it is
   // larger than `limit`.
   absl::StatusOr<std::string> ReadBlob(const std::string& commit, const std::string& path,
@@ -73,11 +75,14 @@ class Repository {
   absl::Status WritePack(const std::vector<std::string>& wants, const Inventory& receiver,
                          const ByteSink& sink) const;
   // Imports the pack in the file `pack_fd`, checks that `tips` are then here with their history,
-  // and calls Keep on them. `shallow` lists the sender's shallow commits.
+  // and calls Keep on them. `shallow` lists the sender's shallow commits. `cancelled` ends only the
+  // steps that hold none of git's locks.
   absl::Status Import(int pack_fd, const std::vector<std::string>& tips,
-                      const std::vector<std::string>& shallow) const;
+                      const std::vector<std::string>& shallow,
+                      const std::function<bool()>& cancelled = {}) const;
   // Checks that `ids` are here with their history.
-  absl::Status CheckWhole(const std::vector<std::string>& ids) const;
+  absl::Status CheckWhole(const std::vector<std::string>& ids,
+                          const std::function<bool()>& cancelled = {}) const;
   // Protects `ids` and their history from git's garbage collection.
   absl::Status Keep(const std::vector<std::string>& ids) const;
   // Whether Keep has been called on every one of `ids`, so that each is here with its history.

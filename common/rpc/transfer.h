@@ -9,12 +9,13 @@
 
 #include "absl/status/status.h"
 #include "buildml/v1/work.pb.h"
+#include "common/api/blob_batch.h"
 #include "common/rpc/connection.h"
 
 namespace buildml::rpc {
 
-// Told how many bytes of the file are done, by one thread at a time. Returning false cancels the
-// transfer.
+// Told how many bytes of the file are done, by one thread at a time, and also while nothing moves.
+// Returning false cancels the transfer.
 using Progress = std::function<bool(int64_t)>;
 
 // Sends the file open at `fd` unless the server already has `file`'s digest.
@@ -25,6 +26,12 @@ absl::Status UploadBlob(const Connection& server, const v1::File& file, int fd,
 // gather beside it under a hidden name. A wrong digest is kDataLoss, and they are dropped.
 absl::Status DownloadBlob(const Connection& server, const v1::File& file, const Path& destination,
                           const Progress& progress);
+
+// Send and fetch one batch of small blobs, through the server, as BlobService describes.
+absl::Status UploadBlobs(const Connection& server, const BlobBytes& blobs,
+                         const Progress& progress);
+absl::StatusOr<BlobBytes> DownloadBlobs(const Connection& server, const BlobSizes& sizes,
+                                        const Progress& progress);
 
 }  // namespace buildml::rpc
 

@@ -35,14 +35,14 @@ absl::Status PutPart(const v1::UploadPart& part, int fd, const std::function<boo
   return absl::UnavailableError(absl::StrCat("the bucket answered HTTP ", reply->status));
 }
 
-absl::Status PutParts(const v1::PrepareUploadResponse& plan, int fd, const Progress& progress) {
+absl::Status PutParts(const v1::PrepareUploadResponse& plan, int fd, TransferCalls& calls) {
   struct {
     absl::Mutex mutex;
     int64_t bytes ABSL_GUARDED_BY(mutex) = 0;
   } sent;
   const std::function<bool()> cancelled = [&] {
     const absl::MutexLock lock(&sent.mutex);
-    return !progress(plan.received_bytes() + sent.bytes);
+    return !calls.Report(plan.received_bytes() + sent.bytes);
   };
   absl::Status status = InParallel(plan.parts().size(), kPartConnections, [&](size_t index) {
     const v1::UploadPart& part = plan.parts(static_cast<int>(index));
@@ -58,32 +58,31 @@ absl::Status PutParts(const v1::PrepareUploadResponse& plan, int fd, const Progr
 
 }  // namespace
 
-absl::Status SendToBucket(const Connection& server, const v1::File& file, int fd,
-                          const Progress& progress) {
-  const auto stub = v1::BlobService::NewStub(server.channel());
+absl::Status SendToBucket(TransferCalls& calls, const v1::File& file, int fd) {
+  const auto stub = v1::BlobService::NewStub(calls.channel());
   v1::PrepareUploadRequest request;
   request.set_sha256(file.sha256());
   request.set_size(file.size());
   for (int64_t received = -1;;) {
     v1::PrepareUploadResponse plan;
     RETURN_IF_ERROR(
-        FromGrpc(stub->PrepareUpload(server.NewContext(absl::Minutes(2)).get(), request, &plan)));
+        FromGrpc(stub->PrepareUpload(calls.NewContext(absl::Minutes(2)).get(), request, &plan)));
     if (plan.parts().empty()) break;
     if (plan.received_bytes() <= received) {
       return absl::AbortedError("the bucket has not kept the parts that it was sent");
     }
     received = plan.received_bytes();
-    RETURN_IF_ERROR(PutParts(plan, fd, progress));
+    RETURN_IF_ERROR(PutParts(plan, fd, calls));
   }
   v1::FinishUploadRequest finish;
   finish.set_sha256(file.sha256());
   finish.set_size(file.size());
   v1::FinishUploadResponse response;
-  // Repeats FinishUpload with a short deadline, so that the transfer can be cancelled during the
-  // minutes that verifying a large blob takes. The server keeps verifying between calls.
-  while (progress(file.size())) {
+  // Repeats FinishUpload with a short deadline during the minutes that verifying a large blob
+  // takes. The server keeps verifying between calls.
+  while (calls.Report(file.size())) {
     absl::Status status =
-        FromGrpc(stub->FinishUpload(server.NewContext(absl::Seconds(10)).get(), finish, &response));
+        FromGrpc(stub->FinishUpload(calls.NewContext(absl::Seconds(10)).get(), finish, &response));
     if (!absl::IsDeadlineExceeded(status)) return status;
   }
   return absl::CancelledError("the transfer was cancelled");

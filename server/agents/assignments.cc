@@ -214,11 +214,16 @@ bool Assignments::HasBegunUpload(const Caller& caller, const std::string& sha256
   return Check(caller, "", has_begun).ok();
 }
 
-absl::Status Assignments::OnUploaded(const Caller& caller, const std::string& sha256) {
+absl::Status Assignments::OnUploaded(const Caller& caller,
+                                     const std::vector<std::string>& digests) {
   // Records the upload in the database, since the server may restart between an upload and the
   // report that names it.
   return loop_.Call([&](LoopContext& ctx) {
-    return RecordUpload(ctx.database, static_cast<int64_t>(caller.token), sha256, ctx.now);
+    for (const std::string& sha256 : digests) {
+      RETURN_IF_ERROR(
+          RecordUpload(ctx.database, static_cast<int64_t>(caller.token), sha256, ctx.now));
+    }
+    return absl::OkStatus();
   });
 }
 

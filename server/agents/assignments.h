@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
@@ -54,7 +55,7 @@ class Assignments {
   // upload, from its first byte to its last.
   void OnUploadBegun(const Caller& caller, const std::string& sha256);
   bool HasBegunUpload(const Caller& caller, const std::string& sha256) const;
-  absl::Status OnUploaded(const Caller& caller, const std::string& sha256);
+  absl::Status OnUploaded(const Caller& caller, const std::vector<std::string>& digests);
 
  private:
   struct Given {

@@ -1,12 +1,24 @@
 #include "server/api/grpc/blob_service.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "buildml/v1/blobs.grpc.pb.h"
+#include "common/api/blob_batch.h"
+#include "common/base/digest.h"
 #include "server/agents/assignments.h"
 #include "server/api/grpc/rpc_util.h"
+#include "server/storage/blobs/blob_batches.h"
 
 namespace buildml::server {
 namespace {
+
+absl::Status CheckBatch(size_t count, Bytes total) {
+  if (count <= kMaxBatchBlobs && total <= kMaxBatchBytes) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat("one call may move up to ", kMaxBatchBlobs,
+                                                 " blobs, of ", FormatBytes(kMaxBatchBytes),
+                                                 " in all"));
+}
 
 class BlobCalls final : public v1::BlobService::Service {
  public:
@@ -15,6 +27,7 @@ class BlobCalls final : public v1::BlobService::Service {
   BlobCalls(BlobStore& blobs, Assignments& assignments, const Access& access, Metrics& metrics,
             Bytes max_artifact)
       : blobs_(blobs),
+        batches_(blobs),
         assignments_(assignments),
         access_(access),
         metrics_(metrics),
@@ -28,6 +41,12 @@ class BlobCalls final : public v1::BlobService::Service {
   grpc::Status UploadBlob(Context* context, grpc::ServerReader<v1::UploadBlobRequest>* reader,
                           v1::UploadBlobResponse*) override {
     return rpc::ToGrpc(Upload(CallerOf(context), *reader));
+  }
+
+  grpc::Status UploadBlobs(Context* context, const v1::UploadBlobsRequest* request,
+                           v1::UploadBlobsResponse*) override {
+    return rpc::ToGrpc(
+        UploadBatch(CallerOf(context), *request, [context] { return context->IsCancelled(); }));
   }
 
   grpc::Status PrepareUpload(Context* context, const v1::PrepareUploadRequest* request,
@@ -48,6 +67,12 @@ class BlobCalls final : public v1::BlobService::Service {
   grpc::Status DownloadBlob(Context* context, const v1::DownloadBlobRequest* request,
                             grpc::ServerWriter<v1::DownloadBlobResponse>* writer) override {
     return rpc::ToGrpc(Download(CallerOf(context), *request, *writer));
+  }
+
+  grpc::Status DownloadBlobs(Context* context, const v1::DownloadBlobsRequest* request,
+                             v1::DownloadBlobsResponse* response) override {
+    return rpc::ToGrpc(DownloadBatch(
+        CallerOf(context), *request, [context] { return context->IsCancelled(); }, *response));
   }
 
   grpc::Status VerifyBlob(Context* context, const v1::VerifyBlobRequest* request,
@@ -122,7 +147,48 @@ class BlobCalls final : public v1::BlobService::Service {
       return std::move(*message.mutable_data());
     };
     RETURN_IF_ERROR(blobs_.Write(sha256, message.size(), message.offset(), next));
-    return may_name ? absl::OkStatus() : assignments_.OnUploaded(caller, sha256);
+    return may_name ? absl::OkStatus() : assignments_.OnUploaded(caller, {sha256});
+  }
+
+  absl::Status UploadBatch(const Caller& caller, const v1::UploadBlobsRequest& request,
+                           const BlobBatches::Cancelled& cancelled) {
+    RETURN_IF_ERROR(CheckWrites(caller));
+    Bytes total;
+    for (const auto& [sha256, bytes] : request.blobs()) total += Bytes(std::ssize(bytes));
+    RETURN_IF_ERROR(CheckBatch(request.blobs().size(), total));
+    std::map<std::string, absl::string_view> blobs;
+    // The blobs that the caller may name only because it has sent them.
+    std::vector<std::string> earned;
+    for (const auto& [sha256, bytes] : request.blobs()) {
+      if (!IsSha256(sha256)) return absl::InvalidArgumentError("a digest is malformed");
+      RETURN_IF_ERROR(CheckUpload(caller, std::ssize(bytes)));
+      ASSIGN_OR_RETURN(const bool may_name, assignments_.MayName(caller, sha256));
+      if (!may_name) earned.push_back(sha256);
+      blobs[sha256] = bytes;
+    }
+    metrics_.CountUpload(total);
+    RETURN_IF_ERROR(batches_.Write(blobs, cancelled));
+    return earned.empty() ? absl::OkStatus() : assignments_.OnUploaded(caller, earned);
+  }
+
+  absl::Status DownloadBatch(const Caller& caller, const v1::DownloadBlobsRequest& request,
+                             const BlobBatches::Cancelled& cancelled,
+                             v1::DownloadBlobsResponse& response) {
+    Bytes total;
+    for (const auto& [sha256, size] : request.sizes()) {
+      total += std::clamp(Bytes(size), Bytes(0), kMaxBatchBytes + Bytes(1));
+    }
+    RETURN_IF_ERROR(CheckBatch(request.sizes().size(), total));
+    BlobSizes allowed;
+    for (const auto& [sha256, size] : request.sizes()) {
+      if (CheckReads(caller, sha256).ok()) allowed[sha256] = size;
+    }
+    ASSIGN_OR_RETURN(BlobBytes blobs, batches_.Read(allowed, cancelled));
+    for (auto& [sha256, bytes] : blobs) {
+      metrics_.CountDownload(Bytes(std::ssize(bytes)));
+      (*response.mutable_blobs())[sha256] = std::move(bytes);
+    }
+    return absl::OkStatus();
   }
 
   absl::Status Prepare(const Caller& caller, const v1::PrepareUploadRequest& request,
@@ -158,6 +224,7 @@ class BlobCalls final : public v1::BlobService::Service {
   }
 
   BlobStore& blobs_;
+  BlobBatches batches_;
   Assignments& assignments_;
   const Access& access_;
   Metrics& metrics_;
@@ -174,9 +241,11 @@ void AddBlobService(BlobStore& blobs, Assignments& assignments, const Access& ac
       std::make_unique<BlobCalls>(blobs, assignments, access, metrics, max_artifact),
       {{"StatBlob", kUploaders},
        {"UploadBlob", kUploaders},
+       {"UploadBlobs", kUploaders},
        {"PrepareUpload", kUploaders},
        {"FinishUpload", kUploaders},
        {"DownloadBlob", kDownloaders},
+       {"DownloadBlobs", kDownloaders},
        {"VerifyBlob", kDownloaders}});
 }
 

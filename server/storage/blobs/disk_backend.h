@@ -3,6 +3,8 @@
 #ifndef SERVER_STORAGE_BLOBS_DISK_BACKEND_H_
 #define SERVER_STORAGE_BLOBS_DISK_BACKEND_H_
 
+#include <array>
+#include <atomic>
 #include <optional>
 #include <vector>
 
@@ -45,6 +47,8 @@ class DiskBackend final : public BlobBackend {
   Path UploadPath(const std::string& sha256) const { return root_ / "uploads" / sha256; }
 
   const Path root_;
+  // Whether each folder of blobs is known to be durable, by the first byte of their digests.
+  std::array<std::atomic<bool>, 256> synced_folders_ = {};
 };
 
 }  // namespace buildml::server

@@ -135,6 +135,9 @@ def test_a_token_kept_to_a_repository_reaches_nothing_of_another(
         assert (row, reply.code) == (row, rpc.code), reply.error
         assert "their" not in json.dumps(reply.messages), row
     assert ctl.show(run)["state"] == "running"
+    batch = (PACKAGE + "BlobService/DownloadBlobs", {"sizes": {values["BLOB"]: len("secret\n")}})
+    assert list(api.call(*batch).message["blobs"]) == [values["BLOB"]]
+    assert not api.call(*batch, token=token).message.get("blobs")
 
     env = {"BUILDML_TOKEN": token}
     ctl("run", ".buildml/ci.yml", "--repo", "ours", "-o", tmp_path / "got", env=env)
