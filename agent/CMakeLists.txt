@@ -3,7 +3,7 @@ buildml_library(agent_logic logic common_api)
 buildml_proto_library(agent_records messages ${PROJECT_SOURCE_DIR} agent/state/records)
 target_link_libraries(agent_records PUBLIC proto_messages)
 buildml_library(agent_state state agent_os agent_records)
-buildml_library(agent_host host agent_os common_config nlohmann_json::nlohmann_json)
+buildml_library(agent_host host agent_os common_config common_http nlohmann_json::nlohmann_json)
 
 buildml_library(agent_engine_containers engine/containers agent_logic agent_state common_registry)
 buildml_proto_library(agent_builder_plan messages ${PROJECT_SOURCE_DIR}

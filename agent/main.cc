@@ -6,6 +6,7 @@
 
 #include "agent/main/doctor.h"
 #include "agent/main/exit_status.h"
+#include "agent/main/going_away.h"
 #include "agent/main/join.h"
 #include "agent/main/serve.h"
 #include "agent/os/files.h"
@@ -81,6 +82,19 @@ int Main(int argc, char** argv) {
   AddFlags(doctor, flags);
   doctor.add_flag("--json", json, "Print the findings as JSON");
 
+  GoingAwayFlags going_flags;
+  CLI::App& going = *app.add_subcommand(
+      "going-away",
+      "Tell the agent that this machine is going away, so that it hands its jobs back");
+  going.add_option("--config", flags.config, "The agent's settings file")->type_name("FILE");
+  going.add_option("--state-dir", flags.state_dir, "The agent's state folder")->type_name("DIR");
+  going.add_option("--reason", going_flags.reason, "Shown with the agent and its jobs")
+      ->type_name("TEXT");
+  going.add_option("--wait", going_flags.wait, "How long to wait for the jobs to go (default 20s)")
+      ->type_name("TIME");
+  going.add_flag("--undo", going_flags.undo,
+                 "Withdraw the notice, so that the host takes jobs again");
+
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -88,8 +102,9 @@ int Main(int argc, char** argv) {
   }
   if (reloaded != 0) return Conclude(RequestReload(reloaded));
   if (join.parsed()) return Conclude(Join(flags, join_flags));
-  if (!doctor.parsed()) return Conclude(Serve(flags));
-  const absl::StatusOr<bool> fit = RunDoctor(flags, json);
+  if (!doctor.parsed() && !going.parsed()) return Conclude(Serve(flags));
+  const absl::StatusOr<bool> fit =
+      going.parsed() ? AnnounceGoingAway(flags, going_flags) : RunDoctor(flags, json);
   if (!fit.ok()) return Conclude(fit.status());
   return *fit ? 0 : kFoundProblems;
 }

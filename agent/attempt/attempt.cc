@@ -5,11 +5,13 @@
 #include "agent/attempt/helper.h"
 #include "agent/engine/containers/registries.h"
 #include "agent/os/files.h"
+#include "agent/os/signals.h"
 #include "agent/setup/failures.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/clock.h"
 #include "common/base/log.h"
+#include "common/base/text.h"
 
 namespace buildml::agent {
 namespace {
@@ -18,6 +20,15 @@ constexpr absl::Duration kLeftoversInterval = absl::Seconds(3);
 
 void WarnOf(const absl::Status& status) {
   if (!status.ok()) LogWarning(status.message());
+}
+
+// Whether a shutdown, which signals jobs and stops the engine, could have caused the outcome.
+bool MayComeOfShutdown(const v1::Outcome& outcome) {
+  const bool signalled =
+      outcome.exit_code() == kTerminatedStatus || outcome.exit_code() == kKilledStatus;
+  return outcome.failure() == v1::FAILURE_KIND_HOST_FAULT ||
+         outcome.failure() == v1::FAILURE_KIND_AGENT_LOST ||
+         (outcome.failure() == v1::FAILURE_KIND_SCRIPT && signalled);
 }
 
 }  // namespace
@@ -43,6 +54,19 @@ Attempt::Attempt(AttemptFolder folder, records::Order order, AttemptDeps deps, c
 Attempt::~Attempt() {
   Detach();
   thread_.join();
+}
+
+void Attempt::Stop() {
+  const absl::MutexLock lock(&reason_mutex_);
+  const std::optional<std::string> reason = std::exchange(next_stop_reason_, std::nullopt);
+  if (stop_.raised() || (reason && scripts_over_)) return;
+  stop_reason_ = reason.value_or("");
+  stop_.Raise();
+}
+
+void Attempt::ExplainNextStop(const std::string& reason) {
+  const absl::MutexLock lock(&reason_mutex_);
+  next_stop_reason_ = Printable(reason);
 }
 
 void Attempt::Forget() {
@@ -101,7 +125,7 @@ absl::Status Attempt::WriteOrder() {
 
 void Attempt::OpenLog() {
   if (log_) return;
-  shipper_.emplace(job_.assignment.attempt_id(), job_.folder, deps_.server, detach_);
+  shipper_.emplace(job_.assignment.attempt_id(), job_.folder, deps_.server, stop_, detach_);
   if (on_disk_) shipper_->Wake();
   log_.emplace(job_.folder, job_.assignment, [this] { shipper_->Wake(); });
 }
@@ -171,6 +195,13 @@ std::optional<v1::Outcome> Attempt::AwaitResult() {
 }
 
 void Attempt::ProbeHostFor(v1::Outcome& outcome) {
+  if (const std::string why = MayComeOfShutdown(outcome) ? deps_.reporter.GoingAway() : "";
+      !why.empty()) {
+    outcome.set_failure(v1::FAILURE_KIND_AGENT_LOST);
+    outcome.clear_host_finding();
+    outcome.clear_failure_if_job_at_fault();
+    absl::StrAppend(outcome.mutable_message(), "; the machine is going away: ", why);
+  }
   if (!NeedsProbe(outcome)) return;
   const std::optional<std::string> problem = deps_.reporter.ProbeFor(job_.assignment, stop_);
   if (problem) ApplyProbe(*problem, outcome);
@@ -202,6 +233,10 @@ void Attempt::Deliver(v1::Outcome& outcome) {
 
 bool Attempt::CloseLog(v1::Outcome& outcome) {
   if (detach_.raised()) return false;
+  if (const absl::MutexLock lock(&reason_mutex_);
+      outcome.failure() == v1::FAILURE_KIND_CANCELLED && !stop_reason_.empty()) {
+    outcome.set_message(stop_reason_);
+  }
   if (!Succeeded(outcome)) {
     outcome.set_message(log_->Mask(outcome.message()));
     note_(outcome.message());
@@ -294,6 +329,7 @@ void Attempt::ReportSteps() {
 }
 
 void Attempt::Report(v1::AttemptReport report) {
+  scripts_over_ = report.phase() >= v1::ATTEMPT_PHASE_UPLOADING;
   if (v1::Outcome so_far; !report.has_outcome() && so_far.ParseFromString(steps_)) {
     report.mutable_steps()->Swap(so_far.mutable_steps());
   }

@@ -33,7 +33,10 @@ class Attempt final : private AttemptStateMachine::Effects {
   Attempt& operator=(const Attempt&) = delete;
   ~Attempt() override;
 
-  void Stop() { stop_.Raise(); }
+  void Stop();
+  // Says that the next Stop is no cancel, and gives its reason for the log. Such a stop spares a
+  // job whose scripts are over, since its result is still wanted.
+  void ExplainNextStop(const std::string& reason);
   void Resume() const { runner_.Resume(job_.folder); }
   // Tells the attempt that the stream to the server has started anew. The server may have lost some
   // of the log, so the attempt checks how much it has.
@@ -75,6 +78,7 @@ class Attempt final : private AttemptStateMachine::Effects {
   absl::Status SetUpAndStart();
   void SetEnterable(bool enterable);
   // Probes the host if that may have caused the failure, and puts what was found into `outcome`.
+  // A failure that comes of the machine going away is made a lost agent instead.
   void ProbeHostFor(v1::Outcome& outcome);
 
   // Releases the job's caches. While its processes may remain, keeps them instead, and has the
@@ -109,6 +113,12 @@ class Attempt final : private AttemptStateMachine::Effects {
   bool enterable_ ABSL_GUARDED_BY(terminal_mutex_) = false;
   // Raised to end every open terminal. Null until the first one is opened.
   std::shared_ptr<Interrupt> terminals_ended_ ABSL_GUARDED_BY(terminal_mutex_);
+
+  absl::Mutex reason_mutex_;
+  std::optional<std::string> next_stop_reason_ ABSL_GUARDED_BY(reason_mutex_);
+  // The reason of the stop that was obeyed. Empty for a cancel.
+  std::string stop_reason_ ABSL_GUARDED_BY(reason_mutex_);
+  std::atomic<bool> scripts_over_ = false;
 
   Interrupt stop_;
   Interrupt detach_;

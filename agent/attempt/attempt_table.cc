@@ -51,11 +51,18 @@ void AttemptTable::AdoptAll() {
 void AttemptTable::HandleOrders(const v1::AttachResponse& orders,
                                 absl::FunctionRef<void(const std::string&)> drop_report) {
   const absl::MutexLock lock(&mutex_);
+  const auto& reasons = orders.stop_reasons();
+  for (const auto& [id, reason] : reasons) {
+    if (Attempt* const attempt = attempt_set_.Find(id)) attempt->ExplainNextStop(reason);
+  }
   attempt_set_.HandleOrders(
       orders,
-      [this](const v1::Assignment& assignment) {
+      [&](const v1::Assignment& assignment) {
         mutex_.AssertHeld();
-        return Start(assignment);
+        std::unique_ptr<Attempt> attempt = Start(assignment);
+        const auto reason = reasons.find(assignment.attempt_id());
+        if (attempt != nullptr && reason != reasons.end()) attempt->ExplainNextStop(reason->second);
+        return attempt;
       },
       drop_report);
 }
@@ -97,6 +104,12 @@ bool AttemptTable::IsIdle() {
   attempt_set_.DropFinished();
   return std::ranges::none_of(attempt_set_.attempts(),
                               [](const auto& entry) { return entry.second->active(); });
+}
+
+bool AttemptTable::IsEmpty() {
+  const absl::MutexLock lock(&mutex_);
+  attempt_set_.DropFinished();
+  return attempt_set_.attempts().empty();
 }
 
 std::set<std::string> AttemptTable::ImagesInUse() {

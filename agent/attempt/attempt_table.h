@@ -51,6 +51,8 @@ class AttemptTable {
   bool IsActive(const std::string& id);
   // Whether no attempt may have processes or a container.
   bool IsIdle();
+  // Whether every attempt has been forgotten and deleted.
+  bool IsEmpty();
   // The pinned references and ids of the images that active attempts use.
   std::set<std::string> ImagesInUse();
   // How many attempts have ever been started or adopted.

@@ -2,9 +2,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "agent/attempt/reports.h"
+#include "agent/attempt/uploads.h"
 #include "agent/attempt/wheels.h"
-#include "agent/os/files.h"
-#include "agent/setup/retry.h"
 #include "agent/state/job_log.h"
 #include "agent/workspace/outputs.h"
 #include "agent/workspace/values.h"
@@ -39,18 +38,19 @@ std::set<std::string> SecretFilesOf(const Job& job) {
   return secret;
 }
 
-FoundOutputs Find(const Job& job) {
+FoundOutputs Find(const Job& job, const Interrupt& stop) {
   const absl::StatusOr<PathFilter> patterns = PathFilter::Parse(job.spec().outputs());
   if (!patterns.ok()) return {.problem = patterns.status()};
   const auto& optional = job.spec().optional_outputs();
   return FindOutputs(WorkspaceOf(job), *patterns, Bytes(job.assignment.max_artifact_bytes()),
-                     SecretFilesOf(job), {optional.begin(), optional.end()});
+                     SecretFilesOf(job), {optional.begin(), optional.end()}, stop.AsCancelled());
 }
 
-FoundOutputs FindReports(const Job& job) {
+FoundOutputs FindReports(const Job& job, const Interrupt& stop) {
   const absl::StatusOr<PathFilter> patterns = PathFilter::Parse(job.spec().junit_reports());
   if (!patterns.ok()) return {.problem = patterns.status()};
-  FoundOutputs found = FindOutputs(WorkspaceOf(job), *patterns, Bytes(), SecretFilesOf(job));
+  FoundOutputs found =
+      FindOutputs(WorkspaceOf(job), *patterns, Bytes(), SecretFilesOf(job), {}, stop.AsCancelled());
   found.problem = Annotate(found.problem, "reports.junit");
   return found;
 }
@@ -89,54 +89,17 @@ SecretForms SoughtInOutputs(const Job& job) {
   return secrets;
 }
 
-// Fails if the file holds one of `secrets`, because whoever may read a run may fetch its outputs,
-// such as a log that the script kept with `tee`.
-absl::Status RefuseSecrets(int fd, const SecretForms& secrets) {
-  if (secrets.empty()) return absl::OkStatus();
-  SecretScanner scanner(secrets);
-  return StreamFile(fd, 0, [&scanner](absl::string_view bytes) {
-    const std::string found = scanner.Scan(bytes);
-    return found.empty() ? absl::OkStatus() : absl::InvalidArgumentError("it holds " + found);
-  });
-}
-
-// Uploads the file open at `fd`, and waits out an outage or a full disk of the server.
-absl::Status SendBlob(const v1::File& file, int fd, const AttemptDeps& deps, const Note& note,
-                      const Interrupt& stop) {
-  return Retry(
-      stop, [&] { return deps.server.Upload(file, fd, stop.AsCancelled()); },
-      [&, said = false](const absl::Status& error) mutable {
-        if (absl::IsResourceExhausted(error) && !std::exchange(said, true)) {
-          note(absl::StrCat("waiting to upload ", Printable(file.path()), ": ", error.message()));
-        }
-        return IsOutage(error) || absl::IsResourceExhausted(error);
-      });
-}
-
-absl::Status Upload(OutputFile& output, const SecretForms& secrets, const AttemptDeps& deps,
-                    const Note& note, const Interrupt& stop) {
-  const absl::StatusOr<Fd> file = OpenRegularFile(output.source);
-  if (!file.ok()) return absl::InvalidArgumentError(file.status().message());
-  RETURN_IF_ERROR(RefuseSecrets(file->get(), secrets));
-  ASSIGN_OR_RETURN(*output.file.mutable_sha256(), HashFile(file->get()));
-  RETURN_IF_ERROR(SendBlob(output.file, file->get(), deps, note, stop));
-  deps.stores.blobs.Put(output.file, output.source, output.disposable, stop.AsCancelled());
-  return absl::OkStatus();
-}
-
 v1::FailureKind KindOf(const absl::Status& error, v1::FailureKind if_refused) {
   if (absl::IsCancelled(error)) return v1::FAILURE_KIND_CANCELLED;
   return absl::IsInvalidArgument(error) ? if_refused : v1::FAILURE_KIND_HOST_FAULT;
 }
 
-void CollectReports(const Job& job, const AttemptDeps& deps, const Note& note,
-                    const Interrupt& stop, v1::Outcome& outcome) {
-  const BlobSender send = [&](const v1::File& file, int fd) {
-    return SendBlob(file, fd, deps, note, stop);
-  };
+void CollectReports(const Job& job, const Uploader& uploader, const Interrupt& stop,
+                    v1::Outcome& outcome) {
+  const BlobSender send = [&](const v1::File& file, int fd) { return uploader.Send(file, fd); };
   absl::Status status;
   if (!job.spec().junit_reports().empty()) {
-    status = CollectTests(job, FindReports(job), send, outcome);
+    status = CollectTests(job, FindReports(job, stop), send, stop, outcome);
   }
   status.Update(CollectSummary(job, send, outcome));
   FailIfFirst(KindOf(status, v1::FAILURE_KIND_OUTPUTS), status, outcome);
@@ -152,20 +115,20 @@ void Collect(const Job& job, const AttemptDeps& deps, const Note& note, const In
                                             : TakeValuesOfSteps(job, outcome);
   if (values.ok()) outcome.mutable_values()->insert(values->begin(), values->end());
   FailIfFirst(v1::FAILURE_KIND_OUTPUTS, values.status(), outcome);
-  CollectReports(job, deps, note, stop, outcome);
+  const Uploader uploader(deps, note, stop);
+  CollectReports(job, uploader, stop, outcome);
 
-  FoundOutputs found = job.spec().outputs().empty() ? FoundOutputs() : Find(job);
-  FailIfFirst(v1::FAILURE_KIND_OUTPUTS, found.problem, outcome);
+  FoundOutputs found = job.spec().outputs().empty() ? FoundOutputs() : Find(job, stop);
+  FailIfFirst(KindOf(found.problem, v1::FAILURE_KIND_OUTPUTS), found.problem, outcome);
   // A wheel that fails is still uploaded, so that people can look at it.
   const absl::Status checked = CheckWheels(job.spec(), found.files, note, stop);
   FailIfFirst(KindOf(checked, v1::FAILURE_KIND_WHEEL_CHECK), checked, outcome);
-  const SecretForms secrets = SoughtInOutputs(job);
-  for (OutputFile& output : found.files) {
-    const absl::Status sent = Upload(output, secrets, deps, note, stop);
-    if (sent.ok()) *outcome.add_outputs() = output.file;
-    FailIfFirst(KindOf(sent, v1::FAILURE_KIND_OUTPUTS),
-                Annotate(sent, "cannot upload " + Printable(output.file.path())), outcome);
-    if (absl::IsCancelled(sent)) break;
+  const std::vector<absl::Status> sent = uploader.SendOutputs(found.files, SoughtInOutputs(job));
+  for (size_t index = 0; index < sent.size(); ++index) {
+    const v1::File& file = found.files[index].file;
+    if (sent[index].ok()) *outcome.add_outputs() = file;
+    FailIfFirst(KindOf(sent[index], v1::FAILURE_KIND_OUTPUTS),
+                Annotate(sent[index], "cannot upload " + Printable(file.path())), outcome);
   }
   *outcome.mutable_usage()->mutable_upload_time() = ToProto(SteadyNow() - start);
 }

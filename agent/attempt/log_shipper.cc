@@ -18,11 +18,12 @@ constexpr int64_t kMaxPiece = MiB(1).count();
 }  // namespace
 
 LogShipper::LogShipper(std::string attempt_id, const AttemptFolder& folder, Server& server,
-                       const Interrupt& detach)
+                       const Interrupt& stop, const Interrupt& detach)
     : attempt_id_(std::move(attempt_id)),
       log_(folder.log()),
       times_(folder.log_times()),
       server_(server),
+      stop_(stop),
       detach_(detach) {}
 
 LogShipper::~LogShipper() { Finish(); }
@@ -55,8 +56,8 @@ int64_t LogShipper::Finish() {
 }
 
 void LogShipper::Run() {
-  const auto is_temporary = [](const absl::Status& status) {
-    return IsOutage(status) || absl::IsResourceExhausted(status);
+  const auto is_temporary = [this](const absl::Status& status) {
+    return IsOutage(status) || (absl::IsResourceExhausted(status) && !stop_.raised());
   };
   for (bool complete = false; !complete;) {
     bool recheck = false;

@@ -16,11 +16,12 @@ namespace buildml::agent {
 
 // Sends a growing log file and its times to the server, going on from whatever size the server says
 // it has. It starts its own thread once there is something to send, so that a slow server holds up
-// nothing else. Raising `detach` makes it give up.
+// nothing else. Raising `detach` makes it give up, and raising `stop` ends only a wait for room on
+// the server.
 class LogShipper {
  public:
   LogShipper(std::string attempt_id, const AttemptFolder& folder, Server& server,
-             const Interrupt& detach);
+             const Interrupt& stop, const Interrupt& detach);
   LogShipper(const LogShipper&) = delete;
   LogShipper& operator=(const LogShipper&) = delete;
   ~LogShipper();
@@ -42,6 +43,7 @@ class LogShipper {
   const Path log_;
   const Path times_;
   Server& server_;
+  const Interrupt& stop_;
   const Interrupt& detach_;
   int64_t sent_ = 0;
 

@@ -52,11 +52,13 @@ absl::StatusOr<v1::File> SendContent(const Job& job, const std::string& name,
 }
 
 // Adds each file to `tally`, and returns a sentence for each one that is missing or unreadable.
-std::vector<std::string> AddReports(const FoundOutputs& found, TestTally& tally) {
+std::vector<std::string> AddReports(const FoundOutputs& found, const Interrupt& stop,
+                                    TestTally& tally) {
   std::vector<std::string> problems;
   if (!found.problem.ok()) problems.emplace_back(found.problem.message());
   Bytes total;
   for (const OutputFile& report : found.files) {
+    if (stop.raised()) break;
     const absl::StatusOr<std::string> xml = ReadJobsFile(report.source, kMaxJunitFile);
     if (xml.ok()) total += Bytes(std::ssize(*xml));
     if (total > kMaxJunitFiles) {
@@ -74,10 +76,11 @@ std::vector<std::string> AddReports(const FoundOutputs& found, TestTally& tally)
 }  // namespace
 
 absl::Status CollectTests(const Job& job, const FoundOutputs& found, const BlobSender& send,
-                          v1::Outcome& outcome) {
+                          const Interrupt& stop, v1::Outcome& outcome) {
   const Masker masker = ReportMasker(job);
   TestTally tally([&masker](absl::string_view text) { return masker.Mask(text); });
-  std::vector<std::string> problems = AddReports(found, tally);
+  std::vector<std::string> problems = AddReports(found, stop, tally);
+  RETURN_IF_ERROR(stop.Check());
   if (problems.size() > kMostReportProblems) {
     const size_t more = problems.size() - kMostReportProblems;
     problems.resize(kMostReportProblems);

@@ -14,9 +14,10 @@ namespace buildml::agent {
 using BlobSender = std::function<absl::Status(const v1::File&, int)>;
 
 // Reads the JUnit files that were `found` into `outcome.tests`. kInvalidArgument: one is missing or
-// cannot be read, and the others are still in the outcome. Other errors are those of `send`.
+// cannot be read, and the others are still in the outcome. Other errors are kCancelled and those of
+// `send`.
 absl::Status CollectTests(const Job& job, const FoundOutputs& found, const BlobSender& send,
-                          v1::Outcome& outcome);
+                          const Interrupt& stop, v1::Outcome& outcome);
 
 // Keeps what the job wrote to $BUILDML_SUMMARY, if anything, as `outcome.summary`.
 absl::Status CollectSummary(const Job& job, const BlobSender& send, v1::Outcome& outcome);

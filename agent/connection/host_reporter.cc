@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "agent/host/accelerators.h"
+#include "agent/host/shutdown.h"
 #include "agent/os/machine.h"
 #include "common/base/log.h"
 #include "common/base/status.h"
@@ -24,6 +25,7 @@ HostReporter::HostReporter(const Settings& settings, HostMonitor monitor, Engine
                            Builder* builder, Stores& stores, ReportQueue& reports)
     : ephemeral_(settings.ephemeral),
       device_trials_(settings.device_trials),
+      system_root_(settings.attempts.system_root),
       engine_(engine),
       builder_(builder),
       stores_(stores),
@@ -74,6 +76,25 @@ void HostReporter::Configure(HostSettings host, const AttemptSettings& attempts)
   }
   if (containers_) containers_->Configure(attempts);
   InspectAndPost({}, {});
+}
+
+void HostReporter::SetGoingAway(Notice notice, const std::string& reason) {
+  {
+    const absl::MutexLock lock(&mutex_);
+    const auto known = going_away_.find(notice);
+    if (reason == (known == going_away_.end() ? "" : known->second)) return;
+    going_away_[notice] = reason;
+    if (reason.empty()) going_away_.erase(notice);
+  }
+  reason.empty() ? LogInfo("a notice that this machine is going away was withdrawn")
+                 : LogWarning("this machine is going away: ", reason);
+  Post({});
+}
+
+std::string HostReporter::GoingAway() {
+  if (IsShuttingDown(system_root_)) SetGoingAway(Notice::kShutdown, "it is shutting down");
+  const absl::MutexLock lock(&mutex_);
+  return going_away_.empty() ? "" : going_away_.begin()->second;
 }
 
 v1::Host HostReporter::CurrentHost() {
@@ -242,6 +263,10 @@ void HostReporter::Post(v1::AttachRequest news) {
   if (containers_ && device_trials_ && engine_problem_.empty()) containers_->Mark(host);
   if (host.problem().empty()) host.set_problem(write_problem_);
   if (!leftovers_.empty()) host.set_problem(leftovers_.begin()->second);
+  if (!going_away_.empty()) {
+    host.set_going_away(going_away_.begin()->second);
+    host.set_problem("the machine is going away: " + host.going_away());
+  }
   v1::Inventory& inventory = *news.mutable_inventory();
   for (const v1::HostImage& image : images_) *inventory.add_images() = image;
   for (const v1::HostCache& cache : stores_.caches.List()) *inventory.add_caches() = cache;

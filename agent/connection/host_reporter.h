@@ -36,6 +36,9 @@ class HostReporter : public Reporter {
     bool device_trials = true;
   };
 
+  // The ways of learning that the machine is going away. The first that has a reason is reported.
+  enum class Notice : uint8_t { kCloud, kCommand, kShutdown };
+
   // Posts the first report of the host. If the engine is slow to answer, that report says that it
   // does not work.
   HostReporter(const Settings& settings, HostMonitor monitor, Engine* engine, Builder* builder,
@@ -52,6 +55,11 @@ class HostReporter : public Reporter {
   // Looks at the host under new settings, and posts it.
   void Configure(HostSettings host, const AttemptSettings& attempts);
 
+  // Sets the reason that `notice` gives for the machine going away, and posts any change. An empty
+  // one withdraws it.
+  void SetGoingAway(Notice notice, const std::string& reason);
+
+  std::string GoingAway() override;
   v1::Host CurrentHost() override;
   void ClaimDevices(const std::vector<std::string>& device_ids) override;
   void Report(const v1::AttemptReport& report) override;
@@ -94,6 +102,7 @@ class HostReporter : public Reporter {
   const bool ephemeral_;
   // If false, `containers_` is shown no device, and so tries none.
   const bool device_trials_;
+  const Path system_root_;
   Engine* const engine_;
   Builder* const builder_;
   Stores& stores_;
@@ -111,6 +120,7 @@ class HostReporter : public Reporter {
   bool allow_host_jobs_ ABSL_GUARDED_BY(mutex_);
   // The problem of each attempt that has leftover processes, by its id.
   std::map<std::string, std::string> leftovers_ ABSL_GUARDED_BY(mutex_);
+  std::map<Notice, std::string> going_away_ ABSL_GUARDED_BY(mutex_);
   std::string engine_problem_ ABSL_GUARDED_BY(mutex_);
   // The problems of the last trial of a plain container, and of the last write to the state folder.
   std::string trial_problem_ ABSL_GUARDED_BY(mutex_);

@@ -141,4 +141,13 @@ absl::Status ServerConnection::Download(const v1::File& file, const Path& destin
   return rpc::DownloadBlob(connection_, file, destination, [&](int64_t) { return !cancelled(); });
 }
 
+absl::Status ServerConnection::UploadBatch(const BlobBytes& blobs, const Cancelled& cancelled) {
+  return rpc::UploadBlobs(connection_, blobs, [&](int64_t) { return !cancelled(); });
+}
+
+absl::StatusOr<BlobBytes> ServerConnection::DownloadBatch(const BlobSizes& sizes,
+                                                          const Cancelled& cancelled) {
+  return rpc::DownloadBlobs(connection_, sizes, [&](int64_t) { return !cancelled(); });
+}
+
 }  // namespace buildml::agent

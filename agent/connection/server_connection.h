@@ -36,6 +36,9 @@ class ServerConnection : public Server {
   absl::Status Upload(const v1::File& file, int fd, const Cancelled& cancelled) override;
   absl::Status Download(const v1::File& file, const Path& destination,
                         const Cancelled& cancelled) override;
+  absl::Status UploadBatch(const BlobBytes& blobs, const Cancelled& cancelled) override;
+  absl::StatusOr<BlobBytes> DownloadBatch(const BlobSizes& sizes,
+                                          const Cancelled& cancelled) override;
 
  private:
   // Opens one stream and serves it until it ends.

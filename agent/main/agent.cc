@@ -1,10 +1,12 @@
 #include "agent/main/agent.h"
 
 #include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
 #include "agent/connection/cache_connection.h"
 #include "agent/host/capacity.h"
 #include "agent/host/job_scope.h"
 #include "common/api/terms.h"
+#include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/program.h"
 #include "common/base/text.h"
@@ -36,6 +38,7 @@ Agent::Agent(const Settings& settings, StateFolder state, rpc::Connection server
                  settings.device_trials},
                 HostMonitor(settings.host, state_.root), engine_.get(), builder_.get(), stores_,
                 reports_),
+      notices_(settings, state_.root, reporter_),
       attempts_(state_.root / "attempts", MakeDeps(), settings.ephemeral),
       shells_(connection_.connection(), attempts_) {
   if (engine_ == nullptr && !settings.attempts.allow_host_jobs) {
@@ -78,6 +81,19 @@ void Agent::HandleOrders(const v1::AttachResponse& orders) {
   for (const v1::ShellOrder& order : orders.shells()) shells_.Open(order);
   if (orders.list_images() != 0) reporter_.RequestImages(orders.list_images());
   if (orders.probe()) reporter_.RequestProbe();
+}
+
+bool Agent::HandBackIfGoingAway() {
+  // Half of the shortest time that a cloud gives a machine to shut down.
+  constexpr absl::Duration kLongestWait = absl::Seconds(15);
+  notices_.ReadNotice();
+  if (reporter_.GoingAway().empty()) return false;
+  const absl::Time deadline = SteadyNow() + kLongestWait;
+  // The first pause lets the notice reach the server, and an order that crossed it arrive.
+  do {
+    absl::SleepFor(absl::Milliseconds(250));
+  } while (!attempts_.IsEmpty() && SteadyNow() < deadline);
+  return true;
 }
 
 void Agent::Configure(const Settings& settings) {

@@ -9,6 +9,7 @@
 #include "agent/connection/host_reporter.h"
 #include "agent/connection/server_connection.h"
 #include "agent/connection/shells.h"
+#include "agent/main/going_away.h"
 #include "agent/main/host_cleaner.h"
 #include "agent/main/settings.h"
 #include "agent/main/state_folder.h"
@@ -28,8 +29,11 @@ class Agent {
   // agent, which is the error returned.
   absl::Status Run();
 
-  // Stop, Configure and ProveAlive are thread-safe.
+  // The methods below are thread-safe.
   void Stop() { connection_.Close(); }
+  // Call it before Stop. If the machine is going away, it keeps the stream open for some seconds,
+  // until the server has taken every attempt back. Returns whether the machine is going away.
+  bool HandBackIfGoingAway();
   // Applies those of `settings` that need no restart. Jobs that have started keep their old
   // settings.
   void Configure(const Settings& settings);
@@ -51,6 +55,7 @@ class Agent {
   ServerConnection connection_;
   const std::unique_ptr<CacheServer> cache_server_;
   HostReporter reporter_;
+  NoticeWatcher notices_;
   AttemptTable attempts_;
   Shells shells_;
   // Made once the attempts are adopted.

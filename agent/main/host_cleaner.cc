@@ -170,7 +170,7 @@ absl::Status HostCleaner::EmptyTrash() {
   // them, whose files would change owner too.
   if (status.ok() || deps_.engine == nullptr || has_mount) return status;
   ASSIGN_OR_RETURN(const records::Container access, DescribeEngine(deps_, ending_.AsCancelled()));
-  RETURN_IF_ERROR(ChownWithHostTools(access, RandomHex(16), {trash}));
+  RETURN_IF_ERROR(ChownWithHostTools(access, RandomHex(16), {trash}, ending_.AsCancelled()));
   return RemoveTree(trash);
 }
 

@@ -33,8 +33,11 @@ absl::Status RunUntilStopped(Agent& agent, const Flags& flags, const Service& se
     return absl::OkStatus();
   };
   service.Run({.reload = reload, .prove_alive = [&agent] { agent.ProveAlive(); }});
+  const bool is_serving = served.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
+  const bool going_away = is_serving && agent.HandBackIfGoingAway();
   agent.Stop();
   const absl::Status refusal = served.get();
+  if (refusal.ok()) LogInfo(going_away ? "stopping" : "stopping; running jobs go on");
   return refusal.ok() ? refusal : absl::PermissionDeniedError(refusal.message());
 }
 
@@ -68,7 +71,6 @@ absl::Status Serve(const Flags& flags) {
 
   std::optional<Agent> agent(std::in_place, settings, std::move(state), *std::move(server));
   absl::Status refusal = RunUntilStopped(*agent, flags, service);
-  if (refusal.ok()) LogInfo("stopping; running jobs go on");
   auto ended = std::async(std::launch::async, [&agent] { agent.reset(); });
   if (ended.wait_for(kShutdownTime) != std::future_status::ready) std::_Exit(Conclude(refusal));
   return refusal;

@@ -2,6 +2,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "agent/host/capacity.h"
 #include "agent/host/system_files.h"
 #include "agent/os/account.h"
@@ -32,6 +33,18 @@ void ReadOpenHostPorts(ConfigMap& file, std::vector<int>& ports) {
       file.Fail(kKey, Quote(text) + " is not a port from 1 to 65535");
     }
   }
+}
+
+void ReadCloudSettings(ConfigMap& file, CloudSettings& settings) {
+  file.Parse("cloud_notices", [&settings](const std::string& text) -> absl::Status {
+    ASSIGN_OR_RETURN(settings.cloud, ParseCloud(text));
+    return absl::OkStatus();
+  });
+  file.Parse("cloud_metadata_url", [&settings](const std::string& text) {
+    settings.url = std::string(absl::StripSuffix(text, "/"));
+    if (settings.url.starts_with("http://")) return absl::OkStatus();
+    return absl::InvalidArgumentError(Quote(text) + " is not an address such as http://HOST");
+  });
 }
 
 void ReadKeys(ConfigMap& file, Settings& settings) {
@@ -66,6 +79,7 @@ void ReadKeys(ConfigMap& file, Settings& settings) {
   file.Read("buildx", settings.builder.buildx);
   file.Read("builder", settings.builder.name);
   file.Read("builder_cache_size", settings.builder.cache_size);
+  ReadCloudSettings(file, settings.cloud);
   ReadHostSettings(file, settings.host);
 }
 
@@ -164,6 +178,8 @@ std::vector<std::string> KeysNeedingRestart(const Settings& running, const Setti
       {"device_trials", running.device_trials == wanted.device_trials},
       {"artifact_cache_size", running.artifact_cache_size == wanted.artifact_cache_size},
       {"compile_cache_size", running.compile_cache_size == wanted.compile_cache_size},
+      {"cloud_notices", running.cloud.cloud == wanted.cloud.cloud},
+      {"cloud_metadata_url", running.cloud.url == wanted.cloud.url},
       {"buildx", running.builder.buildx == wanted.builder.buildx},
       {"builder", running.builder.name == wanted.builder.name},
       {"builder_cache_size", running.builder.cache_size == wanted.builder.cache_size}};

@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "agent/host/cloud_notices.h"
 #include "agent/host/host.h"
 #include "agent/setup/attempt_deps.h"
 
@@ -55,6 +56,8 @@ struct Settings {
   // The budget of pulled images, caches, mirrors, blobs and the compiler cache together. Absent:
   // half of the disk.
   std::optional<Bytes> disk_budget;
+  // The cloud to ask whether the machine is going away.
+  CloudSettings cloud;
   BuilderSettings builder;
   AttemptSettings attempts;
   HostSettings host;

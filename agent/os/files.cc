@@ -1,7 +1,6 @@
 #include "agent/os/files.h"
 
 #include <fcntl.h>
-#include <fts.h>
 #include <linux/fs.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
@@ -9,9 +8,7 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
-#include <memory>
 #include <set>
 
 #include "absl/strings/str_cat.h"
@@ -20,14 +17,37 @@
 #include "common/base/program.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/base/tree_walk.h"
 
 namespace buildml::agent {
 
 namespace fs = std::filesystem;
 
+namespace {
+
+// Calls `visit` with the facts of `top` and of each entry under it. Returns what WalkTree does.
+int WalkWithFacts(const Path& top, const Cancelled& cancelled,
+                  const std::function<WalkStep(const struct stat&)>& visit) {
+  constexpr int kEntriesPerCheck = 256;
+  int64_t entries = 0;
+  const auto inspect = [&](int folder, const char* name) {
+    if (++entries % kEntriesPerCheck == 0 && cancelled && cancelled()) return WalkStep::kStop;
+    struct stat info = {};
+    if (fstatat(folder, name, &info, AT_SYMLINK_NOFOLLOW) != 0) return WalkStep::kNext;
+    return visit(info);
+  };
+  return WalkTree(top, {.visit = inspect});
+}
+
+}  // namespace
+
 std::optional<FileInfo> InspectFile(const Path& path) {
+  return InspectFileIn(AT_FDCWD, path.c_str());
+}
+
+std::optional<FileInfo> InspectFileIn(int folder, const char* name) {
   struct stat info = {};
-  if (lstat(path.c_str(), &info) != 0) return std::nullopt;
+  if (fstatat(folder, name, &info, AT_SYMLINK_NOFOLLOW) != 0) return std::nullopt;
   FileInfo file = {.size = Bytes(info.st_size),
                    .modified = absl::TimeFromTimespec(info.st_mtim),
                    .executable = (info.st_mode & S_IXUSR) != 0,
@@ -126,40 +146,40 @@ absl::StatusOr<std::vector<std::string>> ListFolder(const Path& folder) {
 absl::Status CopyFile(int from, const Path& to, mode_t mode, const Cancelled& cancelled) {
   ASSIGN_OR_RETURN(const Fd copy, OpenFile(to, O_WRONLY | O_CREAT | O_EXCL, mode));
   if (ioctl(copy.get(), FICLONE, from) == 0) return absl::OkStatus();
-  return StreamFile(from, 0, [&](absl::string_view piece) {
-    if (cancelled()) return absl::CancelledError("cancelled");
+  return ScanFile(from, cancelled, [&](absl::string_view piece) {
     return Annotate(WriteAll(copy.get(), piece), to.string());
   });
 }
 
-bool OwnsTree(const Path& folder) {
-  const auto owns = [user = geteuid()](const Path& path) {
-    struct stat info = {};
-    return lstat(path.c_str(), &info) == 0 && info.st_uid == user;
-  };
-  std::error_code error;
-  for (fs::recursive_directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    if (!owns(entry->path())) return false;
-  }
-  return !error && owns(folder);
+absl::Status ScanFile(int fd, const Cancelled& cancelled, const ByteSink& sink) {
+  return StreamFile(fd, 0, [&](absl::string_view piece) {
+    return cancelled() ? absl::CancelledError("cancelled") : sink(piece);
+  });
 }
 
-Bytes DiskUse(const Path& folder) {
-  // Uses fts, which unlike std::filesystem's walk goes on past files that vanish under it.
-  std::string root = folder;
-  std::array<char*, 2> roots = {root.data(), nullptr};
-  const std::unique_ptr<FTS, int (*)(FTS*)> walk(
-      fts_open(roots.data(), FTS_PHYSICAL | FTS_NOCHDIR | FTS_XDEV, nullptr), fts_close);
+bool OwnsTree(const Path& folder, const Cancelled& cancelled) {
+  const auto visit = [user = geteuid()](const struct stat& info) {
+    if (info.st_uid != user) return WalkStep::kStop;
+    return S_ISDIR(info.st_mode) ? WalkStep::kEnter : WalkStep::kNext;
+  };
+  return Exists(folder) && WalkWithFacts(folder, cancelled, visit) == 0;
+}
+
+Bytes DiskUse(const Path& folder) { return CountDiskUse(folder, {}).value_or(Bytes()); }
+
+std::optional<Bytes> CountDiskUse(const Path& folder, const Cancelled& cancelled) {
   Bytes used;
   std::set<ino_t> linked;
-  while (const FTSENT* entry = walk ? fts_read(walk.get()) : nullptr) {
-    const int kind = entry->fts_info;
-    if (kind != FTS_F && kind != FTS_D && kind != FTS_SL) continue;
-    const struct stat& info = *entry->fts_statp;
-    if (kind == FTS_F && info.st_nlink > 1 && !linked.insert(info.st_ino).second) continue;
-    used += Bytes(info.st_blocks * S_BLKSIZE);
-  }
+  std::optional<dev_t> device;
+  const auto visit = [&](const struct stat& info) {
+    if (!device) device = info.st_dev;
+    const bool is_folder = S_ISDIR(info.st_mode);
+    if (is_folder || info.st_nlink == 1 || linked.insert(info.st_ino).second) {
+      used += Bytes(info.st_blocks * S_BLKSIZE);
+    }
+    return is_folder && info.st_dev == *device ? WalkStep::kEnter : WalkStep::kNext;
+  };
+  if (WalkWithFacts(folder, cancelled, visit) == ECANCELED) return std::nullopt;
   return used;
 }
 

@@ -30,6 +30,8 @@ struct FileInfo {
 
 // Describes `path` itself, not what a symlink leads to. Nothing if it cannot be looked at.
 std::optional<FileInfo> InspectFile(const Path& path);
+// As InspectFile, for the entry `name` of the open `folder`.
+std::optional<FileInfo> InspectFileIn(int folder, const char* name);
 
 // Whether this process's user may read and write `path`.
 bool MayReadAndWrite(const Path& path);
@@ -70,12 +72,17 @@ absl::StatusOr<std::vector<std::string>> ListFolder(const Path& folder);
 // Copies the file open at `from` to the new file `to`, sharing blocks where the file system can.
 absl::Status CopyFile(int from, const Path& to, mode_t mode, const Cancelled& cancelled);
 
-// Whether this process's user owns everything under `folder`.
-bool OwnsTree(const Path& folder);
+// Does the work of StreamFile on the whole file, and ends with kCancelled once `cancelled`.
+absl::Status ScanFile(int fd, const Cancelled& cancelled, const ByteSink& sink);
+
+// Whether this process's user owns everything under `folder`. False once `cancelled`.
+bool OwnsTree(const Path& folder, const Cancelled& cancelled);
 
 // The room that the files under `folder` take, as far as this process may look. A file with several
 // names counts once.
 Bytes DiskUse(const Path& folder);
+// As DiskUse. Nothing once `cancelled`, which is asked every few hundred files if it is set.
+std::optional<Bytes> CountDiskUse(const Path& folder, const Cancelled& cancelled);
 // The space that an ordinary user may still write on the file system of `path`. Nothing if that
 // cannot be measured.
 std::optional<Bytes> RoomBeside(const Path& path);

@@ -8,8 +8,9 @@
 
 namespace buildml::agent {
 
-// The exit statuses of processes that SIGKILL and SIGHUP have ended.
+// The exit statuses of processes that SIGKILL, SIGTERM and SIGHUP have ended.
 inline constexpr int kKilledStatus = 128 + 9;
+inline constexpr int kTerminatedStatus = 128 + 15;
 inline constexpr int kHungUpStatus = 128 + 1;
 
 // Takes over SIGCHLD, SIGHUP, SIGINT and SIGTERM, in a process with one thread.

@@ -23,6 +23,7 @@
 #include "agent/workspace/mirrors.h"
 #include "agent/workspace/named_caches.h"
 #include "buildml/v1/agent.pb.h"
+#include "common/api/blob_batch.h"
 
 namespace buildml::agent {
 
@@ -39,6 +40,9 @@ class Server {
   virtual absl::Status Upload(const v1::File& file, int fd, const Cancelled& cancelled) = 0;
   virtual absl::Status Download(const v1::File& file, const Path& destination,
                                 const Cancelled& cancelled) = 0;
+  virtual absl::Status UploadBatch(const BlobBytes& blobs, const Cancelled& cancelled) = 0;
+  virtual absl::StatusOr<BlobBytes> DownloadBatch(const BlobSizes& sizes,
+                                                  const Cancelled& cancelled) = 0;
 };
 
 // Where an attempt's news goes. Thread-safe.
@@ -59,6 +63,9 @@ class Reporter {
   // the problem, which is empty if the host works, or nothing once `stop` is raised.
   virtual std::optional<std::string> ProbeFor(const v1::Assignment& assignment,
                                               const Interrupt& stop) = 0;
+  // Why the machine is going away, or empty if it stays. It looks afresh for a shutdown, which may
+  // block for a moment, and tells the server of one.
+  virtual std::string GoingAway() = 0;
   virtual void PulledImage() = 0;
   // Says that a job may have added a mirror, a cache or a blob.
   virtual void StoresChanged() = 0;

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <climits>
 #include <map>
 
 #include "absl/strings/str_cat.h"
@@ -143,8 +144,15 @@ absl::Status WorkspaceSetup::WriteInputs() {
   if (job_.spec().inputs().empty()) return absl::OkStatus();
   Bytes downloaded;
   Bytes held;
-  for (const v1::File& file : job_.spec().inputs()) {
-    const absl::StatusOr<bool> fetched = WriteInput(file);
+  const auto& inputs = job_.spec().inputs();
+  BatchedDownloads batches(
+      {inputs.pointer_begin(), inputs.pointer_end()},
+      [this](const BlobSizes& sizes) { return deps_.server.DownloadBatch(sizes, cancelled_); },
+      [this](const v1::File& file) { return deps_.stores.blobs.Holds(file.sha256()); });
+  for (int index = 0; index < inputs.size(); ++index) {
+    RETURN_IF_ERROR(stop_.Check());
+    const v1::File& file = inputs[index];
+    const absl::StatusOr<bool> fetched = WriteInput(index, batches);
     RETURN_IF_ERROR(Annotate(fetched.status(), "the input " + Printable(file.path())));
     (*fetched ? downloaded : held) += Bytes(file.size());
   }
@@ -154,12 +162,17 @@ absl::Status WorkspaceSetup::WriteInputs() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> WorkspaceSetup::WriteInput(const v1::File& file) {
+absl::StatusOr<bool> WorkspaceSetup::WriteInput(int index, BatchedDownloads& batches) {
+  const v1::File& file = job_.spec().inputs(index);
   if (!IsContainedPath(file.path())) return absl::InvalidArgumentError("its path is malformed");
   const Path destination = job_.folder.inputs() / file.path();
+  if (destination.native().size() >= PATH_MAX) {
+    return absl::InvalidArgumentError("its path is too long for this host");
+  }
   RETURN_IF_ERROR(MakeFolderInside(job_.folder.inputs(), Path(file.path()).parent_path()));
   if (Exists(destination)) return absl::InvalidArgumentError("another input has its path");
   const BlobStore::Download download = [&](const Path& to) {
+    if (const std::string* bytes = batches.Find(index)) return WriteBlob(file, *bytes, to);
     return BlameJobIfGone(
         Retry(stop_, [&] { return deps_.server.Download(file, to, cancelled_); }));
   };

@@ -40,8 +40,8 @@ class WorkspaceSetup {
   absl::StatusOr<std::vector<std::string>> FetchPack(const v1::FetchSourceRequest& request,
                                                      const Path& pack);
   absl::Status WriteInputs();
-  // Returns whether the file had to be downloaded.
-  absl::StatusOr<bool> WriteInput(const v1::File& file);
+  // Writes the input at `index`, and returns whether it had to be downloaded.
+  absl::StatusOr<bool> WriteInput(int index, BatchedDownloads& batches);
   absl::Status AttachCaches(const JobView& view);
   absl::Status AttachCache(const JobView& view, const std::string& name, records::CacheMount mount);
 

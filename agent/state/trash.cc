@@ -8,10 +8,14 @@ namespace buildml::agent {
 
 bool Trash::Discard(const Path& path) const {
   if (RemoveTree(path).ok()) return true;
+  Postpone(path);
+  return false;
+}
+
+void Trash::Postpone(const Path& path) const {
   absl::Status moved = MakeFolder(folder_, 0700);
   if (moved.ok()) moved = Rename(path, folder_ / RandomHex(16));
   if (!moved.ok()) LogWarning("cannot discard ", path.string(), ": ", moved.message());
-  return false;
 }
 
 std::optional<Path> Trash::MoveAside(const Path& path) const {

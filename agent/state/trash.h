@@ -22,6 +22,8 @@ class Trash {
 
   // Deletes `path`, or else moves it to the trash. True if it was deleted.
   bool Discard(const Path& path) const;
+  // Moves `path` to the trash, for a caller that cannot wait for it to be deleted.
+  void Postpone(const Path& path) const;
   // Renames `path` into the temporary folder, which is quick enough to do under a lock, and returns
   // the new path for Discard. Nothing if it could not be moved.
   std::optional<Path> MoveAside(const Path& path) const;

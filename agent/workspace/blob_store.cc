@@ -46,7 +46,14 @@ absl::Status BlobStore::CopyIfIntact(const v1::File& file, const Path& destinati
   const Path stored = root_ / file.sha256();
   // Opens the blob before checking it, so that eviction cannot take it away meanwhile.
   const absl::StatusOr<Fd> blob = OpenRegularFile(stored);
-  if (!blob.ok() || HashFile(blob->get()).value_or("") != file.sha256()) {
+  Sha256 hash;
+  const ByteSink add = [&hash](absl::string_view piece) {
+    hash.Update(piece);
+    return absl::OkStatus();
+  };
+  absl::Status read = blob.ok() ? ScanFile(blob->get(), cancelled, add) : blob.status();
+  if (absl::IsCancelled(read)) return read;
+  if (!read.ok() || hash.Finish() != file.sha256()) {
     const absl::MutexLock lock(&mutex_);
     Unlist(file.sha256());
     RemoveFile(stored);
@@ -74,6 +81,11 @@ void BlobStore::Put(const v1::File& file, const Path& source, bool disposable,
     return absl::OkStatus();
   };
   busy_.With(file.sha256(), cancelled, keep).IgnoreError();
+}
+
+bool BlobStore::Holds(const std::string& sha256) const {
+  const absl::MutexLock lock(&mutex_);
+  return index_.contains(sha256);
 }
 
 std::vector<std::string> BlobStore::Recent(size_t most) const {

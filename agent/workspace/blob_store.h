@@ -39,6 +39,7 @@ class BlobStore {
   // need not be copied.
   void Put(const v1::File& file, const Path& source, bool disposable, const Cancelled& cancelled);
 
+  bool Holds(const std::string& sha256) const;
   // The digests of up to `most` of the most recently used blobs, sorted.
   std::vector<std::string> Recent(size_t most) const;
   std::vector<Evictable> ListEvictable();

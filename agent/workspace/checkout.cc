@@ -70,7 +70,8 @@ absl::Status FillFolder(const Path& workspace, const std::string& path,
   ASSIGN_OR_RETURN(const std::vector<std::string> present, ListFolder(workspace / path));
   if (!present.empty()) return absl::InvalidArgumentError(context + ": it already holds files");
   absl::Status status = write();
-  if (!status.ok()) {
+  // A cancelled job's files go with its workspace, once its end has been reported.
+  if (!status.ok() && !absl::IsCancelled(status)) {
     RETURN_IF_ERROR(RemoveTree(workspace / path));
     RETURN_IF_ERROR(MakeDirectories(workspace / path));
   }
@@ -86,7 +87,7 @@ absl::StatusOr<std::vector<std::string>> WriteVerbatim(const git::Repository& mi
   std::vector<std::string> paths;
   if (checkout.verbatim_tree().empty()) return paths;
   ASSIGN_OR_RETURN(const std::vector<git::TreeEntry> entries,
-                   mirror.ListTree(checkout.verbatim_tree()));
+                   mirror.ListTree(checkout.verbatim_tree(), cancelled));
   for (const git::TreeEntry& entry : entries) paths.push_back(entry.path);
   ASSIGN_OR_RETURN(const git::ScratchIndex index,
                    git::ScratchIndex::Create(mirror.git_dir() / "objects", scratch, entries));
@@ -101,11 +102,12 @@ absl::Status WriteSelected(const git::Repository& mirror, const v1::Checkout& ch
                            const PathFilter& sources, const Path& workspace, const Path& scratch,
                            const Cancelled& cancelled) {
   ASSIGN_OR_RETURN(const std::vector<git::TreeEntry> entries,
-                   mirror.ListTree(FilesCommit(checkout)));
+                   mirror.ListTree(FilesCommit(checkout), cancelled));
   const std::string prefix = checkout.path().empty() ? "" : checkout.path() + "/";
   std::vector<git::TreeEntry> indexed;
   std::vector<std::string> selected;
   for (const git::TreeEntry& entry : entries) {
+    if (cancelled()) return absl::CancelledError("cancelled");
     const bool is_selected = sources.Selects(prefix + entry.path);
     if (is_selected) selected.push_back(entry.path);
     if (is_selected || git::IsAttributesFile(entry)) indexed.push_back(entry);
@@ -130,7 +132,8 @@ absl::Status MarkUnchanged(const git::Repository& mirror, const v1::Checkout& ch
   if (paths.empty() || checkout.commit().empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const std::string listed,
                    mirror.Git({"diff-tree", "-r", "-z", "--name-only", "--no-renames",
-                               checkout.commit(), FilesCommit(checkout)}));
+                               checkout.commit(), FilesCommit(checkout)},
+                              {.cancelled = cancelled}));
   const std::set<std::string> changed = absl::StrSplit(listed, '\0');
   std::erase_if(paths, [&changed](const std::string& path) { return changed.contains(path); });
   return WorkTree(folder, folder / ".git", cancelled)

@@ -22,6 +22,14 @@ std::vector<std::string> Wants(const v1::Checkout& checkout) {
   return {ids.begin(), ids.end()};
 }
 
+// Deletes what a git that was killed had written of a pack. Git itself would keep it for weeks.
+void RemovePartialPacks(const git::Repository& mirror) {
+  const Path packs = mirror.git_dir() / "objects/pack";
+  for (const std::string& name : ListFolder(packs).value_or(std::vector<std::string>())) {
+    if (name.starts_with("tmp_")) RemoveFile(packs / name);
+  }
+}
+
 }  // namespace
 
 absl::Status Mirrors::Use(const v1::Checkout& checkout, const Fetch& fetch,
@@ -52,13 +60,17 @@ absl::Status Mirrors::UseOnce(const v1::Checkout& checkout, const Fetch& fetch,
                                       {"GIT_CONFIG_NOSYSTEM", "1"},
                                       {"HOME", "/dev/null"},
                                       {"XDG_CONFIG_HOME", "/dev/null"}});
-  RETURN_IF_ERROR(fetching_.With(checkout.mirror(), cancelled,
-                                 [&] { return Complete(mirror, checkout, fetch); }));
+  // A job whose source is here does not wait for another job's fetch.
+  ASSIGN_OR_RETURN(const bool kept, mirror.Keeps(Wants(checkout)));
+  if (!kept) {
+    RETURN_IF_ERROR(fetching_.With(checkout.mirror(), cancelled,
+                                   [&] { return Complete(mirror, checkout, fetch, cancelled); }));
+  }
   return reader(mirror);
 }
 
 absl::Status Mirrors::Complete(const git::Repository& mirror, const v1::Checkout& checkout,
-                               const Fetch& fetch) const {
+                               const Fetch& fetch, const Cancelled& cancelled) const {
   const std::vector<std::string> wants = Wants(checkout);
   ASSIGN_OR_RETURN(const bool kept, mirror.Keeps(wants));
   if (kept) return absl::OkStatus();
@@ -71,7 +83,9 @@ absl::Status Mirrors::Complete(const git::Repository& mirror, const v1::Checkout
   ASSIGN_OR_RETURN(const TempDir scratch, TempDir::Create(scratch_));
   ASSIGN_OR_RETURN(const std::vector<std::string> shallow, fetch(request, scratch.path() / "pack"));
   ASSIGN_OR_RETURN(const Fd pack, OpenToRead(scratch.path() / "pack"));
-  return mirror.Import(pack.get(), wants, shallow);
+  absl::Status imported = mirror.Import(pack.get(), wants, shallow, cancelled);
+  if (absl::IsCancelled(imported)) RemovePartialPacks(mirror);
+  return imported;
 }
 
 std::vector<std::string> Mirrors::List() const {

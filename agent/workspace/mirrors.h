@@ -47,7 +47,7 @@ class Mirrors {
   absl::Status UseOnce(const v1::Checkout& checkout, const Fetch& fetch, const Cancelled& cancelled,
                        const Reader& reader);
   absl::Status Complete(const git::Repository& mirror, const v1::Checkout& checkout,
-                        const Fetch& fetch) const;
+                        const Fetch& fetch, const Cancelled& cancelled) const;
   // Deletes the mirror. False if it is in use, or could not be deleted.
   bool Drop(const std::string& name);
 

@@ -109,9 +109,12 @@ std::optional<Path> NamedCaches::NewestFreeCopy(const v1::HostCache& cache) cons
 absl::Status NamedCaches::Seed(const Path& from, const Path& to, const Cancelled& cancelled) const {
   ASSIGN_OR_RETURN(const TempDir scratch, TempDir::Create(scratch_));
   const Path copy = scratch.path() / "copy";
-  RETURN_IF_ERROR(RunChecked({.argv = {"cp", "--archive", "--reflink=auto", from, copy}},
-                             {.timeout = absl::Hours(1), .cancelled = cancelled})
-                      .status());
+  const absl::Status copied =
+      RunChecked({.argv = {"cp", "--archive", "--reflink=auto", from, copy}},
+                 {.timeout = absl::Hours(1), .cancelled = cancelled})
+          .status();
+  if (absl::IsCancelled(copied) && Exists(copy)) trash_.Postpone(copy);
+  RETURN_IF_ERROR(copied);
   return Rename(copy, to);
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "agent/os/interrupt.h"
 #include "agent/workspace/workspace_view.h"
 #include "buildml/v1/work.pb.h"
 #include "common/base/paths.h"
@@ -15,6 +16,11 @@
 namespace buildml::agent {
 
 inline constexpr size_t kMaxOutputFiles = 10000;
+// The longest path of an output, in bytes. Linux opens none over 4,095, and this leaves room for
+// the folder that it is put in, as another job's input or by a user.
+inline constexpr size_t kMaxOutputPath = 3072;
+// The most bytes in the paths of one job's outputs together.
+inline constexpr Bytes kMaxOutputPaths = MiB(4);
 
 struct OutputFile {
   // The file's description, without its digest.
@@ -30,16 +36,18 @@ struct FoundOutputs {
   // The acceptable files, sorted by path. They are listed even if `problem` is set, unless there
   // are too many.
   std::vector<OutputFile> files;
-  // The first file that was refused, or else the first pattern that matched nothing.
+  // The first file that was refused, or else the first pattern that matched nothing. kCancelled
+  // comes with no files.
   absl::Status problem;
 };
 
 // Finds the workspace's files that `patterns` selects. No process of the job may be left, so that
 // nothing changes between a look and a read. A `max_size` of zero is no limit. No pattern matches
 // the paths in `secret`, or a symlink to one. The patterns in `optional` may match nothing.
-FoundOutputs FindOutputs(const WorkspaceView& workspace, const PathFilter& patterns, Bytes max_size,
-                         const std::set<std::string>& secret = {},
-                         const std::set<std::string>& optional = {});
+FoundOutputs FindOutputs(
+    const WorkspaceView& workspace, const PathFilter& patterns, Bytes max_size,
+    const std::set<std::string>& secret = {}, const std::set<std::string>& optional = {},
+    const Cancelled& cancelled = [] { return false; });
 
 }  // namespace buildml::agent
 

@@ -1,6 +1,7 @@
 #include "agent/workspace/workspace_view.h"
 
 #include <algorithm>
+#include <climits>
 #include <deque>
 #include <optional>
 #include <vector>
@@ -47,6 +48,9 @@ bool WorkspaceView::InCache(const std::string& path) const {
 // Walks the job's own absolute paths, and looks at the host only for those inside the workspace.
 absl::StatusOr<std::string> WorkspaceView::Resolve(const std::string& path) const {
   absl::Status outside = absl::OutOfRangeError("leads out of the workspace");
+  absl::Status too_long =
+      absl::InvalidArgumentError("has or leads to a path that is too long to follow");
+  if (path.size() >= PATH_MAX) return too_long;
   const Parts top = Split(workdir);
   const Parts first = Split(path);
   std::deque<std::string> ahead(first.begin(), first.end());
@@ -62,6 +66,7 @@ absl::StatusOr<std::string> WorkspaceView::Resolve(const std::string& path) cons
     if (!inside) continue;
     std::error_code error;
     const fs::file_status found = fs::symlink_status(OnHost(*inside), error);
+    if (error == std::errc::filename_too_long && part.size() <= NAME_MAX) return too_long;
     if (!fs::exists(found)) return absl::NotFoundError("leads to nothing");
     if (!fs::is_symlink(found)) continue;
     if (++links > kMaxLinks) return absl::NotFoundError("leads round in a circle");

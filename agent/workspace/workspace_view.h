@@ -19,6 +19,7 @@ struct WorkspaceView {
 
   // Follows symlinks as the job would have, and returns a path that has none. kOutOfRange: it
   // leads out of the workspace. kNotFound: it leads to nothing, or round in a circle.
+  // kInvalidArgument: a path on the way is too long for the system to look at.
   absl::StatusOr<std::string> Resolve(const std::string& path) const;
 
   Path folder;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <climits>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -83,6 +84,11 @@ absl::StatusOr<bool> LayerWriter::AddWorkspace(EntryReader& workspace) {
       return absl::InvalidArgumentError(
           absl::StrCat("no image can hold ", Quote("/" + Under(workdir_, path), kWholeText),
                        ", because its name starts with \"", kWhiteout, "\""));
+    }
+    if (Under(real_workdir_, path).size() + 1 >= PATH_MAX) {
+      return absl::InvalidArgumentError(absl::StrCat("no image can hold ",
+                                                     Quote("/" + Under(workdir_, path), kWholeText),
+                                                     ", because its path is too long to unpack"));
     }
     archive_entry_copy_pathname(entry, Under(real_workdir_, path).c_str());
     if (const char* link = archive_entry_hardlink(entry); link != nullptr) {

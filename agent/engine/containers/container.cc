@@ -21,6 +21,7 @@
 #include "common/api/compile_folder.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
+#include "common/base/clock.h"
 #include "common/base/subprocess.h"
 
 namespace buildml::agent {
@@ -29,6 +30,8 @@ namespace {
 constexpr absl::string_view kNamePrefix = "buildml-";
 constexpr char kVisibleGpus[] = "NVIDIA_VISIBLE_DEVICES";
 constexpr absl::Duration kChownTimeout = absl::Minutes(30);
+// How long a job that is told to stop waits for its workspace to be taken back.
+constexpr absl::Duration kChownTimeAfterStop = absl::Seconds(3);
 
 Engine EngineIn(const records::Container& record) {
   return {record.engine(), FromProto(record.engine_timeout())};
@@ -139,6 +142,7 @@ std::vector<Path> WritableFolders(const Job& job) {
 absl::StatusOr<std::string> ChangeOwner(const records::Container& container,
                                         const std::string& attempt_id,
                                         const std::vector<Path>& folders, const std::string& owner,
+                                        const Cancelled& cancelled,
                                         const std::vector<std::string>& flags = {}) {
   const std::string name = ContainerName(attempt_id) + "-chown";
   std::vector<std::string> args = CommonArguments(container, attempt_id, name);
@@ -152,7 +156,7 @@ absl::StatusOr<std::string> ChangeOwner(const records::Container& container,
       absl::StrCat(R"(chown -hR -- "$0" /buildml/folders/* || exit; )", kPrintUserFiles);
   args.insert(args.end(), {container.image_id(), "-c", script, owner});
   const Engine engine = EngineIn(container);
-  absl::StatusOr<std::string> printed = engine.Call(std::move(args), kChownTimeout, {});
+  absl::StatusOr<std::string> printed = engine.Call(std::move(args), kChownTimeout, cancelled);
   if (!printed.ok()) engine.Remove(name, {}).IgnoreError();
   return printed;
 }
@@ -160,6 +164,21 @@ absl::StatusOr<std::string> ChangeOwner(const records::Container& container,
 // This process's user, as a container sees it.
 std::string AgentAsOwner(const records::Container& container) {
   return container.rootless() ? "0:0" : absl::StrCat(OwnUserId(), ":", OwnGroupId());
+}
+
+// Gives `folders` to the agent's user, unless they are all its own.
+absl::Status TakeBack(const Job& job, const std::vector<Path>& folders,
+                      const Cancelled& cancelled) {
+  const auto is_own = [&cancelled](const Path& folder) { return OwnsTree(folder, cancelled); };
+  if (std::ranges::all_of(folders, is_own)) return absl::OkStatus();
+  const std::string& id = job.assignment.attempt_id();
+  if (job.launch.has_container() && !cancelled() &&
+      ChangeOwner(job.engine(), id, folders, AgentAsOwner(job.engine()), cancelled).ok()) {
+    return absl::OkStatus();
+  }
+  if (cancelled()) return absl::CancelledError("cancelled");
+  return Annotate(ChownWithHostTools(job.engine(), id, folders, cancelled),
+                  "cannot take back the job's files");
 }
 
 std::string TarContainerName(const Job& job) {
@@ -333,9 +352,10 @@ absl::Status ChownToJobUser(const Job& job) {
   const bool is_root = user.empty() || user == "root" || user == "0";
   if (is_root && (container.rootless() || IsRoot())) return absl::OkStatus();
   // Even root must own the folders, or git refuses to work in the checkout.
-  ASSIGN_OR_RETURN(const std::string printed,
-                   ChangeOwner(container, job.assignment.attempt_id(), WritableFolders(job),
-                               is_root ? "0" : container.user()));
+  ASSIGN_OR_RETURN(
+      const std::string printed,
+      ChangeOwner(container, job.assignment.attempt_id(), WritableFolders(job),
+                  is_root ? "0" : container.user(), [&job] { return Exists(job.folder.stop()); }));
   return is_root ? absl::OkStatus() : WriteUserFiles(job, printed);
 }
 
@@ -345,23 +365,29 @@ absl::Status ChownToAgent(const Job& job) {
   // Any user may write this folder, so it was not given to the job's.
   const Path shared = job.folder.compile() / compile_folder::kShared;
   if (Exists(shared)) folders.push_back(shared);
-  if (std::all_of(folders.begin(), folders.end(), OwnsTree)) return absl::OkStatus();
-  const std::string& id = job.assignment.attempt_id();
-  if (job.launch.has_container() &&
-      ChangeOwner(job.engine(), id, folders, AgentAsOwner(job.engine())).ok()) {
-    return absl::OkStatus();
+  absl::Time give_up = absl::InfiniteFuture();
+  const Cancelled is_late = [&] {
+    if (Exists(job.folder.stop())) give_up = std::min(give_up, SteadyNow() + kChownTimeAfterStop);
+    return SteadyNow() > give_up;
+  };
+  absl::Status status = TakeBack(job, folders, is_late);
+  if (status.ok() || !is_late()) return status;
+  // The next job needs the caches, whatever becomes of this one.
+  folders.clear();
+  for (const records::CacheMount& cache : job.launch.caches()) {
+    if (Exists(cache.folder())) folders.emplace_back(cache.folder());
   }
-  return Annotate(ChownWithHostTools(job.engine(), id, folders),
-                  "cannot take back the job's files");
+  return TakeBack(job, folders, [] { return false; });
 }
 
 absl::Status ChownWithHostTools(const records::Container& engine, const std::string& name,
-                                const std::vector<Path>& folders) {
+                                const std::vector<Path>& folders, const Cancelled& cancelled) {
   records::Container container = engine;
   container.set_image_id("localhost/buildml-empty:" + name);
   RETURN_IF_ERROR(ImportEmptyImage(engine, container.image_id()));
   absl::Status status =
-      ChangeOwner(container, name, folders, AgentAsOwner(engine), HostProgramFlags()).status();
+      ChangeOwner(container, name, folders, AgentAsOwner(engine), cancelled, HostProgramFlags())
+          .status();
   status.Update(EngineIn(engine).RemoveImage(container.image_id(), {}));
   return status;
 }
@@ -382,10 +408,10 @@ absl::Status RetryRemoval(const std::function<absl::Status()>& remove) {
   }
 }
 
-Bytes DiskUsedBy(const Job& job) {
-  const Bytes files = DiskUse(job.folder.job());
+Bytes DiskUsedBy(const Job& job, const Cancelled& cancelled) {
+  const Bytes files = CountDiskUse(job.folder.job(), cancelled).value_or(Bytes());
   if (!job.launch.has_container()) return files;
-  return files + EngineOf(job).WrittenIn(ContainerName(job.assignment.attempt_id()));
+  return files + EngineOf(job).WrittenIn(ContainerName(job.assignment.attempt_id()), cancelled);
 }
 
 }  // namespace buildml::agent

@@ -50,15 +50,17 @@ std::string ExplainStartFailure(const Job& job, const std::string& said);
 bool KeepsAgentsGroups(const Job& job);
 
 // Gives the folders that the job writes to the container's user, unless that is the agent's user.
-// A numeric user that the image does not know also gets a name; see WriteUserFiles.
+// A numeric user that the image does not know also gets a name; see WriteUserFiles. It gives up
+// once the job is to stop.
 absl::Status ChownToJobUser(const Job& job);
 // Gives the folders that the job wrote back to the agent's user, if the agent could otherwise not
-// read or delete them.
+// read or delete them. A few seconds after the job is told to stop, it leaves all but the caches to
+// the HostCleaner.
 absl::Status ChownToAgent(const Job& job);
 // Gives any `folders` to the agent's user, with no need of a job or an image. `name` is for the
 // container that does it, and for its attempt label.
 absl::Status ChownWithHostTools(const records::Container& engine, const std::string& name,
-                                const std::vector<Path>& folders);
+                                const std::vector<Path>& folders, const Cancelled& cancelled);
 
 // Kills and removes the job's container, trying a few times, and also its network's container and
 // what `commit_image` left.
@@ -67,7 +69,8 @@ absl::Status RemoveContainer(const Job& job);
 absl::Status RetryRemoval(const std::function<absl::Status()>& remove);
 
 // The size of the job's folder, and of the files written elsewhere in its container if it has one.
-Bytes DiskUsedBy(const Job& job);
+// It is too small once `cancelled`.
+Bytes DiskUsedBy(const Job& job, const Cancelled& cancelled);
 
 }  // namespace buildml::agent
 

@@ -280,9 +280,9 @@ absl::Status Engine::RemoveLabelled(const std::string& label, const Cancelled& c
   return absl::OkStatus();
 }
 
-Bytes Engine::WrittenIn(const std::string& container) const {
+Bytes Engine::WrittenIn(const std::string& container, const Cancelled& cancelled) const {
   return SizeIn(Call({"container", "inspect", "--size", "--format", "{{json .SizeRw}}", container},
-                     timeout_, {}));
+                     timeout_, cancelled));
 }
 
 bool Engine::WasKilledForMemory(const std::string& container) const {

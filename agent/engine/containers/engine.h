@@ -98,7 +98,7 @@ class Engine {
   absl::Status RemoveLabelled(const std::string& label, const Cancelled& cancelled) const;
   // The size of the files that a container has written outside its mounts. Zero if the engine does
   // not say.
-  Bytes WrittenIn(const std::string& container) const;
+  Bytes WrittenIn(const std::string& container, const Cancelled& cancelled) const;
   bool WasKilledForMemory(const std::string& container) const;
   // Kills and removes a container. One that does not exist is no error.
   absl::Status Remove(const std::string& container, const Cancelled& cancelled) const;

@@ -441,7 +441,8 @@ absl::StatusOr<v1::Outcome> ContainerRunner::Run(const Job& job, SupervisorPolle
   // A failed chown is only noted. An image without chown can still run a job that writes nothing,
   // and an unknown user or a dead engine gives a clearer error when the container starts.
   // The second try is for a passing fault of the engine, which would fail the script for good.
-  if (const absl::Status lent = ChownToJobUser(job); !lent.ok() && !ChownToJobUser(job).ok()) {
+  if (const absl::Status lent = ChownToJobUser(job);
+      !lent.ok() && !absl::IsCancelled(lent) && !ChownToJobUser(job).ok()) {
     poller.WriteNote(absl::StrCat("cannot give the workspace to the job's user: ", lent.message()));
   }
   poller.Wait(absl::InfinitePast());  // That may have taken minutes, and a stop may have come.

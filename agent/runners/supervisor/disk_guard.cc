@@ -25,9 +25,10 @@ Bytes BeyondAllowance(const Job& job, Bytes held) {
   return held + DiskUse(job.folder.log()) - Allowance(job);
 }
 
-Bytes BeyondAllowanceInEngine(const Job& job) {
+Bytes BeyondAllowanceInEngine(const Job& job, const Cancelled& cancelled) {
   if (!job.launch.has_container()) return Bytes();
-  return EngineOf(job).WrittenIn(ContainerName(job.assignment.attempt_id())) - Allowance(job);
+  return EngineOf(job).WrittenIn(ContainerName(job.assignment.attempt_id()), cancelled) -
+         Allowance(job);
 }
 
 }  // namespace
@@ -39,16 +40,16 @@ std::optional<Bytes> RoomInEngine(const Job& job) {
 
 DiskGuard::DiskGuard(const Job& job) : job_(job) {}
 
-std::optional<v1::Outcome> DiskGuard::CheckLast(bool failed) {
+std::optional<v1::Outcome> DiskGuard::CheckLast(bool failed, const Cancelled& cancelled) {
   earliest_count_ = latest_count_ = absl::InfinitePast();
-  return failed ? Check() : Look(Bytes(0));
+  return failed ? Check(cancelled) : Look(Bytes(0), cancelled);
 }
 
-std::optional<v1::Outcome> DiskGuard::Check() {
-  return Look(Bytes(job_.launch.last_free_disk_bytes()));
+std::optional<v1::Outcome> DiskGuard::Check(const Cancelled& cancelled) {
+  return Look(Bytes(job_.launch.last_free_disk_bytes()), cancelled);
 }
 
-std::optional<v1::Outcome> DiskGuard::Look(Bytes least_room) {
+std::optional<v1::Outcome> DiskGuard::Look(Bytes least_room, const Cancelled& cancelled) {
   const absl::Time start = SteadyNow();
   const std::optional<Bytes> room = RoomBeside(job_.folder.root());
   if (!room || start < earliest_count_) return std::nullopt;
@@ -59,22 +60,29 @@ std::optional<v1::Outcome> DiskGuard::Look(Bytes least_room) {
   const bool engine_low = RoomInEngine(job_).value_or(least_room) < least_room;
   if (!low && !engine_low && !suspect) return std::nullopt;
 
-  used_ = DiskUsedBy(job_);
+  const Bytes used = DiskUsedBy(job_, cancelled);
+  if (cancelled()) return std::nullopt;
+  used_ = used;
   room_ = *room;
   if (limited && used_ > allowance) {
     return Failure(v1::FAILURE_KIND_DISK_LIMIT,
                    absl::StrCat("the job wrote ", FormatBytes(used_), ", past its runs_on.disk of ",
                                 FormatBytes(allowance)));
   }
-  const auto beyond = [](const Job& job) { return BeyondAllowance(job, DiskUsedBy(job)); };
-  if (low && HoldsTheMost(BeyondAllowance(job_, used_), beyond)) {
+  const auto beyond = [&](const Job& job) {
+    return BeyondAllowance(job, DiskUsedBy(job, cancelled));
+  };
+  if (low && HoldsTheMost(BeyondAllowance(job_, used_), beyond) && !cancelled()) {
     return Failure(v1::FAILURE_KIND_DISK_LIMIT,
                    absl::StrCat("the job filled the host's disk with ",
                                 FormatBytes(used_ + DiskUse(job_.folder.log())),
                                 "; runs_on.disk finds a host with room and sets it aside"));
   }
-  const Bytes in_engine = engine_low ? BeyondAllowanceInEngine(job_) : Bytes();
-  if (engine_low && HoldsTheMost(in_engine, BeyondAllowanceInEngine)) {
+  const auto beyond_in_engine = [&](const Job& job) {
+    return BeyondAllowanceInEngine(job, cancelled);
+  };
+  const Bytes in_engine = engine_low ? beyond_in_engine(job_) : Bytes();
+  if (engine_low && HoldsTheMost(in_engine, beyond_in_engine) && !cancelled()) {
     return Failure(
         v1::FAILURE_KIND_DISK_LIMIT,
         absl::StrCat("the job filled the engine's disk with ", FormatBytes(in_engine + allowance),

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "absl/functional/function_ref.h"
+#include "agent/os/interrupt.h"
 #include "agent/state/job.h"
 
 namespace buildml::agent {
@@ -23,13 +24,14 @@ class DiskGuard {
   explicit DiskGuard(const Job& job);
 
   // The job's failure, if it must be stopped. Cheap enough to call several times a second.
-  std::optional<v1::Outcome> Check();
+  // Nothing if a count is cut short by `cancelled`.
+  std::optional<v1::Outcome> Check(const Cancelled& cancelled);
   // Checks with a fresh count, for a job that has ended. A job that has not `failed` is not blamed
   // for a full disk.
-  std::optional<v1::Outcome> CheckLast(bool failed);
+  std::optional<v1::Outcome> CheckLast(bool failed, const Cancelled& cancelled);
 
  private:
-  std::optional<v1::Outcome> Look(Bytes least_room);
+  std::optional<v1::Outcome> Look(Bytes least_room, const Cancelled& cancelled);
   // Whether ending this job would free the most, when `excess` says what ending a job would free.
   bool HoldsTheMost(Bytes ours, absl::FunctionRef<Bytes(const Job&)> excess) const;
 

@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
@@ -149,9 +150,11 @@ absl::StatusOr<ScriptSequence::Ending> ScriptSequence::Follow(int index) {
   const v1::Step& step = StepAt(index);
   const absl::Time own_deadline =
       step.has_timeout() ? SteadyNow() + FromProto(step.timeout()) : absl::InfiniteFuture();
+  const absl::Cleanup lift_limit = [this] { poller_.SetTimeLimit(absl::InfiniteFuture()); };
   while (true) {
-    host_.Await(std::min(own_deadline, deadline_) - SteadyNow(),
-                [this] { return host_.HasEnded() || HasNews(); });
+    const absl::Time limit = std::min(own_deadline, deadline_);
+    poller_.SetTimeLimit(limit);
+    host_.Await(limit - SteadyNow(), [this] { return host_.HasEnded() || HasNews(); });
     if (HasNews() && poller_.requested() == StopReason::kExcess) {
       NoticeStop(StopReason::kExcess, index);
       RETURN_IF_ERROR(host_.Stop(Reach::kJob, /*graceful=*/false));

@@ -38,7 +38,8 @@ absl::StatusOr<SupervisorPoller> SupervisorPoller::Create(const Job& job, JobLog
 void SupervisorPoller::Wait(absl::Time deadline, std::initializer_list<int> fds) {
   if (SteadyNow() >= next_disk_check_) {
     if (disk_ && requested_ == StopReason::kNone) {
-      if (const auto failure = disk_->Check()) return ReportExcess(*failure);
+      if (const auto failure = disk_->Check([this] { return IsDue(); }))
+        return ReportExcess(*failure);
     }
     next_disk_check_ = SteadyNow() + kDiskCheckInterval;
   }
@@ -66,10 +67,20 @@ void SupervisorPoller::ReportExcess(v1::Outcome failure) {
 void SupervisorPoller::CheckLast(bool failed) {
   if (requested_ != StopReason::kNone) return;
   if (const std::string abuse = log_.Abuse(); !abuse.empty()) {
-    ReportExcess(Failure(v1::FAILURE_KIND_SCRIPT, abuse));
-  } else if (const auto failure = disk_ ? disk_->CheckLast(failed) : std::nullopt) {
-    ReportExcess(*failure);
+    return ReportExcess(Failure(v1::FAILURE_KIND_SCRIPT, abuse));
   }
+  bool stopped = false;
+  const Cancelled is_stopped = [&] { return stopped = Exists(job_.folder.stop()); };
+  if (const auto failure = disk_ ? disk_->CheckLast(failed, is_stopped) : std::nullopt) {
+    ReportExcess(*failure);
+  } else if (stopped) {
+    // A job whose files were not counted to the end must not pass.
+    ReportExcess(Failure(v1::FAILURE_KIND_CANCELLED, "cancelled"));
+  }
+}
+
+bool SupervisorPoller::IsDue() const {
+  return SteadyNow() >= time_limit_ || Exists(job_.folder.stop()) || IsStopPending();
 }
 
 void SupervisorPoller::Hold(absl::string_view when, const Waiter& wait) {

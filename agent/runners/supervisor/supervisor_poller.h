@@ -40,6 +40,8 @@ class SupervisorPoller {
   // The job's failure, once `requested` is kExcess.
   const v1::Outcome& excess() const { return excess_; }
   void ReportExcess(v1::Outcome failure);
+  // Makes a count of the job's files give way at `time`, so that a script can be stopped then.
+  void SetTimeLimit(absl::Time time) { time_limit_ = time; }
   // Checks the limits on disk and masked values once more, when the job's processes are gone.
   void CheckLast(bool failed);
 
@@ -62,11 +64,14 @@ class SupervisorPoller {
   SupervisorPoller(const Job& job, JobLog& log);
   void Request(StopReason stop_reason);
   void Log(absl::string_view output);
+  // Whether a stop or the time limit is due, so that slow work must give way.
+  bool IsDue() const;
 
   const Job& job_;
   JobLog& log_;
   std::optional<DiskGuard> disk_;
   absl::Time next_disk_check_;
+  absl::Time time_limit_ = absl::InfiniteFuture();
   Pipe output_;
   std::optional<MarkFilter> marks_;
   Fd wake_;

@@ -41,5 +41,8 @@ state_dir: /var/lib/buildml-agent
 #stop_grace: 10s
 #finally_timeout: 5m
 
+## On a spot instance: aws, gcp or azure. The agent then hands its jobs back at the cloud's notice.
+#cloud_notices: none
+
 ## Or json.
 #log_format: text

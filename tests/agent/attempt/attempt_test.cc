@@ -134,6 +134,78 @@ TEST_CASE_METHOD(TestAgent, "a job's files and values reach the next job without
   CHECK_THAT(log, Has("no longer has"));
 }
 
+TEST_CASE_METHOD(TestAgent, "small files travel in batches, or one by one if those are refused") {
+  const bool refused = GENERATE(false, true);
+  server.refuses_batches = refused;
+  spec.add_outputs("o");
+  const v1::Outcome built = Run(R"(
+    mkdir o; for i in $(seq 300); do echo $i >o/$i; done
+    cp o/7 o/same; chmod +x o/same; truncate -s 1025K o/large)");
+  REQUIRE(Succeeded(built));
+  REQUIRE(built.outputs_size() == 302);
+  CHECK(server.batch_calls.exchange(0) == 2);
+  CHECK(server.single_calls.exchange(0) == (refused ? 302 : 1));
+
+  Ok(RemoveTree(state.path() / "artifacts"));
+  Ok(MakeDirectories(state.path() / "artifacts"));
+  Restart();
+  server.batch_calls = server.single_calls = 0;
+  spec.clear_outputs();
+  *spec.mutable_inputs() = built.outputs();
+  CHECK(Succeeded(Run(R"sh(
+    cd "$BUILDML_INPUTS/o"; test -x same; test ! -x 7; cmp same 7
+    for i in $(seq 300); do read -r n <$i; test $n = $i; done)sh")));
+  CHECK(server.batch_calls == 2);
+  CHECK(server.single_calls == (refused ? 301 : 1));
+}
+
+TEST_CASE_METHOD(TestAgent, "a small file with a secret is kept out of its batch") {
+  secrets["TOKEN"] = "a-long-enough-secret-value";
+  spec.add_outputs("o");
+  const v1::Outcome outcome = Run(R"(
+    mkdir o; for i in $(seq 20); do echo $i >o/$i; done; echo a-long-enough-secret-value >o/15)");
+  CHECK_THAT(outcome.message(), Has("cannot upload o/15: it holds the secret TOKEN"));
+  CHECK(outcome.outputs_size() == 19);
+}
+
+TEST_CASE_METHOD(TestAgent, "a stop ends the search for outputs, and their hashing") {
+  const std::string script = GENERATE(std::string("truncate -s 1T o"), std::string(R"(
+    mkdir d0; for i in $(seq 30); do mkdir d$i; ln -s ../d$((i-1)) d$i/a; ln -s a d$i/b; done
+    ln -s d30 o)"));
+  spec.add_outputs("o");
+  const std::string id = Start(script);
+  server.WaitForPhase(id, v1::ATTEMPT_PHASE_UPLOADING);
+  Order("stop", id);
+  const v1::Outcome outcome = End(id);
+  CHECK(outcome.failure() == v1::FAILURE_KIND_CANCELLED);
+  CHECK(outcome.outputs().empty());
+}
+
+TEST_CASE_METHOD(TestAgent, "the reason for a stop ends the log") {
+  const std::string id = StartGated("", "");
+  HandleOrders("stop: '" + id + "' stop_reasons {key: '" + id + "' value: 'preempted by run 7'}");
+  CHECK(End(id).failure() == v1::FAILURE_KIND_CANCELLED);
+  CHECK_THAT(log, Has("buildml: preempted by run 7\n"));
+}
+
+TEST_CASE_METHOD(TestAgent, "a stop with a reason spares a job that is uploading") {
+  spec.add_outputs("o");
+  server.SetDown(true);
+  const std::string id = Start("touch o");
+  server.WaitForPhase(id, v1::ATTEMPT_PHASE_UPLOADING);
+  HandleOrders("stop: '" + id + "' stop_reasons {key: '" + id + "' value: 'preempted'}");
+  server.SetDown(false);
+  CHECK(End(id).outputs_size() == 1);
+}
+
+TEST_CASE_METHOD(TestAgent, "a job that a shutdown ends is lost, and has not failed") {
+  CHECK(Run("kill -TERM $$").failure() == v1::FAILURE_KIND_SCRIPT);
+  server.going_away = true;
+  CHECK(Run("exit 1").failure() == v1::FAILURE_KIND_SCRIPT);
+  CHECK(Run("kill -TERM $$").failure() == v1::FAILURE_KIND_AGENT_LOST);
+  CHECK_THAT(log, Has("the machine is going away: a test said so"));
+}
+
 TEST_CASE_METHOD(TestAgent, "a failed script runs finally, and keeps its outputs and its failure") {
   spec.add_outputs("report");
   spec.add_outputs("missing");

@@ -3,6 +3,7 @@
 #ifndef TESTS_AGENT_ATTEMPT_FAKE_SERVER_H_
 #define TESTS_AGENT_ATTEMPT_FAKE_SERVER_H_
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <map>
@@ -37,6 +38,7 @@ class FakeServer : public Server, public Reporter {
   absl::Status Upload(const v1::File& file, int fd, const Cancelled&) override {
     const std::lock_guard lock(mutex_);
     RETURN_IF_ERROR(Reach());
+    ++single_calls;
     ASSIGN_OR_RETURN(blobs_[file.sha256()], ReadAt(fd, 0, file.size()));
     return absl::OkStatus();
   }
@@ -44,10 +46,33 @@ class FakeServer : public Server, public Reporter {
   absl::Status Download(const v1::File& file, const Path& to, const Cancelled&) override {
     const std::lock_guard lock(mutex_);
     RETURN_IF_ERROR(Reach());
+    ++single_calls;
     if (!blobs_.contains(file.sha256())) return absl::NotFoundError("no such blob");
     return WriteFile(to, blobs_[file.sha256()]);
   }
 
+  absl::Status UploadBatch(const BlobBytes& blobs, const Cancelled&) override {
+    const std::lock_guard lock(mutex_);
+    RETURN_IF_ERROR(Reach());
+    ++batch_calls;
+    if (refuses_batches) return absl::UnimplementedError("no such method");
+    blobs_.insert(blobs.begin(), blobs.end());
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<BlobBytes> DownloadBatch(const BlobSizes& sizes, const Cancelled&) override {
+    const std::lock_guard lock(mutex_);
+    RETURN_IF_ERROR(Reach());
+    ++batch_calls;
+    if (refuses_batches) return absl::UnimplementedError("no such method");
+    BlobBytes blobs;
+    for (const auto& [sha256, size] : sizes) {
+      if (blobs_.contains(sha256)) blobs[sha256] = blobs_[sha256];
+    }
+    return blobs;
+  }
+
+  std::string GoingAway() override { return going_away ? "a test said so" : ""; }
   v1::Host CurrentHost() override { return {}; }
   void Remember(const v1::AttemptReport& report) override { Report(report); }
   void ClaimDevices(const std::vector<std::string>&) override {}
@@ -89,6 +114,12 @@ class FakeServer : public Server, public Reporter {
     WaitUntil([&] { return (report = reports_[id]).phase() >= phase; });
     return report.outcome();
   }
+
+  // The calls that moved one blob, and those that moved a batch.
+  std::atomic<int> single_calls = 0;
+  std::atomic<int> batch_calls = 0;
+  std::atomic<bool> refuses_batches = false;
+  std::atomic<bool> going_away = false;
 
  private:
   absl::Status Reach() {

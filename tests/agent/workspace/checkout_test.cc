@@ -102,6 +102,23 @@ TEST_CASE_METHOD(Source, "a working tree with no commit is all untracked files")
         "?? a\nunborn");
 }
 
+TEST_CASE_METHOD(Source, "source that is here is written during another job's fetch") {
+  const std::string held = Commit("echo 1 >a");
+  Ok(Write(At(held)));
+  Ok(RemoveTree(workspace));
+  bool cancelled = false;
+  const auto fetch = [&](const v1::FetchSourceRequest&, const Path& pack) {
+    Ok(Write(At(held)));
+    Ok(WriteFile(pack, "PACK"));
+    cancelled = true;
+    return std::vector<std::string>();
+  };
+  const auto read = [](const git::Repository&) { return absl::OkStatus(); };
+  CHECK(absl::IsCancelled(mirrors.Use(
+      At(Commit("echo 2 >a")), fetch, [&] { return cancelled; }, read)));
+  CHECK(InWorkspace("cat a") == "1");
+}
+
 TEST_CASE_METHOD(Source, "a shallow history stays usable") {
   Commit("echo 1 >a");
   const std::string head = Commit("echo 2 >a");

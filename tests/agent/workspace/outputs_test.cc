@@ -1,9 +1,12 @@
 #include "agent/workspace/outputs.h"
 
+#include <unistd.h>
+
 #include "absl/strings/str_join.h"
 #include "agent/os/files.h"
 #include "agent/os/pipes.h"
 #include "agent/workspace/values.h"
+#include "tests/support/deep_tree.h"
 #include "tests/support/testing.h"
 
 namespace buildml::agent {
@@ -117,6 +120,40 @@ TEST_CASE_METHOD(Workspace, "symlinks cannot multiply the files to look through 
     Link("links/" + std::to_string(i), "../many");
   }
   CHECK_THAT(Problem({"links/*/absent"}), Has("lead to too many files"));
+}
+
+TEST_CASE_METHOD(Workspace, "an output with too long a path is named, and never left out") {
+  const Fd near = testing::NestFolders(view.folder / "d", std::string(99, 'n'), 30);
+  testing::PutFileIn(near, std::string(70, 'f'));
+  CHECK(Paths({"d"}).size() == kMaxOutputPath);
+  testing::PutFileIn(near, std::string(71, 'f'));
+  CHECK_THAT(Problem({"d"}), Has("/.../") && Has("fff\" has a path of 3073 bytes, past the limit"));
+
+  const Fd far = testing::NestFolders(view.folder / "deep", std::string(20, 'n'), 300);
+  testing::PutFileIn(far, "leaf");
+  CHECK_THAT(Problem({"deep"}), Has("n/leaf\" has a path of 6309 bytes"));
+  CHECK_THAT(Problem({"**/leaf", "dist"}), Has("n/leaf"));
+  // A deep tree that holds no output does no harm.
+  CHECK(Paths({"**/*.whl"}) == "dist/a.whl");
+  REQUIRE(symlinkat("/job/src/dist", far.get(), "link") == 0);
+  CHECK_THAT(Problem({"**/*.whl"}), Has("n/link\" is a symlink") && Has("too long to follow"));
+  CHECK(Paths({"**/*.whl", "!deep"}) == "dist/a.whl");
+}
+
+TEST_CASE_METHOD(Workspace, "the paths of all outputs together are bounded") {
+  const Fd folder = testing::NestFolders(view.folder / "d", std::string(203, 'n'), 10);
+  // Each path has 2,048 bytes.
+  for (int i = 0; i < 2048; ++i) testing::PutFileIn(folder, std::to_string(100000 + i));
+  Ok(Find({"d"}).problem);
+  CHECK_THAT(Problem({"d", "dist"}), Has("paths are past the limit of 4"));
+}
+
+TEST_CASE_METHOD(Workspace, "a search that is cancelled gives no files") {
+  const PathFilter all = Ok(PathFilter::Parse(std::vector<std::string>{"**"}));
+  int asked = 0;
+  const FoundOutputs found = FindOutputs(view, all, Bytes(0), {}, {}, [&] { return ++asked > 8; });
+  CHECK(absl::IsCancelled(found.problem));
+  CHECK(found.files.empty());
 }
 
 TEST_CASE("values are lines or blocks") {

@@ -11,7 +11,7 @@ Reply = tuple[int, Mapping[str, str], bytes]
 
 @contextlib.contextmanager
 def stand_in(answer: Callable[[str, Message], Reply]) -> Iterator[str]:
-    """Answers GET and HEAD with `answer(path, headers)`, and gives its HOST:PORT."""
+    """Answers GET, HEAD and an empty PUT with `answer(path, headers)`, and gives its HOST:PORT."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self) -> None:
@@ -24,6 +24,9 @@ def stand_in(answer: Callable[[str, Message], Reply]) -> Iterator[str]:
                 self.wfile.write(body)
 
         def do_HEAD(self) -> None:
+            self.do_GET()
+
+        def do_PUT(self) -> None:
             self.do_GET()
 
         def log_message(self, *_: object) -> None:

@@ -1,4 +1,4 @@
-"""kill -9 of an agent that is in the middle of pulling or pushing an image."""
+"""kill -9 of an agent, or a cancel, in the middle of pulling or pushing an image."""
 
 import contextlib
 import secrets
@@ -6,6 +6,7 @@ import secrets
 import pytest
 from stepped_jobs import MIB, SteppedJobs
 
+from harness.engines import BUSYBOX
 from harness.locked_registry import LockedRegistry
 from harness.process import processes_naming
 from harness.valve import Valve
@@ -66,6 +67,24 @@ def test_a_kill_during_a_pull(engine, base_image, fleet, ctl, project, valve):
         lambda: engine("image", "inspect", pinned, status=None).status != 0,
         "the image to go, as the agent's own and over its budget",
     )
+
+
+def test_a_stalled_pull_holds_no_other_job_and_is_cancelled(
+    engine, base_image, fleet, ctl, project, valve
+):
+    _, flavour = base_image
+    run = ctl.start(
+        project.pipeline(f"jobs: {{use: {{image: '{valve.address}/base:1', run: id}}}}")
+    )
+    ctl.wait_for_job(run, "use", "queued")
+    valve.shut_after(len(flavour) // 2)
+    agent = fleet.add_agent(engine=engine)
+    wait_until(valve.is_shut, "the pull to stall")
+
+    ctl.run(project.pipeline(f"jobs: {{other: {{image: '{BUSYBOX}', run: id}}}}"))
+    ctl("cancel", run)
+    assert ctl.wait(run, status=1).states == {"use": "cancelled"}
+    assert not processes_naming(agent.state_dir / "tmp")
 
 
 def test_a_kill_during_a_push(fleet, ctl, docker, project, hub, valve, tmp_path):

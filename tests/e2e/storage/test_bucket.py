@@ -19,6 +19,7 @@ from harness.process import Process, is_alive
 from harness.scripted_attempts import ScriptedAgent, add_repository, ask
 from harness.stand_in import stand_in
 from harness.tools import execute, program, tool
+from harness.valve import Valve
 from harness.waiting import wait_until
 
 pytestmark = pytest.mark.host_jobs_only
@@ -156,6 +157,40 @@ def test_a_bucket_out_of_reach_loses_nothing(make_fleet, project, place, tmp_pat
         agent.process.wait_for(lambda: "s3://" in agent.process.error[said:], "the upload to wait")
     restart(fleet, place.settings())
     assert len(fleet.ctl.wait(run).job("late")["attempts"]) == 1
+
+
+def test_small_files_reach_the_bucket_and_a_silent_one_holds_no_cancelled_job(
+    make_fleet, project, place, tmp_path
+):
+    with contextlib.closing(Valve(place.s3.endpoint.removeprefix("http://"))) as valve:
+        fleet = make_fleet({"storage": place.settings(endpoint=f"http://{valve.address}")})
+        ctl, agent = fleet.ctl, fleet.add_agent()
+        file = project.pipeline("""
+            jobs:
+              first: {run: "mkdir o; for i in $(seq 20); do echo $i > o/$i; done", outputs: [o]}
+            """)
+        ctl.run(file, "-o", tmp_path / "out")
+        digest = hashlib.sha256(b"20\n").hexdigest()
+        stored = place.get(f"sha256/{digest[:2]}/{digest}")
+        assert (tmp_path / "out/o/20").read_bytes() == stored == b"20\n"
+
+        valve.shut_after(0)
+        file = project.pipeline("""
+            jobs:
+              one: {run: echo one > o, outputs: [o]}
+              many: {run: "mkdir o; for i in $(seq 20); do echo x$i > o/$i; done", outputs: [o]}
+            """)
+        run = ctl.start(file)
+        for job in "one", "many":
+            ctl.wait_for_job(run, job, "running")
+            wait_until(
+                lambda job=job: ctl.show(run).attempt(job)["phase"] == "uploading", "the upload"
+            )
+        ctl("cancel", run)
+        assert set(ctl.wait(run, status=1).states.values()) == {"cancelled"}
+        assert "will be retried" not in agent.process.error
+        valve.open()
+        fleet.server.stop()
 
 
 def test_a_bucket_that_refuses_or_is_missing_gives_no_hit(make_fleet, project, place):

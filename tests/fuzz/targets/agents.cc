@@ -8,6 +8,7 @@
 #include "agent/engine/containers/network_rules.h"
 #include "agent/engine/containers/user_files.h"
 #include "agent/host/cdi.h"
+#include "agent/host/cloud_notices.h"
 #include "agent/host/nvidia_smi.h"
 #include "agent/host/podman_gpus.h"
 #include "agent/reports/tally.h"
@@ -103,6 +104,15 @@ bool FuzzCdi(absl::string_view input) {
   return files[0].spec.ok();
 }
 
+// The input is a notice of AWS or Azure. It is accepted if it evicts the Azure machine "vm".
+bool FuzzCloudNotice(absl::string_view input) {
+  const std::string azure = agent::FindAzureEviction(input, "vm").value_or("");
+  for (const std::string& reason : {agent::DescribeAwsAction(input), azure}) {
+    BUILDML_CHECK(Printable(reason) == reason);
+  }
+  return !azure.empty();
+}
+
 bool FuzzJunit(absl::string_view input) {
   agent::TestTally tally([](absl::string_view text) { return std::string(text); });
   if (!tally.Add("report.xml", input).ok()) return false;
@@ -137,6 +147,10 @@ std::vector<Target> AgentTargets() {
        FuzzCdi,
        {"kind: nvidia.com/gpu\ncontainerEdits: {mounts: [{hostPath: /a}]}\n"
         "devices: [{name: '0', containerEdits: {deviceNodes: [{path: /dev/nvidia0}]}}]"}},
+      {"cloud_notice",
+       FuzzCloudNotice,
+       {R"({"action": "stop", "time": "t", "Events": [{"EventType": "Preempt", )"
+        R"("Resources": ["vm"], "NotBefore": "t"}]})"}},
       {"engine_help", FuzzEngineHelp, {" --ulimit strings x (default [nofile=1:2,core=0])\n"}},
       {"containerd_settings", FuzzContainerdSettings, {"root = '/data/c' # x\n[grpc]\n"}},
       {"user_files", FuzzUserFiles, {"root:x:0:0::/root:/bin/sh|video:x:44:\n"}},

@@ -1,0 +1,16 @@
+// Telling a shutdown of the machine from a stop of the agent alone.
+
+#ifndef AGENT_HOST_SHUTDOWN_H_
+#define AGENT_HOST_SHUTDOWN_H_
+
+#include "common/base/file.h"
+
+namespace buildml::agent {
+
+// Whether systemd is shutting down or rebooting the machine. False without systemd, and if it does
+// not answer within a few seconds. `system_root` stands for "/".
+bool IsShuttingDown(const Path& system_root);
+
+}  // namespace buildml::agent
+
+#endif  // AGENT_HOST_SHUTDOWN_H_
