@@ -15,6 +15,8 @@ target_sources(server_storage_db PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/migrations.
 
 buildml_library(server_loop loop server_storage_db Boost::headers)
 
+buildml_library(server_remotes remotes server_storage_git)
+
 buildml_library(server_access_policy access/policy common_registry server_storage_db)
 buildml_library(server_access_auth access/auth common_config common_http_server common_rpc
                 server_loop)
@@ -25,7 +27,7 @@ buildml_library(server_agents agents server_compile)
 
 buildml_library(server_plan_bake plan/bake common_pipeline common_registry
                 nlohmann_json::nlohmann_json seccomp)
-buildml_library(server_plan_jobs plan/jobs server_agents server_plan_bake server_storage_git)
+buildml_library(server_plan_jobs plan/jobs server_agents server_plan_bake server_remotes)
 
 buildml_library(server_maintenance maintenance server_access_policy server_loop
                 server_storage_blobs server_storage_git)
@@ -56,7 +58,8 @@ buildml_library(server_forge_triggers forge/triggers server_forge_statuses serve
                 server_notifications server_runs_commands)
 
 buildml_library(server_api_metrics api/metrics server_scheduler prometheus-cpp::core)
-buildml_library(server_api_health api/health server_agents server_api_metrics server_maintenance)
+buildml_library(server_api_health api/health server_agents server_api_metrics server_maintenance
+                server_remotes)
 buildml_library(server_api_web api/web server_runs_commands)
 include(api/web/assets.cmake)
 buildml_embed_web_assets(${CMAKE_CURRENT_BINARY_DIR}/web_assets.cc)

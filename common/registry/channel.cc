@@ -12,6 +12,7 @@
 #include "common/base/percent.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/http/pause.h"
 #include "common/registry/documents.h"
 
 namespace buildml::registry {
@@ -177,9 +178,12 @@ absl::Status Channel::Check(const http::Reply& reply) const {
     return absl::NotFoundError(
         absl::StrCat("it has no such ", access_ == Access::kPull ? "image" : "repository", code));
   }
-  if (reply.status == 429) return absl::UnavailableError("its rate limit is used up" + code);
-  if (reply.status == 408 || reply.status >= 500) {
-    return absl::UnavailableError("it is failing" + code);
+  if (reply.status == 408 || reply.status == 429 || reply.status >= 500) {
+    const char* const what = reply.status == 429 ? "its rate limit is used up" : "it is failing";
+    absl::Status busy = http::WithAskedPause(absl::UnavailableError(what + code), reply);
+    const std::optional<absl::Time> until = http::AskedPause(busy);
+    if (until && options_.on_pause) options_.on_pause(host_, *until);
+    return busy;
   }
   return absl::FailedPreconditionError(
       (said.empty() ? "it does not answer as a registry does" : "it refuses") + code);

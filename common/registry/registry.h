@@ -31,6 +31,8 @@ struct Options {
   // When set, asked about a registry's "host" or "host:port" before each request. Its error is the
   // call's.
   std::function<absl::Status(const std::string& host)> may_reach;
+  // When set, told on any thread that a registry has asked for no requests until a time.
+  std::function<void(const std::string& host, absl::Time until)> on_pause;
 };
 
 // Whether a kPermissionDenied came after the registry had accepted the login. That is how Docker
@@ -42,7 +44,8 @@ bool IsRefusedAfterLogin(const absl::Status& status);
 // and the HTTP status:
 //   kNotFound: 404.
 //   kPermissionDenied: 401 or 403, which is also how some registries say that there is no image.
-//   kUnavailable: 429, 5xx, or no answer. Only this is worth retrying.
+//   kUnavailable: 429, 5xx, or no answer. Only this is worth retrying. It carries the registry's
+//   http::AskedPause.
 //   kFailedPrecondition: any other refusal, or it does not answer as a registry does.
 class Client {
  public:

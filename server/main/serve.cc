@@ -33,6 +33,7 @@
 #include "server/api/grpc/trigger_service.h"
 #include "server/api/health/compile_store_metrics.h"
 #include "server/api/health/monitor.h"
+#include "server/api/health/remote_metrics.h"
 #include "server/api/health/run_memory_metrics.h"
 #include "server/api/web/routes.h"
 #include "server/compile/routes.h"
@@ -64,7 +65,7 @@ void RaiseDescriptorLimit() {
 }
 
 // Calls `end`, which must end the process, after kStopGrace. A call can wait minutes for a silent
-// git remote or registry, and everything is committed by now, so it is not worth waiting for.
+// name server or bucket, and everything is committed by now, so it is not worth waiting for.
 void EndAfterGrace(std::function<void()> end) {
   std::thread([end = std::move(end)] {
     std::this_thread::sleep_for(kStopGrace);
@@ -212,6 +213,8 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
     return RenderCompileStore(server->compile_store.Stats(), server->compile_leases.Stats());
   });
   monitor.AddSource([&server] { return RenderRunMemory(server->run_memory); });
+  monitor.AddSource([&server] { return RenderRemotes(server->remote_calls.usage()); });
+  monitor.AddCheck([&server] { return server->planners.Health(); });
   EventIntake intake(server->readers, server->loop, server->vault, server->notifier);
   BackupSender backups(data_dir, storage.s3.has_value(), server->readers, server->blobs,
                        server->mirrors, server->retention);
@@ -246,10 +249,12 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
   flags.http_listen = http_port.Text();
 
   const PlanSettings& plan = settings.server.plan;
-  DeliveryHandler handler(server->readers, server->loop, server->mirrors, server->notifier,
-                          server->runs, plan.limits, plan.retry, settings.receivers);
+  DeliveryHandler handler(server->readers, server->loop, server->mirrors, server->remote_calls,
+                          server->notifier, server->runs, plan.limits, plan.retry,
+                          settings.receivers);
   const TriggerDispatcher dispatcher(server->readers, server->loop, server->mirrors,
-                                     server->notifier, handler, plan.limits, settings.triggers);
+                                     server->remote_calls, server->notifier, handler, plan.limits,
+                                     settings.triggers);
   const StatusSender statuses(server->readers, server->loop, server->vault, server->notifier,
                               public_url, settings.triggers.status_spacing);
   const NotificationSender notifications(server->readers, server->loop, server->notifier,

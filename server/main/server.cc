@@ -86,10 +86,11 @@ Server::Server(const Path& data_dir, const ServerSettings& settings, Fd lock, Va
       readers(data_dir / kDatabaseFile),
       blobs(data_dir / "blobs", settings.storage),
       logs(data_dir / "logs"),
-      mirrors(data_dir / "git", settings.plan.retry,
+      mirrors(data_dir / "git",
               [this](const std::string& repository, const std::string& url) {
                 return readers.Get(ReadGitLogin, this->vault, repository, url);
               }),
+      remote_calls(settings.plan.retry),
       compile_store({.folder = data_dir / "compile",
                      .bucket = settings.storage.s3,
                      .budget = settings.compile_cache.max_size,
@@ -101,15 +102,15 @@ Server::Server(const Path& data_dir, const ServerSettings& settings, Fd lock, Va
       loop(settings.scheduler, std::move(database), &run_memory),
       connections(loop),
       assignments(readers, loop),
-      deps{settings.plan, readers,    mirrors, &connections,
+      deps{settings.plan, readers,    mirrors, remote_calls, &connections,
            &public_url,   &cuda_envs, &packer, &run_memory},
       tagger(deps, loop),
       publisher(settings.publishing, settings.plan.retry, data_dir / "outbox", readers, loop,
                 blobs),
       planners(deps, blobs, logs, loop),
       release_steps(loop, tagger, publisher),
-      default_branches(readers, loop, mirrors, notifier, settings.plan.retry),
-      repos(readers, loop, mirrors, this->vault, notifier, compile_store),
+      default_branches(readers, loop, mirrors, remote_calls, notifier),
+      repos(readers, loop, mirrors, remote_calls, this->vault, notifier, compile_store),
       trees(readers, mirrors, data_dir, settings.scheduler.max_artifact),
       runs(deps, loop, planners, default_branches, notifier, data_dir),
       previewer(deps, loop, default_branches, blobs, logs),
@@ -121,6 +122,7 @@ void Server::Stop() {
   // CloseAll belongs to the loop's thread, but is safe here because that thread has ended.
   connections.CloseAll(absl::UnavailableError("the server is stopping"));
   notifier.Close();
+  remote_calls.Close();
 }
 
 }  // namespace buildml::server

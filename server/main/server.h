@@ -49,13 +49,17 @@ struct Server {
                                                       const ServerSettings& settings);
   Server(const Path& data_dir, const ServerSettings& settings, Fd lock, Vault vault,
          std::unique_ptr<Database> database);
-  ~Server() { Stop(); }
+  ~Server() {
+    Stop();
+    remote_calls.Join();
+  }
 
   // Call it before Start. Everything that `observer` uses must live until Stop.
   void Observe(LoopObserver observer) { observers.push_back(std::move(observer)); }
   // Starts the loop, retention and the compiler cache, and resumes the work that was under way.
   absl::Status Start();
-  // Ends agents' streams and the loop. Calls that change something fail from here on.
+  // Ends agents' streams, calls to remotes and the loop. Calls that change something fail from here
+  // on.
   void Stop();
 
   const Path data_dir;
@@ -66,6 +70,7 @@ struct Server {
   BlobStore blobs;
   LogStore logs;
   Mirrors mirrors;
+  RemoteCalls remote_calls;
   compile::Store compile_store;
   compile::Leases compile_leases;
   compile::AttemptAccess compile_access;

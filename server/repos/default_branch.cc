@@ -42,9 +42,12 @@ void FollowHead(const std::string& head, v1::Repo& repo) {
   ChangeDefaultBranch(Printable(head), repo);
 }
 
-absl::StatusOr<v1::Repo> DefaultBranches::Refresh(const std::string& repository) {
+absl::StatusOr<v1::Repo> DefaultBranches::Refresh(const std::string& repository,
+                                                  const Cancelled& cancelled,
+                                                  RepoRemote::Tries tries) {
   ASSIGN_OR_RETURN(const v1::Repo old, readers_.Get(ReadRepo, repository));
-  ASSIGN_OR_RETURN(const std::string head, mirrors_.DefaultBranch(Mirrors::Remote::OfRepo(old)));
+  ASSIGN_OR_RETURN(const std::string head,
+                   RepoRemote(calls_, mirrors_, old, cancelled, tries).DefaultBranch());
   v1::Repo repo = old;
   FollowHead(head, repo);
   const std::string branch = repo.default_branch();
@@ -64,12 +67,13 @@ absl::StatusOr<v1::Repo> DefaultBranches::Refresh(const std::string& repository)
   return repo;
 }
 
-absl::Status DefaultBranches::RefreshFor(const v1::RunRequest& request) {
+absl::Status DefaultBranches::RefreshFor(const v1::RunRequest& request,
+                                         const Cancelled& cancelled) {
   const std::string& ref = request.repo_ref().ref();
   const bool is_no_branch =
       git::IsObjectId(ref) || (ref.starts_with("refs/") && !ref.starts_with("refs/heads/"));
   if (!request.has_repo_ref() || is_no_branch) return absl::OkStatus();
-  return WithRetries(retry_, [&] { return Refresh(request.repo_ref().repository()).status(); });
+  return Refresh(request.repo_ref().repository(), cancelled, RepoRemote::Tries::kSeveral).status();
 }
 
 }  // namespace buildml::server

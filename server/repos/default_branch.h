@@ -9,6 +9,7 @@
 
 #include "server/loop/loop.h"
 #include "server/loop/notifier.h"
+#include "server/remotes/git_calls.h"
 #include "server/storage/git/mirrors.h"
 
 namespace buildml::server {
@@ -21,22 +22,23 @@ void FollowHead(const std::string& head, v1::Repo& repo);
 // protected. Thread-safe; calls block.
 class DefaultBranches {
  public:
-  DefaultBranches(Readers& readers, Loop& loop, Mirrors& mirrors, Notifier& notifier,
-                  RetryPolicy retry)
-      : readers_(readers), loop_(loop), mirrors_(mirrors), notifier_(notifier), retry_(retry) {}
+  DefaultBranches(Readers& readers, Loop& loop, Mirrors& mirrors, RemoteCalls& calls,
+                  Notifier& notifier)
+      : readers_(readers), loop_(loop), mirrors_(mirrors), calls_(calls), notifier_(notifier) {}
 
-  // Asks the remote once, stores any change, and returns the repository as it then is.
-  absl::StatusOr<v1::Repo> Refresh(const std::string& repository);
+  // Asks the remote, stores any change, and returns the repository as it then is.
+  absl::StatusOr<v1::Repo> Refresh(const std::string& repository, const Cancelled& cancelled,
+                                   RepoRemote::Tries tries = RepoRemote::Tries::kOne);
   // Refreshes the default branch, with retries, for the repository of a request that could name a
   // branch.
-  absl::Status RefreshFor(const v1::RunRequest& request);
+  absl::Status RefreshFor(const v1::RunRequest& request, const Cancelled& cancelled);
 
  private:
   Readers& readers_;
   Loop& loop_;
   Mirrors& mirrors_;
+  RemoteCalls& calls_;
   Notifier& notifier_;
-  const RetryPolicy retry_;
 };
 
 }  // namespace buildml::server

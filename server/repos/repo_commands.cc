@@ -4,6 +4,7 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "server/plan/jobs/repo_names.h"
+#include "server/remotes/git_calls.h"
 #include "server/repos/default_branch.h"
 #include "server/repos/repo_credentials.h"
 #include "server/repos/repo_settings.h"
@@ -42,32 +43,34 @@ struct RepoCommands::RepoChange {
   std::optional<Mirrors::Refs> refs;
 };
 
-absl::Status RepoCommands::AskRemote(const v1::RepoCredentials& given, RepoChange& change) {
+absl::Status RepoCommands::AskRemote(const v1::RepoCredentials& given, const Cancelled& cancelled,
+                                     RepoChange& change) {
   v1::Repo& repo = change.repo;
   ASSIGN_OR_RETURN(GitLogin login, readers_.Get(ReadGitLogin, vault_, repo.name(), repo.url()));
   login.user = repo.git_user();
   if (given.has_git_token()) login.token = given.git_token();
   if (given.has_ssh_key()) login.ssh_key = given.ssh_key();
-  const Mirrors::Remote remote = Mirrors::Remote::OfRepo(repo);
-  ASSIGN_OR_RETURN(const std::string branch, mirrors_.DefaultBranch(remote, &login));
+  const RepoRemote remote(calls_, mirrors_, repo, cancelled, RepoRemote::Tries::kOne);
+  ASSIGN_OR_RETURN(const std::string branch, remote.DefaultBranch(&login));
   if (repo.default_branch().empty()) repo.set_default_branch(Printable(branch));
   FollowHead(branch, repo);
   if (IsPolled(repo) && (!IsPolled(change.old) || change.old.url() != repo.url())) {
-    ASSIGN_OR_RETURN(change.refs, mirrors_.ListRefs(remote, &login, nullptr));
+    ASSIGN_OR_RETURN(change.refs, remote.ListRefs(&login));
   }
   return absl::OkStatus();
 }
 
 absl::Status RepoCommands::PrepareChange(const v1::RepoCredentials& given, bool ask_remote,
-                                         RepoChange& change) {
+                                         const Cancelled& cancelled, RepoChange& change) {
   v1::Repo& repo = change.repo;
   RETURN_IF_ERROR(SettleRepo(change.old, given, repo));
   for (const auto& [kind, value] : CredentialsByKind(given)) {
     ASSIGN_OR_RETURN(change.sealed[kind], SealCredential(vault_, repo.name(), kind, value));
   }
-  if (const absl::Status asked = ask_remote ? AskRemote(given, change) : absl::OkStatus();
+  if (const absl::Status asked =
+          ask_remote ? AskRemote(given, cancelled, change) : absl::OkStatus();
       !asked.ok()) {
-    return absl::FailedPreconditionError(asked.message());
+    return notifier_.closed() ? asked : absl::FailedPreconditionError(asked.message());
   }
   if (repo.protected_refs().empty() && !repo.default_branch().empty()) {
     repo.add_protected_refs(repo.default_branch());
@@ -92,7 +95,8 @@ absl::StatusOr<v1::Repo> RepoCommands::StoreChange(const RepoChange& change) {
   return change.repo;
 }
 
-absl::StatusOr<v1::Repo> RepoCommands::Add(const v1::AddRepoRequest& request) {
+absl::StatusOr<v1::Repo> RepoCommands::Add(const v1::AddRepoRequest& request,
+                                           const Cancelled& cancelled) {
   RepoChange change = {.repo = request.repo()};
   const std::string& name = request.repo().name();
   RETURN_IF_ERROR(CheckRepoName(name));
@@ -103,7 +107,7 @@ absl::StatusOr<v1::Repo> RepoCommands::Add(const v1::AddRepoRequest& request) {
   }
   change.repo.clear_default_branch();
   if (request.replace()) KeepRestrictions(change.old, change.repo);
-  RETURN_IF_ERROR(PrepareChange(request.credentials(), /*ask_remote=*/true, change));
+  RETURN_IF_ERROR(PrepareChange(request.credentials(), /*ask_remote=*/true, cancelled, change));
   if (!change.old.name().empty() && !request.replace() && !SameSettings(change.old, change.repo)) {
     return absl::AlreadyExistsError(
         absl::StrCat(name, " is registered with other settings; use --replace to change them"));
@@ -115,7 +119,8 @@ absl::StatusOr<v1::Repo> RepoCommands::Add(const v1::AddRepoRequest& request) {
   return StoreChange(change);
 }
 
-absl::StatusOr<v1::Repo> RepoCommands::Update(const v1::UpdateRepoRequest& request) {
+absl::StatusOr<v1::Repo> RepoCommands::Update(const v1::UpdateRepoRequest& request,
+                                              const Cancelled& cancelled) {
   RepoChange change;
   ASSIGN_OR_RETURN(change.old, readers_.Get(ReadRepo, request.repo().name()));
   ASSIGN_OR_RETURN(change.repo, WithUpdate(change.old, request));
@@ -125,7 +130,7 @@ absl::StatusOr<v1::Repo> RepoCommands::Update(const v1::UpdateRepoRequest& reque
   const bool ask_remote = change.repo.url() != change.old.url() || !given.git_token().empty() ||
                           !given.ssh_key().empty() ||
                           (IsPolled(change.repo) && !IsPolled(change.old));
-  RETURN_IF_ERROR(PrepareChange(given, ask_remote, change));
+  RETURN_IF_ERROR(PrepareChange(given, ask_remote, cancelled, change));
   return StoreChange(change);
 }
 

@@ -10,6 +10,7 @@
 #include "server/compile/store.h"
 #include "server/loop/loop.h"
 #include "server/loop/notifier.h"
+#include "server/remotes/remote_calls.h"
 #include "server/storage/git/mirrors.h"
 
 namespace buildml::server {
@@ -20,29 +21,33 @@ inline constexpr char kReposTopic[] = "repositories";
 // Thread-safe. Each call blocks, and has the errors of its RPC.
 class RepoCommands {
  public:
-  RepoCommands(Readers& readers, Loop& loop, Mirrors& mirrors, const Vault& vault,
-               Notifier& notifier, compile::Store& compiles)
+  RepoCommands(Readers& readers, Loop& loop, Mirrors& mirrors, RemoteCalls& calls,
+               const Vault& vault, Notifier& notifier, compile::Store& compiles)
       : readers_(readers),
         loop_(loop),
         mirrors_(mirrors),
+        calls_(calls),
         vault_(vault),
         notifier_(notifier),
         compiles_(compiles) {}
 
-  absl::StatusOr<v1::Repo> Add(const v1::AddRepoRequest& request);
-  absl::StatusOr<v1::Repo> Update(const v1::UpdateRepoRequest& request);
+  absl::StatusOr<v1::Repo> Add(const v1::AddRepoRequest& request, const Cancelled& cancelled);
+  absl::StatusOr<v1::Repo> Update(const v1::UpdateRepoRequest& request, const Cancelled& cancelled);
   absl::Status Remove(const std::string& name);
 
  private:
   struct RepoChange;
 
-  absl::Status AskRemote(const v1::RepoCredentials& given, RepoChange& change);
-  absl::Status PrepareChange(const v1::RepoCredentials& given, bool ask_remote, RepoChange& change);
+  absl::Status AskRemote(const v1::RepoCredentials& given, const Cancelled& cancelled,
+                         RepoChange& change);
+  absl::Status PrepareChange(const v1::RepoCredentials& given, bool ask_remote,
+                             const Cancelled& cancelled, RepoChange& change);
   absl::StatusOr<v1::Repo> StoreChange(const RepoChange& change);
 
   Readers& readers_;
   Loop& loop_;
   Mirrors& mirrors_;
+  RemoteCalls& calls_;
   const Vault& vault_;
   Notifier& notifier_;
   compile::Store& compiles_;

@@ -107,7 +107,7 @@ def test_a_silent_git_remote_does_not_hold_up_a_stop(make_fleet):
         with silent.accept()[0]:
             fleet.server.stop()
         assert adding.wait().status == 3
-    assert CUT_SHORT in fleet.server.process.error
+    assert CUT_SHORT not in fleet.server.process.error
 
 
 def test_a_large_transfer_does_not_hold_up_a_stop(make_fleet, project, tmp_path):

@@ -7,6 +7,7 @@ foreach(folder IN ITEMS
     loop main maintenance notifications
     plan/bake plan/jobs
     publish/destinations publish/index
+    remotes
     runs/provenance
     scheduler
     storage/blobs storage/db storage/git

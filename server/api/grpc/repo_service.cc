@@ -61,13 +61,15 @@ class RepoCalls final : public v1::RepoService::Service {
   RepoCalls(Readers& readers, Mirrors& mirrors, RepoCommands& repos, TreeUploads& trees)
       : readers_(readers), mirrors_(mirrors), repos_(repos), trees_(trees) {}
 
-  grpc::Status AddRepo(grpc::ServerContext*, const v1::AddRepoRequest* request,
+  grpc::Status AddRepo(grpc::ServerContext* context, const v1::AddRepoRequest* request,
                        v1::AddRepoResponse* response) override {
-    return Reply(repos_.Add(*request), response->mutable_repo());
+    return Reply(repos_.Add(*request, [context] { return context->IsCancelled(); }),
+                 response->mutable_repo());
   }
-  grpc::Status UpdateRepo(grpc::ServerContext*, const v1::UpdateRepoRequest* request,
+  grpc::Status UpdateRepo(grpc::ServerContext* context, const v1::UpdateRepoRequest* request,
                           v1::UpdateRepoResponse* response) override {
-    return Reply(repos_.Update(*request), response->mutable_repo());
+    return Reply(repos_.Update(*request, [context] { return context->IsCancelled(); }),
+                 response->mutable_repo());
   }
   grpc::Status ListRepos(grpc::ServerContext* context, const v1::ListReposRequest* request,
                          v1::ListReposResponse* response) override {

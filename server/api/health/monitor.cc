@@ -75,7 +75,7 @@ LoopObserver SavingsObserver(Metrics& metrics) {
 
 HttpRoutes Monitor::Routes(const Access& access) {
   const auto health = [this](const HttpRequest&) -> HttpReply {
-    const absl::Status status = loop_.Health();
+    const absl::Status status = Health();
     if (status.ok()) return {.body = "ok\n"};
     return {.status = 503, .body = absl::StrCat(status.message(), "\n")};
   };
@@ -89,6 +89,12 @@ HttpRoutes Monitor::Routes(const Access& access) {
           {.path = "/metrics", .handle = metrics, .screen = screen}};
 }
 
+absl::Status Monitor::Health() const {
+  RETURN_IF_ERROR(loop_.Health());
+  for (const auto& check : checks_) RETURN_IF_ERROR(check());
+  return absl::OkStatus();
+}
+
 std::string Monitor::Scrape() {
   // A part that cannot be read is left out, since the other gauges matter most during a fault.
   Gauges gauges;
@@ -98,8 +104,8 @@ std::string Monitor::Scrape() {
     RETURN_IF_ERROR(AddBacklogs(database, gauges));
     return AddIndexes(database, gauges);
   }));
-  status.Update(loop_.Health());
-  gauges.Add("buildml_healthy", "Whether the server can read and write its database.", {},
+  status.Update(Health());
+  gauges.Add("buildml_healthy", "Whether the server can use its database and plan jobs.", {},
              status.ok() ? 1 : 0);
   gauges.Add("buildml_build_info", "1, under the server's version.",
              {{"version", ProgramVersion()}}, 1);

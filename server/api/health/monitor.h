@@ -35,9 +35,12 @@ class Monitor {
 
   // Adds what `render` returns, in Prometheus's text format, to each scrape. Call it before Routes.
   void AddSource(std::function<std::string()> render) { sources_.push_back(std::move(render)); }
+  // Has /healthz fail with the error of `check`, which must not block. Call it before Routes.
+  void AddCheck(std::function<absl::Status()> check) { checks_.push_back(std::move(check)); }
   HttpRoutes Routes(const Access& access);
 
  private:
+  absl::Status Health() const;
   std::string Scrape();
   absl::Status AddFleet(Gauges& gauges);
   absl::Status AddStorage(Gauges& gauges);
@@ -48,6 +51,7 @@ class Monitor {
   Retention& retention_;
   Metrics& metrics_;
   std::vector<std::function<std::string()>> sources_;
+  std::vector<std::function<absl::Status()>> checks_;
   absl::Mutex usage_mutex_;
   StorageUsage usage_ ABSL_GUARDED_BY(usage_mutex_);
   absl::Time usage_time_ ABSL_GUARDED_BY(usage_mutex_) = absl::InfinitePast();

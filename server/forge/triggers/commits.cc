@@ -5,6 +5,7 @@
 #include "absl/strings/strip.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "server/remotes/git_calls.h"
 #include "server/storage/git/history.h"
 #include "server/storage/git/queue_branch.h"
 
@@ -14,19 +15,17 @@ namespace {
 constexpr size_t kMostPipelineFiles = 100;
 
 // Returns the ref that holds the event's commit.
-absl::StatusOr<std::string> FetchEventRef(Mirrors& mirrors, const Mirrors::Remote& remote,
-                                          const v1::Event& event,
-                                          const Mirrors::Cancelled& cancelled) {
-  absl::Status fetched = mirrors.Update(remote, event.ref(), cancelled);
+absl::StatusOr<std::string> FetchEventRef(const RepoRemote& remote, const v1::Event& event) {
+  absl::Status fetched = remote.Update(event.ref());
   if (fetched.ok()) return event.ref();
   if (!absl::IsNotFound(fetched)) return fetched;
   // Falls back to the pull request's head branch, since a copy of a repository may lack the forge's
   // refs for pull requests.
   std::string branch = "refs/heads/" + event.pull_request().head_branch();
   if (!event.pull_request().same_repository() || !CheckRefName(branch).ok()) {
-    return absl::NotFoundError(absl::StrCat(remote.url, " has no ", event.ref()));
+    return absl::NotFoundError(absl::StrCat(remote.url(), " has no ", event.ref()));
   }
-  RETURN_IF_ERROR(mirrors.Update(remote, "", cancelled));
+  RETURN_IF_ERROR(remote.Update());
   return branch;
 }
 
@@ -46,20 +45,20 @@ absl::StatusOr<std::string> BranchOrTag(const git::Repository& mirror, const std
 
 }  // namespace
 
-absl::StatusOr<EventCommit> LocateEvent(Mirrors& mirrors, const v1::Repo& repo,
+absl::StatusOr<EventCommit> LocateEvent(RemoteCalls& calls, Mirrors& mirrors, const v1::Repo& repo,
                                         const v1::Event& event,
                                         const Mirrors::Cancelled& cancelled) {
-  const Mirrors::Remote remote = Mirrors::Remote::OfRepo(repo);
-  ASSIGN_OR_RETURN(std::string ref, FetchEventRef(mirrors, remote, event, cancelled));
-  ASSIGN_OR_RETURN(git::Repository mirror, mirrors.Open(remote.mirror));
+  const RepoRemote remote(calls, mirrors, repo, cancelled, RepoRemote::Tries::kOne);
+  ASSIGN_OR_RETURN(std::string ref, FetchEventRef(remote, event));
+  ASSIGN_OR_RETURN(git::Repository mirror, mirrors.Open(remote.mirror()));
   if (event.may_be_tag()) {
-    ASSIGN_OR_RETURN(ref, BranchOrTag(mirror, remote.url, ref));
+    ASSIGN_OR_RETURN(ref, BranchOrTag(mirror, remote.url(), ref));
   }
   const std::string held = MirroredRef(ref);
   ASSIGN_OR_RETURN(const std::vector<std::string> found,
                    FindCommits(mirror, {held, event.commit().empty() ? held : event.commit()}));
   EventCommit at = {.mirror = std::move(mirror), .commit = found[1], .tip = found[0]};
-  if (at.tip.empty()) return absl::NotFoundError(absl::StrCat(remote.url, " has no ", ref));
+  if (at.tip.empty()) return absl::NotFoundError(absl::StrCat(remote.url(), " has no ", ref));
   if (event.may_be_tag() && ref != event.ref()) at.tag = ref;
   bool is_on_ref = at.commit == at.tip;
   if (!is_on_ref && !at.commit.empty() && !ref.starts_with("refs/tags/")) {
@@ -72,7 +71,7 @@ absl::StatusOr<EventCommit> LocateEvent(Mirrors& mirrors, const v1::Repo& repo,
     return absl::NotFoundError(absl::StrCat("commit ", event.commit().substr(0, 12), " is not on ",
                                             ref, ", which is at ", at.tip.substr(0, 12)));
   }
-  RETURN_IF_ERROR(mirrors.Keep(remote.mirror, {at.commit}));
+  RETURN_IF_ERROR(mirrors.Keep(remote.mirror(), {at.commit}));
   return at;
 }
 

@@ -10,6 +10,7 @@
 
 #include "buildml/v1/triggers.pb.h"
 #include "common/pipeline/triggers.h"
+#include "server/remotes/remote_calls.h"
 #include "server/storage/git/mirrors.h"
 
 namespace buildml::server {
@@ -26,7 +27,7 @@ struct EventCommit {
 
 // Fetches the event's ref, in one try, and finds its commit. kNotFound if the ref is missing or the
 // commit is not on it.
-absl::StatusOr<EventCommit> LocateEvent(Mirrors& mirrors, const v1::Repo& repo,
+absl::StatusOr<EventCommit> LocateEvent(RemoteCalls& calls, Mirrors& mirrors, const v1::Repo& repo,
                                         const v1::Event& event,
                                         const Mirrors::Cancelled& cancelled);
 

@@ -8,6 +8,7 @@
 #include "server/forge/triggers/missed_pushes.h"
 #include "server/forge/triggers/schedules.h"
 #include "server/forge/triggers/topics.h"
+#include "server/remotes/git_calls.h"
 #include "server/repos/repo_commands.h"
 #include "server/repos/repo_settings.h"
 #include "server/storage/db/commit_statuses.h"
@@ -19,9 +20,10 @@
 namespace buildml::server {
 namespace {
 
-constexpr int kMostBusyWorkers = 32;
-// Scans get fewer workers, so that they leave room for deliveries.
-constexpr int kMostWorkersForScans = 8;
+constexpr int kMostBusyWorkers = 128;
+constexpr int kMostBusyWorkersPerRemote = 32;
+// Scans start only below this part of those, so that they leave room for deliveries.
+constexpr int kScanShareDivisor = 4;
 constexpr absl::Duration kRestAfterError = absl::Seconds(5);
 constexpr absl::Duration kCatchUpRetry = absl::Minutes(1);
 constexpr absl::Duration kPruneInterval = absl::Hours(1);
@@ -29,12 +31,13 @@ constexpr absl::Duration kPruneInterval = absl::Hours(1);
 }  // namespace
 
 TriggerDispatcher::TriggerDispatcher(Readers& readers, Loop& loop, Mirrors& mirrors,
-                                     Notifier& notifier, DeliveryHandler& handler,
-                                     const pipeline::Limits& limits,
+                                     RemoteCalls& calls, Notifier& notifier,
+                                     DeliveryHandler& handler, const pipeline::Limits& limits,
                                      const TriggerSettings& settings)
     : readers_(readers),
       loop_(loop),
       mirrors_(mirrors),
+      calls_(calls),
       notifier_(notifier),
       handler_(handler),
       limits_(limits),
@@ -48,17 +51,23 @@ absl::StatusOr<absl::Time> TriggerDispatcher::Dispatch() {
   ASSIGN_OR_RETURN(const auto due, readers_.Get(DueTimes));
   ASSIGN_OR_RETURN(const std::vector<v1::Repo> repos, readers_.Get(ListRepos, "", -1));
   for (auto& [name, worker] : workers_) {
-    if (!std::ranges::binary_search(repos, name, {}, &v1::Repo::name)) worker.settings.clear();
+    if (std::ranges::binary_search(repos, name, {}, &v1::Repo::name)) continue;
+    worker.settings.clear();
+    worker.is_outdated = true;
   }
   std::erase_if(workers_, [](const auto& worker) {
     return worker.second.settings.empty() && !worker.second.busy;
   });
-  auto busy_workers = static_cast<int>(std::ranges::count_if(
-      workers_, [](const auto& worker) { return worker.second.busy.load(); }));
+  BusyWorkers busy;
+  for (const auto& [name, worker] : workers_) {
+    if (!worker.busy) continue;
+    ++busy.all;
+    ++busy.by_remote[RemoteNameOf(worker.url)];
+  }
   for (const v1::Repo& repo : repos) {
     const auto first = due.find(repo.name());
     const absl::Time delivery_due = first == due.end() ? absl::InfiniteFuture() : first->second;
-    next = std::min(next, Consider(repo, delivery_due, busy_workers));
+    next = std::min(next, Consider(repo, delivery_due, busy));
   }
   ASSIGN_OR_RETURN(const absl::Time prune, PruneIfDue());
   return std::min(next, prune);
@@ -89,23 +98,29 @@ absl::StatusOr<absl::Time> TriggerDispatcher::PruneIfDue() {
 // Starts the repository's worker if it has work due, and returns when to look again. Waiting for a
 // busy worker needs no deadline, since a worker that ends wakes the dispatcher.
 absl::Time TriggerDispatcher::Consider(const v1::Repo& repo, absl::Time delivery_due,
-                                       int& busy_workers) {
+                                       BusyWorkers& busy) {
   RepoWorker& worker = workers_[repo.name()];
+  if (worker.url != repo.url()) worker.is_outdated = true;
   if (worker.busy) return absl::InfiniteFuture();
   if (std::string settings = repo.SerializeAsString(); settings != worker.settings) {
     worker.settings = std::move(settings);
-    worker.watcher.emplace(readers_, loop_, mirrors_, handler_, limits_,
-                           [this] { return worker_.stopping(); });
+    worker.watcher.emplace(readers_, loop_, mirrors_, calls_, handler_, limits_,
+                           [this, &worker] { return worker_.stopping() || worker.is_outdated; });
     worker.next_scan = absl::InfinitePast();
   }
   const absl::Time now = absl::Now();
   const absl::Time due = std::max(worker.not_before, std::min(delivery_due, worker.next_scan));
   if (due > now) return due;
   const bool handle = delivery_due <= now;
-  if (busy_workers >= (handle ? kMostBusyWorkers : kMostWorkersForScans)) {
+  const int divisor = handle ? 1 : kScanShareDivisor;
+  int& at_remote = busy.by_remote[RemoteNameOf(repo.url())];
+  if (busy.all >= kMostBusyWorkers / divisor || at_remote >= kMostBusyWorkersPerRemote / divisor) {
     return handle ? absl::InfiniteFuture() : delivery_due;
   }
-  ++busy_workers;
+  ++busy.all;
+  ++at_remote;
+  worker.url = repo.url();
+  worker.is_outdated = false;
   worker.busy = true;
   worker.thread = std::jthread([this, repo, handle, scan = worker.next_scan <= now, &worker] {
     Work(repo, handle, scan, worker);
@@ -133,7 +148,9 @@ void TriggerDispatcher::Work(const v1::Repo& repo, bool handle, bool scan, RepoW
     }
     worker.next_scan = now + wait;
   }
-  if (!status.ok() && !worker_.stopping()) LogWarning(repo.name(), ": ", status.message());
+  if (!status.ok() && !worker_.stopping() && !worker.is_outdated) {
+    LogWarning(repo.name(), ": ", status.message());
+  }
 }
 
 }  // namespace buildml::server

@@ -19,8 +19,8 @@ namespace buildml::server {
 // remote holds up no other. The dispatcher works while it lives. The loop must have started.
 class TriggerDispatcher {
  public:
-  TriggerDispatcher(Readers& readers, Loop& loop, Mirrors& mirrors, Notifier& notifier,
-                    DeliveryHandler& handler, const pipeline::Limits& limits,
+  TriggerDispatcher(Readers& readers, Loop& loop, Mirrors& mirrors, RemoteCalls& calls,
+                    Notifier& notifier, DeliveryHandler& handler, const pipeline::Limits& limits,
                     const TriggerSettings& settings);
   ~TriggerDispatcher() { worker_.Stop(); }
 
@@ -28,6 +28,10 @@ class TriggerDispatcher {
   struct RepoWorker {
     // The serialized repository that `watcher` was made for. Empty once the repository is removed.
     std::string settings;
+    // The repository's URL when `thread` was last started.
+    std::string url;
+    // Tells `thread` to stop, since the repository has been removed or has another URL.
+    std::atomic<bool> is_outdated = false;
     // While `busy` is set, the members below belong to `thread`.
     std::atomic<bool> busy = false;
     std::optional<RepoWatcher> watcher;
@@ -38,17 +42,24 @@ class TriggerDispatcher {
     std::jthread thread;
   };
 
+  // The workers that are busy, in all and by the remote of their repository.
+  struct BusyWorkers {
+    int all = 0;
+    std::map<std::string, int> by_remote;
+  };
+
   // Each returns the time at which it is next due.
   absl::StatusOr<absl::Time> Dispatch();
   absl::StatusOr<absl::Time> FireDueSchedules();
   absl::StatusOr<absl::Time> PruneIfDue();
-  absl::Time Consider(const v1::Repo& repo, absl::Time delivery_due, int& busy_workers);
+  absl::Time Consider(const v1::Repo& repo, absl::Time delivery_due, BusyWorkers& busy);
 
   void Work(const v1::Repo& repo, bool handle, bool scan, RepoWorker& worker);
 
   Readers& readers_;
   Loop& loop_;
   Mirrors& mirrors_;
+  RemoteCalls& calls_;
   Notifier& notifier_;
   DeliveryHandler& handler_;
   const pipeline::Limits& limits_;

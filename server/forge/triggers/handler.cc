@@ -179,7 +179,7 @@ absl::Status DeliveryHandler::ActOn(const v1::Repo& repo, v1::Delivery& delivery
     RETURN_IF_ERROR(loop_.Call(
         [&delivery](LoopContext& ctx) { return UpdateDelivery(ctx.database, delivery, ctx.now); }));
   }
-  const absl::StatusOr<EventCommit> at = LocateEvent(mirrors_, repo, event, cancelled);
+  const absl::StatusOr<EventCommit> at = LocateEvent(calls_, mirrors_, repo, event, cancelled);
   if (absl::IsNotFound(at.status()) && WithdrawsRelease(event)) {
     delivery.set_reason(Printable(at.status().message()));
     return absl::OkStatus();

@@ -11,6 +11,7 @@
 #include "server/loop/loop.h"
 #include "server/loop/notifier.h"
 #include "server/notifications/receivers.h"
+#include "server/remotes/remote_calls.h"
 #include "server/runs/commands/run_commands.h"
 #include "server/storage/db/readers.h"
 #include "server/storage/git/mirrors.h"
@@ -31,12 +32,13 @@ enum class CommitFound : uint8_t {
 // must not overlap.
 class DeliveryHandler {
  public:
-  DeliveryHandler(Readers& readers, Loop& loop, Mirrors& mirrors, Notifier& notifier,
-                  RunCommands& runs, const pipeline::Limits& limits, RetryPolicy retry,
-                  const Receivers& receivers)
+  DeliveryHandler(Readers& readers, Loop& loop, Mirrors& mirrors, RemoteCalls& calls,
+                  Notifier& notifier, RunCommands& runs, const pipeline::Limits& limits,
+                  RetryPolicy retry, const Receivers& receivers)
       : readers_(readers),
         loop_(loop),
         mirrors_(mirrors),
+        calls_(calls),
         notifier_(notifier),
         runs_(runs),
         limits_(limits),
@@ -56,6 +58,7 @@ class DeliveryHandler {
   Readers& readers_;
   Loop& loop_;
   Mirrors& mirrors_;
+  RemoteCalls& calls_;
   Notifier& notifier_;
   RunCommands& runs_;
   const pipeline::Limits& limits_;

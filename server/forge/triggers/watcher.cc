@@ -5,6 +5,7 @@
 #include "server/forge/triggers/handler.h"
 #include "server/forge/triggers/missed_pushes.h"
 #include "server/forge/triggers/schedules.h"
+#include "server/remotes/git_calls.h"
 #include "server/repos/repo_settings.h"
 #include "server/storage/db/deliveries.h"
 #include "server/storage/db/repos.h"
@@ -37,12 +38,12 @@ absl::Status RepoWatcher::Scan(const v1::Repo& repo, bool catch_up) {
 }
 
 absl::Status RepoWatcher::ScanOnce(const v1::Repo& repo, bool catch_up) {
-  const Mirrors::Remote remote = Mirrors::Remote::OfRepo(repo);
-  ASSIGN_OR_RETURN(const Mirrors::Refs refs, mirrors_.ListRefs(remote, nullptr, cancelled_));
+  const RepoRemote remote(calls_, mirrors_, repo, cancelled_, RepoRemote::Tries::kOne);
+  ASSIGN_OR_RETURN(const Mirrors::Refs refs, remote.ListRefs());
   RETURN_IF_ERROR(AddMissedPushes(readers_, loop_, repo, refs, catch_up));
   const auto tip = refs.find("refs/heads/" + repo.default_branch());
   if (tip == refs.end() || tip->second == schedules_of_) return absl::OkStatus();
-  RETURN_IF_ERROR(mirrors_.Update(remote, "", cancelled_));
+  RETURN_IF_ERROR(remote.Update());
   return ReadSchedules(repo);
 }
 

@@ -16,11 +16,13 @@ namespace buildml::server {
 // Not thread-safe. Each call blocks on git.
 class RepoWatcher {
  public:
-  RepoWatcher(Readers& readers, Loop& loop, Mirrors& mirrors, DeliveryHandler& handler,
-              const pipeline::Limits& limits, Mirrors::Cancelled cancelled)
+  RepoWatcher(Readers& readers, Loop& loop, Mirrors& mirrors, RemoteCalls& calls,
+              DeliveryHandler& handler, const pipeline::Limits& limits,
+              Mirrors::Cancelled cancelled)
       : readers_(readers),
         loop_(loop),
         mirrors_(mirrors),
+        calls_(calls),
         handler_(handler),
         limits_(limits),
         cancelled_(std::move(cancelled)) {}
@@ -39,6 +41,7 @@ class RepoWatcher {
   Readers& readers_;
   Loop& loop_;
   Mirrors& mirrors_;
+  RemoteCalls& calls_;
   DeliveryHandler& handler_;
   const pipeline::Limits& limits_;
   const Mirrors::Cancelled cancelled_;

@@ -2,12 +2,14 @@
 
 #include <utility>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "common/api/terms.h"
 #include "common/base/digest.h"
 #include "common/base/text.h"
 #include "common/git/bounded.h"
 #include "common/git/scratch_index.h"
+#include "server/remotes/git_calls.h"
 #include "server/storage/git/lfs_fetch.h"
 
 namespace buildml::server {
@@ -72,8 +74,9 @@ absl::StatusOr<std::string> CheckoutFiles::Read(const CheckoutOrigin& origin,
         absl::StrCat(Printable(path), " is larger than the limit of ", FormatBytes(limit)));
   }
   const absl::StatusOr<LfsBlobs> blobs = ObtainLfs(origin, {{{.path = path}, *pointer}});
-  // Turns any error into kFailedPrecondition, since kNotFound would tell the caller that the file
-  // does not exist.
+  if (IsUnanswered(blobs.status())) return blobs.status();
+  // Turns any other error into kFailedPrecondition, since kNotFound would tell the caller that the
+  // file does not exist.
   if (!blobs.ok()) return absl::FailedPreconditionError(blobs.status().message());
   return git::RunBounded(repository.GitCommand({"cat-file", "blob", blobs->at(pointer->oid)}), {},
                          limit);
@@ -120,10 +123,38 @@ absl::StatusOr<LfsBlobs> CheckoutFiles::ObtainLfs(const CheckoutOrigin& origin,
       config[config.contains("lfs.url") ? "lfs.url" : "remote.origin.lfsurl"];
   const absl::StatusOr<LfsRemote> from = remotes_.LfsRemoteOf(origin.repository, lfs_url);
   RETURN_IF_ERROR(AboutLfsFile(files.front(), from.status()));
-  ASSIGN_OR_RETURN(LfsBlobs fetched,
-                   FetchLfsFiles(mirrors_, mirror, from->remote, from->endpoint, files));
+  ASSIGN_OR_RETURN(LfsBlobs fetched, FetchLfs(mirror, *from, files));
   blobs.merge(fetched);
   return blobs;
+}
+
+// Blobs in `mirror` for at least `files`. The remote is called only for those that it never gave.
+absl::StatusOr<LfsBlobs> CheckoutFiles::FetchLfs(const std::string& mirror, const LfsRemote& from,
+                                                 const std::vector<git::LfsFile>& files) {
+  const LfsStore store = LfsStore::OfRemote(mirrors_, mirror, from.remote, from.endpoint);
+  ASSIGN_OR_RETURN(LfsBlobs blobs, store.List());
+  const auto is_here = [&blobs](const git::LfsFile& file) {
+    return blobs.contains(file.pointer.oid);
+  };
+  if (absl::c_all_of(files, is_here)) return blobs;
+  // The key covers the files that are here too, so that it stays the same as others arrive.
+  Sha256 action;
+  action.UpdateField(mirror);
+  action.UpdateField(from.endpoint);
+  for (const auto& [entry, pointer] : files) {
+    action.UpdateField(absl::StrCat(pointer.oid, " ", pointer.size, " ", entry.path));
+  }
+  const auto fetch = [&mirrors = mirrors_, mirror, endpoint = from.endpoint,
+                      files](const Mirrors::Remote& remote) -> absl::StatusOr<std::string> {
+    RETURN_IF_ERROR(FetchLfsFiles(mirrors, mirror, remote, endpoint, files).status());
+    return "";
+  };
+  RemoteCall call = GitCall(from.remote, "LFS " + action.Finish(), fetch);
+  if (!from.endpoint.empty()) call.shown = call.remote = RemoteNameOf(from.endpoint);
+  RETURN_IF_ERROR(calls_.Ask(std::move(call)).status());
+  ASSIGN_OR_RETURN(blobs, store.List());
+  if (absl::c_all_of(files, is_here)) return blobs;
+  return absl::InternalError("the Git LFS files that were fetched have gone from the mirror");
 }
 
 // Writes `entries` to the mirror as a git tree and returns its id, which is empty if there are no

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/git/conversions.h"
+#include "server/plan/jobs/planning_calls.h"
 #include "server/plan/jobs/source_remotes.h"
 #include "server/storage/git/lfs_store.h"
 #include "server/storage/git/trees.h"
@@ -24,8 +25,8 @@ struct CheckoutOrigin {
 // CheckoutFiles borrows its constructor's arguments.
 class CheckoutFiles {
  public:
-  CheckoutFiles(Mirrors& mirrors, const SourceRemotes& remotes, Trees& trees)
-      : mirrors_(mirrors), remotes_(remotes), trees_(trees) {}
+  CheckoutFiles(Mirrors& mirrors, PlanningCalls& calls, const SourceRemotes& remotes, Trees& trees)
+      : mirrors_(mirrors), calls_(calls), remotes_(remotes), trees_(trees) {}
 
   // A Checkout with only `verbatim_tree` and `attributes_digest`, for the files that `filter`
   // selects or, if it is null, for all. It fetches the LFS files among them.
@@ -38,10 +39,13 @@ class CheckoutFiles {
   absl::StatusOr<git::Conversions> ConversionsOf(const v1::Checkout& checkout);
   absl::StatusOr<bool> HasLfsFiles(const v1::Checkout& checkout);
   absl::StatusOr<LfsBlobs> ObtainLfs(const CheckoutOrigin& origin, std::vector<git::LfsFile> files);
+  absl::StatusOr<LfsBlobs> FetchLfs(const std::string& mirror, const LfsRemote& from,
+                                    const std::vector<git::LfsFile>& files);
   absl::StatusOr<std::string> StoreTree(const std::string& mirror,
                                         const std::vector<git::TreeEntry>& entries);
 
   Mirrors& mirrors_;
+  PlanningCalls& calls_;
   const SourceRemotes& remotes_;
   Trees& trees_;
 };

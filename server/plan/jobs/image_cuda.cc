@@ -5,7 +5,6 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "absl/time/clock.h"
 #include "common/api/cuda_env.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
@@ -15,11 +14,8 @@ namespace buildml::server {
 namespace {
 
 constexpr size_t kMostRememberedImages = 1024;
-// The longest that reading an image holds up planning, which can do without it.
+// The longest that reading an image holds up its job, which can do without it.
 constexpr absl::Duration kImageReadPatience = absl::Seconds(10);
-// How long an image is left alone after its registry was unavailable, and a whole registry after it
-// was too slow.
-constexpr absl::Duration kUnreachableImagePause = absl::Minutes(1);
 
 bool InfersDriver(const v1::AcceleratorRequest& request) {
   return request.kind() == "cuda" && request.min_driver().empty();
@@ -42,42 +38,43 @@ std::optional<v1::CudaEnv> CudaEnvOnAgents(const PlanDeps& deps, RunPins& pins,
   return CudaEnvOf(absl::StrSplit(*lines, '\n'));
 }
 
+// The image's CudaEnv, serialized.
+absl::StatusOr<std::string> ReadCudaEnv(registry::Client& client, const ImageReference& image,
+                                        const std::string& platform) {
+  const absl::StatusOr<std::vector<std::string>> variables = client.Env(image, platform);
+  if (variables.ok()) return CudaEnvOf(*variables).SerializeAsString();
+  LogWarning("cannot read which driver ", image.Repository(), "@", image.digest,
+             " needs: ", Printable(variables.status().message()));
+  return variables.status();
+}
+
 }  // namespace
 
-std::optional<v1::CudaEnv> RegistryCudaEnvs::Get(Registries& registries,
-                                                 const std::string& pinned_reference,
-                                                 const std::string& arch) {
+absl::StatusOr<std::optional<v1::CudaEnv>> RegistryCudaEnvs::Get(
+    const Registries& registries, PlanningCalls& calls, const std::string& pinned_reference,
+    const std::string& arch) {
   const absl::StatusOr<ImageReference> image = ImageReference::Parse(pinned_reference);
   if (!image.ok() || image->host == "localhost") return std::nullopt;
   const std::string key = absl::StrCat(pinned_reference, " ", arch);
   {
     const absl::MutexLock lock(&mutex_);
-    const auto found = entries_.find(key);
-    if (found != entries_.end() && absl::Now() < found->second.expiry) return found->second.env;
-    const auto slow = slow_until_.find(image->host);
-    if (slow != slow_until_.end() && absl::Now() < slow->second) return std::nullopt;
+    if (const auto found = envs_.find(key); found != envs_.end()) return found->second;
   }
-  const absl::StatusOr<std::vector<std::string>> variables =
-      registries.Env(*image, arch == "aarch64" ? "linux/arm64" : "linux/amd64", kImageReadPatience);
-  Entry entry = {.expiry = absl::InfiniteFuture()};
-  if (variables.ok()) {
-    entry.env = CudaEnvOf(*variables);
-  } else {
-    LogWarning("cannot read which driver ", pinned_reference,
-               " needs: ", Printable(variables.status().message()));
-    if (absl::IsDeadlineExceeded(variables.status())) {
-      const absl::MutexLock lock(&mutex_);
-      std::erase_if(slow_until_, [](const auto& slow) { return slow.second < absl::Now(); });
-      slow_until_[image->host] = absl::Now() + kUnreachableImagePause;
-      return std::nullopt;
-    }
-    // A refusal is not remembered, since another run may have a login.
-    if (!absl::IsUnavailable(variables.status())) return std::nullopt;
-    entry.expiry = absl::Now() + kUnreachableImagePause;
-  }
+  const std::string platform = arch == "aarch64" ? "linux/arm64" : "linux/amd64";
+  const auto read = [from = *image, platform](registry::Client& client) {
+    return ReadCudaEnv(client, from, platform);
+  };
+  RemoteCall call = registries.CallTo(*image, "variables for " + platform, read);
+  call.retries = false;
+  call.is_optional = true;
+  call.time_limit = call.longest_pause = kImageReadPatience;
+  const absl::StatusOr<std::string> answer = calls.Ask(std::move(call));
+  if (IsUnanswered(answer.status())) return answer.status();
+  v1::CudaEnv env;
+  if (!answer.ok() || !env.ParseFromString(*answer)) return std::nullopt;
   const absl::MutexLock lock(&mutex_);
-  if (entries_.size() >= kMostRememberedImages) entries_.clear();
-  return (entries_[key] = std::move(entry)).env;
+  if (envs_.size() >= kMostRememberedImages) envs_.clear();
+  return envs_[key] = std::move(env);
 }
 
 void ExpectImageCuda(const std::string& name, HostRequirements& need) {
@@ -88,14 +85,18 @@ void ExpectImageCuda(const std::string& name, HostRequirements& need) {
   }
 }
 
-v1::AcceleratorRequest WithImageCuda(const PlanDeps& deps, Registries& registries, RunPins& pins,
-                                     const v1::Image& image, const HostRequirements& need) {
+absl::StatusOr<v1::AcceleratorRequest> WithImageCuda(const PlanDeps& deps, Registries& registries,
+                                                     RunPins& pins, const v1::Image& image,
+                                                     const HostRequirements& need) {
   v1::AcceleratorRequest request = need.requirements.accelerator();
   if (!InfersDriver(request)) return request;
-  const std::optional<v1::CudaEnv> env =
-      image.local_id().empty()
-          ? deps.cuda_envs->Get(registries, image.pinned_reference(), need.requirements.arch())
-          : CudaEnvOnAgents(deps, pins, image, need);
+  std::optional<v1::CudaEnv> env;
+  if (image.local_id().empty()) {
+    ASSIGN_OR_RETURN(env, deps.cuda_envs->Get(registries, pins.calls(), image.pinned_reference(),
+                                              need.requirements.arch()));
+  } else {
+    env = CudaEnvOnAgents(deps, pins, image, need);
+  }
   if (!env) return request;
   if (env->require_cuda().empty() && env->cuda_version().empty()) {
     if (!need.engine) request.clear_image();

@@ -9,7 +9,6 @@
 
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
-#include "absl/time/time.h"
 #include "server/plan/jobs/registries.h"
 #include "server/plan/jobs/run_pins.h"
 
@@ -20,19 +19,14 @@ namespace buildml::server {
 class RegistryCudaEnvs {
  public:
   // The variables of `pinned_reference` for the processor `arch`. Nothing if they cannot be read.
-  std::optional<v1::CudaEnv> Get(Registries& registries, const std::string& pinned_reference,
-                                 const std::string& arch);
+  // The only error is that the answer has yet to come.
+  absl::StatusOr<std::optional<v1::CudaEnv>> Get(const Registries& registries, PlanningCalls& calls,
+                                                 const std::string& pinned_reference,
+                                                 const std::string& arch);
 
  private:
-  struct Entry {
-    std::optional<v1::CudaEnv> env;
-    absl::Time expiry;
-  };
-
   absl::Mutex mutex_;
-  std::map<std::string, Entry> entries_ ABSL_GUARDED_BY(mutex_);
-  // By a registry's host.
-  std::map<std::string, absl::Time> slow_until_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, v1::CudaEnv> envs_ ABSL_GUARDED_BY(mutex_);
 };
 
 // Notes in `need` that the job has the image `name`, which is yet to be read and may therefore let
@@ -41,8 +35,9 @@ void ExpectImageCuda(const std::string& name, HostRequirements& need);
 
 // The job's request for devices, with what `image` says about the driver. An image that cannot be
 // read is no error, since an agent may be able to pull what the server cannot reach.
-v1::AcceleratorRequest WithImageCuda(const PlanDeps& deps, Registries& registries, RunPins& pins,
-                                     const v1::Image& image, const HostRequirements& need);
+absl::StatusOr<v1::AcceleratorRequest> WithImageCuda(const PlanDeps& deps, Registries& registries,
+                                                     RunPins& pins, const v1::Image& image,
+                                                     const HostRequirements& need);
 
 }  // namespace buildml::server
 

@@ -69,11 +69,13 @@ absl::Status ImageJob::PlanBake(const pipeline::Bake& bake, JobDescription& desc
   out.set_builder_cache((is_protected ? "bake-" : "bake-unprotected-") +
                         Sha256Hex(name_).substr(0, 16));
   out.mutable_warnings()->Assign(evaluation.warnings.begin(), evaluation.warnings.end());
+  SideBySide targets;
   for (EvaluatedTarget& target : evaluation.targets) {
     const std::string name = target.target.name();
-    RETURN_IF_ERROR(Annotate(PlanTarget(std::move(target), description), "target " + name));
+    RETURN_IF_ERROR(
+        targets.Add(Annotate(PlanTarget(std::move(target), description), "target " + name)));
   }
-  return absl::OkStatus();
+  return targets.status();
 }
 
 absl::Status ImageJob::PlanTarget(EvaluatedTarget evaluated, JobDescription& description) {
@@ -112,13 +114,19 @@ absl::Status ImageJob::PlanTarget(EvaluatedTarget evaluated, JobDescription& des
   const auto read = [&](const std::string& path) {
     return context_.workspaces.ReadFile(spec, path, true);
   };
-  return PinBaseImages(target, read, [&](const std::string& name) -> absl::StatusOr<std::string> {
-    ASSIGN_OR_RETURN(std::string pinned,
-                     context_.registries.PinReference(context_.pins, name, DigestCheck::kAlways));
-    description.bake.base_images[name] = pinned.substr(pinned.find('@') + 1);
-    if (!absl::c_linear_search(bake.base_images(), pinned)) bake.add_base_images(pinned);
+  SideBySide images;
+  const auto pin = [&](const std::string& name) -> absl::StatusOr<std::string> {
+    absl::StatusOr<std::string> pinned =
+        context_.registries.PinReference(context_.pins, name, DigestCheck::kAlways);
+    RETURN_IF_ERROR(images.Add(pinned.status()));
+    // The name stands in for an answer that has yet to come, and this pass is then void.
+    if (!pinned.ok()) return name;
+    description.bake.base_images[name] = pinned->substr(pinned->find('@') + 1);
+    if (!absl::c_linear_search(bake.base_images(), *pinned)) bake.add_base_images(*pinned);
     return pinned;
-  });
+  };
+  RETURN_IF_ERROR(PinBaseImages(target, read, pin));
+  return images.status();
 }
 
 // Called where the job would write to a registry. In a dry run, returns the place to note the write

@@ -13,6 +13,7 @@
 #include "common/base/text.h"
 #include "server/plan/jobs/permission.h"
 #include "server/plan/jobs/repo_names.h"
+#include "server/remotes/git_calls.h"
 #include "server/storage/db/repos.h"
 #include "server/storage/git/history.h"
 #include "server/storage/git/merge.h"
@@ -67,11 +68,12 @@ absl::Status CheckBuildsForksInQueue(const v1::Repo& repo) {
                   "the merge group is not known to hold only the repository's own pull requests");
 }
 
-absl::StatusOr<RunOrigin> FromRepo(const PlanDeps& deps, const v1::RepoRef& wanted) {
+absl::StatusOr<RunOrigin> FromRepo(const PlanDeps& deps, const v1::RepoRef& wanted,
+                                   const Cancelled& cancelled) {
   ASSIGN_OR_RETURN(const v1::Repo repo, deps.readers.Get(ReadRepo, wanted.repository()));
   if (PullRequestOf(wanted.ref())) RETURN_IF_ERROR(CheckBuildsForks(repo));
-  ASSIGN_OR_RETURN(const Mirrors::Resolved found,
-                   deps.mirrors.Resolve(Mirrors::Remote::OfRepo(repo), wanted.ref()));
+  const RepoRemote remote(deps.calls, deps.mirrors, repo, cancelled, RepoRemote::Tries::kSeveral);
+  ASSIGN_OR_RETURN(const Mirrors::Resolved found, remote.Resolve(wanted.ref()));
   if (IsQueueBranch(found.ref)) RETURN_IF_ERROR(CheckBuildsForksInQueue(repo));
   RunOrigin origin = AtCommit(repo, found);
   origin.run.set_scope(
@@ -130,9 +132,8 @@ absl::StatusOr<RunOrigin> FromTree(const PlanDeps& deps, const v1::WorkingTree& 
 }
 
 // Whether the mirror, without a fetch, shows that the commit is on the ref.
-bool IsOnRef(const Mirrors& mirrors, const Mirrors::Remote& remote,
-             const Mirrors::Resolved& named) {
-  const absl::StatusOr<git::Repository> repository = mirrors.Open(remote.mirror);
+bool IsOnRef(const Mirrors& mirrors, const RepoRemote& remote, const Mirrors::Resolved& named) {
+  const absl::StatusOr<git::Repository> repository = mirrors.Open(remote.mirror());
   if (!repository.ok()) return false;
   const absl::StatusOr<std::vector<std::string>> found =
       FindCommits(*repository, {MirroredRef(named.ref), named.commit});
@@ -144,22 +145,22 @@ bool IsOnRef(const Mirrors& mirrors, const Mirrors::Remote& remote,
 
 // The commit to build for an event. Except for a pull request, checks that the event's commit is on
 // its ref; otherwise any commit, even a fork's, could be run with the trust of a protected branch.
-absl::StatusOr<Mirrors::Resolved> CommitOfEvent(Mirrors& mirrors, const Mirrors::Remote& remote,
+absl::StatusOr<Mirrors::Resolved> CommitOfEvent(Mirrors& mirrors, const RepoRemote& remote,
                                                 const RunEvent& event) {
-  if (event.commit.empty()) return mirrors.Resolve(remote, event.ref);
+  if (event.commit.empty()) return remote.Resolve(event.ref);
   Mirrors::Resolved named = {event.ref, event.commit};
   if (PullRequestOf(event.ref)) {
-    RETURN_IF_ERROR(mirrors.Obtain(remote, event.commit));
+    RETURN_IF_ERROR(remote.Obtain(event.commit));
     return named;
   }
   if (!IsOnRef(mirrors, remote, named)) {
-    RETURN_IF_ERROR(mirrors.Resolve(remote, event.ref).status());
+    RETURN_IF_ERROR(remote.Resolve(event.ref).status());
     if (!IsOnRef(mirrors, remote, named)) {
       return absl::FailedPreconditionError(
           absl::StrCat("commit ", event.commit.substr(0, 12), " is not on ", event.ref));
     }
   }
-  RETURN_IF_ERROR(mirrors.Keep(remote.mirror, {event.commit}));
+  RETURN_IF_ERROR(mirrors.Keep(remote.mirror(), {event.commit}));
   return named;
 }
 
@@ -238,7 +239,7 @@ absl::Status ReadHistory(const PlanDeps& deps, RunOrigin& origin) {
 absl::StatusOr<RunOrigin> OriginOfRequest(const PlanDeps& deps, const v1::RunRequest& request,
                                           const Submitter& submitter) {
   ASSIGN_OR_RETURN(RunOrigin origin, request.has_repo_ref()
-                                         ? FromRepo(deps, request.repo_ref())
+                                         ? FromRepo(deps, request.repo_ref(), submitter.cancelled)
                                          : FromTree(deps, request.working_tree(), submitter));
   origin.run.set_event("manual");
   origin.run.set_actor(submitter.name);
@@ -256,8 +257,9 @@ absl::StatusOr<RunOrigin> OriginOfEvent(const PlanDeps& deps, const RunEvent& ev
   if (IsQueueBranch(event.ref) && !event.same_repository)
     RETURN_IF_ERROR(CheckBuildsForksInQueue(repo));
   if (is_pull_request && !event.same_repository) RETURN_IF_ERROR(CheckBuildsForks(repo));
-  ASSIGN_OR_RETURN(const Mirrors::Resolved found,
-                   CommitOfEvent(deps.mirrors, Mirrors::Remote::OfRepo(repo), event));
+  const RepoRemote remote(deps.calls, deps.mirrors, repo, event.cancelled,
+                          RepoRemote::Tries::kSeveral);
+  ASSIGN_OR_RETURN(const Mirrors::Resolved found, CommitOfEvent(deps.mirrors, remote, event));
   RunOrigin origin = AtCommit(repo, found);
   v1::Run& run = origin.run;
   if (event.pull_request != 0) run.set_pull_request(event.pull_request);

@@ -10,6 +10,7 @@
 #include "common/pipeline/pipeline.h"
 #include "server/access/policy/registry_access.h"
 #include "server/access/policy/required_approvals.h"
+#include "server/remotes/remote_calls.h"
 #include "server/scheduler/fit.h"
 #include "server/storage/db/readers.h"
 #include "server/storage/git/mirrors.h"
@@ -41,6 +42,7 @@ struct PlanDeps {
   PlanSettings settings;
   Readers& readers;
   Mirrors& mirrors;
+  RemoteCalls& calls;
   // The agents are asked for the images that are in no registry. Null where no job can have such an
   // image.
   AgentConnections* agents = nullptr;

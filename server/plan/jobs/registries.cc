@@ -1,7 +1,7 @@
 #include "server/plan/jobs/registries.h"
 
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
+#include "common/base/digest.h"
 #include "server/access/policy/sharing.h"
 #include "server/storage/db/repos.h"
 #include "server/storage/git/fork_hosts.h"
@@ -10,6 +10,11 @@ namespace buildml::server {
 namespace {
 
 std::string PinName(const std::string& image) { return "image digest " + image; }
+
+std::string RegistryOf(const ImageReference& image) {
+  const std::string repository = image.Repository();
+  return repository.substr(0, repository.find('/'));
+}
 
 absl::Status CheckHost(const PlanDeps& deps, const std::string& repository,
                        const std::string& scope, const std::string& host) {
@@ -23,6 +28,8 @@ absl::Status CheckHost(const PlanDeps& deps, const std::string& repository,
 Registries::Registries(const PlanDeps& deps, const std::string& repository,
                        const std::string& scope, std::function<bool()> cancelled)
     : deps_(deps),
+      repository_(repository),
+      scope_(scope),
       gets_shared_(deps.readers.Get(GetsSharedCredentials, repository, scope).value_or(false)),
       is_fork_(TrustOf(scope) == Trust::kFork),
       access_(deps.settings.registries, repository, scope, gets_shared_),
@@ -30,7 +37,13 @@ Registries::Registries(const PlanDeps& deps, const std::string& repository,
       may_reach_([&deps, repository, scope](const std::string& host) {
         return CheckHost(deps, repository, scope, host);
       }),
-      client_({.logins = access_.Logins(), .cancelled = cancelled_, .may_reach = may_reach_}) {}
+      client_({.logins = access_.Logins(),
+               .cancelled = cancelled_,
+               .may_reach = [this](const std::string& host) -> absl::Status {
+                 RETURN_IF_ERROR(may_reach_(host));
+                 return deps_.calls.WaitOutPause(host, cancelled_);
+               },
+               .on_pause = std::bind_front(&RemoteCalls::Pause, &deps.calls)}) {}
 
 absl::Status Registries::CheckTag(const std::string& tag) const {
   ASSIGN_OR_RETURN(const ImageReference reference, ImageReference::Parse(tag));
@@ -43,27 +56,38 @@ absl::Status Registries::Do(const std::function<absl::Status(registry::Client&)>
   return WithRetries(deps_.settings.retry, attempt, cancelled_);
 }
 
-absl::StatusOr<std::string> Registries::Digest(const ImageReference& image) {
-  std::string digest;
-  absl::Status status = Do([&](registry::Client& client) -> absl::Status {
-    ASSIGN_OR_RETURN(digest, client.Digest(image));
-    return absl::OkStatus();
-  });
-  if (status.ok()) return digest;
-  const std::string why = absl::IsPermissionDenied(status) ? access_.WhyNoLogin(image) : "";
-  if (why.empty()) return status;
-  return absl::PermissionDeniedError(absl::StrCat(status.message(), "; ", why));
+RemoteCall Registries::CallTo(const ImageReference& image, const std::string& action,
+                              Work work) const {
+  registry::Options options = {.logins = access_.Logins(), .may_reach = may_reach_};
+  Sha256 key;
+  for (const std::string& field : {action, image.FullTag(), image.digest, repository_, scope_}) {
+    key.UpdateField(field);
+  }
+  // A run's logins change with its repository's settings.
+  for (const v1::RegistryLogin& login : options.logins) key.UpdateField(login.prefix());
+  return {.remote = RegistryOf(image),
+          .key = key.Finish(),
+          .work = [options = std::move(options), work = std::move(work)](const Cancelled& stop) {
+            registry::Options of_try = options;
+            of_try.cancelled = stop;
+            registry::Client client(std::move(of_try));
+            return work(client);
+          }};
 }
 
-absl::StatusOr<std::vector<std::string>> Registries::Env(const ImageReference& image,
-                                                         const std::string& platform,
-                                                         absl::Duration patience) const {
-  const auto is_late = [deadline = absl::Now() + patience] { return absl::Now() > deadline; };
-  registry::Client client(
-      {.logins = access_.Logins(), .cancelled = is_late, .may_reach = may_reach_});
-  absl::StatusOr<std::vector<std::string>> variables = client.Env(image, platform);
-  if (variables.ok() || !is_late()) return variables;
-  return absl::DeadlineExceededError("its registry took longer than " + HumanDuration(patience));
+absl::StatusOr<std::string> Registries::Digest(PlanningCalls& calls,
+                                               const ImageReference& image) const {
+  // A registry that the run may not reach is refused here, and so does not count as answering.
+  const absl::Status allowed = may_reach_(RegistryOf(image));
+  absl::StatusOr<std::string> digest =
+      !allowed.ok() ? allowed
+                    : calls.Ask(CallTo(image, "digest", [image](registry::Client& client) {
+                        return client.Digest(image);
+                      }));
+  const absl::Status& status = digest.status();
+  const std::string why = absl::IsPermissionDenied(status) ? access_.WhyNoLogin(image) : "";
+  if (why.empty()) return digest;
+  return absl::PermissionDeniedError(absl::StrCat(status.message(), "; ", why));
 }
 
 absl::StatusOr<std::string> Registries::PinDigest(RunPins& pins, const std::string& name,
@@ -73,11 +97,10 @@ absl::StatusOr<std::string> Registries::PinDigest(RunPins& pins, const std::stri
       !access_.OthersLogInFor(image) && (image.host == "localhost" || (gets_shared_ && !is_fork_));
   if (!image.digest.empty() && check == DigestCheck::kUnlessTrusted && is_trusted) {
     // Still checks that the run may reach the registry's host, since an agent will pull from it.
-    const std::string repository = image.Repository();
-    RETURN_IF_ERROR(may_reach_(repository.substr(0, repository.find('/'))));
+    RETURN_IF_ERROR(may_reach_(RegistryOf(image)));
     return image.digest;
   }
-  return pins.Pin(PinName(name), [&] { return Digest(image); });
+  return pins.Pin(PinName(name), [&] { return Digest(pins.calls(), image); });
 }
 
 absl::StatusOr<std::string> Registries::PinReference(RunPins& pins, const std::string& name,

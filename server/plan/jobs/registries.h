@@ -33,15 +33,15 @@ class Registries {
   // RegistryAccess::CheckTag, against what is committed.
   absl::Status CheckTag(const std::string& tag) const;
 
-  // Calls `call` with the registry client, and retries under the retry policy while the registry is
-  // unavailable.
+  // Calls `call` with the registry client on this thread, and retries under the retry policy while
+  // the registry is unavailable. It takes none of the registry's workers, but shares its pause.
   absl::Status Do(const std::function<absl::Status(registry::Client&)>& call);
-  absl::StatusOr<std::string> Digest(const ImageReference& image);
-  // registry::Client::Env, in one try. kDeadlineExceeded if all its requests together take longer
-  // than `patience`.
-  absl::StatusOr<std::vector<std::string>> Env(const ImageReference& image,
-                                               const std::string& platform,
-                                               absl::Duration patience) const;
+  // This function and those below ask through PlanningCalls, so their answer may be yet to come.
+  absl::StatusOr<std::string> Digest(PlanningCalls& calls, const ImageReference& image) const;
+  // The call that does `work` with a client of this run's, at the registry of `image`. `action`
+  // names the work.
+  using Work = std::function<absl::StatusOr<std::string>(registry::Client&)>;
+  RemoteCall CallTo(const ImageReference& image, const std::string& action, Work work) const;
   // The digest of `name`, which is looked up once and then fixed for the whole run.
   absl::StatusOr<std::string> PinDigest(RunPins& pins, const std::string& name,
                                         DigestCheck check = DigestCheck::kUnlessTrusted);
@@ -52,6 +52,8 @@ class Registries {
 
  private:
   const PlanDeps& deps_;
+  const std::string repository_;
+  const std::string scope_;
   // The result of GetsSharedCredentials. False if the database could not be read; a registry's
   // refusal then says that the login is lacking.
   const bool gets_shared_;

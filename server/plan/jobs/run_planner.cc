@@ -200,7 +200,8 @@ RunPlanner::RunPlanner(const PlanDeps& deps, const v1::Run& run, records::RunPla
       cell_of_job_(job_names.size(), -1),
       job_of_cell_(graph_.cells().size(), -1),
       answered_(job_names.size()),
-      pins_(std::move(pins)),
+      calls_(deps.calls, run),
+      pins_(std::move(pins), calls_),
       workspaces_(deps, run, plan_, pins_) {
   absl::flat_hash_map<absl::string_view, int> cell_by_name;
   for (const pipeline::Cell& cell : graph_.cells()) {
@@ -261,6 +262,7 @@ void RunPlanner::EndBatch() {
   images_since_.reset();
   privileges_.reset();
   pins_.ForgetFailures();
+  calls_.EndBatch();
   workspaces_.EndBatch();
 }
 
@@ -428,8 +430,8 @@ absl::StatusOr<Prepared::Answer> RunPlanner::BuildWork(const v1::Run& run,
                      ResolveImage(deps_, registries, pins_, *name, need, *images_since_));
     if (!image) return Prepared::AwaitsAgent{need};
     if (need.wants_devices()) {
-      *spec.mutable_requirements()->mutable_accelerator() =
-          WithImageCuda(deps_, registries, pins_, *image, need);
+      ASSIGN_OR_RETURN(*spec.mutable_requirements()->mutable_accelerator(),
+                       WithImageCuda(deps_, registries, pins_, *image, need));
     }
     *spec.mutable_image() = *std::move(image);
   }

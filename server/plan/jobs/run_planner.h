@@ -17,7 +17,7 @@
 
 namespace buildml::server {
 
-// Calls may wait on git remotes, registries and agents. Not thread-safe.
+// Calls may wait on agents, but on no remote: see PlanningCalls. Not thread-safe.
 class RunPlanner {
  public:
   // Gives an ended job of the run, with its outputs and values, by its index.
@@ -53,6 +53,8 @@ class RunPlanner {
   // Sets what cancelled() gives from now on.
   void SetCancelled(bool cancelled) { run_cancelled_ = cancelled; }
 
+  // Each call of Prepare is a pass of these calls.
+  PlanningCalls& calls() { return calls_; }
   Pins TakeFreshPins() { return pins_.TakeFresh(); }
   // Ends a batch of calls. A look-up that failed in it is tried afresh in the next.
   void EndBatch();
@@ -83,6 +85,7 @@ class RunPlanner {
   std::vector<int> job_of_cell_;
   std::vector<bool> answered_;
   bool run_cancelled_ = false;
+  PlanningCalls calls_;
   RunPins pins_;
   Workspaces workspaces_;
   // The run's privileges, which are read once in a batch.

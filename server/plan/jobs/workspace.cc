@@ -4,8 +4,8 @@
 #include "absl/strings/str_cat.h"
 #include "common/api/terms.h"
 #include "common/base/digest.h"
-#include "common/base/parallel.h"
 #include "common/base/text.h"
+#include "server/remotes/git_calls.h"
 #include "server/storage/git/describe.h"
 
 namespace buildml::server {
@@ -15,7 +15,6 @@ constexpr size_t kMostCheckouts = 1000;
 constexpr int kDeepestSubmodule = 8;
 // Each cell of a matrix may have patterns of its own.
 constexpr size_t kMostSelections = 256;
-constexpr size_t kFetchesAtOnce = 8;
 
 bool MaySelectUnder(const PathFilter& filter, const std::string& folder) {
   return absl::c_any_of(filter.patterns(), [&folder](const PathPattern& pattern) {
@@ -45,9 +44,33 @@ std::string OriginKey(const v1::Checkout& checkout) {
 // The pin that says that the run has fetched a mirror's branches and tags.
 std::string FetchedPin(const Mirrors::Remote& remote) { return "fetched " + remote.mirror; }
 
-absl::StatusOr<std::string> AsPin(const absl::Status& status) {
-  RETURN_IF_ERROR(status);
-  return "done";
+constexpr char kFetched[] = "done";
+
+// The answer is kFetched.
+RemoteCall UpdateCall(Mirrors& mirrors, const Mirrors::Remote& remote) {
+  return GitCall(remote, "update",
+                 [&mirrors](const Mirrors::Remote& from) -> absl::StatusOr<std::string> {
+                   RETURN_IF_ERROR(mirrors.Update(from));
+                   return kFetched;
+                 });
+}
+
+// The answer is the commit that `ref` stands for.
+RemoteCall ResolveCall(Mirrors& mirrors, const Mirrors::Remote& remote, const std::string& ref) {
+  return GitCall(remote, "resolve " + ref,
+                 [&mirrors, ref](const Mirrors::Remote& from) -> absl::StatusOr<std::string> {
+                   ASSIGN_OR_RETURN(const Mirrors::Resolved found, mirrors.Resolve(from, ref));
+                   return found.commit;
+                 });
+}
+
+// The answer is `commit`.
+RemoteCall ObtainCall(Mirrors& mirrors, const Mirrors::Remote& remote, const std::string& commit) {
+  return GitCall(remote, "obtain " + commit,
+                 [&mirrors, commit](const Mirrors::Remote& from) -> absl::StatusOr<std::string> {
+                   RETURN_IF_ERROR(mirrors.Obtain(from, commit));
+                   return commit;
+                 });
 }
 
 }  // namespace
@@ -63,10 +86,12 @@ Workspaces::Workspaces(const PlanDeps& deps, const v1::Run& run, const records::
 absl::StatusOr<std::string> Workspaces::AddCheckouts(const pipeline::Job& job, v1::JobSpec& spec) {
   std::vector<v1::Checkout> checkouts;
   std::string digest;
+  SideBySide fetches;
   if (!job.sources) {
     ASSIGN_OR_RETURN(checkouts.emplace_back(), WholeSource());
     if (job.submodules) {
-      RETURN_IF_ERROR(AddSubmodules(plan_.source(), plan_.origin_url(), nullptr, 0, checkouts));
+      RETURN_IF_ERROR(
+          fetches.Add(AddSubmodules(plan_.source(), plan_.origin_url(), nullptr, 0, checkouts)));
     }
   } else if (!job.sources->empty()) {
     ASSIGN_OR_RETURN(const Selection* const selection, Select(*job.sources, job.submodules));
@@ -76,13 +101,17 @@ absl::StatusOr<std::string> Workspaces::AddCheckouts(const pipeline::Job& job, v
     spec.mutable_sources()->Assign(job.sources->begin(), job.sources->end());
   }
   for (const pipeline::ExtraCheckout& extra : job.checkouts) {
-    RETURN_IF_ERROR(Annotate(AddExtra(extra, job.submodules, checkouts), "checkout " + extra.name));
+    const absl::Status status = AddExtra(extra, job.submodules, checkouts);
+    RETURN_IF_ERROR(fetches.Add(Annotate(status, "checkout " + extra.name)));
   }
+  RETURN_IF_ERROR(fetches.status());
   for (v1::Checkout& checkout : checkouts) {
     const absl::Status status =
         DescribeFiles(job.sources.value_or(std::vector<std::string>()), checkout);
-    RETURN_IF_ERROR(checkout.path().empty() ? status : Annotate(status, checkout.path()));
+    RETURN_IF_ERROR(
+        fetches.Add(checkout.path().empty() ? status : Annotate(status, checkout.path())));
   }
+  RETURN_IF_ERROR(fetches.status());
   spec.mutable_checkouts()->Assign(checkouts.begin(), checkouts.end());
   return digest;
 }
@@ -105,7 +134,7 @@ absl::StatusOr<std::string> Workspaces::ReadFile(const v1::JobSpec& spec, const 
     return absl::NotFoundError(absl::StrCat(path, " is not among the job's \"sources\""));
   }
   const v1::Checkout& checkout = holder == nullptr ? plan_.source() : *holder;
-  return CheckoutFiles(deps_.mirrors, remotes_, trees_)
+  return CheckoutFiles(deps_.mirrors, pins_.calls(), remotes_, trees_)
       .Read(OriginOf(checkout), path.substr(WorkspacePath(checkout, "").size()),
             deps_.settings.limits.file_size);
 }
@@ -187,14 +216,7 @@ absl::Status Workspaces::AddSubmodules(const v1::Checkout& parent, const std::st
     RETURN_IF_ERROR(CheckUrl(url));
     return remotes_.RemoteOf({url, parent_url});
   };
-  if (filter == nullptr && out.size() + submodules.size() <= kMostCheckouts) {
-    std::vector<Mirrors::Remote> remotes;
-    for (const Submodule& submodule : submodules) {
-      if (FindSent(parent, submodule) != nullptr) continue;
-      if (const auto remote = remote_of(submodule); remote.ok()) remotes.push_back(*remote);
-    }
-    FetchTogether(remotes);
-  }
+  SideBySide fetches;
   for (const Submodule& submodule : submodules) {
     const std::string path = WorkspacePath(parent, submodule.path);
     const auto add = [&]() -> absl::Status {
@@ -213,16 +235,20 @@ absl::Status Workspaces::AddSubmodules(const v1::Checkout& parent, const std::st
         checkout.set_mirror(remote.mirror);
         checkout.set_path(path);
         checkout.set_commit(submodule.commit);
-        RETURN_IF_ERROR(Obtain(remote, checkout));
+        if (absl::Status obtained = Obtain(remote, checkout); !obtained.ok()) {
+          // A submodule that is yet to be fetched counts towards kMostCheckouts all the same.
+          out.emplace_back();
+          return obtained;
+        }
         url = remote.url;
       }
       Remember({checkout, named, sent != nullptr});
       out.push_back(checkout);
       return AddSubmodules(checkout, url, filter, depth + 1, out);
     };
-    RETURN_IF_ERROR(Annotate(add(), "submodule " + Printable(path)));
+    RETURN_IF_ERROR(fetches.Add(Annotate(add(), "submodule " + Printable(path))));
   }
-  return absl::OkStatus();
+  return fetches.status();
 }
 
 const v1::Checkout* Workspaces::FindSent(const v1::Checkout& parent,
@@ -234,34 +260,16 @@ const v1::Checkout* Workspaces::FindSent(const v1::Checkout& parent,
   return nullptr;
 }
 
-// Fetches the remotes in parallel. Each fetch's success or error is kept in the run's pins, where
-// Obtain later finds it.
-void Workspaces::FetchTogether(const std::vector<Mirrors::Remote>& remotes) {
-  std::vector<const Mirrors::Remote*> due;
-  for (const Mirrors::Remote& remote : remotes) {
-    if (tried_.insert(remote.mirror).second && !pins_.Find(FetchedPin(remote))) {
-      due.push_back(&remote);
-    }
-  }
-  std::vector<std::optional<absl::Status>> results(due.size());
-  InParallel(due.size(), kFetchesAtOnce, [&](size_t i) {
-    return results[i].emplace(deps_.mirrors.Refresh(*due[i]));
-  }).IgnoreError();
-  for (size_t i = 0; i < due.size(); ++i) {
-    if (results[i])
-      pins_.Pin(FetchedPin(*due[i]), [&] { return AsPin(*results[i]); }).IgnoreError();
-  }
-}
-
 absl::Status Workspaces::AddExtra(const pipeline::ExtraCheckout& extra, bool submodules,
                                   std::vector<v1::Checkout>& out) {
   RETURN_IF_ERROR(CheckRoomForOneMore(out));
   const NamedRepository named = {extra.repo, plan_.origin_url()};
   ASSIGN_OR_RETURN(const Mirrors::Remote remote, remotes_.RemoteOf(named));
   const auto resolve = [&]() -> absl::StatusOr<std::string> {
-    ASSIGN_OR_RETURN(const Mirrors::Resolved found, deps_.mirrors.Resolve(remote, extra.ref));
-    pins_.Pin(FetchedPin(remote), [] { return AsPin(absl::OkStatus()); }).IgnoreError();
-    return found.commit;
+    ASSIGN_OR_RETURN(std::string commit,
+                     pins_.calls().Ask(ResolveCall(deps_.mirrors, remote, extra.ref)));
+    pins_.Set(FetchedPin(remote), kFetched);
+    return commit;
   };
   v1::Checkout checkout;
   checkout.set_mirror(remote.mirror);
@@ -279,12 +287,12 @@ absl::Status Workspaces::Obtain(const Mirrors::Remote& remote, v1::Checkout& che
   if (!checkout.filtered()) {
     // Fetches once per run even if the mirror has the commit, since it may have been tagged since
     // the last fetch.
-    const auto fetch = [&] { return AsPin(deps_.mirrors.Refresh(remote)); };
+    const auto fetch = [&] { return pins_.calls().Ask(UpdateCall(deps_.mirrors, remote)); };
     RETURN_IF_ERROR(pins_.Pin(FetchedPin(remote), fetch).status());
   }
   const auto obtain = [&]() -> absl::StatusOr<std::string> {
-    RETURN_IF_ERROR(deps_.mirrors.Obtain(remote, checkout.commit()));
-    return checkout.commit();
+    if (deps_.mirrors.Keep(remote.mirror, {checkout.commit()}).ok()) return checkout.commit();
+    return pins_.calls().Ask(ObtainCall(deps_.mirrors, remote, checkout.commit()));
   };
   RETURN_IF_ERROR(pins_.Pin("commit " + what, obtain).status());
   if (checkout.filtered()) return absl::OkStatus();
@@ -309,7 +317,7 @@ absl::Status Workspaces::DescribeFiles(const std::vector<std::string>& patterns,
   }
   const auto describe = [&]() -> absl::StatusOr<v1::Checkout> {
     ASSIGN_OR_RETURN(const PathFilter filter, PathFilter::Parse(patterns));
-    return CheckoutFiles(deps_.mirrors, remotes_, trees_)
+    return CheckoutFiles(deps_.mirrors, pins_.calls(), remotes_, trees_)
         .Describe(origin, checkout.filtered() ? &filter : nullptr);
   };
   checkout.clear_verbatim_tree();

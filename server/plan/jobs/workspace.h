@@ -6,7 +6,6 @@
 #include <functional>
 #include <map>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -55,7 +54,6 @@ class Workspaces {
                              const PathFilter* filter, int depth, std::vector<v1::Checkout>& out);
   // The submodule as it came with the run's working tree. Null if it did not.
   const v1::Checkout* FindSent(const v1::Checkout& parent, const Submodule& submodule) const;
-  void FetchTogether(const std::vector<Mirrors::Remote>& remotes);
   absl::Status AddExtra(const pipeline::ExtraCheckout& extra, bool submodules,
                         std::vector<v1::Checkout>& out);
   // Fetches the checkout's commit if the mirror lacks it, and fills in the checkout's tags unless
@@ -78,8 +76,6 @@ class Workspaces {
   Trees trees_;
   // The origin of each checkout that has been added, by its mirror, commit and path.
   std::map<std::string, CheckoutOrigin> origins_;
-  // The mirrors that FetchTogether has been asked for.
-  std::set<std::string> tried_;
   std::map<std::pair<std::vector<std::string>, bool>, Selection> selections_;
 };
 

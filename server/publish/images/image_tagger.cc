@@ -6,6 +6,7 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "server/plan/jobs/registries.h"
+#include "server/remotes/git_calls.h"
 #include "server/storage/db/executions.h"
 #include "server/storage/db/repos.h"
 #include "server/storage/db/runs.h"
@@ -124,7 +125,8 @@ class TagMover {
     RETURN_IF_ERROR(repo.status());
     if (run_.dirty()) return "only_if_tip is set, and the run has uncommitted changes";
     const absl::StatusOr<Mirrors::Resolved> tip =
-        deps_.mirrors.Resolve(Mirrors::Remote::OfRepo(*repo), run_.ref());
+        RepoRemote(deps_.calls, deps_.mirrors, *repo, stopped_, RepoRemote::Tries::kSeveral)
+            .Resolve(run_.ref());
     if (absl::IsNotFound(tip.status())) return absl::StrCat(run_.ref(), " is not on the remote");
     RETURN_IF_ERROR(tip.status());
     if (tip->commit == run_.commit()) return "";

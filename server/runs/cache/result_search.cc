@@ -21,15 +21,18 @@ absl::StatusOr<std::vector<records::ExecutionRecord>> Candidates(
 
 // Whether all of the outcome's images are still in their registries. False only if a registry
 // itself says that one is gone; a refused login or an outage is an error.
-absl::StatusOr<bool> HasImages(const PlanDeps& deps, const v1::JobSpec& spec,
+absl::StatusOr<bool> HasImages(const PlanDeps& deps, PlanningCalls& calls, const v1::JobSpec& spec,
                                const v1::Outcome& outcome) {
+  SideBySide images;
   for (const auto& [name, reference] : outcome.images()) {
     ASSIGN_OR_RETURN(const ImageReference image, ImageReference::Parse(reference));
     const absl::Status status =
-        Registries(deps, spec.repository(), spec.scope()).Digest(image).status();
+        Registries(deps, spec.repository(), spec.scope()).Digest(calls, image).status();
     if (absl::IsNotFound(status) || registry::IsRefusedAfterLogin(status)) return false;
-    RETURN_IF_ERROR(Annotate(status, "cannot tell whether its cached image is still there"));
+    RETURN_IF_ERROR(
+        images.Add(Annotate(status, "cannot tell whether its cached image is still there")));
   }
+  RETURN_IF_ERROR(images.status());
   return true;
 }
 
@@ -44,15 +47,15 @@ absl::StatusOr<bool> HasFiles(const BlobStore& blobs, const v1::Outcome& outcome
 
 }  // namespace
 
-absl::StatusOr<ResultSearch> SearchResults(const PlanDeps& deps, const BlobStore& blobs,
-                                           const LogStore& logs,
+absl::StatusOr<ResultSearch> SearchResults(const PlanDeps& deps, PlanningCalls& calls,
+                                           const BlobStore& blobs, const LogStore& logs,
                                            const records::ExecutionPlan& plan) {
   ResultSearch search;
   ASSIGN_OR_RETURN(std::vector<records::ExecutionRecord> candidates,
                    deps.readers.Get(Candidates, plan));
   for (records::ExecutionRecord& record : candidates) {
     const v1::Outcome& outcome = record.outcome();
-    ASSIGN_OR_RETURN(const bool has_images, HasImages(deps, plan.spec(), outcome));
+    ASSIGN_OR_RETURN(const bool has_images, HasImages(deps, calls, plan.spec(), outcome));
     ASSIGN_OR_RETURN(const bool has_files, HasFiles(blobs, outcome));
     const bool is_whole =
         has_images && has_files && logs.Size(record.final_attempt_id()) >= outcome.log_bytes();

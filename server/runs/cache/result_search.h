@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "server/plan/jobs/plan_deps.h"
+#include "server/plan/jobs/planning_calls.h"
 #include "server/storage/blobs/blob_store.h"
 #include "server/storage/blobs/log_store.h"
 
@@ -22,9 +23,10 @@ struct ResultSearch {
 inline constexpr char kDamagedResult[] =
     "a file, an image or the log of its stored result was missing";
 
-// The search reads the disk and asks registries, so never call it from the loop's thread.
-absl::StatusOr<ResultSearch> SearchResults(const PlanDeps& deps, const BlobStore& blobs,
-                                           const LogStore& logs,
+// The search reads the disk, so never call it from the loop's thread. It asks registries through
+// `calls`, so its answer may be yet to come.
+absl::StatusOr<ResultSearch> SearchResults(const PlanDeps& deps, PlanningCalls& calls,
+                                           const BlobStore& blobs, const LogStore& logs,
                                            const records::ExecutionPlan& plan);
 
 }  // namespace buildml::server

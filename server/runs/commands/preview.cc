@@ -36,12 +36,13 @@ class Preview {
         cached_(draft.jobs.size()),
         trails_(draft.jobs.size()) {}
 
-  absl::StatusOr<v1::PlanRunResponse> Make() {
+  absl::StatusOr<v1::PlanRunResponse> Make(const Cancelled& cancelled) {
     RETURN_IF_ERROR(planner_.CheckSources(run(), draft_.jobs));
     response_.set_scope(run().scope());
     for (const records::JobRecord& job : draft_.jobs) {
       response_.add_jobs()->set_name(job.job().name());
-      RETURN_IF_ERROR(Judge(job));
+      if (cancelled()) return absl::CancelledError("cancelled");
+      RETURN_IF_ERROR(planner_.calls().RunToEnd([&] { return Judge(job); }, cancelled));
       NoteEnd(job);
     }
     RETURN_IF_ERROR(loop_.Call([this](LoopContext& ctx) {
@@ -172,7 +173,8 @@ class Preview {
     if (plan.key().empty()) return Say(index, v1::VERDICT_RUN, work.miss_reason);
     if (!job.bypass_cache().empty()) return Say(index, v1::VERDICT_RUN, job.bypass_cache());
     shareable_[index] = work.plan;
-    const absl::StatusOr<ResultSearch> search = SearchResults(deps_, blobs_, logs_, plan);
+    const absl::StatusOr<ResultSearch> search =
+        SearchResults(deps_, planner_.calls(), blobs_, logs_, plan);
     if (!search.ok()) {
       return Say(index, v1::VERDICT_ERROR, PrintableLines(search.status().message()));
     }
@@ -256,7 +258,19 @@ absl::Status Redraft(const PlanDeps& deps, pipeline::Graph grown, Draft& draft) 
 absl::StatusOr<v1::PlanRunResponse> RunPreviewer::PlanRun(const v1::RunRequest& request,
                                                           const pipeline::AssumedValues& assumed,
                                                           const Submitter& submitter) const {
-  RETURN_IF_ERROR(default_branches_.RefreshFor(request));
+  RemoteCalls::Caller caller(deps_.calls,
+                             request.has_repo_ref() ? request.repo_ref().repository()
+                                                    : request.working_tree().repository(),
+                             submitter.cancelled);
+  Submitter waiting = submitter;
+  waiting.cancelled = [&caller] { return caller.ShouldStop(); };
+  return caller.Explain(Plan(request, assumed, waiting));
+}
+
+absl::StatusOr<v1::PlanRunResponse> RunPreviewer::Plan(const v1::RunRequest& request,
+                                                       const pipeline::AssumedValues& assumed,
+                                                       const Submitter& submitter) const {
+  RETURN_IF_ERROR(default_branches_.RefreshFor(request, submitter.cancelled));
   ASSIGN_OR_RETURN(Draft draft, DraftRun(deps_, request, submitter, absl::Now()));
   const pipeline::Limits& limits = deps_.settings.limits;
   ASSIGN_OR_RETURN(pipeline::Graph grown, draft.graph.Assuming(assumed, limits));
@@ -265,7 +279,7 @@ absl::StatusOr<v1::PlanRunResponse> RunPreviewer::PlanRun(const v1::RunRequest& 
   for (Pins pins;;) {
     RETURN_IF_ERROR(Redraft(deps_, grown, draft));
     Preview preview(deps_, loop_, blobs_, logs_, draft, pins);
-    ASSIGN_OR_RETURN(v1::PlanRunResponse response, preview.Make());
+    ASSIGN_OR_RETURN(v1::PlanRunResponse response, preview.Make(submitter.cancelled));
     if (preview.matrices().empty()) return response;
     pins.merge(preview.TakeFreshPins());
     ASSIGN_OR_RETURN(grown, draft.graph.With(preview.matrices(), limits));

@@ -24,6 +24,10 @@ class RunPreviewer {
                                               const Submitter& submitter) const;
 
  private:
+  absl::StatusOr<v1::PlanRunResponse> Plan(const v1::RunRequest& request,
+                                           const pipeline::AssumedValues& assumed,
+                                           const Submitter& submitter) const;
+
   const PlanDeps& deps_;
   Loop& loop_;
   DefaultBranches& default_branches_;

@@ -109,11 +109,12 @@ absl::StatusOr<v1::SubmitRunResponse> RunCommands::StartRun(const Idempotency& c
 absl::StatusOr<v1::SubmitRunResponse> RunCommands::StartRunInOrder(const std::string& repository,
                                                                    const std::string& pipeline,
                                                                    const Idempotency& claim,
+                                                                   const Cancelled& cancelled,
                                                                    Drafter make_draft) {
   v1::SubmitRunResponse response;
   RETURN_IF_ERROR(submitting_.With(
       repository + " " + CleanRelativePath(pipeline).value_or(""),
-      [this] { return notifier_.closed(); },
+      [&] { return notifier_.closed() || cancelled(); },
       [&]() -> absl::Status {
         ASSIGN_OR_RETURN(response, StartRun(claim, make_draft));
         return absl::OkStatus();
@@ -130,24 +131,29 @@ absl::StatusOr<v1::SubmitRunResponse> RunCommands::Submit(const v1::SubmitRunReq
   const v1::RunRequest& wanted = request.request();
   const Idempotency claim = {submitter.is_admin ? key : KeyOwnedBy("token " + submitter.name, key),
                              Sha256Hex(SerializeInOrder(wanted))};
+  const std::string& repository = wanted.repo_ref().repository();
+  RemoteCalls::Caller caller(deps_.calls, repository, submitter.cancelled);
+  Submitter waiting = submitter;
+  waiting.cancelled = [&caller] { return caller.ShouldStop(); };
   const auto make_draft = [&](absl::Time now) -> absl::StatusOr<Draft> {
-    RETURN_IF_ERROR(default_branches_.RefreshFor(wanted));
-    return DraftRun(deps_, wanted, submitter, now);
+    RETURN_IF_ERROR(default_branches_.RefreshFor(wanted, waiting.cancelled));
+    return DraftRun(deps_, wanted, waiting, now);
   };
   if (!wanted.has_repo_ref()) return StartRun(claim, make_draft);
-  return StartRunInOrder(wanted.repo_ref().repository(), wanted.pipeline(), claim, make_draft);
+  return caller.Explain(
+      StartRunInOrder(repository, wanted.pipeline(), claim, waiting.cancelled, make_draft));
 }
 
 absl::StatusOr<v1::SubmitRunResponse> RunCommands::SubmitEvent(const RunEvent& event) {
   const auto make_draft = [&](absl::Time now) -> absl::StatusOr<Draft> {
     if (event.ref.starts_with("refs/heads/")) {
-      RETURN_IF_ERROR(default_branches_.Refresh(event.repository).status());
+      RETURN_IF_ERROR(default_branches_.Refresh(event.repository, event.cancelled).status());
     }
     return DraftEvent(deps_, event, now);
   };
   return StartRunInOrder(event.repository, event.pipeline,
                          {KeyOwnedBy("event " + event.repository, event.idempotency_key), ""},
-                         make_draft);
+                         event.cancelled, make_draft);
 }
 
 absl::StatusOr<v1::Run> RunCommands::Cancel(const v1::CancelRunRequest& request) {

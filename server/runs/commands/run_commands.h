@@ -51,6 +51,7 @@ class RunCommands {
   absl::StatusOr<v1::SubmitRunResponse> StartRunInOrder(const std::string& repository,
                                                         const std::string& pipeline,
                                                         const Idempotency& claim,
+                                                        const Cancelled& cancelled,
                                                         Drafter make_draft);
 
   const PlanDeps& deps_;

@@ -1,5 +1,10 @@
 #include "server/runs/steps/job_planner_pool.h"
 
+#include <algorithm>
+#include <deque>
+#include <iterator>
+#include <optional>
+
 #include "absl/synchronization/mutex.h"
 #include "common/api/terms.h"
 #include "common/base/clock.h"
@@ -7,22 +12,27 @@
 #include "server/plan/jobs/submission.h"
 #include "server/runs/cache/result_search.h"
 #include "server/runs/steps/answer_packing.h"
+#include "server/runs/steps/parked_jobs.h"
 #include "server/storage/db/executions.h"
 #include "server/storage/db/results.h"
 
 namespace buildml::server {
 namespace {
 
-// The pool is large, so that runs stuck on a silent remote leave threads for the others.
-constexpr size_t kThreads = 128;
+// A step waits for no remote, but can for agents' lists of images, a bucket or a mirror's lock. The
+// key of the pool is the run's ShareOwnerOf.
+constexpr WorkerPool::Limits kPlanningThreads = {.threads = 128, .threads_per_key = 16};
+// How long planning may stand still before the server counts as unhealthy.
+constexpr absl::Duration kStuckTime = absl::Minutes(1);
+// The most jobs whose wait is shown in one transaction.
+constexpr size_t kWaitsShownAtOnce = 200;
 // Answers gather for this long before they go to the scheduler together.
 constexpr absl::Duration kGatherTime = absl::Milliseconds(20);
 // A batch goes sooner if it is this large, and the next is begun once it is committed. So a large
 // run makes no transaction long, and its answers do not pile up.
 constexpr size_t kMostAnswers = 32;
 constexpr Bytes kLargestBatch = KiB(256);
-// The time limit for planning the jobs that became ready together. The first fetch of a large
-// repository can take hours.
+// The time limit for planning the jobs that became ready together.
 constexpr absl::Duration kPrepareTimeLimit = absl::Hours(24);
 
 absl::StatusOr<std::unique_ptr<RunPlanner>> LoadPlanner(Database& database, const PlanDeps& deps,
@@ -58,7 +68,11 @@ absl::Status AddResult(Database& database, Prepared& prepared) {
 // The jobs of one live run that wait to be prepared.
 struct JobPlannerPool::RunQueue {
   absl::Mutex mutex;
-  std::vector<JobOrder> orders ABSL_GUARDED_BY(mutex);
+  std::vector<DueJob> due ABSL_GUARDED_BY(mutex);
+  ParkedJobs parked ABSL_GUARDED_BY(mutex);
+  // The key of the run's share of the threads. Empty until the run has been seen.
+  std::string owner ABSL_GUARDED_BY(mutex);
+  bool was_woken ABSL_GUARDED_BY(mutex) = false;
   bool has_step ABSL_GUARDED_BY(mutex) = false;
   CancelFlag cancelled;
   // Used only by the queue's step, of which there is at most one. Null until it is loaded, and
@@ -69,8 +83,9 @@ struct JobPlannerPool::RunQueue {
 // Prepares a run's jobs until its queue is empty.
 class JobPlannerPool::Step final : public ServerStep {
  public:
-  Step(const JobPlannerPool& pool, RunId id, std::shared_ptr<RunQueue> queue)
-      : deps_(pool.deps_),
+  Step(JobPlannerPool& pool, RunId id, std::shared_ptr<RunQueue> queue)
+      : pool_(pool),
+        deps_(pool.deps_),
         blobs_(pool.blobs_),
         logs_(pool.logs_),
         loop_(pool.loop_),
@@ -78,13 +93,16 @@ class JobPlannerPool::Step final : public ServerStep {
         queue_(std::move(queue)) {}
 
   void Run(StepContext& context) override {
-    for (std::vector<JobOrder> orders = TakeOrders(); !orders.empty(); orders = TakeOrders()) {
+    while (std::optional<Round> round = TakeRound()) {
+      ShowWaits(round->waits, context);
+      if (round->due.empty()) continue;
       context.SetTimeLimit(kPrepareTimeLimit);
-      const absl::Status status = PrepareAll(orders, context);
+      const absl::Status status = PrepareAll(round->due, context);
       if (status.ok()) continue;
       Batch refusals;
-      for (const JobOrder& order : orders) {
-        refusals.answers.push_back({order, Prepared::Refused{PrintableLines(status.message())}});
+      for (const DueJob& job : round->due) {
+        refusals.answers.push_back(
+            {job.order, Prepared::Refused{PrintableLines(status.message())}});
       }
       Post(std::move(refusals), context);
     }
@@ -98,10 +116,44 @@ class JobPlannerPool::Step final : public ServerStep {
     Bytes size;
   };
 
-  std::vector<JobOrder> TakeOrders() {
+  struct Round {
+    std::vector<DueJob> due;
+    std::vector<JobWait> waits;
+  };
+
+  // Nothing if there is nothing to do, and the queue then has no step.
+  std::optional<Round> TakeRound() {
     const absl::MutexLock lock(&queue_->mutex);
-    queue_->has_step = !queue_->orders.empty();
-    return std::exchange(queue_->orders, {});
+    Round round;
+    queue_->parked.Review(round.due, round.waits);
+    std::ranges::move(std::exchange(queue_->due, {}), std::back_inserter(round.due));
+    queue_->has_step = !queue_->cancelled.raised() && !(round.due.empty() && round.waits.empty());
+    if (!queue_->has_step) return std::nullopt;
+    return round;
+  }
+
+  // Sets the jobs' reasons. A job that was cancelled while it was being set aside is found here,
+  // and its calls withdrawn.
+  void ShowWaits(const std::vector<JobWait>& waits, const StepContext& context) {
+    for (size_t first = 0; first < waits.size(); first += kWaitsShownAtOnce) {
+      if (first > 0) AwaitCommit();
+      std::vector<std::pair<JobOrder, std::string>> reasons;
+      for (size_t at = first; at < std::min(first + kWaitsShownAtOnce, waits.size()); ++at) {
+        reasons.emplace_back(waits[at].order, waits[at].Reason());
+      }
+      context.Post([queue = queue_, reasons = std::move(reasons)](LoopContext& ctx) {
+        const absl::MutexLock lock(&queue->mutex);
+        for (const auto& [order, reason] : reasons) {
+          ctx.scheduler.OnStepWaiting(order, reason);
+          if (!ctx.scheduler.IsWanted(order)) queue->parked.Drop(order);
+        }
+        return absl::OkStatus();
+      });
+    }
+  }
+
+  void AwaitCommit() {
+    loop_.Call([](LoopContext&) { return absl::OkStatus(); }).IgnoreError();
   }
 
   // Frees the planner. The next load must find the pins and cells that it has posted, so this waits
@@ -111,13 +163,9 @@ class JobPlannerPool::Step final : public ServerStep {
     AwaitCommit();
   }
 
-  void AwaitCommit() {
-    loop_.Call([](LoopContext&) { return absl::OkStatus(); }).IgnoreError();
-  }
-
   // Prepares each order's job and posts the answers in batches. The orders after one that makes the
   // run grow go back to the queue. If it returns an error, no order has been answered.
-  absl::Status PrepareAll(const std::vector<JobOrder>& orders, const StepContext& context) {
+  absl::Status PrepareAll(std::vector<DueJob>& due, const StepContext& context) {
     ASSIGN_OR_RETURN(const records::RunRecord record, deps_.readers.Get(ReadRun, id_));
     run_ = record.run();
     std::unique_ptr<RunPlanner>& planner = queue_->planner;
@@ -126,6 +174,9 @@ class JobPlannerPool::Step final : public ServerStep {
       ASSIGN_OR_RETURN(planner, deps_.readers.Get(LoadPlanner, deps_, record.run()));
     }
     planner->SetCancelled(!record.cancel_reason().empty());
+    planner->calls().OnChange([&pool = pool_, id = id_, weak = std::weak_ptr(queue_)] {
+      if (const std::shared_ptr<RunQueue> queue = weak.lock()) pool.Wake(id, queue);
+    });
     std::map<int, records::JobRecord> ended;
     const RunPlanner::Upstream upstream = [&](int index) -> absl::StatusOr<const v1::Job*> {
       if (!ended.contains(index)) {
@@ -135,7 +186,12 @@ class JobPlannerPool::Step final : public ServerStep {
     };
     Batch batch;
     absl::Time send_by = SteadyNow() + kGatherTime;
-    for (const JobOrder& order : orders) {
+    std::deque<DueJob> jobs(std::move_iterator(due.begin()), std::move_iterator(due.end()));
+    while (!jobs.empty()) {
+      ResumeParkedJobs(jobs, context);
+      const JobOrder order = jobs.front().order;
+      planner->calls().BeginJob(jobs.front().tickets);
+      jobs.pop_front();
       Prepared::Answer answer = context.ShouldStop()
                                     ? Prepared::Refused{"preparing the run's jobs took over " +
                                                         HumanDuration(kPrepareTimeLimit)}
@@ -144,28 +200,50 @@ class JobPlannerPool::Step final : public ServerStep {
         const absl::Status added = AddHistoryAndCacheState(*work, batch);
         if (!added.ok()) answer = Prepared::Refused{PrintableLines(added.message())};
       }
-      answer = PackAnswer(deps_, record, order, std::move(answer));
-      batch.size += BytesToStore(answer);
-      const bool grows = std::holds_alternative<Prepared::Grown>(answer);
-      batch.answers.push_back({order, std::move(answer)});
+      PlanningCalls::Tickets awaited = planner->calls().EndJob();
+      bool grows = false;
+      if (awaited.empty()) {
+        answer = PackAnswer(deps_, record, order, std::move(answer));
+        batch.size += BytesToStore(answer);
+        grows = std::holds_alternative<Prepared::Grown>(answer);
+        batch.answers.push_back({order, std::move(answer)});
+      } else {
+        const absl::MutexLock lock(&queue_->mutex);
+        queue_->parked.Add({order, std::move(awaited)});
+      }
       if (grows) {
         Post(std::move(batch), context);
         DropPlanner();
         const absl::MutexLock lock(&queue_->mutex);
-        queue_->orders.insert(queue_->orders.begin(), &order + 1, &orders.back() + 1);
+        queue_->due.insert(queue_->due.begin(), jobs.begin(), jobs.end());
         return absl::OkStatus();
       }
       const bool is_full = batch.answers.size() >= kMostAnswers || batch.size >= kLargestBatch;
-      if (is_full || SteadyNow() >= send_by || &order == &orders.back()) {
+      if (is_full || SteadyNow() >= send_by || jobs.empty()) {
         Post(std::exchange(batch, {}), context);
-        if (&order != &orders.back()) AwaitCommit();
+        if (!jobs.empty()) AwaitCommit();
         send_by = SteadyNow() + kGatherTime;
       }
     }
     planner->EndBatch();
     // The planner's graph takes as much memory as the queued jobs. A retry loads it again.
-    if (planner->HasAnsweredAll()) DropPlanner();
+    if (!HasParkedJobs() && planner->HasAnsweredAll()) DropPlanner();
     return absl::OkStatus();
+  }
+
+  // Puts the parked jobs whose answers have come at the front of `jobs`.
+  void ResumeParkedJobs(std::deque<DueJob>& jobs, const StepContext& context) {
+    Round round;
+    if (const absl::MutexLock lock(&queue_->mutex); std::exchange(queue_->was_woken, false)) {
+      queue_->parked.Review(round.due, round.waits);
+    }
+    jobs.insert(jobs.begin(), round.due.begin(), round.due.end());
+    ShowWaits(round.waits, context);
+  }
+
+  bool HasParkedJobs() const {
+    const absl::MutexLock lock(&queue_->mutex);
+    return !queue_->parked.empty();
   }
 
   absl::Status AddHistoryAndCacheState(Prepared::Work& work, Batch& batch) const {
@@ -173,7 +251,8 @@ class JobPlannerPool::Step final : public ServerStep {
     ASSIGN_OR_RETURN(work.profile, deps_.readers.Get(ReadProfile, plan.spec().repository(),
                                                      plan.pipeline(), plan.job()));
     if (plan.key().empty()) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const ResultSearch search, SearchResults(deps_, blobs_, logs_, plan));
+    ASSIGN_OR_RETURN(const ResultSearch search,
+                     SearchResults(deps_, queue_->planner->calls(), blobs_, logs_, plan));
     if (!search.damaged.empty()) work.miss_reason = kDamagedResult;
     batch.damaged.insert(batch.damaged.end(), search.damaged.begin(), search.damaged.end());
     return absl::OkStatus();
@@ -197,6 +276,7 @@ class JobPlannerPool::Step final : public ServerStep {
     });
   }
 
+  JobPlannerPool& pool_;
   const PlanDeps& deps_;
   const BlobStore& blobs_;
   const LogStore& logs_;
@@ -209,7 +289,7 @@ class JobPlannerPool::Step final : public ServerStep {
 
 JobPlannerPool::JobPlannerPool(const PlanDeps& deps, const BlobStore& blobs, const LogStore& logs,
                                Loop& loop)
-    : deps_(deps), blobs_(blobs), logs_(logs), loop_(loop), pool_(loop, {.threads = kThreads}) {}
+    : deps_(deps), blobs_(blobs), logs_(logs), loop_(loop), pool_(loop, kPlanningThreads) {}
 
 JobPlannerPool::~JobPlannerPool() { CancelAll(); }
 
@@ -218,22 +298,51 @@ void JobPlannerPool::Adopt(RunId run, std::unique_ptr<RunPlanner> planner) {
 }
 
 void JobPlannerPool::OnCommitted(const Changes& changes) {
+  for (const ChangedJob& change : changes.jobs) {
+    const v1::Job& job = change.record.job();
+    if (job.state() == v1::JOB_STATE_PREPARING) continue;
+    const auto queue = queues_.find(change.run);
+    if (queue == queues_.end()) continue;
+    const absl::MutexLock lock(&queue->second->mutex);
+    queue->second->parked.DropJob(job.index());
+  }
   std::map<RunId, std::vector<JobOrder>> by_run;
   for (const JobOrder& order : changes.prepare) by_run[order.job.run].push_back(order);
   for (const auto& [id, orders] : by_run) {
     std::shared_ptr<RunQueue>& queue = queues_[id];
     if (queue == nullptr) queue = std::make_shared<RunQueue>();
     const absl::MutexLock lock(&queue->mutex);
-    queue->orders.insert(queue->orders.end(), orders.begin(), orders.end());
-    if (!std::exchange(queue->has_step, true)) {
-      pool_.Start("", std::make_shared<Step>(*this, id, queue), queue->cancelled);
+    for (const JobOrder& order : orders) {
+      queue->parked.DropJob(order.job.index);
+      queue->due.push_back({order});
     }
   }
   for (const records::RunRecord& record : changes.runs) {
-    if (!HasEnded(record.run().state())) continue;
-    const auto ended = queues_.extract(RunId{record.run().id()});
-    if (!ended.empty()) ended.mapped()->cancelled.Raise();
+    const auto entry = queues_.find(RunId{record.run().id()});
+    if (entry == queues_.end()) continue;
+    const std::shared_ptr<RunQueue> queue = entry->second;
+    if (HasEnded(record.run().state())) {
+      queue->cancelled.Raise();
+      by_run.erase(entry->first);
+      queues_.erase(entry);
+    } else if (const absl::MutexLock lock(&queue->mutex); queue->owner.empty()) {
+      queue->owner = ShareOwnerOf(record.run());
+    }
   }
+  for (const auto& [id, orders] : by_run) Wake(id, queues_.at(id));
+}
+
+void JobPlannerPool::Wake(RunId id, const std::shared_ptr<RunQueue>& queue) {
+  const absl::MutexLock lock(&queue->mutex);
+  queue->was_woken = true;
+  if (std::exchange(queue->has_step, true)) return;
+  pool_.Start(queue->owner, std::make_shared<Step>(*this, id, queue), queue->cancelled);
+}
+
+absl::Status JobPlannerPool::Health() const {
+  if (!pool_.IsStuck(kStuckTime)) return absl::OkStatus();
+  return absl::UnavailableError("every thread that prepares jobs has been stuck for over " +
+                                HumanDuration(kStuckTime));
 }
 
 void JobPlannerPool::CancelAll() {

@@ -15,7 +15,8 @@
 
 namespace buildml::server {
 
-// Runs are prepared side by side, and each run's jobs one after another.
+// Runs are prepared side by side, and each run's jobs one after another. A job that waits for a
+// remote is set aside, and has no thread meanwhile.
 class JobPlannerPool {
  public:
   JobPlannerPool(const PlanDeps& deps, const BlobStore& blobs, const LogStore& logs, Loop& loop);
@@ -28,9 +29,15 @@ class JobPlannerPool {
   // Forgets every run. Answers still being worked out are dropped.
   void CancelAll();
 
+  // An error while no run can be prepared. Any thread may call it.
+  absl::Status Health() const;
+
  private:
   struct RunQueue;
   class Step;
+
+  // Starts a step for the queue, unless it has one. Any thread may call it.
+  void Wake(RunId id, const std::shared_ptr<RunQueue>& queue);
 
   const PlanDeps& deps_;
   const BlobStore& blobs_;

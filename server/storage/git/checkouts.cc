@@ -85,6 +85,7 @@ absl::StatusOr<Mirrors::Remote> RemoteToCheckOut(const std::vector<v1::Repo>& re
         absl::StrCat(wanted, " is a folder on the server, which this run may not read; ", refusal));
   }
   Mirrors::Remote remote = Mirrors::Remote::OfPublicUrl(by_url ? wanted : url, refusal);
+  if (!by_url) remote.alias = "the host of " + wanted;
   if (rights != CheckoutRights::kNone) return remote;
   remote.fork_of = has_own ? *own : v1::Repo();
   remote.fork_of->set_name(repository);

@@ -9,6 +9,7 @@
 #include "absl/strings/strip.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/http/pause.h"
 #include "server/storage/git/fetch_failure.h"
 #include "server/storage/git/redirects.h"
 
@@ -92,7 +93,8 @@ absl::StatusOr<LfsLink> AuthenticateOverSsh(Mirrors& mirrors, const Mirrors::Rem
   if (!address.port.empty()) ssh.argv.insert(ssh.argv.end(), {"-p", address.port});
   ssh.argv.insert(ssh.argv.end(),
                   {"--", address.login, "git-lfs-authenticate " + address.path + " download"});
-  const absl::StatusOr<Output> said = Run(ssh, {.timeout = kLfsPatience});
+  const absl::StatusOr<Output> said =
+      Run(ssh, {.timeout = kLfsPatience, .cancelled = remote.cancelled});
   if (!said.ok()) return absl::UnavailableError(said.status().message());
   if (said->exit_code == 0) return LinkOf(ParseReply(said->out));
   if (said->exit_code == kCommandNotFound) return LfsLink();
@@ -107,9 +109,10 @@ std::string StoredAuthorization(Mirrors& mirrors, const Mirrors::Remote& remote,
   const absl::StatusOr<Command> fill =
       mirrors.GitFor(remote, {"credential", "fill"}, scratch->path());
   if (!fill.ok()) return "";
-  const std::string said =
-      RunChecked(*fill, {.input = absl::StrCat("url=", url, "\n\n"), .timeout = kLfsPatience})
-          .value_or("");
+  const std::string said = RunChecked(*fill, {.input = absl::StrCat("url=", url, "\n\n"),
+                                              .timeout = kLfsPatience,
+                                              .cancelled = remote.cancelled})
+                               .value_or("");
   GitLogin login;
   for (absl::string_view line : absl::StrSplit(said, '\n')) {
     if (absl::ConsumePrefix(&line, "username=")) {
@@ -195,7 +198,9 @@ absl::StatusOr<LfsLinks> AskLfsServer(Mirrors& mirrors, const Mirrors::Remote& r
     }
   }
   const Json answer = ParseReply(reply.body);
-  if (reply.status != 200) return LfsFailure(reply.status, answer, server);
+  if (reply.status != 200) {
+    return http::WithAskedPause(LfsFailure(reply.status, answer, server), reply);
+  }
   const Json& answers = MemberOf(answer, "objects");
   if (!answers.is_array()) {
     return absl::FailedPreconditionError("the reply is not that of a Git LFS server");
@@ -215,7 +220,7 @@ absl::Status DownloadLfsObject(const Mirrors::Remote& remote, const LfsLink& lin
                                                               .sink = sink,
                                                               .timeout = kLfsPatience}));
   if (reply.status == 200) return absl::OkStatus();
-  return LfsFailure(reply.status, ParseReply(reply.body), link);
+  return http::WithAskedPause(LfsFailure(reply.status, ParseReply(reply.body), link), reply);
 }
 
 }  // namespace buildml::server

@@ -12,6 +12,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/git/blobs.h"
+#include "common/http/pause.h"
 #include "server/storage/git/lfs_api.h"
 
 namespace buildml::server {
@@ -56,7 +57,7 @@ absl::StatusOr<LfsReader> FolderReader(const std::string& url) {
   });
 }
 
-// The downloads of one FetchLfsFiles call. A retry asks only for what has not arrived.
+// The downloads of one FetchLfsFiles call.
 class LfsDownload {
  public:
   LfsDownload(Mirrors& mirrors, git::Repository into, const Mirrors::Remote& remote,
@@ -70,14 +71,15 @@ class LfsDownload {
   const LfsBlobs& arrived() const { return arrived_; }
 
   // Fetches the objects still wanted, in batches. A batch that fails but brought something is
-  // followed by another at once, since links and logins expire during a long download.
+  // followed by another at once, since links and logins expire during a long download, unless the
+  // server has asked for a pause.
   absl::Status Try() {
     while (!wanted_.empty()) {
       const size_t before = wanted_.size();
       absl::Status status = FetchBatch();
       if (status.ok()) continue;
       server_ = {};
-      if (wanted_.size() == before) return status;
+      if (wanted_.size() == before || http::AskedPause(status)) return status;
     }
     return absl::OkStatus();
   }
@@ -151,10 +153,10 @@ absl::StatusOr<LfsBlobs> FetchLfsFiles(Mirrors& mirrors, const std::string& mirr
   ASSIGN_OR_RETURN(const git::Repository repository, mirrors.Open(mirror));
   // The runs of one push want the same files, so this lock lets the first fetch them for all.
   const std::string lock = absl::StrCat("lfs ", mirror, " ", remote.mirror);
-  RETURN_IF_ERROR(mirrors.WithLock(lock, nullptr, [&]() -> absl::Status {
+  RETURN_IF_ERROR(mirrors.WithLock(lock, remote.cancelled, [&]() -> absl::Status {
     RETURN_IF_ERROR(find_wanted());
     LfsDownload download(mirrors, repository, remote, endpoint, std::move(wanted));
-    absl::Status status = WithRetries(mirrors.retry(), [&download] { return download.Try(); });
+    absl::Status status = download.Try();
     RETURN_IF_ERROR(store.Add(download.arrived()));
     blobs.insert(download.arrived().begin(), download.arrived().end());
     return status;

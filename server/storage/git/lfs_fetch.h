@@ -12,8 +12,8 @@
 namespace buildml::server {
 
 // Gives blobs in `mirror` for at least `files`, and fetches those that never came from `remote`
-// before. `endpoint` is the URL of its LFS server, or empty for the usual one. It blocks, and
-// retries. An error names a file.
+// before. `endpoint` is the URL of its LFS server, or empty for the usual one. It blocks for
+// one try, which keeps whatever arrives. An error names a file.
 absl::StatusOr<LfsBlobs> FetchLfsFiles(Mirrors& mirrors, const std::string& mirror,
                                        const Mirrors::Remote& remote, const std::string& endpoint,
                                        const std::vector<git::LfsFile>& files);

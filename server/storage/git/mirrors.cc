@@ -2,16 +2,19 @@
 
 #include <algorithm>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "common/base/clock.h"
 #include "common/base/digest.h"
 #include "common/base/log.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/git/bounded.h"
+#include "server/storage/git/curl_trace.h"
 #include "server/storage/git/fetch_failure.h"
 #include "server/storage/git/history.h"
 #include "server/storage/git/redirects.h"
@@ -23,6 +26,8 @@ namespace {
 constexpr size_t kMirrorNameLength = 32;
 constexpr absl::Duration kStallLimit = absl::Minutes(2);
 constexpr absl::Duration kListTimeout = absl::Seconds(45);
+// How long a fetch that has heard nothing may keep other writers from the mirror.
+constexpr absl::Duration kSilentFetchTurn = absl::Seconds(2);
 
 // Deletes the partial packs that a killed git leaves, which no later fetch uses.
 void RemoveUnfinishedPacks(const Path& mirror) {
@@ -107,6 +112,12 @@ Mirrors::Remote Mirrors::Remote::OfPublicUrl(const std::string& url, const std::
   return {.mirror = MirrorOf("public " + open), .url = open, .refusal = refusal};
 }
 
+Mirrors::Remote Mirrors::Remote::Until(Cancelled stop) const {
+  Remote copy = *this;
+  copy.cancelled = std::move(stop);
+  return copy;
+}
+
 absl::Status Mirrors::Init() const {
   RETURN_IF_ERROR(RemoveTree(root_ / "scratch"));
   RETURN_IF_ERROR(MakeDirectories(root_ / "scratch"));
@@ -135,8 +146,19 @@ Mirrors::State& Mirrors::StateOf(const std::string& mirror) {
 
 absl::Status Mirrors::WithLock(const std::string& name, const Cancelled& cancelled,
                                const std::function<absl::Status()>& work) {
+  absl::ReleasableMutexLock lock(&states_mutex_);
+  const absl::Cleanup forget = [this, wanted = wanted_locks_.insert(name)] {
+    const absl::MutexLock again(&states_mutex_);
+    wanted_locks_.erase(wanted);
+  };
+  lock.Release();
   return locks_.With(
       name, [&cancelled] { return cancelled && cancelled(); }, work);
+}
+
+bool Mirrors::IsLockWanted(const std::string& name) {
+  const absl::MutexLock lock(&states_mutex_);
+  return wanted_locks_.contains(name);
 }
 
 // Most fetches bring nothing, and the cached answers then stay valid.
@@ -188,15 +210,21 @@ absl::StatusOr<std::string> Mirrors::Ask(const Remote& remote, const GitLogin* l
     args.insert(args.begin(), {"-c", "http.followRedirects=false"});
   }
   ASSIGN_OR_RETURN(const TempDir scratch, Scratch());
-  ASSIGN_OR_RETURN(const Command command, GitWithLogin(remote, used, args, scratch.path()));
+  ASSIGN_OR_RETURN(Command command, GitWithLogin(remote, used, args, scratch.path()));
+  TraceHeaders(scratch.path(), command);
   absl::StatusOr<std::string> out = run(command, scratch.path());
-  if (out.ok() || absl::IsCancelled(out.status()) || absl::IsOutOfRange(out.status())) return out;
-  return FetchFailure(remote, used, WithoutToken(used, out.status().message()));
+  const absl::Status& status = out.status();
+  if (out.ok() || absl::IsCancelled(status) || absl::IsOutOfRange(status) ||
+      absl::IsAborted(status)) {
+    return out;
+  }
+  return WithTracedPause(FetchFailure(remote, used, WithoutToken(used, status.message())),
+                         scratch.path());
 }
 
 absl::StatusOr<std::string> Mirrors::DefaultBranch(const Remote& remote, const GitLogin* login) {
-  const auto run = [](const Command& git, const Path&) {
-    return git::RunBounded(git, {.timeout = kListTimeout});
+  const auto run = [&remote](const Command& git, const Path&) {
+    return git::RunBounded(git, {.timeout = kListTimeout, .cancelled = remote.cancelled});
   };
   ASSIGN_OR_RETURN(const std::string out,
                    Ask(remote, login, {"ls-remote", "--symref", "--", remote.url, "HEAD"}, run));
@@ -205,10 +233,9 @@ absl::StatusOr<std::string> Mirrors::DefaultBranch(const Remote& remote, const G
   return std::string(line.substr(0, line.find('\t')));
 }
 
-absl::StatusOr<Mirrors::Refs> Mirrors::ListRefs(const Remote& remote, const GitLogin* login,
-                                                const Cancelled& cancelled) {
-  const auto run = [&cancelled](const Command& git, const Path&) {
-    return git::RunBounded(git, {.timeout = kListTimeout, .cancelled = cancelled});
+absl::StatusOr<Mirrors::Refs> Mirrors::ListRefs(const Remote& remote, const GitLogin* login) {
+  const auto run = [&remote](const Command& git, const Path&) {
+    return git::RunBounded(git, {.timeout = kListTimeout, .cancelled = remote.cancelled});
   };
   ASSIGN_OR_RETURN(const std::string out,
                    Ask(remote, login, {"ls-remote", "--heads", "--tags", "--", remote.url}, run));
@@ -222,18 +249,18 @@ absl::StatusOr<Mirrors::Refs> Mirrors::ListRefs(const Remote& remote, const GitL
   return refs;
 }
 
-absl::Status Mirrors::Update(const Remote& remote, const std::string& ref,
-                             const Cancelled& cancelled) {
-  return FetchOnce(remote, RefspecOf(ref), cancelled);
+absl::Status Mirrors::Update(const Remote& remote, const std::string& ref) {
+  return Fetch(remote, RefspecOf(ref));
 }
 
-// `extra` is one more refspec, or empty.
-absl::Status Mirrors::FetchOnce(const Remote& remote, const std::string& extra,
-                                const Cancelled& cancelled) {
+// With `gives_way`, the result is kAborted if the remote is silent while another writer waits.
+absl::Status Mirrors::FetchOnce(const Remote& remote, const std::string& extra, bool gives_way) {
   ASSIGN_OR_RETURN(const git::Repository repository, Create(remote.mirror));
   State& state = StateOf(remote.mirror);
   const int64_t begun_before = state.fetches_begun;
-  return WithLock(remote.mirror, cancelled, [&]() -> absl::Status {
+  const auto cancelled = [&remote] { return remote.cancelled && remote.cancelled(); };
+  return locks_.With(remote.mirror, cancelled, [&]() -> absl::Status {
+    if (gives_way && state.is_remote_silent) return absl::AbortedError("the remote is silent");
     // Skips the fetch if another one began after this call did, and succeeded.
     if (extra.empty() && state.last_good_fetch > begun_before) return absl::OkStatus();
     const int64_t number = ++state.fetches_begun;
@@ -242,13 +269,17 @@ absl::Status Mirrors::FetchOnce(const Remote& remote, const std::string& extra,
     ASSIGN_OR_RETURN(const std::vector<std::string> shallow, repository.Shallow());
     const bool deepens = !shallow.empty() && shallow != state.lasting_cuts;
     const auto run = [&](const Command& git, const Path& scratch) -> absl::StatusOr<std::string> {
-      RETURN_IF_ERROR(RunUnlessStalled(git, kStallLimit, scratch, cancelled));
+      const auto is_in_the_way = [&, turn_ends = SteadyNow() + kSilentFetchTurn] {
+        return gives_way && SteadyNow() > turn_ends && IsLockWanted(remote.mirror);
+      };
+      RETURN_IF_ERROR(RunUnlessStalled(git, kStallLimit, scratch, cancelled, is_in_the_way));
       return "";
     };
     absl::Status fetched =
         Ask(remote, nullptr, FetchArguments(remote.url, deepens, extra), run).status();
     NoteWrite(repository, state);
     if (!fetched.ok()) {
+      if (absl::IsAborted(fetched)) state.is_remote_silent = true;
       RemoveUnfinishedPacks(repository.git_dir());
       return fetched;
     }
@@ -262,18 +293,25 @@ absl::Status Mirrors::FetchOnce(const Remote& remote, const std::string& extra,
   });
 }
 
+// `extra` is one more refspec, or empty.
 absl::Status Mirrors::Fetch(const Remote& remote, const std::string& extra) {
-  return WithRetries(retry_, [&] { return FetchOnce(remote, extra, nullptr); });
+  State& state = StateOf(remote.mirror);
+  if (!state.is_remote_silent) {
+    absl::Status fetched = FetchOnce(remote, extra, /*gives_way=*/true);
+    if (!absl::IsAborted(fetched)) return fetched;
+  }
+  // Waits for the remote without the mirror's lock, and fetches only once it has answered.
+  RETURN_IF_ERROR(DefaultBranch(remote).status());
+  state.is_remote_silent = false;
+  return FetchOnce(remote, extra, /*gives_way=*/false);
 }
 
 absl::StatusOr<Mirrors::Resolved> Mirrors::Resolve(const Remote& remote, std::string ref) {
   if (ref.empty() || ref == "HEAD") {
     std::string branch = remote.default_branch;
-    RETURN_IF_ERROR(WithRetries(retry_, [&]() -> absl::Status {
-      if (!branch.empty()) return absl::OkStatus();
+    if (branch.empty()) {
       ASSIGN_OR_RETURN(branch, DefaultBranch(remote));
-      return absl::OkStatus();
-    }));
+    }
     if (branch.empty()) {
       return absl::NotFoundError(absl::StrCat(remote.url, " has no default branch; name a ref"));
     }

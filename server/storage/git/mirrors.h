@@ -8,6 +8,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -23,15 +24,21 @@
 
 namespace buildml::server {
 
-// Thread-safe. Calls that reach a remote block, and retry.
+// Thread-safe. A call that reaches a remote blocks for one try, and a remote that may yet answer is
+// kUnavailable. RemoteCalls gives such calls their workers and their retries.
 class Mirrors {
  public:
+  using Cancelled = std::function<bool()>;
+
   struct Remote {
     static Remote OfRepo(const v1::Repo& repo);
     static Remote OfUrl(const std::string& url);
     // A remote for a caller who may read only what is public. `refusal` is the advice in the error
     // if the repository turns out to be private.
     static Remote OfPublicUrl(const std::string& url, const std::string& refusal);
+    // This remote, with `stop` as its `cancelled`.
+    Remote Until(Cancelled stop) const;
+
     std::string mirror;
     std::string url;
     std::string default_branch;  // Empty: ask the remote.
@@ -39,6 +46,10 @@ class Mirrors {
     std::string refusal;         // When set, no login at all is used.
     // Set for a fork's run: the repository whose hosts are the only ones that may be called.
     std::optional<v1::Repo> fork_of;
+    // When set, what to call the remote's host in front of a run that may not learn its URL.
+    std::string alias;
+    // When set, polled during every call to the remote; true ends the call.
+    Cancelled cancelled;
   };
 
   struct Resolved {
@@ -49,12 +60,11 @@ class Mirrors {
   // A registered repository's login, if it is one for the host of `url`.
   using LoginSource = std::function<absl::StatusOr<GitLogin>(const std::string& repository,
                                                              const std::string& url)>;
-  using Cancelled = std::function<bool()>;
   // Commits, by full ref.
   using Refs = std::map<std::string, std::string>;
 
-  Mirrors(Path root, RetryPolicy retry, LoginSource logins = nullptr)
-      : root_(std::move(root)), retry_(retry), logins_(std::move(logins)) {}
+  explicit Mirrors(Path root, LoginSource logins = nullptr)
+      : root_(std::move(root)), logins_(std::move(logins)) {}
 
   // Makes the folders, empties the scratch folder, and removes what a killed git left.
   absl::Status Init() const;
@@ -65,30 +75,23 @@ class Mirrors {
   // A scratch folder on the mirrors' disk.
   absl::StatusOr<TempDir> Scratch() const { return TempDir::Create(root_ / "scratch"); }
 
-  const RetryPolicy& retry() const { return retry_; }
-
   // The login that `remote` has for `url`, which may be none.
   absl::StatusOr<GitLogin> LoginFor(const Remote& remote, const std::string& url) const;
   // "git ARGS" on the mirror of `remote`, with its login. `scratch` lasts as long as the command.
   absl::StatusOr<Command> GitFor(const Remote& remote, const std::vector<std::string>& args,
                                  const Path& scratch) const;
   // Calls `work` under the lock called `name`. Whatever writes to a mirror must hold the lock with
-  // the mirror's name. `cancelled` may be null.
+  // the mirror's name, which a fetch gives up if its remote is silent. `cancelled` may be null.
   absl::Status WithLock(const std::string& name, const Cancelled& cancelled,
                         const std::function<absl::Status()>& work);
 
-  // The branch that the remote's HEAD names. `login` takes the place of the stored one. This call
-  // and the next two make one try, and a remote that may yet answer is kUnavailable.
+  // The branch that the remote's HEAD names. `login` takes the place of the stored one.
   absl::StatusOr<std::string> DefaultBranch(const Remote& remote, const GitLogin* login = nullptr);
   // The remote's branches and tags.
-  absl::StatusOr<Refs> ListRefs(const Remote& remote, const GitLogin* login,
-                                const Cancelled& cancelled);
+  absl::StatusOr<Refs> ListRefs(const Remote& remote, const GitLogin* login = nullptr);
   // Fetches the remote's branches and tags, and `ref` if that is another full ref; kNotFound if the
   // remote lacks it.
-  absl::Status Update(const Remote& remote, const std::string& ref, const Cancelled& cancelled);
-
-  // Fetches the remote's branches and tags.
-  absl::Status Refresh(const Remote& remote) { return Fetch(remote, ""); }
+  absl::Status Update(const Remote& remote, const std::string& ref = "");
   // Fetches, and finds what a branch, tag, full ref or commit id stands for now.
   absl::StatusOr<Resolved> Resolve(const Remote& remote, std::string ref);
   // Makes sure that the mirror has the commit and keeps it. Fetches only if it is missing.
@@ -112,6 +115,8 @@ class Mirrors {
     // Rises at the end of a fetch or import that may have made the answers of Cached stale.
     std::atomic<int64_t> version = 0;
     std::atomic<int64_t> fetches_begun = 0;
+    // A fetch gave up the lock, and the remote has not answered since.
+    std::atomic<bool> is_remote_silent = false;
     // The number of the last fetch that succeeded. The mirror's lock guards this member and those
     // below.
     int64_t last_good_fetch = 0;
@@ -134,16 +139,17 @@ class Mirrors {
       absl::FunctionRef<absl::StatusOr<std::string>(const Command&, const Path& scratch)>;
   absl::StatusOr<std::string> Ask(const Remote& remote, const GitLogin* login,
                                   std::vector<std::string> args, Runner run);
-  absl::Status FetchOnce(const Remote& remote, const std::string& extra,
-                         const Cancelled& cancelled);
+  bool IsLockWanted(const std::string& name);
+  absl::Status FetchOnce(const Remote& remote, const std::string& extra, bool gives_way);
   absl::Status Fetch(const Remote& remote, const std::string& extra);
 
   const Path root_;
-  const RetryPolicy retry_;
   const LoginSource logins_;
   KeyedLock locks_;
   absl::Mutex states_mutex_;
   std::map<std::string, State> states_ ABSL_GUARDED_BY(states_mutex_);
+  // The name of the lock that each call of WithLock wants or holds.
+  std::multiset<std::string> wanted_locks_ ABSL_GUARDED_BY(states_mutex_);
   GitQueryCache query_cache_{MiB(8)};
 };
 

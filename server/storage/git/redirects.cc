@@ -4,6 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "common/base/status.h"
+#include "common/http/pause.h"
 #include "server/storage/git/fork_hosts.h"
 
 namespace buildml::server {
@@ -16,6 +17,7 @@ constexpr absl::string_view kRefsPath = "/info/refs?service=git-upload-pack";
 
 absl::StatusOr<http::Reply> FetchFor(const Mirrors::Remote& remote, http::Request request) {
   request.follow_redirects = false;
+  request.cancelled = remote.cancelled;
   for (int redirects = 0; redirects <= kMostSourceRedirects; ++redirects) {
     if (remote.fork_of) RETURN_IF_ERROR(CheckForkMayFetch(*remote.fork_of, request.url));
     ASSIGN_OR_RETURN(http::Reply reply, http::Fetch(request));
@@ -40,7 +42,14 @@ absl::StatusOr<std::string> RedirectedUrl(const Mirrors::Remote& remote) {
       FetchFor(remote, {.url = absl::StrCat(absl::StripSuffix(remote.url, "/"), kRefsPath),
                         .headers = {"Git-Protocol: version=2"},
                         .sink = [](absl::string_view) { return absl::OkStatus(); }});
-  if (absl::IsPermissionDenied(reply.status())) return reply.status();
+  if (absl::IsPermissionDenied(reply.status()) || absl::IsCancelled(reply.status())) {
+    return reply.status();
+  }
+  if (reply.ok() && (reply->status == 429 || reply->status >= 500)) {
+    absl::Status busy = http::WithAskedPause(
+        absl::UnavailableError("its host answers with an error, and asks for a pause"), *reply);
+    if (http::AskedPause(busy)) return busy;
+  }
   // After any other failure the URL is left as it is, and git will hit and report the same error.
   if (!reply.ok() || !absl::EndsWith(reply->url, kRefsPath)) return remote.url;
   return std::string(absl::StripSuffix(reply->url, kRefsPath));

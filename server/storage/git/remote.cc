@@ -11,6 +11,7 @@
 #include "absl/time/clock.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
+#include "common/http/pause.h"
 #include "server/storage/git/queue_branch.h"
 
 namespace buildml::server {
@@ -54,17 +55,21 @@ absl::Status CredentialsInUrl() {
 
 }  // namespace
 
+absl::Status GivenUp(const absl::Status& error, int tries) {
+  return absl::FailedPreconditionError(
+      absl::StrCat(error.message(), " (tried ", Count(tries, "time"), ")"));
+}
+
 absl::Status WithRetries(const RetryPolicy& policy, const std::function<absl::Status()>& attempt,
                          const std::function<bool()>& cancelled) {
   absl::Duration delay = policy.delay;
   for (int tries = 1;; ++tries, delay *= 2) {
     absl::Status status = attempt();
     if (!absl::IsUnavailable(status)) return status;
-    if (tries >= policy.tries) {
-      return absl::FailedPreconditionError(
-          absl::StrCat(status.message(), " (tried ", Count(tries, "time"), ")"));
-    }
-    for (const absl::Time end = SteadyNow() + delay; SteadyNow() < end;) {
+    if (tries >= policy.tries) return GivenUp(status, tries);
+    const absl::Duration asked = http::AskedPause(status).value_or(absl::Now()) - absl::Now();
+    const absl::Duration pause = std::max(delay, std::min(asked, kLongestAskedPause));
+    for (const absl::Time end = SteadyNow() + pause; SteadyNow() < end;) {
       if (cancelled && cancelled()) return absl::CancelledError("cancelled");
       absl::SleepFor(std::min(end - SteadyNow(), absl::Milliseconds(100)));
     }

@@ -18,9 +18,15 @@ struct RetryPolicy {
   absl::Duration delay = absl::Seconds(1);
 };
 
-// Calls `attempt` until it gives something other than kUnavailable. If it never does, the error is
-// kFailedPrecondition and says how often it was tried. `cancelled` is asked during each pause, and
-// true ends it with kCancelled.
+// The longest that a remote's Retry-After is obeyed for.
+inline constexpr absl::Duration kLongestAskedPause = absl::Minutes(15);
+
+// The kFailedPrecondition for a remote that was down at each of `tries`, the last with `error`.
+absl::Status GivenUp(const absl::Status& error, int tries);
+
+// Calls `attempt` until it gives something other than kUnavailable, or else returns GivenUp. A
+// pause lasts at least as long as the error's http::AskedPause. `cancelled` is asked during each,
+// and true ends it with kCancelled.
 absl::Status WithRetries(const RetryPolicy& policy, const std::function<absl::Status()>& attempt,
                          const std::function<bool()>& cancelled = nullptr);
 

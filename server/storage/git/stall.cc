@@ -1,14 +1,17 @@
 #include "server/storage/git/stall.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <ctime>
 #include <fstream>
 #include <optional>
 #include <string>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -20,6 +23,7 @@ namespace buildml::server {
 namespace {
 
 constexpr int kLooksPerLimit = 4;
+constexpr absl::Duration kTimeToTidy = absl::Seconds(1);
 constexpr int64_t kKeptErrorText = int64_t{16} << 10;
 // The share of a CPU from which a process counts as busy. One that only waits on the network uses
 // less.
@@ -67,9 +71,16 @@ absl::Status ExitError(const Command& command, int exit_code, int errors) {
 }  // namespace
 
 absl::Status RunUnlessStalled(const Command& command, absl::Duration limit, const Path& scratch,
-                              const std::function<bool()>& cancelled) {
+                              const std::function<bool()>& cancelled,
+                              const std::function<bool()>& is_in_the_way) {
   ASSIGN_OR_RETURN(const Fd errors, OpenFile(scratch / "errors", O_RDWR | O_CREAT | O_TRUNC, 0600));
   ASSIGN_OR_RETURN(Process process, Process::Start(command, {.err = errors.get()}));
+  const absl::Cleanup end_gently = [&process] {
+    process.SignalGroup(SIGTERM);
+    pollfd exit = {process.exit_fd(), POLLIN, 0};
+    // The process is left uncollected, so that its destructor still kills the rest of its group.
+    poll(&exit, 1, PollTimeout(kTimeToTidy));
+  };
   const absl::Duration interval = limit / kLooksPerLimit;
   absl::Time next_look = SteadyNow() + interval;
   Activity last;
@@ -78,6 +89,9 @@ absl::Status RunUnlessStalled(const Command& command, absl::Duration limit, cons
       return *exit_code == 0 ? absl::OkStatus() : ExitError(command, *exit_code, errors.get());
     }
     if (cancelled && cancelled()) return absl::CancelledError("cancelled");
+    if (is_in_the_way && is_in_the_way() && FileSize(errors.get()).value_or(0) == 0) {
+      return absl::AbortedError(absl::StrCat(command.argv[0], " was silent and in the way"));
+    }
     if (SteadyNow() < next_look) continue;
     next_look = SteadyNow() + interval;
     const Activity now = ActivityOf(process.pid());

@@ -26,6 +26,7 @@ std::vector<Target> CompileStoreTargets();
 Target BakeFileTarget();
 Target WebhookTarget();
 Target LfsPointerTarget();
+Target CurlTraceTarget();
 Target ImportTarget();
 
 inline std::vector<Target> AllTargets() {
@@ -37,6 +38,7 @@ inline std::vector<Target> AllTargets() {
   targets.push_back(BakeFileTarget());
   targets.push_back(WebhookTarget());
   targets.push_back(LfsPointerTarget());
+  targets.push_back(CurlTraceTarget());
   targets.push_back(ImportTarget());
   return targets;
 }

@@ -1,6 +1,7 @@
 #include "server/loop/server_step.h"
 
 #include <future>
+#include <latch>
 
 #include "server/loop/step_pool.h"
 #include "server/storage/db/database.h"
@@ -74,6 +75,38 @@ TEST_CASE("a cancelled step is told to stop, and its answer is dropped") {
           stopped = context.ShouldStop();
         }) == 0);
   CHECK(stopped);
+}
+
+TEST_CASE("a pool is stuck only while steps wait behind threads that do not move") {
+  Loop loop({}, Ok(Database::Open(":memory:", Database::Access::kWrite)));
+  std::latch release(1);
+  StepPool pool(loop, {.threads = 1});
+  const auto block = [&release](StepContext&) { release.wait(); };
+  std::latch begun(1);
+  pool.Start("", std::make_shared<CountingStep>([&](StepContext& context) {
+               begun.count_down();
+               block(context);
+             }),
+             {});
+  begun.wait();
+  CHECK_FALSE(pool.IsStuck(absl::ZeroDuration()));
+  pool.Start("", std::make_shared<CountingStep>(block), {});
+  CHECK(pool.IsStuck(absl::ZeroDuration()));
+  CHECK_FALSE(pool.IsStuck(absl::Hours(1)));
+  release.count_down();
+}
+
+TEST_CASE("a loop is unhealthy while one batch outlasts the patience") {
+  auto database = Ok(Database::Open(":memory:", Database::Access::kWrite));
+  Ok(Migrate(*database, Migrations()));
+  Loop loop({}, std::move(database));
+  Ok(loop.Start({}));
+  const absl::Status within =
+      loop.Call([&loop](LoopContext&) { return loop.Health(-absl::Seconds(1)); });
+  CHECK_THAT(testing::ErrorOf(within), testing::Has("stuck"));
+  Ok(loop.Call([&loop](LoopContext&) { return loop.Health(); }));
+  loop.Stop();
+  Ok(loop.Health(-absl::Seconds(1)));
 }
 
 }  // namespace

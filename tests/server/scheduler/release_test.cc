@@ -24,6 +24,22 @@ TEST_CASE_METHOD(Rig, "A job ends when its tags have moved, after a hit and a re
   CHECK(States(hit) == "succeeded queued");
 }
 
+TEST_CASE_METHOD(Rig, "A step's wait is its job's reason, until the order is answered") {
+  AddHost("h");
+  const RunId run = Submit(ImageAndTest());
+  Finish("image");
+  const JobOrder order = releases.front();
+  const auto reason_after = [&](const std::string& wait) {
+    scheduler().OnStepWaiting(order, wait);
+    Settle();
+    return JobOf(run, "image").reason();
+  };
+  CHECK(reason_after("waiting for hub") == "waiting for hub");
+  CHECK(reason_after("") == "updating the registry");
+  FinishRelease();
+  CHECK(reason_after("waiting for hub").empty());
+}
+
 TEST_CASE_METHOD(Rig, "A failed release fails its job, and a retry builds nothing") {
   AddHost("h");
   const RunId run = Submit(ImageAndTest());

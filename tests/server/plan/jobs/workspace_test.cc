@@ -52,10 +52,13 @@ class Nested {
     pipeline::Job job;
     job.submodules = true;
     job.checkouts = extras;
-    const PlanDeps deps = {.readers = readers, .mirrors = mirrors};
-    RunPins pins{Pins()};
+    const PlanDeps deps = {.readers = readers, .mirrors = mirrors, .calls = remote_calls};
+    PlanningCalls calls(remote_calls, run);
+    RunPins pins(Pins(), calls);
+    Workspaces workspaces(deps, run, plan, pins);
     v1::JobSpec spec;
-    RETURN_IF_ERROR(Workspaces(deps, run, plan, pins).AddCheckouts(job, spec).status());
+    RETURN_IF_ERROR(
+        calls.RunToEnd([&] { return workspaces.AddCheckouts(job, spec).status(); }, nullptr));
     return spec.checkouts_size();
   }
 
@@ -64,7 +67,8 @@ class Nested {
   Readers readers{folder.path() / kDatabaseFile};
   const git::Repository upstream = Ok(git::Repository::OpenMirror(folder.path() / "remote"));
   const Mirrors::Remote remote = Mirrors::Remote::OfUrl(upstream.git_dir().string());
-  Mirrors mirrors{folder.path() / "mirrors", {}};
+  Mirrors mirrors{folder.path() / "mirrors"};
+  RemoteCalls remote_calls{RetryPolicy()};
 
  private:
   int commits_ = 0;
@@ -101,13 +105,21 @@ TEST_CASE_METHOD(Nested, "the server reads a bake file's content from LFS, and n
   plan.set_origin_url(remote.url);
   plan.mutable_source()->set_mirror(remote.mirror);
   plan.mutable_source()->set_commit(Ok(mirrors.Resolve(remote, "lfs")).commit);
-  const PlanDeps deps = {.readers = readers, .mirrors = mirrors};
-  RunPins pins{Pins()};
+  const PlanDeps deps = {.readers = readers, .mirrors = mirrors, .calls = remote_calls};
+  PlanningCalls calls(remote_calls, run);
+  RunPins pins(Pins(), calls);
   Workspaces workspaces(deps, run, plan, pins);
+  const auto read = [&]() -> absl::StatusOr<std::string> {
+    calls.EndBatch();
+    absl::StatusOr<std::string> text;
+    RETURN_IF_ERROR(calls.RunToEnd(
+        [&] { return (text = workspaces.ReadFile({}, "bake.hcl", false)).status(); }, nullptr));
+    return text;
+  };
 
-  CHECK_THAT(ErrorOf(workspaces.ReadFile({}, "bake.hcl", false)), Has("Git LFS file bake.hcl"));
+  CHECK_THAT(ErrorOf(read()), Has("Git LFS file bake.hcl"));
   testing::PutFile(git::LfsObjectPath(upstream.git_dir(), oid), "target");
-  CHECK(Ok(workspaces.ReadFile({}, "bake.hcl", false)) == "target");
+  CHECK(Ok(read()) == "target");
   CHECK_THAT(ErrorOf(upstream.ReadFile(plan.source().commit(), "bake.hcl", KiB(1))),
              Has("bake.hcl is in Git LFS"));
 }

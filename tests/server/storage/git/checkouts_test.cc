@@ -69,7 +69,7 @@ TEST_CASE("a fork is a stranger to its own repository, and to what is listed") {
 
 TEST_CASE("a fetch that fails tells a stranger nothing of the URL") {
   const TempDir folder = testing::Ok(TempDir::Create());
-  Mirrors mirrors(folder.path() / "git", {});
+  Mirrors mirrors(folder.path() / "git");
   testing::Ok(mirrors.Init());
   const std::string url = (folder.path() / "unannounced").string();
   const auto error = [&mirrors](const Mirrors::Remote& remote) {

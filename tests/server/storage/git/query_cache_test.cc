@@ -19,12 +19,12 @@ struct Mirrored {
     Ok(mirrors.Init());
     Update();
   }
-  void Update() { Ok(mirrors.Update(remote, "", nullptr)); }
+  void Update() { Ok(mirrors.Update(remote)); }
 
   const TempDir folder = Ok(TempDir::Create());
   const git::Repository upstream = Ok(git::Repository::OpenMirror(folder.path() / "remote"));
   const Mirrors::Remote remote = Mirrors::Remote::OfUrl(upstream.git_dir().string());
-  Mirrors mirrors{folder.path() / "mirrors", {}};
+  Mirrors mirrors{folder.path() / "mirrors"};
 };
 
 TEST_CASE_METHOD(Mirrored, "an answer about a mirror is remembered until a fetch brings news") {

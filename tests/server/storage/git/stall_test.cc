@@ -40,5 +40,20 @@ TEST_CASE("a program that computes goes on, and one that waits is ended") {
   CHECK(testing::ErrorOf(run("echo broken >&2; exit 1")) == "broken");
 }
 
+TEST_CASE("a program that is stopped can tidy up, and only a silent one gives way") {
+  const TempDir folder = testing::Ok(TempDir::Create());
+  const Path lock = folder.path() / "lock";
+  const auto run = [&](const std::string& first, const std::function<bool()>& cancelled) {
+    const std::string script = first + R"(; trap 'rm "$0"; exit' TERM; : >"$0"; sleep 600 & wait)";
+    return RunUnlessStalled({.argv = {"sh", "-c", script, lock}}, absl::Hours(1), folder.path(),
+                            cancelled, [&lock] { return Exists(lock); });
+  };
+  CHECK(absl::IsAborted(run("true", nullptr)));
+  CHECK_FALSE(Exists(lock));
+  int polls = 0;
+  CHECK(absl::IsCancelled(run("echo begun >&2", [&] { return Exists(lock) && ++polls > 2; })));
+  CHECK_FALSE(Exists(lock));
+}
+
 }  // namespace
 }  // namespace buildml::server
