@@ -16,6 +16,7 @@
 #include "client/report/publishing.h"
 #include "client/report/steps.h"
 #include "client/report/tests.h"
+#include "common/api/interruptions.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/text.h"
@@ -132,6 +133,24 @@ std::string UsageText(const std::vector<v1::Job>& jobs, const Canvas& canvas) {
               ? absl::StrFormat("%s (%.1f CPUs)", HumanDuration(cpu), absl::FDivDuration(cpu, ran))
               : "-"}});
     any = true;
+  }
+  return any ? "\n" + table.Text(canvas) : "";
+}
+
+// The attempts that the server cut short, with the time that each had run.
+std::string InterruptionsText(const std::vector<v1::Job>& jobs, const Canvas& canvas) {
+  Table table({"STOPPED", "ATTEMPT", "HOST", "AFTER", "REASON"});
+  bool any = false;
+  for (const v1::Job& job : jobs) {
+    for (const v1::Attempt& attempt : job.attempts()) {
+      if (job.cached() || !WasInterrupted(attempt.outcome())) continue;
+      table.Add({{job.name()},
+                 {absl::StrCat(attempt.number())},
+                 {attempt.agent()},
+                 {HumanDuration(FromProto(attempt.end_time()) - FromProto(attempt.start_time()))},
+                 {attempt.outcome().message()}});
+      any = true;
+    }
   }
   return any ? "\n" + table.Text(canvas) : "";
 }
@@ -264,11 +283,11 @@ std::string ShowText(const RunView& view, absl::Time now, const Canvas& canvas) 
     jobs.Add({{job.name()}, StateCell(job), {Elapsed(job, now)}, {Detail(job)}});
   }
   return absl::StrCat(RunSummary(run, now, canvas), facts.Text(canvas), "\n", jobs.Text(canvas),
-                      UsageText(view.jobs, canvas), StepsText(view.jobs, now, canvas),
-                      CompilesText(view.jobs, canvas), TestsText(view.jobs, canvas),
-                      OutputsText(view.jobs, canvas), ImagesText(view.jobs, canvas),
-                      PublicationsText(view.jobs, canvas), DecisionsText(view.jobs, canvas),
-                      ApprovalHint(run.id(), view.jobs));
+                      UsageText(view.jobs, canvas), InterruptionsText(view.jobs, canvas),
+                      StepsText(view.jobs, now, canvas), CompilesText(view.jobs, canvas),
+                      TestsText(view.jobs, canvas), OutputsText(view.jobs, canvas),
+                      ImagesText(view.jobs, canvas), PublicationsText(view.jobs, canvas),
+                      DecisionsText(view.jobs, canvas), ApprovalHint(run.id(), view.jobs));
 }
 
 std::string RunsText(const std::vector<v1::Run>& runs, absl::Time now, const Canvas& canvas) {

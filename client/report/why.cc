@@ -10,6 +10,7 @@
 #include "client/report/tests.h"
 #include "common/api/approvals.h"
 #include "common/api/compile_phrases.h"
+#include "common/api/interruptions.h"
 #include "common/api/reports.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
@@ -78,6 +79,8 @@ std::string OutcomePhrase(const v1::Attempt& attempt) {
   const v1::Outcome& outcome = attempt.outcome();
   if (Succeeded(outcome)) return "succeeded";
   if (outcome.failure() == v1::FAILURE_KIND_CANCELLED) return "cancelled";
+  if (WasInterrupted(outcome))
+    return Spaced(EnumWord(outcome.failure())) + ", at no cost in retries";
   return absl::StrCat("failed (", Spaced(EnumWord(outcome.failure())), ")");
 }
 
@@ -127,6 +130,7 @@ std::string WhyText(const v1::ExplainJobResponse& answer, absl::Time now, const 
     text += Indented("required by " + RuleSourcesPhrase(job.approval()), 2);
   }
   if (answer.has_queue()) text += QueueText(answer.queue(), now, canvas);
+  if (!answer.preemption().empty()) text += Heading(canvas, "Preemption", answer.preemption());
   if (answer.has_cache()) text += CacheText(answer, canvas);
   if (const std::string images = ImageLines(job, canvas); !images.empty()) {
     absl::StrAppend(&text, "\n", canvas.Paint(Style::kBold, "Images"), ":\n", images);

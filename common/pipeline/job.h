@@ -202,6 +202,8 @@ struct Job {
   std::set<std::string> unkeyed;
   absl::Duration timeout = absl::Hours(12);
   int priority = 0;
+  // Absent: the server judges by the job's other keys.
+  std::optional<bool> preemptible;
   Retry retry;
   // Patterns for the source files that the job gets. Absent: the whole repository, as a git
   // checkout.

@@ -346,6 +346,7 @@ Job ReadJob(const JobValues& values, Diagnostics& diagnostics) {
                   job);
   job.timeout = record["timeout"].Parse(ParseTimeout).value_or(job.timeout);
   job.priority = record["priority"].Int(-kHighestPriority, kHighestPriority).value_or(0);
+  job.preemptible = record["preemptible"].Bool();
   job.retry = ReadRetry(record["retry"]);
   if (const Field sources = record["sources"]; sources.present()) {
     job.sources = ReadPatterns(sources, &job.source_locations);

@@ -2,6 +2,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
+#include "common/api/interruptions.h"
 #include "common/api/reports.h"
 #include "server/scheduler/pools.h"
 #include "server/storage/db/blob_owners.h"
@@ -19,10 +20,11 @@ absl::StatusOr<bool> WasGiven(Database& database, const std::string& agent,
   return absl::c_any_of(AttemptsAndHelpers(*execution), [&](const v1::Attempt* given) {
     const v1::Attempt& attempt = *given;
     return attempt.id() == report.attempt_id() && attempt.agent() == agent &&
-           // Counts an attempt that is under way, lost or cancelled. Any other outcome came from
+           // Counts an attempt that is under way, lost or stopped. Any other outcome came from
            // the agent itself, so that attempt is over for good.
            (!attempt.has_outcome() || attempt.outcome().failure() == v1::FAILURE_KIND_AGENT_LOST ||
-            attempt.outcome().failure() == v1::FAILURE_KIND_CANCELLED);
+            attempt.outcome().failure() == v1::FAILURE_KIND_CANCELLED ||
+            WasInterrupted(attempt.outcome()));
   });
 }
 

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "common/api/interruptions.h"
 #include "common/base/log.h"
+#include "common/base/text.h"
 
 namespace buildml::server {
 namespace {
@@ -69,6 +71,11 @@ std::map<std::string, v1::HostLoad> AgentConnections::Loads() const {
 }
 
 void AgentConnections::OnCommitted(const Changes& changes) {
+  for (const v1::Attempt& attempt : changes.ended_attempts) {
+    if (!WasInterrupted(attempt.outcome())) continue;
+    LogInfo("attempt ", attempt.id(), " on ", attempt.agent(), " was ",
+            Printable(attempt.outcome().message()));
+  }
   const absl::MutexLock lock(&load_mutex_);
   for (const std::string& agent : changes.removed_agents) loads_.erase(agent);
 }

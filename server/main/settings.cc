@@ -30,6 +30,7 @@ void ReadScheduling(ConfigMap& map, ServerSettings& settings) {
   map.ReadPositive("agent_lease", scheduler.agent_lease);
   map.ReadPositive("queue_deadline", scheduler.queue_deadline);
   map.Read("max_warm_wait", scheduler.max_warm_wait);
+  map.Read("preemption", scheduler.policies.preempt);
   map.ReadPositive("ageing", scheduler.ageing);
   map.ReadPositive("faults_to_suspend", scheduler.faults_to_suspend);
   map.ReadPositive("probe_interval", scheduler.probe_interval);

@@ -16,6 +16,9 @@ std::string WhyHostOutOfService(const Agent& agent, const std::string& suspensio
   const records::AgentRecord& record = agent.record;
   if (!agent.online) return "it is offline";
   if (agent.ephemeral_used) return "it is ephemeral and has had its one job";
+  if (!record.host().going_away().empty()) {
+    return "its machine is going away: " + record.host().going_away();
+  }
   if (record.draining()) {
     return absl::StrCat("it is draining", record.drain_reason().empty() ? "" : ": ",
                         record.drain_reason());
@@ -75,7 +78,7 @@ void IndexedInventory::SetRest(const v1::Inventory& inventory) {
 }
 
 bool Agent::InService() const {
-  return online && !ephemeral_used && !record.draining() && record.suspension().empty() &&
+  return online && !ephemeral_used && !IsLeaving() && record.suspension().empty() &&
          host().problem().empty();
 }
 
@@ -131,6 +134,10 @@ FreeResources Agent::BesideHelpers(FreeResources room) const {
   return room;
 }
 
+bool Agent::IsStoppingHelpers() const {
+  return absl::c_any_of(helpers, [](const auto& entry) { return entry.second.stopping; });
+}
+
 v1::Agent Agent::Describe() const {
   v1::Agent out;
   out.set_name(name());
@@ -142,7 +149,7 @@ v1::Agent Agent::Describe() const {
   if (!InService()) reasons.push_back(WhyHostOutOfService(*this, record.suspension()));
   if (!host().engine_problem().empty()) reasons.push_back(host().engine_problem());
   out.set_state(reasons.empty() ? v1::AGENT_STATE_READY : v1::AGENT_STATE_UNHEALTHY);
-  if (record.draining() || ephemeral_used) out.set_state(v1::AGENT_STATE_DRAINING);
+  if (IsLeaving() || ephemeral_used) out.set_state(v1::AGENT_STATE_DRAINING);
   if (!online) out.set_state(v1::AGENT_STATE_OFFLINE);
   for (const v1::Device& device : host().devices()) {
     if (!device.problem().empty()) reasons.push_back(DeviceProblem(device));

@@ -72,6 +72,8 @@ struct Agent {
   const std::string& name() const { return record.name(); }
   const v1::Host& host() const { return record.host(); }
   bool InService() const;
+  // Whether it is drained, or its machine is going away.
+  bool IsLeaving() const { return record.draining() || !host().going_away().empty(); }
   bool HasWorkingDevices() const;
   // Why the agent cannot take a job with these requirements now, even if idle. Empty if it can. The
   // causes that WhyUnfit reports are not checked.
@@ -90,6 +92,7 @@ struct Agent {
   bool TakesHelpers() const { return host().caches_compiles() && !host().ephemeral(); }
   // The part of `room` that this host's helpers, running or stopping, do not have.
   FreeResources BesideHelpers(FreeResources room) const;
+  bool IsStoppingHelpers() const;
   v1::Agent Describe() const;
 
   records::AgentRecord record;

@@ -70,6 +70,8 @@ class SchedulerApi {
   virtual std::optional<RunId> Builder(const records::ExecutionPlan& plan) = 0;
   // Why the job waits for a host. Nothing if it does not.
   virtual std::optional<v1::QueueExplanation> ExplainQueue(JobRef job, absl::Time now) = 0;
+  // Whether the execution can be preempted, in words. Empty if it has ended.
+  virtual std::string ExplainPreemption(ExecutionId id) = 0;
   virtual std::vector<v1::Demand> ListDemand() const = 0;
   // The attempt with its plan. Nothing unless it is under way.
   virtual std::optional<RunningAttempt> FindRunning(const std::string& attempt_id) const = 0;

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "absl/algorithm/container.h"
+#include "common/api/interruptions.h"
 #include "common/api/times.h"
 #include "server/scheduler/executions.h"
 #include "server/scheduler/history.h"
@@ -31,6 +32,7 @@ int RetriesAllowed(const records::RetryRule& rule, v1::FailureKind kind) {
 // Whether the execution is to be tried again after `outcome`. Running out of memory changes its
 // profile, and may add to the outcome's message.
 bool PrepareRetry(Execution& execution, v1::Outcome& outcome, const Fleet& fleet) {
+  if (WasInterrupted(outcome)) return true;
   if (MayBeHostsDoing(outcome)) return PrepareRetryOfHostFault(execution, outcome, fleet);
   const v1::FailureKind kind = outcome.failure();
   const auto failures = absl::c_count_if(
@@ -54,7 +56,7 @@ void MoveStepsToOutcome(v1::Attempt& attempt) {
   v1::Outcome& outcome = *attempt.mutable_outcome();
   if (outcome.steps().empty()) outcome.mutable_steps()->Swap(attempt.mutable_steps());
   attempt.clear_steps();
-  const bool cancelled = outcome.failure() == v1::FAILURE_KIND_CANCELLED;
+  const bool cancelled = outcome.failure() == v1::FAILURE_KIND_CANCELLED || WasInterrupted(outcome);
   for (v1::StepResult& step : *outcome.mutable_steps()) {
     if (step.state() != v1::STEP_STATE_RUNNING) continue;
     step.set_state(cancelled ? v1::STEP_STATE_CANCELLED : v1::STEP_STATE_FAILED);
@@ -88,6 +90,7 @@ void Executions::Occupy(Execution& execution, Agent& agent) {
   const std::optional<absl::Duration> run_time = LearnedRunTime(profile, attempt.warm());
   absl::Time end = FromProto(attempt.start_time()) + run_time.value_or(kUnknownRunTime);
   if (execution.record.pulled_image()) end += FromProto(profile.pull_time());
+  if (!attempt.preemption().empty()) end = FromProto(attempt.start_time());
   fleet_.AddAllocation(
       agent, attempt.id(),
       {.execution = execution.id(),
@@ -98,7 +101,8 @@ void Executions::Occupy(Execution& execution, Agent& agent) {
        .caches = CachesOf(execution.spec())});
   by_attempt_[attempt.id()] = &execution;
   usage_.Charge(execution.spec(), 1);
-  helpers_.Add(execution, agent);
+  victims_.Add(execution, agent);
+  if (attempt.preemption().empty()) helpers_.Add(execution, agent);
 }
 
 v1::Assignment Executions::OrderFor(const Execution& execution, const v1::Attempt& attempt) const {
@@ -118,6 +122,8 @@ void Executions::SendStart(const Execution& execution, const Agent& agent) {
 
 void Executions::CloseAttempt(Execution& execution, const v1::Outcome& outcome, absl::Time now) {
   helpers_.Dismiss(execution, now);
+  victims_.Remove(execution);
+  execution.record.clear_preempted_for();
   v1::Attempt& attempt = execution.latest();
   attempt.set_phase(v1::ATTEMPT_PHASE_ENDED);
   *attempt.mutable_end_time() = ToProto(now);

@@ -47,6 +47,7 @@ void Executions::Dispatch(absl::Time now) {
   if (!has_room()) return;
   pacer_.BeginRound([this](ExecutionId id) { return IsUnanswered(id); });
   Placer placer(settings_, fleet_, now);
+  PlaceClaimants(placer, now);
   Queue::Walk walk(queue_, usage_, now);
   while (Execution* const execution = walk.Next()) {
     if (pacer_.MustWait(*execution)) continue;
@@ -71,7 +72,7 @@ bool Executions::IsUnanswered(ExecutionId id) {
 }
 
 absl::Time Executions::NextWake() const {
-  absl::Time next = std::min(warm_wake_, phases_due_);
+  absl::Time next = std::min({warm_wake_, phases_due_, search_wake_});
   for (const auto& [signature, need_queue] : queue_.need_queues()) {
     next = std::min({next, need_queue.next_deadline, need_queue.problem_update_time});
   }
@@ -83,6 +84,7 @@ NeedQueue& Executions::AddToQueue(Execution& execution, absl::Time now) {
   HostRequirements need = HostRequirements::Of(execution.spec());
   const Bytes largest = profile.raised_memory_bytes() > 0 ? fleet_.LargestMemory(need) : Bytes();
   execution.sizing = SizeByHistory(execution.spec(), profile, largest, need);
+  highest_priority_ = std::max(highest_priority_, execution.record.terms().priority());
   return queue_.Add(execution, need, now);
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "server/scheduler/queue.h"
@@ -57,6 +58,12 @@ bool Execution::MayComeBack(const v1::Attempt& attempt) const {
 void Execution::Disown(v1::Attempt& attempt) {
   record.add_disowned_attempt_ids(attempt.id());
   attempt.mutable_outcome()->mutable_message()->append("; that agent is no longer known");
+}
+
+std::string NameFor(const Execution& reader, const Execution& named, bool with_run) {
+  if (reader.spec().repository() != named.spec().repository()) return "a job of another repository";
+  const std::string& job = named.plan->job();
+  return with_run ? absl::StrCat(job, " of run ", named.plan->run_id()) : job;
 }
 
 v1::Outcome OutcomeForAttempt(v1::Outcome outcome) {

@@ -4,6 +4,7 @@
 #define SERVER_SCHEDULER_EXECUTION_H_
 
 #include <memory>
+#include <string>
 
 #include "server/scheduler/fit.h"
 #include "server/scheduler/types.h"
@@ -46,6 +47,10 @@ struct Execution {
   NeedQueue* need_queue = nullptr;
   TenantQueue* tenant_queue = nullptr;
 };
+
+// The name of the job `named`, for a message shown on the job `reader`. A job of another repository
+// is not named, as the reader's viewers may not be allowed to see it.
+std::string NameFor(const Execution& reader, const Execution& named, bool with_run);
 
 // `outcome` without its output files and values, which are stored on the execution and not repeated
 // on the attempt.

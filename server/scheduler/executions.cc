@@ -90,6 +90,9 @@ void Executions::Restore(std::shared_ptr<const records::ExecutionPlan> plan,
   Agent* const agent = fleet_.Find(execution.latest().agent());
   BUILDML_CHECK(agent != nullptr);
   Occupy(execution, *agent);
+  if (const int64_t claimant = execution.record.preempted_for(); claimant != 0) {
+    claims_[ExecutionId{claimant}] = agent->name();
+  }
 }
 
 Execution& Executions::Create(std::shared_ptr<const records::ExecutionPlan> plan,
@@ -103,15 +106,6 @@ Execution& Executions::Create(std::shared_ptr<const records::ExecutionPlan> plan
   created_.insert(id);
   changed_.insert(id);
   return execution;
-}
-
-void Executions::RaisePriority(Execution& execution, int priority, absl::Time now) {
-  if (execution.ended() || priority <= execution.record.priority()) return;
-  const NeedQueue* const need_queue = execution.need_queue;
-  if (need_queue != nullptr) queue_.Remove(execution);
-  execution.record.set_priority(priority);
-  if (need_queue != nullptr) queue_.Add(execution, need_queue->need, now);
-  changed_.insert(execution.id());
 }
 
 void Executions::Stop(Execution& execution, absl::Time now) {

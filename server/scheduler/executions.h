@@ -18,6 +18,7 @@
 #include "server/scheduler/order_pacer.h"
 #include "server/scheduler/placement.h"
 #include "server/scheduler/queue.h"
+#include "server/scheduler/victims.h"
 
 namespace buildml::server {
 
@@ -50,10 +51,13 @@ class Executions {
   void ContinueAfter(ExecutionId last) { last_id_ = Raw(last); }
   void Restore(std::shared_ptr<const records::ExecutionPlan> plan, records::ExecutionRecord record,
                absl::Time now);
-  // Queues a new execution. `record` gives its priority, rank and profile.
+  // Queues a new execution. `record` gives its priority, rank, terms and profile.
   Execution& Create(std::shared_ptr<const records::ExecutionPlan> plan,
                     records::ExecutionRecord record, absl::Time now);
-  void RaisePriority(Execution& execution, int priority, absl::Time now);
+  // Makes an execution as urgent as a job of `scope` that comes to share it. `joining` is the
+  // record that the job's own execution would have had.
+  void Join(Execution& execution, const std::string& scope, const records::ExecutionRecord& joining,
+            absl::Time now);
   // Stops an execution that no job wants any more.
   void Stop(Execution& execution, absl::Time now);
 
@@ -64,6 +68,11 @@ class Executions {
   void LoseAttempts(Agent& agent, const std::string& why, absl::Time now);
   // Refuses from now on any result for the attempts that were lost under this agent's name.
   void Disown(const std::string& agent);
+  // If the agent's machine is going away, queues its repeatable attempts again. One that is
+  // uploading is left for as long as the agent is connected.
+  void HandBack(Agent& agent, absl::Time now);
+  // Notes that a person enters the attempt, after which its execution is never preempted.
+  void OnShell(const std::string& attempt_id);
 
   // Once `phase_delay` has passed, marks the executions whose attempts reached a new phase as
   // changed, so that the phases are stored.
@@ -73,6 +82,10 @@ class Executions {
   // Places what can start, and stops the helpers that are in its way. The fleet must not have
   // changed since ReviewQueue.
   void Dispatch(absl::Time now);
+  // Stops less urgent attempts for the executions that Dispatch has just left waiting.
+  void Preempt(absl::Time now);
+  // Has `placer` keep the room that is being made for each execution, and returns those.
+  std::vector<Execution*> HoldClaims(Placer& placer);
   absl::Time NextWake() const;
   void TakeChanges(Changes& changes);
 
@@ -101,6 +114,17 @@ class Executions {
   void CloseAttempt(Execution& execution, const v1::Outcome& outcome, absl::Time now);
   void EndAttempt(Execution& execution, v1::Outcome outcome, absl::Time now);
 
+  // In preempting.cc.
+  void SetTerms(Execution& execution, records::PreemptionTerms terms);
+  void OrderStop(const Agent& agent, const std::string& attempt_id, const std::string& reason);
+  void StopFor(const Execution& urgent, Execution& victim, Agent& agent, absl::Time now);
+  bool HasLapsed(ExecutionId claimant, const std::string& host);
+  void PlaceClaimants(Placer& placer, absl::Time now);
+  // The outcome to record for the execution's latest attempt: `outcome`, or in its place the
+  // preemption or the departure that cut the attempt short.
+  static v1::Outcome AsInterrupted(const Execution& execution, const Agent& agent,
+                                   v1::Outcome outcome);
+
   // In reports.cc. Running returns the execution `id` if `attempt_id` is its current attempt and is
   // on `agent`, and otherwise null.
   Execution* Running(ExecutionId id, const Agent& agent, const std::string& attempt_id);
@@ -125,6 +149,14 @@ class Executions {
   Usage usage_;
   Helpers helpers_;
   OrderPacer pacer_;
+  VictimIndex victims_;
+  // The executions that attempts are being stopped for, each with the name of their host. Such a
+  // claim is placed before the rest of the queue.
+  std::map<ExecutionId, std::string> claims_;
+  // No queued execution preempts with a higher priority than this.
+  int highest_priority_ = 0;
+  absl::Time last_search_ = absl::InfinitePast();
+  absl::Time search_wake_ = absl::InfiniteFuture();
   int64_t last_id_ = 0;
   absl::Time warm_wake_ = absl::InfiniteFuture();
   std::set<ExecutionId> new_phases_;

@@ -117,6 +117,7 @@ v1::QueueExplanation ExplainWait(const Execution& execution, Executions& executi
   }
 
   Placer placer(settings, fleet, now);
+  executions.HoldClaims(placer);
   for (Queue::Walk walk(queue, executions.usage(), now); const Execution* next = walk.Next();) {
     if (placer.Decide(*next, walk.need_queue()).need_queue_is_stuck) walk.SkipNeedQueue();
   }

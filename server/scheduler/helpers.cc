@@ -119,7 +119,7 @@ void Helpers::LeaveDrainingAgents(absl::Time now) {
     for (const v1::Attempt& helper : helped.execution->latest().helpers()) {
       if (helper.has_outcome()) continue;
       Agent& agent = *fleet_.Find(helper.agent());
-      if (agent.record.draining()) Stop(agent, helper.id(), "its agent is draining", now);
+      if (agent.IsLeaving()) Stop(agent, helper.id(), "its agent is draining", now);
     }
   }
 }

@@ -6,7 +6,6 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "common/api/times.h"
-#include "server/scheduler/history.h"
 #include "server/scheduler/host_faults.h"
 #include "server/scheduler/retry_hosts.h"
 
@@ -34,34 +33,10 @@ bool HasHostAvoidedLess(const Execution& execution, const NeedQueue& need_queue,
   });
 }
 
-// The end of a placement's reason that tells of earlier attempts which the host or others lost.
-std::string DescribeLosses(const Execution& execution, const Agent& agent) {
-  if (Setbacks::Of(execution, agent).losses > 0) {
-    return "; it lost an earlier attempt, but no other host could take the job";
-  }
-  if (execution.record.attempts().empty() ||
-      execution.latest().outcome().failure() != v1::FAILURE_KIND_AGENT_LOST) {
-    return "";
-  }
-  return absl::StrCat("; ", execution.latest().agent(), " lost the attempt before");
-}
-
 // Whether the execution can count on a host without accelerators. False after a host fault, since
 // the faulty host may have been the only such one.
 bool HasPlainHost(const Execution& execution, const NeedQueue& need_queue) {
   return need_queue.has_plain_host && absl::c_none_of(execution.record.attempts(), MetHostFault);
-}
-
-// The name of the job `named`, for a message shown on the job `reader`. A job of another repository
-// is not named, as the reader's viewers may not be allowed to see it.
-std::string NameFor(const Execution& reader, const Execution& named, bool with_run) {
-  if (reader.spec().repository() != named.spec().repository()) return "a job of another repository";
-  const std::string& job = named.plan->job();
-  return with_run ? absl::StrCat(job, " of run ", named.plan->run_id()) : job;
-}
-
-bool IsClearing(const Agent& agent) {
-  return absl::c_any_of(agent.helpers, [](const auto& entry) { return entry.second.stopping; });
 }
 
 FreeIndex::Amounts AmountsOf(const v1::Requirements& asked) {
@@ -248,7 +223,8 @@ std::optional<Placement> Placer::BestNow(const Execution& execution, const NeedQ
         execution.spec().has_compile() && !agent.host().caches_compiles();
     // Helpers that are already stopping cost half, so that a job keeps to the host that it chose.
     absl::Duration time = forecast.time;
-    if (placement.displaces_helpers) time += kDisplacementCost / (IsClearing(agent) ? 2 : 1);
+    if (placement.displaces_helpers)
+      time += kDisplacementCost / (agent.IsStoppingHelpers() ? 2 : 1);
     const Setbacks setbacks = Setbacks::Of(execution, agent);
     return std::tuple(setbacks.host_faults + setbacks.losses,
                       absl::c_linear_search(need_queue.unsure_cohorts, agent.index_slot.cohort),
@@ -373,28 +349,7 @@ std::optional<Placer::Wait> Placer::Soonest(const Execution& execution,
 // reservation on the host that it is not expected to end before.
 void Placer::Charge(const Execution& execution, Placement& placement) {
   const Agent& agent = *placement.agent;
-  std::string& reason = placement.reason;
-  if (const std::string present = placement.forecast.DescribeInventory(execution.spec());
-      !present.empty()) {
-    absl::StrAppend(&reason, "; it holds ", present);
-  }
-  if (IsCpuJobOnGpuHost(execution, agent)) {
-    absl::StrAppend(&reason, "; no host without accelerators could take the job");
-  }
-  reason += DescribeLosses(execution, agent);
-  if (const std::string driver =
-          DescribeDriverFitOf(agent.host(), execution.spec().requirements().accelerator());
-      !driver.empty()) {
-    absl::StrAppend(&reason, "; ", driver);
-  }
-  if (const Reservation* reserved = ReservationAgainst(execution, agent)) {
-    absl::StrAppend(&reason, "; the job fills in while ",
-                    NameFor(execution, *reserved->execution, false), " waits");
-  }
-  if (const std::string eased = DescribeEasing(execution.record.profile(), placement.grant);
-      !eased.empty()) {
-    absl::StrAppend(&reason, "; it runs ", eased, " after running out of memory");
-  }
+  CompleteReason(execution, placement);
   const auto found = reservations_.find(&agent);
   if (found == reservations_.end()) return;
   for (Reservation& reservation : found->second) {
@@ -414,19 +369,57 @@ Placer::Decision Placer::AwaitHelpers(const Execution& execution, const Placemen
   return {.host_to_clear = &agent, .room_for_helpers = left};
 }
 
+Placer::Decision Placer::Take(const Execution& execution, Placement placement) {
+  Charge(execution, placement);
+  if (placement.displaces_helpers) return AwaitHelpers(execution, placement);
+  if (const auto left = unclaimed_.find(placement.agent); left != unclaimed_.end()) {
+    left->second.Take(placement.grant);
+  }
+  return {.placement = std::move(placement)};
+}
+
+void Placer::HoldClaim(const Execution& execution, const Agent& agent) {
+  claims_[&execution] = &agent;
+  std::optional<Timeline::Slot> slot =
+      Timeline(agent, now_).Earliest([&](const FreeResources& available, absl::Time) {
+        return Grant(execution, *execution.need_queue, agent, available);
+      });
+  if (!slot) return;
+  reservations_[&agent].push_back(
+      {.execution = &execution, .slot = *std::move(slot), .is_claim = true});
+}
+
+bool Placer::IsBeingCleared(const Agent& agent) const {
+  const auto found = reservations_.find(&agent);
+  return found != reservations_.end() &&
+         absl::c_any_of(found->second, [](const Reservation& held) { return held.is_claim; });
+}
+
+Placer::Decision Placer::DecideClaimant(const Execution& execution) {
+  const Agent& claimed = *claims_.at(&execution);
+  std::erase_if(reservations_[&claimed],
+                [&execution](const Reservation& held) { return held.execution == &execution; });
+  std::optional<Placement> placement = BestNow(execution, *execution.need_queue);
+  if (!placement) {
+    HoldClaim(execution, claimed);
+    return {};
+  }
+  if (placement->agent == &claimed) placement->reason = "less urgent jobs were preempted for it";
+  return Take(execution, *std::move(placement));
+}
+
+absl::Time Placer::SoonestStart(const Execution& execution, const NeedQueue& need_queue) const {
+  const std::optional<Wait> wait = Soonest(execution, need_queue);
+  return wait ? wait->slot.start : now_;
+}
+
 Placer::Decision Placer::Decide(const Execution& execution, const NeedQueue& need_queue) {
+  if (claims_.contains(&execution)) return {};
   if (std::optional<Placement> placement = BestNow(execution, need_queue)) {
     std::optional<Wait> warmer;
     if (waiting_for_warmth_[&need_queue] < kLookAhead)
       warmer = WarmerSoon(execution, need_queue, *placement);
-    if (!warmer) {
-      Charge(execution, *placement);
-      if (placement->displaces_helpers) return AwaitHelpers(execution, *placement);
-      if (const auto left = unclaimed_.find(placement->agent); left != unclaimed_.end()) {
-        left->second.Take(placement->grant);
-      }
-      return {.placement = std::move(placement)};
-    }
+    if (!warmer) return Take(execution, *std::move(placement));
     ++waiting_for_warmth_[&need_queue];
     next_wake_ = std::min(next_wake_, warmer->give_up);
     reservations_[warmer->agent].push_back({&execution, std::move(warmer->slot), true});
@@ -445,43 +438,6 @@ void Placer::ReserveHosts() {
       reserving_.insert(need_queue);
     }
   }
-}
-
-std::string Placer::WhyNot(const Execution& execution, const NeedQueue& need_queue,
-                           const Agent& agent) const {
-  const v1::AcceleratorRequest& request = need_queue.need.requirements.accelerator();
-  if (DriverFitOf(agent.host(), request) == DriverFit::kDoubtful &&
-      !absl::c_linear_search(need_queue.cohorts, agent.index_slot.cohort)) {
-    return DescribeDriverFitOf(agent.host(), request) +
-           "; that may do, but a host with a better driver is in service";
-  }
-  if (AvoidsRefusingHost(execution, agent, need_queue)) return "it could not start the job";
-  if (!MayUse(execution, need_queue, agent)) {
-    return Setbacks::Of(execution, agent).host_faults > 0
-               ? "an earlier attempt met a host fault there"
-               : "it lost earlier attempts, so the job waits a few minutes for another host";
-  }
-  const auto [awaited, own] = ReservationOf(execution);
-  const std::string shortfall = Shortfall(execution.sized_request(), agent.host(), agent.available);
-  if (own != nullptr && own->awaits_helpers && shortfall.empty() && awaited != &agent) {
-    return absl::StrCat("the job starts on ", awaited->name(), " once helpers there have stopped");
-  }
-  if (own != nullptr && awaited == &agent) {
-    if (own->awaits_helpers) return "helpers are being stopped to make room for this job";
-    return absl::StrCat(own->for_warmth ? "it is warm, and " : "", "it is held for this job",
-                        shortfall.empty() ? "" : "; ", shortfall);
-  }
-  if (!shortfall.empty()) return absl::StrCat("it is busy: ", shortfall);
-  if (!Grant(execution, need_queue, agent, agent.available)) {
-    return "its free CPUs and memory are kept for jobs that use its accelerators";
-  }
-  if (own != nullptr && own->for_warmth) {
-    return absl::StrCat("it is cold, and waiting for ", awaited->name(), " should finish sooner");
-  }
-  if (const Reservation* reserved = ReservationAgainst(execution, agent)) {
-    return "it is held for " + NameFor(execution, *reserved->execution, true);
-  }
-  return "jobs ahead in the queue come first";
 }
 
 }  // namespace buildml::server

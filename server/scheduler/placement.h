@@ -49,6 +49,20 @@ class Placer {
   // Decides whether and where the execution starts now. The caller must start a returned placement
   // before it asks about the next execution.
   Decision Decide(const Execution& execution, const NeedQueue& need_queue);
+  // Reserves for a queued execution the room that attempts on `agent` are being stopped to make.
+  // Decide then leaves the execution to DecideClaimant. Call this before any Decide.
+  void HoldClaim(const Execution& execution, const Agent& agent);
+  // As Decide, for an execution whose claim is held. It may start on any host.
+  Decision DecideClaimant(const Execution& execution);
+  // Whether a claim is held on the host.
+  bool IsBeingCleared(const Agent& agent) const;
+  // Whether a host has room for the execution beside the reservations so far.
+  bool FitsNow(const Execution& execution, const NeedQueue& need_queue) {
+    return BestNow(execution, need_queue).has_value();
+  }
+  // When a host should have room for the execution, if nothing else takes it. Now if that is
+  // unknown.
+  absl::Time SoonestStart(const Execution& execution, const NeedQueue& need_queue) const;
   // Reserves hosts for the executions passed over so far. Decide puts that off until it matters to
   // one that could start, so call this before asking why one did not.
   void ReserveHosts();
@@ -73,6 +87,7 @@ class Placer {
     Timeline::Slot slot;
     bool for_warmth = false;
     bool awaits_helpers = false;
+    bool is_claim = false;
   };
   struct Wait {
     const Agent* agent;
@@ -98,14 +113,18 @@ class Placer {
   std::optional<Wait> WarmerSoon(const Execution& execution, const NeedQueue& need_queue,
                                  const Placement& instead_of) const;
   std::optional<Wait> Soonest(const Execution& execution, const NeedQueue& need_queue) const;
+  void CompleteReason(const Execution& execution, Placement& placement) const;
   void Charge(const Execution& execution, Placement& placement);
   Decision AwaitHelpers(const Execution& execution, const Placement& placement);
+  Decision Take(const Execution& execution, Placement placement);
 
   const SchedulerSettings& settings_;
   const Fleet& fleet_;
   absl::Time now_;
   absl::Time next_wake_ = absl::InfiniteFuture();
   std::map<const Agent*, std::vector<Reservation>> reservations_;
+  // The host of each claim that is held.
+  std::map<const Execution*, const Agent*> claims_;
   // `reserving_` has the NeedQueues that have reserved a host for lack of room. The two maps count
   // each NeedQueue's executions that wait for room and for a warm host.
   std::set<const NeedQueue*> reserving_;

@@ -54,6 +54,8 @@ struct Prepared {
     std::shared_ptr<const records::ExecutionPlan> plan;
     records::Profile profile;
     int priority = 0;
+    // Says whether the job is safe to repeat. The scheduler fills in the rest.
+    records::PreemptionTerms terms;
     // Why the job is not cached, where that is known without comparing keys.
     std::string miss_reason;
     std::optional<records::GrowthLimit> growth_limit;

@@ -86,16 +86,21 @@ void Executions::OnReport(Agent& agent, const v1::AttemptReport& report, absl::T
   }
   if (execution == nullptr) return OnStaleReport(agent, report, now);
   if (ended) {
-    fleet_.NoteOutcome(agent, report.outcome(), now);
+    // A machine that is shutting down fails its jobs through no fault of its own.
+    if (agent.host().going_away().empty()) fleet_.NoteOutcome(agent, report.outcome(), now);
     if (Succeeded(report.outcome())) {
       for (const v1::Attempt* fault : FaultsProvenBySuccess(*execution, fleet_)) {
         fleet_.NoteProvenFault(*fault, now);
       }
     }
-    return EndAttempt(*execution, report.outcome(), now);
+    return EndAttempt(*execution, AsInterrupted(*execution, agent, report.outcome()), now);
   }
-  if (execution->record.stopping()) fleet_.OrdersFor(agent).add_stop(report.attempt_id());
   v1::Attempt& attempt = execution->latest();
+  if (execution->record.stopping()) {
+    fleet_.OrdersFor(agent).add_stop(report.attempt_id());
+  } else if (!attempt.preemption().empty() && report.phase() < v1::ATTEMPT_PHASE_UPLOADING) {
+    OrderStop(agent, report.attempt_id(), attempt.preemption());
+  }
   const bool has_new_phase =
       report.phase() > attempt.phase() && report.phase() < v1::ATTEMPT_PHASE_ENDED;
   if (has_new_phase) attempt.set_phase(report.phase());
@@ -187,6 +192,7 @@ void Executions::OnUnreported(Agent& agent, const std::set<std::string>& reporte
     if (reported.contains(id)) continue;
     const Execution* const execution = Running(allocation.execution, agent, id);
     if (execution != nullptr && !execution->record.stopping() &&
+        execution->latest().preemption().empty() &&
         execution->latest().phase() == v1::ATTEMPT_PHASE_ASSIGNED &&
         available.Has(allocation.grant)) {
       available.Take(allocation.grant);
@@ -221,7 +227,9 @@ void Executions::Lose(Agent& agent, const std::string& attempt_id, const std::st
   Execution* const execution =
       Running(agent.allocations.at(attempt_id).execution, agent, attempt_id);
   fleet_.ReleaseAllocation(agent, attempt_id);
-  if (execution != nullptr) EndAttempt(*execution, Failure(v1::FAILURE_KIND_AGENT_LOST, why), now);
+  if (execution == nullptr) return;
+  EndAttempt(*execution,
+             AsInterrupted(*execution, agent, Failure(v1::FAILURE_KIND_AGENT_LOST, why)), now);
 }
 
 }  // namespace buildml::server

@@ -1,6 +1,7 @@
 #include "server/scheduler/retry_hosts.h"
 
 #include "absl/algorithm/container.h"
+#include "common/api/interruptions.h"
 #include "common/api/times.h"
 #include "server/scheduler/host_faults.h"
 
@@ -18,7 +19,7 @@ bool MetHostFault(const v1::Attempt& attempt) { return MayBeHostsDoing(attempt.o
 Setbacks Setbacks::Of(const Execution& execution, const Agent& agent) {
   Setbacks setbacks;
   for (const v1::Attempt& attempt : execution.record.attempts()) {
-    if (attempt.agent() != agent.name()) continue;
+    if (attempt.agent() != agent.name() || WasInterrupted(attempt.outcome())) continue;
     if (MetHostFault(attempt)) {
       ++setbacks.host_faults;
     } else if (attempt.outcome().failure() == v1::FAILURE_KIND_AGENT_LOST) {

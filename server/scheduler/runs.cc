@@ -9,6 +9,7 @@
 #include "common/api/times.h"
 #include "common/base/status.h"
 #include "common/pipeline/selector.h"
+#include "server/scheduler/new_execution.h"
 #include "server/scheduler/wheel_growth.h"
 
 namespace buildml::server {
@@ -16,6 +17,7 @@ namespace {
 
 std::string RunningReason(const v1::Attempt& attempt, const std::string& cancel_reason) {
   if (!cancel_reason.empty()) return absl::StrCat("stopping: ", cancel_reason);
+  if (!attempt.preemption().empty()) return absl::StrCat("stopping: ", attempt.preemption());
   if (!attempt.has_hold_end_time()) return "";
   return absl::FormatTime("held for a shell until %Y-%m-%d %H:%M:%S UTC",
                           FromProto(attempt.hold_end_time()), absl::UTCTimeZone());
@@ -346,19 +348,12 @@ void Runs::Begin(JobRef job, const Prepared::Work& work, absl::Time now) {
   }
   record.set_miss_reason(key.empty() || may_reuse ? work.miss_reason : record.bypass_cache());
 
+  records::ExecutionRecord fresh = NewExecutionRecord(run, job.index, work, settings_, now);
   Execution* execution = may_reuse ? executions_.FindShared(*work.plan) : nullptr;
   if (execution != nullptr) {
     record.mutable_job()->set_shared(true);
-    executions_.RaisePriority(*execution, work.priority, now);
+    executions_.Join(*execution, work.plan->spec().scope(), fresh, now);
   } else {
-    records::ExecutionRecord fresh;
-    fresh.set_priority(work.priority);
-    *fresh.mutable_profile() = work.profile;
-    // Ranks the job by the run's submission time minus the expected length of the path that the job
-    // starts. Long paths go first, and yet no stream of newer runs can keep a short one waiting for
-    // ever.
-    const absl::Time due = FromProto(run.run().create_time()) - run.remaining_path(job.index);
-    *fresh.mutable_rank_time() = ToProto(settings_.policies.longest_path ? due : now);
     // A plan that has been packed can no longer be changed, and was made for its order.
     const bool is_final = record.bypass_cache().empty() || work.packed != nullptr;
     execution = &executions_.Create(is_final ? work.plan : WithoutBuildCache(work.plan),

@@ -10,6 +10,7 @@
 #include "common/base/text.h"
 #include "server/scheduler/explain.h"
 #include "server/scheduler/pools.h"
+#include "server/scheduler/preemption_rules.h"
 
 namespace buildml::server {
 namespace {
@@ -138,12 +139,15 @@ void Scheduler::OnAgentMessage(const std::string& agent, const v1::AttachRequest
   for (const v1::AttemptReport& report : message.attempts()) {
     executions_.OnReport(sender, report, now);
   }
+  executions_.HandBack(sender, now);
   runs_.Settle(now);
 }
 
 void Scheduler::OnDetach(const std::string& agent, absl::Time now) {
   Agent& gone = *fleet_.Find(agent);
   fleet_.Disconnect(gone, now);
+  executions_.HandBack(gone, now);
+  runs_.Settle(now);
   if (!gone.ephemeral_used || !gone.allocations.empty() || !gone.helpers.empty()) return;
   executions_.Disown(agent);
   fleet_.Remove(gone);
@@ -155,6 +159,7 @@ absl::Status Scheduler::Tell(const std::string& agent, const v1::AttachResponse&
   if (found == nullptr || !found->online) {
     return absl::UnavailableError("agent " + agent + " is not connected");
   }
+  for (const v1::ShellOrder& shell : message.shells()) executions_.OnShell(shell.attempt_id());
   fleet_.OrdersFor(*found).MergeFrom(message);
   return absl::OkStatus();
 }
@@ -214,6 +219,7 @@ void Scheduler::Advance(absl::Time now) {
     executions_.Dispatch(now);
     runs_.Settle(now);
   } while (fleet_.RetireUsedEphemerals());
+  executions_.Preempt(now);
   executions_.helpers().Review(executions_.queue(), now);
   runs_.Settle(now);
 }
@@ -249,6 +255,12 @@ std::optional<v1::QueueExplanation> Scheduler::ExplainQueue(JobRef job, absl::Ti
       executions_.Find(ExecutionId{run->job(job.index).job().execution_id()});
   if (execution == nullptr) return std::nullopt;
   return ExplainWait(*execution, executions_, fleet_, settings_, now);
+}
+
+std::string Scheduler::ExplainPreemption(ExecutionId id) {
+  const Execution* const execution = executions_.Find(id);
+  return execution == nullptr || execution->ended() ? ""
+                                                    : DescribePreemption(*execution, settings_);
 }
 
 std::vector<v1::Demand> Scheduler::ListDemand() const {

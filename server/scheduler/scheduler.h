@@ -49,6 +49,7 @@ class Scheduler final : public SchedulerApi {
   const std::map<RunId, Run>& runs() const override { return runs_.runs(); }
   std::optional<RunId> Builder(const records::ExecutionPlan& plan) override;
   std::optional<v1::QueueExplanation> ExplainQueue(JobRef job, absl::Time now) override;
+  std::string ExplainPreemption(ExecutionId id) override;
   std::vector<v1::Demand> ListDemand() const override;
   std::optional<RunningAttempt> FindRunning(const std::string& attempt_id) const override;
 

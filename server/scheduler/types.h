@@ -42,6 +42,8 @@ struct Policies {
   bool prefer_warm = true;
   bool wait_for_warm = true;
   bool spare_accelerators = true;
+  // Stop less urgent attempts to make room. The setting `preemption` turns this off in the server.
+  bool preempt = true;
 };
 
 struct SchedulerSettings {

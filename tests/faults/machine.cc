@@ -36,6 +36,7 @@ std::unique_ptr<Machine> Machine::Twin(bool same_folder) const {
   twin->hello_.set_instance_id(same_folder ? hello_.instance_id() : "twin");
   if (same_folder && world_.OneIn(2)) twin->state_.folders() = state_.folders();
   twin->state_.Reboot();
+  twin->host_.clear_going_away();
   return twin;
 }
 
@@ -66,6 +67,25 @@ void Machine::Reboot(absl::Duration outage, bool wiped) {
 void Machine::SwitchOff() {
   is_off_ = true;
   Reboot(absl::ZeroDuration(), true);
+}
+
+void Machine::GoAway(absl::Duration notice, absl::Duration outage, bool withdrawn) {
+  world_.Note(name(), " is told that it goes away");
+  referee_.preemptions().OnNotice(name());
+  SetGoingAway("a spot notice");
+  world_.After(notice, [this, outage, withdrawn] {
+    if (!withdrawn) Reboot(outage, true);
+    SetGoingAway("");
+  });
+}
+
+void Machine::SetGoingAway(const std::string& reason) {
+  if (host_.going_away() == reason) return;
+  host_.set_going_away(reason);
+  if (process_ == nullptr) return;
+  v1::AttachRequest news;
+  *news.mutable_host() = host_;
+  Post(std::move(news));
 }
 
 void Machine::Clog(absl::Duration time) {
@@ -140,6 +160,10 @@ void Machine::HandleOrders(const v1::AttachResponse& orders) {
 void Machine::Report(const v1::AttemptReport& report) {
   v1::AttachRequest news;
   *news.add_attempts() = report;
+  Post(std::move(news));
+}
+
+void Machine::Post(v1::AttachRequest news) {
   process_->reports.Post(std::move(news));
   // Next does not block, as there is news.
   if (wire() != nullptr) wire()->SendToServer(process_->reports.Next().value());

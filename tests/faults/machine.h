@@ -34,6 +34,9 @@ class Machine {
   // Its jobs die. With `wiped` it comes back with an empty state folder.
   void Reboot(absl::Duration outage, bool wiped);
   void SwitchOff();
+  // Its agent says that it is going away. After `notice` it does, and another comes up in its place
+  // after `outage`; or else the notice is withdrawn.
+  void GoAway(absl::Duration notice, absl::Duration outage, bool withdrawn);
   void Clog(absl::Duration time);
   // Its stream is cut, and it cannot connect for a time.
   void Partition(absl::Duration time);
@@ -62,6 +65,8 @@ class Machine {
   void HangUp();
   void HandleOrders(const v1::AttachResponse& orders);
   void Report(const v1::AttemptReport& report);
+  void SetGoingAway(const std::string& reason);
+  void Post(v1::AttachRequest news);
   bool PassPoint();
   void OnDeleted();
 
@@ -69,7 +74,7 @@ class Machine {
   Referee& referee_;
   Server& server_;
   v1::Hello hello_;
-  const v1::Host host_;
+  v1::Host host_;
   StateFolder state_;
   const Attempt::Deps deps_;
   bool is_off_ = false;

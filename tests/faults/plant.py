@@ -36,8 +36,20 @@ BUGS = [
     Bug(
         "a job starts before the helpers that it displaces are gone",
         "server/scheduler/placement.cc",
-        "if (placement->displaces_helpers) return AwaitHelpers(execution, *placement);",
-        "if (placement->displaces_helpers) AwaitHelpers(execution, *placement);",
+        "if (placement.displaces_helpers) return AwaitHelpers(execution, placement);",
+        "if (placement.displaces_helpers) AwaitHelpers(execution, placement);",
+    ),
+    Bug(
+        "a preempted job is charged a retry",
+        "server/scheduler/attempts.cc",
+        "  if (WasInterrupted(outcome)) return true;\n",
+        "",
+    ),
+    Bug(
+        "a job that is not safe to repeat is handed back",
+        "server/scheduler/preemption_rules.cc",
+        "return running.record.terms().repeatable() && !running.record.stopping() &&",
+        "return !running.record.stopping() &&",
     ),
     Bug(
         "a lease goes on running while the server is down",

@@ -30,6 +30,7 @@ void Referee::OnCommitted(const server::Changes& changes, server::Database& data
   for (const std::vector<server::JobOrder>& orders : changes.publish) {
     CheckPublishing(orders, database);
   }
+  preemptions_.OnCommitted(changes, database);
   CheckFlow(world_, changes, database);
 }
 
@@ -100,6 +101,7 @@ void Referee::OnAttachment(const std::string& agent, bool attached) {
 void Referee::OnRestored() {
   ledger_ = copied_;
   restored_ = true;
+  preemptions_.OnRestored();
 }
 
 void Referee::OnLaunched(const std::string& agent, const std::string& attempt_id) {

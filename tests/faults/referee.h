@@ -11,13 +11,16 @@
 
 #include "server/scheduler/changes.h"
 #include "server/storage/db/database.h"
+#include "tests/faults/preemptions.h"
 #include "tests/faults/world.h"
 
 namespace buildml::faults {
 
 class Referee {
  public:
-  Referee(World& world, absl::Duration lease) : world_(world), lease_(lease) {}
+  Referee(World& world, absl::Duration lease) : world_(world), lease_(lease), preemptions_(world) {}
+
+  Preemptions& preemptions() { return preemptions_; }
 
   // What the server does.
   void OnAcknowledged(const std::string& key, server::RunId run);
@@ -57,6 +60,7 @@ class Referee {
 
   World& world_;
   const absl::Duration lease_;
+  Preemptions preemptions_;
   SentFiles ledger_;
   SentFiles copied_;
   bool restored_ = false;

@@ -125,7 +125,7 @@ class Simulation {
   }
 
   void StrikeMachine(Machine& machine) {
-    switch (world_.Below(8)) {
+    switch (world_.Below(10)) {
       case 0:
       case 1:
         return machine.KillAgent(Outage());
@@ -138,6 +138,12 @@ class Simulation {
       case 6: {
         const bool wiped = world_.OneIn(3);
         return machine.Reboot(Outage(), wiped);
+      }
+      case 7:
+      case 8: {
+        const absl::Duration notice = world_.UpTo(kLease / 2);
+        const absl::Duration outage = Outage();
+        return machine.GoAway(notice, outage, world_.OneIn(3));
       }
       default: {
         Machine* const twin = machines_.emplace_back(machine.Twin(!world_.OneIn(3))).get();

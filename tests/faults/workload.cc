@@ -10,6 +10,8 @@ namespace {
 server::Prepared::Work RandomWork(World& world, const v1::Run& run, const std::string& job) {
   auto plan = std::make_shared<records::ExecutionPlan>();
   plan->set_job(job);
+  // The run has no id yet, but its commit is as good for telling it from the others.
+  plan->set_run_id(1 + std::stoi(run.commit()));
   // Few keys, so that runs share builds and results.
   if (!world.OneIn(3)) plan->set_key(absl::StrCat("key", world.Below(6)));
   plan->add_parts()->set_name("script");
@@ -35,6 +37,9 @@ server::Prepared::Work RandomWork(World& world, const v1::Run& run, const std::s
     spec.add_secrets()->set_name("token");
   }
   server::Prepared::Work work = {.plan = std::move(plan), .priority = world.Below(2)};
+  work.terms.set_repeatable(!world.OneIn(4));
+  // Long enough for waiting to cost more than preempting, unless the job turns out to be quick.
+  if (world.OneIn(2)) work.profile.mutable_warm_time()->set_seconds(3600);
   if (world.OneIn(6)) work.release.emplace();
   return work;
 }
@@ -59,6 +64,7 @@ Pipeline Pipeline::Random(World& world, int number) {
   if (world.OneIn(3)) run.set_concurrency_group("group");
   pipeline.run.set_cancel_in_progress(world.OneIn(2));
   run.set_attempt(1);
+  run.set_event(world.OneIn(2) ? "schedule" : "push");
   run.set_scope(world.OneIn(3) ? "refs/heads/topic" : kProtectedScope);
   if (world.OneIn(8)) run.set_scope("fork:refs/pull/1/head");
 

@@ -80,6 +80,7 @@ class Buildml : public Contender {
     record.mutable_run()->set_id(run + 1);
     record.mutable_run()->set_repository(RepositoryOf(model));
     record.mutable_run()->set_scope(kProtectedScope);
+    record.mutable_run()->set_event(model.nightly ? "schedule" : "push");
     *record.mutable_run()->mutable_create_time() = ToProto(world_.now());
     std::vector<records::JobRecord> jobs(model.jobs.size());
     for (int index = 0; index < std::ssize(jobs); ++index) {
@@ -99,6 +100,7 @@ class Buildml : public Contender {
     report.set_attempt_id(task.name);
     report.set_execution_id(executions_.extract(task.name).mapped());
     report.set_phase(v1::ATTEMPT_PHASE_ENDED);
+    if (task.was_stopped) report.mutable_outcome()->set_failure(v1::FAILURE_KIND_CANCELLED);
     v1::Usage& usage = *report.mutable_outcome()->mutable_usage();
     *usage.mutable_setup_time() = ToProto(task.visit.setup);
     *usage.mutable_run_time() = ToProto(task.visit.script);
@@ -116,7 +118,7 @@ class Buildml : public Contender {
         world_.Start(first_jobs_.at(start.execution_id()), hosts_.at(agent), start.attempt_id(),
                      start.helper());
       }
-      for (const std::string& helper : orders.stop()) world_.Stop(helper);
+      for (const std::string& attempt : orders.stop()) world_.Stop(attempt);
     }
     if (changes.prepare.empty()) return;
     for (const server::JobOrder& order : changes.prepare) {
@@ -153,8 +155,10 @@ class Buildml : public Contender {
     *plan->mutable_spec() = SpecOf(run, job);
     plan->set_key(job.key);
     plan->set_job(job.name);
+    plan->set_run_id(id.run + 1);
     cache_owners_[job.cache.name] = RepositoryOf(run);
     server::Prepared::Work work = {.plan = plan, .profile = profiles_[job.name]};
+    work.terms.set_repeatable(!job.has_secret);
     if (const auto found = results_.find(job.key); found != results_.end()) {
       work.result = found->second;
     }

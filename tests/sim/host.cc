@@ -50,10 +50,12 @@ Host::Visit Host::Begin(const RunModel& run, const JobModel& job, absl::Time now
   return visit;
 }
 
-void Host::End(const JobModel& job, const Visit& visit, bool is_helper) {
+void Host::End(const JobModel& job, const Visit& visit, bool is_done) {
   Occupy(job.machine, -1);
-  if (job.output > Bytes() && !is_helper) UseBlob(job.key);
+  if (job.output > Bytes() && is_done) UseBlob(job.key);
   if (visit.cache == nullptr) return;
+  visit.cache->in_use = false;
+  if (!is_done) return;
   caches_.remove_if([&visit](const CacheCopy& copy) { return &copy == visit.cache; });
   caches_.push_front({.content = job.cache, .filled = true});
 }

@@ -36,7 +36,8 @@ class Host {
   bool HasRoom(const Machine& need) const;
   // There must be room.
   Visit Begin(const RunModel& run, const JobModel& job, absl::Time now);
-  void End(const JobModel& job, const Visit& visit, bool is_helper);
+  // Without `is_done` the job leaves no output, and its named cache as it found it.
+  void End(const JobModel& job, const Visit& visit, bool is_done);
 
   // Each with the time at which its pull ends.
   const std::map<std::string, absl::Time>& images() const { return images_; }

@@ -25,10 +25,18 @@ Entry Buildml(const std::string& name, const server::Policies& policies) {
           }};
 }
 
-Entry Compiling(const std::string& name, int hosts) {
-  return {name, [hosts](const Workload& workload, int) {
-            return SimulateBuildml(workload.WithCompile(hosts), {});
-          }};
+// With no `hosts`, the native builds keep their named caches.
+void AddBuildml(std::vector<Entry>& entries, const std::string& name, int hosts) {
+  entries.push_back({name, [hosts](const Workload& workload, int) {
+                       return SimulateBuildml(workload.WithCompile(hosts), {});
+                     }});
+  entries.push_back({name + ", no preemption", [hosts](const Workload& workload, int) {
+                       return SimulateBuildml(workload.WithCompile(hosts),
+                                              {.policies = {.preempt = false}});
+                     }});
+  entries.push_back({name + ", no nightly", [hosts](const Workload& workload, int) {
+                       return SimulateBuildml(workload.WithCompile(hosts).WithoutNightlies(), {});
+                     }});
 }
 
 double MeanMinutes(const Samples& samples) {
@@ -44,13 +52,12 @@ double PercentileMinutes(const Samples& samples, double percent) {
 
 std::vector<Entry> Entries(bool each_policy) {
   std::vector<Entry> entries = {
-      Matcher("Oldest first", {}),
-      Matcher("+ result cache", {.cache = true}),
+      Matcher("Oldest first", {}), Matcher("+ result cache", {.cache = true}),
       Matcher("+ shared builds", {.cache = true, .share = true}),
-      Matcher("+ first host with room", {.cache = true, .share = true, .first_host = true}),
-      Buildml("buildml", {}),
-      Compiling("+ `compile: true`", 1),
-      Compiling("+ `hosts: 4`", 4)};
+      Matcher("+ first host with room", {.cache = true, .share = true, .first_host = true})};
+  AddBuildml(entries, "buildml", 0);
+  AddBuildml(entries, "`compile: true`", 1);
+  AddBuildml(entries, "`hosts: 4`", 4);
   if (!each_policy) return entries;
   entries.insert(entries.end(), {Buildml("no fair share", {.fair_share = false}),
                                  Buildml("no longest path", {.longest_path = false}),
@@ -68,23 +75,34 @@ absl::Duration Percentile(Samples samples, double percent) {
   return samples[std::lround(std::ceil(percent / 100 * static_cast<double>(samples.size()))) - 1];
 }
 
-std::string TableHeader() {
-  return "| Scheduler | To wheel: median | mean | p99 | To tested: mean | Nightly | 1-GPU wait: "
-         "p99 "
-         "| 8-GPU wait: p99 | Hours a day: all | pushes |\n"
-         "|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|\n";
+absl::Duration QueuedAmongSlowest(const Measurements& measured) {
+  const absl::Duration slow = Percentile(measured.to_wheel, 99);
+  Samples queued;
+  for (size_t push = 0; push < measured.to_wheel.size(); ++push) {
+    if (measured.to_wheel[push] >= slow) queued.push_back(measured.queued_to_wheel[push]);
+  }
+  return absl::Minutes(MeanMinutes(queued));
 }
 
-std::string TableRow(const std::string& name, const Measurements& measured) {
-  const size_t days = std::max<size_t>(measured.nightly.size(), 1);
+std::string TableHeader() {
+  return "| Scheduler | To wheel: median | mean | p99 | Slowest 1%: queued | To tested: mean "
+         "| Nightly | 1-GPU wait: p99 | 8-GPU wait: p99 | Hours a day: all | pushes "
+         "| Preempted a day |\n"
+         "|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|\n";
+}
+
+std::string TableRow(const std::string& name, const Measurements& measured, int days) {
+  days = std::max(days, 1);
   return absl::StrFormat(
-      "| %s | %.1f | %.1f | %.0f | %.0f | %.0f | %.0f | %.0f | %.1f | %.1f |\n", name,
+      "| %s | %.1f | %.1f | %.0f | %.0f | %.0f | %s | %.0f | %.0f | %.1f | %.1f | %.1f |\n", name,
       PercentileMinutes(measured.to_wheel, 50), MeanMinutes(measured.to_wheel),
-      PercentileMinutes(measured.to_wheel, 99), MeanMinutes(measured.to_tested),
-      MeanMinutes(measured.nightly), PercentileMinutes(measured.gpu_wait, 99),
-      PercentileMinutes(measured.multi_gpu_wait, 99),
+      PercentileMinutes(measured.to_wheel, 99), absl::ToDoubleMinutes(QueuedAmongSlowest(measured)),
+      MeanMinutes(measured.to_tested),
+      measured.nightly.empty() ? "" : absl::StrFormat("%.0f", MeanMinutes(measured.nightly)),
+      PercentileMinutes(measured.gpu_wait, 99), PercentileMinutes(measured.multi_gpu_wait, 99),
       absl::ToDoubleHours((measured.commit_machine_time + measured.nightly_machine_time) / days),
-      absl::ToDoubleHours(measured.commit_machine_time / days));
+      absl::ToDoubleHours(measured.commit_machine_time / days),
+      static_cast<double>(measured.preempted.size()) / days);
 }
 
 }  // namespace buildml::sim

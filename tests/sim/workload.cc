@@ -16,7 +16,6 @@ constexpr double kNoiseSigma = 0.2;
 constexpr int kNightlyWheels = 71;
 // A nightly build also links and packs a large wheel, which no cache saves.
 constexpr double kNightlyFloor = kNamedCacheHitShare + 0.17;
-constexpr int kTestShards = 4;
 constexpr char kX86[] = "x86_64";
 constexpr char kArm[] = "aarch64";
 
@@ -62,12 +61,12 @@ Machine Tester(const Target& target, int gpus) {
 }
 
 // Enough for the CPU hosts to be a little over half busy if every job were built, and built cold.
-std::vector<HostModel> Hosts() {
+std::vector<HostModel> Hosts(const Shape& shape) {
   std::vector<HostModel> hosts;
   const auto add = [&hosts](int count, const char* name, const Machine& machine) {
     for (int number = 0; number < count; ++number) hosts.push_back({StrCat(name, number), machine});
   };
-  add(8, "x86-", Cpus(kX86, 64));
+  add(shape.x86_hosts, "x86-", Cpus(kX86, 64));
   add(4, "arm-", Cpus(kArm, 64));
   add(2, "cuda-", {kX86, 96, GiB(768), "cuda", 8});
   add(1, "rocm-", {kX86, 96, GiB(768), "rocm", 8});
@@ -84,7 +83,7 @@ int Add(RunModel& run, const Target& target, const std::string& image, JobModel 
   return static_cast<int>(run.jobs.size()) - 1;
 }
 
-void AddCommitJobs(RunModel& run, const Target& target, const Revisions& at) {
+void AddCommitJobs(RunModel& run, const Target& target, const Revisions& at, const Shape& shape) {
   const auto add = [&](JobModel job) {
     return Add(run, target, StrCat("commit-", target.name, "-", at.base_image), std::move(job));
   };
@@ -113,7 +112,9 @@ void AddCommitJobs(RunModel& run, const Target& target, const Revisions& at) {
     add({name, {wheel}, StrCat(at.tests), Tester(target, gpus), "", time});
   };
   if (target.test_gpu.empty()) return test("test", 0, Minutes(10));
-  for (int shard = 0; shard < kTestShards; ++shard) test(StrCat("test", shard), 1, Minutes(20));
+  for (int shard = 0; shard < shape.gpu_tests; ++shard) {
+    test(StrCat("test", shard), 1, Minutes(20));
+  }
   if (target.test_gpu == "cuda") test("distributed", 8, Minutes(20));
 }
 
@@ -134,22 +135,26 @@ RunModel Nightly(int day) {
              .output = MiB(target.wheel_mib),
              .cache = {StrCat("nightly-", target.name), kNightlyFloor, 0.5, 0, day, true, true}});
     const int test = add({"test", {build}, "", Tester(target, 1), "", Minutes(20)});
-    add({"upload", {build, test}, "", Cpus(target.arch, 1), "", Minutes(2)});
+    add({.name = "upload",
+         .needs = {build, test},
+         .machine = Cpus(target.arch, 1),
+         .cold_time = Minutes(2),
+         .has_secret = true});
   }
   return run;
 }
 
 }  // namespace
 
-Workload Workload::Of(const std::vector<Commit>& commits, int seed) {
-  Workload workload = {.hosts = Hosts()};
+Workload Workload::Of(const std::vector<Commit>& commits, int seed, const Shape& shape) {
+  Workload workload = {.hosts = Hosts(shape)};
   Revisions at;
   for (const Commit& commit : commits) {
     at = {at.native + commit.native, at.rust + commit.rust, at.base_image + commit.base_image,
           at.python + commit.python, at.tests + commit.tests};
     RunModel& run = workload.runs.emplace_back();
     run.time = absl::UnixEpoch() + commit.time;
-    for (const Target& target : kCommitTargets) AddCommitJobs(run, target, at);
+    for (const Target& target : kCommitTargets) AddCommitJobs(run, target, at, shape);
   }
   for (int day = 0; day <= commits.back().time / absl::Hours(24); ++day) {
     workload.runs.push_back(Nightly(day));
@@ -162,6 +167,12 @@ Workload Workload::Of(const std::vector<Commit>& commits, int seed) {
     for (JobModel& job : run.jobs) job.cold_time *= random.LogNormal(kNoiseSigma);
   }
   return workload;
+}
+
+Workload Workload::WithoutNightlies() const {
+  Workload copy = *this;
+  std::erase_if(copy.runs, [](const RunModel& run) { return run.nightly; });
+  return copy;
 }
 
 Workload Workload::WithCompile(int compile_hosts) const {

@@ -59,6 +59,8 @@ struct JobModel {
   bool makes_wheel = false;
   // `compile.hosts`, for a job that has it in place of its named cache. Otherwise zero.
   int compile_hosts = 0;
+  // It uploads with a secret, and so is never preempted.
+  bool has_secret = false;
 };
 
 struct RunModel {
@@ -72,9 +74,19 @@ struct JobId {
   int index = 0;
 };
 
+// The sizes that a comparison may vary.
+struct Shape {
+  // The x86 hosts without GPUs.
+  int x86_hosts = 8;
+  // The tests on one GPU that a push has for each of CUDA and ROCm.
+  int gpu_tests = 4;
+};
+
 struct Workload {
   // A run for each commit, and a nightly for each day that the commits span.
-  static Workload Of(const std::vector<Commit>& commits, int seed);
+  static Workload Of(const std::vector<Commit>& commits, int seed, const Shape& shape = {});
+  // A copy that has only the pushes. No way of sharing the fleet can serve those much better.
+  Workload WithoutNightlies() const;
   // A copy whose native builds have `compile: {hosts: N}`.
   Workload WithCompile(int compile_hosts) const;
   const JobModel& job(JobId id) const { return runs[id.run].jobs[id.index]; }

@@ -16,6 +16,7 @@ bool IsMeasured(const RunModel& run) { return run.time >= absl::UnixEpoch() + kW
 
 void Measurements::Add(const Measurements& other) {
   for (const auto list : {&Measurements::to_wheel, &Measurements::to_tested, &Measurements::nightly,
+                          &Measurements::queued_to_wheel, &Measurements::preempted,
                           &Measurements::gpu_wait, &Measurements::multi_gpu_wait}) {
     (this->*list).insert((this->*list).end(), (other.*list).begin(), (other.*list).end());
   }
@@ -74,10 +75,15 @@ void World::Stop(const std::string& name) {
   } else {
     const auto found = std::ranges::find_if(
         tasks_, [&name](const auto& entry) { return entry.second.name == name; });
-    if (found == tasks_.end()) return;
+    if (found == tasks_.end() || found->second.was_stopped) return;
+    if (!found->second.is_helper && !found->second.will_compile &&
+        found->first - found->second.visit.upload <= now_) {
+      return;
+    }
     task = tasks_.extract(found).mapped();
   }
   task.will_compile = false;
+  task.was_stopped = true;
   tasks_.emplace(now_ + kStopTime, std::move(task));
 }
 
@@ -88,7 +94,9 @@ void World::Step(Task task, Contender& contender) {
     compiling_[task.name] = task;
     return;
   }
-  hosts_[task.host].End(job, task.visit, task.is_helper);
+  const bool is_done = !task.is_helper && !task.was_stopped;
+  hosts_[task.host].End(job, task.visit, is_done);
+  if (is_done) starts_[job.key] = task.start;
   if (IsMeasured(workload_.runs[task.job.run])) MeasureTask(task);
   contender.OnEnded(task);
 }
@@ -101,6 +109,8 @@ void World::MeasureTask(const Task& task) {
                                 static_cast<double>(job.machine.gpus) / std::max(host.gpus, 1));
   (run.nightly ? measured_.nightly_machine_time : measured_.commit_machine_time) +=
       (now_ - task.start) * share;
+  if (task.is_helper) return;
+  if (task.was_stopped) return measured_.preempted.push_back(now_ - task.start);
   if (job.machine.gpus == 0) return;
   absl::Time ready = run.time;
   for (const int need : job.needs) ready = std::max(ready, ends_[task.job.run][need]);
@@ -108,16 +118,32 @@ void World::MeasureTask(const Task& task) {
       .push_back(task.start - ready);
 }
 
+// The time that the job `last` of the run, and the chain of needs that held it up, spent with no
+// host.
+absl::Duration World::TimeQueued(const RunModel& run, const std::vector<absl::Time>& ends,
+                                 int last) const {
+  const JobModel& job = run.jobs[last];
+  absl::Time ready = run.time;
+  absl::Duration before;
+  if (!job.needs.empty()) {
+    const int need = std::ranges::max(job.needs, {}, [&ends](int index) { return ends[index]; });
+    ready = ends[need];
+    before = TimeQueued(run, ends, need);
+  }
+  return before + (std::clamp(starts_.at(job.key), ready, ends[last]) - ready);
+}
+
 void World::MeasureRun(const RunModel& run, const std::vector<absl::Time>& ends) {
   const absl::Time end = *std::max_element(ends.begin(), ends.end());
   BUILDML_CHECK(end != absl::InfiniteFuture());
   if (!IsMeasured(run)) return;
   if (run.nightly) return measured_.nightly.push_back(end - run.time);
-  absl::Time wheels = run.time;
-  for (size_t index = 0; index < ends.size(); ++index) {
-    if (run.jobs[index].makes_wheel) wheels = std::max(wheels, ends[index]);
+  int last = -1;
+  for (int index = 0; index < std::ssize(ends); ++index) {
+    if (run.jobs[index].makes_wheel && (last < 0 || ends[index] > ends[last])) last = index;
   }
-  measured_.to_wheel.push_back(wheels - run.time);
+  measured_.to_wheel.push_back(ends[last] - run.time);
+  measured_.queued_to_wheel.push_back(TimeQueued(run, ends, last));
   measured_.to_tested.push_back(end - run.time);
 }
 

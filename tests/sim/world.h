@@ -22,6 +22,10 @@ struct Measurements {
   // From a push to the last of its wheels, and to the last of its tests.
   std::vector<absl::Duration> to_wheel;
   std::vector<absl::Duration> to_tested;
+  // For each of `to_wheel`, the part in which the chain of jobs that ended last waited for a host.
+  std::vector<absl::Duration> queued_to_wheel;
+  // How long each attempt that was preempted had run.
+  std::vector<absl::Duration> preempted;
   std::vector<absl::Duration> nightly;
   // From ready to placed, for jobs that need one GPU and for those that need more.
   std::vector<absl::Duration> gpu_wait;
@@ -42,6 +46,7 @@ struct Task {
   bool is_helper = false;
   // It is being set up, and goes to the compiler cache next.
   bool will_compile = false;
+  bool was_stopped = false;
 };
 
 // A scheduler under test. It acts through its World.
@@ -68,7 +73,7 @@ class World {
   absl::Time now() const { return now_; }
 
   void Start(JobId job, int host, const std::string& name = "", bool is_helper = false);
-  // Ends a helper early, if it has not ended.
+  // Ends a task early, if it has not ended. A job that is already uploading goes on.
   void Stop(const std::string& name);
   // The job has its result, however it came by it.
   void Succeed(JobId job) { ends_[job.run][job.index] = now_; }
@@ -78,6 +83,8 @@ class World {
   // Moves on a task whose time has come.
   void Step(Task task, Contender& contender);
   void MeasureTask(const Task& task);
+  absl::Duration TimeQueued(const RunModel& run, const std::vector<absl::Time>& ends,
+                            int last) const;
   void MeasureRun(const RunModel& run, const std::vector<absl::Time>& ends);
 
   const Workload& workload_;
@@ -90,6 +97,8 @@ class World {
   std::map<std::string, Task> compiling_;
   // By run and job.
   std::vector<std::vector<absl::Time>> ends_;
+  // By key, the start of the latest task that made the result.
+  std::map<std::string, absl::Time> starts_;
   Measurements measured_;
 };
 

@@ -25,6 +25,7 @@
 #  agent_lease: 2m          # how long an agent may be away before its builds count as lost
 #  queue_deadline: 24h      # how long a job waits while no host fits it
 #  max_warm_wait: 10m       # how long a job waits for a busy host that has its caches
+#  preemption: true         # urgent jobs may stop those that are safe to repeat
 #  faults_to_suspend: 3     # host faults in a row, with proof, that suspend an agent
 
 ## Set max_size well under the size of the disk that holds /var/lib/buildml.

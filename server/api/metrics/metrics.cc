@@ -10,6 +10,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "common/api/interruptions.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "server/api/metrics/compile_counters.h"
@@ -167,7 +168,9 @@ Metrics::Metrics() : families_(std::make_unique<Families>()) {
     const std::string word = OutcomeWord(static_cast<v1::FailureKind>(kind));
     all.attempts.Add({{"outcome", word}});
     all.durations.Add({{"outcome", word}}, kBuildBuckets);
-    if (kind != v1::FAILURE_KIND_UNSPECIFIED) all.failures.Add({{"kind", word}});
+    if (kind == v1::FAILURE_KIND_UNSPECIFIED || WasInterrupted(static_cast<v1::FailureKind>(kind)))
+      continue;
+    all.failures.Add({{"kind", word}});
   }
   for (const char* phase : {"setup", "run", "upload"}) all.phases.Add({{"phase", phase}});
   for (const char* host : {"warm", "cold"}) all.starts.Add({{"host", host}});

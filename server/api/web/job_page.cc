@@ -1,6 +1,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/api/approvals.h"
 #include "common/api/compile_phrases.h"
+#include "common/api/interruptions.h"
 #include "common/api/steps.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
@@ -33,6 +34,7 @@ Html JobFacts(const View& view, const v1::ExplainJobResponse& explained) {
       Fact("Time", TimeTaken(job, view.now)) + Fact("Cache", CacheFacts(explained.cache()));
   facts += Fact("Approval", DecisionPhrase(job.approval()));
   if (explained.has_queue()) facts += Fact("Queue", QueueFacts(explained.queue()));
+  facts += Fact("Preemption", explained.preemption());
   if (!job.key().empty()) facts += Fact("Key", Tag("code", job.key()));
   for (const auto& [name, image] : std::map(job.images().begin(), job.images().end())) {
     facts += Fact("Image", Tag("code", image));
@@ -73,8 +75,9 @@ Html CompileLines(const v1::Attempt& attempt) {
 
 Html AttemptRow(const std::string& job_address, const v1::Attempt& attempt) {
   const v1::Outcome& outcome = attempt.outcome();
-  const char* state = Succeeded(outcome) ? "succeeded" : "failed";
+  std::string state = Succeeded(outcome) ? "succeeded" : "failed";
   if (outcome.failure() == v1::FAILURE_KIND_CANCELLED) state = "cancelled";
+  if (WasInterrupted(outcome)) state = "stopped";
   if (!attempt.has_outcome()) state = "running";
   return TableRow({Link(absl::StrCat(job_address, "?attempt=", attempt.number()),
                         absl::StrCat("attempt ", attempt.number())),

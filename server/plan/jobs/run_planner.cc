@@ -19,6 +19,7 @@
 #include "server/plan/jobs/permission.h"
 #include "server/plan/jobs/public_url.h"
 #include "server/plan/jobs/publishing.h"
+#include "server/plan/jobs/repeatable.h"
 #include "server/plan/jobs/submission.h"
 #include "server/scheduler/run.h"
 
@@ -448,6 +449,9 @@ absl::StatusOr<Prepared::Answer> RunPlanner::BuildWork(const v1::Run& run,
                                                {&spec, key.digest, release ? &*release : nullptr}));
 
   const std::string miss_reason = WhyNotCached(job, spec);
+  const RepeatFacts repeat_facts = {.is_held = spec.has_hold(),
+                                    .needs_approval = approval.has_value(),
+                                    .has_concurrency_group = cell.concurrency.has_value()};
   auto plan = std::make_shared<records::ExecutionPlan>();
   *plan->mutable_spec() = std::move(spec);
   if (miss_reason.empty()) {
@@ -462,6 +466,7 @@ absl::StatusOr<Prepared::Answer> RunPlanner::BuildWork(const v1::Run& run,
   ASSIGN_OR_RETURN(auto growth_limit, PlanGrowthLimit(deps_.readers, run, plan_, cell.name, job));
   return Prepared::Work{.plan = std::move(plan),
                         .priority = job.priority,
+                        .terms = PlanRepeating(job, repeat_facts),
                         .miss_reason = miss_reason,
                         .growth_limit = std::move(growth_limit),
                         .release = std::move(release),

@@ -23,8 +23,12 @@ absl::StatusOr<v1::ExplainJobResponse> ExplainJob(const PlanDeps& deps, Loop& lo
     return absl::OkStatus();
   }));
   *response.mutable_job() = record.job();
-  if (record.job().state() == v1::JOB_STATE_QUEUED) {
+  const v1::JobState state = record.job().state();
+  const ExecutionId execution{record.job().execution_id()};
+  if (state == v1::JOB_STATE_QUEUED || (state == v1::JOB_STATE_RUNNING && Raw(execution) != 0)) {
     RETURN_IF_ERROR(loop.Call([&](LoopContext& ctx) {
+      response.set_preemption(ctx.scheduler.ExplainPreemption(execution));
+      if (state != v1::JOB_STATE_QUEUED) return absl::OkStatus();
       if (auto queue = ctx.scheduler.ExplainQueue(ref, ctx.now)) {
         *response.mutable_queue() = *std::move(queue);
       }

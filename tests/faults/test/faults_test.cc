@@ -20,6 +20,13 @@ TEST_CASE("No fault breaks an invariant") {
   }
 }
 
+TEST_CASE("The seeds include preemptions and machines that go away") {
+  std::string stories;
+  for (uint64_t seed = 0; seed < 100; ++seed) stories += Story(seed);
+  CHECK(stories.find("ended preempted for") != std::string::npos);
+  CHECK(stories.find("ended handed back") != std::string::npos);
+}
+
 TEST_CASE("A seed always tells the same story") {
   for (uint64_t seed = 0; seed < 10; ++seed) {
     CHECK(Story(seed) == Story(seed));

@@ -37,7 +37,7 @@ v1::AttemptReport ReportOf(const FakeAttempt& attempt) {
   report.set_attempt_id(attempt.assignment.attempt_id());
   report.set_execution_id(attempt.assignment.execution_id());
   *report.mutable_grant() = attempt.assignment.grant();
-  report.set_phase(attempt.outcome ? v1::ATTEMPT_PHASE_ENDED : v1::ATTEMPT_PHASE_RUNNING);
+  report.set_phase(attempt.outcome ? v1::ATTEMPT_PHASE_ENDED : attempt.phase);
   if (attempt.outcome) *report.mutable_outcome() = *attempt.outcome;
   return report;
 }
@@ -63,6 +63,7 @@ RunId Rig::Submit(const std::vector<JobDef>& jobs, const RunDef& run) {
   record.mutable_run()->set_attempt(1);
   record.mutable_run()->set_repository(run.repository);
   record.mutable_run()->set_scope(run.scope);
+  record.mutable_run()->set_event(run.event);
   record.mutable_run()->set_concurrency_group(run.group);
   *record.mutable_run()->mutable_create_time() = ToProto(now_);
   std::vector<records::JobRecord> records;
@@ -356,6 +357,7 @@ Prepared::Answer Rig::Evaluate(JobRef job) {
   plan->mutable_retry()->set_agent_lost(2);
   plan->mutable_retry()->set_host_fault(2);
   Prepared::Work work = {.plan = plan, .profile = profiles[def.name], .priority = def.priority};
+  work.terms.set_repeatable(def.repeatable);
   if (def.has_release) work.release.emplace();
   if (def.approval) work.approval = *def.approval;
   for (const std::string& scope : {std::string(kProtectedScope), plan->spec().scope()}) {
@@ -397,6 +399,9 @@ void Rig::Deliver(const std::string& name, const v1::AttachResponse& orders) {
   }
   for (const std::string& id : orders.stop()) {
     if (agent.attempts.contains(id)) agent.attempts.at(id).told_to_stop = true;
+  }
+  for (const auto& [id, reason] : orders.stop_reasons()) {
+    if (agent.attempts.contains(id)) agent.attempts.at(id).stop_reason = reason;
   }
   for (const std::string& id : orders.forget()) agent.attempts.erase(id);
   if (orders.has_welcome()) agent.welcome = orders.welcome();

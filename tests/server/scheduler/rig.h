@@ -47,6 +47,7 @@ struct JobDef {
   // `compile.hosts`. Zero: the job has no `compile`.
   int hosts = 0;
   int priority = 0;
+  bool repeatable = false;
   int script_retries = 0;
   int memory_retries = 2;
   bool allow_failure = false;
@@ -83,6 +84,7 @@ struct RunDef {
   std::string scope = kProtectedScope;
   std::string group;
   bool cancel_in_progress = false;
+  std::string event;
 };
 
 struct FakeAttempt {
@@ -93,6 +95,8 @@ struct FakeAttempt {
   absl::Time start;
   bool told_to_stop = false;
   std::optional<v1::Outcome> outcome;
+  std::string stop_reason;
+  v1::AttemptPhase phase = v1::ATTEMPT_PHASE_RUNNING;
 };
 
 struct FakeAgent {

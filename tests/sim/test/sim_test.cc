@@ -67,6 +67,20 @@ TEST_CASE("Three simulated days repeat exactly, and buildml beats the baseline i
   CHECK(ours.nightly_machine_time < cached.nightly_machine_time);
 }
 
+TEST_CASE("A push that meets the nightly waits for hosts only without preemption") {
+  const std::vector<Commit> commits = {{.time = absl::Hours(1)},
+                                       {.time = kWarmUp + absl::Hours(8.1), .native = true}};
+  const Workload workload = Workload::Of(commits, 1);
+  const Measurements with = SimulateBuildml(workload, {});
+  const Measurements without = SimulateBuildml(workload, {.policies = {.preempt = false}});
+  CHECK(without.preempted.empty());
+  CHECK_FALSE(with.preempted.empty());
+  CHECK(QueuedAmongSlowest(with) < absl::Minutes(2));
+  CHECK(QueuedAmongSlowest(without) > absl::Minutes(20));
+  CHECK(QueuedAmongSlowest(SimulateBuildml(workload.WithoutNightlies(), {})) ==
+        absl::ZeroDuration());
+}
+
 TEST_CASE(
     "Tasks that need the same units split them, and a later revision lacks only its changes") {
   JobModel job = {.cold_time = absl::Seconds(1000),
