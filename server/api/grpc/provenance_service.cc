@@ -11,6 +11,8 @@ namespace {
 
 // A statement can have thousands of subjects, so a page ends at this size too.
 constexpr size_t kProvenancePageBytes = 1 << 20;
+// The builds that one call looks at. A full page and the first build of the next must fit.
+constexpr int64_t kMostCandidates = 1001;
 
 absl::Status CheckProvenanceRequest(const v1::ListProvenanceRequest& request) {
   if ((request.run_id() == 0) == request.sha256().empty() ||
@@ -42,22 +44,26 @@ class ProvenanceCalls final : public v1::ProvenanceService::Service {
 
  private:
   absl::StatusOr<std::vector<BuildRef>> Candidates(const Caller& caller,
-                                                   const v1::ListProvenanceRequest& request) {
+                                                   const v1::ListProvenanceRequest& request,
+                                                   const Page& page) {
+    const BuildsWanted wanted = {.after = page.after, .most = kMostCandidates};
     RETURN_IF_ERROR(CheckProvenanceRequest(request));
-    if (request.run_id() == 0) return readers_.Get(BuildsMentioning, request.sha256());
+    if (request.run_id() == 0) return readers_.Get(BuildsOfDigest, request.sha256(), wanted);
     RETURN_IF_ERROR(CheckSeesRun(readers_, caller, RunId{request.run_id()}));
-    return readers_.Get(BuildsOfRun, RunId{request.run_id()}, request.job());
+    return readers_.Get(BuildsOfRun, RunId{request.run_id()}, request.job(), wanted);
   }
 
   absl::StatusOr<v1::ListProvenanceResponse> List(const Caller& caller,
                                                   const v1::ListProvenanceRequest& request) {
     ASSIGN_OR_RETURN(const Page page, Page::Of(request));
-    ASSIGN_OR_RETURN(const std::vector<BuildRef> builds, Candidates(caller, request));
+    ASSIGN_OR_RETURN(const std::vector<BuildRef> builds, Candidates(caller, request, page));
     v1::ListProvenanceResponse response;
+    if (std::ssize(builds) >= kMostCandidates) {
+      response.set_next_page_token(Page::Token(builds.back().position));
+    }
     std::string last;
     size_t bytes = 0;
     for (const BuildRef& build : builds) {
-      if (build.position <= page.after) continue;
       ASSIGN_OR_RETURN(const provenance::Statement statement, readers_.Get(ReadStatement, build));
       if (statement.subjects.empty() || !caller.MaySee(statement.repository) ||
           (request.run_id() == 0 && !statement.HasSubject(request.sha256()))) {

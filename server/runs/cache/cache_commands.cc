@@ -11,26 +11,23 @@ namespace buildml::server {
 namespace {
 
 constexpr size_t kShortestKey = 6;
+constexpr ExecutionId kPastEveryResult{std::numeric_limits<int64_t>::max()};
+// A key has a result in each scope that built it, and each comes with all the parts of the key.
+constexpr int64_t kMostResultsOfKey = 100;
+// The results that one event of the loop drops.
+constexpr int64_t kEvictedAtOnce = 200;
 
-// The stored results that match `filter`. With `by_key`, the filter's key, which may be a prefix,
-// must match exactly one key.
-absl::StatusOr<std::vector<StoredResult>> Matching(Database& database,
-                                                   const v1::ResultFilter& filter, bool by_key) {
+// Checks that the filter's key, which may be a prefix, matches exactly one key.
+absl::Status CheckKeyOf(Database& database, const v1::ResultFilter& filter) {
   const std::string& key = filter.key();
-  if (by_key && (key.size() < kShortestKey || !IsHex(key, key.size()))) {
+  if (key.size() < kShortestKey || !IsHex(key, key.size())) {
     return absl::InvalidArgumentError(
         absl::StrCat("\"", key, "\" is not a key; give at least its first 6 hex digits"));
   }
-  ASSIGN_OR_RETURN(
-      std::vector<StoredResult> results,
-      ListResults(database, filter, ExecutionId{std::numeric_limits<int64_t>::max()}, -1));
-  if (!by_key) return results;
-  if (results.empty()) return absl::NotFoundError(absl::StrCat("no result has the key ", key));
-  for (const StoredResult& stored : results) {
-    if (stored.result.key() == results.front().result.key()) continue;
-    return absl::InvalidArgumentError(absl::StrCat("several keys start with ", key));
-  }
-  return results;
+  ASSIGN_OR_RETURN(const std::vector<std::string> keys, FirstMatchingKeys(database, filter, 2));
+  if (keys.empty()) return absl::NotFoundError(absl::StrCat("no result has the key ", key));
+  if (keys.size() == 1) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat("several keys start with ", key));
 }
 
 }  // namespace
@@ -41,7 +38,9 @@ absl::StatusOr<v1::GetResultsResponse> GetResults(Readers& readers,
   filter.set_key(request.key());
   v1::GetResultsResponse response;
   RETURN_IF_ERROR(readers.Read([&](Database& database) -> absl::Status {
-    ASSIGN_OR_RETURN(const std::vector<StoredResult> results, Matching(database, filter, true));
+    RETURN_IF_ERROR(CheckKeyOf(database, filter));
+    ASSIGN_OR_RETURN(const std::vector<StoredResult> results,
+                     ListResults(database, filter, kPastEveryResult, kMostResultsOfKey));
     for (const StoredResult& stored : results) {
       ASSIGN_OR_RETURN(const auto plan, ReadExecutionPlan(database, stored.id));
       ASSIGN_OR_RETURN(const auto record, ReadExecution(database, stored.id));
@@ -60,17 +59,24 @@ absl::StatusOr<v1::EvictResultsResponse> EvictResults(Readers& readers, Loop& lo
   if (filter.ByteSizeLong() == 0 && !request.all()) {
     return absl::InvalidArgumentError("say which results to evict, or ask for all of them");
   }
-  ASSIGN_OR_RETURN(const std::vector<StoredResult> results,
-                   readers.Get(Matching, filter, !filter.key().empty()));
+  if (!filter.key().empty()) {
+    RETURN_IF_ERROR(readers.Read([&](Database& database) { return CheckKeyOf(database, filter); }));
+  }
   v1::EvictResultsResponse response;
-  RETURN_IF_ERROR(loop.Call([&](LoopContext& ctx) -> absl::Status {
-    for (const StoredResult& stored : results) {
-      ASSIGN_OR_RETURN(const bool dropped, DropResult(ctx.database, stored.id));
-      if (dropped) response.set_evicted(response.evicted() + 1);
-    }
-    return absl::OkStatus();
-  }));
-  return response;
+  // Going from the newest down, the call ends however fast new results come.
+  for (ExecutionId before = kPastEveryResult;;) {
+    ASSIGN_OR_RETURN(const std::vector<ExecutionId> ids,
+                     readers.Get(ListMatchingResultIds, filter, before, kEvictedAtOnce));
+    if (ids.empty()) return response;
+    RETURN_IF_ERROR(loop.Call([&](LoopContext& ctx) -> absl::Status {
+      for (const ExecutionId id : ids) {
+        ASSIGN_OR_RETURN(const bool dropped, DropResult(ctx.database, id));
+        if (dropped) response.set_evicted(response.evicted() + 1);
+      }
+      return absl::OkStatus();
+    }));
+    before = ids.back();
+  }
 }
 
 }  // namespace buildml::server

@@ -4,20 +4,28 @@
 #include <numeric>
 #include <set>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
 #include "common/pipeline/selector.h"
 #include "server/runs/provenance/approvals.h"
 #include "server/runs/provenance/describe.h"
-#include "server/storage/db/approvals.h"
 #include "server/storage/db/executions.h"
 #include "server/storage/db/runs.h"
-#include "server/storage/db/searches.h"
+#include "server/storage/db/subjects.h"
 
 namespace buildml::server {
 namespace {
 
 std::string JobPosition(JobRef job) {
   return absl::StrFormat("job %020d %010d", Raw(job.run), job.index);
+}
+
+// The number that is the position's word `index`, or zero.
+int64_t NumberInPosition(const std::string& position, size_t index) {
+  const std::vector<absl::string_view> words = absl::StrSplit(position, ' ');
+  int64_t number = 0;
+  return index < words.size() && absl::SimpleAtoi(words[index], &number) ? number : 0;
 }
 
 // The execution of `need` that was current when `consumer` was created; a retry may have replaced
@@ -89,7 +97,8 @@ absl::StatusOr<JobRef> JobOfPlan(Database& database, const records::ExecutionPla
 }  // namespace
 
 absl::StatusOr<std::vector<BuildRef>> BuildsOfRun(Database& database, RunId run,
-                                                  const std::string& selector) {
+                                                  const std::string& selector,
+                                                  const BuildsWanted& wanted) {
   ASSIGN_OR_RETURN(const std::vector<std::string> names, ReadJobNames(database, run));
   std::vector<int> indices(names.size());
   std::iota(indices.begin(), indices.end(), 0);
@@ -99,31 +108,42 @@ absl::StatusOr<std::vector<BuildRef>> BuildsOfRun(Database& database, RunId run,
   std::vector<BuildRef> builds;
   for (const int index : indices) {
     const JobRef job{.run = run, .index = index};
+    const std::string use_position = JobPosition(job) + " use";
+    if (use_position <= wanted.after) continue;
+    if (std::ssize(builds) >= wanted.most) break;
     ASSIGN_OR_RETURN(const records::JobRecord record, ReadJob(database, job));
     if (record.job().state() != v1::JOB_STATE_SUCCEEDED || record.job().replaced()) continue;
-    builds.push_back({JobPosition(job), ExecutionId{record.job().execution_id()}, job});
+    if (JobPosition(job) > wanted.after) {
+      builds.push_back({JobPosition(job), ExecutionId{record.job().execution_id()}, job});
+    }
     // The statement of a build that another job started lacks this job's approvals.
     if (record.job().cached() || record.job().shared()) {
-      builds.push_back({.position = JobPosition(job) + " use", .job = job});
+      builds.push_back({.position = use_position, .job = job});
     }
   }
   return builds;
 }
 
-absl::StatusOr<std::vector<BuildRef>> BuildsMentioning(Database& database,
-                                                       const std::string& sha256) {
+absl::StatusOr<std::vector<BuildRef>> BuildsOfDigest(Database& database, const std::string& sha256,
+                                                     const BuildsWanted& wanted) {
   std::vector<BuildRef> builds;
-  ASSIGN_OR_RETURN(const std::vector<ExecutionId> executions,
-                   ExecutionsMentioning(database, sha256));
-  ASSIGN_OR_RETURN(std::vector<JobRef> jobs, ServerJobsMentioning(database, sha256));
-  builds.reserve(executions.size() + jobs.size());
-  for (const ExecutionId id : executions) {
-    builds.push_back({.position = absl::StrFormat("execution %020d", Raw(id)), .execution = id});
-    ASSIGN_OR_RETURN(const std::vector<JobRef> users, JobsInApprovedRuns(database, id));
-    jobs.insert(jobs.end(), users.begin(), users.end());
+  const int64_t first_number = NumberInPosition(wanted.after, 1);
+  JobRef last_job;
+  if (wanted.after.starts_with("job ")) {
+    last_job = {.run = RunId{first_number},
+                .index = static_cast<int>(NumberInPosition(wanted.after, 2))};
+  } else {
+    ASSIGN_OR_RETURN(const std::vector<ExecutionId> executions,
+                     ExecutionsOfSubject(database, sha256, ExecutionId{first_number}, wanted.most));
+    for (const ExecutionId id : executions) {
+      builds.push_back({.position = absl::StrFormat("execution %020d", Raw(id)), .execution = id});
+    }
   }
-  std::ranges::sort(jobs);
-  for (const JobRef job : jobs) builds.push_back({.position = JobPosition(job), .job = job});
+  if (std::ssize(builds) < wanted.most) {
+    ASSIGN_OR_RETURN(const std::vector<JobRef> jobs,
+                     JobsOfSubject(database, sha256, last_job, wanted.most - std::ssize(builds)));
+    for (const JobRef job : jobs) builds.push_back({.position = JobPosition(job), .job = job});
+  }
   return builds;
 }
 

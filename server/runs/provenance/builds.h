@@ -15,22 +15,29 @@ namespace buildml::server {
 // A reference to one build: `execution` or, if that is zero, `job`, which the server carried out
 // itself or which took its result from another job's build.
 struct BuildRef {
-  // A sort key for paging, which increases along the lists that BuildsOfRun and BuildsMentioning
+  // A sort key for paging, which increases along the lists that BuildsOfRun and BuildsOfDigest
   // return.
   std::string position;
   ExecutionId execution{};
   JobRef job;
 };
 
+// A part of a list of builds. Fewer than `most` come only at the list's end.
+struct BuildsWanted {
+  // The position to start past. Empty: the list's start.
+  std::string after;
+  int64_t most = 0;
+};
+
 // The build behind each job that `selector` matches and that succeeded. An empty selector matches
 // all jobs.
 absl::StatusOr<std::vector<BuildRef>> BuildsOfRun(Database& database, RunId run,
-                                                  const std::string& selector);
+                                                  const std::string& selector,
+                                                  const BuildsWanted& wanted);
 
-// The builds whose records mention the digest, as a subject or otherwise. It reads the whole
-// history, since no index has the digests of images or of expired files.
-absl::StatusOr<std::vector<BuildRef>> BuildsMentioning(Database& database,
-                                                       const std::string& sha256);
+// The builds that may have the digest as a subject. Only their statements can tell.
+absl::StatusOr<std::vector<BuildRef>> BuildsOfDigest(Database& database, const std::string& sha256,
+                                                     const BuildsWanted& wanted);
 
 absl::StatusOr<provenance::Statement> ReadStatement(Database& database, const BuildRef& build);
 

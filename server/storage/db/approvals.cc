@@ -38,16 +38,4 @@ absl::StatusOr<std::map<int, v1::Approval>> ReadApprovals(Database& database, Ru
   return approvals;
 }
 
-absl::StatusOr<std::vector<JobRef>> JobsInApprovedRuns(Database& database, ExecutionId execution) {
-  std::vector<JobRef> jobs;
-  RETURN_IF_ERROR(database.Query(
-      "SELECT run_id, position FROM jobs WHERE execution_id = ? "
-      "AND EXISTS (SELECT 1 FROM approvals WHERE approvals.run_id = jobs.run_id)",
-      {Raw(execution)}, [&jobs](const Row& row) {
-        jobs.push_back({.run = RunId{row.Int(0)}, .index = static_cast<int>(row.Int(1))});
-        return absl::OkStatus();
-      }));
-  return jobs;
-}
-
 }  // namespace buildml::server

@@ -21,9 +21,6 @@ absl::Status SaveApproval(Database& database, const ChangedJob& change);
 absl::StatusOr<std::map<int, v1::Approval>> ReadApprovals(Database& database, RunId run,
                                                           std::optional<ExecutionId> execution);
 
-// The jobs that have this execution, in the runs that have an approval.
-absl::StatusOr<std::vector<JobRef>> JobsInApprovedRuns(Database& database, ExecutionId execution);
-
 }  // namespace buildml::server
 
 #endif  // SERVER_STORAGE_DB_APPROVALS_H_

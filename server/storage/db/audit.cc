@@ -1,5 +1,6 @@
 #include "server/storage/db/audit.h"
 
+#include "absl/strings/str_cat.h"
 #include "common/api/times.h"
 #include "server/storage/db/database.h"
 
@@ -36,9 +37,12 @@ absl::Status SetAuditOutcome(Database& database, int64_t id, absl::StatusCode ou
 absl::StatusOr<std::vector<v1::AuditEntry>> ListAuditEntries(
     Database& database, const v1::ListAuditEntriesRequest& filter, int64_t before, int64_t most) {
   std::vector<v1::AuditEntry> entries;
+  // Only the filters that are set go into the SQL, so that SQLite can use the index for them.
   RETURN_IF_ERROR(database.Query(
-      "SELECT id, time, actor, action, detail, outcome, peer FROM audit_entries "
-      "WHERE id < ? AND ? IN ('', actor) AND ? IN ('', action) ORDER BY id DESC LIMIT ?",
+      absl::StrCat(
+          "SELECT id, time, actor, action, detail, outcome, peer FROM audit_entries WHERE id < ?1",
+          filter.actor().empty() ? "" : " AND actor = ?2",
+          filter.action().empty() ? "" : " AND action = ?3", " ORDER BY id DESC LIMIT ?4"),
       {before, filter.actor(), filter.action(), most}, [&entries](const Row& row) {
         entries.push_back(AuditEntryOf(row));
         return absl::OkStatus();

@@ -1,10 +1,13 @@
 #include "server/storage/db/record_upgrades.h"
 
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "buildml/store/v1/records.pb.h"
 #include "buildml/v1/repos.pb.h"
 #include "buildml/v1/secrets.pb.h"
 #include "common/base/digest.h"
 #include "server/storage/db/database.h"
+#include "server/storage/db/subjects.h"
 
 namespace buildml::server {
 namespace {
@@ -86,9 +89,21 @@ std::optional<std::string> EventOfRun(const std::string& record) {
   return run.event().empty() ? "manual" : run.event();
 }
 
+// A record's SubjectKeys as a JSON list. A damaged record has none.
+template <typename Record>
+std::optional<std::string> SubjectsOf(const std::string& bytes) {
+  Record record;
+  if (!record.ParseFromString(bytes)) return "[]";
+  const std::vector<std::string> keys = SubjectKeys(record);
+  return keys.empty() ? "[]" : absl::StrCat("[\"", absl::StrJoin(keys, "\",\""), "\"]");
+}
+
 }  // namespace
 
 absl::Status DefineRecordUpgrades(Database& database) {
+  RETURN_IF_ERROR(
+      database.DefineFunction("subjects_of_execution", SubjectsOf<store::v1::ExecutionRecord>));
+  RETURN_IF_ERROR(database.DefineFunction("subjects_of_job", SubjectsOf<store::v1::JobRecord>));
   RETURN_IF_ERROR(database.DefineFunction("name_of_run", NameOfRun));
   RETURN_IF_ERROR(database.DefineFunction("ref_of_run", RefOfRun));
   RETURN_IF_ERROR(database.DefineFunction("scope_of_run", ScopeOfRun));

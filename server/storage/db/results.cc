@@ -1,5 +1,7 @@
 #include "server/storage/db/results.h"
 
+#include <limits>
+
 #include "absl/strings/str_cat.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
@@ -14,6 +16,18 @@ std::string IsUnused() {
       "state = 'ended' AND NOT EXISTS (SELECT 1 FROM jobs CROSS JOIN runs ON runs.id = run_id "
       "WHERE execution_id = executions.id AND runs.state IN (",
       v1::RUN_STATE_WAITING, ", ", v1::RUN_STATE_RUNNING, "))");
+}
+
+// The end of a query of `results r` and `execution_plans`, newest first. Its values are the id to
+// start below, the filter's key, repository, scope and job, and the most rows.
+std::string MatchingResults(const v1::ResultFilter& filter) {
+  // With a key, the "+" keeps SQLite from walking every result to save a sort.
+  const char* const id = filter.key().empty() ? "r.execution_id" : "+r.execution_id";
+  return absl::StrCat("WHERE ", id, " < ?1 ",
+                      filter.key().empty() ? "" : "AND r.key BETWEEN ?2 AND ?2 || 'g' ",
+                      "AND ?3 IN ('', repository) AND ?4 IN ('', r.scope) "
+                      "AND (?5 IN ('', job) OR instr(job, ?5 || '[') = 1) ORDER BY ",
+                      id, " DESC LIMIT ?6");
 }
 
 }  // namespace
@@ -42,10 +56,8 @@ absl::StatusOr<std::vector<StoredResult>> ListResults(Database& database,
       "SELECT id, r.key, repository, r.scope, job, run_id, hits, last_used, record, log_bytes + "
       "(SELECT coalesce(sum(size), 0) FROM execution_files f WHERE f.execution_id = id) "
       "FROM results r CROSS JOIN execution_plans p ON p.execution_id = r.execution_id "
-      "CROSS JOIN executions ON id = r.execution_id WHERE r.execution_id < ?1 ",
-      filter.key().empty() ? "" : "AND r.key BETWEEN ?2 AND ?2 || 'g' ",
-      "AND ?3 IN ('', repository) AND ?4 IN ('', r.scope) "
-      "AND (?5 IN ('', job) OR instr(job, ?5 || '[') = 1) ORDER BY r.execution_id DESC LIMIT ?6");
+      "CROSS JOIN executions ON id = r.execution_id ",
+      MatchingResults(filter));
   std::vector<StoredResult> found;
   RETURN_IF_ERROR(database.Query(
       sql, {Raw(before), filter.key(), filter.repository(), filter.scope(), filter.job(), most},
@@ -65,6 +77,33 @@ absl::StatusOr<std::vector<StoredResult>> ListResults(Database& database,
         return absl::OkStatus();
       }));
   return found;
+}
+
+absl::StatusOr<std::vector<ExecutionId>> ListMatchingResultIds(Database& database,
+                                                               const v1::ResultFilter& filter,
+                                                               ExecutionId before, int64_t most) {
+  std::vector<ExecutionId> ids;
+  RETURN_IF_ERROR(database.Query(
+      "SELECT r.execution_id FROM results r "
+      "CROSS JOIN execution_plans p ON p.execution_id = r.execution_id " +
+          MatchingResults(filter),
+      {Raw(before), filter.key(), filter.repository(), filter.scope(), filter.job(), most},
+      [&ids](const Row& row) {
+        ids.push_back(ExecutionId{row.Int(0)});
+        return absl::OkStatus();
+      }));
+  return ids;
+}
+
+absl::StatusOr<std::vector<std::string>> FirstMatchingKeys(Database& database,
+                                                           const v1::ResultFilter& filter,
+                                                           int64_t most) {
+  return database.Texts(
+      absl::StrCat("SELECT DISTINCT r.key FROM results r "
+                   "CROSS JOIN execution_plans p ON p.execution_id = r.execution_id ",
+                   MatchingResults(filter)),
+      {std::numeric_limits<int64_t>::max(), filter.key(), filter.repository(), filter.scope(),
+       filter.job(), most});
 }
 
 absl::StatusOr<std::vector<Unused>> ListUnused(Database& database, const Unused& after,

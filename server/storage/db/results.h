@@ -24,10 +24,18 @@ struct StoredResult {
   v1::Result result;  // Without its parts and outcome.
 };
 
-// Newest first, starting below `before`. A negative `most` is no limit.
+// Newest first, starting below `before`.
 absl::StatusOr<std::vector<StoredResult>> ListResults(Database& database,
                                                       const v1::ResultFilter& filter,
                                                       ExecutionId before, int64_t most);
+// The same, but only their ids.
+absl::StatusOr<std::vector<ExecutionId>> ListMatchingResultIds(Database& database,
+                                                               const v1::ResultFilter& filter,
+                                                               ExecutionId before, int64_t most);
+// Up to `most` of the different keys that the matching results have.
+absl::StatusOr<std::vector<std::string>> FirstMatchingKeys(Database& database,
+                                                           const v1::ResultFilter& filter,
+                                                           int64_t most);
 
 struct Unused {
   ExecutionId id{};

@@ -33,25 +33,6 @@ absl::StatusOr<std::vector<ExecutionId>> ListResultIds(Database& database) {
   return ExecutionIds(database, "SELECT execution_id FROM results", {});
 }
 
-absl::StatusOr<std::vector<ExecutionId>> ExecutionsMentioning(Database& database,
-                                                              const std::string& text) {
-  return ExecutionIds(database, "SELECT id FROM executions WHERE instr(record, ?) ORDER BY id",
-                      {Blob{text}});
-}
-
-absl::StatusOr<std::vector<JobRef>> ServerJobsMentioning(Database& database,
-                                                         const std::string& text) {
-  std::vector<JobRef> jobs;
-  RETURN_IF_ERROR(database.Query(
-      "SELECT run_id, position FROM jobs WHERE execution_id IS NULL AND instr(record, ?) "
-      "ORDER BY run_id, position",
-      {Blob{text}}, [&jobs](const Row& row) {
-        jobs.push_back({.run = RunId{row.Int(0)}, .index = static_cast<int>(row.Int(1))});
-        return absl::OkStatus();
-      }));
-  return jobs;
-}
-
 absl::StatusOr<std::vector<std::string>> NextExpiredAttemptIds(Database& database,
                                                                ExpiredCursor& cursor) {
   std::vector<std::string> ids;

@@ -1,4 +1,4 @@
-// Searches across all executions and jobs, for provenance, checks and the replica.
+// Searches across all executions, for checks and the replica.
 
 #ifndef SERVER_STORAGE_DB_SEARCHES_H_
 #define SERVER_STORAGE_DB_SEARCHES_H_
@@ -21,15 +21,6 @@ absl::StatusOr<BlobUsers> UsersOfBlob(Database& database, const std::string& sha
 
 // The executions that are results in the cache.
 absl::StatusOr<std::vector<ExecutionId>> ListResultIds(Database& database);
-
-// The executions whose records hold `text`, by id. It reads every record.
-absl::StatusOr<std::vector<ExecutionId>> ExecutionsMentioning(Database& database,
-                                                              const std::string& text);
-
-// The jobs that have no execution and whose records hold `text`, by run and position. It reads
-// every record.
-absl::StatusOr<std::vector<JobRef>> ServerJobsMentioning(Database& database,
-                                                         const std::string& text);
 
 // A place in the list of expired executions. The default is its start.
 struct ExpiredCursor {

@@ -9,6 +9,7 @@
 #include "server/storage/db/executions.h"
 #include "server/storage/db/live_runs.h"
 #include "server/storage/db/runs.h"
+#include "server/storage/db/subjects.h"
 
 namespace buildml::server {
 namespace {
@@ -24,6 +25,7 @@ absl::Status KeepFiles(Database& database, int64_t execution_id, const v1::Outco
 absl::Status SaveEnding(Database& database, const records::ExecutionPlan& plan,
                         const records::ExecutionRecord& record) {
   RETURN_IF_ERROR(KeepFiles(database, record.id(), record.outcome()));
+  RETURN_IF_ERROR(SaveSubjects(database, record));
   // A build that someone entered with a shell is not cached, since they may have changed its
   // outputs.
   if (Succeeded(record.outcome()) && !plan.key().empty() && !record.outcome().entered()) {
@@ -101,7 +103,10 @@ absl::Status SaveChanges(Database& database, const Changes& changes, absl::Time 
     RETURN_IF_ERROR(SaveExecution(database, change, now));
   }
   for (const records::RunRecord& run : changes.runs) RETURN_IF_ERROR(SaveRun(database, run));
-  for (const ChangedJob& job : changes.jobs) RETURN_IF_ERROR(SaveJob(database, job));
+  for (const ChangedJob& job : changes.jobs) {
+    RETURN_IF_ERROR(SaveJob(database, job));
+    RETURN_IF_ERROR(SaveSubjects(database, job.run, job.record));
+  }
   for (const ExecutionId id : changes.hits) {
     RETURN_IF_ERROR(
         database.Execute("UPDATE results SET hits = hits + 1 WHERE execution_id = ?", {Raw(id)}));
