@@ -20,6 +20,7 @@ buildml_library(server_remotes remotes server_storage_git)
 buildml_library(server_access_policy access/policy common_registry server_storage_db)
 buildml_library(server_access_auth access/auth common_config common_http_server common_rpc
                 server_loop)
+buildml_library(server_access_limits access/limits common_config common_http_server)
 
 buildml_library(server_compile compile server_access_auth server_access_policy server_storage_blobs)
 
@@ -55,11 +56,11 @@ buildml_library(server_notifications notifications common_config server_access_p
 buildml_library(server_forge_webhooks forge/webhooks common_http_server server_storage_git)
 buildml_library(server_forge_statuses forge/statuses server_repos)
 buildml_library(server_forge_triggers forge/triggers server_forge_statuses server_forge_webhooks
-                server_notifications server_runs_commands)
+                server_access_limits server_notifications server_runs_commands)
 
 buildml_library(server_api_metrics api/metrics server_scheduler prometheus-cpp::core)
-buildml_library(server_api_health api/health server_agents server_api_metrics server_maintenance
-                server_remotes)
+buildml_library(server_api_health api/health server_access_limits server_agents server_api_metrics
+                server_maintenance server_remotes)
 buildml_library(server_api_web api/web server_runs_commands)
 include(api/web/assets.cmake)
 buildml_embed_web_assets(${CMAKE_CURRENT_BINARY_DIR}/web_assets.cc)

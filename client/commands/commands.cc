@@ -34,9 +34,9 @@ void AddCommonFlags(const Command& command, Options& options) {
 }
 
 void AddPatienceFlag(const Command& command, Options& options) {
-  command.Parsed(
-      "--reconnect-timeout", "DURATION", options.reconnect_timeout, ParseDuration,
-      "How long to wait for a lost server (default 1h) [env: BUILDML_RECONNECT_TIMEOUT]");
+  command.Parsed("--reconnect-timeout", "DURATION", options.reconnect_timeout, ParseDuration,
+                 "How long to wait for a lost server or a rate limit (default 1h) [env: "
+                 "BUILDML_RECONNECT_TIMEOUT]");
 }
 
 void AddFollowingFlags(const Command& command, Options& options) {

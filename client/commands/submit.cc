@@ -156,7 +156,7 @@ absl::StatusOr<std::vector<std::string>> ValidateFile(const std::string& typed,
 absl::StatusOr<Exit> PlanCommand(const Options& options, const SubmitFlags& flags,
                                  Console& console) {
   ASSIGN_OR_RETURN(const Source source, Source::Check(options, flags));
-  ASSIGN_OR_RETURN(const Server server, Connect(options));
+  ASSIGN_OR_RETURN(const Server server, ConnectPatiently(options, console));
   v1::PlanRunRequest request;
   for (const auto& [name, value] : flags.assumed) {
     if (!IsUtf8(name) || !IsUtf8(value)) return absl::InvalidArgumentError("--assume is not UTF-8");
@@ -237,6 +237,7 @@ void AddSubmitCommands(const Command& root, Options& options) {
 
   const Command plan = root.AddOnline("plan", "Say which jobs would run, and which are cached",
                                       Bind(PlanCommand, options, flags));
+  AddPatienceFlag(plan, options);
   const Command run =
       root.AddOnline("run", "Run a pipeline and follow it", Bind(RunCommand, options, flags));
   for (const Command& command : {plan, run}) {

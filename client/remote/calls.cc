@@ -1,6 +1,7 @@
 #include "client/remote/calls.h"
 
 #include "absl/strings/str_cat.h"
+#include "common/base/rate_limiter.h"
 
 namespace buildml::client {
 
@@ -25,9 +26,11 @@ absl::Status Explain(const rpc::Connection& server, const absl::Status& status) 
       return Annotate(status, absl::StrCat(name, " refused the token"));
     case absl::StatusCode::kUnimplemented:
       return absl::AbortedError(absl::StrCat(name, " is not buildd-ml, or is too old for this"));
+    case absl::StatusCode::kResourceExhausted:
+      if (TryAgainAfter(status)) return status;
+      return absl::AbortedError(absl::StrCat(name, " refused: ", status.message()));
     case absl::StatusCode::kUnknown:
     case absl::StatusCode::kInternal:
-    case absl::StatusCode::kResourceExhausted:
     case absl::StatusCode::kDataLoss:
       return absl::AbortedError(absl::StrCat(name, " failed: ", status.message()));
     default:

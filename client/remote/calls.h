@@ -58,14 +58,16 @@ class Call {
 template <typename Stub, typename Request, typename Response>
 using Method = grpc::Status (Stub::*)(grpc::ClientContext*, const Request&, Response*);
 
-// Makes a call without retries, for one that is not safe to repeat.
+// Makes a call that is not safe to repeat. It is made again only after a rate limit has refused it.
 template <typename Stub, typename Request, typename Response>
 absl::StatusOr<Response> AskOnce(const Server& server, Method<Stub, Request, Response> method,
                                  const Request& request) {
   Stub stub(server.connection().channel());
-  const Call call(server.connection());
   Response response;
-  RETURN_IF_ERROR(call.Result((stub.*method)(call.context(), request, &response)));
+  RETURN_IF_ERROR(server.reconnector().WaitOutLimits([&] {
+    const Call call(server.connection());
+    return call.Result((stub.*method)(call.context(), request, &response));
+  }));
   return response;
 }
 

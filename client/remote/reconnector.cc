@@ -1,8 +1,10 @@
 #include "client/remote/reconnector.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "common/base/rate_limiter.h"
 #include "common/base/status.h"
 #include "common/base/units.h"
 
@@ -18,13 +20,32 @@ constexpr absl::Duration kSteady = absl::Seconds(5);
 
 }  // namespace
 
+absl::Status Reconnector::WaitOutLimits(const std::function<absl::Status()>& call,
+                                        absl::Time deadline) const {
+  absl::Duration waited;
+  std::string told;
+  while (true) {
+    absl::Status status = call();
+    const std::optional<absl::Duration> wait = TryAgainAfter(status);
+    if (!wait) return status;
+    if (waited + *wait > patience) return absl::AbortedError(status.message());
+    if (now() >= deadline) return absl::DeadlineExceededError(status.message());
+    const std::string limit(status.message().substr(0, status.message().rfind(';')));
+    if (limit != std::exchange(told, limit)) {
+      notify(absl::StrCat(limit, "; waiting ", HumanDuration(*wait), " to try again"));
+    }
+    RETURN_IF_ERROR(pause(std::min(*wait, deadline - now())));
+    waited += *wait;
+  }
+}
+
 absl::Status Reconnector::Persist(const std::function<absl::Status()>& call,
                                   absl::Time deadline) const {
   absl::Time give_up = absl::InfinitePast();
   absl::Duration delay;
   while (true) {
     const absl::Time start = now();
-    absl::Status status = call();
+    absl::Status status = WaitOutLimits(call, deadline);
     if (!absl::IsUnavailable(status) || patience == absl::ZeroDuration()) return status;
     if (give_up == absl::InfinitePast() || now() - start >= kSteady) {
       give_up = now() + patience;

@@ -1,4 +1,4 @@
-// Retrying calls while the server is unreachable.
+// Retrying calls while the server is unreachable, or asks for a wait.
 
 #ifndef CLIENT_REMOTE_RECONNECTOR_H_
 #define CLIENT_REMOTE_RECONNECTOR_H_
@@ -18,11 +18,16 @@ struct Reconnector {
   absl::Status Persist(const std::function<absl::Status()>& call,
                        absl::Time deadline = absl::InfiniteFuture()) const;
 
+  // Repeats a call that the server refuses with a TryAgainError, for up to `patience` in all. Such
+  // a call did nothing, so any may be repeated. Persist does this too.
+  absl::Status WaitOutLimits(const std::function<absl::Status()>& call,
+                             absl::Time deadline = absl::InfiniteFuture()) const;
+
   // The longest that the server may be away at a time. With zero, each call is made once.
   absl::Duration patience;
   // Whether the server accepts a connection now.
   std::function<bool()> reachable;
-  // Called with a message for the user each time the server is lost or comes back.
+  // Called with a message for the user each time the server is lost, comes back or names a limit.
   std::function<void(const std::string&)> notify;
   std::function<absl::Time()> now;
   // Sleeps between tries. An error that it returns ends Persist.

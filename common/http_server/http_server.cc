@@ -4,10 +4,10 @@
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/detached.hpp>
 #include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/post.hpp>
 #include <boost/asio/redirect_error.hpp>
 #include <boost/asio/ssl.hpp>
 #include <boost/asio/steady_timer.hpp>
-#include <boost/asio/thread_pool.hpp>
 #include <boost/asio/use_awaitable.hpp>
 #include <boost/asio/write.hpp>
 #include <boost/beast/core/tcp_stream.hpp>
@@ -21,6 +21,9 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/clock.h"
 #include "common/base/log.h"
+#include "common/base/peer_address.h"
+#include "common/base/rate_limiter.h"
+#include "common/base/worker_pool.h"
 #include "common/http_server/wire.h"
 
 namespace buildml::server {
@@ -29,20 +32,19 @@ namespace asio = boost::asio;
 using asio::ip::tcp;
 
 struct HttpServer::Parts {
-  static constexpr size_t kWorkers = 32;
-
   HttpOptions options;
   HttpRoutes routes;
   std::optional<asio::ssl::context> tls;
-  // `connections` and `large_bodies` belong to the one thread that runs `context`.
-  int connections = 0;
+  // `refusing`, `large_bodies` and `shares` belong to the one thread that runs `context`.
+  int refusing = 0;
   Bytes large_bodies;
   asio::io_context context{1};
   tcp::acceptor acceptor{context};
+  std::optional<ConnectionShares> shares;
   // Two pools run the handlers, so that downloads, uploads and pages, which can wait long for
-  // storage, do not hold up a webhook or a probe.
-  asio::thread_pool slow_workers{kWorkers};
-  asio::thread_pool prompt_workers{kWorkers / 2};
+  // storage, do not hold up a webhook or a probe. The key is the caller's network.
+  WorkerPool slow_workers{{.threads = 48, .threads_per_key = 32}};
+  WorkerPool prompt_workers{{.threads = 24, .threads_per_key = 16}};
   std::thread thread;
 };
 
@@ -51,7 +53,9 @@ namespace {
 namespace beast = boost::beast;
 using Parser = beast::http::request_parser<beast::http::buffer_body>;
 
-constexpr int kMostConnections = 1024;
+// Past this many refusals under way, a connection that is refused is closed without a reply.
+constexpr int kMostRefusals = 64;
+constexpr absl::Duration kWaitWhenCrowded = absl::Seconds(5);
 constexpr Bytes kMaxHeader = KiB(16);
 // Request bodies larger than kSmallBody share kLargeBodyBudget of memory, so that they cannot crowd
 // out ordinary ones. For a route whose max_body exceeds the budget, max_body is the budget.
@@ -73,21 +77,32 @@ struct BodyProgress {
 // One caller's connection.
 class Exchange {
  public:
-  Exchange(HttpServer::Parts& server, tcp::socket socket)
-      : server_(server), plain_(std::move(socket)) {}
+  Exchange(HttpServer::Parts& server, tcp::socket socket, std::string network)
+      : server_(server), network_(std::move(network)), plain_(std::move(socket)) {}
 
   asio::awaitable<void> Serve() {
     Allow(server_.options.patience);
     if (server_.tls && !co_await ShakeHands()) co_return;
     for (bool more = true; more;) more = co_await ServeOne();
-    // Drains the socket before closing it. Closing with unread bytes would reset the connection,
-    // and the caller could lose an error reply.
+    co_await Drain();
+  }
+
+  asio::awaitable<void> Refuse(HttpReply reply) {
+    Allow(server_.options.patience);
+    if (server_.tls && !co_await ShakeHands()) co_return;
+    co_await SendReply(std::move(reply), /*with_body=*/true, /*keep_alive=*/false);
+    co_await Drain();
+  }
+
+ private:
+  // Reads what is left before the socket is closed. Closing with unread bytes would reset the
+  // connection, and the caller could lose an error reply.
+  asio::awaitable<void> Drain() {
     shutdown(plain_.socket().native_handle(), SHUT_WR);
     Allow(absl::Seconds(1));
     while (!error_) co_await plain_.async_read_some(asio::buffer(piece_), Token());
   }
 
- private:
   asio::redirect_error_t<asio::use_awaitable_t<>> Token() { return {asio::use_awaitable, error_}; }
   void Allow(absl::Duration time) { plain_.expires_after(absl::ToChronoNanoseconds(time)); }
 
@@ -119,11 +134,20 @@ class Exchange {
 
   // Runs `work` on the pool of the request's route.
   asio::awaitable<void> Offload(const std::function<void()>& work) {
-    co_await asio::co_spawn(*workers_, Run(work), asio::use_awaitable);
-  }
-  static asio::awaitable<void> Run(const std::function<void()>& work) {
-    work();
-    co_return;
+    const auto start = [this, &work](auto resume) {
+      const auto held = std::make_shared<decltype(resume)>(std::move(resume));
+      workers_->Post(network_, [&context = server_.context, &work, held] {
+        std::exception_ptr thrown;
+        try {
+          work();
+        } catch (const std::exception&) {
+          thrown = std::current_exception();
+        }
+        asio::post(context, [resume = std::move(*held), thrown]() mutable { resume(thrown); });
+      });
+    };
+    return asio::async_initiate<const asio::use_awaitable_t<>&, void(std::exception_ptr)>(
+        start, asio::use_awaitable);
   }
 
   // Gives the parser more of the request. False if the request is malformed.
@@ -296,6 +320,8 @@ class Exchange {
       const absl::Time start = SteadyNow();
       reply = co_await Answer(parser, *route, request);
       const auto& observe = server_.options.observe;
+      const auto& review = server_.options.review;
+      if (review) review(network_, request, reply);
       if (observe) observe(*route, reply.status, SteadyNow() - start);
       if (error_) co_return false;
     }
@@ -305,7 +331,8 @@ class Exchange {
   }
 
   HttpServer::Parts& server_;
-  asio::thread_pool* workers_ = nullptr;
+  const std::string network_;
+  WorkerPool* workers_ = nullptr;
   beast::tcp_stream plain_;
   std::optional<asio::ssl::stream<beast::tcp_stream&>> tls_;
   // The first failure of the connection itself, a time-out included.
@@ -316,27 +343,53 @@ class Exchange {
   Bytes charged_;
 };
 
-asio::awaitable<void> ServeConnection(HttpServer::Parts* server, tcp::socket socket) {
-  const absl::Cleanup leave = [server] { --server->connections; };
-  Exchange exchange(*server, std::move(socket));
+asio::awaitable<void> ServeConnection(HttpServer::Parts* server, tcp::socket socket,
+                                      std::string network) {
+  Exchange exchange(*server, std::move(socket), std::move(network));
   co_await exchange.Serve();
+}
+
+asio::awaitable<void> RefuseConnection(HttpServer::Parts* server, tcp::socket socket,
+                                       absl::Status why) {
+  Exchange exchange(*server, std::move(socket), "");
+  co_await exchange.Refuse(ErrorReply(why));
+}
+
+// Serves a new connection, has it wait for its turn, or refuses it.
+void Admit(HttpServer::Parts* server, tcp::socket accepted, const std::string& network) {
+  const HttpOptions& options = server->options;
+  const auto socket = std::make_shared<tcp::socket>(std::move(accepted));
+  const auto serve = [server, socket, network] {
+    asio::co_spawn(
+        server->context, ServeConnection(server, std::move(*socket), network),
+        [server, network](const std::exception_ptr&) { server->shares->Leave(network); });
+  };
+  absl::Status refusal = options.admit ? options.admit(network) : absl::OkStatus();
+  if (refusal.ok()) {
+    if (server->shares->Enter(network, serve)) return;
+    if (options.on_crowded) options.on_crowded(network);
+    refusal = TryAgainError("too many connections are waiting to be served", kWaitWhenCrowded);
+  }
+  if (server->refusing >= kMostRefusals) return;
+  ++server->refusing;
+  asio::co_spawn(server->context, RefuseConnection(server, std::move(*socket), refusal),
+                 [server](const std::exception_ptr&) { --server->refusing; });
 }
 
 asio::awaitable<void> Accept(HttpServer::Parts* server) {
   boost::system::error_code error;
   auto token = asio::redirect_error(asio::use_awaitable, error);
   while (true) {
-    if (server->connections < kMostConnections) {
-      tcp::socket socket = co_await server->acceptor.async_accept(token);
-      if (!error) {
-        // NOLINTNEXTLINE(bugprone-unused-return-value): it repeats `error`, which costs only speed.
-        socket.set_option(tcp::no_delay(true), error);
-        ++server->connections;
-        asio::co_spawn(server->context, ServeConnection(server, std::move(socket)), asio::detached);
-        continue;
-      }
+    tcp::socket socket(server->context);
+    tcp::endpoint peer;
+    co_await server->acceptor.async_accept(socket, peer, token);
+    if (!error) {
+      // NOLINTNEXTLINE(bugprone-unused-return-value): it repeats `error`, which costs only speed.
+      socket.set_option(tcp::no_delay(true), error);
+      Admit(server, std::move(socket), PeerAddress::Of(*peer.data()).network);
+      continue;
     }
-    // Pauses when out of connections or descriptors, which trying again at once would not cure.
+    // Pauses when out of descriptors, which trying again at once would not cure.
     asio::steady_timer pause(server->context, std::chrono::milliseconds(20));
     co_await pause.async_wait(token);
   }
@@ -359,8 +412,8 @@ HttpServer::~HttpServer() {
   if (parts_->thread.joinable()) parts_->thread.join();
   // Waits for the handlers before the stopped connections are destroyed, since they use their
   // state.
-  parts_->slow_workers.join();
-  parts_->prompt_workers.join();
+  parts_->slow_workers.Stop();
+  parts_->prompt_workers.Stop();
 }
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(HttpOptions options,
@@ -376,6 +429,7 @@ absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(HttpOptions option
     return absl::UnavailableError(absl::StrCat("cannot listen on ", options.host, ":", options.port,
                                                ": ", error.code().message()));
   }
+  parts.shares.emplace(options.connections);
   parts.options = std::move(options);
   parts.routes = std::move(routes);
   asio::co_spawn(parts.context, Accept(&parts), asio::detached);

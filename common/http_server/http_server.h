@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "common/http_server/connection_shares.h"
 #include "common/http_server/route.h"
 
 namespace buildml::server {
@@ -25,6 +26,16 @@ struct HttpOptions {
   absl::Duration patience = absl::Seconds(5);
   // When set, is told how long each route took to have a reply ready. It must not block.
   std::function<void(const HttpRoute&, unsigned status, absl::Duration)> observe;
+  ConnectionLimits connections;
+
+  // The hooks below are optional, and must not block. `network` is as in PeerAddress.
+
+  // Sees each connection before anything is read from it. Its error is the only reply.
+  std::function<absl::Status(const std::string& network)> admit;
+  // Is told of each connection that was refused for `connections`.
+  std::function<void(const std::string& network)> on_crowded;
+  // May replace a route's reply.
+  std::function<void(const std::string& network, const HttpRequest&, HttpReply&)> review;
 };
 
 // An HTTP server, which serves until it is destroyed.

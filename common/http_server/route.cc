@@ -10,6 +10,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/base/percent.h"
+#include "common/base/rate_limiter.h"
 #include "common/base/text.h"
 
 namespace buildml::server {
@@ -83,6 +84,10 @@ HttpReply ErrorReply(const absl::Status& error) {
   HttpReply reply = {HttpStatusOf(error.code()), PrintableLines(error.message()) + "\n"};
   if (absl::IsUnauthenticated(error)) {
     reply.headers.emplace_back("WWW-Authenticate", R"(Basic realm="buildml", charset="UTF-8")");
+  }
+  if (const std::optional<absl::Duration> wait = TryAgainAfter(error)) {
+    reply.status = 429;
+    reply.headers.emplace_back("Retry-After", absl::StrCat(SecondsToWait(*wait)));
   }
   return reply;
 }

@@ -32,12 +32,18 @@ bool Notifier::Listener::Wait(absl::Duration timeout) {
 
 void Notifier::Notify(const std::string& topic) {
   const absl::MutexLock lock(&mutex_);
+  if (forward_) forward_(topic);
   const auto entry = listeners_.find(topic);
   if (entry == listeners_.end()) return;
   for (Listener* const listener : entry->second) {
     listener->has_news_ = true;
     listener->wake_.Signal();
   }
+}
+
+void Notifier::ForwardTo(std::function<void(const std::string&)> forward) {
+  const absl::MutexLock lock(&mutex_);
+  forward_ = std::move(forward);
 }
 
 void Notifier::Close() {

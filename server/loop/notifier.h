@@ -1,8 +1,9 @@
-// Wakes the threads that stream a run or a log when there is something new to read.
+// Wakes the threads and the calls that wait for news of something.
 
 #ifndef SERVER_LOOP_NOTIFIER_H_
 #define SERVER_LOOP_NOTIFIER_H_
 
+#include <functional>
 #include <map>
 #include <set>
 #include <string>
@@ -40,6 +41,8 @@ class Notifier {
   };
 
   void Notify(const std::string& topic);
+  // Has `forward` told of every notification, until the next call. It must not block or notify.
+  void ForwardTo(std::function<void(const std::string& topic)> forward);
   // Wakes every listener, for the server is stopping.
   void Close();
   bool closed() const;
@@ -47,6 +50,7 @@ class Notifier {
  private:
   mutable absl::Mutex mutex_;
   std::map<std::string, std::set<Listener*>> listeners_ ABSL_GUARDED_BY(mutex_);
+  std::function<void(const std::string&)> forward_ ABSL_GUARDED_BY(mutex_);
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;
 };
 

@@ -14,6 +14,7 @@
 #include "common/base/log.h"
 #include "common/base/service.h"
 #include "common/http_server/http_server.h"
+#include "server/access/limits/http_limits.h"
 #include "server/api/grpc/admin_service.h"
 #include "server/api/grpc/agent_service.h"
 #include "server/api/grpc/blob_service.h"
@@ -32,6 +33,7 @@
 #include "server/api/grpc/token_service.h"
 #include "server/api/grpc/trigger_service.h"
 #include "server/api/health/compile_store_metrics.h"
+#include "server/api/health/limit_metrics.h"
 #include "server/api/health/monitor.h"
 #include "server/api/health/remote_metrics.h"
 #include "server/api/health/run_memory_metrics.h"
@@ -137,7 +139,7 @@ absl::StatusOr<ServiceRegistry> ServicesOf(Server& server, Access& access, Event
                                            BackupSender& backups, IntegrityChecker& checker) {
   ServiceRegistry services;
   AddRunService(server.readers, server.loop, server.deps, server.runs, server.previewer,
-                server.run_streams, services);
+                server.run_streams, server.followers, server.rate_limits, services);
   AddFleetService(server.loop, access.tokens(), services);
   AddCacheService(server.readers, server.loop, server.retention, server.compile_store, services);
   AddCompileCacheServices(server.readers, server.assignments, server.compile_access,
@@ -145,7 +147,7 @@ absl::StatusOr<ServiceRegistry> ServicesOf(Server& server, Access& access, Event
                           services);
   AddSecretService(server.readers, server.loop, server.vault, services);
   AddRepoService(server.readers, server.mirrors, server.repos, server.trees, services);
-  AddTriggerService(server.readers, intake, services);
+  AddTriggerService(server.readers, intake, server.followers, server.rate_limits, services);
   AddComparisonService(server.readers, server.mirrors, server.blobs, server.runs, services);
   AddAgentService(server.readers, server.loop, server.connections, server.assignments, server.blobs,
                   server.logs, server.mirrors, server.notifier, services);
@@ -215,6 +217,7 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
   monitor.AddSource([&server] { return RenderRunMemory(server->run_memory); });
   monitor.AddSource([&server] { return RenderRemotes(server->remote_calls.usage()); });
   monitor.AddCheck([&server] { return server->planners.Health(); });
+  monitor.AddSource([&server] { return RenderRateLimits(server->rate_limits.stats()); });
   EventIntake intake(server->readers, server->loop, server->vault, server->notifier);
   BackupSender backups(data_dir, storage.s3.has_value(), server->readers, server->blobs,
                        server->mirrors, server->retention);
@@ -235,15 +238,18 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
                               server->notifier);
   ObserveCalls(*server, recovery, services);
 
-  ASSIGN_OR_RETURN(const auto http,
-                   HttpServer::Start(HttpOptionsOf(http_port, server->metrics), routes));
+  ASSIGN_OR_RETURN(
+      const auto http,
+      HttpServer::Start(
+          WithRateLimits(HttpOptionsOf(http_port, server->metrics), server->rate_limits), routes));
   http_port.address.port = http->port();
   const std::string public_url =
       settings.public_url.empty() ? http_port.Url() : settings.public_url;
   server->compile_access.SetServerUrl(public_url);
   server->public_url.Set(public_url);
   ASSIGN_OR_RETURN(const auto rpc,
-                   RpcServer::Start(rpc_port.Text(), rpc_port.tls, *access, std::move(services)));
+                   RpcServer::Start(rpc_address.ip, rpc_address.port, rpc_port.tls, *access,
+                                    server->rate_limits, std::move(services)));
   rpc_port.address.port = rpc->port();
   flags.listen = rpc_port.Text();
   flags.http_listen = http_port.Text();
@@ -251,7 +257,7 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
   const PlanSettings& plan = settings.server.plan;
   DeliveryHandler handler(server->readers, server->loop, server->mirrors, server->remote_calls,
                           server->notifier, server->runs, plan.limits, plan.retry,
-                          settings.receivers);
+                          settings.receivers, server->rate_limits);
   const TriggerDispatcher dispatcher(server->readers, server->loop, server->mirrors,
                                      server->remote_calls, server->notifier, handler, plan.limits,
                                      settings.triggers);

@@ -22,6 +22,7 @@ void Act(Server& server, Changes changes) {
   for (const LoopObserver& observer : server.observers) {
     if (observer.committed) observer.committed(changes);
   }
+  server.run_streams.OnCommitted(changes);
   for (const records::RunRecord& record : changes.runs) {
     server.notifier.Notify(RunTopic(record.run().id()));
   }
@@ -114,7 +115,9 @@ Server::Server(const Path& data_dir, const ServerSettings& settings, Fd lock, Va
       trees(readers, mirrors, data_dir, settings.scheduler.max_artifact),
       runs(deps, loop, planners, default_branches, notifier, data_dir),
       previewer(deps, loop, default_branches, blobs, logs),
-      run_streams(readers, logs, notifier),
+      rate_limits(settings.rate_limits),
+      run_streams(readers, logs),
+      followers(notifier),
       retention(settings.retention, readers, blobs, logs, loop) {}
 
 void Server::Stop() {
@@ -123,6 +126,7 @@ void Server::Stop() {
   connections.CloseAll(absl::UnavailableError("the server is stopping"));
   notifier.Close();
   remote_calls.Close();
+  followers.Close();
 }
 
 }  // namespace buildml::server

@@ -7,6 +7,7 @@
 #include <memory>
 #include <vector>
 
+#include "server/access/limits/rate_limits.h"
 #include "server/access/policy/vault.h"
 #include "server/agents/assignments.h"
 #include "server/agents/connections.h"
@@ -39,6 +40,7 @@ struct ServerSettings {
   compile::Settings compile_cache;
   publish::Settings publishing;
   RunMemory::Limits run_memory = {.budget = Bytes(MemoryLimit().count() / 2)};
+  RateLimitSettings rate_limits;
 };
 
 // Every member is thread-safe, but for the calls that say they belong to the loop's thread.
@@ -95,7 +97,9 @@ struct Server {
   TreeUploads trees;
   RunCommands runs;
   RunPreviewer previewer;
+  RateLimits rate_limits;
   RunStreams run_streams;
+  Followers followers;
   Retention retention;
 };
 

@@ -59,6 +59,8 @@ absl::StatusOr<Settings> ReadSettings(const Path& path) {
       ReadLimits(map, settings.server);
       map.ReadPositive("webhook_size", settings.triggers.webhook_size);
     });
+    file.ReadMap("rate_limits",
+                 [&](ConfigMap& map) { settings.server.rate_limits = ReadRateLimitSettings(map); });
     file.ReadMap("triggers", [&](ConfigMap& map) { ReadTriggerSettings(map, settings.triggers); });
     file.ReadMaps("notifications", [&](ConfigMap& map) { ReadReceiver(map, settings.receivers); });
     file.Parse("public_url", [&](const std::string& url) {

@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_join.h"
 #include "client/remote/reconnector.h"
+#include "common/base/rate_limiter.h"
 #include "tests/support/testing.h"
 
 namespace buildml::client {
@@ -53,6 +54,18 @@ TEST_CASE_METHOD(Outage, "patience runs out, even for a server that accepts and 
 TEST_CASE_METHOD(Outage, "a deadline ends the wait for a server") {
   CHECK(absl::IsDeadlineExceeded(reconnector.Persist(Lost, now + absl::Seconds(7))));
   CHECK(Elapsed() == absl::Seconds(7));
+}
+
+TEST_CASE_METHOD(Outage, "a rate limit is waited out, with one note, while patience lasts") {
+  int refusals = 2;
+  const auto call = [&] {
+    return refusals-- > 0 ? TryAgainError("too many", absl::Seconds(25)) : absl::OkStatus();
+  };
+  Ok(reconnector.Persist(call));
+  CHECK(Elapsed() == absl::Seconds(50));
+  CHECK(absl::StrJoin(notes, "|") == "too many; waiting 25s to try again");
+  refusals = 3;
+  CHECK(ErrorOf(reconnector.Persist(call)) == "too many; try again in 25s");
 }
 
 TEST_CASE_METHOD(Outage, "other errors are not waited out") {

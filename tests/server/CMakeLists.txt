@@ -1,6 +1,6 @@
 # A test program for each folder, which links the library of the same folder of server/.
 foreach(folder IN ITEMS
-    access/auth access/policy
+    access/auth access/limits access/policy
     agents api/grpc api/web
     compile
     footprint forge/triggers
@@ -8,7 +8,7 @@ foreach(folder IN ITEMS
     plan/bake plan/jobs
     publish/destinations publish/index
     remotes
-    runs/provenance
+    runs/commands runs/provenance
     scheduler
     storage/blobs storage/db storage/git
 )

@@ -15,7 +15,7 @@ std::shared_ptr<void> TokenWatch::Add(const Caller& caller, OnEnd on_end) {
   const absl::MutexLock lock(&mutex_);
   const auto entry = entries_.insert(
       entries_.end(), {.token = caller.token, .end = caller.expiry, .on_end = std::move(on_end)});
-  if (caller.expiry != absl::InfiniteFuture()) task_.Request();
+  if (caller.expiry < next_check_) task_.Request();
   return {&*entry, [this, entry](void*) {
             // Moves the entry to `removed`, so that it and whatever its callback owns are destroyed
             // after the lock is released.
@@ -46,6 +46,7 @@ absl::Duration TokenWatch::EndDueWatches() {
         next = std::min(next, entry.end);
       }
     }
+    next_check_ = next;
   }
   for (const auto& [on_end, why] : due) on_end(why);
   return next - absl::Now();

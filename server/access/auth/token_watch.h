@@ -40,6 +40,7 @@ class TokenWatch {
 
   absl::Mutex mutex_;
   std::list<Entry> entries_ ABSL_GUARDED_BY(mutex_);
+  absl::Time next_check_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();
   PeriodicTask task_;
 };
 

@@ -1,8 +1,6 @@
 #include "server/api/grpc/agent_service.h"
 
 #include <algorithm>
-#include <boost/asio/post.hpp>
-#include <boost/asio/thread_pool.hpp>
 #include <deque>
 #include <optional>
 
@@ -13,6 +11,7 @@
 #include "common/api/terms.h"
 #include "common/base/log.h"
 #include "common/base/paths.h"
+#include "common/base/worker_pool.h"
 #include "server/agents/assignments.h"
 #include "server/agents/flaky_tests.h"
 #include "server/api/grpc/rpc_util.h"
@@ -22,20 +21,19 @@ namespace {
 
 using Context = grpc::ServerContext;
 using grpc::Status;
-using ThreadPool = boost::asio::thread_pool;
 
 // The threads that work for Attach calls, since neither gRPC's callback threads nor the loop may
 // wait.
 struct AttachThreads {
   // The thread that starts writes. gRPC encodes and sends a message on the thread that starts its
   // write.
-  ThreadPool writer{1};
+  WorkerPool writer{{.threads = 1}};
   // The threads for hellos, which read the database. They are apart from `output_checks`, so that
   // agents can connect while the bucket is slow.
-  ThreadPool hellos{4};
+  WorkerPool hellos{{.threads = 4}};
   // The threads for messages with outputs, which are looked for in the database, and on the disk or
   // in the bucket. A slow bucket holds one for each such stream.
-  ThreadPool output_checks{8};
+  WorkerPool output_checks{{.threads = 8}};
 };
 
 bool ReportsOutputs(const v1::AttachRequest& message) {
@@ -84,7 +82,7 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
     if (std::exchange(writing_, true)) return;
     lock.Release();
     // `this` and `added` stay valid, since the call cannot finish while `writing_` is set.
-    boost::asio::post(threads_.writer, [this, added] { StartWrite(added); });
+    threads_.writer.Post([this, added] { StartWrite(added); });
   }
 
   void Close(const absl::Status& status) override {
@@ -127,9 +125,9 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
       ++messages_in_hand_;
     }
     if (ReportsOutputs(incoming_)) {
-      boost::asio::post(threads_.output_checks, [self = self_] { self->HandleIncoming(); });
+      threads_.output_checks.Post([self = self_] { self->HandleIncoming(); });
     } else if (agent_.empty()) {
-      boost::asio::post(threads_.hellos, [self = self_] { self->HandleIncoming(); });
+      threads_.hellos.Post([self = self_] { self->HandleIncoming(); });
     } else {
       HandleIncoming();
     }

@@ -9,9 +9,12 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
 #include "absl/synchronization/mutex.h"
 #include "common/base/clock.h"
+#include "common/base/percent.h"
 #include "server/access/auth/audit_log.h"
 #include "server/access/auth/tokens.h"
 #include "server/api/grpc/rpc_util.h"
@@ -44,28 +47,84 @@ absl::Status CheckRole(const ServiceRegistry& services, const Caller& caller,
   return WrongRoleError(caller, rule->method);
 }
 
+// An agent learns from these calls' kUnauthenticated that it must join again or stop, so they keep
+// that code past the limit on failed sign-ins.
+bool IsHowAgentsSignIn(absl::string_view path) {
+  return path == "/buildml.v1.TokenService/GetOwnToken" ||
+         path == "/buildml.v1.AgentService/Attach";
+}
+
 // Checks a call's token and role from its headers alone, so that a refused caller's messages are
 // never buffered.
 class AuthProcessor final : public grpc::AuthMetadataProcessor {
  public:
-  AuthProcessor(const Access& access, const ServiceRegistry& services)
-      : access_(access), services_(services) {}
+  AuthProcessor(const CallChecks& checks, size_t lane) : checks_(checks), lane_(lane) {}
 
   // Says that Process does not block: tokens are looked up in memory. True would send every call
   // through another of gRPC's thread pools.
   bool IsBlocking() const override { return false; }
 
-  grpc::Status Process(const InputMetadata& metadata, grpc::AuthContext*, OutputMetadata*,
-                       OutputMetadata*) override {
-    const absl::StatusOr<Caller> caller = access_.Authenticate(HeaderOf(metadata, "authorization"));
-    return rpc::ToGrpc(caller.ok() ? CheckRole(services_, *caller, HeaderOf(metadata, ":path"))
-                                   : caller.status());
+  grpc::Status Process(const InputMetadata& metadata, grpc::AuthContext* connection,
+                       OutputMetadata*, OutputMetadata*) override {
+    const std::string network = NetworkOf(*connection);
+    const absl::string_view path = HeaderOf(metadata, ":path");
+    const absl::StatusOr<Caller> caller =
+        checks_.access.Authenticate(HeaderOf(metadata, "authorization"));
+    if (caller.ok()) return rpc::ToGrpc(CheckRole(checks_.services, *caller, path));
+    const auto refusal = checks_.limits.CountFailedSignIn(network);
+    if (!refusal) return rpc::ToGrpc(caller.status());
+    return {IsHowAgentsSignIn(path) ? grpc::UNAUTHENTICATED : grpc::RESOURCE_EXHAUSTED,
+            absl::StrCat(caller.status().message(), "; ", refusal->message)};
   }
 
  private:
-  const Access& access_;
-  const ServiceRegistry& services_;
+  // The network of the connection's peer, which its first call notes on it.
+  std::string NetworkOf(grpc::AuthContext& connection) {
+    constexpr char kProperty[] = "buildml_network";
+    const absl::MutexLock lock(&mutex_);
+    const std::vector<grpc::string_ref> noted = connection.FindPropertyValues(kProperty);
+    if (!noted.empty()) return {noted.front().data(), noted.front().size()};
+    std::string network = checks_.lanes.Leave(lane_);
+    connection.AddProperty(kProperty, network);
+    return network;
+  }
+
+  const CallChecks checks_;
+  const size_t lane_;
+  // Guards the properties of the lane's connections, whose calls can come on several threads.
+  absl::Mutex mutex_;
 };
+
+// Tells the table that the connection of `peer` has brought a token. gRPC writes a peer as
+// "ipv4:127.0.0.1:80" or "ipv6:[::1%zone]:80", with percent escapes.
+void NoteSignIn(ConnectionTable& connections, const std::string& peer, TokenId token) {
+  const std::string text = PercentDecode(peer).value_or(peer);
+  const size_t start = text.find(':') + 1;
+  const size_t end = text.rfind(':');
+  int port = 0;
+  if (end == std::string::npos || end < start || !absl::SimpleAtoi(text.substr(end + 1), &port)) {
+    return;
+  }
+  const absl::string_view ip =
+      absl::StripPrefix(absl::string_view(text).substr(start, end - start), "[");
+  connections.OnSignedIn(std::string(ip.substr(0, ip.find_first_of("%]"))), port, token);
+}
+
+// The limit on how many calls like this one its token may have at once, if there is one. A call of
+// gRPC's callback API holds no thread, and any other holds one. An agent's calls are bounded by its
+// host's size. An admin's have no limit on threads, since a refused call's handler still runs, and
+// some of theirs act on an empty request.
+std::optional<Limit> LimitOnCall(const Caller& caller, grpc::ServerContextBase& context,
+                                 bool is_stream) {
+  if (caller.role == Role::kAgent) return std::nullopt;
+  if (dynamic_cast<grpc::CallbackServerContext*>(&context) != nullptr) {
+    return Limit::kFollowersPerToken;
+  }
+  if (caller.is_admin()) return std::nullopt;
+  if (is_stream) return Limit::kTransfersPerToken;
+  // A whole fleet may join at once with one token.
+  return caller.role == Role::kJoin ? std::nullopt : std::optional(Limit::kCallsPerToken);
+}
 
 // The caller of each call in progress, by its context. gRPC has no place for data of one call: its
 // AuthContext belongs to the connection.
@@ -112,13 +171,16 @@ TokenWatch::OnEnd EnderOf(grpc::ServerContextBase& context) {
   };
 }
 
-// Follows one admitted call: records its caller, audits it, and ends a stream whose token lapses.
+// Follows one admitted call: records its caller, counts it against its token's limits, audits it,
+// and ends a stream whose token lapses.
 class CallInterceptor final : public hooks::Interceptor {
  public:
-  CallInterceptor(Access& access, const ServiceRegistry& services, hooks::ServerRpcInfo& call)
-      : access_(access),
-        services_(services),
-        rule_(RuleOf(services, absl::NullSafeStringView(call.method()))),
+  CallInterceptor(const CallChecks& checks, hooks::ServerRpcInfo& call)
+      : access_(checks.access),
+        services_(checks.services),
+        limits_(checks.limits),
+        connections_(checks.connections),
+        rule_(RuleOf(services_, absl::NullSafeStringView(call.method()))),
         context_(call.server_context()),
         is_stream_(call.type() != hooks::ServerRpcInfo::Type::UNARY) {}
   ~CallInterceptor() override { CallersOfCalls::Get().Remove(context_, &caller_); }
@@ -142,7 +204,7 @@ class CallInterceptor final : public hooks::Interceptor {
   void OnStart() {
     const absl::StatusOr<Caller> caller =
         access_.Authenticate(HeaderOf(context_->client_metadata(), "authorization"));
-    absl::Status status = caller.status();
+    absl::Status status = caller.ok() ? Admit(*caller) : caller.status();
     if (status.ok() && is_stream_) {
       watch_ = access_.tokens().watch().Add(*caller, EnderOf(*context_));
       status = access_.CheckStillValid(*caller);
@@ -154,6 +216,14 @@ class CallInterceptor final : public hooks::Interceptor {
       end(status);
     }
     CallersOfCalls::Get().Add(context_, &caller_);
+  }
+
+  absl::Status Admit(const Caller& caller) {
+    NoteSignIn(connections_, context_->peer(), caller.token);
+    if (const std::optional<Limit> limit = LimitOnCall(caller, *context_, is_stream_)) {
+      ASSIGN_OR_RETURN(reservation_, limits_.Reserve(*limit, caller));
+    }
+    return absl::OkStatus();
   }
 
   void OnRequest(google::protobuf::Message& request) {
@@ -176,27 +246,28 @@ class CallInterceptor final : public hooks::Interceptor {
 
   Access& access_;
   const ServiceRegistry& services_;
+  RateLimits& limits_;
+  ConnectionTable& connections_;
   const MethodRule* const rule_;
   grpc::ServerContextBase* const context_;
   const bool is_stream_;
   const absl::Time start_ = SteadyNow();
   Caller caller_;
+  RateLimits::Reservation reservation_;
   std::shared_ptr<void> watch_;
   AuditLog::Finish finish_audit_;
 };
 
 class CallInterceptorFactory final : public hooks::ServerInterceptorFactoryInterface {
  public:
-  CallInterceptorFactory(Access& access, const ServiceRegistry& services)
-      : access_(access), services_(services) {}
+  explicit CallInterceptorFactory(const CallChecks& checks) : checks_(checks) {}
 
   hooks::Interceptor* CreateServerInterceptor(hooks::ServerRpcInfo* call) override {
-    return new CallInterceptor(access_, services_, *call);
+    return new CallInterceptor(checks_, *call);
   }
 
  private:
-  Access& access_;
-  const ServiceRegistry& services_;
+  const CallChecks checks_;
 };
 
 absl::Status CheckRule(const std::string& path, const MethodRule& rule) {
@@ -219,13 +290,15 @@ Caller CallerOf(const grpc::ServerContextBase* context) {
   return CallersOfCalls::Get().Find(context);
 }
 
-absl::Status InstallAuthInterceptor(Access& access, const ServiceRegistry& services,
-                                    grpc::ServerCredentials& credentials,
-                                    grpc::ServerBuilder& builder) {
-  for (const auto& [path, rule] : services.rules()) RETURN_IF_ERROR(CheckRule(path, rule));
-  credentials.SetAuthMetadataProcessor(std::make_shared<AuthProcessor>(access, services));
+void InstallAuthProcessor(const CallChecks& checks, size_t lane,
+                          grpc::ServerCredentials& credentials) {
+  credentials.SetAuthMetadataProcessor(std::make_shared<AuthProcessor>(checks, lane));
+}
+
+absl::Status InstallAuthInterceptor(const CallChecks& checks, grpc::ServerBuilder& builder) {
+  for (const auto& [path, rule] : checks.services.rules()) RETURN_IF_ERROR(CheckRule(path, rule));
   std::vector<std::unique_ptr<hooks::ServerInterceptorFactoryInterface>> factories;
-  factories.push_back(std::make_unique<CallInterceptorFactory>(access, services));
+  factories.push_back(std::make_unique<CallInterceptorFactory>(checks));
   builder.experimental().SetInterceptorCreators(std::move(factories));
   return absl::OkStatus();
 }

@@ -1,5 +1,5 @@
 // The steps that every call passes, gRPC's own services included: the check of its token and role,
-// the audit log, and the end of streams whose token has stopped being good.
+// its token's limits, the audit log, and the end of streams whose token has stopped being good.
 
 #ifndef SERVER_API_GRPC_AUTH_INTERCEPTOR_H_
 #define SERVER_API_GRPC_AUTH_INTERCEPTOR_H_
@@ -7,6 +7,9 @@
 #include <memory>
 
 #include "server/access/auth/access.h"
+#include "server/access/limits/address_lanes.h"
+#include "server/access/limits/connection_table.h"
+#include "server/access/limits/rate_limits.h"
 #include "server/api/grpc/service_registry.h"
 
 namespace grpc {
@@ -16,11 +19,21 @@ class ServerCredentials;
 
 namespace buildml::server {
 
-// `access` and `services` must outlive the server that is built. kInternal: a rule names a method
-// or an audited field that does not exist.
-absl::Status InstallAuthInterceptor(Access& access, const ServiceRegistry& services,
-                                    grpc::ServerCredentials& credentials,
-                                    grpc::ServerBuilder& builder);
+// The parts that the steps use. They must outlive the server that is built.
+struct CallChecks {
+  Access& access;
+  const ServiceRegistry& services;
+  RateLimits& limits;
+  ConnectionTable& connections;
+  AddressLanes& lanes;
+};
+
+// Has the headers of each call checked, on the connections of one lane.
+void InstallAuthProcessor(const CallChecks& checks, size_t lane,
+                          grpc::ServerCredentials& credentials);
+// Installs the steps that follow that check. kInternal: a rule names a method or an audited field
+// that does not exist.
+absl::Status InstallAuthInterceptor(const CallChecks& checks, grpc::ServerBuilder& builder);
 
 }  // namespace buildml::server
 

@@ -8,10 +8,13 @@
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "common/base/clock.h"
 #include "common/rpc/connection.h"
 #include "health.pb.h"
 #include "server/api/grpc/auth_interceptor.h"
+#include "server/api/grpc/rpc_listener.h"
 #include "server/api/grpc/rpc_util.h"
 
 namespace buildml::server {
@@ -38,20 +41,28 @@ void LimitStrangers(grpc::ServerBuilder& builder) {
 }  // namespace
 
 struct RpcServer::Parts {
+  explicit Parts(RateLimits& limits) : connections({}, limits) {}
+
   ServiceRegistry services;
+  ConnectionTable connections;
+  AddressLanes lanes;
   std::unique_ptr<grpc::Server> server;
+  // One for each lane.
+  std::vector<std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor>> acceptors;
+  std::unique_ptr<RpcListener> listener;
 };
 
-RpcServer::RpcServer() : parts_(std::make_unique<Parts>()) {}
+RpcServer::RpcServer(RateLimits& limits) : parts_(std::make_unique<Parts>(limits)) {}
 
 RpcServer::~RpcServer() {
+  parts_->listener.reset();
   if (parts_->server == nullptr) return;
   parts_->server->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(500));
 }
 
-absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const std::string& address,
+absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const std::string& ip, int port,
                                                             const Certificate& certificate,
-                                                            Access& access,
+                                                            Access& access, RateLimits& limits,
                                                             ServiceRegistry services) {
   rpc::StartGrpc();
   grpc::EnableDefaultHealthCheckService(true);
@@ -59,23 +70,35 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const std::string& a
   // linker would leave them out.
   google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  std::unique_ptr<RpcServer> self(new RpcServer());
+  std::unique_ptr<RpcServer> self(new RpcServer(limits));
   Parts& parts = *self->parts_;
   parts.services = std::move(services);
 
-  const auto credentials = CredentialsOf(certificate);
+  absl::StatusOr<std::unique_ptr<RpcListener>> listener = RpcListener::Open(ip, port);
+  if (!listener.ok()) {
+    return absl::UnavailableError(
+        absl::StrCat("cannot listen on ", absl::StrContains(ip, ':') ? "[" + ip + "]" : ip, ":",
+                     port, "; is it an address of this machine that no other program uses?"));
+  }
+  parts.listener = *std::move(listener);
+  self->port_ = parts.listener->port();
+
   grpc::ServerBuilder builder;
-  RETURN_IF_ERROR(InstallAuthInterceptor(access, parts.services, *credentials, builder));
+  const CallChecks checks = {access, parts.services, limits, parts.connections, parts.lanes};
+  RETURN_IF_ERROR(InstallAuthInterceptor(checks, builder));
   LimitStrangers(builder);
-  builder.AddListeningPort(address, credentials, &self->port_);
+  for (size_t lane = 0; lane < AddressLanes::kCount; ++lane) {
+    const auto credentials = CredentialsOf(certificate);
+    InstallAuthProcessor(checks, lane, *credentials);
+    parts.acceptors.push_back(builder.experimental().AddExternalConnectionAcceptor(
+        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, credentials));
+  }
   for (const auto& [name, service] : parts.services.all()) builder.RegisterService(service.get());
   builder.SetMaxReceiveMessageSize(64 << 20);
   // Fixes the flow-control window, which would otherwise grow to buffer all of an upload that the
   // disk has not taken yet.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 << 20);
-  // With SO_REUSEPORT, a second server on the port would quietly take half the calls.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   // Nothing reads channelz's record of each connection.
   builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
   // Pings find an agent whose host has vanished.
@@ -84,11 +107,12 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const std::string& a
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5000);
   parts.server = builder.BuildAndStart();
-  if (parts.server == nullptr) {
-    return absl::UnavailableError(
-        absl::StrCat("cannot listen on ", address,
-                     "; is it an address of this machine that no other program uses?"));
-  }
+  if (parts.server == nullptr) return absl::InternalError("cannot start the gRPC server");
+  parts.listener->Start(parts.connections, [&parts](int fd, const PeerAddress& peer) {
+    grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
+    connection.fd = fd;
+    parts.acceptors[parts.lanes.Enter(peer.network, SteadyNow())]->HandleNewConnection(&connection);
+  });
   return self;
 }
 

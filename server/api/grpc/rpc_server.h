@@ -8,6 +8,7 @@
 
 #include "server/access/auth/access.h"
 #include "server/access/auth/tls.h"
+#include "server/access/limits/rate_limits.h"
 #include "server/api/grpc/service_registry.h"
 
 namespace buildml::server {
@@ -15,17 +16,18 @@ namespace buildml::server {
 // Serves until it is destroyed. Stop the loop first, so that open streams end by themselves.
 class RpcServer {
  public:
-  // `address` is "HOST:PORT". With an empty certificate it speaks no TLS, and on loopback only.
-  static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const std::string& address,
+  // With an empty certificate it speaks no TLS, and on loopback only.
+  static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const std::string& ip, int port,
                                                           const Certificate& certificate,
-                                                          Access& access, ServiceRegistry services);
+                                                          Access& access, RateLimits& limits,
+                                                          ServiceRegistry services);
   ~RpcServer();
 
   int port() const { return port_; }
 
  private:
   struct Parts;
-  RpcServer();
+  explicit RpcServer(RateLimits& limits);
 
   std::unique_ptr<Parts> parts_;
   int port_ = 0;

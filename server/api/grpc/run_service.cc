@@ -2,6 +2,7 @@
 
 #include "buildml/v1/runs.grpc.pb.h"
 #include "server/access/auth/tokens.h"
+#include "server/api/grpc/follow_call.h"
 #include "server/api/grpc/lists.h"
 #include "server/api/grpc/rpc_util.h"
 #include "server/runs/commands/explain_job.h"
@@ -10,43 +11,44 @@
 namespace buildml::server {
 namespace {
 
-template <typename Message>
-StreamWriter<Message> StreamWriterOf(grpc::ServerContext* context,
-                                     grpc::ServerWriter<Message>* writer) {
-  return {[writer](const Message& message) { return writer->Write(message); },
-          [context] { return context->IsCancelled(); }};
-}
-
-absl::StatusOr<Submitter> SubmitterOf(const grpc::ServerContext* context,
-                                      const v1::RunRequest& request) {
+absl::StatusOr<Submitter> AdmitSubmitter(RateLimits& limits, const grpc::ServerContext* context,
+                                         const v1::RunRequest& request) {
   const Caller caller = CallerOf(context);
-  RETURN_IF_ERROR(caller.CheckSees(request.has_working_tree() ? request.working_tree().repository()
-                                                              : request.repo_ref().repository()));
+  const std::string& repository = request.has_working_tree() ? request.working_tree().repository()
+                                                             : request.repo_ref().repository();
+  RETURN_IF_ERROR(caller.CheckSees(repository));
+  RETURN_IF_ERROR(limits.CountSubmission(caller, repository));
   return Submitter{.name = caller.name, .is_admin = caller.is_admin(), .cancelled = [context] {
                      return context->IsCancelled();
                    }};
 }
 
-class RunCalls final : public v1::RunService::Service {
+class RunCalls final : public v1::RunService::WithCallbackMethod_WatchRun<
+                           v1::RunService::WithCallbackMethod_ReadLog<v1::RunService::Service>> {
  public:
   RunCalls(Readers& readers, Loop& loop, const PlanDeps& deps, RunCommands& runs,
-           const RunPreviewer& previewer, RunStreams& streams)
+           const RunPreviewer& previewer, RunStreams& streams, Followers& followers,
+           RateLimits& limits)
       : readers_(readers),
         loop_(loop),
         deps_(deps),
         runs_(runs),
         previewer_(previewer),
-        streams_(streams) {}
+        streams_(streams),
+        followers_(followers),
+        limits_(limits) {}
 
   grpc::Status SubmitRun(grpc::ServerContext* context, const v1::SubmitRunRequest* request,
                          v1::SubmitRunResponse* response) override {
-    const absl::StatusOr<Submitter> submitter = SubmitterOf(context, request->request());
+    const absl::StatusOr<Submitter> submitter =
+        AdmitSubmitter(limits_, context, request->request());
     if (!submitter.ok()) return rpc::ToGrpc(submitter.status());
     return Reply(runs_.Submit(*request, *submitter), response);
   }
   grpc::Status PlanRun(grpc::ServerContext* context, const v1::PlanRunRequest* request,
                        v1::PlanRunResponse* response) override {
-    const absl::StatusOr<Submitter> submitter = SubmitterOf(context, request->request());
+    const absl::StatusOr<Submitter> submitter =
+        AdmitSubmitter(limits_, context, request->request());
     if (!submitter.ok()) return rpc::ToGrpc(submitter.status());
     const auto& assumed = request->assumed_values();
     return Reply(
@@ -70,11 +72,10 @@ class RunCalls final : public v1::RunService::Service {
     return IfVisible(context, *request,
                      [&] { return Reply(ServeListJobs(readers_, *request), response); });
   }
-  grpc::Status WatchRun(grpc::ServerContext* context, const v1::WatchRunRequest* request,
-                        grpc::ServerWriter<v1::WatchRunResponse>* writer) override {
-    return IfVisible(context, *request, [&] {
-      return rpc::ToGrpc(streams_.WatchRun(*request, StreamWriterOf(context, writer)));
-    });
+  using WithCallbackMethod_WatchRun::WatchRun;
+  grpc::ServerWriteReactor<v1::WatchRunResponse>* WatchRun(
+      grpc::CallbackServerContext* context, const v1::WatchRunRequest* request) override {
+    return Follow<v1::WatchRunResponse>(context, request, &RunStreams::WatchRun);
   }
   grpc::Status CancelRun(grpc::ServerContext* context, const v1::CancelRunRequest* request,
                          v1::CancelRunResponse* response) override {
@@ -83,8 +84,9 @@ class RunCalls final : public v1::RunService::Service {
   }
   grpc::Status RetryRun(grpc::ServerContext* context, const v1::RetryRunRequest* request,
                         v1::RetryRunResponse* response) override {
-    return IfVisible(context, *request,
-                     [&] { return Reply(runs_.Retry(*request), response->mutable_run()); });
+    return IfVisible(context, *request, [&] {
+      return Reply(Retry(CallerOf(context), *request), response->mutable_run());
+    });
   }
   grpc::Status ApproveJob(grpc::ServerContext* context, const v1::ApproveJobRequest* request,
                           v1::ApproveJobResponse* response) override {
@@ -101,14 +103,33 @@ class RunCalls final : public v1::RunService::Service {
     return IfVisible(context, *request,
                      [&] { return Reply(server::ExplainJob(deps_, loop_, *request), response); });
   }
-  grpc::Status ReadLog(grpc::ServerContext* context, const v1::ReadLogRequest* request,
-                       grpc::ServerWriter<v1::ReadLogResponse>* writer) override {
-    return IfVisible(context, *request, [&] {
-      return rpc::ToGrpc(streams_.ReadLog(*request, StreamWriterOf(context, writer)));
-    });
+  using WithCallbackMethod_ReadLog::ReadLog;
+  grpc::ServerWriteReactor<v1::ReadLogResponse>* ReadLog(
+      grpc::CallbackServerContext* context, const v1::ReadLogRequest* request) override {
+    return Follow<v1::ReadLogResponse>(context, request, &RunStreams::ReadLog);
   }
 
  private:
+  template <typename Response, typename Request, typename Open>
+  StreamCall<Response>* Follow(grpc::CallbackServerContext* context, const Request* request,
+                               Open open) {
+    const Caller caller = CallerOf(context);
+    return StreamCall<Response>::Begin(
+        followers_, limits_, caller,
+        [this, caller, request,
+         open]() -> absl::StatusOr<std::unique_ptr<MessageStream<Response>>> {
+          RETURN_IF_ERROR(CheckSeesRun(readers_, caller, RunId{request->run_id()}));
+          return (streams_.*open)(*request);
+        });
+  }
+
+  absl::StatusOr<v1::Run> Retry(const Caller& caller, const v1::RetryRunRequest& request) {
+    ASSIGN_OR_RETURN(const records::RunRecord record,
+                     readers_.Get(ReadRun, RunId{request.run_id()}));
+    RETURN_IF_ERROR(limits_.CountSubmission(caller, record.run().repository()));
+    return runs_.Retry(request);
+  }
+
   // The role is checked here and not by the method's rule, so that the audit log has the tries of
   // users who lack it, with their runs and jobs.
   template <typename Request, typename Response>
@@ -138,14 +159,17 @@ class RunCalls final : public v1::RunService::Service {
   RunCommands& runs_;
   const RunPreviewer& previewer_;
   RunStreams& streams_;
+  Followers& followers_;
+  RateLimits& limits_;
 };
 
 }  // namespace
 
 void AddRunService(Readers& readers, Loop& loop, const PlanDeps& deps, RunCommands& runs,
-                   const RunPreviewer& previewer, RunStreams& streams, ServiceRegistry& services) {
+                   const RunPreviewer& previewer, RunStreams& streams, Followers& followers,
+                   RateLimits& limits, ServiceRegistry& services) {
   services.Add<v1::RunService>(
-      std::make_unique<RunCalls>(readers, loop, deps, runs, previewer, streams),
+      std::make_unique<RunCalls>(readers, loop, deps, runs, previewer, streams, followers, limits),
       {{"SubmitRun", kSubmitters},
        {"PlanRun", kSubmitters},
        {"GetRun", kReaders},

@@ -3,6 +3,7 @@
 #ifndef SERVER_API_GRPC_RUN_SERVICE_H_
 #define SERVER_API_GRPC_RUN_SERVICE_H_
 
+#include "server/access/limits/rate_limits.h"
 #include "server/api/grpc/service_registry.h"
 #include "server/loop/loop.h"
 #include "server/plan/jobs/plan_deps.h"
@@ -14,7 +15,8 @@
 namespace buildml::server {
 
 void AddRunService(Readers& readers, Loop& loop, const PlanDeps& deps, RunCommands& runs,
-                   const RunPreviewer& previewer, RunStreams& streams, ServiceRegistry& services);
+                   const RunPreviewer& previewer, RunStreams& streams, Followers& followers,
+                   RateLimits& limits, ServiceRegistry& services);
 
 }  // namespace buildml::server
 

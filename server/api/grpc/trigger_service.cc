@@ -3,9 +3,11 @@
 #include <limits>
 
 #include "buildml/v1/triggers.grpc.pb.h"
+#include "server/api/grpc/follow_call.h"
 #include "server/api/grpc/paging.h"
 #include "server/api/grpc/rpc_util.h"
 #include "server/forge/triggers/intake.h"
+#include "server/forge/triggers/topics.h"
 #include "server/storage/db/deliveries.h"
 #include "server/storage/db/repos.h"
 
@@ -15,15 +17,25 @@ namespace {
 // A page ends at this size too: gRPC clients take 4 MiB by default, and a delivery can hold long
 // errors.
 constexpr size_t kDeliveryPageBytes = size_t{2} << 20;
+constexpr absl::Duration kLongestDeliveryWait = absl::Seconds(10);
+
+// Gives a delivery that waits for the limit on its repository's events that reason.
+void ExplainDelay(const RateLimits& limits, v1::Delivery& delivery) {
+  if (delivery.state() == v1::DELIVERY_STATE_PENDING && delivery.reason().empty()) {
+    delivery.set_reason(limits.WhyEventsWait(delivery.repository()));
+  }
+}
 
 absl::StatusOr<v1::ListDeliveriesResponse> ListDeliveryPage(
-    Readers& readers, const Caller& caller, const v1::ListDeliveriesRequest& request) {
+    Readers& readers, const RateLimits& limits, const Caller& caller,
+    const v1::ListDeliveriesRequest& request) {
   RETURN_IF_ERROR(caller.CheckSees(request.repository()));
   ASSIGN_OR_RETURN(Page page, Page::Of(request));
   ASSIGN_OR_RETURN(const int64_t before, page.Number(std::numeric_limits<int64_t>::max()));
   RETURN_IF_ERROR(readers.Get(ReadRepo, request.repository()).status());
   ASSIGN_OR_RETURN(std::vector<v1::Delivery> found,
                    readers.Get(ListDeliveries, request.repository(), before, page.size + 1));
+  for (v1::Delivery& delivery : found) ExplainDelay(limits, delivery);
   size_t bytes = 0;
   for (int64_t taken = 0; taken < std::min(page.size, std::ssize(found)); ++taken) {
     bytes += found[taken].ByteSizeLong();
@@ -36,43 +48,66 @@ absl::StatusOr<v1::ListDeliveriesResponse> ListDeliveryPage(
   return response;
 }
 
-class TriggerCalls final : public v1::TriggerService::Service {
+class TriggerCalls final
+    : public v1::TriggerService::WithCallbackMethod_GetDelivery<v1::TriggerService::Service> {
  public:
-  TriggerCalls(Readers& readers, EventIntake& intake) : readers_(readers), intake_(intake) {}
+  TriggerCalls(Readers& readers, EventIntake& intake, Followers& followers, RateLimits& limits)
+      : readers_(readers), intake_(intake), followers_(followers), limits_(limits) {}
 
   grpc::Status Trigger(grpc::ServerContext* context, const v1::TriggerRequest* request,
                        v1::TriggerResponse* response) override {
-    return Reply(intake_.Trigger(*request, CallerOf(context)), response);
+    const Caller caller = CallerOf(context);
+    if (const absl::Status counted = CountEvent(caller); !counted.ok()) return rpc::ToGrpc(counted);
+    return Reply(intake_.Trigger(*request, caller), response);
   }
   grpc::Status ListDeliveries(grpc::ServerContext* context,
                               const v1::ListDeliveriesRequest* request,
                               v1::ListDeliveriesResponse* response) override {
-    return Reply(ListDeliveryPage(readers_, CallerOf(context), *request), response);
+    return Reply(ListDeliveryPage(readers_, limits_, CallerOf(context), *request), response);
   }
-  grpc::Status GetDelivery(grpc::ServerContext* context, const v1::GetDeliveryRequest* request,
-                           v1::GetDeliveryResponse* response) override {
-    return Reply(intake_.GetDelivery(*request, CallerOf(context)), response->mutable_delivery());
+  using WithCallbackMethod_GetDelivery::GetDelivery;
+  grpc::ServerUnaryReactor* GetDelivery(grpc::CallbackServerContext* context,
+                                        const v1::GetDeliveryRequest* request,
+                                        v1::GetDeliveryResponse* response) override {
+    const Caller caller = CallerOf(context);
+    const auto answer = [this, caller, request, response]() -> absl::StatusOr<bool> {
+      v1::Delivery& delivery = *response->mutable_delivery();
+      ASSIGN_OR_RETURN(delivery, intake_.ReadVisibleDelivery(request->delivery_id(), caller));
+      ExplainDelay(limits_, delivery);
+      return request->wait() && delivery.state() == v1::DELIVERY_STATE_PENDING;
+    };
+    return LongPollCall::Begin(followers_, caller, DeliveryTopic(request->delivery_id()),
+                               kLongestDeliveryWait, answer);
   }
   grpc::Status ReplayDelivery(grpc::ServerContext* context,
                               const v1::ReplayDeliveryRequest* request,
                               v1::ReplayDeliveryResponse* response) override {
-    return Reply(intake_.ReplayDelivery(request->delivery_id(), CallerOf(context)),
+    const Caller caller = CallerOf(context);
+    if (const absl::Status counted = CountEvent(caller); !counted.ok()) return rpc::ToGrpc(counted);
+    return Reply(intake_.ReplayDelivery(request->delivery_id(), caller),
                  response->mutable_delivery());
   }
 
  private:
+  // An event counts against its token here, and against its repository when it is acted on.
+  absl::Status CountEvent(const Caller& caller) { return limits_.CountSubmission(caller, ""); }
+
   Readers& readers_;
   EventIntake& intake_;
+  Followers& followers_;
+  RateLimits& limits_;
 };
 
 }  // namespace
 
-void AddTriggerService(Readers& readers, EventIntake& intake, ServiceRegistry& services) {
-  services.Add<v1::TriggerService>(std::make_unique<TriggerCalls>(readers, intake),
-                                   {{"Trigger", kSubmitters},
-                                    {"ListDeliveries", kReaders},
-                                    {"GetDelivery", kReaders},
-                                    {"ReplayDelivery", kSubmitters, Audited({"delivery_id"})}});
+void AddTriggerService(Readers& readers, EventIntake& intake, Followers& followers,
+                       RateLimits& limits, ServiceRegistry& services) {
+  services.Add<v1::TriggerService>(
+      std::make_unique<TriggerCalls>(readers, intake, followers, limits),
+      {{"Trigger", kSubmitters},
+       {"ListDeliveries", kReaders},
+       {"GetDelivery", kReaders},
+       {"ReplayDelivery", kSubmitters, Audited({"delivery_id"})}});
 }
 
 }  // namespace buildml::server

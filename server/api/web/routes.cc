@@ -15,9 +15,9 @@
 #include "server/api/web/assets.h"
 #include "server/api/web/pages.h"
 #include "server/api/web/report_sections.h"
+#include "server/api/web/shared_jobs.h"
 #include "server/api/web/web_user.h"
 #include "server/runs/commands/explain_job.h"
-#include "server/runs/commands/run_streams.h"
 #include "server/storage/db/runs.h"
 
 namespace buildml::server::web {
@@ -37,25 +37,17 @@ HttpReply Redirect(const std::string& address) {
   return {.status = 302, .headers = {{"Location", address}}};
 }
 
-absl::StatusOr<Jobs> ReadJobs(Database& database, const v1::Run& run) {
-  ASSIGN_OR_RETURN(const std::vector<std::string> names, ReadJobNames(database, RunId{run.id()}));
-  Jobs jobs(names.size());
-  for (int index = 0; index < std::ssize(names); ++index) {
-    ASSIGN_OR_RETURN(jobs[index], ReadJob(database, {RunId{run.id()}, index}));
-  }
-  return jobs;
-}
-
 // Answers one request.
 class PageRequest {
  public:
   PageRequest(Readers& readers, Loop& loop, const PlanDeps& deps, BlobStore& blobs, LogStore& logs,
-              const Access& access, const HttpRequest& request)
+              SharedJobs& jobs, const Access& access, const HttpRequest& request)
       : readers_(readers),
         loop_(loop),
         deps_(deps),
         blobs_(blobs),
         logs_(logs),
+        jobs_(jobs),
         access_(access),
         request_(request),
         user_(access, request) {
@@ -104,8 +96,8 @@ class PageRequest {
       return user_.FindRun(database, RunId{id});
     }));
     if (parts.size() == 1) {
-      ASSIGN_OR_RETURN(const Jobs jobs, readers_.Get(ReadJobs, run));
-      return Show(RunPage(view_, run, jobs));
+      ASSIGN_OR_RETURN(const std::shared_ptr<const Jobs> jobs, jobs_.Of(run));
+      return Show(RunPage(view_, run, *jobs));
     }
     int index = 0;
     if (parts.size() < 3 || parts[1] != "jobs" || !absl::SimpleAtoi(parts[2], &index)) {
@@ -256,6 +248,7 @@ class PageRequest {
   const PlanDeps& deps_;
   BlobStore& blobs_;
   LogStore& logs_;
+  SharedJobs& jobs_;
   const Access& access_;
   const HttpRequest& request_;
   const WebUser user_;
@@ -282,9 +275,10 @@ HttpRoute AssetRoute() {
 
 void AddRoutes(Readers& readers, Loop& loop, const PlanDeps& deps, BlobStore& blobs, LogStore& logs,
                const Access& access, HttpRoutes& routes) {
+  const auto jobs = std::make_shared<SharedJobs>(readers);
   const auto handler = [&](absl::StatusOr<HttpReply> (PageRequest::*answer)()) {
-    return [&, answer](const HttpRequest& request) {
-      PageRequest page(readers, loop, deps, blobs, logs, access, request);
+    return [&, jobs, answer](const HttpRequest& request) {
+      PageRequest page(readers, loop, deps, blobs, logs, *jobs, access, request);
       absl::StatusOr<HttpReply> answered = (page.*answer)();
       HttpReply reply = answered.ok() ? *std::move(answered) : page.Refuse(answered.status());
       reply.headers.insert(reply.headers.end(), {{"Content-Security-Policy", kContentPolicy},

@@ -109,6 +109,7 @@ absl::Time TriggerDispatcher::Consider(const v1::Repo& repo, absl::Time delivery
     worker.next_scan = absl::InfinitePast();
   }
   const absl::Time now = absl::Now();
+  if (delivery_due <= now) delivery_due = now + handler_.rate_limits().DelayEvent(repo.name());
   const absl::Time due = std::max(worker.not_before, std::min(delivery_due, worker.next_scan));
   if (due > now) return due;
   const bool handle = delivery_due <= now;

@@ -8,6 +8,7 @@
 
 #include "buildml/v1/triggers.pb.h"
 #include "common/pipeline/triggers.h"
+#include "server/access/limits/rate_limits.h"
 #include "server/loop/loop.h"
 #include "server/loop/notifier.h"
 #include "server/notifications/receivers.h"
@@ -34,7 +35,7 @@ class DeliveryHandler {
  public:
   DeliveryHandler(Readers& readers, Loop& loop, Mirrors& mirrors, RemoteCalls& calls,
                   Notifier& notifier, RunCommands& runs, const pipeline::Limits& limits,
-                  RetryPolicy retry, const Receivers& receivers)
+                  RetryPolicy retry, const Receivers& receivers, RateLimits& rate_limits)
       : readers_(readers),
         loop_(loop),
         mirrors_(mirrors),
@@ -43,7 +44,11 @@ class DeliveryHandler {
         runs_(runs),
         limits_(limits),
         retry_(retry),
-        receivers_(receivers) {}
+        receivers_(receivers),
+        rate_limits_(rate_limits) {}
+
+  // The limits that say when Handle may next be called for a repository.
+  RateLimits& rate_limits() const { return rate_limits_; }
 
   // Makes one try, and stores what came of it or when to try again. It blocks on git. An error
   // means that nothing could be stored.
@@ -64,6 +69,7 @@ class DeliveryHandler {
   const pipeline::Limits& limits_;
   const RetryPolicy retry_;
   const Receivers& receivers_;
+  RateLimits& rate_limits_;
 };
 
 }  // namespace buildml::server

@@ -18,7 +18,6 @@ namespace {
 
 constexpr size_t kLongestTriggerKey = 200;
 constexpr Bytes kLargestTrigger = KiB(64);
-constexpr absl::Duration kLongestDeliveryWait = absl::Seconds(10);
 // The names of `event` values that the server sets, which a caller may not use.
 constexpr absl::string_view kOwnValues[] = {"action", "base_ref", "head_ref", "before",
                                             "cron",   "type",     "pipeline", "state"};
@@ -123,17 +122,6 @@ absl::StatusOr<v1::TriggerResponse> EventIntake::Trigger(const v1::TriggerReques
       PendingDelivery(request.repository(), v1::DELIVERY_SOURCE_API, std::move(event));
   delivery.set_sender_id(request.idempotency_key());
   return Accept(delivery, DigestOfTrigger(request));
-}
-
-absl::StatusOr<v1::Delivery> EventIntake::GetDelivery(const v1::GetDeliveryRequest& request,
-                                                      const Caller& caller) {
-  Notifier::Listener listener(notifier_);
-  listener.Listen(DeliveryTopic(request.delivery_id()));
-  ASSIGN_OR_RETURN(v1::Delivery delivery, ReadVisibleDelivery(request.delivery_id(), caller));
-  if (!request.wait() || delivery.state() != v1::DELIVERY_STATE_PENDING) return delivery;
-  listener.Wait(kLongestDeliveryWait);
-  if (notifier_.closed()) return absl::UnavailableError("the server is stopping");
-  return ReadVisibleDelivery(request.delivery_id(), caller);
 }
 
 absl::StatusOr<v1::Delivery> EventIntake::ReplayDelivery(int64_t id, const Caller& caller) {

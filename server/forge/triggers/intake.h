@@ -28,8 +28,7 @@ class EventIntake {
 
   absl::StatusOr<v1::TriggerResponse> Trigger(const v1::TriggerRequest& request,
                                               const Caller& caller);
-  absl::StatusOr<v1::Delivery> GetDelivery(const v1::GetDeliveryRequest& request,
-                                           const Caller& caller);
+  absl::StatusOr<v1::Delivery> ReadVisibleDelivery(int64_t id, const Caller& caller);
   absl::StatusOr<v1::Delivery> ReplayDelivery(int64_t id, const Caller& caller);
 
  private:
@@ -38,7 +37,6 @@ class EventIntake {
   absl::StatusOr<v1::TriggerResponse> ReceiveWebhook(const std::string& repository,
                                                      const Webhook& webhook);
   HttpRoute WebhookRoute(v1::DeliverySource source, Bytes max_body);
-  absl::StatusOr<v1::Delivery> ReadVisibleDelivery(int64_t id, const Caller& caller);
 
   Readers& readers_;
   Loop& loop_;

@@ -257,12 +257,6 @@ absl::StatusOr<records::JobRecord> ReadJob(Database& database, JobRef job) {
   return found;
 }
 
-absl::StatusOr<std::vector<int>> JobsChangedAfter(Database& database, RunId id, int64_t revision) {
-  return Indices(database,
-                 "SELECT position FROM jobs WHERE run_id = ? AND revision > ? ORDER BY position",
-                 {Raw(id), revision});
-}
-
 absl::StatusOr<std::set<int>> ExpiredJobs(Database& database, RunId id) {
   ASSIGN_OR_RETURN(const std::vector<int> indices,
                    Indices(database,

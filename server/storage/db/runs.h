@@ -50,8 +50,6 @@ absl::StatusOr<std::vector<int>> ReadJobOrder(Database& database, RunId id);
 absl::StatusOr<std::map<std::string, std::string>> ReadMatrices(Database& database, RunId id);
 // The record's `job` has its execution's attempts, outputs, values and reports.
 absl::StatusOr<records::JobRecord> ReadJob(Database& database, JobRef job);
-// The indices of the jobs that changed after a revision of their run.
-absl::StatusOr<std::vector<int>> JobsChangedAfter(Database& database, RunId id, int64_t revision);
 // The indices of the jobs whose files retention has removed.
 absl::StatusOr<std::set<int>> ExpiredJobs(Database& database, RunId id);
 

@@ -47,9 +47,10 @@ HttpRoutes TestRoutes() {
 
 class Site {
  public:
-  explicit Site(HttpRoutes routes = TestRoutes())
-      : server_(Ok(HttpServer::Start({.host = "127.0.0.1", .patience = absl::Seconds(1)},
-                                     std::move(routes)))) {}
+  explicit Site(HttpRoutes routes = TestRoutes(), const ConnectionLimits& limits = {})
+      : server_(Ok(HttpServer::Start(
+            {.host = "127.0.0.1", .patience = absl::Seconds(1), .connections = limits},
+            std::move(routes)))) {}
 
   Fd Open(absl::string_view bytes) const {
     Fd peer(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
@@ -165,6 +166,24 @@ TEST_CASE("downloads that hang hold up no webhook") {
   all_waiting.wait();
   CHECK_THAT(site.Ask("POST /post"), Has("200 OK"));
   storage.count_down();
+}
+
+TEST_CASE("a connection waits for its turn, and past the last place is told when to come back") {
+  std::latch held(1);
+  HttpRoutes routes = TestRoutes();
+  routes.push_back({.path = "/hold", .handle = [&](const HttpRequest&) {
+                      held.wait();
+                      return HttpReply();
+                    }});
+  const Site site(routes, {.served = 1, .waiting = 1});
+  Fd first = site.Open("GET /hold HTTP/1.0\r\n\r\n");
+  const Fd second = site.Open("GET /file HTTP/1.0\r\n\r\n");
+  CHECK_THAT(site.Ask("GET /file"), Has("429") && Has("Retry-After: 5"));
+  held.count_down();
+  first.Close();
+  std::string start(12, '\0');
+  recv(second.get(), start.data(), start.size(), MSG_WAITALL);
+  CHECK(start == "HTTP/1.1 200");
 }
 
 TEST_CASE_METHOD(Site, "files are served whole, in part or not at all") {

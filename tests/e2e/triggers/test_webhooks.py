@@ -6,7 +6,7 @@ import time
 import urllib.parse
 import zipfile
 
-from code_host import REPO, SECRET, STATUS_TOKEN, ZEROS, outcomes, push, sign
+from code_host import REPO, SECRET, STATUS_TOKEN, ZEROS, Hooks, outcomes, push, sign
 
 from harness.engines import BUSYBOX
 from harness.tools import execute, tool
@@ -314,3 +314,26 @@ def test_bad_requests_are_refused(fleet, hooks, project):
     assert "it is about acme/other" in hooks.github("push", other)["reason"]
     ping = hooks.github("ping", {"zen": "Be brief."})
     assert "holds no event" in fleet.ctl("repo", "replay", ping["id"], status=2).error
+
+
+def test_events_past_the_rate_limit_wait_in_order_and_are_not_lost(make_fleet, project):
+    fleet = make_fleet({"rate_limits": {"events_per_repository": 1}})
+    hooks = Hooks(fleet)
+    waiting_pipeline(project, "ci", "{push: {}}")
+    commit = project.commit()
+    for name in "abc":
+        project.git("branch", name)
+    hooks.register(project.path)
+    bodies = [json.dumps(push(f"refs/heads/{name}", commit)).encode() for name in "abc"]
+    ids = [hooks.send("github", body, hooks.github_headers("push", body)) for body in bodies]
+    assert started(hooks.settled(ids[0])) == {"ci"}
+    held = [one for one in hooks.deliveries() if one["id"] in ids[1:]]
+    assert [one["state"] for one in held] == ["pending"] * 2
+    assert all("rate_limits.events_per_repository" in one["reason"] for one in held)
+    unused = 'buildml_rate_limited_total{limit="events_per_repository"} 0\n'
+    wait_until(lambda: unused not in fleet.server.metrics(), "the metric")
+
+    fleet.server.stop()
+    fleet.server.config = {}
+    fleet.server.start()
+    assert [outcomes(hooks.settled(number))["ci"] for number in ids] == [1, 2, 3]

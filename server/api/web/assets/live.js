@@ -23,7 +23,7 @@ async function fetchPatiently(address) {
         notify("");
         return { headers: reply.headers, bytes };
       }
-      if (reply.status < 500) {
+      if (reply.status < 500 && reply.status !== 429) {
         notify(`No longer updating: the server answers ${reply.status}.`);
         return null;
       }
