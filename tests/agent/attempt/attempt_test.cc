@@ -181,6 +181,13 @@ TEST_CASE_METHOD(TestAgent, "a stop ends the search for outputs, and their hashi
   CHECK(outcome.outputs().empty());
 }
 
+TEST_CASE_METHOD(TestAgent, "a stopped job does not wait for the server to have room for its log") {
+  const std::string id = StartGated("", "");
+  server.has_no_room = true;
+  Order("stop", id);
+  CHECK(End(id).failure() == v1::FAILURE_KIND_CANCELLED);
+}
+
 TEST_CASE_METHOD(TestAgent, "the reason for a stop ends the log") {
   const std::string id = StartGated("", "");
   HandleOrders("stop: '" + id + "' stop_reasons {key: '" + id + "' value: 'preempted by run 7'}");

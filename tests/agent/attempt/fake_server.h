@@ -22,6 +22,7 @@ class FakeServer : public Server, public Reporter {
   absl::StatusOr<int64_t> AppendLog(const v1::AppendLogRequest& request) override {
     const std::lock_guard lock(mutex_);
     RETURN_IF_ERROR(Reach());
+    if (has_no_room) return absl::ResourceExhaustedError("the disk is full");
     std::string& log = logs_[request.attempt_id()];
     const int64_t known = std::ssize(log) - request.offset();
     if (known >= 0 && known < std::ssize(request.data())) log += request.data().substr(known);
@@ -119,6 +120,8 @@ class FakeServer : public Server, public Reporter {
   std::atomic<int> single_calls = 0;
   std::atomic<int> batch_calls = 0;
   std::atomic<bool> refuses_batches = false;
+  // Whether logs are refused for a full disk.
+  std::atomic<bool> has_no_room = false;
   std::atomic<bool> going_away = false;
 
  private:
