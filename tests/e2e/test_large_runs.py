@@ -75,6 +75,18 @@ def test_what_would_not_fit_is_refused_and_others_still_run(make_fleet, project,
         """)
     assert "with the cells of this matrix" in ctl.run(grows, status=1).job("a")["reason"]
 
+    gathers = project.pipeline(f"""
+        jobs:
+          a:
+            matrix: {{i: {list(range(20))}}}
+            run: printf 'v=%060000d\\n' 0 >>$BUILDML_OUTPUT
+          each: {{needs: [a], matrix: {{from: a}}, run: 'true'}}
+          all: {{needs: [a], run: 'true'}}
+        """)
+    gathered = ctl.run(gathers, status=1)
+    assert "the jobs that it needs" in gathered.job("all")["reason"]
+    assert gathered.states["each[i=19]"] == "succeeded"
+
     run = ctl.start(cells(100, "{labels: {host: " + "x" * 30_000 + "}}"))
     refused = ctl.wait_for_job(run, "a[i=99]", "failed").job("a[i=99]")
     assert 'largest part is its "runs_on"' in refused["reason"]

@@ -9,10 +9,12 @@
 #include "common/api/terms.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
+#include "server/footprint/run_memory.h"
 #include "server/plan/jobs/submission.h"
 #include "server/runs/cache/result_search.h"
 #include "server/runs/steps/answer_packing.h"
 #include "server/runs/steps/parked_jobs.h"
+#include "server/runs/steps/upstream_jobs.h"
 #include "server/storage/db/executions.h"
 #include "server/storage/db/results.h"
 
@@ -177,13 +179,8 @@ class JobPlannerPool::Step final : public ServerStep {
     planner->calls().OnChange([&pool = pool_, id = id_, weak = std::weak_ptr(queue_)] {
       if (const std::shared_ptr<RunQueue> queue = weak.lock()) pool.Wake(id, queue);
     });
-    std::map<int, records::JobRecord> ended;
-    const RunPlanner::Upstream upstream = [&](int index) -> absl::StatusOr<const v1::Job*> {
-      if (!ended.contains(index)) {
-        ASSIGN_OR_RETURN(ended[index], deps_.readers.Get(ReadJob, JobRef{id_, index}));
-      }
-      return &ended[index].job();
-    };
+    UpstreamJobs ended(deps_.readers, id_, Bytes(deps_.memory->budget().count() / 4));
+    const RunPlanner::Upstream upstream = [&ended](int index) { return ended.Get(index); };
     Batch batch;
     absl::Time send_by = SteadyNow() + kGatherTime;
     std::deque<DueJob> jobs(std::move_iterator(due.begin()), std::move_iterator(due.end()));
@@ -192,6 +189,7 @@ class JobPlannerPool::Step final : public ServerStep {
       const JobOrder order = jobs.front().order;
       planner->calls().BeginJob(jobs.front().tickets);
       jobs.pop_front();
+      ended.BeginJob();
       Prepared::Answer answer = context.ShouldStop()
                                     ? Prepared::Refused{"preparing the run's jobs took over " +
                                                         HumanDuration(kPrepareTimeLimit)}
