@@ -105,6 +105,7 @@ CommandGroup AddAgentCommands;
 CommandGroup AddTokenCommands;
 CommandGroup AddAuditCommand;
 CommandGroup AddRepoCommands;
+CommandGroup AddQuotaCommands;
 CommandGroup AddCacheCommands;
 CommandGroup AddIndexCommands;
 CommandGroup AddAdminCommands;
@@ -129,6 +130,7 @@ inline constexpr CommandGroup* kCommandGroups[] = {
     AddTokenCommands,         //
     AddAuditCommand,          //
     AddRepoCommands,          //
+    AddQuotaCommands,         //
     AddCacheCommands,         //
     AddIndexCommands,         //
     AddAdminCommands,         //

@@ -33,6 +33,7 @@ std::string Moment(const google::protobuf::Timestamp& time, absl::Time now) {
 std::string QueueText(const v1::QueueExplanation& queue, absl::Time now, const Canvas& canvas) {
   std::string text =
       Heading(canvas, "Queue", absl::StrCat("position ", queue.position(), " of ", queue.length()));
+  if (!queue.quota().empty()) text += Indented("quota: " + queue.quota(), 2);
   if (queue.has_estimated_start_time()) {
     const bool due = FromProto(queue.estimated_start_time()) <= now;
     text += Indented(

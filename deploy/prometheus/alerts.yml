@@ -73,6 +73,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The server's commits are slow; look at its disk."
+      - alert: BuildmlQuotaRefuses
+        expr: increase(buildml_quota_refusals_total{kind!="forks"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.limit }} quota of a {{ $labels.kind }} is refusing work; `buildctl-ml quota ls` shows whose."
       - alert: BuildmlNightlyStale
         expr: buildml_index_publish_age_seconds{index=~"nightly(/.*)?"} > 36 * 3600
         for: 10m

@@ -166,6 +166,19 @@ tests:
               summary: "Commit statuses are not reaching their forge; `buildctl-ml repo deliveries` has the errors."
   - interval: 1m
     input_series:
+      - {series: 'buildml_quota_refusals_total{kind="token",limit="queued_jobs"}', values: 0x14 1x30}
+      - {series: 'buildml_quota_refusals_total{kind="forks",limit="queued_jobs"}', values: 0+1x45}
+    alert_rule_test:
+      - {eval_time: 12m, alertname: BuildmlQuotaRefuses}
+      - eval_time: 20m
+        alertname: BuildmlQuotaRefuses
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: token, limit: queued_jobs}
+            exp_annotations:
+              summary: "The queued_jobs quota of a token is refusing work; `buildctl-ml quota ls` shows whose."
+      - {eval_time: 40m, alertname: BuildmlQuotaRefuses}
+  - interval: 1m
+    input_series:
       - {series: 'buildml_notification_age_seconds', values: 0+60x30}
       - {series: 'buildml_dropped_notifications', values: 0x30}
     alert_rule_test:

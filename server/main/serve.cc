@@ -25,6 +25,7 @@
 #include "server/api/grpc/index_service.h"
 #include "server/api/grpc/notification_service.h"
 #include "server/api/grpc/provenance_service.h"
+#include "server/api/grpc/quota_service.h"
 #include "server/api/grpc/repo_service.h"
 #include "server/api/grpc/rpc_server.h"
 #include "server/api/grpc/run_service.h"
@@ -35,6 +36,7 @@
 #include "server/api/health/compile_store_metrics.h"
 #include "server/api/health/limit_metrics.h"
 #include "server/api/health/monitor.h"
+#include "server/api/health/quota_metrics.h"
 #include "server/api/health/remote_metrics.h"
 #include "server/api/health/run_memory_metrics.h"
 #include "server/api/web/routes.h"
@@ -146,6 +148,7 @@ absl::StatusOr<ServiceRegistry> ServicesOf(Server& server, Access& access, Event
                           server.entered_attempts, server.compile_store, server.compile_leases,
                           services);
   AddSecretService(server.readers, server.loop, server.vault, services);
+  AddQuotaService(server.readers, server.loop, services);
   AddRepoService(server.readers, server.mirrors, server.repos, server.trees, services);
   AddTriggerService(server.readers, intake, server.followers, server.rate_limits, services);
   AddComparisonService(server.readers, server.mirrors, server.blobs, server.runs, services);
@@ -211,6 +214,7 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
   // The HTTP and gRPC servers are declared after these parts, which they call, and so stop first.
   Monitor monitor(server->readers, server->loop, server->connections, server->retention,
                   server->metrics);
+  monitor.AddSource([&server] { return RenderQuotas(server->readers, server->loop); });
   monitor.AddSource([&server] {
     return RenderCompileStore(server->compile_store.Stats(), server->compile_leases.Stats());
   });

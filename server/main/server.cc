@@ -75,6 +75,7 @@ absl::Status Server::Start() {
           },
   }));
   retention.Start();
+  storage_quotas.Start();
   return absl::OkStatus();
 }
 

@@ -20,6 +20,7 @@
 #include "server/footprint/run_memory.h"
 #include "server/loop/notifier.h"
 #include "server/maintenance/retention.h"
+#include "server/maintenance/storage_quotas.h"
 #include "server/plan/jobs/image_cuda.h"
 #include "server/plan/jobs/public_url.h"
 #include "server/repos/repo_commands.h"
@@ -101,6 +102,7 @@ struct Server {
   RunStreams run_streams;
   Followers followers;
   Retention retention;
+  StorageQuotas storage_quotas{readers, loop, retention};
 };
 
 }  // namespace buildml::server

@@ -146,6 +146,18 @@ absl::StatusOr<Retention::Removed> Retention::ExpireUnused(absl::Time now) {
   }
 }
 
+absl::StatusOr<bool> Retention::ExpireOne(const Unused& execution) {
+  const absl::MutexLock lock(&pruning_);
+  RETURN_IF_ERROR(CheckNotPaused());
+  bool expired = false;
+  RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
+    ASSIGN_OR_RETURN(expired, Expire(ctx.database, execution));
+    return absl::OkStatus();
+  }));
+  if (expired) RETURN_IF_ERROR(RemoveFilesOf(execution.id).status());
+  return expired;
+}
+
 absl::StatusOr<v1::PruneStorageResponse> Retention::Prune() {
   const absl::MutexLock lock(&pruning_);
   RETURN_IF_ERROR(CheckNotPaused());

@@ -13,6 +13,7 @@
 #include "server/storage/blobs/blob_store.h"
 #include "server/storage/blobs/disk_space.h"
 #include "server/storage/blobs/log_store.h"
+#include "server/storage/db/results.h"
 
 namespace buildml::server {
 
@@ -50,6 +51,9 @@ class Retention {
   // Deletes the blobs that were set aside, but for those that the database names, and returns the
   // bytes freed.
   absl::StatusOr<Bytes> DropSetAside();
+  // Expires one execution and removes its files and logs. False if it has been used since it was
+  // listed. kFailedPrecondition while a backup is being taken.
+  absl::StatusOr<bool> ExpireOne(const Unused& execution);
   // Calls `backup`, and removes no artifact or log until that has returned.
   absl::Status PauseFor(const std::function<absl::Status()>& backup);
   // The space in use. It sums a table, so do not call it on the loop's thread or every second.

@@ -1,6 +1,6 @@
 // The scheduler's interface for the rest of the server. The public headers are this one, run.h,
-// changes.h, prepared.h, fit.h, driver.h, wheel_growth.h, types.h and pools.h. Only the loop and
-// the code that stores the scheduler's state include scheduler.h.
+// changes.h, prepared.h, quotas.h, fit.h, driver.h, wheel_growth.h, types.h and pools.h. Only the
+// loop and the code that stores the scheduler's state include scheduler.h.
 
 #ifndef SERVER_SCHEDULER_API_H_
 #define SERVER_SCHEDULER_API_H_
@@ -16,6 +16,7 @@
 #include "buildml/v1/fleet.pb.h"
 #include "common/base/image_reference.h"
 #include "server/scheduler/prepared.h"
+#include "server/scheduler/quotas.h"
 #include "server/scheduler/run.h"
 
 namespace buildml::server {
@@ -75,6 +76,16 @@ class SchedulerApi {
   virtual std::vector<v1::Demand> ListDemand() const = 0;
   // The attempt with its plan. Nothing unless it is under way.
   virtual std::optional<RunningAttempt> FindRunning(const std::string& attempt_id) const = 0;
+
+  virtual const Quotas& quotas() const = 0;
+  // Whether a new run of that many jobs is within its quotas. Errors are those of Quotas::Admit.
+  virtual absl::Status CheckQuotas(const records::RunRecord& run, int64_t jobs) = 0;
+  // Replaces an owner's own limits. The caller stores them.
+  virtual void SetQuota(const OwnerId& owner, const v1::QuotaLimits& limits) = 0;
+  // As Quotas::SetOverfull.
+  virtual void SetOverfull(const std::map<OwnerId, Bytes>& stored) = 0;
+  // The owners whose shares or caps hold builds back.
+  virtual std::map<OwnerId, HeldBuilds> CountHeldBuilds() const = 0;
 
   // Handles the first message of an agent's stream. An error refuses the agent and changes nothing.
   virtual absl::Status OnAttach(const v1::AttachRequest& message, absl::Time now) = 0;

@@ -100,7 +100,7 @@ void Executions::Occupy(Execution& execution, Agent& agent) {
        .end_is_learned = run_time.has_value() && !execution.spec().hold().before_script(),
        .caches = CachesOf(execution.spec())});
   by_attempt_[attempt.id()] = &execution;
-  usage_.Charge(execution.spec(), 1);
+  Charge(execution, 1);
   victims_.Add(execution, agent);
   if (attempt.preemption().empty()) helpers_.Add(execution, agent);
 }
@@ -133,7 +133,7 @@ void Executions::CloseAttempt(Execution& execution, const v1::Outcome& outcome, 
   by_attempt_.erase(attempt.id());
   if (execution.MayComeBack(attempt)) lost_on_.emplace(attempt.agent(), execution.id());
   ended_attempts_.push_back(attempt);
-  usage_.Charge(execution.spec(), -1);
+  Charge(execution, -1);
 }
 
 void Executions::EndAttempt(Execution& execution, v1::Outcome outcome, absl::Time now) {

@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
-#include "server/scheduler/queue.h"
+#include "server/scheduler/need_queue.h"
 
 namespace buildml::server {
 

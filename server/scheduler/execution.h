@@ -7,6 +7,7 @@
 #include <string>
 
 #include "server/scheduler/fit.h"
+#include "server/scheduler/quotas.h"
 #include "server/scheduler/types.h"
 
 namespace buildml::server {
@@ -42,6 +43,7 @@ struct Execution {
   // As in Prepared::Work, until it has been stored.
   std::shared_ptr<const PackedPlan> packed;
   records::ExecutionRecord record;
+  Payers payers = {};
   // The sizing and the queues are fixed while the execution is queued.
   Sizing sizing;
   NeedQueue* need_queue = nullptr;

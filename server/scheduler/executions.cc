@@ -35,7 +35,7 @@ Executions::Executions(const SchedulerSettings& settings, Fleet& fleet, IdMaker 
       fleet_(fleet),
       new_attempt_id_(std::move(new_attempt_id)),
       observer_(std::move(observer)),
-      queue_(settings),
+      queue_(settings, fleet, usage_, quotas_),
       helpers_(fleet, {.new_attempt_id = [this] { return new_attempt_id_(); },
                        .make_order = std::bind_front(&Executions::OrderFor, this),
                        .changed = std::bind_front(&Executions::Touch, this)}) {}
@@ -60,6 +60,7 @@ Execution* Executions::FindShared(const records::ExecutionPlan& plan) {
 std::string Executions::WaitReason(const Execution& execution) {
   const std::string& problem = execution.need_queue->problem;
   std::string reason = problem.empty() ? "waiting for a host with room" : problem;
+  if (problem.empty() && Quotas::IsLimited(execution)) reason += ", or for its quota";
   if (!execution.record.attempts().empty()) {
     const v1::Attempt& last = execution.latest();
     absl::StrAppend(&reason, "; attempt ", last.number(), " on ", last.agent(),
@@ -73,6 +74,8 @@ Execution& Executions::Insert(std::shared_ptr<const records::ExecutionPlan> plan
   Execution& execution = executions_[ExecutionId{record.id()}];
   execution.plan = std::move(plan);
   execution.record = std::move(record);
+  execution.payers = quotas_.Open(execution.spec().repository(), execution.spec().scope(),
+                                  execution.record.quota_token());
   FileByKey(by_key_, execution);
   return execution;
 }
@@ -138,6 +141,7 @@ void Executions::TakeChanges(Changes& changes) {
       for (const v1::Attempt& attempt : execution.record.attempts()) {
         lost_on_.erase({attempt.agent(), id});
       }
+      quotas_.Close(execution.payers);
       executions_.erase(id);
     } else if (is_new && is_whole) {
       // Replaces the plan with a copy that lacks the key's parts, which take half of its memory and

@@ -17,8 +17,9 @@
 #include "server/scheduler/helpers.h"
 #include "server/scheduler/order_pacer.h"
 #include "server/scheduler/placement.h"
-#include "server/scheduler/queue.h"
+#include "server/scheduler/upkeep_budget.h"
 #include "server/scheduler/victims.h"
+#include "server/scheduler/walk.h"
 
 namespace buildml::server {
 
@@ -46,6 +47,8 @@ class Executions {
   Queue& queue() { return queue_; }
   const Queue& queue() const { return queue_; }
   const Usage& usage() const { return usage_; }
+  Quotas& quotas() { return quotas_; }
+  const Quotas& quotas() const { return quotas_; }
   Helpers& helpers() { return helpers_; }
 
   void ContinueAfter(ExecutionId last) { last_id_ = Raw(last); }
@@ -58,6 +61,10 @@ class Executions {
   // record that the job's own execution would have had.
   void Join(Execution& execution, const std::string& scope, const records::ExecutionRecord& joining,
             absl::Time now);
+  // Has the execution count against no token, so that none can hold up the others that share it.
+  void DropToken(Execution& execution, absl::Time now);
+  // Replaces an owner's own limits. ReviewQueue then fails what has become too large to start.
+  void SetQuota(const OwnerId& owner, const v1::QuotaLimits& limits);
   // Stops an execution that no job wants any more.
   void Stop(Execution& execution, absl::Time now);
 
@@ -85,7 +92,7 @@ class Executions {
   // Stops less urgent attempts for the executions that Dispatch has just left waiting.
   void Preempt(absl::Time now);
   // Has `placer` keep the room that is being made for each execution, and returns those.
-  std::vector<Execution*> HoldClaims(Placer& placer);
+  std::vector<Execution*> HoldClaims(Placer& placer, absl::Time now);
   absl::Time NextWake() const;
   void TakeChanges(Changes& changes);
 
@@ -100,11 +107,16 @@ class Executions {
   // In dispatch.cc.
   NeedQueue& AddToQueue(Execution& execution, absl::Time now);
   void Enqueue(Execution& execution, absl::Time now);
-  void Review(NeedQueue& need_queue, absl::Time now);
-  void UpdateWaitReason(NeedQueue& need_queue);
+  int64_t Review(NeedQueue& need_queue, absl::Time now);
+  bool UpdateWaitReason(NeedQueue& need_queue);
   void ExpireOverdue(NeedQueue& need_queue, absl::Time now);
   // Whether the execution's order has been sent, and its agent has yet to say that it has it.
   bool IsUnanswered(ExecutionId id);
+
+  // In charges.cc. `sign` is 1 when an attempt starts and -1 when it ends.
+  void Charge(const Execution& execution, int sign);
+  // Fails a queued execution if a quota says that it may not start, and returns whether it did.
+  bool RefuseForQuota(Execution& execution, absl::Time now);
 
   // In attempts.cc.
   void Start(Execution& execution, const Placement& placement, absl::Time now);
@@ -145,8 +157,14 @@ class Executions {
   absl::flat_hash_map<std::string, const Execution*> by_attempt_;
   // Pairs of an agent's name and an execution that has lost an attempt on that agent.
   std::set<std::pair<std::string, ExecutionId>> lost_on_;
-  Queue queue_;
   Usage usage_;
+  Quotas quotas_;
+  Queue queue_;
+  // The queued executions that asked for more than a cap, until ReviewQueue.
+  std::set<ExecutionId> too_large_;
+  // When ReviewQueue was last called, and its budget on a queue of many needs.
+  absl::Time reviewed_ = absl::InfinitePast();
+  UpkeepBudget upkeep_;
   Helpers helpers_;
   OrderPacer pacer_;
   VictimIndex victims_;

@@ -12,6 +12,10 @@ constexpr int kMostHosts = 100;
 // The most pairs of job and host to try when estimating a start time. More would hold up the
 // scheduler for an estimate that means little.
 constexpr size_t kMostTries = 50'000;
+// How much of the queue is played forward to find a job's place: the TenantQueues of each group,
+// and the executions in all.
+constexpr size_t kMostTenantQueuesAhead = 256;
+constexpr int kMostExecutionsAhead = 2000;
 
 // Says for each host, up to kMostHosts and fitting ones first, why it does not take the job.
 // `why_not` gives the reason for a host that fits and is in service.
@@ -33,9 +37,37 @@ v1::QueueExplanation Verdicts(const HostRequirements& need, const Fleet& fleet,
   return out;
 }
 
-bool Compete(const NeedQueue& a, const NeedQueue& b) {
+bool Compete(const Queue& queue, const NeedQueue& a, const NeedQueue& b) {
+  const std::vector<const Cohort*>& cohorts = queue.CohortsOf(a);
   return a.need.wants_devices() == b.need.wants_devices() &&
-         absl::c_find_first_of(a.cohorts, b.cohorts) != a.cohorts.end();
+         absl::c_find_first_of(cohorts, queue.CohortsOf(b)) != cohorts.end();
+}
+
+// The execution's place among those that compete with it, by priority and rank alone.
+int32_t PlaceByRank(const Queue& queue, const Execution& execution) {
+  int32_t place = 1;
+  for (const auto& [signature, other] : queue.need_queues()) {
+    if (!Compete(queue, *execution.need_queue, other)) continue;
+    for (const auto& [tenant, tenant_queue] : other.tenant_queues) {
+      for (const Execution* ahead : tenant_queue.executions) {
+        if (!InRankOrder()(ahead, &execution)) break;
+        ++place;
+      }
+    }
+  }
+  return place;
+}
+
+int32_t CountSuiting(const Cohort& cohort, const HostRequirements& need) {
+  const v1::Host& offer = cohort.offer();
+  const v1::Requirements& asked = need.requirements;
+  const bool suits_all = need.local_image.empty() &&
+                         asked.millicpus() <= offer.millicpus() / 8 * 7 &&
+                         asked.memory_bytes() <= offer.memory_bytes() / 8 * 7 &&
+                         asked.disk_bytes() <= offer.disk_bytes() / 8 * 7;
+  if (suits_all) return static_cast<int32_t>(cohort.members().size());
+  return static_cast<int32_t>(absl::c_count_if(
+      cohort.members(), [&need](const auto& member) { return member.second->Suits(need); }));
 }
 
 // Estimates start times by simulation: Start books an execution on the host where it could start
@@ -85,9 +117,7 @@ v1::Demand DemandFor(const HostRequirements& need, const Fleet& fleet) {
   demand.set_min_driver(driver.version);
   demand.set_min_driver_source(driver.source);
   for (const Cohort* cohort : fleet.CohortsServing(need)) {
-    const auto suits = [&need](const auto& member) { return member.second->Suits(need); };
-    demand.set_fitting_hosts(demand.fitting_hosts() +
-                             static_cast<int32_t>(absl::c_count_if(cohort->members(), suits)));
+    demand.set_fitting_hosts(demand.fitting_hosts() + CountSuiting(*cohort, need));
   }
   return demand;
 }
@@ -102,6 +132,7 @@ v1::QueueExplanation ExplainWait(const Execution& execution, Executions& executi
                                  const Fleet& fleet, const SchedulerSettings& settings,
                                  absl::Time now) {
   Queue& queue = executions.queue();
+  queue.Refresh(*execution.need_queue, now);
   const NeedQueue& need_queue = *execution.need_queue;
   if (!need_queue.has_host) {
     v1::QueueExplanation out = ExplainHosts(need_queue.need, fleet);
@@ -112,41 +143,74 @@ v1::QueueExplanation ExplainWait(const Execution& execution, Executions& executi
                        return InRankOrder()(other, &execution);
                      })));
     *out.mutable_deadline_time() =
-        ToProto(need_queue.DeadlineOf(FromProto(execution.record.queue_time()), settings));
+        ToProto(queue.DeadlineOf(need_queue, FromProto(execution.record.queue_time())));
     return out;
   }
 
   Placer placer(settings, fleet, now);
-  executions.HoldClaims(placer);
-  for (Queue::Walk walk(queue, executions.usage(), now); const Execution* next = walk.Next();) {
-    if (placer.Decide(*next, walk.need_queue()).need_queue_is_stuck) walk.SkipNeedQueue();
+  executions.HoldClaims(placer, now);
+  Queue::Walk pass(queue, executions.usage(), now);
+  while (const Execution* const next = pass.Next()) {
+    if (placer.Decide(*next, pass.need_queue()).need_queue_is_stuck) pass.SkipNeedQueue();
   }
   placer.ReserveHosts();
+  const std::string quota = pass.WhyHeld(execution);
   v1::QueueExplanation out = Verdicts(need_queue.need, fleet, [&](const Agent& agent) {
-    return placer.WhyNot(execution, need_queue, agent);
+    const bool has_room = placer.Grant(execution, need_queue, agent, agent.available).has_value();
+    const bool is_capped = Quotas::Judge(execution) == Standing::kCapped;
+    return has_room && is_capped ? "it has room, but the job waits for its quota"
+                                 : placer.WhyNot(execution, need_queue, agent);
   });
+  out.set_quota(quota);
 
   for (const auto& [signature, other] : queue.need_queues()) {
-    if (Compete(need_queue, other)) out.set_length(out.length() + other.size);
+    if (Compete(queue, need_queue, other)) out.set_length(out.length() + other.size);
   }
   Usage usage = executions.usage();
   QueueEstimator estimator(placer, now);
-  for (Queue::Walk walk(queue, usage, now); const Execution* next = walk.Next();) {
-    if (!Compete(need_queue, walk.need_queue())) {
+  Queue::Walk walk(queue, usage, now, kMostTenantQueuesAhead);
+  int32_t ahead = 0;
+  while (ahead < kMostExecutionsAhead) {
+    const Execution* const next = walk.Next();
+    if (next == nullptr) break;
+    if (!Compete(queue, need_queue, walk.need_queue())) {
       walk.SkipNeedQueue();
       continue;
     }
-    out.set_position(out.position() + 1);
     usage.Charge(next->spec(), 1);
     const std::optional<absl::Time> start = estimator.Start(*next, walk.need_queue());
+    ++ahead;
     if (next != &execution) continue;
+    out.set_position(ahead);
     if (start) {
       *out.mutable_estimated_start_time() =
           ToProto(placer.ReservedStart(execution).value_or(*start));
     }
-    break;
+    return out;
   }
+  out.set_position(std::min(std::max(ahead + 1, PlaceByRank(queue, execution)), out.length()));
   return out;
+}
+
+std::map<OwnerId, HeldBuilds> CountHeldBuilds(const Queue& queue) {
+  std::map<OwnerId, HeldBuilds> held;
+  for (const auto& [signature, need_queue] : queue.need_queues()) {
+    const Compute wanted = ComputeOf(need_queue.need.requirements);
+    for (const auto& [tenant, tenant_queue] : need_queue.tenant_queues) {
+      if (tenant_queue.executions.empty()) continue;
+      for (const QuotaAccount* const account : tenant_queue.head().payers) {
+        if (account == nullptr) continue;
+        const Standing standing =
+            std::max(account->StandingOf(kComputeCpus, wanted[kComputeCpus]),
+                     account->StandingOf(kComputeDevices, wanted[kComputeDevices]));
+        if (standing == Standing::kWithinShare) continue;
+        HeldBuilds& builds = held[account->owner];
+        (standing == Standing::kCapped ? builds.capped : builds.borrowing) +=
+            std::ssize(tenant_queue.executions);
+      }
+    }
+  }
+  return held;
 }
 
 std::vector<v1::Demand> ListDemand(const Queue& queue, const Runs& runs, const Fleet& fleet) {

@@ -3,6 +3,7 @@
 #ifndef SERVER_SCHEDULER_EXPLAIN_H_
 #define SERVER_SCHEDULER_EXPLAIN_H_
 
+#include <map>
 #include <vector>
 
 #include "server/scheduler/runs.h"
@@ -17,6 +18,9 @@ v1::QueueExplanation ExplainHosts(const HostRequirements& need, const Fleet& fle
 v1::QueueExplanation ExplainWait(const Execution& execution, Executions& executions,
                                  const Fleet& fleet, const SchedulerSettings& settings,
                                  absl::Time now);
+
+// As SchedulerApi::CountHeldBuilds.
+std::map<OwnerId, HeldBuilds> CountHeldBuilds(const Queue& queue);
 
 // The jobs that wait for a host, by need. Jobs that share a build count once.
 std::vector<v1::Demand> ListDemand(const Queue& queue, const Runs& runs, const Fleet& fleet);

@@ -24,6 +24,8 @@ class Fleet {
   // The agent with this name, or null. The pointer is valid until the agent is removed.
   Agent* Find(const std::string& name);
   const std::map<std::string, Agent>& agents() const { return agents_; }
+  // By Cohort::KeyOf.
+  const std::map<std::string, Cohort>& cohorts() const { return cohorts_; }
   // A number that rises with every change, except to free resources and to the parts of inventories
   // other than images.
   int64_t version() const { return version_; }

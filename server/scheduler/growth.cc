@@ -300,7 +300,9 @@ void Runs::Grow(JobRef job, const Prepared::Grown& grown, absl::Time now) {
   Run& run = Open(job.run);
   // A retry may have taken away cells that the answer counts on.
   if (grown.run_attempt != run.run().attempt()) return Order(job, prepare_);
-  const absl::Status status = run.Grow(job.index, grown.matrix, grown.jobs, grown.unpaired, now);
+  absl::Status status =
+      AdmitJobs(run.record(), std::ssize(grown.jobs) - run.run().counts().total());
+  if (status.ok()) status = run.Grow(job.index, grown.matrix, grown.jobs, grown.unpaired, now);
   if (!status.ok()) {
     return Fail(job, Failure(v1::FAILURE_KIND_SETUP, std::string(status.message())), now);
   }

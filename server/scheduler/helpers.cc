@@ -28,6 +28,8 @@ bool WasStopped(const v1::Attempt& helper) {
 bool WantsAnotherHelper(const Execution& execution) {
   const v1::Attempt& attempt = execution.latest();
   if (attempt.phase() >= v1::ATTEMPT_PHASE_UPLOADING || attempt.has_hold_end_time()) return false;
+  // Helpers count against no quota, so they would take an owner past its cap.
+  if (Quotas::HasCpuCap(execution)) return false;
   int running = 0;
   int failed = 0;
   for (const v1::Attempt& helper : attempt.helpers()) {
@@ -109,7 +111,7 @@ void Helpers::Dismiss(const Execution& execution, absl::Time now) {
   helped_.erase(execution.id());
 }
 
-void Helpers::Review(const Queue& queue, absl::Time now) {
+void Helpers::Review(Queue& queue, absl::Time now) {
   if (std::exchange(fleet_version_, fleet_.version()) != fleet_.version()) LeaveDrainingAgents(now);
   Place(queue, now);
 }
@@ -124,7 +126,7 @@ void Helpers::LeaveDrainingAgents(absl::Time now) {
   }
 }
 
-void Helpers::Place(const Queue& queue, absl::Time now) {
+void Helpers::Place(Queue& queue, absl::Time now) {
   std::vector<Helped*> wanting;
   for (auto& [id, helped] : helped_) {
     if (WantsAnotherHelper(*helped.execution)) wanting.push_back(&helped);
@@ -134,8 +136,8 @@ void Helpers::Place(const Queue& queue, absl::Time now) {
     return InRankOrder()(a->execution, b->execution);
   });
   Wanted wanted;
-  for (const auto& [signature, need_queue] : queue.need_queues()) {
-    if (need_queue.size == 0) continue;
+  for (Queue::Walk walk(queue, queue.usage(), now); walk.Next() != nullptr; walk.SkipNeedQueue()) {
+    const NeedQueue& need_queue = walk.need_queue();
     for (const Cohort* cohort : need_queue.cohorts) wanted[cohort].push_back(&need_queue.need);
   }
   // Gives each execution one helper a round, so that they share the idle hosts.

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "server/scheduler/fleet.h"
-#include "server/scheduler/queue.h"
+#include "server/scheduler/walk.h"
 
 namespace buildml::server {
 
@@ -37,7 +37,7 @@ class Helpers {
   void Dismiss(const Execution& execution, absl::Time now);
   // Stops the helpers on draining agents, and starts others on the hosts that no execution in
   // `queue` could use. The queue must be up to date with the fleet.
-  void Review(const Queue& queue, absl::Time now);
+  void Review(Queue& queue, absl::Time now);
   // Stops the agent's helpers, newest first, until the rest fit in `room`.
   void Displace(Agent& agent, const FreeResources& room, absl::Time now);
 
@@ -67,7 +67,7 @@ class Helpers {
   // The record of one of `agent.helpers`. Null if the attempt that it helped is over.
   v1::Attempt* FindRecord(const Agent& agent, const std::string& attempt_id);
   void LeaveDrainingAgents(absl::Time now);
-  void Place(const Queue& queue, absl::Time now);
+  void Place(Queue& queue, absl::Time now);
   Agent* ChooseHost(Helped& helped, const Wanted& wanted);
   void Start(Helped& helped, Agent& agent, absl::Time now);
   void Stop(Agent& agent, const std::string& attempt_id, const std::string& why, absl::Time now);

@@ -90,13 +90,13 @@ void Executions::Preempt(absl::Time now) {
   }
   last_search_ = now;
   Placer placer(settings_, fleet_, now);
-  HoldClaims(placer);
+  HoldClaims(placer, now);
   VictimChooser chooser(victims_, placer, now);
   std::map<const NeedQueue*, int> fruitless;
   Queue::Walk walk(queue_, usage_, now);
   while (claims_.size() < kMostClaims && !chooser.is_spent()) {
     const Execution* const urgent = walk.Next();
-    if (urgent == nullptr) break;
+    if (urgent == nullptr || walk.borrows()) break;
     if (claims_.contains(urgent->id()) || pacer_.MustWait(*urgent)) continue;
     const std::optional<VictimChooser::Choice> choice = chooser.Choose(*urgent, walk.need_queue());
     if (!choice) {
@@ -147,12 +147,14 @@ bool Executions::HasLapsed(ExecutionId claimant, const std::string& host) {
   return absl::c_none_of(agent->allocations, is_victim) && !agent->IsStoppingHelpers();
 }
 
-std::vector<Execution*> Executions::HoldClaims(Placer& placer) {
+std::vector<Execution*> Executions::HoldClaims(Placer& placer, absl::Time now) {
   std::vector<Execution*> claimants;
   for (const auto& [id, host] : claims_) {
     Execution* const execution = Find(id);
     const Agent* const agent = fleet_.Find(host);
     if (execution == nullptr || !execution->queued() || agent == nullptr) continue;
+    if (Quotas::Judge(*execution) == Standing::kCapped) continue;
+    queue_.Refresh(*execution->need_queue, now);
     placer.HoldClaim(*execution, *agent);
     claimants.push_back(execution);
   }
@@ -160,7 +162,9 @@ std::vector<Execution*> Executions::HoldClaims(Placer& placer) {
 }
 
 void Executions::PlaceClaimants(Placer& placer, absl::Time now) {
-  for (Execution* const execution : HoldClaims(placer)) {
+  for (Execution* const execution : HoldClaims(placer, now)) {
+    // An earlier claimant may have taken the rest of the owner's cap.
+    if (Quotas::Judge(*execution) == Standing::kCapped) continue;
     const Placer::Decision decision = placer.DecideClaimant(*execution);
     if (decision.host_to_clear != nullptr) {
       helpers_.Displace(*decision.host_to_clear, decision.room_for_helpers, now);

@@ -10,6 +10,7 @@
 #include "common/base/status.h"
 #include "common/pipeline/selector.h"
 #include "server/scheduler/new_execution.h"
+#include "server/scheduler/pools.h"
 #include "server/scheduler/wheel_growth.h"
 
 namespace buildml::server {
@@ -192,6 +193,7 @@ absl::Status Runs::Retry(Run stored, std::vector<int> jobs, const std::set<int>&
     return absl::FailedPreconditionError(
         "no job of the run failed or was cancelled; name a job to build it again");
   }
+  RETURN_IF_ERROR(CheckQuotasOfRetry(run, jobs, expired));
   RETURN_IF_ERROR(run.Reset(jobs, expired));
   if (had_ended) {
     Run again = std::move(run);
@@ -236,9 +238,8 @@ void Runs::TakeChanges(Changes& changes) {
   changes.hits = std::exchange(hits_, {});
 }
 
-Runs::GroupKey Runs::GroupOf(const Run& run) {
-  return {run.run().repository(), run.run().pipeline(), run.run().scope(),
-          run.run().concurrency_group()};
+Runs::GroupKey Runs::GroupOf(const v1::Run& run) {
+  return {run.repository(), run.pipeline(), run.scope(), run.concurrency_group()};
 }
 
 // Returns a run for changing, and marks it as changed.
@@ -281,6 +282,7 @@ void Runs::Review(Run& run, absl::Time now) {
     if (run.state(index) == v1::JOB_STATE_PREPARING) Order({run.id(), index}, prepare_);
   }
   if (!run.run().concurrency_group().empty()) ReviewGroup(run, now);
+  ChargeRun(run);
 }
 
 void Runs::ReviewGroup(Run& run, absl::Time now) {
@@ -353,7 +355,12 @@ void Runs::Begin(JobRef job, const Prepared::Work& work, absl::Time now) {
   if (execution != nullptr) {
     record.mutable_job()->set_shared(true);
     executions_.Join(*execution, work.plan->spec().scope(), fresh, now);
+    if (execution->record.quota_token() != run.record().quota_token() &&
+        !IsForkScope(run.run().scope())) {
+      executions_.DropToken(*execution, now);
+    }
   } else {
+    fresh.set_quota_token(run.record().quota_token());
     // A plan that has been packed can no longer be changed, and was made for its order.
     const bool is_final = record.bypass_cache().empty() || work.packed != nullptr;
     execution = &executions_.Create(is_final ? work.plan : WithoutBuildCache(work.plan),
@@ -476,41 +483,6 @@ void Runs::CancelAll(Run& run, const std::string& reason, bool keep_builds, absl
   run.Edit().mutable_run()->set_reason(
       absl::StrCat(run.record().cancel_reason(),
                    "; its always() and cancelled() jobs go on unless it is cancelled again"));
-}
-
-void Runs::Await(JobRef job, const std::string& problem, absl::Time now) {
-  const absl::Time deadline = awaiting_.at(job).deadline;
-  if (problem.empty()) {
-    Open(job.run).SetState(job.index, v1::JOB_STATE_PREPARING, "");
-    return Order(job, prepare_);
-  }
-  if (deadline <= now) {
-    awaiting_.erase(job);
-    return Fail(job, PastQueueDeadline(problem, settings_), now);
-  }
-  next_deadline_ = std::min(next_deadline_, deadline);
-  if (runs_.at(job.run).job(job.index).job().reason() == problem) return;
-  Open(job.run).SetState(job.index, v1::JOB_STATE_QUEUED, problem);
-}
-
-void Runs::ReviewAwaiting(absl::Time now) {
-  if (std::exchange(awaiting_fleet_version_, fleet_.version()) == fleet_.version() &&
-      now < next_deadline_) {
-    return;
-  }
-  next_deadline_ = absl::InfiniteFuture();
-  std::map<std::string, std::string> problems;  // By the need's signature.
-  for (auto entry = awaiting_.begin(); entry != awaiting_.end();) {
-    const JobRef job = entry->first;
-    if (!request_ids_.contains(job)) {
-      const HostRequirements& need = entry->second.need;
-      const auto [known, is_new] = problems.try_emplace(need.Signature());
-      if (is_new) known->second = fleet_.WhyNoHost(need);
-      Await(job, known->second, now);
-    }
-    // The next job is looked up afresh, because one job's failure can cancel others.
-    entry = awaiting_.upper_bound(job);
-  }
 }
 
 }  // namespace buildml::server

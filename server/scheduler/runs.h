@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <tuple>
@@ -40,6 +41,8 @@ class Runs {
 
   // Takes up a stored run where it was. Its executions must have been restored.
   void Restore(Run run);
+  // As SchedulerApi::CheckQuotas.
+  absl::Status CheckQuotas(const records::RunRecord& run, int64_t jobs);
   void Submit(Run run, absl::Time now);
   void OnPrepared(const Prepared& prepared, absl::Time now);
   void OnReleased(const Released& released, absl::Time now);
@@ -68,7 +71,7 @@ class Runs {
   void ContinueLargeChanges(absl::Time now);
   absl::Time NextWake() const {
     if (!with_unstored_jobs_.empty() || !being_cancelled_.empty()) return absl::InfinitePast();
-    return std::min(next_deadline_, NextApprovalDeadline());
+    return std::min(NextAwaitingReview(), NextApprovalDeadline());
   }
   void TakeChanges(Changes& changes);
 
@@ -81,7 +84,14 @@ class Runs {
     bool settled = false;
   };
 
-  static GroupKey GroupOf(const Run& run);
+  // What a run has put on its payers' accounts.
+  struct Charged {
+    Payers payers = {};
+    int64_t queued_jobs = 0;
+  };
+
+  static GroupKey GroupOf(const v1::Run& run);
+  static GroupKey GroupOf(const Run& run) { return GroupOf(run.run()); }
   Run& Open(RunId id);
   Run& Add(Run run);
   void Admit(Run& run, bool may_supersede, absl::Time now);
@@ -104,6 +114,13 @@ class Runs {
   // Handles a job that awaits an agent. `problem` is why no host in service fits it. If that is
   // empty the job is prepared again; otherwise it waits, or fails once past its deadline.
   void Await(JobRef job, const std::string& problem, absl::Time now);
+  absl::Time NextAwaitingReview() const;
+
+  // In run_quotas.cc. ChargeRun brings the run's count of queued jobs up to date.
+  void ChargeRun(const Run& run);
+  absl::Status AdmitJobs(const records::RunRecord& run, int64_t jobs);
+  absl::Status CheckQuotasOfRetry(const Run& run, const std::vector<int>& jobs,
+                                  const std::set<int>& expired);
 
   // In large_runs.cc. CancelSome cancels the last of `jobs`, which all MayCancelLater, and leaves
   // the rest to ContinueLargeChanges.
@@ -156,6 +173,10 @@ class Runs {
   std::map<JobRef, Awaiting> awaiting_;
   int64_t awaiting_fleet_version_ = -1;
   absl::Time next_deadline_ = absl::InfiniteFuture();
+  // While a review of many awaiting jobs is spread out: the last that it has seen.
+  std::optional<JobRef> awaiting_reviewed_;
+  UpkeepBudget awaiting_upkeep_;
+  absl::flat_hash_map<RunId, Charged> charged_;
   // An entry stays until its time, even if its job no longer waits.
   std::set<std::pair<absl::Time, JobRef>> approval_deadlines_;
 

@@ -29,6 +29,7 @@ Scheduler::Scheduler(const SchedulerSettings& settings, Executions::IdMaker new_
                   [this](ExecutionId id) { runs_.OnExecutionChanged(id); }),
       runs_(settings_, fleet_, executions_) {
   for (const records::AgentRecord& agent : stored.agents) fleet_.Restore(agent, now);
+  for (const auto& [owner, limits] : stored.quotas) executions_.SetQuota(owner, limits);
   executions_.ContinueAfter(stored.last_execution);
   for (ChangedExecution& execution : stored.executions) {
     executions_.Restore(std::move(execution.plan), std::move(execution.record), now);
@@ -261,6 +262,11 @@ std::string Scheduler::ExplainPreemption(ExecutionId id) {
   const Execution* const execution = executions_.Find(id);
   return execution == nullptr || execution->ended() ? ""
                                                     : DescribePreemption(*execution, settings_);
+}
+
+std::map<OwnerId, HeldBuilds> Scheduler::CountHeldBuilds() const {
+  if (!quotas().limits_compute()) return {};
+  return server::CountHeldBuilds(executions_.queue());
 }
 
 std::vector<v1::Demand> Scheduler::ListDemand() const {

@@ -24,6 +24,7 @@ struct StoredState {
   ExecutionId last_execution{};
   // The runs that were cancelled because there was no memory for them. They are not in `runs`.
   std::vector<records::RunRecord> cancelled = {};
+  OwnLimits quotas = {};
 };
 
 class Scheduler final : public SchedulerApi {
@@ -52,6 +53,18 @@ class Scheduler final : public SchedulerApi {
   std::string ExplainPreemption(ExecutionId id) override;
   std::vector<v1::Demand> ListDemand() const override;
   std::optional<RunningAttempt> FindRunning(const std::string& attempt_id) const override;
+
+  const Quotas& quotas() const override { return executions_.quotas(); }
+  absl::Status CheckQuotas(const records::RunRecord& run, int64_t jobs) override {
+    return runs_.CheckQuotas(run, jobs);
+  }
+  void SetQuota(const OwnerId& owner, const v1::QuotaLimits& limits) override {
+    executions_.SetQuota(owner, limits);
+  }
+  void SetOverfull(const std::map<OwnerId, Bytes>& stored) override {
+    executions_.quotas().SetOverfull(stored);
+  }
+  std::map<OwnerId, HeldBuilds> CountHeldBuilds() const override;
 
   absl::Status OnAttach(const v1::AttachRequest& message, absl::Time now) override;
   void OnAgentMessage(const std::string& agent, const v1::AttachRequest& message,

@@ -80,6 +80,11 @@ def fleet(scale: float) -> None:
     row(f"ListRuns meanwhile, p99 of {len(listings)}", f"{p99:.1f} ms", "50", p99 < 50)
 
 
+def cpu_figures(text: str) -> dict[str, float]:
+    found = re.findall(r"^(.+?) +([\d.]+) us of CPU", text, re.MULTILINE)
+    return {what: float(cost) for what, cost in found}
+
+
 def growth(scale: float) -> None:
     costs = []
     sizes = [(round(agents * scale), round(10 * agents * scale)) for agents in (1000, 10_000)]
@@ -87,11 +92,21 @@ def growth(scale: float) -> None:
         with tempfile.TemporaryDirectory(prefix="buildml-bench-") as folder:
             program, file = helper("scale", "buildml-scale"), Path(folder) / "db"
             text = execute([program, file, agents, queued, 0], timeout=300).text
-        costs.append(dict(re.findall(r"^(.+?) +([\d.]+) us of CPU", text, re.MULTILINE)))
+        costs.append(cpu_figures(text))
     for what in ("submit and place, idle hosts", "end one, place another"):
-        small, large = (float(cost[what]) for cost in costs)
+        small, large = (cost[what] for cost in costs)
         figure = f"{small:.0f} µs with {sizes[0][0]:,} agents, {large:.0f} with {sizes[1][0]:,}"
         row(f"CPU time: {what}", figure, "under twice", large < 2 * small)
+    queue_shapes(scale)
+
+
+def queue_shapes(scale: float) -> None:
+    sizes = [max(round(waiting * scale), 1) for waiting in (1000, 10_000)]
+    program = helper("scale", "buildml-shapes")
+    small, large = (cpu_figures(execute([program, size], timeout=300).text) for size in sizes)
+    for what, cost in small.items():
+        figure = f"{cost:.0f} µs behind {sizes[0]:,}, {large[what]:.0f} behind {sizes[1]:,}"
+        row(f"CPU time of an event: {what}", figure, "under twice", large[what] < 2 * cost)
 
 
 def reads_of(site: Site) -> dict[str, Callable[[], object]]:

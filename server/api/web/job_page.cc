@@ -20,6 +20,7 @@ Html CacheFacts(const v1::CacheExplanation& cache) {
 
 Html QueueFacts(const v1::QueueExplanation& queue) {
   Html hosts;
+  if (!queue.quota().empty()) hosts += Tag("li", "quota: " + queue.quota());
   for (const v1::HostVerdict& host : queue.hosts()) {
     hosts += Tag("li", host.agent() + ": " + host.reason());
   }

@@ -241,6 +241,7 @@ class PipelineStarter {
                     .actor = event_.actor(),
                     .delivery_id = delivery_.id(),
                     .idempotency_key = KeyOfStart(delivery_, path, params)};
+    if (delivery_.source() == v1::DELIVERY_SOURCE_API) run.token = event_.actor();
     if (!event_.before().empty()) run.values["before"] = event_.before();
     if (!pull.base_branch().empty()) run.values["base_ref"] = pull.base_branch();
     if (!pull.head_branch().empty()) run.values["head_ref"] = pull.head_branch();

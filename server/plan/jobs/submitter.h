@@ -48,6 +48,8 @@ struct RunEvent {
   std::string status_name;
   std::vector<std::string> labels;
   std::string actor;
+  // The name of the token that sent the event. Empty for a webhook, a poll or a schedule.
+  std::string token;
   int64_t delivery_id = 0;
   // A second event with this key starts nothing, and gets the first one's run.
   std::string idempotency_key;

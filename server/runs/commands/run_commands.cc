@@ -26,6 +26,9 @@ namespace {
 
 constexpr size_t kLongestIdempotencyKey = 200;
 constexpr size_t kLongestComment = 500;
+// A larger run is checked against its quotas before its jobs are written too, so that refusing it
+// is cheap.
+constexpr int kMostJobsCheckedOnce = 256;
 
 // The indices of the jobs to cancel or retry: the one job that `selector` matches, or every cell of
 // the job that it names. Empty for an empty selector, which means the whole run.
@@ -80,12 +83,17 @@ absl::StatusOr<v1::SubmitRunResponse> RunCommands::StartRun(const Idempotency& c
   const Packed plan =
       deps_.packer->Pack(draft.record.run(), "run", "", SerializeInOrder(draft.plan));
   Run added(std::move(draft.record), std::move(draft.jobs));
+  const auto check_quotas = [&added](LoopContext& ctx) {
+    return ctx.scheduler.CheckQuotas(added.record(), added.size());
+  };
+  if (added.size() > kMostJobsCheckedOnce) RETURN_IF_ERROR(loop_.Call(check_quotas));
   JobStaging staging(loop_);
   RETURN_IF_ERROR(staging.Stage(added));
   RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
     // Looks for an earlier submission again, because the same request may have come twice at once.
     RETURN_IF_ERROR(find_earlier(ctx.database));
     if (response.duplicate()) return absl::OkStatus();
+    RETURN_IF_ERROR(check_quotas(ctx));
     v1::Run& run = *added.Edit().mutable_run();
     RETURN_IF_ERROR(ReserveRun(ctx.database, plan, claim, run));
     *run.mutable_create_time() = ToProto(submitted);
@@ -137,7 +145,9 @@ absl::StatusOr<v1::SubmitRunResponse> RunCommands::Submit(const v1::SubmitRunReq
   waiting.cancelled = [&caller] { return caller.ShouldStop(); };
   const auto make_draft = [&](absl::Time now) -> absl::StatusOr<Draft> {
     RETURN_IF_ERROR(default_branches_.RefreshFor(wanted, waiting.cancelled));
-    return DraftRun(deps_, wanted, waiting, now);
+    ASSIGN_OR_RETURN(Draft draft, DraftRun(deps_, wanted, waiting, now));
+    draft.record.set_quota_token(submitter.name);
+    return draft;
   };
   if (!wanted.has_repo_ref()) return StartRun(claim, make_draft);
   return caller.Explain(
@@ -149,7 +159,9 @@ absl::StatusOr<v1::SubmitRunResponse> RunCommands::SubmitEvent(const RunEvent& e
     if (event.ref.starts_with("refs/heads/")) {
       RETURN_IF_ERROR(default_branches_.Refresh(event.repository, event.cancelled).status());
     }
-    return DraftEvent(deps_, event, now);
+    ASSIGN_OR_RETURN(Draft draft, DraftEvent(deps_, event, now));
+    draft.record.set_quota_token(event.token);
+    return draft;
   };
   return StartRunInOrder(event.repository, event.pipeline,
                          {KeyOwnedBy("event " + event.repository, event.idempotency_key), ""},

@@ -8,6 +8,7 @@
 #include "server/storage/db/database.h"
 #include "server/storage/db/executions.h"
 #include "server/storage/db/live_runs.h"
+#include "server/storage/db/quotas.h"
 #include "server/storage/db/runs.h"
 #include "server/storage/db/subjects.h"
 
@@ -26,6 +27,9 @@ absl::Status SaveEnding(Database& database, const records::ExecutionPlan& plan,
                         const records::ExecutionRecord& record) {
   RETURN_IF_ERROR(KeepFiles(database, record.id(), record.outcome()));
   RETURN_IF_ERROR(SaveSubjects(database, record));
+  RETURN_IF_ERROR(ChargeStorage(database, ExecutionId{record.id()},
+                                OwnerId::OfScope(plan.spec().repository(), plan.spec().scope()),
+                                record.quota_token()));
   // A build that someone entered with a shell is not cached, since they may have changed its
   // outputs.
   if (Succeeded(record.outcome()) && !plan.key().empty() && !record.outcome().entered()) {
@@ -118,6 +122,7 @@ absl::Status SaveChanges(Database& database, const Changes& changes, absl::Time 
 
 absl::StatusOr<StoredState> LoadLiveState(Database& database, RunMemory* memory, absl::Time now) {
   StoredState state;
+  ASSIGN_OR_RETURN(state.quotas, ReadQuotas(database));
   ASSIGN_OR_RETURN(state.agents,
                    database.Messages<records::AgentRecord>("SELECT record FROM agents"));
   ASSIGN_OR_RETURN(const int64_t last, database.Int("SELECT max(id) FROM executions"));

@@ -59,6 +59,7 @@ RunId Rig::Submit(const std::vector<JobDef>& jobs, const RunDef& run) {
   stored.jobs.resize(jobs.size());
   records::RunRecord record;
   record.set_cancel_in_progress(run.cancel_in_progress);
+  record.set_quota_token(run.token);
   record.mutable_run()->set_id(Raw(id));
   record.mutable_run()->set_attempt(1);
   record.mutable_run()->set_repository(run.repository);
@@ -103,6 +104,11 @@ absl::Status Rig::Retry(RunId run, const std::string& job, const std::set<int>& 
       scheduler_->Retry(Run(stored.record, stored.jobs), Select(run, job), expired, now_);
   AfterEvent();
   return status;
+}
+
+void Rig::SetQuota(const OwnerId& owner, const v1::QuotaLimits& limits) {
+  scheduler_->SetQuota(owner, quotas_[owner] = limits);
+  AfterEvent();
 }
 
 void Rig::Teach(const std::string& job, absl::Duration warm, std::optional<absl::Duration> cold) {
@@ -244,6 +250,7 @@ void Rig::FinishPublishing(v1::FailureKind failure) {
 void Rig::Restart() {
   if (scheduler_ != nullptr) Settle();
   StoredState state;
+  state.quotas = quotas_;
   for (const auto& [name, record] : agent_records_) state.agents.push_back(record);
   for (const auto& [id, execution] : executions_) {
     state.last_execution = id;

@@ -85,6 +85,8 @@ struct RunDef {
   std::string group;
   bool cancel_in_progress = false;
   std::string event;
+  // The token whose quota it counts against.
+  std::string token;
 };
 
 struct FakeAttempt {
@@ -120,6 +122,7 @@ class Rig {
   RunId Submit(const std::vector<JobDef>& jobs, const RunDef& run = {});
   void Cancel(RunId run, const std::string& job = "");
   absl::Status Retry(RunId run, const std::string& job = "", const std::set<int>& expired = {});
+  void SetQuota(const OwnerId& owner, const v1::QuotaLimits& limits);
   // Sets what history says of a job.
   void Teach(const std::string& job, absl::Duration warm, std::optional<absl::Duration> cold = {});
 
@@ -203,6 +206,7 @@ class Rig {
   std::map<RunId, StoredRun> runs_;
   std::map<ExecutionId, ChangedExecution> executions_;
   std::map<std::string, records::AgentRecord> agent_records_;
+  OwnLimits quotas_;
   // By scope and key.
   std::map<std::pair<std::string, std::string>, ExecutionId> results_;
 };

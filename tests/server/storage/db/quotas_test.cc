@@ -1,0 +1,49 @@
+#include "server/storage/db/quotas.h"
+
+#include "server/storage/db/blob_pins.h"
+#include "server/storage/db/migrate.h"
+#include "tests/support/testing.h"
+
+namespace buildml::server {
+namespace {
+
+using testing::Ok;
+
+TEST_CASE("builds from before quotas are charged in slices, and stop counting when they expire") {
+  const auto database = Ok(Database::Open(":memory:", Database::Access::kWrite));
+  std::vector<std::string> released = Migrations();
+  released.resize(12);
+  Ok(Migrate(*database, released));
+  Ok(database->RunScript(
+      "INSERT INTO executions (id, state, last_used, log_bytes, record) VALUES "
+      "(1, 'ended', 30, 1, x''), (2, 'ended', 20, 2, x''), (3, 'live', 20, 4, x''), "
+      "(4, 'expired', 20, 8, x''), (5, 'ended', 10, 16, x'');"
+      "INSERT INTO execution_plans (execution_id, repository, scope, job, key, run_id, plan) "
+      "SELECT id, 'r', iif(id = 5, 'fork:x', 'protected'), '', '', 1, x'' FROM executions;"
+      "INSERT INTO execution_files VALUES ('published', 2, 100)"));
+  Ok(PinBlob(*database, "index:a", "published", 100));
+  Ok(Migrate(*database, Migrations()));
+  int slices = 0;
+  for (; Ok(HasUnchargedExecutions(*database)); ++slices) Ok(ChargeOldExecutions(*database, 2));
+  CHECK(slices == 3);
+
+  const OwnerId repository = {v1::OWNER_KIND_REPOSITORY, "r"};
+  const OwnerId forks = {v1::OWNER_KIND_FORKS, "r"};
+  using Stored = std::map<OwnerId, Bytes>;
+  Ok(ChargeStorage(*database, ExecutionId{1}, repository, ""));
+  CHECK(Ok(ReadStoredBytes(*database, Bytes())) ==
+        Stored{{repository, Bytes(103)}, {forks, Bytes(16)}});
+
+  const auto oldest = [&](const OwnerId& owner) {
+    return Ok(ListStorageCharges(*database, owner, {}, 1)).at(0).execution;
+  };
+  CHECK(oldest(repository).id == ExecutionId{2});
+  Ok(database->Execute("UPDATE executions SET last_used = 40 WHERE id = 2"));
+  CHECK(oldest(repository).id == ExecutionId{1});
+  for (const OwnerId& owner : {repository, repository}) CHECK(Ok(Expire(*database, oldest(owner))));
+  CHECK(Ok(ReadStoredBytes(*database, Bytes())) == Stored{{forks, Bytes(16)}});
+  CHECK(Ok(IsBlobKept(*database, "published")));
+}
+
+}  // namespace
+}  // namespace buildml::server
