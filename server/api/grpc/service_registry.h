@@ -36,7 +36,7 @@ struct MethodRule {
 // repository itself, with CallerOf.
 class ServiceRegistry {
  public:
-  // Adds a service and its rules, as in Add<v1::RunService>(std::make_unique<PlanningCalls>(...),
+  // Adds a service and its rules, as in Add<v1::RunService>(std::make_unique<RunCalls>(...),
   // {{"GetRun", kReaders}}).
   template <typename Api>
   void Add(std::shared_ptr<grpc::Service> service, const std::vector<MethodRule>& rules) {

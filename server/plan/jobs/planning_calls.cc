@@ -24,9 +24,17 @@ std::string ShareOwnerOf(const v1::Run& run) {
          run.repository();
 }
 
+std::string CallersOfTrees(const std::string& token) { return "the working trees of " + token; }
+
 bool IsUnanswered(const absl::Status& status) {
   return status.GetPayload(kUnansweredMark).has_value();
 }
+
+PlanningCalls::PlanningCalls(RemoteCalls& calls, const v1::Run& run)
+    : calls_(calls),
+      callers_(IsWorkingTree(run) ? CallersOfTrees(run.actor()) : run.repository()),
+      owner_(ShareOwnerOf(run)),
+      is_fork_(TrustOf(run.scope()) == Trust::kFork) {}
 
 void PlanningCalls::BeginJob(const Tickets& earlier) {
   of_job_.clear();
@@ -55,7 +63,7 @@ absl::Status PlanningCalls::RunToEnd(absl::FunctionRef<absl::Status()> pass,
     tickets = EndJob();
     if (tickets.empty()) return status;
     for (const auto& ticket : tickets) {
-      RETURN_IF_ERROR(calls_.Wait(*ticket, repository_, cancelled));
+      RETURN_IF_ERROR(calls_.Wait(*ticket, callers_, cancelled));
     }
   }
 }
@@ -66,6 +74,11 @@ absl::StatusOr<std::string> PlanningCalls::Ask(RemoteCall call) {
     std::shared_ptr<const RemoteCalls::Ticket>& shared = of_batch_[call.key];
     if (shared == nullptr) {
       call.owner = owner_;
+      if (is_fork_) {
+        // A stranger who uses up a host's rate limit must not pause it for everyone else.
+        if (call.shown.empty()) call.shown = call.remote;
+        call.remote += " (forks)";
+      }
       if (blocks_) call.longest_pause = std::min(call.longest_pause, kLongestPauseOfCaller);
       shared = calls_.Start(std::move(call), on_change_);
     }

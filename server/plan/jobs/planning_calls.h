@@ -20,6 +20,10 @@ namespace buildml::server {
 // The name of the users who have one share of the workers with `run`, such as "the forks of vllm".
 std::string ShareOwnerOf(const v1::Run& run);
 
+// The name under which one token's calls for working trees count as a RemoteCalls::Caller. A
+// working tree may bear any repository's name, so that cannot be it.
+std::string CallersOfTrees(const std::string& token);
+
 // Whether `status` stands for an answer that has yet to come. Annotate keeps that.
 bool IsUnanswered(const absl::Status& status);
 
@@ -28,8 +32,7 @@ class PlanningCalls {
  public:
   using Tickets = std::vector<std::shared_ptr<const RemoteCalls::Ticket>>;
 
-  PlanningCalls(RemoteCalls& calls, const v1::Run& run)
-      : calls_(calls), repository_(run.repository()), owner_(ShareOwnerOf(run)) {}
+  PlanningCalls(RemoteCalls& calls, const v1::Run& run);
 
   // Sets the `on_change` of the calls that are made from now on.
   void OnChange(std::function<void()> callback) { on_change_ = std::move(callback); }
@@ -61,8 +64,10 @@ class PlanningCalls {
   using ByKey = std::map<std::string, std::shared_ptr<const RemoteCalls::Ticket>>;
 
   RemoteCalls& calls_;
-  const std::string repository_;
+  // The name of the RemoteCalls::Caller that waits in RunToEnd.
+  const std::string callers_;
   const std::string owner_;
+  const bool is_fork_;
   std::function<void()> on_change_;
   bool blocks_ = false;
   ByKey of_batch_;

@@ -258,10 +258,10 @@ absl::Status Redraft(const PlanDeps& deps, pipeline::Graph grown, Draft& draft) 
 absl::StatusOr<v1::PlanRunResponse> RunPreviewer::PlanRun(const v1::RunRequest& request,
                                                           const pipeline::AssumedValues& assumed,
                                                           const Submitter& submitter) const {
-  RemoteCalls::Caller caller(deps_.calls,
-                             request.has_repo_ref() ? request.repo_ref().repository()
-                                                    : request.working_tree().repository(),
-                             submitter.cancelled);
+  RemoteCalls::Caller caller(
+      deps_.calls,
+      request.has_repo_ref() ? request.repo_ref().repository() : CallersOfTrees(submitter.name),
+      submitter.cancelled);
   Submitter waiting = submitter;
   waiting.cancelled = [&caller] { return caller.ShouldStop(); };
   return caller.Explain(Plan(request, assumed, waiting));

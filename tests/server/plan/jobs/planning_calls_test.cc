@@ -3,6 +3,9 @@
 #include <atomic>
 #include <latch>
 
+#include "absl/time/clock.h"
+#include "common/api/terms.h"
+#include "common/http/pause.h"
 #include "server/plan/jobs/run_pins.h"
 #include "tests/support/testing.h"
 
@@ -42,6 +45,48 @@ TEST_CASE("jobs that wait for one pin share its call, and get the answer in thei
   CHECK(pass({}).empty());
   CHECK(pins.Find("image") == "digest");
   CHECK(tries == 1);
+}
+
+TEST_CASE("a pause that a fork brings about holds back only forks") {
+  RemoteCalls remote_calls({});
+  const auto ask = [&](const std::string& scope, const absl::StatusOr<std::string>& answer) {
+    v1::Run run;
+    run.set_scope(scope);
+    PlanningCalls calls(remote_calls, run);
+    const auto work = [answer](const Cancelled&) { return answer; };
+    return calls.RunToEnd(
+        [&] { return calls.Ask({.remote = "hub", .key = "image", .work = work}).status(); },
+        nullptr);
+  };
+  const std::string fork = std::string(kForkScopePrefix) + "refs/pull/1/head";
+  const absl::Status busy =
+      http::WithAskedPause(absl::UnavailableError("busy"), {.headers = {{"retry-after", "600"}}});
+  CHECK_THAT(testing::ErrorOf(ask(fork, busy)), testing::Has("hub has asked for a pause"));
+  CHECK_THAT(testing::ErrorOf(ask(fork, "digest")), testing::Has("hub has asked for a pause"));
+  testing::Ok(ask("refs/heads/main", "digest"));
+}
+
+TEST_CASE("a working tree that waits counts against its token, and not its repository") {
+  RemoteCalls remote_calls({}, {.stalled_callers = 0, .stall_time = absl::ZeroDuration()});
+  v1::Run run;
+  run.set_repository("vllm");
+  run.set_actor("ci");
+  run.set_scope(std::string(kTreeScopePrefix) + "ci");
+  PlanningCalls calls(remote_calls, run);
+  const auto silent = [](const Cancelled& cancelled) {
+    while (!cancelled()) absl::SleepFor(absl::Milliseconds(1));
+    return absl::CancelledError("cancelled");
+  };
+  const auto is_refused = [&](const std::string& callers) {
+    return RemoteCalls::Caller(remote_calls, callers, [] { return false; }).ShouldStop();
+  };
+  const absl::Status status = calls.RunToEnd(
+      [&] { return calls.Ask({.remote = "hub", .key = "image", .work = silent}).status(); },
+      [&] {
+        CHECK_FALSE(is_refused("vllm"));
+        return is_refused(CallersOfTrees("ci"));
+      });
+  CHECK(absl::IsCancelled(status));
 }
 
 }  // namespace
