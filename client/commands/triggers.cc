@@ -49,8 +49,10 @@ absl::StatusOr<v1::Delivery> AwaitDelivery(const Server& server, v1::Delivery de
   while (delivery.state() == v1::DELIVERY_STATE_PENDING) {
     ASSIGN_OR_RETURN(const auto response, Ask(server, &TriggerStub::GetDelivery, request));
     const v1::Delivery& now = response.delivery();
-    if (now.state() == v1::DELIVERY_STATE_PENDING && now.reason() != delivery.reason()) {
-      console.Note(absl::StrCat("the server will try again: ", Printable(now.reason())));
+    if (now.state() == v1::DELIVERY_STATE_PENDING && !now.reason().empty() &&
+        now.reason() != delivery.reason()) {
+      console.Note(absl::StrCat(now.retries() > 0 ? "the server will try again: " : "",
+                                Printable(now.reason())));
     }
     delivery = now;
   }

@@ -39,8 +39,8 @@ std::string DeliveryLines(const v1::Delivery& delivery) {
   std::string text;
   const auto add = [&text](const std::string& line) { text += Indented(line, 2); };
   if (delivery.state() == v1::DELIVERY_STATE_PENDING) {
-    add(delivery.reason().empty() ? "waiting for its turn"
-                                  : "will try again: " + delivery.reason());
+    const char* const lead = delivery.retries() > 0 ? "will try again: " : "";
+    add(delivery.reason().empty() ? "waiting for its turn" : lead + delivery.reason());
     return text;
   }
   if (!delivery.reason().empty() && delivery.pipelines().empty()) add(delivery.reason());

@@ -150,7 +150,8 @@ absl::StatusOr<ServiceRegistry> ServicesOf(Server& server, Access& access, Event
   AddSecretService(server.readers, server.loop, server.vault, services);
   AddQuotaService(server.readers, server.loop, services);
   AddRepoService(server.readers, server.mirrors, server.repos, server.trees, services);
-  AddTriggerService(server.readers, intake, server.followers, server.rate_limits, services);
+  AddTriggerService(server.readers, intake, server.followers, server.rate_limits,
+                    server.remote_calls, services);
   AddComparisonService(server.readers, server.mirrors, server.blobs, server.runs, services);
   AddAgentService(server.readers, server.loop, server.connections, server.assignments, server.blobs,
                   server.logs, server.mirrors, server.notifier, services);

@@ -203,6 +203,22 @@ class RemoteCalls::State {
     return all;
   }
 
+  std::optional<StalledCall> StalledCallOf(const std::string& name) const {
+    const absl::MutexLock lock(&mutex_);
+    const auto owner = owners_.find(name);
+    if (owner == owners_.end()) return std::nullopt;
+    const Waiter* oldest = nullptr;
+    for (const auto& lane : owner->second.lanes) {
+      for (const auto& [key, task] : lane.second.tasks) {
+        if (task.waiters.empty()) continue;
+        const Waiter* const first = task.waiters.front().get();
+        if (oldest == nullptr || first->start < oldest->start) oldest = first;
+      }
+    }
+    if (oldest == nullptr || SteadyNow() - oldest->start < limits_.stall_time) return std::nullopt;
+    return StalledCall{oldest->call.shown, oldest->shown_start};
+  }
+
   void Close() {
     const absl::MutexLock lock(&mutex_);
     closed_ = true;
@@ -672,6 +688,10 @@ absl::Status RemoteCalls::WaitOutPause(const std::string& remote, const Cancelle
 }
 
 std::vector<RemoteCalls::Usage> RemoteCalls::usage() const { return state_->usage(); }
+
+std::optional<RemoteCalls::StalledCall> RemoteCalls::StalledCallOf(const std::string& owner) const {
+  return state_->StalledCallOf(owner);
+}
 
 void RemoteCalls::Close() { state_->Close(); }
 

@@ -134,6 +134,11 @@ class RemoteCalls {
     absl::Duration pause;
   };
 
+  struct StalledCall {
+    std::string shown_remote;
+    absl::Time start_time;
+  };
+
   explicit RemoteCalls(RetryPolicy retry, const RemoteLimits& limits = {});
   ~RemoteCalls();
 
@@ -153,6 +158,8 @@ class RemoteCalls {
 
   // The remotes that have a call or a pause, by name.
   std::vector<Usage> usage() const;
+  // The oldest call of `owner`, if it has waited for RemoteLimits::stall_time.
+  std::optional<StalledCall> StalledCallOf(const std::string& owner) const;
 
   // Fails every call, present and future, with kUnavailable, and stops the tries under way.
   void Close();

@@ -8,6 +8,7 @@
 #include "server/api/grpc/rpc_util.h"
 #include "server/forge/triggers/intake.h"
 #include "server/forge/triggers/topics.h"
+#include "server/loop/server_step.h"
 #include "server/storage/db/deliveries.h"
 #include "server/storage/db/repos.h"
 
@@ -19,15 +20,17 @@ namespace {
 constexpr size_t kDeliveryPageBytes = size_t{2} << 20;
 constexpr absl::Duration kLongestDeliveryWait = absl::Seconds(10);
 
-// Gives a delivery that waits for the limit on its repository's events that reason.
-void ExplainDelay(const RateLimits& limits, v1::Delivery& delivery) {
-  if (delivery.state() == v1::DELIVERY_STATE_PENDING && delivery.reason().empty()) {
-    delivery.set_reason(limits.WhyEventsWait(delivery.repository()));
-  }
+// Gives a pending delivery with no reason the one that holds up its repository: a slow git host, or
+// the limit on its events.
+void ExplainDelay(const RateLimits& limits, const RemoteCalls& remotes, v1::Delivery& delivery) {
+  if (delivery.state() != v1::DELIVERY_STATE_PENDING || !delivery.reason().empty()) return;
+  const auto call = remotes.StalledCallOf(delivery.repository());
+  delivery.set_reason(call ? WaitingFor(call->shown_remote, call->start_time)
+                           : limits.WhyEventsWait(delivery.repository()));
 }
 
 absl::StatusOr<v1::ListDeliveriesResponse> ListDeliveryPage(
-    Readers& readers, const RateLimits& limits, const Caller& caller,
+    Readers& readers, const RateLimits& limits, const RemoteCalls& remotes, const Caller& caller,
     const v1::ListDeliveriesRequest& request) {
   RETURN_IF_ERROR(caller.CheckSees(request.repository()));
   ASSIGN_OR_RETURN(Page page, Page::Of(request));
@@ -35,7 +38,7 @@ absl::StatusOr<v1::ListDeliveriesResponse> ListDeliveryPage(
   RETURN_IF_ERROR(readers.Get(ReadRepo, request.repository()).status());
   ASSIGN_OR_RETURN(std::vector<v1::Delivery> found,
                    readers.Get(ListDeliveries, request.repository(), before, page.size + 1));
-  for (v1::Delivery& delivery : found) ExplainDelay(limits, delivery);
+  for (v1::Delivery& delivery : found) ExplainDelay(limits, remotes, delivery);
   size_t bytes = 0;
   for (int64_t taken = 0; taken < std::min(page.size, std::ssize(found)); ++taken) {
     bytes += found[taken].ByteSizeLong();
@@ -51,8 +54,13 @@ absl::StatusOr<v1::ListDeliveriesResponse> ListDeliveryPage(
 class TriggerCalls final
     : public v1::TriggerService::WithCallbackMethod_GetDelivery<v1::TriggerService::Service> {
  public:
-  TriggerCalls(Readers& readers, EventIntake& intake, Followers& followers, RateLimits& limits)
-      : readers_(readers), intake_(intake), followers_(followers), limits_(limits) {}
+  TriggerCalls(Readers& readers, EventIntake& intake, Followers& followers, RateLimits& limits,
+               const RemoteCalls& remotes)
+      : readers_(readers),
+        intake_(intake),
+        followers_(followers),
+        limits_(limits),
+        remotes_(remotes) {}
 
   grpc::Status Trigger(grpc::ServerContext* context, const v1::TriggerRequest* request,
                        v1::TriggerResponse* response) override {
@@ -63,7 +71,8 @@ class TriggerCalls final
   grpc::Status ListDeliveries(grpc::ServerContext* context,
                               const v1::ListDeliveriesRequest* request,
                               v1::ListDeliveriesResponse* response) override {
-    return Reply(ListDeliveryPage(readers_, limits_, CallerOf(context), *request), response);
+    return Reply(ListDeliveryPage(readers_, limits_, remotes_, CallerOf(context), *request),
+                 response);
   }
   using WithCallbackMethod_GetDelivery::GetDelivery;
   grpc::ServerUnaryReactor* GetDelivery(grpc::CallbackServerContext* context,
@@ -73,7 +82,7 @@ class TriggerCalls final
     const auto answer = [this, caller, request, response]() -> absl::StatusOr<bool> {
       v1::Delivery& delivery = *response->mutable_delivery();
       ASSIGN_OR_RETURN(delivery, intake_.ReadVisibleDelivery(request->delivery_id(), caller));
-      ExplainDelay(limits_, delivery);
+      ExplainDelay(limits_, remotes_, delivery);
       return request->wait() && delivery.state() == v1::DELIVERY_STATE_PENDING;
     };
     return LongPollCall::Begin(followers_, caller, DeliveryTopic(request->delivery_id()),
@@ -96,14 +105,15 @@ class TriggerCalls final
   EventIntake& intake_;
   Followers& followers_;
   RateLimits& limits_;
+  const RemoteCalls& remotes_;
 };
 
 }  // namespace
 
 void AddTriggerService(Readers& readers, EventIntake& intake, Followers& followers,
-                       RateLimits& limits, ServiceRegistry& services) {
+                       RateLimits& limits, const RemoteCalls& remotes, ServiceRegistry& services) {
   services.Add<v1::TriggerService>(
-      std::make_unique<TriggerCalls>(readers, intake, followers, limits),
+      std::make_unique<TriggerCalls>(readers, intake, followers, limits, remotes),
       {{"Trigger", kSubmitters},
        {"ListDeliveries", kReaders},
        {"GetDelivery", kReaders},

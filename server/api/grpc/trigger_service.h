@@ -7,12 +7,13 @@
 #include "server/api/grpc/service_registry.h"
 #include "server/forge/triggers/intake.h"
 #include "server/loop/followers.h"
+#include "server/remotes/remote_calls.h"
 #include "server/storage/db/readers.h"
 
 namespace buildml::server {
 
 void AddTriggerService(Readers& readers, EventIntake& intake, Followers& followers,
-                       RateLimits& limits, ServiceRegistry& services);
+                       RateLimits& limits, const RemoteCalls& remotes, ServiceRegistry& services);
 
 }  // namespace buildml::server
 

@@ -145,6 +145,8 @@ def test_a_silent_fetch_lets_working_trees_by_and_ends_with_its_repository(
         host.open.clear()
         ctl.spawn("trigger", "--repo", "demo", "--ref", "main")
         wait_until(running, "the event's fetch to begin")
+        reason = f"waiting for {host.url.removeprefix('http://')} since"
+        wait_until(lambda: reason in ctl("repo", "deliveries", "demo").text, reason)
         ctl("repo", "remove", "demo")
         wait_until(lambda: not running(), "the event's fetch to end")
         host.open.set()
