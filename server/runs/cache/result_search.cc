@@ -1,12 +1,19 @@
 #include "server/runs/cache/result_search.h"
 
+#include <algorithm>
+
 #include "common/api/reports.h"
+#include "common/base/parallel.h"
 #include "server/plan/jobs/registries.h"
 #include "server/storage/db/executions.h"
 #include "server/storage/db/results.h"
 
 namespace buildml::server {
 namespace {
+
+// A look-up in a bucket is a round trip, so a result with many files has them made side by side.
+constexpr size_t kFilesPerLookUpThread = 16;
+constexpr size_t kMostLookUpThreads = 16;
 
 absl::StatusOr<std::vector<records::ExecutionRecord>> Candidates(
     Database& database, const records::ExecutionPlan& plan) {
@@ -37,11 +44,21 @@ absl::StatusOr<bool> HasImages(const PlanDeps& deps, PlanningCalls& calls, const
 }
 
 absl::StatusOr<bool> HasFiles(const BlobStore& blobs, const v1::Outcome& outcome) {
-  for (const v1::File* file : BlobsOf(outcome)) {
-    const absl::StatusOr<bool> has = blobs.Has(file->sha256(), file->size());
-    RETURN_IF_ERROR(Annotate(has.status(), "cannot read its cached file " + file->path()));
-    if (!*has) return false;
+  const std::vector<const v1::File*> files = BlobsOf(outcome);
+  if (files.empty()) return true;
+  const auto look_up = [&](size_t at) -> absl::Status {
+    const absl::StatusOr<bool> has = blobs.Has(files[at]->sha256(), files[at]->size());
+    RETURN_IF_ERROR(Annotate(has.status(), "cannot read its cached file " + files[at]->path()));
+    return *has ? absl::OkStatus() : absl::NotFoundError("a file is missing");
+  };
+  // The first goes alone, so that the rest know whether the bucket is down.
+  absl::Status status = look_up(0);
+  if (status.ok()) {
+    const size_t threads = std::min(1 + files.size() / kFilesPerLookUpThread, kMostLookUpThreads);
+    status = InParallel(files.size() - 1, threads, [&](size_t at) { return look_up(at + 1); });
   }
+  if (absl::IsNotFound(status)) return false;
+  RETURN_IF_ERROR(status);
   return true;
 }
 
