@@ -78,7 +78,7 @@ void Executions::Preempt(absl::Time now) {
                 [this](const auto& claim) { return HasLapsed(claim.first, claim.second); });
   if (queue_.size() == 0) highest_priority_ = 0;
   if (!settings_.policies.preempt || queue_.size() == 0 ||
-      (!victims_.has_background() && highest_priority_ == 0)) {
+      (!victims_.has_background() && highest_priority_ == 0 && !quotas_.limits_compute())) {
     search_wake_ = absl::InfiniteFuture();
     return;
   }
@@ -90,8 +90,8 @@ void Executions::Preempt(absl::Time now) {
   }
   last_search_ = now;
   Placer placer(settings_, fleet_, now);
-  HoldClaims(placer, now);
-  VictimChooser chooser(victims_, placer, now);
+  VictimChooser chooser(victims_, placer, quotas_.limits_compute(), now);
+  for (const Execution* const claimant : HoldClaims(placer, now)) chooser.NoteClaimant(*claimant);
   std::map<const NeedQueue*, int> fruitless;
   Queue::Walk walk(queue_, usage_, now);
   while (claims_.size() < kMostClaims && !chooser.is_spent()) {
@@ -103,7 +103,11 @@ void Executions::Preempt(absl::Time now) {
       if (++fruitless[&walk.need_queue()] == kMostFruitlessJobs) walk.SkipNeedQueue();
       continue;
     }
-    for (Execution* const victim : choice->victims) StopFor(*urgent, *victim, *choice->agent, now);
+    for (Execution* const victim : choice->victims) {
+      StopFor(*urgent, *victim, *choice->agent, now);
+      chooser.NoteVictim(*victim);
+    }
+    chooser.NoteClaimant(*urgent);
     placer.HoldClaim(*urgent, *choice->agent);
   }
   search_wake_ = chooser.should_look_again() ? now + kSearchAgainAfter : absl::InfiniteFuture();
@@ -111,7 +115,9 @@ void Executions::Preempt(absl::Time now) {
 
 void Executions::StopFor(const Execution& urgent, Execution& victim, Agent& agent, absl::Time now) {
   v1::Attempt& attempt = victim.latest();
-  attempt.set_preemption("preempted for " + NameFor(victim, urgent, true));
+  attempt.set_preemption(
+      absl::StrCat("preempted for ", NameFor(victim, urgent, true),
+                   Outranks(urgent, victim) ? "" : ", as its room was borrowed beyond a quota"));
   victim.record.set_preempted_for(urgent.record.id());
   victim.record.set_preemptions(victim.record.preemptions() + 1);
   // The victim queues again as if it were submitted now with the urgent job's priority, or a stream

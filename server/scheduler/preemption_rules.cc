@@ -101,7 +101,13 @@ absl::Duration TimeLostByStopping(const Execution& running, const v1::Host& host
 std::string DescribePreemption(const Execution& execution, const SchedulerSettings& settings) {
   if (!settings.policies.preempt) return "the server's settings turn it off";
   std::string text = DescribeExposure(execution);
-  if (!execution.queued() || execution.record.terms().background()) return text;
+  if (execution.placed() && MayBePreempted(execution) && Quotas::IsBorrowed(execution)) {
+    return text + "; its room is borrowed beyond a quota";
+  }
+  if (!execution.queued() || execution.record.terms().background() ||
+      Quotas::Judge(execution) != Standing::kWithinShare) {
+    return text;
+  }
   return text + (IsForkScope(execution.spec().scope())
                      ? "; a fork's job preempts no other"
                      : "; it may preempt less urgent jobs that would lose little");

@@ -6,6 +6,7 @@
 
 #include "absl/algorithm/container.h"
 #include "common/api/times.h"
+#include "server/scheduler/pools.h"
 #include "server/scheduler/preemption_rules.h"
 
 namespace buildml::server {
@@ -44,16 +45,32 @@ void VictimIndex::Remove(const Execution& execution) {
   if (group->second.empty()) groups_.erase(group);
 }
 
+VictimChooser::VictimChooser(const VictimIndex& index, Placer& placer, bool has_quotas,
+                             absl::Time now)
+    : index_(index), placer_(placer), now_(now) {
+  if (!has_quotas) return;
+  for (const auto& [group, entries] : index.groups()) {
+    for (const auto& [key, entry] : entries) {
+      if (!entry.execution->latest().preemption().empty()) {
+        NoteVictim(*entry.execution);
+      } else if (Quotas::IsBorrowed(*entry.execution)) {
+        borrowed_.emplace(key, entry);
+      }
+    }
+  }
+}
+
 std::map<std::string, std::vector<VictimIndex::Entry>> VictimChooser::Shortlist(
     const Execution& urgent, const NeedQueue& need_queue) {
   std::map<std::string, std::vector<VictimIndex::Entry>> by_host;
-  const auto add = [&](const VictimIndex::Entries& entries) {
+  const auto add = [&](const VictimIndex::Entries& entries, bool by_rank) {
     for (const auto& [key, entry] : entries) {
       if (++work_ >= kMostWork) return;
       const Agent& agent = *entry.agent;
       if (!absl::c_linear_search(need_queue.cohorts, agent.index_slot.cohort) ||
           (by_host.size() == kVictimHosts && !by_host.contains(agent.name())) ||
-          !MayBePreempted(*entry.execution) || !Outranks(urgent, *entry.execution)) {
+          !MayBePreempted(*entry.execution) || Outranks(urgent, *entry.execution) != by_rank ||
+          (!by_rank && !borrowing_.IsBorrowedFrom(urgent, *entry.execution))) {
         continue;
       }
       if (by_host.contains(agent.name()) ||
@@ -66,11 +83,12 @@ std::map<std::string, std::vector<VictimIndex::Entry>> VictimChooser::Shortlist(
   const auto add_between = [&](const VictimIndex::Group& first, const VictimIndex::Group& end) {
     for (auto next = groups.lower_bound(first);
          next != groups.end() && next->first < end && !is_spent(); ++next) {
-      add(next->second);
+      add(next->second, true);
     }
   };
   constexpr int kLowest = std::numeric_limits<int>::min();
   const VictimIndex::Group own = VictimGroupOf(urgent);
+  add(borrowed_, false);
   if (own.foreground) add_between({false, "", kLowest}, {true, "", kLowest});
   add_between({own.foreground, own.repository, kLowest}, own);
   return by_host;
@@ -99,10 +117,19 @@ std::optional<VictimChooser::Choice> VictimChooser::ChooseOn(
     return loss_of(a) < loss_of(b);
   });
 
+  // Of the attempts that are only borrowed, keeps those that bring their owner down to its share.
+  Borrowing after = borrowing_;
+  std::vector<Execution*> allowed;
+  for (Execution* const victim : cheapest_first) {
+    if (!Outranks(urgent, *victim) && !after.IsBorrowedFrom(urgent, *victim)) continue;
+    after.Expect(*victim, -1);
+    allowed.push_back(victim);
+  }
+
   FreeResources room = agent.available;
   std::vector<Execution*> taken;
   bool has_room = false;
-  for (auto next = cheapest_first.begin(); next != cheapest_first.end() && !has_room; ++next) {
+  for (auto next = allowed.begin(); next != allowed.end() && !has_room; ++next) {
     room.Give((*next)->latest().grant(), agent.host());
     taken.push_back(*next);
     has_room = fits(room);
@@ -133,6 +160,7 @@ std::optional<VictimChooser::Choice> VictimChooser::ChooseOn(
 std::optional<VictimChooser::Choice> VictimChooser::Choose(const Execution& urgent,
                                                            const NeedQueue& need_queue) {
   work_ += kWorkOfTry;
+  if (IsForkScope(urgent.spec().scope()) || !borrowing_.FitsShares(urgent)) return std::nullopt;
   const auto by_host = Shortlist(urgent, need_queue);
   if (by_host.empty()) return std::nullopt;
   work_ += kWorkOfTry * static_cast<int>(kVictimHosts);

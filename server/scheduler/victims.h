@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "server/scheduler/borrowing.h"
 #include "server/scheduler/placement.h"
 
 namespace buildml::server {
@@ -56,9 +57,12 @@ class VictimChooser {
     absl::Duration loss;
   };
 
-  // The arguments must outlive this object.
-  VictimChooser(const VictimIndex& index, Placer& placer, absl::Time now)
-      : index_(index), placer_(placer), now_(now) {}
+  // The first two must outlive this object. Without `has_quotas` nobody can borrow.
+  VictimChooser(const VictimIndex& index, Placer& placer, bool has_quotas, absl::Time now);
+
+  // Notes an execution that attempts are being stopped for, or one that is being stopped.
+  void NoteClaimant(const Execution& claimant) { borrowing_.Expect(claimant, 1); }
+  void NoteVictim(const Execution& victim) { borrowing_.Expect(victim, -1); }
 
   // The attempts on one host whose room lets `urgent` start, if they lose little enough beside the
   // wait that this spares it.
@@ -82,6 +86,9 @@ class VictimChooser {
   const VictimIndex& index_;
   Placer& placer_;
   absl::Time now_;
+  Borrowing borrowing_;
+  // The attempts whose owners were past a share when the pass began, newest first.
+  VictimIndex::Entries borrowed_;
   int work_ = 0;
   bool found_too_costly_ = false;
 };

@@ -13,7 +13,7 @@
 
 namespace buildml::sim {
 
-// The figures that `tests/bench/run compile` measures. docs/scheduling.md states them too.
+// The figures that `tests/bench/run compile` measures. docs/simulations.md states them too.
 
 // A build in which every unit is a hit, as a share of a build with no cache.
 inline constexpr double kAllHitShare = 0.032;

@@ -1,4 +1,4 @@
-// The assumed fleet and pipelines. docs/scheduling.md states the same figures.
+// The assumed fleet and pipelines. docs/simulations.md states the same figures.
 
 #ifndef TESTS_SIM_WORKLOAD_H_
 #define TESTS_SIM_WORKLOAD_H_

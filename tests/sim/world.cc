@@ -96,7 +96,10 @@ void World::Step(Task task, Contender& contender) {
   }
   const bool is_done = !task.is_helper && !task.was_stopped;
   hosts_[task.host].End(job, task.visit, is_done);
-  if (is_done) starts_[job.key] = task.start;
+  if (is_done) {
+    own_starts_[&job] = task.start;
+    starts_.try_emplace(job.key, task.start);
+  }
   if (IsMeasured(workload_.runs[task.job.run])) MeasureTask(task);
   contender.OnEnded(task);
 }
@@ -130,7 +133,9 @@ absl::Duration World::TimeQueued(const RunModel& run, const std::vector<absl::Ti
     ready = ends[need];
     before = TimeQueued(run, ends, need);
   }
-  return before + (std::clamp(starts_.at(job.key), ready, ends[last]) - ready);
+  const auto own = own_starts_.find(&job);
+  const absl::Time start = own == own_starts_.end() ? starts_.at(job.key) : own->second;
+  return before + (std::clamp(start, ready, ends[last]) - ready);
 }
 
 void World::MeasureRun(const RunModel& run, const std::vector<absl::Time>& ends) {

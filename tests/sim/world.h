@@ -97,7 +97,9 @@ class World {
   std::map<std::string, Task> compiling_;
   // By run and job.
   std::vector<std::vector<absl::Time>> ends_;
-  // By key, the start of the latest task that made the result.
+  // The start of each task that ran to its end: by its job, and by its key for the jobs that shared
+  // it or took its result.
+  std::map<const JobModel*, absl::Time> own_starts_;
   std::map<std::string, absl::Time> starts_;
   Measurements measured_;
 };

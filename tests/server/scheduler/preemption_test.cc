@@ -406,6 +406,45 @@ TEST_CASE_METHOD(PreemptionRig, "Attempts are stopped for 64 jobs at once") {
   CHECK(std::ranges::count(Stopping(), ' ') == 63);
 }
 
+TEST_CASE_METHOD(PreemptionRig, "Borrowed room is taken back, down to the borrower's share") {
+  const auto share = [this](const std::string& repository, int cpus) {
+    v1::QuotaLimits limits;
+    limits.set_millicpus(cpus * 1000);
+    SetQuota({v1::OWNER_KIND_REPOSITORY, repository}, limits);
+  };
+  const RunDef lender = {.repository = "lender"};
+  const auto stopping = [this] {
+    Wait(Minutes(1));
+    const std::string names = Stopping();
+    return names.empty() ? 0 : 1 + std::ranges::count(names, ' ');
+  };
+  share("repo", 2);
+  const int hosts = GENERATE(1, 4);
+  for (int host = 0; host < hosts; ++host) AddHost(absl::StrCat("h", host), {.cpus = 4 / hosts});
+  const RunId borrower = SubmitLong(Copies(4, {.name = "greedy", .priority = 9}), {});
+  CHECK_THAT(Exposure(borrower, "greedy0"), Has("its room is borrowed"));
+  if (hosts == 1) {
+    Submit({{.name = "large", .cpus = 3}}, lender);
+    CHECK(stopping() == 0);
+    Submit({{.name = "fits", .cpus = 2}}, lender);
+    CHECK(stopping() == 2);
+    return;
+  }
+  SECTION("for an owner with no share") {
+    Submit(Copies(4, {"wants"}), lender);
+    CHECK(stopping() == 2);
+    CHECK_THAT(AttemptOf(Stopping().substr(0, 7)).stop_reason, Has("borrowed beyond a quota"));
+  }
+  SECTION("only as far as the taker's own share goes") {
+    share("lender", 1);
+    Submit(Copies(4, {"wants"}), lender);
+    CHECK(stopping() == 1);
+    Stopped(Stopping());
+    CHECK(stopping() == 0);
+    CHECK_THAT(Running(), Has("wants0"));
+  }
+}
+
 TEST_CASE_METHOD(PreemptionRig, "A machine that goes away hands back what is safe to repeat") {
   AddHost("spot", {.cpus = 3});
   const RunId run = SubmitLong({{"build"}, {"uploads"}}, {});
