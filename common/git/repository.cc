@@ -108,17 +108,19 @@ absl::StatusOr<std::vector<std::string>> Repository::Present(
   return lines;
 }
 
-absl::StatusOr<std::vector<TreeEntry>> Repository::ListTree(
-    const std::string& commit, const std::function<bool()>& cancelled) const {
+absl::StatusOr<std::vector<TreeEntry>> Repository::ListTree(const std::string& commit,
+                                                            const std::function<bool()>& cancelled,
+                                                            Bytes limit) const {
   RETURN_IF_ERROR(CheckIds({commit}));
   const absl::StatusOr<std::string> out =
-      Git({"ls-tree", "-r", "-z", "--full-tree", commit},
-          {.timeout = kListTreeTimeout, .cancelled = cancelled});
+      RunBounded(GitCommand({"ls-tree", "-r", "-z", "--full-tree", commit}),
+                 {.timeout = kListTreeTimeout, .cancelled = cancelled}, limit);
   if (absl::IsOutOfRange(out.status())) {
     return Annotate(out.status(), absl::StrCat("commit ", commit, " has too many files to list"));
   }
   RETURN_IF_ERROR(out.status());
   std::vector<TreeEntry> entries;
+  entries.reserve(std::ranges::count(*out, '\0'));
   for (const absl::string_view line : absl::StrSplit(*out, '\0', absl::SkipEmpty())) {
     const size_t tab = line.find('\t');  // "MODE TYPE ID\tPATH"
     entries.push_back({.mode = std::string(line.substr(0, 6)),

@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "common/base/file.h"
 #include "common/base/subprocess.h"
+#include "common/git/bounded.h"
 
 namespace buildml::git {
 
@@ -55,9 +56,11 @@ class Repository {
 
   // The `ids` that name an object in this repository.
   absl::StatusOr<std::vector<std::string>> Present(const std::vector<std::string>& ids) const;
-  // Everything under a commit or a tree, in git's order.
-  absl::StatusOr<std::vector<TreeEntry>> ListTree(
-      const std::string& commit, const std::function<bool()>& cancelled = {}) const;
+  // Everything under a commit or a tree, in git's order. kOutOfRange if git's listing is longer
+  // than `limit`.
+  absl::StatusOr<std::vector<TreeEntry>> ListTree(const std::string& commit,
+                                                  const std::function<bool()>& cancelled = {},
+                                                  Bytes limit = kLongestOutput) const;
   // Reads the blob at `path` in `commit`. kNotFound if there is no such file; kOutOfRange if it is
   // larger than `limit`.
   absl::StatusOr<std::string> ReadBlob(const std::string& commit, const std::string& path,

@@ -1,10 +1,13 @@
 #include "server/plan/jobs/workspace.h"
 
+#include <algorithm>
+
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "common/api/terms.h"
 #include "common/base/digest.h"
 #include "common/base/text.h"
+#include "server/footprint/run_memory.h"
 #include "server/remotes/git_calls.h"
 #include "server/storage/git/describe.h"
 
@@ -15,6 +18,11 @@ constexpr size_t kMostCheckouts = 1000;
 constexpr int kDeepestSubmodule = 8;
 // Each cell of a matrix may have patterns of its own.
 constexpr size_t kMostSelections = 256;
+
+Bytes RoomForTrees(const PlanDeps& deps) {
+  if (deps.memory == nullptr) return Trees::kMostRoom;
+  return std::clamp(Bytes(deps.memory->budget().count() / 4), MiB(128), Trees::kMostRoom);
+}
 
 bool MaySelectUnder(const PathFilter& filter, const std::string& folder) {
   return absl::c_any_of(filter.patterns(), [&folder](const PathPattern& pattern) {
@@ -77,7 +85,11 @@ RemoteCall ObtainCall(Mirrors& mirrors, const Mirrors::Remote& remote, const std
 
 Workspaces::Workspaces(const PlanDeps& deps, const v1::Run& run, const records::RunPlan& plan,
                        RunPins& pins)
-    : deps_(deps), plan_(plan), pins_(pins), remotes_(deps, run, plan), trees_(deps.mirrors) {
+    : deps_(deps),
+      plan_(plan),
+      pins_(pins),
+      remotes_(deps, run, plan),
+      trees_(deps.mirrors, RoomForTrees(deps)) {
   Remember({.checkout = plan.source(),
             .repository = {.is_own = true},
             .was_sent = !plan.tags_in_mirror()});

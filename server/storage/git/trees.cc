@@ -40,11 +40,15 @@ absl::StatusOr<const std::vector<git::TreeEntry>*> Trees::List(const v1::Checkou
   const std::pair key(checkout.mirror(), FilesCommit(checkout));
   if (const auto found = listed_.find(key); found != listed_.end()) return &found->second;
   ASSIGN_OR_RETURN(const git::Repository repository, mirrors_.Open(key.first));
-  ASSIGN_OR_RETURN(std::vector<git::TreeEntry> entries, repository.ListTree(key.second));
-  const Bytes size = listed_size_ + ListedSize(entries);
+  // Git is stopped in time, since its listing takes about twice as much once it is parsed.
+  absl::StatusOr<std::vector<git::TreeEntry>> entries =
+      repository.ListTree(key.second, {}, Bytes((room_ - listed_size_).count() / 2));
+  if (absl::IsOutOfRange(entries.status())) return TooManyFiles(room_);
+  RETURN_IF_ERROR(entries.status());
+  const Bytes size = listed_size_ + ListedSize(*entries);
   if (size > room_) return TooManyFiles(room_);
   listed_size_ = size;
-  return &listed_.emplace(key, std::move(entries)).first->second;
+  return &listed_.emplace(key, *std::move(entries)).first->second;
 }
 
 absl::StatusOr<std::map<std::string, const git::TreeEntry*>> Trees::Select(

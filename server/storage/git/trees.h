@@ -24,9 +24,11 @@ struct Submodule {
 // Remembers the trees it has listed. Not thread-safe.
 class Trees {
  public:
+  static constexpr Bytes kMostRoom = MiB(512);
+
   // `room` bounds the memory of all the listings together, and of each selection, since submodules
   // can name any number of trees. A call that would pass it is kOutOfRange.
-  explicit Trees(const Mirrors& mirrors, Bytes room = MiB(512)) : mirrors_(mirrors), room_(room) {}
+  explicit Trees(const Mirrors& mirrors, Bytes room = kMostRoom) : mirrors_(mirrors), room_(room) {}
 
   absl::StatusOr<const std::vector<git::TreeEntry>*> List(const v1::Checkout& checkout);
   // The entries of the filtered checkouts that `filter` selects, by their path in the workspace.

@@ -98,6 +98,7 @@ TEST_CASE_METHOD(History, "a commit's files are listed and read") {
     CHECK(absl::IsNotFound(origin.ReadFile(tip, path, Bytes(3)).status()));
   }
   CHECK(Ok(origin.Present({std::string(40, '2'), tip})) == Ids{tip});
+  CHECK(absl::IsOutOfRange(origin.ListTree(tip, {}, Bytes(50)).status()));
   CHECK_THAT(ErrorOf(origin.ListTree("--help")), Has("is not a git id"));
 }
 
