@@ -11,6 +11,7 @@ namespace {
 
 // A job's record and its queued execution, with their entries in the scheduler's indexes.
 constexpr int64_t kBytesForJob = 2048;
+constexpr int64_t kBytesForExecution = 1024;  // Of kBytesForJob.
 constexpr int64_t kAllowanceForJob = 2048;
 constexpr int64_t kAllowanceForRun = 16384;
 // A need is an entry at each of its ends, in vectors that grow by doubling.
@@ -24,6 +25,7 @@ constexpr size_t kCopiesOfName = 3;
 void AddJobTo(RunSize& size, const records::JobRecord& record) {
   const v1::Job& job = record.job();
   ++size.jobs;
+  if (HasEnded(job.state()) || job.state() == v1::JOB_STATE_WAITING) ++size.idle_jobs;
   size.needs += record.needs_size() + record.optional_needs_size();
   size_t texts = kCopiesOfName * (job.name().size() + record.concurrency().group().size() +
                                   record.release_group().size()) +
@@ -57,13 +59,16 @@ RunSize RunSize::Of(const Run& run) {
   return size;
 }
 
-Bytes RunSize::Reserved() const { return InUse() + Allowance() + (has_planner ? Bytes() : graph); }
+Bytes RunSize::Reserved() const {
+  return InUse() + Bytes(idle_jobs * kBytesForExecution) + Allowance() +
+         (has_planner ? Bytes() : graph);
+}
 
 Bytes RunSize::Allowance() const { return Bytes(kAllowanceForRun + jobs * kAllowanceForJob); }
 
 Bytes RunSize::InUse() const {
-  return Bytes(jobs * kBytesForJob + needs * kBytesForNeed) + texts +
-         (has_planner ? graph : Bytes());
+  return Bytes(jobs * kBytesForJob - idle_jobs * kBytesForExecution + needs * kBytesForNeed) +
+         texts + (has_planner ? graph : Bytes());
 }
 
 std::string RunSize::LargestPart() const {

@@ -24,6 +24,8 @@ struct RunSize {
   std::string LargestPart() const;
 
   int64_t jobs = 0;
+  // Those of the jobs that have ended or wait for others, and so have no execution in memory.
+  int64_t idle_jobs = 0;
   int64_t needs = 0;
   // Names, groups, messages and the like.
   Bytes texts;

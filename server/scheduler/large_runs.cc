@@ -27,6 +27,12 @@ void Runs::CancelSome(RunId id, const std::vector<int>& jobs, const std::string&
   if (cancelled > kMostJobsStoredAtOnce) being_cancelled_.insert(id);
 }
 
+bool Runs::AwaitsCancel(JobRef job) const {
+  if (!being_cancelled_.contains(job.run)) return false;
+  const Run& run = runs_.at(job.run);
+  return !run.record().cancel_reason().empty() && !run.job(job.index).outlives_cancel();
+}
+
 void Runs::ContinueLargeChanges(absl::Time now) {
   if (!being_cancelled_.empty()) {
     const RunId id = being_cancelled_.extract(being_cancelled_.begin()).value();

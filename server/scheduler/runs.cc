@@ -93,7 +93,7 @@ void Runs::Submit(Run run, absl::Time now) {
 void Runs::OnPrepared(const Prepared& prepared, absl::Time now) {
   if (!TakePending(prepared.order)) return;
   const JobRef job = prepared.order.job;
-  if (WaitForApproval(job, prepared.answer, now)) return;
+  if (AwaitsCancel(job) || WaitForApproval(job, prepared.answer, now)) return;
   Run& run = Open(job.run);
   if (!run.job(job.index).job().has_queue_time()) {
     *run.EditJob(job.index).mutable_job()->mutable_queue_time() = ToProto(now);

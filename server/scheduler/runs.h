@@ -127,6 +127,9 @@ class Runs {
   static bool MayCancelLater(const records::JobRecord& record);
   void CancelSome(RunId id, const std::vector<int>& jobs, const std::string& reason,
                   absl::Time now);
+  // Whether ContinueLargeChanges has yet to come to the job. A restart has such a job prepared
+  // again, and it must not go on to take a stored result and move tags.
+  bool AwaitsCancel(JobRef job) const;
   void RestoreLargeChanges(Run& run);
 
   // Makes the job wait, and returns true, if `answer` needs an approval that the job lacks.

@@ -228,7 +228,7 @@ TEST_CASE_METHOD(StoredServer, "no transaction stores many jobs of a large run, 
 
   CHECK(Submit(std::move(run)) == kMostJobsStoredAtOnce);
   CHECK(to_prepare.size() == kCells);
-  CHECK(Ok(JobsChangedAfter(*database, RunId{1}, 0)).size() == kCells);
+  CHECK(Count("jobs WHERE run_id = 1") == kCells);
   CHECK(StoredJob(1, kCells - 1).state() == v1::JOB_STATE_WAITING);
   if (GENERATE(true, false)) {
     Restart();
@@ -261,6 +261,20 @@ TEST_CASE_METHOD(StoredServer, "a large run is cancelled in slices, which a rest
   CHECK(Count("executions") == kCells / 2);
   CHECK(Count("executions WHERE state = 'live'") == 0);
   CHECK(memory->Find(RunId{1}) == nullptr);
+}
+
+TEST_CASE_METHOD(StoredServer, "a cancelled run starts nothing while it waits for its slices") {
+  for (int run = 0; run < 2; ++run) Submit(RunOfCells(5 * kMostJobsStoredAtOnce));
+  Commit([](LoopContext& ctx) {
+    for (const int64_t id : {1, 2}) ctx.scheduler.Cancel(RunId{id}, {}, ctx.now);
+  });
+  Restart();
+  REQUIRE_FALSE(to_prepare.empty());
+  PrepareAll();
+  CommitUntilQuiet();
+  CHECK(Count("executions") == 0);
+  CHECK(seen[1] == v1::RUN_STATE_CANCELLED);
+  CHECK(seen[2] == v1::RUN_STATE_CANCELLED);
 }
 
 TEST_CASE_METHOD(StoredServer, "a large run that is superseded hands over its builds, and ends") {
@@ -314,6 +328,20 @@ TEST_CASE_METHOD(StoredServer, "large orders go out as agents answer, and small 
   Commit([&answer](LoopContext& ctx) { ctx.scheduler.OnAgentMessage("host", answer, ctx.now); });
   CommitUntilQuiet();
   CHECK(orders.size() == 34);
+}
+
+TEST_CASE_METHOD(StoredServer,
+                 "a start counts less for a job that has ended than for one in line") {
+  Submit(RunOfCells(100));
+  PrepareAll();
+  const Bytes reserved = RunSize::Of(Ok(LoadRun(*database, RunId{1}))).Reserved();
+  Commit([](LoopContext& ctx) {
+    for (int index = 1; index < 100; ++index) ctx.scheduler.Cancel(RunId{1}, {index}, ctx.now);
+  });
+  // The start loads 150 KiB, and 100 queued jobs would take over 200.
+  Restart(KiB(120));
+  CHECK(StoredJob(1, 0).state() == v1::JOB_STATE_QUEUED);
+  CHECK(memory->reserved() > reserved - KiB(50));
 }
 
 TEST_CASE_METHOD(StoredServer, "a start with too little memory cancels runs of the largest owner") {
