@@ -22,6 +22,8 @@ void LogForGrpc(gpr_log_func_args* line) {
   // Drops gRPC's TLS messages: a failed handshake reaches its caller as an error anyway, and a
   // stranger could fill the log with them.
   if (absl::StrContains(line->file, "/tsi/") || absl::StrContains(line->file, "/security/")) return;
+  // The same goes for this line about each connection that was reset before gRPC was given it.
+  if (absl::StartsWith(line->message, "Failed getpeername")) return;
   LogWarning("gRPC: ", line->message);
 }
 

@@ -4,7 +4,9 @@ import contextlib
 import http.client
 import os
 import re
+import socket
 import sqlite3
+import struct
 import threading
 
 import grpc
@@ -122,6 +124,15 @@ def test_an_address_that_connects_too_often_keeps_the_connections_it_has(make_fl
         calls[0](request, metadata=bearer(token))
     assert applied(fleet, "connections_per_address") >= 2
     fleet.server.stop()
+
+
+def test_connections_that_are_reset_at_once_are_not_logged(fleet):
+    host, port = fleet.server.address.rsplit(":", 1)
+    for _ in range(100):
+        with socket.create_connection((host, int(port))) as peer:
+            peer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    fleet.ctl("ls")
+    assert "gRPC:" not in fleet.server.process.error
 
 
 def test_a_token_has_a_bounded_number_of_transfers(fleet, generated, channel, make_token):
