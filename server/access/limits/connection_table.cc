@@ -14,6 +14,9 @@ namespace {
 
 // How long a new connection is given to bring a token before another may take its place.
 constexpr absl::Duration kTimeToSignIn = absl::Seconds(2);
+// The same when the other's network has connections waiting already, as a fleet behind one address
+// has after a restart. It is longer than a handshake may take.
+constexpr absl::Duration kTimeToSignInAmongMany = absl::Seconds(10);
 constexpr rlim_t kMostSpareDescriptors = 8192;
 
 // Zero unless `fd` is an open socket.
@@ -112,7 +115,8 @@ std::optional<int> ConnectionTable::ChooseToClose(const std::string& network,
   const auto own = by_network_.find(network);
   const size_t own_count = own == by_network_.end() ? 0 : own->second.size();
   const auto [accepted, fd] = *largest->second.begin();
-  if (now - accepted < kTimeToSignIn && largest->second.size() <= own_count + 1) {
+  const absl::Duration allowed = own_count == 0 ? kTimeToSignIn : kTimeToSignInAmongMany;
+  if (now - accepted < allowed && largest->second.size() <= own_count + 1) {
     return std::nullopt;
   }
   return fd;

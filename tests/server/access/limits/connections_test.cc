@@ -62,11 +62,22 @@ TEST_CASE("a flood of connections without a token displaces only its own") {
   CHECK(port.Connect("user"));
   CHECK(port.WasClosed(1));
 
-  port.now += absl::Seconds(2);
+  port.now += absl::Seconds(10);
   CHECK(port.Connect("flood"));
   CHECK(port.WasClosed(2));
   for (const int spared : {0, 3, 5}) CHECK_FALSE(port.WasClosed(spared));
   CHECK(port.limits.stats().applied.at("connections_without_token") == 3);
+}
+
+TEST_CASE("a fleet behind one address does not displace its own slow handshakes") {
+  Port port({.anonymous = 1});
+  REQUIRE(port.Connect("fleet"));
+  CHECK_FALSE(port.Connect("user"));
+  port.now += absl::Seconds(9);
+  CHECK_FALSE(port.Connect("fleet"));
+  CHECK_FALSE(port.WasClosed(0));
+  CHECK(port.Connect("user"));
+  CHECK(port.WasClosed(0));
 }
 
 TEST_CASE("a full port refuses a connection, until it finds that one has been closed") {
