@@ -5,17 +5,31 @@
 
 namespace buildml::server {
 
-bool ConnectionShares::Enter(const std::string& network, Serve serve) {
+void ConnectionShares::Enter(const std::string& network, Serve serve, Refuse refuse) {
   if (all_served_ < limits_.served && ServedOf(network) < limits_.served_per_network) {
     Begin(network, serve);
-    return true;
+    return;
   }
-  if (all_waiting_ >= limits_.waiting) return false;
-  std::deque<Serve>& line = waiting_[network];
-  if (std::ssize(line) >= limits_.waiting_per_network) return false;
-  line.push_back(std::move(serve));
-  ++all_waiting_;
-  return true;
+  std::deque<Waiter>& line = waiting_[network];
+  line.push_back({std::move(serve), std::move(refuse)});
+  if (++all_waiting_ > limits_.waiting || std::ssize(line) > limits_.waiting_per_network) {
+    Shorten(network);
+  }
+}
+
+bool ConnectionShares::IsPlaceWanted(const std::string& network) const {
+  return waiting_.contains(network) || (all_served_ >= limits_.served && all_waiting_ > 0);
+}
+
+void ConnectionShares::Shorten(const std::string& newcomer) {
+  const auto longest = std::ranges::max_element(waiting_, {}, [&newcomer](const auto& line) {
+    return std::pair(line.second.size(), line.first == newcomer);
+  });
+  const Refuse refuse = std::move(longest->second.back().refuse);
+  longest->second.pop_back();
+  --all_waiting_;
+  if (longest->second.empty()) waiting_.erase(longest);
+  refuse();
 }
 
 void ConnectionShares::Leave(const std::string& network) {
@@ -24,7 +38,7 @@ void ConnectionShares::Leave(const std::string& network) {
   const auto next = std::ranges::min_element(
       waiting_, {}, [this](const auto& line) { return ServedOf(line.first); });
   if (next == waiting_.end() || ServedOf(next->first) >= limits_.served_per_network) return;
-  Begin(next->first, next->second.front());
+  Begin(next->first, next->second.front().serve);
   next->second.pop_front();
   --all_waiting_;
   if (next->second.empty()) waiting_.erase(next);

@@ -22,21 +22,32 @@ class ConnectionShares {
  public:
   // Begins to serve a connection. Leave must follow once that is over, and not from within.
   using Serve = std::function<void()>;
+  using Refuse = std::function<void()>;
 
   explicit ConnectionShares(const ConnectionLimits& limits) : limits_(limits) {}
 
-  // Calls `serve` now, or when its turn comes. False if it can neither be served nor wait.
-  bool Enter(const std::string& network, Serve serve);
+  // Calls one of the two, now or later. When no more can wait, the connection that is refused is
+  // the newest of the network that has the most waiting.
+  void Enter(const std::string& network, Serve serve, Refuse refuse);
+  // Whether a connection waits that could have the place of one from `network`.
+  bool IsPlaceWanted(const std::string& network) const;
   // Gives the place of a connection to one that waits, from the network that has the fewest.
   void Leave(const std::string& network);
 
  private:
+  struct Waiter {
+    Serve serve;
+    Refuse refuse;
+  };
+
+  // Refuses the newest connection of the longest line, or of `newcomer` if its line is as long.
+  void Shorten(const std::string& newcomer);
   void Begin(const std::string& network, const Serve& serve);
   int ServedOf(const std::string& network) const;
 
   const ConnectionLimits limits_;
   std::map<std::string, int> served_;
-  std::map<std::string, std::deque<Serve>> waiting_;
+  std::map<std::string, std::deque<Waiter>> waiting_;
   int all_served_ = 0;
   int all_waiting_ = 0;
 };

@@ -325,7 +325,9 @@ class Exchange {
       if (observe) observe(*route, reply.status, SteadyNow() - start);
       if (error_) co_return false;
     }
-    const bool more = well_formed && parser.is_done() && parser.keep_alive();
+    // A caller that keeps asking would otherwise keep its place for good.
+    const bool more = well_formed && parser.is_done() && parser.keep_alive() &&
+                      !server_.shares->IsPlaceWanted(network_);
     co_await SendReply(std::move(reply), request.method != "HEAD", more);
     co_return more && !error_;
   }
@@ -349,31 +351,37 @@ asio::awaitable<void> ServeConnection(HttpServer::Parts* server, tcp::socket soc
   co_await exchange.Serve();
 }
 
-asio::awaitable<void> RefuseConnection(HttpServer::Parts* server, tcp::socket socket,
-                                       absl::Status why) {
+asio::awaitable<void> SendRefusal(HttpServer::Parts* server, tcp::socket socket, absl::Status why) {
   Exchange exchange(*server, std::move(socket), "");
   co_await exchange.Refuse(ErrorReply(why));
 }
 
+void RefuseConnection(HttpServer::Parts* server, tcp::socket socket, const absl::Status& why) {
+  if (server->refusing >= kMostRefusals) return;
+  ++server->refusing;
+  asio::co_spawn(server->context, SendRefusal(server, std::move(socket), why),
+                 [server](const std::exception_ptr&) { --server->refusing; });
+}
+
 // Serves a new connection, has it wait for its turn, or refuses it.
 void Admit(HttpServer::Parts* server, tcp::socket accepted, const std::string& network) {
-  const HttpOptions& options = server->options;
+  const auto& admit = server->options.admit;
+  if (const absl::Status refusal = admit ? admit(network) : absl::OkStatus(); !refusal.ok()) {
+    return RefuseConnection(server, std::move(accepted), refusal);
+  }
   const auto socket = std::make_shared<tcp::socket>(std::move(accepted));
   const auto serve = [server, socket, network] {
     asio::co_spawn(
         server->context, ServeConnection(server, std::move(*socket), network),
         [server, network](const std::exception_ptr&) { server->shares->Leave(network); });
   };
-  absl::Status refusal = options.admit ? options.admit(network) : absl::OkStatus();
-  if (refusal.ok()) {
-    if (server->shares->Enter(network, serve)) return;
-    if (options.on_crowded) options.on_crowded(network);
-    refusal = TryAgainError("too many connections are waiting to be served", kWaitWhenCrowded);
-  }
-  if (server->refusing >= kMostRefusals) return;
-  ++server->refusing;
-  asio::co_spawn(server->context, RefuseConnection(server, std::move(*socket), refusal),
-                 [server](const std::exception_ptr&) { --server->refusing; });
+  const auto refuse = [server, socket, network] {
+    if (server->options.on_crowded) server->options.on_crowded(network);
+    RefuseConnection(
+        server, std::move(*socket),
+        TryAgainError("too many connections are waiting to be served", kWaitWhenCrowded));
+  };
+  server->shares->Enter(network, serve, refuse);
 }
 
 asio::awaitable<void> Accept(HttpServer::Parts* server) {

@@ -5,17 +5,26 @@
 namespace buildml::server {
 namespace {
 
-TEST_CASE("a network leaves room for others, and a place goes to the one that has the fewest") {
-  ConnectionShares shares(
-      {.served = 3, .served_per_network = 2, .waiting = 3, .waiting_per_network = 2});
+// Each network is named by one letter.
+struct SharedPort {
+  void Enter(const std::string& networks) {
+    for (const char network : networks) {
+      shares.Enter(
+          std::string(1, network), [this, network] { served += network; },
+          [this, network] { refused += network; });
+    }
+  }
+
+  ConnectionShares shares{
+      {.served = 3, .served_per_network = 2, .waiting = 3, .waiting_per_network = 2}};
   std::string served;
-  const auto enter = [&](const std::string& network) {
-    return shares.Enter(network, [&served, network] { served += network; });
-  };
-  for (int i = 0; i < 4; ++i) REQUIRE(enter("a"));
-  CHECK_FALSE(enter("a"));
-  CHECK((enter("b") && enter("c")));
-  CHECK_FALSE(enter("d"));
+  std::string refused;
+};
+
+TEST_CASE_METHOD(
+    SharedPort,
+    "a network leaves room for others, and a place goes to the one that has the fewest") {
+  Enter("aaaaabc");
   CHECK(served == "aab");
   shares.Leave("a");
   CHECK(served == "aabc");
@@ -24,6 +33,26 @@ TEST_CASE("a network leaves room for others, and a place goes to the one that ha
   CHECK(served == "aabca");
   shares.Leave("a");
   CHECK(served == "aabcaa");
+  CHECK(refused == "a");
+}
+
+TEST_CASE_METHOD(SharedPort, "networks that fill every place to wait do not shut out another") {
+  Enter("aaaabb");
+  CHECK(refused.empty());
+  Enter("bcd");
+  CHECK(refused == "bad");
+  shares.Leave("a");
+  CHECK(served == "aabc");
+}
+
+TEST_CASE_METHOD(SharedPort, "a place is wanted only by a connection that could have it") {
+  Enter("aa");
+  CHECK_FALSE(shares.IsPlaceWanted("a"));
+  Enter("a");
+  CHECK(shares.IsPlaceWanted("a"));
+  CHECK_FALSE(shares.IsPlaceWanted("b"));
+  Enter("bc");
+  CHECK(shares.IsPlaceWanted("b"));
 }
 
 }  // namespace

@@ -176,10 +176,14 @@ TEST_CASE("a connection waits for its turn, and past the last place is told when
                       return HttpReply();
                     }});
   const Site site(routes, {.served = 1, .waiting = 1});
-  Fd first = site.Open("GET /hold HTTP/1.0\r\n\r\n");
+  Fd first = site.Open("GET /hold HTTP/1.1\r\n\r\n");
   const Fd second = site.Open("GET /file HTTP/1.0\r\n\r\n");
   CHECK_THAT(site.Ask("GET /file"), Has("429") && Has("Retry-After: 5"));
   held.count_down();
+  // The first asked to be kept alive, but its place is wanted.
+  std::string reply(1024, '\0');
+  recv(first.get(), reply.data(), reply.size(), MSG_WAITALL);
+  CHECK_THAT(reply, Has("Connection: close"));
   first.Close();
   std::string start(12, '\0');
   recv(second.get(), start.data(), start.size(), MSG_WAITALL);
