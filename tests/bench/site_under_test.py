@@ -66,6 +66,40 @@ def cpu_seconds(pid: int) -> float:
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
+class Caller:
+    """A connection to the server, with a token."""
+
+    def __init__(self, address: str, token: str) -> None:
+        options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+        self._channel = grpc.insecure_channel(address, options)
+        self._metadata = [("authorization", f"Bearer {token}")]
+
+    def call(self, method: str, service: str = "RunService", **fields: object) -> Any:
+        """The reply, or an iterator of them."""
+        stub, request = self._prepare(method, service, fields)
+        return stub(request, metadata=self._metadata, timeout=120)
+
+    def start(self, method: str, **fields: object) -> Any:
+        """A future of the reply."""
+        stub, request = self._prepare(method, "RunService", fields)
+        return stub.future(request, metadata=self._metadata, timeout=120)
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def _prepare(self, method: str, service: str, fields: dict[str, object]) -> tuple[Any, Any]:
+        module = messages()[service]
+        request = getattr(module, f"{method}Request")
+        streams = method in ("WatchRun", "ReadLog")
+        make = self._channel.unary_stream if streams else self._channel.unary_unary
+        stub = make(
+            f"/buildml.v1.{service}/{method}",
+            request.SerializeToString,
+            getattr(module, f"{method}Response").FromString,
+        )
+        return stub, request(**fields)
+
+
 class Site:
     """Write pipelines to `project`, then call `start`."""
 
@@ -76,34 +110,22 @@ class Site:
         engine.runs = False
         self.fleet = Fleet(folder / "fleet", engine)
         self.commit = ""
-        self._channel: Any = None
 
     def start(self) -> None:
         self.commit = self.project.commit()
         self.fleet.start()
-        self.fleet.ctl("repo", "add", "bench", self.project.path, "--grant", "host_jobs=protected")
+        self.fleet.ctl("repo", "add", "bench", self.project.path, "--grant", "host_jobs=all")
         self.connect()
         # This fills the server's mirror.
         first = min((self.project.path / ".buildml").iterdir()).stem
         self.call("PlanRun", request=self.request(first, "main"))
 
     def connect(self) -> None:
-        options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
-        self._channel = grpc.insecure_channel(self.fleet.server.address, options)
-        self._metadata = [("authorization", f"Bearer {self.fleet.server.token()}")]
+        self._caller = Caller(self.fleet.server.address, self.fleet.server.token())
 
     def call(self, method: str, service: str = "RunService", **fields: object) -> Any:
         """The reply, or an iterator of them."""
-        module = messages()[service]
-        request = getattr(module, f"{method}Request")
-        streams = method in ("WatchRun", "ReadLog")
-        make = self._channel.unary_stream if streams else self._channel.unary_unary
-        stub = make(
-            f"/buildml.v1.{service}/{method}",
-            request.SerializeToString,
-            getattr(module, f"{method}Response").FromString,
-        )
-        return stub(request(**fields), metadata=self._metadata, timeout=120)
+        return self._caller.call(method, service, **fields)
 
     def request(self, pipeline: str, ref: str = "") -> dict[str, object]:
         """Without `ref`, what `buildctl-ml run` sends for a clean tree that the server has."""

@@ -60,6 +60,8 @@ class Server(Daemon):
         self.address = "127.0.0.1:0"
         self.http_address = "127.0.0.1:0"
         self.ports = Ports()
+        # A command that the server's own is added to, and that executes it.
+        self.wrapper: list[Argument] = []
 
     def _with_port(self, address: str) -> str:
         host, _, port = address.rpartition(":")
@@ -71,7 +73,8 @@ class Server(Daemon):
         file = self.data_dir / "endpoints.json"
         file.unlink(missing_ok=True)
         listen = ["--listen", self.address, "--http-listen", self.http_address]
-        self._launch([program("buildd-ml"), "--data-dir", self.data_dir, *listen], {})
+        command = [*self.wrapper, program("buildd-ml"), "--data-dir", self.data_dir]
+        self._launch([*command, *listen], {})
         self.process.wait_for(file.exists, "the server to serve")
         endpoints = json.loads(file.read_text())
         self.address, self.http_address = endpoints["grpc"], endpoints["http"]
