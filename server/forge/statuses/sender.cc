@@ -17,6 +17,9 @@
 namespace buildml::server {
 namespace {
 
+constexpr size_t kMostForges = 64;
+constexpr absl::Duration kPauseAfterFailedRound = absl::Seconds(5);
+
 struct ForgeAccess {
   v1::Forge forge;
   std::string token;
@@ -60,30 +63,72 @@ StatusSender::StatusSender(Readers& readers, Loop& loop, const Vault& vault, Not
     : readers_(readers),
       loop_(loop),
       vault_(vault),
+      notifier_(notifier),
       public_url_(std::move(public_url)),
       spacing_(spacing),
+      senders_({.threads = kMostForges}),
       worker_(notifier, {kOutboxTopic, kReposTopic}) {
-  worker_.Start("send commit statuses", [this] { return SendDue(); });
+  worker_.Start("send commit statuses", [this] { return StartDue(); });
 }
 
-absl::StatusOr<absl::Time> StatusSender::SendDue() {
+StatusSender::~StatusSender() {
+  worker_.Stop();
+  senders_.Stop();
+}
+
+absl::StatusOr<absl::Time> StatusSender::StartDue() {
+  // The copy is made before the outbox is read, or a round that ended in between would be repeated.
+  std::map<std::string, absl::Time> free_from;
+  {
+    const absl::MutexLock lock(&mutex_);
+    free_from = free_from_;
+  }
   ASSIGN_OR_RETURN(const std::vector<QueuedStatus> first, readers_.Get(FirstStatuses));
   absl::Time next = absl::InfiniteFuture();
+  std::map<std::string, std::vector<QueuedStatus>> rounds;
   for (const QueuedStatus& queued : first) {
-    ASSIGN_OR_RETURN(const absl::Time due, SendIfDue(queued));
-    next = std::min(next, due);
+    const absl::StatusOr<ForgeAccess> access =
+        readers_.Get(ReadForgeAccess, vault_, queued.repository);
+    if (absl::IsUnavailable(access.status())) return access.status();
+    const std::string forge = access.ok() ? access->forge.api_url() : "";
+    const absl::Time due = std::max(
+        free_from[forge], access.ok() ? std::max(queued.due, access->pause) : absl::Time());
+    if (due > absl::Now()) {
+      next = std::min(next, due);
+    } else {
+      rounds[forge].push_back(queued);
+    }
+  }
+  const absl::MutexLock lock(&mutex_);
+  for (auto& round : rounds) {
+    free_from_[round.first] = absl::InfiniteFuture();
+    senders_.Post([this, round = std::move(round)] { SendRound(round.first, round.second); });
   }
   return next;
 }
 
-absl::StatusOr<absl::Time> StatusSender::SendIfDue(const QueuedStatus& queued) {
+void StatusSender::SendRound(const std::string& forge, const std::vector<QueuedStatus>& round) {
+  absl::Status status;
+  for (const QueuedStatus& queued : round) {
+    if (status.ok()) status = SendIfDue(queued);
+  }
+  if (!status.ok() && !worker_.stopping()) {
+    LogWarning("cannot send commit statuses: ", status.message());
+  }
+  {
+    const absl::MutexLock lock(&mutex_);
+    free_from_[forge] = status.ok() ? absl::InfinitePast() : absl::Now() + kPauseAfterFailedRound;
+  }
+  notifier_.Notify(kOutboxTopic);
+}
+
+absl::Status StatusSender::SendIfDue(const QueuedStatus& queued) {
   const absl::StatusOr<ForgeAccess> access =
       readers_.Get(ReadForgeAccess, vault_, queued.repository);
   if (absl::IsUnavailable(access.status())) return access.status();
   StatusVerdict verdict = {.error = std::string(access.status().message())};
   if (access.ok()) {
-    const absl::Time due = std::max(queued.due, access->pause);
-    if (due > absl::Now()) return due;
+    if (access->pause > absl::Now()) return absl::OkStatus();
     absl::StatusOr<http::Reply> reply =
         SendStatus(*access, queued.status, public_url_, [this] { return worker_.stopping(); });
     if (absl::IsCancelled(reply.status())) return reply.status();
@@ -95,13 +140,12 @@ absl::StatusOr<absl::Time> StatusSender::SendIfDue(const QueuedStatus& queued) {
     LogWarning(queued.repository, ": ", verdict.retry ? "cannot yet" : "will not", " set \"",
                queued.status.context(), "\" on ", queued.status.commit(), ": ", verdict.error);
   }
-  RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
+  return loop_.Call([&](LoopContext& ctx) -> absl::Status {
     RETURN_IF_ERROR(RecordStatusTry(ctx.database, queued.id, verdict.error, verdict.retry));
     if (!access.ok()) return absl::OkStatus();
     return SaveStatusPause(ctx.database, access->account,
                            std::max(verdict.pause, ctx.now + spacing_));
-  }));
-  return absl::Now();
+  });
 }
 
 }  // namespace buildml::server

@@ -1,10 +1,14 @@
-// Empties the outbox into GitHub and GitLab, one call at a time and within their rate limits.
+// Empties the outbox into GitHub and GitLab, within their rate limits.
 
 #ifndef SERVER_FORGE_STATUSES_SENDER_H_
 #define SERVER_FORGE_STATUSES_SENDER_H_
 
+#include <map>
 #include <string>
+#include <vector>
 
+#include "absl/synchronization/mutex.h"
+#include "common/base/worker_pool.h"
 #include "server/access/policy/vault.h"
 #include "server/loop/background_worker.h"
 #include "server/loop/loop.h"
@@ -13,23 +17,31 @@
 
 namespace buildml::server {
 
-// Sends queued statuses on a thread of its own while it lives. The loop must have started.
+// Sends queued statuses while it lives. Each forge gets one call at a time, on a thread of its own,
+// so one that does not answer delays no other. The loop must have started.
 class StatusSender {
  public:
   // `spacing` is the least time between two calls with one token.
   StatusSender(Readers& readers, Loop& loop, const Vault& vault, Notifier& notifier,
                std::string public_url, absl::Duration spacing);
+  ~StatusSender();
 
  private:
-  // Each returns the time at which it is next due.
-  absl::StatusOr<absl::Time> SendDue();
-  absl::StatusOr<absl::Time> SendIfDue(const QueuedStatus& queued);
+  // Hands each forge that is not busy its statuses that are due. Returns when the next one is.
+  absl::StatusOr<absl::Time> StartDue();
+  void SendRound(const std::string& forge, const std::vector<QueuedStatus>& round);
+  absl::Status SendIfDue(const QueuedStatus& queued);
 
   Readers& readers_;
   Loop& loop_;
   const Vault& vault_;
+  Notifier& notifier_;
   const std::string public_url_;
   const absl::Duration spacing_;
+  absl::Mutex mutex_;
+  // By the address of its API, each forge that has had a round, and when it may have the next.
+  std::map<std::string, absl::Time> free_from_ ABSL_GUARDED_BY(mutex_);
+  WorkerPool senders_;
   BackgroundWorker worker_;
 };
 

@@ -7,8 +7,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "common/http/client.h"
+#include "common/http/pause.h"
 #include "server/publish/destinations/upload_api.h"
 #include "server/publish/index/catalog.h"
+#include "server/remotes/remote_calls.h"
 
 namespace buildml::server::publish {
 namespace {
@@ -70,7 +72,16 @@ class Uploader {
   }
 
   absl::Status Persist(const std::function<absl::Status()>& attempt) const {
-    return WithRetries(worker_.retry, attempt, worker_.stopped);
+    bool is_paused = false;
+    const auto attempt_and_tell = [&] {
+      if (is_paused) worker_.remark("");
+      absl::Status status = attempt();
+      const std::optional<absl::Time> pause = http::AskedPause(status);
+      is_paused = pause.has_value();
+      if (is_paused) worker_.remark(PausePhrase(", which", *pause));
+      return status;
+    };
+    return WithRetries(worker_.retry, attempt_and_tell, worker_.stopped);
   }
 
   std::string Credentials() const {
@@ -97,7 +108,7 @@ class Uploader {
     }
     std::string message = absl::StrCat(what, ": HTTP ", reply.status, " ", PlainWords(words));
     if (reply.status / 100 == 3) message += "; upload_url must be the final address";
-    return IsPassing(reply.status) ? absl::UnavailableError(message)
+    return IsPassing(reply.status) ? http::WithAskedPause(absl::UnavailableError(message), reply)
                                    : absl::FailedPreconditionError(message);
   }
 

@@ -4,6 +4,7 @@
 #define SERVER_PUBLISH_DESTINATIONS_PUBLISH_CONTEXT_H_
 
 #include <functional>
+#include <string>
 
 #include "server/publish/destinations/sent_files.h"
 #include "server/storage/blobs/blob_store.h"
@@ -20,6 +21,8 @@ struct PublishContext {
   bool dry_run = false;
   // Polled during the work, which ends with kCancelled once this returns true.
   std::function<bool()> stopped;
+  // Adds a remark to the destination's name in the jobs' reason, in place of the last one.
+  std::function<void(const std::string&)> remark;
 };
 
 }  // namespace buildml::server::publish

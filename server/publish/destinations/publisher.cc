@@ -4,6 +4,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/clock.h"
@@ -26,16 +27,25 @@ std::string DestinationOf(const records::Publish& publish) {
 
 }  // namespace
 
-class Publisher::Step final : public ServerStep {
+class Publisher::Step final : public SendingStep {
  public:
   Step(Publisher& publisher, std::vector<JobOrder> orders)
       : publisher_(publisher), orders_(std::move(orders)), run_id_(orders_.front().job.run) {}
 
-  void Run(StepContext& context) override {
-    stopped_ = [&context] { return context.ShouldStop(); };
+  std::string Begin(StepContext& context) override {
     status_ = publisher_.readers_.Read([this](Database& database) { return Load(database); });
     context.SetTimeLimit(timeout_);
-    if (status_.ok()) CheckAndSend();
+    if (status_.ok()) status_ = CheckFiles(context);
+    if (status_.ok()) status_ = FindRule();
+    if (!status_.ok() || jobs_[0].has_index()) return "";
+    context.ShowWait(orders_, "publishing: " + WaitingFor("its turn at " + Place(), absl::Now()));
+    return repository_ != nullptr ? repository_->upload_url : bucket_->prefix;
+  }
+
+  void Run(StepContext& context) override {
+    context.SetTimeLimit(timeout_);
+    if (status_.ok() && repository_ != nullptr) status_ = ToRepository(context);
+    if (status_.ok() && bucket_ != nullptr) status_ = ToBucket(context);
     context.Post([this](LoopContext& ctx) {
       Finish(ctx);
       return absl::OkStatus();
@@ -43,14 +53,29 @@ class Publisher::Step final : public ServerStep {
   }
 
  private:
-  void CheckAndSend() {
-    absl::StatusOr<PublishFiles> files = CollectFiles(publisher_.blobs_, jobs_, stopped_);
-    status_ = files.status();
-    if (absl::IsInvalidArgument(status_)) failure_ = v1::FAILURE_KIND_WHEEL_CHECK;
-    if (!status_.ok()) return;
-    files_ = *std::move(files);
-    if (jobs_[0].has_repository()) status_ = ToRepository(jobs_[0].repository());
-    if (jobs_[0].has_bucket()) status_ = ToBucket(jobs_[0].bucket());
+  absl::Status CheckFiles(const StepContext& context) {
+    absl::StatusOr<PublishFiles> files =
+        CollectFiles(publisher_.blobs_, jobs_, [&context] { return context.ShouldStop(); });
+    if (absl::IsInvalidArgument(files.status())) failure_ = v1::FAILURE_KIND_WHEEL_CHECK;
+    ASSIGN_OR_RETURN(files_, std::move(files));
+    return absl::OkStatus();
+  }
+
+  absl::Status FindRule() {
+    const Settings& settings = publisher_.settings_;
+    if (jobs_[0].has_repository()) {
+      ASSIGN_OR_RETURN(repository_,
+                       FindRepository(settings, jobs_[0].repository(), publishing_run_));
+    } else if (jobs_[0].has_bucket()) {
+      ASSIGN_OR_RETURN(bucket_url_, BucketUrl::Parse(jobs_[0].bucket()));
+      ASSIGN_OR_RETURN(bucket_, FindBucket(settings, bucket_url_, publishing_run_));
+    }
+    return absl::OkStatus();
+  }
+
+  std::string Place() const {
+    return Printable(repository_ != nullptr ? "the repository " + repository_->name
+                                            : bucket_url_.text);
   }
 
   // Reports each job's outcome to the scheduler, on the loop's thread. Wheels are added to an index
@@ -124,29 +149,27 @@ class Publisher::Step final : public ServerStep {
     return absl::OkStatus();
   }
 
-  absl::Status ToRepository(const std::string& name) {
-    ASSIGN_OR_RETURN(const RepositoryRule* rule,
-                     FindRepository(publisher_.settings_, name, publishing_run_));
+  absl::Status ToRepository(const StepContext& step) {
     // Identifies the repository, for its lock and its record of sent files, by its upload URL,
     // since a name in the settings may come to mean another repository.
-    return SendOutside(rule->upload_url, rule->policy, [&](const PublishContext& context) {
-      return PublishToRepository(*rule, context, files_);
-    });
+    return SendOutside(step, repository_->upload_url, repository_->policy,
+                       [this](const PublishContext& context) {
+                         return PublishToRepository(*repository_, context, files_);
+                       });
   }
 
-  absl::Status ToBucket(const std::string& text) {
-    ASSIGN_OR_RETURN(const BucketUrl url, BucketUrl::Parse(text));
-    ASSIGN_OR_RETURN(const BucketRule* rule,
-                     FindBucket(publisher_.settings_, url, publishing_run_));
+  absl::Status ToBucket(const StepContext& step) {
     const bool static_index =
         absl::c_any_of(jobs_, [](const records::Publish& job) { return job.static_index(); });
-    return SendOutside(url.text, rule->policy, [&](const PublishContext& context) {
-      const Rclone folder(publisher_.settings_.rclone, url, rule->options, context.retry, stopped_);
+    return SendOutside(step, bucket_url_.text, bucket_->policy, [&](const PublishContext& context) {
+      const Rclone folder(publisher_.settings_.rclone, bucket_url_, bucket_->options, context.retry,
+                          context.stopped);
       return PublishToBucket(folder, context, publisher_.scratch_, static_index, files_);
     });
   }
 
-  absl::Status SendOutside(const std::string& address, const DestinationPolicy& policy,
+  absl::Status SendOutside(const StepContext& step, const std::string& address,
+                           const DestinationPolicy& policy,
                            const std::function<absl::Status(const PublishContext&)>& send) {
     const bool is_granted = publishing_run_.is_trusted || policy.unprotected;
     if (!is_granted && !is_dry_run()) {
@@ -155,17 +178,23 @@ class Publisher::Step final : public ServerStep {
                        ", unless its entry in the server's settings has \"unprotected: true\""));
     }
     SentFiles sent_files(publisher_.readers_, publisher_.loop_, address);
+    const std::function<bool()> stopped = [&step] { return step.ShouldStop(); };
+    const auto show = [&](const std::string& remark) {
+      step.ShowWait(orders_, absl::StrCat("publishing to ", Place(), remark));
+    };
     const auto work = [&]() -> absl::Status {
+      show("");
       RETURN_IF_ERROR(sent_files.Check(files_));
       if (is_granted) {
-        return send({publisher_.blobs_, sent_files, publisher_.retry_, is_dry_run(), stopped_});
+        return send(
+            {publisher_.blobs_, sent_files, publisher_.retry_, is_dry_run(), stopped, show});
       }
       // This is a dry run that may not use the destination's credentials, even to read, so reports
       // every file as publishable without asking.
       for (PublishFile& item : files_) item.settled = true;
       return absl::OkStatus();
     };
-    return is_dry_run() ? work() : publisher_.locks_.With(address, stopped_, work);
+    return is_dry_run() ? work() : publisher_.locks_.With(address, stopped, work);
   }
 
   std::vector<std::vector<v1::Publication>> Publications() const {
@@ -190,7 +219,10 @@ class Publisher::Step final : public ServerStep {
   PublishingRun publishing_run_;
   std::vector<records::Publish> jobs_;
   absl::Duration timeout_;
-  std::function<bool()> stopped_;
+  // The rule of an outside destination, in one of these.
+  const RepositoryRule* repository_ = nullptr;
+  const BucketRule* bucket_ = nullptr;
+  BucketUrl bucket_url_;
   // The leases on these files last until the transaction that pins them has been committed.
   PublishFiles files_;
   absl::Status status_;
@@ -202,7 +234,7 @@ absl::Status Publisher::Init() const {
   return MakeDirectories(scratch_, 0700);
 }
 
-std::shared_ptr<ServerStep> Publisher::MakeStep(const std::vector<JobOrder>& orders) {
+std::shared_ptr<SendingStep> Publisher::MakeStep(const std::vector<JobOrder>& orders) {
   return std::make_shared<Step>(*this, orders);
 }
 

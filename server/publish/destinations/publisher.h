@@ -8,7 +8,7 @@
 
 #include "common/base/keyed_lock.h"
 #include "server/loop/loop.h"
-#include "server/loop/server_step.h"
+#include "server/loop/sending_step.h"
 #include "server/publish/destinations/settings.h"
 #include "server/storage/blobs/blob_store.h"
 #include "server/storage/git/remote.h"
@@ -33,7 +33,7 @@ class Publisher {
 
   // The step for jobs of one run that publish to one destination, together or not at all. It
   // answers with SchedulerApi::OnReleased for each.
-  std::shared_ptr<ServerStep> MakeStep(const std::vector<JobOrder>& orders);
+  std::shared_ptr<SendingStep> MakeStep(const std::vector<JobOrder>& orders);
 
  private:
   class Step;

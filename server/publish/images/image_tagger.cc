@@ -1,6 +1,10 @@
 #include "server/publish/images/image_tagger.h"
 
+#include <set>
+
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/clock.h"
@@ -187,12 +191,37 @@ class TagMover {
   Registries registries_;
 };
 
-class TagStep final : public ServerStep {
+// The registries that a release reads or writes, as "a.example and b.example".
+std::string RegistriesOf(const records::Release& release) {
+  std::set<std::string> hosts;
+  for (const auto* images : {&release.images(), &release.ladders()}) {
+    for (const records::ImageRelease& image : *images) {
+      for (const auto* names : {&image.sources(), &image.tags()}) {
+        for (const std::string& name : *names) {
+          const absl::StatusOr<ImageReference> reference = ImageReference::Parse(name);
+          if (reference.ok()) hosts.insert(reference->host.empty() ? "docker.io" : reference->host);
+        }
+      }
+    }
+  }
+  return absl::StrJoin(hosts, " and ");
+}
+
+class TagStep final : public SendingStep {
  public:
   TagStep(const PlanDeps& deps, Loop& loop, KeyedLock& locks, const JobOrder& order)
       : deps_(deps), loop_(loop), locks_(locks), order_(order) {}
 
+  std::string Begin(StepContext& context) override {
+    loaded_ = deps_.readers.Read([this](Database& database) { return Load(database); });
+    if (!loaded_.ok() || job_.release().dry_run()) return "";
+    registries_ = RegistriesOf(job_.release());
+    Show(context, "its turn at " + registries_);
+    return registries_;
+  }
+
   void Run(StepContext& context) override {
+    Show(context, registries_);
     context.Post([released = MoveTags(context)](LoopContext& ctx) {
       ctx.scheduler.OnReleased(released, ctx.now);
       return absl::OkStatus();
@@ -200,33 +229,43 @@ class TagStep final : public ServerStep {
   }
 
  private:
+  absl::Status Load(Database& database) {
+    ASSIGN_OR_RETURN(run_, ReadRun(database, order_.job.run));
+    ASSIGN_OR_RETURN(job_, ReadJob(database, order_.job));
+    if (job_.job().execution_id() != 0) {
+      ASSIGN_OR_RETURN(built_, ReadExecution(database, ExecutionId{job_.job().execution_id()}));
+    }
+    return absl::OkStatus();
+  }
+
+  void Show(const StepContext& context, const std::string& awaited) const {
+    if (registries_.empty()) return;
+    context.ShowWait({order_},
+                     absl::StrCat(ReleaseReason(job_), ": ", WaitingFor(awaited, absl::Now())));
+  }
+
   Released MoveTags(StepContext& context);
 
   const PlanDeps& deps_;
   Loop& loop_;
   KeyedLock& locks_;
   const JobOrder order_;
+  absl::Status loaded_;
+  records::RunRecord run_;
+  records::JobRecord job_;
+  records::ExecutionRecord built_;
+  std::string registries_;
 };
 
 Released TagStep::MoveTags(StepContext& context) {
-  records::RunRecord run;
-  records::JobRecord job;
-  records::ExecutionRecord built;
-  absl::Status status = deps_.readers.Read([&](Database& database) -> absl::Status {
-    ASSIGN_OR_RETURN(run, ReadRun(database, order_.job.run));
-    ASSIGN_OR_RETURN(job, ReadJob(database, order_.job));
-    if (job.job().execution_id() != 0) {
-      ASSIGN_OR_RETURN(built, ReadExecution(database, ExecutionId{job.job().execution_id()}));
-    }
-    return absl::OkStatus();
-  });
   Released out = {.order = order_};
-  const absl::Duration timeout = FromProto(job.release().timeout());
+  const absl::Duration timeout = FromProto(job_.release().timeout());
   context.SetTimeLimit(timeout);
   const std::function<bool()> stopped = [&context] { return context.ShouldStop(); };
+  absl::Status status = loaded_;
   if (status.ok()) {
-    status =
-        TagMover(deps_, loop_, locks_, run.run(), stopped, out).Run(job.release(), built.outcome());
+    status = TagMover(deps_, loop_, locks_, run_.run(), stopped, out)
+                 .Run(job_.release(), built_.outcome());
   }
   if (absl::IsCancelled(status)) {
     out.outcome =
@@ -240,7 +279,7 @@ Released TagStep::MoveTags(StepContext& context) {
 
 }  // namespace
 
-std::shared_ptr<ServerStep> ImageTagger::MakeStep(const JobOrder& order) {
+std::shared_ptr<SendingStep> ImageTagger::MakeStep(const JobOrder& order) {
   return std::make_shared<TagStep>(deps_, loop_, locks_, order);
 }
 

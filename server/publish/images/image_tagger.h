@@ -7,7 +7,7 @@
 
 #include "common/base/keyed_lock.h"
 #include "server/loop/loop.h"
-#include "server/loop/server_step.h"
+#include "server/loop/sending_step.h"
 #include "server/plan/jobs/plan_deps.h"
 
 namespace buildml::server {
@@ -18,7 +18,7 @@ class ImageTagger {
   ImageTagger(const PlanDeps& deps, Loop& loop) : deps_(deps), loop_(loop) {}
 
   // The step carries out the job's `release`, and answers with SchedulerApi::OnReleased.
-  std::shared_ptr<ServerStep> MakeStep(const JobOrder& order);
+  std::shared_ptr<SendingStep> MakeStep(const JobOrder& order);
 
  private:
   const PlanDeps& deps_;

@@ -5,6 +5,7 @@
 #define SERVER_RUNS_STEPS_RELEASE_STEPS_H_
 
 #include <map>
+#include <memory>
 
 #include "server/loop/step_pool.h"
 #include "server/publish/destinations/publisher.h"
@@ -23,12 +24,17 @@ class ReleaseSteps {
   void CancelAll();
 
  private:
+  void Start(StepPool& sending, RunId run, std::shared_ptr<SendingStep> step,
+             const CancelFlag& cancelled);
+
   ImageTagger& tagger_;
   publish::Publisher& publisher_;
   std::map<JobRef, CancelFlag> under_way_;
-  // Separate pools, so that slow uploads do not hold up the moving of tags.
+  // Separate pools, because pipelines choose their registries and could fill one with silent ones.
   StepPool tagging_;
   StepPool publishing_;
+  // Its steps start those of the other two, so it is destroyed first.
+  StepPool beginning_;
 };
 
 }  // namespace buildml::server

@@ -1,9 +1,12 @@
 #include "server/storage/blobs/s3_backend.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/base/clock.h"
 #include "common/base/status.h"
+#include "common/http/pause.h"
 #include "server/storage/blobs/read_ahead.h"
 
 namespace buildml::server {
@@ -13,6 +16,7 @@ constexpr size_t kMostKnownMarks = 50000;
 // How many part URLs one reply holds: few enough to be used before they expire.
 constexpr size_t kPartsAtOnce = 32;
 constexpr absl::Duration kOutageMemory = absl::Seconds(1);
+constexpr absl::Duration kLongestOutageMemory = absl::Minutes(1);
 
 std::string VerifiedMarkKey(const std::string& sha256) {
   return absl::StrCat("verified/", sha256.substr(0, 2), "/", sha256);
@@ -23,13 +27,18 @@ std::string DigestInKey(const std::string& key) { return key.substr(key.rfind('/
 }  // namespace
 
 absl::StatusOr<BlobBackend::Entry> S3Backend::Stat(const std::string& sha256) {
-  if (const absl::MutexLock lock(&mutex_); SteadyNow() < outage_end_) return outage_;
-  absl::StatusOr<Entry> entry = FetchEntry(sha256);
-  if (absl::IsUnavailable(entry.status()) && !s3::IsRefusal(entry.status())) {
-    const absl::MutexLock lock(&mutex_);
-    outage_ = entry.status();
-    outage_end_ = SteadyNow() + kOutageMemory;
+  if (const absl::MutexLock lock(&mutex_); !outage_.ok()) {
+    if (SteadyNow() < next_try_) return outage_;
+    // An outage that nobody has met for a while says nothing about the present.
+    if (SteadyNow() > next_try_ + kLongestOutageMemory) outage_ = absl::OkStatus();
+    next_try_ = absl::InfiniteFuture();
   }
+  absl::StatusOr<Entry> entry = FetchEntry(sha256);
+  const bool is_out = absl::IsUnavailable(entry.status()) && !s3::IsRefusal(entry.status());
+  const absl::MutexLock lock(&mutex_);
+  outage_ = is_out ? entry.status() : absl::OkStatus();
+  const absl::Duration asked = http::AskedPause(outage_).value_or(absl::Now()) - absl::Now();
+  next_try_ = SteadyNow() + std::clamp(asked, kOutageMemory, kLongestOutageMemory);
   return entry;
 }
 

@@ -62,10 +62,10 @@ class S3Backend final : public BlobBackend {
   const s3::Bucket bucket_;
   absl::Mutex mutex_;
   absl::flat_hash_map<std::string, std::string> known_marks_ ABSL_GUARDED_BY(mutex_);
-  // The last outage's error. Stat repeats it for a moment, so that a job with many files waits out
-  // one timeout.
+  // The error of an outage that has not been seen to end. Stat repeats it, and lets one caller at a
+  // time try again, so that a silent service holds one thread and not all that need a blob.
   absl::Status outage_ ABSL_GUARDED_BY(mutex_);
-  absl::Time outage_end_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
+  absl::Time next_try_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
 };
 
 }  // namespace buildml::server

@@ -11,12 +11,15 @@
 #include "common/base/percent.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/http/pause.h"
 
 namespace buildml::server::s3 {
 namespace {
 
 constexpr int64_t kMostParts = 10000;
 constexpr int kTries = 3;
+// A call that is asked to wait for longer fails, since nothing can cancel its wait.
+constexpr absl::Duration kLongestWait = absl::Seconds(2);
 constexpr Bytes kLargestReply = MiB(16);
 constexpr char kRefusalMark[] = "buildml/refused-by-bucket";
 
@@ -84,15 +87,20 @@ absl::StatusOr<http::Reply> Bucket::Send(PresignRequest presign, http::Request r
   const absl::Time give_up = SteadyNow() + (request.sink ? absl::ZeroDuration() : request.timeout);
   for (int tries = 1;; ++tries) {
     absl::StatusOr<http::Reply> reply = http::Fetch(request);
-    const absl::Status status = reply.ok() ? StatusOf(*reply) : reply.status();
+    const absl::Status status =
+        reply.ok() ? http::WithAskedPause(StatusOf(*reply), *reply) : reply.status();
     if (status.ok()) return reply;
-    const bool passing = reply.ok() ? reply->status >= 500 : absl::IsUnavailable(status);
-    if (!passing || tries == kTries || SteadyNow() >= give_up) {
+    const bool passing =
+        reply.ok() ? reply->status >= 500 || reply->status == 429 : absl::IsUnavailable(status);
+    const absl::Duration pause =
+        std::max(absl::Milliseconds(100) * tries,
+                 http::AskedPause(status).value_or(absl::InfinitePast()) - absl::Now());
+    if (!passing || tries == kTries || pause > kLongestWait || SteadyNow() >= give_up) {
       return Annotate(
           absl::IsFailedPrecondition(status) ? absl::UnavailableError(status.message()) : status,
           context);
     }
-    absl::SleepFor(absl::Milliseconds(100) * tries);
+    absl::SleepFor(pause);
   }
 }
 

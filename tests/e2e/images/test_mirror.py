@@ -1,11 +1,13 @@
 """Mirror jobs, the order in which tags move, and what registries answer."""
 
 import http.server
+import socket
 import threading
 
 import pytest
 
 from harness.locked_registry import PASSWORD
+from harness.waiting import wait_until
 
 
 def test_an_image_is_copied_between_registries_with_no_agent(
@@ -29,6 +31,32 @@ def test_an_image_is_copied_between_registries_with_no_agent(
     assert other.tags("copy") == {"v1": digest, "stable": digest}
     assert other.contents("second:v1") == hub.contents("base:1")
     assert PASSWORD not in str(run)
+
+
+def test_a_silent_registry_holds_only_the_copies_that_need_it(make_fleet, project, hub):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        silent = f"127.0.0.1:{listener.getsockname()[1]}"
+        ctl = make_fleet({"registries": [hub.login(), hub.login() | {"prefix": silent}]}).ctl
+        # One more than a registry's share of the threads.
+        stuck = ctl.start(
+            project.pipeline(f"""
+            jobs:
+              copy:
+                matrix: {{i: {list(range(9))}}}
+                mirror: {{from: {hub.address}/base:1, to: ["{silent}/copy:${{{{ matrix.i }}}}"]}}
+            """)
+        )
+
+        def waits_for_turn():
+            reasons = [job["reason"] for job in ctl.show(stuck)["jobs"]]
+            assert all("cannot" not in reason for reason in reasons)
+            turns = [reason for reason in reasons if "waiting for its turn at" in reason]
+            return all(silent in reason for reason in reasons) and len(turns) == 1
+
+        wait_until(waits_for_turn, "eight copies to start, and one to wait")
+        mirror = f"{{from: {hub.address}/base:1, to: [{hub.address}/other:1]}}"
+        ctl.run(project.pipeline(f"jobs: {{ship: {{mirror: {mirror}}}}}"))
+        assert waits_for_turn()
 
 
 def test_images_of_two_architectures_become_one_index(ctl, project, hub):

@@ -1,6 +1,7 @@
 """Publishing to package repositories and to buckets."""
 
 import contextlib
+import socket
 import threading
 
 import pytest
@@ -81,6 +82,42 @@ def test_uploads_are_like_twines_and_survive_a_crash(make_fleet, repository, pro
     assert len(repository.uploads) == uploads
     reason = refusal(ctl, stage(project, {"repository": "locked"}, wheel("3")), "--publish")
     assert reason.endswith("HTTP 403 Unknown login __token__:***")
+
+
+def test_a_silent_repository_holds_only_its_own_publishes(make_fleet, repository, project):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
+        rules = [
+            {"name": "silent", "upload_url": url, "index_url": url},
+            repository.settings("main"),
+        ]
+        fleet = make_fleet({"publishing": {"package_repositories": rules}} | QUICK_RETRIES)
+        fleet.add_agent()
+        ctl = fleet.ctl
+
+        def wait_for_reason(run, words):
+            wait_until(lambda: words in ctl("why", run, "publish").text, words)
+
+        # One more than a destination's share of the threads.
+        file = stage(project, {"repository": "silent"}, wheel("1"))
+        first = ctl.start(file, "--publish")
+        wait_for_reason(first, "publishing to the repository silent")
+        others = [ctl.start(file, "--publish") for _ in range(8)]
+        for run in others:
+            wait_for_reason(run, "waiting for its turn at the repository silent since")
+        ctl.run(stage(project, {"index": "own"}, wheel("1")), "--publish")
+        ctl.run(stage(project, {"repository": "main"}, wheel("1")), "--publish")
+
+        for run in (first, *others[:-1]):
+            ctl("cancel", run)
+        wait_for_reason(others[-1], "publishing to the repository silent")
+
+        repository.pauses = [600]
+        paused = ctl.start(stage(project, {"repository": "main"}, wheel("2")), "--publish")
+        wait_for_reason(paused, "the repository main, which has asked for a pause until")
+        assert repository.files == wheel("1")
+        ctl("cancel", paused)
+        ctl.run(stage(project, {"repository": "main"}, wheel("3")), "--publish")
 
 
 def test_an_index_is_followed_only_within_its_server(make_fleet, repository, project):

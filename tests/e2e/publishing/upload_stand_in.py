@@ -25,6 +25,8 @@ class Repository(ThreadingHTTPServer):
         self.gives_hashes = True
         # From a path to where it redirects.
         self.moved: dict[str, str] = {}
+        # The Retry-After of each 429 that it will give before it serves a page.
+        self.pauses: list[int] = []
         # Called once a file is stored. It gives the status and the reason of the answer.
         self.answer: Callable[[], tuple[int, str]] = lambda: (200, "OK")
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
@@ -49,12 +51,16 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status, reason)
         if self.path in self.server.moved:
             self.send_header("Location", self.server.moved[self.path])
+        if status == 429:
+            self.send_header("Retry-After", str(self.server.pauses.pop(0)))
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
 
     def do_GET(self) -> None:
         files = self.server.files
+        if self.server.pauses:
+            return self._reply(429, "Too Many Requests")
         if self.path in self.server.moved:
             return self._reply(301, "Moved")
         if self.path.startswith("/files/"):

@@ -1,8 +1,9 @@
 """Which run a commit's status speaks for, and where on the forge it goes."""
 
+import contextlib
 import json
 
-from code_host import REPO, SECRET, STATUS_TOKEN, ZEROS, outcomes, push
+from code_host import REPO, SECRET, STATUS_TOKEN, ZEROS, StatusApi, outcomes, push
 
 from harness.engines import BUSYBOX
 from harness.waiting import wait_until
@@ -41,6 +42,25 @@ def test_a_branch_at_mains_tip_leaves_mains_status(agent, ctl, hooks, statuses, 
         "buildml/ci (push)": "failure",
         "buildml/ci (push, fix)": "success",
     }
+
+
+def test_a_silent_forge_delays_no_other(ctl, fleet, hooks, statuses, project):
+    project.pipeline("on: push\njobs: {lint: {run: 'true'}}")
+    commit = project.commit()
+    flags = ("--grant", "host_jobs=all", *statuses.flags("github"))
+    hooks.register(project.path, *flags, status_token=STATUS_TOKEN)
+    statuses.open.clear()
+    hooks.github("push", push(MAIN, commit))
+    wait_until(lambda: statuses.calls, "a call to the silent forge")
+
+    with contextlib.closing(StatusApi()) as other:
+        token = ("--status-token-file", fleet.folder / "status_token")
+        flags = ("--grant", "host_jobs=all", *other.flags("github"), *token)
+        ctl("repo", "add", "other", project.path, *flags)
+        ctl("trigger", "--repo", "other", "--ref", "main", "--detach")
+        other.wait_for(commit, "pending")
+    (unsent,) = hooks.deliveries()[0]["statuses"]
+    assert (unsent["sent"], unsent["error"], len(statuses.calls)) == (False, "", 1)
 
 
 def test_pull_requests_at_one_commit_each_have_a_status(ctl, hooks, statuses, project):

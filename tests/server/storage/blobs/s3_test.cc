@@ -1,10 +1,16 @@
 #include <algorithm>
+#include <atomic>
+#include <latch>
 #include <string>
+#include <thread>
 #include <vector>
 
+#include "absl/time/clock.h"
+#include "server/storage/blobs/s3_backend.h"
 #include "server/storage/s3/bucket.h"
 #include "server/storage/s3/signing.h"
 #include "server/storage/s3/xml.h"
+#include "tests/common/registry/stand_in.h"
 #include "tests/support/testing.h"
 
 namespace buildml::server {
@@ -18,6 +24,42 @@ TEST_CASE("a large object is cut into no more parts than S3 allows") {
   CHECK(parts.back().offset + parts.back().size == size);
   CHECK(parts.back().size > 0);
   CHECK(parts.front().size >= std::min(size, MiB(5).count()));
+}
+
+TEST_CASE("a service that asks for a long pause is not called again before its end") {
+  const registry::StandIn service(registry::Reply(503, "Retry-After: 600"));
+  S3Backend backend({.endpoint = "http://" + service.host(), .bucket = "builds"});
+  for (const char digit : {'a', 'b'}) {
+    CHECK(absl::IsUnavailable(backend.Stat(std::string(64, digit)).status()));
+  }
+  CHECK(service.requests().size() == 1);
+}
+
+TEST_CASE("during an outage one caller waits for the service, and the others are told at once") {
+  const std::string sha256(64, 'a');
+  std::atomic<bool> is_silent = false;
+  std::atomic<bool> is_called = false;
+  std::latch answer(1);
+  const registry::StandIn service([&](const std::string&) {
+    if (is_silent) {
+      is_called = true;
+      answer.wait();
+    }
+    return registry::Reply(is_silent ? 404 : 503);
+  });
+  S3Backend backend({.endpoint = "http://" + service.host(), .bucket = "builds"});
+  const absl::Status outage = backend.Stat(sha256).status();
+  REQUIRE(absl::IsUnavailable(outage));
+
+  is_silent = true;
+  std::thread first([&] {
+    while (!is_called && !backend.Stat(sha256).ok()) absl::SleepFor(absl::Milliseconds(20));
+  });
+  while (!is_called) absl::SleepFor(absl::Milliseconds(5));
+  CHECK(backend.Stat(sha256).status() == outage);
+  answer.count_down();
+  first.join();
+  CHECK(absl::IsNotFound(backend.Stat(sha256).status()));
 }
 
 TEST_CASE("a URL is signed as in the worked example of AWS's reference") {
