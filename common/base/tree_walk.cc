@@ -65,8 +65,10 @@ class TreeWalker {
   void Visit(const std::string& name) {
     if (Ask(name.c_str()) != WalkStep::kEnter) return;
     Fd folder = OpenFolderAt(current(), name.c_str());
+    // Looking up "." takes the right to enter the folder, without which ".." would be shut and each
+    // such folder would cost a Retrace.
     struct stat info = {};
-    if (!folder.valid() || fstat(folder.get(), &info) != 0) return Remember(errno);
+    if (!folder.valid() || fstatat(folder.get(), ".", &info, 0) != 0) return Remember(errno);
     current_ = std::move(folder);
     Level& level = levels_.emplace_back(Level{name, info.st_dev, info.st_ino, {}});
     Remember(ReadFolder(current(), [&](const char* entry, bool may_be_folder) {
@@ -93,6 +95,7 @@ class TreeWalker {
     current_.Close();
     for (size_t depth = 0; depth < levels_.size(); ++depth) {
       Fd folder = OpenFolderAt(current(), levels_[depth].name.c_str());
+      if (!folder.valid()) Remember(errno);
       if (!levels_[depth].IsOpenAt(folder)) {
         levels_.resize(depth);
         return false;

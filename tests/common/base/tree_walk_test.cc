@@ -65,6 +65,22 @@ TEST_CASE("a walk stays in its tree when the folder that it is in is moved out")
   CHECK(files == std::set<std::string>{"in-a", "in-b"});
 }
 
+TEST_CASE("a walk that cannot climb back says that it left something out") {
+  const TempDir top = Ok(TempDir::Create());
+  PutFile(top.path() / "tree/a/leaf", "");
+  rlimit before = {};
+  REQUIRE(getrlimit(RLIMIT_NOFILE, &before) == 0);
+  const auto visit = [&before](int, const char* entry) {
+    if (std::string(entry) != "leaf") return WalkStep::kEnter;
+    const rlimit none = {0, before.rlim_max};
+    setrlimit(RLIMIT_NOFILE, &none);
+    return WalkStep::kNext;
+  };
+  const int error = WalkTree(top.path() / "tree", {.visit = visit});
+  REQUIRE(setrlimit(RLIMIT_NOFILE, &before) == 0);
+  CHECK(error == EMFILE);
+}
+
 TEST_CASE("over a thousand folders are made at once") {
   const TempDir top = FolderForDeepTree();
   std::string path = top.path();
