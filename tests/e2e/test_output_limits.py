@@ -62,6 +62,8 @@ def test_a_batch_past_its_limits_is_refused(api):
 
     numbers = [b"%d" % n for n in range(257)]
     assert [upload(numbers[:256]), download([1] * 256), download([4 << 20])] == ["OK"] * 3
+    full = [bytes([n]) * (1 << 20) for n in range(4)]
+    assert [upload(full), upload([*full, b"x"])] == ["OK", "INVALID_ARGUMENT"]
     for code in upload(numbers), download([1] * 257), download([4 << 20, 1, -1]):
         assert code == "INVALID_ARGUMENT"
 
