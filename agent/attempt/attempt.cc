@@ -195,7 +195,7 @@ std::optional<v1::Outcome> Attempt::AwaitResult() {
 }
 
 void Attempt::ProbeHostFor(v1::Outcome& outcome) {
-  if (const std::string why = MayComeOfShutdown(outcome) ? deps_.reporter.GoingAway() : "";
+  if (const std::string why = MayComeOfShutdown(outcome) ? deps_.reporter.WhyShuttingDown() : "";
       !why.empty()) {
     outcome.set_failure(v1::FAILURE_KIND_AGENT_LOST);
     outcome.clear_host_finding();

@@ -78,7 +78,7 @@ class Attempt final : private AttemptStateMachine::Effects {
   absl::Status SetUpAndStart();
   void SetEnterable(bool enterable);
   // Probes the host if that may have caused the failure, and puts what was found into `outcome`.
-  // A failure that comes of the machine going away is made a lost agent instead.
+  // A failure that comes of a shutdown is made a lost agent instead.
   void ProbeHostFor(v1::Outcome& outcome);
 
   // Releases the job's caches. While its processes may remain, keeps them instead, and has the

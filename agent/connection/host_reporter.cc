@@ -5,7 +5,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "agent/host/accelerators.h"
-#include "agent/host/shutdown.h"
 #include "agent/os/machine.h"
 #include "common/base/log.h"
 #include "common/base/status.h"
@@ -91,8 +90,22 @@ void HostReporter::SetGoingAway(Notice notice, const std::string& reason) {
   Post({});
 }
 
-std::string HostReporter::GoingAway() {
-  if (IsShuttingDown(system_root_)) SetGoingAway(Notice::kShutdown, "it is shutting down");
+SystemState HostReporter::LookForShutdown() {
+  const SystemState state = AskSystemState(system_root_);
+  if (state == SystemState::kShuttingDown) SetGoingAway(Notice::kShutdown, "it is shutting down");
+  return state;
+}
+
+bool HostReporter::IsGoingAway() {
+  LookForShutdown();
+  const absl::MutexLock lock(&mutex_);
+  return !going_away_.empty();
+}
+
+std::string HostReporter::WhyShuttingDown() {
+  // A notice can stand for hours, and a job that fails meanwhile must not be repeated because of
+  // it.
+  if (LookForShutdown() == SystemState::kUp) return "";
   const absl::MutexLock lock(&mutex_);
   return going_away_.empty() ? "" : going_away_.begin()->second;
 }

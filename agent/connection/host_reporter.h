@@ -20,6 +20,7 @@
 #include "agent/engine/containers/image_cuda_envs.h"
 #include "agent/host/host.h"
 #include "agent/host/load.h"
+#include "agent/host/shutdown.h"
 #include "agent/setup/attempt_deps.h"
 #include "common/base/periodic_task.h"
 
@@ -58,8 +59,10 @@ class HostReporter : public Reporter {
   // Sets the reason that `notice` gives for the machine going away, and posts any change. An empty
   // one withdraws it.
   void SetGoingAway(Notice notice, const std::string& reason);
+  // Whether any notice stands. It looks afresh for a shutdown, which may block for a moment.
+  bool IsGoingAway();
 
-  std::string GoingAway() override;
+  std::string WhyShuttingDown() override;
   v1::Host CurrentHost() override;
   void ClaimDevices(const std::vector<std::string>& device_ids) override;
   void Report(const v1::AttemptReport& report) override;
@@ -71,6 +74,8 @@ class HostReporter : public Reporter {
   void SetLeftovers(const std::string& attempt_id, const std::string& problem) override;
 
  private:
+  // Asks systemd, and tells the server of a shutdown.
+  SystemState LookForShutdown();
   void CheckAll();
   // Updates the engine's status by listing its images. If `thorough`, or if the engine had a
   // problem, runs Engine::Check first.

@@ -3,13 +3,17 @@
 #ifndef AGENT_HOST_SHUTDOWN_H_
 #define AGENT_HOST_SHUTDOWN_H_
 
+#include <cstdint>
+
 #include "common/base/file.h"
 
 namespace buildml::agent {
 
-// Whether systemd is shutting down or rebooting the machine. False without systemd, and if it does
-// not answer within a few seconds. `system_root` stands for "/".
-bool IsShuttingDown(const Path& system_root);
+enum class SystemState : uint8_t { kUnknown, kUp, kShuttingDown };
+
+// Whether systemd is shutting down or rebooting the machine. kUnknown without systemd, and if it
+// does not answer within a few seconds. `system_root` stands for "/".
+SystemState AskSystemState(const Path& system_root);
 
 }  // namespace buildml::agent
 

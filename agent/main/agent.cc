@@ -87,7 +87,7 @@ bool Agent::HandBackIfGoingAway() {
   // Half of the shortest time that a cloud gives a machine to shut down.
   constexpr absl::Duration kLongestWait = absl::Seconds(15);
   notices_.ReadNotice();
-  if (reporter_.GoingAway().empty()) return false;
+  if (!reporter_.IsGoingAway()) return false;
   const absl::Time deadline = SteadyNow() + kLongestWait;
   // The first pause lets the notice reach the server, and an order that crossed it arrive.
   do {

@@ -63,9 +63,9 @@ class Reporter {
   // the problem, which is empty if the host works, or nothing once `stop` is raised.
   virtual std::optional<std::string> ProbeFor(const v1::Assignment& assignment,
                                               const Interrupt& stop) = 0;
-  // Why the machine is going away, or empty if it stays. It looks afresh for a shutdown, which may
-  // block for a moment, and tells the server of one.
-  virtual std::string GoingAway() = 0;
+  // Why the machine is going away, if its shutdown may have begun; otherwise empty. Where systemd
+  // cannot say, any notice counts. It may block for a moment, and tells the server of a shutdown.
+  virtual std::string WhyShuttingDown() = 0;
   virtual void PulledImage() = 0;
   // Says that a job may have added a mirror, a cache or a blob.
   virtual void StoresChanged() = 0;

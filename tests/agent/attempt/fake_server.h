@@ -73,7 +73,7 @@ class FakeServer : public Server, public Reporter {
     return blobs;
   }
 
-  std::string GoingAway() override { return going_away ? "a test said so" : ""; }
+  std::string WhyShuttingDown() override { return going_away ? "a test said so" : ""; }
   v1::Host CurrentHost() override { return {}; }
   void Remember(const v1::AttemptReport& report) override { Report(report); }
   void ClaimDevices(const std::vector<std::string>&) override {}

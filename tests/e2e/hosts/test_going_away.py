@@ -51,14 +51,40 @@ def test_a_command_hands_jobs_back_until_it_is_undone(agent, ctl, project, gate,
     assert "not the state folder" in execute([*command[:-1], tmp_path], status=2).error
 
 
-def test_a_shutdown_hands_jobs_back_and_a_restart_does_not(fleet, ctl, project, gate, tmp_path):
-    root = tmp_path / "root"
+def add_agent_under_systemd(fleet, root):
+    """Returns the agent, and its stand-in for systemctl, which says that the machine is up."""
     (root / "run/systemd/system").mkdir(parents=True)
+    boot_id = "proc/sys/kernel/random/boot_id"
+    (root / boot_id).parent.mkdir(parents=True)
+    (root / boot_id).symlink_to(f"/{boot_id}")
     systemctl = root / "systemctl"
     systemctl.write_text("#!/bin/sh\necho running\n")
     systemctl.chmod(0o755)
     env = {"PATH": f"{root}:{os.environ['PATH']}"}
-    agent = fleet.add_agent(config={"system_root": str(root)}, env=env)
+    return fleet.add_agent(config={"system_root": str(root)}, env=env), systemctl
+
+
+def test_a_notice_alone_does_not_repeat_a_killed_script(fleet, ctl, project, gate, tmp_path):
+    agent, _ = add_agent_under_systemd(fleet, tmp_path / "root")
+    file = project.pipeline(f"""
+        jobs:
+          build:
+            run: |
+              {gate.wait}
+              kill -TERM $$
+        """)
+    run = ctl.start(file)
+    ctl.wait_for_script(run, "build")
+    command = [program("buildagent-ml"), "going-away", "--state-dir", agent.state_dir]
+    assert "still has 1 job" in execute([*command, "--wait", "0s"], status=1).text
+    wait_until(lambda: ctl.agents()["one"]["host"].get("going_away"), "the notice to be reported")
+    gate.open()
+    wait_until(lambda: ctl.show(run).attempt("build").get("outcome"), "the attempt to end")
+    assert endings(ctl.show(run)) == ["script"]
+
+
+def test_a_shutdown_hands_jobs_back_and_a_restart_does_not(fleet, ctl, project, gate, tmp_path):
+    agent, systemctl = add_agent_under_systemd(fleet, tmp_path / "root")
     run = start_job(ctl, project, gate)
     agent.stop()
     agent.start()
