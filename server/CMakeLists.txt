@@ -31,7 +31,7 @@ buildml_library(server_plan_bake plan/bake common_pipeline common_registry
 buildml_library(server_plan_jobs plan/jobs server_agents server_plan_bake server_remotes)
 
 buildml_library(server_maintenance maintenance server_access_policy server_loop
-                server_storage_blobs server_storage_git)
+                server_runs_provenance server_storage_blobs server_storage_git)
 
 buildml_library(server_repos repos server_plan_jobs server_storage_blobs)
 

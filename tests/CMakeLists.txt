@@ -8,6 +8,7 @@ else()
 endif()
 
 add_subdirectory(bench/load)
+add_subdirectory(bench/year)
 add_subdirectory(faults)
 add_subdirectory(scale)
 add_subdirectory(sim)

@@ -3,11 +3,13 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "agent/os/files.h"
 #include "common/api/terms.h"
 #include "common/base/log.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/git/kept_history.h"
 
 namespace buildml::agent {
 namespace {
@@ -28,6 +30,20 @@ void RemovePartialPacks(const git::Repository& mirror) {
   for (const std::string& name : ListFolder(packs).value_or(std::vector<std::string>())) {
     if (name.starts_with("tmp_")) RemoveFile(packs / name);
   }
+}
+
+// Folds at most once an hour, since a job that wants all tags makes their refs again.
+absl::Status FoldOlderRefs(const git::Repository& mirror, const std::vector<std::string>& wants) {
+  const absl::Time now = absl::Now();
+  ASSIGN_OR_RETURN(const std::vector<git::KeptLink> last, git::ReadKeptLinks(mirror, 1));
+  if (!last.empty() && absl::AbsDuration(now - last.front().time) < absl::Hours(1)) {
+    return absl::OkStatus();
+  }
+  const std::set<std::string> wanted(wants.begin(), wants.end());
+  const auto is_wanted = [&wanted](const std::string&, const std::string& id) {
+    return wanted.contains(id);
+  };
+  return git::FoldRefs(mirror, {.is_in_use = is_wanted}, now).status();
 }
 
 }  // namespace
@@ -85,7 +101,12 @@ absl::Status Mirrors::Complete(const git::Repository& mirror, const v1::Checkout
   ASSIGN_OR_RETURN(const Fd pack, OpenToRead(scratch.path() / "pack"));
   absl::Status imported = mirror.Import(pack.get(), wants, shallow, cancelled);
   if (absl::IsCancelled(imported)) RemovePartialPacks(mirror);
-  return imported;
+  RETURN_IF_ERROR(imported);
+  // A failure costs only speed.
+  if (held.commits.size() > wants.size() + git::kRefsWorthFolding) {
+    FoldOlderRefs(mirror, wants).IgnoreError();
+  }
+  return absl::OkStatus();
 }
 
 std::vector<std::string> Mirrors::List() const {

@@ -1,4 +1,4 @@
-// The `admin` commands: backup, restore and check.
+// The `admin` commands: backup, restore, check and retention.
 
 #include "absl/strings/str_cat.h"
 #include "buildml/v1/admin.grpc.pb.h"
@@ -8,6 +8,7 @@
 #include "client/commands/connect.h"
 #include "client/remote/calls.h"
 #include "client/terminal/progress.h"
+#include "common/api/times.h"
 #include "common/base/text.h"
 
 namespace buildml::client {
@@ -21,6 +22,8 @@ struct AdminFlags {
   bool keep_tokens = false;
   bool quick = false;
   bool drop_set_aside = false;
+  std::optional<absl::Duration> history;
+  std::optional<absl::Duration> audit;
 };
 
 Json SizeJson(const std::string& folder, const BackupSize& size) {
@@ -121,6 +124,57 @@ absl::StatusOr<Exit> AdminCheckCommand(const Options& options, const AdminFlags&
   return found.problem_count() == 0 ? Exit::kSuccess : Exit::kRunFailed;
 }
 
+std::string AgeText(absl::Duration age) {
+  return age == absl::ZeroDuration() ? "with no limit" : "for " + HumanDuration(age);
+}
+
+std::string RetentionText(const v1::PreviewRetentionResponse& preview, const AdminFlags& flags) {
+  const absl::Duration history = FromProto(preview.history());
+  const absl::Duration audit = FromProto(preview.audit());
+  std::string text = absl::StrCat("The server keeps runs ", AgeText(history),
+                                  ", and the audit log ", AgeText(audit), ".\n");
+  absl::StrAppend(&text, "Its database takes ", FormatBytes(Bytes(preview.database_bytes())),
+                  ", of which ", FormatBytes(Bytes(preview.reusable_bytes())),
+                  " is free for new rows.\n\n");
+  const bool is_trial = flags.history || flags.audit;
+  if (!is_trial && history == absl::ZeroDuration() && audit == absl::ZeroDuration()) {
+    return text +
+           "To see what a limit would delete, try --history 90d --audit 365d. To apply it, set\n"
+           "retention.history and retention.audit in the server's settings, and reload it.\n";
+  }
+  absl::StrAppend(&text, is_trial ? "With the ages given, a pruning" : "A pruning now",
+                  " would delete:\n  ", Count(preview.runs(), "run"), ", with ",
+                  Count(preview.jobs(), "job"), "\n  ", Count(preview.audit_entries(), "line"),
+                  " of the audit log\n  ", Count(preview.mirrors(), "git mirror"), " (",
+                  FormatBytes(Bytes(preview.mirror_bytes())), ")\n", "It would keep ",
+                  Count(preview.kept_runs(), "run"), ", and the provenance of every release.\n");
+  if (preview.runs_with_files() > 0) {
+    absl::StrAppend(&text, "  ", Count(preview.runs_with_files(), "older run"),
+                    " until retention.max_age or max_size has removed the files and logs\n");
+  }
+  if (preview.baseline_runs() > 0) {
+    absl::StrAppend(&text, "  ", Count(preview.baseline_runs(), "older run"),
+                    " for wheel.max_growth to measure from\n");
+  }
+  if (is_trial) {
+    absl::StrAppend(&text, "Nothing was changed. To apply them, set retention.history and ",
+                    "retention.audit in the server's settings.\n");
+  }
+  return text;
+}
+
+absl::StatusOr<Exit> AdminRetentionCommand(const Options& options, const AdminFlags& flags,
+                                           Console& console) {
+  ASSIGN_OR_RETURN(const Server server, Connect(options));
+  v1::PreviewRetentionRequest request;
+  if (flags.history) *request.mutable_history() = ToProto(*flags.history);
+  if (flags.audit) *request.mutable_audit() = ToProto(*flags.audit);
+  ASSIGN_OR_RETURN(const v1::PreviewRetentionResponse preview,
+                   Ask(server, &v1::AdminService::Stub::PreviewRetention, request));
+  console.Print(options.json ? Json(preview).Document() : RetentionText(preview, flags));
+  return Exit::kSuccess;
+}
+
 }  // namespace
 
 void AddAdminCommands(const Command& root, Options& options) {
@@ -148,6 +202,14 @@ void AddAdminCommands(const Command& root, Options& options) {
   check.Switch("--quick", flags->quick, "Read only the artifacts that have changed");
   check.Switch("--drop-set-aside", flags->drop_set_aside,
                "Delete the artifacts that are kept for a lost or later database");
+
+  const Command retention =
+      admin.AddOnline("retention", "Show how long history is kept, and what would be deleted",
+                      Bind(AdminRetentionCommand, options, flags));
+  retention.Parsed("--history", "DURATION", flags->history, ParseDuration,
+                   "Try this age for runs, in place of the server's");
+  retention.Parsed("--audit", "DURATION", flags->audit, ParseDuration,
+                   "Try this age for the audit log");
 }
 
 }  // namespace buildml::client

@@ -82,10 +82,15 @@ absl::StatusOr<Exit> CacheEvictCommand(const Options& options, Console& console)
 absl::StatusOr<Exit> CachePruneCommand(const Options& options, Console& console) {
   ASSIGN_OR_RETURN(const Server server, Connect(options));
   ASSIGN_OR_RETURN(const auto reply, server.PruneStorage());
-  return Report(options, console, Json(reply),
-                absl::StrCat("removed the files and logs of ", Count(reply.expired(), "build"),
-                             ", freeing ", FormatBytes(Bytes(reply.freed_bytes())), "; ",
-                             FormatBytes(Bytes(reply.kept_bytes())), " kept"));
+  std::string text = absl::StrCat("removed the files and logs of ", Count(reply.expired(), "build"),
+                                  ", freeing ", FormatBytes(Bytes(reply.freed_bytes())), "; ",
+                                  FormatBytes(Bytes(reply.kept_bytes())), " kept");
+  if (reply.deleted_runs() + reply.deleted_mirrors() + reply.deleted_audit_entries() > 0) {
+    absl::StrAppend(&text, "; deleted ", Count(reply.deleted_runs(), "run"), ", ",
+                    Count(reply.deleted_mirrors(), "git mirror"), " and ",
+                    Count(reply.deleted_audit_entries(), "line"), " of the audit log");
+  }
+  return Report(options, console, Json(reply), text);
 }
 
 }  // namespace

@@ -239,6 +239,21 @@ std::string Seal(const Statement& statement, const SigningKey& key) {
   return envelope.dump();
 }
 
+std::string Encode(const Statement& statement) {
+  return StatementToJson(statement, "").dump(-1, ' ', false, json::error_handler_t::replace);
+}
+
+absl::StatusOr<Statement> Decode(absl::string_view text) {
+  std::optional<Statement> statement;
+  try {
+    statement = StatementFromJson(json::parse(text.begin(), text.end()));
+  } catch (const json::exception&) {
+    statement.reset();
+  }
+  if (!statement) return absl::DataLossError("a stored statement of provenance is damaged");
+  return *std::move(statement);
+}
+
 absl::StatusOr<Verified> Verify(absl::string_view envelope, const PublicKey& key) {
   ASSIGN_OR_RETURN(std::string payload, SignedPayload(envelope, key));
   std::optional<Statement> statement;

@@ -108,6 +108,10 @@ struct Statement {
 // statements give equal bytes.
 std::string Seal(const Statement& statement, const SigningKey& key);
 
+// A statement as text to store, and back. Decoding gives one that seals to the same bytes.
+std::string Encode(const Statement& statement);
+absl::StatusOr<Statement> Decode(absl::string_view text);
+
 struct Verified {
   Statement statement;
   // The JSON that was signed.

@@ -14,6 +14,7 @@
 #include "common/base/log.h"
 #include "common/base/service.h"
 #include "common/http_server/http_server.h"
+#include "server/access/auth/stale_tokens.h"
 #include "server/access/limits/http_limits.h"
 #include "server/api/grpc/admin_service.h"
 #include "server/api/grpc/agent_service.h"
@@ -158,7 +159,7 @@ absl::StatusOr<ServiceRegistry> ServicesOf(Server& server, Access& access, Event
   AddBlobService(server.blobs, server.assignments, access, server.metrics,
                  server.settings.scheduler.max_artifact, services);
   AddIndexService(server.readers, server.loop, server.settings.plan.approvals, services);
-  AddAdminService(backups, checker, services);
+  AddAdminService(backups, checker, server.retention, services);
   AddShellService(server.readers, server.loop, server.connections, server.assignments,
                   server.entered_attempts, services);
   AddTokenServices(access, services);
@@ -270,6 +271,9 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags) {
                               public_url, settings.triggers.status_spacing);
   const NotificationSender notifications(server->readers, server->loop, server->notifier,
                                          settings.receivers, public_url);
+  const StaleTokenRemover stale_tokens(server->readers, server->loop, access->tokens(),
+                                       server->retention.ages().history,
+                                       settings.server.retention.interval);
   RETURN_IF_ERROR(WriteFileDurably(endpoints, EndpointsJson(rpc_port, http_port, routes)));
   LogInfo("serving gRPC on ", rpc_port.tls.Pinned(flags.listen), " and HTTP on ", http_port.Url(),
           " from ", data_dir.string());

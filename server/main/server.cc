@@ -74,7 +74,7 @@ absl::Status Server::Start() {
             release_steps.CancelAll();
           },
   }));
-  retention.Start();
+  RETURN_IF_ERROR(retention.Start());
   storage_quotas.Start();
   return absl::OkStatus();
 }
@@ -119,7 +119,7 @@ Server::Server(const Path& data_dir, const ServerSettings& settings, Fd lock, Va
       rate_limits(settings.rate_limits),
       run_streams(readers, logs),
       followers(notifier),
-      retention(settings.retention, readers, blobs, logs, loop) {}
+      retention(settings.retention, readers, blobs, logs, mirrors, loop) {}
 
 void Server::Stop() {
   loop.Stop();

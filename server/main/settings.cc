@@ -40,6 +40,8 @@ void ReadRetention(ConfigMap& map, ServerSettings& settings) {
   map.Read("max_age", settings.retention.max_age);
   map.Read("max_size", settings.retention.max_size);
   map.Read("min_free", settings.retention.min_free);
+  if (map.Has("history")) map.Read("history", settings.retention.history.emplace());
+  if (map.Has("audit")) map.Read("audit", settings.retention.audit.emplace());
   map.ReadPositive("interval", settings.retention.interval);
 }
 

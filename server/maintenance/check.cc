@@ -106,8 +106,11 @@ class IntegrityChecker::Pass {
     for (const ExecutionId id : results) {
       RETURN_IF_ERROR(CheckNotCancelled());
       report_.set_logs(report_.logs() + 1);
-      ASSIGN_OR_RETURN(const records::ExecutionRecord record,
-                       checker_.readers_.Get(ReadExecution, id));
+      const absl::StatusOr<records::ExecutionRecord> read =
+          checker_.readers_.Get(ReadExecution, id);
+      // Retention may have deleted it since it was listed.
+      if (absl::IsNotFound(read.status())) continue;
+      ASSIGN_OR_RETURN(const records::ExecutionRecord record, read);
       if (checker_.logs_.Size(record.final_attempt_id()) >= record.outcome().log_bytes()) continue;
       bool was_result = false;
       RETURN_IF_ERROR(checker_.loop_.Call([&](LoopContext& ctx) -> absl::Status {
@@ -136,7 +139,7 @@ class IntegrityChecker::Pass {
                     {.timeout = absl::Hours(6), .cancelled = cancelled_})
               .status();
       RETURN_IF_ERROR(CheckNotCancelled());
-      if (!status.ok()) Add("mirror", "git/" + name, status.message());
+      if (!status.ok() && Exists(entry->path())) Add("mirror", "git/" + name, status.message());
     }
     if (error) Add("mirror", "git", error.message());
     return absl::OkStatus();

@@ -1,6 +1,7 @@
 #include "server/maintenance/replicator.h"
 
 #include "common/base/clock.h"
+#include "server/storage/db/retention_state.h"
 #include "server/storage/db/searches.h"
 
 namespace buildml::server {
@@ -79,6 +80,17 @@ absl::Status Replicator::SendFinishedLogs() {
 absl::StatusOr<std::set<std::string>> Replicator::FindExpiredLogs(
     const std::set<std::string>& paths) {
   std::set<std::string> expired;
+  // The logs that expired lately are listed by themselves, since their executions may be gone.
+  for (int64_t before = INT64_MAX; expired.size() < paths.size();) {
+    ASSIGN_OR_RETURN(const std::vector<QueuedFile> page, readers_.Get(ListExpiredLogs, before));
+    if (page.empty()) break;
+    before = page.back().id;
+    for (const QueuedFile& log : page) {
+      for (std::string& path : LogPathsOf(log.name)) {
+        if (paths.contains(path)) expired.insert(std::move(path));
+      }
+    }
+  }
   for (ExpiredCursor cursor; !cursor.at_end && expired.size() < paths.size();) {
     ASSIGN_OR_RETURN(const std::vector<std::string> attempts,
                      readers_.Get([&cursor](Database& database) {

@@ -1,32 +1,24 @@
-// Retention: removes the files and logs of executions that are old, or do not fit.
+// Retention: decides when old files, history and mirrors are pruned, and keeps that from backups.
 
 #ifndef SERVER_MAINTENANCE_RETENTION_H_
 #define SERVER_MAINTENANCE_RETENTION_H_
 
+#include <atomic>
 #include <functional>
 #include <optional>
 
 #include "absl/synchronization/mutex.h"
+#include "buildml/v1/admin.pb.h"
 #include "buildml/v1/cache.pb.h"
 #include "common/base/periodic_task.h"
 #include "server/loop/loop.h"
-#include "server/storage/blobs/blob_store.h"
+#include "server/maintenance/file_retention.h"
+#include "server/maintenance/history_retention.h"
+#include "server/maintenance/retention_settings.h"
 #include "server/storage/blobs/disk_space.h"
-#include "server/storage/blobs/log_store.h"
-#include "server/storage/db/results.h"
+#include "server/storage/git/mirrors.h"
 
 namespace buildml::server {
-
-struct RetentionSettings {
-  // How long an execution's files are kept after it was made or last taken from the cache. Zero: no
-  // limit.
-  absl::Duration max_age = absl::Hours(24 * 30);
-  // The most that all artifacts and logs may take. Zero: no limit.
-  Bytes max_size;
-  // The free space that pruning tries to leave on the data folder's disk. Zero: no minimum.
-  Bytes min_free;
-  absl::Duration interval = absl::Minutes(10);
-};
 
 struct StorageUsage {
   // Artifacts and logs that retention may remove, and blobs that it may not.
@@ -35,61 +27,80 @@ struct StorageUsage {
   std::optional<DiskSpace> disk;
 };
 
-// Prunes old artifacts and logs. Thread-safe. It never removes what a live run uses. Nor does it
-// remove a blob that was stored before the server started and that the database does not name,
-// since the database may be an old copy or another server's.
+// Thread-safe. It never removes what a live run uses. Nor does it remove a blob that was stored
+// before the server started and that the database does not name, since the database may be an old
+// copy or another server's.
 class Retention {
  public:
-  Retention(RetentionSettings settings, Readers& readers, BlobStore& blobs, LogStore& logs,
-            Loop& loop)
-      : settings_(settings), readers_(readers), blobs_(blobs), logs_(logs), loop_(loop) {}
+  Retention(const RetentionSettings& settings, Readers& readers, BlobStore& blobs, LogStore& logs,
+            Mirrors& mirrors, Loop& loop);
+  ~Retention();
 
-  // Starts a thread that prunes at every interval, and notices when a full disk has room again.
-  void Start();
-  // Prune and DropSetAside are kFailedPrecondition while a backup is being taken.
+  // Settles the ages of history, and starts the threads that prune at every interval and notice
+  // when a full disk has room again. The loop must be running.
+  absl::Status Start();
+  // The ages in force, once Start has returned.
+  const HistoryAges& ages() const { return ages_; }
+
+  // Prune, ExpireOne and DropSetAside are kFailedPrecondition while a backup is being taken.
   absl::StatusOr<v1::PruneStorageResponse> Prune();
+  // Removes one execution's files and logs, unless it has been used since it was listed or a live
+  // run uses it. Returns whether it did.
+  absl::StatusOr<bool> ExpireOne(const Unused& execution);
   // Deletes the blobs that were set aside, but for those that the database names, and returns the
   // bytes freed.
   absl::StatusOr<Bytes> DropSetAside();
-  // Expires one execution and removes its files and logs. False if it has been used since it was
-  // listed. kFailedPrecondition while a backup is being taken.
-  absl::StatusOr<bool> ExpireOne(const Unused& execution);
-  // Calls `backup`, and removes no artifact or log until that has returned.
+  absl::StatusOr<v1::PreviewRetentionResponse> Preview(const v1::PreviewRetentionRequest& request,
+                                                       const std::function<bool()>& cancelled);
+  // Calls `backup`, and removes nothing until that has returned.
   absl::Status PauseFor(const std::function<absl::Status()>& backup);
-  // The space in use. It sums a table, so do not call it on the loop's thread or every second.
   absl::StatusOr<StorageUsage> Usage();
 
  private:
-  struct Removed {
-    int executions = 0;
-    Bytes size;
-  };
-
   Path data_dir() const { return readers_.path().parent_path(); }
-  // Does the periodic work that is due, and returns the time until more is.
+  // Commits `work` on the loop, and then leaves the loop to others for longer than that took.
+  absl::Status Write(const std::function<absl::Status(Database&)>& work);
+  // Whether long work should give way, to a backup or to the server's stop.
+  bool Interrupted() const { return backups_ > 0 || task_.stopping(); }
+  absl::Status CheckNotPaused() const;
+
+  // Each does the periodic work that is due, and returns the time until more may be.
   absl::Duration Tick();
+  absl::Duration TickMirrors();
   void ProbeDisk();
-  absl::Status CheckNotPaused() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(pruning_);
+  absl::Status PruneFiles(v1::PruneStorageResponse& pruned);
+  // Works for a short while, and returns whether it has finished.
+  absl::StatusOr<bool> PruneSomeHistory(v1::PruneStorageResponse& pruned);
+  absl::Status PruneAllMirrors(v1::PruneStorageResponse& pruned);
   // Pins every stored blob that the database does not name. Does nothing once it has succeeded.
   absl::Status SetAsideUnknownBlobs() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pruning_);
-  // How much must go for the disk to have `min_free`.
-  Bytes Shortfall() const;
-  // Expires executions, least recently used first, until what is left is within the settings.
-  absl::StatusOr<Removed> ExpireUnused(absl::Time now);
-  absl::StatusOr<Bytes> RemoveBlob(const std::string& sha256);
-  absl::StatusOr<Bytes> RemoveFilesOf(ExecutionId id);
 
   const RetentionSettings settings_;
   Readers& readers_;
   BlobStore& blobs_;
-  LogStore& logs_;
+  Mirrors& mirrors_;
   Loop& loop_;
+  HistoryAges ages_;
+  bool keeps_by_default_ = false;
+  std::atomic<int> backups_ = 0;
+
   absl::Mutex pruning_;
-  int backups_ ABSL_GUARDED_BY(pruning_) = 0;
+  FileRetention files_ ABSL_GUARDED_BY(pruning_);
+  HistoryRetention history_ ABSL_GUARDED_BY(pruning_);
   bool unknown_are_set_aside_ ABSL_GUARDED_BY(pruning_) = false;
-  // When the next pruning is due. Only `task_` uses it, and sets it in its first run.
+  // When the next pruning is due, and what the one under way has done. Only `task_` uses them.
   std::optional<absl::Time> next_pruning_;
+  std::optional<v1::PruneStorageResponse> under_way_;
+  // Whether the last periodic pruning reached the end of the old runs.
+  std::atomic<bool> history_is_pruned_ = false;
+
+  // Mirrors have a lock and a thread of their own, since repacking one can take minutes.
+  absl::Mutex pruning_mirrors_;
+  // When all mirrors are next pruned. Only `mirror_task_` uses it, and sets it in its first run.
+  std::optional<absl::Time> next_mirror_pruning_;
+
   PeriodicTask task_;
+  PeriodicTask mirror_task_;
 };
 
 }  // namespace buildml::server

@@ -32,6 +32,8 @@
 #retention:
 #  max_age: 30d             # since a build was made or last used; 0: no limit
 #  max_size: 0              # of all artifacts and logs; 0: no limit
+#  history: 90d             # of runs; after an upgrade, no limit until it is set
+#  audit: 365d              # of the audit log; the same
 
 ## See storage.md. It does not count towards retention.max_size.
 #compile_cache:

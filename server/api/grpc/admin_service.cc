@@ -10,8 +10,8 @@ namespace {
 
 class AdminCalls final : public v1::AdminService::Service {
  public:
-  AdminCalls(BackupSender& backups, IntegrityChecker& checker)
-      : backups_(backups), checker_(checker) {}
+  AdminCalls(BackupSender& backups, IntegrityChecker& checker, Retention& retention)
+      : backups_(backups), checker_(checker), retention_(retention) {}
 
   grpc::Status Backup(grpc::ServerContext*, const v1::BackupRequest* request,
                       grpc::ServerWriter<v1::BackupResponse>* writer) override {
@@ -25,17 +25,27 @@ class AdminCalls final : public v1::AdminService::Service {
     return Reply(checker_.Check(*request, [context] { return context->IsCancelled(); }), response);
   }
 
+  grpc::Status PreviewRetention(grpc::ServerContext* context,
+                                const v1::PreviewRetentionRequest* request,
+                                v1::PreviewRetentionResponse* response) override {
+    return Reply(retention_.Preview(*request, [context] { return context->IsCancelled(); }),
+                 response);
+  }
+
  private:
   BackupSender& backups_;
   IntegrityChecker& checker_;
+  Retention& retention_;
 };
 
 }  // namespace
 
-void AddAdminService(BackupSender& backups, IntegrityChecker& checker, ServiceRegistry& services) {
-  services.Add<v1::AdminService>(std::make_unique<AdminCalls>(backups, checker),
+void AddAdminService(BackupSender& backups, IntegrityChecker& checker, Retention& retention,
+                     ServiceRegistry& services) {
+  services.Add<v1::AdminService>(std::make_unique<AdminCalls>(backups, checker, retention),
                                  {{"Backup", kAdmins, Audited({"skip_bucket"})},
-                                  {"Check", kAdmins, Audited({"quick", "drop_set_aside"})}});
+                                  {"Check", kAdmins, Audited({"quick", "drop_set_aside"})},
+                                  {"PreviewRetention", kAdmins}});
 }
 
 }  // namespace buildml::server

@@ -9,7 +9,8 @@
 
 namespace buildml::server {
 
-void AddAdminService(BackupSender& backups, IntegrityChecker& checker, ServiceRegistry& services);
+void AddAdminService(BackupSender& backups, IntegrityChecker& checker, Retention& retention,
+                     ServiceRegistry& services);
 
 }  // namespace buildml::server
 

@@ -63,6 +63,10 @@ absl::StatusOr<v1::Run> WebUser::FindRun(Database& database, RunId id) const {
     if (open.contains(run.repository()) && !IsWorkingTree(run)) return run;
   } else if (!absl::IsNotFound(record.status())) {
     return record.status();
+  } else {
+    // Signing in would show no more, and this tells nothing of the run.
+    ASSIGN_OR_RETURN(const bool deleted, WasRunDeleted(database, id));
+    if (deleted) return record.status();
   }
   RETURN_IF_ERROR(standing_);
   return absl::NotFoundError(absl::StrCat("there is no run ", Raw(id)));

@@ -88,10 +88,12 @@ absl::StatusOr<absl::Time> TriggerDispatcher::PruneIfDue() {
   RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
     const absl::Time limit = ctx.now - settings_.keep_deliveries;
     ASSIGN_OR_RETURN(more, PruneDeliveries(ctx.database, limit));
-    RETURN_IF_ERROR(PruneNotifications(ctx.database, limit));
-    return PruneStatuses(ctx.database, limit);
+    ASSIGN_OR_RETURN(const bool notifications, PruneNotifications(ctx.database, limit));
+    ASSIGN_OR_RETURN(const bool statuses, PruneStatuses(ctx.database, limit));
+    more = more || notifications || statuses;
+    return absl::OkStatus();
   }));
-  next_prune_ = absl::Now() + (more ? absl::ZeroDuration() : kPruneInterval);
+  next_prune_ = absl::Now() + (more ? absl::Milliseconds(50) : kPruneInterval);
   return next_prune_;
 }
 

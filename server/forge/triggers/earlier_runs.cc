@@ -38,6 +38,9 @@ absl::StatusOr<std::optional<int64_t>> EarlierRuns::Newer(const EventCommit& at)
   if (runs_.empty() || at.commit == at.tip) return std::nullopt;
   const v1::Run& latest = runs_.front().run();
   if (latest.commit() == at.commit) return std::nullopt;
+  // Retention deletes an old commit only once no branch or tag leads to it.
+  ASSIGN_OR_RETURN(const std::vector<std::string> present, at.mirror.Present({latest.commit()}));
+  if (present.empty()) return std::nullopt;
   ASSIGN_OR_RETURN(const bool comes_after, IsInHistory(at.mirror, at.commit, latest.commit()));
   // A commit that a force push has taken off the ref is not newer than anything.
   ASSIGN_OR_RETURN(const bool is_on_ref, IsInHistory(at.mirror, latest.commit(), at.tip));
@@ -67,7 +70,7 @@ absl::StatusOr<std::optional<int64_t>> EarlierRuns::Twin(Database& database, v1:
         is_fork != (TrustOf(run.scope()) == Trust::kFork)) {
       continue;
     }
-    ASSIGN_OR_RETURN(const records::RunPlan plan, ReadRunPlan(database, RunId{run.id()}));
+    ASSIGN_OR_RETURN(const records::RunPlan plan, ReadEventPlan(database, RunId{run.id()}));
     if (!run.merge_commit().empty() &&
         ValueOf(plan.event_values(), "base_ref") != event.pull_request().base_branch()) {
       break;
@@ -94,7 +97,7 @@ absl::StatusOr<std::optional<int64_t>> EarlierRuns::Unchanged(Database& database
       continue;
     }
     if (run.commit() != event.commit()) break;
-    ASSIGN_OR_RETURN(const records::RunPlan plan, ReadRunPlan(database, RunId{run.id()}));
+    ASSIGN_OR_RETURN(const records::RunPlan plan, ReadEventPlan(database, RunId{run.id()}));
     if (ValueOf(plan.event_values(), "cron") == ValueOf(event.values(), "cron")) return run.id();
   }
   return std::nullopt;

@@ -11,6 +11,8 @@
 #include "server/runs/provenance/approvals.h"
 #include "server/runs/provenance/describe.h"
 #include "server/storage/db/executions.h"
+#include "server/storage/db/kept_statements.h"
+#include "server/storage/db/old_runs.h"
 #include "server/storage/db/runs.h"
 #include "server/storage/db/subjects.h"
 
@@ -94,7 +96,29 @@ absl::StatusOr<JobRef> JobOfPlan(Database& database, const records::ExecutionPla
   return job;
 }
 
+std::string ExecutionPosition(ExecutionId id) {
+  return absl::StrFormat("execution %020d", Raw(id));
+}
+
+// Merges the builds of kept statements into a list, which stays in order and within `most`.
+void AddKeptBuilds(const std::vector<StatementKey>& keys, int64_t most,
+                   std::vector<BuildRef>& builds) {
+  for (const auto& [execution, job] : keys) {
+    builds.push_back({execution == ExecutionId{} ? JobPosition(job) : ExecutionPosition(execution),
+                      execution, job});
+  }
+  std::ranges::sort(builds, {}, &BuildRef::position);
+  const auto same = [](const BuildRef& a, const BuildRef& b) { return a.position == b.position; };
+  builds.erase(std::unique(builds.begin(), builds.end(), same), builds.end());
+  if (std::ssize(builds) > most) builds.resize(most);
+}
+
 }  // namespace
+
+absl::StatusOr<JobRef> JobOfExecution(Database& database, ExecutionId id) {
+  ASSIGN_OR_RETURN(const records::ExecutionPlan plan, ReadExecutionPlan(database, id));
+  return JobOfPlan(database, plan);
+}
 
 absl::StatusOr<std::vector<BuildRef>> BuildsOfRun(Database& database, RunId run,
                                                   const std::string& selector,
@@ -136,7 +160,7 @@ absl::StatusOr<std::vector<BuildRef>> BuildsOfDigest(Database& database, const s
     ASSIGN_OR_RETURN(const std::vector<ExecutionId> executions,
                      ExecutionsOfSubject(database, sha256, ExecutionId{first_number}, wanted.most));
     for (const ExecutionId id : executions) {
-      builds.push_back({.position = absl::StrFormat("execution %020d", Raw(id)), .execution = id});
+      builds.push_back({.position = ExecutionPosition(id), .execution = id});
     }
   }
   if (std::ssize(builds) < wanted.most) {
@@ -144,11 +168,26 @@ absl::StatusOr<std::vector<BuildRef>> BuildsOfDigest(Database& database, const s
                      JobsOfSubject(database, sha256, last_job, wanted.most - std::ssize(builds)));
     for (const JobRef job : jobs) builds.push_back({.position = JobPosition(job), .job = job});
   }
+  const StatementKey last = last_job == JobRef()
+                                ? StatementKey{.execution = ExecutionId{first_number}}
+                                : StatementKey{.job = last_job};
+  ASSIGN_OR_RETURN(const std::vector<StatementKey> kept,
+                   KeptStatementsAbout(database, sha256, last, wanted.most));
+  AddKeptBuilds(kept, wanted.most, builds);
   return builds;
 }
 
 absl::StatusOr<provenance::Statement> ReadStatement(Database& database, const BuildRef& build) {
-  if (build.execution == ExecutionId{}) {
+  const bool is_job = build.execution == ExecutionId{};
+  ASSIGN_OR_RETURN(const bool deleted, is_job ? WasRunDeleted(database, build.job.run)
+                                              : WasStarterDeleted(database, build.execution));
+  if (deleted) {
+    ASSIGN_OR_RETURN(const std::optional<std::string> kept,
+                     ReadKeptStatement(database, {build.execution, is_job ? build.job : JobRef()}));
+    if (!kept || kept->empty()) return provenance::Statement();
+    return provenance::Decode(*kept);
+  }
+  if (is_job) {
     ASSIGN_OR_RETURN(const records::RunRecord run, ReadRun(database, build.job.run));
     ASSIGN_OR_RETURN(const records::RunPlan run_plan, ReadRunPlan(database, build.job.run));
     ASSIGN_OR_RETURN(const records::JobRecord job, ReadJob(database, build.job));

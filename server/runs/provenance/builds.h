@@ -39,6 +39,11 @@ absl::StatusOr<std::vector<BuildRef>> BuildsOfRun(Database& database, RunId run,
 absl::StatusOr<std::vector<BuildRef>> BuildsOfDigest(Database& database, const std::string& sha256,
                                                      const BuildsWanted& wanted);
 
+// The job that started an execution.
+absl::StatusOr<JobRef> JobOfExecution(Database& database, ExecutionId id);
+
+// Once the build's run has been deleted, this is the statement that was kept. It has no subjects if
+// none was.
 absl::StatusOr<provenance::Statement> ReadStatement(Database& database, const BuildRef& build);
 
 }  // namespace buildml::server

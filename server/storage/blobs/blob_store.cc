@@ -252,13 +252,14 @@ absl::Status BlobStore::List(const BlobBackend::Visitor& visit) const {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Bytes> BlobStore::Remove(const std::string& sha256,
-                                        const std::function<absl::StatusOr<bool>()>& is_kept) {
-  Bytes freed;
+absl::StatusOr<BlobStore::Removal> BlobStore::Remove(
+    const std::string& sha256, const std::function<absl::StatusOr<bool>()>& is_kept) {
+  Removal removal;
   RETURN_IF_ERROR(Exclusively(sha256, [&]() -> absl::Status {
     // Checks protections and leases before `is_kept`. They end only after the row that keeps the
     // blob is committed, so in this order one of the two checks sees that it is needed.
-    if (IsWanted(sha256)) return absl::OkStatus();
+    removal.in_use = IsWanted(sha256);
+    if (removal.in_use) return absl::OkStatus();
     ASSIGN_OR_RETURN(const bool kept, is_kept());
     if (kept) return absl::OkStatus();
     for (BlobBackend* const backend : backends_) {
@@ -266,30 +267,27 @@ absl::StatusOr<Bytes> BlobStore::Remove(const std::string& sha256,
       if (absl::IsNotFound(entry.status())) continue;
       RETURN_IF_ERROR(entry.status());
       RETURN_IF_ERROR(backend->Delete(sha256));
-      freed = Bytes(entry->size);
+      removal.size = Bytes(entry->size);
+      if (backend == disk_.get()) removal.on_disk = removal.size;
     }
     return absl::OkStatus();
   }));
-  return freed;
+  return removal;
 }
 
 std::vector<std::string> BlobStore::Sweep(absl::Time now) {
   const absl::Time cutoff = now - kProtectionTime;
+  std::vector<std::string> digests;
   {
     const absl::MutexLock lock(&mutex_);
-    std::erase_if(protections_,
-                  [cutoff](const auto& protection) { return protection.second.time < cutoff; });
+    for (const auto& [sha256, protection] : protections_) {
+      if (protection.time < cutoff) digests.push_back(sha256);
+    }
+    for (const std::string& sha256 : digests) protections_.erase(sha256);
   }
   const auto is_wanted = [this](const std::string& sha256) { return IsWanted(sha256); };
   absl::Status status = disk_->DropUploadsBefore(cutoff, is_wanted);
   if (bucket_ != nullptr) status.Update(bucket_->DropUploadsBefore(cutoff, is_wanted));
-  std::vector<std::string> digests;
-  for (BlobBackend* const backend : backends_) {
-    status.Update(backend->List([&](const std::string& sha256, absl::Time written) {
-      if (written < cutoff) digests.push_back(sha256);
-      return absl::OkStatus();
-    }));
-  }
   if (!status.ok()) LogWarning("retention: ", status.message());
   return digests;
 }

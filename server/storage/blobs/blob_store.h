@@ -53,6 +53,14 @@ class BlobStore {
     int64_t size = 0;
   };
 
+  struct Removal {
+    // The blob is protected or leased, and so stays for now.
+    bool in_use = false;
+    Bytes size;
+    // What was freed on the disk: nothing if the blob was only in the bucket.
+    Bytes on_disk;
+  };
+
   enum class Reading { kParts, kWhole };
 
   explicit BlobStore(Path root, const StorageSettings& settings = {});
@@ -97,11 +105,13 @@ class BlobStore {
   // Visits each blob without reading it, and twice if both the disk and the bucket have it.
   absl::Status List(const BlobBackend::Visitor& visit) const;
 
-  // Deletes a blob that is not protected, leased or `is_kept`, and returns the bytes freed.
-  absl::StatusOr<Bytes> Remove(const std::string& sha256,
-                               const std::function<absl::StatusOr<bool>()>& is_kept);
-  // Deletes uploads abandoned for a day, and lists the blobs that are older than that.
+  // Deletes a blob that is not protected, leased or `is_kept`.
+  absl::StatusOr<Removal> Remove(const std::string& sha256,
+                                 const std::function<absl::StatusOr<bool>()>& is_kept);
+  // Deletes the uploads that were abandoned a day ago, and ends the protections that are as old.
+  // Returns the blobs of those, which no result may have come to name.
   std::vector<std::string> Sweep(absl::Time now);
+  bool has_bucket() const { return bucket_ != nullptr; }
 
  private:
   struct Found {

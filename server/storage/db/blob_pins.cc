@@ -14,9 +14,7 @@ absl::Status UnpinBlob(Database& database, const std::string& owner, const std::
 }
 
 absl::StatusOr<Bytes> PinnedSize(Database& database) {
-  ASSIGN_OR_RETURN(const int64_t size,
-                   database.Int("SELECT coalesce(sum(size), 0) FROM "
-                                "(SELECT max(size) AS size FROM blob_pins GROUP BY sha256)"));
+  ASSIGN_OR_RETURN(const int64_t size, database.Int("SELECT pinned_bytes FROM retention_state"));
   return Bytes(size);
 }
 

@@ -24,8 +24,7 @@ inline constexpr char kSetAsidePublished[] = "set aside: published";
 // twice is pinning once.
 absl::Status PinBlob(Database& database, const std::string& owner, const std::string& sha256,
                      int64_t size);
-// Removes one owner's pin. A blob that nothing else keeps is deleted by the first pruning after it
-// is a day old.
+// Removes one owner's pin. A blob that nothing else keeps is deleted by the next pruning.
 absl::Status UnpinBlob(Database& database, const std::string& owner, const std::string& sha256);
 
 absl::StatusOr<Bytes> PinnedSize(Database& database);

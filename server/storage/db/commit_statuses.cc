@@ -35,11 +35,15 @@ absl::StatusOr<int64_t> CountUnsentStatuses(Database& database) {
   return database.Int("SELECT count(*) FROM commit_statuses WHERE due IS NOT NULL");
 }
 
-absl::Status PruneStatuses(Database& database, absl::Time limit) {
+absl::StatusOr<bool> PruneStatuses(Database& database, absl::Time limit) {
   RETURN_IF_ERROR(
       database.Execute("DELETE FROM status_pauses WHERE until < ?", {absl::ToUnixMicros(limit)}));
-  return database.Execute("DELETE FROM commit_statuses WHERE queued < ? AND due IS NULL",
-                          {absl::ToUnixMicros(limit)});
+  // Times rise with ids, so only the first rows are read.
+  RETURN_IF_ERROR(
+      database.Execute("DELETE FROM commit_statuses WHERE queued < ? AND id IN "
+                       "(SELECT id FROM commit_statuses WHERE due IS NULL ORDER BY id LIMIT 200)",
+                       {absl::ToUnixMicros(limit)}));
+  return database.changes() > 0;
 }
 
 absl::StatusOr<std::vector<QueuedStatus>> FirstStatuses(Database& database) {

@@ -23,8 +23,9 @@ absl::Status QueueStatus(Database& database, const std::string& repository,
 absl::StatusOr<std::vector<v1::CommitStatus>> StatusesOfDelivery(Database& database,
                                                                  int64_t delivery_id);
 absl::StatusOr<int64_t> CountUnsentStatuses(Database& database);
-// Deletes the statuses queued before `limit`, except those still waiting to be sent.
-absl::Status PruneStatuses(Database& database, absl::Time limit);
+// Deletes some of the statuses queued before `limit`, except those still waiting to be sent.
+// Returns whether more may be left.
+absl::StatusOr<bool> PruneStatuses(Database& database, absl::Time limit);
 
 struct QueuedStatus {
   int64_t id = 0;

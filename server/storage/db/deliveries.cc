@@ -9,7 +9,7 @@
 namespace buildml::server {
 namespace {
 
-constexpr int64_t kPrunedAtOnce = 2000;
+constexpr int64_t kPrunedAtOnce = 200;
 
 std::string SenderKey(const v1::Delivery& delivery) {
   if (delivery.sender_id().empty()) return "";

@@ -57,9 +57,13 @@ absl::Status ResumeNotifications(Database& database, const std::vector<std::stri
                           {absl::ToUnixMicros(now)});
 }
 
-absl::Status PruneNotifications(Database& database, absl::Time limit) {
-  return database.Execute("DELETE FROM notifications WHERE queued < ? AND due IS NULL",
-                          {absl::ToUnixMicros(limit)});
+absl::StatusOr<bool> PruneNotifications(Database& database, absl::Time limit) {
+  // Times rise with ids, so only the first rows are read.
+  RETURN_IF_ERROR(
+      database.Execute("DELETE FROM notifications WHERE queued < ? AND id IN "
+                       "(SELECT id FROM notifications WHERE due IS NULL ORDER BY id LIMIT 200)",
+                       {absl::ToUnixMicros(limit)}));
+  return database.changes() > 0;
 }
 
 absl::StatusOr<v1::Receiver> ReadReceiverState(Database& database, const std::string& name) {

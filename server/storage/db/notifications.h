@@ -35,8 +35,9 @@ absl::Status RecordNotificationTry(Database& database, int64_t row, const std::s
 // Makes the unsent notifications of `receivers` due now, and deletes those of any other receiver.
 absl::Status ResumeNotifications(Database& database, const std::vector<std::string>& receivers,
                                  absl::Time now);
-// Deletes the notifications queued before `limit`, except those still waiting to be sent.
-absl::Status PruneNotifications(Database& database, absl::Time limit);
+// Deletes some of the notifications queued before `limit`, except those still waiting to be sent.
+// Returns whether more may be left.
+absl::StatusOr<bool> PruneNotifications(Database& database, absl::Time limit);
 
 // The receiver with everything set but its format.
 absl::StatusOr<v1::Receiver> ReadReceiverState(Database& database, const std::string& name);

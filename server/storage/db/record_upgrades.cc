@@ -98,6 +98,18 @@ std::optional<std::string> SubjectsOf(const std::string& bytes) {
   return keys.empty() ? "[]" : absl::StrCat("[\"", absl::StrJoin(keys, "\",\""), "\"]");
 }
 
+// Empty unless the run has been retried.
+std::optional<std::string> RetryOfRun(const std::string& record) {
+  return RunIn(record).attempt() > 1 ? "retried" : "";
+}
+
+// A JSON list of ids.
+std::optional<std::string> EarlierExecutionsOfJob(const std::string& record) {
+  store::v1::JobRecord job;
+  if (!job.ParseFromString(record)) return "[]";
+  return "[" + absl::StrJoin(job.earlier_execution_ids(), ",") + "]";
+}
+
 }  // namespace
 
 absl::Status DefineRecordUpgrades(Database& database) {
@@ -108,6 +120,8 @@ absl::Status DefineRecordUpgrades(Database& database) {
   RETURN_IF_ERROR(database.DefineFunction("ref_of_run", RefOfRun));
   RETURN_IF_ERROR(database.DefineFunction("scope_of_run", ScopeOfRun));
   RETURN_IF_ERROR(database.DefineFunction("event_of_run", EventOfRun));
+  RETURN_IF_ERROR(database.DefineFunction("retry_of_run", RetryOfRun));
+  RETURN_IF_ERROR(database.DefineFunction("earlier_executions_of_job", EarlierExecutionsOfJob));
   RETURN_IF_ERROR(database.DefineFunction("repo_in_format_7", RepoInFormat7));
   RETURN_IF_ERROR(database.DefineFunction("secret_in_format_7", SecretInFormat7));
   RETURN_IF_ERROR(database.DefineFunction("key_parts_in_format_9", KeyPartsInFormat9));

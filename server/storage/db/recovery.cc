@@ -8,6 +8,7 @@
 #include "server/storage/db/blob_pins.h"
 #include "server/storage/db/database.h"
 #include "server/storage/db/repos.h"
+#include "server/storage/db/retention_state.h"
 
 namespace buildml::server {
 namespace {
@@ -115,6 +116,10 @@ absl::Status ResumeService(Database& database, int64_t least_serial) {
   RETURN_IF_ERROR(
       database.Execute("UPDATE executions SET last_used = last_used + ? WHERE state = 'ended'",
                        {std::max<int64_t>(now - last, 0)}));
+  // Whoever puts a database back has not asked for its history to be deleted. Its queue of blobs is
+  // dropped, since a later database may name them again.
+  RETURN_IF_ERROR(KeepByDefault(database));
+  RETURN_IF_ERROR(database.Execute("DELETE FROM unkept_blobs"));
   // Raises the serial to at least the current time, so that this database counts as newer than any
   // copy of the one that it replaces.
   return database.Execute("UPDATE database_version SET serial = max(serial, ?, ?) + 1",

@@ -6,6 +6,7 @@
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "server/storage/db/database.h"
+#include "server/storage/db/executions.h"
 
 namespace buildml::server {
 namespace {
@@ -120,25 +121,50 @@ absl::StatusOr<std::vector<Unused>> ListUnused(Database& database, const Unused&
 }
 
 absl::StatusOr<Bytes> StoredSize(Database& database) {
-  ASSIGN_OR_RETURN(
-      const int64_t size,
-      database.Int("SELECT (SELECT coalesce(sum(size), 0) FROM "
-                   "(SELECT max(size) AS size FROM execution_files "
-                   "WHERE sha256 NOT IN (SELECT sha256 FROM blob_pins) GROUP BY sha256)) + "
-                   "(SELECT coalesce(sum(log_bytes), 0) FROM executions WHERE state = 'ended')"));
+  ASSIGN_OR_RETURN(const int64_t size,
+                   database.Int("SELECT file_bytes + log_bytes FROM retention_state"));
   return Bytes(size);
 }
 
-absl::StatusOr<bool> Expire(Database& database, const Unused& execution) {
+absl::StatusOr<Bytes> StoredLogSize(Database& database) {
+  ASSIGN_OR_RETURN(const int64_t size, database.Int("SELECT log_bytes FROM retention_state"));
+  return Bytes(size);
+}
+
+absl::StatusOr<std::optional<int64_t>> Expire(Database& database, const Unused& execution) {
   RETURN_IF_ERROR(database.Execute(
       absl::StrCat("UPDATE executions SET state = 'expired' WHERE id = ? AND last_used = ? AND ",
                    IsUnused()),
       {Raw(execution.id), absl::ToUnixMicros(execution.last_used)}));
-  if (database.changes() == 0) return false;
+  if (database.changes() == 0) return std::nullopt;
   RETURN_IF_ERROR(DropResult(database, execution.id).status());
+  ASSIGN_OR_RETURN(const records::ExecutionRecord record, ReadExecution(database, execution.id));
+  for (const v1::Attempt* attempt : AttemptsAndHelpers(record)) {
+    RETURN_IF_ERROR(
+        database.Execute("INSERT INTO expired_logs (attempt_id) VALUES (?)", {attempt->id()}));
+  }
+  ASSIGN_OR_RETURN(const int64_t files, ContinueExpiry(database, execution.id));
+  return std::optional(files);
+}
+
+absl::StatusOr<std::optional<ExecutionId>> FindUnfinishedExpiry(Database& database) {
+  ASSIGN_OR_RETURN(const int64_t id,
+                   database.Int("SELECT execution_id FROM expiring_executions LIMIT 1"));
+  if (id == 0) return std::nullopt;
+  return ExecutionId{id};
+}
+
+absl::StatusOr<int64_t> ContinueExpiry(Database& database, ExecutionId id) {
   RETURN_IF_ERROR(
-      database.Execute("DELETE FROM execution_files WHERE execution_id = ?", {Raw(execution.id)}));
-  return true;
+      database.Execute("DELETE FROM execution_files WHERE execution_id = ?1 AND sha256 IN "
+                       "(SELECT sha256 FROM execution_files WHERE execution_id = ?1 LIMIT ?2)",
+                       {Raw(id), kFilesExpiredAtOnce}));
+  const int64_t files = database.changes();
+  RETURN_IF_ERROR(database.Execute(files < kFilesExpiredAtOnce
+                                       ? "DELETE FROM expiring_executions WHERE execution_id = ?"
+                                       : "INSERT OR IGNORE INTO expiring_executions VALUES (?)",
+                                   {Raw(id)}));
+  return files;
 }
 
 absl::StatusOr<bool> IsBlobKept(Database& database, const std::string& sha256) {

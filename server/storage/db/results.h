@@ -47,8 +47,19 @@ absl::StatusOr<std::vector<Unused>> ListUnused(Database& database, const Unused&
                                                int64_t most);
 // The size of every blob and log that is kept, but for pinned blobs.
 absl::StatusOr<Bytes> StoredSize(Database& database);
-// Gives up an execution's result, files and logs, unless it has been used since it was listed.
-absl::StatusOr<bool> Expire(Database& database, const Unused& execution);
+// The logs' part of StoredSize.
+absl::StatusOr<Bytes> StoredLogSize(Database& database);
+
+inline constexpr int64_t kFilesExpiredAtOnce = 200;
+
+// Gives up an execution's result, files and logs, and queues them for removal. Returns the number
+// of files, or nothing if it has been used since it was listed. Files past kFilesExpiredAtOnce are
+// left to ContinueExpiry.
+absl::StatusOr<std::optional<int64_t>> Expire(Database& database, const Unused& execution);
+// An execution that has expired and still has files, if any.
+absl::StatusOr<std::optional<ExecutionId>> FindUnfinishedExpiry(Database& database);
+// Gives up more of such an execution's files, and returns their number.
+absl::StatusOr<int64_t> ContinueExpiry(Database& database, ExecutionId id);
 absl::StatusOr<bool> IsBlobKept(Database& database, const std::string& sha256);
 
 }  // namespace buildml::server

@@ -17,6 +17,13 @@ absl::Status NoSuchRun(RunId id) {
   return absl::NotFoundError(absl::StrCat("there is no run ", Raw(id)));
 }
 
+// The error for a run that has no row.
+absl::Status MissingRun(Database& database, RunId id) {
+  ASSIGN_OR_RETURN(const bool deleted, WasRunDeleted(database, id));
+  if (!deleted) return NoSuchRun(id);
+  return absl::NotFoundError(absl::StrCat("run ", Raw(id), " was deleted by retention"));
+}
+
 absl::StatusOr<std::vector<int>> Indices(Database& database, absl::string_view sql,
                                          SqlValues values) {
   std::vector<int> indices;
@@ -95,7 +102,9 @@ absl::StatusOr<std::optional<v1::Run>> FindSubmission(Database& database,
 }
 
 absl::StatusOr<RunId> NextRunId(Database& database) {
-  ASSIGN_OR_RETURN(const int64_t last_id, database.Int("SELECT max(id) FROM runs"));
+  ASSIGN_OR_RETURN(const int64_t last_id,
+                   database.Int("SELECT max(last_run, coalesce((SELECT max(id) FROM runs), 0)) "
+                                "FROM retention_state"));
   return RunId{last_id + 1};
 }
 
@@ -109,8 +118,11 @@ absl::Status ReserveRun(Database& database, const Packed& plan, const Idempotenc
   }
   ASSIGN_OR_RETURN(
       const int64_t last_number,
-      database.Int("SELECT max(number) FROM runs WHERE repository = ? AND pipeline = ?",
-                   {run.repository(), run.pipeline()}));
+      database.Int(
+          "SELECT max(number) FROM ("
+          "SELECT max(number) AS number FROM runs WHERE repository = ?1 AND pipeline = ?2 "
+          "UNION ALL SELECT number FROM run_numbers WHERE repository = ?1 AND pipeline = ?2)",
+          {run.repository(), run.pipeline()}));
   run.set_number(last_number + 1);
   ASSIGN_OR_RETURN(const int64_t base_id, KeepSharedPart(database, plan.base.get()));
   return database.Execute("INSERT INTO run_plans VALUES (?, nullif(?, ''), ?, ?, nullif(?, 0))",
@@ -118,8 +130,19 @@ absl::Status ReserveRun(Database& database, const Packed& plan, const Idempotenc
 }
 
 absl::StatusOr<records::RunRecord> ReadRun(Database& database, RunId id) {
-  return database.One<records::RunRecord>("SELECT record FROM runs WHERE id = ? AND state >= 0",
-                                          {Raw(id)}, NoSuchRun(id));
+  absl::StatusOr<records::RunRecord> record = database.One<records::RunRecord>(
+      "SELECT record FROM runs WHERE id = ? AND state >= 0", {Raw(id)}, NoSuchRun(id));
+  if (absl::IsNotFound(record.status())) return MissingRun(database, id);
+  return record;
+}
+
+absl::StatusOr<bool> WasRunDeleted(Database& database, RunId id) {
+  ASSIGN_OR_RETURN(const int64_t deleted,
+                   database.Int("SELECT ?1 BETWEEN 1 AND last_run AND NOT EXISTS "
+                                "(SELECT 1 FROM runs WHERE id = ?1 AND state != ?2) "
+                                "FROM retention_state",
+                                {Raw(id), kRunBeingDeleted}));
+  return deleted != 0;
 }
 
 absl::StatusOr<records::RunPlan> ReadRunPlan(Database& database, RunId id) {
@@ -266,14 +289,24 @@ absl::StatusOr<std::set<int>> ExpiredJobs(Database& database, RunId id) {
   return std::set<int>(indices.begin(), indices.end());
 }
 
+absl::StatusOr<records::RunPlan> ReadEventPlan(Database& database, RunId id) {
+  absl::StatusOr<records::RunPlan> plan = ReadRunPlan(database, id);
+  if (!absl::IsNotFound(plan.status())) return plan;
+  ASSIGN_OR_RETURN(const std::vector<records::RunPlan> kept,
+                   database.Messages<records::RunPlan>(
+                       "SELECT plan FROM last_runs WHERE run_id = ?", {Raw(id)}));
+  return kept.empty() ? records::RunPlan() : kept.front();
+}
+
 absl::StatusOr<std::vector<records::RunRecord>> ListRunsOnRef(Database& database,
                                                               const std::string& repository,
                                                               const std::string& pipeline,
                                                               const std::string& ref,
                                                               int64_t most) {
   return database.Messages<records::RunRecord>(
-      "SELECT record FROM runs WHERE repository = ? AND pipeline = ? AND ref = ? "
-      "ORDER BY id DESC LIMIT ?",
+      "SELECT record, id FROM runs WHERE repository = ?1 AND pipeline = ?2 AND ref = ?3 UNION ALL "
+      "SELECT record, run_id FROM last_runs WHERE repository = ?1 AND pipeline = ?2 AND ref = ?3 "
+      "ORDER BY 2 DESC LIMIT ?4",
       {repository, pipeline, ref, most});
 }
 

@@ -15,6 +15,9 @@
 
 namespace buildml::server {
 
+// The `state` of a run whose deletion has begun. No reader finds such a run.
+inline constexpr int64_t kRunBeingDeleted = -2;
+
 // The values that a run has fixed since it was submitted, by name.
 using Pins = std::map<std::string, std::string>;
 using PackedPins = std::map<std::string, Packed>;
@@ -34,6 +37,8 @@ absl::Status ReserveRun(Database& database, const Packed& plan, const Idempotenc
 
 absl::StatusOr<records::RunRecord> ReadRun(Database& database, RunId id);
 absl::StatusOr<records::RunPlan> ReadRunPlan(Database& database, RunId id);
+// Whether retention has deleted the run.
+absl::StatusOr<bool> WasRunDeleted(Database& database, RunId id);
 absl::StatusOr<Run> LoadRun(Database& database, RunId id);
 // Newest first, starting below `before`.
 absl::StatusOr<std::vector<v1::Run>> ListRuns(Database& database, const v1::ListRunsRequest& filter,
@@ -53,7 +58,10 @@ absl::StatusOr<records::JobRecord> ReadJob(Database& database, JobRef job);
 // The indices of the jobs whose files retention has removed.
 absl::StatusOr<std::set<int>> ExpiredJobs(Database& database, RunId id);
 
-// The runs of one pipeline file on a ref, newest first.
+// A plan with at least the values and labels of the event of a run that ListRunsOnRef gave.
+absl::StatusOr<records::RunPlan> ReadEventPlan(Database& database, RunId id);
+// The runs of one pipeline file on a ref, newest first. Those of the last commit to be deleted are
+// still among them.
 absl::StatusOr<std::vector<records::RunRecord>> ListRunsOnRef(Database& database,
                                                               const std::string& repository,
                                                               const std::string& pipeline,

@@ -125,7 +125,10 @@ absl::StatusOr<StoredState> LoadLiveState(Database& database, RunMemory* memory,
   ASSIGN_OR_RETURN(state.quotas, ReadQuotas(database));
   ASSIGN_OR_RETURN(state.agents,
                    database.Messages<records::AgentRecord>("SELECT record FROM agents"));
-  ASSIGN_OR_RETURN(const int64_t last, database.Int("SELECT max(id) FROM executions"));
+  ASSIGN_OR_RETURN(
+      const int64_t last,
+      database.Int("SELECT max(last_execution, coalesce((SELECT max(id) FROM executions), 0)) "
+                   "FROM retention_state"));
   state.last_execution = ExecutionId{last};
   const Bytes unlimited(std::numeric_limits<int64_t>::max());
   const Bytes most = memory == nullptr ? unlimited : memory->most_to_load();

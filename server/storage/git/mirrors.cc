@@ -256,6 +256,7 @@ absl::Status Mirrors::Update(const Remote& remote, const std::string& ref) {
 // With `gives_way`, the result is kAborted if the remote is silent while another writer waits.
 absl::Status Mirrors::FetchOnce(const Remote& remote, const std::string& extra, bool gives_way) {
   ASSIGN_OR_RETURN(const git::Repository repository, Create(remote.mirror));
+  use_.NoteFetched(remote.mirror, extra);
   State& state = StateOf(remote.mirror);
   const int64_t begun_before = state.fetches_begun;
   const auto cancelled = [&remote] { return remote.cancelled && remote.cancelled(); };
@@ -390,6 +391,7 @@ absl::Status Mirrors::Import(const std::string& mirror, int pack_fd,
                              const std::vector<std::string>& tips,
                              const std::vector<std::string>& shallow) {
   ASSIGN_OR_RETURN(const git::Repository repository, Create(mirror));
+  use_.NoteKept(mirror, tips);
   return WithLock(mirror, nullptr, [&] {
     absl::Status imported = repository.Import(pack_fd, tips, shallow);
     NoteWrite(repository, StateOf(mirror));
@@ -399,6 +401,7 @@ absl::Status Mirrors::Import(const std::string& mirror, int pack_fd,
 
 absl::Status Mirrors::Keep(const std::string& mirror, const std::vector<std::string>& ids) {
   ASSIGN_OR_RETURN(const git::Repository repository, Open(mirror));
+  use_.NoteKept(mirror, ids);
   ASSIGN_OR_RETURN(const bool kept, repository.Keeps(ids));
   if (kept) return absl::OkStatus();
   return WithLock(mirror, nullptr, [&] {

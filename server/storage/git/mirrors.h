@@ -19,6 +19,7 @@
 #include "common/base/keyed_lock.h"
 #include "common/git/repository.h"
 #include "server/storage/git/login.h"
+#include "server/storage/git/mirror_use.h"
 #include "server/storage/git/query_cache.h"
 #include "server/storage/git/remote.h"
 
@@ -70,7 +71,8 @@ class Mirrors {
   absl::Status Init() const;
 
   static std::string MirrorOf(const std::string& repository);
-  // kNotFound if the mirror has never been created.
+  MirrorUse& use() { return use_; }
+  // kNotFound if the mirror has never been created, or has been deleted.
   absl::StatusOr<git::Repository> Open(const std::string& mirror) const;
   // A scratch folder on the mirrors' disk.
   absl::StatusOr<TempDir> Scratch() const { return TempDir::Create(root_ / "scratch"); }
@@ -151,6 +153,7 @@ class Mirrors {
   // The name of the lock that each call of WithLock wants or holds.
   std::multiset<std::string> wanted_locks_ ABSL_GUARDED_BY(states_mutex_);
   GitQueryCache query_cache_{MiB(8)};
+  MirrorUse use_{root_};
 };
 
 }  // namespace buildml::server

@@ -39,6 +39,7 @@ ABSENT = "NOT_FOUND"
 RPCS = {
     "AdminService/Backup": ADMIN_ACT,
     "AdminService/Check": ADMIN_ACT,
+    "AdminService/PreviewRetention": Rpc(ADMINS),
     "AgentService/AppendLog": Rpc(AGENTS),
     "AgentService/Attach": Rpc(AGENTS),
     "AgentService/FetchSource": Rpc(AGENTS),

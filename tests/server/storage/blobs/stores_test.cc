@@ -34,7 +34,7 @@ struct Blobs {
   }
 
   int64_t Remove(bool is_kept) {
-    return Ok(store.Remove(digest, [is_kept] { return is_kept; })).count();
+    return Ok(store.Remove(digest, [is_kept] { return is_kept; })).size.count();
   }
 
   TempDir folder = Ok(TempDir::Create());
@@ -169,7 +169,8 @@ TEST_CASE_METHOD(Blobs, "claims and abandoned uploads last a day") {
   CHECK(absl::IsAborted(store.Write(abandoned, 5, 0, Once("ot"))));
   CHECK(store.Sweep(absl::Now() + absl::Hours(23)).empty());
   CHECK(Ok(store.ProtectUpload(abandoned)).size == 2);
-  CHECK(store.Sweep(absl::Now() + absl::Hours(25)) == std::vector{digest});
+  CHECK(store.Sweep(absl::Now() + absl::Hours(25)).size() == 2);
+  CHECK(store.Sweep(absl::Now() + absl::Hours(25)).empty());
   CHECK(Ok(store.ProtectUpload(abandoned)).size == 0);
   CHECK(Remove(false) == 6);
 }

@@ -40,7 +40,9 @@ TEST_CASE("builds from before quotas are charged in slices, and stop counting wh
   CHECK(oldest(repository).id == ExecutionId{2});
   Ok(database->Execute("UPDATE executions SET last_used = 40 WHERE id = 2"));
   CHECK(oldest(repository).id == ExecutionId{1});
-  for (const OwnerId& owner : {repository, repository}) CHECK(Ok(Expire(*database, oldest(owner))));
+  for (const OwnerId& owner : {repository, repository}) {
+    CHECK(Ok(Expire(*database, oldest(owner))).has_value());
+  }
   CHECK(Ok(ReadStoredBytes(*database, Bytes())) == Stored{{forks, Bytes(16)}});
   CHECK(Ok(IsBlobKept(*database, "published")));
 }

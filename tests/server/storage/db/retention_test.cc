@@ -1,10 +1,14 @@
 #include <memory>
+#include <random>
 #include <string>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "server/storage/db/blob_pins.h"
 #include "server/storage/db/migrate.h"
 #include "server/storage/db/results.h"
+#include "server/storage/db/retention_state.h"
+#include "server/storage/db/tags.h"
 #include "tests/support/testing.h"
 
 namespace buildml::server {
@@ -45,6 +49,71 @@ TEST_CASE("pages of unused executions skip and repeat none that were last used t
   const std::vector<Unused> second = Ok(ListUnused(*database, first.back(), 2));
   REQUIRE(ids(second) == std::vector<int64_t>{4, 1});
   CHECK(Ok(ListUnused(*database, second.back(), 2)).empty());
+}
+
+TEST_CASE("docs/retention.md says how long the rows of every table are kept") {
+  const std::string page = Ok(ReadFile("docs/retention.md"));
+  const std::string list = page.substr(page.find("\n### Tables\n"));
+  for (const std::string& table : Ok(Migrated()->Texts(
+           "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%'"))) {
+    INFO("give the table " << table << " an end, and a row under \"Tables\"");
+    CHECK(list.substr(0, list.find("\n### ", 1)).find("`" + table + "`") != std::string::npos);
+  }
+}
+
+TEST_CASE("the sums of stored bytes are those of the rows, after any changes") {
+  const auto database = Migrated();
+  Ok(
+      database->RunScript("INSERT INTO executions (id, state, last_used, log_bytes, record) VALUES "
+                          "(1, 'ended', 0, 7, x''), (2, 'live', 0, 0, x'')"));
+  const std::vector<const char*> changes = {
+      "INSERT OR IGNORE INTO execution_files VALUES (?1, ?2, ?1 + 1)",
+      "DELETE FROM execution_files WHERE sha256 = ?1 AND execution_id = ?2",
+      "INSERT OR IGNORE INTO blob_pins VALUES (?1, iif(?2 = 1, 'a', 'set aside: unknown'), ?1 + 1)",
+      "DELETE FROM blob_pins WHERE sha256 = ?1 AND (?2 = 1 OR owner = 'a')",
+      "UPDATE executions SET state = iif(?1 = '1', 'live', 'ended'), log_bytes = ?1 WHERE id = ?2"};
+  std::mt19937 random(1);
+  for (int step = 0; step < 1000; ++step) {
+    const std::string digest = absl::StrCat(random() % 4);
+    const auto other = static_cast<int64_t>(1 + random() % 2);
+    Ok(database->Execute(changes[random() % changes.size()], {digest, other}));
+    REQUIRE(
+        Ok(StoredSize(*database)).count() ==
+        Ok(database->Int("SELECT total(size) + (SELECT total(log_bytes) FROM executions "
+                         "WHERE state = 'ended') FROM (SELECT DISTINCT sha256, size FROM "
+                         "execution_files WHERE sha256 NOT IN (SELECT sha256 FROM blob_pins))")));
+    REQUIRE(
+        Ok(PinnedSize(*database)).count() ==
+        Ok(database->Int("SELECT total(size) FROM (SELECT DISTINCT sha256, size FROM blob_pins)")));
+  }
+}
+
+TEST_CASE("an upgraded database keeps its history by default, with its tags and its sums") {
+  CHECK_FALSE(Ok(KeepsByDefault(*Migrated())));
+  const auto database = Ok(Database::Open(":memory:", Database::Access::kWrite));
+  const std::vector<std::string> all = Migrations();
+  Ok(Migrate(*database, {all.begin(), all.begin() + 12}));
+  records::RunRecord run;
+  run.mutable_run()->set_attempt(2);
+  records::JobRecord job;
+  job.add_earlier_execution_ids(5);
+  Ok(
+      database->Execute("INSERT INTO runs (id, repository, pipeline, number, state, record) VALUES "
+                        "(1, '', '', 1, 3, ?)",
+                        {Blob{run.SerializeAsString()}}));
+  Ok(database->Execute("INSERT INTO jobs VALUES (1, 0, 'build', 1, NULL, ?)",
+                       {Blob{job.SerializeAsString()}}));
+  Ok(
+      database->RunScript("INSERT INTO executions VALUES (5, 'ended', 0, 7, x'');"
+                          "INSERT INTO execution_files VALUES ('a', 5, 10), ('b', 5, 100);"
+                          "INSERT INTO blob_pins VALUES ('b', 'index', 100);"
+                          "INSERT INTO tags VALUES ('hub.example/app:latest', 1, 1, 1)"));
+  Ok(Migrate(*database, all));
+  CHECK(Ok(KeepsByDefault(*database)));
+  CHECK(Ok(StoredSize(*database)) == Bytes(17));
+  CHECK(Ok(PinnedSize(*database)) == Bytes(100));
+  CHECK(Ok(ReadTag(*database, "hub.example/app:latest")).is_protected);
+  CHECK(Ok(database->Int("SELECT execution_id FROM earlier_executions")) == 5);
 }
 
 }  // namespace
