@@ -38,11 +38,14 @@ def percentile(samples: list[float], share: float) -> float:
 
 
 def measure(case: Case, size: int, least_seconds: float) -> Result:
-    with memory_cap(CAP) as capped, new_site() as site, contextlib.ExitStack() as cleanup:
+    with (
+        memory_cap(CAP) as capped,
+        new_site() as site,
+        contextlib.closing(NoisyUser(site, least_seconds)) as noisy,
+    ):
         server = site.fleet.server
         server.wrapper = capped
         steady = SteadyUser(site)
-        noisy = cleanup.enter_context(contextlib.closing(NoisyUser(site, least_seconds)))
         site.start()
         site.fleet.add_agent(cpus=32, memory="8Gi")
         steady.join()

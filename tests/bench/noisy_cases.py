@@ -140,6 +140,15 @@ def shapes(user: NoisyUser, size: int) -> Noise:
     yield f"{len(sizes):,} queued jobs that differ in `runs_on`"
 
 
+def quota(user: NoisyUser, size: int) -> Noise:
+    user.site.fleet.ctl("quota", "set", "repo", "noisy", "--max-cpus", 16)
+    cells = {"i": list(range(1000 * size))}
+    user.push(a={"run": "sleep 600", "runs_on": {"cpus": 4}, "priority": 9, "matrix": cells})
+    yield ""
+    user.start()
+    yield f"{1000 * size:,} long jobs of high priority, capped at half of the host"
+
+
 def deep_folders(user: NoisyUser, size: int) -> Noise:
     nest = f"import os\nfor _ in range({6000 * size}): os.mkdir('n'); os.chdir('n')"
     user.push(a={"run": f'{sys.executable} -c "{nest}"'})
@@ -212,6 +221,6 @@ CASES: dict[str, Case] = {
     case.__name__: case
     for case in (
         *(registry, git_host, repository, collecting, expressions, big_order, tags, scripts),
-        *(shapes, deep_folders, tiny_outputs, followers, evicting, submissions, sign_ins),
+        *(shapes, quota, deep_folders, tiny_outputs, followers, evicting, submissions, sign_ins),
     )
 }
