@@ -85,7 +85,9 @@ absl::StatusOr<StorageQuotas::Trimmed> StorageQuotas::Trim(const OwnerId& owner,
     if (charges.empty()) break;
     for (const StorageCharge& charge : charges) {
       if (!goes_on()) break;
-      if (charge.is_live) trimmed.live += charge.size;
+      // An older result is spared for whoever takes it from the cache, but is not held against its
+      // owner. Otherwise another token's run, or a fork's, could make the owner's jobs fail.
+      if (charge.is_live && charge.has_live_starter) trimmed.live += charge.size;
       if (charge.is_live || charge.is_latest) continue;
       ASSIGN_OR_RETURN(const bool has_expired, retention_.ExpireOne(charge.execution));
       if (!has_expired) continue;

@@ -25,7 +25,7 @@ class StorageQuotas {
   struct Trimmed {
     // There is more to expire than one pass does.
     bool has_more = false;
-    // What unfinished runs use. It is complete only if all else that may go has gone.
+    // What unfinished runs have made. It is complete only if all else that may go has gone.
     Bytes live;
   };
 

@@ -113,7 +113,9 @@ absl::StatusOr<std::vector<StorageCharge>> ListStorageCharges(Database& database
       "EXISTS (SELECT 1 FROM jobs CROSS JOIN runs ON runs.id = run_id "
       "WHERE jobs.execution_id = c.execution_id AND runs.state IN (?1, ?2)), "
       "EXISTS (SELECT 1 FROM jobs INDEXED BY jobs_by_execution "
-      "WHERE jobs.execution_id = c.execution_id AND run_id = ?3) "
+      "WHERE jobs.execution_id = c.execution_id AND run_id = ?3), "
+      "EXISTS (SELECT 1 FROM execution_plans p CROSS JOIN runs ON runs.id = p.run_id "
+      "WHERE p.execution_id = c.execution_id AND runs.state IN (?1, ?2)) "
       "FROM storage_charges c WHERE owner_id = ?4 AND (last_used, execution_id) > (?5, ?6) "
       "ORDER BY last_used, execution_id LIMIT ?7",
       {int64_t{v1::RUN_STATE_WAITING}, int64_t{v1::RUN_STATE_RUNNING}, latest_run, owner_id,
@@ -122,6 +124,7 @@ absl::StatusOr<std::vector<StorageCharge>> ListStorageCharges(Database& database
         charges.push_back({.execution = {ExecutionId{row.Int(0)}, absl::FromUnixMicros(row.Int(1))},
                            .size = Bytes(row.Int(2)),
                            .is_live = row.Int(3) != 0,
+                           .has_live_starter = row.Int(5) != 0,
                            .is_latest = row.Int(4) != 0});
         return absl::OkStatus();
       }));

@@ -34,6 +34,8 @@ struct StorageCharge {
   Bytes size;
   // A run that has not ended uses the execution.
   bool is_live = false;
+  // The run that started it has not ended.
+  bool has_live_starter = false;
   // The run that last stored or used anything of the owner's uses it.
   bool is_latest = false;
 };

@@ -47,5 +47,29 @@ TEST_CASE("builds from before quotas are charged in slices, and stop counting wh
   CHECK(Ok(IsBlobKept(*database, "published")));
 }
 
+TEST_CASE("a result that a live run takes is told from a build that a live run made") {
+  const auto database = Ok(Database::Open(":memory:", Database::Access::kWrite));
+  Ok(Migrate(*database, Migrations()));
+  Ok(
+      database->Execute("INSERT INTO runs (id, repository, pipeline, number, state, record) VALUES "
+                        "(1, 'r', 'ci', 1, ?, x''), (2, 'r', 'ci', 2, ?, x'')",
+                        {int64_t{v1::RUN_STATE_SUCCEEDED}, int64_t{v1::RUN_STATE_RUNNING}}));
+  // Each run started the execution with its id, and the live one uses both.
+  Ok(database->RunScript(
+      "INSERT INTO executions (id, state, last_used, log_bytes, record) "
+      "SELECT id, 'ended', id, 1, x'' FROM runs;"
+      "INSERT INTO execution_plans (execution_id, repository, scope, job, key, run_id, plan) "
+      "SELECT id, 'r', 'protected', '', '', id, x'' FROM runs;"
+      "INSERT INTO jobs (run_id, position, name, revision, execution_id, record) "
+      "SELECT 2, id, 'job' || id, 1, id, x'' FROM runs"));
+  const OwnerId owner = {v1::OWNER_KIND_REPOSITORY, "r"};
+  for (const int64_t id : {1, 2}) Ok(ChargeStorage(*database, ExecutionId{id}, owner, ""));
+
+  const std::vector<StorageCharge> charges = Ok(ListStorageCharges(*database, owner, {}, 9));
+  REQUIRE(charges.size() == 2);
+  CHECK((charges[0].is_live && !charges[0].has_live_starter));
+  CHECK((charges[1].is_live && charges[1].has_live_starter));
+}
+
 }  // namespace
 }  // namespace buildml::server
