@@ -119,6 +119,32 @@ TEST_CASE_METHOD(Source, "source that is here is written during another job's fe
   CHECK(InWorkspace("cat a") == "1");
 }
 
+TEST_CASE_METHOD(Source, "a fetch folds a mirror's older refs once an hour, and loses no commit") {
+  const std::string first = Commit("echo 1 >a");
+  Ok(Write(At(first)));
+  const Path mirror = top.path() / "mirrors/m.git";
+  // Adds 300 commits that are dated after any real one, each with a ref.
+  const auto add_refs = [&](const std::string& prefix) {
+    Shell(mirror, "for n in $(seq 300); do echo commit refs/buildml/" + prefix +
+                      "$n; echo \"committer a <a@example.org> $((4000000000 + n)) +0000\"; "
+                      "echo data 1; echo " +
+                      prefix + "; done | git fast-import --quiet");
+  };
+  const auto build = [&](const std::string& commit) {
+    Ok(RemoveTree(workspace));
+    Ok(Write(At(commit)));
+    return Shell(mirror, "git for-each-ref | wc -l");
+  };
+  add_refs("x");
+  // The chain, the newest 16 commits, and the one that is wanted, which does not lead to the first.
+  CHECK(build(Commit("git checkout -q --orphan other; echo 2 >a")) == "18");
+  Shell(mirror, "git gc --quiet --prune=now; git fsck --strict; git cat-file -e " + first);
+
+  add_refs("y");
+  CHECK(build(first) == "319");
+  CHECK(InWorkspace("cat a") == "1");
+}
+
 TEST_CASE_METHOD(Source, "a shallow history stays usable") {
   Commit("echo 1 >a");
   const std::string head = Commit("echo 2 >a");

@@ -101,6 +101,24 @@ def test_bytes_go_straight_to_the_bucket_and_back(fleet, ctl, project, place, tm
     assert place.list() == ["owner"]
 
 
+def test_a_full_disk_removes_nothing_from_the_bucket(fleet, agent, ctl, project, place):
+    def build(word):
+        jobs = {"make": {"run": f"echo {word} | tee out", "outputs": ["out"]}}
+        return ctl.run(project.pipeline("jobs: " + json.dumps(jobs))).id
+
+    on_disk = build("disk")
+    restart(fleet, place.settings())
+    in_bucket = build("bucket")
+    (stored,) = place.list("sha256/")
+
+    fleet.server.stop()
+    fleet.server.config["retention"] = {"min_free": "50P"}
+    fleet.server.start()
+    assert ctl.json("cache", "prune")["expired"] == 1
+    assert [ctl.show(run).job("make")["expired"] for run in (on_disk, in_bucket)] == [True, False]
+    assert place.get(stored) == b"bucket\n"
+
+
 def test_an_upload_resumes_is_verified_and_overwrites_nothing(make_fleet, project, place, tmp_path):
     fleet = make_fleet({"storage": place.settings(part_size="5Mi")})
     api = Grpcurl(fleet.server.address, fleet.server.token(), tmp_path)

@@ -105,7 +105,9 @@ def test_a_file_is_traced_to_the_run_that_built_it(make_fleet, project, lone_ctl
     assert "no run" in ctl("provenance", "get", first.id, env=stranger, status=2).error
 
 
-def test_images_have_statements_and_lists_are_paged(agent, ctl, api, project, registry):
+def test_images_have_paged_statements_that_outlast_the_run(
+    fleet, agent, ctl, api, project, registry
+):
     file = project.pipeline(f"""
         jobs:
           build:
@@ -131,3 +133,9 @@ def test_images_have_statements_and_lists_are_paged(agent, ctl, api, project, re
     rest = page(page_token=first["next_page_token"])
     assert first["envelopes"] + rest["envelopes"] == page()["envelopes"]
     assert (len(first["envelopes"]), rest["next_page_token"]) == (1, "")
+
+    fleet.server.stop()
+    fleet.server.config = {"retention": {"max_age": "1ms", "history": "1ms"}}
+    fleet.server.start()
+    assert ctl.json("cache", "prune")["deleted_runs"] == 1
+    assert ctl.json("provenance", "verify", image, "--unprotected")["statements"] == [built, copied]
