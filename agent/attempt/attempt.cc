@@ -7,6 +7,7 @@
 #include "agent/os/files.h"
 #include "agent/os/signals.h"
 #include "agent/setup/failures.h"
+#include "common/api/message_sizes.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/clock.h"
@@ -237,6 +238,7 @@ bool Attempt::CloseLog(v1::Outcome& outcome) {
       outcome.failure() == v1::FAILURE_KIND_CANCELLED && !stop_reason_.empty()) {
     outcome.set_message(stop_reason_);
   }
+  FitOutcome(outcome);
   if (!Succeeded(outcome)) {
     outcome.set_message(log_->Mask(outcome.message()));
     note_(outcome.message());

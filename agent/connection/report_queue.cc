@@ -5,10 +5,15 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/api/message_sizes.h"
+
 namespace buildml::agent {
 
 void ReportQueue::Post(v1::AttachRequest news) {
   using google::protobuf::util::MessageDifferencer;
+  for (v1::AttemptReport& report : *news.mutable_attempts()) {
+    if (report.has_outcome()) FitOutcome(*report.mutable_outcome());
+  }
   const absl::MutexLock lock(&mutex_);
   if (news.has_host() && !MessageDifferencer::Equals(news.host(), host_)) {
     *unsent_.mutable_host() = host_ = news.host();
@@ -51,8 +56,17 @@ v1::AttachRequest ReportQueue::Open() {
   *message.mutable_host() = host_;
   *message.mutable_inventory() = inventory_;
   if (load_) *message.mutable_load() = *load_;
+  Bytes size;
   for (const auto& [id, posted] : attempts_) {
     v1::AttemptReport& report = *message.add_attempts() = posted.report;
+    if (size >= kFullMessage) {
+      // The first message must name every attempt, but the rest of this report can follow.
+      unsent_attempts_[id] = posted.report;
+      report.set_phase(std::min(report.phase(), v1::ATTEMPT_PHASE_UPLOADING));
+      report.clear_outcome();
+      report.clear_steps();
+    }
+    size += SizeOf(report);
     if (!report.has_hold_time_left()) continue;
     const std::chrono::seconds waited =
         std::chrono::floor<std::chrono::seconds>(std::chrono::steady_clock::now() - posted.time);
@@ -67,8 +81,11 @@ std::optional<v1::AttachRequest> ReportQueue::Next() {
   while (open_ && unsent_attempts_.empty() && unsent_.ByteSizeLong() == 0) changed_.Wait(&mutex_);
   if (!open_) return std::nullopt;
   v1::AttachRequest message = std::exchange(unsent_, {});
-  for (auto& [id, report] : unsent_attempts_) *message.add_attempts() = std::move(report);
-  unsent_attempts_.clear();
+  for (Bytes size; size < kFullMessage && !unsent_attempts_.empty();) {
+    auto next = unsent_attempts_.extract(unsent_attempts_.begin());
+    size += SizeOf(next.mapped());
+    *message.add_attempts() = std::move(next.mapped());
+  }
   return message;
 }
 

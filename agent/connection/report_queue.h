@@ -20,14 +20,15 @@ namespace buildml::agent {
 // Thread-safe.
 class ReportQueue {
  public:
-  // Queues all of `news` to go in one message, leaving out a host or an inventory that has not
-  // changed.
+  // Queues `news`, leaving out a host or an inventory that has not changed. It goes in one message,
+  // but for reports that would make that too large.
   void Post(v1::AttachRequest news);
   // Stores `report` for the first message of the next stream, without sending it on this one.
   void Remember(const v1::AttemptReport& report);
   void Forget(const std::string& attempt_id);
 
-  // Starts a stream: returns the whole state, and drops what was waiting for the last stream.
+  // Starts a stream: returns the whole state, and drops what was waiting for the last stream. If
+  // the state is large, some ended attempts are shown as uploading, and Next gives their ends.
   v1::AttachRequest Open();
   // Waits for news. Returns nothing after Close.
   std::optional<v1::AttachRequest> Next();

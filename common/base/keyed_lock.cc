@@ -1,5 +1,6 @@
 #include "common/base/keyed_lock.h"
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/time/time.h"
 
 namespace buildml {
@@ -7,11 +8,12 @@ namespace buildml {
 absl::Status KeyedLock::With(const std::string& key, const std::function<bool()>& cancelled,
                              const std::function<absl::Status()>& work) {
   if (!Acquire(key, cancelled)) return absl::CancelledError("cancelled");
-  absl::Status status = work();
-  const absl::MutexLock lock(&mutex_);
-  locked_keys_.erase(key);
-  released_.SignalAll();
-  return status;
+  const absl::Cleanup release = [&] {
+    const absl::MutexLock lock(&mutex_);
+    locked_keys_.erase(key);
+    released_.SignalAll();
+  };
+  return work();
 }
 
 bool KeyedLock::Acquire(const std::string& key, const std::function<bool()>& cancelled) {

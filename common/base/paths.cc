@@ -9,14 +9,16 @@
 #include "absl/strings/strip.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/base/work_budget.h"
 
 namespace buildml {
 namespace {
 
 bool PartMatches(const std::string& pattern, absl::string_view part) {
   if (pattern == part) return true;
-  return pattern.find_first_of("*?[\\") != std::string::npos &&
-         fnmatch(pattern.c_str(), std::string(part).c_str(), 0) == 0;
+  if (pattern.find_first_of("*?[\\") == std::string::npos) return false;
+  WorkBudget::Checkpoint();
+  return fnmatch(pattern.c_str(), std::string(part).c_str(), 0) == 0;
 }
 
 }  // namespace
@@ -46,6 +48,7 @@ bool IsAtOrUnder(absl::string_view path, absl::string_view folder) {
 }
 
 absl::StatusOr<PathPattern> PathPattern::Parse(absl::string_view text) {
+  WorkBudget::Checkpoint();
   PathPattern pattern;
   pattern.text_ = std::string(text);
   pattern.excludes_ = absl::ConsumePrefix(&text, "!");
@@ -62,6 +65,7 @@ bool PathPattern::Match(absl::string_view path, bool or_below) const {
     const size_t slash = text.find('/');
     return slash == absl::string_view::npos ? absl::string_view() : text.substr(slash + 1);
   };
+  WorkBudget::Checkpoint();
   size_t next = 0;
   size_t after_stars = 0;
   absl::string_view resume;
@@ -76,6 +80,7 @@ bool PathPattern::Match(absl::string_view path, bool or_below) const {
       ++next;
       path = after_first(path);
     } else if (after_stars != 0) {
+      WorkBudget::Checkpoint();
       next = after_stars;
       path = resume = after_first(resume);
     } else {

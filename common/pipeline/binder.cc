@@ -50,6 +50,25 @@ Scope BlindScope() {
           .hash_files = [](const std::vector<std::string>&) { return Value::Unknown(); }};
 }
 
+// The key that takes the most room in a job, for messages.
+std::string LargestKey(const JobValues& values) {
+  std::vector<std::pair<size_t, std::string>> sizes = {
+      {values.script.size(), Quote("run")},
+      {values.finally_script.size(), Quote("finally")},
+      {values.pipeline_env.size(), "the pipeline's \"env\""}};
+  for (const Value::Member& member : values.settings.members()) {
+    sizes.emplace_back(member.value.size(), Quote(member.key));
+  }
+  size_t of_steps = 0;
+  for (const Step& step : values.steps.steps) {
+    of_steps += step.script.size() + step.condition.size();
+    for (const auto& [name, text] : step.env) of_steps += text.size();
+    for (const auto& [name, text] : step.env_expressions) of_steps += text.size();
+  }
+  sizes.emplace_back(of_steps, Quote("steps"));
+  return std::ranges::max(sizes).second;
+}
+
 }  // namespace
 
 std::string BranchSlug(const std::string& branch) {
@@ -135,6 +154,7 @@ Arguments Binder::ArgumentsOf(const Instance& caller) {
 }
 
 std::optional<Job> Binder::Bind(const Instance& cell) {
+  const WorkLabel label = LabelAt(cell.job->at, cell.job->name);
   bound_ = &cell;
   if (IsSkipped(cell) || IsReleaseWithheld()) return std::nullopt;
   Job job = Read(cell, LateScope(*cell.call, &cell));
@@ -200,14 +220,23 @@ Job Binder::ReadWork(const Instance& cell, const Scope& scope) {
   // An absent script is passed as unknown, so that ReadJob accepts it. CheckKind has already
   // checked whether the job needs one.
   const Value script = job.script.is_null() ? Value::Unknown() : job.script;
-  return ReadJob({.script = EvaluateScript(script, scope, diagnostics_),
-                  .finally_script = EvaluateScript(job.finally_script, scope, diagnostics_),
-                  .settings = Evaluate(job.settings, scope, diagnostics_),
-                  .pipeline_env = Evaluate(cell.call->file->env, scope, diagnostics_),
-                  .written = job.settings,
-                  .checks_status = cell.checks_status,
-                  .steps = ReadSteps(job.steps, scope, BlindScope(), diagnostics_)},
-                 diagnostics_);
+  diagnostics_.StartJob();
+  const JobValues values = {
+      .script = EvaluateScript(script, scope, diagnostics_),
+      .finally_script = EvaluateScript(job.finally_script, scope, diagnostics_),
+      .settings = Evaluate(job.settings, scope, diagnostics_),
+      .pipeline_env = Evaluate(cell.call->file->env, scope, diagnostics_),
+      .written = job.settings,
+      .checks_status = cell.checks_status,
+      .steps = ReadSteps(job.steps, scope, BlindScope(), diagnostics_)};
+  if (diagnostics_.EndJob() <= Diagnostics::kLargestJob) return ReadJob(values, diagnostics_);
+  // The job fails alone when its turn comes, as one whose order is too large does.
+  if (bindings_ == nullptr) return {};
+  diagnostics_.Add(job.at, absl::StrCat("job ", Quote(job.name), " comes to more than ",
+                                        Diagnostics::kLargestJob >> 20,
+                                        " MiB with its expressions filled in, most of it in ",
+                                        LargestKey(values), "; keep large data in files"));
+  return {};
 }
 
 std::vector<Input> Binder::InputsOf(const Instance& cell) {
@@ -223,6 +252,8 @@ std::vector<Input> Binder::InputsOf(const Instance& cell) {
       if (files.present()) input.files = ReadPatterns(files);
       for (const Instance* upstream : level->needs[i]) {
         for (input.cell = upstream->first_cell; input.cell < upstream->end_cell; ++input.cell) {
+          if (!diagnostics_.Spend(need.files.is_null() ? 0 : WorkOf(files.value()), need.link.at))
+            return {};
           inputs.push_back(input);
         }
       }
@@ -419,6 +450,7 @@ Value Binder::HashFiles(const std::vector<std::string>& patterns) {
 }
 
 const Upstream* Binder::UpstreamOf(int cell) {
+  WorkBudget::Checkpoint();
   if (const auto found = upstreams_.find(cell); found != upstreams_.end()) return &found->second;
   absl::StatusOr<Upstream> upstream = bindings_->upstream(cell);
   if (upstream.ok()) return &(upstreams_[cell] = *std::move(upstream));

@@ -35,6 +35,7 @@ std::vector<WrittenTag> Binder::KnownTags(const Instance& cell) {
 std::optional<Job> Binder::SketchBake(const Instance& cell, const std::string& stand_in) {
   const Value* written = cell.job->settings.Find("bake");
   if (written == nullptr || !cell.sure_to_run) return std::nullopt;
+  const WorkLabel label = LabelAt(cell.job->at, cell.job->name);
   Scope scope = LateScope(*cell.call, &cell);
   const Record bake(Field(Evaluate(*written, scope, diagnostics_), "bake", diagnostics_),
                     kBakeKeys);

@@ -1,6 +1,7 @@
 #include "common/pipeline/diagnostics.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -14,6 +15,7 @@ constexpr size_t kMostShown = 50;
 constexpr size_t kMostForOnePlace = 3;
 constexpr size_t kLongestMessage = 600;
 constexpr size_t kMostWork = size_t{256} << 20;
+constexpr size_t kLargeWork = size_t{64} << 20;
 constexpr size_t kMostCompared = size_t{256} << 20;
 
 }  // namespace
@@ -22,11 +24,19 @@ std::string Location::ToString() const {
   return absl::StrCat(file == nullptr ? "" : Printable(*file), ":", line, ":", column);
 }
 
+WorkLabel LabelAt(const Location& at, absl::string_view job) {
+  return WorkLabel({.file = at.file == nullptr ? absl::string_view() : *at.file,
+                    .line = at.line,
+                    .column = at.column,
+                    .job = job});
+}
+
 absl::Status Refuse(absl::string_view text, absl::string_view why) {
   return absl::InvalidArgumentError(absl::StrCat(Quote(text), " ", why));
 }
 
 void Diagnostics::Add(const Location& at, absl::string_view message) {
+  WorkBudget::Checkpoint();
   ++reported_;
   std::vector<std::string>& here =
       messages_[{at.file == nullptr ? "" : *at.file, at.line, at.column}];
@@ -51,8 +61,10 @@ std::string Diagnostics::Suggest(absl::string_view word,
 }
 
 bool Diagnostics::Spend(size_t work, const Location& at) {
+  WorkBudget::Checkpoint();
   if (exhausted()) return false;
   work_ += work;
+  if (work_ > kLargeWork && large_work_ == nullptr) large_work_ = std::make_shared<LargeWork>();
   if (!exhausted()) return true;
   Add(at, absl::StrCat("the pipeline comes to more than ", kMostWork >> 20,
                        " MiB with its matrices, calls and expressions expanded"));
@@ -60,6 +72,14 @@ bool Diagnostics::Spend(size_t work, const Location& at) {
 }
 
 bool Diagnostics::exhausted() const { return work_ > kMostWork; }
+
+bool Diagnostics::FitsInJob(size_t size) {
+  if (!job_size_) return true;
+  *job_size_ += size;
+  return *job_size_ <= kLargestJob;
+}
+
+size_t Diagnostics::EndJob() { return std::exchange(job_size_, std::nullopt).value_or(0); }
 
 absl::Status Diagnostics::ToStatus() const {
   if (!aborted_.ok() || messages_.empty()) return aborted_;

@@ -5,12 +5,15 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
+#include <optional>
 #include <string>
 #include <tuple>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
+#include "common/base/work_budget.h"
 
 namespace buildml::pipeline {
 
@@ -22,6 +25,9 @@ struct Location {
   int line = 1;
   int column = 1;
 };
+
+// Puts the thread's CPU time down to `at`, and to `job` unless that is empty.
+WorkLabel LabelAt(const Location& at, absl::string_view job = "");
 
 // kInvalidArgument: `text` in quotes, a space, and `why`.
 absl::Status Refuse(absl::string_view text, absl::string_view why);
@@ -40,12 +46,19 @@ class Diagnostics {
   // place.
   std::string Suggest(absl::string_view word, const std::vector<std::string>& candidates);
 
-  // Charges `work`, roughly in bytes handled, to a budget, since a small file can ask for a great
-  // deal through matrices, calls and functions. Over the budget, it reports an error and returns
-  // false.
+  // Counts `work`, roughly in bytes made or handled, since a small file can ask for a great deal
+  // of memory through matrices, calls and functions. Over the limit, it reports an error and
+  // returns false. CPU time has its own limit, in WorkBudget; this and Add are checkpoints of that.
   bool Spend(size_t work, const Location& at);
   size_t spent() const { return work_; }
   bool exhausted() const;
+
+  // Between StartJob and EndJob, FitsInJob adds up the bytes that expressions put into one job, and
+  // is false once they pass kLargestJob. EndJob returns their sum. None of them reports an error.
+  static constexpr size_t kLargestJob = size_t{32} << 20;
+  void StartJob() { job_size_ = 0; }
+  bool FitsInJob(size_t size);
+  size_t EndJob();
 
   // The number of errors added, repeats included, so comparing it before and after a step tells
   // whether the step failed.
@@ -57,6 +70,8 @@ class Diagnostics {
   absl::Status aborted_;
   int64_t reported_ = 0;
   size_t work_ = 0;
+  std::shared_ptr<LargeWork> large_work_;  // Held once `work_` is large.
+  std::optional<size_t> job_size_;
   size_t compared_ = 0;  // The pairs of bytes that Suggest has compared.
 };
 

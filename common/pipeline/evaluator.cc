@@ -196,14 +196,21 @@ Value Fill(const Template& parsed, bool is_script, const Scope& scope, Diagnosti
     known = known && value.is_scalar();
     origin = Either(origin, value.origin());
     absl::StrAppend(&text, piece.text_before, value.text());
+    if (text.size() > Diagnostics::kLargestJob) {
+      diagnostics.Add(piece.at, absl::StrCat("this text comes to more than ",
+                                             Diagnostics::kLargestJob >> 20, " MiB"));
+      return Value::Unknown();
+    }
   }
-  return known ? Value::Text(text + parsed.text_after, origin) : Value::Unknown(origin);
+  text += parsed.text_after;
+  return known ? Value::Text(std::move(text), origin) : Value::Unknown(origin);
 }
 
 Value Walk(const Value& value, bool is_script, const Scope& scope, Diagnostics& diagnostics) {
   if (!value.has_templates()) return value;
   if (value.is_template()) {
-    return Fill(value.unevaluated(), is_script, scope, diagnostics).At(value.at());
+    const Value filled = Fill(value.unevaluated(), is_script, scope, diagnostics);
+    return (diagnostics.FitsInJob(filled.size()) ? filled : Value::Unknown()).At(value.at());
   }
   if (value.is_list()) {
     std::vector<Value> items = value.items();
@@ -231,6 +238,7 @@ Value EvaluateScript(const Value& value, const Scope& scope, Diagnostics& diagno
 
 Value EvaluateExpression(const Expression& expression, bool sure, const Scope& scope,
                          const Location& at, Diagnostics& diagnostics) {
+  const WorkLabel label = LabelAt(at);
   return Evaluator(scope, at, diagnostics).Evaluate(expression, sure);
 }
 

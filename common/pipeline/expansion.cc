@@ -18,6 +18,7 @@ namespace buildml::pipeline {
 namespace {
 
 constexpr size_t kMostEdges = 2'000'000;
+constexpr size_t kLongestGroup = 4096;
 constexpr int kMostParallel = 1'000'000;
 // Expansion stops after this many errors, repeats included, since more cells would only repeat
 // them.
@@ -77,6 +78,10 @@ std::optional<Concurrency> ReadConcurrency(const Value& written, const Scope& sc
   const std::optional<std::string> name = group.Text();
   if (!name) return std::nullopt;
   if (name->empty()) group.Fail("it is empty");
+  if (name->size() > kLongestGroup) {
+    group.Fail(absl::StrCat("it is longer than ", kLongestGroup, " bytes"));
+    return std::nullopt;
+  }
   return Concurrency{*name, cancel};
 }
 
@@ -121,6 +126,7 @@ class Expander {
   void ExpandJob(Call& call, int index, std::vector<ExpandedJob>& expanded,
                  const Inherited& inherited) {
     const JobDefinition& job = call.file->jobs[index];
+    const WorkLabel label = LabelAt(job.at, job.name);
     const int from = job.matrix_from.job;
     expanded[index] = ReadMatrix(call, job, from == Link::kBroken ? nullptr : &expanded[from]);
     const Matrix& matrix = expanded[index].matrix;

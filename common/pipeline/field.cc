@@ -32,6 +32,7 @@ void Field::Expected(absl::string_view what) const {
 }
 
 std::optional<std::string> Field::Text() const {
+  WorkBudget::Checkpoint();
   if (value_.is_text() || value_.is_bool()) return value_.text();
   Expected("a single value");
   return std::nullopt;

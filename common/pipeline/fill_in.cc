@@ -157,6 +157,7 @@ Value FillIn(const Value& value, const Scope& scope, Diagnostics& diagnostics) {
     Filler filler(scope, piece.at, diagnostics);
     parts.push_back(filler.Print(piece.expression, /*sure=*/true));
     known = known && filler.known();
+    if (!diagnostics.FitsInJob(parts.back().size())) return Value::Unknown();
   }
   if (!known || diagnostics.reported() != reported) return Value::Unknown();
   format += WithBracesDoubled(parsed.text_after);

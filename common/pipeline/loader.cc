@@ -69,6 +69,7 @@ class Loader {
   }
 
   void Fill(PipelineFile& file, const std::string& text) {
+    const WorkLabel label({.file = file.path});
     Define(ReadYaml(text, &file.path, limits_.file_size, diagnostics_), file, diagnostics_);
     open_.push_back(file.path);
     for (JobDefinition& job : file.jobs) {

@@ -311,7 +311,7 @@ class MatrixExpander {
 
   // The cell that an `include` entry adds. It is named after the matrix's axes that the entry sets,
   // as in "build[python=3.14]". If the entry sets none, its `name` key names the cell.
-  Row NewRow(const std::vector<Field::Entry>& entry) const {
+  Row NewRow(const std::vector<Field::Entry>& entry) {
     Row row;
     for (size_t axis = 0; axis < axes_.size(); ++axis) {
       const auto member = std::ranges::find(entry, axes_[axis], &Field::Entry::key);
@@ -328,10 +328,14 @@ class MatrixExpander {
 
   // Returns the Setting that gives `axis` this value. If the axis's values are maps and `value` is
   // the `name` of one, returns that map's Setting.
-  SettingPtr AxisValue(size_t axis, const Value& value) const {
+  SettingPtr AxisValue(size_t axis, const Value& value) {
     if (axis < values_.size() && value.is_text() && values_[axis][0]->value.is_map()) {
-      const auto named = std::ranges::find(values_[axis], value.text(), &Setting::label);
-      if (named != values_[axis].end()) return *named;
+      const auto [names, is_new] = maps_by_name_.try_emplace(axis);
+      for (size_t i = 0; is_new && i < values_[axis].size(); ++i) {
+        names->second.try_emplace(values_[axis][i]->label.value_or(""), values_[axis][i]);
+      }
+      const auto named = names->second.find(value.text());
+      if (named != names->second.end()) return named->second;
     }
     return MakeSetting(axes_[axis], value, /*is_axis=*/true);
   }
@@ -343,6 +347,8 @@ class MatrixExpander {
   std::vector<std::string> axes_;
   // The values of each of `axes_`. Empty with `from`.
   std::vector<std::vector<SettingPtr>> values_;
+  // By axis, its values by label. AxisValue fills it in for each axis that it is asked about.
+  std::map<size_t, std::map<std::string, SettingPtr>> maps_by_name_;
   std::vector<Row> rows_;
   std::set<SettingPtr> excluded_;
   std::map<std::pair<std::string, std::string>, std::vector<size_t>> by_label_;
@@ -371,6 +377,7 @@ Matrix ExpandMatrix(const Field& field, const Matrix* from, bool is_data, int mo
                                            : "a map of axes");
     return Matrix::Unknown();
   }
+  const WorkLabel label = LabelAt(field.value().at());
   const Record record(field, kMatrixKeys);
   const auto is_unknown = [](const Field& item) { return item.value().is_unknown(); };
   if ((record["from"].present() && (from == nullptr || !from->known)) ||

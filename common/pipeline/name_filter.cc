@@ -109,25 +109,36 @@ absl::StatusOr<NamePattern> NamePattern::Parse(absl::string_view text) {
   pattern.excludes_ = absl::ConsumePrefix(&text, "!");
   const absl::StatusOr<std::string> expression = ToExpression(text);
   RETURN_IF_ERROR(Annotate(expression.status(), context));
+  pattern.expression_ = *expression;
+  if (pattern.Compile()->ok()) return pattern;
+  return absl::InvalidArgumentError(context + ": it is too complex");
+}
+
+std::unique_ptr<const RE2> NamePattern::Compile() const {
   RE2::Options options(RE2::Latin1);
   options.set_dot_nl(true);
   options.set_log_errors(false);
   options.set_max_mem(kPatternMemory);
-  pattern.expression_ = std::make_shared<const RE2>(*expression, options);
-  if (pattern.expression_->ok()) return pattern;
-  return absl::InvalidArgumentError(context + ": it is too complex");
+  return std::make_unique<const RE2>(expression_, options);
 }
 
 bool NamePattern::Matches(absl::string_view name) const {
-  return RE2::FullMatch({name.data(), name.size()}, *expression_);
+  return RE2::FullMatch({name.data(), name.size()}, *Compile());
 }
 
-bool NameFilter::Passes(absl::string_view name) const {
-  bool listed = false;
-  for (const NamePattern& pattern : patterns) {
-    if (listed == pattern.excludes() && pattern.Matches(name)) listed = !listed;
+bool NameFilter::PassesAny(const std::vector<std::string>& names) const {
+  std::vector<std::unique_ptr<const RE2>> compiled(patterns.size());
+  for (const std::string& name : names) {
+    bool listed = false;
+    for (size_t i = 0; i < patterns.size(); ++i) {
+      if (listed != patterns[i].excludes()) continue;
+      WorkBudget::Checkpoint();
+      if (compiled[i] == nullptr) compiled[i] = patterns[i].Compile();
+      if (RE2::FullMatch(name, *compiled[i])) listed = !listed;
+    }
+    if (listed != ignores) return true;
   }
-  return listed != ignores;
+  return false;
 }
 
 }  // namespace buildml::pipeline

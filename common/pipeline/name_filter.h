@@ -4,6 +4,7 @@
 #define COMMON_PIPELINE_NAME_FILTER_H_
 
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -15,8 +16,9 @@ class RE2;
 
 namespace buildml::pipeline {
 
-// A compiled pattern. Immutable, thread-safe and cheap to copy. Matching takes time linear in the
-// name's length.
+// A checked pattern. Immutable and thread-safe. Matching takes time linear in the name's length.
+// It is compiled for each use, since an event's files can hold 100,000 patterns, and a compiled one
+// takes up to half a megabyte.
 class NamePattern {
  public:
   static absl::StatusOr<NamePattern> Parse(absl::string_view text);
@@ -27,15 +29,19 @@ class NamePattern {
   bool Matches(absl::string_view name) const;
 
  private:
+  friend struct NameFilter;
+
   NamePattern() = default;
+  std::unique_ptr<const re2::RE2> Compile() const;
 
   bool excludes_ = false;
-  std::shared_ptr<const re2::RE2> expression_;
+  std::string expression_;
 };
 
 // A list of patterns. The last pattern that matches a name decides whether it is listed.
 struct NameFilter {
-  bool Passes(absl::string_view name) const;
+  bool Passes(absl::string_view name) const { return PassesAny({std::string(name)}); }
+  bool PassesAny(const std::vector<std::string>& names) const;
 
   std::vector<NamePattern> patterns;
   // Whether the filter comes from an "-ignore" key, and so passes the names that are not listed.

@@ -24,6 +24,7 @@ std::string ShortLabel(const std::string& label) {
 }  // namespace
 
 std::optional<std::string> LabelOf(const Value& value) {
+  WorkBudget::Checkpoint();
   if (value.is_unknown()) return "?";
   if (value.is_null()) return "null";
   if (value.is_bool()) return value.truthy() ? "true" : "false";
@@ -62,6 +63,7 @@ const Setting* Row::Find(absl::string_view key) const {
 }
 
 std::string Row::Suffix() const {
+  WorkBudget::Checkpoint();
   std::string suffix;
   for (const auto& setting : settings) {
     if (!setting->label) continue;
@@ -82,6 +84,7 @@ Origin Row::SuffixOrigin() const {
 }
 
 std::string Row::Identity(const std::vector<std::string>& axes) const {
+  WorkBudget::Checkpoint();
   std::string identity;
   for (const std::string& axis : axes) {
     const Setting* setting = Find(axis);
@@ -102,6 +105,7 @@ std::vector<std::string> Row::Axes() const {
 }
 
 Value Row::ToValue() const {
+  WorkBudget::Checkpoint();
   std::vector<Value::Member> members;
   members.reserve(settings.size());
   for (const auto& setting : settings) members.push_back({setting->key, {}, setting->value});

@@ -9,6 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/base/work_budget.h"
 #include "common/pipeline/diagnostics.h"
 
 namespace buildml::pipeline {
@@ -56,7 +57,9 @@ std::string PlainName(absl::string_view name) {
 
 absl::StatusOr<std::vector<int>> SelectJobs(const std::vector<std::string>& names,
                                             absl::string_view selector) {
-  const std::vector<absl::string_view> words = Words(selector);
+  std::vector<absl::string_view> words = Words(selector);
+  std::ranges::sort(words);
+  words.erase(std::unique(words.begin(), words.end()), words.end());
   if (words.empty()) return NoMatch(names, selector);
   const std::string as_caller = absl::StrCat(selector, "/");
   const std::array<std::function<bool(const std::string&)>, 4> rules = {
@@ -72,6 +75,7 @@ absl::StatusOr<std::vector<int>> SelectJobs(const std::vector<std::string>& name
   for (const auto& matches : rules) {
     std::vector<int> selected;
     for (size_t i = 0; i < names.size(); ++i) {
+      WorkBudget::Checkpoint();
       if (matches(names[i])) selected.push_back(static_cast<int>(i));
     }
     if (!selected.empty()) return selected;

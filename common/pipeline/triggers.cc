@@ -70,10 +70,7 @@ class FilterMismatches {
       if (!wanted) return absl::StrCat("only a label was added, and ", where_, " has no labels");
       return Name(wanted, "labels", "the new label", event_.added_label);
     }
-    if (!wanted) return "";
-    for (const std::string& label : event_.labels) {
-      if (wanted->Passes(label)) return "";
-    }
+    if (!wanted || wanted->PassesAny(event_.labels)) return "";
     return absl::StrCat("no label of the pull request matches ", where_, ".labels");
   }
 
@@ -81,10 +78,9 @@ class FilterMismatches {
     const std::optional<NameFilter>& wanted = filter_.paths;
     if (!wanted || event_.ref.starts_with("refs/tags/") || !event_.changed_paths) return "";
     const Event::Paths changed = event_.changed_paths();
-    if (!changed) return "";
-    for (const std::string& path : *changed) {
-      if (wanted->Passes(path)) return "";
-    }
+    const std::string activity = absl::StrCat("matching the changed files with ", where_, ".paths");
+    const WorkLabel label({.activity = activity});
+    if (!changed || wanted->PassesAny(*changed)) return "";
     if (wanted->ignores) return absl::StrCat("no file changed outside ", where_, ".paths-ignore");
     return absl::StrCat("no changed file matches ", where_, ".paths");
   }
@@ -98,6 +94,7 @@ class FilterMismatches {
 
 absl::StatusOr<Triggers> Triggers::Read(const std::string& path, absl::string_view text,
                                         const Limits& limits) {
+  const WorkLabel label({.file = path});
   Diagnostics whole_file;
   const Value root = ReadYaml(text, &path, limits.file_size, whole_file);
   const Value* const written = root.Find("on");

@@ -27,6 +27,8 @@ namespace buildml::pipeline {
 namespace {
 
 constexpr int kDeepest = 64;
+// The work that Diagnostics::Spend is charged for a node: about its size in memory.
+constexpr size_t kWorkPerNode = 128;
 constexpr absl::string_view kTagAdvice =
     "an unquoted \"!\" starts a YAML tag; put the whole value in quotes";
 
@@ -134,6 +136,18 @@ class Refusal : public YAML::Exception {
   using YAML::Exception::Exception;
 };
 
+// A text for the parser, which may read far ahead without finishing a node.
+class BudgetedText : public std::stringbuf {
+ public:
+  explicit BudgetedText(const std::string& text) : std::stringbuf(text, std::ios::in) {}
+
+ protected:
+  std::streamsize xsgetn(char* out, std::streamsize count) override {
+    WorkBudget::Checkpoint();
+    return std::stringbuf::xsgetn(out, count);
+  }
+};
+
 class TreeBuilder : public YAML::EventHandler {
  public:
   TreeBuilder(const Source& source, Bytes limit, Expressions expressions, Diagnostics& diagnostics)
@@ -200,6 +214,9 @@ class TreeBuilder : public YAML::EventHandler {
     if (size_ > limit_) {
       throw Refusal(mark, absl::StrCat("with its aliases expanded, the file is over the limit of ",
                                        FormatBytes(limit_)));
+    }
+    if (!diagnostics_.Spend(kWorkPerNode, source_.At(mark))) {
+      throw Refusal(mark, "the pipeline's files hold too many values");
     }
     if (static_cast<int>(open_.size()) + depth > kDeepest) {
       throw Refusal(mark, absl::StrCat("the file is nested more than ", kDeepest, " levels deep"));
@@ -340,9 +357,11 @@ Value ReadYaml(absl::string_view text, const std::string* file, Bytes limit,
                                          FormatBytes(limit)));
     return Value::Unknown();
   }
+  const WorkLabel label({.file = *file, .activity = "parsing"});
   const Source source(text, file);
   if (!source.CheckEncoding(diagnostics)) return Value::Unknown();
-  std::istringstream stream(source.ForParser());
+  BudgetedText buffer(source.ForParser());
+  std::istream stream(&buffer);
   TreeBuilder builder(source, limit, expressions, diagnostics);
   try {
     YAML::Parser parser(stream);

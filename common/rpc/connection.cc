@@ -11,6 +11,7 @@
 #include "absl/strings/match.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
+#include "common/api/message_sizes.h"
 #include "common/base/digest.h"
 #include "common/base/log.h"
 #include "common/base/status.h"
@@ -53,7 +54,7 @@ absl::StatusOr<Connection> Connection::Open(const std::string& address, const st
   }
   StartGrpc();
   grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(64 << 20);
+  arguments.SetMaxReceiveMessageSize(static_cast<int>(kLargestMessage.count()));
   arguments.SetInt(GRPC_ARG_MAX_METADATA_SIZE, 64 << 10);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);

@@ -53,6 +53,7 @@ void AgentConnections::OnClosed(const Stream& stream) {
 void AgentConnections::OnAttachment(const std::string& agent, const Stream& stream, bool attached) {
   if (attached) {
     LogInfo("agent ", agent, " connected");
+    unheard_.Clear(agent);
   } else {
     Answered(agent, last_listing_);
     listed_.erase(agent);
@@ -70,12 +71,29 @@ std::map<std::string, v1::HostLoad> AgentConnections::Loads() const {
   return loads_;
 }
 
+void AgentConnections::Deliver(Orders orders) {
+  AgentStreamTable::Failures failures = streams_table_.Deliver(std::move(orders));
+  if (failures.empty()) return;
+  loop_.PostToScheduler([this, failures = std::move(failures)](LoopContext& ctx) {
+    streams_table_.Fail(ctx.scheduler, failures, ctx.now);
+    return absl::OkStatus();
+  });
+}
+
 void AgentConnections::OnCommitted(const Changes& changes) {
   for (const v1::Attempt& attempt : changes.ended_attempts) {
     if (!WasInterrupted(attempt.outcome())) continue;
     LogInfo("attempt ", attempt.id(), " on ", attempt.agent(), " was ",
             Printable(attempt.outcome().message()));
   }
+  for (const v1::Attempt& attempt : changes.ended_attempts) {
+    const v1::FailureKind failure = attempt.outcome().failure();
+    if ((failure == v1::FAILURE_KIND_AGENT_LOST || failure == v1::FAILURE_KIND_CANCELLED) &&
+        !streams_table_.IsAttached(attempt.agent())) {
+      unheard_.OnGivenUp(attempt.agent(), attempt.id());
+    }
+  }
+  for (const std::string& agent : changes.removed_agents) unheard_.Clear(agent);
   const absl::MutexLock lock(&load_mutex_);
   for (const std::string& agent : changes.removed_agents) loads_.erase(agent);
 }

@@ -11,6 +11,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "server/agents/stream_table.h"
+#include "server/agents/unheard_agents.h"
 #include "server/loop/loop.h"
 
 namespace buildml::server {
@@ -39,8 +40,10 @@ class AgentConnections {
   // through the loop.
   std::map<std::string, v1::HostLoad> Loads() const;
 
+  UnheardAgents& unheard() { return unheard_; }
+
   // Only the loop's thread may call these three, or the thread that has stopped the loop.
-  void Deliver(Orders orders) { streams_table_.Deliver(std::move(orders)); }
+  void Deliver(Orders orders);
   void OnCommitted(const Changes& changes);
   void CloseAll(const absl::Status& status) { streams_table_.CloseAll(status); }
 
@@ -58,6 +61,7 @@ class AgentConnections {
   void Answered(const std::string& agent, int64_t listing);
 
   Loop& loop_;
+  UnheardAgents unheard_;
 
   mutable absl::Mutex load_mutex_;
   std::map<std::string, v1::HostLoad> loads_ ABSL_GUARDED_BY(load_mutex_);

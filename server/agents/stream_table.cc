@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
+#include "server/agents/order_sizes.h"
 
 namespace buildml::server {
 namespace {
@@ -47,11 +48,22 @@ const std::string* AgentStreamTable::NameOf(const Stream& stream) const {
   return found == names_.end() ? nullptr : &found->second;
 }
 
-void AgentStreamTable::Deliver(Orders orders) {
-  for (auto& [name, message] : orders) {
-    if (const auto found = streams_.find(name); found != streams_.end()) {
-      found->second->Send(std::move(message));
-    }
+AgentStreamTable::Failures AgentStreamTable::Deliver(Orders orders) {
+  Failures failures;
+  for (auto& [name, whole] : orders) {
+    const auto found = streams_.find(name);
+    if (found == streams_.end()) continue;
+    FittedOrders fitted = FitOrders(std::move(whole));
+    for (v1::AttachResponse& message : fitted.messages) found->second->Send(std::move(message));
+    if (!fitted.failures.attempts().empty()) failures[name] = std::move(fitted.failures);
+  }
+  return failures;
+}
+
+void AgentStreamTable::Fail(SchedulerApi& scheduler, const Failures& failures,
+                            absl::Time now) const {
+  for (const auto& [name, reports] : failures) {
+    if (IsAttached(name)) scheduler.OnAgentMessage(name, reports, now);
   }
 }
 

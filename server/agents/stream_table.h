@@ -38,7 +38,15 @@ class AgentStreamTable {
   // The name of the stream's agent, or null if the stream has not been accepted as an agent's.
   const std::string* NameOf(const Stream& stream) const;
 
-  void Deliver(Orders orders);
+  bool IsAttached(const std::string& agent) const { return streams_.contains(agent); }
+
+  // Sends the orders, in as many messages as their size calls for. Returns, by agent, the failures
+  // of the attempts that are too large to send, for the caller to pass to Fail.
+  using Failures = std::map<std::string, v1::AttachRequest>;
+  Failures Deliver(Orders orders);
+  // Tells the scheduler of `failures`. An agent that has left is sent its orders again when it is
+  // back, and they fail then.
+  void Fail(SchedulerApi& scheduler, const Failures& failures, absl::Time now) const;
   // Closes every stream with `status`, without telling the scheduler. It is for when the scheduler
   // is being reloaded or the server is stopping.
   void CloseAll(const absl::Status& status);

@@ -16,6 +16,7 @@ void ReadLimits(ConfigMap& map, ServerSettings& settings) {
   map.ReadPositive("pipeline_size", settings.plan.limits.file_size);
   map.ReadPositive("jobs_per_run", settings.plan.limits.jobs);
   map.ReadPositive("run_memory", settings.run_memory.budget);
+  map.ReadPositive("planning_time", settings.plan.limits.planning_time);
   map.ReadPositive("hold_time", settings.plan.max_hold);
   map.ReadPositive("artifact_size", settings.scheduler.max_artifact);
   map.ReadPositive("log_size", settings.scheduler.max_log);

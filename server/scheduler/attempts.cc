@@ -4,6 +4,7 @@
 
 #include "absl/algorithm/container.h"
 #include "common/api/interruptions.h"
+#include "common/api/message_sizes.h"
 #include "common/api/times.h"
 #include "server/scheduler/executions.h"
 #include "server/scheduler/history.h"
@@ -143,7 +144,11 @@ void Executions::EndAttempt(Execution& execution, v1::Outcome outcome, absl::Tim
   }
   if (outcome.steps().empty()) *outcome.mutable_steps() = execution.latest().outcome().steps();
   // Keeps the full outcome, with files and values, on this attempt. The execution will be retried,
-  // so its own outcome will come from another attempt.
+  // so its own outcome will come from another attempt. The record is stored and sent whole, so
+  // once it is large, later attempts keep no files.
+  if (SizeOf(execution.record) + SizeOf(outcome) > kLargestOutcome) {
+    outcome = OutcomeForAttempt(std::move(outcome));
+  }
   *execution.latest().mutable_outcome() = std::move(outcome);
   *execution.record.mutable_queue_time() = ToProto(now);
   Enqueue(execution, now);

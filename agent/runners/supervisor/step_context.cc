@@ -11,6 +11,7 @@
 #include "common/api/compile_folder.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/base/work_budget.h"
 #include "common/pipeline/evaluator.h"
 #include "common/pipeline/fill_in.h"
 #include "common/pipeline/step_reader.h"
@@ -23,6 +24,17 @@ using pipeline::Value;
 // Linux starts no program whose variables and arguments come to much more than twice this.
 constexpr Bytes kMaxStepVariables = MiB(1);
 constexpr Bytes kMaxPassedPath = KiB(64);
+// The CPU time for one step's `if`, and as much for its variables. The supervisor can neither stop
+// the job nor keep its time limit meanwhile.
+constexpr absl::Duration kExpressionTime = absl::Seconds(2);
+
+template <typename Work>
+auto WithinBudget(Work work) {
+  WorkBudget budget({.limit = kExpressionTime,
+                     .task = "evaluating the step's expressions",
+                     .advice = "move the work into its script"});
+  return budget.Run([] { return false; }, work);
+}
 
 template <typename Map>
 std::optional<std::string> TextUnder(const Map& map, const std::string& key) {
@@ -160,17 +172,24 @@ StepContext::StepContext(const Job& job, JobLog& log) : job_(job), log_(log) {
 
 absl::StatusOr<bool> StepContext::Wants(const v1::Step& step, JobStatus status) const {
   if (step.condition().empty()) return !status.failed && !status.cancelled;
-  const absl::StatusOr<Value> value = Evaluation(*this, &step, status).Evaluate(step.condition());
+  const absl::StatusOr<Value> value =
+      WithinBudget([&] { return Evaluation(*this, &step, status).Evaluate(step.condition()); });
   RETURN_IF_ERROR(Annotate(value.status(), "if"));
   return value->truthy();
 }
 
 absl::StatusOr<ScriptVariables> StepContext::VariablesOf(const v1::Step& step) const {
+  return WithinBudget([&] { return EvaluateVariables(step); });
+}
+
+absl::StatusOr<ScriptVariables> StepContext::EvaluateVariables(const v1::Step& step) const {
   ScriptVariables variables = passed_;
+  Bytes evaluated;
   for (const auto& [name, value] : step.env()) variables.values[name] = value;
   for (const auto& [name, expression] : step.env_expressions()) {
     const bool is_for_script = absl::StartsWith(name, pipeline::kScriptValuePrefix);
     const std::string key = is_for_script ? "run" : "env." + name;
+    const WorkLabel label({.activity = key});
     const absl::StatusOr<Value> value =
         Evaluation(*this, is_for_script ? &step : nullptr, {}).Evaluate(expression);
     RETURN_IF_ERROR(Annotate(value.status(), key));
@@ -179,6 +198,8 @@ absl::StatusOr<ScriptVariables> StepContext::VariablesOf(const v1::Step& step) c
           absl::StrCat(key, ": expected a single value, found ", value->KindName()));
     }
     if (!value->is_null()) variables.values[name] = value->text();
+    evaluated += Bytes(std::ssize(value->text()));
+    if (evaluated > kMaxStepVariables) RETURN_IF_ERROR(CheckAllVariables(variables.values));
   }
   variables = WithAgentsOwn(std::move(variables));
   RETURN_IF_ERROR(CheckAllVariables(variables.values));

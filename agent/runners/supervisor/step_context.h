@@ -61,6 +61,7 @@ class StepContext {
   absl::Status TakePath();
   // Drops the job's values that hold a secret, since values are stored and shown as they are.
   absl::Status ScreenValues();
+  absl::StatusOr<ScriptVariables> EvaluateVariables(const v1::Step& step) const;
   ScriptVariables WithAgentsOwn(ScriptVariables variables) const;
 
   const Job& job_;

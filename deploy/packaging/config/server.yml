@@ -15,6 +15,7 @@
 #limits:
 #  pipeline_size: 1MiB      # of a pipeline file, with its aliases expanded
 #  jobs_per_run: 10000
+#  planning_time: 10s       # CPU time for planning one submission
 #  artifact_size: 64GiB     # of one output
 #  log_size: 1GiB           # a longer log keeps its start and its end
 #  webhook_size: 25MiB

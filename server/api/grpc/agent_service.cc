@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
 #include "buildml/v1/agent.grpc.pb.h"
+#include "common/api/message_sizes.h"
 #include "common/api/reports.h"
 #include "common/api/terms.h"
 #include "common/base/log.h"
@@ -70,6 +71,9 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
 
   static AttachCall* Start(const std::shared_ptr<AttachCall>& call) {
     call->self_ = call;
+    if (auto orders = call->connections_.unheard().OrdersFor(call->caller_.agent)) {
+      call->Send(*std::move(orders));
+    }
     call->StartRead(&call->incoming_);
     return call.get();
   }
@@ -147,7 +151,9 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
         *report.mutable_outcome() =
             Failure(v1::FAILURE_KIND_HOST_FAULT, "the agent gave no outcome");
       }
-      if (report.has_outcome()) CheckOutputs(blobs_, *report.mutable_outcome());
+      if (!report.has_outcome()) continue;
+      FitOutcome(*report.mutable_outcome());
+      CheckOutputs(blobs_, *report.mutable_outcome());
     }
     assignments_.DisownOthers(caller_.token, incoming_);
     for (v1::AttemptReport& report : *incoming_.mutable_attempts()) {
@@ -192,7 +198,11 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
 
   void OnDone() override {
     const std::shared_ptr<AttachCall> last = std::move(self_);
-    if (!agent_.empty()) assignments_.OnClosed(caller_.token);
+    if (agent_.empty()) {
+      connections_.unheard().OnSilentStream(caller_.agent);
+    } else {
+      assignments_.OnClosed(caller_.token);
+    }
     connections_.OnClosed(last);
   }
 

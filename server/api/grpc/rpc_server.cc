@@ -10,6 +10,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "common/api/message_sizes.h"
 #include "common/base/clock.h"
 #include "common/rpc/connection.h"
 #include "health.pb.h"
@@ -94,7 +95,7 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const std::string& i
         grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, credentials));
   }
   for (const auto& [name, service] : parts.services.all()) builder.RegisterService(service.get());
-  builder.SetMaxReceiveMessageSize(64 << 20);
+  builder.SetMaxReceiveMessageSize(static_cast<int>(kLargestMessage.count()));
   // Fixes the flow-control window, which would otherwise grow to buffer all of an upload that the
   // disk has not taken yet.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);

@@ -10,6 +10,7 @@
 
 #include <memory>
 
+#include "common/api/message_sizes.h"
 #include "common/rpc/status.h"
 #include "server/access/auth/access.h"
 #include "server/api/grpc/service_registry.h"
@@ -30,6 +31,10 @@ inline absl::Status CallerGone() { return absl::CancelledError("the caller has g
 template <typename Message>
 grpc::Status Reply(absl::StatusOr<Message> result, Message* response) {
   if (!result.ok()) return rpc::ToGrpc(result.status());
+  if (const Bytes size = SizeOf(*result); size > kLargestMessage) {
+    return rpc::ToGrpc(absl::OutOfRangeError(
+        DescribeExcess("the reply", size, kLargestMessage, LargestPart(*result))));
+  }
   *response = *std::move(result);
   return grpc::Status::OK;
 }

@@ -5,6 +5,7 @@
 #include "server/api/grpc/follow_call.h"
 #include "server/api/grpc/lists.h"
 #include "server/api/grpc/rpc_util.h"
+#include "server/plan/jobs/planning_budget.h"
 #include "server/runs/commands/explain_job.h"
 #include "server/storage/db/runs.h"
 
@@ -43,7 +44,8 @@ class RunCalls final : public v1::RunService::WithCallbackMethod_WatchRun<
     const absl::StatusOr<Submitter> submitter =
         AdmitSubmitter(limits_, context, request->request());
     if (!submitter.ok()) return rpc::ToGrpc(submitter.status());
-    return Reply(runs_.Submit(*request, *submitter), response);
+    const auto submit = [&] { return runs_.Submit(*request, *submitter); };
+    return Reply(BudgetOf(*submitter)->Run(submitter->cancelled, submit), response);
   }
   grpc::Status PlanRun(grpc::ServerContext* context, const v1::PlanRunRequest* request,
                        v1::PlanRunResponse* response) override {
@@ -51,9 +53,10 @@ class RunCalls final : public v1::RunService::WithCallbackMethod_WatchRun<
         AdmitSubmitter(limits_, context, request->request());
     if (!submitter.ok()) return rpc::ToGrpc(submitter.status());
     const auto& assumed = request->assumed_values();
-    return Reply(
-        previewer_.PlanRun(request->request(), {assumed.begin(), assumed.end()}, *submitter),
-        response);
+    const auto plan = [&] {
+      return previewer_.PlanRun(request->request(), {assumed.begin(), assumed.end()}, *submitter);
+    };
+    return Reply(BudgetOf(*submitter)->Run(submitter->cancelled, plan), response);
   }
   grpc::Status GetRun(grpc::ServerContext* context, const v1::GetRunRequest* request,
                       v1::GetRunResponse* response) override {
@@ -128,6 +131,10 @@ class RunCalls final : public v1::RunService::WithCallbackMethod_WatchRun<
                      readers_.Get(ReadRun, RunId{request.run_id()}));
     RETURN_IF_ERROR(limits_.CountSubmission(caller, record.run().repository()));
     return runs_.Retry(request);
+  }
+
+  std::shared_ptr<WorkBudget> BudgetOf(const Submitter& submitter) const {
+    return NewPlanningBudget(deps_.settings.limits, OwnerOfToken(submitter.name));
   }
 
   // The role is checked here and not by the method's rule, so that the audit log has the tries of

@@ -5,6 +5,7 @@
 #include "absl/strings/strip.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "server/plan/jobs/planning_budget.h"
 #include "server/remotes/git_calls.h"
 #include "server/storage/git/history.h"
 #include "server/storage/git/queue_branch.h"
@@ -135,11 +136,17 @@ absl::StatusOr<pipeline::Triggers> ReadPipelineTriggers(const git::Repository& m
 
 absl::StatusOr<TriggersByFile> ReadAllTriggers(const git::Repository& mirror,
                                                const std::string& commit,
-                                               const pipeline::Limits& limits) {
+                                               const pipeline::Limits& limits, WorkBudget& budget,
+                                               const WorkBudget::Cancelled& cancelled) {
   ASSIGN_OR_RETURN(const std::vector<std::string> paths, ListPipelineFiles(mirror, commit));
   TriggersByFile all;
   for (const std::string& path : paths) {
-    all.emplace(path, ReadPipelineTriggers(mirror, commit, path, limits));
+    absl::StatusOr<pipeline::Triggers> triggers = budget.Run(cancelled, [&] {
+      WorkBudget::Allow(kTimePerPipelineFile);
+      return ReadPipelineTriggers(mirror, commit, path, limits);
+    });
+    if (absl::IsCancelled(triggers.status())) return triggers.status();
+    all.emplace(path, std::move(triggers));
   }
   return all;
 }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "buildml/v1/triggers.pb.h"
+#include "common/base/work_budget.h"
 #include "common/pipeline/triggers.h"
 #include "server/remotes/remote_calls.h"
 #include "server/storage/git/mirrors.h"
@@ -51,11 +52,13 @@ absl::StatusOr<pipeline::Triggers> ReadPipelineTriggers(const git::Repository& m
                                                         const std::string& path,
                                                         const pipeline::Limits& limits);
 
-// The result of ReadPipelineTriggers for each pipeline file of a commit, by path.
+// The result of ReadPipelineTriggers for each pipeline file of a commit, by path. Once `budget` is
+// spent, its refusal is the result for each file that is left.
 using TriggersByFile = std::map<std::string, absl::StatusOr<pipeline::Triggers>>;
 absl::StatusOr<TriggersByFile> ReadAllTriggers(const git::Repository& mirror,
                                                const std::string& commit,
-                                               const pipeline::Limits& limits);
+                                               const pipeline::Limits& limits, WorkBudget& budget,
+                                               const WorkBudget::Cancelled& cancelled);
 
 }  // namespace buildml::server
 

@@ -42,13 +42,14 @@ TriggerDispatcher::TriggerDispatcher(Readers& readers, Loop& loop, Mirrors& mirr
       handler_(handler),
       limits_(limits),
       settings_(settings),
-      worker_(notifier, {kPendingTopic, kReposTopic}) {
+      worker_(notifier, {kPendingTopic, kReposTopic}),
+      forks_(readers, notifier, handler, [this] { return worker_.stopping(); }) {
   worker_.Start("act on deliveries", [this] { return Dispatch(); });
 }
 
 absl::StatusOr<absl::Time> TriggerDispatcher::Dispatch() {
   ASSIGN_OR_RETURN(absl::Time next, FireDueSchedules());
-  ASSIGN_OR_RETURN(const auto due, readers_.Get(DueTimes));
+  ASSIGN_OR_RETURN(const auto due, readers_.Get(DueTimes, DeliveryLane::kOwn));
   ASSIGN_OR_RETURN(const std::vector<v1::Repo> repos, readers_.Get(ListRepos, "", -1));
   for (auto& [name, worker] : workers_) {
     if (std::ranges::binary_search(repos, name, {}, &v1::Repo::name)) continue;
@@ -70,7 +71,8 @@ absl::StatusOr<absl::Time> TriggerDispatcher::Dispatch() {
     next = std::min(next, Consider(repo, delivery_due, busy));
   }
   ASSIGN_OR_RETURN(const absl::Time prune, PruneIfDue());
-  return std::min(next, prune);
+  ASSIGN_OR_RETURN(const absl::Time forks, forks_.Dispatch(repos));
+  return std::min({next, prune, forks});
 }
 
 absl::StatusOr<absl::Time> TriggerDispatcher::FireDueSchedules() {

@@ -9,6 +9,7 @@
 #include <string>
 #include <thread>
 
+#include "server/forge/triggers/fork_lane.h"
 #include "server/forge/triggers/settings.h"
 #include "server/forge/triggers/watcher.h"
 #include "server/loop/background_worker.h"
@@ -16,7 +17,8 @@
 namespace buildml::server {
 
 // A repository with work has a thread to itself, so its deliveries are taken in order and a slow
-// remote holds up no other. The dispatcher works while it lives. The loop must have started.
+// remote holds up no other. Its forks' pull requests have another. The dispatcher works while it
+// lives. The loop must have started.
 class TriggerDispatcher {
  public:
   TriggerDispatcher(Readers& readers, Loop& loop, Mirrors& mirrors, RemoteCalls& calls,
@@ -67,6 +69,7 @@ class TriggerDispatcher {
   BackgroundWorker worker_;
   absl::Time next_prune_ = absl::InfinitePast();
   std::map<std::string, RepoWorker> workers_;
+  ForkLane forks_;
 };
 
 }  // namespace buildml::server

@@ -197,7 +197,7 @@ absl::Status DeliveryHandler::ActOn(const v1::Repo& repo, v1::Delivery& delivery
     RETURN_IF_ERROR(loop_.Call(
         [&delivery](LoopContext& ctx) { return UpdateDelivery(ctx.database, delivery, ctx.now); }));
   }
-  return StartPipelines(readers_, runs_, limits_, repo, *at, delivery, unstarted);
+  return StartPipelines(readers_, runs_, limits_, repo, *at, delivery, unstarted, cancelled);
 }
 
 absl::Status DeliveryHandler::Handle(const v1::Repo& repo, v1::Delivery delivery,

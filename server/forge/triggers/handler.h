@@ -29,8 +29,8 @@ enum class CommitFound : uint8_t {
   kAtTip,
 };
 
-// Starts or cancels the runs that a delivery calls for. Thread-safe, but calls for one repository
-// must not overlap.
+// Starts or cancels the runs that a delivery calls for. Thread-safe, but calls for one lane of a
+// repository must not overlap.
 class DeliveryHandler {
  public:
   DeliveryHandler(Readers& readers, Loop& loop, Mirrors& mirrors, RemoteCalls& calls,

@@ -10,6 +10,7 @@
 #include "server/forge/triggers/merge_groups.h"
 #include "server/forge/triggers/schedules.h"
 #include "server/forge/triggers/status_names.h"
+#include "server/plan/jobs/planning_budget.h"
 #include "server/repos/repo_credentials.h"
 #include "server/repos/repo_settings.h"
 #include "server/runs/commands/run_commands.h"
@@ -49,7 +50,7 @@ class PipelineStarter {
  public:
   PipelineStarter(Readers& readers, RunCommands& runs, const pipeline::Limits& limits,
                   const v1::Repo& repo, const EventCommit& at, v1::Delivery& delivery,
-                  std::vector<v1::Run>& unstarted)
+                  std::vector<v1::Run>& unstarted, const WorkBudget::Cancelled& cancelled)
       : readers_(readers),
         runs_(runs),
         limits_(limits),
@@ -58,11 +59,14 @@ class PipelineStarter {
         delivery_(delivery),
         event_(delivery.event()),
         queue_(ParseQueueBranch(event_.ref())),
-        unstarted_(unstarted) {}
+        unstarted_(unstarted),
+        cancelled_(cancelled) {}
 
   absl::Status StartAll() {
     ASSIGN_OR_RETURN(is_fork_, IsFork());
-    ASSIGN_OR_RETURN(files_, ReadAllTriggers(at_.mirror, at_.commit, limits_));
+    budget_ = NewBudget();
+    ASSIGN_OR_RETURN(files_,
+                     ReadAllTriggers(at_.mirror, at_.commit, limits_, *budget_, cancelled_));
     if (HasCredential(repo_, kStatusToken)) {
       ASSIGN_OR_RETURN(const TriggersByFile trusted, ReadTrustedFiles());
       names_ = NameStatuses(trusted, files_, is_fork_);
@@ -80,6 +84,10 @@ class PipelineStarter {
   }
 
  private:
+  std::shared_ptr<WorkBudget> NewBudget() const {
+    return NewPlanningBudget(limits_, OwnerOfEvent(repo_.name(), is_fork_));
+  }
+
   absl::StatusOr<bool> IsFork() const {
     if (!queue_) return event_.has_pull_request() && !event_.pull_request().same_repository();
     ASSIGN_OR_RETURN(const bool is_own,
@@ -96,7 +104,8 @@ class PipelineStarter {
     ASSIGN_OR_RETURN(const std::string tip,
                      TipOfBranch(at_.mirror, trusts_base ? base : repo_.default_branch()));
     if (tip.empty()) return TriggersByFile();
-    return ReadAllTriggers(at_.mirror, tip, limits_);
+    // These have a budget of their own, so that a refusal of the event's files gets its right name.
+    return ReadAllTriggers(at_.mirror, tip, limits_, *NewBudget(), cancelled_);
   }
 
   // The default name if the repository sends no statuses.
@@ -170,17 +179,18 @@ class PipelineStarter {
       return NotStarted("only the base branch changed");
     }
     const auto match = [&](v1::EventKind as) {
-      return MatchDelivery(triggers, delivery_, as, [this] { return ChangedPaths(); });
+      return budget_->Run(cancelled_, [&]() -> absl::StatusOr<pipeline::Verdict> {
+        const WorkLabel label({.file = path});
+        return MatchDelivery(triggers, delivery_, as, [this] { return ChangedPaths(); });
+      });
     };
     if (AsksForGroupChecks() || is_pull) {
       const v1::EventKind required = is_pull ? kind : v1::EVENT_KIND_MERGE_GROUP;
-      if (const pipeline::Verdict verdict = match(required); !verdict.starts) {
-        RETURN_IF_ERROR(ReportSkip(path, required, verdict));
-      }
+      ASSIGN_OR_RETURN(const pipeline::Verdict verdict, match(required));
+      if (!verdict.starts) RETURN_IF_ERROR(ReportSkip(path, required, verdict));
     }
-    if (const pipeline::Verdict verdict = match(kind); !verdict.starts) {
-      return NotStarted(verdict.reason);
-    }
+    ASSIGN_OR_RETURN(const pipeline::Verdict verdict, match(kind));
+    if (!verdict.starts) return NotStarted(verdict.reason);
     ASSIGN_OR_RETURN(const EarlierRuns earlier, readers_.Get(EarlierRuns::Read, delivery_, path));
     if (const std::optional<int64_t> own = earlier.Own()) return Started(*own);
     ASSIGN_OR_RETURN(const std::optional<int64_t> twin, readers_.Get([&](Database& database) {
@@ -240,7 +250,8 @@ class PipelineStarter {
                     .labels = {pull.labels().begin(), pull.labels().end()},
                     .actor = event_.actor(),
                     .delivery_id = delivery_.id(),
-                    .idempotency_key = KeyOfStart(delivery_, path, params)};
+                    .idempotency_key = KeyOfStart(delivery_, path, params),
+                    .cancelled = cancelled_};
     if (delivery_.source() == v1::DELIVERY_SOURCE_API) run.token = event_.actor();
     if (!event_.before().empty()) run.values["before"] = event_.before();
     if (!pull.base_branch().empty()) run.values["base_ref"] = pull.base_branch();
@@ -261,7 +272,8 @@ class PipelineStarter {
       }
       run.values["base_sha"] = run.merge_into;
     }
-    ASSIGN_OR_RETURN(const v1::SubmitRunResponse response, runs_.SubmitEvent(run));
+    ASSIGN_OR_RETURN(const v1::SubmitRunResponse response,
+                     budget_->Run(cancelled_, [&] { return runs_.SubmitEvent(run); }));
     return Started(response.run().id());
   }
 
@@ -274,7 +286,9 @@ class PipelineStarter {
   const v1::Event& event_;
   const std::optional<QueueBranch> queue_;
   std::vector<v1::Run>& unstarted_;
+  const WorkBudget::Cancelled& cancelled_;
   bool is_fork_ = false;
+  std::shared_ptr<WorkBudget> budget_;
   TriggersByFile files_;
   StatusNames names_;
   bool knows_paths_ = false;
@@ -286,8 +300,10 @@ class PipelineStarter {
 
 absl::Status StartPipelines(Readers& readers, RunCommands& runs, const pipeline::Limits& limits,
                             const v1::Repo& repo, const EventCommit& at, v1::Delivery& delivery,
-                            std::vector<v1::Run>& unstarted) {
-  return PipelineStarter(readers, runs, limits, repo, at, delivery, unstarted).StartAll();
+                            std::vector<v1::Run>& unstarted,
+                            const WorkBudget::Cancelled& cancelled) {
+  return PipelineStarter(readers, runs, limits, repo, at, delivery, unstarted, cancelled)
+      .StartAll();
 }
 
 }  // namespace buildml::server

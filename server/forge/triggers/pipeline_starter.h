@@ -18,7 +18,8 @@ namespace buildml::server {
 // `unstarted` gets the pipelines that need a status though they have no run; see ReportUnstarted.
 absl::Status StartPipelines(Readers& readers, RunCommands& runs, const pipeline::Limits& limits,
                             const v1::Repo& repo, const EventCommit& at, v1::Delivery& delivery,
-                            std::vector<v1::Run>& unstarted);
+                            std::vector<v1::Run>& unstarted,
+                            const WorkBudget::Cancelled& cancelled);
 
 }  // namespace buildml::server
 

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "common/base/text.h"
+#include "server/plan/jobs/planning_budget.h"
 #include "server/storage/db/deliveries.h"
 #include "server/storage/db/repos.h"
 #include "server/storage/db/schedules.h"
@@ -38,12 +39,12 @@ absl::Status StoreSchedules(LoopContext& ctx, const std::string& repository,
 
 absl::Status SyncSchedules(Loop& loop, const pipeline::Limits& limits, const v1::Repo& repo,
                            const git::Repository& mirror, const std::string& commit) {
-  ASSIGN_OR_RETURN(const std::vector<std::string> paths, ListPipelineFiles(mirror, commit));
+  const auto budget = NewPlanningBudget(limits, OwnerOfEvent(repo.name(), /*is_fork=*/false));
+  ASSIGN_OR_RETURN(const TriggersByFile files,
+                   ReadAllTriggers(mirror, commit, limits, *budget, [] { return false; }));
   std::set<ScheduleRow> wanted;
   std::set<std::string> broken;
-  for (const std::string& path : paths) {
-    const absl::StatusOr<pipeline::Triggers> triggers =
-        ReadPipelineTriggers(mirror, commit, path, limits);
+  for (const auto& [path, triggers] : files) {
     if (absl::IsInvalidArgument(triggers.status()) || absl::IsNotFound(triggers.status())) {
       broken.insert(path);
       continue;

@@ -14,7 +14,7 @@ namespace buildml::server {
 
 absl::Status RepoWatcher::HandleDue(const v1::Repo& repo) {
   ASSIGN_OR_RETURN(std::vector<v1::Delivery> due,
-                   readers_.Get(DueDeliveries, repo.name(), absl::Now()));
+                   readers_.Get(DueDeliveries, repo.name(), DeliveryLane::kOwn, absl::Now()));
   for (v1::Delivery& delivery : due) {
     if (!handler_.rate_limits().CountEvent(repo.name())) break;
     RETURN_IF_ERROR(handler_.Handle(repo, std::move(delivery), cancelled_));

@@ -27,7 +27,7 @@ class RepoWatcher {
         limits_(limits),
         cancelled_(std::move(cancelled)) {}
 
-  // Acts on some of the deliveries that are due.
+  // Acts on some of the deliveries that are due, but for those of forks.
   absl::Status HandleDue(const v1::Repo& repo);
   // Lists the remote's refs, updates the schedules, and adds a push delivery for each changed ref.
   // A repository with webhooks gets those deliveries only with `catch_up`.

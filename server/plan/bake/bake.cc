@@ -11,6 +11,7 @@
 #include "common/base/file.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/base/work_budget.h"
 #include "common/registry/attributes.h"
 #include "server/plan/bake/buildx.h"
 #include "server/plan/bake/entries.h"
@@ -36,6 +37,7 @@ Json Take(Json& object, const char* key) {
 std::vector<Attributes> Entries(const Json& list, const char* type = "", const char* key = "") {
   std::vector<Attributes> entries;
   for (const Json& item : list) {
+    WorkBudget::Checkpoint();
     if (item.is_object()) {
       Attributes& entry = entries.emplace_back();
       for (const auto& [name, value] : item.items()) {
@@ -88,6 +90,7 @@ std::set<std::string> OnlyLinked(const Json& targets, const Json& groups, String
   }
   if (wanted.empty()) wanted = {"default"};
   for (std::set<std::string> seen; !wanted.empty();) {
+    WorkBudget::Checkpoint();
     const std::string name = absl::StrReplaceAll(wanted.back(), {{".", "_"}});
     wanted.pop_back();
     if (!seen.insert(name).second) continue;
@@ -166,6 +169,7 @@ absl::StatusOr<Strings> CleanSecrets(const Json& list, const pipeline::Job& job,
                                      Strings& warnings) {
   Strings secrets;
   for (Attributes& entry : Entries(list)) {
+    WorkBudget::Checkpoint();
     const std::string id = entry["id"];
     std::string source = entry.contains("source") ? entry["source"] : entry["src"];
     std::string variable = entry["env"];
@@ -301,6 +305,7 @@ absl::Status CheckNoCallIsIgnored(const PrintedBake& printed) {
   if (printed.ignored_calls_json.empty()) return absl::OkStatus();
   const Json all = Json::parse(printed.ignored_calls_json);
   for (const auto& [name, target] : all.at("target").items()) {
+    WorkBudget::Checkpoint();
     const std::string call = target.value("target", "");
     if (call.empty() || call == "build") continue;
     return Refusal("target ", Quote(name), ": the server's buildx is too old for \"call\", and ",
@@ -325,14 +330,17 @@ absl::StatusOr<Evaluation> Evaluate(const pipeline::Job& job, const pipeline::Fi
   }
   std::map<std::string, std::string> writers;
   for (const auto& [name, target] : targets.items()) {
+    WorkBudget::Checkpoint();
     const std::string label = "target " + Quote(name);
     Strings warnings;
     absl::StatusOr<EvaluatedTarget> evaluated = ReadTarget(target, job, warnings);
     if (!evaluated.ok()) return Annotate(evaluated.status(), label);
     for (const std::string& warning : warnings) {
+      WorkBudget::Checkpoint();
       evaluation.warnings.push_back(absl::StrCat(label, ": ", warning));
     }
     for (const std::string& tag : evaluated->tags) {
+      WorkBudget::Checkpoint();
       const auto [writer, is_new] = writers.try_emplace(tag, label);
       if (!is_new)
         return Refusal(writer->second, " and ", label, " would both write the tag ", tag);

@@ -11,6 +11,7 @@
 #include "common/base/image_reference.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/base/work_budget.h"
 #include "server/plan/bake/entries.h"
 
 namespace buildml::server {
@@ -81,6 +82,7 @@ class Walker {
     }
     Reach(*first);
     while (!pending_.empty()) {
+      WorkBudget::Checkpoint();
       const size_t index = pending_.back();
       pending_.pop_back();
       const Dockerfile::Stage& stage = file_.stages[index];
@@ -124,6 +126,7 @@ class Walker {
     // kind of host.
     bool is_image = true;
     for (const std::string& name : names) {
+      WorkBudget::Checkpoint();
       if (const std::optional<size_t> base = StageNamed(name, index)) {
         Reach(*base);
         if (built_on_.insert(*base).second) {

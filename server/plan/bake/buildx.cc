@@ -17,6 +17,7 @@
 #include "common/base/program.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/base/work_budget.h"
 #include "server/plan/bake/confine.h"
 #include "server/plan/bake/declarations.h"
 #include "server/plan/bake/entries.h"
@@ -50,7 +51,9 @@ bool Steers(absl::string_view name) {
 bool Mentions(const TextsByName& files, absl::string_view name) {
   const auto in_name = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
   for (const auto& [path, text] : files) {
+    WorkBudget::Checkpoint();
     for (size_t at = 0; (at = text.find(name.data(), at, name.size())) != std::string::npos; ++at) {
+      WorkBudget::Checkpoint();
       if ((at == 0 || !in_name(text[at - 1])) && !in_name(text[at + name.size()])) return true;
     }
   }
@@ -89,6 +92,8 @@ absl::StatusOr<TextsByName> ReadBakeFiles(const pipeline::Bake& bake,
     if (!IsContainedPath(path) || !(path.ends_with(".hcl") || path.ends_with(".json"))) {
       return Refusal(Quote(path), " is not a .hcl or .json file in the repository");
     }
+    if (files.contains(path)) continue;
+    WorkBudget::Checkpoint();
     absl::StatusOr<std::string> text = read(path);
     if (!text.ok()) return Annotate(text.status(), "bake file " + Quote(path));
     files[path] = *std::move(text);
@@ -156,6 +161,7 @@ class Printer {
       return absl::StrCat(is_aliased ? kAliasPrefix : "", declaration.name);
     };
     for (const std::string& path : bake_.files) {
+      WorkBudget::Checkpoint();
       RETURN_IF_ERROR(
           Put(command.directory / path, RenameDeclarations(path, files_.at(path), rename)));
       command.argv.insert(command.argv.end(), {"--file", path});

@@ -1,23 +1,35 @@
 #include "server/plan/bake/confine.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <seccomp.h>
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <csignal>
 #include <cstddef>
 #include <cstdint>
+#include <ctime>
 #include <memory>
 #include <thread>
 
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
+#include "common/base/clock.h"
 #include "common/base/status.h"
+#include "common/base/work_budget.h"
 
 namespace buildml::server {
 namespace {
 
-constexpr absl::Duration kTimeLimit = absl::Seconds(30);
+constexpr absl::Duration kCpuTimeLimit = absl::Seconds(30);
+// Only a program that hangs without computing meets this limit.
+constexpr absl::Duration kTimeLimit = absl::Minutes(10);
+// What the thread's WorkBudget is raised by for each program: several times what buildx takes.
+constexpr absl::Duration kTimePerProgram = absl::Milliseconds(250);
+constexpr int kWatchMilliseconds = 5;
+constexpr int kLongProgramNice = 10;
 constexpr rlim_t kMemoryLimit = rlim_t{2} << 30;
 constexpr rlim_t kOutputLimit = rlim_t{16} << 20;
 constexpr size_t kKeptErrorBytes = 4096;
@@ -71,9 +83,45 @@ absl::StatusOr<Process> StartConfined(const Command& command, const Stdio& stdio
   return process;
 }
 
+// The CPU time of a child that has not been collected. Zero if it cannot be read.
+absl::Duration CpuTimeOf(const Process& process) {
+  clockid_t clock = 0;
+  timespec time = {};
+  if (clock_getcpuclockid(process.pid(), &clock) == 0) clock_gettime(clock, &time);
+  return absl::DurationFromTimespec(time);
+}
+
+// Waits for the program's exit status, and charges its CPU time to the thread's WorkBudget.
+absl::StatusOr<int> AwaitWithinBudget(Process& process) {
+  WorkBudget::Allow(kTimePerProgram);
+  absl::Duration used;
+  for (absl::Duration waited; waited < kTimeLimit;) {
+    const absl::Time start = SteadyNow();
+    pollfd exit = {process.exit_fd(), POLLIN, 0};
+    const bool has_ended = poll(&exit, 1, kWatchMilliseconds) > 0;
+    waited += SteadyNow() - start;
+    const absl::Duration more = std::max(CpuTimeOf(process) - used, absl::ZeroDuration());
+    used += more;
+    WorkBudget::Charge(more);
+    if (has_ended) return process.Wait().value_or(-1);
+    if (used > kCpuTimeLimit) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("it took over ", HumanDuration(kCpuTimeLimit), " of CPU time"));
+    }
+    if (used <= kTimePerProgram) continue;
+    setpriority(PRIO_PGRP, process.pid(), kLongProgramNice);
+    // The checkpoint may wait for a turn at the CPU, and then the program must wait too.
+    process.SignalGroup(SIGSTOP);
+    WorkBudget::Checkpoint();
+    process.SignalGroup(SIGCONT);
+  }
+  return absl::InvalidArgumentError(absl::StrCat("it took over ", HumanDuration(kTimeLimit)));
+}
+
 }  // namespace
 
 absl::StatusOr<Output> RunConfined(const Command& command, const Path& scratch) {
+  const WorkLabel label({.activity = "evaluating bake files"});
   ASSIGN_OR_RETURN(const Fd out, OpenFile(scratch / "stdout", O_RDWR | O_CREAT | O_TRUNC));
   ASSIGN_OR_RETURN(const Fd err, OpenFile(scratch / "stderr", O_RDWR | O_CREAT | O_TRUNC));
   ASSIGN_OR_RETURN(Process process, StartConfined(command, {.out = out.get(), .err = err.get()}));
@@ -83,15 +131,12 @@ absl::StatusOr<Output> RunConfined(const Command& command, const Path& scratch) 
   prlimit(process.pid(), RLIMIT_DATA, &memory, nullptr);
   prlimit(process.pid(), RLIMIT_FSIZE, &file_size, nullptr);
 
-  const std::optional<int> exit_code = process.Wait(kTimeLimit);
-  if (!exit_code) {
-    return absl::InvalidArgumentError(absl::StrCat("it took over ", HumanDuration(kTimeLimit)));
-  }
+  ASSIGN_OR_RETURN(const int exit_code, AwaitWithinBudget(process));
   ASSIGN_OR_RETURN(const int64_t size, FileSize(out.get()));
   if (static_cast<rlim_t>(size) >= kOutputLimit) {
     return absl::InvalidArgumentError(absl::StrCat("it printed over ", kOutputLimit >> 20, " MiB"));
   }
-  Output output{.exit_code = *exit_code};
+  Output output{.exit_code = exit_code};
   ASSIGN_OR_RETURN(output.out, ReadAt(out.get(), 0, size));
   ASSIGN_OR_RETURN(output.err, ReadAt(err.get(), 0, kKeptErrorBytes));
   return output;

@@ -10,7 +10,7 @@ namespace buildml::server {
 
 // Like Run, but with bounded time, memory and output. The program can open no socket, and its calls
 // to create files and folders report success but do nothing. `scratch` is a folder for its output.
-// Thread-safe.
+// Its CPU time counts towards the thread's WorkBudget. Thread-safe.
 absl::StatusOr<Output> RunConfined(const Command& command, const Path& scratch);
 
 }  // namespace buildml::server

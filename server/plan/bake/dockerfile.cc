@@ -8,6 +8,7 @@
 #include "absl/strings/strip.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/base/work_budget.h"
 #include "common/registry/attributes.h"
 #include "server/plan/bake/entries.h"
 
@@ -69,6 +70,7 @@ class Parser {
   absl::StatusOr<Dockerfile> Parse() {
     ReadDirectives();
     while (SkipComments()) {
+      WorkBudget::Checkpoint();
       const int line = static_cast<int>(next_) + 1;
       const absl::Status status = ReadInstruction(SplitWords(JoinLines(), file_.escape), line);
       if (!status.ok()) return Annotate(status, absl::StrCat("line ", line));

@@ -8,6 +8,7 @@
 #include "absl/strings/strip.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/base/work_budget.h"
 #include "server/plan/bake/dockerfile.h"
 #include "server/plan/bake/entries.h"
 
@@ -118,6 +119,7 @@ class Expander {
 }  // namespace
 
 absl::Status ExpansionBudget::Spend(size_t bytes, size_t times) {
+  WorkBudget::Checkpoint();
   if (times > 0 && bytes > left_ / times) return Refusal("its variables take too long to work out");
   left_ -= bytes * times;
   return absl::OkStatus();

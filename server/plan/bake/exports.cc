@@ -11,6 +11,7 @@
 #include "common/base/image_reference.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/base/work_budget.h"
 #include "common/pipeline/images.h"
 
 namespace buildml::server {
@@ -51,6 +52,7 @@ absl::Status AddImage(Strings names, Attributes output, EvaluatedTarget& evaluat
   if (names.empty()) return Refusal("its image has nowhere to go; give it tags");
   const bool by_digest = TakeFlag(output, "push-by-digest");
   for (const std::string& written : names) {
+    WorkBudget::Checkpoint();
     ASSIGN_OR_RETURN(const std::string tag, pipeline::ParseTag(written));
     if (evaluated.target.repository().empty()) {
       evaluated.target.set_repository(tag.substr(0, tag.rfind(':')));

@@ -10,6 +10,7 @@
 #include "absl/strings/strip.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/base/work_budget.h"
 #include "server/plan/bake/bake.h"
 #include "server/plan/bake/base_images.h"
 #include "server/plan/bake/dockerfile.h"
@@ -95,6 +96,7 @@ absl::Status Pin(const std::string& text, const ImagePinner& pin, Json& definiti
     // whole stage with its steps. Rewrites the FROM lines instead.
     bool replaceable = !stages.empty() && IsUtf8(text);
     for (const size_t index : stages) {
+      WorkBudget::Checkpoint();
       replaceable = replaceable && replaced.insert(index).second;
       ReplaceBase(file.stages[index], pinned, lines);
     }

@@ -12,6 +12,7 @@
 #include "common/base/image_reference.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/base/work_budget.h"
 #include "common/pipeline/approval.h"
 #include "server/scheduler/run.h"
 
@@ -96,6 +97,7 @@ ApprovalRequest RulesFor(const std::vector<RequiredApproval>& required, const pi
   };
   if (job.approval) add("the pipeline", *job.approval);
   for (const Guardable& one : used) {
+    WorkBudget::Checkpoint();
     for (const RequiredApproval& entry : required) {
       if (entry.Covers(one)) add("the server's settings for " + one.Phrase(), entry);
     }
@@ -139,6 +141,7 @@ std::vector<std::string> IntentLines(const v1::Run& run, const Intent& intent,
                                      const std::set<Guardable>& used) {
   std::vector<std::string> lines = {SourceLine(run)};
   for (const Guardable& one : used) {
+    WorkBudget::Checkpoint();
     if (one.kind == Guardable::Kind::kSecret) lines.push_back("it would get " + one.Phrase());
     if (one.kind == Guardable::Kind::kImage) lines.push_back("it would push to " + one.name);
   }

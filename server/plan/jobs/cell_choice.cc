@@ -7,6 +7,7 @@
 #include "absl/strings/str_split.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/base/work_budget.h"
 #include "common/pipeline/selector.h"
 
 namespace buildml::server {
@@ -112,6 +113,7 @@ absl::StatusOr<std::vector<bool>> ChooseGrownCells(const std::vector<pipeline::C
     const std::string& name = cells[index].name;
     bool is_new = false;
     for (size_t end = name.find('['); end != std::string::npos; end = name.find('[', end + 1)) {
+      WorkBudget::Checkpoint();
       is_new = is_new || leaving.contains(name.substr(0, end));
     }
     (*chosen)[index] = stays[index] || (is_new && (*chosen)[index]);

@@ -26,10 +26,14 @@ absl::StatusOr<v1::Checkout> CheckoutFiles::Describe(const CheckoutOrigin& origi
   const auto is_left_out = [&](const std::string& path) {
     return filter != nullptr && !filter->Selects(WorkspacePath(checkout, path));
   };
-  ASSIGN_OR_RETURN(git::Conversions conversions, ConversionsOf(checkout));
-  std::erase_if(conversions.lfs_files,
-                [&](const git::LfsFile& file) { return is_left_out(file.entry.path); });
-  std::erase_if(conversions.attributes, [&](const auto& file) { return is_left_out(file.first); });
+  ASSIGN_OR_RETURN(const git::Conversions* const all, trees_.ConversionsOf(checkout));
+  git::Conversions conversions;
+  for (const git::LfsFile& file : all->lfs_files) {
+    if (!is_left_out(file.entry.path)) conversions.lfs_files.push_back(file);
+  }
+  for (const auto& file : all->attributes) {
+    if (!is_left_out(file.first)) conversions.attributes.insert(conversions.attributes.end(), file);
+  }
   // Only a filtered checkout needs a digest of its git attributes. A whole checkout is keyed by its
   // commit, which covers them.
   if (filter != nullptr && !conversions.attributes.empty()) {
@@ -82,20 +86,12 @@ absl::StatusOr<std::string> CheckoutFiles::Read(const CheckoutOrigin& origin,
                          limit);
 }
 
-absl::StatusOr<git::Conversions> CheckoutFiles::ConversionsOf(const v1::Checkout& checkout) {
-  ASSIGN_OR_RETURN(const std::vector<git::TreeEntry>* const entries, trees_.List(checkout));
-  ASSIGN_OR_RETURN(const git::Repository repository, mirrors_.Open(checkout.mirror()));
-  ASSIGN_OR_RETURN(const TempDir scratch, mirrors_.Scratch());
-  return git::FindConversions(repository, repository.git_dir() / "objects", *entries,
-                              scratch.path());
-}
-
 // Whether the checkout has any Git LFS file. The answer is cached by commit, so that a commit with
 // none, as most are, is listed only for its first run.
 absl::StatusOr<bool> CheckoutFiles::HasLfsFiles(const v1::Checkout& checkout) {
   const auto count = [&](const git::Repository&) -> absl::StatusOr<std::string> {
-    ASSIGN_OR_RETURN(const git::Conversions conversions, ConversionsOf(checkout));
-    return absl::StrCat(conversions.lfs_files.size());
+    ASSIGN_OR_RETURN(const git::Conversions* const conversions, trees_.ConversionsOf(checkout));
+    return absl::StrCat(conversions->lfs_files.size());
   };
   ASSIGN_OR_RETURN(const std::string answer,
                    mirrors_.Cached(checkout.mirror(), "LFS files " + FilesCommit(checkout), count));

@@ -36,7 +36,6 @@ class CheckoutFiles {
                                    Bytes limit);
 
  private:
-  absl::StatusOr<git::Conversions> ConversionsOf(const v1::Checkout& checkout);
   absl::StatusOr<bool> HasLfsFiles(const v1::Checkout& checkout);
   absl::StatusOr<LfsBlobs> ObtainLfs(const CheckoutOrigin& origin, std::vector<git::LfsFile> files);
   absl::StatusOr<LfsBlobs> FetchLfs(const std::string& mirror, const LfsRemote& from,

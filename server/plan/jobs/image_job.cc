@@ -6,6 +6,7 @@
 #include "absl/strings/strip.h"
 #include "common/api/times.h"
 #include "common/base/digest.h"
+#include "common/base/work_budget.h"
 #include "server/plan/jobs/ladder.h"
 #include "server/storage/db/repos.h"
 #include "server/storage/db/tags.h"
@@ -100,6 +101,7 @@ absl::Status ImageJob::PlanTarget(EvaluatedTarget evaluated, JobDescription& des
   RETURN_IF_ERROR(KeepAllowedExports(target, description));
   RETURN_IF_ERROR(KeepAllowedImports(target, bake));
   for (const v1::Exporter& output : target.file_outputs()) {
+    WorkBudget::Checkpoint();
     const std::string& dest = output.attributes().at("dest");
     // For a `dest` of ".", every file is an output: the agent then builds outside the workspace,
     // which holds nothing but the output.
@@ -163,6 +165,7 @@ absl::Status ImageJob::KeepAllowedExports(v1::BakeTarget& target, JobDescription
   google::protobuf::RepeatedPtrField<v1::Exporter> asked;
   asked.Swap(target.mutable_cache_exports());
   for (const v1::Exporter& exporter : asked) {
+    WorkBudget::Checkpoint();
     if (const auto ref = exporter.attributes().find("ref"); ref != exporter.attributes().end()) {
       const absl::Status allowed = context_.registries.CheckTag(ref->second);
       if (absl::IsPermissionDenied(allowed)) {
@@ -200,6 +203,7 @@ absl::Status ImageJob::AddLadders(const std::string& key, v1::JobSpec& spec) {
                    .branch = absl::ConsumePrefix(&branch, "refs/heads/") ? std::string(branch) : "",
                    .default_branch = context_.plan.default_branch()};
   for (v1::BakeTarget& target : *spec.mutable_bake()->mutable_targets()) {
+    WorkBudget::Checkpoint();
     if (!platforms_.contains(target.name())) continue;
     const std::vector<std::string>& platforms = platforms_[target.name()];
     ladder.owner = {run.repository(), name_, target.name(),
@@ -262,6 +266,7 @@ absl::StatusOr<std::string> ImageJob::Destination(const std::string& reference) 
 
 absl::Status ImageJob::AddTags(const std::vector<std::string>& tags, records::ImageRelease image) {
   for (const std::string& text : tags) {
+    WorkBudget::Checkpoint();
     RETURN_IF_ERROR(Destination(text).status());
     RETURN_IF_ERROR(context_.registries.CheckTag(text));
     ASSIGN_OR_RETURN(const ImageReference reference, ImageReference::Parse(text));

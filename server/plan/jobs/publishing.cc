@@ -7,6 +7,7 @@
 #include "common/base/paths.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/base/work_budget.h"
 
 namespace buildml::server {
 namespace {
@@ -60,6 +61,7 @@ absl::StatusOr<std::vector<std::string>> ReleaseGroups(const pipeline::Graph& gr
     const pipeline::Cell& left_out = graph.cells()[cell];
     if (chosen[cell] || !left_out.placeholder || groups[cell].empty()) continue;
     for (const auto& [group, first] : first_cells) {
+      WorkBudget::Checkpoint();
       if (!chosen[first] || !pipeline::MayPublishTo(left_out.name, groups[cell], group)) continue;
       return absl::InvalidArgumentError(absl::StrCat(
           graph.cells()[first].name, " and a cell of ", left_out.name,

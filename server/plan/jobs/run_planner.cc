@@ -4,8 +4,10 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "common/api/message_sizes.h"
 #include "common/api/times.h"
 #include "common/base/text.h"
+#include "common/pipeline/selector.h"
 #include "server/access/policy/vault.h"
 #include "server/plan/jobs/approvals.h"
 #include "server/plan/jobs/cache_names.h"
@@ -17,9 +19,11 @@
 #include "server/plan/jobs/inputs.h"
 #include "server/plan/jobs/key.h"
 #include "server/plan/jobs/permission.h"
+#include "server/plan/jobs/planning_budget.h"
 #include "server/plan/jobs/public_url.h"
 #include "server/plan/jobs/publishing.h"
 #include "server/plan/jobs/repeatable.h"
+#include "server/plan/jobs/size_checks.h"
 #include "server/plan/jobs/submission.h"
 #include "server/scheduler/run.h"
 
@@ -177,6 +181,7 @@ std::string WhyNotCached(const pipeline::Job& job, const v1::JobSpec& spec) {
 absl::StatusOr<Prepared::Answer> ReleaseOnlyAnswer(const PlanDeps& deps, const v1::Run& run,
                                                    const pipeline::Job& job,
                                                    records::Release release) {
+  RETURN_IF_ERROR(CheckReleaseSize(release));
   ASSIGN_OR_RETURN(auto approval,
                    PlanApproval(deps.settings.approvals, run, job, {.release = &release}));
   return Prepared::ReleaseOnly{std::move(release), std::move(approval)};
@@ -218,16 +223,22 @@ RunPlanner::RunPlanner(const PlanDeps& deps, const v1::Run& run, records::RunPla
 }
 
 Prepared::Answer RunPlanner::Prepare(const v1::Run& run, int job, const Upstream& upstream) {
+  WorkBudget::Allow(kTimePerJob);
+  const std::string name = NameOf(job);
+  const WorkLabel label({.file = run.pipeline(), .job = name});
   absl::StatusOr<Prepared::Answer> answer = Build(run, job, upstream);
   answered_[job] = !answer.ok() || !MayBeAskedAgain(graph_.cells()[cell_of_job_[job]], *answer);
   if (pipeline::IsSkip(answer.status())) {
     return Prepared::Skipped{std::string(answer.status().message())};
   }
-  if (!answer.ok()) return Prepared::Refused{PrintableLines(answer.status().message())};
-  return *std::move(answer);
+  if (answer.ok()) return *std::move(answer);
+  Prepared::Refused refused = {PrintableLines(answer.status().message())};
+  FitReason(refused.message);
+  return refused;
 }
 
 RunPlanner::JobPreview RunPlanner::PreviewJob(const v1::Run& run, int job) {
+  WorkBudget::Allow(kTimePerJob);
   const absl::StatusOr<std::optional<pipeline::Job>> bound = Bind(run, job, YetToRun);
   const std::optional<pipeline::Job> known = bound.ok() ? *bound : graph_.Sketch(cell_of_job_[job]);
   if (!known) return {.skipped = bound.ok()};
@@ -253,6 +264,8 @@ absl::Status RunPlanner::CheckSources(const v1::Run& run,
     if (!bound.ok() || IsPlaceholder(job)) continue;
     if (const std::optional<pipeline::Job>& known = *bound) {
       wanted[job] = true;
+      const std::string name = NameOf(job);
+      const WorkLabel label({.job = name});
       RETURN_IF_ERROR(workspaces_.CheckSources(*known));
     }
   }
@@ -271,6 +284,10 @@ bool RunPlanner::HasAnsweredAll() const { return !absl::c_linear_search(answered
 
 bool RunPlanner::IsOutdated(const v1::Run& run) const {
   return run.attempt() != run_attempt_ && !graph_.matrices().empty();
+}
+
+std::string RunPlanner::NameOf(int job) const {
+  return cell_of_job_[job] < 0 ? "" : pipeline::PlainName(graph_.cells()[cell_of_job_[job]].name);
 }
 
 bool RunPlanner::IsPlaceholder(int job) const {
@@ -366,7 +383,10 @@ absl::StatusOr<Prepared::Answer> RunPlanner::Build(const v1::Run& run, int job,
   if (cell_of_job_[job] < 0) return evaluated.status();
   if (evaluated.ok() && !*evaluated) return Prepared::Skipped{};
   const pipeline::Cell& cell = graph_.cells()[cell_of_job_[job]];
-  const EndedCells ended = [&](int need) { return upstream(job_of_cell_[need]); };
+  const EndedCells ended = [&](int need) {
+    WorkBudget::Checkpoint();
+    return upstream(job_of_cell_[need]);
+  };
   // This comes before any error in the job's expressions, which may read what was skipped.
   ASSIGN_OR_RETURN(const std::string unapproved, WhyCallIsUnapproved(graph_.cells(), cell, ended));
   if (!unapproved.empty()) return Prepared::Skipped{unapproved};
@@ -414,11 +434,13 @@ absl::StatusOr<Prepared::Answer> RunPlanner::BuildWork(const v1::Run& run,
   spec.set_repository(run.repository());
   spec.set_scope(run.scope());
   std::vector<v1::Secret> secrets;
+  Bytes secrets_size;
   for (v1::SecretUse& use : *spec.mutable_secrets()) {
     ASSIGN_OR_RETURN(const SealedSecret granted,
                      deps_.readers.Get(GrantSecret, run.repository(), run.scope(), use.name()));
     use.set_revision(granted.secret.revision());
     secrets.push_back(granted.secret);
+    secrets_size += Bytes(std::ssize(use.name()) + std::ssize(granted.sealed));
   }
   *spec.mutable_requirements() = need.requirements;
   spec.mutable_inputs()->Assign(inputs.begin(), inputs.end());
@@ -444,7 +466,9 @@ absl::StatusOr<Prepared::Answer> RunPlanner::BuildWork(const v1::Run& run,
   JobKey key = KeyOf(description);
   // The ladder's references are made from the key, so they alone are added after it.
   RETURN_IF_ERROR(images.AddLadders(key.digest, spec));
+  RETURN_IF_ERROR(CheckOrderSize(spec, secrets_size, deps_.settings.registries));
   std::optional<records::Release> release = images.TakeRelease();
+  if (release) RETURN_IF_ERROR(CheckReleaseSize(*release));
   ASSIGN_OR_RETURN(auto approval, PlanApproval(deps_.settings.approvals, run, job,
                                                {&spec, key.digest, release ? &*release : nullptr}));
 

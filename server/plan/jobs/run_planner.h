@@ -66,6 +66,8 @@ class RunPlanner {
  private:
   absl::StatusOr<std::optional<pipeline::Job>> Bind(const v1::Run& run, int job,
                                                     const Upstream& upstream);
+  // The job's name without its matrix values.
+  std::string NameOf(int job) const;
   bool IsPlaceholder(int job) const;
   // The result refers to `upstream`, which must outlive it.
   pipeline::Bindings BindingsOf(const v1::Run& run, const Upstream& upstream);

@@ -8,10 +8,12 @@
 #include "common/api/times.h"
 #include "common/base/paths.h"
 #include "common/base/text.h"
+#include "common/base/work_budget.h"
 #include "server/plan/jobs/cell_choice.h"
 #include "server/plan/jobs/debug_holds.h"
 #include "server/plan/jobs/origin.h"
 #include "server/plan/jobs/publishing.h"
+#include "server/plan/jobs/size_checks.h"
 #include "server/plan/jobs/tag_check.h"
 #include "server/scheduler/run.h"
 #include "server/storage/db/executions.h"
@@ -59,6 +61,7 @@ absl::StatusOr<std::vector<records::JobRecord>> MakeJobs(
   std::vector<int> job_of_cell(cells.size());
   for (size_t index = 0; index < cells.size(); ++index) {
     if (!chosen[index]) continue;
+    WorkBudget::Checkpoint();
     const pipeline::Cell& cell = cells[index];
     job_of_cell[index] = static_cast<int>(jobs.size());
     records::JobRecord& record = jobs.emplace_back();
@@ -119,6 +122,7 @@ absl::StatusOr<pipeline::Graph> LoadGraph(const PlanDeps& deps, const std::strin
 // options are taken from `request`.
 absl::StatusOr<Draft> DraftFrom(const PlanDeps& deps, RunOrigin origin, const std::string& path,
                                 const v1::RunRequest& request, absl::Time now) {
+  const WorkLabel label({.file = path});
   v1::Run& run = origin.run;
   records::RunPlan& plan = origin.plan;
   *plan.mutable_params() = request.params();
@@ -137,6 +141,7 @@ absl::StatusOr<Draft> DraftFrom(const PlanDeps& deps, RunOrigin origin, const st
     run.set_concurrency_group(concurrency->group);
     record.set_cancel_in_progress(concurrency->cancel_in_progress);
   }
+  RETURN_IF_ERROR(CheckRunSize(run));
   *plan.mutable_only() = request.only();
   ASSIGN_OR_RETURN(const std::vector<bool> chosen,
                    ChooseCells(graph.cells(), {plan.only().begin(), plan.only().end()}));

@@ -2,13 +2,17 @@
 
 #include <set>
 
-#include "absl/algorithm/container.h"
 #include "absl/strings/str_join.h"
 #include "common/api/terms.h"
+#include "common/base/work_budget.h"
+#include "common/pipeline/selector.h"
 #include "server/plan/jobs/image_job.h"
 
 namespace buildml::server {
 namespace {
+
+// Checking stops after this many errors, since a matrix repeats one mistake in every cell.
+constexpr size_t kMostTagErrors = 50;
 
 using Tags = std::vector<std::string>;
 
@@ -47,7 +51,8 @@ absl::StatusOr<Tags> BakedTags(const PlanDeps& deps, const Draft& draft, int cel
   const absl::StatusOr<Tags> again = TagsOf(deps, *other, read);
   if (tags.status() != again.status()) return Tags();
   RETURN_IF_ERROR(tags.status());
-  std::erase_if(*tags, [&](const std::string& tag) { return !absl::c_linear_search(*again, tag); });
+  const std::set<std::string> others(again->begin(), again->end());
+  std::erase_if(*tags, [&](const std::string& tag) { return !others.contains(tag); });
   return tags;
 }
 
@@ -61,16 +66,19 @@ absl::Status CheckTags(const PlanDeps& deps, const Draft& draft) {
   std::map<std::string, std::string> writers;
   std::vector<std::string> errors;
   const auto note = [&errors](const absl::Status& status) {
-    if (!status.ok()) errors.emplace_back(status.message());
+    if (!status.ok() && errors.size() < kMostTagErrors) errors.emplace_back(status.message());
   };
   for (int cell = 0; cell < std::ssize(draft.graph.cells()); ++cell) {
     const std::string& name = draft.graph.cells()[cell].name;
-    if (!chosen.contains(name)) continue;
+    if (!chosen.contains(name) || errors.size() == kMostTagErrors) continue;
+    const std::string job = pipeline::PlainName(name);
+    const WorkLabel label({.job = job});
     Tags tags = draft.graph.KnownTags(cell);
     const absl::StatusOr<Tags> baked = BakedTags(deps, draft, cell);
     note(Annotate(baked.status(), name));
     if (baked.ok()) tags.insert(tags.end(), baked->begin(), baked->end());
     for (const std::string& tag : tags) {
+      WorkBudget::Checkpoint();
       note(Annotate(registries.CheckTag(tag), name));
       const std::string& writer = writers.try_emplace(tag, name).first->second;
       if (writer != name) note(TagClash(tag, writer, name));

@@ -7,6 +7,7 @@
 #include "common/api/terms.h"
 #include "common/base/digest.h"
 #include "common/base/text.h"
+#include "common/base/work_budget.h"
 #include "server/footprint/run_memory.h"
 #include "server/remotes/git_calls.h"
 #include "server/storage/git/describe.h"
@@ -37,6 +38,11 @@ absl::Status CheckMatched(const std::vector<std::string>& sources,
   return absl::InvalidArgumentError(absl::StrCat(locations.at(*unmatched), ": sources: \"",
                                                  sources.at(*unmatched),
                                                  "\" matches no file that git has"));
+}
+
+WorkLabel LabelOfSources(const pipeline::Job& job) {
+  if (job.source_locations.empty()) return WorkLabel({.activity = "finding its source"});
+  return WorkLabel({.file = job.source_locations.front()});
 }
 
 absl::Status CheckRoomForOneMore(const std::vector<v1::Checkout>& checkouts) {
@@ -96,6 +102,7 @@ Workspaces::Workspaces(const PlanDeps& deps, const v1::Run& run, const records::
 }
 
 absl::StatusOr<std::string> Workspaces::AddCheckouts(const pipeline::Job& job, v1::JobSpec& spec) {
+  const WorkLabel label = LabelOfSources(job);
   std::vector<v1::Checkout> checkouts;
   std::string digest;
   SideBySide fetches;
@@ -113,11 +120,13 @@ absl::StatusOr<std::string> Workspaces::AddCheckouts(const pipeline::Job& job, v
     spec.mutable_sources()->Assign(job.sources->begin(), job.sources->end());
   }
   for (const pipeline::ExtraCheckout& extra : job.checkouts) {
+    WorkBudget::Checkpoint();
     const absl::Status status = AddExtra(extra, job.submodules, checkouts);
     RETURN_IF_ERROR(fetches.Add(Annotate(status, "checkout " + extra.name)));
   }
   RETURN_IF_ERROR(fetches.status());
   for (v1::Checkout& checkout : checkouts) {
+    WorkBudget::Checkpoint();
     const absl::Status status =
         DescribeFiles(job.sources.value_or(std::vector<std::string>()), checkout);
     RETURN_IF_ERROR(
@@ -130,6 +139,7 @@ absl::StatusOr<std::string> Workspaces::AddCheckouts(const pipeline::Job& job, v
 
 absl::Status Workspaces::CheckSources(const pipeline::Job& job) {
   if (!job.sources || job.sources->empty() || job.submodules) return absl::OkStatus();
+  const WorkLabel label = LabelOfSources(job);
   ASSIGN_OR_RETURN(const Selection* const selection, Select(*job.sources, false));
   return CheckMatched(*job.sources, job.source_locations, selection->unmatched);
 }
@@ -187,6 +197,7 @@ absl::StatusOr<const Workspaces::Selection*> Workspaces::Select(
     const std::vector<std::string>& patterns, bool submodules) {
   const std::pair key(patterns, submodules);
   if (const auto known = selections_.find(key); known != selections_.end()) return &known->second;
+  const WorkLabel label({.activity = "matching patterns with the source's files"});
   ASSIGN_OR_RETURN(const PathFilter filter, PathFilter::Parse(patterns));
   v1::Checkout top = plan_.source();
   top.set_filtered(true);

@@ -6,7 +6,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/api/approvals.h"
+#include "common/api/message_sizes.h"
 #include "common/base/text.h"
+#include "common/base/work_budget.h"
 #include "server/plan/jobs/miss.h"
 #include "server/plan/jobs/publishing.h"
 #include "server/plan/jobs/run_planner.h"
@@ -21,6 +23,9 @@ namespace {
 
 // The most cache misses that a preview explains, since each explanation can list two git trees.
 constexpr int kMostMissesExplained = 50;
+// The scheduler is asked about this many jobs at a time, for this long in each event of the loop.
+constexpr size_t kJobsPerAsking = 256;
+constexpr absl::Duration kAskingTime = absl::Milliseconds(1);
 
 // Walks the jobs in order with the real planner, taking cached results as it goes.
 class Preview {
@@ -44,11 +49,9 @@ class Preview {
       if (cancelled()) return absl::CancelledError("cancelled");
       RETURN_IF_ERROR(planner_.calls().RunToEnd([&] { return Judge(job); }, cancelled));
       NoteEnd(job);
+      if (needs_.size() >= kJobsPerAsking || held_ >= kFullMessage) RETURN_IF_ERROR(AskScheduler());
     }
-    RETURN_IF_ERROR(loop_.Call([this](LoopContext& ctx) {
-      AskScheduler(ctx.scheduler);
-      return absl::OkStatus();
-    }));
+    RETURN_IF_ERROR(AskScheduler());
     for (const auto& [index, sources] : approvals_) {
       std::string& reason = *response_.mutable_jobs(index)->mutable_reason();
       absl::StrAppend(&reason, reason.empty() ? "" : "; ", "it needs approval, required by ",
@@ -74,8 +77,14 @@ class Preview {
 
   absl::Status Say(int index, v1::Verdict verdict, const std::string& reason) {
     response_.mutable_jobs(index)->set_verdict(verdict);
-    response_.mutable_jobs(index)->set_reason(reason);
+    SetReason(*response_.mutable_jobs(index), reason);
     return absl::OkStatus();
+  }
+
+  // Each job's reason gets an equal share of half of the reply.
+  void SetReason(v1::PlannedJob& job, std::string reason) const {
+    FitReason(reason, Bytes(kLargestMessage.count() / 2 / std::ssize(draft_.jobs)));
+    job.set_reason(std::move(reason));
   }
 
   void NoteEnd(const records::JobRecord& job) {
@@ -170,6 +179,7 @@ class Preview {
     const records::ExecutionPlan& plan = *work.plan;
     response_.mutable_jobs(index)->set_key(plan.key());
     needs_[index] = HostRequirements::Of(plan.spec());
+    held_ += SizeOf(plan);
     if (plan.key().empty()) return Say(index, v1::VERDICT_RUN, work.miss_reason);
     if (!job.bypass_cache().empty()) return Say(index, v1::VERDICT_RUN, job.bypass_cache());
     shareable_[index] = work.plan;
@@ -205,22 +215,40 @@ class Preview {
                                                   ListSome(differences, 2)));
   }
 
-  void AskScheduler(SchedulerApi& scheduler) {
-    for (const auto& [index, need] : needs_) {
-      v1::PlannedJob& job = *response_.mutable_jobs(index);
-      const auto plan = shareable_.find(index);
-      if (const auto builder =
-              plan == shareable_.end() ? std::nullopt : scheduler.Builder(*plan->second)) {
-        job.set_reason(
-            absl::StrCat("it would share the build that run ", Raw(*builder), " started"));
-      } else if (const std::string why = scheduler.WhyNoAgentFits(need); !why.empty()) {
-        job.set_verdict(v1::VERDICT_NO_AGENT);
-        job.set_reason(why);
-      } else if (const DriverNeed driver = DriverNeed::Of(need.requirements.accelerator());
-                 !driver.version.empty()) {
-        absl::StrAppend(job.mutable_reason(), job.reason().empty() ? "" : "; ", "it needs ",
-                        driver.Text());
-      }
+  // Finishes the verdicts of the jobs in `needs_`, and forgets those jobs.
+  absl::Status AskScheduler() {
+    const WorkLabel label({.activity = "looking for hosts that fit"});
+    while (!needs_.empty()) {
+      absl::Duration used;
+      RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) {
+        for (const absl::Duration start = ThreadCpuTime(); !needs_.empty() && used < kAskingTime;
+             used = ThreadCpuTime() - start) {
+          const auto next = needs_.extract(needs_.begin());
+          AskAbout(next.key(), next.mapped(), ctx.scheduler);
+        }
+        return absl::OkStatus();
+      }));
+      WorkBudget::Charge(used);
+      WorkBudget::Checkpoint();
+    }
+    shareable_.clear();
+    held_ = Bytes();
+    return absl::OkStatus();
+  }
+
+  void AskAbout(int index, const HostRequirements& need, SchedulerApi& scheduler) {
+    v1::PlannedJob& job = *response_.mutable_jobs(index);
+    const auto plan = shareable_.find(index);
+    if (const auto builder =
+            plan == shareable_.end() ? std::nullopt : scheduler.Builder(*plan->second)) {
+      job.set_reason(absl::StrCat("it would share the build that run ", Raw(*builder), " started"));
+    } else if (const std::string why = scheduler.WhyNoAgentFits(need); !why.empty()) {
+      job.set_verdict(v1::VERDICT_NO_AGENT);
+      SetReason(job, why);
+    } else if (const DriverNeed driver = DriverNeed::Of(need.requirements.accelerator());
+               !driver.version.empty()) {
+      absl::StrAppend(job.mutable_reason(), job.reason().empty() ? "" : "; ", "it needs ",
+                      driver.Text());
     }
   }
 
@@ -237,6 +265,7 @@ class Preview {
   std::vector<Trail> trails_;
   std::map<int, HostRequirements> needs_;
   std::map<int, std::shared_ptr<const records::ExecutionPlan>> shareable_;
+  Bytes held_;  // The size of the plans that the two maps above were filled from.
   pipeline::Matrices matrices_;
   // What requires approval of a job, in words.
   std::map<int, std::string> approvals_;

@@ -56,6 +56,13 @@ std::string KeyOwnedBy(absl::string_view owner, const std::string& key) {
   return key.empty() ? "" : absl::StrCat(owner, "\n", key);
 }
 
+// The runs whose ids must be in order share this name. A pull request's are apart from the others,
+// so that planning a stranger's pipeline holds up no push.
+std::string OrderedRunsOf(const std::string& repository, const std::string& ref) {
+  const bool is_pull = ref.starts_with("refs/pull/") || ref.starts_with("refs/merge-requests/");
+  return is_pull ? absl::StrCat(repository, " ", ref) : repository;
+}
+
 }  // namespace
 
 absl::StatusOr<v1::SubmitRunResponse> RunCommands::StartRun(const Idempotency& claim,
@@ -89,6 +96,7 @@ absl::StatusOr<v1::SubmitRunResponse> RunCommands::StartRun(const Idempotency& c
   if (added.size() > kMostJobsCheckedOnce) RETURN_IF_ERROR(loop_.Call(check_quotas));
   JobStaging staging(loop_);
   RETURN_IF_ERROR(staging.Stage(added));
+  const RunBudget budget(WorkBudget::Current());
   RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
     // Looks for an earlier submission again, because the same request may have come twice at once.
     RETURN_IF_ERROR(find_earlier(ctx.database));
@@ -98,7 +106,7 @@ absl::StatusOr<v1::SubmitRunResponse> RunCommands::StartRun(const Idempotency& c
     RETURN_IF_ERROR(ReserveRun(ctx.database, plan, claim, run));
     *run.mutable_create_time() = ToProto(submitted);
     const RunId id{run.id()};
-    planners_.Adopt(id, std::move(planner));
+    planners_.Adopt(id, std::move(planner), budget);
     deps_.memory->Keep(id, account);
     ctx.scheduler.Submit(std::move(added), ctx.now);
     *response.mutable_run() = ctx.scheduler.runs().at(id).run();
@@ -111,17 +119,17 @@ absl::StatusOr<v1::SubmitRunResponse> RunCommands::StartRun(const Idempotency& c
   return response;
 }
 
-// Calls StartRun under a lock for the repository and pipeline. Concurrency groups and tags take a
-// higher id to mean a newer commit, so runs must get their ids in the order in which they resolve
-// their refs.
-absl::StatusOr<v1::SubmitRunResponse> RunCommands::StartRunInOrder(const std::string& repository,
+// Calls StartRun under a lock for `runs`, from OrderedRunsOf, and the pipeline. Concurrency groups
+// and tags take a higher id to mean a newer commit, so runs must get their ids in the order in
+// which they resolve their refs.
+absl::StatusOr<v1::SubmitRunResponse> RunCommands::StartRunInOrder(const std::string& runs,
                                                                    const std::string& pipeline,
                                                                    const Idempotency& claim,
                                                                    const Cancelled& cancelled,
                                                                    Drafter make_draft) {
   v1::SubmitRunResponse response;
   RETURN_IF_ERROR(submitting_.With(
-      repository + " " + CleanRelativePath(pipeline).value_or(""),
+      runs + " " + CleanRelativePath(pipeline).value_or(""),
       [&] { return notifier_.closed() || cancelled(); },
       [&]() -> absl::Status {
         ASSIGN_OR_RETURN(response, StartRun(claim, make_draft));
@@ -150,8 +158,8 @@ absl::StatusOr<v1::SubmitRunResponse> RunCommands::Submit(const v1::SubmitRunReq
     return draft;
   };
   if (!wanted.has_repo_ref()) return StartRun(claim, make_draft);
-  return caller.Explain(
-      StartRunInOrder(repository, wanted.pipeline(), claim, waiting.cancelled, make_draft));
+  return caller.Explain(StartRunInOrder(OrderedRunsOf(repository, wanted.repo_ref().ref()),
+                                        wanted.pipeline(), claim, waiting.cancelled, make_draft));
 }
 
 absl::StatusOr<v1::SubmitRunResponse> RunCommands::SubmitEvent(const RunEvent& event) {
@@ -163,7 +171,7 @@ absl::StatusOr<v1::SubmitRunResponse> RunCommands::SubmitEvent(const RunEvent& e
     draft.record.set_quota_token(event.token);
     return draft;
   };
-  return StartRunInOrder(event.repository, event.pipeline,
+  return StartRunInOrder(OrderedRunsOf(event.repository, event.ref), event.pipeline,
                          {KeyOwnedBy("event " + event.repository, event.idempotency_key), ""},
                          event.cancelled, make_draft);
 }

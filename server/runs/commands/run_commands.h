@@ -27,6 +27,7 @@ class RunCommands {
         notifier_(notifier),
         data_dir_(std::move(data_dir)) {}
 
+  // The run's jobs are prepared under the WorkBudget that the calling thread runs under.
   absl::StatusOr<v1::SubmitRunResponse> Submit(const v1::SubmitRunRequest& request,
                                                const Submitter& submitter);
   // Has the errors of Submit, and kFailedPrecondition for a commit that is not on the ref, as after
@@ -48,7 +49,7 @@ class RunCommands {
   using Drafter = absl::FunctionRef<absl::StatusOr<Draft>(absl::Time)>;
 
   absl::StatusOr<v1::SubmitRunResponse> StartRun(const Idempotency& claim, Drafter make_draft);
-  absl::StatusOr<v1::SubmitRunResponse> StartRunInOrder(const std::string& repository,
+  absl::StatusOr<v1::SubmitRunResponse> StartRunInOrder(const std::string& runs,
                                                         const std::string& pipeline,
                                                         const Idempotency& claim,
                                                         const Cancelled& cancelled,
@@ -61,7 +62,7 @@ class RunCommands {
   DefaultBranches& default_branches_;
   const Notifier& notifier_;
   const Path data_dir_;
-  // One lock for each repository and pipeline file, held by StartRunInOrder.
+  // One lock for each pipeline file of a repository or a pull request, held by StartRunInOrder.
   KeyedLock submitting_;
 };
 

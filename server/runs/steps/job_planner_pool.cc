@@ -4,7 +4,9 @@
 #include <deque>
 #include <iterator>
 #include <optional>
+#include <set>
 
+#include "absl/functional/function_ref.h"
 #include "absl/synchronization/mutex.h"
 #include "common/api/terms.h"
 #include "common/base/clock.h"
@@ -76,10 +78,13 @@ struct JobPlannerPool::RunQueue {
   std::string owner ABSL_GUARDED_BY(mutex);
   bool was_woken ABSL_GUARDED_BY(mutex) = false;
   bool has_step ABSL_GUARDED_BY(mutex) = false;
+  // The jobs that have been cancelled and not retried, by index.
+  std::set<int> cancelled_jobs ABSL_GUARDED_BY(mutex);
   CancelFlag cancelled;
   // Used only by the queue's step, of which there is at most one. Null until it is loaded, and
   // again once every job has been answered or the run's jobs have changed.
   std::unique_ptr<RunPlanner> planner;
+  RunBudget budget;  // Likewise used only by the step.
 };
 
 // Prepares a run's jobs until its queue is empty.
@@ -173,7 +178,7 @@ class JobPlannerPool::Step final : public ServerStep {
     std::unique_ptr<RunPlanner>& planner = queue_->planner;
     if (planner != nullptr && planner->IsOutdated(record.run())) DropPlanner();
     if (planner == nullptr) {
-      ASSIGN_OR_RETURN(planner, deps_.readers.Get(LoadPlanner, deps_, record.run()));
+      ASSIGN_OR_RETURN(planner, Load(record.run(), context));
     }
     planner->SetCancelled(!record.cancel_reason().empty());
     planner->calls().OnChange([&pool = pool_, id = id_, weak = std::weak_ptr(queue_)] {
@@ -190,18 +195,19 @@ class JobPlannerPool::Step final : public ServerStep {
       planner->calls().BeginJob(jobs.front().tickets);
       jobs.pop_front();
       ended.BeginJob();
-      Prepared::Answer answer = context.ShouldStop()
-                                    ? Prepared::Refused{"preparing the run's jobs took over " +
-                                                        HumanDuration(kPrepareTimeLimit)}
-                                    : planner->Prepare(record.run(), order.job.index, upstream);
-      if (auto* const work = std::get_if<Prepared::Work>(&answer)) {
-        const absl::Status added = AddHistoryAndCacheState(*work, batch);
-        if (!added.ok()) answer = Prepared::Refused{PrintableLines(added.message())};
-      }
+      Prepared::Answer answer = WithinBudget(order, context, [&] {
+        Prepared::Answer made = planner->Prepare(record.run(), order.job.index, upstream);
+        if (auto* const work = std::get_if<Prepared::Work>(&made)) {
+          const absl::Status added = AddHistoryAndCacheState(*work, batch);
+          if (!added.ok()) made = Prepared::Refused{PrintableLines(added.message())};
+        }
+        return made;
+      });
       PlanningCalls::Tickets awaited = planner->calls().EndJob();
       bool grows = false;
       if (awaited.empty()) {
-        answer = PackAnswer(deps_, record, order, std::move(answer));
+        answer = WithinBudget(order, context,
+                              [&] { return PackAnswer(deps_, record, order, std::move(answer)); });
         batch.size += BytesToStore(answer);
         grows = std::holds_alternative<Prepared::Grown>(answer);
         batch.answers.push_back({order, std::move(answer)});
@@ -242,6 +248,30 @@ class JobPlannerPool::Step final : public ServerStep {
   bool HasParkedJobs() const {
     const absl::MutexLock lock(&queue_->mutex);
     return !queue_->parked.empty();
+  }
+
+  absl::StatusOr<std::unique_ptr<RunPlanner>> Load(const v1::Run& run, const StepContext& context) {
+    return queue_->budget.For(run, deps_.settings.limits)
+        .Run([&context] { return context.ShouldStop(); },
+             [&] { return deps_.readers.Get(LoadPlanner, deps_, run); });
+  }
+
+  // The answer of `work`, or a refusal if it is stopped. The scheduler drops the answer for a job
+  // that has been cancelled, so a refusal that it takes is for a limit.
+  Prepared::Answer WithinBudget(const JobOrder& order, const StepContext& context,
+                                absl::FunctionRef<Prepared::Answer()> work) {
+    const auto cancelled = [&] {
+      const absl::MutexLock lock(&queue_->mutex);
+      return context.ShouldStop() || queue_->cancelled_jobs.contains(order.job.index);
+    };
+    WorkBudget& budget = queue_->budget.For(run_, deps_.settings.limits);
+    absl::StatusOr<Prepared::Answer> answer =
+        budget.Run(cancelled, [&] { return absl::StatusOr<Prepared::Answer>(work()); });
+    if (answer.ok()) return *std::move(answer);
+    return Prepared::Refused{absl::IsCancelled(answer.status())
+                                 ? "preparing the run's jobs took over " +
+                                       HumanDuration(kPrepareTimeLimit)
+                                 : std::string(answer.status().message())};
   }
 
   absl::Status AddHistoryAndCacheState(Prepared::Work& work, Batch& batch) const {
@@ -291,11 +321,29 @@ JobPlannerPool::JobPlannerPool(const PlanDeps& deps, const BlobStore& blobs, con
 
 JobPlannerPool::~JobPlannerPool() { CancelAll(); }
 
-void JobPlannerPool::Adopt(RunId run, std::unique_ptr<RunPlanner> planner) {
-  (queues_[run] = std::make_shared<RunQueue>())->planner = std::move(planner);
+void JobPlannerPool::Adopt(RunId run, std::unique_ptr<RunPlanner> planner, RunBudget budget) {
+  RunQueue& queue = *(queues_[run] = std::make_shared<RunQueue>());
+  queue.planner = std::move(planner);
+  queue.budget = std::move(budget);
+}
+
+void JobPlannerPool::NoteCancelledJobs(const Changes& changes) {
+  for (const ChangedJob& change : changes.jobs) {
+    const auto found = queues_.find(change.run);
+    if (found == queues_.end()) continue;
+    RunQueue& queue = *found->second;
+    const v1::Job& job = change.record.job();
+    const absl::MutexLock lock(&queue.mutex);
+    if (job.state() == v1::JOB_STATE_CANCELLED) {
+      queue.cancelled_jobs.insert(job.index());
+    } else {
+      queue.cancelled_jobs.erase(job.index());
+    }
+  }
 }
 
 void JobPlannerPool::OnCommitted(const Changes& changes) {
+  NoteCancelledJobs(changes);
   for (const ChangedJob& change : changes.jobs) {
     const v1::Job& job = change.record.job();
     if (job.state() == v1::JOB_STATE_PREPARING) continue;

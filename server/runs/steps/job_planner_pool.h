@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "server/loop/step_pool.h"
+#include "server/plan/jobs/planning_budget.h"
 #include "server/plan/jobs/run_planner.h"
 #include "server/storage/blobs/blob_store.h"
 #include "server/storage/blobs/log_store.h"
@@ -24,7 +25,7 @@ class JobPlannerPool {
 
   // Only the loop's thread calls these three. Adopt saves reading a new run's pipeline a second
   // time.
-  void Adopt(RunId run, std::unique_ptr<RunPlanner> planner);
+  void Adopt(RunId run, std::unique_ptr<RunPlanner> planner, RunBudget budget);
   void OnCommitted(const Changes& changes);
   // Forgets every run. Answers still being worked out are dropped.
   void CancelAll();
@@ -38,6 +39,7 @@ class JobPlannerPool {
 
   // Starts a step for the queue, unless it has one. Any thread may call it.
   void Wake(RunId id, const std::shared_ptr<RunQueue>& queue);
+  void NoteCancelledJobs(const Changes& changes);
 
   const PlanDeps& deps_;
   const BlobStore& blobs_;

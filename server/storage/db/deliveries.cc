@@ -26,6 +26,18 @@ absl::Status AddStatuses(Database& database, v1::Delivery& delivery) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<int64_t> LaneOfNew(Database& database, const v1::Delivery& delivery) {
+  const v1::Event& event = delivery.event();
+  if (!event.has_pull_request()) return static_cast<int64_t>(DeliveryLane::kOwn);
+  const DeliveryLane lane =
+      event.pull_request().same_repository() ? DeliveryLane::kOwn : DeliveryLane::kForks;
+  // An API call does not say whose a pull request is, and must not overtake its other events.
+  return database.Int(
+      "SELECT coalesce((SELECT lane FROM deliveries INDEXED BY deliveries_by_ref "
+      "WHERE repository = ? AND ref = ? AND due IS NOT NULL ORDER BY id DESC LIMIT 1), ?)",
+      {delivery.repository(), event.ref(), static_cast<int64_t>(lane)});
+}
+
 }  // namespace
 
 v1::Delivery PendingDelivery(const std::string& repository, v1::DeliverySource source,
@@ -40,11 +52,12 @@ v1::Delivery PendingDelivery(const std::string& repository, v1::DeliverySource s
 
 absl::Status AddDelivery(Database& database, const std::string& digest, absl::Time now,
                          v1::Delivery& delivery) {
+  ASSIGN_OR_RETURN(const int64_t lane, LaneOfNew(database, delivery));
   RETURN_IF_ERROR(database.Execute(
-      "INSERT INTO deliveries (repository, ref, sender_key, digest, received, record) "
-      "VALUES (?, ?, nullif(?, ''), nullif(?, ''), ?, x'')",
+      "INSERT INTO deliveries (repository, ref, sender_key, digest, received, lane, record) "
+      "VALUES (?, ?, nullif(?, ''), nullif(?, ''), ?, ?, x'')",
       {delivery.repository(), delivery.event().ref(), SenderKey(delivery), digest,
-       absl::ToUnixMicros(now)}));
+       absl::ToUnixMicros(now), lane}));
   ASSIGN_OR_RETURN(const int64_t id, database.Int("SELECT last_insert_rowid()"));
   delivery.set_id(id);
   *delivery.mutable_receive_time() = ToProto(now);
@@ -122,12 +135,12 @@ absl::StatusOr<std::vector<v1::Delivery>> DeliveriesOfRef(Database& database,
       {repository, ref});
 }
 
-absl::StatusOr<std::map<std::string, absl::Time>> DueTimes(Database& database) {
+absl::StatusOr<std::map<std::string, absl::Time>> DueTimes(Database& database, DeliveryLane lane) {
   std::map<std::string, absl::Time> times;
   RETURN_IF_ERROR(
       database.Query("SELECT repository, min(due) FROM deliveries INDEXED BY deliveries_due "
-                     "WHERE due IS NOT NULL GROUP BY repository",
-                     {}, [&times](const Row& row) {
+                     "WHERE lane = ? AND due IS NOT NULL GROUP BY repository",
+                     {static_cast<int64_t>(lane)}, [&times](const Row& row) {
                        times[row.Text(0)] = absl::FromUnixMicros(row.Int(1));
                        return absl::OkStatus();
                      }));
@@ -136,11 +149,11 @@ absl::StatusOr<std::map<std::string, absl::Time>> DueTimes(Database& database) {
 
 absl::StatusOr<std::vector<v1::Delivery>> DueDeliveries(Database& database,
                                                         const std::string& repository,
-                                                        absl::Time now) {
+                                                        DeliveryLane lane, absl::Time now) {
   return database.Messages<v1::Delivery>(
-      "SELECT record FROM deliveries INDEXED BY deliveries_due WHERE repository = ? AND due <= ? "
-      "ORDER BY id LIMIT 20",
-      {repository, absl::ToUnixMicros(now)});
+      "SELECT record FROM deliveries INDEXED BY deliveries_due "
+      "WHERE lane = ? AND repository = ? AND due <= ? ORDER BY id LIMIT 20",
+      {static_cast<int64_t>(lane), repository, absl::ToUnixMicros(now)});
 }
 
 absl::StatusOr<int64_t> CountPendingDeliveries(Database& database) {

@@ -14,6 +14,10 @@
 
 namespace buildml::server {
 
+// The deliveries of one lane of a repository are acted on in order, and the two lanes side by side.
+// The pending deliveries of a ref are all in one lane. The numbers are stored.
+enum class DeliveryLane : uint8_t { kOwn = 0, kForks = 1 };
+
 // Makes a delivery that is yet to be stored.
 v1::Delivery PendingDelivery(const std::string& repository, v1::DeliverySource source,
                              v1::Event event);
@@ -46,12 +50,12 @@ absl::StatusOr<std::vector<v1::Delivery>> DeliveriesOfRef(Database& database,
                                                           const std::string& repository,
                                                           const std::string& ref);
 
-// When each repository's first pending delivery is due.
-absl::StatusOr<std::map<std::string, absl::Time>> DueTimes(Database& database);
+// When each repository's first pending delivery in `lane` is due.
+absl::StatusOr<std::map<std::string, absl::Time>> DueTimes(Database& database, DeliveryLane lane);
 // The oldest few deliveries that are due.
 absl::StatusOr<std::vector<v1::Delivery>> DueDeliveries(Database& database,
                                                         const std::string& repository,
-                                                        absl::Time now);
+                                                        DeliveryLane lane, absl::Time now);
 absl::StatusOr<int64_t> CountPendingDeliveries(Database& database);
 // Removes some finished deliveries that came before `limit`, and says whether there may be more.
 absl::StatusOr<bool> PruneDeliveries(Database& database, absl::Time limit);

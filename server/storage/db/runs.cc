@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "common/api/message_sizes.h"
 #include "server/scheduler/wheel_growth.h"
 #include "server/storage/db/database.h"
 #include "server/storage/db/shared_parts.h"
@@ -275,6 +276,7 @@ absl::StatusOr<records::JobRecord> ReadJob(Database& database, JobRef job) {
           whole.mutable_images()->insert(images.begin(), images.end());
           RETURN_IF_ERROR(AddReports(database, job.run, execution, *found));
         }
+        FitJob(whole);
         return absl::OkStatus();
       }));
   return found;

@@ -3,12 +3,16 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "common/api/terms.h"
 #include "common/base/status.h"
+#include "common/base/work_budget.h"
 #include "common/git/blobs.h"
 
 namespace buildml::server {
 namespace {
+
+constexpr int kEntriesPerCheckpoint = 64;
 
 // About what a list takes in memory for one file.
 Bytes ListedSize(const std::string& path) { return Bytes(std::ssize(path) + 128); }
@@ -25,6 +29,20 @@ absl::Status TooManyFiles(Bytes room) {
                    FormatBytes(room)));
 }
 
+// Every path that `filter` selects starts with one of these. Most patterns name a folder, and
+// comparing a path with that is many times quicker than matching it.
+std::vector<std::string> StartsOfSelected(const PathFilter& filter) {
+  std::vector<std::string> starts;
+  for (const PathPattern& pattern : filter.patterns()) {
+    if (pattern.excludes()) continue;
+    std::string text = CleanRelativePath(pattern.text()).value_or("");
+    text.resize(std::min(text.size(), text.find_first_of("*?[\\")));
+    // "a/**" matches "a" too.
+    starts.emplace_back(absl::StripSuffix(text, "/"));
+  }
+  return starts;
+}
+
 }  // namespace
 
 std::string WorkspacePath(const v1::Checkout& checkout, const std::string& path) {
@@ -33,6 +51,7 @@ std::string WorkspacePath(const v1::Checkout& checkout, const std::string& path)
 
 void Trees::Forget() {
   listed_.clear();
+  conversions_.clear();
   listed_size_ = Bytes();
 }
 
@@ -54,18 +73,37 @@ absl::StatusOr<const std::vector<git::TreeEntry>*> Trees::List(const v1::Checkou
 absl::StatusOr<std::map<std::string, const git::TreeEntry*>> Trees::Select(
     const std::vector<v1::Checkout>& checkouts, const PathFilter& filter) {
   std::map<std::string, const git::TreeEntry*> selected;
+  const std::vector<std::string> starts = StartsOfSelected(filter);
   Bytes size;
   for (const v1::Checkout& checkout : checkouts) {
     if (!checkout.filtered()) continue;
     ASSIGN_OR_RETURN(const std::vector<git::TreeEntry>* const entries, List(checkout));
+    std::string path = WorkspacePath(checkout, "");
+    const size_t start = path.size();
     for (const git::TreeEntry& entry : *entries) {
-      std::string path = WorkspacePath(checkout, entry.path);
+      path.resize(start);
+      path += entry.path;
       size += ListedSize(path);
       if (size > room_) return TooManyFiles(room_);
-      if (filter.Selects(path)) selected.emplace_hint(selected.end(), std::move(path), &entry);
+      if ((&entry - entries->data()) % kEntriesPerCheckpoint == 0) WorkBudget::Checkpoint();
+      const auto is_start = [&path](const std::string& text) { return path.starts_with(text); };
+      if (std::ranges::none_of(starts, is_start)) continue;
+      if (filter.Selects(path)) selected.emplace_hint(selected.end(), path, &entry);
     }
   }
   return selected;
+}
+
+absl::StatusOr<const git::Conversions*> Trees::ConversionsOf(const v1::Checkout& checkout) {
+  const std::pair key(checkout.mirror(), FilesCommit(checkout));
+  if (const auto found = conversions_.find(key); found != conversions_.end()) return &found->second;
+  ASSIGN_OR_RETURN(const std::vector<git::TreeEntry>* const entries, List(checkout));
+  ASSIGN_OR_RETURN(const git::Repository repository, mirrors_.Open(key.first));
+  ASSIGN_OR_RETURN(const TempDir scratch, mirrors_.Scratch());
+  ASSIGN_OR_RETURN(
+      git::Conversions conversions,
+      git::FindConversions(repository, repository.git_dir() / "objects", *entries, scratch.path()));
+  return &conversions_.emplace(key, std::move(conversions)).first->second;
 }
 
 absl::StatusOr<std::vector<Submodule>> Trees::Submodules(const v1::Checkout& checkout) {

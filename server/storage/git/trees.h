@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "common/base/paths.h"
+#include "common/git/conversions.h"
 #include "server/storage/git/mirrors.h"
 
 namespace buildml::server {
@@ -35,13 +36,15 @@ class Trees {
   absl::StatusOr<std::map<std::string, const git::TreeEntry*>> Select(
       const std::vector<v1::Checkout>& checkouts, const PathFilter& filter);
   absl::StatusOr<std::vector<Submodule>> Submodules(const v1::Checkout& checkout);
-  // Drops the listings, and with them the entries that List and Select gave.
+  absl::StatusOr<const git::Conversions*> ConversionsOf(const v1::Checkout& checkout);
+  // Drops the listings, and with them all that List, Select and ConversionsOf gave.
   void Forget();
 
  private:
   const Mirrors& mirrors_;
   const Bytes room_;
   std::map<std::pair<std::string, std::string>, std::vector<git::TreeEntry>> listed_;
+  std::map<std::pair<std::string, std::string>, git::Conversions> conversions_;
   Bytes listed_size_;
 };
 

@@ -1,5 +1,6 @@
 #include "agent/connection/report_queue.h"
 
+#include "common/api/message_sizes.h"
 #include "tests/support/testing.h"
 
 namespace buildml::agent {
@@ -71,6 +72,29 @@ TEST_CASE("an attempt that is only remembered is in a greeting, and is no news")
   const v1::AttachRequest greeting = reports.Open();
   CHECK(greeting.attempts_size() == 1);
   CHECK(greeting.load().free_disk_bytes() == 1);
+}
+
+TEST_CASE("the first message names every attempt, and large outcomes follow one by one") {
+  ReportQueue reports;
+  for (const char* id : {"a", "b", "c", "d", "e", "f"}) {
+    v1::AttachRequest news = News(id, v1::ATTEMPT_PHASE_ENDED, 1);
+    const Bytes size = id[0] == 'f' ? kLargestOutcome : MiB(15);
+    news.mutable_attempts(0)->mutable_outcome()->add_outputs()->mutable_path()->resize(
+        size.count());
+    reports.Post(std::move(news));
+  }
+  const v1::AttachRequest first = reports.Open();
+  REQUIRE(first.attempts_size() == 6);
+  CHECK(SizeOf(first) < kLargestMessage);
+  CHECK(first.attempts(0).phase() == v1::ATTEMPT_PHASE_ENDED);
+  CHECK(first.attempts(1).phase() == v1::ATTEMPT_PHASE_UPLOADING);
+  for (const char* id : {"b", "c", "d", "e", "f"}) {
+    const v1::AttachRequest next = reports.Next().value();
+    REQUIRE(next.attempts_size() == 1);
+    CHECK(next.attempts(0).attempt_id() == id);
+    CHECK(next.attempts(0).phase() == v1::ATTEMPT_PHASE_ENDED);
+    CHECK(next.attempts(0).outcome().outputs().empty() == (id[0] == 'f'));
+  }
 }
 
 }  // namespace

@@ -28,5 +28,14 @@ TEST_CASE("page sizes are bounded, and made-up page tokens refused") {
   CHECK_THAT(ErrorOf(Ok(Page::Parse(1, Page::Token("name"))).Number(0)), Has("page token"));
 }
 
+TEST_CASE("a page of large items is cut short") {
+  v1::Run run;
+  run.set_reason(std::string(kFullMessage.count() / 2, 'r'));
+  std::vector<v1::Run> runs(5, run);
+  const Page page = Ok(Page::Parse(100, ""));
+  CHECK_FALSE(page.Cut(runs, [](const v1::Run&) { return std::string("2"); }).empty());
+  CHECK(runs.size() == 2);
+}
+
 }  // namespace
 }  // namespace buildml::server

@@ -96,5 +96,38 @@ TEST_CASE("the forge is worked out from the URL, and a token stays with its host
   CHECK_THAT(ErrorOf(SettleRepo(old, token, moved)), Has("https"));
 }
 
+TEST_CASE("forks' pull requests have a lane of their own, which an upgrade leaves empty") {
+  const auto database = Ok(Database::Open(":memory:", Database::Access::kWrite));
+  const std::vector<std::string> all = Migrations();
+  Ok(Migrate(*database, {all.begin(), all.begin() + 12}));
+  Ok(
+      database->Execute("INSERT INTO deliveries (repository, ref, received, due, record) VALUES "
+                        "('r', '', 1, 1, x'')"));
+  Ok(Migrate(*database, all));
+  const absl::Time now = absl::FromUnixSeconds(1);
+  CHECK(Ok(DueTimes(*database, DeliveryLane::kForks)).empty());
+
+  const auto add = [&](int pull_request, bool same_repository) {
+    v1::Event event;
+    event.set_ref("refs/pull/" + std::to_string(pull_request) + "/head");
+    event.mutable_pull_request()->set_same_repository(same_repository);
+    v1::Delivery delivery = PendingDelivery("r", v1::DELIVERY_SOURCE_API, event);
+    Ok(AddDelivery(*database, "", now, delivery));
+  };
+  const auto due = [&](DeliveryLane lane) {
+    std::vector<int64_t> ids;
+    for (const v1::Delivery& delivery : Ok(DueDeliveries(*database, "r", lane, now))) {
+      ids.push_back(delivery.id());
+    }
+    return ids;
+  };
+  add(1, /*same_repository=*/false);
+  add(2, /*same_repository=*/true);
+  // This one stays behind the pending event of its pull request.
+  add(2, /*same_repository=*/false);
+  CHECK(due(DeliveryLane::kForks) == std::vector<int64_t>{2});
+  CHECK(due(DeliveryLane::kOwn) == std::vector<int64_t>{0, 3, 4});
+}
+
 }  // namespace
 }  // namespace buildml::server

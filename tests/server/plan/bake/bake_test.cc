@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "common/base/work_budget.h"
 #include "server/plan/bake/buildx.h"
 #include "tests/support/testing.h"
 
@@ -167,6 +168,16 @@ END
         Json({{"DEBUG", "true"}}));
   CHECK_THAT(ErrorOf(Evaluate("variable \"TZ\" { default = 1 }\n" + Default(""), job, buildx)),
              Has("TZ") && !Has("ALIAS"));
+}
+
+TEST_CASE("the CPU time of buildx counts towards the budget, and it is stopped with it") {
+  if (LacksBuildx()) return;
+  const std::string slow = R"(
+    L = split("", format("%0999d", 0))
+    target "default" { args = { N = length([for a in L : [for b in L : [for c in L : c][0]][0]]) } })";
+  WorkBudget budget({.limit = absl::Milliseconds(40), .task = "planning"});
+  CHECK_THAT(ErrorOf(budget.Run([] { return false; }, [&] { return Evaluate(slow); })),
+             Has("evaluating bake files: planning took over 290ms of CPU time"));
 }
 
 TEST_CASE("a variable with a declared type is parsed and validated by buildx") {
