@@ -60,20 +60,20 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
                          public AgentStream {
  public:
   AttachCall(Readers& readers, Loop& loop, AgentConnections& connections, Assignments& assignments,
-             BlobStore& blobs, AttachThreads& threads, Caller caller)
+             BlobStore& blobs, AttachThreads& threads, Caller caller, std::string peer)
       : readers_(readers),
         loop_(loop),
         connections_(connections),
         assignments_(assignments),
         blobs_(blobs),
         threads_(threads),
-        caller_(std::move(caller)) {}
+        caller_(std::move(caller)),
+        peer_(std::move(peer)),
+        first_orders_(connections.unheard().OrdersFor(caller_.agent, peer_)) {}
 
   static AttachCall* Start(const std::shared_ptr<AttachCall>& call) {
     call->self_ = call;
-    if (auto orders = call->connections_.unheard().OrdersFor(call->caller_.agent)) {
-      call->Send(*std::move(orders));
-    }
+    if (call->first_orders_) call->Send(*call->first_orders_);
     call->StartRead(&call->incoming_);
     return call.get();
   }
@@ -123,6 +123,7 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
 
   void OnReadDone(bool ok) override {
     if (!ok) return Close(absl::OkStatus());
+    was_heard_ = true;
     {
       const absl::MutexLock lock(&mutex_);
       if (closing_) return;
@@ -145,6 +146,7 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
       Close(status);
       return ReleaseMessage();
     }
+    if (first_orders_) DropForgottenAttempts(*first_orders_, incoming_);
     for (v1::AttemptReport& report : *incoming_.mutable_attempts()) {
       if (report.phase() == v1::ATTEMPT_PHASE_ENDED && !report.has_outcome()) {
         // An empty outcome would read as a success.
@@ -198,11 +200,8 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
 
   void OnDone() override {
     const std::shared_ptr<AttachCall> last = std::move(self_);
-    if (agent_.empty()) {
-      connections_.unheard().OnSilentStream(caller_.agent);
-    } else {
-      assignments_.OnClosed(caller_.token);
-    }
+    if (!was_heard_) connections_.unheard().OnSilentStream(caller_.agent, peer_);
+    if (!agent_.empty()) assignments_.OnClosed(caller_.token);
     connections_.OnClosed(last);
   }
 
@@ -234,6 +233,10 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
   BlobStore& blobs_;
   AttachThreads& threads_;
   const Caller caller_;
+  const std::string peer_;
+  // What is sent before the agent's first message, if that has been failing to arrive.
+  const std::optional<v1::AttachResponse> first_orders_;
+  bool was_heard_ = false;
   // The agent's name. Set before `connections_` knows of the stream.
   std::string agent_;
   std::shared_ptr<AttachCall> self_;
@@ -280,8 +283,9 @@ class AgentCalls final
   using WithCallbackMethod_Attach::Attach;
   grpc::ServerBidiReactor<v1::AttachRequest, v1::AttachResponse>* Attach(
       grpc::CallbackServerContext* context) override {
-    return AttachCall::Start(std::make_shared<AttachCall>(
-        readers_, loop_, connections_, assignments_, blobs_, threads_, CallerOf(context)));
+    return AttachCall::Start(std::make_shared<AttachCall>(readers_, loop_, connections_,
+                                                          assignments_, blobs_, threads_,
+                                                          CallerOf(context), context->peer()));
   }
 
   Status AppendLog(Context* context, const v1::AppendLogRequest* request,

@@ -104,17 +104,40 @@ TEST_CASE("a job with many large attempts loses the lists of the oldest") {
 
 TEST_CASE("an agent is told to forget lost attempts once its hellos have failed a few times") {
   UnheardAgents unheard;
-  unheard.OnSilentStream("a");
+  unheard.OnSilentStream("a", "port 1");
   unheard.OnGivenUp("a", "lost");
   for (int stream = 0; stream < UnheardAgents::kSilentStreams; ++stream) {
-    CHECK_FALSE(unheard.OrdersFor("a"));
-    unheard.OnSilentStream("a");
-    unheard.OnSilentStream("b");
+    CHECK_FALSE(unheard.OrdersFor("a", "port 1"));
+    unheard.OnSilentStream("a", "port 1");
+    unheard.OnSilentStream("b", "port 1");
   }
-  CHECK(unheard.OrdersFor("a").value().forget(0) == "lost");
-  CHECK_FALSE(unheard.OrdersFor("b"));
+  CHECK(unheard.OrdersFor("a", "port 1").value().forget(0) == "lost");
+  CHECK_FALSE(unheard.OrdersFor("b", "port 1"));
+  CHECK_FALSE(unheard.OrdersFor("a", "port 2"));
   unheard.Clear("a");
-  CHECK_FALSE(unheard.OrdersFor("a"));
+  CHECK_FALSE(unheard.OrdersFor("a", "port 1"));
+}
+
+TEST_CASE("an agent whose connections break is not told to forget") {
+  UnheardAgents unheard;
+  unheard.OnGivenUp("a", "lost");
+  for (int port = 0; port < 2 * UnheardAgents::kSilentStreams; ++port) {
+    unheard.OnSilentStream("a", std::to_string(port));
+    CHECK_FALSE(unheard.OrdersFor("a", std::to_string(port)));
+  }
+}
+
+TEST_CASE("an attempt that its agent is told to forget can still end, but is not taken back") {
+  v1::AttachResponse orders;
+  orders.add_forget("running");
+  orders.add_forget("ended");
+  v1::AttachRequest message;
+  for (const char* id : {"running", "ended", "other"}) message.add_attempts()->set_attempt_id(id);
+  message.mutable_attempts(1)->set_phase(v1::ATTEMPT_PHASE_ENDED);
+  DropForgottenAttempts(orders, message);
+  REQUIRE(message.attempts_size() == 2);
+  CHECK(message.attempts(0).attempt_id() == "ended");
+  CHECK(message.attempts(1).attempt_id() == "other");
 }
 
 }  // namespace
