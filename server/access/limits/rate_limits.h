@@ -66,6 +66,9 @@ class RateLimits {
   // empty, only the token is counted.
   absl::Status CountSubmission(const Caller& caller, const std::string& repository);
 
+  // What to pass for `repository` below for its forks' pull requests, which are counted apart so
+  // that strangers cannot hold up its pushes.
+  static std::string ForksOf(const std::string& repository) { return repository + " (forks)"; }
   // Counts a try at one of the repository's deliveries. False: it must wait.
   bool CountEvent(const std::string& repository);
   // How long a delivery that is due must wait for the limit.

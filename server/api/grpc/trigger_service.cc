@@ -25,8 +25,12 @@ constexpr absl::Duration kLongestDeliveryWait = absl::Seconds(10);
 void ExplainDelay(const RateLimits& limits, const RemoteCalls& remotes, v1::Delivery& delivery) {
   if (delivery.state() != v1::DELIVERY_STATE_PENDING || !delivery.reason().empty()) return;
   const auto call = remotes.StalledCallOf(delivery.repository());
+  const v1::Event& event = delivery.event();
+  const bool is_fork = event.has_pull_request() && !event.pull_request().same_repository();
+  const std::string counted =
+      is_fork ? RateLimits::ForksOf(delivery.repository()) : delivery.repository();
   delivery.set_reason(call ? WaitingFor(call->shown_remote, call->start_time)
-                           : limits.WhyEventsWait(delivery.repository()));
+                           : limits.WhyEventsWait(counted));
 }
 
 absl::StatusOr<v1::ListDeliveriesResponse> ListDeliveryPage(

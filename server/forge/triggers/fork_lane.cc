@@ -18,6 +18,12 @@ constexpr size_t kMostForkWorkers = 32;
 constexpr int kMostForkWorkersForHost = 8;
 constexpr absl::Duration kForkRestAfterError = absl::Seconds(5);
 
+// Null if none of `repos`, which are sorted, has the name.
+const v1::Repo* RepoAmong(const std::vector<v1::Repo>& repos, const std::string& name) {
+  const auto found = std::ranges::lower_bound(repos, name, {}, &v1::Repo::name);
+  return found == repos.end() || found->name() != name ? nullptr : &*found;
+}
+
 }  // namespace
 
 absl::StatusOr<absl::Time> ForkLane::Dispatch(const std::vector<v1::Repo>& repos) {
@@ -29,17 +35,23 @@ absl::StatusOr<absl::Time> ForkLane::Dispatch(const std::vector<v1::Repo>& repos
     if (worker.not_before > now) next = std::min(next, worker.not_before);
     return worker.not_before <= now;
   });
+  for (auto& [name, worker] : workers_) {
+    const v1::Repo* const repo = RepoAmong(repos, name);
+    if (repo == nullptr || repo->url() != worker.url) worker.is_outdated = true;
+  }
   ASSIGN_OR_RETURN(const auto due, readers_.Get(DueTimes, DeliveryLane::kForks));
   std::erase_if(served_, [&due](const auto& entry) { return !due.contains(entry.first); });
   std::vector<std::pair<absl::Time, const v1::Repo*>> ready;
   for (const auto& [repository, time] : due) {
-    const auto repo = std::ranges::lower_bound(repos, repository, {}, &v1::Repo::name);
-    if (repo == repos.end() || repo->name() != repository || workers_.contains(repository))
-      continue;
-    if (time > now) {
-      next = std::min(next, time);
+    const v1::Repo* const repo = RepoAmong(repos, repository);
+    if (repo == nullptr || workers_.contains(repository)) continue;
+    const absl::Time start =
+        time > now ? time
+                   : now + handler_.rate_limits().DelayEvent(RateLimits::ForksOf(repository));
+    if (start > now) {
+      next = std::min(next, start);
     } else {
-      ready.emplace_back(served_.try_emplace(repository, time).first->second, &*repo);
+      ready.emplace_back(served_.try_emplace(repository, time).first->second, repo);
     }
   }
   std::ranges::sort(ready);
@@ -56,22 +68,26 @@ absl::StatusOr<absl::Time> ForkLane::Dispatch(const std::vector<v1::Repo>& repos
 
 void ForkLane::Start(const v1::Repo& repo) {
   Worker& worker = workers_[repo.name()];
+  worker.url = repo.url();
   worker.host = RemoteNameOf(repo.url());
   worker.thread = std::jthread([this, repo, &worker] {
-    if (const absl::Status status = HandleFirst(repo); !status.ok()) {
+    const Mirrors::Cancelled cancelled = [&] { return cancelled_() || worker.is_outdated; };
+    if (const absl::Status status = HandleFirst(repo, cancelled); !status.ok()) {
       worker.not_before = absl::Now() + kForkRestAfterError;
-      if (!cancelled_()) LogWarning(repo.name(), ": ", status.message());
+      if (!cancelled()) LogWarning(repo.name(), ": ", status.message());
     }
     worker.busy = false;
     notifier_.Notify(kPendingTopic);
   });
 }
 
-absl::Status ForkLane::HandleFirst(const v1::Repo& repo) {
+absl::Status ForkLane::HandleFirst(const v1::Repo& repo, const Mirrors::Cancelled& cancelled) {
   ASSIGN_OR_RETURN(std::vector<v1::Delivery> due,
                    readers_.Get(DueDeliveries, repo.name(), DeliveryLane::kForks, absl::Now()));
-  if (due.empty()) return absl::OkStatus();
-  return handler_.Handle(repo, std::move(due.front()), cancelled_);
+  if (due.empty() || !handler_.rate_limits().CountEvent(RateLimits::ForksOf(repo.name()))) {
+    return absl::OkStatus();
+  }
+  return handler_.Handle(repo, std::move(due.front()), cancelled);
 }
 
 }  // namespace buildml::server

@@ -33,7 +33,10 @@ class ForkLane {
 
  private:
   struct Worker {
+    std::string url;
     std::string host;
+    // Tells `thread` to stop, since the repository has been removed or has another URL.
+    std::atomic<bool> is_outdated = false;
     std::atomic<bool> busy = true;
     // It belongs to `thread` while `busy` is set.
     absl::Time not_before = absl::InfinitePast();
@@ -41,7 +44,7 @@ class ForkLane {
   };
 
   void Start(const v1::Repo& repo);
-  absl::Status HandleFirst(const v1::Repo& repo);
+  absl::Status HandleFirst(const v1::Repo& repo, const Mirrors::Cancelled& cancelled);
 
   Readers& readers_;
   Notifier& notifier_;

@@ -130,6 +130,25 @@ def test_endless_planning_holds_up_nobody_and_ends_with_its_caller(make_fleet, p
     assert [one["state"] for one in hooks.deliveries()[1:4]] == ["pending"] * 3
 
 
+def test_forks_have_a_rate_of_events_to_themselves(make_fleet, project):
+    hooks = Hooks(make_fleet({"rate_limits": {"events_per_repository": 1}}))
+    project.pipeline(QUICK)
+    main = project.commit()
+    project.git("branch", "fix")
+    project.git("checkout", "-qb", "topic")
+    project.write("new", "")
+    _, opened = open_fork(project, 1)
+    hooks.register(project.path, "--fork-builds", "--grant", "host_jobs=all")
+
+    hooks.github("pull_request", opened)
+    body = json.dumps({**opened, "action": "synchronize"}).encode()
+    second = hooks.send("github", body, hooks.github_headers("pull_request", body))
+    assert hooks.github("push", push("refs/heads/fix", main))["state"] == "done"
+    (held,) = [one for one in hooks.deliveries() if one["id"] == second]
+    assert held["state"] == "pending"
+    assert "rate_limits.events_per_repository" in held["reason"]
+
+
 def test_a_job_too_large_or_too_slow_fails_alone(agent, ctl, project):
     big = ", ".join(f"V{n}: *big" for n in range(170))
     slow = ", ".join(f"V{n}: *slow" for n in range(400))
