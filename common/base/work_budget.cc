@@ -46,37 +46,54 @@ std::string PrefixOf(const WorkLabel::Place& place) {
 
 // The threads that want to do large work, in order. The first one does.
 struct LargeWorkLine {
+  struct Entry {
+    std::thread::id thread;
+    std::string owner;
+  };
+
   static LargeWorkLine& Get() {
     static auto* const kLine = new LargeWorkLine();
     return *kLine;
   }
 
-  // Adds the calling thread, unless it is there already.
-  bool Join() {
+  // Adds the calling thread, unless it is there already. It goes ahead of the threads whose owners
+  // have more before them than its own has.
+  bool Join(const std::string& owner) {
+    const std::thread::id self = std::this_thread::get_id();
     const absl::MutexLock lock(&mutex);
-    if (std::ranges::count(threads, std::this_thread::get_id()) != 0) return false;
-    threads.push_back(std::this_thread::get_id());
+    if (std::ranges::count(entries, self, &Entry::thread) != 0) return false;
+    const int64_t own = std::ranges::count(entries, owner, &Entry::owner);
+    std::map<std::string, int64_t> before;
+    auto place = entries.begin();
+    while (place != entries.end() && before[place->owner]++ <= own) ++place;
+    entries.insert(place, Entry{self, owner});
     return true;
+  }
+
+  bool IsFront() {
+    const absl::MutexLock lock(&mutex);
+    return !entries.empty() && entries.front().thread == std::this_thread::get_id();
   }
 
   // Waits a while for the calling thread to be first, and says whether it is.
   bool AwaitFront() {
     const absl::MutexLock lock(&mutex);
-    if (threads.front() != std::this_thread::get_id()) {
+    if (entries.front().thread != std::this_thread::get_id()) {
       moved.WaitWithTimeout(&mutex, absl::Milliseconds(100));
     }
-    return threads.front() == std::this_thread::get_id();
+    return entries.front().thread == std::this_thread::get_id();
   }
 
   void Leave() {
     const absl::MutexLock lock(&mutex);
-    std::erase(threads, std::this_thread::get_id());
+    std::erase_if(entries,
+                  [](const Entry& entry) { return entry.thread == std::this_thread::get_id(); });
     moved.SignalAll();
   }
 
   absl::Mutex mutex;
   ConditionVariable moved;
-  std::deque<std::thread::id> threads ABSL_GUARDED_BY(mutex);
+  std::deque<Entry> entries ABSL_GUARDED_BY(mutex);
 };
 
 }  // namespace
@@ -144,8 +161,10 @@ class WorkBudget::Meter {
 
   void GiveWay(const Terms& terms) {
     if (SteadyNow() >= turn_end_) {
-      const std::optional<absl::Time> end =
-          terms.turns->Take(terms.owner, budget_.age_, cancelled_);
+      // Other owners may be waiting for large work to end, so it goes before its owner's older
+      // work.
+      const int64_t age = LargeWorkLine::Get().IsFront() ? 0 : budget_.age_;
+      const std::optional<absl::Time> end = terms.turns->Take(terms.owner, age, cancelled_);
       if (!end) Stop(absl::CancelledError("cancelled"));
       turn_end_ = *end;
     } else {
@@ -271,7 +290,7 @@ LargeWork::LargeWork() {
   WorkBudget::Meter* const meter = WorkBudget::Meter::Current();
   if (meter == nullptr || meter->budget().terms_.turns == nullptr) return;
   LargeWorkLine& line = LargeWorkLine::Get();
-  if (!line.Join()) return;
+  if (!line.Join(meter->budget().terms_.owner)) return;
   absl::Cleanup leave = [&line] { line.Leave(); };
   while (!line.AwaitFront()) meter->ThrowIfCancelled();
   std::move(leave).Cancel();

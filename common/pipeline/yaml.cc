@@ -143,7 +143,8 @@ class BudgetedText : public std::stringbuf {
 
  protected:
   std::streamsize xsgetn(char* out, std::streamsize count) override {
-    WorkBudget::Checkpoint();
+    // The first read is made by the constructor of the parser's stream, which leaks if it throws.
+    if (gptr() - eback() >= count) WorkBudget::Checkpoint();
     return std::stringbuf::xsgetn(out, count);
   }
 };

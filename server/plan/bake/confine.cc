@@ -28,6 +28,8 @@ constexpr absl::Duration kCpuTimeLimit = absl::Seconds(30);
 constexpr absl::Duration kTimeLimit = absl::Minutes(10);
 // What the thread's WorkBudget is raised by for each program: several times what buildx takes.
 constexpr absl::Duration kTimePerProgram = absl::Milliseconds(250);
+// A program that has run for this long can be cancelled, however little it has computed.
+constexpr absl::Duration kUnwatchedTime = absl::Seconds(2);
 constexpr int kWatchMilliseconds = 5;
 constexpr int kLongProgramNice = 10;
 constexpr rlim_t kMemoryLimit = rlim_t{2} << 30;
@@ -108,8 +110,8 @@ absl::StatusOr<int> AwaitWithinBudget(Process& process) {
       return absl::InvalidArgumentError(
           absl::StrCat("it took over ", HumanDuration(kCpuTimeLimit), " of CPU time"));
     }
-    if (used <= kTimePerProgram) continue;
-    setpriority(PRIO_PGRP, process.pid(), kLongProgramNice);
+    if (used <= kTimePerProgram && waited < kUnwatchedTime) continue;
+    if (used > kTimePerProgram) setpriority(PRIO_PGRP, process.pid(), kLongProgramNice);
     // The checkpoint may wait for a turn at the CPU, and then the program must wait too.
     process.SignalGroup(SIGSTOP);
     WorkBudget::Checkpoint();

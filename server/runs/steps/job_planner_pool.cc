@@ -39,13 +39,20 @@ constexpr Bytes kLargestBatch = KiB(256);
 // The time limit for planning the jobs that became ready together.
 constexpr absl::Duration kPrepareTimeLimit = absl::Hours(24);
 
-absl::StatusOr<std::unique_ptr<RunPlanner>> LoadPlanner(Database& database, const PlanDeps& deps,
-                                                        const v1::Run& run) {
+absl::StatusOr<std::unique_ptr<RunPlanner>> LoadPlanner(const PlanDeps& deps, const v1::Run& run) {
   const RunId id{run.id()};
-  ASSIGN_OR_RETURN(records::RunPlan plan, ReadRunPlan(database, id));
-  ASSIGN_OR_RETURN(const std::vector<std::string> names, ReadJobNames(database, id));
-  ASSIGN_OR_RETURN(Pins pins, ReadPins(database, id));
-  ASSIGN_OR_RETURN(const pipeline::Matrices matrices, ReadMatrices(database, id));
+  records::RunPlan plan;
+  std::vector<std::string> names;
+  Pins pins;
+  pipeline::Matrices matrices;
+  RETURN_IF_ERROR(deps.readers.Read([&](Database& database) -> absl::Status {
+    ASSIGN_OR_RETURN(plan, ReadRunPlan(database, id));
+    ASSIGN_OR_RETURN(names, ReadJobNames(database, id));
+    ASSIGN_OR_RETURN(pins, ReadPins(database, id));
+    ASSIGN_OR_RETURN(matrices, ReadMatrices(database, id));
+    return absl::OkStatus();
+  }));
+  // This may wait long for turns at the CPU, and the database's log grows while a read is open.
   ASSIGN_OR_RETURN(pipeline::Graph graph, ReloadGraph(run, plan, matrices));
   return std::make_unique<RunPlanner>(deps, run, std::move(plan), std::move(graph), names,
                                       std::move(pins));
@@ -252,8 +259,7 @@ class JobPlannerPool::Step final : public ServerStep {
 
   absl::StatusOr<std::unique_ptr<RunPlanner>> Load(const v1::Run& run, const StepContext& context) {
     return queue_->budget.For(run, deps_.settings.limits)
-        .Run([&context] { return context.ShouldStop(); },
-             [&] { return deps_.readers.Get(LoadPlanner, deps_, run); });
+        .Run([&context] { return context.ShouldStop(); }, [&] { return LoadPlanner(deps_, run); });
   }
 
   // The answer of `work`, or a refusal if it is stopped. The scheduler drops the answer for a job

@@ -160,5 +160,67 @@ TEST_CASE("one thread at a time does large work") {
   Ok(try_on_a_thread());
 }
 
+TEST_CASE("large work does not wait behind all that of another owner") {
+  CpuTurns turns(2);
+  std::vector<std::string> served;  // Guarded by the right to do large work.
+  const auto do_large_work = [&](const std::string& owner, std::atomic<bool>& waits) {
+    WorkBudget budget({.limit = absl::Hours(1), .turns = &turns, .owner = owner});
+    bool begun = false;
+    const auto note_wait = [&] {
+      waits = begun;
+      waits.notify_all();
+      return false;
+    };
+    return budget.Run(note_wait, [&] {
+      begun = true;
+      const LargeWork large;
+      served.push_back(owner);
+      return absl::OkStatus();
+    });
+  };
+  std::atomic<bool> a_waits = false;
+  std::atomic<bool> b_waits = false;
+  std::future<absl::Status> of_a;
+  std::future<absl::Status> of_b;
+  WorkBudget first({.limit = absl::Hours(1), .turns = &turns, .owner = "a"});
+  Ok(first.Run(NeverCancelled, [&] {
+    const LargeWork large;
+    of_a = std::async(std::launch::async, [&] { return do_large_work("a", a_waits); });
+    a_waits.wait(false);
+    of_b = std::async(std::launch::async, [&] { return do_large_work("b", b_waits); });
+    b_waits.wait(false);
+    return absl::OkStatus();
+  }));
+  Ok(of_a.get());
+  Ok(of_b.get());
+  CHECK(served == std::vector<std::string>{"b", "a"});
+}
+
+TEST_CASE("large work has a turn before its owner's older work") {
+  CpuTurns turns(1, absl::Hours(1));
+  REQUIRE(turns.Take("other", 0, NeverCancelled));
+  std::atomic<bool> both_wait = false;
+  std::atomic<bool> older_has_gone = false;
+  const std::jthread older([&] {
+    turns.Take("own", 1, NeverCancelled);
+    older_has_gone = true;
+    turns.Leave();
+  });
+  AwaitWaiters(turns, 1);
+  WorkBudget budget({.limit = absl::Hours(1), .turns = &turns, .owner = "own"});
+  auto went_first = std::async(std::launch::async, [&] {
+    return budget.Run(NeverCancelled, [&]() -> absl::StatusOr<bool> {
+      const LargeWork large;
+      WorkBudget::Charge(absl::Seconds(1));
+      while (!both_wait) WorkBudget::Checkpoint();
+      return !older_has_gone;
+    });
+  });
+  AwaitWaiters(turns, 2);
+  both_wait = true;
+  turns.Leave();
+  CHECK(Ok(went_first.get()));
+}
+
 }  // namespace
 }  // namespace buildml
