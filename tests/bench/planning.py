@@ -14,6 +14,7 @@ from harness.tools import execute
 
 BASE_SECONDS = 10
 SECONDS_PER_JOB = 0.005
+SECONDS_PER_FILE = 0.0002
 SECONDS_PER_BAKE = 0.25
 
 
@@ -29,6 +30,7 @@ class Case:
     @property
     def budget(self) -> float:
         more = self.jobs * SECONDS_PER_JOB + self.bakes * SECONDS_PER_BAKE
+        more += self.files * SECONDS_PER_FILE
         return min(BASE_SECONDS + more, 10 * BASE_SECONDS)
 
 

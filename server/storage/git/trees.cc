@@ -13,6 +13,9 @@ namespace buildml::server {
 namespace {
 
 constexpr int kEntriesPerCheckpoint = 64;
+// What the thread's WorkBudget is raised by for each file that is listed: enough to match it with a
+// few hundred lists of patterns.
+constexpr absl::Duration kTimePerFile = absl::Microseconds(200);
 
 // About what a list takes in memory for one file.
 Bytes ListedSize(const std::string& path) { return Bytes(std::ssize(path) + 128); }
@@ -67,6 +70,7 @@ absl::StatusOr<const std::vector<git::TreeEntry>*> Trees::List(const v1::Checkou
   const Bytes size = listed_size_ + ListedSize(*entries);
   if (size > room_) return TooManyFiles(room_);
   listed_size_ = size;
+  WorkBudget::Allow(kTimePerFile * std::ssize(*entries));
   return &listed_.emplace(key, *std::move(entries)).first->second;
 }
 
