@@ -76,18 +76,29 @@ def collecting(user: NoisyUser, size: int) -> Noise:
     yield f"Outputs of {6 * size} GiB, cancelled one after another"
 
 
-def expressions(user: NoisyUser, size: int) -> Noise:
-    search = f"contains({doubled(30, 5)}, format('{{0}}b{{1}}', {doubled(15, 5)}, matrix.i))"
-    job = {"matrix": {"i": list(range(100 * size))}, "run": f"echo ${{{{ {search} }}}}"}
+def planning(user: NoisyUser, size: int) -> Noise:
+    ctl = user.site.fleet.ctl
+    ctl("repo", "set", "noisy", "--fork-builds")
     user.project.git("checkout", "--detach")
-    user.push_text(f"on: pull_request\njobs: {json.dumps({'a': job | {'runs_on': NOWHERE}})}")
-    user.project.git("update-ref", "refs/pull/1/head", "HEAD")
+    for number in range(1000):
+        user.project.write(f"{'a/' * 200}{number}", "")
+    search = f"contains({doubled(30, 5)}, format('{{0}}b{{1}}', {doubled(15, 5)}, matrix.i))"
+    job = {
+        "matrix": {"i": list(range(100 * size))},
+        # The pattern backs up at every folder of every file.
+        "sources": ["a", f"!**/{'a/' * 100}b${{{{ matrix.i }}}}"],
+        "run": f"echo ${{{{ {search} }}}}",
+        "runs_on": NOWHERE,
+    }
+    user.push_text(f"on: pull_request\njobs: {json.dumps({'a': job})}")
     yield ""
-    for _ in user.throughout():
-        user.site.fleet.ctl(
-            "trigger", "--repo=noisy", "--ref=refs/pull/1/head", "--base=main", "-d", status=None
-        )
-    yield f"A fork's {100 * size:,} cells of costly expressions, again and again"
+    for number, _ in enumerate(user.throughout(), 1):
+        ref = f"refs/pull/{number}/head"
+        user.project.git("update-ref", ref, "HEAD")
+        done = ctl("trigger", "--repo=noisy", "--ref", ref, "--base=main", "-d", status=None)
+        if done.status != 0 and "planning took over" not in done.error + done.text:
+            raise RuntimeError(done.error)
+    yield f"Forks' pipelines of {100 * size:,} cells with costly patterns and expressions"
 
 
 def big_order(user: NoisyUser, size: int) -> Noise:
@@ -220,7 +231,7 @@ def sign_ins(user: NoisyUser, size: int) -> Noise:
 CASES: dict[str, Case] = {
     case.__name__: case
     for case in (
-        *(registry, git_host, repository, collecting, expressions, big_order, tags, scripts),
+        *(registry, git_host, repository, collecting, planning, big_order, tags, scripts),
         *(shapes, quota, deep_folders, tiny_outputs, followers, evicting, submissions, sign_ins),
     )
 }
