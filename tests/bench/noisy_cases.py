@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterator
 from noisy_user import NoisyUser
 from site_under_test import grpc, messages
 
-from harness.tools import execute
 from publishing.publishing_kit import wheel
 
 Noise = Iterator[str]
@@ -70,7 +69,7 @@ def collecting(user: NoisyUser, size: int) -> Noise:
     yield ""
     for _ in user.throughout():
         run = user.start()
-        user.wait_until(lambda: "uploading" in user.reason(run, "a"), "the upload")  # noqa: B023
+        user.wait_for_words(run, "a", "uploading")
         user.caller.call("CancelRun", run_id=run)
         user.finish(run)
     yield f"Outputs of {6 * size} GiB, cancelled one after another"
@@ -123,7 +122,7 @@ def tags(user: NoisyUser, size: int) -> Noise:
     user.project.write(".git/packed-refs", lines)
     yield ""
     run = user.start()
-    user.wait_until(lambda: "queued" in user.reason(run, "i=999"), "the queue")
+    user.wait_for_words(run, "i=999", ": queued")
     yield f"1,000 jobs of a repository with {1000 * size:,} tags"
 
 
@@ -133,7 +132,7 @@ def scripts(user: NoisyUser, size: int) -> Noise:
     yield ""
     runs = [user.submit() for _ in range(4 * size)]
     last = max(run for run in runs if run)
-    user.wait_until(lambda: "preparing" not in user.reason(last, "a=99,b=99"), "the queue")
+    user.wait_for_words(last, "a=99,b=99", ": queued")
     yield f"{len(runs)} runs ({runs.count(None)} refused) of 10,000 cells with a 20 KB script"
 
 
@@ -141,12 +140,12 @@ def shapes(user: NoisyUser, size: int) -> Noise:
     # The first job leaves room for the steady user's, and none for the others.
     user.push(a={"run": "sleep 600", "runs_on": {"cpus": 17}})
     holder = user.start()
-    user.wait_until(lambda: "running" in user.reason(holder, "a"), "the first job")
+    user.wait_for_words(holder, "a", ": running")
     sizes = list(range(10000, 10000 + 1000 * size))
     needs = {"cpus": 16, "memory": "${{ matrix.i }}KiB"}
     user.push(a={"run": "true", "runs_on": needs, "matrix": {"i": sizes}})
     run = user.start()
-    user.wait_until(lambda: "queued" in user.reason(run, f"i={sizes[-1]}"), "the queue")
+    user.wait_for_words(run, f"i={sizes[-1]}", ": queued")
     yield ""
     yield f"{len(sizes):,} queued jobs that differ in `runs_on`"
 
@@ -167,7 +166,7 @@ def deep_folders(user: NoisyUser, size: int) -> Noise:
     yield ""
     for _ in user.throughout():
         succeed(user, user.start())
-    user.wait_until(lambda: not execute(["ls", trash]).text, "the workspaces' removal")
+    user.wait_until(lambda: not any(trash.glob("*")), "the workspaces' removal")
     yield f"Workspaces {6000 * size:,} folders deep, one after another"
 
 
@@ -185,7 +184,7 @@ def tiny_outputs(user: NoisyUser, size: int) -> Noise:
 def followers(user: NoisyUser, size: int) -> Noise:
     user.push(a={"run": "for i in $(seq 600); do echo $i; sleep 1; done"})
     run = user.start()
-    user.wait_until(lambda: "running" in user.reason(run, "a"), "the job")
+    user.wait_for_words(run, "a", ": running")
     yield ""
     for _ in range(10 * size):
         caller = user.connect()

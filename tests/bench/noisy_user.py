@@ -14,7 +14,7 @@ from harness.ctl import Json
 from harness.project import Project
 from harness.tools import Argument, Output
 
-PATIENCE_S = 240
+PATIENCE_S = 90
 
 
 class NoisyUser:
@@ -96,9 +96,9 @@ class NoisyUser:
         if not peers.poll(seldom, PATIENCE_S):
             raise RuntimeError(f"gave up waiting for {what}")
 
-    def reason(self, run: int, job: str) -> str:
-        """The first line of `why`."""
-        return self.ctl("why", run, job).text.partition("\n")[0]
+    def wait_for_words(self, run: int, job: str, words: str) -> None:
+        """Waits until `why` says them."""
+        self.wait_until(lambda: words in self.ctl("why", run, job).text, f"{job}: {words}")
 
     def throughout(self) -> Iterator[None]:
         """Yields again and again, for as long as a case lasts."""
