@@ -1,7 +1,10 @@
 #include "server/main/serve.h"
 
+#include <fcntl.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <functional>
 #include <nlohmann/json.hpp>
@@ -67,6 +70,11 @@ void RaiseDescriptorLimit() {
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
+  // The kernel doubles the table of descriptors as it fills, and meanwhile stops every thread that
+  // opens one, for milliseconds. Using a high number once makes it large before anyone is served.
+  constexpr rlim_t kTableSize = 32768;
+  const auto highest = static_cast<int>(std::min(limit.rlim_cur, kTableSize) - 1);
+  const Fd used(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, highest));
 }
 
 // Calls `end`, which must end the process, after kStopGrace. A call can wait minutes for a silent
