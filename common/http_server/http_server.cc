@@ -82,14 +82,16 @@ class Exchange {
 
   asio::awaitable<void> Serve() {
     Allow(server_.options.patience);
-    if (server_.tls && !co_await ShakeHands()) co_return;
+    co_await ShakeHands();
+    if (error_) co_return;
     for (bool more = true; more;) more = co_await ServeOne();
     co_await Drain();
   }
 
   asio::awaitable<void> Refuse(HttpReply reply) {
     Allow(server_.options.patience);
-    if (server_.tls && !co_await ShakeHands()) co_return;
+    co_await ShakeHands();
+    if (error_) co_return;
     co_await SendReply(std::move(reply), /*with_body=*/true, /*keep_alive=*/false);
     co_await Drain();
   }
@@ -106,10 +108,12 @@ class Exchange {
   asio::redirect_error_t<asio::use_awaitable_t<>> Token() { return {asio::use_awaitable, error_}; }
   void Allow(absl::Duration time) { plain_.expires_after(absl::ToChronoNanoseconds(time)); }
 
-  asio::awaitable<bool> ShakeHands() {
+  // Its result is in `error_`. GCC 12.2 miscompiles a co_await in a condition, if the function
+  // declares no variable.
+  asio::awaitable<void> ShakeHands() {
+    if (!server_.tls) co_return;
     tls_.emplace(plain_, *server_.tls);
     co_await tls_->async_handshake(asio::ssl::stream_base::server, Token());
-    co_return !error_;
   }
 
   asio::awaitable<void> Receive() {

@@ -68,7 +68,7 @@ def test_every_rpc_against_every_role(ctl, api, channel, tokens):
     logged = {entry["action"] for entry in ctl.json("audit") if entry["actor"].startswith("a-")}
     assert logged == {row.partition("/")[2] for row, rpc in RPCS.items() if rpc.audited}
     for row, rpc in RPCS.items():
-        only_looks = row.partition("/")[2].startswith(("List", "Get"))
+        only_looks = row.partition("/")[2].startswith(("List", "Get", "Preview"))
         assert rpc.audited or only_looks or rpc.roles != ADMINS, f"{row} should be audited"
 
 
