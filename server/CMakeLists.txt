@@ -31,7 +31,7 @@ buildml_library(server_plan_bake plan/bake common_pipeline common_registry
 buildml_library(server_plan_jobs plan/jobs server_agents server_plan_bake server_remotes)
 
 buildml_library(server_maintenance maintenance server_access_policy server_loop
-                server_runs_provenance server_storage_blobs server_storage_git)
+                server_provenance server_storage_blobs server_storage_git)
 
 buildml_library(server_repos repos server_plan_jobs server_storage_blobs)
 
@@ -41,7 +41,7 @@ buildml_library(server_publish_destinations publish/destinations server_access_p
                 server_publish_index server_remotes)
 buildml_library(server_publish_images publish/images server_plan_jobs)
 
-buildml_library(server_runs_provenance runs/provenance common_pipeline common_provenance
+buildml_library(server_provenance provenance common_pipeline common_provenance
                 server_storage_db)
 buildml_library(server_runs_shell runs/shell common_pipeline server_access_auth)
 buildml_library(server_runs_cache runs/cache server_plan_jobs server_storage_blobs)
@@ -67,7 +67,7 @@ buildml_embed_web_assets(${CMAKE_CURRENT_BINARY_DIR}/web_assets.cc)
 target_sources(server_api_web PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/web_assets.cc)
 buildml_proto_library(server_health_proto messages ${CMAKE_CURRENT_SOURCE_DIR}/api/grpc health)
 buildml_library(server_api_grpc api/grpc server_api_metrics server_forge_triggers
-                server_health_proto server_maintenance server_runs_provenance server_runs_shell
+                server_health_proto server_maintenance server_provenance server_runs_shell
                 server_runs_comparison gRPC::grpc++_reflection)
 
 buildml_library(server_main main server_api_grpc server_api_health server_api_web)

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "common/api/terms.h"
-#include "server/runs/provenance/builds.h"
+#include "server/provenance/builds.h"
 #include "server/storage/db/executions.h"
 #include "server/storage/db/kept_statements.h"
 #include "server/storage/db/old_runs.h"

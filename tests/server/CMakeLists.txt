@@ -8,7 +8,7 @@ foreach(folder IN ITEMS
     plan/bake plan/jobs
     publish/destinations publish/index
     remotes
-    runs/commands runs/provenance
+    runs/commands provenance
     scheduler
     storage/blobs storage/db storage/git
 )

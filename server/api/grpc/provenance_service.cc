@@ -4,7 +4,7 @@
 #include "common/base/digest.h"
 #include "server/api/grpc/paging.h"
 #include "server/api/grpc/rpc_util.h"
-#include "server/runs/provenance/builds.h"
+#include "server/provenance/builds.h"
 
 namespace buildml::server {
 namespace {

@@ -13,7 +13,7 @@
 #include "absl/strings/str_format.h"
 #include "common/base/clock.h"
 #include "common/base/digest.h"
-#include "server/runs/provenance/builds.h"
+#include "server/provenance/builds.h"
 #include "server/storage/db/audit.h"
 #include "server/storage/db/deliveries.h"
 #include "tests/bench/year/site.h"

@@ -3,7 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/digest.h"
 #include "server/maintenance/mirror_retention.h"
-#include "server/runs/provenance/builds.h"
+#include "server/provenance/builds.h"
 #include "server/storage/db/audit.h"
 #include "server/storage/db/blob_pins.h"
 #include "server/storage/db/commit_statuses.h"

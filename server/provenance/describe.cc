@@ -1,4 +1,4 @@
-#include "server/runs/provenance/describe.h"
+#include "server/provenance/describe.h"
 
 #include <map>
 #include <set>

@@ -1,7 +1,7 @@
 // From the server's records to what a statement says. No I/O.
 
-#ifndef SERVER_RUNS_PROVENANCE_DESCRIBE_H_
-#define SERVER_RUNS_PROVENANCE_DESCRIBE_H_
+#ifndef SERVER_PROVENANCE_DESCRIBE_H_
+#define SERVER_PROVENANCE_DESCRIBE_H_
 
 #include "buildml/store/v1/records.pb.h"
 #include "common/provenance/statement.h"
@@ -29,4 +29,4 @@ provenance::Statement DescribeUse(const v1::Run& run, const records::RunPlan& ru
 
 }  // namespace buildml::server
 
-#endif  // SERVER_RUNS_PROVENANCE_DESCRIBE_H_
+#endif  // SERVER_PROVENANCE_DESCRIBE_H_

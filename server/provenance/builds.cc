@@ -1,4 +1,4 @@
-#include "server/runs/provenance/builds.h"
+#include "server/provenance/builds.h"
 
 #include <algorithm>
 #include <numeric>
@@ -8,8 +8,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "common/pipeline/selector.h"
-#include "server/runs/provenance/approvals.h"
-#include "server/runs/provenance/describe.h"
+#include "server/provenance/approvals.h"
+#include "server/provenance/describe.h"
 #include "server/storage/db/executions.h"
 #include "server/storage/db/kept_statements.h"
 #include "server/storage/db/old_runs.h"

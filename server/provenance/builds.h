@@ -1,7 +1,7 @@
 // Finding builds in the history, which outlasts their files.
 
-#ifndef SERVER_RUNS_PROVENANCE_BUILDS_H_
-#define SERVER_RUNS_PROVENANCE_BUILDS_H_
+#ifndef SERVER_PROVENANCE_BUILDS_H_
+#define SERVER_PROVENANCE_BUILDS_H_
 
 #include <string>
 #include <vector>
@@ -48,4 +48,4 @@ absl::StatusOr<provenance::Statement> ReadStatement(Database& database, const Bu
 
 }  // namespace buildml::server
 
-#endif  // SERVER_RUNS_PROVENANCE_BUILDS_H_
+#endif  // SERVER_PROVENANCE_BUILDS_H_

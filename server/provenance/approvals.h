@@ -1,7 +1,7 @@
 // The approvals that a statement lists.
 
-#ifndef SERVER_RUNS_PROVENANCE_APPROVALS_H_
-#define SERVER_RUNS_PROVENANCE_APPROVALS_H_
+#ifndef SERVER_PROVENANCE_APPROVALS_H_
+#define SERVER_PROVENANCE_APPROVALS_H_
 
 #include <optional>
 #include <vector>
@@ -19,4 +19,4 @@ absl::StatusOr<std::vector<provenance::Approval>> ApprovalsBehind(
 
 }  // namespace buildml::server
 
-#endif  // SERVER_RUNS_PROVENANCE_APPROVALS_H_
+#endif  // SERVER_PROVENANCE_APPROVALS_H_

@@ -1,4 +1,4 @@
-#include "server/runs/provenance/approvals.h"
+#include "server/provenance/approvals.h"
 
 #include <set>
 

@@ -2,7 +2,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "common/provenance/statement.h"
-#include "server/runs/provenance/describe.h"
+#include "server/provenance/describe.h"
 #include "tests/support/testing.h"
 
 namespace buildml::server {
