@@ -156,7 +156,9 @@ absl::Status RunMemory::Check(const RunAccount& account, Bytes charge, int share
 void RunMemory::SetCharge(RunAccount& account, Bytes charge) {
   const Bytes more = charge - std::exchange(account.charged_, charge);
   reserved_ += more;
-  if ((by_owner_[account.owner_] += more) == Bytes()) by_owner_.erase(account.owner_);
+  Bytes& owned = by_owner_[account.owner_];
+  owned += more;
+  if (owned == Bytes()) by_owner_.erase(account.owner_);
   if (reserved_ <= limits_.budget) restored_ = Bytes();
 }
 

@@ -40,7 +40,7 @@ void Follower::PostStep() {
   all_.pool_.Post(owner_, [self = shared_from_this()] {
     const int served = self->wakes_;
     self->Step();
-    if ((self->wakes_ -= served) > 0) self->PostStep();
+    if (self->wakes_.fetch_sub(served) > served) self->PostStep();
   });
 }
 

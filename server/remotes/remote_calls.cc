@@ -415,7 +415,7 @@ class RemoteCalls::State {
     const absl::Duration length = std::min(until - now, kLongestAskedPause);
     if (length <= absl::ZeroDuration() || SteadyNow() + length <= remote.pause_end) return;
     remote.pause_end = SteadyNow() + length;
-    remote.shown_pause_end = absl::ToUnixSeconds(now + length) + 1;
+    remote.shown_pause_end = absl::ToUnixSeconds(now + length + absl::Seconds(1));
     for (Task* const task : TasksAt(&remote)) {
       if (!task->is_running) ApplyPause(*task);
     }

@@ -42,7 +42,8 @@ class LiveRunReader {
 
   // Counts `more`, and returns whether all still fits. If not, frees what has been read.
   bool Take(Bytes more) {
-    if ((total_ += more) <= most_) return true;
+    total_ += more;
+    if (total_ <= most_) return true;
     state_.runs.clear();
     state_.executions.clear();
     return false;

@@ -38,7 +38,8 @@ TEST_CASE("a tree of any depth is walked and removed with a few descriptors") {
     ++visits;
     return WalkStep::kEnter;
   };
-  CHECK(WalkTree(tree, {visit, [&leaves](int, const char*) { ++leaves; }}) == 0);
+  const auto leave = [&leaves](int, const char*) { ++leaves; };
+  CHECK(WalkTree(tree, {visit, leave}) == 0);
   CHECK(visits == kDepth + 2);
   CHECK(leaves == kDepth + 1);
   CHECK(WalkTree(tree, {.visit = [](int, const char*) { return WalkStep::kStop; }}) == ECANCELED);

@@ -83,7 +83,8 @@ TEST_CASE_METHOD(Years, "a run goes after 90 days, and leaves no row and no numb
 
   // A deletion that is cut short by a restart shows no half of a run, and is finished later.
   int steps = 0;
-  CHECK_FALSE(Ok(site.Prune([&steps] { return ++steps > 1; })).finished);
+  const auto after_one_step = [&steps] { return ++steps > 1; };
+  CHECK_FALSE(Ok(site.Prune(after_one_step)).finished);
   CHECK(Rows("jobs") > 0);
   Ok(site.Restart());
   CHECK(ErrorOf(Find(id)) == "run 1 was deleted by retention");

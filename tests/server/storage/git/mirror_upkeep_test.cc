@@ -37,7 +37,8 @@ struct BusyMirror {
   const std::string name = Mirrors::MirrorOf("busy");
   const git::Repository repository = Ok(git::Repository::OpenMirror(folder.path() / name));
   MirrorUpkeep upkeep{mirrors, [] { return false; }};
-  const absl::Time now = absl::FromUnixSeconds(absl::ToUnixSeconds(absl::Now()) + 600);
+  const absl::Time now =
+      absl::FromUnixSeconds(absl::ToUnixSeconds(absl::Now() + absl::Minutes(10)));
   int made = 0;
 };
 
