@@ -96,7 +96,7 @@ def planning(user: NoisyUser, size: int) -> Noise:
         user.project.git("update-ref", ref, "HEAD")
         done = ctl("trigger", "--repo=noisy", "--ref", ref, "--base=main", "-d", status=None)
         if done.status != 0 and "planning took over" not in done.error + done.text:
-            raise RuntimeError(done.error)
+            raise RuntimeError(done.error + done.text)
     yield f"Forks' pipelines of {100 * size:,} cells with costly patterns and expressions"
 
 
@@ -166,7 +166,7 @@ def deep_folders(user: NoisyUser, size: int) -> Noise:
     yield ""
     for _ in user.throughout():
         succeed(user, user.start())
-    user.wait_until(lambda: not any(trash.glob("*")), "the workspaces' removal")
+        user.wait_until(lambda: not any(trash.glob("*")), "the workspace's removal")
     yield f"Workspaces {6000 * size:,} folders deep, one after another"
 
 

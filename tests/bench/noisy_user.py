@@ -14,7 +14,7 @@ from harness.ctl import Json
 from harness.project import Project
 from harness.tools import Argument, Output
 
-PATIENCE_S = 90
+PATIENCE_S = 180
 
 
 class NoisyUser:

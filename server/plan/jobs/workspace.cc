@@ -19,6 +19,8 @@ constexpr size_t kMostCheckouts = 1000;
 constexpr int kDeepestSubmodule = 8;
 // Each cell of a matrix may have patterns of its own.
 constexpr size_t kMostSelections = 256;
+// Each job's key and order hold every tag of its checkouts.
+constexpr absl::Duration kTimePerTag = absl::Microseconds(10);
 
 Bytes RoomForTrees(const PlanDeps& deps) {
   if (deps.memory == nullptr) return Trees::kMostRoom;
@@ -183,6 +185,7 @@ absl::StatusOr<std::string> Workspaces::Describe() {
 // walks the commit's history, and a run whose jobs all have `sources` never needs them.
 absl::StatusOr<v1::Checkout> Workspaces::WholeSource() {
   v1::Checkout source = plan_.source();
+  WorkBudget::Allow(kTimePerTag * source.tags_size());
   if (!plan_.tags_in_mirror()) return source;
   const auto with_tags = [&]() -> absl::StatusOr<std::string> {
     RETURN_IF_ERROR(deps_.mirrors.AddTags(source));
@@ -190,6 +193,7 @@ absl::StatusOr<v1::Checkout> Workspaces::WholeSource() {
   };
   ASSIGN_OR_RETURN(const std::string pinned, pins_.Pin("source with tags", with_tags));
   if (!source.ParseFromString(pinned)) return absl::DataLossError("the run's tags are damaged");
+  WorkBudget::Allow(kTimePerTag * source.tags_size());
   return source;
 }
 
@@ -325,7 +329,9 @@ absl::Status Workspaces::Obtain(const Mirrors::Remote& remote, v1::Checkout& che
     tagged.clear_path();
     return tagged;
   };
-  return MergePinned("tags " + what, find_tags, checkout);
+  RETURN_IF_ERROR(MergePinned("tags " + what, find_tags, checkout));
+  WorkBudget::Allow(kTimePerTag * checkout.tags_size());
+  return absl::OkStatus();
 }
 
 absl::Status Workspaces::DescribeFiles(const std::vector<std::string>& patterns,
