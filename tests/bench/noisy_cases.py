@@ -95,7 +95,7 @@ def planning(user: NoisyUser, size: int) -> Noise:
         ref = f"refs/pull/{number}/head"
         user.project.git("update-ref", ref, "HEAD")
         done = ctl("trigger", "--repo=noisy", "--ref", ref, "--base=main", "-d", status=None)
-        if done.status != 0 and "planning took over" not in done.error + done.text:
+        if done.status != 0 and "could not start" not in done.text:
             raise RuntimeError(done.error + done.text)
     yield f"Forks' pipelines of {100 * size:,} cells with costly patterns and expressions"
 

@@ -88,13 +88,12 @@ def test_planning_past_its_budget_is_refused(make_fleet, statuses, project):
 
 def test_a_repositorys_tags_do_not_use_up_the_budget(make_fleet, project):
     ctl = make_fleet({"limits": {"planning_time": "1s"}}).ctl
-    cells = {"i": list(range(80))}
-    project.pipeline(f"jobs: {json.dumps({'a': {'run': 'true', 'matrix': cells}})}")
+    cells = {"i": list(range(250))}
+    file = project.pipeline(f"jobs: {json.dumps({'a': {'run': 'true', 'matrix': cells}})}")
     commit = project.commit()
     tags = (f"{commit} refs/tags/trunk/{number:040x}\n" for number in range(10000))
     project.write(".git/packed-refs", "".join(tags))
-    ctl("repo", "add", "tagged", project.path, "--grant", "host_jobs=all")
-    ctl.wait_for_job(ctl.start(".buildml/ci.yml", "--repo", "tagged"), "a[i=79]", "queued")
+    ctl.wait_for_job(ctl.start(file), "a[i=249]", "queued")
 
 
 def test_endless_planning_holds_up_nobody_and_ends_with_its_caller(make_fleet, project):
