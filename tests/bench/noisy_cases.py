@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from noisy_user import NoisyUser
 from site_under_test import grpc, messages
 
+from harness.tools import Argument, execute
 from publishing.publishing_kit import wheel
 
 Noise = Iterator[str]
@@ -162,11 +163,12 @@ def quota(user: NoisyUser, size: int) -> Noise:
 def deep_folders(user: NoisyUser, size: int) -> Noise:
     nest = f"import os\nfor _ in range({6000 * size}): os.mkdir('n'); os.chdir('n')"
     user.push(a={"run": f'{sys.executable} -c "{nest}"'})
-    trash = user.site.fleet.agents["one"].state_dir / "trash"
+    state = user.site.fleet.agents["one"].state_dir
+    search: list[Argument] = ["find", state, "-maxdepth", 6, "-name", "n"]
     yield ""
     for _ in user.throughout():
         succeed(user, user.start())
-        user.wait_until(lambda: not any(trash.glob("*")), "the workspace's removal")
+        user.wait_until(lambda: not execute(search, status=None).text, "the workspace's removal")
     yield f"Workspaces {6000 * size:,} folders deep, one after another"
 
 
