@@ -79,7 +79,9 @@ def measure(folder: Path, case: Case) -> float:
     """The CPU time of the whole server for `plan`, which is more than the budget is charged."""
     project = Project(folder / "project")
     commit_source(project, case)
-    with contextlib.closing(Fleet(folder / "fleet", engines.no_engine())) as fleet:
+    engine = engines.no_engine()
+    settings = {"buildx": str(engine.buildx)}
+    with contextlib.closing(Fleet(folder / "fleet", engine, settings)) as fleet:
         fleet.start()
         fleet.ctl("repo", "add", "r", project.path, "--grant", "host_jobs=all")
         pid = fleet.server.process.pid
