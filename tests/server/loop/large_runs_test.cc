@@ -226,8 +226,8 @@ TEST_CASE_METHOD(StoredServer, "no transaction stores many jobs of a large run, 
   Submit(RunOfCells(1));
   to_prepare.clear();
 
-  const auto stored = Submit(std::move(run));
-  CHECK(stored == kMostJobsStoredAtOnce);
+  const auto stored_at_once = Submit(std::move(run));
+  CHECK(stored_at_once == kMostJobsStoredAtOnce);
   CHECK(to_prepare.size() == kCells);
   CHECK(Count("jobs WHERE run_id = 1") == kCells);
   CHECK(StoredJob(1, kCells - 1).state() == v1::JOB_STATE_WAITING);
