@@ -2,10 +2,11 @@
 
 import argparse
 import contextlib
-import os
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+
+from site_under_test import cpu_seconds
 
 from harness import engines
 from harness.fleet import Fleet
@@ -68,11 +69,6 @@ def commit_source(project: Project, case: Case) -> None:
     stream = "commit refs/heads/main\ncommitter A <a@example.invalid> 1 +0000\ndata 0\n"
     stream += "".join(f"M 644 inline {path}\ndata {len(t)}\n{t}\n" for path, t in files.items())
     execute(["git", "fast-import"], cwd=project.path, stdin=stream.encode())
-
-
-def cpu_seconds(pid: int, with_children: bool) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().split()
-    return sum(map(int, fields[13 : 17 if with_children else 15])) / os.sysconf("SC_CLK_TCK")
 
 
 def measure(folder: Path, case: Case) -> float:
