@@ -31,7 +31,6 @@ constexpr int kPollMilliseconds = 100;
 // is added to the timeout.
 constexpr Bytes kDigestedPerSecond = MiB(10);
 
-using Driver = std::unique_ptr<CURLM, decltype(&curl_multi_cleanup)>;
 using Url = std::unique_ptr<CURLU, decltype(&curl_url_cleanup)>;
 using Handle = std::unique_ptr<CURL, decltype(&curl_easy_cleanup)>;
 using HeaderList = std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)>;
@@ -205,17 +204,23 @@ absl::Status SetMethod(Exchange& exchange) {
 // Runs the exchange without curl_easy_perform, which would look for a cancellation only once a
 // second.
 absl::StatusOr<CURLcode> Perform(Exchange& exchange) {
-  const Driver driver(curl_multi_init(), curl_multi_cleanup);
+  const Request& request = *exchange.request;
+  KeptConnections own;
+  KeptConnections& kept = request.connections == nullptr ? own : *request.connections;
+  std::shared_ptr<void> driver = std::move(kept.driver);
+  if (driver == nullptr) driver.reset(curl_multi_init(), curl_multi_cleanup);
   curl_multi_add_handle(driver.get(), exchange.curl);
   const absl::Cleanup detach = [&] { curl_multi_remove_handle(driver.get(), exchange.curl); };
-  const Request& request = *exchange.request;
   while (!request.cancelled || !request.cancelled()) {
     int count = 0;
     if (const CURLMcode code = curl_multi_perform(driver.get(), &count); code != CURLM_OK) {
       return absl::UnavailableError(curl_multi_strerror(code));
     }
     RETURN_IF_ERROR(exchange.stopped);
-    if (const CURLMsg* done = curl_multi_info_read(driver.get(), &count)) return done->data.result;
+    if (const CURLMsg* done = curl_multi_info_read(driver.get(), &count)) {
+      if (done->data.result == CURLE_OK) kept.driver = driver;
+      return done->data.result;
+    }
     if (SteadyNow() > exchange.deadline) {
       return absl::UnavailableError(
           absl::StrCat("the request timed out after ", HumanDuration(request.timeout)));
@@ -242,7 +247,10 @@ absl::StatusOr<Exchange> Send(const Request& request, const Origin& origin) {
   curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, kBuffer.count());
   curl_easy_setopt(curl, CURLOPT_UPLOAD_BUFFERSIZE, kBuffer.count());
   if (!request.use_proxy || IsLoopbackHost(origin.host)) curl_easy_setopt(curl, CURLOPT_PROXY, "");
-  if (const std::string file = AuthoritiesFile(); !file.empty()) {
+  if (!request.authorities_file.empty()) {
+    curl_easy_setopt(curl, CURLOPT_CAINFO, request.authorities_file.c_str());
+    curl_easy_setopt(curl, CURLOPT_CAPATH, nullptr);
+  } else if (const std::string file = AuthoritiesFile(); !file.empty()) {
     curl_easy_setopt(curl, CURLOPT_CAINFO, file.c_str());
   }
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail.data());

@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,12 @@ using SourceOpener = std::function<absl::StatusOr<ByteSource>()>;
 
 // `size` bytes of the file open at `fd`, which is borrowed. kDataLoss if the file is shorter.
 SourceOpener FileSlice(int fd, int64_t offset, Bytes size);
+
+// Connections that stay open from one request to the next. One request may use it at a time.
+struct KeptConnections {
+  // libcurl's multi handle, which Fetch makes, and drops after a request that got no whole reply.
+  std::shared_ptr<void> driver;
+};
 
 struct Request {
   enum class Method { kGet, kHead, kPost, kPut, kPatch, kDelete };
@@ -50,6 +57,10 @@ struct Request {
   bool follow_redirects = true;
   // When false, the environment's proxy is not used.
   bool use_proxy = true;
+  // When set, a PEM file of the only authorities to trust.
+  std::string authorities_file;
+  // When null, the request has a connection of its own.
+  KeptConnections* connections = nullptr;
 };
 
 struct Reply {
