@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "common/base/json_members.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/http/client.h"
@@ -17,9 +18,7 @@ constexpr absl::Duration kMetadataTimeout = absl::Seconds(5);
 
 // The text under `key` of a JSON object, made fit for a message. Empty if there is none.
 std::string NoticeField(const nlohmann::json& object, const char* key) {
-  const auto found = object.find(key);
-  if (found == object.end() || !found->is_string()) return "";
-  return Shorten(found->get_ref<const std::string&>(), 64);
+  return Shorten(TextMember(object, key), 64);
 }
 
 }  // namespace

@@ -16,10 +16,9 @@ constexpr absl::Duration kLongestPause = absl::Hours(24);
 
 std::optional<absl::Time> PauseInHeaders(const Reply& reply, absl::Time now) {
   int64_t seconds = 0;
-  absl::Time date;
   const std::string after = reply.Header("retry-after");
   if (absl::SimpleAtoi(after, &seconds)) return now + absl::Seconds(seconds);
-  if (absl::ParseTime("%a, %d %b %Y %H:%M:%S GMT", after, &date, nullptr)) return date;
+  if (const std::optional<absl::Time> date = ParseDate(after)) return date;
   for (const char* prefix : {"x-ratelimit-", "ratelimit-"}) {
     if (reply.Header(absl::StrCat(prefix, "remaining")) == "0" &&
         absl::SimpleAtoi(reply.Header(absl::StrCat(prefix, "reset")), &seconds)) {
@@ -31,6 +30,12 @@ std::optional<absl::Time> PauseInHeaders(const Reply& reply, absl::Time now) {
 }
 
 }  // namespace
+
+std::optional<absl::Time> ParseDate(const std::string& text) {
+  absl::Time date;
+  if (!absl::ParseTime("%a, %d %b %Y %H:%M:%S GMT", text, &date, nullptr)) return std::nullopt;
+  return date;
+}
 
 std::optional<absl::Time> AskedPause(const Reply& reply, absl::Time now) {
   const std::optional<absl::Time> asked = PauseInHeaders(reply, now);

@@ -9,6 +9,9 @@
 
 namespace buildml::http {
 
+// A date as HTTP's headers write it.
+std::optional<absl::Time> ParseDate(const std::string& text);
+
 // The time until which the reply's rate-limit headers ask callers to wait, if they do. It is at
 // most a day away.
 std::optional<absl::Time> AskedPause(const Reply& reply, absl::Time now);

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "common/base/digest.h"
+#include "common/base/json_members.h"
 #include "common/base/status.h"
 
 namespace buildml::registry {
@@ -44,46 +45,35 @@ Json ParseJson(absl::string_view text) {
   return Json::parse(text.begin(), text.end(), nullptr, /*allow_exceptions=*/false);
 }
 
-// The member `key` of `object`; a JSON null if it has none or is not an object.
-const Json& At(const Json& object, const char* key) {
-  static const Json kNull;
-  const auto value = object.find(key);
-  return value == object.end() ? kNull : *value;
-}
-
-std::string TextAt(const Json& object, const char* key) {
-  const Json& value = At(object, key);
-  return value.is_string() ? value.get<std::string>() : "";
-}
-
 std::string PlatformName(const Json& platform) {
-  const std::string os = TextAt(platform, "os");
-  const std::string arch = TextAt(platform, "architecture");
+  const std::string os = TextMember(platform, "os");
+  const std::string arch = TextMember(platform, "architecture");
   if (os.empty() || arch.empty()) return "";
   std::string name = absl::StrCat(os, "/", arch);
-  const std::string variant = TextAt(platform, "variant");
+  const std::string variant = TextMember(platform, "variant");
   const bool implied = (arch == "arm64" && variant == "v8") || (arch == "amd64" && variant == "v1");
   if (!variant.empty() && !implied) absl::StrAppend(&name, "/", variant);
-  if (const std::string version = TextAt(platform, "os.version"); !version.empty()) {
+  if (const std::string version = TextMember(platform, "os.version"); !version.empty()) {
     absl::StrAppend(&name, " ", version);
   }
   return name;
 }
 
 absl::StatusOr<Descriptor> ParseDescriptor(const Json& json) {
-  const Json& size = At(json, "size");
-  Descriptor part = {.media_type = TextAt(json, "mediaType"), .digest = TextAt(json, "digest")};
+  const Json& size = MemberOf(json, "size");
+  Descriptor part = {.media_type = TextMember(json, "mediaType"),
+                     .digest = TextMember(json, "digest")};
   if (!IsDigest(part.digest) || !size.is_number_integer() || size.get<int64_t>() < 0) {
     return absl::FailedPreconditionError(
         "the manifest lists something without a SHA-256 digest and a size");
   }
   part.size = Bytes(size.get<int64_t>());
-  part.platform = PlatformName(At(json, "platform"));
-  part.attestation =
-      TextAt(At(json, "annotations"), "vnd.docker.reference.type") == "attestation-manifest";
+  part.platform = PlatformName(MemberOf(json, "platform"));
+  part.attestation = TextMember(MemberOf(json, "annotations"), "vnd.docker.reference.type") ==
+                     "attestation-manifest";
   part.foreign =
-      !At(json, "urls").empty() && (absl::StrContains(part.media_type, ".foreign.") ||
-                                    absl::StrContains(part.media_type, ".nondistributable."));
+      !MemberOf(json, "urls").empty() && (absl::StrContains(part.media_type, ".foreign.") ||
+                                          absl::StrContains(part.media_type, ".nondistributable."));
   part.json = json.dump();
   return part;
 }
@@ -103,22 +93,22 @@ bool Descriptor::IsManifest() const {
 
 absl::StatusOr<Manifest> Manifest::Parse(std::string bytes) {
   const Json json = ParseJson(bytes);
-  const bool index = At(json, "manifests").is_array();
+  const bool index = MemberOf(json, "manifests").is_array();
   // A missing mediaType means OCI, since only OCI's formats may leave it out.
-  std::string type = TextAt(json, "mediaType");
+  std::string type = TextMember(json, "mediaType");
   if (type.empty()) type = index ? kOciIndex : kOciManifest;
   const bool known =
       index ? type == kOciIndex || type == kDockerIndex
             : (type == kOciManifest || type == kDockerManifest) && json.contains("config");
-  if (!known || At(json, "schemaVersion") != 2) {
+  if (!known || MemberOf(json, "schemaVersion") != 2) {
     return absl::FailedPreconditionError("it is not an image manifest or index of OCI or Docker");
   }
   Manifest manifest = {.digest = DigestOf(bytes), .media_type = std::move(type)};
   manifest.bytes = std::move(bytes);
   if (!index) {
-    ASSIGN_OR_RETURN(manifest.parts.emplace_back(), ParseDescriptor(At(json, "config")));
+    ASSIGN_OR_RETURN(manifest.parts.emplace_back(), ParseDescriptor(MemberOf(json, "config")));
   }
-  for (const Json& entry : At(json, index ? "manifests" : "layers")) {
+  for (const Json& entry : MemberOf(json, index ? "manifests" : "layers")) {
     ASSIGN_OR_RETURN(manifest.parts.emplace_back(), ParseDescriptor(entry));
   }
   return manifest;
@@ -141,7 +131,7 @@ Descriptor Manifest::Describe(absl::string_view config) const {
   const Json settings = ParseJson(config);
   Json platform = Json::object();
   for (const char* key : {"architecture", "os", "os.version", "variant"}) {
-    if (const std::string value = TextAt(settings, key); !value.empty()) platform[key] = value;
+    if (const std::string value = TextMember(settings, key); !value.empty()) platform[key] = value;
   }
   return *ParseDescriptor({{"mediaType", media_type},
                            {"digest", digest},
@@ -152,7 +142,7 @@ Descriptor Manifest::Describe(absl::string_view config) const {
 std::vector<std::string> EnvIn(absl::string_view config) {
   const Json json = ParseJson(config);
   std::vector<std::string> variables;
-  for (const Json& variable : At(At(json, "config"), "Env")) {
+  for (const Json& variable : MemberOf(MemberOf(json, "config"), "Env")) {
     if (variable.is_string()) variables.push_back(variable.get<std::string>());
   }
   return variables;
@@ -160,16 +150,16 @@ std::vector<std::string> EnvIn(absl::string_view config) {
 
 std::string TokenIn(absl::string_view reply) {
   const Json json = ParseJson(reply);
-  std::string token = TextAt(json, "token");
-  if (token.empty()) token = TextAt(json, "access_token");
+  std::string token = TextMember(json, "token");
+  if (token.empty()) token = TextMember(json, "access_token");
   return std::all_of(token.begin(), token.end(), absl::ascii_isgraph) ? token : "";
 }
 
 std::string ErrorIn(absl::string_view reply) {
   const Json json = ParseJson(reply);
-  const Json& errors = At(json, "errors");
+  const Json& errors = MemberOf(json, "errors");
   if (!errors.is_array() || errors.empty()) return "";
-  return absl::StrCat(TextAt(errors[0], "code"), ": ", TextAt(errors[0], "message"));
+  return absl::StrCat(TextMember(errors[0], "code"), ": ", TextMember(errors[0], "message"));
 }
 
 }  // namespace buildml::registry

@@ -7,6 +7,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "common/base/json_members.h"
 #include "common/base/percent.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -67,12 +68,6 @@ SbomJson BinaryComponent(const Binary& binary, const std::string& reference) {
   return component;
 }
 
-// The text of a field, or nothing if `object` is no object or has no such text.
-std::string TextField(const nlohmann::json& object, const char* name) {
-  const auto found = object.find(name);
-  return found != object.end() && found->is_string() ? found->get<std::string>() : "";
-}
-
 class SbomWriter {
  public:
   SbomWriter(const Report& report, const Metadata& metadata, absl::string_view sha256) {
@@ -105,7 +100,7 @@ class SbomWriter {
   // scanners look vulnerabilities up by.
   void AddPackagesOf(const EmbeddedSbom& embedded) {
     const nlohmann::json sbom = nlohmann::json::parse(embedded.text, nullptr, false);
-    if (TextField(sbom, "bomFormat") != "CycloneDX") {
+    if (TextMember(sbom, "bomFormat") != "CycloneDX") {
       return AddProperty(wheel_, "unread_sbom", embedded.path);
     }
     std::vector<const nlohmann::json*> parents = {&sbom};
@@ -143,14 +138,14 @@ class SbomWriter {
   std::string NextReference() const { return absl::StrCat("component-", components_.size() + 1); }
 
   void AddPackage(const nlohmann::json& package, const std::string& path) {
-    const std::string purl = TextField(package, "purl");
-    const std::string name = TextField(package, "name");
+    const std::string purl = TextMember(package, "purl");
+    const std::string name = TextMember(package, "name");
     if (purl.empty() || name.empty()) return;
     // auditwheel lists the wheel itself, with "_" in its name.
     const bool is_the_wheel = NormalizeProject(purl).starts_with(NormalizeProject(project_purl_));
     if (is_the_wheel || !purls_.insert(purl).second) return;
     SbomJson component = {{"bom-ref", NextReference()}, {"type", "library"}, {"name", name}};
-    if (const std::string version = TextField(package, "version"); !version.empty()) {
+    if (const std::string version = TextMember(package, "version"); !version.empty()) {
       component["version"] = Shorten(version);
     }
     component["purl"] = purl;

@@ -8,6 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "common/base/json_members.h"
 #include "common/base/log.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -47,26 +48,16 @@ nlohmann::json ObjectIn(const http::Reply& reply) {
   return body;
 }
 
-// Empty unless `object` has a string under `name`.
-std::string StringIn(const nlohmann::json& object, const char* name) {
-  const auto found = object.find(name);
-  return found != object.end() && found->is_string() ? found->get<std::string>() : "";
-}
-
 // The time of the reply by GitHub's clock.
 std::optional<absl::Time> DateOf(const http::Reply& reply) {
-  absl::Time date;
-  if (!absl::ParseTime("%a, %d %b %Y %H:%M:%S GMT", reply.Header("date"), &date, nullptr)) {
-    return std::nullopt;
-  }
-  return date;
+  return http::ParseDate(reply.Header("date"));
 }
 
 // The error for a reply, other than a success, to a call that the App signed.
 absl::Status AppRefusal(const GitHubApp& app, const std::string& project,
                         const http::Reply& reply) {
   const int code = reply.status;
-  const std::string words = StringIn(ObjectIn(reply), "message");
+  const std::string words = TextMember(ObjectIn(reply), "message");
   const std::string detail =
       absl::StrCat(" (", code, words.empty() ? "" : ": ", Shorten(words), ")");
   const bool is_throttled = code == 403 && (http::AskedPause(reply, absl::Now()) ||
@@ -113,7 +104,7 @@ absl::StatusOr<AppInstallation> UsableInstallation(const http::Reply& reply,
     return absl::FailedPreconditionError(
         absl::StrCat("its installation on ", project, " is suspended"));
   }
-  const std::string held = StringIn(installation["permissions"], permission.name);
+  const std::string held = TextMember(installation["permissions"], permission.name);
   if (held != permission.level && held != "write") {
     return absl::FailedPreconditionError(absl::StrCat(
         "it lacks the permission \"", permission.label, "\" on ", project,
@@ -121,7 +112,7 @@ absl::StatusOr<AppInstallation> UsableInstallation(const http::Reply& reply,
   }
   return AppInstallation{
       .id = installation["id"].get<int64_t>(),
-      .writes_workflows = StringIn(installation["permissions"], "workflows") == "write"};
+      .writes_workflows = TextMember(installation["permissions"], "workflows") == "write"};
 }
 
 }  // namespace
@@ -204,10 +195,10 @@ absl::StatusOr<InstallationTokens::Token> InstallationTokens::Create(
   if (made.status != 201) return AppRefusal(app, project, made);
 
   const nlohmann::json answer = ObjectIn(made);
-  std::string value = StringIn(answer, "token");
+  std::string value = TextMember(answer, "token");
   absl::Time expiry;
   if (value.empty() || Printable(value) != value ||
-      !absl::ParseTime(absl::RFC3339_full, StringIn(answer, "expires_at"), &expiry, nullptr)) {
+      !absl::ParseTime(absl::RFC3339_full, TextMember(answer, "expires_at"), &expiry, nullptr)) {
     return absl::FailedPreconditionError("GitHub's reply holds no token with an expiry");
   }
   // The token's life is measured on GitHub's clock, which this machine's may differ from.

@@ -12,6 +12,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/base/digest.h"
+#include "common/base/json_members.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/http/client.h"
@@ -30,18 +31,6 @@ absl::Status NotDescribed(absl::string_view what) {
       absl::StrCat("the reply is not ", what, "; check the repository's forge and API address"));
 }
 
-// A member of an object. Null if there is none, or `object` is something else.
-const ReplyJson& MemberOf(const ReplyJson& object, const char* key) {
-  static const ReplyJson kNull;
-  const auto found = object.find(key);
-  return found == object.end() ? kNull : *found;
-}
-
-std::string TextIn(const ReplyJson& object, const char* key) {
-  const ReplyJson& value = MemberOf(object, key);
-  return value.is_string() ? value.get<std::string>() : "";
-}
-
 // -1 for anything but a whole number.
 int64_t NumberIn(const ReplyJson& object, const char* key) {
   const ReplyJson& value = MemberOf(object, key);
@@ -55,7 +44,7 @@ bool FlagIn(const ReplyJson& object, const char* key) {
 
 // An address that is safe to show as a link, or else nothing.
 std::string PageIn(const ReplyJson& object) {
-  const std::string url = TextIn(object, "html_url");
+  const std::string url = TextMember(object, "html_url");
   const bool is_web = url.starts_with("https://") || url.starts_with("http://");
   return is_web && Printable(url) == url ? url : "";
 }
@@ -65,32 +54,32 @@ absl::StatusOr<RemoteRelease> ReleaseIn(const ReplyJson& json) {
     return NotDescribed("a release");
   }
   return RemoteRelease{.id = NumberIn(json, "id"),
-                       .tag = TextIn(json, "tag_name"),
-                       .title = TextIn(json, "name"),
-                       .notes = TextIn(json, "body"),
+                       .tag = TextMember(json, "tag_name"),
+                       .title = TextMember(json, "name"),
+                       .notes = TextMember(json, "body"),
                        .draft = FlagIn(json, "draft"),
                        .prerelease = FlagIn(json, "prerelease"),
                        .immutable = FlagIn(json, "immutable"),
                        .has_assets = !MemberOf(json, "assets").empty(),
                        .html_url = PageIn(json),
-                       .upload_url = TextIn(json, "upload_url")};
+                       .upload_url = TextMember(json, "upload_url")};
 }
 
 absl::StatusOr<RemoteAsset> AssetIn(const ReplyJson& json) {
   RemoteAsset asset = {.id = NumberIn(json, "id"),
-                       .name = TextIn(json, "name"),
+                       .name = TextMember(json, "name"),
                        .size = NumberIn(json, "size"),
-                       .uuid = TextIn(json, "uuid")};
+                       .uuid = TextMember(json, "uuid")};
   if (asset.id <= 0 || asset.name.empty() || asset.size < 0 || !IsMadeOf(asset.uuid, "-")) {
     return NotDescribed("an asset");
   }
-  const std::string state = TextIn(json, "state");
+  const std::string state = TextMember(json, "state");
   asset.complete = state.empty() || state == "uploaded";
-  const std::string digest = TextIn(json, "digest");
+  const std::string digest = TextMember(json, "digest");
   if (absl::string_view hex = digest; absl::ConsumePrefix(&hex, "sha256:") && IsSha256(hex)) {
     asset.sha256 = std::string(hex);
   }
-  if (TextIn(json, "type") == "external") asset.uuid.clear();
+  if (TextMember(json, "type") == "external") asset.uuid.clear();
   return asset;
 }
 
@@ -138,7 +127,8 @@ absl::StatusOr<std::vector<RemoteAsset>> ParseAssets(absl::string_view json) {
 absl::StatusOr<TagTarget> ParseTagTarget(absl::string_view json) {
   const ReplyJson tag = ParseReply(json);
   const ReplyJson& object = MemberOf(tag, tag.contains("object") ? "object" : "commit");
-  TagTarget target = {.id = TextIn(object, "sha"), .is_tag = TextIn(object, "type") == "tag"};
+  TagTarget target = {.id = TextMember(object, "sha"),
+                      .is_tag = TextMember(object, "type") == "tag"};
   if (target.id.empty() || !std::ranges::all_of(target.id, absl::ascii_isxdigit)) {
     return NotDescribed("a tag");
   }
@@ -155,7 +145,7 @@ absl::StatusOr<AttachmentSettings> ParseAttachmentSettings(absl::string_view jso
 absl::StatusOr<std::string> ParseTextMember(absl::string_view json, const char* key) {
   const ReplyJson object = ParseReply(json);
   if (!MemberOf(object, key).is_string()) return NotDescribed(absl::StrCat("a ", key));
-  return TextIn(object, key);
+  return TextMember(object, key);
 }
 
 std::string ReleaseFields::Json() const {

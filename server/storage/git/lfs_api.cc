@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "common/base/json_members.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/http/pause.h"
@@ -23,24 +24,15 @@ constexpr char kLfsMediaType[] = "application/vnd.git-lfs+json";
 constexpr absl::Duration kLfsPatience = absl::Minutes(2);
 constexpr int kCommandNotFound = 127;
 
-// Null if `object` is no object, or lacks the member.
-const Json& MemberOf(const Json& object, const char* name) {
-  static const Json kNull;
-  const auto found = object.find(name);
-  return found == object.end() ? kNull : *found;
-}
-
-std::string TextOf(const Json& value) { return value.is_string() ? value.get<std::string>() : ""; }
-
 LfsLink LinkOf(const Json& action) {
-  LfsLink link = {.url = TextOf(MemberOf(action, "href"))};
+  LfsLink link = {.url = JsonText(MemberOf(action, "href"))};
   const Json& headers = MemberOf(action, "header");
   if (!headers.is_object()) return link;
   for (const auto& header : headers.items()) {
     if (absl::EqualsIgnoreCase(header.key(), "authorization")) {
-      link.authorization = TextOf(header.value());
+      link.authorization = JsonText(header.value());
     } else {
-      link.headers.push_back(absl::StrCat(header.key(), ": ", TextOf(header.value())));
+      link.headers.push_back(absl::StrCat(header.key(), ": ", JsonText(header.value())));
     }
   }
   return link;
@@ -48,7 +40,7 @@ LfsLink LinkOf(const Json& action) {
 
 // `code` is an HTTP status, of a reply or of one object in it.
 absl::Status LfsFailure(int64_t code, const Json& error, const LfsLink& asked) {
-  const std::string words = TextOf(MemberOf(error, "message"));
+  const std::string words = JsonText(MemberOf(error, "message"));
   // The server's message is left out if it repeats the token that it was sent.
   const std::string token = asked.authorization.substr(asked.authorization.rfind(' ') + 1);
   const bool shown = !words.empty() && (token.empty() || !absl::StrContains(words, token));
@@ -213,7 +205,7 @@ absl::StatusOr<LfsLinks> AskLfsServer(Mirrors& mirrors, const Mirrors::Remote& r
     return absl::FailedPreconditionError("the reply is not that of a Git LFS server");
   }
   for (const Json& object : answers) {
-    const auto link = links.find(TextOf(MemberOf(object, "oid")));
+    const auto link = links.find(JsonText(MemberOf(object, "oid")));
     if (link != links.end()) link->second = LinkToObject(object, server);
   }
   return links;

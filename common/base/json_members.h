@@ -1,0 +1,29 @@
+// Reading JSON from elsewhere, in which any member may be missing or of the wrong type.
+
+#ifndef COMMON_BASE_JSON_MEMBERS_H_
+#define COMMON_BASE_JSON_MEMBERS_H_
+
+#include <nlohmann/json.hpp>
+#include <string>
+
+namespace buildml {
+
+// Null if `object` is no object, or lacks the member.
+inline const nlohmann::json& MemberOf(const nlohmann::json& object, const char* name) {
+  static const nlohmann::json kNull;
+  const auto found = object.find(name);
+  return found == object.end() ? kNull : *found;
+}
+
+// Empty if `value` is no string.
+inline std::string JsonText(const nlohmann::json& value) {
+  return value.is_string() ? value.get<std::string>() : "";
+}
+
+inline std::string TextMember(const nlohmann::json& object, const char* name) {
+  return JsonText(MemberOf(object, name));
+}
+
+}  // namespace buildml
+
+#endif  // COMMON_BASE_JSON_MEMBERS_H_
