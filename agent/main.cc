@@ -29,7 +29,8 @@ void AddFlags(CLI::App& app, Flags& flags) {
         name, [&target](int64_t count) { target = count > 0; }, help);
   };
   option("--server", flags.server, "ADDR",
-         "HOST:PORT, or HOST:PORT@sha256:HEX to pin its certificate (default 127.0.0.1:7420)");
+         "HOST:PORT, or HOST:PORT@sha256:HEX to pin its certificate; standbys after commas "
+         "(default 127.0.0.1:7420)");
   option("--token-file", flags.token_file, "FILE",
          "Holds a join token, which is needed only to join; - is standard input");
   option("--state-dir", flags.state_dir, "DIR", "For workspaces, mirrors and caches");

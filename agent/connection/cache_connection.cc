@@ -34,7 +34,7 @@ class LeaseCall final : public CacheServer::Lease {
     --count_;
   }
 
-  absl::Status Await(CacheStub& stub, const v1::HoldLeaseRequest& request,
+  absl::Status Await(CacheStub stub, const v1::HoldLeaseRequest& request,
                      const std::stop_token& stop) {
     if (!admitted_) return absl::ResourceExhaustedError("this agent has too many leases");
     const std::stop_callback cancel(stop, [this] { context_->TryCancel(); });
@@ -53,15 +53,13 @@ class LeaseCall final : public CacheServer::Lease {
 
 class CacheConnection final : public CacheServer {
  public:
-  explicit CacheConnection(rpc::Connection connection)
-      : connection_(std::move(connection)),
-        stub_(v1::CompileCacheService::NewStub(connection_.channel())) {}
+  explicit CacheConnection(rpc::Connection connection) : connection_(std::move(connection)) {}
 
   absl::Status ReadEntry(const v1::ReadEntryRequest& request, const EntrySink& sink,
                          const std::stop_token& stop) override {
     const auto context = connection_.NewContext();
     const std::stop_callback cancel(stop, [&context] { context->TryCancel(); });
-    const auto stream = stub_->ReadEntry(context.get(), request);
+    const auto stream = Stub().ReadEntry(context.get(), request);
     absl::Status status;
     for (v1::ReadEntryResponse piece; status.ok() && stream->Read(&piece);) status = sink(piece);
     if (!status.ok()) context->TryCancel();
@@ -75,7 +73,7 @@ class CacheConnection final : public CacheServer {
     const auto context = connection_.NewContext();
     const std::stop_callback cancel(stop, [&context] { context->TryCancel(); });
     v1::WriteEntryResponse response;
-    const auto stream = stub_->WriteEntry(context.get(), &response);
+    const auto stream = Stub().WriteEntry(context.get(), &response);
     absl::StatusOr<std::string> next = "";
     while (stream->Write(piece) && (next = source()).ok() && !next->empty()) {
       piece.Clear();
@@ -94,7 +92,7 @@ class CacheConnection final : public CacheServer {
   absl::StatusOr<std::unique_ptr<Lease>> HoldLease(const v1::HoldLeaseRequest& request,
                                                    const std::stop_token& stop) override {
     auto lease = std::make_unique<LeaseCall>(connection_.NewContext(), lease_calls_);
-    RETURN_IF_ERROR(lease->Await(*stub_, request, stop));
+    RETURN_IF_ERROR(lease->Await(Stub(), request, stop));
     return lease;
   }
 
@@ -102,7 +100,7 @@ class CacheConnection final : public CacheServer {
                             const v1::CompileProfile& profile) override {
     const auto context = connection_.NewContext(kProfileTimeout);
     v1::WriteProfileResponse response;
-    const auto stream = stub_->WriteProfile(context.get(), &response);
+    const auto stream = Stub().WriteProfile(context.get(), &response);
     v1::WriteProfileRequest piece;
     piece.set_attempt_id(attempt_id);
     int next = 0;
@@ -119,8 +117,9 @@ class CacheConnection final : public CacheServer {
   }
 
  private:
+  CacheStub Stub() const { return {connection_.channel()}; }
+
   const rpc::Connection connection_;
-  const std::unique_ptr<CacheStub> stub_;
   std::atomic<int> lease_calls_ = 0;
 };
 

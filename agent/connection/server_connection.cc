@@ -46,13 +46,12 @@ void CancelWhen(const Cancelled& cancelled, grpc::ClientContext& context, Period
 
 absl::Status ServerConnection::Run(const v1::Hello& hello, ReportQueue& reports,
                                    const OrderHandler& handler) {
-  const std::string& address = connection_.address();
-  ReconnectPolicy reconnect_policy(address);
+  ReconnectPolicy reconnect_policy(connection_.addresses());
   std::random_device random;
   while (!closed_.raised()) {
     bool attached = false;
     const absl::Status status = Attach(hello, reports, [&](const v1::AttachResponse& orders) {
-      if (!std::exchange(attached, true)) LogWelcome(address, orders.welcome());
+      if (!std::exchange(attached, true)) LogWelcome(connection_.address(), orders.welcome());
       handler(orders);
     });
     if (closed_.raised()) break;
@@ -89,19 +88,15 @@ absl::Status ServerConnection::Attach(const v1::Hello& hello, ReportQueue& repor
   return status;
 }
 
-// Waits for `time`, or until a channel that was down connects. It waits on the channel because gRPC
-// makes progress on connecting only then, so a plain sleep would add seconds to every outage.
+// Waits for `time`, or until a server that was away is connected.
 void ServerConnection::Pause(absl::Duration time) const {
-  grpc::Channel& channel = *connection_.channel();
-  if (channel.GetState(true) == GRPC_CHANNEL_READY) {
+  if (connection_.IsConnected()) {
     closed_.Sleep(time);
     return;
   }
   const absl::Time start = SteadyNow();
   while (!closed_.raised() && SteadyNow() < start + time) {
-    const gpr_timespec slice =
-        gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC), gpr_time_from_millis(100, GPR_TIMESPAN));
-    if (channel.WaitForConnected(slice)) return;
+    if (connection_.Await(absl::Milliseconds(100)) == rpc::Connection::State::kConnected) return;
   }
 }
 

@@ -44,17 +44,16 @@ absl::Status Recognise(const rpc::Connection& server, const std::string& name) {
   return absl::UnauthenticatedError(absl::StrCat("its token is named ", response.token().name()));
 }
 
-// Waits for `time`, or until a channel that was down connects; kCancelled on a stop signal. It
-// waits on the channel because gRPC makes progress on connecting only then.
-absl::Status PauseJoining(grpc::Channel& channel, absl::Duration time) {
+// Waits for `time`, or until a server that was away is connected; kCancelled on a stop signal.
+absl::Status PauseJoining(const rpc::Connection& server, absl::Duration time) {
+  constexpr absl::Duration kSignalCheckInterval = absl::Milliseconds(50);
   const absl::Time deadline = SteadyNow() + time;
-  const bool was_ready = channel.GetState(true) == GRPC_CHANNEL_READY;
+  const bool was_connected = server.IsConnected();
   while (!IsStopPending()) {
     if (SteadyNow() >= deadline) return absl::OkStatus();
-    const auto slice = absl::ToChronoTime(absl::Now() + absl::Milliseconds(50));
-    if (was_ready) {
-      channel.WaitForStateChange(channel.GetState(false), slice);
-    } else if (channel.WaitForConnected(slice)) {
+    if (was_connected) {
+      absl::SleepFor(kSignalCheckInterval);
+    } else if (server.Await(kSignalCheckInterval) == rpc::Connection::State::kConnected) {
       return absl::OkStatus();
     }
   }
@@ -76,10 +75,10 @@ absl::Status JoinPatiently(const rpc::Connection& server, const v1::JoinRequest&
                            absl::Duration patience) {
   const absl::Time start = SteadyNow();
   const absl::Time deadline = start + patience;
-  const auto stub = v1::TokenService::NewStub(server.channel());
   absl::Time next_complaint = absl::InfinitePast();
   absl::StatusCode last_code = absl::StatusCode::kOk;
   for (Backoff backoff;;) {
+    const auto stub = v1::TokenService::NewStub(server.channel());
     v1::JoinResponse response;
     absl::Status status =
         rpc::FromGrpc(stub->Join(server.NewContext(kJoinCallTimeout).get(), request, &response));
@@ -99,8 +98,8 @@ absl::Status JoinPatiently(const rpc::Connection& server, const v1::JoinRequest&
     // Retries for a taken name slow down over time, because each refusal adds a line to the
     // server's audit log.
     const absl::Duration slowing = std::min((SteadyNow() - start) / 4, absl::Minutes(5));
-    RETURN_IF_ERROR(PauseJoining(*server.channel(),
-                                 backoff.Next() + (is_taken ? slowing : absl::ZeroDuration())));
+    RETURN_IF_ERROR(
+        PauseJoining(server, backoff.Next() + (is_taken ? slowing : absl::ZeroDuration())));
   }
 }
 

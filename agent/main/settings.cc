@@ -48,7 +48,7 @@ void ReadCloudSettings(ConfigMap& file, CloudSettings& settings) {
 }
 
 void ReadKeys(ConfigMap& file, Settings& settings) {
-  file.Read("server", settings.server);
+  file.ReadJoined("server", settings.server);
   file.Read("token_file", settings.token_file);
   file.Read("state_dir", settings.state_dir);
   file.Read("name", settings.name);

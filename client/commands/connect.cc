@@ -35,6 +35,19 @@ absl::StatusOr<std::vector<Login>> SavedLogins() {
   return logins;
 }
 
+// Whether `given` has only addresses of `saved`. It may leave out their pins, and some of them.
+bool NamesSavedServer(const std::string& given, const std::string& saved) {
+  const auto wanted = rpc::ServerAddress::ParseList(given);
+  const auto known = rpc::ServerAddress::ParseList(saved);
+  if (!wanted.ok() || !known.ok()) return given == saved;
+  return std::ranges::all_of(*wanted, [&known](const rpc::ServerAddress& one) {
+    return std::ranges::any_of(*known, [&one](const rpc::ServerAddress& other) {
+      return one.host_port == other.host_port && (other.tls || !one.tls) &&
+             (one.pin.empty() || one.pin == other.pin);
+    });
+  });
+}
+
 }  // namespace
 
 absl::StatusOr<Login> GivenLogin(const Options& options) {
@@ -52,10 +65,7 @@ absl::StatusOr<Login> GivenLogin(const Options& options) {
 absl::StatusOr<Login> ChooseLogin(Login given, const std::vector<Login>& saved) {
   if (given.server.empty()) given.server = saved.empty() ? kDefaultServer : saved.front().server;
   for (const Login& login : saved) {
-    // An address given without its "@sha256:" certificate pin still matches the saved login.
-    if (given.token.empty() &&
-        (login.server == given.server || login.server.starts_with(given.server + "@")))
-      given = login;
+    if (given.token.empty() && NamesSavedServer(given.server, login.server)) given = login;
   }
   if (!given.token.empty()) return given;
   return absl::UnauthenticatedError(

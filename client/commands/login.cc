@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "buildml/v1/tokens.grpc.pb.h"
 #include "client/commands/commands.h"
 #include "client/commands/connect.h"
@@ -45,18 +46,27 @@ absl::StatusOr<std::string> AskForToken(const std::string& server, Console& cons
 // Returns `server`, with "@PIN" added if no authority vouches for its certificate and the user at a
 // terminal accepts it. Declining is an error.
 absl::StatusOr<std::string> WithPinIfAgreed(const std::string& server, Console& console) {
-  ASSIGN_OR_RETURN(const rpc::ServerAddress address, rpc::ServerAddress::Parse(server));
+  ASSIGN_OR_RETURN(const auto addresses, rpc::ServerAddress::ParseList(server));
   // Connect only opens a connection, so the placeholder token "-" is never sent.
-  if (isatty(STDIN_FILENO) != 1 || !address.pin.empty() || Server::Connect(server, "-").ok())
+  if (isatty(STDIN_FILENO) != 1 || absl::StrContains(server, '@') ||
+      Server::Connect(server, "-").ok()) {
     return server;
-  const std::string pin = address.ProbePin();
+  }
+  std::string pin;
+  std::vector<std::string> host_ports;
+  host_ports.reserve(addresses.size());
+  for (const rpc::ServerAddress& address : addresses) {
+    if (pin.empty()) pin = address.ProbePin();
+    host_ports.push_back(address.host_port);
+  }
   if (pin.empty()) return server;
-  console.Print(absl::StrCat(Printable(address.host_port), " shows the certificate\n  ", pin,
+  const std::string unpinned = absl::StrJoin(host_ports, ",");
+  console.Print(absl::StrCat(Printable(unpinned), " shows the certificate\n  ", pin,
                              "\nThe server prints its own in its log. Is it the same? [y/N] "),
                 Console::Stream::kErr);
   ASSIGN_OR_RETURN(const std::string answer, ReadAnswer());
   if (absl::EqualsIgnoreCase(answer, "y") || absl::EqualsIgnoreCase(answer, "yes")) {
-    return absl::StrCat(address.host_port, "@", pin);
+    return absl::StrCat(unpinned, "@", pin);
   }
   return absl::UnavailableError("the certificate was not accepted, and no token was sent");
 }
@@ -92,7 +102,7 @@ absl::StatusOr<Exit> LogoutCommand(const Options& /*options*/, Console& console)
 void AddLoginCommands(const Command& root, Options& options) {
   root.AddOnline("login", "Save a server's address and token", Bind(LoginCommand, options))
       .Text("SERVER", "", options.server,
-            "HOST:PORT, or HOST:PORT@sha256:HEX to pin its certificate");
+            "HOST:PORT, or HOST:PORT@sha256:HEX to pin its certificate; standbys after commas");
   root.Add("logout", "Forget the saved address and token", Bind(LogoutCommand, options));
 }
 

@@ -139,8 +139,8 @@ absl::StatusOr<Exit> ShellCommand(const Options& options, const ShellFlags& flag
   const grpc::Status finished = stream->Finish();
   // UNAVAILABLE on a working channel means that the job's agent was lost, so it is not reported as
   // a lost server.
-  const bool lost_agent = finished.error_code() == grpc::UNAVAILABLE &&
-                          server.connection().channel()->GetState(false) == GRPC_CHANNEL_READY;
+  const bool lost_agent =
+      finished.error_code() == grpc::UNAVAILABLE && server.connection().IsConnected();
   if (lost_agent) return rpc::FromGrpc(finished);
   RETURN_IF_ERROR(call.Result(finished));
   if (!end) return absl::AbortedError("the shell ended without an exit status");

@@ -32,17 +32,12 @@ using Secrets = v1::SecretService::Stub;
 constexpr absl::Duration kConnectTimeout = absl::Seconds(4);
 
 bool Reachable(const rpc::Connection& server) {
-  grpc::Channel& channel = *server.channel();
   const absl::Time deadline = SteadyNow() + kConnectTimeout;
   while (true) {
-    const grpc_connectivity_state state = channel.GetState(/*try_to_connect=*/true);
-    if (state == GRPC_CHANNEL_READY) return true;
-    // A channel makes progress only while it is waited on, so even a failed one is waited on
-    // briefly.
-    const bool failed = state == GRPC_CHANNEL_TRANSIENT_FAILURE;
-    const absl::Time turn_end = absl::Now() + absl::Milliseconds(100);
-    const bool changed = channel.WaitForStateChange(state, absl::ToChronoTime(turn_end));
-    if ((failed && !changed) || Interrupted() || SteadyNow() >= deadline) return false;
+    const rpc::Connection::State state = server.Await(absl::Milliseconds(100));
+    if (state == rpc::Connection::State::kConnected) return true;
+    if (state == rpc::Connection::State::kUnreachable) return false;
+    if (Interrupted() || SteadyNow() >= deadline) return false;
   }
 }
 

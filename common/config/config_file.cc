@@ -182,6 +182,13 @@ void ConfigMap::Read(const std::string& key, std::vector<std::string>& target) {
   }
 }
 
+void ConfigMap::ReadJoined(const std::string& key, std::string& target) {
+  if (!Has(key) || !std::as_const(state_.node)[key].IsSequence()) return Read(key, target);
+  std::vector<std::string> items;
+  Read(key, items);
+  target = absl::StrJoin(items, ",");
+}
+
 void ConfigMap::Read(const std::string& key, std::map<std::string, std::string>& target) {
   ReadMap(key, [&target](ConfigMap& map) {
     for (const auto& entry : map.state_.node) {

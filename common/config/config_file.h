@@ -34,6 +34,8 @@ class ConfigMap {
   void Read(const std::string& key, absl::Duration& target);
   void Read(const std::string& key, std::vector<std::string>& target);
   void Read(const std::string& key, std::map<std::string, std::string>& target);
+  // Reads one value, or a list as its items with commas between.
+  void ReadJoined(const std::string& key, std::string& target);
   // As Read, for a number, a size or a time that may not be 0.
   template <typename Value>
   void ReadPositive(const std::string& key, Value& target) {

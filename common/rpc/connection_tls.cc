@@ -13,6 +13,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
@@ -102,7 +103,8 @@ absl::StatusOr<ServerAddress> ServerAddress::Parse(const std::string& text) {
   }
   const size_t colon = rest.rfind(':');
   int port = 0;
-  if (colon == absl::string_view::npos || colon == 0 || absl::StrContains(rest, '/') ||
+  if (colon == absl::string_view::npos || colon == 0 ||
+      rest.find_first_of("/ ") != absl::string_view::npos ||
       !absl::SimpleAtoi(rest.substr(colon + 1), &port) || port < 1 || port > 65535) {
     return absl::InvalidArgumentError(
         absl::StrCat("\"", Printable(text),
@@ -111,6 +113,19 @@ absl::StatusOr<ServerAddress> ServerAddress::Parse(const std::string& text) {
   address.host_port = std::string(rest);
   address.tls = address.tls || !address.pin.empty() || !DefaultsToPlainText(rest.substr(0, colon));
   return address;
+}
+
+absl::StatusOr<std::vector<ServerAddress>> ServerAddress::ParseList(const std::string& text) {
+  std::vector<ServerAddress> addresses;
+  for (const absl::string_view word : absl::StrSplit(text, ',')) {
+    ASSIGN_OR_RETURN(addresses.emplace_back(),
+                     Parse(std::string(absl::StripAsciiWhitespace(word))));
+  }
+  for (ServerAddress& address : addresses) {
+    if (address.pin.empty()) address.pin = addresses.back().pin;
+    address.tls = address.tls || !address.pin.empty();
+  }
+  return addresses;
 }
 
 absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> ServerAddress::Credentials() const {
@@ -150,13 +165,14 @@ std::string ServerAddress::ProbePin() const {
   return seen->pin;
 }
 
-std::string ServerAddress::ExplainRefusal(const std::string& shown) const {
+std::string ServerAddress::ExplainRefusal(const std::string& shown,
+                                          const std::string& host_ports) const {
   if (shown.empty() || shown == pin) return "";
   const char* cause = "no authority trusted here vouches for its certificate under this name";
   if (!tls) cause = "it speaks TLS";
   if (!pin.empty()) cause = "its certificate is not the pinned one";
   return absl::StrCat(cause, "; if the server's log shows the same pin, use the address ",
-                      host_port, "@", shown);
+                      host_ports, "@", shown);
 }
 
 std::string PinOf(absl::string_view pem) {

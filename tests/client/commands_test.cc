@@ -35,6 +35,19 @@ TEST_CASE("a saved token goes only to the server it was saved with") {
              Has("no token for the server at other:1"));
 }
 
+TEST_CASE("any address of a saved login gets that login, with its pin and its standbys") {
+  const std::string pin = "@sha256:" + std::string(64, 'a');
+  const std::vector<Login> saved = {{"one:1,two:1" + pin, "a"}};
+  for (const std::string& given :
+       {std::string("two:1"), std::string("two:1, one:1"), "one:1" + pin}) {
+    CHECK(Ok(ChooseLogin({.server = given}, saved)) == saved[0]);
+  }
+  for (const std::string& given :
+       {std::string("one:1,three:1"), "one:1@sha256:" + std::string(64, 'b')}) {
+    CHECK(absl::IsUnauthenticated(ChooseLogin({.server = given}, saved).status()));
+  }
+}
+
 TEST_CASE("a login is saved for its owner's eyes only") {
   const TempDir folder = Ok(TempDir::Create());
   const Path file = folder.path() / "new/login.json";

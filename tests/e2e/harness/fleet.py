@@ -107,13 +107,16 @@ class Agent(Daemon):
         self.env = dict(engine.env)
         self.state_dir = self.folder / "state"
         self.token_file = fleet.server.data_dir / "agent.token"
+        # Empty: the fleet's own server.
+        self.server_address = ""
         self._fleet = fleet
 
     def start(self, wait: bool = True) -> None:
         """With `wait`, returns once it is connected and has tried its engine and devices."""
         command: list[Argument] = [
             program("buildagent-ml"),
-            *("--server", self._fleet.server.address, "--token-file", self.token_file),
+            *("--server", self.server_address or self._fleet.server.address),
+            *("--token-file", self.token_file),
             *("--state-dir", self.state_dir, "--name", self.name, "--engine", self.engine.name),
         ]
         self._launch([*command, *self.flags], self.env)

@@ -266,6 +266,20 @@ TEST_CASE("a certificate is made once, and only where it is needed") {
   CHECK_THAT(ErrorOf(OpenCertificate({}, folder.path(), "::")), Has("tls.key holds no PEM key"));
 }
 
+TEST_CASE("a pin on the last of several addresses is that of each without one") {
+  const std::string own = "sha256:" + std::string(64, 'a');
+  const std::string last = "sha256:" + std::string(64, 'b');
+  const auto list = Ok(rpc::ServerAddress::ParseList("a:1@" + own + ", localhost:2,c:3@" + last));
+  REQUIRE(list.size() == 3);
+  CHECK(list[0].pin == own);
+  CHECK(list[1].host_port == "localhost:2");
+  CHECK(list[1].pin == last);
+  CHECK(list[1].tls);
+  for (const char* text : {"", "a:1,", "a:1 b:2", "a,b:2"}) {
+    CHECK(absl::IsInvalidArgument(rpc::ServerAddress::ParseList(text).status()));
+  }
+}
+
 TEST_CASE("only a bare loopback address is spoken to in plain text") {
   for (const char* text : {"127.0.0.1:1", "localhost:1", "[::1]:1"}) {
     CHECK(!Ok(rpc::ServerAddress::Parse(text)).tls);
