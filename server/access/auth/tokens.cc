@@ -163,8 +163,8 @@ absl::Status CheckNameIsFree(Database& database, const std::string& name,
 }  // namespace
 
 std::string NameOf(Role role) {
-  constexpr const char* kNames[] = {"none", "admin", "submit",  "read",
-                                    "join", "agent", "release", "upload"};
+  constexpr const char* kNames[] = {"none",  "admin",   "submit", "read", "join",
+                                    "agent", "release", "upload", "pod"};
   return kNames[static_cast<size_t>(role)];
 }
 
