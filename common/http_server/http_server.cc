@@ -16,6 +16,7 @@
 #include <future>
 #include <set>
 #include <thread>
+#include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
@@ -54,6 +55,8 @@ struct HttpServer::Parts {
   // storage, do not hold up a webhook or a probe. The key is the caller's network.
   WorkerPool slow_workers{{.threads = 48, .threads_per_key = 32}};
   WorkerPool prompt_workers{{.threads = 24, .threads_per_key = 16}};
+  // The replies that `options.hold` delays wait here, and so keep no handler from running.
+  WorkerPool holding_workers{{.threads = 4}};
   std::thread thread;
 };
 
@@ -188,6 +191,17 @@ class Exchange {
     };
     return asio::async_initiate<const asio::use_awaitable_t<>&, void(std::exception_ptr)>(
         start, asio::use_awaitable);
+  }
+
+  asio::awaitable<void> Hold(const HttpRoute& route, HttpReply& reply) {
+    const std::function<absl::Status()> wait = server_.options.hold(route);
+    if (wait == nullptr) co_return;
+    absl::Status status;
+    const std::function<void()> work = [&] { status = wait(); };
+    WorkerPool* const own = std::exchange(workers_, &server_.holding_workers);
+    co_await Offload(work);
+    workers_ = own;
+    if (!status.ok()) reply = ErrorReply(status);
   }
 
   // Gives the parser more of the request. False if the request is malformed.
@@ -373,6 +387,7 @@ class Exchange {
       if (is_slow) ListIn(nullptr);
       const absl::Time start = SteadyNow();
       reply = co_await Answer(parser, *route, request);
+      if (server_.options.hold) co_await Hold(*route, reply);
       const auto& observe = server_.options.observe;
       const auto& review = server_.options.review;
       if (review) review(network_, request, reply);
@@ -491,6 +506,7 @@ HttpServer::~HttpServer() {
   // state.
   parts_->slow_workers.Stop();
   parts_->prompt_workers.Stop();
+  parts_->holding_workers.Stop();
 }
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(HttpOptions options,

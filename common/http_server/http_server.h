@@ -40,6 +40,9 @@ struct HttpOptions {
   std::function<void(const std::string& network)> on_crowded;
   // May replace a route's reply.
   std::function<void(const std::string& network, const HttpRequest&, HttpReply&)> review;
+  // May delay a route's reply, by returning a function that blocks until it may be sent. That
+  // function's error replaces the reply.
+  std::function<std::function<absl::Status()>(const HttpRoute&)> hold;
 };
 
 // An HTTP server, which serves until it is destroyed.

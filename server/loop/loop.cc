@@ -29,6 +29,8 @@ Loop::~Loop() { Stop(); }
 absl::Status Loop::Start(Hooks hooks) {
   hooks_ = std::move(hooks);
   RETURN_IF_ERROR(scheduler_.Load(absl::Now()));
+  // Loading can cancel runs.
+  barrier_.NoteChange();
   thread_ = std::thread([this] { Work(); });
   return absl::OkStatus();
 }
@@ -40,6 +42,7 @@ void Loop::Stop() {
   }
   wake_.Signal();
   if (thread_.joinable()) thread_.join();
+  barrier_.Close();
 }
 
 void Loop::Post(Event event, Done done) { Add({.event = std::move(event)}, std::move(done)); }
@@ -113,13 +116,17 @@ void Loop::Work() {
 absl::Status Loop::RunBatch(Batch& batch) {
   const absl::Time now = absl::Now();
   const int64_t rows_before = database_->total_changes();
-  ASSIGN_OR_RETURN(std::vector<Changes> decided, scheduler_.Run(batch.steps, now, hooks_.saved));
-  if (database_->total_changes() != rows_before) {
+  barrier_.BeginBatch();
+  absl::StatusOr<std::vector<Changes>> decided = scheduler_.Run(batch.steps, now, hooks_.saved);
+  const bool has_written = database_->total_changes() != rows_before;
+  barrier_.EndBatch(has_written);
+  RETURN_IF_ERROR(decided.status());
+  if (has_written) {
     hooks_.timed(absl::Now() - now);
     const absl::MutexLock lock(&mutex_);
     health_ = absl::OkStatus();
   }
-  for (Changes& changes : decided) hooks_.committed(std::move(changes));
+  for (Changes& changes : *decided) hooks_.committed(std::move(changes));
   return absl::OkStatus();
 }
 

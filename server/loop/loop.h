@@ -12,6 +12,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "common/base/condition_variable.h"
+#include "server/loop/barrier.h"
 #include "server/loop/persistent_scheduler.h"
 
 namespace buildml::server {
@@ -44,7 +45,7 @@ class Loop {
 
   absl::Status Start(Hooks hooks);
   // Finishes the events already posted and stops the thread. Events posted later fail with
-  // kUnavailable.
+  // kUnavailable, and so do the waits for the barrier.
   void Stop();
 
   // `done` is called once the event is committed, or has failed to be.
@@ -57,6 +58,9 @@ class Loop {
   // Why the last write failed, until one succeeds. Also an error while one batch of events has been
   // running for longer than `patience`.
   absl::Status Health(absl::Duration patience = absl::Minutes(1)) const;
+
+  // Whatever tells the outside of a commit, or acts on one there, first waits for this.
+  Barrier& barrier() { return barrier_; }
 
  private:
   struct Pending {
@@ -78,6 +82,7 @@ class Loop {
   const std::unique_ptr<Database> database_;
   PersistentScheduler scheduler_;
   Hooks hooks_;
+  Barrier barrier_;
   std::thread thread_;
 
   mutable absl::Mutex mutex_;

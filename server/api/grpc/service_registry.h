@@ -19,6 +19,8 @@ class Service;
 
 namespace buildml::server {
 
+class Barrier;
+
 // Puts each call in the audit log, with these fields of its request and no others, as in
 // Audited({"secret.name", "replace"}). Name none that can hold a secret.
 inline std::optional<std::vector<std::string>> Audited(std::vector<std::string> fields = {}) {
@@ -54,6 +56,8 @@ class ServiceRegistry {
   // When set, is told how each unary call that was let in ended, before its reply is sent. It may
   // block only for an audited call.
   std::function<void(const std::string& method, absl::StatusCode, absl::Duration)> observe;
+  // When set, replies wait for it.
+  Barrier* barrier = nullptr;
 
  private:
   std::map<std::string, std::shared_ptr<grpc::Service>> services_;

@@ -47,6 +47,7 @@ absl::StatusOr<int64_t> LogStore::Append(const std::string& attempt_id, int64_t 
     }
     RETURN_IF_ERROR(SyncDirectory(path.parent_path()));
     RETURN_IF_ERROR(SyncDirectory(root_));
+    if (copier_ != nullptr && offset <= size) RETURN_IF_ERROR(copier_(attempt_id));
   }
   return size;
 }

@@ -5,6 +5,7 @@
 #define SERVER_STORAGE_BLOBS_LOG_STORE_H_
 
 #include <array>
+#include <functional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -18,6 +19,10 @@ namespace buildml::server {
 class LogStore {
  public:
   explicit LogStore(Path root) : root_(std::move(root)) {}
+
+  // Has an Append with `sync` copy the log to the bucket too. Call it before any Append.
+  using Copier = std::function<absl::Status(const std::string& attempt_id)>;
+  void CopyWith(Copier copier) { copier_ = std::move(copier); }
 
   // Adds the part of `bytes` that is past the log's end, unless that would leave a gap, and
   // their `times`. Returns the log's size. kResourceExhausted: the disk is full, or nearly.
@@ -35,6 +40,7 @@ class LogStore {
 
  private:
   const Path root_;
+  Copier copier_;
   // Each guards the files of the attempts whose ids hash to it, since an Append that is retried can
   // overlap with its first try.
   std::array<absl::Mutex, 64> append_locks_;

@@ -147,13 +147,37 @@ Mirrors::State& Mirrors::StateOf(const std::string& mirror) {
 absl::Status Mirrors::WithLock(const std::string& name, const Cancelled& cancelled,
                                const std::function<absl::Status()>& work) {
   absl::ReleasableMutexLock lock(&states_mutex_);
-  const absl::Cleanup forget = [this, wanted = wanted_locks_.insert(name)] {
+  absl::Cleanup forget = [this, wanted = wanted_locks_.insert(name)] {
     const absl::MutexLock again(&states_mutex_);
     wanted_locks_.erase(wanted);
   };
   lock.Release();
-  return locks_.With(
-      name, [&cancelled] { return cancelled && cancelled(); }, work);
+  const Cancelled stop = [&cancelled] { return cancelled && cancelled(); };
+  if (!IsHex(name, kMirrorNameLength)) return locks_.With(name, stop, work);
+  RETURN_IF_ERROR(Write(name, stop, work));
+  std::move(forget).Invoke();
+  return CopyIfWritten(name);
+}
+
+absl::Status Mirrors::Write(const std::string& mirror, const Cancelled& cancelled,
+                            const std::function<absl::Status()>& work) {
+  State& state = StateOf(mirror);
+  return locks_.With(mirror, cancelled, [&] {
+    ++state.writes_begun;
+    const absl::Cleanup count = [&state] { ++state.writes_ended; };
+    return work();
+  });
+}
+
+absl::Status Mirrors::CopyIfWritten(const std::string& mirror) {
+  if (copier_ == nullptr) return absl::OkStatus();
+  State& state = StateOf(mirror);
+  const int64_t ended = state.writes_ended;
+  if (state.writes_copied == state.writes_begun) return absl::OkStatus();
+  RETURN_IF_ERROR(copier_(mirror));
+  // A write that overlapped the copy keeps `writes_begun` above this.
+  state.writes_copied = ended;
+  return absl::OkStatus();
 }
 
 bool Mirrors::IsLockWanted(const std::string& name) {
@@ -273,7 +297,7 @@ absl::Status Mirrors::FetchOnce(const Remote& remote, const std::string& extra, 
   const auto cancelled = [&remote] { return remote.cancelled && remote.cancelled(); };
   // The login comes before the lock, since a GitHub App's may have to wait for GitHub.
   ASSIGN_OR_RETURN(const GitLogin login, LoginFor(remote, remote.url));
-  return locks_.With(remote.mirror, cancelled, [&]() -> absl::Status {
+  return Write(remote.mirror, cancelled, [&]() -> absl::Status {
     if (gives_way && state.is_remote_silent) return absl::AbortedError("the remote is silent");
     // Skips the fetch if another one began after this call did, and succeeded.
     if (extra.empty() && state.last_good_fetch > begun_before) return absl::OkStatus();
@@ -416,7 +440,8 @@ absl::Status Mirrors::Keep(const std::string& mirror, const std::vector<std::str
   ASSIGN_OR_RETURN(const git::Repository repository, Open(mirror));
   use_.NoteKept(mirror, ids);
   ASSIGN_OR_RETURN(const bool kept, repository.Keeps(ids));
-  if (kept) return absl::OkStatus();
+  // Whoever kept them may still be copying them.
+  if (kept) return CopyIfWritten(mirror);
   return WithLock(mirror, nullptr, [&] {
     if (const absl::Status whole = repository.CheckWhole(ids); !whole.ok()) {
       return absl::NotFoundError(

@@ -61,6 +61,8 @@ class Mirrors {
   // The login of `remote.login_of`, if it has one for the host of `url`. It may call a remote.
   using LoginSource =
       std::function<absl::StatusOr<GitLogin>(const Remote& remote, const std::string& url)>;
+  // Copies a mirror to the bucket as it is now.
+  using Copier = std::function<absl::Status(const std::string& mirror)>;
   // Commits, by full ref.
   using Refs = std::map<std::string, std::string>;
 
@@ -69,6 +71,9 @@ class Mirrors {
 
   // Makes the folders, empties the scratch folder, and removes what a killed git left.
   absl::Status Init() const;
+  // Has Keep, Import and WithLock copy the mirror before they return, so that the bucket has
+  // whatever the database goes on to name. Call it before the mirrors are used.
+  void CopyWith(Copier copier) { copier_ = std::move(copier); }
 
   static std::string MirrorOf(const std::string& repository);
   MirrorUse& use() { return use_; }
@@ -119,6 +124,11 @@ class Mirrors {
     std::atomic<int64_t> fetches_begun = 0;
     // A fetch gave up the lock, and the remote has not answered since.
     std::atomic<bool> is_remote_silent = false;
+    // The times that the mirror's lock has been taken and given up, and how many of those writes
+    // had ended when the last copy began.
+    std::atomic<int64_t> writes_begun = 0;
+    std::atomic<int64_t> writes_ended = 0;
+    std::atomic<int64_t> writes_copied = -1;
     // The number of the last fetch that succeeded. The mirror's lock guards this member and those
     // below.
     int64_t last_good_fetch = 0;
@@ -130,6 +140,10 @@ class Mirrors {
   };
 
   State& StateOf(const std::string& mirror);
+  // Calls `work`, which may change the mirror, under the mirror's lock.
+  absl::Status Write(const std::string& mirror, const Cancelled& cancelled,
+                     const std::function<absl::Status()>& work);
+  absl::Status CopyIfWritten(const std::string& mirror);
   // Makes the answers of Cached stale if the mirror has changed. Must be called under the mirror's
   // lock after a fetch or import, however that ended.
   static void NoteWrite(const git::Repository& repository, State& state);
@@ -150,6 +164,7 @@ class Mirrors {
 
   const Path root_;
   const LoginSource logins_;
+  Copier copier_;
   KeyedLock locks_;
   absl::Mutex states_mutex_;
   std::map<std::string, State> states_ ABSL_GUARDED_BY(states_mutex_);
