@@ -17,6 +17,8 @@ inline constexpr char kRestoredMarker[] = "restored";
 inline constexpr char kKeepTokens[] = "keep tokens\n";
 // The latest tokens and other rights, for when the database is put back to an older one.
 inline constexpr char kRecoveryFile[] = "recovery.db";
+// The highest ids that have been given out, for the same case.
+inline constexpr char kLastIdsFile[] = "last-ids.db";
 inline constexpr char kSecretsKeyFile[] = "secrets.key";
 inline constexpr char kSigningKeyFile[] = "provenance.key";
 inline constexpr const char* kTokenFiles[] = {"admin.token", "agent.token"};

@@ -143,6 +143,13 @@ absl::Status FileRetention::RemoveQueuedLogs(absl::Time now, RemovedFiles& remov
   }
 }
 
+absl::StatusOr<bool> FileRetention::IsKept(const std::string& sha256) {
+  ASSIGN_OR_RETURN(const bool kept, readers_.Get(IsBlobKept, sha256));
+  // An endless wait could keep retention from freeing the disk whose lack of room is the cause.
+  if (!kept) RETURN_IF_ERROR(barrier_.WaitUnlessStalled());
+  return kept;
+}
+
 absl::Status FileRetention::RemoveQueuedBlobs(RemovedFiles& removed) {
   absl::Status first_failure;
   for (int64_t after = 0;;) {
@@ -153,7 +160,7 @@ absl::Status FileRetention::RemoveQueuedBlobs(RemovedFiles& removed) {
     bool is_outage = false;
     for (const QueuedFile& blob : page) {
       const absl::StatusOr<BlobStore::Removal> removal =
-          blobs_.Remove(blob.name, [&] { return readers_.Get(IsBlobKept, blob.name); });
+          blobs_.Remove(blob.name, [&] { return IsKept(blob.name); });
       first_failure.Update(removal.status());
       is_outage = absl::IsUnavailable(removal.status());
       if (is_outage) break;

@@ -5,6 +5,7 @@
 
 #include <functional>
 
+#include "server/loop/barrier.h"
 #include "server/maintenance/retention_settings.h"
 #include "server/storage/blobs/blob_store.h"
 #include "server/storage/blobs/log_store.h"
@@ -25,11 +26,12 @@ struct RemovedFiles {
 class FileRetention {
  public:
   FileRetention(const RetentionSettings& settings, Readers& readers, BlobStore& blobs,
-                LogStore& logs, WriteDatabase write)
+                LogStore& logs, Barrier& barrier, WriteDatabase write)
       : settings_(settings),
         readers_(readers),
         blobs_(blobs),
         logs_(logs),
+        barrier_(barrier),
         write_(std::move(write)) {}
 
   // Expires executions, least recently used first, until what is left is within the settings.
@@ -47,11 +49,14 @@ class FileRetention {
   absl::Status FinishExpiries();
   absl::Status RemoveQueuedLogs(absl::Time now, RemovedFiles& removed);
   absl::Status RemoveQueuedBlobs(RemovedFiles& removed);
+  // False only once the database's copy in the bucket has given the blob up too.
+  absl::StatusOr<bool> IsKept(const std::string& sha256);
 
   const RetentionSettings settings_;
   Readers& readers_;
   BlobStore& blobs_;
   LogStore& logs_;
+  Barrier& barrier_;
   const WriteDatabase write_;
 };
 

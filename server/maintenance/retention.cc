@@ -45,7 +45,8 @@ Retention::Retention(const RetentionSettings& settings, Readers& readers, BlobSt
       blobs_(blobs),
       mirrors_(mirrors),
       loop_(loop),
-      files_(settings, readers, blobs, logs, std::bind_front(&Retention::Write, this)),
+      files_(settings, readers, blobs, logs, loop.barrier(),
+             std::bind_front(&Retention::Write, this)),
       history_(readers, std::bind_front(&Retention::Write, this)) {}
 
 // The first task's stop also interrupts the second.
@@ -245,6 +246,8 @@ absl::Status Retention::PruneAllMirrors(v1::PruneStorageResponse& pruned) {
     ASSIGN_OR_RETURN(const std::vector<std::string> names, mirrors_.use().List());
     return FoldMirrors(mirrors_, names, now, interrupted);
   }
+  // A standby must not get back a run whose source has gone.
+  RETURN_IF_ERROR(loop_.barrier().WaitUnlessStalled());
   ASSIGN_OR_RETURN(const int64_t deleted,
                    PruneMirrors(readers_, mirrors_, now - ages_.history, now, interrupted));
   pruned.set_deleted_mirrors(deleted);

@@ -59,6 +59,8 @@ absl::StatusOr<absl::Time> NotificationSender::SendNext(Line& line) {
   if (!next) return absl::InfiniteFuture();
   const absl::Time due = std::max(next->due, line.verdict.pause);
   if (due > absl::Now()) return due;
+  // This covers the record of the try before, so a takeover repeats one message at most.
+  RETURN_IF_ERROR(loop_.barrier().Wait([&line] { return line.worker.stopping(); }));
 
   const v1::Notification& notification = next->notification;
   const Receiver receiver = line.receiver.Current();

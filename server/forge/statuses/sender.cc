@@ -116,7 +116,7 @@ absl::StatusOr<absl::Time> StatusSender::StartDue() {
 }
 
 void StatusSender::SendRound(const std::string& forge, const std::vector<QueuedStatus>& round) {
-  absl::Status status;
+  absl::Status status = loop_.barrier().Wait([this] { return worker_.stopping(); });
   for (const QueuedStatus& queued : round) {
     if (status.ok()) status = SendIfDue(queued);
   }

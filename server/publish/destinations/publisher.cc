@@ -238,8 +238,10 @@ class Publisher::Step final : public SendingStep {
                        DestinationOf(jobs_[0]),
                        ", unless its entry in the server's settings has \"unprotected: true\""));
     }
-    SentFiles sent_files(publisher_.readers_, publisher_.loop_, outside_.address);
     const std::function<bool()> stopped = [&step] { return step.ShouldStop(); };
+    // A takeover must not lose the builds, or the approval, behind what the destination gets.
+    RETURN_IF_ERROR(publisher_.loop_.barrier().Wait(stopped));
+    SentFiles sent_files(publisher_.readers_, publisher_.loop_, outside_.address, stopped);
     const auto show = [&](const std::string& remark) {
       step.ShowWait(orders_, absl::StrCat("publishing to ", Place(), remark));
     };

@@ -30,8 +30,9 @@ absl::Status SentFiles::Check(const PublishFiles& files) const {
 }
 
 absl::Status SentFiles::MarkSending(const v1::IndexFile& file) {
-  return loop_.Call(
-      [&](LoopContext& ctx) { return Write(ctx.database, file, SentState::kSending); });
+  RETURN_IF_ERROR(
+      loop_.Call([&](LoopContext& ctx) { return Write(ctx.database, file, SentState::kSending); }));
+  return loop_.barrier().Wait(stopped_);
 }
 
 absl::Status SentFiles::Send(const v1::IndexFile& file, const std::function<absl::Status()>& send) {
@@ -41,11 +42,12 @@ absl::Status SentFiles::Send(const v1::IndexFile& file, const std::function<absl
 }
 
 absl::Status SentFiles::MarkWhole(const PublishFiles& files) {
-  return loop_.Call([&](LoopContext& ctx) -> absl::Status {
+  RETURN_IF_ERROR(loop_.Call([&](LoopContext& ctx) -> absl::Status {
     for (const PublishFile& item : files)
       RETURN_IF_ERROR(Write(ctx.database, item.file, SentState::kWhole));
     return absl::OkStatus();
-  });
+  }));
+  return loop_.barrier().Wait(stopped_);
 }
 
 absl::Status SentFiles::Write(Database& database, const v1::IndexFile& file,

@@ -5,6 +5,7 @@
 #ifndef SERVER_PUBLISH_DESTINATIONS_SENT_FILES_H_
 #define SERVER_PUBLISH_DESTINATIONS_SENT_FILES_H_
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -15,11 +16,15 @@
 
 namespace buildml::server::publish {
 
-// The calls block. Only the holder of the destination's lock may write.
+// The calls block, and each Mark lasts through a takeover once it has returned. Only the holder of
+// the destination's lock may write.
 class SentFiles {
  public:
-  SentFiles(Readers& readers, Loop& loop, std::string destination)
-      : readers_(readers), loop_(loop), destination_(std::move(destination)) {}
+  SentFiles(Readers& readers, Loop& loop, std::string destination, std::function<bool()> stopped)
+      : readers_(readers),
+        loop_(loop),
+        destination_(std::move(destination)),
+        stopped_(std::move(stopped)) {}
 
   absl::StatusOr<std::optional<SentFile>> Find(const std::string& file_name) const;
   // kAlreadyExists: one of the names, not a bundle's, was sent before with other bytes.
@@ -36,6 +41,7 @@ class SentFiles {
   Readers& readers_;
   Loop& loop_;
   const std::string destination_;
+  const std::function<bool()> stopped_;
 };
 
 }  // namespace buildml::server::publish

@@ -38,6 +38,8 @@ class TagMover {
       ListTags(release);
       return absl::OkStatus();
     }
+    // A takeover must not lose the build, or the approval, behind what a registry gets.
+    RETURN_IF_ERROR(loop_.barrier().Wait(stopped_));
     // All content is in place before any tag moves, so that a failed copy moves none.
     std::vector<v1::TagMove> moves;
     for (const records::ImageRelease& image : release.images()) {
@@ -152,7 +154,8 @@ class TagMover {
   }
 
   // Moves a tag, unless a newer run has claimed it, in which case `move` gets a reason. This run's
-  // claim is stored before the tag moves, so that no crash can let an older run move it back.
+  // claim is stored before the tag moves, so that no crash or takeover can let an older run move it
+  // back.
   absl::Status Move(v1::TagMove& move) {
     const RunId run{run_.id()};
     ASSIGN_OR_RETURN(const ImageReference tag, ImageReference::Parse(move.tag()));
@@ -170,6 +173,7 @@ class TagMover {
         return absl::OkStatus();
       }));
       if (!move.reason().empty()) return absl::OkStatus();
+      RETURN_IF_ERROR(loop_.barrier().Wait(stopped_));
       RETURN_IF_ERROR(
           registries_.Do([&](registry::Client& client) { return client.Tag(tag, move.digest()); }));
       move.set_moved(true);
