@@ -387,7 +387,7 @@ class Exchange {
       if (is_slow) ListIn(nullptr);
       const absl::Time start = SteadyNow();
       reply = co_await Answer(parser, *route, request);
-      if (server_.options.hold) co_await Hold(*route, reply);
+      if (server_.options.hold && !route->is_never_held) co_await Hold(*route, reply);
       const auto& observe = server_.options.observe;
       const auto& review = server_.options.review;
       if (review) review(network_, request, reply);

@@ -81,6 +81,8 @@ struct HttpRoute {
   // When set, takes the place of `screen` and `handle`, for bodies that are too large for memory.
   // It sees the request before its body is read, and either refuses it or says where the body goes.
   std::function<std::variant<HttpReply, BodyReceiver>(const HttpRequest&)> receive;
+  // Whether its replies are sent without asking HttpOptions::hold.
+  bool is_never_held = false;
 };
 
 using HttpRoutes = std::vector<HttpRoute>;
