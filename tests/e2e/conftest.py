@@ -16,7 +16,16 @@ from harness.project import Gate, Project  # noqa: E402
 from harness.tools import execute, unavailable  # noqa: E402
 
 # The folders with the longest files. Those start first, so that no worker ends long after the rest.
-LONGEST_FIRST = ["reliability", "examples", "images", "hosts", "storage", "publishing", "wheels"]
+LONGEST_FIRST = [
+    "cluster",
+    "reliability",
+    "examples",
+    "images",
+    "hosts",
+    "storage",
+    "publishing",
+    "wheels",
+]
 
 
 def pytest_collection_modifyitems(items):

@@ -1,17 +1,9 @@
 """Two private network namespaces with a cable between them, which nftables can cut."""
 
-import contextlib
-import ctypes
 import json
-import os
-from collections.abc import Iterator
 
 from harness.fleet import Server
-from harness.tools import Argument, execute, tool, unavailable
-
-_CLONE_NEWNET = 0x40000000
-_OWN = "/proc/thread-self/ns/net"
-_LIBC = ctypes.CDLL(None, use_errno=True)
+from harness.network_namespace import NetworkNamespace
 
 NEAR_ADDRESS = "192.0.2.1"
 _FAR_ADDRESS = "192.0.2.2"
@@ -30,45 +22,12 @@ table inet cable {
 """
 
 
-def _check(result: int) -> None:
-    if result != 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-
-
-@contextlib.contextmanager
-def _coming_back() -> Iterator[None]:
-    home = os.open(_OWN, os.O_RDONLY)
-    try:
-        yield
-    finally:
-        _check(_LIBC.setns(home, _CLONE_NEWNET))
-        os.close(home)
-
-
-class Side:
-    """A namespace with no name, which lasts until it is closed and its processes have ended."""
+class Side(NetworkNamespace):
+    """One end of the cable."""
 
     def __init__(self) -> None:
-        with _coming_back():
-            _check(_LIBC.unshare(_CLONE_NEWNET))
-            self._fd = os.open(_OWN, os.O_RDONLY)
-        self.path = f"/proc/{os.getpid()}/fd/{self._fd}"
-        self.run("ip", "link", "set", "lo", "up")
+        super().__init__()
         self.run("nft", "-f", "-", stdin=_RULES)
-
-    def close(self) -> None:
-        os.close(self._fd)
-
-    @contextlib.contextmanager
-    def entered(self) -> Iterator[None]:
-        """Programs that this thread starts meanwhile live in the namespace."""
-        with _coming_back():
-            _check(_LIBC.setns(self._fd, _CLONE_NEWNET))
-            yield
-
-    def run(self, program: str, *arguments: Argument, stdin: str = "") -> str:
-        with self.entered():
-            return execute([tool(program), *arguments], stdin=stdin.encode()).text
 
     def drop(self, condition: str = "") -> None:
         """Loses the arriving packets that meet an nftables condition; by default all."""
@@ -88,8 +47,6 @@ class Network:
     """The server is on the near side."""
 
     def __init__(self) -> None:
-        if os.geteuid() != 0:
-            unavailable("root, to make network namespaces")
         self.near, self.far = Side(), Side()
         peer = ["peer", "name", "cable", "netns", self.far.path]
         self.near.run("ip", "link", "add", "name", "cable", "type", "veth", *peer)

@@ -1,0 +1,104 @@
+"""The tests of this folder share one cluster and one lone API server, each started when needed.
+
+A test that uses either runs inside its network, and so does every program that the test starts.
+"""
+
+import contextlib
+import itertools
+from pathlib import Path
+
+import pytest
+from namespaces import PinnedServer
+
+from harness import engines
+from harness.fleet import Fleet
+from harness.kubernetes import NODE_ADDRESS, ApiServer, Cluster
+
+_running = {}
+
+
+def _shared(kind):
+    if kind not in _running:
+        _running[kind] = kind()
+    return _running[kind]
+
+
+def _stop_all():
+    while _running:
+        _running.popitem()[1].close()
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_teardown(nextitem):
+    """An idle cluster costs CPU, so it ends with this folder's last test."""
+    yield
+    if nextitem is None or nextitem.path.parent != Path(__file__).parent:
+        _stop_all()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _stop_after_an_interruption():
+    yield
+    _stop_all()
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    """Adds the events and the containers' logs to the report of a failure."""
+    report = (yield).get_result()
+    given = item.funcargs or {}
+    if report.failed and report.when != "teardown" and {"cluster", "namespace"} <= set(given):
+        with contextlib.suppress(OSError):
+            report.sections.append(("cluster", given["cluster"].describe(given["namespace"])))
+
+
+@pytest.fixture
+def cluster():
+    shared = _shared(Cluster)
+    with shared.network.entered():
+        yield shared
+
+
+@pytest.fixture
+def api_server():
+    """It has no nodes but those that the test makes up, which are removed afterwards."""
+    shared = _shared(ApiServer)
+    with shared.network.entered():
+        yield shared
+    shared.request("DELETE", "/api/v1/nodes")
+
+
+@pytest.fixture
+def kubernetes(request):
+    """The test's `api_server` if it has one, and otherwise the cluster."""
+    lone = "api_server" in request.fixturenames
+    return request.getfixturevalue("api_server" if lone else "cluster")
+
+
+@pytest.fixture
+def namespace(kubernetes):
+    name = kubernetes.make_namespace()
+    yield name
+    kubernetes.empty_namespace(name)
+
+
+@pytest.fixture
+def default_engine():
+    return engines.no_engine()
+
+
+@pytest.fixture
+def make_fleet(kubernetes, tmp_path, default_engine):
+    """Starts a server on the node's address. `fleet.server.address` has its pin."""
+    numbers = itertools.count(1)
+    with contextlib.ExitStack() as fleets:
+
+        def make(config=None):
+            fleet = Fleet(tmp_path / f"fleet-{next(numbers)}", default_engine)
+            fleet.server = PinnedServer(fleet.folder / "pinned", config)
+            fleet.server.http_address = f"{NODE_ADDRESS}:0"
+            fleets.callback(fleet.close)
+            fleet.start()
+            return fleet
+
+        yield make
