@@ -106,7 +106,7 @@ absl::Status SimulatedSite::Restart() {
     retention_times_.push_back(SteadyNow() - start);
     return status;
   };
-  files_.emplace(settings_, *readers_, blobs_, logs_, timed);
+  files_.emplace(settings_, *readers_, blobs_, logs_, barrier_, timed);
   history_.emplace(*readers_, timed);
   return Settle({}, [](LoopContext& ctx) -> absl::Status {
     for (int number = 0; number < kAgents; ++number) {

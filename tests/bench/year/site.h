@@ -79,6 +79,7 @@ class SimulatedSite {
   Packer packer_{MiB(32)};
   BlobStore blobs_;
   LogStore logs_;
+  Barrier barrier_;
   std::unique_ptr<Database> database_;
   std::optional<Readers> readers_;
   std::optional<PersistentScheduler> scheduler_;
