@@ -36,6 +36,8 @@ inline constexpr char kLogFormatFlag[] = "--log-format";
 // between them.
 inline constexpr char kCacheCopiesFlag[] = "--cache-copies";
 inline constexpr char kCacheVolumeMount[] = "/buildml/cache-volume";
+// With that volume: how long it keeps a copy that no job uses, as a duration.
+inline constexpr char kCacheRetentionFlag[] = "--cache-retention";
 
 // The Pod's Secret is mounted in `agent` alone. Its key kCredentialKey holds
 // Assignment.pod_credential.
