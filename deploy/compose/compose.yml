@@ -5,7 +5,9 @@ name: buildml
 
 services:
   server:
-    build: {context: ../.., dockerfile: deploy/compose/Dockerfile}
+    # From: docker load --input "$(deploy/packaging/build-images server)"
+    image: localhost/buildml-server:0.1.0
+    pull_policy: never
     command: [--data-dir, /var/lib/buildml, --listen, "0.0.0.0:7420"]
     init: true
     network_mode: host
