@@ -11,6 +11,7 @@ import pytest
 from namespaces import PinnedServer
 
 from harness import engines
+from harness.chart import Release
 from harness.fleet import Fleet
 from harness.kubernetes import NODE_ADDRESS, ApiServer, Cluster
 
@@ -47,9 +48,11 @@ def pytest_runtest_makereport(item):
     """Adds the events and the containers' logs to the report of a failure."""
     report = (yield).get_result()
     given = item.funcargs or {}
-    if report.failed and report.when != "teardown" and {"cluster", "namespace"} <= set(given):
+    cluster = given.get("kubernetes")
+    if report.failed and report.when == "call" and isinstance(cluster, Cluster):
+        names = {given.get("namespace"), getattr(given.get("release"), "job_namespace", None)}
         with contextlib.suppress(OSError):
-            report.sections.append(("cluster", given["cluster"].describe(given["namespace"])))
+            report.sections += [(name, cluster.describe(name)) for name in names if name]
 
 
 @pytest.fixture
@@ -83,13 +86,38 @@ def namespace(kubernetes):
 
 
 @pytest.fixture
+def release(kubernetes, namespace):
+    """A release of the chart, named "ci" and not yet installed."""
+    made = Release(kubernetes, namespace)
+    yield made
+    kubernetes.empty_namespace(namespace)
+    kubernetes.empty_namespace(made.job_namespace)
+
+
+@pytest.fixture
+def install_chart(release, fleet):
+    """Joins the cluster to `fleet` with the controller's values, and waits until it is ready."""
+
+    def install(**controller):
+        joining = {"server": fleet.server.address, "joinToken": fleet.server.token("agent")}
+        release.install(controller=joining | controller)
+        release.wait_for_ready("controller")
+        return release
+
+    return install
+
+
+@pytest.fixture
 def default_engine():
     return engines.no_engine()
 
 
 @pytest.fixture
-def make_fleet(kubernetes, tmp_path, default_engine):
-    """Starts a server on the node's address. `fleet.server.address` has its pin."""
+def make_fleet(release, tmp_path, default_engine):
+    """Starts a server on the node's address. `fleet.server.address` has its pin.
+
+    It closes before `release`, whose controller must be there to end its runs.
+    """
     numbers = itertools.count(1)
     with contextlib.ExitStack() as fleets:
 

@@ -431,6 +431,30 @@ class Cluster(ApiServer):
         )
         names.wait_for(lambda: "read " in names.error, "dnsmasq to start")
 
+    def expose(self, port: int) -> None:
+        """Has a port of the node's loopback also answer at NODE_ADDRESS."""
+        self.network.run("sysctl", "net.ipv4.conf.pods.route_localnet=1")
+        rule = f"ip daddr {NODE_ADDRESS} tcp dport {port} dnat to 127.0.0.1"
+        chains = [
+            f"chain {hook} {{ type nat hook {hook} priority -100; {rule}; }};"
+            for hook in ("prerouting", "output")
+        ]
+        self.network.run("nft", f"table ip exposed {{ {' '.join(chains)} }}")
+
+    def pid_in(self, pod: Json, container: str) -> int:
+        """The machine's id for the first process of a container that runs."""
+        (status,) = (one for one in pod["status"]["containerStatuses"] if one["name"] == container)
+        group = f"buildml-node-{self.processes['private-node'].pid}/k8s.io"
+        name = status["containerID"].partition("://")[2]
+        root = Path("/sys/fs/cgroup")
+        file = next(iter(root.glob(f"*/{group}/{name}")), root / group / name) / "cgroup.procs"
+        pids = [int(pid) for pid in file.read_text().split()]
+
+        def parent(pid: int) -> int:
+            return int(Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1])
+
+        return next(pid for pid in pids if parent(pid) not in pids)
+
     def set_devices(self, counts: Mapping[str, int | None]) -> None:
         """Has the node offer such resources as nvidia.com/gpu, or with None no longer."""
         amounts = {name: None if count is None else str(count) for name, count in counts.items()}

@@ -1,0 +1,21 @@
+{{- if .Values.controller.enabled }}
+{{- $namespace := include "buildml.jobNamespace" . }}
+{{- if and .Values.server.enabled (not .Values.controller.jobNamespace) }}
+apiVersion: v1
+kind: Namespace
+metadata:
+  {{- include "buildml.metadata" (list . "job" $namespace "") | nindent 2 }}
+  # It holds the controller's identity, by which the server knows it again.
+  annotations: {helm.sh/resource-policy: keep}
+---
+{{- end }}
+# The owner of the jobs' Pods, which Kubernetes therefore deletes with the release.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "buildml.metadata" (list . "job" (printf "%s-pods" .Release.Name) $namespace) | nindent 2 }}
+{{- with .Values.controller.authority }}
+data:
+  authority.pem: {{ quote . }}
+{{- end }}
+{{- end }}
