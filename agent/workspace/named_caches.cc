@@ -7,8 +7,8 @@
 #include "absl/strings/str_cat.h"
 #include "agent/os/files.h"
 #include "agent/state/attempt_folder.h"
+#include "common/api/cache_folder.h"
 #include "common/api/terms.h"
-#include "common/base/digest.h"
 #include "common/base/log.h"
 #include "common/base/subprocess.h"
 
@@ -17,14 +17,6 @@ namespace {
 
 // A cache's folder holds this record and its copies, which are folders named by number.
 constexpr char kIdentityFile[] = "identity";
-
-std::string FolderName(const v1::HostCache& cache) {
-  Sha256 hash;
-  hash.UpdateField(cache.repository());
-  hash.UpdateField(cache.scope());
-  hash.UpdateField(cache.name());
-  return hash.Finish().substr(0, 32);
-}
 
 std::vector<Path> CopiesIn(const Path& folder) {
   std::vector<Path> copies;
@@ -82,7 +74,7 @@ absl::StatusOr<NamedCaches::Copy> NamedCaches::Acquire(const v1::HostCache& cach
 }
 
 absl::StatusOr<Path> NamedCaches::NewCopy(const v1::HostCache& cache) {
-  const std::string name = FolderName(cache);
+  const std::string name = CacheFolderName(cache);
   if (!caches_.contains(name) || !Exists(root_ / name)) {
     RETURN_IF_ERROR(MakeDirectories(root_ / name, 0700));
     RETURN_IF_ERROR(
@@ -100,7 +92,7 @@ absl::StatusOr<Path> NamedCaches::NewCopy(const v1::HostCache& cache) {
 
 std::optional<Path> NamedCaches::NewestFreeCopy(const v1::HostCache& cache) const {
   std::optional<Path> newest;
-  for (const Path& copy : CopiesIn(root_ / FolderName(cache))) {
+  for (const Path& copy : CopiesIn(root_ / CacheFolderName(cache))) {
     if (!in_use_.contains(copy) && (!newest || LastUse(copy) > LastUse(*newest))) newest = copy;
   }
   return newest;
