@@ -15,6 +15,8 @@ buildml_library(agent_engine_commit_image engine/commit_image agent_state LibArc
 buildml_library(agent_engine_gateway engine/gateway agent_engine_containers Boost::headers
   nlohmann_json::nlohmann_json)
 
+buildml_library(agent_cluster_manifest cluster/manifest agent_host common_pipeline)
+
 buildml_library(agent_trial trial agent_engine_commit_image agent_engine_containers agent_host)
 
 buildml_library(agent_workspace workspace agent_engine_containers common_git)

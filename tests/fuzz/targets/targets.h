@@ -21,6 +21,7 @@ struct Target {
 std::vector<Target> WheelTargets();
 std::vector<Target> PipelineTargets();
 std::vector<Target> AgentTargets();
+std::vector<Target> ManifestTargets();
 std::vector<Target> CompilerTargets();
 std::vector<Target> CompileStoreTargets();
 std::vector<Target> UploadTargets();
@@ -37,6 +38,7 @@ inline std::vector<Target> AllTargets() {
   std::vector<Target> targets = WheelTargets();
   for (Target& target : PipelineTargets()) targets.push_back(std::move(target));
   for (Target& target : AgentTargets()) targets.push_back(std::move(target));
+  for (Target& target : ManifestTargets()) targets.push_back(std::move(target));
   for (Target& target : CompilerTargets()) targets.push_back(std::move(target));
   for (Target& target : CompileStoreTargets()) targets.push_back(std::move(target));
   for (Target& target : UploadTargets()) targets.push_back(std::move(target));
