@@ -84,6 +84,7 @@ absl::Status PrepareTokens(const Path& data_dir, const RestoreOptions& options) 
   for (const char* const name : kTokenFiles) {
     RETURN_IF_ERROR(CopyIfPresent(options.previous / name, data_dir / name));
   }
+  RETURN_IF_ERROR(CopyIfPresent(options.previous / kLastIdsFile, data_dir / kLastIdsFile));
   return CopyIfPresent(options.previous / kRecoveryFile, data_dir / kRecoveryFile);
 }
 

@@ -70,8 +70,8 @@ absl::Status BackupSender::SendDataFolder(const v1::BackupRequest& request,
   RETURN_IF_ERROR(SendFile(copy, kDatabaseFile, 0600, send));
   RETURN_IF_ERROR(WalkDataFolder(data_dir_, true, [&](const FolderEntry& entry) {
     // The recovery file is left out, since a restore would trust this old copy as the latest list
-    // of tokens.
-    if (entry.path == kRecoveryFile) return absl::OkStatus();
+    // of tokens. An old file of last ids would say no more than the database.
+    if (entry.path == kRecoveryFile || entry.path == kLastIdsFile) return absl::OkStatus();
     if (entry.is_folder) return SendEntry(entry.path, entry.mode, true, send);
     return SendFile(data_dir_ / entry.path, entry.path, entry.mode, send);
   }));

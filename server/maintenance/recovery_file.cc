@@ -39,6 +39,7 @@ RecoveryFileWriter::RecoveryFileWriter(const Path& data_dir, Readers& readers, L
       readers_(readers),
       loop_(loop),
       mirrors_(mirrors),
+      last_ids_(data_dir, readers, mirrors),
       worker_(notifier, {kRecoveryFile}) {
   if (const auto found = ReadRecoveryVersion(file_); found.ok() && *found) {
     written_serial_ = (*found)->serial;
@@ -71,8 +72,11 @@ absl::Status RecoveryFileWriter::WriteIfChanged() {
     RETURN_IF_ERROR(WriteFileDurably(file_, content, 0600));
     written_serial_ = version.serial;
   }
-  if (version.saved) return absl::OkStatus();
-  return loop_.Call([](LoopContext& ctx) { return MarkRecoveryFileSaved(ctx.database); });
+  if (!version.saved) {
+    RETURN_IF_ERROR(
+        loop_.Call([](LoopContext& ctx) { return MarkRecoveryFileSaved(ctx.database); }));
+  }
+  return last_ids_.WriteIfChanged();
 }
 
 }  // namespace buildml::server

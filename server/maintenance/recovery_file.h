@@ -11,6 +11,7 @@
 #include "absl/synchronization/mutex.h"
 #include "server/loop/background_worker.h"
 #include "server/loop/loop.h"
+#include "server/maintenance/last_ids_file.h"
 #include "server/storage/db/readers.h"
 #include "server/storage/db/recovery.h"
 #include "server/storage/git/mirrors.h"
@@ -25,8 +26,8 @@ absl::StatusOr<std::optional<DatabaseVersion>> ReadRecoveryVersion(const Path& f
 // database, or if the folder has none.
 absl::Status FetchLaterRecoveryFile(const s3::Bucket& bucket, const Path& data_dir);
 
-// Keeps the recovery file within a second of the database while it lives. The loop must have
-// started. Thread-safe.
+// Keeps the recovery file and the file of last ids within a second of the database while it lives.
+// The loop must have started. Thread-safe.
 class RecoveryFileWriter {
  public:
   RecoveryFileWriter(const Path& data_dir, Readers& readers, Loop& loop, Mirrors& mirrors,
@@ -45,6 +46,7 @@ class RecoveryFileWriter {
   Mirrors& mirrors_;
   absl::Mutex mutex_;
   std::optional<int64_t> written_serial_ ABSL_GUARDED_BY(mutex_);
+  LastIdsWriter last_ids_ ABSL_GUARDED_BY(mutex_);
   BackgroundWorker worker_;
 };
 

@@ -8,6 +8,7 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "server/maintenance/folder_walk.h"
+#include "server/maintenance/last_ids_file.h"
 #include "server/maintenance/recovery_file.h"
 #include "server/storage/db/issuer_keys.h"
 #include "server/storage/db/migrate.h"
@@ -199,8 +200,16 @@ absl::Status PrepareDataFolder(const Path& data_dir, const StorageSettings& stor
   } else if (is_restored) {
     RETURN_IF_ERROR(RecoverWithoutFile(*database, data_dir, storage));
   }
+  RETURN_IF_ERROR(SkipUsedIds(*database, data_dir, storage, DatabaseAge::kUnknown));
   RETURN_IF_ERROR(RemoveTree(data_dir / kRestoredMarker));
   return SyncDirectory(data_dir);
+}
+
+absl::Status SkipIdsOfOldServer(const Path& data_dir, const StorageSettings& storage) {
+  ASSIGN_OR_RETURN(const Fd lock, LockDataFolder(data_dir));
+  ASSIGN_OR_RETURN(const Expectations expected, ReadExpectations(data_dir));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Database> database, OpenKeepingKeys(data_dir, expected));
+  return SkipUsedIds(*database, data_dir, storage, DatabaseAge::kBehind);
 }
 
 absl::Status CheckDatabaseAndSecretsKey(const Path& data_dir) {

@@ -105,8 +105,8 @@ absl::StatusOr<std::optional<v1::Run>> FindSubmission(Database& database,
 
 absl::StatusOr<RunId> NextRunId(Database& database) {
   ASSIGN_OR_RETURN(const int64_t last_id,
-                   database.Int("SELECT max(last_run, coalesce((SELECT max(id) FROM runs), 0)) "
-                                "FROM retention_state"));
+                   database.Int("SELECT max(last_run, skipped_run, "
+                                "coalesce((SELECT max(id) FROM runs), 0)) FROM retention_state"));
   return RunId{last_id + 1};
 }
 

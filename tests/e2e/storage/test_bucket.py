@@ -385,7 +385,8 @@ def test_a_running_build_survives_a_takeover(fleet, agent, ctl, project, place, 
     # The replica never hears of this one.
     pid_file = tmp_path / "pid"
     late = f"jobs: {{late: {{run: 'echo $$ > {pid_file}; echo started; sleep 300'}}}}"
-    ctl.wait_for_log(ctl.start(project.pipeline(late, "late")), "late", "started")
+    lost_run = ctl.start(project.pipeline(late, "late"))
+    ctl.wait_for_log(lost_run, "late", "started")
     cosign_key = ctl("provenance", "key", "--cosign", "--repo", "app").text
     # Nor of this, which only the bucket's recovery.db has.
     issuer_key = ctl.json("identity", "revoke", "--all")["keys"][0]["id"]
@@ -410,7 +411,9 @@ def test_a_running_build_survives_a_takeover(fleet, agent, ctl, project, place, 
     assert ctl.log(survivor, "then").endswith("\nthe source\ntwo\n")
     assert ctl.log(quick.id, "quick") == "quick\n"
     assert ctl.log(before.id, "early") == "early\n"
-    assert built(ctl.run(early, "-o", tmp_path / "out")) == set()
+    again = ctl.run(early, "-o", tmp_path / "out")
+    assert built(again) == set()
+    assert again.id >= lost_run + 1000
     assert (tmp_path / "out/e").read_text() == "early\n"
     ctl("admin", "check")
     assert "belongs to another" in buildd(fleet.server, data_dir=primary, status=1).error

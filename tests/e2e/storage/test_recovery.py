@@ -112,6 +112,7 @@ def test_an_older_database_keeps_later_files_and_withdrawals(fleet, agent, ctl, 
     older = copy_database(server, tmp_path / "older.db")
 
     later = {publish(ctl, project, version)["sha256"] for version in ("2.0", "3.0")}
+    lost_run = ctl.json("ls")[0]["id"]
     ctl("index", "yank", "stable", "tiny-kernels==1.0", "--reason", "it miscompiles")
     ctl("index", "remove", "open")
     ctl("secret", "remove", "GONE")
@@ -143,6 +144,7 @@ def test_an_older_database_keeps_later_files_and_withdrawals(fleet, agent, ctl, 
     assert set(ctl.json("admin", "check")["set_aside"]) == later
     assert ctl.json("admin", "check", "--drop-set-aside")["freed_bytes"] > 0
     assert {blob.name for blob in blobs(server)} == {yanked["sha256"]}
+    assert ctl.run(project.pipeline("jobs: {next: {run: 'true'}}")).id == lost_run + 1001
 
 
 def test_a_restore_revives_no_token(fleet, agent, ctl, project, tmp_path):
