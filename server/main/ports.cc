@@ -1,5 +1,6 @@
 #include "server/main/ports.h"
 
+#include <future>
 #include <nlohmann/json.hpp>
 
 #include "server/access/limits/http_limits.h"
@@ -9,6 +10,18 @@ namespace buildml::server {
 namespace {
 
 std::string RouteName(const HttpRoute& route) { return route.path + (route.is_prefix ? "*" : ""); }
+
+// As HttpOptions::hold. The wait begins now, so one round serves the replies that queue for a
+// thread too.
+std::function<absl::Status()> BeginHold(Barrier& barrier) {
+  const auto promise = std::make_shared<std::promise<absl::Status>>();
+  const std::shared_future<absl::Status> result = promise->get_future().share();
+  barrier.Ask([promise](const absl::Status& status) { promise->set_value(status); });
+  const bool has_passed =
+      result.wait_for(std::chrono::seconds(0)) == std::future_status::ready && result.get().ok();
+  if (has_passed) return nullptr;
+  return [result] { return result.get(); };
+}
 
 }  // namespace
 
@@ -60,6 +73,9 @@ absl::StatusOr<std::unique_ptr<HttpServer>> ServeHttp(std::unique_ptr<HttpServer
   options.observe = [&server](const HttpRoute& route, unsigned status, absl::Duration time) {
     server.metrics.ObserveHttp(RouteName(route), status, time);
   };
+  if (Barrier& barrier = server.loop.barrier(); barrier.enabled()) {
+    options.hold = [&barrier](const HttpRoute&) { return BeginHold(barrier); };
+  }
   options = WithRateLimits(std::move(options), server.rate_limits);
   if (opened == nullptr) return HttpServer::Start(std::move(options), routes);
   // The certificate may have been renewed since the port was opened.

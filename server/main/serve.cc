@@ -83,6 +83,7 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags, std::
     ASSIGN_OR_RETURN(const auto issuer,
                      ServeIssuerFirst(service, http_address, settings, data_dir));
     RETURN_IF_ERROR(TakeOver(data_dir, settings.server.storage));
+    RETURN_IF_ERROR(SkipIdsOfOldServer(data_dir, settings.server.storage));
     return false;
   }
   if (!flags.accept_loss.empty()) {
@@ -101,7 +102,7 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags, std::
   std::optional<Replicator> replicator;
   if (ownership != nullptr && storage.replicate) {
     replicator.emplace(data_dir, storage.interval, *ownership, server->vault, server->readers,
-                       server->blobs, server->logs);
+                       server->blobs, server->logs, server->loop.barrier());
     server->Observe(replicator->Observer());
   }
   const Path endpoints = data_dir / "endpoints.json";

@@ -50,6 +50,7 @@ void ObserveCalls(Server& server, RecoveryFileWriter& recovery, ServiceRegistry&
 ServiceRegistry ServicesOf(Server& server, Access& access, EventIntake& intake,
                            BackupSender& backups, IntegrityChecker& checker) {
   ServiceRegistry services;
+  if (server.loop.barrier().enabled()) services.barrier = &server.loop.barrier();
   AddRunService(server.readers, server.loop, server.deps, server.runs, server.previewer,
                 server.run_streams, server.followers, server.rate_limits, services);
   AddFleetService(server.loop, access.tokens(), services);
@@ -81,7 +82,17 @@ ServiceRegistry ServicesOf(Server& server, Access& access, EventIntake& intake,
 
 HttpRoutes RoutesOf(Server& server, const Settings& settings, const Path& data_dir, Access& access,
                     Monitor& monitor, EventIntake& intake) {
+  // Probes and the issuer's keys must answer while the bucket is out of reach, and the compiler
+  // cache has no database.
   HttpRoutes routes = monitor.Routes(access);
+  compile::AddRoutes(server.compile_store, server.compile_access, server.entered_attempts, access,
+                     routes);
+  const std::string issuer = settings.server.identity ? settings.server.identity->issuer : "";
+  for (HttpRoute& route : identity::PublicRoutes(data_dir, issuer)) {
+    routes.push_back(std::move(route));
+  }
+  for (HttpRoute& route : routes) route.is_never_held = true;
+
   web::AddRoutes(server.readers, server.loop, server.deps, server.blobs, server.logs, access,
                  routes);
   routes.push_back(index::Route(server.readers, server.loop, server.blobs, server.signer, access));
@@ -89,12 +100,6 @@ HttpRoutes RoutesOf(Server& server, const Settings& settings, const Path& data_d
   routes.push_back(
       index::UploadRoute({server.readers, server.loop, server.blobs, access, server.rate_limits,
                           server.settings.plan.approvals, server.settings.scheduler.max_artifact}));
-  compile::AddRoutes(server.compile_store, server.compile_access, server.entered_attempts, access,
-                     routes);
-  const std::string issuer = settings.server.identity ? settings.server.identity->issuer : "";
-  for (HttpRoute& route : identity::PublicRoutes(data_dir, issuer)) {
-    routes.push_back(std::move(route));
-  }
   intake.AddWebhookRoutes(settings.triggers.webhook_size, routes);
   return routes;
 }

@@ -44,8 +44,9 @@ bool IsLeftOut(const std::string& path, const std::string& name) {
 
 class Walker {
  public:
-  Walker(const Path& data_dir, bool with_logs, const EntryVisitor& visit)
-      : data_dir_(data_dir), with_logs_(with_logs), visit_(visit) {}
+  Walker(const Path& data_dir, const std::function<bool(const std::string&)>& wanted,
+         const EntryVisitor& visit)
+      : data_dir_(data_dir), wanted_(wanted), visit_(visit) {}
 
   // `prefix` is empty, or a folder's path and a slash.
   absl::Status Walk(const std::string& prefix) const {
@@ -57,7 +58,7 @@ class Walker {
       for (const Ranked& ranked : names) {
         const std::string path = prefix + ranked.second;
         if (!seen.insert(ranked).second || IsLeftOut(path, ranked.second)) continue;
-        if (path == "logs" && !with_logs_) continue;
+        if (!wanted_(path)) continue;
         absl::Status status = Visit(path);
         if (!status.ok() && !absl::IsNotFound(status)) return status;
         vanished = vanished || !status.ok();
@@ -92,14 +93,21 @@ class Walker {
   }
 
   const Path& data_dir_;
-  const bool with_logs_;
+  const std::function<bool(const std::string&)>& wanted_;
   const EntryVisitor& visit_;
 };
 
 }  // namespace
 
 absl::Status WalkDataFolder(const Path& data_dir, bool with_logs, const EntryVisitor& visit) {
-  return Walker(data_dir, with_logs, visit).Walk("");
+  const auto wanted = [with_logs](const std::string& path) { return with_logs || path != "logs"; };
+  return WalkPartOfDataFolder(data_dir, "", wanted, visit);
+}
+
+absl::Status WalkPartOfDataFolder(const Path& data_dir, const std::string& prefix,
+                                  const std::function<bool(const std::string&)>& wanted,
+                                  const EntryVisitor& visit) {
+  return Walker(data_dir, wanted, visit).Walk(prefix);
 }
 
 bool IsGitObjectPath(const std::string& path) {

@@ -32,6 +32,12 @@ using EntryVisitor = std::function<absl::Status(const FolderEntry&)>;
 // so a copy made in this order has sound git mirrors even while git is changing them.
 absl::Status WalkDataFolder(const Path& data_dir, bool with_logs, const EntryVisitor& visit);
 
+// WalkDataFolder for the files and folders below `prefix` whose paths are `wanted`. `prefix` is
+// empty, or a folder's path and a slash.
+absl::Status WalkPartOfDataFolder(const Path& data_dir, const std::string& prefix,
+                                  const std::function<bool(const std::string&)>& wanted,
+                                  const EntryVisitor& visit);
+
 inline bool IsLogPath(const std::string& path) { return path.starts_with("logs/"); }
 inline bool IsMirrorPath(const std::string& path) { return path.starts_with("git/"); }
 // Whether `path` is under git/MIRROR/objects.

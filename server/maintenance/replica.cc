@@ -5,9 +5,11 @@
 
 #include <set>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/api/data_folder.h"
+#include "common/base/digest.h"
 #include "common/base/parallel.h"
 #include "common/base/paths.h"
 
@@ -25,10 +27,31 @@ constexpr Bytes kLargestSealed = KiB(60);
 
 // Logs only grow and git objects never change, so their size says whether a copy is current.
 bool IsAppendOnly(const std::string& path) { return IsLogPath(path) || IsGitObjectPath(path); }
-// Whether a file's copy is encrypted. The recovery file's is not: it holds only rows of the
+bool IsRecoveryPath(const std::string& path) {
+  return path == kRecoveryFile || path == kLastIdsFile;
+}
+// Whether a file's copy is encrypted. The recovery files' are not: they hold only rows of the
 // database, whose secrets are sealed already.
 bool IsSealed(const std::string& path) {
-  return !IsLogPath(path) && !IsMirrorPath(path) && path != kRecoveryFile;
+  return !IsLogPath(path) && !IsMirrorPath(path) && !IsRecoveryPath(path);
+}
+
+// The names of the parts. That of the logs or of a mirror is its folder's path and a slash.
+constexpr char kLogsPart[] = "logs/";
+constexpr char kAccessPart[] = "access";
+constexpr char kRecoveryPart[] = "recovery";
+constexpr char kOtherPart[] = "other";
+
+// The part that a file or a folder belongs to.
+std::string PartOf(const std::string& path) {
+  const size_t slash = path.find('/');
+  const std::string top = path.substr(0, slash);
+  if (top == "logs") return kLogsPart;
+  if (top == "entered" || absl::c_linear_search(kTokenFiles, path)) return kAccessPart;
+  if (IsRecoveryPath(path)) return kRecoveryPart;
+  if (!IsMirrorPath(path)) return kOtherPart;
+  const std::string name = path.substr(slash + 1, path.find('/', slash + 1) - slash - 1);
+  return IsHex(name, name.size()) ? absl::StrCat("git/", name, "/") : kOtherPart;
 }
 
 v1::Secret SecretFor(const std::string& path) {
@@ -71,46 +94,62 @@ struct Replica::Changes {
   absl::Status fault;
 };
 
-absl::Status Replica::Load() {
-  if (loaded_) return absl::OkStatus();
-  RETURN_IF_ERROR(bucket_.List(std::string(kFilesPrefix), [this](const s3::Object& object) {
+absl::Status Replica::Load(const std::string& prefix,
+                           absl::FunctionRef<bool(const std::string&)> wanted) {
+  return bucket_.List(ReplicaKey(prefix), [&](const s3::Object& object) {
     const std::string path = object.key.substr(kFilesPrefix.size());
-    if (IsContainedPath(path)) Record(path, {object.size, object.modified - kBucketClockSlack});
+    if (!IsContainedPath(path)) return absl::OkStatus();
+    const std::string part = PartOf(path);
+    const absl::MutexLock lock(&mutex_);
+    std::map<std::string, Copy>& copies = copies_[part];
+    // What has been sent since the listing began is known better.
+    if (wanted(part))
+      copies.try_emplace(path, Copy{object.size, object.modified - kBucketClockSlack});
     return absl::OkStatus();
-  }));
-  loaded_ = true;
+  });
+}
+
+// The small parts are simply sent once, so that they need not wait for a listing.
+absl::Status Replica::LoadPartOnce(const std::string& part) {
+  if (const absl::MutexLock lock(&mutex_); loaded_parts_.contains(part)) return absl::OkStatus();
+  if (IsMirrorPath(part)) {
+    RETURN_IF_ERROR(Load(part, [](const std::string&) { return true; }));
+  } else if (part == kLogsPart) {
+    // A mirror is listed only under its own lock, or an object that it has just deleted could
+    // count as being there.
+    RETURN_IF_ERROR(Load("", [](const std::string& other) { return !IsMirrorPath(other); }));
+  } else if (part == kAccessPart) {
+    // The bucket may have a token's file that the folder no longer has.
+    for (const char* const name : kTokenFiles) Record(name, {.as_of = absl::InfinitePast()});
+  }
+  const absl::MutexLock lock(&mutex_);
+  loaded_parts_.insert(part);
   return absl::OkStatus();
 }
 
 void Replica::Record(const std::string& path, const Copy& copy) {
   const absl::MutexLock lock(&mutex_);
-  copies_[path] = copy;
+  copies_[PartOf(path)][path] = copy;
 }
 
 void Replica::Forget(const std::string& path) {
   const absl::MutexLock lock(&mutex_);
-  copies_.erase(path);
+  copies_[PartOf(path)].erase(path);
 }
 
 std::optional<Replica::Copy> Replica::FindCopy(const std::string& path) const {
   const absl::MutexLock lock(&mutex_);
-  const auto found = copies_.find(path);
-  return found == copies_.end() ? std::nullopt : std::optional(found->second);
-}
-
-std::vector<std::string> Replica::CopiedPaths(
-    absl::FunctionRef<bool(const std::string&)> wanted) const {
-  const absl::MutexLock lock(&mutex_);
-  std::vector<std::string> paths;
-  for (const auto& [path, copy] : copies_) {
-    if (wanted(path)) paths.push_back(path);
-  }
-  return paths;
+  const auto part = copies_.find(PartOf(path));
+  if (part == copies_.end()) return std::nullopt;
+  const auto found = part->second.find(path);
+  return found == part->second.end() ? std::nullopt : std::optional(found->second);
 }
 
 bool Replica::IsCurrent(const FolderEntry& entry) const {
   const std::optional<Copy> copy = FindCopy(entry.path);
   if (!copy) return false;
+  // After a takeover the folder may have only the start of a log, which must not replace the whole.
+  if (IsLogPath(entry.path)) return copy->size >= entry.size;
   return IsAppendOnly(entry.path) ? copy->size == entry.size : entry.changed < copy->as_of;
 }
 
@@ -134,11 +173,14 @@ absl::Status Replica::Consider(const FolderEntry& entry, Changes& changes) const
 }
 
 absl::Status Replica::SendLarge(const std::string& path) {
-  ASSIGN_OR_RETURN(const Fd fd, OpenFile(data_dir_ / path, O_RDONLY));
-  ASSIGN_OR_RETURN(const int64_t size, FileSize(fd.get()));
-  RETURN_IF_ERROR(bucket_.PutFile(ReplicaKey(path), fd.get(), size, cancelled_));
-  Record(path, {.size = size});
-  return absl::OkStatus();
+  return locks_.With(path, cancelled_, [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(const Fd fd, OpenFile(data_dir_ / path, O_RDONLY));
+    ASSIGN_OR_RETURN(const int64_t size, FileSize(fd.get()));
+    if (IsCurrent({.path = path, .size = size})) return absl::OkStatus();
+    RETURN_IF_ERROR(bucket_.PutFile(ReplicaKey(path), fd.get(), size, cancelled_));
+    Record(path, {.size = size});
+    return absl::OkStatus();
+  });
 }
 
 absl::Status Replica::SendSmall(const std::string& path, const std::string& content,
@@ -159,46 +201,111 @@ absl::Status Replica::SendLogs(const std::vector<std::string>& paths) {
   });
 }
 
-absl::Status Replica::Update(const ExpiredLogs& expired) {
-  const bool with_logs = expired != nullptr;
-  RETURN_IF_ERROR(Load());
-  const absl::Time as_of = absl::Now() - kFileClockSlack;
-  Changes changes;
-  RETURN_IF_ERROR(WalkDataFolder(
-      data_dir_, with_logs, [&](const FolderEntry& entry) { return Consider(entry, changes); }));
+absl::Status Replica::UpdateAccessFiles() { return UpdatePart(kAccessPart, nullptr, nullptr); }
+
+absl::Status Replica::UpdateRecoveryFiles(const std::function<absl::Status()>& catch_up) {
+  return UpdatePart(kRecoveryPart, catch_up, nullptr);
+}
+
+absl::Status Replica::UpdateMirror(const std::string& mirror) {
+  return UpdatePart(absl::StrCat("git/", mirror, "/"), nullptr, nullptr);
+}
+
+absl::Status Replica::UpdateLogs(const ExpiredLogs& expired) {
+  return UpdatePart(kLogsPart, nullptr, expired);
+}
+
+absl::Status Replica::UpdateFolder() {
+  ASSIGN_OR_RETURN(const std::set<std::string> mirrors, ListMirrorParts());
+  std::vector<std::string> parts = {kAccessPart, kOtherPart};
+  parts.insert(parts.end(), mirrors.begin(), mirrors.end());
+  absl::Status first_failure;
+  for (const std::string& part : parts) {
+    absl::Status status = UpdatePart(part, nullptr, nullptr);
+    if (absl::IsUnavailable(status) || absl::IsCancelled(status)) return status;
+    first_failure.Update(status);
+  }
+  return first_failure;
+}
+
+absl::StatusOr<std::set<std::string>> Replica::ListMirrorParts() const {
+  std::set<std::string> parts;
+  const auto note = [&parts](const std::string& path) {
+    if (std::string part = PartOf(path); IsMirrorPath(part)) parts.insert(std::move(part));
+    return false;
+  };
+  RETURN_IF_ERROR(WalkPartOfDataFolder(data_dir_, "git/", note, nullptr));
+  const absl::MutexLock lock(&mutex_);
+  for (const auto& [part, copies] : copies_) {
+    if (IsMirrorPath(part) && (!copies.empty() || !loaded_parts_.contains(part)))
+      parts.insert(part);
+  }
+  return parts;
+}
+
+absl::Status Replica::UpdatePart(const std::string& part,
+                                 const std::function<absl::Status()>& catch_up,
+                                 const ExpiredLogs& expired) {
+  return locks_.With(part, cancelled_, [&]() -> absl::Status {
+    RETURN_IF_ERROR(LoadPartOnce(part));
+    const absl::Time as_of = absl::Now() - kFileClockSlack;
+    Changes changes;
+    const std::string prefix = part.ends_with('/') ? part : "";
+    if (prefix.empty() || Exists(data_dir_ / prefix)) {
+      RETURN_IF_ERROR(WalkPartOfDataFolder(
+          data_dir_, prefix, [&part](const std::string& path) { return PartOf(path) == part; },
+          [&](const FolderEntry& entry) { return Consider(entry, changes); }));
+    }
+    if (catch_up != nullptr && !changes.small.empty()) RETURN_IF_ERROR(catch_up());
+    RETURN_IF_ERROR(SendChanges(changes, as_of));
+    // A ref that has gone may be in a packed-refs that was not sent.
+    if (absl::IsUnavailable(changes.fault)) return changes.fault;
+    // The bucket's recovery files may be the only ones, until this folder's have been written.
+    if (part != kRecoveryPart) RETURN_IF_ERROR(DeleteAbsent(part, changes, expired));
+    return changes.fault;
+  });
+}
+
+absl::Status Replica::SendChanges(Changes& changes, absl::Time as_of) {
   // Sends objects before refs. If git has packed an object away meanwhile, the error ends this
   // round, so no ref is sent without its objects.
   RETURN_IF_ERROR(InParallel(changes.large.size(), kCopiesAtOnce,
                              [&](size_t index) { return SendLarge(changes.large[index]); }));
-  RETURN_IF_ERROR(InParallel(changes.small.size(), kCopiesAtOnce, [&](size_t index) {
+  return InParallel(changes.small.size(), kCopiesAtOnce, [&](size_t index) {
     if (cancelled_()) return absl::CancelledError("cancelled");
     const auto& [path, content] = changes.small[index];
     const absl::Status sent = SendSmall(path, content, as_of);
     const absl::MutexLock lock(&mutex_);
     changes.fault.Update(sent);
     return absl::OkStatus();
-  }));
-  const std::vector<std::string> absent = CopiedPaths([&](const std::string& path) {
-    return (with_logs || !IsLogPath(path)) && !changes.present.contains(path);
   });
-  std::set<std::string> absent_logs;
-  for (const std::string& path : absent) {
-    if (IsLogPath(path)) absent_logs.insert(path);
-  }
-  std::set<std::string> expired_logs;
-  if (!absent_logs.empty()) {
-    ASSIGN_OR_RETURN(expired_logs, expired(absent_logs));
-  }
-  for (const std::string& path : absent) {
-    if (cancelled_()) break;
-    // A log's copy is deleted only if retention removed the log. Otherwise the log was lost from
-    // this folder or was never in it, and the bucket has its only copy.
-    if (!IsLogPath(path) || expired_logs.contains(path)) {
-      RETURN_IF_ERROR(bucket_.Delete(ReplicaKey(path)));
+}
+
+absl::Status Replica::DeleteAbsent(const std::string& part, const Changes& changes,
+                                   const ExpiredLogs& expired) {
+  std::set<std::string> absent;
+  {
+    const absl::MutexLock lock(&mutex_);
+    for (const auto& [path, copy] : copies_[part]) {
+      if (!changes.present.contains(path)) absent.insert(path);
     }
+  }
+  // A log may have been written and sent since the walk.
+  if (part == kLogsPart) {
+    std::erase_if(absent, [this](const std::string& path) { return Exists(data_dir_ / path); });
+  }
+  // A log's copy is deleted only if retention removed the log. Otherwise the log was lost from
+  // this folder or was never in it, and the bucket has its only copy.
+  std::set<std::string> gone = absent;
+  if (part == kLogsPart && !absent.empty()) {
+    ASSIGN_OR_RETURN(gone, expired(absent));
+  }
+  for (const std::string& path : absent) {
+    if (cancelled_()) return absl::CancelledError("cancelled");
+    if (gone.contains(path)) RETURN_IF_ERROR(bucket_.Delete(ReplicaKey(path)));
     Forget(path);
   }
-  return changes.fault;
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::string> Replica::GetSealed(const std::string& path) const {
@@ -234,9 +341,14 @@ absl::Status Replica::FetchFile(const std::string& path) const {
 }
 
 absl::StatusOr<int64_t> Replica::Fetch() {
-  RETURN_IF_ERROR(Load());
-  const std::vector<std::string> paths =
-      CopiedPaths([](const std::string& path) { return path != kRecoveryFile; });
+  RETURN_IF_ERROR(Load("", [](const std::string& part) { return part != kRecoveryPart; }));
+  std::vector<std::string> paths;
+  {
+    const absl::MutexLock lock(&mutex_);
+    for (const auto& [part, copies] : copies_) {
+      for (const auto& [path, copy] : copies) paths.push_back(path);
+    }
+  }
   RETURN_IF_ERROR(InParallel(paths.size(), kCopiesAtOnce,
                              [&](size_t index) { return FetchFile(paths[index]); }));
   RETURN_IF_ERROR(CompleteMirrors(data_dir_ / "git"));

@@ -12,6 +12,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/synchronization/mutex.h"
+#include "common/base/keyed_lock.h"
 #include "server/access/policy/vault.h"
 #include "server/maintenance/folder_walk.h"
 #include "server/storage/s3/bucket.h"
@@ -21,15 +22,15 @@ namespace buildml::server {
 // The key in the bucket of a file's copy. `path` is relative to the data folder.
 std::string ReplicaKey(const std::string& path);
 
-// Copies the data folder's files to the bucket and back. Logs, mirrors and the recovery file are
-// copied as they are. Every other file may be a key, and is sealed with the vault. For one thread
-// at a time; the bucket and the vault must outlive it.
+// Copies the data folder's files to the bucket and back. Logs, mirrors and the recovery files are
+// copied as they are. Every other file may be a key, and is sealed with the vault. The folder is
+// copied in parts, each mirror being one, and no part waits for another. Thread-safe; the vault
+// must outlive it.
 class Replica {
  public:
-  Replica(Path data_dir, const s3::Bucket& bucket, const Vault& vault,
-          std::function<bool()> cancelled)
+  Replica(Path data_dir, s3::Bucket bucket, const Vault& vault, std::function<bool()> cancelled)
       : data_dir_(std::move(data_dir)),
-        bucket_(bucket),
+        bucket_(std::move(bucket)),
         vault_(vault),
         cancelled_(std::move(cancelled)) {}
 
@@ -37,15 +38,28 @@ class Replica {
   using ExpiredLogs =
       std::function<absl::StatusOr<std::set<std::string>>(const std::set<std::string>&)>;
 
-  // Sends what has changed, and deletes what has gone. Logs are left alone if `expired` is null.
-  absl::Status Update(const ExpiredLogs& expired);
+  // Each of these sends what has changed in a part, and deletes what has gone. kNotFound: a file
+  // went as it was being copied, and the next call does without it.
+
+  // The token files, and the marks of attempts in which a shell was opened.
+  absl::Status UpdateAccessFiles();
+  // recovery.db and last-ids.db. They are sent only after `catch_up` has succeeded, which is called
+  // once they have been read.
+  absl::Status UpdateRecoveryFiles(const std::function<absl::Status()>& catch_up);
+  absl::Status UpdateMirror(const std::string& mirror);
+  // All but the recovery files and the logs.
+  absl::Status UpdateFolder();
+  // Its first call lists the whole bucket's copy, which can take minutes.
+  absl::Status UpdateLogs(const ExpiredLogs& expired);
+  bool HasCopyOf(const std::string& path) const { return FindCopy(path).has_value(); }
+
   // Copies these logs to the bucket, skipping any that do not exist. Paths are relative to the data
   // folder.
   absl::Status SendLogs(const std::vector<std::string>& paths);
 
   // kFailedPrecondition unless the bucket has files that were sealed with this vault's key.
   absl::Status CheckKey() const;
-  // Writes every file of the copy but the recovery file into the data folder, durably, and counts
+  // Writes every file of the copy but the recovery files into the data folder, durably, and counts
   // them.
   absl::StatusOr<int64_t> Fetch();
 
@@ -57,7 +71,17 @@ class Replica {
   };
   struct Changes;
 
-  absl::Status Load();
+  // Notes the bucket's copies below `prefix` whose parts are `wanted`.
+  absl::Status Load(const std::string& prefix, absl::FunctionRef<bool(const std::string&)> wanted);
+  // Learns what the bucket has of a part, at the first call. The part's lock must be held.
+  absl::Status LoadPartOnce(const std::string& part);
+  absl::Status UpdatePart(const std::string& part, const std::function<absl::Status()>& catch_up,
+                          const ExpiredLogs& expired);
+  absl::Status SendChanges(Changes& changes, absl::Time as_of);
+  absl::Status DeleteAbsent(const std::string& part, const Changes& changes,
+                            const ExpiredLogs& expired);
+  // The mirrors in the folder, and those that the bucket is known to have.
+  absl::StatusOr<std::set<std::string>> ListMirrorParts() const;
   bool IsCurrent(const FolderEntry& entry) const;
   absl::Status Consider(const FolderEntry& entry, Changes& changes) const;
   absl::Status SendLarge(const std::string& path);
@@ -65,18 +89,19 @@ class Replica {
   void Record(const std::string& path, const Copy& copy);
   void Forget(const std::string& path);
   std::optional<Copy> FindCopy(const std::string& path) const;
-  // The paths of the copies for which `wanted` holds.
-  std::vector<std::string> CopiedPaths(absl::FunctionRef<bool(const std::string&)> wanted) const;
   absl::StatusOr<std::string> GetSealed(const std::string& path) const;
   absl::Status FetchFile(const std::string& path) const;
 
   const Path data_dir_;
-  const s3::Bucket& bucket_;
+  const s3::Bucket bucket_;
   const Vault& vault_;
   const std::function<bool()> cancelled_;
-  bool loaded_ = false;
+  // A lock for each part, and for each log, so that an older copy cannot overwrite a newer one.
+  KeyedLock locks_;
   mutable absl::Mutex mutex_;
-  std::map<std::string, Copy> copies_ ABSL_GUARDED_BY(mutex_);
+  // By part, and then by path.
+  std::map<std::string, std::map<std::string, Copy>> copies_ ABSL_GUARDED_BY(mutex_);
+  std::set<std::string> loaded_parts_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace buildml::server

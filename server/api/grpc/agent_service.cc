@@ -58,7 +58,8 @@ void CheckOutputs(BlobStore& blobs, v1::Outcome& outcome) {
 
 // One Attach call. It takes no thread while it waits, and owns itself until gRPC is done with it.
 class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::AttachResponse>,
-                         public AgentStream {
+                         public AgentStream,
+                         public std::enable_shared_from_this<AttachCall> {
  public:
   AttachCall(Readers& readers, Loop& loop, AgentConnections& connections, Assignments& assignments,
              BlobStore& blobs, AttachThreads& threads, Caller caller, std::string peer)
@@ -79,7 +80,14 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
     return call.get();
   }
 
+  // An order waits with the stream that it was meant for, and so never reaches a later one.
   void Send(v1::AttachResponse message) override {
+    loop_.barrier().Then([self = shared_from_this(), message = std::move(message)]() mutable {
+      self->Write(std::move(message));
+    });
+  }
+
+  void Write(v1::AttachResponse message) {
     absl::ReleasableMutexLock lock(&mutex_);
     if (closing_) return;
     assignments_.OnOrders(caller_.token, message);

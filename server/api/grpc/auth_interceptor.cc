@@ -17,6 +17,7 @@
 #include "common/base/percent.h"
 #include "server/access/auth/audit_log.h"
 #include "server/access/auth/tokens.h"
+#include "server/api/grpc/held_replies.h"
 #include "server/api/grpc/rpc_util.h"
 
 namespace buildml::server {
@@ -299,6 +300,7 @@ absl::Status InstallAuthInterceptor(const CallChecks& checks, grpc::ServerBuilde
   for (const auto& [path, rule] : checks.services.rules()) RETURN_IF_ERROR(CheckRule(path, rule));
   std::vector<std::unique_ptr<hooks::ServerInterceptorFactoryInterface>> factories;
   factories.push_back(std::make_unique<CallInterceptorFactory>(checks));
+  if (checks.services.barrier != nullptr) factories.push_back(MakeReplyHolder(checks.services));
   builder.experimental().SetInterceptorCreators(std::move(factories));
   return absl::OkStatus();
 }

@@ -130,7 +130,10 @@ class ShellCalls final : public v1::ShellService::Service {
     ASSIGN_OR_RETURN(const LiveJob job, Find(caller, start.run_id(), start.job()));
     v1::OpenShellResponse greeting;
     ASSIGN_OR_RETURN(*greeting.mutable_entry(), AdmitToJob(caller, job, start.force()));
-    if (job.uses_compiler_cache) RETURN_IF_ERROR(entered_.Add(job.execution_id, job.attempt.id()));
+    if (job.uses_compiler_cache) {
+      RETURN_IF_ERROR(entered_.Add(job.execution_id, job.attempt.id()));
+      loop_.barrier().NoteChange();
+    }
 
     const auto order = [&](const std::string& shell_id) {
       v1::AttachResponse message;

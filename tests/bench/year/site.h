@@ -58,6 +58,7 @@ class SimulatedSite {
 
   Readers& readers() { return *readers_; }
   BlobStore& blobs() { return blobs_; }
+  Barrier& barrier() { return barrier_; }
   FileRetention& files() { return *files_; }
   HistoryRetention& history() { return *history_; }
   // How long each of retention's transactions has taken since the last call.

@@ -70,6 +70,16 @@ SketchedRun Chain(const std::string& library, const std::string& wheel) {
                    {.name = "wheel", .needs = {1}, .makes = wheel, .cached = true}}};
 }
 
+TEST_CASE_METHOD(Years, "a file stays while the database's copy in the bucket may name it") {
+  Ok(site.Build(OneJob("wheel")));
+  site.now += 365 * kDay;
+  site.barrier().Enable([] {});
+  site.barrier().Close();
+  CHECK(absl::IsUnavailable(site.Prune().status()));
+  CHECK(Rows("execution_files") == 0);
+  CHECK(Has("wheel"));
+}
+
 TEST_CASE_METHOD(Years, "a run goes after 90 days, and leaves no row and no number to reuse") {
   SketchedRun large = {.ref = "refs/pull/1/head"};
   for (int cell = 0; cell < 100; ++cell) {
