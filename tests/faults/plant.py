@@ -100,6 +100,12 @@ BUGS = [
         "was_approved && record.approval_subject() == request->subject",
         "was_approved",
     ),
+    Bug(
+        "the barrier lets a waiter through before the bucket has its commit",
+        "server/loop/barrier.cc",
+        "  if (has_written) ++changes_;\n",
+        "  if (has_written) changes_ = std::max<int64_t>(changes_, 1);\n",
+    ),
 ]
 
 

@@ -104,6 +104,11 @@ void Referee::OnRestored() {
   preemptions_.OnRestored();
 }
 
+void Referee::OnTakenOver() {
+  ledger_.ended_executions = copied_.ended_executions;
+  preemptions_.OnRestored();
+}
+
 void Referee::OnLaunched(const std::string& agent, const std::string& attempt_id) {
   world_.Expect(launched_.insert(attempt_id).second || restored_ || twinned_.contains(agent),
                 "attempt ", attempt_id, " was run twice");

@@ -31,6 +31,8 @@ class Referee {
   // A restored database may lack what came after its copy, and so repeat work.
   void OnCopied() { copied_ = ledger_; }
   void OnRestored();
+  // A takeover has no such excuse: it may lose only commits that nobody has heard of.
+  void OnTakenOver();
 
   // What machines do. `in_use` has the grants of the attempts that are not over, the new one too.
   void OnAccepted(const std::string& agent, const v1::Host& host, const v1::Assignment& assignment,

@@ -61,6 +61,7 @@ Server::Process::Process(Server& owner)
 void Server::Start() {
   if (process_ != nullptr) return;
   world_.Note("the server starts");
+  standby_.OnServerStarted();
   process_ = std::make_unique<Process>(*this);
   BUILDML_CHECK(process_->scheduler.Load(world_.now()).ok());
   frozen_until_ = world_.now();
@@ -71,6 +72,7 @@ void Server::Start() {
 std::shared_ptr<Wire> Server::Accept() {
   if (process_ == nullptr) return nullptr;
   const auto wire = std::make_shared<Wire>(world_);
+  if (standby_.enabled()) wire->standby = &standby_;
   wire->at_server.receive = [this, raw = wire.get()](const v1::AttachRequest& message) {
     const std::shared_ptr<Wire> stream = raw->shared_from_this();
     Post(
@@ -95,17 +97,21 @@ std::shared_ptr<Wire> Server::Accept() {
 
 void Server::Submit(const Pipeline& pipeline) {
   const auto id = std::make_shared<server::RunId>();
+  const Done answer = [this, id, &pipeline](const absl::Status& status) {
+    if (status.ok()) referee_.OnAcknowledged(pipeline.name(), *id);
+    // The answer can be lost too.
+    if (status.ok() && !world_.OneIn(6)) return;
+    world_.After(world_.UpTo(absl::Seconds(30)), [this, &pipeline] { Submit(pipeline); });
+  };
   Post(
       [id, &pipeline](LoopContext& ctx) -> absl::Status {
         ASSIGN_OR_RETURN(*id, SubmitOnce(ctx, pipeline));
         return absl::OkStatus();
       },
       true,
-      [this, id, &pipeline](const absl::Status& status) {
-        if (status.ok()) referee_.OnAcknowledged(pipeline.name(), *id);
-        // The answer can be lost too.
-        if (status.ok() && !world_.OneIn(6)) return;
-        world_.After(world_.UpTo(absl::Seconds(30)), [this, &pipeline] { Submit(pipeline); });
+      [this, answer](const absl::Status& status) {
+        if (!status.ok()) return answer(status);
+        standby_.barrier().Ask(answer);
       });
 }
 
@@ -167,6 +173,7 @@ void Server::Crash(absl::Duration outage) {
     wire->at_server.open = false;
     if (wire->at_agent.open) wire->Cut();
   }
+  standby_.barrier().Close();
   dead->streams.CloseAll(absl::OkStatus());
   for (const Done& done : dead->callers) {
     if (done) done(absl::UnavailableError("the server has crashed"));
@@ -194,13 +201,21 @@ void Server::RestoreFromCopy(absl::Duration lag) {
     if (Checked(database_->Int("SELECT count(*) FROM " + table)) == 0) continue;
     Execute(absl::StrCat("CREATE TABLE copy_of_", table, " AS SELECT * FROM ", table));
     absl::StrAppend(&restore, "INSERT INTO ", table, " SELECT * FROM copy_of_", table, ";");
+    absl::StrAppend(&restore, "DROP TABLE copy_of_", table, ";");
   }
   referee_.OnCopied();
+  if (standby_.enabled()) standby_.CutOff();
   world_.After(lag, [this, restore] {
     Crash(world_.UpTo(absl::Seconds(20)));
-    world_.Note("the database is restored");
+    world_.Note(standby_.enabled() ? "the standby takes over" : "the database is restored");
     Execute(restore + "PRAGMA foreign_keys = ON");
-    referee_.OnRestored();
+    if (standby_.enabled()) {
+      has_copy_ = false;
+      referee_.OnTakenOver();
+      standby_.OnTakenOver(*database_);
+    } else {
+      referee_.OnRestored();
+    }
     approvals_.OnRestored(*database_);
   });
 }
@@ -242,9 +257,12 @@ void Server::WakeBy(absl::Time time) {
 
 void Server::RunBatch() {
   if (std::exchange(process_->needs_loading, false)) referee_.OnServerAwake();
+  const int64_t rows_before = database_->total_changes();
+  standby_.barrier().BeginBatch();
   const absl::StatusOr<std::vector<server::Changes>> decided = process_->scheduler.Run(
       process_->steps, world_.now(),
       [this](LoopContext&, const server::Changes&) { return SpoilCommit(); });
+  standby_.barrier().EndBatch(database_->total_changes() != rows_before);
   if (decided.ok()) {
     for (const server::Changes& changes : *decided) referee_.OnCommitted(changes, *database_);
     for (const server::Changes& changes : *decided) CheckGrowth(changes);
@@ -325,11 +343,17 @@ void Server::Prepare(const server::JobOrder& order) {
 void Server::Release(const std::vector<server::JobOrder>& orders) {
   const v1::Outcome outcome =
       world_.OneIn(6) ? Failure(v1::FAILURE_KIND_PUBLISH, "") : v1::Outcome();
-  Answer([orders, outcome](LoopContext& ctx) {
-    for (const server::JobOrder& order : orders) {
-      ctx.scheduler.OnReleased({.order = order, .outcome = outcome}, ctx.now);
-    }
-    return absl::OkStatus();
+  const server::RunId run = orders.front().job.run;
+  const int64_t revision = Checked(server::ReadRun(*database_, run)).revision();
+  standby_.barrier().Then([this, orders, outcome, run, revision, epoch = epoch_] {
+    if (epoch != epoch_) return;
+    standby_.OnPublishing(run, revision);
+    Answer([orders, outcome](LoopContext& ctx) {
+      for (const server::JobOrder& order : orders) {
+        ctx.scheduler.OnReleased({.order = order, .outcome = outcome}, ctx.now);
+      }
+      return absl::OkStatus();
+    });
   });
 }
 

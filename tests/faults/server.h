@@ -40,7 +40,8 @@ class Server {
   void FailCommits(absl::Duration time) { failing_until_ = world_.now() + time; }
   // Pauses the server, as if it were stopped by a signal.
   void Freeze(absl::Duration time);
-  // Copies the database now, and after `lag` crashes and starts from the copy.
+  // Copies the database now, and after `lag` crashes and starts from the copy. With failover, the
+  // bucket takes nothing meanwhile.
   void RestoreFromCopy(absl::Duration lag);
 
   // Whether the scheduler has nothing set aside on any host.
@@ -86,6 +87,7 @@ class Server {
   const std::vector<Pipeline>& pipelines_;
   const std::unique_ptr<server::Database> database_;
   Approvals approvals_;
+  Standby standby_{world_, world_.OneIn(3)};
   std::unique_ptr<Process> process_;
   // Rises whenever the scheduler is thrown away.
   int epoch_ = 0;

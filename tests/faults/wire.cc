@@ -29,6 +29,14 @@ void Wire::Finish(End<Message>& end, absl::Time time, bool even_if_cut) {
 }
 
 void Wire::Send(v1::AttachResponse message) {
+  if (standby == nullptr) return SendNow(std::move(message));
+  standby->barrier().Then([self = shared_from_this(), message = std::move(message)] {
+    self->standby->OnOrders(message);
+    self->SendNow(message);
+  });
+}
+
+void Wire::SendNow(v1::AttachResponse message) {
   if (!closed_) Carry(at_agent, std::move(message));
 }
 

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "server/agents/stream_table.h"
+#include "tests/faults/standby.h"
 #include "tests/faults/world.h"
 
 namespace buildml::faults {
@@ -41,10 +42,13 @@ class Wire : public server::AgentStream, public std::enable_shared_from_this<Wir
   // What the agent's end is told when the stream is over.
   absl::Status status() const { return cut_ ? absl::UnavailableError("cut") : status_; }
 
+  // When set, the server's messages wait for its barrier.
+  Standby* standby = nullptr;
   End<v1::AttachResponse> at_agent;
   End<v1::AttachRequest> at_server;
 
  private:
+  void SendNow(v1::AttachResponse message);
   template <typename Message>
   void Carry(End<Message>& to, Message message);
   template <typename Message>

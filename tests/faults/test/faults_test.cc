@@ -20,11 +20,12 @@ TEST_CASE("No fault breaks an invariant") {
   }
 }
 
-TEST_CASE("The seeds include preemptions and machines that go away") {
+TEST_CASE("The seeds include preemptions, machines that go away and takeovers") {
   std::string stories;
   for (uint64_t seed = 0; seed < 100; ++seed) stories += Story(seed);
   CHECK(stories.find("ended preempted for") != std::string::npos);
   CHECK(stories.find("ended handed back") != std::string::npos);
+  CHECK(stories.find("the standby takes over") != std::string::npos);
 }
 
 TEST_CASE("A seed always tells the same story") {
