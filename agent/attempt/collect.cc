@@ -123,8 +123,12 @@ void Collect(const Job& job, const AttemptDeps& deps, const Note& note, const In
 
   FoundOutputs found = job.spec().outputs().empty() ? FoundOutputs() : Find(job, stop);
   FailIfFirst(KindOf(found.problem, v1::FAILURE_KIND_OUTPUTS), found.problem, outcome);
+  // Only the job's own container says that its processes have ended, if that is in a Pod.
+  absl::Status checked = job.launch.in_pod()
+                             ? SetWheelsAside(found.files, job.folder.root() / "wheels", stop)
+                             : absl::OkStatus();
   // A wheel that fails is still uploaded, so that people can look at it.
-  const absl::Status checked = CheckWheels(job.spec(), found.files, note, stop);
+  if (checked.ok()) checked = CheckWheels(job.spec(), found.files, note, stop);
   FailIfFirst(KindOf(checked, v1::FAILURE_KIND_WHEEL_CHECK), checked, outcome);
   const std::vector<absl::Status> sent = uploader.SendOutputs(found.files, SoughtInOutputs(job));
   for (size_t index = 0; index < sent.size(); ++index) {

@@ -22,8 +22,8 @@ constexpr Bytes kMaxJunitFiles = GiB(1);
 constexpr size_t kMostReportProblems = 20;
 constexpr size_t kLongestReportProblem = 1000;
 
-absl::StatusOr<std::string> ReadJobsFile(const Path& path, Bytes limit) {
-  ASSIGN_OR_RETURN(const Fd file, OpenRegularFile(path));
+absl::StatusOr<std::string> ReadJobsFile(absl::StatusOr<Fd> opened, Bytes limit) {
+  ASSIGN_OR_RETURN(const Fd file, std::move(opened));
   ASSIGN_OR_RETURN(const int64_t size, FileSize(file.get()));
   if (size <= limit.count()) return ReadAt(file.get(), 0, size);
   return absl::InvalidArgumentError(
@@ -53,7 +53,7 @@ std::vector<std::string> AddReports(const FoundOutputs& found, const Interrupt& 
   Bytes total;
   for (const OutputFile& report : found.files) {
     if (stop.raised()) break;
-    const absl::StatusOr<std::string> xml = ReadJobsFile(report.source, kMaxJunitFile);
+    const absl::StatusOr<std::string> xml = ReadJobsFile(report.Open(), kMaxJunitFile);
     if (xml.ok()) total += Bytes(std::ssize(*xml));
     if (total > kMaxJunitFiles) {
       problems.push_back("the test reports are past the limit of " + FormatBytes(kMaxJunitFiles));
@@ -92,7 +92,8 @@ absl::Status CollectTests(const Job& job, const FoundOutputs& found, const BlobS
 }
 
 absl::Status CollectSummary(const Job& job, const BlobSender& send, v1::Outcome& outcome) {
-  const absl::StatusOr<std::string> written = ReadJobsFile(job.folder.summary(), kMaxSummary);
+  const absl::StatusOr<std::string> written =
+      ReadJobsFile(OpenRegularFile(job.folder.summary()), kMaxSummary);
   if (absl::IsNotFound(written.status())) return absl::OkStatus();
   const std::string text =
       written.ok() ? *written

@@ -15,7 +15,7 @@ namespace buildml::agent {
 namespace {
 
 absl::StatusOr<Fd> OpenOutput(const OutputFile& output) {
-  absl::StatusOr<Fd> file = OpenRegularFile(output.source);
+  absl::StatusOr<Fd> file = output.Open();
   if (!file.ok()) return absl::InvalidArgumentError(file.status().message());
   return file;
 }

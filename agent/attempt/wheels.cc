@@ -18,7 +18,7 @@ constexpr size_t kViolationsInReason = 5;
 // Returns the checks that the wheel fails, as messages.
 absl::StatusOr<std::vector<std::string>> ExamineWheel(OutputFile& output, const wheel::Rules& rules,
                                                       const Interrupt& stop) {
-  ASSIGN_OR_RETURN(const Fd file, OpenRegularFile(output.source));
+  ASSIGN_OR_RETURN(const Fd file, output.Open());
   ASSIGN_OR_RETURN(const wheel::Source source, wheel::FileSource(file.get()));
   ASSIGN_OR_RETURN(
       const wheel::Report report,
@@ -36,6 +36,24 @@ absl::StatusOr<std::vector<std::string>> ExamineWheel(OutputFile& output, const 
 }
 
 }  // namespace
+
+absl::Status SetWheelsAside(std::vector<OutputFile>& files, const Path& folder,
+                            const Interrupt& stop) {
+  RETURN_IF_ERROR(MakeFolder(folder, 0700));
+  int count = 0;
+  for (OutputFile& output : files) {
+    if (!wheel::IsWheelPath(output.file.path())) continue;
+    const std::string failure = "cannot check " + Printable(output.file.path());
+    const absl::StatusOr<Fd> file = output.Open();
+    if (!file.ok()) return Annotate(absl::InvalidArgumentError(file.status().message()), failure);
+    output.source = folder / absl::StrCat(count++);
+    output.root.clear();
+    output.disposable = true;
+    RETURN_IF_ERROR(
+        Annotate(CopyFile(file->get(), output.source, 0600, stop.AsCancelled()), failure));
+  }
+  return absl::OkStatus();
+}
 
 absl::Status CheckWheels(const v1::JobSpec& spec, std::vector<OutputFile>& files, const Note& note,
                          const Interrupt& stop) {

@@ -13,6 +13,12 @@
 
 namespace buildml::agent {
 
+// Copies each .whl among `files` to `folder`, and makes the copy its source. A process that the job
+// has left can then not change a wheel between its check and its upload. Errors are as for
+// CheckWheels.
+absl::Status SetWheelsAside(std::vector<OutputFile>& files, const Path& folder,
+                            const Interrupt& stop);
+
 // Sets `file.wheel` for each .whl among `files` that can be read, whether or not the job has a
 // `wheel` key: later jobs are placed, and publishing is allowed, by what is found here.
 //

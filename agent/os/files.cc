@@ -39,6 +39,22 @@ int WalkWithFacts(const Path& top, const Cancelled& cancelled,
   return WalkTree(top, {.visit = inspect});
 }
 
+// `path` is for messages.
+absl::StatusOr<Fd> OpenRegularFileIn(int folder, const char* name, const Path& path) {
+  constexpr char kNotRegular[] = "it is not a regular file";
+  // Checks the type before opening, because merely opening a device can have effects.
+  struct stat info = {};
+  if (fstatat(folder, name, &info, AT_SYMLINK_NOFOLLOW) == 0 && !S_ISREG(info.st_mode)) {
+    return absl::InvalidArgumentError(kNotRegular);
+  }
+  Fd file(TEMP_FAILURE_RETRY(openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)));
+  if (!file.valid() || fstat(file.get(), &info) != 0) {
+    return ErrnoError("cannot open " + path.string());
+  }
+  if (!S_ISREG(info.st_mode)) return absl::InvalidArgumentError(kNotRegular);
+  return file;
+}
+
 }  // namespace
 
 std::optional<FileInfo> InspectFile(const Path& path) {
@@ -81,12 +97,23 @@ bool IsPrivateFolder(const Path& path) {
 void MakeNewFilesWorldReadable() { umask(022); }
 
 absl::StatusOr<Fd> OpenRegularFile(const Path& path) {
-  // Checks the type before opening, because merely opening a device can have effects.
-  struct stat info = {};
-  if (lstat(path.c_str(), &info) == 0 && !S_ISREG(info.st_mode)) {
-    return absl::InvalidArgumentError("it is not a regular file");
+  return OpenRegularFileIn(AT_FDCWD, path.c_str(), path);
+}
+
+absl::StatusOr<Fd> ReachFolderUnder(const Path& root, const Path& path) {
+  ASSIGN_OR_RETURN(Fd folder, OpenFile(root, O_PATH | O_DIRECTORY));
+  for (const Path& part : path.lexically_relative(root)) {
+    if (part == "..") return absl::InvalidArgumentError("it lies outside " + root.string());
+    Fd next(openat(folder.get(), part.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+    if (!next.valid()) return ErrnoError("cannot open " + path.string());
+    folder = std::move(next);
   }
-  return OpenFile(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+  return folder;
+}
+
+absl::StatusOr<Fd> OpenRegularFileUnder(const Path& root, const Path& path) {
+  ASSIGN_OR_RETURN(const Fd folder, ReachFolderUnder(root, path.parent_path()));
+  return OpenRegularFileIn(folder.get(), path.filename().c_str(), path);
 }
 
 absl::StatusOr<Fd> OpenToRead(const Path& path) { return OpenFile(path, O_RDONLY); }

@@ -51,6 +51,13 @@ void MakeNewFilesWorldReadable();
 // Opens `path` for reading. A symlink or a special file is kInvalidArgument.
 absl::StatusOr<Fd> OpenRegularFile(const Path& path);
 
+// The next two are for a tree that a running process may change. `path` lies at or under `root`,
+// which is trusted, and no symlink below that is followed.
+//
+// Opens the folder `path`, only for use with the *at system calls.
+absl::StatusOr<Fd> ReachFolderUnder(const Path& root, const Path& path);
+// Does the work of OpenRegularFile.
+absl::StatusOr<Fd> OpenRegularFileUnder(const Path& root, const Path& path);
 // Opens a file of the agent's own, following symlinks.
 absl::StatusOr<Fd> OpenToRead(const Path& path);
 // Opens a file of the agent's own for writing. It is made if it is missing, and emptied otherwise.

@@ -15,6 +15,11 @@ absl::StatusOr<OpenFolder> OpenFolder::Open(const Path& path) {
   return OpenIn(AT_FDCWD, path.c_str());
 }
 
+absl::StatusOr<OpenFolder> OpenFolder::OpenUnder(const Path& root, const Path& path) {
+  ASSIGN_OR_RETURN(const Fd folder, ReachFolderUnder(root, path));
+  return OpenIn(folder.get(), ".");
+}
+
 absl::StatusOr<OpenFolder> OpenFolder::Enter(const std::string& name) const {
   return OpenIn(fd_.get(), name.c_str());
 }

@@ -22,6 +22,8 @@ class OpenFolder {
   using Id = std::pair<dev_t, ino_t>;
 
   static absl::StatusOr<OpenFolder> Open(const Path& path);
+  // Opens `path` as ReachFolderUnder reaches it.
+  static absl::StatusOr<OpenFolder> OpenUnder(const Path& root, const Path& path);
   // Opens the folder `name` in this one, which may be "..".
   absl::StatusOr<OpenFolder> Enter(const std::string& name) const;
 

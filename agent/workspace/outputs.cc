@@ -129,12 +129,11 @@ class Finder {
   void VisitElsewhere(Patterns patterns, bool linked) {
     const absl::StatusOr<std::string> target = workspace_.Resolve(real_);
     if (!target.ok()) return TakeBadLink(path_, target.status(), patterns);
-    const Path on_host = workspace_.OnHost(*target);
-    const std::optional<FileInfo> info = InspectFile(on_host);
+    const std::optional<FileInfo> info = InspectFile(workspace_.OnHost(*target));
     if (!info) return TakeBadLink(path_, absl::NotFoundError("leads to nothing"), patterns);
     if (info->kind != FileInfo::Kind::kFolder) return VisitFile(*target, *info, patterns);
     const std::string above = std::exchange(real_, *target).substr(0, levels_.back().real_size);
-    if (!Enter(OpenFolder::Open(on_host),
+    if (!Enter(workspace_.Open(*target),
                {.patterns = std::move(patterns), .linked = linked, .came_from = above})) {
       real_ = above;
     }
@@ -170,7 +169,7 @@ class Finder {
     if (levels_.empty()) return;
     if (left.came_from) real_ = *left.came_from;
     absl::StatusOr<OpenFolder> above =
-        left.came_from ? OpenFolder::Open(workspace_.OnHost(real_)) : folder_->Enter("..");
+        left.came_from ? workspace_.Open(real_) : folder_->Enter("..");
     if (!above.ok() || above->id() != levels_.back().id) {
       return Overflow("the workspace changed while it was searched for outputs");
     }
@@ -249,6 +248,7 @@ class Finder {
     found.file.set_size(info.size.count());
     found.file.set_executable(info.executable);
     found.source = std::move(source);
+    found.root = workspace_.RootOf(real);
     found.disposable = info.has_one_name && !workspace_.InCache(real);
   }
 
@@ -284,7 +284,8 @@ class Finder {
         entries.push_back(Printable(folder) + "/");
         continue;
       }
-      const auto names = ListFolder(workspace_.OnHost(folder.empty() ? real : Join(real, folder)));
+      const auto opened = workspace_.Open(folder.empty() ? real : Join(real, folder));
+      const auto names = opened.ok() ? opened->List(cancelled_) : opened.status();
       if (!names.ok() && folder.empty()) return names.status();
       const bool listed = names.ok() && !names->empty() &&
                           (folder.empty() || entries.size() + names->size() <= kListedEntries);

@@ -23,6 +23,11 @@ inline constexpr size_t kMaxOutputPath = 3072;
 inline constexpr Bytes kMaxOutputPaths = MiB(4);
 
 struct OutputFile {
+  // Opens `source`. It fails if a symlink has been put on the way since the file was found.
+  absl::StatusOr<Fd> Open() const {
+    return root.empty() ? OpenRegularFile(source) : OpenRegularFileUnder(root, source);
+  }
+
   // The file's description, without its digest.
   v1::File file;
   // A regular file on the host.
@@ -30,6 +35,8 @@ struct OutputFile {
   // Whether the file has no other hard link and is deleted with the workspace, so that nothing will
   // write to it again.
   bool disposable = false;
+  // The folder above `source` that the job could not replace. Empty: it could change none of them.
+  Path root;
 };
 
 struct FoundOutputs {
@@ -41,9 +48,10 @@ struct FoundOutputs {
   absl::Status problem;
 };
 
-// Finds the workspace's files that `patterns` selects. No process of the job may be left, so that
-// nothing changes between a look and a read. A `max_size` of zero is no limit. No pattern matches
-// the paths in `secret`, or a symlink to one. The patterns in `optional` may match nothing.
+// Finds the workspace's files that `patterns` selects. Even if a process of the job is left, which
+// in a Pod cannot be ruled out, no file outside the workspace and its caches is ever read. A
+// `max_size` of zero is no limit. No pattern matches the paths in `secret`, or a symlink to one.
+// The patterns in `optional` may match nothing.
 FoundOutputs FindOutputs(
     const WorkspaceView& workspace, const PathFilter& patterns, Bytes max_size,
     const std::set<std::string>& secret = {}, const std::set<std::string>& optional = {},

@@ -40,6 +40,13 @@ Path WorkspaceView::OnHost(const std::string& path) const {
   return path.empty() ? folder : folder / path;
 }
 
+Path WorkspaceView::RootOf(const std::string& path) const {
+  for (auto cache = caches.rbegin(); cache != caches.rend(); ++cache) {
+    if (IsAtOrUnder(path, cache->first)) return cache->second;
+  }
+  return folder;
+}
+
 bool WorkspaceView::InCache(const std::string& path) const {
   return std::any_of(caches.begin(), caches.end(),
                      [&path](const auto& cache) { return IsAtOrUnder(path, cache.first); });

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "agent/os/open_folder.h"
 #include "common/base/file.h"
 
 namespace buildml::agent {
@@ -15,6 +16,12 @@ namespace buildml::agent {
 struct WorkspaceView {
   // Where a path with no symlinks in it is on the host.
   Path OnHost(const std::string& path) const;
+  // The folder on the host, the workspace's or a cache's, that holds such a path.
+  Path RootOf(const std::string& path) const;
+  // Opens the folder at such a path. It fails if a symlink has been put on the way meanwhile.
+  absl::StatusOr<OpenFolder> Open(const std::string& path) const {
+    return OpenFolder::OpenUnder(RootOf(path), OnHost(path));
+  }
   bool InCache(const std::string& path) const;
 
   // Follows symlinks as the job would have, and returns a path that has none. kOutOfRange: it

@@ -57,6 +57,20 @@ TEST_CASE_METHOD(Workspace, "outputs leave out .git and caches unless they are n
   CHECK_FALSE(Find({"cc/*"}).files.at(0).disposable);
 }
 
+TEST_CASE_METHOD(Workspace, "an output is not read through a symlink that came after the search") {
+  PutFile(view.folder / "dist/key", "mine");
+  PutFile(top.path() / "cache/sub/key", "mine");
+  const FoundOutputs found = Find({"dist/key", "cc/sub/key"});
+  REQUIRE(found.files.size() == 2);
+  for (const OutputFile& output : found.files) {
+    Ok(output.Open());
+    Ok(RemoveTree(output.source.parent_path()));
+    Ok(MakeSymlink(top.path() / "private", output.source.parent_path()));
+    CHECK_FALSE(output.Open().ok());
+  }
+  CHECK_FALSE(view.Open("dist").ok());
+}
+
 TEST_CASE_METHOD(Workspace, "a pattern that matches nothing lists what is there") {
   const FoundOutputs found = Find({"dist/*.whl", "dist/*.tar"});
   CHECK(found.files.size() == 1);
