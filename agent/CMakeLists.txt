@@ -24,13 +24,14 @@ buildml_library(agent_workspace workspace agent_engine_containers common_git)
 set(launcher_file ${PROJECT_BINARY_DIR}/bin/buildcc-ml)
 set(hook_file ${PROJECT_BINARY_DIR}/bin/libbuildcc-ml.so)
 set(get_id_token_file ${PROJECT_BINARY_DIR}/bin/get-id-token)
+set(pod_program_file ${PROJECT_BINARY_DIR}/bin/buildml-pod)
 add_library(agent_embedded STATIC embedded.c)
-add_dependencies(agent_embedded buildcc-ml launcher_hook get-id-token)
+add_dependencies(agent_embedded buildcc-ml launcher_hook get-id-token buildml-pod)
 set_source_files_properties(embedded.c PROPERTIES
-  OBJECT_DEPENDS "${launcher_file};${hook_file};${get_id_token_file}")
+  OBJECT_DEPENDS "${launcher_file};${hook_file};${get_id_token_file};${pod_program_file}")
 target_compile_definitions(agent_embedded PRIVATE
   BUILDML_LAUNCHER_FILE="${launcher_file}" BUILDML_HOOK_FILE="${hook_file}"
-  BUILDML_GET_ID_TOKEN_FILE="${get_id_token_file}")
+  BUILDML_GET_ID_TOKEN_FILE="${get_id_token_file}" BUILDML_POD_PROGRAM_FILE="${pod_program_file}")
 buildml_library(agent_compile compile agent_embedded agent_workspace proto_launcher Boost::headers)
 
 buildml_library(agent_setup setup agent_compile agent_engine_buildkit agent_trial common_pipeline)
@@ -41,8 +42,9 @@ buildml_library(agent_runners_host runners/host agent_runners_supervisor)
 buildml_library(agent_runners_container runners/container agent_engine_commit_image
   agent_runners_supervisor)
 buildml_library(agent_runners_bake runners/bake agent_runners_supervisor)
-buildml_library(agent_runners_select runners/select agent_runners_bake agent_runners_container
-  agent_runners_host)
+buildml_library(agent_runners_pod runners/pod agent_runners_container)
+buildml_library(agent_runners_select runners/select agent_runners_bake agent_runners_host
+  agent_runners_pod)
 
 buildml_library(agent_reports reports common_api EXPAT::EXPAT)
 buildml_library(agent_attempt attempt agent_reports agent_runners_select common_wheel)

@@ -10,3 +10,4 @@
 EMBED(buildml_launcher, BUILDML_LAUNCHER_FILE);
 EMBED(buildml_hook, BUILDML_HOOK_FILE);
 EMBED(buildml_get_id_token, BUILDML_GET_ID_TOKEN_FILE);
+EMBED(buildml_pod_program, BUILDML_POD_PROGRAM_FILE);

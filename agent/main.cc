@@ -8,11 +8,13 @@
 #include "agent/main/exit_status.h"
 #include "agent/main/going_away.h"
 #include "agent/main/join.h"
+#include "agent/main/pod.h"
 #include "agent/main/serve.h"
 #include "agent/os/files.h"
 #include "agent/runners/bake/builder_init.h"
 #include "agent/runners/bake/runc_wrapper.h"
 #include "agent/runners/select/runners.h"
+#include "common/api/pod_contract.h"
 #include "common/base/program.h"
 #include "common/base/service.h"
 
@@ -47,6 +49,29 @@ void AddFlags(CLI::App& app, Flags& flags) {
       ->allow_extra_args(false);
   flag("--ephemeral", flags.ephemeral, "Take one job, and then exit");
   option("--log-format", flags.log_format, "FORMAT", "text or json (default: text)");
+}
+
+CLI::App& AddPodCommand(CLI::App& app, PodFlags& flags) {
+  CLI::App& pod = *app.add_subcommand(
+      pod_contract::kCommand,
+      "Run the one job of the Pod that this is in; a cluster's controller starts it");
+  const auto option = [&pod](const char* name, auto& target, const char* type, const char* help) {
+    return pod.add_option(name, target, help)->type_name(type);
+  };
+  option(pod_contract::kServerFlag, flags.server, "ADDR", "The server's address")->required();
+  option(pod_contract::kStopGraceFlag, flags.stop_grace, "TIME",
+         "The time between SIGTERM and SIGKILL when the job is stopped (default 10s)");
+  option(pod_contract::kFinallyTimeoutFlag, flags.finally_timeout, "TIME",
+         "The time limit of `finally` (default 5m)");
+  option(pod_contract::kCacheCopiesFlag, flags.cache_copies, "N,...",
+         "The copy of each named cache that the job has from the pool's volume")
+      ->take_all()
+      ->delimiter(',');
+  option(pod_contract::kCacheRetentionFlag, flags.cache_retention, "TIME",
+         "How long that volume keeps an unused cache (default 30d)");
+  option(pod_contract::kLogFormatFlag, flags.log_format, "FORMAT", "text or json (default: text)");
+  option("--volumes", flags.volumes, "DIR", "Where the Pod's volumes are (default /buildml)");
+  return pod;
 }
 
 int Main(int argc, char** argv) {
@@ -96,12 +121,16 @@ int Main(int argc, char** argv) {
   going.add_flag("--undo", going_flags.undo,
                  "Withdraw the notice, so that the host takes jobs again");
 
+  PodFlags pod_flags;
+  const CLI::App& pod = AddPodCommand(app, pod_flags);
+
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kBadUsage;
   }
   if (reloaded != 0) return Conclude(RequestReload(reloaded));
+  if (pod.parsed()) ServePod(pod_flags);
   if (join.parsed()) return Conclude(Join(flags, join_flags));
   if (!doctor.parsed() && !going.parsed()) return Conclude(Serve(flags));
   const absl::StatusOr<bool> fit =

@@ -20,6 +20,10 @@ add_executable(get-id-token id_token/main.cc)
 buildml_portable(get-id-token)
 target_link_options(get-id-token PRIVATE -static)
 
+add_executable(buildml-pod pod/main.cc pod/shell.cc pod/start.cc pod/user.cc)
+buildml_portable(buildml-pod)
+target_link_options(buildml-pod PRIVATE -static)
+
 # For the unit tests and the fuzzers.
 buildml_library(launcher_parse parse common_base)
 

@@ -21,9 +21,10 @@ namespace buildml::agent {
 // thread that reads the server's stream. Destruction leaves jobs running.
 class AttemptTable {
  public:
-  AttemptTable(Path root, AttemptDeps deps, bool ephemeral)
+  // `container` is as for Runners.
+  AttemptTable(Path root, AttemptDeps deps, bool ephemeral, JobContainer* container = nullptr)
       : root_(std::move(root)),
-        runners_(deps.settings.supervisor_program),
+        runners_(deps.settings.supervisor_program, container),
         deps_(std::move(deps)),
         attempt_set_(ephemeral) {}
   AttemptTable(const AttemptTable&) = delete;

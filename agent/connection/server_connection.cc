@@ -45,8 +45,8 @@ void CancelWhen(const Cancelled& cancelled, grpc::ClientContext& context, Period
 }  // namespace
 
 absl::Status ServerConnection::Run(const v1::Hello& hello, ReportQueue& reports,
-                                   const OrderHandler& handler) {
-  ReconnectPolicy reconnect_policy(connection_.addresses());
+                                   const OrderHandler& handler, bool gives_way) {
+  ReconnectPolicy reconnect_policy(connection_.addresses(), gives_way);
   std::random_device random;
   while (!closed_.raised()) {
     bool attached = false;

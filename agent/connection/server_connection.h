@@ -24,7 +24,9 @@ class ServerConnection : public Server {
 
   // Holds the stream, and connects again whenever it breaks, until Close or until the server
   // refuses this agent for good, which is the error returned. `handler` must not block.
-  absl::Status Run(const v1::Hello& hello, ReportQueue& reports, const OrderHandler& handler);
+  // `gives_way` is as for ReconnectPolicy.
+  absl::Status Run(const v1::Hello& hello, ReportQueue& reports, const OrderHandler& handler,
+                   bool gives_way = false);
   void Close();
 
   const rpc::Connection& connection() const { return connection_; }

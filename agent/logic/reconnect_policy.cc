@@ -25,6 +25,7 @@ absl::StatusOr<ReconnectPolicy::Plan> ReconnectPolicy::After(const absl::Status&
     return Annotate(status,
                     absl::StrCat("the server at ", address_, " refused this agent's ", what));
   }
+  if (gives_way_ && absl::IsAlreadyExists(status)) return status;
   Plan plan;
   if (attached) {
     // The backoff starts over unless another agent took the stream (kAborted). Two agents with one

@@ -22,7 +22,9 @@ class ReconnectPolicy {
     std::string complaint;
   };
 
-  explicit ReconnectPolicy(std::string address) : address_(std::move(address)) {}
+  // With `gives_way`, as in a Pod, the agent gives up when another has its place.
+  explicit ReconnectPolicy(std::string address, bool gives_way = false)
+      : address_(std::move(address)), gives_way_(gives_way) {}
 
   // A stream has ended with `status`; `attached` if the server had answered on it. `chance` is
   // drawn evenly from 0 to 1. An error means that the server refuses this agent for good.
@@ -31,6 +33,7 @@ class ReconnectPolicy {
 
  private:
   const std::string address_;
+  const bool gives_way_;
   Backoff backoff_;
   absl::Time next_complaint_ = absl::InfinitePast();
   absl::StatusCode last_code_ = absl::StatusCode::kOk;

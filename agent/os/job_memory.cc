@@ -1,7 +1,9 @@
 #include "agent/os/job_memory.h"
 
 #include <linux/kcmp.h>
+#include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -94,6 +96,15 @@ std::optional<MemorySample> SampleCgroup(const Path& cgroup) {
       .cache = figure("active_file ") + figure("inactive_file ") + figure("slab_reclaimable "),
       .kernel_peak = Bytes(NumberAfter(peak, "").value_or(0)),
       .mapped_files = figure("file_mapped ")};
+}
+
+std::optional<int64_t> ReadMemoryKills(int fd) {
+  struct statfs system = {};
+  if (fstatfs(fd, &system) != 0 ||
+      (system.f_type != CGROUP2_SUPER_MAGIC && system.f_type != CGROUP_SUPER_MAGIC)) {
+    return std::nullopt;
+  }
+  return NumberAfter(ReadAt(fd, 0, 4096).value_or(""), "oom_kill ");
 }
 
 MemorySample SampleProcesses(const std::vector<pid_t>& processes, Bytes floor) {

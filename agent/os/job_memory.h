@@ -28,6 +28,10 @@ struct MemorySample {
 // Reads a cgroup of version 2. Nothing if it has no memory controller.
 std::optional<MemorySample> SampleCgroup(const Path& cgroup);
 
+// How many processes the kernel has killed for memory, from a cgroup's open memory.events or
+// memory.oom_control. Nothing for another file, or once the cgroup is gone.
+std::optional<int64_t> ReadMemoryKills(int fd);
+
 // Adds up `processes`, in which a parent should come before its children. Finding out which pages
 // they share takes about 10 ms for each GiB, so `held` is left at zero if it cannot pass `floor`.
 MemorySample SampleProcesses(const std::vector<pid_t>& processes, Bytes floor);

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 
+#include "agent/os/own_process.h"
 #include "common/base/status.h"
 
 namespace buildml::agent {
@@ -58,6 +59,14 @@ absl::StatusOr<Fd> ListenOnLocalSocket(const Path& path) {
   return ErrnoError("cannot listen on " + path.string());
 }
 
+absl::StatusOr<Fd> ListenInFolder(const Path& path) {
+  // Binds through the folder's descriptor, since an address holds only 108 bytes.
+  ASSIGN_OR_RETURN(const Fd folder, OpenFile(path.parent_path(), O_PATH | O_DIRECTORY));
+  unlink(path.c_str());
+  return ListenOnLocalSocket(OwnProcFolder() / "fd" / std::to_string(folder.get()) /
+                             path.filename());
+}
+
 Fd AcceptConnection(int listener) { return Fd(accept4(listener, nullptr, nullptr, SOCK_CLOEXEC)); }
 
 absl::StatusOr<Fd> ConnectToLocalSocket(const Path& path) { return UnixSocket(path, connect); }
@@ -75,6 +84,13 @@ std::string ReceiveBytes(int socket) {
   std::string bytes(size_t{64} << 10, '\0');
   bytes.resize(std::max<ssize_t>(TEMP_FAILURE_RETRY(read(socket, bytes.data(), bytes.size())), 0));
   return bytes;
+}
+
+void LimitWaits(int socket, absl::Duration timeout) {
+  const timeval limit = absl::ToTimeval(timeout);
+  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
+    setsockopt(socket, SOL_SOCKET, option, &limit, sizeof limit);
+  }
 }
 
 void SendReply(int socket, absl::string_view reply) {

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "common/base/file.h"
 
 namespace buildml::agent {
@@ -14,6 +15,8 @@ namespace buildml::agent {
 // Listens on the new socket `path`, which must be short. Anyone who can reach its folder may
 // connect, even from a container that SELinux confines.
 absl::StatusOr<Fd> ListenOnLocalSocket(const Path& path);
+// The same for a `path` of any length. A file that is there is replaced.
+absl::StatusOr<Fd> ListenInFolder(const Path& path);
 // Waits for the next connection. Invalid on an error, as when the process is out of descriptors.
 Fd AcceptConnection(int listener);
 absl::StatusOr<Fd> ConnectToLocalSocket(const Path& path);
@@ -22,6 +25,8 @@ std::optional<int> PeerProcessId(int socket);
 
 // Waits for the next bytes, up to 64 KiB. Empty at the end of the stream or on an error.
 std::string ReceiveBytes(int socket);
+// Makes each call that waits to send or to receive fail after `timeout`.
+void LimitWaits(int socket, absl::Duration timeout);
 // Sends a reply that fits the socket's buffer, without waiting. A peer that has gone misses it.
 void SendReply(int socket, absl::string_view reply);
 // Tells the peer that nothing more will be sent. Its bytes can still be received.

@@ -11,7 +11,7 @@
 
 namespace buildml::agent {
 
-std::optional<int64_t> OwnHardLimit(absl::string_view name) {
+std::optional<int> ResourceNumber(absl::string_view name) {
   constexpr auto kResources = std::to_array<std::pair<const char*, int>>({
       {"core", RLIMIT_CORE},
       {"cpu", RLIMIT_CPU},
@@ -30,11 +30,18 @@ std::optional<int64_t> OwnHardLimit(absl::string_view name) {
       {"stack", RLIMIT_STACK},
   });
   for (const auto& [known, resource] : kResources) {
-    rlimit limit = {};
-    if (name != known || getrlimit(resource, &limit) != 0) continue;
-    if (std::in_range<int64_t>(limit.rlim_max)) return static_cast<int64_t>(limit.rlim_max);
+    if (name == known) return resource;
   }
   return std::nullopt;
+}
+
+std::optional<int64_t> OwnHardLimit(absl::string_view name) {
+  const std::optional<int> resource = ResourceNumber(name);
+  rlimit limit = {};
+  if (!resource || getrlimit(*resource, &limit) != 0 || !std::in_range<int64_t>(limit.rlim_max)) {
+    return std::nullopt;
+  }
+  return static_cast<int64_t>(limit.rlim_max);
 }
 
 bool HasResourceCapability() {

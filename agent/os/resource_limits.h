@@ -11,8 +11,10 @@
 
 namespace buildml::agent {
 
-// The hard limit that engines call `name`, such as "memlock". Nothing if it is unlimited or
-// unknown.
+// The kernel's number for the limit that engines call `name`, such as "memlock".
+std::optional<int> ResourceNumber(absl::string_view name);
+
+// This process's hard limit of that name. Nothing if it is unlimited or unknown.
 std::optional<int64_t> OwnHardLimit(absl::string_view name);
 
 // Whether this process has CAP_SYS_RESOURCE, without which no hard limit can be raised.

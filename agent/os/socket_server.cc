@@ -37,12 +37,7 @@ void SocketClient::Watch() {
 }
 
 absl::StatusOr<std::unique_ptr<SocketServer>> SocketServer::Start(Options options) {
-  const Path& path = options.path;
-  // Binds through the folder's descriptor, since an address holds only 108 bytes.
-  ASSIGN_OR_RETURN(const Fd folder, OpenFile(path.parent_path(), O_PATH | O_DIRECTORY));
-  RemoveFile(path);
-  const Path address = OwnProcFolder() / "fd" / absl::StrCat(folder.get()) / path.filename();
-  ASSIGN_OR_RETURN(Fd listener, ListenOnLocalSocket(address));
+  ASSIGN_OR_RETURN(Fd listener, ListenInFolder(options.path));
   return std::make_unique<SocketServer>(std::move(options), std::move(listener));
 }
 

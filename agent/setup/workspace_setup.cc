@@ -82,9 +82,9 @@ absl::Status WorkspaceSetup::WriteSourceAndInputs() {
   return WriteInputs();
 }
 
-absl::Status WorkspaceSetup::WriteFiles(const JobView& view) {
+absl::Status WorkspaceSetup::WriteFiles(const JobView& view, const CacheSource& caches) {
   RETURN_IF_ERROR(WriteSourceAndInputs());
-  RETURN_IF_ERROR(AttachCaches(view));
+  RETURN_IF_ERROR(AttachCaches(view, caches));
   RETURN_IF_ERROR(MakeCompileFolder(job_, deps_.reporter.CurrentHost()));
   RETURN_IF_ERROR(MakeIdTokenFolder(job_, view));
   return WriteSecretFiles(job_, view);
@@ -181,7 +181,7 @@ absl::StatusOr<bool> WorkspaceSetup::WriteInput(int index, BatchedDownloads& bat
   return deps_.stores.blobs.Get(file, destination, download, cancelled_);
 }
 
-absl::Status WorkspaceSetup::AttachCaches(const JobView& view) {
+absl::Status WorkspaceSetup::AttachCaches(const JobView& view, const CacheSource& caches) {
   // The mounts are sorted by target, so that a cache comes before one inside it.
   std::map<std::string, std::pair<std::string, records::CacheMount>> mounts;
   for (const auto& [name, path] : job_.spec().caches()) {
@@ -192,20 +192,21 @@ absl::Status WorkspaceSetup::AttachCaches(const JobView& view) {
     }
   }
   for (const auto& [target, named] : mounts) {
-    RETURN_IF_ERROR(
-        Annotate(AttachCache(view, named.first, named.second), CacheAsWritten(named.first)));
+    RETURN_IF_ERROR(Annotate(AttachCache(view, caches, named.first, named.second),
+                             CacheAsWritten(named.first)));
   }
   return absl::OkStatus();
 }
 
-absl::Status WorkspaceSetup::AttachCache(const JobView& view, const std::string& name,
-                                         records::CacheMount mount) {
+absl::Status WorkspaceSetup::AttachCache(const JobView& view, const CacheSource& caches,
+                                         const std::string& name, records::CacheMount mount) {
   RETURN_IF_ERROR(MakeFolderInside(job_.folder.workspace(), mount.workspace_path()));
   v1::HostCache cache;
   cache.set_repository(job_.spec().repository());
   cache.set_scope(job_.spec().scope());
   cache.set_name(name);
-  ASSIGN_OR_RETURN(const NamedCaches::Copy copy, deps_.stores.caches.Acquire(cache, cancelled_));
+  ASSIGN_OR_RETURN(const NamedCaches::Copy copy,
+                   caches ? caches(cache) : deps_.stores.caches.Acquire(cache, cancelled_));
   mount.set_folder(copy.folder);
   *job_.launch.add_caches() = mount;
   note_(absl::StrCat(CacheAsWritten(name), " ", Describe(copy.origin)));

@@ -18,6 +18,9 @@ namespace buildml::agent {
 // outlive this object.
 class WorkspaceSetup {
  public:
+  // Takes a copy of a named cache for the job.
+  using CacheSource = std::function<absl::StatusOr<NamedCaches::Copy>(const v1::HostCache&)>;
+
   WorkspaceSetup(Job& job, const AttemptDeps& deps, const Note& note, const Interrupt& stop)
       : job_(job), deps_(deps), note_(note), stop_(stop), cancelled_(stop.AsCancelled()) {}
 
@@ -31,8 +34,9 @@ class WorkspaceSetup {
   // Makes the job's folders anew, with its scripts, source and inputs.
   absl::Status WriteSourceAndInputs();
   // Does WriteSourceAndInputs, and adds the caches, the compile folder and the secret files. Even
-  // after an error, the caller must release the caches in `job.launch`.
-  absl::Status WriteFiles(const JobView& view);
+  // after an error, the caller must release the caches in `job.launch`. Without `caches` they come
+  // from the host's store.
+  absl::Status WriteFiles(const JobView& view, const CacheSource& caches = {});
 
  private:
   absl::Status MakeFolders();
@@ -42,8 +46,9 @@ class WorkspaceSetup {
   absl::Status WriteInputs();
   // Writes the input at `index`, and returns whether it had to be downloaded.
   absl::StatusOr<bool> WriteInput(int index, BatchedDownloads& batches);
-  absl::Status AttachCaches(const JobView& view);
-  absl::Status AttachCache(const JobView& view, const std::string& name, records::CacheMount mount);
+  absl::Status AttachCaches(const JobView& view, const CacheSource& caches);
+  absl::Status AttachCache(const JobView& view, const CacheSource& caches, const std::string& name,
+                           records::CacheMount mount);
 
   Job& job_;
   const AttemptDeps& deps_;

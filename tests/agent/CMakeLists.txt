@@ -13,6 +13,7 @@ buildml_test(agent_compile_test compile agent_compile)
 buildml_test(agent_setup_test setup agent_setup)
 buildml_test(agent_runners_supervisor_test runners/supervisor agent_runners_supervisor)
 buildml_test(agent_runners_bake_test runners/bake agent_runners_bake)
+buildml_test(agent_runners_pod_test runners/pod agent_runners_pod)
 buildml_test(agent_connection_test connection agent_connection)
 buildml_test(agent_main_test main agent_main)
 

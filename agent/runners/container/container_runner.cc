@@ -5,16 +5,12 @@
 #include <future>
 #include <vector>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
-#include "agent/compile/calls.h"
 #include "agent/engine/commit_image/snapshot.h"
 #include "agent/engine/containers/container.h"
 #include "agent/engine/containers/controllers.h"
 #include "agent/engine/containers/engine.h"
 #include "agent/engine/containers/kernel_options.h"
-#include "agent/engine/containers/mounts.h"
 #include "agent/engine/containers/network_filter.h"
 #include "agent/engine/gateway/engine_access.h"
 #include "agent/host/volumes.h"
@@ -22,30 +18,18 @@
 #include "agent/os/machine.h"
 #include "agent/os/pipes.h"
 #include "agent/runners/container/container_commit.h"
-#include "agent/runners/container/script_defaults.h"
-#include "agent/runners/container/wrapper.h"
-#include "agent/runners/supervisor/memory_peaks.h"
+#include "agent/runners/container/wrapper_host.h"
 #include "agent/runners/supervisor/script_sequence.h"
 #include "agent/setup/failures.h"
 #include "agent/setup/image.h"
 #include "agent/setup/workspace_setup.h"
 #include "common/api/terms.h"
-#include "common/api/times.h"
-#include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
 
 namespace buildml::agent {
 namespace {
 
-// The longest wait for the engine to start the wrapper, or to pass on the last output and return.
-constexpr absl::Duration kEngineTimeout = absl::Minutes(10);
-// The longest wait for the wrapper to obey SIGKILL before the container is removed under it.
-constexpr absl::Duration kKillTimeout = absl::Seconds(10);
-constexpr absl::Duration kMeasureInterval = absl::Seconds(1);
-// A script is measured this soon, and then at intervals that double. The kernel's peak is the whole
-// job's, so it may say nothing of a short step.
-constexpr absl::Duration kFirstMeasureInterval = absl::Milliseconds(50);
 constexpr size_t kKeptBytes = 4096;
 
 void KeepEnd(std::string& text) {
@@ -65,8 +49,8 @@ absl::Status CheckNamedDevices(const v1::ContainerSettings& settings) {
   return absl::OkStatus();
 }
 
-// One attached "ENGINE run", and the talk with the wrapper inside it.
-class ContainerRun final : private ScriptHost {
+// One attached "ENGINE run".
+class ContainerRun final : private WrapperHost::Container {
  public:
   ContainerRun(const Job& job, SupervisorPoller& poller) : job_(job), poller_(poller) {}
 
@@ -80,28 +64,28 @@ class ContainerRun final : private ScriptHost {
       return network.status();
     }
     RETURN_IF_ERROR(StartContainer(*network));
-    ScriptSequence scripts(job_, *this, poller_, log);
-    const absl::StatusOr<Observed> observed = Follow(scripts);
+    ScriptSequence scripts(job_, wrapper_, poller_, log);
+    const absl::StatusOr<Observed> observed = wrapper_.Follow(scripts);
     v1::Outcome outcome = observed.ok() ? Conclude(*observed)
                                         : Failure(v1::FAILURE_KIND_HOST_FAULT,
                                                   std::string(observed.status().message()));
     scripts.Describe(outcome);
     client_.reset();
     poller_.EndOutput();
-    if (filter_killed_) poller_.WriteNote(kFilterKilledNote);
+    if (wrapper_.filter_killed()) poller_.WriteNote(kFilterKilledNote);
     if (Succeeded(outcome) && job_.spec().has_commit_image()) {
       outcome.MergeFrom(CommitContainer(job_, poller_));
     }
     poller_.CheckLast(!Succeeded(outcome));
-    const bool exited = observed.ok() && !lost_ && exit_status_ == 0;
-    if (exited && poller_.requested() == StopReason::kNone && !stopped_any_ &&
+    const bool exited = observed.ok() && !wrapper_.lost() && exit_status_ == 0;
+    if (exited && poller_.requested() == StopReason::kNone && !wrapper_.stopped_any() &&
         !job_.spec().has_commit_image()) {
       return outcome;
     }
     const absl::Status removed = RemoveContainer(job_);
     // A failed removal is reported only if the container started. Otherwise the failure to start
     // says more.
-    if (entered_) RETURN_IF_ERROR(NoteLeftovers(job_, removed));
+    if (wrapper_.entered()) RETURN_IF_ERROR(NoteLeftovers(job_, removed));
     return outcome;
   }
 
@@ -128,11 +112,7 @@ class ContainerRun final : private ScriptHost {
   }
 
   absl::Status StartContainer(JobNetwork network) {
-    poller_.FilterMarks(OutputMark(job_));
-    RETURN_IF_ERROR(WriteWrapperFiles(job_));
-    ASSIGN_OR_RETURN(events_, OpenFifo(job_.folder.control() / "events"));
-    ASSIGN_OR_RETURN(orders_, OpenFifo(job_.folder.control() / "orders"));
-    ASSIGN_OR_RETURN(commands_, OpenFifo(job_.folder.control() / "commands"));
+    RETURN_IF_ERROR(wrapper_.Prepare());
     ASSIGN_OR_RETURN(errors_, CreatePolledPipe());
     // Runs in the attempt's folder, because Podman leaves a file named "oom" in its working folder
     // after a kill for memory.
@@ -145,95 +125,14 @@ class ContainerRun final : private ScriptHost {
 
   bool Requested() const { return poller_.requested() != StopReason::kNone; }
 
-  // Waits for the wrapper to start, runs the scripts, and waits for the container to end.
-  absl::StatusOr<Observed> Follow(ScriptSequence& scripts) {
-    WaitUntil(kEngineTimeout, [this] { return entered_ || Requested(); });
-    // Waits a little longer even after a stop, because a container that is still being made could
-    // appear after its removal.
-    if (!WaitUntil(kKillTimeout, [this] { return entered_; })) {
-      lost_ = true;
-      return Observed{.run_status = kKilledStatus, .stop_reason = poller_.requested()};
-    }
-    WriteFile(job_.folder.started(), "").IgnoreError();
-    ASSIGN_OR_RETURN(Observed observed, scripts.Run());
-    if (lost_) return observed;
-    Tell(commands_, "end");
-    WaitUntil(kEngineTimeout, [this] { return exit_status_.has_value(); });
-    return observed;
-  }
-
-  absl::Status Start(const Script& script) override {
-    // Drops what was meant for the script before.
-    ReadReady(orders_.get());
-    if (std::exchange(stopped_, false)) {
-      for (const char* marker : {"stopping", "killing", "sparing"})
-        RemoveFile(job_.folder.control() / marker);
-    }
-    RETURN_IF_ERROR(WriteScriptFiles(job_, script));
-    started_ = false;
-    memory_.StartScript();
-    measure_interval_ = kFirstMeasureInterval;
-    next_measure_ = std::min(next_measure_, SteadyNow() + measure_interval_);
-    status_.reset();
-    end_ = {};
-    Tell(commands_, "run " + script.name);
-    // A signal that came sooner would miss the script.
-    WaitUntil(kEngineTimeout, [this] { return started_ || status_ || Requested(); });
-    WaitUntil(kKillTimeout, [this] { return started_ || status_; });
-    return absl::OkStatus();
-  }
-
-  bool HasEnded() const override { return status_ || exit_status_; }
-
-  void Await(absl::Duration timeout, const std::function<bool()>& done) override {
-    WaitUntil(timeout, done);
-  }
-
-  absl::Status Stop(Reach reach, bool graceful) override {
-    stopped_ = stopped_any_ = true;
-    if (HasEnded()) return absl::OkStatus();
-    const auto ended = [this] { return HasEnded(); };
-    if (reach == Reach::kScript) RETURN_IF_ERROR(WriteFile(job_.folder.control() / "sparing", ""));
-    Signal("stopping", "TERM");
-    if (!graceful || !WaitUntil(FromProto(job_.launch.stop_grace()), ended))
-      Signal("killing", "KILL");
-    WaitUntil(kKillTimeout, ended);
-    return absl::OkStatus();
-  }
-
-  ScriptEnd TakeEnd() override {
-    // The file may hold secrets that are for this script alone.
-    RemoveFile(job_.folder.control() / kScriptSetUpFile);
-    const int64_t kills = kills_ == 0 ? 0 : kills_ - RecoveredMemoryKills(job_.folder);
-    end_.killed_for_memory = kills > counted_kills_;
-    counted_kills_ = std::max(counted_kills_, kills);
-    end_.status = status_.value_or(kKilledStatus);
-    end_.peak_memory = memory_.of_script();
-    end_.lost = lost_ = !status_;
-    return end_;
-  }
-
-  bool AwaitOutput() override {
-    const int marks = poller_.marks();
-    const bool had_excess = poller_.requested() == StopReason::kExcess;
-    quiet_ = false;
-    Tell(commands_, "mark");
-    WaitUntil(kFilterDrainTime + kKillTimeout, [&] {
-      return poller_.marks() > marks || (!had_excess && poller_.requested() == StopReason::kExcess);
-    });
-    return poller_.marks() > marks && quiet_;
-  }
-
   v1::Outcome Conclude(Observed observed) const {
-    if (lost_ && !stopped_ && observed.stop_reason == StopReason::kNone) {
+    if (wrapper_.EndedEarly(observed)) {
       // The wrapper did not finish and was not stopped, so ask the engine whether it was killed for
       // memory.
       observed.killed_for_memory |=
           EngineOf(job_).WasKilledForMemory(ContainerName(job_.assignment.attempt_id()));
       if (!observed.killed_for_memory) return ExplainEarlyEnd();
     }
-    observed.peak_memory = memory_.of_job();
-    observed.cpu_time = cpu_time_;
     return ToOutcome(job_, observed);
   }
 
@@ -241,119 +140,39 @@ class ContainerRun final : private ScriptHost {
     std::string said = EngineWords(said_);
     if (said.empty()) {
       said = exit_status_ ? absl::StrCat("it exited with status ", *exit_status_)
-                          : "it did not answer within " + HumanDuration(kEngineTimeout);
+                          : "it did not answer within " + HumanDuration(kWrapperTimeout);
     }
-    if (!entered_)
+    if (!wrapper_.entered())
       return PossibleHostFault(v1::FAILURE_KIND_SETUP, ExplainStartFailure(job_, said));
     return PossibleHostFault(v1::FAILURE_KIND_SCRIPT,
                              absl::StrCat(job_.launch.container().engine(),
                                           " lost the container while the job ran: ", said));
   }
 
-  // Reads the wrapper's events until `done`, `timeout`, or the exit of the engine's client. Returns
-  // the value of `done`.
-  bool WaitUntil(absl::Duration timeout, const std::function<bool()>& done) {
-    const absl::Time deadline = SteadyNow() + timeout;
-    while (!done() && !exit_status_ && SteadyNow() < deadline) {
-      if (SteadyNow() >= next_measure_) {
-        if (started_ && !status_) Tell(orders_, "measure");
-        // An error can be ignored: either the old rules stay, or the filter's container has ended
-        // and taken the network with it.
-        if (network_filter_) network_filter_->Update().IgnoreError();
-        next_measure_ = SteadyNow() + measure_interval_;
-        measure_interval_ = std::min(2 * measure_interval_, kMeasureInterval);
-      }
-      poller_.Wait(std::min(deadline, next_measure_), {events_.get(), errors_.read.get()});
-      exit_status_ = client_->Wait(absl::ZeroDuration());
-      said_ += ReadReady(errors_.read.get());
-      KeepEnd(said_);
-      ReadEvents();
-    }
-    return done();
+  int descriptor() const override { return errors_.read.get(); }
+
+  bool HasEnded() override {
+    exit_status_ = client_->Wait(absl::ZeroDuration());
+    said_ += ReadReady(errors_.read.get());
+    KeepEnd(said_);
+    return exit_status_.has_value();
   }
 
-  void Signal(const char* marker, absl::string_view signal) {
-    // Errors are ignored: if the marker or the order is lost, the container is removed a little
-    // later.
-    WriteFile(job_.folder.control() / marker, "").IgnoreError();
-    Tell(orders_, signal);
-  }
-
-  static void Tell(const Fd& pipe, absl::string_view line) {
-    WriteAll(pipe.get(), absl::StrCat(line, "\n")).IgnoreError();
-  }
-
-  void ReadEvents() {
-    std::vector<std::string> lines = absl::StrSplit(unread_ + ReadReady(events_.get()), '\n');
-    unread_ = lines.back();
-    KeepEnd(unread_);
-    lines.pop_back();
-    for (const std::string& line : lines) TakeEvent(absl::StrSplit(line, ' '));
-  }
-
-  // Handles one line from the wrapper's `events` pipe. The job can write to the pipe too, so a line
-  // may hold anything.
-  void TakeEvent(const std::vector<std::string>& words) {
-    const auto number = [&words](size_t index) -> int64_t {
-      int64_t value = 0;
-      return index < words.size() && absl::SimpleAtoi(words[index], &value) && value > 0 ? value
-                                                                                         : 0;
-    };
-    if (words[0] == "ready") entered_ = true;
-    if (words[0] == "started") started_ = true;
-    if (words[0] == "no-directory") end_.lacked_directory = true;
-    if (words[0] == "cpu") cpu_time_ = absl::Microseconds(number(1));
-    if (words[0] == "forks") {
-      if (!refused_before_) refused_before_ = number(1);
-      if (number(1) > *refused_before_) poller_.ReportExcess(TooManyProcesses(job_));
-    }
-    if (words[0] == "ended") status_ = static_cast<int>(number(1) % 256);
-    if (words[0] == "quiet") quiet_ = true;
-    if (words[0] == "cut") filter_killed_ = true;
-    if (words[0] != "memory") return;
-    memory_.Add(
-        {.held = Bytes(number(1)), .cache = Bytes(number(2)), .kernel_peak = Bytes(number(3))});
-    // Counts only OOM kills since the first report, which comes before the script. That one is not
-    // zero if the container shares a cgroup.
-    if (!kills_before_) kills_before_ = number(4);
-    kills_ = std::max(kills_, number(4) - *kills_before_);
+  void Tend() override {
+    // An error can be ignored: either the old rules stay, or the filter's container has ended and
+    // taken the network with it.
+    if (network_filter_) network_filter_->Update().IgnoreError();
   }
 
   const Job& job_;
   SupervisorPoller& poller_;
-  Fd events_;
-  Fd orders_;
-  Fd commands_;
+  WrapperHost wrapper_{job_, poller_, *this};
   Pipe errors_;
   std::optional<NetworkFilter> network_filter_;
   std::optional<Process> client_;
-
-  std::string unread_;
   // The end of what the engine's client printed as errors.
   std::string said_;
-  absl::Time next_measure_ = absl::InfinitePast();
-  absl::Duration measure_interval_ = kMeasureInterval;
-  // Whether the wrapper has reported from inside the container.
-  bool entered_ = false;
-  // Whether the wrapper never started, or did not report the end of a script.
-  bool lost_ = false;
-  bool stopped_any_ = false;
-  bool quiet_ = false;
-  bool filter_killed_ = false;
-  std::optional<int64_t> refused_before_;
-  std::optional<int64_t> kills_before_;
-  int64_t kills_ = 0;
-  // The kills for memory that earlier scripts were told of.
-  int64_t counted_kills_ = 0;
-  MemoryPeaks memory_;
-  std::optional<absl::Duration> cpu_time_;
   std::optional<int> exit_status_;
-
-  // The latest script.
-  bool started_ = false;
-  bool stopped_ = false;
-  std::optional<int> status_;
-  ScriptEnd end_;
 };
 
 }  // namespace
@@ -423,10 +242,7 @@ absl::StatusOr<ShellCommand> ContainerRunner::Shell(const Job& job,
   std::vector<std::string> argv = {job.engine().engine(), "exec", "--interactive"};
   if (options.term) argv.insert(argv.end(), {"--tty", "--env=TERM=" + *options.term});
   argv.push_back(ContainerName(job.assignment.attempt_id()));
-  const std::vector<std::string> shell =
-      ShellArguments(absl::StrCat(SourceScriptDefaults(), ". ", kControlMount, "/env; ",
-                                  SourcePassedOn(kControlMount)),
-                     options);
+  const std::vector<std::string> shell = ShellBesideWrapper(options);
   argv.insert(argv.end(), shell.begin(), shell.end());
   return ShellCommand{.command = {.argv = std::move(argv)}, .through_engine = true};
 }

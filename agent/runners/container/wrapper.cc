@@ -1,5 +1,7 @@
 #include "agent/runners/container/wrapper.h"
 
+#include <csignal>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
@@ -11,6 +13,7 @@
 #include "agent/runners/container/script_defaults.h"
 #include "agent/runners/supervisor/outcome.h"
 #include "agent/setup/thread_pools.h"
+#include "common/api/pod_link.h"
 #include "common/base/shell.h"
 
 namespace buildml::agent {
@@ -21,6 +24,8 @@ namespace {
 // image's.
 constexpr char kWrapper[] = R"sh(
 buildml_control=/buildml/control
+# In a Pod, the path of buildml-pod.
+buildml_pod=@POD_PROGRAM@
 # Only as PID 1 of its own namespace does "kill -1" reach the job and nothing else.
 if [ $$ != 1 ]; then
   echo "the container does not have a PID namespace of its own" >&2
@@ -29,6 +34,8 @@ fi
 exec 2>/dev/null </dev/null
 # PID 1 gets only the signals that it catches, and a shell catches this one.
 trap '' INT
+# No engine removes a Pod's container, so it ends when the supervisor hangs up.
+[ -z "$buildml_pod" ] || trap 'exit 0' @HANG_UP_SIGNAL@
 @SOURCE_DEFAULTS@
 
 tell() { echo "$*" >"$buildml_control/events"; }
@@ -76,6 +83,8 @@ measure() {
 
 widen() { [ -e "$buildml_control/sparing" ] || buildml_earlier=; }
 
+enter() ( "$buildml_pod" enter "$1" </dev/null >/dev/null @LINK@>&- & )
+
 obey() {
   # The "kill 0" of a script that has no process group of its own must not end this.
   trap '' HUP INT TERM
@@ -84,8 +93,10 @@ obey() {
       measure) measure ;;
       TERM) widen; terminate ;;
       KILL) widen; kill_all ;;
+      shell*) enter "${order#shell }" ;;
     esac
   done <"$buildml_control/orders"
+  [ -z "$buildml_pod" ] || kill -KILL -1
 }
 
 # Whether process $1 is among buildml_earlier, or descends from one of them.
@@ -168,7 +179,7 @@ terminate() {
 
 # Becomes the script, so call it in a subshell.
 script() {
-  exec 2>&1
+  exec 2>&1 @LINK@>&-
   trap - INT
   tell started
   # Programs are found before the job's variables can change PATH.
@@ -233,6 +244,7 @@ while read -r buildml_command buildml_script <"$buildml_control/commands"; do
   case $buildml_command in
     run) follow "$buildml_script" ;;
     mark) mark ;;
+    shell) enter "$buildml_script" ;;
     *) break ;;
   esac
 done
@@ -243,6 +255,8 @@ if ! drain && [ -n "$buildml_daemons" ]; then
   drain
 fi
 [ -z "$buildml_open" ] || [ -n "$buildml_daemons" ] || tell cut
+# The supervisor sees this process end before the kernel has ended the others.
+[ -z "$buildml_pod" ] || kill -KILL -1 || true
 )sh";
 
 std::string Hundredths(absl::Duration time) { return absl::StrCat(time / absl::Milliseconds(10)); }
@@ -266,12 +280,17 @@ std::string Exports(const Job& job) {
 
 absl::Status WriteWrapperFiles(const Job& job) {
   const Path control = job.folder.control();
+  const std::string pod_program =
+      job.launch.in_pod() ? absl::StrCat(pod_link::kFolder, "/", pod_link::kProgram) : "";
   const std::string wrapper =
       absl::StrReplaceAll(kWrapper, {{"@FILTER_DRAIN_TIME@", Hundredths(kFilterDrainTime)},
                                      {"@FILTER_STOP_DELAY@", Hundredths(kFilterStopDelay)},
                                      {"@DAEMON_DRAIN_TIME@", Hundredths(kDaemonDrainTime)},
                                      {"@SOURCE_DEFAULTS@", SourceScriptDefaults()},
                                      {"@SCRIPT_SET_UP@", kScriptSetUpFile},
+                                     {"@POD_PROGRAM@", pod_program},
+                                     {"@HANG_UP_SIGNAL@", absl::StrCat(SIGIO)},
+                                     {"@LINK@", absl::StrCat(pod_link::kWrapperDescriptor)},
                                      {"@MARK@", absl::StripSuffix(OutputMark(job), "\n")}});
   RETURN_IF_ERROR(WriteFile(control / "wrapper", wrapper));
   RETURN_IF_ERROR(WriteScriptDefaults(job));

@@ -33,6 +33,8 @@ namespace buildml::agent {
 // processes. If the file `stopping` exists when the script ends, it waits for the other processes
 // until the file `killing` exists, and then kills them. While the file `sparing` exists, all that
 // leaves out the processes from before the last mark, and their descendants.
+//
+// In a Pod, "shell NAME" in `commands` or `orders` starts "buildml-pod enter NAME".
 absl::Status WriteWrapperFiles(const Job& job);
 
 // The file in the control folder that holds the variables and the folder of the next script.

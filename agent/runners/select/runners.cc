@@ -4,8 +4,9 @@
 
 namespace buildml::agent {
 
-const LocalRunner& Runners::LocalFor(const v1::JobSpec& spec) const {
+const LocalRunner& Runners::Choose(const v1::JobSpec& spec, bool in_pod) const {
   if (spec.has_bake()) return bake_;
+  if (in_pod) return pod_;
   if (spec.has_image()) return container_;
   return host_;
 }
@@ -13,8 +14,8 @@ const LocalRunner& Runners::LocalFor(const v1::JobSpec& spec) const {
 int ServeSupervisors(std::span<char> room) {
   // Supervisors start no others, so their pool needs no program.
   Runners runners{Path()};
-  const auto runner_for = [&runners](const v1::JobSpec& spec) -> const LocalRunner& {
-    return runners.LocalFor(spec);
+  const auto runner_for = [&runners](const Job& job) -> const LocalRunner& {
+    return runners.LocalFor(job);
   };
   SupervisorWork work;
   work.supervise = [&](const Path& folder) { return Supervise(AttemptFolder(folder), runner_for); };

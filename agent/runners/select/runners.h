@@ -8,6 +8,7 @@
 #include "agent/runners/bake/bake_runner.h"
 #include "agent/runners/container/container_runner.h"
 #include "agent/runners/host/host_runner.h"
+#include "agent/runners/pod/pod_runner.h"
 
 namespace buildml::agent {
 
@@ -15,16 +16,24 @@ namespace buildml::agent {
 class Runners {
  public:
   // "`program` supervise ROOM" must call ServeSupervisors. No process starts before the first job.
-  explicit Runners(Path program) : pool_(std::move(program)) {}
+  // `container` is null unless this agent is in a Pod, and must outlive the runners.
+  explicit Runners(Path program, JobContainer* container = nullptr)
+      : pool_(std::move(program)), in_pod_(container != nullptr), pod_(pool_, container) {}
 
-  const Runner& For(const v1::JobSpec& spec) const { return LocalFor(spec); }
+  const Runner& For(const v1::JobSpec& spec) const { return Choose(spec, in_pod_); }
   // The runner that a supervisor on this machine uses for the job.
-  const LocalRunner& LocalFor(const v1::JobSpec& spec) const;
+  const LocalRunner& LocalFor(const Job& job) const {
+    return Choose(job.spec(), job.launch.in_pod());
+  }
   // Whether any runner's job may still be using the folder, for an attempt whose order is lost.
   static bool MayBeUsing(const AttemptFolder& folder) { return HasSupervisor(folder); }
 
  private:
+  const LocalRunner& Choose(const v1::JobSpec& spec, bool in_pod) const;
+
   SupervisorPool pool_;
+  const bool in_pod_;
+  const PodRunner pod_;
   const HostRunner host_{pool_};
   const ContainerRunner container_{pool_};
   const BakeRunner bake_{pool_};

@@ -85,6 +85,11 @@ std::string ExitPhrase(int status) {
 }
 
 v1::Outcome TooManyProcesses(const Job& job) {
+  if (job.launch.in_pod()) {
+    return Failure(v1::FAILURE_KIND_SCRIPT,
+                   "the job reached its Pod's limit of processes and threads (the kubelet's "
+                   "podPidsLimit)");
+  }
   return Failure(v1::FAILURE_KIND_SCRIPT,
                  absl::StrCat("the job reached the agent's limit of ", job.launch.max_processes(),
                               " processes and threads (max_processes)"));

@@ -82,10 +82,9 @@ absl::StatusOr<Job> TakeJob(const AttemptFolder& folder) {
 }  // namespace
 
 bool Supervise(const AttemptFolder& folder,
-               absl::FunctionRef<const LocalRunner&(const v1::JobSpec&)> runner_for) {
+               absl::FunctionRef<const LocalRunner&(const Job&)> runner_for) {
   absl::StatusOr<Job> job = TakeJob(folder);
-  const absl::StatusOr<v1::Outcome> ran =
-      job.ok() ? RunJob(runner_for(job->spec()), *job) : job.status();
+  const absl::StatusOr<v1::Outcome> ran = job.ok() ? RunJob(runner_for(*job), *job) : job.status();
   absl::Status written = WriteRecord(folder.result(), ran.ok() ? *ran : HostFaultOf(ran.status()));
   if (absl::IsResourceExhausted(written)) {
     RemoveTree(folder.job()).IgnoreError();
@@ -93,7 +92,7 @@ bool Supervise(const AttemptFolder& folder,
                                                              "the agent's disk is full"));
   }
   if (!ran.ok() || ran->failure() == v1::FAILURE_KIND_AGENT_LOST ||
-      !runner_for(job->spec()).LeavesSupervisorReusable(*job)) {
+      !runner_for(*job).LeavesSupervisorReusable(*job)) {
     return false;
   }
   // Undoes what the runner and the poller changed. A signal that came late now ends this process.

@@ -11,7 +11,7 @@ namespace buildml::agent {
 // Runs the job in `folder` with the runner that `runner_for` picks, and writes its log and result.
 // Returns whether this process is as it was before, and so fit for another job.
 bool Supervise(const AttemptFolder& folder,
-               absl::FunctionRef<const LocalRunner&(const v1::JobSpec&)> runner_for);
+               absl::FunctionRef<const LocalRunner&(const Job&)> runner_for);
 
 // Writes the result of an attempt for which no supervisor could be started.
 void RecordLaunchFailure(const AttemptFolder& folder, const absl::Status& why);

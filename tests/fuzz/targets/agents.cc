@@ -13,6 +13,7 @@
 #include "agent/host/podman_gpus.h"
 #include "agent/reports/tally.h"
 #include "agent/state/masker.h"
+#include "common/api/pod_link.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "tests/fuzz/targets/targets.h"
@@ -78,6 +79,20 @@ bool FuzzUserFiles(absl::string_view input) {
   const auto files = agent::WithUser(halves.first + '\n' + '\0' + halves.second, "1234:video");
   if (!files) return false;
   BUILDML_CHECK(!agent::WithUser(files->passwd + '\0' + files->group, "1234"));
+  return true;
+}
+
+// The input is what a Pod's job container sends its agent.
+bool FuzzPodLink(absl::string_view input) {
+  std::array<int, 2> ends = {};
+  BUILDML_CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) == 0);
+  const Fd agent(ends[0]);
+  send(Fd(ends[1]).get(), input.data(), input.size(), MSG_DONTWAIT);
+  const std::optional<pod_link::Message> message = pod_link::Receive(agent.get());
+  if (!message) return false;
+  size_t size = sizeof(uint32_t);
+  for (const std::string& field : message->fields) size += field.size() + 1;
+  BUILDML_CHECK(size <= input.size());
   return true;
 }
 
@@ -154,6 +169,7 @@ std::vector<Target> AgentTargets() {
       {"engine_help", FuzzEngineHelp, {" --ulimit strings x (default [nofile=1:2,core=0])\n"}},
       {"containerd_settings", FuzzContainerdSettings, {"root = '/data/c' # x\n[grpc]\n"}},
       {"user_files", FuzzUserFiles, {"root:x:0:0::/root:/bin/sh|video:x:44:\n"}},
+      {"pod_link", FuzzPodLink, {std::string("\n\0\0\0ready\0001\0002\0", 14)}},
       {"routes",
        FuzzRoutes,
        {"nameserver fe80::1%eth0\neth0 00000000 0100580A 0003 0 0 0 00000000 0 0 0\n"
