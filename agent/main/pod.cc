@@ -148,12 +148,10 @@ class PodAgent {
   std::string attempt_id_ ABSL_GUARDED_BY(mutex_);
 };
 
-absl::StatusOr<AttemptSettings> PodSettings(const PodFlags& flags) {
-  const absl::StatusOr<absl::Duration> stop_grace = ParseDuration(flags.stop_grace);
-  RETURN_IF_ERROR(Annotate(stop_grace.status(), pod_contract::kStopGraceFlag));
-  const absl::StatusOr<absl::Duration> finally_timeout = ParseDuration(flags.finally_timeout);
-  RETURN_IF_ERROR(Annotate(finally_timeout.status(), pod_contract::kFinallyTimeoutFlag));
-  return AttemptSettings{.stop_grace = *stop_grace, .finally_timeout = *finally_timeout};
+absl::StatusOr<absl::Duration> DurationFlag(const char* flag, const std::string& text) {
+  const absl::StatusOr<absl::Duration> duration = ParseDuration(text);
+  RETURN_IF_ERROR(Annotate(duration.status(), flag));
+  return *duration;
 }
 
 absl::Status MakePodStateFolder(const Path& state_dir) {
@@ -172,11 +170,20 @@ absl::Status MakePodStateFolder(const Path& state_dir) {
 
 // Returns only if the agent cannot start.
 absl::Status RunPodAgent(const PodFlags& flags, const Service& service) {
-  ASSIGN_OR_RETURN(const AttemptSettings settings, PodSettings(flags));
+  AttemptSettings settings;
+  ASSIGN_OR_RETURN(settings.stop_grace,
+                   DurationFlag(pod_contract::kStopGraceFlag, flags.stop_grace));
+  ASSIGN_OR_RETURN(settings.finally_timeout,
+                   DurationFlag(pod_contract::kFinallyTimeoutFlag, flags.finally_timeout));
+  CacheVolume caches = {.root = VolumePath(flags, pod_contract::kCacheVolumeMount),
+                        .copies = flags.cache_copies};
+  ASSIGN_OR_RETURN(caches.retention,
+                   DurationFlag(pod_contract::kCacheRetentionFlag, flags.cache_retention));
   const Path state_dir = VolumePath(flags, pod_contract::kFilesMount);
   RETURN_IF_ERROR(MakePodStateFolder(state_dir));
   JobContainer container({.link = VolumePath(flags, pod_contract::kLinkMount),
-                          .shared = state_dir / pod_contract::kSharedFolder});
+                          .shared = state_dir / pod_contract::kSharedFolder,
+                          .caches = std::move(caches)});
   ASSIGN_OR_RETURN(const std::string credential,
                    rpc::ReadTokenFile(VolumePath(flags, pod_contract::kCredentialMount) /
                                       pod_contract::kCredentialKey));

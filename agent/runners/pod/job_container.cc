@@ -66,7 +66,9 @@ absl::Status WritePodProgram(const Path& path) {
 }
 
 JobContainer::JobContainer(Volumes volumes)
-    : volumes_(std::move(volumes)), listener_(OpenLink(volumes_.link)) {}
+    : shared_(std::move(volumes.shared)),
+      caches_(shared_, std::move(volumes.caches)),
+      listener_(OpenLink(volumes.link)) {}
 
 absl::StatusOr<FileOwner> JobContainer::Admit(const v1::ContainerSettings& settings,
                                               const Note& note, const Interrupt& stop) {

@@ -5,8 +5,8 @@
 
 #include "absl/status/statusor.h"
 #include "agent/os/interrupt.h"
+#include "agent/runners/pod/pod_caches.h"
 #include "agent/runners/pod/shared_folders.h"
-#include "agent/setup/workspace_setup.h"
 #include "agent/state/job_log.h"
 
 namespace buildml::agent {
@@ -23,16 +23,15 @@ class JobContainer {
     // The agent's paths for pod_contract::kLinkMount, and for pod_contract::kSharedFolder.
     Path link;
     Path shared;
-    // Takes the copy of a named cache that the container has from the pool's volume. Empty if the
-    // pool has none.
-    WorkspaceSetup::CacheSource caches;
+    CacheVolume caches;
   };
 
   // Gives the container its program. An error is kept for Admit, since a Pod may have no use for
   // it.
   explicit JobContainer(Volumes volumes);
 
-  const Volumes& volumes() const { return volumes_; }
+  const Path& shared() const { return shared_; }
+  PodCaches& caches() { return caches_; }
 
   // Waits for the container, has it take on the user and the ulimits of `settings`, and returns
   // who it then is. It goes on when a supervisor listens. Errors are for SetUpFailure.
@@ -40,7 +39,8 @@ class JobContainer {
                                   const Interrupt& stop);
 
  private:
-  const Volumes volumes_;
+  const Path shared_;
+  PodCaches caches_;
   absl::StatusOr<Fd> listener_;
   Fd connection_;
 };

@@ -1,7 +1,5 @@
 #include "agent/runners/pod/pod_runner.h"
 
-#include <algorithm>
-
 #include "absl/strings/str_cat.h"
 #include "agent/os/account.h"
 #include "agent/os/files.h"
@@ -12,9 +10,9 @@
 #include "agent/runners/container/wrapper_host.h"
 #include "agent/setup/environment.h"
 #include "agent/setup/failures.h"
+#include "agent/setup/workspace_setup.h"
 #include "common/api/pod_link.h"
 #include "common/api/terms.h"
-#include "common/base/clock.h"
 #include "common/base/text.h"
 
 namespace buildml::agent {
@@ -25,15 +23,6 @@ constexpr absl::Duration kCallTimeout = absl::Minutes(1);
 
 // The copy of buildml-pod that the agent's container runs. The job can see the other.
 Path OwnPodProgram(const Job& job) { return job.folder.root() / pod_link::kProgram; }
-
-// The caches of a Pod without the pool's volume: folders that start empty, and end with the Pod.
-WorkspaceSetup::CacheSource PassingCaches(const Job& job, const Path& shared) {
-  return [&job, shared](const v1::HostCache& cache) -> absl::StatusOr<NamedCaches::Copy> {
-    const auto index = std::ranges::count_if(
-        job.spec().caches(), [&cache](const auto& other) { return other.first < cache.name(); });
-    return NamedCaches::Copy{shared / "caches" / absl::StrCat(index), NamedCaches::Origin::kEmpty};
-  };
-}
 
 // A cache that cannot be given is only noted, since a volume may let every user write and nobody
 // change an owner.
@@ -120,15 +109,16 @@ class PodRun final : private WrapperHost::Container {
 
 absl::Status PodRunner::SetUp(Job& job, const AttemptDeps& deps, const Note& note,
                               const Interrupt& stop) const {
-  const JobContainer::Volumes& volumes = container_->volumes();
   job.launch.set_in_pod(true);
   WorkspaceSetup setup(job, deps, note, stop);
   RETURN_IF_ERROR(setup.PlanScripts(ContainerView()));
   // The device plugin has given the container its devices, and their variables.
   ASSIGN_OR_RETURN(const auto variables, JobVariables(job, ContainerView(), {}));
   job.launch.mutable_env()->insert(variables.begin(), variables.end());
-  RETURN_IF_ERROR(setup.WriteFiles(
-      ContainerView(), volumes.caches ? volumes.caches : PassingCaches(job, volumes.shared)));
+  RETURN_IF_ERROR(setup.WriteFiles(ContainerView(), [&](const v1::HostCache& cache) {
+    return container_->caches().Acquire(job.spec(), cache, stop.AsCancelled());
+  }));
+  container_->caches().StartSweep();
   RETURN_IF_ERROR(WritePodProgram(OwnPodProgram(job)));
 
   ASSIGN_OR_RETURN(const FileOwner owner, container_->Admit(job.spec().container(), note, stop));
@@ -138,7 +128,7 @@ absl::Status PodRunner::SetUp(Job& job, const AttemptDeps& deps, const Note& not
         ", so they cannot share files; give both one runAsUser in the pool's Pod template")));
   }
   GiveCaches(job, owner, note, stop);
-  return ShareJobFiles(job, volumes.shared, owner, stop.AsCancelled());
+  return ShareJobFiles(job, container_->shared(), owner, stop.AsCancelled());
 }
 
 absl::StatusOr<ShellCommand> PodRunner::Shell(const Job& job, const ShellOptions& options) const {
