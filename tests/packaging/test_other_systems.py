@@ -88,3 +88,30 @@ def test_arm64_packages_are_made_on_x86_64_and_their_agent_takes_an_arm_job(flee
         run = fleet.ctl.run(project.pipeline(JOB.format(arch="arm64")))
         assert run.attempt("here")["agent"] == "arm"
         assert [output["size"] for output in run.job("here")["outputs"]] == [5]
+
+
+def test_arm64_images_are_made_on_x86_64_and_their_programs_start(tmp_path):
+    flags = ["--security-opt=seccomp=unconfined", f"--volume={tmp_path}:/out"]
+    with builder("cross-arm64", *flags) as machine:
+        options = "--toolchain cmake/arm64.cmake -DBUILDML_TESTS=OFF"
+        build(machine, options, "buildd-ml buildagent-ml buildctl-ml")
+        machine("cp /source/build/release/bin/build{d,agent,ctl}-ml /out")
+        where = ["--programs", tmp_path, "--output", tmp_path]
+        # Not every mirror of conda-forge has these two for arm64.
+        without = ["--without", "docker-buildx", "--without", "litestream"]
+        execute([ROOT / "deploy/packaging/build-images", *where, *without], timeout=HOURS)
+        machine.write("/root/emulated", EMULATED)
+        machine.copy_in(tool("busybox"), "/root/busybox")
+        machine("chmod +x /root/emulated /root/busybox")
+        checks = {
+            "agent": "buildagent-ml --version",
+            "server": "buildd-ml --version; buildctl-ml --version; rclone --help",
+        }
+        for name, check in checks.items():
+            script = f"""
+                mkdir {name} {name}-layers && tar -xf /out/*-{name}-*-arm64.tar -C {name}-layers
+                for layer in {name}-layers/*.tar; do tar -xf $layer -C {name}; done
+                touch {name}/dev/null
+                /root/emulated chroot {name} sh -ec 'uname -m; {check}'
+                """
+            assert machine(script).text.startswith("aarch64\n")
