@@ -25,7 +25,7 @@ buildml_library(server_github_apps github_apps common_config server_storage_git)
 buildml_library(server_access_policy access/policy common_registry server_credentials
                 server_storage_db)
 buildml_library(server_access_auth access/auth common_config common_http_server common_rpc
-                server_loop)
+                server_access_policy server_loop)
 buildml_library(server_access_limits access/limits common_config common_http_server)
 
 buildml_library(server_compile compile server_access_auth server_access_policy server_storage_blobs)

@@ -11,7 +11,7 @@
 namespace buildml::server {
 namespace {
 
-absl::StatusOr<bool> WasGiven(Database& database, const std::string& agent,
+absl::StatusOr<bool> WasGiven(Database& database, const std::string& agent, bool in_cluster,
                               const v1::AttemptReport& report) {
   const absl::StatusOr<records::ExecutionRecord> execution =
       ReadExecution(database, ExecutionId{report.execution_id()});
@@ -20,12 +20,28 @@ absl::StatusOr<bool> WasGiven(Database& database, const std::string& agent,
   return absl::c_any_of(AttemptsAndHelpers(*execution), [&](const v1::Attempt* given) {
     const v1::Attempt& attempt = *given;
     return attempt.id() == report.attempt_id() && attempt.agent() == agent &&
+           attempt.grant().has_pod() == in_cluster &&
            // Counts an attempt that is under way, lost or stopped. Any other outcome came from
            // the agent itself, so that attempt is over for good.
            (!attempt.has_outcome() || attempt.outcome().failure() == v1::FAILURE_KIND_AGENT_LOST ||
             attempt.outcome().failure() == v1::FAILURE_KIND_CANCELLED ||
             WasInterrupted(attempt.outcome()));
   });
+}
+
+// Whether the scheduler could still give the attempt to this Pod.
+absl::StatusOr<bool> IsOpenToPod(Database& database, const PodCaller& pod) {
+  const absl::StatusOr<records::ExecutionRecord> execution =
+      ReadExecution(database, ExecutionId{pod.execution_id});
+  if (absl::IsNotFound(execution.status())) return false;
+  RETURN_IF_ERROR(execution.status());
+  const auto& instances = execution->pod_instances();
+  const v1::Attempt* const attempt =
+      compile::FindAttemptOrHelper(execution->attempts(), pod.attempt_id);
+  return attempt != nullptr && !execution->has_outcome() &&
+         (!attempt->has_outcome() || attempt->outcome().failure() == v1::FAILURE_KIND_AGENT_LOST) &&
+         !absl::c_linear_search(execution->disowned_attempt_ids(), pod.attempt_id) &&
+         (!instances.contains(pod.attempt_id) || instances.at(pod.attempt_id) == pod.instance);
 }
 
 // Whether the job may run in `pool`. An attempt records only its agent's name, which may since have
@@ -63,16 +79,23 @@ Assignments::Given::Given(const std::string& attempt_id, int64_t execution_id,
 }
 
 absl::Status Assignments::OnHello(const Caller& caller, const v1::AttachRequest& first) {
-  const std::string& agent = first.hello().name();
-  if (caller.agent != agent) {
+  const bool is_pod = caller.role == Role::kPod;
+  const bool is_controller = first.host().has_cluster();
+  if (!is_pod && caller.agent != first.hello().name()) {
     return absl::PermissionDeniedError(
         absl::StrCat("the token \"", caller.name, "\" is not that of an agent with this name"));
   }
   Attempts attempts;
+  absl::flat_hash_set<std::string> pods;
   RETURN_IF_ERROR(readers_.Read([&](Database& database) -> absl::Status {
     for (const v1::AttemptReport& report : first.attempts()) {
-      ASSIGN_OR_RETURN(const bool is_own, WasGiven(database, agent, report));
+      ASSIGN_OR_RETURN(const bool is_own,
+                       WasGiven(database, caller.agent, is_pod || is_controller, report));
       if (!is_own) continue;
+      if (is_controller) {
+        pods.insert(report.attempt_id());
+        continue;
+      }
       ASSIGN_OR_RETURN(const records::ExecutionPlan plan,
                        ReadExecutionPlan(database, ExecutionId{report.execution_id()}));
       if (!MayRunIn(plan.spec(), caller.pool)) continue;
@@ -85,26 +108,40 @@ absl::Status Assignments::OnHello(const Caller& caller, const v1::AttachRequest&
   AgentEntry& entry = agents_[caller.token];
   // If an earlier stream is still open, keeps its attempts too, since the scheduler may refuse the
   // new stream and keep that one.
-  if (entry.streams++ > 0) attempts.merge(entry.attempts);
+  if (entry.streams++ > 0) {
+    attempts.merge(entry.attempts);
+    pods.merge(entry.pods);
+  }
   entry.attempts = std::move(attempts);
+  entry.pods = std::move(pods);
   return absl::OkStatus();
 }
 
 void Assignments::OnOrders(TokenId token, const v1::AttachResponse& orders) {
   const absl::MutexLock lock(&mutex_);
-  const auto entry = agents_.find(token);
-  if (entry == agents_.end()) return;
+  const auto found = agents_.find(token);
+  if (found == agents_.end()) return;
+  AgentEntry& entry = found->second;
   for (const v1::Assignment& order : orders.start()) {
     const std::string& id = order.attempt_id();
-    entry->second.attempts.try_emplace(id, id, order.execution_id(), order.spec());
+    if (order.pod_credential().empty()) {
+      entry.attempts.try_emplace(id, id, order.execution_id(), order.spec());
+    } else {
+      entry.pods.insert(id);
+    }
   }
-  for (const std::string& id : orders.forget()) entry->second.attempts.erase(id);
+  for (const std::string& id : orders.forget()) {
+    entry.attempts.erase(id);
+    entry.pods.erase(id);
+  }
+  entry.accepted = (entry.accepted || orders.has_welcome()) && orders.forget().empty();
 }
 
 void Assignments::DisownOthers(TokenId token, v1::AttachRequest& message) {
   for (v1::AttemptReport& report : *message.mutable_attempts()) {
     if (const absl::MutexLock lock(&mutex_);
         !agents_.at(token).attempts.contains(report.attempt_id())) {
+      if (agents_.at(token).pods.contains(report.attempt_id())) continue;
       report.clear_execution_id();
       continue;
     }
@@ -170,11 +207,27 @@ absl::StatusOr<compile::AttemptFacts> Assignments::CompileFacts(
   return *std::move(facts);
 }
 
+bool Assignments::MakesPodFor(const Caller& caller, const std::string& attempt_id) const {
+  const absl::MutexLock lock(&mutex_);
+  const auto entry = agents_.find(caller.token);
+  return entry != agents_.end() && entry->second.pods.contains(attempt_id);
+}
+
+absl::Status Assignments::RefuseUnattachedPod(const Caller& caller) const {
+  ASSIGN_OR_RETURN(const bool is_open, readers_.Get(IsOpenToPod, caller.pod));
+  return is_open ? absl::UnavailableError("the Pod has yet to attach")
+                 : absl::PermissionDeniedError("the attempt has ended, or is another Pod's");
+}
+
 absl::Status Assignments::Check(
     const Caller& caller, absl::string_view refusal,
     const std::function<bool(const std::string&, const Given&)>& allows) const {
-  const absl::MutexLock lock(&mutex_);
+  absl::ReleasableMutexLock lock(&mutex_);
   const auto entry = agents_.find(caller.token);
+  if (caller.role == Role::kPod && (entry == agents_.end() || !entry->second.accepted)) {
+    lock.Release();
+    return RefuseUnattachedPod(caller);
+  }
   if (entry == agents_.end()) {
     return caller.role == Role::kAgent
                ? absl::UnavailableError("the agent has yet to attach and report its attempts")

@@ -1,5 +1,8 @@
 // What each agent has been given, and so may touch. It is learned from the agents' streams, so the
 // calls that move logs, files and source never wait for the scheduler.
+//
+// A Pod is an agent of its own here, with one attempt. Its cluster's controller has that attempt
+// too, but may only report on it.
 
 #ifndef SERVER_AGENTS_ASSIGNMENTS_H_
 #define SERVER_AGENTS_ASSIGNMENTS_H_
@@ -51,6 +54,8 @@ class Assignments {
   // As CheckAttempt, for an attempt of a job with `compile`.
   absl::StatusOr<compile::AttemptFacts> CompileFacts(const Caller& caller,
                                                      const std::string& attempt_id) const;
+  // Whether the caller is the controller that was ordered to make the attempt's Pod.
+  bool MakesPodFor(const Caller& caller, const std::string& attempt_id) const;
 
   // Whether each of the caller's attempts may name the blob as an output without sending it.
   absl::StatusOr<bool> MayName(const Caller& caller, const std::string& sha256);
@@ -79,11 +84,18 @@ class Assignments {
   using Attempts = std::map<std::string, Given>;
   struct AgentEntry {
     Attempts attempts;
+    // The ids of the attempts whose Pods the agent makes.
+    absl::flat_hash_set<std::string> pods;
     int streams = 0;
+    // For a Pod: whether the scheduler has given it the attempt, and has not taken it away. Another
+    // Pod may have the same credential, so this one has no access until then.
+    bool accepted = false;
   };
 
   absl::Status Check(const Caller& caller, absl::string_view refusal,
                      const std::function<bool(const std::string&, const Given&)>& allows) const;
+  // The error for a call of a Pod that has no accepted stream.
+  absl::Status RefuseUnattachedPod(const Caller& caller) const;
 
   // Calls `visit` for each attempt of the agent with this token, with `mutex_` held.
   void ForEachAttempt(TokenId token, absl::FunctionRef<void(const std::string&, Given&)> visit);

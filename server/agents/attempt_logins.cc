@@ -18,6 +18,7 @@ bool MayStillWork(const v1::Attempt& attempt) {
 struct AttemptLogins {
   RegistryAccess access;
   std::vector<std::string> references;
+  std::string image;
 };
 
 absl::StatusOr<AttemptLogins> ReadAttemptLogins(Database& database,
@@ -39,7 +40,8 @@ absl::StatusOr<AttemptLogins> ReadAttemptLogins(Database& database,
   const v1::JobSpec& spec = plan.spec();
   ASSIGN_OR_RETURN(RegistryAccess access,
                    RegistryAccess::Read(database, registries, spec.repository(), spec.scope()));
-  return AttemptLogins{std::move(access), ImageReferencesOf(spec, is_helper)};
+  return AttemptLogins{std::move(access), ImageReferencesOf(spec, is_helper),
+                       spec.image().pinned_reference()};
 }
 
 }  // namespace
@@ -70,11 +72,13 @@ bool UsesHelperLogin(const RegistryAccess& access, const v1::JobSpec& spec) {
 }
 
 absl::StatusOr<v1::RegistryLogin> CurrentLoginOf(const v1::GetLoginRequest& request,
-                                                 Readers& readers,
+                                                 bool only_to_pull, Readers& readers,
                                                  const std::vector<RegistryRule>& registries,
                                                  const std::function<bool()>& cancelled) {
   ASSIGN_OR_RETURN(const AttemptLogins own, readers.Get(ReadAttemptLogins, registries, request));
-  for (const v1::RegistryLogin& listed : own.access.LoginsFor(own.references)) {
+  const std::vector<std::string> references =
+      only_to_pull ? std::vector{own.image} : own.references;
+  for (const v1::RegistryLogin& listed : own.access.LoginsFor(references)) {
     if (listed.prefix() != request.prefix()) continue;
     absl::StatusOr<v1::RegistryLogin> login =
         own.access.CurrentLogins()(listed, request.refused_sha256(), cancelled);

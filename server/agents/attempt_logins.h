@@ -20,9 +20,10 @@ std::vector<std::string> ImageReferencesOf(const v1::JobSpec& spec, bool helper)
 bool UsesHelperLogin(const RegistryAccess& access, const v1::JobSpec& spec);
 
 // Answers AgentService.GetLogin, for an attempt that is known to be the caller's. The login is one
-// that the attempt's order would have if it were sent now. The call blocks.
+// that the attempt's order would have if it were sent now. `only_to_pull` keeps it to the login of
+// the job's image. The call blocks.
 absl::StatusOr<v1::RegistryLogin> CurrentLoginOf(const v1::GetLoginRequest& request,
-                                                 Readers& readers,
+                                                 bool only_to_pull, Readers& readers,
                                                  const std::vector<RegistryRule>& registries,
                                                  const std::function<bool()>& cancelled);
 

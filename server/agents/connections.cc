@@ -5,6 +5,7 @@
 #include "common/api/interruptions.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "server/scheduler/pod_names.h"
 
 namespace buildml::server {
 namespace {
@@ -42,15 +43,15 @@ absl::Status AgentConnections::Handle(LoopContext& ctx, const Stream& stream,
 
 void AgentConnections::OnClosed(const Stream& stream) {
   loop_.PostToScheduler([this, stream](LoopContext& ctx) {
-    if (const std::string* const name = streams_table_.NameOf(stream)) {
-      LogInfo("agent ", *name, " disconnected");
-    }
+    const std::string* const name = streams_table_.NameOf(stream);
+    if (name != nullptr && !IsPodStream(*name)) LogInfo("agent ", *name, " disconnected");
     streams_table_.OnClosed(ctx.scheduler, stream, ctx.now);
     return absl::OkStatus();
   });
 }
 
 void AgentConnections::OnAttachment(const std::string& agent, const Stream& stream, bool attached) {
+  if (IsPodStream(agent)) return;
   if (attached) {
     LogInfo("agent ", agent, " connected");
     unheard_.Clear(agent);

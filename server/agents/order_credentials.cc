@@ -2,14 +2,14 @@
 
 #include "common/base/log.h"
 #include "server/agents/attempt_logins.h"
+#include "server/scheduler/pod_names.h"
 
 namespace buildml::server {
 namespace {
 
-void AddLogins(v1::Assignment& assignment, Readers& readers,
-               const std::vector<RegistryRule>& registries) {
+void AddLogins(v1::Assignment& assignment, const std::vector<std::string>& references,
+               Readers& readers, const std::vector<RegistryRule>& registries) {
   const v1::JobSpec& spec = assignment.spec();
-  const std::vector<std::string> references = ImageReferencesOf(spec, assignment.helper());
   if (references.empty() || registries.empty()) return;
   const absl::StatusOr<RegistryAccess> access =
       readers.Get(RegistryAccess::Read, registries, spec.repository(), spec.scope());
@@ -36,13 +36,33 @@ void AddSecrets(v1::Assignment& assignment, Readers& readers, const Vault& vault
   }
 }
 
+// Takes out the job's scripts, variables, source and files.
+void CutForController(v1::JobSpec& spec) {
+  spec.clear_script();
+  spec.clear_finally_script();
+  spec.clear_steps();
+  spec.clear_env();
+  spec.clear_checkouts();
+  spec.clear_sources();
+  spec.clear_inputs();
+  spec.clear_outputs();
+  spec.clear_optional_outputs();
+  if (spec.has_bake()) spec.mutable_bake()->clear_targets();
+}
+
 }  // namespace
 
 Orders WithCredentials(Orders orders, Readers& readers, const std::vector<RegistryRule>& registries,
                        const Vault& vault, const compile::AttemptAccess& compile_access) {
   for (auto& [agent, message] : orders) {
     for (v1::Assignment& assignment : *message.mutable_start()) {
-      AddLogins(assignment, readers, registries);
+      const v1::JobSpec& spec = assignment.spec();
+      if (assignment.grant().has_pod() && !IsPodStream(agent)) {
+        CutForController(*assignment.mutable_spec());
+        AddLogins(assignment, {spec.image().pinned_reference()}, readers, registries);
+        continue;
+      }
+      AddLogins(assignment, ImageReferencesOf(spec, assignment.helper()), readers, registries);
       if (!assignment.helper()) AddSecrets(assignment, readers, vault);
       compile_access.AddCredentials(assignment);
     }

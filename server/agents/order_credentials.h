@@ -12,7 +12,8 @@ namespace buildml::server {
 
 // `orders` with the secrets, registry logins and compiler cache token of each attempt that they
 // start. A secret that is no longer granted is left out, and the agent fails the job for it. A
-// helper gets no secrets, and logins only for what it pulls.
+// helper gets no secrets, and logins only for what it pulls. A cluster's controller gets only the
+// login of the job's image, and only as much of the spec as a Pod is made from.
 Orders WithCredentials(Orders orders, Readers& readers, const std::vector<RegistryRule>& registries,
                        const Vault& vault, const compile::AttemptAccess& compile_access);
 

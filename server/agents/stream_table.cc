@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "server/agents/order_sizes.h"
+#include "server/scheduler/pod_names.h"
 
 namespace buildml::server {
 namespace {
@@ -23,7 +24,7 @@ absl::Status AgentStreamTable::OnMessage(SchedulerApi& scheduler, const Stream& 
     scheduler.OnAgentMessage(*name, message, now);
     return absl::OkStatus();
   }
-  if (!message.has_hello() || !message.has_host()) {
+  if (!message.has_hello() || !(message.has_host() || IsPodStream(message.hello().name()))) {
     return absl::InvalidArgumentError("the stream's first message needs a hello and a host");
   }
   RETURN_IF_ERROR(scheduler.OnAttach(message, now));

@@ -1,4 +1,4 @@
-// Which stream belongs to which agent.
+// Which stream belongs to which agent. A Pod's stream is kept here too, under its PodStreamName.
 
 #ifndef SERVER_AGENTS_STREAM_TABLE_H_
 #define SERVER_AGENTS_STREAM_TABLE_H_

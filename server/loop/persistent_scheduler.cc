@@ -5,6 +5,7 @@
 
 #include "common/api/terms.h"
 #include "common/base/log.h"
+#include "server/scheduler/pod_names.h"
 #include "server/storage/db/database.h"
 #include "server/storage/db/executions.h"
 #include "server/storage/db/state.h"
@@ -82,7 +83,7 @@ absl::Status PersistentScheduler::Save(LoopContext& ctx, const SaveHook& saved,
   RETURN_IF_ERROR(saved(ctx, decided.emplace_back(std::move(changes))));
   if (damaged.empty()) return absl::OkStatus();
   for (const auto& [agent, order] : damaged) {
-    if (scheduler_->fleet().agents().count(agent) == 0) continue;
+    if (!IsPodStream(agent) && scheduler_->fleet().agents().count(agent) == 0) continue;
     scheduler_->OnAgentMessage(agent, ReportOfDamage(order), ctx.now);
   }
   return Save(ctx, saved, decided);

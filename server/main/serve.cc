@@ -119,7 +119,7 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags, std::
   const absl::Cleanup stop = [&server] { server->Stop(); };
 
   ASSIGN_OR_RETURN(const std::unique_ptr<Access> access,
-                   Access::Open(data_dir, server->readers, server->loop));
+                   Access::Open(data_dir, server->vault, server->readers, server->loop));
 
   // The HTTP and gRPC servers are declared after these parts, which they call, and so stop first.
   Monitor monitor(server->readers, server->loop, server->connections, server->retention,

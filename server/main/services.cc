@@ -67,7 +67,8 @@ ServiceRegistry ServicesOf(Server& server, Access& access, EventIntake& intake,
   AddComparisonService(server.readers, server.mirrors, server.blobs, server.runs, services);
   AddAgentService(server.readers, server.loop, server.connections, server.assignments, server.blobs,
                   server.logs, server.mirrors, server.notifier, server.id_tokens,
-                  server.rate_limits, server.settings.plan.registries, services);
+                  server.rate_limits, server.settings.plan.registries, access.pod_tokens(),
+                  services);
   AddBlobService(server.blobs, server.assignments, access, server.metrics,
                  server.settings.scheduler.max_artifact, services);
   AddIndexService(server.readers, server.loop, server.settings.plan.approvals, services);

@@ -1,6 +1,6 @@
 // The scheduler's interface for the rest of the server. The public headers are this one, run.h,
-// changes.h, prepared.h, quotas.h, fit.h, driver.h, wheel_growth.h, types.h and pools.h. Only the
-// loop and the code that stores the scheduler's state include scheduler.h.
+// changes.h, prepared.h, quotas.h, fit.h, driver.h, wheel_growth.h, types.h, pools.h and
+// pod_names.h. Only the loop and the code that stores the scheduler's state include scheduler.h.
 
 #ifndef SERVER_SCHEDULER_API_H_
 #define SERVER_SCHEDULER_API_H_
@@ -91,6 +91,7 @@ class SchedulerApi {
   virtual std::map<OwnerId, HeldBuilds> CountHeldBuilds() const = 0;
 
   // Handles the first message of an agent's stream. An error refuses the agent and changes nothing.
+  // This and the next two take a Pod's stream too, by its PodStreamName; see PodLinks.
   virtual absl::Status OnAttach(const v1::AttachRequest& message, absl::Time now) = 0;
   // Handles any message after the first from an attached agent.
   virtual void OnAgentMessage(const std::string& agent, const v1::AttachRequest& message,

@@ -24,6 +24,10 @@ struct Execution {
     return !record.attempts().empty() && latest().phase() != v1::ATTEMPT_PHASE_ENDED;
   }
   bool queued() const { return !ended() && !placed(); }
+  // Whether the latest attempt is in a cluster, and its Pod has attached.
+  bool has_pod() const {
+    return !record.attempts().empty() && record.pod_instances().contains(latest().id());
+  }
   // Whether a job with the same key may wait on this execution: its scope is the job's or the
   // protected one, and it cannot be held up or failed by a request or a limit that the job does not
   // have.

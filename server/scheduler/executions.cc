@@ -125,7 +125,7 @@ void Executions::Stop(Execution& execution, absl::Time now) {
   fleet_.OrdersFor(agent).add_stop(execution.latest().id());
   // If the agent is offline, ends the attempt now. The agent is told to stop it when it comes back,
   // and the allocation stays until then.
-  if (!agent.online) EndAttempt(execution, Cancelled(), now);
+  if (!agent.online && !execution.has_pod()) EndAttempt(execution, Cancelled(), now);
 }
 
 void Executions::TakeChanges(Changes& changes) {

@@ -80,6 +80,12 @@ class Executions {
   void HandBack(Agent& agent, absl::Time now);
   // Notes that a person enters the attempt, after which its execution is never preempted.
   void OnShell(const std::string& attempt_id);
+  // As LoseAttempts, but leaves the attempts whose Pods have attached, and so have their own
+  // leases.
+  void OnLeaseEnded(Agent& agent, const std::string& why, absl::Time now);
+  v1::Assignment OrderFor(const Execution& execution, const v1::Attempt& attempt) const;
+  // Has the execution stored, and tells the observer.
+  void Touch(const Execution& execution);
 
   // Once `phase_delay` has passed, marks the executions whose attempts reached a new phase as
   // changed, so that the phases are stored.
@@ -102,7 +108,6 @@ class Executions {
   void End(Execution& execution, v1::Outcome outcome, const std::string& attempt_id,
            absl::Time now);
   void Unshare(const Execution& execution);
-  void Touch(const Execution& execution);
 
   // In dispatch.cc.
   NeedQueue& AddToQueue(Execution& execution, absl::Time now);
@@ -121,7 +126,6 @@ class Executions {
   // In attempts.cc.
   void Start(Execution& execution, const Placement& placement, absl::Time now);
   void Occupy(Execution& execution, Agent& agent);
-  v1::Assignment OrderFor(const Execution& execution, const v1::Attempt& attempt) const;
   void SendStart(const Execution& execution, const Agent& agent);
   void CloseAttempt(Execution& execution, const v1::Outcome& outcome, absl::Time now);
   void EndAttempt(Execution& execution, v1::Outcome outcome, absl::Time now);

@@ -209,6 +209,14 @@ void Executions::LoseAttempts(Agent& agent, const std::string& why, absl::Time n
     Lose(agent, std::string(agent.allocations.begin()->first), why, now);
 }
 
+void Executions::OnLeaseEnded(Agent& agent, const std::string& why, absl::Time now) {
+  if (!agent.host().has_cluster() || agent.host().ephemeral()) return LoseAttempts(agent, why, now);
+  for (const auto& [id, allocation] : std::map(agent.allocations)) {
+    const Execution* const execution = Running(allocation.execution, agent, id);
+    if (execution == nullptr || !execution->has_pod()) Lose(agent, id, why, now);
+  }
+}
+
 void Executions::Disown(const std::string& agent) {
   auto entry = lost_on_.lower_bound({agent, ExecutionId{}});
   for (; entry != lost_on_.end() && entry->first == agent; entry = lost_on_.erase(entry)) {

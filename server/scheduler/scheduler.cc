@@ -9,6 +9,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "server/scheduler/explain.h"
+#include "server/scheduler/pod_names.h"
 #include "server/scheduler/pools.h"
 #include "server/scheduler/preemption_rules.h"
 
@@ -32,6 +33,7 @@ Scheduler::Scheduler(const SchedulerSettings& settings, Executions::IdMaker new_
   for (const auto& [owner, limits] : stored.quotas) executions_.SetQuota(owner, limits);
   executions_.ContinueAfter(stored.last_execution);
   for (ChangedExecution& execution : stored.executions) {
+    pods_.Restore(execution.record, now);
     executions_.Restore(std::move(execution.plan), std::move(execution.record), now);
   }
   for (Run& run : stored.runs) runs_.Restore(std::move(run));
@@ -87,6 +89,12 @@ absl::Status Scheduler::CheckGreeting(const v1::AttachRequest& message,
         kOldestProtocolVersion, " to ", kProtocolVersion, "; upgrade the agent"));
   }
   const Agent* const known = fleet_.Find(hello.name());
+  // A controller's token must not get the orders of a host, which have secrets.
+  if (known != nullptr && known->host().has_cluster() != message.host().has_cluster()) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        hello.name(), " has joined as ", known->host().has_cluster() ? "a cluster" : "a host",
+        "; give this agent another name, or run `buildctl-ml agents remove ", hello.name(), "`"));
+  }
   if (known == nullptr || !known->online) return absl::OkStatus();
   if (known->record.instance_id() != hello.instance_id()) {
     return absl::AlreadyExistsError(absl::StrCat("another agent named ", hello.name(),
@@ -106,6 +114,11 @@ absl::Status Scheduler::CheckGreeting(const v1::AttachRequest& message,
 }
 
 absl::Status Scheduler::OnAttach(const v1::AttachRequest& message, absl::Time now) {
+  if (IsPodStream(message.hello().name())) {
+    RETURN_IF_ERROR(pods_.OnAttach(message, now));
+    runs_.Settle(now);
+    return absl::OkStatus();
+  }
   std::set<std::string> reported;
   for (const v1::AttemptReport& report : message.attempts()) reported.insert(report.attempt_id());
   RETURN_IF_ERROR(CheckGreeting(message, reported));
@@ -124,6 +137,7 @@ absl::Status Scheduler::OnAttach(const v1::AttachRequest& message, absl::Time no
   welcome.set_protocol_version(kProtocolVersion);
   welcome.set_program_version(ProgramVersion());
   OnAgentMessage(agent.name(), message, now);
+  if (agent.host().has_cluster()) pods_.OnControllerAttached(agent, message, reported);
   executions_.OnUnreported(agent, reported, now);
   fleet_.SetEphemeralUsed(
       agent, agent.host().ephemeral() && !(reported.empty() && agent.allocations.empty()));
@@ -133,18 +147,30 @@ absl::Status Scheduler::OnAttach(const v1::AttachRequest& message, absl::Time no
 
 void Scheduler::OnAgentMessage(const std::string& agent, const v1::AttachRequest& message,
                                absl::Time now) {
+  if (IsPodStream(agent)) {
+    pods_.OnMessage(agent, message, now);
+    return runs_.Settle(now);
+  }
   Agent& sender = *fleet_.Find(agent);
   if (message.has_host()) fleet_.SetHost(sender, message.host());
   if (message.has_inventory()) fleet_.SetInventory(sender, message.inventory());
   if (message.has_probe_result()) fleet_.NoteProbe(sender, message.probe_result(), now);
   for (const v1::AttemptReport& report : message.attempts()) {
-    executions_.OnReport(sender, report, now);
+    if (sender.host().has_cluster()) {
+      pods_.OnControllerReport(sender, report, now);
+    } else {
+      executions_.OnReport(sender, report, now);
+    }
   }
   executions_.HandBack(sender, now);
   runs_.Settle(now);
 }
 
 void Scheduler::OnDetach(const std::string& agent, absl::Time now) {
+  if (IsPodStream(agent)) {
+    pods_.OnDetach(agent, now);
+    return runs_.Settle(now);
+  }
   Agent& gone = *fleet_.Find(agent);
   fleet_.Disconnect(gone, now);
   executions_.HandBack(gone, now);
@@ -157,6 +183,10 @@ void Scheduler::OnDetach(const std::string& agent, absl::Time now) {
 
 absl::Status Scheduler::Tell(const std::string& agent, const v1::AttachResponse& message) {
   const Agent* const found = fleet_.Find(agent);
+  if (found != nullptr && found->host().has_cluster()) {
+    if (!message.shells().empty()) return pods_.Tell(message.shells(0).attempt_id(), message);
+    if (!message.end_hold().empty()) return pods_.Tell(message.end_hold(0), message);
+  }
   if (found == nullptr || !found->online) {
     return absl::UnavailableError("agent " + agent + " is not connected");
   }
@@ -200,8 +230,9 @@ absl::Status Scheduler::RemoveAgent(const std::string& name, absl::Time now) {
 }
 
 void Scheduler::Advance(absl::Time now) {
+  pods_.Tick(now);
   for (Agent* const agent : fleet_.Tick(now)) {
-    executions_.LoseAttempts(*agent,
+    executions_.OnLeaseEnded(*agent,
                              absl::StrCat("agent ", agent->name(), " was away for more than ",
                                           HumanDuration(settings_.agent_lease)),
                              now);
@@ -227,13 +258,14 @@ void Scheduler::Advance(absl::Time now) {
 }
 
 absl::Time Scheduler::NextWake() const {
-  return std::min({fleet_.NextWake(), executions_.NextWake(), runs_.NextWake()});
+  return std::min({fleet_.NextWake(), executions_.NextWake(), pods_.NextWake(), runs_.NextWake()});
 }
 
 Changes Scheduler::TakeChanges() {
   Changes changes;
   fleet_.TakeChanges(changes);
   executions_.TakeChanges(changes);
+  pods_.TakeChanges(changes);
   runs_.TakeChanges(changes);
   return changes;
 }

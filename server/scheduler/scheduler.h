@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "server/scheduler/api.h"
 #include "server/scheduler/history.h"  // For Learn, which whoever stores the changes calls.
+#include "server/scheduler/pod_links.h"
 #include "server/scheduler/runs.h"
 
 namespace buildml::server {
@@ -98,6 +99,7 @@ class Scheduler final : public SchedulerApi {
   const SchedulerSettings settings_;
   Fleet fleet_;
   Executions executions_;
+  PodLinks pods_{settings_, fleet_, executions_};
   Runs runs_;
 };
 

@@ -25,6 +25,8 @@ class Timers {
     if (const auto old = times_.extract(name)) in_order_.erase({old.mapped(), name});
   }
 
+  bool Has(const std::string& name) const { return times_.contains(name); }
+
   absl::Time Next() const {
     return in_order_.empty() ? absl::InfiniteFuture() : in_order_.begin()->first;
   }

@@ -5,6 +5,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "server/access/auth/audit_log.h"
+#include "server/access/auth/pod_tokens.h"
 #include "server/access/auth/tokens.h"
 #include "server/storage/db/blob_owners.h"
 
@@ -25,16 +26,17 @@ absl::StatusOr<std::string> SecretIn(absl::string_view authorization) {
   return absl::UnauthenticatedError("every call needs the header \"authorization: Bearer TOKEN\"");
 }
 
-absl::StatusOr<std::unique_ptr<Access>> Access::Open(const Path& data_dir, Readers& readers,
-                                                     Loop& loop) {
+absl::StatusOr<std::unique_ptr<Access>> Access::Open(const Path& data_dir, const Vault& vault,
+                                                     Readers& readers, Loop& loop) {
   auto tokens = std::make_unique<Tokens>(data_dir, readers, loop);
   RETURN_IF_ERROR(tokens->Load());
-  return std::unique_ptr<Access>(new Access(readers, loop, std::move(tokens)));
+  return std::unique_ptr<Access>(new Access(vault, readers, loop, std::move(tokens)));
 }
 
-Access::Access(Readers& readers, Loop& loop, std::unique_ptr<Tokens> tokens)
+Access::Access(const Vault& vault, Readers& readers, Loop& loop, std::unique_ptr<Tokens> tokens)
     : readers_(readers),
       tokens_(std::move(tokens)),
+      pod_tokens_(std::make_unique<PodTokens>(vault, *tokens_)),
       audit_log_(std::make_unique<AuditLog>(readers, loop)) {}
 
 Access::~Access() = default;
@@ -42,6 +44,11 @@ Access::~Access() = default;
 absl::StatusOr<Caller> Access::Authenticate(absl::string_view authorization) const {
   ASSIGN_OR_RETURN(const std::string secret, SecretIn(authorization));
   return tokens_->Identify(secret);
+}
+
+absl::StatusOr<Caller> Access::AuthenticateRpc(absl::string_view authorization) const {
+  ASSIGN_OR_RETURN(const std::string secret, SecretIn(authorization));
+  return PodTokens::IsToken(secret) ? pod_tokens_->Identify(secret) : tokens_->Identify(secret);
 }
 
 absl::Status Access::CheckStillValid(const Caller& caller) const {

@@ -14,8 +14,10 @@ namespace buildml::server {
 
 class AuditLog;
 class Loop;
+class PodTokens;
 class Readers;
 class Tokens;
+class Vault;
 
 // The token in a header that Access::Authenticate takes. It is not checked.
 absl::StatusOr<std::string> SecretIn(absl::string_view authorization);
@@ -24,13 +26,15 @@ absl::StatusOr<std::string> SecretIn(absl::string_view authorization);
 class Access {
  public:
   // Reads admin.token and agent.token in `data_dir`, and makes whichever is not there.
-  static absl::StatusOr<std::unique_ptr<Access>> Open(const Path& data_dir, Readers& readers,
-                                                      Loop& loop);
+  static absl::StatusOr<std::unique_ptr<Access>> Open(const Path& data_dir, const Vault& vault,
+                                                      Readers& readers, Loop& loop);
   ~Access();
 
   // `authorization` is the header's value: "Bearer TOKEN", or "Basic" with the token as the
   // password. kUnauthenticated says what is wrong with it. Like CheckStillValid, it does no I/O.
   absl::StatusOr<Caller> Authenticate(absl::string_view authorization) const;
+  // As Authenticate, but takes a Pod's token too, which opens nothing on the HTTP port.
+  absl::StatusOr<Caller> AuthenticateRpc(absl::string_view authorization) const;
   // kUnauthenticated once the caller's token is revoked or has expired. A long HTTP reply calls
   // this as it goes; gRPC streams are ended by TokenWatch instead.
   absl::Status CheckStillValid(const Caller& caller) const;
@@ -39,13 +43,15 @@ class Access {
   absl::Status CheckUserReadsBlob(const Caller& caller, const std::string& sha256) const;
 
   Tokens& tokens() { return *tokens_; }
+  const PodTokens& pod_tokens() const { return *pod_tokens_; }
   AuditLog& audit_log() { return *audit_log_; }
 
  private:
-  Access(Readers& readers, Loop& loop, std::unique_ptr<Tokens> tokens);
+  Access(const Vault& vault, Readers& readers, Loop& loop, std::unique_ptr<Tokens> tokens);
 
   Readers& readers_;
   const std::unique_ptr<Tokens> tokens_;
+  const std::unique_ptr<PodTokens> pod_tokens_;
   const std::unique_ptr<AuditLog> audit_log_;
 };
 

@@ -21,6 +21,12 @@ std::optional<Caller> TokenTable::Find(const std::string& sha256) const {
   return found == holders_.end() ? std::nullopt : std::optional(found->second);
 }
 
+std::optional<Caller> TokenTable::Find(TokenId token) const {
+  const absl::ReaderMutexLock lock(&mutex_);
+  const auto found = hashes_.find(token);
+  return found == hashes_.end() ? std::nullopt : std::optional(holders_.at(found->second));
+}
+
 bool TokenTable::Has(TokenId token) const {
   const absl::ReaderMutexLock lock(&mutex_);
   return hashes_.contains(token);

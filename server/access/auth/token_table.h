@@ -20,6 +20,7 @@ class TokenTable {
   void Remove(TokenId token);
 
   std::optional<Caller> Find(const std::string& sha256) const;
+  std::optional<Caller> Find(TokenId token) const;
   bool Has(TokenId token) const;
 
  private:

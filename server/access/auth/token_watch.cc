@@ -14,7 +14,8 @@ TokenWatch::TokenWatch() {
 std::shared_ptr<void> TokenWatch::Add(const Caller& caller, OnEnd on_end) {
   const absl::MutexLock lock(&mutex_);
   const auto entry = entries_.insert(
-      entries_.end(), {.token = caller.token, .end = caller.expiry, .on_end = std::move(on_end)});
+      entries_.end(),
+      {.token = caller.stored_token(), .end = caller.expiry, .on_end = std::move(on_end)});
   if (caller.expiry < next_check_) task_.Request();
   return {&*entry, [this, entry](void*) {
             // Moves the entry to `removed`, so that it and whatever its callback owns are destroyed

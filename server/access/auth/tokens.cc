@@ -238,7 +238,7 @@ absl::StatusOr<Caller> Tokens::Identify(absl::string_view secret) const {
 
 absl::Status Tokens::CheckStillValid(const Caller& caller) const {
   if (caller.expiry <= absl::Now()) return ExpiredError(caller.expiry);
-  return table_.Has(caller.token) ? absl::OkStatus() : RevokedError();
+  return table_.Has(caller.stored_token()) ? absl::OkStatus() : RevokedError();
 }
 
 absl::StatusOr<v1::Token> Tokens::Describe(const Caller& caller) const {

@@ -19,7 +19,7 @@ namespace buildml::server {
 inline constexpr char kFirstAdminToken[] = "admin";
 inline constexpr char kFirstJoinToken[] = "agent";
 
-// "admin", "release", "submit", "read", "join" or "agent".
+// "admin", "release", "submit", "read", "join", "agent", "upload" or "pod".
 std::string NameOf(Role role);
 // The kPermissionDenied for a caller whose role may not call `method`.
 absl::Status WrongRoleError(const Caller& caller, absl::string_view method);
@@ -35,8 +35,9 @@ class Tokens {
   // into memory. From then on, only this object may change the database's tokens.
   absl::Status Load();
 
-  // Identify and CheckStillValid do no I/O.
+  // Identify, HolderOf and CheckStillValid do no I/O.
   absl::StatusOr<Caller> Identify(absl::string_view secret) const;
+  std::optional<Caller> HolderOf(TokenId token) const { return table_.Find(token); }
   absl::Status CheckStillValid(const Caller& caller) const;
   absl::StatusOr<v1::Token> Describe(const Caller& caller) const;
   // Up to `most` tokens in order of name, starting past `after`.

@@ -70,10 +70,11 @@ bool ConnectionTable::Admit(int fd, const PeerAddress& peer, absl::Time now) {
   return true;
 }
 
-void ConnectionTable::OnSignedIn(const std::string& ip, int port, TokenId token) {
+void ConnectionTable::OnSignedIn(const std::string& ip, int port, TokenId token, Role role) {
+  const size_t most = role == Role::kPod ? bounds_.per_pod : bounds_.per_token;
   const absl::MutexLock lock(&mutex_);
   const auto found = anonymous_.find(Endpoint(ip, port));
-  if (found == anonymous_.end() || token_counts_[token] >= bounds_.per_token) return;
+  if (found == anonymous_.end() || token_counts_[token] >= most) return;
   const int fd = found->second;
   Connection& connection = by_fd_.at(fd);
   RemoveFromAnonymous(fd, connection);

@@ -33,6 +33,8 @@ class ConnectionTable {
     size_t anonymous = 4096;
     // A token's further connections stay anonymous.
     size_t per_token = 4096;
+    // The same for the credential of one Pod.
+    size_t per_pod = 8;
   };
 
   ConnectionTable(const Bounds& bounds, RateLimits& limits) : bounds_(bounds), limits_(limits) {}
@@ -40,7 +42,7 @@ class ConnectionTable {
   // Adds a connection that was just accepted, for which another may be closed. False: the caller
   // must close this one.
   bool Admit(int fd, const PeerAddress& peer, absl::Time now);
-  void OnSignedIn(const std::string& ip, int port, TokenId token);
+  void OnSignedIn(const std::string& ip, int port, TokenId token, Role role = Role::kAgent);
   // Forgets the connections that have been closed, unless that was done less than `interval` ago.
   void Sweep(absl::Duration interval, absl::Time now);
 

@@ -16,6 +16,7 @@
 #include "server/agents/assignments.h"
 #include "server/agents/attempt_logins.h"
 #include "server/agents/flaky_tests.h"
+#include "server/agents/pod_messages.h"
 #include "server/api/grpc/rpc_util.h"
 
 namespace buildml::server {
@@ -62,16 +63,19 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
                          public std::enable_shared_from_this<AttachCall> {
  public:
   AttachCall(Readers& readers, Loop& loop, AgentConnections& connections, Assignments& assignments,
-             BlobStore& blobs, AttachThreads& threads, Caller caller, std::string peer)
+             BlobStore& blobs, const PodTokens& pod_tokens, AttachThreads& threads, Caller caller,
+             std::string peer)
       : readers_(readers),
         loop_(loop),
         connections_(connections),
         assignments_(assignments),
         blobs_(blobs),
+        pod_tokens_(pod_tokens),
         threads_(threads),
         caller_(std::move(caller)),
         peer_(std::move(peer)),
-        first_orders_(connections.unheard().OrdersFor(caller_.agent, peer_)) {}
+        first_orders_(is_pod() ? std::nullopt
+                               : connections.unheard().OrdersFor(caller_.agent, peer_)) {}
 
   static AttachCall* Start(const std::shared_ptr<AttachCall>& call) {
     call->self_ = call;
@@ -88,9 +92,15 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
   }
 
   void Write(v1::AttachResponse message) {
+    for (v1::Assignment& order : *message.mutable_start()) {
+      if (is_pod() || !order.grant().has_pod()) continue;
+      order.set_pod_credential(
+          pod_tokens_.CredentialFor(caller_, order.execution_id(), order.attempt_id()));
+    }
     absl::ReleasableMutexLock lock(&mutex_);
     if (closing_) return;
     assignments_.OnOrders(caller_.token, message);
+    if (is_pod() && !message.forget().empty()) has_last_message_ = true;
     const v1::AttachResponse* const added = &outgoing_.emplace_back(std::move(message));
     if (std::exchange(writing_, true)) return;
     lock.Release();
@@ -114,19 +124,26 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
     std::optional<Status> finish;
   };
 
+  bool is_pod() const { return caller_.role == Role::kPod; }
+
   // Checks the stream's first message against the token, and drops any later hello. The token
   // decides the agent's name and pool, whatever a message says.
   absl::Status Admit(v1::AttachRequest& message) {
+    if (is_pod()) message = FromPod(caller_, std::move(message), /*is_first=*/agent_.empty());
     if (message.has_host()) message.mutable_host()->set_pool(caller_.pool);
     if (!agent_.empty()) {
       message.clear_hello();
-      return absl::OkStatus();
+      if (!message.has_host() || message.host().has_cluster() == is_controller_) {
+        return absl::OkStatus();
+      }
+      return absl::InvalidArgumentError("an agent cannot change between a host and a cluster");
     }
     if (message.hello().name().empty()) {
       return absl::InvalidArgumentError("the stream's first message needs a hello with a name");
     }
     RETURN_IF_ERROR(assignments_.OnHello(caller_, message));
     agent_ = message.hello().name();
+    is_controller_ = message.host().has_cluster();
     return absl::OkStatus();
   }
 
@@ -209,7 +226,7 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
 
   void OnDone() override {
     const std::shared_ptr<AttachCall> last = std::move(self_);
-    if (!was_heard_) connections_.unheard().OnSilentStream(caller_.agent, peer_);
+    if (!was_heard_ && !is_pod()) connections_.unheard().OnSilentStream(caller_.agent, peer_);
     if (!agent_.empty()) assignments_.OnClosed(caller_.token);
     connections_.OnClosed(last);
   }
@@ -217,6 +234,9 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
   // The write or the finish that is now due, if any. The caller must Begin it.
   Operation ClaimNextOperation() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (writing_) return {};
+    if (has_last_message_ && outgoing_.empty() && !std::exchange(closing_, true)) {
+      status_ = {grpc::UNAUTHENTICATED, "the Pod's attempt has ended"};
+    }
     if (closing_) {
       if (messages_in_hand_ > 0 || std::exchange(finished_, true)) return {};
       return {.finish = status_};
@@ -240,14 +260,16 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
   AgentConnections& connections_;
   Assignments& assignments_;
   BlobStore& blobs_;
+  const PodTokens& pod_tokens_;
   AttachThreads& threads_;
   const Caller caller_;
   const std::string peer_;
   // What is sent before the agent's first message, if that has been failing to arrive.
   const std::optional<v1::AttachResponse> first_orders_;
   bool was_heard_ = false;
-  // The agent's name. Set before `connections_` knows of the stream.
+  // The agent's name, or a PodStreamName. Set before `connections_` knows of the stream.
   std::string agent_;
+  bool is_controller_ = false;
   std::shared_ptr<AttachCall> self_;
   v1::AttachRequest incoming_;
 
@@ -258,6 +280,8 @@ class AttachCall final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::A
   // A message is in hand from its arrival until the next read has been started, or it is dropped.
   // The call may not finish meanwhile, since gRPC is then free to let go of it.
   int messages_in_hand_ ABSL_GUARDED_BY(mutex_) = 0;
+  // A Pod has been told to forget its attempt, so the call ends once that has been written.
+  bool has_last_message_ ABSL_GUARDED_BY(mutex_) = false;
   bool closing_ ABSL_GUARDED_BY(mutex_) = false;
   bool finished_ ABSL_GUARDED_BY(mutex_) = false;
   Status status_ ABSL_GUARDED_BY(mutex_);
@@ -281,7 +305,7 @@ class AgentCalls final
   AgentCalls(Readers& readers, Loop& loop, AgentConnections& connections, Assignments& assignments,
              BlobStore& blobs, LogStore& logs, Mirrors& mirrors, Notifier& notifier,
              identity::JobTokens& id_tokens, RateLimits& limits,
-             const std::vector<RegistryRule>& registries)
+             const std::vector<RegistryRule>& registries, const PodTokens& pod_tokens)
       : readers_(readers),
         loop_(loop),
         connections_(connections),
@@ -292,14 +316,15 @@ class AgentCalls final
         notifier_(notifier),
         id_tokens_(id_tokens),
         limits_(limits),
-        registries_(registries) {}
+        registries_(registries),
+        pod_tokens_(pod_tokens) {}
 
   using WithCallbackMethod_Attach::Attach;
   grpc::ServerBidiReactor<v1::AttachRequest, v1::AttachResponse>* Attach(
       grpc::CallbackServerContext* context) override {
-    return AttachCall::Start(std::make_shared<AttachCall>(readers_, loop_, connections_,
-                                                          assignments_, blobs_, threads_,
-                                                          CallerOf(context), context->peer()));
+    return AttachCall::Start(
+        std::make_shared<AttachCall>(readers_, loop_, connections_, assignments_, blobs_,
+                                     pod_tokens_, threads_, CallerOf(context), context->peer()));
   }
 
   Status AppendLog(Context* context, const v1::AppendLogRequest* request,
@@ -316,9 +341,13 @@ class AgentCalls final
 
   Status GetLogin(Context* context, const v1::GetLoginRequest* request,
                   v1::GetLoginResponse* response) override {
-    const absl::Status own = assignments_.CheckAttempt(CallerOf(context), request->attempt_id());
-    if (!own.ok()) return rpc::ToGrpc(own);
-    return Reply(CurrentLoginOf(*request, readers_, registries_,
+    const Caller caller = CallerOf(context);
+    const bool only_to_pull = assignments_.MakesPodFor(caller, request->attempt_id());
+    if (!only_to_pull) {
+      const absl::Status own = assignments_.CheckAttempt(caller, request->attempt_id());
+      if (!own.ok()) return rpc::ToGrpc(own);
+    }
+    return Reply(CurrentLoginOf(*request, only_to_pull, readers_, registries_,
                                 [context] { return context->IsCancelled(); }),
                  response->mutable_login());
   }
@@ -372,6 +401,7 @@ class AgentCalls final
   identity::JobTokens& id_tokens_;
   RateLimits& limits_;
   const std::vector<RegistryRule>& registries_;
+  const PodTokens& pod_tokens_;
   AttachThreads threads_;
 };
 
@@ -380,10 +410,11 @@ class AgentCalls final
 void AddAgentService(Readers& readers, Loop& loop, AgentConnections& connections,
                      Assignments& assignments, BlobStore& blobs, LogStore& logs, Mirrors& mirrors,
                      Notifier& notifier, identity::JobTokens& id_tokens, RateLimits& limits,
-                     const std::vector<RegistryRule>& registries, ServiceRegistry& services) {
+                     const std::vector<RegistryRule>& registries, const PodTokens& pod_tokens,
+                     ServiceRegistry& services) {
   services.Add<v1::AgentService>(
       std::make_unique<AgentCalls>(readers, loop, connections, assignments, blobs, logs, mirrors,
-                                   notifier, id_tokens, limits, registries),
+                                   notifier, id_tokens, limits, registries, pod_tokens),
       {{"Attach", kAgents},
        {"AppendLog", kAgents},
        {"FetchSource", kAgents},

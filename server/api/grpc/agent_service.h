@@ -3,6 +3,7 @@
 #ifndef SERVER_API_GRPC_AGENT_SERVICE_H_
 #define SERVER_API_GRPC_AGENT_SERVICE_H_
 
+#include "server/access/auth/pod_tokens.h"
 #include "server/access/limits/rate_limits.h"
 #include "server/access/policy/registry_access.h"
 #include "server/agents/assignments.h"
@@ -21,7 +22,8 @@ namespace buildml::server {
 void AddAgentService(Readers& readers, Loop& loop, AgentConnections& connections,
                      Assignments& assignments, BlobStore& blobs, LogStore& logs, Mirrors& mirrors,
                      Notifier& notifier, identity::JobTokens& id_tokens, RateLimits& limits,
-                     const std::vector<RegistryRule>& registries, ServiceRegistry& services);
+                     const std::vector<RegistryRule>& registries, const PodTokens& pod_tokens,
+                     ServiceRegistry& services);
 
 }  // namespace buildml::server
 

@@ -16,6 +16,7 @@
 #include "common/base/clock.h"
 #include "common/base/percent.h"
 #include "server/access/auth/audit_log.h"
+#include "server/access/auth/pod_tokens.h"
 #include "server/access/auth/tokens.h"
 #include "server/api/grpc/held_replies.h"
 #include "server/api/grpc/rpc_util.h"
@@ -40,7 +41,7 @@ const MethodRule* RuleOf(const ServiceRegistry& services, absl::string_view path
 absl::Status CheckRole(const ServiceRegistry& services, const Caller& caller,
                        absl::string_view path) {
   if (absl::StartsWith(path, "/grpc.health.") || absl::StartsWith(path, "/grpc.reflection.")) {
-    return absl::OkStatus();
+    return caller.role == Role::kPod ? WrongRoleError(caller, path) : absl::OkStatus();
   }
   const MethodRule* const rule = RuleOf(services, path);
   if (rule == nullptr) return absl::UnimplementedError("the server has no such method");
@@ -70,7 +71,7 @@ class AuthProcessor final : public grpc::AuthMetadataProcessor {
     const std::string network = NetworkOf(*connection);
     const absl::string_view path = HeaderOf(metadata, ":path");
     const absl::StatusOr<Caller> caller =
-        checks_.access.Authenticate(HeaderOf(metadata, "authorization"));
+        checks_.access.AuthenticateRpc(HeaderOf(metadata, "authorization"));
     if (caller.ok()) return rpc::ToGrpc(CheckRole(checks_.services, *caller, path));
     const auto refusal = checks_.limits.CountFailedSignIn(network);
     if (!refusal) return rpc::ToGrpc(caller.status());
@@ -98,7 +99,7 @@ class AuthProcessor final : public grpc::AuthMetadataProcessor {
 
 // Tells the table that the connection of `peer` has brought a token. gRPC writes a peer as
 // "ipv4:127.0.0.1:80" or "ipv6:[::1%zone]:80", with percent escapes.
-void NoteSignIn(ConnectionTable& connections, const std::string& peer, TokenId token) {
+void NoteSignIn(ConnectionTable& connections, const std::string& peer, const Caller& caller) {
   const std::string text = PercentDecode(peer).value_or(peer);
   const size_t start = text.find(':') + 1;
   const size_t end = text.rfind(':');
@@ -108,7 +109,9 @@ void NoteSignIn(ConnectionTable& connections, const std::string& peer, TokenId t
   }
   const absl::string_view ip =
       absl::StripPrefix(absl::string_view(text).substr(start, end - start), "[");
-  connections.OnSignedIn(std::string(ip.substr(0, ip.find_first_of("%]"))), port, token);
+  const TokenId token = caller.role == Role::kPod ? CredentialIdOf(caller.pod) : caller.token;
+  connections.OnSignedIn(std::string(ip.substr(0, ip.find_first_of("%]"))), port, token,
+                         caller.role);
 }
 
 // The limit on how many calls like this one its token may have at once, if there is one. A call of
@@ -117,7 +120,7 @@ void NoteSignIn(ConnectionTable& connections, const std::string& peer, TokenId t
 // some of theirs act on an empty request.
 std::optional<Limit> LimitOnCall(const Caller& caller, grpc::ServerContextBase& context,
                                  bool is_stream) {
-  if (caller.role == Role::kAgent) return std::nullopt;
+  if (kAgents.Has(caller.role)) return std::nullopt;
   if (dynamic_cast<grpc::CallbackServerContext*>(&context) != nullptr) {
     return Limit::kFollowersPerToken;
   }
@@ -204,7 +207,7 @@ class CallInterceptor final : public hooks::Interceptor {
   // The token is looked up again, since a request can follow its headers after any delay.
   void OnStart() {
     const absl::StatusOr<Caller> caller =
-        access_.Authenticate(HeaderOf(context_->client_metadata(), "authorization"));
+        access_.AuthenticateRpc(HeaderOf(context_->client_metadata(), "authorization"));
     absl::Status status = caller.ok() ? Admit(*caller) : caller.status();
     if (status.ok() && is_stream_) {
       watch_ = access_.tokens().watch().Add(*caller, EnderOf(*context_));
@@ -220,7 +223,7 @@ class CallInterceptor final : public hooks::Interceptor {
   }
 
   absl::Status Admit(const Caller& caller) {
-    NoteSignIn(connections_, context_->peer(), caller.token);
+    NoteSignIn(connections_, context_->peer(), caller);
     if (const std::optional<Limit> limit = LimitOnCall(caller, *context_, is_stream_)) {
       ASSIGN_OR_RETURN(reservation_, limits_.Reserve(*limit, caller));
     }

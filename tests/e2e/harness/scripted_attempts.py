@@ -21,6 +21,7 @@ from harness.waiting import PATIENCE_SECONDS, wait_until
 grpc: Any = importlib.import_module("grpc")
 _MODULES = {
     "AgentService": "agent_pb2",
+    "BlobService": "blobs_pb2",
     "CompileCacheService": "compile_cache_pb2",
     "ProfileService": "compile_cache_pb2",
     "ShellService": "shell_pb2",
@@ -38,6 +39,13 @@ def _messages() -> dict[str, Any]:
         return {
             key: importlib.import_module(f"buildml.v1.{name}") for key, name in _MODULES.items()
         }
+
+
+def types_of(method: str) -> tuple[Any, Any]:
+    """The request's and the reply's classes of "Service/Method"."""
+    service, name = method.split("/")
+    module = _messages()[service]
+    return getattr(module, f"{name}Request"), getattr(module, f"{name}Response")
 
 
 def code_of(call: Iterator[Any]) -> str:
@@ -79,9 +87,7 @@ class ScriptedAgent:
 
     def call(self, method: str, requests: Iterable[dict[str, Any]], token: str = "") -> Any:
         """Calls "Service/Method", and gives an iterator of its replies."""
-        service, name = method.split("/")
-        request = getattr(_messages()[service], f"{name}Request")
-        reply = getattr(_messages()[service], f"{name}Response")
+        request, reply = types_of(method)
         stub = self._channel.stream_stream(
             f"/buildml.v1.{method}", request.SerializeToString, reply.FromString
         )

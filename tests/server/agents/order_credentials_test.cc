@@ -1,6 +1,7 @@
 #include "server/agents/order_credentials.h"
 
 #include "common/api/data_folder.h"
+#include "server/scheduler/pod_names.h"
 #include "server/storage/db/database.h"
 #include "server/storage/db/migrate.h"
 #include "tests/support/testing.h"
@@ -18,7 +19,7 @@ RegistryRule RuleWithLogin(const std::string& prefix) {
   return rule;
 }
 
-TEST_CASE("a helper gets no secret, and only the login that pulls its image") {
+TEST_CASE("a helper and a controller get no secret, and only the login that pulls the image") {
   const TempDir folder = Ok(TempDir::Create());
   const std::unique_ptr<Database> database = Ok(OpenMigrated(folder.path()));
   const Vault vault = Ok(Vault::Open(folder.path() / kSecretsKeyFile));
@@ -40,6 +41,13 @@ TEST_CASE("a helper gets no secret, and only the login that pulls its image") {
     spec.mutable_image()->set_pinned_reference("pull.example/base@sha256:" + std::string(64, 'a'));
     spec.mutable_commit_image()->set_repository("push.example/made");
   }
+  v1::Assignment in_cluster = orders["agent"].start(0);
+  in_cluster.mutable_grant()->mutable_pod();
+  in_cluster.mutable_spec()->set_script("make");
+  in_cluster.mutable_spec()->add_checkouts();
+  for (const std::string& name : {std::string("k8s"), PodStreamName("k8s", "attempt")}) {
+    *orders[name].add_start() = in_cluster;
+  }
   orders = WithCredentials(orders, readers,
                            {RuleWithLogin("pull.example"), RuleWithLogin("push.example")}, vault,
                            compile::AttemptAccess(readers, vault));
@@ -52,6 +60,17 @@ TEST_CASE("a helper gets no secret, and only the login that pulls its image") {
   REQUIRE(helper.logins_size() == 1);
   CHECK(helper.logins(0).prefix() == "pull.example");
   CHECK_FALSE(helper.cache_token().empty());
+
+  const v1::Assignment& controller = orders["k8s"].start(0);
+  CHECK(controller.secrets().empty());
+  CHECK(controller.cache_token().empty());
+  REQUIRE(controller.logins_size() == 1);
+  CHECK(controller.logins(0).prefix() == "pull.example");
+  CHECK(controller.spec().script().empty());
+  CHECK(controller.spec().checkouts().empty());
+  const v1::Assignment& pod = orders[PodStreamName("k8s", "attempt")].start(0);
+  CHECK(pod.secrets().at("TOKEN") == "value");
+  CHECK(pod.spec().script() == "make");
 }
 
 }  // namespace

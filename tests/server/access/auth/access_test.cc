@@ -7,9 +7,11 @@
 #include "common/base/digest.h"
 #include "common/rpc/connection.h"
 #include "server/access/auth/audit_log.h"
+#include "server/access/auth/pod_tokens.h"
 #include "server/access/auth/routes.h"
 #include "server/access/auth/tls.h"
 #include "server/access/auth/tokens.h"
+#include "server/access/policy/vault.h"
 #include "server/storage/db/migrate.h"
 #include "server/storage/db/repos.h"
 #include "tests/support/testing.h"
@@ -31,7 +33,7 @@ struct Rig {
     Ok(loop->Call([&](LoopContext& ctx) { return SaveRepo(ctx.database, repo); }));
   }
 
-  void Reopen() { access = Ok(Access::Open(folder.path(), *readers, *loop)); }
+  void Reopen() { access = Ok(Access::Open(folder.path(), vault, *readers, *loop)); }
   std::string InFile(const char* name) const {
     return Ok(rpc::ReadTokenFile(folder.path() / name));
   }
@@ -52,6 +54,7 @@ struct Rig {
   }
 
   TempDir folder = Ok(TempDir::Create());
+  Vault vault = Ok(Vault::Open(folder.path() / "secrets.key"));
   std::unique_ptr<Loop> loop =
       std::make_unique<Loop>(SchedulerSettings(), Ok(OpenMigrated(folder.path(), Migrations())));
   std::unique_ptr<Readers> readers = std::make_unique<Readers>(folder.path() / "buildml.db");
@@ -97,10 +100,10 @@ TEST_CASE("the token files decide what the first two tokens are") {
   CHECK(Ok(rig.Holder(rig.InFile("admin.token"))).is_admin());
 
   PutFile(rig.folder.path() / "admin.token", "short\n");
-  CHECK_THAT(ErrorOf(Access::Open(rig.folder.path(), *rig.readers, *rig.loop)),
+  CHECK_THAT(ErrorOf(Access::Open(rig.folder.path(), rig.vault, *rig.readers, *rig.loop)),
              Has("fewer than 16"));
   PutFile(rig.folder.path() / "admin.token", rig.InFile("agent.token"));
-  CHECK_THAT(ErrorOf(Access::Open(rig.folder.path(), *rig.readers, *rig.loop)),
+  CHECK_THAT(ErrorOf(Access::Open(rig.folder.path(), rig.vault, *rig.readers, *rig.loop)),
              Has("are the same"));
 }
 
@@ -143,7 +146,7 @@ TEST_CASE("tokens are the same after a restart, and checking them needs no datab
   const std::string revoked = Ok(rig.Create(Asking("revoked", v1::TOKEN_ROLE_READ)));
   Ok(rig.access->tokens().Revoke("revoked"));
   Readers unreadable(rig.folder.path() / "missing" / "buildml.db");
-  const auto access = Ok(Access::Open(rig.folder.path(), unreadable, *rig.loop));
+  const auto access = Ok(Access::Open(rig.folder.path(), rig.vault, unreadable, *rig.loop));
   const Caller caller = Ok(access->Authenticate("Bearer " + kept));
   CHECK(caller.repositories == std::vector<std::string>{"demo"});
   Ok(access->CheckStillValid(caller));
@@ -207,6 +210,50 @@ TEST_CASE("joining can be repeated, and takes no other agent's name") {
   move.set_secret_sha256(Sha256Hex("new"));
   CHECK_THAT(ErrorOf(rig.access->tokens().Join(forks, move)), Has("is in the pool default"));
   Ok(rig.Join("old", "its own", "new"));
+}
+
+TEST_CASE("a Pod's token names one attempt, outlasts a restart and ends with its controller's") {
+  Rig rig;
+  Ok(rig.Join("k8s", "instance", "secret"));
+  const std::string credential =
+      rig.access->pod_tokens().CredentialFor(Ok(rig.Holder("secret")), 7, "attempt");
+  const std::string token = credential + "." + std::string(16, 'a');
+  const auto holder = [&rig](const std::string& secret) {
+    return rig.access->AuthenticateRpc("Bearer " + secret);
+  };
+  rig.Reopen();
+  const Caller pod = Ok(holder(token));
+  CHECK(pod.role == Role::kPod);
+  CHECK(pod.agent == "k8s");
+  CHECK(pod.pool == "default");
+  CHECK(pod.pod.execution_id == 7);
+  CHECK(pod.pod.attempt_id == "attempt");
+  CHECK_FALSE(rig.Holder(token).ok());
+
+  const Caller copy = Ok(holder(credential + "." + std::string(128, 'b')));
+  CHECK(copy.token != pod.token);
+  CHECK(copy.pod.instance != pod.pod.instance);
+  CHECK(CredentialIdOf(copy.pod) == CredentialIdOf(pod.pod));
+
+  const std::string other =
+      rig.access->pod_tokens().CredentialFor(Ok(rig.Holder("secret")), 8, "another");
+  const std::string mixed = other.substr(0, other.find('.')) + token.substr(token.find('.'));
+  for (const std::string& wrong :
+       {credential, credential + ".", credential + "." + std::string(15, 'a'),
+        credential + "." + std::string(129, 'a'), token + ".a", mixed, std::string("bmlp_"),
+        std::string("bmlp_..")}) {
+    CHECK(absl::IsUnauthenticated(holder(wrong).status()));
+  }
+
+  std::promise<absl::Status> ended;
+  const auto watch =
+      rig.access->tokens().watch().Add(pod, [&](const absl::Status& why) { ended.set_value(why); });
+  Ok(rig.access->CheckStillValid(pod));
+  Ok(rig.access->tokens().Revoke("agent/k8s"));
+  CHECK_THAT(ErrorOf(ended.get_future().get()), Has("revoked"));
+  CHECK_THAT(ErrorOf(rig.access->CheckStillValid(pod)), Has("revoked"));
+  Ok(rig.Join("k8s", "instance", "secret"));
+  CHECK_THAT(ErrorOf(holder(token)), Has("revoked"));
 }
 
 TEST_CASE("a watch ends for its own token only") {

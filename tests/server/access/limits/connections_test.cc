@@ -109,6 +109,19 @@ TEST_CASE("a token's connections past its share can be displaced") {
   CHECK(port.WasClosed(1));
 }
 
+TEST_CASE("a Pod's connections past its share can be displaced") {
+  const int share = static_cast<int>(ConnectionTable::Bounds().per_pod);
+  Port port({.open = ConnectionTable::Bounds().per_pod + 1});
+  for (int number = 0; number <= share; ++number) {
+    REQUIRE(port.Connect("a"));
+    port.table.OnSignedIn("a", number, TokenId{-1}, Role::kPod);
+  }
+  port.now += absl::Minutes(1);
+  CHECK(port.Connect("b"));
+  CHECK_FALSE(port.WasClosed(share - 1));
+  CHECK(port.WasClosed(share));
+}
+
 TEST_CASE("an address that connects too often is refused, and no other") {
   Port port({}, {.connections_per_address = 2});
   CHECK((port.Connect("a") && port.Connect("a")));
