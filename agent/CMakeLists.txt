@@ -49,5 +49,13 @@ buildml_library(agent_runners_select runners/select agent_runners_bake agent_run
 buildml_library(agent_reports reports common_api EXPAT::EXPAT)
 buildml_library(agent_attempt attempt agent_reports agent_runners_select common_wheel)
 buildml_library(agent_connection connection agent_attempt common_rpc)
-buildml_library(agent_main main agent_connection)
+
+buildml_library(agent_cluster_kube cluster/kube agent_logic agent_os common_http
+  nlohmann_json::nlohmann_json)
+buildml_library(agent_cluster_logic cluster/logic agent_cluster_manifest agent_engine_buildkit
+  agent_engine_containers)
+buildml_library(agent_cluster_service cluster/service agent_cluster_kube agent_cluster_logic
+  agent_connection common_http_server)
+
+buildml_library(agent_main main agent_cluster_service agent_connection)
 buildml_program(buildagent-ml agent_main CLI11::CLI11)

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <limits>
 
+#include "agent/main/cluster.h"
 #include "agent/main/doctor.h"
 #include "agent/main/exit_status.h"
 #include "agent/main/going_away.h"
@@ -74,6 +75,32 @@ CLI::App& AddPodCommand(CLI::App& app, PodFlags& flags) {
   return pod;
 }
 
+CLI::App& AddClusterCommand(CLI::App& app, ControllerFlags& flags) {
+  CLI::App& cluster = *app.add_subcommand(
+      "cluster", "Run the server's jobs as Pods of the Kubernetes cluster that this runs in");
+  cluster.option_defaults()->take_last();
+  const auto option = [&cluster](const char* name, auto& target, const char* type,
+                                 const char* help) {
+    return cluster.add_option(name, target, help)->type_name(type);
+  };
+  option("--config", flags.config, "FILE", "A YAML settings file; flags override it")->required();
+  option("--server", flags.server, "ADDR", "The server, as for an agent");
+  option("--name", flags.name, "NAME", "The cluster's name among the agents");
+  option("--token-file", flags.token_file, "FILE",
+         "Holds a join token, which is needed only to join");
+  option("--namespace", flags.name_space, "NAME",
+         "Where Pods are made (default: the controller's own)");
+  option("--owner", flags.owner, "NAME", "A ConfigMap there, whose deletion deletes the Pods too");
+  option("--health-listen", flags.health_listen, "ADDR",
+         "IP:PORT for /healthz, /readyz and /metrics");
+  option("--api-rate", flags.api_rate, "N",
+         "The most calls to the API server in a second (default 100)");
+  option("--service-account-dir", flags.service_account_dir, "DIR",
+         "Holds token, ca.crt and namespace (default: where a Pod has them)");
+  option("--log-format", flags.log_format, "FORMAT", "text or json (default: text)");
+  return cluster;
+}
+
 int Main(int argc, char** argv) {
   if (argc > 0 && IsStartedAsRunc(argv[0])) return WrapRunc(argv);
   // Jobs' files must be readable by a container's user; the folders above them are private.
@@ -101,6 +128,9 @@ int Main(int argc, char** argv) {
   join.add_option("--user", join_flags.user, "Who will run the agent (default: buildml-agent)")
       ->type_name("NAME");
   join.add_flag("--no-start", join_flags.no_start, "Only say how to start the service");
+
+  ControllerFlags controller_flags;
+  const CLI::App& cluster = AddClusterCommand(app, controller_flags);
 
   bool json = false;
   CLI::App& doctor = *app.add_subcommand(
@@ -131,6 +161,7 @@ int Main(int argc, char** argv) {
   }
   if (reloaded != 0) return Conclude(RequestReload(reloaded));
   if (pod.parsed()) ServePod(pod_flags);
+  if (cluster.parsed()) return Conclude(ServeCluster(controller_flags));
   if (join.parsed()) return Conclude(Join(flags, join_flags));
   if (!doctor.parsed() && !going.parsed()) return Conclude(Serve(flags));
   const absl::StatusOr<bool> fit =

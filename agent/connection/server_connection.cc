@@ -45,16 +45,18 @@ void CancelWhen(const Cancelled& cancelled, grpc::ClientContext& context, Period
 }  // namespace
 
 absl::Status ServerConnection::Run(const v1::Hello& hello, ReportQueue& reports,
-                                   const OrderHandler& handler, bool gives_way) {
+                                   const OrderHandler& handler, bool gives_way,
+                                   const std::function<bool(const absl::Status&)>& goes_on) {
   ReconnectPolicy reconnect_policy(connection_.addresses(), gives_way);
   std::random_device random;
   while (!closed_.raised()) {
     bool attached = false;
-    const absl::Status status = Attach(hello, reports, [&](const v1::AttachResponse& orders) {
+    absl::Status status = Attach(hello, reports, [&](const v1::AttachResponse& orders) {
       if (!std::exchange(attached, true)) LogWelcome(connection_.address(), orders.welcome());
       handler(orders);
     });
     if (closed_.raised()) break;
+    if (goes_on && !goes_on(status)) return status;
     const double chance = std::uniform_real_distribution<>()(random);
     ASSIGN_OR_RETURN(const ReconnectPolicy::Plan plan,
                      reconnect_policy.After(status, attached, SteadyNow(), chance));

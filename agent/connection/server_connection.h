@@ -24,9 +24,11 @@ class ServerConnection : public Server {
 
   // Holds the stream, and connects again whenever it breaks, until Close or until the server
   // refuses this agent for good, which is the error returned. `handler` must not block.
-  // `gives_way` is as for ReconnectPolicy.
+  // `gives_way` is as for ReconnectPolicy. `goes_on`, if set, is told why each stream ended, and
+  // false makes that the error returned.
   absl::Status Run(const v1::Hello& hello, ReportQueue& reports, const OrderHandler& handler,
-                   bool gives_way = false);
+                   bool gives_way = false,
+                   const std::function<bool(const absl::Status&)>& goes_on = nullptr);
   void Close();
 
   const rpc::Connection& connection() const { return connection_; }

@@ -29,11 +29,6 @@ constexpr absl::Duration kRecognitionTimeout = absl::Seconds(3);
 Path IdentityFile(const StateFolder& state) { return state.root / "identity.token"; }
 Path ProposalFile(const StateFolder& state) { return state.root / "identity.new"; }
 
-absl::StatusOr<rpc::Connection> ConnectWith(const Path& file, const JoinOptions& options) {
-  ASSIGN_OR_RETURN(const std::string token, rpc::ReadTokenFile(file));
-  return rpc::Connection::Open(options.server, token);
-}
-
 // Asks the server whose token the connection has. kUnauthenticated unless it is the agent `name`'s.
 absl::Status Recognise(const rpc::Connection& server, const std::string& name) {
   v1::GetOwnTokenResponse response;
@@ -107,14 +102,7 @@ absl::StatusOr<rpc::Connection> JoinAnew(const StateFolder& state, const JoinOpt
   const Path proposal = ProposalFile(state);
   if (!Exists(proposal)) RETURN_IF_ERROR(WriteFileDurably(proposal, rpc::NewToken() + "\n", 0600));
   ASSIGN_OR_RETURN(const std::string secret, rpc::ReadTokenFile(proposal));
-  ASSIGN_OR_RETURN(const std::string join_token, options.join_token());
-  ASSIGN_OR_RETURN(const rpc::Connection joining,
-                   rpc::Connection::Open(options.server, join_token));
-  v1::JoinRequest request;
-  request.set_name(options.name);
-  request.set_instance_id(state.instance_id);
-  request.set_secret_sha256(Sha256Hex(secret));
-  const absl::Status joined = JoinPatiently(joining, request, options.patience);
+  const absl::Status joined = JoinWith(state.instance_id, secret, options);
   // Drops the proposed secret, which the server may have refused because it was proposed before
   // under another name.
   if (absl::IsInvalidArgument(joined)) RETURN_IF_ERROR(RemoveTree(proposal));
@@ -129,13 +117,32 @@ absl::StatusOr<rpc::Connection> JoinAnew(const StateFolder& state, const JoinOpt
 absl::StatusOr<rpc::Connection> ConnectAsAgent(const StateFolder& state,
                                                const JoinOptions& options) {
   if (!Exists(IdentityFile(state))) return JoinAnew(state, options);
-  ASSIGN_OR_RETURN(rpc::Connection server, ConnectWith(IdentityFile(state), options));
-  const absl::Status known = Recognise(server, options.name);
+  ASSIGN_OR_RETURN(const std::string token, rpc::ReadTokenFile(IdentityFile(state)));
+  absl::StatusOr<rpc::Connection> server = ConnectIfKnown(token, options);
+  return absl::IsUnauthenticated(server.status()) ? JoinAnew(state, options) : server;
+}
+
+absl::StatusOr<rpc::Connection> ConnectIfKnown(const std::string& token,
+                                               const JoinOptions& options) {
+  ASSIGN_OR_RETURN(rpc::Connection server, rpc::Connection::Open(options.server, token));
+  absl::Status known = Recognise(server, options.name);
   if (absl::IsUnavailable(known)) LogWarning(Worded(server, known).message());
   if (!absl::IsUnauthenticated(known)) return server;
   LogWarning("the server does not know this agent as ", options.name,
              ", so it joins anew: ", known.message());
-  return JoinAnew(state, options);
+  return known;
+}
+
+absl::Status JoinWith(const std::string& instance_id, const std::string& token,
+                      const JoinOptions& options) {
+  ASSIGN_OR_RETURN(const std::string join_token, options.join_token());
+  ASSIGN_OR_RETURN(const rpc::Connection joining,
+                   rpc::Connection::Open(options.server, join_token));
+  v1::JoinRequest request;
+  request.set_name(options.name);
+  request.set_instance_id(instance_id);
+  request.set_secret_sha256(Sha256Hex(token));
+  return JoinPatiently(joining, request, options.patience);
 }
 
 }  // namespace buildml::agent

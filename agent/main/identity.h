@@ -32,6 +32,15 @@ struct JoinOptions {
 absl::StatusOr<rpc::Connection> ConnectAsAgent(const StateFolder& state,
                                                const JoinOptions& options);
 
+// The two halves of that, for an agent that keeps its identity elsewhere.
+
+// A connection with `token`, unless the server says that it is not this agent's: kUnauthenticated.
+absl::StatusOr<rpc::Connection> ConnectIfKnown(const std::string& token,
+                                               const JoinOptions& options);
+// Has the server take `token` as this agent's. It may be repeated.
+absl::Status JoinWith(const std::string& instance_id, const std::string& token,
+                      const JoinOptions& options);
+
 }  // namespace buildml::agent
 
 #endif  // AGENT_MAIN_IDENTITY_H_

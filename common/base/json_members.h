@@ -3,6 +3,7 @@
 #ifndef COMMON_BASE_JSON_MEMBERS_H_
 #define COMMON_BASE_JSON_MEMBERS_H_
 
+#include <cstdint>
 #include <nlohmann/json.hpp>
 #include <string>
 
@@ -22,6 +23,12 @@ inline std::string JsonText(const nlohmann::json& value) {
 
 inline std::string TextMember(const nlohmann::json& object, const char* name) {
   return JsonText(MemberOf(object, name));
+}
+
+// Zero if the member is no integer.
+inline int64_t IntegerMember(const nlohmann::json& object, const char* name) {
+  const nlohmann::json& value = MemberOf(object, name);
+  return value.is_number_integer() ? value.get<int64_t>() : 0;
 }
 
 }  // namespace buildml

@@ -15,6 +15,8 @@ buildml_test(agent_runners_supervisor_test runners/supervisor agent_runners_supe
 buildml_test(agent_runners_bake_test runners/bake agent_runners_bake)
 buildml_test(agent_runners_pod_test runners/pod agent_runners_pod)
 buildml_test(agent_connection_test connection agent_connection)
+buildml_test(agent_cluster_kube_test cluster/kube agent_cluster_kube common_http_server)
+buildml_test(agent_cluster_logic_test cluster/logic agent_cluster_logic)
 buildml_test(agent_main_test main agent_main)
 
 # Attempts run under the real supervisor.

@@ -33,6 +33,7 @@ Target ReleaseReplyTarget();
 Target CurlTraceTarget();
 Target CredentialsTarget();
 Target ImportTarget();
+Target PodWatchTarget();
 
 inline std::vector<Target> AllTargets() {
   std::vector<Target> targets = WheelTargets();
@@ -46,6 +47,7 @@ inline std::vector<Target> AllTargets() {
   targets.push_back(WebhookTarget());
   targets.push_back(AppTokenTarget());
   targets.push_back(LfsPointerTarget());
+  targets.push_back(PodWatchTarget());
   targets.push_back(CredentialsTarget());
   targets.push_back(ReleaseReplyTarget());
   targets.push_back(CurlTraceTarget());
