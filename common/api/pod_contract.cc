@@ -7,6 +7,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "common/api/pod_builder_contract.h"
 #include "common/base/paths.h"
 
 namespace buildml::pod_contract {
@@ -44,6 +45,11 @@ std::vector<std::string> JobCommand() {
 }
 
 std::vector<Mount> JobMounts(const v1::JobSpec& spec) {
+  if (spec.has_bake()) {
+    return {{.volume = kFilesVolume,
+             .sub_path = InSharedFolder(kBuilderFolder),
+             .path = kBuilderMount}};
+  }
   std::map<std::string, Mount> mounts;
   const auto add = [&mounts](const std::string& name, const std::string& path, bool read_only,
                              const std::string& cache = "") {

@@ -116,6 +116,7 @@ v1::Host HostOfSettings(const PodSettings& settings) {
   host.set_engine("kubernetes");
   host.mutable_labels()->insert(settings.labels.begin(), settings.labels.end());
   *host.mutable_volumes() = AllowedVolumesOf(settings);
+  host.set_can_bake(!settings.buildkit_image.empty());
   host.set_writes_exact_source(true);
   host.set_caches_compiles(true);
   host.set_asks_for_logins(true);

@@ -10,6 +10,7 @@
 #include "agent/cluster/manifest/pod_sizes.h"
 #include "agent/cluster/manifest/pod_users.h"
 #include "agent/host/accelerators.h"
+#include "common/api/pod_builder_contract.h"
 #include "common/api/pod_contract.h"
 #include "common/api/pod_support.h"
 #include "common/api/terms.h"
@@ -81,9 +82,11 @@ absl::StatusOr<nlohmann::json> MakeJobContainer(const PodSettings& settings,
                                                 const CacheCopies& caches,
                                                 const ContainerSize& size) {
   const v1::JobSpec& spec = order.spec();
-  nlohmann::json container =
-      StartContainer(settings, pod_contract::kJobContainer, spec.image().pinned_reference(), size);
-  container["command"] = LiteralCommand(pod_contract::JobCommand());
+  const std::string& image =
+      spec.has_bake() ? settings.buildkit_image : spec.image().pinned_reference();
+  nlohmann::json container = StartContainer(settings, pod_contract::kJobContainer, image, size);
+  container["command"] =
+      LiteralCommand(spec.has_bake() ? pod_contract::BuilderCommand() : pod_contract::JobCommand());
   // CUDA's images ask NVIDIA's runtime for all of the node's GPUs. For a job with GPUs, the device
   // plugin overrides that.
   if (order.grant().device_ids().empty() ||
@@ -94,7 +97,11 @@ absl::StatusOr<nlohmann::json> MakeJobContainer(const PodSettings& settings,
   if (!spec.requirements().accelerator().min_driver().empty()) {
     SetPodVariable("NVIDIA_DISABLE_REQUIRE", "true", container);
   }
-  RETURN_IF_ERROR(SecureJobContainer(settings, spec.container(), container));
+  if (spec.has_bake()) {
+    SecureBuilderContainer(container);
+  } else {
+    RETURN_IF_ERROR(SecureJobContainer(settings, spec.container(), container));
+  }
   RETURN_IF_ERROR(MountInJob(settings, spec, caches, container));
   return container;
 }
@@ -152,10 +159,12 @@ nlohmann::json MakePodMetadata(const PodSettings& settings, const v1::Assignment
   return metadata;
 }
 
-absl::Status CheckPodOrder(const v1::Assignment& order) {
+absl::Status CheckPodOrder(const PodSettings& settings, const v1::Assignment& order) {
   const std::string why = WhyNotInPod(order.spec());
   if (!why.empty()) return absl::InvalidArgumentError(why);
-  if (order.spec().has_bake()) return absl::InvalidArgumentError("this cluster takes no bake jobs");
+  if (order.spec().has_bake() && settings.buildkit_image.empty()) {
+    return absl::InvalidArgumentError("this cluster has no buildkit_image, for bake jobs");
+  }
   const std::string& resource = order.grant().pod().device_resource();
   if (!order.grant().device_ids().empty() && KindOfResource(resource).empty()) {
     return absl::InvalidArgumentError(Quote(resource) + " is not an accelerator's resource");
@@ -169,7 +178,7 @@ std::string PodName(const std::string& attempt_id) { return "buildml-" + attempt
 
 absl::StatusOr<nlohmann::json> MakePod(const PodSettings& settings, const ClusterView& view,
                                        const v1::Assignment& order, const CacheCopies& caches) {
-  RETURN_IF_ERROR(CheckPodOrder(order));
+  RETURN_IF_ERROR(CheckPodOrder(settings, order));
   const v1::Grant& grant = order.grant();
   const auto target = view.targets.find(grant.pod().group());
   if (target == view.targets.end()) {

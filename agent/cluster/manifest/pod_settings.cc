@@ -8,6 +8,7 @@
 #include "agent/cluster/manifest/json_items.h"
 #include "agent/cluster/manifest/pod_users.h"
 #include "agent/host/accelerators.h"
+#include "common/api/pod_builder_contract.h"
 #include "common/api/pod_contract.h"
 #include "common/base/mount_path.h"
 #include "common/base/paths.h"
@@ -207,13 +208,30 @@ void ReadAllowedCapabilities(ConfigMap& file, PodSettings& settings) {
   }
 }
 
-void ReadPodKeys(ConfigMap& file, const Path& folder, PodSettings& settings) {
-  file.Read("pod_server", settings.pod_server);
-  file.Parse("agent_image", [&settings](const std::string& text) {
-    settings.agent_image = text;
+void ReadImageKey(ConfigMap& file, const char* key, std::string& image) {
+  file.Parse(key, [&image](const std::string& text) {
+    image = text;
     if (!text.empty() && IsMadeOf(text, "-_./:@[]")) return absl::OkStatus();
     return absl::InvalidArgumentError(Quote(text) + " is not the reference of an image");
   });
+}
+
+void CheckBuildKitMayRun(ConfigMap& file, const PodSettings& settings) {
+  if (settings.buildkit_image.empty()) return;
+  const std::optional<PodUser> user = FixedUserOf(settings);
+  if (settings.restricted) {
+    file.Fail("buildkit_image", "BuildKit cannot run with pod_security \"restricted\"");
+  } else if (user && user->uid != pod_contract::kBuilderUser) {
+    file.Fail("buildkit_image",
+              absl::StrCat("BuildKit runs as the user ", pod_contract::kBuilderUser,
+                           ", and the Pod template has runAsUser: ", user->uid));
+  }
+}
+
+void ReadPodKeys(ConfigMap& file, const Path& folder, PodSettings& settings) {
+  file.Read("pod_server", settings.pod_server);
+  ReadImageKey(file, "agent_image", settings.agent_image);
+  ReadImageKey(file, "buildkit_image", settings.buildkit_image);
   if (!file.Has("agent_image")) file.Fail("agent_image is required: buildml's image for Pods");
   file.Parse("pod_template", [&](const std::string& name) -> absl::Status {
     const Path path = folder / name;
@@ -236,6 +254,7 @@ void ReadPodKeys(ConfigMap& file, const Path& folder, PodSettings& settings) {
   if (const std::optional<PodUser> user = FixedUserOf(settings); user && user->uid == 0) {
     file.Fail("pod_template", "it has runAsUser: 0, which runAsNonRoot and \"restricted\" forbid");
   }
+  CheckBuildKitMayRun(file, settings);
   ReadAllowedCapabilities(file, settings);
   file.Read("stop_grace", settings.stop_grace);
   file.ReadPositive("finally_timeout", settings.finally_timeout);

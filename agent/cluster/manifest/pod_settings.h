@@ -47,6 +47,8 @@ struct PodSettings {
   // The server's address as Pods reach it. Empty: `server`.
   std::string pod_server;
   std::string agent_image;
+  // BuildKit's rootless image. Empty: the pool takes no bake jobs.
+  std::string buildkit_image;
   PodTemplate pod_template;
   // Whether Pods keep to the Pod Security level "restricted", and not merely to "baseline".
   bool restricted = false;

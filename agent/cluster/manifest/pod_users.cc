@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "agent/cluster/manifest/json_items.h"
+#include "common/api/pod_builder_contract.h"
 #include "common/api/pod_contract.h"
 #include "common/base/text.h"
 
@@ -58,6 +59,20 @@ void SecureAgentContainer(const PodSettings& settings, nlohmann::json& container
   for (const char* name : {"CHOWN", "DAC_OVERRIDE", "FOWNER"}) {
     AddOnce(name, context["capabilities"]["add"]);
   }
+}
+
+void SecureBuilderContainer(nlohmann::json& container) {
+  nlohmann::json& context = container["securityContext"];
+  context["runAsUser"] = pod_contract::kBuilderUser;
+  context["runAsGroup"] = pod_contract::kBuilderUser;
+  // The usual profiles forbid a new user namespace and mounts in it.
+  context["seccompProfile"] = {{"type", "Unconfined"}};
+  context["appArmorProfile"] = {{"type", "Unconfined"}};
+  // newuidmap and newgidmap must gain these two. The steps' capabilities are their namespace's.
+  context["allowPrivilegeEscalation"] = true;
+  context["capabilities"] = {{"drop", nlohmann::json::array({"ALL"})},
+                             {"add", nlohmann::json::array({"SETGID", "SETUID"})}};
+  context.erase("readOnlyRootFilesystem");
 }
 
 absl::Status SecureJobContainer(const PodSettings& settings, const v1::ContainerSettings& asked,

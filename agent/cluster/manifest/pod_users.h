@@ -23,6 +23,7 @@ std::optional<PodUser> FixedUserOf(const PodSettings& settings);
 
 // Each fills in the `securityContext` of its container, which starts as the template's.
 void SecureAgentContainer(const PodSettings& settings, nlohmann::json& container);
+void SecureBuilderContainer(nlohmann::json& container);
 // kInvalidArgument: the job asks for a user or a capability that the pool does not allow.
 absl::Status SecureJobContainer(const PodSettings& settings, const v1::ContainerSettings& asked,
                                 nlohmann::json& container);

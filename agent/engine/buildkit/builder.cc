@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "agent/engine/buildkit/cache_volumes.h"
@@ -35,17 +34,17 @@ absl::Status Builder::Check(const Cancelled& cancelled) {
     return absl::UnavailableError(
         "each bake job gets a builder of its own, so remove \"builder\" from the agent's settings");
   }
-  RETURN_IF_ERROR(FindTool(cancelled).status());
+  RETURN_IF_ERROR(FindBuildx(cancelled).status());
   return BuilderMountFlags().status();
 }
 
 absl::StatusOr<records::BuilderPlan> Builder::Plan(const v1::Assignment& assignment,
                                                    const Cancelled& cancelled) {
-  ASSIGN_OR_RETURN(const Tool tool, FindTool(cancelled));
+  ASSIGN_OR_RETURN(const Buildx buildx, FindBuildx(cancelled));
   ASSIGN_OR_RETURN(const std::vector<std::string> flags, BuilderMountFlags());
   records::BuilderPlan plan;
   plan.mutable_flags()->Assign(flags.begin(), flags.end());
-  plan.mutable_buildx()->Assign(tool.argv.begin(), tool.argv.end());
+  plan.mutable_buildx()->Assign(buildx.argv().begin(), buildx.argv().end());
   records::CacheVolumes& volumes = *plan.mutable_volumes();
   const v1::JobSpec& spec = assignment.spec();
   const auto prefix = assignment.helper() ? HelperVolumePrefix : VolumePrefix;
@@ -63,29 +62,13 @@ absl::StatusOr<HostDaemon> Builder::DescribeHost(const Cancelled& cancelled) con
   return HostDaemon::Parse(info);
 }
 
-absl::StatusOr<Command> Builder::BakeCommand(const Path& config, const Logins& logins,
-                                             const Path& allowed, const Cancelled& cancelled) {
-  ASSIGN_OR_RETURN(const Tool tool, FindTool(cancelled));
-  RETURN_IF_ERROR(WriteDockerConfig(config, logins));
-  // Gives buildx the same client id in every job. BuildKit keeps the last build context under that
-  // id, and then asks only for what differs.
-  RETURN_IF_ERROR(WriteFile(config / "buildx/.buildNodeID", Sha256Hex(root_.string()).substr(48)));
-  Command command = MakeCommand(tool, config);
-  command.argv.emplace_back("bake");
-  // Newer versions of buildx refuse paths outside their working folder without --allow.
-  if (absl::StrContains(tool.help, "--allow"))
-    command.argv.push_back("--allow=fs=" + allowed.string());
-  return command;
-}
-
-absl::StatusOr<bool> Builder::HasFlag(const std::string& flag, const Cancelled& cancelled) {
-  ASSIGN_OR_RETURN(const Tool tool, FindTool(cancelled));
-  return absl::StrContains(tool.help, flag);
+absl::Status Builder::WriteClientId(const Path& config) const {
+  return WriteFile(config / "buildx/.buildNodeID", Sha256Hex(root_.string()).substr(48));
 }
 
 std::vector<Path> Builder::Disks() const {
   const absl::MutexLock lock(&mutex_);
-  return tool_ ? std::vector<Path>{root_, tool_->docker_root} : std::vector<Path>{root_};
+  return buildx_ ? std::vector<Path>{root_, docker_root_} : std::vector<Path>{root_};
 }
 
 std::vector<v1::HostCache> Builder::Caches() const {
@@ -161,38 +144,19 @@ void Builder::ForgetJobs(absl::Time time) {
   });
 }
 
-absl::StatusOr<Builder::Tool> Builder::FindTool(const Cancelled& cancelled) {
+absl::StatusOr<Buildx> Builder::FindBuildx(const Cancelled& cancelled) {
   const absl::MutexLock finding(&finding_mutex_);
   {
     const absl::MutexLock lock(&mutex_);
-    if (tool_) return *tool_;
+    if (buildx_) return *buildx_;
   }
-  RETURN_IF_ERROR(WriteDockerConfig(root_ / "docker", {}));
-  std::vector<Tool> candidates = {{.argv = {"docker", "buildx"}}, {.argv = {"docker-buildx"}}};
-  if (!settings_.buildx.empty()) candidates = {{.argv = {settings_.buildx}}};
-  for (Tool& tool : candidates) {
-    Command command = MakeCommand(tool, root_ / "docker");
-    command.argv.insert(command.argv.end(), {"bake", "--help"});
-    tool.help =
-        RunChecked(command, {.timeout = settings_.timeout, .cancelled = cancelled}).value_or("");
-    // Looks for a flag of bake in the text, because Docker answers --help even for a plugin that it
-    // lacks.
-    if (!absl::StrContains(tool.help, "--metadata-file")) continue;
-    ASSIGN_OR_RETURN(const HostDaemon host, DescribeHost(cancelled));
-    tool.docker_root = host.data_folder;
-    const absl::MutexLock lock(&mutex_);
-    return *(tool_ = tool);
-  }
-  return absl::UnavailableError(settings_.buildx.empty()
-                                    ? "buildx is not installed"
-                                    : Printable(settings_.buildx) + " is not a working buildx");
-}
-
-Command Builder::MakeCommand(const Tool& tool, const Path& config) {
-  Command command = {.argv = tool.argv, .env = DockerEnvironment(config), .inherit_env = false};
-  // Keeps git details out of the image, which may be reused for other commits.
-  command.env["BUILDX_GIT_INFO"] = "false";
-  return command;
+  ASSIGN_OR_RETURN(Buildx buildx,
+                   Buildx::Find(settings_.buildx, root_ / "docker", settings_.timeout, cancelled));
+  ASSIGN_OR_RETURN(const HostDaemon host, DescribeHost(cancelled));
+  const absl::MutexLock lock(&mutex_);
+  docker_root_ = host.data_folder;
+  buildx_ = buildx;
+  return buildx;
 }
 
 std::optional<Path> FindLowDisk(const std::vector<Path>& folders, Bytes least) {

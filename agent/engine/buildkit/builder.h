@@ -14,7 +14,7 @@
 #include "absl/time/time.h"
 #include "agent/engine/buildkit/builder_daemon.h"
 #include "agent/engine/buildkit/builder_plan.pb.h"
-#include "agent/engine/buildkit/docker_config.h"
+#include "agent/engine/buildkit/buildx.h"
 #include "agent/os/interrupt.h"
 #include "buildml/v1/agent.pb.h"
 #include "buildml/v1/host.pb.h"
@@ -47,16 +47,14 @@ class Builder {
   // Whether bake jobs can run now, and if not, why.
   absl::Status Check(const Cancelled& cancelled);
 
-  // Writes a Docker config folder with `logins` at `config`, and returns a "buildx bake" command
-  // that reads no other settings. The command may use files under `allowed`.
-  absl::StatusOr<Command> BakeCommand(const Path& config, const Logins& logins, const Path& allowed,
-                                      const Cancelled& cancelled);
+  absl::StatusOr<Buildx> FindBuildx(const Cancelled& cancelled);
+  // Gives the buildx that reads the Docker config folder `config` the same client id in every job.
+  // BuildKit keeps the last build context under that id, and then asks only for what differs.
+  absl::Status WriteClientId(const Path& config) const;
   // The plan of a job's builder, without its network.
   absl::StatusOr<records::BuilderPlan> Plan(const v1::Assignment& assignment,
                                             const Cancelled& cancelled);
   absl::StatusOr<HostDaemon> DescribeHost(const Cancelled& cancelled) const;
-  // Whether "buildx bake" is new enough to have the flag.
-  absl::StatusOr<bool> HasFlag(const std::string& flag, const Cancelled& cancelled);
   // Folders on the file systems that a build fills.
   std::vector<Path> Disks() const;
 
@@ -70,15 +68,6 @@ class Builder {
   absl::Status Prune(const Cancelled& cancelled);
 
  private:
-  struct Tool {
-    std::vector<std::string> argv;
-    // The output of "bake --help".
-    std::string help;
-    Path docker_root;
-  };
-
-  absl::StatusOr<Tool> FindTool(const Cancelled& cancelled);
-  static Command MakeCommand(const Tool& tool, const Path& config);
   std::string VolumeLabel() const;
   // False if a builder is using it, or Docker fails.
   bool RemoveVolume(const std::string& name, const Cancelled& cancelled) const;
@@ -88,12 +77,13 @@ class Builder {
   const BuilderSettings settings_;
   const Path root_;
 
-  // Held, before `mutex_`, during a search for the tool, which rewrites the settings that buildx
-  // reads.
+  // Held, before `mutex_`, during a search for buildx, which rewrites the settings that it reads.
   absl::Mutex finding_mutex_;
   mutable absl::Mutex mutex_;
 
-  std::optional<Tool> tool_ ABSL_GUARDED_BY(mutex_);
+  std::optional<Buildx> buildx_ ABSL_GUARDED_BY(mutex_);
+  // Known once buildx has been found.
+  Path docker_root_ ABSL_GUARDED_BY(mutex_);
   // The jobs that have warmed a cache volume, by the file that records each.
   std::map<Path, v1::HostCache> caches_ ABSL_GUARDED_BY(mutex_);
 };

@@ -17,6 +17,7 @@
 #include "agent/runners/bake/bake_setup.h"
 #include "agent/runners/bake/build_logins.h"
 #include "agent/runners/bake/builder_container.h"
+#include "agent/runners/bake/pod_builder.h"
 #include "agent/setup/failures.h"
 #include "agent/setup/logins.h"
 #include "agent/setup/workspace_setup.h"
@@ -42,13 +43,13 @@ bool MayBeExpiredLogin(absl::string_view error) {
 
 class BakeRun {
  public:
-  BakeRun(const Job& job, SupervisorPoller& poller, JobLog& log)
+  BakeRun(const Job& job, JobBuilder& builder, SupervisorPoller& poller, JobLog& log)
       : job_(job),
         bake_(job.launch.bake()),
         poller_(poller),
         log_(log),
         deadline_(SteadyNow() + job.timeout()),
-        builder_(job) {}
+        builder_(builder) {}
 
   absl::StatusOr<v1::Outcome> Run() {
     const absl::Status started = builder_.Start([this] {
@@ -68,7 +69,7 @@ class BakeRun {
  private:
   v1::Outcome ExplainStart(const absl::Status& error) {
     if (std::optional<v1::Outcome> stopped = ExplainStop()) return *stopped;
-    return PossibleHostFault(v1::FAILURE_KIND_SETUP, std::string(error.message()));
+    return builder_.ExplainStart(error);
   }
 
   // Prunes and measures the build cache. If the job is asked to stop, gives up once `stop_grace`
@@ -154,7 +155,7 @@ class BakeRun {
   }
 
   absl::Status Build(std::vector<std::string> argv) {
-    const Command command = builder_.ClientCommand(std::move(argv));
+    const Command command = builder_.ClientCommand(job_, std::move(argv));
     const int out = output_.write.get();
     ASSIGN_OR_RETURN(Process buildx, Process::Start(command, {.out = out, .err = out}));
     progress_ = {};
@@ -186,9 +187,7 @@ class BakeRun {
       stop_reason_ = StopReason::kTimeLimit;
     if (now >= next_disk_check_) {
       CheckDisk();
-      // An error can be ignored: a builder that cannot update its firewall exits, which ends the
-      // build.
-      builder_.UpdateFirewall().IgnoreError();
+      builder_.KeepUp();
       next_disk_check_ = now + kDiskInterval;
     }
     return stop_reason_ != StopReason::kNone || low_disk_;
@@ -235,16 +234,9 @@ class BakeRun {
   v1::Outcome Conclude() {
     if (stop_reason_ == StopReason::kNone && status_ == 0) return {};
     if (std::optional<v1::Outcome> stopped = ExplainStop()) return *stopped;
-    // Checks Docker and the builder before reading buildx's error, which can say almost anything
-    // when either is going down.
-    const absl::Status daemon = EngineOf(job_).Check({});
-    if (!daemon.ok()) {
-      return Failure(v1::FAILURE_KIND_HOST_FAULT,
-                     absl::StrCat("docker stopped working during the build: ", daemon.message()));
-    }
-    if (const absl::Status answering = builder_.CheckAnswering(); !answering.ok()) {
-      return PossibleHostFault(v1::FAILURE_KIND_SCRIPT, std::string(answering.message()));
-    }
+    // Checks the builder before reading buildx's error, which can say almost anything when that is
+    // going down.
+    if (std::optional<v1::Outcome> fault = builder_.FindFault()) return *fault;
     return ExplainFailedBuild(progress_, status_.value_or(0));
   }
 
@@ -270,7 +262,7 @@ class BakeRun {
   SupervisorPoller& poller_;
   JobLog& log_;
   const absl::Time deadline_;
-  BuilderContainer builder_;
+  JobBuilder& builder_;
   Pipe output_;
 
   Progress progress_;
@@ -303,7 +295,8 @@ absl::Status BakeRunner::SetUp(Job& job, const AttemptDeps& deps, const Note& no
   job.launch.set_workdir(job.folder.workspace());
   RETURN_IF_ERROR(WorkspaceSetup(job, deps, note, stop).WriteSourceAndInputs());
   RETURN_IF_ERROR(MakeCompileFolder(job, deps.reporter.CurrentHost()));
-  return SetUpBake(job, deps, note, stop);
+  if (pod_folder_.empty()) return SetUpBake(job, deps, note, stop);
+  return SetUpPodBake(job, deps, pod_folder_, note, stop);
 }
 
 absl::StatusOr<ShellCommand> BakeRunner::Shell(const Job&, const ShellOptions&) const {
@@ -316,7 +309,12 @@ absl::StatusOr<std::optional<Gateway>> BakeRunner::OpenGateway(Job&) const {
 
 absl::StatusOr<v1::Outcome> BakeRunner::Run(const Job& job, SupervisorPoller& poller,
                                             JobLog& log) const {
-  return BakeRun(job, poller, log).Run();
+  if (job.launch.in_pod()) {
+    PodBuilder builder(job);
+    return BakeRun(job, builder, poller, log).Run();
+  }
+  BuilderContainer builder(job);
+  return BakeRun(job, builder, poller, log).Run();
 }
 
 void BakeRunner::AnswerRequests(const Job& job, const AttemptDeps& deps,

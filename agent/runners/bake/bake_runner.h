@@ -8,10 +8,13 @@
 
 namespace buildml::agent {
 
-// The supervisor runs buildx against a builder container that lives as long as the build.
+// The supervisor runs buildx against a builder that lives as long as the build.
 class BakeRunner final : public LocalRunner {
  public:
-  using LocalRunner::LocalRunner;
+  // `pod_folder` is empty unless this agent is in a Pod. It is then the agent's path for
+  // pod_contract::kBuilderFolder.
+  BakeRunner(SupervisorPool& pool, Path pod_folder)
+      : LocalRunner(pool), pod_folder_(std::move(pod_folder)) {}
 
   absl::Status SetUp(Job& job, const AttemptDeps& deps, const Note& note,
                      const Interrupt& stop) const override;
@@ -26,6 +29,9 @@ class BakeRunner final : public LocalRunner {
                           const Cancelled& cancelled) const override;
   // A build writes mostly to its builder, so Run watches both disks itself.
   bool NeedsDiskGuard() const override { return false; }
+
+ private:
+  const Path pod_folder_;
 };
 
 // The failure of a build whose builder still works, and whose buildx exited with `status`.

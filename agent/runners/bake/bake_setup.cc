@@ -6,6 +6,7 @@
 #include "agent/engine/containers/registries.h"
 #include "agent/runners/bake/build_logins.h"
 #include "agent/runners/bake/builder_setup.h"
+#include "agent/runners/bake/pod_builder.h"
 #include "agent/setup/logins.h"
 #include "common/base/text.h"
 #include "common/registry/registry.h"
@@ -23,8 +24,8 @@ absl::Status MoveSourceAside(Job& job) {
   return MakeDirectories(job.folder.workspace());
 }
 
-absl::Status WriteBakeFile(const Job& job, Builder& builder, const CacheSources& caches,
-                           const Path& path, const Interrupt& stop) {
+absl::Status WriteBakeFile(const Job& job, const Buildx& buildx, const CacheSources& caches,
+                           const Path& path) {
   const AttemptFolder& folder = job.folder;
   const BakeFolders folders = {.workspace = job.launch.workdir(),
                                .outputs = folder.workspace(),
@@ -33,8 +34,7 @@ absl::Status WriteBakeFile(const Job& job, Builder& builder, const CacheSources&
                                .secrets = folder.bake() / "secrets"};
   ASSIGN_OR_RETURN(const BakeFile file, MakeBakeFile(job.assignment, folders, caches));
   for (const std::string& flag : file.needed_flags) {
-    ASSIGN_OR_RETURN(const bool known, builder.HasFlag(flag, stop.AsCancelled()));
-    if (known) continue;
+    if (buildx.HasFlag(flag)) continue;
     return absl::FailedPreconditionError(absl::StrCat("this host's buildx is too old for \"",
                                                       flag.substr(2), "\", and would ignore it"));
   }
@@ -44,29 +44,22 @@ absl::Status WriteBakeFile(const Job& job, Builder& builder, const CacheSources&
   return WriteFile(path, file.json, 0600);
 }
 
-absl::Status PlanCommand(Job& job, Builder& builder, const Logins& logins, const Path& file,
-                         const Interrupt& stop) {
-  ASSIGN_OR_RETURN(const Command command,
-                   builder.BakeCommand(DockerConfigFolder(job.folder), logins, job.folder.job(),
-                                       stop.AsCancelled()));
+void PlanCommand(Job& job, const Buildx& buildx, const Path& file) {
+  const Command command = buildx.BakeCommand(DockerConfigFolder(job.folder), job.folder.job());
   records::Bake& bake = *job.launch.mutable_bake();
   bake.mutable_argv()->Add(command.argv.begin(), command.argv.end());
   for (const char* word : {"--progress=plain", "--file", file.c_str(), "--"}) bake.add_argv(word);
   for (const v1::BakeTarget& target : job.spec().bake().targets()) bake.add_argv(target.name());
-  for (const Path& disk : builder.Disks()) bake.add_disks(disk);
-  bake.set_min_free_disk_bytes(builder.settings().min_free_disk.count());
   auto& env = *job.launch.mutable_env();
   env.insert(command.env.begin(), command.env.end());
   env["TMPDIR"] = job.folder.tmp();
   // KillStrayProcesses finds buildx by this variable, should the supervisor die.
   env["BUILDML_OUTPUT"] = job.folder.values();
-  return absl::OkStatus();
 }
 
-}  // namespace
-
-absl::Status SetUpBake(Job& job, const AttemptDeps& deps, const Note& note, const Interrupt& stop) {
-  if (deps.builder == nullptr) return absl::UnavailableError("this agent has no Docker");
+// Does all of set-up that is not the builder's, and returns the caches that the build imports.
+absl::StatusOr<CacheSources> SetUpBuild(Job& job, const AttemptDeps& deps, const Buildx& buildx,
+                                        const Note& note, const Interrupt& stop) {
   const v1::BakeSpec& bake = job.spec().bake();
   if (bake.targets().empty()) return absl::InvalidArgumentError("the job has no bake targets");
   for (const std::string& warning : bake.warnings()) note("warning: " + Printable(warning));
@@ -74,15 +67,41 @@ absl::Status SetUpBake(Job& job, const AttemptDeps& deps, const Note& note, cons
   RETURN_IF_ERROR(MakeDirectories(job.folder.bake(), 0700));
   const registry::LoginSource source = LoginsFromServer(job.assignment, job.folder, deps.server);
   ASSIGN_OR_RETURN(const Logins logins, ObtainBuildLogins(job, source, stop));
-  RETURN_IF_ERROR(PlanCommand(job, *deps.builder, logins, file, stop));
+  RETURN_IF_ERROR(WriteDockerConfig(DockerConfigFolder(job.folder), logins));
+  PlanCommand(job, buildx, file);
   if (HasOutputAtTop(bake)) RETURN_IF_ERROR(MoveSourceAside(job));
   const auto find = [&](const ImageReference& image) {
     return FindDigest(job, source, image, stop);
   };
   const FoundCaches caches = bake.no_cache() ? FoundCaches() : FindCaches(bake, find, note);
   *job.launch.mutable_bake()->mutable_cache() = caches.use;
-  RETURN_IF_ERROR(WriteBakeFile(job, *deps.builder, caches.sources, file, stop));
-  return SetUpBuilder(job, deps, caches.sources, note, stop);
+  RETURN_IF_ERROR(WriteBakeFile(job, buildx, caches.sources, file));
+  return caches.sources;
+}
+
+}  // namespace
+
+absl::Status SetUpBake(Job& job, const AttemptDeps& deps, const Note& note, const Interrupt& stop) {
+  if (deps.builder == nullptr) return absl::UnavailableError("this agent has no Docker");
+  Builder& builder = *deps.builder;
+  ASSIGN_OR_RETURN(const Buildx buildx, builder.FindBuildx(stop.AsCancelled()));
+  ASSIGN_OR_RETURN(const CacheSources caches, SetUpBuild(job, deps, buildx, note, stop));
+  RETURN_IF_ERROR(builder.WriteClientId(DockerConfigFolder(job.folder)));
+  records::Bake& bake = *job.launch.mutable_bake();
+  for (const Path& disk : builder.Disks()) bake.add_disks(disk);
+  bake.set_min_free_disk_bytes(builder.settings().min_free_disk.count());
+  return SetUpBuilder(job, deps, caches, note, stop);
+}
+
+absl::Status SetUpPodBake(Job& job, const AttemptDeps& deps, const Path& folder, const Note& note,
+                          const Interrupt& stop) {
+  job.launch.set_in_pod(true);
+  RETURN_IF_ERROR(MakeDirectories(job.folder.bake(), 0700));
+  ASSIGN_OR_RETURN(const Buildx buildx,
+                   Buildx::Find("", DockerConfigFolder(job.folder), BuilderSettings().timeout,
+                                stop.AsCancelled()));
+  RETURN_IF_ERROR(SetUpBuild(job, deps, buildx, note, stop).status());
+  return SetUpPodBuilder(job, buildx, folder, stop);
 }
 
 }  // namespace buildml::agent

@@ -17,6 +17,8 @@
 #include "agent/os/own_process.h"
 #include "agent/os/pipes.h"
 #include "agent/runners/bake/builder_init.h"
+#include "agent/setup/failures.h"
+#include "common/api/terms.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
 
@@ -133,13 +135,8 @@ std::string BuilderContainer::SocketPath() const {
   return absl::StrCat(OwnProcFolder().string(), "/fd/", folder_.get(), "/", kBuilderSocket);
 }
 
-Command BuilderContainer::ClientCommand(std::vector<std::string> argv) const {
-  Command command = {.argv = std::move(argv),
-                     .env = {job_.launch.env().begin(), job_.launch.env().end()},
-                     .inherit_env = false,
-                     .directory = job_.launch.workdir()};
-  command.env["DOCKER_HOST"] = "unix://" + SocketPath();
-  return command;
+std::map<std::string, std::string> BuilderContainer::ClientVariables() const {
+  return {{"DOCKER_HOST", "unix://" + SocketPath()}};
 }
 
 absl::Status BuilderContainer::UpdateFirewall() {
@@ -166,8 +163,19 @@ absl::Status BuilderContainer::CheckRunning() {
       absl::StrCat("the builder ended with status ", *status, ": ", LastWords()));
 }
 
-absl::Status BuilderContainer::CheckAnswering() {
-  return AwaitDaemon(EngineOf(job_).timeout(), [] { return false; });
+v1::Outcome BuilderContainer::ExplainStart(const absl::Status& error) {
+  return PossibleHostFault(v1::FAILURE_KIND_SETUP, std::string(error.message()));
+}
+
+std::optional<v1::Outcome> BuilderContainer::FindFault() {
+  Engine engine = EngineOf(job_);
+  if (const absl::Status daemon = engine.Check({}); !daemon.ok()) {
+    return Failure(v1::FAILURE_KIND_HOST_FAULT,
+                   absl::StrCat("docker stopped working during the build: ", daemon.message()));
+  }
+  const absl::Status answering = AwaitDaemon(engine.timeout(), [] { return false; });
+  if (answering.ok()) return std::nullopt;
+  return PossibleHostFault(v1::FAILURE_KIND_SCRIPT, std::string(answering.message()));
 }
 
 std::string BuilderContainer::LastWords() const {
@@ -176,21 +184,21 @@ std::string BuilderContainer::LastWords() const {
   return EngineWords(log.substr(log.size() - std::min(log.size(), kMostShown)));
 }
 
-absl::StatusOr<std::string> BuilderContainer::Buildx(const std::vector<std::string>& args,
-                                                     absl::Duration timeout,
-                                                     const Cancelled& cancelled) const {
-  Command command = ClientCommand({plan_.buildx().begin(), plan_.buildx().end()});
+absl::StatusOr<std::string> BuilderContainer::RunBuildx(const std::vector<std::string>& args,
+                                                        absl::Duration timeout,
+                                                        const Cancelled& cancelled) const {
+  Command command = ClientCommand(job_, {plan_.buildx().begin(), plan_.buildx().end()});
   command.argv.insert(command.argv.end(), args.begin(), args.end());
   return RunChecked(command, {.timeout = timeout, .cancelled = cancelled});
 }
 
 absl::Status BuilderContainer::Tidy(const Cancelled& cancelled) {
-  ASSIGN_OR_RETURN(const std::string usage, Buildx({"du"}, kBuilderPruneTimeout, cancelled));
+  ASSIGN_OR_RETURN(const std::string usage, RunBuildx({"du"}, kBuilderPruneTimeout, cancelled));
   std::optional<Bytes> size = ParseCacheSize(usage);
   const Bytes most(plan_.volumes().max_bytes());
   if (size && *size > most) {
     const std::string keep = absl::StrCat("--keep-storage=", most.count());
-    if (Buildx({"prune", "--all", "--force", keep}, kBuilderPruneTimeout, cancelled).ok()) {
+    if (RunBuildx({"prune", "--all", "--force", keep}, kBuilderPruneTimeout, cancelled).ok()) {
       size = most;
     }
   }

@@ -1,5 +1,5 @@
-// The builder of one bake job: a container that lives as long as the build, under the job's limits,
-// with a cache volume that outlives it.
+// The builder of a bake job on a host: a container that lives as long as the build, under the job's
+// limits, with a cache volume that outlives it.
 
 #ifndef AGENT_RUNNERS_BAKE_BUILDER_CONTAINER_H_
 #define AGENT_RUNNERS_BAKE_BUILDER_CONTAINER_H_
@@ -11,45 +11,36 @@
 #include "absl/status/statusor.h"
 #include "agent/engine/buildkit/builder_plan.pb.h"
 #include "agent/os/interrupt.h"
-#include "agent/state/job.h"
+#include "agent/runners/bake/job_builder.h"
 #include "common/base/subprocess.h"
 
 namespace buildml::agent {
 
-// The folder that a job's builder shares with its supervisor.
-inline Path BuilderFolder(const AttemptFolder& folder) { return folder.bake() / "builder"; }
-
-// The container of one job's builder. It stops by itself if this process dies. `job` must outlive
-// this object.
-class BuilderContainer {
+// `job` must outlive this object.
+class BuilderContainer final : public JobBuilder {
  public:
   explicit BuilderContainer(const Job& job) : job_(job) {}
 
-  // Starts the builder, and returns once it takes builds.
-  absl::Status Start(const Cancelled& cancelled);
-  // `argv` with the job's environment, pointed at this builder.
-  Command ClientCommand(std::vector<std::string> argv) const;
-  // Sends the host's addresses to the builder's firewall, if they have changed.
-  absl::Status UpdateFirewall();
-
-  // Whether the kernel has killed a step, or the builder itself, at the job's memory limit.
-  bool RanOutOfMemory() const;
-  // OK while the builder runs, and otherwise an error that says why it ended.
-  absl::Status CheckRunning();
-  // Like CheckRunning, and also fails if the builder's daemon does not answer.
-  absl::Status CheckAnswering();
-
+  absl::Status Start(const Cancelled& cancelled) override;
+  void KeepUp() override { UpdateFirewall().IgnoreError(); }
+  bool RanOutOfMemory() const override;
+  absl::Status CheckRunning() override;
+  v1::Outcome ExplainStart(const absl::Status& error) override;
+  std::optional<v1::Outcome> FindFault() override;
   // Records the cache's size, after pruning it if it is over the agent's budget.
-  absl::Status Tidy(const Cancelled& cancelled);
-  absl::Status Remove();
+  absl::Status Tidy(const Cancelled& cancelled) override;
+  absl::Status Remove() override;
 
  private:
+  std::map<std::string, std::string> ClientVariables() const override;
+  // Sends the host's addresses to the builder's firewall, if they have changed.
+  absl::Status UpdateFirewall();
   absl::Status Launch(const std::string& name);
   absl::Status AwaitDaemon(absl::Duration timeout, const Cancelled& cancelled);
   std::string LastWords() const;
   std::string SocketPath() const;
-  absl::StatusOr<std::string> Buildx(const std::vector<std::string>& args, absl::Duration timeout,
-                                     const Cancelled& cancelled) const;
+  absl::StatusOr<std::string> RunBuildx(const std::vector<std::string>& args,
+                                        absl::Duration timeout, const Cancelled& cancelled) const;
 
   const Job& job_;
   records::BuilderPlan plan_;

@@ -9,6 +9,7 @@
 #include "agent/runners/container/container_runner.h"
 #include "agent/runners/host/host_runner.h"
 #include "agent/runners/pod/pod_runner.h"
+#include "common/api/pod_builder_contract.h"
 
 namespace buildml::agent {
 
@@ -18,7 +19,11 @@ class Runners {
   // "`program` supervise ROOM" must call ServeSupervisors. No process starts before the first job.
   // `container` is null unless this agent is in a Pod, and must outlive the runners.
   explicit Runners(Path program, JobContainer* container = nullptr)
-      : pool_(std::move(program)), in_pod_(container != nullptr), pod_(pool_, container) {}
+      : pool_(std::move(program)),
+        in_pod_(container != nullptr),
+        pod_(pool_, container),
+        bake_(pool_,
+              in_pod_ ? container->volumes().shared / pod_contract::kBuilderFolder : Path()) {}
 
   const Runner& For(const v1::JobSpec& spec) const { return Choose(spec, in_pod_); }
   // The runner that a supervisor on this machine uses for the job.
@@ -34,9 +39,9 @@ class Runners {
   SupervisorPool pool_;
   const bool in_pod_;
   const PodRunner pod_;
+  const BakeRunner bake_;
   const HostRunner host_{pool_};
   const ContainerRunner container_{pool_};
-  const BakeRunner bake_{pool_};
 };
 
 // Does the work of "buildagent-ml supervise ROOM", and returns the exit status.

@@ -98,6 +98,7 @@ spec:
       {"pod_security: privileged", "is not baseline or restricted"},
       {"capabilities: [net_raw]", "NET_RAW would let a job"},
       {"capabilities: [SYS_PTRACE]\npod_security: restricted", "does not allow SYS_PTRACE"},
+      {"buildkit_image: b\npod_security: restricted", "BuildKit cannot run with pod_security"},
       {"default_memory: 0", "at least 6 MiB"},
       {"node_labels: [a b]", "is not the key of a label"},
       {"node_groups: [{name: a, arch: arm64}]", "needs a selector"},

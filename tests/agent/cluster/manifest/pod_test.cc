@@ -60,6 +60,28 @@ TEST_CASE("by default a Pod has no token, and only its agent has the credential"
   CHECK(NamedItem(test.Job()["env"], "NVIDIA_VISIBLE_DEVICES")["value"] == "void");
 }
 
+TEST_CASE("a bake job's container is an unprivileged BuildKit that sees one folder") {
+  PodFixture without;
+  without.spec.mutable_bake();
+  CHECK(!DescribeCluster(without.settings, without.facts).host.can_bake());
+  CHECK_THAT(ErrorOf(without.TryMake()), Has("no buildkit_image"));
+
+  PodFixture test("buildkit_image: registry.example/buildkit:rootless");
+  test.spec.clear_image();
+  test.spec.mutable_bake();
+  test.spec.add_secrets()->set_file("key.json");
+  CHECK(DescribeCluster(test.settings, test.facts).host.can_bake());
+  Json job = test.Job();
+  CHECK(job["image"] == "registry.example/buildkit:rootless");
+  CHECK(job["resources"]["requests"] == PodFixture().Job()["resources"]["requests"]);
+  CHECK(job["securityContext"]["runAsUser"] == 1000);
+  CHECK(!job["securityContext"].contains("privileged"));
+  CHECK_THAT(job["command"].dump(), Has("kill $$$$"));
+  CHECK(test.JobMountAt("/buildml/buildkit")["subPath"] == "shared/buildkit");
+  // The other is /dev/shm.
+  CHECK(job["volumeMounts"].size() == 2);
+}
+
 TEST_CASE("a Pod is labelled for the network filter that a host would give its job") {
   PodFixture test;
   for (const auto& [scope, label] : LabelMap{{"protected", "open"},
