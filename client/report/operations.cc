@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "client/report/phrases.h"
+#include "common/api/clusters.h"
 #include "common/api/terms.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
@@ -19,17 +20,17 @@ Style AgentStyle(v1::AgentState state) {
 }
 
 // "1/8 cuda sm_90 (driver 580.95.05)": how many are in use, of how many, of which sort.
-std::string DevicesPhrase(const v1::Agent& agent) {
-  if (agent.host().devices().empty()) return "-";
+std::string DevicesPhrase(const google::protobuf::RepeatedPtrField<v1::Device>& devices,
+                          int64_t used, int64_t all) {
+  if (devices.empty()) return "-";
   std::map<std::string, int> sorts;
-  for (const v1::Device& device : agent.host().devices()) {
+  for (const v1::Device& device : devices) {
     const std::string& driver = device.driver_version();
     ++sorts[absl::StrCat(device.kind(), device.arch().empty() ? "" : " ", device.arch(),
                          driver.empty() ? "" : absl::StrCat(" (driver ", driver, ")"))];
   }
   const auto name = [](std::string* out, const auto& sort) { *out += sort.first; };
-  return absl::StrCat(agent.allocated().device_ids_size(), "/", agent.host().devices_size(), " ",
-                      absl::StrJoin(sorts, ", ", name));
+  return absl::StrCat(used, "/", all, " ", absl::StrJoin(sorts, ", ", name));
 }
 
 std::string RunnersPhrase(const v1::Host& host) {
@@ -53,6 +54,24 @@ std::string AgentDetail(const v1::Agent& agent) {
   return absl::StrJoin(parts, "; ");
 }
 
+std::string MemoryPhrase(int64_t used, int64_t all) {
+  return (used == 0 ? "0" : FormatBytes(Bytes(used))) + "/" + FormatBytes(Bytes(all));
+}
+
+void AddNodeGroupRows(const v1::Agent& cluster, Table& table) {
+  for (const NodeGroupLoad& load : LoadsOfNodeGroups(cluster)) {
+    table.Add(
+        {{"  " + load.group.name(), Style::kDim},
+         {""},
+         {load.group.arch()},
+         {FormatMillicpus(load.used.millicpus()) + "/" + FormatMillicpus(load.all.millicpus())},
+         {MemoryPhrase(load.used.memory_bytes(), load.all.memory_bytes())},
+         {DevicesPhrase(load.group.devices(), CountDevices(load.used), CountDevices(load.all))},
+         {""},
+         {NodeGroupPhrase(load)}});
+  }
+}
+
 }  // namespace
 
 std::string AgentsText(const std::vector<v1::Agent>& agents, const Canvas& canvas) {
@@ -64,11 +83,11 @@ std::string AgentsText(const std::vector<v1::Agent>& agents, const Canvas& canva
                {EnumWord(agent.state()), AgentStyle(agent.state())},
                {host.arch()},
                {FormatMillicpus(used.millicpus()) + "/" + FormatMillicpus(host.millicpus())},
-               {(used.memory_bytes() == 0 ? "0" : FormatBytes(Bytes(used.memory_bytes()))) + "/" +
-                FormatBytes(Bytes(host.memory_bytes()))},
-               {DevicesPhrase(agent)},
+               {MemoryPhrase(used.memory_bytes(), host.memory_bytes())},
+               {DevicesPhrase(host.devices(), used.device_ids_size(), host.devices_size())},
                {RunnersPhrase(host)},
                {AgentDetail(agent)}});
+    AddNodeGroupRows(agent, table);
   }
   return table.Text(canvas);
 }

@@ -9,6 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "client/report/steps.h"
 #include "common/api/approvals.h"
+#include "common/api/clusters.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/shell.h"
@@ -19,7 +20,7 @@ namespace buildml::client {
 namespace {
 
 std::string Whereabouts(const v1::Attempt& attempt) {
-  std::string text = absl::StrCat("on ", attempt.agent());
+  std::string text = absl::StrCat("on ", HostNameOf(attempt));
   if (attempt.number() > 1) absl::StrAppend(&text, ", attempt ", attempt.number());
   return text;
 }
@@ -134,7 +135,9 @@ std::string GrantPhrase(const v1::Grant& grant) {
   if (grant.disk_bytes() > 0) {
     absl::StrAppend(&text, ", ", FormatBytes(Bytes(grant.disk_bytes())), " of disk");
   }
-  if (!grant.device_ids().empty()) {
+  if (!grant.device_ids().empty() && grant.has_pod()) {
+    absl::StrAppend(&text, ", ", grant.device_ids_size(), " ", grant.pod().device_resource());
+  } else if (!grant.device_ids().empty()) {
     absl::StrAppend(&text, grant.device_ids_size() == 1 ? ", device " : ", devices ",
                     absl::StrJoin(grant.device_ids(), " "));
   }

@@ -9,6 +9,7 @@
 #include "client/report/steps.h"
 #include "client/report/tests.h"
 #include "common/api/approvals.h"
+#include "common/api/clusters.h"
 #include "common/api/compile_phrases.h"
 #include "common/api/index_origin.h"
 #include "common/api/interruptions.h"
@@ -88,10 +89,11 @@ std::string OutcomePhrase(const v1::Attempt& attempt) {
 
 std::string AttemptText(const v1::Attempt& attempt, const Canvas& canvas) {
   std::string text = Heading(canvas, absl::StrCat("Attempt ", attempt.number()),
-                             absl::StrCat("on ", attempt.agent(), ", ", OutcomePhrase(attempt),
+                             absl::StrCat("on ", HostNameOf(attempt), ", ", OutcomePhrase(attempt),
                                           attempt.before_retry() ? ", before a retry" : ""));
   text += Indented(attempt.outcome().message(), 2);
   if (!attempt.placement().empty()) text += Indented("placement: " + attempt.placement(), 2);
+  if (!attempt.pod().name().empty()) text += Indented("Pod: " + attempt.pod().name(), 2);
   if (attempt.has_grant()) text += Indented("granted: " + GrantPhrase(attempt.grant()), 2);
   if (attempt.outcome().has_usage()) {
     text += Indented("used: " + UsagePhrase(attempt.outcome().usage()), 2);

@@ -31,6 +31,7 @@ void ReadScheduling(ConfigMap& map, ServerSettings& settings) {
   SchedulerSettings& scheduler = settings.scheduler;
   map.ReadPositive("agent_lease", scheduler.agent_lease);
   map.ReadPositive("queue_deadline", scheduler.queue_deadline);
+  map.Read("hosts_on_demand", scheduler.hosts_on_demand);
   map.Read("max_warm_wait", scheduler.max_warm_wait);
   map.Read("preemption", scheduler.policies.preempt);
   map.ReadPositive("ageing", scheduler.ageing);

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/base/text.h"
+#include "server/scheduler/cluster.h"
 
 namespace buildml::server {
 namespace {
@@ -14,6 +15,12 @@ namespace {
 // Why the whole host is out of service.
 std::string WhyHostOutOfService(const Agent& agent, const std::string& suspension) {
   const records::AgentRecord& record = agent.record;
+  if (agent.node) {
+    if (!agent.owner().InService()) return WhyHostOutOfService(agent.owner(), suspension);
+    return absl::StrCat("no node takes Pods (", agent.node->listed.name(), ": ",
+                        record.suspension().empty() ? agent.node->listed.problem() : suspension,
+                        ")");
+  }
   if (!agent.online) return "it is offline";
   if (agent.ephemeral_used) return "it is ephemeral and has had its one job";
   if (!record.host().going_away().empty()) {
@@ -77,7 +84,15 @@ void IndexedInventory::SetRest(const v1::Inventory& inventory) {
   blobs = {inventory.blobs().begin(), inventory.blobs().end()};
 }
 
+bool Agent::Ran(const v1::Attempt& attempt) const {
+  return attempt.agent() == owner().name() &&
+         (!node || (!node->is_future && attempt.pod().node() == node->listed.name()));
+}
+
 bool Agent::InService() const {
+  if (node) {
+    return owner().InService() && node->listed.problem().empty() && record.suspension().empty();
+  }
   return online && !ephemeral_used && !IsLeaving() && record.suspension().empty() &&
          host().problem().empty();
 }
@@ -129,6 +144,18 @@ CpuMemory Agent::CpuJobAllowance(bool have_other_hosts) const {
           Bytes(allowance(host().memory_bytes(), record.memory_bytes_per_device()))};
 }
 
+bool Agent::NoteDeviceShare(const v1::Grant& grant) {
+  if (grant.device_ids().empty()) return false;
+  const int64_t millicpus = grant.millicpus() / grant.device_ids_size();
+  const int64_t memory = grant.memory_bytes() / grant.device_ids_size();
+  if (millicpus <= record.millicpus_per_device() && memory <= record.memory_bytes_per_device()) {
+    return false;
+  }
+  record.set_millicpus_per_device(std::max(millicpus, record.millicpus_per_device()));
+  record.set_memory_bytes_per_device(std::max(memory, record.memory_bytes_per_device()));
+  return true;
+}
+
 FreeResources Agent::BesideHelpers(FreeResources room) const {
   for (const auto& [id, helper] : helpers) room.Take(helper.grant);
   return room;
@@ -170,6 +197,7 @@ v1::Agent Agent::Describe() const {
   for (const auto& [id, helper] : helpers) {
     add(helper.job + (helper.stopping ? " (helper, being stopped)" : " (helper)"), helper.grant);
   }
+  if (cluster != nullptr) cluster->Describe(out);
   return out;
 }
 

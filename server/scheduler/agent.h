@@ -4,6 +4,7 @@
 #define SERVER_SCHEDULER_AGENT_H_
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,7 +16,10 @@
 
 namespace buildml::server {
 
+class Cluster;
 class Cohort;
+struct Agent;
+struct ClusterGroup;
 
 // The resources that an attempt has on its host, until the agent says that it is gone. An
 // allocation outlives its execution when the scheduler has given up on an attempt that still runs.
@@ -67,10 +71,28 @@ struct Capacity {
   int64_t devices = 0;
 };
 
+// The part of an Agent that only a cluster's node has.
+struct ClusterNode {
+  Cluster* cluster = nullptr;
+  Agent* controller = nullptr;
+  ClusterGroup* group = nullptr;
+  const v1::Host* shape = nullptr;
+  // It is one that an autoscaler may add, and `listed` is empty.
+  bool is_future = false;
+  v1::Node listed;
+};
+
 // An agent is changed only through Fleet, which keeps `available` and its own indexes true.
+// A node of a cluster is an Agent too, named "CONTROLLER/NODE", which is never stored; see
+// cluster.h.
 struct Agent {
   const std::string& name() const { return record.name(); }
-  const v1::Host& host() const { return record.host(); }
+  const v1::Host& host() const { return node ? *node->shape : record.host(); }
+  // The agent that takes the orders for this host: a node's controller, or else itself.
+  Agent& owner() { return node ? *node->controller : *this; }
+  const Agent& owner() const { return node ? *node->controller : *this; }
+  // Whether the attempt was on this host. One whose Pod had no node was on none of its cluster's.
+  bool Ran(const v1::Attempt& attempt) const;
   bool InService() const;
   // Whether it is drained, or its machine is going away.
   bool IsLeaving() const { return record.draining() || !host().going_away().empty(); }
@@ -88,14 +110,20 @@ struct Agent {
   // keeps the most that a job has been given per device here, and at least one CPU; the rest is the
   // allowance. It is at most half the host if `have_other_hosts`, and otherwise at least half.
   CpuMemory CpuJobAllowance(bool have_other_hosts) const;
-  // An ephemeral agent takes none, as a helper would use up its one job.
-  bool TakesHelpers() const { return host().caches_compiles() && !host().ephemeral(); }
+  // Raises the CPUs and memory that each device keeps to those of `grant`. Returns whether it did.
+  bool NoteDeviceShare(const v1::Grant& grant);
+  // An ephemeral agent takes none, as a helper would use up its one job. Nor does a node, where
+  // Kubernetes would not count a helper's room as free.
+  bool TakesHelpers() const { return host().caches_compiles() && !host().ephemeral() && !node; }
   // The part of `room` that this host's helpers, running or stopping, do not have.
   FreeResources BesideHelpers(FreeResources room) const;
   bool IsStoppingHelpers() const;
   v1::Agent Describe() const;
 
   records::AgentRecord record;
+  // Set for a cluster's controller, which is in no cohort and has nothing `available`.
+  Cluster* cluster = nullptr;
+  std::optional<ClusterNode> node;
   bool online = false;
   IndexedInventory inventory;
   // The allocations of the attempts on this host, by attempt id.

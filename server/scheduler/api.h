@@ -25,6 +25,8 @@ namespace buildml::server {
 struct ImagesOnAgents {
   // Whether an agent that fits is in service, and so could be asked.
   bool asked = false;
+  // Whether a cluster fits. Its Pods can use only an image from a registry.
+  bool has_cluster = false;
   // Image ids, newest first: of the agents in service or, if they have none, of the others. An
   // image that needs a newer driver than its host has is listed only if there is no other.
   std::vector<std::string> ids;
@@ -108,7 +110,10 @@ class SchedulerApi {
   virtual std::vector<v1::Agent> ListAgents(const std::string& after, int64_t most) const = 0;
   // Why no known agent, in service or not, meets `need`. Empty if one does.
   virtual std::string WhyNoAgentFits(const HostRequirements& need) const = 0;
-  // The names of the agents that fit and are in service.
+  // Why a job that has to be built would fail at once: it cannot be a Pod, and its pools have only
+  // clusters. Empty if it would not.
+  virtual std::string WhyRefused(const HostRequirements& need) const = 0;
+  // The names of the agents that fit and are in service, but for clusters, which list no images.
   virtual std::vector<std::string> AgentsReadyFor(const HostRequirements& need) const = 0;
   // Looks `image` up in the inventories that the agents last sent.
   virtual ImagesOnAgents FindImage(const HostRequirements& need,

@@ -70,18 +70,19 @@ void MoveStepsToOutcome(v1::Attempt& attempt) {
 
 void Executions::Start(Execution& execution, const Placement& placement, absl::Time now) {
   queue_.Serve(execution, now);
+  Agent& agent = placement.agent->owner();
   v1::Attempt& attempt = *execution.record.add_attempts();
   attempt.set_id(new_attempt_id_());
   attempt.set_number(execution.record.attempts_size());
-  attempt.set_agent(placement.agent->name());
+  attempt.set_agent(agent.name());
   attempt.set_phase(v1::ATTEMPT_PHASE_ASSIGNED);
   *attempt.mutable_grant() = placement.grant;
   attempt.set_placement(placement.reason);
   attempt.set_warm(placement.forecast.warm);
   *attempt.mutable_start_time() = ToProto(now);
   execution.record.set_pulled_image(!placement.forecast.has_image);
-  Occupy(execution, *placement.agent);
-  SendStart(execution, *placement.agent);
+  Occupy(execution, agent);
+  SendStart(execution, agent);
   Touch(execution);
 }
 
@@ -100,6 +101,9 @@ void Executions::Occupy(Execution& execution, Agent& agent) {
        .expected_end = end,
        .end_is_learned = run_time.has_value() && !execution.spec().hold().before_script(),
        .caches = CachesOf(execution.spec())});
+  if (agent.cluster != nullptr) {
+    fleet_.NotePod(agent, attempt.id(), attempt.pod(), execution.spec().image().digest());
+  }
   by_attempt_[attempt.id()] = &execution;
   Charge(execution, 1);
   victims_.Add(execution, agent);

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "absl/strings/str_cat.h"
+#include "server/scheduler/cluster.h"
 #include "server/scheduler/device_memory.h"
 #include "server/scheduler/pools.h"
 
@@ -19,7 +20,7 @@ int64_t RoundUp(int64_t size) {
 }
 
 FreeIndex::Amounts FreeOn(const Agent& agent) {
-  if (!agent.InService()) return {};
+  if (!agent.InService() || !agent.available.HasPlaceForPod()) return {};
   const FreeResources& available = agent.available;
   const CpuMemory allowance = agent.CpuJobAllowance(true);
   const CpuMemory lone = agent.CpuJobAllowance(false);
@@ -46,6 +47,10 @@ FreeIndex::Amounts FreeOn(const Agent& agent) {
 // The key must cover everything that WhyUnfit and Agent::WhyOutOfService read, since they are
 // called for one member on behalf of all.
 std::string Cohort::KeyOf(const Agent& agent) {
+  if (agent.node) {
+    return absl::StrCat("group ", agent.node->group->serial, " ", agent.node->is_future,
+                        agent.InService());
+  }
   const v1::Host& host = agent.host();
   HostRequirements whole = {.container = !host.engine().empty(),
                             .bake = host.can_bake(),
@@ -80,9 +85,23 @@ std::string Cohort::KeyOf(const Agent& agent) {
 }
 
 Cohort::Cohort(const Agent& first) : offer_(first.host()) {
+  // The nodes of a group have exactly one shape.
+  if (first.node) return;
   offer_.set_millicpus(RoundUp(offer_.millicpus()));
   offer_.set_memory_bytes(RoundUp(offer_.memory_bytes()));
   offer_.set_disk_bytes(RoundUp(offer_.disk_bytes()));
+}
+
+bool Cohort::MayAdmit(const FreeIndex::Amounts& wanted) const {
+  const std::optional<ClusterNode>& node = sample().node;
+  if (!node) return true;
+  const Cluster& cluster = *node->cluster;
+  if (cluster.IsHeldUp() || (node->is_future && !cluster.MayAddPending())) return false;
+  FreeResources allowed = FreeResources::Of(offer_);
+  cluster.quota().Limit(allowed);
+  return allowed.HasPlaceForPod() && wanted[FreeIndex::kCpus] <= allowed.free.millicpus &&
+         Bytes(wanted[FreeIndex::kMemory]) <= std::max(allowed.free.memory, Bytes()) &&
+         wanted[FreeIndex::kDevices] <= std::ssize(allowed.devices);
 }
 
 void Cohort::Add(Agent& agent) {

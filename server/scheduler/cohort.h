@@ -33,6 +33,8 @@ class Cohort {
   const ByIdleTime& by_idle_time() const { return by_idle_time_; }
   // The members' free resources. A member that is out of service has none here.
   const FreeIndex& free_index() const { return free_index_; }
+  // False if the members are nodes, and their cluster takes no Pod of that size for now.
+  bool MayAdmit(const FreeIndex::Amounts& wanted) const;
 
   void Add(Agent& agent);
   void Remove(Agent& agent);

@@ -18,14 +18,16 @@ constexpr int64_t kLeastPercentReported = 92;
 }  // namespace
 
 bool IsMigInstance(const v1::Device& device) {
-  return device.id().starts_with("MIG-") || device.selector().starts_with("MIG-");
+  return device.slice() || device.id().starts_with("MIG-") || device.selector().starts_with("MIG-");
 }
 
 Bytes AdvertisedMemory(const v1::Device& device) {
   const Bytes reported(device.memory_bytes());
   // Agents take the size of a TPU from its data sheet, and that of a MIG instance from its name.
+  // A cluster's time slice has the size that its whole GPU reports.
+  const bool is_time_slice = device.slice() && reported.count() % GiB(1).count() != 0;
   if (reported <= Bytes() || reported > GiB(1 << 20) || device.kind() == "tpu" ||
-      IsMigInstance(device)) {
+      (IsMigInstance(device) && !is_time_slice)) {
     return reported;
   }
   const auto is_near = [reported](int64_t gibibytes) {

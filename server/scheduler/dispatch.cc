@@ -58,7 +58,7 @@ bool Executions::IsUnanswered(ExecutionId id) {
   const Execution* const execution = Find(id);
   return execution != nullptr && execution->placed() &&
          execution->latest().phase() == v1::ATTEMPT_PHASE_ASSIGNED &&
-         fleet_.Find(execution->latest().agent())->online;
+         !execution->latest().has_pod() && fleet_.Find(execution->latest().agent())->online;
 }
 
 absl::Time Executions::NextWake() const {
@@ -67,7 +67,7 @@ absl::Time Executions::NextWake() const {
   if (review <= reviewed_ || queue_.IsStale()) {
     review = std::max(upkeep_.resume(), reviewed_ + absl::Milliseconds(1));
   }
-  return std::min({warm_wake_, phases_due_, search_wake_, review});
+  return std::min({warm_wake_, phases_due_, search_wake_, review, NextPodReview()});
 }
 
 NeedQueue& Executions::AddToQueue(Execution& execution, absl::Time now) {

@@ -63,7 +63,7 @@ std::string Executions::WaitReason(const Execution& execution) {
   if (problem.empty() && Quotas::IsLimited(execution)) reason += ", or for its quota";
   if (!execution.record.attempts().empty()) {
     const v1::Attempt& last = execution.latest();
-    absl::StrAppend(&reason, "; attempt ", last.number(), " on ", last.agent(),
+    absl::StrAppend(&reason, "; attempt ", last.number(), " on ", HostNameOf(last),
                     " ended with: ", last.outcome().message());
   }
   return reason;
@@ -94,7 +94,7 @@ void Executions::Restore(std::shared_ptr<const records::ExecutionPlan> plan,
   BUILDML_CHECK(agent != nullptr);
   Occupy(execution, *agent);
   if (const int64_t claimant = execution.record.preempted_for(); claimant != 0) {
-    claims_[ExecutionId{claimant}] = agent->name();
+    claims_[ExecutionId{claimant}] = HostNameOf(execution.latest());
   }
 }
 

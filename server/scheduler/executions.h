@@ -90,6 +90,9 @@ class Executions {
   // Once `phase_delay` has passed, marks the executions whose attempts reached a new phase as
   // changed, so that the phases are stored.
   void StorePhases(absl::Time now);
+  // Takes back the attempts whose Pods have waited too long or are too many, or whose jobs could
+  // start elsewhere.
+  void ReviewPods(absl::Time now);
   // Brings the queue up to date with the fleet, and fails what is past its queue deadline.
   void ReviewQueue(absl::Time now);
   // Places what can start, and stops the helpers that are in its way. The fleet must not have
@@ -133,13 +136,21 @@ class Executions {
   // In preempting.cc.
   void SetTerms(Execution& execution, records::PreemptionTerms terms);
   void OrderStop(const Agent& agent, const std::string& attempt_id, const std::string& reason);
-  void StopFor(const Execution& urgent, Execution& victim, Agent& agent, absl::Time now);
+  void StopFor(const Execution& urgent, Execution& victim, Agent& host, absl::Time now);
   bool HasLapsed(ExecutionId claimant, const std::string& host);
   void PlaceClaimants(Placer& placer, absl::Time now);
+  void HandBackAttempt(Execution& execution, const Agent& agent, absl::Time now);
   // The outcome to record for the execution's latest attempt: `outcome`, or in its place the
   // preemption or the departure that cut the attempt short.
   static v1::Outcome AsInterrupted(const Execution& execution, const Agent& agent,
                                    v1::Outcome outcome);
+
+  // In pod_waits.cc.
+  void NotePod(Execution& execution, Agent& agent, const v1::AttemptReport& report);
+  absl::Time NextPodReview() const;
+  void ReviewPodsOf(Agent& controller, absl::Time now);
+  void TakeBack(Execution& execution, const Agent& controller, const std::string& why,
+                absl::Time now);
 
   // In reports.cc. Running returns the execution `id` if `attempt_id` is its current attempt and is
   // on `agent`, and otherwise null.
@@ -179,6 +190,7 @@ class Executions {
   int highest_priority_ = 0;
   absl::Time last_search_ = absl::InfinitePast();
   absl::Time search_wake_ = absl::InfiniteFuture();
+  absl::Time pods_reviewed_ = absl::InfinitePast();
   int64_t last_id_ = 0;
   absl::Time warm_wake_ = absl::InfiniteFuture();
   std::set<ExecutionId> new_phases_;

@@ -23,16 +23,17 @@ v1::QueueExplanation Verdicts(const HostRequirements& need, const Fleet& fleet,
                               const std::function<std::string(const Agent&)>& why_not) {
   v1::QueueExplanation out;
   for (const bool fitting : {true, false}) {
-    for (const auto& [name, agent] : fleet.agents()) {
-      if (out.hosts_size() == kMostHosts) return out;
-      std::string reason = WhyUnfit(need, agent.host());
-      if (reason.empty() != fitting) continue;
-      if (reason.empty()) reason = agent.WhyUnavailable(need);
-      v1::HostVerdict& verdict = *out.add_hosts();
-      verdict.set_agent(name);
-      verdict.set_fits(fitting);
-      verdict.set_reason(reason.empty() ? why_not(agent) : reason);
-    }
+    fleet.JudgeHosts(
+        need, [&](const std::string& name, const Agent& agent, const std::string& why_unfit) {
+          if (out.hosts_size() == kMostHosts) return false;
+          if (why_unfit.empty() != fitting) return true;
+          const std::string reason = fitting ? agent.WhyUnavailable(need) : why_unfit;
+          v1::HostVerdict& verdict = *out.add_hosts();
+          verdict.set_agent(name);
+          verdict.set_fits(fitting);
+          verdict.set_reason(reason.empty() ? why_not(agent) : reason);
+          return true;
+        });
   }
   return out;
 }
@@ -80,6 +81,7 @@ class QueueEstimator {
     std::optional<Timeline::Slot> best;
     const Agent* chosen = nullptr;
     for (const Cohort* cohort : need_queue.cohorts) {
+      if (cohort->sample().node && !IsForeseeable(execution, cohort->sample())) continue;
       tries_ += cohort->members().size();
       if (tries_ > kMostTries) return std::nullopt;
       for (const auto& member : cohort->members()) {
@@ -102,6 +104,12 @@ class QueueEstimator {
   }
 
  private:
+  // Whether the ends of buildml's own attempts decide when the job starts in the node's group.
+  bool IsForeseeable(const Execution& execution, const Agent& node) const {
+    return !node.node->is_future && node.node->group->unschedulable.empty() &&
+           placer_.ClusterAdmits(execution, node);
+  }
+
   const Placer& placer_;
   absl::Time now_;
   size_t tries_ = 0;
@@ -158,7 +166,9 @@ v1::QueueExplanation ExplainWait(const Execution& execution, Executions& executi
   v1::QueueExplanation out = Verdicts(need_queue.need, fleet, [&](const Agent& agent) {
     const bool has_room = placer.Grant(execution, need_queue, agent, agent.available).has_value();
     const bool is_capped = Quotas::Judge(execution) == Standing::kCapped;
-    return has_room && is_capped ? "it has room, but the job waits for its quota"
+    if (agent.node && is_capped) return std::string("the job waits for its quota");
+    if (agent.node) return placer.WhyNotInGroup(execution, need_queue, agent);
+    return has_room && is_capped ? std::string("it has room, but the job waits for its quota")
                                  : placer.WhyNot(execution, need_queue, agent);
   });
   out.set_quota(quota);

@@ -7,10 +7,12 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "common/api/pod_support.h"
 #include "common/api/volumes.h"
 #include "common/base/text.h"
 #include "common/wheel/gpu_arch.h"
 #include "server/scheduler/device_memory.h"
+#include "server/scheduler/pod_fit.h"
 #include "server/scheduler/pools.h"
 
 namespace buildml::server {
@@ -108,9 +110,9 @@ bool MatchesRequest(const v1::Device& device, const v1::AcceleratorRequest& requ
 // The end of a message that counts the devices that match, if it leaves out MIG instances.
 std::string NoteOnInstances(const v1::Host& host, const v1::AcceleratorRequest& request) {
   const auto is_barred = [&request](const v1::Device& d) { return IsBarredInstance(d, request); };
-  return absl::c_any_of(host.devices(), is_barred)
-             ? ", not counting MIG instances, which serve only jobs with one device"
-             : "";
+  if (absl::c_none_of(host.devices(), is_barred)) return "";
+  return absl::StrCat(", not counting MIG instances", host.has_cluster() ? " or time slices" : "",
+                      ", which serve only jobs with one device");
 }
 
 // The first of the request's wheels that the device cannot run, or null. A device of unknown
@@ -157,21 +159,6 @@ const v1::Device* WorstByDriver(const v1::Host& host, const v1::AcceleratorReque
   return worst;
 }
 
-std::string WhyPoolIsUnfit(const HostRequirements& need, const v1::Host& host) {
-  const auto& pools = need.requirements.pools();
-  const std::string pool = PoolOf(host);
-  if (pool == kForkPool && (need.barred_from_forks || !absl::c_linear_search(pools, pool))) {
-    return absl::StrCat("the host is in the pool \"", pool, "\", which takes only forks' jobs");
-  }
-  if (absl::c_linear_search(need.requirements.barred_pools(), pool)) {
-    return absl::StrCat("the host is in the pool \"", pool,
-                        "\", which another repository keeps for its protected runs");
-  }
-  if (pools.empty() || absl::c_linear_search(pools, pool)) return "";
-  return absl::StrCat("the job runs only in the pool \"", absl::StrJoin(pools, "\" or \""),
-                      "\" and the host is in \"", pool, "\"");
-}
-
 // Whether the job uses something that an agent without Host.runs_steps would pass over in silence.
 bool NeedsRunsSteps(const v1::JobSpec& spec) {
   return !spec.steps().empty() || !spec.optional_outputs().empty() ||
@@ -195,6 +182,9 @@ HostRequirements HostRequirements::Of(const v1::JobSpec& spec) {
   need.kernel_options = spec.container().host_ipc() || !spec.container().ulimits().empty() ||
                         !spec.container().capabilities().empty();
   need.id_tokens = !spec.id_tokens().empty();
+  need.not_in_pod = WhyNotInPod(spec);
+  need.capabilities.assign(spec.container().capabilities().begin(),
+                           spec.container().capabilities().end());
   need.exact_source = absl::c_any_of(spec.checkouts(), [](const v1::Checkout& checkout) {
     return !checkout.verbatim_tree().empty() || !checkout.attributes_digest().empty();
   });
@@ -237,12 +227,19 @@ std::string HostRequirements::Signature() const {
   if (id_tokens) text += " tokens";
   if (requirements.helper_logins()) text += " logins";
   if (barred_from_forks) text += " barred";
+  if (!not_in_pod.empty()) absl::StrAppend(&text, " no pod ", not_in_pod.size(), ":", not_in_pod);
+  for (const std::string& capability : capabilities) absl::StrAppend(&text, " adds ", capability);
   return text;
 }
 
 FreeResources FreeResources::Of(const v1::Host& host) {
   FreeResources available = {.free = {host.millicpus(), Bytes(host.memory_bytes())},
                              .disk = Bytes(host.disk_bytes())};
+  if (host.has_cluster()) {
+    const v1::PodResources& overhead = host.cluster().pod_overhead();
+    available.overhead = {overhead.millicpus(), Bytes(overhead.memory_bytes())};
+    available.disk_overhead = Bytes(overhead.disk_bytes());
+  }
   for (const v1::Device& device : host.devices()) {
     if (device.problem().empty()) available.devices.push_back(&device);
   }
@@ -257,9 +254,15 @@ bool FreeResources::Has(const v1::Grant& grant) const {
          !Lacks(Bytes(grant.disk_bytes()), disk) && absl::c_all_of(grant.device_ids(), is_free);
 }
 
+bool FreeResources::HasPlaceForPod() const {
+  return pods > 0 && (overhead.memory == Bytes() || free.memory >= Bytes());
+}
+
 void FreeResources::Take(const v1::Grant& grant) {
   Add(free, ShareOf(grant), -1);
-  disk -= Bytes(grant.disk_bytes());
+  Add(free, overhead, -1);
+  disk -= Bytes(grant.disk_bytes()) + disk_overhead;
+  --pods;
   if (grant.device_ids().empty()) Add(used_by_cpu_jobs, ShareOf(grant), 1);
   std::erase_if(devices, [&grant](const v1::Device* device) {
     return absl::c_linear_search(grant.device_ids(), device->id());
@@ -268,7 +271,9 @@ void FreeResources::Take(const v1::Grant& grant) {
 
 void FreeResources::Give(const v1::Grant& grant, const v1::Host& host) {
   Add(free, ShareOf(grant), 1);
-  disk += Bytes(grant.disk_bytes());
+  Add(free, overhead, 1);
+  disk += Bytes(grant.disk_bytes()) + disk_overhead;
+  ++pods;
   if (grant.device_ids().empty()) Add(used_by_cpu_jobs, ShareOf(grant), -1);
   for (const v1::Device& device : host.devices()) {
     if (device.problem().empty() && absl::c_linear_search(grant.device_ids(), device.id())) {
@@ -280,6 +285,7 @@ void FreeResources::Give(const v1::Grant& grant, const v1::Host& host) {
 void FreeResources::Intersect(const FreeResources& other) {
   LowerTo(free, other.free);
   disk = std::min(disk, other.disk);
+  pods = std::min(pods, other.pods);
   std::erase_if(devices, [&other](const v1::Device* device) {
     return !absl::c_linear_search(other.devices, device);
   });
@@ -310,12 +316,28 @@ bool IsLargeEnough(const v1::Host& host, const v1::Requirements& asked) {
          asked.disk_bytes() <= host.disk_bytes();
 }
 
+std::string WhyPoolIsUnfit(const HostRequirements& need, const v1::Host& host) {
+  const auto& pools = need.requirements.pools();
+  const std::string pool = PoolOf(host);
+  if (pool == kForkPool && (need.barred_from_forks || !absl::c_linear_search(pools, pool))) {
+    return absl::StrCat("the host is in the pool \"", pool, "\", which takes only forks' jobs");
+  }
+  if (absl::c_linear_search(need.requirements.barred_pools(), pool)) {
+    return absl::StrCat("the host is in the pool \"", pool,
+                        "\", which another repository keeps for its protected runs");
+  }
+  if (pools.empty() || absl::c_linear_search(pools, pool)) return "";
+  return absl::StrCat("the job runs only in the pool \"", absl::StrJoin(pools, "\" or \""),
+                      "\" and the host is in \"", pool, "\"");
+}
+
 std::string WhyUnfit(const HostRequirements& need, const v1::Host& host) {
   const v1::Requirements& asked = need.requirements;
   const auto short_of = [](const std::string& wanted, const std::string& had) {
     return absl::StrCat("the job needs ", wanted, " and the host has ", had);
   };
   if (std::string why_unfit = WhyPoolIsUnfit(need, host); !why_unfit.empty()) return why_unfit;
+  if (host.has_cluster() && !need.not_in_pod.empty()) return need.not_in_pod;
   if (asked.arch() != host.arch()) {
     return absl::StrCat("the job needs ", asked.arch(), " and the host is ", host.arch());
   }
@@ -335,6 +357,9 @@ std::string WhyUnfit(const HostRequirements& need, const v1::Host& host) {
   }
   for (const v1::Volume& volume : need.volumes) {
     if (std::string why = WhyVolumeIsRefused(volume, host.volumes()); !why.empty()) return why;
+  }
+  if (host.has_cluster()) {
+    if (std::string why = WhyPodIsUnfit(need, host); !why.empty()) return why;
   }
   if (need.exact_source && !host.writes_exact_source()) {
     return "the job has Git LFS or converted files, and the host's agent must be upgraded for "
@@ -386,12 +411,19 @@ Bytes MemoryToSetAside(const SizedRequest& sized, Bytes host_memory) {
   return std::min(std::max(sized.sizing.memory_estimate, for_parallelism), host_memory);
 }
 
+Bytes MemoryToSetAside(const SizedRequest& sized, const v1::Host& host) {
+  const Bytes most = MostMemoryOn(host);
+  const Bytes memory = MemoryToSetAside(sized, most);
+  if (!host.has_cluster() || sized.need.requirements.memory_bytes() > 0) return memory;
+  return std::max(memory, std::min(Bytes(host.cluster().default_memory_bytes()), most));
+}
+
 std::optional<v1::Grant> TryGrant(const SizedRequest& sized, const v1::Host& host,
                                   const FreeResources& available) {
   const v1::Requirements& asked = sized.need.requirements;
-  const Bytes memory = MemoryToSetAside(sized, Bytes(host.memory_bytes()));
+  const Bytes memory = MemoryToSetAside(sized, host);
   if (asked.millicpus() > available.free.millicpus || Lacks(memory, available.free.memory) ||
-      Lacks(Bytes(asked.disk_bytes()), available.disk)) {
+      Lacks(Bytes(asked.disk_bytes()), available.disk) || !available.HasPlaceForPod()) {
     return std::nullopt;
   }
   std::vector<const v1::Device*> devices;
@@ -408,7 +440,13 @@ std::optional<v1::Grant> TryGrant(const SizedRequest& sized, const v1::Host& hos
   grant.set_memory_bytes(memory.count());
   grant.set_memory_limit_bytes(asked.memory_bytes());
   grant.set_disk_bytes(asked.disk_bytes());
-  grant.set_parallelism(Parallelism(sized, Bytes(host.memory_bytes())));
+  grant.set_parallelism(Parallelism(sized, MostMemoryOn(host)));
+  if (host.has_cluster()) {
+    grant.mutable_pod()->set_group(host.cluster().groups(0).name());
+    if (!grant.device_ids().empty()) {
+      grant.mutable_pod()->set_device_resource(devices.front()->resource());
+    }
+  }
   return grant;
 }
 
@@ -428,14 +466,14 @@ std::string Shortfall(const SizedRequest& sized, const v1::Host& host,
     add(FormatMillicpus(asked.millicpus()) + (asked.millicpus() == 1000 ? " CPU" : " CPUs"),
         FormatMillicpus(std::max<int64_t>(available.free.millicpus, 0)));
   }
-  if (const Bytes memory = MemoryToSetAside(sized, Bytes(host.memory_bytes()));
-      Lacks(memory, available.free.memory)) {
+  if (const Bytes memory = MemoryToSetAside(sized, host); Lacks(memory, available.free.memory)) {
     add(FormatBytes(memory) + " of memory", FormatBytes(std::max(available.free.memory, Bytes())));
   }
   if (Lacks(Bytes(asked.disk_bytes()), available.disk)) {
     add(FormatBytes(Bytes(asked.disk_bytes())) + " of disk",
         FormatBytes(std::max(available.disk, Bytes())));
   }
+  if (lacks.empty() && !available.HasPlaceForPod()) return "it has no room for another Pod";
   return lacks.empty() ? "" : absl::StrCat("the job needs ", absl::StrJoin(lacks, ", "));
 }
 

@@ -44,6 +44,10 @@ struct HostRequirements {
   bool id_tokens = false;
   // The agent must allow each of these.
   std::vector<v1::Volume> volumes;
+  // Why no cluster can run the job. Empty if one can.
+  std::string not_in_pod;
+  // A cluster must allow each of these.
+  std::vector<std::string> capabilities;
 };
 
 // The sizes that history and `parallelism` add to a job's need.
@@ -77,6 +81,8 @@ struct FreeResources {
   void Give(const v1::Grant& grant, const v1::Host& host);
   // Reduces each resource to what `other` has too.
   void Intersect(const FreeResources& other);
+  // Whether one more attempt may start. Only a cluster's node says no.
+  bool HasPlaceForPod() const;
   // Reduces `free` so that the jobs without devices stay within `allowance`.
   void LimitCpuJobs(const CpuMemory& allowance);
 
@@ -85,6 +91,11 @@ struct FreeResources {
   std::vector<const v1::Device*> devices;
   // The CPUs and memory that are allocated to jobs without devices.
   CpuMemory used_by_cpu_jobs;
+  // On a cluster's node: how many more Pods it takes, and what each uses beyond its grant. That of
+  // the next Pod has been subtracted from the amounts above already.
+  int64_t pods = int64_t{1} << 32;
+  CpuMemory overhead;
+  Bytes disk_overhead;
 };
 
 bool DeviceSuits(const v1::Device& device, const v1::AcceleratorRequest& request);
@@ -97,12 +108,18 @@ std::string DescribeDriverFitOf(const v1::Host& host, const v1::AcceleratorReque
 // Whether the host's total CPUs, memory and disk cover `asked`, however much is in use.
 bool IsLargeEnough(const v1::Host& host, const v1::Requirements& asked);
 
-// Why `host` could not run the job even if idle and healthy. Empty if it could.
+// Why the job may not run in the host's pool. Empty if it may.
+std::string WhyPoolIsUnfit(const HostRequirements& need, const v1::Host& host);
+
+// Why `host` could not run the job even if idle and healthy. Empty if it could. For a cluster,
+// `host` must be the shape of one of its groups.
 std::string WhyUnfit(const HostRequirements& need, const v1::Host& host);
 
 // The memory to allocate to the job on a host with `host_memory` in all. It is never less on a
 // larger host.
 Bytes MemoryToSetAside(const SizedRequest& sized, Bytes host_memory);
+// The same for one host, with the bounds of its cluster if it is a node.
+Bytes MemoryToSetAside(const SizedRequest& sized, const v1::Host& host);
 
 // The job's allocation out of `available`. Nothing if that is not enough.
 std::optional<v1::Grant> TryGrant(const SizedRequest& sized, const v1::Host& host,

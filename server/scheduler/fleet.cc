@@ -8,15 +8,12 @@
 #include "common/api/times.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "server/scheduler/cluster_limits.h"
 #include "server/scheduler/host_faults.h"
+#include "server/scheduler/pod_fit.h"
 
 namespace buildml::server {
 namespace {
-
-// Caps on the CPUs, memory and disk that an agent reports: beyond any real host, and low enough
-// that sums over a fleet or over a host's allocations cannot overflow.
-constexpr int64_t kMostMillicpus = 1'000'000'000;
-constexpr Bytes kLargestSize = GiB(int64_t{1} << 22);
 
 std::string Serialized(const google::protobuf::RepeatedPtrField<v1::HostImage>& images) {
   std::string bytes;
@@ -92,11 +89,11 @@ std::string Fleet::WhyNoHost(const HostRequirements& need) const {
   const bool any_fits = AnyFits(need);
   // The names of the hosts that cannot take the job, grouped by the reason.
   std::map<std::string, std::vector<std::string>> causes;
-  for (const auto& [name, agent] : agents_) {
-    const std::string why_unfit = WhyUnfit(need, agent.host());
+  JudgeHosts(need, [&](const std::string& name, const Agent& agent, const std::string& why_unfit) {
     if (why_unfit.empty() == any_fits)
       causes[any_fits ? agent.WhyUnavailable(need) : why_unfit].push_back(name);
-  }
+    return true;
+  });
   std::vector<std::string> lines;
   for (const auto& [cause, names] : causes) {
     lines.push_back(lines.size() < 3 ? absl::StrCat(ListSome(names, 2), ": ", cause) : "...");
@@ -110,10 +107,11 @@ Bytes Fleet::LargestMemory(HostRequirements need) const {
   need.requirements.clear_memory_bytes();
   Bytes largest;
   for (const Cohort* cohort : CohortsFor(need)) {
-    if (Bytes(cohort->offer().memory_bytes()) <= largest) continue;
+    if (MostMemoryOn(cohort->offer()) <= largest) continue;
     for (const auto& [name, agent] : cohort->members()) {
       if (!IsLargeEnough(agent->host(), need.requirements)) continue;
-      largest = std::max(largest, Bytes(agent->host().memory_bytes()));
+      largest = std::max(largest, MostMemoryOn(agent->host()));
+      if (agent->node) break;
     }
   }
   return largest;
@@ -158,6 +156,7 @@ void Fleet::Disconnect(Agent& agent, absl::Time now) {
 void Fleet::Remove(Agent& agent) {
   BUILDML_CHECK(agent.allocations.empty() && agent.helpers.empty() && !agent.online);
   const std::string name = agent.name();
+  RemoveCluster(agent);
   LeaveCohort(agent);
   ReplaceInventory(agent, {});
   leases_.Clear(name);
@@ -174,10 +173,18 @@ void Fleet::SetHost(Agent& agent, const v1::Host& host) {
   kept.set_millicpus(std::clamp<int64_t>(host.millicpus(), 0, kMostMillicpus));
   kept.set_memory_bytes(std::clamp<int64_t>(host.memory_bytes(), 0, kLargestSize.count()));
   kept.set_disk_bytes(std::clamp<int64_t>(host.disk_bytes(), 0, kLargestSize.count()));
+  if (kept.has_cluster()) {
+    BoundCluster(kept);
+    // The name may have been a host's.
+    agent.record.clear_suspension();
+    ClearFaults(agent.record);
+    probes_.Clear(agent.name());
+  }
   Refresh(agent);
 }
 
 void Fleet::SetInventory(Agent& agent, const v1::Inventory& inventory) {
+  if (agent.cluster != nullptr) return;
   IndexedInventory indexed = {.images = agent.inventory.images,
                               .cache_last_used = std::move(agent.inventory.cache_last_used)};
   indexed.SetRest(inventory);
@@ -200,6 +207,11 @@ void Fleet::Drain(Agent& agent, const std::string& reason) {
 }
 
 void Fleet::Resume(Agent& agent) {
+  if (agent.cluster != nullptr) {
+    for (const std::string& name : std::set(agent.cluster->suspended())) {
+      Resume(*agent.cluster->FindNode(name));
+    }
+  }
   agent.record.clear_draining();
   agent.record.clear_drain_reason();
   agent.record.clear_suspension();
@@ -222,23 +234,16 @@ void Fleet::AddAllocation(Agent& agent, const std::string& attempt_id, Allocatio
   if (agent.host().ephemeral() && !std::exchange(agent.ephemeral_used, true)) {
     newly_used_ephemerals_.insert(agent.name());
   }
-  if (const int devices = allocation.grant.device_ids_size(); devices > 0) {
-    records::AgentRecord& record = agent.record;
-    const int64_t millicpus = allocation.grant.millicpus() / devices;
-    const int64_t memory = allocation.grant.memory_bytes() / devices;
-    if (millicpus > record.millicpus_per_device() || memory > record.memory_bytes_per_device()) {
-      record.set_millicpus_per_device(std::max(millicpus, record.millicpus_per_device()));
-      record.set_memory_bytes_per_device(std::max(memory, record.memory_bytes_per_device()));
-      changed_.insert(agent.name());
-    }
-  }
+  if (agent.cluster == nullptr && agent.NoteDeviceShare(allocation.grant)) MarkChanged(agent);
   agent.allocations.insert_or_assign(attempt_id, std::move(allocation));
+  if (agent.cluster != nullptr) agent.cluster->PutPod(attempt_id);
   Recount(agent);
 }
 
 void Fleet::ReleaseAllocation(Agent& agent, const std::string& attempt_id) {
   const auto released = agent.allocations.extract(attempt_id);
   if (released.empty()) return;
+  if (agent.cluster != nullptr) return agent.cluster->RemovePod(attempt_id);
   ++use_clock_;
   for (const std::string& cache : released.mapped().caches) {
     agent.inventory.cache_last_used[cache] = use_clock_;
@@ -263,29 +268,29 @@ void Fleet::ReleaseHelper(Agent& agent, const std::string& attempt_id) {
 
 void Fleet::NoteOutcome(Agent& agent, const v1::Outcome& outcome, absl::Time now) {
   records::AgentRecord& record = agent.record;
-  if (outcome.host_finding() == v1::HOST_FINDING_LACKS_PATH) return;
+  if (outcome.host_finding() == v1::HOST_FINDING_LACKS_PATH || agent.cluster != nullptr) return;
   if (!MayBeHostsDoing(outcome)) {
-    if (record.faults() != 0) changed_.insert(agent.name());
+    if (record.faults() != 0) MarkChanged(agent);
     return ClearFaults(record);
   }
   if (record.faults() == 0) *record.mutable_faults_since_time() = ToProto(now);
   record.set_faults(record.faults() + 1);
-  changed_.insert(agent.name());
-  if (outcome.host_finding() == v1::HOST_FINDING_UNSPECIFIED &&
+  MarkChanged(agent);
+  if (outcome.host_finding() == v1::HOST_FINDING_UNSPECIFIED && !agent.node &&
       record.faults() >= settings_.faults_to_suspend && record.suspension().empty()) {
     probes_.Set(agent.name(), std::max(now, agent.probe_time + settings_.probe_interval));
   }
 }
 
 void Fleet::NoteProvenFault(const v1::Attempt& attempt, absl::Time now) {
-  Agent& agent = agents_.at(attempt.agent());
+  Agent& agent = *FindHost(HostNameOf(attempt));
   records::AgentRecord& record = agent.record;
   if (record.faults() == 0 || !record.suspension().empty() ||
       FromProto(attempt.end_time()) < FromProto(record.faults_since_time())) {
     return;
   }
   record.set_proven_faults(record.proven_faults() + 1);
-  changed_.insert(agent.name());
+  MarkChanged(agent);
   const int excess = record.proven_faults() - settings_.faults_to_suspend;
   if (excess < 0) return;
   record.set_suspension(absl::StrCat(
@@ -315,8 +320,14 @@ void Fleet::NoteProbe(Agent& agent, const v1::ProbeResult& result, absl::Time no
 
 std::vector<Agent*> Fleet::Tick(absl::Time now) {
   for (const std::string& name : probes_.TakeDue(now)) {
+    Agent& agent = *FindHost(name);
+    if (agent.node) {
+      // Nothing probes a node, so its suspension just ends.
+      NoteProbe(agent, v1::ProbeResult(), now);
+      continue;
+    }
     orders_[name].set_probe(true);
-    agents_.at(name).probe_time = now;
+    agent.probe_time = now;
   }
   // Restarts every lease if this tick is much later than NextWake asked for. The server was then
   // paused or its clock has jumped, and no agent had the chance to reconnect.
@@ -349,16 +360,30 @@ void Fleet::TakeChanges(Changes& changes) {
 }
 
 void Fleet::Refresh(Agent& agent) {
+  if (agent.node) {
+    agent.node->cluster->NoteSuspension(agent);
+  } else {
+    RefreshCluster(agent);
+  }
+  if (agent.cluster == nullptr) Index(agent);
+  MarkChanged(agent);
+  ++version_;
+}
+
+void Fleet::Index(Agent& agent) {
   if (std::string key = Cohort::KeyOf(agent); key != agent.cohort_key) {
     LeaveCohort(agent);
     cohorts_.try_emplace(key, agent).first->second.Add(agent);
     agent.cohort_key = std::move(key);
   }
   Recount(agent);
-  SetCapacity(agent, agent.online ? Capacity{agent.host().millicpus(), agent.host().devices_size()}
-                                  : Capacity());
-  changed_.insert(agent.name());
-  ++version_;
+  const bool counts = agent.online && !(agent.node && agent.node->is_future);
+  SetCapacity(
+      agent, counts ? Capacity{agent.host().millicpus(), agent.host().devices_size()} : Capacity());
+}
+
+void Fleet::MarkChanged(const Agent& agent) {
+  if (!agent.node) changed_.insert(agent.name());
 }
 
 void Fleet::LeaveCohort(Agent& agent) {
@@ -369,8 +394,13 @@ void Fleet::LeaveCohort(Agent& agent) {
 }
 
 void Fleet::Recount(Agent& agent) {
-  agent.available = FreeResources::Of(agent.host());
-  for (const auto& [id, allocation] : agent.allocations) agent.available.Take(allocation.grant);
+  if (agent.cluster != nullptr) return;
+  if (agent.node) {
+    agent.available = CountRoomOnNode(agent);
+  } else {
+    agent.available = FreeResources::Of(agent.host());
+    for (const auto& [id, allocation] : agent.allocations) agent.available.Take(allocation.grant);
+  }
   agent.index_slot.cohort->Update(agent);
 }
 

@@ -16,11 +16,18 @@ namespace {
 // be tried on every host of the fleet.
 constexpr int kMostFreeAttempts = 8;
 
+// As HostNameOf gives them. That of a cluster, for a Pod that had no node, stands for all its
+// nodes.
 using HostNames = std::set<std::string>;
+
+bool IsAmong(const Agent& agent, const HostNames& names) {
+  return names.contains(agent.name()) || names.contains(agent.owner().name());
+}
 
 bool AnotherHostSuits(const std::vector<const Cohort*>& cohorts, const HostRequirements& need,
                       const HostNames& except) {
   return absl::c_any_of(cohorts, [&](const Cohort* cohort) {
+    if (cohort->sample().node && except.contains(cohort->sample().owner().name())) return false;
     return absl::c_any_of(cohort->members(), [&](const auto& member) {
       return !except.contains(member.second->name()) && member.second->Suits(need);
     });
@@ -30,7 +37,7 @@ bool AnotherHostSuits(const std::vector<const Cohort*>& cohorts, const HostRequi
 HostNames RefusingHosts(const Execution& execution) {
   HostNames names;
   for (const v1::Attempt& attempt : execution.record.attempts()) {
-    if (HostRefusesJob(attempt.outcome())) names.insert(attempt.agent());
+    if (HostRefusesJob(attempt.outcome())) names.insert(HostNameOf(attempt));
   }
   return names;
 }
@@ -38,9 +45,9 @@ HostNames RefusingHosts(const Execution& execution) {
 // Whether the attempt says nothing about the job's chances elsewhere: its host lacks a path, or has
 // failed another attempt too since one last ran there.
 bool IsFreeAttempt(const v1::Attempt& attempt, const Fleet& fleet) {
-  const auto agent = fleet.agents().find(attempt.agent());
+  const Agent* const agent = fleet.FindHost(HostNameOf(attempt));
   return attempt.outcome().host_finding() == v1::HOST_FINDING_LACKS_PATH ||
-         (agent != fleet.agents().end() && agent->second.record.faults() > 1);
+         (agent != nullptr && agent->record.faults() > 1);
 }
 
 bool PassedProbe(const v1::Attempt& attempt) {
@@ -103,7 +110,7 @@ bool MayBeHostsDoing(const v1::Outcome& outcome) {
 bool AvoidsRefusingHost(const Execution& execution, const Agent& agent,
                         const NeedQueue& need_queue) {
   const HostNames refusing = RefusingHosts(execution);
-  return refusing.contains(agent.name()) &&
+  return IsAmong(agent, refusing) &&
          AnotherHostSuits(need_queue.cohorts, need_queue.need, refusing);
 }
 
@@ -119,7 +126,7 @@ bool PrepareRetryOfHostFault(const Execution& execution, v1::Outcome& outcome, c
     ++failures;
     if (IsFreeAttempt(attempt, fleet)) ++free_attempts;
     if (attempt.outcome().host_finding() == v1::HOST_FINDING_LACKS_PATH) ++lacking;
-    tried.insert(attempt.agent());
+    tried.insert(HostNameOf(attempt));
   }
   // Once every host has been tried, failing every job no longer sets a host apart from the rest.
   if (!AnotherHostSuits(serving, need, tried)) free_attempts = lacking;
@@ -148,9 +155,10 @@ std::vector<const v1::Attempt*> FaultsProvenBySuccess(const Execution& execution
       DependsOnHostSetUp(spec)) {
     return proven;
   }
-  const v1::Host& good = fleet.agents().at(execution.latest().agent()).host();
+  const Agent* const good = fleet.FindHost(HostNameOf(execution.latest()));
+  if (good == nullptr) return proven;
   const bool had_image = spec.has_image() && !execution.record.pulled_image();
-  HostNames seen = {execution.latest().agent()};
+  HostNames seen = {good->name()};
   for (const v1::Attempt& attempt : execution.record.attempts()) {
     const v1::Outcome& outcome = attempt.outcome();
     // An agent that found its host broken has taken it out of service itself.
@@ -159,10 +167,9 @@ std::vector<const v1::Attempt*> FaultsProvenBySuccess(const Execution& execution
     if (outcome.failure_if_job_at_fault() == v1::FAILURE_KIND_DISK_LIMIT) continue;
     // A host that had the image does not show that the registry would have given it.
     if (had_image && !outcome.usage().has_run_time()) continue;
-    const auto agent = fleet.agents().find(attempt.agent());
-    if (agent == fleet.agents().end()) continue;
-    if (!AreAlikeFor(spec, agent->second.host(), good)) continue;
-    if (seen.insert(attempt.agent()).second) proven.push_back(&attempt);
+    const Agent* const agent = fleet.FindHost(HostNameOf(attempt));
+    if (agent == nullptr || !AreAlikeFor(spec, agent->host(), good->host())) continue;
+    if (seen.insert(agent->name()).second) proven.push_back(&attempt);
   }
   return proven;
 }

@@ -20,7 +20,8 @@ bool HostGroup::HasRoomFor(const JobSize& size) const {
   const FreeIndex::Amounts wanted = {size.amounts[JobSize::kCpus], size.amounts[JobSize::kMemory],
                                      size.amounts[JobSize::kDisk], size.amounts[JobSize::kDevices]};
   return absl::c_any_of(cohorts, [&wanted](const Cohort* cohort) {
-    return !cohort->free_index().Visit(wanted, [](const Agent&) { return false; });
+    return !cohort->free_index().Visit(wanted, [](const Agent&) { return false; }) &&
+           cohort->MayAdmit(wanted);
   });
 }
 

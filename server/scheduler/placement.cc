@@ -51,7 +51,8 @@ bool Placer::HasRoomFor(const NeedQueue& need_queue) {
     return !agent.Suits(need_queue.need) || !TryGrant(least, agent.host(), agent.available);
   };
   return !absl::c_all_of(need_queue.cohorts, [&](const Cohort* cohort) {
-    return cohort->free_index().Visit(AmountsOf(need_queue.need.requirements), lacks_room);
+    const FreeIndex::Amounts wanted = AmountsOf(need_queue.need.requirements);
+    return !cohort->MayAdmit(wanted) || cohort->free_index().Visit(wanted, lacks_room);
   });
 }
 
@@ -136,9 +137,11 @@ std::optional<Placement> Placer::TryNow(const Execution& execution, const NeedQu
       if (!EndsBefore(placement.forecast, reservation)) available.Intersect(reservation.slot.spare);
     }
   }
+  if (agent.node) LimitByQuota(execution, agent, placement.forecast, available);
   std::optional<v1::Grant> grant = Grant(execution, need_queue, agent, std::move(available));
   if (!grant) return std::nullopt;
   placement.grant = *std::move(grant);
+  if (agent.node && !JudgePod(execution, placement)) return std::nullopt;
   placement.displaces_helpers =
       !agent.helpers.empty() && !agent.BesideHelpers(agent.available).Has(placement.grant);
   return placement;
@@ -153,10 +156,11 @@ FreeIndex::Amounts Placer::LeastFree(const Execution& execution, const NeedQueue
                               Bytes(cohort.offer().memory_bytes() / 8 * 7)};
   const int64_t cpus = sized.need.requirements.millicpus();
   FreeIndex::Amounts least = AmountsOf(sized.need.requirements);
-  const Bytes memory = MemoryToSetAside(sized, smallest.memory);
+  const Bytes memory = cohort.sample().node ? MemoryToSetAside(sized, cohort.offer())
+                                            : MemoryToSetAside(sized, smallest.memory);
   least[FreeIndex::kMemory] = memory.count();
   if (!IsCpuJobOnGpuHost(execution, cohort.sample())) return least;
-  const Bytes most_memory = MemoryToSetAside(sized, Bytes(cohort.offer().memory_bytes()));
+  const Bytes most_memory = MemoryToSetAside(sized, cohort.offer());
   if (HasPlainHost(execution, need_queue)) {
     least[FreeIndex::kCpuJobCpus] = cpus;
     least[FreeIndex::kCpuJobMemory] = memory.count();
@@ -195,6 +199,9 @@ std::vector<const Agent*> Placer::HostsToAwait(const Execution& execution,
   std::vector<const Agent*> hosts;
   for (const Cohort* cohort : need_queue.cohorts) {
     if (!allow_cpu_job_on_gpu_host && IsCpuJobOnGpuHost(execution, cohort->sample())) continue;
+    // Nobody knows when a new node will come, or a cluster that holds Pods up will take more.
+    const std::optional<ClusterNode>& node = cohort->sample().node;
+    if (node && (node->is_future || node->cluster->IsHeldUp())) continue;
     const size_t before = hosts.size();
     // Shortlists the hosts that will be idle soonest. A host reserved for a large job drains, and
     // so stays on the list in later passes.
@@ -226,15 +233,20 @@ std::optional<Placement> Placer::BestNow(const Execution& execution, const NeedQ
     if (placement.displaces_helpers)
       time += kDisplacementCost / (agent.IsStoppingHelpers() ? 2 : 1);
     const Setbacks setbacks = Setbacks::Of(execution, agent);
-    return std::tuple(setbacks.host_faults + setbacks.losses,
+    // Of the groups that could grow, that of the smallest nodes is likely to be the cheapest.
+    const bool is_new = agent.node && agent.node->is_future;
+    const std::pair size(is_new ? agent.host().devices_size() : 0,
+                         is_new ? agent.host().millicpus() : 0);
+    return std::tuple(placement.will_wait, setbacks.host_faults + setbacks.losses + setbacks.waits,
                       absl::c_linear_search(need_queue.unsure_cohorts, agent.index_slot.cohort),
-                      IsCpuJobOnGpuHost(execution, agent), lacks_compiler_cache, setbacks.failures,
-                      time, -forecast.freshness,
+                      IsCpuJobOnGpuHost(execution, agent), placement.is_paced, size,
+                      lacks_compiler_cache, setbacks.failures, time, -forecast.freshness,
                       need_queue.need.wants_devices() ? agent.available.devices.size()
                                                       : agent.allocations.size());
   };
   std::optional<Placement> best;
   std::vector<const Agent*> with_room;
+  size_t choices = 0;
   const auto consider = [&](Agent& agent) {
     if (!MayUse(execution, need_queue, agent)) {
       const absl::Time avoided = AvoidedUntil(execution, agent);
@@ -245,6 +257,7 @@ std::optional<Placement> Placer::BestNow(const Execution& execution, const NeedQ
     std::optional<Placement> placement = TryNow(execution, need_queue, agent);
     if (!placement) return;
     with_room.push_back(&agent);
+    if (!placement->will_wait) ++choices;
     const bool wins_tie = best && best->agent->index_slot.cohort == agent.index_slot.cohort &&
                           agent.name() < best->agent->name();
     if (!best ||
@@ -253,7 +266,12 @@ std::optional<Placement> Placer::BestNow(const Execution& execution, const NeedQ
     }
   };
   bool saw_all = true;
+  std::vector<const Cohort*> shut;
   for (const Cohort* cohort : need_queue.cohorts) {
+    if (cohort->sample().node && !SearchNodes(execution, need_queue, *cohort, consider)) {
+      shut.push_back(cohort);
+      continue;
+    }
     const size_t enough = with_room.size() + kShortlist;
     saw_all &=
         cohort->free_index().Visit(LeastFree(execution, need_queue, *cohort), [&](Agent& agent) {
@@ -264,13 +282,15 @@ std::optional<Placement> Placer::BestNow(const Execution& execution, const NeedQ
   if (!saw_all) {
     for (Agent* const warm_agent : SomeWarmAgents(execution, need_queue)) {
       if (warm_agent->available.free.millicpus > 0 &&
-          !absl::c_linear_search(with_room, warm_agent)) {
+          !absl::c_linear_search(with_room, warm_agent) &&
+          !absl::c_linear_search(shut, warm_agent->index_slot.cohort)) {
         consider(*warm_agent);
       }
     }
   }
-  const size_t choices = with_room.size();
-  if (best) {
+  if (best && best->will_wait) {
+    best->reason = "no host or node had room, so its Pod was sent to wait";
+  } else if (best) {
     best->reason = choices == 1 ? "it was the only host with room"
                                 : absl::StrCat("it was the best of ", choices, " hosts with room");
   }
@@ -300,9 +320,9 @@ std::optional<Placer::Wait> Placer::WarmerSoon(const Execution& execution,
   for (const Agent* const host : hosts) {
     const Agent& agent = *host;
     // Warmth is no reason to wait for a host where the job was lost or failed, or whose driver may
-    // not do.
+    // not do, or for a node, which Kubernetes may give to another.
     const Setbacks setbacks = Setbacks::Of(execution, agent);
-    if (agent.allocations.empty() || setbacks.losses + setbacks.failures > 0 ||
+    if (agent.node || agent.allocations.empty() || setbacks.losses + setbacks.failures > 0 ||
         (absl::c_linear_search(need_queue.unsure_cohorts, agent.index_slot.cohort) &&
          !absl::c_linear_search(need_queue.unsure_cohorts, instead_of.agent->index_slot.cohort))) {
       continue;
@@ -327,6 +347,9 @@ std::optional<Placer::Wait> Placer::WarmerSoon(const Execution& execution,
 std::optional<Placer::Wait> Placer::Soonest(const Execution& execution,
                                             const NeedQueue& need_queue) const {
   std::optional<Wait> best;
+  std::tuple<bool, absl::Time, size_t> best_rank;
+  // When the quota should have room for the Pod in each group. Nothing: never.
+  std::map<const ClusterGroup*, std::optional<Cluster::QuotaSlot>> quota_slots;
   for (const Agent* const host :
        HostsToAwait(execution, need_queue, !HasPlainHost(execution, need_queue))) {
     const Agent& agent = *host;
@@ -335,10 +358,19 @@ std::optional<Placer::Wait> Placer::Soonest(const Execution& execution,
           return Grant(execution, need_queue, agent, available);
         });
     if (!slot) continue;
+    bool only_seems_free = false;
+    if (agent.node) {
+      only_seems_free = slot->start <= now_ && agent.node->group->IsCrowded(slot->grant, agent);
+      const auto [quota, is_new] = quota_slots.try_emplace(agent.node->group);
+      if (is_new) quota->second = agent.node->cluster->QuotaSlotFor(slot->grant, now_);
+      if (!quota->second) continue;
+      slot->start = std::max(slot->start, quota->second->start);
+    }
     // Picks the earliest start. Ties, as between hosts whose attempts are overdue, go to the host
     // with the fewest attempts left, so that the reservation stays on the one that is draining.
-    if (!best || std::pair(slot->start, agent.allocations.size()) <
-                     std::pair(best->slot.start, best->agent->allocations.size())) {
+    const std::tuple rank(only_seems_free, slot->start, agent.allocations.size());
+    if (!best || rank < best_rank) {
+      best_rank = rank;
       best = Wait{&agent, *std::move(slot)};
     }
   }
@@ -350,6 +382,7 @@ std::optional<Placer::Wait> Placer::Soonest(const Execution& execution,
 void Placer::Charge(const Execution& execution, Placement& placement) {
   const Agent& agent = *placement.agent;
   CompleteReason(execution, placement);
+  if (agent.node) ChargePod(execution, placement);
   const auto found = reservations_.find(&agent);
   if (found == reservations_.end()) return;
   for (Reservation& reservation : found->second) {
@@ -385,6 +418,7 @@ void Placer::HoldClaim(const Execution& execution, const Agent& agent) {
         return Grant(execution, *execution.need_queue, agent, available);
       });
   if (!slot) return;
+  if (agent.node) HoldQuota(execution, agent, slot->grant);
   reservations_[&agent].push_back(
       {.execution = &execution, .slot = *std::move(slot), .is_claim = true});
 }
@@ -399,6 +433,8 @@ Placer::Decision Placer::DecideClaimant(const Execution& execution) {
   const Agent& claimed = *claims_.at(&execution);
   std::erase_if(reservations_[&claimed],
                 [&execution](const Reservation& held) { return held.execution == &execution; });
+  std::erase_if(quota_holds_,
+                [&execution](const auto& hold) { return hold.second.execution == &execution; });
   std::optional<Placement> placement = BestNow(execution, *execution.need_queue);
   if (!placement) {
     HoldClaim(execution, claimed);
@@ -416,6 +452,7 @@ absl::Time Placer::SoonestStart(const Execution& execution, const NeedQueue& nee
 Placer::Decision Placer::Decide(const Execution& execution, const NeedQueue& need_queue) {
   if (claims_.contains(&execution)) return {};
   if (std::optional<Placement> placement = BestNow(execution, need_queue)) {
+    if (placement->is_paced) return {.need_queue_is_stuck = true};
     std::optional<Wait> warmer;
     if (waiting_for_warmth_[&need_queue] < kLookAhead)
       warmer = WarmerSoon(execution, need_queue, *placement);
@@ -434,6 +471,7 @@ void Placer::ReserveHosts() {
   for (const auto& [execution, need_queue] : std::exchange(unreserved_, {})) {
     if (reserving_.contains(need_queue)) continue;
     if (std::optional<Wait> wait = Soonest(*execution, *need_queue)) {
+      if (wait->agent->node) HoldQuota(*execution, *wait->agent, wait->slot.grant);
       reservations_[wait->agent].push_back({execution, std::move(wait->slot)});
       reserving_.insert(need_queue);
     }

@@ -22,6 +22,10 @@ struct Placement {
   std::string reason;
   // Helpers have some of the allocation, so the job cannot start until they are gone.
   bool displaces_helpers = false;
+  // The node does not exist yet, or Kubernetes finds no room on it, so the Pod will be pending.
+  bool will_wait = false;
+  // The node's group has as many Pods starting as it may, so the job cannot start just yet.
+  bool is_paced = false;
 };
 
 // One pass over the queue. An execution that must wait reserves a host against those that come
@@ -72,6 +76,11 @@ class Placer {
   // Why `agent`, which fits and is in service, does not get the execution in this pass.
   std::string WhyNot(const Execution& execution, const NeedQueue& need_queue,
                      const Agent& agent) const;
+  // The same for the group of the node `sample`.
+  std::string WhyNotInGroup(const Execution& execution, const NeedQueue& need_queue,
+                            const Agent& sample) const;
+  // Whether a node's cluster takes the execution's Pod now, if the node has room for it.
+  bool ClusterAdmits(const Execution& execution, const Agent& node) const;
   // When the host reserved for the execution should have room. Nothing if it has no reservation.
   std::optional<absl::Time> ReservedStart(const Execution& execution) const;
   // Whether the execution may go to `agent`, of one of the NeedQueue's cohorts, once it has room.
@@ -93,6 +102,11 @@ class Placer {
     const Agent* agent;
     Timeline::Slot slot;
     absl::Time give_up = absl::InfiniteFuture();
+  };
+  // A reservation of a cluster's quota.
+  struct QuotaHold {
+    const Execution* execution;
+    Cluster::QuotaSlot slot;
   };
 
   bool IsCpuJobOnGpuHost(const Execution& execution, const Agent& agent) const;
@@ -118,11 +132,24 @@ class Placer {
   Decision AwaitHelpers(const Execution& execution, const Placement& placement);
   Decision Take(const Execution& execution, Placement placement);
 
+  // In placement_clusters.cc.
+  void LimitByQuota(const Execution& execution, const Agent& node, const Forecast& forecast,
+                    FreeResources& available) const;
+  bool MayGrow(const Execution& execution, const NeedQueue& need_queue,
+               const Agent& future_node) const;
+  // Whether a cohort of nodes is worth searching. Gives `consider` the few that are in any case.
+  bool SearchNodes(const Execution& execution, const NeedQueue& need_queue, const Cohort& cohort,
+                   absl::FunctionRef<void(Agent&)> consider);
+  bool JudgePod(const Execution& execution, Placement& placement) const;
+  void HoldQuota(const Execution& execution, const Agent& node, const v1::Grant& grant);
+  void ChargePod(const Execution& execution, Placement& placement);
+
   const SchedulerSettings& settings_;
   const Fleet& fleet_;
   absl::Time now_;
   absl::Time next_wake_ = absl::InfiniteFuture();
   std::map<const Agent*, std::vector<Reservation>> reservations_;
+  std::map<const Cluster*, QuotaHold> quota_holds_;
   // The host of each claim that is held.
   std::map<const Execution*, const Agent*> claims_;
   // `reserving_` has the NeedQueues that have reserved a host for lack of room. The two maps count

@@ -21,7 +21,7 @@ std::string DescribeLosses(const Execution& execution, const Agent& agent) {
       execution.latest().outcome().failure() != v1::FAILURE_KIND_AGENT_LOST) {
     return "";
   }
-  return absl::StrCat("; ", execution.latest().agent(), " lost the attempt before");
+  return absl::StrCat("; ", HostNameOf(execution.latest()), " lost the attempt before");
 }
 
 }  // namespace
@@ -30,6 +30,9 @@ std::string DescribeLosses(const Execution& execution, const Agent& agent) {
 void Placer::CompleteReason(const Execution& execution, Placement& placement) const {
   const Agent& agent = *placement.agent;
   std::string& reason = placement.reason;
+  if (agent.node) {
+    absl::StrAppend(&reason, "; the Pod is for the node group ", agent.node->group->name);
+  }
   if (const std::string present = placement.forecast.DescribeInventory(execution.spec());
       !present.empty()) {
     absl::StrAppend(&reason, "; it holds ", present);

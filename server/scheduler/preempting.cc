@@ -23,8 +23,25 @@ constexpr absl::Duration kSearchAgainAfter = absl::Seconds(30);
 constexpr int kMostFruitlessJobs = 16;
 // The most jobs that attempts are being stopped for at once. Every pass of placement tries each.
 constexpr size_t kMostClaims = 64;
+// The most Pods of an execution that may end unstarted, through Kubernetes, at no cost in retries.
+constexpr int kMostUnstartedPods = 8;
 
-v1::Outcome HandedBack(const Agent& agent) {
+bool IsGoingAway(const Execution& execution, const Agent& agent) {
+  return !agent.host().going_away().empty() || !execution.latest().pod().disruption().empty();
+}
+
+bool MayStartAnotherPod(const Execution& execution) {
+  const auto ended_unstarted = [](const v1::Attempt& attempt) {
+    return attempt.pod().never_started() && attempt.has_outcome();
+  };
+  return absl::c_count_if(execution.record.attempts(), ended_unstarted) < kMostUnstartedPods;
+}
+
+v1::Outcome HandedBack(const Execution& execution, const Agent& agent) {
+  if (const std::string& why = execution.latest().pod().disruption(); !why.empty()) {
+    return Failure(v1::FAILURE_KIND_HANDED_BACK,
+                   "handed back, as the cluster is taking its Pod away: " + why);
+  }
   return Failure(v1::FAILURE_KIND_HANDED_BACK,
                  "handed back, as its machine is going away: " + agent.host().going_away());
 }
@@ -113,7 +130,8 @@ void Executions::Preempt(absl::Time now) {
   search_wake_ = chooser.should_look_again() ? now + kSearchAgainAfter : absl::InfiniteFuture();
 }
 
-void Executions::StopFor(const Execution& urgent, Execution& victim, Agent& agent, absl::Time now) {
+void Executions::StopFor(const Execution& urgent, Execution& victim, Agent& host, absl::Time now) {
+  Agent& agent = host.owner();
   v1::Attempt& attempt = victim.latest();
   attempt.set_preemption(
       absl::StrCat("preempted for ", NameFor(victim, urgent, true),
@@ -127,7 +145,7 @@ void Executions::StopFor(const Execution& urgent, Execution& victim, Agent& agen
     *victim.record.mutable_rank_time() =
         ToProto(std::max(now, FromProto(victim.record.rank_time())));
   }
-  claims_[urgent.id()] = agent.name();
+  claims_[urgent.id()] = host.name();
   helpers_.Dismiss(victim, now);
   Allocation ending = agent.allocations.at(attempt.id());
   ending.expected_end = now;
@@ -141,7 +159,7 @@ void Executions::StopFor(const Execution& urgent, Execution& victim, Agent& agen
 // claim, as every host is after a restart.
 bool Executions::HasLapsed(ExecutionId claimant, const std::string& host) {
   const Execution* const execution = Find(claimant);
-  const Agent* const agent = fleet_.Find(host);
+  const Agent* const agent = fleet_.FindHost(host);
   if (execution == nullptr || !execution->queued() || agent == nullptr ||
       (agent->online && !agent->InService())) {
     return true;
@@ -157,8 +175,10 @@ std::vector<Execution*> Executions::HoldClaims(Placer& placer, absl::Time now) {
   std::vector<Execution*> claimants;
   for (const auto& [id, host] : claims_) {
     Execution* const execution = Find(id);
-    const Agent* const agent = fleet_.Find(host);
+    const Agent* const agent = fleet_.FindHost(host);
     if (execution == nullptr || !execution->queued() || agent == nullptr) continue;
+    // The claim's host may have joined again as a cluster.
+    if (agent->cluster != nullptr) continue;
     if (Quotas::Judge(*execution) == Standing::kCapped) continue;
     queue_.Refresh(*execution->need_queue, now);
     placer.HoldClaim(*execution, *agent);
@@ -186,15 +206,22 @@ void Executions::HandBack(Agent& agent, absl::Time now) {
   if (agent.host().going_away().empty()) return;
   for (const auto& [id, allocation] : agent.allocations) {
     Execution* const execution = Running(allocation.execution, agent, id);
-    if (execution == nullptr || !MayBeHandedBack(*execution)) continue;
-    // An upload may yet end in time.
-    if (agent.online && execution->latest().phase() == v1::ATTEMPT_PHASE_UPLOADING) continue;
-    // The machine may never say that the attempt has stopped, so nothing waits for that. The
-    // allocation stays until it does.
-    const v1::Outcome outcome = HandedBack(agent);
-    OrderStop(agent, id, outcome.message());
-    EndAttempt(*execution, outcome, now);
+    if (execution != nullptr) HandBackAttempt(*execution, agent, now);
   }
+}
+
+void Executions::HandBackAttempt(Execution& execution, const Agent& agent, absl::Time now) {
+  if (!MayBeHandedBack(execution)) return;
+  // An upload may yet end in time. A Pod's does not need its controller.
+  if ((agent.online || agent.cluster != nullptr) &&
+      execution.latest().phase() == v1::ATTEMPT_PHASE_UPLOADING) {
+    return;
+  }
+  // The machine may never say that the attempt has stopped, so nothing waits for that. The
+  // allocation stays until it does.
+  const v1::Outcome outcome = HandedBack(execution, agent);
+  OrderStop(agent, execution.latest().id(), outcome.message());
+  EndAttempt(execution, outcome, now);
 }
 
 v1::Outcome Executions::AsInterrupted(const Execution& execution, const Agent& agent,
@@ -206,9 +233,15 @@ v1::Outcome Executions::AsInterrupted(const Execution& execution, const Agent& a
   const std::string& preemption = execution.latest().preemption();
   if (was_cut_short && !preemption.empty() && !execution.record.stopping()) {
     outcome.MergeFrom(Failure(v1::FAILURE_KIND_PREEMPTED, preemption));
-  } else if ((was_cut_short || MayBeHostsDoing(outcome)) && !agent.host().going_away().empty() &&
+  } else if (outcome.failure() == v1::FAILURE_KIND_AGENT_LOST &&
+             execution.latest().pod().never_started() && !execution.record.stopping()) {
+    if (MayStartAnotherPod(execution)) {
+      outcome.MergeFrom(Failure(v1::FAILURE_KIND_HANDED_BACK,
+                                "handed back, as its Pod never started: " + outcome.message()));
+    }
+  } else if ((was_cut_short || MayBeHostsDoing(outcome)) && IsGoingAway(execution, agent) &&
              MayBeHandedBack(execution)) {
-    outcome.MergeFrom(HandedBack(agent));
+    outcome.MergeFrom(HandedBack(execution, agent));
   }
   return outcome;
 }

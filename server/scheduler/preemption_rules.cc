@@ -7,6 +7,7 @@
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/text.h"
+#include "server/scheduler/pod_waits.h"
 #include "server/scheduler/pools.h"
 
 namespace buildml::server {
@@ -72,7 +73,8 @@ bool MayBePreempted(const Execution& running) {
 
 bool MayBeHandedBack(const Execution& running) {
   const auto was_handed_back = [](const v1::Attempt& attempt) {
-    return attempt.outcome().failure() == v1::FAILURE_KIND_HANDED_BACK;
+    return attempt.outcome().failure() == v1::FAILURE_KIND_HANDED_BACK &&
+           !attempt.pod().never_started() && !WasTakenBack(attempt);
   };
   return running.record.terms().repeatable() && !running.record.stopping() &&
          absl::c_count_if(running.record.attempts(), was_handed_back) < kMostHandBacks;

@@ -27,6 +27,7 @@ DriverFit DriverFitWith(const v1::HostImage& listed, const HostRequirements& nee
 template <typename Visitor>
 void ForEachFitting(const Fleet& fleet, const HostRequirements& need, Visitor visit) {
   for (const Cohort* cohort : fleet.CohortsFor(need)) {
+    if (cohort->sample().node) continue;
     for (const auto& [name, agent] : cohort->members()) {
       if (!IsLargeEnough(agent->host(), need.requirements)) continue;
       visit(*agent, agent->WhyUnavailable(need).empty());
@@ -66,6 +67,9 @@ std::vector<std::string> Scheduler::AgentsReadyFor(const HostRequirements& need)
 ImagesOnAgents Scheduler::FindImage(const HostRequirements& need,
                                     const ImageReference& image) const {
   ImagesOnAgents found = {.asked = fleet_.WhyNoHost(need).empty()};
+  found.has_cluster = absl::c_any_of(fleet_.CohortsFor(need), [](const Cohort* cohort) {
+    return cohort->sample().node.has_value();
+  });
   // The lowest rank is best.
   using Rank = std::tuple<bool, bool, bool>;
   std::map<Rank, std::set<std::pair<absl::Time, std::string>, std::greater<>>> by_rank;

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
+#include "server/scheduler/cluster_limits.h"
 #include "server/scheduler/executions.h"
 #include "server/scheduler/host_faults.h"
 
@@ -15,6 +16,7 @@ namespace {
 // An orphan is an attempt that an agent runs but the server does not want. Once an agent has this
 // many allocations, further orphans are given none.
 constexpr size_t kMostAllocationsForOrphans = 1024;
+constexpr size_t kMostAllocationsForOrphanPods = 10'000;
 
 // The allocation that an agent reports, cut to what its host has.
 v1::Grant WithinHost(const v1::Grant& claimed, const v1::Host& host) {
@@ -47,13 +49,20 @@ bool NoteHold(v1::Attempt& attempt, const v1::AttemptReport& report, absl::Time 
   return true;
 }
 
+// Whether the agent could still be given a job of this need. A cluster's nodes come and go, so only
+// its pool counts.
+bool StillFits(const HostRequirements& need, const Agent& agent) {
+  if (agent.cluster != nullptr) return WhyPoolIsUnfit(need, agent.host()).empty();
+  return WhyUnfit(need, agent.host()).empty();
+}
+
 // The attempt that was lost on this agent, if its work could still be used; otherwise null.
 v1::Attempt* FindLost(Execution& execution, const Agent& agent, const std::string& attempt_id) {
   if (execution.ended()) return nullptr;
   for (v1::Attempt& attempt : *execution.record.mutable_attempts()) {
     if (attempt.id() == attempt_id && attempt.agent() == agent.name() &&
         execution.MayComeBack(attempt) &&
-        WhyUnfit(HostRequirements::Of(execution.spec()), agent.host()).empty()) {
+        StillFits(HostRequirements::Of(execution.spec()), agent)) {
       return &attempt;
     }
   }
@@ -80,6 +89,7 @@ void Executions::OnReport(Agent& agent, const v1::AttemptReport& report, absl::T
       allocation == agent.allocations.end()
           ? nullptr
           : Running(allocation->second.execution, agent, allocation->first);
+  if (execution != nullptr) NotePod(*execution, agent, report);
   if (ended) {
     fleet_.ReleaseAllocation(agent, report.attempt_id());
     fleet_.OrdersFor(agent).add_forget(report.attempt_id());
@@ -87,7 +97,11 @@ void Executions::OnReport(Agent& agent, const v1::AttemptReport& report, absl::T
   if (execution == nullptr) return OnStaleReport(agent, report, now);
   if (ended) {
     // A machine that is shutting down fails its jobs through no fault of its own.
-    if (agent.host().going_away().empty()) fleet_.NoteOutcome(agent, report.outcome(), now);
+    Agent* const host = fleet_.FindHost(HostNameOf(execution->latest()));
+    if (host != nullptr && agent.host().going_away().empty() &&
+        execution->latest().pod().disruption().empty()) {
+      fleet_.NoteOutcome(*host, report.outcome(), now);
+    }
     if (Succeeded(report.outcome())) {
       for (const v1::Attempt* fault : FaultsProvenBySuccess(*execution, fleet_)) {
         fleet_.NoteProvenFault(*fault, now);
@@ -110,6 +124,7 @@ void Executions::OnReport(Agent& agent, const v1::AttemptReport& report, absl::T
     new_phases_.insert(execution->id());
   }
   if (NoteHold(attempt, report, now)) Touch(*execution);
+  if (!attempt.pod().disruption().empty()) HandBackAttempt(*execution, agent, now);
 }
 
 void Executions::StorePhases(absl::Time now) {
@@ -162,18 +177,27 @@ void Executions::Readopt(Execution& execution, Agent& agent, const v1::AttemptRe
   attempt.clear_outcome();
   attempt.clear_end_time();
   Occupy(execution, agent);
+  NotePod(execution, agent, report);
   Touch(execution);
 }
 
 // Orders the agent to stop an attempt that no execution wants. The attempt is given an allocation
 // until it has stopped, so that its resources are not handed out twice.
 void Executions::StopOrphan(Agent& agent, const v1::AttemptReport& report, absl::Time now) {
+  const bool is_pod = agent.cluster != nullptr;
   if (!agent.allocations.contains(report.attempt_id()) &&
-      agent.allocations.size() < kMostAllocationsForOrphans) {
-    fleet_.AddAllocation(agent, report.attempt_id(),
-                         {.job = "(being stopped)",
-                          .grant = WithinHost(report.grant(), agent.host()),
-                          .expected_end = now});
+      agent.allocations.size() <
+          (is_pod ? kMostAllocationsForOrphanPods : kMostAllocationsForOrphans)) {
+    fleet_.AddAllocation(
+        agent, report.attempt_id(),
+        {.job = "(being stopped)",
+         .grant = is_pod ? BoundPodGrant(report.grant()) : WithinHost(report.grant(), agent.host()),
+         .expected_end = now});
+  }
+  if (is_pod && report.has_pod() && agent.allocations.contains(report.attempt_id())) {
+    v1::PodStatus status;
+    MergePodStatus(report.pod(), status);
+    fleet_.NotePod(agent, report.attempt_id(), status, "");
   }
   fleet_.OrdersFor(agent).add_stop(report.attempt_id());
 }
@@ -190,12 +214,20 @@ void Executions::OnUnreported(Agent& agent, const std::set<std::string>& reporte
   }
   for (const auto& [id, allocation] : std::map(agent.allocations)) {
     if (reported.contains(id)) continue;
-    const Execution* const execution = Running(allocation.execution, agent, id);
+    Execution* const execution = Running(allocation.execution, agent, id);
     if (execution != nullptr && !execution->record.stopping() &&
         execution->latest().preemption().empty() &&
         execution->latest().phase() == v1::ATTEMPT_PHASE_ASSIGNED &&
-        available.Has(allocation.grant)) {
+        // Kubernetes never gives a node's room out twice.
+        (agent.cluster != nullptr
+             ? allocation.grant.has_pod()
+             : !allocation.grant.has_pod() && available.Has(allocation.grant))) {
       available.Take(allocation.grant);
+      if (execution->latest().has_pod()) {
+        execution->latest().clear_pod();
+        fleet_.NotePod(agent, id, v1::PodStatus(), "");
+        Touch(*execution);
+      }
       SendStart(*execution, agent);
     } else {
       Lose(agent, id, why, now);

@@ -20,6 +20,8 @@ struct Setbacks {
   // Failures of the job itself, in which the host may have had a part. They are not counted for a
   // job that has left caches on the host, since its retry goes on from those.
   int failures = 0;
+  // Pods in the same group as the node that were taken back, as they found no node.
+  int waits = 0;
 };
 
 // Until when the execution waits for another host than `agent`, if another is in service. That is

@@ -10,6 +10,7 @@
 #include "common/base/status.h"
 #include "common/pipeline/selector.h"
 #include "server/scheduler/new_execution.h"
+#include "server/scheduler/pod_waits.h"
 #include "server/scheduler/pools.h"
 #include "server/scheduler/wheel_growth.h"
 
@@ -19,7 +20,7 @@ namespace {
 std::string RunningReason(const v1::Attempt& attempt, const std::string& cancel_reason) {
   if (!cancel_reason.empty()) return absl::StrCat("stopping: ", cancel_reason);
   if (!attempt.preemption().empty()) return absl::StrCat("stopping: ", attempt.preemption());
-  if (!attempt.has_hold_end_time()) return "";
+  if (!attempt.has_hold_end_time()) return DescribePodWait(attempt);
   return absl::FormatTime("held for a shell until %Y-%m-%d %H:%M:%S UTC",
                           FromProto(attempt.hold_end_time()), absl::UTCTimeZone());
 }
@@ -101,6 +102,10 @@ void Runs::OnPrepared(const Prepared& prepared, absl::Time now) {
   BUILDML_CHECK(run.job(job.index).release_group().empty() ||
                 !std::holds_alternative<Prepared::Work>(prepared.answer));
   if (const auto* awaits = std::get_if<Prepared::AwaitsAgent>(&prepared.answer)) {
+    if (const std::string refusal = fleet_.WhyRefused(awaits->need); !refusal.empty()) {
+      awaiting_.erase(job);
+      return Fail(job, Failure(v1::FAILURE_KIND_SETUP, refusal), now);
+    }
     GiveUpTurn(run, job.index);
     awaiting_.try_emplace(job, Awaiting{awaits->need, now + settings_.queue_deadline});
     return Await(job, fleet_.WhyNoHost(awaits->need), now);
@@ -366,6 +371,9 @@ void Runs::Begin(JobRef job, const Prepared::Work& work, absl::Time now) {
       executions_.DropToken(*execution, now);
     }
   } else {
+    const std::string refusal =
+        fleet_.clusters().empty() ? "" : fleet_.WhyRefused(HostRequirements::Of(work.plan->spec()));
+    if (!refusal.empty()) return Fail(job, Failure(v1::FAILURE_KIND_SETUP, refusal), now);
     fresh.set_quota_token(run.record().quota_token());
     // A plan that has been packed can no longer be changed, and was made for its order.
     const bool is_final = record.bypass_cache().empty() || work.packed != nullptr;

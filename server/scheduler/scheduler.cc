@@ -136,6 +136,7 @@ absl::Status Scheduler::OnAttach(const v1::AttachRequest& message, absl::Time no
   v1::Welcome& welcome = *fleet_.OrdersFor(agent).mutable_welcome();
   welcome.set_protocol_version(kProtocolVersion);
   welcome.set_program_version(ProgramVersion());
+  welcome.set_knows_clusters(true);
   OnAgentMessage(agent.name(), message, now);
   if (agent.host().has_cluster()) pods_.OnControllerAttached(agent, message, reported);
   executions_.OnUnreported(agent, reported, now);
@@ -241,6 +242,7 @@ void Scheduler::Advance(absl::Time now) {
     fleet_.Remove(*agent);
   }
   fleet_.RetireUsedEphemerals();
+  executions_.ReviewPods(now);
   executions_.StorePhases(now);
   runs_.ExpireApprovals(now);
   runs_.WakeOverdueFileWaits(now);

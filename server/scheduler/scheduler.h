@@ -78,6 +78,9 @@ class Scheduler final : public SchedulerApi {
   absl::Status RemoveAgent(const std::string& name, absl::Time now) override;
   std::vector<v1::Agent> ListAgents(const std::string& after, int64_t most) const override;
   std::string WhyNoAgentFits(const HostRequirements& need) const override;
+  std::string WhyRefused(const HostRequirements& need) const override {
+    return fleet_.WhyRefused(need);
+  }
   std::vector<std::string> AgentsReadyFor(const HostRequirements& need) const override;
   ImagesOnAgents FindImage(const HostRequirements& need,
                            const ImageReference& image) const override;

@@ -51,6 +51,9 @@ struct SchedulerSettings {
   absl::Duration agent_lease = absl::Minutes(2);
   // How long a job waits while no host in service fits it.
   absl::Duration queue_deadline = absl::Hours(24);
+  // Hosts are started when jobs wait, so a job that cannot be a Pod waits for one even if its pools
+  // have only clusters now.
+  bool hosts_on_demand = false;
   absl::Duration max_warm_wait = absl::Minutes(10);
   // Fair share: for each wait of this length with no job placed, a repository or scope counts as
   // using a tenth of the fleet less.

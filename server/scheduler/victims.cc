@@ -66,7 +66,11 @@ std::map<std::string, std::vector<VictimIndex::Entry>> VictimChooser::Shortlist(
   const auto add = [&](const VictimIndex::Entries& entries, bool by_rank) {
     for (const auto& [key, entry] : entries) {
       if (++work_ >= kMostWork) return;
-      const Agent& agent = *entry.agent;
+      Agent* const host = entry.agent->cluster == nullptr
+                              ? entry.agent
+                              : entry.agent->cluster->PodOf(entry.execution->latest().id()).seat;
+      if (host == nullptr || (host->node && host->node->is_future)) continue;
+      const Agent& agent = *host;
       if (!absl::c_linear_search(need_queue.cohorts, agent.index_slot.cohort) ||
           (by_host.size() == kVictimHosts && !by_host.contains(agent.name())) ||
           !MayBePreempted(*entry.execution) || Outranks(urgent, *entry.execution) != by_rank ||
@@ -75,7 +79,7 @@ std::map<std::string, std::vector<VictimIndex::Entry>> VictimChooser::Shortlist(
       }
       if (by_host.contains(agent.name()) ||
           (!placer_.IsBeingCleared(agent) && placer_.MayUse(urgent, need_queue, agent))) {
-        by_host[agent.name()].push_back(entry);
+        by_host[agent.name()].push_back({entry.execution, host});
       }
     }
   };
@@ -101,6 +105,15 @@ std::optional<VictimChooser::Choice> VictimChooser::ChooseOn(
   const auto loss_of = [&](const Execution* victim) {
     return TimeLostByStopping(*victim, agent.host(), now_);
   };
+  const auto grant_of = [&](const Execution* victim) -> const v1::Grant& {
+    return agent.allocations.at(victim->latest().id()).grant;
+  };
+  // A victim on a node frees its part of the quota too.
+  FreeResources free_now = agent.available;
+  if (agent.node) {
+    if (agent.node->cluster->IsHeldUp()) return std::nullopt;
+    agent.node->cluster->quota().Limit(free_now);
+  }
   const auto fits = [&](const FreeResources& room) {
     work_ += kWorkOfTry;
     return placer_.Grant(urgent, need_queue, agent, room).has_value();
@@ -126,11 +139,11 @@ std::optional<VictimChooser::Choice> VictimChooser::ChooseOn(
     allowed.push_back(victim);
   }
 
-  FreeResources room = agent.available;
+  FreeResources room = free_now;
   std::vector<Execution*> taken;
   bool has_room = false;
   for (auto next = allowed.begin(); next != allowed.end() && !has_room; ++next) {
-    room.Give((*next)->latest().grant(), agent.host());
+    room.Give(grant_of(*next), agent.host());
     taken.push_back(*next);
     has_room = fits(room);
   }
@@ -139,7 +152,7 @@ std::optional<VictimChooser::Choice> VictimChooser::ChooseOn(
   Choice choice = {.agent = &agent};
   for (auto victim = taken.rbegin(); victim != taken.rend(); ++victim) {
     FreeResources without = room;
-    without.Take((*victim)->latest().grant());
+    without.Take(grant_of(*victim));
     if (fits(without)) {
       room = std::move(without);
     } else {
@@ -147,11 +160,13 @@ std::optional<VictimChooser::Choice> VictimChooser::ChooseOn(
       choice.loss += loss_of(*victim);
     }
   }
+  // A node that needs no victim only seems free, or is held for another job.
+  if (agent.node && choice.victims.empty()) return std::nullopt;
   // One large attempt may lose less than several small ones together.
   for (Execution* const victim : cheapest_first) {
     if (loss_of(victim) >= choice.loss) break;
-    room = agent.available;
-    room.Give(victim->latest().grant(), agent.host());
+    room = free_now;
+    room.Give(grant_of(victim), agent.host());
     if (fits(room)) return Choice{&agent, {victim}, loss_of(victim)};
   }
   return choice;

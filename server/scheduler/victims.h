@@ -29,6 +29,7 @@ class VictimIndex {
   };
   struct Entry {
     Execution* execution;
+    // In the index, the attempt's agent. In a shortlist, the host or node whose room it takes.
     Agent* agent;
   };
   // By the start of each attempt, newest first.

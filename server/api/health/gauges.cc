@@ -4,8 +4,10 @@
 #include <prometheus/text_serializer.h>
 
 #include <algorithm>
+#include <set>
 
 #include "absl/algorithm/container.h"
+#include "common/api/clusters.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "server/scheduler/pools.h"
@@ -68,6 +70,46 @@ void AddCapacity(const v1::Agent& agent, LabelBudget& kinds, Gauges& gauges) {
       gauges.Add("buildml_accelerators", "Devices of connected hosts.",
                  WithLabel(model, "state", each), state == each ? 1 : 0);
     }
+  }
+}
+
+// A cluster's part of the totals. What other workloads use of its nodes counts as allocated.
+void AddClusterCapacity(const v1::Agent& agent, LabelBudget& kinds, LabelBudget& groups,
+                        Gauges& gauges) {
+  const std::string pool = PoolOf(agent.host());
+  for (const NodeGroupLoad& load : LoadsOfNodeGroups(agent)) {
+    const Labels kind = kinds.Admit({{"arch", load.group.arch()}, {"pool", pool}});
+    const auto add_cpus = [&](const char* state, int64_t millicpus) {
+      gauges.Add("buildml_cpus", "CPUs of connected hosts.", WithLabel(kind, "state", state),
+                 static_cast<double>(millicpus) / 1000);
+    };
+    add_cpus("allocated", load.used.millicpus());
+    add_cpus("free", load.all.millicpus() - load.used.millicpus());
+    std::set<std::string> seen;
+    for (const v1::Device& device : load.group.devices()) {
+      if (!seen.insert(device.resource()).second) continue;
+      const Labels model = kinds.Admit(
+          {{"accelerator", device.kind()}, {"gpu_arch", device.arch()}, {"pool", pool}});
+      const int used = load.used.devices().at(device.resource());
+      for (const auto& [state, count] : {std::pair("allocated", used),
+                                         {"free", load.all.devices().at(device.resource()) - used},
+                                         {"unhealthy", 0}}) {
+        gauges.Add("buildml_accelerators", "Devices of connected hosts.",
+                   WithLabel(model, "state", state), count);
+      }
+    }
+    const Labels group = groups.Admit({{"agent", agent.name()}, {"group", load.group.name()}});
+    const v1::NodeGroupUse& use = load.use;
+    constexpr char kNodes[] = "A cluster's nodes, by whether they take new Pods.";
+    gauges.Add("buildml_cluster_nodes", kNodes, WithLabel(group, "state", "ready"),
+               use.ready_nodes());
+    gauges.Add("buildml_cluster_nodes", kNodes, WithLabel(group, "state", "unready"),
+               use.nodes() - use.ready_nodes());
+    constexpr char kPods[] = "Attempts in a cluster, by whether their Pods wait for room.";
+    gauges.Add("buildml_cluster_pods", kPods, WithLabel(group, "state", "pending"),
+               use.pending_pods());
+    gauges.Add("buildml_cluster_pods", kPods, WithLabel(group, "state", "placed"),
+               use.pods() - use.pending_pods());
   }
 }
 
@@ -169,8 +211,14 @@ void AddFleetGauges(const FleetSample& sample, const std::map<std::string, v1::H
                static_cast<double>(absl::c_count_if(sample.agents, is_in_state)));
   }
   LabelBudget kinds(kMostKinds);
+  LabelBudget groups(kMostHosts);
   for (const v1::Agent& agent : sample.agents) {
-    if (IsOnline(agent)) AddCapacity(agent, kinds, gauges);
+    if (!IsOnline(agent)) continue;
+    if (agent.host().has_cluster()) {
+      AddClusterCapacity(agent, kinds, groups, gauges);
+    } else {
+      AddCapacity(agent, kinds, gauges);
+    }
   }
   AddQueue(sample.demands, now, gauges);
   AddHosts(sample.agents, loads, gauges);

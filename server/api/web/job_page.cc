@@ -1,5 +1,6 @@
 #include "absl/strings/str_cat.h"
 #include "common/api/approvals.h"
+#include "common/api/clusters.h"
 #include "common/api/compile_phrases.h"
 #include "common/api/index_origin.h"
 #include "common/api/interruptions.h"
@@ -99,7 +100,7 @@ Html AttemptRow(const std::string& job_address, const v1::Attempt& attempt) {
   if (!attempt.has_outcome()) state = "running";
   return TableRow({Link(absl::StrCat(job_address, "?attempt=", attempt.number()),
                         absl::StrCat("attempt ", attempt.number())),
-                   Badge(state), attempt.agent(),
+                   Badge(state), HostNameOf(attempt),
                    Tag("div", "reason", outcome.message()) +
                        Tag("div", "reason", UsageOf(outcome.usage())) + CompileLines(attempt) +
                        Tag("div", "reason dim", attempt.placement())});

@@ -1,5 +1,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "common/api/clusters.h"
 #include "common/api/terms.h"
 #include "common/api/times.h"
 #include "common/base/text.h"
@@ -37,6 +38,11 @@ std::string DevicesInUse(const v1::Agent& agent) {
 Html AgentRow(const View& view, const v1::Agent& agent) {
   const v1::Host& host = agent.host();
   const v1::Grant& used = agent.allocated();
+  Html groups;
+  for (const NodeGroupLoad& load : LoadsOfNodeGroups(agent)) {
+    groups +=
+        Tag("div", "reason dim", absl::StrCat(load.group.name(), ": ", NodeGroupPhrase(load)));
+  }
   return TableRow(
       {agent.name(), Badge(EnumWord(agent.state())), Age(agent.since_time(), view.now),
        PoolOf(host), host.arch(),
@@ -45,7 +51,7 @@ Html AgentRow(const View& view, const v1::Agent& agent) {
                     FormatBytes(Bytes(host.memory_bytes()))),
        DevicesInUse(agent),
        Tag("div", "reason", ListSome({agent.jobs().begin(), agent.jobs().end()}, 5)) +
-           Tag("div", "reason dim", agent.reason())});
+           Tag("div", "reason dim", agent.reason()) + groups});
 }
 
 }  // namespace

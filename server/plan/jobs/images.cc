@@ -27,7 +27,8 @@ absl::StatusOr<std::string> OnAgents(const PlanDeps& deps, RunPins& pins, const 
         ASSIGN_OR_RETURN(const ImagesOnAgents found,
                          deps.agents->FindImage(need, reference, since));
         if (found.ids.empty()) {
-          return absl::Status(found.asked ? absl::StatusCode::kNotFound : kNobodyToAsk, "");
+          return absl::Status(found.asked ? absl::StatusCode::kNotFound : kNobodyToAsk,
+                              found.has_cluster ? "; a Pod takes its image from a registry" : "");
         }
         ASSIGN_OR_RETURN(const std::string usual,
                          pins.Pin("image id " + name, [&found] { return found.ids.front(); }));
@@ -56,6 +57,7 @@ absl::StatusOr<std::optional<v1::Image>> ResolveImage(const PlanDeps& deps, Regi
   }
 
   absl::StatusOr<std::string> digest = absl::NotFoundError("");
+  std::string note_on_pods;
   const bool registry_first =
       reference.host.empty() ? Registries::IsPinned(pins, name) : reference.host != "localhost";
   if (registry_first) digest = registries.PinDigest(pins, name);
@@ -69,6 +71,7 @@ absl::StatusOr<std::optional<v1::Image>> ResolveImage(const PlanDeps& deps, Regi
     }
     if (id.status().code() == kNobodyToAsk) return std::nullopt;
     if (!absl::IsNotFound(id.status())) return id.status();
+    note_on_pods = std::string(id.status().message());
     if (reference.host.empty()) digest = registries.PinDigest(pins, name);
   }
   if (digest.ok()) return with_digest(*digest);
@@ -79,7 +82,7 @@ absl::StatusOr<std::optional<v1::Image>> ResolveImage(const PlanDeps& deps, Regi
       (!registry_first && absl::IsPermissionDenied(digest.status()))) {
     return absl::NotFoundError(absl::StrCat("image ", name,
                                             " was not found: no agent that fits the job has it",
-                                            said.empty() ? "" : ", and ", said));
+                                            said.empty() ? "" : ", and ", said, note_on_pods));
   }
   return Annotate(digest.status(), absl::StrCat("cannot look up image ", name));
 }

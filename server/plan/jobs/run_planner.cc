@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/api/message_sizes.h"
+#include "common/api/pod_support.h"
 #include "common/api/times.h"
 #include "common/base/text.h"
 #include "common/pipeline/selector.h"
@@ -66,6 +67,40 @@ std::vector<v1::Volume> VolumesOf(const pipeline::Job& job) {
   return volumes;
 }
 
+v1::ContainerSettings ContainerSettingsOf(const pipeline::Job& job) {
+  const pipeline::Container& from = job.container;
+  v1::ContainerSettings container;
+  container.set_user(from.user);
+  container.set_workdir(from.workdir);
+  container.set_privileged(from.privileged);
+  container.set_network(from.network);
+  container.set_shm_bytes(from.shm_size.count());
+  container.mutable_devices()->Assign(from.devices.begin(), from.devices.end());
+  container.mutable_groups()->Assign(from.groups.begin(), from.groups.end());
+  for (v1::Volume& volume : VolumesOf(job)) *container.add_volumes() = std::move(volume);
+  container.set_host_ipc(from.host_ipc);
+  for (const pipeline::Ulimit& limit : from.ulimits) {
+    v1::Ulimit& out = *container.add_ulimits();
+    out.set_name(limit.name);
+    out.set_soft(limit.soft);
+    out.set_hard(limit.hard);
+  }
+  container.mutable_capabilities()->Assign(from.capabilities.begin(), from.capabilities.end());
+  return container;
+}
+
+// Why the job cannot be a Pod, if its image turns out to be in a registry.
+std::string WhyJobIsNotForPods(const pipeline::Job& job) {
+  v1::JobSpec sketch;
+  *sketch.mutable_container() = ContainerSettingsOf(job);
+  sketch.set_engine(job.engine);
+  if (job.image) sketch.mutable_image()->set_pinned_reference(*job.image);
+  if (job.bake) sketch.mutable_bake();
+  if (job.compile) sketch.mutable_compile();
+  if (job.commit_image) sketch.mutable_commit_image();
+  return WhyNotInPod(sketch);
+}
+
 HostRequirements HostRequirementsOf(const pipeline::Job& job, const std::string& default_arch,
                                     const Privileges& privileges) {
   HostRequirements need = {.requirements = RequirementsOf(job.runs_on, default_arch),
@@ -77,6 +112,8 @@ HostRequirements HostRequirementsOf(const pipeline::Job& job, const std::string&
   need.kernel_options = job.container.host_ipc || !job.container.ulimits.empty() ||
                         !job.container.capabilities.empty();
   need.id_tokens = !job.id_tokens.empty();
+  need.not_in_pod = WhyJobIsNotForPods(job);
+  need.capabilities = job.container.capabilities;
   privileges.PutPools(need.requirements);
   return need;
 }
@@ -139,25 +176,7 @@ v1::JobSpec SettingsOf(const pipeline::Job& job) {
     use.set_name(secret.name);
     use.set_file(secret.file);
   }
-
-  const pipeline::Container& from = job.container;
-  v1::ContainerSettings& container = *spec.mutable_container();
-  container.set_user(from.user);
-  container.set_workdir(from.workdir);
-  container.set_privileged(from.privileged);
-  container.set_network(from.network);
-  container.set_shm_bytes(from.shm_size.count());
-  container.mutable_devices()->Assign(from.devices.begin(), from.devices.end());
-  container.mutable_groups()->Assign(from.groups.begin(), from.groups.end());
-  for (v1::Volume& volume : VolumesOf(job)) *container.add_volumes() = std::move(volume);
-  container.set_host_ipc(from.host_ipc);
-  for (const pipeline::Ulimit& limit : from.ulimits) {
-    v1::Ulimit& out = *container.add_ulimits();
-    out.set_name(limit.name);
-    out.set_soft(limit.soft);
-    out.set_hard(limit.hard);
-  }
-  container.mutable_capabilities()->Assign(from.capabilities.begin(), from.capabilities.end());
+  *spec.mutable_container() = ContainerSettingsOf(job);
   return spec;
 }
 

@@ -254,6 +254,9 @@ class Preview {
     if (const auto builder =
             plan == shareable_.end() ? std::nullopt : scheduler.Builder(*plan->second)) {
       job.set_reason(absl::StrCat("it would share the build that run ", Raw(*builder), " started"));
+    } else if (const std::string refusal = scheduler.WhyRefused(need); !refusal.empty()) {
+      job.set_verdict(v1::VERDICT_ERROR);
+      SetReason(job, refusal);
     } else if (const std::string why = scheduler.WhyNoAgentFits(need); !why.empty()) {
       job.set_verdict(v1::VERDICT_NO_AGENT);
       SetReason(job, why);

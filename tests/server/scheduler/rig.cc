@@ -16,6 +16,7 @@ v1::JobSpec SpecOf(const JobDef& def, const v1::Run& run) {
   spec.set_scope(run.scope());
   spec.set_script(def.name);
   spec.mutable_image()->set_digest(def.image);
+  spec.mutable_image()->set_pinned_reference("registry.test/image@" + def.image);
   spec.set_memory_per_job_bytes(GiB(def.memory_per_job_gib).count());
   if (!def.cache.empty()) (*spec.mutable_caches())[def.cache] = "/cache";
   v1::Requirements& asked = *spec.mutable_requirements();
@@ -397,6 +398,7 @@ void Rig::Store(const Changes& changes) {
 }
 
 void Rig::Deliver(const std::string& name, const v1::AttachResponse& orders) {
+  if (!agents.contains(name)) return deliver_to_others(name, orders);
   FakeAgent& agent = agents.at(name);
   BUILDML_CHECK(agent.connected);
   if (agent.deaf) return;

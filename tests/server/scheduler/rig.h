@@ -180,6 +180,8 @@ class Rig {
   // The orders to release that have not been answered, oldest first.
   std::vector<JobOrder> releases;
   std::vector<std::vector<JobOrder>> publishing;
+  // Takes the orders of the streams that are not those of `agents`.
+  std::function<void(const std::string&, const v1::AttachResponse&)> deliver_to_others;
   bool batching = false;
   // Leaves JobOrders unanswered.
   bool slow_evaluation = false;
