@@ -22,8 +22,7 @@ class Runners {
       : pool_(std::move(program)),
         in_pod_(container != nullptr),
         pod_(pool_, container),
-        bake_(pool_,
-              in_pod_ ? container->volumes().shared / pod_contract::kBuilderFolder : Path()) {}
+        bake_(pool_, in_pod_ ? container->shared() / pod_contract::kBuilderFolder : Path()) {}
 
   const Runner& For(const v1::JobSpec& spec) const { return Choose(spec, in_pod_); }
   // The runner that a supervisor on this machine uses for the job.
