@@ -79,6 +79,9 @@ void PodLinks::Restore(const records::ExecutionRecord& record, absl::Time now) {
 }
 
 absl::Status PodLinks::OnAttach(const v1::AttachRequest& message, absl::Time now) {
+  if (message.attempts_size() != 1) {
+    return absl::InvalidArgumentError("a Pod's first message needs one report");
+  }
   const std::string name = ClusterOfPodStream(message.hello().name());
   const std::string& instance = message.hello().instance_id();
   v1::AttemptReport report = message.attempts(0);
@@ -166,10 +169,10 @@ void PodLinks::OnDetach(const std::string& stream, absl::Time now) {
   const auto link = links_.extract(id);
   if (link.empty()) return;
   leases_.Clear(id);
-  if (Running(name, id) == nullptr) return;
+  Agent* const cluster = fleet_.Find(name);
   if (const std::optional<v1::AttemptReport>& lost = link.mapped().reported_lost) {
-    EndForGood(*fleet_.Find(name), *lost, now);
-  } else {
+    if (cluster != nullptr) EndForGood(*cluster, *lost, now);
+  } else if (Running(name, id) != nullptr) {
     StartLease(id, now);
   }
 }
@@ -259,7 +262,13 @@ void PodLinks::Tick(absl::Time now) {
 
 void PodLinks::Expire(const std::string& attempt_id, absl::Time now) {
   if (const auto link = links_.find(attempt_id); link != links_.end()) {
-    return OrderForget(std::string(link->second.cluster), attempt_id);
+    const Link cut_off = link->second;
+    OrderForget(cut_off.cluster, attempt_id);
+    Agent* const cluster = fleet_.Find(cut_off.cluster);
+    if (cluster != nullptr && cut_off.reported_lost) {
+      EndForGood(*cluster, *cut_off.reported_lost, now);
+    }
+    return;
   }
   const Execution* const execution = executions_.FindAttempt(attempt_id);
   if (execution == nullptr) return;

@@ -114,7 +114,7 @@ absl::Status Scheduler::CheckGreeting(const v1::AttachRequest& message,
 }
 
 absl::Status Scheduler::OnAttach(const v1::AttachRequest& message, absl::Time now) {
-  if (IsPodStream(message.hello().name())) {
+  if (IsPodStream(message.hello().name()) && !message.has_host()) {
     RETURN_IF_ERROR(pods_.OnAttach(message, now));
     runs_.Settle(now);
     return absl::OkStatus();
