@@ -31,6 +31,7 @@ namespace {
 
 // Less than the 90 s that systemd gives a reload, so that the reason for giving up is logged.
 constexpr absl::Duration kReloadPatience = absl::Seconds(80);
+constexpr absl::Duration kDonePoll = absl::Milliseconds(200);
 constexpr size_t kLongestAnswer = 16384;
 constexpr char kKeptVariable[] = "BUILDML_KEPT_DESCRIPTORS";
 
@@ -119,11 +120,16 @@ Service::Service()
   }
 }
 
-bool Service::Run(const Hooks& hooks) const {
+bool Service::Run(const Hooks& hooks) const { return RunUntil(hooks, nullptr).value_or(false); }
+
+std::optional<bool> Service::RunUntil(const Hooks& hooks,
+                                      const std::function<bool()>& is_done) const {
   const sigset_t signals = ServiceSignals();
-  const timespec interval = absl::ToTimespec(watchdog_interval_);
+  const timespec interval =
+      absl::ToTimespec(is_done ? std::min(watchdog_interval_, kDonePoll) : watchdog_interval_);
   Notify("READY=1\nSTATUS=");
   while (true) {
+    if (is_done && is_done()) return std::nullopt;
     siginfo_t request = {};
     const int received = sigtimedwait(&signals, &request, &interval);
     if (received == SIGINT || received == SIGTERM) break;

@@ -6,6 +6,7 @@
 #include <sys/types.h>
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -36,6 +37,8 @@ class Service {
   // Tells systemd that the program is ready, and handles signals. Returns false at SIGINT or
   // SIGTERM, and true if the caller should call Restart.
   bool Run(const Hooks& hooks) const;
+  // As Run, but also returns, with nothing, soon after `is_done` has become true.
+  std::optional<bool> RunUntil(const Hooks& hooks, const std::function<bool()>& is_done) const;
   // Starts the program again in this process, with `arguments` after its name. The descriptors
   // `kept` stay open.
   [[noreturn]] void Restart(std::vector<std::string> arguments,

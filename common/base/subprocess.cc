@@ -23,6 +23,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/clock.h"
+#include "common/base/containment.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 
@@ -228,6 +229,7 @@ absl::StatusOr<Output> Run(const Command& command, const RunOptions& options) {
   ASSIGN_OR_RETURN(Process process, Process::Start(command, stdio));
   out.write.Close();
   err.write.Close();
+  ASSIGN_OR_RETURN(const Tether tether, IsContained() ? Tether::Tie(process.pid()) : Tether());
 
   Output output;
   const ByteSink keep_out = [&output](absl::string_view bytes) {

@@ -14,6 +14,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/base/clock.h"
+#include "common/base/containment.h"
 #include "common/base/program.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -137,6 +138,10 @@ size_t GiveBody(char* data, size_t /*size*/, size_t room, void* context) {
   return count;
 }
 
+int ContainSocket(void* /*context*/, curl_socket_t socket, curlsocktype /*purpose*/) {
+  return DropUnsentBytesAtClose(socket) ? CURL_SOCKOPT_OK : CURL_SOCKOPT_ERROR;
+}
+
 HeaderList Headers(const Request& request) {
   std::vector<std::string> lines = request.headers;
   lines.push_back(absl::StrCat("User-Agent: buildml/", ProgramVersion()));
@@ -244,6 +249,7 @@ absl::StatusOr<Exchange> Send(const Request& request, const Origin& origin) {
   curl_easy_setopt(curl, CURLOPT_URL, request.url.c_str());
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+  if (IsContained()) curl_easy_setopt(curl, CURLOPT_SOCKOPTFUNCTION, ContainSocket);
   curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, kBuffer.count());
   curl_easy_setopt(curl, CURLOPT_UPLOAD_BUFFERSIZE, kBuffer.count());
   if (!request.use_proxy || IsLoopbackHost(origin.host)) curl_easy_setopt(curl, CURLOPT_PROXY, "");
