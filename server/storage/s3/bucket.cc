@@ -1,8 +1,13 @@
 #include "server/storage/s3/bucket.h"
 
+#include <openssl/evp.h>
+
 #include <algorithm>
+#include <array>
 #include <utility>
 
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
@@ -39,6 +44,19 @@ http::Request WithText(const std::string& text) {
   return {.open_body = open, .body_size = Bytes(std::ssize(text))};
 }
 
+// WithText, for an object. Without the digest, SeaweedFS empties the object if the sender dies
+// between the headers and the body. An OpenSSL that forbids MD5 goes without.
+http::Request WithObject(const std::string& bytes) {
+  http::Request request = WithText(bytes);
+  std::array<unsigned char, EVP_MAX_MD_SIZE> digest = {};
+  unsigned int size = 0;
+  if (EVP_Digest(bytes.data(), bytes.size(), digest.data(), &size, EVP_md5(), nullptr) == 1) {
+    const std::string raw(digest.begin(), digest.begin() + size);
+    request.headers = {"Content-MD5: " + absl::Base64Escape(raw)};
+  }
+  return request;
+}
+
 http::Request WithSlice(int fd, int64_t offset, int64_t size, const Bucket::Cancelled& cancelled) {
   return {.open_body = http::FileSlice(fd, offset, Bytes(size)),
           .body_size = Bytes(size),
@@ -55,6 +73,9 @@ absl::Status StatusOf(const http::Reply& reply, const Keys& keys) {
       {{keys.session_token, "***"}, {PercentEncode(keys.session_token), "***"}});
   const std::string message = absl::StrCat(
       "HTTP ", reply.status, code.empty() ? "" : Printable(absl::StrCat(" ", code, ": ", said)));
+  if (reply.status == 412 || code == "ConditionalRequestConflict") {
+    return absl::AbortedError(message);
+  }
   const bool is_passing = reply.status >= 500 || reply.status == 408 || reply.status == 429;
   return is_passing ? absl::UnavailableError(message) : RefusalError(message);
 }
@@ -152,7 +173,7 @@ absl::Status Bucket::Stream(const std::string& key, const ByteSink& sink) const 
 }
 
 absl::Status Bucket::Put(const std::string& key, const std::string& bytes) const {
-  return Send({"PUT", key}, WithText(bytes)).status();
+  return Send({"PUT", key}, WithObject(bytes)).status();
 }
 
 absl::Status Bucket::PutFile(const std::string& key, int fd, int64_t size,
@@ -184,8 +205,10 @@ absl::Status Bucket::Delete(const std::string& key) const {
 }
 
 absl::Status Bucket::List(const std::string& prefix,
-                          const std::function<absl::Status(const Object&)>& visit) const {
+                          const std::function<absl::Status(const Object&)>& visit,
+                          const std::string& after) const {
   Query query = {{"list-type", "2"}, {"prefix", settings_.prefix + prefix}};
+  if (!after.empty()) query["start-after"] = settings_.prefix + after;
   while (true) {
     ASSIGN_OR_RETURN(const Element page, Ask({"GET", "", query}));
     for (const Element& item : page.children) {
@@ -198,8 +221,31 @@ absl::Status Bucket::List(const std::string& prefix,
     }
     const std::string next = page.Text("NextContinuationToken");
     if (page.Text("IsTruncated") != "true" || next.empty()) return absl::OkStatus();
+    query.erase("start-after");
     query["continuation-token"] = next;
   }
+}
+
+absl::StatusOr<Version> Bucket::GetVersion(const std::string& key, absl::Duration timeout) const {
+  ASSIGN_OR_RETURN(http::Reply reply, Send({"GET", key}, {.timeout = timeout}));
+  std::string etag = reply.Header("etag");
+  if (etag.empty()) return absl::UnavailableError(absl::StrCat(name(), key, " has no ETag"));
+  return Version{std::move(reply.body), std::move(etag)};
+}
+
+absl::StatusOr<std::string> Bucket::PutIf(const std::string& key, const std::string& bytes,
+                                          const std::string& etag, absl::Duration timeout) const {
+  http::Request request = WithObject(bytes);
+  request.headers.push_back(etag.empty() ? "If-None-Match: *" : "If-Match: " + etag);
+  request.headers.emplace_back("Expect:");
+  request.timeout = timeout;
+  const absl::StatusOr<http::Reply> reply = Send({"PUT", key}, std::move(request));
+  if (absl::StrContains(reply.status().message(), "HTTP 501")) {
+    return absl::UnimplementedError(reply.status().message());
+  }
+  RETURN_IF_ERROR(reply.status());
+  if (std::string next = reply->Header("etag"); !next.empty()) return next;
+  return absl::UnimplementedError(absl::StrCat(name(), key, ": the reply has no ETag"));
 }
 
 std::vector<Part> Bucket::PartsOf(int64_t size) const {

@@ -22,6 +22,12 @@ struct Object {
   absl::Time modified;
 };
 
+// A small object's bytes, and the ETag that goes with them.
+struct Version {
+  std::string bytes;
+  std::string etag;
+};
+
 // An object on its way up in parts. Nothing shows under its key until it is completed.
 struct Upload {
   std::string key;
@@ -62,8 +68,18 @@ class Bucket {
                        const Cancelled& cancelled = nullptr) const;
   // Also succeeds if the object does not exist.
   absl::Status Delete(const std::string& key) const;
+  // Visits the objects under `prefix` in the order of their keys, starting past the key `after`.
   absl::Status List(const std::string& prefix,
-                    const std::function<absl::Status(const Object&)>& visit) const;
+                    const std::function<absl::Status(const Object&)>& visit,
+                    const std::string& after = "") const;
+
+  // These two give up after about `timeout`.
+  absl::StatusOr<Version> GetVersion(const std::string& key, absl::Duration timeout) const;
+  // Writes the object if it has `etag` or, when that is empty, if there is none. Returns the new
+  // ETag. kAborted: the condition did not hold, though perhaps only because a first try of this
+  // call had succeeded. kUnimplemented: the service says that it has no conditional writes.
+  absl::StatusOr<std::string> PutIf(const std::string& key, const std::string& bytes,
+                                    const std::string& etag, absl::Duration timeout) const;
 
   // The parts that an object of `size` bytes is uploaded in.
   std::vector<Part> PartsOf(int64_t size) const;
