@@ -42,6 +42,8 @@ buildml_library(server_provenance provenance common_http_server common_pipeline 
 buildml_library(server_maintenance maintenance server_access_policy server_loop
                 server_provenance server_storage_blobs server_storage_git)
 
+buildml_library(server_failover failover server_maintenance)
+
 buildml_library(server_repos repos server_github_apps server_plan_jobs server_storage_blobs)
 
 buildml_library(server_publish_index publish/index common_pipeline common_wheel server_access_auth
@@ -70,7 +72,7 @@ buildml_library(server_forge_triggers forge/triggers server_forge_statuses serve
 
 buildml_library(server_api_metrics api/metrics server_scheduler prometheus-cpp::core)
 buildml_library(server_api_health api/health server_access_limits server_agents server_api_metrics
-                server_identity server_maintenance server_remotes)
+                server_failover server_identity server_maintenance server_remotes)
 buildml_library(server_api_web api/web server_runs_commands)
 include(api/web/assets.cmake)
 buildml_embed_web_assets(${CMAKE_CURRENT_BINARY_DIR}/web_assets.cc)

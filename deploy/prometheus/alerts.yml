@@ -13,6 +13,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The server cannot use its database; /healthz says why."
+      - alert: BuildmlNoStandby
+        expr: buildml_failover_holder == 1 unless on (job) (buildml_failover_ready > buildml_failover_holder)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "No standby is ready to take over from this server. The standbys' logs say why."
       - alert: BuildmlServerDiskLow
         expr: buildml_server_disk_free_bytes / buildml_server_disk_bytes < 0.1
         for: 10m

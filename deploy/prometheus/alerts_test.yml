@@ -26,6 +26,20 @@ tests:
               summary: "The server cannot use its database; /healthz says why."
   - interval: 1m
     input_series:
+      - {series: 'buildml_failover_holder{instance="a"}', values: 1x40}
+      - {series: 'buildml_failover_ready{instance="a"}', values: 1x40}
+      - {series: 'buildml_failover_holder{instance="b"}', values: 0x40}
+      - {series: 'buildml_failover_ready{instance="b"}', values: 1x20 0x20}
+    alert_rule_test:
+      - {eval_time: 22m, alertname: BuildmlNoStandby}
+      - eval_time: 40m
+        alertname: BuildmlNoStandby
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: "No standby is ready to take over from this server. The standbys' logs say why."
+  - interval: 1m
+    input_series:
       - {series: 'buildml_server_disk_free_bytes', values: 50x10 5x20}
       - {series: 'buildml_server_disk_bytes', values: 100x31}
     alert_rule_test:

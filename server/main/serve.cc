@@ -18,6 +18,8 @@
 #include "server/access/auth/stale_tokens.h"
 #include "server/api/grpc/notification_service.h"
 #include "server/api/grpc/rpc_server.h"
+#include "server/api/health/barrier_metrics.h"
+#include "server/api/health/failover_metrics.h"
 #include "server/forge/statuses/reports.h"
 #include "server/forge/statuses/sender.h"
 #include "server/forge/triggers/dispatcher.h"
@@ -26,6 +28,7 @@
 #include "server/main/ports.h"
 #include "server/main/services.h"
 #include "server/main/settings.h"
+#include "server/main/standing_by.h"
 #include "server/maintenance/bucket_ownership.h"
 #include "server/maintenance/recovery_file.h"
 #include "server/maintenance/replicator.h"
@@ -71,9 +74,47 @@ std::vector<std::string> ArgumentsOf(const ServerFlags& flags) {
   return arguments;
 }
 
+// Checks the settings for a reload. `is_serving` is false for a standby.
+absl::Status CheckNextSettings(const ServerFlags& flags, const Path& data_dir, bool is_serving) {
+  ASSIGN_OR_RETURN(const Settings next, ReadSettings(flags.config, data_dir));
+  if (!is_serving && !next.failover) {
+    return absl::FailedPreconditionError("a standby cannot go on without the `failover` setting");
+  }
+  for (const std::string& text : {flags.listen, flags.http_listen}) {
+    ASSIGN_OR_RETURN(const ListenAddress address, ListenAddress::Parse(text));
+    // A standby makes no certificate, since it is to get the holder's.
+    if (!is_serving && NeedsNewCertificate(next.tls, data_dir, address.ip)) continue;
+    RETURN_IF_ERROR(Port::Open(address, next, data_dir).status());
+  }
+  if (next.failover) return failover::CheckSettings(*next.failover);
+  const auto& bucket = next.server.storage.s3;
+  return bucket ? ClaimBucket(s3::Bucket(*bucket), data_dir).status() : absl::OkStatus();
+}
+
+// Returns nothing once `waiting` is done. If it is told to stop or to restart first, it returns as
+// ServeOnce does.
+std::optional<bool> StandBy(const Service& service, const ServerFlags& flags, const Path& data_dir,
+                            StandbyServer& waiting, std::vector<int>& kept) {
+  if (!waiting.has_port()) return std::nullopt;
+  const std::optional<bool> restart =
+      service.RunUntil({.reload = [&] { return CheckNextSettings(flags, data_dir, false); },
+                        .reloads_by_restart = true},
+                       [&waiting] { return waiting.standby().is_done(); });
+  if (!restart) return std::nullopt;
+  LogInfo(*restart ? "restarting with the new settings" : "stopping");
+  if (*restart) kept = {-1, waiting.HandOverPort()};
+  EndAfterGrace([service, flags, restart = *restart, kept] {
+    if (restart) service.Restart(ArgumentsOf(flags), kept);
+    std::_Exit(0);
+  });
+  return restart;
+}
+
 // Serves until it is told to stop or to restart, and returns true for a restart. It writes the
-// ports that it got into `flags`, and for a restart their sockets into `kept`.
-absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags, std::vector<int>& kept) {
+// ports that it got into `flags`, and for a restart their sockets into `kept`. With failover it
+// first waits for the lease, which it leaves in `holder`.
+absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags, std::vector<int>& kept,
+                               std::unique_ptr<failover::Holder>& holder) {
   ASSIGN_OR_RETURN(const ListenAddress rpc_address, ListenAddress::Parse(flags.listen));
   ASSIGN_OR_RETURN(const ListenAddress http_address, ListenAddress::Parse(flags.http_listen));
   if (flags.data_dir.empty()) return absl::InvalidArgumentError("--data-dir is empty");
@@ -82,7 +123,7 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags, std::
   if (flags.take_over) {
     ASSIGN_OR_RETURN(const auto issuer,
                      ServeIssuerFirst(service, http_address, settings, data_dir));
-    RETURN_IF_ERROR(TakeOver(data_dir, settings.server.storage));
+    RETURN_IF_ERROR(failover::TakeOverByHand(data_dir, settings.server.storage));
     RETURN_IF_ERROR(SkipIdsOfOldServer(data_dir, settings.server.storage));
     return false;
   }
@@ -90,20 +131,41 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags, std::
     RETURN_IF_ERROR(AcceptLoss(data_dir, flags.accept_loss));
     return false;
   }
+  std::unique_ptr<StandbyServer> waiting;
+  if (settings.failover) {
+    LeaveFirstProcess(service, ArgumentsOf(flags));
+    ASSIGN_OR_RETURN(waiting, StandbyServer::Start(service, http_address, settings, data_dir));
+    if (const auto restart = StandBy(service, flags, data_dir, *waiting, kept)) return *restart;
+    ASSIGN_OR_RETURN(holder, waiting->standby().Finish());
+  }
+  const bool has_waited = waiting != nullptr && waiting->has_port();
   ASSIGN_OR_RETURN(auto early_http, ServeIssuerFirst(service, http_address, settings, data_dir));
   RETURN_IF_ERROR(PrepareDataFolder(data_dir, settings.server.storage));
   ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Open(data_dir, settings.server));
   const StorageSettings& storage = settings.server.storage;
   // Server::Open makes the issuer's first key, without which an earlier sign-in has failed.
   if (storage.s3) storage.s3->keys->ForgetFailure();
-  ASSIGN_OR_RETURN(const std::unique_ptr<BucketOwnership> ownership,
-                   BucketOwnership::Claim(data_dir, storage));
+  ASSIGN_OR_RETURN(
+      const std::unique_ptr<BucketOwnership> ownership,
+      holder ? BucketOwnership::UnderLease(storage) : BucketOwnership::Claim(data_dir, storage));
   // Declared before `stop`, so that it outlives the loop that calls its observer.
   std::optional<Replicator> replicator;
   if (ownership != nullptr && storage.replicate) {
     replicator.emplace(data_dir, storage.interval, *ownership, server->vault, server->readers,
                        server->blobs, server->logs, server->loop.barrier());
     server->Observe(replicator->Observer());
+  }
+  const absl::Cleanup stop_holder = [&holder] {
+    if (holder) holder->Stop();
+  };
+  std::optional<BarrierKeeper> keeper;
+  if (holder) {
+    RETURN_IF_ERROR(holder->Start());
+    replicator->CopyAtOnce(server->mirrors);
+    keeper.emplace(server->loop.barrier(), [&](const auto& cancelled) -> absl::Status {
+      RETURN_IF_ERROR(replicator->SendAccessFiles());
+      return holder->SyncDatabase(cancelled);
+    });
   }
   const Path endpoints = data_dir / "endpoints.json";
   RETURN_IF_ERROR(RemoveTree(endpoints));
@@ -125,6 +187,10 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags, std::
   Monitor monitor(server->readers, server->loop, server->connections, server->retention,
                   server->metrics);
   AddMetricSources(*server, monitor);
+  if (holder) {
+    monitor.AddSource(
+        [&] { return RenderFailover(holder->Describe()) + RenderBarrier(keeper->stats()); });
+  }
   EventIntake intake(server->readers, server->loop, server->vault, settings.server.github_apps,
                      server->notifier);
   BackupSender backups(data_dir, storage.s3.has_value(), server->readers, server->blobs,
@@ -139,8 +205,10 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags, std::
                               server->notifier);
   ObserveCalls(*server, recovery, services);
 
-  ASSIGN_OR_RETURN(const auto http, ServeHttp(std::move(early_http),
-                                              HttpOptionsOf(http_port, service), *server, routes));
+  HttpOptions http_options = HttpOptionsOf(http_port, service);
+  if (has_waited) http_options.socket = waiting->HandOverPort();
+  ASSIGN_OR_RETURN(const auto http,
+                   ServeHttp(std::move(early_http), std::move(http_options), *server, routes));
   http_port.address.port = http->port();
   const std::string public_url =
       settings.public_url.empty() ? http_port.Url() : settings.public_url;
@@ -148,8 +216,9 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags, std::
   server->public_url.Set(public_url);
   ASSIGN_OR_RETURN(
       const auto rpc,
-      RpcServer::Start(rpc_address.ip, rpc_address.port, Fd(service.KeptDescriptor(kKeptRpcSocket)),
-                       rpc_port.tls, *access, server->rate_limits, std::move(services)));
+      RpcServer::Start(rpc_address.ip, rpc_address.port,
+                       Fd(has_waited ? -1 : service.KeptDescriptor(kKeptRpcSocket)), rpc_port.tls,
+                       *access, server->rate_limits, std::move(services)));
   rpc_port.address.port = rpc->port();
   flags.listen = rpc_port.Text();
   flags.http_listen = http_port.Text();
@@ -171,6 +240,9 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags, std::
   RETURN_IF_ERROR(WriteFileDurably(endpoints, EndpointsJson(rpc_port, http_port, routes)));
   LogInfo("serving gRPC on ", rpc_port.tls.Pinned(flags.listen), " and HTTP on ", http_port.Url(),
           " from ", data_dir.string());
+  if (holder) {
+    holder->OnServing([&] { return replicator->HasCopiedAll() && replicator->Flush().ok(); });
+  }
 
   const auto use_certificate = [&](const Certificate& next) -> absl::Status {
     if (http_port.tls.is_renewable) {
@@ -187,13 +259,7 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags, std::
                                            (http_port.tls.is_renewable ? http_port : rpc_port).tls,
                                            use_certificate);
 
-  const auto check_settings = [&]() -> absl::Status {
-    ASSIGN_OR_RETURN(const Settings next, ReadSettings(flags.config, data_dir));
-    RETURN_IF_ERROR(Port::Open(rpc_address, next, data_dir).status());
-    RETURN_IF_ERROR(Port::Open(http_address, next, data_dir).status());
-    const auto& bucket = next.server.storage.s3;
-    return bucket ? ClaimBucket(s3::Bucket(*bucket), data_dir).status() : absl::OkStatus();
-  };
+  const auto check_settings = [&] { return CheckNextSettings(flags, data_dir, true); };
   const auto prove_alive = [&server] {
     server->loop.Call([](LoopContext&) { return absl::OkStatus(); }).IgnoreError();
   };
@@ -204,6 +270,7 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags, std::
   if (restart) kept = {rpc->HandOver(), http->HandOver(kHandOverPatience)};
   server->Stop();
   RETURN_IF_ERROR(RemoveTree(endpoints));
+  if (holder) holder->Close(replicator->Flush());
   EndAfterGrace([service, flags, restart, kept] {
     if (restart) service.Restart(ArgumentsOf(flags), kept);
     std::_Exit(0);
@@ -218,8 +285,10 @@ absl::Status Serve(const ServerFlags& given) {
   RaiseDescriptorLimit();
   ServerFlags flags = given;
   std::vector<int> kept;
-  ASSIGN_OR_RETURN(const bool restart, ServeOnce(service, flags, kept));
+  std::unique_ptr<failover::Holder> holder;
+  ASSIGN_OR_RETURN(const bool restart, ServeOnce(service, flags, kept, holder));
   if (restart) service.Restart(ArgumentsOf(flags), kept);
+  if (holder) holder->Release();
   return absl::OkStatus();
 }
 

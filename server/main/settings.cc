@@ -88,6 +88,9 @@ absl::StatusOr<Settings> ReadSettings(const Path& path, const Path& data_dir) {
     file.ReadMap("storage", [&](ConfigMap& map) {
       settings.server.storage = ReadStorageSettings(map, own_token);
     });
+    file.ReadMap("failover", [&](ConfigMap& map) {
+      settings.failover = failover::ReadSettings(map, settings.server.storage);
+    });
     file.ReadMap("retention", [&](ConfigMap& map) { ReadRetention(map, settings.server); });
     file.ReadMap("compile_cache", [&](ConfigMap& map) {
       settings.server.compile_cache = compile::ReadSettings(map);

@@ -3,9 +3,11 @@
 #ifndef SERVER_MAIN_SETTINGS_H_
 #define SERVER_MAIN_SETTINGS_H_
 
+#include <optional>
 #include <string>
 
 #include "server/access/auth/tls.h"
+#include "server/failover/settings.h"
 #include "server/forge/triggers/settings.h"
 #include "server/main/server.h"
 #include "server/notifications/receivers.h"
@@ -20,6 +22,8 @@ struct Settings {
   std::string public_url;
   TriggerSettings triggers;
   Receivers receivers;
+  // Absent if the server has no standby that takes over by itself.
+  std::optional<failover::Settings> failover;
 };
 
 // An empty path gives the defaults. The server's own tokens are signed with the key in `data_dir`.

@@ -17,8 +17,6 @@
 namespace buildml::server {
 namespace {
 
-constexpr char kOwnerKey[] = "owner";
-
 std::string NewFolderId() { return RandomHex(16) + "\n"; }
 
 // kFailedPrecondition if another folder owns the bucket. Claims the bucket if it has no owner.
@@ -26,8 +24,9 @@ absl::Status CheckOwner(const s3::Bucket& bucket, const std::string& folder_id) 
   const absl::StatusOr<std::string> owner = bucket.Get(kOwnerKey);
   if (absl::IsNotFound(owner.status())) return bucket.Put(kOwnerKey, folder_id);
   if (!owner.ok() || *owner == folder_id) return owner.status();
-  return absl::FailedPreconditionError(
-      absl::StrCat(bucket.name(), " belongs to another server's data folder"));
+  return absl::FailedPreconditionError(absl::StrCat(
+      bucket.name(), IsLease(*owner) ? " belongs to servers that have the `failover` setting"
+                                     : " belongs to another server's data folder"));
 }
 
 }  // namespace
@@ -41,7 +40,13 @@ absl::StatusOr<std::unique_ptr<BucketOwnership>> BucketOwnership::Claim(
   return ownership;
 }
 
-absl::Status BucketOwnership::Check() const { return CheckOwner(bucket_, folder_id_); }
+std::unique_ptr<BucketOwnership> BucketOwnership::UnderLease(const StorageSettings& settings) {
+  return std::unique_ptr<BucketOwnership>(new BucketOwnership(*settings.s3, settings.interval));
+}
+
+absl::Status BucketOwnership::Check() const {
+  return folder_id_.empty() ? absl::OkStatus() : CheckOwner(bucket_, folder_id_);
+}
 
 absl::Duration BucketOwnership::Watch() {
   const absl::Status status = Check();
@@ -70,7 +75,8 @@ absl::StatusOr<std::string> ClaimBucket(const s3::Bucket& bucket, const Path& da
                    "that server, run buildd-ml once with --take-over"));
 }
 
-absl::Status TakeOver(const Path& data_dir, const StorageSettings& settings) {
+absl::Status TakeOver(const Path& data_dir, const StorageSettings& settings,
+                      const std::function<absl::Status()>& claimed) {
   if (!settings.s3) {
     return absl::InvalidArgumentError("--take-over needs a --config that has storage.s3");
   }
@@ -86,6 +92,7 @@ absl::Status TakeOver(const Path& data_dir, const StorageSettings& settings) {
   // last, so that no server can start here with files missing and then delete the bucket's copies.
   const std::string folder_id = NewFolderId();
   RETURN_IF_ERROR(bucket.Put(kOwnerKey, folder_id));
+  RETURN_IF_ERROR(claimed());
   if (settings.replicate) {
     ASSIGN_OR_RETURN(const int64_t files, replica.Fetch());
     RETURN_IF_ERROR(FetchLaterRecoveryFile(bucket, data_dir));

@@ -39,7 +39,8 @@ bool IsLeftOut(const std::string& path, const std::string& name) {
   return absl::StrContains(name, kDatabaseFile) || name.ends_with(".tmp") ||
          name == kDataLockFile || name == kFolderIdFile || name == kUpgradeBackups ||
          name == kRestoredMarker || name == "endpoints.json" || name == "blobs" ||
-         name == "compile" || name == "outbox" || name == "agent" || name == "lost+found";
+         name == "compile" || name == "outbox" || name == "agent" || name == kFailoverFolder ||
+         name == "lost+found";
 }
 
 class Walker {

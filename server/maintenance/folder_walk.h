@@ -14,6 +14,8 @@ namespace buildml::server {
 
 // The file with a random id that tells this data folder from every other, even a restored copy.
 inline constexpr char kFolderIdFile[] = "folder-id";
+// The folder of what belongs to one server of a failover group, and so is in no copy.
+inline constexpr char kFailoverFolder[] = "failover";
 
 struct FolderEntry {
   // Relative to the data folder.

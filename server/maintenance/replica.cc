@@ -351,10 +351,20 @@ absl::StatusOr<int64_t> Replica::Fetch() {
   }
   RETURN_IF_ERROR(InParallel(paths.size(), kCopiesAtOnce,
                              [&](size_t index) { return FetchFile(paths[index]); }));
-  RETURN_IF_ERROR(CompleteMirrors(data_dir_ / "git"));
-  ASSIGN_OR_RETURN(const Fd folder, OpenFile(data_dir_, O_RDONLY | O_DIRECTORY));
-  if (syncfs(folder.get()) != 0) return ErrnoError("cannot write to disk");
+  RETURN_IF_ERROR(FinishFetchedFolder(data_dir_));
   return std::ssize(paths);
+}
+
+absl::Status Replica::ReadCopy(const std::string& path, const ByteSink& sink) const {
+  if (!IsSealed(path)) return bucket_.Stream(ReplicaKey(path), sink);
+  ASSIGN_OR_RETURN(const std::string content, GetSealed(path));
+  return sink(content);
+}
+
+absl::Status FinishFetchedFolder(const Path& data_dir) {
+  RETURN_IF_ERROR(CompleteMirrors(data_dir / "git"));
+  ASSIGN_OR_RETURN(const Fd folder, OpenFile(data_dir, O_RDONLY | O_DIRECTORY));
+  return syncfs(folder.get()) == 0 ? absl::OkStatus() : ErrnoError("cannot write to disk");
 }
 
 }  // namespace buildml::server

@@ -62,6 +62,8 @@ class Replica {
   // Writes every file of the copy but the recovery files into the data folder, durably, and counts
   // them.
   absl::StatusOr<int64_t> Fetch();
+  // Gives `sink` the content of one file's copy.
+  absl::Status ReadCopy(const std::string& path, const ByteSink& sink) const;
 
  private:
   struct Copy {
@@ -103,6 +105,9 @@ class Replica {
   std::map<std::string, std::map<std::string, Copy>> copies_ ABSL_GUARDED_BY(mutex_);
   std::set<std::string> loaded_parts_ ABSL_GUARDED_BY(mutex_);
 };
+
+// Makes the mirrors that have been fetched into `data_dir` fit for git, and syncs the folder.
+absl::Status FinishFetchedFolder(const Path& data_dir);
 
 }  // namespace buildml::server
 

@@ -3,7 +3,7 @@ foreach(folder IN ITEMS
     access/auth access/limits access/policy
     agents api/grpc api/web
     compile credentials
-    footprint github_apps forge/triggers
+    failover footprint github_apps forge/triggers
     identity loop main maintenance notifications
     plan/bake plan/jobs
     publish/destinations publish/index

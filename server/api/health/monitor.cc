@@ -86,6 +86,7 @@ HttpRoutes Monitor::Routes(const Access& access) {
     return ScreenMonitoring(access, request);
   };
   return {{.path = "/healthz", .handle = health},
+          {.path = "/readyz", .handle = health},
           {.path = "/metrics", .handle = metrics, .screen = screen}};
 }
 

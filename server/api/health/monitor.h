@@ -1,4 +1,4 @@
-// /metrics and /healthz.
+// /metrics, /healthz and /readyz.
 
 #ifndef SERVER_API_HEALTH_MONITOR_H_
 #define SERVER_API_HEALTH_MONITOR_H_

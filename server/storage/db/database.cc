@@ -5,6 +5,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "server/storage/db/wal_guard.h"
 
 namespace buildml::server {
 namespace {
@@ -152,6 +153,8 @@ absl::Status Database::Transact(const std::function<absl::Status()>& work) {
   // A writer takes the write lock at the start, and waits for it if need be. Litestream writes to
   // the database too, so a transaction that began by reading could fail at once on its first write.
   const bool reads_only = sqlite3_db_readonly(handle_, "main") == 1;
+  std::optional<absl::ReaderMutexLock> unpaused;
+  if (!reads_only) unpaused.emplace(&WritePauseMutex());
   absl::Status status = Execute(reads_only ? "BEGIN" : "BEGIN IMMEDIATE");
   if (status.ok()) status = work();
   if (status.ok()) status = Execute("COMMIT");

@@ -50,4 +50,35 @@ absl::StatusOr<std::vector<std::string>> NextExpiredAttemptIds(Database& databas
   return ids;
 }
 
+absl::StatusOr<std::vector<LogSize>> ListRecentLogs(Database& database, int64_t most) {
+  std::vector<LogSize> logs;
+  RETURN_IF_ERROR(database.Query(
+      "SELECT record FROM executions WHERE state = 'ended' ORDER BY last_used DESC LIMIT ?", {most},
+      [&logs](const Row& row) -> absl::Status {
+        ASSIGN_OR_RETURN(const auto record, row.Parse<records::ExecutionRecord>(0));
+        for (const v1::Attempt* attempt : AttemptsAndHelpers(record)) {
+          const bool is_final = attempt->id() == record.final_attempt_id();
+          const v1::Outcome& outcome = is_final ? record.outcome() : attempt->outcome();
+          logs.push_back({attempt->id(), static_cast<int64_t>(outcome.log_bytes())});
+        }
+        return absl::OkStatus();
+      }));
+  return logs;
+}
+
+absl::StatusOr<std::vector<std::string>> ListUnendedAttemptIds(Database& database) {
+  std::vector<std::string> ids;
+  RETURN_IF_ERROR(database.Query("SELECT record FROM executions WHERE state = 'live'", {},
+                                 [&ids](const Row& row) -> absl::Status {
+                                   ASSIGN_OR_RETURN(const auto record,
+                                                    row.Parse<records::ExecutionRecord>(0));
+                                   for (const v1::Attempt* attempt : AttemptsAndHelpers(record)) {
+                                     if (attempt->phase() != v1::ATTEMPT_PHASE_ENDED)
+                                       ids.push_back(attempt->id());
+                                   }
+                                   return absl::OkStatus();
+                                 }));
+  return ids;
+}
+
 }  // namespace buildml::server

@@ -33,6 +33,16 @@ struct ExpiredCursor {
 absl::StatusOr<std::vector<std::string>> NextExpiredAttemptIds(Database& database,
                                                                ExpiredCursor& cursor);
 
+struct LogSize {
+  std::string attempt_id;
+  int64_t bytes = 0;
+};
+
+// The logs of the `most` ended executions that were used last, in that order.
+absl::StatusOr<std::vector<LogSize>> ListRecentLogs(Database& database, int64_t most);
+// The attempts whose logs may still grow.
+absl::StatusOr<std::vector<std::string>> ListUnendedAttemptIds(Database& database);
+
 }  // namespace buildml::server
 
 #endif  // SERVER_STORAGE_DB_SEARCHES_H_

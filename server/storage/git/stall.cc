@@ -16,6 +16,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/clock.h"
+#include "common/base/containment.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 
@@ -75,6 +76,7 @@ absl::Status RunUnlessStalled(const Command& command, absl::Duration limit, cons
                               const std::function<bool()>& is_in_the_way) {
   ASSIGN_OR_RETURN(const Fd errors, OpenFile(scratch / "errors", O_RDWR | O_CREAT | O_TRUNC, 0600));
   ASSIGN_OR_RETURN(Process process, Process::Start(command, {.err = errors.get()}));
+  ASSIGN_OR_RETURN(const Tether tether, IsContained() ? Tether::Tie(process.pid()) : Tether());
   const absl::Cleanup end_gently = [&process] {
     process.SignalGroup(SIGTERM);
     pollfd exit = {process.exit_fd(), POLLIN, 0};

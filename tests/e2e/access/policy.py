@@ -149,6 +149,7 @@ ROUTES = {
     "GET /assets/*": Route(ANYONE, "/assets/style.css"),
     "GET /cache/*": Route(READERS, "/cache/demo/ccache/entry"),
     "GET /healthz": Route(ANYONE, "/healthz"),
+    "GET /readyz": Route(ANYONE, "/readyz"),
     "GET /login": Route(READERS, "/login"),
     "GET /metrics": Route(READERS, "/metrics"),
     "GET /provenance/*": Route(ANYONE, "/provenance/demo/cosign.pub"),

@@ -68,13 +68,20 @@ class Server(Daemon):
         picks = port == "0" and host.startswith("127.")
         return f"{host}:{self.ports.reserve(host)}" if picks else address
 
-    def start(self) -> None:
+    def reserve_ports(self) -> None:
         self.address, self.http_address = map(self._with_port, (self.address, self.http_address))
-        file = self.data_dir / "endpoints.json"
-        file.unlink(missing_ok=True)
+
+    def launch(self) -> None:
+        """Starts it, and does not wait."""
+        self.reserve_ports()
         listen = ["--listen", self.address, "--http-listen", self.http_address]
         command = [*self.wrapper, program("buildd-ml"), "--data-dir", self.data_dir]
         self._launch([*command, *listen], {})
+
+    def start(self) -> None:
+        file = self.data_dir / "endpoints.json"
+        file.unlink(missing_ok=True)
+        self.launch()
         self.process.wait_for(file.exists, "the server to serve")
         endpoints = json.loads(file.read_text())
         self.address, self.http_address = endpoints["grpc"], endpoints["http"]

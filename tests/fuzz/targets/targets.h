@@ -34,6 +34,7 @@ Target CurlTraceTarget();
 Target CredentialsTarget();
 Target ImportTarget();
 Target PodWatchTarget();
+Target LeaseTarget();
 
 inline std::vector<Target> AllTargets() {
   std::vector<Target> targets = WheelTargets();
@@ -46,6 +47,7 @@ inline std::vector<Target> AllTargets() {
   targets.push_back(BakeFileTarget());
   targets.push_back(WebhookTarget());
   targets.push_back(AppTokenTarget());
+  targets.push_back(LeaseTarget());
   targets.push_back(LfsPointerTarget());
   targets.push_back(PodWatchTarget());
   targets.push_back(CredentialsTarget());
