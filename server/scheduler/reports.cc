@@ -185,9 +185,8 @@ void Executions::Readopt(Execution& execution, Agent& agent, const v1::AttemptRe
 // until it has stopped, so that its resources are not handed out twice.
 void Executions::StopOrphan(Agent& agent, const v1::AttemptReport& report, absl::Time now) {
   const bool is_pod = agent.cluster != nullptr;
-  if (!agent.allocations.contains(report.attempt_id()) &&
-      agent.allocations.size() <
-          (is_pod ? kMostAllocationsForOrphanPods : kMostAllocationsForOrphans)) {
+  const size_t most = is_pod ? kMostAllocationsForOrphanPods : kMostAllocationsForOrphans;
+  if (!agent.allocations.contains(report.attempt_id()) && agent.allocations.size() < most) {
     fleet_.AddAllocation(
         agent, report.attempt_id(),
         {.job = "(being stopped)",

@@ -30,8 +30,14 @@ BUGS = [
     Bug(
         "an attempt that was given up on holds nothing while it is stopped",
         "server/scheduler/reports.cc",
-        "agent.allocations.size() < kMostAllocationsForOrphans",
-        "agent.allocations.size() > kMostAllocationsForOrphans",
+        "agent.allocations.size() < most",
+        "agent.allocations.size() > most",
+    ),
+    Bug(
+        "a cluster gets Pods beyond its namespace's quota",
+        "server/scheduler/cluster_pods.cc",
+        "  quota_.Take(pod.grant);\n",
+        "",
     ),
     Bug(
         "a job starts before the helpers that it displaces are gone",

@@ -4,12 +4,19 @@
 
 #include "common/api/interruptions.h"
 #include "common/api/terms.h"
+#include "server/scheduler/pod_waits.h"
 #include "server/scheduler/pools.h"
 #include "server/scheduler/preemption_rules.h"
 #include "server/storage/db/executions.h"
 #include "server/storage/db/state.h"
 
 namespace buildml::faults {
+
+bool Preemptions::IsUnstarted(const v1::Attempt& attempt) {
+  return server::WasTakenBack(attempt) ||
+         (attempt.outcome().failure() == v1::FAILURE_KIND_HANDED_BACK &&
+          attempt.pod().never_started());
+}
 
 void Preemptions::OnCommitted(const server::Changes& changes, server::Database& database) {
   for (const server::ChangedExecution& change : changes.executions) {
@@ -59,7 +66,8 @@ void Preemptions::CheckAttempts(const server::ChangedExecution& change) {
     world_.Expect(
         attempt.preemption().empty() || record.stopping() || failure != v1::FAILURE_KIND_AGENT_LOST,
         "attempt ", attempt.id(), " was preempted, and yet cost a retry");
-    if (failure != v1::FAILURE_KIND_HANDED_BACK || !handed_back_.insert(attempt.id()).second) {
+    if (failure != v1::FAILURE_KIND_HANDED_BACK || IsUnstarted(attempt) ||
+        !handed_back_.insert(attempt.id()).second) {
       continue;
     }
     world_.Expect(noticed_.contains(attempt.agent()), "attempt ", attempt.id(),

@@ -15,6 +15,9 @@ namespace buildml::faults {
 
 class Preemptions {
  public:
+  // Whether the attempt was handed back because its Pod never started, which any job's may be.
+  static bool IsUnstarted(const v1::Attempt& attempt);
+
   explicit Preemptions(World& world) : world_(world) {}
 
   void OnCommitted(const server::Changes& changes, server::Database& database);

@@ -26,6 +26,10 @@ void Referee::OnCommitted(const server::Changes& changes, server::Database& data
   for (const v1::Attempt& attempt : changes.ended_attempts) {
     world_.Note("committed: attempt ", attempt.id(), " ended ", attempt.outcome().message());
     if (attempt.outcome().failure() == v1::FAILURE_KIND_AGENT_LOST) CheckLoss(attempt, changes);
+    if (!Preemptions::IsUnstarted(attempt)) continue;
+    unstarted_.insert(attempt.id());
+    world_.Expect(restored_ || !launched_.contains(attempt.id()), "attempt ", attempt.id(),
+                  " had run, and was taken back as unstarted");
   }
   for (const std::vector<server::JobOrder>& orders : changes.publish) {
     CheckPublishing(orders, database);
@@ -105,11 +109,21 @@ void Referee::OnRestored() {
 }
 
 void Referee::OnTakenOver() {
+  unstarted_.clear();
   ledger_.ended_executions = copied_.ended_executions;
   preemptions_.OnRestored();
 }
 
+void Referee::OnPodOrdered(const v1::Assignment& assignment, bool is_within_quota) {
+  const std::string& id = assignment.attempt_id();
+  world_.Expect(!assignment.helper() && !server::IsForkScope(assignment.spec().scope()), "attempt ",
+                id, " is a helper or a fork's, and is in the cluster");
+  world_.Expect(is_within_quota || restored_, "the Pod of ", id, " is over the namespace's quota");
+}
+
 void Referee::OnLaunched(const std::string& agent, const std::string& attempt_id) {
+  world_.Expect(restored_ || !unstarted_.contains(attempt_id), "attempt ", attempt_id,
+                " runs after it was taken back");
   world_.Expect(launched_.insert(attempt_id).second || restored_ || twinned_.contains(agent),
                 "attempt ", attempt_id, " was run twice");
 }

@@ -37,6 +37,7 @@ class Referee {
   // What machines do. `in_use` has the grants of the attempts that are not over, the new one too.
   void OnAccepted(const std::string& agent, const v1::Host& host, const v1::Assignment& assignment,
                   const std::vector<const v1::Grant*>& in_use);
+  void OnPodOrdered(const v1::Assignment& assignment, bool is_within_quota);
   void OnLaunched(const std::string& agent, const std::string& attempt_id);
   // A reboot has left no trace of the attempt, so it may be started again.
   void OnOrderLost(const std::string& attempt_id) { launched_.erase(attempt_id); }
@@ -72,6 +73,8 @@ class Referee {
   std::set<std::string> excused_;
   std::set<std::string> twinned_;
   std::set<std::string> launched_;
+  // The attempts that were handed back on the ground that their Pods never started.
+  std::set<std::string> unstarted_;
   std::set<std::string> succeeded_;
   // The ids of the helpers that have been committed.
   std::set<std::string> helpers_;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "server/scheduler/pools.h"
+#include "tests/faults/cluster.h"
 #include "tests/faults/flow.h"
 #include "tests/faults/machine.h"
 
@@ -49,6 +50,12 @@ class Simulation {
       AddMachine("ephemeral", std::move(host));
     }
     originals_ = machines_.size();
+    if (world_.OneIn(3)) {
+      cluster_ = std::make_unique<Cluster>(world_, referee_, server_);
+      for (int faults = world_.Below(6); faults > 0; --faults) {
+        world_.After(world_.UpTo(kStorm), [this] { cluster_->Strike(Outage()); });
+      }
+    }
     for (int faults = world_.Below(12); faults > 0; --faults) {
       world_.After(world_.UpTo(kStorm), [this] { Strike(); });
     }
@@ -66,6 +73,7 @@ class Simulation {
     for (const std::unique_ptr<Machine>& machine : machines_) {
       world_.Expect(machine->IsClean(), machine->name(), " was never told to forget an attempt");
     }
+    world_.Expect(cluster_ == nullptr || cluster_->IsClean(), "a Pod was left in the cluster");
     return world_.violation();
   }
 
@@ -159,6 +167,8 @@ class Simulation {
   // The twins come last.
   std::vector<std::unique_ptr<Machine>> machines_;
   size_t originals_ = 0;
+  // Null in most simulations.
+  std::unique_ptr<Cluster> cluster_;
 };
 
 }  // namespace

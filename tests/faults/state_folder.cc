@@ -41,7 +41,7 @@ void StateFolder::StartSupervisor(const std::string& agent, const std::string& i
   if (folder.order.helper() && world_.OneIn(2)) return;
   // Some outlast a lease, and some end before the server hears that they began.
   const absl::Duration most = world_.OneIn(4) ? absl::Milliseconds(200) : absl::Minutes(2);
-  EndWithin(most, id, RandomResult(folder.order));
+  EndWithin(most, id, RandomResult(world_, folder.order));
 }
 
 bool StateFolder::LackedImage(const v1::Outcome& result) { return result.message() == kNoImage; }
@@ -79,10 +79,10 @@ void StateFolder::EndWithin(absl::Duration most, const std::string& id, v1::Outc
   });
 }
 
-v1::Outcome StateFolder::RandomResult(const v1::Assignment& assignment) {
+v1::Outcome StateFolder::RandomResult(World& world, const v1::Assignment& assignment) {
   constexpr std::array kFailures = {v1::FAILURE_KIND_SCRIPT, v1::FAILURE_KIND_OUT_OF_MEMORY,
                                     v1::FAILURE_KIND_HOST_FAULT};
-  if (world_.OneIn(4)) return Failure(kFailures.at(world_.Below(kFailures.size())), "in failure");
+  if (world.OneIn(4)) return Failure(kFailures.at(world.Below(kFailures.size())), "in failure");
   v1::Outcome result;
   (*result.mutable_values())["attempt"] = assignment.attempt_id();
   (*result.mutable_values())["script"] = assignment.spec().script();

@@ -46,9 +46,10 @@ class StateFolder {
   // Ends every supervisor, and damages the files, none of which is synced.
   void Reboot();
 
+  static v1::Outcome RandomResult(World& world, const v1::Assignment& assignment);
+
  private:
   void EndWithin(absl::Duration most, const std::string& id, v1::Outcome result);
-  v1::Outcome RandomResult(const v1::Assignment& assignment);
 
   World& world_;
   Referee& referee_;

@@ -24,6 +24,7 @@ server::Prepared::Work RandomWork(World& world, const v1::Run& run, const std::s
   spec.set_scope(run.scope());
   spec.set_script(absl::StrCat(run.commit(), "/", job));
   spec.mutable_image()->set_digest("image");
+  spec.mutable_image()->set_pinned_reference("registry.test/base@image");
   v1::Requirements& asked = *spec.mutable_requirements();
   asked.set_arch("x86_64");
   asked.set_millicpus(1000 << world.Below(2));

@@ -20,12 +20,14 @@ TEST_CASE("No fault breaks an invariant") {
   }
 }
 
-TEST_CASE("The seeds include preemptions, machines that go away and takeovers") {
+TEST_CASE("The seeds include preemptions, machines that go away, takeovers and Pods") {
   std::string stories;
   for (uint64_t seed = 0; seed < 100; ++seed) stories += Story(seed);
   CHECK(stories.find("ended preempted for") != std::string::npos);
   CHECK(stories.find("ended handed back") != std::string::npos);
   CHECK(stories.find("the standby takes over") != std::string::npos);
+  CHECK(stories.find("a Pod runs") != std::string::npos);
+  CHECK(stories.find("ended taken back") != std::string::npos);
 }
 
 TEST_CASE("A seed always tells the same story") {
