@@ -84,6 +84,15 @@ bool DependsOnHostSetUp(const v1::JobSpec& spec) {
   return settings.ByteSizeLong() != 0;
 }
 
+// Whether the attempt may have failed in pulling its image. A controller knows no times, but says
+// when that was the cause.
+bool MayBeAboutImage(const v1::Attempt& attempt) {
+  const v1::Outcome& outcome = attempt.outcome();
+  if (outcome.usage().has_run_time()) return false;
+  return !attempt.grant().has_pod() || HostRefusesJob(outcome) ||
+         outcome.failure_if_job_at_fault() == v1::FAILURE_KIND_REGISTRY;
+}
+
 // Whether the hosts are the same in what an image may depend on.
 bool AreAlikeFor(const v1::JobSpec& spec, const v1::Host& one, const v1::Host& other) {
   const auto drivers = [](const v1::Host& host) {
@@ -166,7 +175,7 @@ std::vector<const v1::Attempt*> FaultsProvenBySuccess(const Execution& execution
     // Jobs fill a disk, and a host with a larger one shows nothing against this one.
     if (outcome.failure_if_job_at_fault() == v1::FAILURE_KIND_DISK_LIMIT) continue;
     // A host that had the image does not show that the registry would have given it.
-    if (had_image && !outcome.usage().has_run_time()) continue;
+    if (had_image && MayBeAboutImage(attempt)) continue;
     const Agent* const agent = fleet.FindHost(HostNameOf(attempt));
     if (agent == nullptr || !AreAlikeFor(spec, agent->host(), good->host())) continue;
     if (seen.insert(agent->name()).second) proven.push_back(&attempt);

@@ -159,12 +159,12 @@ std::string Placer::WhyNotInGroup(const Execution& execution, const NeedQueue& n
       IsCpuJobOnGpuHost(execution, sample)) {
     growth = "; it grows only for jobs that use its accelerators";
   }
-  // The node that the job has reserved, or else one with room, or else the emptiest.
+  // A node with room, or else the one that the job has reserved, or else the emptiest.
   const Agent* const awaited = ReservationOf(execution).first;
   const auto rank = [&](const Agent& node) {
-    return std::tuple(&node == awaited,
-                      Grant(execution, need_queue, node, node.available).has_value(),
-                      node.available.devices.size(), node.available.free.millicpus);
+    return std::tuple(Grant(execution, need_queue, node, node.available).has_value(),
+                      &node == awaited, node.available.devices.size(),
+                      node.available.free.millicpus);
   };
   const Agent* best = nullptr;
   int ready = 0;

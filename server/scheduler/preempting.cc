@@ -215,6 +215,8 @@ void Executions::HandBackAttempt(Execution& execution, const Agent& agent, absl:
   // An upload may yet end in time. A Pod's does not need its controller.
   if ((agent.online || agent.cluster != nullptr) &&
       execution.latest().phase() == v1::ATTEMPT_PHASE_UPLOADING) {
+    // The phase is stored with the notice, as the reason why the attempt stays.
+    if (new_phases_.erase(execution.id()) != 0) Touch(execution);
     return;
   }
   // The machine may never say that the attempt has stopped, so nothing waits for that. The

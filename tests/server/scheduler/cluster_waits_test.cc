@@ -137,6 +137,19 @@ TEST_CASE_METHOD(ClusterRig, "Nodes that other namespaces have filled get few Po
   CHECK(Unbound() == 0);
 }
 
+TEST_CASE_METHOD(ClusterRig, "A group's Pods start at a pace that rises as they are bound") {
+  AddGroup("n", {.nodes = 100, .cpus = 8});
+  Sync();
+  Submit(Copies(200, {.name = "a"}));
+  Wait(absl::Seconds(1));
+  held_by = v1::POD_WAIT_ADMISSION;
+  Submit(Copies(200, {.name = "b"}));
+  Wait(absl::Seconds(1));
+  CHECK(Unbound() == ClusterGroup::kLargestWindow);
+  Wait(absl::Seconds(40));
+  CHECK(Unbound() == 2);
+}
+
 TEST_CASE_METHOD(ClusterRig, "The one Pod that shows a group to be full is left waiting") {
   AddGroup("n", {.nodes = 2});
   hidden_cpus = {{"n0", 4}, {"n1", 4}};
