@@ -89,12 +89,17 @@ v1::ContainerSettings ContainerSettingsOf(const pipeline::Job& job) {
   return container;
 }
 
-// Why the job cannot be a Pod, if its image turns out to be in a registry.
+// Why the job cannot be a Pod. An image that may be in a registry is taken to be.
 std::string WhyJobIsNotForPods(const pipeline::Job& job) {
   v1::JobSpec sketch;
   *sketch.mutable_container() = ContainerSettingsOf(job);
   sketch.set_engine(job.engine);
-  if (job.image) sketch.mutable_image()->set_pinned_reference(*job.image);
+  if (job.image) {
+    sketch.mutable_image()->set_reference(*job.image);
+    const absl::StatusOr<ImageReference> name = ImageReference::Parse(*job.image);
+    const bool is_local = name.ok() && name->host == "localhost" && name->digest.empty();
+    if (!is_local) sketch.mutable_image()->set_pinned_reference(*job.image);
+  }
   if (job.bake) sketch.mutable_bake();
   if (job.compile) sketch.mutable_compile();
   if (job.commit_image) sketch.mutable_commit_image();

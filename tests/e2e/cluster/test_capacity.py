@@ -104,6 +104,8 @@ def test_jobs_wait_in_the_queue_for_nodes_and_for_the_quota(
     refused = ctl.run(file, status=1).job("build")
     assert '"engine: true" cannot work in a Pod' in refused["reason"]
     assert refused["reason"] == planned[0]["reason"]
+    local = ctl.run(pipeline(project, build={"image": "localhost/base:1"}), status=1).job("build")
+    assert 'the local image "localhost/base:1" cannot work in a Pod' in local["reason"]
 
     for run in reversed(runs.values()):
         ctl("cancel", str(run))
