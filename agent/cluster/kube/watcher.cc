@@ -55,12 +55,12 @@ void Watcher::Run(const Interrupt& stop) {
 bool Watcher::Step(const Interrupt& stop) {
   const ApiReply reply = version_.empty() || SteadyNow() >= next_list_ ? List(stop) : Watch(stop);
   if (reply.ok()) {
-    SetProblem("");
+    NoteReply(reply);
   } else if (IsOutOfHistory(reply)) {
     version_.clear();
   } else if (!stop.raised()) {
     next_list_ = std::min(next_list_, SteadyNow() + kListAfterFailure);
-    SetProblem(reply.message);
+    NoteReply(reply);
   }
   return reply.ok();
 }
@@ -95,8 +95,8 @@ ApiReply Watcher::Watch(const Interrupt& stop) {
   std::random_device random;
   // After a failure the watch is short, since a quiet one shows only at its end that it worked.
   const int seconds =
-      problem_.empty() ? std::uniform_int_distribution<>(kWatchSeconds, 2 * kWatchSeconds)(random)
-                       : 1;
+      !failure_code_ ? std::uniform_int_distribution<>(kWatchSeconds, 2 * kWatchSeconds)(random)
+                     : 1;
   const http::Form query = {{"watch", "true"},
                             {"resourceVersion", version_},
                             {"allowWatchBookmarks", "true"},
@@ -104,7 +104,7 @@ ApiReply Watcher::Watch(const Interrupt& stop) {
   WatchStream stream(version_, handlers_.on_object);
   const auto take = [&](absl::string_view piece) {
     if (!stream.Take(piece)) return absl::AbortedError("the watch failed");
-    SetProblem("");
+    NoteReply({.code = 200});
     return absl::OkStatus();
   };
   const ApiReply reply = api_.Call({.path = path_ + "?" + http::EncodeForm(query),
@@ -117,8 +117,10 @@ ApiReply Watcher::Watch(const Interrupt& stop) {
   return stream.failure().value_or(reply);
 }
 
-void Watcher::SetProblem(const std::string& problem) {
-  if (std::exchange(problem_, problem).empty() != problem.empty()) handlers_.on_problem(problem);
+void Watcher::NoteReply(const ApiReply& reply) {
+  const std::optional<int> code = reply.ok() ? std::nullopt : std::optional(reply.code);
+  if (std::exchange(failure_code_, code) == code) return;
+  handlers_.on_problem(code && reply.message.empty() ? "the watch failed" : reply.message);
 }
 
 }  // namespace buildml::agent::kube

@@ -4,6 +4,7 @@
 #define AGENT_CLUSTER_KUBE_WATCHER_H_
 
 #include <functional>
+#include <optional>
 #include <set>
 #include <string>
 #include <utility>
@@ -21,7 +22,7 @@ class Watcher {
     // A list is complete, and `on_object` has had each of these. Any other object was absent when
     // the list began.
     std::function<void(const std::set<std::string>& names)> on_listed;
-    // Why the objects cannot be followed at present. Empty: they can be again.
+    // Why the objects cannot be followed, each time that the cause changes. Empty: they can again.
     std::function<void(const std::string& problem)> on_problem;
   };
 
@@ -37,7 +38,8 @@ class Watcher {
  private:
   ApiReply List(const Interrupt& stop);
   ApiReply Watch(const Interrupt& stop);
-  void SetProblem(const std::string& problem);
+  // Tells the handler if `reply` differs in its code from the last.
+  void NoteReply(const ApiReply& reply);
 
   ApiClient& api_;
   const std::string path_;
@@ -46,7 +48,8 @@ class Watcher {
   // Opaque. Empty: a list is needed.
   std::string version_;
   absl::Time next_list_ = absl::InfinitePast();
-  std::string problem_;
+  // That of the last step, if it failed.
+  std::optional<int> failure_code_;
 };
 
 }  // namespace buildml::agent::kube

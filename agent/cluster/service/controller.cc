@@ -198,7 +198,7 @@ void Controller::OnProblem(const std::string& kind, const std::string& message) 
   const std::string whole =
       absl::StrCat("the controller cannot read ", kind, ": ", Shorten(message, 500));
   LogWarning(whole, "; will keep trying");
-  problems_[kind] = {whole, SteadyNow()};
+  problems_.try_emplace(kind, Problem{.since = SteadyNow()}).first->second.message = whole;
 }
 
 std::string Controller::LastingProblem(absl::Duration least) const {
@@ -252,7 +252,7 @@ void Controller::OnOrders(const v1::AttachResponse& orders) {
   if (orders.has_welcome() && !orders.welcome().knows_clusters()) {
     return Finish(absl::PermissionDeniedError(
         absl::StrCat("the server is version ", Shorten(orders.welcome().program_version()),
-                     " and cannot use a cluster; upgrade it to ", ProgramVersion())));
+                     ", which cannot use a cluster; upgrade it")));
   }
   if (orders.has_welcome()) {
     health_.SetConnected(true);

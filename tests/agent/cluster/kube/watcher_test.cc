@@ -155,6 +155,7 @@ TEST_CASE("a watch that fails is a problem until one works, and loses no event")
   const HttpReply refusal = {.status = 403, .body = StatusObject(403, "Forbidden", "no\x1b")};
   CHECK(api.Step({refusal}) == Lines{"problem: no\\x1b"});
   CHECK(api.Step({refusal}).empty());
+  CHECK(api.Step({{.status = 401}}) == Lines{"problem: the API server answered 401 \"\""});
   CHECK(api.Step({HttpReply()}) == Lines{"problem: "});
   CHECK(api.last().Query("resourceVersion") == "1");
   CHECK(api.last().Query("timeoutSeconds") == "1");
