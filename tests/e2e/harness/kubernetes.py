@@ -579,6 +579,8 @@ class Cluster(ApiServer):
             # It would hand the made-up CPUs to a cpuset. Each container still has its limits.
             "cgroupsPerQOS": False,
             "enforceNodeAllocatable": [],
+            # Without those cgroups, it crashes when it thinks that a Pod is to be resized.
+            "featureGates": {"InPlacePodVerticalScaling": False},
             "failCgroupV1": False,
             "failSwapOn": False,
             "protectKernelDefaults": True,
