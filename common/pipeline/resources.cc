@@ -45,6 +45,7 @@ absl::StatusOr<std::string> ParseDeviceArch(absl::string_view kind, absl::string
   // Drops ROCm's feature suffixes: "gfx90a:xnack-" is a gfx90a.
   std::string arch = absl::AsciiStrToLower(text.substr(0, text.find(':')));
   if (IsPlainName(arch) && absl::StartsWith(arch, kind == "rocm" ? "gfx" : "v")) return arch;
+  if (kind == "tpu" && arch == "7x") return arch;
   return Refuse(text, kind == "rocm" ? "is not a ROCm architecture, such as gfx942"
                                      : "is not a TPU generation, such as v5e");
 }
