@@ -3,10 +3,12 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <functional>
+#include <tuple>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
@@ -154,6 +156,8 @@ absl::StatusOr<bool> VolumeCaches::Seed(v1::HostCache cache, const Path& copy,
     RETURN_IF_ERROR(RemoveTree(staging));
     RETURN_IF_ERROR(CopyTree(source.folder, staging, cancelled));
     RETURN_IF_ERROR(MoveEntries(staging, copy));
+    // The folder's owner stands for that of all its files, when the copy is given to a job's user.
+    std::ignore = lchown(copy.c_str(), geteuid(), getegid());
     return true;
   }
   return false;
