@@ -57,6 +57,7 @@ std::vector<std::string> CommandOfAgent(const PodSettings& settings, const Cache
   add(pod_contract::kFinallyTimeoutFlag, in_words(settings.finally_timeout));
   if (caches.empty()) return command;
   std::vector<std::string> numbers;
+  numbers.reserve(caches.size());
   for (const auto& [name, folder] : caches) numbers.push_back(folder.substr(folder.find('/') + 1));
   add(pod_contract::kCacheCopiesFlag, absl::StrJoin(numbers, ","));
   add(pod_contract::kCacheRetentionFlag, in_words(settings.cache_retention));

@@ -104,6 +104,8 @@ class TemplateChecker {
         faults_.Add(path, "spec.volumes has no volume " + Quote(name));
       }
     });
+    Refuse("spec.initContainers.*.resources.limits", {kDiskResource},
+           "Kubernetes would hold all of a job's files to this limit; remove it");
     Each("spec.initContainers.*.name", [this](const std::string& path, const nlohmann::json& name) {
       if (IsOwnContainer(JsonText(name))) faults_.Add(path, "list it under spec.containers");
     });

@@ -53,6 +53,9 @@ TEST_CASE("a template's faults have their place") {
       {"spec: {volumes: [{name: buildml-files}]}", "are taken"},
       {"spec: {containers: [{name: proxy}]}", "a sidecar goes under"},
       {"spec: {containers: [{name: job}, {name: job}]}", "two containers"},
+      {"spec: {initContainers: [{resources: {limits: {ephemeral-storage: 1Gi}}}]}", "job's files"},
+      {"spec: {a: " + std::string(32, '[') + std::string(32, ']') + "}", "too deep"},
+      {"spec: {a: " + std::string(512 << 10, 'a') + "}", "too large"},
       {"spec: {initContainers: [{name: agent}]}", "under spec.containers"},
       {"spec: {containers: [{name: agent, resources: {limits: {memory: 1GB}}}]}", "quantities"},
       {"spec: {securityContext: {runAsUser: 1}, containers: [{name: job, securityContext: "
