@@ -33,6 +33,11 @@ void DatabaseSender::Start() {
   task_.Start(absl::ZeroDuration(), [this] { return RunRound(); });
 }
 
+void DatabaseSender::AllowFirstCopy() {
+  is_allowed_ = true;
+  task_.Request();
+}
+
 void DatabaseSender::Stop() {
   task_.Stop();
   litestream_.reset();
@@ -107,8 +112,9 @@ absl::Status DatabaseSender::Send() {
     litestream_.reset();
   }
   if (litestream_ == nullptr) RETURN_IF_ERROR(StartCopy());
-  // Read before the sync, so that the copy has all that Sync has let pass without waiting.
-  const bool is_needed = is_needed_;
+  // Set after the first copy's bulk, for which nobody need wait, and before one more sync, so that
+  // the copy has all that Sync has let pass.
+  if (is_allowed_ && has_synced_) is_needed_ = true;
   std::error_code error;
   const auto size = static_cast<int64_t>(std::filesystem::file_size(database_, error));
   const absl::Duration patience =
@@ -122,7 +128,8 @@ absl::Status DatabaseSender::Send() {
   if (!synced.ok() && (!has_synced_ || litestream_->HasEnded())) litestream_.reset();
   RETURN_IF_ERROR(synced);
   if (!std::exchange(has_synced_, true)) next_checkpoint_ = SteadyNow() + kCheckpointInterval;
-  return is_needed && !is_named_ ? NameCopy() : absl::OkStatus();
+  if (is_allowed_ && !is_needed_) task_.Request();
+  return is_needed_ && !is_named_ ? NameCopy() : absl::OkStatus();
 }
 
 absl::Status DatabaseSender::StartCopy() {

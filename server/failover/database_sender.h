@@ -37,7 +37,7 @@ class DatabaseSender {
   void Start();
   // Says that the bucket has the folder's files. Until then no first copy is named, since a standby
   // could not start from the database alone.
-  void AllowFirstCopy() { is_needed_ = true; }
+  void AllowFirstCopy();
   void Stop();
 
   // Returns once the lease names a copy that has every commit from before the call, or at once if
@@ -67,6 +67,7 @@ class DatabaseSender {
   Lease& lease_;
   // Whether a standby could take over, so that Sync must wait.
   std::atomic<bool> is_needed_;
+  std::atomic<bool> is_allowed_ = false;
   std::atomic<bool> is_named_ = false;
 
   mutable absl::Mutex mutex_;

@@ -81,7 +81,6 @@ absl::Duration Holder::Tidy() {
     if (!has_copied_files_()) return absl::Milliseconds(100);
     has_copied_files_ = nullptr;
     sender_.AllowFirstCopy();
-    SyncDatabase([this] { return tidy_task_.stopping(); }).IgnoreError();
   }
   absl::Status status = folder_->state().lacks_logs ? FetchLogs() : absl::OkStatus();
   status.Update(DeleteOldCopies());

@@ -45,7 +45,7 @@ absl::Status ProbeConditions(const s3::Bucket& bucket, const std::string& key,
 absl::Status CheckConditionalWrites(const s3::Bucket& bucket, absl::Duration timeout,
                                     bool with_race) {
   const std::string key = "probes/" + RandomHex(8);
-  const absl::Status status = ProbeConditions(bucket, key, timeout, with_race);
+  absl::Status status = ProbeConditions(bucket, key, timeout, with_race);
   if (!absl::IsUnavailable(status)) bucket.Delete(key).IgnoreError();
   if (!absl::IsUnimplemented(status)) return status;
   return absl::FailedPreconditionError(absl::StrCat(

@@ -39,19 +39,19 @@ absl::StatusOr<LeaseRecord> ParseLease(absl::string_view json) {
     is_sound &= fields.contains(name) && IsMadeOf(fields[name], "._-/");
     return fields[name];
   };
-  const LeaseRecord record = {.term = count("term"),
-                              .holder = text("holder"),
-                              .process = text("process"),
-                              .place = text("place"),
-                              .duration = absl::Milliseconds(count("milliseconds")),
-                              .renewal = count("renewal"),
-                              .is_released = text("state") == "released",
-                              .short_terms = count("short_terms"),
-                              .folder = text("folder"),
-                              .mark = count("mark"),
-                              .copy = text("copy"),
-                              .format = count("format"),
-                              .key = text("key")};
+  LeaseRecord record = {.term = count("term"),
+                        .holder = text("holder"),
+                        .process = text("process"),
+                        .place = text("place"),
+                        .duration = absl::Milliseconds(count("milliseconds")),
+                        .renewal = count("renewal"),
+                        .is_released = text("state") == "released",
+                        .short_terms = count("short_terms"),
+                        .folder = text("folder"),
+                        .mark = count("mark"),
+                        .copy = text("copy"),
+                        .format = count("format"),
+                        .key = text("key")};
   if (is_sound && record.term > 0 && record.term <= kLargestTerm &&
       record.duration > absl::ZeroDuration() && record.duration <= kLongestDuration &&
       (record.copy.empty() || TermOfKey(record.copy) > 0)) {

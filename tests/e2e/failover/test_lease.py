@@ -5,6 +5,9 @@ import os
 import shutil
 import signal
 import sqlite3
+import ssl
+import urllib.request
+from pathlib import Path
 
 import pytest
 
@@ -82,8 +85,14 @@ def test_a_server_gains_a_standby_that_takes_over_and_hands_back(make_pair, proj
     assert ctl.log(run, "then") == "the source\n"
     assert ctl.log(early.id, "early") == "early\n"
 
+    # What the bucket no longer has must not come back from this folder.
+    (mirror,) = a.data_dir.glob("git/*/HEAD")
+    deleted_ref = mirror.parent / "refs/deleted"
+    deleted_ref.write_text("0" * 40)
+    (a.data_dir / "agent.token").write_text("revoked")
     a.launch()
     a.wait_until_ready()
+    assert not deleted_ref.exists() and a.token("agent") == b.token("agent")
     (stale,) = (a.data_dir / "failover/set-aside").glob("term-0000000003-*/buildml.db")
     assert f"set aside in {stale.parent}" in a.process.error
     assert a.gauge("set_aside_databases") == 1
@@ -99,6 +108,7 @@ def test_a_server_gains_a_standby_that_takes_over_and_hands_back(make_pair, proj
     assert "belongs to servers that have the `failover` setting" in plain
 
 
+@long_test
 def test_two_empty_servers_outlast_an_outage_and_a_term_without_a_copy(make_pair, tmp_path):
     pair = make_pair(lease="3s")
     pair.a.launch()
@@ -224,3 +234,31 @@ def test_a_holder_that_cannot_copy_gives_way(make_pair, tmp_path):
     pair.a.launch()
     assert pair.wait_for_holder() is pair.b
     assert "keeps failing as the holder" in pair.a.process.error
+
+
+@long_test
+def test_a_standby_with_another_clock_reloads_and_serves_the_same_certificate(make_pair):
+    libraries = list(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"))
+    if not libraries:
+        unavailable("faketime, from 'deploy/install-deps test'")
+    pair = make_pair(config={"tls": {"on_loopback": True}})
+    a, b = pair.a, pair.b
+    # Far more than a lease, and little enough for the bucket to accept its signatures.
+    clock = ["FAKETIME=-5m", "FAKETIME_DONT_FAKE_MONOTONIC=1", "NO_FAKE_STAT=1"]
+    a.wrapper = ["env", f"LD_PRELOAD={libraries[0]}", *clock]
+    a.start()
+    b.launch()
+    b.wait_for_message("ready to take over")
+    b.reload()
+    b.wait_for_message("ready to take over", 2)
+    trusting = ssl.create_default_context(cafile=a.data_dir / "tls.crt")
+    handlers = urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=trusting)
+    opener = urllib.request.build_opener(*handlers)
+    assert opener.open(f"https://{b.http_address}/healthz").read() == b"ok\n"
+    later = pair.lease()["renewal"] + 12
+    wait_until(lambda: pair.lease()["renewal"] > later, "more than a lease to pass")
+    assert pair.lease()["term"] == 1
+
+    a.kill()
+    b.wait_for_message("a standby can take over")
+    assert opener.open(f"https://{b.http_address}/readyz").read() == b"ok\n"

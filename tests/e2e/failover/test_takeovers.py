@@ -101,6 +101,10 @@ def test_takeovers_lose_no_build_and_repeat_no_publish(make_pair, tmp_path):
             before = len(repository.files)
             wait_until(lambda: len(repository.files) > before, "a publish")
 
+        def wait_for_an_answer(server):
+            env = {"BUILDML_SERVER": server.address}
+            wait_until(lambda: pair.ctl("ls", env=env, status=None).status == 0, "an answer")
+
         try:
             holder = pair.a
             for fault in faults:
@@ -111,7 +115,7 @@ def test_takeovers_lose_no_build_and_repeat_no_publish(make_pair, tmp_path):
                 if fault != "SIGTERM":
                     assert not old.running, f"two servers were alive after {fault}"
                 # An answer needs the new term's copy.
-                pair.ctl("ls", env={"BUILDML_SERVER": holder.address})
+                wait_for_an_answer(holder)
                 times.append(time.monotonic() - start)
                 print(f"{fault}: {times[-1]:.1f} s")
                 old.process.wait()

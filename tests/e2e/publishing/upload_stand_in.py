@@ -1,6 +1,7 @@
 """A package repository with the upload API, which refuses a name that it has."""
 
 import base64
+import contextlib
 import email.parser
 import email.policy
 import hashlib
@@ -46,6 +47,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: Any) -> None:
         pass
+
+    def handle(self) -> None:
+        # A server with failover resets its connections when it closes them.
+        with contextlib.suppress(ConnectionResetError):
+            super().handle()
 
     def _reply(self, status: int, reason: str = "OK", body: bytes = b"") -> None:
         self.send_response(status, reason)
