@@ -8,12 +8,13 @@
 
 namespace buildml::server {
 
-// Clears the agent's jobs and the reason for its state unless the caller sees everything, since
-// they may mention any repository.
+// Clears the agent's jobs, and the reasons for its state and its nodes', unless the caller sees
+// everything, since they may mention any repository.
 inline void HideOthersJobs(const Caller& caller, v1::Agent& agent) {
   if (caller.SeesEverything()) return;
   agent.clear_jobs();
   agent.clear_reason();
+  for (v1::NodeGroupUse& group : *agent.mutable_node_groups()) group.clear_problems();
 }
 
 }  // namespace buildml::server

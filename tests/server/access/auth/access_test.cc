@@ -11,6 +11,7 @@
 #include "server/access/auth/routes.h"
 #include "server/access/auth/tls.h"
 #include "server/access/auth/tokens.h"
+#include "server/access/auth/visibility.h"
 #include "server/access/policy/vault.h"
 #include "server/storage/db/migrate.h"
 #include "server/storage/db/repos.h"
@@ -337,6 +338,17 @@ TEST_CASE("only a bare loopback address is spoken to in plain text") {
   for (const char* text : {"host:1@", "host:1@sha256:12", "user@host:1", "http://host:1", "host"}) {
     CHECK(absl::IsInvalidArgument(rpc::ServerAddress::Parse(text).status()));
   }
+}
+
+TEST_CASE("a token for some repositories is not told why a cluster's node is suspended") {
+  v1::Agent agent;
+  agent.add_node_groups()->add_problems("n0: it is suspended after another repository's job");
+  Caller caller = {.role = Role::kRead};
+  HideOthersJobs(caller, agent);
+  CHECK(agent.node_groups(0).problems_size() == 1);
+  caller.repositories = {"mine"};
+  HideOthersJobs(caller, agent);
+  CHECK(agent.node_groups(0).problems().empty());
 }
 
 }  // namespace
