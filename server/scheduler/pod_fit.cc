@@ -34,6 +34,25 @@ std::string WhyOverQuota(const v1::Grant& grant, const v1::Cluster& cluster) {
   return "";
 }
 
+// The most memory to give a job that the server sizes. The namespace's other Pods may stay for
+// ever, as the controller's own does, so their part is left out. Where they have more than half,
+// they are more likely to be passing, and the job waits for them.
+int64_t MostMemoryIn(const v1::Cluster& cluster, const v1::NodeGroup& group) {
+  int64_t all = group.memory_bytes();
+  int64_t left = group.nodes_size() < std::max(group.max_nodes(), 1) ? all : 0;
+  for (const v1::Node& node : group.nodes()) left = std::max(left, node.room().memory_bytes());
+  for (const v1::QuotaLimit& limit : cluster.quota_limits()) {
+    if (limit.resource() != kQuotaMemory) continue;
+    all = std::min(all, limit.hard());
+    left = std::min(left, limit.hard() - limit.used_by_others());
+  }
+  int64_t most = std::clamp(left, all / 2, all) - cluster.pod_overhead().memory_bytes();
+  if (const int64_t largest = cluster.largest_grant().memory_bytes(); largest > 0) {
+    most = std::min(most, largest);
+  }
+  return std::max<int64_t>(most, 0);
+}
+
 }  // namespace
 
 int64_t QuotaChargeOf(const v1::Grant& grant, const v1::Cluster& cluster,
@@ -71,6 +90,7 @@ v1::Host ShapeOf(const v1::Host& controller, const v1::NodeGroup& group) {
   cluster.clear_groups();
   v1::NodeGroup& own = *cluster.add_groups();
   own.set_name(group.name());
+  own.set_memory_bytes(MostMemoryIn(controller.cluster(), group));
   own.set_accelerator_jobs_only(group.accelerator_jobs_only());
   own.set_all_devices_at_once(group.all_devices_at_once());
   return shape;
@@ -118,17 +138,7 @@ std::string WhyPodIsUnfit(const HostRequirements& need, const v1::Host& shape) {
 }
 
 Bytes MostMemoryOn(const v1::Host& host) {
-  int64_t most = host.memory_bytes();
-  if (!host.has_cluster()) return Bytes(most);
-  const v1::Cluster& cluster = host.cluster();
-  if (const int64_t largest = cluster.largest_grant().memory_bytes(); largest > 0) {
-    most = std::min(most, largest);
-  }
-  for (const v1::QuotaLimit& limit : cluster.quota_limits()) {
-    if (limit.resource() != kQuotaMemory) continue;
-    most = std::min(most, limit.hard() - cluster.pod_overhead().memory_bytes());
-  }
-  return Bytes(std::max<int64_t>(most, 0));
+  return Bytes(host.has_cluster() ? host.cluster().groups(0).memory_bytes() : host.memory_bytes());
 }
 
 }  // namespace buildml::server

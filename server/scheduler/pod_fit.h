@@ -24,14 +24,15 @@ std::string DescribeQuotaLimit(const v1::QuotaLimit& limit);
 
 // The description of one node of `group`, as a host. Its sizes are those of the largest grant, and
 // its `cluster` has only that group, without its nodes, and only what decides whether a job fits.
+// That group's `memory_bytes` is what MostMemoryOn gives.
 v1::Host ShapeOf(const v1::Host& controller, const v1::NodeGroup& group);
 
 // Why the cluster would refuse the job's Pod on a node of this shape, however much is free. Empty
 // if it would not.
 std::string WhyPodIsUnfit(const HostRequirements& need, const v1::Host& shape);
 
-// The most memory that one job can be granted on the host. In a cluster, a quota or a LimitRange
-// can make that less than a node has.
+// The most memory that history or a retry may give one job on the host, or on a node of this shape.
+// A quota, a LimitRange and the namespace's other Pods can make that less than a node has.
 Bytes MostMemoryOn(const v1::Host& host);
 
 }  // namespace buildml::server

@@ -180,6 +180,24 @@ TEST_CASE_METHOD(ClusterRig, "What a cluster would refuse does not fit it") {
   }
 }
 
+TEST_CASE_METHOD(ClusterRig, "A job's memory does not grow into that of the controller's Pod") {
+  v1::Node& node = *AddGroup("n").mutable_nodes(0);
+  if (GENERATE(false, true)) {
+    node.mutable_room()->set_memory_bytes(GiB(63).count());
+  } else {
+    AddQuota("memory_bytes", GiB(64).count(), GiB(1).count());
+  }
+  Sync();
+  Submit({{.name = "a", .memory_gib = 40}});
+  FinishPod("a", v1::FAILURE_KIND_OUT_OF_MEMORY);
+  CHECK(PodOf("a").order.grant().memory_limit_bytes() == GiB(63).count());
+  FinishPod("a");
+
+  profiles["b"].set_peak_memory_bytes(GiB(100).count());
+  Submit({{.name = "b"}});
+  CHECK(PodOf("b").order.grant().memory_bytes() == GiB(63).count());
+}
+
 TEST_CASE("A job that cannot be a Pod is refused where there are only clusters") {
   const JobDef privileged = {.name = "a", .edit = [](v1::JobSpec& spec) {
                                spec.mutable_container()->set_privileged(true);
