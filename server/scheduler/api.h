@@ -27,6 +27,8 @@ struct ImagesOnAgents {
   bool asked = false;
   // Whether a cluster fits. Its Pods can use only an image from a registry.
   bool has_cluster = false;
+  // Whether only clusters are in service, and a host that could be asked may yet come.
+  bool expects_host = false;
   // Image ids, newest first: of the agents in service or, if they have none, of the others. An
   // image that needs a newer driver than its host has is listed only if there is no other.
   std::vector<std::string> ids;

@@ -60,6 +60,9 @@ class Fleet {
   // Why the job is to fail at once: it cannot be a Pod, and its pools have only clusters. Empty if
   // it is not.
   std::string WhyRefused(const HostRequirements& need) const;
+  // Whether no host that fits is in service, but one is known or may be started on demand. Nodes do
+  // not count.
+  bool ExpectsHost(const HostRequirements& need) const;
   // The most memory on any host that meets `need`, ignoring the memory that `need` asks for.
   Bytes LargestMemory(HostRequirements need) const;
 

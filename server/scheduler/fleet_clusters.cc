@@ -62,6 +62,12 @@ std::string Fleet::WhyRefused(const HostRequirements& need) const {
                       cluster->first, ", and no host");
 }
 
+bool Fleet::ExpectsHost(const HostRequirements& need) const {
+  const auto is_of_hosts = [](const Cohort* cohort) { return !cohort->sample().node; };
+  return absl::c_none_of(CohortsServing(need), is_of_hosts) &&
+         (settings_.hosts_on_demand || absl::c_any_of(CohortsFor(need), is_of_hosts));
+}
+
 void Fleet::NotePod(Agent& controller, const std::string& attempt_id, const v1::PodStatus& status,
                     const std::string& image) {
   controller.cluster->SetPodStatus(attempt_id, status);

@@ -70,6 +70,7 @@ ImagesOnAgents Scheduler::FindImage(const HostRequirements& need,
   found.has_cluster = absl::c_any_of(fleet_.CohortsFor(need), [](const Cohort* cohort) {
     return cohort->sample().node.has_value();
   });
+  found.expects_host = found.asked && fleet_.ExpectsHost(need);
   // The lowest rank is best.
   using Rank = std::tuple<bool, bool, bool>;
   std::map<Rank, std::set<std::pair<absl::Time, std::string>, std::greater<>>> by_rank;

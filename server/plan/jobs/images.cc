@@ -2,6 +2,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
+#include "common/api/pod_support.h"
 #include "server/agents/connections.h"
 
 namespace buildml::server {
@@ -9,6 +10,8 @@ namespace {
 
 // The code that OnAgents returns when no agent that fits is in service.
 constexpr absl::StatusCode kNobodyToAsk = absl::StatusCode::kAborted;
+// The code that OnAgents returns for ImagesOnAgents::expects_host.
+constexpr absl::StatusCode kHostMayCome = absl::StatusCode::kOutOfRange;
 
 // The id of the image `name` on the agents that fit `need`. Hosts may each have built their own
 // image under one name, so this prefers the id that the run already uses, if one of them has it.
@@ -26,6 +29,7 @@ absl::StatusOr<std::string> OnAgents(const PlanDeps& deps, RunPins& pins, const 
         }
         ASSIGN_OR_RETURN(const ImagesOnAgents found,
                          deps.agents->FindImage(need, reference, since));
+        if (found.ids.empty() && found.expects_host) return absl::Status(kHostMayCome, "");
         if (found.ids.empty()) {
           return absl::Status(found.asked ? absl::StatusCode::kNotFound : kNobodyToAsk,
                               found.has_cluster ? "; a Pod takes its image from a registry" : "");
@@ -36,12 +40,19 @@ absl::StatusOr<std::string> OnAgents(const PlanDeps& deps, RunPins& pins, const 
       });
 }
 
+// The wait for a host that can be asked for `image`, which is in no registry.
+Prepared::AwaitsAgent AwaitHostFor(const v1::Image& image, HostRequirements need) {
+  v1::JobSpec spec;
+  *spec.mutable_image() = image;
+  need.not_in_pod = WhyNotInPod(spec);
+  return {std::move(need)};
+}
+
 }  // namespace
 
-absl::StatusOr<std::optional<v1::Image>> ResolveImage(const PlanDeps& deps, Registries& registries,
-                                                      RunPins& pins, const std::string& name,
-                                                      const HostRequirements& need,
-                                                      absl::Time since) {
+absl::StatusOr<ImageOrWait> ResolveImage(const PlanDeps& deps, Registries& registries,
+                                         RunPins& pins, const std::string& name,
+                                         const HostRequirements& need, absl::Time since) {
   ASSIGN_OR_RETURN(const ImageReference reference, ImageReference::Parse(name));
   v1::Image image;
   image.set_reference(name);
@@ -58,6 +69,7 @@ absl::StatusOr<std::optional<v1::Image>> ResolveImage(const PlanDeps& deps, Regi
 
   absl::StatusOr<std::string> digest = absl::NotFoundError("");
   std::string note_on_pods;
+  bool host_may_come = false;
   const bool registry_first =
       reference.host.empty() ? Registries::IsPinned(pins, name) : reference.host != "localhost";
   if (registry_first) digest = registries.PinDigest(pins, name);
@@ -69,8 +81,9 @@ absl::StatusOr<std::optional<v1::Image>> ResolveImage(const PlanDeps& deps, Regi
       image.set_local_id(*id);
       return image;
     }
-    if (id.status().code() == kNobodyToAsk) return std::nullopt;
-    if (!absl::IsNotFound(id.status())) return id.status();
+    if (id.status().code() == kNobodyToAsk) return Prepared::AwaitsAgent{need};
+    host_may_come = id.status().code() == kHostMayCome;
+    if (!host_may_come && !absl::IsNotFound(id.status())) return id.status();
     note_on_pods = std::string(id.status().message());
     if (reference.host.empty()) digest = registries.PinDigest(pins, name);
   }
@@ -80,6 +93,7 @@ absl::StatusOr<std::optional<v1::Image>> ResolveImage(const PlanDeps& deps, Regi
   // for a repository that does not exist.
   if (absl::IsNotFound(digest.status()) ||
       (!registry_first && absl::IsPermissionDenied(digest.status()))) {
+    if (host_may_come) return AwaitHostFor(image, need);
     return absl::NotFoundError(absl::StrCat("image ", name,
                                             " was not found: no agent that fits the job has it",
                                             said.empty() ? "" : ", and ", said, note_on_pods));

@@ -516,14 +516,15 @@ absl::StatusOr<Prepared::Answer> RunPlanner::BuildWork(const v1::Run& run,
   Registries registries(deps_, run.repository(), run.scope());
   if (const std::optional<std::string>& name = job.image) {
     if (!images_since_) images_since_ = absl::Now();
-    ASSIGN_OR_RETURN(std::optional<v1::Image> image,
+    ASSIGN_OR_RETURN(ImageOrWait resolved,
                      ResolveImage(deps_, registries, pins_, *name, need, *images_since_));
-    if (!image) return Prepared::AwaitsAgent{need};
+    v1::Image* const image = std::get_if<v1::Image>(&resolved);
+    if (image == nullptr) return std::get<Prepared::AwaitsAgent>(std::move(resolved));
     if (need.wants_devices()) {
       ASSIGN_OR_RETURN(*spec.mutable_requirements()->mutable_accelerator(),
                        WithImageCuda(deps_, registries, pins_, *image, need));
     }
-    *spec.mutable_image() = *std::move(image);
+    *spec.mutable_image() = std::move(*image);
   }
   ImageJob images({deps_, run, plan_, pins_, registries, workspaces_}, cell.name, job);
   RETURN_IF_ERROR(images.Plan(description));

@@ -219,6 +219,23 @@ TEST_CASE("A job that cannot be a Pod is refused where there are only clusters")
   CHECK(rig.pods.empty());
 }
 
+TEST_CASE_METHOD(ClusterRig, "A cluster does not answer for the images of a host that is away") {
+  HostRequirements need = {.container = true};
+  need.requirements.set_arch("x86_64");
+  const auto expects_host = [&] {
+    return scheduler().FindImage(need, Ok(ImageReference::Parse("base:1"))).expects_host;
+  };
+  AddGroup("n");
+  Sync();
+  AddHost("unfit", {.arch = "aarch64"});
+  Detach("unfit");
+  CHECK(!expects_host());
+  AddHost("host");
+  CHECK(!expects_host());
+  Detach("host");
+  CHECK(expects_host());
+}
+
 TEST_CASE_METHOD(ClusterRig, "An urgent job preempts in a cluster, for a node or for the quota") {
   const bool by_quota = GENERATE(false, true);
   AddGroup("n", {.nodes = by_quota ? 3 : 1});
