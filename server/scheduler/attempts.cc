@@ -70,6 +70,7 @@ void MoveStepsToOutcome(v1::Attempt& attempt) {
 
 void Executions::Start(Execution& execution, const Placement& placement, absl::Time now) {
   queue_.Serve(execution, now);
+  if (placement.agent->node) placement.agent->node->group->AgeWindow(now);
   Agent& agent = placement.agent->owner();
   v1::Attempt& attempt = *execution.record.add_attempts();
   attempt.set_id(new_attempt_id_());

@@ -42,6 +42,9 @@ struct ClusterPod {
   }
   // Whether a node that has no room for this Pod has none for `other` either.
   bool AsksNoMoreThan(const v1::Grant& other) const;
+  // Whether it is unschedulable, and so shows that none of the nodes open to `other` has room for
+  // it.
+  bool RulesOut(const ClusterPod& other) const;
 
   v1::Grant grant;
   absl::Time expected_end;
@@ -60,7 +63,11 @@ struct ClusterGroup {
   // so the window opens only as Pods are bound, and shuts when one is not.
   static constexpr int kFirstWindow = 8;
   static constexpr int kLargestWindow = 128;
+  // How long bound Pods count as proof that the nodes are as free as they seem.
+  static constexpr absl::Duration kWindowLife = absl::Minutes(1);
 
+  // Narrows a window that has outlived its proof. Call it when a Pod is placed on one of the nodes.
+  void AgeWindow(absl::Time now);
   // An unschedulable Pod that asks for no more than `grant`. It shows that no
   // node has room for `grant`, but perhaps those that it avoids. Null if there is none.
   const ClusterPod* CrowdingFor(const v1::Grant& grant) const;
@@ -78,7 +85,11 @@ struct ClusterGroup {
   std::vector<Agent*> nodes;
   std::vector<Agent*> future_nodes;
   int window = kFirstWindow;
+  absl::Time window_since = absl::InfinitePast();
   int starting = 0;
+  int pending = 0;
+  // A Pod has waited for a node until its timeout, and none has been bound since.
+  bool is_stalled = false;
   // By attempt id.
   std::map<std::string, const ClusterPod*> unschedulable;
 };
@@ -120,11 +131,10 @@ class Cluster {
   // The nodes that are suspended after host faults, by their names in Kubernetes.
   const std::set<std::string>& suspended() const { return suspended_; }
   int pending() const { return pending_; }
-  // Whether one more Pod may be made for which no node seems to have room, beside `expected` that
-  // are not pending yet.
-  bool MayAddPending(int expected = 0) const {
-    return pending_ + expected < settings().max_pending_pods();
-  }
+  // Whether one more Pod may be made for which no node of `group` seems to have room, beside
+  // `expected` that are not pending yet. The stalled groups share half of the bound, so that a kind
+  // of node that is not to be had keeps no other from growing.
+  bool MayAddPending(const ClusterGroup& group, int expected = 0) const;
   // Whether so many Pods are held that the cluster is to get no more.
   bool IsHeldUp() const { return held_ > 0 && held_ >= settings().max_pending_pods(); }
   // Nothing if the quota lacks room for the Pod even once all of the controller's have ended.
@@ -143,6 +153,8 @@ class Cluster {
   // Notes that a review has found the Pod waiting, and returns for how long it has.
   absl::Duration NoteWaiting(const std::string& attempt_id, absl::Time now);
   void MarkSlow(const std::string& attempt_id);
+  // Notes that the Pod has waited for its whole pending timeout.
+  void NoteTimeout(const std::string& attempt_id);
   // Follows a change to a node's suspension.
   void NoteSuspension(const Agent& node);
 

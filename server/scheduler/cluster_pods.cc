@@ -46,6 +46,20 @@ bool ClusterPod::AsksNoMoreThan(const v1::Grant& other) const {
           grant.pod().device_resource() == other.pod().device_resource());
 }
 
+bool ClusterPod::RulesOut(const ClusterPod& other) const {
+  const auto is_avoided_too = [&other](const std::string& name) {
+    return absl::c_linear_search(other.grant.pod().avoided_nodes(), name);
+  };
+  return is_unschedulable() && grant.pod().group() == other.grant.pod().group() &&
+         AsksNoMoreThan(other.grant) && absl::c_all_of(grant.pod().avoided_nodes(), is_avoided_too);
+}
+
+void ClusterGroup::AgeWindow(absl::Time now) {
+  if (now >= window_since && now < window_since + kWindowLife) return;
+  window_since = now;
+  window = std::min(window, kFirstWindow);
+}
+
 const ClusterPod* ClusterGroup::CrowdingFor(const v1::Grant& grant) const {
   for (const auto& [id, pod] : unschedulable) {
     if (pod->AsksNoMoreThan(grant)) return pod;
@@ -57,6 +71,15 @@ bool ClusterGroup::IsCrowded(const v1::Grant& grant, const Agent& node) const {
   return absl::c_any_of(unschedulable, [&](const auto& entry) {
     return entry.second->AsksNoMoreThan(grant) && !PodAvoids(*entry.second, node);
   });
+}
+
+bool Cluster::MayAddPending(const ClusterGroup& group, int expected) const {
+  const int most = settings().max_pending_pods();
+  if (pending_ + expected >= most) return false;
+  if (!group.is_stalled) return true;
+  int stalled = expected;
+  for (const auto& [name, each] : groups_) stalled += each.is_stalled ? each.pending : 0;
+  return stalled < std::max(most / 2, 1);
 }
 
 std::optional<Cluster::QuotaSlot> Cluster::QuotaSlotFor(const v1::Grant& grant,
@@ -111,6 +134,7 @@ void Cluster::SetPodStatus(const std::string& attempt_id, const v1::PodStatus& s
   if (ClusterGroup* const group = GroupOf(pod)) {
     if (has_moved && pod.is_bound()) {
       group->window = std::min(group->window + 1, ClusterGroup::kLargestWindow);
+      group->is_stalled = false;
     } else if (was_starting && pod.is_pending()) {
       group->window = 1;
     }
@@ -138,6 +162,12 @@ void Cluster::MarkSlow(const std::string& attempt_id) {
   Tally(attempt_id, pod, 1);
 }
 
+void Cluster::NoteTimeout(const std::string& attempt_id) {
+  const ClusterPod& pod = pods_.at(attempt_id);
+  ClusterGroup* const group = GroupOf(pod);
+  if (group != nullptr && pod.wait == v1::POD_WAIT_NODE) group->is_stalled = true;
+}
+
 ClusterGroup* Cluster::GroupOf(const ClusterPod& pod) {
   const auto found = groups_.find(pod.grant.pod().group());
   return found == groups_.end() ? nullptr : &found->second;
@@ -155,6 +185,7 @@ void Cluster::Tally(const std::string& attempt_id, const ClusterPod& pod, int si
   ClusterGroup* const group = GroupOf(pod);
   if (group == nullptr) return;
   if (pod.is_starting()) group->starting += sign;
+  if (pod.is_pending()) group->pending += sign;
   if (sign < 0) {
     group->unschedulable.erase(attempt_id);
   } else if (pod.is_unschedulable()) {

@@ -96,7 +96,7 @@ bool Cohort::MayAdmit(const FreeIndex::Amounts& wanted) const {
   const std::optional<ClusterNode>& node = sample().node;
   if (!node) return true;
   const Cluster& cluster = *node->cluster;
-  if (cluster.IsHeldUp() || (node->is_future && !cluster.MayAddPending())) return false;
+  if (cluster.IsHeldUp() || (node->is_future && !cluster.MayAddPending(*node->group))) return false;
   FreeResources allowed = FreeResources::Of(offer_);
   cluster.quota().Limit(allowed);
   return allowed.HasPlaceForPod() && wanted[FreeIndex::kCpus] <= allowed.free.millicpus &&

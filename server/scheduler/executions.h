@@ -149,8 +149,8 @@ class Executions {
   void NotePod(Execution& execution, Agent& agent, const v1::AttemptReport& report);
   absl::Time NextPodReview() const;
   void ReviewPodsOf(Agent& controller, absl::Time now);
-  void TakeBack(Execution& execution, const Agent& controller, const std::string& why,
-                absl::Time now);
+  void EndUnstarted(Execution& execution, const Agent& controller, const v1::Outcome& outcome,
+                    absl::Time now);
 
   // In reports.cc. Running returns the execution `id` if `attempt_id` is its current attempt and is
   // on `agent`, and otherwise null.

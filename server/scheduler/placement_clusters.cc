@@ -25,7 +25,10 @@ std::string DescribeGrowth(const ClusterGroup& group, const Cluster& cluster) {
   if (std::ssize(group.nodes) >= group.max_nodes) {
     return absl::StrCat("; it has its max_nodes of ", group.max_nodes);
   }
-  if (cluster.MayAddPending()) return "; its new nodes are all spoken for";
+  if (cluster.MayAddPending(group)) return "; its new nodes are all spoken for";
+  if (cluster.pending() < cluster.settings().max_pending_pods()) {
+    return "; a Pod has waited in vain for a new node, so it gets only half of max_pending_pods";
+  }
   return absl::StrCat("; it may grow, but the cluster has ",
                       Count(cluster.pending(), "pending Pod"), " and its max_pending_pods is ",
                       cluster.settings().max_pending_pods());
@@ -54,7 +57,8 @@ bool Placer::ClusterAdmits(const Execution& execution, const Agent& node) const 
 bool Placer::MayGrow(const Execution& execution, const NeedQueue& need_queue,
                      const Agent& future_node) const {
   // A claimant's room is being made, and nobody wants a GPU node started for a job without GPUs.
-  return future_node.node->cluster->MayAddPending() && !claims_.contains(&execution) &&
+  const ClusterNode& place = *future_node.node;
+  return place.cluster->MayAddPending(*place.group) && !claims_.contains(&execution) &&
          !(need_queue.has_plain_host && IsCpuJobOnGpuHost(execution, future_node));
 }
 
@@ -75,7 +79,7 @@ bool Placer::SearchNodes(const Execution& execution, const NeedQueue& need_queue
     Agent* const node = place.cluster->FindNode(name);
     if (node != nullptr && node->index_slot.cohort == &cohort) consider(*node);
   }
-  return place.cluster->MayAddPending(place.group->starting);
+  return place.cluster->MayAddPending(*place.group, place.group->starting);
 }
 
 // Notes in a placement on a node how its Pod should fare. False if it is not to be made.
@@ -87,7 +91,7 @@ bool Placer::JudgePod(const Execution& execution, Placement& placement) const {
                        !claims_.contains(&execution);
   // Those that are starting in a crowded group are likely to be pending too.
   return !placement.will_wait ||
-         place.cluster->MayAddPending(place.is_future ? 0 : place.group->starting);
+         place.cluster->MayAddPending(*place.group, place.is_future ? 0 : place.group->starting);
 }
 
 // Keeps the quota for an execution that lacks it, unless an earlier one has a hold on it.

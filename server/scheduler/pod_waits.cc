@@ -53,21 +53,47 @@ std::string PodWaited(const v1::Attempt& attempt, absl::Duration time) {
                       phrase.empty() ? "for Kubernetes to schedule it" : phrase);
 }
 
-// Since when every attempt of the execution has waited for a node. The latest is one that does.
-absl::Time UnstartedSince(const Execution& execution) {
-  auto first = execution.record.attempts().rbegin();
-  while (first + 1 != execution.record.attempts().rend() && WasTakenBack(*(first + 1))) ++first;
-  return FromProto(first->start_time());
+// How long the Pod of the latest attempt has waited for a node, together with those that were taken
+// back just before it. Time in the queue does not count.
+absl::Duration TimeWithoutNode(const Execution& execution, absl::Time now) {
+  const auto& attempts = execution.record.attempts();
+  absl::Duration time = now - FromProto(execution.latest().start_time());
+  for (int index = attempts.size() - 2; index >= 0 && WasTakenBack(attempts[index]); --index) {
+    time += FromProto(attempts[index].end_time()) - FromProto(attempts[index].start_time());
+  }
+  return time;
 }
 
-// Whether `pod` is unschedulable, and none of `others` shows as much about its group. Without it,
-// the nodes would seem free again and its job would be sent straight back.
-bool IsOnlyProof(const ClusterPod& pod, const std::vector<const ClusterPod*>& others) {
-  return pod.is_unschedulable() && absl::c_none_of(others, [&pod](const ClusterPod* other) {
-           return other->grant.pod().group() == pod.grant.pod().group() &&
-                  other->is_unschedulable() && other->AsksNoMoreThan(pod.grant);
-         });
-}
+// The Pods that a review has left waiting so far, oldest first.
+class KeptPods {
+ public:
+  // `all` are the pending Pods that are under review.
+  KeptPods(int most, std::vector<const ClusterPod*> all) : most_(most), all_(std::move(all)) {}
+
+  void Add(const ClusterPod& pod) {
+    kept_.push_back(&pod);
+    if (pod.is_held()) ++held_;
+  }
+
+  // Whether the Pod is over the bound, and placement would not send its job straight back. That
+  // goes on until `most` Pods are held, and while no unschedulable Pod shows the nodes to be full.
+  bool IsExcess(const ClusterPod& pod) const {
+    if (pod.is_held()) return held_ >= most_;
+    if (std::ssize(kept_) < most_) return false;
+    const auto shows_as_much = [&pod](const ClusterPod* other) { return other->RulesOut(pod); };
+    const auto shows_more = [&pod](const ClusterPod* other) {
+      return other->RulesOut(pod) && !pod.RulesOut(*other);
+    };
+    return !pod.is_unschedulable() || absl::c_any_of(kept_, shows_as_much) ||
+           absl::c_any_of(all_, shows_more);
+  }
+
+ private:
+  int most_;
+  std::vector<const ClusterPod*> all_;
+  std::vector<const ClusterPod*> kept_;
+  int held_ = 0;
+};
 
 // Finds room on hosts and nodes for the jobs of pending Pods, and gives out each place once.
 class RoomElsewhere {
@@ -174,6 +200,7 @@ void Executions::ReviewPodsOf(Agent& controller, absl::Time now) {
   Cluster& cluster = *controller.cluster;
   // The executions whose Pods are pending, in the order in which they were placed.
   std::map<std::pair<absl::Time, ExecutionId>, std::pair<Execution*, absl::Duration>> pending;
+  std::vector<const ClusterPod*> pending_pods;
   for (const std::string& id : std::set(cluster.waiting())) {
     const ClusterPod& pod = cluster.PodOf(id);
     const absl::Duration waited = cluster.NoteWaiting(id, now);
@@ -186,46 +213,48 @@ void Executions::ReviewPodsOf(Agent& controller, absl::Time now) {
     }
     if (pod.is_pending() && !execution->record.pod_instances().contains(id)) {
       pending[{FromProto(execution->latest().start_time()), execution->id()}] = {execution, waited};
+      pending_pods.push_back(&pod);
     } else if (pod.is_bound() && waited >= cluster.pending_timeout() * kTimeoutsForContainers) {
-      const v1::Outcome outcome =
-          Failure(v1::FAILURE_KIND_HOST_FAULT, PodWaited(execution->latest(), waited));
-      OrderStop(controller, id, outcome.message());
-      EndAttempt(*execution, outcome, now);
+      EndUnstarted(*execution, controller,
+                   Failure(v1::FAILURE_KIND_HOST_FAULT, PodWaited(execution->latest(), waited)),
+                   now);
     }
   }
 
   RoomElsewhere elsewhere(fleet_, now);
-  const int most = std::max(cluster.settings().max_pending_pods(), 1);
-  // The Pods that are left waiting.
-  std::vector<const ClusterPod*> kept;
+  KeptPods kept(std::max(cluster.settings().max_pending_pods(), 1), std::move(pending_pods));
   for (const auto& [order, entry] : pending) {
     const auto [execution, waited] = entry;
     const ClusterPod& pod = cluster.PodOf(execution->latest().id());
     std::optional<std::string> why;
+    bool gives_up = false;
     if (waited >= cluster.pending_timeout()) {
       why = "";
-    } else if (waited >= kPodGrace && std::ssize(kept) >= most && !IsOnlyProof(pod, kept)) {
+      gives_up = TimeWithoutNode(*execution, now) >= settings_.queue_deadline;
+      cluster.NoteTimeout(execution->latest().id());
+    } else if (waited >= kPodGrace && kept.IsExcess(pod)) {
       why = "the cluster had more than its max_pending_pods, and ";
     } else if (waited >= kPodPatience &&
                absl::c_count_if(execution->record.attempts(), WasTakenBack) < kMostMoves) {
       const std::string place = elsewhere.Take(*execution, cluster, pod);
       if (!place.empty()) why = place + " had room, and ";
     }
-    if (why) {
-      TakeBack(*execution, controller, *why + PodWaited(execution->latest(), waited), now);
-    } else {
-      kept.push_back(&pod);
+    if (!why) {
+      kept.Add(pod);
+      continue;
     }
+    *why += PodWaited(execution->latest(), waited);
+    EndUnstarted(*execution, controller,
+                 gives_up ? PastQueueDeadline(*why, settings_)
+                          : Failure(v1::FAILURE_KIND_HANDED_BACK, "taken back, as " + *why),
+                 now);
   }
 }
 
-// Ends an attempt whose Pod has no node. No Pod gets the order of an attempt that has ended, so
+// Ends an attempt whose job has not started. No Pod gets the order of an attempt that has ended, so
 // nothing of the job can run. The allocation stays until the controller has deleted the Pod.
-void Executions::TakeBack(Execution& execution, const Agent& controller, const std::string& why,
-                          absl::Time now) {
-  const v1::Outcome outcome = now - UnstartedSince(execution) >= settings_.queue_deadline
-                                  ? PastQueueDeadline(why, settings_)
-                                  : Failure(v1::FAILURE_KIND_HANDED_BACK, "taken back, as " + why);
+void Executions::EndUnstarted(Execution& execution, const Agent& controller,
+                              const v1::Outcome& outcome, absl::Time now) {
   OrderStop(controller, execution.latest().id(), outcome.message());
   EndAttempt(execution, outcome, now);
 }

@@ -190,9 +190,11 @@ void ClusterRig::Schedule() {
   }
   for (auto& [id, pod] : pods) {
     if (!pod.status.node().empty()) continue;
-    const std::string node = held_by == v1::POD_WAIT_UNSPECIFIED ? ChooseNode(pod, uses) : "";
+    const bool is_held =
+        held_by != v1::POD_WAIT_UNSPECIFIED && pod.order.grant().pod().group() != unheld_group;
+    const std::string node = is_held ? "" : ChooseNode(pod, uses);
     v1::PodWait wait = pulls_slowly ? v1::POD_WAIT_CONTAINERS : v1::POD_WAIT_UNSPECIFIED;
-    if (node.empty()) wait = held_by == v1::POD_WAIT_UNSPECIFIED ? v1::POD_WAIT_NODE : held_by;
+    if (node.empty()) wait = is_held ? held_by : v1::POD_WAIT_NODE;
     if (node.empty() && wait == pod.status.wait()) continue;
     pod.status.set_node(node);
     pod.status.set_wait(wait);

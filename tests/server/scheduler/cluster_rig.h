@@ -66,6 +66,8 @@ class ClusterRig : public Rig {
   std::map<std::string, int> hidden_cpus;
   // If set, Pods wait for this and get no node.
   v1::PodWait held_by = v1::POD_WAIT_UNSPECIFIED;
+  // A group whose Pods `held_by` lets through.
+  std::string unheld_group;
   // Kubernetes takes the last node with room, whichever the Pod prefers.
   bool ignores_preference = false;
   // Pods that get a node wait for their image.

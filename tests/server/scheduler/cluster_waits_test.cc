@@ -96,6 +96,41 @@ TEST_CASE("A Pod that gets no node is taken back, until the queue deadline") {
   CHECK(rig.scheduler().NextWake() == absl::InfiniteFuture());
 }
 
+TEST_CASE("Time in the queue does not count as a wait for a node") {
+  ClusterRig rig({.queue_deadline = absl::Hours(3)});
+  rig.AddGroup("n", {.nodes = 0, .max_nodes = 1});
+  rig.AddQuota("millicpus", 4000);
+  rig.Sync();
+  const RunId run = rig.Submit({{.name = "a"}});
+  rig.cluster().mutable_quota_limits(0)->set_used_by_others(4000);
+  rig.Sync();
+  rig.Wait(absl::Hours(4));
+  REQUIRE(rig.States(run) == "queued");
+  rig.cluster().mutable_quota_limits(0)->set_used_by_others(0);
+  rig.Sync();
+  rig.Wait(absl::Minutes(20));
+  CHECK(rig.States(run) == "running");
+  CHECK(rig.ExecutionOf(run, "a").attempts_size() == 3);
+}
+
+TEST_CASE_METHOD(ClusterRig, "A group that gets no nodes does not keep another from growing") {
+  AddGroup("cpu", {.nodes = 0, .max_nodes = 1});
+  AddGroup("gpu", {.nodes = 0, .gpus = 1, .max_nodes = 10});
+  Sync();
+  const RunId gpus = Submit(Copies(4, {.name = "g", .gpus = 1}));
+  const RunId cpu = Submit({{.name = "c"}});
+  CHECK(States(cpu) == "queued");
+  Wait(absl::Minutes(16));
+  CHECK(PodOf("c").order.grant().pod().group() == "cpu");
+  AddNode("cpu");
+  Sync();
+  CHECK(Unbound() == 1);
+  CHECK_THAT(Why(gpus, "g3"), Has("so it gets only half of max_pending_pods"));
+  AddNode("gpu");
+  Sync();
+  CHECK(Unbound() == 2);
+}
+
 TEST_CASE_METHOD(ClusterRig, "The job of a pending Pod moves to a host that comes free") {
   AddGroup("n", {.nodes = 0, .max_nodes = 3});
   AddHost("host");
@@ -142,10 +177,12 @@ TEST_CASE_METHOD(ClusterRig, "A group's Pods start at a pace that rises as they 
   Sync();
   Submit(Copies(200, {.name = "a"}));
   Wait(absl::Seconds(1));
+  const bool is_later = GENERATE(false, true);
+  if (is_later) Wait(ClusterGroup::kWindowLife);
   held_by = v1::POD_WAIT_ADMISSION;
   Submit(Copies(200, {.name = "b"}));
   Wait(absl::Seconds(1));
-  CHECK(Unbound() == ClusterGroup::kLargestWindow);
+  CHECK(Unbound() == (is_later ? ClusterGroup::kFirstWindow : ClusterGroup::kLargestWindow));
   Wait(absl::Seconds(40));
   CHECK(Unbound() == 2);
 }
@@ -160,6 +197,40 @@ TEST_CASE_METHOD(ClusterRig, "The one Pod that shows a group to be full is left 
   Wait(absl::Minutes(10));
   CHECK(Pods() == "large@- small0@-");
   CHECK(ExecutionOf(run, "small0").attempts_size() == 1);
+}
+
+TEST_CASE_METHOD(ClusterRig, "Of ever smaller unschedulable Pods, only the smallest must stay") {
+  AddGroup("n", {.nodes = 4});
+  hidden_cpus = {{"n0", 4}, {"n1", 4}, {"n2", 4}, {"n3", 4}};
+  cluster().set_max_pending_pods(1);
+  Sync();
+  for (int cpus = 4; cpus > 0; --cpus) Submit({{.name = absl::StrCat("c", cpus), .cpus = cpus}});
+  REQUIRE(Unbound() == 4);
+  Wait(absl::Minutes(10));
+  CHECK(Pods() == "c1@- c4@-");
+}
+
+TEST_CASE_METHOD(ClusterRig, "A Pod is not taken back only to be made again") {
+  AddGroup("n", {.nodes = 2});
+  cluster().set_max_pending_pods(1);
+  SECTION("beside an unschedulable Pod that avoids its node") {
+    Sync();
+    Submit({{.name = "older"}});
+    hidden_cpus = {{"n0", 4}, {"n1", 4}};
+    KillPod("older", NodeFault());
+    REQUIRE(PodOf("older").order.grant().pod().avoided_nodes_size() == 1);
+  }
+  SECTION("at Kueue's gate, beside a Pod that waits for a new node") {
+    AddGroup("new", {.nodes = 0, .cpus = 8, .max_nodes = 1});
+    held_by = v1::POD_WAIT_ADMISSION;
+    unheld_group = "new";
+    Sync();
+    Submit({{.name = "older", .cpus = 8}});
+  }
+  const RunId run = Submit({{.name = "younger"}});
+  Wait(absl::Minutes(10));
+  CHECK(Pods() == "older@- younger@-");
+  CHECK(ExecutionOf(run, "younger").attempts_size() == 1);
 }
 
 TEST_CASE_METHOD(ClusterRig, "Pods that Kueue or the API server holds up are bounded too") {
