@@ -1,6 +1,7 @@
 #include "server/scheduler/explain.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "absl/algorithm/container.h"
 #include "common/api/times.h"
@@ -130,6 +131,28 @@ v1::Demand DemandFor(const HostRequirements& need, const Fleet& fleet) {
   return demand;
 }
 
+// Needs can differ in what a Demand does not show, such as why no Pod could have them.
+std::vector<v1::Demand> MergeAlike(std::map<std::string, v1::Demand> by_need) {
+  std::vector<v1::Demand> demands;
+  // The index in `demands`, by all that one shows of its jobs and their hosts.
+  std::map<std::tuple<std::string, std::string, int>, size_t> places;
+  for (auto& [signature, demand] : by_need) {
+    const HostRequirements shown = {.requirements = demand.requirements()};
+    const auto [place, is_new] = places.try_emplace(
+        {shown.Signature(), demand.runner(), demand.fitting_hosts()}, demands.size());
+    if (is_new) {
+      demands.push_back(std::move(demand));
+      continue;
+    }
+    v1::Demand& first = demands[place->second];
+    first.set_jobs(first.jobs() + demand.jobs());
+    if (FromProto(demand.oldest_queue_time()) < FromProto(first.oldest_queue_time())) {
+      *first.mutable_oldest_queue_time() = demand.oldest_queue_time();
+    }
+  }
+  return demands;
+}
+
 }  // namespace
 
 v1::QueueExplanation ExplainHosts(const HostRequirements& need, const Fleet& fleet) {
@@ -246,10 +269,7 @@ std::vector<v1::Demand> ListDemand(const Queue& queue, const Runs& runs, const F
     add(awaiting.need.Signature(), awaiting.need, 1,
         FromProto(runs.Find(job.run)->job(job.index).job().queue_time()));
   }
-  std::vector<v1::Demand> demands;
-  demands.reserve(by_need.size());
-  for (auto& [signature, demand] : by_need) demands.push_back(std::move(demand));
-  return demands;
+  return MergeAlike(std::move(by_need));
 }
 
 }  // namespace buildml::server

@@ -241,7 +241,9 @@ TEST_CASE_METHOD(Rig, "Demand counts the waiting jobs and the hosts that could t
   const absl::Time first = now();
   Submit({{"running"}, {"a"}, {.name = "gpu", .gpus = 1, .asks_agent = true}});
   Wait(absl::Minutes(1));
-  Submit({{"b"}});
+  // No Pod could have this job, which makes no difference among hosts.
+  Submit({{.name = "b",
+           .edit = [](v1::JobSpec& spec) { spec.mutable_container()->set_privileged(true); }}});
   const std::vector<v1::Demand> demands = scheduler().ListDemand();
   REQUIRE(demands.size() == 2);
   for (const v1::Demand& demand : demands) {
