@@ -20,7 +20,20 @@ std::string Progress(const v1::JobCounts& counts) {
   return text;
 }
 
+// "3 of 16 × H100", for each of a cluster's node groups that has devices.
+std::string DevicesInUseOnNodes(const v1::Agent& cluster) {
+  std::vector<std::string> groups;
+  for (const NodeGroupLoad& load : LoadsOfNodeGroups(cluster)) {
+    if (load.group.devices().empty()) continue;
+    const v1::Device& device = load.group.devices(0);
+    groups.push_back(absl::StrCat(CountDevices(load.used), " of ", CountDevices(load.all), " × ",
+                                  device.model().empty() ? device.kind() : device.model()));
+  }
+  return absl::StrJoin(groups, ", ");
+}
+
 std::string DevicesInUse(const v1::Agent& agent) {
+  if (agent.host().has_cluster()) return DevicesInUseOnNodes(agent);
   std::map<std::string, int> models;
   for (const v1::Device& device : agent.host().devices()) {
     const std::string& driver = device.driver_version();

@@ -75,6 +75,23 @@ TEST_CASE("the critical path goes back through the needs that ended last") {
   CHECK(CriticalPath({}).empty());
 }
 
+TEST_CASE("the agents' page has a cluster's groups, and the devices of their nodes") {
+  v1::Agent cluster;
+  v1::NodeGroup& group = *cluster.mutable_host()->mutable_cluster()->add_groups();
+  group.set_name("<gpu>");
+  v1::Device& device = *group.add_devices();
+  device.set_model("H100");
+  device.set_resource("nvidia.com/gpu");
+  v1::NodeGroupUse& use = *cluster.add_node_groups();
+  use.set_name(group.name());
+  use.set_nodes(3);
+  use.set_ready_nodes(3);
+  (*use.mutable_free()->mutable_devices())[device.resource()] = 2;
+  const std::string markup = AgentsPage({}, {cluster}).content.markup();
+  CHECK_THAT(markup, Has("1 of 3 × H100"));
+  CHECK_THAT(markup, Has("&lt;gpu&gt;: 3 nodes"));
+}
+
 TEST_CASE("a very large run has every cell, and shortened lists that say so") {
   Jobs jobs;
   for (int shard = 0; shard < 10000; ++shard) {
