@@ -5,7 +5,6 @@
 
 #include <vector>
 
-#include "absl/algorithm/container.h"
 #include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
@@ -35,10 +34,7 @@ int64_t SizeOnDisk(const Path& file) {
 
 // Whether a file is deleted when the bucket has no copy of it. A token's file would bring a revoked
 // token back. Files that the server does not know may be the operator's, and stay.
-bool GoesWithItsCopy(const std::string& path) {
-  return IsMirrorPath(path) || path.starts_with("entered/") ||
-         absl::c_linear_search(kTokenFiles, path);
-}
+bool GoesWithItsCopy(const std::string& path) { return IsMirrorPath(path) || IsAccessPath(path); }
 
 // The paths, in the data folder, of an attempt's log and of its times.
 std::vector<std::string> LogFilesOf(const std::string& attempt_id) {

@@ -72,6 +72,7 @@ absl::Status BackupSender::SendDataFolder(const v1::BackupRequest& request,
     // The recovery file is left out, since a restore would trust this old copy as the latest list
     // of tokens. An old file of last ids would say no more than the database.
     if (entry.path == kRecoveryFile || entry.path == kLastIdsFile) return absl::OkStatus();
+    if (entry.path == "compile" || entry.path.starts_with("compile/")) return absl::OkStatus();
     if (entry.is_folder) return SendEntry(entry.path, entry.mode, true, send);
     return SendFile(data_dir_ / entry.path, entry.path, entry.mode, send);
   }));

@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/api/data_folder.h"
@@ -33,14 +34,14 @@ bool IsLeftOut(const std::string& path, const std::string& name) {
   if (IsMirrorPath(path)) {
     return path == "git/scratch" || path.starts_with("git/buildml-") || name.ends_with(".lock");
   }
+  if (path.starts_with("compile/")) return !IsAccessPath(path);
   if (path != name) return name.ends_with(".tmp");
   // Matching any name that contains the database's also leaves out Litestream's folder. "agent" is
   // where the `dev` command keeps its agent.
   return absl::StrContains(name, kDatabaseFile) || name.ends_with(".tmp") ||
          name == kDataLockFile || name == kFolderIdFile || name == kUpgradeBackups ||
          name == kRestoredMarker || name == "endpoints.json" || name == "blobs" ||
-         name == "compile" || name == "outbox" || name == "agent" || name == kFailoverFolder ||
-         name == "lost+found";
+         name == "outbox" || name == "agent" || name == kFailoverFolder || name == "lost+found";
 }
 
 class Walker {
@@ -109,6 +110,12 @@ absl::Status WalkPartOfDataFolder(const Path& data_dir, const std::string& prefi
                                   const std::function<bool(const std::string&)>& wanted,
                                   const EntryVisitor& visit) {
   return Walker(data_dir, wanted, visit).Walk(prefix);
+}
+
+bool IsAccessPath(const std::string& path) {
+  const auto is_under = [folder = path + "/"](const char* top) { return folder.starts_with(top); };
+  return absl::c_linear_search(kTokenFiles, path) || is_under("entered/") || path == "compile" ||
+         is_under("compile/evictions/");
 }
 
 bool IsGitObjectPath(const std::string& path) {

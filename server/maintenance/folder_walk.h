@@ -29,9 +29,9 @@ struct FolderEntry {
 // A visitor returns kNotFound for a file that has gone, which is no error.
 using EntryVisitor = std::function<absl::Status(const FolderEntry&)>;
 
-// Visits everything but the database, the artifacts, the compiler cache and temporary files, so a
-// new kind of file is included by default. The order puts a ref before the objects that it needs,
-// so a copy made in this order has sound git mirrors even while git is changing them.
+// Visits everything but the database, the artifacts, the compiler cache's entries and temporary
+// files, so a new kind of file is included by default. The order puts a ref before the objects that
+// it needs, so a copy made in this order has sound git mirrors even while git is changing them.
 absl::Status WalkDataFolder(const Path& data_dir, bool with_logs, const EntryVisitor& visit);
 
 // WalkDataFolder for the files and folders below `prefix` whose paths are `wanted`. `prefix` is
@@ -42,6 +42,9 @@ absl::Status WalkPartOfDataFolder(const Path& data_dir, const std::string& prefi
 
 inline bool IsLogPath(const std::string& path) { return path.starts_with("logs/"); }
 inline bool IsMirrorPath(const std::string& path) { return path.starts_with("git/"); }
+// Whether `path` is, or leads to, a small file that gives or withdraws trust: a token's file, the
+// mark of an attempt in which a shell was opened, or an unfinished eviction of compiled units.
+bool IsAccessPath(const std::string& path);
 // Whether `path` is under git/MIRROR/objects.
 bool IsGitObjectPath(const std::string& path);
 

@@ -5,7 +5,6 @@
 
 #include <set>
 
-#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/api/data_folder.h"
@@ -45,9 +44,8 @@ constexpr char kOtherPart[] = "other";
 // The part that a file or a folder belongs to.
 std::string PartOf(const std::string& path) {
   const size_t slash = path.find('/');
-  const std::string top = path.substr(0, slash);
-  if (top == "logs") return kLogsPart;
-  if (top == "entered" || absl::c_linear_search(kTokenFiles, path)) return kAccessPart;
+  if (path.substr(0, slash) == "logs") return kLogsPart;
+  if (IsAccessPath(path)) return kAccessPart;
   if (IsRecoveryPath(path)) return kRecoveryPart;
   if (!IsMirrorPath(path)) return kOtherPart;
   const std::string name = path.substr(slash + 1, path.find('/', slash + 1) - slash - 1);

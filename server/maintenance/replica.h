@@ -41,7 +41,7 @@ class Replica {
   // Each of these sends what has changed in a part, and deletes what has gone. kNotFound: a file
   // went as it was being copied, and the next call does without it.
 
-  // The token files, and the marks of attempts in which a shell was opened.
+  // The files of IsAccessPath.
   absl::Status UpdateAccessFiles();
   // recovery.db and last-ids.db. They are sent only after `catch_up` has succeeded, which is called
   // once they have been read.

@@ -21,8 +21,8 @@ constexpr absl::string_view kMethodsNotHeld[] = {
 // A held reply takes no thread of its own: gRPC lets an interceptor proceed later, from any thread.
 class ReplyHolder final : public grpc::experimental::Interceptor {
  public:
-  ReplyHolder(Barrier& barrier, grpc::ServerContextBase& context)
-      : barrier_(barrier), context_(context) {}
+  ReplyHolder(Barrier& barrier, grpc::ServerContextBase& context, bool is_audited)
+      : barrier_(barrier), context_(context), is_audited_(is_audited) {}
 
   void Intercept(grpc::experimental::InterceptorBatchMethods* batch) override {
     using Point = grpc::experimental::InterceptionHookPoints;
@@ -30,6 +30,8 @@ class ReplyHolder final : public grpc::experimental::Interceptor {
         !batch->QueryInterceptionHookPoint(Point::PRE_SEND_STATUS)) {
       return batch->Proceed();
     }
+    // Such a call may have changed a file after its last commit, as an eviction does.
+    if (is_audited_) barrier_.NoteChange();
     // The call cannot end before its batch has proceeded, so both pointers stay valid.
     barrier_.Ask([batch, call = context_.c_call()](const absl::Status& status) {
       if (!status.ok()) {
@@ -43,6 +45,7 @@ class ReplyHolder final : public grpc::experimental::Interceptor {
  private:
   Barrier& barrier_;
   grpc::ServerContextBase& context_;
+  const bool is_audited_;
 };
 
 class ReplyHolderFactory final : public grpc::experimental::ServerInterceptorFactoryInterface {
@@ -57,7 +60,8 @@ class ReplyHolderFactory final : public grpc::experimental::ServerInterceptorFac
         absl::c_linear_search(kMethodsNotHeld, rule->second.method)) {
       return nullptr;
     }
-    return new ReplyHolder(*services_.barrier, *call->server_context());
+    return new ReplyHolder(*services_.barrier, *call->server_context(),
+                           rule->second.audited.has_value());
   }
 
  private:

@@ -27,15 +27,21 @@ struct DataFolder {
 };
 
 TEST_CASE_METHOD(DataFolder, "every lasting file is visited, and refs before their objects") {
-  const std::vector<std::string> lasting = {
-      "git/m/refs/heads/info", "git/m/refs/heads/tmp_work.tmp", "git/m/HEAD",
-      "git/m/packed-refs",     "git/m/objects/ff/loose",        "git/m/objects/pack/a.pack",
-      "logs/ab/ab.log",        "some-new-feature/state",        "tls.key"};
+  const std::vector<std::string> lasting = {"compile/evictions/a",
+                                            "git/m/refs/heads/info",
+                                            "git/m/refs/heads/tmp_work.tmp",
+                                            "git/m/HEAD",
+                                            "git/m/packed-refs",
+                                            "git/m/objects/ff/loose",
+                                            "git/m/objects/pack/a.pack",
+                                            "logs/ab/ab.log",
+                                            "some-new-feature/state",
+                                            "tls.key"};
   Put(lasting);
   Put({"buildml.db", "buildml.db-wal", ".buildml.db-litestream/ltx", "lock", "folder-id",
        "endpoints.json", "backups/format-2.db", "blobs/uploads/a", "tls.key.1a2b.tmp",
-       "git/scratch/a", "git/m/refs/heads/main.lock", "git/m/objects/pack/tmp_pack_a",
-       "git/m/objects/info/commit-graph"});
+       "compile/ab/entry", "git/scratch/a", "git/m/refs/heads/main.lock",
+       "git/m/objects/pack/tmp_pack_a", "git/m/objects/info/commit-graph"});
   CHECK(Files([](const std::string&) {}) == lasting);
 }
 
