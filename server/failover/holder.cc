@@ -21,13 +21,13 @@ constexpr int kLongestFailure = 2;
 }  // namespace
 
 Holder::Holder(Settings settings, std::unique_ptr<Folder> folder, std::unique_ptr<Lease> lease,
-               bool took_over)
+               bool may_lack_commits)
     : settings_(std::move(settings)),
       bucket_(settings_.bucket),
       folder_(std::move(folder)),
       lease_(std::move(lease)),
       term_(lease_->record().term),
-      took_over_(took_over),
+      may_lack_commits_(may_lack_commits),
       start_(SteadyNow()),
       sender_(settings_, *folder_, *lease_) {}
 

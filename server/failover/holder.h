@@ -17,12 +17,12 @@ namespace buildml::server::failover {
 class Holder {
  public:
   Holder(Settings settings, std::unique_ptr<Folder> folder, std::unique_ptr<Lease> lease,
-         bool took_over);
+         bool may_lack_commits);
   ~Holder() { Stop(); }
 
   int64_t term() const { return term_; }
-  // Whether the database came from the bucket's copy at this start.
-  bool took_over() const { return took_over_; }
+  // Whether the database came from the bucket's copy at this start, and was not handed over.
+  bool may_lack_commits() const { return may_lack_commits_; }
   Report Describe() const;
 
   // Starts copying the database, which must have been migrated and be open.
@@ -57,7 +57,7 @@ class Holder {
   const std::unique_ptr<Folder> folder_;
   const std::unique_ptr<Lease> lease_;
   const int64_t term_;
-  const bool took_over_;
+  const bool may_lack_commits_;
   const absl::Time start_;
   DatabaseSender sender_;
   bool is_handed_over_ = false;

@@ -131,7 +131,8 @@ absl::StatusOr<std::unique_ptr<Holder>> Standby::Finish() {
   database_.reset();
   files_.reset();
   data_lock_.Close();
-  return std::make_unique<Holder>(settings_, std::move(folder_), std::move(lease_), takes_copy_);
+  return std::make_unique<Holder>(settings_, std::move(folder_), std::move(lease_),
+                                  takes_copy_ && !was_released_);
 }
 
 void Standby::SetReason(int64_t term, const std::string& reason) {
@@ -215,6 +216,7 @@ absl::Status Standby::TakeLease(const Choice& choice, const std::string& etag) {
   next.place = folder_->place();
   next.duration = settings_.lease;
   next.is_released = false;
+  was_released_ = choice.lease.is_released;
   takes_copy_ = choice.data == Choice::Data::kCopy;
   // With a copy, the lease goes on naming the old holder's folder until this one is ready.
   if (!takes_copy_) {

@@ -66,6 +66,7 @@ class Standby {
   Stillness stillness_;
   std::unique_ptr<Lease> lease_;
   bool takes_copy_ = false;
+  bool was_released_ = false;
   absl::Status outcome_;
 
   // Made before the two tasks that use them start, and used by `watch_task_` once they have ended.

@@ -141,6 +141,10 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags, std::
   const bool has_waited = waiting != nullptr && waiting->has_port();
   ASSIGN_OR_RETURN(auto early_http, ServeIssuerFirst(service, http_address, settings, data_dir));
   RETURN_IF_ERROR(PrepareDataFolder(data_dir, settings.server.storage));
+  // No caller has seen a lost run, but the old holder's log and its database name it.
+  if (holder && holder->may_lack_commits()) {
+    RETURN_IF_ERROR(SkipIdsOfOldServer(data_dir, settings.server.storage));
+  }
   ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Open(data_dir, settings.server));
   const StorageSettings& storage = settings.server.storage;
   // Server::Open makes the issuer's first key, without which an earlier sign-in has failed.

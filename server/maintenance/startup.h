@@ -16,7 +16,7 @@ namespace buildml::server {
 // its database, its recovery file or a key, or has another server's.
 absl::Status PrepareDataFolder(const Path& data_dir, const StorageSettings& storage);
 
-// Follows a takeover by hand, whose database may lack runs that the old server has shown.
+// Follows a takeover whose database may lack the old server's last runs.
 absl::Status SkipIdsOfOldServer(const Path& data_dir, const StorageSettings& storage);
 
 // kFailedPrecondition unless the folder has a database, and the secrets.key that goes with it.
