@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.failover import litestream_of
 from harness.fleet import Server
 from harness.process import is_alive, processes_naming
 from harness.stand_in import stand_in
@@ -27,16 +28,6 @@ def refusal(server, **config):
     output = server.process.wait()
     assert output.status != 0
     return output.error
-
-
-def litestream_of(server):
-    """The process ids of the server's children that keep a copy."""
-    tasks = f"/proc/{server.process.pid}/task"
-    children = []
-    for task in os.listdir(tasks):
-        with contextlib.suppress(OSError), open(f"{tasks}/{task}/children") as file:
-            children += map(int, file.read().split())
-    return [pid for pid in children if os.readlink(f"/proc/{pid}/exe") == str(tool("litestream"))]
 
 
 def test_a_server_gains_a_standby_that_takes_over_and_hands_back(make_pair, project, gate):

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import secrets
 import shutil
@@ -15,6 +16,16 @@ from harness.s3 import Place
 from harness.tools import tool
 from harness.valve import Valve
 from harness.waiting import wait_until
+
+
+def litestream_of(server: Server) -> list[int]:
+    """The process ids of the server's children that keep a copy."""
+    tasks = f"/proc/{server.process.pid}/task"
+    children: list[int] = []
+    for task in os.listdir(tasks):
+        with contextlib.suppress(OSError), open(f"{tasks}/{task}/children") as file:
+            children += map(int, file.read().split())
+    return [pid for pid in children if os.readlink(f"/proc/{pid}/exe") == str(tool("litestream"))]
 
 
 class Member(Server):
