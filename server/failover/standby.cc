@@ -191,7 +191,8 @@ absl::Status Standby::Look() {
   if (follows && !files_) RETURN_IF_ERROR(StartFollowing());
   const std::string copy = follows ? choice->lease.copy : "";
   if (const absl::MutexLock lock(&mutex_); std::exchange(copy_, copy) != copy || !follows) {
-    report_.is_ready = choice->data == Choice::Data::kOwnFolder;
+    // Before the first term there is nothing to have caught up with.
+    report_.is_ready = choice->data == Choice::Data::kOwnFolder && choice->lease.term > 0;
     if (follows) file_task_.Request();
   }
   if (choice->data != Choice::Data::kNone && still >= choice->patience) {
