@@ -329,6 +329,8 @@ absl::Status Replica::FetchFile(const std::string& path) const {
     ASSIGN_OR_RETURN(const std::string content, GetSealed(path));
     return WriteFileDurably(file, content, 0600);
   }
+  // An empty git object is an upload that broke off, and git would take it for damage.
+  if (IsGitObjectPath(path) && FindCopy(path)->size == 0) return absl::OkStatus();
   std::error_code error;
   const auto size = static_cast<int64_t>(std::filesystem::file_size(file, error));
   if (!error && IsAppendOnly(path) && size >= FindCopy(path)->size) return absl::OkStatus();
