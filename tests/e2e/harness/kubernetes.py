@@ -40,6 +40,7 @@ API_PORT = 6443
 REGISTRY = f"{NODE_ADDRESS}:5000"
 _PODS, _SERVICES, _API_SERVICE = "192.0.2.0/24", "198.51.100.0/24", "198.51.100.1"
 _PAUSE = "localhost/pause:1"
+_NO_PROXY = {"NO_PROXY": "*", "no_proxy": "*"}
 _PROGRAMS = CACHE / "kubernetes/bin"
 _CONTAINERD = CACHE / "docker/usr/bin"
 
@@ -252,11 +253,11 @@ class ApiServer:
         return [f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0"]
 
     def _client(self, command: Sequence[Argument], status: int | None, stdin: bytes) -> Output:
-        env = {"KUBECONFIG": str(self.kubeconfig), "HOME": str(self.folder), "no_proxy": "*"}
+        env = {"KUBECONFIG": str(self.kubeconfig), "HOME": str(self.folder)}
         env |= {f"XDG_{kind}_HOME": str(self.folder) for kind in ("CACHE", "CONFIG", "DATA")}
         with self.network.entered():
             words = [_PROGRAMS / str(command[0]), *command[1:]]
-            return execute(words, status=status, env=env | {"NO_PROXY": "*"}, stdin=stdin)
+            return execute(words, status=status, env=env | _NO_PROXY, stdin=stdin)
 
     def _run(
         self, program: Path, *arguments: Argument, how: signal.Signals = signal.SIGKILL
@@ -265,8 +266,8 @@ class ApiServer:
         self._starts += 1
         log = self.folder / f"logs/{program.name}-{self._starts}"
         path = f"{_PROGRAMS}:{_CONTAINERD}:{os.environ['PATH']}:/usr/sbin"
-        # Collecting garbage less often halves what these programs cost to start.
-        env = {"PATH": path, "NO_PROXY": "*", "no_proxy": "*", "GOGC": "400"}
+        # Collecting garbage less often makes these programs cheaper to start.
+        env = {"PATH": path, "GOGC": "400"} | _NO_PROXY
         with self.network.entered():
             process = Process(["setpriv", "--pdeathsig", how.name, program, *arguments], log, env)
         self._stack.callback(process.stop, how)
@@ -347,11 +348,17 @@ class Cluster(ApiServer):
             output = self.ctr("images", "import", archive)
         return output.text.split("unpacking ")[1].split()[0]
 
-    def load_from_podman(self, reference: str) -> None:
-        """Copies an image, such as one from `podman.make_image`, unless the node has that name."""
-        if reference not in self.ctr("images", "list", "--quiet").text.split():
-            script = 'podman save --quiet "$1" | "${@:2}" images import -'
-            execute(["bash", "-o", "pipefail", "-c", script, "-", reference, *self._ctr])
+    def push_from_podman(self, reference: str) -> str:
+        """Copies an image, such as one from `podman.make_image`, to the node and the registry.
+
+        The reference that it returns is in REGISTRY, which a server must be told is `insecure`.
+        """
+        self.start_registry()
+        script = 'podman save --quiet "$1" | "${@:2}" images import -'
+        execute(["bash", "-o", "pipefail", "-c", script, "-", reference, *self._ctr])
+        pushed = f"{REGISTRY}/{reference.rpartition('/')[2]}"
+        self.ctr("images", "push", "--plain-http", pushed, reference)
+        return pushed
 
     def load_server_image(self) -> str:
         self._server_image = self._server_image or self._load_built("server")
@@ -396,7 +403,7 @@ class Cluster(ApiServer):
     def ctr(self, *arguments: Argument, stdin: bytes = b"") -> Output:
         """containerd's own client."""
         with self.network.entered():
-            return execute([*self._ctr, *arguments], stdin=stdin)
+            return execute([*self._ctr, *arguments], env=_NO_PROXY, stdin=stdin)
 
     def add_volume(self, size: str = "1Ti") -> Path:
         """Offers a new, empty volume to claims that name no class, and returns its folder."""
@@ -475,11 +482,14 @@ class Cluster(ApiServer):
         return str(self.request("GET", f"{_path('Pod', namespace, pod)}/log?container={container}"))
 
     def describe(self, namespace: str) -> str:
-        """The namespace's events, and the state and log of each container."""
+        """The namespace's events, its containers' logs, and those of parts that have ended."""
         events = sorted(self.items("Event", namespace), key=lambda e: str(e["metadata"]["name"]))
         lines = [
             f"{event['involvedObject']['name']}: {event.get('message')}" for event in events[-60:]
         ]
+        for name, process in self.processes.items():
+            if not process.running:
+                lines += [f"--- {name} has ended", *process.error.splitlines()[-60:]]
         for pod in self.items("Pod", namespace)[:20]:
             name = pod["metadata"]["name"]
             lines.append(f"--- Pod {name}: {pod['status']['phase']}")
@@ -554,7 +564,8 @@ class Cluster(ApiServer):
         self._write("cni/pods.conflist", {"cniVersion": "1.0.0", "name": "p", "plugins": [bridge]})
         self.network.run("sysctl", "net.ipv4.ip_forward=1")
         (folder / f"registries/{REGISTRY}").mkdir(parents=True)
-        (folder / f"registries/{REGISTRY}/hosts.toml").write_text(f'server = "http://{REGISTRY}"\n')
+        plain = f'server = "http://{REGISTRY}"\n[host."http://{REGISTRY}"]\n'
+        (folder / f"registries/{REGISTRY}/hosts.toml").write_text(plain)
         (folder / "containerd.toml").write_text(f"""
             version = 2
             disabled_plugins = ["io.containerd.internal.v1.opt"]
