@@ -11,6 +11,7 @@
 #include "agent/connection/server_connection.h"
 #include "agent/connection/shells.h"
 #include "agent/os/files.h"
+#include "agent/os/resource_limits.h"
 #include "agent/runners/pod/job_container.h"
 #include "common/api/pod_contract.h"
 #include "common/api/terms.h"
@@ -202,6 +203,7 @@ absl::Status RunPodAgent(const PodFlags& flags, const Service& service) {
 
 void ServePod(const PodFlags& flags) {
   const Service service;
+  AllowManyOpenFiles();
   if (flags.log_format == "json") UseJsonLog();
   ExitPod(pod_contract::kBadPod, RunPodAgent(flags, service).message());
 }

@@ -51,6 +51,13 @@ bool HasResourceCapability() {
          (sets[0].effective & (1U << CAP_SYS_RESOURCE)) != 0;
 }
 
+void AllowManyOpenFiles() {
+  rlimit files = {};
+  if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
+  files.rlim_cur = std::min<rlim_t>(kScriptOpenFiles, files.rlim_max);
+  setrlimit(RLIMIT_NOFILE, &files);
+}
+
 void WithScriptLimits(absl::FunctionRef<void()> start) {
   rlimit files = {};
   rlimit core = {};

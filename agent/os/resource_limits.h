@@ -24,6 +24,9 @@ bool HasResourceCapability();
 // limit. Some engines give a billion, and a program that closes each descriptor then takes minutes.
 inline constexpr int64_t kScriptOpenFiles = 524288;
 
+// Lets this process open as many files as a script may. On a host, the agent's service does that.
+void AllowManyOpenFiles();
+
 // Calls `start`, whose new processes may open kScriptOpenFiles and dump no core.
 void WithScriptLimits(absl::FunctionRef<void()> start);
 
