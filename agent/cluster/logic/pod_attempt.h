@@ -50,6 +50,9 @@ class PodAttempt {
   void OnOrderRepeated(const v1::Assignment& order);
   void Stop();
   void Forget();
+  // Call it before Forget. A Pod that has ended by itself is about to exit, so the next may have
+  // its copies of caches, and waits for their locks. Any other keeps them until it is gone.
+  void ReleaseCaches() { has_released_caches_ |= !is_stopped_ && !end_; }
 
   // The Pod as a list or a watch gave it.
   void OnPod(PodState pod, bool deleted, absl::Time now);
@@ -68,6 +71,7 @@ class PodAttempt {
 
   const std::string& id() const { return id_; }
   const CacheCopies& caches() const { return caches_; }
+  bool has_released_caches() const { return has_released_caches_; }
   // Null until a list or a watch has given it.
   const PodState* pod() const { return pod_ ? &*pod_ : nullptr; }
   bool is_forgotten() const { return is_forgotten_; }
@@ -110,6 +114,7 @@ class PodAttempt {
 
   bool is_stopped_ = false;
   bool is_forgotten_ = false;
+  bool has_released_caches_ = false;
   // The last report, which no later news changes.
   std::optional<v1::AttemptReport> end_;
 

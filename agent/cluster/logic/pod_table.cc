@@ -8,6 +8,11 @@
 namespace buildml::agent {
 
 void PodTable::OnOrders(const v1::AttachResponse& orders, absl::Time now) {
+  // A job often starts in the message that forgets the one before it, and wants its warm caches.
+  for (const std::string& id : orders.forget()) {
+    const auto entry = entries_.find(PodName(id));
+    if (entry != entries_.end()) entry->second.attempt.ReleaseCaches();
+  }
   for (const v1::Assignment& order : orders.start()) Start(order, now);
   for (const std::string& id : orders.stop()) {
     const auto entry = entries_.find(PodName(id));
@@ -36,6 +41,7 @@ void PodTable::Start(const v1::Assignment& order, absl::Time now) {
   std::set<std::string> in_use;
   if (!order.spec().caches().empty() && !settings_.cache_volume.empty()) {
     for (const auto& [other_name, other] : entries_) {
+      if (other.attempt.has_released_caches()) continue;
       for (const auto& [cache, copy] : other.attempt.caches()) in_use.insert(copy);
     }
   }

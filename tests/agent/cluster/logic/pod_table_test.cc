@@ -126,6 +126,22 @@ TEST_CASE_METHOD(Rig,
   CHECK(IsEmpty());
 }
 
+TEST_CASE_METHOD(Rig, "the next job gets the caches of a Pod that has ended by itself") {
+  const bool is_stopped = GENERATE(false, true);
+  settings.cache_volume = "caches";
+  v1::AttachResponse orders;
+  v1::Assignment& order = *orders.add_start() = Order();
+  (*order.mutable_spec()->mutable_caches())["cc"] = "cc";
+  table.OnOrders(orders, now);
+  const CacheCopies first = Expect(Kind::kCreatePod).caches;
+  if (is_stopped) Stop();
+
+  order.set_attempt_id(std::string(32, 'f'));
+  orders.add_forget(kId);
+  table.OnOrders(orders, now);
+  CHECK((Expect(Kind::kCreatePod).caches == first) == !is_stopped);
+}
+
 TEST_CASE_METHOD(Rig, "a creation whose answer is lost is repeated, and the Pod is looked up") {
   Start();
   Serve(Kind::kCreatePod, {.message = "no answer"});
