@@ -1,5 +1,6 @@
-"""Each row of the table in docs/scripts.md: on the host and in both engines, as two users."""
+"""Each row of the table in docs/scripts.md: on a host, in both engines and a Pod, as two users."""
 
+import contextlib
 import json
 import os
 import re
@@ -12,6 +13,7 @@ import pytest
 
 from harness.engines import no_engine
 from harness.fleet import Agent
+from harness.podman_pods import PodmanPods
 from harness.tools import ROOT, Argument, program, unavailable
 from harness.waiting import wait_until
 
@@ -22,7 +24,7 @@ NUMBER = 54321
 MIB = 1 << 20
 PYTHON = "/usr/bin/python3 -S"
 
-# Comes before each check. $WHERE is "host", "podman" or "docker".
+# Comes before each check. $WHERE is "host", "podman" or "docker", and a Pod here is in Podman.
 PRELUDE = """
 same() { [ "$1" = "$2" ] || { echo "got '$1', and not '$2'"; exit 1; }; }
 on_host() { [ "$WHERE" = host ]; }
@@ -299,24 +301,37 @@ def broken_rows(ctl, run, job, steps):
     return "\n".join([*broken, ctl.log(run.id, job)]) if broken else ""
 
 
+@pytest.fixture
+def closing(fleet):
+    with contextlib.ExitStack() as stack:
+        yield lambda thing: stack.enter_context(contextlib.closing(thing))
+
+
 @pytest.mark.parametrize("user", [0, NUMBER])
-@pytest.mark.parametrize("where", ["host", "podman", "docker"])
-def test_the_contract(open_folder, fleet, ctl, project, request, where, user):
+@pytest.mark.parametrize("where", ["host", "podman", "docker", "pod"])
+def test_the_contract(open_folder, fleet, ctl, project, closing, request, where, user):
     if os.geteuid() != 0:
         unavailable("root, to run jobs as root and as another user")
-    on_host = where == "host"
+    on_host, in_pod = where == "host", where == "pod"
+    where = "podman" if in_pod else where
     engine = no_engine() if on_host else request.getfixturevalue(where)
-    agent = start_agent(fleet, engine, user if on_host else 0, open_folder)
+    image = "" if on_host else engine.make_image("toolbox")
+    path = os.environ["PATH"]
+    if in_pod:
+        closing(PodmanPods(fleet, engine, image))
+        image = request.getfixturevalue("registry").push("base:1", "plain")
+    else:
+        path = start_agent(fleet, engine, user if on_host else 0, open_folder).env.get("PATH", path)
     variables = {
         "WHERE": where,
         "WHO": str(user),
         "NAME": str(user or "root"),
         "HOST_SHM": str(Path("/dev/shm").stat().st_dev),
-        "AGENTS_PATH": agent.env.get("PATH", os.environ["PATH"]),
+        "AGENTS_PATH": path,
     }
     shared = {"env": variables, "cache": False}
     if not on_host:
-        shared |= {"image": engine.make_image("toolbox"), "container": {"user": str(user)}}
+        shared |= {"image": image, "container": {"user": str(user)}}
 
     def pipeline(**jobs):
         whole = {name: shared | keys for name, keys in jobs.items()}
@@ -339,7 +354,8 @@ def test_the_contract(open_folder, fleet, ctl, project, request, where, user):
     peak = outcome["usage"]["peak_memory_bytes"]
     assert peak // MIB in range(128, 170)
     # Processes.
-    assert "limit of 64 processes" in first.attempt("limits")["outcome"]["message"]
+    limit = "its Pod's limit of processes" if in_pod else "limit of 64 processes"
+    assert limit in first.attempt("limits")["outcome"]["message"]
 
     # Cancelling.
     script = f"""{PRELUDE}

@@ -13,6 +13,7 @@ import termios
 import pytest
 
 from harness.engines import BUSYBOX
+from harness.podman_pods import PodmanPods
 from harness.process import is_alive
 from harness.tools import environment, program
 from harness.waiting import PATIENCE_SECONDS, wait_until
@@ -61,10 +62,21 @@ def wait_for_hold(ctl, run):
     wait_until(held, "the job to be held")
 
 
-@pytest.mark.parametrize("place", ["host", "podman", "docker"])
+@pytest.fixture
+def pods(fleet, podman):
+    with contextlib.closing(PodmanPods(fleet, podman)) as started:
+        yield started
+
+
+@pytest.mark.parametrize("place", ["host", "podman", "docker", "pods"])
 def test_a_person_mends_a_held_job(fleet, ctl, project, request, place):
-    fleet.add_agent(engine=None if place == "host" else request.getfixturevalue(place))
-    image = "" if place == "host" else f"image: '{BUSYBOX}', "
+    engine = None if place == "host" else request.getfixturevalue(place)
+    reference = BUSYBOX
+    if place == "pods":
+        reference = request.getfixturevalue("registry").push("base:1", "plain")
+    else:
+        fleet.add_agent(engine=engine)
+    image = "" if place == "host" else f"image: '{reference}', "
     user = pwd.getpwuid(os.geteuid()).pw_name if place == "host" else "root"
     file = project.pipeline(f"jobs: {{build: {{{image}env: {{WORD: mended}}, run: cat note}}}}")
     run = ctl.start(file, "--hold", "build")

@@ -1,0 +1,73 @@
+"""What a job has in a real Pod, at both Pod Security levels."""
+
+import pytest
+
+FILE = ".buildml/ci.yml"
+ENFORCE = "pod-security.kubernetes.io/enforce"
+
+
+@pytest.fixture
+def fleet(make_fleet):
+    return make_fleet({"identity": {"issuer": "https://ci.invalid"}})
+
+
+@pytest.mark.parametrize(("level", "user"), [("baseline", 1234), ("restricted", 1000)])
+def test_a_job_has_its_files_secrets_caches_and_shell(
+    cluster, namespace, ctl, project, install_chart, level, user
+):
+    cluster.patch("Namespace", namespace, metadata={"labels": {ENFORCE: level}})
+    cluster.add_volume().chmod(0o777)
+    claim = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
+    cluster.create("PersistentVolumeClaim", "caches", namespace, spec=claim)
+    volume = {"name": "caches", "persistentVolumeClaim": {"claimName": "caches"}}
+    install_chart(
+        settings={"pod_security": level, "cache_volume": "caches"},
+        podTemplate={"spec": {"volumes": [volume]}},
+    )
+    image = cluster.push("own-user:1", User="1234", Env=["PATH=/bin", "FLAVOUR=own"])
+    project.write("build/source", "source")
+    project.pipeline(f"""
+        jobs:
+          first:
+            image: "{image}"
+            secrets: [{{name: KEY, file: /etc/keys/key}}, {{name: RC, file: build/rc}}]
+            id_tokens: {{vault: vault}}
+            caches: {{cc: {{path: build/deep/cache, shared: true}}}}
+            compile: true
+            outputs: [build/**]
+            run: |
+              echo "$(id -u) $FLAVOUR $PWD $HOME ${{KUBERNETES_PORT-none}} $(ls /buildml | xargs)"
+              echo "$(cat /etc/keys/key) $(cat build/rc) $("$BUILDML_GET_ID_TOKEN" vault)"
+              echo "of others: $(find . ! -user "$(id -u)" ! -name cache ! -name rc | xargs)."
+              touch /buildml/compile/shared/mine /dev/shm/mine build/deep/made
+              echo kept >build/deep/cache/note
+          second:
+            image: "{image}"
+            needs: [first]
+            secrets: [{{name: KEY, file: /etc/keys/key}}, {{name: RC, file: build/rc}}]
+            id_tokens: {{vault: vault}}
+            caches: {{cc: {{path: build/deep/cache, shared: true}}}}
+            run: |
+              inputs=$(cd "$BUILDML_INPUTS"; find * -type f | sort | xargs)
+              echo "$(cat build/deep/cache/note) $inputs"
+          open:
+            image: "{image}"
+            run: echo waiting; until [ -e entered ]; do sleep 0.05; done
+        """)
+    project.commit()
+    ctl("repo", "add", "demo", project.path, "--grant", "id_tokens=all")
+    for name in ("KEY", "RC"):
+        ctl("secret", "set", name, "--repo", "demo", stdin=f"the value of {name}".encode())
+
+    run = ctl.start(FILE, "--repo", "demo")
+    ctl.wait_for_log(run, "open", "waiting")
+    shell = ctl(
+        "shell", run, "open", "--force", "--", "sh", "-c", "id -u; touch entered", status=None
+    )
+    assert shell.text == f"{user}\n", shell.error
+    ctl.wait(run)
+    lines = ctl.log(run, "first").splitlines()
+    folders = "compile control home id-tokens inputs output pod"
+    assert f"{user} own /workspace /buildml/home none {folders}" in lines
+    assert {"*** *** ***", "of others: ."} <= set(lines)
+    assert "kept first/build/deep/made first/build/source" in ctl.log(run, "second").splitlines()
