@@ -24,7 +24,7 @@ namespace buildml::agent {
 namespace {
 
 constexpr absl::Duration kSweepInterval = absl::Minutes(10);
-// The least time for which a copy keeps its folder.
+// The least time for which a copy keeps its folder after it was emptied.
 constexpr absl::Duration kForgetAfter = absl::Hours(24);
 // The file at the top whose time is that of the last sweep, and which a sweep locks.
 constexpr char kSweptFile[] = "buildml-swept";
@@ -185,7 +185,11 @@ void VolumeCaches::Sweep(absl::Duration retention, const Cancelled& cancelled) c
   for (const VolumeCopy& copy : copies) {
     const absl::Duration unused = absl::Now() - copy.last_use;
     if (cancelled() || (unused < retention && !is_nearly_full_(root_))) return;
-    absl::Status status = DropVolumeCopy(copy, unused >= std::max(retention, kForgetAfter), trash);
+    // After an idle time, the first Pod of a run sweeps while the others mount their old copies.
+    const bool forget = unused >= std::max(retention, kForgetAfter) &&
+                        LastUse(copy.folder) < absl::Now() - kForgetAfter &&
+                        NamesOrNone(copy.folder).empty();
+    absl::Status status = DropVolumeCopy(copy, forget, trash);
     status.Update(RemoveTree(trash));
     if (!status.ok()) LogWarning("cannot sweep the cache volume: ", status.message());
   }

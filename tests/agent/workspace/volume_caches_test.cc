@@ -99,13 +99,15 @@ TEST_CASE_METHOD(CacheVolume,
 
   const absl::Duration retention = absl::Hours(30 * 24);
   Pod().Sweep(retention, never);
-  CHECK_FALSE(Exists(expired.parent_path()));
+  CHECK(Ok(ListFolder(expired)).empty());
   is_full = [&old] { return Exists(old / "file"); };
   Pod().Sweep(retention, never);
   CHECK(Exists(old / "file"));
 
   Age(root.path() / "buildml-swept", 1);
+  Age(expired, 2);
   Pod().Sweep(retention, never);
+  CHECK_FALSE(Exists(expired.parent_path()));
   CHECK(Ok(ListFolder(old)).empty());
   CHECK(Exists(recent / "file"));
   CHECK(Exists(held / "file"));
