@@ -87,6 +87,7 @@ NodeFacts ReadNode(const nlohmann::json& node, const PodSettings& settings) {
                      .problem = ProblemOfNode(node)};
   for (const nlohmann::json& item : JsonItems(MemberOf(MemberOf(node, "spec"), "taints"))) {
     Taint taint = {TextMember(item, "key"), TextMember(item, "value"), TextMember(item, "effect")};
+    if (taint == ArmTaint() && LabelOf(facts.labels, kArchLabel) == taint.value) continue;
     if (taint.effect != "PreferNoSchedule" && !Tolerates(pod_spec, taint)) {
       facts.taints.push_back(std::move(taint));
     }

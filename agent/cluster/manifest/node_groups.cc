@@ -1,6 +1,7 @@
 #include "agent/cluster/manifest/node_groups.h"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <set>
 
@@ -220,6 +221,19 @@ std::map<std::string, GroupDraft> DraftGroups(const PodSettings& settings,
   return drafts;
 }
 
+// Keeps the group's Pods off the nodes that match its selector and yet are in a declared group that
+// comes first. That can be said only where one more label tells them apart.
+void BarEarlierGroups(const PodSettings& settings, const DeclaredGroup& own, GroupTarget& target) {
+  for (const DeclaredGroup& earlier : settings.node_groups) {
+    if (earlier.name == own.name) return;
+    LabelMap more;
+    std::ranges::set_difference(earlier.selector, target.selector, std::inserter(more, more.end()));
+    if (earlier.arch != own.arch || more.size() != 1) continue;
+    const auto& [key, value] = *more.begin();
+    if (!target.selector.contains(key)) target.barred_values[key].push_back(value);
+  }
+}
+
 }  // namespace
 
 std::vector<GroupOfNodes> GroupNodes(const PodSettings& settings, const ClusterFacts& facts) {
@@ -244,6 +258,7 @@ std::vector<GroupOfNodes> GroupNodes(const PodSettings& settings, const ClusterF
     for (const std::string& key : device_labels) {
       if (!draft.is_declared && !target.selector.contains(key)) target.absent_labels.push_back(key);
     }
+    BarEarlierGroups(settings, draft.shape, target);
     groups.push_back({DescribeGroup(draft, settings, used_by_node), std::move(target)});
   }
   return groups;

@@ -3,6 +3,7 @@
 #ifndef AGENT_CLUSTER_MANIFEST_NODE_GROUPS_H_
 #define AGENT_CLUSTER_MANIFEST_NODE_GROUPS_H_
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,8 @@ struct GroupTarget {
   LabelMap selector;
   // Labels that its nodes lack, and that nodes of other groups have.
   std::vector<std::string> absent_labels;
+  // By a label's key, the values that would put a node in an earlier declared group.
+  std::map<std::string, std::vector<std::string>> barred_values;
 };
 
 struct GroupOfNodes {

@@ -112,22 +112,38 @@ nlohmann::json AboutNodeName(const char* operation, const std::string& node) {
       {"key", kNodeNameField}, {"operator", operation}, {"values", nlohmann::json::array({node})}};
 }
 
+// Adds a requirement to the Pod's required node affinity. `list` is "matchExpressions" or
+// "matchFields".
+void RequireOfNode(const char* list, const nlohmann::json& requirement, nlohmann::json& spec) {
+  nlohmann::json& terms = spec["affinity"]["nodeAffinity"][kRequiredAffinity]["nodeSelectorTerms"];
+  if (terms.is_null()) {
+    terms[0][list].push_back(requirement);
+    return;
+  }
+  // A node need match only one term, so each gets it. An empty term matches no node, and must stay
+  // so.
+  for (nlohmann::json& term : terms) {
+    if (MemberOf(term, "matchExpressions").empty() && MemberOf(term, "matchFields").empty())
+      continue;
+    term[list].push_back(requirement);
+  }
+}
+
 // Narrows the template's choice of nodes to the group's.
 void SendToGroup(const GroupTarget& target, const v1::Grant& grant, nlohmann::json& spec) {
   for (const auto& [key, value] : target.selector) spec["nodeSelector"].emplace(key, value);
-  if (!target.absent_labels.empty() || !grant.pod().avoided_nodes().empty()) {
-    nlohmann::json& terms =
-        spec["affinity"]["nodeAffinity"][kRequiredAffinity]["nodeSelectorTerms"];
-    if (terms.empty()) terms.push_back(nlohmann::json::object());
-    // A node need match only one term, so each gets these.
-    for (nlohmann::json& term : terms) {
-      for (const std::string& key : target.absent_labels) {
-        term["matchExpressions"].push_back({{"key", key}, {"operator", "DoesNotExist"}});
-      }
-      for (const std::string& node : grant.pod().avoided_nodes()) {
-        term["matchFields"].push_back(AboutNodeName("NotIn", node));
-      }
-    }
+  for (const std::string& key : target.absent_labels) {
+    RequireOfNode("matchExpressions", {{"key", key}, {"operator", "DoesNotExist"}}, spec);
+  }
+  for (const auto& [key, values] : target.barred_values) {
+    RequireOfNode("matchExpressions", {{"key", key}, {"operator", "NotIn"}, {"values", values}},
+                  spec);
+  }
+  for (const std::string& node : grant.pod().avoided_nodes()) {
+    RequireOfNode("matchFields", AboutNodeName("NotIn", node), spec);
+  }
+  if (const Taint arm = ArmTaint(); LabelOf(target.selector, kArchLabel) == arm.value) {
+    spec["tolerations"].push_back({{"key", arm.key}, {"value", arm.value}, {"effect", arm.effect}});
   }
   if (const std::string& node = grant.pod().preferred_node(); !node.empty()) {
     nlohmann::json preferred = {{"weight", 100}};

@@ -59,6 +59,10 @@ struct Taint {
   std::string effect;
 };
 
+// GKE gives it to Arm nodes, against Pods that name no architecture. Every Pod for Arm tolerates
+// it.
+inline Taint ArmTaint() { return {kArchLabel, "arm64", "NoSchedule"}; }
+
 // Whether a Pod of this spec may go to a node with the taint, and stay there.
 bool Tolerates(const nlohmann::json& pod_spec, const Taint& taint);
 

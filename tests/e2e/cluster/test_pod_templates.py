@@ -30,11 +30,11 @@ TPU = {
     "cloud.google.com/gke-tpu-accelerator": "tpu7x",
     "cloud.google.com/gke-tpu-topology": "2x2x1",
 }
-# By name: a node's labels, its devices, and the key of its taint.
+# By name: a node's labels, its devices, and its taint's KEY or KEY=VALUE.
 NODES = {
     "plain": ({}, {}, "builds"),
     "arm": ({"kubernetes.io/arch": "arm64"}, {}, None),
-    "racked": ({"rack": "b4", "kubernetes.io/arch": "arm64"}, {}, None),
+    "racked": ({"rack": "b4", "kubernetes.io/arch": "arm64"}, {}, "kubernetes.io/arch=arm64"),
     "theirs": ({}, {}, "theirs"),
     "whole": (H100, {"nvidia.com/gpu": "2"}, "nvidia.com/gpu"),
     "sliced": (H100 | {"nvidia.com/gpu.replicas": "8"}, {"nvidia.com/gpu": "8"}, "theirs"),
@@ -74,11 +74,12 @@ def make_node(api_server, name, labels, devices, taint):
     labels = {"kubernetes.io/arch": "amd64", "kubernetes.io/os": "linux"} | labels
     room = {"cpu": "16", "memory": "64Gi", "ephemeral-storage": "1Ti", "pods": "110"} | devices
     ready = [{"type": "Ready", "status": "True"}]
+    key, _, value = (taint or "").partition("=")
     api_server.create(
         "Node",
         name,
         metadata={"labels": labels},
-        spec={"taints": [{"key": taint, "effect": "NoSchedule"}] if taint else []},
+        spec={"taints": [{"key": key, "value": value, "effect": "NoSchedule"}] if key else []},
         status={"capacity": room, "allocatable": room, "conditions": ready},
     )
 

@@ -133,6 +133,7 @@ spec:
         nodeSelectorTerms:
           - matchExpressions: [{key: zone, operator: NotIn, values: [a]}]
           - matchExpressions: [{key: spare, operator: Exists}]
+          - matchExpressions: []
 )");
   const Json gpu = TestNode({{"nvidia.com/gpu.product", "A100"}}, {{"nvidia.com/mig-1g.5gb", "7"}});
   test.Add("gpu", gpu);
@@ -161,6 +162,36 @@ spec:
 
   test.facts.nodes.erase("gpu");
   CHECK(absl::IsNotFound(test.TryMake().status()));
+}
+
+TEST_CASE("a Pod keeps off the nodes of a declared group that comes before its own") {
+  PodFixture test(R"(
+node_groups:
+  - {name: old, arch: amd64, selector: {pool: gpus, model: t4}}
+  - {name: new, arch: amd64, selector: {pool: gpus}}
+)");
+  const auto selects = [&test](const LabelMap& labels) {
+    return SelectsNode(test.Spec(), "a", ReadLabelMap(TestNode(labels)["metadata"]["labels"]));
+  };
+  CHECK(selects({{"model", "t4"}}));
+  CHECK_FALSE(selects({{"pool", "gpus"}}));
+  test.grant.mutable_pod()->set_group("new");
+  CHECK(selects({{"pool", "gpus"}, {"model", "h100"}}));
+  CHECK_FALSE(selects({{"pool", "gpus"}, {"model", "t4"}}));
+  test.grant.mutable_pod()->set_group("old");
+  CHECK(selects({{"pool", "gpus"}, {"model", "t4"}}));
+}
+
+TEST_CASE("an Arm node with GKE's taint takes jobs for Arm") {
+  PodFixture test;
+  Json node = TestNode({{kArchLabel, "arm64"}});
+  node["spec"]["taints"] =
+      Json::parse(R"([{"key": "kubernetes.io/arch", "value": "arm64", "effect": "NoSchedule"}])");
+  test.Add("arm", node);
+  CHECK(test.GroupOf("arm").nodes(0).problem().empty());
+  CHECK_FALSE(Tolerates(test.Spec(), ArmTaint()));
+  test.grant.mutable_pod()->set_group(test.GroupOf("arm").name());
+  CHECK(Tolerates(test.Spec(), ArmTaint()));
 }
 
 TEST_CASE("a Pod keeps what its template says") {
