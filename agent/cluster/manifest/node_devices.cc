@@ -69,6 +69,7 @@ constexpr auto kGkeAccelerators = std::to_array<GkeAccelerator>({
     {"nvidia-h200-141gb", "sm_90", GiB(141)},
     {"nvidia-b200", "sm_100", GiB(180)},
     {"nvidia-gb200", "sm_100", GiB(186)},
+    {"nvidia-gb300", "sm_103", GiB(288)},
     {"nvidia-rtx-pro-6000", "sm_120", GiB(96)},
     {"tpu-v3-device", "v3", GiB(32)},
     {"tpu-v3-slice", "v3", GiB(32)},
@@ -91,9 +92,9 @@ constexpr auto kAmdArchitectures = std::to_array<AmdArchitecture>({
     {"gfx90a", "7408 740c 740f 7410"},
     {"gfx942", "74a0 74a1 74a2 74a5 74a8 74a9 74b5 74b6 74b9 74bc 74bd"},
     {"gfx950", "75a0 75a3 75b0 75b3"},
-    {"gfx1030", "73a1 73a2 73a3 73ab 73ae 73af 73bf"},
-    {"gfx1100", "7448 7449 744a 744c 745e"},
-    {"gfx1101", "7460 7461"},
+    {"gfx1030", "73a1 73a2 73a3 73a5 73ab 73ae 73af 73bf"},
+    {"gfx1100", "7448 7449 744a 744b 744c 745e"},
+    {"gfx1101", "7460 7461 7470 747e"},
     {"gfx1200", "7590"},
     {"gfx1201", "7550 7551"},
 });
@@ -114,7 +115,9 @@ Bytes MemoryOfMigProfile(absl::string_view profile) {
 
 void DescribeGkeAccelerator(const std::string& name, v1::Device& device) {
   device.set_model(name);
-  const auto* const known = std::ranges::find(kGkeAccelerators, name, &GkeAccelerator::name);
+  // A virtual workstation is the same GPU with another licence.
+  const auto* const known =
+      std::ranges::find(kGkeAccelerators, absl::StripSuffix(name, "-vws"), &GkeAccelerator::name);
   if (known == kGkeAccelerators.end()) return;
   device.set_arch(known->arch);
   device.set_memory_bytes(known->memory.count());

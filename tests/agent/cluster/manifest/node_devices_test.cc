@@ -85,6 +85,9 @@ TEST_CASE("GKE's labels describe GPUs and TPUs") {
                         {"cloud.google.com/gke-max-shared-clients-per-gpu", "2"}},
                        {{"nvidia.com/gpu", "2"}}) ==
         "2 nvidia.com/gpu cuda sm_89 24576 [nvidia-l4]  slice\n");
+  CHECK(DevicesInWords({{"cloud.google.com/gke-accelerator", "nvidia-l4-vws"}},
+                       {{"nvidia.com/gpu", "1"}}) ==
+        "1 nvidia.com/gpu cuda sm_89 24576 [nvidia-l4-vws] \n");
   CHECK(DevicesInWords({{"cloud.google.com/gke-tpu-accelerator", "tpu-v5-lite-podslice"}},
                        {{"google.com/tpu", "4"}}) ==
         "4 google.com/tpu tpu v5e 16384 [tpu-v5-lite-podslice] \n");
