@@ -155,7 +155,7 @@ absl::Status CheckIsInTemplate(const PodTemplate& pod_template, const std::strin
   return absl::InvalidArgumentError("the Pod template has no volume " + Quote(volume));
 }
 
-void ReadOfferedVolume(ConfigMap& entry, PodSettings& settings) {
+void ReadOfferedVolume(ConfigMap& entry, bool knows_template, PodSettings& settings) {
   OfferedVolume offered;
   entry.Parse("path", [&](const std::string& text) -> absl::Status {
     ASSIGN_OR_RETURN(offered.path, CleanMountPath(text));
@@ -168,7 +168,7 @@ void ReadOfferedVolume(ConfigMap& entry, PodSettings& settings) {
   });
   entry.Parse("volume", [&](const std::string& text) {
     offered.volume = text;
-    return CheckIsInTemplate(settings.pod_template, text);
+    return knows_template ? CheckIsInTemplate(settings.pod_template, text) : absl::OkStatus();
   });
   entry.Read("writable", offered.writable);
   if (!entry.Has("path") || !entry.Has("volume")) entry.Fail("a volume needs a path and a volume");
@@ -228,24 +228,32 @@ void CheckBuildKitMayRun(ConfigMap& file, const PodSettings& settings) {
   }
 }
 
-void ReadPodKeys(ConfigMap& file, const Path& folder, PodSettings& settings) {
-  file.Read("pod_server", settings.pod_server);
-  ReadImageKey(file, "agent_image", settings.agent_image);
-  ReadImageKey(file, "buildkit_image", settings.buildkit_image);
-  if (!file.Has("agent_image")) file.Fail("agent_image is required: buildml's image for Pods");
-  file.Parse("pod_template", [&](const std::string& name) -> absl::Status {
+// False if the template has a fault, so that what it holds is not known.
+bool ReadTemplateKey(ConfigMap& file, const Path& folder, PodSettings& settings) {
+  constexpr char kKey[] = "pod_template";
+  bool is_known = !file.Has(kKey);
+  file.Parse(kKey, [&](const std::string& name) -> absl::Status {
     const Path path = folder / name;
     ASSIGN_OR_RETURN(const std::string text, ReadFile(path, MiB(1)));
     absl::StatusOr<PodTemplate> parsed = PodTemplate::Parse(text, path);
     if (parsed.ok()) {
       settings.pod_template = *std::move(parsed);
+      is_known = true;
       return absl::OkStatus();
     }
     for (const absl::string_view fault : absl::StrSplit(parsed.status().message(), '\n')) {
-      file.Fail("pod_template", std::string(fault));
+      file.Fail(kKey, std::string(fault));
     }
     return absl::OkStatus();
   });
+  return is_known;
+}
+
+void ReadPodKeys(ConfigMap& file, PodSettings& settings) {
+  file.Read("pod_server", settings.pod_server);
+  ReadImageKey(file, "agent_image", settings.agent_image);
+  ReadImageKey(file, "buildkit_image", settings.buildkit_image);
+  if (!file.Has("agent_image")) file.Fail("agent_image is required: buildml's image for Pods");
   file.Parse("pod_security", [&settings](const std::string& text) {
     settings.restricted = text == "restricted";
     if (settings.restricted || text == "baseline") return absl::OkStatus();
@@ -281,12 +289,14 @@ void ReadCapacityKeys(ConfigMap& file, PodSettings& settings) {
 }  // namespace
 
 void ReadPodSettings(ConfigMap& file, const Path& folder, PodSettings& settings) {
-  ReadPodKeys(file, folder, settings);
+  const bool knows_template = ReadTemplateKey(file, folder, settings);
+  ReadPodKeys(file, settings);
   ReadCapacityKeys(file, settings);
-  file.ReadMaps("volumes", [&settings](ConfigMap& entry) { ReadOfferedVolume(entry, settings); });
-  file.Parse("cache_volume", [&settings](const std::string& text) {
+  file.ReadMaps("volumes",
+                [&](ConfigMap& entry) { ReadOfferedVolume(entry, knows_template, settings); });
+  file.Parse("cache_volume", [&](const std::string& text) {
     settings.cache_volume = text;
-    return text.empty() ? absl::OkStatus() : CheckCacheVolume(settings);
+    return text.empty() || !knows_template ? absl::OkStatus() : CheckCacheVolume(settings);
   });
   file.ReadPositive("cache_retention", settings.cache_retention);
 }

@@ -87,7 +87,8 @@ class TemplateChecker {
   }
 
   void CheckSpec() {
-    Refuse("spec", {"restartPolicy", "resources", "ephemeralContainers"}, kIsOurs);
+    Refuse("spec", {"resources", "ephemeralContainers"}, kIsOurs);
+    RefuseAllBut("spec.restartPolicy", "Never");
     Refuse("spec", {"nodeName"}, "use nodeSelector, so that Kubernetes checks the node's room");
     RefuseTrue("spec", {"hostPID", "hostIPC", "hostNetwork", "shareProcessNamespace"});
     for (const char* list : {"spec.volumes.*.name", "spec.*.*.volumeMounts.*.name"}) {
@@ -97,6 +98,12 @@ class TemplateChecker {
         }
       });
     }
+    Each("spec.volumes.*.name", [this](const std::string& path, const nlohmann::json& name) {
+      if (!JsonText(name).starts_with("kube-api-access-")) return;
+      faults_.Add(path,
+                  "Kubernetes added this token to the Pod that was copied; remove it and its "
+                  "mounts, or jobs would get one");
+    });
     Each("spec.*.*.volumeMounts.*", [this](const std::string& path, const nlohmann::json& mount) {
       const std::string name = TextMember(mount, "name");
       if (!name.starts_with(kOwnVolumePrefix) &&
@@ -128,8 +135,9 @@ class TemplateChecker {
     });
     Refuse("spec.containers.*",
            {"image", "command", "args", "workingDir", "lifecycle", "restartPolicy",
-            "restartPolicyRules", "livenessProbe", "startupProbe", "terminationMessagePath"},
+            "restartPolicyRules", "livenessProbe", "startupProbe"},
            kIsOurs);
+    RefuseAllBut("spec.containers.*.terminationMessagePath", "/dev/termination-log");
     RefuseTrue("spec.containers.*.securityContext", {"privileged"});
     Each("spec.containers.*.env.*.name",
          [this](const std::string& path, const nlohmann::json& name) {
@@ -196,6 +204,13 @@ class TemplateChecker {
     }
   }
 
+  // Refuses any other value than the one that every Pod has.
+  void RefuseAllBut(absl::string_view pattern, absl::string_view ours) {
+    Each(pattern, [&](const std::string& path, const nlohmann::json& value) {
+      if (JsonText(value) != ours) faults_.Add(path, kIsOurs);
+    });
+  }
+
   void RefuseTrue(absl::string_view parent, const std::vector<std::string>& keys) {
     for (const std::string& key : keys) {
       Each(absl::StrCat(parent, ".", key),
@@ -236,6 +251,27 @@ class TemplateChecker {
   TemplateFaults& faults_;
 };
 
+// The `metadata` and `spec` of a whole Pod or PodTemplate, without what makes it one object of a
+// cluster. Any other document stays as it is.
+nlohmann::json TemplateOfObject(nlohmann::json document, TemplateFaults& faults) {
+  if (!document.contains("kind")) return document;
+  if (const std::string kind = TextMember(document, "kind"); kind == "PodTemplate") {
+    if (!document.contains("template")) faults.Add("kind", "a PodTemplate needs \"template\"");
+    faults.Enter("template");
+    document = nlohmann::json(MemberOf(document, "template"));
+  } else if (kind == "Pod") {
+    for (const char* key : {"apiVersion", "kind", "status"}) document.erase(key);
+  } else {
+    faults.Add("kind", "expected Pod or PodTemplate");
+  }
+  if (!MemberOf(document, "metadata").is_object()) return document;
+  for (const char* key : {"creationTimestamp", "generateName", "generation", "managedFields",
+                          "name", "namespace", "ownerReferences", "resourceVersion", "uid"}) {
+    document["metadata"].erase(key);
+  }
+  return document;
+}
+
 std::shared_ptr<const nlohmann::json> WithBothParts(nlohmann::json document) {
   for (const char* part : {"metadata", "spec"}) document.emplace(part, nlohmann::json::object());
   return std::make_shared<const nlohmann::json>(std::move(document));
@@ -255,7 +291,7 @@ PodTemplate::PodTemplate() : document_(WithBothParts(nlohmann::json::object())) 
 
 absl::StatusOr<PodTemplate> PodTemplate::Parse(absl::string_view text, const std::string& file) {
   TemplateFaults faults(file);
-  nlohmann::json document = ReadTemplateYaml(text, faults);
+  nlohmann::json document = TemplateOfObject(ReadTemplateYaml(text, faults), faults);
   RETURN_IF_ERROR(faults.status());
   TemplateChecker checker(document, faults);
   checker.CheckTypes();

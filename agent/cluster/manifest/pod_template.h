@@ -25,8 +25,8 @@ class PodTemplate {
   // The empty template.
   PodTemplate();
 
-  // Parses YAML or JSON. Every fault is a "file:line:column: …" line of the kInvalidArgument that
-  // comes back.
+  // Parses YAML or JSON, which may also be a whole Pod or PodTemplate. Every fault is a
+  // "file:line:column: …" line of the kInvalidArgument that comes back.
   static absl::StatusOr<PodTemplate> Parse(absl::string_view text, const std::string& file);
 
   // Both are objects.

@@ -99,7 +99,8 @@ absl::Status SecureJobContainer(const PodSettings& settings, const v1::Container
     return absl::OkStatus();
   }
   return absl::InvalidArgumentError(absl::StrCat("container.user is ", Quote(asked.user()),
-                                                 ", and this cluster runs every job as ", both));
+                                                 ", and this cluster runs every job as ", both,
+                                                 "; remove it, or choose another pool"));
 }
 
 }  // namespace buildml::agent

@@ -130,9 +130,11 @@ class TemplateConverter {
 }  // namespace
 
 void TemplateFaults::Add(const std::string& path, absl::string_view message) {
-  const auto [line, column] = places_[path];
+  const std::string whole = absl::StrCat(top_, top_.empty() || path.empty() ? "" : ".", path);
+  const auto [line, column] = places_[whole];
   lines_.push_back(absl::StrCat(file_, ":", std::max(line, 0) + 1, ":", std::max(column, 0) + 1,
-                                ": ", Shorten(path), path.empty() ? "" : ": ", Printable(message)));
+                                ": ", Shorten(whole), whole.empty() ? "" : ": ",
+                                Printable(message)));
 }
 
 absl::Status TemplateFaults::status() const {

@@ -21,12 +21,15 @@ class TemplateFaults {
 
   // Records where the value at `path` is. Both count from 0.
   void Place(const std::string& path, int line, int column) { places_[path] = {line, column}; }
+  // Makes the paths that Add takes start at the file's top-level `key`.
+  void Enter(std::string key) { top_ = std::move(key); }
   void Add(const std::string& path, absl::string_view message);
   // Has a "file:line:column: …" line for each fault.
   absl::Status status() const;
 
  private:
   std::string file_;
+  std::string top_;
   std::map<std::string, std::pair<int, int>> places_;
   std::vector<std::string> lines_;
 };

@@ -26,6 +26,21 @@ TEST_CASE("a template is typed as kubectl types it, however it was saved") {
   }
 }
 
+TEST_CASE("a template may be a whole Pod or PodTemplate") {
+  const std::string parts =
+      "metadata: {name: a, namespace: b, uid: c, labels: {team: ml}}, spec: {restartPolicy: Never, "
+      "containers: [{name: job, terminationMessagePath: /dev/termination-log}]}";
+  for (const std::string& text :
+       {"{apiVersion: v1, kind: Pod, status: {phase: Running}, " + parts + "}",
+        "{apiVersion: v1, kind: PodTemplate, metadata: {name: a}, template: {" + parts + "}}"}) {
+    const PodTemplate parsed = Ok(PodTemplate::Parse(text, "pod.yaml"));
+    CHECK(parsed.metadata().dump() == R"({"labels":{"team":"ml"}})");
+    CHECK(parsed.container("job").is_object());
+  }
+  CHECK(FaultOfTemplate("kind: PodTemplate\ntemplate:\n  spec:\n    restartPolicy: Always\n") ==
+        "pod.yaml:4:5: template.spec.restartPolicy: buildml decides this; remove it");
+}
+
 TEST_CASE("a template's faults have their place") {
   CHECK(FaultOfTemplate("spec:\n  containers:\n    - name: job\n      image: a\n") ==
         "pod.yaml:4:7: spec.containers[0].image: buildml decides this; remove it");
@@ -40,6 +55,9 @@ TEST_CASE("a template's faults have their place") {
       {"spec: {<<: {a: 1}}", "merge keys"},
       {"spec: {a: \"\xff\"}", "expected UTF-8"},
       {"spec: &a {a: *a}", "too large or too deep"},
+      {"kind: Deployment", "expected Pod or PodTemplate"},
+      {"kind: PodTemplate", "needs \"template\""},
+      {"spec: {volumes: [{name: kube-api-access-x7k2p}]}", "jobs would get one"},
       {"spce: {}", "did you mean \"spec\""},
       {"metadata: {name: a}", "expected only labels and annotations"},
       {"metadata: {labels: {buildml.dev/network: open}}", "buildml decides this"},
@@ -126,8 +144,10 @@ spec:
     CHECK_THAT(ErrorOf(ReadTestSettings(text, pod_template)), Has(fault));
   }
   CHECK(Ok(ReadTestSettings("cache_volume: inner", pod_template)).cache_volume == "inner");
-  CHECK_THAT(ErrorOf(ReadTestSettings("", "spec:\n  hostPID: true")),
-             Has("pod.yaml:2:3: spec.hostPID"));
+  const std::string first_only = ErrorOf(ReadTestSettings(
+      "cache_volume: a\nvolumes: [{path: /b, volume: b}]", "spec:\n  hostPID: true"));
+  CHECK_THAT(first_only, Has("pod.yaml:2:3: spec.hostPID"));
+  CHECK_THAT(first_only, !Has("has no volume"));
   CHECK_THAT(ErrorOf(ReadTestSettings("pod_security: restricted",
                                       "spec: {securityContext: {runAsUser: 0}}")),
              Has("runAsUser: 0"));
