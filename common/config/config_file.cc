@@ -18,10 +18,7 @@
 #include "common/base/text.h"
 
 namespace buildml {
-namespace {
 
-// A hint to add to a YAML syntax error if `text` has white space or an odd character that may
-// have caused it; else empty.
 std::string InvisibleCause(absl::string_view text) {
   const auto has = [text](absl::string_view part) { return absl::StrContains(text, part); };
   if (has("\n\t")) return "; indent with spaces, not tabs";
@@ -36,8 +33,6 @@ std::string InvisibleCause(absl::string_view text) {
   }
   return "";
 }
-
-}  // namespace
 
 struct ConfigMap::State {
   std::string file;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
 #include "absl/time/time.h"
 #include "common/base/file.h"
 #include "common/base/units.h"
@@ -68,6 +69,10 @@ class ConfigMap {
 
   State& state_;
 };
+
+// A hint to add to a YAML syntax error if `text` has white space or an odd character that may
+// have caused it; else empty.
+std::string InvisibleCause(absl::string_view text);
 
 }  // namespace buildml
 

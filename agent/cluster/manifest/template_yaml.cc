@@ -15,6 +15,7 @@
 #include "absl/strings/strip.h"
 #include "common/base/odd_characters.h"
 #include "common/base/text.h"
+#include "common/config/config_file.h"
 
 namespace buildml::agent {
 namespace {
@@ -151,7 +152,7 @@ nlohmann::json ReadTemplateYaml(absl::string_view text, TemplateFaults& faults) 
     return TemplateConverter(faults).Convert(YAML::Load(std::string(text)), "", 0, false);
   } catch (const YAML::Exception& error) {
     faults.Place("", error.mark.line, error.mark.column);
-    faults.Add("", "not valid YAML: " + error.msg);
+    faults.Add("", absl::StrCat("not valid YAML: ", error.msg, InvisibleCause(text)));
     return nullptr;
   }
 }

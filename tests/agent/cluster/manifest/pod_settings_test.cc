@@ -48,6 +48,7 @@ TEST_CASE("a template's faults have their place") {
     return "spec: {volumes: [{name: a}], containers: [{name: job, " + keys + "}]}";
   };
   const std::map<std::string, std::string> faults = {
+      {"spec:\n\tvolumes:\n\t- name: a\n", "indent with spaces"},
       {"spec: [", "not valid YAML"},
       {",", "expected \"key: value\" lines"},
       {"spec: {}\n---\nspec: {}", "pod.yaml:3:1: a template is one YAML document"},
