@@ -250,7 +250,7 @@ bool ReadTemplateKey(ConfigMap& file, const Path& folder, PodSettings& settings)
 }
 
 void ReadPodKeys(ConfigMap& file, PodSettings& settings) {
-  file.Read("pod_server", settings.pod_server);
+  file.ReadJoined("pod_server", settings.pod_server);
   ReadImageKey(file, "agent_image", settings.agent_image);
   ReadImageKey(file, "buildkit_image", settings.buildkit_image);
   if (!file.Has("agent_image")) file.Fail("agent_image is required: buildml's image for Pods");
