@@ -143,6 +143,7 @@ void PodAttempt::OnAnswer(const PodAnswer& answer, absl::Time now) {
       return;
     case Kind::kCreateSecret:
       if (secret_ == SecretState::kMade) return;
+      if (answer.failure) return End(*answer.failure);
       if (!reply.ok() && !reply.already_exists()) return OnCreationFailed(reply, now);
       refusal_.clear();
       secret_ = reply.ok() ? SecretState::kMade : SecretState::kFound;
@@ -176,7 +177,6 @@ void PodAttempt::OnAnswer(const PodAnswer& answer, absl::Time now) {
 }
 
 void PodAttempt::OnCreationFailed(const kube::ApiReply& reply, absl::Time now) {
-  if (std::optional<v1::Outcome> outcome = OutcomeOfRefusal(reply)) return End(*std::move(outcome));
   refusal_ = Shorten(reply.message, 1000);
   if (!is_stopped_) RetryLater(now);
 }
@@ -191,9 +191,23 @@ bool PodAttempt::IsOverdue(absl::Time now) const {
   return terminating_since_ && now > *terminating_since_ + pod_->grace + kTerminationSlack;
 }
 
-void PodAttempt::Review(absl::Time now) {
-  if (end_ || is_forgotten_) return;
-  if (std::optional<v1::Outcome> outcome = Judge(now)) End(*std::move(outcome));
+bool PodAttempt::Review(bool others_start, absl::Time now) {
+  if (end_ || is_forgotten_) return false;
+  const std::optional<v1::Outcome> outcome = Judge(now);
+  if (!outcome) return false;
+  if (!pod_ || !IsOperatorsFault(*pod_, *outcome)) {
+    End(*outcome);
+    return false;
+  }
+  if (others_start) {
+    End(NodeFault(v1::FAILURE_KIND_UNSPECIFIED, outcome->message()));
+    return false;
+  }
+  // The loss of a Pod that never started costs no retry. The server believes it only once the Pod's
+  // agent is gone, so the Pod is deleted unasked.
+  End(Failure(v1::FAILURE_KIND_AGENT_LOST, outcome->message()));
+  Stop();
+  return true;
 }
 
 // The Pod's agent exits only once the server has its outcome, or when it has none to give. So the
@@ -250,7 +264,8 @@ v1::AttemptReport PodAttempt::Report() const {
   if (pod_) status = StatusOf(*pod_);
   status.set_name(pod_name_);
   if (!refusal_.empty()) {
-    status.set_wait(v1::POD_WAIT_CREATION);
+    // A Pod that has a node lacks only its Secret. The server bounds no other wait of such a Pod.
+    status.set_wait(status.node().empty() ? v1::POD_WAIT_CREATION : v1::POD_WAIT_CONTAINERS);
     status.set_reason(refusal_);
   }
   return report;

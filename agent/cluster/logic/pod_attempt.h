@@ -33,7 +33,7 @@ struct PodAnswer {
   kube::ApiReply reply;
   // Of the Pod that was created or got.
   std::string pod_uid;
-  // Set if no call was made, because the order cannot become a Pod.
+  // Set if the order cannot become a Pod that starts, so that another try is of no use.
   std::optional<v1::Outcome> failure;
 };
 
@@ -61,7 +61,9 @@ class PodAttempt {
   // The answer to the call that Begin returned.
   void OnAnswer(const PodAnswer& answer, absl::Time now);
   // Ends the attempt if the time has come. Call it after each of the above, and now and then.
-  void Review(absl::Time now);
+  // `others_start`: a Pod has started since this one was ordered, which shows that the operator's
+  // settings work. Returns whether it ended the attempt for a fault in those.
+  bool Review(bool others_start, absl::Time now);
 
   // The call that is due, if any. Only one is under way at a time.
   std::optional<PodCall::Kind> DueCall(bool node_is_ready, absl::Time now) const;
@@ -75,6 +77,7 @@ class PodAttempt {
   // Null until a list or a watch has given it.
   const PodState* pod() const { return pod_ ? &*pod_ : nullptr; }
   bool is_forgotten() const { return is_forgotten_; }
+  bool has_run() const { return has_run_; }
   bool has_no_pod() const {
     return existence_ == Existence::kNotMade || existence_ == Existence::kGone;
   }

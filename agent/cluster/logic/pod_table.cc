@@ -1,11 +1,21 @@
 #include "agent/cluster/logic/pod_table.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "agent/cluster/manifest/pod.h"
+#include "common/base/text.h"
 
 namespace buildml::agent {
+namespace {
+
+// How long the cluster takes no jobs after a Pod could not start for the operator's fault. A job's
+// Pods that cost no retry then last it for about an hour.
+constexpr absl::Duration kFirstClusterPause = absl::Seconds(30);
+constexpr absl::Duration kLongestClusterPause = absl::Minutes(15);
+
+}  // namespace
 
 void PodTable::OnOrders(const v1::AttachResponse& orders, absl::Time now) {
   // A job often starts in the message that forgets the one before it, and wants its warm caches.
@@ -46,7 +56,7 @@ void PodTable::Start(const v1::Assignment& order, absl::Time now) {
     }
   }
   PodAttempt attempt(order, ChooseCacheCopies(settings_, order.spec(), in_use));
-  Settle(entries_.emplace(name, Entry{std::move(attempt), ++arrivals_}).first, now);
+  Settle(entries_.emplace(name, Entry{std::move(attempt), ++arrivals_, now}).first, now);
 }
 
 bool PodTable::OnPod(PodState pod, bool deleted, absl::Time now) {
@@ -57,7 +67,14 @@ bool PodTable::OnPod(PodState pod, bool deleted, absl::Time now) {
     if (deleted || pod.agent_name != agent_name_) return false;
     entry = entries_.emplace(name, Entry{PodAttempt(pod), ++arrivals_}).first;
   }
-  entry->second.attempt.OnPod(std::move(pod), deleted, now);
+  PodAttempt& attempt = entry->second.attempt;
+  const bool had_run = attempt.has_run();
+  attempt.OnPod(std::move(pod), deleted, now);
+  if (!had_run && attempt.has_run() && entry->second.order_time) {
+    last_start_ = now;
+    pause_end_ = absl::InfinitePast();
+    pause_length_ = absl::ZeroDuration();
+  }
   Settle(entry, now);
   return !lingering_.contains(name);
 }
@@ -113,10 +130,23 @@ std::map<std::string, int> PodTable::CountStates() const {
   return counts;
 }
 
+void PodTable::Pause(const std::string& cause, absl::Time now) {
+  if (now < pause_end_) return;
+  pause_length_ = std::clamp(pause_length_ * 2, kFirstClusterPause, kLongestClusterPause);
+  pause_end_ = now + pause_length_;
+  pause_cause_ = absl::StrCat("it takes no jobs for ", HumanDuration(pause_length_),
+                              ", since its settings keep Pods from starting: ", cause);
+  news_.warnings.push_back("the cluster is paused: " + pause_cause_);
+  news_.has_paused = true;
+}
+
 void PodTable::Settle(Entries::iterator found, absl::Time now) {
   auto& [name, entry] = *found;
   PodAttempt& attempt = entry.attempt;
-  attempt.Review(now);
+  const bool others_start = entry.order_time && last_start_ > *entry.order_time;
+  if (attempt.Review(others_start, now) && entry.order_time) {
+    Pause(attempt.Report().outcome().message(), now);
+  }
   if (!attempt.is_forgotten()) {
     v1::AttemptReport report = attempt.Report();
     if (std::string bytes = report.SerializeAsString(); bytes != entry.reported) {

@@ -28,6 +28,8 @@ class PodTable {
     std::vector<std::string> forgotten;
     // Lines for the controller's log.
     std::vector<std::string> warnings;
+    // Whether a pause has begun. The server must hear of that before it hears the reports.
+    bool has_paused = false;
   };
 
   // It borrows `settings`.
@@ -50,6 +52,8 @@ class PodTable {
   std::optional<PodCall> NextCall(absl::Time now);
   News TakeNews();
 
+  // Why the cluster is to take no new jobs for now. Empty if it may.
+  std::string WhyPaused(absl::Time now) const { return now < pause_end_ ? pause_cause_ : ""; }
   // The names of Pods that are still there, although their attempts are over and their time is up.
   const std::set<std::string>& lingering() const { return lingering_; }
   // The number of attempts that are "creating", "pending", "running" and "ending".
@@ -62,6 +66,8 @@ class PodTable {
   struct Entry {
     PodAttempt attempt;
     int64_t arrival = 0;
+    // Not set if an earlier controller made the Pod, whose settings may have been others.
+    std::optional<absl::Time> order_time;
     std::optional<PodCall::Kind> queued;
     // The last report, serialized.
     std::string reported;
@@ -69,6 +75,7 @@ class PodTable {
   using Entries = std::map<std::string, Entry>;
 
   void Start(const v1::Assignment& order, absl::Time now);
+  void Pause(const std::string& cause, absl::Time now);
   // Brings the entry's report and call up to date, and removes it if it is finished.
   void Settle(Entries::iterator entry, absl::Time now);
 
@@ -80,6 +87,12 @@ class PodTable {
   std::set<QueuedCall> calls_;
   std::set<std::string> ready_nodes_;
   std::set<std::string> lingering_;
+  // When a Pod of this controller's making last started.
+  absl::Time last_start_ = absl::InfinitePast();
+  // The last pause since then.
+  absl::Time pause_end_ = absl::InfinitePast();
+  absl::Duration pause_length_;
+  std::string pause_cause_;
   News news_;
 };
 

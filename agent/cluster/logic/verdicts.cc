@@ -20,15 +20,6 @@ constexpr absl::Duration kFailedCreationPatience = absl::Minutes(2);
 // The agent outlives the job's container in order to send the log and the outputs.
 constexpr absl::Duration kEndedJobPatience = absl::Minutes(30);
 
-// A failure that counts against the node, and has the kind `if_job_at_fault` if it is met on others
-// too.
-v1::Outcome NodeFault(v1::FailureKind if_job_at_fault, const std::string& message) {
-  v1::Outcome outcome = Failure(v1::FAILURE_KIND_HOST_FAULT, message);
-  outcome.set_host_finding(v1::HOST_FINDING_WORKS);
-  outcome.set_failure_if_job_at_fault(if_job_at_fault);
-  return outcome;
-}
-
 std::string CauseText(const ContainerState& container) {
   return Cause{container.reason, container.message}.ToString();
 }
@@ -128,6 +119,11 @@ v1::Outcome OutcomeOfEndedAgent(const PodState& pod) {
                   : NodeFault(v1::FAILURE_KIND_UNSPECIFIED, message);
 }
 
+bool IsFailedPull(const std::string& reason) {
+  return reason == "ErrImagePull" || reason == "ImagePullBackOff" ||
+         reason == "RegistryUnavailable";
+}
+
 Obstacle ObstacleOfStuck(const ContainerState& container, const std::string& name) {
   const std::string& reason = container.reason;
   const std::string message =
@@ -138,7 +134,7 @@ Obstacle ObstacleOfStuck(const ContainerState& container, const std::string& nam
   }
   if (reason == "CreateContainerConfigError")
     return {RefusedByCluster(message), kFailedCreationPatience};
-  if (reason != "ErrImagePull" && reason != "ImagePullBackOff" && reason != "RegistryUnavailable") {
+  if (!IsFailedPull(reason)) {
     return {NodeFault(v1::FAILURE_KIND_SETUP, message), kFailedCreationPatience};
   }
   if (IsRefusal(container.message)) return {RefusedByCluster(message), kRefusedPullPatience};
@@ -151,6 +147,19 @@ std::pair<const ContainerState*, std::string> FindStuck(const PodState& pod) {
   if (IsStuck(pod.agent)) return {&pod.agent, pod_contract::kAgentContainer};
   if (IsStuck(pod.job)) return {&pod.job, pod_contract::kJobContainer};
   return {nullptr, ""};
+}
+
+// A pipeline can bring about the same reason in another way, with a folder that a volume lacks.
+bool LacksVariable(const ContainerState& container) {
+  const std::string& said = container.message;
+  return container.reason == "CreateContainerConfigError" &&
+         (said.starts_with("secret \"") || said.starts_with("configmap \"") ||
+          said.starts_with("couldn't find key "));
+}
+
+bool LacksImage(const ContainerState& container) {
+  const std::string& reason = container.reason;
+  return reason == "InvalidImageName" || reason == "ErrImageNeverPull" || IsFailedPull(reason);
 }
 
 void SetWait(const PodState& pod, v1::PodStatus& status) {
@@ -230,6 +239,16 @@ std::optional<Obstacle> FindObstacle(const PodState& pod) {
   return Obstacle{OutcomeOfEndedJob(pod.job), kEndedJobPatience};
 }
 
+bool IsOperatorsFault(const PodState& pod, const v1::Outcome& outcome) {
+  const bool could_not_start = outcome.failure() == v1::FAILURE_KIND_SETUP ||
+                               outcome.failure() == v1::FAILURE_KIND_HOST_FAULT;
+  if (!could_not_start || !pod.failure.empty() || pod.is_terminating) return false;
+  const bool lacks_program =
+      pod.agent.reason == "StartError" && absl::StrContains(pod.agent.message, "buildagent-ml");
+  return !pod.failed_init_name.empty() || LacksImage(pod.agent) || lacks_program ||
+         LacksVariable(pod.agent) || LacksVariable(pod.job);
+}
+
 std::optional<v1::Outcome> OutcomeOfRefusal(const kube::ApiReply& reply) {
   // These pass, or are the cluster's faults and no job's: a full quota, a right that the controller
   // lacks, a namespace that is being deleted, and a service account that has yet to be made.
@@ -245,6 +264,13 @@ std::optional<v1::Outcome> OutcomeOfRefusal(const kube::ApiReply& reply) {
 v1::Outcome RefusedByCluster(const std::string& message) {
   v1::Outcome outcome = Failure(v1::FAILURE_KIND_SETUP, message);
   outcome.set_host_finding(v1::HOST_FINDING_REFUSES_JOB);
+  return outcome;
+}
+
+v1::Outcome NodeFault(v1::FailureKind if_job_at_fault, const std::string& message) {
+  v1::Outcome outcome = Failure(v1::FAILURE_KIND_HOST_FAULT, message);
+  outcome.set_host_finding(v1::HOST_FINDING_WORKS);
+  outcome.set_failure_if_job_at_fault(if_job_at_fault);
   return outcome;
 }
 

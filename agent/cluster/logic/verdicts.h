@@ -27,11 +27,19 @@ struct Obstacle {
 };
 std::optional<Obstacle> FindObstacle(const PodState& pod);
 
-// The outcome for a Pod or a Secret that the API server would refuse again. Nothing if it may not.
+// Whether `outcome` comes from a part of the Pod that the operator gives to every job: the agent's
+// image, or an init container or a variable of the template.
+bool IsOperatorsFault(const PodState& pod, const v1::Outcome& outcome);
+
+// The outcome for a Pod that the API server would refuse again. Nothing if it may not.
 std::optional<v1::Outcome> OutcomeOfRefusal(const kube::ApiReply& reply);
 
 // The outcome of a job that this cluster will not run, though another host may.
 v1::Outcome RefusedByCluster(const std::string& message);
+
+// A failure that counts against the node, and has the kind `if_job_at_fault` if it is met on others
+// too.
+v1::Outcome NodeFault(v1::FailureKind if_job_at_fault, const std::string& message);
 
 }  // namespace buildml::agent
 

@@ -285,7 +285,8 @@ void Controller::Advance() {
 }
 
 void Controller::PostHost() {
-  const std::string problem = LastingProblem(kProblemPatience);
+  std::string problem = LastingProblem(kProblemPatience);
+  if (problem.empty()) problem = table_.WhyPaused(SteadyNow());
   if (!facts_changed_ && problem == posted_problem_) return;
   if (std::exchange(facts_changed_, false)) {
     view_ = std::make_shared<ClusterView>(DescribeCluster(settings_.pods, facts_));
@@ -300,6 +301,7 @@ void Controller::PostHost() {
 void Controller::PostNews() {
   PodTable::News news = table_.TakeNews();
   for (const std::string& warning : news.warnings) LogWarning(warning);
+  if (news.has_paused) PostHost();
   for (const std::string& id : news.forgotten) reports_.Forget(id);
   if (!news.reports.empty()) {
     v1::AttachRequest message;

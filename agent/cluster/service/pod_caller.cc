@@ -1,5 +1,6 @@
 #include "agent/cluster/service/pod_caller.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_cat.h"
@@ -39,10 +40,36 @@ PodAnswer PodCaller::CreatePod(const PodCall& call, const ClusterView& view,
                            : RefusedByCluster(message)};
   }
   MarkPod(settings_.name, *call.order, owner, *pod);
-  // Without this, a field that is misspelled in the template would be dropped in silence.
+  PodAnswer answer = SendPod(*pod, /*only_try=*/false);
+  std::optional<v1::Outcome> refusal = OutcomeOfRefusal(answer.reply);
+  if (!refusal) return answer;
+  // If every Pod is refused, the job is not at fault, and waits for the operator.
+  const kube::ApiReply plain = TryPlainPod(*call.order, view, owner);
+  if (plain.ok() || plain.already_exists()) answer.failure = std::move(refusal);
+  return answer;
+}
+
+PodAnswer PodCaller::SendPod(const nlohmann::json& pod, bool only_try) {
+  // Unless it is strict, the API server drops a field that is misspelled in the template.
   return Send({.method = Method::kPost,
-               .path = PathOf("pods?fieldValidation=Strict"),
-               .body = kube::Serialize(*pod)});
+               .path = PathOf("pods?fieldValidation=Strict") + (only_try ? "&dryRun=All" : ""),
+               .body = kube::Serialize(pod)});
+}
+
+kube::ApiReply PodCaller::TryPlainPod(const v1::Assignment& order, const ClusterView& view,
+                                      const PodOwner& owner) {
+  v1::Assignment plain;
+  plain.set_attempt_id(order.attempt_id());
+  plain.mutable_spec()->mutable_image()->set_pinned_reference(settings_.pods.agent_image);
+  v1::Grant& grant = *plain.mutable_grant();
+  grant.set_millicpus(std::min<int64_t>(order.grant().millicpus(), 1000));
+  grant.set_memory_bytes(std::min(order.grant().memory_bytes(), GiB(1).count()));
+  grant.set_memory_limit_bytes(grant.memory_bytes());
+  grant.mutable_pod()->set_group(order.grant().pod().group());
+  absl::StatusOr<nlohmann::json> pod = MakePod(settings_.pods, view, plain, {});
+  if (!pod.ok()) return {.message = std::string(pod.status().message())};
+  MarkPod(settings_.name, plain, owner, *pod);
+  return SendPod(*pod, /*only_try=*/true).reply;
 }
 
 PodAnswer PodCaller::CreateSecret(const PodCall& call) {
@@ -54,8 +81,13 @@ PodAnswer PodCaller::CreateSecret(const PodCall& call) {
     request.set_prefix(order.logins(0).prefix());
     absl::StatusOr<v1::RegistryLogin> login = server_.GetLogin(request, stop_.AsCancelled());
     if (!login.ok()) {
-      return {.reply = {.message = absl::StrCat("cannot get the login for ", request.prefix(), ": ",
-                                                login.status().message())}};
+      const std::string message = absl::StrCat("cannot get the login for ", request.prefix(), ": ",
+                                               login.status().message());
+      // The server was reached, and its credential helper failed.
+      if (absl::IsFailedPrecondition(login.status())) {
+        return {.failure = NodeFault(v1::FAILURE_KIND_REGISTRY, message)};
+      }
+      return {.reply = {.message = message}};
     }
     *order.mutable_logins(0) = *std::move(login);
     order.mutable_logins(0)->set_from_helper(true);

@@ -3,6 +3,7 @@
 #ifndef AGENT_CLUSTER_SERVICE_POD_CALLER_H_
 #define AGENT_CLUSTER_SERVICE_POD_CALLER_H_
 
+#include <nlohmann/json_fwd.hpp>
 #include <string>
 
 #include "agent/cluster/kube/api_client.h"
@@ -25,6 +26,11 @@ class PodCaller {
 
  private:
   PodAnswer CreatePod(const PodCall& call, const ClusterView& view, const PodOwner& owner);
+  // With `only_try`, the API server judges the Pod and does not make it.
+  PodAnswer SendPod(const nlohmann::json& pod, bool only_try);
+  // Tries a Pod that has the operator's settings and nothing of the order's job.
+  kube::ApiReply TryPlainPod(const v1::Assignment& order, const ClusterView& view,
+                             const PodOwner& owner);
   PodAnswer CreateSecret(const PodCall& call);
   PodAnswer Send(const kube::ApiRequest& request);
   std::string PathOf(const std::string& kind) const;

@@ -47,8 +47,8 @@ def submit(ctl, project):
     """Starts a run of one job, "build"."""
     numbers = itertools.count(1)
 
-    def start(retry="{}"):
-        job = f"{{image: '{IMAGE}', run: 'echo {next(numbers)}', retry: {retry}}}"
+    def start(retry="{}", image=IMAGE):
+        job = f"{{image: '{image}', run: 'echo {next(numbers)}', retry: {retry}}}"
         return ctl.start(project.pipeline(f"jobs: {{build: {job}}}"))
 
     return start
@@ -164,10 +164,62 @@ def test_the_api_servers_refusals_reach_the_job(
     api_server.delete("ResourceQuota", "few", namespace)
     bind(api_server, pod_of(api_server, namespace, ctl, run), namespace, "n1")
 
-    strict = {"pod-security.kubernetes.io/enforce": "restricted"}
-    api_server.patch("Namespace", namespace, metadata={"labels": strict})
-    job = ctl.wait(submit(), status=1).job("build")
-    assert "violates PodSecurity" in job["reason"]
+    # A policy that refuses every Pod is the operator's to mend.
+    level = "pod-security.kubernetes.io/enforce"
+    api_server.patch("Namespace", namespace, metadata={"labels": {level: "restricted"}})
+    run = submit()
+    wait_until(
+        lambda: "violates PodSecurity" in ctl("why", run, "build").text, "why to name the policy"
+    )
+    api_server.patch("Namespace", namespace, metadata={"labels": {level: None}})
+    bind(api_server, pod_of(api_server, namespace, ctl, run), namespace, "n1")
+
+    # One that refuses only this job's Pod fails the job.
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
+    check = "object.spec.containers.all(one, !one.image.contains('banned'))"
+    policy = {
+        "matchConstraints": {"resourceRules": [rule | {"resources": ["pods"]}]},
+        "validations": [{"expression": check, "message": "that image is banned"}],
+    }
+    api_server.create("ValidatingAdmissionPolicy", namespace, spec=policy)
+    here = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}}}
+    binding = {"policyName": namespace, "validationActions": ["Deny"], "matchResources": here}
+    api_server.create("ValidatingAdmissionPolicyBinding", namespace, spec=binding)
+    banned = IMAGE.replace("base", "banned")
+    words = ["run", "trial", "-n", namespace, "--image", banned, "--dry-run=server"]
+    wait_until(
+        lambda: "is banned" in api_server.kubectl(*words, status=None).error, "the policy to apply"
+    )
+    assert "that image is banned" in ctl.wait(submit(image=banned), status=1).job("build")["reason"]
+
+
+def test_a_mistake_in_the_settings_fails_no_job(
+    api_server, namespace, make_controller, submit, ctl, tmp_path
+):
+    template = tmp_path / "template.json"
+    template.write_text(
+        json.dumps({"spec": {"tolerations": [{"key": "a", "efect": "NoSchedule"}]}})
+    )
+    misspelled = make_controller(pod_template=str(template))
+    misspelled.start()
+    run = submit("{agent_lost: 0, host_fault: 0}")
+    wait_until(lambda: "efect" in ctl("why", run, "build").text, "why to name the field")
+    misspelled.stop()
+
+    controller = make_controller()
+    controller.start()
+    name = pod_of(api_server, namespace, ctl, run)
+    bind(api_server, name, namespace, "n1")
+    no_image = {"waiting": {"reason": "ErrImageNeverPull"}}
+    set_containers(api_server, name, namespace, no_image, RUNNING)
+    ctl.wait_for_job(run, "build", "queued")
+    assert "ErrImageNeverPull" in ctl.agents()["pool"]["reason"]
+    attempts = ctl.show(run).job("build")["attempts"]
+    assert [attempt["outcome"]["failure"] for attempt in attempts] == ["handed_back"]
+
+    controller.stop()
+    controller.start()
+    assert pod_of(api_server, namespace, ctl, run, 2) != name
 
 
 def test_a_controller_says_what_it_lacks(api_server, namespace, make_controller, tmp_path):

@@ -117,3 +117,25 @@ def test_a_drain_is_free_a_deletion_is_a_loss_and_a_build_needs_no_controller(
     ctl("cancel", run)
     ctl.wait(run, status=None)
     wait_until_nothing_is_left(cluster, namespace)
+
+
+def test_a_job_is_held_to_its_disk(cluster, namespace, fleet, ctl, project, tmp_path):
+    # This node keeps images on a disk of their own, so its kubelet looks only at the Pod's total.
+    agent = {"name": "agent", "resources": {"limits": {"ephemeral-storage": "50Mi"}}}
+    template = tmp_path / "template.json"
+    template.write_text(json.dumps({"spec": {"containers": [agent]}}))
+    grant_least_role(cluster, namespace, "pool")
+    made = Controller(tmp_path / "pool", fleet, cluster, namespace, pod_template=str(template))
+    with contextlib.closing(made):
+        made.start()
+        job = {"image": cluster.push("plain:1"), "runs_on": {"disk": "20M"}}
+        run = start(
+            ctl,
+            project,
+            workspace=job | {"run": f"dd if=/dev/zero of=big bs=1M count=30; {HOLD}"},
+            outside=job | {"run": f"dd if=/dev/zero of=/big bs=1M count=100; {HOLD}"},
+        )
+        ended = ctl.wait(run, status=1)
+    assert failures(ended, "workspace") == failures(ended, "outside") == ["disk_limit"]
+    assert "past its runs_on.disk" in ended.job("workspace")["reason"]
+    assert "the Pod was evicted" in ended.job("outside")["reason"]

@@ -45,6 +45,10 @@ _PROGRAMS = CACHE / "kubernetes/bin"
 _CONTAINERD = CACHE / "docker/usr/bin"
 
 _GROUPS = {
+    "admissionregistration.k8s.io/v1": (
+        "ValidatingAdmissionPolicy",
+        "ValidatingAdmissionPolicyBinding",
+    ),
     "apps/v1": ("Deployment", "ReplicaSet", "StatefulSet"),
     "discovery.k8s.io/v1": ("EndpointSlice",),
     "networking.k8s.io/v1": ("Ingress", "NetworkPolicy"),

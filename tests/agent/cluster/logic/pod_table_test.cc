@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/escaping.h"
+#include "agent/cluster/logic/verdicts.h"
 #include "agent/cluster/manifest/pod.h"
 #include "common/api/terms.h"
 #include "tests/support/testing.h"
@@ -216,7 +217,7 @@ TEST_CASE_METHOD(Rig, "a Pod is known by its name and its agent") {
   CHECK(Report().outcome().failure() == v1::FAILURE_KIND_AGENT_LOST);
 }
 
-TEST_CASE_METHOD(Rig, "a refusal that may pass is a wait, and any other the job's failure") {
+TEST_CASE_METHOD(Rig, "a refusal is a wait, unless it comes as the job's failure") {
   Start();
   for (const kube::ApiReply& reply :
        {Refusal(403, "Forbidden", "exceeded quota: builds, requested: pods=1"),
@@ -224,17 +225,103 @@ TEST_CASE_METHOD(Rig, "a refusal that may pass is a wait, and any other the job'
         Refusal(409, "Conflict", "Operation cannot be fulfilled on resourcequotas"),
         Refusal(401, "Unauthorized", "Unauthorized"),
         Refusal(500, "InternalError", "failed calling webhook")}) {
+    CHECK_FALSE(OutcomeOfRefusal(reply));
     Serve(Kind::kCreatePod, reply);
     CHECK(Report().pod().wait() == v1::POD_WAIT_CREATION);
     CHECK(Report().pod().reason() == reply.message);
     Pass(absl::Seconds(10));
   }
-  Serve(Kind::kCreatePod, Refusal(403, "Forbidden", "violates PodSecurity"));
+  const kube::ApiReply refusal = Refusal(403, "Forbidden", "violates PodSecurity");
+  Serve(Kind::kCreatePod, refusal);
+  CHECK_FALSE(HasEnded());
+  Pass(absl::Seconds(10));
+  Expect(Kind::kCreatePod);
+  table.OnAnswer(PodName(kId), {.reply = refusal, .failure = OutcomeOfRefusal(refusal)}, now);
   CHECK(Report().outcome().host_finding() == v1::HOST_FINDING_REFUSES_JOB);
   CHECK_THAT(Report().outcome().message(), Has("violates PodSecurity"));
   // One of the earlier calls may have made it.
   Forget();
   Expect(Kind::kDeletePod);
+}
+
+TEST_CASE_METHOD(Rig, "a Pod does not hold its node for ever while its Secret cannot be made") {
+  Start();
+  Serve(Kind::kCreatePod);
+  Serve(Kind::kCreateSecret, Refusal(403, "Forbidden", "denied by a policy"));
+  See(Pod(Waiting("ContainerCreating"), Waiting("ContainerCreating")));
+  CHECK(Report().pod().wait() == v1::POD_WAIT_CONTAINERS);
+  CHECK(Report().pod().reason() == "denied by a policy");
+  Pass(absl::Seconds(1));
+  Expect(Kind::kCreateSecret);
+  table.OnAnswer(PodName(kId), {.failure = NodeFault(v1::FAILURE_KIND_REGISTRY, "no login")}, now);
+  CHECK(Report().outcome().message() == "no login");
+}
+
+TEST_CASE("a Pod that the operator's settings keep from starting pauses the cluster") {
+  const Json creating = Waiting("ContainerCreating");
+  const auto unconfigured = [](const char* message) {
+    return Pod(Running(), Waiting("CreateContainerConfigError", message));
+  };
+  const std::vector<std::pair<Json, bool>> cases = {
+      {Pod(Waiting("ErrImagePull", "agent:1: not found"), Running()), true},
+      {Pod(Waiting("ErrImagePull", "no such host"), Running()), true},
+      {Pod(Waiting("InvalidImageName"), creating), true},
+      {Pod(Ended(128, "StartError", "exec: \"buildagent-ml\": not found"), Running()), true},
+      {Pod({}, {}, R"({"status": {"phase": "Failed", "initContainerStatuses":
+          [{"name": "i", "state": {"terminated": {"exitCode": 1}}}]}})"),
+       true},
+      {unconfigured("configmap \"proxy\" not found"), true},
+      {unconfigured("failed to prepare subPath for volumeMount \"models\""), false},
+      {Pod(Running(), Waiting("ErrImagePull", "job:1: not found")), false},
+      {Pod(Ended(143), creating), false}};
+  for (const auto& [pod, pauses] : cases) {
+    INFO(pod["status"].dump());
+    Rig rig;
+    rig.Start();
+    rig.See(pod);
+    if (!rig.HasEnded()) rig.Pass(absl::Minutes(10));
+    REQUIRE(rig.HasEnded());
+    CHECK(rig.table.WhyPaused(rig.now).empty() != pauses);
+    CHECK((rig.Report().outcome().failure() == v1::FAILURE_KIND_AGENT_LOST) == pauses);
+    if (!pauses) continue;
+    CHECK(rig.Report().pod().never_started());
+    rig.Expect(Kind::kDeletePod);
+  }
+}
+
+TEST_CASE_METHOD(Rig,
+                 "a cluster's pauses grow, until a Pod's start shows that one node is at fault") {
+  const Json broken = Pod(Waiting("InvalidImageName"), Running());
+  for (const int seconds : {30, 60, 120, 240, 480, 900, 900}) {
+    CHECK(table.WhyPaused(now).empty());
+    Start();
+    See(broken);
+    CHECK(table.TakeNews().has_paused);
+    Forget();
+    See(broken, true);
+    Pass(absl::Seconds(seconds - 1));
+    CHECK_THAT(table.WhyPaused(now), Has("InvalidImageName"));
+    Pass(absl::Seconds(1));
+  }
+
+  Start();
+  const std::string other(32, 'f');
+  v1::AttachResponse orders;
+  orders.add_start()->set_attempt_id(other);
+  table.OnOrders(orders, now);
+  Pass(absl::Seconds(1));
+  Json started = Pod(Running(), Running());
+  started["metadata"] = {{"name", PodName(other)}, {"uid", "u2"}};
+  See(started);
+  See(broken);
+  CHECK(Report().outcome().failure() == v1::FAILURE_KIND_HOST_FAULT);
+  CHECK(table.WhyPaused(now).empty());
+}
+
+TEST_CASE_METHOD(Rig, "an earlier controller's Pod says nothing of this one's settings") {
+  See(Pod(Waiting("InvalidImageName"), Running()));
+  CHECK(Report().outcome().failure() == v1::FAILURE_KIND_AGENT_LOST);
+  CHECK(table.WhyPaused(now).empty());
 }
 
 TEST_CASE_METHOD(Rig, "a pending Pod's wait is passed on") {
@@ -335,7 +422,7 @@ TEST_CASE("each end of a Pod has its kind of failure") {
        "time_limit"},
       {Pod({}, {}, R"({"status": {"phase": "Failed", "initContainerStatuses":
           [{"name": "i", "state": {"terminated": {"exitCode": 1}}}]}})"),
-       "host_fault unstarted"}};
+       "agent_lost unstarted"}};
   for (const auto& [pod, expected] : cases) {
     Rig rig;
     rig.See(pod);
