@@ -182,7 +182,23 @@ absl::Status FileFollower::UpdateLogs() {
   return folder_.Change([](FolderState& state) { state.set_aside.clear(); });
 }
 
+// An agent deletes a log that the bucket has whole, and reports the result later. This has no time
+// limit, since a log that may still grow cannot be fetched once agents are served.
+absl::Status FileFollower::FetchUnendedLogs() const {
+  ASSIGN_OR_RETURN(const std::vector<std::string> ids,
+                   Readers(data_dir_ / kDatabaseFile).Get(ListUnendedAttemptIds));
+  return InParallel(ids.size(), kFetchesAtOnce, [&](size_t index) -> absl::Status {
+    const std::vector<std::string> paths = LogFilesOf(ids[index]);
+    const absl::StatusOr<s3::Object> copy = bucket_.Head(ReplicaKey(paths.back()));
+    if (!copy.ok()) return absl::IsNotFound(copy.status()) ? absl::OkStatus() : copy.status();
+    if (copy->size <= SizeOnDisk(data_dir_ / paths.back())) return absl::OkStatus();
+    for (const std::string& path : paths) RETURN_IF_ERROR(Fetch(path, true));
+    return absl::OkStatus();
+  });
+}
+
 absl::Status FileFollower::FetchRecentLogs() {
+  RETURN_IF_ERROR(FetchUnendedLogs());
   const absl::Time deadline = SteadyNow() + kRecentLogsBudget;
   ASSIGN_OR_RETURN(const std::vector<LogSize> logs,
                    Readers(data_dir_ / kDatabaseFile).Get(ListRecentLogs, kRecentExecutions));
@@ -201,7 +217,7 @@ absl::Status FileFollower::FetchRecentLogs() {
 
 absl::Status FileFollower::FetchMissingLogs() {
   Readers readers(data_dir_ / kDatabaseFile);
-  // Agents send the logs of running attempts again themselves.
+  // FetchUnendedLogs has got these, and agents may now be adding to them.
   ASSIGN_OR_RETURN(const std::vector<std::string> running, readers.Get(ListUnendedAttemptIds));
   absl::flat_hash_set<std::string> left_out(running.begin(), running.end());
   for (int64_t before = INT64_MAX; !cancelled_();) {

@@ -26,8 +26,8 @@ class FileFollower {
 
   // Makes the logs as the bucket has them. That lists every one, and so can take minutes.
   absl::Status UpdateLogs();
-  // Fetches the logs of the latest results that the last pass missed, for a few seconds at most.
-  // The folder must have its database.
+  // Fetches logs that the last pass missed: those of the attempts that have not ended, and then
+  // for a few seconds those of the latest results. The folder must have its database.
   absl::Status FetchRecentLogs();
   // As UpdateLogs, for a folder that is being served: it replaces no file, and deletes only the
   // logs that retention has removed.
@@ -38,6 +38,7 @@ class FileFollower {
   absl::Status Fetch(const std::string& path, bool replace) const;
   absl::Status FetchLogs(const std::function<bool(const std::string&, int64_t)>& is_wanted,
                          bool replace) const;
+  absl::Status FetchUnendedLogs() const;
   absl::Status ListFiles(std::map<std::string, s3::Object>& objects) const;
 
   Folder& folder_;

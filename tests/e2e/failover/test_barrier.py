@@ -42,6 +42,8 @@ def test_a_takeover_undoes_nothing_that_left_the_server(make_pair, project, gate
         rules = {"package_repositories": [repository.settings("main")]}
         pair = make_pair(config={**SETTINGS, "publishing": rules})
         a, ctl, hooks = pair.a, pair.ctl, Hooks(pair)
+        # The standby then looks for logs every 30 s, and so lacks the last ones when it takes over.
+        pair.b.config["storage"]["s3"]["interval"] = "1s"
         pair.start()
         pair.join_agent(cpus=3)
         ends = tmp_path / "ends"
