@@ -171,6 +171,7 @@ absl::StatusOr<bool> ServeOnce(const Service& service, ServerFlags& flags, std::
       return holder->SyncDatabase(cancelled);
     });
   }
+  if (replicator) replicator->Start();
   const Path endpoints = data_dir / "endpoints.json";
   RETURN_IF_ERROR(RemoveTree(endpoints));
   ASSIGN_OR_RETURN(Port rpc_port, Port::Open(rpc_address, settings, data_dir));

@@ -55,7 +55,9 @@ Replicator::Replicator(const Path& data_dir, absl::Duration interval,
       logs_(logs),
       barrier_(barrier),
       replica_(std::make_shared<Replica>(data_dir, ownership.bucket(), vault,
-                                         [stopping = stopping_] { return stopping->load(); })) {
+                                         [stopping = stopping_] { return stopping->load(); })) {}
+
+void Replicator::Start() {
   folder_task_.Start(absl::ZeroDuration(), [this] { return Replicate(); });
   blob_task_.Start(absl::ZeroDuration(), [this] { return CopyOldBlobs(); });
 }

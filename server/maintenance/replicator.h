@@ -22,7 +22,7 @@
 
 namespace buildml::server {
 
-// Copies the data folder and its blobs to the bucket, on two threads of its own, while it lives.
+// Copies the data folder and its blobs to the bucket, on two threads of its own.
 class Replicator {
  public:
   Replicator(const Path& data_dir, absl::Duration interval, const BucketOwnership& ownership,
@@ -30,6 +30,9 @@ class Replicator {
              Barrier& barrier);
   ~Replicator() { *stopping_ = true; }
 
+  // Starts the threads. A barrier that is to be enabled must be by now, or the recovery files could
+  // reach the bucket ahead of the database.
+  void Start();
   // Has each attempt's log sent when the attempt ends. The loop must stop before this object goes.
   LoopObserver Observer();
   // Has source and finished logs copied by whoever stores them, before the database can name them.
