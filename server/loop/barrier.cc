@@ -11,7 +11,10 @@ namespace {
 
 constexpr std::chrono::milliseconds kBarrierPoll(100);
 
-absl::Status BarrierClosed() { return absl::UnavailableError("the server is stopping"); }
+absl::Status BarrierClosed() {
+  return absl::UnavailableError(
+      "the server is stopping, so a change that was asked for may or may not last");
+}
 
 }  // namespace
 

@@ -13,6 +13,8 @@ namespace buildml::server {
 namespace {
 
 constexpr absl::Duration kPauseAfterFailure = absl::Seconds(1);
+// How long a stop waits for the barrier, so that calls which have taken effect get their answers.
+constexpr absl::Duration kLastRoundPatience = absl::Seconds(2);
 // Limits the events in one batch. A batch's orders go out together and their answers come back
 // together, so without a limit the answers of thousands of agents would hold up every other caller.
 constexpr size_t kMostStepsInBatch = 256;
@@ -42,6 +44,8 @@ void Loop::Stop() {
   }
   wake_.Signal();
   if (thread_.joinable()) thread_.join();
+  const absl::Time end = SteadyNow() + kLastRoundPatience;
+  barrier_.Wait([end] { return SteadyNow() > end; }).IgnoreError();
   barrier_.Close();
 }
 

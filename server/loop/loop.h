@@ -45,7 +45,7 @@ class Loop {
 
   absl::Status Start(Hooks hooks);
   // Finishes the events already posted and stops the thread. Events posted later fail with
-  // kUnavailable, and so do the waits for the barrier.
+  // kUnavailable, and so do the waits for the barrier that one more round does not end.
   void Stop();
 
   // `done` is called once the event is committed, or has failed to be.

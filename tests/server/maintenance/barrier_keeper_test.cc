@@ -3,6 +3,9 @@
 #include <atomic>
 
 #include "absl/synchronization/notification.h"
+#include "server/loop/loop.h"
+#include "server/storage/db/database.h"
+#include "server/storage/db/migrate.h"
 #include "tests/support/testing.h"
 
 namespace buildml::server {
@@ -50,6 +53,21 @@ TEST_CASE("past its patience an outage refuses replies, and orders go out after 
   CHECK(barrier.Wait(nullptr).ok());
   CHECK(has_ordered);
   CHECK(keeper.stats().behind == absl::ZeroDuration());
+}
+
+TEST_CASE("a stop answers the calls that have been committed") {
+  const TempDir folder = testing::Ok(TempDir::Create());
+  Loop loop(SchedulerSettings(), testing::Ok(OpenMigrated(folder.path())));
+  std::atomic<bool> is_answered = false;
+  // No round succeeds until the loop is stopping.
+  const BarrierKeeper keeper(loop.barrier(), [&loop](const auto&) {
+    const bool is_running = loop.Call([](LoopContext&) { return absl::OkStatus(); }).ok();
+    return is_running ? absl::UnavailableError("the bucket is down") : absl::OkStatus();
+  });
+  testing::Ok(loop.Start({}));
+  loop.barrier().Ask([&is_answered](const absl::Status& status) { is_answered = status.ok(); });
+  loop.Stop();
+  CHECK(is_answered);
 }
 
 }  // namespace
