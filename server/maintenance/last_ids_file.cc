@@ -52,10 +52,16 @@ absl::Status SkipUsedIds(Database& database, const Path& data_dir, const Storage
         "cannot read ", name,
         ", so if the database is an older one, ids may be used again: ", other.status().message());
   };
+  // The file need not name this database, since a backup from before databases had ids gets a new
+  // one when it is restored.
   merge(ReadLastIdsFile(data_dir / kLastIdsFile), (data_dir / kLastIdsFile).string());
   if (storage.s3 && storage.replicate) {
     const s3::Bucket bucket(*storage.s3);
-    merge(FetchLastIds(bucket), bucket.name() + ReplicaKey(kLastIdsFile));
+    const absl::StatusOr<LastIds> copy = FetchLastIds(bucket);
+    // The bucket has not been claimed yet, unless this is a takeover, and may be another server's.
+    if (!copy.ok() || copy->database_id == own.database_id || age == DatabaseAge::kBehind) {
+      merge(copy, bucket.name() + ReplicaKey(kLastIdsFile));
+    }
   }
   if (age == DatabaseAge::kUnknown && known.ids == own.ids) return absl::OkStatus();
   ASSIGN_OR_RETURN(const int64_t next, SkipIdsPast(database, known, kIdsSkipped));

@@ -58,7 +58,6 @@ absl::Status RaiseLastId(Database& database, const std::string& table, int64_t i
 }  // namespace
 
 void LastIds::Merge(const LastIds& other) {
-  if (other.database_id != database_id) return;
   for (const auto& [table, id] : other.ids) ids[table] = std::max(ids[table], id);
   for (const auto& [pipeline, number] : other.run_numbers) {
     run_numbers[pipeline] = std::max(run_numbers[pipeline], number);

@@ -13,7 +13,7 @@ namespace buildml::server {
 
 struct LastIds {
   bool operator==(const LastIds&) const = default;
-  // Raises each id and number to `other`'s, if that is of the same database.
+  // Raises each id and number to `other`'s.
   void Merge(const LastIds& other);
 
   // As in DatabaseVersion.

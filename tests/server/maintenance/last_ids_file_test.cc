@@ -75,11 +75,16 @@ TEST_CASE_METHOD(FolderWithOlderCopy, "a restart skips no id, and a takeover by 
   CHECK(Start(*live, DatabaseAge::kBehind) == 1002);
 }
 
-TEST_CASE_METHOD(FolderWithOlderCopy, "a damaged file, or another database's, is passed over") {
+TEST_CASE_METHOD(FolderWithOlderCopy, "a backup that gets a new id at its restore skips ids too") {
   AddRun(*live, "ci.yml");
   Ok(writer.WriteIfChanged());
   Ok(older->Execute("UPDATE database_version SET id = 'another'"));
-  CHECK(Start(*older) == 1);
+  CHECK(Start(*older) == 1002);
+  CHECK(AddRun(*older, "ci.yml").number() == 2);
+}
+
+TEST_CASE_METHOD(FolderWithOlderCopy, "a damaged file is passed over") {
+  AddRun(*live, "ci.yml");
   testing::PutFile(folder.path() / kLastIdsFile, "not a database");
   CHECK(Start(*live) == 2);
 }
