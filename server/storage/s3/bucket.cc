@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <memory>
 #include <utility>
 
 #include "absl/strings/escaping.h"
@@ -44,17 +45,24 @@ http::Request WithText(const std::string& text) {
   return {.open_body = open, .body_size = Bytes(std::ssize(text))};
 }
 
-// WithText, for an object. Without the digest, SeaweedFS empties the object if the sender dies
-// between the headers and the body. An OpenSSL that forbids MD5 goes without.
-http::Request WithObject(const std::string& bytes) {
-  http::Request request = WithText(bytes);
+// A PUT of the body of `request`. Without the digest, SeaweedFS empties the object if the sender
+// dies between the headers and the body. An OpenSSL that forbids MD5 goes without.
+absl::StatusOr<PresignRequest> PutOf(const std::string& key, const http::Request& request) {
+  PresignRequest put = {"PUT", key};
+  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> md5(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  if (md5 == nullptr || EVP_DigestInit_ex(md5.get(), EVP_md5(), nullptr) != 1) return put;
+  ASSIGN_OR_RETURN(const http::ByteSource body, request.open_body());
+  while (true) {
+    ASSIGN_OR_RETURN(const std::string piece, body());
+    if (piece.empty()) break;
+    BUILDML_CHECK(EVP_DigestUpdate(md5.get(), piece.data(), piece.size()) == 1);
+  }
   std::array<unsigned char, EVP_MAX_MD_SIZE> digest = {};
   unsigned int size = 0;
-  if (EVP_Digest(bytes.data(), bytes.size(), digest.data(), &size, EVP_md5(), nullptr) == 1) {
-    const std::string raw(digest.begin(), digest.begin() + size);
-    request.headers = {"Content-MD5: " + absl::Base64Escape(raw)};
-  }
-  return request;
+  BUILDML_CHECK(EVP_DigestFinal_ex(md5.get(), digest.data(), &size) == 1);
+  put.headers["content-md5"] =
+      absl::Base64Escape(std::string(digest.begin(), digest.begin() + size));
+  return put;
 }
 
 http::Request WithSlice(int fd, int64_t offset, int64_t size, const Bucket::Cancelled& cancelled) {
@@ -107,6 +115,9 @@ absl::StatusOr<http::Reply> Bucket::Send(PresignRequest presign, http::Request r
   if (!presign.key.empty()) presign.key.insert(0, settings_.prefix);
   request.method = MethodOf(presign.method);
   request.max_body = kLargestReply;
+  for (const auto& [header, value] : presign.headers) {
+    request.headers.push_back(absl::StrCat(header, ": ", value));
+  }
   // Retries passing failures, as S3 expects of its clients, but not if the reply goes to a sink,
   // which cannot take its bytes twice.
   const absl::Time give_up = SteadyNow() + (request.sink ? absl::ZeroDuration() : request.timeout);
@@ -173,13 +184,17 @@ absl::Status Bucket::Stream(const std::string& key, const ByteSink& sink) const 
 }
 
 absl::Status Bucket::Put(const std::string& key, const std::string& bytes) const {
-  return Send({"PUT", key}, WithObject(bytes)).status();
+  http::Request request = WithText(bytes);
+  ASSIGN_OR_RETURN(PresignRequest put, PutOf(key, request));
+  return Send(std::move(put), std::move(request)).status();
 }
 
 absl::Status Bucket::PutFile(const std::string& key, int fd, int64_t size,
                              const Cancelled& cancelled) const {
   if (Bytes(size) <= settings_.part_size) {
-    return Send({"PUT", key}, WithSlice(fd, 0, size, cancelled)).status();
+    http::Request request = WithSlice(fd, 0, size, cancelled);
+    ASSIGN_OR_RETURN(PresignRequest put, PutOf(key, request));
+    return Send(std::move(put), std::move(request)).status();
   }
   ASSIGN_OR_RETURN(const Upload upload, StartUpload(key));
   absl::Status status = PutParts(upload, fd, size, cancelled);
@@ -235,11 +250,12 @@ absl::StatusOr<Version> Bucket::GetVersion(const std::string& key, absl::Duratio
 
 absl::StatusOr<std::string> Bucket::PutIf(const std::string& key, const std::string& bytes,
                                           const std::string& etag, absl::Duration timeout) const {
-  http::Request request = WithObject(bytes);
-  request.headers.push_back(etag.empty() ? "If-None-Match: *" : "If-Match: " + etag);
+  http::Request request = WithText(bytes);
+  ASSIGN_OR_RETURN(PresignRequest put, PutOf(key, request));
+  put.headers[etag.empty() ? "if-none-match" : "if-match"] = etag.empty() ? "*" : etag;
   request.headers.emplace_back("Expect:");
   request.timeout = timeout;
-  const absl::StatusOr<http::Reply> reply = Send({"PUT", key}, std::move(request));
+  const absl::StatusOr<http::Reply> reply = Send(std::move(put), std::move(request));
   if (absl::StrContains(reply.status().message(), "HTTP 501")) {
     return absl::UnimplementedError(reply.status().message());
   }

@@ -43,10 +43,15 @@ std::string Sign(const Settings& settings, const Keys& keys, const std::string& 
   const std::string time = absl::FormatTime("%Y%m%dT%H%M%SZ", now, absl::UTCTimeZone());
   const std::string scope =
       absl::StrCat(time.substr(0, 8), "/", settings.region, "/s3/aws4_request");
-  const std::string names = presign.body_size ? "content-length;host" : "host";
-  const std::string headers = absl::StrCat(
-      presign.body_size ? absl::StrCat("content-length:", *presign.body_size, "\n") : "",
-      "host:", host);
+  std::map<std::string, std::string> signed_headers = presign.headers;
+  signed_headers["host"] = host;
+  if (presign.body_size) signed_headers["content-length"] = absl::StrCat(*presign.body_size);
+  std::string names;
+  std::string headers;
+  for (const auto& [name, value] : signed_headers) {
+    absl::StrAppend(&names, names.empty() ? "" : ";", name);
+    absl::StrAppend(&headers, name, ":", value, "\n");
+  }
 
   Query query = presign.query;
   query["X-Amz-Algorithm"] = kAlgorithm;
@@ -58,7 +63,7 @@ std::string Sign(const Settings& settings, const Keys& keys, const std::string& 
   query["X-Amz-SignedHeaders"] = names;
   const std::string search = http::EncodeForm(query);
   const std::string request = absl::StrCat(presign.method, "\n", path, "\n", search, "\n", headers,
-                                           "\n\n", names, "\nUNSIGNED-PAYLOAD");
+                                           "\n", names, "\nUNSIGNED-PAYLOAD");
 
   std::string key = "AWS4" + keys.secret;
   for (const absl::string_view part : absl::StrSplit(scope, '/')) key = Hmac(key, part);

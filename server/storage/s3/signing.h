@@ -22,6 +22,8 @@ struct PresignRequest {
   // When set, the URL takes a body of this size and no other.
   std::optional<int64_t> body_size;
   absl::Duration lifetime = absl::Hours(1);
+  // The headers, by lower-case name, that the request must have.
+  std::map<std::string, std::string> headers;
 };
 
 // A URL at `endpoint` that lets whoever holds it make that one request. It expires with the keys,

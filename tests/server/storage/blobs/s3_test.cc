@@ -1,3 +1,5 @@
+#include <fcntl.h>
+
 #include <algorithm>
 #include <atomic>
 #include <latch>
@@ -80,6 +82,25 @@ TEST_CASE("a URL is signed as in the worked example of AWS's reference") {
                absl::FromCivil(absl::CivilDay(2013, 5, 24), absl::UTCTimeZone()));
   CHECK(url.starts_with("https://examplebucket.s3.amazonaws.com/test.txt?"));
   CHECK(url.ends_with("=aeeed9bbccd4d02ee5c0109b86d86835f995330da4c265957d157751f604d404"));
+}
+
+TEST_CASE("an object goes with its digest, which is signed as AWS demands") {
+  const registry::StandIn service(registry::Reply(200, "ETag: \"2\""));
+  const s3::Bucket bucket(BucketAt(service));
+  const TempDir folder = testing::Ok(TempDir::Create());
+  testing::PutFile(folder.path() / "file", "abc, and more");
+  const Fd file = testing::Ok(OpenFile(folder.path() / "file", O_RDONLY));
+  testing::Ok(bucket.Put("key", "abc"));
+  testing::Ok(bucket.PutFile("key", file.get(), 3));
+  testing::Ok(bucket.PutIf("key", "abc", "\"1\"", absl::Minutes(1)));
+  const std::vector<std::string> requests = service.requests();
+  REQUIRE(requests.size() == 3);
+  for (const std::string& request : requests) {
+    CHECK_THAT(request, testing::Has("content-md5: kAFQmDzST7DWlj99KOF/cg=="));
+    CHECK_THAT(request, testing::Has("X-Amz-SignedHeaders=content-md5%3Bhost"));
+  }
+  CHECK_THAT(requests[2], testing::Has("%3Bhost%3Bif-match"));
+  CHECK_THAT(requests[2], testing::Has("if-match: \"1\""));
 }
 
 TEST_CASE("text stays text in S3's XML, and elements keep their order") {
