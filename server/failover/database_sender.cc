@@ -167,9 +167,13 @@ absl::Status DatabaseSender::NameCopy() {
 
 absl::Status DatabaseSender::Checkpoint() {
   if (litestream_->IsTakingSnapshot()) return absl::OkStatus();
-  return WalGuard::WhileWritesWait([this] {
+  RETURN_IF_ERROR(WalGuard::WhileWritesWait([this] {
     return litestream_->Sync(false, kLeastPatience, [this] { return task_.stopping(); });
-  });
+  }));
+  // Litestream starts its snapshots by its own timer.
+  return litestream_->IsTakingSnapshot()
+             ? absl::AbortedError("a snapshot began during a checkpoint, and may be damaged")
+             : absl::OkStatus();
 }
 
 }  // namespace buildml::server::failover

@@ -21,7 +21,14 @@ absl::Status ProbeConditions(const s3::Bucket& bucket, const std::string& key,
   };
   ASSIGN_OR_RETURN(const std::string first, bucket.PutIf(key, "first", "", timeout));
   RETURN_IF_ERROR(expect_refusal("", "If-None-Match"));
-  ASSIGN_OR_RETURN(const std::string second, bucket.PutIf(key, "second", first, timeout));
+  const absl::StatusOr<std::string> replaced = bucket.PutIf(key, "second", first, timeout);
+  // The object has changed if the refusal was of a second try, after an answer that was lost.
+  if (absl::IsAborted(replaced.status()) &&
+      bucket.GetVersion(key, timeout).value_or(s3::Version()).bytes == "first") {
+    return absl::UnimplementedError("it refuses an If-Match with the ETag that it gave");
+  }
+  RETURN_IF_ERROR(replaced.status());
+  const std::string& second = *replaced;
   RETURN_IF_ERROR(expect_refusal(first, "If-Match"));
   ASSIGN_OR_RETURN(const s3::Version read, bucket.GetVersion(key, timeout));
   if (read.bytes != "second" || read.etag != second) {
@@ -48,9 +55,9 @@ absl::Status CheckConditionalWrites(const s3::Bucket& bucket, absl::Duration tim
   absl::Status status = ProbeConditions(bucket, key, timeout, with_race);
   if (!absl::IsUnavailable(status)) bucket.Delete(key).IgnoreError();
   if (!absl::IsUnimplemented(status)) return status;
-  return absl::FailedPreconditionError(absl::StrCat(
-      "failover needs conditional writes, and two servers could hold the lease at once in ",
-      bucket.name(), ": ", status.message()));
+  return absl::FailedPreconditionError(
+      absl::StrCat("failover needs conditional writes, and they do not work in ", bucket.name(),
+                   ": ", status.message()));
 }
 
 absl::StatusOr<std::unique_ptr<Lease>> Lease::Take(const s3::Settings& bucket, LeaseRecord record,

@@ -49,9 +49,12 @@ std::string SettingsFile(const s3::Settings& bucket, const Path& folder, const P
                         {"bucket", bucket.bucket},
                         {"path", bucket.prefix + copy},
                         {"force-path-style", bucket.path_style}};
+  // A truncating checkpoint would wait for the server's own pin on the log, and hold the write lock
+  // meanwhile. Only a negative number turns it off in every version.
   const Json one = {{"path", database.string()}, {"meta-path", (folder / "state").string()},
                     {"monitor-interval", "0s"},  {"checkpoint-interval", "0s"},
-                    {"busy-timeout", "10s"},     {"replica", replica}};
+                    {"truncate-page-n", -1},     {"busy-timeout", "10s"},
+                    {"replica", replica}};
   // Each barrier makes a file, so they are merged early, or a restore would read thousands.
   Json levels = Json::array();
   for (const char* interval : {"5s", "1m", "15m"}) levels.push_back({{"interval", interval}});
