@@ -18,6 +18,7 @@ from harness.tools import execute, unavailable  # noqa: E402
 # The folders with the longest files. Those start first, so that no worker ends long after the rest.
 LONGEST_FIRST = [
     "cluster",
+    "failover",
     "reliability",
     "examples",
     "images",
