@@ -37,6 +37,12 @@ absl::StatusOr<Choice> ChooseUnderLease(const LeaseRecord& lease, const Candidat
     return choice;
   }
   RETURN_IF_ERROR(CheckIsNoStranger(self));
+  if (self.has_database && self.state.term > lease.term) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        holder, ", but this data folder has served the later term ", self.state.term,
+        ", so the bucket has lost data. To go on from this folder's database, run buildd-ml once "
+        "with --take-over. To give that up and be a standby, leave only secrets.key here"));
+  }
   if (lease.key != self.key) {
     return absl::FailedPreconditionError(absl::StrCat(
         holder, ", and this data folder lacks its secrets.key; copy that file from there"));
@@ -59,6 +65,11 @@ absl::StatusOr<Choice> Choose(const std::optional<std::string>& owner, bool has_
                               const Candidate& self) {
   if (owner && !owner->empty() && *owner == self.folder_id) {
     return Choice{.data = Choice::Data::kOwnFolder};
+  }
+  if (!owner && !has_terms && !self.has_database && !self.state.bucket.empty()) {
+    return Choice{.reason =
+                      "the bucket has been emptied, and this folder has no database. Start the "
+                      "server that has it or, to begin with no data, leave only secrets.key here"};
   }
   if (!owner && !has_terms) {
     return Choice{.data = Choice::Data::kOwnFolder,

@@ -24,10 +24,10 @@ constexpr char kHandedOver[] = "handed-over";
 
 std::string FormatState(const FolderState& state) {
   return absl::StrFormat(R"({"id": "%s", "mark": %d, "term": %d, "handed_over": %d, )"
-                         R"("lacks_logs": %d, "set_aside": "%s"})"
+                         R"("lacks_logs": %d, "set_aside": "%s", "bucket": "%s"})"
                          "\n",
                          state.id, state.mark, state.term, state.is_handed_over, state.lacks_logs,
-                         state.set_aside);
+                         state.set_aside, state.bucket);
 }
 
 absl::StatusOr<FolderState> ReadState(const Path& file) {
@@ -37,7 +37,8 @@ absl::StatusOr<FolderState> ReadState(const Path& file) {
   FolderState state = {.id = fields["id"],
                        .is_handed_over = fields["handed_over"] == "1",
                        .lacks_logs = fields["lacks_logs"] == "1",
-                       .set_aside = fields["set_aside"]};
+                       .set_aside = fields["set_aside"],
+                       .bucket = fields["bucket"]};
   if (absl::SimpleAtoi(fields["mark"], &state.mark) &&
       absl::SimpleAtoi(fields["term"], &state.term)) {
     return state;
@@ -83,6 +84,15 @@ absl::StatusOr<std::unique_ptr<Folder>> Folder::Open(const Path& data_dir) {
 
 absl::Status Folder::Forget(const Path& data_dir) {
   return RemoveTree(data_dir / kFailoverFolder / kStateFile);
+}
+
+absl::Status Folder::CheckBucket(const Path& data_dir, const std::string& bucket) {
+  ASSIGN_OR_RETURN(const FolderState state, ReadState(data_dir / kFailoverFolder / kStateFile));
+  if (state.bucket.empty() || state.bucket == bucket) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat(
+      "storage.s3 names ", bucket, ", but this data folder has been used with ", state.bucket,
+      ". To move, stop every server, copy the objects, run buildd-ml once with --take-over in the "
+      "holder's folder, and leave only secrets.key in the standbys'"));
 }
 
 Folder::Folder(const Path& data_dir, Fd lock, std::string place, FolderState state)

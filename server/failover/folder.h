@@ -29,6 +29,8 @@ struct FolderState {
   // The name of the set-aside folder that takes the logs which only this folder has. Empty once
   // they have been moved.
   std::string set_aside;
+  // The name of the bucket in which the folder has been a holder or a standby; empty if in none.
+  std::string bucket;
 };
 
 // Thread-safe.
@@ -40,6 +42,9 @@ class Folder {
   static absl::StatusOr<std::unique_ptr<Folder>> Open(const Path& data_dir);
   // Deletes the state, for a folder that is about to be used without a lease.
   static absl::Status Forget(const Path& data_dir);
+  // kFailedPrecondition if the folder has been used with a bucket of another name. It would start a
+  // lease of its own in this one, while the other servers go on in that. Takes no lock.
+  static absl::Status CheckBucket(const Path& data_dir, const std::string& bucket);
 
   const Path& data_dir() const { return data_dir_; }
   // The folder failover/.

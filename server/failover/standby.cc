@@ -58,16 +58,22 @@ absl::Status ProvideSecretsKey(const Settings& settings, const Path& data_dir) {
 
 }  // namespace
 
-absl::Status CheckSettings(const Settings& settings) {
+absl::Status CheckSettings(const Settings& settings, const Path& data_dir) {
   RETURN_IF_ERROR(CheckLitestream(settings.litestream));
+  const s3::Bucket bucket(settings.bucket);
+  RETURN_IF_ERROR(Folder::CheckBucket(data_dir, bucket.name()));
   const absl::Status status =
-      CheckConditionalWrites(s3::Bucket(settings.bucket), LeaseCallTimeout(settings.lease), false);
+      CheckConditionalWrites(bucket, LeaseCallTimeout(settings.lease), false);
   return IsPassing(status) && !s3::IsRefusal(status) ? absl::OkStatus() : status;
 }
 
 absl::Status TakeOverByHand(const Path& data_dir, const StorageSettings& storage) {
-  const absl::StatusOr<LeaseRecord> lease =
-      ParseLease(storage.s3 ? s3::Bucket(*storage.s3).Get(kOwnerKey).value_or("") : "");
+  const absl::StatusOr<std::string> owner =
+      storage.s3 ? s3::Bucket(*storage.s3).Get(kOwnerKey) : std::string();
+  // A lease that could not be read would not be waited for.
+  if (!absl::IsNotFound(owner.status()))
+    RETURN_IF_ERROR(Annotate(owner.status(), "cannot take over"));
+  const absl::StatusOr<LeaseRecord> lease = ParseLease(owner.value_or(""));
   return TakeOver(data_dir, storage, [&]() -> absl::Status {
     if (lease.ok() && !lease->is_released) {
       LogInfo("waiting ", HumanDuration(lease->duration), " for the lease of ", lease->holder);
@@ -86,6 +92,7 @@ absl::StatusOr<std::unique_ptr<Standby>> Standby::Start(const Settings& settings
     return absl::AlreadyExistsError(absl::StrCat("another server is using ", data_dir.string()));
   }
   RETURN_IF_ERROR(lock.status());
+  RETURN_IF_ERROR(Folder::CheckBucket(data_dir, s3::Bucket(settings.bucket).name()));
   RETURN_IF_ERROR(ProvideSecretsKey(settings, data_dir));
   // A holder that was killed has left it behind.
   RETURN_IF_ERROR(RemoveTree(data_dir / "endpoints.json"));
@@ -206,8 +213,9 @@ absl::Status Standby::TakeLease(const Choice& choice, const std::string& etag) {
   LeaseRecord next = choice.lease;
   const bool is_first = next.term == 0;
   if (is_first) {
-    // Terms go on from those before a `--take-over`.
-    ASSIGN_OR_RETURN(next.term, ReadLastTerm(bucket_));
+    // Terms go on from those before a `--take-over`, or before the bucket was emptied.
+    ASSIGN_OR_RETURN(const int64_t last_term, ReadLastTerm(bucket_));
+    next.term = std::max(last_term, folder_->state().term);
     ASSIGN_OR_RETURN(next.key, folder_->KeyFingerprint());
   }
   ++next.term;
@@ -240,6 +248,7 @@ absl::Status Standby::TakeLease(const Choice& choice, const std::string& etag) {
 }
 
 absl::Status Standby::StartFollowing() {
+  RETURN_IF_ERROR(folder_->Change([this](FolderState& state) { state.bucket = bucket_.name(); }));
   RETURN_IF_ERROR(folder_->SetAsideDatabase());
   RETURN_IF_ERROR(RemoveTree(folder_->path() / "sent"));
   ASSIGN_OR_RETURN(Vault vault, Vault::Open(folder_->data_dir() / kSecretsKeyFile));
@@ -295,8 +304,9 @@ absl::Status Standby::BeginTerm() {
     status = prepare();
   }
   RETURN_IF_ERROR(Annotate(status, "cannot take over"));
-  RETURN_IF_ERROR(folder_->Change([term](FolderState& state) {
+  RETURN_IF_ERROR(folder_->Change([&](FolderState& state) {
     state.term = term;
+    state.bucket = bucket_.name();
     state.is_handed_over = false;
     state.set_aside.clear();
   }));
@@ -312,7 +322,8 @@ absl::Status Standby::Restore() {
                .mark = 1,
                .term = record.term,
                .is_handed_over = true,
-               .lacks_logs = true};
+               .lacks_logs = true,
+               .bucket = bucket_.name()};
     }));
     // Litestream catches up while the files are fetched.
     RETURN_IF_ERROR(database_->Follow(record.copy).status());

@@ -15,8 +15,8 @@
 
 namespace buildml::server::failover {
 
-// The checks of a start that need no data folder. An outage of the bucket passes them.
-absl::Status CheckSettings(const Settings& settings);
+// The checks of a start that need no lock on the data folder. An outage of the bucket passes them.
+absl::Status CheckSettings(const Settings& settings, const Path& data_dir);
 
 // TakeOver, for a bucket that may have a lease. It returns only once the holder has been fenced.
 absl::Status TakeOverByHand(const Path& data_dir, const StorageSettings& storage);

@@ -86,7 +86,7 @@ absl::Status CheckNextSettings(const ServerFlags& flags, const Path& data_dir, b
     if (!is_serving && NeedsNewCertificate(next.tls, data_dir, address.ip)) continue;
     RETURN_IF_ERROR(Port::Open(address, next, data_dir).status());
   }
-  if (next.failover) return failover::CheckSettings(*next.failover);
+  if (next.failover) return failover::CheckSettings(*next.failover, data_dir);
   const auto& bucket = next.server.storage.s3;
   return bucket ? ClaimBucket(s3::Bucket(*bucket), data_dir).status() : absl::OkStatus();
 }

@@ -48,6 +48,13 @@ def test_a_server_gains_a_standby_that_takes_over_and_hands_back(make_pair, proj
     assert not b.is_serving() and b.get("/healthz") == "ok\n"
     assert (pair.lease()["term"], a.gauge("holder", a.token()), b.gauge("holder")) == (1, 1, 0)
 
+    # With a mistyped prefix, each server would hold a lease.
+    mistyped = a.settings | {"storage": pair.place.settings(prefix="mistyped")}
+    a.config = mistyped
+    a.reload()
+    a.wait_for_message("keeping the old settings: storage.s3 names s3://test/mistyped/")
+    a.config = a.settings
+
     # A reload and a restart keep the folder, and each has a term.
     a.reload()
     a.wait_for_message("a standby can take over", 2)
@@ -95,6 +102,7 @@ def test_a_server_gains_a_standby_that_takes_over_and_hands_back(make_pair, proj
     pair.wait_for_holder(a)
     assert ctl.log(run, "then") == "the source\n"
     ctl("admin", "check")
+    assert "this data folder has been used with" in refusal(b, **mistyped)
     plain = refusal(b, storage=b.settings["storage"])
     assert "belongs to servers that have the `failover` setting" in plain
 

@@ -99,6 +99,19 @@ TEST_CASE_METHOD(TwoServers, "a new bucket goes to a database first, and a used 
   CHECK_THAT(Ok(Choose("{\"term\": 8", true, holder)).reason, Has("damaged"));
 }
 
+TEST_CASE_METHOD(TwoServers, "a bucket that has lost data replaces no database") {
+  standby.state.bucket = "s3://builds/";
+  const Choice emptied = Ok(Choose(std::nullopt, false, standby));
+  CHECK(emptied.data == Data::kNone);
+  CHECK_THAT(emptied.reason, Has("has been emptied"));
+  holder.state.bucket = standby.state.bucket;
+  CHECK(Ok(Choose(std::nullopt, false, holder)).data == Data::kOwnFolder);
+
+  lease.term = 6;
+  lease.folder = "folder-b";
+  CHECK_THAT(ErrorOf(Choose(FormatLease(lease), true, holder)), Has("the later term 7"));
+}
+
 TEST_CASE("stillness counts from the first answer to the last question") {
   const auto at = [](int seconds) { return absl::FromUnixSeconds(seconds); };
   const absl::Duration gap = absl::Seconds(7);
