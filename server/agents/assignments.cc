@@ -92,15 +92,15 @@ absl::Status Assignments::OnHello(const Caller& caller, const v1::AttachRequest&
       ASSIGN_OR_RETURN(const bool is_own,
                        WasGiven(database, caller.agent, is_pod || is_controller, report));
       if (!is_own) continue;
-      if (is_controller) {
-        pods.insert(report.attempt_id());
-        continue;
-      }
       ASSIGN_OR_RETURN(const records::ExecutionPlan plan,
                        ReadExecutionPlan(database, ExecutionId{report.execution_id()}));
       if (!MayRunIn(plan.spec(), caller.pool)) continue;
       const std::string& id = report.attempt_id();
-      attempts.try_emplace(id, id, report.execution_id(), plan.spec());
+      if (is_controller) {
+        pods.insert(id);
+      } else {
+        attempts.try_emplace(id, id, report.execution_id(), plan.spec());
+      }
     }
     return absl::OkStatus();
   }));

@@ -14,6 +14,7 @@ from harness.job_tokens import become_issuer
 from harness.scripted_attempts import ask, code_of, types_of
 from harness.scripted_cluster import (
     CHANNEL_OPTIONS,
+    Party,
     ScriptedController,
     ScriptedPod,
     pod_token,
@@ -151,6 +152,17 @@ def test_a_pod_reaches_its_own_attempt_and_a_controller_none(
     assert reach(pod, order) == {"UNAUTHENTICATED"}
     wait_until(lambda: ctl("agents", "remove", "k8s", status=None).status == 0, "the removal")
     assert pod.token.split(".")[1] not in fleet.server.process.error
+
+    # A cluster of another pool takes the name. A stream that is refused gets no `forget`, so only
+    # the pool keeps it from the login of the attempt that it claims.
+    joiner = ctl.json("token", "create", "forks", "--role", "join", "--pool", "forks")["secret"]
+    heir = closing(ScriptedController(fleet, joiner=joiner))
+    assert heir.attach() == "OK"
+    hello = heir.hello | {"instance_id": "another"}
+    claim = {"hello": hello, "host": heir.host, "attempts": [report(order, "SETUP")]}
+    assert closing(Party(fleet, heir.token)).open(**claim) == "ALREADY_EXISTS"
+    login = {"attempt_id": order.attempt_id, "execution_id": order.execution_id}
+    assert heir.code("AgentService/GetLogin", prefix=registry.address, **login) == DENIED
 
 
 @pytest.mark.skipif(not os.environ.get("BUILDML_LONG_TESTS"), reason="tests/run full cluster")

@@ -84,7 +84,7 @@ class Party:
 class ScriptedController(Party):
     """It joins at once, and has `nodes` nodes of 100 CPUs. Close it before the fleet."""
 
-    def __init__(self, fleet: Fleet, name: str = "k8s", nodes: int = 1) -> None:
+    def __init__(self, fleet: Fleet, name: str = "k8s", nodes: int = 1, joiner: str = "") -> None:
         super().__init__(fleet, secrets.token_hex(32))
         self.hello = {"name": name, "instance_id": name, "protocol_version": 1}
         room = {"millicpus": 100_000, "memory_bytes": 1 << 40, "disk_bytes": 1 << 44}
@@ -94,7 +94,7 @@ class ScriptedController(Party):
         self.host |= dict.fromkeys(_FEATURES, True)
         digest = hashlib.sha256(self.token.encode()).hexdigest()
         join = {"name": name, "instance_id": name, "secret_sha256": digest}
-        list(self.call("TokenService/Join", [join], fleet.server.token("agent")))
+        list(self.call("TokenService/Join", [join], joiner or fleet.server.token("agent")))
 
     def attach(self, orders: Iterable[Any] = ()) -> str:
         """Reports a running Pod for each of `orders`."""
