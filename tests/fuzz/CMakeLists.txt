@@ -1,6 +1,6 @@
 buildml_library(fuzz_targets targets agent_cluster_manifest agent_compile agent_host client_import agent_reports common_pipeline common_provenance
   server_forge_webhooks launcher_parse server_compile server_failover server_plan_bake server_publish_destinations wheel_samples)
-target_link_libraries(fuzz_targets PUBLIC agent_cluster_kube agent_cluster_logic)
+target_link_libraries(fuzz_targets PUBLIC agent_cluster_kube agent_cluster_logic server_access_auth)
 buildml_test(fuzz_test test fuzz_targets)
 
 # Only clang has libFuzzer's main(). Every build compiles the rest, so that it cannot rot.

@@ -60,10 +60,11 @@ bool PodTokens::IsToken(absl::string_view secret) {
   return absl::StartsWith(secret, kPodTokenPrefix);
 }
 
-absl::StatusOr<Caller> PodTokens::Identify(absl::string_view token) const {
+absl::StatusOr<Caller> ReadPodToken(absl::string_view token,
+                                    absl::FunctionRef<std::string(absl::string_view)> sign) {
   const std::vector<absl::string_view> parts = absl::StrSplit(token, absl::MaxSplits('.', 2));
   std::optional<Caller> caller;
-  if (IsToken(token) && parts.size() >= 2 && SecretsEqual(parts[1], vault_.Sign(parts[0]))) {
+  if (PodTokens::IsToken(token) && parts.size() >= 2 && SecretsEqual(parts[1], sign(parts[0]))) {
     caller = DecodeClaim(parts[0].substr(kPodTokenPrefix.size()));
   }
   if (!caller) return absl::UnauthenticatedError("the Pod's credential is not known here");
@@ -74,17 +75,23 @@ absl::StatusOr<Caller> PodTokens::Identify(absl::string_view token) const {
                                                    kShortestInstance, " to ", kLongestInstance,
                                                    " letters and digits"));
   }
-  // The name is compared too, since a database that lost its last changes gives an id out again.
-  const std::optional<Caller> controller = tokens_.HolderOf(caller->pod.controller);
-  if (!controller || controller->role != Role::kAgent || controller->agent != caller->agent) {
-    return absl::UnauthenticatedError("the token of the Pod's cluster has been revoked");
-  }
   caller->pod.instance = Sha256Hex(token);
   caller->token = IdFromDigest(caller->pod.instance);
-  caller->name = controller->name;
-  caller->pool = controller->pool;
-  caller->expiry = controller->expiry;
   return *std::move(caller);
+}
+
+absl::StatusOr<Caller> PodTokens::Identify(absl::string_view token) const {
+  const auto sign = [this](absl::string_view claim) { return vault_.Sign(claim); };
+  ASSIGN_OR_RETURN(Caller caller, ReadPodToken(token, sign));
+  // The name is compared too, since a database that lost its last changes gives an id out again.
+  const std::optional<Caller> controller = tokens_.HolderOf(caller.pod.controller);
+  if (!controller || controller->role != Role::kAgent || controller->agent != caller.agent) {
+    return absl::UnauthenticatedError("the token of the Pod's cluster has been revoked");
+  }
+  caller.name = controller->name;
+  caller.pool = controller->pool;
+  caller.expiry = controller->expiry;
+  return caller;
 }
 
 TokenId CredentialIdOf(const PodCaller& pod) { return IdFromDigest(Sha256Hex(pod.attempt_id)); }

@@ -9,6 +9,7 @@
 
 #include <string>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "server/access/auth/caller.h"
 
@@ -36,6 +37,11 @@ class PodTokens {
   const Vault& vault_;
   const Tokens& tokens_;
 };
+
+// What a token itself says of its holder. kUnauthenticated unless it has the right form, and the
+// signature that `sign` gives for its claim.
+absl::StatusOr<Caller> ReadPodToken(absl::string_view token,
+                                    absl::FunctionRef<std::string(absl::string_view)> sign);
 
 // An id that all tokens made from one credential share. Like Caller::token of a Pod, it is no
 // stored token's.

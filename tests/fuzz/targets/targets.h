@@ -33,6 +33,7 @@ Target ReleaseReplyTarget();
 Target CurlTraceTarget();
 Target CredentialsTarget();
 Target ImportTarget();
+Target PodTokenTarget();
 Target PodWatchTarget();
 Target LeaseTarget();
 
@@ -49,6 +50,7 @@ inline std::vector<Target> AllTargets() {
   targets.push_back(AppTokenTarget());
   targets.push_back(LeaseTarget());
   targets.push_back(LfsPointerTarget());
+  targets.push_back(PodTokenTarget());
   targets.push_back(PodWatchTarget());
   targets.push_back(CredentialsTarget());
   targets.push_back(ReleaseReplyTarget());
