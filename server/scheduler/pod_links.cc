@@ -23,6 +23,25 @@ bool IsBeingStopped(const records::ExecutionRecord& record) {
   return record.stopping() || !record.attempts().rbegin()->preemption().empty();
 }
 
+// Whether the Pod is to be told so. An upload is let finish, unless the job was cancelled.
+bool MustStopNow(const records::ExecutionRecord& record) {
+  return record.stopping() || (IsBeingStopped(record) &&
+                               record.attempts().rbegin()->phase() < v1::ATTEMPT_PHASE_UPLOADING);
+}
+
+// The end of the execution's latest attempt, for when neither stream has reported one.
+v1::AttemptReport LossOfPod(const Execution& execution, const std::string& message) {
+  const v1::Attempt& attempt = execution.latest();
+  v1::AttemptReport report;
+  report.set_attempt_id(attempt.id());
+  report.set_execution_id(Raw(execution.id()));
+  report.set_phase(v1::ATTEMPT_PHASE_ENDED);
+  *report.mutable_grant() = attempt.grant();
+  if (attempt.has_pod()) *report.mutable_pod() = attempt.pod();
+  *report.mutable_outcome() = Failure(v1::FAILURE_KIND_AGENT_LOST, message);
+  return report;
+}
+
 v1::AttemptReport EndedWith(v1::AttemptReport report, v1::FailureKind failure,
                             const std::string& message) {
   report.set_phase(v1::ATTEMPT_PHASE_ENDED);
@@ -118,7 +137,7 @@ absl::Status PodLinks::OnAttach(const v1::AttachRequest& message, absl::Time now
     OnPodReport(*cluster, *execution, std::move(report), now);
   }
   if (execution == nullptr || Running(name, id) == nullptr) {
-    OrderForget(name, id);
+    CutOff(name, id, now);
     return absl::OkStatus();
   }
 
@@ -128,9 +147,7 @@ absl::Status PodLinks::OnAttach(const v1::AttachRequest& message, absl::Time now
   link.told_to_stop = false;
   const v1::Attempt& attempt = execution->latest();
   if (!has_order) *orders.add_start() = executions_.OrderFor(*execution, attempt);
-  if (IsBeingStopped(execution->record) && attempt.phase() < v1::ATTEMPT_PHASE_UPLOADING) {
-    OrderStop(id, attempt.preemption());
-  }
+  if (MustStopNow(execution->record)) OrderStop(id, attempt.preemption());
   PassStatus(name, id, attempt.pod());
   return absl::OkStatus();
 }
@@ -159,7 +176,7 @@ void PodLinks::OnPodReport(Agent& cluster, const Execution& execution, v1::Attem
   report.clear_pod();
   if (report.phase() != v1::ATTEMPT_PHASE_ENDED) return executions_.OnReport(cluster, report, now);
   if (attempt.has_pod()) *report.mutable_pod() = attempt.pod();
-  EndForGood(cluster, report, now);
+  EndForGood(cluster, std::move(report), now);
 }
 
 void PodLinks::OnDetach(const std::string& stream, absl::Time now) {
@@ -185,16 +202,15 @@ void PodLinks::OnControllerReport(Agent& cluster, v1::AttemptReport report, absl
   report.clear_hold_time_left();
   if (report.phase() == v1::ATTEMPT_PHASE_ENDED) {
     KeepOnlyFailure(*report.mutable_outcome());
-    if (execution != nullptr && execution->latest().phase() > v1::ATTEMPT_PHASE_SETUP &&
-        report.has_pod()) {
-      report.mutable_pod()->clear_never_started();
-    }
     // A Pod can outlive Kubernetes' record of it, as when its node is cut off from the API server.
     if (link == nullptr || report.outcome().failure() != v1::FAILURE_KIND_AGENT_LOST) {
-      return EndForGood(cluster, report, now);
+      return EndForGood(cluster, std::move(report), now);
     }
     link->reported_lost = report;
     report.clear_outcome();
+    if (report.has_pod()) report.mutable_pod()->clear_never_started();
+  } else if (link != nullptr) {
+    link->reported_lost.reset();
   } else if (execution == nullptr && !cluster.allocations.contains(id) &&
              Lost(cluster.name(), report) == nullptr) {
     // Nothing that this Pod could report would count, so the controller is to delete it now.
@@ -229,19 +245,37 @@ void PodLinks::OnControllerAttached(Agent& cluster, const v1::AttachRequest& fir
           executions_.OrderFor(*execution, execution->latest());
     }
   }
-  for (const auto& [id, link] : links_) {
-    if (link.cluster == cluster.name()) reported.insert(id);
+  // A controller will never report the end of a Pod that it does not know.
+  for (auto& [id, link] : links_) {
+    const Execution* const execution = Running(cluster.name(), id);
+    if (execution == nullptr || !reported.insert(id).second || link.reported_lost) continue;
+    link.reported_lost = LossOfPod(*execution, "the Pod is gone");
   }
 }
 
-void PodLinks::EndForGood(Agent& cluster, const v1::AttemptReport& report, absl::Time now) {
-  const std::string& id = report.attempt_id();
+void PodLinks::EndForGood(Agent& cluster, v1::AttemptReport report, absl::Time now) {
+  const std::string id = report.attempt_id();
+  // The controller's view may be stale, and its report may have waited while the job started.
+  if (const Execution* const execution = Running(cluster.name(), id);
+      execution != nullptr && execution->latest().phase() > v1::ATTEMPT_PHASE_SETUP &&
+      report.has_pod()) {
+    report.mutable_pod()->clear_never_started();
+  }
   executions_.OnReport(cluster, report, now);
   if (Execution* const execution = Lost(cluster.name(), report)) {
     execution->record.add_disowned_attempt_ids(id);
     executions_.Touch(*execution);
   }
   if (FindLink(cluster.name(), id) != nullptr) OrderForget(cluster.name(), id);
+}
+
+void PodLinks::CutOff(const std::string& name, const std::string& attempt_id, absl::Time now) {
+  const Link* const link = FindLink(name, attempt_id);
+  Agent* const cluster = fleet_.Find(name);
+  if (link != nullptr && link->reported_lost && cluster != nullptr) {
+    EndForGood(*cluster, *link->reported_lost, now);
+  }
+  OrderForget(name, attempt_id);
 }
 
 absl::Status PodLinks::Tell(const std::string& attempt_id, const v1::AttachResponse& message) {
@@ -262,32 +296,22 @@ void PodLinks::Tick(absl::Time now) {
 
 void PodLinks::Expire(const std::string& attempt_id, absl::Time now) {
   if (const auto link = links_.find(attempt_id); link != links_.end()) {
-    const Link cut_off = link->second;
-    OrderForget(cut_off.cluster, attempt_id);
-    Agent* const cluster = fleet_.Find(cut_off.cluster);
-    if (cluster != nullptr && cut_off.reported_lost) {
-      EndForGood(*cluster, *cut_off.reported_lost, now);
-    }
-    return;
+    return CutOff(std::string(link->second.cluster), attempt_id, now);
   }
   const Execution* const execution = executions_.FindAttempt(attempt_id);
   if (execution == nullptr) return;
-  const v1::Attempt& attempt = execution->latest();
-  Agent& cluster = *fleet_.Find(attempt.agent());
-  v1::AttemptReport report;
-  report.set_attempt_id(attempt_id);
-  report.set_execution_id(Raw(execution->id()));
-  *report.mutable_grant() = attempt.grant();
-  if (attempt.has_pod()) *report.mutable_pod() = attempt.pod();
+  Agent& cluster = *fleet_.Find(execution->latest().agent());
   const std::string lease = HumanDuration(settings_.agent_lease);
-  report = EndedWith(std::move(report), v1::FAILURE_KIND_AGENT_LOST,
-                     execution->has_pod()
-                         ? absl::StrCat("the Pod was silent for more than ", lease)
-                         : absl::StrCat("the Pod did not call the server within ", lease,
-                                        "; check that Pods can reach the server's address"));
+  const v1::AttemptReport report =
+      LossOfPod(*execution, execution->has_pod()
+                                ? absl::StrCat("the Pod was silent for more than ", lease)
+                                : absl::StrCat("the Pod did not call the server within ", lease,
+                                               "; check that Pods can reach the server's address"));
   // If the controller is away too, the whole cluster may be cut off. Nobody then deletes the Pod,
   // and its work is still of use when the cluster is back.
   if (cluster.online) {
+    // A `forget` alone would say that the Pod has finished, and that its caches are free.
+    if (execution->has_pod()) fleet_.OrdersFor(cluster).add_stop(attempt_id);
     EndForGood(cluster, report, now);
   } else {
     executions_.OnReport(cluster, report, now);
@@ -316,7 +340,7 @@ void PodLinks::TakeChanges(Changes& changes) {
   }
   for (const ChangedExecution& changed : changes.executions) {
     const records::ExecutionRecord& record = changed.record;
-    if (record.pod_instances().empty() || !IsBeingStopped(record)) continue;
+    if (record.pod_instances().empty() || !MustStopNow(record)) continue;
     OrderStop(record.attempts().rbegin()->id(), record.attempts().rbegin()->preemption());
   }
   for (auto& [name, orders] : changes.orders) KeepStopsFromController(name, orders);

@@ -36,7 +36,7 @@ class PodLinks {
 
   void OnControllerReport(Agent& cluster, v1::AttemptReport report, absl::Time now);
   // Call it once the reports of the controller's first message are handled. Sends again the orders
-  // whose Pods it has yet to make, and adds to `reported` the attempts whose Pods are connected.
+  // whose Pods it has yet to make, and adds to `reported` the attempts that connected Pods run.
   void OnControllerAttached(Agent& cluster, const v1::AttachRequest& first,
                             std::set<std::string>& reported);
 
@@ -67,7 +67,9 @@ class PodLinks {
   void OnPodReport(Agent& cluster, const Execution& execution, v1::AttemptReport report,
                    absl::Time now);
   // Passes on a report with phase ENDED, after which the attempt cannot come back.
-  void EndForGood(Agent& cluster, const v1::AttemptReport& report, absl::Time now);
+  void EndForGood(Agent& cluster, v1::AttemptReport report, absl::Time now);
+  // Has a Pod forget an attempt that is over, and passes on a loss that waited for its stream.
+  void CutOff(const std::string& name, const std::string& attempt_id, absl::Time now);
   void Expire(const std::string& attempt_id, absl::Time now);
   void StartLease(const std::string& attempt_id, absl::Time now);
 

@@ -21,7 +21,8 @@ void PodTable::OnOrders(const v1::AttachResponse& orders, absl::Time now) {
   // A job often starts in the message that forgets the one before it, and wants its warm caches.
   for (const std::string& id : orders.forget()) {
     const auto entry = entries_.find(PodName(id));
-    if (entry != entries_.end()) entry->second.attempt.ReleaseCaches();
+    if (entry == entries_.end() || std::ranges::count(orders.stop(), id) != 0) continue;
+    entry->second.attempt.ReleaseCaches();
   }
   for (const v1::Assignment& order : orders.start()) Start(order, now);
   for (const std::string& id : orders.stop()) {

@@ -245,12 +245,68 @@ TEST_CASE("a Pod whose attempt is handed back is stopped, and frees its room how
   CHECK_THAT(rig.Pod().attempts.at(rig.first).stop_reason, Has("a drain"));
   SECTION("it reports") { rig.End(rig.stream(), v1::FAILURE_KIND_CANCELLED); }
   SECTION("its stream ends") { rig.Detach(rig.stream()); }
+  SECTION("it opens a new stream") { Ok(rig.AttachPod()); }
   SECTION("it does not stop") {
     rig.PassLease();
     CHECK(rig.Pod().attempts.empty());
   }
   CHECK_FALSE(rig.Controller().attempts.contains(rig.first));
   CHECK(rig.Latest().number() == 2);
+}
+
+TEST_CASE("a Pod that a new controller does not know frees its room when its stream ends") {
+  const bool is_drained = GENERATE(false, true);
+  PodRig rig({.name = "a", .repeatable = true});
+  Ok(rig.AttachPod());
+  if (is_drained) {
+    v1::AttemptReport drained = rig.ReportIn(v1::ATTEMPT_PHASE_SETUP);
+    drained.mutable_pod()->set_disruption("a drain");
+    rig.Report("k8s", drained);
+  }
+  rig.Detach("k8s");
+  rig.Controller().attempts.clear();
+  rig.Attach("k8s");
+  CHECK(rig.First().has_outcome() == is_drained);
+  rig.Detach(rig.stream());
+  CHECK_FALSE(rig.scheduler().fleet().agents().at("k8s").allocations.contains(rig.first));
+  CHECK(rig.Latest().number() == 2);
+}
+
+TEST_CASE("a Pod counts as never started only if its job had not started when its stream ended") {
+  const bool starts = GENERATE(false, true);
+  PodRig rig;
+  rig.Pod().deaf = true;
+  Ok(rig.AttachPod());
+  v1::AttemptReport gone = rig.ReportIn(v1::ATTEMPT_PHASE_ENDED);
+  *gone.mutable_outcome() = Failure(v1::FAILURE_KIND_AGENT_LOST, "deleted");
+  gone.mutable_pod()->set_never_started(true);
+  rig.Report("k8s", gone);
+  if (starts) rig.Report(rig.stream(), rig.ReportIn(v1::ATTEMPT_PHASE_RUNNING));
+  rig.Detach(rig.stream());
+  CHECK(rig.First().outcome().failure() ==
+        (starts ? v1::FAILURE_KIND_AGENT_LOST : v1::FAILURE_KIND_HANDED_BACK));
+}
+
+TEST_CASE("a cancel reaches a Pod that comes back while it uploads") {
+  PodRig rig;
+  Ok(rig.AttachPod());
+  rig.Report(rig.stream(), rig.ReportIn(v1::ATTEMPT_PHASE_UPLOADING));
+  rig.Detach(rig.stream());
+  rig.Cancel(rig.run);
+  Ok(rig.AttachPod());
+  CHECK(rig.Pod().attempts.at(rig.first).told_to_stop);
+}
+
+TEST_CASE("the controller is told to stop a silent Pod, which may still hold its caches") {
+  PodRig rig;
+  Ok(rig.AttachPod());
+  rig.Detach(rig.stream());
+  const absl::Duration step = SchedulerSettings().agent_lease / 4;
+  for (int steps = 1; steps <= 5; ++steps) rig.scheduler().Advance(rig.now() + step * steps);
+  const Changes changes = rig.scheduler().TakeChanges();
+  REQUIRE(changes.orders.at("k8s").stop_size() == 1);
+  CHECK(changes.orders.at("k8s").stop(0) == rig.first);
+  CHECK(changes.orders.at("k8s").forget(0) == rig.first);
 }
 
 TEST_CASE("a Pod is cut off at once when the controller finds that its job cannot start") {

@@ -135,7 +135,10 @@ TEST_CASE_METHOD(Rig, "the next job gets the caches of a Pod that has ended by i
   (*order.mutable_spec()->mutable_caches())["cc"] = "cc";
   table.OnOrders(orders, now);
   const CacheCopies first = Expect(Kind::kCreatePod).caches;
-  if (is_stopped) Stop();
+  // A silent Pod is stopped and forgotten in one message.
+  const bool stops_with_forget = GENERATE(false, true);
+  if (is_stopped && !stops_with_forget) Stop();
+  if (is_stopped && stops_with_forget) orders.add_stop(kId);
 
   order.set_attempt_id(std::string(32, 'f'));
   orders.add_forget(kId);
