@@ -71,6 +71,9 @@ server:
   failover:
     enabled: false
     servers: 2
+    # By default an upgrade restarts none of several servers, and you delete their Pods in turn.
+    # With this it restarts all at once, and Helm's --wait never ends.
+    restartTogether: false
   service:
     type: ClusterIP
     annotations: {}

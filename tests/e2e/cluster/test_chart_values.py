@@ -55,6 +55,12 @@ def test_faults_are_named_with_their_cure(release):
         assert key in error
 
 
+def test_a_map_whose_lines_are_all_commented_out_is_empty(release):
+    empty = {"settings": None, "podAnnotations": None}
+    objects = render(release, controller=empty | {"podTemplate": None}, server=OWN | empty)
+    assert "agent_image" in objects["ConfigMap", "ci-controller"]["data"]["controller.yml"]
+
+
 def test_kubernetes_takes_every_option_and_no_secret_is_in_plain_objects(release, kubernetes):
     where = {"nodeSelector": {"a": "b"}, "tolerations": [{"operator": "Exists"}]}
     template = {"spec": {"containers": [{"name": "agent", "env": [{"name": "A", "value": "b"}]}]}}
@@ -101,6 +107,7 @@ def test_kubernetes_takes_every_option_and_no_secret_is_in_plain_objects(release
 def test_an_installed_server_is_kept_from_the_controller_and_from_an_empty_standby(
     release, kubernetes
 ):
+    kubernetes.create("Namespace", f"{release.namespace}-jobs")
     release.install(server=OWN)
     account = f"system:serviceaccount:{release.namespace}:ci-controller"
 
@@ -121,6 +128,33 @@ def test_an_installed_server_is_kept_from_the_controller_and_from_an_empty_stand
     assert "storage.s3 first" in both_at_once.error
     # It would otherwise take a volume that another test adds.
     kubernetes.delete("PersistentVolumeClaim", "ci-server1", release.namespace)
+
+
+def test_no_upgrade_or_uninstall_drops_a_safeguard_unasked(release, kubernetes):
+    def filtered():
+        policy = kubernetes.get("NetworkPolicy", "ci-filtered-jobs", release.job_namespace)
+        return policy["spec"]["podSelector"]["matchLabels"].get("app.kubernetes.io/component")
+
+    def restarts():
+        found = kubernetes.items("StatefulSet", release.namespace)
+        return [one["spec"]["updateStrategy"]["type"] for one in found]
+
+    # No volume has this class, so the claims take none that another test adds.
+    server = OWN | {"failover": OWN, "settings": BUCKET, "volume": {"storageClass": "none"}}
+    assert "STILL HAVE" not in release.install(server=server)
+    assert restarts() == ["OnDelete", "OnDelete"]
+    off = release.helm("upgrade", status=1, server={"failover": {"enabled": False}})
+    assert "server.failover.servers=1" in off.error
+    assert "STILL HAVE" in release.helm("upgrade", networkPolicy={"enabled": False}).text
+    assert filtered() is None
+    kubernetes.helm("rollback", "ci", "1", "--namespace", release.namespace)
+    release.helm("upgrade", "--reuse-values", server={"failover": {"servers": 1}})
+    assert restarts() == ["RollingUpdate"]
+
+    release.uninstall()
+    assert filtered() == "job"
+    kubernetes.delete("Secret", "ci-server-keys", release.namespace)
+    assert "the claim ci-server1 is there" in release.helm("install", status=1).error
 
 
 def reaches(policy, address, port):

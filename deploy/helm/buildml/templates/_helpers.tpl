@@ -79,6 +79,11 @@ makes none beside the server.
 {{ ternary .Values.server.failover.servers 1 .Values.server.failover.enabled | int }}
 {{- end }}
 
+{{/* "true" if an upgrade leaves the servers' Pods for the operator to replace in turn. */}}
+{{- define "buildml.restartsByHand" -}}
+{{- if and (gt (include "buildml.serverCount" . | int) 1) (not .Values.server.failover.restartTogether) }}true{{ end -}}
+{{- end }}
+
 {{/* The address that the controller and its Pods are given. */}}
 {{- define "buildml.serverAddress" -}}
 {{- if .Values.controller.server -}}
@@ -98,7 +103,7 @@ makes none beside the server.
 {{/* The controller's Pod template: the operator's, with what the chart's other values add. */}}
 {{- define "buildml.podTemplate" -}}
 {{- $own := dict "labels" (include "buildml.selector" (list . "job") | fromYaml) -}}
-{{- $template := mergeOverwrite (deepCopy .Values.controller.podTemplate) (dict "metadata" $own) -}}
+{{- $template := mergeOverwrite (.Values.controller.podTemplate | default dict | deepCopy) (dict "metadata" $own) -}}
 {{- $spec := $template.spec | default dict -}}
 {{- range .Values.image.pullSecrets -}}
 {{- $_ := set $spec "imagePullSecrets" (append ($spec.imagePullSecrets | default list) (dict "name" .) | uniq) -}}
@@ -123,7 +128,7 @@ makes none beside the server.
 
 {{- define "buildml.controllerSettings" -}}
 {{- $own := dict "agent_image" (include "buildml.image" (list . "agent")) "pod_template" "pod-template.yml" -}}
-{{ toYaml (mergeOverwrite $own (deepCopy .Values.controller.settings)) }}
+{{ toYaml (mergeOverwrite $own (.Values.controller.settings | default dict | deepCopy)) }}
 {{- end }}
 
 {{- define "buildml.serverSettings" -}}
@@ -132,5 +137,5 @@ makes none beside the server.
 {{- $tls := dict "certificate_file" "/etc/buildml/tls/tls.crt" "key_file" "/etc/buildml/tls/tls.key" -}}
 {{- $own := dict "public_url" (printf "https://%s" $host) "tls" $tls -}}
 {{- if $server.failover.enabled }}{{ $_ := set $own "failover" dict }}{{ end -}}
-{{ toYaml (mergeOverwrite $own (deepCopy $server.settings)) }}
+{{ toYaml (mergeOverwrite $own ($server.settings | default dict | deepCopy)) }}
 {{- end }}

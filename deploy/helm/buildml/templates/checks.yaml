@@ -43,7 +43,7 @@
 {{- end -}}
 {{- $owned := dict "server" "controller.server" "name" "controller.name" "token_file" "controller.joinToken" "namespace" "controller.jobNamespace" "pod_template" "controller.podTemplate" "log_format" "logFormat" -}}
 {{- range $key, $value := $owned -}}
-{{- if hasKey $controller.settings $key -}}
+{{- if hasKey ($controller.settings | default dict) $key -}}
 {{- $faults = append $faults (printf "controller.settings.%s: set %s instead" $key $value) -}}
 {{- end -}}
 {{- end -}}
@@ -55,15 +55,16 @@
 {{- end -}}
 
 {{- if $server.enabled -}}
-{{- if hasKey $server.settings "tls" -}}
+{{- $settings := $server.settings | default dict -}}
+{{- if hasKey $settings "tls" -}}
 {{- $faults = append $faults "server.settings.tls: set server.tls instead" -}}
 {{- end -}}
 {{- if and $server.tls.secret $server.tls.names -}}
 {{- $faults = append $faults "server.tls.names: they are only for a certificate that the chart makes, not for server.tls.secret" -}}
 {{- end -}}
-{{- if and $server.failover.enabled (not ($server.settings.storage | default dict).s3) -}}
+{{- if and $server.failover.enabled (not ($settings.storage | default dict).s3) -}}
 {{- $faults = append $faults "server.failover: it needs a bucket, in server.settings.storage.s3" -}}
-{{- else if and (hasKey $server.settings "failover") (not $server.failover.enabled) -}}
+{{- else if and (hasKey $settings "failover") (not $server.failover.enabled) -}}
 {{- $faults = append $faults "server.settings.failover: also set server.failover.enabled" -}}
 {{- end -}}
 {{- /* With a new bucket, the empty server could take the lease before the one that has the data. */ -}}
@@ -71,7 +72,15 @@
 {{- $before := get . "server.yml" | b64dec | fromYaml -}}
 {{- if and $server.failover.enabled (not ($before.storage | default dict).s3) -}}
 {{- $faults = append $faults "server.failover: the running server has no bucket yet; upgrade with server.settings.storage.s3 first, and then add failover" -}}
+{{- else if and (hasKey $before "failover") (not $server.failover.enabled) -}}
+{{- $faults = append $faults "server.failover: the running servers have it, and the first one's volume may be out of date; to run one server, set server.failover.servers=1" -}}
 {{- end -}}
+{{- end -}}
+{{- /* New keys would not be the volume's, and a backup of them would unlock nothing. */ -}}
+{{- $keys := include "buildml.keysSecret" . -}}
+{{- $claim := printf "%s-server1" .Release.Name -}}
+{{- if and (not $server.keysSecret) (lookup "v1" "PersistentVolumeClaim" .Release.Namespace $claim) (not (lookup "v1" "Secret" .Release.Namespace $keys)) -}}
+{{- $faults = append $faults (printf "server.keysSecret: the claim %s is there, but not the Secret %s; name a Secret with that server's keys, or delete the claim and its data" $claim $keys) -}}
 {{- end -}}
 {{- if and $server.ingress.enabled (not (regexMatch "^[a-z0-9][-.a-z0-9]*$" $server.ingress.host)) -}}
 {{- $faults = append $faults "server.ingress.host: set it to a host name, as in ci.example.org" -}}

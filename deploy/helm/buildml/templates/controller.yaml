@@ -30,7 +30,7 @@ spec:
       labels: {{- $selector | nindent 8 }}
       annotations:
         {{- /* The controller reads its settings only when it starts. */}}
-        {{- merge (dict "buildml.dev/settings" (toJson $files | sha256sum)) $controller.podAnnotations | toYaml | nindent 8 }}
+        {{- merge (dict "buildml.dev/settings" (toJson $files | sha256sum)) ($controller.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       {{- include "buildml.podSpec" (list . $controller) | nindent 6 }}
       serviceAccountName: {{ $name }}

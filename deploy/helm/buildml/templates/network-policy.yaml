@@ -1,6 +1,7 @@
-{{- if and .Values.controller.enabled .Values.networkPolicy.enabled }}
 {{- $policy := .Values.networkPolicy }}
 {{- $namespace := include "buildml.jobNamespace" . }}
+{{- $filter := printf "%s-filtered-jobs" .Release.Name }}
+{{- if and .Values.controller.enabled $policy.enabled }}
 {{- $selector := include "buildml.selector" (list . "job") }}
 
 {{- /* Link-local, multicast and loopback addresses, and the clouds' metadata services. */}}
@@ -24,7 +25,9 @@ spec:
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  {{- include "buildml.metadata" (list . "job" (printf "%s-filtered-jobs" .Release.Name) $namespace) | nindent 2 }}
+  {{- include "buildml.metadata" (list . "job" $filter $namespace) | nindent 2 }}
+  # A fork's Pod runs on for its grace period after an uninstall.
+  annotations: {helm.sh/resource-policy: keep}
 spec:
   podSelector:
     matchLabels: {{- $selector | nindent 6 }}
@@ -45,7 +48,7 @@ spec:
           podSelector:
             matchLabels: {{- include "buildml.selector" (list . "server") | nindent 14 }}
     {{- end }}
-    {{- $addresses := .Values.controller.settings.pod_server | default .Values.controller.server }}
+    {{- $addresses := (.Values.controller.settings).pod_server | default .Values.controller.server }}
     {{- range kindIs "slice" $addresses | ternary $addresses (splitList "," (toString $addresses)) | compact }}
     {{- $address := nospace . | trimPrefix "tls://" | splitList "@" | first }}
     {{- $port := splitList ":" $address | last }}
@@ -68,4 +71,14 @@ spec:
     {{- range $policy.allow }}
     - {{ toJson . }}
     {{- end }}
+{{- else if and .Values.controller.enabled (lookup "networking.k8s.io/v1" "NetworkPolicy" $namespace $filter) }}
+# Helm would leave the kept policy in force, so this one, which selects no Pod, takes its place.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "buildml.metadata" (list . "job" $filter $namespace) | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels: {buildml.dev/network: unused}
+  policyTypes: [Egress]
 {{- end }}

@@ -38,6 +38,8 @@ spec:
   serviceName: {{ $base }}
   # An update then also replaces a Pod that is not ready.
   podManagementPolicy: Parallel
+  # With OnDelete, Helm's --wait also passes over a standby.
+  updateStrategy: {type: {{ include "buildml.restartsByHand" $ | empty | ternary "RollingUpdate" "OnDelete" }}}
   selector:
     matchLabels: {{- $selector | nindent 6 }}
       buildml.dev/server: "{{ $number }}"
@@ -46,7 +48,7 @@ spec:
       labels: {{- $selector | nindent 8 }}
         buildml.dev/server: "{{ $number }}"
       annotations:
-        {{- merge (dict "buildml.dev/settings" (include "buildml.serverSettings" $ | sha256sum)) $server.podAnnotations | toYaml | nindent 8 }}
+        {{- merge (dict "buildml.dev/settings" (include "buildml.serverSettings" $ | sha256sum)) ($server.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       {{- include "buildml.podSpec" (list $ $server) | nindent 6 }}
       {{- if not $server.affinity }}
@@ -74,6 +76,10 @@ spec:
             - |
               umask 077 && cd /var/lib/buildml
               test ! -e data || exit 0
+              if test -e buildml.db; then
+                echo "this volume has a server's files at its top; move them into a folder named data" >&2
+                exit 1
+              fi
               rm -rf new && mkdir new
               cp /keys/secrets.key /keys/admin.token /keys/agent.token new
               chmod 600 new/* && sync new/* new && mv new data

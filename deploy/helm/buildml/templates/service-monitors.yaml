@@ -22,7 +22,7 @@ spec:
       tlsConfig:
         serverName: {{ include "buildml.serverHost" . }}
         ca:
-          secret: {name: {{ include "buildml.tlsSecret" . }}, key: tls.crt}
+          secret: {name: {{ include "buildml.tlsSecret" . | quote }}, key: tls.crt}
       {{- end }}
 {{- end }}
 
