@@ -1,6 +1,7 @@
 """The tests of this folder share one cluster and one lone API server, each started when needed.
 
 A test that uses either runs inside its network, and so does every program that the test starts.
+So whatever may have to be downloaded comes from a fixture of a wider scope, which is made before.
 """
 
 import contextlib

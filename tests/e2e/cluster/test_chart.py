@@ -10,13 +10,25 @@ import ssl
 import pytest
 
 from harness.chart import merged
-from harness.kubernetes import NODE_ADDRESS, REGISTRY
+from harness.kubernetes import NODE_ADDRESS, REGISTRY, build_image
 from harness.process import is_alive
 from harness.project import copy_example
 from harness.s3 import running_s3
 from harness.waiting import wait_until
 
 OWN_SERVER = {"enabled": True, "settings": {"registries": [{"prefix": REGISTRY, "insecure": True}]}}
+
+
+@pytest.fixture(scope="module")
+def server_image(tmp_path_factory):
+    file = build_image("server", tmp_path_factory.mktemp("image"))
+    yield file
+    file.unlink()
+
+
+@pytest.fixture(scope="module")
+def rocm_image(podman):
+    return podman.make_image("rocm")
 
 
 def hello(project, image, then="true"):
@@ -50,19 +62,18 @@ def scrape(release, token):
 
 
 def test_the_charts_server_builds_the_example_wheel_and_outlives_its_release(
-    cluster, namespace, release, podman, lone_ctl, project, tmp_path
+    cluster, namespace, release, server_image, rocm_image, lone_ctl, project, tmp_path
 ):
     ctl = lone_ctl
     enforce = "pod-security.kubernetes.io/enforce"
     cluster.patch("Namespace", namespace, metadata={"labels": {enforce: "restricted"}})
-    cluster.load_server_image()
+    cluster.load(server_image)
     cluster.add_volume()
     notes = release.install(server=OWN_SERVER)
     cluster.patch("Namespace", release.job_namespace, metadata={"labels": {enforce: "baseline"}})
-    local = podman.make_image("rocm")
-    image = cluster.push_from_podman(local)
+    image = cluster.push_from_podman(rocm_image)
     example = copy_example("rocm-wheel", tmp_path)
-    example.write_text(example.read_text().replace(local, image))
+    example.write_text(example.read_text().replace(rocm_image, image))
     release.wait_for_ready("controller")
     pin = log_in(ctl, release, notes, "server")
 
@@ -119,10 +130,12 @@ def test_an_address_and_a_join_token_add_a_cluster_that_leaves_no_pod(
 
 
 @pytest.mark.skipif(not os.environ.get("BUILDML_LONG_TESTS"), reason="in 'tests/run full cluster'")
-def test_a_standby_of_the_chart_takes_over(cluster, release, lone_ctl, project, tmp_path):
+def test_a_standby_of_the_chart_takes_over(
+    cluster, release, server_image, lone_ctl, project, tmp_path
+):
     ctl = lone_ctl
     with running_s3(tmp_path / "s3") as s3:
-        cluster.load_server_image()
+        cluster.load(server_image)
         cluster.add_volume()
         cluster.add_volume()
         place = s3.make_place()
@@ -164,12 +177,24 @@ def test_a_standby_of_the_chart_takes_over(cluster, release, lone_ctl, project, 
             release, ctl.env["BUILDML_TOKEN"]
         )
 
-        # An upgrade replaces both servers, though one is never ready.
-        before = {pod["metadata"]["uid"] for pod in release.pods("server")}
-        release.install(server={"settings": {"retention": {"max_age": "7d"}}})
-        wait_until(
-            lambda: len({pod["metadata"]["uid"] for pod in release.pods("server")} - before) == 2,
-            "both servers to be replaced",
-        )
-        release.wait_for_ready("server")
+        def settings():
+            found = [pod["metadata"] for pod in release.pods("server")]
+            return {one["uid"]: one["annotations"]["buildml.dev/settings"] for one in found}
+
+        # An upgrade ends, though a standby is never ready, and leaves each restart to the operator.
+        before = settings()
+        change = {"settings": {"retention": {"max_age": "7d"}}}
+        release.helm("upgrade", "--wait", "--timeout=50s", server=change)
+        assert settings() == before
+        second = release.wait_for_ready("server")
+        cluster.kubectl("delete", "pod", "-n", release.namespace, first)
+
+        def is_standing_by():
+            log = cluster.kubectl("logs", "-n", release.namespace, first, status=None).text
+            return "ready to take over" in log
+
+        wait_until(is_standing_by, "the new standby to catch up")
+        cluster.kubectl("delete", "pod", "-n", release.namespace, second)
+        assert release.wait_for_ready("server") == first
+        assert set(settings().values()).isdisjoint(before.values())
         assert ctl.run(hello(project, image)).id > run

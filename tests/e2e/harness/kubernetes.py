@@ -317,7 +317,10 @@ class ApiServer:
 
 
 def build_image(name: str, folder: Path, programs: Path = BIN) -> Path:
-    """The image "agent" or "server" of the programs under test, as a file in `folder`."""
+    """The image "agent" or "server" of the programs under test, as a file in `folder`.
+
+    The first call downloads packages, so it cannot be made inside a cluster's network.
+    """
     command: list[Argument] = [ROOT / "deploy/packaging/build-images", "--reuse", name]
     made = execute([*command, "--programs", programs, "--output", folder], timeout=1800)
     return Path(made.text.strip())
@@ -341,7 +344,6 @@ class Cluster(ApiServer):
     """
 
     agent_image: str
-    _server_image = ""
     _busybox = b""
 
     def load(self, archive: Path | bytes) -> str:
@@ -353,20 +355,26 @@ class Cluster(ApiServer):
         return output.text.split("unpacking ")[1].split()[0]
 
     def push_from_podman(self, reference: str) -> str:
-        """Copies an image, such as one from `podman.make_image`, to the node and the registry.
+        """Gives the node the files and settings of an image, as from `podman.make_image`.
 
+        Saving, pushing and unpacking a large image would take most of a test's time. So the
+        registry gets a small one, and the files are copied into its top layer on the node.
         The reference that it returns is in REGISTRY, which a server must be told is `insecure`.
         """
         self.start_registry()
-        script = 'podman save --quiet "$1" | "${@:2}" images import -'
-        execute(["bash", "-o", "pipefail", "-c", script, "-", reference, *self._ctr])
-        pushed = f"{REGISTRY}/{reference.rpartition('/')[2]}"
-        self.ctr("images", "push", "--plain-http", pushed, reference)
+        inspect = ["podman", "image", "inspect", "--format={{json .Config}}", reference]
+        mark = f"layer-{secrets.token_hex(8)}"
+        name = f"{REGISTRY}/{reference.rpartition('/')[2]}"
+        pushed = self.make_image(name, {mark: b""}, **json.loads(execute(inspect).text))
+        self.ctr("images", "push", "--plain-http", pushed)
+        node = Path(f"/proc/{self._pid_of('containerd')}/root")
+        (marked,) = node.glob(f"var/lib/containerd/*/snapshots/*/fs/{mark}")
+        files = execute(["podman", "image", "mount", reference]).text.strip()
+        try:
+            execute(["cp", "--archive", f"{files}/.", marked.parent], timeout=600)
+        finally:
+            execute(["podman", "image", "unmount", reference])
         return pushed
-
-    def load_server_image(self) -> str:
-        self._server_image = self._server_image or self._load_built("server")
-        return self._server_image
 
     def make_image(
         self, reference: str, files: Mapping[str, bytes] | None = None, **config: object
@@ -474,8 +482,7 @@ class Cluster(ApiServer):
     @contextlib.contextmanager
     def kubelet_stopped(self) -> Iterator[None]:
         """The node is silent meanwhile, and its containers go on."""
-        found = processes_naming(self.folder).items()
-        (pid,) = (pid for pid, command in found if command.startswith("kubelet "))
+        pid = self._pid_of("kubelet")
         os.kill(pid, signal.SIGSTOP)
         try:
             yield
@@ -503,11 +510,11 @@ class Cluster(ApiServer):
                     lines += self.logs(name, namespace, status["name"]).splitlines()[-40:]
         return "\n".join(lines)
 
-    def _load_built(self, name: str) -> str:
-        file = build_image(name, self.folder)
-        reference = self.load(file)
-        file.unlink()
-        return reference
+    def _pid_of(self, program: str) -> int:
+        """The machine's id for the node's "kubelet" or "containerd"."""
+        found = processes_naming(self.folder).items()
+        (pid,) = (pid for pid, command in found if command.startswith(f"{program} "))
+        return pid
 
     def _start(self) -> None:
         self._ctr: list[Argument] = [_CONTAINERD / "ctr", "--namespace", "k8s.io"]
