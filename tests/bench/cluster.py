@@ -78,7 +78,8 @@ def measure(api: ApiServer, fleet: Fleet, folder: Path, pods: int) -> bool:
     # With no kubelet to confirm it, only a Pod without a grace period goes when it is deleted.
     (folder / "template.yml").write_text("spec: {terminationGracePeriodSeconds: 0}")
     template = str(folder / "template.yml")
-    controller = Controller(folder / "controller", fleet, api, namespace, pod_template=template)
+    settings = {"pod_template": template, "pod_server": "unused.invalid:7420"}
+    controller = Controller(folder / "controller", fleet, api, namespace, "pool", **settings)
     job = {
         "image": IMAGE,
         "matrix": {"n": list(range(pods))},

@@ -10,6 +10,7 @@
 #include "agent/cluster/kube/api_client.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/rpc/connection_tls.h"
 
 namespace buildml::agent {
 namespace {
@@ -45,6 +46,22 @@ absl::Status SetHealthAddress(const std::string& text, ControllerSettings& setti
   return absl::OkStatus();
 }
 
+// A job shares its Pod's loopback, so it could listen there and be sent the attempt's credential.
+absl::Status CheckServerOfPods(const PodSettings& pods) {
+  const char* const key = pods.pod_server.empty() ? "server" : "pod_server";
+  const auto addresses =
+      rpc::ServerAddress::ParseList(pods.pod_server.empty() ? pods.server : pods.pod_server);
+  RETURN_IF_ERROR(Annotate(addresses.status(), key));
+  for (const rpc::ServerAddress& address : *addresses) {
+    if (address.tls) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat(key, ": ", Quote(address.host_port),
+                     " is each Pod's own; set pod_server to an address at which Pods reach the "
+                     "server with TLS"));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Check(const ControllerSettings& settings) {
   for (const auto& [key, value] :
        {std::pair("server", settings.pods.server), {"name", settings.name}}) {
@@ -52,6 +69,7 @@ absl::Status Check(const ControllerSettings& settings) {
     return absl::InvalidArgumentError(
         absl::StrCat("give --", key, ", or `", key, "` in the settings file"));
   }
+  RETURN_IF_ERROR(CheckServerOfPods(settings.pods));
   RETURN_IF_ERROR(CheckObjectName("name", settings.name, 63));
   RETURN_IF_ERROR(CheckObjectName("namespace", settings.pods.namespace_name, 63));
   if (!settings.owner.empty()) RETURN_IF_ERROR(CheckObjectName("owner", settings.owner, 253));

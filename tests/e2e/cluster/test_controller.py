@@ -231,7 +231,10 @@ def test_a_controller_says_what_it_lacks(api_server, namespace, make_controller,
     assert controller.get("/readyz")[0] == 503
 
     command = [program("buildagent-ml"), "cluster", "--config", controller.folder / "config.yml"]
-    command += ["--namespace", namespace, "--server", "127.0.0.1:1"]
+    command += ["--namespace", namespace]
     unset = {"KUBERNETES_SERVICE_HOST": ""}
+    plain = execute([*command, "--server", "127.0.0.1:1"], status=2, env=unset)
+    assert "is each Pod's own" in plain.error
+    command += ["--server", "tls://127.0.0.1:1"]
     assert "runs in a Pod" in execute(command, status=2, env=unset).error
     assert "no name for Kubernetes" in execute([*command, "--name", "A_b"], status=2).error
