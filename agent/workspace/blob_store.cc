@@ -66,7 +66,8 @@ absl::Status BlobStore::CopyIfIntact(const v1::File& file, const Path& destinati
 
 void BlobStore::Put(const v1::File& file, const Path& source, bool disposable,
                     const Cancelled& cancelled) {
-  if (Bytes(file.size()) > capacity_) return;
+  // A Pod's store has no room, and must not follow `source`, which its job may still be changing.
+  if (capacity_ == Bytes() || Bytes(file.size()) > capacity_) return;
   const Path stored = root_ / file.sha256();
   const auto keep = [&]() -> absl::Status {
     if (!Exists(stored) && (!disposable || !MakeHardLink(source, stored))) {

@@ -60,6 +60,12 @@ TEST_CASE_METHOD(Blobs, "the least recently used blob goes first") {
   CHECK(BlobStore(root.path(), Bytes(8)).Recent(9) == store.Recent(9));
 }
 
+TEST_CASE_METHOD(Blobs, "a store with no room takes not even an empty file") {
+  PutFile(work.path() / "made", "");
+  BlobStore(root.path(), Bytes()).Put(FileOf(""), work.path() / "made", true, Never);
+  CHECK_FALSE(Exists(root.path() / Sha256Hex("")));
+}
+
 TEST_CASE_METHOD(Blobs, "an old stock does not drop a blob that is being downloaded again") {
   CHECK(Ok(Get("aaaa", "1")));
   const std::vector<Evictable> evictable = store.ListEvictable();
