@@ -1,7 +1,8 @@
 // What the two containers of an attempt's Pod expect of its manifest. docs/pods.md says why.
 //
 // `agent` comes first in `spec.containers`, and `restartPolicy` is Never. The two share no process
-// namespace. `job` must drop the capability NET_RAW, since it shares the agent's network.
+// namespace. `job` must drop the capability NET_RAW, since it shares the agent's network. Its
+// `workingDir` is "/".
 //
 // The user of `agent` is root, with the capabilities CHOWN, DAC_OVERRIDE and FOWNER. Where root is
 // not allowed, both containers have one and the same `runAsUser`, and need no capability.

@@ -101,6 +101,8 @@ absl::StatusOr<nlohmann::json> MakeJobContainer(const PodSettings& settings,
   if (spec.has_bake()) {
     SecureBuilderContainer(container);
   } else {
+    // The runtime would make the image's WORKDIR, as root's, even where that is in the workspace.
+    container["workingDir"] = "/";
     RETURN_IF_ERROR(SecureJobContainer(settings, spec.container(), container));
   }
   RETURN_IF_ERROR(MountInJob(settings, spec, caches, container));

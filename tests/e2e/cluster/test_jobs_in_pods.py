@@ -2,6 +2,10 @@
 
 import pytest
 
+from harness.caching import add_submodule, library, register
+from harness.tools import tool
+from harness.waiting import wait_until
+
 FILE = ".buildml/ci.yml"
 ENFORCE = "pod-security.kubernetes.io/enforce"
 
@@ -24,7 +28,9 @@ def test_a_job_has_its_files_secrets_caches_and_shell(
         settings={"pod_security": level, "cache_volume": "caches"},
         podTemplate={"spec": {"volumes": [volume]}},
     )
-    image = cluster.push("own-user:1", User="1234", Env=["PATH=/bin", "FLAVOUR=own"])
+    image = cluster.push(
+        "own-user:1", User="1234", Env=["PATH=/bin", "FLAVOUR=own"], WorkingDir="/workspace/stray"
+    )
     project.write("build/source", "source")
     project.pipeline(f"""
         jobs:
@@ -71,3 +77,68 @@ def test_a_job_has_its_files_secrets_caches_and_shell(
     assert f"{user} own /workspace /buildml/home none {folders}" in lines
     assert {"*** *** ***", "of others: ."} <= set(lines)
     assert "kept first/build/deep/made first/build/source" in ctl.log(run, "second").splitlines()
+
+
+def test_a_job_has_its_source_steps_reports_and_holds_and_is_stopped_as_on_a_host(
+    cluster, ctl, project, install_chart, tmp_path
+):
+    release = install_chart()
+    image = cluster.push("numbered:1", User="1234")
+    tool("git-lfs")
+    project.git("lfs", "install", "--local")
+    project.git("lfs", "track", "*.bin")
+    project.write("weights.bin", "large")
+    add_submodule(project, library(tmp_path / "vendor", name="vendored").path, "vendor")
+    project.write("report.xml", "<testsuite><testcase name='fine'/></testsuite>")
+    stoppable = """
+            run: trap 'echo saved; exit 1' TERM; echo started; sleep 600 & wait
+            finally: echo "finally $BUILDML_RESULT"
+    """
+    project.pipeline(f"""
+        jobs:
+          steps:
+            image: "{image}"
+            submodules: true
+            secrets: [WORD]
+            reports: {{junit: report.xml}}
+            outputs: ["*.whl"]
+            wheel: {{}}
+            steps:
+              - run: echo "PASSED=$(cat weights.bin) $(cat vendor/name)" >>"$BUILDML_ENV"
+              - run: echo "$PASSED $WORD" | tee "$BUILDML_SUMMARY"
+              - run: echo no archive >demo-1.0-py3-none-any.whl
+          held:
+            image: "{image}"
+            run: touch clue; false
+          slow:
+            image: "{image}"
+            timeout: 1s{stoppable}
+          cancelled:
+            image: "{image}"{stoppable}
+        """)
+    pipeline = register(ctl, project)
+    ctl("secret", "set", "WORD", "--repo", "demo", stdin=b"the value of WORD")
+    run = ctl.start(*pipeline, "--hold-on-failure")
+
+    def wait_for_hold(job):
+        wait_until(lambda: "buildml: held after" in ctl.log(run, job), f"{job} to be held")
+
+    wait_for_hold("held")
+    assert ctl("shell", run, "held", "--", "ls", "clue").text == "clue\n"
+    ctl("resume", run, "held")
+    assert ctl.wait_for_job(run, "held", "failed").job("held")["failure"] == "script"
+
+    wait_for_hold("slow")
+    ctl("resume", run, "slow")
+    assert ctl.wait_for_job(run, "slow", "failed").job("slow")["failure"] == "time_limit"
+    assert "finally failure" in ctl.log(run, "slow").splitlines()
+
+    steps = ctl.wait_for_job(run, "steps", "failed").job("steps")
+    assert (steps["failure"], steps["tests"]["passed"]) == ("wheel_check", 1)
+    assert "large vendored ***" in ctl.log(run, "steps").splitlines()
+    assert ctl.json("why", run, "steps")["summary_text"] == "large vendored ***\n"
+
+    ctl.wait_for_log(run, "cancelled", "started")
+    ctl("cancel", run)
+    wait_until(lambda: not release.pods("job"), "the Pods to go")
+    assert {"saved", "finally cancelled"} <= set(ctl.log(run, "cancelled").splitlines())

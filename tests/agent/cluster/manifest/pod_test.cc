@@ -58,6 +58,7 @@ TEST_CASE("by default a Pod has no token, and only its agent has the credential"
   CHECK_THAT(test.Job().dump(), !Has("buildml-credential"));
   CHECK(test.Job()["securityContext"] == Json::parse(R"({"capabilities": {"drop": ["NET_RAW"]}})"));
   CHECK(NamedItem(test.Job()["env"], "NVIDIA_VISIBLE_DEVICES")["value"] == "void");
+  CHECK(test.Job()["workingDir"] == "/");
 }
 
 TEST_CASE("a bake job's container is an unprivileged BuildKit that sees one folder") {
