@@ -67,7 +67,9 @@ class Pod:
         agent: list[Argument] = [program("buildagent-ml"), "pod", "--volumes", self.folder]
         agent += ["--server", pods.fleet.server.address, "--stop-grace", "1500ms"]
         self.agent = Process(agent, self.folder / "agent", {"AGENTS_OWN": "leaked"})
-        job: list[Argument] = ["podman", "run", "--rm", f"--name={self.name}", *flags, pods.image]
+        # Podman's monitor leaves a file "oom" in its working folder after a kill for memory.
+        job: list[Argument] = ["env", f"--chdir={self.folder}", "podman", "run", "--rm"]
+        job += [f"--name={self.name}", *flags, pods.image]
         self.job = Process([*job, "-c", pods.before + _WAIT], self.folder / "job")
 
     def kill_agent(self) -> None:
