@@ -247,6 +247,9 @@ absl::StatusOr<Exchange> Send(const Request& request, const Origin& origin) {
   if (curl == nullptr) return absl::UnavailableError("libcurl did not start");
   RETURN_IF_ERROR(SetMethod(exchange));
   curl_easy_setopt(curl, CURLOPT_URL, request.url.c_str());
+  if (!request.unix_socket.empty()) {
+    curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, request.unix_socket.c_str());
+  }
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   if (IsContained()) curl_easy_setopt(curl, CURLOPT_SOCKOPTFUNCTION, ContainSocket);

@@ -59,6 +59,8 @@ struct Request {
   bool use_proxy = true;
   // When set, a PEM file of the only authorities to trust.
   std::string authorities_file;
+  // When set, the path of a Unix socket to connect to in place of the host of `url`.
+  std::string unix_socket;
   // When null, the request has a connection of its own.
   KeptConnections* connections = nullptr;
 };

@@ -1,11 +1,8 @@
 #include "server/failover/litestream.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <array>
@@ -26,6 +23,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/http/authorities.h"
+#include "common/http/posting.h"
 #include "server/credentials/json_fields.h"
 
 namespace buildml::server::failover {
@@ -219,8 +217,8 @@ void Litestream::Kill() {
   process_.Wait();
 }
 
-absl::StatusOr<std::string> Litestream::Call(const std::string& request, absl::Duration timeout,
-                                             const std::function<bool()>& cancelled) {
+absl::StatusOr<http::Reply> Litestream::PostSync(const std::string& body, absl::Duration timeout,
+                                                 const std::function<bool()>& cancelled) {
   const absl::Time deadline = SteadyNow() + timeout;
   const auto check = [&]() -> absl::Status {
     if (cancelled()) return absl::CancelledError("cancelled");
@@ -230,33 +228,17 @@ absl::StatusOr<std::string> Litestream::Call(const std::string& request, absl::D
     if (SteadyNow() < deadline) return absl::OkStatus();
     return absl::DeadlineExceededError("Litestream has not answered in " + HumanDuration(timeout));
   };
-  sockaddr_un address = {.sun_family = AF_UNIX};
-  absl::StrCat("/proc/self/fd/", folder_.get(), "/", kControlSocket)
-      .copy(address.sun_path, sizeof address.sun_path - 1);
-  const Fd link(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  if (!link.valid()) return absl::InternalError(ErrnoError("cannot call Litestream").message());
+  http::Request request = http::JsonPost("http://localhost/sync", body);
+  request.unix_socket = absl::StrCat("/proc/self/fd/", folder_.get(), "/", kControlSocket);
+  request.timeout = timeout;
+  request.cancelled = [&check] { return !check().ok(); };
   // The socket is not there until the program has started.
-  while (connect(link.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
-    RETURN_IF_ERROR(check());
-    process_.Wait(absl::Milliseconds(10));
-  }
-  if (send(link.get(), request.data(), request.size(), MSG_NOSIGNAL) != std::ssize(request)) {
-    return absl::InternalError(ErrnoError("cannot call Litestream").message());
-  }
-  std::string reply;
-  std::array<char, 4096> buffer = {};
   while (true) {
-    constexpr int kCheckMilliseconds = 100;
-    if (pollfd waited = {link.get(), POLLIN, 0}; poll(&waited, 1, kCheckMilliseconds) <= 0) {
-      RETURN_IF_ERROR(check());
-      continue;
-    }
-    const ssize_t size = read(link.get(), buffer.data(), buffer.size());
-    if (size <= 0) break;
-    reply.append(buffer.data(), size);
+    absl::StatusOr<http::Reply> reply = http::Fetch(request);
+    if (reply.ok()) return reply;
+    process_.Wait(absl::Milliseconds(10));
+    RETURN_IF_ERROR(check());
   }
-  if (reply.starts_with("HTTP/")) return reply;
-  return absl::AbortedError("Litestream has ended without an answer");
 }
 
 absl::Status Litestream::Sync(bool upload, absl::Duration timeout,
@@ -264,19 +246,15 @@ absl::Status Litestream::Sync(bool upload, absl::Duration timeout,
   // A negative timeout is none. With one, Litestream gives up its read lock on the database when
   // the call ends, and can then miss transactions.
   const std::string body = Dump({{"path", database_.string()}, {"wait", upload}, {"timeout", -1}});
-  const absl::StatusOr<std::string> reply =
-      Call(absl::StrCat("POST /sync HTTP/1.0\r\nContent-Length: ", body.size(), "\r\n\r\n", body),
-           timeout, cancelled);
+  const absl::StatusOr<http::Reply> reply = PostSync(body, timeout, cancelled);
   if (!reply.ok()) {
     Kill();
     return reply.status();
   }
-  if (reply->starts_with("HTTP/1.0 200 ")) return absl::OkStatus();
-  const std::pair<absl::string_view, absl::string_view> parts =
-      absl::StrSplit(*reply, absl::MaxSplits("\r\n\r\n", 1));
+  if (reply->status == 200) return absl::OkStatus();
   return absl::UnavailableError(
       "Litestream: " +
-      Shorten(credentials::ParseJsonFields(parts.second)["error"], kLongestMessage));
+      Shorten(credentials::ParseJsonFields(reply->body)["error"], kLongestMessage));
 }
 
 // Between calls, only a snapshot has the log open for reading alone.

@@ -10,6 +10,7 @@
 
 #include "common/base/containment.h"
 #include "common/base/subprocess.h"
+#include "common/http/client.h"
 #include "server/failover/settings.h"
 
 namespace buildml::server::failover {
@@ -43,8 +44,8 @@ class Litestream {
 
   Litestream(Path database, Fd folder, std::unique_ptr<Keys> keys, Process process, Tether tether,
              Fd output);
-  absl::StatusOr<std::string> Call(const std::string& request, absl::Duration timeout,
-                                   const std::function<bool()>& cancelled);
+  absl::StatusOr<http::Reply> PostSync(const std::string& body, absl::Duration timeout,
+                                       const std::function<bool()>& cancelled);
   void Kill();
 
   const Path database_;
