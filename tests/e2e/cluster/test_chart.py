@@ -1,5 +1,6 @@
 """The chart, installed on a real cluster."""
 
+import contextlib
 import http.client
 import os
 import re
@@ -173,9 +174,13 @@ def test_a_standby_of_the_chart_takes_over(
         assert len(ctl.wait(run).job("hello")["attempts"]) == 1
         join = {"BUILDML_TOKEN": release.secret("server-keys", "agent.token")}
         assert "revoked" in ctl("token", "whoami", env=join, status=None).error
-        assert 'buildml_runs_total{state="succeeded"} 1' in scrape(
-            release, ctl.env["BUILDML_TOKEN"]
-        )
+
+        def is_counted():
+            with contextlib.suppress(OSError):
+                metrics = scrape(release, ctl.env["BUILDML_TOKEN"])
+                return 'buildml_runs_total{state="succeeded"} 1' in metrics
+
+        wait_until(is_counted, "the Service to lead to the new holder")
 
         def settings():
             found = [pod["metadata"] for pod in release.pods("server")]
