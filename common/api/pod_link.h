@@ -83,7 +83,7 @@ class Packet {
 inline bool Send(int socket, const std::vector<std::string>& fields,
                  const std::vector<int>& descriptors = {}) {
   std::string body;
-  for (const std::string& field : fields) body.append(field.c_str()).push_back('\0');
+  for (const std::string& field : fields) body.append(field, 0, field.find('\0')).push_back('\0');
   if (body.size() > kLongestMessage || descriptors.size() > kMostDescriptors) return false;
   auto length = static_cast<uint32_t>(body.size());
   Packet packet(&length, sizeof length);

@@ -49,11 +49,11 @@ absl::StatusOr<ApiAccess> ApiAccess::InCluster(const Path& folder) {
         "KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT are not set; a cluster's controller "
         "runs in a Pod, which the Helm chart makes");
   }
-  const ApiAccess access = {.url = absl::StrContains(host, ':')
-                                       ? absl::StrCat("https://[", host, "]:", port)
-                                       : absl::StrCat("https://", host, ":", port),
-                            .token_file = folder / "token",
-                            .authorities_file = folder / "ca.crt"};
+  ApiAccess access = {.url = absl::StrContains(host, ':')
+                                 ? absl::StrCat("https://[", host, "]:", port)
+                                 : absl::StrCat("https://", host, ":", port),
+                      .token_file = folder / "token",
+                      .authorities_file = folder / "ca.crt"};
   for (const Path& file : {access.token_file, access.authorities_file}) {
     if (const absl::Status read = ReadFile(file).status(); !read.ok()) {
       return absl::InvalidArgumentError(
