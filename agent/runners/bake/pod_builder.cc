@@ -30,8 +30,7 @@ constexpr absl::Duration kPodBuilderPollInterval = absl::Milliseconds(25);
 constexpr absl::Duration kPodBuilderEndingTime = absl::Milliseconds(500);
 constexpr size_t kLongestLastWords = 1000;
 
-}  // namespace
-
+// The part of buildkitd.toml that has BuildKit use plain HTTP where the logins say so.
 std::string RegistrySettingsText(const v1::Assignment& assignment) {
   std::set<std::string> hosts;
   for (const v1::RegistryLogin& login : assignment.logins()) {
@@ -44,6 +43,8 @@ std::string RegistrySettingsText(const v1::Assignment& assignment) {
   }
   return text;
 }
+
+}  // namespace
 
 absl::Status SetUpPodBuilder(const Job& job, const Buildx& buildx, const Path& folder,
                              const Interrupt& stop) {

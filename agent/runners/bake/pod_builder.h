@@ -13,15 +13,11 @@
 
 namespace buildml::agent {
 
-// The part of buildkitd.toml that has BuildKit use plain HTTP where the logins say so.
-std::string RegistrySettingsText(const v1::Assignment& assignment);
-
 // For set-up: writes the builder's settings in `folder`, which its container mounts, tells buildx
 // of it, and waits for that container.
 absl::Status SetUpPodBuilder(const Job& job, const Buildx& buildx, const Path& folder,
                              const Interrupt& stop);
 
-// `job` must outlive this object.
 class PodBuilder final : public JobBuilder {
  public:
   explicit PodBuilder(const Job& job) : folder_(BuilderFolder(job.folder)) {}
