@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "agent/host/accelerators.h"
+#include "agent/host/features.h"
 #include "agent/os/machine.h"
 #include "common/base/log.h"
 #include "common/base/status.h"
@@ -268,12 +269,7 @@ void HostReporter::Post(v1::AttachRequest news) {
   host.set_engine_problem(EngineProblem());
   host.set_can_bake(builder_status_ && builder_status_->ok());
   host.set_allows_host_jobs(allow_host_jobs_);
-  host.set_writes_exact_source(true);
-  host.set_caches_compiles(true);
-  host.set_asks_for_logins(true);
-  host.set_runs_steps(true);
-  host.set_serves_id_tokens(true);
-  host.set_sets_kernel_options(true);
+  AnnounceFeatures(host);
   host.set_ephemeral(ephemeral_);
   if (containers_ && device_trials_ && engine_problem_.empty()) containers_->Mark(host);
   if (host.problem().empty()) host.set_problem(write_problem_);

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "absl/strings/strip.h"
+#include "agent/host/features.h"
 
 namespace buildml::agent {
 namespace {
@@ -117,12 +118,7 @@ v1::Host HostOfSettings(const PodSettings& settings) {
   host.mutable_labels()->insert(settings.labels.begin(), settings.labels.end());
   *host.mutable_volumes() = AllowedVolumesOf(settings);
   host.set_can_bake(!settings.buildkit_image.empty());
-  host.set_writes_exact_source(true);
-  host.set_caches_compiles(true);
-  host.set_asks_for_logins(true);
-  host.set_runs_steps(true);
-  host.set_serves_id_tokens(true);
-  host.set_sets_kernel_options(true);
+  AnnounceFeatures(host);
   host.mutable_cluster()->set_namespace_name(settings.namespace_name);
   return host;
 }
