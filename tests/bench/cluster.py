@@ -15,9 +15,9 @@ from pathlib import Path
 from site_under_test import cpu_seconds, memory_mib
 
 from harness import engines
+from harness.api_server import ApiError, ApiServer
 from harness.controller import IMAGE, Controller, add_node, grant_least_role, set_containers
 from harness.fleet import Fleet
-from harness.kubernetes import ApiError, ApiServer
 from harness.project import Project
 from harness.waiting import wait_until
 

@@ -11,9 +11,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness import engines
+from harness.api_server import NODE_ADDRESS
 from harness.chart import Release
 from harness.fleet import Fleet, Server
-from harness.kubernetes import NODE_ADDRESS, Cluster
+from harness.kubernetes import Cluster
 from harness.project import Project
 from harness.waiting import wait_until
 

@@ -12,9 +12,10 @@ import pytest
 from namespaces import PinnedServer
 
 from harness import engines
+from harness.api_server import NODE_ADDRESS, ApiServer
 from harness.chart import Release
 from harness.fleet import Fleet
-from harness.kubernetes import NODE_ADDRESS, ApiServer, Cluster
+from harness.kubernetes import Cluster
 
 _running = {}
 

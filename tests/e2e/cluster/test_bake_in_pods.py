@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from harness import engines
-from harness.kubernetes import NODE_ADDRESS
+from harness.api_server import NODE_ADDRESS
 from harness.waiting import wait_until
 
 REGISTRY = f"{NODE_ADDRESS}:5000"

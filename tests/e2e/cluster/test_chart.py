@@ -10,8 +10,9 @@ import ssl
 
 import pytest
 
+from harness.api_server import NODE_ADDRESS
 from harness.chart import merged
-from harness.kubernetes import NODE_ADDRESS, REGISTRY, build_image
+from harness.kubernetes import REGISTRY, build_image
 from harness.process import is_alive
 from harness.project import copy_example
 from harness.s3 import running_s3

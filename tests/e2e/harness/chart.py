@@ -5,8 +5,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from harness.api_server import ApiServer
 from harness.ctl import Json
-from harness.kubernetes import ApiServer, Cluster
+from harness.kubernetes import Cluster
 from harness.tools import ROOT, Argument, Output
 from harness.waiting import wait_until
 

@@ -5,9 +5,9 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
+from harness.api_server import API_PORT, NODE_ADDRESS, ApiServer
 from harness.ctl import Json
 from harness.fleet import Daemon, Fleet
-from harness.kubernetes import API_PORT, NODE_ADDRESS, ApiServer
 from harness.tools import Argument, program
 
 OWNER = "owner"
